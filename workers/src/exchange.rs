@@ -1,0 +1,66 @@
+//! All that the trainer asks of the network: start a sum, and wait for it.
+
+use crate::Error;
+
+/// Adds vectors of 32-bit words over the ranks of a job, wrapping on overflow.
+///
+/// Every rank starts the same sums in the same order, and waits for them in that order.
+/// Many may be in flight.
+pub trait Exchange {
+    /// Stands for a sum in flight.
+    type Ticket;
+
+    /// This rank, from 0.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks.
+    fn world_size(&self) -> usize;
+
+    /// Sends this rank's share of a sum, without waiting for the others.
+    fn start_sum(&mut self, words: &[i32]) -> Result<Self::Ticket, Error>;
+
+    /// Waits for a sum and writes it to `sum`, which is as long as the words that were sent.
+    fn wait_sum(&mut self, ticket: Self::Ticket, sum: &mut [i32]) -> Result<(), Error>;
+}
+
+/// The exchange of a job with one rank, which needs no switch.
+#[derive(Debug, Default)]
+pub struct Solo {
+    spare: Vec<Vec<i32>>,
+}
+
+impl Solo {
+    /// An exchange with nothing in flight.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+/// A sum in flight on a [`Solo`].
+#[derive(Debug)]
+pub struct SoloTicket(Vec<i32>);
+
+impl Exchange for Solo {
+    type Ticket = SoloTicket;
+
+    fn rank(&self) -> usize {
+        0
+    }
+
+    fn world_size(&self) -> usize {
+        1
+    }
+
+    fn start_sum(&mut self, words: &[i32]) -> Result<SoloTicket, Error> {
+        let mut buffer = self.spare.pop().unwrap_or_default();
+        buffer.clear();
+        buffer.extend_from_slice(words);
+        Ok(SoloTicket(buffer))
+    }
+
+    fn wait_sum(&mut self, ticket: SoloTicket, sum: &mut [i32]) -> Result<(), Error> {
+        sum.copy_from_slice(&ticket.0);
+        self.spare.push(ticket.0);
+        Ok(())
+    }
+}

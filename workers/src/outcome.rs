@@ -1,0 +1,48 @@
+//! What training starts from, reports on its way, and returns.
+
+/// One rank's part of a model, for the raw features.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Coefficients {
+    /// Row-major, outputs × the columns of this rank's shard.
+    pub weights: Vec<f32>,
+    /// One an output; the same on every rank.
+    pub bias: Vec<f32>,
+}
+
+/// The state of training after an epoch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Epoch {
+    /// Counted from 1.
+    pub epoch: usize,
+    /// Since training began.
+    pub seconds: f64,
+    /// The objective.
+    pub objective: f64,
+}
+
+/// The result of training on one rank.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// This rank's weights, and the bias.
+    pub coefficients: Coefficients,
+    /// The objective of the whole model, as returned.
+    pub objective: f64,
+    /// The number of epochs run.
+    pub epochs: usize,
+    /// False if training ended before its stopping rule was met.
+    pub converged: bool,
+    /// One entry an epoch.
+    pub history: Vec<Epoch>,
+    /// The time that training took.
+    pub seconds: f64,
+    /// This rank's kernel, such as `dense-avx512`.
+    pub kernel: String,
+    /// The rows in a batch, as given or chosen.
+    pub batch: usize,
+    /// The rows in a micro-batch, as given or chosen.
+    pub micro_batch: usize,
+    /// The bytes that this rank held for its weights and the solver's state.
+    pub state_bytes: usize,
+}
