@@ -1,0 +1,48 @@
+//! What can go wrong in a lab.
+
+use std::io;
+
+/// A lab could not be built, or what ran in it failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is out of range. The text names it and the range.
+    #[error("{0}")]
+    Invalid(String),
+    #[error(
+        "{need} needs network namespaces, which this process may not make: run it as root \
+         (in a container, with CAP_SYS_ADMIN and CAP_NET_ADMIN). The udp engine and transport \
+         on loopback need no privileges"
+    )]
+    Unprivileged { need: &'static str },
+    #[error("`{program}` is not installed: the lab needs it (apt-get install {package})")]
+    MissingTool {
+        program: &'static str,
+        package: &'static str,
+    },
+    #[error("`{program}` could not set the lab's network up: {message}")]
+    Tool {
+        program: &'static str,
+        message: String,
+    },
+    #[error("could not {action}: {source}")]
+    Io {
+        action: &'static str,
+        source: io::Error,
+    },
+}
+
+impl Error {
+    /// Whether the user's arguments or input were at fault, as against the run.
+    pub fn is_usage(&self) -> bool {
+        matches!(self, Error::Invalid(_))
+    }
+
+    /// For `map_err`: says what was being done when the system refused.
+    pub(crate) fn io<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Error {
+        move |source| Error::Io {
+            action,
+            source: source.into(),
+        }
+    }
+}

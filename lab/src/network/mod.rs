@@ -1,0 +1,134 @@
+//! A private network on this machine: a namespace for each worker and one for the switch.
+
+mod namespace;
+mod site;
+mod tool;
+mod wiring;
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use crate::{Error, Loss, Rate};
+pub(crate) use namespace::Namespace;
+
+/// The hosts share one /24.
+const MAX_WORKERS: usize = 253;
+
+/// The shape of a [`Network`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Layout {
+    pub workers: usize,
+    /// The workers share a bridge and one link to the switch. Otherwise the switch has a port for
+    /// each worker, and a bridge over those ports holds its address.
+    pub single_nic: bool,
+    /// Receive and transmit queues of every veth.
+    pub queues: usize,
+    pub mtu: u32,
+    /// On each worker's link, each way.
+    pub loss: Loss,
+    /// Of each worker's link, each way.
+    pub rate: Option<Rate>,
+    /// Of the one link to the switch, each way. It implies `single_nic`.
+    pub switch_rate: Option<Rate>,
+}
+
+impl Layout {
+    /// A port for each worker, one queue, an MTU of 1500, and no loss or limit.
+    pub fn new(workers: usize) -> Layout {
+        Layout {
+            workers,
+            single_nic: false,
+            queues: 1,
+            mtu: 1500,
+            loss: Loss::NONE,
+            rate: None,
+            switch_rate: None,
+        }
+    }
+}
+
+/// Hosts that reach each other and nothing else. The kernel removes them once this is dropped and
+/// no thread, process or socket is left inside.
+///
+/// ```no_run
+/// use std::net::UdpSocket;
+/// use wiresum_lab::{Layout, Network};
+///
+/// let network = Network::build(&Layout::new(2))?;
+/// let socket = network.worker(0).run(|| UdpSocket::bind("0.0.0.0:0"))??;
+/// socket.send_to(b"hello", (network.switch().address(), 9471))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Network {
+    switch: Host,
+    workers: Vec<Host>,
+    /// Namespaces that only forward. Nothing else keeps them alive.
+    _relays: Vec<Namespace>,
+}
+
+impl Network {
+    /// Needs root, `ip` and `ethtool`, and `tc` and `nft` for loss or a rate.
+    pub fn build(layout: &Layout) -> Result<Network, Error> {
+        if !(1..=MAX_WORKERS).contains(&layout.workers) {
+            return Err(Error::Invalid(format!(
+                "a network holds 1 to {MAX_WORKERS} workers, not {}",
+                layout.workers
+            )));
+        }
+        wiring::build(layout)
+    }
+
+    pub fn switch(&self) -> &Host {
+        &self.switch
+    }
+
+    /// # Panics
+    /// If the network has no such worker.
+    pub fn worker(&self, rank: usize) -> &Host {
+        &self.workers[rank]
+    }
+
+    /// In rank order.
+    pub fn workers(&self) -> &[Host] {
+        &self.workers
+    }
+}
+
+/// A worker's or the switch's place in a [`Network`].
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub(crate) namespace: Namespace,
+    address: Ipv4Addr,
+    interfaces: Vec<String>,
+}
+
+impl Host {
+    pub fn address(&self) -> Ipv4Addr {
+        self.address
+    }
+
+    /// The veths on which its packets arrive, which is where an XDP program belongs.
+    pub fn interfaces(&self) -> &[String] {
+        &self.interfaces
+    }
+
+    /// Runs `work` on a new thread inside this host and waits for it. Sockets, threads and
+    /// processes that it makes stay inside. `/sys/class/net` still shows the machine's own devices.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
+        self.namespace.run(work)
+    }
+
+    /// Moves the calling thread into this host for good.
+    pub fn enter(&self) -> Result<(), Error> {
+        self.namespace
+            .enter()
+            .map_err(Error::io("enter a network namespace"))
+    }
+
+    /// A file for `nsenter --net=`, valid while this host is held.
+    pub fn namespace_path(&self) -> PathBuf {
+        self.namespace.path().into()
+    }
+}

@@ -1,0 +1,245 @@
+//! Lays the cables of a [`Layout`].
+//!
+//! A plain cable is a veth pair. XDP and AF_XDP bypass the qdiscs and netfilter of their own
+//! device, so a cable with loss or a rate is two pairs that meet in a namespace of their own, the
+//! hop, where every frame is an ordinary packet whoever sent it.
+
+use std::net::Ipv4Addr;
+
+use super::site::Site;
+use super::tool::IP;
+use super::{Host, Layout, Network};
+use crate::{Error, Loss, Rate};
+
+const SWITCH_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
+const NIC: &str = "eth0";
+const BRIDGE: &str = "br0";
+const ETHERNET_HEADER: u64 = 14;
+const LOSS_STEPS: f64 = 1e9;
+
+/// An index into `Wiring::sites`.
+type SiteId = usize;
+
+/// One end of a veth pair.
+#[derive(Clone)]
+struct End {
+    site: SiteId,
+    device: String,
+}
+
+impl End {
+    fn new(site: SiteId, device: impl Into<String>) -> End {
+        let device = device.into();
+        End { site, device }
+    }
+}
+
+struct Wiring<'a> {
+    layout: &'a Layout,
+    sites: Vec<Site>,
+    hop: Option<SiteId>,
+    /// The `ip` commands that make every veth pair, each end in its own namespace.
+    pairs: Vec<String>,
+}
+
+pub(super) fn build(layout: &Layout) -> Result<Network, Error> {
+    let mut wiring = Wiring {
+        layout,
+        sites: Vec::new(),
+        hop: None,
+        pairs: Vec::new(),
+    };
+    let switch = wiring.add_site()?;
+    let single_nic = layout.single_nic || layout.switch_rate.is_some();
+    let fabric = if single_nic {
+        wiring.add_site()?
+    } else {
+        switch
+    };
+    wiring.add_bridge(fabric);
+    if layout.loss != Loss::NONE || layout.rate.or(layout.switch_rate).is_some() {
+        wiring.hop = Some(wiring.add_site()?);
+    }
+    let first_worker = wiring.sites.len();
+    let workers = (0..layout.workers).map(|rank| wiring.add_worker(rank, fabric, !single_nic));
+    let workers = workers.collect::<Result<_, _>>()?;
+    let switch = if single_nic {
+        wiring.add_uplink(switch, fabric)
+    } else {
+        let ports = (0..layout.workers).map(port_name).collect();
+        wiring.add_host(&End::new(switch, BRIDGE), SWITCH_ADDRESS, ports)
+    };
+    wiring.apply(first_worker)?;
+    let relays = wiring.sites.drain(1..first_worker);
+    Ok(Network {
+        switch,
+        workers,
+        _relays: relays.map(|site| site.namespace).collect(),
+    })
+}
+
+impl Wiring<'_> {
+    fn add_site(&mut self) -> Result<SiteId, Error> {
+        self.sites.push(Site::new()?);
+        Ok(self.sites.len() - 1)
+    }
+
+    fn add_bridge(&mut self, site: SiteId) {
+        let mtu = self.layout.mtu;
+        self.sites[site].ip.push(format!(
+            "link add {BRIDGE} mtu {mtu} up type bridge forward_delay 0 mcast_snooping 0"
+        ));
+    }
+
+    fn add_worker(&mut self, rank: usize, fabric: SiteId, at_switch: bool) -> Result<Host, Error> {
+        let Layout { loss, rate, .. } = *self.layout;
+        let nic = End::new(self.add_site()?, NIC);
+        let port = End::new(fabric, port_name(rank));
+        let facing_port = self.cable(&nic, &port, loss, rate);
+        self.plug_into_bridge(&port);
+        if at_switch {
+            self.accept_xdp_frames(&facing_port);
+        }
+        if loss != Loss::NONE {
+            // The hop must see wire-size packets, or one draw would decide the fate of 64 KB.
+            // The worker's stack still builds large ones, and cuts them at the last moment.
+            let cut = format!("{NIC} tso off tx-udp-segmentation off");
+            self.sites[nic.site].features.push(cut);
+            // The port keeps TSO: without it, its peer's GRO would merge the packets again.
+            self.ip(&port, "gso_max_segs 1");
+        }
+        Ok(self.add_host(&nic, worker_address(rank), vec![NIC.into()]))
+    }
+
+    fn add_uplink(&mut self, switch: SiteId, fabric: SiteId) -> Host {
+        let (uplink, nic) = (End::new(fabric, "uplink"), End::new(switch, NIC));
+        let facing_nic = self.cable(&uplink, &nic, Loss::NONE, self.layout.switch_rate);
+        self.plug_into_bridge(&uplink);
+        self.accept_xdp_frames(&facing_nic);
+        self.add_host(&nic, SWITCH_ADDRESS, vec![NIC.into()])
+    }
+
+    /// Gives a device its addresses and its neighbours. Learnt neighbours would overflow the
+    /// kernel's table, which all namespaces share, at about 32 workers.
+    fn add_host(&mut self, end: &End, address: Ipv4Addr, interfaces: Vec<String>) -> Host {
+        self.ip(end, &format!("address {}", mac(address)));
+        let (site, device) = (&mut self.sites[end.site], &end.device);
+        site.ip
+            .push(format!("address add {address}/24 dev {device}"));
+        let everyone = (0..self.layout.workers).map(worker_address);
+        let others = everyone
+            .chain([SWITCH_ADDRESS])
+            .filter(|&other| other != address);
+        site.ip.extend(others.map(|other| {
+            format!(
+                "neighbour add {other} lladdr {} dev {device} nud permanent",
+                mac(other)
+            )
+        }));
+        Host {
+            namespace: site.namespace.clone(),
+            address,
+            interfaces,
+        }
+    }
+
+    /// Joins two ends, and returns the veth peer of `far`.
+    fn cable(&mut self, near: &End, far: &End, loss: Loss, rate: Option<Rate>) -> End {
+        let Some(hop) = self.hop.filter(|_| loss != Loss::NONE || rate.is_some()) else {
+            self.pair(near, far);
+            return near.clone();
+        };
+        let name = &far.device;
+        let (a, b) = (
+            End::new(hop, format!("{name}a")),
+            End::new(hop, format!("{name}b")),
+        );
+        self.pair(near, &a);
+        self.pair(&b, far);
+        for (from, to) in [(&a.device, &b.device), (&b.device, &a.device)] {
+            let hop = &mut self.sites[hop];
+            hop.nft.push(forwarding(from, to, loss));
+            hop.tc
+                .extend(rate.map(|rate| shaping(to, rate, self.layout.mtu)));
+        }
+        b
+    }
+
+    fn pair(&mut self, one: &End, other: &End) {
+        let Layout { mtu, queues, .. } = *self.layout;
+        // Where both ends have the same index, the kernel can take a second to notice the carrier.
+        let index = 100 + 2 * self.pairs.len();
+        let [first, second] = [(one, index), (other, index + 1)].map(|(end, index)| {
+            format!(
+                "name {} index {index} netns {} mtu {mtu} numtxqueues {queues} numrxqueues {queues}",
+                end.device,
+                self.sites[end.site].namespace.path()
+            )
+        });
+        self.pairs
+            .push(format!("link add {first} type veth peer {second}"));
+        self.ip(one, "up");
+        self.ip(other, "up");
+    }
+
+    fn plug_into_bridge(&mut self, port: &End) {
+        self.ip(port, &format!("master {BRIDGE}"));
+    }
+
+    /// A veth takes frames from its peer's XDP program only while it polls, which GRO makes it do.
+    fn accept_xdp_frames(&mut self, end: &End) {
+        let line = format!("{} gro on", end.device);
+        self.sites[end.site].features.push(line);
+    }
+
+    fn ip(&mut self, end: &End, setting: &str) {
+        let line = format!("link set dev {} {setting}", end.device);
+        self.sites[end.site].ip.push(line);
+    }
+
+    /// A worker's device comes up after its peer, so it has its carrier at once.
+    fn apply(&self, first_worker: SiteId) -> Result<(), Error> {
+        let make_pairs = || IP.batch(&["-batch", "-"], &self.pairs);
+        self.sites[0].namespace.run(make_pairs)??;
+        self.sites.iter().try_for_each(Site::configure)?;
+        self.sites[..first_worker]
+            .iter()
+            .try_for_each(Site::await_links)
+    }
+}
+
+fn port_name(rank: usize) -> String {
+    format!("port{rank}")
+}
+
+fn worker_address(rank: usize) -> Ipv4Addr {
+    let [a, b, c, _] = SWITCH_ADDRESS.octets();
+    Ipv4Addr::new(a, b, c, rank as u8 + 1)
+}
+
+fn mac(address: Ipv4Addr) -> String {
+    let [a, b, c, d] = address.octets();
+    format!("02:00:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
+}
+
+/// The nftables rules that carry one direction of a cable across the hop.
+fn forwarding(from: &str, to: &str, loss: Loss) -> String {
+    let drop = match (loss.fraction() * LOSS_STEPS) as u32 {
+        0 => String::new(),
+        steps => format!("numgen random mod {LOSS_STEPS} < {steps} drop;"),
+    };
+    format!(
+        "table netdev hop {{ chain {from} {{ \
+         type filter hook ingress device \"{from}\" priority 0; {drop} fwd to \"{to}\"; }}; }}"
+    )
+}
+
+/// The token bucket for one direction of a cable. Its burst is as small as late timers allow,
+/// since a burst passes unshaped. Its queue is that of a common NIC, or 10 ms if that is more.
+fn shaping(device: &str, rate: Rate, mtu: u32) -> String {
+    let bits = rate.bits_per_second();
+    let frame = u64::from(mtu) + ETHERNET_HEADER;
+    let burst = (bits / 8 / 4000).max(4 * frame);
+    let limit = (bits / 8 / 100).max(1000 * frame);
+    format!("qdisc add dev {device} root tbf rate {bits}bit burst {burst} limit {limit}")
+}
