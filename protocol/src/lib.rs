@@ -1,1 +1,35 @@
+//! The wiresum protocol, free of I/O: time, randomness and packets are arguments.
+//!
+//! - [`wire`]: the bytes of each packet.
+//! - [`slot`]: the rule by which a switch adds packets.
+//! - [`switch`]: jobs, leases, and the slots of a user-space engine.
+//! - [`client`]: a rank's side of joining, sending and leaving.
+//! - [`encoding`]: how each collective becomes a sum of 32-bit words.
+//!
+//! This crate serves the rest of the workspace. The wire format is stable; these items are not.
 
+#![forbid(unsafe_code)]
+
+#[cfg(target_endian = "big")]
+compile_error!("wiresum sends numbers in memory order, which must be little-endian");
+
+pub mod client;
+pub mod encoding;
+mod ids;
+pub mod slot;
+pub mod switch;
+pub mod wire;
+
+pub use ids::{CallHash, JobId, JobKey, Nonce, Rank, RankSet, Seq, Shape, Token};
+
+/// A moment, as the time since any fixed origin.
+pub type Time = std::time::Duration;
+
+/// The most ranks in a job: one bit each in a slot's bitmap.
+pub const MAX_RANKS: usize = 64;
+/// The most packets that a rank keeps in flight.
+pub const MAX_WINDOW: u16 = 64;
+/// The most jobs on one switch.
+pub const MAX_JOBS: usize = 256;
+/// The longest job name, in bytes.
+pub const MAX_NAME: usize = 200;

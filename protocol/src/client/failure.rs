@@ -1,0 +1,47 @@
+//! The ways in which a job ends badly for a rank.
+
+use std::time::Duration;
+
+use crate::encoding::Call;
+use crate::{Rank, RankSet};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("no switch answered within {}; check the address, and that `wiresum switch` runs there", seconds(.0))]
+    NoSwitch(Duration),
+    #[error(
+        "the switch answers control messages but not data packets; if its engine is xdp, check that \
+         the link has no VLAN tag, and that a veth peer has GRO on (`ethtool -K IFACE gro on`)"
+    )]
+    NoDataPath,
+    #[error("the switch refused the join: {0}")]
+    Refused(String),
+    #[error("{missing} of {ranks} did not join within {}", seconds(.waited))]
+    NeverJoined {
+        missing: RankSet,
+        ranks: u16,
+        waited: Duration,
+    },
+    #[error("a rank stopped answering while the job was forming, within the last of {}", seconds(.0))]
+    NeverStarted(Duration),
+    #[error("rank {rank} of {ranks} sent nothing for {}", seconds(.silence))]
+    RankSilent {
+        rank: Rank,
+        ranks: u16,
+        silence: Duration,
+    },
+    #[error("rank {rank} of {ranks} left the job before this call")]
+    RankLeft { rank: Rank, ranks: u16 },
+    #[error("the ranks made different calls: on rank {rank}, call {number} is {call}")]
+    Mismatch { rank: Rank, number: u64, call: Call },
+    #[error("the switch sent nothing for {}", seconds(.0))]
+    SwitchSilent(Duration),
+    #[error("the switch has not answered data packets for {}; check the path's MTU and firewalls", seconds(.0))]
+    DataUnanswered(Duration),
+    #[error("the switch no longer knows the job: it was restarted, or it ended the lease")]
+    Forgotten,
+}
+
+fn seconds(duration: &Duration) -> String {
+    format!("{} s", (duration.as_secs_f64() * 10.0).round() / 10.0)
+}

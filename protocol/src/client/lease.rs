@@ -1,0 +1,142 @@
+//! Heartbeats: they keep a rank's place, bring news of faults, and end with a goodbye.
+
+use std::time::Duration;
+
+use super::{Failure, Membership, Outbox};
+use crate::wire::control::{Fault, Message};
+use crate::{JobKey, Rank, Seq, Time};
+
+/// The switch counts as silent only after this many heartbeats, so that a process that was
+/// suspended does not blame the switch when it wakes.
+const MIN_UNANSWERED: u32 = 5;
+/// A goodbye is repeated this often and this many times. If all are lost, the lease runs out.
+const LEAVE_REPEAT: Duration = Duration::from_millis(20);
+const LEAVE_TRIES: u32 = 10;
+
+/// What a rank tells the switch when it leaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Farewell {
+    /// The rank holds every sum before this one.
+    pub at: Seq,
+    pub mismatch: bool,
+}
+
+pub struct Lease {
+    job: JobKey,
+    rank: Rank,
+    timeout: Duration,
+    interval: Duration,
+    next_send: Time,
+    heard: Time,
+    unanswered: u32,
+    roll: u64,
+    fault: Option<Fault>,
+    failure: Option<Failure>,
+    farewell: Option<Farewell>,
+    closed: bool,
+}
+
+impl Lease {
+    pub fn new(now: Time, membership: &Membership) -> Lease {
+        Lease {
+            job: membership.job,
+            rank: membership.rank,
+            timeout: membership.timeout,
+            interval: membership.heartbeat,
+            next_send: now,
+            heard: now,
+            unanswered: 0,
+            roll: 0,
+            fault: None,
+            failure: None,
+            farewell: None,
+            closed: false,
+        }
+    }
+
+    /// When [`Lease::poll`] next has something to do.
+    pub fn deadline(&self) -> Time {
+        self.next_send
+    }
+
+    /// What the switch has reported about the job, for [`super::Session::note_fault`].
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault
+    }
+
+    /// Why the switch is lost, for [`super::Session::note_failure`].
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
+    }
+
+    /// Whether there is nothing more to send or to hear.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub fn leave(&mut self, now: Time, farewell: Farewell) {
+        if self.farewell.is_none() {
+            self.farewell = Some(farewell);
+            self.unanswered = 0;
+            self.next_send = now;
+        }
+    }
+
+    pub fn poll(&mut self, now: Time, out: &mut impl Outbox) {
+        if self.closed || now < self.next_send {
+            return;
+        }
+        let (job, rank, silence) = (self.job, self.rank, now.saturating_sub(self.heard));
+        let (message, interval) = match self.farewell {
+            Some(_) if self.unanswered >= LEAVE_TRIES => return self.closed = true,
+            Some(Farewell { at, mismatch }) => (
+                Message::Leave {
+                    job,
+                    rank,
+                    at,
+                    mismatch,
+                },
+                LEAVE_REPEAT,
+            ),
+            None if silence >= self.timeout && self.unanswered >= MIN_UNANSWERED => {
+                return self.close(Failure::SwitchSilent(silence));
+            }
+            None => (
+                Message::Heartbeat {
+                    job,
+                    rank,
+                    roll: self.roll,
+                },
+                self.interval,
+            ),
+        };
+        out.send(&message.to_bytes());
+        self.unanswered += 1;
+        self.next_send = now + interval;
+    }
+
+    pub fn handle(&mut self, now: Time, datagram: &[u8]) {
+        match Message::parse(datagram) {
+            Some(Message::Pulse { job, roll, fault })
+                if job == self.job && self.farewell.is_none() =>
+            {
+                self.heard = now;
+                self.unanswered = 0;
+                self.fault = self.fault.or(fault);
+                if roll > self.roll {
+                    self.roll = roll;
+                    self.next_send = now;
+                }
+            }
+            Some(Message::NoSuchJob { job }) if job == self.job => self.close(Failure::Forgotten),
+            _ => {}
+        }
+    }
+
+    fn close(&mut self, failure: Failure) {
+        self.closed = true;
+        if self.farewell.is_none() {
+            self.failure.get_or_insert(failure);
+        }
+    }
+}

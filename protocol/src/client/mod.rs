@@ -1,0 +1,35 @@
+//! A rank's side of the protocol, as three state machines.
+//!
+//! A [`Joiner`] gets a [`Membership`]. From that come a [`Session`], which makes calls on the
+//! data path, and a [`Lease`], which keeps the rank alive on a path and a thread of its own, so
+//! that a rank that computes for a long time is not taken for dead.
+
+mod failure;
+mod join;
+mod lease;
+mod session;
+mod timer;
+mod window;
+
+pub use failure::Failure;
+pub use join::{JoinRequest, Joiner, Membership};
+pub use lease::{Farewell, Lease};
+pub use session::{CallId, Session, Stats};
+
+/// Where a rank puts datagrams for the switch.
+pub trait Outbox {
+    /// Queues a datagram of `len` bytes, all of which `fill` writes.
+    fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8]));
+
+    fn send(&mut self, datagram: &[u8]) {
+        self.send_with(datagram.len(), |out| out.copy_from_slice(datagram));
+    }
+}
+
+impl Outbox for Vec<Vec<u8>> {
+    fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut datagram = vec![0; len];
+        fill(&mut datagram);
+        self.push(datagram);
+    }
+}

@@ -1,0 +1,154 @@
+//! The small values that packets carry.
+
+use std::fmt;
+
+use crate::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
+use crate::{MAX_RANKS, MAX_WINDOW};
+
+/// A worker's place in its job, from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Rank(pub u16);
+
+impl Rank {
+    pub fn index(self) -> usize {
+        usize::from(self.0)
+    }
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A packet's number within its job. It never wraps, so no old packet passes for a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Seq(pub u64);
+
+impl std::ops::Add<u64> for Seq {
+    type Output = Seq;
+
+    fn add(self, count: u64) -> Seq {
+        Seq(self.0 + count)
+    }
+}
+
+/// A job's index in the switch's table. Indexes are reused; tokens are not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u16);
+
+impl JobId {
+    pub fn index(self) -> usize {
+        usize::from(self.0)
+    }
+}
+
+/// The secret that the ranks of one run of a job share with the switch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Token(pub u64);
+
+/// What a packet must show to touch a job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct JobKey {
+    pub id: JobId,
+    pub token: Token,
+}
+
+/// A random number that tells one attempt to join from every other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Nonce(pub u64);
+
+/// A hash of every call that a rank has made in its job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CallHash(pub u64);
+
+impl CallHash {
+    /// Mixes `value` in with SplitMix64's finaliser. Each step is a bijection, so two histories
+    /// that differ in one value never collide.
+    #[must_use]
+    pub fn with(self, value: u64) -> CallHash {
+        let mut x = (self.0 ^ value).wrapping_add(0x9e37_79b9_7f4a_7c15);
+        x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        CallHash(x ^ (x >> 31))
+    }
+}
+
+/// A set of ranks below [`MAX_RANKS`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RankSet(pub u64);
+
+impl RankSet {
+    pub const EMPTY: RankSet = RankSet(0);
+
+    /// Ranks 0 to `count − 1`, for a `count` from 1 to 64.
+    pub fn first(count: u16) -> RankSet {
+        RankSet(u64::MAX >> (64 - count))
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn contains(self, rank: Rank) -> bool {
+        self.0 >> rank.0 & 1 == 1
+    }
+
+    #[must_use]
+    pub fn with(self, rank: Rank) -> RankSet {
+        RankSet(self.0 | 1 << rank.0)
+    }
+
+    #[must_use]
+    pub fn without(self, other: RankSet) -> RankSet {
+        RankSet(self.0 & !other.0)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Rank> {
+        let ranks = (0..MAX_RANKS as u16).map(Rank);
+        ranks.filter(move |&rank| self.contains(rank))
+    }
+}
+
+/// Reads `rank 3` or `ranks 1, 3`.
+impl fmt::Display for RankSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ranks: Vec<String> = self.iter().map(|rank| rank.to_string()).collect();
+        let plural = if ranks.len() == 1 { "" } else { "s" };
+        write!(f, "rank{plural} {}", ranks.join(", "))
+    }
+}
+
+/// The sizes that a job fixes when it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub ranks: u16,
+    /// W: packets in flight per rank. A power of two.
+    pub window: u16,
+    /// The most bytes of numbers in one packet. A multiple of [`PAYLOAD_UNIT`].
+    pub payload: u16,
+}
+
+impl Shape {
+    pub fn is_valid(self) -> bool {
+        let payload = usize::from(self.payload);
+        (1..=MAX_RANKS).contains(&usize::from(self.ranks))
+            && self.window.is_power_of_two()
+            && self.window <= MAX_WINDOW
+            && (1..=MAX_PAYLOAD).contains(&payload)
+            && payload.is_multiple_of(PAYLOAD_UNIT)
+    }
+
+    /// 2W. With W slots a lost result could be overwritten before it is sent again.
+    pub fn slots(self) -> u64 {
+        2 * u64::from(self.window)
+    }
+
+    pub fn slot_of(self, seq: Seq) -> usize {
+        (seq.0 & (self.slots() - 1)) as usize
+    }
+
+    pub fn everyone(self) -> RankSet {
+        RankSet::first(self.ranks)
+    }
+}
