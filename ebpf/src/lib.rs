@@ -1,1 +1,17 @@
+//! Loads and drives the XDP programs in `bpf/`.
+//!
+//! This crate serves the rest of the workspace; its items are not a stable interface.
 
+mod attach;
+mod error;
+mod layout;
+mod object;
+mod steer;
+mod switch;
+
+pub use attach::Attachment;
+pub use error::Error;
+pub use steer::Steering;
+pub use switch::{SwitchProgram, Verdict};
+
+include!("../limits.rs");

@@ -1,0 +1,41 @@
+/* Counters, in the order of `Event` in protocol/src/switch/counters.rs. */
+#pragma once
+
+#include "kernel.h"
+
+enum event {
+	ADDED,
+	COMPLETED,
+	SENT_AGAIN,
+	REPORTED_MISSING,
+	REPORTED_MISMATCH,
+	ECHOED,
+	DROPPED_MALFORMED,
+	DROPPED_OVERSIZED,
+	DROPPED_WRONG_TOKEN,
+	DROPPED_WRONG_RANK,
+	DROPPED_STALE,
+	DROPPED_EARLY,
+	DROPPED_CONFLICT,
+	EVENTS,
+};
+
+struct counters {
+	__u64 of[EVENTS];
+};
+
+MAP(counters, BPF_MAP_TYPE_PERCPU_ARRAY, 1, 0, __u32, struct counters);
+
+INLINE void count(enum event event)
+{
+	struct counters *all = lookup_index(&counters, 0);
+
+	if (all && event < EVENTS)
+		all->of[event]++;
+}
+
+INLINE int drop(enum event reason)
+{
+	count(reason);
+	return XDP_DROP;
+}

@@ -1,0 +1,117 @@
+/* The slot rule: the twin of protocol/src/slot.rs, which has the table that specifies it. */
+#pragma once
+
+#include "events.h"
+#include "wire.h"
+
+struct slot {
+	struct bpf_spin_lock lock;
+	__u16 blocks;
+	__u16 poisoned;
+	/* The tag less the slot's index, so that the zeros of a new map are the starting state. */
+	__u64 lap;
+	__u64 seen;
+	__u64 call;
+	union block sum[MAX_BLOCKS];
+};
+
+/* The loader fills this in. */
+struct job {
+	__u64 token;
+	__u64 everyone;
+	__u32 ranks;
+	__u32 slots;
+	__u32 payload;
+	__u32 padding;
+};
+
+struct payload {
+	union block *blocks;
+	__u32 count;
+	void *end;
+};
+
+/* The caller has checked the length; the verifier wants it checked for each block. */
+#define FOR_EACH_BLOCK(i, p)                                  \
+	_Pragma("nounroll") for (__u64 i = 0;                 \
+				 i < MAX_BLOCKS && i < (p)->count && \
+				 (void *)&(p)->blocks[i + 1] <= (p)->end; i++)
+
+INLINE void store_words(struct slot *slot, const struct payload *p)
+{
+	FOR_EACH_BLOCK(i, p)
+		slot->sum[i] = p->blocks[i];
+}
+
+INLINE void load_words(const struct slot *slot, const struct payload *p)
+{
+	FOR_EACH_BLOCK(i, p)
+		p->blocks[i] = slot->sum[i];
+}
+
+/* With `reply` the packet becomes the sum, too. */
+INLINE void add_words(struct slot *slot, const struct payload *p, const int reply)
+{
+	FOR_EACH_BLOCK(i, p) {
+#pragma unroll
+		for (int w = 0; w < 8; w++) {
+			__u32 sum = slot->sum[i].words[w] + p->blocks[i].words[w];
+
+			slot->sum[i].words[w] = sum;
+			if (reply)
+				p->blocks[i].words[w] = sum;
+		}
+	}
+}
+
+/* Runs under the slot's lock, and leaves the reply's `seq`, `detail` and words in the packet. */
+INLINE enum event apply(struct slot *slot, const struct job *job, struct header *header,
+			const struct payload *p)
+{
+	__u64 index = header->seq & (job->slots - 1);
+	__u64 lap = header->seq - index;
+	__u64 rank = 1ULL << header->rank;
+	int same_call;
+
+	if (slot->poisoned)
+		goto mismatch;
+	if (slot->seen == job->everyone && lap == slot->lap + job->slots) {
+		slot->lap = lap;
+		slot->seen = 0;
+	}
+	if (lap != slot->lap)
+		return lap < slot->lap ? DROPPED_STALE : DROPPED_EARLY;
+
+	same_call = header->detail == slot->call && p->count == slot->blocks;
+	if (slot->seen & rank) {
+		if (!same_call)
+			return DROPPED_CONFLICT;
+		if (slot->seen != job->everyone) {
+			header->detail = job->everyone & ~slot->seen;
+			return REPORTED_MISSING;
+		}
+		load_words(slot, p);
+		return SENT_AGAIN;
+	}
+	if (!slot->seen) {
+		slot->call = header->detail;
+		slot->blocks = p->count;
+		slot->seen = rank;
+		store_words(slot, p);
+		return rank == job->everyone ? COMPLETED : ADDED;
+	}
+	if (same_call) {
+		slot->seen |= rank;
+		if (slot->seen != job->everyone) {
+			add_words(slot, p, 0);
+			return ADDED;
+		}
+		add_words(slot, p, 1);
+		return COMPLETED;
+	}
+	slot->poisoned = 1;
+mismatch:
+	header->seq = slot->lap + index;
+	header->detail = 0;
+	return REPORTED_MISMATCH;
+}

@@ -1,0 +1,121 @@
+/* The switch's two shared programs: one sorts arriving frames, one addresses copies of a sum. */
+
+#include "events.h"
+#include "wire.h"
+
+/* The loader fills this in, in network order. The addresses end at the first zero. */
+struct listener {
+	__u32 addresses[MAX_ADDRESSES];
+	__u32 port;
+};
+
+/* How a rank's join arrived, so that user space need not ask the routing and neighbour tables. */
+struct arrival {
+	__u32 interface;
+	struct route back;
+};
+
+struct port_key {
+	__u64 token;
+	__u64 interface;
+};
+
+/* The ranks of one job that lie behind one interface. */
+struct port {
+	__u32 count;
+	__u32 cursor; /* which of the job's cursors is this port's */
+	struct route routes[MAX_RANKS];
+};
+
+struct cursors {
+	__u8 of[MAX_RANKS];
+};
+
+MAP(listener, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct listener);
+MAP(jobs, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
+MAP(arrivals, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct arrival);
+MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * MAX_RANKS, BPF_F_NO_PREALLOC, struct port_key, struct port);
+MAP(cursors, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, struct cursors);
+
+INLINE int is_for_us(const struct frame *frame)
+{
+	const struct listener *us = lookup_index(&listener, 0);
+	__u32 address = join_halves(frame->addresses.destination_ip);
+
+	if (!us || frame->addresses.destination_port != us->port)
+		return 0;
+	for (int i = 0; i < MAX_ADDRESSES && us->addresses[i]; i++)
+		if (us->addresses[i] == address)
+			return 1;
+	return 0;
+}
+
+INLINE void note_arrival(const struct xdp_md *context, const struct frame *frame)
+{
+	struct arrival arrival = { context->ingress_ifindex, route_back(frame) };
+
+	bpf_map_update_elem(&arrivals, &arrival.back.addresses, &arrival, BPF_ANY);
+}
+
+SECTION("xdp") int wiresum_switch(struct xdp_md *context)
+{
+	struct frame *frame = frame_start(context);
+	struct header *header = header_of(frame);
+	void *end = frame_end(context);
+	__u32 len;
+
+	if ((void *)header > end || !is_plain_udp(frame) || !is_for_us(frame))
+		return XDP_PASS;
+	if ((void *)(header + 1) > end || header->magic != MAGIC || header->version != VERSION)
+		return drop(DROPPED_MALFORMED);
+	if (header->kind >= KIND_JOIN) {
+		if (header->kind == KIND_JOIN)
+			note_arrival(context, frame);
+		return XDP_PASS;
+	}
+
+	len = payload_len(frame);
+	if (len > (__u32)(end - (void *)(header + 1)) || len % sizeof(union block) || header->reserved ||
+	    (header->kind != KIND_CONTRIBUTION && header->kind != KIND_PROBE))
+		return drop(DROPPED_MALFORMED);
+	if (len > MAX_PAYLOAD)
+		return drop(DROPPED_OVERSIZED);
+	if (header->kind == KIND_PROBE) {
+		count(ECHOED);
+		header->kind = KIND_ECHO;
+		return send_back(frame);
+	}
+	bpf_tail_call(context, &jobs, header->job);
+	return drop(DROPPED_WRONG_TOKEN);
+}
+
+/*
+ * The kernel makes one copy of a sum for each rank, but does not say which is whose. It queues
+ * copies per CPU and interface, and runs the program of the first in a queue on all of them,
+ * whatever their job: hence one program for all jobs. A sum's copies follow each other in the
+ * queue, so a cursor per CPU, job and interface that goes round the ranks gives each rank one
+ * copy, wherever it starts.
+ */
+SECTION("xdp/devmap") int wiresum_fan_out(struct xdp_md *context)
+{
+	struct frame *frame = whole_headers(context);
+	struct port_key key = { .interface = context->egress_ifindex };
+	const struct port *port;
+	struct cursors *job;
+	__u8 *cursor;
+	__u32 turn;
+
+	if (!frame)
+		return XDP_DROP;
+	key.token = header_of(frame)->token;
+	port = bpf_map_lookup_elem(&ports, &key);
+	job = lookup_index(&cursors, header_of(frame)->job);
+	if (!port || !job)
+		return XDP_DROP;
+
+	cursor = &job->of[port->cursor % MAX_RANKS];
+	turn = *cursor < port->count ? *cursor : 0;
+	*cursor = turn + 1;
+	address_frame(frame, &port->routes[turn % MAX_RANKS]);
+	return XDP_PASS;
+}

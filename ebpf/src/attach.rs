@@ -1,0 +1,50 @@
+//! Attaching a program to an interface, for no longer than this process lives.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+
+use aya::programs::ProgramFd;
+
+use crate::Error;
+
+const BPF_LINK_CREATE: libc::c_int = 28;
+const BPF_XDP: u32 = 37;
+/// Generic mode is never used: its broadcast copies share one buffer, so cannot be addressed.
+const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
+
+/// A `bpf_link`. The kernel detaches the program when it closes, after SIGKILL too.
+pub struct Attachment(#[expect(dead_code, reason = "held only to be closed")] OwnedFd);
+
+impl Attachment {
+    /// Makes the system call itself, because aya answers `EINVAL` by attaching over netlink, and
+    /// that attachment outlives the process.
+    pub(crate) fn new(program: &ProgramFd, name: &str, index: u32) -> Result<Attachment, Error> {
+        let attributes = [
+            program.as_fd().as_raw_fd() as u32,
+            index,
+            BPF_XDP,
+            XDP_FLAGS_DRV_MODE,
+        ];
+        // SAFETY: `attributes` is the start of `bpf_attr.link_create` and outlives the call. The
+        // kernel reads only the stated size, and takes the fields after it as zero.
+        let fd = unsafe {
+            libc::syscall(
+                libc::SYS_bpf,
+                BPF_LINK_CREATE,
+                attributes.as_ptr(),
+                size_of_val(&attributes),
+            )
+        };
+        if fd >= 0 {
+            // SAFETY: the call returned a new descriptor that nothing else owns.
+            return Ok(Attachment(unsafe { OwnedFd::from_raw_fd(fd as i32) }));
+        }
+        let (source, interface) = (io::Error::last_os_error(), name.to_owned());
+        Err(match source.raw_os_error() {
+            Some(libc::EPERM) => Error::NoPrivilege,
+            Some(libc::EBUSY | libc::EEXIST) => Error::Occupied { interface },
+            Some(libc::EOPNOTSUPP) => Error::NoNativeXdp { interface },
+            _ => Error::Attach { interface, source },
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! Why a program could not be loaded or attached.
+
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "this build has no XDP programs, because clang was missing; install clang and build again"
+    )]
+    NotBuilt,
+    #[error(
+        "XDP needs CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN; run as root, or use the udp engine and transport"
+    )]
+    NoPrivilege,
+    #[error("the kernel rejected an XDP program or map (Linux 5.15 or later is needed): {0}")]
+    Kernel(String),
+    #[error("the host has {0} IPv4 addresses, and the xdp engine serves at most {max}; name one in --listen", max = crate::MAX_ADDRESSES)]
+    TooManyAddresses(usize),
+    #[error(
+        "{interface} already has an XDP program, which wiresum will not replace; `ip link show {interface}` names it"
+    )]
+    Occupied { interface: String },
+    #[error(
+        "the driver of {interface} has no native XDP; use another interface, or the udp engine and transport"
+    )]
+    NoNativeXdp { interface: String },
+    #[error(
+        "cannot attach XDP to {interface}: {source}; drivers refuse an MTU above about 3,500 \
+         (`ip link set {interface} mtu 3400`), and too few queues (`ethtool -L`)"
+    )]
+    Attach {
+        interface: String,
+        source: io::Error,
+    },
+}
+
+impl Error {
+    /// Sorts one of aya's errors by its root cause.
+    pub(crate) fn from_aya(error: impl std::error::Error + 'static) -> Error {
+        let chain =
+            || std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+        let mut codes = chain().filter_map(|e| e.downcast_ref::<io::Error>()?.raw_os_error());
+        if codes.any(|code| code == libc::EPERM) {
+            return Error::NoPrivilege;
+        }
+        Error::Kernel(
+            chain()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(": "),
+        )
+    }
+}

@@ -1,0 +1,76 @@
+//! The keys and values of the maps, laid out as in `bpf/`.
+
+use std::net::SocketAddrV4;
+
+use wiresum_protocol::MAX_RANKS;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::MAX_ADDRESSES;
+
+macro_rules! plain_data {
+    ($($(#[$doc:meta])* struct $name:ident { $($field:ident: $type:ty,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+        #[repr(C)]
+        pub struct $name { $(pub $field: $type,)* }
+
+        // SAFETY: the derives prove that there is no padding and that all bytes are valid.
+        unsafe impl aya::Pod for $name {}
+    )*};
+}
+
+plain_data! {
+    /// In network order.
+    struct Addresses {
+        source_ip: [u8; 4],
+        destination_ip: [u8; 4],
+        source_port: [u8; 2],
+        destination_port: [u8; 2],
+    }
+
+    struct Route {
+        macs: [u8; 12],
+        addresses: Addresses,
+    }
+
+    struct Listener {
+        addresses: [[u8; 4]; MAX_ADDRESSES],
+        port: u32,
+    }
+
+    struct Arrival {
+        interface: u32,
+        back: Route,
+    }
+
+    struct PortKey {
+        token: u64,
+        interface: u64,
+    }
+
+    struct Port {
+        count: u32,
+        cursor: u32,
+        routes: [Route; MAX_RANKS],
+    }
+
+    struct JobSettings {
+        token: u64,
+        everyone: u64,
+        ranks: u32,
+        slots: u32,
+        payload: u32,
+        padding: u32,
+    }
+}
+
+impl Addresses {
+    pub fn new(source: SocketAddrV4, destination: SocketAddrV4) -> Addresses {
+        Addresses {
+            source_ip: source.ip().octets(),
+            destination_ip: destination.ip().octets(),
+            source_port: source.port().to_be_bytes(),
+            destination_port: destination.port().to_be_bytes(),
+        }
+    }
+}

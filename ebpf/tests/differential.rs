@@ -1,0 +1,325 @@
+//! Holds the C programs to the Rust rule: both get the same packets, and must answer and count
+//! alike.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use wiresum_ebpf::{MAX_PAYLOAD, SwitchProgram, Verdict};
+use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Peer, Tables};
+use wiresum_protocol::wire::control::{Join, Message};
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::frame::{Flow, Station};
+use wiresum_protocol::wire::{PAYLOAD_UNIT, is_control};
+use wiresum_protocol::{CallHash, JobId, JobKey, Nonce, Rank, Seq, Shape, Token};
+
+const SWITCH: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 254), 9471);
+
+const EVENTS: [Event; Event::COUNT] = {
+    use Event::*;
+    [
+        Added,
+        Completed,
+        SentAgain,
+        ReportedMissing,
+        ReportedMismatch,
+        Echoed,
+        DroppedMalformed,
+        DroppedOversized,
+        DroppedWrongToken,
+        DroppedWrongRank,
+        DroppedStale,
+        DroppedEarly,
+        DroppedConflict,
+    ]
+};
+
+fn flow(rank: u16) -> Flow {
+    let host = rank as u8;
+    Flow {
+        source: Station {
+            mac: [2, 0, 0, 0, 1, host],
+            address: SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, host), 40_000 + rank),
+        },
+        destination: Station {
+            mac: [2, 0, 0, 0, 2, 0],
+            address: SWITCH,
+        },
+    }
+}
+
+fn peer(rank: u16) -> Peer {
+    Peer {
+        remote: flow(rank).source.address,
+        local: *SWITCH.ip(),
+    }
+}
+
+fn framed(flow: Flow, datagram: &[u8]) -> Vec<u8> {
+    [&flow.headers(datagram.len())[..], datagram].concat()
+}
+
+struct Twins {
+    kernel: SwitchProgram,
+    rust: Tables,
+}
+
+impl Twins {
+    fn new() -> Twins {
+        let kernel =
+            SwitchProgram::load(&[Ipv4Addr::LOCALHOST, *SWITCH.ip()], SWITCH.port()).unwrap();
+        let rust = Tables::new(kernel.limits());
+        Twins { kernel, rust }
+    }
+
+    fn install(&mut self, key: JobKey, shape: Shape) -> JobSpec {
+        for rank in 0..shape.ranks {
+            let join = Join {
+                nonce: Nonce(1),
+                cookie: 0,
+                roll: 0,
+                rank: Rank(rank),
+                offer: shape,
+                timeout_ms: 1,
+                name: String::new(),
+            };
+            let frame = framed(flow(rank), &Message::Join(join).to_bytes());
+            assert_eq!(
+                self.kernel.try_frame(&frame).unwrap(),
+                Verdict::PassToKernel(frame)
+            );
+        }
+        let job = JobSpec {
+            key,
+            shape,
+            peers: (0..shape.ranks).map(peer).collect(),
+        };
+        self.kernel.install(&job).unwrap();
+        self.rust.install(&job).unwrap();
+        job
+    }
+
+    fn remove(&mut self, job: JobId) {
+        self.kernel.remove(job);
+        self.rust.remove(job);
+    }
+
+    /// Feeds both, compares them, and returns whether a sum went to all.
+    fn feed(&mut self, sender: u16, datagram: &[u8]) -> bool {
+        let mut replies: Vec<(Peer, Vec<u8>)> = Vec::new();
+        self.rust.handle(peer(sender), datagram, &mut replies);
+        let verdict = self
+            .kernel
+            .try_frame(&framed(flow(sender), datagram))
+            .unwrap();
+        let expected = match replies.first() {
+            None => Verdict::Drop,
+            Some((_, sum)) if Header::parse(sum).unwrap().0.kind == Kind::Sum => {
+                Verdict::SendToAll(framed(flow(sender), sum))
+            }
+            Some((_, reply)) => Verdict::SendBack(framed(flow(sender).reversed(), reply)),
+        };
+        assert_eq!(
+            verdict,
+            expected,
+            "for {:?}",
+            Header::parse(datagram).map(|(header, _)| header)
+        );
+        matches!(verdict, Verdict::SendToAll(_))
+    }
+}
+
+/// What `rank` honestly sends for `seq`.
+fn honest(job: &JobSpec, rank: u16, seq: u64) -> (Header, Vec<u8>) {
+    let call = CallHash(job.key.token.0).with(seq);
+    let most = usize::from(job.shape.payload) / PAYLOAD_UNIT;
+    let blocks = [0, 1, most, call.0 as usize % (most + 1)][(call.0 >> 40) as usize % 4];
+    let mut payload = vec![0; blocks * PAYLOAD_UNIT];
+    fastrand::Rng::with_seed(call.with(rank.into()).0).fill(&mut payload);
+    let header = Header {
+        kind: Kind::Contribution,
+        job: job.key,
+        rank: Rank(rank),
+        seq: Seq(seq),
+        detail: call.0,
+    };
+    (header, payload)
+}
+
+/// Spoils a packet in one way. Spoiling the call poisons a slot, and so ends the job's progress.
+fn spoil(
+    rng: &mut fastrand::Rng,
+    mut header: Header,
+    mut payload: Vec<u8>,
+    may_poison: bool,
+) -> Vec<u8> {
+    match rng.u8(..if may_poison { 12 } else { 9 }) {
+        0 => header.job.token.0 ^= 1 << rng.u8(..64),
+        1 => header.job.id.0 = rng.u16(300..),
+        2 => header.rank.0 = rng.u16(64..),
+        3 => header.seq.0 = rng.u64(1 << 32..),
+        4 => header.kind = [Kind::Probe, Kind::Sum, Kind::Echo, Kind::Missing][rng.usize(..4)],
+        5 => payload.resize(MAX_PAYLOAD + PAYLOAD_UNIT, 7),
+        6 => payload.push(1),
+        7 => return header.to_bytes()[..rng.usize(..32)].to_vec(),
+        8 => {
+            let mut datagram = header.with_payload(&payload);
+            datagram[[0, 1, 3][rng.usize(..3)]] ^= 0x40;
+            return datagram;
+        }
+        9 => header.detail ^= 1,
+        10 => payload.resize(payload.len() + PAYLOAD_UNIT, 0),
+        _ => header.rank.0 = rng.u16(..64),
+    }
+    header.with_payload(&payload)
+}
+
+fn run_job(twins: &mut Twins, job: &JobSpec, rng: &mut fastrand::Rng) {
+    let (ranks, slots) = (job.shape.ranks, job.shape.slots());
+    let steps = 3000 + 400 * usize::from(ranks);
+    let mut done = std::collections::BTreeSet::new();
+    let mut oldest = 0_u64;
+    for step in 0..steps {
+        let seq = match rng.u8(..10) {
+            0 => rng.u64(oldest.saturating_sub(2 * slots)..oldest + 2 * slots),
+            1..4 => oldest + rng.u64(..slots / 2),
+            _ => oldest,
+        };
+        let rank = rng.u16(..ranks);
+        let (header, payload) = honest(job, rank, seq);
+        let datagram = match rng.u8(..8) {
+            0 => spoil(rng, header, payload, step > steps * 9 / 10),
+            _ => header.with_payload(&payload),
+        };
+        assert!(!is_control(&datagram));
+        if twins.feed(rank, &datagram) {
+            done.insert(seq);
+        }
+        while done.remove(&oldest) {
+            oldest += 1;
+        }
+    }
+    assert!(oldest > slots, "no slot of {:?} was used twice", job.shape);
+}
+
+#[test]
+fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut twins = Twins::new();
+    let shapes = [
+        (1, 1, 32),
+        (2, 2, 1440),
+        (3, 1, 64),
+        (5, 64, 1440),
+        (8, 16, 3424),
+        (33, 4, 256),
+        (64, 8, 1440),
+    ];
+    for (seed, (ranks, window, payload)) in (0..).zip(shapes.repeat(2)) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        // Few indexes, so that later jobs take over those of earlier ones.
+        let key = JobKey {
+            id: JobId([0, 255][rng.usize(..2)]),
+            token: Token(rng.u64(..)),
+        };
+        twins.remove(key.id);
+        let job = twins.install(
+            key,
+            Shape {
+                ranks,
+                window,
+                payload,
+            },
+        );
+        run_job(&mut twins, &job, &mut rng);
+        assert_eq!(
+            twins.kernel.counters(),
+            twins.rust.counters(),
+            "seed {seed}"
+        );
+    }
+    let counters = twins.rust.counters();
+    assert!(
+        EVENTS.iter().all(|&event| counters[event] > 0),
+        "an outcome was never tried: {counters:?}"
+    );
+}
+
+#[test]
+fn a_removed_job_takes_no_more_packets() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut twins = Twins::new();
+    let key = JobKey {
+        id: JobId(3),
+        token: Token(9),
+    };
+    let job = twins.install(
+        key,
+        Shape {
+            ranks: 1,
+            window: 2,
+            payload: 32,
+        },
+    );
+    let packet = |seq| {
+        let (header, payload) = honest(&job, 0, seq);
+        header.with_payload(&payload)
+    };
+    assert!(twins.feed(0, &packet(0)));
+    twins.remove(key.id);
+    assert!(!twins.feed(0, &packet(1)));
+    assert_eq!(twins.kernel.counters(), twins.rust.counters());
+}
+
+#[test]
+fn frames_that_are_not_ours_reach_the_kernel_untouched() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut kernel = Twins::new().kernel;
+    let ours = framed(flow(1), &[0; 64]);
+    let edits = [
+        ("ARP", 13, 0x06),
+        ("a VLAN tag", 12, 0x81),
+        ("IP options", 14, 0x46),
+        ("a fragment", 20, 0x20),
+        ("TCP", 23, 6),
+        ("another host", 33, 1),
+        ("another port", 37, 22),
+    ];
+    for (what, offset, byte) in edits {
+        let mut frame = ours.clone();
+        frame[offset] = byte;
+        assert_eq!(
+            kernel.try_frame(&frame).unwrap(),
+            Verdict::PassToKernel(frame),
+            "{what}"
+        );
+    }
+    assert_eq!(kernel.counters(), Counters::default());
+    assert_eq!(kernel.try_frame(&ours).unwrap(), Verdict::Drop);
+}
+
+#[test]
+fn a_frame_shorter_than_its_udp_length_is_not_added() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut twins = Twins::new();
+    let job = twins.install(
+        JobKey::default(),
+        Shape {
+            ranks: 1,
+            window: 1,
+            payload: 64,
+        },
+    );
+    let frame = framed(flow(0), &honest(&job, 0, 0).0.with_payload(&[1; 64]));
+    assert_eq!(
+        twins.kernel.try_frame(&frame[..frame.len() - 32]).unwrap(),
+        Verdict::Drop
+    );
+    assert_eq!(twins.kernel.counters()[Event::DroppedMalformed], 1);
+}
