@@ -1,5 +1,32 @@
 //! Reads data files into column shards.
+//!
+//! A [`DataFile`] is read twice. The first pass gives the [`Labels`] and a [`Survey`], from which
+//! every rank works out the same split of the columns. The second loads one rank's [`Shard`].
+//! Neither holds a whole row, so a worker needs little memory besides its shard.
 
+mod balance;
+mod error;
+mod file;
+mod fill;
+mod formats;
+mod input;
+mod labels;
+mod labels_file;
 mod matrix;
+mod source;
+mod survey;
+mod text;
 
+pub use error::{Error, quoted};
+pub use file::DataFile;
+pub use formats::RowSink;
+pub use labels::{Label, Labels};
 pub use matrix::{DenseMatrix, LANES, Matrix, Shard, SparseMatrix};
+pub use source::{IndexBase, Schema, Source};
+pub use survey::Survey;
+
+/// The most features that a file may have, and the highest LIBSVM index.
+pub const MAX_FEATURES: usize = 1 << 27;
+
+/// The most rows that a training or test file may have.
+pub const MAX_ROWS: usize = u32::MAX as usize;

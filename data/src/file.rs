@@ -1,0 +1,243 @@
+//! An open data file, and the passes over it.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::MAX_ROWS;
+use crate::error::{Error, Fault, refuse};
+use crate::fill::{DenseFill, SparseFill};
+use crate::formats::{self, Pass, Reader, Request, RowSink};
+use crate::input::Input;
+use crate::labels::{Labels, LabelsBuilder};
+use crate::labels_file;
+use crate::matrix::{Matrix, Shard};
+use crate::source::{IndexBase, Schema, Source};
+use crate::survey::{Census, Survey};
+
+/// A data file whose format is known.
+///
+/// ```no_run
+/// # use wiresum_data::{DataFile, Source};
+/// let mut file = DataFile::open(&Source::new("a9a"))?;
+/// let (survey, labels) = file.survey()?;
+/// let shard = file.shard(&survey, survey.columns(0, 4))?;
+/// assert_eq!(shard.rows, labels.rows());
+/// # Ok::<(), wiresum_data::Error>(())
+/// ```
+pub struct DataFile {
+    source: Source,
+    input: Input,
+    reader: Box<dyn Reader>,
+    /// The columns of the model that this file is lined up with.
+    model: Option<Schema>,
+    notes: Vec<String>,
+}
+
+impl DataFile {
+    /// Opens a file to train on: its own columns become the model's.
+    pub fn open(source: &Source) -> Result<DataFile, Error> {
+        DataFile::open_with(source, None)
+    }
+
+    /// Opens a file to test or predict on: its columns are lined up with those of `model`.
+    pub fn open_for(source: &Source, model: &Schema) -> Result<DataFile, Error> {
+        DataFile::open_with(source, Some(model))
+    }
+
+    fn open_with(source: &Source, model: Option<&Schema>) -> Result<DataFile, Error> {
+        let mut notes = Vec::new();
+        let opened = Input::open(&source.path).and_then(|input| {
+            let reader = formats::open(&mut Request {
+                input: &input,
+                source,
+                model,
+                notes: &mut notes,
+            })?;
+            Ok((input, reader))
+        });
+        let (input, reader) = opened.map_err(|fault| fault.in_file(&source.path))?;
+        Ok(DataFile {
+            source: source.clone(),
+            input,
+            reader,
+            model: model.cloned(),
+            notes,
+        })
+    }
+
+    /// The choices made so far that the user should hear of, such as the label column.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let path = self.source.path.display();
+        self.notes.iter().map(move |note| format!("{path}: {note}"))
+    }
+
+    /// Whether every row has a value for every column, as against naming the columns it uses.
+    pub fn has_fixed_width(&self) -> bool {
+        self.reader.schema().is_some()
+    }
+
+    /// The first pass: checks every value, and reads the labels.
+    pub fn survey(&mut self) -> Result<(Survey, Labels), Error> {
+        let labels_file = self.labels_file().map_err(|fault| self.error(fault))?;
+        let mut labels = LabelsBuilder::new();
+        let labels_content = match &labels_file {
+            Some(path) => labels_file::read(path, &mut labels).map_err(|f| f.in_file(path))?,
+            None => 0,
+        };
+        let survey = self.count(&mut labels, labels_content);
+        let survey = survey.map_err(|fault| self.error(fault))?;
+        let labels = labels.finish(labels_file.as_ref().unwrap_or(&self.source.path))?;
+        if labels.rows() != survey.rows {
+            return Err(self.error(Fault::Invalid(format!(
+                "it has {} rows, but {} has {} labels",
+                survey.rows,
+                labels.path().display(),
+                labels.rows()
+            ))));
+        }
+        Ok((survey, labels))
+    }
+
+    /// The second pass: loads some columns, usually those of [`Survey::columns`].
+    pub fn shard(&self, survey: &Survey, columns: Range<usize>) -> Result<Shard, Error> {
+        let (dense_bytes, sparse_bytes) = survey.sizes(&columns);
+        let too_large = |bytes: u64| {
+            self.error(Fault::OutOfMemory(format!(
+                "{} rows of {} columns ({} MB); spread the job over more hosts",
+                survey.rows,
+                columns.len(),
+                bytes.div_ceil(1_000_000)
+            )))
+        };
+        let (matrix, content): (Matrix, _) = if survey.prefers_dense(&columns) {
+            let fill = DenseFill::new(survey.rows, columns.len());
+            let mut fill = fill.ok_or_else(|| too_large(dense_bytes))?;
+            let content = self.pass(survey.as_read(&columns), &mut fill, None);
+            (fill.matrix.into(), content)
+        } else {
+            let nonzeros = survey.nonzeros_in(&columns) as usize;
+            let fill = SparseFill::new(survey.rows, columns.len(), nonzeros);
+            let mut fill = fill.ok_or_else(|| too_large(sparse_bytes))?;
+            let content = self.pass(survey.as_read(&columns), &mut fill, None);
+            (fill.matrix.into(), content)
+        };
+        self.check_unchanged(survey, content)?;
+        Ok(Shard::new(columns.start, matrix))
+    }
+
+    /// Gives `sink` some columns of every row of a surveyed file, until it asks to stop.
+    pub fn replay(
+        &self,
+        survey: &Survey,
+        columns: Range<usize>,
+        sink: &mut dyn RowSink,
+    ) -> Result<(), Error> {
+        match self.pass(survey.as_read(&columns), sink, None) {
+            Err(Fault::Stopped) => Ok(()),
+            content => self.check_unchanged(survey, content),
+        }
+    }
+
+    /// Gives `sink` every row, in one pass that needs no labels, until it asks to stop.
+    pub fn stream(&self, sink: &mut dyn RowSink) -> Result<(), Error> {
+        match self.pass(self.all_columns(), sink, None) {
+            Ok(_) | Err(Fault::Stopped) => Ok(()),
+            Err(fault) => Err(self.error(fault)),
+        }
+    }
+
+    fn all_columns(&self) -> Range<usize> {
+        let schema = self.model.as_ref().or(self.reader.schema());
+        0..schema.map_or(usize::MAX, |schema| schema.features)
+    }
+
+    /// Reads the whole file, and gives its fingerprint.
+    fn pass(
+        &self,
+        columns: Range<usize>,
+        sink: &mut dyn RowSink,
+        labels: Option<&mut LabelsBuilder>,
+    ) -> Result<u64, Fault> {
+        let mut bytes = self.input.bytes();
+        let mut pass = Pass::new(columns, sink, labels);
+        self.reader.read(&mut bytes, &mut pass)?;
+        if pass.rows() == 0 {
+            refuse!("the file has no rows of data");
+        }
+        Ok(bytes.fingerprint()?)
+    }
+
+    fn count(&self, labels: &mut LabelsBuilder, labels_content: u64) -> Result<Survey, Fault> {
+        let mut census = Census::default();
+        let content = match self.pass(self.all_columns(), &mut census, Some(labels)) {
+            Err(Fault::Stopped) => refuse!("it has more rows than the limit of {MAX_ROWS}"),
+            content => content?,
+        };
+        let (schema, origin) = match self.model.as_ref().or(self.reader.schema()) {
+            Some(schema) => (schema.clone(), 0),
+            None => indexed_schema(&census, self.source.index_base),
+        };
+        if schema.features == 0 {
+            refuse!("the rows have labels but no features");
+        }
+        Ok(Survey {
+            rows: census.rows,
+            schema,
+            histogram: census.histogram,
+            origin,
+            content,
+            labels_content,
+        })
+    }
+
+    fn labels_file(&mut self) -> Result<Option<PathBuf>, Fault> {
+        match (self.reader.has_labels(), &self.source.labels) {
+            (true, None) => Ok(None),
+            (true, Some(path)) => refuse!(
+                "this format has its labels in the file itself; leave out the labels file {}",
+                path.display()
+            ),
+            (false, Some(path)) => Ok(Some(path.clone())),
+            (false, None) => {
+                let Some(path) = labels_file::beside(&self.source.path) else {
+                    let test = if self.model.is_some() { "test-" } else { "" };
+                    refuse!("this format holds no labels; name them with --{test}labels FILE");
+                };
+                self.notes.push(format!("labels from {}", path.display()));
+                Ok(Some(path))
+            }
+        }
+    }
+
+    /// The survey accepted the file, so whatever is wrong with it now is a change.
+    fn check_unchanged(&self, survey: &Survey, content: Result<u64, Fault>) -> Result<(), Error> {
+        match content {
+            Ok(content) if content == survey.content => Ok(()),
+            Err(fault @ (Fault::Io(_) | Fault::OutOfMemory(_))) => Err(self.error(fault)),
+            _ => Err(self.error(Fault::Changed)),
+        }
+    }
+
+    fn error(&self, fault: Fault) -> Error {
+        fault.in_file(&self.source.path)
+    }
+
+    /// The file's name, as the user gave it.
+    pub fn path(&self) -> &Path {
+        &self.source.path
+    }
+}
+
+/// The schema of a file whose rows name their columns, and the reader's number for the first.
+fn indexed_schema(census: &Census, given: Option<IndexBase>) -> (Schema, usize) {
+    let (index_base, origin) = match given {
+        Some(base) => (base, 0),
+        None if census.uses_column_0 => (IndexBase::Zero, 0),
+        None => (IndexBase::One, 1),
+    };
+    let schema = Schema {
+        index_base,
+        ..Schema::new(census.end.saturating_sub(origin))
+    };
+    (schema, origin)
+}

@@ -1,0 +1,296 @@
+//! What IDX and `.npy` share: a header, then the elements of one array.
+//!
+//! The first dimension is the rows. The others are flattened, the last one fastest.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use super::element::Element;
+use super::{Pass, Reader, Request};
+use crate::error::{Fault, refuse};
+use crate::input::{BUFFER, Bytes};
+use crate::labels::LabelsBuilder;
+use crate::source::Schema;
+use crate::{MAX_FEATURES, MAX_ROWS, text};
+
+/// How much of a column-major array is turned into rows at a time.
+const TILE_BYTES: usize = 8 << 20;
+
+/// An array's header.
+pub(crate) struct Array {
+    element: Element,
+    rows: usize,
+    /// The dimensions after the first, and their product.
+    row_shape: Vec<usize>,
+    width: usize,
+    column_major: bool,
+    /// Where the elements start.
+    offset: u64,
+}
+
+impl Array {
+    pub(super) fn new(
+        element: Element,
+        shape: &[usize],
+        column_major: bool,
+        offset: usize,
+    ) -> Result<Array, Fault> {
+        let Some((&rows, row_shape)) = shape.split_first() else {
+            refuse!("the array is a single value, not rows of data");
+        };
+        let width = row_shape.iter().fold(1usize, |a, &b| a.saturating_mul(b));
+        if rows == 0 || width == 0 {
+            refuse!("the array is empty: its shape is {shape:?}");
+        } else if rows > MAX_ROWS || width > MAX_FEATURES {
+            refuse!(
+                "the header gives the shape {shape:?}; the limits are {MAX_ROWS} rows and \
+                 {MAX_FEATURES} features"
+            );
+        }
+        Ok(Array {
+            element,
+            rows,
+            row_shape: row_shape.to_vec(),
+            width,
+            column_major: column_major && width > 1,
+            offset: offset as u64,
+        })
+    }
+
+    pub(super) fn into_reader(self, request: &Request) -> Result<Box<dyn Reader>, Fault> {
+        request.refuse_label_column("an array, whose labels come from --labels FILE")?;
+        if self.element.is_text() {
+            refuse!("the array holds strings; features must be numbers");
+        }
+        if let Some(model) = request.model.filter(|model| model.features != self.width) {
+            let (width, features) = (self.width, model.features);
+            refuse!("its rows have {width} features, but the model has {features}");
+        }
+        let unpacked = self.column_major.then(|| request.input.unpacked());
+        Ok(Box::new(ArrayReader {
+            schema: Schema::new(self.width),
+            unpacked: unpacked.transpose()?,
+            array: self,
+        }))
+    }
+
+    pub(crate) fn read_labels(
+        &self,
+        bytes: &mut Bytes,
+        labels: &mut LabelsBuilder,
+    ) -> Result<(), Fault> {
+        if self.width != 1 {
+            refuse!(
+                "labels are one value a row, but this array has {}; if they are one-hot, save \
+                 their argmax",
+                self.width
+            );
+        }
+        let mut elements = self.elements(bytes)?;
+        let mut raw = vec![0; self.element.size()];
+        for row in 1..=self.rows {
+            self.fill(&mut elements, &mut raw)?;
+            labels.push(&self.element.spell(&raw), format_args!("row {row}"))?;
+        }
+        self.expect_end(elements)
+    }
+
+    fn elements(&self, bytes: impl Read) -> Result<impl Read, Fault> {
+        let mut bytes = BufReader::with_capacity(BUFFER, bytes);
+        io::copy(&mut bytes.by_ref().take(self.offset), &mut io::sink())?;
+        Ok(bytes)
+    }
+
+    fn fill(&self, elements: &mut impl Read, raw: &mut [u8]) -> Result<(), Fault> {
+        elements
+            .read_exact(raw)
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => self.wrong_length("is cut short"),
+                _ => error.into(),
+            })
+    }
+
+    fn expect_end(&self, mut elements: impl Read) -> Result<(), Fault> {
+        match elements.read(&mut [0])? {
+            0 => Ok(()),
+            _ => Err(self.wrong_length("goes on after its data")),
+        }
+    }
+
+    fn wrong_length(&self, problem: &str) -> Fault {
+        Fault::Invalid(format!(
+            "the file {problem}: its header promises {} rows of {} values",
+            self.rows, self.width
+        ))
+    }
+
+    /// Hands on the wanted part of `raw`, the elements of the current row from column `first`.
+    fn emit(
+        &self,
+        first: usize,
+        raw: &[u8],
+        values: &mut Vec<f32>,
+        pass: &mut Pass,
+    ) -> Result<(), Fault> {
+        let size = self.element.size();
+        let start = first.max(pass.columns.start);
+        let end = (first + raw.len() / size).min(pass.columns.end);
+        if start >= end {
+            return Ok(());
+        }
+        let raw = &raw[(start - first) * size..(end - first) * size];
+        values.clear();
+        self.element.decode(raw, values);
+        // A fold has no early exit, so it is vectorised.
+        if !values.iter().fold(true, |all, v| all & v.is_finite()) {
+            let at = values.iter().take_while(|v| v.is_finite()).count();
+            let mut spelled = self.element.spell(&raw[at * size..][..size]);
+            let value = text::number(&spelled);
+            if let Some(value) = value {
+                spelled = format!("{value:e}").into_bytes();
+            }
+            let place = format!("row {}, column {}", pass.rows() + 1, start + at + 1);
+            return Err(Fault::at(place, text::unusable(&spelled, value)));
+        }
+        pass.run(start, values);
+        Ok(())
+    }
+
+    fn read_row_major(&self, bytes: &mut Bytes, pass: &mut Pass) -> Result<(), Fault> {
+        let mut elements = self.elements(bytes)?;
+        let size = self.element.size();
+        let (mut raw, mut values) = (vec![0; BUFFER], Vec::new());
+        for _ in 0..self.rows {
+            for piece in pieces(0..self.width, BUFFER / size) {
+                let raw = &mut raw[..piece.len() * size];
+                self.fill(&mut elements, raw)?;
+                self.emit(piece.start, raw, &mut values, pass)?;
+            }
+            pass.end_row()?;
+        }
+        self.expect_end(elements)
+    }
+
+    /// Reads tiles of whole rows, or of part of one row if even that is larger than a tile.
+    fn read_column_major(&self, file: &File, pass: &mut Pass) -> Result<(), Fault> {
+        let size = self.element.size();
+        let length = self.offset + (self.rows * self.width * size) as u64;
+        match file.metadata()?.len() {
+            actual if actual < length => return Err(self.wrong_length("is cut short")),
+            actual if actual > length => return Err(self.wrong_length("goes on after its data")),
+            _ => {}
+        }
+        let wanted = pass.columns.clone();
+        let tile_width = wanted.len().clamp(1, TILE_BYTES / size);
+        let mut window = Window::new(file, length);
+        let (mut tile, mut values) = (Vec::new(), Vec::new());
+        for rows in pieces(0..self.rows, TILE_BYTES / size / tile_width) {
+            let mut ended = 0;
+            for columns in pieces(wanted.clone(), tile_width) {
+                self.read_tile(&mut window, &rows, &columns, &mut tile)?;
+                for row in tile.chunks(columns.len() * size) {
+                    for (piece, raw) in row.chunks(BUFFER).enumerate() {
+                        let first = columns.start + piece * BUFFER / size;
+                        self.emit(first, raw, &mut values, pass)?;
+                    }
+                    if columns.end == wanted.end {
+                        pass.end_row()?;
+                        ended += 1;
+                    }
+                }
+            }
+            (ended..rows.len()).try_for_each(|_| pass.end_row())?;
+        }
+        Ok(())
+    }
+
+    fn read_tile(
+        &self,
+        window: &mut Window,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+        tile: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        let size = self.element.size();
+        tile.resize(rows.len() * columns.len() * size, 0);
+        for (across, column) in columns.clone().enumerate() {
+            let first = self.stored_position(column) * self.rows + rows.start;
+            let raw = window.read(self.offset + (first * size) as u64, rows.len() * size)?;
+            for (down, element) in raw.chunks_exact(size).enumerate() {
+                tile[(down * columns.len() + across) * size..][..size].copy_from_slice(element);
+            }
+        }
+        Ok(())
+    }
+
+    /// Where a column-major array keeps a column: there the first dimension runs fastest.
+    fn stored_position(&self, mut column: usize) -> usize {
+        self.row_shape.iter().rev().fold(0, |position, &length| {
+            let index = column % length;
+            column /= length;
+            position * length + index
+        })
+    }
+}
+
+fn pieces(range: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range
+        .step_by(length)
+        .map(move |start| start..end.min(start + length))
+}
+
+/// Reads at any offset, a page or more at a time, so that short columns share a system call.
+struct Window<'a> {
+    file: &'a File,
+    file_length: u64,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl<'a> Window<'a> {
+    fn new(file: &'a File, file_length: u64) -> Window<'a> {
+        Window {
+            file,
+            file_length,
+            start: 0,
+            bytes: Vec::new(),
+        }
+    }
+
+    fn read(&mut self, offset: u64, length: usize) -> io::Result<&[u8]> {
+        if offset < self.start || offset + length as u64 > self.start + self.bytes.len() as u64 {
+            let available = (self.file_length - offset) as usize;
+            self.bytes.resize(length.max(4096).min(available), 0);
+            self.file.read_exact_at(&mut self.bytes, offset)?;
+            self.start = offset;
+        }
+        Ok(&self.bytes[(offset - self.start) as usize..][..length])
+    }
+}
+
+struct ArrayReader {
+    array: Array,
+    schema: Schema,
+    /// For a column-major array, which cannot be read from front to back.
+    unpacked: Option<File>,
+}
+
+impl Reader for ArrayReader {
+    fn schema(&self) -> Option<&Schema> {
+        Some(&self.schema)
+    }
+
+    fn has_labels(&self) -> bool {
+        false
+    }
+
+    fn read(&self, bytes: &mut Bytes, pass: &mut Pass) -> Result<(), Fault> {
+        match &self.unpacked {
+            Some(file) => self.array.read_column_major(file, pass),
+            None => self.array.read_row_major(bytes, pass),
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! Which column of a table is the label, and which feature each of the others is.
+
+use std::collections::{HashMap, HashSet};
+use std::io::Read;
+
+use super::cells::Cells;
+use super::layout::Layout;
+use crate::error::{Fault, quoted, refuse};
+use crate::formats::Request;
+use crate::source::Schema;
+
+/// Names that mark the label column, the surest first.
+const LABEL_NAMES: [&str; 5] = ["label", "labels", "target", "class", "y"];
+/// The names of a header with more columns or bytes than these are not kept.
+const MAX_NAMES: usize = 1 << 16;
+const MAX_NAME_BYTES: usize = 2 << 20;
+
+pub(super) fn is_label_name(text: &[u8]) -> bool {
+    label_rank(text).is_some()
+}
+
+fn label_rank(text: &[u8]) -> Option<usize> {
+    let same = |name: &&str| text.eq_ignore_ascii_case(name.as_bytes());
+    LABEL_NAMES.iter().position(same)
+}
+
+/// What a header says. A table without one has the default.
+#[derive(Default)]
+pub(super) struct Header {
+    names: Option<Vec<String>>,
+    /// The first column has no name: it holds the row numbers that pandas and R write.
+    has_index: bool,
+    /// The columns with the name that was asked for: exactly, and in any letter case.
+    exact: Vec<usize>,
+    similar: Vec<usize>,
+    /// The rank in [`LABEL_NAMES`] and the position of the likeliest label column.
+    marked: Option<(usize, usize)>,
+}
+
+impl Header {
+    /// Reads the next record, looking out for the column named `wanted`.
+    pub(super) fn read(
+        cells: &mut Cells<impl Read>,
+        width: usize,
+        wanted: Option<&str>,
+    ) -> Result<Header, Fault> {
+        let mut header = Header {
+            names: (width <= MAX_NAMES).then(Vec::new),
+            ..Header::default()
+        };
+        let mut bytes = 0;
+        while let Some(cell) = cells.next()?.filter(|cell| cell.position < width) {
+            // Latin-1 gives any bytes a reading of their own, which is all that matching needs.
+            let name = String::from_utf8(cell.text.to_vec())
+                .unwrap_or_else(|_| cell.text.iter().copied().map(char::from).collect());
+            header.has_index |= cell.position == 0 && matches!(&*name, "" | "Unnamed: 0");
+            if wanted == Some(&name) {
+                header.exact.push(cell.position);
+            } else if wanted.is_some_and(|wanted| fold(wanted) == fold(&name)) {
+                header.similar.push(cell.position);
+            }
+            let marked = label_rank(cell.text).map(|rank| (rank, cell.position));
+            header.marked = header.marked.into_iter().chain(marked).min();
+            bytes += name.len();
+            header.names.take_if(|_| bytes > MAX_NAME_BYTES);
+            if let Some(names) = &mut header.names {
+                names.push(name);
+            }
+            if cell.ends_record {
+                break;
+            }
+        }
+        Ok(header)
+    }
+
+    fn wanted(&self, name: &str) -> Result<Option<usize>, Fault> {
+        match (&self.exact[..], &self.similar[..]) {
+            ([], []) => Ok(None),
+            ([only], _) | ([], [only]) => Ok(Some(*only)),
+            _ => refuse!(
+                "several columns are named {}; give --label a number",
+                quoted(name)
+            ),
+        }
+    }
+}
+
+/// A name without what exports change: letter case, and the marks between words.
+fn fold(name: &str) -> String {
+    name.to_lowercase().replace([' ', '_'], "")
+}
+
+pub(super) enum Role {
+    Label,
+    Feature(usize),
+    Unused,
+}
+
+/// The role of every column.
+pub(super) struct Columns {
+    pub(super) width: usize,
+    pub(super) label: Option<usize>,
+    header: Header,
+    /// Each column's feature, if they were matched by name. Otherwise features are in order.
+    by_name: Option<Vec<Option<usize>>>,
+}
+
+impl Columns {
+    pub(super) fn assign(
+        layout: &Layout,
+        header: Header,
+        request: &mut Request,
+    ) -> Result<Columns, Fault> {
+        let mut columns = Columns {
+            width: layout.width,
+            label: None,
+            header,
+            by_name: None,
+        };
+        if let Some(given) = &request.source.label_column {
+            columns.label = Some(columns.find(given)?);
+        }
+        match request.model {
+            Some(model) => columns.line_up(layout, model)?,
+            None => columns.label = columns.label.or(Some(columns.default_label(layout))),
+        }
+        if columns.skips_index() && columns.by_name.is_none() {
+            let note = "column 1 has no name, so it is taken for row numbers and left out";
+            request.notes.push(note.into());
+        }
+        if let Some(label) = columns.label.filter(|_| columns.by_name.is_none()) {
+            let hint = match request.source.label_column {
+                Some(_) => "",
+                None => "; --label chooses another",
+            };
+            let column = columns.describe(label);
+            request.notes.push(format!("the label is {column}{hint}"));
+        }
+        Ok(columns)
+    }
+
+    #[inline]
+    pub(super) fn role(&self, position: usize) -> Role {
+        if self.label == Some(position) {
+            return Role::Label;
+        }
+        let feature = match &self.by_name {
+            Some(features) => features[position],
+            None => {
+                let after_label = self.label.is_some_and(|label| label < position);
+                position.checked_sub(usize::from(self.skips_index()) + usize::from(after_label))
+            }
+        };
+        feature.map_or(Role::Unused, Role::Feature)
+    }
+
+    /// `column 3`, with its name if it has one.
+    pub(super) fn describe(&self, position: usize) -> String {
+        match self.name(position) {
+            Some(name) => format!("column {} ({})", position + 1, quoted(name)),
+            None => format!("column {}", position + 1),
+        }
+    }
+
+    /// The schema of a training file.
+    pub(super) fn schema(&self) -> Schema {
+        let is_feature = |&position: &usize| matches!(self.role(position), Role::Feature(_));
+        let name = |position| self.name(position).map(str::to_owned);
+        let names: Option<Vec<_>> = (0..self.width).filter(is_feature).map(name).collect();
+        let all_differ = |names: &Vec<String>| HashSet::<_>::from_iter(names).len() == names.len();
+        Schema {
+            feature_names: names.filter(all_differ),
+            label_name: self.label.and_then(name),
+            label_position: self.label.map(|at| at - usize::from(self.skips_index())),
+            ..Schema::new(self.features_in_order())
+        }
+    }
+
+    fn name(&self, position: usize) -> Option<&str> {
+        let name = self.header.names.as_ref()?.get(position)?;
+        Some(name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    fn skips_index(&self) -> bool {
+        self.header.has_index && self.label != Some(0)
+    }
+
+    fn features_in_order(&self) -> usize {
+        self.width - usize::from(self.skips_index()) - usize::from(self.label.is_some())
+    }
+
+    /// The column that `--label` names.
+    fn find(&self, given: &str) -> Result<usize, Fault> {
+        if let Some(position) = self.header.wanted(given)? {
+            return Ok(position);
+        }
+        let width = self.width;
+        match given.parse::<usize>() {
+            Ok(number) if (1..=width).contains(&number) => Ok(number - 1),
+            Ok(_) => refuse!("--label {given}: the columns are numbered from 1 to {width}"),
+            Err(_) if given == "last" => Ok(width - 1),
+            Err(_) => refuse!(
+                "--label: no column is named {}; {}",
+                quoted(given),
+                self.choices()
+            ),
+        }
+    }
+
+    fn choices(&self) -> String {
+        const SHOWN: usize = 12;
+        let Some(names) = &self.header.names else {
+            return format!("give a number from 1 to {}", self.width);
+        };
+        let shown: Vec<String> = names.iter().take(SHOWN).map(quoted).collect();
+        let more = if names.len() > SHOWN { ", ..." } else { "" };
+        format!("the header has {}{more}", shown.join(", "))
+    }
+
+    fn default_label(&self, layout: &Layout) -> usize {
+        let first = usize::from(self.header.has_index);
+        // Words cannot be features, so they beat a name, which a feature might have too.
+        let words = layout
+            .word_column
+            .filter(|at| (first..self.width).contains(at));
+        let marked = self.header.marked;
+        let surely = marked.filter(|&(rank, _)| LABEL_NAMES[rank] != "y");
+        let position = |marked: Option<(usize, usize)>| marked.map(|(_, position)| position);
+        (position(surely).or(words).or(position(marked))).unwrap_or(first.min(self.width - 1))
+    }
+
+    fn line_up(&mut self, layout: &Layout, model: &Schema) -> Result<(), Fault> {
+        if let (None, Some(name)) = (self.label, &model.label_name) {
+            self.label = self.header.wanted(name)?;
+        }
+        if let (Some(names), Some(features)) = (&self.header.names, &model.feature_names) {
+            self.by_name = Some(self.match_names(names, features)?);
+            return Ok(());
+        }
+        if self.label.is_none() && self.features_in_order() == model.features + 1 {
+            let index = usize::from(self.header.has_index);
+            let as_in_training = model.label_position.map(|position| position + index);
+            self.label = as_in_training.or(Some(self.default_label(layout)));
+        }
+        if self.features_in_order() != model.features {
+            refuse!(
+                "it has {} columns, but the model needs {} features, with or without a label",
+                self.width,
+                model.features
+            );
+        }
+        Ok(())
+    }
+
+    fn match_names(
+        &self,
+        names: &[String],
+        features: &[String],
+    ) -> Result<Vec<Option<usize>>, Fault> {
+        let mut similar: HashMap<String, Vec<usize>> = HashMap::new();
+        for (position, name) in names.iter().enumerate() {
+            if self.label != Some(position) {
+                similar.entry(fold(name)).or_default().push(position);
+            }
+        }
+        let mut by_name = vec![None; self.width];
+        for (feature, name) in features.iter().enumerate() {
+            let mut found = similar.get(&fold(name)).cloned().unwrap_or_default();
+            if found.len() > 1 {
+                found.retain(|&position| names[position] == *name);
+            }
+            match found[..] {
+                [position] if by_name[position].is_none() => by_name[position] = Some(feature),
+                [_, _, ..] => refuse!("several columns are named {}", quoted(name)),
+                _ => refuse!(
+                    "the model needs a column named {}; {}",
+                    quoted(name),
+                    self.choices()
+                ),
+            }
+        }
+        Ok(by_name)
+    }
+}

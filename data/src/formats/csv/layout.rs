@@ -1,0 +1,211 @@
+//! Finding a table's separator, its header and its first row.
+
+use std::io::Read;
+
+use super::cells::Cells;
+use super::columns::is_label_name;
+use crate::error::{Fault, refuse};
+use crate::{MAX_FEATURES, text};
+
+/// How many records decide the layout, unless they have more than [`SAMPLE_CELLS`] cells.
+const SAMPLE_RECORDS: usize = 100;
+const SAMPLE_CELLS: usize = 1 << 20;
+
+/// The separator that leaves the least text in cells that are not numbers.
+pub(super) fn separator(head: &[u8]) -> u8 {
+    let score = |&separator: &u8| {
+        let mut cells = Cells::new(head, separator);
+        let (mut records, mut text) = (0, 0);
+        loop {
+            match cells.next() {
+                Ok(Some(cell)) if records < SAMPLE_RECORDS => {
+                    records += usize::from(cell.ends_record);
+                    text += cell.text.len() * usize::from(number(cell.text).is_none());
+                }
+                Ok(_) => return text,
+                Err(_) => return usize::MAX,
+            }
+        }
+    };
+    // Names and titles have spaces too, so a space separates only rows with no other separator.
+    let last_line = head.trim_ascii_end().rsplit(|&byte| byte == b'\n').next();
+    let has_another = last_line.is_some_and(|line| line.iter().any(|b| b",;\t|".contains(b)));
+    let candidates: &[u8] = if has_another { b",;\t|" } else { b",;\t| " };
+    candidates.iter().copied().min_by_key(score).unwrap_or(b',')
+}
+
+fn number(text: &[u8]) -> Option<f64> {
+    text::number(text).or_else(|| text::comma_number(text))
+}
+
+/// Where the table is in the file.
+pub(super) struct Layout {
+    /// The number of records above the header, or above the first row if there is none.
+    pub(super) preamble: usize,
+    /// The line of the header or first row.
+    pub(super) line: u64,
+    /// Whether text was passed over to get there.
+    pub(super) has_title: bool,
+    pub(super) has_header: bool,
+    /// Whether the header could be taken for a row of numbers.
+    pub(super) header_has_numbers: bool,
+    pub(super) width: usize,
+    /// The first or the last column, if it alone holds words.
+    pub(super) word_column: Option<usize>,
+}
+
+impl Layout {
+    pub(super) fn find(cells: Cells<impl Read>) -> Result<Layout, Fault> {
+        let sample = sample(cells)?;
+        let width = usual_width(&sample);
+        let Some(mut start) = sample.iter().position(|record| record.spans(width)) else {
+            refuse!("the file has no rows of data");
+        };
+        let below = sample[start + 1..].iter().rfind(|row| row.spans(width));
+        let has_header = sample[start].is_header(below);
+        // A damaged row at the top must be reported, not passed over as a title.
+        let is_row = |record: &Record| {
+            let caption = has_header && record.kinds.first() == Some(&Kind::Word);
+            record.count(Kind::Number) > 0 && !record.is_comment && !caption
+        };
+        let first_row = sample[..start].iter().position(is_row);
+        let has_header = has_header && first_row.is_none();
+        start = first_row.unwrap_or(start);
+        let top = &sample[start];
+        Ok(Layout {
+            preamble: start,
+            line: top.line,
+            has_title: sample[..start].iter().any(|above| !above.kinds.is_empty()),
+            has_header,
+            header_has_numbers: has_header && top.count(Kind::Number) > 0,
+            width: if has_header { top.kinds.len() } else { width },
+            word_column: word_column(&sample[start + usize::from(has_header)..], width),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Empty,
+    Number,
+    /// Such as `n/a`.
+    Missing,
+    Word,
+}
+
+/// What a record looks like.
+#[derive(Default)]
+struct Record {
+    /// The kind of each cell, up to the last that is not empty.
+    kinds: Vec<Kind>,
+    line: u64,
+    is_comment: bool,
+    names_a_label: bool,
+    numbers: usize,
+    last_number: Option<f64>,
+    /// Its numbers are not 0, 1, 2, ..., as pandas names columns that have no names.
+    miscounts: bool,
+    /// Its numbers do not rise, as years or wavelengths in a header do.
+    falls: bool,
+}
+
+impl Record {
+    fn push(&mut self, position: usize, text: &[u8]) {
+        if text.is_empty() {
+            return;
+        }
+        let kind = if let Some(value) = number(text) {
+            self.miscounts |= value != self.numbers as f64 || text.contains(&b'.');
+            self.falls |= self.last_number.is_some_and(|last| last >= value);
+            self.last_number = Some(value);
+            self.numbers += 1;
+            Kind::Number
+        } else if text::is_missing_mark(text) {
+            Kind::Missing
+        } else {
+            self.is_comment |= position == 0 && (text.starts_with(b"# ") || text == b"#");
+            self.names_a_label |= text.len() > 1 && is_label_name(text);
+            Kind::Word
+        };
+        self.kinds.resize(position, Kind::Empty);
+        self.kinds.push(kind);
+    }
+
+    fn count(&self, kind: Kind) -> usize {
+        self.kinds.iter().filter(|&&other| other == kind).count()
+    }
+
+    /// Whether it fills enough of a table of `width` to be its header or one of its rows.
+    fn spans(&self, width: usize) -> bool {
+        let filled = self.kinds.len() - self.count(Kind::Empty);
+        let unnamed_index = self.kinds == [Kind::Empty, Kind::Word] && width == 2;
+        !self.is_comment && (2 * filled > width || unnamed_index)
+    }
+
+    fn is_header(&self, row_below: Option<&Record>) -> bool {
+        if self.numbers == 0 {
+            return self.count(Kind::Word) > 0;
+        }
+        let below = row_below.map_or(&[][..], |row| &row.kinds);
+        let pairs = self.kinds.iter().zip(below);
+        let names = pairs
+            .filter(|&pair| pair == (&Kind::Word, &Kind::Number))
+            .count();
+        let unnamed_index = self.kinds[0] == Kind::Empty;
+        self.names_a_label
+            || names > self.numbers
+            || !self.miscounts && (self.numbers >= 5 || unnamed_index)
+            || !self.miscounts && self.numbers >= 2 && names > 0
+            || !self.falls && self.numbers >= 3 && names > 0
+    }
+}
+
+fn sample(mut cells: Cells<impl Read>) -> Result<Vec<Record>, Fault> {
+    let mut records = Vec::new();
+    let mut record = Record::default();
+    let mut seen = 0;
+    while let Some(cell) = cells.next()? {
+        if cell.position > MAX_FEATURES {
+            let line = cell.line;
+            refuse!("line {line} has more columns than the limit of {MAX_FEATURES}");
+        }
+        record.push(cell.position, cell.text);
+        if cell.ends_record {
+            record.line = cell.line;
+            seen += record.kinds.len();
+            records.push(std::mem::take(&mut record));
+            if records.len() == SAMPLE_RECORDS || seen > SAMPLE_CELLS && records.len() > 1 {
+                break;
+            }
+        }
+    }
+    Ok(records)
+}
+
+/// The commonest width of the records that hold numbers, or failing that of any. Ties go to
+/// the wider.
+fn usual_width(sample: &[Record]) -> usize {
+    let votes = |width: usize| {
+        let voters = sample
+            .iter()
+            .filter(|r| r.kinds.len() == width && !r.is_comment);
+        let with_numbers = voters.clone().filter(|record| record.numbers > 0);
+        (with_numbers.count(), voters.count(), width)
+    };
+    let widths = sample.iter().map(|record| record.kinds.len());
+    let widths = widths.filter(|&width| width > 0);
+    widths.max_by_key(|&width| votes(width)).unwrap_or(0)
+}
+
+fn word_column(rows: &[Record], width: usize) -> Option<usize> {
+    let rows: Vec<_> = rows.iter().filter(|row| row.kinds.len() == width).collect();
+    let holds_words = |column: usize| {
+        let words = rows.iter().filter(|row| row.kinds[column] == Kind::Word);
+        2 * words.count() > rows.len()
+    };
+    match (holds_words(0), holds_words(width - 1)) {
+        (true, false) => Some(0),
+        (false, true) => Some(width - 1),
+        _ => None,
+    }
+}

@@ -1,0 +1,187 @@
+//! Tables of text: CSV and its relatives with semicolons, tabs, bars or spaces.
+
+mod cells;
+mod columns;
+mod decimals;
+mod layout;
+
+use std::fmt;
+
+use self::cells::{Cell, Cells};
+use self::columns::{Columns, Header, Role};
+use self::decimals::Decimals;
+use self::layout::Layout;
+use super::{Pass, Reader, Request};
+use crate::error::{Fault, quoted, refuse};
+use crate::input::Bytes;
+use crate::source::Schema;
+use crate::text;
+
+pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
+    let Some(head) = request.text_head()? else {
+        return Ok(None);
+    };
+    let separator = layout::separator(&head);
+    let input = request.input;
+    let cells = || Cells::new(text::decode(input.bytes()), separator);
+    let layout = Layout::find(cells())?;
+    let line = layout.line;
+    if layout.has_title {
+        let note = format!("the table starts at line {line}; the text above it is left out");
+        request.notes.push(note);
+    }
+    if layout.header_has_numbers {
+        let note = format!("line {line} is taken for the header, though it has numbers");
+        request.notes.push(note);
+    }
+    let mut header = Header::default();
+    if layout.has_header {
+        let of_model = request.model.and_then(|model| model.label_name.as_deref());
+        let label_name = request.source.label_column.as_deref().or(of_model);
+        let mut cells = cells();
+        cells.skip_records(layout.preamble)?;
+        header = Header::read(&mut cells, layout.width, label_name)?;
+    }
+    let columns = Columns::assign(&layout, header, request)?;
+    Ok(Some(Box::new(Table {
+        separator,
+        first_row: layout.preamble + usize::from(layout.has_header),
+        schema: request.model.cloned().unwrap_or_else(|| columns.schema()),
+        columns,
+    })))
+}
+
+struct Table {
+    separator: u8,
+    /// The number of records before the first row.
+    first_row: usize,
+    columns: Columns,
+    schema: Schema,
+}
+
+/// What is known of the record that is being read.
+#[derive(Default)]
+struct Row {
+    /// One past its last cell that is not empty. A record with none is no row.
+    filled: usize,
+    /// Its first empty cell that should have had a value.
+    gap: Option<usize>,
+}
+
+impl Reader for Table {
+    fn schema(&self) -> Option<&Schema> {
+        Some(&self.schema)
+    }
+
+    fn has_labels(&self) -> bool {
+        true
+    }
+
+    fn read(&self, bytes: &mut Bytes, pass: &mut Pass) -> Result<(), Fault> {
+        if pass.labels.is_some() && self.columns.label.is_none() {
+            let name = self.schema.label_name.as_ref().map(quoted);
+            let name = name.map_or(String::new(), |name| format!(" {name}"));
+            refuse!("it has the model's features, but no label column{name} to test against");
+        }
+        let mut cells = Cells::new(text::decode(bytes), self.separator);
+        cells.skip_records(self.first_row)?;
+        let mut decimals = Decimals::default();
+        let mut row = Row::default();
+        while let Some(cell) = cells.next()? {
+            if cell.position == 0 && cell.ends_record && cell.text.starts_with(b"# ") {
+                continue;
+            }
+            self.read_cell(&cell, &mut row, &mut decimals, pass)?;
+            if cell.ends_record {
+                decimals.check_row()?;
+                self.end_record(&cell, std::mem::take(&mut row), pass)?;
+            }
+        }
+        // The cell that settles it may be in any column, so a shard's pass cannot judge.
+        if pass.columns.len() == self.schema.features {
+            decimals.check_file(self.separator)?;
+        }
+        Ok(())
+    }
+}
+
+impl Table {
+    #[inline]
+    fn read_cell(
+        &self,
+        cell: &Cell,
+        row: &mut Row,
+        decimals: &mut Decimals,
+        pass: &mut Pass,
+    ) -> Result<(), Fault> {
+        let place = self.place(cell.line, cell.position);
+        let role = match cell.position < self.columns.width {
+            true => self.columns.role(cell.position),
+            false => Role::Unused,
+        };
+        if cell.text.is_empty() {
+            let is_needed = match role {
+                Role::Label => pass.labels.is_some(),
+                Role::Feature(_) => true,
+                Role::Unused => false,
+            };
+            row.gap = row.gap.or(is_needed.then_some(cell.position));
+            return Ok(());
+        }
+        row.filled = cell.position + 1;
+        match role {
+            Role::Label => {
+                decimals.number(cell.text, cell.line);
+                if let Some(labels) = &mut pass.labels {
+                    labels.push(cell.text, place)?;
+                }
+            }
+            Role::Feature(feature) if pass.wants(feature) => {
+                let number = decimals.number(cell.text, cell.line);
+                let Some(value) = number.and_then(text::single) else {
+                    return Err(Fault::at(place, text::unusable(cell.text, number)));
+                };
+                pass.value(feature, value);
+            }
+            Role::Feature(_) | Role::Unused => {}
+        }
+        Ok(())
+    }
+
+    fn end_record(&self, last: &Cell, row: Row, pass: &mut Pass) -> Result<(), Fault> {
+        if row.filled == 0 {
+            return Ok(());
+        }
+        let (line, width) = (last.line, self.columns.width);
+        let cells = row.filled.max(width.min(last.position + 1));
+        if cells != width {
+            refuse!("line {line} has {cells} cells, but the table has {width} columns");
+        }
+        if let Some(position) = row.gap {
+            let problem = "the cell is empty; fill it in or remove the row";
+            return Err(Fault::at(self.place(line, position), problem));
+        }
+        pass.end_row()
+    }
+
+    fn place(&self, line: u64, position: usize) -> Place<'_> {
+        Place {
+            columns: &self.columns,
+            line,
+            position,
+        }
+    }
+}
+
+struct Place<'a> {
+    columns: &'a Columns,
+    line: u64,
+    position: usize,
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let column = self.columns.describe(self.position);
+        write!(formatter, "line {}, {column}", self.line)
+    }
+}

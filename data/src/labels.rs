@@ -1,0 +1,254 @@
+//! The labels of a data set, in the file's own spelling.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Fault, quoted};
+use crate::text;
+
+/// With more different labels than this, only their values are kept.
+const MAX_DISTINCT: usize = 1 << 16;
+/// The longest label, in bytes.
+pub(crate) const MAX_LABEL: usize = 256;
+
+/// A number or a word.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Label {
+    text: String,
+    number: Option<f64>,
+}
+
+impl Label {
+    /// The label that is spelled `text`.
+    pub fn new(text: impl Into<String>) -> Label {
+        let text = text.into();
+        let number = value_of(text.as_bytes());
+        Label { text, number }
+    }
+
+    /// How the file first spelled it.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Its value, unless it is a word.
+    pub fn number(&self) -> Option<f64> {
+        self.number
+    }
+
+    /// Whether both name one class, as `1`, `+1` and `1.0` do.
+    pub fn same_as(&self, other: &Label) -> bool {
+        self.text == other.text || self.compare_values(other) == Some(Ordering::Equal)
+    }
+
+    fn compare_values(&self, other: &Label) -> Option<Ordering> {
+        let order = self.number?.partial_cmp(&other.number?)?;
+        // 64-bit identifiers can differ by less than an `f64` resolves.
+        let whole = |label: &Label| label.text.parse().unwrap_or(label.number? as i128).into();
+        let whole: [Option<i128>; 2] = [whole(self), whole(other)];
+        Some(order.then(whole[0].cmp(&whole[1])))
+    }
+}
+
+fn value_of(text: &[u8]) -> Option<f64> {
+    text::number(text).or_else(|| text::comma_number(text))
+}
+
+/// One label a row.
+#[derive(Debug)]
+pub struct Labels {
+    path: PathBuf,
+    store: Store,
+    /// Where the first label that is no number stands, and what it is.
+    first_word: Option<String>,
+}
+
+#[derive(Debug)]
+enum Store {
+    Classes {
+        distinct: Vec<Label>,
+        rows: Vec<u16>,
+    },
+    Values(Vec<f32>),
+}
+
+impl Labels {
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        match &self.store {
+            Store::Classes { rows, .. } => rows.len(),
+            Store::Values(values) => values.len(),
+        }
+    }
+
+    /// The file that they came from.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The different labels in order, and each row's place among them; `None` past 65,536.
+    /// Numbers are ordered by value. If any label is a word, all are ordered by their bytes.
+    pub fn classes(&self) -> Option<(&[Label], &[u16])> {
+        match &self.store {
+            Store::Classes { distinct, rows } => Some((distinct, rows)),
+            Store::Values(_) => None,
+        }
+    }
+
+    /// Each row's value. A word among them is an error.
+    pub fn into_values(self) -> Result<Vec<f32>, Error> {
+        let values = match self.first_word {
+            Some(word) => Err(Fault::Invalid(format!(
+                "{word} is not a number, and this model predicts numbers"
+            ))),
+            None => self.store.into_values(),
+        };
+        values.map_err(|fault| fault.in_file(&self.path))
+    }
+
+    /// A remark if numbers and words are mixed, which is more often a slip than meant.
+    pub fn mixture(&self) -> Option<String> {
+        let word = self.first_word.as_ref()?;
+        let (distinct, _) = self.classes()?;
+        let mixed = distinct.iter().any(|label| label.number.is_some());
+        let path = self.path.display();
+        mixed.then(|| format!("{path}: {word} is a word among numbers, and is a class of its own"))
+    }
+}
+
+impl Store {
+    fn into_values(self) -> Result<Vec<f32>, Fault> {
+        match self {
+            Store::Values(values) => Ok(values),
+            Store::Classes { distinct, rows } => {
+                let value = |&class| distinct[usize::from(class)].number.unwrap_or(0.0) as f32;
+                let mut values = Vec::new();
+                values.try_reserve_exact(rows.len())?;
+                values.extend(rows.iter().map(value));
+                Ok(values)
+            }
+        }
+    }
+}
+
+/// Gathers labels as a reader meets them.
+pub(crate) struct LabelsBuilder {
+    store: Store,
+    spellings: HashMap<Box<[u8]>, u16>,
+    first_word: Option<String>,
+    first_missing: Option<String>,
+}
+
+impl LabelsBuilder {
+    pub(crate) fn new() -> LabelsBuilder {
+        LabelsBuilder {
+            store: Store::Classes {
+                distinct: Vec::new(),
+                rows: Vec::new(),
+            },
+            spellings: HashMap::new(),
+            first_word: None,
+            first_missing: None,
+        }
+    }
+
+    /// Adds the next row's label. `place` is where it stands, for messages.
+    pub(crate) fn push(&mut self, text: &[u8], place: impl Display) -> Result<(), Fault> {
+        if let Store::Classes { rows, .. } = &mut self.store
+            && let Some(&class) = self.spellings.get(text)
+        {
+            return try_push(rows, class);
+        }
+        let value = self.check(text, &place)?;
+        if self.spellings.len() == MAX_DISTINCT {
+            self.spellings = HashMap::new();
+            let store = std::mem::replace(&mut self.store, Store::Values(Vec::new()));
+            self.store = Store::Values(store.into_values()?);
+        }
+        match (&mut self.store, &self.first_word) {
+            (Store::Values(values), None) => try_push(values, value.unwrap_or(0.0)),
+            (Store::Values(_), Some(word)) => Err(Fault::Invalid(format!(
+                "{word} is not a number, and there are too many different labels for classes \
+                 (over {MAX_DISTINCT})"
+            ))),
+            (Store::Classes { distinct, rows }, _) => {
+                let class = distinct.len() as u16;
+                distinct.push(Label::new(String::from_utf8_lossy(text)));
+                self.spellings.insert(text.into(), class);
+                try_push(rows, class)
+            }
+        }
+    }
+
+    /// Refuses what cannot be a label, and gives the value of a number.
+    fn check(&mut self, text: &[u8], place: &impl Display) -> Result<Option<f32>, Fault> {
+        if let Some(value) = value_of(text) {
+            let unusable = || format!("the label {}", text::unusable(text, Some(value)));
+            let single = text::single(value).ok_or_else(|| Fault::at(place, unusable()))?;
+            return Ok(Some(single));
+        }
+        let label = format!("{place}: the label {}", quoted(text));
+        let problem = match str::from_utf8(text) {
+            Err(_) => "is not UTF-8; save the file as UTF-8",
+            Ok("") => "is empty; fill it in or remove the row",
+            Ok(word) if word.len() > MAX_LABEL => "is longer than the limit of 256 bytes",
+            Ok(word) if word.contains(char::is_control) => "has a control character or line end",
+            Ok(_) => {
+                if text::is_missing_mark(text) {
+                    self.first_missing.get_or_insert_with(|| label.clone());
+                }
+                self.first_word.get_or_insert(label);
+                return Ok(None);
+            }
+        };
+        Err(Fault::Invalid(format!("{label} {problem}")))
+    }
+
+    pub(crate) fn finish(mut self, path: &Path) -> Result<Labels, Error> {
+        if let Store::Classes { distinct, rows } = &mut self.store {
+            // Among words, "NA" or "none" may well be a class.
+            let numbers = distinct.iter().any(|label| label.number.is_some());
+            if let Some(label) = self.first_missing.filter(|_| numbers) {
+                let problem = format!("{label} is a missing value; fill it in or remove the row");
+                return Err(Fault::Invalid(problem).in_file(path));
+            }
+            sort_and_merge(distinct, rows, self.first_word.is_some());
+        }
+        Ok(Labels {
+            path: path.to_owned(),
+            store: self.store,
+            first_word: self.first_word,
+        })
+    }
+}
+
+fn try_push<T>(values: &mut Vec<T>, value: T) -> Result<(), Fault> {
+    values.try_reserve(1)?;
+    values.push(value);
+    Ok(())
+}
+
+/// Orders the labels, joins the spellings of one number under the first, and renumbers the rows.
+fn sort_and_merge(distinct: &mut Vec<Label>, rows: &mut [u16], as_words: bool) {
+    let compare = |a: &Label, b: &Label| match a.compare_values(b) {
+        Some(order) if !as_words => order,
+        _ => a.text.cmp(&b.text),
+    };
+    let mut sorted: Vec<(usize, Label)> = distinct.drain(..).enumerate().collect();
+    sorted.sort_by(|a, b| compare(&a.1, &b.1));
+    let mut renumbered = vec![0; sorted.len()];
+    for (old, label) in sorted {
+        if distinct
+            .last()
+            .is_none_or(|last| compare(last, &label).is_ne())
+        {
+            distinct.push(label);
+        }
+        renumbered[old] = (distinct.len() - 1) as u16;
+    }
+    for class in rows {
+        *class = renumbered[usize::from(*class)];
+    }
+}

@@ -1,0 +1,85 @@
+//! What the user named, and what a model remembers of its training file.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+/// A data file, with what cannot be told from its content.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Source {
+    /// The file, or `-` for standard input.
+    pub path: PathBuf,
+    /// The label column of a CSV file: a name, a number counted from 1, or `last`.
+    pub label_column: Option<String>,
+    /// The file with the labels of an IDX or `.npy` file.
+    pub labels: Option<PathBuf>,
+    /// The index of the first feature of a LIBSVM file.
+    pub index_base: Option<IndexBase>,
+}
+
+impl Source {
+    /// A file that is read with the defaults.
+    pub fn new(path: impl Into<PathBuf>) -> Source {
+        Source {
+            path: path.into(),
+            label_column: None,
+            labels: None,
+            index_base: None,
+        }
+    }
+}
+
+/// The LIBSVM index that stands for column 0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+pub enum IndexBase {
+    /// As scikit-learn and XGBoost write.
+    Zero = 0,
+    /// As LIBSVM itself writes.
+    #[default]
+    One = 1,
+}
+
+impl FromStr for IndexBase {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<IndexBase, Self::Err> {
+        match text {
+            "0" => Ok(IndexBase::Zero),
+            "1" => Ok(IndexBase::One),
+            _ => Err("the index base is 0 or 1"),
+        }
+    }
+}
+
+impl fmt::Display for IndexBase {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (*self as u8).fmt(formatter)
+    }
+}
+
+/// The columns of a training file: what it takes to line another file up with them.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub struct Schema {
+    /// The number of features.
+    pub features: usize,
+    /// The LIBSVM index of the first feature.
+    pub index_base: IndexBase,
+    /// One name a feature, if a CSV header gave them.
+    pub feature_names: Option<Vec<String>>,
+    /// The name of the CSV label column.
+    pub label_name: Option<String>,
+    /// How many features stand before the CSV label column.
+    pub label_position: Option<usize>,
+}
+
+impl Schema {
+    /// So many features, with no names.
+    pub fn new(features: usize) -> Schema {
+        Schema {
+            features,
+            ..Schema::default()
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The first pass: how large a data set is, and where its work lies.
+
+use std::ops::{ControlFlow, Range};
+
+use crate::balance::Histogram;
+use crate::formats::RowSink;
+use crate::matrix::LANES;
+use crate::source::Schema;
+
+/// What the first pass over a file found. Ranks that read the same content get the same survey.
+#[derive(Debug)]
+pub struct Survey {
+    pub(crate) rows: usize,
+    pub(crate) schema: Schema,
+    pub(crate) histogram: Histogram,
+    /// The reader's number for the first feature: 1 if it counts from 0 and the file from 1.
+    pub(crate) origin: usize,
+    pub(crate) content: u64,
+    pub(crate) labels_content: u64,
+}
+
+impl Survey {
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of features.
+    pub fn features(&self) -> usize {
+        self.schema.features
+    }
+
+    /// The number of values that are not zero.
+    pub fn nonzeros(&self) -> u64 {
+        self.nonzeros_in(&(0..self.features()))
+    }
+
+    /// The columns, as a model should remember them.
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    /// A hash of the unpacked content of the file and of its labels file.
+    pub fn fingerprint(&self) -> u64 {
+        self.content ^ self.labels_content.rotate_left(1)
+    }
+
+    /// The columns of one of `world_size` workers. The ranges follow each other in rank order.
+    ///
+    /// # Panics
+    /// If `rank` is not below `world_size`.
+    pub fn columns(&self, rank: usize, world_size: usize) -> Range<usize> {
+        assert!(rank < world_size, "there is no rank {rank} of {world_size}");
+        let features = self.features();
+        if self.is_dense() {
+            // Zeros that are stored cost as much as any other value.
+            let edge = |rank: usize| (features * rank).div_ceil(world_size);
+            return edge(rank)..edge(rank + 1);
+        }
+        let all = self.as_read(&(0..features));
+        let edges = self.histogram.split(&all, world_size);
+        edges[rank] - self.origin..edges[rank + 1] - self.origin
+    }
+
+    /// `columns` in the reader's numbering.
+    pub(crate) fn as_read(&self, columns: &Range<usize>) -> Range<usize> {
+        columns.start + self.origin..columns.end + self.origin
+    }
+
+    pub(crate) fn nonzeros_in(&self, columns: &Range<usize>) -> u64 {
+        self.histogram.nonzeros(&self.as_read(columns))
+    }
+
+    fn is_dense(&self) -> bool {
+        4 * self.nonzeros() >= self.rows as u64 * self.features() as u64
+    }
+
+    /// The bytes that `columns` take as a dense and as a sparse matrix.
+    pub(crate) fn sizes(&self, columns: &Range<usize>) -> (u64, u64) {
+        let rows = self.rows as u64;
+        let dense = rows * columns.len().next_multiple_of(LANES) as u64 * 4;
+        (dense, (rows + self.nonzeros_in(columns)) * 8)
+    }
+
+    /// Dense kernels are several times faster a value, which is worth twice the memory.
+    pub(crate) fn prefers_dense(&self, columns: &Range<usize>) -> bool {
+        const SMALL: u64 = 8 << 20;
+        let (dense, sparse) = self.sizes(columns);
+        let little_padding = columns.len() >= LANES / 2;
+        let like_its_peers = self.is_dense() && (little_padding || dense <= SMALL);
+        !columns.is_empty() && (like_its_peers || dense <= 2 * sparse)
+    }
+}
+
+/// The sink of the first pass.
+#[derive(Default)]
+pub(crate) struct Census {
+    pub(crate) rows: usize,
+    /// One past the highest column, zeros included.
+    pub(crate) end: usize,
+    pub(crate) uses_column_0: bool,
+    pub(crate) histogram: Histogram,
+}
+
+impl RowSink for Census {
+    fn value(&mut self, column: usize, value: f32) {
+        self.end = self.end.max(column + 1);
+        self.uses_column_0 |= column == 0;
+        self.histogram.add(column, value);
+    }
+
+    fn run(&mut self, first: usize, values: &[f32]) {
+        self.end = self.end.max(first + values.len());
+        self.uses_column_0 |= first == 0;
+        self.histogram.add_run(first, values);
+    }
+
+    fn end_row(&mut self) -> ControlFlow<()> {
+        self.rows += 1;
+        if self.rows > crate::MAX_ROWS {
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(())
+    }
+}
