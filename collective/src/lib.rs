@@ -1,1 +1,39 @@
+//! AllReduce and its kin through a wiresum switch, in one round trip.
+//!
+//! ```no_run
+//! use wiresum_collective::{Config, Group, Op};
+//!
+//! // Reads the variables that `wiresum run` sets.
+//! let mut group = Group::join(&Config::from_env()?)?;
+//! let mut counts = [group.rank() as i32; 8];
+//! group.allreduce(&mut counts, Op::Sum)?;
+//! # Ok::<(), wiresum_collective::Error>(())
+//! ```
 
+#![forbid(unsafe_code)]
+
+mod config;
+mod driver;
+mod endpoint;
+mod error;
+mod group;
+mod keeper;
+mod launcher;
+mod options;
+
+pub use config::{Config, Transport, parse_timeout};
+pub use endpoint::Endpoint;
+pub use error::Error;
+pub use group::{Group, Pending};
+pub use launcher::launcher;
+pub use options::Options;
+pub use wiresum_protocol::MAX_RANKS;
+pub use wiresum_protocol::client::Stats;
+pub use wiresum_protocol::encoding::{Element, Op};
+
+/// Locks past a panic in another thread. The state stays usable, and leaving still has to work.
+fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,1 +1,13 @@
+//! The switch: an engine that adds, and the control plane that admits jobs to it.
 
+mod config;
+mod engine;
+mod error;
+mod loss;
+mod switch;
+
+pub use config::{Config, Engine};
+pub use error::Error;
+pub use switch::Switch;
+pub use wiresum_netio::{allowed_cpus, pin_to_cpu};
+pub use wiresum_protocol::switch::Counters;

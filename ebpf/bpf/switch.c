@@ -75,11 +75,13 @@ SECTION("xdp") int wiresum_switch(struct xdp_md *context)
 	}
 
 	len = payload_len(frame);
-	if (len > (__u32)(end - (void *)(header + 1)) || len % sizeof(union block) || header->reserved ||
+	if (len % sizeof(union block) || header->reserved ||
 	    (header->kind != KIND_CONTRIBUTION && header->kind != KIND_PROBE))
 		return drop(DROPPED_MALFORMED);
 	if (len > MAX_PAYLOAD)
 		return drop(DROPPED_OVERSIZED);
+	if (HEADERS_LEN + len > context->data_end - context->data)
+		return drop(DROPPED_MALFORMED);
 	if (header->kind == KIND_PROBE) {
 		count(ECHOED);
 		header->kind = KIND_ECHO;

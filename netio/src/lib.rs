@@ -1,1 +1,29 @@
+//! Moving packets: a worker's ports, the switch's socket, and waiting well for both.
+//!
+//! This crate serves the rest of the workspace; its items are not a stable interface.
 
+mod cpu;
+mod error;
+mod idle;
+mod interface;
+mod port;
+mod server;
+mod socket;
+mod xsk;
+
+pub use cpu::{allowed_cpus, pin_to_cpu};
+pub use error::Error;
+pub use idle::{Idler, sleep_until_readable};
+pub use interface::{Interface, local_addresses};
+pub use port::{AfXdpPort, Port, UdpPort};
+pub use server::{Inbox, Server};
+
+/// Bytes from the kernel's cryptographic generator.
+pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
+    const { assert!(N <= 256, "longer reads can come back short") };
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| {
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+    })?;
+    Ok(bytes)
+}

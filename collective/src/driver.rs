@@ -1,0 +1,82 @@
+//! Moving packets between one port and the sessions that share it.
+
+use wiresum_netio::{Error, Port};
+use wiresum_protocol::client::{Failure, Joiner, Membership, Session};
+use wiresum_protocol::wire::data::Header;
+use wiresum_protocol::{JobKey, Nonce, Time};
+
+/// Everything that an endpoint's callers are waiting for.
+#[derive(Default)]
+pub(crate) struct Work {
+    pub sessions: Vec<Session>,
+    pub joins: Vec<Joining>,
+}
+
+pub(crate) struct Joining {
+    pub nonce: Nonce,
+    pub job: String,
+    pub joiner: Joiner,
+    pub outcome: Option<Result<Membership, Failure>>,
+}
+
+impl Work {
+    pub fn session(&mut self, job: JobKey) -> &mut Session {
+        let found = self
+            .sessions
+            .iter_mut()
+            .find(|session| session.job() == job);
+        found.expect("a group's session stays until the group is dropped")
+    }
+
+    /// When something is next due, if no packet comes first.
+    pub fn deadline(&self) -> Option<Time> {
+        let joins = self.joins.iter().map(|joining| joining.joiner.deadline());
+        self.sessions
+            .iter()
+            .filter_map(Session::deadline)
+            .chain(joins)
+            .min()
+    }
+}
+
+/// A [`Port`] of any type, at the cost of one indirect call a burst.
+pub(crate) trait Driver: Send {
+    /// Hands over one burst. Returns false if nothing had arrived.
+    fn receive(&mut self, now: Time, work: &mut Work) -> bool;
+
+    fn transmit(&mut self, now: Time, work: &mut Work);
+
+    fn check(&mut self) -> Result<(), Error>;
+}
+
+impl<P: Port> Driver for P {
+    fn receive(&mut self, now: Time, work: &mut Work) -> bool {
+        Port::receive(self, |datagram| {
+            if let Some((header, payload)) = Header::parse(datagram)
+                && let Some(session) = work
+                    .sessions
+                    .iter_mut()
+                    .find(|session| session.job() == header.job)
+            {
+                return session.handle(now, header, payload);
+            }
+            for joining in &mut work.joins {
+                joining.joiner.handle(now, datagram);
+            }
+        })
+    }
+
+    fn transmit(&mut self, now: Time, work: &mut Work) {
+        for session in &mut work.sessions {
+            session.poll(now, self);
+        }
+        for joining in &mut work.joins {
+            joining.outcome = joining.joiner.poll(now, self);
+        }
+        self.flush();
+    }
+
+    fn check(&mut self) -> Result<(), Error> {
+        Port::check(self)
+    }
+}

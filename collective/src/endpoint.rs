@@ -1,0 +1,257 @@
+//! One port to a switch, shared by any number of groups.
+
+use std::net::SocketAddrV4;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use wiresum_netio::{AfXdpPort, Idler, Port, UdpPort, random_bytes, sleep_until_readable};
+use wiresum_protocol::client::{CallId, Failure, JoinRequest, Joiner, Membership, Session};
+use wiresum_protocol::encoding::Call;
+use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
+use wiresum_protocol::{JobKey, MAX_WINDOW, Nonce, Rank, Shape, Time};
+
+use crate::driver::{Driver, Joining, Work};
+use crate::keeper::Keeper;
+use crate::{Config, Error, Group, Transport, lock};
+
+/// The longest sleep. It bounds how late a caller hears from the lease thread, or finds that
+/// another thread has read its packet.
+const NAP: Duration = Duration::from_millis(10);
+/// The most bursts read before sending again, so that a flood cannot stop retransmission.
+const DRAIN_LIMIT: usize = 256;
+
+/// A port to one switch, on which several [`Group`]s can run. Clones share the port.
+///
+/// [`Group::join`] opens an endpoint for one group. Share one where the transport is
+/// [`Transport::AfXdp`], since an interface has room for only one such port.
+#[derive(Clone)]
+pub struct Endpoint(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    /// The largest window and payload that the port can take.
+    offer: (u16, u16),
+    origin: Instant,
+    sources: Vec<OwnedFd>,
+    /// Uncontended unless several threads share the endpoint. It is never held while waiting.
+    state: Mutex<State>,
+    keeper: Keeper,
+}
+
+struct State {
+    driver: Box<dyn Driver>,
+    work: Work,
+}
+
+impl Endpoint {
+    /// Opens the switch, transport and interface of `config`. Its job and rank are not used.
+    pub fn open(config: &Config) -> Result<Endpoint, Error> {
+        let (switch, interface) = (config.switch_address()?, config.interface.as_deref());
+        let opened = match config.transport {
+            Transport::Udp => Endpoint::on(UdpPort::open(switch, interface), switch, config),
+            Transport::AfXdp => Endpoint::on(AfXdpPort::open(switch, interface), switch, config),
+        };
+        opened.map_err(|cause| Error::setup(cause, &config.switch))
+    }
+
+    fn on(
+        port: Result<impl Port + 'static, wiresum_netio::Error>,
+        switch: SocketAddrV4,
+        config: &Config,
+    ) -> Result<Endpoint, Box<dyn std::error::Error>> {
+        let port = port?;
+        let window = port.capacity().clamp(1, MAX_WINDOW.into());
+        let sources = port
+            .sources()
+            .iter()
+            .map(|source| source.try_clone_to_owned())
+            .collect::<Result<_, _>>()?;
+        Ok(Endpoint(Arc::new(Shared {
+            config: config.clone(),
+            offer: (
+                1 << window.ilog2(),
+                payload_for_mtu(port.mtu()).min(MAX_PAYLOAD) as u16,
+            ),
+            origin: Instant::now(),
+            sources,
+            state: Mutex::new(State {
+                driver: Box::new(port),
+                work: Work::default(),
+            }),
+            keeper: Keeper::start(UdpPort::open(switch, config.interface.as_deref())?)?,
+        })))
+    }
+
+    /// Joins `job` as `rank`, and waits until all `world_size` ranks have. An endpoint can be
+    /// only one rank of any job.
+    pub fn join(&self, job: &str, rank: usize, world_size: usize) -> Result<Group, Error> {
+        let config = Config {
+            job: job.to_owned(),
+            rank,
+            world_size,
+            ..self.0.config.clone()
+        };
+        config.check()?;
+        let nonce = self.start_join(&config)?;
+        let mut idler = Idler::default();
+        let membership = self.block_on(&mut idler, |state| {
+            let place = state
+                .work
+                .joins
+                .iter()
+                .position(|joining| joining.nonce == nonce)?;
+            let outcome = match state.driver.check() {
+                Ok(()) => state.work.joins[place]
+                    .outcome
+                    .take()?
+                    .map_err(|failure| Error::job(failure, &config)),
+                Err(cause) => Err(Error::setup(cause, &config.switch)),
+            };
+            state.work.joins.swap_remove(place);
+            Some(outcome.inspect(|membership| self.enrol(state, membership)))
+        })?;
+        Ok(Group::new(self.clone(), config, membership))
+    }
+
+    fn start_join(&self, config: &Config) -> Result<Nonce, Error> {
+        let random = random_bytes().map_err(|cause| Error::setup(cause, &config.switch))?;
+        let (nonce, (window, payload)) = (Nonce(u64::from_le_bytes(random)), self.0.offer);
+        let request = JoinRequest {
+            name: config.job.clone(),
+            rank: Rank(config.rank as u16),
+            offer: Shape {
+                ranks: config.world_size as u16,
+                window,
+                payload,
+            },
+            timeout: config.timeout,
+            nonce,
+        };
+        let (job, joins) = (config.job.clone(), &mut lock(&self.0.state).work.joins);
+        if joins.iter().any(|joining| joining.job == job) {
+            return Err(Error::usage(format!(
+                "this endpoint is already joining {job:?}; each rank needs its own"
+            )));
+        }
+        joins.push(Joining {
+            nonce,
+            job,
+            joiner: Joiner::new(self.now(), request),
+            outcome: None,
+        });
+        Ok(nonce)
+    }
+
+    fn enrol(&self, state: &mut State, membership: &Membership) {
+        state.work.sessions.push(Session::new(membership));
+        self.0.keeper.add(membership);
+    }
+
+    /// Sends and receives what it can for all groups, and never blocks. Calls that were started
+    /// advance only here, and while some group of the endpoint waits.
+    pub fn progress(&self) {
+        let (state, now) = (&mut *lock(&self.0.state), self.now());
+        self.drain(state, now);
+        self.transmit(state, now);
+    }
+
+    fn now(&self) -> Time {
+        self.0.origin.elapsed()
+    }
+
+    fn drain(&self, state: &mut State, now: Time) {
+        for _ in 0..DRAIN_LIMIT {
+            if !state.driver.receive(now, &mut state.work) {
+                break;
+            }
+        }
+    }
+
+    /// Sends what is due. A timeout or bad news counts only once all that has come is read.
+    fn transmit(&self, state: &mut State, now: Time) {
+        let news = self.0.keeper.take_news();
+        if news || state.work.deadline().is_some_and(|due| due <= now) {
+            self.drain(state, now);
+        }
+        if news {
+            state
+                .work
+                .sessions
+                .iter_mut()
+                .for_each(|session| self.0.keeper.inform(session));
+        }
+        state.driver.transmit(now, &mut state.work);
+    }
+
+    /// Runs the port until `finished` has a value.
+    fn block_on<T>(
+        &self,
+        idler: &mut Idler,
+        mut finished: impl FnMut(&mut State) -> Option<T>,
+    ) -> T {
+        idler.reset();
+        loop {
+            let mut state = lock(&self.0.state);
+            let instant = Instant::now();
+            let now = instant - self.0.origin;
+            let State { driver, work } = &mut *state;
+            let received = driver.receive(now, work);
+            self.transmit(&mut state, now);
+            if let Some(value) = finished(&mut state) {
+                return value;
+            }
+            let due = state.work.deadline();
+            drop(state);
+            if received {
+                idler.reset();
+            } else if idler.pause(instant) {
+                sleep_until_readable(
+                    &self.0.sources,
+                    due.map_or(NAP, |due| NAP.min(due.saturating_sub(now))),
+                );
+            }
+        }
+    }
+
+    pub(crate) fn start(&self, job: JobKey, call: Call, data: &[u8]) -> CallId {
+        let state = &mut *lock(&self.0.state);
+        let id = state.work.session(job).start(call, data);
+        self.transmit(state, self.now());
+        id
+    }
+
+    pub(crate) fn wait(
+        &self,
+        job: JobKey,
+        id: CallId,
+        out: &mut [u8],
+        idler: &mut Idler,
+    ) -> Result<(), Failure> {
+        let result = self.block_on(idler, |state| match state.work.session(job).take(id, out) {
+            Ok(finished) => finished.then_some(Ok(())),
+            Err(failure) => Some(Err(failure)),
+        });
+        // The others must not wait for a rank that has failed, even if its process lives on.
+        result.inspect_err(|_| {
+            self.0
+                .keeper
+                .leave(job, self.inspect(job, Session::farewell))
+        })
+    }
+
+    pub(crate) fn inspect<T>(&self, job: JobKey, look: impl FnOnce(&Session) -> T) -> T {
+        look(lock(&self.0.state).work.session(job))
+    }
+
+    pub(crate) fn leave(&self, job: JobKey) {
+        self.0
+            .keeper
+            .leave(job, self.inspect(job, Session::farewell));
+        lock(&self.0.state)
+            .work
+            .sessions
+            .retain(|session| session.job() != job);
+        self.0.keeper.forget(job);
+    }
+}

@@ -1,0 +1,51 @@
+//! The library's one error type.
+
+use wiresum_protocol::client::Failure;
+
+use crate::Config;
+
+/// What failed, with the values involved and, where there is one, the remedy.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<Kind>);
+
+#[derive(Clone, Debug, thiserror::Error)]
+enum Kind {
+    #[error("{0}")]
+    Usage(String),
+    #[error("{cause} (switch {switch})")]
+    Setup { cause: String, switch: String },
+    #[error("{failure} (job {job:?} on {switch})")]
+    Job {
+        failure: Failure,
+        job: String,
+        switch: String,
+    },
+}
+
+impl Error {
+    /// Whether an argument was wrong. Such an error sends nothing, and leaves a group usable.
+    /// After any other error a group makes no more calls.
+    pub fn is_usage(&self) -> bool {
+        matches!(*self.0, Kind::Usage(_))
+    }
+
+    pub(crate) fn usage(message: impl Into<String>) -> Error {
+        Error(Box::new(Kind::Usage(message.into())))
+    }
+
+    pub(crate) fn setup(cause: impl ToString, switch: &str) -> Error {
+        Error(Box::new(Kind::Setup {
+            cause: cause.to_string(),
+            switch: switch.to_owned(),
+        }))
+    }
+
+    pub(crate) fn job(failure: Failure, config: &Config) -> Error {
+        Error(Box::new(Kind::Job {
+            failure,
+            job: config.job.clone(),
+            switch: config.switch.clone(),
+        }))
+    }
+}

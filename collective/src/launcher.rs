@@ -1,0 +1,95 @@
+//! Reading a rank's place from the variables that a cluster's launcher sets.
+
+use wiresum_protocol::CallHash;
+
+/// Looks a variable up. An empty one counts as unset.
+pub(crate) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(crate) fn process_env(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub(crate) struct Launcher {
+    pub name: &'static str,
+    pub rank: &'static str,
+    pub world_size: &'static str,
+    /// Together these are the same on all ranks of a launch, and differ between launches.
+    identity: &'static [&'static str],
+}
+
+/// Innermost first: `torchrun` may run under `mpirun`, and either under `srun`.
+const LAUNCHERS: [Launcher; 4] = [
+    Launcher {
+        name: "torchrun",
+        rank: "RANK",
+        world_size: "WORLD_SIZE",
+        identity: &[
+            "TORCHELASTIC_RUN_ID",
+            "MASTER_ADDR",
+            "MASTER_PORT",
+            "TORCHELASTIC_RESTART_COUNT",
+        ],
+    },
+    Launcher {
+        name: "mpirun",
+        rank: "OMPI_COMM_WORLD_RANK",
+        world_size: "OMPI_COMM_WORLD_SIZE",
+        // Open MPI 4 has only 16 bits of job number in the first, and a random key in the second.
+        identity: &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"],
+    },
+    Launcher {
+        name: "srun",
+        rank: "SLURM_PROCID",
+        // A batch script has the rank too, but only a step has this.
+        world_size: "SLURM_STEP_NUM_TASKS",
+        identity: &["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_CLUSTER_NAME"],
+    },
+    // MPICH's launcher, which has no variable that tells launches apart.
+    Launcher {
+        name: "mpirun",
+        rank: "PMI_RANK",
+        world_size: "PMI_SIZE",
+        identity: &[],
+    },
+];
+
+/// `"mpirun"`, `"srun"` or `"torchrun"`, if this process is a rank that one of them started.
+pub fn launcher() -> Option<&'static str> {
+    Launcher::detect(&process_env).map(|launcher| launcher.name)
+}
+
+impl Launcher {
+    pub fn detect(env: Env) -> Option<&'static Launcher> {
+        LAUNCHERS.iter().find(|launcher| launcher.is_present(env))
+    }
+
+    fn is_present(&self, env: Env) -> bool {
+        let marker = self.identity.first().unwrap_or(&self.rank);
+        // `srun --pty bash` gives a shell, from which the real launch is still to come.
+        let shell = self.name == "srun"
+            && env("SLURM_PTY_PORT").is_some()
+            && env(self.world_size).as_deref() == Some("1");
+        !shell
+            && [marker, self.rank, self.world_size]
+                .iter()
+                .all(|name| env(name).is_some())
+    }
+
+    pub fn job_name(&self, env: Env) -> Option<String> {
+        let mut parts: Vec<String> = self.identity.iter().filter_map(|name| env(name)).collect();
+        // On one host, every user's `torchrun` has the same defaults: 127.0.0.1 and port 29500.
+        if self.name == "torchrun" && env("LOCAL_WORLD_SIZE") == env(self.world_size) {
+            parts.push(
+                rustix::system::uname()
+                    .nodename()
+                    .to_string_lossy()
+                    .into_owned(),
+            );
+        }
+        let hash = parts
+            .join("\n")
+            .bytes()
+            .fold(CallHash::default(), |hash, byte| hash.with(byte.into()));
+        (!parts.is_empty()).then(|| format!("{}-{:016x}", self.name, hash.0))
+    }
+}

@@ -1,0 +1,218 @@
+//! Making a [`Config`] from options, `WIRESUM_*` variables and a launcher, in that order.
+
+use std::time::Duration;
+
+use crate::launcher::{Env, Launcher, process_env};
+use crate::{Config, Error, Transport, parse_timeout};
+
+/// The parts of a [`Config`] that the user gave explicitly.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    pub switch: Option<String>,
+    pub job: Option<String>,
+    pub rank: Option<usize>,
+    pub world_size: Option<usize>,
+    pub transport: Option<Transport>,
+    pub interface: Option<String>,
+    pub timeout: Option<Duration>,
+}
+
+impl Options {
+    /// Fills the gaps from `WIRESUM_SWITCH`, `_JOB`, `_RANK`, `_WORLD_SIZE`, `_TRANSPORT`, `_IFACE`
+    /// and `_TIMEOUT`, and then from `mpirun`, `srun` or `torchrun`.
+    ///
+    /// `None` means that no switch is named and this process is the only rank.
+    pub fn resolve(self) -> Result<Option<Config>, Error> {
+        self.resolve_in(&process_env)
+    }
+
+    fn resolve_in(self, env: Env) -> Result<Option<Config>, Error> {
+        let launcher = Launcher::detect(env);
+        let rank = number(env, self.rank, "WIRESUM_RANK", launcher.map(|l| l.rank))?;
+        let world_size = number(
+            env,
+            self.world_size,
+            "WIRESUM_WORLD_SIZE",
+            launcher.map(|l| l.world_size),
+        )?;
+        let Some(switch) = self.switch.or_else(|| env("WIRESUM_SWITCH")) else {
+            return match (rank.unwrap_or(0), world_size.unwrap_or(1)) {
+                (0, 1) => Ok(None),
+                _ => Err(missing(
+                    "a job of several ranks",
+                    "--switch",
+                    "WIRESUM_SWITCH",
+                )),
+            };
+        };
+        let on_a_switch = "a job on a switch";
+        let world_size =
+            world_size.ok_or_else(|| missing(on_a_switch, "--world-size", "WIRESUM_WORLD_SIZE"))?;
+        let rank = rank.or((world_size == 1).then_some(0));
+        let rank = rank.ok_or_else(|| missing(on_a_switch, "--rank", "WIRESUM_RANK"))?;
+        let job = self
+            .job
+            .or_else(|| env("WIRESUM_JOB"))
+            .or_else(|| launcher?.job_name(env));
+        let job = job.ok_or_else(|| missing(on_a_switch, "--job", "WIRESUM_JOB"))?;
+
+        let mut config = Config::new(&switch, &job, rank, world_size);
+        config.transport =
+            given(env, self.transport, "WIRESUM_TRANSPORT", str::parse)?.unwrap_or_default();
+        config.timeout =
+            given(env, self.timeout, "WIRESUM_TIMEOUT", parse_timeout)?.unwrap_or(config.timeout);
+        config.interface = self.interface.or_else(|| env("WIRESUM_IFACE"));
+        config.check()?;
+        Ok(Some(config))
+    }
+}
+
+fn missing(what: &str, option: &str, variable: &str) -> Error {
+    Error::usage(format!("{what} needs {option} or {variable}"))
+}
+
+/// The option if there is one, or else the variable.
+fn given<T>(
+    env: Env,
+    option: Option<T>,
+    variable: &str,
+    parse: fn(&str) -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
+    match (option, env(variable)) {
+        (None, Some(text)) => parse(&text)
+            .map(Some)
+            .map_err(|error| Error::usage(format!("{variable}: {error}"))),
+        (option, _) => Ok(option),
+    }
+}
+
+fn number(
+    env: Env,
+    option: Option<usize>,
+    ours: &str,
+    launchers: Option<&str>,
+) -> Result<Option<usize>, Error> {
+    let parse = |text: &str| {
+        text.trim()
+            .parse()
+            .map_err(|_| Error::usage(format!("{text:?} is not a whole number")))
+    };
+    [ours]
+        .into_iter()
+        .chain(launchers)
+        .try_fold(option, |known, variable| given(env, known, variable, parse))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(options: Options, variables: &str) -> Result<Option<Config>, Error> {
+        let pairs = || {
+            variables
+                .split_whitespace()
+                .filter_map(|pair| pair.split_once('='))
+        };
+        options.resolve_in(&|name| Some(pairs().rfind(|(key, _)| *key == name)?.1.to_owned()))
+    }
+
+    fn config(variables: &str) -> Config {
+        resolve(
+            Options::default(),
+            &format!("WIRESUM_SWITCH=s:1 {variables}"),
+        )
+        .unwrap()
+        .unwrap()
+    }
+
+    const MPIRUN: &str = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 PMIX_NAMESPACE=7";
+    const SRUN: &str = "SLURM_PROCID=2 SLURM_STEP_NUM_TASKS=5 SLURM_JOB_ID=9 SLURM_STEP_ID=0";
+    const TORCHRUN: &str =
+        "RANK=3 WORLD_SIZE=6 TORCHELASTIC_RUN_ID=none MASTER_ADDR=a MASTER_PORT=1";
+
+    #[test]
+    fn options_beat_variables_and_variables_beat_the_launcher() {
+        let variables = format!(
+            "{MPIRUN} WIRESUM_SWITCH=s:1 WIRESUM_RANK=2 WIRESUM_JOB=x WIRESUM_TIMEOUT=1.5 WIRESUM_TRANSPORT=afxdp"
+        );
+        let options = Options {
+            job: Some("y".into()),
+            ..Options::default()
+        };
+        let mut expected = Config::new("s:1", "y", 2, 4);
+        expected.timeout = Duration::from_millis(1500);
+        expected.transport = Transport::AfXdp;
+        assert_eq!(resolve(options, &variables).unwrap(), Some(expected));
+    }
+
+    #[test]
+    fn the_innermost_launcher_gives_rank_and_size() {
+        let place = |variables: &[&str]| {
+            let config = config(&variables.join(" "));
+            (config.rank, config.world_size)
+        };
+        assert_eq!(place(&[SRUN]), (2, 5));
+        assert_eq!(place(&[SRUN, MPIRUN]), (1, 4));
+        assert_eq!(place(&[SRUN, MPIRUN, TORCHRUN]), (3, 6));
+    }
+
+    #[test]
+    fn ranks_of_one_launch_share_a_name_and_other_launches_do_not() {
+        let cases = [
+            (
+                MPIRUN,
+                "OMPI_COMM_WORLD_RANK=0",
+                "OMPI_MCA_orte_precondition_transports=k",
+            ),
+            (SRUN, "SLURM_PROCID=0", "SLURM_STEP_ID=1"),
+            (TORCHRUN, "RANK=0", "MASTER_PORT=2"),
+        ];
+        for (launch, other_rank, other_launch) in cases {
+            assert_eq!(
+                config(launch).job,
+                config(&format!("{launch} {other_rank}")).job
+            );
+            assert_ne!(
+                config(launch).job,
+                config(&format!("{launch} {other_launch}")).job
+            );
+        }
+    }
+
+    #[test]
+    fn a_batch_script_or_a_bare_rank_variable_is_no_launch() {
+        for variables in [
+            "",
+            "SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_ID=9",
+            "RANK=1 WORLD_SIZE=2",
+        ] {
+            assert_eq!(resolve(Options::default(), variables).unwrap(), None);
+        }
+    }
+
+    #[test]
+    fn gaps_and_bad_values_are_named() {
+        let whole = "WIRESUM_SWITCH=s:1 WIRESUM_JOB=j WIRESUM_RANK=1 WIRESUM_WORLD_SIZE=2";
+        let cases = [
+            (MPIRUN.to_owned(), "needs --switch"),
+            ("WIRESUM_SWITCH=s:1".to_owned(), "needs --world-size"),
+            (
+                "WIRESUM_SWITCH=s:1 PMI_RANK=0 PMI_SIZE=2".to_owned(),
+                "needs --job",
+            ),
+            (format!("{whole} WIRESUM_RANK=two"), "WIRESUM_RANK: \"two\""),
+            (format!("{whole} WIRESUM_RANK=2"), "rank 2 is not below"),
+            (format!("{whole} WIRESUM_WORLD_SIZE=65"), "1 to 64 ranks"),
+            (format!("{whole} WIRESUM_TIMEOUT=nan"), "WIRESUM_TIMEOUT"),
+            (format!("{whole} WIRESUM_TIMEOUT=0"), "from 0.1 s"),
+        ];
+        for (variables, expected) in cases {
+            let error = resolve(Options::default(), &variables).unwrap_err();
+            assert!(
+                error.is_usage() && error.to_string().contains(expected),
+                "{error}"
+            );
+        }
+    }
+}

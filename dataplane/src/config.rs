@@ -1,0 +1,60 @@
+//! What a switch is asked to be.
+
+use std::fmt;
+use std::net::SocketAddrV4;
+use std::str::FromStr;
+
+use crate::Error;
+
+/// Where the sums happen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Engine {
+    /// In user space, behind a UDP socket. It needs no privileges.
+    #[default]
+    Udp,
+    /// In the driver's receive hook.
+    Xdp,
+}
+
+impl FromStr for Engine {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Engine, Error> {
+        let mut all = [Engine::Udp, Engine::Xdp].into_iter();
+        all.find(|engine| engine.to_string() == name)
+            .ok_or_else(|| Error::NoSuchEngine(name.to_owned()))
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Engine::Udp => "udp",
+            Engine::Xdp => "xdp",
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    pub engine: Engine,
+    /// Port 0 picks a free one.
+    pub listen: SocketAddrV4,
+    /// Where `xdp` attaches. If empty, at the interface that has the `listen` address.
+    pub interfaces: Vec<String>,
+    /// The fraction of packets that the `udp` engine drops each way, to imitate a lossy link.
+    pub loss: f64,
+}
+
+impl Config {
+    pub fn new(engine: Engine, listen: SocketAddrV4) -> Config {
+        Config {
+            engine,
+            listen,
+            interfaces: Vec::new(),
+            loss: 0.0,
+        }
+    }
+}

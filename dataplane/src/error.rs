@@ -1,0 +1,48 @@
+//! Why a switch cannot start.
+
+use std::io;
+use std::net::SocketAddrV4;
+
+use crate::Engine;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("this release has no engine {0:?}; it has udp and xdp")]
+    NoSuchEngine(String),
+    #[error("cannot listen on {address}: {source}")]
+    Listen {
+        address: SocketAddrV4,
+        source: io::Error,
+    },
+    #[error("the xdp engine needs --iface, or a --listen address that belongs to one interface")]
+    NoInterface,
+    #[error(
+        "the udp engine serves every interface that has the --listen address, and takes no --iface"
+    )]
+    UnusedInterface,
+    #[error("the {engine} engine cannot imitate a loss of {loss}; only udp can, from 0 to below 1")]
+    Loss { engine: Engine, loss: f64 },
+    #[error("cannot get random bytes: {0}")]
+    Random(io::Error),
+    /// An interface or an XDP program cannot be used.
+    #[error("{0}")]
+    Device(String),
+}
+
+impl Error {
+    /// Whether the request itself is wrong, on any machine.
+    pub fn is_usage(&self) -> bool {
+        matches!(
+            self,
+            Error::NoSuchEngine(_)
+                | Error::NoInterface
+                | Error::UnusedInterface
+                | Error::Loss { .. }
+        )
+    }
+
+    pub(crate) fn device(cause: impl std::error::Error) -> Error {
+        Error::Device(cause.to_string())
+    }
+}

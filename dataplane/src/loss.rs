@@ -1,0 +1,32 @@
+//! Dropping packets on purpose, for a lab that has no privileges to shape real links.
+
+use wiresum_protocol::switch::{Peer, Replies};
+
+pub struct Loss {
+    fraction: f64,
+    random: fastrand::Rng,
+}
+
+impl Loss {
+    pub fn new(fraction: f64) -> Loss {
+        Loss {
+            fraction,
+            random: fastrand::Rng::new(),
+        }
+    }
+
+    pub fn strikes(&mut self) -> bool {
+        self.fraction > 0.0 && self.random.f64() < self.fraction
+    }
+}
+
+/// Replies, some of which never leave.
+pub struct Lossy<'a, R>(pub &'a mut R, pub &'a mut Loss);
+
+impl<R: Replies> Replies for Lossy<'_, R> {
+    fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
+        if !self.1.strikes() {
+            self.0.send(to, head, payload);
+        }
+    }
+}

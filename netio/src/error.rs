@@ -1,0 +1,49 @@
+//! Why a port or an interface cannot be used.
+
+use std::io;
+use std::net::Ipv4Addr;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action}: {source}")]
+    Io {
+        action: &'static str,
+        source: io::Error,
+    },
+    #[error("there is no interface {0:?}; `ip link` lists them")]
+    NoSuchInterface(String),
+    #[error("{0} is down; bring it up with `ip link set {0} up`")]
+    InterfaceDown(String),
+    #[error("no interface has the address {0}")]
+    NoSuchAddress(Ipv4Addr),
+    #[error("the switch is on this host, where AF_XDP cannot reach it; use the udp transport")]
+    SwitchIsLocal,
+    #[error(
+        "the switch's replies do not arrive untagged on {0}; name the right interface with --iface"
+    )]
+    WrongInterface(String),
+    #[error(
+        "cannot open an AF_XDP socket on queue {queue} of {interface} (it needs CAP_NET_RAW, and a queue that no other process holds): {cause}"
+    )]
+    AfXdp {
+        interface: String,
+        queue: u32,
+        cause: String,
+    },
+    #[error(transparent)]
+    Xdp(#[from] wiresum_ebpf::Error),
+}
+
+/// Names the action that an I/O error interrupted.
+pub(crate) trait During<T> {
+    fn during(self, action: &'static str) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, action: &'static str) -> Result<T, Error> {
+        self.map_err(|source| Error::Io {
+            action,
+            source: source.into(),
+        })
+    }
+}

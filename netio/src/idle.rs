@@ -1,0 +1,110 @@
+//! What a poller does when there is nothing to read: spin, yield or sleep.
+//!
+//! Spinning is fastest on a core of one's own, yielding among pollers that share a core, and
+//! sleeping beside a process that never yields. How long a yield takes tells these cases apart.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+/// A wait that has lasted this long gains little from polling.
+const POLL_FOR: Duration = Duration::from_millis(2);
+/// How long a poller that seems alone spins before it offers its core.
+const SPIN_FOR: Duration = Duration::from_micros(20);
+/// A yield that takes longer than this ran another thread.
+const SWITCHED: Duration = Duration::from_nanos(900);
+/// The core counts as shared until this many yields in a row have come straight back.
+const SHARED_FOR: u32 = 64;
+/// A yield that takes longer than this gave away a whole time slice.
+const STARVED: Duration = Duration::from_micros(700);
+/// After losing this much time to such yields in one period, sleep instead for a period.
+const STARVED_LIMIT: Duration = Duration::from_millis(20);
+const PERIOD: Duration = Duration::from_millis(50);
+
+pub struct Idler {
+    waiting_since: Option<Instant>,
+    spin_until: Instant,
+    shared: u32,
+    period_start: Instant,
+    starved: Duration,
+    sleep_until: Instant,
+}
+
+impl Default for Idler {
+    fn default() -> Idler {
+        let now = Instant::now();
+        Idler {
+            waiting_since: None,
+            spin_until: now,
+            shared: SHARED_FOR,
+            period_start: now,
+            starved: Duration::ZERO,
+            sleep_until: now,
+        }
+    }
+}
+
+impl Idler {
+    /// There was work, so the next wait is a new one.
+    pub fn reset(&mut self) {
+        self.waiting_since = None;
+    }
+
+    /// Passes a little time. Returns true if the caller should sleep instead of polling again.
+    #[must_use]
+    pub fn pause(&mut self, now: Instant) -> bool {
+        let since = *self.waiting_since.get_or_insert_with(|| {
+            self.spin_until = now + SPIN_FOR;
+            now
+        });
+        if now < self.sleep_until || now > since + POLL_FOR {
+            return true;
+        }
+        if self.shared > 0 || now >= self.spin_until {
+            self.offer_core();
+        }
+        false
+    }
+
+    fn offer_core(&mut self) {
+        let before = Instant::now();
+        std::thread::yield_now();
+        let after = Instant::now();
+        let took = after - before;
+        self.spin_until = after + SPIN_FOR;
+        self.shared = if took > SWITCHED {
+            SHARED_FOR
+        } else {
+            self.shared.saturating_sub(1)
+        };
+        if took > STARVED {
+            if before > self.period_start + PERIOD {
+                (self.period_start, self.starved) = (before, Duration::ZERO);
+            }
+            self.starved += took;
+            if self.starved > STARVED_LIMIT {
+                self.sleep_until = after + 10 * PERIOD;
+            }
+        }
+    }
+}
+
+/// Sleeps until one of `sources` can be read, `limit` passes or a signal comes.
+pub fn sleep_until_readable(sources: &[impl AsFd], limit: Duration) {
+    let limit = Timespec {
+        tv_sec: limit.as_secs() as _,
+        tv_nsec: limit.subsec_nanos() as _,
+    };
+    // Whatever ended the sleep, the caller polls again.
+    let _ = match sources {
+        [only] => rustix::event::poll(&mut [PollFd::new(only, PollFlags::IN)], Some(&limit)),
+        _ => {
+            let mut all: Vec<_> = sources
+                .iter()
+                .map(|fd| PollFd::new(fd, PollFlags::IN))
+                .collect();
+            rustix::event::poll(&mut all, Some(&limit))
+        }
+    };
+}

@@ -1,0 +1,88 @@
+//! The `udp` transport: a connected socket.
+
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+use wiresum_protocol::client::Outbox;
+use wiresum_protocol::wire::MAX_DATAGRAM;
+use wiresum_protocol::wire::frame::IP_UDP_LEN;
+
+use super::Port;
+use crate::error::{During, Error};
+use crate::{Interface, local_addresses, socket};
+
+pub struct UdpPort {
+    socket: UdpSocket,
+    local: SocketAddrV4,
+    mtu: usize,
+    capacity: usize,
+    buffer: Box<[u8; MAX_DATAGRAM]>,
+}
+
+impl UdpPort {
+    /// With an `interface` that has an address, packets leave from that address.
+    pub fn open(switch: SocketAddrV4, interface: Option<&str>) -> Result<UdpPort, Error> {
+        let mut source = Ipv4Addr::UNSPECIFIED;
+        if let Some(name) = interface {
+            Interface::by_name(name)?;
+            let own = local_addresses()?
+                .into_iter()
+                .find(|(holder, _)| holder == name);
+            source = own.map_or(source, |(_, address)| address);
+        }
+        let socket = socket::bind(SocketAddrV4::new(source, 0)).during("open a UDP socket")?;
+        socket
+            .connect(switch)
+            .during("find a route to the switch")?;
+        let mtu = rustix::net::sockopt::ip_mtu(&socket).during("read the MTU")? as usize;
+        let mtu = mtu.min(IP_UDP_LEN + MAX_DATAGRAM);
+        Ok(UdpPort {
+            local: socket::local_address(&socket).during("read a socket's address")?,
+            capacity: socket::queue_bytes(&socket).during("read a buffer's size")? / mtu,
+            socket,
+            mtu,
+            buffer: Box::new([0; MAX_DATAGRAM]),
+        })
+    }
+
+    pub(super) fn local_address(&self) -> SocketAddrV4 {
+        self.local
+    }
+}
+
+impl Outbox for UdpPort {
+    #[inline]
+    fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let datagram = &mut self.buffer[..len];
+        fill(datagram);
+        // An ICMP error about an earlier datagram fails one call; any other failure is a loss.
+        let send = || rustix::net::send(&self.socket, datagram, SendFlags::empty());
+        if matches!(send(), Err(Errno::CONNREFUSED | Errno::MSGSIZE)) {
+            let _ = send();
+        }
+    }
+}
+
+impl Port for UdpPort {
+    fn flush(&mut self) {}
+
+    #[inline]
+    fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
+        let received = rustix::net::recv(&self.socket, &mut self.buffer[..], RecvFlags::empty());
+        received.map(|(len, _)| visit(&self.buffer[..len])).is_ok()
+    }
+
+    fn mtu(&self) -> usize {
+        self.mtu
+    }
+
+    fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.socket.as_fd()]
+    }
+}

@@ -1,0 +1,67 @@
+//! Settings that all our UDP sockets share.
+
+use std::io;
+use std::net::{SocketAddr, SocketAddrV4, UdpSocket};
+use std::os::fd::AsRawFd;
+
+use rustix::net::sockopt;
+
+/// Asked for in each direction. Without privileges `net.core.rmem_max` may allow less.
+const BUFFER_BYTES: libc::c_int = 8 << 20;
+/// A queued datagram costs the kernel up to this many times its length.
+const BUFFER_OVERHEAD: usize = 3;
+
+/// A socket that never blocks and never fragments.
+pub fn bind(address: SocketAddrV4) -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind(address)?;
+    socket.set_nonblocking(true)?;
+    // Sets "don't fragment" but ignores ICMP: ranks probe the path themselves when they join.
+    set_option(
+        &socket,
+        libc::IPPROTO_IP,
+        libc::IP_MTU_DISCOVER,
+        libc::IP_PMTUDISC_PROBE,
+    )?;
+    for (forced, plain) in [
+        (libc::SO_RCVBUFFORCE, libc::SO_RCVBUF),
+        (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF),
+    ] {
+        set_option(&socket, libc::SOL_SOCKET, forced, BUFFER_BYTES)
+            .or_else(|_| set_option(&socket, libc::SOL_SOCKET, plain, BUFFER_BYTES))?;
+    }
+    Ok(socket)
+}
+
+pub fn local_address(socket: &UdpSocket) -> io::Result<SocketAddrV4> {
+    match socket.local_addr()? {
+        SocketAddr::V4(address) => Ok(address),
+        SocketAddr::V6(_) => Err(io::ErrorKind::Unsupported.into()),
+    }
+}
+
+/// The bytes of datagrams that can wait in `socket` to be read.
+pub fn queue_bytes(socket: &UdpSocket) -> io::Result<usize> {
+    Ok(sockopt::socket_recv_buffer_size(socket)? / BUFFER_OVERHEAD)
+}
+
+pub fn set_option(
+    socket: &UdpSocket,
+    level: libc::c_int,
+    name: libc::c_int,
+    value: libc::c_int,
+) -> io::Result<()> {
+    let len = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the pointer and length describe `value`, which outlives the call.
+    match unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            level,
+            name,
+            (&raw const value).cast(),
+            len,
+        )
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
