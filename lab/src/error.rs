@@ -1,6 +1,9 @@
 //! What can go wrong in a lab.
 
+use std::ffi::OsString;
 use std::io;
+
+use crate::FailedRanks;
 
 /// A lab could not be built, or what ran in it failed.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +28,20 @@ pub enum Error {
         program: &'static str,
         message: String,
     },
+    #[error("could not start {program:?}: {source}")]
+    Command {
+        program: OsString,
+        source: io::Error,
+    },
+    #[error("{0}")]
+    Ranks(FailedRanks),
+    #[error("the lab's switch failed: {0}")]
+    Switch(#[from] wiresum_dataplane::Error),
+    #[error("the lab's switch panicked")]
+    SwitchPanicked,
+    /// SIGINT or SIGTERM came, and the ranks have been ended.
+    #[error("interrupted")]
+    Interrupted,
     #[error("could not {action}: {source}")]
     Io {
         action: &'static str,
@@ -35,7 +52,15 @@ pub enum Error {
 impl Error {
     /// Whether the user's arguments or input were at fault, as against the run.
     pub fn is_usage(&self) -> bool {
-        matches!(self, Error::Invalid(_))
+        match self {
+            Error::Invalid(_) => true,
+            Error::Command { source, .. } => matches!(
+                source.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
+            ),
+            Error::Ranks(ranks) => ranks.is_usage(),
+            _ => false,
+        }
     }
 
     /// For `map_err`: says what was being done when the system refused.

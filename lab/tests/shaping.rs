@@ -20,7 +20,10 @@ fn lossy(single_nic: bool) -> Network {
 /// Five standard deviations: a right network fails once in a million runs.
 fn assert_loss(expected: f64, sent: f64, received: f64) {
     let (loss, margin) = (1.0 - received / sent, 5.0 * (expected / sent).sqrt());
-    assert!((loss - expected).abs() < margin, "lost {loss} of {sent}, not {expected}");
+    assert!(
+        (loss - expected).abs() < margin,
+        "lost {loss} of {sent}, not {expected}"
+    );
 }
 
 /// A protocol's counter in a host's `/proc/net/snmp`.
@@ -30,7 +33,12 @@ fn counter(host: &Host, protocol: &str, name: &str) -> f64 {
     let mut rows = table.lines().filter(|row| row.starts_with(protocol));
     let (names, values) = (rows.next().unwrap(), rows.next().unwrap());
     let mut columns = names.split(' ').zip(values.split(' '));
-    columns.find(|column| column.0 == name).unwrap().1.parse().unwrap()
+    columns
+        .find(|column| column.0 == name)
+        .unwrap()
+        .1
+        .parse()
+        .unwrap()
 }
 
 /// Tries again at once when the handshake is lost, where TCP would wait for a second.
@@ -51,11 +59,18 @@ fn transfer(connections: &[(&Host, &Host)], bytes: u64) -> Duration {
     thread::scope(|scope| {
         for (mut sender, listener) in streams {
             let receiver = listener.accept().unwrap().0;
-            sender.set_write_timeout(Some(Duration::from_secs(60))).unwrap();
-            receiver.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+            sender
+                .set_write_timeout(Some(Duration::from_secs(60)))
+                .unwrap();
+            receiver
+                .set_read_timeout(Some(Duration::from_secs(60)))
+                .unwrap();
             scope.spawn(move || sender.write_all(&vec![7; bytes as usize]).unwrap());
             scope.spawn(move || {
-                assert_eq!(io::copy(&mut receiver.take(bytes), &mut io::sink()).unwrap(), bytes);
+                assert_eq!(
+                    io::copy(&mut receiver.take(bytes), &mut io::sink()).unwrap(),
+                    bytes
+                );
             });
         }
     });
@@ -96,7 +111,11 @@ fn tcp_loses_wire_size_segments_on_both_links_that_it_crosses() {
         // Sent segments are counted at wire size, and received packets as they come. So the two
         // agree only if nothing larger crossed the links.
         let sent = counter(from, "Tcp:", "OutSegs") + counter(from, "Tcp:", "RetransSegs");
-        assert_loss(1.0 - (1.0 - LOSS).powi(2), sent, counter(to, "Tcp:", "InSegs"));
+        assert_loss(
+            1.0 - (1.0 - LOSS).powi(2),
+            sent,
+            counter(to, "Tcp:", "InSegs"),
+        );
     }
 }
 
@@ -128,6 +147,14 @@ fn workers_share_the_switchs_link_each_way() {
     (layout.rate, layout.switch_rate) = ("1gbit".parse().ok(), "50mbit".parse().ok());
     let network = Network::build(&layout).unwrap();
     let (a, b, switch) = (network.worker(0), network.worker(1), network.switch());
-    assert_at_most(50e6, 2_000_000, transfer(&[(a, switch), (b, switch)], 1_000_000));
-    assert_at_most(50e6, 2_000_000, transfer(&[(switch, a), (switch, b)], 1_000_000));
+    assert_at_most(
+        50e6,
+        2_000_000,
+        transfer(&[(a, switch), (b, switch)], 1_000_000),
+    );
+    assert_at_most(
+        50e6,
+        2_000_000,
+        transfer(&[(switch, a), (switch, b)], 1_000_000),
+    );
 }

@@ -1,0 +1,180 @@
+//! Processes that start together and end together.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::io::retry_on_intr;
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+
+use crate::guard::Guard;
+use crate::{Error, Host, signals};
+
+/// How long the others have to report a failure, and then to act on a signal.
+const GRACE: Duration = Duration::from_secs(1);
+/// How often a waiting launcher wakes. Rarely, since it shares cores with ranks that are timed.
+const PULSE: Duration = Duration::from_millis(100);
+
+/// Where a process or thread runs. What is left out is as for the launcher.
+#[derive(Clone, Default)]
+pub(crate) struct Seat {
+    pub(crate) host: Option<Host>,
+    pub(crate) cpu: Option<usize>,
+}
+
+impl Seat {
+    /// Moves the calling thread there.
+    pub(crate) fn take(&self) -> Result<(), Error> {
+        self.host.as_ref().map_or(Ok(()), Host::enter)?;
+        let pinned = self.cpu.map_or(Ok(()), wiresum_dataplane::pin_to_cpu);
+        pinned.map_err(Error::io("pin to a CPU"))
+    }
+}
+
+/// Each member leads a process group, so that its own children are ended with it. No member is
+/// reaped before the last signal is sent, so no signal can reach a stranger that got its number.
+pub(crate) struct Crew {
+    members: Vec<Child>,
+    running: usize,
+    guard: Guard,
+    /// A member's number and whether it succeeded, as each one exits.
+    exits: (Sender<(usize, bool)>, Receiver<(usize, bool)>),
+}
+
+/// How a crew ended.
+pub(crate) struct Ending {
+    /// The members that failed by themselves, earliest first.
+    pub(crate) failed: Vec<(usize, ExitStatus)>,
+    /// How many were still running and had to be stopped.
+    pub(crate) stopped: usize,
+}
+
+impl Crew {
+    pub(crate) fn new() -> Result<Crew, Error> {
+        Ok(Crew {
+            members: Vec::new(),
+            running: 0,
+            guard: Guard::of_groups()?,
+            exits: mpsc::channel(),
+        })
+    }
+
+    /// The process inherits its seat from a thread that then waits for it. That thread has to
+    /// stay, since the parent-death signal follows the thread and not the process.
+    pub(crate) fn start(&mut self, command: Command, seat: Seat) -> Result<(), Error> {
+        let (member, exits) = (self.members.len(), self.exits.0.clone());
+        let (report, started) = mpsc::channel();
+        let watch = move || {
+            let child = seat.take().and_then(|()| spawn(command));
+            let pid = child.as_ref().ok().map(Pid::from_child);
+            let _ = report.send(child);
+            if let Some(pid) = pid {
+                let _ = exits.send((member, succeeds(pid)));
+            }
+        };
+        thread::Builder::new()
+            .spawn(watch)
+            .map_err(Error::io("start a thread"))?;
+        let child = started.recv().map_err(io::Error::other);
+        let child = child.map_err(Error::io("start a process"))??;
+        let group = child.id();
+        self.members.push(child);
+        self.running += 1;
+        self.guard
+            .watch(group)
+            .map_err(Error::io("reach the lab's guard process"))
+    }
+
+    /// Waits until all have exited, one has failed, a signal has come or `give_up` is true.
+    pub(crate) fn wait(mut self, give_up: impl Fn() -> bool) -> Result<Ending, Error> {
+        let mut failed = Vec::new();
+        while self.running > 0 && failed.is_empty() && signals::caught().is_none() && !give_up() {
+            failed.extend(self.next_failure(PULSE));
+        }
+        if !failed.is_empty() {
+            failed.extend(self.failures_within(GRACE));
+        }
+        let stopped = self.running;
+        self.signal(signals::caught().unwrap_or(Signal::TERM));
+        self.failures_within(GRACE);
+        let statuses = self.finish();
+        if signals::caught().is_some() {
+            return Err(Error::Interrupted);
+        }
+        let statuses = statuses.map_err(Error::io("wait for a process"))?;
+        let failed = failed.into_iter().map(|member| (member, statuses[member]));
+        Ok(Ending {
+            failed: failed.collect(),
+            stopped,
+        })
+    }
+
+    fn next_failure(&mut self, patience: Duration) -> Option<usize> {
+        let (member, succeeded) = self.exits.1.recv_timeout(patience).ok()?;
+        self.running -= 1;
+        (!succeeded).then_some(member)
+    }
+
+    fn failures_within(&mut self, patience: Duration) -> Vec<usize> {
+        let (start, mut failed) = (Instant::now(), Vec::new());
+        while self.running > 0
+            && let Some(left) = patience.checked_sub(start.elapsed())
+        {
+            failed.extend(self.next_failure(left));
+        }
+        failed
+    }
+
+    fn signal(&self, signal: Signal) {
+        for member in &self.members {
+            let _ = process::kill_process_group(Pid::from_child(member), signal);
+        }
+    }
+
+    fn finish(&mut self) -> io::Result<Vec<ExitStatus>> {
+        self.signal(Signal::KILL);
+        self.guard.dismiss();
+        let reap = |mut member: Child| {
+            // It may have left its group.
+            let _ = member.kill();
+            member.wait()
+        };
+        self.members.drain(..).map(reap).collect()
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}
+
+fn spawn(mut command: Command) -> Result<Child, Error> {
+    let launcher = process::getpid();
+    let die_with_launcher = move || {
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if process::getppid() != Some(launcher) {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(die_with_launcher) };
+    command
+        .process_group(0)
+        .spawn()
+        .map_err(|source| Error::Command {
+            program: command.get_program().to_owned(),
+            source,
+        })
+}
+
+/// Waits for the process to exit, and leaves it unreaped.
+fn succeeds(pid: Pid) -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    let status = retry_on_intr(|| process::waitid(WaitId::Pid(pid), options));
+    matches!(status, Ok(Some(status)) if status.exit_status() == Some(0))
+}

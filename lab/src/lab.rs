@@ -1,0 +1,207 @@
+//! Puts a switch and its ranks on a network, and runs them.
+
+use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::process::{Command, ExitStatus, Stdio};
+
+use wiresum_dataplane::{Config, Engine};
+
+use crate::crew::{Crew, Ending, Seat};
+use crate::switch::SwitchThread;
+use crate::{Error, FailedRanks, Layout, Loss, Network, Rate};
+
+/// The switch's port in a network of its own. On loopback the kernel picks a free one.
+const PORT: u16 = 9471;
+
+/// What a [`Lab`] is to be.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Spec {
+    pub workers: usize,
+    pub engine: Engine,
+    /// The workers send through AF_XDP instead of UDP sockets.
+    pub afxdp: bool,
+    pub loss: Loss,
+    pub rate: Option<Rate>,
+    pub switch_rate: Option<Rate>,
+    /// Another system will run here too, so loss must be the links' doing and not the switch's.
+    pub baseline: bool,
+}
+
+impl Spec {
+    /// The `udp` engine and transport, with no loss or limit.
+    pub fn new(workers: usize) -> Spec {
+        Spec {
+            workers,
+            engine: Engine::Udp,
+            afxdp: false,
+            loss: Loss::NONE,
+            rate: None,
+            switch_rate: None,
+            baseline: false,
+        }
+    }
+
+    /// The name of the workers' transport.
+    pub fn transport(&self) -> &'static str {
+        if self.afxdp { "afxdp" } else { "udp" }
+    }
+
+    /// What it is that loopback cannot give, if anything.
+    fn need_for_namespaces(&self) -> Option<&'static str> {
+        let needs = [
+            (self.engine != Engine::Udp, "an engine other than udp"),
+            (self.afxdp, "the afxdp transport"),
+            (self.rate.or(self.switch_rate).is_some(), "a rate limit"),
+            (
+                self.baseline && self.loss != Loss::NONE,
+                "loss with a baseline",
+            ),
+        ];
+        needs
+            .into_iter()
+            .find_map(|(needed, what)| needed.then_some(what))
+    }
+
+    fn network(&self) -> Result<Option<Network>, Error> {
+        let Some(need) = self.need_for_namespaces() else {
+            return Ok(None);
+        };
+        let mut layout = Layout::new(self.workers);
+        (layout.loss, layout.rate, layout.switch_rate) = (self.loss, self.rate, self.switch_rate);
+        Network::build(&layout)
+            .map(Some)
+            .map_err(|error| match error {
+                Error::Unprivileged { .. } => Error::Unprivileged { need },
+                other => other,
+            })
+    }
+}
+
+/// A place to run jobs, one after another, on the same links and cores.
+#[derive(Debug)]
+pub struct Lab {
+    spec: Spec,
+    network: Option<Network>,
+    cpus: Vec<usize>,
+    completed: u64,
+}
+
+impl Lab {
+    pub fn build(spec: &Spec) -> Result<Lab, Error> {
+        let cpus = wiresum_dataplane::allowed_cpus();
+        Ok(Lab {
+            spec: spec.clone(),
+            cpus: cpus.map_err(Error::io("list the allowed CPUs"))?,
+            network: spec.network()?,
+            completed: 0,
+        })
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// `None` on loopback.
+    pub fn network(&self) -> Option<&Network> {
+        self.network.as_ref()
+    }
+
+    /// The CPU to which a rank is pinned.
+    pub fn cpu(&self, rank: usize) -> usize {
+        self.cpus[rank % self.cpus.len()]
+    }
+
+    /// The number of sums that the switch has finished, over all runs so far.
+    pub fn completed(&self) -> u64 {
+        self.completed
+    }
+
+    /// Says in one line what the switch has done.
+    pub fn log_summary(&self) {
+        let (engine, completed) = (self.spec.engine, self.completed());
+        tracing::info!("the switch ({engine} engine) completed {completed} sums");
+    }
+
+    /// Starts a switch, runs `command()` once for each rank, and removes the switch again.
+    pub fn run(&mut self, command: impl Fn() -> Command) -> Result<(), Error> {
+        let (switch, address) = SwitchThread::start(self.switch_config(), self.switch_seat())?;
+        let ending = self.start_ranks(command, address);
+        let ending = ending.and_then(|crew| crew.wait(|| switch.has_failed()));
+        self.completed += switch.stop()?;
+        let Ending { failed, stopped } = ending?;
+        if failed.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Ranks(FailedRanks {
+            failed,
+            stopped,
+            workers: self.spec.workers,
+        }))
+    }
+
+    /// Runs one process, such as another system's launcher, on the switch's host with no switch
+    /// there. It is cleaned up after as a rank is.
+    pub fn run_instead_of_switch(&self, command: Command) -> Result<ExitStatus, Error> {
+        let mut crew = Crew::new()?;
+        let host = self.network().map(|network| network.switch().clone());
+        crew.start(command, Seat { host, cpu: None })?;
+        let failed = crew.wait(|| false)?.failed;
+        Ok(failed
+            .first()
+            .map(|&(_, status)| status)
+            .unwrap_or_default())
+    }
+
+    fn switch_config(&self) -> Config {
+        let engine = self.spec.engine;
+        let Some(host) = self.network().map(Network::switch) else {
+            let mut config = Config::new(engine, SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
+            config.loss = self.spec.loss.fraction();
+            return config;
+        };
+        let mut config = Config::new(engine, SocketAddrV4::new(host.address(), PORT));
+        if engine != Engine::Udp {
+            config.interfaces = host.interfaces().to_vec();
+        }
+        config
+    }
+
+    /// The switch gets a CPU of its own if there is one to spare.
+    fn switch_seat(&self) -> Seat {
+        Seat {
+            host: self.network().map(|network| network.switch().clone()),
+            cpu: self.cpus.get(self.spec.workers).copied(),
+        }
+    }
+
+    fn start_ranks(
+        &self,
+        command: impl Fn() -> Command,
+        switch: SocketAddrV4,
+    ) -> Result<Crew, Error> {
+        let mut crew = Crew::new()?;
+        for rank in 0..self.spec.workers {
+            let host = self.network().map(|network| network.worker(rank).clone());
+            let mut command = command();
+            command
+                .env("WIRESUM_SWITCH", switch.to_string())
+                .env("WIRESUM_JOB", "lab")
+                .env("WIRESUM_RANK", rank.to_string())
+                .env("WIRESUM_WORLD_SIZE", self.spec.workers.to_string())
+                .env("WIRESUM_TRANSPORT", self.spec.transport())
+                .env_remove("WIRESUM_IFACE")
+                .envs(
+                    host.as_ref()
+                        .map(|host| ("WIRESUM_IFACE", &host.interfaces()[0])),
+                );
+            // Ranks are not in the terminal's foreground group, so reading it would stop them.
+            if rank > 0 || io::stdin().is_terminal() {
+                command.stdin(Stdio::null());
+            }
+            let cpu = Some(self.cpu(rank));
+            crew.start(command, Seat { host, cpu })?;
+        }
+        Ok(crew)
+    }
+}

@@ -1,0 +1,50 @@
+//! The lab's switch, which is a thread of the launcher and so cannot outlive it.
+
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use wiresum_dataplane::{Config, Switch};
+
+use crate::Error;
+use crate::crew::Seat;
+
+pub(crate) struct SwitchThread {
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<Result<u64, Error>>,
+}
+
+impl SwitchThread {
+    /// Returns once the switch listens, with its address.
+    pub(crate) fn start(config: Config, seat: Seat) -> Result<(SwitchThread, SocketAddrV4), Error> {
+        let stop = Arc::new(AtomicBool::new(false));
+        let (report, opened) = mpsc::channel();
+        let stopped = Arc::clone(&stop);
+        let serve = move || {
+            seat.take()?;
+            let mut switch = Switch::open(&config)?;
+            let _ = report.send(switch.local_addr());
+            switch.run(&stopped)?;
+            Ok(switch.counters().completed())
+        };
+        let thread = thread::Builder::new().name("switch".into()).spawn(serve);
+        let thread = thread.map_err(Error::io("start a thread"))?;
+        let switch = SwitchThread { stop, thread };
+        match opened.recv() {
+            Ok(address) => Ok((switch, address)),
+            Err(_) => Err(switch.stop().err().unwrap_or(Error::SwitchPanicked)),
+        }
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    /// Detaches the switch from its ports, and returns the number of sums that it completed.
+    pub(crate) fn stop(self) -> Result<u64, Error> {
+        self.stop.store(true, Ordering::Relaxed);
+        self.thread.join().map_err(|_| Error::SwitchPanicked)?
+    }
+}
