@@ -1,1 +1,61 @@
-fn main() {}
+//! The `wiresum` binary: arguments and printing. The work is done in the other crates.
+
+mod bench;
+mod failure;
+mod output;
+mod placement;
+mod relaunch;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use failure::Failure;
+
+const EXAMPLES: &str = "\
+Examples:
+  wiresum train data.libsvm -n 4 --output model.safetensors
+  sudo wiresum bench allreduce -n 2 --engine xdp --sizes 32 --baseline mpi
+
+Exit status: 0 done, 1 the run failed, 2 wrong arguments or unreadable input.
+WIRESUM_LOG sets what is logged: off, error, warn, info (the default), debug or trace.";
+
+/// A software aggregation switch for AllReduce, and a trainer that runs on it
+#[derive(Parser)]
+#[command(name = "wiresum", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command once for each rank, with a switch and the WIRESUM_* variables set up
+    Run(run::Run),
+    /// Measure speed
+    #[command(subcommand)]
+    Bench(bench::Bench),
+}
+
+impl Command {
+    fn execute(self) -> Result<(), Failure> {
+        match self {
+            Command::Run(command) => command.execute(),
+            Command::Bench(command) => command.execute(),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = output::start_logging().and_then(|()| command.execute());
+    wiresum_lab::exit_if_signalled();
+    let Err(failure) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    if !relaunch::complain_to_launcher(&failure) {
+        output::print_error(&failure);
+    }
+    failure.exit_code()
+}

@@ -1,0 +1,45 @@
+//! What can go wrong in a benchmark of AllReduce.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is out of range. The text names it and the range.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("wrong sum: {0}")]
+    WrongSum(String),
+    #[error("the baseline needs Open MPI (apt-get install openmpi-bin libopenmpi-dev): {0}")]
+    NoMpi(String),
+    #[error("the Open MPI baseline gave no result (mpirun's {status}):\n{log}")]
+    Mpi { status: ExitStatus, log: String },
+    #[error("{}: {source}", path.display())]
+    File { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Collective(#[from] wiresum_collective::Error),
+    #[error(transparent)]
+    Lab(#[from] wiresum_lab::Error),
+}
+
+impl Error {
+    /// Whether the user's arguments were at fault, as against the run.
+    pub fn is_usage(&self) -> bool {
+        match self {
+            Error::Invalid(_) => true,
+            Error::Collective(error) => error.is_usage(),
+            Error::Lab(error) => error.is_usage(),
+            _ => false,
+        }
+    }
+
+    /// For `map_err`.
+    pub(super) fn file(path: &Path) -> impl FnOnce(io::Error) -> Error {
+        move |source| Error::File {
+            path: path.into(),
+            source,
+        }
+    }
+}

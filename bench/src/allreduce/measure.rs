@@ -1,0 +1,71 @@
+//! One rank's part: making timed calls. `mpi.c` does the same for Open MPI.
+
+use std::time::Instant;
+
+use wiresum_collective::{Group, Op};
+
+use super::pattern::{self, Value};
+use super::plan::{Limits, Plan, WARM_UP};
+use super::{ElementType, Error, Size};
+
+/// For each size, the slowest rank's time for each call, in nanoseconds.
+pub(super) fn measure(group: &mut Group, plan: &Plan) -> Result<Vec<Vec<u64>>, Error> {
+    let one_size = match plan.element {
+        ElementType::I32 => one_size::<i32>,
+        ElementType::F32 => one_size::<f32>,
+    };
+    plan.sizes
+        .iter()
+        .map(|&size| one_size(group, size, plan.limits))
+        .collect()
+}
+
+fn one_size<T: Value>(group: &mut Group, size: Size, limits: Limits) -> Result<Vec<u64>, Error> {
+    let mut caller = Caller {
+        group,
+        data: vec![T::from_integer(0); size.elements()],
+        call: 0,
+    };
+    caller.phase(WARM_UP)?;
+    caller.phase(limits)
+}
+
+struct Caller<'a, T> {
+    group: &'a mut Group,
+    data: Vec<T>,
+    call: u32,
+}
+
+impl<T: Value> Caller<'_, T> {
+    /// After each batch the ranks agree on the calls' times and on the time spent, and so on
+    /// whether to go on.
+    fn phase(&mut self, limits: Limits) -> Result<Vec<u64>, Error> {
+        let (start, mut times, mut elapsed_ns) = (Instant::now(), Vec::new(), 0);
+        while let batch @ 1.. = limits.next_batch(times.len() as u64, elapsed_ns) {
+            let done = times.len();
+            times.reserve(batch as usize + 1);
+            self.group.barrier()?;
+            for _ in 0..batch {
+                times.push(self.timed_call()?);
+            }
+            times.push(nanoseconds_since(start));
+            self.group.allreduce(&mut times[done..], Op::Max)?;
+            elapsed_ns = times.pop().unwrap_or_default();
+        }
+        Ok(times)
+    }
+
+    fn timed_call(&mut self) -> Result<u64, Error> {
+        self.call += 1;
+        pattern::fill(&mut self.data, self.call, self.group.rank());
+        let start = Instant::now();
+        self.group.allreduce(&mut self.data, Op::Sum)?;
+        let took = nanoseconds_since(start);
+        pattern::check(&self.data, self.call, self.group.world_size())?;
+        Ok(took)
+    }
+}
+
+fn nanoseconds_since(start: Instant) -> u64 {
+    start.elapsed().as_nanos() as u64
+}

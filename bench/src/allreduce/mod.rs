@@ -1,0 +1,128 @@
+//! The latency and throughput of AllReduce, beside Open MPI's on the same links and cores.
+
+mod error;
+mod measure;
+mod mpi;
+mod pattern;
+mod plan;
+mod rank;
+mod report;
+mod series;
+mod settings;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use wiresum_lab::{Lab, Spec};
+
+pub use error::Error;
+pub use rank::{as_rank, as_rank_in_lab};
+pub use report::Report;
+pub use settings::{ElementType, Settings, Size};
+
+use mpi::Mpi;
+use plan::Plan;
+use report::Subject;
+use series::Series;
+
+/// The systems take turns this often, so that a change in the machine's load hits both.
+const ROUNDS: u64 = 3;
+/// The files through which a launcher and its ranks speak.
+const PLAN: &str = "plan.json";
+const TIMES: &str = "times";
+
+/// Measures in each of the labs in turn. `rank` gives the command of a process that calls
+/// [`as_rank_in_lab`] with `folder`, which must be private to this run.
+pub fn in_labs(
+    specs: &[Spec],
+    settings: &Settings,
+    folder: &Path,
+    rank: impl Fn() -> Command,
+) -> Result<Report, Error> {
+    specs
+        .iter()
+        .try_for_each(|spec| settings.check(spec.workers))?;
+    let mpi = settings.mpi.as_deref().map(Mpi::build).transpose()?;
+    let mut report = Report::default();
+    for spec in specs {
+        let mut spec = spec.clone();
+        spec.baseline = mpi.is_some();
+        let mut contest = Contest::new(Lab::build(&spec)?, settings, mpi.as_ref());
+        let plans = (0..ROUNDS).map(|round| Plan::new(settings, round, ROUNDS));
+        for plan in plans.filter(|plan| plan.limits.max_calls > 0) {
+            contest.round(&plan, folder, &rank)?;
+        }
+        contest.lab.log_summary();
+        contest.add_to(&mut report, settings);
+    }
+    Ok(report)
+}
+
+/// The systems in one lab, with a series for each size.
+struct Contest<'a> {
+    lab: Lab,
+    ours: Vec<Series>,
+    baseline: Option<(&'a Mpi, Vec<Series>)>,
+}
+
+impl<'a> Contest<'a> {
+    fn new(lab: Lab, settings: &Settings, mpi: Option<&'a Mpi>) -> Contest<'a> {
+        let empty = || settings.sizes.iter().map(|_| Series::new()).collect();
+        Contest {
+            lab,
+            ours: empty(),
+            baseline: mpi.map(|mpi| (mpi, empty())),
+        }
+    }
+
+    fn round(
+        &mut self,
+        plan: &Plan,
+        folder: &Path,
+        rank: impl Fn() -> Command,
+    ) -> Result<(), Error> {
+        let file = folder.join(PLAN);
+        let json = serde_json::to_vec(plan).map_err(Into::into);
+        json.and_then(|json| fs::write(&file, json))
+            .map_err(Error::file(&file))?;
+        self.lab.run(rank)?;
+        series::absorb(&folder.join(TIMES), &mut self.ours)?;
+        match &mut self.baseline {
+            Some((mpi, all)) => mpi.round(&self.lab, plan, all),
+            None => Ok(()),
+        }
+    }
+
+    fn add_to(&self, report: &mut Report, settings: &Settings) {
+        let spec = self.lab.spec();
+        let ours = Subject {
+            system: Subject::OURS,
+            engine: spec.engine.to_string(),
+            transport: spec.transport().into(),
+            protocol: "native",
+            algorithm: None,
+            workers: spec.workers,
+            oversubscribed: oversubscribed(&self.lab),
+        };
+        for (index, &size) in settings.sizes.iter().enumerate() {
+            report.add(settings, ours.clone(), size, &self.ours[index]);
+            if let Some((mpi, all)) = &self.baseline {
+                let theirs = Subject {
+                    system: "mpi",
+                    engine: "none".into(),
+                    transport: mpi.transport().into(),
+                    protocol: "mpi",
+                    algorithm: mpi.algorithm(&all[index]),
+                    ..ours
+                };
+                report.add(settings, theirs, size, &all[index]);
+            }
+        }
+    }
+}
+
+/// Ranks are pinned round-robin, so two share a CPU exactly if the round comes back to its start.
+fn oversubscribed(lab: &Lab) -> bool {
+    (1..lab.spec().workers).any(|rank| lab.cpu(rank) == lab.cpu(0))
+}

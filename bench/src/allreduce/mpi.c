@@ -1,0 +1,253 @@
+/* Times MPI_Allreduce. This is the twin of measure.rs and pattern.rs: the same inputs, checks,
+ * batches and clock, so that neither system is favoured.
+ *
+ * Arguments: OUTPUT i32|f32 WARM_UP_NS BUDGET_NS MIN_CALLS MAX_CALLS, then a CPU for each rank,
+ * then BYTES ALGORITHM for each size. Rank 0 writes a line for each size: the algorithm used, and
+ * each call's time in nanoseconds. */
+
+#define _GNU_SOURCE
+#include <inttypes.h>
+#include <mpi.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define MS UINT64_C(1000000)
+
+enum { MAX_BATCH = 4096, TRIAL_CALLS = 1000, LARGE_BYTES = 1 << 20, FIXED_ARGUMENTS = 7 };
+
+/* Values of coll_tuned_allreduce_algorithm. FASTEST asks for a trial of them all. */
+enum { FASTEST = -1, DEFAULT = 0, RING = 4, RABENSEIFNER = 6, ALGORITHMS = 7 };
+
+struct limits {
+    uint64_t budget_ns, min_calls, max_calls;
+};
+
+struct vector {
+    void *data;
+    uint32_t length;
+    bool is_float;
+    uint32_t call;
+};
+
+static int rank, ranks;
+
+static _Noreturn void fail(const char *why)
+{
+    fprintf(stderr, "rank %d: %s\n", rank, why);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+    exit(1);
+}
+
+static void *allocate(size_t bytes)
+{
+    void *memory = malloc(bytes);
+    if (!memory)
+        fail("out of memory");
+    return memory;
+}
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 * MS + (uint64_t)now.tv_nsec;
+}
+
+static uint64_t min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int32_t base(uint32_t call, uint32_t index)
+{
+    return 2 * (int32_t)((index * 0x85EBCA6Bu + call * 0x9E3779B9u) >> 20) - 4095;
+}
+
+static void fill(const struct vector *v)
+{
+    const uint32_t call = v->call, length = v->length;
+    const int32_t weight = rank + 1;
+    if (v->is_float)
+        for (uint32_t i = 0; i < length; i++)
+            ((float *)v->data)[i] = (float)(weight * base(call, i));
+    else
+        for (uint32_t i = 0; i < length; i++)
+            ((int32_t *)v->data)[i] = weight * base(call, i);
+}
+
+static void check(const struct vector *v)
+{
+    const int32_t weight = ranks * (ranks + 1) / 2;
+    uint32_t wrong = 0;
+    if (v->is_float)
+        for (uint32_t i = 0; i < v->length; i++)
+            wrong += ((float *)v->data)[i] != (float)(weight * base(v->call, i));
+    else
+        for (uint32_t i = 0; i < v->length; i++)
+            wrong += ((int32_t *)v->data)[i] != weight * base(v->call, i);
+    if (wrong)
+        fail("MPI_Allreduce gave a wrong sum");
+}
+
+static uint64_t timed_call(MPI_Comm comm, struct vector *v)
+{
+    MPI_Datatype type = v->is_float ? MPI_FLOAT : MPI_INT32_T;
+    v->call++;
+    fill(v);
+    uint64_t start = now_ns();
+    MPI_Allreduce(MPI_IN_PLACE, v->data, (int)v->length, type, MPI_SUM, comm);
+    uint64_t took = now_ns() - start;
+    check(v);
+    return took;
+}
+
+static uint64_t next_batch(struct limits limits, uint64_t done, uint64_t elapsed_ns)
+{
+    if (done < limits.min_calls)
+        return min(limits.min_calls - done, MAX_BATCH);
+    if (elapsed_ns >= limits.budget_ns)
+        return 0;
+    uint64_t fit = (limits.budget_ns - elapsed_ns) / (elapsed_ns / done + 1);
+    return min(min(fit, done), min(limits.max_calls - done, MAX_BATCH));
+}
+
+/* Fills `times`, which has room for max_calls + 1, with the slowest rank's time for each call. */
+static uint64_t phase(MPI_Comm comm, struct vector *v, struct limits limits, uint64_t *times)
+{
+    uint64_t start = now_ns(), done = 0, elapsed_ns = 0, batch;
+    while ((batch = next_batch(limits, done, elapsed_ns)) > 0) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        for (uint64_t i = 0; i < batch; i++)
+            times[done + i] = timed_call(comm, v);
+        times[done + batch] = now_ns() - start;
+        MPI_Allreduce(MPI_IN_PLACE, times + done, (int)batch + 1, MPI_UINT64_T, MPI_MAX,
+                      MPI_COMM_WORLD);
+        done += batch;
+        elapsed_ns = times[done];
+    }
+    return done;
+}
+
+/* The tuned component reads its variable when a communicator is made. */
+static MPI_Comm communicator(int algorithm)
+{
+    int index, count;
+    MPI_T_cvar_handle handle;
+    MPI_Comm comm;
+    if (algorithm == DEFAULT)
+        return MPI_COMM_WORLD;
+    if (MPI_T_cvar_get_index("coll_tuned_allreduce_algorithm", &index) != MPI_SUCCESS ||
+        MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) != MPI_SUCCESS ||
+        MPI_T_cvar_write(handle, &algorithm) != MPI_SUCCESS)
+        fail("this Open MPI does not let its algorithm be chosen: name one with --mpi-args");
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_T_cvar_handle_free(&handle);
+    return comm;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x > y) - (x < y);
+}
+
+static uint64_t trial_median(MPI_Comm comm, struct vector *v)
+{
+    uint64_t times[TRIAL_CALLS + 1];
+    uint64_t calls = phase(comm, v, (struct limits){20 * MS, 1, TRIAL_CALLS}, times);
+    qsort(times, calls, sizeof *times, ascending);
+    return times[(calls - 1) / 2];
+}
+
+/* Two passes, since the first also opens connections. Where a call is long and bound by bandwidth,
+ * only the algorithms that send the fewest bytes are tried, once. All ranks see the same times. */
+static int fastest_algorithm(struct vector *v)
+{
+    static MPI_Comm comms[ALGORITHMS];
+    static bool made;
+    for (int algorithm = 0; !made && algorithm < ALGORITHMS; algorithm++)
+        comms[algorithm] = communicator(algorithm);
+    made = true;
+
+    int best = DEFAULT;
+    uint64_t best_ns = trial_median(comms[DEFAULT], v);
+    bool slow = v->length * 4 >= LARGE_BYTES && best_ns > 100 * MS;
+    for (int trial = 1; trial < (slow ? 1 : 2) * ALGORITHMS; trial++) {
+        int algorithm = trial % ALGORITHMS;
+        if (slow && algorithm != RING && algorithm != RABENSEIFNER)
+            continue;
+        uint64_t median_ns = trial_median(comms[algorithm], v);
+        if (median_ns < best_ns) {
+            best = algorithm;
+            best_ns = median_ns;
+        }
+    }
+    return best;
+}
+
+static void measure(struct vector *v, int algorithm, uint64_t warm_up_ns, struct limits limits,
+                    FILE *output)
+{
+    uint64_t *times = allocate((limits.max_calls + MAX_BATCH + 1) * sizeof *times);
+    struct limits warm_up = {warm_up_ns, 1, MAX_BATCH};
+    if (algorithm == FASTEST) {
+        phase(MPI_COMM_WORLD, v, warm_up, times);
+        algorithm = fastest_algorithm(v);
+    }
+    MPI_Comm comm = communicator(algorithm);
+    phase(comm, v, warm_up, times);
+    uint64_t calls = phase(comm, v, limits, times);
+    if (output) {
+        fprintf(output, "%d", algorithm);
+        for (uint64_t i = 0; i < calls; i++)
+            fprintf(output, " %" PRIu64, times[i]);
+        fputc('\n', output);
+    }
+    free(times);
+}
+
+static void pin(int cpu)
+{
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    CPU_SET(cpu, &set);
+    if (sched_setaffinity(0, sizeof set, &set) != 0)
+        fail("cannot pin to a CPU");
+}
+
+static uint64_t number(const char *text)
+{
+    return strtoull(text, NULL, 10);
+}
+
+int main(int argc, char **argv)
+{
+    int threading;
+    MPI_Init(&argc, &argv);
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &threading);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (argc < FIXED_ARGUMENTS + ranks + 2)
+        fail("too few arguments");
+    pin(atoi(argv[FIXED_ARGUMENTS + rank]));
+
+    FILE *output = NULL;
+    if (rank == 0 && !(output = fopen(argv[1], "w")))
+        fail("cannot create the output file");
+    struct limits limits = {number(argv[4]), number(argv[5]), number(argv[6])};
+    for (int i = FIXED_ARGUMENTS + ranks; i + 1 < argc; i += 2) {
+        uint64_t bytes = number(argv[i]);
+        struct vector v = {allocate(bytes), (uint32_t)(bytes / 4), !strcmp(argv[2], "f32"), 0};
+        measure(&v, atoi(argv[i + 1]), number(argv[3]), limits, output);
+        free(v.data);
+    }
+    if (output && (ferror(output) || fclose(output) != 0))
+        fail("cannot write the output file");
+    MPI_T_finalize();
+    MPI_Finalize();
+    return 0;
+}

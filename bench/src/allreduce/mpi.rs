@@ -1,0 +1,211 @@
+//! The Open MPI baseline: builds `mpi.c`, and runs it on a lab's hosts, links and cores.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use wiresum_lab::{Lab, Network, Scratch};
+
+use super::Error;
+use super::plan::{Plan, WARM_UP};
+use super::series::{self, Series};
+
+const PROGRAM: &str = "allreduce";
+const TIMES: &str = "times";
+const LOG_LINES: usize = 25;
+
+/// By their values of `coll_tuned_allreduce_algorithm`.
+const ALGORITHMS: [&str; 7] = [
+    "default",
+    "basic_linear",
+    "nonoverlapping",
+    "recursive_doubling",
+    "ring",
+    "segmented_ring",
+    "rabenseifner",
+];
+
+pub(super) struct Mpi {
+    folder: Scratch,
+    arguments: Vec<String>,
+}
+
+impl Mpi {
+    pub(super) fn build(arguments: &[String]) -> Result<Mpi, Error> {
+        let version = output(Command::new("mpirun").arg("--version"))?.stdout;
+        let version = String::from_utf8_lossy(&version);
+        if !version.contains("Open MPI") && !version.contains("OpenRTE") {
+            return Err(Error::NoMpi(
+                "the mpirun on the PATH is not Open MPI's".into(),
+            ));
+        }
+        let mpi = Mpi {
+            folder: Scratch::new()?,
+            arguments: arguments.to_vec(),
+        };
+        for (name, text) in [
+            ("mpi.c", include_str!("mpi.c")),
+            ("agent", include_str!("agent.sh")),
+        ] {
+            fs::write(mpi.file(name), text).map_err(Error::file(&mpi.file(name)))?;
+        }
+        // Our own filling and checking is vectorised, which GCC at -O2 does only when asked.
+        let flags = ["-O2", "-ftree-vectorize", "mpi.c", "-o", PROGRAM];
+        let built = output(
+            Command::new("mpicc")
+                .args(flags)
+                .current_dir(mpi.folder.path()),
+        )?;
+        if !built.status.success() {
+            let complaint = excerpt(&built.stderr);
+            return Err(Error::NoMpi(format!("mpicc failed:\n{complaint}\n")));
+        }
+        Ok(mpi)
+    }
+
+    /// `tcp`, unless the user's arguments choose how messages travel.
+    pub(super) fn transport(&self) -> &'static str {
+        let chooses = |word: &String| ["btl", "pml", "mtl"].contains(&word.as_str());
+        if self.arguments.iter().any(chooses) {
+            "custom"
+        } else {
+            "tcp"
+        }
+    }
+
+    pub(super) fn algorithm(&self, series: &Series) -> Option<&'static str> {
+        if self.user_chooses_algorithm() {
+            return Some("custom");
+        }
+        ALGORITHMS.get(series.algorithm? as usize).copied()
+    }
+
+    fn user_chooses_algorithm(&self) -> bool {
+        self.arguments
+            .iter()
+            .any(|word| word == "coll" || word.starts_with("coll_"))
+    }
+
+    /// Runs one round. The first finds the fastest algorithm for each size, and later ones keep it.
+    pub(super) fn round(&self, lab: &Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
+        let log = self.file("log");
+        let stdout = File::create(&log).map_err(Error::file(&log))?;
+        let stderr = stdout.try_clone().map_err(Error::file(&log))?;
+        let mut command = self.mpirun(lab)?;
+        command
+            .args(self.program(lab, plan, all))
+            .stdout(stdout)
+            .stderr(stderr);
+        let status = lab.run_instead_of_switch(command)?;
+        if !status.success() || !self.file(TIMES).exists() {
+            let log = excerpt(&fs::read(&log).unwrap_or_default());
+            return Err(Error::Mpi { status, log });
+        }
+        series::absorb(&self.file(TIMES), all)
+    }
+
+    /// Our settings go into the environment, where the user's arguments override them.
+    fn mpirun(&self, lab: &Lab) -> Result<Command, Error> {
+        let mut command = Command::new("mpirun");
+        command.current_dir(self.folder.path()).stdin(Stdio::null());
+        command.args(["--allow-run-as-root", "--oversubscribe", "-n"]);
+        command.arg(lab.spec().workers.to_string());
+        let yields = if super::oversubscribed(lab) { "1" } else { "0" };
+        let mut parameters = vec![
+            ("pml", "ob1"),
+            ("btl", "tcp,self"),
+            ("mpi_yield_when_idle", yields),
+            ("coll_tuned_use_dynamic_rules", "1"),
+            // The ranks pin themselves, to the CPUs that ours have.
+            ("hwloc_base_binding_policy", "none"),
+            ("rtc", "^hwloc"),
+        ];
+        match lab.network() {
+            None => parameters.extend([("btl_tcp_if_include", "lo"), ("oob_tcp_if_include", "lo")]),
+            Some(network) => {
+                command.arg("--host").arg(self.name_hosts(network)?);
+                parameters.extend([
+                    ("plm", "rsh"),
+                    ("plm_rsh_agent", "sh agent"),
+                    ("plm_rsh_no_tree_spawn", "1"),
+                    ("routed", "direct"),
+                    ("orte_leave_session_attached", "1"),
+                ]);
+            }
+        }
+        for (name, value) in parameters {
+            command.env(format!("OMPI_MCA_{name}"), value);
+        }
+        // Open MPI keeps its session's files there.
+        command
+            .env("TMPDIR", self.folder.path())
+            .args(&self.arguments);
+        Ok(command)
+    }
+
+    /// Makes the links by which `agent.sh` finds the hosts, and returns their names.
+    fn name_hosts(&self, network: &Network) -> Result<String, Error> {
+        let mut names = Vec::new();
+        for (rank, host) in network.workers().iter().enumerate() {
+            let name = format!("rank{rank}");
+            let link = self.file(&name);
+            let _ = fs::remove_file(&link);
+            symlink(host.namespace_path(), &link).map_err(Error::file(&link))?;
+            names.push(name);
+        }
+        Ok(names.join(","))
+    }
+
+    fn program(&self, lab: &Lab, plan: &Plan, all: &[Series]) -> Vec<String> {
+        let mut words = vec![
+            format!("./{PROGRAM}"),
+            TIMES.into(),
+            plan.element.to_string(),
+        ];
+        let limits = plan.limits;
+        let numbers = [
+            WARM_UP.budget_ns,
+            limits.budget_ns,
+            limits.min_calls,
+            limits.max_calls,
+        ];
+        words.extend(numbers.map(|number| number.to_string()));
+        words.extend((0..lab.spec().workers).map(|rank| lab.cpu(rank).to_string()));
+        let at_first = if self.user_chooses_algorithm() {
+            "0"
+        } else {
+            "-1"
+        };
+        for (size, series) in plan.sizes.iter().zip(all) {
+            words.push(size.bytes().to_string());
+            words.push(
+                series
+                    .algorithm
+                    .map_or(at_first.into(), |number| number.to_string()),
+            );
+        }
+        words
+    }
+
+    fn file(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
+
+fn output(command: &mut Command) -> Result<Output, Error> {
+    command.output().map_err(|error| {
+        let program = command.get_program().display();
+        Error::NoMpi(match error.kind() {
+            io::ErrorKind::NotFound => format!("{program} is not on the PATH"),
+            _ => format!("{program} did not start: {error}"),
+        })
+    })
+}
+
+/// The start of a program's output, which is where the cause is.
+fn excerpt(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    text.lines().take(LOG_LINES).collect::<Vec<_>>().join("\n")
+}

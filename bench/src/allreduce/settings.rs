@@ -1,0 +1,196 @@
+//! What to measure, and the limits on it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+
+/// Both element types are this wide.
+const ELEMENT_BYTES: usize = 4;
+const MAX_BYTES: usize = 1 << 30;
+const MAX_SIZES: usize = 64;
+const MAX_ITERATIONS: u64 = 10_000_000;
+const UNITS: [(&str, usize); 4] = [
+    ("GiB", 1 << 30),
+    ("MiB", 1 << 20),
+    ("KiB", 1 << 10),
+    ("B", 1),
+];
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    pub sizes: Vec<Size>,
+    pub element: ElementType,
+    /// Timed calls for each size. Without it, as many as fit in about a second.
+    pub iterations: Option<u64>,
+    /// A label for the results. Without it they bear their system's name.
+    pub name: Option<String>,
+    /// Also measure Open MPI, and give `mpirun` these further arguments.
+    pub mpi: Option<Vec<String>>,
+}
+
+impl Settings {
+    pub fn new(sizes: Vec<Size>) -> Settings {
+        Settings {
+            sizes,
+            element: ElementType::I32,
+            iterations: None,
+            name: None,
+            mpi: None,
+        }
+    }
+
+    /// Checks the limits for `ranks` ranks on this machine.
+    pub(super) fn check(&self, ranks: usize) -> Result<(), Error> {
+        let invalid = |message| Err(Error::Invalid(message));
+        let count = self.sizes.len();
+        if !(1..=MAX_SIZES).contains(&count) {
+            return invalid(format!("a run takes 1 to {MAX_SIZES} sizes, not {count}"));
+        }
+        if let Some(calls) = self
+            .iterations
+            .filter(|k| !(1..=MAX_ITERATIONS).contains(k))
+        {
+            return invalid(format!(
+                "a run takes 1 to {MAX_ITERATIONS} iterations, not {calls}"
+            ));
+        }
+        // A rank holds its vector, and either library may hold two more of that size.
+        let fits = |size: &&Size| (3 * size.0 as u64).saturating_mul(ranks as u64) <= memory();
+        match self.sizes.iter().find(|size| !fits(size)) {
+            Some(size) => invalid(format!(
+                "{ranks} vectors of {size} and their copies do not fit in this machine's {} MiB: \
+                 use a smaller size or fewer workers",
+                memory() >> 20
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+#[allow(
+    clippy::useless_conversion,
+    reason = "the field is 32 bits wide on some targets"
+)]
+fn memory() -> u64 {
+    let info = rustix::system::sysinfo();
+    u64::from(info.totalram) * u64::from(info.mem_unit)
+}
+
+/// The length of one rank's vector, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Size(usize);
+
+impl Size {
+    pub fn bytes(self) -> usize {
+        self.0
+    }
+
+    pub(super) fn elements(self) -> usize {
+        self.0 / ELEMENT_BYTES
+    }
+}
+
+impl FromStr for Size {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Size, Error> {
+        let lower = text.trim().to_ascii_lowercase();
+        let split = |(unit, scale): (&str, usize)| {
+            Some((lower.strip_suffix(&unit.to_ascii_lowercase())?, scale))
+        };
+        let (number, scale) = UNITS.into_iter().find_map(split).unwrap_or((&lower, 1));
+        let bytes = number
+            .trim()
+            .parse()
+            .ok()
+            .and_then(|n: usize| n.checked_mul(scale));
+        match bytes {
+            Some(bytes @ 1..=MAX_BYTES) if bytes.is_multiple_of(ELEMENT_BYTES) => Ok(Size(bytes)),
+            _ => Err(Error::Invalid(format!(
+                "{text:?} is not a size: write a multiple of {ELEMENT_BYTES} bytes up to {}, \
+                 as in 32, 1KiB or 4MiB",
+                Size(MAX_BYTES)
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let whole = UNITS
+            .into_iter()
+            .find(|(_, scale)| self.0.is_multiple_of(*scale));
+        let (unit, scale) = whole.unwrap_or(("B", 1));
+        write!(f, "{} {unit}", self.0 / scale)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ElementType {
+    I32,
+    F32,
+}
+
+impl FromStr for ElementType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<ElementType, Error> {
+        match text {
+            "i32" => Ok(ElementType::I32),
+            "f32" => Ok(ElementType::F32),
+            _ => Err(Error::Invalid(format!(
+                "{text:?} is not a type: use i32 or f32"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            ElementType::I32 => "i32",
+            ElementType::F32 => "f32",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_binary_units() {
+        for (text, bytes) in [("32", 32), ("32B", 32), ("1KiB", 1024), (" 4 mib", 4 << 20)] {
+            assert_eq!(text.parse::<Size>().unwrap().bytes(), bytes);
+        }
+    }
+
+    #[test]
+    fn sizes_that_are_not_whole_elements_or_too_large_are_refused() {
+        for text in [
+            "",
+            "0",
+            "6",
+            "-4",
+            "1kB",
+            "1.5KiB",
+            "2GiB",
+            "17179869184GiB",
+        ] {
+            assert!(text.parse::<Size>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn vectors_beyond_the_machines_memory_are_refused() {
+        let settings = Settings::new(vec![Size(MAX_BYTES)]);
+        let error = settings.check(1 << 20).unwrap_err();
+        assert!(error.to_string().contains("do not fit"), "{error}");
+    }
+}

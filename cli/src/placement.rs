@@ -1,0 +1,186 @@
+//! The options that say where a job runs, and the role that they give this process.
+
+use std::env;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use wiresum_collective::{Config, MAX_RANKS, Options, Transport, parse_timeout};
+use wiresum_dataplane::Engine;
+use wiresum_lab::{Loss, Rate, Spec};
+
+use crate::failure::Failure;
+use crate::relaunch;
+
+const LAB: &str = "A job on this machine";
+const RANK: &str = "One rank of a job on a running switch";
+const EITHER: &str = "Either kind of job";
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct Placement {
+    /// Start a switch and N workers on this machine, and remove them afterwards
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_workers, help_heading = LAB)]
+    pub(crate) workers: Option<usize>,
+    /// That switch's engine: udp (the default, on loopback) or xdp (needs root)
+    #[arg(long, value_parser = parse_engine, help_heading = LAB)]
+    engine: Option<Engine>,
+    /// Drop this fraction of packets each way, such as 0.05
+    #[arg(long, value_name = "P", allow_negative_numbers = true, help_heading = LAB)]
+    loss: Option<Loss>,
+    /// Limit each worker's link, such as 1gbit (needs root)
+    #[arg(long, help_heading = LAB)]
+    rate: Option<Rate>,
+    /// Give the switch one link, which all workers share, and limit it (needs root)
+    #[arg(long, value_name = "RATE", help_heading = LAB)]
+    switch_rate: Option<Rate>,
+
+    /// The switch's address [env: WIRESUM_SWITCH]
+    #[arg(long, value_name = "HOST:PORT", help_heading = RANK)]
+    switch: Option<String>,
+    /// The job's name [env: WIRESUM_JOB, or from mpirun, srun or torchrun]
+    #[arg(long, value_name = "NAME", help_heading = RANK)]
+    job: Option<String>,
+    /// This process's rank, from 0 [env: WIRESUM_RANK, or as for --job]
+    #[arg(long, value_name = "R", help_heading = RANK)]
+    rank: Option<usize>,
+    /// The number of ranks [env: WIRESUM_WORLD_SIZE, or as for --job]
+    #[arg(long, value_name = "N", value_parser = parse_workers, help_heading = RANK)]
+    world_size: Option<usize>,
+    /// The interface that leads to the switch [env: WIRESUM_IFACE, or by the route]
+    #[arg(long, value_name = "NAME", help_heading = RANK)]
+    iface: Option<String>,
+
+    /// How workers send: udp (the default) or afxdp (needs root) [env: WIRESUM_TRANSPORT]
+    #[arg(long, help_heading = EITHER)]
+    transport: Option<Transport>,
+    /// The wire format
+    #[arg(long, env = "WIRESUM_PROTOCOL", hide_env_values = true, default_value = "native", help_heading = EITHER)]
+    protocol: Protocol,
+    /// How long a rank or the switch may be silent [env: WIRESUM_TIMEOUT]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_timeout, help_heading = EITHER)]
+    pub(crate) timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Protocol {
+    Native,
+}
+
+/// What this process is to do.
+pub(crate) enum Role {
+    /// Be the only worker, with no switch.
+    Alone,
+    Rank(Config),
+    /// Start a lab, most often through [`relaunch::relaunch`].
+    Launcher(Spec),
+}
+
+impl Placement {
+    pub(crate) fn role(&self) -> Result<Role, Failure> {
+        match self.workers {
+            Some(workers) if relaunch::launcher_folder().is_none() => {
+                self.lab(workers).map(Role::Launcher)
+            }
+            Some(_) => self.rank(),
+            None => {
+                self.refuse_lab_options()?;
+                self.rank()
+            }
+        }
+    }
+
+    fn rank(&self) -> Result<Role, Failure> {
+        let mut options = Options::default();
+        options.switch = self.switch.clone();
+        options.job = self.job.clone();
+        options.rank = self.rank;
+        options.world_size = self.world_size;
+        options.transport = self.transport;
+        options.interface = self.iface.clone();
+        options.timeout = self.timeout;
+        match options.resolve()? {
+            Some(config) => Ok(Role::Rank(config)),
+            None if self.transport == Some(Transport::AfXdp) => Err(Failure::usage(
+                "--transport afxdp has no switch to send to: add -n N or --switch HOST:PORT",
+            )),
+            None => Ok(Role::Alone),
+        }
+    }
+
+    fn lab(&self, workers: usize) -> Result<Spec, Failure> {
+        if let Some(launcher) = wiresum_collective::launcher() {
+            return Err(Failure::usage(format!(
+                "-n under {launcher} would start a whole job for each of its processes: leave -n \
+                 out, and name a running switch with --switch HOST:PORT"
+            )));
+        }
+        self.refuse_rank_options()?;
+        if self.timeout.is_none() {
+            from_environment("WIRESUM_TIMEOUT", parse_timeout)?;
+        }
+        let transport = match self.transport {
+            None => from_environment("WIRESUM_TRANSPORT", str::parse)?,
+            given => given,
+        };
+        let mut spec = Spec::new(workers);
+        spec.engine = self.engine.unwrap_or(Engine::Udp);
+        spec.afxdp = transport == Some(Transport::AfXdp);
+        spec.loss = self.loss.unwrap_or_default();
+        spec.rate = self.rate;
+        spec.switch_rate = self.switch_rate;
+        Ok(spec)
+    }
+
+    fn refuse_lab_options(&self) -> Result<(), Failure> {
+        let options = [
+            ("--engine", self.engine.is_some()),
+            ("--loss", self.loss.is_some()),
+            ("--rate", self.rate.is_some()),
+            ("--switch-rate", self.switch_rate.is_some()),
+        ];
+        refuse(
+            &options,
+            "applies to a switch that -n starts: add -n N, or leave it out",
+        )
+    }
+
+    fn refuse_rank_options(&self) -> Result<(), Failure> {
+        let options = [
+            ("--switch", self.switch.is_some()),
+            ("--job", self.job.is_some()),
+            ("--rank", self.rank.is_some()),
+            ("--world-size", self.world_size.is_some()),
+            ("--iface", self.iface.is_some()),
+        ];
+        let why = "is for one rank on a running switch, but -n starts a switch and all ranks: \
+                   leave one of them out";
+        refuse(&options, why)
+    }
+}
+
+fn refuse(options: &[(&str, bool)], why: &str) -> Result<(), Failure> {
+    match options.iter().find(|(_, given)| *given) {
+        Some((option, _)) => Err(Failure::usage(format!("{option} {why}"))),
+        None => Ok(()),
+    }
+}
+
+fn from_environment<T, E: std::fmt::Display>(
+    name: &str,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, Failure> {
+    let text = env::var(name).ok().filter(|text| !text.is_empty());
+    let value = text.as_deref().map(parse).transpose();
+    value.map_err(|error| Failure::usage(format!("{name}: {error}")))
+}
+
+pub(crate) fn parse_workers(text: &str) -> Result<usize, String> {
+    let workers = text.parse().ok().filter(|n| (1..=MAX_RANKS).contains(n));
+    workers.ok_or_else(|| format!("a job has 1 to {MAX_RANKS} workers"))
+}
+
+fn parse_engine(text: &str) -> Result<Engine, String> {
+    match text {
+        "afxdp" | "dpdk" => Err(format!("the {text} engine is not built: use udp or xdp")),
+        _ => text.parse::<Engine>().map_err(|error| error.to_string()),
+    }
+}
