@@ -6,6 +6,7 @@ mod output;
 mod placement;
 mod relaunch;
 mod run;
+mod switch;
 
 use std::process::ExitCode;
 
@@ -31,6 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a switch until SIGINT or SIGTERM
+    Switch(switch::Switch),
     /// Run a command once for each rank, with a switch and the WIRESUM_* variables set up
     Run(run::Run),
     /// Measure speed
@@ -41,6 +44,7 @@ enum Command {
 impl Command {
     fn execute(self) -> Result<(), Failure> {
         match self {
+            Command::Switch(command) => command.execute(),
             Command::Run(command) => command.execute(),
             Command::Bench(command) => command.execute(),
         }

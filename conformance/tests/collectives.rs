@@ -1,0 +1,260 @@
+//! Every collective gives the right result on every engine and transport, with loss too.
+
+use std::fmt::Debug;
+
+use wiresum_collective::{Element, Endpoint, Group, Op, Transport};
+use wiresum_conformance::{Bed, assert_error, check_sum};
+use wiresum_dataplane::Engine;
+use wiresum_lab::Layout;
+
+/// Around the borders of a 32-byte block, a 1,440-byte packet and a jumbo one.
+const LENGTHS: [usize; 10] = [0, 1, 7, 9, 180, 359, 360, 361, 1441, 2233];
+
+fn check<T: Element + PartialEq + Debug>(
+    group: &mut Group,
+    op: Op,
+    make: fn(u64) -> T,
+    combine: fn(T, T) -> T,
+) {
+    for len in LENGTHS {
+        let input = |rank: usize| {
+            let mut rng = fastrand::Rng::with_seed((len * 64 + rank) as u64);
+            (0..len)
+                .map(|_| make(if rng.u8(..4) == 0 { 0 } else { rng.u64(..) }))
+                .collect::<Vec<T>>()
+        };
+        let merge = |all: Vec<T>, next: Vec<T>| {
+            all.into_iter()
+                .zip(next)
+                .map(|(a, b)| combine(a, b))
+                .collect()
+        };
+        let expected = (0..group.world_size()).map(input).reduce(merge).unwrap();
+        let mut data = input(group.rank());
+        group.allreduce(&mut data, op).unwrap();
+        assert_eq!(
+            data,
+            expected,
+            "{op:?} of {len} × {}",
+            std::any::type_name::<T>()
+        );
+    }
+}
+
+macro_rules! check_integers {
+    ($group:expr, $($type:ty),*) => {$(
+        let make = |bits| bits as $type;
+        check($group, Op::Sum, make, <$type>::wrapping_add);
+        check($group, Op::Product, make, <$type>::wrapping_mul);
+        check($group, Op::Min, make, Ord::min);
+        check($group, Op::Max, make, Ord::max);
+        check($group, Op::BitAnd, make, |a, b| a & b);
+        check($group, Op::BitOr, make, |a, b| a | b);
+        check($group, Op::BitXor, make, |a, b| a ^ b);
+        check($group, Op::LogicalAnd, make, |a, b| (a != 0 && b != 0).into());
+        check($group, Op::LogicalOr, make, |a, b| (a != 0 || b != 0).into());
+        check($group, Op::LogicalXor, make, |a, b| ((a != 0) != (b != 0)).into());
+    )*};
+}
+
+macro_rules! check_floats {
+    ($group:expr, $($type:ty),*) => {$(
+        let make = |bits| bits as i32 as $type / 3000.0;
+        check($group, Op::Sum, make, |a, b| a + b);
+        check($group, Op::Product, make, |a, b| a * b);
+        check($group, Op::Min, make, <$type>::min);
+        check($group, Op::Max, make, <$type>::max);
+    )*};
+}
+
+fn check_movement(group: &mut Group) {
+    let (rank, ranks) = (group.rank(), group.world_size());
+    for len in LENGTHS {
+        let input = |rank: usize| (0..len).map(move |i| (i * 7 + rank * 1000) as u16);
+        let mine: Vec<u16> = input(rank).collect();
+        let mut all = vec![0; len * ranks];
+        group.allgather(&mine, &mut all).unwrap();
+        assert!(all.into_iter().eq((0..ranks).flat_map(input)));
+        let mut data = mine;
+        group.broadcast(&mut data, len % ranks).unwrap();
+        assert!(data.into_iter().eq(input(len % ranks)));
+        group.barrier().unwrap();
+    }
+}
+
+#[test]
+fn every_type_and_operation_gives_the_plain_result() {
+    for bed in Bed::each(3, 0.0) {
+        bed.run(|group| {
+            assert_eq!(group.engine(), bed.engine().to_string());
+            check_integers!(group, i8, u8, i16, u16, i32, u32, i64, u64);
+            check_floats!(group, f32, f64);
+            check_movement(group);
+        });
+    }
+}
+
+#[test]
+fn results_are_the_same_with_five_percent_loss() {
+    for bed in Bed::each(4, 0.05) {
+        let stats = bed.run(|group| {
+            check_integers!(group, i64);
+            check_floats!(group, f32);
+            check_movement(group);
+            check_sum(group, 300_000, 1).unwrap();
+            group.stats()
+        });
+        assert!(stats.iter().all(|stats| stats.retransmits > 0));
+    }
+}
+
+#[test]
+fn special_floats_give_the_same_bits_on_every_rank() {
+    let tiny = f32::from_bits(1);
+    let inputs = [
+        [f32::NAN, f32::INFINITY, tiny, -0.0, f32::MAX],
+        [1.0, f32::NEG_INFINITY, tiny, -0.0, f32::MAX],
+    ];
+    let expected = [f32::NAN, f32::NAN, f32::from_bits(2), -0.0, f32::INFINITY];
+    for bed in Bed::each(2, 0.0) {
+        bed.run(|group| {
+            let (mut exact, mut block) = (inputs[group.rank()], inputs[group.rank()]);
+            group.allreduce(&mut exact, Op::Sum).unwrap();
+            group.block_sum(&mut block).unwrap();
+            assert_eq!(
+                [exact, block].map(|sum| sum.map(f32::to_bits)),
+                [expected.map(f32::to_bits); 2]
+            );
+        });
+    }
+}
+
+#[test]
+fn a_block_sum_has_the_same_bits_on_every_path() {
+    let value = |rank: usize, i: usize| {
+        ((i * 31 + rank * 17) as f64).sin() * 10_f64.powi(i as i32 / 256 - 5)
+    };
+    let sums = Bed::each(3, 0.02).into_iter().flat_map(|bed| {
+        bed.run(|group| {
+            let mut data: Vec<f64> = (0..3000).map(|i| value(group.rank(), i)).collect();
+            group.block_sum(&mut data).unwrap();
+            data
+        })
+    });
+    let sums: Vec<_> = sums.collect();
+    assert!(sums.iter().all(|sum| *sum == sums[0]));
+    for (i, sum) in sums[0].iter().enumerate() {
+        let exact: f64 = (0..3).map(|rank| value(rank, i)).sum();
+        assert!((sum - exact).abs() <= 10_f64.powi(i as i32 / 256 - 5) * 9.0 / 2e9);
+    }
+}
+
+#[test]
+fn started_calls_can_be_awaited_in_any_order() {
+    for bed in Bed::each(3, 0.02) {
+        bed.run(|group| {
+            let start = |call: usize| {
+                group
+                    .start_allreduce(&vec![call as i32; call * 3], Op::Sum)
+                    .unwrap()
+            };
+            let mut calls: Vec<_> = (0..300).map(start).enumerate().collect();
+            let barrier = group.start_barrier().unwrap();
+            fastrand::Rng::with_seed(group.rank() as u64).shuffle(&mut calls);
+            for (call, pending) in calls {
+                let mut sum = vec![0; call * 3];
+                group.wait(pending, &mut sum).unwrap();
+                assert_eq!(sum, vec![3 * call as i32; call * 3]);
+            }
+            while !group.is_ready(&barrier) {
+                group.progress();
+                std::thread::yield_now();
+            }
+            group.wait(barrier, &mut []).unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_group_of_one_goes_through_the_switch() {
+    for mut bed in Bed::each(1, 0.0) {
+        bed.run(|group| [0, 1, 8].map(|len| check_sum(group, len, 0).unwrap()));
+        assert_eq!(bed.stop_switch().completed(), 3);
+    }
+}
+
+#[test]
+fn sixty_four_ranks_sum_rightly() {
+    let work = |group: &mut Group| {
+        (0..20).for_each(|salt| check_sum(group, 8, salt).unwrap());
+        check_sum(group, 20_000, 0).unwrap();
+        check(group, Op::Sum, |bits| bits, u64::wrapping_add);
+    };
+    Bed::loopback(64, 0.0).run(work);
+    if wiresum_testkit::privileged() {
+        for single_nic in [false, true] {
+            let mut layout = Layout::new(64);
+            layout.single_nic = single_nic;
+            Bed::on(&layout, Engine::Xdp, Transport::Udp).run(work);
+        }
+    }
+}
+
+#[test]
+fn one_endpoint_serves_several_groups() {
+    for bed in Bed::each(2, 0.02) {
+        bed.on_workers(|rank| {
+            let endpoint = Endpoint::open(&bed.config("unused", 0, 1)).unwrap();
+            let mut groups = [
+                endpoint.join("a", rank, 2).unwrap(),
+                endpoint.join("b", 1 - rank, 2).unwrap(),
+            ];
+            let pending = groups
+                .each_mut()
+                .map(|group| group.start_allgather(&[rank as u8; 5000]).unwrap());
+            // The ranks wait in opposite orders, so each must move the other group's packets.
+            let mut calls: Vec<_> = groups
+                .iter_mut()
+                .zip(pending)
+                .zip([[0, 1], [1, 0]])
+                .collect();
+            calls.rotate_left(rank);
+            for ((group, pending), order) in calls {
+                let mut all = vec![9; 10_000];
+                group.wait(pending, &mut all).unwrap();
+                assert_eq!(all, order.map(|byte| [byte; 5000]).concat());
+            }
+            std::thread::scope(|scope| {
+                for group in &mut groups {
+                    scope.spawn(|| (0..100).for_each(|salt| check_sum(group, 500, salt).unwrap()));
+                }
+            });
+        });
+    }
+}
+
+#[test]
+fn a_wrong_argument_is_an_error_that_leaves_the_group_usable() {
+    let bed = Bed::loopback(2, 0.0);
+    bed.run(|group| {
+        assert_error(
+            group.allreduce(&mut [1.0_f32], Op::BitAnd),
+            &["BitAnd", "f32"],
+        );
+        assert_error(group.block_sum(&mut [1_i32]), &["floats", "i32"]);
+        assert_error(
+            group.broadcast(&mut [1_u8], 2),
+            &["rank 2", "world size is 2"],
+        );
+        assert_error(
+            group.allgather(&[1_u8], &mut [0; 3]),
+            &["2 elements", "has 3"],
+        );
+        let mut other = Group::join(&bed.config("other", group.rank(), 2)).unwrap();
+        assert_error(
+            group.wait(other.start_barrier().unwrap(), &mut []),
+            &["another group"],
+        );
+        check_sum(group, 8, 0).unwrap();
+    });
+}
