@@ -1,7 +1,6 @@
 //! Why training was refused or failed.
 
-/// Why training was refused or failed. Every rank of a job returns the same variant, except for
-/// a failure of the exchange itself.
+/// Why training was refused or failed. If one rank of a job fails, all do.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -35,6 +34,20 @@ pub enum Error {
         epoch: usize,
         /// The step size that was given.
         step: f64,
+    },
+
+    /// The weights and the solver's state do not fit in memory.
+    #[error("out of memory for {bytes} bytes of the solver's state; use more workers")]
+    OutOfMemory {
+        /// The allocation that failed.
+        bytes: usize,
+    },
+
+    /// Another rank could not go on, for a reason that only it knows.
+    #[error("rank {rank} could not go on with training; see its own message")]
+    RankFailed {
+        /// The first such rank.
+        rank: usize,
     },
 
     /// A sum could not be completed: a rank or the switch is gone.

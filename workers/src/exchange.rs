@@ -64,3 +64,29 @@ impl Exchange for Solo {
         Ok(())
     }
 }
+
+/// Every rank's words, in rank order. Each rank fills its own lanes of a sum.
+pub(crate) fn gather(exchange: &mut impl Exchange, mine: &[u64]) -> Result<Vec<u64>, Error> {
+    let mut lanes = vec![[0_i32; 2]; mine.len() * exchange.world_size()];
+    for (lane, &word) in lanes[mine.len() * exchange.rank()..].iter_mut().zip(mine) {
+        *lane = [word as i32, (word >> 32) as i32];
+    }
+    let ticket = exchange.start_sum(lanes.as_flattened())?;
+    exchange.wait_sum(ticket, lanes.as_flattened_mut())?;
+    let word = |&[low, high]: &[i32; 2]| u64::from(low as u32) | u64::from(high as u32) << 32;
+    Ok(lanes.iter().map(word).collect())
+}
+
+/// Replaces each value by its sum over the ranks, taken in rank order so that all get the same.
+pub(crate) fn sum_exactly(exchange: &mut impl Exchange, values: &mut [f64]) -> Result<(), Error> {
+    let bits: Vec<_> = values.iter().map(|value| value.to_bits()).collect();
+    let all = gather(exchange, &bits)?;
+    for (index, value) in values.iter_mut().enumerate() {
+        *value = all[index..]
+            .iter()
+            .step_by(bits.len())
+            .map(|&bits| f64::from_bits(bits))
+            .sum();
+    }
+    Ok(())
+}

@@ -1,13 +1,26 @@
 //! Training of generalised linear models whose features are split over the ranks of a job.
 
+mod agreement;
 mod error;
 mod exchange;
 mod family;
+mod fixed_point;
+mod input;
+mod kernel;
+mod loss;
+mod memory;
+pub mod model;
 mod outcome;
+mod pipeline;
+mod plan;
 mod settings;
+mod solver;
+mod train;
 
 pub use error::Error;
 pub use exchange::{Exchange, Solo, SoloTicket};
 pub use family::{Family, Targets};
+pub use input::Input;
 pub use outcome::{Coefficients, Epoch, Outcome};
 pub use settings::{Settings, Solver};
+pub use train::train;

@@ -1,0 +1,116 @@
+//! How often each column of a sparse shard is used, and what follows from that.
+
+use std::borrow::Cow;
+
+use wiresum_data::SparseMatrix;
+
+use super::table::{Centred, Layout, ORIGIN, SHIFT, SPAN, Table};
+use crate::Error;
+use crate::memory::filled;
+
+/// However small the batch, a column is common if one row in this many uses it.
+const COMMON_EVERY: usize = 16;
+
+/// A sparse matrix with its columns numbered as in its table.
+pub(super) struct Rows<'a> {
+    matrix: &'a SparseMatrix,
+    indices: Cow<'a, [u32]>,
+}
+
+/// A row's columns, each below the table's count, and as many values.
+#[derive(Clone, Copy)]
+pub(super) struct Row<'a> {
+    pub columns: &'a [u32],
+    pub values: &'a [f32],
+}
+
+impl Row<'_> {
+    #[inline(always)]
+    pub(super) fn entries(self) -> impl Iterator<Item = (usize, f32)> {
+        let columns = self.columns.iter().map(|&column| column as usize);
+        columns.zip(self.values.iter().copied())
+    }
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    pub(super) fn get(&self, row: u32) -> Row<'_> {
+        let offsets = self.matrix.offsets();
+        let span = offsets[row as usize]..offsets[row as usize + 1];
+        Row {
+            columns: &self.indices[span.clone()],
+            values: &self.matrix.values()[span],
+        }
+    }
+
+    /// The bytes held beside the matrix.
+    pub(super) fn bytes(&self) -> usize {
+        match &self.indices {
+            Cow::Borrowed(_) => 0,
+            Cow::Owned(indices) => size_of_val(indices.as_slice()),
+        }
+    }
+}
+
+/// Makes the table of a matrix, with each column marked as common or rare.
+pub(super) fn survey(
+    matrix: &SparseMatrix,
+    outputs: usize,
+    batch: usize,
+) -> Result<(Rows<'_>, Table), Error> {
+    let mut counts = filled(matrix.columns(), 0_u32)?;
+    for &column in matrix.indices() {
+        counts[column as usize] += 1;
+    }
+    let (indices, kept) = drop_unused(matrix, &mut counts)?;
+    let rows = Rows { matrix, indices };
+    let mut table = Table::new(Layout::Records, matrix.columns(), kept, outputs)?;
+
+    let common = matrix.rows().div_ceil(batch.max(COMMON_EVERY));
+    for (column, &count) in (0..).zip(&counts) {
+        if count as usize >= common {
+            let centre = if count as usize == matrix.rows() {
+                ORIGIN
+            } else {
+                SHIFT
+            };
+            table.centred.push(Centred { column, centre });
+        } else {
+            // The mean number of rows from one batch that uses the column to the next.
+            let span = matrix.rows() as f32 / count.max(1) as f32 + 0.5 * (batch - 1) as f32;
+            *table.at(column as usize, SPAN) = span;
+        }
+    }
+    for (column, value) in rows.get(0).entries() {
+        if counts[column] as usize == matrix.rows() {
+            *table.at(column, ORIGIN) = value;
+        }
+    }
+    Ok((rows, table))
+}
+
+/// The renumbered indices, and the old number of each column if any were dropped.
+type Renumbered<'a> = (Cow<'a, [u32]>, Option<Vec<u32>>);
+
+/// Leaves out the columns that no row uses, where that saves more than a copy of the indices costs.
+fn drop_unused<'a>(
+    matrix: &'a SparseMatrix,
+    counts: &mut Vec<u32>,
+) -> Result<Renumbered<'a>, Error> {
+    let unused = counts.iter().filter(|&&count| count == 0).count();
+    if unused * 16 <= matrix.nonzeros() {
+        return Ok((Cow::Borrowed(matrix.indices()), None));
+    }
+    let mut numbers = std::mem::take(counts);
+    let mut kept = Vec::with_capacity(numbers.len() - unused);
+    counts.reserve_exact(numbers.len() - unused);
+    for (column, entry) in (0..).zip(&mut numbers).filter(|(_, count)| **count > 0) {
+        counts.push(std::mem::replace(entry, kept.len() as u32));
+        kept.push(column);
+    }
+    let mut indices = filled(matrix.nonzeros(), 0)?;
+    for (new, &old) in indices.iter_mut().zip(matrix.indices()) {
+        *new = numbers[old as usize];
+    }
+    Ok((Cow::Owned(indices), Some(kept)))
+}

@@ -1,0 +1,152 @@
+//! Kernels: the arithmetic on one rank's columns, and the weights that belong to them.
+//!
+//! A kernel sees the rows *centred*, `u = x − centre`, and steps each column by the square of its
+//! *scale*. Weights are always those of the raw features. Nothing that a kernel computes may steer
+//! the solver until it has been summed over the ranks, because kernels round differently.
+
+mod census;
+mod dense;
+mod records;
+pub(crate) mod simd;
+mod sparse;
+mod step;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use dense::DenseKernel;
+pub(crate) use sparse::SparseKernel;
+pub(crate) use step::Step;
+
+/// The penalty on the weights.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Penalty {
+    pub l2: f64,
+    pub l1: f64,
+}
+
+/// One of the three sets of weights that a kernel holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    /// The weights that steps change.
+    Live,
+    /// The live weights as they were when the last epoch ended.
+    Snapshot,
+    /// The best snapshot so far.
+    Best,
+}
+
+/// Where a forward pass leaves this rank's share for each row.
+pub(crate) struct Partials<'a> {
+    /// `u·w` with the live weights, rows × outputs.
+    pub live: &'a mut [f32],
+    /// The same with the snapshot.
+    pub snapshot: &'a mut [f32],
+    /// `‖scale × u‖²`.
+    pub norms: &'a mut [f32],
+}
+
+impl<'a> Partials<'a> {
+    /// The number of values that a row has.
+    pub(crate) fn per_row(outputs: usize) -> usize {
+        2 * outputs + 1
+    }
+
+    /// Divides a buffer of [`per_row`](Self::per_row) values for each row.
+    pub(crate) fn split(values: &'a mut [f32], outputs: usize) -> Self {
+        let scores = values.len() / Self::per_row(outputs) * outputs;
+        let (live, rest) = values.split_at_mut(scores);
+        let (snapshot, norms) = rest.split_at_mut(scores);
+        Self {
+            live,
+            snapshot,
+            norms,
+        }
+    }
+}
+
+/// Rows that stand for the curvature of the loss: `Σ weight × x xᵀ` estimates its Hessian.
+#[derive(Clone, Copy)]
+pub(crate) struct Sample<'a> {
+    pub rows: &'a [u32],
+    pub weights: &'a [f32],
+}
+
+/// What a kernel needs to choose each column's centre and scale.
+pub(crate) struct Curvature<'a> {
+    /// Every row.
+    pub all: Sample<'a>,
+    /// Fewer rows, which will do for columns that most rows use.
+    pub few: Sample<'a>,
+    /// The mean of the stored residuals, one an output.
+    pub mean_residual: &'a [f64],
+    /// Added to each column's curvature.
+    pub l2: f64,
+    /// If false, steps stay those of the raw features and the curvature is only recorded.
+    pub precondition: bool,
+}
+
+/// Sums over this rank's weights at the end of an epoch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Summary {
+    /// The penalty on the live weights.
+    pub penalty: f64,
+    /// The columns' share of the duality gap.
+    pub gap: f64,
+    /// `‖live − snapshot‖²`.
+    pub travel: f64,
+    /// `‖(live − snapshot) / scale‖²`.
+    pub scaled_travel: f64,
+}
+
+/// The stages of a batch on one rank's columns. Per-row slices are rows × outputs.
+pub(crate) trait Kernel {
+    type Weights: Weights;
+
+    /// Such as `dense-avx2`.
+    fn name(&self) -> String;
+
+    /// The bytes held beside the shard.
+    fn state_bytes(&self) -> usize;
+
+    fn weights(&mut self) -> &mut Self::Weights;
+
+    /// Computes the rows' partial scores. `next` are the rows of the next call, to prefetch.
+    fn forward(&mut self, rows: &[u32], next: &[u32], step: &Step, out: Partials<'_>);
+
+    /// Adds `Σ change × u` to the batch's gradient.
+    fn backward(&mut self, rows: &[u32], next: &[u32], changes: &[f32]);
+
+    /// Ends a batch of `rows` rows, whose changes sum to `change_sums`, and moves the weights.
+    fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]);
+
+    /// Chooses centres and scales afresh. The live weights equal the snapshot.
+    fn recondition(&mut self, curvature: &Curvature<'_>);
+
+    /// `(scale × u)·(scale × u')` of two rows.
+    fn product(&self, first: u32, second: u32) -> f64;
+}
+
+/// What happens to a kernel's weights between epochs.
+pub(crate) trait Weights {
+    /// Sets every version to `weights × factor`, given as outputs × the shard's columns.
+    fn import(&mut self, weights: &[f32], factor: f64);
+
+    /// A version times `factor`, as outputs × the shard's columns.
+    fn export(&self, version: Version, factor: f64) -> Vec<f32>;
+
+    /// Sets the weights of constant columns to zero, which changes no centred score.
+    fn clear_constant_columns(&mut self);
+
+    /// `centre·w` for each output.
+    fn centre_scores(&self, version: Version) -> Vec<f64>;
+
+    /// Makes the snapshot the best version if `keep`, then the live weights the snapshot.
+    fn take_snapshot(&mut self, keep: bool, penalty: Penalty) -> Summary;
+
+    /// Overwrites a version with the best one.
+    fn recall_best(&mut self, version: Version);
+
+    /// Sets the mean gradient to zero.
+    fn forget_gradient(&mut self);
+}

@@ -1,0 +1,106 @@
+//! The loss of each family, as the solver needs it.
+//!
+//! All ranks run this on the same numbers and must get the same bits, so it keeps to [`math`] and
+//! plain arithmetic. Every method is inlined into a vectorised loop.
+
+mod linear;
+mod logistic;
+pub(crate) mod math;
+mod poisson;
+mod softmax;
+mod svm;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use linear::Linear;
+pub(crate) use logistic::Logistic;
+pub(crate) use poisson::Poisson;
+pub(crate) use softmax::Softmax;
+pub(crate) use svm::Svm;
+
+use math::{max, min};
+
+/// A convex loss of one row. `z` is its scores, and `y` its value or the number of its class.
+///
+/// A *residual* is the gradient of the loss by the scores, at some scores.
+pub(crate) trait Loss {
+    /// Whether a row always has one score.
+    const SCALAR: bool = true;
+
+    /// The loss less its infimum, so never negative.
+    fn value(z: &[f64], y: f64) -> f64;
+
+    /// The convex conjugate of [`value`](Self::value).
+    fn conjugate(residual: &[f64], y: f64) -> f64;
+
+    /// Moves a stored residual towards the one at `z`, and returns a bound on the curvature
+    /// between the two.
+    ///
+    /// The step that follows will move the scores by `stiffness` times the change, against it.
+    /// The residual stops at or before the point where it would then be exact: all the way if
+    /// `stiffness` is 0. This is what keeps a row of any size from overshooting.
+    fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64;
+
+    /// The best bias of a model without weights, given the targets and the rows' weights.
+    fn null_bias(rows: impl Iterator<Item = (f64, f64)>, outputs: usize) -> Vec<f64>;
+
+    /// Units in which the scores and the loss are about 1.
+    fn units(_targets: &[f64]) -> Units {
+        Units::NATURAL
+    }
+}
+
+/// How the solver's numbers map to the user's: `factor × ours + offset`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Units {
+    pub target: Affine,
+    /// Its factor is a power of two, so weights convert exactly.
+    pub score: Affine,
+    pub loss: Affine,
+}
+
+impl Units {
+    pub(crate) const NATURAL: Self = Self {
+        target: Affine::IDENTITY,
+        score: Affine::IDENTITY,
+        loss: Affine::IDENTITY,
+    };
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Affine {
+    pub factor: f64,
+    pub offset: f64,
+}
+
+impl Affine {
+    const IDENTITY: Self = Self {
+        factor: 1.0,
+        offset: 0.0,
+    };
+
+    pub(crate) fn outward(self, ours: f64) -> f64 {
+        self.factor * ours + self.offset
+    }
+
+    pub(crate) fn inward(self, theirs: f64) -> f64 {
+        (theirs - self.offset) / self.factor
+    }
+}
+
+/// Stands in for a share of 0, whose best score would be −∞.
+const LEAST_SHARE: f64 = 1e-15;
+
+fn weighted_mean(rows: impl Iterator<Item = (f64, f64)>) -> f64 {
+    let (sum, mass) = rows.fold((0.0, 0.0), |(sum, mass), (y, weight)| {
+        (sum + weight * y, mass + weight)
+    });
+    sum / mass
+}
+
+/// The largest `p (1 − p)` between two probabilities.
+#[inline(always)]
+fn peak_variance(a: f64, b: f64) -> f64 {
+    let p = min(max(0.5, min(a, b)), max(a, b));
+    max(p * (1.0 - p), 0.0)
+}

@@ -1,0 +1,37 @@
+//! The squared hinge.
+
+use super::math::max;
+use super::{Loss, weighted_mean};
+
+pub(crate) struct Svm;
+
+/// −1 for class 0, and +1 for class 1.
+#[inline(always)]
+fn sign(class: f64) -> f64 {
+    2.0 * class - 1.0
+}
+
+impl Loss for Svm {
+    #[inline(always)]
+    fn value(z: &[f64], y: f64) -> f64 {
+        let shortfall = max(1.0 - sign(y) * z[0], 0.0);
+        shortfall * shortfall
+    }
+
+    #[inline(always)]
+    fn conjugate(residual: &[f64], y: f64) -> f64 {
+        residual[0] * (0.25 * residual[0] + sign(y))
+    }
+
+    #[inline(always)]
+    fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64 {
+        let (pull, wanted) = (-sign(y) * stored[0], 2.0 * (1.0 - sign(y) * z[0]));
+        let new_pull = max(pull + (wanted - pull) / (1.0 + 2.0 * stiffness), 0.0);
+        moved[0] = -sign(y) * new_pull;
+        if pull + new_pull > 0.0 { 2.0 } else { 0.0 }
+    }
+
+    fn null_bias(rows: impl Iterator<Item = (f64, f64)>, _: usize) -> Vec<f64> {
+        vec![sign(weighted_mean(rows))]
+    }
+}

@@ -1,0 +1,181 @@
+//! Takes a batch through its three stages: forward, communication and backward.
+//!
+//! Several micro-batches are in flight, so a rank computes while its sums travel. The weights do
+//! not change within a batch, so the result does not depend on timing.
+
+use std::collections::VecDeque;
+
+use crate::fixed_point::{Codec, Decoded, Ranges};
+use crate::kernel::simd::{Isa, vectorised};
+use crate::kernel::{Kernel, Partials, Step};
+use crate::memory::filled;
+use crate::plan::Plan;
+use crate::{Error, Exchange};
+
+/// A micro-batch's [`Partials`], summed over the ranks.
+pub(crate) struct Activations<'a> {
+    pub live: &'a mut [f64],
+    pub snapshot: &'a mut [f64],
+    pub norms: &'a [f64],
+}
+
+/// What turns activations into the backward pass's input.
+pub(crate) trait Consumer {
+    /// Returns the change of each row's residuals, or `None` to skip the backward pass.
+    fn consume(&mut self, rows: &[u32], activations: Activations<'_>) -> Option<&[f32]>;
+}
+
+/// Whether the activations of a batch were all numbers. Every rank gets the same answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Health {
+    Finite,
+    Diverged,
+}
+
+pub(crate) struct Pipeline<'a, E: Exchange> {
+    pub exchange: &'a mut E,
+    pub codec: Codec,
+    isa: Isa,
+    outputs: usize,
+    micro_batch: usize,
+    depth: usize,
+    in_flight: VecDeque<Flight<E::Ticket>>,
+    /// A slot for each micro-batch in flight, kept in case it must be sent again.
+    partials: Vec<f32>,
+    message: Vec<i32>,
+    sums: Vec<f64>,
+}
+
+struct Flight<Ticket> {
+    ticket: Ticket,
+    ranges: Ranges,
+    slot: usize,
+    rows: usize,
+}
+
+impl<'a, E: Exchange> Pipeline<'a, E> {
+    pub(crate) fn new(
+        exchange: &'a mut E,
+        isa: Isa,
+        plan: &Plan,
+        outputs: usize,
+    ) -> Result<Self, Error> {
+        let values = plan.micro_batch * Partials::per_row(outputs);
+        Ok(Self {
+            codec: Codec::new(exchange.world_size()),
+            exchange,
+            isa,
+            outputs,
+            micro_batch: plan.micro_batch,
+            depth: plan.depth,
+            in_flight: VecDeque::with_capacity(plan.depth),
+            partials: filled(plan.depth * values, 0.0)?,
+            message: filled(Codec::words(values), 0)?,
+            sums: filled(values, 0.0)?,
+        })
+    }
+
+    /// Runs the first `length` of `rows` as a batch. The rows after them are prefetched.
+    pub(crate) fn run(
+        &mut self,
+        kernel: &mut impl Kernel,
+        step: &Step,
+        rows: &[u32],
+        length: usize,
+        consumer: &mut impl Consumer,
+    ) -> Result<Health, Error> {
+        let (size, outputs) = (self.micro_batch, self.outputs);
+        let mut sent = 0;
+        for arriving in rows[..length].chunks(size) {
+            while sent < length && self.in_flight.len() < self.depth {
+                let leaving = &rows[sent..length.min(sent + size)];
+                let slot = sent / size % self.depth;
+                sent += leaving.len();
+                let span = self.span(slot, leaving.len());
+                let partials = Partials::split(&mut self.partials[span], outputs);
+                kernel.forward(leaving, first(&rows[sent..], size), step, partials);
+                self.send(slot, leaving.len())?;
+            }
+            if self.receive()? == Health::Diverged {
+                return Ok(Health::Diverged);
+            }
+            let (live, rest) = self.sums.split_at_mut(arriving.len() * outputs);
+            let (snapshot, norms) = rest.split_at_mut(live.len());
+            let activations = Activations {
+                live,
+                snapshot,
+                norms: &norms[..arriving.len()],
+            };
+            if let Some(changes) = consumer.consume(arriving, activations) {
+                kernel.backward(arriving, first(&rows[sent..], size), changes);
+            }
+        }
+        Ok(Health::Finite)
+    }
+
+    fn span(&self, slot: usize, rows: usize) -> std::ops::Range<usize> {
+        let per_row = Partials::per_row(self.outputs);
+        let start = slot * self.micro_batch * per_row;
+        start..start + rows * per_row
+    }
+
+    fn send(&mut self, slot: usize, rows: usize) -> Result<(), Error> {
+        let values = &self.partials[self.span(slot, rows)];
+        let message = &mut self.message[..Codec::words(values.len())];
+        let ranges = vectorised!(self.isa, { self.codec.encode(values, rows, message) });
+        let ticket = self.exchange.start_sum(message)?;
+        self.in_flight.push_back(Flight {
+            ticket,
+            ranges,
+            slot,
+            rows,
+        });
+        Ok(())
+    }
+
+    /// Leaves the oldest micro-batch in `sums`.
+    fn receive(&mut self) -> Result<Health, Error> {
+        while let Some(Flight {
+            ticket,
+            ranges,
+            slot,
+            rows,
+        }) = self.in_flight.pop_front()
+        {
+            let values = self.span(slot, rows).len();
+            let (message, sums) = (
+                &mut self.message[..Codec::words(values)],
+                &mut self.sums[..values],
+            );
+            self.exchange.wait_sum(ticket, message)?;
+            let decoded = vectorised!(self.isa, { self.codec.decode(message, ranges, rows, sums) });
+            if decoded == Decoded::Values {
+                return Ok(Health::Finite);
+            }
+            // Sums are awaited in order, so the later ones are dropped and follow this one again.
+            let later = self.in_flight.len();
+            if decoded == Decoded::Resend {
+                self.send(slot, rows)?;
+            }
+            for _ in 0..later {
+                let Some(Flight {
+                    ticket, slot, rows, ..
+                }) = self.in_flight.pop_front()
+                else {
+                    break;
+                };
+                let words = Codec::words(self.span(slot, rows).len());
+                self.exchange.wait_sum(ticket, &mut self.message[..words])?;
+                if decoded == Decoded::Resend {
+                    self.send(slot, rows)?;
+                }
+            }
+        }
+        Ok(Health::Diverged)
+    }
+}
+
+fn first(rows: &[u32], count: usize) -> &[u32] {
+    &rows[..count.min(rows.len())]
+}

@@ -1,0 +1,175 @@
+//! Fits the columns' centres and scales to the loss's present curvature, and measures the rows
+//! that result. A change of coordinates only: no score changes.
+
+use super::Training;
+use super::pace::Geometry;
+use super::random::Random;
+use super::residuals::Row;
+use crate::exchange::sum_exactly;
+use crate::kernel::{Curvature, Kernel, Sample, Version, Weights};
+use crate::loss::Loss;
+use crate::{Error, Exchange};
+
+/// The scales are out of date once the rows' curvature has changed by this share.
+const STALE: f64 = 0.3;
+/// A row's assumed curvature falls by at most this factor at a time: it may be flat only briefly.
+const FASTEST_FALL: f32 = 16.0;
+const LEAST_CURVATURE: f32 = 1e-18;
+/// The most pairs of rows that are compared.
+const MAX_PAIRS: usize = 1024;
+
+/// Whether the scales no longer suit the rows, counted plainly or by their norms.
+pub(super) fn is_stale(rows: &[Row]) -> bool {
+    let (mut change, mut total) = ([0.0; 2], [0.0; 2]);
+    for row in rows {
+        for (index, factor) in [1.0, f64::from(row.norm)].into_iter().enumerate() {
+            change[index] += factor * f64::from((row.curvature - row.assumed_curvature).abs());
+            total[index] += factor * f64::from(row.assumed_curvature);
+        }
+    }
+    change[0] > STALE * total[0] || change[1] > STALE * total[1]
+}
+
+/// Draws each row with its chance, and always if that is 1 or more. Yields the chances too.
+fn draw(
+    random: &mut Random,
+    chances: impl Iterator<Item = f64>,
+) -> impl Iterator<Item = (u32, f64)> {
+    (0..)
+        .zip(chances)
+        .filter(|&(_, chance)| random.unit() < chance)
+        .map(|(row, chance)| (row, chance.min(1.0)))
+}
+
+/// About `count` rows and their weights. Rows with rare or outlying values have large norms, and
+/// so are likely to be among them.
+fn curvature_sample(
+    random: &mut Random,
+    rows: &[Row],
+    weights: &[f32],
+    count: usize,
+) -> (Vec<u32>, Vec<f32>) {
+    let terms = || {
+        rows.iter()
+            .zip(weights)
+            .map(|(row, &weight)| (f64::from(weight), f64::from(row.norm)))
+    };
+    let mass: f64 = terms().map(|(weight, _)| weight).sum();
+    let mean_norm = terms().map(|(weight, norm)| weight * norm).sum::<f64>() / mass;
+    let chances =
+        terms().map(|(weight, norm)| 0.5 * count as f64 * weight / mass * (1.0 + norm / mean_norm));
+    draw(random, chances)
+        .map(|(row, chance)| (row, weights[row as usize] / chance as f32))
+        .unzip()
+}
+
+impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
+    /// The live weights must equal the snapshot. `first` reads every row.
+    pub(super) fn recondition(&mut self, first: bool) -> Result<Geometry, Error> {
+        let rows = &mut self.residuals.rows;
+        for row in rows.iter_mut() {
+            row.assumed_curvature = row
+                .curvature
+                .max(row.assumed_curvature / FASTEST_FALL)
+                .max(LEAST_CURVATURE);
+        }
+        let count = rows.len();
+        let weights: Vec<_> = rows
+            .iter()
+            .map(|row| row.assumed_curvature / count as f32)
+            .collect();
+        let every_row: Vec<_> = (0..count as u32).collect();
+        let sampled = (!first && self.job.plan.sample_rows < count)
+            .then(|| curvature_sample(&mut self.random, rows, &weights, self.job.plan.sample_rows));
+        let all = Sample {
+            rows: &every_row,
+            weights: &weights,
+        };
+        let few = sampled
+            .as_ref()
+            .map_or(all, |(rows, weights)| Sample { rows, weights });
+
+        let precondition = self.job.settings.step.is_none();
+        let bias = &mut self.residuals.bias;
+        bias.curvature = weights.iter().map(|&weight| f64::from(weight)).sum();
+        bias.norm = if precondition {
+            1.0 / bias.curvature
+        } else {
+            1.0
+        };
+
+        // The kernel's first origins only keep its sums accurate: the bias is still the raw one.
+        if !first {
+            self.shift_bias(-1.0)?;
+        }
+        self.kernel.recondition(&Curvature {
+            all,
+            few,
+            mean_residual: &self.residuals.bias.mean_gradient,
+            l2: self.problem.penalty.l2,
+            precondition,
+        });
+        self.shift_bias(1.0)?;
+        self.measure_rows(&weights)
+    }
+
+    /// Turns the bias of the raw features into that of the centred ones (+1), or back (−1).
+    pub(super) fn shift_bias(&mut self, direction: f64) -> Result<(), Error> {
+        for version in [Version::Live, Version::Snapshot, Version::Best] {
+            let scores = self.centre_scores(version)?;
+            for (bias, score) in self.residuals.bias.version(version).iter_mut().zip(scores) {
+                *bias += direction * score;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn centre_scores(&mut self, version: Version) -> Result<Vec<f64>, Error> {
+        let mut scores = self.kernel.weights().centre_scores(version);
+        sum_exactly(self.pipeline.exchange, &mut scores)?;
+        Ok(scores)
+    }
+
+    /// Compares each row of a sample, drawn by curvature, with the next.
+    fn measure_rows(&mut self, weights: &[f32]) -> Result<Geometry, Error> {
+        let bias = &self.residuals.bias;
+        let wanted = (self.job.plan.sample_rows / 2).clamp(32, MAX_PAIRS) as f64;
+        let chances = weights
+            .iter()
+            .map(|&weight| wanted * f64::from(weight) / bias.curvature);
+        let mut sample: Vec<_> = draw(&mut self.random, chances)
+            .map(|(row, _)| row)
+            .collect();
+        self.random.shuffle(&mut sample);
+
+        let pairs = sample.iter().zip(sample.iter().cycle().skip(1));
+        let mut products: Vec<_> = pairs
+            .map(|(&row, &next)| {
+                [
+                    self.kernel.product(row, row),
+                    self.kernel.product(row, next),
+                ]
+            })
+            .collect();
+        sum_exactly(self.pipeline.exchange, products.as_flattened_mut())?;
+
+        let mut norms: Vec<_> = products
+            .iter()
+            .map(|[norm, _]| norm.max(0.0) + bias.norm)
+            .collect();
+        let squared_cosines = products.iter().enumerate().map(|(index, [_, product])| {
+            let product = product + bias.norm;
+            product / norms[index] * product / norms[(index + 1) % norms.len()]
+        });
+        let coherence = (squared_cosines.sum::<f64>() / sample.len() as f64)
+            .sqrt()
+            .min(1.0);
+        norms.sort_by(f64::total_cmp);
+        let typical_norm = norms.get(norms.len() / 2).copied().unwrap_or(bias.norm);
+        Ok(Geometry {
+            coherence,
+            typical_norm,
+            smoothness: typical_norm * bias.curvature,
+        })
+    }
+}

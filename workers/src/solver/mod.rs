@@ -1,0 +1,322 @@
+//! The loop over epochs.
+//!
+//! An epoch visits every row once. The same pass scores the *snapshot*, the weights with which the
+//! epoch before ended, so the true objective and the duality gap cost no pass of their own.
+//! Everything here is computed alike on every rank, from sums that all have received.
+
+mod bias;
+mod conditioning;
+mod finish;
+mod pace;
+mod problem;
+mod progress;
+mod random;
+mod residuals;
+
+use std::time::Instant;
+
+use crate::agreement::all_succeed;
+use crate::exchange::sum_exactly;
+use crate::kernel::simd::Isa;
+use crate::kernel::{Kernel, Step, Summary, Version, Weights};
+use crate::loss::Loss;
+use crate::pipeline::{Health, Pipeline};
+use crate::plan::Plan;
+use crate::{Epoch, Error, Exchange, Input, Outcome, Settings, Solver};
+use bias::Bias;
+use pace::Pace;
+use problem::Problem;
+use progress::Progress;
+use random::Random;
+use residuals::{Residuals, Totals, Treatment};
+
+/// The scales are reviewed after epochs 2, 4, 8 and so on, and then this often.
+const REVIEW_EVERY: usize = 32;
+
+/// A job on which all ranks agree.
+pub(crate) struct Job<'a> {
+    pub input: &'a Input<'a>,
+    pub settings: &'a Settings,
+    pub plan: Plan,
+    pub outputs: usize,
+    pub isa: Isa,
+    pub began: Instant,
+}
+
+struct Training<'a, L, K, E: Exchange> {
+    job: &'a Job<'a>,
+    problem: Problem,
+    kernel: K,
+    pipeline: Pipeline<'a, E>,
+    residuals: Residuals<L>,
+    pace: Pace,
+    progress: Progress,
+    random: Random,
+    order: Vec<u32>,
+    /// Of the snapshot, over all ranks and the bias.
+    summary: Summary,
+    /// The penalty on the best snapshot.
+    best_penalty: f64,
+}
+
+pub(crate) fn solve<L: Loss>(
+    exchange: &mut impl Exchange,
+    kernel: impl Kernel,
+    job: &Job<'_>,
+    on_epoch: &mut dyn FnMut(&Epoch),
+) -> Result<Outcome, Error> {
+    let mut training = Training::<L, _, _>::start(exchange, kernel, job)?;
+    let mut history = Vec::new();
+    let mut record = |epoch, seconds, objective| {
+        history.push(Epoch {
+            epoch,
+            seconds,
+            objective,
+        });
+        on_epoch(&Epoch {
+            epoch,
+            seconds,
+            objective,
+        });
+    };
+    let (mut epochs, mut seconds, mut converged) = (0, 0.0, false);
+    while epochs < job.plan.max_epochs && !converged {
+        let objective;
+        (objective, converged) = training.epoch(epochs + 1)?;
+        if epochs > 0 {
+            record(
+                epochs,
+                seconds,
+                training.problem.units.loss.outward(objective),
+            );
+        }
+        (epochs, seconds) = (epochs + 1, job.began.elapsed().as_secs_f64());
+    }
+    let model = training.finish(epochs)?;
+    if epochs > 0 {
+        record(epochs, seconds, model.objective);
+    }
+    Ok(Outcome {
+        coefficients: model.coefficients,
+        objective: model.objective,
+        epochs,
+        converged: converged && model.survived_rounding,
+        history,
+        seconds: job.began.elapsed().as_secs_f64(),
+        kernel: training.kernel.name(),
+        batch: job.plan.batch,
+        micro_batch: job.plan.micro_batch,
+        state_bytes: training.kernel.state_bytes()
+            + training.residuals.bytes()
+            + size_of_val(&*training.order),
+    })
+}
+
+impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
+    fn start(exchange: &'a mut E, mut kernel: K, job: &'a Job<'a>) -> Result<Self, Error> {
+        let state = Problem::new::<L>(job).and_then(|(problem, rows)| {
+            let score = problem.units.score;
+            let bias = match (job.input.initial, job.settings.step) {
+                (Some(initial), _) => initial
+                    .bias
+                    .iter()
+                    .map(|&bias| score.inward(bias.into()))
+                    .collect(),
+                (None, Some(_)) => vec![score.inward(0.0); job.outputs],
+                (None, None) => problem.null_bias.clone(),
+            };
+            Ok((
+                Residuals::new(job.isa, rows, Bias::new(bias), job.plan.micro_batch)?,
+                problem,
+            ))
+        });
+        let (residuals, problem) = all_succeed(exchange, state)?;
+        if let Some(initial) = job.input.initial {
+            kernel
+                .weights()
+                .import(&initial.weights, 1.0 / problem.units.score.factor);
+        }
+        let mut training = Self {
+            job,
+            kernel,
+            pipeline: Pipeline::new(exchange, job.isa, &job.plan, job.outputs)?,
+            pace: Pace::new(&pace::Geometry::default(), job.plan.batch),
+            progress: Progress::new(&problem),
+            random: Random::new(job.settings.seed),
+            order: (0..residuals.rows.len() as u32).collect(),
+            summary: Summary::default(),
+            best_penalty: 0.0,
+            residuals,
+            problem,
+        };
+        let geometry = training.recondition(true)?;
+        training.pace = Pace::new(&geometry, job.plan.batch);
+        training.pipeline.codec.reset(geometry.typical_norm);
+        if job.input.initial.is_some() {
+            if job.settings.step.is_none() {
+                training.kernel.weights().clear_constant_columns();
+            }
+            training.take_snapshot(false)?;
+            training.best_penalty = training.summary.penalty;
+        }
+        Ok(training)
+    }
+
+    /// Runs an epoch. Returns the objective to report for the one before, and whether that one
+    /// had converged.
+    fn epoch(&mut self, epoch: usize) -> Result<(f64, bool), Error> {
+        let rows = self.order.len() as f64;
+        let near = self.summary.gap
+            <= self
+                .progress
+                .tolerance(self.progress.best.min(self.problem.null_objective * 0.5))
+                * 8.0;
+        let health = self.pass(near)?;
+        let totals = self.residuals.totals;
+        let objective = match health {
+            Health::Finite => totals.loss / rows + self.summary.penalty,
+            Health::Diverged => f64::INFINITY,
+        };
+        // No loss is negative, so the objective itself bounds the gap.
+        let gap = if near {
+            objective.min(self.summary.gap + totals.slack / rows)
+        } else {
+            objective
+        };
+        let converged = gap <= self.progress.tolerance(objective);
+        if std::env::var_os("TRACE").is_some() {
+            eprintln!(
+                "{epoch} F={objective:.8} gap={:.2e}+{:.2e} tol={:.1e} damp={:.3} L={:.1} {:.5?}",
+                self.summary.gap,
+                totals.slack / rows,
+                self.progress.tolerance(objective),
+                totals.damping / rows,
+                totals.smoothness / rows,
+                self.pace
+            );
+        }
+        let improved = self.progress.note(objective);
+        if improved {
+            self.best_penalty = self.summary.penalty;
+        }
+        self.take_snapshot(improved)?;
+
+        let reported = match self.job.settings.step {
+            Some(step) if self.progress.is_hopeless(objective) => {
+                return Err(Error::Diverged { epoch, step });
+            }
+            Some(_) => objective,
+            None => {
+                self.adapt(health, improved)?;
+                self.progress.best
+            }
+        };
+        if self.job.settings.solver == Solver::Sgd {
+            self.kernel.weights().forget_gradient();
+            self.residuals.bias.mean_gradient.fill(0.0);
+        }
+        let review = epoch > 1 && epoch.is_power_of_two() || epoch.is_multiple_of(REVIEW_EVERY);
+        if review
+            && !converged
+            && epoch < self.job.plan.max_epochs
+            && conditioning::is_stale(&self.residuals.rows)
+        {
+            let geometry = self.recondition(false)?;
+            self.pace.set_geometry(&geometry);
+            self.pipeline.codec.reset(geometry.typical_norm);
+        }
+        Ok((reported, converged))
+    }
+
+    fn step(&self) -> Step {
+        let Settings { step, solver, .. } = *self.job.settings;
+        Step {
+            gain: step.map_or(self.pace.gain, |step| {
+                self.problem.step_size(step) / self.job.plan.batch as f64
+            }),
+            penalty: self.problem.penalty,
+            row_share: 1.0 / self.order.len() as f64,
+            variance_reduced: solver == Solver::Saga,
+            look_ahead: solver == Solver::Saga && step.is_none(),
+        }
+    }
+
+    /// Steps through all rows in a new order, and leaves their totals in the residuals.
+    fn pass(&mut self, measure_slack: bool) -> Result<Health, Error> {
+        self.random.shuffle(&mut self.order);
+        self.residuals.totals = Totals::default();
+        let step = self.step();
+        for start in (0..self.order.len()).step_by(self.job.plan.batch) {
+            let rows = &self.order[start..];
+            let length = rows.len().min(self.job.plan.batch);
+            let stiffness = if self.job.settings.step.is_none() {
+                self.pace.stiffness()
+            } else {
+                0.0
+            };
+            self.residuals.treatment = Treatment {
+                stiffness,
+                variance_reduced: step.variance_reduced,
+                measure_slack,
+            };
+            let damping = self.residuals.totals.damping;
+
+            let health =
+                self.pipeline
+                    .run(&mut self.kernel, &step, rows, length, &mut self.residuals)?;
+            self.kernel
+                .step(&step, length, &self.residuals.bias.batch_gradient);
+            self.residuals.bias.step(&step, length);
+            if health == Health::Diverged {
+                return Ok(health);
+            }
+            self.pace
+                .after_batch(self.residuals.totals.damping - damping, length);
+        }
+        Ok(Health::Finite)
+    }
+
+    fn take_snapshot(&mut self, keep: bool) -> Result<(), Error> {
+        let mine = self
+            .kernel
+            .weights()
+            .take_snapshot(keep, self.problem.penalty);
+        let mut sums = [mine.penalty, mine.gap, mine.travel, mine.scaled_travel];
+        sum_exactly(self.pipeline.exchange, &mut sums)?;
+        let ([penalty, gap, travel, scaled_travel], bias) = (sums, &mut self.residuals.bias);
+        self.summary = Summary {
+            penalty,
+            gap: gap + bias.gap(),
+            travel,
+            scaled_travel: scaled_travel + bias.take_snapshot(keep),
+        };
+        Ok(())
+    }
+
+    /// Sets the step size for the next epoch, and goes back to the best snapshot if need be.
+    fn adapt(&mut self, health: Health, improved: bool) -> Result<(), Error> {
+        if self.progress.best.is_infinite() {
+            return Err(finish::out_of_range());
+        }
+        if health == Health::Diverged || self.progress.take_setback() {
+            self.pace.retreat();
+            self.kernel.weights().recall_best(Version::Live);
+            self.kernel.weights().forget_gradient();
+            self.residuals.forget();
+            let bias = &mut self.residuals.bias;
+            bias.live.copy_from_slice(&bias.best);
+            self.pipeline.codec.narrow();
+            return self.take_snapshot(false);
+        }
+        match self.job.settings.solver {
+            Solver::Saga => self.pace.rebalance(
+                &self.summary,
+                &self.residuals.totals,
+                self.problem.penalty.l2,
+            ),
+            Solver::Sgd if improved => {}
+            Solver::Sgd => self.pace.slow_down(),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Judges each snapshot: whether to keep it, to stop, or to go back.
+
+use super::pace::tune;
+use super::problem::Problem;
+
+/// The gap must be below this share of what the weights have gained over the bias alone,
+const OF_GAIN: f64 = 2e-4;
+/// and below this share of the objective that remains,
+const OF_REMAINDER: f64 = 3e-3;
+/// unless it is below this share of the bias's own objective, where `f32` ends.
+const OF_NULL: f64 = 1e-7;
+/// For targets that the bias alone fits exactly.
+const ABSOLUTE: f64 = 1e-12;
+
+/// A snapshot is bad if its objective is this many times that of the start.
+const BAD: f64 = 1.5;
+/// With a fixed step, an objective this many times that of the start will not recover.
+const HOPELESS: f64 = 1e4;
+/// The bad snapshots in a row that make training go back to the best.
+const PATIENCE: usize = 4;
+
+pub(super) struct Progress {
+    /// The lowest objective of any snapshot.
+    pub best: f64,
+    /// The objective of the first snapshot, or of the bias alone if that is higher.
+    start: Option<f64>,
+    null: f64,
+    bad_in_a_row: usize,
+}
+
+impl Progress {
+    pub(super) fn new(problem: &Problem) -> Self {
+        Self {
+            best: f64::INFINITY,
+            start: None,
+            null: problem.null_objective,
+            bad_in_a_row: 0,
+        }
+    }
+
+    /// Notes a snapshot's objective, and returns whether it is the best so far.
+    pub(super) fn note(&mut self, objective: f64) -> bool {
+        self.start
+            .get_or_insert(objective.max(self.null) + ABSOLUTE);
+        self.bad_in_a_row = if self.is_bad(objective) {
+            self.bad_in_a_row + 1
+        } else {
+            0
+        };
+        let improved = objective < self.best;
+        self.best = self.best.min(objective);
+        improved
+    }
+
+    fn exceeds(&self, objective: f64, factor: f64) -> bool {
+        !objective.is_finite() || self.start.is_some_and(|start| objective > factor * start)
+    }
+
+    pub(super) fn is_bad(&self, objective: f64) -> bool {
+        self.exceeds(objective, BAD)
+    }
+
+    pub(super) fn is_hopeless(&self, objective: f64) -> bool {
+        self.exceeds(objective, HOPELESS)
+    }
+
+    /// Whether to go back to the best snapshot. It says so once.
+    pub(super) fn take_setback(&mut self) -> bool {
+        self.bad_in_a_row >= PATIENCE && std::mem::take(&mut self.bad_in_a_row) > 0
+    }
+
+    /// The gap at which a model with this objective has converged.
+    pub(super) fn tolerance(&self, objective: f64) -> f64 {
+        let relative =
+            (tune("TOL", OF_GAIN) * (self.null - objective)).min(OF_REMAINDER * objective);
+        relative.max(OF_NULL * self.null).max(ABSOLUTE)
+    }
+}

@@ -1,0 +1,98 @@
+//! The entry point: checks the job, picks the kernel and the loss, and runs the solver.
+
+use std::time::Instant;
+
+use wiresum_data::Matrix;
+
+use crate::agreement::{agree, all_succeed};
+use crate::exchange::gather;
+use crate::kernel::simd::Isa;
+use crate::kernel::{DenseKernel, Kernel, SparseKernel};
+use crate::loss::{Linear, Logistic, Poisson, Softmax, Svm};
+use crate::plan::{Plan, Size};
+use crate::solver::{Job, solve};
+use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Settings};
+
+/// Trains this rank's part of a model. Every rank of the job calls it, with its own shard.
+///
+/// `on_epoch` is called once for each epoch, in order. An epoch's objective is measured during the
+/// next one, so the call comes that much later.
+///
+/// The variable `WIRESUM_KERNEL` (`avx512`, `avx2` or `portable`) overrides the choice of kernel.
+pub fn train(
+    exchange: &mut impl Exchange,
+    input: &Input<'_>,
+    settings: &Settings,
+    mut on_epoch: impl FnMut(&Epoch),
+) -> Result<Outcome, Error> {
+    train_on(Isa::from_env(), exchange, input, settings, &mut on_epoch)
+}
+
+pub(crate) fn train_on(
+    isa: Result<Isa, Error>,
+    exchange: &mut impl Exchange,
+    input: &Input<'_>,
+    settings: &Settings,
+    on_epoch: &mut dyn FnMut(&Epoch),
+) -> Result<Outcome, Error> {
+    let isa = agree(exchange, input, settings, input.validate(settings).and(isa))?;
+    // The ranks have just met, so the time that any took to load is not counted.
+    let began = Instant::now();
+
+    let (rows, outputs) = (
+        input.targets.rows(),
+        settings.family.outputs(input.targets.classes()),
+    );
+    let values_per_row = match &input.shard.matrix {
+        Matrix::Dense(dense) => dense.stride(),
+        Matrix::Sparse(sparse) => sparse.nonzeros().div_ceil(rows),
+    };
+    let most = gather(exchange, &[values_per_row as u64])?
+        .into_iter()
+        .max();
+    let size = Size {
+        rows,
+        outputs,
+        ranks: exchange.world_size(),
+        values_per_row: most.unwrap_or(0) as usize,
+    };
+    let job = Job {
+        input,
+        settings,
+        plan: Plan::new(size, settings),
+        outputs,
+        isa,
+        began,
+    };
+
+    match &input.shard.matrix {
+        Matrix::Dense(dense) => with_kernel(
+            exchange,
+            DenseKernel::new(isa, dense, outputs),
+            &job,
+            on_epoch,
+        ),
+        Matrix::Sparse(sparse) => with_kernel(
+            exchange,
+            SparseKernel::new(isa, sparse, outputs, job.plan.batch),
+            &job,
+            on_epoch,
+        ),
+    }
+}
+
+fn with_kernel(
+    exchange: &mut impl Exchange,
+    kernel: Result<impl Kernel, Error>,
+    job: &Job<'_>,
+    on_epoch: &mut dyn FnMut(&Epoch),
+) -> Result<Outcome, Error> {
+    let kernel = all_succeed(exchange, kernel)?;
+    match job.settings.family {
+        Family::Logistic => solve::<Logistic>(exchange, kernel, job, on_epoch),
+        Family::Linear => solve::<Linear>(exchange, kernel, job, on_epoch),
+        Family::Svm => solve::<Svm>(exchange, kernel, job, on_epoch),
+        Family::Poisson => solve::<Poisson>(exchange, kernel, job, on_epoch),
+        Family::Softmax => solve::<Softmax>(exchange, kernel, job, on_epoch),
+    }
+}
