@@ -65,10 +65,21 @@ impl DataFile {
         })
     }
 
-    /// The choices made so far that the user should hear of, such as the label column.
-    pub fn notes(&self) -> impl Iterator<Item = String> {
+    /// The choices made since the last call that the user should hear of, such as the label column.
+    pub fn take_notes(&mut self) -> impl Iterator<Item = String> {
         let path = self.source.path.display();
-        self.notes.iter().map(move |note| format!("{path}: {note}"))
+        let notes = self.notes.drain(..);
+        notes.map(move |note| format!("{path}: {note}"))
+    }
+
+    /// The file's name, as the user gave it.
+    pub fn path(&self) -> &Path {
+        &self.source.path
+    }
+
+    /// Whether it was opened for `model`.
+    pub fn is_lined_up_with(&self, model: &Schema) -> bool {
+        self.model.as_ref() == Some(model)
     }
 
     /// Whether every row has a value for every column, as against naming the columns it uses.
@@ -220,11 +231,6 @@ impl DataFile {
 
     fn error(&self, fault: Fault) -> Error {
         fault.in_file(&self.source.path)
-    }
-
-    /// The file's name, as the user gave it.
-    pub fn path(&self) -> &Path {
-        &self.source.path
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Fault, quoted};
 use crate::text;
 
-/// With more different labels than this, only their values are kept.
+/// With more different labels than this, only their values are kept, as 32-bit floats.
 const MAX_DISTINCT: usize = 1 << 16;
 /// The longest label, in bytes.
 pub(crate) const MAX_LABEL: usize = 256;
@@ -77,10 +77,7 @@ enum Store {
 impl Labels {
     /// The number of rows.
     pub fn rows(&self) -> usize {
-        match &self.store {
-            Store::Classes { rows, .. } => rows.len(),
-            Store::Values(values) => values.len(),
-        }
+        self.store.rows()
     }
 
     /// The file that they came from.
@@ -98,14 +95,12 @@ impl Labels {
     }
 
     /// Each row's value. A word among them is an error.
-    pub fn into_values(self) -> Result<Vec<f32>, Error> {
-        let values = match self.first_word {
-            Some(word) => Err(Fault::Invalid(format!(
-                "{word} is not a number, and this model predicts numbers"
-            ))),
-            None => self.store.into_values(),
-        };
-        values.map_err(|fault| fault.in_file(&self.path))
+    pub fn values(&self) -> Result<impl ExactSizeIterator<Item = f64>, Error> {
+        if let Some(word) = &self.first_word {
+            let problem = format!("{word} is not a number, and this model predicts numbers");
+            return Err(Fault::Invalid(problem).in_file(&self.path));
+        }
+        Ok((0..self.rows()).map(|row| self.store.value(row)))
     }
 
     /// A remark if numbers and words are mixed, which is more often a slip than meant.
@@ -119,16 +114,19 @@ impl Labels {
 }
 
 impl Store {
-    fn into_values(self) -> Result<Vec<f32>, Fault> {
+    fn rows(&self) -> usize {
         match self {
-            Store::Values(values) => Ok(values),
+            Store::Classes { rows, .. } => rows.len(),
+            Store::Values(values) => values.len(),
+        }
+    }
+
+    fn value(&self, row: usize) -> f64 {
+        match self {
             Store::Classes { distinct, rows } => {
-                let value = |&class| distinct[usize::from(class)].number.unwrap_or(0.0) as f32;
-                let mut values = Vec::new();
-                values.try_reserve_exact(rows.len())?;
-                values.extend(rows.iter().map(value));
-                Ok(values)
+                distinct[usize::from(rows[row])].number.unwrap_or(0.0)
             }
+            Store::Values(values) => values[row].into(),
         }
     }
 }
@@ -164,8 +162,10 @@ impl LabelsBuilder {
         let value = self.check(text, &place)?;
         if self.spellings.len() == MAX_DISTINCT {
             self.spellings = HashMap::new();
-            let store = std::mem::replace(&mut self.store, Store::Values(Vec::new()));
-            self.store = Store::Values(store.into_values()?);
+            let mut values = Vec::new();
+            values.try_reserve(self.store.rows())?;
+            values.extend((0..self.store.rows()).map(|row| self.store.value(row) as f32));
+            self.store = Store::Values(values);
         }
         match (&mut self.store, &self.first_word) {
             (Store::Values(values), None) => try_push(values, value.unwrap_or(0.0)),

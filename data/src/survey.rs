@@ -2,6 +2,8 @@
 
 use std::ops::{ControlFlow, Range};
 
+use twox_hash::XxHash3_64;
+
 use crate::balance::Histogram;
 use crate::formats::RowSink;
 use crate::matrix::LANES;
@@ -40,9 +42,16 @@ impl Survey {
         &self.schema
     }
 
-    /// A hash of the unpacked content of the file and of its labels file.
+    /// A hash of the unpacked content of the file and of its labels file, and of how it was read.
     pub fn fingerprint(&self) -> u64 {
-        self.content ^ self.labels_content.rotate_left(1)
+        let words = [
+            self.content,
+            self.labels_content,
+            self.schema.features as u64,
+            self.schema.index_base as u64,
+            self.schema.label_position.unwrap_or(0) as u64,
+        ];
+        XxHash3_64::oneshot(words.map(u64::to_le_bytes).as_flattened())
     }
 
     /// The columns of one of `world_size` workers. The ranges follow each other in rank order.
