@@ -4,9 +4,11 @@ mod bench;
 mod failure;
 mod output;
 mod placement;
+mod predict;
 mod relaunch;
 mod run;
 mod switch;
+mod train;
 
 use std::process::ExitCode;
 
@@ -32,6 +34,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Train a linear model, with its features split over the workers
+    Train(train::Train),
+    /// Print a model's prediction for each row of a file
+    Predict(predict::Predict),
     /// Run a switch until SIGINT or SIGTERM
     Switch(switch::Switch),
     /// Run a command once for each rank, with a switch and the WIRESUM_* variables set up
@@ -44,6 +50,8 @@ enum Command {
 impl Command {
     fn execute(self) -> Result<(), Failure> {
         match self {
+            Command::Train(command) => command.execute(),
+            Command::Predict(command) => command.execute(),
             Command::Switch(command) => command.execute(),
             Command::Run(command) => command.execute(),
             Command::Bench(command) => command.execute(),

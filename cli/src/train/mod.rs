@@ -1,0 +1,150 @@
+//! `wiresum train`.
+
+mod options;
+mod progress;
+mod summary;
+mod worker;
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use wiresum_data::{IndexBase, Source};
+use wiresum_workers::model::{Files, Job};
+
+pub(crate) use self::options::TrainOptions;
+pub(crate) use self::worker::Worker;
+use crate::failure::Failure;
+use crate::placement::{Placement, Role};
+use crate::relaunch::relaunch;
+
+const FILES: &str = "Files";
+
+const EXAMPLES: &str = "\
+Examples:
+  wiresum train a9a --test a9a.t --output a9a.safetensors
+  wiresum train visits.csv --label visits --model poisson -n 4
+  sudo wiresum train images.npy --labels labels.npy --model softmax -n 4 --engine xdp";
+
+#[derive(Args, Debug)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Train {
+    /// The data: LIBSVM, CSV, IDX or .npy, gzipped or not
+    data: PathBuf,
+    /// The label column of a CSV file: a name, a number from 1, or `last` [default: the column
+    /// named label, target, class or y, or a column of words at either end, or the first]
+    #[arg(long, value_name = "COLUMN", help_heading = FILES)]
+    label: Option<String>,
+    /// The labels of an IDX or .npy file: an array, or text with one label a line
+    #[arg(long, value_name = "FILE", help_heading = FILES)]
+    labels: Option<PathBuf>,
+    /// The first feature's index in LIBSVM files [default: 0 if DATA uses it, else 1]
+    #[arg(long, value_name = "0|1", help_heading = FILES)]
+    index_base: Option<IndexBase>,
+    /// Score the model on this file
+    #[arg(long, value_name = "FILE", help_heading = FILES)]
+    test: Option<PathBuf>,
+    /// The labels of an IDX or .npy test file [default: by MNIST's file names]
+    #[arg(long, value_name = "FILE", requires = "test", help_heading = FILES)]
+    test_labels: Option<PathBuf>,
+    /// Start from this model's weights
+    #[arg(long, value_name = "MODEL", help_heading = FILES)]
+    init: Option<PathBuf>,
+    /// Write the model here, as safetensors
+    #[arg(long, value_name = "FILE", help_heading = FILES)]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    options: TrainOptions,
+    #[command(flatten)]
+    placement: Placement,
+}
+
+impl Train {
+    pub(crate) fn execute(self) -> Result<(), Failure> {
+        let mut settings = self.options.settings()?;
+        let files = self.files();
+        let mut worker = match self.placement.role()? {
+            Role::Launcher(spec) => {
+                files.inputs().try_for_each(|path| refuse_pipe(path))?;
+                return relaunch(&spec);
+            }
+            Role::Alone => Worker::alone(),
+            // Joining comes before loading, so that heartbeats vouch for a rank that loads slowly.
+            Role::Rank(config) => Worker::join(&config)?,
+        };
+        let speaks = worker.speaks();
+        let note = |note: String| {
+            if speaks {
+                tracing::info!("{note}");
+            }
+        };
+        let job = Job::load(&mut worker, &files, settings.family, note)?;
+        note(describe(&job));
+        if let Some(weights) = &self.options.class_weight {
+            settings.class_weights = Some(job.class_weights(weights)?);
+        }
+        let (outcome, mut summary) = worker.train(&job.input(), &settings)?;
+        job.save(&mut worker, &outcome.coefficients)?;
+        summary.set_test(job.test(&mut worker, &outcome.coefficients)?);
+        summary.set_output(self.output);
+        worker.report(&summary, self.options.json)
+    }
+
+    fn files(&self) -> Files {
+        let mut data = Source::new(&self.data);
+        data.label_column = self.label.clone();
+        data.labels = self.labels.clone();
+        data.index_base = self.index_base;
+        let mut files = Files::new(data);
+        // The model knows its label column and index base, which is all that a test file needs.
+        files.test = self.test.as_ref().map(|path| {
+            let mut test = Source::new(path);
+            test.labels = self.test_labels.clone();
+            test
+        });
+        files.init = self.init.clone();
+        files.output = self.output.clone();
+        files
+    }
+}
+
+/// Each worker of a lab opens the files for itself, and would get only a part of a pipe.
+fn refuse_pipe(path: &Path) -> Result<(), Failure> {
+    let is_stdin = ["-", "/dev/stdin", "/dev/fd/0"]
+        .iter()
+        .any(|name| path == Path::new(name));
+    let is_stream = path
+        .metadata()
+        .is_ok_and(|status| !status.is_file() && !status.is_dir());
+    if is_stdin || is_stream {
+        return Err(Failure::usage(format!(
+            "{}: with -n every worker reads the file, so it cannot be a pipe or standard input; \
+             save it to a file first",
+            path.display()
+        )));
+    }
+    Ok(())
+}
+
+fn describe(job: &Job) -> String {
+    let classes = match job.classes().len() {
+        0 => String::new(),
+        count => format!(", {count} classes"),
+    };
+    let (rows, features) = (job.input().shard.rows, job.features());
+    format!(
+        "loaded {rows} rows, {features} features, {} non-zeros{classes}",
+        job.nonzeros()
+    )
+}
+
+impl From<wiresum_workers::Error> for Failure {
+    fn from(error: wiresum_workers::Error) -> Failure {
+        Failure::new(error.is_usage(), error)
+    }
+}
+
+impl From<wiresum_workers::model::Error> for Failure {
+    fn from(error: wiresum_workers::model::Error) -> Failure {
+        Failure::new(error.is_usage(), error)
+    }
+}

@@ -1,0 +1,66 @@
+//! The options that say what is trained and how, whatever the data comes from.
+
+use clap::Args;
+use wiresum_workers::model::ClassWeights;
+use wiresum_workers::{Family, Settings, Solver};
+
+use crate::failure::Failure;
+
+const MODEL: &str = "The model";
+const SOLVER: &str = "The solver";
+
+#[derive(Args, Debug)]
+pub(crate) struct TrainOptions {
+    /// logistic, linear, svm, poisson or softmax
+    #[arg(long, default_value_t, help_heading = MODEL)]
+    model: Family,
+    /// The weight of the L2 penalty
+    #[arg(long, value_name = "WEIGHT", default_value = "1e-4", allow_hyphen_values = true, help_heading = MODEL)]
+    l2: f64,
+    /// The weight of the L1 penalty
+    #[arg(long, value_name = "WEIGHT", default_value = "0", allow_hyphen_values = true, help_heading = MODEL)]
+    l1: f64,
+    /// `balanced`, or LABEL:WEIGHT pairs such as 1:5,-1:1
+    #[arg(long, value_name = "WEIGHTS", allow_hyphen_values = true, help_heading = MODEL)]
+    pub(crate) class_weight: Option<ClassWeights>,
+
+    /// saga or sgd
+    #[arg(long, default_value_t, help_heading = SOLVER)]
+    solver: Solver,
+    /// A fixed step size [default: chosen and adapted]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true, help_heading = SOLVER)]
+    step: Option<f64>,
+    /// Stop after this many epochs, if training has not converged before
+    #[arg(long, value_name = "N", help_heading = SOLVER)]
+    epochs: Option<usize>,
+    /// Rows between two changes of the weights [default: chosen]
+    #[arg(long, value_name = "ROWS", help_heading = SOLVER)]
+    batch: Option<usize>,
+    /// Rows in one AllReduce [default: chosen]
+    #[arg(long, value_name = "ROWS", help_heading = SOLVER)]
+    micro_batch: Option<usize>,
+    /// Decides the order of the rows
+    #[arg(long, value_name = "N", default_value_t, help_heading = SOLVER)]
+    seed: u64,
+
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl TrainOptions {
+    /// The settings, checked. Class weights are left out, since they depend on the labels.
+    pub(crate) fn settings(&self) -> Result<Settings, Failure> {
+        let mut settings = Settings::new(self.model);
+        settings.l2 = self.l2;
+        settings.l1 = self.l1;
+        settings.solver = self.solver;
+        settings.step = self.step;
+        settings.epochs = self.epochs;
+        settings.batch = self.batch;
+        settings.micro_batch = self.micro_batch;
+        settings.seed = self.seed;
+        settings.validate()?;
+        Ok(settings)
+    }
+}

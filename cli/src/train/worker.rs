@@ -1,0 +1,114 @@
+//! This process as one worker of a training job, with a switch or without.
+
+use wiresum_collective::{Config, Group, Op};
+use wiresum_workers::{Error, Exchange, Input, Outcome, Settings, Solo};
+
+use super::progress::Progress;
+use super::summary::{Summary, Traffic};
+use crate::failure::Failure;
+use crate::output;
+
+pub(crate) enum Worker {
+    Alone(Solo),
+    Rank(Box<Group>),
+}
+
+impl Worker {
+    pub(crate) fn alone() -> Worker {
+        Worker::Alone(Solo::new())
+    }
+
+    pub(crate) fn join(config: &Config) -> Result<Worker, Failure> {
+        Ok(Worker::Rank(Box::new(Group::join(config)?)))
+    }
+
+    /// Whether this is the rank that prints.
+    pub(crate) fn speaks(&self) -> bool {
+        self.rank() == 0
+    }
+
+    /// Trains, showing progress. Every rank calls it.
+    pub(crate) fn train(
+        &mut self,
+        input: &Input,
+        settings: &Settings,
+    ) -> Result<(Outcome, Summary), Failure> {
+        let before = self.group().map_or(0, |group| group.stats().calls);
+        let mut progress = match self.speaks() {
+            true => Progress::new(settings.epochs),
+            false => Progress::Silent,
+        };
+        let outcome = wiresum_workers::train(self, input, settings, |epoch| progress.show(epoch))?;
+        drop(progress);
+        if self.speaks() && !outcome.converged {
+            tracing::warn!(
+                "training has not converged after {} epochs, so the model is not yet the optimum; \
+                 a larger --epochs or --l2 gets closer",
+                outcome.epochs
+            );
+        }
+        let mut traffic = Traffic::default();
+        if let Worker::Rank(group) = self {
+            let stats = group.stats();
+            let mut retransmits = [stats.retransmits];
+            group.allreduce(&mut retransmits, Op::Sum)?;
+            traffic.allreduces = stats.calls - before;
+            traffic.retransmits = retransmits[0];
+        }
+        let summary = Summary::new(&outcome, input.shard.rows, self.group(), traffic);
+        Ok((outcome, summary))
+    }
+
+    /// Prints the result, on the rank that does.
+    pub(crate) fn report(&self, summary: &Summary, json: bool) -> Result<(), Failure> {
+        match (self.speaks(), json) {
+            (false, _) => Ok(()),
+            (true, true) => output::print_json(summary),
+            (true, false) => output::print(summary),
+        }
+    }
+
+    fn group(&self) -> Option<&Group> {
+        match self {
+            Worker::Alone(_) => None,
+            Worker::Rank(group) => Some(group),
+        }
+    }
+}
+
+pub(crate) enum Ticket {
+    Alone(<Solo as Exchange>::Ticket),
+    Rank(wiresum_collective::Pending<i32>),
+}
+
+impl Exchange for Worker {
+    type Ticket = Ticket;
+
+    fn rank(&self) -> usize {
+        self.group().map_or(0, Group::rank)
+    }
+
+    fn world_size(&self) -> usize {
+        self.group().map_or(1, Group::world_size)
+    }
+
+    fn start_sum(&mut self, words: &[i32]) -> Result<Ticket, Error> {
+        match self {
+            Worker::Alone(solo) => solo.start_sum(words).map(Ticket::Alone),
+            Worker::Rank(group) => group
+                .start_allreduce(words, Op::Sum)
+                .map(Ticket::Rank)
+                .map_err(|e| Error::Exchange(e.into())),
+        }
+    }
+
+    fn wait_sum(&mut self, ticket: Ticket, sum: &mut [i32]) -> Result<(), Error> {
+        match (self, ticket) {
+            (Worker::Alone(solo), Ticket::Alone(ticket)) => solo.wait_sum(ticket, sum),
+            (Worker::Rank(group), Ticket::Rank(ticket)) => group
+                .wait(ticket, sum)
+                .map_err(|e| Error::Exchange(e.into())),
+            _ => unreachable!("a ticket goes back to the worker that gave it"),
+        }
+    }
+}

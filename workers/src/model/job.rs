@@ -1,0 +1,291 @@
+//! One rank's part in training on files.
+
+use std::path::PathBuf;
+
+use wiresum_data::{DataFile, IndexBase, Label, Shard, Source};
+
+use super::classes::{self, ClassWeights, list};
+use super::description::Description;
+use super::error::Error;
+use super::evaluate::{TestScore, TestSet};
+use super::read::ModelFile;
+use super::together::{agree, together};
+use super::write::{Destination, save};
+use crate::exchange::gather;
+use crate::{Coefficients, Exchange, Family, Input, Targets};
+
+/// The files of a training job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Files {
+    /// What to train on.
+    pub data: Source,
+    /// What to score the model on. Every rank reads it.
+    pub test: Option<Source>,
+    /// A model to start from.
+    pub init: Option<PathBuf>,
+    /// Where to write the model. Only that of rank 0 counts.
+    pub output: Option<PathBuf>,
+}
+
+impl Files {
+    /// Only a file to train on.
+    pub fn new(data: Source) -> Files {
+        Files {
+            data,
+            test: None,
+            init: None,
+            output: None,
+        }
+    }
+
+    /// Every file that is read.
+    pub fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.data_files().chain(&self.init)
+    }
+
+    fn data_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let sources = [&self.data].into_iter().chain(&self.test);
+        sources.flat_map(|source| [&source.path].into_iter().chain(&source.labels))
+    }
+}
+
+/// One rank's loaded data, with all that could be checked before training checked.
+///
+/// Every rank of a job calls the methods that take an [`Exchange`], in the same order.
+pub struct Job {
+    description: Description,
+    shard: Shard,
+    targets: Targets,
+    nonzeros: u64,
+    fingerprint: u64,
+    initial: Option<(Coefficients, u64)>,
+    test: Option<TestSet>,
+    destination: Option<Destination>,
+}
+
+/// What is found out without reading any file through.
+struct Opened {
+    data: DataFile,
+    init: Option<ModelFile>,
+    destination: Option<Destination>,
+}
+
+impl Job {
+    /// Loads this rank's columns. If any rank fails, all give its error.
+    ///
+    /// `note` gets the choices that the user should hear of, such as the label column.
+    pub fn load(
+        exchange: &mut impl Exchange,
+        files: &Files,
+        family: Family,
+        mut note: impl FnMut(String),
+    ) -> Result<Job, Error> {
+        let (rank, world_size) = (exchange.rank(), exchange.world_size());
+        let opened = Opened::new(files, rank, &mut note);
+        let opened = together(exchange, opened)?;
+        let job = opened.load(files, family, rank, world_size, &mut note);
+        let job = together(exchange, job)?;
+        let test = job.test.as_ref().map(TestSet::fingerprint);
+        agree(exchange, "the test file (--test)", test)?;
+        Ok(job)
+    }
+
+    /// What [`train`](crate::train) takes.
+    pub fn input(&self) -> Input<'_> {
+        let mut input = Input::new(&self.shard, &self.targets);
+        input.fingerprint = self.fingerprint;
+        if let Some((coefficients, fingerprint)) = &self.initial {
+            input.initial = Some(coefficients);
+            input.initial_fingerprint = *fingerprint;
+        }
+        input
+    }
+
+    /// The number of features of all ranks.
+    pub fn features(&self) -> usize {
+        self.description.schema.features
+    }
+
+    /// The number of non-zero values of all ranks.
+    pub fn nonzeros(&self) -> u64 {
+        self.nonzeros
+    }
+
+    /// The label of each class, in order. Empty for regression.
+    pub fn classes(&self) -> &[Label] {
+        &self.description.classes
+    }
+
+    /// One weight a class of this job.
+    pub fn class_weights(&self, weights: &ClassWeights) -> Result<Vec<f64>, Error> {
+        weights.resolve(self.classes(), &self.targets)
+    }
+
+    /// Has rank 0 write the whole model, if it has an output file. `mine` is this rank's part.
+    pub fn save(&self, exchange: &mut impl Exchange, mine: &Coefficients) -> Result<(), Error> {
+        self.check_shape(mine)?;
+        let destination = self.destination.as_ref();
+        if gather(exchange, &[destination.is_some().into()])?[0] == 0 {
+            return Ok(());
+        }
+        save(
+            exchange,
+            destination,
+            &self.description,
+            &self.shard.columns,
+            mine,
+        )
+    }
+
+    /// Scores the model on the test file, if there is one. `mine` is this rank's part.
+    pub fn test(
+        &self,
+        exchange: &mut impl Exchange,
+        mine: &Coefficients,
+    ) -> Result<Option<TestScore>, Error> {
+        self.check_shape(mine)?;
+        let (family, columns) = (self.description.family, &self.shard.columns);
+        let score = |test: &TestSet| test.score(exchange, family, columns, mine);
+        self.test.as_ref().map(score).transpose()
+    }
+
+    fn check_shape(&self, mine: &Coefficients) -> Result<(), Error> {
+        let (outputs, columns) = (self.description.outputs(), self.shard.columns.len());
+        if mine.bias.len() == outputs && mine.weights.len() == outputs * columns {
+            return Ok(());
+        }
+        Err(Error::usage(format!(
+            "the weights are not {outputs} outputs of {columns} columns"
+        )))
+    }
+}
+
+impl Opened {
+    fn new(files: &Files, rank: usize, note: &mut dyn FnMut(String)) -> Result<Opened, Error> {
+        let output = files.output.as_deref().filter(|_| rank == 0);
+        let destination = output.map(Destination::check).transpose()?;
+        for path in files.data_files() {
+            std::fs::metadata(path)
+                .map(drop)
+                .or_else(|error| match path.as_os_str() == "-" {
+                    true => Ok(()),
+                    false => Err(Error::in_file(path, error)),
+                })?;
+            if destination.as_ref().is_some_and(|output| output.is(path)) {
+                return Err(Error::in_file(
+                    path,
+                    "--output would replace this data file",
+                ));
+            }
+        }
+        let init = files.init.as_deref().map(ModelFile::open).transpose()?;
+        let mut source = files.data.clone();
+        // These rows may happen not to use the index 0 that the initial model has a weight for.
+        let base = init.as_ref().map(|init| init.description.schema.index_base);
+        source.index_base = source
+            .index_base
+            .or(base.filter(|&base| base == IndexBase::Zero));
+        let mut data = DataFile::open(&source)?;
+        data.take_notes().for_each(note);
+        Ok(Opened {
+            data,
+            init,
+            destination,
+        })
+    }
+
+    fn load(
+        mut self,
+        files: &Files,
+        family: Family,
+        rank: usize,
+        world_size: usize,
+        note: &mut dyn FnMut(String),
+    ) -> Result<Job, Error> {
+        let (survey, labels) = self.data.survey()?;
+        self.data.take_notes().for_each(&mut *note);
+        let (targets, classes) = classes::targets(family, &labels)?;
+        labels.mixture().into_iter().for_each(&mut *note);
+        drop(labels);
+        let description = Description {
+            family,
+            classes,
+            schema: survey.schema().clone(),
+        };
+        let columns = survey.columns(rank, world_size);
+        let initial = self.init.map(|init| {
+            check_initial(&init, &description, self.data.has_fixed_width())?;
+            init.read(&columns)
+        });
+        let initial = initial.transpose()?;
+        let test = files.test.as_ref().map(|source| {
+            TestSet::check(
+                DataFile::open_for(source, &description.schema)?,
+                &description,
+                note,
+            )
+        });
+        let test = test.transpose()?;
+        Ok(Job {
+            shard: self.data.shard(&survey, columns)?,
+            nonzeros: survey.nonzeros(),
+            fingerprint: survey.fingerprint(),
+            destination: self.destination,
+            description,
+            targets,
+            initial,
+            test,
+        })
+    }
+}
+
+/// Sparse files differ in their highest index by chance, so only a fixed width has to match.
+fn check_initial(init: &ModelFile, new: &Description, fixed_width: bool) -> Result<(), Error> {
+    let old = &init.description;
+    let refuse = |what: &str, old: &dyn std::fmt::Display, new: &dyn std::fmt::Display| {
+        let problem = format!("--init has {what} {old}, but this run has {new}");
+        Err(Error::in_file(&init.path, problem))
+    };
+    let same_classes = old.classes.len() == new.classes.len()
+        && old
+            .classes
+            .iter()
+            .zip(&new.classes)
+            .all(|(a, b)| a.same_as(b));
+    let names = |description: &'_ Description| description.schema.feature_names.clone();
+    let renamed = names(old)
+        .into_iter()
+        .flatten()
+        .zip(names(new).into_iter().flatten());
+    let mut renamed = renamed.filter(|(old, new)| old.to_lowercase() != new.to_lowercase());
+    if old.family != new.family {
+        refuse(
+            "the model",
+            &old.family,
+            &format!("{}; give --model {}", new.family, old.family),
+        )
+    } else if !same_classes {
+        refuse("the labels", &list(&old.classes), &list(&new.classes))
+    } else if fixed_width && old.schema.features != new.schema.features {
+        refuse(
+            "a feature count of",
+            &old.schema.features,
+            &new.schema.features,
+        )
+    } else if !fixed_width && old.schema.index_base != new.schema.index_base {
+        refuse(
+            "the index base",
+            &old.schema.index_base,
+            &new.schema.index_base,
+        )
+    } else if let Some((old, new)) = renamed.next() {
+        refuse(
+            "the column",
+            &format!("{old:?}"),
+            &format!("{new:?} in its place"),
+        )
+    } else {
+        Ok(())
+    }
+}

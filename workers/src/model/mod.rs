@@ -1,0 +1,23 @@
+//! From files to a model and back: labels, the model file, testing and prediction.
+//!
+//! A [`Job`] is one rank's part in training on files. A [`Model`] is what it leaves behind.
+
+mod classes;
+mod description;
+mod error;
+mod evaluate;
+mod job;
+mod predict;
+mod read;
+mod scores;
+mod together;
+mod write;
+
+#[cfg(test)]
+mod tests;
+
+pub use classes::ClassWeights;
+pub use error::Error;
+pub use evaluate::TestScore;
+pub use job::{Files, Job};
+pub use predict::{Model, Prediction};

@@ -1,0 +1,122 @@
+//! A trained model, and what it says of new rows.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use wiresum_data::{DataFile, Label, Schema};
+
+use super::description::Description;
+use super::error::Error;
+use super::read::ModelFile;
+use super::scores::Scorer;
+use crate::{Coefficients, Family};
+
+/// A whole model, read from its file.
+#[derive(Clone, Debug)]
+pub struct Model {
+    description: Description,
+    coefficients: Coefficients,
+}
+
+/// What a model says of one row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Prediction<'a> {
+    /// A class, spelled as in the training file.
+    Class(&'a Label),
+    /// A number: for a Poisson model, the expected count.
+    Value(f32),
+}
+
+impl fmt::Display for Prediction<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Prediction::Class(label) => formatter.write_str(label.text()),
+            Prediction::Value(value) => value.fmt(formatter),
+        }
+    }
+}
+
+impl Model {
+    /// Reads a model file.
+    pub fn open(path: &Path) -> Result<Model, Error> {
+        let file = ModelFile::open(path)?;
+        let description = file.description.clone();
+        let (coefficients, _) = file.read(&(0..description.schema.features))?;
+        Ok(Model {
+            description,
+            coefficients,
+        })
+    }
+
+    /// The kind of model.
+    pub fn family(&self) -> Family {
+        self.description.family
+    }
+
+    /// The label of each class, in order. Empty for regression.
+    pub fn classes(&self) -> &[Label] {
+        &self.description.classes
+    }
+
+    /// The columns of the training file, for [`DataFile::open_for`].
+    pub fn schema(&self) -> &Schema {
+        &self.description.schema
+    }
+
+    /// The weights, outputs × features, and the bias.
+    pub fn coefficients(&self) -> &Coefficients {
+        &self.coefficients
+    }
+
+    /// Gives `on_row` a prediction for each row of `file` in turn, until it asks to stop.
+    ///
+    /// `file` must have been opened for this model's [`schema`](Self::schema).
+    pub fn predict<'a>(
+        &'a self,
+        file: &DataFile,
+        mut on_row: impl FnMut(Prediction<'a>) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        if !file.is_lined_up_with(self.schema()) {
+            return Err(Error::in_file(
+                file.path(),
+                "it was not opened for this model",
+            ));
+        }
+        let Coefficients { weights, bias } = &self.coefficients;
+        let mut scorer = Scorer::new(weights, bias.len(), |scores| {
+            on_row(match self.family() {
+                family if family.is_classifier() => {
+                    Prediction::Class(&self.classes()[class_of(scores, bias)])
+                }
+                family => Prediction::Value(value_of(family, scores, bias) as f32),
+            })
+        });
+        Ok(file.stream(&mut scorer)?)
+    }
+}
+
+/// The class with the highest score, and the first of them in a tie.
+pub(super) fn class_of(products: &[f64], bias: &[f32]) -> usize {
+    let score = |output: usize| products[output] + f64::from(bias[output]);
+    if products.len() == 1 {
+        return usize::from(score(0) > 0.0);
+    }
+    (1..products.len()).fold(0, |best, next| {
+        if score(next) > score(best) {
+            next
+        } else {
+            best
+        }
+    })
+}
+
+pub(super) fn value_of(family: Family, products: &[f64], bias: &[f32]) -> f64 {
+    let score = products[0] + f64::from(bias[0]);
+    if family == Family::Poisson {
+        score.exp()
+    } else {
+        score
+    }
+}
