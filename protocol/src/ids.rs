@@ -81,9 +81,9 @@ pub struct RankSet(pub u64);
 impl RankSet {
     pub const EMPTY: RankSet = RankSet(0);
 
-    /// Ranks 0 to `count − 1`, for a `count` from 1 to 64.
+    /// Ranks 0 to `count − 1`, or as many of them as there can be.
     pub fn first(count: u16) -> RankSet {
-        RankSet(u64::MAX >> (64 - count))
+        RankSet(!u64::MAX.unbounded_shl(count.into()))
     }
 
     pub fn is_empty(self) -> bool {

@@ -10,8 +10,9 @@ pub enum Failure {
     #[error("no switch answered within {}; check the address, and that `wiresum switch` runs there", seconds(.0))]
     NoSwitch(Duration),
     #[error(
-        "the switch answers control messages but not data packets; if its engine is xdp, check that \
-         the link has no VLAN tag, and that a veth peer has GRO on (`ethtool -K IFACE gro on`)"
+        "the switch answers control messages but not data packets; check that the path's MTU is at \
+         least 576, and if the engine is xdp, that the link has no VLAN tag and that a veth peer has \
+         GRO on (`ethtool -K IFACE gro on`)"
     )]
     NoDataPath,
     #[error("the switch refused the join: {0}")]
@@ -22,7 +23,7 @@ pub enum Failure {
         ranks: u16,
         waited: Duration,
     },
-    #[error("a rank stopped answering while the job was forming, within the last of {}", seconds(.0))]
+    #[error("the job did not start within {}: a rank stopped answering while it was forming", seconds(.0))]
     NeverStarted(Duration),
     #[error("rank {rank} of {ranks} sent nothing for {}", seconds(.silence))]
     RankSilent {

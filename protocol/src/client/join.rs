@@ -15,7 +15,8 @@ const LAST_REPEAT: Duration = Duration::from_millis(100);
 const COMMON_MTUS: [usize; 5] = [1500, 1450, 1400, 1280, 576];
 /// Rounds in which a larger probe may still get through, once a smaller one has.
 const PROBE_PATIENCE: u32 = 4;
-/// Rounds without any echo after which the data path counts as broken: about 3 s.
+/// Rounds with an answer to the join, but no echo, after which the data path counts as broken:
+/// about 3 s.
 const PROBE_ROUNDS: u32 = 36;
 /// How much longer a rank waits when the switch must first find out whether a rival is dead.
 const CONTEST_TIME: Duration = Duration::from_secs(2);
@@ -62,7 +63,7 @@ pub struct Joiner {
 struct Path {
     ceiling: u16,
     best: u16,
-    rounds: u32,
+    answered_rounds: u32,
     rounds_since_echo: u32,
     round_trip: Duration,
 }
@@ -104,7 +105,7 @@ impl Joiner {
         } else {
             Duration::ZERO
         };
-        self.started + self.request.timeout + extra
+        (self.started + extra).saturating_add(self.request.timeout)
     }
 
     /// Sends what is due. Returns the outcome once there is one.
@@ -116,7 +117,7 @@ impl Joiner {
         let no_echo = self
             .path
             .as_ref()
-            .is_some_and(|path| path.best == 0 && path.rounds > PROBE_ROUNDS);
+            .is_some_and(|path| path.best == 0 && path.answered_rounds > PROBE_ROUNDS);
         if self.outcome.is_none() && (now >= self.give_up_at() || no_echo) {
             self.outcome = Some(Err(self.diagnose(now)));
         }
@@ -154,7 +155,6 @@ impl Joiner {
         let Some(path) = self.path.as_mut().filter(|path| path.payload() == 0) else {
             return;
         };
-        path.rounds += 1;
         path.rounds_since_echo += u32::from(path.best > 0);
         let header = Header {
             kind: Kind::Probe,
@@ -199,13 +199,14 @@ impl Joiner {
                     self.cookie = cookie;
                     self.send_soon(now);
                 }
-                self.path.get_or_insert(Path {
+                let path = self.path.get_or_insert(Path {
                     ceiling: self.request.offer.payload.min(max_payload),
                     best: 0,
-                    rounds: 0,
+                    answered_rounds: 0,
                     rounds_since_echo: 0,
                     round_trip: Duration::ZERO,
                 });
+                path.answered_rounds = path.answered_rounds.saturating_add(1);
             }
             Some(Message::Waiting {
                 nonce,
@@ -270,7 +271,8 @@ impl Joiner {
 
     fn accepts(&self, shape: Shape) -> bool {
         let offer = self.request.offer;
-        shape.is_valid() && shape.ranks == offer.ranks && shape.payload <= offer.payload
+        let fits = shape.window <= offer.window && shape.payload <= offer.payload;
+        shape.is_valid() && shape.ranks == offer.ranks && fits
     }
 
     fn diagnose(&self, now: Time) -> Failure {
@@ -278,11 +280,11 @@ impl Joiner {
         let (Some(heard), Some(path)) = (self.heard, &self.path) else {
             return Failure::NoSwitch(waited);
         };
-        if path.best == 0 {
-            return Failure::NoDataPath;
-        }
         if now - heard > (10 * LAST_REPEAT).min(waited * 3 / 4) {
             return Failure::SwitchSilent(now - heard);
+        }
+        if path.best == 0 {
+            return Failure::NoDataPath;
         }
         // Ranks that gave up just before this one are absent too, but they are not the cause.
         let missing = if self.never_seen.is_empty() {

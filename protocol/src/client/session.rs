@@ -206,7 +206,8 @@ impl Session {
         let cause = match header.kind {
             Kind::Sum if header.rank == self.rank => Cause::OurPacket,
             Kind::Sum => Cause::OtherRank,
-            Kind::SumAgain => Cause::OurRepeat,
+            Kind::SumAgain if self.window.awaits(header.seq) => Cause::OurRepeat,
+            Kind::SumAgain => return self.window.note_needless_repeat(now, header.seq),
             Kind::Missing => return self.window.note_reply(),
             Kind::Mismatch => return self.note_fault(Fault::Mismatch { at: header.seq }),
             Kind::Contribution | Kind::Probe | Kind::Echo => return,
@@ -322,7 +323,8 @@ impl Session {
                 // The lease gets a head start, as a dead switch is the likelier cause.
                 let (count, since) = self.window.unanswered()?;
                 let silence = now.saturating_sub(since);
-                let broken = count >= MIN_UNANSWERED && silence >= self.timeout * 5 / 4;
+                let patience = self.timeout.saturating_add(self.timeout / 4);
+                let broken = count >= MIN_UNANSWERED && silence >= patience;
                 broken.then_some(Failure::DataUnanswered(silence))
             }
         }

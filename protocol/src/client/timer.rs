@@ -65,7 +65,9 @@ impl Timer {
 
     /// Backs off with the time already waited.
     pub fn deadline(&self) -> Time {
-        let timeout = self.patience.max(self.round_trip + 4 * self.variation);
+        // On a steady path the variation decays to nothing, and some margin must remain.
+        let margin = (4 * self.variation).max(self.round_trip / 4);
+        let timeout = self.patience.max(self.round_trip + margin);
         let waited = self.last_sent.saturating_sub(self.waiting_since);
         self.last_sent + timeout.max(waited / 2).min(MAX_INTERVAL)
     }

@@ -21,6 +21,7 @@ pub(super) enum Cause {
 
 #[derive(Clone, Copy, Default)]
 struct InFlight {
+    /// When it was last sent.
     sent_at: Time,
     /// Its first and latest places in the order of all our transmissions.
     first_turn: u64,
@@ -42,6 +43,8 @@ pub(super) struct Window {
     timer: Timer,
     /// Timeouts since the switch last answered anything, and when the first of them was.
     unanswered: Option<(u32, Time)>,
+    /// The latest repeated packet whose sum has come, and when it was last sent.
+    last_repeat: Option<(Seq, Time)>,
 }
 
 pub(super) enum Transmission {
@@ -61,6 +64,7 @@ impl Window {
             search: Seq(u64::MAX),
             timer: Timer::new(round_trip),
             unanswered: None,
+            last_repeat: None,
         }
     }
 
@@ -93,6 +97,7 @@ impl Window {
             self.turn += 1;
             let index = self.index(seq);
             self.packets[index].last_turn = self.turn;
+            self.packets[index].sent_at = now;
             return Some(Transmission::Again(seq));
         }
         // The gate that the slot rule rests on: `seq` goes only after the sum of `seq − W`.
@@ -142,6 +147,14 @@ impl Window {
         self.unanswered = None;
     }
 
+    /// A second sum came for `seq`, so the timer may be too short. Once it is, every packet is
+    /// repeated and no first sum measures the round trip: only these can correct it.
+    pub fn note_needless_repeat(&mut self, now: Time, seq: Seq) {
+        if let Some((_, sent_at)) = self.last_repeat.filter(|&(repeated, _)| repeated == seq) {
+            self.timer.measure(now.saturating_sub(sent_at));
+        }
+    }
+
     /// Takes the sum of a packet for which [`Window::awaits`] holds.
     #[inline]
     pub fn note_sum(&mut self, now: Time, seq: Seq, cause: Cause) {
@@ -151,7 +164,9 @@ impl Window {
         packet.answered = true;
         let repeated = packet.last_turn != packet.first_turn;
         let repaired = repeated && cause != Cause::OtherRank;
-        if cause == Cause::OurPacket && !repeated {
+        if repeated {
+            self.last_repeat = Some((seq, packet.sent_at));
+        } else if cause == Cause::OurPacket {
             self.timer.measure(now.saturating_sub(packet.sent_at));
         }
         self.timer.note_sum(repaired);

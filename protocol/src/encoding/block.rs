@@ -3,6 +3,16 @@
 //! 1. By lanes, ranks find each block's largest exponent, which addition cannot do.
 //! 2. They scale each block by it, round to integers, and sum those.
 //! 3. Blocks with a NaN or an infinity on any rank are summed again, exactly, by lanes.
+//!
+//! With N ranks, let M be the largest magnitude in a block on any rank, or 2⁻¹⁰²² if that is more.
+//! Each rank rounds by at most M / ⌊(2³¹ − 1) / N⌋, so each sum is within
+//!
+//! ```text
+//! N · M / ⌊(2³¹ − 1) / N⌋  ≈  N² · M / 2³¹
+//! ```
+//!
+//! of the true one, before it is rounded to the element type. That is 3 · 10⁻⁸ M for 8 ranks and
+//! 2 · 10⁻⁶ M for 64. A sum that close to overflow may become infinite, and −0 becomes +0.
 
 use super::element::{Op, Type};
 use super::transfer::{Layout, Transfer};

@@ -24,6 +24,8 @@ pub(super) struct Job {
     members: Vec<Option<Member>>,
     first_roll: u64,
     roll: u64,
+    /// The roll that began when the newest member came.
+    muster: u64,
     /// The shortest timeout that a member asked for.
     timeout: Duration,
 }
@@ -34,7 +36,20 @@ struct Member {
     offer: Shape,
     timeout: Duration,
     heard: Time,
+    /// The first roll whose answer shows that it lives.
+    first_roll: u64,
+    /// The latest such roll that it has answered, or 0.
     echo: u64,
+    /// A roll that it has yet to answer for a rival, and since when.
+    challenge: Option<(u64, Time)>,
+}
+
+impl Member {
+    /// How long it may have been dead. Its delayed packets do not answer a challenge.
+    fn doubted_for(&self, now: Time) -> Duration {
+        let asked = self.challenge.map_or(now, |(_, asked)| asked);
+        now.saturating_sub(self.heard.min(asked))
+    }
 }
 
 /// The outcome of a join that conflicts with the job's members.
@@ -43,7 +58,7 @@ pub(super) enum Contest {
     Open(u64),
     /// The members live.
     Lost(String),
-    /// They are dead.
+    /// They are dead. If the job was still forming, they have lost their places.
     Won(Fault),
 }
 
@@ -58,6 +73,7 @@ impl Job {
             members: (0..join.offer.ranks).map(|_| None).collect(),
             first_roll,
             roll: first_roll,
+            muster: first_roll,
             timeout: Duration::MAX,
         }
     }
@@ -79,41 +95,61 @@ impl Job {
         matches!(self.members.get(join.rank.index()), Some(Some(member)) if member.nonce == join.nonce)
     }
 
-    /// Notes a sign of life. Returns whether `rank` is a member.
-    pub fn hear(&mut self, now: Time, rank: Rank, echo: u64) -> bool {
+    /// Notes a sign of life, if `rank` is a member.
+    pub fn hear(&mut self, now: Time, rank: Rank, echo: u64) {
         let Some(Some(member)) = self.members.get_mut(rank.index()) else {
-            return false;
+            return;
         };
         member.heard = now;
-        if echo <= self.roll {
+        if (member.first_roll..=self.roll).contains(&echo) {
             member.echo = member.echo.max(echo);
+            member.challenge.take_if(|(roll, _)| *roll <= echo);
         }
-        true
     }
 
     /// Decides between `join` and the members in its way. `None` if there are none.
     pub fn contest(&mut self, now: Time, join: &Join) -> Option<Contest> {
-        let other_size = join.offer.ranks != self.ranks();
-        let rivals = || {
-            self.members()
-                .filter(|(rank, _)| other_size || *rank == join.rank)
+        let rivals = match join.offer.ranks == self.ranks() {
+            true => RankSet::EMPTY.with(join.rank),
+            false => RankSet::first(self.ranks()),
         };
-        let (rank, latest) = rivals().max_by_key(|(_, member)| member.heard)?;
-        let silence = now.saturating_sub(latest.heard);
-        if silence >= GRACE {
-            let for_ms = silence.as_millis() as u64;
-            return Some(Contest::Won(Fault::Silent { rank, for_ms }));
-        }
+        let holders = || self.members().filter(|(rank, _)| rivals.contains(*rank));
+        let (rank, latest) = holders().min_by_key(|(_, member)| member.doubted_for(now))?;
+        // The join may itself be a delayed packet of a dead process, so it too must answer a roll.
         if !(self.first_roll..=self.roll).contains(&join.roll) {
             self.roll += 1;
-            return Some(Contest::Open(self.roll));
+            return Some(self.challenge(now, rivals, self.roll));
         }
-        if rivals().all(|(_, member)| member.echo < join.roll) {
-            return Some(Contest::Open(join.roll));
+        if let Some((rank, holder)) = holders().find(|(_, member)| member.echo >= join.roll) {
+            return Some(Contest::Lost(self.refusal(join, rank, holder)));
         }
-        let (holder, size) = (latest.peer.remote, self.ranks());
-        Some(Contest::Lost(if other_size {
-            let (claimant, claimed) = (join.rank, join.offer.ranks);
+        // A member that never answered a roll may be no more than such a packet.
+        if holders().any(|(_, member)| member.echo != 0 && member.doubted_for(now) < GRACE) {
+            return Some(self.challenge(now, rivals, join.roll));
+        }
+        let for_ms = latest.doubted_for(now).as_millis() as u64;
+        if self.running.is_none() {
+            self.members_in(rivals).for_each(|place| *place = None);
+        }
+        Some(Contest::Won(Fault::Silent { rank, for_ms }))
+    }
+
+    fn members_in(&mut self, ranks: RankSet) -> impl Iterator<Item = &mut Option<Member>> {
+        let places = (0..).map(Rank).zip(&mut self.members);
+        places.filter_map(move |(rank, place)| ranks.contains(rank).then_some(place))
+    }
+
+    fn challenge(&mut self, now: Time, rivals: RankSet, roll: u64) -> Contest {
+        for member in self.members_in(rivals).flatten() {
+            member.challenge.get_or_insert((roll, now));
+        }
+        Contest::Open(roll)
+    }
+
+    fn refusal(&self, join: &Join, rank: Rank, holder: &Member) -> String {
+        let (claimant, claimed) = (join.rank, join.offer.ranks);
+        let (holder, size) = (holder.peer.remote, self.ranks());
+        if claimed != size {
             format!(
                 "rank {claimant} has world size {claimed}, but rank {rank} at {holder} has world size {size}"
             )
@@ -121,19 +157,23 @@ impl Job {
             format!(
                 "rank {rank} is held by a live process at {holder}; give each process its own rank, and each job its own name"
             )
-        }))
+        }
     }
 
     /// Takes `join` in, and starts a roll call so that the job never starts with a dead member.
-    pub fn admit(&mut self, now: Time, peer: Peer, join: &Join) {
+    /// The `winner` of a contest has answered a roll already.
+    pub fn admit(&mut self, now: Time, peer: Peer, join: &Join, winner: bool) {
         self.roll += 1;
+        self.muster = self.roll;
         self.members[join.rank.index()] = Some(Member {
             nonce: join.nonce,
             peer,
             offer: join.offer,
             timeout: Duration::from_millis(join.timeout_ms.into()),
             heard: now,
+            first_roll: if winner { join.roll } else { self.roll },
             echo: 0,
+            challenge: None,
         });
     }
 
@@ -147,9 +187,9 @@ impl Job {
         RankSet::first(self.ranks()).without(self.ranks_where(|_| true))
     }
 
-    /// The job to install, once every rank has answered the latest roll call.
+    /// The job to install, once every rank has answered a roll since the last one came.
     pub fn ready(&self, limits: Limits) -> Option<JobSpec> {
-        let answered = self.ranks_where(|member| member.echo == self.roll);
+        let answered = self.ranks_where(|member| member.echo >= self.muster);
         if self.running.is_some() || answered != RankSet::first(self.ranks()) {
             return None;
         }
@@ -232,6 +272,7 @@ impl Job {
                 continue;
             };
             member.heard = now.min(member.heard + stall);
+            member.challenge.take_if(|_| !stall.is_zero());
             let silence = now - member.heard;
             if silence >= lease {
                 let for_ms = silence.as_millis() as u64;

@@ -9,7 +9,7 @@ use siphasher::sip::SipHasher24;
 use super::job::{Contest, Job};
 use super::{Counters, Dataplane, Event, Peer, Replies};
 use crate::wire::control::{Fault, Join, Message};
-use crate::{JobId, JobKey, MAX_JOBS, MAX_NAME, RankSet, Shape, Time, Token};
+use crate::{JobId, JobKey, MAX_JOBS, MAX_NAME, MAX_RANKS, RankSet, Shape, Time, Token};
 
 /// How often [`Registry::tick`] wants to be called.
 pub const TICK: Duration = Duration::from_millis(20);
@@ -162,19 +162,20 @@ impl Registry {
     ) -> Option<Message> {
         let (nonce, limits) = (join.nonce, plane.limits());
         let cookie = self.sign(("cookie", from, nonce));
+        let retry = Message::Retry {
+            nonce,
+            cookie,
+            max_payload: limits.max_payload,
+        };
         if join.cookie != cookie {
-            let max_payload = limits.max_payload;
-            return Some(Message::Retry {
-                nonce,
-                cookie,
-                max_payload,
-            });
+            return Some(retry);
         }
         if let Err(reason) = plane.check_path(from) {
             return Some(Message::Refused { nonce, reason });
         }
         if join.offer.payload == 0 {
-            return None;
+            // The rank still probes. An answer lets it tell a broken data path from a dead switch.
+            return Some(retry);
         }
         let (id, newcomer) = match self.place(now, from, join) {
             Ok(placed) => placed,
@@ -208,12 +209,7 @@ impl Registry {
     fn place(&mut self, now: Time, from: Peer, join: &Join) -> Result<(JobId, bool), Message> {
         let nonce = join.nonce;
         let refuse = |reason| Message::Refused { nonce, reason };
-        if !join.offer.is_valid() || join.rank.0 >= join.offer.ranks || join.name.len() > MAX_NAME {
-            let (rank, offer) = (join.rank, join.offer);
-            return Err(refuse(format!(
-                "rank {rank} of {offer:?} is past this switch's limits"
-            )));
-        }
+        check_limits(join).map_err(refuse)?;
         if let Some(job) = self.jobs.values().find(|job| job.has_member(join)) {
             return Ok((job.key.id, false));
         }
@@ -221,10 +217,6 @@ impl Registry {
         let named = |job: &&mut Job| job.name == join.name && job.fault.is_none();
         if let Some(job) = self.jobs.values_mut().find(named) {
             match job.contest(now, join) {
-                None => {
-                    job.admit(now, from, join);
-                    return Ok((job.key.id, true));
-                }
                 Some(Contest::Open(roll)) => {
                     let (missing, contested) = (RankSet::EMPTY, true);
                     return Err(Message::Waiting {
@@ -236,10 +228,13 @@ impl Registry {
                 }
                 Some(Contest::Lost(reason)) => return Err(refuse(reason)),
                 Some(Contest::Won(fault)) if job.running.is_some() => job.fault = Some(fault),
-                Some(Contest::Won(_)) => {
-                    // The live members of a forming job keep asking, and so join the new one.
+                Some(Contest::Won(_)) if job.is_empty() => {
                     let id = job.key.id;
                     self.jobs.remove(&id);
+                }
+                won @ (Some(Contest::Won(_)) | None) => {
+                    job.admit(now, from, join, won.is_some());
+                    return Ok((job.key.id, true));
                 }
             }
         }
@@ -252,10 +247,26 @@ impl Registry {
         let token = Token(self.sign(("token", self.jobs_made)));
         let first_roll = (self.sign(("roll", self.jobs_made)) >> 1) + 1;
         let mut job = Job::new(join, JobKey { id, token }, first_roll);
-        job.admit(now, from, join);
+        job.admit(now, from, join, false);
         self.jobs.insert(id, job);
         Ok((id, true))
     }
+}
+
+fn check_limits(join: &Join) -> Result<(), String> {
+    let (rank, offer, len) = (join.rank, join.offer, join.name.len());
+    let (ranks, window, payload) = (offer.ranks, offer.window, offer.payload);
+    Err(if len > MAX_NAME {
+        format!("the job's name has {len} bytes; the limit is {MAX_NAME}")
+    } else if usize::from(ranks) > MAX_RANKS {
+        format!("the world size is {ranks}; the limit is {MAX_RANKS}")
+    } else if rank.0 >= ranks {
+        format!("rank {rank} is not below the world size, {ranks}")
+    } else if !offer.is_valid() {
+        format!("it cannot serve a window of {window} packets of {payload} bytes")
+    } else {
+        return Ok(());
+    })
 }
 
 fn tell_all(job: &Job, out: &mut dyn Replies, message: impl Fn(crate::Nonce) -> Message) {

@@ -1,0 +1,178 @@
+//! A rank's state machines, fed by hand. Whole jobs are tested in `wiresum-sim`.
+
+mod common;
+
+use std::time::Duration;
+
+use common::{JOB, Switch, ms, peer, running_job, shape};
+use wiresum_protocol::client::{
+    Failure, Farewell, JoinRequest, Joiner, Lease, Membership, Session,
+};
+use wiresum_protocol::encoding::{Call, Collective, Op, Type};
+use wiresum_protocol::wire::control::{Fault, Message, Welcome};
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::{Nonce, Rank, Seq, Shape, Time};
+
+fn request(offer: Shape, timeout: Duration) -> JoinRequest {
+    JoinRequest {
+        name: "job".to_owned(),
+        rank: Rank(0),
+        offer,
+        timeout,
+        nonce: Nonce(1),
+    }
+}
+
+fn join(request: JoinRequest) -> Result<Membership, Failure> {
+    let (mut switch, mut joiner) = (Switch::start(), Joiner::new(ms(1), request));
+    for _ in 0..20 {
+        let (now, mut out) = (joiner.deadline(), Vec::new());
+        if let Some(outcome) = joiner.poll(now, &mut out) {
+            return outcome;
+        }
+        for (_, reply) in out.iter().flat_map(|sent| switch.handle(peer(1), sent)) {
+            joiner.handle(now, &reply);
+        }
+    }
+    panic!("the join did not end");
+}
+
+fn member() -> Membership {
+    running_job(shape(2)).1.remove(0)
+}
+
+/// Starts a sum of this many full packets.
+fn start(session: &mut Session, packets: usize) -> wiresum_protocol::client::CallId {
+    let call = Call {
+        collective: Collective::AllReduce(Op::Sum),
+        element: Type::I32,
+        len: 16 * packets,
+    };
+    session.start(call, &vec![0; 64 * packets])
+}
+
+fn sent(session: &mut Session, now: Time) -> Vec<Header> {
+    let mut out = Vec::new();
+    session.poll(now, &mut out);
+    out.iter()
+        .map(|sent| Header::parse(sent).unwrap().0)
+        .collect()
+}
+
+fn numbers(headers: &[Header]) -> Vec<u64> {
+    headers.iter().map(|header| header.seq.0).collect()
+}
+
+fn sum(of: Header) -> Header {
+    Header {
+        kind: Kind::Sum,
+        ..of
+    }
+}
+
+#[test]
+fn a_world_size_past_the_limit_is_refused_and_no_panic() {
+    for ranks in [0, 65, u16::MAX] {
+        let outcome = join(request(shape(ranks), ms(3000)));
+        assert!(matches!(outcome, Err(Failure::Refused(_))), "{outcome:?}");
+    }
+}
+
+#[test]
+fn the_longest_timeout_does_not_overflow() {
+    let mut session = Session::new(&join(request(shape(1), Duration::MAX)).unwrap());
+    start(&mut session, 1);
+    assert!((0..50).all(|second| sent(&mut session, ms(1000 * second)).len() == 1));
+}
+
+#[test]
+fn a_welcome_to_more_than_was_offered_is_ignored() {
+    let offer = shape(2);
+    let wider = Shape { window: 8, ..offer };
+    let longer = Shape {
+        payload: 96,
+        ..offer
+    };
+    for shape in [wider, longer, shape(3), offer] {
+        let mut joiner = Joiner::new(Time::ZERO, request(offer, ms(3000)));
+        let welcome = Welcome {
+            nonce: Nonce(1),
+            job: JOB,
+            shape,
+            heartbeat_ms: 100,
+            engine: String::new(),
+        };
+        joiner.handle(Time::ZERO, &Message::Welcome(welcome).to_bytes());
+        let outcome = joiner.poll(Time::ZERO, &mut Vec::new());
+        assert_eq!(outcome.is_some(), shape == offer, "{shape:?}");
+    }
+}
+
+#[test]
+fn later_sums_bring_a_lost_packet_back_at_once_and_never_open_the_gate() {
+    let (mut session, now) = (Session::new(&member()), Time::ZERO);
+    start(&mut session, 10);
+    let first = sent(&mut session, now);
+    assert_eq!(numbers(&first), [0, 1, 2, 3]);
+    for (seq, due) in [(1, &[][..]), (2, &[]), (3, &[0]), (0, &[4, 5, 6, 7])] {
+        session.handle(now, sum(first[seq]), &[0; 64]);
+        assert_eq!(numbers(&sent(&mut session, now)), due, "after sum {seq}");
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_sum_of_another_job_call_or_size_is_ignored() {
+    let mut session = Session::new(&member());
+    let id = start(&mut session, 1);
+    let right = sum(sent(&mut session, Time::ZERO)[0]);
+    session.handle(Time::ZERO, Header { job: JOB, ..right }, &[1; 64]);
+    session.handle(Time::ZERO, Header { detail: 0, ..right }, &[2; 64]);
+    session.handle(Time::ZERO, Header { seq: Seq(4), ..right }, &[3; 64]);
+    session.handle(Time::ZERO, right, &[4; 32]);
+    let mut result = [0; 64];
+    assert_eq!(session.take(id, &mut result), Ok(false));
+    session.handle(Time::ZERO, right, &[5; 64]);
+    assert_eq!((session.take(id, &mut result), result), (Ok(true), [5; 64]));
+}
+
+#[test]
+fn calls_before_another_rank_s_goodbye_still_finish() {
+    let (mut session, now, rank) = (Session::new(&member()), Time::ZERO, Rank(1));
+    let (first, second) = (start(&mut session, 1), start(&mut session, 1));
+    session.note_fault(Fault::Left { rank, at: Seq(1) });
+    let packets = sent(&mut session, now);
+    session.handle(now, sum(packets[0]), &[0; 64]);
+    sent(&mut session, now);
+    assert_eq!(session.take(first, &mut [0; 64]), Ok(true));
+    let failure = Failure::RankLeft { rank, ranks: 2 };
+    assert_eq!(session.take(second, &mut [0; 64]), Err(failure));
+}
+
+#[test]
+fn a_process_that_was_suspended_asks_again_before_it_blames_the_switch() {
+    let (mut lease, mut out) = (Lease::new(Time::ZERO, &member()), Vec::new());
+    lease.poll(ms(600_000), &mut out);
+    while !lease.is_closed() {
+        lease.poll(lease.deadline(), &mut out);
+    }
+    assert_eq!(out.len(), 5);
+    assert!(matches!(lease.failure(), Some(Failure::SwitchSilent(_))));
+}
+
+#[test]
+fn a_goodbye_is_repeated_until_it_is_answered_but_not_for_ever() {
+    for (answer_after, expected) in [(3, 3), (usize::MAX, 10)] {
+        let (mut lease, mut out) = (Lease::new(Time::ZERO, &member()), Vec::new());
+        let (at, mismatch) = (Seq(7), false);
+        lease.leave(Time::ZERO, Farewell { at, mismatch });
+        while !lease.is_closed() {
+            lease.poll(lease.deadline(), &mut out);
+            if out.len() == answer_after {
+                let answer = Message::NoSuchJob { job: member().job };
+                lease.handle(lease.deadline(), &answer.to_bytes());
+            }
+        }
+        assert_eq!((out.len(), lease.failure()), (expected, None));
+    }
+}

@@ -1,0 +1,175 @@
+//! Damaged and random datagrams, for every parser and state machine.
+
+mod common;
+
+use common::{Switch, join, ms, peer, shape};
+use fastrand::Rng;
+use wiresum_protocol::client::{JoinRequest, Joiner, Lease, Membership, Session};
+use wiresum_protocol::encoding::{Call, Collective, Type};
+use wiresum_protocol::switch::Dataplane;
+use wiresum_protocol::wire::control::Message;
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::frame::Flow;
+use wiresum_protocol::{Nonce, Rank, Seq, Time};
+
+/// Mostly a small change, so that the datagram gets past the first checks.
+fn damage(datagram: &[u8], rng: &mut Rng) -> Vec<u8> {
+    let mut bytes = datagram.to_vec();
+    let at = rng.usize(..bytes.len().min(48));
+    match rng.u8(..8) {
+        0 => bytes.truncate(at),
+        1 => bytes.resize(bytes.len() + 32 * rng.usize(..400), 0xff),
+        2 => rng.fill(&mut bytes[at..]),
+        3 => bytes[2] = rng.u8(..0x20),
+        4 | 5 => {
+            let byte = [0, 0xff][rng.usize(..2)];
+            bytes[at..]
+                .iter_mut()
+                .take(rng.usize(1..=8))
+                .for_each(|b| *b = byte);
+        }
+        _ => bytes[at] ^= 1 << rng.u8(..8),
+    }
+    bytes
+}
+
+/// A job of one rank that goes through its whole life, and starts again when it ends.
+struct Client {
+    joiner: Joiner,
+    member: Option<(Session, Lease)>,
+}
+
+impl Client {
+    fn new(now: Time, rng: &mut Rng) -> Client {
+        let request = JoinRequest {
+            name: rng.u8(..).to_string(),
+            rank: Rank(0),
+            offer: shape(1),
+            timeout: ms(1000),
+            nonce: Nonce(rng.u64(..)),
+        };
+        Client {
+            joiner: Joiner::new(now, request),
+            member: None,
+        }
+    }
+
+    fn begin(now: Time, membership: &Membership) -> (Session, Lease) {
+        let mut session = Session::new(membership);
+        let call = Call {
+            collective: Collective::BlockSum,
+            element: Type::F32,
+            len: 100,
+        };
+        (0..3).for_each(|_| _ = session.start(call, &[0x3f; 400]));
+        (session, Lease::new(now, membership))
+    }
+
+    /// Returns whether the client goes on.
+    fn poll(&mut self, now: Time, out: &mut Vec<Vec<u8>>) -> bool {
+        let Some((session, lease)) = &mut self.member else {
+            let outcome = self.joiner.poll(now, out).transpose();
+            let joined = outcome.as_ref().ok().and_then(Option::as_ref);
+            self.member = joined.map(|membership| Client::begin(now, membership));
+            return outcome.is_ok();
+        };
+        lease
+            .fault()
+            .into_iter()
+            .for_each(|fault| session.note_fault(fault));
+        session.poll(now, out);
+        if session.deadline().is_none() {
+            lease.leave(now, session.farewell());
+        }
+        lease.poll(now, out);
+        !lease.is_closed()
+    }
+
+    fn handle(&mut self, now: Time, datagram: &[u8]) {
+        self.joiner.handle(now, datagram);
+        if let Some((session, lease)) = &mut self.member {
+            lease.handle(now, datagram);
+            if let Some((header, payload)) = Header::parse(datagram) {
+                session.handle(now, header, payload);
+            }
+        }
+    }
+}
+
+#[test]
+fn damaged_datagrams_panic_no_state_machine() {
+    let (mut rng, mut switch) = (Rng::with_seed(1), Switch::start());
+    let mut client = Client::new(switch.now, &mut rng);
+    // The damaged copy goes first, while the real one would still be welcome.
+    let mut copies = |datagram: Vec<u8>| [damage(&datagram, &mut rng), datagram];
+    let mut births = Rng::with_seed(2);
+    for _ in 0..100_000 {
+        let mut sent = Vec::new();
+        if !client.poll(switch.now, &mut sent) {
+            client = Client::new(switch.now, &mut births);
+        }
+        let arrived = sent.into_iter().flat_map(&mut copies);
+        let replies: Vec<_> = arrived.flat_map(|d| switch.handle(peer(1), &d)).collect();
+        for reply in replies.into_iter().flat_map(|(_, reply)| copies(reply)) {
+            client.handle(switch.now, &reply);
+        }
+        switch.pass(ms(20));
+    }
+    let counters = switch.tables.counters();
+    assert!(
+        counters.completed() > 1000 && counters.dropped() > 1000,
+        "{counters:?}"
+    );
+}
+
+#[test]
+fn random_bytes_panic_no_parser_and_what_parses_can_be_written_again() {
+    let (mut rng, mut parsed) = (Rng::with_seed(3), 0);
+    for _ in 0..200_000 {
+        let mut bytes = vec![0; rng.usize(..100)];
+        // Small bytes make likely lengths and tags.
+        let most = [1, 3, 255][rng.usize(..3)];
+        bytes.fill_with(|| rng.u8(..=most));
+        assert!(Flow::parse(&bytes).is_none_or(|(_, rest)| rest.len() < bytes.len()));
+        bytes.splice(..0, [b'W', 1, rng.u8(..0x1a)]);
+        if let Some((header, payload)) = Header::parse(&bytes) {
+            assert_eq!(header.with_payload(payload), bytes);
+        }
+        if let Some(message) = Message::parse(&bytes) {
+            assert_eq!(Message::parse(&message.to_bytes()), Some(message));
+            parsed += 1;
+        }
+    }
+    assert!(parsed > 10_000);
+}
+
+#[test]
+#[rustfmt::skip]
+fn no_reply_to_an_unproven_sender_is_longer_than_its_request() {
+    let (mut rng, mut switch) = (Rng::with_seed(4), Switch::start());
+    let mut members = [join(1, 0, 2), join(2, 1, 2)];
+    let (job, rank, seq) = (switch.form(&mut members).job, Rank(0), Seq(0));
+    let mut nameless = members[0].clone();
+    nameless.name.clear();
+    let data = |kind, len| Header { kind, job, rank, seq, detail: 0 }.with_payload(&vec![0; len]);
+    // A stranger's address is unproven even if it has somebody's cookie or token.
+    let requests = [
+        Message::Join(nameless).to_bytes(),
+        Message::Heartbeat { job, rank, roll: 0 }.to_bytes(),
+        Message::Leave { job, rank: Rank(9), at: seq, mismatch: false }.to_bytes(),
+        data(Kind::Probe, 0),
+        data(Kind::Probe, 1440),
+        data(Kind::Contribution, 0),
+        data(Kind::Contribution, 64),
+    ];
+    let mut answered = 0;
+    for turn in 0..50_000 {
+        let request = damage(&requests[turn % requests.len()], &mut rng);
+        let replies = switch.handle(peer(9), &request);
+        let back = replies.iter().filter(|(to, _)| *to == peer(9));
+        let bytes: usize = back.map(|(_, reply)| reply.len()).sum();
+        assert!(bytes <= request.len(), "{request:?} got {replies:?}");
+        answered += usize::from(bytes > 0);
+    }
+    assert!(answered > 10_000);
+}

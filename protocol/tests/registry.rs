@@ -1,0 +1,240 @@
+//! Joining, leases and leaving, at the switch. Whole jobs are tested in `wiresum-sim`.
+
+mod common;
+
+use common::{JOB, LIMITS, Switch, join, ms, peer, shape};
+use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Limits, Notice, Peer};
+use wiresum_protocol::wire::control::{Fault, Join, Message};
+use wiresum_protocol::{JobId, JobKey, MAX_JOBS, Rank, Seq, Shape};
+
+/// The roll and the fault in the answer to a heartbeat.
+fn beat(switch: &mut Switch, job: JobKey, rank: u16, roll: u64) -> (u64, Option<Fault>) {
+    let rank = Rank(rank);
+    match switch.ask(peer(0), &Message::Heartbeat { job, rank, roll }) {
+        Some(Message::Pulse { roll, fault, .. }) => (roll, fault),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn refusal(switch: &mut Switch, mut join: Join) -> String {
+    switch.repeat(&mut join);
+    match switch.repeat(&mut join) {
+        Message::Refused { reason, .. } => reason,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_job_takes_the_smallest_offer_and_a_window_that_fits_the_queue() {
+    let shape_of = |offers: &[(u16, u16)]| {
+        let offer = |(rank, &(window, payload))| {
+            let mut join = join(rank, rank, offers.len() as u16);
+            (join.offer.window, join.offer.payload) = (window, payload);
+            join
+        };
+        let mut joins: Vec<_> = (0..).zip(offers).map(offer).collect();
+        let Shape {
+            window, payload, ..
+        } = Switch::start().form(&mut joins).shape;
+        (window, payload)
+    };
+    assert_eq!(shape_of(&[(64, 512), (16, 1440)]), (16, 512));
+    assert_eq!(shape_of(&[(64, 8928)]), (64, LIMITS.max_payload));
+    assert_eq!(shape_of(&[(64, 1440); 64]), (8, 1440));
+}
+
+#[test]
+fn a_cookie_serves_only_the_address_that_it_was_sent_to() {
+    let (mut switch, mut join) = (Switch::start(), join(1, 0, 1));
+    switch.repeat(&mut join);
+    let reply = switch.ask(peer(2), &Message::Join(join));
+    assert!(matches!(reply, Some(Message::Retry { .. })), "{reply:?}");
+    assert_eq!(switch.registry.job_count(), 0);
+}
+
+#[test]
+fn a_join_past_a_limit_is_refused_with_the_value() {
+    let mut long_name = join(1, 0, 1);
+    long_name.name = "x".repeat(201);
+    let mut odd_window = join(1, 0, 1);
+    odd_window.offer.window = 3;
+    let cases = [
+        (long_name, "name has 201 bytes; the limit is 200"),
+        (join(1, 0, 65), "world size is 65; the limit is 64"),
+        (join(1, 4, 4), "rank 4 is not below the world size, 4"),
+        (join(1, 0, 0), "rank 0 is not below the world size, 0"),
+        (odd_window, "a window of 3 packets"),
+    ];
+    for (join, words) in cases {
+        let reason = refusal(&mut Switch::start(), join);
+        assert!(reason.contains(words), "{reason}");
+    }
+}
+
+#[test]
+fn a_full_switch_refuses_until_a_job_leaves_and_never_reuses_a_token() {
+    let named = |number: usize| Join {
+        name: number.to_string(),
+        ..join(number as u16, 0, 1)
+    };
+    let mut switch = Switch::start();
+    let jobs: Vec<_> = (0..MAX_JOBS)
+        .map(|n| switch.form(&mut [named(n)]).job)
+        .collect();
+    assert!(refusal(&mut switch, named(999)).contains("full: it holds 256 jobs"));
+    let leave = Message::Leave {
+        job: jobs[5],
+        rank: Rank(0),
+        at: Seq(0),
+        mismatch: false,
+    };
+    assert_eq!(
+        switch.ask(peer(0), &leave),
+        Some(Message::NoSuchJob { job: jobs[5] })
+    );
+    let next = switch.form(&mut [named(999)]).job;
+    assert!(next.id == jobs[5].id && next.token != jobs[5].token);
+}
+
+#[test]
+fn a_lease_ends_after_the_shortest_timeout_and_the_job_when_all_have() {
+    let (mut switch, mut joins) = (Switch::start(), [join(1, 0, 2), join(2, 1, 2)]);
+    joins[0].timeout_ms = 2000;
+    let job = switch.form(&mut joins).job;
+    switch.pass(ms(1980));
+    assert_eq!(beat(&mut switch, job, 0, 0).1, None);
+    switch.pass(ms(20));
+    let (rank, for_ms) = (Rank(1), 2000);
+    let fault = Some(Fault::Silent { rank, for_ms });
+    assert_eq!(beat(&mut switch, job, 0, 0).1, fault);
+    switch.pass(ms(2000));
+    assert_eq!(switch.registry.job_count(), 0);
+    let (name, shape) = ("job".to_owned(), shape(2));
+    let ended = Notice::Ended {
+        name: name.clone(),
+        fault,
+    };
+    assert_eq!(
+        switch.registry.take_notices(),
+        [Notice::Started { name, shape }, ended]
+    );
+}
+
+#[test]
+fn a_switch_that_was_suspended_does_not_blame_the_ranks() {
+    let mut switch = Switch::start();
+    let job = switch.form(&mut [join(1, 0, 1)]).job;
+    switch.now += ms(600_000);
+    switch.pass(ms(100));
+    assert_eq!(beat(&mut switch, job, 0, 0).1, None);
+}
+
+#[test]
+fn a_delayed_join_cannot_end_a_job_whose_rank_is_quiet_for_a_while() {
+    let (mut switch, mut ghost) = (Switch::start(), join(9, 0, 1));
+    switch.repeat(&mut ghost);
+    let job = switch.form(&mut [join(1, 0, 1)]).job;
+    for _ in 0..3 {
+        switch.pass(ms(2000));
+        switch.repeat(&mut ghost.clone());
+    }
+    assert_eq!(beat(&mut switch, job, 0, 0).1, None);
+}
+
+#[test]
+fn delayed_joins_cannot_hold_a_place_or_keep_a_job_from_starting() {
+    // In a place of the new job, and with another world size.
+    for mut ghost in [join(9, 0, 2), join(9, 0, 5)] {
+        let (mut switch, mut joins) = (Switch::start(), [join(1, 0, 2), join(2, 1, 2)]);
+        switch.repeat(&mut ghost);
+        let started = (0..20).any(|turn| {
+            switch.repeat(&mut ghost.clone());
+            matches!(switch.repeat(&mut joins[turn % 2]), Message::Welcome(_))
+        });
+        assert!(started, "{ghost:?}");
+    }
+}
+
+#[test]
+fn delayed_heartbeats_cannot_hold_a_dead_rank_s_place() {
+    let (mut switch, mut heir) = (Switch::start(), join(2, 0, 1));
+    let job = switch.form(&mut [join(1, 0, 1)]).job;
+    let (roll, _) = beat(&mut switch, job, 0, 0);
+    while !matches!(switch.repeat(&mut heir), Message::Welcome(_)) {
+        beat(&mut switch, job, 0, roll);
+        switch.pass(ms(100));
+        assert!(switch.now < ms(1500));
+    }
+    assert!(switch.now >= ms(1000), "a live holder needs time to answer");
+}
+
+#[test]
+fn a_job_does_not_start_with_a_rank_that_died_while_it_waited() {
+    let (mut switch, mut dead, mut live) = (Switch::start(), join(1, 0, 2), join(2, 1, 2));
+    (0..3).for_each(|_| drop(switch.repeat(&mut dead)));
+    for _ in 0..5 {
+        switch.repeat(&mut dead.clone());
+        assert!(!matches!(switch.repeat(&mut live), Message::Welcome(_)));
+    }
+}
+
+#[test]
+fn strangers_get_few_replies_in_each_tick() {
+    let mut switch = Switch::start();
+    let heartbeat = Message::Heartbeat {
+        job: JOB,
+        rank: Rank(0),
+        roll: 0,
+    };
+    for _ in 0..2 {
+        let replies = (0..1000).filter_map(|_| switch.ask(peer(1), &heartbeat));
+        assert_eq!(
+            replies.collect::<Vec<_>>(),
+            vec![Message::NoSuchJob { job: JOB }; 64]
+        );
+        switch.pass(ms(20));
+    }
+    assert_eq!(switch.registry.counters()[Event::DroppedWrongToken], 2000);
+}
+
+/// An engine that cannot reach port 1, and has no room for a job.
+struct Unwilling;
+
+impl Dataplane for Unwilling {
+    fn limits(&self) -> Limits {
+        LIMITS
+    }
+
+    fn check_path(&self, from: Peer) -> Result<(), String> {
+        (from != peer(1)).then_some(()).ok_or("no path".into())
+    }
+
+    fn install(&mut self, _: &JobSpec) -> Result<(), String> {
+        Err("no room".into())
+    }
+
+    fn remove(&mut self, _: JobId) {
+        panic!("nothing was installed");
+    }
+
+    fn counters(&self) -> Counters {
+        Counters::default()
+    }
+}
+
+#[test]
+fn an_engine_s_refusal_reaches_the_rank_and_leaves_no_job() {
+    for (port, reason) in [(1, "no path"), (2, "no room")] {
+        let (mut switch, mut join, mut out) = (Switch::start(), join(port, 0, 1), Vec::new());
+        (0..port).for_each(|_| drop(switch.repeat(&mut join)));
+        let (nonce, reason) = (join.nonce, reason.to_owned());
+        let request = Message::Join(join).to_bytes();
+        let registry = &mut switch.registry;
+        registry.handle(switch.now, peer(port), &request, &mut Unwilling, &mut out);
+        assert_eq!(
+            out,
+            [(peer(port), Message::Refused { nonce, reason }.to_bytes())]
+        );
+        assert_eq!(registry.job_count(), 0);
+    }
+}

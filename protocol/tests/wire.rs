@@ -1,0 +1,253 @@
+//! Version 1 of the wire, byte for byte. A change that breaks one of these needs a new version.
+
+mod common;
+
+use common::JOB;
+use etherparse::{IpNumber, PacketBuilder, PacketHeaders};
+use wiresum_protocol::encoding::{Call, Collective, Op, Type};
+use wiresum_protocol::wire::control::{Fault, Join, MIN_REQUEST, Message, Welcome};
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
+use wiresum_protocol::wire::{MAX_DATAGRAM, is_control, payload_for_mtu};
+use wiresum_protocol::{CallHash, Nonce, Rank, RankSet, Seq, Shape};
+
+fn hex(text: &str) -> Vec<u8> {
+    let digits: String = text.split_whitespace().collect();
+    let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
+    (0..digits.len()).step_by(2).map(byte).collect()
+}
+
+fn header(kind: Kind) -> Header {
+    Header {
+        kind,
+        job: JOB,
+        rank: Rank(0x0304),
+        seq: Seq(0x2122_2324_2526_2728),
+        detail: 0x3132_3334_3536_3738,
+    }
+}
+
+#[test]
+fn data_headers_have_these_bytes() {
+    use Kind::*;
+    for (number, kind) in (1..).zip([Contribution, Sum, SumAgain, Missing, Mismatch, Probe, Echo]) {
+        let bytes = hex(&format!(
+            "57 01 0{number} 00 0201 0403 1817161514131211 2827262524232221 3837363534333231"
+        ));
+        assert_eq!(header(kind).to_bytes()[..], bytes);
+        let datagram = [bytes, vec![9; 64]].concat();
+        assert_eq!(Header::parse(&datagram), Some((header(kind), &[9; 64][..])));
+        assert!(!is_control(&datagram));
+    }
+}
+
+#[test]
+fn a_data_packet_with_a_foreign_byte_or_a_ragged_length_is_refused() {
+    let good = header(Kind::Sum).with_payload(&[0; 32]);
+    for (at, byte) in [(0, b'X'), (1, 2), (2, 0), (2, 8), (2, 0x10), (3, 1)] {
+        let mut bad = good.clone();
+        bad[at] = byte;
+        assert_eq!(Header::parse(&bad), None, "byte {at} is {byte}");
+    }
+    for len in 0..good.len() {
+        assert_eq!(Header::parse(&good[..len]).is_some(), len == 32);
+    }
+}
+
+/// Each message, and its bytes without padding.
+#[rustfmt::skip]
+fn messages() -> Vec<(Message, Vec<u8>)> {
+    let (job, nonce, rank, roll, at) = (JOB, Nonce(0xa1), Rank(2), 0xb2, Seq(0xc3));
+    let shape = Shape { ranks: 3, window: 64, payload: 1440 };
+    let pulse = |fault| Message::Pulse { job, roll, fault };
+    let name = "né".to_owned();
+    let table = [
+        (
+            Message::Join(Join { nonce, cookie: 0xd4, roll, rank, offer: shape, timeout_ms: 30_000, name }),
+            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 30750000 0300 6ec3a9",
+        ),
+        (
+            Message::Retry { nonce, cookie: 0xd4, max_payload: 1440 },
+            "11 NONCE d400000000000000 a005",
+        ),
+        (
+            Message::Waiting { nonce, roll, missing: RankSet(5), contested: true },
+            "12 NONCE ROLL 0500000000000000 01",
+        ),
+        (
+            Message::Welcome(Welcome { nonce, job, shape, heartbeat_ms: 100, engine: "xdp".into() }),
+            "13 NONCE JOB 0300 4000 a005 64000000 0300 786470",
+        ),
+        (Message::Refused { nonce, reason: "no".into() }, "14 NONCE 0200 6e6f"),
+        (Message::Heartbeat { job, rank, roll }, "15 JOB 0200 ROLL"),
+        (pulse(None), "16 JOB ROLL 00"),
+        (pulse(Some(Fault::Silent { rank, for_ms: 1000 })), "16 JOB ROLL 01 01 0200 e803000000000000"),
+        (pulse(Some(Fault::Left { rank, at })), "16 JOB ROLL 01 02 0200 c300000000000000"),
+        (pulse(Some(Fault::Mismatch { at })), "16 JOB ROLL 01 03 c300000000000000"),
+        (Message::Leave { job, rank, at, mismatch: true }, "17 JOB 0200 c300000000000000 01"),
+        (Message::NoSuchJob { job }, "18 JOB"),
+    ];
+    let spell = |text: &str| {
+        let text = text.replace("NONCE", "a100000000000000").replace("ROLL", "b200000000000000");
+        hex(&format!("57 01 {}", text.replace("JOB", "0201 1817161514131211")))
+    };
+    table.into_iter().map(|(message, text)| (message, spell(text))).collect()
+}
+
+#[test]
+fn control_messages_have_these_bytes_and_requests_are_padded() {
+    assert_eq!(MIN_REQUEST, 48);
+    for (message, mut bytes) in messages() {
+        if matches!(bytes[2], 0x10 | 0x15 | 0x17) {
+            bytes.resize(48, 0);
+        }
+        assert_eq!(message.to_bytes(), bytes, "{message:?}");
+        assert_eq!(Message::parse(&bytes), Some(message));
+        assert!(is_control(&bytes));
+    }
+}
+
+#[test]
+fn a_cut_message_is_refused_and_a_longer_one_is_read() {
+    for (message, _) in messages() {
+        let mut bytes = message.to_bytes();
+        assert!((0..bytes.len()).all(|len| Message::parse(&bytes[..len]).is_none()));
+        bytes.extend([0xff; 9]);
+        assert_eq!(Message::parse(&bytes), Some(message));
+    }
+}
+
+#[test]
+fn text_is_cut_between_characters_and_may_not_steer_a_terminal() {
+    let refusal = |reason: &str| Message::Refused {
+        nonce: Nonce(1),
+        reason: reason.to_owned(),
+    };
+    let long = refusal(&format!("x{}", "é".repeat(400))).to_bytes();
+    let cut = refusal(&format!("x{}", "é".repeat(239)));
+    assert_eq!(Message::parse(&long), Some(cut));
+    assert_eq!(Message::parse(&refusal("\x1b[2J").to_bytes()), None);
+}
+
+#[test]
+fn the_call_hash_has_these_values() {
+    let history = [
+        (
+            Collective::AllReduce(Op::Sum),
+            Type::I32,
+            8,
+            0xd15c_5920_ba92_2406,
+        ),
+        (Collective::BlockSum, Type::F32, 1000, 0x05f4_3a30_d681_c5dd),
+        (
+            Collective::Broadcast { root: 3 },
+            Type::U8,
+            5,
+            0xe678_83d9_5bc7_329b,
+        ),
+        (Collective::AllGather, Type::F64, 2, 0xf14e_1cf4_4c09_a8bf),
+        (Collective::Barrier, Type::U8, 0, 0x71b8_fe5b_54a9_b905),
+    ];
+    let mut hash = CallHash::default();
+    for (collective, element, len, expected) in history {
+        let call = Call {
+            collective,
+            element,
+            len,
+        };
+        hash = call.hash_after(hash);
+        assert_eq!(hash, CallHash(expected), "{call}");
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn types_and_operations_have_these_numbers() {
+    use {Op::*, Type::*};
+    let numbers = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10];
+    let ops = [Sum, Product, Min, Max, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor];
+    assert_eq!(ops.map(|op| op as u8), numbers);
+    assert_eq!([I8, U8, I16, U16, I32, U32, I64, U64, F32, F64].map(|t| t as u8), numbers);
+}
+
+#[test]
+fn payloads_fill_the_mtu_in_whole_units() {
+    assert_eq!(
+        [0, 91, 92, 1500, 9000].map(payload_for_mtu),
+        [0, 0, 32, 1440, 8928]
+    );
+    assert_eq!(MAX_DATAGRAM, 8960);
+}
+
+fn random_flow(rng: &mut fastrand::Rng) -> Flow {
+    let mut station = || Station {
+        mac: std::array::from_fn(|_| rng.u8(..)),
+        address: std::net::SocketAddrV4::new(rng.u32(..).into(), rng.u16(..)),
+    };
+    Flow {
+        source: station(),
+        destination: station(),
+    }
+}
+
+fn frame_by_etherparse(flow: Flow, datagram: &[u8]) -> Vec<u8> {
+    let (from, to) = (flow.source.address, flow.destination.address);
+    let mut frame = Vec::new();
+    PacketBuilder::ethernet2(flow.source.mac, flow.destination.mac)
+        .ipv4(from.ip().octets(), to.ip().octets(), 64)
+        .udp(from.port(), to.port())
+        .write(&mut frame, datagram)
+        .unwrap();
+    frame
+}
+
+#[test]
+fn frames_are_those_of_etherparse_without_the_udp_checksum() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    // Enough that the IP checksum carries twice in some.
+    for _ in 0..100_000 {
+        let (flow, datagram) = (random_flow(&mut rng), vec![0xab; rng.usize(..64)]);
+        let mut theirs = frame_by_etherparse(flow, &datagram);
+        assert_eq!(Flow::parse(&theirs), Some((flow, &datagram[..])));
+        theirs[HEADERS_LEN - 2..HEADERS_LEN].fill(0);
+        assert_eq!(flow.headers(datagram.len()), theirs[..HEADERS_LEN]);
+    }
+}
+
+#[test]
+fn a_reversed_jumbo_frame_reads_rightly_in_etherparse() {
+    let flow = random_flow(&mut fastrand::Rng::with_seed(2));
+    let frame = [
+        &flow.reversed().headers(MAX_DATAGRAM)[..],
+        &[1; MAX_DATAGRAM],
+    ]
+    .concat();
+    let read = PacketHeaders::from_ethernet_slice(&frame).unwrap();
+    let (ip, _) = read.net.as_ref().unwrap().ipv4_ref().unwrap();
+    assert_eq!(ip.header_checksum, ip.calc_header_checksum());
+    assert_eq!((ip.protocol, ip.total_len), (IpNumber::UDP, 8988));
+    assert_eq!(ip.destination, flow.source.address.ip().octets());
+    assert_eq!(read.payload.slice(), [1; MAX_DATAGRAM]);
+}
+
+#[test]
+fn link_padding_is_left_out_and_other_frames_are_not_ours() {
+    let flow = random_flow(&mut fastrand::Rng::with_seed(3));
+    let good = frame_by_etherparse(flow, b"abc");
+    let padded = [&good[..], &[0; 15]].concat();
+    assert_eq!(Flow::parse(&padded), Some((flow, &b"abc"[..])));
+    assert!((0..good.len()).all(|len| Flow::parse(&good[..len]).is_none()));
+    let changes = [
+        ("VLAN", 12, 0x81),
+        ("IP options", 14, 0x46),
+        ("first fragment", 20, 0x20),
+        ("later fragment", 21, 1),
+        ("TCP", 23, 6),
+        ("UDP length under 8", 39, 7),
+    ];
+    for (what, at, byte) in changes {
+        let mut frame = good.clone();
+        frame[at] = byte;
+        assert_eq!(Flow::parse(&frame), None, "{what}");
+    }
+}
