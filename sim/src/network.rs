@@ -1,0 +1,66 @@
+//! What the network does to a packet.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+/// Chances are per packet, in each direction.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Weather {
+    /// The least time that a packet takes, one way.
+    pub latency: Duration,
+    /// Each packet takes up to this much longer, which reorders them.
+    pub jitter: Duration,
+    pub loss: f64,
+    pub duplication: f64,
+    /// The chance that a packet, or its duplicate, is held for up to `longest_delay`.
+    pub straggling: f64,
+    pub longest_delay: Duration,
+    /// The chance that a data packet's first number changes. The protocol leaves this fault to
+    /// the links' checksums, so it serves to show that a wrong result is noticed.
+    pub corruption: f64,
+}
+
+impl Weather {
+    pub const CLEAR: Weather = Weather {
+        latency: Duration::from_micros(25),
+        jitter: Duration::ZERO,
+        loss: 0.0,
+        duplication: 0.0,
+        straggling: 0.0,
+        longest_delay: Duration::ZERO,
+        corruption: 0.0,
+    };
+
+    /// Whether so few packets arrive in time that a live process may pass for dead.
+    pub(crate) fn is_harsh(&self) -> bool {
+        self.loss + self.straggling > 0.125
+    }
+
+    pub(crate) fn healed(&self) -> Weather {
+        Weather {
+            latency: self.latency,
+            ..Weather::CLEAR
+        }
+    }
+
+    /// The travel time of each copy of a packet that arrives: none, one or two.
+    pub(crate) fn delays(&self, rng: &mut Rng) -> impl Iterator<Item = Duration> + use<> {
+        let first = (rng.f64() >= self.loss).then(|| self.delay(rng));
+        let second = (first.is_some() && rng.f64() < self.duplication).then(|| self.delay(rng));
+        first.into_iter().chain(second)
+    }
+
+    fn delay(&self, rng: &mut Rng) -> Duration {
+        let most = match rng.f64() < self.straggling {
+            true => self.longest_delay,
+            false => self.jitter,
+        };
+        self.latency + up_to(most, rng)
+    }
+}
+
+pub(crate) fn up_to(most: Duration, rng: &mut Rng) -> Duration {
+    Duration::from_nanos(rng.u64(..=most.as_nanos() as u64))
+}

@@ -1,0 +1,219 @@
+//! Scenarios drawn from a seed.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Op, Type};
+use wiresum_protocol::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
+use wiresum_protocol::{Shape, Time};
+
+use crate::network::{Weather, up_to};
+use crate::scenario::{Outage, Run, Scenario, Step};
+use crate::values::Values;
+
+#[rustfmt::skip]
+const TYPES: [Type; 10] = {
+    use Type::*;
+    [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64]
+};
+#[rustfmt::skip]
+const OPS: [Op; 10] = {
+    use Op::*;
+    [Sum, Product, Min, Max, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor]
+};
+
+/// Faults begin within this time of a run's start.
+const TROUBLE: Duration = Duration::from_secs(4);
+
+impl Scenario {
+    /// Up to three jobs under a random mix of every fault. Then the network heals, and a last
+    /// run under the first job's name must finish among the packets that are still on their way.
+    pub fn random(seed: u64) -> Scenario {
+        let mut dice = Dice(Rng::with_seed(seed).fork());
+        let mut scenario = Scenario::new(seed, Vec::new());
+        scenario.weather = dice.weather();
+        scenario.max_payload = dice.pick(&[MAX_PAYLOAD as u16, 3424, 1440]);
+        let mut calm_at = dice.time(2 * TROUBLE);
+        if dice.one_in(6) {
+            let from = dice.time(TROUBLE);
+            let until = from + dice.time(TROUBLE);
+            scenario.outages.push(Outage { from, until });
+            calm_at = calm_at.max(until);
+        }
+        for name in ["b", "c"] {
+            if dice.one_in(5) {
+                scenario.runs.push(dice.troubled_run(name, Time::ZERO));
+            }
+        }
+        let mut start = Time::ZERO;
+        for _ in 0..dice.pick(&[1, 1, 2]) {
+            let run = dice.troubled_run("a", start);
+            // Either its faults play out, or it is killed in the thick of them.
+            let early = dice.time(TROUBLE);
+            start += dice.pick(&[early, 2 * TROUBLE]);
+            scenario.runs.push(killed_by(start, run));
+        }
+        let heals_at = calm_at.max(start);
+        scenario.heals_at = Some(heals_at);
+        scenario.runs.push(dice.sound_run("a", heals_at));
+        scenario
+    }
+}
+
+fn killed_by(end: Time, run: Run) -> Run {
+    run.with(|plan| plan.killed_at = Some(plan.killed_at.map_or(end, |at| at.min(end))))
+}
+
+struct Dice(Rng);
+
+impl Dice {
+    fn one_in(&mut self, count: u32) -> bool {
+        self.0.u32(..count) == 0
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.0.usize(..choices.len())]
+    }
+
+    /// Spread over many orders of magnitude, as joins take milliseconds and leases seconds.
+    fn time(&mut self, most: Duration) -> Duration {
+        let scale = 1 << self.0.u32(..14);
+        up_to(most / scale, &mut self.0)
+    }
+
+    fn weather(&mut self) -> Weather {
+        let latency = Duration::from_micros(self.pick(&[2, 25, 25, 400, 3000]));
+        let mut weather = Weather {
+            latency,
+            jitter: latency * self.pick(&[0, 1, 4]),
+            loss: self.pick(&[0.0, 0.01, 0.05, 0.08]),
+            duplication: self.pick(&[0.0, 0.02, 0.3]),
+            straggling: self.pick(&[0.0, 0.01, 0.04]),
+            longest_delay: Duration::from_millis(self.pick(&[5, 500, 3000, 10_000])),
+            ..Weather::CLEAR
+        };
+        if self.one_in(6) {
+            weather.loss = self.pick(&[0.2, 0.5, 0.8, 1.0]);
+            weather.straggling = self.pick(&[0.0, 0.3]);
+        }
+        weather
+    }
+
+    /// A run that has no fault of its own.
+    fn sound_run(&mut self, name: &str, start: Time) -> Run {
+        let ranks = match self.0.u32(..100) {
+            0 => 64,
+            1..=3 => self.0.u16(9..64),
+            _ => self.0.u16(1..=8),
+        };
+        let shape = Shape {
+            ranks,
+            window: 1 << self.0.u16(..=6),
+            payload: self.pick(&[32, 64, 256, 1440, MAX_PAYLOAD as u16]),
+        };
+        let program = self.program(shape);
+        let spread = self.time(Duration::from_millis(500));
+        Run::new(name, ranks, &program).with(|plan| {
+            plan.offer = shape;
+            plan.starts_at = start + up_to(spread, &mut self.0);
+            plan.mtu = 9000;
+            if self.one_in(8) {
+                plan.mtu = self.pick(&[576, 1000, 1420, 1500]);
+                plan.offer.window = 1 << self.0.u16(..=6);
+                plan.timeout += self.time(TROUBLE);
+            }
+            if self.one_in(u32::from(ranks) + 1) {
+                let place = self.0.usize(..=program.len());
+                let spell = self.time(2 * TROUBLE);
+                plan.program.insert(place, Step::Compute(spell));
+            }
+        })
+    }
+
+    fn troubled_run(&mut self, name: &str, start: Time) -> Run {
+        let mut run = self.sound_run(name, start);
+        let victim = self.0.usize(..run.plans.len());
+        let plan = &mut run.plans[victim];
+        let place = self.0.usize(..=plan.program.len());
+        match self.0.u32(..16) {
+            0 => plan.killed_at = Some(start + self.time(TROUBLE)),
+            1 => plan.program.insert(place, Step::Crash),
+            2 => plan.program.truncate(place),
+            3 => plan.program.insert(place, self.start(plan.offer)),
+            4 => plan.program.insert(place, Step::ShrinkMtu(100)),
+            5 => plan.mtu = 300,
+            6 if plan.offer.ranks < 64 => plan.offer.ranks += 1,
+            7 => drop(run.plans.remove(victim)),
+            8 => run.plans.push(run.plans[victim].clone()),
+            9 => plan
+                .program
+                .insert(place, Step::Lag(self.time(Duration::from_millis(5)))),
+            _ => {}
+        }
+        run
+    }
+
+    fn program(&mut self, shape: Shape) -> Vec<Step> {
+        let blocking = self.0.bool();
+        let mut program = Vec::new();
+        for _ in 0..self.0.u32(..if shape.ranks > 8 { 4 } else { 10 }) {
+            program.push(self.start(shape));
+            if blocking || self.one_in(3) {
+                program.push(self.pick(&[Step::WaitOldest, Step::WaitNewest]));
+            }
+        }
+        program
+    }
+
+    fn start(&mut self, shape: Shape) -> Step {
+        let values = self.pick(&[
+            Values::Ordinary,
+            Values::Ordinary,
+            Values::Extreme,
+            Values::Zeros,
+        ]);
+        loop {
+            let call = self.call(shape);
+            if call.check(shape.ranks.into()).is_ok() {
+                return Step::Start(call, values);
+            }
+        }
+    }
+
+    fn call(&mut self, shape: Shape) -> Call {
+        let (element, root) = (self.pick(&TYPES), self.0.usize(..usize::from(shape.ranks)));
+        let collective = match self.0.u32(..12) {
+            0 => Collective::Barrier,
+            1 => Collective::Broadcast { root },
+            2 => Collective::AllGather,
+            3..=5 => Collective::BlockSum,
+            6..=7 => Collective::AllReduce(Op::Sum),
+            _ => Collective::AllReduce(self.pick(&OPS)),
+        };
+        let len = match collective {
+            Collective::Barrier => 0,
+            _ => self.len(shape, element),
+        };
+        Call {
+            collective,
+            element,
+            len,
+        }
+    }
+
+    /// Often at or beside a border. Lanes multiply a call's packets by the ranks, and each goes
+    /// to every rank, so large jobs get short vectors.
+    fn len(&mut self, shape: Shape, element: Type) -> usize {
+        let per_packet = usize::from(shape.payload.min(1440)) / element.width();
+        let border = match self.0.u32(..8) {
+            0 => return 0,
+            1 | 2 => PAYLOAD_UNIT / element.width(),
+            _ if shape.ranks > 8 => per_packet / usize::from(shape.ranks),
+            3 => per_packet / usize::from(shape.ranks),
+            4 => self.0.usize(..4 * per_packet),
+            5 if shape.payload >= 256 => BLOCK_LEN * self.0.usize(1..3),
+            _ => per_packet * self.0.usize(1..3),
+        };
+        (border + self.0.usize(..3)).saturating_sub(1)
+    }
+}

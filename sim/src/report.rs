@@ -1,0 +1,63 @@
+//! What a simulation found.
+
+use wiresum_protocol::client::{Failure, Stats};
+use wiresum_protocol::switch::Counters;
+use wiresum_protocol::{Rank, Shape, Time};
+
+/// A simulation in which every invariant held.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// By run and process, in the scenario's order.
+    pub runs: Vec<Vec<Outcome>>,
+    /// What became of the packets that reached a switch.
+    pub counters: Counters,
+    /// A hash of every packet that arrived, with its time and address.
+    pub trace: u64,
+}
+
+/// How one process fared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    pub rank: Rank,
+    /// When it was welcomed, and to a job of what shape.
+    pub joined: Option<(Time, Shape)>,
+    /// When it began to say goodbye.
+    pub left_at: Option<Time>,
+    pub ending: Ending,
+    pub ended_at: Time,
+    /// The results that it got, all of them checked.
+    pub results: usize,
+    pub stats: Stats,
+}
+
+impl Outcome {
+    pub(crate) fn new(rank: Rank) -> Outcome {
+        Outcome {
+            rank,
+            joined: None,
+            left_at: None,
+            ending: Ending::Crashed,
+            ended_at: Time::ZERO,
+            results: 0,
+            stats: Stats::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Finished,
+    Failed(Failure),
+    Crashed,
+}
+
+/// A broken invariant. The same scenario breaks it again in the same way.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("seed {seed}: {what}")]
+#[non_exhaustive]
+pub struct Violation {
+    pub seed: u64,
+    pub what: String,
+}

@@ -1,0 +1,55 @@
+//! Short ways to write scenarios and to read their reports.
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::time::Duration;
+
+use wiresum_protocol::client::Failure;
+use wiresum_protocol::encoding::{Call, Collective, Op, Type};
+use wiresum_sim::{Ending, Outcome, Report, Run, Scenario, Step, Values};
+
+pub const SUM: Collective = Collective::AllReduce(Op::Sum);
+
+pub const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn start(collective: Collective, element: Type, len: usize, values: Values) -> Step {
+    let call = Call {
+        collective,
+        element,
+        len,
+    };
+    Step::Start(call, values)
+}
+
+/// `count` blocking sums of `len` words.
+pub fn sums(count: usize, len: usize) -> Vec<Step> {
+    let call = start(SUM, Type::I32, len, Values::Ordinary);
+    [call, Step::WaitOldest].repeat(count)
+}
+
+pub fn play(scenario: &Scenario) -> Report {
+    let report = scenario.run();
+    report.unwrap_or_else(|violation| panic!("{violation}"))
+}
+
+/// The outcomes of `run`, alone on a faultless network.
+pub fn play_run(run: Run) -> Vec<Outcome> {
+    play(&Scenario::new(0, vec![run])).runs.remove(0)
+}
+
+#[track_caller]
+pub fn failure(outcome: &Outcome) -> &Failure {
+    match &outcome.ending {
+        Ending::Failed(failure) => failure,
+        other => panic!("rank {} ended as {other:?}", outcome.rank),
+    }
+}
+
+#[track_caller]
+pub fn assert_finished(outcomes: &[Outcome], results: usize) {
+    for outcome in outcomes {
+        let got = (&outcome.ending, outcome.results);
+        assert_eq!(got, (&Ending::Finished, results), "rank {}", outcome.rank);
+    }
+}

@@ -1,0 +1,112 @@
+//! What loss costs, in round trips of the virtual clock.
+
+mod common;
+
+use std::time::Duration;
+
+use common::{SUM, assert_finished, ms, play, start, sums};
+use wiresum_protocol::encoding::Type;
+use wiresum_sim::{Run, Scenario, Step, Values, Weather};
+
+/// Words in a full packet on Ethernet.
+const PACKET: usize = 360;
+
+struct Cost {
+    /// From the last rank's welcome to the last result.
+    round_trips: f64,
+    /// For each packet sent for the first time.
+    retransmits: f64,
+}
+
+fn cost(ranks: u16, program: &[Step], weather: Weather) -> Cost {
+    let mut scenario = Scenario::new(1, vec![Run::new("job", ranks, program)]);
+    scenario.weather = weather;
+    let outcomes = play(&scenario).runs.remove(0);
+    assert_finished(&outcomes, outcomes[0].stats.calls as usize);
+    let start = outcomes.iter().map(|rank| rank.joined.unwrap().0).max();
+    let end = outcomes.iter().map(|rank| rank.ended_at).max();
+    let again: u64 = outcomes.iter().map(|rank| rank.stats.retransmits).sum();
+    let first: u64 = outcomes.iter().map(|rank| rank.stats.packets).sum();
+    let cost = Cost {
+        round_trips: (end.unwrap() - start.unwrap()).div_duration_f64(2 * weather.latency),
+        retransmits: again as f64 / first as f64,
+    };
+    println!(
+        "{ranks} ranks, loss {}: {:.2} round trips and {:.2} retransmissions a packet",
+        weather.loss,
+        cost.round_trips / outcomes[0].stats.packets as f64,
+        cost.retransmits
+    );
+    cost
+}
+
+fn lossy(loss: f64) -> Weather {
+    let mut weather = Weather::CLEAR;
+    weather.loss = loss;
+    weather
+}
+
+#[test]
+fn a_lossless_path_takes_one_round_trip_a_call_and_no_retransmission() {
+    for latency in [Duration::from_micros(2), Duration::from_micros(25), ms(30)] {
+        let mut weather = Weather::CLEAR;
+        weather.latency = latency;
+        for ranks in [1, 2, 8, 64] {
+            let small = cost(ranks, &sums(50, 8), weather);
+            assert_eq!((small.round_trips.round(), small.retransmits), (50.0, 0.0));
+            let bulk = cost(ranks, &sums(1, 128 * PACKET), weather);
+            assert!(bulk.round_trips < 4.5 && bulk.retransmits == 0.0);
+        }
+    }
+}
+
+#[test]
+fn calls_in_flight_together_share_a_round_trip() {
+    let program = [start(SUM, Type::I32, 8, Values::Ordinary)].repeat(64);
+    assert_eq!(cost(4, &program, Weather::CLEAR).round_trips.round(), 1.0);
+}
+
+#[test]
+fn ranks_that_take_turns_to_be_slow_cause_no_retransmission() {
+    let mut run = Run::new("job", 4, &[]);
+    for turn in 0..100 {
+        run.plans[turn % 4].program.push(Step::Compute(ms(10)));
+        run = run.with(|plan| plan.program.extend(sums(1, 8)));
+    }
+    let outcomes = common::play_run(run);
+    assert_finished(&outcomes, 100);
+    assert!(outcomes.iter().all(|rank| rank.stats.retransmits == 0));
+}
+
+#[test]
+fn retransmissions_die_out_after_the_round_trip_grows() {
+    let program = [sums(10, 8), vec![Step::Lag(ms(30))], sums(100, 8)].concat();
+    for ranks in [1, 4] {
+        for outcome in common::play_run(
+            Run::new("job", ranks, &program).with(|plan| plan.timeout = ms(10_000)),
+        ) {
+            assert!(outcome.stats.retransmits < 40, "{outcome:?}");
+        }
+    }
+}
+
+#[test]
+fn small_calls_under_5_percent_loss_take_a_few_round_trips_each() {
+    const CALLS: usize = 4000;
+    for (ranks, most) in [(2, 3.0), (8, 6.0), (64, 15.0)] {
+        let each = cost(ranks, &sums(CALLS, 8), lossy(0.05)).round_trips / CALLS as f64;
+        assert!(each < most, "{ranks} ranks: {each} round trips a call");
+    }
+}
+
+#[test]
+fn bulk_calls_keep_moving_under_loss() {
+    const PACKETS: usize = 500;
+    for loss in [0.01, 0.05] {
+        for (ranks, most) in [(2, 0.1), (8, 0.2), (64, 5.0)] {
+            let each =
+                cost(ranks, &sums(1, PACKETS * PACKET), lossy(loss)).round_trips / PACKETS as f64;
+            assert!(each < most, "{ranks} ranks: {each} round trips a packet");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Random scenarios. `WIRESUM_SEEDS=1234..1235` repeats one; a wider range searches further.
+
+use std::collections::HashSet;
+use std::mem::discriminant;
+use std::ops::Range;
+
+use wiresum_protocol::switch::Event;
+use wiresum_sim::{Ending, Report, Scenario};
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("WIRESUM_SEEDS") else {
+        return 0..3000;
+    };
+    let parse = |(from, to): (&str, &str)| Some(from.parse().ok()?..to.parse().ok()?);
+    let range = text.split_once("..").and_then(parse);
+    range.expect("WIRESUM_SEEDS should read FROM..TO")
+}
+
+fn play(seed: u64) -> Report {
+    let report = Scenario::random(seed).run();
+    report.unwrap_or_else(|violation| panic!("{violation}"))
+}
+
+#[test]
+fn random_scenarios_keep_every_invariant() {
+    let violations = seeds().filter_map(|seed| Scenario::random(seed).run().err());
+    let first: Vec<String> = violations.take(20).map(|v| v.to_string()).collect();
+    assert!(first.is_empty(), "{}", first.join("\n"));
+}
+
+#[test]
+fn the_same_seed_gives_the_same_trace_and_another_seed_another() {
+    let mut traces = HashSet::new();
+    for seed in 0..50 {
+        let report = play(seed);
+        assert_eq!(report, play(seed), "seed {seed}");
+        assert!(traces.insert(report.trace), "seed {seed}");
+    }
+}
+
+#[test]
+fn random_scenarios_reach_every_failure_and_every_answer_of_the_switch() {
+    use Event::*;
+    const KINDS_OF_FAILURE: usize = 11;
+    let mut failures = HashSet::new();
+    let mut unseen = vec![
+        Completed,
+        SentAgain,
+        ReportedMissing,
+        ReportedMismatch,
+        DroppedStale,
+        DroppedWrongToken,
+    ];
+    let covered = (0..3000).map(play).any(|report| {
+        unseen.retain(|&event| report.counters[event] == 0);
+        for outcome in report.runs.iter().flatten() {
+            if let Ending::Failed(failure) = &outcome.ending {
+                failures.insert(discriminant(failure));
+            }
+        }
+        unseen.is_empty() && failures.len() >= KINDS_OF_FAILURE
+    });
+    assert!(covered, "only {failures:?}, and never {unseen:?}");
+}
