@@ -3,9 +3,12 @@
 use std::env;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::thread;
 
 use serde::Serialize;
-use tracing::level_filters::LevelFilter;
+use tracing::{Level, Metadata};
+use tracing_subscriber::filter::{LevelFilter, dynamic_filter_fn};
+use tracing_subscriber::prelude::*;
 
 use crate::failure::Failure;
 
@@ -39,12 +42,19 @@ pub(crate) fn start_logging() -> Result<(), Failure> {
             ))
         })?,
     };
+    // A lab's user needs no news of the one job on its switch.
+    let is_news = move |event: &Metadata<'_>| {
+        let in_lab = thread::current().name() == Some(wiresum_lab::SWITCH_THREAD);
+        !(in_lab && *event.level() == Level::INFO && level == LevelFilter::INFO)
+    };
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .log_internal_errors(false)
         .with_max_level(level)
         .with_target(false)
         .without_time()
+        .finish()
+        .with(dynamic_filter_fn(move |event, _| is_news(event)))
         .init();
     Ok(())
 }

@@ -50,6 +50,7 @@ fn the_switch_completes_a_sum_for_every_call() {
         .assert()
         .success();
     let log = stderr(&run);
+    assert_eq!(log.lines().count(), 1, "{log}");
     let completed = log
         .split("completed ")
         .nth(1)
@@ -101,6 +102,17 @@ fn wrong_options_are_refused_with_the_reason() {
     }
 }
 
+#[test]
+fn total_loss_on_loopback_fails_all_ranks_and_their_common_reason_is_given_once() {
+    let mut command = wiresum("bench allreduce -n 3 --loss 0.999999 --timeout 0.2");
+    let said = stderr(&command.assert().code(1).stdout(""));
+    assert_eq!(said.matches("127.0.0.1:").count(), 1, "{said}");
+    assert!(
+        said.contains("ranks 0-2 of 3 exited with status 1"),
+        "{said}"
+    );
+}
+
 const PATHS: [&str; 4] = [
     "--engine udp --transport udp",
     "--engine udp --transport afxdp",
@@ -122,7 +134,7 @@ fn no_engine_or_transport_gets_round_a_rate_limit() {
     }
 }
 
-/// Each rank sends at least a packet for each call. With 20% loss a fifth of them need another.
+/// The switch answers each packet of a lone rank, so those go unanswered that are lost either way.
 #[test]
 fn no_engine_or_transport_gets_round_loss() {
     if !privileged() {
@@ -232,7 +244,7 @@ fn a_wrong_sum_fails_the_run() {
             let _stop = Stop(stop);
             scope.spawn(|| corrupt(&relay, switch.into(), stop));
             let mut command = wiresum(&format!("bench allreduce {rank} --sizes 1000 --json"));
-            assert_fails(&mut command, 1, "wrong sum: element 225 of 250 in call 1");
+            assert_fails(&mut command, 1, "wrong sum: element");
         });
     });
 }

@@ -147,6 +147,7 @@ fn wrong_options_are_refused_with_the_reason() {
 fn a_lab_under_a_cluster_launcher_is_refused() {
     let mut command = wiresum("run -n 2 -- echo ran");
     command.envs([("OMPI_COMM_WORLD_RANK", "0"), ("OMPI_COMM_WORLD_SIZE", "2")]);
+    command.env("PMIX_NAMESPACE", "1");
     assert_fails(&mut command, 2, "-n under mpirun");
 }
 

@@ -18,3 +18,4 @@ pub use lab::{Lab, Spec};
 pub use link::{Loss, Rate};
 pub use network::{Host, Layout, Network};
 pub use signals::{catch_signals, exit_if_signalled};
+pub use switch::SWITCH_THREAD;

@@ -11,6 +11,9 @@ use wiresum_dataplane::{Config, Switch};
 use crate::Error;
 use crate::crew::Seat;
 
+/// The name of that thread, by which a logger can tell its events from the launcher's own.
+pub const SWITCH_THREAD: &str = "lab-switch";
+
 pub(crate) struct SwitchThread {
     stop: Arc<AtomicBool>,
     thread: JoinHandle<Result<u64, Error>>,
@@ -29,7 +32,9 @@ impl SwitchThread {
             switch.run(&stopped)?;
             Ok(switch.counters().completed())
         };
-        let thread = thread::Builder::new().name("switch".into()).spawn(serve);
+        let thread = thread::Builder::new()
+            .name(SWITCH_THREAD.into())
+            .spawn(serve);
         let thread = thread.map_err(Error::io("start a thread"))?;
         let switch = SwitchThread { stop, thread };
         match opened.recv() {

@@ -16,11 +16,12 @@
 #include <time.h>
 
 #define MS UINT64_C(1000000)
+#define TRIAL_NS (2000 * MS)
 
-enum { MAX_BATCH = 4096, TRIAL_CALLS = 1000, LARGE_BYTES = 1 << 20, FIXED_ARGUMENTS = 7 };
+enum { MAX_BATCH = 4096, TRIAL_CALLS = 1000, LARGE_BYTES = 1 << 16, FIXED_ARGUMENTS = 7 };
 
 /* Values of coll_tuned_allreduce_algorithm. FASTEST asks for a trial of them all. */
-enum { FASTEST = -1, DEFAULT = 0, RING = 4, RABENSEIFNER = 6, ALGORITHMS = 7 };
+enum { FASTEST = -1, DEFAULT = 0, ALGORITHMS = 7 };
 
 struct limits {
     uint64_t budget_ns, min_calls, max_calls;
@@ -135,18 +136,22 @@ static uint64_t phase(MPI_Comm comm, struct vector *v, struct limits limits, uin
 /* The tuned component reads its variable when a communicator is made. */
 static MPI_Comm communicator(int algorithm)
 {
+    static MPI_Comm comms[ALGORITHMS];
+    static bool made[ALGORITHMS];
     int index, count;
     MPI_T_cvar_handle handle;
-    MPI_Comm comm;
     if (algorithm == DEFAULT)
         return MPI_COMM_WORLD;
+    if (made[algorithm])
+        return comms[algorithm];
     if (MPI_T_cvar_get_index("coll_tuned_allreduce_algorithm", &index) != MPI_SUCCESS ||
         MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) != MPI_SUCCESS ||
         MPI_T_cvar_write(handle, &algorithm) != MPI_SUCCESS)
         fail("this Open MPI does not let its algorithm be chosen: name one with --mpi-args");
-    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comms[algorithm]);
     MPI_T_cvar_handle_free(&handle);
-    return comm;
+    made[algorithm] = true;
+    return comms[algorithm];
 }
 
 static int ascending(const void *a, const void *b)
@@ -163,24 +168,22 @@ static uint64_t trial_median(MPI_Comm comm, struct vector *v)
     return times[(calls - 1) / 2];
 }
 
-/* Two passes, since the first also opens connections. Where a call is long and bound by bandwidth,
- * only the algorithms that send the fewest bytes are tried, once. All ranks see the same times. */
+static bool trial_is_over(uint64_t start)
+{
+    int over = now_ns() - start > TRIAL_NS;
+    MPI_Bcast(&over, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    return over;
+}
+
+/* Two passes, since the first also opens connections. Time may run out on slow or lossy links, so
+ * the likely winners go first: low numbers send the fewest messages, high ones the fewest bytes. */
 static int fastest_algorithm(struct vector *v)
 {
-    static MPI_Comm comms[ALGORITHMS];
-    static bool made;
-    for (int algorithm = 0; !made && algorithm < ALGORITHMS; algorithm++)
-        comms[algorithm] = communicator(algorithm);
-    made = true;
-
+    uint64_t start = now_ns(), best_ns = UINT64_MAX;
     int best = DEFAULT;
-    uint64_t best_ns = trial_median(comms[DEFAULT], v);
-    bool slow = v->length * 4 >= LARGE_BYTES && best_ns > 100 * MS;
-    for (int trial = 1; trial < (slow ? 1 : 2) * ALGORITHMS; trial++) {
-        int algorithm = trial % ALGORITHMS;
-        if (slow && algorithm != RING && algorithm != RABENSEIFNER)
-            continue;
-        uint64_t median_ns = trial_median(comms[algorithm], v);
+    for (int trial = 0; trial < 2 * ALGORITHMS && !trial_is_over(start); trial++) {
+        int algorithm = (v->length * 4 < LARGE_BYTES ? trial : 2 * ALGORITHMS - trial) % ALGORITHMS;
+        uint64_t median_ns = trial_median(communicator(algorithm), v);
         if (median_ns < best_ns) {
             best = algorithm;
             best_ns = median_ns;
