@@ -86,6 +86,19 @@ fn the_longest_timeout_does_not_overflow() {
 }
 
 #[test]
+fn a_switch_that_first_answers_at_the_last_moment_is_not_a_broken_data_path() {
+    let mut joiner = Joiner::new(Time::ZERO, request(shape(1), ms(3000)));
+    let retry = Message::Retry {
+        nonce: Nonce(1),
+        cookie: 2,
+        max_payload: 64,
+    };
+    joiner.handle(ms(2999), &retry.to_bytes());
+    let outcome = joiner.poll(ms(3000), &mut Vec::new()).unwrap();
+    assert_eq!(outcome.unwrap_err(), Failure::NoSwitch(ms(3000)));
+}
+
+#[test]
 fn a_welcome_to_more_than_was_offered_is_ignored() {
     let offer = shape(2);
     let wider = Shape { window: 8, ..offer };

@@ -284,7 +284,11 @@ impl Joiner {
             return Failure::SwitchSilent(now - heard);
         }
         if path.best == 0 {
-            return Failure::NoDataPath;
+            // A switch that came up at the last moment has had no chance to echo.
+            return match path.answered_rounds > PROBE_PATIENCE {
+                true => Failure::NoDataPath,
+                false => Failure::NoSwitch(waited),
+            };
         }
         // Ranks that gave up just before this one are absent too, but they are not the cause.
         let missing = if self.never_seen.is_empty() {
