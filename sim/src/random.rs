@@ -55,7 +55,13 @@ impl Scenario {
         }
         let heals_at = calm_at.max(start);
         scenario.heals_at = Some(heals_at);
-        scenario.runs.push(dice.sound_run("a", heals_at));
+        let mut last = dice.sound_run("a", heals_at);
+        if dice.one_in(3) {
+            // Its slots stay open for long enough that old packets find them.
+            let pause = Step::Compute(scenario.weather.longest_delay / 2);
+            last.plans[0].program.insert(0, pause);
+        }
+        scenario.runs.push(last);
         scenario
     }
 }

@@ -238,6 +238,18 @@ fn a_job_starts_again_after_a_crash_and_old_packets_neither_count_nor_delay_it()
 }
 
 #[test]
+fn old_packets_do_not_count_in_a_job_that_has_their_place_on_a_restarted_switch() {
+    let (from, until) = (ms(2500), ms(2500));
+    for seed in 0..8 {
+        let mut scenario = restart(seed, from, 4, 4);
+        scenario.outages.push(Outage { from, until });
+        let report = play(&scenario);
+        assert!(report.runs[0][0].results > 0, "seed {seed}");
+        assert_finished(&report.runs[1], 30);
+    }
+}
+
+#[test]
 fn a_job_that_finished_frees_its_name_at_once() {
     let again = Run::new("job", 3, &sums(2, 8)).with(|plan| plan.starts_at = ms(1));
     let report = play(&Scenario::new(
