@@ -40,8 +40,12 @@ pub(crate) struct Crew {
     members: Vec<Child>,
     running: usize,
     guard: Guard,
-    /// A member's number and whether it succeeded, as each one exits.
-    exits: (Sender<(usize, bool)>, Receiver<(usize, bool)>),
+    exits: (Sender<Exit>, Receiver<Exit>),
+}
+
+struct Exit {
+    member: usize,
+    succeeded: bool,
 }
 
 /// How a crew ended.
@@ -72,7 +76,8 @@ impl Crew {
             let pid = child.as_ref().ok().map(Pid::from_child);
             let _ = report.send(child);
             if let Some(pid) = pid {
-                let _ = exits.send((member, succeeds(pid)));
+                let succeeded = succeeds(pid);
+                let _ = exits.send(Exit { member, succeeded });
             }
         };
         thread::Builder::new()
@@ -113,7 +118,7 @@ impl Crew {
     }
 
     fn next_failure(&mut self, patience: Duration) -> Option<usize> {
-        let (member, succeeded) = self.exits.1.recv_timeout(patience).ok()?;
+        let Exit { member, succeeded } = self.exits.1.recv_timeout(patience).ok()?;
         self.running -= 1;
         (!succeeded).then_some(member)
     }

@@ -112,30 +112,10 @@ impl Mpi {
         command.current_dir(self.folder.path()).stdin(Stdio::null());
         command.args(["--allow-run-as-root", "--oversubscribe", "-n"]);
         command.arg(lab.spec().workers.to_string());
-        let yields = if super::oversubscribed(lab) { "1" } else { "0" };
-        let mut parameters = vec![
-            ("pml", "ob1"),
-            ("btl", "tcp,self"),
-            ("mpi_yield_when_idle", yields),
-            ("coll_tuned_use_dynamic_rules", "1"),
-            // The ranks pin themselves, to the CPUs that ours have.
-            ("hwloc_base_binding_policy", "none"),
-            ("rtc", "^hwloc"),
-        ];
-        match lab.network() {
-            None => parameters.extend([("btl_tcp_if_include", "lo"), ("oob_tcp_if_include", "lo")]),
-            Some(network) => {
-                command.arg("--host").arg(self.name_hosts(network)?);
-                parameters.extend([
-                    ("plm", "rsh"),
-                    ("plm_rsh_agent", "sh agent"),
-                    ("plm_rsh_no_tree_spawn", "1"),
-                    ("routed", "direct"),
-                    ("orte_leave_session_attached", "1"),
-                ]);
-            }
+        if let Some(network) = lab.network() {
+            command.arg("--host").arg(self.name_hosts(network)?);
         }
-        for (name, value) in parameters {
+        for (name, value) in placement(lab).into_iter().chain(tuning(lab)) {
             command.env(format!("OMPI_MCA_{name}"), value);
         }
         // Open MPI keeps its session's files there.
@@ -192,6 +172,46 @@ impl Mpi {
     fn file(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }
+}
+
+type Parameters = Vec<(&'static str, &'static str)>;
+
+/// The MCA parameters that put the ranks on the lab's hosts and links.
+fn placement(lab: &Lab) -> Parameters {
+    let mut parameters = vec![
+        ("pml", "ob1"),
+        ("btl", "tcp,self"),
+        // The ranks pin themselves, to the CPUs that ours have.
+        ("hwloc_base_binding_policy", "none"),
+        ("rtc", "^hwloc"),
+    ];
+    match lab.network() {
+        None => parameters.extend([("btl_tcp_if_include", "lo"), ("oob_tcp_if_include", "lo")]),
+        Some(_) => parameters.extend([
+            ("plm", "rsh"),
+            ("plm_rsh_agent", "sh agent"),
+            ("plm_rsh_no_tree_spawn", "1"),
+            ("routed", "direct"),
+            ("orte_leave_session_attached", "1"),
+        ]),
+    }
+    parameters
+}
+
+/// The MCA parameters that measured fastest in each kind of lab.
+fn tuning(lab: &Lab) -> Parameters {
+    let mut parameters = vec![("coll_tuned_use_dynamic_rules", "1")];
+    let yields = if super::oversubscribed(lab) { "1" } else { "0" };
+    parameters.push(("mpi_yield_when_idle", yields));
+    if lab.spec().workers > 2 {
+        parameters.push(("opal_event_include", "epoll"));
+    }
+    if lab.spec().rate.is_some() {
+        // A rendezvous would wait behind the data in a shaped link's queue, and idle the link.
+        let limits = ["btl_tcp_eager_limit", "btl_tcp_max_send_size"];
+        parameters.extend(limits.map(|limit| (limit, "4194304")));
+    }
+    parameters
 }
 
 fn output(command: &mut Command) -> Result<Output, Error> {

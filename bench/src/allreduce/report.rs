@@ -103,7 +103,7 @@ impl Row {
             format!("{:.2}", self.mean_us),
             format!("{:.2}", self.p50_us),
             format!("{:.2}", self.p99_us),
-            format!("{:.3}", self.gbit_per_s),
+            format!("{:.4}", self.gbit_per_s),
         ]
     }
 }
