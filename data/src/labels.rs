@@ -103,14 +103,48 @@ impl Labels {
         Ok((0..self.rows()).map(|row| self.store.value(row)))
     }
 
-    /// A remark if numbers and words are mixed, which is more often a slip than meant.
-    pub fn mixture(&self) -> Option<String> {
-        let word = self.first_word.as_ref()?;
-        let (distinct, _) = self.classes()?;
+    /// Remarks on classes that are more often slips than meant. Labels are never changed.
+    pub fn doubts(&self) -> Vec<String> {
+        let (Some(word), Some((distinct, rows))) = (&self.first_word, self.classes()) else {
+            return Vec::new();
+        };
         let mixed = distinct.iter().any(|label| label.number.is_some());
-        let path = self.path.display();
-        mixed.then(|| format!("{path}: {word} is a word among numbers, and is a class of its own"))
+        let doubts = [
+            mixed.then(|| format!("{word} is a word among numbers, and is a class of its own")),
+            lookalikes(distinct).or_else(|| stray(distinct, rows)),
+        ];
+        let in_file = |doubt| format!("{}: {doubt}", self.path.display());
+        doubts.into_iter().flatten().map(in_file).collect()
     }
+}
+
+fn lookalikes(distinct: &[Label]) -> Option<String> {
+    let mut seen = HashMap::new();
+    distinct.iter().find_map(|label| {
+        let plain = label
+            .text
+            .trim_end_matches('.')
+            .to_lowercase()
+            .replace([' ', '_'], "");
+        let (first, second) = (
+            quoted(&seen.insert(plain, label)?.text),
+            quoted(&label.text),
+        );
+        Some(format!(
+            "the labels {first} and {second} look alike, but are two classes"
+        ))
+    })
+}
+
+fn stray(distinct: &[Label], rows: &[u16]) -> Option<String> {
+    let mut sizes = vec![0usize; distinct.len()];
+    rows.iter()
+        .for_each(|&class| sizes[usize::from(class)] += 1);
+    let class = sizes.iter().position(|&size| size == 1)?;
+    let label = quoted(&distinct[class].text);
+    let others_repeat = rows.len() >= 5 * distinct.len();
+    others_repeat
+        .then(|| format!("only one row has the label {label}, which is a class of its own"))
 }
 
 impl Store {

@@ -77,6 +77,7 @@ pub(crate) fn single(value: f64) -> Option<f32> {
 /// Why `text`, which reads as `value`, cannot be used as a number.
 pub(crate) fn unusable(text: &[u8], value: Option<f64>) -> String {
     let problem = match value {
+        None if is_grouped(text) => "is not a number; write it with no thousands separators",
         None => "is not a number",
         Some(_) if text.iter().any(u8::is_ascii_digit) => {
             "is beyond the range of a 32-bit float (3.4e38); scale the column down"
@@ -84,6 +85,12 @@ pub(crate) fn unusable(text: &[u8], value: Option<f64>) -> String {
         Some(_) => "is not a finite number; fill the value in or remove the row",
     };
     format!("{} {problem}", quoted(text))
+}
+
+fn is_grouped(text: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(text);
+    let digits = text.replace(['.', ',', '\'', ' ', '\u{a0}', '\u{202f}'], "");
+    digits.parse::<i128>().is_ok()
 }
 
 /// Whether `text` is one of the ways in which programs write "no value".

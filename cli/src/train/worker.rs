@@ -78,7 +78,7 @@ impl Worker {
 
 pub(crate) enum Ticket {
     Alone(<Solo as Exchange>::Ticket),
-    Rank(wiresum_collective::Pending<i32>),
+    Rank(<Group as Exchange>::Ticket),
 }
 
 impl Exchange for Worker {
@@ -95,19 +95,14 @@ impl Exchange for Worker {
     fn start_sum(&mut self, words: &[i32]) -> Result<Ticket, Error> {
         match self {
             Worker::Alone(solo) => solo.start_sum(words).map(Ticket::Alone),
-            Worker::Rank(group) => group
-                .start_allreduce(words, Op::Sum)
-                .map(Ticket::Rank)
-                .map_err(|e| Error::Exchange(e.into())),
+            Worker::Rank(group) => group.start_sum(words).map(Ticket::Rank),
         }
     }
 
     fn wait_sum(&mut self, ticket: Ticket, sum: &mut [i32]) -> Result<(), Error> {
         match (self, ticket) {
             (Worker::Alone(solo), Ticket::Alone(ticket)) => solo.wait_sum(ticket, sum),
-            (Worker::Rank(group), Ticket::Rank(ticket)) => group
-                .wait(ticket, sum)
-                .map_err(|e| Error::Exchange(e.into())),
+            (Worker::Rank(group), Ticket::Rank(ticket)) => group.wait_sum(ticket, sum),
             _ => unreachable!("a ticket goes back to the worker that gave it"),
         }
     }

@@ -94,7 +94,7 @@ pub(crate) fn open(request: &mut Request) -> Result<Box<dyn Reader>, Fault> {
             return Ok(reader);
         }
     }
-    refuse!("this is not LIBSVM, CSV, IDX or .npy data")
+    refuse!("this is not IDX or .npy data, and its NUL bytes rule out LIBSVM and CSV text")
 }
 
 /// The header of a file that holds one array.

@@ -206,7 +206,7 @@ impl Opened {
         let (survey, labels) = self.data.survey()?;
         self.data.take_notes().for_each(&mut *note);
         let (targets, classes) = classes::targets(family, &labels)?;
-        labels.mixture().into_iter().for_each(&mut *note);
+        labels.doubts().into_iter().for_each(&mut *note);
         drop(labels);
         let description = Description {
             family,

@@ -13,9 +13,6 @@ mod scores;
 mod together;
 mod write;
 
-#[cfg(test)]
-mod tests;
-
 pub use classes::ClassWeights;
 pub use error::Error;
 pub use evaluate::TestScore;

@@ -148,7 +148,12 @@ pub(super) fn save(
                 false => 0,
             }
         }));
-        sum(exchange, &mut words)?;
+        // Unused indices and the L1 penalty leave long runs of zeros, which need not travel.
+        let mut senders = [i32::from(words.iter().any(|&word| word != 0))];
+        sum(exchange, &mut senders)?;
+        if senders != [0] {
+            sum(exchange, &mut words)?;
+        }
         words.iter_mut().for_each(|word| *word = word.to_le());
         write(words.as_bytes());
     }

@@ -1,6 +1,6 @@
 //! Splitting a table into cells, one at a time, so that no row has to fit in memory.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Chain, Read};
 
 use csv_core::ReadFieldResult;
 
@@ -18,7 +18,8 @@ pub(super) struct Cell<'a> {
 }
 
 pub(super) struct Cells<R> {
-    source: BufReader<R>,
+    /// With a line end added, so that only an open quote lets a cell run to the very end.
+    source: BufReader<Chain<R, &'static [u8]>>,
     parser: csv_core::Reader,
     /// Columns that are lined up with spaces have any number of them in between.
     merge_separators: bool,
@@ -30,7 +31,7 @@ impl<R: Read> Cells<R> {
     /// The cells of text whose lines end with `\n`.
     pub(super) fn new(text: R, separator: u8) -> Cells<R> {
         Cells {
-            source: BufReader::with_capacity(BUFFER, text),
+            source: BufReader::with_capacity(BUFFER, text.chain(&b"\n"[..])),
             parser: csv_core::ReaderBuilder::new().delimiter(separator).build(),
             merge_separators: separator == b' ',
             text: vec![0; BUFFER].into(),
@@ -45,6 +46,7 @@ impl<R: Read> Cells<R> {
         let (ends_record, ends_line) = loop {
             let input = self.source.fill_buf()?;
             let (result, read, written) = self.parser.read_field(input, &mut self.text[length..]);
+            let at_end = input.is_empty();
             let ends_line = input[..read].ends_with(b"\n");
             self.source.consume(read);
             length += written;
@@ -52,12 +54,12 @@ impl<R: Read> Cells<R> {
                 ReadFieldResult::InputEmpty => {}
                 ReadFieldResult::Field { record_end: false }
                     if self.merge_separators && length == 0 => {}
-                ReadFieldResult::Field { record_end } => break (record_end, ends_line),
+                ReadFieldResult::Field { record_end } if !at_end => break (record_end, ends_line),
                 ReadFieldResult::End => return Ok(None),
-                ReadFieldResult::OutputFull => {
+                ReadFieldResult::Field { .. } | ReadFieldResult::OutputFull => {
                     return Err(Fault::at(
                         format!("line {first_line}, column {}", self.position + 1),
-                        format!("the cell is longer than {BUFFER} bytes; is a quote left open?"),
+                        format!("a quote is left open, or the cell is longer than {BUFFER} bytes"),
                     ));
                 }
             }

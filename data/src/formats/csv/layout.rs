@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use super::cells::Cells;
-use super::columns::is_label_name;
+use super::header::is_label_name;
 use crate::error::{Fault, refuse};
 use crate::{MAX_FEATURES, text};
 
@@ -22,8 +22,9 @@ pub(super) fn separator(head: &[u8]) -> u8 {
                     records += usize::from(cell.ends_record);
                     text += cell.text.len() * usize::from(number(cell.text).is_none());
                 }
-                Ok(_) => return text,
-                Err(_) => return usize::MAX,
+                // The whole head is one cell.
+                Err(_) if records == 0 && text == 0 => return usize::MAX,
+                _ => return text,
             }
         }
     };
@@ -43,22 +44,24 @@ pub(super) struct Layout {
     /// The number of records above the header, or above the first row if there is none.
     pub(super) preamble: usize,
     /// The line of the header or first row.
-    pub(super) line: u64,
+    line: u64,
     /// Whether text was passed over to get there.
-    pub(super) has_title: bool,
+    has_title: bool,
     pub(super) has_header: bool,
-    /// Whether the header could be taken for a row of numbers.
-    pub(super) header_has_numbers: bool,
+    /// Whether the top line could be either a header or a row.
+    top_is_doubtful: bool,
     pub(super) width: usize,
     /// The first or the last column, if it alone holds words.
     pub(super) word_column: Option<usize>,
 }
 
 impl Layout {
-    pub(super) fn find(cells: Cells<impl Read>) -> Result<Layout, Fault> {
-        let sample = sample(cells)?;
+    /// A record with `label_name` in it is the header, whatever else it holds.
+    pub(super) fn find(cells: Cells<impl Read>, label_name: Option<&str>) -> Result<Layout, Fault> {
+        let sample = sample(cells, label_name)?;
         let width = usual_width(&sample);
-        let Some(mut start) = sample.iter().position(|record| record.spans(width)) else {
+        let first_wide = || sample.iter().position(|record| record.spans(width));
+        let Some(mut start) = full_header(&sample, width).or_else(first_wide) else {
             refuse!("the file has no rows of data");
         };
         let below = sample[start + 1..].iter().rfind(|row| row.spans(width));
@@ -77,10 +80,25 @@ impl Layout {
             line: top.line,
             has_title: sample[..start].iter().any(|above| !above.kinds.is_empty()),
             has_header,
-            header_has_numbers: has_header && top.count(Kind::Number) > 0,
+            top_is_doubtful: top.numbers > 0 && (has_header || top.numbers >= 3 && !top.miscounts),
             width: if has_header { top.kinds.len() } else { width },
             word_column: word_column(&sample[start + usize::from(has_header)..], width),
         })
+    }
+
+    /// The guesses that the user should hear of.
+    pub(super) fn notes(&self) -> impl Iterator<Item = String> {
+        let line = self.line;
+        let title = format!("the table starts at line {line}; the text above it is left out");
+        let top = match self.has_header {
+            true => format!("line {line} is taken for the header, though it has numbers"),
+            false => format!("line {line} is taken for a row; if it is a header, remove it"),
+        };
+        let notes = [
+            self.has_title.then_some(title),
+            self.top_is_doubtful.then_some(top),
+        ];
+        notes.into_iter().flatten()
     }
 }
 
@@ -100,7 +118,9 @@ struct Record {
     kinds: Vec<Kind>,
     line: u64,
     is_comment: bool,
+    /// It has a usual name for a label column; it has the very name that was asked for.
     names_a_label: bool,
+    names_the_label: bool,
     numbers: usize,
     last_number: Option<f64>,
     /// Its numbers are not 0, 1, 2, ..., as pandas names columns that have no names.
@@ -152,7 +172,8 @@ impl Record {
             .filter(|&pair| pair == (&Kind::Word, &Kind::Number))
             .count();
         let unnamed_index = self.kinds[0] == Kind::Empty;
-        self.names_a_label
+        self.names_the_label
+            || self.names_a_label && !self.falls
             || names > self.numbers
             || !self.miscounts && (self.numbers >= 5 || unnamed_index)
             || !self.miscounts && self.numbers >= 2 && names > 0
@@ -160,7 +181,7 @@ impl Record {
     }
 }
 
-fn sample(mut cells: Cells<impl Read>) -> Result<Vec<Record>, Fault> {
+fn sample(mut cells: Cells<impl Read>, label_name: Option<&str>) -> Result<Vec<Record>, Fault> {
     let mut records = Vec::new();
     let mut record = Record::default();
     let mut seen = 0;
@@ -170,6 +191,8 @@ fn sample(mut cells: Cells<impl Read>) -> Result<Vec<Record>, Fault> {
             refuse!("line {line} has more columns than the limit of {MAX_FEATURES}");
         }
         record.push(cell.position, cell.text);
+        let is_label_name = label_name.is_some_and(|name| name.as_bytes() == cell.text);
+        record.names_the_label |= is_label_name && number(cell.text).is_none();
         if cell.ends_record {
             record.line = cell.line;
             seen += record.kinds.len();
@@ -195,6 +218,17 @@ fn usual_width(sample: &[Record]) -> usize {
     let widths = sample.iter().map(|record| record.kinds.len());
     let widths = widths.filter(|&width| width > 0);
     widths.max_by_key(|&width| votes(width)).unwrap_or(0)
+}
+
+/// A name for every column, with only narrower captions above it, however wide those are.
+fn full_header(sample: &[Record], width: usize) -> Option<usize> {
+    let is_caption = |record: &Record| {
+        let opens_with_word = record.kinds.first() == Some(&Kind::Word);
+        let is_narrow = record.kinds.len() < width && (opens_with_word || record.numbers == 0);
+        record.is_comment || is_narrow
+    };
+    let first = sample.iter().position(|record| !is_caption(record))?;
+    (width > 0 && sample[first].count(Kind::Word) == width).then_some(first)
 }
 
 fn word_column(rows: &[Record], width: usize) -> Option<usize> {

@@ -3,13 +3,15 @@
 mod cells;
 mod columns;
 mod decimals;
+mod header;
 mod layout;
 
 use std::fmt;
 
 use self::cells::{Cell, Cells};
-use self::columns::{Columns, Header, Role};
+use self::columns::{Columns, Role};
 use self::decimals::Decimals;
+use self::header::Header;
 use self::layout::Layout;
 use super::{Pass, Reader, Request};
 use crate::error::{Fault, quoted, refuse};
@@ -24,20 +26,12 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
     let separator = layout::separator(&head);
     let input = request.input;
     let cells = || Cells::new(text::decode(input.bytes()), separator);
-    let layout = Layout::find(cells())?;
-    let line = layout.line;
-    if layout.has_title {
-        let note = format!("the table starts at line {line}; the text above it is left out");
-        request.notes.push(note);
-    }
-    if layout.header_has_numbers {
-        let note = format!("line {line} is taken for the header, though it has numbers");
-        request.notes.push(note);
-    }
+    let of_model = request.model.and_then(|model| model.label_name.as_deref());
+    let label_name = request.source.label_column.as_deref().or(of_model);
+    let layout = Layout::find(cells(), label_name)?;
+    request.notes.extend(layout.notes());
     let mut header = Header::default();
     if layout.has_header {
-        let of_model = request.model.and_then(|model| model.label_name.as_deref());
-        let label_name = request.source.label_column.as_deref().or(of_model);
         let mut cells = cells();
         cells.skip_records(layout.preamble)?;
         header = Header::read(&mut cells, layout.width, label_name)?;
@@ -155,7 +149,8 @@ impl Table {
         let (line, width) = (last.line, self.columns.width);
         let cells = row.filled.max(width.min(last.position + 1));
         if cells != width {
-            refuse!("line {line} has {cells} cells, but the table has {width} columns");
+            let noun = if cells == 1 { "cell" } else { "cells" };
+            refuse!("line {line} has {cells} {noun}, but the table has {width} columns");
         }
         if let Some(position) = row.gap {
             let problem = "the cell is empty; fill it in or remove the row";

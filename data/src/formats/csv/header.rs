@@ -1,0 +1,97 @@
+//! The names in a table's header.
+
+use std::io::Read;
+
+use super::cells::Cells;
+use crate::error::{Fault, quoted, refuse};
+
+/// Names that mark the label column, the surest first.
+const LABEL_NAMES: [&str; 5] = ["label", "labels", "target", "class", "y"];
+/// The names of a header with more columns or bytes than these are not kept.
+const MAX_NAMES: usize = 1 << 16;
+const MAX_NAME_BYTES: usize = 2 << 20;
+
+pub(super) fn is_label_name(text: &[u8]) -> bool {
+    label_rank(text).is_some()
+}
+
+fn label_rank(text: &[u8]) -> Option<usize> {
+    let same = |name: &&str| text.eq_ignore_ascii_case(name.as_bytes());
+    LABEL_NAMES.iter().position(same)
+}
+
+/// What a header says. A table without one has the default.
+#[derive(Default)]
+pub(super) struct Header {
+    pub(super) names: Option<Vec<String>>,
+    /// The first column has no name: it holds the row numbers that pandas and R write.
+    pub(super) has_index: bool,
+    /// The columns with the name that was asked for: exactly, and in any letter case.
+    exact: Vec<usize>,
+    similar: Vec<usize>,
+    /// The rank in [`LABEL_NAMES`] and the position of the likeliest label column.
+    marked: Option<(usize, usize)>,
+}
+
+impl Header {
+    /// Reads the next record, looking out for the column named `wanted`.
+    pub(super) fn read(
+        cells: &mut Cells<impl Read>,
+        width: usize,
+        wanted: Option<&str>,
+    ) -> Result<Header, Fault> {
+        let mut header = Header {
+            names: (width <= MAX_NAMES).then(Vec::new),
+            ..Header::default()
+        };
+        let mut bytes = 0;
+        while let Some(cell) = cells.next()?.filter(|cell| cell.position < width) {
+            // Latin-1 gives any bytes a reading of their own, which is all that matching needs.
+            let name = String::from_utf8(cell.text.to_vec())
+                .unwrap_or_else(|_| cell.text.iter().copied().map(char::from).collect());
+            header.has_index |= cell.position == 0 && matches!(&*name, "" | "Unnamed: 0");
+            if wanted == Some(&name) {
+                header.exact.push(cell.position);
+            } else if wanted.is_some_and(|wanted| fold(wanted) == fold(&name)) {
+                header.similar.push(cell.position);
+            }
+            let marked = label_rank(cell.text).map(|rank| (rank, cell.position));
+            header.marked = header.marked.into_iter().chain(marked).min();
+            bytes += name.len();
+            header.names.take_if(|_| bytes > MAX_NAME_BYTES);
+            if let Some(names) = &mut header.names {
+                names.push(name);
+            }
+            if cell.ends_record {
+                break;
+            }
+        }
+        Ok(header)
+    }
+
+    /// The column that its name marks as the label. A feature may be called `y` too, so a column
+    /// of `words`, which cannot be a feature, comes before that name.
+    pub(super) fn likely_label(&self, words: Option<usize>) -> Option<usize> {
+        match self.marked {
+            Some((rank, position)) if LABEL_NAMES[rank] != "y" || words.is_none() => Some(position),
+            _ => words,
+        }
+    }
+
+    /// The column with the name that [`read`](Self::read) looked out for.
+    pub(super) fn wanted(&self, name: &str) -> Result<Option<usize>, Fault> {
+        match (&self.exact[..], &self.similar[..]) {
+            ([], []) => Ok(None),
+            ([only], _) | ([], [only]) => Ok(Some(*only)),
+            _ => refuse!(
+                "several columns are named {}; give --label a number",
+                quoted(name)
+            ),
+        }
+    }
+}
+
+/// A name without what exports change: letter case, and the marks between words.
+pub(super) fn fold(name: &str) -> String {
+    name.to_lowercase().replace([' ', '_'], "")
+}

@@ -1,0 +1,248 @@
+use wiresum_data::{DataFile, Error};
+
+use crate::{Folder, Table, assert_error, assert_refused, load, read, stream};
+
+const CLEAN: &str = "kind,width,mass\ncat,1.5,20\ndog,-0.25,3\n";
+const ROWS: [[f32; 2]; 2] = [[1.5, 20.0], [-0.25, 3.0]];
+
+fn with_label(text: &str, column: &str) -> Result<Table, Error> {
+    let folder = Folder::new();
+    let mut source = folder.source(text);
+    source.label_column = Some(column.into());
+    load(&source)
+}
+
+#[test]
+fn every_usual_layout_gives_the_same_rows() {
+    for text in [
+        CLEAN,
+        "kind;width;mass\ncat;1.5;20\ndog;-0.25;3",
+        "kind;width;mass\ncat;1,5;20\ndog;-0,25;3\n",
+        "cat;1,5;20\ndog;-0,25;3\n",
+        "kind\twidth, cm\tmass, g\ncat\t1,5\t20\ndog\t-0,25\t3\n",
+        "kind,width,mass\ncat,\"1,5\",20\ndog,\"-0,25\",3\n",
+        "kind|width|mass\ncat|1.5|20\ndog|-0.25|3\n",
+        "  cat   1.5  20 \n  dog -0.25   3 \n",
+        "\"kind\",\"width\",\"a \"\"mass\"\"\"\n\"cat\",\"1.5\",\"20\"\n\"dog\",\"-0.25\",\"3\"\n",
+        "kind, width, mass\ncat , \"1.5\", 20\u{a0}\ndog, -.25, 3e0\n",
+        "\u{feff}kind,width,mass\r\ncat,1.5,20\r\ndog,-0.25,3\r\n",
+        "kind,width,mass\rcat,1.5,20\rdog,-0.25,3\r",
+        "Pets, by size\n\nkind;width;mass\ncat;1,5;20\ndog;-0,25;3\n",
+        "Pets,,\n,,\nkind,width,mass\ncat,1.5,20\ndog,-0.25,3\n",
+        "Pets, 2024\nkind,width,mass\ncat,1.5,20\ndog,-0.25,3\n",
+        "sep=;\nkind;width;mass\ncat;1.5;20\ndog;-0.25;3\n",
+        "# kind,width,mass\ncat,1.5,20\n# checked\ndog,-0.25,3\n",
+        "kind,width,mass,\n\ncat,1.5,20,\n  \n,,,\ndog,-0.25,3,\n,,,\n",
+        "cat,1.5,20\ndog,-0.25,3\n",
+        "1.5,20,cat\n-0.25,3,dog\n",
+        "x,y,kind\n1.5,20,cat\n-0.25,3,dog\n",
+        "width,Label,mass\n1.5,cat,20\n-0.25,dog,3\n",
+        ",kind,width,mass\n0,cat,1.5,20\n1,dog,-0.25,3\n",
+        "label,0,1\ncat,1.5,20\ndog,-0.25,3\n",
+    ] {
+        let table = load(&Folder::new().source(text)).unwrap_or_else(|e| panic!("{text:?}: {e}"));
+        assert_eq!(table.rows, ROWS, "{text:?}");
+        assert_eq!(table.labels, ["cat", "dog"], "{text:?}");
+    }
+}
+
+#[test]
+fn utf_16_is_read_and_labels_in_other_encodings_are_refused() {
+    let text = "\u{feff}kind\twidth\r\nchèvre\t1\r\n";
+    let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(read(little).labels, ["chèvre"]);
+    assert_eq!(
+        read(b"kind,gr\xf6\xdfe\ncat,1\n")
+            .schema
+            .feature_names
+            .unwrap(),
+        ["größe"]
+    );
+    assert_refused(b"kind,width\nch\xe8vre,1\n", &["line 2", "UTF-8"]);
+}
+
+#[test]
+fn the_label_is_the_first_column_unless_a_name_marks_another() {
+    let first = read("visits,a,b\n7,1,2\n");
+    assert_eq!(
+        (first.labels, first.rows),
+        (vec!["7".into()], vec![vec![1.0, 2.0]])
+    );
+    assert!(
+        first.notes.contains("the label is column 1 (\"visits\")"),
+        "{}",
+        first.notes
+    );
+    assert_eq!(read("a,b,y\n1,2,7\n").labels, ["7"]);
+    assert_eq!(read("y,b,target\n1,2,7\n").labels, ["7"]);
+    assert_eq!(read("7,1,2\n").labels, ["7"]);
+}
+
+#[test]
+fn the_label_column_is_chosen_by_name_or_number() {
+    for column in ["mass", "MASS", "3", "last"] {
+        let table = with_label("a,b,mass\n1,2,7\n", column).unwrap();
+        assert_eq!(
+            (table.labels, table.rows),
+            (vec!["7".into()], vec![vec![1.0, 2.0]])
+        );
+    }
+    assert_eq!(
+        with_label("2020,2019,price\n1,2,7\n", "price")
+            .unwrap()
+            .labels,
+        ["7"]
+    );
+    assert_error(
+        with_label(CLEAN, "size"),
+        &["\"size\"", "\"kind\", \"width\", \"mass\""],
+    );
+    assert_error(with_label(CLEAN, "0"), &["from 1 to 3"]);
+    assert_error(with_label(CLEAN, "4"), &["from 1 to 3"]);
+    assert_error(with_label("a,a\n1,2\n", "a"), &["several columns"]);
+    assert_error(with_label("1 1:2\n", "1"), &["--label", "LIBSVM"]);
+}
+
+#[test]
+fn a_bad_cell_is_named_with_its_line_and_column() {
+    for (row, cause) in [
+        ("0,,3", "empty"),
+        ("0,n/a,3", "\"n/a\" is not a number"),
+        ("0,2 kg,3", "\"2 kg\" is not a number"),
+        ("0,\"1,234.5\",3", "thousands"),
+        ("0,NaN,3", "finite"),
+        ("0,1e300,3", "32-bit"),
+    ] {
+        let place = "line 4, column 2 (\"a\")";
+        assert_refused(format!("y,a,b\r\n1,2,3\r\n\r\n{row}\r\n"), &[place, cause]);
+        assert_refused(format!("y,a,b\n1,2,3\n\n{row}"), &[place, cause]);
+        // With no header, a damaged first row must not pass for one.
+        assert_refused(
+            format!("{row}\n1,2,3\n4,5,6\n"),
+            &["line 1, column 2", cause],
+        );
+    }
+    assert_refused("y,a,b\n1,2,\n", &["line 2, column 3", "empty"]);
+}
+
+#[test]
+fn a_row_of_the_wrong_length_is_refused() {
+    assert_refused("y,a,b\n1,2,3\n4,5\n", &["line 3 has 2 cells", "3 columns"]);
+    assert_refused("y,a,b\n1,2,3\n4,5,6,7\n", &["line 3 has 4 cells"]);
+    assert_refused("9\n1,2,3\n4,5,6\n", &["line 1 has 1 cell"]);
+    assert_refused("y,a\n1,2,5\n0,3,5\n", &["line 2 has 3 cells"]);
+    assert_refused("y,a,b\n", &["no rows"]);
+    assert_refused("y,a\n1,2\n0,\"3\n1,2", &["line 3, column 2", "quote"]);
+    let open_quote = format!("y,a\n1,2\n0,\"3\n{}", "1,2\n".repeat(20_000));
+    assert_refused(open_quote, &["line 3, column 2", "quote"]);
+}
+
+#[test]
+fn a_missing_label_is_refused() {
+    assert_refused("y,a\n1,2\n,3\n", &["line 3, column 1", "empty"]);
+    assert_refused(
+        "y,a\n1,2\n#N/A,3\n0,4\n",
+        &["line 3, column 1", "missing value"],
+    );
+    assert_eq!(read("region,a\nEU,2\nNA,3\n").labels, ["EU", "NA"]);
+}
+
+#[test]
+fn commas_that_may_be_thousands_separators_are_not_guessed_at() {
+    assert_refused(
+        "y\ta\n1\t1,234\n0\t12\n",
+        &["line 2", "\"1,234\"", "thousands"],
+    );
+    assert_refused(
+        "y;a\n1;1.234\n0;0,5\n",
+        &["\"1.234\"", "\"0,5\"", "one decimal mark"],
+    );
+    assert_eq!(read("y\ta\n1\t1,234\n0\t0,5\n").rows, [[1.234], [0.5]]);
+}
+
+#[test]
+fn guesses_and_doubtful_labels_are_noted() {
+    let strays = format!("k,a\n{}c\u{430}t,1\n", "cat,1\ndog,2\n".repeat(10));
+    for (text, note) in [
+        ("Pets\nkind,width,mass\ncat,1,2\n", "starts at line 2"),
+        (",y,a\n0,1,2\n", "row numbers"),
+        ("0,1,2,3,4\n1,5,5,5,5\n", "line 1 is taken for the header"),
+        ("0,1,2\n1,5,5\n", "line 1 is taken for a row"),
+        ("k,a\n1,1\n2,1\n3+,1\n", "word among numbers"),
+        ("k,a\ncat,1\nCat.,1\n", "look alike"),
+        (&strays, "only one row"),
+    ] {
+        let notes = read(text).notes;
+        assert!(notes.contains(note), "{note:?} is not in: {notes}");
+    }
+}
+
+#[test]
+fn columns_are_matched_to_the_model_by_name_or_else_by_position() {
+    let (folder, model) = (Folder::new(), read(CLEAN).schema);
+    for text in [
+        CLEAN,
+        "mass,kind,width\n20,cat,1.5\n3,dog,-0.25\n",
+        "Width ,MASS\n1.5,20\n-0.25,3\n",
+        "id,width,remark,mass,kind\na,1.5,,20,\nb,-0.25,fine,3,?\n",
+        "cat,1.5,20\ndog,-0.25,3\n",
+        "1.5,20\n-0.25,3\n",
+    ] {
+        assert_eq!(
+            stream(&folder.source(text), &model).unwrap(),
+            ROWS,
+            "{text:?}"
+        );
+    }
+    let refused = |text, parts| assert_error(stream(&folder.source(text), &model), parts);
+    refused("kind,width\ncat,1\n", &["needs a column named \"mass\""]);
+    refused("width,mass,mass\n1,2,3\n", &["several columns"]);
+    refused("1,2,3,4\n", &["4 columns", "2 features"]);
+}
+
+#[test]
+fn a_file_with_no_header_has_its_label_where_the_training_file_had() {
+    let model = with_label("1,7,2\n", "2").unwrap().schema;
+    assert_eq!(
+        stream(&Folder::new().source("3,9,4\n"), &model).unwrap(),
+        [[3.0, 4.0]]
+    );
+}
+
+#[test]
+fn a_test_file_needs_its_label_column() {
+    let folder = Folder::new();
+    let file = DataFile::open_for(&folder.source("width,mass\n1,2\n"), &read(CLEAN).schema);
+    assert_error(file.unwrap().survey(), &["no label column \"kind\""]);
+}
+
+#[test]
+fn a_header_too_wide_to_keep_still_names_the_label() {
+    let line = |cell: fn(usize) -> String| (0..100_000).map(cell).collect::<Vec<_>>().join(";");
+    let text = line(|at| format!("gene {at}")) + "\n" + &line(|at| format!("{at},5"));
+    let table = with_label(&text, "gene 70000").unwrap();
+    assert_eq!(table.labels, ["70000,5"]);
+    assert_eq!(table.rows[0][69_999..70_001], [69_999.5, 70_001.5]);
+    assert_eq!(
+        (table.schema.features, table.schema.feature_names),
+        (99_999, None)
+    );
+}
+
+#[test]
+fn labels_too_many_for_classes_keep_their_values() {
+    let folder = Folder::new();
+    let text: String = (0..70_000).map(|row| format!("{row}.5,1\n")).collect();
+    let (_, labels) = DataFile::open(&folder.source(&text))
+        .unwrap()
+        .survey()
+        .unwrap();
+    assert!(labels.classes().is_none());
+    assert!(
+        labels
+            .values()
+            .unwrap()
+            .eq((0..70_000).map(|row| f64::from(row) + 0.5))
+    );
+    assert_refused(text + "total,1\n", &["line 70001", "\"total\""]);
+}
