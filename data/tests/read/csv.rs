@@ -210,6 +210,15 @@ fn a_file_with_no_header_has_its_label_where_the_training_file_had() {
 }
 
 #[test]
+fn a_class_named_like_the_label_column_does_not_make_its_row_a_header() {
+    let model = read("spam,links\nham,0\n").schema;
+    assert_eq!(
+        stream(&Folder::new().source("spam,9\nspam,8\n"), &model).unwrap(),
+        [[9.0], [8.0]]
+    );
+}
+
+#[test]
 fn a_test_file_needs_its_label_column() {
     let folder = Folder::new();
     let file = DataFile::open_for(&folder.source("width,mass\n1,2\n"), &read(CLEAN).schema);

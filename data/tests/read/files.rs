@@ -131,3 +131,20 @@ fn a_damaged_file_gives_whole_rows_or_an_error_that_is_safe_to_print() {
         }
     }
 }
+
+#[test]
+fn the_reference_sets_have_their_published_shapes() {
+    let Some(folder) = wiresum_testkit::reference_data() else {
+        return;
+    };
+    for (name, shape) in [
+        ("a9a", (32_561, 123)),
+        ("reuters.test", (600, 9930)),
+        ("news20.t", (3993, 62_060)),
+        ("randhie.csv", (20_190, 9)),
+    ] {
+        let mut file = DataFile::open(&Source::new(folder.join(name))).unwrap();
+        let (survey, _) = file.survey().unwrap();
+        assert_eq!((survey.rows(), survey.features()), shape, "{name}");
+    }
+}

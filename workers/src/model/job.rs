@@ -166,12 +166,11 @@ impl Opened {
         let output = files.output.as_deref().filter(|_| rank == 0);
         let destination = output.map(Destination::check).transpose()?;
         for path in files.data_files() {
-            std::fs::metadata(path)
-                .map(drop)
-                .or_else(|error| match path.as_os_str() == "-" {
-                    true => Ok(()),
-                    false => Err(Error::in_file(path, error)),
-                })?;
+            // A mistyped test file should not have to wait for the training file to load.
+            if path.as_os_str() != "-" {
+                path.metadata()
+                    .map_err(|error| Error::in_file(path, error))?;
+            }
             if destination.as_ref().is_some_and(|output| output.is(path)) {
                 return Err(Error::in_file(
                     path,

@@ -202,6 +202,10 @@ fn sample(mut cells: Cells<impl Read>, label_name: Option<&str>) -> Result<Vec<R
             }
         }
     }
+    // A name that recurs is a value, as `spam` may be in the column `spam`.
+    if records.iter().filter(|r| r.names_the_label).count() > 1 {
+        records.iter_mut().for_each(|r| r.names_the_label = false);
+    }
     Ok(records)
 }
 
