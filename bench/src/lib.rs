@@ -1,3 +1,4 @@
 //! Measurements.
 
 pub mod allreduce;
+pub mod train;

@@ -1,5 +1,7 @@
 //! All that the trainer asks of the network: start a sum, and wait for it.
 
+use wiresum_collective::{Group, Op, Pending};
+
 use crate::Error;
 
 /// Adds vectors of 32-bit words over the ranks of a job, wrapping on overflow.
@@ -21,6 +23,28 @@ pub trait Exchange {
 
     /// Waits for a sum and writes it to `sum`, which is as long as the words that were sent.
     fn wait_sum(&mut self, ticket: Self::Ticket, sum: &mut [i32]) -> Result<(), Error>;
+}
+
+impl Exchange for Group {
+    type Ticket = Pending<i32>;
+
+    fn rank(&self) -> usize {
+        Group::rank(self)
+    }
+
+    fn world_size(&self) -> usize {
+        Group::world_size(self)
+    }
+
+    fn start_sum(&mut self, words: &[i32]) -> Result<Pending<i32>, Error> {
+        self.start_allreduce(words, Op::Sum)
+            .map_err(|error| Error::Exchange(error.into()))
+    }
+
+    fn wait_sum(&mut self, ticket: Pending<i32>, sum: &mut [i32]) -> Result<(), Error> {
+        self.wait(ticket, sum)
+            .map_err(|error| Error::Exchange(error.into()))
+    }
 }
 
 /// The exchange of a job with one rank, which needs no switch.

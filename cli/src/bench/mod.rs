@@ -1,6 +1,7 @@
 //! `wiresum bench`.
 
 mod allreduce;
+mod train;
 
 use clap::Subcommand;
 
@@ -10,12 +11,15 @@ use crate::failure::Failure;
 pub(crate) enum Bench {
     /// Measure the latency and throughput of AllReduce, beside Open MPI's if asked
     Allreduce(allreduce::Allreduce),
+    /// Train on generated data, and measure the time and memory of an epoch
+    Train(train::Train),
 }
 
 impl Bench {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         match self {
             Bench::Allreduce(command) => command.execute(),
+            Bench::Train(command) => command.execute(),
         }
     }
 }

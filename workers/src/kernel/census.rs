@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use wiresum_data::SparseMatrix;
 
+use super::simd::Isa;
 use super::table::{Centred, Layout, ORIGIN, SHIFT, SPAN, Table};
 use crate::Error;
 use crate::memory::filled;
@@ -54,6 +55,7 @@ impl Rows<'_> {
 
 /// Makes the table of a matrix, with each column marked as common or rare.
 pub(super) fn survey(
+    isa: Isa,
     matrix: &SparseMatrix,
     outputs: usize,
     batch: usize,
@@ -64,7 +66,7 @@ pub(super) fn survey(
     }
     let (indices, kept) = drop_unused(matrix, &mut counts)?;
     let rows = Rows { matrix, indices };
-    let mut table = Table::new(Layout::Records, matrix.columns(), kept, outputs)?;
+    let mut table = Table::new(isa, Layout::Records, matrix.columns(), kept, outputs)?;
 
     let common = matrix.rows().div_ceil(batch.max(COMMON_EVERY));
     for (column, &count) in (0..).zip(&counts) {

@@ -14,7 +14,6 @@ use crate::Error;
 const TILE: usize = 4;
 
 pub(crate) struct DenseKernel<'a> {
-    isa: Isa,
     matrix: &'a DenseMatrix,
     table: Table,
 }
@@ -53,7 +52,7 @@ impl<'a> Tile<'a> {
 
 impl<'a> DenseKernel<'a> {
     pub(crate) fn new(isa: Isa, matrix: &'a DenseMatrix, outputs: usize) -> Result<Self, Error> {
-        let mut table = Table::new(Layout::Planes, matrix.columns(), None, outputs)?;
+        let mut table = Table::new(isa, Layout::Planes, matrix.columns(), None, outputs)?;
         for (column, &value) in matrix.row(0).iter().enumerate() {
             *table.at(column, ORIGIN) = value;
             table.centred.push(Centred {
@@ -61,7 +60,7 @@ impl<'a> DenseKernel<'a> {
                 centre: ORIGIN,
             });
         }
-        Ok(Self { isa, matrix, table })
+        Ok(Self { matrix, table })
     }
 
     /// One field of every column, as long as a padded row.
@@ -287,7 +286,7 @@ impl Kernel for DenseKernel<'_> {
     type Weights = Table;
 
     fn name(&self) -> String {
-        format!("dense-{}", self.isa.name())
+        format!("dense-{}", self.table.isa.name())
     }
 
     fn state_bytes(&self) -> usize {
@@ -299,23 +298,23 @@ impl Kernel for DenseKernel<'_> {
     }
 
     fn forward(&mut self, rows: &[u32], next: &[u32], _: &Step, out: Partials<'_>) {
-        vectorised!(self.isa, V => { self.forward_with::<V>(rows, next, out) });
+        vectorised!(self.table.isa, V => { self.forward_with::<V>(rows, next, out) });
     }
 
     fn backward(&mut self, rows: &[u32], next: &[u32], changes: &[f32]) {
-        vectorised!(self.isa, V => { self.backward_with::<V>(rows, next, changes) });
+        vectorised!(self.table.isa, V => { self.backward_with::<V>(rows, next, changes) });
     }
 
     fn step(&mut self, step: &Step, rows: usize, _: &[f64]) {
-        vectorised!(self.isa, V => { self.step_with::<V>(step, rows) });
+        vectorised!(self.table.isa, V => { self.step_with::<V>(step, rows) });
     }
 
     fn recondition(&mut self, curvature: &Curvature<'_>) {
-        let moments = vectorised!(self.isa, { self.moments(&curvature.few) });
+        let moments = vectorised!(self.table.isa, { self.moments(&curvature.few) });
         self.table.recondition(moments, curvature);
     }
 
     fn product(&self, first: u32, second: u32) -> f64 {
-        vectorised!(self.isa, V => { self.product_with::<V>(first, second) })
+        vectorised!(self.table.isa, V => { self.product_with::<V>(first, second) })
     }
 }

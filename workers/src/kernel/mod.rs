@@ -8,6 +8,7 @@ mod census;
 mod dense;
 mod records;
 pub(crate) mod simd;
+mod snapshot;
 mod sparse;
 mod step;
 mod table;
@@ -15,6 +16,7 @@ mod table;
 mod tests;
 
 pub(crate) use dense::DenseKernel;
+pub(crate) use snapshot::{FLAT, FLATTEST};
 pub(crate) use sparse::SparseKernel;
 pub(crate) use step::Step;
 
@@ -93,7 +95,7 @@ pub(crate) struct Summary {
     pub penalty: f64,
     /// The columns' share of the duality gap.
     pub gap: f64,
-    /// `‖live − snapshot‖²`.
+    /// `l2 × ‖live − snapshot‖²`.
     pub travel: f64,
     /// `‖(live − snapshot) / scale‖²`.
     pub scaled_travel: f64,
@@ -142,7 +144,7 @@ pub(crate) trait Weights {
     fn centre_scores(&self, version: Version) -> Vec<f64>;
 
     /// Makes the snapshot the best version if `keep`, then the live weights the snapshot.
-    fn take_snapshot(&mut self, keep: bool, penalty: Penalty) -> Summary;
+    fn take_snapshot(&mut self, keep: bool, step: &Step) -> Summary;
 
     /// Overwrites a version with the best one.
     fn recall_best(&mut self, version: Version);

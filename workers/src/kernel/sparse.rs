@@ -15,7 +15,6 @@ use super::{Curvature, Kernel, Partials, Step};
 use crate::Error;
 
 pub(crate) struct SparseKernel<'a> {
-    isa: Isa,
     rows: Rows<'a>,
     table: Table,
     common: Vec<u32>,
@@ -37,7 +36,7 @@ impl<'a> SparseKernel<'a> {
         outputs: usize,
         batch: usize,
     ) -> Result<Self, Error> {
-        let (rows, table) = survey(matrix, outputs, batch)?;
+        let (rows, table) = survey(isa, matrix, outputs, batch)?;
         let longest = matrix
             .offsets()
             .windows(2)
@@ -48,7 +47,6 @@ impl<'a> SparseKernel<'a> {
             .saturating_mul(batch)
             .min(table.columns);
         Ok(Self {
-            isa,
             rows,
             common: table.centred.iter().map(|centred| centred.column).collect(),
             centres: vec![0.0; table.centred.len()],
@@ -163,7 +161,7 @@ impl Kernel for SparseKernel<'_> {
     type Weights = Table;
 
     fn name(&self) -> String {
-        format!("sparse-{}", self.isa.name())
+        format!("sparse-{}", self.table.isa.name())
     }
 
     fn state_bytes(&self) -> usize {
@@ -179,15 +177,15 @@ impl Kernel for SparseKernel<'_> {
     }
 
     fn forward(&mut self, rows: &[u32], next: &[u32], step: &Step, out: Partials<'_>) {
-        vectorised!(self.isa, V => { self.forward_with::<V>(rows, next, step, out) });
+        vectorised!(self.table.isa, V => { self.forward_with::<V>(rows, next, step, out) });
     }
 
     fn backward(&mut self, rows: &[u32], _: &[u32], changes: &[f32]) {
-        vectorised!(self.isa, V => { self.backward_with::<V>(rows, changes) });
+        vectorised!(self.table.isa, V => { self.backward_with::<V>(rows, changes) });
     }
 
     fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
-        vectorised!(self.isa, V => { self.step_with::<V>(step, rows, change_sums) });
+        vectorised!(self.table.isa, V => { self.step_with::<V>(step, rows, change_sums) });
     }
 
     fn recondition(&mut self, curvature: &Curvature<'_>) {

@@ -2,7 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Curvature, Penalty, Summary, Version, Weights};
+use super::simd::{Isa, vectorised};
+use super::{Curvature, Step, Summary, Version, Weights, snapshot};
 use crate::Error;
 use crate::memory::filled;
 
@@ -27,10 +28,6 @@ pub(super) const fn field(output: usize, which: usize) -> usize {
     4 + 4 * output + which
 }
 
-/// Where L2 is weak, the gap assumes that no direction has less than this share of the curvature
-/// of the columns that it moves.
-const FLATTEST_DIRECTION: f64 = 1e-6;
-
 /// Keeps a scale, and a weight times a value, within `f32`.
 const MAX_SCALE: f64 = 1e30;
 
@@ -39,7 +36,7 @@ const MAX_SCALE: f64 = 1e30;
 pub(super) enum Layout {
     /// A field's values lie together, padded with zeros to whole cache lines.
     Planes,
-    /// A column's fields lie together. Records of zeros follow the last column.
+    /// A column's fields lie together. Sixteen records of zeros follow the last column.
     Records,
 }
 
@@ -74,16 +71,18 @@ pub(super) struct Centred {
 }
 
 pub(crate) struct Table {
+    pub(super) isa: Isa,
+    pub(super) layout: Layout,
     pub(super) columns: usize,
     pub(super) outputs: usize,
     pub(super) column_stride: usize,
     pub(super) field_stride: usize,
     pub(super) centred: Vec<Centred>,
     lines: Vec<CacheLine>,
-    /// Outputs × columns.
-    best: Vec<f32>,
+    /// Outputs × columns, which are padded to whole cache lines like the next.
+    pub(super) best: Vec<f32>,
     /// The root of the loss's curvature along each column; 0 for a constant one.
-    spread: Vec<f32>,
+    pub(super) spread: Vec<f32>,
     /// The shard's number for each column, if the table leaves out unused ones.
     kept: Option<Vec<u32>>,
     shard_columns: usize,
@@ -91,6 +90,7 @@ pub(crate) struct Table {
 
 impl Table {
     pub(super) fn new(
+        isa: Isa,
         layout: Layout,
         shard_columns: usize,
         kept: Option<Vec<u32>>,
@@ -104,17 +104,20 @@ impl Table {
                 let plane = (columns.div_ceil(16) | 1) * 16;
                 (1, plane, plane * fields)
             }
-            Layout::Records => (fields, 1, (columns + 1) * fields + 16),
+            Layout::Records => (fields, 1, (columns + 16) * fields + 16),
         };
+        let padded = columns.next_multiple_of(16);
         Ok(Self {
+            isa,
+            layout,
             columns,
             outputs,
             column_stride,
             field_stride,
             centred: Vec::new(),
             lines: filled(length.div_ceil(16), CacheLine([0.0; 16]))?,
-            best: filled(columns * outputs, 0.0)?,
-            spread: filled(columns, 0.0)?,
+            best: filled(padded * outputs, 0.0)?,
+            spread: filled(padded, 0.0)?,
             kept,
             shard_columns,
         })
@@ -155,14 +158,14 @@ impl Table {
         match version {
             Version::Live => self.get(column, field(output, LIVE)),
             Version::Snapshot => self.get(column, field(output, SNAPSHOT)),
-            Version::Best => self.best[output * self.columns + column],
+            Version::Best => self.best[output * self.spread.len() + column],
         }
     }
 
     fn set_all_versions(&mut self, column: usize, output: usize, weight: f32) {
         *self.at(column, field(output, LIVE)) = weight;
         *self.at(column, field(output, SNAPSHOT)) = weight;
-        self.best[output * self.columns + column] = weight;
+        self.best[output * self.spread.len() + column] = weight;
     }
 
     fn shard_index(&self, column: usize, output: usize) -> usize {
@@ -254,27 +257,8 @@ impl Weights for Table {
         (0..self.outputs).map(score).collect()
     }
 
-    fn take_snapshot(&mut self, keep: bool, penalty: Penalty) -> Summary {
-        let mut summary = Summary::default();
-        for column in 0..self.columns {
-            let scale = f64::from(self.get(column, SCALE));
-            let floor = FLATTEST_DIRECTION * f64::from(self.spread[column]).powi(2);
-            for output in 0..self.outputs {
-                let live = self.get(column, field(output, LIVE));
-                let old = std::mem::replace(self.at(column, field(output, SNAPSHOT)), live);
-                if keep {
-                    self.best[output * self.columns + column] = old;
-                }
-                let weight = f64::from(live);
-                let gradient = f64::from(self.get(column, field(output, MEAN_GRADIENT)));
-                let travel = (weight - f64::from(old)).powi(2);
-                summary.penalty += penalty.of(weight);
-                summary.gap += column_gap(weight, gradient, floor, penalty);
-                summary.travel += travel;
-                summary.scaled_travel += travel / (scale * scale);
-            }
-        }
-        summary
+    fn take_snapshot(&mut self, keep: bool, step: &Step) -> Summary {
+        vectorised!(self.isa, V => { snapshot::take::<V>(self, keep, step) })
     }
 
     fn recall_best(&mut self, version: Version) {
@@ -297,20 +281,4 @@ impl Weights for Table {
             }
         }
     }
-}
-
-impl Penalty {
-    fn of(self, weight: f64) -> f64 {
-        0.5 * self.l2 * weight * weight + self.l1 * weight.abs()
-    }
-}
-
-/// The most that moving one weight could gain, if the loss had this gradient and curvature.
-fn column_gap(weight: f64, gradient: f64, curvature: f64, penalty: Penalty) -> f64 {
-    let pull = curvature * weight - gradient;
-    let excess = pull - pull.max(-penalty.l1).min(penalty.l1);
-    let total = curvature + penalty.l2;
-    let target = if total > 0.0 { excess / total } else { 0.0 };
-    let distance = target - weight;
-    penalty.of(weight) - penalty.of(target) - distance * (gradient + 0.5 * curvature * distance)
 }

@@ -1,7 +1,7 @@
 //! The logistic loss. A residual is the probability of class 1, less the class.
 
 use super::math::{exp, ln, max, x_ln_x};
-use super::{LEAST_SHARE, Loss, peak_variance, weighted_mean};
+use super::{LEAST_SHARE, Loss, anchor, chord_slope, peak_variance, weighted_mean};
 
 pub(crate) struct Logistic;
 
@@ -20,8 +20,10 @@ impl Loss for Logistic {
     #[inline(always)]
     fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64 {
         let sign = 1.0 - 2.0 * y;
-        let error = 1.0 / (1.0 + exp(-sign * z[0]));
-        let curvature = peak_variance(error, stored[0].abs());
+        let (odds, before) = (exp(sign * z[0]), stored[0].abs());
+        let error = odds / (1.0 + odds);
+        let run = sign * z[0] - ln(anchor(odds, before / max(1.0 - before, 1e-8), stiffness));
+        let curvature = chord_slope(error - before, run, peak_variance(error, before));
         moved[0] = stored[0] + (sign * error - stored[0]) / (1.0 + stiffness * curvature);
         curvature
     }

@@ -104,3 +104,25 @@ fn peak_variance(a: f64, b: f64) -> f64 {
     let p = min(max(0.5, min(a, b)), max(a, b));
     max(p * (1.0 - p), 0.0)
 }
+
+/// For a residual that grows like `e^z`: the lowest `e^z` at which a step can rightly end, given
+/// its value now and at the stored residual.
+///
+/// A step that lowers the score by more than 1 raises the residual by more than `1 / stiffness`.
+#[inline(always)]
+fn anchor(now: f64, stored: f64, stiffness: f64) -> f64 {
+    max(
+        stored,
+        min(now * (1.0 / std::f64::consts::E), 1.0 / stiffness),
+    )
+}
+
+/// The slope of a chord, but at most `bound`, which also stands in where the chord is too short.
+#[inline(always)]
+fn chord_slope(rise: f64, run: f64, bound: f64) -> f64 {
+    if run.abs() > 1e-3 && rise * run > 0.0 {
+        min(rise / run, bound)
+    } else {
+        bound
+    }
+}

@@ -1,7 +1,7 @@
 //! Poisson regression with a log link. A residual is the rate, less the count.
 
 use super::math::{exp, ln, max, min, x_ln_x};
-use super::{Affine, LEAST_SHARE, Loss, Units, weighted_mean};
+use super::{Affine, LEAST_SHARE, Loss, Units, anchor, chord_slope, weighted_mean};
 
 pub(crate) struct Poisson;
 
@@ -28,7 +28,9 @@ impl Loss for Poisson {
     #[inline(always)]
     fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64 {
         let rate = min(exp(z[0]), MAX_RATE);
-        let curvature = max(rate, stored[0] + y);
+        let before = max(stored[0] + y, 0.0);
+        let run = z[0] - ln(anchor(rate, before, stiffness));
+        let curvature = chord_slope(rate - before, run, max(rate, before));
         moved[0] = stored[0] + (rate - y - stored[0]) / (1.0 + stiffness * curvature);
         curvature
     }

@@ -1,7 +1,7 @@
 //! Cross-entropy. A residual is each class's probability, less 1 for the row's own class.
 
 use super::math::{exp, ln, max, min, x_ln_x};
-use super::{LEAST_SHARE, Loss, peak_variance};
+use super::{LEAST_SHARE, Loss, anchor, peak_variance};
 
 pub(crate) struct Softmax;
 
@@ -45,16 +45,21 @@ impl Loss for Softmax {
         for (odds, &score) in moved.iter_mut().zip(z) {
             *odds = exp(score - top);
         }
-        let share = 1.0 / moved.iter().sum::<f64>();
-        // The Hessian's largest eigenvalue is at most the largest p, and twice the largest p (1 − p).
-        let (mut likeliest, mut variance) = (0.0, 0.0);
-        for (class, (moved, &stored)) in moved.iter_mut().zip(stored).enumerate() {
+        let total = moved.iter().sum::<f64>();
+        let (share, level) = (1.0 / total, top + ln(total));
+        let (mut variance, mut rise, mut run) = (0.0, 0.0, 0.0);
+        for (class, ((moved, &stored), &score)) in moved.iter_mut().zip(stored).zip(z).enumerate() {
             let (now, before) = (*moved * share, stored + indicator(class, y));
-            likeliest = max(max(now, before), likeliest);
             variance = max(peak_variance(now, before), variance);
+            rise += (now - before) * (now - before);
+            run += (now - before) * (score - level - ln(anchor(now, before, stiffness)));
             *moved = now - indicator(class, y);
         }
-        let curvature = min(likeliest, 2.0 * variance);
+        let curvature = if run > 1e-13 {
+            min(rise / run, 2.0 * variance)
+        } else {
+            2.0 * variance
+        };
         let damping = 1.0 / (1.0 + stiffness * curvature);
         for (moved, &stored) in moved.iter_mut().zip(stored) {
             *moved = stored + (*moved - stored) * damping;

@@ -1,10 +1,6 @@
 //! The bias, which every rank holds and steps alike.
 
-use crate::kernel::{Step, Version};
-
-/// Where the gap assumes that the bias has at least this share of its own curvature. Centring
-/// parts it from the weights, so that is far more than is assumed of a column.
-const FLATTEST_DIRECTION: f64 = 1e-3;
+use crate::kernel::{FLAT, FLATTEST, Step, Summary, Version};
 
 /// The bias of the centred features, one an output, in the same versions as the weights.
 pub(super) struct Bias {
@@ -51,28 +47,30 @@ impl Bias {
         }
     }
 
-    /// Its share of the duality gap.
-    pub(super) fn gap(&self) -> f64 {
-        let squares: f64 = self
-            .mean_gradient
-            .iter()
-            .map(|gradient| gradient * gradient)
-            .sum();
-        squares / (2.0 * FLATTEST_DIRECTION * self.curvature)
-    }
-
-    /// As for the weights. Returns the scaled square of the distance from the last snapshot.
-    pub(super) fn take_snapshot(&mut self, keep: bool) -> f64 {
+    /// As for the weights.
+    pub(super) fn take_snapshot(&mut self, keep: bool, step: &Step) -> Summary {
         let distances = self
             .live
             .iter()
             .zip(&self.snapshot)
             .map(|(live, old)| live - old);
         let travel: f64 = distances.map(|distance| distance * distance).sum();
+        let gradient: f64 = self
+            .mean_gradient
+            .iter()
+            .map(|gradient| gradient * gradient)
+            .sum();
+        let epoch_step = self.norm * step.gain / step.row_share;
         if keep {
             self.best.copy_from_slice(&self.snapshot);
         }
         self.snapshot.copy_from_slice(&self.live);
-        travel / self.norm
+        Summary {
+            penalty: 0.0,
+            gap: (gradient / FLAT + travel / (epoch_step * epoch_step * FLATTEST))
+                / (2.0 * self.curvature),
+            travel: 0.0,
+            scaled_travel: travel / self.norm,
+        }
     }
 }

@@ -2,6 +2,7 @@
 //! that result. A change of coordinates only: no score changes.
 
 use super::Training;
+use super::bias::Bias;
 use super::pace::Geometry;
 use super::random::Random;
 use super::residuals::Row;
@@ -12,9 +13,13 @@ use crate::{Error, Exchange};
 
 /// The scales are out of date once the rows' curvature has changed by this share.
 const STALE: f64 = 0.3;
-/// A row's assumed curvature falls by at most this factor at a time: it may be flat only briefly.
-const FASTEST_FALL: f32 = 16.0;
-const LEAST_CURVATURE: f32 = 1e-18;
+/// A row's assumed curvature changes by at most this factor at a time, because it may be flat or
+/// steep only briefly.
+const FASTEST_CHANGE: f32 = 16.0;
+/// The gap is not trusted while the scales assume this many times the true curvature.
+const OVERSTATED: f32 = 4.0;
+/// Keeps the scales finite where every row is flat.
+pub(super) const LEAST_CURVATURE: f32 = 1e-18;
 /// The most pairs of rows that are compared.
 const MAX_PAIRS: usize = 1024;
 
@@ -28,6 +33,20 @@ pub(super) fn is_stale(rows: &[Row]) -> bool {
         }
     }
     change[0] > STALE * total[0] || change[1] > STALE * total[1]
+}
+
+/// Whether the scales assume far more curvature than there is, which would understate the gap.
+pub(super) fn is_overstated(rows: &[Row]) -> bool {
+    let excess = |row: &Row| f64::from(row.assumed_curvature - OVERSTATED * row.curvature);
+    rows.iter().map(excess).sum::<f64>() > 0.0
+}
+
+fn update_assumptions(rows: &mut [Row], mean: f32) {
+    for row in rows {
+        let least = (row.assumed_curvature / FASTEST_CHANGE).max(LEAST_CURVATURE);
+        let most = (row.assumed_curvature + mean) * FASTEST_CHANGE;
+        row.assumed_curvature = row.curvature.min(most).max(least);
+    }
 }
 
 /// Draws each row with its chance, and always if that is 1 or more. Yields the chances too.
@@ -67,11 +86,8 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
     /// The live weights must equal the snapshot. `first` reads every row.
     pub(super) fn recondition(&mut self, first: bool) -> Result<Geometry, Error> {
         let rows = &mut self.residuals.rows;
-        for row in rows.iter_mut() {
-            row.assumed_curvature = row
-                .curvature
-                .max(row.assumed_curvature / FASTEST_FALL)
-                .max(LEAST_CURVATURE);
+        if !first {
+            update_assumptions(rows, self.residuals.bias.curvature as f32);
         }
         let count = rows.len();
         let weights: Vec<_> = rows
@@ -153,23 +169,36 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
             .collect();
         sum_exactly(self.pipeline.exchange, products.as_flattened_mut())?;
 
-        let mut norms: Vec<_> = products
-            .iter()
-            .map(|[norm, _]| norm.max(0.0) + bias.norm)
-            .collect();
-        let squared_cosines = products.iter().enumerate().map(|(index, [_, product])| {
-            let product = product + bias.norm;
-            product / norms[index] * product / norms[(index + 1) % norms.len()]
-        });
-        let coherence = (squared_cosines.sum::<f64>() / sample.len() as f64)
-            .sqrt()
-            .min(1.0);
-        norms.sort_by(f64::total_cmp);
-        let typical_norm = norms.get(norms.len() / 2).copied().unwrap_or(bias.norm);
-        Ok(Geometry {
-            coherence,
-            typical_norm,
-            smoothness: typical_norm * bias.curvature,
-        })
+        let bias = &mut self.residuals.bias;
+        if self.job.settings.step.is_none() {
+            // The bias can trade places with many weights at almost no cost in L2, which makes a
+            // very flat direction. So it takes the longest steps that do not crowd the batch.
+            let plain = geometry(&products, bias);
+            let room = plain.coherence.max(1.0 / self.job.plan.batch.max(8) as f64);
+            bias.norm = bias.norm.max(0.5 * room * plain.typical_norm);
+        }
+        Ok(geometry(&products, bias))
+    }
+}
+
+/// `products` has each row's norm, and its product with the next row, both without the bias.
+fn geometry(products: &[[f64; 2]], bias: &Bias) -> Geometry {
+    let mut norms: Vec<_> = products
+        .iter()
+        .map(|[norm, _]| norm.max(0.0) + bias.norm)
+        .collect();
+    let squared_cosines = products.iter().enumerate().map(|(index, [_, product])| {
+        let product = product + bias.norm;
+        product / norms[index] * product / norms[(index + 1) % norms.len()]
+    });
+    let coherence = (squared_cosines.sum::<f64>() / products.len() as f64)
+        .sqrt()
+        .min(1.0);
+    norms.sort_by(f64::total_cmp);
+    let typical_norm = norms.get(norms.len() / 2).copied().unwrap_or(bias.norm);
+    Geometry {
+        coherence,
+        typical_norm,
+        smoothness: typical_norm * bias.curvature,
     }
 }

@@ -140,7 +140,11 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             job,
             kernel,
             pipeline: Pipeline::new(exchange, job.isa, &job.plan, job.outputs)?,
-            pace: Pace::new(&pace::Geometry::default(), job.plan.batch),
+            pace: Pace::new(
+                &pace::Geometry::default(),
+                job.plan.batch,
+                residuals.rows.len(),
+            ),
             progress: Progress::new(&problem),
             random: Random::new(job.settings.seed),
             order: (0..residuals.rows.len() as u32).collect(),
@@ -150,7 +154,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             problem,
         };
         let geometry = training.recondition(true)?;
-        training.pace = Pace::new(&geometry, job.plan.batch);
+        training.pace = Pace::new(&geometry, job.plan.batch, training.order.len());
         training.pipeline.codec.reset(geometry.typical_norm);
         if job.input.initial.is_some() {
             if job.settings.step.is_none() {
@@ -165,67 +169,58 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
     /// Runs an epoch. Returns the objective to report for the one before, and whether that one
     /// had converged.
     fn epoch(&mut self, epoch: usize) -> Result<(f64, bool), Error> {
-        let rows = self.order.len() as f64;
-        let near = self.summary.gap
-            <= self
-                .progress
-                .tolerance(self.progress.best.min(self.problem.null_objective * 0.5))
-                * 8.0;
+        let near = self.progress.is_near(self.summary.gap);
         let health = self.pass(near)?;
-        let totals = self.residuals.totals;
+        let (totals, rows) = (self.residuals.totals, self.order.len() as f64);
         let objective = match health {
             Health::Finite => totals.loss / rows + self.summary.penalty,
             Health::Diverged => f64::INFINITY,
         };
-        // No loss is negative, so the objective itself bounds the gap.
-        let gap = if near {
-            objective.min(self.summary.gap + totals.slack / rows)
-        } else {
-            objective
-        };
-        let converged = gap <= self.progress.tolerance(objective);
-        if std::env::var_os("TRACE").is_some() {
-            eprintln!(
-                "{epoch} F={objective:.8} gap={:.2e}+{:.2e} tol={:.1e} damp={:.3} L={:.1} {:.5?}",
-                self.summary.gap,
-                totals.slack / rows,
-                self.progress.tolerance(objective),
-                totals.damping / rows,
-                totals.smoothness / rows,
-                self.pace
-            );
-        }
+        let tolerance = self.progress.tolerance(objective);
+        let gap_closed =
+            near && objective.is_finite() && self.summary.gap + totals.slack / rows <= tolerance;
+        let doubtful = gap_closed && conditioning::is_overstated(&self.residuals.rows);
+        // No loss is negative, so the objective itself bounds the gap too.
+        let converged = (gap_closed && !doubtful) || objective <= tolerance;
+
         let improved = self.progress.note(objective);
         if improved {
             self.best_penalty = self.summary.penalty;
         }
         self.take_snapshot(improved)?;
-
-        let reported = match self.job.settings.step {
+        match self.job.settings.step {
             Some(step) if self.progress.is_hopeless(objective) => {
                 return Err(Error::Diverged { epoch, step });
             }
-            Some(_) => objective,
-            None => {
-                self.adapt(health, improved)?;
+            Some(_) => {}
+            None => self.adapt(health, improved)?,
+        }
+        if !converged && epoch < self.job.plan.max_epochs {
+            self.prepare_next(epoch, doubtful)?;
+        }
+        let fixed_step = self.job.settings.step.is_some();
+        Ok((
+            if fixed_step {
+                objective
+            } else {
                 self.progress.best
-            }
-        };
+            },
+            converged,
+        ))
+    }
+
+    fn prepare_next(&mut self, epoch: usize, doubtful: bool) -> Result<(), Error> {
         if self.job.settings.solver == Solver::Sgd {
             self.kernel.weights().forget_gradient();
             self.residuals.bias.mean_gradient.fill(0.0);
         }
-        let review = epoch > 1 && epoch.is_power_of_two() || epoch.is_multiple_of(REVIEW_EVERY);
-        if review
-            && !converged
-            && epoch < self.job.plan.max_epochs
-            && conditioning::is_stale(&self.residuals.rows)
-        {
+        let review = (epoch > 1 && epoch.is_power_of_two()) || epoch.is_multiple_of(REVIEW_EVERY);
+        if doubtful || (review && conditioning::is_stale(&self.residuals.rows)) {
             let geometry = self.recondition(false)?;
             self.pace.set_geometry(&geometry);
             self.pipeline.codec.reset(geometry.typical_norm);
         }
-        Ok((reported, converged))
+        Ok(())
     }
 
     fn step(&self) -> Step {
@@ -277,18 +272,17 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
     }
 
     fn take_snapshot(&mut self, keep: bool) -> Result<(), Error> {
-        let mine = self
-            .kernel
-            .weights()
-            .take_snapshot(keep, self.problem.penalty);
+        let step = self.step();
+        let mine = self.kernel.weights().take_snapshot(keep, &step);
         let mut sums = [mine.penalty, mine.gap, mine.travel, mine.scaled_travel];
         sum_exactly(self.pipeline.exchange, &mut sums)?;
-        let ([penalty, gap, travel, scaled_travel], bias) = (sums, &mut self.residuals.bias);
+        let [penalty, gap, travel, scaled_travel] = sums;
+        let bias = self.residuals.bias.take_snapshot(keep, &step);
         self.summary = Summary {
             penalty,
-            gap: gap + bias.gap(),
+            gap: gap + bias.gap,
             travel,
-            scaled_travel: scaled_travel + bias.take_snapshot(keep),
+            scaled_travel: scaled_travel + bias.scaled_travel,
         };
         Ok(())
     }
@@ -309,11 +303,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             return self.take_snapshot(false);
         }
         match self.job.settings.solver {
-            Solver::Saga => self.pace.rebalance(
-                &self.summary,
-                &self.residuals.totals,
-                self.problem.penalty.l2,
-            ),
+            Solver::Saga => self.pace.rebalance(&self.summary, &self.residuals.totals),
             Solver::Sgd if improved => {}
             Solver::Sgd => self.pace.slow_down(),
         }

@@ -7,9 +7,15 @@
 use super::residuals::Totals;
 use crate::kernel::Summary;
 
-pub(super) fn tune(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
+/// A typical row's first stiffness times its curvature. Early noise is costly, so it is small.
+const FIRST_DAMPING: f64 = 0.3;
+/// Steps are stable until a batch moves the scores twice as far as its rows expect, so the
+/// crowding need not be counted in full. Looking ahead takes that margin back in a large batch.
+const CAUTION: f64 = 0.6;
+/// The step is held a little below the balance, so that mere noise lowers it.
+const BALANCE: f64 = 0.8;
+/// The running mean of the damping remembers about this many rows.
+const ACTIVITY_ROWS: f64 = 64.0;
 
 /// What the rows look like once the columns are centred and scaled.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,19 +39,30 @@ pub(super) struct Pace {
     /// Multiplies `neighbours`, and grows with each setback.
     caution: f64,
     batch: usize,
+    window: Window,
+}
+
+/// Sums over the epochs since the step size last changed.
+#[derive(Debug, Default)]
+struct Window {
+    weights: f64,
+    residuals: f64,
+    /// How many times over the residuals were replaced.
+    renewal: f64,
 }
 
 impl Pace {
-    pub(super) fn new(geometry: &Geometry, batch: usize) -> Self {
+    pub(super) fn new(geometry: &Geometry, batch: usize, rows: usize) -> Self {
         let mut pace = Self {
             gain: 0.0,
             neighbours: 0.0,
             activity: 0.5,
-            caution: tune("CAUTION", 1.0),
+            caution: CAUTION * (1.0 + batch as f64 / rows as f64),
             batch,
+            window: Window::default(),
         };
         pace.set_geometry(geometry);
-        pace.gain = tune("S0", 0.5) / (pace.crowding() * geometry.smoothness);
+        pace.gain = FIRST_DAMPING / (pace.crowding() * geometry.smoothness);
         pace
     }
 
@@ -65,18 +82,32 @@ impl Pace {
 
     /// Notes the summed damping of a batch's rows.
     pub(super) fn after_batch(&mut self, damping: f64, rows: usize) {
-        self.activity += (damping - self.activity * rows as f64) / (rows as f64 + 64.0);
+        self.activity += (damping - self.activity * rows as f64) / (rows as f64 + ACTIVITY_ROWS);
     }
 
-    /// Moves the step size towards the balance that the last epoch shows.
-    pub(super) fn rebalance(&mut self, weights: &Summary, rows: &Totals, l2: f64) {
-        let resistance = self.crowding() * (rows.travel + rows.smoothness * l2 * weights.travel);
-        let balanced = tune("BAL", 0.7) * (weights.scaled_travel / resistance).sqrt();
+    /// Notes an epoch. At the end of a window, moves the step size towards the balance.
+    ///
+    /// A window lasts until the residuals have been renewed. Reacting sooner would pump the
+    /// weights' oscillation.
+    pub(super) fn rebalance(&mut self, weights: &Summary, rows: &Totals) {
+        let resistance = self.crowding() * (rows.travel + rows.smoothness * weights.travel);
+        if resistance.is_nan() || rows.travel <= 0.0 {
+            return;
+        }
+        self.window.weights += weights.scaled_travel;
+        self.window.residuals += resistance;
+        self.window.renewal += rows.undamped_travel / rows.travel;
+        if self.window.renewal < 1.0 {
+            return;
+        }
+        let window = std::mem::take(&mut self.window);
+        let balanced = BALANCE * (window.weights / window.residuals).sqrt();
         if balanced.is_finite() && balanced > 0.0 {
             self.gain *= (balanced / self.gain).sqrt().clamp(0.5, 2.0);
         }
     }
 
+    /// After an epoch of SGD that did not lower the objective.
     pub(super) fn slow_down(&mut self) {
         self.gain *= 0.7;
     }
@@ -84,6 +115,7 @@ impl Pace {
     /// After an epoch that had to be undone.
     pub(super) fn retreat(&mut self) {
         self.gain *= 0.25;
-        self.caution *= 2.0;
+        self.caution *= 1.25;
+        self.window = Window::default();
     }
 }

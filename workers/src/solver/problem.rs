@@ -1,6 +1,7 @@
 //! The objective in the solver's own units, where targets, scores and the loss are about 1.
 
 use super::Job;
+use super::conditioning::LEAST_CURVATURE;
 use super::residuals::Row;
 use crate::kernel::Penalty;
 use crate::loss::{Loss, Units};
@@ -27,8 +28,8 @@ impl Problem {
         );
         let (zeros, mut ignored) = (vec![0.0; job.outputs], vec![0.0; job.outputs]);
         for row in &mut rows {
-            row.curvature =
-                row.weight * L::advance(&null_bias, row.target, &zeros, 0.0, &mut ignored) as f32;
+            let curvature = L::advance(&null_bias, row.target, &zeros, 0.0, &mut ignored);
+            row.assumed_curvature = (row.weight * curvature as f32).max(LEAST_CURVATURE);
         }
         let objective = |bias: &[f64]| {
             let losses = rows

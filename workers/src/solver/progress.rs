@@ -1,6 +1,5 @@
 //! Judges each snapshot: whether to keep it, to stop, or to go back.
 
-use super::pace::tune;
 use super::problem::Problem;
 
 /// The gap must be below this share of what the weights have gained over the bias alone,
@@ -17,7 +16,7 @@ const BAD: f64 = 1.5;
 /// With a fixed step, an objective this many times that of the start will not recover.
 const HOPELESS: f64 = 1e4;
 /// The bad snapshots in a row that make training go back to the best.
-const PATIENCE: usize = 4;
+const PATIENCE: usize = 8;
 
 pub(super) struct Progress {
     /// The lowest objective of any snapshot.
@@ -69,10 +68,14 @@ impl Progress {
         self.bad_in_a_row >= PATIENCE && std::mem::take(&mut self.bad_in_a_row) > 0
     }
 
+    /// Whether the weights' share of the gap is small enough that the rows' share could matter.
+    pub(super) fn is_near(&self, weights_gap: f64) -> bool {
+        weights_gap <= 2.0 * self.tolerance(self.best.min(self.null))
+    }
+
     /// The gap at which a model with this objective has converged.
     pub(super) fn tolerance(&self, objective: f64) -> f64 {
-        let relative =
-            (tune("TOL", OF_GAIN) * (self.null - objective)).min(OF_REMAINDER * objective);
+        let relative = (OF_GAIN * (self.null - objective)).min(OF_REMAINDER * objective);
         relative.max(OF_NULL * self.null).max(ABSOLUTE)
     }
 }

@@ -47,6 +47,8 @@ pub(super) struct Totals {
     pub slack: f64,
     /// `Σ norm × ‖change‖²`: how far the residuals moved.
     pub travel: f64,
+    /// The same, with each term times the share of its change that damping let through.
+    pub undamped_travel: f64,
     /// `Σ norm × curvature`.
     pub smoothness: f64,
     /// The share of each row's change that damping held back.
@@ -235,6 +237,7 @@ impl<L: Loss> Residuals<L> {
         for (index, &row) in rows.iter().enumerate() {
             let (weight, norm) = (work.weights[index], max(norms[index], 0.0) + self.bias.norm);
             let stored = &mut self.stored[row as usize * outputs..][..outputs];
+            let mut travel = 0.0;
             for (output, stored) in stored.iter_mut().enumerate() {
                 let at = index * outputs + output;
                 *stored = if work.after[at].abs() < NEGLIGIBLE {
@@ -245,14 +248,17 @@ impl<L: Loss> Residuals<L> {
                 let change = weight * (f64::from(*stored) - work.before[at]);
                 work.changes[at] = change as f32;
                 self.bias.batch_gradient[output] += change;
-                totals.travel += norm * change * change;
+                travel += norm * change * change;
             }
             let (curvature, held) = (
                 weight * work.results[index],
                 work.stiffness[index] * work.results[index],
             );
             totals.smoothness += norm * curvature;
-            totals.damping += held / (1.0 + held);
+            let passed = 1.0 / (1.0 + held);
+            totals.damping += 1.0 - passed;
+            totals.travel += travel;
+            totals.undamped_travel += travel * passed;
             let row = &mut self.rows[row as usize];
             (row.curvature, row.norm) = (curvature as f32, norm as f32);
         }

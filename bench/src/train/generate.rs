@@ -1,0 +1,233 @@
+//! Data in which each value is a hash of its row and column, so a rank makes only its own columns
+//! and all numbers of ranks see the same data.
+//!
+//! Each row has a hidden factor that decides its target, and every feature is noise plus a faint
+//! trace of that factor. The features of a row together give it away about as well as a real set's.
+
+use std::ops::Range;
+
+use wiresum_data::{DenseMatrix, LANES, Label, Matrix, Shard, SparseMatrix};
+use wiresum_workers::{Family, Input, Targets};
+
+use super::{Density, Error, Shape};
+
+const SOFTMAX_CLASSES: usize = 10;
+/// The length of the trace in a row, where a value's noise is at most 1.
+const SIGNAL: f32 = 1.5;
+
+/// One rank's part of a generated data set.
+#[derive(Debug)]
+pub struct Generated {
+    pub(super) shard: Shard,
+    targets: Targets,
+    fingerprint: u64,
+}
+
+impl Generated {
+    /// Makes an equal share of the columns. Softmax gets 10 classes.
+    pub fn new(
+        shape: Shape,
+        density: Density,
+        family: Family,
+        rank: usize,
+        world_size: usize,
+    ) -> Result<Generated, Error> {
+        let per_row = ((shape.features as f64 * density.0).round() as usize).max(1);
+        let recipe = Recipe {
+            shape,
+            family,
+            per_row,
+            trace: SIGNAL / (per_row as f32).sqrt(),
+        };
+        let columns = shape.features * rank / world_size..shape.features * (rank + 1) / world_size;
+        let matrix = if density.0 < 1.0 {
+            recipe.sparse(&columns)?
+        } else {
+            recipe.dense(&columns)?
+        };
+        Ok(Generated {
+            shard: Shard::new(columns.start, matrix),
+            targets: recipe.targets(),
+            fingerprint: hash(Stream::Value, shape.features, per_row),
+        })
+    }
+
+    /// What the trainer takes.
+    pub fn input(&self) -> Input<'_> {
+        let mut input = Input::new(&self.shard, &self.targets);
+        input.fingerprint = self.fingerprint;
+        input
+    }
+
+    /// The labels of the classes: their numbers, from 0.
+    pub fn classes(&self) -> Vec<Label> {
+        (0..self.targets.classes())
+            .map(|class| Label::new(class.to_string()))
+            .collect()
+    }
+}
+
+/// Independent sequences of random numbers.
+#[derive(Clone, Copy)]
+enum Stream {
+    Value = 1,
+    Place,
+    Factor,
+    Loading,
+}
+
+fn hash(stream: Stream, major: usize, minor: usize) -> u64 {
+    // Columns take 27 bits, which leaves room for the stream.
+    let key = (major as u64) << 32 | (stream as u64) << 28 | minor as u64;
+    let mixed = key.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mixed = (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
+    (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93)
+}
+
+/// Uniform between −1 and 1.
+fn uniform(stream: Stream, major: usize, minor: usize) -> f32 {
+    (hash(stream, major, minor) >> 32) as i32 as f32 / (1_u32 << 31) as f32
+}
+
+struct Recipe {
+    shape: Shape,
+    family: Family,
+    /// A row is cut into this many equal stretches, and has a non-zero in each.
+    per_row: usize,
+    trace: f32,
+}
+
+impl Recipe {
+    /// Which pattern of loadings a row shows, and how strongly.
+    fn factor(&self, row: usize) -> (usize, f32) {
+        let draw = uniform(Stream::Factor, row, 0);
+        match self.family {
+            Family::Softmax => (
+                (hash(Stream::Factor, row, 0) >> 32) as usize % SOFTMAX_CLASSES,
+                1.5,
+            ),
+            family if family.is_classifier() => (0, draw.signum()),
+            _ => (0, 2.0 * draw),
+        }
+    }
+
+    fn value(&self, row: usize, column: usize, (pattern, strength): (usize, f32)) -> f32 {
+        uniform(Stream::Value, row, column)
+            + strength * self.trace * uniform(Stream::Loading, pattern, column)
+    }
+
+    fn targets(&self) -> Targets {
+        let factors = (0..self.shape.rows).map(|row| self.factor(row));
+        match self.family {
+            Family::Softmax => Targets::Classes {
+                of_row: factors.map(|(class, _)| class as u32).collect(),
+                count: SOFTMAX_CLASSES,
+            },
+            family if family.is_classifier() => Targets::Classes {
+                of_row: factors.map(|(_, sign)| u32::from(sign > 0.0)).collect(),
+                count: 2,
+            },
+            Family::Poisson => Targets::Values(
+                factors
+                    .map(|(_, level)| f64::from(level + 2.0).powi(2).floor())
+                    .collect(),
+            ),
+            _ => Targets::Values(factors.map(|(_, level)| level.into()).collect()),
+        }
+    }
+
+    fn dense(&self, columns: &Range<usize>) -> Result<Matrix, Error> {
+        let bytes = self.claim(4 * columns.len().next_multiple_of(LANES))?;
+        let mut matrix = DenseMatrix::zeros(self.shape.rows, columns.len())
+            .map_err(|_| Error::TooLarge { bytes })?;
+        for row in 0..self.shape.rows {
+            let factor = self.factor(row);
+            for (cell, column) in matrix.row_mut(row).iter_mut().zip(columns.clone()) {
+                *cell = self.value(row, column, factor);
+            }
+        }
+        Ok(matrix.into())
+    }
+
+    fn sparse(&self, columns: &Range<usize>) -> Result<Matrix, Error> {
+        let Shape { rows, features } = self.shape;
+        let start = |stretch: usize| stretch * features / self.per_row;
+        let stretches = columns.start * self.per_row / features
+            ..(columns.end * self.per_row).div_ceil(features);
+        let bytes = self.claim(8 + 8 * stretches.len())?;
+        let mut matrix = SparseMatrix::with_capacity(rows, columns.len(), rows * stretches.len())
+            .map_err(|_| Error::TooLarge { bytes })?;
+        for row in 0..rows {
+            let factor = self.factor(row);
+            let places = stretches.clone().map(|stretch| {
+                let width = start(stretch + 1) - start(stretch);
+                start(stretch) + (hash(Stream::Place, row, stretch) >> 32) as usize % width
+            });
+            let mine = places.filter(|column| columns.contains(column));
+            matrix.push_row(mine.map(|column| {
+                (
+                    (column - columns.start) as u32,
+                    self.value(row, column, factor),
+                )
+            }));
+        }
+        Ok(matrix.into())
+    }
+
+    /// The shard's bytes, if there is memory for them. The allocator alone would promise too much.
+    fn claim(&self, bytes_per_row: usize) -> Result<u64, Error> {
+        // The targets and the solver take about this much for each row.
+        const STATE: u64 = 48;
+        let bytes = self.shape.rows as u64 * (bytes_per_row as u64 + STATE);
+        match super::report::proc_bytes("/proc/meminfo", "MemAvailable:") {
+            Some(available) if bytes > available => Err(Error::TooLarge { bytes }),
+            _ => Ok(bytes),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entries(shape: &str, density: &str, ranks: usize) -> Vec<(usize, usize, u32)> {
+        let mut entries = Vec::new();
+        for rank in 0..ranks {
+            let data = Generated::new(
+                shape.parse().unwrap(),
+                density.parse().unwrap(),
+                Family::Logistic,
+                rank,
+                ranks,
+            );
+            let Shard {
+                rows,
+                columns,
+                matrix,
+            } = data.unwrap().shard;
+            for row in 0..rows {
+                matrix.for_each_nonzero(row, |column, value| {
+                    entries.push((row, columns.start + column, value.to_bits()))
+                });
+            }
+        }
+        entries.sort_unstable();
+        entries
+    }
+
+    #[test]
+    fn any_number_of_ranks_makes_the_same_data() {
+        for (shape, density, nonzeros) in [
+            ("20x37", "1", 740),
+            ("50x1000", "0.013", 650),
+            ("40x7", "0.7", 200),
+            ("9x5", "1e-9", 9),
+        ] {
+            let whole = entries(shape, density, 1);
+            assert_eq!(whole.len(), nonzeros);
+            for ranks in [2, 3, 8, 64] {
+                assert_eq!(entries(shape, density, ranks), whole, "{shape} on {ranks}");
+            }
+        }
+    }
+}
