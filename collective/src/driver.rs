@@ -46,6 +46,8 @@ pub(crate) trait Driver: Send {
 
     fn transmit(&mut self, now: Time, work: &mut Work);
 
+    fn poll_queue(&mut self) -> bool;
+
     fn check(&mut self) -> Result<(), Error>;
 }
 
@@ -74,6 +76,10 @@ impl<P: Port> Driver for P {
             joining.outcome = joining.joiner.poll(now, self);
         }
         self.flush();
+    }
+
+    fn poll_queue(&mut self) -> bool {
+        Port::poll_queue(self)
     }
 
     fn check(&mut self) -> Result<(), Error> {

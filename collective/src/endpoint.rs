@@ -34,7 +34,7 @@ struct Shared {
     offer: (u16, u16),
     origin: Instant,
     sources: Vec<OwnedFd>,
-    /// Uncontended unless several threads share the endpoint. It is never held while waiting.
+    /// Uncontended unless several threads share the endpoint. It is then not held while waiting.
     state: Mutex<State>,
     keeper: Keeper,
 }
@@ -190,7 +190,6 @@ impl Endpoint {
         idler: &mut Idler,
         mut finished: impl FnMut(&mut State) -> Option<T>,
     ) -> T {
-        idler.reset();
         loop {
             let mut state = lock(&self.0.state);
             let instant = Instant::now();
@@ -198,18 +197,28 @@ impl Endpoint {
             let State { driver, work } = &mut *state;
             let received = driver.receive(now, work);
             self.transmit(&mut state, now);
-            if let Some(value) = finished(&mut state) {
-                return value;
+            let value = finished(&mut state);
+            if received || value.is_some() {
+                idler.reset(instant);
+                match value {
+                    Some(value) => return value,
+                    None => continue,
+                }
             }
             let due = state.work.deadline();
+            let nap = due.map_or(NAP, |due| NAP.min(due.saturating_sub(now)));
+            // This keeps the lock, and wakes late for timers.
+            let unshared = Arc::strong_count(&self.0) == 1;
+            if unshared
+                && nap == NAP
+                && idler.starts_short_wait(instant)
+                && state.driver.poll_queue()
+            {
+                continue;
+            }
             drop(state);
-            if received {
-                idler.reset();
-            } else if idler.pause(instant) {
-                sleep_until_readable(
-                    &self.0.sources,
-                    due.map_or(NAP, |due| NAP.min(due.saturating_sub(now))),
-                );
+            if idler.pause(instant) {
+                sleep_until_readable(&self.0.sources, nap);
             }
         }
     }

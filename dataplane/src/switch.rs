@@ -69,7 +69,7 @@ impl Switch {
             }
             self.server.receive(&mut self.inbox);
             if self.serve_burst(now - self.origin) {
-                idler.reset();
+                idler.reset(now);
                 polling = self.engine.adds_behind_socket();
             } else if !polling || idler.pause(now) {
                 polling = false;

@@ -12,6 +12,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 const POLL_FOR: Duration = Duration::from_millis(2);
 /// How long a poller that seems alone spins before it offers its core.
 const SPIN_FOR: Duration = Duration::from_micros(20);
+/// A round trip on a fast network takes less than this.
+const SHORT_WAIT: Duration = Duration::from_micros(50);
 /// A yield that takes longer than this ran another thread.
 const SWITCHED: Duration = Duration::from_nanos(900);
 /// The core counts as shared until this many yields in a row have come straight back.
@@ -24,6 +26,7 @@ const PERIOD: Duration = Duration::from_millis(50);
 
 pub struct Idler {
     waiting_since: Option<Instant>,
+    last_was_short: bool,
     spin_until: Instant,
     shared: u32,
     period_start: Instant,
@@ -36,6 +39,7 @@ impl Default for Idler {
         let now = Instant::now();
         Idler {
             waiting_since: None,
+            last_was_short: false,
             spin_until: now,
             shared: SHARED_FOR,
             period_start: now,
@@ -47,8 +51,20 @@ impl Default for Idler {
 
 impl Idler {
     /// There was work, so the next wait is a new one.
-    pub fn reset(&mut self) {
-        self.waiting_since = None;
+    pub fn reset(&mut self, now: Instant) {
+        if let Some(since) = self.waiting_since.take() {
+            self.last_was_short = now < since + SHORT_WAIT;
+        }
+    }
+
+    /// Whether a wait that starts now will likely be short, on a core that nobody else wants.
+    /// The caller may then pass it in any way that it likes.
+    pub fn starts_short_wait(&mut self, now: Instant) -> bool {
+        let short = self.waiting_since.is_none() && self.last_was_short && self.shared == 0;
+        if short {
+            (self.waiting_since, self.spin_until) = (Some(now), now + SPIN_FOR);
+        }
+        short
     }
 
     /// Passes a little time. Returns true if the caller should sleep instead of polling again.

@@ -1,8 +1,9 @@
-//! Settings that all our UDP sockets share.
+//! Socket options, and the settings that all our UDP sockets share.
 
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use rustix::net::sockopt;
 
@@ -30,6 +31,24 @@ pub fn bind(address: SocketAddrV4) -> io::Result<UdpSocket> {
             .or_else(|_| set_option(&socket, libc::SOL_SOCKET, plain, BUFFER_BYTES))?;
     }
     Ok(socket)
+}
+
+/// Makes reads without `MSG_DONTWAIT` poll the queue that the last datagram came from, and then
+/// sleep for as short a time as the kernel can. The reader's core then does the work of
+/// receiving, with no interrupt. It fails where there is no such queue, as on loopback.
+pub fn enable_queue_polling(socket: &UdpSocket) -> io::Result<()> {
+    const POLL_MICROSECONDS: libc::c_int = 100;
+    if get_option(socket, libc::SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? == 0 {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    set_option(
+        socket,
+        libc::SOL_SOCKET,
+        libc::SO_BUSY_POLL,
+        POLL_MICROSECONDS,
+    )?;
+    socket.set_read_timeout(Some(Duration::from_micros(1)))?;
+    socket.set_nonblocking(false)
 }
 
 pub fn local_address(socket: &UdpSocket) -> io::Result<SocketAddrV4> {
@@ -62,6 +81,23 @@ pub fn set_option(
         )
     } {
         0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+pub fn get_option(
+    socket: impl AsFd,
+    level: libc::c_int,
+    name: libc::c_int,
+) -> io::Result<libc::c_int> {
+    let mut value: libc::c_int = 0;
+    let (fd, mut len) = (
+        socket.as_fd().as_raw_fd(),
+        size_of_val(&value) as libc::socklen_t,
+    );
+    // SAFETY: the pointer and length describe `value`, which outlives the call.
+    match unsafe { libc::getsockopt(fd, level, name, (&raw mut value).cast(), &raw mut len) } {
+        0 => Ok(value),
         _ => Err(io::Error::last_os_error()),
     }
 }

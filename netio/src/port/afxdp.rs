@@ -68,6 +68,8 @@ impl Outbox for AfXdpPort {
         let Some(flow) = &self.to_switch else {
             return self.kernel.send_with(len, fill);
         };
+        // Each datagram brings one reply, on a queue that we cannot foresee.
+        self.queues.iter_mut().for_each(|queue| queue.expect(1));
         self.queues[0].send_with(HEADERS_LEN + len, |frame| {
             let (headers, datagram) = frame.split_at_mut(HEADERS_LEN);
             headers.copy_from_slice(&flow.headers(len));

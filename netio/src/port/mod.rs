@@ -11,13 +11,20 @@ use wiresum_protocol::client::Outbox;
 
 use crate::Error;
 
-/// Carries datagrams to and from one switch. It never blocks, and an error in sending is a loss.
+/// Carries datagrams to and from one switch. An error in sending is a loss.
 pub trait Port: Outbox + Send {
     /// Sends what [`Outbox::send_with`] has queued.
     fn flush(&mut self);
 
     /// Shows `visit` some of the datagrams that are waiting. Returns false if there were none.
     fn receive(&mut self, visit: impl FnMut(&[u8])) -> bool;
+
+    /// Waits for a datagram by polling the NIC's queue in the kernel, and keeps it for
+    /// [`Port::receive`]. After 0.1 ms it sleeps, for a scheduler tick or two at most. Returns
+    /// false at once where the port or the NIC cannot do this.
+    fn poll_queue(&mut self) -> bool {
+        false
+    }
 
     /// The longest IP packet that this end of the path carries.
     fn mtu(&self) -> usize;

@@ -18,7 +18,12 @@ pub struct UdpPort {
     local: SocketAddrV4,
     mtu: usize,
     capacity: usize,
-    buffer: Box<[u8; MAX_DATAGRAM]>,
+    outgoing: Box<[u8; MAX_DATAGRAM]>,
+    incoming: Box<[u8; MAX_DATAGRAM]>,
+    /// The length of a datagram that is in `incoming` and has not been shown.
+    held: Option<usize>,
+    /// Whether the socket can poll its NIC's queue, which is known once something has arrived.
+    can_poll: Option<bool>,
 }
 
 impl UdpPort {
@@ -43,8 +48,16 @@ impl UdpPort {
             capacity: socket::queue_bytes(&socket).during("read a buffer's size")? / mtu,
             socket,
             mtu,
-            buffer: Box::new([0; MAX_DATAGRAM]),
+            outgoing: Box::new([0; MAX_DATAGRAM]),
+            incoming: Box::new([0; MAX_DATAGRAM]),
+            held: None,
+            can_poll: None,
         })
+    }
+
+    fn read(&mut self, flags: RecvFlags) -> Option<usize> {
+        let received = rustix::net::recv(&self.socket, &mut self.incoming[..], flags);
+        received.ok().map(|(len, _)| len)
     }
 
     pub(super) fn local_address(&self) -> SocketAddrV4 {
@@ -55,10 +68,10 @@ impl UdpPort {
 impl Outbox for UdpPort {
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let datagram = &mut self.buffer[..len];
+        let datagram = &mut self.outgoing[..len];
         fill(datagram);
         // An ICMP error about an earlier datagram fails one call; any other failure is a loss.
-        let send = || rustix::net::send(&self.socket, datagram, SendFlags::empty());
+        let send = || rustix::net::send(&self.socket, datagram, SendFlags::DONTWAIT);
         if matches!(send(), Err(Errno::CONNREFUSED | Errno::MSGSIZE)) {
             let _ = send();
         }
@@ -70,8 +83,17 @@ impl Port for UdpPort {
 
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
-        let received = rustix::net::recv(&self.socket, &mut self.buffer[..], RecvFlags::empty());
-        received.map(|(len, _)| visit(&self.buffer[..len])).is_ok()
+        let len = self.held.take().or_else(|| self.read(RecvFlags::DONTWAIT));
+        len.map(|len| visit(&self.incoming[..len])).is_some()
+    }
+
+    fn poll_queue(&mut self) -> bool {
+        let enable = || socket::enable_queue_polling(&self.socket).is_ok();
+        let can_poll = *self.can_poll.get_or_insert_with(enable);
+        if can_poll && self.held.is_none() {
+            self.held = self.read(RecvFlags::empty());
+        }
+        can_poll
     }
 
     fn mtu(&self) -> usize {

@@ -18,6 +18,8 @@ const PROBE_PATIENCE: u32 = 4;
 /// Rounds with an answer to the join, but no echo, after which the data path counts as broken:
 /// about 3 s.
 const PROBE_ROUNDS: u32 = 36;
+/// The switch is blamed for unanswered joins, not for time: this process may have been paused.
+const MIN_UNANSWERED: u32 = 8;
 /// How much longer a rank waits when the switch must first find out whether a rival is dead.
 const CONTEST_TIME: Duration = Duration::from_secs(2);
 
@@ -49,6 +51,8 @@ pub struct Joiner {
     next_send: Time,
     repeat: Duration,
     heard: Option<Time>,
+    /// Joins sent since then.
+    unanswered: u32,
     cookie: u64,
     path: Option<Path>,
     roll: u64,
@@ -85,6 +89,7 @@ impl Joiner {
             next_send: now,
             repeat: FIRST_REPEAT,
             heard: None,
+            unanswered: 0,
             cookie: 0,
             path: None,
             roll: 0,
@@ -124,6 +129,7 @@ impl Joiner {
         if self.outcome.is_none() && now >= self.next_send {
             self.probe(now, out);
             out.send(&Message::Join(self.join()).to_bytes());
+            self.unanswered += 1;
             self.next_send = now + self.repeat;
             self.repeat = LAST_REPEAT.min(self.repeat * 3 / 2);
         }
@@ -246,7 +252,7 @@ impl Joiner {
             }
             _ => return,
         }
-        self.heard = Some(now);
+        (self.heard, self.unanswered) = (Some(now), 0);
     }
 
     fn handle_echo(&mut self, now: Time, header: Header, size: u16) {
@@ -280,7 +286,7 @@ impl Joiner {
         let (Some(heard), Some(path)) = (self.heard, &self.path) else {
             return Failure::NoSwitch(waited);
         };
-        if now - heard > (10 * LAST_REPEAT).min(waited * 3 / 4) {
+        if self.unanswered >= MIN_UNANSWERED {
             return Failure::SwitchSilent(now - heard);
         }
         if path.best == 0 {

@@ -8,39 +8,44 @@ use std::time::Duration;
 
 use crate::Time;
 
-const MIN_PATIENCE: Duration = Duration::from_micros(100);
-const MAX_PATIENCE: Duration = Duration::from_millis(20);
+/// Plain integers, because `Duration`'s arithmetic is a measurable part of a small call.
+type Nanos = u64;
+
+const MIN_PATIENCE: Nanos = 100_000;
+const MAX_PATIENCE: Nanos = 20_000_000;
 /// Patience grows by this with each sum, which bounds the cost of rare losses per packet.
-const PATIENCE_STEP: Duration = Duration::from_micros(1);
+const PATIENCE_STEP: Nanos = 1_000;
 /// A rank that waits for a busy one asks at least this often, and in the end only this often.
-const MAX_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_INTERVAL: Nanos = 250_000_000;
 
 pub(super) struct Timer {
-    round_trip: Duration,
-    variation: Duration,
-    patience: Duration,
+    round_trip: Nanos,
+    variation: Nanos,
+    patience: Nanos,
     waiting_since: Time,
-    last_sent: Time,
+    deadline: Time,
+}
+
+fn capped(duration: Duration) -> Nanos {
+    duration.as_nanos().min(MAX_INTERVAL.into()) as Nanos
 }
 
 impl Timer {
     pub fn new(round_trip: Duration) -> Timer {
-        let round_trip = round_trip.min(MAX_INTERVAL);
+        let round_trip = capped(round_trip);
         Timer {
             round_trip,
             variation: round_trip / 2,
             patience: MAX_PATIENCE,
             waiting_since: Time::ZERO,
-            last_sent: Time::ZERO,
+            deadline: Time::ZERO,
         }
     }
 
     /// Smooths as RFC 6298 does. A caller that looks late for its sum makes a huge sample, so
     /// one sample can only raise the estimate so far.
     pub fn measure(&mut self, sample: Duration) {
-        let sample = sample
-            .min(4 * self.round_trip + MIN_PATIENCE)
-            .min(MAX_INTERVAL);
+        let sample = capped(sample).min(4 * self.round_trip + MIN_PATIENCE);
         self.variation = (3 * self.variation + self.round_trip.abs_diff(sample)) / 4;
         self.round_trip = (7 * self.round_trip + sample) / 8;
     }
@@ -56,19 +61,22 @@ impl Timer {
     /// The wait for another oldest packet begins.
     pub fn restart(&mut self, now: Time) {
         self.waiting_since = now;
-        self.last_sent = now;
-    }
-
-    pub fn note_retransmission(&mut self, now: Time) {
-        self.last_sent = now;
+        self.arm(now, 0);
     }
 
     /// Backs off with the time already waited.
-    pub fn deadline(&self) -> Time {
+    pub fn note_retransmission(&mut self, now: Time) {
+        self.arm(now, capped(now.saturating_sub(self.waiting_since) / 2));
+    }
+
+    fn arm(&mut self, now: Time, at_least: Nanos) {
         // On a steady path the variation decays to nothing, and some margin must remain.
         let margin = (4 * self.variation).max(self.round_trip / 4);
-        let timeout = self.patience.max(self.round_trip + margin);
-        let waited = self.last_sent.saturating_sub(self.waiting_since);
-        self.last_sent + timeout.max(waited / 2).min(MAX_INTERVAL)
+        let timeout = self.patience.max(self.round_trip + margin).max(at_least);
+        self.deadline = now + Duration::new(0, timeout.min(MAX_INTERVAL) as u32);
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.deadline
     }
 }
