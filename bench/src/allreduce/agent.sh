@@ -1,3 +1,4 @@
+# shellcheck shell=sh disable=SC2016
 # mpirun calls this where it would call ssh, with a host's name and a command for it.
 # The host rankR is the network namespace that the link ./rankR points to.
 host=$1
