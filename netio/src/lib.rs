@@ -4,6 +4,7 @@
 
 mod cpu;
 mod error;
+mod frames;
 mod idle;
 mod interface;
 mod port;
@@ -13,6 +14,7 @@ mod xsk;
 
 pub use cpu::{allowed_cpus, pin_to_cpu};
 pub use error::Error;
+pub use frames::{FramePorts, FrameSender};
 pub use idle::{Idler, sleep_until_readable};
 pub use interface::{Interface, local_addresses};
 pub use port::{AfXdpPort, Port, UdpPort};

@@ -1,0 +1,27 @@
+//! What a switch needs of a port that moves whole Ethernet frames.
+
+use std::time::Duration;
+
+/// One thread's share of the switch's ports, which are numbered from 0: some receive queues, and
+/// a way to send on every port.
+pub trait FramePorts: Send {
+    type Sender: FrameSender;
+
+    /// Shows `visit` a burst from each receive queue: the port, the frame, and the sender for
+    /// any replies. Returns the number of frames.
+    fn receive(&mut self, visit: impl FnMut(u8, &[u8], &mut Self::Sender)) -> usize;
+
+    fn sender(&mut self) -> &mut Self::Sender;
+
+    /// Sleeps for `limit` at most. Ports that nothing can wake poll now and then instead: often
+    /// if `expecting` frames, and otherwise rarely enough to leave the core idle.
+    fn sleep(&mut self, limit: Duration, expecting: bool);
+}
+
+pub trait FrameSender {
+    /// Queues a frame of `len` bytes, all of which `fill` writes. With no room it is lost.
+    fn send_with(&mut self, port: u8, len: usize, fill: impl FnOnce(&mut [u8]));
+
+    /// Sends what is queued.
+    fn flush(&mut self);
+}
