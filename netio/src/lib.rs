@@ -3,6 +3,7 @@
 //! This crate serves the rest of the workspace; its items are not a stable interface.
 
 mod cpu;
+pub mod dpdk;
 mod error;
 mod frames;
 mod idle;
@@ -19,6 +20,7 @@ pub use idle::{Idler, sleep_until_readable};
 pub use interface::{Interface, local_addresses};
 pub use port::{AfXdpPort, Port, UdpPort};
 pub use server::{Inbox, Server};
+pub use xsk::{XskPorts, XskSet};
 
 /// Bytes from the kernel's cryptographic generator.
 pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {

@@ -1,0 +1,136 @@
+//! DPDK's environment, the EAL. It starts once in a process and stays; ports come and go.
+
+use std::ffi::{CString, c_int};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io, process, thread};
+
+use super::Error;
+use super::shim::{Shim, text};
+use crate::allowed_cpus;
+
+/// Pages are touched only as pools are made, so most of this is never resident.
+const DEFAULT_MEGABYTES: &str = "1024";
+const MAX_LISTED: usize = 1024;
+const PROBLEMS_KEPT: usize = 4;
+
+static STARTED: Mutex<Option<Started>> = Mutex::new(None);
+/// DPDK's latest warnings and errors, which say more than its error numbers.
+static PROBLEMS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+struct Started {
+    arguments: Vec<String>,
+    outcome: Result<(), Error>,
+}
+
+/// The running EAL, and the sole right to add, configure or remove ports: those calls of DPDK are
+/// not thread-safe.
+pub struct Eal {
+    pub shim: &'static Shim,
+    _turn: MutexGuard<'static, Option<Started>>,
+}
+
+impl Eal {
+    /// With no `arguments` it takes an EAL that is running, or starts one that needs no set-up.
+    pub fn start(arguments: &[String]) -> Result<Eal, Error> {
+        let shim = Shim::get()?;
+        let mut turn = lock(&STARTED);
+        let started = turn.get_or_insert_with(|| Started {
+            arguments: arguments.to_vec(),
+            outcome: match arguments {
+                [] => init_alone(shim),
+                _ => init(shim, arguments),
+            },
+        });
+        if !arguments.is_empty() && arguments != started.arguments {
+            return Err(Error::AlreadyStarted);
+        }
+        started.outcome.clone()?;
+        lock(&PROBLEMS).clear();
+        Ok(Eal { shim, _turn: turn })
+    }
+
+    /// The CPUs that the arguments chose.
+    pub fn cpus(&self) -> Vec<usize> {
+        let mut cpus = [0; MAX_LISTED];
+        // SAFETY: the pointer and length describe `cpus`.
+        let count = unsafe { (self.shim.list_cpus)(cpus.as_mut_ptr(), cpus.len()) };
+        cpus[..count].iter().map(|&cpu| cpu as usize).collect()
+    }
+
+    pub fn ports(&self) -> Vec<u16> {
+        let mut ports = [0; MAX_LISTED];
+        // SAFETY: the pointer and length describe `ports`.
+        let count = unsafe { (self.shim.list_ports)(ports.as_mut_ptr(), ports.len()) };
+        ports[..count].to_vec()
+    }
+}
+
+/// Turns a result of the shim into a number, or into what DPDK has said about the failure.
+pub fn check(result: c_int) -> Result<u16, String> {
+    let problems = std::mem::take(&mut *lock(&PROBLEMS));
+    u16::try_from(result).map_err(|_| match problems.is_empty() {
+        true => io::Error::from_raw_os_error(-result).to_string(),
+        false => problems.join("; "),
+    })
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Uses no huge pages, no PCI device and no file, so any number of these run on one machine.
+fn init_alone(shim: &'static Shim) -> Result<(), Error> {
+    let cpus = allowed_cpus().unwrap_or_default();
+    let arguments = format!(
+        "--no-huge -m {DEFAULT_MEGABYTES} --no-pci --no-shconf --no-telemetry --log-level=warning \
+         --lcores=0@{} --file-prefix=wiresum-{}",
+        cpus.first().unwrap_or(&0),
+        process::id()
+    );
+    let arguments: Vec<_> = arguments.split(' ').map(str::to_owned).collect();
+    let outcome = init(shim, &arguments);
+    // The EAL makes this folder even when it will put nothing there.
+    // SAFETY: the call returns a static string.
+    let folder = unsafe { text((shim.runtime_folder)()) };
+    let _ = fs::remove_dir(Path::new(&folder));
+    outcome
+}
+
+fn init(shim: &'static Shim, arguments: &[String]) -> Result<(), Error> {
+    let failed = |cause: String| Error::Start {
+        arguments: arguments.join(" "),
+        cause,
+    };
+    let words = ["wiresum"].into_iter();
+    let words = words.chain(arguments.iter().map(String::as_str));
+    let words: Result<Vec<_>, _> = words.map(CString::new).collect();
+    let words = words.map_err(|error| failed(error.to_string()))?;
+    // The EAL pins the thread that starts it, so that thread is not the caller's.
+    let starter = thread::Builder::new().spawn(move || {
+        let count = words.len() as c_int;
+        let pointers = words.into_iter().map(CString::into_raw);
+        let pointers = pointers.chain([std::ptr::null_mut()]).collect::<Vec<_>>();
+        // SAFETY: these are `count` strings and a null. They are leaked, as the EAL may keep them.
+        unsafe { (shim.init)(count, pointers.leak().as_mut_ptr(), log) }
+    });
+    let starter = starter.map_err(|error| failed(error.to_string()))?;
+    let result = starter.join().expect("starting the EAL does not panic");
+    check(result).map(drop).map_err(failed)
+}
+
+/// # Safety
+/// `text` points at `len` bytes.
+unsafe extern "C" fn log(is_problem: c_int, text: *const u8, len: usize) {
+    // SAFETY: the caller's promise.
+    let text = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(text, len) });
+    let line = text.trim_end().trim_end_matches('.');
+    tracing::info!("dpdk: {line}");
+    if is_problem != 0 {
+        let mut problems = lock(&PROBLEMS);
+        if problems.len() == PROBLEMS_KEPT {
+            problems.remove(0);
+        }
+        problems.push(line.to_owned());
+    }
+}

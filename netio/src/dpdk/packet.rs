@@ -1,0 +1,125 @@
+//! The `net_af_packet` driver, which gives DPDK a copy of a kernel interface's traffic.
+//!
+//! It is the default for an interface because it leaves that interface as it is. `net_af_xdp`
+//! takes all traffic from the kernel, with a program that stays attached if the process is killed.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use libc::{
+    BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, sock_filter,
+};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::net::{AddressFamily, SocketType, netdevice, sockopt};
+
+pub const DRIVER: &str = "net_af_packet";
+/// In each of a queue's two rings.
+pub const FRAMES: usize = 1024;
+/// The driver's own size for a ring's entry, which holds a standard frame.
+const SMALL_ENTRY: usize = 2048;
+/// What an entry holds beside the IP packet: the kernel's header, and Ethernet's with a tag.
+const ENTRY_OVERHEAD: usize = 96;
+
+/// The size of a ring's entries, which must tile a whole number of pages.
+pub fn entry_size(mtu: usize) -> usize {
+    match mtu + ENTRY_OVERHEAD {
+        ..=SMALL_ENTRY => SMALL_ENTRY,
+        needed => needed.next_multiple_of(4096),
+    }
+}
+
+pub fn arguments(interface: &str, mtu: usize, queues: usize) -> String {
+    let (entry, page) = (entry_size(mtu), rustix::param::page_size());
+    let mut blocks = (1..).map(|entries| entries * entry);
+    let block = blocks.find(|block| block % page == 0).unwrap_or(page);
+    format!("iface={interface},qpairs={queues},framesz={entry},blocksz={block},framecnt={FRAMES}")
+}
+
+pub fn interface_mtu(index: u32) -> io::Result<usize> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    let name = netdevice::index_to_name(&socket, index)?;
+    // SAFETY: all zeros is a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    for (place, byte) in request.ifr_name.iter_mut().zip(name.bytes()) {
+        *place = byte as libc::c_char;
+    }
+    // SAFETY: this request reads the name, which is the kernel's and so leaves room for a zero,
+    // and writes the MTU.
+    unsafe {
+        match libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFMTU as _, &raw mut request) {
+            0 => Ok(request.ifr_ifru.ifru_mtu as usize),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+/// A copy of the driver's descriptor `number`, to sleep on, if it is a packet socket.
+pub fn adopt(number: libc::c_int) -> Option<OwnedFd> {
+    // SAFETY: duplicating touches no memory, and fails on a number that is not open.
+    let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) };
+    // SAFETY: the call returned a new descriptor that nothing else owns.
+    let socket = (copy >= 0).then(|| unsafe { OwnedFd::from_raw_fd(copy) })?;
+    if sockopt::socket_domain(&socket).ok()? != AddressFamily::PACKET {
+        return None;
+    }
+    // Otherwise a child process would keep the socket, and its share of the traffic.
+    // SAFETY: the driver holds `number` open until its port closes.
+    let _ = fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC);
+    // With a buffer smaller than the ring, part of a burst would wait for the next burst.
+    let bytes = FRAMES * 16 * 1024;
+    let _ = sockopt::set_socket_send_buffer_size_force(&socket, bytes)
+        .or_else(|_| sockopt::set_socket_send_buffer_size(&socket, bytes));
+    Some(socket)
+}
+
+/// Keeps the host's other traffic, such as SSH, from being copied to `socket` and waking its reader.
+/// What passes is incoming and untagged: ARP, ICMP, and UDP to `port`.
+pub fn pass_only(socket: impl AsFd, port: u16) -> io::Result<()> {
+    let extension = |which: libc::c_int| (libc::SKF_AD_OFF + which) as u32;
+    let load = |size, offset| step(BPF_LD | size | BPF_ABS, offset, 0, 0);
+    // A jump skips the given number of steps, for true and for false.
+    let jump = |test, value, yes, no| step(BPF_JMP | test, value, yes, no);
+    let program = [
+        load(BPF_B, extension(libc::SKF_AD_PKTTYPE)),
+        jump(BPF_JGT, libc::PACKET_BROADCAST.into(), 13, 0),
+        load(BPF_B, extension(libc::SKF_AD_VLAN_TAG_PRESENT)),
+        jump(BPF_JEQ, 0, 0, 11),
+        load(BPF_H, 12), // EtherType
+        jump(BPF_JEQ, libc::ETH_P_ARP as u32, 8, 0),
+        jump(BPF_JEQ, libc::ETH_P_IP as u32, 0, 8),
+        load(BPF_H, 20), // fragment offset
+        jump(BPF_JSET, 0x1fff, 6, 0),
+        load(BPF_B, 23), // protocol
+        jump(BPF_JEQ, libc::IPPROTO_ICMP as u32, 3, 0),
+        jump(BPF_JEQ, libc::IPPROTO_UDP as u32, 0, 3),
+        load(BPF_H, 36), // destination port
+        jump(BPF_JEQ, port.into(), 0, 1),
+        step(BPF_RET, u32::MAX, 0, 0),
+        step(BPF_RET, 0, 0, 0),
+    ];
+    attach(socket.as_fd(), &program)
+}
+
+/// Makes the kernel discard, without an ICMP error, its own copy of what `socket` would receive.
+pub fn pass_nothing(socket: impl AsFd) -> io::Result<()> {
+    attach(socket.as_fd(), &[step(BPF_RET, 0, 0, 0)])
+}
+
+fn step(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    let code = code as u16;
+    sock_filter { code, jt, jf, k }
+}
+
+fn attach(socket: BorrowedFd, steps: &[sock_filter]) -> io::Result<()> {
+    let program = libc::sock_fprog {
+        len: steps.len() as u16,
+        filter: steps.as_ptr().cast_mut(),
+    };
+    let (fd, len) = (socket.as_raw_fd(), size_of_val(&program) as libc::socklen_t);
+    let value = (&raw const program).cast();
+    // SAFETY: the pointer and length describe `program`. The kernel only reads it and `steps`.
+    match unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,0 +1,190 @@
+//! One thread's queues: the fast path. It calls the shim once for a burst and never allocates.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Opened;
+use super::shim::{BURST, Frame, Pool, Shim};
+use crate::{FramePorts, FrameSender, sleep_until_readable};
+
+/// How long ports with nothing to sleep on go unpolled, while a job runs and while none does.
+const SHORT_NAP: Duration = Duration::from_micros(50);
+const LONG_NAP: Duration = Duration::from_millis(4);
+
+pub struct Queues {
+    /// Each is a port's place among the open ones, and a queue of it that no other thread reads.
+    sources: Vec<(u8, u16)>,
+    sender: Sender,
+}
+
+pub struct Sender {
+    shim: &'static Shim,
+    /// This thread's send queue on every port.
+    queue: u16,
+    outlets: Vec<Outlet>,
+    opened: Arc<Opened>,
+}
+
+/// Buffers for one port: `frames[..filled]` wait to be sent, and `frames[filled..stocked]` are spare.
+struct Outlet {
+    id: u16,
+    pool: Pool,
+    room: usize,
+    frames: [Frame; BURST],
+    filled: usize,
+    stocked: usize,
+}
+
+impl Queues {
+    /// The share of thread `index` of `threads`. Each index may be used once.
+    pub(super) fn new(opened: &Arc<Opened>, index: u16, threads: usize) -> Queues {
+        let ports = opened.ports.iter().zip(0..);
+        let sources = ports.flat_map(|(port, place)| {
+            let queues = (index..port.setup.queues).step_by(threads);
+            queues.map(move |queue| (place, queue))
+        });
+        let outlets = opened.ports.iter().map(|port| Outlet {
+            id: port.id,
+            pool: port.setup.pool,
+            room: port.setup.room.into(),
+            frames: [Frame::NONE; BURST],
+            filled: 0,
+            stocked: 0,
+        });
+        Queues {
+            sources: sources.collect(),
+            sender: Sender {
+                shim: opened.shim,
+                queue: index,
+                outlets: outlets.collect(),
+                opened: Arc::clone(opened),
+            },
+        }
+    }
+
+    fn sockets(&self) -> Option<Vec<BorrowedFd<'_>>> {
+        let ports = &self.sender.opened.ports;
+        let sockets = self.sources.iter().map(|&(place, queue)| {
+            let sockets = &ports[usize::from(place)].sockets;
+            sockets.get(usize::from(queue)).map(AsFd::as_fd)
+        });
+        sockets.collect()
+    }
+}
+
+impl FramePorts for Queues {
+    type Sender = Sender;
+
+    #[inline]
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Sender)) -> usize {
+        let shim = self.sender.shim;
+        REGISTRATION.with(|_| ());
+        let mut frames = [Frame::NONE; BURST];
+        let mut total = 0;
+        for &(place, queue) in &self.sources {
+            let id = self.sender.outlets[usize::from(place)].id;
+            // SAFETY: the port is open while `opened` is held, and only we read this queue.
+            let count = unsafe { (shim.receive)(id, queue, &mut frames) };
+            if count == 0 {
+                continue;
+            }
+            for frame in &frames[..count] {
+                // SAFETY: the buffer holds `len` bytes, and is ours until it is released below.
+                let bytes = unsafe { std::slice::from_raw_parts(frame.bytes, frame.len) };
+                visit(place, bytes, &mut self.sender);
+            }
+            // SAFETY: these buffers are ours, and are not used again.
+            unsafe { (shim.release)(frames.as_ptr(), count) };
+            total += count;
+        }
+        total
+    }
+
+    fn sender(&mut self) -> &mut Sender {
+        &mut self.sender
+    }
+
+    fn sleep(&mut self, limit: Duration, expecting: bool) {
+        match self.sockets() {
+            Some(sockets) => {
+                sleep_until_readable(&sockets, limit);
+                // An interface that went down leaves an error, which would end every sleep.
+                for socket in sockets {
+                    let _ = rustix::net::sockopt::socket_error(socket);
+                }
+            }
+            None => std::thread::sleep(limit.min(if expecting { SHORT_NAP } else { LONG_NAP })),
+        }
+    }
+}
+
+impl FrameSender for Sender {
+    #[inline]
+    fn send_with(&mut self, port: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let outlet = self.outlets.get_mut(usize::from(port));
+        let Some(outlet) = outlet.filter(|outlet| len <= outlet.room) else {
+            return;
+        };
+        if outlet.filled == outlet.stocked {
+            outlet.send(self.shim, self.queue);
+            // SAFETY: the pool lives as long as its port. No frame is held that this overwrites.
+            outlet.stocked = unsafe { (self.shim.allocate)(outlet.pool, &mut outlet.frames) };
+        }
+        if let Some(frame) = outlet.frames[..outlet.stocked].get_mut(outlet.filled) {
+            frame.len = len;
+            // SAFETY: the buffer is ours and has `room` bytes, all mapped and so initialised.
+            fill(unsafe { std::slice::from_raw_parts_mut(frame.bytes, len) });
+            outlet.filled += 1;
+        }
+    }
+
+    fn flush(&mut self) {
+        for outlet in &mut self.outlets {
+            outlet.send(self.shim, self.queue);
+        }
+    }
+}
+
+impl Outlet {
+    fn send(&mut self, shim: &Shim, queue: u16) {
+        if self.filled == 0 {
+            return;
+        }
+        // SAFETY: only this thread sends on `queue`. The buffers are ours, and are forgotten below.
+        unsafe { (shim.send)(self.id, queue, self.frames.as_ptr(), self.filled) };
+        self.frames.copy_within(self.filled..self.stocked, 0);
+        (self.stocked, self.filled) = (self.stocked - self.filled, 0);
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        for outlet in &self.outlets {
+            // SAFETY: these buffers are ours, and `opened` still keeps their pool.
+            unsafe { (self.shim.release)(outlet.frames.as_ptr(), outlet.stocked) };
+        }
+    }
+}
+
+thread_local! {
+    /// The EAL knows a thread from its first poll until it ends.
+    static REGISTRATION: Option<Registration> = Registration::new();
+}
+
+struct Registration(&'static Shim);
+
+impl Registration {
+    fn new() -> Option<Registration> {
+        let shim = Shim::get().ok()?;
+        // SAFETY: a thread that polls has ports, so the EAL has started.
+        (unsafe { (shim.enter_thread)() } != 0).then(|| Registration(shim))
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: this is the thread that entered.
+        unsafe { (self.0.leave_thread)() };
+    }
+}
