@@ -13,7 +13,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=bpf");
     println!("cargo::rerun-if-env-changed=CLANG");
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
-    for name in ["switch", "job", "steer"] {
+    for name in ["switch", "job", "steer", "intake"] {
         let object = out.join(name).with_extension("o");
         match clang(name, &object).status() {
             Ok(status) if status.success() => {}

@@ -1,13 +1,8 @@
 /* The switch's two shared programs: one sorts arriving frames, one addresses copies of a sum. */
 
 #include "events.h"
+#include "listener.h"
 #include "wire.h"
-
-/* The loader fills this in, in network order. The addresses end at the first zero. */
-struct listener {
-	__u32 addresses[MAX_ADDRESSES];
-	__u32 port;
-};
 
 /* How a rank's join arrived, so that user space need not ask the routing and neighbour tables. */
 struct arrival {
@@ -31,24 +26,10 @@ struct cursors {
 	__u8 of[MAX_RANKS];
 };
 
-MAP(listener, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct listener);
 MAP(jobs, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
 MAP(arrivals, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct arrival);
 MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * MAX_RANKS, BPF_F_NO_PREALLOC, struct port_key, struct port);
 MAP(cursors, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, struct cursors);
-
-INLINE int is_for_us(const struct frame *frame)
-{
-	const struct listener *us = lookup_index(&listener, 0);
-	__u32 address = join_halves(frame->addresses.destination_ip);
-
-	if (!us || frame->addresses.destination_port != us->port)
-		return 0;
-	for (int i = 0; i < MAX_ADDRESSES && us->addresses[i]; i++)
-		if (us->addresses[i] == address)
-			return 1;
-	return 0;
-}
 
 INLINE void note_arrival(const struct xdp_md *context, const struct frame *frame)
 {

@@ -14,7 +14,7 @@ pub enum Error {
     NoPrivilege,
     #[error("the kernel rejected an XDP program or map (Linux 5.15 or later is needed): {0}")]
     Kernel(String),
-    #[error("the host has {0} IPv4 addresses, and the xdp engine serves at most {max}; name one in --listen", max = crate::MAX_ADDRESSES)]
+    #[error("the host has {0} IPv4 addresses, and an XDP program serves at most {max}; name one in --listen", max = crate::MAX_ADDRESSES)]
     TooManyAddresses(usize),
     #[error(
         "{interface} already has an XDP program, which wiresum will not replace; `ip link show {interface}` names it"

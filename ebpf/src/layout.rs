@@ -1,11 +1,11 @@
 //! The keys and values of the maps, laid out as in `bpf/`.
 
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_protocol::MAX_RANKS;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::MAX_ADDRESSES;
+use crate::{Error, MAX_ADDRESSES};
 
 macro_rules! plain_data {
     ($($(#[$doc:meta])* struct $name:ident { $($field:ident: $type:ty,)* })*) => {$(
@@ -61,6 +61,18 @@ plain_data! {
         slots: u32,
         payload: u32,
         padding: u32,
+    }
+}
+
+impl Listener {
+    pub fn new(addresses: &[Ipv4Addr], port: u16) -> Result<Listener, Error> {
+        if addresses.len() > MAX_ADDRESSES {
+            return Err(Error::TooManyAddresses(addresses.len()));
+        }
+        Ok(Listener {
+            addresses: std::array::from_fn(|i| addresses.get(i).map_or([0; 4], Ipv4Addr::octets)),
+            port: port.to_be().into(),
+        })
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod attach;
 mod error;
+mod intake;
 mod layout;
 mod object;
 mod steer;
@@ -11,6 +12,7 @@ mod switch;
 
 pub use attach::Attachment;
 pub use error::Error;
+pub use intake::Intake;
 pub use steer::Steering;
 pub use switch::{SwitchProgram, Verdict};
 

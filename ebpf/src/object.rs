@@ -15,6 +15,7 @@ macro_rules! compiled {
 pub static SWITCH: &[u8] = compiled!("switch");
 pub static JOB: &[u8] = compiled!("job");
 pub static STEER: &[u8] = compiled!("steer");
+pub static INTAKE: &[u8] = compiled!("intake");
 
 pub struct Object(Ebpf);
 

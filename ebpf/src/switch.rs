@@ -12,7 +12,7 @@ use zerocopy::FromZeros;
 
 use crate::layout::{Addresses, Arrival, JobSettings, Listener, Port, PortKey};
 use crate::object::{self, Object};
-use crate::{Attachment, Error, MAX_ADDRESSES, MAX_PAYLOAD};
+use crate::{Attachment, Error, MAX_PAYLOAD};
 
 /// A veth ring holds 256 frames and a NIC's about 1,024; this is 512 frames of standard size.
 const QUEUE_BYTES: usize = 512 * 1472;
@@ -52,16 +52,7 @@ pub enum Verdict {
 impl SwitchProgram {
     /// Loads the shared programs, to serve `port` on each of `addresses`.
     pub fn load(addresses: &[Ipv4Addr], port: u16) -> Result<SwitchProgram, Error> {
-        if addresses.len() > MAX_ADDRESSES {
-            return Err(Error::TooManyAddresses(addresses.len()));
-        }
-        let mut listener = Listener {
-            port: port.to_be().into(),
-            ..Listener::new_zeroed()
-        };
-        for (place, address) in listener.addresses.iter_mut().zip(addresses) {
-            *place = address.octets();
-        }
+        let listener = Listener::new(addresses, port)?;
         let mut loader = EbpfLoader::new();
         let mut object = Object::open(&mut loader, object::SWITCH)?;
         let (receive, fan_out) = (

@@ -64,7 +64,7 @@ pub fn queue_bytes(socket: &UdpSocket) -> io::Result<usize> {
 }
 
 pub fn set_option(
-    socket: &UdpSocket,
+    socket: impl AsFd,
     level: libc::c_int,
     name: libc::c_int,
     value: libc::c_int,
@@ -73,7 +73,7 @@ pub fn set_option(
     // SAFETY: the pointer and length describe `value`, which outlives the call.
     match unsafe {
         libc::setsockopt(
-            socket.as_raw_fd(),
+            socket.as_fd().as_raw_fd(),
             level,
             name,
             (&raw const value).cast(),

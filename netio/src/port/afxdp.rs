@@ -7,14 +7,18 @@ use wiresum_ebpf::{Attachment, MAX_PAYLOAD, Steering};
 use wiresum_protocol::client::Outbox;
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN};
-use xdp::nic::NicIndex;
 
 use super::{Port, UdpPort};
-use crate::xsk::Xsk;
+use crate::xsk::{Room, Xsk, device};
 use crate::{Error, Interface, local_addresses};
 
 /// The ring of a veth, the smallest that is likely on the way in.
 const CAPACITY: usize = 256;
+const ROOM: Room = Room {
+    receive: 1024,
+    send: 256,
+    longest: Xsk::MAX_FRAME,
+};
 
 pub struct AfXdpPort {
     _attachment: Attachment,
@@ -38,17 +42,12 @@ impl AfXdpPort {
             Some(name) => Interface::by_name(name)?,
             None => Interface::by_address(*kernel.local_address().ip())?,
         };
-        let counts = NicIndex::new(interface.index).queue_counts();
-        let count = counts.map_or(1, |queues| queues.rx_count().max(1));
+        let count = device::receive_queues(&interface);
         let mut steering = Steering::load(switch, kernel.local_address(), count)?;
         let attachment = steering.attach(&interface.name, interface.index)?;
         let mut queues = Vec::new();
         for queue in 0..count {
-            let socket = Xsk::bind(interface.index, queue).map_err(|error| Error::AfXdp {
-                interface: interface.name.clone(),
-                queue,
-                cause: error.source().unwrap_or(&*error).to_string(),
-            })?;
+            let socket = Xsk::bind(&interface, queue, ROOM)?;
             steering.add_socket(queue, socket.as_fd().as_raw_fd())?;
             queues.push(socket);
         }
