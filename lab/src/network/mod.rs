@@ -80,6 +80,12 @@ impl Network {
         wiring::build(layout)
     }
 
+    /// The switch and one worker on a single veth pair, with no bridge. The switch also finds the
+    /// addresses that follow the worker's there, `addresses` in all, as a load generator needs.
+    pub fn back_to_back(addresses: u8) -> Result<Network, Error> {
+        wiring::back_to_back(&Layout::new(MAX_WORKERS.min(addresses.into())))
+    }
+
     pub fn switch(&self) -> &Host {
         &self.switch
     }
@@ -107,6 +113,11 @@ pub struct Host {
 impl Host {
     pub fn address(&self) -> Ipv4Addr {
         self.address
+    }
+
+    /// The MAC address that goes with that.
+    pub fn mac(&self) -> [u8; 6] {
+        wiring::mac_bytes(self.address)
     }
 
     /// The veths on which its packets arrive, which is where an XDP program belongs.

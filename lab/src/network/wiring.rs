@@ -43,12 +43,7 @@ struct Wiring<'a> {
 }
 
 pub(super) fn build(layout: &Layout) -> Result<Network, Error> {
-    let mut wiring = Wiring {
-        layout,
-        sites: Vec::new(),
-        hop: None,
-        pairs: Vec::new(),
-    };
+    let mut wiring = Wiring::new(layout);
     let switch = wiring.add_site()?;
     let single_nic = layout.single_nic || layout.switch_rate.is_some();
     let fabric = if single_nic {
@@ -78,7 +73,32 @@ pub(super) fn build(layout: &Layout) -> Result<Network, Error> {
     })
 }
 
+pub(super) fn back_to_back(layout: &Layout) -> Result<Network, Error> {
+    let mut wiring = Wiring::new(layout);
+    let (far, near) = (wiring.add_site()?, wiring.add_site()?);
+    let (far, near) = (End::new(far, NIC), End::new(near, NIC));
+    wiring.pair(&near, &far);
+    wiring.accept_xdp_frames(&near);
+    let switch = wiring.add_host(&far, SWITCH_ADDRESS, vec![NIC.into()]);
+    let worker = wiring.add_host(&near, worker_address(0), vec![NIC.into()]);
+    wiring.apply(near.site)?;
+    Ok(Network {
+        switch,
+        workers: vec![worker],
+        _relays: Vec::new(),
+    })
+}
+
 impl Wiring<'_> {
+    fn new(layout: &Layout) -> Wiring<'_> {
+        Wiring {
+            layout,
+            sites: Vec::new(),
+            hop: None,
+            pairs: Vec::new(),
+        }
+    }
+
     fn add_site(&mut self) -> Result<SiteId, Error> {
         self.sites.push(Site::new()?);
         Ok(self.sites.len() - 1)
@@ -218,8 +238,14 @@ fn worker_address(rank: usize) -> Ipv4Addr {
 }
 
 fn mac(address: Ipv4Addr) -> String {
+    mac_bytes(address)
+        .map(|byte| format!("{byte:02x}"))
+        .join(":")
+}
+
+pub(super) fn mac_bytes(address: Ipv4Addr) -> [u8; 6] {
     let [a, b, c, d] = address.octets();
-    format!("02:00:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
+    [2, 0, a, b, c, d]
 }
 
 /// The nftables rules that carry one direction of a cable across the hop.
