@@ -1,4 +1,5 @@
 //! Measurements.
 
 pub mod allreduce;
+pub mod engine;
 pub mod train;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
 
 use aya::EbpfLoader;
 use aya::maps::{Array, DevMap, HashMap, MapData, PerCpuArray, ProgramArray};
@@ -83,6 +84,11 @@ impl SwitchProgram {
     /// Runs the programs on `frame` as if it had come in on the loopback interface, and sends
     /// nothing. Slots and counters change as they would for a real frame.
     pub fn try_frame(&mut self, frame: &[u8]) -> Result<Verdict, Error> {
+        Ok(self.time_frame(frame)?.0)
+    }
+
+    /// The same, with the time that the programs took.
+    pub fn time_frame(&mut self, frame: &[u8]) -> Result<(Verdict, Duration), Error> {
         let mut after = vec![0; frame.len()];
         let options = TestRunOptions {
             data_in: Some(frame),
@@ -95,7 +101,7 @@ impl SwitchProgram {
             .test_run(options)
             .map_err(Error::from_aya)?;
         after.truncate(run.data_size_out as usize);
-        match run.return_value {
+        let verdict = match run.return_value {
             1 => Ok(Verdict::Drop),
             2 => Ok(Verdict::PassToKernel(after)),
             3 => Ok(Verdict::SendBack(after)),
@@ -103,7 +109,8 @@ impl SwitchProgram {
             action => Err(Error::Kernel(format!(
                 "the program returned action {action}"
             ))),
-        }
+        };
+        Ok((verdict?, run.duration))
     }
 
     fn arrival(&self, peer: Peer) -> Result<Arrival, String> {

@@ -1,6 +1,7 @@
 //! `wiresum bench`.
 
 mod allreduce;
+mod engine;
 mod train;
 
 use clap::Subcommand;
@@ -11,6 +12,8 @@ use crate::failure::Failure;
 pub(crate) enum Bench {
     /// Measure the latency and throughput of AllReduce, beside Open MPI's if asked
     Allreduce(allreduce::Allreduce),
+    /// Measure an engine's payload rate on one core, beside that of plain forwarding
+    Engine(engine::EngineBench),
     /// Train on generated data, and measure the time and memory of an epoch
     Train(train::Train),
 }
@@ -19,6 +22,7 @@ impl Bench {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         match self {
             Bench::Allreduce(command) => command.execute(),
+            Bench::Engine(command) => command.execute(),
             Bench::Train(command) => command.execute(),
         }
     }

@@ -1,0 +1,153 @@
+//! The `udp` engine and a UDP reflector on loopback, which need no privileges.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
+
+use wiresum_dataplane::{Config, Engine};
+use wiresum_netio::{FramePorts, FrameSender, Inbox, Server, sleep_until_readable};
+use wiresum_protocol::switch::{Peer, Replies};
+use wiresum_protocol::wire::MAX_DATAGRAM;
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
+
+use super::generator::{self, Load, Tally, Target};
+use super::members::{Flows, addressee};
+use super::rig::{Cpus, Rig, Seat, Shift, side_by_side};
+use super::{Error, RANKS, cpu};
+
+const ANY_PORT: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0);
+
+pub(super) struct Loopback(pub(super) Cpus);
+
+impl Loopback {
+    fn seats(&self) -> [Seat<'static>; 2] {
+        [self.0.engine, self.0.generator].map(|cpu| Seat { host: None, cpu })
+    }
+}
+
+impl Rig for Loopback {
+    fn ports(&self) -> &'static str {
+        "loopback"
+    }
+
+    fn round(&mut self, load: Load) -> Result<Tally, Error> {
+        let serve = match load.target {
+            Target::Engine => add,
+            Target::Forwarder { .. } => reflect,
+        };
+        side_by_side(self.seats(), serve, |switch| {
+            let mut sockets = Sockets::open(switch)?;
+            let flows = sockets.sender.flows;
+            generator::run(&mut sockets, &flows, load)
+        })
+    }
+
+    fn idle_share(&mut self, span: Duration) -> Result<f64, Error> {
+        side_by_side(self.seats(), add, |_| Ok(cpu::own_share(span)))
+    }
+}
+
+fn bind() -> Result<Server, Error> {
+    Server::bind(ANY_PORT).map_err(Error::io("open a UDP socket"))
+}
+
+fn add(shift: Shift) -> Result<(), Error> {
+    shift.run_switch(&Config::new(Engine::Udp, ANY_PORT))
+}
+
+/// It has the engine's socket and bursts, and never sleeps.
+fn reflect(shift: Shift) -> Result<(), Error> {
+    let (mut server, mut inbox) = (bind()?, Inbox::default());
+    shift.repeat(server.address(), || {
+        server.receive(&mut inbox);
+        for (from, datagram) in inbox.iter() {
+            server.send(from, datagram, &[]);
+        }
+        server.flush();
+    });
+    Ok(())
+}
+
+/// A socket for each rank, dressed as a port that moves frames.
+struct Sockets {
+    inbox: Inbox,
+    frame: Vec<u8>,
+    sender: SocketSender,
+}
+
+struct SocketSender {
+    flows: Flows,
+    sockets: Vec<Server>,
+    frame: Vec<u8>,
+}
+
+impl Sockets {
+    fn open(switch: SocketAddrV4) -> Result<Sockets, Error> {
+        let sockets = (0..RANKS).map(|_| bind()).collect::<Result<Vec<_>, _>>()?;
+        let station = |address| Station {
+            mac: [0; 6],
+            address,
+        };
+        let flows = std::array::from_fn(|rank| Flow {
+            source: station(sockets[rank].address()),
+            destination: station(switch),
+        });
+        let frame = vec![0; HEADERS_LEN + MAX_DATAGRAM];
+        Ok(Sockets {
+            inbox: Inbox::default(),
+            frame: frame.clone(),
+            sender: SocketSender {
+                flows,
+                sockets,
+                frame,
+            },
+        })
+    }
+}
+
+impl FramePorts for Sockets {
+    type Sender = SocketSender;
+
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut SocketSender)) -> usize {
+        let mut count = 0;
+        for rank in 0..RANKS {
+            self.sender.sockets[rank].receive(&mut self.inbox);
+            let flow = self.sender.flows[rank].reversed();
+            for (_, datagram) in self.inbox.iter() {
+                self.frame.clear();
+                self.frame.extend(flow.headers(datagram.len()));
+                self.frame.extend(datagram);
+                visit(0, &self.frame, &mut self.sender);
+                count += 1;
+            }
+        }
+        count
+    }
+
+    fn sender(&mut self) -> &mut SocketSender {
+        &mut self.sender
+    }
+
+    fn sleep(&mut self, limit: Duration, _: bool) {
+        sleep_until_readable(&self.sender.sockets, limit);
+    }
+}
+
+impl FrameSender for SocketSender {
+    fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let frame = &mut self.frame[..len];
+        fill(frame);
+        if let Some((flow, datagram)) = Flow::parse(frame)
+            && let Some(rank) = addressee(&self.flows, &flow.reversed())
+        {
+            let to = Peer {
+                remote: flow.destination.address,
+                local: *flow.source.address.ip(),
+            };
+            self.sockets[rank].send(to, datagram, &[]);
+        }
+    }
+
+    fn flush(&mut self) {
+        self.sockets.iter_mut().for_each(Server::flush);
+    }
+}

@@ -1,0 +1,69 @@
+//! `bench engine`: the payload rate of one core, from memory and over real ports.
+
+mod cpu;
+mod error;
+mod feed;
+mod generator;
+mod loopback;
+mod members;
+mod memory;
+mod pattern;
+mod program;
+mod report;
+mod rig;
+mod veth;
+
+use std::time::Duration;
+
+use wiresum_dataplane::Engine;
+use wiresum_protocol::wire::payload_for_mtu;
+
+pub use error::Error;
+use generator::{Load, Target};
+pub use report::Report;
+use report::Rounds;
+use rig::{Cpus, Rig};
+
+const RANKS: usize = 8;
+const PAYLOAD: usize = payload_for_mtu(1500);
+/// The engine and the forwarder take turns, so that a change in the machine's load hits both.
+const ROUNDS: usize = 3;
+const ROUND: Duration = Duration::from_millis(400);
+const MEMORY_SPAN: Duration = Duration::from_millis(400);
+const IDLE_SPAN: Duration = Duration::from_millis(500);
+
+/// Measures `engine` for a few seconds, on the first two CPUs that the caller may use.
+pub fn measure(engine: Engine) -> Result<Report, Error> {
+    let cpus = Cpus::choose()?;
+    let mut rig = rig(engine, cpus)?;
+    let idle_share = rig.idle_share(IDLE_SPAN)?;
+    let [mut delivered, mut forwarded] = <[Rounds; 2]>::default();
+    for _ in 0..ROUNDS {
+        let mut round = |target| {
+            let tally = rig.round(Load {
+                target,
+                span: ROUND,
+            })?;
+            (tally.packets > 0).then_some(tally).ok_or(Error::NoResult)
+        };
+        let sums = round(Target::Engine)?;
+        let window = sums.window;
+        delivered.0.push(sums);
+        forwarded.0.push(round(Target::Forwarder { window })?);
+    }
+    let ports = rig.ports();
+    drop(rig);
+    let memory = match engine {
+        Engine::Xdp => program::ns_per_packet(MEMORY_SPAN)?,
+        _ => memory::ns_per_packet(MEMORY_SPAN)?,
+    };
+    let rounds = [delivered, forwarded];
+    Ok(Report::new(engine, ports, memory, &rounds, idle_share))
+}
+
+fn rig(engine: Engine, cpus: Cpus) -> Result<Box<dyn Rig>, Error> {
+    Ok(match engine {
+        Engine::Udp => Box::new(loopback::Loopback(cpus)),
+        _ => Box::new(veth::Veth::new(engine, cpus)?),
+    })
+}

@@ -1,0 +1,33 @@
+//! `wiresum bench engine`.
+
+use clap::Args;
+use wiresum_dataplane::Engine;
+
+use crate::failure::Failure;
+use crate::output;
+
+const EXAMPLES: &str = "\
+Examples:
+  wiresum bench engine
+  sudo taskset -c 2,3 wiresum bench engine --engine afxdp --json";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct EngineBench {
+    /// udp, xdp, afxdp or dpdk; xdp and afxdp need root
+    #[arg(long, default_value = "udp")]
+    engine: Engine,
+    /// Print one JSON object instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+impl EngineBench {
+    pub(crate) fn execute(self) -> Result<(), Failure> {
+        let report = wiresum_bench::engine::measure(self.engine).map_err(Failure::run)?;
+        match self.json {
+            true => output::print_json(&report),
+            false => output::print(report),
+        }
+    }
+}
