@@ -230,3 +230,70 @@ pub(super) fn contribution(job: JobKey, rank: usize, seq: Seq) -> Header {
         detail: 0,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+    use crate::engine::feed::flows;
+
+    /// A forwarder that passes each frame to a fault, with its number. An empty frame is lost.
+    struct Mirror {
+        frames: VecDeque<Vec<u8>>,
+        sent: usize,
+        fault: fn(usize, &mut Vec<u8>),
+    }
+
+    impl FrameSender for Mirror {
+        fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+            let mut frame = vec![0; len];
+            fill(&mut frame);
+            (self.fault)(self.sent, &mut frame);
+            self.sent += 1;
+            self.frames.push_back(frame);
+        }
+
+        fn flush(&mut self) {}
+    }
+
+    impl FramePorts for Mirror {
+        type Sender = Mirror;
+
+        fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Mirror)) -> usize {
+            let frame = self.frames.pop_front();
+            frame.map(|frame| visit(0, &frame, self)).iter().count()
+        }
+
+        fn sender(&mut self) -> &mut Mirror {
+            self
+        }
+
+        fn sleep(&mut self, _: Duration, _: bool) {}
+    }
+
+    fn run_with(fault: fn(usize, &mut Vec<u8>)) -> Result<Tally, Error> {
+        let mut mirror = Mirror {
+            frames: VecDeque::new(),
+            sent: 0,
+            fault,
+        };
+        let load = Load {
+            target: Target::Forwarder { window: 2 },
+            span: Duration::from_millis(300),
+        };
+        run(&mut mirror, &flows(), load)
+    }
+
+    #[test]
+    fn one_wrong_bit_in_one_result_fails_the_round() {
+        let outcome = run_with(|sent, frame| *frame.last_mut().unwrap() ^= u8::from(sent == 40));
+        assert!(matches!(outcome, Err(Error::WrongResult(_))), "{outcome:?}");
+    }
+
+    #[test]
+    fn lost_packets_are_sent_again_and_counted() {
+        let tally = run_with(|sent, frame| frame.retain(|_| sent % 5 != 0)).unwrap();
+        assert!(tally.retransmits > 0 && tally.packets > 0, "{tally:?}");
+    }
+}
