@@ -53,6 +53,7 @@ fn clang(name: &str, object: &Path) -> Command {
         .arg(format!("-DMAX_RANKS={MAX_RANKS}"))
         .arg(format!("-DMAX_PAYLOAD={MAX_PAYLOAD}"))
         .arg(format!("-DMAX_ADDRESSES={MAX_ADDRESSES}"))
+        .arg(format!("-DMAX_INTERFACES={MAX_INTERFACES}"))
         .args(["-c", &format!("bpf/{name}.c"), "-o"])
         .arg(object);
     command

@@ -4,3 +4,5 @@
 pub const MAX_PAYLOAD: usize = 3424;
 /// The most local addresses that a switch listens on.
 pub const MAX_ADDRESSES: usize = 32;
+/// The most interfaces that it attaches to.
+pub const MAX_INTERFACES: usize = 256;

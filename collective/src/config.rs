@@ -1,11 +1,13 @@
 //! Who a rank is, and how it reaches its switch.
 
 use std::fmt;
-use std::net::{SocketAddr, SocketAddrV4, ToSocketAddrs};
+use std::net::SocketAddrV4;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use wiresum_protocol::{MAX_NAME, MAX_RANKS};
+use wiresum_netio::resolve;
+use wiresum_protocol::{MAX_NAME, MAX_WORLD};
 
 use crate::{Error, Options};
 
@@ -60,6 +62,8 @@ pub struct Config {
     pub interface: Option<String>,
     /// How long a rank or the switch may be silent. A rank that is merely busy is not silent.
     pub timeout: Duration,
+    /// For a switch that was started with `--key-file`.
+    pub key_file: Option<PathBuf>,
 }
 
 impl Config {
@@ -72,6 +76,7 @@ impl Config {
             transport: Transport::default(),
             interface: None,
             timeout: DEFAULT_TIMEOUT,
+            key_file: None,
         }
     }
 
@@ -92,8 +97,8 @@ impl Config {
             world_size,
             ..
         } = self;
-        let problem = if !(1..=MAX_RANKS).contains(world_size) {
-            format!("the world size is {world_size}; a job has 1 to {MAX_RANKS} ranks")
+        let problem = if !(1..=MAX_WORLD).contains(world_size) {
+            format!("the world size is {world_size}; a job has 1 to {MAX_WORLD} ranks")
         } else if rank >= world_size {
             format!("rank {rank} is not below the world size, {world_size}; ranks count from 0")
         } else if job.is_empty() || job.len() > MAX_NAME || job.contains(char::is_control) {
@@ -107,26 +112,9 @@ impl Config {
     }
 
     pub(crate) fn switch_address(&self) -> Result<SocketAddrV4, Error> {
-        let switch = &self.switch;
-        let port = switch
-            .rsplit_once(':')
-            .and_then(|(_, port)| port.parse::<u16>().ok());
-        if port.is_none_or(|port| port == 0) {
-            return Err(Error::usage(format!(
-                "the switch's address {switch:?} is not HOST:PORT"
-            )));
-        }
-        let mut found = switch
-            .to_socket_addrs()
-            .map_err(|error| Error::setup(error, switch))?;
-        let address = found.find_map(|address| match address {
-            SocketAddr::V4(address) => Some(address),
-            SocketAddr::V6(_) => None,
-        });
-        address.ok_or_else(|| {
-            Error::usage(format!(
-                "the switch {switch} has no IPv4 address; wiresum needs one"
-            ))
+        resolve(&self.switch).map_err(|error| match error.is_usage() {
+            true => Error::usage(error.to_string()),
+            false => Error::setup(error, &self.switch),
         })
     }
 }

@@ -1,5 +1,7 @@
 //! Moving packets between one port and the sessions that share it.
 
+use std::time::Duration;
+
 use wiresum_netio::{Error, Port};
 use wiresum_protocol::client::{Failure, Joiner, Membership, Session};
 use wiresum_protocol::wire::data::Header;
@@ -84,5 +86,39 @@ impl<P: Port> Driver for P {
 
     fn check(&mut self) -> Result<(), Error> {
         Port::check(self)
+    }
+}
+
+/// The most bursts read before sending again, so that a flood cannot stop retransmission.
+const DRAIN_LIMIT: usize = 256;
+/// Calls count as abandoned once no caller has moved them for this long.
+const ABANDONED: Duration = Duration::from_millis(50);
+
+/// A port with its work.
+pub(crate) struct State {
+    pub driver: Box<dyn Driver>,
+    pub work: Work,
+    /// When a caller last ran the port.
+    pub driven: Time,
+}
+
+impl State {
+    /// Returns whether anything had arrived.
+    pub fn drain(&mut self, now: Time) -> bool {
+        (0..DRAIN_LIMIT)
+            .take_while(|_| self.driver.receive(now, &mut self.work))
+            .count()
+            > 0
+    }
+
+    /// Moves calls whose caller is busy or blocked elsewhere, perhaps on a rank that is waiting
+    /// for one of these packets. Returns whether they advanced.
+    pub fn tend(&mut self, now: Time) -> bool {
+        if now < self.driven + ABANDONED || self.work.deadline().is_none() {
+            return false;
+        }
+        let received = self.drain(now);
+        self.driver.transmit(now, &mut self.work);
+        received
     }
 }

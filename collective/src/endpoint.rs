@@ -5,21 +5,21 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use wiresum_netio::{AfXdpPort, Idler, Port, UdpPort, random_bytes, sleep_until_readable};
+use wiresum_netio::{
+    AfXdpPort, Idler, Port, UdpPort, random_bytes, read_key, sleep_until_readable,
+};
 use wiresum_protocol::client::{CallId, Failure, JoinRequest, Joiner, Membership, Session};
 use wiresum_protocol::encoding::Call;
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
-use wiresum_protocol::{JobKey, MAX_WINDOW, Nonce, Rank, Shape, Time};
+use wiresum_protocol::{JobKey, Key, MAX_WINDOW, Nonce, Rank, Shape, Time};
 
-use crate::driver::{Driver, Joining, Work};
+use crate::driver::{Joining, State, Work};
 use crate::keeper::Keeper;
 use crate::{Config, Error, Group, Transport, lock};
 
 /// The longest sleep. It bounds how late a caller hears from the lease thread, or finds that
 /// another thread has read its packet.
 const NAP: Duration = Duration::from_millis(10);
-/// The most bursts read before sending again, so that a flood cannot stop retransmission.
-const DRAIN_LIMIT: usize = 256;
 
 /// A port to one switch, on which several [`Group`]s can run. Clones share the port.
 ///
@@ -32,25 +32,29 @@ struct Shared {
     config: Config,
     /// The largest window and payload that the port can take.
     offer: (u16, u16),
+    key: Option<Key>,
     origin: Instant,
     sources: Vec<OwnedFd>,
     /// Uncontended unless several threads share the endpoint. It is then not held while waiting.
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
     keeper: Keeper,
-}
-
-struct State {
-    driver: Box<dyn Driver>,
-    work: Work,
 }
 
 impl Endpoint {
     /// Opens the switch, transport and interface of `config`. Its job and rank are not used.
     pub fn open(config: &Config) -> Result<Endpoint, Error> {
         let (switch, interface) = (config.switch_address()?, config.interface.as_deref());
+        let key = config
+            .key_file
+            .as_deref()
+            .map(read_key)
+            .transpose()
+            .map_err(Error::usage)?;
         let opened = match config.transport {
-            Transport::Udp => Endpoint::on(UdpPort::open(switch, interface), switch, config),
-            Transport::AfXdp => Endpoint::on(AfXdpPort::open(switch, interface), switch, config),
+            Transport::Udp => Endpoint::on(UdpPort::open(switch, interface), switch, config, key),
+            Transport::AfXdp => {
+                Endpoint::on(AfXdpPort::open(switch, interface), switch, config, key)
+            }
         };
         opened.map_err(|cause| Error::setup(cause, &config.switch))
     }
@@ -59,6 +63,7 @@ impl Endpoint {
         port: Result<impl Port + 'static, wiresum_netio::Error>,
         switch: SocketAddrV4,
         config: &Config,
+        key: Option<Key>,
     ) -> Result<Endpoint, Box<dyn std::error::Error>> {
         let port = port?;
         let window = port.capacity().clamp(1, MAX_WINDOW.into());
@@ -67,19 +72,31 @@ impl Endpoint {
             .iter()
             .map(|source| source.try_clone_to_owned())
             .collect::<Result<_, _>>()?;
+        let offer = (
+            1 << window.ilog2(),
+            payload_for_mtu(port.mtu()).min(MAX_PAYLOAD) as u16,
+        );
+        let state = State {
+            driver: Box::new(port),
+            work: Work::default(),
+            driven: Time::ZERO,
+        };
+        let (origin, state) = (Instant::now(), Arc::new(Mutex::new(state)));
+        let tended = Arc::clone(&state);
+        let tend = move || {
+            tended
+                .try_lock()
+                .is_ok_and(|mut state| state.tend(origin.elapsed()))
+        };
+        let keeper = Keeper::start(UdpPort::open(switch, config.interface.as_deref())?, tend)?;
         Ok(Endpoint(Arc::new(Shared {
             config: config.clone(),
-            offer: (
-                1 << window.ilog2(),
-                payload_for_mtu(port.mtu()).min(MAX_PAYLOAD) as u16,
-            ),
-            origin: Instant::now(),
+            offer,
+            key,
+            origin,
             sources,
-            state: Mutex::new(State {
-                driver: Box::new(port),
-                work: Work::default(),
-            }),
-            keeper: Keeper::start(UdpPort::open(switch, config.interface.as_deref())?)?,
+            state,
+            keeper,
         })))
     }
 
@@ -127,6 +144,7 @@ impl Endpoint {
             },
             timeout: config.timeout,
             nonce,
+            key: self.0.key.clone(),
         };
         let (job, joins) = (config.job.clone(), &mut lock(&self.0.state).work.joins);
         if joins.iter().any(|joining| joining.job == job) {
@@ -149,10 +167,10 @@ impl Endpoint {
     }
 
     /// Sends and receives what it can for all groups, and never blocks. Calls that were started
-    /// advance only here, and while some group of the endpoint waits.
+    /// advance here and while some group of the endpoint waits, and otherwise only slowly.
     pub fn progress(&self) {
         let (state, now) = (&mut *lock(&self.0.state), self.now());
-        self.drain(state, now);
+        state.drain(now);
         self.transmit(state, now);
     }
 
@@ -160,19 +178,12 @@ impl Endpoint {
         self.0.origin.elapsed()
     }
 
-    fn drain(&self, state: &mut State, now: Time) {
-        for _ in 0..DRAIN_LIMIT {
-            if !state.driver.receive(now, &mut state.work) {
-                break;
-            }
-        }
-    }
-
     /// Sends what is due. A timeout or bad news counts only once all that has come is read.
     fn transmit(&self, state: &mut State, now: Time) {
+        state.driven = now;
         let news = self.0.keeper.take_news();
         if news || state.work.deadline().is_some_and(|due| due <= now) {
-            self.drain(state, now);
+            state.drain(now);
         }
         if news {
             state
@@ -194,7 +205,7 @@ impl Endpoint {
             let mut state = lock(&self.0.state);
             let instant = Instant::now();
             let now = instant - self.0.origin;
-            let State { driver, work } = &mut *state;
+            let State { driver, work, .. } = &mut *state;
             let received = driver.receive(now, work);
             self.transmit(&mut state, now);
             let value = finished(&mut state);

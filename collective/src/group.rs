@@ -142,7 +142,7 @@ impl Group {
     }
 
     /// Waits for a call, in any order, and writes its result to `out`. On an error `out` is
-    /// left as it was.
+    /// left as it was, and the result is lost.
     pub fn wait<T: Element>(&mut self, pending: Pending<T>, out: &mut [T]) -> Result<(), Error> {
         if !self.started(&pending) {
             return Err(Error::usage("this call was started on another group"));

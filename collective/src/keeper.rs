@@ -14,6 +14,8 @@ use wiresum_protocol::client::{Farewell, Lease, Membership, Session};
 
 use crate::lock;
 
+const SOON: Duration = Duration::from_millis(1);
+
 pub(crate) struct Keeper {
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
@@ -30,7 +32,8 @@ struct Shared {
 }
 
 impl Keeper {
-    pub fn start(port: UdpPort) -> io::Result<Keeper> {
+    /// The thread also calls `tend` at each heartbeat, and again soon while that returns true.
+    pub fn start(port: UdpPort, tend: impl FnMut() -> bool + Send + 'static) -> io::Result<Keeper> {
         let shared = Arc::new(Shared {
             origin: Instant::now(),
             leases: Mutex::default(),
@@ -42,7 +45,7 @@ impl Keeper {
         let theirs = Arc::clone(&shared);
         let thread = std::thread::Builder::new()
             .name("wiresum-lease".into())
-            .spawn(move || theirs.run(port))?;
+            .spawn(move || theirs.run(port, tend))?;
         Ok(Keeper {
             shared,
             thread: Some(thread),
@@ -118,7 +121,7 @@ impl Shared {
         let _ = rustix::io::write(&self.wake, &1_u64.to_ne_bytes());
     }
 
-    fn run(&self, mut port: UdpPort) {
+    fn run(&self, mut port: UdpPort, mut tend: impl FnMut() -> bool) {
         loop {
             let _ = rustix::io::read(&self.wake, &mut [0; 8]);
             if self.stop.load(Ordering::Acquire) {
@@ -126,6 +129,7 @@ impl Shared {
             }
             let pause = self.renew(&mut port);
             self.changed.notify_all();
+            let pause = if tend() { pause.min(SOON) } else { pause };
             let mut sources = port.sources();
             sources.push(self.wake.as_fd());
             sleep_until_readable(&sources, pause);

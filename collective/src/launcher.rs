@@ -11,45 +11,48 @@ pub(crate) fn process_env(name: &str) -> Option<String> {
 
 pub(crate) struct Launcher {
     pub name: &'static str,
+    marker: &'static str,
     pub rank: &'static str,
     pub world_size: &'static str,
     /// Together these are the same on all ranks of a launch, and differ between launches.
     identity: &'static [&'static str],
 }
 
+const SLURM_STEP: &[&str] = &["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_CLUSTER_NAME"];
+
 /// Innermost first: `torchrun` may run under `mpirun`, and either under `srun`.
 const LAUNCHERS: [Launcher; 4] = [
     Launcher {
         name: "torchrun",
+        marker: "TORCHELASTIC_RUN_ID",
         rank: "RANK",
         world_size: "WORLD_SIZE",
-        identity: &[
-            "TORCHELASTIC_RUN_ID",
-            "MASTER_ADDR",
-            "MASTER_PORT",
-            "TORCHELASTIC_RESTART_COUNT",
-        ],
+        // Not the count of restarts, which each node keeps for itself.
+        identity: &["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"],
     },
     Launcher {
         name: "mpirun",
+        marker: "OMPI_COMM_WORLD_RANK",
         rank: "OMPI_COMM_WORLD_RANK",
         world_size: "OMPI_COMM_WORLD_SIZE",
         // Open MPI 4 has only 16 bits of job number in the first, and a random key in the second.
         identity: &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"],
     },
+    // MPICH's launcher has no variable that tells launches apart, but may run as a Slurm step.
+    Launcher {
+        name: "mpirun",
+        marker: "PMI_RANK",
+        rank: "PMI_RANK",
+        world_size: "PMI_SIZE",
+        identity: SLURM_STEP,
+    },
     Launcher {
         name: "srun",
+        marker: "SLURM_JOB_ID",
         rank: "SLURM_PROCID",
         // A batch script has the rank too, but only a step has this.
         world_size: "SLURM_STEP_NUM_TASKS",
-        identity: &["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_CLUSTER_NAME"],
-    },
-    // MPICH's launcher, which has no variable that tells launches apart.
-    Launcher {
-        name: "mpirun",
-        rank: "PMI_RANK",
-        world_size: "PMI_SIZE",
-        identity: &[],
+        identity: SLURM_STEP,
     },
 ];
 
@@ -64,13 +67,12 @@ impl Launcher {
     }
 
     fn is_present(&self, env: Env) -> bool {
-        let marker = self.identity.first().unwrap_or(&self.rank);
         // `srun --pty bash` gives a shell, from which the real launch is still to come.
         let shell = self.name == "srun"
             && env("SLURM_PTY_PORT").is_some()
             && env(self.world_size).as_deref() == Some("1");
         !shell
-            && [marker, self.rank, self.world_size]
+            && [self.marker, self.rank, self.world_size]
                 .iter()
                 .all(|name| env(name).is_some())
     }

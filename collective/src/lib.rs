@@ -27,9 +27,9 @@ pub use error::Error;
 pub use group::{Group, Pending};
 pub use launcher::launcher;
 pub use options::Options;
-pub use wiresum_protocol::MAX_RANKS;
 pub use wiresum_protocol::client::Stats;
 pub use wiresum_protocol::encoding::{Element, Op};
+pub use wiresum_protocol::{MAX_RANKS, MAX_WORLD};
 
 /// Locks past a panic in another thread. The state stays usable, and leaving still has to work.
 fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -1,5 +1,6 @@
 //! Making a [`Config`] from options, `WIRESUM_*` variables and a launcher, in that order.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::launcher::{Env, Launcher, process_env};
@@ -16,11 +17,12 @@ pub struct Options {
     pub transport: Option<Transport>,
     pub interface: Option<String>,
     pub timeout: Option<Duration>,
+    pub key_file: Option<PathBuf>,
 }
 
 impl Options {
-    /// Fills the gaps from `WIRESUM_SWITCH`, `_JOB`, `_RANK`, `_WORLD_SIZE`, `_TRANSPORT`, `_IFACE`
-    /// and `_TIMEOUT`, and then from `mpirun`, `srun` or `torchrun`.
+    /// Fills the gaps from `WIRESUM_SWITCH`, `_JOB`, `_RANK`, `_WORLD_SIZE`, `_TRANSPORT`, `_IFACE`,
+    /// `_TIMEOUT` and `_KEY_FILE`, and then from `mpirun`, `srun` or `torchrun`.
     ///
     /// `None` means that no switch is named and this process is the only rank.
     pub fn resolve(self) -> Result<Option<Config>, Error> {
@@ -63,6 +65,9 @@ impl Options {
         config.timeout =
             given(env, self.timeout, "WIRESUM_TIMEOUT", parse_timeout)?.unwrap_or(config.timeout);
         config.interface = self.interface.or_else(|| env("WIRESUM_IFACE"));
+        config.key_file = self
+            .key_file
+            .or_else(|| env("WIRESUM_KEY_FILE").map(PathBuf::from));
         config.check()?;
         Ok(Some(config))
     }
@@ -153,6 +158,7 @@ mod tests {
             (config.rank, config.world_size)
         };
         assert_eq!(place(&[SRUN]), (2, 5));
+        assert_eq!(place(&[SRUN, "PMI_RANK=0 PMI_SIZE=2"]), (0, 2));
         assert_eq!(place(&[SRUN, MPIRUN]), (1, 4));
         assert_eq!(place(&[SRUN, MPIRUN, TORCHRUN]), (3, 6));
     }
@@ -203,7 +209,10 @@ mod tests {
             ),
             (format!("{whole} WIRESUM_RANK=two"), "WIRESUM_RANK: \"two\""),
             (format!("{whole} WIRESUM_RANK=2"), "rank 2 is not below"),
-            (format!("{whole} WIRESUM_WORLD_SIZE=65"), "1 to 64 ranks"),
+            (
+                format!("{whole} WIRESUM_WORLD_SIZE=4097"),
+                "1 to 4096 ranks",
+            ),
             (format!("{whole} WIRESUM_TIMEOUT=nan"), "WIRESUM_TIMEOUT"),
             (format!("{whole} WIRESUM_TIMEOUT=0"), "from 0.1 s"),
         ];

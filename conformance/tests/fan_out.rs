@@ -29,6 +29,7 @@ fn join(socket: &UdpSocket, worker: usize) -> Membership {
         },
         timeout: Duration::from_secs(300),
         nonce: Nonce(worker as u64),
+        key: None,
     };
     let start = Instant::now();
     let mut joiner = Joiner::new(start.elapsed(), request);

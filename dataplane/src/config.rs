@@ -2,7 +2,10 @@
 
 use std::fmt;
 use std::net::SocketAddrV4;
+use std::path::PathBuf;
 use std::str::FromStr;
+
+use wiresum_protocol::MAX_JOBS;
 
 use crate::Error;
 
@@ -46,6 +49,14 @@ pub struct Config {
     pub interfaces: Vec<String>,
     /// The fraction of packets that the `udp` engine drops each way, to imitate a lossy link.
     pub loss: f64,
+    /// `HOST:PORT` of the switch above. It makes this one a leaf.
+    pub upstream: Option<String>,
+    /// Only holders of this key may join or read status.
+    pub key_file: Option<PathBuf>,
+    /// From 1 to 256, which is the default.
+    pub max_jobs: usize,
+    /// Poll without ever yielding or sleeping.
+    pub spin: bool,
 }
 
 impl Config {
@@ -55,6 +66,10 @@ impl Config {
             listen,
             interfaces: Vec::new(),
             loss: 0.0,
+            upstream: None,
+            key_file: None,
+            max_jobs: MAX_JOBS,
+            spin: false,
         }
     }
 }

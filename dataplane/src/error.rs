@@ -1,4 +1,4 @@
-//! Why a switch cannot start.
+//! Why a switch cannot start, or go on.
 
 use std::io;
 use std::net::SocketAddrV4;
@@ -15,7 +15,7 @@ pub enum Error {
         address: SocketAddrV4,
         source: io::Error,
     },
-    #[error("the xdp engine needs --iface, or a --listen address that belongs to one interface")]
+    #[error("this engine needs --iface, or a --listen address that belongs to one interface")]
     NoInterface,
     #[error(
         "the udp engine serves every interface that has the --listen address, and takes no --iface"
@@ -25,6 +25,10 @@ pub enum Error {
     Loss { engine: Engine, loss: f64 },
     #[error("cannot get random bytes: {0}")]
     Random(io::Error),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("cannot start a polling thread: {0}")]
+    Thread(io::Error),
     /// An interface or an XDP program cannot be used.
     #[error("{0}")]
     Device(String),
@@ -36,6 +40,7 @@ impl Error {
         matches!(
             self,
             Error::NoSuchEngine(_)
+                | Error::Invalid(_)
                 | Error::NoInterface
                 | Error::UnusedInterface
                 | Error::Loss { .. }

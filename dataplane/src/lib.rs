@@ -4,10 +4,11 @@ mod config;
 mod engine;
 mod error;
 mod loss;
+mod serve;
 mod switch;
 
 pub use config::{Config, Engine};
 pub use error::Error;
-pub use switch::Switch;
+pub use switch::{Handle, Switch};
 pub use wiresum_netio::{allowed_cpus, pin_to_cpu};
 pub use wiresum_protocol::switch::Counters;

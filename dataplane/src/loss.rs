@@ -21,12 +21,15 @@ impl Loss {
 }
 
 /// Replies, some of which never leave.
-pub struct Lossy<'a, R>(pub &'a mut R, pub &'a mut Loss);
+pub struct Lossy<R> {
+    pub inner: R,
+    pub loss: Loss,
+}
 
-impl<R: Replies> Replies for Lossy<'_, R> {
+impl<R: Replies> Replies for Lossy<R> {
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
-        if !self.1.strikes() {
-            self.0.send(to, head, payload);
+        if !self.loss.strikes() {
+            self.inner.send(to, head, payload);
         }
     }
 }

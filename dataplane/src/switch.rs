@@ -1,135 +1,218 @@
-//! The switch's loop: datagrams to the engine or the registry, and the registry's clock.
+//! A switch from start to stop: its threads, its log, and the handle through which it is watched.
 
+use std::any::Any;
 use std::net::SocketAddrV4;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::thread;
+use std::time::Duration;
 
-use wiresum_netio::{Idler, Inbox, Server, random_bytes, sleep_until_readable};
-use wiresum_protocol::switch::{Counters, Notice, Registry, TICK};
+use wiresum_netio::{Interface, random_bytes, read_key, resolve};
+use wiresum_protocol::switch::{Control, Counters, Notice, Peer, Policy};
 use wiresum_protocol::wire::control::Fault;
-use wiresum_protocol::wire::is_control;
-use wiresum_protocol::{Shape, Time};
+use wiresum_protocol::wire::status::Status;
+use wiresum_protocol::{MAX_JOBS, Shape, Time};
 
-use crate::engine::{self, Running};
-use crate::loss::{Loss, Lossy};
+use crate::engine::{self, Started};
+use crate::serve::{Brain, Core, Poller};
 use crate::{Config, Engine, Error};
+
+/// How often the calling thread looks for a reason to stop.
+const WATCH: Duration = Duration::from_millis(50);
+/// It looks at the interfaces once in this many times.
+const INTERFACE_WATCH: u32 = 20;
 
 /// A switch that is ready to [`run`](Switch::run). XDP programs stay attached until it is dropped.
 pub struct Switch {
-    server: Server,
-    inbox: Inbox,
-    engine: Box<dyn Running>,
-    registry: Registry,
-    loss: Loss,
-    origin: Instant,
+    address: SocketAddrV4,
+    pollers: Vec<Poller>,
+    interfaces: Vec<Interface>,
+    handle: Handle,
+    _held: Box<dyn Any + Send>,
+}
+
+/// A running switch, for other threads.
+#[derive(Clone)]
+pub struct Handle(Arc<Core>);
+
+impl Handle {
+    pub fn status(&self) -> Status {
+        let brain = self.0.brain();
+        brain.control.status(self.0.origin.elapsed(), &*brain.plane)
+    }
+
+    /// Refuses new jobs. [`Switch::run`] returns when the last has ended.
+    pub fn drain(&self) {
+        self.0.brain().control.drain();
+    }
 }
 
 impl Switch {
     /// Binds and attaches in the calling thread's network namespace, where it must also run.
     pub fn open(config: &Config) -> Result<Switch, Error> {
-        let (engine, loss) = (config.engine, config.loss);
-        if !(0.0..1.0).contains(&loss) || (loss > 0.0 && engine != Engine::Udp) {
-            return Err(Error::Loss { engine, loss });
-        }
-        let address = config.listen;
-        let server = Server::bind(address).map_err(|source| Error::Listen { address, source })?;
+        let policy = policy(config)?;
+        let Started {
+            address,
+            plane,
+            pollers,
+            interfaces,
+            held,
+        } = engine::start(config)?;
+        let brain = Brain {
+            control: Control::new(Time::ZERO, policy),
+            plane,
+        };
+        let handle = Handle(Arc::new(Core::new(brain, config.spin)));
         Ok(Switch {
-            engine: engine::start(config, &server)?,
-            server,
-            inbox: Inbox::default(),
-            registry: Registry::new(Time::ZERO, random_bytes().map_err(Error::Random)?),
-            loss: Loss::new(loss),
-            origin: Instant::now(),
+            address,
+            pollers,
+            interfaces,
+            handle,
+            _held: held,
         })
     }
 
     pub fn local_addr(&self) -> SocketAddrV4 {
-        self.server.address()
+        self.address
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
     }
 
     /// What has become of the packets so far.
     pub fn counters(&self) -> Counters {
-        let mut counters = self.engine.counters();
-        counters += self.registry.counters();
-        counters
+        let brain = self.handle.0.brain();
+        brain.control.counters(&*brain.plane)
     }
 
-    /// Serves until `stop` is set, which it notices within 20 ms.
+    /// Serves until `stop` is set or it has drained, which it notices within 0.1 s.
     pub fn run(&mut self, stop: &AtomicBool) -> Result<(), Error> {
-        let mut idler = Idler::default();
-        let mut polling = false;
-        let mut next_tick = Instant::now();
-        while !stop.load(Ordering::Relaxed) {
-            let now = Instant::now();
-            if now >= next_tick {
-                self.registry
-                    .tick(now - self.origin, self.engine.dataplane());
-                self.log_notices();
-                next_tick = now + TICK;
-            }
-            self.server.receive(&mut self.inbox);
-            if self.serve_burst(now - self.origin) {
-                idler.reset(now);
-                polling = self.engine.adds_behind_socket();
-            } else if !polling || idler.pause(now) {
-                polling = false;
-                sleep_until_readable(&[&self.server], next_tick - now);
-            }
-        }
-        self.log_notices();
-        Ok(())
+        let core = &*self.handle.0;
+        core.halt.store(false, Ordering::Relaxed);
+        thread::scope(|scope| {
+            let mut threads = Vec::new();
+            let started = self
+                .pollers
+                .iter_mut()
+                .enumerate()
+                .try_for_each(|(index, poller)| {
+                    let builder = thread::Builder::new().name(format!("poller-{index}"));
+                    let thread = builder.spawn_scoped(scope, move || poller.run(core, index == 0));
+                    thread
+                        .map(|thread| threads.push(thread))
+                        .map_err(Error::Thread)
+                });
+            let must_stop = || {
+                stop.load(Ordering::Relaxed) || threads.iter().any(|thread| thread.is_finished())
+            };
+            let watched = started.and_then(|()| watch(core, &self.interfaces, must_stop));
+            core.halt.store(true, Ordering::Relaxed);
+            let ends = threads.into_iter().map(|thread| {
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            });
+            ends.fold(watched, Result::and)
+        })
     }
+}
 
-    /// Returns whether there were data packets, after which more are likely soon.
-    fn serve_burst(&mut self, now: Time) -> bool {
-        let mut data = false;
-        for (from, datagram) in self.inbox.iter() {
-            if self.loss.strikes() {
-                continue;
-            }
-            let mut out = Lossy(&mut self.server, &mut self.loss);
-            if is_control(datagram) {
-                self.registry
-                    .handle(now, from, datagram, self.engine.dataplane(), &mut out);
-            } else {
-                self.engine.handle(from, datagram, &mut out);
-                data = true;
-            }
-        }
-        self.server.flush();
-        data
+fn policy(config: &Config) -> Result<Policy, Error> {
+    let Config {
+        engine,
+        loss,
+        max_jobs,
+        ..
+    } = *config;
+    if !(0.0..1.0).contains(&loss) || (loss > 0.0 && engine != Engine::Udp) {
+        return Err(Error::Loss { engine, loss });
     }
+    if !(1..=MAX_JOBS).contains(&max_jobs) {
+        return Err(Error::Invalid(format!(
+            "a switch holds 1 to {MAX_JOBS} jobs, not {max_jobs}"
+        )));
+    }
+    let upstream = config
+        .upstream
+        .as_deref()
+        .map(resolve)
+        .transpose()
+        .map_err(|error| match error.is_usage() {
+            true => Error::Invalid(format!("--upstream: {error}")),
+            false => Error::device(error),
+        })?;
+    if upstream == Some(config.listen) {
+        return Err(Error::Invalid(
+            "--upstream names this switch itself".to_owned(),
+        ));
+    }
+    Ok(Policy {
+        secret: random_bytes().map_err(Error::Random)?,
+        key: config
+            .key_file
+            .as_deref()
+            .map(read_key)
+            .transpose()
+            .map_err(Error::Invalid)?,
+        max_jobs,
+        upstream: upstream.map(|remote| Peer::new(remote, *config.listen.ip())),
+    })
+}
 
-    fn log_notices(&mut self) {
-        for notice in self.registry.take_notices() {
-            match notice {
-                Notice::Started {
-                    name,
-                    shape:
-                        Shape {
-                            ranks,
-                            window,
-                            payload,
-                        },
-                } => {
-                    tracing::info!(
-                        "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight"
-                    );
-                }
-                Notice::Ended {
-                    name,
-                    fault: Some(Fault::Silent { rank, .. }),
-                } => {
-                    tracing::info!("job {name:?} ended: rank {rank} fell silent");
-                }
-                Notice::Ended {
-                    name,
-                    fault: Some(Fault::Mismatch { .. }),
-                } => {
-                    tracing::info!("job {name:?} ended: its ranks made different calls");
-                }
-                Notice::Ended { name, .. } => tracing::info!("job {name:?} ended"),
+/// Logging happens here, so that a slow reader of the log never holds a packet up.
+fn watch(core: &Core, interfaces: &[Interface], must_stop: impl Fn() -> bool) -> Result<(), Error> {
+    for round in (0..INTERFACE_WATCH).cycle() {
+        let mut brain = core.brain();
+        let (notices, drained) = (brain.control.take_notices(), brain.control.is_drained());
+        drop(brain);
+        notices.into_iter().for_each(log);
+        if drained || must_stop() {
+            break;
+        }
+        if let Some(gone) = interfaces
+            .iter()
+            .find(|interface| round == 0 && !interface.exists())
+        {
+            return Err(Error::Device(format!(
+                "{} has been removed; start the switch again once it is back",
+                gone.name
+            )));
+        }
+        thread::sleep(WATCH);
+    }
+    Ok(())
+}
+
+fn log(notice: Notice) {
+    match notice {
+        Notice::Started {
+            name,
+            shape:
+                Shape {
+                    ranks,
+                    window,
+                    payload,
+                },
+        } => {
+            tracing::info!(
+                "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight"
+            );
+        }
+        Notice::Ended { name, fault } => match fault {
+            Some(Fault::Silent { rank, .. }) => {
+                tracing::info!("job {name:?} ended: rank {rank} fell silent")
             }
+            Some(Fault::Mismatch { .. }) => {
+                tracing::info!("job {name:?} ended: its ranks made different calls")
+            }
+            _ => tracing::info!("job {name:?} ended"),
+        },
+        Notice::UpstreamAnswers { payload } => {
+            tracing::info!("the switch upstream answers, and takes {payload} bytes a packet")
+        }
+        Notice::UpstreamSilent => {
+            tracing::warn!("the switch upstream does not answer; no job can start until it does")
         }
     }
 }

@@ -106,10 +106,9 @@ INLINE void address_frame(struct frame *frame, const struct route *route)
 	frame->udp_checksum = 0;
 }
 
-INLINE int send_back(struct frame *frame)
+INLINE void turn_back(struct frame *frame)
 {
 	struct route route = route_back(frame);
 
 	address_frame(frame, &route);
-	return XDP_TX;
 }

@@ -40,5 +40,8 @@ SECTION("xdp") int wiresum_reflect(struct xdp_md *context)
 {
 	struct frame *frame = our_frame(context);
 
-	return frame ? send_back(frame) : XDP_PASS;
+	if (!frame)
+		return XDP_PASS;
+	turn_back(frame);
+	return XDP_TX;
 }

@@ -1,5 +1,5 @@
 /*
- * One job's program, which switch.c calls with well-formed contributions.
+ * One job's program, which switch.c calls with well-formed packets.
  *
  * Each job gets its own copy with its own maps. Slots are therefore never reused by another job,
  * and a packet in flight when its job ends keeps the old maps alive until it is done.
@@ -11,15 +11,38 @@ MAP(settings, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct job);
 /* The loader sizes these two: 2W slots, and an entry for each rank. */
 MAP(slots, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct slot);
 MAP(ranks, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
+/* A leaf's one way up. */
+MAP(uplink, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
+/* To each rank, and last to the switch upstream. */
+MAP(routes, BPF_MAP_TYPE_ARRAY, MAX_RANKS + 1, 0, __u32, struct route);
 
-INLINE int send_header_back(struct xdp_md *context, struct frame *frame, enum kind kind)
+/* Replies go to the address that joined, never to a packet's source, which may be forged. */
+INLINE int send_to(struct frame *frame, __u32 route_index, void *devices, __u32 device_index)
+{
+	const struct route *route = lookup_index(&routes, route_index);
+
+	if (!route)
+		return XDP_DROP;
+	address_frame(frame, route);
+	return bpf_redirect_map(devices, device_index, XDP_DROP);
+}
+
+INLINE int reply(struct frame *frame, enum kind kind)
+{
+	struct header *header = header_of(frame);
+
+	header->kind = kind;
+	return send_to(frame, header->rank, &ranks, header->rank);
+}
+
+INLINE int reply_without_words(struct xdp_md *context, struct frame *frame, enum kind kind)
 {
 	int excess = context->data_end - context->data - HEADERS_LEN;
+	int action;
 
-	header_of(frame)->kind = kind;
 	frame->udp_length = swap16(UDP_LEN + sizeof(struct header));
-	send_back(frame);
-	return bpf_xdp_adjust_tail(context, -excess) ? XDP_DROP : XDP_TX;
+	action = reply(frame, kind);
+	return bpf_xdp_adjust_tail(context, -excess) ? XDP_DROP : action;
 }
 
 SECTION("xdp") int wiresum_job(struct xdp_md *context)
@@ -30,14 +53,18 @@ SECTION("xdp") int wiresum_job(struct xdp_md *context)
 	struct header *header;
 	struct slot *slot;
 	enum event event;
+	int from_rank;
 
 	if (!frame || !job)
 		return XDP_ABORTED;
 	header = header_of(frame);
 	if (header->token != job->token)
 		return drop(DROPPED_WRONG_TOKEN);
-	if (header->rank >= job->ranks)
+	from_rank = header->kind == KIND_CONTRIBUTION;
+	if (from_rank && header->rank >= job->ranks)
 		return drop(DROPPED_WRONG_RANK);
+	if (!from_rank && job->place == NO_RANK)
+		return drop(DROPPED_MALFORMED);
 	if (payload_len(frame) > job->payload)
 		return drop(DROPPED_OVERSIZED);
 	slot = lookup_index(&slots, header->seq & (job->slots - 1));
@@ -48,7 +75,7 @@ SECTION("xdp") int wiresum_job(struct xdp_md *context)
 	payload.count = payload_len(frame) / sizeof(union block);
 	payload.end = frame_end(context);
 	bpf_spin_lock(&slot->lock);
-	event = apply(slot, job, header, &payload);
+	event = from_rank ? apply(slot, job, header, &payload) : apply_answer(slot, job, header, &payload);
 	bpf_spin_unlock(&slot->lock);
 
 	count(event);
@@ -56,13 +83,15 @@ SECTION("xdp") int wiresum_job(struct xdp_md *context)
 	case COMPLETED:
 		header->kind = KIND_SUM;
 		return bpf_redirect_map(&ranks, 0, BPF_F_BROADCAST);
+	case FORWARDED:
+		header->rank = job->place;
+		return send_to(frame, MAX_RANKS, &uplink, 0);
 	case SENT_AGAIN:
-		header->kind = KIND_SUM_AGAIN;
-		return send_back(frame);
+		return reply(frame, KIND_SUM_AGAIN);
 	case REPORTED_MISSING:
-		return send_header_back(context, frame, KIND_MISSING);
+		return reply_without_words(context, frame, KIND_MISSING);
 	case REPORTED_MISMATCH:
-		return send_header_back(context, frame, KIND_MISMATCH);
+		return reply_without_words(context, frame, KIND_MISMATCH);
 	default:
 		return XDP_DROP;
 	}

@@ -7,11 +7,15 @@
 struct slot {
 	struct bpf_spin_lock lock;
 	__u16 blocks;
-	__u16 poisoned;
+	__u8 done;
+	__u8 poisoned;
 	/* The tag less the slot's index, so that the zeros of a new map are the starting state. */
 	__u64 lap;
 	__u64 seen;
 	__u64 call;
+	/* In a leaf: the ranks that repeated and have had no answer, and the latest to send. */
+	__u64 askers;
+	__u64 latest;
 	union block sum[MAX_BLOCKS];
 };
 
@@ -22,7 +26,7 @@ struct job {
 	__u32 ranks;
 	__u32 slots;
 	__u32 payload;
-	__u32 padding;
+	__u32 place; /* upstream, or NO_RANK at the root */
 };
 
 struct payload {
@@ -64,6 +68,18 @@ INLINE void add_words(struct slot *slot, const struct payload *p, const int repl
 	}
 }
 
+/* Every rank's packet is in, and the packet holds their sum. */
+INLINE enum event finish(struct slot *slot, const struct job *job, __u16 rank, __u64 askers)
+{
+	if (job->place == NO_RANK) {
+		slot->done = 1;
+		return COMPLETED;
+	}
+	slot->latest = rank;
+	slot->askers = askers;
+	return FORWARDED;
+}
+
 /* Runs under the slot's lock, and leaves the reply's `seq`, `detail` and words in the packet. */
 INLINE enum event apply(struct slot *slot, const struct job *job, struct header *header,
 			const struct payload *p)
@@ -75,9 +91,10 @@ INLINE enum event apply(struct slot *slot, const struct job *job, struct header 
 
 	if (slot->poisoned)
 		goto mismatch;
-	if (slot->seen == job->everyone && lap == slot->lap + job->slots) {
+	if (slot->done && lap == slot->lap + job->slots) {
 		slot->lap = lap;
 		slot->seen = 0;
+		slot->done = 0;
 	}
 	if (lap != slot->lap)
 		return lap < slot->lap ? DROPPED_STALE : DROPPED_EARLY;
@@ -91,14 +108,14 @@ INLINE enum event apply(struct slot *slot, const struct job *job, struct header 
 			return REPORTED_MISSING;
 		}
 		load_words(slot, p);
-		return SENT_AGAIN;
+		return slot->done ? SENT_AGAIN : finish(slot, job, header->rank, slot->askers | rank);
 	}
 	if (!slot->seen) {
 		slot->call = header->detail;
 		slot->blocks = p->count;
 		slot->seen = rank;
 		store_words(slot, p);
-		return rank == job->everyone ? COMPLETED : ADDED;
+		return rank == job->everyone ? finish(slot, job, header->rank, 0) : ADDED;
 	}
 	if (same_call) {
 		slot->seen |= rank;
@@ -107,11 +124,50 @@ INLINE enum event apply(struct slot *slot, const struct job *job, struct header 
 			return ADDED;
 		}
 		add_words(slot, p, 1);
-		return COMPLETED;
+		return finish(slot, job, header->rank, 0);
 	}
 	slot->poisoned = 1;
 mismatch:
 	header->seq = slot->lap + index;
 	header->detail = 0;
 	return REPORTED_MISMATCH;
+}
+
+INLINE __u16 lowest_bit(__u64 bits)
+{
+	__u64 below = (bits & -bits) - 1;
+
+	/* Counts the ones below it, without the branches that the verifier would follow. */
+	below -= below >> 1 & 0x5555555555555555;
+	below = (below & 0x3333333333333333) + (below >> 2 & 0x3333333333333333);
+	return ((below + (below >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+}
+
+/* The same for a leaf's packet from upstream. It leaves the reply's rank in the packet, too. */
+INLINE enum event apply_answer(struct slot *slot, const struct job *job, struct header *header,
+			       const struct payload *p)
+{
+	__u64 lap = header->seq & ~(__u64)(job->slots - 1);
+
+	if (lap != slot->lap || slot->seen != job->everyone || slot->done || slot->poisoned)
+		return DROPPED_STALE;
+	if (header->kind == KIND_MISMATCH) {
+		slot->poisoned = 1;
+		header->rank = NO_RANK;
+		return REPORTED_MISMATCH;
+	}
+	if (header->kind == KIND_MISSING) {
+		if (!slot->askers)
+			return DROPPED_STALE;
+		header->rank = lowest_bit(slot->askers);
+		header->detail = 0;
+		slot->askers &= slot->askers - 1;
+		return REPORTED_MISSING;
+	}
+	if (header->detail != slot->call || p->count != slot->blocks)
+		return DROPPED_CONFLICT;
+	slot->done = 1;
+	header->rank = header->kind == KIND_SUM_AGAIN || header->rank == job->place ? slot->latest : NO_RANK;
+	store_words(slot, p);
+	return COMPLETED;
 }

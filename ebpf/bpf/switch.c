@@ -4,7 +4,8 @@
 #include "listener.h"
 #include "wire.h"
 
-/* How a rank's join arrived, so that user space need not ask the routing and neighbour tables. */
+/* How a rank's or another switch's control message arrived,
+ * so that user space need not ask the routing and neighbour tables. */
 struct arrival {
 	__u32 interface;
 	struct route back;
@@ -29,6 +30,8 @@ struct cursors {
 MAP(jobs, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
 MAP(arrivals, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct arrival);
 MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * MAX_RANKS, BPF_F_NO_PREALLOC, struct port_key, struct port);
+/* Each attached interface, by its index. Unlike XDP_TX this wakes a veth peer on every kernel. */
+MAP(interfaces, BPF_MAP_TYPE_DEVMAP_HASH, MAX_INTERFACES, 0, __u32, struct bpf_devmap_val);
 MAP(cursors, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, struct cursors);
 
 INLINE void note_arrival(const struct xdp_md *context, const struct frame *frame)
@@ -49,15 +52,14 @@ SECTION("xdp") int wiresum_switch(struct xdp_md *context)
 		return XDP_PASS;
 	if ((void *)(header + 1) > end || header->magic != MAGIC || header->version != VERSION)
 		return drop(DROPPED_MALFORMED);
-	if (header->kind >= KIND_JOIN) {
-		if (header->kind == KIND_JOIN)
+	if (header->kind >= KIND_JOIN || header->kind == KIND_ECHO) {
+		if (header->kind == KIND_JOIN || header->kind == KIND_RELAYED || header->kind == KIND_ECHO)
 			note_arrival(context, frame);
 		return XDP_PASS;
 	}
 
 	len = payload_len(frame);
-	if (len % sizeof(union block) || header->reserved ||
-	    (header->kind != KIND_CONTRIBUTION && header->kind != KIND_PROBE))
+	if (len % sizeof(union block) || header->reserved || !header->kind || header->kind > KIND_PROBE)
 		return drop(DROPPED_MALFORMED);
 	if (len > MAX_PAYLOAD)
 		return drop(DROPPED_OVERSIZED);
@@ -66,7 +68,8 @@ SECTION("xdp") int wiresum_switch(struct xdp_md *context)
 	if (header->kind == KIND_PROBE) {
 		count(ECHOED);
 		header->kind = KIND_ECHO;
-		return send_back(frame);
+		turn_back(frame);
+		return bpf_redirect_map(&interfaces, context->ingress_ifindex, XDP_TX);
 	}
 	bpf_tail_call(context, &jobs, header->job);
 	return drop(DROPPED_WRONG_TOKEN);
@@ -77,7 +80,7 @@ SECTION("xdp") int wiresum_switch(struct xdp_md *context)
  * copies per CPU and interface, and runs the program of the first in a queue on all of them,
  * whatever their job: hence one program for all jobs. A sum's copies follow each other in the
  * queue, so a cursor per CPU, job and interface that goes round the ranks gives each rank one
- * copy, wherever it starts.
+ * copy, wherever it starts. Other frames share those queues, and are addressed already.
  */
 SECTION("xdp/devmap") int wiresum_fan_out(struct xdp_md *context)
 {
@@ -90,6 +93,8 @@ SECTION("xdp/devmap") int wiresum_fan_out(struct xdp_md *context)
 
 	if (!frame)
 		return XDP_DROP;
+	if (header_of(frame)->kind != KIND_SUM)
+		return XDP_PASS;
 	key.token = header_of(frame)->token;
 	port = bpf_map_lookup_elem(&ports, &key);
 	job = lookup_index(&cursors, header_of(frame)->job);

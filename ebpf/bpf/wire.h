@@ -5,6 +5,7 @@
 
 #define MAGIC 'W'
 #define VERSION 1
+#define NO_RANK 0xffff
 
 enum kind {
 	KIND_CONTRIBUTION = 1,
@@ -15,6 +16,7 @@ enum kind {
 	KIND_PROBE,
 	KIND_ECHO,
 	KIND_JOIN = 0x10, /* the first control kind */
+	KIND_RELAYED = 0x19,
 };
 
 struct header {

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use wiresum_protocol::MAX_RANKS;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, MAX_ADDRESSES};
+use crate::{Error, MAX_ADDRESSES, MAX_PAYLOAD};
 
 macro_rules! plain_data {
     ($($(#[$doc:meta])* struct $name:ident { $($field:ident: $type:ty,)* })*) => {$(
@@ -60,7 +60,20 @@ plain_data! {
         ranks: u32,
         slots: u32,
         payload: u32,
-        padding: u32,
+        place: u32,
+    }
+
+    struct Slot {
+        lock: u32,
+        blocks: u16,
+        done: u8,
+        poisoned: u8,
+        lap: u64,
+        seen: u64,
+        call: u64,
+        askers: u64,
+        latest: u64,
+        sum: [u8; MAX_PAYLOAD],
     }
 }
 

@@ -5,6 +5,7 @@
 mod attach;
 mod error;
 mod intake;
+mod job;
 mod layout;
 mod object;
 mod steer;

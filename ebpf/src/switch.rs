@@ -5,20 +5,19 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use aya::EbpfLoader;
-use aya::maps::{Array, DevMap, HashMap, MapData, PerCpuArray, ProgramArray};
+use aya::maps::{Array, DevMapHash, HashMap, MapData, ProgramArray};
 use aya::programs::{ProgramFd, TestRun, TestRunOptions};
 use wiresum_protocol::JobId;
-use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Limits, Peer};
+use wiresum_protocol::switch::{Counters, Dataplane, JobSpec, Limits, Peer, Progress};
 use zerocopy::FromZeros;
 
-use crate::layout::{Addresses, Arrival, JobSettings, Listener, Port, PortKey};
+use crate::job::{CounterMap, JobProgram, Ways, read_counters};
+use crate::layout::{Addresses, Arrival, Listener, Port, PortKey};
 use crate::object::{self, Object};
 use crate::{Attachment, Error, MAX_PAYLOAD};
 
 /// A veth ring holds 256 frames and a NIC's about 1,024; this is 512 frames of standard size.
 const QUEUE_BYTES: usize = 512 * 1472;
-
-type CounterMap = PerCpuArray<MapData, [u64; Event::COUNT]>;
 
 pub struct SwitchProgram {
     /// Kept because making one parses the kernel's BTF, which is slow.
@@ -28,6 +27,7 @@ pub struct SwitchProgram {
     fan_out: ProgramFd,
     port: u16,
     programs: ProgramArray<MapData>,
+    interfaces: DevMapHash<MapData>,
     arrivals: HashMap<MapData, Addresses, Arrival>,
     ports: HashMap<MapData, PortKey, Port>,
     counters: CounterMap,
@@ -37,7 +37,7 @@ pub struct SwitchProgram {
 }
 
 struct Installed {
-    counters: CounterMap,
+    job: JobProgram,
     ports: Vec<PortKey>,
 }
 
@@ -46,8 +46,8 @@ struct Installed {
 pub enum Verdict {
     Drop,
     PassToKernel(Vec<u8>),
-    SendBack(Vec<u8>),
-    SendToAll(Vec<u8>),
+    /// A sum is addressed to each rank later; any other frame is addressed already.
+    Send(Vec<u8>),
 }
 
 impl SwitchProgram {
@@ -64,6 +64,7 @@ impl SwitchProgram {
         settings.set(0, listener, 0).map_err(Error::from_aya)?;
         Ok(SwitchProgram {
             programs: object.take_map("jobs")?,
+            interfaces: object.take_map("interfaces")?,
             arrivals: object.take_map("arrivals")?,
             ports: object.take_map("ports")?,
             counters: object.take_map("counters")?,
@@ -77,8 +78,12 @@ impl SwitchProgram {
         })
     }
 
-    pub fn attach(&self, name: &str, index: u32) -> Result<Attachment, Error> {
-        Attachment::new(&self.receive, name, index)
+    pub fn attach(&mut self, name: &str, index: u32) -> Result<Attachment, Error> {
+        let attachment = Attachment::new(&self.receive, name, index)?;
+        self.interfaces
+            .insert(index, index, Some(&self.fan_out), 0)
+            .map_err(Error::from_aya)?;
+        Ok(attachment)
     }
 
     /// Runs the programs on `frame` as if it had come in on the loopback interface, and sends
@@ -104,8 +109,7 @@ impl SwitchProgram {
         let verdict = match run.return_value {
             1 => Ok(Verdict::Drop),
             2 => Ok(Verdict::PassToKernel(after)),
-            3 => Ok(Verdict::SendBack(after)),
-            4 => Ok(Verdict::SendToAll(after)),
+            3 | 4 => Ok(Verdict::Send(after)),
             action => Err(Error::Kernel(format!(
                 "the program returned action {action}"
             ))),
@@ -124,43 +128,14 @@ impl SwitchProgram {
         })
     }
 
-    fn load_job(
-        &mut self,
-        job: &JobSpec,
-        arrivals: &[Arrival],
-    ) -> Result<(ProgramFd, CounterMap), Error> {
-        let settings = JobSettings {
-            token: job.key.token.0,
-            everyone: job.shape.everyone().0,
-            ranks: job.shape.ranks.into(),
-            slots: job.shape.slots() as u32,
-            payload: job.shape.payload.into(),
-            padding: 0,
-        };
-        self.loader
-            .map_max_entries("slots", settings.slots)
-            .map_max_entries("ranks", settings.ranks);
-        let mut object = Object::open(&mut self.loader, object::JOB)?;
-        let program = object.load("wiresum_job")?;
-        let mut settings_map: Array<_, JobSettings> = object.take_map("settings")?;
-        settings_map.set(0, settings, 0).map_err(Error::from_aya)?;
-        let mut ranks: DevMap<_> = object.take_map("ranks")?;
-        for (rank, arrival) in (0..).zip(arrivals) {
-            ranks
-                .set(rank, arrival.interface, Some(&self.fan_out), 0)
-                .map_err(Error::from_aya)?;
-        }
-        Ok((program, object.take_map("counters")?))
-    }
-
-    fn try_install(&mut self, job: &JobSpec, arrivals: &[Arrival]) -> Result<(), Error> {
-        let (program, counters) = self.load_job(job, arrivals)?;
+    fn try_install(&mut self, job: &JobSpec, ways: &Ways) -> Result<(), Error> {
+        let program = JobProgram::load(&mut self.loader, job, ways, &self.fan_out)?;
         let installed = Installed {
-            counters,
+            job: program,
             ports: Vec::new(),
         };
         let installed = self.jobs.entry(job.key.id).or_insert(installed);
-        for (interface, port) in ports_of(arrivals) {
+        for (interface, port) in ports_of(&ways.down) {
             let key = PortKey {
                 token: job.key.token.0,
                 interface: interface.into(),
@@ -169,7 +144,7 @@ impl SwitchProgram {
             installed.ports.push(key);
         }
         self.programs
-            .set(job.key.id.0.into(), &program, 0)
+            .set(job.key.id.0.into(), &installed.job.program, 0)
             .map_err(Error::from_aya)
     }
 }
@@ -188,14 +163,6 @@ fn ports_of(arrivals: &[Arrival]) -> BTreeMap<u32, Port> {
     ports
 }
 
-fn read_counters(map: &CounterMap) -> Counters {
-    let mut total = Counters::default();
-    for per_cpu in map.get(&0, 0).iter().flat_map(|values| values.iter()) {
-        total += Counters::from(*per_cpu);
-    }
-    total
-}
-
 impl Dataplane for SwitchProgram {
     fn limits(&self) -> Limits {
         Limits {
@@ -210,12 +177,18 @@ impl Dataplane for SwitchProgram {
     }
 
     fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        let arrivals: Vec<_> = job
-            .peers
-            .iter()
-            .map(|&peer| self.arrival(peer))
-            .collect::<Result<_, _>>()?;
-        self.try_install(job, &arrivals).map_err(|error| {
+        let ways = Ways {
+            down: job
+                .peers
+                .iter()
+                .map(|&peer| self.arrival(peer))
+                .collect::<Result<_, _>>()?,
+            up: job
+                .uplink
+                .map(|uplink| self.arrival(uplink.peer))
+                .transpose()?,
+        };
+        self.try_install(job, &ways).map_err(|error| {
             self.remove(job.key.id);
             // A verifier's log has many lines, and a refusal has one.
             error.to_string().replace(char::is_control, " ")
@@ -231,19 +204,21 @@ impl Dataplane for SwitchProgram {
         for key in &installed.ports {
             let _ = self.ports.remove(key);
         }
-        self.retired += read_counters(&installed.counters);
+        self.retired += installed.job.counters();
     }
 
     fn counters(&self) -> Counters {
         let mut total = self.retired;
-        for map in self
-            .jobs
-            .values()
-            .map(|job| &job.counters)
-            .chain([&self.counters])
-        {
-            total += read_counters(map);
+        total += read_counters(&self.counters);
+        for installed in self.jobs.values() {
+            total += installed.job.counters();
         }
         total
+    }
+
+    fn progress(&self, job: JobId) -> Progress {
+        self.jobs
+            .get(&job)
+            .map_or_else(Progress::default, |installed| installed.job.progress())
     }
 }

@@ -4,7 +4,9 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_ebpf::{MAX_PAYLOAD, SwitchProgram, Verdict};
-use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Peer, Tables};
+use wiresum_protocol::switch::{
+    Counters, Dataplane, Event, JobSpec, Peer, Progress, Tables, Uplink,
+};
 use wiresum_protocol::wire::control::{Join, Message};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, Station};
@@ -13,24 +15,8 @@ use wiresum_protocol::{CallHash, JobId, JobKey, Nonce, Rank, Seq, Shape, Token};
 
 const SWITCH: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 254), 9471);
 
-const EVENTS: [Event; Event::COUNT] = {
-    use Event::*;
-    [
-        Added,
-        Completed,
-        SentAgain,
-        ReportedMissing,
-        ReportedMismatch,
-        Echoed,
-        DroppedMalformed,
-        DroppedOversized,
-        DroppedWrongToken,
-        DroppedWrongRank,
-        DroppedStale,
-        DroppedEarly,
-        DroppedConflict,
-    ]
-};
+/// The switch above a leaf, which sends as if it were this rank.
+const UPSTREAM: u16 = 100;
 
 fn flow(rank: u16) -> Flow {
     let host = rank as u8;
@@ -47,10 +33,7 @@ fn flow(rank: u16) -> Flow {
 }
 
 fn peer(rank: u16) -> Peer {
-    Peer {
-        remote: flow(rank).source.address,
-        local: *SWITCH.ip(),
-    }
+    Peer::new(flow(rank).source.address, *SWITCH.ip())
 }
 
 fn framed(flow: Flow, datagram: &[u8]) -> Vec<u8> {
@@ -70,8 +53,8 @@ impl Twins {
         Twins { kernel, rust }
     }
 
-    fn install(&mut self, key: JobKey, shape: Shape) -> JobSpec {
-        for rank in 0..shape.ranks {
+    fn install(&mut self, key: JobKey, shape: Shape, place: Option<Rank>) -> JobSpec {
+        for rank in (0..shape.ranks).chain([UPSTREAM]) {
             let join = Join {
                 nonce: Nonce(1),
                 cookie: 0,
@@ -80,6 +63,7 @@ impl Twins {
                 offer: shape,
                 timeout_ms: 1,
                 name: String::new(),
+                proof: None,
             };
             let frame = framed(flow(rank), &Message::Join(join).to_bytes());
             assert_eq!(
@@ -91,6 +75,10 @@ impl Twins {
             key,
             shape,
             peers: (0..shape.ranks).map(peer).collect(),
+            uplink: place.map(|place| Uplink {
+                peer: peer(UPSTREAM),
+                place,
+            }),
         };
         self.kernel.install(&job).unwrap();
         self.rust.install(&job).unwrap();
@@ -102,28 +90,30 @@ impl Twins {
         self.rust.remove(job);
     }
 
-    /// Feeds both, compares them, and returns whether a sum went to all.
-    fn feed(&mut self, sender: u16, datagram: &[u8]) -> bool {
+    /// Feeds both, compares them, and returns the kind of the reply.
+    fn feed(&mut self, sender: u16, datagram: &[u8]) -> Option<Kind> {
         let mut replies: Vec<(Peer, Vec<u8>)> = Vec::new();
         self.rust.handle(peer(sender), datagram, &mut replies);
+        let kind = replies
+            .first()
+            .map(|(_, reply)| Header::parse(reply).unwrap().0.kind);
+        let expected = replies
+            .first()
+            .map_or(Verdict::Drop, |(to, reply)| match kind {
+                Some(Kind::Sum) => Verdict::Send(framed(flow(sender), reply)),
+                _ => Verdict::Send(framed(flow(to.remote.port() - 40_000).reversed(), reply)),
+            });
         let verdict = self
             .kernel
             .try_frame(&framed(flow(sender), datagram))
             .unwrap();
-        let expected = match replies.first() {
-            None => Verdict::Drop,
-            Some((_, sum)) if Header::parse(sum).unwrap().0.kind == Kind::Sum => {
-                Verdict::SendToAll(framed(flow(sender), sum))
-            }
-            Some((_, reply)) => Verdict::SendBack(framed(flow(sender).reversed(), reply)),
-        };
         assert_eq!(
             verdict,
             expected,
             "for {:?}",
             Header::parse(datagram).map(|(header, _)| header)
         );
-        matches!(verdict, Verdict::SendToAll(_))
+        kind
     }
 }
 
@@ -151,12 +141,12 @@ fn spoil(
     mut payload: Vec<u8>,
     may_poison: bool,
 ) -> Vec<u8> {
-    match rng.u8(..if may_poison { 12 } else { 9 }) {
+    match rng.u8(..if may_poison { 13 } else { 9 }) {
         0 => header.job.token.0 ^= 1 << rng.u8(..64),
         1 => header.job.id.0 = rng.u16(300..),
         2 => header.rank.0 = rng.u16(64..),
         3 => header.seq.0 = rng.u64(1 << 32..),
-        4 => header.kind = [Kind::Probe, Kind::Sum, Kind::Echo, Kind::Missing][rng.usize(..4)],
+        4 => header.kind = [Kind::Probe, Kind::Missing][rng.usize(..2)],
         5 => payload.resize(MAX_PAYLOAD + PAYLOAD_UNIT, 7),
         6 => payload.push(1),
         7 => return header.to_bytes()[..rng.usize(..32)].to_vec(),
@@ -167,6 +157,7 @@ fn spoil(
         }
         9 => header.detail ^= 1,
         10 => payload.resize(payload.len() + PAYLOAD_UNIT, 0),
+        11 => header.kind = Kind::Mismatch,
         _ => header.rank.0 = rng.u16(..64),
     }
     header.with_payload(&payload)
@@ -174,7 +165,7 @@ fn spoil(
 
 fn run_job(twins: &mut Twins, job: &JobSpec, rng: &mut fastrand::Rng) {
     let (ranks, slots) = (job.shape.ranks, job.shape.slots());
-    let steps = 3000 + 400 * usize::from(ranks);
+    let steps = 5000 + 600 * usize::from(ranks);
     let mut done = std::collections::BTreeSet::new();
     let mut oldest = 0_u64;
     for step in 0..steps {
@@ -184,14 +175,32 @@ fn run_job(twins: &mut Twins, job: &JobSpec, rng: &mut fastrand::Rng) {
             _ => oldest,
         };
         let rank = rng.u16(..ranks);
-        let (header, payload) = honest(job, rank, seq);
+        let (mut header, payload) = honest(job, rank, seq);
+        let from_above = job.uplink.is_some() && rng.u16(..ranks + 3) < 2;
+        if from_above {
+            header.kind = [Kind::Sum, Kind::SumAgain, Kind::Missing][rng.usize(..3)];
+            header.rank.0 = rng.u16(..3);
+        }
         let datagram = match rng.u8(..8) {
             0 => spoil(rng, header, payload, step > steps * 9 / 10),
             _ => header.with_payload(&payload),
         };
         assert!(!is_control(&datagram));
-        if twins.feed(rank, &datagram) {
+        if twins.feed(if from_above { UPSTREAM } else { rank }, &datagram) == Some(Kind::Sum) {
             done.insert(seq);
+        }
+        if step % 64 == 0 {
+            let [c, rust] = [
+                twins.kernel.progress(job.key.id),
+                twins.rust.progress(job.key.id),
+            ];
+            assert_eq!(
+                c,
+                Progress {
+                    memory_bytes: c.memory_bytes,
+                    ..rust
+                }
+            );
         }
         while done.remove(&oldest) {
             oldest += 1;
@@ -230,6 +239,7 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
                 window,
                 payload,
             },
+            (seed % 2 == 1).then_some(Rank(1)),
         );
         run_job(&mut twins, &job, &mut rng);
         assert_eq!(
@@ -240,7 +250,9 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
     }
     let counters = twins.rust.counters();
     assert!(
-        EVENTS.iter().all(|&event| counters[event] > 0),
+        Event::ALL
+            .iter()
+            .all(|&event| counters[event] > 0 || event == Event::DroppedWrongKey),
         "an outcome was never tried: {counters:?}"
     );
 }
@@ -262,14 +274,15 @@ fn a_removed_job_takes_no_more_packets() {
             window: 2,
             payload: 32,
         },
+        None,
     );
     let packet = |seq| {
         let (header, payload) = honest(&job, 0, seq);
         header.with_payload(&payload)
     };
-    assert!(twins.feed(0, &packet(0)));
+    assert_eq!(twins.feed(0, &packet(0)), Some(Kind::Sum));
     twins.remove(key.id);
-    assert!(!twins.feed(0, &packet(1)));
+    assert_eq!(twins.feed(0, &packet(1)), None);
     assert_eq!(twins.kernel.counters(), twins.rust.counters());
 }
 
@@ -315,6 +328,7 @@ fn a_frame_shorter_than_its_udp_length_is_not_added() {
             window: 1,
             payload: 64,
         },
+        None,
     );
     let frame = framed(flow(0), &honest(&job, 0, 0).0.with_payload(&[1; 64]));
     assert_eq!(

@@ -44,6 +44,13 @@ impl Interface {
         }
     }
 
+    /// Whether it is still there, under any name.
+    pub fn exists(&self) -> bool {
+        let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None);
+        socket.and_then(|socket| netdevice::index_to_name(socket, self.index))
+            != Err(rustix::io::Errno::NODEV)
+    }
+
     pub fn by_address(address: Ipv4Addr) -> Result<Interface, Error> {
         let holder = local_addresses()?
             .into_iter()

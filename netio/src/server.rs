@@ -81,10 +81,8 @@ impl Envelope {
 
     fn peer(&self) -> Peer {
         let ip = |address: libc::in_addr| Ipv4Addr::from_bits(u32::from_be(address.s_addr));
-        Peer {
-            remote: SocketAddrV4::new(ip(self.name.sin_addr), u16::from_be(self.name.sin_port)),
-            local: ip(self.control.info.ipi_spec_dst),
-        }
+        let remote = SocketAddrV4::new(ip(self.name.sin_addr), u16::from_be(self.name.sin_port));
+        Peer::new(remote, ip(self.control.info.ipi_spec_dst))
     }
 
     /// A header that points into `self`, which must not move while the header is in use.
@@ -133,10 +131,7 @@ impl Server {
 
     /// Replaces the contents of `inbox` with the datagrams that are waiting, if any.
     pub fn receive(&mut self, inbox: &mut Inbox) {
-        let unknown = Peer {
-            remote: self.address,
-            local: *self.address.ip(),
-        };
+        let unknown = Peer::new(self.address, *self.address.ip());
         let mut envelopes: [_; BURST] =
             std::array::from_fn(|i| Envelope::new(&mut inbox.bytes[i], unknown));
         let mut headers = envelopes

@@ -3,13 +3,16 @@
 use std::fmt;
 
 use crate::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
-use crate::{MAX_RANKS, MAX_WINDOW};
+use crate::{MAX_RANKS, MAX_WINDOW, MAX_WORLD};
 
 /// A worker's place in its job, from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rank(pub u16);
 
 impl Rank {
+    /// Where a packet must name a rank, and there is none to name.
+    pub const NONE: Rank = Rank(u16::MAX);
+
     pub fn index(self) -> usize {
         usize::from(self.0)
     }
@@ -44,11 +47,11 @@ impl JobId {
 }
 
 /// The secret that the ranks of one run of a job share with the switch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token(pub u64);
 
 /// What a packet must show to touch a job.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobKey {
     pub id: JobId,
     pub token: Token,
@@ -74,7 +77,7 @@ impl CallHash {
     }
 }
 
-/// A set of ranks below [`MAX_RANKS`].
+/// A set of places on one switch, which are below [`MAX_RANKS`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RankSet(pub u64);
 
@@ -110,12 +113,42 @@ impl RankSet {
     }
 }
 
-/// Reads `rank 3` or `ranks 1, 3`.
-impl fmt::Display for RankSet {
+/// The first few of any number of ranks: enough for a message.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RankList {
+    pub count: u16,
+    pub first: Vec<Rank>,
+}
+
+impl RankList {
+    const NAMED: usize = 8;
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+}
+
+impl FromIterator<Rank> for RankList {
+    fn from_iter<I: IntoIterator<Item = Rank>>(ranks: I) -> RankList {
+        let mut ranks = ranks.into_iter().fuse();
+        let first: Vec<Rank> = ranks.by_ref().take(RankList::NAMED).collect();
+        RankList {
+            count: (first.len() + ranks.count()) as u16,
+            first,
+        }
+    }
+}
+
+/// Reads `rank 3`, `ranks 1, 3` or `ranks 0, 1, 2, 3, 4, 5, 6, 7 and 56 more`.
+impl fmt::Display for RankList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ranks: Vec<String> = self.iter().map(|rank| rank.to_string()).collect();
-        let plural = if ranks.len() == 1 { "" } else { "s" };
-        write!(f, "rank{plural} {}", ranks.join(", "))
+        let named: Vec<String> = self.first.iter().map(Rank::to_string).collect();
+        let plural = if self.count == 1 { "" } else { "s" };
+        write!(f, "rank{plural} {}", named.join(", "))?;
+        match usize::from(self.count).saturating_sub(named.len()) {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
     }
 }
 
@@ -132,7 +165,7 @@ pub struct Shape {
 impl Shape {
     pub fn is_valid(self) -> bool {
         let payload = usize::from(self.payload);
-        (1..=MAX_RANKS).contains(&usize::from(self.ranks))
+        (1..=MAX_WORLD).contains(&usize::from(self.ranks))
             && self.window.is_power_of_two()
             && self.window <= MAX_WINDOW
             && (1..=MAX_PAYLOAD).contains(&payload)

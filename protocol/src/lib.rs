@@ -16,16 +16,22 @@ compile_error!("wiresum sends numbers in memory order, which must be little-endi
 pub mod client;
 pub mod encoding;
 mod ids;
+mod key;
+mod peer;
 pub mod slot;
 pub mod switch;
 pub mod wire;
 
-pub use ids::{CallHash, JobId, JobKey, Nonce, Rank, RankSet, Seq, Shape, Token};
+pub use ids::{CallHash, JobId, JobKey, Nonce, Rank, RankList, RankSet, Seq, Shape, Token};
+pub use key::{Key, Proof};
+pub use peer::{Link, Peer};
 
 /// A moment, as the time since any fixed origin.
 pub type Time = std::time::Duration;
 
-/// The most ranks in a job: one bit each in a slot's bitmap.
+/// The most ranks in a job, over stacked switches.
+pub const MAX_WORLD: usize = 4096;
+/// The most ranks and leaves of a job on one switch: one bit each in a slot's bitmap.
 pub const MAX_RANKS: usize = 64;
 /// The most packets that a rank keeps in flight.
 pub const MAX_WINDOW: u16 = 64;

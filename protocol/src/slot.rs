@@ -15,6 +15,15 @@
 //!
 //! Starting afresh is safe: the sender holds the sum of `tag + W`, so every rank sent
 //! `tag + W`, so every rank holds the sum of `tag`.
+//!
+//! A leaf is one rank to the switch above it. Its full slot is not done, but waits:
+//!
+//! | Packet against a waiting slot | Action |
+//! |---|---|
+//! | the last rank's, or any repeat | Forward the partial sum upstream |
+//! | the sum, from upstream | Keep it, and send it to all: the slot is done |
+//! | "missing", from upstream | Pass it to one rank that has repeated |
+//! | a mismatch, from upstream | Poison the slot |
 
 use crate::{CallHash, Rank, RankSet, Seq, Shape};
 
@@ -23,8 +32,30 @@ pub struct Slot {
     tag: Seq,
     seen: RankSet,
     call: CallHash,
+    done: bool,
     poisoned: bool,
+    /// Only in a leaf.
+    askers: Option<Askers>,
     sum: Vec<u8>,
+}
+
+/// Whose packets made a leaf forward its partial sum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Askers {
+    latest: Rank,
+    /// Those that repeated and have had no answer. Each needs one, to know that its path works.
+    unanswered: RankSet,
+}
+
+/// What a leaf hears from upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// `ours`: it was our packet that brought it.
+    Sum {
+        ours: bool,
+    },
+    Missing,
+    Mismatch,
 }
 
 /// One rank's packet. The caller has checked its token, its rank and its size.
@@ -44,6 +75,16 @@ pub enum Action {
     SendAgain,
     ReportMissing(RankSet),
     ReportMismatch(Seq),
+    /// Send the partial sum upstream.
+    Forward,
+    /// Send upstream's sum to all, as finished by this rank or by [`Rank::NONE`].
+    PassDown {
+        finisher: Rank,
+    },
+    /// Tell this rank that the sum waits for ranks elsewhere.
+    ReportWaiting(Rank),
+    /// Ranks hear of it when they repeat.
+    Poisoned,
     /// The slot has moved on.
     DropStale,
     /// The sender broke the window.
@@ -59,9 +100,29 @@ impl Slot {
             tag: Seq(index),
             seen: RankSet::EMPTY,
             call: CallHash::default(),
+            done: false,
             poisoned: false,
+            askers: None,
             sum: Vec::with_capacity(usize::from(shape.payload)),
         }
+    }
+
+    pub fn in_leaf(index: u64, shape: Shape) -> Slot {
+        Slot {
+            askers: Some(Askers::default()),
+            ..Slot::new(index, shape)
+        }
+    }
+
+    /// The sums that this slot has finished.
+    pub fn completed(&self, shape: Shape) -> u64 {
+        self.tag.0 / shape.slots() + u64::from(self.done)
+    }
+
+    /// The tag and the missing ranks, if a sum is begun and not done.
+    pub fn open(&self, shape: Shape) -> Option<(Seq, RankSet)> {
+        (!self.done && !self.seen.is_empty())
+            .then(|| (self.tag, shape.everyone().without(self.seen)))
     }
 
     pub fn sum(&self) -> &[u8] {
@@ -74,9 +135,9 @@ impl Slot {
         if self.poisoned {
             return Action::ReportMismatch(self.tag);
         }
-        if self.seen == everyone && packet.seq == self.tag + shape.slots() {
+        if self.done && packet.seq == self.tag + shape.slots() {
             self.tag = packet.seq;
-            self.seen = RankSet::EMPTY;
+            (self.seen, self.done) = (RankSet::EMPTY, false);
         }
         if packet.seq < self.tag {
             return Action::DropStale;
@@ -85,12 +146,13 @@ impl Slot {
             return Action::DropEarly;
         }
 
-        let same_call = packet.call == self.call && packet.payload.len() == self.sum.len();
+        let same_call = self.is_same_call(packet);
         if self.seen.contains(packet.rank) {
-            return match (same_call, self.seen == everyone) {
-                (false, _) => Action::DropConflict,
-                (true, true) => Action::SendAgain,
-                (true, false) => Action::ReportMissing(everyone.without(self.seen)),
+            return match (same_call, self.done, self.seen == everyone) {
+                (false, ..) => Action::DropConflict,
+                (true, true, _) => Action::SendAgain,
+                (true, false, true) => self.finish(packet.rank, true),
+                (true, false, false) => Action::ReportMissing(everyone.without(self.seen)),
             };
         }
         if self.seen.is_empty() {
@@ -105,14 +167,67 @@ impl Slot {
         }
         self.seen = self.seen.with(packet.rank);
         if self.seen == everyone {
-            Action::SendToAll
+            self.finish(packet.rank, false)
         } else {
             Action::Wait
         }
     }
+
+    /// Every rank's packet is in.
+    fn finish(&mut self, rank: Rank, repeat: bool) -> Action {
+        let Some(askers) = &mut self.askers else {
+            self.done = true;
+            return Action::SendToAll;
+        };
+        askers.latest = rank;
+        askers.unanswered = if repeat {
+            askers.unanswered.with(rank)
+        } else {
+            RankSet::EMPTY
+        };
+        Action::Forward
+    }
+
+    pub fn apply_answer(&mut self, shape: Shape, answer: Answer, packet: Contribution) -> Action {
+        let waiting = self.seen == shape.everyone() && !self.done && !self.poisoned;
+        let same_call = self.is_same_call(packet);
+        let Some(askers) = self
+            .askers
+            .as_mut()
+            .filter(|_| waiting && packet.seq == self.tag)
+        else {
+            return Action::DropStale;
+        };
+        match answer {
+            Answer::Sum { .. } if !same_call => Action::DropConflict,
+            Answer::Sum { ours } => {
+                self.sum.copy_from_slice(packet.payload);
+                self.done = true;
+                Action::PassDown {
+                    finisher: if ours { askers.latest } else { Rank::NONE },
+                }
+            }
+            Answer::Missing => askers
+                .unanswered
+                .iter()
+                .next()
+                .map_or(Action::DropStale, |rank| {
+                    askers.unanswered = askers.unanswered.without(RankSet::EMPTY.with(rank));
+                    Action::ReportWaiting(rank)
+                }),
+            Answer::Mismatch => {
+                self.poisoned = true;
+                Action::Poisoned
+            }
+        }
+    }
+
+    fn is_same_call(&self, packet: Contribution) -> bool {
+        packet.call == self.call && packet.payload.len() == self.sum.len()
+    }
 }
 
-#[inline]
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 fn add_words(sum: &mut [u8], words: &[u8]) {
     for (total, word) in sum.as_chunks_mut().0.iter_mut().zip(words.as_chunks().0) {
         *total = u32::from_le_bytes(*total)

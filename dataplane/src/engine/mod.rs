@@ -1,29 +1,64 @@
-//! The engines. Each is a [`Dataplane`], which the control plane drives.
+//! The engines. Each is a data plane for the control plane to drive, and some threads that poll.
 
+pub(crate) mod framed;
 mod udp;
 mod xdp;
 
-use wiresum_netio::Server;
-use wiresum_protocol::switch::{Counters, Dataplane, Peer};
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
-use crate::loss::Lossy;
+use wiresum_netio::{Interface, local_addresses};
+use wiresum_protocol::switch::Dataplane;
+
+use crate::serve::Poller;
 use crate::{Config, Engine, Error};
 
-pub trait Running: Send {
-    fn dataplane(&mut self) -> &mut dyn Dataplane;
-
-    fn counters(&self) -> Counters;
-
-    /// Takes a datagram that reached the switch's socket and is not a control message.
-    fn handle(&mut self, from: Peer, datagram: &[u8], out: &mut Lossy<Server>);
-
-    /// Whether sums wait for the socket, so that it is worth polling.
-    fn adds_behind_socket(&self) -> bool;
+/// An engine with its ports open.
+pub struct Started {
+    pub address: SocketAddrV4,
+    pub plane: Box<dyn Dataplane + Send>,
+    /// The first also keeps the control plane's clock, and sends what that has to say.
+    pub pollers: Vec<Poller>,
+    /// The switch stops if one of these disappears.
+    pub interfaces: Vec<Interface>,
+    /// Whatever must last as long as the switch, such as attachments.
+    pub held: Box<dyn Any + Send>,
 }
 
-pub fn start(config: &Config, server: &Server) -> Result<Box<dyn Running>, Error> {
-    Ok(match config.engine {
-        Engine::Udp => Box::new(udp::start(config, server)?),
-        Engine::Xdp => Box::new(xdp::Xdp::start(config, server)?),
-    })
+pub fn start(config: &Config) -> Result<Started, Error> {
+    match config.engine {
+        Engine::Udp => udp::start(config),
+        Engine::Xdp => xdp::start(config),
+    }
+}
+
+/// Those that were named, or else the one with the listening address.
+fn interfaces(config: &Config) -> Result<Vec<Interface>, Error> {
+    let address = *config.listen.ip();
+    if config.interfaces.is_empty() {
+        return match address.is_unspecified() || address.is_loopback() {
+            true => Err(Error::NoInterface),
+            false => Ok(vec![Interface::by_address(address).map_err(Error::device)?]),
+        };
+    }
+    let names: BTreeSet<_> = config.interfaces.iter().collect();
+    names
+        .into_iter()
+        .map(|name| Interface::by_name(name).map_err(Error::device))
+        .collect()
+}
+
+/// The addresses that `listen` stands for, on which frames can come from other hosts.
+fn addresses(listen: Ipv4Addr) -> Result<Vec<Ipv4Addr>, Error> {
+    let mut addresses: Vec<Ipv4Addr> = match listen.is_unspecified() {
+        true => local_addresses()
+            .map_err(Error::device)?
+            .into_iter()
+            .map(|(_, own)| own)
+            .collect(),
+        false => vec![listen],
+    };
+    addresses.retain(|address| !address.is_loopback());
+    Ok(addresses)
 }

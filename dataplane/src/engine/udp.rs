@@ -1,42 +1,86 @@
-//! The `udp` engine: the slot rule in Rust, on the switch's own socket.
+//! The `udp` engine: the slot rule in Rust, behind a socket.
 
-use wiresum_netio::Server;
-use wiresum_protocol::switch::{Counters, Dataplane, Limits, Peer, Tables};
+use std::net::SocketAddrV4;
+use std::time::Duration;
+
+use wiresum_netio::{Inbox, Server, sleep_until_readable};
+use wiresum_protocol::switch::{Limits, Peer, Tables};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 
-use super::Running;
-use crate::loss::Lossy;
+use super::Started;
+use crate::loss::{Loss, Lossy};
+use crate::serve::{Poller, Wire};
 use crate::{Config, Error};
 
-pub fn start(config: &Config, server: &Server) -> Result<Tables, Error> {
+pub fn start(config: &Config) -> Result<Started, Error> {
     if !config.interfaces.is_empty() {
         return Err(Error::UnusedInterface);
     }
-    let queue_bytes = server.queue_bytes().map_err(|source| Error::Listen {
-        address: config.listen,
-        source,
-    })?;
-    Ok(Tables::new(Limits {
+    let socket = Socket::bind(config)?;
+    let address = socket.address();
+    let queue_bytes = socket
+        .out
+        .inner
+        .queue_bytes()
+        .map_err(|source| Error::Listen { address, source })?;
+    let tables = Tables::new(Limits {
         engine: "udp",
         max_payload: MAX_PAYLOAD as u16,
         queue_bytes,
-    }))
+    });
+    Ok(Started {
+        address,
+        pollers: vec![Poller::new(socket, Some(tables.clone()), None)],
+        plane: Box::new(tables),
+        interfaces: Vec::new(),
+        held: Box::new(()),
+    })
 }
 
-impl Running for Tables {
-    fn dataplane(&mut self) -> &mut dyn Dataplane {
-        self
+/// The switch's address, as a socket of the kernel's.
+pub struct Socket {
+    inbox: Inbox,
+    out: Lossy<Server>,
+}
+
+impl Socket {
+    pub fn bind(config: &Config) -> Result<Socket, Error> {
+        let address = config.listen;
+        let inner = Server::bind(address).map_err(|source| Error::Listen { address, source })?;
+        Ok(Socket {
+            inbox: Inbox::default(),
+            out: Lossy {
+                inner,
+                loss: Loss::new(config.loss),
+            },
+        })
     }
 
-    fn counters(&self) -> Counters {
-        Dataplane::counters(self)
+    pub fn address(&self) -> SocketAddrV4 {
+        self.out.inner.address()
+    }
+}
+
+impl Wire for Socket {
+    type Out<'a> = Lossy<Server>;
+
+    fn receive(&mut self, mut visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
+        self.out.inner.receive(&mut self.inbox);
+        for (from, datagram) in self.inbox.iter() {
+            if !self.out.loss.strikes() {
+                visit(from, datagram, &mut self.out);
+            }
+        }
+        self.out.inner.flush();
+        self.inbox.iter().len() > 0
     }
 
-    fn handle(&mut self, from: Peer, datagram: &[u8], out: &mut Lossy<Server>) {
-        Tables::handle(self, from, datagram, out);
+    fn speak(&mut self, say: impl FnOnce(&mut Self::Out<'_>)) {
+        say(&mut self.out);
+        self.out.inner.flush();
     }
 
-    fn adds_behind_socket(&self) -> bool {
-        true
+    fn sleep(&mut self, limit: Duration, _: bool) {
+        sleep_until_readable(&[&self.out.inner], limit);
     }
 }

@@ -11,7 +11,7 @@ use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
 use super::Port;
 use crate::error::{During, Error};
-use crate::{Interface, local_addresses, socket};
+use crate::{Interface, socket};
 
 pub struct UdpPort {
     socket: UdpSocket,
@@ -27,17 +27,14 @@ pub struct UdpPort {
 }
 
 impl UdpPort {
-    /// With an `interface` that has an address, packets leave from that address.
     pub fn open(switch: SocketAddrV4, interface: Option<&str>) -> Result<UdpPort, Error> {
-        let mut source = Ipv4Addr::UNSPECIFIED;
+        let socket = socket::bind(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))
+            .during("open a UDP socket")?;
         if let Some(name) = interface {
-            Interface::by_name(name)?;
-            let own = local_addresses()?
-                .into_iter()
-                .find(|(holder, _)| holder == name);
-            source = own.map_or(source, |(_, address)| address);
+            let index = Interface::by_name(name)?.index as libc::c_int;
+            socket::set_option(&socket, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, index)
+                .during("bind to the interface")?;
         }
-        let socket = socket::bind(SocketAddrV4::new(source, 0)).during("open a UDP socket")?;
         socket
             .connect(switch)
             .during("find a route to the switch")?;

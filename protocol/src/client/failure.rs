@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use crate::encoding::Call;
-use crate::{Rank, RankSet};
+use crate::{Rank, RankList};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    #[error("no switch answered within {}; check the address, and that `wiresum switch` runs there", seconds(.0))]
+    #[error("no switch answered within {}; check the address, and that `wiresum switch` runs there, and upstream if it is a leaf", seconds(.0))]
     NoSwitch(Duration),
     #[error(
         "the switch answers control messages but not data packets; check that the path's MTU is at \
@@ -19,7 +19,7 @@ pub enum Failure {
     Refused(String),
     #[error("{missing} of {ranks} did not join within {}", seconds(.waited))]
     NeverJoined {
-        missing: RankSet,
+        missing: RankList,
         ranks: u16,
         waited: Duration,
     },
@@ -41,6 +41,10 @@ pub enum Failure {
     DataUnanswered(Duration),
     #[error("the switch no longer knows the job: it was restarted, or it ended the lease")]
     Forgotten,
+    #[error(
+        "the switch ended the job, for a reason that this release cannot read; see the switch's log"
+    )]
+    Ended,
 }
 
 fn seconds(duration: &Duration) -> String {

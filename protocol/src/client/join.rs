@@ -2,19 +2,15 @@
 
 use std::time::Duration;
 
+use super::probe::{self, Prober};
 use super::{Failure, Outbox};
-use crate::wire::control::{Join, Message};
-use crate::wire::data::{Header, Kind};
-use crate::wire::payload_for_mtu;
-use crate::{JobKey, Nonce, Rank, RankSet, Seq, Shape, Time, Token};
+use crate::wire::control::{Join, Message, Welcome};
+use crate::wire::data::Header;
+use crate::{JobKey, Key, MAX_RANKS, Nonce, Rank, RankList, Shape, Time};
 
 /// Requests are repeated quickly at first, as a lost one delays every rank.
 const FIRST_REPEAT: Duration = Duration::from_millis(10);
 const LAST_REPEAT: Duration = Duration::from_millis(100);
-/// Sizes to try below the local limit: Ethernet, common tunnels, and IPv4's minimum.
-const COMMON_MTUS: [usize; 5] = [1500, 1450, 1400, 1280, 576];
-/// Rounds in which a larger probe may still get through, once a smaller one has.
-const PROBE_PATIENCE: u32 = 4;
 /// Rounds with an answer to the join, but no echo, after which the data path counts as broken:
 /// about 3 s.
 const PROBE_ROUNDS: u32 = 36;
@@ -31,6 +27,7 @@ pub struct JoinRequest {
     pub offer: Shape,
     pub timeout: Duration,
     pub nonce: Nonce,
+    pub key: Option<Key>,
 }
 
 /// A rank's place in a running job.
@@ -38,11 +35,28 @@ pub struct JoinRequest {
 pub struct Membership {
     pub job: JobKey,
     pub rank: Rank,
+    /// What data packets call this rank. It differs from `rank` only among stacked switches.
+    pub place: Rank,
     pub shape: Shape,
     pub engine: String,
     pub timeout: Duration,
     pub heartbeat: Duration,
     pub round_trip: Duration,
+}
+
+impl Membership {
+    pub(crate) fn new(welcome: &Welcome, timeout: Duration, round_trip: Duration) -> Membership {
+        Membership {
+            job: welcome.job,
+            rank: welcome.rank,
+            place: welcome.place,
+            shape: welcome.shape,
+            engine: welcome.engine.clone(),
+            timeout,
+            heartbeat: Duration::from_millis(welcome.heartbeat_ms.max(1).into()),
+            round_trip,
+        }
+    }
 }
 
 pub struct Joiner {
@@ -54,36 +68,18 @@ pub struct Joiner {
     /// Joins sent since then.
     unanswered: u32,
     cookie: u64,
-    path: Option<Path>,
+    prober: Option<Prober>,
+    /// The joins that were answered while it probed.
+    probing_rounds: u32,
     roll: u64,
     contested: bool,
-    /// The ranks that no reply has shown present, and those absent from the latest.
-    never_seen: RankSet,
-    absent: RankSet,
+    missing: RankList,
     outcome: Option<Result<Membership, Failure>>,
-}
-
-/// What probing has shown so far.
-struct Path {
-    ceiling: u16,
-    best: u16,
-    answered_rounds: u32,
-    rounds_since_echo: u32,
-    round_trip: Duration,
-}
-
-impl Path {
-    /// The payload to offer, or 0 while a larger one may still come back.
-    fn payload(&self) -> u16 {
-        let settled = self.best == self.ceiling || self.rounds_since_echo > PROBE_PATIENCE;
-        if settled { self.best } else { 0 }
-    }
 }
 
 impl Joiner {
     pub fn new(now: Time, request: JoinRequest) -> Joiner {
         Joiner {
-            never_seen: request.offer.everyone(),
             request,
             started: now,
             next_send: now,
@@ -91,10 +87,11 @@ impl Joiner {
             heard: None,
             unanswered: 0,
             cookie: 0,
-            path: None,
+            prober: None,
+            probing_rounds: 0,
             roll: 0,
             contested: false,
-            absent: RankSet::EMPTY,
+            missing: RankList::default(),
             outcome: None,
         }
     }
@@ -113,21 +110,28 @@ impl Joiner {
         (self.started + extra).saturating_add(self.request.timeout)
     }
 
+    fn payload(&self) -> u16 {
+        self.prober.as_ref().map_or(0, Prober::payload)
+    }
+
+    fn has_echo(&self) -> bool {
+        self.prober.as_ref().is_some_and(Prober::has_echo)
+    }
+
     /// Sends what is due. Returns the outcome once there is one.
     pub fn poll(
         &mut self,
         now: Time,
         out: &mut impl Outbox,
     ) -> Option<Result<Membership, Failure>> {
-        let no_echo = self
-            .path
-            .as_ref()
-            .is_some_and(|path| path.best == 0 && path.answered_rounds > PROBE_ROUNDS);
+        let no_echo = !self.has_echo() && self.probing_rounds > PROBE_ROUNDS;
         if self.outcome.is_none() && (now >= self.give_up_at() || no_echo) {
             self.outcome = Some(Err(self.diagnose(now)));
         }
         if self.outcome.is_none() && now >= self.next_send {
-            self.probe(now, out);
+            if let Some(prober) = &mut self.prober {
+                prober.poll(now, out);
+            }
             out.send(&Message::Join(self.join()).to_bytes());
             self.unanswered += 1;
             self.next_send = now + self.repeat;
@@ -137,137 +141,103 @@ impl Joiner {
     }
 
     fn join(&self) -> Join {
-        let payload = self.path.as_ref().map_or(0, Path::payload);
+        let JoinRequest {
+            name,
+            rank,
+            offer,
+            timeout,
+            nonce,
+            key,
+        } = &self.request;
         Join {
-            nonce: self.request.nonce,
+            nonce: *nonce,
             cookie: self.cookie,
             roll: self.roll,
-            rank: self.request.rank,
+            rank: *rank,
             offer: Shape {
-                payload,
-                ..self.request.offer
+                payload: self.payload(),
+                ..*offer
             },
-            timeout_ms: self
-                .request
-                .timeout
-                .as_millis()
-                .try_into()
-                .unwrap_or(u32::MAX),
-            name: self.request.name.clone(),
-        }
-    }
-
-    fn probe(&mut self, now: Time, out: &mut impl Outbox) {
-        let Some(path) = self.path.as_mut().filter(|path| path.payload() == 0) else {
-            return;
-        };
-        path.rounds_since_echo += u32::from(path.best > 0);
-        let header = Header {
-            kind: Kind::Probe,
-            job: JobKey {
-                token: Token(self.request.nonce.0),
-                ..JobKey::default()
-            },
-            rank: self.request.rank,
-            seq: Seq(0),
-            detail: now.as_nanos() as u64,
-        };
-        let (best, ceiling) = (usize::from(path.best), usize::from(path.ceiling));
-        let smaller = COMMON_MTUS
-            .map(payload_for_mtu)
-            .into_iter()
-            .filter(|&size| size < ceiling);
-        for size in [ceiling]
-            .into_iter()
-            .chain(smaller)
-            .filter(|&size| size > best)
-        {
-            out.send(&header.with_payload(&vec![0; size]));
+            timeout_ms: timeout.as_millis().try_into().unwrap_or(u32::MAX),
+            name: name.clone(),
+            proof: key.as_ref().map(|key| key.prove(self.cookie, *nonce)),
         }
     }
 
     /// Takes any datagram from the switch; those meant for others are ignored.
     pub fn handle(&mut self, now: Time, datagram: &[u8]) {
-        if self.outcome.is_some() {
-            return;
+        let ours = self.outcome.is_none()
+            && match Header::parse(datagram) {
+                Some((header, payload)) => self.handle_echo(now, header, payload),
+                None => {
+                    Message::parse(datagram).is_some_and(|message| self.handle_reply(now, message))
+                }
+            };
+        if ours {
+            (self.heard, self.unanswered) = (Some(now), 0);
         }
-        if let Some((header, payload)) = Header::parse(datagram) {
-            return self.handle_echo(now, header, payload.len() as u16);
+    }
+
+    fn handle_echo(&mut self, now: Time, header: Header, payload: &[u8]) -> bool {
+        let prober = self.prober.as_mut().filter(|prober| prober.payload() == 0);
+        let ours = prober.is_some_and(|prober| prober.handle(now, header, payload));
+        if ours && self.payload() != 0 {
+            self.send_soon(now);
         }
+        ours
+    }
+
+    fn handle_reply(&mut self, now: Time, message: Message) -> bool {
         let own = self.request.nonce;
-        match Message::parse(datagram) {
-            Some(Message::Retry {
+        match message {
+            Message::Retry {
                 nonce,
                 cookie,
                 max_payload,
-            }) if nonce == own => {
+            } if nonce == own => {
                 if cookie != self.cookie {
                     self.cookie = cookie;
                     self.send_soon(now);
                 }
-                let path = self.path.get_or_insert(Path {
-                    ceiling: self.request.offer.payload.min(max_payload),
-                    best: 0,
-                    answered_rounds: 0,
-                    rounds_since_echo: 0,
-                    round_trip: Duration::ZERO,
-                });
-                path.answered_rounds = path.answered_rounds.saturating_add(1);
+                self.prober.get_or_insert(Prober::new(
+                    own,
+                    self.request.offer.payload.min(max_payload),
+                ));
+                self.probing_rounds = self.probing_rounds.saturating_add(1);
             }
-            Some(Message::Waiting {
+            Message::Waiting {
                 nonce,
                 roll,
                 missing,
                 contested,
-            }) if nonce == own => {
-                // A contest is settled by repeating; answering each roll at once would race.
-                if roll != self.roll && !contested {
+            } if nonce == own => {
+                // Only a full job's roll is urgent. A contest is settled by repeating.
+                if roll != self.roll && missing.is_empty() && !contested {
                     self.send_soon(now);
                 }
                 self.roll = roll;
                 self.contested |= contested;
                 if !contested {
-                    self.never_seen = RankSet(self.never_seen.0 & missing.0);
-                    self.absent = missing;
+                    self.missing = missing;
                 }
             }
-            Some(Message::Welcome(welcome))
-                if welcome.nonce == own && self.accepts(welcome.shape) =>
-            {
-                self.outcome = Some(Ok(Membership {
-                    job: welcome.job,
-                    rank: self.request.rank,
-                    shape: welcome.shape,
-                    engine: welcome.engine,
-                    timeout: self.request.timeout,
-                    heartbeat: Duration::from_millis(welcome.heartbeat_ms.max(1).into()),
-                    round_trip: self
-                        .path
-                        .as_ref()
-                        .map_or(Duration::ZERO, |path| path.round_trip),
-                }));
+            Message::Welcome(welcome) if welcome.nonce == own && self.accepts(&welcome) => {
+                let round_trip = self
+                    .prober
+                    .as_ref()
+                    .map_or(Duration::ZERO, Prober::round_trip);
+                self.outcome = Some(Ok(Membership::new(
+                    &welcome,
+                    self.request.timeout,
+                    round_trip,
+                )));
             }
-            Some(Message::Refused { nonce, reason }) if nonce == own => {
-                self.outcome = Some(Err(Failure::Refused(reason)));
+            Message::Refused { nonce, reason } if nonce == own => {
+                self.outcome = Some(Err(Failure::Refused(reason)))
             }
-            _ => return,
+            _ => return false,
         }
-        (self.heard, self.unanswered) = (Some(now), 0);
-    }
-
-    fn handle_echo(&mut self, now: Time, header: Header, size: u16) {
-        let own = header.kind == Kind::Echo && header.job.token.0 == self.request.nonce.0;
-        let Some(path) = self.path.as_mut().filter(|path| own && path.payload() == 0) else {
-            return;
-        };
-        self.heard = Some(now);
-        if size > path.best && size <= path.ceiling {
-            path.best = size;
-            path.round_trip = now.saturating_sub(Duration::from_nanos(header.detail));
-            if path.payload() != 0 {
-                self.send_soon(now);
-            }
-        }
+        true
     }
 
     fn send_soon(&mut self, now: Time) {
@@ -275,38 +245,27 @@ impl Joiner {
         self.repeat = FIRST_REPEAT;
     }
 
-    fn accepts(&self, shape: Shape) -> bool {
-        let offer = self.request.offer;
+    fn accepts(&self, welcome: &Welcome) -> bool {
+        let (shape, offer) = (welcome.shape, self.request.offer);
         let fits = shape.window <= offer.window && shape.payload <= offer.payload;
-        shape.is_valid() && shape.ranks == offer.ranks && fits
+        let ours = (welcome.rank, shape.ranks) == (self.request.rank, offer.ranks);
+        shape.is_valid() && fits && ours && welcome.place.index() < MAX_RANKS
     }
 
     fn diagnose(&self, now: Time) -> Failure {
-        let waited = now - self.started;
-        let (Some(heard), Some(path)) = (self.heard, &self.path) else {
-            return Failure::NoSwitch(waited);
-        };
-        if self.unanswered >= MIN_UNANSWERED {
-            return Failure::SwitchSilent(now - heard);
-        }
-        if path.best == 0 {
+        let (waited, ranks) = (now - self.started, self.request.offer.ranks);
+        match self.heard {
+            None => Failure::NoSwitch(waited),
+            Some(heard) if self.unanswered >= MIN_UNANSWERED => Failure::SwitchSilent(now - heard),
             // A switch that came up at the last moment has had no chance to echo.
-            return match path.answered_rounds > PROBE_PATIENCE {
-                true => Failure::NoDataPath,
-                false => Failure::NoSwitch(waited),
-            };
-        }
-        // Ranks that gave up just before this one are absent too, but they are not the cause.
-        let missing = if self.never_seen.is_empty() {
-            self.absent
-        } else {
-            self.never_seen
-        };
-        match self.absent.is_empty() {
-            true => Failure::NeverStarted(waited),
-            false => Failure::NeverJoined {
-                missing,
-                ranks: self.request.offer.ranks,
+            _ if !self.has_echo() && self.probing_rounds <= probe::PATIENCE => {
+                Failure::NoSwitch(waited)
+            }
+            _ if !self.has_echo() => Failure::NoDataPath,
+            _ if self.missing.is_empty() => Failure::NeverStarted(waited),
+            _ => Failure::NeverJoined {
+                missing: self.missing.clone(),
+                ranks,
                 waited,
             },
         }

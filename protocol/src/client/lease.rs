@@ -116,10 +116,14 @@ impl Lease {
     }
 
     pub fn handle(&mut self, now: Time, datagram: &[u8]) {
-        match Message::parse(datagram) {
-            Some(Message::Pulse { job, roll, fault })
-                if job == self.job && self.farewell.is_none() =>
-            {
+        if let Some(message) = Message::parse(datagram) {
+            self.handle_message(now, &message);
+        }
+    }
+
+    pub(crate) fn handle_message(&mut self, now: Time, message: &Message) {
+        match *message {
+            Message::Pulse { job, roll, fault } if job == self.job && self.farewell.is_none() => {
                 self.heard = now;
                 self.unanswered = 0;
                 self.fault = self.fault.or(fault);
@@ -128,7 +132,7 @@ impl Lease {
                     self.next_send = now;
                 }
             }
-            Some(Message::NoSuchJob { job }) if job == self.job => self.close(Failure::Forgotten),
+            Message::NoSuchJob { job } if job == self.job => self.close(Failure::Forgotten),
             _ => {}
         }
     }

@@ -5,15 +5,19 @@
 //! that a rank that computes for a long time is not taken for dead.
 
 mod failure;
+mod inquiry;
 mod join;
 mod lease;
+mod probe;
 mod session;
 mod timer;
 mod window;
 
 pub use failure::Failure;
+pub use inquiry::{Inquiry, Step};
 pub use join::{JoinRequest, Joiner, Membership};
 pub use lease::{Farewell, Lease};
+pub(crate) use probe::Prober;
 pub use session::{CallId, Session, Stats};
 
 /// Where a rank puts datagrams for the switch.

@@ -34,6 +34,7 @@ pub struct Stats {
 pub struct Session {
     job: JobKey,
     rank: Rank,
+    place: Rank,
     shape: Shape,
     timeout: Duration,
     window: Window,
@@ -75,6 +76,7 @@ impl Session {
         Session {
             job: membership.job,
             rank: membership.rank,
+            place: membership.place,
             shape,
             timeout: membership.timeout,
             window: Window::new(shape.window, membership.round_trip),
@@ -182,7 +184,7 @@ impl Session {
         let header = Header {
             kind: Kind::Contribution,
             job: self.job,
-            rank: self.rank,
+            rank: self.place,
             seq,
             detail: active.hash.0,
         };
@@ -204,7 +206,7 @@ impl Session {
             return;
         }
         let cause = match header.kind {
-            Kind::Sum if header.rank == self.rank => Cause::OurPacket,
+            Kind::Sum if header.rank == self.place => Cause::OurPacket,
             Kind::Sum => Cause::OtherRank,
             Kind::SumAgain if self.window.awaits(header.seq) => Cause::OurRepeat,
             Kind::SumAgain => return self.window.note_needless_repeat(now, header.seq),
@@ -314,6 +316,7 @@ impl Session {
                 silence: Duration::from_millis(for_ms),
             }),
             Some(Fault::Left { rank, .. }) => Some(Failure::RankLeft { rank, ranks }),
+            Some(Fault::Other) => Some(Failure::Ended),
             Some(Fault::Mismatch { .. }) => Some(Failure::Mismatch {
                 rank: self.rank,
                 number: oldest.id.0,

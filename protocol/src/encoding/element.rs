@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
 /// How an AllReduce combines the ranks' elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -43,13 +41,15 @@ pub enum Type {
 }
 
 /// A number that collectives can carry: an integer of 8 to 64 bits, `f32` or `f64`.
-pub trait Element: Copy + FromBytes + IntoBytes + Immutable + sealed::Sealed {
+pub trait Element: Copy + sealed::Sealed {
     #[doc(hidden)]
     const TYPE: Type;
 }
 
 mod sealed {
-    pub trait Sealed {}
+    use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+    pub trait Sealed: FromBytes + IntoBytes + Immutable {}
 }
 
 /// Combines the elements of a lane into the accumulator, element by element.

@@ -2,26 +2,52 @@
 
 use std::ops::{AddAssign, Index, IndexMut};
 
-/// Every data-plane packet counts as exactly one of these. `ebpf/bpf/events.h` has the same order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    Added,
-    Completed,
-    SentAgain,
-    ReportedMissing,
-    ReportedMismatch,
-    Echoed,
-    DroppedMalformed,
-    DroppedOversized,
-    DroppedWrongToken,
-    DroppedWrongRank,
-    DroppedStale,
-    DroppedEarly,
-    DroppedConflict,
+macro_rules! events {
+    ($($(#[$doc:meta])* $event:ident => $name:literal,)*) => {
+        /// Every data-plane packet counts as exactly one of these. The order is that of
+        /// `ebpf/bpf/events.h` and of status replies, so new ones go last.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Event {
+            $($(#[$doc])* $event,)*
+        }
+
+        impl Event {
+            pub const COUNT: usize = [$($name),*].len();
+            pub const ALL: [Event; Event::COUNT] = [$(Event::$event),*];
+
+            /// Its name in JSON and metrics. For a drop, that is the reason.
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
+}
+
+events! {
+    Added => "added",
+    Completed => "completed",
+    SentAgain => "sent_again",
+    ReportedMissing => "reported_missing",
+    ReportedMismatch => "reported_mismatch",
+    Echoed => "echoed",
+    /// A leaf sent its part of a sum upstream.
+    Forwarded => "forwarded",
+    DroppedMalformed => "malformed",
+    DroppedOversized => "oversized",
+    DroppedWrongToken => "wrong_token",
+    DroppedWrongRank => "wrong_rank",
+    DroppedStale => "stale",
+    DroppedEarly => "early",
+    DroppedConflict => "conflict",
+    /// A join or a status query without proof of the key.
+    DroppedWrongKey => "wrong_key",
 }
 
 impl Event {
-    pub const COUNT: usize = Event::DroppedConflict as usize + 1;
+    pub fn is_drop(self) -> bool {
+        (Event::DroppedMalformed as usize..=Event::DroppedWrongKey as usize)
+            .contains(&(self as usize))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +61,11 @@ impl Counters {
 
     /// The packets that it dropped, for any reason.
     pub fn dropped(&self) -> u64 {
-        self.0[Event::DroppedMalformed as usize..].iter().sum()
+        Event::ALL
+            .into_iter()
+            .filter(|event| event.is_drop())
+            .map(|event| self[event])
+            .sum()
     }
 }
 

@@ -3,12 +3,16 @@
 //! Liveness is proved by roll call. The switch picks a new number, every reply carries it, and a
 //! member that echoes it was alive after it was picked. A delayed packet cannot fake that.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use super::{JobSpec, Limits, Peer};
+use super::control::Turn;
+use super::member::Member;
+use super::origin::{Origin, Tree};
+use super::{JobSpec, Notice, Progress};
 use crate::wire::control::{Fault, Join, Message, Welcome};
-use crate::wire::data::HEADER_LEN;
-use crate::{JobKey, Nonce, Rank, RankSet, Shape, Time};
+use crate::wire::status::{JobStatus, MemberStatus};
+use crate::{JobKey, Rank, RankList, Shape, Time};
 
 /// A member speaks at least this often, while it joins and afterwards.
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -18,38 +22,28 @@ const GRACE: Duration = Duration::from_secs(1);
 pub(super) struct Job {
     pub name: String,
     pub key: JobKey,
-    /// Set once every rank has joined.
-    pub running: Option<Shape>,
     pub fault: Option<Fault>,
+    created: Time,
+    /// Set once every rank has joined.
+    running: Option<(Shape, Tree)>,
     members: Vec<Option<Member>>,
+    ever_seen: Vec<bool>,
     first_roll: u64,
     roll: u64,
     /// The roll that began when the newest member came.
     muster: u64,
+    census: Census,
     /// The shortest timeout that a member asked for.
     timeout: Duration,
 }
 
-struct Member {
-    nonce: Nonce,
-    peer: Peer,
-    offer: Shape,
-    timeout: Duration,
-    heard: Time,
-    /// The first roll whose answer shows that it lives.
-    first_roll: u64,
-    /// The latest such roll that it has answered, or 0.
-    echo: u64,
-    /// A roll that it has yet to answer for a rival, and since when.
-    challenge: Option<(u64, Time)>,
-}
-
-impl Member {
-    /// How long it may have been dead. Its delayed packets do not answer a challenge.
-    fn doubted_for(&self, now: Time) -> Duration {
-        let asked = self.challenge.map_or(now, |(_, asked)| asked);
-        now.saturating_sub(self.heard.min(asked))
-    }
+/// What every repeated join asks, kept so that it need not go through thousands of members.
+#[derive(Default)]
+struct Census {
+    present: usize,
+    /// The members that have answered a roll since the newest came.
+    mustered: usize,
+    missing: RankList,
 }
 
 /// The outcome of a join that conflicts with the job's members.
@@ -64,91 +58,150 @@ pub(super) enum Contest {
 
 impl Job {
     /// Rolls start at `first_roll`, which must be far from those of any other job.
-    pub fn new(join: &Join, key: JobKey, first_roll: u64) -> Job {
+    pub fn new(now: Time, join: &Join, key: JobKey, first_roll: u64) -> Job {
         Job {
             name: join.name.clone(),
             key,
-            running: None,
             fault: None,
+            created: now,
+            running: None,
             members: (0..join.offer.ranks).map(|_| None).collect(),
+            ever_seen: vec![false; join.offer.ranks.into()],
             first_roll,
             roll: first_roll,
             muster: first_roll,
+            census: Census::default(),
             timeout: Duration::MAX,
         }
     }
 
-    fn members(&self) -> impl Iterator<Item = (Rank, &Member)> {
-        let places = (0..).map(Rank).zip(&self.members);
-        places.filter_map(|(rank, member)| Some((rank, member.as_ref()?)))
+    fn members_in(&self, ranks: Range<usize>) -> impl Iterator<Item = (Rank, &Member)> {
+        ranks.filter_map(|rank| Some((Rank(rank as u16), self.members[rank].as_ref()?)))
     }
 
-    fn ranks(&self) -> u16 {
+    fn members(&self) -> impl Iterator<Item = (Rank, &Member)> {
+        self.members_in(0..self.members.len())
+    }
+
+    fn world_size(&self) -> u16 {
         self.members.len() as u16
     }
 
+    pub fn ranks(&self) -> impl Iterator<Item = Rank> + use<> {
+        (0..self.world_size()).map(Rank)
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.members().next().is_none()
+        self.census.present == 0
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.census.present == self.members.len()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// Whether it can start: every rank has answered a roll since the last one came.
+    pub fn is_ready(&self) -> bool {
+        !self.is_running() && self.census.mustered == self.members.len()
     }
 
     pub fn has_member(&self, join: &Join) -> bool {
         matches!(self.members.get(join.rank.index()), Some(Some(member)) if member.nonce == join.nonce)
     }
 
+    fn absent(&self) -> RankList {
+        self.ranks()
+            .filter(|rank| self.members[rank.index()].is_none())
+            .collect()
+    }
+
+    fn recount(&mut self) {
+        // Ranks that gave up waiting are absent too, but they are not the cause.
+        let never_seen: RankList = self
+            .ranks()
+            .filter(|rank| !self.ever_seen[rank.index()])
+            .collect();
+        self.census = Census {
+            present: self.members().count(),
+            mustered: self
+                .members()
+                .filter(|(_, member)| member.echo >= self.muster)
+                .count(),
+            missing: if never_seen.is_empty() {
+                self.absent()
+            } else {
+                never_seen
+            },
+        };
+    }
+
     /// Notes a sign of life, if `rank` is a member.
     pub fn hear(&mut self, now: Time, rank: Rank, echo: u64) {
-        let Some(Some(member)) = self.members.get_mut(rank.index()) else {
-            return;
-        };
-        member.heard = now;
-        if (member.first_roll..=self.roll).contains(&echo) {
-            member.echo = member.echo.max(echo);
-            member.challenge.take_if(|(roll, _)| *roll <= echo);
+        if let Some(Some(member)) = self.members.get_mut(rank.index()) {
+            let was_mustered = member.echo >= self.muster;
+            member.hear(now, Some(echo).filter(|&echo| echo <= self.roll));
+            self.census.mustered += usize::from(!was_mustered && member.echo >= self.muster);
         }
     }
 
     /// Decides between `join` and the members in its way. `None` if there are none.
     pub fn contest(&mut self, now: Time, join: &Join) -> Option<Contest> {
-        let rivals = match join.offer.ranks == self.ranks() {
-            true => RankSet::EMPTY.with(join.rank),
-            false => RankSet::first(self.ranks()),
+        // A running job lives only if all its ranks do. Its survivors must not block a new start.
+        let whole = self.is_running();
+        let same_size = join.offer.ranks == self.world_size();
+        let rivals = match same_size && !whole {
+            true => join.rank.index()..join.rank.index() + 1,
+            false => 0..self.members.len(),
         };
-        let holders = || self.members().filter(|(rank, _)| rivals.contains(*rank));
-        let (rank, latest) = holders().min_by_key(|(_, member)| member.doubted_for(now))?;
+        let holders = || self.members_in(rivals.clone());
+        let (suspect, doubt) = holders()
+            .map(|(rank, member)| (rank, member.doubted_for(now)))
+            .max_by_key(|&(_, doubt)| doubt)?;
         // The join may itself be a delayed packet of a dead process, so it too must answer a roll.
         if !(self.first_roll..=self.roll).contains(&join.roll) {
             self.roll += 1;
             return Some(self.challenge(now, rivals, self.roll));
         }
-        if let Some((rank, holder)) = holders().find(|(_, member)| member.echo >= join.roll) {
+        let live = || holders().filter(|(_, member)| member.echo >= join.roll);
+        if let Some((rank, holder)) = live().find(|(rank, _)| !same_size || *rank == join.rank)
+            && (!whole || live().count() == self.census.present)
+        {
             return Some(Contest::Lost(self.refusal(join, rank, holder)));
         }
         // A member that never answered a roll may be no more than such a packet.
-        if holders().any(|(_, member)| member.echo != 0 && member.doubted_for(now) < GRACE) {
+        let undecided = match whole {
+            true => doubt < GRACE,
+            false => {
+                holders().any(|(_, member)| member.echo != 0 && member.doubted_for(now) < GRACE)
+            }
+        };
+        if undecided {
             return Some(self.challenge(now, rivals, join.roll));
         }
-        let for_ms = latest.doubted_for(now).as_millis() as u64;
-        if self.running.is_none() {
-            self.members_in(rivals).for_each(|place| *place = None);
+        if !whole {
+            self.members[rivals].fill_with(|| None);
+            self.recount();
         }
-        Some(Contest::Won(Fault::Silent { rank, for_ms }))
+        Some(Contest::Won(Fault::Silent {
+            rank: suspect,
+            for_ms: doubt.as_millis() as u64,
+        }))
     }
 
-    fn members_in(&mut self, ranks: RankSet) -> impl Iterator<Item = &mut Option<Member>> {
-        let places = (0..).map(Rank).zip(&mut self.members);
-        places.filter_map(move |(rank, place)| ranks.contains(rank).then_some(place))
-    }
-
-    fn challenge(&mut self, now: Time, rivals: RankSet, roll: u64) -> Contest {
-        for member in self.members_in(rivals).flatten() {
-            member.challenge.get_or_insert((roll, now));
-        }
+    fn challenge(&mut self, now: Time, rivals: Range<usize>, roll: u64) -> Contest {
+        self.members[rivals]
+            .iter_mut()
+            .flatten()
+            .for_each(|member| member.challenge(now, roll));
         Contest::Open(roll)
     }
 
     fn refusal(&self, join: &Join, rank: Rank, holder: &Member) -> String {
         let (claimant, claimed) = (join.rank, join.offer.ranks);
-        let (holder, size) = (holder.peer.remote, self.ranks());
+        let (holder, size) = (holder.origin.address(), self.world_size());
         if claimed != size {
             format!(
                 "rank {claimant} has world size {claimed}, but rank {rank} at {holder} has world size {size}"
@@ -162,84 +215,87 @@ impl Job {
 
     /// Takes `join` in, and starts a roll call so that the job never starts with a dead member.
     /// The `winner` of a contest has answered a roll already.
-    pub fn admit(&mut self, now: Time, peer: Peer, join: &Join, winner: bool) {
+    pub fn admit(&mut self, now: Time, origin: Origin, join: &Join, winner: bool) {
         self.roll += 1;
         self.muster = self.roll;
-        self.members[join.rank.index()] = Some(Member {
-            nonce: join.nonce,
-            peer,
-            offer: join.offer,
-            timeout: Duration::from_millis(join.timeout_ms.into()),
-            heard: now,
-            first_roll: if winner { join.roll } else { self.roll },
-            echo: 0,
-            challenge: None,
+        let first_roll = if winner { join.roll } else { self.roll };
+        self.members[join.rank.index()] = Some(Member::new(now, origin, join, first_roll));
+        self.ever_seen[join.rank.index()] = true;
+        self.recount();
+    }
+
+    /// Installs a job that [`is_ready`](Job::is_ready). The error is for its ranks' users.
+    pub fn start(&mut self, turn: &mut Turn) -> Result<(), String> {
+        let members = || self.members().map(|(_, member)| member);
+        let tree = Tree::new(members().map(|member| &member.origin), turn.plane.limits())?;
+        let shape = tree.fit(Shape {
+            ranks: self.world_size(),
+            window: members()
+                .map(|member| member.offer.window)
+                .min()
+                .unwrap_or(0),
+            payload: members()
+                .map(|member| member.offer.payload)
+                .min()
+                .unwrap_or(0),
         });
-    }
-
-    fn ranks_where(&self, test: impl Fn(&Member) -> bool) -> RankSet {
-        let chosen = self.members().filter(|(_, member)| test(member));
-        chosen.fold(RankSet::EMPTY, |set, (rank, _)| set.with(rank))
-    }
-
-    /// The ranks that have not joined.
-    pub fn absent(&self) -> RankSet {
-        RankSet::first(self.ranks()).without(self.ranks_where(|_| true))
-    }
-
-    /// The job to install, once every rank has answered a roll since the last one came.
-    pub fn ready(&self, limits: Limits) -> Option<JobSpec> {
-        let answered = self.ranks_where(|member| member.echo >= self.muster);
-        if self.running.is_some() || answered != RankSet::first(self.ranks()) {
-            return None;
+        if !shape.is_valid() {
+            return Err(format!(
+                "a leaf cannot carry packets of {} bytes",
+                shape.payload
+            ));
         }
-        let offers = || self.members().map(|(_, member)| member.offer);
-        let payload = offers()
-            .map(|offer| offer.payload)
-            .min()?
-            .min(limits.max_payload);
-        let room = limits.queue_bytes / (self.members.len() * (HEADER_LEN + usize::from(payload)));
-        let window = room.clamp(1, offers().map(|offer| offer.window).min()?.into());
-        Some(JobSpec {
-            key: self.key,
-            shape: Shape {
-                ranks: self.ranks(),
-                window: 1 << window.ilog2(),
-                payload,
-            },
-            peers: self.members().map(|(_, member)| member.peer).collect(),
-        })
+        turn.plane
+            .install(&JobSpec::new(self.key, shape, tree.children.clone(), None))?;
+        self.timeout = members()
+            .map(|member| member.timeout)
+            .min()
+            .unwrap_or(GRACE);
+        self.running = Some((shape, tree));
+        turn.house.notices.push(Notice::Started {
+            name: self.name.clone(),
+            shape,
+        });
+        Ok(())
     }
 
-    pub fn start(&mut self, shape: Shape) {
-        let timeouts = self.members().map(|(_, member)| member.timeout);
-        self.timeout = timeouts.min().unwrap_or(GRACE);
-        self.running = Some(shape);
+    pub fn refuse_all(&self, turn: &mut Turn, reason: &str) {
+        for (_, Member { nonce, origin, .. }) in self.members() {
+            let refusal = Message::Refused {
+                nonce: *nonce,
+                reason: reason.to_owned(),
+            };
+            turn.send(origin.peer, &origin.wrap(refusal, ""));
+        }
     }
 
-    /// Each member's address and nonce.
-    pub fn addressees(&self) -> impl Iterator<Item = (Peer, Nonce)> {
-        self.members()
-            .map(|(_, member)| (member.peer, member.nonce))
-    }
-
-    /// The answer to a member's join.
-    pub fn standing(&self, nonce: Nonce, limits: Limits) -> Message {
-        match self.running {
-            Some(shape) => Message::Welcome(Welcome {
-                nonce,
-                job: self.key,
-                shape,
-                heartbeat_ms: HEARTBEAT.min(self.timeout / 10).as_millis().max(1) as u32,
-                engine: limits.engine.to_owned(),
-            }),
-            None => Message::Waiting {
+    /// Answers a member's join.
+    pub fn tell_standing(&self, turn: &mut Turn, rank: Rank) {
+        let Some(Member { nonce, origin, .. }) = &self.members[rank.index()] else {
+            return;
+        };
+        let (nonce, mut origin) = (*nonce, origin.clone());
+        let Some((shape, tree)) = &self.running else {
+            let missing = self.census.missing.clone();
+            let waiting = Message::Waiting {
                 nonce,
                 roll: self.roll,
-                missing: self.absent(),
+                missing,
                 contested: false,
-            },
-        }
+            };
+            return turn.send(origin.peer, &origin.wrap(waiting, ""));
+        };
+        let welcome = Message::Welcome(Welcome {
+            nonce,
+            job: self.key,
+            shape: *shape,
+            rank,
+            place: tree.assign(rank, &mut origin),
+            heartbeat_ms: HEARTBEAT.min(self.timeout / 10).as_millis().max(1) as u32,
+            timeout_ms: self.timeout.as_millis() as u32,
+            engine: turn.plane.limits().engine.to_owned(),
+        });
+        turn.send(origin.peer, &origin.wrap(welcome, &self.name));
     }
 
     /// The answer to a member's heartbeat.
@@ -253,31 +309,67 @@ impl Job {
 
     /// Removes a member. In a running job that is the end of new sums.
     pub fn dismiss(&mut self, rank: Rank, fault: Fault) {
-        let member = self.members.get_mut(rank.index()).and_then(Option::take);
-        if member.is_some() && self.running.is_some() {
+        if self
+            .members
+            .get_mut(rank.index())
+            .and_then(Option::take)
+            .is_none()
+        {
+            return;
+        }
+        if self.is_running() {
             self.fault.get_or_insert(fault);
+            self.census.present -= 1;
+        } else {
+            self.recount();
         }
     }
 
     /// Dismisses the members whose lease has ended. `stall` is time in which the switch itself
     /// did not run, and so could hear nobody.
     pub fn expire(&mut self, now: Time, stall: Duration) {
-        let lease = if self.running.is_some() {
+        let lease = if self.is_running() {
             self.timeout
         } else {
             GRACE
         };
-        for rank in (0..self.ranks()).map(Rank) {
+        for rank in self.ranks() {
             let Some(member) = &mut self.members[rank.index()] else {
                 continue;
             };
-            member.heard = now.min(member.heard + stall);
-            member.challenge.take_if(|_| !stall.is_zero());
-            let silence = now - member.heard;
+            member.excuse(now, stall);
+            let silence = member.silence(now);
             if silence >= lease {
                 let for_ms = silence.as_millis() as u64;
                 self.dismiss(rank, Fault::Silent { rank, for_ms });
             }
+        }
+    }
+
+    pub fn status(&self, now: Time, progress: Progress) -> JobStatus {
+        let tree = self.running.as_ref().map(|(_, tree)| tree);
+        let member = |(rank, member): (Rank, &Member)| MemberStatus {
+            rank,
+            address: member.origin.peer.remote,
+            relayed: !member.origin.hops.is_empty(),
+            silent_ms: Some(member.silence(now).as_millis() as u64),
+            awaited: tree.is_some_and(|tree| progress.missing.contains(tree.place_at_root(rank))),
+        };
+        JobStatus {
+            name: self.name.clone(),
+            world_size: self.world_size(),
+            shape: self.running.as_ref().map(|(shape, _)| *shape),
+            fault: self.fault,
+            age_ms: now.saturating_sub(self.created).as_millis() as u64,
+            completed: progress.completed,
+            memory_bytes: progress.memory_bytes,
+            absent: if self.is_running() {
+                RankList::default()
+            } else {
+                self.absent()
+            },
+            awaits_upstream: false,
+            members: self.members().map(member).collect(),
         }
     }
 }

@@ -1,25 +1,23 @@
-//! The switch's side: a [`Registry`] admits ranks and watches leases, and a [`Dataplane`] adds.
+//! The switch's side: [`Control`] admits ranks and watches leases, and a [`Dataplane`] adds.
 
+mod branch;
+mod control;
 mod counters;
+mod gate;
 mod job;
+mod member;
+mod origin;
 mod registry;
+mod relay;
+mod table;
 mod tables;
 
-use std::net::{Ipv4Addr, SocketAddrV4};
-
+pub use control::{Control, Notice, Policy, TICK};
 pub use counters::{Counters, Event};
-pub use registry::{Notice, Registry, TICK};
 pub use tables::Tables;
 
-use crate::{JobId, JobKey, Shape};
-
-/// A rank as the switch sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Peer {
-    pub remote: SocketAddrV4,
-    /// The address that the rank sent to. A switch with several must answer from the same one.
-    pub local: Ipv4Addr,
-}
+pub use crate::Peer;
+use crate::{JobId, JobKey, Rank, RankSet, Seq, Shape};
 
 /// Where the switch puts its replies.
 pub trait Replies {
@@ -33,13 +31,67 @@ impl Replies for Vec<(Peer, Vec<u8>)> {
     }
 }
 
-/// A job whose ranks have all joined.
+/// A job as one switch's slots see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobSpec {
     pub key: JobKey,
+    /// Its ranks are the switch's own children, up to 64.
     pub shape: Shape,
-    /// By rank.
+    /// The ranks and leaves that send to this switch, by place.
     pub peers: Vec<Peer>,
+    pub uplink: Option<Uplink>,
+}
+
+/// Where a leaf sends its part of each sum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Uplink {
+    pub peer: Peer,
+    /// The leaf's place there.
+    pub place: Rank,
+}
+
+impl JobSpec {
+    /// Takes the window and the payload of `shape`.
+    pub fn new(key: JobKey, shape: Shape, peers: Vec<Peer>, uplink: Option<Uplink>) -> JobSpec {
+        let shape = Shape {
+            ranks: peers.len() as u16,
+            ..shape
+        };
+        JobSpec {
+            key,
+            shape,
+            peers,
+            uplink,
+        }
+    }
+}
+
+/// How far a job has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub completed: u64,
+    pub memory_bytes: u64,
+    /// The places whose packets the oldest open sum lacks.
+    pub missing: RankSet,
+    /// It lacks none of them, but the answer from upstream.
+    pub awaits_upstream: bool,
+}
+
+impl Progress {
+    /// `open` has the tag and the missing places of each slot that is begun and not done.
+    pub fn new(
+        completed: u64,
+        memory_bytes: u64,
+        open: impl Iterator<Item = (Seq, RankSet)>,
+    ) -> Progress {
+        let missing = open.min_by_key(|(tag, _)| *tag).map(|(_, missing)| missing);
+        Progress {
+            completed,
+            memory_bytes,
+            missing: missing.unwrap_or_default(),
+            awaits_upstream: missing.is_some_and(RankSet::is_empty),
+        }
+    }
 }
 
 /// What an engine can take.
@@ -64,4 +116,7 @@ pub trait Dataplane {
     fn remove(&mut self, job: JobId);
 
     fn counters(&self) -> Counters;
+
+    /// All zeros for a job that is not installed.
+    fn progress(&self, job: JobId) -> Progress;
 }

@@ -1,94 +1,66 @@
-//! The control plane: every job on the switch, driven by control messages and a clock.
+//! The root's control plane: every job, and every rank of it, behind whatever leaves.
 
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
-use std::time::Duration;
 
-use siphasher::sip::SipHasher24;
-
+use super::control::Turn;
 use super::job::{Contest, Job};
-use super::{Counters, Dataplane, Event, Peer, Replies};
+use super::origin::Origin;
+use super::{Dataplane, Notice, TICK};
 use crate::wire::control::{Fault, Join, Message};
-use crate::{JobId, JobKey, MAX_JOBS, MAX_NAME, MAX_RANKS, RankSet, Shape, Time, Token};
+use crate::wire::status::JobStatus;
+use crate::{JobId, JobKey, MAX_JOBS, MAX_NAME, MAX_WORLD, Peer, RankList, Time, Token};
 
-/// How often [`Registry::tick`] wants to be called.
-pub const TICK: Duration = Duration::from_millis(20);
-/// The most "no such job" replies to strangers in one tick.
-const STRANGER_REPLIES: u32 = 64;
-
-/// Something that an operator would like to see logged.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
-    Started { name: String, shape: Shape },
-    Ended { name: String, fault: Option<Fault> },
-}
-
-pub struct Registry {
-    secret: SipHasher24,
+pub(super) struct Registry {
     jobs: BTreeMap<JobId, Job>,
     jobs_made: u64,
     last_tick: Time,
-    stranger_replies: u32,
-    counters: Counters,
-    notices: Vec<Notice>,
 }
 
 impl Registry {
-    /// `secret` must be random and new at each start: tokens and cookies derive from it.
-    pub fn new(now: Time, secret: [u8; 16]) -> Registry {
+    pub fn new(now: Time) -> Registry {
         Registry {
-            secret: SipHasher24::new_with_key(&secret),
             jobs: BTreeMap::new(),
             jobs_made: 0,
             last_tick: now,
-            stranger_replies: 0,
-            counters: Counters::default(),
-            notices: Vec::new(),
         }
     }
 
-    /// Jobs that are forming or running.
     pub fn job_count(&self) -> usize {
         self.jobs.len()
     }
 
-    /// The control messages that were dropped.
-    pub fn counters(&self) -> Counters {
-        self.counters
+    pub fn jobs(&self, now: Time, plane: &dyn Dataplane) -> Vec<JobStatus> {
+        self.jobs
+            .values()
+            .map(|job| job.status(now, plane.progress(job.key.id)))
+            .collect()
     }
 
-    pub fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.notices)
-    }
-
-    /// Handles a datagram for which [`crate::wire::is_control`] holds.
-    pub fn handle(
-        &mut self,
-        now: Time,
-        from: Peer,
-        datagram: &[u8],
-        plane: &mut dyn Dataplane,
-        out: &mut dyn Replies,
-    ) {
-        let reply = match Message::parse(datagram) {
-            Some(Message::Join(join)) => self.join(now, from, &join, plane, out),
-            Some(Message::Heartbeat {
+    /// Returns whether the message was a request.
+    pub fn handle(&mut self, turn: &mut Turn, peer: Peer, message: Message) -> bool {
+        let Some((hops, objection, request)) = message.unwrap_relayed() else {
+            return false;
+        };
+        let origin = Origin { peer, hops };
+        let reply = match request {
+            Message::Join(join) => self.join(turn, &origin, &join, objection),
+            Message::Heartbeat {
                 job: key,
                 rank,
                 roll,
-            }) => match self.job(key) {
+            } => match self.job(key) {
                 Some(job) => {
-                    job.hear(now, rank, roll);
+                    job.hear(turn.now, rank, roll);
                     Some(job.pulse())
                 }
-                None => self.stranger(key),
+                None => turn.house.gate.stranger(key),
             },
-            Some(Message::Leave {
+            Message::Leave {
                 job: key,
                 rank,
                 at,
                 mismatch,
-            }) => match self.job(key) {
+            } => match self.job(key) {
                 Some(job) => {
                     job.dismiss(
                         rank,
@@ -98,38 +70,34 @@ impl Registry {
                             Fault::Left { rank, at }
                         },
                     );
-                    self.sweep(plane);
+                    self.sweep(turn);
                     Some(Message::NoSuchJob { job: key })
                 }
-                None => self.stranger(key),
+                None => turn.house.gate.stranger(key),
             },
-            _ => {
-                self.counters[Event::DroppedMalformed] += 1;
-                None
-            }
+            _ => return false,
         };
         if let Some(reply) = reply {
-            out.send(from, &reply.to_bytes(), &[]);
+            turn.send(peer, &origin.wrap(reply, ""));
         }
+        true
     }
 
-    /// Ends the leases that have run out, and frees the jobs that have no member left.
-    pub fn tick(&mut self, now: Time, plane: &mut dyn Dataplane) {
-        let stall = now.saturating_sub(self.last_tick + 5 * TICK);
-        self.last_tick = now;
-        self.stranger_replies = 0;
+    pub fn tick(&mut self, turn: &mut Turn) {
+        let stall = turn.now.saturating_sub(self.last_tick + 5 * TICK);
+        self.last_tick = turn.now;
         for job in self.jobs.values_mut() {
-            job.expire(now, stall);
+            job.expire(turn.now, stall);
         }
-        self.sweep(plane);
+        self.sweep(turn);
     }
 
-    fn sweep(&mut self, plane: &mut dyn Dataplane) {
+    fn sweep(&mut self, turn: &mut Turn) {
         self.jobs.retain(|&id, job| {
-            if job.is_empty() && job.running.is_some() {
-                plane.remove(id);
+            if job.is_empty() && job.is_running() {
+                turn.plane.remove(id);
                 let (name, fault) = (job.name.clone(), job.fault);
-                self.notices.push(Notice::Ended { name, fault });
+                turn.house.notices.push(Notice::Ended { name, fault });
             }
             !job.is_empty()
         });
@@ -139,86 +107,77 @@ impl Registry {
         self.jobs.get_mut(&key.id).filter(|job| job.key == key)
     }
 
-    fn stranger(&mut self, job: JobKey) -> Option<Message> {
-        self.counters[Event::DroppedWrongToken] += 1;
-        self.stranger_replies = self.stranger_replies.saturating_add(1);
-        (self.stranger_replies <= STRANGER_REPLIES).then_some(Message::NoSuchJob { job })
-    }
-
-    /// A number that only this run of this switch can compute.
-    fn sign(&self, value: impl Hash) -> u64 {
-        let mut hasher = self.secret;
-        value.hash(&mut hasher);
-        hasher.finish()
-    }
-
+    /// `objection` is a leaf's reason to refuse a newcomer. The result is the reply, if it has
+    /// not been sent already.
     fn join(
         &mut self,
-        now: Time,
-        from: Peer,
+        turn: &mut Turn,
+        origin: &Origin,
         join: &Join,
-        plane: &mut dyn Dataplane,
-        out: &mut dyn Replies,
+        objection: String,
     ) -> Option<Message> {
-        let (nonce, limits) = (join.nonce, plane.limits());
-        let cookie = self.sign(("cookie", from, nonce));
+        let (nonce, gate) = (join.nonce, &mut turn.house.gate);
+        let cookie = gate.sign(("cookie", origin.chain(), nonce));
         let retry = Message::Retry {
             nonce,
             cookie,
-            max_payload: limits.max_payload,
+            max_payload: turn.plane.limits().max_payload,
         };
         if join.cookie != cookie {
             return Some(retry);
         }
-        if let Err(reason) = plane.check_path(from) {
+        let known = self
+            .jobs
+            .values()
+            .find(|job| job.has_member(join))
+            .map(|job| job.key.id);
+        let allowed = gate
+            .check_key(cookie, nonce, join.proof.as_ref())
+            .and_then(|()| turn.plane.check_path(origin.peer))
+            .and_then(|()| {
+                if known.is_some() || objection.is_empty() {
+                    Ok(())
+                } else {
+                    Err(objection)
+                }
+            });
+        if let Err(reason) = allowed {
             return Some(Message::Refused { nonce, reason });
         }
         if join.offer.payload == 0 {
             // The rank still probes. An answer lets it tell a broken data path from a dead switch.
             return Some(retry);
         }
-        let (id, newcomer) = match self.place(now, from, join) {
-            Ok(placed) => placed,
+        let id = match known.map_or_else(|| self.place(turn, origin, join), Ok) {
+            Ok(id) => id,
             Err(reply) => return Some(reply),
         };
         let job = self.jobs.get_mut(&id)?;
-        job.hear(now, join.rank, join.roll);
+        job.hear(turn.now, join.rank, join.roll);
 
-        let spec = job.ready(limits);
-        if let Some(spec) = &spec {
-            if let Err(reason) = plane.install(spec) {
-                tell_all(job, out, |nonce| Message::Refused {
-                    nonce,
-                    reason: reason.clone(),
-                });
-                self.jobs.remove(&id);
-                return None;
-            }
-            job.start(spec.shape);
-            let (name, shape) = (job.name.clone(), spec.shape);
-            self.notices.push(Notice::Started { name, shape });
+        let starts = job.is_ready();
+        if starts && let Err(reason) = job.start(turn) {
+            job.refuse_all(turn, &reason);
+            self.jobs.remove(&id);
+        } else if starts || (known.is_none() && job.is_full()) {
+            job.ranks().for_each(|rank| job.tell_standing(turn, rank));
+        } else {
+            job.tell_standing(turn, join.rank);
         }
-        if spec.is_some() || (newcomer && job.absent().is_empty()) {
-            tell_all(job, out, |nonce| job.standing(nonce, limits));
-            return None;
-        }
-        Some(job.standing(nonce, limits))
+        None
     }
 
-    /// Finds or makes the place of `join`, and says whether it is new. The error is the reply.
-    fn place(&mut self, now: Time, from: Peer, join: &Join) -> Result<(JobId, bool), Message> {
-        let nonce = join.nonce;
+    /// Makes a place for a newcomer. The error is the reply.
+    fn place(&mut self, turn: &mut Turn, origin: &Origin, join: &Join) -> Result<JobId, Message> {
+        let (now, nonce) = (turn.now, join.nonce);
         let refuse = |reason| Message::Refused { nonce, reason };
         check_limits(join).map_err(refuse)?;
-        if let Some(job) = self.jobs.values().find(|job| job.has_member(join)) {
-            return Ok((job.key.id, false));
-        }
         // A job with a fault makes no new sums, so its name is free while its members wind down.
         let named = |job: &&mut Job| job.name == join.name && job.fault.is_none();
         if let Some(job) = self.jobs.values_mut().find(named) {
             match job.contest(now, join) {
                 Some(Contest::Open(roll)) => {
-                    let (missing, contested) = (RankSet::EMPTY, true);
+                    let (missing, contested) = (RankList::default(), true);
                     return Err(Message::Waiting {
                         nonce,
                         roll,
@@ -227,29 +186,31 @@ impl Registry {
                     });
                 }
                 Some(Contest::Lost(reason)) => return Err(refuse(reason)),
-                Some(Contest::Won(fault)) if job.running.is_some() => job.fault = Some(fault),
+                Some(Contest::Won(fault)) if job.is_running() => job.fault = Some(fault),
                 Some(Contest::Won(_)) if job.is_empty() => {
                     let id = job.key.id;
                     self.jobs.remove(&id);
                 }
                 won @ (Some(Contest::Won(_)) | None) => {
-                    job.admit(now, from, join, won.is_some());
-                    return Ok((job.key.id, true));
+                    job.admit(now, origin.clone(), join, won.is_some());
+                    return Ok(job.key.id);
                 }
             }
         }
-        let free = (0..MAX_JOBS as u16)
-            .map(JobId)
-            .find(|id| !self.jobs.contains_key(id));
-        let id =
-            free.ok_or_else(|| refuse(format!("the switch is full: it holds {MAX_JOBS} jobs")))?;
+        turn.house.check_room(self.jobs.len()).map_err(refuse)?;
+        // Indexes go round, so that a leaf has let go of one long before it is used again.
+        let ids = (self.jobs_made..).map(|n| JobId((n % MAX_JOBS as u64) as u16));
+        let id = ids
+            .take(MAX_JOBS)
+            .find(|id| !self.jobs.contains_key(id))
+            .expect("there is room");
         self.jobs_made += 1;
-        let token = Token(self.sign(("token", self.jobs_made)));
-        let first_roll = (self.sign(("roll", self.jobs_made)) >> 1) + 1;
-        let mut job = Job::new(join, JobKey { id, token }, first_roll);
-        job.admit(now, from, join, false);
+        let token = Token(turn.house.gate.sign(("token", self.jobs_made)));
+        let first_roll = (turn.house.gate.sign(("roll", self.jobs_made)) >> 1) + 1;
+        let mut job = Job::new(now, join, JobKey { id, token }, first_roll);
+        job.admit(now, origin.clone(), join, false);
         self.jobs.insert(id, job);
-        Ok((id, true))
+        Ok(id)
     }
 }
 
@@ -258,8 +219,8 @@ fn check_limits(join: &Join) -> Result<(), String> {
     let (ranks, window, payload) = (offer.ranks, offer.window, offer.payload);
     Err(if len > MAX_NAME {
         format!("the job's name has {len} bytes; the limit is {MAX_NAME}")
-    } else if usize::from(ranks) > MAX_RANKS {
-        format!("the world size is {ranks}; the limit is {MAX_RANKS}")
+    } else if usize::from(ranks) > MAX_WORLD {
+        format!("the world size is {ranks}; the limit is {MAX_WORLD}")
     } else if rank.0 >= ranks {
         format!("rank {rank} is not below the world size, {ranks}")
     } else if !offer.is_valid() {
@@ -267,10 +228,4 @@ fn check_limits(join: &Join) -> Result<(), String> {
     } else {
         return Ok(());
     })
-}
-
-fn tell_all(job: &Job, out: &mut dyn Replies, message: impl Fn(crate::Nonce) -> Message) {
-    for (peer, nonce) in job.addressees() {
-        out.send(peer, &message(nonce).to_bytes(), &[]);
-    }
 }

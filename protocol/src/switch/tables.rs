@@ -1,41 +1,89 @@
-//! The data plane of a user-space engine: from a datagram to its slot, and on to the replies.
+//! The data plane of a user-space engine: from a datagram to its job's slots.
 
-use super::{Counters, Dataplane, Event, JobSpec, Limits, Peer, Replies};
-use crate::slot::{Action, Contribution, Slot};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::table::{Table, lock};
+use super::{Counters, Dataplane, Event, JobSpec, Limits, Progress, Replies};
 use crate::wire::data::{Header, Kind};
-use crate::{CallHash, JobId, MAX_JOBS};
+use crate::{JobId, MAX_JOBS, Peer};
 
+/// One thread's view of the jobs. A clone is a view for another thread: it shares the slots, and
+/// has counters and a list of jobs of its own, so a packet takes no lock but its slot's.
 pub struct Tables {
     limits: Limits,
-    jobs: Vec<Option<Table>>,
-    counters: Counters,
+    shared: Arc<Shared>,
+    jobs: Jobs,
+    version: u64,
+    counts: Arc<Counts>,
 }
 
-struct Table {
-    spec: JobSpec,
-    slots: Vec<Slot>,
+type Jobs = Vec<Option<Arc<Table>>>;
+
+struct Shared {
+    jobs: Mutex<Jobs>,
+    /// Grows whenever `jobs` changes.
+    version: AtomicU64,
+    counts: Mutex<Vec<Arc<Counts>>>,
 }
+
+/// Written by one thread, on cache lines of their own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Counts([AtomicU64; Event::COUNT]);
 
 impl Tables {
     pub fn new(limits: Limits) -> Tables {
+        let jobs = Mutex::new(vec![None; MAX_JOBS]);
+        Tables::view(
+            limits,
+            Arc::new(Shared {
+                jobs,
+                version: AtomicU64::new(1),
+                counts: Mutex::default(),
+            }),
+        )
+    }
+
+    fn view(limits: Limits, shared: Arc<Shared>) -> Tables {
+        let counts = Arc::<Counts>::default();
+        lock(&shared.counts).push(Arc::clone(&counts));
         Tables {
             limits,
-            jobs: (0..MAX_JOBS).map(|_| None).collect(),
-            counters: Counters::default(),
+            shared,
+            jobs: vec![None; MAX_JOBS],
+            version: 0,
+            counts,
         }
+    }
+
+    /// Catches up with the other views. A job's memory is freed once every view has.
+    #[inline]
+    pub fn refresh(&mut self) {
+        let version = self.shared.version.load(Ordering::Acquire);
+        if version != self.version {
+            self.jobs.clone_from(&lock(&self.shared.jobs));
+            self.version = version;
+        }
+    }
+
+    fn set(&mut self, job: JobId, table: Option<Arc<Table>>) {
+        lock(&self.shared.jobs)[job.index()] = table;
+        self.shared.version.fetch_add(1, Ordering::Release);
+        self.refresh();
     }
 
     /// Handles any datagram that is not a control message.
     #[inline]
     pub fn handle(&mut self, from: Peer, datagram: &[u8], out: &mut impl Replies) {
-        let event = self.dispatch(from, datagram, out);
-        self.counters[event] += 1;
+        self.refresh();
+        let count = &self.counts.0[self.dispatch(from, datagram, out) as usize];
+        count.store(count.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
     }
 
-    fn dispatch(&mut self, from: Peer, datagram: &[u8], out: &mut impl Replies) -> Event {
-        let request = Header::parse(datagram)
-            .filter(|(header, _)| matches!(header.kind, Kind::Contribution | Kind::Probe));
-        let Some((header, payload)) = request else {
+    #[inline]
+    fn dispatch(&self, from: Peer, datagram: &[u8], out: &mut impl Replies) -> Event {
+        let Some((header, payload)) = Header::parse(datagram) else {
             return Event::DroppedMalformed;
         };
         if payload.len() > usize::from(self.limits.max_payload) {
@@ -53,75 +101,16 @@ impl Tables {
             );
             return Event::Echoed;
         }
-        match self.jobs.get_mut(header.job.id.index()) {
-            Some(Some(table)) if table.spec.key == header.job => {
-                table.contribute(from, header, payload, out)
-            }
+        match self.jobs.get(header.job.id.index()) {
+            Some(Some(table)) if table.key() == header.job => table.handle(header, payload, out),
             _ => Event::DroppedWrongToken,
         }
     }
 }
 
-impl Table {
-    fn contribute(
-        &mut self,
-        from: Peer,
-        header: Header,
-        payload: &[u8],
-        out: &mut impl Replies,
-    ) -> Event {
-        let shape = self.spec.shape;
-        if header.rank.0 >= shape.ranks {
-            return Event::DroppedWrongRank;
-        }
-        if payload.len() > usize::from(shape.payload) {
-            return Event::DroppedOversized;
-        }
-        let slot = &mut self.slots[shape.slot_of(header.seq)];
-        let packet = Contribution {
-            rank: header.rank,
-            seq: header.seq,
-            call: CallHash(header.detail),
-            payload,
-        };
-        let reply = |kind, seq, detail| {
-            Header {
-                kind,
-                seq,
-                detail,
-                ..header
-            }
-            .to_bytes()
-        };
-        match slot.apply(shape, packet) {
-            Action::Wait => Event::Added,
-            Action::SendToAll => {
-                let head = reply(Kind::Sum, header.seq, header.detail);
-                for &peer in &self.spec.peers {
-                    out.send(peer, &head, slot.sum());
-                }
-                Event::Completed
-            }
-            Action::SendAgain => {
-                out.send(
-                    from,
-                    &reply(Kind::SumAgain, header.seq, header.detail),
-                    slot.sum(),
-                );
-                Event::SentAgain
-            }
-            Action::ReportMissing(ranks) => {
-                out.send(from, &reply(Kind::Missing, header.seq, ranks.0), &[]);
-                Event::ReportedMissing
-            }
-            Action::ReportMismatch(at) => {
-                out.send(from, &reply(Kind::Mismatch, at, 0), &[]);
-                Event::ReportedMismatch
-            }
-            Action::DropStale => Event::DroppedStale,
-            Action::DropEarly => Event::DroppedEarly,
-            Action::DropConflict => Event::DroppedConflict,
-        }
+impl Clone for Tables {
+    fn clone(&self) -> Tables {
+        Tables::view(self.limits, Arc::clone(&self.shared))
     }
 }
 
@@ -135,19 +124,29 @@ impl Dataplane for Tables {
     }
 
     fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        let slots = (0..job.shape.slots()).map(|index| Slot::new(index, job.shape));
-        self.jobs[job.key.id.index()] = Some(Table {
-            spec: job.clone(),
-            slots: slots.collect(),
-        });
+        self.set(job.key.id, Some(Arc::new(Table::new(job))));
         Ok(())
     }
 
     fn remove(&mut self, job: JobId) {
-        self.jobs[job.index()] = None;
+        self.set(job, None);
     }
 
     fn counters(&self) -> Counters {
-        self.counters
+        let mut total = Counters::default();
+        for counts in lock(&self.shared.counts).iter() {
+            total += Counters::from(
+                counts
+                    .0
+                    .each_ref()
+                    .map(|count| count.load(Ordering::Relaxed)),
+            );
+        }
+        total
+    }
+
+    fn progress(&self, job: JobId) -> Progress {
+        let table = lock(&self.shared.jobs)[job.index()].clone();
+        table.map_or_else(Progress::default, |table| table.progress())
     }
 }

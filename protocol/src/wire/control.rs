@@ -1,13 +1,16 @@
-//! Control messages: joining, heartbeats and leaving.
+//! Control messages: joining, heartbeats, leaving, status, and relaying between switches.
 //!
 //! A reader ignores bytes past the fields that it knows, so a later release can append more.
 
+use super::field::{Field, enum_fields, struct_fields};
 use super::{MAGIC, VERSION};
-use crate::{JobId, JobKey, Nonce, Rank, RankSet, Seq, Shape, Token};
+use crate::{JobKey, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList, Seq, Shape};
 
 /// Every request is padded to this size. Until a sender has shown a cookie, or in answer to a
 /// heartbeat, no reply is longer: the switch cannot amplify traffic at a forged source.
 pub const MIN_REQUEST: usize = 48;
+/// The most leaves between a rank and the root.
+pub const MAX_HOPS: usize = 3;
 
 /// A rank's request to join. It is repeated until the answer is `Welcome` or `Refused`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +25,7 @@ pub struct Join {
     pub offer: Shape,
     pub timeout_ms: u32,
     pub name: String,
+    pub proof: Option<Proof>,
 }
 
 /// What a rank needs to take part in a job that has started.
@@ -30,8 +34,60 @@ pub struct Welcome {
     pub nonce: Nonce,
     pub job: JobKey,
     pub shape: Shape,
+    pub rank: Rank,
+    /// What the rank calls itself in data packets: its place on its own switch.
+    pub place: Rank,
     pub heartbeat_ms: u32,
+    /// The job's, which is the shortest of its ranks'.
+    pub timeout_ms: u32,
     pub engine: String,
+}
+
+/// A rank's request on its way up through leaves, or the reply on its way down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Relayed {
+    /// From the rank's own leaf upwards.
+    pub hops: Vec<Hop>,
+    /// With a join, a leaf's reason to refuse it, if any. With a welcome, the job's name.
+    pub note: String,
+    pub datagram: Vec<u8>,
+}
+
+/// What one leaf adds to a request, and takes off the reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hop {
+    /// Who sent it to that leaf.
+    pub peer: Peer,
+    /// The leaf's own, of `peer`, so that nobody else can have it send to an address.
+    pub signature: u64,
+    pub max_payload: u16,
+    pub queue_bytes: u32,
+    /// The root fills this in for a welcome.
+    pub berth: Option<Berth>,
+}
+
+/// Where a leaf sits in a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Berth {
+    /// Its place on the switch above.
+    pub place: Rank,
+    /// The place on it of the hop's peer, and how many places it has.
+    pub child: Rank,
+    pub children: u16,
+}
+
+impl Berth {
+    pub fn is_valid(self) -> bool {
+        self.child.0 < self.children && usize::from(self.children) <= MAX_RANKS
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StatusQuery {
+    pub nonce: Nonce,
+    pub cookie: u64,
+    pub proof: Option<Proof>,
+    pub offset: u32,
 }
 
 /// Why a job can go no further. A job keeps its first fault.
@@ -50,13 +106,15 @@ pub enum Fault {
     Mismatch {
         at: Seq,
     },
+    /// Stands for any fault that a later release adds.
+    Other,
 }
 
 impl Fault {
     /// The first packet that may never be summed.
     pub fn starts_at(self) -> Seq {
         match self {
-            Fault::Silent { .. } => Seq(0),
+            Fault::Silent { .. } | Fault::Other => Seq(0),
             Fault::Left { at, .. } | Fault::Mismatch { at } => at,
         }
     }
@@ -74,7 +132,7 @@ pub enum Message {
     Waiting {
         nonce: Nonce,
         roll: u64,
-        missing: RankSet,
+        missing: RankList,
         contested: bool,
     },
     Welcome(Welcome),
@@ -103,87 +161,32 @@ pub enum Message {
     NoSuchJob {
         job: JobKey,
     },
+    Relayed(Relayed),
+    StatusQuery(StatusQuery),
+    /// The bytes of a [`super::status::Status`] from `offset` on.
+    StatusPart {
+        nonce: Nonce,
+        offset: u32,
+        last: bool,
+        bytes: Vec<u8>,
+    },
 }
-
-/// A value with one spelling on the wire.
-trait Field: Sized {
-    fn put(&self, out: &mut Vec<u8>);
-    fn take(input: &mut &[u8]) -> Option<Self>;
-}
-
-macro_rules! integer_fields {
-    ($($int:ty),*) => {$(
-        impl Field for $int {
-            fn put(&self, out: &mut Vec<u8>) {
-                out.extend(self.to_le_bytes());
-            }
-
-            fn take(input: &mut &[u8]) -> Option<Self> {
-                let (bytes, rest) = input.split_first_chunk()?;
-                *input = rest;
-                Some(Self::from_le_bytes(*bytes))
-            }
-        }
-    )*};
-}
-
-/// A struct is its fields, in the order listed.
-macro_rules! struct_fields {
-    ($($name:ident { $($field:tt),* })*) => {$(
-        impl Field for $name {
-            fn put(&self, out: &mut Vec<u8>) {
-                $(self.$field.put(out);)*
-            }
-
-            fn take(input: &mut &[u8]) -> Option<Self> {
-                Some($name { $($field: Field::take(input)?),* })
-            }
-        }
-    )*};
-}
-
-/// An enum is one byte for the variant, then its fields in the order listed.
-macro_rules! enum_fields {
-    ($name:ident: $($tag:literal => $variant:ident { $($field:tt: $value:ident),* })*) => {
-        impl Field for $name {
-            fn put(&self, out: &mut Vec<u8>) {
-                match self {
-                    $($name::$variant { $($field: $value),* } => {
-                        out.push($tag);
-                        $($value.put(out);)*
-                    })*
-                }
-            }
-
-            fn take(input: &mut &[u8]) -> Option<Self> {
-                match u8::take(input)? {
-                    $($tag => Some($name::$variant { $($field: Field::take(input)?),* }),)*
-                    _ => None,
-                }
-            }
-        }
-    };
-}
-
-integer_fields!(u8, u16, u32, u64);
 
 struct_fields! {
-    Rank { 0 }
-    RankSet { 0 }
-    Seq { 0 }
-    Nonce { 0 }
-    JobId { 0 }
-    Token { 0 }
-    JobKey { id, token }
-    Shape { ranks, window, payload }
-    Join { nonce, cookie, roll, rank, offer, timeout_ms, name }
-    Welcome { nonce, job, shape, heartbeat_ms, engine }
+    Join { nonce, cookie, roll, rank, offer, timeout_ms, name, proof }
+    Welcome { nonce, job, shape, rank, place, heartbeat_ms, timeout_ms, engine }
+    Relayed { hops, note, datagram }
+    Hop { peer, signature, max_payload, queue_bytes, berth }
+    Berth { place, child, children }
+    StatusQuery { nonce, cookie, proof, offset }
 }
 
 enum_fields! { Fault:
     1 => Silent { rank: a, for_ms: b }
     2 => Left { rank: a, at: b }
     3 => Mismatch { at: a }
+    0xff => Other {}
+    else Some(Fault::Other)
 }
 
 enum_fields! { Message:
@@ -196,50 +199,23 @@ enum_fields! { Message:
     0x16 => Pulse { job: a, roll: b, fault: c }
     0x17 => Leave { job: a, rank: b, at: c, mismatch: d }
     0x18 => NoSuchJob { job: a }
+    0x19 => Relayed { 0: a }
+    0x1a => StatusQuery { 0: a }
+    0x1b => StatusPart { nonce: a, offset: b, last: c, bytes: d }
+    else None
 }
 
-impl Field for bool {
-    fn put(&self, out: &mut Vec<u8>) {
-        out.push(u8::from(*self));
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        Some(u8::take(input)? != 0)
-    }
-}
-
-impl<T: Field> Field for Option<T> {
-    fn put(&self, out: &mut Vec<u8>) {
-        self.is_some().put(out);
-        if let Some(value) = self {
-            value.put(out);
+impl Relayed {
+    /// With no hops left, that is `message` itself.
+    pub fn wrap(hops: Vec<Hop>, note: String, message: Message) -> Message {
+        match hops.is_empty() {
+            true => message,
+            false => Message::Relayed(Relayed {
+                hops,
+                note,
+                datagram: message.to_bytes(),
+            }),
         }
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        match bool::take(input)? {
-            true => T::take(input).map(Some),
-            false => Some(None),
-        }
-    }
-}
-
-/// Text is cut so that a message fits the smallest path that we accept.
-const MAX_TEXT: usize = 480;
-
-impl Field for String {
-    fn put(&self, out: &mut Vec<u8>) {
-        let fits = (0..=MAX_TEXT.min(self.len())).rfind(|&len| self.is_char_boundary(len));
-        let text = &self[..fits.unwrap_or(0)];
-        (text.len() as u16).put(out);
-        out.extend(text.as_bytes());
-    }
-
-    /// Control characters are refused, as this text ends up in logs and terminals.
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        let len = usize::from(u16::take(input)?);
-        let text = std::str::from_utf8(input.split_off(..len)?).ok()?;
-        (!text.contains(char::is_control)).then(|| text.to_owned())
     }
 }
 
@@ -258,10 +234,29 @@ impl Message {
         out
     }
 
-    fn is_request(&self) -> bool {
+    pub fn is_request(&self) -> bool {
         matches!(
             self,
-            Message::Join(_) | Message::Heartbeat { .. } | Message::Leave { .. }
+            Message::Join(_)
+                | Message::Heartbeat { .. }
+                | Message::Leave { .. }
+                | Message::StatusQuery(_)
         )
+    }
+
+    /// The reverse of [`Relayed::wrap`].
+    pub fn unwrap_relayed(self) -> Option<(Vec<Hop>, String, Message)> {
+        match self {
+            Message::Relayed(Relayed {
+                hops,
+                note,
+                datagram,
+            }) => {
+                let inner =
+                    Message::parse(&datagram).filter(|_| (1..=MAX_HOPS).contains(&hops.len()))?;
+                Some((hops, note, inner))
+            }
+            plain => Some((Vec::new(), String::new(), plain)),
+        }
     }
 }

@@ -2,7 +2,9 @@
 
 pub mod control;
 pub mod data;
+mod field;
 pub mod frame;
+pub mod status;
 
 /// The first byte of every packet.
 pub const MAGIC: u8 = b'W';
@@ -13,6 +15,8 @@ pub const FIRST_CONTROL_KIND: u8 = 0x10;
 
 /// Payloads are padded with zeros to a multiple of this, so engines add in whole blocks.
 pub const PAYLOAD_UNIT: usize = 32;
+/// What every IPv4 host must take, and the least that we try.
+pub const SMALLEST_MTU: usize = 576;
 /// What a jumbo frame holds.
 pub const MAX_PAYLOAD: usize = payload_for_mtu(9000);
 /// The longest UDP payload that either side sends.
@@ -25,6 +29,7 @@ pub const fn payload_for_mtu(mtu: usize) -> usize {
 }
 
 /// Whether `datagram` is for the control plane, which runs in user space on every engine.
+/// That includes the echoes of a leaf's own probes.
 pub fn is_control(datagram: &[u8]) -> bool {
-    matches!(datagram, [MAGIC, VERSION, kind, ..] if *kind >= FIRST_CONTROL_KIND)
+    matches!(datagram, [MAGIC, VERSION, kind, ..] if *kind >= FIRST_CONTROL_KIND || *kind == data::Kind::Echo as u8)
 }

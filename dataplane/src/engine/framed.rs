@@ -1,0 +1,103 @@
+//! What the engines that move whole frames share: from a frame to a datagram, and back.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use wiresum_netio::{FramePorts, FrameSender};
+use wiresum_protocol::switch::{Peer, Replies};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
+
+use crate::serve::Wire;
+
+/// The part of a network stack that an engine supplies for itself, one for each thread.
+pub trait Host: Send {
+    /// Takes a frame that is not UDP to the switch, such as ARP or ping.
+    fn other_frame(&mut self, port: u8, frame: &[u8], sender: &mut impl FrameSender);
+
+    /// Sends to a peer that has no link yet: the switch upstream, until it has answered. The
+    /// datagram may be dropped, as it is sent again.
+    fn send_unlinked(&mut self, to: Peer, datagram: &[u8], sender: &mut impl FrameSender);
+}
+
+/// One thread's ports, as a wire for [`crate::serve::Poller`].
+pub struct Framed<P, H> {
+    pub ports: P,
+    pub host: H,
+    /// Where the switch listens.
+    pub addresses: Vec<Ipv4Addr>,
+    pub udp_port: u16,
+}
+
+pub struct Framer<'a, S, H> {
+    sender: &'a mut S,
+    host: &'a mut H,
+    udp_port: u16,
+}
+
+impl<S: FrameSender, H: Host> Replies for Framer<'_, S, H> {
+    #[inline]
+    fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
+        let Some(link) = to.link else {
+            return self
+                .host
+                .send_unlinked(to, &[head, payload].concat(), self.sender);
+        };
+        let len = head.len() + payload.len();
+        self.sender
+            .send_with(link.port, HEADERS_LEN + len, |frame| {
+                let (headers, datagram) = frame.split_at_mut(HEADERS_LEN);
+                headers.copy_from_slice(&to.flow(link, self.udp_port).headers(len));
+                datagram[..head.len()].copy_from_slice(head);
+                datagram[head.len()..].copy_from_slice(payload);
+            });
+    }
+}
+
+impl<P: FramePorts + 'static, H: Host + 'static> Wire for Framed<P, H> {
+    type Out<'a> = Framer<'a, P::Sender, H>;
+
+    #[inline]
+    fn receive(&mut self, mut visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
+        let Framed {
+            ports,
+            host,
+            addresses,
+            udp_port,
+        } = self;
+        let udp_port = *udp_port;
+        let is_ours = |flow: &Flow| {
+            let to = flow.destination.address;
+            to.port() == udp_port && addresses.contains(to.ip())
+        };
+        let count = ports.receive(|port, frame, sender| match Flow::parse(frame) {
+            Some((flow, datagram)) if is_ours(&flow) => {
+                visit(
+                    Peer::of_frame(port, &flow),
+                    datagram,
+                    &mut Framer {
+                        sender,
+                        host,
+                        udp_port,
+                    },
+                );
+            }
+            _ => host.other_frame(port, frame, sender),
+        });
+        ports.sender().flush();
+        count > 0
+    }
+
+    fn speak(&mut self, say: impl FnOnce(&mut Self::Out<'_>)) {
+        let (sender, host, udp_port) = (self.ports.sender(), &mut self.host, self.udp_port);
+        say(&mut Framer {
+            sender,
+            host,
+            udp_port,
+        });
+        self.ports.sender().flush();
+    }
+
+    fn sleep(&mut self, limit: Duration, expecting: bool) {
+        self.ports.sleep(limit, expecting);
+    }
+}

@@ -1,0 +1,127 @@
+//! The one loop of every polling thread: datagrams go to the slots or to the control plane.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use wiresum_netio::{Idler, pin_to_cpu};
+use wiresum_protocol::switch::{Control, Dataplane, Peer, Replies, TICK, Tables};
+use wiresum_protocol::wire::is_control;
+
+use crate::Error;
+
+/// One thread's way in and out.
+pub trait Wire: Send + 'static {
+    type Out<'a>: Replies;
+
+    /// Shows `visit` a burst of datagrams, and sends its replies. Returns false if nothing came.
+    fn receive(&mut self, visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool;
+
+    /// Sends what `say` queues.
+    fn speak(&mut self, say: impl FnOnce(&mut Self::Out<'_>));
+
+    /// See [`wiresum_netio::FramePorts::sleep`].
+    fn sleep(&mut self, limit: Duration, expecting: bool);
+}
+
+/// What all of a switch's threads share.
+pub struct Core {
+    /// Control messages take this lock. Data packets never do.
+    brain: Mutex<Brain>,
+    pub origin: Instant,
+    spin: bool,
+    has_jobs: AtomicBool,
+    pub halt: AtomicBool,
+}
+
+pub struct Brain {
+    pub control: Control,
+    pub plane: Box<dyn Dataplane + Send>,
+}
+
+impl Core {
+    /// The control plane's clock starts now.
+    pub fn new(brain: Brain, spin: bool) -> Core {
+        let (has_jobs, halt) = Default::default();
+        Core {
+            brain: Mutex::new(brain),
+            origin: Instant::now(),
+            spin,
+            has_jobs,
+            halt,
+        }
+    }
+
+    /// A panic ends the switch anyway, and until then its state can still be read.
+    pub fn brain(&self) -> MutexGuard<'_, Brain> {
+        self.brain.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Handles a control message, or with none the clock.
+    fn control(&self, message: Option<(Peer, &[u8])>, out: &mut dyn Replies) {
+        let Brain { control, plane } = &mut *self.brain();
+        // Read under the lock, so that it never runs backwards.
+        let now = self.origin.elapsed();
+        match message {
+            Some((from, datagram)) => control.handle(now, from, datagram, &mut **plane, out),
+            None => control.tick(now, &mut **plane, out),
+        }
+        self.has_jobs
+            .store(control.job_count() > 0, Ordering::Relaxed);
+    }
+}
+
+/// The work of one thread.
+pub struct Poller {
+    cpu: Option<usize>,
+    serve: Serve,
+}
+
+type Serve = Box<dyn FnMut(&Core, bool) + Send>;
+
+impl Poller {
+    /// Without `tables` the wire carries only control, and the thread never polls.
+    pub fn new(mut wire: impl Wire, mut tables: Option<Tables>, cpu: Option<usize>) -> Poller {
+        let serve =
+            Box::new(move |core: &Core, ticks| serve(&mut wire, tables.as_mut(), core, ticks));
+        Poller { cpu, serve }
+    }
+
+    /// Serves on the calling thread until the core halts.
+    pub fn run(&mut self, core: &Core, keeps_time: bool) -> Result<(), Error> {
+        self.cpu.map_or(Ok(()), pin_to_cpu).map_err(Error::Thread)?;
+        (self.serve)(core, keeps_time);
+        Ok(())
+    }
+}
+
+fn serve(wire: &mut impl Wire, mut tables: Option<&mut Tables>, core: &Core, keeps_time: bool) {
+    let spin = core.spin && tables.is_some();
+    let (mut idler, mut polling) = (Idler::default(), false);
+    let mut next_tick = Instant::now();
+    while !core.halt.load(Ordering::Relaxed) {
+        let now = Instant::now();
+        if now >= next_tick {
+            next_tick = now + TICK;
+            tables.iter_mut().for_each(|tables| tables.refresh());
+            if keeps_time {
+                wire.speak(|out| core.control(None, out));
+            }
+        }
+        let received = wire.receive(|from, datagram, out| match &mut tables {
+            Some(tables) if !is_control(datagram) => {
+                tables.handle(from, datagram, out);
+                polling = true;
+            }
+            _ => core.control(Some((from, datagram)), out),
+        });
+        if received {
+            idler.reset(now);
+        } else if spin {
+            std::hint::spin_loop();
+        } else if !polling || idler.pause(now) {
+            polling = false;
+            wire.sleep(next_tick - now, core.has_jobs.load(Ordering::Relaxed));
+        }
+    }
+}

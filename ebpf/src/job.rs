@@ -1,0 +1,106 @@
+//! One job's program and maps.
+
+use aya::EbpfLoader;
+use aya::maps::{Array, DevMap, MapData, PerCpuArray};
+use aya::programs::ProgramFd;
+use wiresum_protocol::switch::{Counters, Event, JobSpec, Progress};
+use wiresum_protocol::{MAX_RANKS, Rank, RankSet, Seq, Shape};
+
+use crate::Error;
+use crate::layout::{Arrival, JobSettings, Route, Slot};
+use crate::object::{self, Object};
+
+pub type CounterMap = PerCpuArray<MapData, [u64; Event::COUNT]>;
+
+pub fn read_counters(map: &CounterMap) -> Counters {
+    let mut total = Counters::default();
+    for per_cpu in map.get(&0, 0).iter().flat_map(|values| values.iter()) {
+        total += Counters::from(*per_cpu);
+    }
+    total
+}
+
+/// The ways to a job's ranks, by place, and for a leaf the way upstream.
+pub struct Ways {
+    pub down: Vec<Arrival>,
+    pub up: Option<Arrival>,
+}
+
+pub struct JobProgram {
+    pub program: ProgramFd,
+    shape: Shape,
+    counters: CounterMap,
+    slots: Array<MapData, Slot>,
+}
+
+impl JobProgram {
+    pub fn load(
+        loader: &mut EbpfLoader,
+        job: &JobSpec,
+        ways: &Ways,
+        fan_out: &ProgramFd,
+    ) -> Result<JobProgram, Error> {
+        let settings = JobSettings {
+            token: job.key.token.0,
+            everyone: job.shape.everyone().0,
+            ranks: job.shape.ranks.into(),
+            slots: job.shape.slots() as u32,
+            payload: job.shape.payload.into(),
+            place: job
+                .uplink
+                .map_or(Rank::NONE, |uplink| uplink.place)
+                .0
+                .into(),
+        };
+        loader
+            .map_max_entries("slots", settings.slots)
+            .map_max_entries("ranks", settings.ranks);
+        let mut object = Object::open(loader, object::JOB)?;
+        let program = object.load("wiresum_job")?;
+        let mut settings_map: Array<_, JobSettings> = object.take_map("settings")?;
+        settings_map.set(0, settings, 0).map_err(Error::from_aya)?;
+        let mut routes: Array<_, Route> = object.take_map("routes")?;
+        for (name, ways, first_route) in [
+            ("ranks", &ways.down[..], 0),
+            ("uplink", ways.up.as_slice(), MAX_RANKS as u32),
+        ] {
+            let mut devices: DevMap<_> = object.take_map(name)?;
+            for (index, way) in (0..).zip(ways) {
+                devices
+                    .set(index, way.interface, Some(fan_out), 0)
+                    .map_err(Error::from_aya)?;
+                routes
+                    .set(first_route + index, way.back, 0)
+                    .map_err(Error::from_aya)?;
+            }
+        }
+        Ok(JobProgram {
+            program,
+            shape: job.shape,
+            counters: object.take_map("counters")?,
+            slots: object.take_map("slots")?,
+        })
+    }
+
+    pub fn counters(&self) -> Counters {
+        read_counters(&self.counters)
+    }
+
+    /// Reads the slots without their locks, which is good enough for a status.
+    pub fn progress(&self) -> Progress {
+        let open = (0..)
+            .zip(self.slots.iter().flatten())
+            .filter(|(_, slot)| slot.seen != 0 && slot.done == 0);
+        let open = open.map(|(index, slot)| {
+            (
+                Seq(slot.lap + index),
+                self.shape.everyone().without(RankSet(slot.seen)),
+            )
+        });
+        Progress::new(
+            self.counters().completed(),
+            self.shape.slots() * size_of::<Slot>() as u64,
+            open,
+        )
+    }
+}

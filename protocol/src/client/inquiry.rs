@@ -1,0 +1,80 @@
+//! Reading a switch's status, part by part.
+
+use crate::wire::control::{Message, StatusQuery};
+use crate::wire::status::Status;
+use crate::{Key, Nonce};
+
+/// Past the status of 256 jobs of 4,096 ranks.
+const MAX_STATUS: usize = 32 << 20;
+
+/// Send [`Inquiry::request`] at the start, after each step, and when no reply comes.
+pub struct Inquiry {
+    nonce: Nonce,
+    key: Option<Key>,
+    cookie: u64,
+    bytes: Vec<u8>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The datagram was not the one awaited.
+    Ignored,
+    Advanced,
+    /// The error is a sentence for the user.
+    Finished(Result<Status, String>),
+}
+
+impl Inquiry {
+    /// `nonce` is random, and new for each inquiry.
+    pub fn new(nonce: Nonce, key: Option<Key>) -> Inquiry {
+        Inquiry {
+            nonce,
+            key,
+            cookie: 0,
+            bytes: Vec::new(),
+        }
+    }
+
+    pub fn request(&self) -> Vec<u8> {
+        let (nonce, cookie, offset) = (self.nonce, self.cookie, self.bytes.len() as u32);
+        let proof = self.key.as_ref().map(|key| key.prove(cookie, nonce));
+        Message::StatusQuery(StatusQuery {
+            nonce,
+            cookie,
+            proof,
+            offset,
+        })
+        .to_bytes()
+    }
+
+    pub fn handle(&mut self, datagram: &[u8]) -> Step {
+        match Message::parse(datagram) {
+            Some(Message::Retry { nonce, cookie, .. })
+                if nonce == self.nonce && cookie != self.cookie =>
+            {
+                self.cookie = cookie;
+                self.bytes.clear();
+                Step::Advanced
+            }
+            Some(Message::Refused { nonce, reason }) if nonce == self.nonce => {
+                Step::Finished(Err(reason))
+            }
+            Some(Message::StatusPart {
+                nonce,
+                offset,
+                last,
+                bytes,
+            }) if nonce == self.nonce && offset as usize == self.bytes.len() => {
+                self.bytes.extend(&bytes);
+                if !last && !bytes.is_empty() && self.bytes.len() < MAX_STATUS {
+                    return Step::Advanced;
+                }
+                Step::Finished(
+                    Status::parse(&self.bytes)
+                        .ok_or_else(|| "its status cannot be read".to_owned()),
+                )
+            }
+            _ => Step::Ignored,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Finding the largest packet that the path to a switch carries, both ways.
+
+use std::time::Duration;
+
+use super::Outbox;
+use crate::wire::data::{Header, Kind};
+use crate::wire::{SMALLEST_MTU, payload_for_mtu};
+use crate::{JobKey, Nonce, Rank, Seq, Time, Token};
+
+/// Sizes to try below the local limit: Ethernet, common tunnels, and IPv4's minimum.
+const COMMON_MTUS: [usize; 5] = [1500, 1450, 1400, 1280, SMALLEST_MTU];
+/// Rounds in which a larger probe may still get through, once a smaller one has.
+pub(super) const PATIENCE: u32 = 4;
+
+pub(crate) struct Prober {
+    nonce: Nonce,
+    ceiling: u16,
+    best: u16,
+    rounds_since_echo: u32,
+    round_trip: Duration,
+}
+
+impl Prober {
+    pub fn new(nonce: Nonce, ceiling: u16) -> Prober {
+        Prober {
+            nonce,
+            ceiling,
+            best: 0,
+            rounds_since_echo: 0,
+            round_trip: Duration::ZERO,
+        }
+    }
+
+    /// The payload that the path carries, or 0 while a larger one may still come back.
+    pub fn payload(&self) -> u16 {
+        let settled = self.best == self.ceiling || self.rounds_since_echo > PATIENCE;
+        if settled { self.best } else { 0 }
+    }
+
+    pub fn has_echo(&self) -> bool {
+        self.best > 0
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip
+    }
+
+    /// Sends a round of probes, unless the payload is known.
+    pub fn poll(&mut self, now: Time, out: &mut impl Outbox) {
+        if self.payload() != 0 {
+            return;
+        }
+        self.rounds_since_echo += u32::from(self.has_echo());
+        let header = Header {
+            kind: Kind::Probe,
+            job: JobKey {
+                token: Token(self.nonce.0),
+                ..JobKey::default()
+            },
+            rank: Rank(0),
+            seq: Seq(0),
+            detail: now.as_nanos() as u64,
+        };
+        let (best, ceiling) = (usize::from(self.best), usize::from(self.ceiling));
+        let smaller = COMMON_MTUS
+            .map(payload_for_mtu)
+            .into_iter()
+            .filter(|&size| size < ceiling);
+        for size in [ceiling]
+            .into_iter()
+            .chain(smaller)
+            .filter(|&size| size > best)
+        {
+            out.send(&header.with_payload(&vec![0; size]));
+        }
+    }
+
+    /// Returns whether the packet was an echo of our probe.
+    pub fn handle(&mut self, now: Time, header: Header, payload: &[u8]) -> bool {
+        let ours = header.kind == Kind::Echo && header.job.token.0 == self.nonce.0;
+        let larger = (usize::from(self.best) + 1..=self.ceiling.into()).contains(&payload.len());
+        if ours && larger && self.payload() == 0 {
+            self.best = payload.len() as u16;
+            self.round_trip = now.saturating_sub(Duration::from_nanos(header.detail));
+        }
+        ours
+    }
+}

@@ -1,0 +1,184 @@
+//! A leaf's part of one job.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::control::Turn;
+use super::{JobSpec, Notice, Progress, Uplink};
+use crate::client::{Lease, Membership};
+use crate::wire::control::{Berth, Hop, Message, Relayed, Welcome};
+use crate::wire::status::{JobStatus, MemberStatus};
+use crate::{Peer, Rank, RankList, Time};
+
+/// A job whose welcomes stop coming before all children have had one is given up after this.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Branch {
+    name: String,
+    membership: Membership,
+    created: Time,
+    /// By place.
+    children: Vec<Option<Child>>,
+    state: State,
+}
+
+#[derive(Clone, Copy)]
+struct Child {
+    peer: Peer,
+    /// The child's own, or one behind it.
+    rank: Rank,
+    is_leaf: bool,
+}
+
+enum State {
+    /// Welcomes are held back until every child is known and the slots are there.
+    Gathering {
+        held: BTreeMap<Rank, (Peer, Vec<Hop>, Welcome)>,
+        heard: Time,
+    },
+    /// The leaf sends heartbeats as no rank in particular, to learn when the job is over.
+    Running(Lease),
+}
+
+impl Branch {
+    pub fn new(now: Time, name: String, welcome: &Welcome, berth: Berth) -> Branch {
+        let timeout = Duration::from_millis(welcome.timeout_ms.into());
+        let membership = Membership::new(welcome, timeout, Duration::ZERO);
+        Branch {
+            name,
+            membership: Membership {
+                rank: Rank::NONE,
+                place: berth.place,
+                ..membership
+            },
+            created: now,
+            children: vec![None; berth.children.into()],
+            state: State::Gathering {
+                held: BTreeMap::new(),
+                heard: now,
+            },
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.state, State::Running(_))
+    }
+
+    /// Passes on a welcome for the child at `place`, now or once the job can run here.
+    pub fn welcome(
+        &mut self,
+        turn: &mut Turn,
+        upstream: Peer,
+        (peer, place): (Peer, Rank),
+        below: Vec<Hop>,
+        welcome: &Welcome,
+    ) {
+        let name = &self.name;
+        let State::Gathering { held, heard } = &mut self.state else {
+            return turn.send(
+                peer,
+                &Relayed::wrap(below, name.clone(), Message::Welcome(welcome.clone())),
+            );
+        };
+        let Some(child) = self.children.get_mut(place.index()) else {
+            return;
+        };
+        child.get_or_insert(Child {
+            peer,
+            rank: welcome.rank,
+            is_leaf: !below.is_empty(),
+        });
+        held.insert(welcome.rank, (peer, below, welcome.clone()));
+        *heard = turn.now;
+        let Some(peers) = self
+            .children
+            .iter()
+            .map(|child| Some(child.as_ref()?.peer))
+            .collect()
+        else {
+            return;
+        };
+
+        let Membership {
+            job, shape, place, ..
+        } = self.membership;
+        let installed = turn.plane.install(&JobSpec::new(
+            job,
+            shape,
+            peers,
+            Some(Uplink {
+                peer: upstream,
+                place,
+            }),
+        ));
+        for (peer, below, welcome) in std::mem::take(held).into_values() {
+            let reply = match installed.clone() {
+                Ok(()) => Message::Welcome(welcome),
+                Err(reason) => Message::Refused {
+                    nonce: welcome.nonce,
+                    reason,
+                },
+            };
+            turn.send(peer, &Relayed::wrap(below, name.clone(), reply));
+        }
+        if installed.is_ok() {
+            self.state = State::Running(Lease::new(turn.now, &self.membership));
+            turn.house.notices.push(Notice::Started {
+                name: name.clone(),
+                shape,
+            });
+        }
+    }
+
+    /// Takes the root's answer to a heartbeat.
+    pub fn hear(&mut self, now: Time, message: &Message) {
+        if let State::Running(lease) = &mut self.state {
+            lease.handle_message(now, message);
+        }
+    }
+
+    /// Returns whether the job goes on.
+    pub fn tick(&mut self, turn: &mut Turn, upstream: &mut Vec<Vec<u8>>) -> bool {
+        let lease = match &mut self.state {
+            State::Gathering { heard, .. } => return turn.now < *heard + PATIENCE,
+            State::Running(lease) => lease,
+        };
+        lease.poll(turn.now, upstream);
+        if lease.is_closed() {
+            turn.plane.remove(self.membership.job.id);
+            turn.house.notices.push(Notice::Ended {
+                name: self.name.clone(),
+                fault: lease.fault(),
+            });
+        }
+        !lease.is_closed()
+    }
+
+    pub fn status(&self, now: Time, progress: Progress) -> JobStatus {
+        let member = |(place, child): (u16, &Child)| MemberStatus {
+            rank: child.rank,
+            address: child.peer.remote,
+            relayed: child.is_leaf,
+            silent_ms: None,
+            awaited: progress.missing.contains(Rank(place)),
+        };
+        JobStatus {
+            name: self.name.clone(),
+            world_size: self.membership.shape.ranks,
+            shape: Some(self.membership.shape),
+            fault: match &self.state {
+                State::Running(lease) => lease.fault(),
+                State::Gathering { .. } => None,
+            },
+            age_ms: now.saturating_sub(self.created).as_millis() as u64,
+            completed: progress.completed,
+            memory_bytes: progress.memory_bytes,
+            absent: RankList::default(),
+            awaits_upstream: progress.awaits_upstream,
+            members: (0..)
+                .zip(self.children.iter().flatten())
+                .map(member)
+                .collect(),
+        }
+    }
+}

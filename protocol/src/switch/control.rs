@@ -1,0 +1,262 @@
+//! A switch's control plane: the root's registry or a leaf's relay, and status for both.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::gate::Gate;
+use super::registry::Registry;
+use super::relay::Relay;
+use super::{Counters, Dataplane, Event, Replies};
+use crate::wire::control::{Fault, Message, StatusQuery};
+use crate::wire::data::Header;
+use crate::wire::status::Status;
+use crate::{Key, MAX_JOBS, Nonce, Peer, Shape, Time};
+
+/// How often [`Control::tick`] wants to be called.
+pub const TICK: Duration = Duration::from_millis(20);
+/// A part of a status fits the smallest path that we accept.
+const STATUS_PART: usize = 512;
+/// Statuses that are kept while their parts are fetched, and the most that one tick makes.
+const SNAPSHOTS: usize = 8;
+
+/// How a switch is to behave.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// Random, and new at each start: tokens and cookies derive from it.
+    pub secret: [u8; 16],
+    pub key: Option<Key>,
+    /// Up to [`MAX_JOBS`].
+    pub max_jobs: usize,
+    /// Makes this switch a leaf.
+    pub upstream: Option<Peer>,
+}
+
+impl Policy {
+    pub fn new(secret: [u8; 16]) -> Policy {
+        Policy {
+            secret,
+            key: None,
+            max_jobs: MAX_JOBS,
+            upstream: None,
+        }
+    }
+}
+
+/// Something that an operator would like to see logged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Started { name: String, shape: Shape },
+    Ended { name: String, fault: Option<Fault> },
+    UpstreamAnswers { payload: u16 },
+    UpstreamSilent,
+}
+
+pub struct Control {
+    role: Role,
+    house: House,
+    started: Time,
+    snapshots: VecDeque<(Nonce, Vec<u8>)>,
+    snapshots_this_tick: usize,
+}
+
+enum Role {
+    Root(Registry),
+    Leaf(Relay),
+}
+
+/// What both roles keep.
+pub(super) struct House {
+    pub gate: Gate,
+    pub notices: Vec<Notice>,
+    max_jobs: usize,
+    draining: bool,
+}
+
+impl House {
+    /// Whether a switch that holds `jobs` takes another.
+    pub fn check_room(&self, jobs: usize) -> Result<(), String> {
+        if self.draining {
+            Err(
+                "the switch is draining, and takes no new job; try again after its restart"
+                    .to_owned(),
+            )
+        } else if jobs >= self.max_jobs {
+            Err(format!(
+                "the switch is full: it holds {jobs} jobs; try again when one has ended"
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// All that a role touches while it handles one message or one tick.
+pub(super) struct Turn<'a> {
+    pub now: Time,
+    pub house: &'a mut House,
+    pub plane: &'a mut dyn Dataplane,
+    pub out: &'a mut dyn Replies,
+}
+
+impl Turn<'_> {
+    pub fn send(&mut self, to: Peer, message: &Message) {
+        self.out.send(to, &message.to_bytes(), &[]);
+    }
+}
+
+impl Control {
+    pub fn new(now: Time, policy: Policy) -> Control {
+        let gate = Gate::new(policy.secret, policy.key);
+        Control {
+            role: match policy.upstream {
+                None => Role::Root(Registry::new(now)),
+                Some(upstream) => Role::Leaf(Relay::new(now, upstream, Nonce(gate.sign("probe")))),
+            },
+            house: House {
+                gate,
+                notices: Vec::new(),
+                max_jobs: policy.max_jobs.min(MAX_JOBS),
+                draining: false,
+            },
+            started: now,
+            snapshots: VecDeque::new(),
+            snapshots_this_tick: 0,
+        }
+    }
+
+    /// Jobs that are forming or running.
+    pub fn job_count(&self) -> usize {
+        match &self.role {
+            Role::Root(registry) => registry.job_count(),
+            Role::Leaf(relay) => relay.job_count(),
+        }
+    }
+
+    /// Refuses new jobs from now on.
+    pub fn drain(&mut self) {
+        self.house.draining = true;
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.house.draining && self.job_count() == 0
+    }
+
+    /// Those of the data plane, with the control messages that were dropped.
+    pub fn counters(&self, plane: &dyn Dataplane) -> Counters {
+        let mut counters = plane.counters();
+        counters += self.house.gate.counters;
+        counters
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.house.notices)
+    }
+
+    /// Handles a datagram for which [`crate::wire::is_control`] holds, and counts any other.
+    pub fn handle(
+        &mut self,
+        now: Time,
+        from: Peer,
+        datagram: &[u8],
+        plane: &mut dyn Dataplane,
+        out: &mut dyn Replies,
+    ) {
+        let message = Message::parse(datagram);
+        if let Some(Message::StatusQuery(query)) = &message {
+            if let Some(reply) = self.answer(now, from, query, plane) {
+                out.send(from, &reply.to_bytes(), &[]);
+            }
+            return;
+        }
+        let turn = &mut Turn {
+            now,
+            house: &mut self.house,
+            plane,
+            out,
+        };
+        let understood = match (&mut self.role, message) {
+            (Role::Root(registry), Some(message)) => registry.handle(turn, from, message),
+            (Role::Root(_), None) => false,
+            (Role::Leaf(relay), Some(message)) => relay.handle(turn, from, message),
+            (Role::Leaf(relay), None) => Header::parse(datagram)
+                .is_some_and(|(header, payload)| relay.handle_echo(turn, from, header, payload)),
+        };
+        self.house.gate.counters[Event::DroppedMalformed] += u64::from(!understood);
+    }
+
+    /// Ends the leases that have run out, and frees the jobs that are over.
+    pub fn tick(&mut self, now: Time, plane: &mut dyn Dataplane, out: &mut dyn Replies) {
+        self.snapshots_this_tick = 0;
+        self.house.gate.tick();
+        let turn = &mut Turn {
+            now,
+            house: &mut self.house,
+            plane,
+            out,
+        };
+        match &mut self.role {
+            Role::Root(registry) => registry.tick(turn),
+            Role::Leaf(relay) => relay.tick(turn),
+        }
+    }
+
+    pub fn status(&self, now: Time, plane: &dyn Dataplane) -> Status {
+        let (upstream, jobs) = match &self.role {
+            Role::Root(registry) => (None, registry.jobs(now, plane)),
+            Role::Leaf(relay) => (Some(relay.upstream().remote), relay.jobs(now, plane)),
+        };
+        Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            engine: plane.limits().engine.to_owned(),
+            upstream,
+            keyed: self.house.gate.is_keyed(),
+            draining: self.house.draining,
+            uptime_ms: now.saturating_sub(self.started).as_millis() as u64,
+            max_jobs: self.house.max_jobs as u16,
+            counters: self.counters(plane),
+            jobs,
+        }
+    }
+
+    fn answer(
+        &mut self,
+        now: Time,
+        from: Peer,
+        query: &StatusQuery,
+        plane: &dyn Dataplane,
+    ) -> Option<Message> {
+        let (nonce, gate) = (query.nonce, &mut self.house.gate);
+        let cookie = gate.sign(("status", from.remote, nonce));
+        if query.cookie != cookie {
+            return Some(Message::Retry {
+                nonce,
+                cookie,
+                max_payload: plane.limits().max_payload,
+            });
+        }
+        if let Err(reason) = gate.check_key(cookie, nonce, query.proof.as_ref()) {
+            return Some(Message::Refused { nonce, reason });
+        }
+        if !self.snapshots.iter().any(|(owner, _)| *owner == nonce) {
+            if query.offset > 0 {
+                let reason = "too many clients read the status at once; ask again".to_owned();
+                return Some(Message::Refused { nonce, reason });
+            }
+            if self.snapshots_this_tick == SNAPSHOTS {
+                return None;
+            }
+            self.snapshots_this_tick += 1;
+            self.snapshots.truncate(SNAPSHOTS - 1);
+            self.snapshots
+                .push_front((nonce, self.status(now, plane).to_bytes()));
+        }
+        let (_, whole) = self.snapshots.iter().find(|(owner, _)| *owner == nonce)?;
+        let rest = whole.get(query.offset as usize..)?;
+        Some(Message::StatusPart {
+            nonce,
+            offset: query.offset,
+            last: rest.len() <= STATUS_PART,
+            bytes: rest[..rest.len().min(STATUS_PART)].to_vec(),
+        })
+    }
+}

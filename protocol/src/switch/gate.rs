@@ -1,0 +1,72 @@
+//! What a sender must show before the switch keeps anything for it or tells it anything.
+
+use std::hash::{Hash, Hasher};
+
+use siphasher::sip::SipHasher24;
+
+use super::{Counters, Event};
+use crate::wire::control::Message;
+use crate::{JobKey, Key, Nonce, Proof};
+
+/// The most "no such job" replies to strangers in one tick.
+const STRANGER_REPLIES: u32 = 64;
+
+pub(super) struct Gate {
+    secret: SipHasher24,
+    key: Option<Key>,
+    stranger_replies: u32,
+    /// The control messages that were dropped.
+    pub counters: Counters,
+}
+
+impl Gate {
+    pub fn new(secret: [u8; 16], key: Option<Key>) -> Gate {
+        Gate {
+            secret: SipHasher24::new_with_key(&secret),
+            key,
+            stranger_replies: 0,
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn is_keyed(&self) -> bool {
+        self.key.is_some()
+    }
+
+    pub fn tick(&mut self) {
+        self.stranger_replies = 0;
+    }
+
+    /// A number that only this run of this switch can compute.
+    pub fn sign(&self, value: impl Hash) -> u64 {
+        let mut hasher = self.secret;
+        value.hash(&mut hasher);
+        hasher.finish()
+    }
+
+    /// The error is for the sender's user.
+    pub fn check_key(
+        &mut self,
+        cookie: u64,
+        nonce: Nonce,
+        proof: Option<&Proof>,
+    ) -> Result<(), String> {
+        let reason = match (&self.key, proof) {
+            (None, _) => return Ok(()),
+            (Some(key), Some(proof)) if key.accepts(cookie, nonce, proof) => return Ok(()),
+            (Some(_), Some(_)) => "the key is not the switch's; check --key-file",
+            (Some(_), None) => {
+                "the switch needs its key; name the file with --key-file or WIRESUM_KEY_FILE"
+            }
+        };
+        self.counters[Event::DroppedWrongKey] += 1;
+        Err(reason.to_owned())
+    }
+
+    /// The answer to a token that the switch does not know, if the rate allows one.
+    pub fn stranger(&mut self, job: JobKey) -> Option<Message> {
+        self.counters[Event::DroppedWrongToken] += 1;
+        self.stranger_replies = self.stranger_replies.saturating_add(1);
+        (self.stranger_replies <= STRANGER_REPLIES).then_some(Message::NoSuchJob { job })
+    }
+}

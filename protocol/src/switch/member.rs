@@ -1,0 +1,67 @@
+//! One rank of a job, and the evidence that it lives.
+
+use std::time::Duration;
+
+use super::origin::Origin;
+use crate::wire::control::Join;
+use crate::{Nonce, Shape, Time};
+
+pub(super) struct Member {
+    pub nonce: Nonce,
+    pub origin: Origin,
+    pub offer: Shape,
+    pub timeout: Duration,
+    /// The latest roll that it has answered, or 0.
+    pub echo: u64,
+    heard: Time,
+    /// The first roll whose answer shows that it lives.
+    first_roll: u64,
+    /// A roll that it has yet to answer for a rival, and since when.
+    challenge: Option<(u64, Time)>,
+}
+
+impl Member {
+    pub fn new(now: Time, origin: Origin, join: &Join, first_roll: u64) -> Member {
+        Member {
+            nonce: join.nonce,
+            origin,
+            offer: join.offer,
+            timeout: Duration::from_millis(join.timeout_ms.into()),
+            echo: 0,
+            heard: now,
+            first_roll,
+            challenge: None,
+        }
+    }
+
+    /// `echo` is a roll that the job has called.
+    pub fn hear(&mut self, now: Time, echo: Option<u64>) {
+        self.heard = now;
+        if let Some(echo) = echo.filter(|&echo| echo >= self.first_roll) {
+            self.echo = self.echo.max(echo);
+            self.challenge.take_if(|(roll, _)| *roll <= echo);
+        }
+    }
+
+    pub fn challenge(&mut self, now: Time, roll: u64) {
+        if self.echo < roll {
+            self.challenge.get_or_insert((roll, now));
+        }
+    }
+
+    /// Does not count `stall` against it.
+    pub fn excuse(&mut self, now: Time, stall: Duration) {
+        self.heard = now.min(self.heard + stall);
+        self.challenge.take_if(|_| !stall.is_zero());
+    }
+
+    pub fn silence(&self, now: Time) -> Duration {
+        now.saturating_sub(self.heard)
+    }
+
+    /// How long it may have been dead. Its delayed packets do not answer a challenge.
+    pub fn doubted_for(&self, now: Time) -> Duration {
+        let asked = self.challenge.map_or(now, |(_, asked)| asked);
+        now.saturating_sub(self.heard.min(asked))
+    }
+}

@@ -1,0 +1,190 @@
+//! One job's slots in user space: from the rule's verdict to the replies.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::{Event, JobSpec, Progress, Replies};
+use crate::slot::{Action, Answer, Contribution, Slot};
+use crate::wire::data::{Header, Kind};
+use crate::{CallHash, JobKey};
+
+pub(super) struct Table {
+    spec: JobSpec,
+    slots: Vec<Guarded>,
+}
+
+/// On cache lines of its own, as neighbouring slots are busy on other cores.
+#[repr(align(128))]
+struct Guarded(Mutex<Slot>);
+
+/// A thread that panics ends the whole switch, so a poisoned lock needs no handling.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Table {
+    pub fn new(spec: &JobSpec) -> Table {
+        let new = if spec.uplink.is_some() {
+            Slot::in_leaf
+        } else {
+            Slot::new
+        };
+        let slots =
+            (0..spec.shape.slots()).map(|index| Guarded(Mutex::new(new(index, spec.shape))));
+        Table {
+            spec: spec.clone(),
+            slots: slots.collect(),
+        }
+    }
+
+    pub fn key(&self) -> JobKey {
+        self.spec.key
+    }
+
+    pub fn progress(&self) -> Progress {
+        let shape = self.spec.shape;
+        let completed = self
+            .slots
+            .iter()
+            .map(|slot| lock(&slot.0).completed(shape))
+            .sum();
+        let memory = shape.slots() * (size_of::<Guarded>() as u64 + u64::from(shape.payload));
+        Progress::new(
+            completed,
+            memory,
+            self.slots
+                .iter()
+                .filter_map(|slot| lock(&slot.0).open(shape)),
+        )
+    }
+
+    /// Takes a packet that has the job's token.
+    #[inline]
+    pub fn handle(&self, header: Header, payload: &[u8], out: &mut impl Replies) -> Event {
+        let JobSpec { shape, uplink, .. } = self.spec;
+        let answer = match (header.kind, uplink) {
+            (Kind::Contribution, _) if header.rank.0 >= shape.ranks => {
+                return Event::DroppedWrongRank;
+            }
+            (Kind::Contribution, _) => None,
+            (Kind::Sum, Some(uplink)) => Some(Answer::Sum {
+                ours: header.rank == uplink.place,
+            }),
+            (Kind::SumAgain, Some(_)) => Some(Answer::Sum { ours: true }),
+            (Kind::Missing, Some(_)) => Some(Answer::Missing),
+            (Kind::Mismatch, Some(_)) => Some(Answer::Mismatch),
+            _ => return Event::DroppedMalformed,
+        };
+        if payload.len() > usize::from(shape.payload) {
+            return Event::DroppedOversized;
+        }
+        let packet = Contribution {
+            rank: header.rank,
+            seq: header.seq,
+            call: CallHash(header.detail),
+            payload,
+        };
+        let slot = &mut *lock(&self.slots[shape.slot_of(header.seq)].0);
+        let action = match answer {
+            None => slot.apply(shape, packet),
+            Some(answer) => slot.apply_answer(shape, answer, packet),
+        };
+        self.carry_out(action, header, slot.sum(), out)
+    }
+
+    #[inline]
+    fn carry_out(
+        &self,
+        action: Action,
+        header: Header,
+        sum: &[u8],
+        out: &mut impl Replies,
+    ) -> Event {
+        // Replies go to the address that joined, never to a packet's source, which may be forged.
+        let sender = || self.spec.peers[header.rank.index()];
+        let mut send = |to, header: Header, payload| out.send(to, &header.to_bytes(), payload);
+        let mut send_to_all = |rank| {
+            self.spec.peers.iter().for_each(|&peer| {
+                send(
+                    peer,
+                    Header {
+                        kind: Kind::Sum,
+                        rank,
+                        ..header
+                    },
+                    sum,
+                )
+            });
+            Event::Completed
+        };
+        match action {
+            Action::Wait => Event::Added,
+            Action::SendToAll => send_to_all(header.rank),
+            Action::PassDown { finisher } => send_to_all(finisher),
+            Action::SendAgain => {
+                send(
+                    sender(),
+                    Header {
+                        kind: Kind::SumAgain,
+                        ..header
+                    },
+                    sum,
+                );
+                Event::SentAgain
+            }
+            Action::Forward => {
+                if let Some(uplink) = self.spec.uplink {
+                    send(
+                        uplink.peer,
+                        Header {
+                            rank: uplink.place,
+                            ..header
+                        },
+                        sum,
+                    );
+                }
+                Event::Forwarded
+            }
+            Action::ReportMissing(ranks) => {
+                send(
+                    sender(),
+                    Header {
+                        kind: Kind::Missing,
+                        detail: ranks.0,
+                        ..header
+                    },
+                    &[],
+                );
+                Event::ReportedMissing
+            }
+            Action::ReportWaiting(rank) => {
+                send(
+                    self.spec.peers[rank.index()],
+                    Header {
+                        rank,
+                        detail: 0,
+                        ..header
+                    },
+                    &[],
+                );
+                Event::ReportedMissing
+            }
+            Action::ReportMismatch(seq) => {
+                send(
+                    sender(),
+                    Header {
+                        kind: Kind::Mismatch,
+                        seq,
+                        detail: 0,
+                        ..header
+                    },
+                    &[],
+                );
+                Event::ReportedMismatch
+            }
+            Action::Poisoned => Event::ReportedMismatch,
+            Action::DropStale => Event::DroppedStale,
+            Action::DropEarly => Event::DroppedEarly,
+            Action::DropConflict => Event::DroppedConflict,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What a switch says of itself. It travels in parts, as the answers to status queries.
+
+use std::net::SocketAddrV4;
+
+use super::control::Fault;
+use super::field::{Field, struct_fields};
+use crate::switch::{Counters, Event};
+use crate::{Rank, RankList, Shape};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub version: String,
+    pub engine: String,
+    pub upstream: Option<SocketAddrV4>,
+    pub keyed: bool,
+    pub draining: bool,
+    pub uptime_ms: u64,
+    pub max_jobs: u16,
+    pub counters: Counters,
+    pub jobs: Vec<JobStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobStatus {
+    pub name: String,
+    pub world_size: u16,
+    /// `None` while the job forms.
+    pub shape: Option<Shape>,
+    pub fault: Option<Fault>,
+    pub age_ms: u64,
+    /// The sums that this switch has sent to the job's ranks.
+    pub completed: u64,
+    /// Of its slots on this switch.
+    pub memory_bytes: u64,
+    /// The ranks that have yet to join.
+    pub absent: RankList,
+    /// This leaf has sent its part of the oldest open sum, and waits for the rest of the job.
+    pub awaits_upstream: bool,
+    /// A leaf lists one rank for each switch below it, and the root lists all.
+    pub members: Vec<MemberStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemberStatus {
+    pub rank: Rank,
+    /// Where its packets come from: the rank itself, or with `relayed` the switch that it is behind.
+    pub address: SocketAddrV4,
+    pub relayed: bool,
+    /// Since its last heartbeat. Only the root knows.
+    pub silent_ms: Option<u64>,
+    /// The oldest open sum lacks its packet, or that of the switch that it is behind.
+    pub awaited: bool,
+}
+
+struct_fields! {
+    Status { version, engine, upstream, keyed, draining, uptime_ms, max_jobs, counters, jobs }
+    JobStatus { name, world_size, shape, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
+    MemberStatus { rank, address, relayed, silent_ms, awaited }
+}
+
+/// A list, so that a later release can add counters at its end.
+impl Field for Counters {
+    fn put(&self, out: &mut Vec<u8>) {
+        Event::ALL.map(|event| self[event]).to_vec().put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let mut counts: Vec<u64> = Field::take(input)?;
+        counts.resize(Event::COUNT, 0);
+        <[u64; Event::COUNT]>::try_from(counts)
+            .ok()
+            .map(Counters::from)
+    }
+}
+
+impl Status {
+    pub fn parse(mut bytes: &[u8]) -> Option<Status> {
+        Status::take(&mut bytes)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.put(&mut out);
+        out
+    }
+}
