@@ -156,3 +156,22 @@ fn a_rank_that_is_busy_past_the_timeout_is_waited_for_without_a_flood() {
         assert!((1..100).contains(&stats[0].retransmits), "{stats:?}");
     });
 }
+
+#[test]
+fn a_call_that_nobody_waits_for_does_not_hang_the_other_ranks() {
+    let bed = Bed::loopback(2, 0.05);
+    bed.run(|first| {
+        let mut second = Group::join(&bed.config("second", first.rank(), 2)).unwrap();
+        // Many windows long, and rank 0 blocks in another group until rank 1 has all of it.
+        let mut data = vec![1_u32; 1 << 20];
+        let pending = first.start_allreduce(&data, Op::Sum).unwrap();
+        if first.rank() == 0 {
+            second.barrier().unwrap();
+        }
+        first.wait(pending, &mut data).unwrap();
+        if first.rank() == 1 {
+            second.barrier().unwrap();
+        }
+        assert!(data.iter().all(|&sum| sum == 2));
+    });
+}

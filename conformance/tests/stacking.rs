@@ -1,0 +1,223 @@
+//! Jobs through two levels of real switches.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use wiresum_collective::{Config, Group, Op};
+use wiresum_conformance::{assert_error, check_sum, shell};
+use wiresum_dataplane::{Engine, Handle, Switch};
+use wiresum_lab::{Host, Layout, Network};
+
+struct Running {
+    address: SocketAddrV4,
+    handle: Handle,
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Running {
+    fn start(engine: Engine, host: Option<&Host>, upstream: Option<&Running>) -> Running {
+        let listen = host.map_or(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0), |host| {
+            SocketAddrV4::new(host.address(), 9471)
+        });
+        let mut config = wiresum_dataplane::Config::new(engine, listen);
+        config.upstream = upstream.map(|above| above.address.to_string());
+        if engine != Engine::Udp {
+            config.interfaces = host.unwrap().interfaces().to_vec();
+        }
+        inside(host, || {
+            let mut switch = Switch::open(&config).unwrap();
+            let (address, handle, stop) = (
+                switch.local_addr(),
+                switch.handle(),
+                Arc::<AtomicBool>::default(),
+            );
+            let stopped = Arc::clone(&stop);
+            let thread = Some(thread::spawn(move || switch.run(&stopped).unwrap()));
+            Running {
+                address,
+                handle,
+                stop,
+                thread,
+            }
+        })
+    }
+
+    fn await_no_jobs(&self) {
+        let start = Instant::now();
+        while !self.handle.status().jobs.is_empty() {
+            assert!(
+                start.elapsed() < Duration::from_secs(60),
+                "a job was never freed"
+            );
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        self.thread.take().unwrap().join().unwrap();
+    }
+}
+
+fn inside<T: Send>(host: Option<&Host>, work: impl FnOnce() -> T + Send) -> T {
+    match host {
+        Some(host) => host.run(work).unwrap(),
+        None => work(),
+    }
+}
+
+/// Runs a rank for each entry of `switches`, all on `host`.
+fn run<T: Send>(
+    host: Option<&Host>,
+    switches: &[SocketAddrV4],
+    work: impl Fn(&mut Group) -> T + Sync,
+) -> Vec<T> {
+    let rank = |rank: usize| {
+        let config = Config::new(&switches[rank].to_string(), "stacked", rank, switches.len());
+        work(&mut Group::join(&config).unwrap())
+    };
+    inside(host, || {
+        thread::scope(|scope| {
+            let threads: Vec<_> = (0..switches.len())
+                .map(|number| scope.spawn(move || rank(number)))
+                .collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap())
+                .collect()
+        })
+    })
+}
+
+fn collectives(group: &mut Group) {
+    (0..10).for_each(|salt| check_sum(group, 8, salt).unwrap());
+    check_sum(group, 10_000, 0).unwrap();
+    let (rank, ranks) = (group.rank(), group.world_size());
+    let mut wide = [u64::MAX - rank as u64];
+    group.allreduce(&mut wide, Op::Sum).unwrap();
+    assert_eq!(
+        wide[0],
+        (ranks as u64 * (ranks as u64 + 1) / 2).wrapping_neg()
+    );
+    let mut all = vec![0.0; ranks];
+    group.allgather(&[rank as f32], &mut all).unwrap();
+    assert!(all.into_iter().eq((0..ranks).map(|rank| rank as f32)));
+}
+
+/// The root on the switch's host, two leaves on workers 0 and 1, and worker 2 for the ranks.
+fn tree(engines: [Engine; 3]) -> ([Running; 3], Network) {
+    let network = Network::build(&Layout::new(3)).unwrap();
+    shell(
+        network.switch(),
+        "ethtool -K port0 gro on; ethtool -K port1 gro on",
+    );
+    let root = Running::start(engines[0], Some(network.switch()), None);
+    let [left, right] = [0, 1]
+        .map(|leaf| Running::start(engines[1 + leaf], Some(network.worker(leaf)), Some(&root)));
+    ([root, left, right], network)
+}
+
+fn assert_128_ranks_sum(host: Option<&Host>, [root, left, right]: &[Running; 3]) {
+    let switches = [left.address, right.address].repeat(64);
+    let packets = run(host, &switches, |group| {
+        collectives(group);
+        group.stats().packets
+    });
+    for switch in [root, left, right] {
+        switch.await_no_jobs();
+        assert_eq!(switch.handle.status().counters.completed(), packets[0]);
+    }
+}
+
+#[test]
+fn two_leaves_carry_128_ranks_on_loopback() {
+    let root = Running::start(Engine::Udp, None, None);
+    let [left, right] = [(); 2].map(|()| Running::start(Engine::Udp, None, Some(&root)));
+    assert_128_ranks_sum(None, &[root, left, right]);
+}
+
+#[test]
+fn two_leaves_carry_128_ranks_on_every_engine() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    for engine in [Engine::Xdp] {
+        let (switches, network) = tree([engine; 3]);
+        assert_128_ranks_sum(Some(network.worker(2)), &switches);
+    }
+}
+
+#[test]
+fn ranks_on_the_root_and_on_unlike_leaves_share_a_job_and_its_errors() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let (switches, network) = tree([Engine::Udp, Engine::Xdp, Engine::Udp]);
+    let addresses = switches.each_ref().map(|switch| switch.address).repeat(2);
+    run(Some(network.worker(2)), &addresses, |group| {
+        collectives(group);
+        let len = if group.rank() == 4 { 9 } else { 8 };
+        assert_error(check_sum(group, len, 0), &["different calls"]);
+    });
+}
+
+#[test]
+fn status_names_the_awaited_rank_on_the_root_and_on_its_leaf() {
+    let root = Running::start(Engine::Udp, None, None);
+    let leaves = [(); 2].map(|()| Running::start(Engine::Udp, None, Some(&root)));
+    let awaited = |switch: &Running| -> Vec<u16> {
+        let members = switch.handle.status().jobs.remove(0).members;
+        members
+            .iter()
+            .filter(|member| member.awaited)
+            .map(|member| member.rank.0)
+            .collect()
+    };
+    run(
+        None,
+        &[0, 0, 1, 1].map(|leaf| leaves[leaf].address),
+        |group| {
+            group.barrier().unwrap();
+            let start = Instant::now();
+            while group.rank() == 3
+                && (awaited(&root), awaited(&leaves[1])) != (vec![2, 3], vec![3])
+            {
+                assert!(start.elapsed() < Duration::from_secs(60));
+                thread::sleep(Duration::from_millis(20));
+            }
+            if group.rank() == 3 {
+                assert!(leaves[0].handle.status().jobs[0].awaits_upstream);
+            }
+            group.barrier().unwrap();
+        },
+    );
+}
+
+#[test]
+fn a_leaf_that_stops_is_named_and_so_are_its_ranks() {
+    let root = Running::start(Engine::Udp, None, None);
+    let leaf = Running::start(Engine::Udp, None, Some(&root));
+    let switches = [root.address, leaf.address].map(|address| address.to_string());
+    let leaf = Mutex::new(Some(leaf));
+    thread::scope(|scope| {
+        for (rank, expected) in [(0, "rank 1 of 2 sent nothing"), (1, &switches[1])] {
+            let mut config = Config::new(&switches[rank], "j", rank, 2);
+            config.timeout = Duration::from_secs(3);
+            let leaf = &leaf;
+            scope.spawn(move || {
+                let mut group = Group::join(&config).unwrap();
+                group.barrier().unwrap();
+                if rank == 1 {
+                    drop(leaf.lock().unwrap().take());
+                }
+                assert_error(group.barrier(), &[expected]);
+            });
+        }
+    });
+}
