@@ -90,11 +90,12 @@ fn assert_same_model(placements: &[&str]) {
     for placement in placements {
         let (result, model) = train(&format!("--seed 7 {placement}"));
         assert!(model == reference, "{placement} gives another model");
-        assert_eq!(
-            result["engine"] == "xdp",
-            placement.contains("--engine xdp")
-        );
-        assert_eq!(result["transport"] == "afxdp", placement.contains("afxdp"));
+        for option in ["engine", "transport"] {
+            let mut words = placement
+                .split(' ')
+                .skip_while(|word| !word.ends_with(option));
+            assert_eq!(result[option], words.nth(1).unwrap_or("udp"));
+        }
         assert!(number(&result, "retransmits") > 0.0 || !placement.contains("--loss"));
     }
 }
@@ -113,6 +114,8 @@ fn a_seed_gives_the_same_file_on_every_engine_and_transport() {
             "--engine xdp --transport afxdp",
             "--engine xdp --loss 0.05",
             "--engine xdp --transport afxdp --loss 0.05",
+            "--engine afxdp",
+            "--engine afxdp --transport afxdp --loss 0.05",
         ]);
     }
 }

@@ -44,7 +44,7 @@ impl Bed {
     /// Every engine with every transport on `layout`, or none without privileges.
     pub fn each_on(layout: &Layout) -> impl Iterator<Item = Bed> {
         let engines = if wiresum_testkit::privileged() {
-            &[Engine::Udp, Engine::Xdp][..]
+            &[Engine::Udp, Engine::Xdp, Engine::AfXdp][..]
         } else {
             &[]
         };

@@ -102,6 +102,8 @@ fn two_jobs_on_several_queues_and_cpus_get_each_sum_exactly_once() {
     for (engine, single_nic) in [
         (Engine::Xdp, true),
         (Engine::Xdp, false),
+        (Engine::AfXdp, true),
+        (Engine::AfXdp, false),
         (Engine::Udp, true),
     ] {
         let mut layout = Layout::new(JOBS * usize::from(RANKS));

@@ -1,6 +1,7 @@
 //! Why a program could not be loaded or attached.
 
 use std::io;
+use std::net::Ipv4Addr;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -32,6 +33,14 @@ pub enum Error {
         interface: String,
         source: io::Error,
     },
+}
+
+/// The refusal for a peer whose datagrams reach the switch's socket without meeting its program.
+pub fn missed_program(peer: Ipv4Addr) -> String {
+    format!(
+        "packets from {peer} do not pass the switch's XDP program: they come from the switch's own host, \
+         on an interface not named by --iface, or with a VLAN tag; mend that, or use --engine udp"
+    )
 }
 
 impl Error {

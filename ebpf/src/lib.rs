@@ -12,7 +12,7 @@ mod steer;
 mod switch;
 
 pub use attach::Attachment;
-pub use error::Error;
+pub use error::{Error, missed_program};
 pub use intake::Intake;
 pub use steer::Steering;
 pub use switch::{SwitchProgram, Verdict};

@@ -14,7 +14,7 @@ use zerocopy::FromZeros;
 use crate::job::{CounterMap, JobProgram, Ways, read_counters};
 use crate::layout::{Addresses, Arrival, Listener, Port, PortKey};
 use crate::object::{self, Object};
-use crate::{Attachment, Error, MAX_PAYLOAD};
+use crate::{Attachment, Error, MAX_PAYLOAD, missed_program};
 
 /// A veth ring holds 256 frames and a NIC's about 1,024; this is 512 frames of standard size.
 const QUEUE_BYTES: usize = 512 * 1472;
@@ -119,13 +119,8 @@ impl SwitchProgram {
 
     fn arrival(&self, peer: Peer) -> Result<Arrival, String> {
         let back = Addresses::new(SocketAddrV4::new(peer.local, self.port), peer.remote);
-        self.arrivals.get(&back, 0).map_err(|_| {
-            format!(
-                "packets from {} do not pass the switch's XDP program: they come from the switch's own host, \
-                 on an interface not named by --iface, or with a VLAN tag; mend that, or use --engine udp",
-                peer.remote.ip()
-            )
-        })
+        let arrival = self.arrivals.get(&back, 0);
+        arrival.map_err(|_| missed_program(*peer.remote.ip()))
     }
 
     fn try_install(&mut self, job: &JobSpec, ways: &Ways) -> Result<(), Error> {

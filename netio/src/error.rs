@@ -30,6 +30,8 @@ pub enum Error {
         queue: u32,
         cause: String,
     },
+    #[error("the afxdp engine serves 1 to 256 interfaces, not {0}")]
+    PortCount(usize),
     #[error(transparent)]
     Xdp(#[from] wiresum_ebpf::Error),
 }

@@ -4,7 +4,6 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::{Duration, Instant};
 
-use wiresum_netio::FrameSender;
 use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
 use wiresum_protocol::{JobKey, MAX_WINDOW, Seq};
@@ -102,7 +101,7 @@ pub(super) fn right_sum(frame: &[u8], total: &Pattern) -> Option<(Flow, Seq)> {
 /// A send ring that nothing reads while the clock runs.
 pub(super) struct Sink {
     ring: Vec<Buffer>,
-    /// Full-sized frames only.
+    /// Frames of a sum's length.
     count: u64,
 }
 
@@ -112,6 +111,15 @@ impl Sink {
             ring: vec![Buffer([0; FRAME_LEN]); SEND_RING],
             count: 0,
         }
+    }
+
+    /// # Panics
+    /// If the frame is longer than a sum's.
+    #[inline]
+    pub(super) fn next_buffer(&mut self, len: usize) -> &mut [u8] {
+        let place = self.count as usize % SEND_RING;
+        self.count += u64::from(len == FRAME_LEN);
+        &mut self.ring[place].0[..len]
     }
 
     /// Checks that each packet had a reply, and that the ring holds the last sums for every rank.
@@ -134,16 +142,4 @@ impl Sink {
             ))),
         }
     }
-}
-
-impl FrameSender for Sink {
-    #[inline]
-    fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
-        if len == FRAME_LEN {
-            fill(&mut self.ring[self.count as usize % SEND_RING].0);
-            self.count += 1;
-        }
-    }
-
-    fn flush(&mut self) {}
 }

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use wiresum_dataplane::{Config, Engine};
+use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_netio::{FramePorts, FrameSender, Inbox, Server, sleep_until_readable};
 use wiresum_protocol::switch::{Peer, Replies};
 use wiresum_protocol::wire::MAX_DATAGRAM;
@@ -51,7 +51,7 @@ fn bind() -> Result<Server, Error> {
 }
 
 fn add(shift: Shift) -> Result<(), Error> {
-    shift.run_switch(&Config::new(Engine::Udp, ANY_PORT))
+    shift.run(Switch::open(&Config::new(Engine::Udp, ANY_PORT))?)
 }
 
 /// It has the engine's socket and bursts, and never sleeps.
@@ -139,10 +139,7 @@ impl FrameSender for SocketSender {
         if let Some((flow, datagram)) = Flow::parse(frame)
             && let Some(rank) = addressee(&self.flows, &flow.reversed())
         {
-            let to = Peer {
-                remote: flow.destination.address,
-                local: *flow.source.address.ip(),
-            };
+            let to = Peer::new(flow.destination.address, *flow.source.address.ip());
             self.sockets[rank].send(to, datagram, &[]);
         }
     }

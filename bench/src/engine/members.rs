@@ -56,6 +56,7 @@ pub(super) fn join(ports: &mut impl FramePorts, flows: &Flows) -> Result<Vec<Mem
         },
         timeout: LEASE,
         nonce: Nonce(id ^ u64::from(rank)),
+        key: None,
     };
     let joiners = (0..RANKS as u16).map(|rank| Joiner::new(Time::ZERO, request(rank)));
     let mut joiners: Vec<_> = joiners.collect();

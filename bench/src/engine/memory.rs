@@ -1,65 +1,138 @@
-//! The user-space path, fed from memory.
+//! The user-space path with no ports: a real switch, whose frame loop is fed from memory.
 
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use wiresum_netio::FrameSender;
-use wiresum_protocol::switch::{Dataplane, JobSpec, Limits, Peer, Replies, Tables};
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
-use wiresum_protocol::{JobKey, MAX_WINDOW, Shape};
+use wiresum_dataplane::Switch;
+use wiresum_netio::{FramePorts, FrameSender};
+use wiresum_protocol::JobKey;
 
 use super::feed::{self, Feed, SWITCH, Sink};
-use super::{Error, PAYLOAD, RANKS};
+use super::rig::{Cpus, Seat, side_by_side};
+use super::{Error, members};
 
-impl Replies for Sink {
-    fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
-        let destination = Station {
-            mac: [2; 6],
-            address: to.remote,
+const NAP: Duration = Duration::from_millis(1);
+
+pub(super) fn ns_per_packet(cpus: Cpus, span: Duration) -> Result<f64, Error> {
+    let (mut near, far) = Pipe::pair();
+    let ((start, job), (outcome, end)) = (mpsc::channel(), mpsc::channel());
+    let ports = Memory {
+        pipe: far,
+        job,
+        feed: None,
+        span,
+        outcome,
+    };
+    side_by_side(
+        [cpus.engine, cpus.generator].map(|cpu| Seat { host: None, cpu }),
+        |shift| shift.run(Switch::on_ports(SWITCH.address, ports)?),
+        move |_| {
+            let members = members::join(&mut near, &feed::flows())?;
+            start.send(members[0].job).map_err(|_| Error::NoResult)?;
+            end.recv().map_err(|_| Error::NoResult)?
+        },
+    )
+}
+
+/// One end of a link between two threads, over which the ranks join.
+struct Pipe {
+    inlet: Receiver<Vec<u8>>,
+    outlet: Outlet,
+}
+
+enum Outlet {
+    Pipe(Sender<Vec<u8>>),
+    Sink(Sink),
+}
+
+impl Pipe {
+    fn pair() -> (Pipe, Pipe) {
+        let ((to_far, far), (to_near, near)) = (mpsc::channel(), mpsc::channel());
+        let end = |inlet, outlet| Pipe {
+            inlet,
+            outlet: Outlet::Pipe(outlet),
         };
-        let (source, len) = (SWITCH, head.len() + payload.len());
-        self.send_with(0, HEADERS_LEN + len, |frame| {
-            let (headers, datagram) = frame.split_at_mut(HEADERS_LEN);
-            headers.copy_from_slice(
-                &Flow {
-                    source,
-                    destination,
-                }
-                .headers(len),
-            );
-            datagram[..head.len()].copy_from_slice(head);
-            datagram[head.len()..].copy_from_slice(payload);
-        });
+        (end(near, to_far), end(far, to_near))
     }
 }
 
-pub(super) fn ns_per_packet(span: Duration) -> Result<f64, Error> {
-    let peer = |flow: Flow| Peer {
-        remote: flow.source.address,
-        local: *flow.destination.address.ip(),
-    };
-    let mut tables = Tables::new(Limits {
-        engine: "memory",
-        max_payload: PAYLOAD as u16,
-        queue_bytes: usize::MAX,
-    });
-    let job = JobSpec {
-        key: JobKey::default(),
-        shape: Shape {
-            ranks: RANKS as u16,
-            window: MAX_WINDOW,
-            payload: PAYLOAD as u16,
-        },
-        peers: feed::flows().map(peer).to_vec(),
-    };
-    tables.install(&job).map_err(Error::Setup)?;
-    let (mut sink, mut feed) = (Sink::new(), Feed::new(job.key));
-    while feed.elapsed() < span {
-        feed.burst(|frame| {
-            if let Some((flow, datagram)) = Flow::parse(frame) {
-                tables.handle(peer(flow), datagram, &mut sink);
+impl FramePorts for Pipe {
+    type Sender = Outlet;
+
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Outlet)) -> usize {
+        let frames = self.inlet.try_iter();
+        frames
+            .map(|frame| visit(0, &frame, &mut self.outlet))
+            .count()
+    }
+
+    fn sender(&mut self) -> &mut Outlet {
+        &mut self.outlet
+    }
+
+    fn sleep(&mut self, limit: Duration, _: bool) {
+        std::thread::sleep(limit.min(NAP));
+    }
+}
+
+impl FrameSender for Outlet {
+    #[inline]
+    fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut frame = Vec::new();
+        fill(match self {
+            Outlet::Sink(sink) => sink.next_buffer(len),
+            Outlet::Pipe(_) => {
+                frame.resize(len, 0);
+                &mut frame
             }
         });
+        if let Outlet::Pipe(pipe) = self {
+            let _ = pipe.send(frame);
+        }
     }
-    let ns = feed.elapsed().as_nanos() as f64 / feed.packets() as f64;
-    sink.check(&feed).map(|()| ns)
+
+    fn flush(&mut self) {}
+}
+
+/// The switch's ports: a pipe until the job has started, and then the feed for `span`.
+struct Memory {
+    pipe: Pipe,
+    job: Receiver<JobKey>,
+    feed: Option<Feed>,
+    span: Duration,
+    outcome: Sender<Result<f64, Error>>,
+}
+
+impl FramePorts for Memory {
+    type Sender = Outlet;
+
+    #[inline]
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Outlet)) -> usize {
+        let Some(feed) = &mut self.feed else {
+            let count = self.pipe.receive(&mut visit);
+            if let Ok(job) = self.job.try_recv() {
+                self.pipe.outlet = Outlet::Sink(Sink::new());
+                self.feed = Some(Feed::new(job));
+            }
+            return count;
+        };
+        let count = feed.burst(|frame| visit(0, frame, &mut self.pipe.outlet));
+        let elapsed = feed.elapsed();
+        if elapsed >= self.span
+            && let Outlet::Sink(sink) = &self.pipe.outlet
+        {
+            let ns = elapsed.as_nanos() as f64 / feed.packets() as f64;
+            let _ = self.outcome.send(sink.check(feed).map(|()| ns));
+            self.feed = None;
+        }
+        count
+    }
+
+    fn sender(&mut self) -> &mut Outlet {
+        self.pipe.sender()
+    }
+
+    fn sleep(&mut self, limit: Duration, expecting: bool) {
+        self.pipe.sleep(limit, expecting);
+    }
 }

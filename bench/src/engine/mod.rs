@@ -55,7 +55,7 @@ pub fn measure(engine: Engine) -> Result<Report, Error> {
     drop(rig);
     let memory = match engine {
         Engine::Xdp => program::ns_per_packet(MEMORY_SPAN)?,
-        _ => memory::ns_per_packet(MEMORY_SPAN)?,
+        _ => memory::ns_per_packet(cpus, MEMORY_SPAN)?,
     };
     let rounds = [delivered, forwarded];
     Ok(Report::new(engine, ports, memory, &rounds, idle_share))

@@ -24,7 +24,7 @@ pub(super) fn ns_per_packet(span: Duration) -> Result<f64, Error> {
         feed.burst(|frame| match program.time_frame(frame) {
             Ok((verdict, took)) => {
                 time += took;
-                if let Verdict::SendToAll(sum) = verdict {
+                if let Verdict::Send(sum) = verdict {
                     sums += u64::from(feed::right_sum(&sum, &total).is_some());
                 }
             }
@@ -49,10 +49,7 @@ fn install(program: &mut SwitchProgram) -> Result<JobKey, Error> {
         // The program learns the way to a rank from the head of its join.
         let frame = [&flow.headers(join.len())[..], &join].concat();
         program.try_frame(&frame).map_err(Error::setup)?;
-        peers.push(Peer {
-            remote: flow.source.address,
-            local: *SWITCH.address.ip(),
-        });
+        peers.push(Peer::new(flow.source.address, *SWITCH.address.ip()));
     }
     let job = JobSpec {
         key: JobKey {
@@ -65,6 +62,7 @@ fn install(program: &mut SwitchProgram) -> Result<JobKey, Error> {
             payload: PAYLOAD as u16,
         },
         peers,
+        uplink: None,
     };
     program.install(&job).map_err(Error::Setup)?;
     Ok(job.key)

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{panic, thread};
 
-use wiresum_dataplane::{Config, Switch, allowed_cpus, pin_to_cpu};
+use wiresum_dataplane::{Switch, allowed_cpus, pin_to_cpu};
 use wiresum_lab::{Host, SWITCH_THREAD};
 
 use super::Error;
@@ -73,8 +73,7 @@ impl Shift<'_> {
         }
     }
 
-    pub(super) fn run_switch(&self, config: &Config) -> Result<(), Error> {
-        let mut switch = Switch::open(config)?;
+    pub(super) fn run(&self, mut switch: Switch) -> Result<(), Error> {
         self.begin(switch.local_addr());
         Ok(switch.run(self.stop)?)
     }

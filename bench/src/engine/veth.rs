@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use wiresum_dataplane::{Config, Engine};
+use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_ebpf::Intake;
 use wiresum_lab::{Host, Network};
 use wiresum_netio::{Interface, XskSet};
@@ -54,7 +54,7 @@ impl Veth {
         let host = self.network.switch();
         let address = SocketAddrV4::new(host.address(), PORT);
         if target == Target::Engine {
-            return shift.run_switch(&Config::new(self.engine, address));
+            return shift.run(Switch::open(&Config::new(self.engine, address))?);
         }
         if self.engine == Engine::Xdp {
             let Interface { name, index, .. } = interface(host)?;

@@ -1,6 +1,8 @@
 //! The `udp` engine: the slot rule in Rust, behind a socket.
 
-use std::net::SocketAddrV4;
+use std::io;
+use std::net::{SocketAddrV4, UdpSocket};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use wiresum_netio::{Inbox, Server, sleep_until_readable};
@@ -54,6 +56,11 @@ impl Socket {
                 loss: Loss::new(config.loss),
             },
         })
+    }
+
+    /// The same socket, for other threads to send on.
+    pub fn duplicate(&self) -> io::Result<UdpSocket> {
+        Ok(self.out.inner.as_fd().try_clone_to_owned()?.into())
     }
 
     pub fn address(&self) -> SocketAddrV4 {

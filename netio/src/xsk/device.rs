@@ -33,15 +33,6 @@ pub fn mtu(interface: &Interface) -> Result<usize, Error> {
     Ok(mtu.during("read the MTU")? as usize)
 }
 
-pub fn mac(interface: &Interface) -> Result<[u8; 6], Error> {
-    // SAFETY: this request uses no pointer, and answers in that field.
-    let address = unsafe {
-        ask(interface, libc::SIOCGIFHWADDR, std::ptr::null_mut()).map(|it| it.ifr_ifru.ifru_hwaddr)
-    };
-    let bytes = address.during("read a MAC address")?.sa_data;
-    Ok(std::array::from_fn(|i| bytes[i] as u8))
-}
-
 /// # Safety
 /// `request` must take an `ifreq`, and `data` be valid for whatever it does with it.
 unsafe fn ask(

@@ -16,6 +16,8 @@ use ports::Socket;
 pub use ports::XskPorts;
 pub(crate) use queue::{Room, Xsk};
 
+/// A port's number is a byte.
+const MAX_PORTS: usize = 256;
 const ETHERNET_LEN: usize = 14;
 /// Frames to receive into, shared out over all queues within the bounds below.
 const RECEIVE_FRAMES: u32 = 4096;
@@ -31,8 +33,6 @@ pub struct XskSet {
     pub attachments: Vec<Attachment>,
     /// One for each thread. Each queue belongs to one of them.
     pub shares: Vec<XskPorts>,
-    /// By port.
-    pub macs: Vec<[u8; 6]>,
     /// The longest IP packet that the sockets carry.
     pub mtu: usize,
     pub queues: usize,
@@ -41,9 +41,6 @@ pub struct XskSet {
 }
 
 impl XskSet {
-    /// The most interfaces, as a port's number is a byte.
-    pub const MAX_PORTS: usize = 256;
-
     /// Takes the UDP datagrams for `port` of `addresses`, for at most `threads` threads.
     pub fn open(
         interfaces: &[Interface],
@@ -51,7 +48,9 @@ impl XskSet {
         port: u16,
         threads: usize,
     ) -> Result<XskSet, Error> {
-        assert!((1..=XskSet::MAX_PORTS).contains(&interfaces.len()));
+        if !(1..=MAX_PORTS).contains(&interfaces.len()) {
+            return Err(Error::PortCount(interfaces.len()));
+        }
         let counts: Vec<u32> = interfaces.iter().map(device::receive_queues).collect();
         let total: u32 = counts.iter().sum();
         let mut mtu = 0;
@@ -74,10 +73,6 @@ impl XskSet {
         let all = sockets.iter().flatten();
         Ok(XskSet {
             attachments,
-            macs: interfaces
-                .iter()
-                .map(device::mac)
-                .collect::<Result<_, _>>()?,
             mtu,
             queues: total as usize,
             zero_copy: all.filter(|xsk| xsk.is_zero_copy()).count(),

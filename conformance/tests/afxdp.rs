@@ -1,0 +1,77 @@
+//! What is particular to the `afxdp` engine: its queues, its threads and its XDP program.
+
+use std::net::UdpSocket;
+use std::time::Duration;
+
+use wiresum_collective::{Group, Transport};
+use wiresum_conformance::{Bed, assert_error, check_sum, shell};
+use wiresum_dataplane::Engine;
+use wiresum_lab::Layout;
+
+#[test]
+fn interfaces_with_different_numbers_of_queues_are_all_served() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut layout = Layout::new(3);
+    layout.queues = 5;
+    let mut bed = Bed::on(&layout, Engine::AfXdp, Transport::Udp);
+    bed.stop_switch();
+    for (worker, queues) in [(0, 1), (1, 2)] {
+        let channels = format!("rx {queues} tx {queues}");
+        let network = bed.network();
+        shell(network.worker(worker), "ethtool -K eth0 gro off");
+        shell(
+            network.worker(worker),
+            &format!("ethtool -L eth0 {channels}"),
+        );
+        shell(
+            network.switch(),
+            &format!("ethtool -L port{worker} {channels}"),
+        );
+    }
+    bed.start_switch();
+    // Each job has new ports, which land on other queues.
+    for job in 0..12 {
+        bed.run(|group| check_sum(group, 360 * 100, job).unwrap());
+    }
+    assert_eq!(bed.stop_switch().completed(), 12 * 100);
+}
+
+#[test]
+fn only_datagrams_for_the_switchs_port_are_taken_from_the_kernel() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let bed = Bed::on(&Layout::new(2), Engine::AfXdp, Transport::Udp);
+    let switch = bed.network().switch();
+    let other = switch
+        .run(|| UdpSocket::bind("0.0.0.0:7"))
+        .unwrap()
+        .unwrap();
+    let patience = Some(Duration::from_secs(20));
+    other.set_read_timeout(patience).unwrap();
+    bed.run(|group| {
+        check_sum(group, 360 * 1000, 0).unwrap();
+        let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
+        socket.send_to(b"not ours", (switch.address(), 7)).unwrap();
+    });
+    for _ in 0..2 {
+        assert_eq!(other.recv(&mut [0; 100]).unwrap(), 8);
+    }
+    let received = shell(switch, "awk '/^Udp: [0-9]/ { print $2 }' /proc/net/snmp");
+    assert_eq!(received.trim(), "2");
+}
+
+#[test]
+fn a_rank_whose_packets_miss_the_program_is_refused_with_the_cause() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let bed = Bed::on(&Layout::new(1), Engine::AfXdp, Transport::Udp);
+    let config = bed.config("j", 0, 1);
+    assert_error(
+        bed.network().switch().run(|| Group::join(&config)).unwrap(),
+        &["do not pass the switch's XDP program"],
+    );
+}

@@ -1,0 +1,123 @@
+//! The `afxdp` engine: the slot rule in Rust, on AF_XDP sockets on every receive queue.
+//!
+//! The kernel keeps the addresses, answers ARP, and has a socket on our port for the datagrams
+//! that miss the XDP program.
+
+use std::net::UdpSocket;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use wiresum_netio::{FrameSender, XskSet, allowed_cpus};
+use wiresum_protocol::JobId;
+use wiresum_protocol::switch::{
+    Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress, Tables,
+};
+use wiresum_protocol::wire::payload_for_mtu;
+
+use super::framed::{Framed, Host};
+use super::udp::Socket;
+use super::{Started, addresses, interfaces};
+use crate::serve::Poller;
+use crate::{Config, Error};
+
+/// A NIC's ring holds about 1,024 frames; this is 512 of standard size.
+const QUEUE_BYTES: usize = 512 * 1472;
+
+pub fn start(config: &Config) -> Result<Started, Error> {
+    let (socket, interfaces) = (Socket::bind(config)?, interfaces(config)?);
+    let address = socket.address();
+    let addresses = addresses(*address.ip())?;
+    let cpus: Vec<_> = match config.pin {
+        true => Vec::from_iter(allowed_cpus().map_err(Error::Thread)?.into_iter().map(Some)),
+        false => vec![None],
+    };
+    let set =
+        XskSet::open(&interfaces, &addresses, address.port(), cpus.len()).map_err(Error::device)?;
+    tracing::info!(
+        "serving {} receive queues, {} of them with zero-copy, on {} threads",
+        set.queues,
+        set.zero_copy,
+        set.shares.len()
+    );
+    let tables = Tables::new(Limits {
+        engine: "afxdp",
+        max_payload: payload_for_mtu(set.mtu) as u16,
+        queue_bytes: QUEUE_BYTES,
+    });
+    let kernel = Arc::new(Kernel {
+        socket: socket
+            .duplicate()
+            .map_err(|source| Error::Listen { address, source })?,
+        malformed: AtomicU64::new(0),
+    });
+    // The socket's thread comes first, so that the control plane's clock holds no queue up.
+    let mut pollers = vec![Poller::new(socket, None, None)];
+    for (ports, cpu) in set.shares.into_iter().zip(cpus) {
+        let wire = Framed {
+            ports,
+            host: Arc::clone(&kernel),
+            addresses: addresses.clone(),
+            udp_port: address.port(),
+        };
+        pollers.push(Poller::new(wire, Some(tables.clone()), cpu));
+    }
+    Ok(Started {
+        address,
+        plane: Box::new(Plane { tables, kernel }),
+        pollers,
+        interfaces,
+        held: Box::new(set.attachments),
+    })
+}
+
+struct Kernel {
+    /// Routes to the switch upstream, until its answer has shown the next hop.
+    socket: UdpSocket,
+    malformed: AtomicU64,
+}
+
+impl Host for Arc<Kernel> {
+    /// The program takes only our UDP frames, so this one is shorter than its header says.
+    fn other_frame(&mut self, _: u8, _: &[u8], _: &mut impl FrameSender) {
+        self.malformed.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn send_unlinked(&mut self, to: Peer, datagram: &[u8], _: &mut impl FrameSender) {
+        let _ = self.socket.send_to(datagram, to.remote);
+    }
+}
+
+/// The tables, for peers whose packets come through the sockets.
+struct Plane {
+    tables: Tables,
+    kernel: Arc<Kernel>,
+}
+
+impl Dataplane for Plane {
+    fn limits(&self) -> Limits {
+        self.tables.limits()
+    }
+
+    fn check_path(&self, peer: Peer) -> Result<(), String> {
+        let missed = || wiresum_ebpf::missed_program(*peer.remote.ip());
+        peer.link.map(drop).ok_or_else(missed)
+    }
+
+    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+        self.tables.install(job)
+    }
+
+    fn remove(&mut self, job: JobId) {
+        self.tables.remove(job);
+    }
+
+    fn counters(&self) -> Counters {
+        let mut counters = self.tables.counters();
+        counters[Event::DroppedMalformed] += self.kernel.malformed.load(Ordering::Relaxed);
+        counters
+    }
+
+    fn progress(&self, job: JobId) -> Progress {
+        self.tables.progress(job)
+    }
+}
