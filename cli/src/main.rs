@@ -1,18 +1,20 @@
 //! The `wiresum` binary: arguments and printing. The work is done in the other crates.
 
 mod bench;
+mod completions;
 mod failure;
 mod output;
 mod placement;
 mod predict;
 mod relaunch;
 mod run;
+mod status;
 mod switch;
 mod train;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use failure::Failure;
 
@@ -40,11 +42,15 @@ enum Command {
     Predict(predict::Predict),
     /// Run a switch until SIGINT or SIGTERM
     Switch(switch::Switch),
+    /// Show a running switch's jobs, ranks and counters
+    Status(status::Status),
     /// Run a command once for each rank, with a switch and the WIRESUM_* variables set up
     Run(run::Run),
     /// Measure speed
-    #[command(subcommand)]
+    #[command(subcommand, after_help = bench::EXAMPLES)]
     Bench(bench::Bench),
+    /// Print a completion script for a shell
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -53,8 +59,10 @@ impl Command {
             Command::Train(command) => command.execute(),
             Command::Predict(command) => command.execute(),
             Command::Switch(command) => command.execute(),
+            Command::Status(command) => command.execute(),
             Command::Run(command) => command.execute(),
             Command::Bench(command) => command.execute(),
+            Command::Completions(command) => command.execute(Cli::command()),
         }
     }
 }

@@ -1,10 +1,11 @@
 //! The options that say where a job runs, and the role that they give this process.
 
 use std::env;
+use std::path::{self, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use wiresum_collective::{Config, MAX_RANKS, Options, Transport, parse_timeout};
+use wiresum_collective::{Config, MAX_RANKS, MAX_WORLD, Options, Transport, parse_timeout};
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Loss, Rate, Spec};
 
@@ -20,8 +21,8 @@ pub(crate) struct Placement {
     /// Start a switch and N workers on this machine, and remove them afterwards
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_workers, help_heading = LAB)]
     pub(crate) workers: Option<usize>,
-    /// That switch's engine: udp (the default, on loopback) or xdp (needs root)
-    #[arg(long, value_parser = parse_engine, help_heading = LAB)]
+    /// That switch's engine: udp (the default, on loopback), or as root xdp, afxdp or dpdk
+    #[arg(long, help_heading = LAB)]
     engine: Option<Engine>,
     /// Drop this fraction of packets each way, such as 0.05
     #[arg(long, value_name = "P", allow_negative_numbers = true, help_heading = LAB)]
@@ -43,7 +44,7 @@ pub(crate) struct Placement {
     #[arg(long, value_name = "R", help_heading = RANK)]
     rank: Option<usize>,
     /// The number of ranks [env: WIRESUM_WORLD_SIZE, or as for --job]
-    #[arg(long, value_name = "N", value_parser = parse_workers, help_heading = RANK)]
+    #[arg(long, value_name = "N", value_parser = parse_world_size, help_heading = RANK)]
     world_size: Option<usize>,
     /// The interface that leads to the switch [env: WIRESUM_IFACE, or by the route]
     #[arg(long, value_name = "NAME", help_heading = RANK)]
@@ -52,6 +53,9 @@ pub(crate) struct Placement {
     /// How workers send: udp (the default) or afxdp (needs root) [env: WIRESUM_TRANSPORT]
     #[arg(long, help_heading = EITHER)]
     transport: Option<Transport>,
+    /// The switch's key; with -n, that switch is given it too [env: WIRESUM_KEY_FILE]
+    #[arg(long, value_name = "FILE", help_heading = EITHER)]
+    key_file: Option<PathBuf>,
     /// The wire format
     #[arg(long, env = "WIRESUM_PROTOCOL", hide_env_values = true, default_value = "native", help_heading = EITHER)]
     protocol: Protocol,
@@ -97,6 +101,7 @@ impl Placement {
         options.transport = self.transport;
         options.interface = self.iface.clone();
         options.timeout = self.timeout;
+        options.key_file = self.key_file.clone();
         match options.resolve()? {
             Some(config) => Ok(Role::Rank(config)),
             None if self.transport == Some(Transport::AfXdp) => Err(Failure::usage(
@@ -127,6 +132,9 @@ impl Placement {
         spec.loss = self.loss.unwrap_or_default();
         spec.rate = self.rate;
         spec.switch_rate = self.switch_rate;
+        // A rank may change its folder before it joins.
+        let key_file = key_file_or_variable(&self.key_file).map(path::absolute);
+        spec.key_file = key_file.transpose().map_err(Failure::usage)?;
         Ok(spec)
     }
 
@@ -173,14 +181,17 @@ fn from_environment<T, E: std::fmt::Display>(
     value.map_err(|error| Failure::usage(format!("{name}: {error}")))
 }
 
-pub(crate) fn parse_workers(text: &str) -> Result<usize, String> {
-    let workers = text.parse().ok().filter(|n| (1..=MAX_RANKS).contains(n));
-    workers.ok_or_else(|| format!("a job has 1 to {MAX_RANKS} workers"))
+pub(crate) fn key_file_or_variable(option: &Option<PathBuf>) -> Option<PathBuf> {
+    let variable = env::var_os("WIRESUM_KEY_FILE").filter(|path| !path.is_empty());
+    option.clone().or(variable.map(PathBuf::from))
 }
 
-fn parse_engine(text: &str) -> Result<Engine, String> {
-    match text {
-        "afxdp" | "dpdk" => Err(format!("the {text} engine is not built: use udp or xdp")),
-        _ => text.parse::<Engine>().map_err(|error| error.to_string()),
-    }
+fn parse_world_size(text: &str) -> Result<usize, String> {
+    let ranks = text.parse().ok().filter(|n| (1..=MAX_WORLD).contains(n));
+    ranks.ok_or_else(|| format!("a job has 1 to {MAX_WORLD} ranks"))
+}
+
+pub(crate) fn parse_workers(text: &str) -> Result<usize, String> {
+    let workers = text.parse().ok().filter(|n| (1..=MAX_RANKS).contains(n));
+    workers.ok_or_else(|| format!("a job on one machine has 1 to {MAX_RANKS} workers"))
 }

@@ -1,54 +1,103 @@
-//! `wiresum switch`: runs a switch until it is told to stop.
+//! `wiresum switch`: runs a switch until it is told to stop, or has drained.
 
-use std::net::SocketAddrV4;
+use std::net::{SocketAddr, SocketAddrV4};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
 
 use clap::Args;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use wiresum_dataplane::{Config, Engine, Error};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use wiresum_dataplane::{Config, Engine, Error, Handle, Metrics};
 
 use crate::failure::Failure;
+use crate::placement::key_file_or_variable;
 
 const EXAMPLES: &str = "\
 Examples:
   wiresum switch --listen 127.0.0.1:9471
-  sudo wiresum switch --engine xdp --listen 0.0.0.0:9471 --iface eth1 --iface eth2";
+  sudo wiresum switch --engine xdp --listen 0.0.0.0:9471 --iface eth1 --iface eth2
+  sudo wiresum switch --engine afxdp --listen 10.0.0.1:9471 --key-file team.key --metrics 127.0.0.1:9472
+  sudo wiresum switch --engine dpdk --listen 10.0.0.1:9471 --eal-args '-l 2-5 -a 0000:3b:00.0'
+  wiresum switch --listen 10.0.1.1:9471 --upstream 10.0.0.1:9471
+
+SIGINT and SIGTERM stop it at once. SIGUSR1 drains it: new jobs are refused, and it exits
+when the last has ended.";
+
+/// How soon SIGUSR1 takes effect.
+const DRAIN_WATCH: Duration = Duration::from_millis(50);
 
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Switch {
-    /// Where the sums happen: udp (in user space, unprivileged) or xdp (in the driver)
+    /// Where the sums happen: udp (unprivileged), xdp (in the driver), afxdp or dpdk (by polling)
     #[arg(long, default_value_t)]
     engine: Engine,
     /// The IPv4 address and UDP port to serve; 0.0.0.0 for every address
     #[arg(long, value_name = "ADDR:PORT")]
     listen: SocketAddrV4,
-    /// An interface for the xdp engine; repeat it for several [default: the one with ADDR]
+    /// An interface for any engine but udp; repeat it for several [default: the one with ADDR]
     #[arg(long = "iface", value_name = "NAME")]
     interfaces: Vec<String>,
     /// The wire format
     #[arg(long, default_value = "native", value_parser = ["native"])]
     protocol: String,
+    /// Be a leaf below this switch
+    #[arg(long, value_name = "HOST:PORT")]
+    upstream: Option<String>,
+    /// Let only holders of this key join or read status [env: WIRESUM_KEY_FILE]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// Refuse jobs past this many [default: 256, the most]
+    #[arg(long, value_name = "N")]
+    max_jobs: Option<usize>,
+    /// Poll without ever sleeping, which takes a whole core for each thread
+    #[arg(long)]
+    spin: bool,
+    /// Serve Prometheus metrics at http://ADDR:PORT/metrics
+    #[arg(long, value_name = "ADDR:PORT")]
+    metrics: Option<SocketAddr>,
+    /// The arguments of DPDK's EAL, which name the dpdk engine's ports and cores
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
+    eal_args: Option<String>,
 }
 
 impl Switch {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        let stop = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&stop)).map_err(Failure::run)?;
+        let [stop, drain]: [Arc<AtomicBool>; 2] = Default::default();
+        for (signal, flag) in [(SIGINT, &stop), (SIGTERM, &stop), (SIGUSR1, &drain)] {
+            signal_hook::flag::register(signal, Arc::clone(flag)).map_err(Failure::run)?;
         }
-        let mut config = Config::new(self.engine, self.listen);
-        config.interfaces = self.interfaces;
         let failure = |error: Error| Failure::new(error.is_usage(), error);
-        let mut switch = wiresum_dataplane::Switch::open(&config).map_err(failure)?;
+        let mut switch = wiresum_dataplane::Switch::open(&self.config()?).map_err(failure)?;
+        let handle = switch.handle();
+        let metrics = self.metrics.map(|address| {
+            Metrics::serve(address, handle.clone()).map_err(|error| {
+                Failure::run(format!("cannot serve metrics on {address}: {error}"))
+            })
+        });
+        let metrics = metrics.transpose()?;
         tracing::info!(
             "listening on {} ({} engine, {} protocol)",
             switch.local_addr(),
             self.engine,
             self.protocol
         );
-        switch.run(&stop).map_err(failure)?;
+        if let Some(metrics) = &metrics {
+            tracing::info!("metrics are at http://{}/metrics", metrics.local_addr());
+        }
+        let stopped = Arc::clone(&stop);
+        let drainer = thread::Builder::new()
+            .spawn(move || drain_when_asked(&handle, &drain, &stopped))
+            .map_err(Failure::run)?;
+        let outcome = switch.run(&stop);
+        let was_stopped = stop.swap(true, Ordering::Relaxed);
+        let _ = drainer.join();
+        outcome.map_err(failure)?;
+        if !was_stopped {
+            tracing::info!("drained: no job is left");
+        }
         let counters = switch.counters();
         tracing::info!(
             "completed {} sums, dropped {} packets",
@@ -56,5 +105,28 @@ impl Switch {
             counters.dropped()
         );
         Ok(())
+    }
+
+    fn config(&self) -> Result<Config, Failure> {
+        let mut config = Config::new(self.engine, self.listen);
+        config.interfaces = self.interfaces.clone();
+        config.upstream = self.upstream.clone();
+        config.key_file = key_file_or_variable(&self.key_file);
+        config.max_jobs = self.max_jobs.unwrap_or(config.max_jobs);
+        config.spin = self.spin;
+        config.eal_args = shlex::split(self.eal_args.as_deref().unwrap_or_default())
+            .ok_or_else(|| Failure::usage("--eal-args has a quote that is not closed"))?;
+        Ok(config)
+    }
+}
+
+fn drain_when_asked(switch: &Handle, asked: &AtomicBool, stop: &AtomicBool) {
+    while !stop.load(Ordering::Relaxed) {
+        if asked.swap(false, Ordering::Relaxed) {
+            switch.drain();
+            let jobs = switch.status().jobs.len();
+            tracing::info!("draining: new jobs are refused; jobs left: {jobs}");
+        }
+        thread::sleep(DRAIN_WATCH);
     }
 }

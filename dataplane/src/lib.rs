@@ -3,12 +3,16 @@
 mod config;
 mod engine;
 mod error;
+mod http;
 mod loss;
+mod metrics;
 mod serve;
+pub mod status;
 mod switch;
 
 pub use config::{Config, Engine};
 pub use error::Error;
+pub use metrics::Metrics;
 pub use switch::{Handle, Switch};
 pub use wiresum_netio::{allowed_cpus, pin_to_cpu};
 pub use wiresum_protocol::switch::Counters;

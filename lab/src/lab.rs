@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
 use wiresum_dataplane::{Config, Engine};
@@ -26,6 +27,8 @@ pub struct Spec {
     pub switch_rate: Option<Rate>,
     /// Another system will run here too, so loss must be the links' doing and not the switch's.
     pub baseline: bool,
+    /// The key of the switch and of the ranks.
+    pub key_file: Option<PathBuf>,
 }
 
 impl Spec {
@@ -39,6 +42,7 @@ impl Spec {
             rate: None,
             switch_rate: None,
             baseline: false,
+            key_file: None,
         }
     }
 
@@ -125,7 +129,9 @@ impl Lab {
 
     /// Starts a switch, runs `command()` once for each rank, and removes the switch again.
     pub fn run(&mut self, command: impl Fn() -> Command) -> Result<(), Error> {
-        let (switch, address) = SwitchThread::start(self.switch_config(), self.switch_seat())?;
+        let mut config = self.switch_config();
+        config.key_file = self.spec.key_file.clone();
+        let (switch, address) = SwitchThread::start(config, self.switch_seat())?;
         let ending = self.start_ranks(command, address);
         let ending = ending.and_then(|crew| crew.wait(|| switch.has_failed()));
         self.completed += switch.stop()?;
@@ -161,9 +167,11 @@ impl Lab {
             return config;
         };
         let mut config = Config::new(engine, SocketAddrV4::new(host.address(), PORT));
-        if engine != Engine::Udp {
+        // DPDK has few ports, so it takes the one interface with the address.
+        if !matches!(engine, Engine::Udp | Engine::Dpdk) {
             config.interfaces = host.interfaces().to_vec();
         }
+        config.pin = self.switch_seat().cpu.is_some() || std::env::var_os("AFXPIN").is_some();
         config
     }
 
@@ -195,6 +203,9 @@ impl Lab {
                     host.as_ref()
                         .map(|host| ("WIRESUM_IFACE", &host.interfaces()[0])),
                 );
+            if let Some(key_file) = &self.spec.key_file {
+                command.env("WIRESUM_KEY_FILE", key_file);
+            }
             // Ranks are not in the terminal's foreground group, so reading it would stop them.
             if rank > 0 || io::stdin().is_terminal() {
                 command.stdin(Stdio::null());

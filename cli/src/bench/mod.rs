@@ -8,6 +8,12 @@ use clap::Subcommand;
 
 use crate::failure::Failure;
 
+pub(crate) const EXAMPLES: &str = "\
+Examples:
+  wiresum bench allreduce -n 4 --sizes 32,1MiB
+  sudo wiresum bench engine --engine xdp
+  wiresum bench train -n 2 --shape 10000x1000";
+
 #[derive(Subcommand)]
 pub(crate) enum Bench {
     /// Measure the latency and throughput of AllReduce, beside Open MPI's if asked

@@ -1,0 +1,230 @@
+//! A status as users see it. The fields here are those of `wiresum status --json`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddrV4;
+
+use serde::Serialize;
+use wiresum_protocol::RankList;
+use wiresum_protocol::switch::Event;
+use wiresum_protocol::wire::control::Fault;
+use wiresum_protocol::wire::status::{JobStatus, MemberStatus, Status};
+
+/// It serialises to JSON, and displays as text.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub(super) switch: String,
+    pub(super) version: String,
+    pub(super) engine: String,
+    pub(super) upstream: Option<SocketAddrV4>,
+    pub(super) keyed: bool,
+    pub(super) draining: bool,
+    pub(super) uptime_seconds: f64,
+    pub(super) max_jobs: u16,
+    pub(super) memory_bytes: u64,
+    pub(super) completed: u64,
+    pub(super) dropped: u64,
+    pub(super) packets: BTreeMap<&'static str, u64>,
+    pub(super) drops: BTreeMap<&'static str, u64>,
+    pub(super) jobs: Vec<Job>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Job {
+    pub name: String,
+    pub state: &'static str,
+    /// Why it is ending.
+    pub fault: Option<String>,
+    pub world_size: u16,
+    pub window: Option<u16>,
+    pub payload_bytes: Option<u16>,
+    pub age_seconds: f64,
+    pub completed: u64,
+    pub sums_per_second: f64,
+    pub memory_bytes: u64,
+    pub waiting_for: Option<Wait>,
+    pub ranks: Vec<Member>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Wait {
+    pub reason: Reason,
+    pub count: u16,
+    /// The first few.
+    pub ranks: Vec<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Reason {
+    Join,
+    Packet,
+    Upstream,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Member {
+    pub rank: u16,
+    pub address: SocketAddrV4,
+    pub relayed: bool,
+    pub silent_seconds: Option<f64>,
+    pub awaited: bool,
+}
+
+impl Report {
+    /// Rates count from `earlier`, or from its start for a job that is not in it.
+    pub(super) fn new(switch: &str, status: &Status, earlier: Option<&Status>) -> Report {
+        let counts = |drops: bool| {
+            let events = Event::ALL.into_iter().filter(|e| e.is_drop() == drops);
+            events.map(|e| (e.name(), status.counters[e])).collect()
+        };
+        let job = |job| Job::new(job, rate(job, status, earlier));
+        let mut jobs: Vec<Job> = status.jobs.iter().map(job).collect();
+        jobs.sort_by(|a, b| a.name.cmp(&b.name));
+        Report {
+            switch: switch.to_owned(),
+            version: status.version.clone(),
+            engine: status.engine.clone(),
+            upstream: status.upstream,
+            keyed: status.keyed,
+            draining: status.draining,
+            uptime_seconds: seconds(status.uptime_ms),
+            max_jobs: status.max_jobs,
+            memory_bytes: status.jobs.iter().map(|job| job.memory_bytes).sum(),
+            completed: status.counters.completed(),
+            dropped: status.counters.dropped(),
+            packets: counts(false),
+            drops: counts(true),
+            jobs,
+        }
+    }
+}
+
+impl Job {
+    fn new(job: &JobStatus, sums_per_second: f64) -> Job {
+        Job {
+            name: job.name.clone(),
+            state: state(job),
+            fault: job.fault.map(describe),
+            world_size: job.world_size,
+            window: job.shape.map(|shape| shape.window),
+            payload_bytes: job.shape.map(|shape| shape.payload),
+            age_seconds: seconds(job.age_ms),
+            completed: job.completed,
+            sums_per_second,
+            memory_bytes: job.memory_bytes,
+            waiting_for: Wait::of(job),
+            ranks: job.members.iter().map(Member::new).collect(),
+        }
+    }
+}
+
+impl Wait {
+    fn of(job: &JobStatus) -> Option<Wait> {
+        let awaited = job.members.iter().filter(|member| member.awaited);
+        let late: RankList = awaited.map(|member| member.rank).collect();
+        let (reason, ranks) = if !job.absent.is_empty() {
+            (Reason::Join, &job.absent)
+        } else if !late.is_empty() {
+            (Reason::Packet, &late)
+        } else if job.awaits_upstream {
+            (Reason::Upstream, &late)
+        } else {
+            return None;
+        };
+        Some(Wait {
+            reason,
+            count: ranks.count,
+            ranks: ranks.first.iter().map(|rank| rank.0).collect(),
+        })
+    }
+}
+
+impl Member {
+    fn new(member: &MemberStatus) -> Member {
+        Member {
+            rank: member.rank.0,
+            address: member.address,
+            relayed: member.relayed,
+            silent_seconds: member.silent_ms.map(seconds),
+            awaited: member.awaited,
+        }
+    }
+}
+
+/// Every value of [`state`].
+pub(crate) const STATES: [&str; 3] = ["forming", "running", "ending"];
+
+pub(crate) fn state(job: &JobStatus) -> &'static str {
+    let [forming, running, ending] = STATES;
+    match (job.fault, job.shape) {
+        (Some(_), _) => ending,
+        (None, Some(_)) => running,
+        (None, None) => forming,
+    }
+}
+
+fn describe(fault: Fault) -> String {
+    match fault {
+        Fault::Silent { rank, .. } => format!("rank {rank} fell silent"),
+        Fault::Left { rank, .. } => format!("rank {rank} left"),
+        Fault::Mismatch { .. } => "its ranks made different calls".to_owned(),
+        Fault::Other => "a fault that this release does not know".to_owned(),
+    }
+}
+
+/// A name can pass to a new job between two readings, so the start must match too.
+fn rate(job: &JobStatus, status: &Status, earlier: Option<&Status>) -> f64 {
+    let start = |status: &Status, job: &JobStatus| status.uptime_ms.saturating_sub(job.age_ms);
+    let before = earlier.and_then(|earlier| {
+        earlier.jobs.iter().find(|old| {
+            old.name == job.name && start(earlier, old).abs_diff(start(status, job)) <= 1
+        })
+    });
+    let (completed, age_ms) = before.map_or((0, 0), |old| (old.completed, old.age_ms));
+    job.completed.saturating_sub(completed) as f64
+        / seconds(job.age_ms.saturating_sub(age_ms).max(1))
+}
+
+fn seconds(ms: u64) -> f64 {
+    ms as f64 / 1000.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reading(uptime_ms: u64, age_ms: u64, completed: u64) -> Status {
+        let job = JobStatus {
+            name: "j".to_owned(),
+            world_size: 1,
+            shape: None,
+            fault: None,
+            age_ms,
+            completed,
+            memory_bytes: 0,
+            absent: RankList::default(),
+            awaits_upstream: false,
+            members: Vec::new(),
+        };
+        Status {
+            version: String::new(),
+            engine: String::new(),
+            upstream: None,
+            keyed: false,
+            draining: false,
+            uptime_ms,
+            max_jobs: 1,
+            counters: Default::default(),
+            jobs: vec![job],
+        }
+    }
+
+    #[test]
+    fn a_rate_counts_from_the_last_reading_of_the_same_run_of_a_job() {
+        let earlier = reading(5000, 4000, 100);
+        let rate = |now: Status| Report::new("s:1", &now, Some(&earlier)).jobs[0].sums_per_second;
+        assert_eq!(rate(reading(7000, 6000, 700)), 300.0);
+        assert_eq!(rate(reading(7000, 6000, 100)), 0.0);
+        assert_eq!(rate(reading(7000, 500, 700)), 1400.0);
+    }
+}

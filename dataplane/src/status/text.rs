@@ -1,0 +1,168 @@
+//! A report for a terminal.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use wiresum_protocol::{Rank, RankList};
+
+use super::report::{Job, Reason, Report};
+
+/// Heartbeats come ten times a second, so a silence of this many seconds is worth a mention.
+const QUIET: f64 = 1.0;
+const HEADINGS: [&str; 8] = [
+    "JOB",
+    "STATE",
+    "RANKS",
+    "AGE",
+    "SUMS",
+    "SUMS/S",
+    "MEMORY",
+    "WAITS FOR",
+];
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (version, engine) = (printable(&self.version), printable(&self.engine));
+        let (switch, uptime) = (&self.switch, span(self.uptime_seconds));
+        write!(
+            f,
+            "{switch}: wiresum {version}, {engine} engine, up {uptime}"
+        )?;
+        if let Some(upstream) = self.upstream {
+            write!(f, ", below {upstream}")?;
+        }
+        let keyed = if self.keyed { ", with a key" } else { "" };
+        let draining = if self.draining { ", draining" } else { "" };
+        writeln!(f, "{keyed}{draining}")?;
+        let (jobs, memory) = (self.jobs.len(), size(self.memory_bytes));
+        writeln!(f, "jobs     {jobs} of {}, in {memory}", self.max_jobs)?;
+        writeln!(f, "sums     {}", self.completed)?;
+        writeln!(f, "packets  {}", counts(&self.packets))?;
+        writeln!(f, "drops    {}", counts(&self.drops))?;
+        if self.jobs.is_empty() {
+            return Ok(());
+        }
+        writeln!(f)?;
+        let headings = HEADINGS.map(str::to_owned);
+        let rows = [headings].into_iter().chain(self.jobs.iter().map(row));
+        table(f, &rows.collect::<Vec<_>>())
+    }
+}
+
+fn row(job: &Job) -> [String; HEADINGS.len()] {
+    let absent = job.waiting_for.as_ref();
+    let ranks = match absent.filter(|wait| matches!(wait.reason, Reason::Join)) {
+        Some(wait) => {
+            let joined = job.world_size.saturating_sub(wait.count);
+            format!("{joined}/{}", job.world_size)
+        }
+        None => job.world_size.to_string(),
+    };
+    [
+        printable(&job.name),
+        job.state.to_owned(),
+        ranks,
+        span(job.age_seconds),
+        job.completed.to_string(),
+        format!("{:.0}", job.sums_per_second),
+        size(job.memory_bytes),
+        hold_up(job),
+    ]
+}
+
+fn hold_up(job: &Job) -> String {
+    if let Some(fault) = &job.fault {
+        return format!("its ranks to leave: {fault}");
+    }
+    let Some(wait) = &job.waiting_for else {
+        return "-".to_owned();
+    };
+    let ranks = RankList {
+        count: wait.count,
+        first: wait.ranks.iter().copied().map(Rank).collect(),
+    };
+    match wait.reason {
+        Reason::Join => format!("{ranks}: not joined yet"),
+        Reason::Upstream => "the switch upstream".to_owned(),
+        Reason::Packet => format!("{ranks}: late{}", whereabouts(job)),
+    }
+}
+
+/// Where to look, if the late ranks are in one place.
+fn whereabouts(job: &Job) -> String {
+    let mut late = job.ranks.iter().filter(|member| member.awaited);
+    let first = late.next();
+    let Some(first) = first.filter(|first| late.all(|other| other.address == first.address)) else {
+        return String::new();
+    };
+    match (first.relayed, first.silent_seconds) {
+        (true, _) => format!(", behind {}", first.address),
+        (false, Some(silence)) if silence >= QUIET => {
+            format!(", at {}, silent for {}", first.address.ip(), span(silence))
+        }
+        (false, _) => format!(", at {}", first.address.ip()),
+    }
+}
+
+fn table<const N: usize>(f: &mut Formatter<'_>, rows: &[[String; N]]) -> fmt::Result {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let lengths = rows.iter().map(|row| row[column].chars().count());
+        lengths.max().unwrap_or(0)
+    });
+    for row in rows {
+        for (cell, width) in row[..N - 1].iter().zip(widths) {
+            write!(f, "{cell:width$}  ")?;
+        }
+        writeln!(f, "{}", row[N - 1])?;
+    }
+    Ok(())
+}
+
+/// Those that are not zero.
+fn counts(counts: &BTreeMap<&str, u64>) -> String {
+    let seen = counts.iter().filter(|(_, count)| **count > 0);
+    let seen: Vec<_> = seen.map(|(name, n)| format!("{name} {n}")).collect();
+    match seen.is_empty() {
+        true => "none".to_owned(),
+        false => seen.join(", "),
+    }
+}
+
+/// Text from the network, with whatever a terminal would act on spelt out.
+pub(super) fn printable(text: &str) -> String {
+    let spelt = text.escape_debug().to_string();
+    spelt.replace("\\'", "'").replace("\\\"", "\"")
+}
+
+fn span(seconds: f64) -> String {
+    match seconds as u64 {
+        s @ ..60 => format!("{s}s"),
+        s @ ..3600 => format!("{}m{:02}s", s / 60, s % 60),
+        s @ ..86_400 => format!("{}h{:02}m", s / 3600, s / 60 % 60),
+        s => format!("{}d{:02}h", s / 86_400, s / 3600 % 24),
+    }
+}
+
+fn size(bytes: u64) -> String {
+    match bytes {
+        ..0x10_0000 => format!("{} KiB", bytes.div_ceil(1024)),
+        _ => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_move_the_cursor_or_turn_the_line_round() {
+        let name = "é's \"a\"\x1b[2J\n\u{202e}";
+        assert_eq!(printable(name), r#"é's "a"\u{1b}[2J\n\u{202e}"#);
+    }
+
+    #[test]
+    fn a_span_has_its_two_largest_units() {
+        let spans = [59.9, 60.0, 3599.0, 3660.0, 90_000.0].map(span);
+        assert_eq!(spans, ["59s", "1m00s", "59m59s", "1h01m", "1d01h"]);
+    }
+}
