@@ -14,13 +14,16 @@ use crate::{Error, Exchange};
 
 /// A micro-batch's [`Partials`], summed over the ranks.
 pub(crate) struct Activations<'a> {
-    pub live: &'a mut [f64],
-    pub snapshot: &'a mut [f64],
+    pub live: &'a [f64],
+    pub snapshot: &'a [f64],
     pub norms: &'a [f64],
 }
 
 /// What turns activations into the backward pass's input.
 pub(crate) trait Consumer {
+    /// These rows are on their way, so whatever belongs to them may be prefetched.
+    fn expect(&self, _rows: &[u32]) {}
+
     /// Returns the change of each row's residuals, or `None` to skip the backward pass.
     fn consume(&mut self, rows: &[u32], activations: Activations<'_>) -> Option<&[f32]>;
 }
@@ -94,21 +97,22 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
                 sent += leaving.len();
                 let span = self.span(slot, leaving.len());
                 let partials = Partials::split(&mut self.partials[span], outputs);
-                kernel.forward(leaving, first(&rows[sent..], size), step, partials);
+                consumer.expect(leaving);
+                kernel.forward(&rows[sent - leaving.len()..], step, partials);
                 self.send(slot, leaving.len())?;
             }
             if self.receive()? == Health::Diverged {
                 return Ok(Health::Diverged);
             }
-            let (live, rest) = self.sums.split_at_mut(arriving.len() * outputs);
-            let (snapshot, norms) = rest.split_at_mut(live.len());
+            let (live, rest) = self.sums.split_at(arriving.len() * outputs);
+            let (snapshot, norms) = rest.split_at(live.len());
             let activations = Activations {
                 live,
                 snapshot,
                 norms: &norms[..arriving.len()],
             };
             if let Some(changes) = consumer.consume(arriving, activations) {
-                kernel.backward(arriving, first(&rows[sent..], size), changes);
+                kernel.backward(arriving, &rows[sent..], changes);
             }
         }
         Ok(Health::Finite)
@@ -174,8 +178,4 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
         }
         Ok(Health::Diverged)
     }
-}
-
-fn first(rows: &[u32], count: usize) -> &[u32] {
-    &rows[..count.min(rows.len())]
 }

@@ -1,6 +1,6 @@
 //! The sizes of a run, chosen from what all ranks know.
 
-use crate::kernel::Partials;
+use crate::kernel::{Partials, TILE};
 use crate::{Settings, Solver};
 
 /// The words of a sum that fit one standard packet.
@@ -8,9 +8,16 @@ const PACKET_WORDS: usize = 360;
 /// The stored values that a rank gets through, once for each output, in about one round trip.
 const ROUND_TRIP_VALUES: usize = 1 << 17;
 /// The stored values that stay in a core's cache from the forward pass to the backward pass.
-const CACHED_VALUES: usize = 1 << 15;
-/// The dense kernel takes rows in fours.
-const TILE: usize = 4;
+const CACHED_VALUES: usize = 1 << 13;
+
+/// Data of more stored values than this comes from main memory, which is slow to seek in.
+const UNCACHED_VALUES: usize = 1 << 23;
+/// The stored values that are worth reading in one go.
+const RUN_VALUES: usize = 1 << 15;
+/// A batch is drawn from at least this many places.
+const MIN_RUNS: usize = 8;
+/// This many stored values are quickly read, so no sample is smaller.
+const SAMPLE_VALUES: usize = 1 << 22;
 const MAX_DEPTH: usize = 16;
 
 /// The size of the whole problem.
@@ -19,7 +26,7 @@ pub(crate) struct Size {
     pub rows: usize,
     pub outputs: usize,
     pub ranks: usize,
-    /// The mean number of values that a row stores on the rank with the most.
+    /// The work of a row on the busiest rank, counted in dense values.
     pub values_per_row: usize,
 }
 
@@ -29,41 +36,69 @@ pub(crate) struct Plan {
     pub micro_batch: usize,
     /// The most micro-batches in flight.
     pub depth: usize,
+    /// Neighbouring rows that stay together when the order is shuffled.
+    pub run: usize,
     pub max_epochs: usize,
     /// The rows that are read to estimate a property of all, such as the curvature.
     pub sample_rows: usize,
 }
 
+impl Size {
+    fn values(&self) -> usize {
+        self.values_per_row.max(1)
+    }
+
+    fn is_cached(&self) -> bool {
+        self.values().saturating_mul(self.rows) <= UNCACHED_VALUES
+    }
+
+    /// The rows whose activations fill a packet.
+    fn packet_rows(&self) -> usize {
+        ((PACKET_WORDS - 1) / Partials::per_row(self.outputs)).max(1)
+    }
+
+    fn batch(&self) -> usize {
+        if !self.is_cached() && self.outputs == 1 && self.rows >= 2048 {
+            // Room for long runs, and still many steps an epoch.
+            return (self.rows / 1024).clamp(128, 512).next_power_of_two();
+        }
+        // Small sets need several steps an epoch more than they need full packets.
+        self.packet_rows().max(64).min(self.rows / 16).max(16) / TILE * TILE
+    }
+
+    fn micro_batch(&self, batch: usize) -> usize {
+        let rows = match self.ranks {
+            // There is nothing to wait for, so only the cache matters.
+            1 => CACHED_VALUES / self.values(),
+            _ => {
+                (ROUND_TRIP_VALUES / (self.values() * self.outputs)).max(self.packet_rows().min(16))
+            }
+        };
+        let parts = batch.div_ceil((rows / TILE).max(1) * TILE);
+        batch.div_ceil(parts).next_multiple_of(TILE)
+    }
+
+    fn run(&self, batch: usize) -> usize {
+        let longest = (RUN_VALUES / self.values()).min(batch / MIN_RUNS);
+        if self.is_cached() {
+            1
+        } else {
+            1 << longest.max(1).ilog2()
+        }
+    }
+}
+
 impl Plan {
     pub(crate) fn new(size: Size, settings: &Settings) -> Self {
-        let values = size.values_per_row.max(1);
-        let packet_rows = ((PACKET_WORDS - 1) / Partials::per_row(size.outputs)).max(1);
-        let batch = settings.batch.unwrap_or_else(|| {
-            // Small sets need several steps an epoch more than they need full packets.
-            let batch = packet_rows.max(64).min(size.rows / 16).max(16) / TILE * TILE;
-            batch.max(settings.micro_batch.unwrap_or(1))
-        });
-        let batch = batch.min(size.rows);
-
-        // Alone there is nothing to wait for, and only the cache matters.
-        let alone = size.ranks == 1;
-        let micro_batch = settings.micro_batch.unwrap_or_else(|| {
-            let rows = if alone {
-                CACHED_VALUES / values
-            } else {
-                ROUND_TRIP_VALUES / (values * size.outputs)
-            };
-            let rows = if alone {
-                rows
-            } else {
-                rows.max(packet_rows.min(16))
-            };
-            let parts = batch.div_ceil(rows.max(TILE));
-            batch.div_ceil(parts).next_multiple_of(TILE)
-        });
-        let micro_batch = micro_batch.min(batch);
-        let depth = (2 * ROUND_TRIP_VALUES / (micro_batch * values)).clamp(2, MAX_DEPTH);
-
+        let batch = settings
+            .batch
+            .unwrap_or(size.batch().max(settings.micro_batch.unwrap_or(1)))
+            .min(size.rows);
+        let micro_batch = settings
+            .micro_batch
+            .unwrap_or(size.micro_batch(batch))
+            .min(batch);
+        let depth = (2 * ROUND_TRIP_VALUES / (micro_batch * size.values())).clamp(2, MAX_DEPTH);
         let default_epochs = match settings.solver {
             Solver::Saga => (500_000 / size.rows.div_ceil(batch)).clamp(1000, 20_000),
             Solver::Sgd => 100,
@@ -71,13 +106,19 @@ impl Plan {
         Self {
             batch,
             micro_batch,
-            depth: if alone {
+            depth: if size.ranks == 1 {
                 1
             } else {
                 depth.min(batch.div_ceil(micro_batch))
             },
+            // A fixed step has no damping to make up for neighbours that are alike.
+            run: if settings.step.is_some() {
+                1
+            } else {
+                size.run(batch)
+            },
             max_epochs: settings.epochs.unwrap_or(default_epochs),
-            sample_rows: (size.rows / 8).max((1 << 22) / values),
+            sample_rows: (size.rows / 16).max(SAMPLE_VALUES / size.values()),
         }
     }
 }

@@ -13,6 +13,9 @@ use crate::plan::{Plan, Size};
 use crate::solver::{Job, solve};
 use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Settings};
 
+/// A stored value of a sparse shard takes about as much time and cache as this many dense ones.
+const SPARSE_COST: usize = 8;
+
 /// Trains this rank's part of a model. Every rank of the job calls it, with its own shard.
 ///
 /// `on_epoch` is called once for each epoch, in order. An epoch's objective is measured during the
@@ -25,17 +28,12 @@ pub fn train(
     settings: &Settings,
     mut on_epoch: impl FnMut(&Epoch),
 ) -> Result<Outcome, Error> {
-    train_on(Isa::from_env(), exchange, input, settings, &mut on_epoch)
-}
-
-pub(crate) fn train_on(
-    isa: Result<Isa, Error>,
-    exchange: &mut impl Exchange,
-    input: &Input<'_>,
-    settings: &Settings,
-    on_epoch: &mut dyn FnMut(&Epoch),
-) -> Result<Outcome, Error> {
-    let isa = agree(exchange, input, settings, input.validate(settings).and(isa))?;
+    let isa = agree(
+        exchange,
+        input,
+        settings,
+        input.validate(settings).and(Isa::from_env()),
+    )?;
     // The ranks have just met, so the time that any took to load is not counted.
     let began = Instant::now();
 
@@ -45,7 +43,7 @@ pub(crate) fn train_on(
     );
     let values_per_row = match &input.shard.matrix {
         Matrix::Dense(dense) => dense.stride(),
-        Matrix::Sparse(sparse) => sparse.nonzeros().div_ceil(rows),
+        Matrix::Sparse(sparse) => (SPARSE_COST * sparse.nonzeros()).div_ceil(rows),
     };
     let most = gather(exchange, &[values_per_row as u64])?
         .into_iter()
@@ -70,13 +68,13 @@ pub(crate) fn train_on(
             exchange,
             DenseKernel::new(isa, dense, outputs),
             &job,
-            on_epoch,
+            &mut on_epoch,
         ),
         Matrix::Sparse(sparse) => with_kernel(
             exchange,
             SparseKernel::new(isa, sparse, outputs, job.plan.batch),
             &job,
-            on_epoch,
+            &mut on_epoch,
         ),
     }
 }

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 
 use wiresum_data::SparseMatrix;
 
-use super::simd::Isa;
+use super::simd::{Isa, prefetch};
 use super::table::{Centred, Layout, ORIGIN, SHIFT, SPAN, Table};
 use crate::Error;
 use crate::memory::filled;
 
 /// However small the batch, a column is common if one row in this many uses it.
 const COMMON_EVERY: usize = 16;
+/// A table this small stays in the cache.
+const CACHED_BYTES: usize = 1 << 19;
 
 /// A sparse matrix with its columns numbered as in its table.
 pub(super) struct Rows<'a> {
@@ -41,6 +43,34 @@ impl Rows<'_> {
         Row {
             columns: &self.indices[span.clone()],
             values: &self.matrix.values()[span],
+        }
+    }
+
+    /// Fetches in three stages: where a row is, then its entries, then their columns' records.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, upcoming: &[u32], table: &Table) {
+        if let Some(&row) = upcoming.get(12) {
+            prefetch(self.matrix.offsets().as_ptr().wrapping_add(row as usize));
+        }
+        if let Some(&row) = upcoming.get(6) {
+            let Row { columns, values } = self.get(row);
+            for at in (0..columns.len() + 15).step_by(16) {
+                prefetch(columns.as_ptr().wrapping_add(at));
+                prefetch(values.as_ptr().wrapping_add(at));
+            }
+        }
+        if let Some(&row) = upcoming
+            .get(1)
+            .filter(|_| size_of_val(table.values()) > CACHED_BYTES)
+        {
+            for &column in self.get(row).columns {
+                prefetch(
+                    table
+                        .values()
+                        .as_ptr()
+                        .wrapping_add((column as usize).wrapping_mul(table.column_stride)),
+                );
+            }
         }
     }
 

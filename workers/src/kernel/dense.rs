@@ -1,53 +1,32 @@
 //! The kernel for dense shards.
 //!
-//! Rows are taken four at a time, so that each weight is loaded once for all four. Both passes
-//! prefetch half of the next micro-batch, which keeps memory busy while they work from the cache.
+//! It is bound by memory only if it does very little with each value. So a row's norm is kept from
+//! one reconditioning to the next, and the centres are taken off the finished sums where that is
+//! accurate enough.
 
-use wiresum_data::{DenseMatrix, LANES as LINE};
+use wiresum_data::DenseMatrix;
 
 use super::simd::{Isa, Vector, prefetch, vectorised};
 use super::step::Rule;
 use super::table::*;
-use super::{Curvature, Kernel, Partials, Sample, Step};
+use super::tile::{Planes, TILE, Tile};
+use super::{Curvature, Kernel, Partials, Products, Sample, Step};
 use crate::Error;
+use crate::memory::filled;
 
-const TILE: usize = 4;
+/// If a column's centre is more deviations than this from zero, each value is centred.
+const FAR_CENTRE: f64 = 8.0;
+/// Marks a norm that is not known yet.
+const UNKNOWN: f32 = -1.0;
 
 pub(crate) struct DenseKernel<'a> {
     matrix: &'a DenseMatrix,
     table: Table,
-}
-
-/// Four padded rows, and two to prefetch while they are read.
-#[derive(Clone, Copy)]
-struct Tile<'a> {
-    rows: [&'a [f32]; TILE],
-    ahead: [*const f32; TILE / 2],
-}
-
-impl<'a> Tile<'a> {
-    /// A short tile repeats its last row, and one with nothing ahead prefetches itself.
-    #[inline(always)]
-    fn new(matrix: &'a DenseMatrix, rows: &[u32], ahead: impl Fn(usize) -> Option<u32>) -> Self {
-        let row = |index: usize| rows[index.min(rows.len() - 1)];
-        let padded = |row: u32| matrix.padded_row(row as usize);
-        Self {
-            rows: std::array::from_fn(|index| padded(row(index))),
-            ahead: std::array::from_fn(|index| padded(ahead(index).unwrap_or(row(0))).as_ptr()),
-        }
-    }
-
-    #[inline(always)]
-    fn width(&self) -> usize {
-        self.rows[0].len()
-    }
-
-    #[inline(always)]
-    fn prefetch(&self, column: usize) {
-        for row in self.ahead {
-            prefetch(row.wrapping_add(column));
-        }
-    }
+    norms: Vec<f32>,
+    centre_each_value: bool,
+    /// What is still to be subtracted from each output's live and snapshot scores.
+    offsets: Vec<[f32; 2]>,
+    offsets_stale: bool,
 }
 
 impl<'a> DenseKernel<'a> {
@@ -60,7 +39,14 @@ impl<'a> DenseKernel<'a> {
                 centre: ORIGIN,
             });
         }
-        Ok(Self { matrix, table })
+        Ok(Self {
+            matrix,
+            table,
+            norms: filled(matrix.rows(), UNKNOWN)?,
+            centre_each_value: true,
+            offsets: vec![[0.0; 2]; outputs],
+            offsets_stale: true,
+        })
     }
 
     /// One field of every column, as long as a padded row.
@@ -69,100 +55,56 @@ impl<'a> DenseKernel<'a> {
         &self.table.values()[field * self.table.field_stride..][..self.matrix.stride()]
     }
 
-    /// The live scores, snapshot scores and (if `FIRST`) norms of a tile for one output.
     #[inline(always)]
-    fn forward_tile<V: Vector, const FIRST: bool>(
-        &self,
-        tile: Tile<'_>,
-        output: usize,
-    ) -> [[f32; 3]; TILE] {
-        let origins = self.plane(ORIGIN).as_ptr();
-        let scales = self.plane(SCALE).as_ptr();
-        let lives = self.plane(field(output, LIVE)).as_ptr();
-        let snapshots = self.plane(field(output, SNAPSHOT)).as_ptr();
-        let mut sums = [[V::splat(0.0); 3]; TILE];
-        for line in (0..tile.width()).step_by(LINE) {
-            if FIRST {
-                tile.prefetch(line);
-            }
-            for part in 0..LINE / V::LANES {
-                let column = line | (part * V::LANES);
-                // SAFETY: rows and planes are equally long, and made of whole lines.
-                unsafe {
-                    let origin = V::load(origins.add(column));
-                    let live = V::load(lives.add(column));
-                    let snapshot = V::load(snapshots.add(column));
-                    for (row, sums) in tile.rows.iter().zip(&mut sums) {
-                        let value = V::load(row.as_ptr().add(column)).sub(origin);
-                        sums[0] = value.mul_add(live, sums[0]);
-                        sums[1] = value.mul_add(snapshot, sums[1]);
-                        if FIRST {
-                            let scaled = value.mul(V::load(scales.add(column)));
-                            sums[2] = scaled.mul_add(scaled, sums[2]);
-                        }
-                    }
-                }
-            }
+    fn planes(&self, output: usize) -> Planes<'_> {
+        Planes {
+            origins: self.plane(ORIGIN),
+            scales: self.plane(SCALE),
+            live: self.plane(field(output, LIVE)),
+            snapshot: self.plane(field(output, SNAPSHOT)),
         }
-        let mut totals = [[0.0; 3]; TILE];
-        for (total, sums) in totals.iter_mut().zip(sums) {
-            *total = [
-                sums[0].sum(),
-                sums[1].sum(),
-                if FIRST { sums[2].sum() } else { 0.0 },
-            ];
-        }
-        totals
     }
 
     #[inline(always)]
-    fn forward_with<V: Vector>(&self, rows: &[u32], next: &[u32], out: Partials<'_>) {
+    fn update_offsets<V: Vector>(&mut self) {
+        for output in 0..self.table.outputs {
+            let [live, snapshot, _] = match self.centre_each_value {
+                true => [0.0; 3],
+                false => Tile::repeat(self.plane(ORIGIN))
+                    .forward::<V, false, false>(self.planes(output), false)[0],
+            };
+            self.offsets[output] = [live, snapshot];
+        }
+    }
+
+    #[inline(always)]
+    fn forward_with<V: Vector>(&mut self, upcoming: &[u32], out: Partials<'_>) {
+        if std::mem::take(&mut self.offsets_stale) {
+            self.update_offsets::<V>();
+        }
         let outputs = self.table.outputs;
-        for (number, rows) in rows.chunks(TILE).enumerate() {
-            let first = number * TILE;
-            let tile = Tile::new(self.matrix, rows, |index| next.get(first + index).copied());
+        for (number, rows) in upcoming[..out.norms.len()].chunks(TILE).enumerate() {
+            let (first, later) = (number * TILE, &upcoming[number * TILE + rows.len()..]);
+            for &row in later.iter().skip(2 * TILE).take(TILE) {
+                prefetch(self.norms.as_ptr().wrapping_add(row as usize));
+            }
+            let tile = Tile::new(self.matrix, rows, later);
             for output in 0..outputs {
-                let totals = match output {
-                    0 => self.forward_tile::<V, true>(tile, output),
-                    _ => self.forward_tile::<V, false>(tile, output),
+                let (planes, fetch) = (self.planes(output), output == 0);
+                let measure = fetch && rows.iter().any(|&row| self.norms[row as usize] == UNKNOWN);
+                let totals = match (self.centre_each_value, measure) {
+                    (false, false) => tile.forward::<V, false, false>(planes, fetch),
+                    (false, true) => tile.forward::<V, false, true>(planes, true),
+                    (true, false) => tile.forward::<V, true, false>(planes, fetch),
+                    (true, true) => tile.forward::<V, true, true>(planes, true),
                 };
-                for (row, [live, snapshot, norm]) in (first..).zip(&totals[..rows.len()]) {
-                    out.live[row * outputs + output] = *live;
-                    out.snapshot[row * outputs + output] = *snapshot;
-                    if output == 0 {
-                        out.norms[row] = *norm;
+                for ((place, &row), [live, snapshot, norm]) in (first..).zip(rows).zip(totals) {
+                    out.live[place * outputs + output] = live - self.offsets[output][0];
+                    out.snapshot[place * outputs + output] = snapshot - self.offsets[output][1];
+                    if measure {
+                        self.norms[row as usize] = norm;
                     }
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn backward_tile<V: Vector, const FIRST: bool>(
-        &mut self,
-        tile: Tile<'_>,
-        output: usize,
-        changes: [f32; TILE],
-    ) {
-        let start = field(output, BATCH_GRADIENT) * self.table.field_stride;
-        let (head, tail) = self.table.values_mut().split_at_mut(start);
-        let origins = head[..tile.width()].as_ptr();
-        let gradients = tail[..tile.width()].as_mut_ptr();
-        for line in (0..tile.width()).step_by(LINE) {
-            if FIRST {
-                tile.prefetch(line);
-            }
-            for part in 0..LINE / V::LANES {
-                let column = line | (part * V::LANES);
-                // SAFETY: rows and planes are equally long, and made of whole lines.
-                unsafe {
-                    let origin = V::load(origins.add(column));
-                    let mut gradient = V::load(gradients.add(column));
-                    for (row, change) in tile.rows.iter().zip(changes) {
-                        let value = V::load(row.as_ptr().add(column)).sub(origin);
-                        gradient = value.mul_add(V::splat(change), gradient);
-                    }
-                    gradient.store(gradients.add(column));
+                    out.norms[place] = self.norms[row as usize];
                 }
             }
         }
@@ -170,68 +112,82 @@ impl<'a> DenseKernel<'a> {
 
     #[inline(always)]
     fn backward_with<V: Vector>(&mut self, rows: &[u32], next: &[u32], changes: &[f32]) {
-        let outputs = self.table.outputs;
+        let (outputs, plane) = (self.table.outputs, self.table.field_stride);
         for (number, (rows, changes)) in rows
             .chunks(TILE)
             .zip(changes.chunks(TILE * outputs))
             .enumerate()
         {
-            let first = number * TILE + TILE / 2;
-            let tile = Tile::new(self.matrix, rows, |index| next.get(first + index).copied());
+            let tile = Tile::new(
+                self.matrix,
+                rows,
+                next.get(number * TILE..).unwrap_or_default(),
+            );
             for output in 0..outputs {
-                let changes = std::array::from_fn(|row| {
-                    changes.get(row * outputs + output).copied().unwrap_or(0.0)
-                });
-                match output {
-                    0 => self.backward_tile::<V, true>(tile, output, changes),
-                    _ => self.backward_tile::<V, false>(tile, output, changes),
+                let mut mine = [0.0; TILE];
+                for row in 0..rows.len() {
+                    mine[row] = changes[row * outputs + output];
+                }
+                let (head, gradients) = self
+                    .table
+                    .values_mut()
+                    .split_at_mut(field(output, BATCH_GRADIENT) * plane);
+                let origins = &head[ORIGIN * plane..];
+                match self.centre_each_value {
+                    true => tile.backward::<V, true>(origins, mine, gradients, output == 0),
+                    false => tile.backward::<V, false>(origins, mine, gradients, output == 0),
                 }
             }
         }
     }
 
     #[inline(always)]
-    fn step_with<V: Vector>(&mut self, step: &Step, rows: usize) {
+    fn step_with<V: Vector>(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
         let (rule, span) = (Rule::<V>::new(step), V::splat(rows as f32));
         let plane = self.table.field_stride;
         let base = self.table.values_mut().as_mut_ptr();
-        for output in 0..self.table.outputs {
-            let [scale, live, batch, mean] = [
-                SCALE,
-                field(output, LIVE),
-                field(output, BATCH_GRADIENT),
-                field(output, MEAN_GRADIENT),
-            ]
-            .map(|field| base.wrapping_add(field * plane));
+        for (output, &change_sum) in change_sums[..self.table.outputs].iter().enumerate() {
+            let centring = V::splat(if self.centre_each_value {
+                0.0
+            } else {
+                -change_sum as f32
+            });
+            let [live, batch, mean] = [LIVE, BATCH_GRADIENT, MEAN_GRADIENT]
+                .map(|which| base.wrapping_add(field(output, which) * plane));
+            let [origins, scales] = [ORIGIN, SCALE].map(|field| base.wrapping_add(field * plane));
             for column in (0..self.matrix.stride()).step_by(V::LANES) {
                 // SAFETY: each plane is at least as long as a padded row.
                 unsafe {
                     let (live, batch, mean) =
                         (live.add(column), batch.add(column), mean.add(column));
-                    let scale = V::load(scale.add(column));
-                    let moved =
-                        rule.apply(V::load(live), V::load(batch), V::load(mean), scale, span);
+                    let gradient = V::load(origins.add(column)).mul_add(centring, V::load(batch));
+                    let moved = rule.apply(
+                        V::load(live),
+                        gradient,
+                        V::load(mean),
+                        V::load(scales.add(column)),
+                        span,
+                    );
                     moved.0.store(live);
                     moved.1.store(mean);
                     V::splat(0.0).store(batch);
                 }
             }
         }
+        self.offsets_stale = true;
     }
 
-    /// In `f64`, because the first call knows nothing of the columns' sizes.
     #[inline(always)]
     fn moments(&self, sample: &Sample<'_>) -> Moments {
         let mut moments = Moments::new(self.matrix.stride(), sample.weights);
-        let origins = self.plane(ORIGIN);
-        for (rows, weights) in sample.rows.chunks(TILE).zip(sample.weights.chunks(TILE)) {
-            let tile = Tile::new(self.matrix, rows, |_| None);
-            let weights: [f64; TILE] =
+        for (number, weights) in sample.weights.chunks(TILE).enumerate() {
+            let (rows, later) = sample.rows[number * TILE..].split_at(weights.len());
+            let weights =
                 std::array::from_fn(|row| weights.get(row).map_or(0.0, |&weight| weight.into()));
-            add_moments(
-                tile.rows,
+            let tile = Tile::new(self.matrix, rows, later);
+            tile.add_moments(
                 weights,
-                origins,
+                self.plane(ORIGIN),
                 &mut moments.first,
                 &mut moments.second,
             );
@@ -241,44 +197,23 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn product_with<V: Vector>(&self, first: u32, second: u32) -> f64 {
+    fn products_with<V: Vector>(&self, first: u32, second: u32) -> Products {
         let [first, second] =
             [first, second].map(|row| self.matrix.padded_row(row as usize).as_ptr());
         let (origins, scales) = (self.plane(ORIGIN).as_ptr(), self.plane(SCALE).as_ptr());
-        let mut sum = V::splat(0.0);
+        let [mut firsts, mut seconds, mut cross] = [V::splat(0.0); 3];
         for column in (0..self.matrix.stride()).step_by(V::LANES) {
             // SAFETY: rows and planes are equally long, and made of whole lines.
             unsafe {
                 let (origin, scale) = (V::load(origins.add(column)), V::load(scales.add(column)));
                 let first = V::load(first.add(column)).sub(origin).mul(scale);
                 let second = V::load(second.add(column)).sub(origin).mul(scale);
-                sum = first.mul_add(second, sum);
+                firsts = first.mul_add(first, firsts);
+                seconds = second.mul_add(second, seconds);
+                cross = first.mul_add(second, cross);
             }
         }
-        sum.sum().into()
-    }
-}
-
-#[inline(always)]
-fn add_moments(
-    rows: [&[f32]; TILE],
-    weights: [f64; TILE],
-    origins: &[f32],
-    first: &mut [f64],
-    second: &mut [f64],
-) {
-    let width = origins.len();
-    let [a, b, c, d] = rows;
-    let rows = [&a[..width], &b[..width], &c[..width], &d[..width]];
-    let (first, second) = (&mut first[..width], &mut second[..width]);
-    for column in 0..width {
-        let (mut sum, mut squares) = (first[column], second[column]);
-        for (row, weight) in rows.iter().zip(weights) {
-            let distance = f64::from(row[column]) - f64::from(origins[column]);
-            sum += weight * distance;
-            squares += weight * distance * distance;
-        }
-        (first[column], second[column]) = (sum, squares);
+        [firsts.sum(), seconds.sum(), cross.sum()].map(f64::from)
     }
 }
 
@@ -290,31 +225,38 @@ impl Kernel for DenseKernel<'_> {
     }
 
     fn state_bytes(&self) -> usize {
-        self.table.bytes()
+        self.table.bytes() + size_of_val(&*self.norms)
     }
 
     fn weights(&mut self) -> &mut Table {
+        self.offsets_stale = true;
         &mut self.table
     }
 
-    fn forward(&mut self, rows: &[u32], next: &[u32], _: &Step, out: Partials<'_>) {
-        vectorised!(self.table.isa, V => { self.forward_with::<V>(rows, next, out) });
+    fn forward(&mut self, upcoming: &[u32], _: &Step, out: Partials<'_>) {
+        vectorised!(self.table.isa, V => { self.forward_with::<V>(upcoming, out) });
     }
 
     fn backward(&mut self, rows: &[u32], next: &[u32], changes: &[f32]) {
         vectorised!(self.table.isa, V => { self.backward_with::<V>(rows, next, changes) });
     }
 
-    fn step(&mut self, step: &Step, rows: usize, _: &[f64]) {
-        vectorised!(self.table.isa, V => { self.step_with::<V>(step, rows) });
+    fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
+        vectorised!(self.table.isa, V => { self.step_with::<V>(step, rows, change_sums) });
     }
 
     fn recondition(&mut self, curvature: &Curvature<'_>) {
         let moments = vectorised!(self.table.isa, { self.moments(&curvature.few) });
+        let limit = FAR_CENTRE / moments.mass.sqrt();
         self.table.recondition(moments, curvature);
+        let mut columns = self.plane(ORIGIN).iter().zip(&self.table.spread);
+        self.centre_each_value =
+            columns.any(|(&centre, &spread)| f64::from(centre.abs()) > limit * f64::from(spread));
+        self.norms.fill(UNKNOWN);
+        self.offsets_stale = true;
     }
 
-    fn product(&self, first: u32, second: u32) -> f64 {
-        vectorised!(self.table.isa, V => { self.product_with::<V>(first, second) })
+    fn products(&self, first: u32, second: u32) -> Products {
+        vectorised!(self.table.isa, V => { self.products_with::<V>(first, second) })
     }
 }

@@ -14,11 +14,13 @@ mod step;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tile;
 
 pub(crate) use dense::DenseKernel;
 pub(crate) use snapshot::{FLAT, FLATTEST};
 pub(crate) use sparse::SparseKernel;
 pub(crate) use step::Step;
+pub(crate) use tile::TILE;
 
 /// The penalty on the weights.
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +90,9 @@ pub(crate) struct Curvature<'a> {
     pub precondition: bool,
 }
 
+/// Of two rows, as `scale × u`: the norm of the first, that of the second, and their dot product.
+pub(crate) type Products = [f64; 3];
+
 /// Sums over this rank's weights at the end of an epoch.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Summary {
@@ -113,10 +118,10 @@ pub(crate) trait Kernel {
 
     fn weights(&mut self) -> &mut Self::Weights;
 
-    /// Computes the rows' partial scores. `next` are the rows of the next call, to prefetch.
-    fn forward(&mut self, rows: &[u32], next: &[u32], step: &Step, out: Partials<'_>);
+    /// Computes the partials of as many `upcoming` rows as `out` holds. The rest are to come.
+    fn forward(&mut self, upcoming: &[u32], step: &Step, out: Partials<'_>);
 
-    /// Adds `Σ change × u` to the batch's gradient.
+    /// Adds `Σ change × u` to the batch's gradient. `next` will go forward next.
     fn backward(&mut self, rows: &[u32], next: &[u32], changes: &[f32]);
 
     /// Ends a batch of `rows` rows, whose changes sum to `change_sums`, and moves the weights.
@@ -125,8 +130,7 @@ pub(crate) trait Kernel {
     /// Chooses centres and scales afresh. The live weights equal the snapshot.
     fn recondition(&mut self, curvature: &Curvature<'_>);
 
-    /// `(scale × u)·(scale × u')` of two rows.
-    fn product(&self, first: u32, second: u32) -> f64;
+    fn products(&self, first: u32, second: u32) -> Products;
 }
 
 /// What happens to a kernel's weights between epochs.

@@ -8,10 +8,10 @@ use wiresum_data::SparseMatrix;
 
 use super::census::{Row, Rows, survey};
 use super::records::{self, Touched};
-use super::simd::{Isa, Vector, prefetch, vectorised};
+use super::simd::{Isa, Vector, vectorised};
 use super::step::Rule;
 use super::table::*;
-use super::{Curvature, Kernel, Partials, Step};
+use super::{Curvature, Kernel, Partials, Products, Step};
 use crate::Error;
 
 pub(crate) struct SparseKernel<'a> {
@@ -60,13 +60,7 @@ impl<'a> SparseKernel<'a> {
     }
 
     #[inline(always)]
-    fn forward_with<V: Vector>(
-        &mut self,
-        rows: &[u32],
-        next: &[u32],
-        step: &Step,
-        out: Partials<'_>,
-    ) {
+    fn forward_with<V: Vector>(&mut self, upcoming: &[u32], step: &Step, out: Partials<'_>) {
         let (outputs, rule) = (self.table.outputs, Rule::<V>::new(step));
         let offsets = Partials::split(&mut self.offsets, outputs);
         if std::mem::take(&mut self.offsets_stale) {
@@ -88,12 +82,10 @@ impl<'a> SparseKernel<'a> {
             .chunks_exact_mut(outputs)
             .zip(out.snapshot.chunks_exact_mut(outputs));
         for (index, (live, snapshot)) in scores.enumerate() {
-            if let Some(&row) = next.get(index) {
-                prefetch_row(self.rows.get(row));
-            }
+            self.rows.prefetch(&upcoming[index..], &self.table);
             let norm = records::score(
                 &self.table,
-                self.rows.get(rows[index]),
+                self.rows.get(upcoming[index]),
                 &rule,
                 &mut self.scratch,
                 live,
@@ -141,19 +133,30 @@ impl<'a> SparseKernel<'a> {
         self.offsets_stale = true;
     }
 
+    fn product(&self, first: u32, second: u32) -> f64 {
+        let (first, second) = (self.rows.get(first), self.rows.get(second));
+        let mut product = self.shift_norm;
+        let mut others = second.entries().peekable();
+        for (column, value) in first.entries() {
+            let (value, shift) = self.scaled(column, value);
+            product -= value * shift;
+            while let Some((other, other_value)) = others.next_if(|&(other, _)| other <= column) {
+                if other == column {
+                    product += value * self.scaled(column, other_value).0;
+                }
+            }
+        }
+        let shifted = second
+            .entries()
+            .map(|(column, value)| self.scaled(column, value));
+        product - shifted.map(|(value, shift)| value * shift).sum::<f64>()
+    }
+
     /// A stored value's distance from its origin, and the column's shift, both scaled.
     fn scaled(&self, column: usize, value: f32) -> (f64, f64) {
         let [origin, shift, scale] =
             [ORIGIN, SHIFT, SCALE].map(|field| f64::from(self.table.get(column, field)));
         ((f64::from(value) - origin) * scale, shift * scale)
-    }
-}
-
-#[inline(always)]
-fn prefetch_row(row: Row<'_>) {
-    for at in (0..row.columns.len()).step_by(16) {
-        prefetch(row.columns.as_ptr().wrapping_add(at));
-        prefetch(row.values.as_ptr().wrapping_add(at));
     }
 }
 
@@ -176,8 +179,8 @@ impl Kernel for SparseKernel<'_> {
         &mut self.table
     }
 
-    fn forward(&mut self, rows: &[u32], next: &[u32], step: &Step, out: Partials<'_>) {
-        vectorised!(self.table.isa, V => { self.forward_with::<V>(rows, next, step, out) });
+    fn forward(&mut self, upcoming: &[u32], step: &Step, out: Partials<'_>) {
+        vectorised!(self.table.isa, V => { self.forward_with::<V>(upcoming, step, out) });
     }
 
     fn backward(&mut self, rows: &[u32], _: &[u32], changes: &[f32]) {
@@ -209,22 +212,11 @@ impl Kernel for SparseKernel<'_> {
         self.offsets_stale = true;
     }
 
-    fn product(&self, first: u32, second: u32) -> f64 {
-        let (first, second) = (self.rows.get(first), self.rows.get(second));
-        let mut product = self.shift_norm;
-        let mut others = second.entries().peekable();
-        for (column, value) in first.entries() {
-            let (value, shift) = self.scaled(column, value);
-            product -= value * shift;
-            while let Some((other, other_value)) = others.next_if(|&(other, _)| other <= column) {
-                if other == column {
-                    product += value * self.scaled(column, other_value).0;
-                }
-            }
-        }
-        let shifted = second
-            .entries()
-            .map(|(column, value)| self.scaled(column, value));
-        product - shifted.map(|(value, shift)| value * shift).sum::<f64>()
+    fn products(&self, first: u32, second: u32) -> Products {
+        [
+            self.product(first, first),
+            self.product(second, second),
+            self.product(first, second),
+        ]
     }
 }

@@ -120,8 +120,9 @@ fn anchor(now: f64, stored: f64, stiffness: f64) -> f64 {
 /// The slope of a chord, but at most `bound`, which also stands in where the chord is too short.
 #[inline(always)]
 fn chord_slope(rise: f64, run: f64, bound: f64) -> f64 {
-    if run.abs() > 1e-3 && rise * run > 0.0 {
-        min(rise / run, bound)
+    let slope = min(rise / run, bound);
+    if (run.abs() > 1e-3) & (rise * run > 0.0) {
+        slope
     } else {
         bound
     }

@@ -7,7 +7,7 @@ use super::pace::Geometry;
 use super::random::Random;
 use super::residuals::Row;
 use crate::exchange::sum_exactly;
-use crate::kernel::{Curvature, Kernel, Sample, Version, Weights};
+use crate::kernel::{Curvature, Kernel, Products, Sample, Version, Weights};
 use crate::loss::Loss;
 use crate::{Error, Exchange};
 
@@ -146,59 +146,73 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
         Ok(scores)
     }
 
-    /// Compares each row of a sample, drawn by curvature, with the next.
+    /// Compares rows drawn by curvature with each other, and with their neighbours in the file.
     fn measure_rows(&mut self, weights: &[f32]) -> Result<Geometry, Error> {
-        let bias = &self.residuals.bias;
-        let wanted = (self.job.plan.sample_rows / 2).clamp(32, MAX_PAIRS) as f64;
-        let chances = weights
-            .iter()
-            .map(|&weight| wanted * f64::from(weight) / bias.curvature);
+        let plan = &self.job.plan;
+        let wanted =
+            (plan.sample_rows / 4).clamp(64, MAX_PAIRS) as f64 / self.residuals.bias.curvature;
+        let chances = weights.iter().map(|&weight| wanted * f64::from(weight));
         let mut sample: Vec<_> = draw(&mut self.random, chances)
             .map(|(row, _)| row)
             .collect();
         self.random.shuffle(&mut sample);
 
-        let pairs = sample.iter().zip(sample.iter().cycle().skip(1));
-        let mut products: Vec<_> = pairs
-            .map(|(&row, &next)| {
-                [
-                    self.kernel.product(row, row),
-                    self.kernel.product(row, next),
-                ]
-            })
-            .collect();
-        sum_exactly(self.pipeline.exchange, products.as_flattened_mut())?;
+        let strangers = self.compare(
+            sample
+                .iter()
+                .copied()
+                .zip(sample.iter().copied().cycle().skip(1)),
+        )?;
+        let few = if plan.run > 1 {
+            &sample[..sample.len() / 4]
+        } else {
+            &[]
+        };
+        let neighbours = self.compare(
+            few.iter()
+                .map(|&row| (row, (row + 1) % weights.len() as u32)),
+        )?;
 
         let bias = &mut self.residuals.bias;
         if self.job.settings.step.is_none() {
             // The bias can trade places with many weights at almost no cost in L2, which makes a
             // very flat direction. So it takes the longest steps that do not crowd the batch.
-            let plain = geometry(&products, bias);
-            let room = plain.coherence.max(1.0 / self.job.plan.batch.max(8) as f64);
-            bias.norm = bias.norm.max(0.5 * room * plain.typical_norm);
+            let room = coherence(&strangers, bias).max(1.0 / plan.batch.max(8) as f64);
+            bias.norm = bias.norm.max(0.5 * room * median_norm(&strangers, bias));
         }
-        Ok(geometry(&products, bias))
+        let typical_norm = median_norm(&strangers, bias);
+        Ok(Geometry {
+            coherence: coherence(&strangers, bias),
+            run_coherence: coherence(&neighbours, bias),
+            typical_norm,
+            smoothness: typical_norm * bias.curvature,
+        })
+    }
+
+    fn compare(&mut self, pairs: impl Iterator<Item = (u32, u32)>) -> Result<Vec<Products>, Error> {
+        let mut products: Vec<_> = pairs
+            .map(|(first, second)| self.kernel.products(first, second))
+            .collect();
+        if !products.is_empty() {
+            sum_exactly(self.pipeline.exchange, products.as_flattened_mut())?;
+        }
+        Ok(products)
     }
 }
 
-/// `products` has each row's norm, and its product with the next row, both without the bias.
-fn geometry(products: &[[f64; 2]], bias: &Bias) -> Geometry {
-    let mut norms: Vec<_> = products
-        .iter()
-        .map(|[norm, _]| norm.max(0.0) + bias.norm)
-        .collect();
-    let squared_cosines = products.iter().enumerate().map(|(index, [_, product])| {
-        let product = product + bias.norm;
-        product / norms[index] * product / norms[(index + 1) % norms.len()]
-    });
-    let coherence = (squared_cosines.sum::<f64>() / products.len() as f64)
+/// The root mean square of the pairs' cosines, or 1 if there are none.
+fn coherence(pairs: &[Products], bias: &Bias) -> f64 {
+    let squared_cosine = |&[first, second, cross]: &Products| {
+        let cross = cross + bias.norm;
+        cross / (first.max(0.0) + bias.norm) * cross / (second.max(0.0) + bias.norm)
+    };
+    (pairs.iter().map(squared_cosine).sum::<f64>() / pairs.len() as f64)
         .sqrt()
-        .min(1.0);
+        .min(1.0)
+}
+
+fn median_norm(pairs: &[Products], bias: &Bias) -> f64 {
+    let mut norms: Vec<_> = pairs.iter().map(|[first, ..]| first.max(0.0)).collect();
     norms.sort_by(f64::total_cmp);
-    let typical_norm = norms.get(norms.len() / 2).copied().unwrap_or(bias.norm);
-    Geometry {
-        coherence,
-        typical_norm,
-        smoothness: typical_norm * bias.curvature,
-    }
+    norms.get(norms.len() / 2).unwrap_or(&0.0) + bias.norm
 }

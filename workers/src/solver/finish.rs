@@ -3,7 +3,7 @@
 use super::Training;
 use super::residuals::Evaluation;
 use crate::agreement::all_succeed;
-use crate::kernel::{Kernel, Version, Weights};
+use crate::kernel::{Kernel, TILE, Version, Weights};
 use crate::loss::Loss;
 use crate::pipeline::Health;
 use crate::{Coefficients, Error, Exchange};
@@ -90,11 +90,9 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
 
     /// The objectives of the live weights and of the best, which the snapshot now holds.
     fn evaluate(&mut self) -> Result<[f64; 2], Error> {
-        // In the order of the rows, which memory delivers fastest.
-        self.order
-            .iter_mut()
-            .zip(0..)
-            .for_each(|(place, row)| *place = row);
+        // Memory delivers long runs fastest.
+        let run = (self.order.len() / (64 * TILE)).max(1);
+        self.random.order_rows(&mut self.order, run);
         let (step, rows) = (self.step(), self.order.len());
         let mut evaluation = Evaluation {
             residuals: &mut self.residuals,

@@ -12,6 +12,8 @@ mod problem;
 mod progress;
 mod random;
 mod residuals;
+#[cfg(test)]
+mod tests;
 
 use std::time::Instant;
 
@@ -140,11 +142,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             job,
             kernel,
             pipeline: Pipeline::new(exchange, job.isa, &job.plan, job.outputs)?,
-            pace: Pace::new(
-                &pace::Geometry::default(),
-                job.plan.batch,
-                residuals.rows.len(),
-            ),
+            pace: Pace::new(&pace::Geometry::default(), job.plan, residuals.rows.len()),
             progress: Progress::new(&problem),
             random: Random::new(job.settings.seed),
             order: (0..residuals.rows.len() as u32).collect(),
@@ -154,7 +152,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             problem,
         };
         let geometry = training.recondition(true)?;
-        training.pace = Pace::new(&geometry, job.plan.batch, training.order.len());
+        training.pace = Pace::new(&geometry, job.plan, training.order.len());
         training.pipeline.codec.reset(geometry.typical_norm);
         if job.input.initial.is_some() {
             if job.settings.step.is_none() {
@@ -238,7 +236,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
 
     /// Steps through all rows in a new order, and leaves their totals in the residuals.
     fn pass(&mut self, measure_slack: bool) -> Result<Health, Error> {
-        self.random.shuffle(&mut self.order);
+        self.random.order_rows(&mut self.order, self.job.plan.run);
         self.residuals.totals = Totals::default();
         let step = self.step();
         for start in (0..self.order.len()).step_by(self.job.plan.batch) {

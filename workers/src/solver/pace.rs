@@ -6,6 +6,7 @@
 
 use super::residuals::Totals;
 use crate::kernel::Summary;
+use crate::plan::Plan;
 
 /// A typical row's first stiffness times its curvature. Early noise is costly, so it is small.
 const FIRST_DAMPING: f64 = 0.3;
@@ -23,6 +24,8 @@ pub(super) struct Geometry {
     /// The root mean square of the cosine between two rows. It bounds the share of the curvature
     /// that lies in any one direction.
     pub coherence: f64,
+    /// The same between a row and the next in the file.
+    pub run_coherence: f64,
     pub typical_norm: f64,
     /// A typical row's norm times its curvature.
     pub smoothness: f64,
@@ -38,7 +41,7 @@ pub(super) struct Pace {
     activity: f64,
     /// Multiplies `neighbours`, and grows with each setback.
     caution: f64,
-    batch: usize,
+    plan: Plan,
     window: Window,
 }
 
@@ -52,13 +55,13 @@ struct Window {
 }
 
 impl Pace {
-    pub(super) fn new(geometry: &Geometry, batch: usize, rows: usize) -> Self {
+    pub(super) fn new(geometry: &Geometry, plan: Plan, rows: usize) -> Self {
         let mut pace = Self {
             gain: 0.0,
             neighbours: 0.0,
             activity: 0.5,
-            caution: CAUTION * (1.0 + batch as f64 / rows as f64),
-            batch,
+            caution: CAUTION * (1.0 + plan.batch as f64 / rows as f64),
+            plan,
             window: Window::default(),
         };
         pace.set_geometry(geometry);
@@ -67,7 +70,9 @@ impl Pace {
     }
 
     pub(super) fn set_geometry(&mut self, geometry: &Geometry) {
-        self.neighbours = geometry.coherence * (self.batch - 1) as f64;
+        let Plan { batch, run, .. } = self.plan;
+        self.neighbours =
+            geometry.coherence * (batch - run) as f64 + geometry.run_coherence * (run - 1) as f64;
     }
 
     /// How much further a batch moves a row's scores than the row alone would.

@@ -4,7 +4,8 @@ use std::marker::PhantomData;
 
 use super::bias::Bias;
 use crate::Error;
-use crate::kernel::simd::{Isa, vectorised};
+use crate::kernel::Version;
+use crate::kernel::simd::{Isa, prefetch, vectorised};
 use crate::loss::Loss;
 use crate::loss::math::max;
 use crate::memory::filled;
@@ -12,6 +13,8 @@ use crate::pipeline::{Activations, Consumer};
 
 /// Smaller residuals are stored as zero, so that none decays into slow subnormal numbers.
 const NEGLIGIBLE: f64 = 1e-20;
+/// Rows with one score are taken this many at a time, which the compiler turns into vectors.
+const LANES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Row {
@@ -67,8 +70,10 @@ pub(super) struct Residuals<L> {
     loss: PhantomData<L>,
 }
 
-/// A micro-batch's numbers side by side, so that the loops over them are vectorised.
+/// A micro-batch's numbers side by side, padded to whole groups of [`LANES`] rows.
 struct Work {
+    live: Vec<f64>,
+    snapshot: Vec<f64>,
     targets: Vec<f64>,
     weights: Vec<f64>,
     results: Vec<f64>,
@@ -85,7 +90,7 @@ impl<L: Loss> Residuals<L> {
         bias: Bias,
         micro_batch: usize,
     ) -> Result<Self, Error> {
-        let outputs = bias.live.len();
+        let (outputs, micro_batch) = (bias.live.len(), micro_batch.next_multiple_of(LANES));
         let (per_row, per_score) = (
             || filled(micro_batch, 0.0),
             || filled(micro_batch * outputs, 0.0),
@@ -93,6 +98,8 @@ impl<L: Loss> Residuals<L> {
         Ok(Self {
             stored: filled(rows.len().saturating_mul(outputs), 0.0)?,
             work: Work {
+                live: per_score()?,
+                snapshot: per_score()?,
                 targets: per_row()?,
                 weights: per_row()?,
                 results: per_row()?,
@@ -127,27 +134,68 @@ impl<L: Loss> Residuals<L> {
 
     /// Fetches the rows' state, and completes their scores with the bias.
     #[inline(always)]
-    fn load(&mut self, rows: &[u32], activations: &mut Activations<'_>) {
-        let outputs = self.outputs();
+    fn load(&mut self, rows: &[u32], activations: &Activations<'_>) {
+        let (outputs, work, bias) = (self.outputs(), &mut self.work, &self.bias);
         for (index, &row) in rows.iter().enumerate() {
             let Row { target, weight, .. } = self.rows[row as usize];
-            (self.work.targets[index], self.work.weights[index]) = (target, weight.into());
+            (work.targets[index], work.weights[index]) = (target, weight.into());
+            let norm = max(activations.norms[index], 0.0) + bias.norm;
+            work.stiffness[index] = self.treatment.stiffness * f64::from(weight) * norm;
             let stored = &self.stored[row as usize * outputs..][..outputs];
-            for (before, &stored) in self.work.before[index * outputs..].iter_mut().zip(stored) {
-                *before = stored.into();
+            for (output, &stored) in stored.iter().enumerate() {
+                let at = index * outputs + output;
+                work.before[at] = stored.into();
+                work.live[at] = activations.live[at] + bias.live[output];
+                work.snapshot[at] = activations.snapshot[at] + bias.snapshot[output];
             }
         }
-        for (scores, bias) in [
-            (&mut *activations.live, &self.bias.live),
-            (&mut *activations.snapshot, &self.bias.snapshot),
-        ] {
-            let bias = &bias[..outputs];
-            for scores in scores.chunks_exact_mut(outputs) {
-                scores
-                    .iter_mut()
-                    .zip(bias)
-                    .for_each(|(score, bias)| *score += bias);
+    }
+
+    /// Sets each row's result, and perhaps its `after`, from its scores, target, residuals and
+    /// stiffness.
+    #[inline(always)]
+    fn map_rows(
+        &mut self,
+        rows: usize,
+        version: Version,
+        compute: impl Fn(&[f64], f64, &[f64], f64, &mut [f64]) -> f64,
+    ) {
+        let (outputs, work) = (self.outputs(), &mut self.work);
+        let scores = if version == Version::Live {
+            &work.live
+        } else {
+            &work.snapshot
+        };
+        if !L::SCALAR {
+            for row in 0..rows {
+                let span = row * outputs..(row + 1) * outputs;
+                let (before, after) = (&work.before[span.clone()], &mut work.after[span.clone()]);
+                work.results[row] = compute(
+                    &scores[span],
+                    work.targets[row],
+                    before,
+                    work.stiffness[row],
+                    after,
+                );
             }
+            return;
+        }
+        for group in 0..rows.div_ceil(LANES) {
+            let lanes = |values: &[f64]| values.as_chunks::<LANES>().0[group];
+            let (scores, targets) = (lanes(scores), lanes(&work.targets));
+            let (before, stiffness) = (lanes(&work.before), lanes(&work.stiffness));
+            let (mut results, mut after) = ([0.0; LANES], [[0.0]; LANES]);
+            for lane in 0..LANES {
+                results[lane] = compute(
+                    &[scores[lane]],
+                    targets[lane],
+                    &[before[lane]],
+                    stiffness[lane],
+                    &mut after[lane],
+                );
+            }
+            work.results[group * LANES..][..LANES].copy_from_slice(&results);
+            work.after[group * LANES..][..LANES].copy_from_slice(after.as_flattened());
         }
     }
 
@@ -159,75 +207,49 @@ impl<L: Loss> Residuals<L> {
     }
 
     #[inline(always)]
-    fn sum_losses(&mut self, scores: &[f64]) -> f64 {
-        let outputs = self.outputs();
-        let rows = scores.len() / outputs;
-        let (results, targets) = (&mut self.work.results[..rows], &self.work.targets[..rows]);
-        for ((result, scores), &target) in results
-            .iter_mut()
-            .zip(scores.chunks_exact(outputs))
-            .zip(targets)
-        {
-            *result = L::value(scores, target);
-        }
+    fn sum_losses(&mut self, rows: usize, version: Version) -> f64 {
+        self.map_rows(
+            rows,
+            version,
+            #[inline(always)]
+            |scores, target, _, _, _| L::value(scores, target),
+        );
         self.sum_results(rows)
     }
 
-    /// The loss that the stored residuals predict at these scores, which is at most the true one.
+    /// The loss that the stored residuals predict for the snapshot, which is at most the true one.
     #[inline(always)]
-    fn sum_lower_bounds(&mut self, scores: &[f64]) -> f64 {
-        let outputs = self.outputs();
-        let rows = scores
-            .chunks_exact(outputs)
-            .zip(self.work.before.chunks_exact(outputs));
-        for ((result, &target), (scores, stored)) in self
-            .work
-            .results
-            .iter_mut()
-            .zip(&self.work.targets)
-            .zip(rows)
-        {
-            let linear: f64 = scores
-                .iter()
-                .zip(stored)
-                .map(|(score, stored)| score * stored)
-                .sum();
-            *result = linear - L::conjugate(stored, target);
-        }
-        self.sum_results(scores.len() / outputs)
+    fn sum_lower_bounds(&mut self, rows: usize) -> f64 {
+        self.map_rows(
+            rows,
+            Version::Snapshot,
+            #[inline(always)]
+            |scores, target, stored, _, _| {
+                let linear: f64 = scores
+                    .iter()
+                    .zip(stored)
+                    .map(|(score, stored)| score * stored)
+                    .sum();
+                linear - L::conjugate(stored, target)
+            },
+        );
+        self.sum_results(rows)
     }
 
     /// Leaves the new residuals in `after`, and the curvatures in `results`.
     #[inline(always)]
-    fn advance(&mut self, scores: &[f64], norms: &[f64]) {
-        let outputs = self.outputs();
-        let Work {
-            targets,
-            weights,
-            results,
-            stiffness,
-            before,
-            after,
-            ..
-        } = &mut self.work;
+    fn advance(&mut self, rows: usize) {
         if !self.treatment.variance_reduced {
-            before.fill(0.0);
+            self.work.before.fill(0.0);
         }
-        for ((stiffness, weight), &norm) in stiffness.iter_mut().zip(weights).zip(norms) {
-            *stiffness = self.treatment.stiffness * *weight * (max(norm, 0.0) + self.bias.norm);
-        }
-        let residuals = before
-            .chunks_exact(outputs)
-            .zip(after.chunks_exact_mut(outputs));
-        let rows = scores
-            .chunks_exact(outputs)
-            .zip(targets.iter())
-            .zip(stiffness.iter());
-        for ((result, ((scores, &target), &stiffness)), (before, after)) in
-            results.iter_mut().zip(rows).zip(residuals)
-        {
-            *result = L::advance(scores, target, before, stiffness, after);
-        }
+        self.map_rows(
+            rows,
+            Version::Live,
+            #[inline(always)]
+            |scores, target, before, stiffness, after| {
+                L::advance(scores, target, before, stiffness, after)
+            },
+        );
     }
 
     /// Stores the rows' new state, and leaves the weighted changes in `changes`.
@@ -267,15 +289,26 @@ impl<L: Loss> Residuals<L> {
 }
 
 impl<L: Loss> Consumer for Residuals<L> {
-    fn consume(&mut self, rows: &[u32], mut activations: Activations<'_>) -> Option<&[f32]> {
+    fn expect(&self, rows: &[u32]) {
+        for &row in rows {
+            prefetch(self.rows.as_ptr().wrapping_add(row as usize));
+            prefetch(
+                self.stored
+                    .as_ptr()
+                    .wrapping_add(row as usize * self.outputs()),
+            );
+        }
+    }
+
+    fn consume(&mut self, rows: &[u32], activations: Activations<'_>) -> Option<&[f32]> {
         vectorised!(self.isa, {
-            self.load(rows, &mut activations);
-            let loss = self.sum_losses(activations.snapshot);
+            self.load(rows, &activations);
+            let loss = self.sum_losses(rows.len(), Version::Snapshot);
             self.totals.loss += loss;
             if self.treatment.measure_slack {
-                self.totals.slack += loss - self.sum_lower_bounds(activations.snapshot);
+                self.totals.slack += loss - self.sum_lower_bounds(rows.len());
             }
-            self.advance(activations.live, activations.norms);
+            self.advance(rows.len());
             self.store(rows, activations.norms);
         });
         Some(&self.work.changes[..activations.live.len()])
@@ -289,11 +322,11 @@ pub(super) struct Evaluation<'a, L> {
 }
 
 impl<L: Loss> Consumer for Evaluation<'_, L> {
-    fn consume(&mut self, rows: &[u32], mut activations: Activations<'_>) -> Option<&[f32]> {
+    fn consume(&mut self, rows: &[u32], activations: Activations<'_>) -> Option<&[f32]> {
         vectorised!(self.residuals.isa, {
-            self.residuals.load(rows, &mut activations);
-            self.losses[0] += self.residuals.sum_losses(activations.live);
-            self.losses[1] += self.residuals.sum_losses(activations.snapshot);
+            self.residuals.load(rows, &activations);
+            self.losses[0] += self.residuals.sum_losses(rows.len(), Version::Live);
+            self.losses[1] += self.residuals.sum_losses(rows.len(), Version::Snapshot);
         });
         None
     }

@@ -71,8 +71,6 @@ pub(crate) enum Level {
 pub(crate) struct Isa(Level);
 
 impl Isa {
-    pub(crate) const PORTABLE: Self = Self(Level::Portable);
-
     /// What this CPU has, fastest first.
     pub(crate) fn available() -> Vec<Self> {
         let mut found = Vec::new();
@@ -83,7 +81,7 @@ impl Isa {
             }
             found.push(Self(Level::Avx2));
         }
-        found.push(Self::PORTABLE);
+        found.push(Self(Level::Portable));
         found
     }
 
@@ -167,8 +165,8 @@ pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch never faults.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
