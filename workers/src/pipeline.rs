@@ -112,7 +112,7 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
                 norms: &norms[..arriving.len()],
             };
             if let Some(changes) = consumer.consume(arriving, activations) {
-                kernel.backward(arriving, &rows[sent..], changes);
+                kernel.backward(arriving, changes);
             }
         }
         Ok(Health::Finite)

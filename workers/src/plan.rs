@@ -8,7 +8,7 @@ const PACKET_WORDS: usize = 360;
 /// The stored values that a rank gets through, once for each output, in about one round trip.
 const ROUND_TRIP_VALUES: usize = 1 << 17;
 /// The stored values that stay in a core's cache from the forward pass to the backward pass.
-const CACHED_VALUES: usize = 1 << 13;
+const CACHED_VALUES: usize = 1 << 15;
 
 /// Data of more stored values than this comes from main memory, which is slow to seek in.
 const UNCACHED_VALUES: usize = 1 << 23;

@@ -67,7 +67,8 @@ fn wild_scales_offsets_and_constant_columns_do_no_harm() {
 
 #[test]
 fn targets_of_any_size_are_fitted() {
-    let cases: [(_, fn(f64) -> f64); 4] = [
+    type Map = fn(f64) -> f64;
+    let cases: [(_, Map); 4] = [
         (Family::Linear, |y| 1e-6 * y),
         (Family::Linear, |y| 1e9 + 1e6 * y),
         (Family::Poisson, |y| 1e-2 * y),

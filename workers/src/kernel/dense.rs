@@ -111,18 +111,10 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn backward_with<V: Vector>(&mut self, rows: &[u32], next: &[u32], changes: &[f32]) {
+    fn backward_with<V: Vector>(&mut self, rows: &[u32], changes: &[f32]) {
         let (outputs, plane) = (self.table.outputs, self.table.field_stride);
-        for (number, (rows, changes)) in rows
-            .chunks(TILE)
-            .zip(changes.chunks(TILE * outputs))
-            .enumerate()
-        {
-            let tile = Tile::new(
-                self.matrix,
-                rows,
-                next.get(number * TILE..).unwrap_or_default(),
-            );
+        for (rows, changes) in rows.chunks(TILE).zip(changes.chunks(TILE * outputs)) {
+            let tile = Tile::new(self.matrix, rows, &[]);
             for output in 0..outputs {
                 let mut mine = [0.0; TILE];
                 for row in 0..rows.len() {
@@ -134,8 +126,8 @@ impl<'a> DenseKernel<'a> {
                     .split_at_mut(field(output, BATCH_GRADIENT) * plane);
                 let origins = &head[ORIGIN * plane..];
                 match self.centre_each_value {
-                    true => tile.backward::<V, true>(origins, mine, gradients, output == 0),
-                    false => tile.backward::<V, false>(origins, mine, gradients, output == 0),
+                    true => tile.backward::<V, true>(origins, mine, gradients),
+                    false => tile.backward::<V, false>(origins, mine, gradients),
                 }
             }
         }
@@ -237,8 +229,8 @@ impl Kernel for DenseKernel<'_> {
         vectorised!(self.table.isa, V => { self.forward_with::<V>(upcoming, out) });
     }
 
-    fn backward(&mut self, rows: &[u32], next: &[u32], changes: &[f32]) {
-        vectorised!(self.table.isa, V => { self.backward_with::<V>(rows, next, changes) });
+    fn backward(&mut self, rows: &[u32], changes: &[f32]) {
+        vectorised!(self.table.isa, V => { self.backward_with::<V>(rows, changes) });
     }
 
     fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {

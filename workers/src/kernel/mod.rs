@@ -121,8 +121,8 @@ pub(crate) trait Kernel {
     /// Computes the partials of as many `upcoming` rows as `out` holds. The rest are to come.
     fn forward(&mut self, upcoming: &[u32], step: &Step, out: Partials<'_>);
 
-    /// Adds `Σ change × u` to the batch's gradient. `next` will go forward next.
-    fn backward(&mut self, rows: &[u32], next: &[u32], changes: &[f32]);
+    /// Adds `Σ change × u` to the batch's gradient.
+    fn backward(&mut self, rows: &[u32], changes: &[f32]);
 
     /// Ends a batch of `rows` rows, whose changes sum to `change_sums`, and moves the weights.
     fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]);

@@ -11,7 +11,7 @@ use super::records::{self, Touched};
 use super::simd::{Isa, Vector, vectorised};
 use super::step::Rule;
 use super::table::*;
-use super::{Curvature, Kernel, Partials, Products, Step};
+use super::{Curvature, Kernel, Partials, Products, Sample, Step};
 use crate::Error;
 
 pub(crate) struct SparseKernel<'a> {
@@ -133,6 +133,27 @@ impl<'a> SparseKernel<'a> {
         self.offsets_stale = true;
     }
 
+    fn moments(&self, sample: &Sample<'_>) -> Moments {
+        let mut moments = Moments::new(self.table.columns, sample.weights);
+        // One bit a column stays in the cache, which the table does not.
+        let mut is_common = vec![0_u64; self.table.columns.div_ceil(64)];
+        for &column in &self.common {
+            is_common[column as usize / 64] |= 1 << (column % 64);
+        }
+        for (&row, &weight) in sample.rows.iter().zip(sample.weights) {
+            for (column, value) in self.rows.get(row).entries() {
+                let mut distance = f64::from(value);
+                if is_common[column / 64] >> (column % 64) & 1 == 1 {
+                    distance -= f64::from(self.table.get(column, ORIGIN));
+                    moments.first[column] += f64::from(weight) * distance;
+                }
+                moments.second[column] += f64::from(weight) * distance * distance;
+            }
+        }
+        moments
+    }
+
+    /// `(scale × u)·(scale × u')` of two rows.
     fn product(&self, first: u32, second: u32) -> f64 {
         let (first, second) = (self.rows.get(first), self.rows.get(second));
         let mut product = self.shift_norm;
@@ -183,7 +204,7 @@ impl Kernel for SparseKernel<'_> {
         vectorised!(self.table.isa, V => { self.forward_with::<V>(upcoming, step, out) });
     }
 
-    fn backward(&mut self, rows: &[u32], _: &[u32], changes: &[f32]) {
+    fn backward(&mut self, rows: &[u32], changes: &[f32]) {
         vectorised!(self.table.isa, V => { self.backward_with::<V>(rows, changes) });
     }
 
@@ -192,14 +213,7 @@ impl Kernel for SparseKernel<'_> {
     }
 
     fn recondition(&mut self, curvature: &Curvature<'_>) {
-        let mut moments = Moments::new(self.table.columns, curvature.all.weights);
-        for (&row, &weight) in curvature.all.rows.iter().zip(curvature.all.weights) {
-            for (column, value) in self.rows.get(row).entries() {
-                let distance = f64::from(value) - f64::from(self.table.get(column, ORIGIN));
-                moments.first[column] += f64::from(weight) * distance;
-                moments.second[column] += f64::from(weight) * distance * distance;
-            }
-        }
+        let moments = self.moments(&curvature.all);
         self.table.recondition(moments, curvature);
         for (centre, centred) in self.centres.iter_mut().zip(&self.table.centred) {
             *centre = self.table.get(centred.column as usize, centred.centre);

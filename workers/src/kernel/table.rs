@@ -46,6 +46,7 @@ struct CacheLine([f32; 16]);
 
 /// Weighted sums of a column's distances from its origin, and of their squares.
 pub(super) struct Moments {
+    /// Needed only for centred columns.
     pub first: Vec<f64>,
     pub second: Vec<f64>,
     /// The sum of the weights.

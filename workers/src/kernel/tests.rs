@@ -83,7 +83,7 @@ fn exercise(mut kernel: impl Kernel, values: &[Vec<f32>], outputs: usize) -> Vec
                     .map(|&change| f64::from(change))
                     .sum()
             };
-            kernel.backward(batch, &rows, &changes);
+            kernel.backward(batch, &changes);
             kernel.step(&STEP, BATCH, &(0..outputs).map(sum).collect::<Vec<_>>());
         }
         let Summary {

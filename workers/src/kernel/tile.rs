@@ -1,8 +1,8 @@
 //! The inner loops of the dense kernel, on four rows at a time so that each weight is loaded once
 //! for all four.
 //!
-//! Rows come in random order, which the CPU cannot foresee, so both loops prefetch. What they
-//! fetch and how far ahead was chosen by measurement.
+//! Rows come in random order, which the CPU cannot foresee, so the first pass over them prefetches.
+//! The distance was chosen by measurement; prefetching in the backward pass too was slower.
 
 use wiresum_data::{DenseMatrix, LANES as LINE};
 
@@ -11,8 +11,6 @@ use super::simd::{Vector, prefetch};
 pub(crate) const TILE: usize = 4;
 /// How far ahead of the forward pass each of the four rows is fetched, in values.
 const LEAD: usize = 384;
-/// How much more of each row the backward pass fetches at most. More would evict what it needs.
-const MAX_FETCH: usize = 256;
 
 /// Four rows of one length, which is a number of whole cache lines.
 #[derive(Clone, Copy)]
@@ -89,31 +87,6 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// Calls `visit` with the start of each line, from the last, which `stream` left in the
-    /// nearest cache.
-    #[inline(always)]
-    fn sweep(&self, fetch: bool, mut visit: impl FnMut(usize)) {
-        let width = self.rows[0].len();
-        let mut start = width;
-        // Memory would be idle meanwhile, so each of the first lines fetches one of the next tile's.
-        let fetching = if fetch {
-            width.saturating_sub(LEAD).min(MAX_FETCH).min(width / TILE) / LINE
-        } else {
-            0
-        };
-        for ahead in 0..fetching {
-            for row in self.ahead {
-                prefetch(row.wrapping_add(LEAD + ahead * LINE));
-                start -= LINE;
-                visit(start);
-            }
-        }
-        while start >= LINE {
-            start -= LINE;
-            visit(start);
-        }
-    }
-
     /// Each row's live score, snapshot score and (if `NORM`) norm. Scores are of the rows less
     /// the origins only if `CENTRE`. `fetch` is for the first pass over the rows.
     #[inline(always)]
@@ -175,33 +148,27 @@ impl<'a> Tile<'a> {
         origins: &[f32],
         changes: [f32; TILE],
         gradients: &mut [f32],
-        fetch: bool,
     ) {
         let width = self.rows[0].len();
         let (origins, gradients) = (origins[..width].as_ptr(), gradients[..width].as_mut_ptr());
-        self.sweep(
-            fetch,
-            #[inline(always)]
-            |start| {
-                for part in 0..LINE / V::LANES {
-                    let column = start | (part * V::LANES);
-                    // SAFETY: rows and planes are equally long, and made of whole lines.
-                    unsafe {
-                        let mut gradient = V::load(gradients.add(column));
-                        for (row, change) in self.rows.iter().zip(changes) {
-                            let raw = V::load(row.as_ptr().add(column));
-                            let value = if CENTRE {
-                                raw.sub(V::load(origins.add(column)))
-                            } else {
-                                raw
-                            };
-                            gradient = value.mul_add(V::splat(change), gradient);
-                        }
-                        gradient.store(gradients.add(column));
-                    }
+        // From the end, which the forward pass left in the nearest cache.
+        for vector in (0..width / V::LANES).rev() {
+            let column = vector.wrapping_mul(V::LANES);
+            // SAFETY: rows and planes are equally long, and made of whole lines.
+            unsafe {
+                let mut gradient = V::load(gradients.add(column));
+                for (row, change) in self.rows.iter().zip(changes) {
+                    let raw = V::load(row.as_ptr().add(column));
+                    let value = if CENTRE {
+                        raw.sub(V::load(origins.add(column)))
+                    } else {
+                        raw
+                    };
+                    gradient = value.mul_add(V::splat(change), gradient);
                 }
-            },
-        );
+                gradient.store(gradients.add(column));
+            }
+        }
     }
 
     /// Adds the rows' weighted distances from the origins to `first`, and their squares to

@@ -98,6 +98,7 @@ pub(crate) fn solve<L: Loss>(
     if epochs > 0 {
         record(epochs, seconds, model.objective);
     }
+    let state_bytes = training.state_bytes() + size_of_val(&*model.coefficients.weights);
     Ok(Outcome {
         coefficients: model.coefficients,
         objective: model.objective,
@@ -108,9 +109,7 @@ pub(crate) fn solve<L: Loss>(
         kernel: training.kernel.name(),
         batch: job.plan.batch,
         micro_batch: job.plan.micro_batch,
-        state_bytes: training.kernel.state_bytes()
-            + training.residuals.bytes()
-            + size_of_val(&*training.order),
+        state_bytes,
     })
 }
 
@@ -219,6 +218,10 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             self.pipeline.codec.reset(geometry.typical_norm);
         }
         Ok(())
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.kernel.state_bytes() + self.residuals.bytes() + size_of_val(&*self.order)
     }
 
     fn step(&self) -> Step {
