@@ -98,7 +98,7 @@ pub(crate) type Products = [f64; 3];
 pub(crate) struct Summary {
     /// The penalty on the live weights.
     pub penalty: f64,
-    /// The columns' share of the duality gap.
+    /// The columns' share of the duality gap, estimated as `snapshot` describes.
     pub gap: f64,
     /// `l2 × ‖live − snapshot‖²`.
     pub travel: f64,

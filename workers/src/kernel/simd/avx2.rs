@@ -17,6 +17,7 @@ impl Vector for Avx2 {
     const LANES: usize = 8;
 
     lanewise! {
+        splat = _mm256_set1_ps, load = _mm256_loadu_ps, store = _mm256_storeu_ps;
         add(other) = _mm256_add_ps;
         sub(other) = _mm256_sub_ps;
         mul(other) = _mm256_mul_ps;
@@ -24,12 +25,6 @@ impl Vector for Avx2 {
         min(other) = _mm256_min_ps;
         max(other) = _mm256_max_ps;
         mul_add(factor, addend) = _mm256_fmadd_ps;
-    }
-
-    #[inline(always)]
-    fn splat(value: f32) -> Self {
-        // SAFETY: this type is only used where the CPU has AVX2.
-        Self(unsafe { _mm256_set1_ps(value) })
     }
 
     #[inline(always)]
@@ -43,18 +38,6 @@ impl Vector for Avx2 {
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         }
-    }
-
-    #[inline(always)]
-    unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller vouches for the memory.
-        Self(unsafe { _mm256_loadu_ps(from) })
-    }
-
-    #[inline(always)]
-    unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller vouches for the memory.
-        unsafe { _mm256_storeu_ps(to, self.0) }
     }
 
     #[inline(always)]

@@ -17,6 +17,7 @@ impl Vector for Avx512 {
     const LANES: usize = 16;
 
     lanewise! {
+        splat = _mm512_set1_ps, load = _mm512_loadu_ps, store = _mm512_storeu_ps;
         add(other) = _mm512_add_ps;
         sub(other) = _mm512_sub_ps;
         mul(other) = _mm512_mul_ps;
@@ -27,27 +28,9 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
-    fn splat(value: f32) -> Self {
-        // SAFETY: this type is only used where the CPU has AVX-512F.
-        Self(unsafe { _mm512_set1_ps(value) })
-    }
-
-    #[inline(always)]
     fn sum(self) -> f32 {
         // SAFETY: this type is only used where the CPU has AVX-512F.
         unsafe { _mm512_reduce_add_ps(self.0) }
-    }
-
-    #[inline(always)]
-    unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller vouches for the memory.
-        Self(unsafe { _mm512_loadu_ps(from) })
-    }
-
-    #[inline(always)]
-    unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller vouches for the memory.
-        unsafe { _mm512_storeu_ps(to, self.0) }
     }
 
     #[inline(always)]

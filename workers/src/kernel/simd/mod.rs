@@ -175,13 +175,36 @@ pub(crate) fn prefetch<T>(address: *const T) {
 /// Implements methods of [`Vector`] that are one intrinsic each.
 #[cfg(target_arch = "x86_64")]
 macro_rules! lanewise {
-    ($($method:ident($($argument:ident),*) = $intrinsic:ident;)*) => {$(
+    (
+        splat = $splat:ident, load = $load:ident, store = $store:ident;
+        $($method:ident($($argument:ident),*) = $intrinsic:ident;)*
+    ) => {
         #[inline(always)]
-        fn $method(self, $($argument: Self),*) -> Self {
+        fn splat(value: f32) -> Self {
             // SAFETY: this type is only used where the CPU has its instructions.
-            Self(unsafe { $intrinsic(self.0, $($argument.0),*) })
+            Self(unsafe { $splat(value) })
         }
-    )*};
+
+        #[inline(always)]
+        unsafe fn load(from: *const f32) -> Self {
+            // SAFETY: the caller vouches for the memory.
+            Self(unsafe { $load(from) })
+        }
+
+        #[inline(always)]
+        unsafe fn store(self, to: *mut f32) {
+            // SAFETY: the caller vouches for the memory.
+            unsafe { $store(to, self.0) }
+        }
+
+        $(
+            #[inline(always)]
+            fn $method(self, $($argument: Self),*) -> Self {
+                // SAFETY: this type is only used where the CPU has its instructions.
+                Self(unsafe { $intrinsic(self.0, $($argument.0),*) })
+            }
+        )*
+    };
 }
 #[cfg(target_arch = "x86_64")]
 use lanewise;
