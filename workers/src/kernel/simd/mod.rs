@@ -71,8 +71,6 @@ pub(crate) enum Level {
 pub(crate) struct Isa(Level);
 
 impl Isa {
-    pub(crate) const PORTABLE: Self = Self(Level::Portable);
-
     /// What this CPU has, fastest first.
     pub(crate) fn available() -> Vec<Self> {
         let mut found = Vec::new();
@@ -83,7 +81,7 @@ impl Isa {
             }
             found.push(Self(Level::Avx2));
         }
-        found.push(Self::PORTABLE);
+        found.push(Self(Level::Portable));
         found
     }
 
@@ -167,8 +165,8 @@ pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch never faults.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
@@ -177,13 +175,36 @@ pub(crate) fn prefetch<T>(address: *const T) {
 /// Implements methods of [`Vector`] that are one intrinsic each.
 #[cfg(target_arch = "x86_64")]
 macro_rules! lanewise {
-    ($($method:ident($($argument:ident),*) = $intrinsic:ident;)*) => {$(
+    (
+        splat = $splat:ident, load = $load:ident, store = $store:ident;
+        $($method:ident($($argument:ident),*) = $intrinsic:ident;)*
+    ) => {
         #[inline(always)]
-        fn $method(self, $($argument: Self),*) -> Self {
+        fn splat(value: f32) -> Self {
             // SAFETY: this type is only used where the CPU has its instructions.
-            Self(unsafe { $intrinsic(self.0, $($argument.0),*) })
+            Self(unsafe { $splat(value) })
         }
-    )*};
+
+        #[inline(always)]
+        unsafe fn load(from: *const f32) -> Self {
+            // SAFETY: the caller vouches for the memory.
+            Self(unsafe { $load(from) })
+        }
+
+        #[inline(always)]
+        unsafe fn store(self, to: *mut f32) {
+            // SAFETY: the caller vouches for the memory.
+            unsafe { $store(to, self.0) }
+        }
+
+        $(
+            #[inline(always)]
+            fn $method(self, $($argument: Self),*) -> Self {
+                // SAFETY: this type is only used where the CPU has its instructions.
+                Self(unsafe { $intrinsic(self.0, $($argument.0),*) })
+            }
+        )*
+    };
 }
 #[cfg(target_arch = "x86_64")]
 use lanewise;
