@@ -45,6 +45,16 @@ fn the_xdp_and_afxdp_engines_are_measured_on_veth() {
 }
 
 #[test]
+fn the_dpdk_engine_is_measured_on_memif_against_testpmd_without_privileges() {
+    if has_two_cpus() && wiresum_testkit::program("dpdk-testpmd") {
+        let user = Unprivileged::new();
+        let mut command = user.wiresum("bench engine --engine dpdk --json");
+        assert_complete(&json(&mut command), "dpdk", "memif");
+        assert_fails(command.env("PATH", ""), 1, "apt install dpdk-dev");
+    }
+}
+
+#[test]
 fn an_unknown_engine_and_a_single_cpu_are_refused() {
     assert_fails(&mut wiresum("bench engine --engine tofino"), 2, "tofino");
     let cpu = wiresum_dataplane::allowed_cpus().unwrap()[0];

@@ -124,7 +124,7 @@ fn wrong_options_are_refused_with_the_reason() {
         ("-n 2 --loss -0.1", "from 0 to below 1"),
         ("-n 2 --rate 100", "is not a rate"),
         ("-n 2 --switch-rate 0gbit", "is not a rate"),
-        ("-n 2 --engine dpdk", "dpdk engine is not built"),
+        ("-n 2 --engine tofino", "no engine \"tofino\""),
         ("-n 2 --engine afxdp", "afxdp engine is not built"),
         ("-n 2 --transport tcp", "tcp"),
         ("-n 2 --protocol roce", "possible values: native"),

@@ -35,8 +35,11 @@ impl Bed {
         let network = Network::build(layout).expect("the network is built");
         let mut config =
             wiresum_dataplane::Config::new(engine, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 9471));
-        if engine != Engine::Udp {
-            config.interfaces = network.switch().interfaces().to_vec();
+        match engine {
+            Engine::Udp => {}
+            // A process has few DPDK ports, so each bed takes the one interface with the address.
+            Engine::Dpdk => config.listen.set_ip(network.switch().address()),
+            _ => config.interfaces = network.switch().interfaces().to_vec(),
         }
         Bed::start(config, transport, Some(network), layout.workers)
     }
@@ -44,7 +47,7 @@ impl Bed {
     /// Every engine with every transport on `layout`, or none without privileges.
     pub fn each_on(layout: &Layout) -> impl Iterator<Item = Bed> {
         let engines = if wiresum_testkit::privileged() {
-            &[Engine::Udp, Engine::Xdp, Engine::AfXdp][..]
+            &[Engine::Udp, Engine::Xdp, Engine::AfXdp, Engine::Dpdk][..]
         } else {
             &[]
         };

@@ -63,6 +63,8 @@ fn user_space_engines_allocate_nothing_for_a_packet() {
     if wiresum_testkit::privileged() {
         let mut layout = wiresum_lab::Layout::new(2);
         layout.queues = 2;
-        assert_no_allocation_per_packet(&Bed::on(&layout, Engine::AfXdp, Transport::Udp));
+        for engine in [Engine::AfXdp, Engine::Dpdk] {
+            assert_no_allocation_per_packet(&Bed::on(&layout, engine, Transport::Udp));
+        }
     }
 }

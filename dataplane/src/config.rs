@@ -18,13 +18,17 @@ pub enum Engine {
     Udp,
     /// In the driver's receive hook.
     Xdp,
+    /// In user space, on AF_XDP sockets.
+    AfXdp,
+    /// In user space, on DPDK ports.
+    Dpdk,
 }
 
 impl FromStr for Engine {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Engine, Error> {
-        let mut all = [Engine::Udp, Engine::Xdp].into_iter();
+        let mut all = [Engine::Udp, Engine::Xdp, Engine::AfXdp, Engine::Dpdk].into_iter();
         all.find(|engine| engine.to_string() == name)
             .ok_or_else(|| Error::NoSuchEngine(name.to_owned()))
     }
@@ -35,6 +39,8 @@ impl fmt::Display for Engine {
         f.pad(match self {
             Engine::Udp => "udp",
             Engine::Xdp => "xdp",
+            Engine::AfXdp => "afxdp",
+            Engine::Dpdk => "dpdk",
         })
     }
 }
@@ -45,7 +51,7 @@ pub struct Config {
     pub engine: Engine,
     /// Port 0 picks a free one.
     pub listen: SocketAddrV4,
-    /// Where `xdp` attaches. If empty, at the interface that has the `listen` address.
+    /// Where `xdp` and `afxdp` attach. If empty, at the interface that has the `listen` address.
     pub interfaces: Vec<String>,
     /// The fraction of packets that the `udp` engine drops each way, to imitate a lossy link.
     pub loss: f64,
@@ -57,6 +63,10 @@ pub struct Config {
     pub max_jobs: usize,
     /// Poll without ever yielding or sleeping.
     pub spin: bool,
+    /// `afxdp` and `dpdk` pin a thread to each CPU that they have queues for, or else run one, unpinned.
+    pub pin: bool,
+    /// The arguments of DPDK's EAL, which name the `dpdk` engine's ports and cores.
+    pub eal_args: Vec<String>,
 }
 
 impl Config {
@@ -70,6 +80,8 @@ impl Config {
             key_file: None,
             max_jobs: MAX_JOBS,
             spin: false,
+            pin: true,
+            eal_args: Vec::new(),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::Engine;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("this release has no engine {0:?}; it has udp and xdp")]
+    #[error("this release has no engine {0:?}; it has udp, xdp, afxdp and dpdk")]
     NoSuchEngine(String),
     #[error("cannot listen on {address}: {source}")]
     Listen {

@@ -1,6 +1,7 @@
 //! `bench engine`: the payload rate of one core, from memory and over real ports.
 
 mod cpu;
+mod dpdk;
 mod error;
 mod feed;
 mod generator;
@@ -64,6 +65,7 @@ pub fn measure(engine: Engine) -> Result<Report, Error> {
 fn rig(engine: Engine, cpus: Cpus) -> Result<Box<dyn Rig>, Error> {
     Ok(match engine {
         Engine::Udp => Box::new(loopback::Loopback(cpus)),
+        Engine::Dpdk => Box::new(dpdk::Memif::new(cpus)?),
         _ => Box::new(veth::Veth::new(engine, cpus)?),
     })
 }

@@ -1,5 +1,8 @@
 //! The engines. Each is a data plane for the control plane to drive, and some threads that poll.
 
+mod afxdp;
+pub(crate) mod bare;
+mod dpdk;
 pub(crate) mod framed;
 mod udp;
 mod xdp;
@@ -27,9 +30,15 @@ pub struct Started {
 }
 
 pub fn start(config: &Config) -> Result<Started, Error> {
+    if !config.eal_args.is_empty() && config.engine != Engine::Dpdk {
+        let engine = config.engine;
+        return Err(Error::Invalid(format!("--eal-args is for the dpdk engine, not {engine}")));
+    }
     match config.engine {
         Engine::Udp => udp::start(config),
         Engine::Xdp => xdp::start(config),
+        Engine::AfXdp => afxdp::start(config),
+        Engine::Dpdk => dpdk::start(config),
     }
 }
 

@@ -1,7 +1,6 @@
 //! DPDK's environment, the EAL. It starts once in a process and stays; ports come and go.
 
 use std::ffi::{CString, c_int};
-use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, io, process, thread};
 
@@ -89,12 +88,7 @@ fn init_alone(shim: &'static Shim) -> Result<(), Error> {
         process::id()
     );
     let arguments: Vec<_> = arguments.split(' ').map(str::to_owned).collect();
-    let outcome = init(shim, &arguments);
-    // The EAL makes this folder even when it will put nothing there.
-    // SAFETY: the call returns a static string.
-    let folder = unsafe { text((shim.runtime_folder)()) };
-    let _ = fs::remove_dir(Path::new(&folder));
-    outcome
+    init(shim, &arguments)
 }
 
 fn init(shim: &'static Shim, arguments: &[String]) -> Result<(), Error> {
@@ -116,6 +110,9 @@ fn init(shim: &'static Shim, arguments: &[String]) -> Result<(), Error> {
     });
     let starter = starter.map_err(|error| failed(error.to_string()))?;
     let result = starter.join().expect("starting the EAL does not panic");
+    // The EAL makes this folder even when it will put nothing there. One in use is not empty.
+    // SAFETY: the call returns a static string.
+    let _ = fs::remove_dir(unsafe { text((shim.runtime_folder)()) });
     check(result).map(drop).map_err(failed)
 }
 

@@ -10,13 +10,12 @@ mod shim;
 use std::io;
 use std::sync::Arc;
 
-use xdp::nic::NicIndex;
-
 pub use error::Error;
-pub use packet::pass_nothing;
+pub use packet::discard_copies;
 pub use port::Link;
 pub use queues::Queues;
 
+use crate::xsk::device::receive_queues;
 use crate::{Interface, allowed_cpus};
 use eal::Eal;
 use port::Port;
@@ -38,7 +37,11 @@ impl Ports {
     /// Opens the ports that `eal_arguments` name, on the cores that they name, and a
     /// `net_af_packet` port on each of `interfaces`. With no arguments the cores are the calling
     /// thread's.
-    pub fn open(eal_arguments: &[String], interfaces: &[Interface]) -> Result<Ports, Error> {
+    pub fn open(
+        eal_arguments: &[String],
+        interfaces: &[Interface],
+        max_threads: usize,
+    ) -> Result<Ports, Error> {
         let mut opened = Opened {
             shim: Shim::get()?,
             ports: Vec::new(),
@@ -49,10 +52,11 @@ impl Ports {
             [] => (allowed_cpus().unwrap_or_else(|_| eal.cpus()), Vec::new()),
             _ => (eal.cpus(), Port::unclaimed(&eal)),
         };
+        cpus.truncate(max_threads);
         for id in found {
             opened.ports.push(Port::claim(&eal, id)?);
         }
-        let queues = interfaces.iter().map(receive_queues).max().unwrap_or(1);
+        let queues = interfaces.iter().map(receive_queues).max().unwrap_or(1) as usize;
         for interface in interfaces {
             let port = Port::plug(&eal, interface, queues.min(cpus.len()))?;
             opened.ports.push(port);
@@ -84,11 +88,6 @@ impl Ports {
         let share = |(index, &cpu)| (Queues::new(&self.opened, index, self.cpus.len()), cpu);
         (0..).zip(&self.cpus).map(share).collect()
     }
-}
-
-fn receive_queues(interface: &Interface) -> usize {
-    let counts = NicIndex::new(interface.index).queue_counts();
-    counts.map_or(1, |queues| queues.rx_count().max(1) as usize)
 }
 
 struct Opened {

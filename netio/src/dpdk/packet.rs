@@ -7,10 +7,12 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libc::{
-    BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, sock_filter,
+    BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter,
 };
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::net::{AddressFamily, SocketType, netdevice, sockopt};
+use rustix::net::{AddressFamily, sockopt};
+
+use crate::{Interface, local_addresses};
 
 pub const DRIVER: &str = "net_af_packet";
 /// In each of a queue's two rings.
@@ -33,24 +35,6 @@ pub fn arguments(interface: &str, mtu: usize, queues: usize) -> String {
     let mut blocks = (1..).map(|entries| entries * entry);
     let block = blocks.find(|block| block % page == 0).unwrap_or(page);
     format!("iface={interface},qpairs={queues},framesz={entry},blocksz={block},framecnt={FRAMES}")
-}
-
-pub fn interface_mtu(index: u32) -> io::Result<usize> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    let name = netdevice::index_to_name(&socket, index)?;
-    // SAFETY: all zeros is a valid `ifreq`.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    for (place, byte) in request.ifr_name.iter_mut().zip(name.bytes()) {
-        *place = byte as libc::c_char;
-    }
-    // SAFETY: this request reads the name, which is the kernel's and so leaves room for a zero,
-    // and writes the MTU.
-    unsafe {
-        match libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFMTU as _, &raw mut request) {
-            0 => Ok(request.ifr_ifru.ifru_mtu as usize),
-            _ => Err(io::Error::last_os_error()),
-        }
-    }
 }
 
 /// A copy of the driver's descriptor `number`, to sleep on, if it is a packet socket.
@@ -81,7 +65,8 @@ pub fn pass_only(socket: impl AsFd, port: u16) -> io::Result<()> {
     let jump = |test, value, yes, no| step(BPF_JMP | test, value, yes, no);
     let program = [
         load(BPF_B, extension(libc::SKF_AD_PKTTYPE)),
-        jump(BPF_JGT, libc::PACKET_BROADCAST.into(), 13, 0),
+        // On a bridge's port, frames for the bridge itself count as another host's.
+        jump(BPF_JGT, libc::PACKET_OTHERHOST.into(), 13, 0),
         load(BPF_B, extension(libc::SKF_AD_VLAN_TAG_PRESENT)),
         jump(BPF_JEQ, 0, 0, 11),
         load(BPF_H, 12), // EtherType
@@ -100,9 +85,25 @@ pub fn pass_only(socket: impl AsFd, port: u16) -> io::Result<()> {
     attach(socket.as_fd(), &program)
 }
 
-/// Makes the kernel discard, without an ICMP error, its own copy of what `socket` would receive.
-pub fn pass_nothing(socket: impl AsFd) -> io::Result<()> {
-    attach(socket.as_fd(), &[step(BPF_RET, 0, 0, 0)])
+/// Makes the kernel discard, with no ICMP error, its own copy of what ports on `served` receive.
+/// What comes to `socket` by another way passes.
+pub fn discard_copies(socket: impl AsFd, served: &[Interface]) -> io::Result<()> {
+    const LOOPBACK: u32 = 1;
+    let holders = local_addresses().map_err(io::Error::other)?;
+    let has_address = |port: &Interface| holders.iter().any(|(name, _)| *name == port.name);
+    let (pass, discard) = (step(BPF_RET, u32::MAX, 0, 0), step(BPF_RET, 0, 0, 0));
+    let on = |index, verdict| [step(BPF_JMP | BPF_JEQ, index, 0, 1), verdict];
+    let index = (libc::SKF_AD_OFF + libc::SKF_AD_IFINDEX) as u32;
+    let mut program = vec![step(BPF_LD | BPF_W | BPF_ABS, index, 0, 0)];
+    if served.iter().all(has_address) {
+        program.extend(served.iter().flat_map(|port| on(port.index, discard)));
+        program.push(pass);
+    } else {
+        // The copy from a bridge's or a bond's port comes under another interface's number.
+        program.extend(on(LOOPBACK, pass));
+        program.push(discard);
+    }
+    attach(socket.as_fd(), &program)
 }
 
 fn step(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {

@@ -5,6 +5,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 
+use rustix::net::{AddressFamily, SocketType, netdevice};
+use wiresum_ebpf::Intake;
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
@@ -12,7 +14,9 @@ use super::eal::{Eal, check, lock};
 use super::shim::{Pool, PortInfo, PortSetup};
 use super::{Error, packet};
 use crate::Interface;
+use crate::xsk::device;
 
+const AF_XDP_DRIVER: &str = "net_af_xdp";
 const STANDARD_MTU: usize = 1500;
 const JUMBO_MTU: usize = (IP_UDP_LEN + MAX_DATAGRAM).next_multiple_of(100);
 
@@ -24,6 +28,8 @@ static CLAIMED: Mutex<Vec<(u16, String)>> = Mutex::new(Vec::new());
 pub struct Link {
     pub name: String,
     pub driver: String,
+    /// The kernel's interface under a `net_af_packet` or `net_af_xdp` port.
+    pub interface: Option<Interface>,
     pub mac: [u8; 6],
     pub mtu: usize,
     /// The frames that can wait in each receive queue.
@@ -59,7 +65,7 @@ impl Port {
 
     /// Adds a port on an interface of the calling thread's network namespace.
     pub fn plug(eal: &Eal, interface: &Interface, queues: usize) -> Result<Port, Error> {
-        let Interface { name, index } = interface;
+        let (name, index) = (&interface.name, interface.index);
         let failed = |cause: String| Error::Plug {
             interface: name.clone(),
             cause,
@@ -73,7 +79,7 @@ impl Port {
         if lock(&CLAIMED).iter().any(|(_, other)| *other == device) {
             return Err(Error::Taken(name.clone()));
         }
-        let mtu = packet::interface_mtu(*index).map_err(|error| failed(error.to_string()))?;
+        let mtu = device::mtu(interface).map_err(|error| failed(error.to_string()))?;
         let arguments = packet::arguments(name, mtu.min(JUMBO_MTU), queues);
         let [device, arguments] =
             [device, arguments].map(|text| CString::new(text).expect("names have no NUL"));
@@ -94,12 +100,14 @@ impl Port {
             let text = CStr::from_bytes_until_nul(bytes).unwrap_or_default();
             text.to_string_lossy().into_owned()
         });
+        let interface = kernel_interface(&driver, info.interface).map_err(failure("use", &name))?;
         lock(&CLAIMED).push((id, name.clone()));
         Ok(Port {
             id,
             link: Link {
                 name,
                 driver,
+                interface,
                 mac: info.mac,
                 mtu: STANDARD_MTU,
                 capacity: 0,
@@ -122,7 +130,7 @@ impl Port {
         let most = usize::from(self.info.max_queues);
         match self.link.driver.as_str() {
             // The kernel spreads packets over all of these, whether or not they are read.
-            packet::DRIVER | "net_af_xdp" => most,
+            packet::DRIVER | AF_XDP_DRIVER => most,
             _ if self.info.has_rss != 0 => most.min(cores),
             _ => 1,
         }
@@ -154,16 +162,20 @@ impl Port {
             // SAFETY: nothing polls the port yet.
             check(unsafe { (eal.shim.configure)(port.id, &port.setup) }).map(drop)
         };
-        if self.link.is_shared() {
+        if let Some(interface) = self
+            .link
+            .interface
+            .as_ref()
+            .filter(|_| self.link.is_shared())
+        {
             // The driver reports a standard MTU and takes no other, but carries the interface's.
-            let mtu = packet::interface_mtu(self.info.interface);
-            let mtu = mtu.map_err(|error| error.to_string())?;
+            let mtu = device::mtu(interface).map_err(|error| error.to_string())?;
             return set(self, mtu.min(JUMBO_MTU), STANDARD_MTU);
         }
         let largest = usize::from(self.info.max_mtu).min(JUMBO_MTU);
         // The buffers of `net_af_xdp` must fit in a page.
         if largest > STANDARD_MTU
-            && self.link.driver != "net_af_xdp"
+            && self.link.driver != AF_XDP_DRIVER
             && set(self, largest, largest).is_ok()
         {
             return Ok(());
@@ -182,6 +194,25 @@ impl Port {
         }
         lock(&CLAIMED).retain(|&(id, _)| id != self.id);
     }
+}
+
+fn kernel_interface(driver: &str, index: u32) -> Result<Option<Interface>, String> {
+    if ![packet::DRIVER, AF_XDP_DRIVER].contains(&driver) {
+        return Ok(None);
+    }
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None);
+    let name = socket.and_then(|socket| netdevice::index_to_name(socket, index));
+    let name = name.map_err(|error| error.to_string())?;
+    let interface = Interface::by_name(&name).map_err(|error| error.to_string())?;
+    // Closing a `net_af_xdp` port removes whatever program is there, even if it never started. A
+    // trial with a program that takes no packets shows whether there is one.
+    if driver == AF_XDP_DRIVER
+        && let Err(occupied @ wiresum_ebpf::Error::Occupied { .. }) =
+            Intake::reflector(&[], 0).and_then(|trial| trial.attach(&name, index))
+    {
+        return Err(occupied.to_string());
+    }
+    Ok(Some(interface))
 }
 
 fn failure(action: &'static str, port: &str) -> impl FnOnce(String) -> Error {

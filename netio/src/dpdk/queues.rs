@@ -1,12 +1,14 @@
 //! One thread's queues: the fast path. It calls the shim once for a burst and never allocates.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
+
 use super::Opened;
 use super::shim::{BURST, Frame, Pool, Shim};
-use crate::{FramePorts, FrameSender, sleep_until_readable};
+use crate::{FramePorts, FrameSender};
 
 /// How long ports with nothing to sleep on go unpolled, while a job runs and while none does.
 const SHORT_NAP: Duration = Duration::from_micros(50);
@@ -15,6 +17,8 @@ const LONG_NAP: Duration = Duration::from_millis(4);
 pub struct Queues {
     /// Each is a port's place among the open ones, and a queue of it that no other thread reads.
     sources: Vec<(u8, u16)>,
+    /// One for each source, unless some source has nothing to sleep on.
+    sockets: Option<Vec<PollFd<'static>>>,
     sender: Sender,
 }
 
@@ -23,7 +27,7 @@ pub struct Sender {
     /// This thread's send queue on every port.
     queue: u16,
     outlets: Vec<Outlet>,
-    opened: Arc<Opened>,
+    _opened: Arc<Opened>,
 }
 
 /// Buffers for one port: `frames[..filled]` wait to be sent, and `frames[filled..stocked]` are spare.
@@ -44,6 +48,14 @@ impl Queues {
             let queues = (index..port.setup.queues).step_by(threads);
             queues.map(move |queue| (place, queue))
         });
+        let sources: Vec<(u8, u16)> = sources.collect();
+        let sockets = sources.iter().map(|&(place, queue)| {
+            let sockets = &opened.ports[usize::from(place)].sockets;
+            let number = sockets.get(usize::from(queue))?.as_raw_fd();
+            // SAFETY: the socket is open while `opened` is held, which is as long as this is used.
+            let socket = unsafe { BorrowedFd::borrow_raw(number) };
+            Some(PollFd::from_borrowed_fd(socket, PollFlags::IN))
+        });
         let outlets = opened.ports.iter().map(|port| Outlet {
             id: port.id,
             pool: port.setup.pool,
@@ -53,23 +65,21 @@ impl Queues {
             stocked: 0,
         });
         Queues {
-            sources: sources.collect(),
+            sockets: sockets.collect(),
+            sources,
             sender: Sender {
                 shim: opened.shim,
                 queue: index,
                 outlets: outlets.collect(),
-                opened: Arc::clone(opened),
+                _opened: Arc::clone(opened),
             },
         }
     }
 
-    fn sockets(&self) -> Option<Vec<BorrowedFd<'_>>> {
-        let ports = &self.sender.opened.ports;
-        let sockets = self.sources.iter().map(|&(place, queue)| {
-            let sockets = &ports[usize::from(place)].sockets;
-            sockets.get(usize::from(queue)).map(AsFd::as_fd)
-        });
-        sockets.collect()
+    pub fn links_are_up(&self) -> bool {
+        let Sender { shim, outlets, .. } = &self.sender;
+        // SAFETY: the ports are open while `opened` is held.
+        outlets.iter().all(|it| unsafe { (shim.is_up)(it.id) } != 0)
     }
 }
 
@@ -106,15 +116,17 @@ impl FramePorts for Queues {
     }
 
     fn sleep(&mut self, limit: Duration, expecting: bool) {
-        match self.sockets() {
-            Some(sockets) => {
-                sleep_until_readable(&sockets, limit);
-                // An interface that went down leaves an error, which would end every sleep.
-                for socket in sockets {
-                    let _ = rustix::net::sockopt::socket_error(socket);
-                }
-            }
-            None => std::thread::sleep(limit.min(if expecting { SHORT_NAP } else { LONG_NAP })),
+        let Some(sockets) = &mut self.sockets else {
+            return std::thread::sleep(limit.min(if expecting { SHORT_NAP } else { LONG_NAP }));
+        };
+        // Whatever ended the sleep, the caller polls again.
+        let _ = rustix::event::poll(sockets, Timespec::try_from(limit).ok().as_ref());
+        // An interface that went down leaves an error, which would end every sleep until read.
+        for socket in sockets
+            .iter()
+            .filter(|it| it.revents().contains(PollFlags::ERR))
+        {
+            let _ = rustix::net::sockopt::socket_error(socket);
         }
     }
 }

@@ -60,6 +60,8 @@ static int init(int argc, char **argv, log_fn log)
 {
 	FILE *stream = fopencookie(log, "w", (cookie_io_functions_t){ .write = write_log });
 
+	/* DPDK prints its usage with printf, and standard output is for results. */
+	stdout = stderr;
 	if (stream)
 		rte_openlog_stream(stream);
 	return rte_eal_init(argc, argv) < 0 ? -(rte_errno ? rte_errno : EINVAL) : 0;
@@ -190,6 +192,13 @@ static void close_port(uint16_t port, struct rte_mempool *pool)
 	rte_mempool_free(pool);
 }
 
+static int is_up(uint16_t port)
+{
+	struct rte_eth_link link;
+
+	return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+}
+
 /* net_af_packet has no interrupts and no call that gives its sockets, but a queue's private state
  * begins with one. The caller checks that the number is such a socket. */
 static int packet_socket(uint16_t port, uint16_t queue)
@@ -260,6 +269,6 @@ static void send_frames(uint16_t port, uint16_t queue, const struct frame *frame
 /* In the order of the fields of Shim. */
 const void *const wiresum_shim[] = {
 	rte_version, init, rte_eal_get_runtime_dir, list_cpus, list_ports, plug, unplug,
-	describe, configure, start, close_port, packet_socket, enter_thread, rte_thread_unregister,
-	receive, allocate, release, send_frames,
+	describe, configure, start, close_port, is_up, packet_socket, enter_thread,
+	rte_thread_unregister, receive, allocate, release, send_frames,
 };

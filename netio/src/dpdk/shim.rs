@@ -86,6 +86,7 @@ pub struct Shim {
     pub configure: unsafe extern "C" fn(u16, &PortSetup) -> c_int,
     pub start: unsafe extern "C" fn(u16, &mut PortSetup, c_int) -> c_int,
     pub close: unsafe extern "C" fn(u16, Pool),
+    pub is_up: unsafe extern "C" fn(u16) -> c_int,
     pub packet_socket: unsafe extern "C" fn(u16, u16) -> c_int,
     pub enter_thread: unsafe extern "C" fn() -> c_int,
     pub leave_thread: unsafe extern "C" fn(),

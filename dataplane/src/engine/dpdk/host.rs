@@ -1,0 +1,129 @@
+//! What the engine does with frames that are not its datagrams, and with peers it has no link to.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use etherparse::{Ethernet2Slice, IpNumber, Ipv4HeaderSlice, UdpHeaderSlice};
+use wiresum_netio::FrameSender;
+use wiresum_protocol::Link;
+use wiresum_protocol::switch::Peer;
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
+
+use super::neighbour::{Identity, sender_of};
+use crate::engine::framed::Host;
+
+/// The least time between two ARP requests.
+const ASK_EVERY: Duration = Duration::from_millis(200);
+
+/// A clone is for another thread.
+#[derive(Clone)]
+pub struct Stack {
+    udp_port: u16,
+    owned: Vec<Identity>,
+    /// It finds the way by the host's routes.
+    kernel: Option<Arc<UdpSocket>>,
+    /// Shared, because an ARP reply may arrive on any queue.
+    search: Arc<Mutex<Option<Search>>>,
+    damaged: Arc<AtomicU64>,
+}
+
+/// For the MAC address of the switch upstream.
+struct Search {
+    address: Ipv4Addr,
+    asked: Instant,
+    found: Option<Link>,
+}
+
+impl Stack {
+    pub fn new(
+        udp_port: u16,
+        owned: Vec<Identity>,
+        kernel: Option<UdpSocket>,
+        damaged: Arc<AtomicU64>,
+    ) -> Stack {
+        Stack {
+            udp_port,
+            owned,
+            kernel: kernel.map(Arc::new),
+            search: Arc::default(),
+            damaged,
+        }
+    }
+
+    fn search(&self) -> MutexGuard<'_, Option<Search>> {
+        self.search.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Goes on asking while it is called, so that a peer which has changed its NIC is found again.
+    fn link_to(&self, address: Ipv4Addr, sender: &mut impl FrameSender) -> Option<Link> {
+        let mut search = self.search();
+        let same = search.as_ref().filter(|search| search.address == address);
+        let found = same.and_then(|search| search.found);
+        if search
+            .as_ref()
+            .is_none_or(|search| search.asked.elapsed() >= ASK_EVERY)
+        {
+            self.owned.iter().for_each(|us| us.ask_for(address, sender));
+            let asked = Instant::now();
+            *search = Some(Search {
+                address,
+                asked,
+                found,
+            });
+        }
+        found
+    }
+
+    fn learn(&self, us: &Identity, frame: &[u8]) {
+        if let Some((address, remote_mac)) = sender_of(frame)
+            && let Some(search) = self.search().as_mut().filter(|it| it.address == address)
+        {
+            search.found = Some(Link {
+                port: us.port,
+                remote_mac,
+                local_mac: us.mac,
+            });
+        }
+    }
+
+    /// Whether it is for our UDP port, but cut short, a fragment, or has IP options.
+    fn is_damaged(&self, frame: &[u8]) -> bool {
+        let port = || {
+            let packet = Ethernet2Slice::from_slice_without_fcs(frame)
+                .ok()?
+                .payload_slice();
+            let ip = Ipv4HeaderSlice::from_slice(packet).ok()?;
+            let udp = UdpHeaderSlice::from_slice(&packet[ip.slice().len()..]).ok()?;
+            (ip.protocol() == IpNumber::UDP).then(|| udp.destination_port())
+        };
+        port() == Some(self.udp_port) && Flow::parse(frame).is_none()
+    }
+}
+
+impl Host for Stack {
+    fn other_frame(&mut self, port: u8, frame: &[u8], sender: &mut impl FrameSender) {
+        if self.is_damaged(frame) {
+            self.damaged.fetch_add(1, Ordering::Relaxed);
+        } else if let Some(us) = self.owned.iter().find(|us| us.port == port) {
+            us.answer(frame, sender);
+            self.learn(us, frame);
+        }
+    }
+
+    fn send_unlinked(&mut self, to: Peer, datagram: &[u8], sender: &mut impl FrameSender) {
+        if let Some(kernel) = &self.kernel {
+            let _ = kernel.send_to(datagram, to.remote);
+        }
+        if !self.owned.is_empty()
+            && let Some(link) = self.link_to(*to.remote.ip(), sender)
+        {
+            let headers = to.flow(link, self.udp_port).headers(datagram.len());
+            sender.send_with(link.port, HEADERS_LEN + datagram.len(), |frame| {
+                frame[..HEADERS_LEN].copy_from_slice(&headers);
+                frame[HEADERS_LEN..].copy_from_slice(datagram);
+            });
+        }
+    }
+}

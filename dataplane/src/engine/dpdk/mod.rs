@@ -1,0 +1,186 @@
+//! The `dpdk` engine: the slot rule in Rust, on DPDK ports.
+//!
+//! A port is either shared with the kernel, which then has the address and answers for it, or
+//! owned, and then [`neighbour`] does.
+
+mod host;
+mod neighbour;
+
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use wiresum_netio::dpdk::{self, Link, Ports};
+use wiresum_netio::{Interface, local_addresses};
+use wiresum_protocol::JobId;
+use wiresum_protocol::switch::{
+    Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress, TICK, Tables,
+};
+use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
+
+use super::framed::Framed;
+use super::udp::Socket;
+use super::{Started, addresses, interfaces};
+use crate::serve::{Poller, Wire};
+use crate::{Config, Error};
+use host::Stack;
+use neighbour::Identity;
+
+/// What a queue's entry is taken to hold when windows are sized: half a standard frame, so that
+/// one job leaves room for others.
+const BYTES_PER_ENTRY: usize = 1472 / 2;
+
+pub fn start(config: &Config) -> Result<Started, Error> {
+    let ports = open(config)?;
+    let links = ports.links();
+    let socket = kernel_socket(config)?;
+    let address = socket.as_ref().map_or(config.listen, Socket::address);
+    let owned = owned_ports(&links, address, socket.is_some())?;
+    let interfaces: Vec<_> = links.iter().filter_map(|it| it.interface.clone()).collect();
+    let listen = |source| Error::Listen { address, source };
+    let kernel = socket.as_ref().map(Socket::duplicate).transpose();
+    let kernel = kernel.map_err(listen)?;
+    ports.filter(address.port()).map_err(listen)?;
+    if let Some(kernel) = &kernel {
+        dpdk::discard_copies(kernel, &interfaces).map_err(listen)?;
+    }
+
+    let tables = Tables::new(limits(&links));
+    let damaged = Arc::default();
+    let stack = Stack::new(address.port(), owned, kernel, Arc::clone(&damaged));
+    let addresses = addresses(*address.ip())?;
+    let mut pollers = Vec::new();
+    for (ports, cpu) in ports.split() {
+        let wire = Framed {
+            ports,
+            host: stack.clone(),
+            addresses: addresses.clone(),
+            udp_port: address.port(),
+        };
+        let cpu = config.pin.then_some(cpu);
+        pollers.push(Poller::new(wire, Some(tables.clone()), cpu));
+    }
+    for Link {
+        name, driver, mtu, ..
+    } in &links
+    {
+        let threads = pollers.len();
+        tracing::info!("serving {name} ({driver}, MTU {mtu}) on {threads} threads");
+    }
+    pollers.extend(socket.map(|socket| Poller::new(Detour(socket), Some(tables.clone()), None)));
+    Ok(Started {
+        address,
+        plane: Box::new(Plane { tables, damaged }),
+        pollers,
+        interfaces,
+        held: Box::new(()),
+    })
+}
+
+fn open(config: &Config) -> Result<Ports, Error> {
+    dpdk::version().map_err(Error::device)?;
+    let interfaces: Vec<Interface> = match (&config.eal_args[..], &config.interfaces[..]) {
+        ([_, ..], []) => Vec::new(),
+        _ => interfaces(config)?,
+    };
+    let threads = if config.pin { usize::MAX } else { 1 };
+    Ports::open(&config.eal_args, &interfaces, threads).map_err(Error::device)
+}
+
+/// Holds our UDP port, if the kernel has the address.
+fn kernel_socket(config: &Config) -> Result<Option<Socket>, Error> {
+    let ip = *config.listen.ip();
+    let own = local_addresses().map_err(Error::device)?;
+    let known = ip.is_unspecified() || own.iter().any(|&(_, address)| address == ip);
+    known.then(|| Socket::bind(config)).transpose()
+}
+
+fn owned_ports(
+    links: &[Link],
+    listen: SocketAddrV4,
+    kernel_has_address: bool,
+) -> Result<Vec<Identity>, Error> {
+    let (address, mut owned) = (*listen.ip(), Vec::new());
+    for (port, link) in (0..=u8::MAX).zip(links) {
+        if link.is_shared() && kernel_has_address {
+            continue;
+        }
+        if address.is_unspecified() || address.is_loopback() || listen.port() == 0 {
+            return Err(Error::Invalid(format!(
+                "DPDK owns {}, so --listen must be the address and port to answer for, not {listen}",
+                link.name
+            )));
+        }
+        let mac = link.mac;
+        owned.push(Identity { port, mac, address });
+    }
+    Ok(owned)
+}
+
+fn limits(links: &[Link]) -> Limits {
+    // Ranks probe their own paths, so a narrow port holds back only the jobs that use it.
+    let mtu = links.iter().map(|link| link.mtu).max().unwrap_or(0);
+    let entries = links.iter().map(|link| link.capacity).min().unwrap_or(0);
+    Limits {
+        engine: "dpdk",
+        max_payload: payload_for_mtu(mtu).min(MAX_PAYLOAD) as u16,
+        queue_bytes: entries * BYTES_PER_ENTRY,
+    }
+}
+
+/// The tables, and the count of frames that were too damaged to reach them.
+struct Plane {
+    tables: Tables,
+    damaged: Arc<AtomicU64>,
+}
+
+impl Dataplane for Plane {
+    fn limits(&self) -> Limits {
+        self.tables.limits()
+    }
+
+    fn check_path(&self, _: Peer) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+        self.tables.install(job)
+    }
+
+    fn remove(&mut self, job: JobId) {
+        self.tables.remove(job);
+    }
+
+    fn counters(&self) -> Counters {
+        let mut counters = self.tables.counters();
+        counters[Event::DroppedMalformed] += self.damaged.load(Ordering::Relaxed);
+        counters
+    }
+
+    fn progress(&self, job: JobId) -> Progress {
+        self.tables.progress(job)
+    }
+}
+
+/// The datagrams that come by no port, such as those from the switch's own host. They are served
+/// like any others, by a thread that never spins.
+struct Detour(Socket);
+
+impl Wire for Detour {
+    type Out<'a> = <Socket as Wire>::Out<'a>;
+
+    fn receive(&mut self, visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
+        let received = self.0.receive(visit);
+        if !received {
+            self.0.sleep(TICK, false);
+        }
+        received
+    }
+
+    fn speak(&mut self, say: impl FnOnce(&mut Self::Out<'_>)) {
+        self.0.speak(say);
+    }
+
+    fn sleep(&mut self, _: Duration, _: bool) {}
+}
