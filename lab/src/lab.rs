@@ -171,7 +171,8 @@ impl Lab {
         if !matches!(engine, Engine::Udp | Engine::Dpdk) {
             config.interfaces = host.interfaces().to_vec();
         }
-        config.pin = self.switch_seat().cpu.is_some() || std::env::var_os("AFXPIN").is_some();
+        // On the workers' cores, pinned pollers make the slowest calls many times slower.
+        config.pin = self.switch_seat().cpu.is_some();
         config
     }
 
