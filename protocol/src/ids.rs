@@ -85,6 +85,7 @@ impl RankSet {
     pub const EMPTY: RankSet = RankSet(0);
 
     /// Ranks 0 to `count − 1`, or as many of them as there can be.
+    #[inline]
     pub fn first(count: u16) -> RankSet {
         RankSet(!u64::MAX.unbounded_shl(count.into()))
     }
@@ -93,11 +94,13 @@ impl RankSet {
         self.0 == 0
     }
 
+    #[inline]
     pub fn contains(self, rank: Rank) -> bool {
         self.0 >> rank.0 & 1 == 1
     }
 
     #[must_use]
+    #[inline]
     pub fn with(self, rank: Rank) -> RankSet {
         RankSet(self.0 | 1 << rank.0)
     }
@@ -173,14 +176,17 @@ impl Shape {
     }
 
     /// 2W. With W slots a lost result could be overwritten before it is sent again.
+    #[inline]
     pub fn slots(self) -> u64 {
         2 * u64::from(self.window)
     }
 
+    #[inline]
     pub fn slot_of(self, seq: Seq) -> usize {
         (seq.0 & (self.slots() - 1)) as usize
     }
 
+    #[inline]
     pub fn everyone(self) -> RankSet {
         RankSet::first(self.ranks)
     }

@@ -174,6 +174,7 @@ impl Slot {
     }
 
     /// Every rank's packet is in.
+    #[inline]
     fn finish(&mut self, rank: Rank, repeat: bool) -> Action {
         let Some(askers) = &mut self.askers else {
             self.done = true;
@@ -222,6 +223,7 @@ impl Slot {
         }
     }
 
+    #[inline]
     fn is_same_call(&self, packet: Contribution) -> bool {
         packet.call == self.call && packet.payload.len() == self.sum.len()
     }

@@ -35,7 +35,7 @@ pub struct Framer<'a, S, H> {
 }
 
 impl<S: FrameSender, H: Host> Replies for Framer<'_, S, H> {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
         let Some(link) = to.link else {
             return self
@@ -45,10 +45,11 @@ impl<S: FrameSender, H: Host> Replies for Framer<'_, S, H> {
         let len = head.len() + payload.len();
         self.sender
             .send_with(link.port, HEADERS_LEN + len, |frame| {
-                let (headers, datagram) = frame.split_at_mut(HEADERS_LEN);
-                headers.copy_from_slice(&to.flow(link, self.udp_port).headers(len));
-                datagram[..head.len()].copy_from_slice(head);
-                datagram[head.len()..].copy_from_slice(payload);
+                if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
+                    to.flow(link, self.udp_port).write_headers(len, headers);
+                    datagram[..head.len()].copy_from_slice(head);
+                    datagram[head.len()..].copy_from_slice(payload);
+                }
             });
     }
 }

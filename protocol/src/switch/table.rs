@@ -17,6 +17,7 @@ pub(super) struct Table {
 struct Guarded(Mutex<Slot>);
 
 /// A thread that panics ends the whole switch, so a poisoned lock needs no handling.
+#[inline]
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -101,25 +102,27 @@ impl Table {
     ) -> Event {
         // Replies go to the address that joined, never to a packet's source, which may be forged.
         let sender = || self.spec.peers[header.rank.index()];
-        let mut send = |to, header: Header, payload| out.send(to, &header.to_bytes(), payload);
-        let mut send_to_all = |rank| {
-            self.spec.peers.iter().for_each(|&peer| {
-                send(
-                    peer,
-                    Header {
-                        kind: Kind::Sum,
-                        rank,
-                        ..header
-                    },
-                    sum,
-                )
-            });
-            Event::Completed
+        let finisher = match action {
+            Action::SendToAll => Some(header.rank),
+            Action::PassDown { finisher } => Some(finisher),
+            _ => None,
         };
+        if let Some(rank) = finisher {
+            let kind = Kind::Sum;
+            let head = Header {
+                kind,
+                rank,
+                ..header
+            }
+            .to_bytes();
+            for &peer in &self.spec.peers {
+                out.send(peer, &head, sum);
+            }
+        }
+        let mut send = |to, header: Header, payload| out.send(to, &header.to_bytes(), payload);
         match action {
             Action::Wait => Event::Added,
-            Action::SendToAll => send_to_all(header.rank),
-            Action::PassDown { finisher } => send_to_all(finisher),
+            Action::SendToAll | Action::PassDown { .. } => Event::Completed,
             Action::SendAgain => {
                 send(
                     sender(),

@@ -28,6 +28,7 @@ pub enum Kind {
 }
 
 impl Kind {
+    #[inline]
     fn from_byte(byte: u8) -> Option<Kind> {
         use Kind::*;
         let kinds = [Contribution, Sum, SumAgain, Missing, Mismatch, Probe, Echo];

@@ -1,6 +1,6 @@
 //! The Ethernet, IPv4 and UDP headers around a datagram, for ports that bypass the kernel.
 
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -8,11 +8,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const IP_UDP_LEN: usize = 28;
 pub const HEADERS_LEN: usize = size_of::<RawHeaders>();
 
-const ETHERNET_LEN: usize = HEADERS_LEN - IP_UDP_LEN;
 const UDP_LEN: usize = 8;
 const ETHERTYPE_IPV4: u16 = 0x0800;
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
 const DONT_FRAGMENT: u16 = 0x4000;
+const TTL: u8 = 64;
 const PROTOCOL_UDP: u8 = 17;
 
 /// One end of a flow.
@@ -54,7 +54,7 @@ struct RawHeaders {
 impl Flow {
     /// Splits an untagged, unfragmented UDP frame into its flow and its datagram. Checksums are
     /// not verified: on a virtual link the sender leaves them unfinished.
-    #[inline]
+    #[inline(always)]
     pub fn parse(frame: &[u8]) -> Option<(Flow, &[u8])> {
         let (raw, rest) = RawHeaders::read_from_prefix(frame).ok()?;
         let plain_udp = raw.ethertype == ETHERTYPE_IPV4
@@ -88,33 +88,44 @@ impl Flow {
     /// The headers for a datagram of `len` bytes, with the optional UDP checksum left out.
     #[inline]
     pub fn headers(&self, len: usize) -> [u8; HEADERS_LEN] {
-        let mut raw = RawHeaders {
-            destination_mac: self.destination.mac,
-            source_mac: self.source.mac,
-            ethertype: ETHERTYPE_IPV4.into(),
-            version_and_length: IPV4_WITHOUT_OPTIONS,
-            service: 0,
-            ip_length: ((IP_UDP_LEN + len) as u16).into(),
-            identification: U16::ZERO,
-            fragment: DONT_FRAGMENT.into(),
-            ttl: 64,
-            protocol: PROTOCOL_UDP,
-            ip_checksum: U16::ZERO,
-            source_ip: self.source.address.ip().octets(),
-            destination_ip: self.destination.address.ip().octets(),
-            source_port: self.source.address.port().into(),
-            destination_port: self.destination.address.port().into(),
-            udp_length: ((UDP_LEN + len) as u16).into(),
-            udp_checksum: U16::ZERO,
-        };
-        raw.ip_checksum = checksum(&raw.as_bytes()[ETHERNET_LEN..HEADERS_LEN - UDP_LEN]).into();
-        zerocopy::transmute!(raw)
+        let mut headers = [0; HEADERS_LEN];
+        self.write_headers(len, &mut headers);
+        headers
+    }
+
+    /// The same in place, field by field. Headers that are built elsewhere and then copied cannot
+    /// be read back until the stores of the frame before have reached the cache.
+    #[inline(always)]
+    pub fn write_headers(&self, len: usize, headers: &mut [u8; HEADERS_LEN]) {
+        let raw: &mut RawHeaders = zerocopy::transmute_mut!(headers);
+        let (source, destination) = (self.source.address, self.destination.address);
+        let ip_length = (IP_UDP_LEN + len) as u16;
+        raw.destination_mac = self.destination.mac;
+        raw.source_mac = self.source.mac;
+        raw.ethertype = ETHERTYPE_IPV4.into();
+        (raw.version_and_length, raw.service) = (IPV4_WITHOUT_OPTIONS, 0);
+        raw.ip_length = ip_length.into();
+        raw.identification = U16::ZERO;
+        raw.fragment = DONT_FRAGMENT.into();
+        (raw.ttl, raw.protocol) = (TTL, PROTOCOL_UDP);
+        raw.ip_checksum = ip_checksum(ip_length, *source.ip(), *destination.ip()).into();
+        raw.source_ip = source.ip().octets();
+        raw.destination_ip = destination.ip().octets();
+        raw.source_port = source.port().into();
+        raw.destination_port = destination.port().into();
+        raw.udp_length = ((UDP_LEN + len) as u16).into();
+        raw.udp_checksum = U16::ZERO;
     }
 }
 
-fn checksum(header: &[u8]) -> u16 {
-    let pairs = header.as_chunks().0.iter();
-    let sum: u32 = pairs.map(|pair| u32::from(u16::from_be_bytes(*pair))).sum();
+/// Of the header that [`Flow::write_headers`] writes.
+#[inline(always)]
+fn ip_checksum(length: u16, source: Ipv4Addr, destination: Ipv4Addr) -> u16 {
+    let halves = |address: Ipv4Addr| (address.to_bits() >> 16) + (address.to_bits() & 0xffff);
+    let fixed = u32::from_be_bytes([0, 0, IPV4_WITHOUT_OPTIONS, 0])
+        + u32::from(DONT_FRAGMENT)
+        + u32::from_be_bytes([0, 0, TTL, PROTOCOL_UDP]);
+    let sum = fixed + u32::from(length) + halves(source) + halves(destination);
     let folded = (sum & 0xffff) + (sum >> 16);
     !((folded + (folded >> 16)) as u16)
 }

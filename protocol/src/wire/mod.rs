@@ -30,6 +30,7 @@ pub const fn payload_for_mtu(mtu: usize) -> usize {
 
 /// Whether `datagram` is for the control plane, which runs in user space on every engine.
 /// That includes the echoes of a leaf's own probes.
+#[inline]
 pub fn is_control(datagram: &[u8]) -> bool {
     matches!(datagram, [MAGIC, VERSION, kind, ..] if *kind >= FIRST_CONTROL_KIND || *kind == data::Kind::Echo as u8)
 }
