@@ -1,7 +1,16 @@
 PREFIX ?= /usr/local
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
-.PHONY: build demo install test test-all lint
+BINARY = target/release/wiresum
+
+# `install` builds first, unless BINARY is given, or there is a build and this is `sudo make install`
+# or a user without cargo.
+ifeq ($(origin BINARY),file)
+HAS_CARGO = $(shell PATH="$(PATH)"; command -v cargo)
+REBUILD = $(if $(wildcard $(BINARY)),$(if $(SUDO_USER),,$(if $(HAS_CARGO),build)),build)
+endif
+
+.PHONY: build demo install uninstall test test-all lint
 
 build:
 	@scripts/setup build
@@ -11,15 +20,19 @@ demo: build
 	@scripts/setup demo
 	@scripts/demo
 
-install: build
-	install -D -m 755 target/release/wiresum $(DESTDIR)$(PREFIX)/bin/wiresum
+install: $(REBUILD)
+	@packaging/install add "$(DESTDIR)" "$(PREFIX)" "$(BINARY)"
+
+uninstall:
+	@packaging/install remove "$(DESTDIR)" "$(PREFIX)"
 
 test:
-	@scripts/setup build demo
+	@scripts/setup build demo test
 	cargo test --workspace --locked --no-fail-fast
 
 # Adds the slow tests, and the demo as a user runs it.
 test-all: test demo
+	@scripts/setup docker
 	cargo test --workspace --locked --no-fail-fast --tests -- --ignored
 
 # clang compiles the XDP programs with warnings as errors in every build.
@@ -28,4 +41,4 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	mpicc -fsyntax-only -Wall -Wextra -Werror bench/src/allreduce/mpi.c
-	shellcheck .ci/run scripts/* bench/src/allreduce/agent.sh
+	shellcheck .ci/run scripts/* docker/make-base docker/enable-gro packaging/install bench/src/allreduce/agent.sh

@@ -1,0 +1,12 @@
+//! What an operator installs: `make install`, the systemd unit, the dissector and the Docker files.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod boot;
+mod dissector;
+mod docker;
+mod install;
+mod samples;
+mod service;
+mod tools;

@@ -1,0 +1,328 @@
+//! A packet of every kind from the real encoder, with the fields that a dissector should show.
+
+use wiresum_protocol::switch::{Counters, Event};
+use wiresum_protocol::wire::control::{
+    Berth, Fault, Hop, Join, Message, Relayed, StatusQuery, Welcome,
+};
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::status::{JobStatus, MemberStatus, Status};
+use wiresum_protocol::{JobId, JobKey, Link, Nonce, Peer, Rank, RankList, Seq, Shape, Token};
+
+const JOB: JobKey = JobKey {
+    id: JobId(258),
+    token: Token(0x8102_0304_0506_0708),
+};
+const SHAPE: Shape = Shape {
+    ranks: 300,
+    window: 64,
+    payload: 1440,
+};
+const NONCE: Nonce = Nonce(0xa1a2_a3a4_a5a6_a7a8);
+const COOKIE: u64 = 0xc1c2_c3c4_c5c6_c7c8;
+const ROLL: u64 = 0xe1e2_e3e4_e5e6_e7e8;
+const RANK: Rank = Rank(259);
+const SEQ: Seq = Seq(5_000_000_000);
+
+/// How the values above are shown.
+const SHOWN: [(&str, &str); 7] = [
+    ("JOB", "job=258 token=0x8102030405060708"),
+    ("SHAPE", "world_size=300 window=64 payload_bytes=1440"),
+    ("NONCE", "nonce=0xa1a2a3a4a5a6a7a8"),
+    ("COOKIE", "cookie=0xc1c2c3c4c5c6c7c8"),
+    ("ROLL", "roll=0xe1e2e3e4e5e6e7e8"),
+    ("RANK", "rank=259"),
+    ("SEQ", "seq=5000000000"),
+];
+
+#[derive(Clone)]
+pub struct Sample {
+    pub datagram: Vec<u8>,
+    /// `field=value` pairs, with spaces between.
+    pub expected: String,
+}
+
+impl Sample {
+    fn new(datagram: Vec<u8>, expected: &str) -> Sample {
+        let expand = |text: String, (name, shown): &(&str, &str)| text.replace(name, shown);
+        let expected = SHOWN.iter().fold(expected.to_owned(), expand);
+        Sample { datagram, expected }
+    }
+
+    fn of(message: Message, expected: &str) -> Sample {
+        Sample::new(message.to_bytes(), expected)
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.expected
+            .split_whitespace()
+            .map(|pair| pair.split_once('=').unwrap())
+    }
+}
+
+pub fn parses(datagram: &[u8]) -> bool {
+    Header::parse(datagram).is_some() || Message::parse(datagram).is_some()
+}
+
+pub fn all() -> Vec<Sample> {
+    [data(), control(), vec![burst()], status()].concat()
+}
+
+fn packet(kind: Kind, seq: Seq, words: &[i32]) -> Vec<u8> {
+    let header = Header {
+        kind,
+        job: JOB,
+        rank: RANK,
+        seq,
+        detail: 0x8000_0001_0000_0004,
+    };
+    header.with_payload(&Vec::from_iter(
+        words.iter().flat_map(|word| word.to_le_bytes()),
+    ))
+}
+
+pub fn data() -> Vec<Sample> {
+    let words = [1, -2, 3, 4, 5, 6, 7, i32::MIN];
+    let summed = "JOB RANK SEQ call_hash=0x8000000100000004 word=1,-2,3,4,5,6,7,-2147483648";
+    let probed = "nonce=0x8102030405060708 token= detail=0x8000000100000004 word=";
+    let kinds = [
+        (Kind::Contribution, &words[..], summed),
+        (Kind::Sum, &words, summed),
+        (Kind::SumAgain, &words, summed),
+        (
+            Kind::Missing,
+            &[],
+            "JOB SEQ missing.bitmap=0x8000000100000004 missing.rank=2,32,63",
+        ),
+        (Kind::Mismatch, &[], "JOB RANK SEQ payload="),
+        (Kind::Probe, &words, probed),
+        (Kind::Echo, &words, probed),
+    ];
+    let sample = |(kind, words, expected)| {
+        Sample::new(
+            packet(kind, SEQ, words),
+            &format!("version=1 kind={:#04x} {expected}", kind as u8),
+        )
+    };
+    kinds.map(sample).to_vec()
+}
+
+/// What a capture shows of one send with segmentation offload.
+fn burst() -> Sample {
+    let packets =
+        [(7, 16), (8, 16), (9, 8)].map(|(seq, len)| packet(Kind::Sum, Seq(seq), &vec![1; len]));
+    Sample::new(packets.concat(), "kind=0x02,0x02,0x02 seq=7,8,9")
+}
+
+fn join(proof: Option<[u8; 16]>) -> Message {
+    Message::Join(Join {
+        nonce: NONCE,
+        cookie: COOKIE,
+        roll: ROLL,
+        rank: RANK,
+        offer: SHAPE,
+        timeout_ms: 70_000,
+        name: "größe".into(),
+        proof,
+    })
+}
+
+fn rank_list() -> RankList {
+    RankList {
+        count: 20,
+        first: vec![Rank(1), Rank(299)],
+    }
+}
+
+pub fn control() -> Vec<Sample> {
+    let (nonce, cookie, roll, job, rank) = (NONCE, COOKIE, ROLL, JOB, RANK);
+    let welcome = Welcome {
+        nonce,
+        job,
+        shape: SHAPE,
+        rank,
+        place: Rank(3),
+        heartbeat_ms: 100,
+        timeout_ms: 70_000,
+        engine: "xdp".into(),
+    };
+    let query = StatusQuery {
+        nonce,
+        cookie,
+        proof: None,
+        offset: 66_000,
+    };
+    let pulse = |fault| Message::Pulse { job, roll, fault };
+    let joined = "kind=0x10 NONCE COOKIE ROLL RANK SHAPE timeout_ms=70000 name=größe";
+    let messages = [
+        (join(None), &*format!("{joined} proof=")),
+        (
+            join(Some([0xab; 16])),
+            &format!("{joined} proof={}", "ab".repeat(16)),
+        ),
+        (
+            Message::Retry {
+                nonce,
+                cookie,
+                max_payload: 8928,
+            },
+            "kind=0x11 NONCE COOKIE max_payload=8928",
+        ),
+        (
+            Message::Waiting {
+                nonce,
+                roll,
+                missing: rank_list(),
+                contested: true,
+            },
+            "kind=0x12 NONCE ROLL missing.count=20 missing.rank=1,299 contested=1",
+        ),
+        (
+            Message::Welcome(welcome),
+            "kind=0x13 NONCE JOB SHAPE RANK place=3 heartbeat_ms=100 timeout_ms=70000 engine=xdp",
+        ),
+        (
+            Message::Refused {
+                nonce,
+                reason: "full".into(),
+            },
+            "kind=0x14 NONCE reason=full",
+        ),
+        (
+            Message::Refused {
+                nonce,
+                reason: String::new(),
+            },
+            "kind=0x14 reason=",
+        ),
+        (
+            Message::Heartbeat { job, rank, roll },
+            "kind=0x15 JOB RANK ROLL",
+        ),
+        (pulse(None), "kind=0x16 JOB ROLL fault="),
+        (
+            pulse(Some(Fault::Silent {
+                rank,
+                for_ms: 31_000,
+            })),
+            "fault=1 fault.rank=259 fault.silent_ms=31000",
+        ),
+        (
+            pulse(Some(Fault::Left { rank, at: Seq(9) })),
+            "fault=2 fault.rank=259 fault.seq=9",
+        ),
+        (
+            pulse(Some(Fault::Mismatch { at: Seq(9) })),
+            "fault=3 fault.rank= fault.seq=9",
+        ),
+        (pulse(Some(Fault::Other)), "fault=255"),
+        (
+            Message::Leave {
+                job,
+                rank,
+                at: SEQ,
+                mismatch: true,
+            },
+            "kind=0x17 JOB RANK SEQ mismatch=1",
+        ),
+        (Message::NoSuchJob { job }, "kind=0x18 JOB"),
+        (
+            Message::StatusQuery(query),
+            "kind=0x1a NONCE COOKIE proof= status.offset=66000",
+        ),
+    ]
+    .map(|(message, expected)| Sample::of(message, expected));
+    [&messages[..], &[relayed()]].concat()
+}
+
+fn relayed() -> Sample {
+    let peer = Peer::new("10.1.2.3:40000".parse().unwrap(), [10, 1, 2, 254].into());
+    let plain = Hop {
+        peer,
+        signature: 1,
+        max_payload: 1440,
+        queue_bytes: 70_000,
+        berth: None,
+    };
+    let mut full = plain.clone();
+    full.peer.link = Some(Link {
+        port: 7,
+        remote_mac: [2, 0, 0, 0, 0, 1],
+        local_mac: [2, 0, 0, 0, 0, 2],
+    });
+    full.berth = Some(Berth {
+        place: Rank(4),
+        child: Rank(5),
+        children: 6,
+    });
+    Sample::of(
+        Relayed::wrap(vec![plain, full], "draining".into(), join(None)),
+        "kind=0x19,0x10 hop.peer.address=10.1.2.3,10.1.2.3 hop.peer.port=40000,40000
+         hop.local_address=10.1.2.254,10.1.2.254 hop.port=7 hop.peer.mac=02:00:00:00:00:01
+         hop.local_mac=02:00:00:00:00:02 hop.signature=0x0000000000000001,0x0000000000000001
+         hop.max_payload=1440,1440 hop.queue_bytes=70000,70000 hop.place=4 hop.peer.place=5 hop.places=6
+         note=draining RANK name=größe",
+    )
+}
+
+fn job_status() -> JobStatus {
+    let address = "10.1.2.3:40000".parse().unwrap();
+    JobStatus {
+        name: "a9a".into(),
+        world_size: 300,
+        shape: Some(SHAPE),
+        fault: Some(Fault::Mismatch { at: Seq(9) }),
+        age_ms: 11,
+        completed: 12,
+        memory_bytes: 13,
+        absent: rank_list(),
+        awaits_upstream: true,
+        members: vec![MemberStatus {
+            rank: RANK,
+            address,
+            relayed: false,
+            silent_ms: Some(14),
+            awaited: true,
+        }],
+    }
+}
+
+/// A status in two parts. Its fields show with the last.
+fn status() -> Vec<Sample> {
+    let status = Status {
+        version: "1.2.3".into(),
+        engine: "dpdk".into(),
+        upstream: Some("10.0.0.1:9471".parse().unwrap()),
+        keyed: true,
+        draining: false,
+        uptime_ms: 10,
+        max_jobs: 256,
+        counters: Counters::from(Event::ALL.map(|event| 100 + event as u64)),
+        jobs: vec![job_status()],
+    };
+    let counters =
+        Event::ALL.map(|event| format!("status.counter.{}={}", event.name(), 100 + event as u64));
+    let shown = "last=1 version=1.2.3 engine=dpdk upstream.address=10.0.0.1 upstream.port=9471 keyed=1 draining=0
+        uptime_ms=10 max_jobs=256 job.name=a9a job.ranks=300 job.window=64 job.fault=3 job.fault.seq=9 job.age_ms=11
+        job.completed=12 job.memory_bytes=13 job.absent.count=20 job.absent.rank=1,299 job.awaits_upstream=1
+        member.rank=259 member.address=10.1.2.3 member.port=40000 member.relayed=0 member.silent_ms=14 member.awaited=1";
+    let shown = shown
+        .split_whitespace()
+        .map(|pair| format!("status.{pair}"));
+    let bytes = status.to_bytes();
+    let part = |offset, last, bytes: &[u8]| Message::StatusPart {
+        nonce: NONCE,
+        offset,
+        last,
+        bytes: bytes.to_vec(),
+    };
+    vec![
+        Sample::of(
+            part(0, false, &bytes[..50]),
+            "kind=0x1b NONCE status.offset=0 status.last=0 status.engine=",
+        ),
+        Sample::of(
+            part(50, true, &bytes[50..]),
+            &Vec::from_iter(shown.chain(counters)).join(" "),
+        ),
+    ]
+}

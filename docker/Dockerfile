@@ -1,0 +1,38 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile -t wiresum .
+#   docker build -f docker/Dockerfile -t wiresum --build-arg BINARY=prebuilt .
+
+# Any Debian or Ubuntu image. A prebuilt binary needs one as new as the machine that built it.
+ARG BASE=debian:bookworm-slim
+# `source` compiles here, and `prebuilt` takes target/release/wiresum.
+ARG BINARY=source
+
+# The classic builder runs every stage. With ONBUILD, only the chosen one does any work.
+FROM ${BASE} AS source
+ONBUILD WORKDIR /src
+ONBUILD RUN apt-get update -qq && apt-get install -qq -y --no-install-recommends make
+ONBUILD COPY Cargo.toml ./
+ONBUILD COPY scripts/setup scripts/
+ONBUILD RUN scripts/setup build
+ONBUILD COPY . .
+ONBUILD RUN rm -rf target && make build && cp target/release/wiresum /wiresum
+
+FROM ${BASE} AS prebuilt
+ONBUILD COPY target/release/wiresum /wiresum
+
+FROM ${BINARY} AS binary
+
+FROM ${BASE}
+# Further packages, such as `dpdk` for that engine.
+ARG PACKAGES=
+COPY --from=binary /wiresum /usr/local/bin/wiresum
+RUN if [ -n "$PACKAGES" ]; then \
+        apt-get update -qq && apt-get install -qq -y --no-install-recommends $PACKAGES && rm -rf /var/lib/apt/lists/*; \
+    fi \
+    && install -d -o 9471 -g 9471 /models \
+    && wiresum --version
+USER 9471:9471
+WORKDIR /models
+EXPOSE 9471/udp
+ENTRYPOINT ["wiresum"]
+CMD ["switch", "--listen", "0.0.0.0:9471"]

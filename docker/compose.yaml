@@ -1,0 +1,53 @@
+# A switch and three workers, each in a container, train a classifier on Fashion-MNIST:
+#   docker compose build && docker compose run --rm worker0
+# worker0 starts the others, prints the result, and leaves model.safetensors in the volume `models`.
+# docs/install.md lists the variables.
+
+x-container: &container
+  image: ${WIRESUM_IMAGE:-wiresum}
+  init: true
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-job: &job
+  WIRESUM_SWITCH: switch:9471
+  WIRESUM_JOB: compose
+  WIRESUM_WORLD_SIZE: 3
+  WIRESUM_TIMEOUT: ${WIRESUM_TIMEOUT:-30}
+
+x-worker: &worker
+  <<: *container
+  command: >-
+    train --output /models/model.safetensors
+    ${WIRESUM_TRAIN:-/data/train-images-idx3-ubyte.gz --test /data/t10k-images-idx3-ubyte.gz --model softmax}
+  volumes:
+    - ${WIRESUM_DATA:-/usr/share/datasets/fashion-mnist}:/data:ro
+    - models:/models
+  depends_on: [switch]
+
+services:
+  switch:
+    <<: *container
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+      args:
+        BASE: ${WIRESUM_BASE:-debian:bookworm-slim}
+        BINARY: ${WIRESUM_BINARY:-source}
+
+  worker0:
+    <<: *worker
+    environment: {<<: *job, WIRESUM_RANK: 0}
+    depends_on: [switch, worker1, worker2]
+
+  worker1:
+    <<: *worker
+    environment: {<<: *job, WIRESUM_RANK: 1}
+
+  worker2:
+    <<: *worker
+    environment: {<<: *job, WIRESUM_RANK: 2}
+
+volumes:
+  models:

@@ -1,0 +1,360 @@
+-- A Wireshark dissector for version 1 of wiresum's protocol, as docs/protocol.md specifies it.
+--   tshark -X lua_script:wiresum.lua -r capture.pcapng -Y 'wiresum.kind == "missing"'
+
+local wiresum = Proto("wiresum", "wiresum aggregation")
+
+local MAGIC, VERSION, USUAL_PORT = 0x57, 1, 9471
+local HEADER_LEN, PAYLOAD_UNIT, MIN_REQUEST, MAX_HOPS = 32, 32, 48, 3
+local FIRST_CONTROL_KIND, RELAYED = 0x10, 0x19
+
+local KINDS = {
+    "contribution", "sum", "sum again", "missing", "mismatch", "probe", "echo",
+    [0x10] = "join", [0x11] = "retry", [0x12] = "waiting", [0x13] = "welcome",
+    [0x14] = "refused", [0x15] = "heartbeat", [0x16] = "pulse", [0x17] = "leave",
+    [0x18] = "no such job", [0x19] = "relayed", [0x1a] = "status query", [0x1b] = "status part",
+}
+local REQUESTS = { join = true, heartbeat = true, leave = true, ["status query"] = true }
+local FAULTS = { "silent", "left", "mismatch" }
+local COUNTERS = {
+    "added", "completed", "sent_again", "reported_missing", "reported_mismatch", "echoed", "forwarded",
+    "malformed", "oversized", "wrong_token", "wrong_rank", "stale", "early", "conflict", "wrong_key",
+}
+
+local malformed = ProtoExpert.new("wiresum.malformed", "Malformed wiresum packet",
+    expert.group.MALFORMED, expert.severity.ERROR)
+local cut_short = ProtoExpert.new("wiresum.cut_short", "The capture holds only part of this packet",
+    expert.group.UNDECODED, expert.severity.NOTE)
+wiresum.experts = { malformed, cut_short }
+
+-- Readers ----------------------------------------------------------------------------------------
+-- A reader takes a cursor, { tvb, at, stop, info }, and a tree. It adds one value and steps past it.
+
+local fields = {}
+
+local function define(constructor, name, ...)
+    fields[#fields + 1] = constructor("wiresum." .. name, ...)
+    return fields[#fields]
+end
+
+local function reject(reason)
+    error({ expert = malformed, text = "Malformed: " .. reason })
+end
+
+local function take(cursor, length, what)
+    local start = cursor.at
+    cursor.at = start + length
+    if cursor.at > cursor.stop then
+        reject("the packet ends inside its " .. what)
+    elseif cursor.at > cursor.tvb:len() then
+        error({ expert = cut_short })
+    end
+    return cursor.tvb(length > 0 and start or 0, length)
+end
+
+local function mention(cursor, text)
+    cursor.info[#cursor.info + 1] = text
+end
+
+local function number(size, name, label, display, names)
+    local field = define(ProtoField["uint" .. 8 * size], name, label, display or base.DEC, names)
+    return function(cursor, tree)
+        local range = take(cursor, size, name)
+        tree:add_le(field, range)
+        return size == 8 and range:le_uint64() or range:le_uint()
+    end
+end
+
+local function fixed(constructor, size, name, label)
+    local field = define(constructor, name, label)
+    return function(cursor, tree)
+        local range = take(cursor, size, name)
+        tree:add(field, range)
+        return range
+    end
+end
+
+local function flag(name, label)
+    local read = fixed(ProtoField.bool, 1, name, label)
+    return function(cursor, tree) return read(cursor, tree):uint() ~= 0 end
+end
+
+local function counted(cursor, what)
+    return take(cursor, take(cursor, 2, what):le_uint(), what)
+end
+
+local function text(name, label)
+    local field = define(ProtoField.string, name, label)
+    return function(cursor, tree)
+        local range = counted(cursor, name)
+        if range:len() == 0 then return end
+        if range:raw():find("[\0-\31\127]") then reject("a control character in its " .. name) end
+        tree:add(field, range, range:string(ENC_UTF_8))
+        return range:string(ENC_UTF_8)
+    end
+end
+
+-- Puts the value in the Info column too.
+local function shown(label, read)
+    return function(cursor, tree)
+        local value = read(cursor, tree)
+        if value then mention(cursor, label .. "=" .. tostring(value)) end
+        return value
+    end
+end
+
+local function all(...)
+    local readers = { ... }
+    return function(cursor, tree)
+        for _, read in ipairs(readers) do read(cursor, tree) end
+    end
+end
+
+local function group(label, ...)
+    local read = all(...)
+    return function(cursor, tree)
+        local start = cursor.at
+        local subtree = tree:add(take(cursor, 1, label:lower()), label)
+        cursor.at = start
+        read(cursor, subtree)
+        subtree:set_len(cursor.at - start)
+    end
+end
+
+local function optional(read)
+    return function(cursor, tree)
+        if take(cursor, 1, "flag"):uint() ~= 0 then read(cursor, tree) end
+    end
+end
+
+local function list(read)
+    return function(cursor, tree)
+        local count = take(cursor, 2, "list"):le_uint()
+        for index = 1, count do read(cursor, tree, index) end
+        return count
+    end
+end
+
+local function socket_address(name, label)
+    return all(fixed(ProtoField.ipv4, 4, name .. ".address", label .. " address"),
+        number(2, name .. ".port", label .. " port"))
+end
+
+local function shape_of(prefix)
+    return all(number(2, prefix .. "world_size", "World size"), number(2, prefix .. "window", "Window"),
+        number(2, prefix .. "payload_bytes", "Payload bytes"))
+end
+
+local function fault_of(prefix)
+    local code = number(1, prefix .. "fault", "Fault", base.DEC, FAULTS)
+    local culprit = number(2, prefix .. "fault.rank", "Faulty rank")
+    local at = number(8, prefix .. "fault.seq", "First seq without a sum")
+    local silence = number(8, prefix .. "fault.silent_ms", "Silent for (ms)")
+    local details = { all(culprit, silence), all(culprit, at), at }
+    return function(cursor, tree)
+        local fault = code(cursor, tree)
+        mention(cursor, "fault=" .. (FAULTS[fault] or fault))
+        if details[fault] then details[fault](cursor, tree) end
+    end
+end
+
+local version, kind = number(1, "version", "Version"), number(1, "kind", "Kind", base.HEX, KINDS)
+local job, token = shown("job", number(2, "job", "Job index")), number(8, "token", "Token", base.HEX)
+local rank, seq = shown("rank", number(2, "rank", "Rank")), shown("seq", number(8, "seq", "Seq"))
+local nonce, cookie = number(8, "nonce", "Nonce", base.HEX), number(8, "cookie", "Cookie", base.HEX)
+local roll, place = number(8, "roll", "Roll call", base.HEX), number(2, "place", "Place on its switch")
+local missing_rank = number(2, "missing.rank", "Missing rank")
+local missing_rank_field = fields[#fields]
+
+-- Data packets -----------------------------------------------------------------------------------
+
+local call_hash, detail = number(8, "call_hash", "Call hash", base.HEX), number(8, "detail", "Detail", base.HEX)
+local bitmap = number(8, "missing.bitmap", "Missing ranks", base.HEX)
+local payload_field = define(ProtoField.bytes, "payload", "Payload")
+local word_field = define(ProtoField.int32, "word", "Word")
+
+local function missing_ranks(cursor, tree)
+    local ranks, start = bitmap(cursor, tree), cursor.at - 8
+    for index = 0, 63 do
+        if ranks:rshift(index):lower() % 2 == 1 then
+            tree:add(missing_rank_field, cursor.tvb(start, 8), index)
+            mention(cursor, "lacks=" .. index)
+        end
+    end
+end
+
+local summed = all(job, rank, token, seq, call_hash)
+local probed = all(job, rank, nonce, seq, detail)
+local HEADERS = {
+    summed, summed, summed, all(job, rank, token, seq, missing_ranks), all(job, rank, token, seq, detail),
+    probed, probed,
+}
+
+local function data_packet(cursor, tree, code)
+    if take(cursor, 1, "header"):uint() ~= 0 then reject("byte 3 is not 0") end
+    HEADERS[code](cursor, tree)
+    local length = cursor.stop - cursor.at
+    if length % PAYLOAD_UNIT ~= 0 then reject(length .. " bytes of payload are no multiple of 32") end
+    if length == 0 then return end
+    mention(cursor, "bytes=" .. length)
+    local payload = take(cursor, length, "payload")
+    local words = tree:add(payload_field, payload)
+    if HEADERS[code] == summed and tree:referenced(word_field) then
+        for offset = 0, length - 4, 4 do words:add_le(word_field, payload(offset, 4)) end
+    end
+end
+
+-- Status -----------------------------------------------------------------------------------------
+
+local counters, later_counter = {}, number(8, "status.counter.other", "A later release's counter")
+for index, name in ipairs(COUNTERS) do counters[index] = number(8, "status.counter." .. name, name) end
+
+local member = group("Member", number(2, "status.member.rank", "Rank"), socket_address("status.member", "Source"),
+    flag("status.member.relayed", "Behind a leaf"), optional(number(8, "status.member.silent_ms", "Silent for (ms)")),
+    flag("status.member.awaited", "Awaited"))
+
+local job_status = group("Job", text("status.job.name", "Name"), number(2, "status.job.ranks", "Ranks"),
+    optional(shape_of("status.job.")), optional(fault_of("status.job.")),
+    number(8, "status.job.age_ms", "Age (ms)"), number(8, "status.job.completed", "Sums"),
+    number(8, "status.job.memory_bytes", "Memory (bytes)"), number(2, "status.job.absent.count", "Absent ranks"),
+    list(number(2, "status.job.absent.rank", "Absent rank")), flag("status.job.awaits_upstream", "Awaits upstream"),
+    list(member))
+
+local status = group("Status", text("status.version", "Release"), text("status.engine", "Engine"),
+    optional(socket_address("status.upstream", "Upstream")), flag("status.keyed", "Has a key"),
+    flag("status.draining", "Draining"), number(8, "status.uptime_ms", "Uptime (ms)"),
+    number(2, "status.max_jobs", "Most jobs"),
+    group("Counters", list(function(cursor, tree, index) (counters[index] or later_counter)(cursor, tree) end)),
+    list(job_status))
+
+local offset, last = shown("offset", number(4, "status.offset", "Offset")), flag("status.last", "Last part")
+local part_field = define(ProtoField.bytes, "status.bytes", "Part")
+
+-- The parts seen so far, by the query's nonce and their offset.
+local parts = {}
+function wiresum.init() parts = {} end
+
+local function status_part(cursor, tree)
+    local query = tostring(nonce(cursor, tree))
+    local start, is_last, part = offset(cursor, tree), last(cursor, tree), counted(cursor, "part")
+    parts[query] = parts[query] or {}
+    if part:len() > 0 then
+        tree:add(part_field, part)
+        parts[query][start] = part:bytes()
+    end
+    if not is_last then return end
+    local whole = ByteArray.new()
+    while whole:len() < start + part:len() do
+        local piece = parts[query][whole:len()]
+        if not piece then return end
+        whole:append(piece)
+    end
+    if whole:len() == 0 then reject("an empty status") end
+    status({ tvb = whole:tvb("Status"), at = 0, stop = whole:len(), info = {} }, tree)
+end
+
+-- Control messages -------------------------------------------------------------------------------
+
+local shape, timeout = shape_of(""), number(4, "timeout_ms", "Timeout (ms)")
+local proof = optional(fixed(ProtoField.bytes, 16, "proof", "Proof of the key"))
+local note = shown("note", text("note", "Note"))
+
+local hops = list(group("Hop", socket_address("hop.peer", "Peer"),
+    fixed(ProtoField.ipv4, 4, "hop.local_address", "It sent to"),
+    optional(all(number(1, "hop.port", "Switch port"), fixed(ProtoField.ether, 6, "hop.peer.mac", "Peer MAC"),
+        fixed(ProtoField.ether, 6, "hop.local_mac", "Switch MAC"))),
+    number(8, "hop.signature", "Signature", base.HEX), number(2, "hop.max_payload", "Largest payload"),
+    number(4, "hop.queue_bytes", "Queue (bytes)"),
+    optional(all(number(2, "hop.place", "The leaf's place"), number(2, "hop.peer.place", "The peer's place"),
+        number(2, "hop.places", "The leaf's places")))))
+
+local packet
+
+local function relayed(cursor, tree)
+    local count = hops(cursor, tree)
+    if count < 1 or count > MAX_HOPS then reject(count .. " hops") end
+    note(cursor, tree)
+    local range = counted(cursor, "message")
+    local inner = { tvb = cursor.tvb, at = cursor.at - range:len(), stop = cursor.at, info = cursor.info }
+    packet(inner, tree:add(range, "Relayed message"), true)
+end
+
+local MESSAGES = {
+    join = all(nonce, cookie, roll, rank, shape, timeout, shown("name", text("name", "Job name")), proof),
+    retry = all(nonce, cookie, number(2, "max_payload", "Largest payload")),
+    waiting = all(nonce, roll, shown("missing", number(2, "missing.count", "Missing ranks")), list(missing_rank),
+        flag("contested", "Contested")),
+    welcome = all(nonce, job, token, shape, rank, place, number(4, "heartbeat_ms", "Heartbeat interval (ms)"),
+        timeout, shown("engine", text("engine", "Engine"))),
+    refused = all(nonce, shown("reason", text("reason", "Reason"))),
+    heartbeat = all(job, token, rank, roll),
+    pulse = all(job, token, roll, optional(fault_of(""))),
+    leave = all(job, token, rank, seq, flag("mismatch", "Saw a mismatch")),
+    ["no such job"] = all(job, token),
+    relayed = relayed,
+    ["status query"] = all(nonce, cookie, proof, offset),
+    ["status part"] = status_part,
+}
+
+function packet(cursor, tree, is_relayed)
+    local length = cursor.stop - cursor.at
+    if take(cursor, 1, "header"):uint() ~= MAGIC then reject("it does not start with W") end
+    if version(cursor, tree) ~= VERSION then reject("an unknown version") end
+    local code = kind(cursor, tree)
+    local name = KINDS[code] or reject("an unknown kind")
+    mention(cursor, name)
+    if is_relayed and (code < FIRST_CONTROL_KIND or code == RELAYED) then reject("this kind is never relayed") end
+    if code < FIRST_CONTROL_KIND then return data_packet(cursor, tree, code) end
+    MESSAGES[name](cursor, tree)
+    if REQUESTS[name] and length < MIN_REQUEST then reject("a request of under 48 bytes") end
+end
+
+-- Datagrams --------------------------------------------------------------------------------------
+
+-- With segmentation offload, a capture on the sender or the receiver shows a burst of data packets
+-- as one datagram. They have one size, which the second header with the same token gives away.
+local function packet_size(tvb)
+    local bytes = tvb:len() > HEADER_LEN and tvb:raw() or ""
+    if HEADERS[bytes:byte(3) or 0] == summed then
+        local start, secret = bytes:sub(1, 2), bytes:sub(9, 16)
+        for size = HEADER_LEN, #bytes - HEADER_LEN, PAYLOAD_UNIT do
+            if bytes:sub(size + 1, size + 2) == start and bytes:sub(size + 9, size + 16) == secret then
+                return size
+            end
+        end
+    end
+    return tvb:reported_len()
+end
+
+local function dissect_one(cursor, tree)
+    local item = tree:add(wiresum, cursor.tvb(cursor.at, math.min(cursor.stop, cursor.tvb:len()) - cursor.at))
+    local whole, problem = pcall(packet, cursor, item)
+    if not whole then
+        if type(problem) ~= "table" then error(problem) end
+        item:add_proto_expert_info(problem.expert, problem.text)
+        mention(cursor, "[" .. (problem.text or "cut short") .. "]")
+    end
+    local summary = table.concat(cursor.info, " ")
+    item:append_text(", " .. summary)
+    return summary
+end
+
+local function dissect(tvb, pinfo, tree)
+    if tvb:len() == 0 then return 0 end
+    local size, summaries = packet_size(tvb), {}
+    for at = 0, tvb:len() - 1, size do
+        local cursor = { tvb = tvb, at = at, stop = math.min(at + size, tvb:reported_len()), info = {} }
+        summaries[#summaries + 1] = dissect_one(cursor, tree)
+    end
+    pinfo.cols.protocol = "wiresum"
+    pinfo.cols.info = summaries[1] .. (#summaries > 1 and " and " .. (#summaries - 1) .. " more" or "")
+    return tvb:len()
+end
+
+wiresum.fields, wiresum.dissector = fields, dissect
+DissectorTable.get("udp.port"):add(USUAL_PORT, wiresum)
+wiresum:register_heuristic("udp", function(tvb, pinfo, tree)
+    local ours = tvb:len() >= 3 and tvb(0, 1):uint() == MAGIC and tvb(1, 1):uint() == VERSION
+        and KINDS[tvb(2, 1):uint()] ~= nil
+    if ours then dissect(tvb, pinfo, tree) end
+    return ours
+end)
