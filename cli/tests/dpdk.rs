@@ -126,12 +126,13 @@ fn sum_on_all(network: &Network) -> u64 {
 
 #[test]
 fn an_owned_port_answers_arp_and_ping_and_sums_on_every_queue() {
-    for (arguments, vdev) in [
-        ("--iface eth0", None),
-        ("", Some("net_af_packet0,iface=eth0,qpairs=3")),
-        ("", Some("net_af_xdp0,iface=eth0,queue_count=3")),
+    for (arguments, vdev, queues) in [
+        ("--iface eth0", None, 3),
+        ("", Some("net_af_packet0,iface=eth0,qpairs=3"), 3),
+        // It counts only combined queues, and veth has none.
+        ("", Some("net_af_xdp0,iface=eth0"), 1),
     ] {
-        let Some(network) = one_nic(6, 3, 1500) else {
+        let Some(network) = one_nic(6, queues, 1500) else {
             return;
         };
         hand_over(&network);
