@@ -313,7 +313,7 @@ end
 -- With segmentation offload, a capture on the sender or the receiver shows a burst of data packets
 -- as one datagram. They have one size, which the second header with the same token gives away.
 local function packet_size(tvb)
-    local bytes = tvb:len() > HEADER_LEN and tvb:raw() or ""
+    local bytes = tvb:len() > HEADER_LEN and tvb:raw(0, tvb:len()) or ""
     if HEADERS[bytes:byte(3) or 0] == summed then
         local start, secret = bytes:sub(1, 2), bytes:sub(9, 16)
         for size = HEADER_LEN, #bytes - HEADER_LEN, PAYLOAD_UNIT do

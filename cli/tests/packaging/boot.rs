@@ -30,7 +30,8 @@ cd /units
 echo '[Unit]' > sysinit.target
 printf '[Service]\nStandardOutput=append:/run/log\n' > wiresum-switch.service.d/log.conf
 install -D -m 644 /opt/wiresum/share/wiresum/switch.env /etc/wiresum/switch.env
-echo 'OPTIONS="--iface eth0 --metrics 127.0.0.1:9472"' >> /etc/wiresum/switch.env
+echo 'LISTEN=10.0.0.1:9471' >> /etc/wiresum/switch.env
+echo 'OPTIONS="--metrics 127.0.0.1:9472"' >> /etc/wiresum/switch.env
 (umask 077; head -c 32 /dev/urandom | base64 > /etc/wiresum/key)
 export container=docker SYSTEMD_UNIT_PATH=/units:/opt/wiresum/lib/systemd/system
 exec /usr/lib/systemd/systemd --unit=sysinit.target

@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 use wiresum_lab::{Layout, Network};
 use wiresum_testkit::{privileged, program};
 
-use crate::common::{Running, background, eventually};
+use crate::common::{background, eventually};
 use crate::samples::{self, Sample};
 use crate::tools::{Logged, printed, repository, tool};
 
@@ -146,15 +146,11 @@ fn a_short_snapshot_is_not_malformed_and_other_traffic_is_left_alone() {
     assert_eq!(rows, [["5000000000", "1", ""], [""; 3], [""; 3]]);
 }
 
-#[test]
-fn a_capture_of_a_real_job_holds_its_joins_and_sums_that_add_up() {
-    if !(privileged() && program("tshark")) {
-        return;
-    }
+/// Runs a job of two ranks in namespaces of its own, and captures the switch's port.
+fn capture_job(capture: &Path) {
     let network = Network::build(&Layout::new(2)).unwrap();
     let start = |command: &mut Command| network.switch().run(|| Logged::start(command)).unwrap();
-    let folder = tempfile::tempdir().unwrap();
-    let (capture, address) = (folder.path().join("job.pcapng"), network.switch().address());
+    let switch_address = format!("{}:{OTHER_PORT}", network.switch().address());
     let mut dumpcap = Command::new("dumpcap");
     dumpcap.args([
         "-q",
@@ -166,26 +162,30 @@ fn a_capture_of_a_real_job_holds_its_joins_and_sums_that_add_up() {
         &format!("udp port {OTHER_PORT}"),
         "-w",
     ]);
-    let mut dumpcap = start(dumpcap.arg(&capture));
+    let mut dumpcap = start(dumpcap.arg(capture));
     dumpcap.logs("File: ").unwrap();
     let mut switch = start(&mut background(&format!(
-        "switch --listen {address}:{OTHER_PORT}"
+        "switch --listen {switch_address}"
     )));
     switch.logs("listening on").unwrap();
-    let data = folder.path().join("data.libsvm");
-    fs::write(&data, "1 1:1 2:0.5\n-1 1:-1 2:0.25\n".repeat(2000)).unwrap();
+    let data = capture.with_file_name("data.libsvm");
+    fs::write(&data, "1 1:1 2:0.5\n-1 1:-1 2:0.25\n".repeat(200)).unwrap();
     let ranks = [0, 1].map(|rank| {
         let mut command = background(&format!(
-            "train --epochs 1 --switch {address}:{OTHER_PORT} --job seen --rank {rank} --world-size 2"
+            "train --epochs 2 --switch {switch_address} --job seen --rank {rank} --world-size 2"
         ));
-        Running(network.worker(rank).run(|| command.arg(&data).spawn().unwrap()).unwrap())
+        command.arg(&data).stdout(Stdio::null());
+        network
+            .worker(rank)
+            .run(|| Logged::start(&mut command))
+            .unwrap()
     });
-    ranks
-        .into_iter()
-        .for_each(|mut rank| assert!(rank.wait().success()));
+    for mut rank in ranks {
+        assert!(rank.process.wait().success(), "{}", rank.log());
+    }
     // The kernel hands packets over in blocks, so the last ones reach the file late.
-    eventually("both leaves are captured", || {
-        let file = fs::read(&capture).unwrap();
+    eventually("the answers to both leaves are captured", || {
+        let file = fs::read(capture).unwrap();
         file.windows(3)
             .filter(|bytes| bytes == b"W\x01\x18")
             .count()
@@ -193,7 +193,34 @@ fn a_capture_of_a_real_job_holds_its_joins_and_sums_that_add_up() {
     });
     dumpcap.process.signal(Signal::TERM);
     dumpcap.process.wait();
+}
 
+/// Checks each sum whose contributions are there too, and counts those that are not all zeros.
+/// A row is a seq, a kind and words, and the rows are sorted.
+fn count_right_sums(rows: &[Vec<String>]) -> usize {
+    let words = |row: &[String]| Vec::from_iter(row[2].split(',').flat_map(str::parse::<i32>));
+    let mut count = 0;
+    for packets in rows.chunk_by(|a, b| a[0] == b[0]) {
+        if let [first, second, sum] = packets {
+            let pairs = words(first).into_iter().zip(words(second));
+            assert_eq!(
+                Vec::from_iter(pairs.map(|(a, b)| a.wrapping_add(b))),
+                words(sum)
+            );
+            count += usize::from(words(sum).iter().any(|&word| word != 0));
+        }
+    }
+    count
+}
+
+#[test]
+fn a_capture_of_a_real_job_holds_its_joins_and_sums_that_add_up() {
+    if !(privileged() && program("tshark")) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let capture = folder.path().join("job.pcapng");
+    capture_job(&capture);
     let select = |filter: &str, fields: &[&str]| {
         let mut rows = dissect(&capture, &["-Y", filter], fields);
         rows.sort();
@@ -220,19 +247,7 @@ fn a_capture_of_a_real_job_holds_its_joins_and_sums_that_add_up() {
         ),
         expected
     );
-
-    let rows = select(
-        "wiresum.kind <= 2 && wiresum.seq == 0",
-        &["wiresum.kind", "wiresum.rank", "wiresum.word"],
-    );
-    let words = Vec::from_iter(
-        rows.iter()
-            .map(|row| Vec::from_iter(row[2].split(',').map(|word| word.parse::<i32>().unwrap()))),
-    );
-    let [first, second, sum] = &words[..] else {
-        panic!("not two contributions and a sum: {rows:?}");
-    };
-    assert!(sum.iter().any(|&word| word != 0));
-    let added = first.iter().zip(second).map(|(a, b)| a.wrapping_add(*b));
-    assert_eq!(&Vec::from_iter(added), sum);
+    let fields = ["wiresum.seq", "wiresum.kind", "wiresum.word"];
+    let rows = select("wiresum.kind <= 2 && count(wiresum.kind) == 1", &fields);
+    assert!(count_right_sums(&rows) >= 3);
 }
