@@ -20,6 +20,7 @@ fn request(offer: Shape, timeout: Duration) -> JoinRequest {
         offer,
         timeout,
         nonce: Nonce(1),
+        key: None,
     }
 }
 
@@ -72,7 +73,7 @@ fn sum(of: Header) -> Header {
 
 #[test]
 fn a_world_size_past_the_limit_is_refused_and_no_panic() {
-    for ranks in [0, 65, u16::MAX] {
+    for ranks in [0, 4097, u16::MAX] {
         let outcome = join(request(shape(ranks), ms(3000)));
         assert!(matches!(outcome, Err(Failure::Refused(_))), "{outcome:?}");
     }
@@ -99,6 +100,29 @@ fn a_switch_that_first_answers_at_the_last_moment_is_not_a_broken_data_path() {
 }
 
 #[test]
+fn a_delayed_list_of_missing_ranks_does_not_replace_a_later_one() {
+    let mut joiner = Joiner::new(Time::ZERO, request(shape(4), ms(3000)));
+    let (mut switch, mut out) = (Switch::start(), Vec::new());
+    for _ in 0..2 {
+        joiner.poll(Time::ZERO, &mut out);
+        let replies = out.drain(..).flat_map(|sent| switch.handle(peer(1), &sent));
+        replies.for_each(|(_, reply)| joiner.handle(Time::ZERO, &reply));
+    }
+    // The first is of another job, which the switch has given up.
+    for (roll, first) in [(1 << 50, 1), (7, 3), (6, 2)] {
+        let waiting = Message::Waiting {
+            nonce: Nonce(1),
+            roll,
+            missing: (first..4).map(Rank).collect(),
+            contested: false,
+        };
+        joiner.handle(ms(2999), &waiting.to_bytes());
+    }
+    let failure = joiner.poll(ms(3000), &mut out).unwrap().unwrap_err();
+    assert_eq!(failure.to_string(), "rank 3 of 4 did not join within 3 s");
+}
+
+#[test]
 fn a_welcome_to_more_than_was_offered_is_ignored() {
     let offer = shape(2);
     let wider = Shape { window: 8, ..offer };
@@ -112,7 +136,10 @@ fn a_welcome_to_more_than_was_offered_is_ignored() {
             nonce: Nonce(1),
             job: JOB,
             shape,
+            rank: Rank(0),
+            place: Rank(0),
             heartbeat_ms: 100,
+            timeout_ms: 3000,
             engine: String::new(),
         };
         joiner.handle(Time::ZERO, &Message::Welcome(welcome).to_bytes());

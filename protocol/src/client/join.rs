@@ -205,6 +205,8 @@ impl Joiner {
                 ));
                 self.probing_rounds = self.probing_rounds.saturating_add(1);
             }
+            // A delayed answer would name ranks that have joined since.
+            Message::Waiting { nonce, roll, .. } if nonce == own && self.is_past(roll) => {}
             Message::Waiting {
                 nonce,
                 roll,
@@ -238,6 +240,11 @@ impl Joiner {
             _ => return false,
         }
         true
+    }
+
+    /// A job's rolls count up, and are far from those of any other job.
+    fn is_past(&self, roll: u64) -> bool {
+        roll < self.roll && self.roll - roll <= u32::MAX.into()
     }
 
     fn send_soon(&mut self, now: Time) {

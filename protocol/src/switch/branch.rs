@@ -72,6 +72,7 @@ impl Branch {
         (peer, place): (Peer, Rank),
         below: Vec<Hop>,
         welcome: &Welcome,
+        room: Result<(), String>,
     ) {
         let name = &self.name;
         let State::Gathering { held, heard } = &mut self.state else {
@@ -88,7 +89,9 @@ impl Branch {
             rank: welcome.rank,
             is_leaf: !below.is_empty(),
         });
-        held.insert(welcome.rank, (peer, below, welcome.clone()));
+        let asks_again = held
+            .insert(welcome.rank, (peer, below.clone(), welcome.clone()))
+            .is_some();
         *heard = turn.now;
         let Some(peers) = self
             .children
@@ -96,13 +99,23 @@ impl Branch {
             .map(|child| Some(child.as_ref()?.peer))
             .collect()
         else {
+            if asks_again {
+                // Should another child be dead, this one must not take the leaf for dead.
+                let waiting = Message::Waiting {
+                    nonce: welcome.nonce,
+                    roll: 0,
+                    missing: RankList::default(),
+                    contested: false,
+                };
+                turn.send(peer, &Relayed::wrap(below, String::new(), waiting));
+            }
             return;
         };
 
         let Membership {
             job, shape, place, ..
         } = self.membership;
-        let installed = turn.plane.install(&JobSpec::new(
+        let spec = JobSpec::new(
             job,
             shape,
             peers,
@@ -110,13 +123,14 @@ impl Branch {
                 peer: upstream,
                 place,
             }),
-        ));
+        );
+        let installed = room.and_then(|()| turn.plane.install(&spec));
         for (peer, below, welcome) in std::mem::take(held).into_values() {
             let reply = match installed.clone() {
                 Ok(()) => Message::Welcome(welcome),
                 Err(reason) => Message::Refused {
                     nonce: welcome.nonce,
-                    reason,
+                    reason: format!("at a leaf, {reason}"),
                 },
             };
             turn.send(peer, &Relayed::wrap(below, name.clone(), reply));

@@ -80,7 +80,14 @@ impl House {
                 "the switch is draining, and takes no new job; try again after its restart"
                     .to_owned(),
             )
-        } else if jobs >= self.max_jobs {
+        } else {
+            self.check_limit(jobs)
+        }
+    }
+
+    /// The same for a job whose ranks were let in before any drain.
+    pub fn check_limit(&self, jobs: usize) -> Result<(), String> {
+        if jobs >= self.max_jobs {
             Err(format!(
                 "the switch is full: it holds {jobs} jobs; try again when one has ended"
             ))

@@ -147,6 +147,16 @@ impl Job {
         }
     }
 
+    /// Takes a member's way from its latest join. A leaf that has restarted signs anew, and drops
+    /// replies with its old signature.
+    pub fn retrace(&mut self, rank: Rank, origin: &Origin) {
+        if let Some(Some(member)) = self.members.get_mut(rank.index())
+            && member.origin.chain() == origin.chain()
+        {
+            member.origin.clone_from(origin);
+        }
+    }
+
     /// Decides between `join` and the members in its way. `None` if there are none.
     pub fn contest(&mut self, now: Time, join: &Join) -> Option<Contest> {
         // A running job lives only if all its ranks do. Its survivors must not block a new start.

@@ -154,6 +154,7 @@ impl Registry {
         };
         let job = self.jobs.get_mut(&id)?;
         job.hear(turn.now, join.rank, join.roll);
+        job.retrace(join.rank, origin);
 
         let starts = job.is_ready();
         if starts && let Err(reason) = job.start(turn) {

@@ -52,6 +52,13 @@ impl Relay {
         self.branches.len()
     }
 
+    fn running_count(&self) -> usize {
+        self.branches
+            .values()
+            .filter(|branch| branch.is_running())
+            .count()
+    }
+
     pub fn jobs(&self, now: Time, plane: &dyn Dataplane) -> Vec<JobStatus> {
         let running = self
             .branches
@@ -186,7 +193,7 @@ impl Relay {
         }
         turn.plane.check_path(peer)?;
         turn.plane.check_path(self.upstream)?;
-        turn.house.check_room(self.branches.len())
+        turn.house.check_room(self.running_count())
     }
 
     fn carry_down(
@@ -238,11 +245,20 @@ impl Relay {
         {
             return true;
         }
+        // Jobs that formed at the same time all found room when their ranks joined.
+        let room = turn.house.check_limit(self.running_count());
         let branch = self
             .branches
             .entry(key)
             .or_insert_with(|| Branch::new(turn.now, name, welcome, berth));
-        branch.welcome(turn, self.upstream, (hop.peer, berth.child), below, welcome);
+        branch.welcome(
+            turn,
+            self.upstream,
+            (hop.peer, berth.child),
+            below,
+            welcome,
+            room,
+        );
         true
     }
 }
