@@ -47,6 +47,7 @@ impl Client {
             offer: shape(1),
             timeout: ms(1000),
             nonce: Nonce(rng.u64(..)),
+            key: None,
         };
         Client {
             joiner: Joiner::new(now, request),
@@ -131,7 +132,7 @@ fn random_bytes_panic_no_parser_and_what_parses_can_be_written_again() {
         let most = [1, 3, 255][rng.usize(..3)];
         bytes.fill_with(|| rng.u8(..=most));
         assert!(Flow::parse(&bytes).is_none_or(|(_, rest)| rest.len() < bytes.len()));
-        bytes.splice(..0, [b'W', 1, rng.u8(..0x1a)]);
+        bytes.splice(..0, [b'W', 1, rng.u8(..0x1c)]);
         if let Some((header, payload)) = Header::parse(&bytes) {
             assert_eq!(header.with_payload(payload), bytes);
         }

@@ -2,24 +2,18 @@
 
 mod common;
 
-use common::{JOB, LIMITS, Switch, join, ms, peer, shape};
-use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Limits, Notice, Peer};
+use common::{JOB, LIMITS, Switch, join, join_named, ms, peer, policy, shape};
+use wiresum_protocol::switch::{
+    Counters, Dataplane, Event, JobSpec, Limits, Notice, Peer, Policy, Progress,
+};
 use wiresum_protocol::wire::control::{Fault, Join, Message};
-use wiresum_protocol::{JobId, JobKey, MAX_JOBS, Rank, Seq, Shape};
+use wiresum_protocol::{JobId, JobKey, MAX_JOBS, Rank, Shape};
 
 /// The roll and the fault in the answer to a heartbeat.
 fn beat(switch: &mut Switch, job: JobKey, rank: u16, roll: u64) -> (u64, Option<Fault>) {
     let rank = Rank(rank);
     match switch.ask(peer(0), &Message::Heartbeat { job, rank, roll }) {
         Some(Message::Pulse { roll, fault, .. }) => (roll, fault),
-        other => panic!("{other:?}"),
-    }
-}
-
-fn refusal(switch: &mut Switch, mut join: Join) -> String {
-    switch.repeat(&mut join);
-    match switch.repeat(&mut join) {
-        Message::Refused { reason, .. } => reason,
         other => panic!("{other:?}"),
     }
 }
@@ -49,7 +43,7 @@ fn a_cookie_serves_only_the_address_that_it_was_sent_to() {
     switch.repeat(&mut join);
     let reply = switch.ask(peer(2), &Message::Join(join));
     assert!(matches!(reply, Some(Message::Retry { .. })), "{reply:?}");
-    assert_eq!(switch.registry.job_count(), 0);
+    assert_eq!(switch.control.job_count(), 0);
 }
 
 #[test]
@@ -60,13 +54,13 @@ fn a_join_past_a_limit_is_refused_with_the_value() {
     odd_window.offer.window = 3;
     let cases = [
         (long_name, "name has 201 bytes; the limit is 200"),
-        (join(1, 0, 65), "world size is 65; the limit is 64"),
+        (join(1, 0, 4097), "world size is 4097; the limit is 4096"),
         (join(1, 4, 4), "rank 4 is not below the world size, 4"),
         (join(1, 0, 0), "rank 0 is not below the world size, 0"),
         (odd_window, "a window of 3 packets"),
     ];
     for (join, words) in cases {
-        let reason = refusal(&mut Switch::start(), join);
+        let reason = Switch::start().refusal(join);
         assert!(reason.contains(words), "{reason}");
     }
 }
@@ -81,19 +75,68 @@ fn a_full_switch_refuses_until_a_job_leaves_and_never_reuses_a_token() {
     let jobs: Vec<_> = (0..MAX_JOBS)
         .map(|n| switch.form(&mut [named(n)]).job)
         .collect();
-    assert!(refusal(&mut switch, named(999)).contains("full: it holds 256 jobs"));
-    let leave = Message::Leave {
-        job: jobs[5],
-        rank: Rank(0),
-        at: Seq(0),
-        mismatch: false,
-    };
+    assert!(
+        switch
+            .refusal(named(999))
+            .contains("full: it holds 256 jobs")
+    );
     assert_eq!(
-        switch.ask(peer(0), &leave),
+        switch.leave(jobs[5], 0),
         Some(Message::NoSuchJob { job: jobs[5] })
     );
     let next = switch.form(&mut [named(999)]).job;
     assert!(next.id == jobs[5].id && next.token != jobs[5].token);
+}
+
+#[test]
+fn the_job_limit_counts_jobs_that_form_and_lets_their_ranks_in() {
+    let mut switch = Switch::with(Policy {
+        max_jobs: 2,
+        ..policy()
+    });
+    let mut joins = [join(1, 0, 2), join(2, 1, 2)];
+    (0..2).for_each(|_| drop(switch.repeat(&mut joins[0])));
+    switch.form(&mut [join_named("second", 3, 0, 1)]);
+    assert!(
+        switch
+            .refusal(join_named("third", 4, 0, 1))
+            .contains("full: it holds 2 jobs")
+    );
+    switch.form(&mut joins);
+}
+
+#[test]
+fn a_draining_switch_refuses_new_jobs_and_is_drained_when_the_last_has_ended() {
+    for mut switch in [Switch::start(), Switch::start().leaf(policy())] {
+        let mut joins = [join(1, 0, 2), join(2, 1, 2)];
+        let job = switch.form(&mut joins).job;
+        switch.control.drain();
+        assert!(
+            switch
+                .refusal(join_named("new", 3, 0, 1))
+                .contains("draining")
+        );
+        assert!(
+            joins
+                .iter_mut()
+                .all(|join| matches!(switch.repeat(join), Message::Welcome(_)))
+        );
+        for rank in 0..2 {
+            assert!(!switch.control.is_drained());
+            switch.leave(job, rank);
+            switch.pass(ms(200));
+        }
+        assert!(switch.control.is_drained());
+    }
+}
+
+#[test]
+fn a_draining_root_lets_a_job_that_forms_start() {
+    let (mut switch, mut joins) = (Switch::start(), [join(1, 0, 2), join(2, 1, 2)]);
+    (0..2).for_each(|_| drop(switch.repeat(&mut joins[0])));
+    switch.control.drain();
+    assert!(!switch.control.is_drained());
+    switch.form(&mut joins);
 }
 
 #[test]
@@ -108,14 +151,14 @@ fn a_lease_ends_after_the_shortest_timeout_and_the_job_when_all_have() {
     let fault = Some(Fault::Silent { rank, for_ms });
     assert_eq!(beat(&mut switch, job, 0, 0).1, fault);
     switch.pass(ms(2000));
-    assert_eq!(switch.registry.job_count(), 0);
+    assert_eq!(switch.control.job_count(), 0);
     let (name, shape) = ("job".to_owned(), shape(2));
     let ended = Notice::Ended {
         name: name.clone(),
         fault,
     };
     assert_eq!(
-        switch.registry.take_notices(),
+        switch.control.take_notices(),
         [Notice::Started { name, shape }, ended]
     );
 }
@@ -194,7 +237,10 @@ fn strangers_get_few_replies_in_each_tick() {
         );
         switch.pass(ms(20));
     }
-    assert_eq!(switch.registry.counters()[Event::DroppedWrongToken], 2000);
+    assert_eq!(
+        switch.control.counters(&switch.tables)[Event::DroppedWrongToken],
+        2000
+    );
 }
 
 /// An engine that cannot reach port 1, and has no room for a job.
@@ -220,6 +266,10 @@ impl Dataplane for Unwilling {
     fn counters(&self) -> Counters {
         Counters::default()
     }
+
+    fn progress(&self, _: JobId) -> Progress {
+        Progress::default()
+    }
 }
 
 #[test]
@@ -229,12 +279,12 @@ fn an_engine_s_refusal_reaches_the_rank_and_leaves_no_job() {
         (0..port).for_each(|_| drop(switch.repeat(&mut join)));
         let (nonce, reason) = (join.nonce, reason.to_owned());
         let request = Message::Join(join).to_bytes();
-        let registry = &mut switch.registry;
-        registry.handle(switch.now, peer(port), &request, &mut Unwilling, &mut out);
+        let control = &mut switch.control;
+        control.handle(switch.now, peer(port), &request, &mut Unwilling, &mut out);
         assert_eq!(
             out,
             [(peer(port), Message::Refused { nonce, reason }.to_bytes())]
         );
-        assert_eq!(registry.job_count(), 0);
+        assert_eq!(control.job_count(), 0);
     }
 }

@@ -2,11 +2,11 @@
 
 mod common;
 
-use common::{peer, running_job, shape};
+use common::{ABOVE, JOB, LIMITS, contribution, peer, running_job, shape, words};
 use wiresum_protocol::slot::{Action, Contribution, Slot};
-use wiresum_protocol::switch::{Dataplane, Event};
+use wiresum_protocol::switch::{Dataplane, Event, JobSpec, Tables, Uplink};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{CallHash, JobId, JobKey, Rank, RankSet, Seq, Shape, Token};
+use wiresum_protocol::{CallHash, JobId, JobKey, Peer, Rank, RankSet, Seq, Shape, Token};
 
 /// Slot 1 of 8.
 struct Bench(Slot, Shape);
@@ -29,10 +29,6 @@ impl Bench {
     fn send(&mut self, rank: u16, seq: u64, word: u32) -> Action {
         self.send_call(rank, seq, 7, &words(word))
     }
-}
-
-fn words(word: u32) -> Vec<u8> {
-    word.to_le_bytes().repeat(8)
 }
 
 #[test]
@@ -108,16 +104,6 @@ fn a_repeat_that_differs_is_dropped_and_does_no_harm() {
     assert_eq!(slot.send_call(0, 1, 7, &[]), Action::DropConflict);
 }
 
-fn contribution(job: JobKey, rank: u16, seq: u64) -> Header {
-    Header {
-        kind: Kind::Contribution,
-        job,
-        rank: Rank(rank),
-        seq: Seq(seq),
-        detail: 7,
-    }
-}
-
 #[test]
 fn each_action_becomes_its_packets() {
     let (mut tables, members) = running_job(shape(2));
@@ -176,4 +162,200 @@ fn bad_packets_get_no_reply_and_are_counted_by_reason() {
         let counters = tables.counters();
         assert_eq!((out.len(), counters[event], counters.dropped()), (0, 1, 1), "{event:?}");
     }
+}
+
+/// A leaf with two ranks, which has place 5 upstream.
+struct Leaf(Tables);
+
+impl Leaf {
+    const JOB: JobKey = JobKey {
+        id: JobId(3),
+        ..JOB
+    };
+
+    /// Its slot 0 is full, and waits.
+    fn waiting() -> Leaf {
+        let uplink = Some(Uplink {
+            peer: peer(ABOVE),
+            place: Rank(5),
+        });
+        let mut leaf = Leaf(Tables::new(LIMITS));
+        leaf.0
+            .install(&JobSpec::new(
+                Leaf::JOB,
+                shape(9),
+                vec![peer(0), peer(1)],
+                uplink,
+            ))
+            .unwrap();
+        assert_eq!(leaf.send(Kind::Contribution, 0, 0, &words(4)), []);
+        assert_eq!(
+            leaf.send(Kind::Contribution, 1, 0, &words(4)),
+            [Leaf::forwarded()]
+        );
+        leaf
+    }
+
+    fn forwarded() -> (u16, Kind, u16, Vec<u8>) {
+        (ABOVE, Kind::Contribution, 5, words(8))
+    }
+
+    /// The port, kind, rank and payload of each packet that the leaf sends in turn.
+    fn send(
+        &mut self,
+        kind: Kind,
+        rank: u16,
+        seq: u64,
+        payload: &[u8],
+    ) -> Vec<(u16, Kind, u16, Vec<u8>)> {
+        let (header, mut out) = (
+            Header {
+                kind,
+                ..contribution(Leaf::JOB, rank, seq)
+            },
+            Vec::new(),
+        );
+        self.0
+            .handle(peer(9), &header.with_payload(payload), &mut out);
+        let read = |(to, datagram): (Peer, Vec<u8>)| {
+            let (header, payload) = Header::parse(&datagram).unwrap();
+            (
+                to.remote.port(),
+                header.kind,
+                header.rank.0,
+                payload.to_vec(),
+            )
+        };
+        out.into_iter().map(read).collect()
+    }
+}
+
+#[test]
+fn a_leaf_forwards_repeats_and_keeps_its_slot_until_it_holds_the_root_s_sum() {
+    for (kind, finisher, told) in [
+        (Kind::Sum, 5, 0),
+        (Kind::SumAgain, 5, 0),
+        (Kind::Sum, 4, 0xffff),
+    ] {
+        let mut leaf = Leaf::waiting();
+        assert_eq!(leaf.send(Kind::Contribution, 1, 8, &words(1)), []);
+        assert_eq!(
+            leaf.send(Kind::Contribution, 0, 0, &words(4)),
+            [Leaf::forwarded()]
+        );
+        assert_eq!(
+            leaf.send(kind, finisher, 0, &words(30)),
+            [0, 1].map(|port| (port, Kind::Sum, told, words(30)))
+        );
+        assert_eq!(leaf.send(kind, finisher, 0, &words(31)), []);
+        assert_eq!(
+            leaf.send(Kind::Contribution, 1, 0, &words(4)),
+            [(1, Kind::SumAgain, 1, words(30))]
+        );
+    }
+}
+
+#[test]
+fn a_leaf_ignores_a_sum_of_another_size_or_slot() {
+    let mut leaf = Leaf::waiting();
+    for (seq, len) in [(0, 0), (0, 64), (1, 32), (8, 32)] {
+        assert_eq!(leaf.send(Kind::Sum, 5, seq, &vec![1; len]), []);
+    }
+    assert_eq!(
+        leaf.send(Kind::Contribution, 0, 0, &words(4)),
+        [Leaf::forwarded()]
+    );
+}
+
+#[test]
+fn a_leaf_passes_on_that_the_sum_waits_or_that_calls_differ() {
+    let mut leaf = Leaf::waiting();
+    leaf.send(Kind::Contribution, 1, 0, &words(4));
+    assert_eq!(
+        leaf.send(Kind::Missing, 5, 0, &[]),
+        [(1, Kind::Missing, 1, vec![])]
+    );
+    assert_eq!(leaf.send(Kind::Mismatch, 5, 0, &[]), []);
+    assert_eq!(
+        leaf.send(Kind::Contribution, 0, 0, &words(4)),
+        [(0, Kind::Mismatch, 0, vec![])]
+    );
+}
+
+#[test]
+fn clones_of_the_tables_on_several_threads_add_and_count_rightly() {
+    const RANKS: u16 = 4;
+    const SUMS: u64 = 2000;
+    let (tables, members) = running_job(shape(RANKS));
+    let (job, window) = (members[0].job, u64::from(members[0].shape.window));
+    let gate = std::sync::Barrier::new(RANKS.into());
+    // Each thread sends the packets of two ranks, so every packet races with its duplicate.
+    let serve = |thread: u16| {
+        let (mut view, mut out) = (tables.clone(), Vec::new());
+        for seq in 0..SUMS {
+            if seq % window == 0 {
+                gate.wait();
+            }
+            for rank in [thread, (thread + 1) % RANKS] {
+                let packet =
+                    contribution(job, rank, seq).with_payload(&words((seq as u32) << rank));
+                view.handle(peer(rank), &packet, &mut out);
+            }
+        }
+        out
+    };
+    let replies: Vec<_> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..RANKS)
+            .map(|thread| scope.spawn(move || serve(thread)))
+            .collect();
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap())
+            .collect()
+    });
+    let packets = replies
+        .iter()
+        .map(|(_, reply)| Header::parse(reply).unwrap());
+    let sums: Vec<_> = packets
+        .filter(|(header, _)| header.kind != Kind::Missing)
+        .collect();
+    assert!(
+        sums.iter()
+            .all(|(header, sum)| *sum == words(15 * header.seq.0 as u32))
+    );
+    let counters = tables.counters();
+    let (again, missing) = (counters[Event::SentAgain], counters[Event::ReportedMissing]);
+    assert_eq!(sums.len() as u64, 4 * SUMS + again);
+    assert_eq!(
+        [
+            counters[Event::Added],
+            counters.completed(),
+            again + missing,
+            counters.dropped()
+        ],
+        [3 * SUMS, SUMS, 4 * SUMS, 0]
+    );
+    assert_eq!(tables.progress(job.id).completed, SUMS);
+}
+
+#[test]
+fn a_clone_of_the_tables_sees_jobs_come_and_go() {
+    let (mut tables, key) = (Tables::new(LIMITS), Leaf::JOB);
+    let mut view = tables.clone();
+    let mut replies = || {
+        let mut out = Vec::new();
+        view.handle(
+            peer(0),
+            &contribution(key, 0, 0).with_payload(&[]),
+            &mut out,
+        );
+        out.len()
+    };
+    assert_eq!(replies(), 0);
+    tables
+        .install(&JobSpec::new(key, shape(1), vec![peer(0)], None))
+        .unwrap();
+    assert_eq!(replies(), 1);
+    tables.remove(key.id);
+    assert_eq!(replies(), 0);
 }

@@ -2,14 +2,18 @@
 
 mod common;
 
-use common::JOB;
+use common::{JOB, peer};
 use etherparse::{IpNumber, PacketBuilder, PacketHeaders};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
-use wiresum_protocol::wire::control::{Fault, Join, MIN_REQUEST, Message, Welcome};
+use wiresum_protocol::switch::{Counters, Event};
+use wiresum_protocol::wire::control::{
+    Berth, Fault, Hop, Join, MIN_REQUEST, Message, Relayed, StatusQuery, Welcome,
+};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
+use wiresum_protocol::wire::status::{JobStatus, MemberStatus, Status};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control, payload_for_mtu};
-use wiresum_protocol::{CallHash, Nonce, Rank, RankSet, Seq, Shape};
+use wiresum_protocol::{CallHash, Key, Link, Nonce, Peer, Rank, RankList, Seq, Shape};
 
 fn hex(text: &str) -> Vec<u8> {
     let digits: String = text.split_whitespace().collect();
@@ -37,7 +41,8 @@ fn data_headers_have_these_bytes() {
         assert_eq!(header(kind).to_bytes()[..], bytes);
         let datagram = [bytes, vec![9; 64]].concat();
         assert_eq!(Header::parse(&datagram), Some((header(kind), &[9; 64][..])));
-        assert!(!is_control(&datagram));
+        // A leaf's control plane reads the echoes of its own probes.
+        assert_eq!(is_control(&datagram), kind == Echo);
     }
 }
 
@@ -61,22 +66,36 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let shape = Shape { ranks: 3, window: 64, payload: 1440 };
     let pulse = |fault| Message::Pulse { job, roll, fault };
     let name = "né".to_owned();
+    let join = Join { nonce, cookie: 0xd4, roll, rank, offer: shape, timeout_ms: 30_000, name, proof: None };
+    let proof = Some(std::array::from_fn(|i| i as u8));
+    let query = StatusQuery { nonce, cookie: 0xd4, proof: None, offset: 512 };
+    let hop = Hop { peer: peer(0x0506), signature: 0xe5, max_payload: 1440, queue_bytes: 1 << 20, berth: None };
+    let link = Some(Link { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6] });
+    let berth = Some(Berth { place: Rank(1), child: Rank(2), children: 3 });
+    let hops = vec![hop.clone(), Hop { peer: Peer { link, ..hop.peer }, berth, ..hop }];
     let table = [
         (
-            Message::Join(Join { nonce, cookie: 0xd4, roll, rank, offer: shape, timeout_ms: 30_000, name }),
-            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 30750000 0300 6ec3a9",
+            Message::Join(join.clone()),
+            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 30750000 0300 6ec3a9 00",
+        ),
+        (
+            Message::Join(Join { proof, ..join }),
+            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 30750000 0300 6ec3a9
+             01 000102030405060708090a0b0c0d0e0f",
         ),
         (
             Message::Retry { nonce, cookie: 0xd4, max_payload: 1440 },
             "11 NONCE d400000000000000 a005",
         ),
         (
-            Message::Waiting { nonce, roll, missing: RankSet(5), contested: true },
-            "12 NONCE ROLL 0500000000000000 01",
+            Message::Waiting { nonce, roll, missing: (1..11).map(Rank).collect(), contested: true },
+            "12 NONCE ROLL 0a00 0800 0100 0200 0300 0400 0500 0600 0700 0800 01",
         ),
         (
-            Message::Welcome(Welcome { nonce, job, shape, heartbeat_ms: 100, engine: "xdp".into() }),
-            "13 NONCE JOB 0300 4000 a005 64000000 0300 786470",
+            Message::Welcome(Welcome {
+                nonce, job, shape, rank, place: Rank(1), heartbeat_ms: 100, timeout_ms: 30_000, engine: "xdp".into(),
+            }),
+            "13 NONCE JOB 0300 4000 a005 0200 0100 64000000 30750000 0300 786470",
         ),
         (Message::Refused { nonce, reason: "no".into() }, "14 NONCE 0200 6e6f"),
         (Message::Heartbeat { job, rank, roll }, "15 JOB 0200 ROLL"),
@@ -84,8 +103,25 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (pulse(Some(Fault::Silent { rank, for_ms: 1000 })), "16 JOB ROLL 01 01 0200 e803000000000000"),
         (pulse(Some(Fault::Left { rank, at })), "16 JOB ROLL 01 02 0200 c300000000000000"),
         (pulse(Some(Fault::Mismatch { at })), "16 JOB ROLL 01 03 c300000000000000"),
+        (pulse(Some(Fault::Other)), "16 JOB ROLL 01 ff"),
         (Message::Leave { job, rank, at, mismatch: true }, "17 JOB 0200 c300000000000000 01"),
         (Message::NoSuchJob { job }, "18 JOB"),
+        (
+            Relayed::wrap(hops, "no".into(), Message::NoSuchJob { job }),
+            "19 0200
+             c0000201 0605 c00002fe 00 e500000000000000 a005 00001000 00
+             c0000201 0605 c00002fe 01 07 aaaaaaaaaaaa bbbbbbbbbbbb e500000000000000 a005 00001000 01 0100 0200 0300
+             0200 6e6f 0d00 57 01 18 JOB",
+        ),
+        (Message::StatusQuery(query.clone()), "1a NONCE d400000000000000 00 00020000"),
+        (
+            Message::StatusQuery(StatusQuery { proof, ..query }),
+            "1a NONCE d400000000000000 01 000102030405060708090a0b0c0d0e0f 00020000",
+        ),
+        (
+            Message::StatusPart { nonce, offset: 512, last: true, bytes: vec![0xee; 3] },
+            "1b NONCE 00020000 01 0300 eeeeee",
+        ),
     ];
     let spell = |text: &str| {
         let text = text.replace("NONCE", "a100000000000000").replace("ROLL", "b200000000000000");
@@ -98,8 +134,8 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
 fn control_messages_have_these_bytes_and_requests_are_padded() {
     assert_eq!(MIN_REQUEST, 48);
     for (message, mut bytes) in messages() {
-        if matches!(bytes[2], 0x10 | 0x15 | 0x17) {
-            bytes.resize(48, 0);
+        if matches!(bytes[2], 0x10 | 0x15 | 0x17 | 0x1a) {
+            bytes.resize(bytes.len().max(48), 0);
         }
         assert_eq!(message.to_bytes(), bytes, "{message:?}");
         assert_eq!(Message::parse(&bytes), Some(message));
@@ -118,13 +154,82 @@ fn a_cut_message_is_refused_and_a_longer_one_is_read() {
 }
 
 #[test]
+fn an_unknown_fault_is_read_as_some_fault_and_an_unknown_message_not_at_all() {
+    let pulse = hex("57 01 16 0201 1817161514131211 0500000000000000 01 04 abcdef");
+    let (job, roll, fault) = (JOB, 5, Some(Fault::Other));
+    assert_eq!(
+        Message::parse(&pulse),
+        Some(Message::Pulse { job, roll, fault })
+    );
+    assert_eq!(
+        Message::parse(&[&b"W\x01\x1c"[..], &[0; 64]].concat()),
+        None
+    );
+}
+
+/// The value is that of Python's `hmac` module.
+#[test]
+fn a_proof_has_these_bytes() {
+    let key = Key::new(b" 0123456789abcdef\n").unwrap();
+    assert_eq!(
+        key.prove(0xd4, Nonce(0xa1))[..],
+        hex("18ed793459ce4221616f3356070fb680")
+    );
+    assert!(Key::new(b"0123456789abcde \n").is_none());
+}
+
+/// A status, and its bytes with this list of counters.
+#[rustfmt::skip]
+fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
+    let member = MemberStatus { rank: Rank(2), address: peer(0x0506).remote, relayed: true, silent_ms: Some(9), awaited: false };
+    let job = JobStatus {
+        name: "j".into(), world_size: 3, shape: Some(Shape { ranks: 3, window: 64, payload: 1440 }),
+        fault: Some(Fault::Mismatch { at: Seq(0xc3) }), age_ms: 4, completed: 5, memory_bytes: 6,
+        absent: RankList { count: 1, first: vec![Rank(7)] }, awaits_upstream: true, members: vec![member],
+    };
+    let status = Status {
+        version: "1".into(), engine: "xdp".into(), upstream: Some(peer(0x0708).remote), keyed: true,
+        draining: false, uptime_ms: 1000, max_jobs: 256, counters, jobs: vec![job],
+    };
+    let bytes = hex(&format!(
+        "0100 31 0300 786470 01 c0000201 0807 01 00 e803000000000000 0001 {list}
+         0100 0100 6a 0300 01 0300 4000 a005 01 03 c300000000000000
+         0400000000000000 0500000000000000 0600000000000000 0100 0100 0700 01
+         0100 0200 c0000201 0605 01 01 0900000000000000 00"
+    ));
+    (status, bytes)
+}
+
+#[test]
+fn a_status_has_these_bytes_and_may_have_fewer_counters_or_more() {
+    let list = |count: usize| {
+        let items = (1..=count).map(|n| format!("{n:02x}00000000000000"));
+        format!("{count:02x}00 {}", items.collect::<String>())
+    };
+    for count in [2, Event::COUNT, Event::COUNT + 2] {
+        let counts = std::array::from_fn(|i| if i < count { i as u64 + 1 } else { 0 });
+        let (status, bytes) = status(counts.into(), &list(count));
+        assert_eq!(status.to_bytes() == bytes, count == Event::COUNT);
+        assert_eq!(Status::parse(&bytes), Some(status));
+        assert!((0..bytes.len()).all(|len| Status::parse(&bytes[..len]).is_none()));
+    }
+}
+
+#[test]
+fn counters_have_this_order() {
+    let names = "added completed sent_again reported_missing reported_mismatch echoed forwarded \
+                 malformed oversized wrong_token wrong_rank stale early conflict wrong_key";
+    assert!(Event::ALL.map(Event::name).join(" ").starts_with(names));
+}
+
+#[test]
 fn text_is_cut_between_characters_and_may_not_steer_a_terminal() {
     let refusal = |reason: &str| Message::Refused {
         nonce: Nonce(1),
         reason: reason.to_owned(),
     };
     let long = refusal(&format!("x{}", "é".repeat(400))).to_bytes();
-    let cut = refusal(&format!("x{}", "é".repeat(239)));
+    let cut = refusal(&format!("x{}", "é".repeat(199)));
     assert_eq!(Message::parse(&long), Some(cut));
     assert_eq!(Message::parse(&refusal("\x1b[2J").to_bytes()), None);
 }

@@ -4,11 +4,13 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use wiresum_protocol::client::Membership;
-use wiresum_protocol::switch::{Dataplane, JobSpec, Limits, Peer, Registry, Tables};
+use wiresum_protocol::client::{Inquiry, Membership, Step};
+use wiresum_protocol::switch::{Control, Dataplane, JobSpec, Limits, Peer, Policy, TICK, Tables};
 use wiresum_protocol::wire::control::{Join, Message, Welcome};
+use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::is_control;
-use wiresum_protocol::{JobId, JobKey, Nonce, Rank, Shape, Time, Token};
+use wiresum_protocol::wire::status::Status;
+use wiresum_protocol::{JobId, JobKey, Nonce, Rank, Seq, Shape, Time, Token};
 
 pub const LIMITS: Limits = Limits {
     engine: "test",
@@ -26,10 +28,8 @@ pub const fn ms(count: u64) -> Duration {
 }
 
 pub fn peer(port: u16) -> Peer {
-    Peer {
-        remote: SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), port),
-        local: Ipv4Addr::new(192, 0, 2, 254),
-    }
+    let remote = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), port);
+    Peer::new(remote, Ipv4Addr::new(192, 0, 2, 254))
 }
 
 pub fn shape(ranks: u16) -> Shape {
@@ -48,10 +48,13 @@ pub fn running_job(shape: Shape) -> (Tables, Vec<Membership>) {
     };
     let mut tables = Tables::new(LIMITS);
     let peers = (0..shape.ranks).map(peer).collect();
-    tables.install(&JobSpec { key, shape, peers }).unwrap();
+    tables
+        .install(&JobSpec::new(key, shape, peers, None))
+        .unwrap();
     let membership = |rank| Membership {
         job: key,
         rank: Rank(rank),
+        place: Rank(rank),
         shape,
         engine: LIMITS.engine.to_owned(),
         timeout: ms(3000),
@@ -71,33 +74,96 @@ pub fn join(port: u16, rank: u16, ranks: u16) -> Join {
         offer: shape(ranks),
         timeout_ms: 30_000,
         name: "job".to_owned(),
+        proof: None,
     }
 }
 
+/// The ports at which a leaf sees the switch above it, and that switch sees the leaf.
+pub const ABOVE: u16 = 50_000;
+pub const BELOW: u16 = 50_001;
+
+pub type Packets = Vec<(Peer, Vec<u8>)>;
+
+pub fn policy() -> Policy {
+    Policy::new([7; 16])
+}
+
+/// A switch, with those above it. Packets between them arrive at once.
 pub struct Switch {
     pub now: Time,
-    pub registry: Registry,
+    pub control: Control,
     pub tables: Tables,
+    pub above: Option<Box<Switch>>,
 }
 
 impl Switch {
     pub fn start() -> Switch {
+        Switch::with(policy())
+    }
+
+    pub fn with(policy: Policy) -> Switch {
         Switch {
             now: Time::ZERO,
-            registry: Registry::new(Time::ZERO, [7; 16]),
+            control: Control::new(Time::ZERO, policy),
             tables: Tables::new(LIMITS),
+            above: None,
         }
     }
 
-    pub fn handle(&mut self, from: Peer, datagram: &[u8]) -> Vec<(Peer, Vec<u8>)> {
+    /// A leaf under this switch, which has probed the path to it.
+    pub fn leaf(self, policy: Policy) -> Switch {
+        let secret = policy.secret.map(|byte| byte + self.levels());
+        let mut leaf = Switch::with(Policy {
+            secret,
+            upstream: Some(peer(ABOVE)),
+            ..policy
+        });
+        (leaf.now, leaf.above) = (self.now, Some(Box::new(self)));
+        leaf.pass(TICK);
+        leaf
+    }
+
+    pub fn levels(&self) -> u8 {
+        1 + self.above.as_ref().map_or(0, |above| above.levels())
+    }
+
+    pub fn handle(&mut self, from: Peer, datagram: &[u8]) -> Packets {
         let (tables, mut out) = (&mut self.tables, Vec::new());
         match is_control(datagram) {
             true => self
-                .registry
+                .control
                 .handle(self.now, from, datagram, tables, &mut out),
             false => tables.handle(from, datagram, &mut out),
         }
-        out
+        self.send_up(out)
+    }
+
+    /// Hands a datagram to the switch that is `level` above this one.
+    pub fn handle_at(&mut self, level: u8, from: Peer, datagram: &[u8]) -> Packets {
+        match &mut self.above {
+            Some(above) if level > 0 => {
+                let sent = above.handle_at(level - 1, from, datagram);
+                self.take_down(sent)
+            }
+            _ => self.handle(from, datagram),
+        }
+    }
+
+    fn send_up(&mut self, sent: Packets) -> Packets {
+        let carry =
+            |(to, datagram): (Peer, Vec<u8>)| match to == peer(ABOVE) && self.above.is_some() {
+                true => self.handle_at(1, peer(BELOW), &datagram),
+                false => vec![(to, datagram)],
+            };
+        sent.into_iter().flat_map(carry).collect()
+    }
+
+    fn take_down(&mut self, sent: Packets) -> Packets {
+        let carry = |(to, datagram): (Peer, Vec<u8>)| match to == peer(BELOW) {
+            true => self.handle(peer(ABOVE), &datagram),
+            false => vec![(to, datagram)],
+        };
+        sent.into_iter().flat_map(carry).collect()
     }
 
     /// The reply that goes back to the sender.
@@ -130,11 +196,74 @@ impl Switch {
         panic!("the job did not start");
     }
 
+    /// The reason for which a process that has its cookie is refused.
+    pub fn refusal(&mut self, mut join: Join) -> String {
+        self.repeat(&mut join);
+        match self.repeat(&mut join) {
+            Message::Refused { reason, .. } => reason,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub fn leave(&mut self, job: JobKey, rank: u16) -> Option<Message> {
+        let leave = Message::Leave {
+            job,
+            rank: Rank(rank),
+            at: Seq(0),
+            mismatch: false,
+        };
+        self.ask(peer(0), &leave)
+    }
+
+    /// Reads the status over the wire. The number is that of the queries that it took.
+    pub fn inquire(&mut self, mut inquiry: Inquiry) -> (Result<Status, String>, usize) {
+        for queries in 1.. {
+            match inquiry.handle(&self.handle(peer(0), &inquiry.request())[0].1) {
+                Step::Finished(status) => return (status, queries),
+                step => assert_eq!(step, Step::Advanced),
+            }
+        }
+        unreachable!()
+    }
+
+    pub fn tick(&mut self) -> Packets {
+        self.now += TICK;
+        let from_above = self.above.as_mut().map(|above| above.tick());
+        let mut own = Vec::new();
+        self.control.tick(self.now, &mut self.tables, &mut own);
+        [
+            self.take_down(from_above.unwrap_or_default()),
+            self.send_up(own),
+        ]
+        .concat()
+    }
+
     pub fn pass(&mut self, time: Duration) {
         let end = self.now + time;
         while self.now < end {
-            self.now += wiresum_protocol::switch::TICK;
-            self.registry.tick(self.now, &mut self.tables);
+            self.tick();
         }
     }
+}
+
+/// The first request of a process in the job of this name.
+pub fn join_named(name: &str, port: u16, rank: u16, ranks: u16) -> Join {
+    Join {
+        name: name.to_owned(),
+        ..join(port, rank, ranks)
+    }
+}
+
+pub fn contribution(job: JobKey, rank: u16, seq: u64) -> Header {
+    Header {
+        kind: Kind::Contribution,
+        job,
+        rank: Rank(rank),
+        seq: Seq(seq),
+        detail: 7,
+    }
+}
+
+pub fn words(word: u32) -> Vec<u8> {
+    word.to_le_bytes().repeat(8)
 }
