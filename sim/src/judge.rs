@@ -3,10 +3,12 @@
 //! A failure is right only if the scenario holds its cause. So a run that nothing disturbs must
 //! finish, which is how progress is demanded.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use wiresum_protocol::client::Failure;
-use wiresum_protocol::{Rank, Time};
+use wiresum_protocol::wire::control::MAX_HOPS;
+use wiresum_protocol::{MAX_RANKS, Rank, Time};
 
 use crate::report::{Ending, Outcome, Report};
 use crate::scenario::{Plan, Run, Scenario, Step};
@@ -34,15 +36,21 @@ pub(crate) fn deadline(scenario: &Scenario) -> Time {
     calm + scenario.weather.longest_delay + busy + 2 * longest_timeout(scenario) + SLACK
 }
 
-/// How long the switch may hold a job after the last packet.
+/// How long a switch may hold a job after the ranks' last packet. Leaves pass that packet on, and
+/// learn of the end from the root, or from its silence.
 pub(crate) fn linger(scenario: &Scenario) -> Duration {
-    longest_timeout(scenario).max(Duration::from_secs(1)) + Duration::from_millis(100)
+    let lease = longest_timeout(scenario).max(Duration::from_secs(1)) + Duration::from_millis(100);
+    match scenario.levels() - 1 {
+        0 => lease,
+        leaves => 2 * lease + 2 * leaves * scenario.weather.longest_delay,
+    }
 }
 
 pub(crate) fn check_failures(scenario: &Scenario, report: &Report) -> Result<(), String> {
     for (index, (run, outcomes)) in scenario.runs.iter().zip(&report.runs).enumerate() {
         let case = Case {
             scenario,
+            levels: scenario.levels(),
             run,
             outcomes,
         };
@@ -61,15 +69,16 @@ pub(crate) fn check_failures(scenario: &Scenario, report: &Report) -> Result<(),
     Ok(())
 }
 
-/// How each process of a run ended, one to a line.
+/// How the first processes of a run ended, one to a line.
 fn summary(outcomes: &[Outcome]) -> String {
     let line = |o: &Outcome| format!("\n  rank {} at {:?}: {:?}", o.rank, o.ended_at, o.ending);
-    outcomes.iter().map(line).collect()
+    outcomes.iter().take(MAX_RANKS).map(line).collect()
 }
 
 /// One run, after the event.
 struct Case<'a> {
     scenario: &'a Scenario,
+    levels: u32,
     run: &'a Run,
     outcomes: &'a [Outcome],
 }
@@ -77,9 +86,13 @@ struct Case<'a> {
 impl Case<'_> {
     fn explains(&self, plan: &Plan, outcome: &Outcome, failure: &Failure) -> bool {
         let now = outcome.ended_at;
-        let cut_off = self.was_cut_off(now);
+        let cut_off = self.was_cut_off(plan, now);
+        let unheard = |rank| {
+            let mut claims = self.run.plans.iter().filter(|other| other.rank == rank);
+            self.went_quiet(rank, now) || claims.any(|other| self.was_cut_off(other, now))
+        };
         let kept_out = |other: &Plan| other.mtu < MIN_MTU || other.starts_at > now;
-        let absent = |rank| self.run.plan(rank).is_none_or(kept_out) || self.went_quiet(rank, now);
+        let absent = |rank| self.run.plan(rank).is_none_or(kept_out) || unheard(rank);
         match failure {
             Failure::NoSwitch(_) | Failure::SwitchSilent(_) | Failure::Forgotten => cut_off,
             Failure::NoDataPath => plan.mtu < MIN_MTU || self.met_harsh_weather(),
@@ -87,20 +100,25 @@ impl Case<'_> {
                 let shrinks = |step: &Step| matches!(step, Step::ShrinkMtu(_));
                 cut_off || plan.program.iter().any(shrinks)
             }
-            Failure::Refused(_) => self.has_rival(plan),
+            Failure::Refused(_) => {
+                self.has_rival(plan) || self.lacks_room(plan, now) || self.is_crowded()
+            }
             // A rival may run the whole job and leave before it is challenged.
             Failure::NeverJoined { .. } | Failure::NeverStarted(_) if self.has_rival(plan) => true,
-            Failure::NeverJoined { missing, .. } => cut_off || missing.iter().all(absent),
+            Failure::NeverJoined { missing, .. } => {
+                cut_off || missing.first.iter().copied().all(absent)
+            }
             Failure::NeverStarted(_) => {
                 let mut others = (0..plan.offer.ranks).map(Rank).filter(|&r| r != plan.rank);
                 cut_off || others.any(absent)
             }
-            Failure::RankSilent { rank, .. } => cut_off || self.went_quiet(*rank, now),
+            Failure::RankSilent { rank, .. } => cut_off || unheard(*rank),
             Failure::RankLeft { rank, .. } => self.outcomes.iter().any(|other| {
-                let fell_short = other.results < plan.calls().count();
-                other.rank == *rank && other.left_at.is_some_and(|at| at <= now) && fell_short
+                let fell_short = || other.results < plan.calls().count();
+                other.rank == *rank && other.left_at.is_some_and(|at| at <= now) && fell_short()
             }),
             Failure::Mismatch { number, .. } => self.first_difference() == Some(*number),
+            Failure::Ended => false,
         }
     }
 
@@ -134,14 +152,49 @@ impl Case<'_> {
             .scenario
             .heals_at
             .is_some_and(|at| at <= self.started_at());
-        self.scenario.weather.is_harsh() && !healed
+        self.scenario.weather.is_harsh(self.levels) && !healed
     }
 
-    /// Whether ranks and the switch may have lost each other by `now`.
-    fn was_cut_off(&self, now: Time) -> bool {
-        let mut outages = self.scenario.outages.iter();
+    /// Whether a process and the root may have lost each other by `now`.
+    fn was_cut_off(&self, plan: &Plan, now: Time) -> bool {
+        let sites = || {
+            self.scenario
+                .path(plan.switch)
+                .map(|index| &self.scenario.switches[index])
+        };
+        let rootless = sites()
+            .take(MAX_HOPS + 1)
+            .all(|site| site.upstream.is_some());
+        let mut outages = sites().flat_map(|site| site.outages.iter().chain(&site.data_outages));
         self.met_harsh_weather()
+            || rootless
+            || sites().any(|site| site.mtu < MIN_MTU)
             || outages.any(|outage| outage.from <= now && self.started_at() < outage.until)
+    }
+
+    /// Whether a switch on the way to the root drains, or may be full.
+    fn lacks_room(&self, plan: &Plan, now: Time) -> bool {
+        self.scenario.path(plan.switch).any(|index| {
+            let site = &self.scenario.switches[index];
+            site.drains_at.is_some_and(|at| at <= now) || site.max_jobs < self.scenario.runs.len()
+        })
+    }
+
+    /// Whether the run has more ranks and leaves on one switch than that takes.
+    fn is_crowded(&self) -> bool {
+        let (plans, sites) = (&self.run.plans, &self.scenario.switches);
+        let used: BTreeSet<_> = plans
+            .iter()
+            .flat_map(|plan| self.scenario.path(plan.switch))
+            .collect();
+        let leaves = used.iter().filter_map(|&index| sites[index].upstream);
+        let mut children = vec![0; sites.len()];
+        plans
+            .iter()
+            .map(|plan| plan.switch)
+            .chain(leaves)
+            .for_each(|index| children[index] += 1);
+        children.iter().any(|&count| count > MAX_RANKS)
     }
 
     /// The number, from 1, of the first call on which two ranks disagree.

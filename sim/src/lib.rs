@@ -4,7 +4,7 @@
 //!
 //! - every result is the one that a plain oracle expects, and the same on all ranks;
 //! - every process ends within a bound, and fails only for a cause that the scenario holds;
-//! - the switch frees every job.
+//! - every switch frees every job.
 //!
 //! ```
 //! let report = wiresum_sim::Scenario::random(7).run()?;
@@ -17,6 +17,7 @@
 
 #![forbid(unsafe_code)]
 
+mod address;
 mod agenda;
 mod judge;
 mod network;
@@ -31,7 +32,7 @@ mod world;
 
 pub use network::Weather;
 pub use report::{Ending, Outcome, Report, Violation};
-pub use scenario::{Outage, Plan, Run, Scenario, Step};
+pub use scenario::{Outage, Plan, Run, Scenario, Site, Step};
 pub use values::Values;
 
 impl Scenario {

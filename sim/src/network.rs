@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-/// Chances are per packet, in each direction.
+/// Chances are per packet, on each link and in each direction.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Weather {
@@ -34,8 +34,21 @@ impl Weather {
     };
 
     /// Whether so few packets arrive in time that a live process may pass for dead.
-    pub(crate) fn is_harsh(&self) -> bool {
-        self.loss + self.straggling > 0.125
+    pub(crate) fn is_harsh(&self, links: u32) -> bool {
+        (self.loss + self.straggling) * f64::from(links) > 0.125
+    }
+
+    /// The weather on each of `links` in a row that together are about like this. Harsh weather
+    /// keeps its losses.
+    pub(crate) fn shared_by(&self, links: u32) -> Weather {
+        let share = if self.is_harsh(1) { 1.0 } else { links.into() };
+        Weather {
+            latency: self.latency / links,
+            jitter: self.jitter / links,
+            loss: self.loss / share,
+            straggling: self.straggling / share,
+            ..*self
+        }
     }
 
     pub(crate) fn healed(&self) -> Weather {

@@ -75,6 +75,7 @@ impl<'a> Process<'a> {
             offer: plan.offer,
             timeout: plan.timeout,
             nonce,
+            key: None,
         };
         Process {
             plan,

@@ -8,7 +8,7 @@ use wiresum_protocol::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
 use wiresum_protocol::{Shape, Time};
 
 use crate::network::{Weather, up_to};
-use crate::scenario::{Outage, Run, Scenario, Step};
+use crate::scenario::{Outage, Run, Scenario, Site, Step};
 use crate::values::Values;
 
 #[rustfmt::skip]
@@ -32,12 +32,12 @@ impl Scenario {
         let mut dice = Dice(Rng::with_seed(seed).fork());
         let mut scenario = Scenario::new(seed, Vec::new());
         scenario.weather = dice.weather();
-        scenario.max_payload = dice.pick(&[MAX_PAYLOAD as u16, 3424, 1440]);
+        scenario.switches[0].max_payload = dice.pick(&[MAX_PAYLOAD as u16, 3424, 1440]);
         let mut calm_at = dice.time(2 * TROUBLE);
         if dice.one_in(6) {
             let from = dice.time(TROUBLE);
             let until = from + dice.time(TROUBLE);
-            scenario.outages.push(Outage { from, until });
+            scenario.switches[0].outages.push(Outage { from, until });
             calm_at = calm_at.max(until);
         }
         for name in ["b", "c"] {
@@ -62,6 +62,35 @@ impl Scenario {
             last.plans[0].program.insert(0, pause);
         }
         scenario.runs.push(last);
+        scenario
+    }
+
+    /// [`Scenario::random`], spread over up to three levels of switches that have limits and
+    /// outages of their own.
+    pub fn random_tree(seed: u64) -> Scenario {
+        let mut dice = Dice(Rng::with_seed(!seed).fork());
+        let mut scenario = Scenario::random(seed);
+        let heals_at = scenario.heals_at.unwrap_or_default();
+        for _ in 0..dice.0.u32(1..=5) {
+            let above = dice.0.usize(..scenario.switches.len());
+            let too_deep = scenario.path(above).count() > 2;
+            let leaf = scenario.add_leaf(if too_deep { 0 } else { above });
+            dice.equip(&mut scenario.switches[leaf], heals_at);
+        }
+        scenario.weather = scenario.weather.shared_by(scenario.levels());
+        if dice.one_in(50) {
+            let ranks = dice.0.u16(65..200);
+            scenario
+                .runs
+                .insert(0, dice.run_of(ranks, "wide", Time::ZERO));
+        }
+        for run in &mut scenario.runs {
+            // Half of the runs have no rank on the root.
+            let switches = dice.0.usize(..2)..scenario.switches.len();
+            for plan in &mut run.plans {
+                plan.switch = dice.0.usize(switches.clone());
+            }
+        }
         scenario
     }
 }
@@ -105,6 +134,20 @@ impl Dice {
         weather
     }
 
+    /// Gives a leaf its limits, and faults that end by `heals_at`.
+    fn equip(&mut self, leaf: &mut Site, heals_at: Time) {
+        leaf.max_payload = self.pick(&[MAX_PAYLOAD as u16, 3424, 1440]);
+        leaf.queue_bytes = self.pick(&[4 << 20, 4 << 20, 200_000, 10_000]);
+        leaf.mtu = self.pick(&[9000, 9000, 1500, 1420, 576]);
+        for (outages, odds) in [(&mut leaf.outages, 6), (&mut leaf.data_outages, 20)] {
+            if self.one_in(odds) {
+                let from = self.time(TROUBLE).min(heals_at);
+                let until = (from + self.time(2 * TROUBLE)).min(heals_at);
+                outages.push(Outage { from, until });
+            }
+        }
+    }
+
     /// A run that has no fault of its own.
     fn sound_run(&mut self, name: &str, start: Time) -> Run {
         let ranks = match self.0.u32(..100) {
@@ -112,6 +155,10 @@ impl Dice {
             1..=3 => self.0.u16(9..64),
             _ => self.0.u16(1..=8),
         };
+        self.run_of(ranks, name, start)
+    }
+
+    fn run_of(&mut self, ranks: u16, name: &str, start: Time) -> Run {
         let shape = Shape {
             ranks,
             window: 1 << self.0.u16(..=6),

@@ -12,6 +12,8 @@ pub struct Report {
     pub runs: Vec<Vec<Outcome>>,
     /// What became of the packets that reached a switch.
     pub counters: Counters,
+    /// How many packets arrived anywhere.
+    pub packets: u64,
     /// A hash of every packet that arrived, with its time and address.
     pub trace: u64,
 }

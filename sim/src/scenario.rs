@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use wiresum_protocol::encoding::Call;
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
-use wiresum_protocol::{MAX_WINDOW, Rank, Shape, Time};
+use wiresum_protocol::{MAX_JOBS, MAX_WINDOW, Rank, Shape, Time};
 
 use crate::network::Weather;
 use crate::values::Values;
 
-/// One switch, its network, and the jobs that use them.
+/// The switches, their network, and the jobs that use them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Scenario {
@@ -18,9 +18,8 @@ pub struct Scenario {
     pub weather: Weather,
     /// From this moment on, packets that are sent arrive once and in order.
     pub heals_at: Option<Time>,
-    pub outages: Vec<Outage>,
-    /// The largest payload that the switch's engine takes.
-    pub max_payload: u16,
+    /// The first is the root.
+    pub switches: Vec<Site>,
     pub runs: Vec<Run>,
 }
 
@@ -31,9 +30,59 @@ impl Scenario {
             seed,
             weather: Weather::CLEAR,
             heals_at: None,
-            outages: Vec::new(),
-            max_payload: MAX_PAYLOAD as u16,
+            switches: vec![Site::new(None)],
             runs,
+        }
+    }
+
+    /// Adds a leaf under the switch with index `upstream`, and returns its own index.
+    pub fn add_leaf(&mut self, upstream: usize) -> usize {
+        self.switches.push(Site::new(Some(upstream)));
+        self.switches.len() - 1
+    }
+
+    /// The switches from `switch` up to the root. If they go round in a circle, it is cut.
+    pub(crate) fn path(&self, switch: usize) -> impl Iterator<Item = usize> {
+        let path = std::iter::successors(Some(switch), |&below| self.switches[below].upstream);
+        path.take(self.switches.len())
+    }
+
+    /// The most links that can lie between a rank and the root.
+    pub(crate) fn levels(&self) -> u32 {
+        let paths = (0..self.switches.len()).map(|switch| self.path(switch).count());
+        paths.max().unwrap_or(1) as u32
+    }
+}
+
+/// The place of one switch, and what befalls it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Site {
+    /// An index into [`Scenario::switches`].
+    pub upstream: Option<usize>,
+    /// The largest payload that the switch's engine takes.
+    pub max_payload: u16,
+    pub queue_bytes: usize,
+    pub max_jobs: usize,
+    /// The longest IP packet that passes between this switch and the one upstream.
+    pub mtu: usize,
+    pub outages: Vec<Outage>,
+    /// Times in which the link upstream carries control messages only.
+    pub data_outages: Vec<Outage>,
+    pub drains_at: Option<Time>,
+}
+
+impl Site {
+    fn new(upstream: Option<usize>) -> Site {
+        Site {
+            upstream,
+            max_payload: MAX_PAYLOAD as u16,
+            queue_bytes: 4 << 20,
+            max_jobs: MAX_JOBS,
+            mtu: 9000,
+            outages: Vec::new(),
+            data_outages: Vec::new(),
+            drains_at: None,
         }
     }
 }
@@ -45,7 +94,7 @@ pub struct Outage {
     pub until: Time,
 }
 
-/// One launch of a job. Runs with the same name must not be alive at the same time.
+/// One launch of a job. Of the runs with one name, at most one may have all its ranks alive.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub name: String,
@@ -63,6 +112,7 @@ impl Run {
                 payload: payload_for_mtu(1500) as u16,
             },
             timeout: Duration::from_secs(3),
+            switch: 0,
             mtu: 1500,
             starts_at: Time::ZERO,
             killed_at: None,
@@ -94,6 +144,8 @@ pub struct Plan {
     pub rank: Rank,
     pub offer: Shape,
     pub timeout: Duration,
+    /// An index into [`Scenario::switches`].
+    pub switch: usize,
     /// The longest IP packet that passes between this process and the switch.
     pub mtu: usize,
     pub starts_at: Time,

@@ -1,25 +1,42 @@
-//! One life of the switch, wired as a user-space engine wires it.
+//! One life of a switch, wired as a user-space engine wires it.
+
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use wiresum_protocol::switch::{Counters, Dataplane, JobSpec, Limits, Peer, Registry, Tables};
+use wiresum_protocol::switch::{
+    Control, Counters, Dataplane, JobSpec, Limits, Peer, Policy, Progress, Tables,
+};
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{JobId, Time};
 
+use crate::address::Address;
+use crate::scenario::Site;
+
 pub(crate) struct Switch {
-    registry: Registry,
+    control: Control,
     engine: Engine,
 }
 
 impl Switch {
-    pub fn new(now: Time, max_payload: u16, rng: &mut Rng) -> Switch {
+    pub fn new(now: Time, index: usize, site: &Site, rng: &mut Rng) -> Switch {
         let tables = Tables::new(Limits {
             engine: "sim",
-            max_payload,
-            queue_bytes: 4 << 20,
+            max_payload: site.max_payload,
+            queue_bytes: site.queue_bytes,
         });
+        let policy = Policy {
+            max_jobs: site.max_jobs,
+            upstream: site
+                .upstream
+                .map(|above| Address::Switch(above).seen_by(index)),
+            ..Policy::new(rng.u128(..).to_le_bytes())
+        };
         Switch {
-            registry: Registry::new(now, rng.u128(..).to_le_bytes()),
-            engine: Engine { tables, jobs: 0 },
+            control: Control::new(now, policy),
+            engine: Engine {
+                tables,
+                jobs: BTreeSet::new(),
+            },
         }
     }
 
@@ -28,34 +45,38 @@ impl Switch {
         let (engine, mut replies) = (&mut self.engine, Vec::new());
         match is_control(datagram) {
             true => self
-                .registry
+                .control
                 .handle(now, from, datagram, engine, &mut replies),
             false => engine.tables.handle(from, datagram, &mut replies),
         }
         replies
     }
 
-    pub fn tick(&mut self, now: Time) {
-        self.registry.tick(now, &mut self.engine);
-        self.registry.take_notices();
+    pub fn tick(&mut self, now: Time) -> Vec<(Peer, Vec<u8>)> {
+        let mut sent = Vec::new();
+        self.control.tick(now, &mut self.engine, &mut sent);
+        self.control.take_notices();
+        sent
     }
 
-    /// Whether neither the registry nor the engine holds a job.
+    pub fn drain(&mut self) {
+        self.control.drain();
+    }
+
+    /// Whether neither the control plane nor the engine holds a job.
     pub fn is_empty(&self) -> bool {
-        self.registry.job_count() == 0 && self.engine.jobs == 0
+        self.control.job_count() == 0 && self.engine.jobs.is_empty()
     }
 
     pub fn counters(&self) -> Counters {
-        let mut counters = self.registry.counters();
-        counters += self.engine.counters();
-        counters
+        self.control.counters(&self.engine)
     }
 }
 
-/// The real tables, with a count of the jobs in them.
+/// The real tables, with a list of the jobs in them.
 struct Engine {
     tables: Tables,
-    jobs: isize,
+    jobs: BTreeSet<JobId>,
 }
 
 impl Dataplane for Engine {
@@ -68,16 +89,20 @@ impl Dataplane for Engine {
     }
 
     fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        self.jobs += 1;
+        assert!(self.jobs.insert(job.key.id), "a job is overwritten");
         self.tables.install(job)
     }
 
     fn remove(&mut self, job: JobId) {
-        self.jobs -= 1;
+        assert!(self.jobs.remove(&job), "a job is removed twice");
         self.tables.remove(job);
     }
 
     fn counters(&self) -> Counters {
         self.tables.counters()
+    }
+
+    fn progress(&self, job: JobId) -> Progress {
+        self.tables.progress(job)
     }
 }

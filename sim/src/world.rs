@@ -1,7 +1,6 @@
-//! The event loop that joins the processes, the network and the switch.
+//! The event loop that joins the processes, the network and the switches.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -11,6 +10,7 @@ use wiresum_protocol::wire::frame::IP_UDP_LEN;
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{Nonce, Time};
 
+use crate::address::Address;
 use crate::agenda::Agenda;
 use crate::judge;
 use crate::oracle::Oracle;
@@ -19,40 +19,10 @@ use crate::report::Report;
 use crate::scenario::Scenario;
 use crate::switch::Switch;
 
-/// A process's socket. Processes are numbered across all runs.
 #[derive(Clone, Copy, Hash)]
-struct Address {
-    process: usize,
-    socket: Socket,
-}
-
-impl Address {
-    const FIRST_HOST: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
-    const DATA_PORT: u16 = 4000;
-
-    fn peer(self) -> Peer {
-        let host = Ipv4Addr::from_bits(Self::FIRST_HOST + self.process as u32);
-        Peer {
-            remote: SocketAddrV4::new(host, Self::DATA_PORT + self.socket as u16),
-            local: Ipv4Addr::new(10, 255, 255, 254),
-        }
-    }
-
-    fn of(peer: Peer) -> Address {
-        Address {
-            process: (peer.remote.ip().to_bits() - Self::FIRST_HOST) as usize,
-            socket: match peer.remote.port() {
-                Self::DATA_PORT => Socket::Data,
-                _ => Socket::Lease,
-            },
-        }
-    }
-}
-
-#[derive(Clone, Copy, Hash)]
-enum Route {
-    From(Address),
-    To(Address),
+struct Route {
+    from: Address,
+    to: Address,
 }
 
 enum Event {
@@ -60,12 +30,14 @@ enum Event {
     Wake(usize),
     Kill(usize),
     Tick,
-    SwitchDies,
-    SwitchStarts,
+    SwitchDies(usize),
+    SwitchStarts(usize),
+    SwitchDrains(usize),
 }
 
 struct Host<'a> {
     run: usize,
+    switch: usize,
     process: Process<'a>,
     /// The time of the one `Wake` on the agenda that still counts.
     alarm: Option<Time>,
@@ -78,9 +50,10 @@ pub(crate) struct World<'a> {
     agenda: Agenda<Event>,
     hosts: Vec<Host<'a>>,
     oracles: Vec<Oracle>,
-    switch: Option<Switch>,
+    switches: Vec<Option<Switch>>,
     /// Of the switches that have died.
     counters: Counters,
+    packets: u64,
     trace: DefaultHasher,
     /// When the last packet that was sent so far arrives.
     quiet_at: Time,
@@ -95,19 +68,29 @@ impl<'a> World<'a> {
             agenda: Agenda::new(),
             hosts: Vec::new(),
             oracles: Vec::new(),
-            switch: None,
+            switches: scenario.switches.iter().map(|_| None).collect(),
             counters: Counters::default(),
+            packets: 0,
             trace: DefaultHasher::new(),
             quiet_at: Time::ZERO,
         };
-        world.agenda.schedule(Time::ZERO, Event::SwitchStarts);
+        (0..scenario.switches.len()).for_each(|switch| world.build(switch));
         world.agenda.schedule(TICK, Event::Tick);
-        for outage in &scenario.outages {
-            world.agenda.schedule(outage.from, Event::SwitchDies);
-            world.agenda.schedule(outage.until, Event::SwitchStarts);
-        }
         (0..scenario.runs.len()).for_each(|run| world.launch(run));
         world
+    }
+
+    fn build(&mut self, index: usize) {
+        let site = &self.scenario.switches[index];
+        self.agenda.schedule(Time::ZERO, Event::SwitchStarts(index));
+        for outage in &site.outages {
+            self.agenda.schedule(outage.from, Event::SwitchDies(index));
+            self.agenda
+                .schedule(outage.until, Event::SwitchStarts(index));
+        }
+        if let Some(at) = site.drains_at {
+            self.agenda.schedule(at, Event::SwitchDrains(index));
+        }
     }
 
     fn launch(&mut self, index: usize) {
@@ -117,6 +100,7 @@ impl<'a> World<'a> {
             let host = self.hosts.len();
             self.hosts.push(Host {
                 run: index,
+                switch: plan.switch,
                 process: Process::new(&run.name, plan, Nonce(self.rng.u64(..))),
                 alarm: None,
             });
@@ -127,7 +111,7 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Runs until every process has exited and the switch has let go of their jobs.
+    /// Runs until every process has exited and the switches have let go of their jobs.
     pub fn run(mut self) -> Result<Report, String> {
         let deadline = judge::deadline(self.scenario);
         while let Some(host) = self.hosts.iter().find(|host| !host.process.has_exited()) {
@@ -137,11 +121,12 @@ impl<'a> World<'a> {
             }
             self.run_until(self.now + TICK)?;
         }
-        let exited_at = self.now;
-        let linger = judge::linger(self.scenario);
-        while self.now < self.quiet_at || !self.switch.as_ref().is_none_or(Switch::is_empty) {
-            if self.now > exited_at.max(self.quiet_at) + linger {
-                return Err(format!("the switch still holds a job at {:?}", self.now));
+        // Fixed now, as a leaf that holds a job for ever would never be quiet.
+        let quiet_at = self.now.max(self.quiet_at);
+        let deadline = quiet_at + judge::linger(self.scenario);
+        while self.now < quiet_at || !self.switches.iter().flatten().all(Switch::is_empty) {
+            if self.now > deadline {
+                return Err(format!("a switch still holds a job at {:?}", self.now));
             }
             self.run_until(self.now + TICK)?;
         }
@@ -165,38 +150,48 @@ impl<'a> World<'a> {
             Event::Wake(host) => return self.wake(host),
             Event::Kill(host) => self.hosts[host].process.kill(now),
             Event::Tick => {
-                self.switch.iter_mut().for_each(|switch| switch.tick(now));
+                for index in 0..self.switches.len() {
+                    self.serve(index, |switch| switch.tick(now));
+                }
                 self.agenda.schedule(now + TICK, Event::Tick);
             }
-            Event::SwitchDies => self.stop_switch(),
-            Event::SwitchStarts => {
-                self.stop_switch();
-                self.switch = Some(Switch::new(now, self.scenario.max_payload, &mut self.rng));
+            Event::SwitchDies(index) => self.stop_switch(index),
+            Event::SwitchStarts(index) => {
+                self.stop_switch(index);
+                let site = &self.scenario.switches[index];
+                self.switches[index] = Some(Switch::new(now, index, site, &mut self.rng));
             }
+            Event::SwitchDrains(index) => self.switches[index].iter_mut().for_each(Switch::drain),
         }
         Ok(())
     }
 
-    fn stop_switch(&mut self) {
-        if let Some(switch) = self.switch.take() {
+    fn stop_switch(&mut self, index: usize) {
+        if let Some(switch) = self.switches[index].take() {
             self.counters += switch.counters();
         }
     }
 
+    /// Lets a switch act, if it lives, and sends its packets.
+    fn serve(&mut self, index: usize, act: impl FnOnce(&mut Switch) -> Vec<(Peer, Vec<u8>)>) {
+        for (peer, datagram) in self.switches[index].as_mut().map(act).unwrap_or_default() {
+            let (from, to) = (Address::Switch(index), Address::of(peer));
+            self.send(Route { from, to }, datagram);
+        }
+    }
+
     fn arrive(&mut self, route: Route, datagram: Vec<u8>) {
-        (self.now, route, &datagram).hash(&mut self.trace);
-        match (route, &mut self.switch) {
-            (Route::From(sender), Some(switch)) => {
-                for (peer, reply) in switch.handle(self.now, sender.peer(), &datagram) {
-                    self.send(Route::To(Address::of(peer)), reply);
-                }
+        let now = self.now;
+        (now, route, &datagram).hash(&mut self.trace);
+        self.packets += 1;
+        match route.to {
+            Address::Switch(index) => {
+                let from = route.from.seen_by(index);
+                self.serve(index, |switch| switch.handle(now, from, &datagram));
             }
-            (Route::From(_), None) => {}
-            (Route::To(Address { process, socket }), _) => {
-                self.hosts[process]
-                    .process
-                    .receive(self.now, socket, datagram);
-                self.set_alarm(process, self.now);
+            Address::Process(index, socket) => {
+                self.hosts[index].process.receive(now, socket, datagram);
+                self.set_alarm(index, now);
             }
         }
     }
@@ -223,20 +218,47 @@ impl<'a> World<'a> {
             Some(at) => self.set_alarm(process, at),
             None => {}
         }
+        let to = Address::Switch(self.hosts[process].switch);
         for (socket, datagrams) in [(Socket::Data, sent.data), (Socket::Lease, sent.lease)] {
             for datagram in datagrams {
-                self.send(Route::From(Address { process, socket }), datagram);
+                self.send(
+                    Route {
+                        from: Address::Process(process, socket),
+                        to,
+                    },
+                    datagram,
+                );
             }
         }
         Ok(())
     }
 
-    fn send(&mut self, route: Route, mut datagram: Vec<u8>) {
-        let (Route::From(address) | Route::To(address)) = route;
-        let Process { mtu, lag, .. } = self.hosts[address.process].process;
-        if IP_UDP_LEN + datagram.len() > mtu {
-            return;
+    /// How much longer than usual `datagram` takes on its link, if that carries it at all.
+    fn lag(&self, route: Route, datagram: &[u8]) -> Option<Duration> {
+        let fits = |mtu| IP_UDP_LEN + datagram.len() <= mtu;
+        match (route.from, route.to) {
+            (Address::Process(host, _), _) | (_, Address::Process(host, _)) => {
+                let Process { mtu, lag, .. } = self.hosts[host].process;
+                fits(mtu).then_some(lag)
+            }
+            (Address::Switch(from), Address::Switch(to)) => {
+                let sites = &self.scenario.switches;
+                let leaf = &sites[if sites[from].upstream == Some(to) {
+                    from
+                } else {
+                    to
+                }];
+                let mut outages = leaf.data_outages.iter();
+                let cut = outages.any(|outage| (outage.from..outage.until).contains(&self.now));
+                (fits(leaf.mtu) && (!cut || is_control(datagram))).then_some(Duration::ZERO)
+            }
         }
+    }
+
+    fn send(&mut self, route: Route, mut datagram: Vec<u8>) {
+        let Some(lag) = self.lag(route, &datagram) else {
+            return;
+        };
         let weather = match self.scenario.heals_at {
             Some(at) if at <= self.now => self.scenario.weather.healed(),
             _ => self.scenario.weather,
@@ -266,7 +288,7 @@ impl<'a> World<'a> {
     }
 
     fn report(mut self) -> Report {
-        self.stop_switch();
+        (0..self.switches.len()).for_each(|index| self.stop_switch(index));
         let mut runs = vec![Vec::new(); self.scenario.runs.len()];
         for host in self.hosts {
             runs[host.run].push(host.process.outcome);
@@ -274,6 +296,7 @@ impl<'a> World<'a> {
         Report {
             runs,
             counters: self.counters,
+            packets: self.packets,
             trace: self.trace.finish(),
         }
     }

@@ -4,36 +4,14 @@ mod common;
 
 use std::time::Duration;
 
-use common::{SUM, assert_finished, failure, ms, play, play_run, start, sums};
+use common::{
+    NEWS, SUM, TIMEOUT, assert_fails, assert_finished, failure, long_program, ms, others, play,
+    play_run, start, sums,
+};
+use wiresum_protocol::Time;
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::encoding::{Collective, Op, Type};
-use wiresum_protocol::{Rank, Time};
 use wiresum_sim::{Ending, Outage, Outcome, Run, Scenario, Step, Values};
-
-/// That of [`Run::new`].
-const TIMEOUT: Duration = ms(3000);
-/// News of a fault waits for the switch's next tick and the rank's next heartbeat.
-const NEWS: Duration = ms(125);
-
-/// Sums for a minute, ten a second.
-fn long_program() -> Vec<Step> {
-    [sums(1, 8), vec![Step::Compute(ms(100))]]
-        .concat()
-        .repeat(600)
-}
-
-#[track_caller]
-fn assert_fails(outcome: &Outcome, by: Time, words: &str) {
-    let message = failure(outcome).to_string();
-    assert!(message.contains(words), "rank {}: {message}", outcome.rank);
-    assert!(outcome.ended_at <= by, "{outcome:?}");
-}
-
-fn others(outcomes: &[Outcome], rank: u16) -> impl Iterator<Item = &Outcome> {
-    outcomes
-        .iter()
-        .filter(move |other| other.rank != Rank(rank))
-}
 
 #[test]
 fn a_rank_that_never_starts_is_named_even_by_ranks_that_start_far_apart() {
@@ -156,7 +134,7 @@ fn calls_that_differ_fail_on_every_rank_and_each_shows_its_own() {
 
 fn with_outage(run: Run, from: Time, until: Time) -> Vec<Outcome> {
     let mut scenario = Scenario::new(0, vec![run]);
-    scenario.outages.push(Outage { from, until });
+    scenario.switches[0].outages.push(Outage { from, until });
     play(&scenario).runs.remove(0)
 }
 
@@ -242,7 +220,7 @@ fn old_packets_do_not_count_in_a_job_that_has_their_place_on_a_restarted_switch(
     let (from, until) = (ms(2500), ms(2500));
     for seed in 0..8 {
         let mut scenario = restart(seed, from, 4, 4);
-        scenario.outages.push(Outage { from, until });
+        scenario.switches[0].outages.push(Outage { from, until });
         let report = play(&scenario);
         assert!(report.runs[0][0].results > 0, "seed {seed}");
         assert_finished(&report.runs[1], 30);

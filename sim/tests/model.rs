@@ -1,4 +1,4 @@
-//! An exhaustive check of the real [`Slot`] in small jobs.
+//! An exhaustive check of the real [`Slot`] in small jobs, on one switch and on a tree.
 //!
 //! Nothing ever leaves the modelled network, and any packet in it may arrive next, or never. That
 //! covers every pattern of loss, duplication, reordering and delay.
@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
-use wiresum_protocol::slot::{Action, Contribution, Slot};
+use wiresum_protocol::slot::{Action, Answer, Contribution, Slot};
 use wiresum_protocol::wire::PAYLOAD_UNIT;
 use wiresum_protocol::{CallHash, Rank, Seq, Shape};
 
@@ -22,6 +22,8 @@ type Payload = [u8; PAYLOAD_UNIT];
 #[derive(Clone, Copy)]
 struct Job {
     ranks: u16,
+    /// Each has two ranks, from rank 0 on. The other ranks are on the root.
+    leaves: u16,
     window: u16,
     packets: u64,
     /// The one call that the last rank makes with another type.
@@ -35,15 +37,24 @@ enum Flaw {
     HalfTheSlots,
     NoGate,
     HashOfOneCall,
+    /// Its slot is done as soon as it is full, like the root's.
+    LeafDoneWhenFull,
+    LeafForwardsOnce,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct State {
-    slots: Vec<Slot>,
+    nodes: Nodes,
+    /// Every packet so far. A worker's contributions are not listed: all that it may send count
+    /// as sent.
+    sent: BTreeSet<Packet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Nodes {
+    root: Vec<Slot>,
+    leaves: Vec<Vec<Slot>>,
     workers: Vec<Worker>,
-    /// Every reply so far, with its addressee. A worker's own packets are not listed: all that
-    /// it may send count as sent.
-    replies: BTreeSet<(Rank, Reply)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -56,14 +67,54 @@ struct Worker {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Reply {
-    Sum(u64, Payload),
+    Sum(Words),
     Mismatch(u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Arrival {
-    AtSwitch(Rank, u64),
-    AtWorker(Rank, Reply),
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Words {
+    seq: u64,
+    call: u64,
+    payload: Payload,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Packet {
+    FromWorker(Rank, u64),
+    FromLeaf(u16, Words),
+    ToLeaf(u16, Reply),
+    ToWorker(Rank, Reply),
+}
+
+impl Words {
+    fn by(&self, place: u16) -> Contribution<'_> {
+        Contribution {
+            rank: Rank(place),
+            seq: Seq(self.seq),
+            call: CallHash(self.call),
+            payload: &self.payload,
+        }
+    }
+
+    /// With the sum that `slot` holds in place of the payload.
+    fn in_slot(self, slot: &Slot) -> Words {
+        Words {
+            payload: slot.sum().try_into().unwrap_or_default(),
+            ..self
+        }
+    }
+}
+
+/// The replies that `action` stands for, each with the place that it goes to.
+fn replies(action: Action, shape: Shape, place: u16, sum: Words) -> Vec<(u16, Reply)> {
+    match action {
+        Action::SendToAll | Action::PassDown { .. } => {
+            (0..shape.ranks).map(|to| (to, Reply::Sum(sum))).collect()
+        }
+        Action::SendAgain => vec![(place, Reply::Sum(sum))],
+        Action::ReportMismatch(at) => vec![(place, Reply::Mismatch(at.0))],
+        _ => Vec::new(),
+    }
 }
 
 impl Worker {
@@ -81,7 +132,7 @@ impl Worker {
 
     fn after(mut self, reply: Reply) -> Worker {
         match reply {
-            Reply::Sum(seq, _) => self.sums |= 1 << seq,
+            Reply::Sum(sum) => self.sums |= 1 << sum.seq,
             Reply::Mismatch(at) => self.mismatch = Some(at.min(self.mismatch.unwrap_or(at))),
         }
         self
@@ -101,6 +152,7 @@ impl Job {
     fn new(ranks: u16, window: u16) -> Job {
         Job {
             ranks,
+            leaves: 0,
             window,
             packets: 6 * u64::from(window),
             differs_at: None,
@@ -108,10 +160,22 @@ impl Job {
         }
     }
 
+    fn with_leaves(self, leaves: u16) -> Job {
+        Job { leaves, ..self }
+    }
+
+    fn leaf_shape(&self) -> Shape {
+        Shape {
+            ranks: 2,
+            ..self.shape()
+        }
+    }
+
+    /// That of the root.
     fn shape(&self) -> Shape {
         let halved = self.flaw == Some(Flaw::HalfTheSlots);
         Shape {
-            ranks: self.ranks,
+            ranks: self.ranks - self.leaves,
             window: self.window >> u16::from(halved),
             payload: PAYLOAD_UNIT as u16,
         }
@@ -141,23 +205,88 @@ impl Job {
         self.flaw == Some(Flaw::NoGate) || earlier.is_none_or(|seq| worker.holds(seq))
     }
 
-    /// Hands a packet to its slot, and returns the replies.
-    fn apply(&self, slots: &mut [Slot], rank: Rank, seq: u64) -> Vec<(Rank, Reply)> {
-        let slot = &mut slots[self.shape().slot_of(Seq(seq))];
-        let packet = Contribution {
-            rank,
-            seq: Seq(seq),
-            call: self.hash(rank, seq),
-            payload: &payload([rank].into_iter(), seq),
-        };
-        let action = slot.apply(self.shape(), packet);
-        let sum = || Reply::Sum(seq, slot.sum().try_into().unwrap());
-        match action {
-            Action::SendToAll => self.everyone().map(|rank| (rank, sum())).collect(),
-            Action::SendAgain => vec![(rank, sum())],
-            Action::ReportMismatch(at) => vec![(rank, Reply::Mismatch(at.0))],
-            _ => Vec::new(),
+    /// Hands a packet to its addressee, and returns what that sends.
+    fn deliver(&self, nodes: &mut Nodes, packet: Packet) -> Vec<Packet> {
+        match packet {
+            Packet::FromWorker(rank, seq) => {
+                let words = Words {
+                    seq,
+                    call: self.hash(rank, seq).0,
+                    payload: payload([rank].into_iter(), seq),
+                };
+                match rank.0 / 2 < self.leaves {
+                    true => self.add_at_leaf(nodes, rank, words),
+                    false => self.add_at_root(nodes, rank.0 - self.leaves, words),
+                }
+            }
+            Packet::FromLeaf(leaf, words) => self.add_at_root(nodes, leaf, words),
+            Packet::ToLeaf(leaf, reply) => self.answer_leaf(nodes, leaf, reply),
+            Packet::ToWorker(rank, reply) => self.tell_worker(nodes, rank, reply),
         }
+    }
+
+    fn add_at_root(&self, nodes: &mut Nodes, place: u16, words: Words) -> Vec<Packet> {
+        let slot = &mut nodes.root[self.shape().slot_of(Seq(words.seq))];
+        let action = slot.apply(self.shape(), words.by(place));
+        let address = |(to, reply)| match to < self.leaves {
+            true => Packet::ToLeaf(to, reply),
+            false => Packet::ToWorker(Rank(to + self.leaves), reply),
+        };
+        let replies = replies(action, self.shape(), place, words.in_slot(slot));
+        replies.into_iter().map(address).collect()
+    }
+
+    fn add_at_leaf(&self, nodes: &mut Nodes, rank: Rank, words: Words) -> Vec<Packet> {
+        let (shape, leaf, place) = (self.leaf_shape(), rank.0 / 2, rank.0 % 2);
+        let slot = &mut nodes.leaves[usize::from(leaf)][shape.slot_of(Seq(words.seq))];
+        let was_full = slot
+            .open(shape)
+            .is_some_and(|(_, missing)| missing.is_empty());
+        match slot.apply(shape, words.by(place)) {
+            Action::Forward if was_full && self.flaw == Some(Flaw::LeafForwardsOnce) => Vec::new(),
+            Action::Forward | Action::SendToAll => {
+                // Who asked last has no bearing on sums, but multiplies the states. A duplicate and
+                // two answers of "missing" make it the same each time.
+                slot.apply(shape, words.by(0));
+                (0..2).for_each(|_| _ = slot.apply_answer(shape, Answer::Missing, words.by(0)));
+                vec![Packet::FromLeaf(leaf, words.in_slot(slot))]
+            }
+            action => self.below(leaf, replies(action, shape, place, words.in_slot(slot))),
+        }
+    }
+
+    fn answer_leaf(&self, nodes: &mut Nodes, leaf: u16, reply: Reply) -> Vec<Packet> {
+        let (answer, words) = match reply {
+            Reply::Sum(words) => (Answer::Sum { ours: false }, words),
+            Reply::Mismatch(seq) => (
+                Answer::Mismatch,
+                Words {
+                    seq,
+                    call: 0,
+                    payload: Payload::default(),
+                },
+            ),
+        };
+        let shape = self.leaf_shape();
+        let slot = &mut nodes.leaves[usize::from(leaf)][shape.slot_of(Seq(words.seq))];
+        let action = slot.apply_answer(shape, answer, words.by(leaf));
+        self.below(leaf, replies(action, shape, 0, words.in_slot(slot)))
+    }
+
+    fn below(&self, leaf: u16, replies: Vec<(u16, Reply)>) -> Vec<Packet> {
+        let address = |(place, reply)| Packet::ToWorker(Rank(2 * leaf + place), reply);
+        replies.into_iter().map(address).collect()
+    }
+
+    /// A mismatch within one leaf never reaches the root's slots. The other ranks hear of it from
+    /// the goodbye of a rank that has failed.
+    fn tell_worker(&self, nodes: &mut Nodes, rank: Rank, reply: Reply) -> Vec<Packet> {
+        let worker = &mut nodes.workers[rank.index()];
+        let had_failed = worker.has_failed();
+        *worker = worker.after(reply);
+        let leaves_now = self.ranks == 2 * self.leaves && !had_failed && worker.has_failed();
+        let news = |to| Packet::ToWorker(to, Reply::Mismatch(worker.oldest()));
+        self.everyone().filter(|_| leaves_now).map(news).collect()
     }
 
     /// With every sum; or, if calls differ, with the sums before that call and an error.
@@ -171,26 +300,43 @@ impl Job {
     /// Whether the job ends well if every packet on its way is lost, the network heals, and each
     /// worker does no more than repeat its oldest packet.
     fn can_recover(&self, state: &State) -> bool {
-        let (mut slots, mut workers) = (state.slots.clone(), state.workers.clone());
-        // Each round ends a packet on every rank, and an error takes one more to get round.
-        for _ in 0..self.packets + 2 {
+        let mut nodes = state.nodes.clone();
+        // A goodbye is repeated too.
+        let failed = nodes
+            .workers
+            .iter()
+            .find(|worker| worker.has_failed())
+            .copied();
+        if let Some(failed) = failed.filter(|_| self.ranks == 2 * self.leaves) {
+            let news = Reply::Mismatch(failed.oldest());
+            nodes
+                .workers
+                .iter_mut()
+                .for_each(|worker| *worker = worker.after(news));
+        }
+        // Each round ends a packet on every rank, and an error takes one more for each level.
+        for _ in 0..self.packets + 2 + u64::from(self.leaves > 0) {
             for rank in self.everyone() {
-                let worker = workers[rank.index()];
+                let worker = nodes.workers[rank.index()];
                 if worker.oldest() < self.packets && !worker.has_failed() {
-                    for (to, reply) in self.apply(&mut slots, rank, worker.oldest()) {
-                        workers[to.index()] = workers[to.index()].after(reply);
+                    let mut on_the_way = vec![Packet::FromWorker(rank, worker.oldest())];
+                    while let Some(packet) = on_the_way.pop() {
+                        on_the_way.extend(self.deliver(&mut nodes, packet));
                     }
                 }
             }
         }
-        self.all_end_well(&workers)
+        self.all_end_well(&nodes.workers)
     }
 
     /// The names of the properties for which the search finds an example or a counterexample.
     fn discoveries(self, until: HasDiscoveries) -> BTreeSet<&'static str> {
         let checker = self.checker().finish_when(until).spawn_bfs().join();
         let (ranks, window, states) = (self.ranks, self.window, checker.unique_state_count());
-        println!("{ranks} ranks, W = {window}: {states} states");
+        println!(
+            "{ranks} ranks, {} leaves, W = {window}: {states} states",
+            self.leaves
+        );
         checker.discoveries().into_keys().collect()
     }
 
@@ -208,48 +354,50 @@ impl Job {
 
 impl Model for Job {
     type State = State;
-    type Action = Arrival;
+    type Action = Packet;
 
     fn init_states(&self) -> Vec<State> {
         let shape = self.shape();
-        vec![State {
-            slots: (0..shape.slots()).map(|i| Slot::new(i, shape)).collect(),
+        let slots =
+            |new: fn(u64, Shape) -> Slot| (0..shape.slots()).map(|i| new(i, shape)).collect();
+        let leaf = match self.flaw {
+            Some(Flaw::LeafDoneWhenFull) => slots(Slot::new),
+            _ => slots(Slot::in_leaf),
+        };
+        let nodes = Nodes {
+            root: slots(Slot::new),
+            leaves: vec![leaf; self.leaves.into()],
             workers: vec![Worker::default(); self.ranks.into()],
-            replies: BTreeSet::new(),
+        };
+        vec![State {
+            nodes,
+            sent: BTreeSet::new(),
         }]
     }
 
-    fn actions(&self, state: &State, actions: &mut Vec<Arrival>) {
-        for (rank, &worker) in self.everyone().zip(&state.workers) {
+    fn actions(&self, state: &State, actions: &mut Vec<Packet>) {
+        let workers = &state.nodes.workers;
+        for (rank, &worker) in self.everyone().zip(workers) {
             let sent = (0..self.packets).filter(|&seq| self.may_send(worker, seq));
-            actions.extend(sent.map(|seq| Arrival::AtSwitch(rank, seq)));
+            actions.extend(sent.map(|seq| Packet::FromWorker(rank, seq)));
         }
-        for &(to, reply) in &state.replies {
-            let worker = state.workers[to.index()];
-            if worker.after(reply) != worker {
-                actions.push(Arrival::AtWorker(to, reply));
-            }
-        }
+        actions.extend(state.sent.iter().filter(|packet| match **packet {
+            Packet::ToWorker(to, reply) => workers[to.index()].after(reply) != workers[to.index()],
+            _ => true,
+        }));
     }
 
-    fn next_state(&self, state: &State, arrival: Arrival) -> Option<State> {
+    fn next_state(&self, state: &State, packet: Packet) -> Option<State> {
         let mut next = state.clone();
-        match arrival {
-            Arrival::AtSwitch(rank, seq) => {
-                next.replies.extend(self.apply(&mut next.slots, rank, seq));
-            }
-            Arrival::AtWorker(to, reply) => {
-                next.workers[to.index()] = state.workers[to.index()].after(reply);
-            }
-        }
+        next.sent.extend(self.deliver(&mut next.nodes, packet));
         (next != *state).then_some(next)
     }
 
     fn properties(&self) -> Vec<Property<Job>> {
         fn sums(state: &State) -> impl Iterator<Item = (u64, Payload)> {
-            state.replies.iter().filter_map(|&(_, reply)| match reply {
-                Reply::Sum(seq, sum) => Some((seq, sum)),
-                Reply::Mismatch(_) => None,
+            state.sent.iter().filter_map(|&packet| match packet {
+                Packet::ToWorker(_, Reply::Sum(sum)) => Some((sum.seq, sum.payload)),
+                _ => None,
             })
         }
         vec![
@@ -261,7 +409,7 @@ impl Model for Job {
             }),
             Property::always(NO_DEADLOCK, Job::can_recover),
             Property::sometimes(ENDS, |job: &Job, state: &State| {
-                job.all_end_well(&state.workers)
+                job.all_end_well(&state.nodes.workers)
             }),
         ]
     }
@@ -303,4 +451,35 @@ fn a_hash_of_the_current_call_alone_is_found_to_let_a_sum_through() {
     let mut job = Job::new(2, 2);
     job.differs_at = Some(0);
     job.assert_breaks(Flaw::HashOfOneCall, NO_SUM_AFTER_MISMATCH);
+}
+
+/// A leaf beside a rank on the root, and two leaves.
+fn trees() -> [Job; 3] {
+    [(3, 1, 1), (3, 1, 2), (4, 2, 1)]
+        .map(|(ranks, leaves, window)| Job::new(ranks, window).with_leaves(leaves))
+}
+
+#[test]
+fn no_order_of_packets_gives_a_wrong_sum_or_a_deadlock_through_leaves() {
+    trees().into_iter().for_each(Job::assert_sound);
+}
+
+#[test]
+fn calls_that_differ_at_the_root_or_within_a_leaf_fail_on_every_rank() {
+    for mut job in trees() {
+        for at in [0, 2 * u64::from(job.window)] {
+            job.differs_at = Some(at);
+            job.assert_sound();
+        }
+    }
+}
+
+#[test]
+fn a_leaf_that_is_done_before_it_holds_the_root_s_sum_is_found_to_give_a_wrong_one() {
+    trees()[0].assert_breaks(Flaw::LeafDoneWhenFull, NO_WRONG_SUM);
+}
+
+#[test]
+fn a_leaf_that_does_not_pass_on_repeats_is_found_to_deadlock() {
+    trees()[0].assert_breaks(Flaw::LeafForwardsOnce, NO_DEADLOCK);
 }

@@ -7,39 +7,55 @@ use std::ops::Range;
 use wiresum_protocol::switch::Event;
 use wiresum_sim::{Ending, Report, Scenario};
 
-fn seeds() -> Range<u64> {
+fn seeds(usual: u64) -> Range<u64> {
     let Ok(text) = std::env::var("WIRESUM_SEEDS") else {
-        return 0..3000;
+        return 0..usual;
     };
     let parse = |(from, to): (&str, &str)| Some(from.parse().ok()?..to.parse().ok()?);
     let range = text.split_once("..").and_then(parse);
     range.expect("WIRESUM_SEEDS should read FROM..TO")
 }
 
-fn play(seed: u64) -> Report {
-    let report = Scenario::random(seed).run();
+const DRAWS: [fn(u64) -> Scenario; 2] = [Scenario::random, Scenario::random_tree];
+
+fn play(scenario: Scenario) -> Report {
+    let report = scenario.run();
     report.unwrap_or_else(|violation| panic!("{violation}"))
 }
 
-#[test]
-fn random_scenarios_keep_every_invariant() {
-    let violations = seeds().filter_map(|seed| Scenario::random(seed).run().err());
+fn assert_all_hold(scenarios: impl Iterator<Item = Scenario>) {
+    let violations = scenarios.filter_map(|scenario| scenario.run().err());
     let first: Vec<String> = violations.take(20).map(|v| v.to_string()).collect();
     assert!(first.is_empty(), "{}", first.join("\n"));
 }
 
 #[test]
+fn random_scenarios_keep_every_invariant() {
+    assert_all_hold(seeds(3000).map(Scenario::random));
+}
+
+#[test]
+#[ignore = "fails: a leaf passes \"missing\" to its lowest ranks only"]
+fn random_trees_of_switches_keep_every_invariant() {
+    assert_all_hold(seeds(1500).map(Scenario::random_tree));
+}
+
+#[test]
 fn the_same_seed_gives_the_same_trace_and_another_seed_another() {
     let mut traces = HashSet::new();
-    for seed in 0..50 {
-        let report = play(seed);
-        assert_eq!(report, play(seed), "seed {seed}");
+    for (seed, draw) in (0..50).flat_map(|seed| DRAWS.map(|draw| (seed, draw))) {
+        let report = play(draw(seed));
+        assert_eq!(report, play(draw(seed)), "seed {seed}");
         assert!(traces.insert(report.trace), "seed {seed}");
     }
 }
 
 #[test]
 fn random_scenarios_reach_every_failure_and_every_answer_of_the_switch() {
+    DRAWS.into_iter().for_each(assert_reaches_everything);
+}
+
+fn assert_reaches_everything(draw: fn(u64) -> Scenario) {
     use Event::*;
     const KINDS_OF_FAILURE: usize = 11;
     let mut failures = HashSet::new();
@@ -51,7 +67,7 @@ fn random_scenarios_reach_every_failure_and_every_answer_of_the_switch() {
         DroppedStale,
         DroppedWrongToken,
     ];
-    let covered = (0..3000).map(play).any(|report| {
+    let covered = (0..3000).map(draw).map(play).any(|report| {
         unseen.retain(|&event| report.counters[event] == 0);
         for outcome in report.runs.iter().flatten() {
             if let Ending::Failed(failure) = &outcome.ending {

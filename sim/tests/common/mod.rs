@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
+use wiresum_protocol::{Rank, Time};
 use wiresum_sim::{Ending, Outcome, Report, Run, Scenario, Step, Values};
 
 pub const SUM: Collective = Collective::AllReduce(Op::Sum);
@@ -52,4 +53,29 @@ pub fn assert_finished(outcomes: &[Outcome], results: usize) {
         let got = (&outcome.ending, outcome.results);
         assert_eq!(got, (&Ending::Finished, results), "rank {}", outcome.rank);
     }
+}
+
+/// That of [`Run::new`].
+pub const TIMEOUT: Duration = ms(3000);
+/// News of a fault waits for the switch's next tick and the rank's next heartbeat.
+pub const NEWS: Duration = ms(125);
+
+/// Sums for a minute, ten a second.
+pub fn long_program() -> Vec<Step> {
+    [sums(1, 8), vec![Step::Compute(ms(100))]]
+        .concat()
+        .repeat(600)
+}
+
+#[track_caller]
+pub fn assert_fails(outcome: &Outcome, by: Time, words: &str) {
+    let message = failure(outcome).to_string();
+    assert!(message.contains(words), "rank {}: {message}", outcome.rank);
+    assert!(outcome.ended_at <= by, "{outcome:?}");
+}
+
+pub fn others(outcomes: &[Outcome], rank: u16) -> impl Iterator<Item = &Outcome> {
+    outcomes
+        .iter()
+        .filter(move |other| other.rank != Rank(rank))
 }

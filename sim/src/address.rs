@@ -1,0 +1,44 @@
+//! Where packets go in the simulated network.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use wiresum_protocol::Peer;
+
+use crate::process::Socket;
+
+const FIRST_HOST: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
+const FIRST_SWITCH: u32 = Ipv4Addr::new(10, 255, 0, 1).to_bits();
+const DATA_PORT: u16 = 4000;
+const SWITCH_PORT: u16 = 9471;
+
+#[derive(Clone, Copy, Hash)]
+pub(crate) enum Address {
+    /// Processes are numbered across all runs.
+    Process(usize, Socket),
+    Switch(usize),
+}
+
+impl Address {
+    fn socket(self) -> SocketAddrV4 {
+        let (host, port) = match self {
+            Address::Process(index, socket) => {
+                (FIRST_HOST + index as u32, DATA_PORT + socket as u16)
+            }
+            Address::Switch(index) => (FIRST_SWITCH + index as u32, SWITCH_PORT),
+        };
+        SocketAddrV4::new(host.into(), port)
+    }
+
+    pub fn seen_by(self, switch: usize) -> Peer {
+        Peer::new(self.socket(), *Address::Switch(switch).socket().ip())
+    }
+
+    pub fn of(peer: Peer) -> Address {
+        let index = |first| (peer.remote.ip().to_bits() - first) as usize;
+        match peer.remote.port() {
+            SWITCH_PORT => Address::Switch(index(FIRST_SWITCH)),
+            DATA_PORT => Address::Process(index(FIRST_HOST), Socket::Data),
+            _ => Address::Process(index(FIRST_HOST), Socket::Lease),
+        }
+    }
+}
