@@ -16,6 +16,7 @@ pub struct Inquiry {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "steps are matched, not kept")]
 pub enum Step {
     /// The datagram was not the one awaited.
     Ignored,
