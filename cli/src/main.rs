@@ -2,6 +2,7 @@
 
 mod bench;
 mod completions;
+mod doctor;
 mod failure;
 mod output;
 mod placement;
@@ -44,6 +45,8 @@ enum Command {
     Switch(switch::Switch),
     /// Show a running switch's jobs, ranks and counters
     Status(status::Status),
+    /// Say what this machine can run, and how to enable the rest
+    Doctor(doctor::Doctor),
     /// Run a command once for each rank, with a switch and the WIRESUM_* variables set up
     Run(run::Run),
     /// Measure speed
@@ -60,6 +63,7 @@ impl Command {
             Command::Predict(command) => command.execute(),
             Command::Switch(command) => command.execute(),
             Command::Status(command) => command.execute(),
+            Command::Doctor(command) => command.execute(),
             Command::Run(command) => command.execute(),
             Command::Bench(command) => command.execute(),
             Command::Completions(command) => command.execute(Cli::command()),

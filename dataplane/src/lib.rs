@@ -1,6 +1,7 @@
 //! The switch: an engine that adds, and the control plane that admits jobs to it.
 
 mod config;
+pub mod doctor;
 mod engine;
 mod error;
 mod http;

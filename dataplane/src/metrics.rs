@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::text::encode_registry;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -20,7 +20,7 @@ use crate::Handle;
 use crate::http::Site;
 use crate::status::{STATES, state};
 
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// A page is served again for this long. Making one takes the control plane's lock.
 const FRESH: Duration = Duration::from_millis(250);
 
@@ -78,8 +78,19 @@ fn render(status: &Status) -> String {
     add_counters(&mut registry, status);
     add_gauges(&mut registry, status);
     let mut page = String::new();
-    encode(&mut page, &registry).expect("a String takes any text");
-    page
+    encode_registry(&mut page, &registry).expect("a String takes any text");
+    to_classic(&page)
+}
+
+/// The library writes OpenMetrics. For this page that differs from the format that every scraper
+/// reads in one way: a counter's comments name it without its `_total`.
+fn to_classic(page: &str) -> String {
+    let counters = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+    counters.fold(page.to_owned(), |page, name| {
+        page.replace(&format!(" {name} "), &format!(" {name}_total "))
+    })
 }
 
 fn add_counters(registry: &mut Registry, status: &Status) {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use aya::programs::ProgramFd;
 
-use crate::Error;
+use crate::{Device, Error};
 
 const BPF_LINK_CREATE: libc::c_int = 28;
 const BPF_XDP: u32 = 37;
@@ -39,12 +39,8 @@ impl Attachment {
             // SAFETY: the call returned a new descriptor that nothing else owns.
             return Ok(Attachment(unsafe { OwnedFd::from_raw_fd(fd as i32) }));
         }
-        let (source, interface) = (io::Error::last_os_error(), name.to_owned());
-        Err(match source.raw_os_error() {
-            Some(libc::EPERM) => Error::NoPrivilege,
-            Some(libc::EBUSY | libc::EEXIST) => Error::Occupied { interface },
-            Some(libc::EOPNOTSUPP) => Error::NoNativeXdp { interface },
-            _ => Error::Attach { interface, source },
-        })
+        let source = io::Error::last_os_error();
+        let device = Device::read(index).unwrap_or_default();
+        Err(device.explain(name.to_owned(), source))
     }
 }

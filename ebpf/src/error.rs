@@ -3,6 +3,8 @@
 use std::io;
 use std::net::Ipv4Addr;
 
+use crate::{Program, SAFE_MTU};
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -13,24 +15,39 @@ pub enum Error {
         "XDP needs CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN; run as root, or use the udp engine and transport"
     )]
     NoPrivilege,
-    #[error("the kernel rejected an XDP program or map (Linux 5.15 or later is needed): {0}")]
+    #[error(
+        "the kernel rejected an XDP program or map (Linux 6.1 is the oldest that wiresum has been tried on): {0}"
+    )]
     Kernel(String),
     #[error("the host has {0} IPv4 addresses, and an XDP program serves at most {max}; name one in --listen", max = crate::MAX_ADDRESSES)]
     TooManyAddresses(usize),
     #[error(
-        "{interface} already has an XDP program, which wiresum will not replace; `ip link show {interface}` names it"
+        "{interface} already has an XDP program ({}), which wiresum will not replace; stop its owner, or use another interface",
+        program.as_ref().map_or("on a device above or below it".to_owned(), Program::to_string)
     )]
-    Occupied { interface: String },
+    Occupied {
+        interface: String,
+        program: Option<Program>,
+    },
     #[error(
         "the driver of {interface} has no native XDP; use another interface, or the udp engine and transport"
     )]
     NoNativeXdp { interface: String },
     #[error(
-        "cannot attach XDP to {interface}: {source}; drivers refuse an MTU above about 3,500 \
-         (`ip link set {interface} mtu 3400`), and too few queues (`ethtool -L`)"
+        "the MTU of {interface}, {mtu}, is too large for XDP; lower it with `ip link set {interface} mtu {SAFE_MTU}`, or use the udp engine and transport"
+    )]
+    Mtu { interface: String, mtu: u32 },
+    #[error(
+        "the MTU of the other end of the veth {interface} is too large for XDP; lower it there with `ip link set PEER mtu {SAFE_MTU}`"
+    )]
+    PeerMtu { interface: String },
+    #[error(
+        "cannot attach XDP to {interface}, whose MTU is {mtu}: {source}; some drivers need an MTU of 1500, \
+         spare queues (`ethtool -L`) or LRO off (`ethtool -K`), and `dmesg` may say which"
     )]
     Attach {
         interface: String,
+        mtu: u32,
         source: io::Error,
     },
 }

@@ -3,15 +3,18 @@
 //! This crate serves the rest of the workspace; its items are not a stable interface.
 
 mod attach;
+mod device;
 mod error;
 mod intake;
 mod job;
 mod layout;
+mod netlink;
 mod object;
 mod steer;
 mod switch;
 
 pub use attach::Attachment;
+pub use device::{Device, Features, Program, SAFE_MTU};
 pub use error::{Error, missed_program};
 pub use intake::Intake;
 pub use steer::Steering;

@@ -14,6 +14,10 @@ pub enum Error {
     NoSuchInterface(String),
     #[error("{0} is down; bring it up with `ip link set {0} up`")]
     InterfaceDown(String),
+    #[error(
+        "{0} is a bond, and AF_XDP gets no frames through one; use an interface outside it, or the udp engine and transport"
+    )]
+    Bond(String),
     #[error("no interface has the address {0}")]
     NoSuchAddress(Ipv4Addr),
     #[error("the switch is on this host, where AF_XDP cannot reach it; use the udp transport")]

@@ -19,7 +19,7 @@ pub use cpu::{allowed_cpus, pin_to_cpu};
 pub use error::Error;
 pub use frames::{FramePorts, FrameSender};
 pub use idle::{Idler, sleep_until_readable};
-pub use interface::{Interface, local_addresses};
+pub use interface::{Interface, local_addresses, refuse_bond};
 pub use key::read_key;
 pub use port::{AfXdpPort, Port, UdpPort};
 pub use resolve::{ResolveError, resolve};

@@ -59,6 +59,11 @@ pub fn in_labs(
     Ok(report)
 }
 
+/// Whether the Open MPI baseline can be built here.
+pub fn check_mpi() -> Result<(), Error> {
+    Mpi::build(&[]).map(drop)
+}
+
 /// The systems in one lab, with a series for each size.
 struct Contest<'a> {
     lab: Lab,

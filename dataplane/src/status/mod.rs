@@ -16,6 +16,7 @@ use wiresum_protocol::{Key, Nonce};
 
 pub use report::Report;
 pub(crate) use report::{STATES, state};
+pub(crate) use text::{printable, size};
 
 /// The first wait for an answer. It doubles at each silence, up to the second.
 const REPEAT: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
@@ -103,7 +104,7 @@ impl Reader {
                 Step::Finished(outcome) => {
                     return outcome.map_err(|reason| Error::Refused {
                         switch: self.switch.clone(),
-                        reason: text::printable(&reason),
+                        reason: printable(&reason),
                     });
                 }
             }

@@ -129,7 +129,7 @@ fn counts(counts: &BTreeMap<&str, u64>) -> String {
 }
 
 /// Text from the network, with whatever a terminal would act on spelt out.
-pub(super) fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let spelt = text.escape_debug().to_string();
     spelt.replace("\\'", "'").replace("\\\"", "\"")
 }
@@ -143,7 +143,7 @@ fn span(seconds: f64) -> String {
     }
 }
 
-fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     match bytes {
         ..0x10_0000 => format!("{} KiB", bytes.div_ceil(1024)),
         _ => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),

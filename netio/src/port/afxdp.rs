@@ -42,6 +42,7 @@ impl AfXdpPort {
             Some(name) => Interface::by_name(name)?,
             None => Interface::by_address(*kernel.local_address().ip())?,
         };
+        interface.check_for_afxdp()?;
         let count = device::receive_queues(&interface);
         let mut steering = Steering::load(switch, kernel.local_address(), count)?;
         let attachment = steering.attach(&interface.name, interface.index)?;

@@ -35,7 +35,7 @@ pub fn mtu(interface: &Interface) -> Result<usize, Error> {
 
 /// # Safety
 /// `request` must take an `ifreq`, and `data` be valid for whatever it does with it.
-unsafe fn ask(
+pub unsafe fn ask(
     interface: &Interface,
     request: libc::c_ulong,
     data: *mut libc::c_char,

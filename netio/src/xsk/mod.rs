@@ -51,6 +51,7 @@ impl XskSet {
         if !(1..=MAX_PORTS).contains(&interfaces.len()) {
             return Err(Error::PortCount(interfaces.len()));
         }
+        interfaces.iter().try_for_each(Interface::check_for_afxdp)?;
         let counts: Vec<u32> = interfaces.iter().map(device::receive_queues).collect();
         let total: u32 = counts.iter().sum();
         let mut mtu = 0;

@@ -1,0 +1,49 @@
+//! `wiresum doctor`: what this machine can run, and how to enable the rest.
+
+use clap::Args;
+use wiresum_dataplane::doctor::{Verdict, examine};
+use wiresum_lab::{Layout, Network};
+
+use crate::failure::Failure;
+use crate::output;
+
+const EXAMPLES: &str = "\
+Examples:
+  wiresum doctor
+  sudo wiresum doctor --iface eth1
+  sudo wiresum doctor --iface eth1 --json | jq .engines.xdp.ready
+
+Run it as the user that will run wiresum. It attaches nothing, and changes no interface.";
+
+#[derive(Args, Debug)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Doctor {
+    /// Judge the engines and transports on this interface
+    #[arg(long, value_name = "NAME")]
+    iface: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Doctor {
+    pub(crate) fn execute(self) -> Result<(), Failure> {
+        let mut examination = examine(self.iface.as_deref()).map_err(Failure::run)?;
+        let open_mpi = wiresum_bench::allreduce::check_mpi();
+        examination.tools.extend([
+            ("lab", Verdict::of(try_lab())),
+            ("openmpi", Verdict::of(open_mpi)),
+        ]);
+        match self.json {
+            true => output::print_json(&examination),
+            false => output::print(examination),
+        }
+    }
+}
+
+/// Builds a private network with loss and a rate, which takes every tool that a lab can need.
+fn try_lab() -> Result<(), Box<dyn std::error::Error>> {
+    let mut layout = Layout::new(1);
+    (layout.loss, layout.rate) = ("0.01".parse()?, Some("1gbit".parse()?));
+    Ok(Network::build(&layout).map(drop)?)
+}
