@@ -1,59 +1,93 @@
-//! The `dpdk` engine and `dpdk-testpmd` on a memif link. Each is a process of its own, with the
-//! same EAL arguments, and the generator in this process holds the link's other end.
+//! The `dpdk` engine and `dpdk-testpmd` on a memif link. In each round one of them serves the link,
+//! with the same EAL arguments, and the generator connects to it. Each is a process of its own.
+//!
+//! The generator's end copies nothing, so that it is not the limit. DPDK allows that only to a
+//! client, and only for one connection in a process's life.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fs, panic, thread};
+use std::{env, fs, thread};
 
 use rustix::process::{Signal, set_parent_process_death_signal};
+use serde::{Deserialize, Serialize};
 use wiresum_dataplane::pin_to_cpu;
 use wiresum_lab::Scratch;
-use wiresum_netio::dpdk::{Ports, Queues};
+use wiresum_netio::dpdk::{self, Ports};
 
 use super::feed::{self, SWITCH};
 use super::generator::{self, Load, Tally, Target};
 use super::rig::{Cpus, Rig};
 use super::{Error, members};
 
+/// No huge pages, files or privileges. The memif socket is abstract, so it has no file either.
+const EAL: &str = "--no-huge -m 256 --single-file-segments --no-pci --no-shconf --no-telemetry \
+                   --log-level=warning";
 const TESTPMD: &str = "dpdk-testpmd";
 /// Its cheapest mode: it sends each buffer back without reading it.
 const FORWARDING: &str =
     "--forward-mode=io --total-num-mbufs=8192 --disable-link-check --no-mlockall";
-const LINK_LIMIT: Duration = Duration::from_secs(30);
+const START_LIMIT: Duration = Duration::from_secs(30);
+const LINK_LIMIT: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(200);
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// What the generator's process is told.
+#[derive(Serialize, Deserialize)]
+struct Order {
+    socket: String,
+    cpu: usize,
+    load: Load,
+}
+
+/// The generator's process for a round of the `dpdk` engine, which [`measure`](super::measure)
+/// starts as `bench engine --generate ORDER`.
+///
+/// It prints its tally, or `null` if the other end is not ready. Then it waits to be killed, because
+/// DPDK unmaps a departed client's memory under the server's feet.
+pub fn generate(order: &str) -> Result<(), Error> {
+    let Order { socket, cpu, load } = serde_json::from_str(order).map_err(Error::setup)?;
+    let arguments = eal_arguments(&format!("0@{cpu}"), "client,zero-copy=yes", &socket);
+    let arguments: Vec<_> = arguments.split(' ').map(str::to_owned).collect();
+    let ports = Ports::open(&arguments, &[], 1).map_err(Error::setup)?;
+    let (mut queues, _) = ports.split().remove(0);
+    pin_to_cpu(cpu).map_err(Error::io("pin a thread"))?;
+    let start = Instant::now();
+    while !queues.links_are_up() && start.elapsed() < LINK_LIMIT {
+        thread::sleep(PAUSE);
+    }
+    let ready = queues.links_are_up();
+    let tally = ready.then(|| generator::run(&mut queues, &feed::flows(), load));
+    let line = serde_json::to_string(&tally.transpose()?).map_err(Error::setup)?;
+    writeln!(io::stdout(), "{line}").map_err(Error::io("print a tally"))?;
+    let _ = io::stdin().read(&mut [0]);
+    Ok(())
+}
 
 pub(super) struct Memif {
     cpus: Cpus,
     socket: String,
-    queues: Queues,
     /// For the folder that each EAL makes.
     scratch: Scratch,
 }
 
 impl Memif {
     pub(super) fn new(cpus: Cpus) -> Result<Memif, Error> {
-        let socket = format!("wiresum-{:016x}", members::random()?);
-        let arguments = eal_arguments(&format!("0@{}", cpus.generator), "server", &socket);
-        let arguments: Vec<_> = arguments.split(' ').map(str::to_owned).collect();
-        let ports = Ports::open(&arguments, &[], 1).map_err(Error::setup)?;
+        dpdk::version().map_err(Error::setup)?;
         Ok(Memif {
             cpus,
-            socket,
-            queues: ports.split().remove(0).0,
+            socket: format!("wiresum-{:016x}", members::random()?),
             scratch: Scratch::new()?,
         })
     }
 
     fn command(&self, target: Target) -> Result<Command, Error> {
         let cpu = self.cpus.engine;
-        let arguments = |cores: String| eal_arguments(&cores, "client", &self.socket);
+        let arguments = |cores: String| eal_arguments(&cores, "server", &self.socket);
         if target == Target::Engine {
-            let program = env::current_exe().map_err(Error::io("find this program"))?;
-            let mut command = Command::new(program);
+            let mut command = ourselves("switch --engine=dpdk")?;
             command
-                .args(["switch", "--engine=dpdk"])
                 .arg(format!("--listen={}", SWITCH.address))
                 .arg(format!("--eal-args={}", arguments(format!("0@{cpu}"))))
                 .env_remove("WIRESUM_KEY_FILE");
@@ -66,39 +100,19 @@ impl Memif {
         Ok(command)
     }
 
-    /// Runs `work` while `target` is at the other end of the link.
-    fn against<T>(
-        &mut self,
-        target: Target,
-        work: impl FnOnce(&mut Queues, &Child) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let mut command = self.command(target)?;
-        let mut peer = Peer::start(command.env("RUNTIME_DIRECTORY", self.scratch.path()))?;
-        self.await_link(true, || peer.check())?;
-        let outcome = work(&mut self.queues, &peer.0);
-        drop(peer);
-        // DPDK unmaps the peer's rings on a thread of its own, and nothing may poll until it has.
-        self.await_link(false, || Ok(()))?;
-        outcome
-    }
-
-    fn await_link(
-        &self,
-        up: bool,
-        mut check: impl FnMut() -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    /// Starts `target`, and returns once it has the link's socket.
+    fn serve(&self, target: Target) -> Result<Process, Error> {
+        let mut server = Process::start(self.command(target)?, &self.scratch)?;
         let start = Instant::now();
-        while self.queues.links_are_up() != up {
-            check()?;
-            if start.elapsed() > LINK_LIMIT {
-                let state = if up { "up" } else { "down" };
-                return Err(Error::Setup(format!(
-                    "the memif link is not {state} after {LINK_LIMIT:?}"
-                )));
+        while start.elapsed() < START_LIMIT {
+            let sockets = fs::read("/proc/net/unix").map_err(Error::io("read /proc/net/unix"))?;
+            if String::from_utf8_lossy(&sockets).contains(&self.socket) {
+                return Ok(server);
             }
-            thread::sleep(Duration::from_millis(5));
+            server.check()?;
+            thread::sleep(PAUSE);
         }
-        Ok(())
+        Err(no_link())
     }
 }
 
@@ -108,34 +122,47 @@ impl Rig for Memif {
     }
 
     fn round(&mut self, load: Load) -> Result<Tally, Error> {
-        let cpu = self.cpus.generator;
-        self.against(load.target, |queues, _| {
-            let generate = || {
-                pin_to_cpu(cpu).map_err(Error::io("pin a thread"))?;
-                generator::run(queues, &feed::flows(), load)
-            };
-            thread::scope(|scope| scope.spawn(generate).join())
-                .unwrap_or_else(|it| panic::resume_unwind(it))
-        })
+        let (socket, cpu) = (self.socket.clone(), self.cpus.generator);
+        let order = serde_json::to_string(&Order { socket, cpu, load }).map_err(Error::setup)?;
+        let mut server = self.serve(load.target)?;
+        let start = Instant::now();
+        while start.elapsed() < START_LIMIT {
+            let mut command = ourselves("bench engine --generate")?;
+            command.arg(&order);
+            let mut generator = Process::start(command, &self.scratch)?;
+            let tally = generator.tally();
+            if let Ok(Some(tally)) = tally {
+                drop(server);
+                return Ok(tally);
+            }
+            tally.and_then(|_| server.check())?;
+        }
+        Err(no_link())
     }
 
     fn idle_share(&mut self, span: Duration) -> Result<f64, Error> {
-        self.against(Target::Engine, |_, switch| {
-            let used = || time_used(switch).map_err(Error::io("read the switch's CPU time"));
-            thread::sleep(SETTLE);
-            let before = used()?;
-            thread::sleep(span);
-            Ok(used()?.saturating_sub(before).div_duration_f64(span))
-        })
+        let mut switch = self.serve(Target::Engine)?;
+        let used = || time_used(&switch.0).map_err(Error::io("read the switch's CPU time"));
+        thread::sleep(SETTLE);
+        let before = used()?;
+        thread::sleep(span);
+        let share = used()?.saturating_sub(before).div_duration_f64(span);
+        switch.check().map(|()| share)
     }
 }
 
-/// No huge pages, files or privileges. The socket is abstract, so it has no file either.
 fn eal_arguments(cores: &str, role: &str, socket: &str) -> String {
-    format!(
-        "--no-huge -m 256 --no-pci --no-shconf --no-telemetry --log-level=warning --lcores={cores} \
-         --vdev=net_memif0,role={role},socket={socket}"
-    )
+    format!("{EAL} --lcores={cores} --vdev=net_memif0,role={role},socket={socket}")
+}
+
+fn ourselves(arguments: &str) -> Result<Command, Error> {
+    let mut command = Command::new(env::current_exe().map_err(Error::io("find this program"))?);
+    command.args(arguments.split(' '));
+    Ok(command)
+}
+
+fn no_link() -> Error {
+    Error::Setup(format!("the memif link is not up after {START_LIMIT:?}"))
 }
 
 /// By all of a process's threads.
@@ -150,17 +177,18 @@ fn time_used(process: &Child) -> io::Result<Duration> {
 }
 
 /// A process that ends when this is dropped, or when we are killed.
-struct Peer(Child);
+struct Process(Child);
 
-impl Peer {
-    fn start(command: &mut Command) -> Result<Peer, Error> {
+impl Process {
+    fn start(mut command: Command, scratch: &Scratch) -> Result<Process, Error> {
         command
+            .env("RUNTIME_DIRECTORY", scratch.path())
             .stdin(Stdio::piped())
-            .stdout(Stdio::null())
+            .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         // SAFETY: the closure makes one system call, which may follow a fork.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        command.spawn().map(Peer).map_err(|error| {
+        command.spawn().map(Process).map_err(|error| {
             let program = command.get_program().display();
             Error::Setup(match command.get_program() == TESTPMD {
                 true => format!("cannot run {program}: {error}; `apt install dpdk-dev` has it"),
@@ -169,22 +197,32 @@ impl Peer {
         })
     }
 
+    fn tally(&mut self) -> Result<Option<Tally>, Error> {
+        let mut line = String::new();
+        if let Some(stdout) = &mut self.0.stdout {
+            let _ = BufReader::new(stdout).read_line(&mut line);
+        }
+        serde_json::from_str(&line).map_err(|_| self.failure("the load generator"))
+    }
+
     fn check(&mut self) -> Result<(), Error> {
-        let Some(status) = self.0.try_wait().map_err(Error::io("wait for a process"))? else {
-            return Ok(());
-        };
+        match self.0.try_wait() {
+            Ok(None) => Ok(()),
+            _ => Err(self.failure("the memif link's server")),
+        }
+    }
+
+    fn failure(&mut self, who: &str) -> Error {
+        let _ = self.0.kill();
         let mut said = String::new();
         if let Some(stderr) = &mut self.0.stderr {
             let _ = stderr.read_to_string(&mut said);
         }
-        Err(Error::Setup(format!(
-            "the other end of the memif link ended ({status}): {}",
-            said.trim_end()
-        )))
+        Error::Setup(format!("{who} failed, saying:\n{}", said.trim_end()))
     }
 }
 
-impl Drop for Peer {
+impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();

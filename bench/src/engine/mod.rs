@@ -19,6 +19,7 @@ use std::time::Duration;
 use wiresum_dataplane::Engine;
 use wiresum_protocol::wire::payload_for_mtu;
 
+pub use dpdk::generate;
 pub use error::Error;
 use generator::{Load, Target};
 pub use report::Report;

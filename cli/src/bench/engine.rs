@@ -20,10 +20,16 @@ pub(crate) struct EngineBench {
     /// Print one JSON object instead of a table
     #[arg(long)]
     json: bool,
+    /// Be the load generator's process in a measurement of the dpdk engine
+    #[arg(long, hide = true, value_name = "ORDER")]
+    generate: Option<String>,
 }
 
 impl EngineBench {
     pub(crate) fn execute(self) -> Result<(), Failure> {
+        if let Some(order) = &self.generate {
+            return wiresum_bench::engine::generate(order).map_err(Failure::run);
+        }
         let report = wiresum_bench::engine::measure(self.engine).map_err(Failure::run)?;
         match self.json {
             true => output::print_json(&report),

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 
 use rustix::net::{AddressFamily, SocketType, netdevice};
-use wiresum_ebpf::Intake;
+use wiresum_ebpf::Device;
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
@@ -204,13 +204,13 @@ fn kernel_interface(driver: &str, index: u32) -> Result<Option<Interface>, Strin
     let name = socket.and_then(|socket| netdevice::index_to_name(socket, index));
     let name = name.map_err(|error| error.to_string())?;
     let interface = Interface::by_name(&name).map_err(|error| error.to_string())?;
-    // Closing a `net_af_xdp` port removes whatever program is there, even if it never started. A
-    // trial with a program that takes no packets shows whether there is one.
-    if driver == AF_XDP_DRIVER
-        && let Err(occupied @ wiresum_ebpf::Error::Occupied { .. }) =
-            Intake::reflector(&[], 0).and_then(|trial| trial.attach(&name, index))
-    {
-        return Err(occupied.to_string());
+    // Closing a `net_af_xdp` port removes whatever program is there, even if it never started.
+    let program = Device::read(index)
+        .map_err(|error| error.to_string())?
+        .program;
+    if driver == AF_XDP_DRIVER && program.is_some() {
+        let interface = name;
+        return Err(wiresum_ebpf::Error::Occupied { interface, program }.to_string());
     }
     Ok(Some(interface))
 }

@@ -12,7 +12,7 @@ use crate::{FramePorts, FrameSender};
 
 /// How long ports with nothing to sleep on go unpolled, while a job runs and while none does.
 const SHORT_NAP: Duration = Duration::from_micros(50);
-const LONG_NAP: Duration = Duration::from_millis(4);
+const LONG_NAP: Duration = Duration::from_millis(10);
 
 pub struct Queues {
     /// Each is a port's place among the open ones, and a queue of it that no other thread reads.
