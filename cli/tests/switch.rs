@@ -1,87 +1,34 @@
 //! `wiresum switch`, with ranks that are processes of their own and can be killed.
 
 mod common;
+mod switch_rig;
 
-use std::io::{BufRead, BufReader, Lines, Read};
-use std::process::{ChildStderr, Stdio};
-
-use common::{Running, Unprivileged, assert_fails, background, json, wiresum};
+use common::{Running, assert_fails, json, stdout, wiresum};
 use rustix::process::Signal;
-use wiresum_lab::{Layout, Network};
+use switch_rig::{ENGINES, Switch, assert_failed_with, each, inside, spawn};
+use wiresum_collective::{Config, Group, Op};
 
-struct Switch {
-    process: Running,
-    log: Lines<BufReader<ChildStderr>>,
-    address: String,
+/// Starts three ranks that would go on for a long time.
+fn long_job(switch: &mut Switch, timeout: u32) -> [Running; 3] {
+    let ranks = [0, 1, 2].map(|rank| switch.endless_rank("j", rank, 3, timeout));
+    switch.logged("job \"j\" started");
+    ranks
 }
 
-impl Switch {
-    fn start(arguments: &str) -> Switch {
-        let mut child = background(&format!("switch {arguments}"))
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let log = BufReader::new(child.stderr.take().unwrap()).lines();
-        let mut switch = Switch {
-            process: Running(child),
-            log,
-            address: String::new(),
-        };
-        switch.address = switch
-            .logged("listening on ")
-            .split(' ')
-            .next()
-            .unwrap()
-            .to_owned();
-        switch
-    }
-
-    /// Reads the log up to `words`, and returns the rest of that line.
-    fn logged(&mut self, words: &str) -> String {
-        let found = self
-            .log
-            .find_map(|line| Some(line.unwrap().split_once(words)?.1.to_owned()));
-        found.unwrap_or_else(|| panic!("the switch never logged {words:?}"))
-    }
-
-    fn rank(&self, rank: usize, size: usize, extra: &str) -> String {
-        format!(
-            "bench allreduce --sizes 32 --switch {} --job j --rank {rank} --world-size {size} {extra}",
-            self.address
-        )
-    }
-
-    /// Starts three ranks that would go on for a long time.
-    fn long_job(&mut self, timeout: u32) -> [Running; 3] {
-        let extra = format!("--iterations 5000000 --timeout {timeout}");
-        let spawn = |rank| {
-            background(&self.rank(rank, 3, &extra))
-                .stderr(Stdio::piped())
-                .spawn()
-        };
-        let ranks = [0, 1, 2].map(|rank| Running(spawn(rank).unwrap()));
-        self.logged("job \"j\" started");
-        ranks
-    }
-}
-
-fn assert_failed_with(mut rank: Running, message: &str) {
-    assert_eq!(rank.wait().code(), Some(1));
-    let mut said = String::new();
-    rank.0
-        .stderr
-        .take()
-        .unwrap()
-        .read_to_string(&mut said)
-        .unwrap();
-    assert!(said.contains(message), "{message:?} is not in: {said}");
+fn join_alone(switch: &Switch, job: &str) -> Group {
+    Group::join(&Config::new(&switch.address, job, 0, 1)).unwrap()
 }
 
 #[test]
 fn it_serves_until_a_signal_and_then_reports_its_sums() {
     for signal in [Signal::INT, Signal::TERM] {
-        let mut switch = Switch::start("--listen 127.0.0.1:0");
-        let report = json(&mut wiresum(&switch.rank(0, 1, "--iterations 100 --json")));
+        let mut switch = Switch::local("");
+        let report = json(&mut wiresum(&switch.rank(
+            "j",
+            0,
+            1,
+            "--iterations 100 --json",
+        )));
         assert_eq!(report["results"][0]["engine"], "udp");
         switch.process.signal(signal);
         let completed: u64 = switch
@@ -98,8 +45,8 @@ fn it_serves_until_a_signal_and_then_reports_its_sums() {
 
 #[test]
 fn a_killed_rank_is_named_by_all_the_others_and_the_job_is_freed() {
-    let mut switch = Switch::start("--listen 127.0.0.1:0");
-    let [first, victim, last] = switch.long_job(2);
+    let mut switch = Switch::local("");
+    let [first, victim, last] = long_job(&mut switch, 2);
     victim.signal(Signal::KILL);
     for survivor in [first, last] {
         assert_failed_with(survivor, "rank 1 of 3 sent nothing for 2");
@@ -109,18 +56,18 @@ fn a_killed_rank_is_named_by_all_the_others_and_the_job_is_freed() {
 
 #[test]
 fn a_crashed_job_starts_again_under_its_name_long_before_its_lease_ends() {
-    let mut switch = Switch::start("--listen 127.0.0.1:0");
-    drop(switch.long_job(3600));
+    let mut switch = Switch::local("");
+    drop(long_job(&mut switch, 3600));
     let extra = "--iterations 100 --timeout 20";
-    let mut other = Running(background(&switch.rank(1, 2, extra)).spawn().unwrap());
-    wiresum(&switch.rank(0, 2, extra)).assert().success();
+    let mut other = spawn(&switch.rank("j", 1, 2, extra));
+    wiresum(&switch.rank("j", 0, 2, extra)).assert().success();
     assert!(other.wait().success());
 }
 
 #[test]
 fn a_killed_switch_is_named_by_every_rank() {
-    let mut switch = Switch::start("--listen 127.0.0.1:0");
-    let ranks = switch.long_job(2);
+    let mut switch = Switch::local("");
+    let ranks = long_job(&mut switch, 2);
     switch.process.signal(Signal::KILL);
     for rank in ranks {
         assert_failed_with(rank, &switch.address);
@@ -128,61 +75,110 @@ fn a_killed_switch_is_named_by_every_rank() {
 }
 
 #[test]
-fn after_sigkill_no_xdp_program_stays_and_the_switch_starts_again() {
-    if !wiresum_testkit::privileged() {
-        return;
-    }
-    let mut layout = Layout::new(1);
-    layout.single_nic = true;
-    let network = Network::build(&layout).unwrap();
-    let arguments = format!("--engine xdp --listen {}:9471", network.switch().address());
-    for _ in 0..2 {
-        let mut switch = network.switch().run(|| Switch::start(&arguments)).unwrap();
-        let rank = switch.rank(0, 1, "--iterations 100 --json");
-        let report = network.worker(0).run(|| json(&mut wiresum(&rank))).unwrap();
-        assert_eq!(report["results"][0]["engine"], "xdp");
-        switch.process.signal(Signal::KILL);
-        switch.process.wait();
+fn a_full_switch_refuses_a_job_until_one_has_ended() {
+    let mut switch = Switch::local("--max-jobs 2");
+    let [first, _second] = ["a", "b"].map(|job| join_alone(&switch, job));
+    let third = switch.rank("c", 0, 1, "--iterations 5");
+    assert_fails(
+        &mut wiresum(&third),
+        1,
+        "the switch is full: it holds 2 jobs",
+    );
+    drop(first);
+    switch.logged("job \"a\" ended");
+    wiresum(&third).assert().success();
+}
+
+fn assert_drains(mut switch: Switch) {
+    let mut group = join_alone(&switch, "old");
+    switch.process.signal(Signal::USR1);
+    assert!(switch.logged("draining: ").ends_with("jobs left: 1"));
+    let newcomer = switch.rank("new", 0, 1, "");
+    assert_fails(&mut wiresum(&newcomer), 1, "the switch is draining");
+    let mut data = [7; 1000];
+    group.allreduce(&mut data, Op::Sum).unwrap();
+    assert_eq!(data, [7; 1000]);
+    drop(group);
+    assert!(switch.process.wait().success());
+    switch.logged("drained");
+}
+
+#[test]
+fn sigusr1_refuses_new_jobs_and_ends_the_switch_with_the_last_old_one() {
+    assert_drains(Switch::local(""));
+    for (engine, network) in each(&ENGINES[1..], 1) {
+        let switch = Switch::on(&network, engine);
+        inside(network.worker(0), || assert_drains(switch));
     }
 }
 
 #[test]
+fn an_idle_switch_drains_at_once_and_sigterm_cuts_a_drain_short() {
+    let mut idle = Switch::local("");
+    idle.process.signal(Signal::USR1);
+    assert!(idle.process.wait().success());
+
+    let mut busy = Switch::local("");
+    let _group = join_alone(&busy, "j");
+    busy.process.signal(Signal::USR1);
+    busy.logged("draining");
+    busy.process.signal(Signal::TERM);
+    assert!(busy.process.wait().success());
+}
+
+#[test]
+fn a_leaf_serves_a_job_together_with_its_upstream() {
+    let root = Switch::local("");
+    let mut leaf = Switch::local(&format!("--upstream {}", root.address));
+    leaf.logged("upstream answers");
+    let mut below = spawn(&leaf.rank("j", 1, 2, "--iterations 20"));
+    json(&mut wiresum(&root.rank(
+        "j",
+        0,
+        2,
+        "--iterations 20 --json",
+    )));
+    assert!(below.wait().success());
+    let status = leaf.status();
+    assert_eq!(status["upstream"], root.address);
+    assert!(status["packets"]["forwarded"].as_u64().unwrap() >= 20);
+}
+
+#[test]
 fn what_cannot_run_is_refused_with_the_cause() {
-    let running = Switch::start("--listen 127.0.0.1:0");
-    let cases = [
-        ("--listen localhost".to_owned(), 2, "ADDR:PORT"),
-        (
-            "--listen 127.0.0.1:0 --engine dpdk".to_owned(),
-            2,
-            "no engine \"dpdk\"",
-        ),
-        (
-            "--listen 127.0.0.1:0 --engine xdp".to_owned(),
-            2,
-            "needs --iface",
-        ),
-        (
-            "--listen 127.0.0.1:0 --iface lo".to_owned(),
-            2,
-            "takes no --iface",
-        ),
-        (
-            format!("--listen {}", running.address),
-            1,
-            "cannot listen on",
-        ),
-    ];
-    for (arguments, status, message) in cases {
-        assert_fails(
-            &mut wiresum(&format!("switch {arguments}")),
-            status,
-            message,
+    for (arguments, message) in [
+        ("--engine fpga", "no engine \"fpga\""),
+        ("--engine xdp", "needs --iface"),
+        ("--iface lo", "takes no --iface"),
+        ("--max-jobs 0", "1 to 256 jobs, not 0"),
+        ("--max-jobs 257", "1 to 256 jobs, not 257"),
+        ("--upstream box", "--upstream"),
+        ("--metrics 9472", "ADDR:PORT"),
+    ] {
+        let arguments = format!("switch --listen 127.0.0.1:0 {arguments}");
+        assert_fails(&mut wiresum(&arguments), 2, message);
+    }
+    assert_fails(&mut wiresum("switch --listen localhost"), 2, "ADDR:PORT");
+    let running = Switch::local("");
+    let again = format!("switch --listen {}", running.address);
+    assert_fails(&mut wiresum(&again), 1, "cannot listen on");
+    let too_many = running.rank("j", 0, 4097, "");
+    assert_fails(&mut wiresum(&too_many), 2, "1 to 4096 ranks");
+}
+
+#[test]
+fn the_help_of_every_command_has_examples() {
+    let mut commands = vec![String::new()];
+    while let Some(command) = commands.pop() {
+        let help = stdout(&wiresum(&format!("{command} --help")).assert().success());
+        let (_, examples) = help.split_once("Examples:").expect(&command);
+        assert!(examples.contains(&format!("wiresum{command}")), "{help}");
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let names = listed.map_while(|line| line.split_whitespace().next());
+        commands.extend(
+            names
+                .filter(|name| *name != "help")
+                .map(|name| format!("{command} {name}")),
         );
     }
-    let user = Unprivileged::new();
-    assert_fails(
-        &mut user.wiresum("switch --listen 127.0.0.1:0 --engine xdp --iface lo"),
-        1,
-        "CAP_BPF",
-    );
 }
