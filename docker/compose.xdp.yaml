@@ -6,4 +6,5 @@ services:
     command: switch --engine xdp --listen 0.0.0.0:9471 --iface eth0
     # Docker gives added capabilities only to root.
     user: "0:0"
-    cap_add: [BPF, PERFMON, NET_ADMIN]
+    # Docker 20.10 does not know BPF and PERFMON. Where yours does, they can replace SYS_ADMIN.
+    cap_add: [NET_ADMIN, SYS_ADMIN]

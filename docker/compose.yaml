@@ -1,5 +1,5 @@
 # A switch and three workers, each in a container, train a classifier on Fashion-MNIST:
-#   docker compose build && docker compose run --rm worker0
+#   docker compose build && docker compose up worker0
 # worker0 starts the others, prints the result, and leaves model.safetensors in the volume `models`.
 # docs/install.md lists the variables.
 

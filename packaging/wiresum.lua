@@ -46,7 +46,7 @@ local function take(cursor, length, what)
     if cursor.at > cursor.stop then
         reject("the packet ends inside its " .. what)
     elseif cursor.at > cursor.tvb:len() then
-        error({ expert = cut_short })
+        error({ expert = cut_short, text = "Cut short by the capture" })
     end
     return cursor.tvb(length > 0 and start or 0, length)
 end
@@ -331,7 +331,7 @@ local function dissect_one(cursor, tree)
     if not whole then
         if type(problem) ~= "table" then error(problem) end
         item:add_proto_expert_info(problem.expert, problem.text)
-        mention(cursor, "[" .. (problem.text or "cut short") .. "]")
+        mention(cursor, "[" .. problem.text .. "]")
     end
     local summary = table.concat(cursor.info, " ")
     item:append_text(", " .. summary)

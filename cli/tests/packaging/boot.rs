@@ -1,6 +1,8 @@
 //! The unit under a real systemd, which is process 1 of a container with no network of Docker's.
 //!
 //! The container borrows this machine's `/usr` for systemd and DPDK, and loads none of its units.
+//! Docker 20.10 cannot grant `CAP_BPF` or `CAP_PERFMON`, so `CAP_SYS_ADMIN` stands in for them here.
+//! The exact capabilities are the matter of `service.rs`.
 
 use std::fs;
 use std::path::Path;
@@ -58,7 +60,7 @@ impl Machine {
             "run --detach --network none --cgroupns private --tmpfs /run --volume /usr:/usr:ro \
              --security-opt apparmor=unconfined --security-opt seccomp=unconfined",
         );
-        for capability in ["SYS_ADMIN", "IPC_LOCK", "NET_ADMIN", "BPF", "PERFMON"] {
+        for capability in ["SYS_ADMIN", "IPC_LOCK", "NET_ADMIN"] {
             run.args(["--cap-add", capability]);
         }
         run.arg(format!("--volume={}/opt:/opt:ro", files.path().display()));
@@ -141,6 +143,18 @@ fn rank(rank: usize, size: usize, options: &str) -> String {
     )
 }
 
+/// The commands that give the unit this engine.
+fn choose(engine: &str) -> String {
+    let link = format!("ln -s /opt/wiresum/share/wiresum/engines/{engine}.conf engine.conf");
+    let stand_in =
+        "[Service]\nCapabilityBoundingSet=CAP_SYS_ADMIN\nAmbientCapabilities=CAP_SYS_ADMIN";
+    match engine {
+        "udp" => "rm -f engine*".into(),
+        "dpdk" => format!("rm -f engine*; {link}"),
+        _ => format!("rm -f engine*; {link}; echo '{stand_in}' > engine_stand_in.conf"),
+    }
+}
+
 fn assert_refused(machine: &Machine, options: &str, reason: &str) {
     let said = stderr(&machine.shell(&rank(0, 1, options)).assert().code(1));
     assert!(said.contains(reason), "{said}");
@@ -188,15 +202,12 @@ fn systemd_runs_each_engine_and_drains_before_it_stops() {
         return;
     };
     for engine in ENGINES {
-        machine.configure(&match engine {
-            "udp" => "true".to_owned(),
-            _ => format!("ln -sf /opt/wiresum/share/wiresum/engines/{engine}.conf engine.conf"),
-        });
+        machine.configure(&choose(engine));
         assert_serves_unprivileged(&machine, engine);
         machine.run("systemctl stop wiresum-switch");
         assert_eq!(machine.property("Result"), "success");
     }
-    machine.configure("rm engine.conf");
+    machine.configure(&choose("udp"));
     assert_restart_waits_for_jobs(&machine);
     assert_stop_is_bounded(&machine);
 

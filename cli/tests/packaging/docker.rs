@@ -1,15 +1,14 @@
 //! The image and the compose files, on a real Docker engine.
 
 use std::fs;
-use std::process;
 
 use assert_cmd::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 use wiresum_testkit::{fashion_mnist, program};
 
-use crate::common::{eventually, json, stderr, stdout};
-use crate::tools::{BINARY, Image, Logged, printed, repository, tool};
+use crate::common::{eventually, stderr, stdout};
+use crate::tools::{BINARY, Image, printed, repository, tool};
 
 /// Fashion-MNIST's smaller file is the training set here, to save time.
 const IMAGES: &str = "/data/t10k-images-idx3-ubyte.gz";
@@ -46,11 +45,10 @@ impl Project {
         Some(project)
     }
 
-    fn command(&self, arguments: &str) -> process::Command {
-        let mut command = process::Command::new("timeout");
-        match self.has_plugin {
-            true => command.args(["300", "docker", "compose"]),
-            false => command.args(["300", "docker-compose"]),
+    fn compose(&self, arguments: &str) -> Command {
+        let mut command = match self.has_plugin {
+            true => tool("docker", "compose"),
+            false => tool("docker-compose", ""),
         };
         let train = format!("{IMAGES} --test {IMAGES} --model softmax --l2 0.01 --json");
         command
@@ -66,17 +64,17 @@ impl Project {
         command
     }
 
-    fn compose(&self, arguments: &str) -> Command {
-        Command::from_std(self.command(arguments))
-    }
-
     fn container(&self, service: &str) -> String {
         printed(&mut self.compose(&format!("ps --all --quiet {service}")))
     }
 
     /// Trains as the compose file says to, and returns the model's checksum.
     fn train(&self, engine: &str) -> String {
-        let result: Value = json(&mut self.compose("run --rm -T worker0"));
+        printed(&mut self.compose("up worker0"));
+        let first = self.container("worker0");
+        assert_eq!(exit_status(&first), "0", "{}", logs(&first));
+        let results = printed(tool("docker", "logs").arg(&first));
+        let result: Value = serde_json::from_str(results.lines().last().unwrap()).unwrap();
         assert_eq!(
             (&result["engine"], &result["workers"]),
             (&engine.into(), &3.into())
@@ -93,21 +91,18 @@ impl Project {
     }
 
     fn assert_survivors_name_a_killed_worker(&self) {
-        let mut endless = self.command("run --rm -T worker0");
         let train = format!("{IMAGES} --model softmax --solver sgd --batch 1 --epochs 100000");
-        endless
-            .env("WIRESUM_TRAIN", train)
-            .env("WIRESUM_TIMEOUT", "10");
-        let mut first = Logged::start(&mut endless);
-        first.logs("epoch").unwrap();
-        printed(tool("docker", "kill").arg(self.container("worker2")));
-
-        let (blame, second) = ("rank 2 of 3 sent nothing", self.container("worker1"));
-        assert_eq!(first.process.wait().code(), Some(1));
-        assert!(first.log().contains(blame), "{}", first.log());
-        assert_eq!(printed(tool("docker", "wait").arg(&second)), "1");
-        let said = logs(&second);
-        assert!(said.contains(blame), "{said}");
+        let mut up = self.compose("up --detach");
+        printed(up.env("WIRESUM_TRAIN", train).env("WIRESUM_TIMEOUT", "10"));
+        let [first, second, third] =
+            ["worker0", "worker1", "worker2"].map(|name| self.container(name));
+        eventually("training is under way", || logs(&first).contains("epoch"));
+        printed(tool("docker", "kill").arg(third));
+        for survivor in [first, second] {
+            assert_eq!(exit_status(&survivor), "1");
+            let said = logs(&survivor);
+            assert!(said.contains("rank 2 of 3 sent nothing"), "{said}");
+        }
     }
 }
 
@@ -116,15 +111,12 @@ impl Drop for Project {
         if std::thread::panicking() {
             eprintln!("{}", stdout(&self.compose("logs --tail 20").assert()));
         }
-        // `down` leaves the containers of `run` that are still going.
-        let filter = format!(
-            "ps --all --quiet --filter label=com.docker.compose.project={}",
-            self.image.0
-        );
-        let containers = stdout(&tool("docker", &filter).assert());
-        let _ = tool("docker", &format!("rm --force {containers}")).output();
         let _ = self.compose("down --volumes").output();
     }
+}
+
+fn exit_status(container: &str) -> String {
+    printed(tool("docker", "wait").arg(container))
 }
 
 fn logs(container: &str) -> String {

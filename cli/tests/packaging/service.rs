@@ -13,8 +13,8 @@ use crate::common::{Running, background, stderr};
 use crate::tools::{Logged, install, open_folder, printed, tool};
 
 pub const ENGINES: [&str; 4] = ["udp", "xdp", "afxdp", "dpdk"];
-/// What systemd gives a service that sets no limit.
-const DEFAULT_MEMLOCK: &str = "8388608";
+/// The kernel's default before 5.16. The later 8 MiB would hold a few queues, but not a NIC's.
+const MEMLOCK: usize = 65_536;
 
 /// The installed unit, with one engine's drop-in.
 struct Unit {
@@ -60,7 +60,7 @@ impl Unit {
         // Locked memory is counted by user, so tests that run at once need users of their own.
         let user = fastrand::u32(1 << 20..1 << 30);
         let line = format!(
-            "--memlock={DEFAULT_MEMLOCK} setpriv --reuid {user} --regid {user} --clear-groups --no-new-privs \
+            "--memlock={MEMLOCK} setpriv --reuid {user} --regid {user} --clear-groups --no-new-privs \
              --bounding-set {set} --inh-caps {set} --ambient-caps {set} \
              bin/wiresum switch --engine {engine} --listen {}:9471",
             network.switch().address()
