@@ -10,6 +10,9 @@ use wiresum_protocol::wire::is_control;
 
 use crate::Error;
 
+/// The longest that a thread sleeps, and so may take to notice a halt.
+const LONGEST_NAP: Duration = Duration::from_secs(1);
+
 /// One thread's way in and out.
 pub trait Wire: Send + 'static {
     type Out<'a>: Replies;
@@ -30,6 +33,8 @@ pub struct Core {
     brain: Mutex<Brain>,
     pub origin: Instant,
     spin: bool,
+    /// With no job, threads other than the clock's together wake about once a tick.
+    idle_nap: Duration,
     has_jobs: AtomicBool,
     pub halt: AtomicBool,
 }
@@ -41,12 +46,13 @@ pub struct Brain {
 
 impl Core {
     /// The control plane's clock starts now.
-    pub fn new(brain: Brain, spin: bool) -> Core {
+    pub fn new(brain: Brain, spin: bool, threads: usize) -> Core {
         let (has_jobs, halt) = Default::default();
         Core {
             brain: Mutex::new(brain),
             origin: Instant::now(),
             spin,
+            idle_nap: LONGEST_NAP.min(TICK * threads as u32),
             has_jobs,
             halt,
         }
@@ -121,7 +127,12 @@ fn serve(wire: &mut impl Wire, mut tables: Option<&mut Tables>, core: &Core, kee
             std::hint::spin_loop();
         } else if !polling || idler.pause(now) {
             polling = false;
-            wire.sleep(next_tick - now, core.has_jobs.load(Ordering::Relaxed));
+            let has_jobs = core.has_jobs.load(Ordering::Relaxed);
+            let nap = match keeps_time || has_jobs {
+                true => next_tick - now,
+                false => core.idle_nap,
+            };
+            wire.sleep(nap, has_jobs);
         }
     }
 }

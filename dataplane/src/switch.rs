@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use wiresum_netio::{Interface, random_bytes, read_key, resolve};
+use wiresum_netio::{FramePorts, Interface, random_bytes, read_key, resolve};
 use wiresum_protocol::switch::{Control, Counters, Notice, Peer, Policy};
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::wire::status::Status;
@@ -50,6 +50,22 @@ impl Handle {
 impl Switch {
     /// Binds and attaches in the calling thread's network namespace, where it must also run.
     pub fn open(config: &Config) -> Result<Switch, Error> {
+        Switch::assemble(config, engine::start)
+    }
+
+    /// A switch with one unpinned thread on the caller's ports, for measuring the frame loop.
+    pub fn on_ports(
+        address: SocketAddrV4,
+        ports: impl FramePorts + 'static,
+    ) -> Result<Switch, Error> {
+        let config = Config::new(Engine::AfXdp, address);
+        Switch::assemble(&config, |_| Ok(engine::bare::start(address, ports)))
+    }
+
+    fn assemble(
+        config: &Config,
+        start: impl FnOnce(&Config) -> Result<Started, Error>,
+    ) -> Result<Switch, Error> {
         let policy = policy(config)?;
         let Started {
             address,
@@ -57,12 +73,12 @@ impl Switch {
             pollers,
             interfaces,
             held,
-        } = engine::start(config)?;
+        } = start(config)?;
         let brain = Brain {
             control: Control::new(Time::ZERO, policy),
             plane,
         };
-        let handle = Handle(Arc::new(Core::new(brain, config.spin)));
+        let handle = Handle(Arc::new(Core::new(brain, config.spin, pollers.len())));
         Ok(Switch {
             address,
             pollers,
@@ -86,7 +102,8 @@ impl Switch {
         brain.control.counters(&*brain.plane)
     }
 
-    /// Serves until `stop` is set or it has drained, which it notices within 0.1 s.
+    /// Serves until `stop` is set or it has drained, which it notices within 0.1 s, or with
+    /// dozens of idle threads within a second.
     pub fn run(&mut self, stop: &AtomicBool) -> Result<(), Error> {
         let core = &*self.handle.0;
         core.halt.store(false, Ordering::Relaxed);

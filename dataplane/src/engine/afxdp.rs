@@ -34,7 +34,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     let set =
         XskSet::open(&interfaces, &addresses, address.port(), cpus.len()).map_err(Error::device)?;
     tracing::info!(
-        "serving {} receive queues, {} of them with zero-copy, on {} threads",
+        "receive queues: {}; with zero-copy and busy polling: {}; threads: {}",
         set.queues,
         set.zero_copy,
         set.shares.len()
