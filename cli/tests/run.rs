@@ -125,7 +125,6 @@ fn wrong_options_are_refused_with_the_reason() {
         ("-n 2 --rate 100", "is not a rate"),
         ("-n 2 --switch-rate 0gbit", "is not a rate"),
         ("-n 2 --engine tofino", "no engine \"tofino\""),
-        ("-n 2 --engine afxdp", "afxdp engine is not built"),
         ("-n 2 --transport tcp", "tcp"),
         ("-n 2 --protocol roce", "possible values: native"),
         ("-n 2 --timeout 0", "--timeout"),

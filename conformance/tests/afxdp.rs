@@ -39,6 +39,30 @@ fn interfaces_with_different_numbers_of_queues_are_all_served() {
 }
 
 #[test]
+fn a_port_for_each_of_64_ranks_is_served() {
+    if wiresum_testkit::privileged() {
+        let mut bed = Bed::on(&Layout::new(64), Engine::AfXdp, Transport::Udp);
+        bed.run(|group| check_sum(group, 360 * 50, 0).unwrap());
+        assert_eq!(bed.stop_switch().completed(), 50);
+    }
+}
+
+#[test]
+fn a_link_that_goes_down_and_comes_back_is_served_again() {
+    if wiresum_testkit::privileged() {
+        let bed = Bed::on(&Layout::new(2), Engine::AfXdp, Transport::Udp);
+        bed.run(|group| {
+            check_sum(group, 360 * 100, 0).unwrap();
+            if group.rank() == 0 {
+                let flap = "ip link set port1 down; sleep 0.2; ip link set port1 up";
+                shell(bed.network().switch(), flap);
+            }
+            check_sum(group, 360 * 100, 1).unwrap();
+        });
+    }
+}
+
+#[test]
 fn only_datagrams_for_the_switchs_port_are_taken_from_the_kernel() {
     if !wiresum_testkit::privileged() {
         return;
