@@ -78,6 +78,7 @@ fn the_largest_job_makes_every_collective() {
 }
 
 #[test]
+#[ignore = "slow: run by make test-all"]
 fn the_largest_job_makes_every_collective_under_loss() {
     let program = every_collective(4096);
     let mut scenario = racks(64, 64, &program);
