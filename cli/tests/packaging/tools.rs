@@ -109,6 +109,8 @@ impl Image {
 
 impl Drop for Image {
     fn drop(&mut self) {
+        let stages = format!("image prune --force --filter label=wiresum.base={}", self.0);
+        let _ = tool("docker", &stages).output();
         let _ = tool("docker", "rmi").arg(&self.0).output();
     }
 }
