@@ -6,6 +6,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::Error;
 
+/// For an engine that has just opened to start its threads.
+const SETTLE: Duration = Duration::from_millis(100);
+
 /// The time for which the machine's CPUs have been busy, interrupts and softirqs included.
 pub(super) fn machine_time() -> Result<Duration, Error> {
     let stat = std::fs::read_to_string("/proc/stat").map_err(Error::io("read /proc/stat"))?;
@@ -21,6 +24,7 @@ pub(super) fn machine_time() -> Result<Duration, Error> {
 /// The share of one core that this process uses while the calling thread sleeps for `span`.
 pub(super) fn own_share(span: Duration) -> f64 {
     let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+    std::thread::sleep(SETTLE);
     let before = used();
     std::thread::sleep(span);
     (used() - before).div_duration_f64(span)
