@@ -147,7 +147,7 @@ fn two_leaves_carry_128_ranks_on_every_engine() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    for engine in [Engine::AfXdp, Engine::Xdp] {
+    for engine in [Engine::AfXdp, Engine::Xdp, Engine::Dpdk] {
         let (switches, network) = tree([engine; 3]);
         assert_128_ranks_sum(Some(network.worker(2)), &switches);
     }

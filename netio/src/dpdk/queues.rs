@@ -10,15 +10,18 @@ use super::Opened;
 use super::shim::{BURST, Frame, Pool, Shim};
 use crate::{FramePorts, FrameSender};
 
-/// How long ports with nothing to sleep on go unpolled, while a job runs and while none does.
+/// How long ports with nothing to sleep on go unpolled while a job runs.
 const SHORT_NAP: Duration = Duration::from_micros(50);
-const LONG_NAP: Duration = Duration::from_millis(10);
+/// While none does, all threads together wake this often, though none sleeps past the longest nap.
+const IDLE_PERIOD: Duration = Duration::from_millis(10);
+const LONGEST_NAP: Duration = Duration::from_millis(200);
 
 pub struct Queues {
     /// Each is a port's place among the open ones, and a queue of it that no other thread reads.
     sources: Vec<(u8, u16)>,
     /// One for each source, unless some source has nothing to sleep on.
     sockets: Option<Vec<PollFd<'static>>>,
+    idle_nap: Duration,
     sender: Sender,
 }
 
@@ -67,6 +70,7 @@ impl Queues {
         Queues {
             sockets: sockets.collect(),
             sources,
+            idle_nap: LONGEST_NAP.min(IDLE_PERIOD * threads as u32),
             sender: Sender {
                 shim: opened.shim,
                 queue: index,
@@ -117,7 +121,11 @@ impl FramePorts for Queues {
 
     fn sleep(&mut self, limit: Duration, expecting: bool) {
         let Some(sockets) = &mut self.sockets else {
-            return std::thread::sleep(limit.min(if expecting { SHORT_NAP } else { LONG_NAP }));
+            return std::thread::sleep(limit.min(if expecting {
+                SHORT_NAP
+            } else {
+                self.idle_nap
+            }));
         };
         // Whatever ended the sleep, the caller polls again.
         let _ = rustix::event::poll(sockets, Timespec::try_from(limit).ok().as_ref());
