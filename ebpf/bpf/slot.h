@@ -13,8 +13,8 @@ struct slot {
 	__u64 lap;
 	__u64 seen;
 	__u64 call;
-	/* In a leaf: the ranks that repeated and have had no answer, and the latest to send. */
-	__u64 askers;
+	/* In a leaf: the ranks not yet told of upstream's "missing", and the latest forwarded. */
+	__u64 owed;
 	__u64 latest;
 	union block sum[MAX_BLOCKS];
 };
@@ -69,14 +69,13 @@ INLINE void add_words(struct slot *slot, const struct payload *p, const int repl
 }
 
 /* Every rank's packet is in, and the packet holds their sum. */
-INLINE enum event finish(struct slot *slot, const struct job *job, __u16 rank, __u64 askers)
+INLINE enum event finish(struct slot *slot, const struct job *job, __u16 rank)
 {
 	if (job->place == NO_RANK) {
 		slot->done = 1;
 		return COMPLETED;
 	}
 	slot->latest = rank;
-	slot->askers = askers;
 	return FORWARDED;
 }
 
@@ -103,19 +102,20 @@ INLINE enum event apply(struct slot *slot, const struct job *job, struct header 
 	if (slot->seen & rank) {
 		if (!same_call)
 			return DROPPED_CONFLICT;
-		if (slot->seen != job->everyone) {
+		if (slot->seen != job->everyone || slot->owed & rank) {
+			slot->owed &= ~rank;
 			header->detail = job->everyone & ~slot->seen;
 			return REPORTED_MISSING;
 		}
 		load_words(slot, p);
-		return slot->done ? SENT_AGAIN : finish(slot, job, header->rank, slot->askers | rank);
+		return slot->done ? SENT_AGAIN : finish(slot, job, header->rank);
 	}
 	if (!slot->seen) {
 		slot->call = header->detail;
 		slot->blocks = p->count;
 		slot->seen = rank;
 		store_words(slot, p);
-		return rank == job->everyone ? finish(slot, job, header->rank, 0) : ADDED;
+		return rank == job->everyone ? finish(slot, job, header->rank) : ADDED;
 	}
 	if (same_call) {
 		slot->seen |= rank;
@@ -124,23 +124,13 @@ INLINE enum event apply(struct slot *slot, const struct job *job, struct header 
 			return ADDED;
 		}
 		add_words(slot, p, 1);
-		return finish(slot, job, header->rank, 0);
+		return finish(slot, job, header->rank);
 	}
 	slot->poisoned = 1;
 mismatch:
 	header->seq = slot->lap + index;
 	header->detail = 0;
 	return REPORTED_MISMATCH;
-}
-
-INLINE __u16 lowest_bit(__u64 bits)
-{
-	__u64 below = (bits & -bits) - 1;
-
-	/* Counts the ones below it, without the branches that the verifier would follow. */
-	below -= below >> 1 & 0x5555555555555555;
-	below = (below & 0x3333333333333333) + (below >> 2 & 0x3333333333333333);
-	return ((below + (below >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
 }
 
 /* The same for a leaf's packet from upstream. It leaves the reply's rank in the packet, too. */
@@ -157,16 +147,15 @@ INLINE enum event apply_answer(struct slot *slot, const struct job *job, struct 
 		return REPORTED_MISMATCH;
 	}
 	if (header->kind == KIND_MISSING) {
-		if (!slot->askers)
-			return DROPPED_STALE;
-		header->rank = lowest_bit(slot->askers);
+		header->rank = slot->latest;
 		header->detail = 0;
-		slot->askers &= slot->askers - 1;
+		slot->owed = job->everyone & ~(1ULL << slot->latest);
 		return REPORTED_MISSING;
 	}
 	if (header->detail != slot->call || p->count != slot->blocks)
 		return DROPPED_CONFLICT;
 	slot->done = 1;
+	slot->owed = 0;
 	header->rank = header->kind == KIND_SUM_AGAIN || header->rank == job->place ? slot->latest : NO_RANK;
 	store_words(slot, p);
 	return COMPLETED;

@@ -71,7 +71,7 @@ plain_data! {
         lap: u64,
         seen: u64,
         call: u64,
-        askers: u64,
+        owed: u64,
         latest: u64,
         sum: [u8; MAX_PAYLOAD],
     }

@@ -20,9 +20,10 @@
 //!
 //! | Packet against a waiting slot | Action |
 //! |---|---|
-//! | the last rank's, or any repeat | Forward the partial sum upstream |
+//! | a repeat that is owed an answer | Tell that rank that the sum waits |
+//! | the last rank's, or any other repeat | Forward the partial sum upstream |
 //! | the sum, from upstream | Keep it, and send it to all: the slot is done |
-//! | "missing", from upstream | Pass it to one rank that has repeated |
+//! | "missing", from upstream | Pass it to the latest rank forwarded, and owe the others one |
 //! | a mismatch, from upstream | Poison the slot |
 
 use crate::{CallHash, Rank, RankSet, Seq, Shape};
@@ -43,8 +44,9 @@ pub struct Slot {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct Askers {
     latest: Rank,
-    /// Those that repeated and have had no answer. Each needs one, to know that its path works.
-    unanswered: RankSet,
+    /// Those that have not been told of upstream's latest "missing". Each rank needs answers to
+    /// know that its path works, and far fewer may come than the leaf has ranks.
+    owed: RankSet,
 }
 
 /// What a leaf hears from upstream.
@@ -151,7 +153,7 @@ impl Slot {
             return match (same_call, self.done, self.seen == everyone) {
                 (false, ..) => Action::DropConflict,
                 (true, true, _) => Action::SendAgain,
-                (true, false, true) => self.finish(packet.rank, true),
+                (true, false, true) => self.ask_again(packet.rank),
                 (true, false, false) => Action::ReportMissing(everyone.without(self.seen)),
             };
         }
@@ -167,25 +169,31 @@ impl Slot {
         }
         self.seen = self.seen.with(packet.rank);
         if self.seen == everyone {
-            self.finish(packet.rank, false)
+            self.finish(packet.rank)
         } else {
             Action::Wait
         }
     }
 
+    /// A repeat, on a slot that waits for upstream.
+    fn ask_again(&mut self, rank: Rank) -> Action {
+        match &mut self.askers {
+            Some(askers) if askers.owed.contains(rank) => {
+                askers.owed = askers.owed.without(RankSet::EMPTY.with(rank));
+                Action::ReportWaiting(rank)
+            }
+            _ => self.finish(rank),
+        }
+    }
+
     /// Every rank's packet is in.
     #[inline]
-    fn finish(&mut self, rank: Rank, repeat: bool) -> Action {
+    fn finish(&mut self, rank: Rank) -> Action {
         let Some(askers) = &mut self.askers else {
             self.done = true;
             return Action::SendToAll;
         };
         askers.latest = rank;
-        askers.unanswered = if repeat {
-            askers.unanswered.with(rank)
-        } else {
-            RankSet::EMPTY
-        };
         Action::Forward
     }
 
@@ -203,19 +211,15 @@ impl Slot {
             Answer::Sum { .. } if !same_call => Action::DropConflict,
             Answer::Sum { ours } => {
                 self.sum.copy_from_slice(packet.payload);
-                self.done = true;
+                (self.done, askers.owed) = (true, RankSet::EMPTY);
                 Action::PassDown {
                     finisher: if ours { askers.latest } else { Rank::NONE },
                 }
             }
-            Answer::Missing => askers
-                .unanswered
-                .iter()
-                .next()
-                .map_or(Action::DropStale, |rank| {
-                    askers.unanswered = askers.unanswered.without(RankSet::EMPTY.with(rank));
-                    Action::ReportWaiting(rank)
-                }),
+            Answer::Missing => {
+                askers.owed = shape.everyone().without(RankSet::EMPTY.with(askers.latest));
+                Action::ReportWaiting(askers.latest)
+            }
             Answer::Mismatch => {
                 self.poisoned = true;
                 Action::Poisoned

@@ -275,6 +275,11 @@ fn a_leaf_passes_on_that_the_sum_waits_or_that_calls_differ() {
         leaf.send(Kind::Missing, 5, 0, &[]),
         [(1, Kind::Missing, 1, vec![])]
     );
+    let mut repeat = || leaf.send(Kind::Contribution, 0, 0, &words(4));
+    assert_eq!(
+        [repeat(), repeat()],
+        [[(0, Kind::Missing, 0, vec![])], [Leaf::forwarded()]]
+    );
     assert_eq!(leaf.send(Kind::Mismatch, 5, 0, &[]), []);
     assert_eq!(
         leaf.send(Kind::Contribution, 0, 0, &words(4)),

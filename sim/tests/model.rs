@@ -245,10 +245,10 @@ impl Job {
         match slot.apply(shape, words.by(place)) {
             Action::Forward if was_full && self.flaw == Some(Flaw::LeafForwardsOnce) => Vec::new(),
             Action::Forward | Action::SendToAll => {
-                // Who asked last has no bearing on sums, but multiplies the states. A duplicate and
-                // two answers of "missing" make it the same each time.
-                slot.apply(shape, words.by(0));
-                (0..2).for_each(|_| _ = slot.apply_answer(shape, Answer::Missing, words.by(0)));
+                // Who asked last has no bearing on sums, but multiplies the states. Duplicates and an
+                // answer of "missing" make it the same each time, with place 1 owed an answer.
+                (0..2).for_each(|_| _ = slot.apply(shape, words.by(0)));
+                slot.apply_answer(shape, Answer::Missing, words.by(0));
                 vec![Packet::FromLeaf(leaf, words.in_slot(slot))]
             }
             action => self.below(leaf, replies(action, shape, place, words.in_slot(slot))),
@@ -314,8 +314,9 @@ impl Job {
                 .iter_mut()
                 .for_each(|worker| *worker = worker.after(news));
         }
-        // Each round ends a packet on every rank, and an error takes one more for each level.
-        for _ in 0..self.packets + 2 + u64::from(self.leaves > 0) {
+        // Each round ends a packet on every rank, and an error takes one more to get round.
+        // A leaf may answer every other repeat itself.
+        for _ in 0..(self.packets + 2) * (1 + u64::from(self.leaves > 0)) {
             for rank in self.everyone() {
                 let worker = nodes.workers[rank.index()];
                 if worker.oldest() < self.packets && !worker.has_failed() {

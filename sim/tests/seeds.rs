@@ -35,7 +35,6 @@ fn random_scenarios_keep_every_invariant() {
 }
 
 #[test]
-#[ignore = "fails: a leaf passes \"missing\" to its lowest ranks only"]
 fn random_trees_of_switches_keep_every_invariant() {
     assert_all_hold(seeds(1500).map(Scenario::random_tree));
 }

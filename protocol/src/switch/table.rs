@@ -163,6 +163,7 @@ impl Table {
                 send(
                     self.spec.peers[rank.index()],
                     Header {
+                        kind: Kind::Missing,
                         rank,
                         detail: 0,
                         ..header
