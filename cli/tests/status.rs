@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use common::{Running, assert_fails, background, eventually, json, stdout, wiresum};
 use serde_json::{Value, json};
-use switch_rig::Switch;
+use switch_rig::{Switch, raw};
 use wiresum_collective::{Config, Group, Op};
 
 fn text(switch: &Switch) -> String {
@@ -85,10 +85,10 @@ fn it_names_the_rank_that_is_late_with_its_packet() {
 
 #[test]
 fn a_jobs_name_stays_text() {
-    let (switch, name) = (Switch::local(""), "a\x1b[2J\n\"é");
+    let (switch, name) = (Switch::local(""), "a\u{202e}\u{2028}\"é");
     let _group = join::<1>(&switch, name);
     assert_eq!(switch.status()["jobs"][0]["name"], name);
-    assert!(text(&switch).contains("\na\\u{1b}[2J\\n\"é  running"));
+    assert!(text(&switch).contains("\na\\u{202e}\\u{2028}\"é  running"));
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn metrics_agree_with_status_and_name_no_job_or_address() {
     let (switch, address) = switch_with_metrics();
     let [mut group] = join(&switch, "private");
     group.allreduce(&mut [1], Op::Sum).unwrap();
-    switch_rig::raw::socket(&switch.address).send(b"?").unwrap();
+    raw::socket(&switch.address).send(b"?").unwrap();
     switch.process.signal(rustix::process::Signal::USR1);
     let status = switch.status_once("it drains", |status| status["draining"] == true);
     let page = scrape(&address);
@@ -189,10 +189,10 @@ fn metrics_agree_with_status_and_name_no_job_or_address() {
         assert!(page.lines().any(|it| it == line), "{line} is not in {page}");
     }
     assert!(!page.contains("private") && !page.contains("127.0.0.1"));
-    if wiresum_testkit::program("promtool") {
-        let mut promtool = assert_cmd::Command::new("promtool");
-        promtool.args(["check", "metrics"]).write_stdin(page);
-        promtool.assert().success();
+    for sample in page.lines().filter(|line| !line.starts_with('#')) {
+        let name = sample.split(['{', ' ']).next().unwrap();
+        let is_described = |how| page.contains(&format!("# {how} {name} "));
+        assert!(is_described("HELP") && is_described("TYPE"), "{sample}");
     }
 }
 

@@ -45,6 +45,23 @@ fn a_user_without_privileges_is_told_which_to_get() {
     }
 }
 
+/// The verifier then rejects the programs, as if they were at fault.
+#[test]
+fn lacking_only_cap_perfmon_is_no_fault_of_the_kernels() {
+    if !wiresum_testkit::program("setpriv") {
+        return;
+    }
+    for (engine, network) in each(&WITH_XDP, 1) {
+        let line = format!(
+            "! setpriv --inh-caps -all --bounding-set -perfmon,-sys_admin timeout 30 {} switch {} 2>&1",
+            env!("CARGO_BIN_EXE_wiresum"),
+            options(&network, engine)
+        );
+        let said = shell(network.switch(), &line);
+        assert!(said.contains("XDP needs CAP_BPF, CAP_PERFMON"), "{said}");
+    }
+}
+
 #[test]
 fn an_mtu_too_large_for_xdp_is_named_and_the_advice_works() {
     for (engine, network) in each(&WITH_XDP, 1) {
@@ -198,8 +215,20 @@ fn send_tagged(network: &Network, socket: &UdpSocket, vlan: u16, datagram: &[u8]
 /// its tag and the kernel's socket without, just as one does on a host with a VLAN interface.
 #[test]
 fn a_worker_on_a_vlan_is_served_or_refused_with_the_cause() {
-    for (engine, network) in each(&ENGINES, 1) {
-        let switch = Switch::on(&network, engine);
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    for engine in ENGINES {
+        // A bridge on the way would move the tag out of the frame.
+        let network = Network::back_to_back(1).unwrap();
+        let mut arguments = options(&network, engine);
+        if engine == "dpdk" {
+            // It tells a VLAN from its port by the interface's number, of which VLAN 0 has none.
+            let port = "ip link add port up type veth; ip address add 10.66.0.1/24 dev port";
+            shell(network.switch(), port);
+            arguments += " --iface port";
+        }
+        let switch = inside(network.switch(), || Switch::start(&arguments));
         let socket = inside(network.worker(0), || raw::socket(&switch.address));
         let send = |vlan, datagram: &[u8]| send_tagged(&network, &socket, vlan, datagram);
         let joined = raw::join(&socket, |datagram| send(0, datagram));

@@ -3,6 +3,8 @@
 use std::io;
 use std::net::Ipv4Addr;
 
+use rustix::thread::{CapabilitySet, capabilities};
+
 use crate::{Program, SAFE_MTU};
 
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +68,7 @@ impl Error {
         let chain =
             || std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
         let mut codes = chain().filter_map(|e| e.downcast_ref::<io::Error>()?.raw_os_error());
-        if codes.any(|code| code == libc::EPERM) {
+        if codes.any(|code| code == libc::EPERM || (code == libc::EACCES && is_distrusted())) {
             return Error::NoPrivilege;
         }
         Error::Kernel(
@@ -76,4 +78,10 @@ impl Error {
                 .join(": "),
         )
     }
+}
+
+/// Whether the verifier forbids this process arithmetic on pointers, which every program does.
+fn is_distrusted() -> bool {
+    let either = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
+    capabilities(None).is_ok_and(|sets| !sets.effective.intersects(either))
 }

@@ -59,6 +59,7 @@ impl Error {
                 io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
             ),
             Error::Ranks(ranks) => ranks.is_usage(),
+            Error::Switch(error) => error.is_usage(),
             _ => false,
         }
     }

@@ -209,7 +209,12 @@ impl Patient<'_> {
     }
 
     fn dpdk(&self) -> Verdict {
-        let mut verdict = self.needs(&["CAP_NET_RAW", "CAP_IPC_LOCK"]);
+        let mut verdict = self.needs(&["CAP_NET_RAW", "CAP_NET_ADMIN"]);
+        if self.machine.memlock_bytes.is_some() && !self.machine.holds("CAP_IPC_LOCK") {
+            verdict.advise(
+                "several queues or large frames need CAP_IPC_LOCK, or a larger `ulimit -l`",
+            );
+        }
         verdict.require(dpdk::version().map(drop));
         if self.machine.free_huge_page_bytes == 0 {
             verdict.advise(
