@@ -77,7 +77,9 @@ fn survive(engine: &str, seed: u64) {
     let sums = by_job(&after, "completed");
     switch.status_once("every survivor goes on", |status| {
         let now = by_job(status, "completed");
-        now.iter().all(|(name, &now)| now > sums[name] + 100)
+        // One that has failed is named below.
+        sums.iter()
+            .all(|(name, then)| now.get(name).is_none_or(|&now| now > then + 100))
     });
     for (name, ranks) in &mut survivors {
         for rank in ranks {
@@ -85,6 +87,8 @@ fn survive(engine: &str, seed: u64) {
             assert!(ended.is_none(), "{name}: {}", complaint(rank));
         }
     }
+    let running = by_job(&switch.status(), "completed");
+    assert!(survivors.keys().all(|name| running.contains_key(name)));
 }
 
 #[test]
