@@ -108,7 +108,7 @@ impl Machine {
     fn configure(&self, script: &str) {
         self.run(&format!(
             "cd /units/wiresum-switch.service.d; {script}; : > /run/log
-            systemctl daemon-reload; systemctl restart wiresum-switch"
+            systemctl daemon-reload; systemctl reset-failed; systemctl restart wiresum-switch"
         ));
         self.await_log("listening on");
     }
@@ -195,6 +195,15 @@ fn assert_stop_is_bounded(machine: &Machine) {
     assert_eq!(machine.property("MainPID"), "0");
 }
 
+fn assert_needs_its_key_unless_told(machine: &Machine) {
+    machine.run("rm /etc/wiresum/key; systemctl start wiresum-switch || true");
+    eventually("it fails for want of the key", || {
+        machine.property("ExecMainStatus") == "243"
+    });
+    machine.configure("printf '[Service]\\nLoadCredential=\\nEnvironment=KEY=\\n' > open.conf");
+    machine.run(&rank(0, 1, SHORT));
+}
+
 #[test]
 #[ignore = "slow: run by make test-all"]
 fn systemd_runs_each_engine_and_drains_before_it_stops() {
@@ -210,7 +219,5 @@ fn systemd_runs_each_engine_and_drains_before_it_stops() {
     machine.configure(&choose("udp"));
     assert_restart_waits_for_jobs(&machine);
     assert_stop_is_bounded(&machine);
-
-    machine.configure("printf '[Service]\\nLoadCredential=\\nEnvironment=KEY=\\n' > open.conf; rm /etc/wiresum/key");
-    machine.run(&rank(0, 1, SHORT));
+    assert_needs_its_key_unless_told(&machine);
 }
