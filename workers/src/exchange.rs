@@ -4,6 +4,9 @@ use wiresum_collective::{Group, Op, Pending};
 
 use crate::Error;
 
+/// The most values, of all ranks together, that an exact sum gathers at a time.
+const MAX_LANES: usize = 1 << 18;
+
 /// Adds vectors of 32-bit words over the ranks of a job, wrapping on overflow.
 ///
 /// Every rank starts the same sums in the same order, and waits for them in that order.
@@ -103,14 +106,53 @@ pub(crate) fn gather(exchange: &mut impl Exchange, mine: &[u64]) -> Result<Vec<u
 
 /// Replaces each value by its sum over the ranks, taken in rank order so that all get the same.
 pub(crate) fn sum_exactly(exchange: &mut impl Exchange, values: &mut [f64]) -> Result<(), Error> {
-    let bits: Vec<_> = values.iter().map(|value| value.to_bits()).collect();
-    let all = gather(exchange, &bits)?;
-    for (index, value) in values.iter_mut().enumerate() {
-        *value = all[index..]
-            .iter()
-            .step_by(bits.len())
-            .map(|&bits| f64::from_bits(bits))
-            .sum();
+    for piece in values.chunks_mut((MAX_LANES / exchange.world_size()).max(1)) {
+        let bits: Vec<_> = piece.iter().map(|value| value.to_bits()).collect();
+        let all = gather(exchange, &bits)?;
+        for (index, value) in piece.iter_mut().enumerate() {
+            *value = all[index..]
+                .iter()
+                .step_by(bits.len())
+                .map(|&bits| f64::from_bits(bits))
+                .sum();
+        }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first of 4,096 ranks, whose peers send zeros.
+    struct Crowd(Solo);
+
+    impl Exchange for Crowd {
+        type Ticket = SoloTicket;
+
+        fn rank(&self) -> usize {
+            0
+        }
+
+        fn world_size(&self) -> usize {
+            4096
+        }
+
+        fn start_sum(&mut self, words: &[i32]) -> Result<SoloTicket, Error> {
+            assert!(size_of_val(words) <= 4 << 20, "{} words", words.len());
+            self.0.start_sum(words)
+        }
+
+        fn wait_sum(&mut self, ticket: SoloTicket, sum: &mut [i32]) -> Result<(), Error> {
+            self.0.wait_sum(ticket, sum)
+        }
+    }
+
+    #[test]
+    fn an_exact_sum_over_many_ranks_takes_little_memory() {
+        let values: Vec<f64> = (0..1000).map(f64::from).collect();
+        let mut sums = values.clone();
+        sum_exactly(&mut Crowd(Solo::new()), &mut sums).unwrap();
+        assert_eq!(sums, values);
+    }
 }
