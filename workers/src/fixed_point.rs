@@ -3,13 +3,14 @@
 //! A message is the scores, then the norms, then one word of alarms. No rank sends a word beyond
 //! `i32::MAX / ranks`. A rank with a value that would need more sends zeros and raises an alarm,
 //! which every rank reads in the sum. All then widen the range alike, and send again.
+//! Values that the widest range cannot hold are left to the caller.
 
 use crate::loss::math::{ROUNDER, power_of_two};
 
 /// The narrowest range is ±2^6, in units where a typical value is about 1.
 const NARROWEST: i32 = 6;
-/// Values beyond ±2^100 can only come from divergence.
-const WIDEST: i32 = 100;
+/// A wider range would let one outlier round away the values of all rows near it.
+const WIDEST: i32 = 12;
 /// The bits by which an alarm widens a range.
 const WIDENING: i32 = 3;
 /// After this many messages without an alarm a range narrows by one bit, so that an outlier
@@ -30,7 +31,7 @@ pub(crate) enum Decoded {
     /// A value did not fit on some rank. The ranges are wider now: send again.
     Resend,
     /// A value fits no range, or is not a number.
-    Diverged,
+    TooWide,
 }
 
 /// The state of the encoding, which is the same on every rank.
@@ -131,9 +132,9 @@ impl Codec {
     fn widen(&mut self, failed: Ranges, alarmed: [bool; 2]) -> Decoded {
         for part in (0..2).filter(|&part| alarmed[part]) {
             if failed.0[part] >= WIDEST {
-                return Decoded::Diverged;
+                return Decoded::TooWide;
             }
-            self.ranges.0[part] = failed.0[part] + WIDENING;
+            self.ranges.0[part] = WIDEST.min(failed.0[part] + WIDENING);
             self.calm[part] = 0;
         }
         Decoded::Resend
@@ -158,7 +159,7 @@ mod tests {
             let mut values = [0.0; 2];
             match codec.decode(&total, ranges, 1, &mut values) {
                 Decoded::Values => return (Some(values), tries),
-                Decoded::Diverged => return (None, tries),
+                Decoded::TooWide => return (None, tries),
                 Decoded::Resend => {}
             }
         }
@@ -166,9 +167,9 @@ mod tests {
     }
 
     #[test]
-    fn sums_of_any_size_are_right_and_never_wrap() {
+    fn sums_within_the_widest_range_are_right_and_never_wrap() {
         for ranks in [1, 2, 3, 8, 63, 64, 4096] {
-            for value in [0.0, 1.5, -64.0, 64.0, 64.000_01, 1e9, -1e29] {
+            for value in [0.0, 1.5, -64.0, 64.0, 64.000_01, 1000.0, -4096.0] {
                 let (total, _) = sum(&mut Codec::new(ranks), &vec![[value, 64.0]; ranks]);
                 let [score, norm] = total.unwrap().map(|total| total / ranks as f64);
                 assert!(
@@ -182,7 +183,7 @@ mod tests {
 
     #[test]
     fn one_ranks_large_norm_costs_the_scores_no_precision() {
-        let (total, tries) = sum(&mut Codec::new(2), &[[0.001, 1.0], [0.002, 1e12]]);
+        let (total, tries) = sum(&mut Codec::new(2), &[[0.001, 1.0], [0.002, 4000.0]]);
         assert!(tries > 1);
         assert!((total.unwrap()[0] - 0.003).abs() < 2e-7);
     }
@@ -190,9 +191,9 @@ mod tests {
     #[test]
     fn precision_returns_after_an_outlier() {
         let mut codec = Codec::new(2);
-        sum(&mut codec, &[[1e9, 0.0], [0.0, 0.0]]);
+        sum(&mut codec, &[[4000.0, 0.0], [0.0, 0.0]]);
         let small = |codec: &mut Codec| sum(codec, &[[0.001, 0.0], [0.0, 0.0]]).0.unwrap()[0];
-        assert_eq!(small(&mut codec), 0.0);
+        assert!((small(&mut codec) - 0.001).abs() > 1e-7);
         let last = (0..300)
             .map(|_| small(&mut codec))
             .fold(0.0, |_, last| last);
@@ -200,8 +201,8 @@ mod tests {
     }
 
     #[test]
-    fn nan_or_infinity_on_one_rank_is_divergence() {
-        for bad in [f32::NAN, f32::INFINITY, f32::MIN] {
+    fn a_huge_value_or_nan_on_one_rank_is_too_wide() {
+        for bad in [4097.0, f32::NAN, f32::INFINITY, f32::MIN] {
             assert_eq!(sum(&mut Codec::new(2), &[[1.0, 1.0], [bad, 1.0]]).0, None);
         }
     }

@@ -5,12 +5,16 @@
 
 use std::collections::VecDeque;
 
+use crate::exchange::sum_exactly;
 use crate::fixed_point::{Codec, Decoded, Ranges};
 use crate::kernel::simd::{Isa, vectorised};
 use crate::kernel::{Kernel, Partials, Step};
 use crate::memory::filled;
 use crate::plan::Plan;
 use crate::{Error, Exchange};
+
+/// An activation beyond this can only come from divergence.
+const LARGEST: f64 = 1e30;
 
 /// A micro-batch's [`Partials`], summed over the ranks.
 pub(crate) struct Activations<'a> {
@@ -154,28 +158,53 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
             );
             self.exchange.wait_sum(ticket, message)?;
             let decoded = vectorised!(self.isa, { self.codec.decode(message, ranges, rows, sums) });
-            if decoded == Decoded::Values {
-                return Ok(Health::Finite);
+            match decoded {
+                Decoded::Values => return Ok(Health::Finite),
+                Decoded::TooWide => return self.receive_exactly(slot, rows),
+                Decoded::Resend => {}
             }
             // Sums are awaited in order, so the later ones are dropped and follow this one again.
             let later = self.in_flight.len();
-            if decoded == Decoded::Resend {
-                self.send(slot, rows)?;
-            }
+            self.send(slot, rows)?;
             for _ in 0..later {
-                let Some(Flight {
-                    ticket, slot, rows, ..
-                }) = self.in_flight.pop_front()
-                else {
-                    break;
-                };
-                let words = Codec::words(self.span(slot, rows).len());
-                self.exchange.wait_sum(ticket, &mut self.message[..words])?;
-                if decoded == Decoded::Resend {
+                if let Some((slot, rows)) = self.drop_oldest()? {
                     self.send(slot, rows)?;
                 }
             }
         }
         Ok(Health::Diverged)
+    }
+
+    /// Sums a micro-batch as floats, at many times the traffic, once nothing else is in flight.
+    #[cold]
+    fn receive_exactly(&mut self, slot: usize, rows: usize) -> Result<Health, Error> {
+        let mut later = Vec::new();
+        while let Some(dropped) = self.drop_oldest()? {
+            later.push(dropped);
+        }
+        let partials = &self.partials[self.span(slot, rows)];
+        let sums = &mut self.sums[..partials.len()];
+        for (sum, &partial) in sums.iter_mut().zip(partials) {
+            *sum = partial.into();
+        }
+        sum_exactly(self.exchange, sums)?;
+        if !sums.iter().all(|sum| sum.abs() <= LARGEST) {
+            return Ok(Health::Diverged);
+        }
+        for (slot, rows) in later {
+            self.send(slot, rows)?;
+        }
+        Ok(Health::Finite)
+    }
+
+    /// Waits for the oldest sum and ignores it. Returns its slot and its number of rows.
+    fn drop_oldest(&mut self) -> Result<Option<(usize, usize)>, Error> {
+        let Some(flight) = self.in_flight.pop_front() else {
+            return Ok(None);
+        };
+        let words = Codec::words(self.span(flight.slot, flight.rows).len());
+        self.exchange
+            .wait_sum(flight.ticket, &mut self.message[..words])?;
+        Ok(Some((flight.slot, flight.rows)))
     }
 }

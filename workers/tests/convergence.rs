@@ -3,7 +3,7 @@
 mod common;
 
 use common::{Data, Storage, reference};
-use wiresum_workers::{Family, Outcome, Settings, Solver, Targets};
+use wiresum_workers::{Error, Family, Outcome, Settings, Solo, Solver, Targets};
 
 const JOBS: [(usize, Storage); 4] = [
     (1, Storage::Dense),
@@ -101,6 +101,51 @@ fn a_nearly_flat_direction_does_not_end_training_early() {
     assert!(
         outcome.converged && last < 1e-3 * early,
         "{last} after {early}"
+    );
+}
+
+#[test]
+fn one_huge_value_does_not_hide_the_rest_of_its_column() {
+    for family in [Family::Logistic, Family::Svm] {
+        let mut data = Data::generate(family, 400, 6);
+        let mut settings = Settings::new(family);
+        settings.micro_batch = Some(4);
+        let clean = reference::solve(&data, &settings);
+        // A code for "missing", in a row that it puts far on the right side of the boundary.
+        let strength = |&column: &usize| clean.weights[column].abs().to_bits();
+        let column = (0..6).max_by_key(strength).unwrap();
+        let right = |&row: &usize| (data.target(row) == 1.0) == (clean.weights[column] > 0.0);
+        let row = (0..400).find(right).unwrap();
+        data.rows[row][column] = 99_999_999.0;
+        for (ranks, storage) in [(1, Storage::Dense), (3, Storage::Mixed)] {
+            // The row now costs the clean model nothing, so the optimum is no higher than before.
+            let outcome = data.fit(ranks, storage, &settings);
+            let objective = reference::objective(&data, &settings, &outcome.coefficients);
+            assert!(
+                (outcome.objective - objective).abs() < 1e-5,
+                "{family} on {ranks}: reported {}, true {objective}",
+                outcome.objective
+            );
+            let gap = (objective - clean.objective) / (clean.null - clean.objective);
+            assert!(
+                outcome.converged && gap < 3e-4,
+                "{family} on {ranks}: gap {gap} after {} epochs",
+                outcome.epochs
+            );
+        }
+    }
+}
+
+#[test]
+fn a_step_that_keeps_a_bounded_loss_high_fails_long_before_the_cap() {
+    let mut settings = Settings::new(Family::Logistic);
+    settings.step = Some(300.0);
+    let data = Data::generate(Family::Logistic, 300, 8);
+    let result = data.train(&mut Solo::new(), Storage::Dense, &settings);
+    assert!(
+        matches!(result, Err(Error::Diverged { epoch, .. }) if epoch < 1000),
+        "{:?}",
+        result.map(|outcome| outcome.objective)
     );
 }
 

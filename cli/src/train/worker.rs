@@ -1,7 +1,7 @@
 //! This process as one worker of a training job, with a switch or without.
 
 use wiresum_collective::{Config, Group, Op};
-use wiresum_workers::{Error, Exchange, Input, Outcome, Settings, Solo};
+use wiresum_workers::{Error, Exchange, Input, Outcome, Settings, Solo, Solver};
 
 use super::progress::Progress;
 use super::summary::{Summary, Traffic};
@@ -42,9 +42,9 @@ impl Worker {
         drop(progress);
         if self.speaks() && !outcome.converged {
             tracing::warn!(
-                "training has not converged after {} epochs, so the model is not yet the optimum; \
-                 a larger --epochs or --l2 gets closer",
-                outcome.epochs
+                "training has not converged after {} epochs, so the model is not yet the optimum; {}",
+                outcome.epochs,
+                remedy(settings)
             );
         }
         let mut traffic = Traffic::default();
@@ -73,6 +73,15 @@ impl Worker {
             Worker::Alone(_) => None,
             Worker::Rank(group) => Some(group),
         }
+    }
+}
+
+/// More epochs do not mend a wrong step, nor the noise of plain SGD.
+fn remedy(settings: &Settings) -> &'static str {
+    match (settings.step, settings.solver) {
+        (Some(_), _) => "leave --step out to have it chosen, or give a larger --epochs",
+        (None, Solver::Sgd) => "--solver saga gets closer",
+        (None, _) => "a larger --epochs or --l2 gets closer",
     }
 }
 

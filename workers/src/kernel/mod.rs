@@ -144,6 +144,9 @@ pub(crate) trait Weights {
     /// Sets the weights of constant columns to zero, which changes no centred score.
     fn clear_constant_columns(&mut self);
 
+    /// The loss's curvature along the steepest column, as the scales assume it.
+    fn most_curvature(&self) -> f64;
+
     /// `centre·w` for each output.
     fn centre_scores(&self, version: Version) -> Vec<f64>;
 

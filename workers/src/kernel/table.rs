@@ -247,6 +247,10 @@ impl Weights for Table {
         }
     }
 
+    fn most_curvature(&self) -> f64 {
+        f64::from(self.spread.iter().copied().fold(0.0, f32::max)).powi(2)
+    }
+
     fn centre_scores(&self, version: Version) -> Vec<f64> {
         let score = |output| {
             let terms = self.centred.iter().map(|&Centred { column, centre }| {

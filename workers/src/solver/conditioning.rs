@@ -6,8 +6,8 @@ use super::bias::Bias;
 use super::pace::Geometry;
 use super::random::Random;
 use super::residuals::Row;
-use crate::exchange::sum_exactly;
-use crate::kernel::{Curvature, Kernel, Products, Sample, Version, Weights};
+use crate::exchange::{gather, sum_exactly};
+use crate::kernel::{Curvature, FLATTEST, Kernel, Products, Sample, Version, Weights};
 use crate::loss::Loss;
 use crate::{Error, Exchange};
 
@@ -18,6 +18,13 @@ const STALE: f64 = 0.3;
 const FASTEST_CHANGE: f32 = 16.0;
 /// The gap is not trusted while the scales assume this many times the true curvature.
 const OVERSTATED: f32 = 4.0;
+/// Rows that have gone flat may still set this much of one column's scale.
+const FLAT_LEVERAGE: f64 = 0.5;
+/// Such rows put off the end at most this often, which takes any of them to the least curvature.
+/// Rows on the hinge of an SVM could otherwise put it off for ever.
+pub(super) const MAX_OUTLIER_DOUBTS: usize = 16;
+/// A row this many standard deviations out, for each row of the data, swamps the mean gradient.
+const SWAMPING: f64 = 100.0;
 /// Keeps the scales finite where every row is flat.
 pub(super) const LEAST_CURVATURE: f32 = 1e-18;
 /// The most pairs of rows that are compared.
@@ -39,6 +46,23 @@ pub(super) fn is_stale(rows: &[Row]) -> bool {
 pub(super) fn is_overstated(rows: &[Row]) -> bool {
     let excess = |row: &Row| f64::from(row.assumed_curvature - OVERSTATED * row.curvature);
     rows.iter().map(excess).sum::<f64>() > 0.0
+}
+
+/// Whether rows that have gone flat could account for most of some column's scale. One huge value
+/// that is already well classified does that, and hides the column's use for all other rows.
+fn has_flat_outliers(rows: &[Row]) -> bool {
+    let leverage = |row: &Row| {
+        let excess = row.assumed_curvature - OVERSTATED * row.curvature.max(LEAST_CURVATURE);
+        f64::from(excess.max(0.0)) * f64::from(row.norm)
+    };
+    rows.iter().map(leverage).sum::<f64>() > FLAT_LEVERAGE * rows.len() as f64
+}
+
+/// Whether some row is so far out that its first residuals left rounding errors in the `f32` mean
+/// gradient which are large enough to move the optimum.
+pub(super) fn has_swamping_row(rows: &[Row], mean_curvature: f64) -> bool {
+    let limit = (SWAMPING * rows.len() as f64).powi(2) / mean_curvature;
+    rows.iter().any(|row| f64::from(row.norm) > limit)
 }
 
 fn update_assumptions(rows: &mut [Row], mean: f32) {
@@ -83,6 +107,16 @@ fn curvature_sample(
 }
 
 impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
+    /// Whether outliers that have gone flat may be hiding some of the gap. They cannot if L2 alone
+    /// bounds the gap of every column.
+    pub(super) fn outliers_may_hide_gap(&mut self) -> Result<bool, Error> {
+        if !has_flat_outliers(&self.residuals.rows) {
+            return Ok(false);
+        }
+        let steep = FLATTEST * self.kernel.weights().most_curvature() > self.problem.penalty.l2;
+        Ok(gather(self.pipeline.exchange, &[steep.into()])?.contains(&1))
+    }
+
     /// The live weights must equal the snapshot. `first` reads every row.
     pub(super) fn recondition(&mut self, first: bool) -> Result<Geometry, Error> {
         let rows = &mut self.residuals.rows;

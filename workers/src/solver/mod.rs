@@ -59,6 +59,10 @@ struct Training<'a, L, K, E: Exchange> {
     summary: Summary,
     /// The penalty on the best snapshot.
     best_penalty: f64,
+    /// How often outliers have put off the end.
+    outlier_doubts: usize,
+    /// Whether the mean gradient has been started afresh, to shed an outlier's rounding errors.
+    refreshed: bool,
 }
 
 pub(crate) fn solve<L: Loss>(
@@ -147,6 +151,8 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             order: (0..residuals.rows.len() as u32).collect(),
             summary: Summary::default(),
             best_penalty: 0.0,
+            outlier_doubts: 0,
+            refreshed: false,
             residuals,
             problem,
         };
@@ -176,7 +182,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
         let tolerance = self.progress.tolerance(objective);
         let gap_closed =
             near && objective.is_finite() && self.summary.gap + totals.slack / rows <= tolerance;
-        let doubtful = gap_closed && conditioning::is_overstated(&self.residuals.rows);
+        let doubtful = gap_closed && self.doubt_gap()?;
         // No loss is negative, so the objective itself bounds the gap too.
         let converged = (gap_closed && !doubtful) || objective <= tolerance;
 
@@ -206,13 +212,35 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
         ))
     }
 
+    /// Whether a closed gap may be owed to scales that are out of date, or to a spoilt gradient,
+    /// which it then drops.
+    fn doubt_gap(&mut self) -> Result<bool, Error> {
+        if conditioning::is_overstated(&self.residuals.rows) {
+            return Ok(true);
+        }
+        if self.outlier_doubts < conditioning::MAX_OUTLIER_DOUBTS && self.outliers_may_hide_gap()? {
+            self.outlier_doubts += 1;
+            return Ok(true);
+        }
+        let Residuals { rows, bias, .. } = &self.residuals;
+        if self.refreshed || !conditioning::has_swamping_row(rows, bias.curvature) {
+            return Ok(false);
+        }
+        self.refreshed = true;
+        self.kernel.weights().forget_gradient();
+        self.residuals.forget();
+        Ok(true)
+    }
+
     fn prepare_next(&mut self, epoch: usize, doubtful: bool) -> Result<(), Error> {
         if self.job.settings.solver == Solver::Sgd {
             self.kernel.weights().forget_gradient();
             self.residuals.bias.mean_gradient.fill(0.0);
         }
         let review = (epoch > 1 && epoch.is_power_of_two()) || epoch.is_multiple_of(REVIEW_EVERY);
-        if doubtful || (review && conditioning::is_stale(&self.residuals.rows)) {
+        let stale = review
+            && (conditioning::is_stale(&self.residuals.rows) || self.outliers_may_hide_gap()?);
+        if doubtful || stale {
             let geometry = self.recondition(false)?;
             self.pace.set_geometry(&geometry);
             self.pipeline.codec.reset(geometry.typical_norm);

@@ -15,6 +15,8 @@ const ABSOLUTE: f64 = 1e-12;
 const BAD: f64 = 1.5;
 /// With a fixed step, an objective this many times that of the start will not recover.
 const HOPELESS: f64 = 1e4;
+/// Nor will one that has been bad for this many epochs without getting any better.
+const STUCK: usize = 100;
 /// The bad snapshots in a row that make training go back to the best.
 const PATIENCE: usize = 8;
 
@@ -25,6 +27,8 @@ pub(super) struct Progress {
     start: Option<f64>,
     null: f64,
     bad_in_a_row: usize,
+    /// The lowest of those objectives, and how many of them had been seen by then.
+    least_bad: (f64, usize),
 }
 
 impl Progress {
@@ -34,6 +38,7 @@ impl Progress {
             start: None,
             null: problem.null_objective,
             bad_in_a_row: 0,
+            least_bad: (f64::INFINITY, 0),
         }
     }
 
@@ -46,6 +51,9 @@ impl Progress {
         } else {
             0
         };
+        if self.bad_in_a_row <= 1 || objective < self.least_bad.0 {
+            self.least_bad = (objective, self.bad_in_a_row);
+        }
         let improved = objective < self.best;
         self.best = self.best.min(objective);
         improved
@@ -60,7 +68,7 @@ impl Progress {
     }
 
     pub(super) fn is_hopeless(&self, objective: f64) -> bool {
-        self.exceeds(objective, HOPELESS)
+        self.exceeds(objective, HOPELESS) || self.bad_in_a_row >= self.least_bad.1 + STUCK
     }
 
     /// Whether to go back to the best snapshot. It says so once.
