@@ -8,13 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use wiresum_netio::{FrameSender, XskSet, allowed_cpus};
-use wiresum_protocol::JobId;
-use wiresum_protocol::switch::{
-    Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress, Tables,
-};
+
+use wiresum_protocol::switch::{Limits, Peer, Tables};
 use wiresum_protocol::wire::payload_for_mtu;
 
 use super::framed::{Framed, Host};
+use super::plane::Plane;
 use super::udp::Socket;
 use super::{Started, addresses, interfaces};
 use crate::serve::Poller;
@@ -48,7 +47,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         socket: socket
             .duplicate()
             .map_err(|source| Error::Listen { address, source })?,
-        malformed: AtomicU64::new(0),
+        damaged: Arc::default(),
     });
     // The socket's thread comes first, so that the control plane's clock holds no queue up.
     let mut pollers = vec![Poller::new(socket, None, None)];
@@ -63,7 +62,11 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     }
     Ok(Started {
         address,
-        plane: Box::new(Plane { tables, kernel }),
+        plane: Box::new(Plane {
+            tables,
+            damaged: Arc::clone(&kernel.damaged),
+            frames_only: true,
+        }),
         pollers,
         interfaces,
         held: Box::new(set.attachments),
@@ -73,51 +76,16 @@ pub fn start(config: &Config) -> Result<Started, Error> {
 struct Kernel {
     /// Routes to the switch upstream, until its answer has shown the next hop.
     socket: UdpSocket,
-    malformed: AtomicU64,
+    damaged: Arc<AtomicU64>,
 }
 
 impl Host for Arc<Kernel> {
     /// The program takes only our UDP frames, so this one is shorter than its header says.
     fn other_frame(&mut self, _: u8, _: &[u8], _: &mut impl FrameSender) {
-        self.malformed.fetch_add(1, Ordering::Relaxed);
+        self.damaged.fetch_add(1, Ordering::Relaxed);
     }
 
     fn send_unlinked(&mut self, to: Peer, datagram: &[u8], _: &mut impl FrameSender) {
         let _ = self.socket.send_to(datagram, to.remote);
-    }
-}
-
-/// The tables, for peers whose packets come through the sockets.
-struct Plane {
-    tables: Tables,
-    kernel: Arc<Kernel>,
-}
-
-impl Dataplane for Plane {
-    fn limits(&self) -> Limits {
-        self.tables.limits()
-    }
-
-    fn check_path(&self, peer: Peer) -> Result<(), String> {
-        let missed = || wiresum_ebpf::missed_program(*peer.remote.ip());
-        peer.link.map(drop).ok_or_else(missed)
-    }
-
-    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        self.tables.install(job)
-    }
-
-    fn remove(&mut self, job: JobId) {
-        self.tables.remove(job);
-    }
-
-    fn counters(&self) -> Counters {
-        let mut counters = self.tables.counters();
-        counters[Event::DroppedMalformed] += self.kernel.malformed.load(Ordering::Relaxed);
-        counters
-    }
-
-    fn progress(&self, job: JobId) -> Progress {
-        self.tables.progress(job)
     }
 }

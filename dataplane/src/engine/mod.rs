@@ -4,6 +4,7 @@ mod afxdp;
 pub(crate) mod bare;
 mod dpdk;
 pub(crate) mod framed;
+mod plane;
 mod udp;
 mod xdp;
 
@@ -32,7 +33,9 @@ pub struct Started {
 pub fn start(config: &Config) -> Result<Started, Error> {
     if !config.eal_args.is_empty() && config.engine != Engine::Dpdk {
         let engine = config.engine;
-        return Err(Error::Invalid(format!("--eal-args is for the dpdk engine, not {engine}")));
+        return Err(Error::Invalid(format!(
+            "--eal-args is for the dpdk engine, not {engine}"
+        )));
     }
     match config.engine {
         Engine::Udp => udp::start(config),

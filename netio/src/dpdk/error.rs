@@ -21,7 +21,7 @@ pub enum Error {
     )]
     NoPort,
     #[error(
-        "cannot open {interface} with DPDK: {cause}; it needs CAP_NET_RAW, CAP_IPC_LOCK and the net_af_packet driver, and a process has at most 32 ports"
+        "cannot open {interface} with DPDK: {cause}; it needs CAP_NET_ADMIN, CAP_NET_RAW, CAP_IPC_LOCK and the net_af_packet driver, and a process has at most 32 ports"
     )]
     Plug { interface: String, cause: String },
     #[error("DPDK's arguments cannot carry the name {0:?}; rename the interface")]

@@ -8,18 +8,17 @@ mod neighbour;
 
 use std::net::SocketAddrV4;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::time::Duration;
 
 use wiresum_netio::dpdk::{self, Link, Ports};
 use wiresum_netio::{Interface, local_addresses};
-use wiresum_protocol::JobId;
-use wiresum_protocol::switch::{
-    Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress, TICK, Tables,
-};
+
+use wiresum_protocol::switch::{Limits, Peer, TICK, Tables};
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
 
 use super::framed::Framed;
+use super::plane::Plane;
 use super::udp::Socket;
 use super::{Started, addresses, interfaces};
 use crate::serve::{Poller, Wire};
@@ -71,7 +70,11 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     pollers.extend(socket.map(|socket| Poller::new(Detour(socket), Some(tables.clone()), None)));
     Ok(Started {
         address,
-        plane: Box::new(Plane { tables, damaged }),
+        plane: Box::new(Plane {
+            tables,
+            damaged,
+            frames_only: false,
+        }),
         pollers,
         interfaces,
         held: Box::new(()),
@@ -126,40 +129,6 @@ fn limits(links: &[Link]) -> Limits {
         engine: "dpdk",
         max_payload: payload_for_mtu(mtu).min(MAX_PAYLOAD) as u16,
         queue_bytes: entries * BYTES_PER_ENTRY,
-    }
-}
-
-/// The tables, and the count of frames that were too damaged to reach them.
-struct Plane {
-    tables: Tables,
-    damaged: Arc<AtomicU64>,
-}
-
-impl Dataplane for Plane {
-    fn limits(&self) -> Limits {
-        self.tables.limits()
-    }
-
-    fn check_path(&self, _: Peer) -> Result<(), String> {
-        Ok(())
-    }
-
-    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        self.tables.install(job)
-    }
-
-    fn remove(&mut self, job: JobId) {
-        self.tables.remove(job);
-    }
-
-    fn counters(&self) -> Counters {
-        let mut counters = self.tables.counters();
-        counters[Event::DroppedMalformed] += self.damaged.load(Ordering::Relaxed);
-        counters
-    }
-
-    fn progress(&self, job: JobId) -> Progress {
-        self.tables.progress(job)
     }
 }
 

@@ -1,0 +1,48 @@
+//! The data plane of an engine that moves whole frames.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use wiresum_protocol::JobId;
+use wiresum_protocol::switch::{
+    Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress, Tables,
+};
+
+pub struct Plane {
+    pub tables: Tables,
+    /// Frames that were too damaged to reach the tables.
+    pub damaged: Arc<AtomicU64>,
+    /// Refuses a rank whose packets go round the ports, to the kernel's socket.
+    pub frames_only: bool,
+}
+
+impl Dataplane for Plane {
+    fn limits(&self) -> Limits {
+        self.tables.limits()
+    }
+
+    fn check_path(&self, peer: Peer) -> Result<(), String> {
+        match peer.link.is_none() && self.frames_only {
+            true => Err(wiresum_ebpf::missed_program(*peer.remote.ip())),
+            false => Ok(()),
+        }
+    }
+
+    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+        self.tables.install(job)
+    }
+
+    fn remove(&mut self, job: JobId) {
+        self.tables.remove(job);
+    }
+
+    fn counters(&self) -> Counters {
+        let mut counters = self.tables.counters();
+        counters[Event::DroppedMalformed] += self.damaged.load(Ordering::Relaxed);
+        counters
+    }
+
+    fn progress(&self, job: JobId) -> Progress {
+        self.tables.progress(job)
+    }
+}
