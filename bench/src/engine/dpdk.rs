@@ -1,7 +1,7 @@
 //! The `dpdk` engine and `dpdk-testpmd` on a memif link. In each round one of them serves the link,
 //! with the same EAL arguments, and the generator connects to it. Each is a process of its own.
 //!
-//! The generator's end copies nothing, so that it is not the limit. DPDK allows that only to a
+//! The generator's end copies nothing, to leave it time for checking. DPDK allows that only to a
 //! client, and only for one connection in a process's life.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
