@@ -313,3 +313,22 @@ fn what_cannot_work_is_refused_with_the_cause() {
     let unprivileged = user.wiresum(&format!("switch --engine dpdk --listen {own}"));
     refused(unprivileged, "", 1, "CAP_NET_RAW");
 }
+
+#[test]
+fn a_neighbours_address_is_not_taken_on_an_interface_that_has_its_own() {
+    let Some(network) = one_nic(1, 1, 1500) else {
+        return;
+    };
+    let arguments = format!(
+        "switch --engine dpdk --iface eth0 --listen {}",
+        address(network.worker(0))
+    );
+    let refused = || {
+        assert_fails(
+            &mut wiresum(&arguments),
+            2,
+            "this host does not have 10.77.0.1",
+        )
+    };
+    network.switch().run(refused).unwrap();
+}

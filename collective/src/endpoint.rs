@@ -111,7 +111,8 @@ impl Endpoint {
         };
         config.check()?;
         let nonce = self.start_join(&config)?;
-        let mut idler = Idler::default();
+        // Many ranks on one host, all polling for slow replies, would starve each other.
+        let mut idler = Idler::never_polling();
         let membership = self.block_on(&mut idler, |state| {
             let place = state
                 .work

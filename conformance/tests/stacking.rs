@@ -221,3 +221,48 @@ fn a_leaf_that_stops_is_named_and_so_are_its_ranks() {
         }
     });
 }
+
+#[test]
+fn a_leaf_follows_its_root_to_a_new_mac_address_and_mtu() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let (switches, network) = tree([Engine::Udp, Engine::AfXdp, Engine::Dpdk]);
+    let leaves = [switches[1].address, switches[2].address];
+    let packets = || {
+        let sum = |group: &mut Group| check_sum(group, 36_000, 0).map(|()| group.stats().packets);
+        run(Some(network.worker(2)), &leaves, sum)
+            .remove(0)
+            .unwrap()
+    };
+    assert_eq!(packets(), 100);
+    switches.iter().for_each(Running::await_no_jobs);
+    shell(
+        network.switch(),
+        "ip link set br0 address 02:00:00:00:00:99 mtu 1300",
+    );
+    for leaf in &network.workers()[..2] {
+        shell(leaf, "ip neighbour flush dev eth0 nud all");
+    }
+    assert_eq!(packets(), 36_000_u64.div_ceil(1216 / 4));
+}
+
+#[test]
+fn a_draining_leaf_stays_for_a_rank_that_already_waits() {
+    let root = Running::start(Engine::Udp, None, None);
+    let leaf = Running::start(Engine::Udp, None, Some(&root));
+    let rank = |switch: &Running, rank| {
+        let mut group = Group::join(&Config::new(&switch.address.to_string(), "j", rank, 2));
+        check_sum(group.as_mut().unwrap(), 8, 0).unwrap();
+    };
+    thread::scope(|scope| {
+        let early = scope.spawn(|| rank(&leaf, 0));
+        while root.handle.status().jobs.is_empty() && !early.is_finished() {
+            thread::sleep(Duration::from_millis(20));
+        }
+        thread::sleep(Duration::from_millis(200));
+        leaf.handle.drain();
+        thread::sleep(Duration::from_millis(1500));
+        rank(&root, 1);
+    });
+}

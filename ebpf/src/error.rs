@@ -58,7 +58,7 @@ pub enum Error {
 pub fn missed_program(peer: Ipv4Addr) -> String {
     format!(
         "packets from {peer} do not pass the switch's XDP program: they come from the switch's own host, \
-         on an interface not named by --iface, or with a VLAN tag; mend that, or use --engine udp"
+         on an interface not named by --iface, on a queue added since it started, or with a VLAN tag; mend that, or use --engine udp"
     )
 }
 

@@ -25,6 +25,7 @@ const STARVED_LIMIT: Duration = Duration::from_millis(20);
 const PERIOD: Duration = Duration::from_millis(50);
 
 pub struct Idler {
+    poll_for: Duration,
     waiting_since: Option<Instant>,
     last_was_short: bool,
     spin_until: Instant,
@@ -38,6 +39,7 @@ impl Default for Idler {
     fn default() -> Idler {
         let now = Instant::now();
         Idler {
+            poll_for: POLL_FOR,
             waiting_since: None,
             last_was_short: false,
             spin_until: now,
@@ -50,6 +52,14 @@ impl Default for Idler {
 }
 
 impl Idler {
+    /// For waits that are not worth a moment's polling.
+    pub fn never_polling() -> Idler {
+        Idler {
+            poll_for: Duration::ZERO,
+            ..Idler::default()
+        }
+    }
+
     /// There was work, so the next wait is a new one.
     pub fn reset(&mut self, now: Instant) {
         if let Some(since) = self.waiting_since.take() {
@@ -74,7 +84,7 @@ impl Idler {
             self.spin_until = now + SPIN_FOR;
             now
         });
-        if now < self.sleep_until || now > since + POLL_FOR {
+        if now < self.sleep_until || now >= since + self.poll_for {
             return true;
         }
         if self.shared > 0 || now >= self.spin_until {

@@ -9,7 +9,10 @@ use std::path::{Path, PathBuf};
 pub fn require(present: bool, what: &str) -> bool {
     if !present {
         let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
-        assert!(!in_ci, "this test needs {what}, and CI=true forbids skipping");
+        assert!(
+            !in_ci,
+            "this test needs {what}, and CI=true forbids skipping"
+        );
         report_skip(what);
     }
     present

@@ -145,7 +145,8 @@ impl Control {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.house.draining && self.job_count() == 0
+        let forming = matches!(&self.role, Role::Leaf(relay) if relay.has_waiting_ranks());
+        self.house.draining && self.job_count() == 0 && !forming
     }
 
     /// Those of the data plane, with the control messages that were dropped.

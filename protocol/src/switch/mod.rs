@@ -11,6 +11,7 @@ mod registry;
 mod relay;
 mod table;
 mod tables;
+mod upstream;
 
 pub use control::{Control, Notice, Policy, TICK};
 pub use counters::{Counters, Event};

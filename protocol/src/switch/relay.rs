@@ -7,45 +7,40 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::Dataplane;
 use super::branch::Branch;
 use super::control::Turn;
-use super::{Dataplane, Notice};
-use crate::client::Prober;
+use super::upstream::Upstream;
 use crate::wire::control::{Hop, Join, MAX_HOPS, Message, Relayed, Welcome};
 use crate::wire::data::Header;
 use crate::wire::status::JobStatus;
 use crate::{JobKey, MAX_JOBS, Nonce, Peer, Time};
 
-const PROBE_INTERVAL: Duration = Duration::from_millis(60);
-/// The operator is told when the upstream switch has not answered for this long after the start.
-const SILENCE_NOTICE: Duration = Duration::from_secs(3);
+/// A rank that the root has told to wait counts as still waiting for this long.
+const WAITING: Duration = Duration::from_secs(1);
 
 pub(super) struct Relay {
-    upstream: Peer,
-    nonce: Nonce,
-    prober: Option<Prober>,
-    next_probe: Time,
-    /// When to say that there has been no answer, until that is said or there is one.
-    complain_at: Option<Time>,
-    announced: bool,
+    upstream: Upstream,
     branches: BTreeMap<JobKey, Branch>,
+    /// Until when some rank below waits for its job to form.
+    forming_until: Option<Time>,
 }
 
 impl Relay {
     pub fn new(now: Time, upstream: Peer, nonce: Nonce) -> Relay {
         Relay {
-            upstream,
-            nonce,
-            prober: None,
-            next_probe: now,
-            complain_at: Some(now + SILENCE_NOTICE),
-            announced: false,
+            upstream: Upstream::new(now, upstream, nonce),
             branches: BTreeMap::new(),
+            forming_until: None,
         }
     }
 
     pub fn upstream(&self) -> Peer {
-        self.upstream
+        self.upstream.peer
+    }
+
+    pub fn has_waiting_ranks(&self) -> bool {
+        self.forming_until.is_some()
     }
 
     pub fn job_count(&self) -> usize {
@@ -69,11 +64,6 @@ impl Relay {
             .collect()
     }
 
-    /// The largest payload that the path upstream carries, or 0 until that is known.
-    fn payload(&self) -> u16 {
-        self.prober.as_ref().map_or(0, Prober::payload)
-    }
-
     /// Returns whether it was an echo of our probe.
     pub fn handle_echo(
         &mut self,
@@ -82,38 +72,18 @@ impl Relay {
         header: Header,
         payload: &[u8],
     ) -> bool {
-        let prober = self
-            .prober
-            .as_mut()
-            .filter(|_| from.remote == self.upstream.remote);
-        let ours = prober.is_some_and(|prober| prober.handle(turn.now, header, payload));
-        if ours {
-            (self.upstream, self.complain_at) = (from, None);
-        }
-        ours
+        self.upstream.handle_echo(turn, from, header, payload)
     }
 
     pub fn tick(&mut self, turn: &mut Turn) {
         let mut datagrams = Vec::new();
-        if turn.now >= self.next_probe {
-            self.next_probe = turn.now + PROBE_INTERVAL;
-            let ceiling = turn.plane.limits().max_payload;
-            self.prober
-                .get_or_insert_with(|| Prober::new(self.nonce, ceiling))
-                .poll(turn.now, &mut datagrams);
-        }
-        if self.complain_at.take_if(|at| *at <= turn.now).is_some() {
-            turn.house.notices.push(Notice::UpstreamSilent);
-        }
-        if self.payload() != 0 && !std::mem::replace(&mut self.announced, true) {
-            turn.house.notices.push(Notice::UpstreamAnswers {
-                payload: self.payload(),
-            });
-        }
+        self.forming_until.take_if(|until| *until <= turn.now);
+        self.upstream
+            .tick(turn, !self.branches.is_empty(), &mut datagrams);
         self.branches
             .retain(|_, branch| branch.tick(turn, &mut datagrams));
         for datagram in datagrams {
-            turn.out.send(self.upstream, &datagram, &[]);
+            turn.out.send(self.upstream.peer, &datagram, &[]);
         }
     }
 
@@ -125,7 +95,7 @@ impl Relay {
         if message.is_request() {
             return hops.len() < MAX_HOPS && self.carry_up(turn, from, hops, note, message);
         }
-        if from.remote != self.upstream.remote {
+        if from.remote != self.upstream.peer.remote {
             return false;
         }
         if !hops.is_empty() {
@@ -149,7 +119,7 @@ impl Relay {
         request: Message,
     ) -> bool {
         match &request {
-            Message::Join(_) if self.payload() == 0 => return true,
+            Message::Join(_) if !self.upstream.answers() => return true,
             Message::Join(join) if objection.is_empty() => {
                 objection = self
                     .check(turn, peer, join)
@@ -171,7 +141,7 @@ impl Relay {
         hops.push(Hop {
             peer,
             signature: turn.house.gate.sign(("hop", peer)),
-            max_payload: self.payload(),
+            max_payload: self.upstream.payload(),
             queue_bytes: turn
                 .plane
                 .limits()
@@ -180,7 +150,7 @@ impl Relay {
                 .unwrap_or(u32::MAX),
             berth: None,
         });
-        turn.send(self.upstream, &Relayed::wrap(hops, objection, request));
+        turn.send(self.upstream.peer, &Relayed::wrap(hops, objection, request));
         true
     }
 
@@ -192,7 +162,7 @@ impl Relay {
                 .check_key(join.cookie, join.nonce, join.proof.as_ref())?;
         }
         turn.plane.check_path(peer)?;
-        turn.plane.check_path(self.upstream)?;
+        turn.plane.check_path(self.upstream.peer)?;
         turn.house.check_room(self.running_count())
     }
 
@@ -210,10 +180,13 @@ impl Relay {
         else {
             return false;
         };
-        self.upstream = from;
+        self.upstream.peer = from;
         match &mut reply {
             // The rank's probes end here.
-            Message::Retry { max_payload, .. } => *max_payload = self.payload().min(*max_payload),
+            Message::Retry { max_payload, .. } => {
+                *max_payload = self.upstream.payload().min(*max_payload)
+            }
+            Message::Waiting { .. } => self.forming_until = Some(turn.now + WAITING),
             Message::Welcome(welcome) => return self.welcome(turn, &hop, hops, note, welcome),
             _ => {}
         }
@@ -253,7 +226,7 @@ impl Relay {
             .or_insert_with(|| Branch::new(turn.now, name, welcome, berth));
         branch.welcome(
             turn,
-            self.upstream,
+            self.upstream.peer,
             (hop.peer, berth.child),
             below,
             welcome,

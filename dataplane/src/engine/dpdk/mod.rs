@@ -115,6 +115,18 @@ fn owned_ports(
                 link.name
             )));
         }
+        if let Some(interface) = link.interface.as_ref().filter(|_| link.is_shared())
+            && local_addresses()
+                .map_err(Error::device)?
+                .iter()
+                .any(|(name, _)| *name == interface.name)
+        {
+            // More likely a slip than a wish to answer ARP for what may be a neighbour's address.
+            return Err(Error::Invalid(format!(
+                "this host does not have {address}; --listen on the address of {}",
+                interface.name
+            )));
+        }
         let mac = link.mac;
         owned.push(Identity { port, mac, address });
     }
