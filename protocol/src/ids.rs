@@ -58,7 +58,7 @@ pub struct JobKey {
 }
 
 /// A random number that tells one attempt to join from every other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Nonce(pub u64);
 
 /// A hash of every call that a rank has made in its job.

@@ -22,8 +22,8 @@ const WAITING: Duration = Duration::from_secs(1);
 pub(super) struct Relay {
     upstream: Upstream,
     branches: BTreeMap<JobKey, Branch>,
-    /// Until when some rank below waits for its job to form.
-    forming_until: Option<Time>,
+    /// The ranks below that wait for their job to form, and until when they count.
+    waiting: BTreeMap<Nonce, Time>,
 }
 
 impl Relay {
@@ -31,7 +31,7 @@ impl Relay {
         Relay {
             upstream: Upstream::new(now, upstream, nonce),
             branches: BTreeMap::new(),
-            forming_until: None,
+            waiting: BTreeMap::new(),
         }
     }
 
@@ -40,7 +40,7 @@ impl Relay {
     }
 
     pub fn has_waiting_ranks(&self) -> bool {
-        self.forming_until.is_some()
+        !self.waiting.is_empty()
     }
 
     pub fn job_count(&self) -> usize {
@@ -77,7 +77,7 @@ impl Relay {
 
     pub fn tick(&mut self, turn: &mut Turn) {
         let mut datagrams = Vec::new();
-        self.forming_until.take_if(|until| *until <= turn.now);
+        self.waiting.retain(|_, until| turn.now < *until);
         self.upstream
             .tick(turn, !self.branches.is_empty(), &mut datagrams);
         self.branches
@@ -186,8 +186,13 @@ impl Relay {
             Message::Retry { max_payload, .. } => {
                 *max_payload = self.upstream.payload().min(*max_payload)
             }
-            Message::Waiting { .. } => self.forming_until = Some(turn.now + WAITING),
-            Message::Welcome(welcome) => return self.welcome(turn, &hop, hops, note, welcome),
+            Message::Waiting { nonce, .. } => {
+                self.waiting.insert(*nonce, turn.now + WAITING);
+            }
+            Message::Welcome(welcome) => {
+                self.waiting.remove(&welcome.nonce);
+                return self.welcome(turn, &hop, hops, note, welcome);
+            }
             _ => {}
         }
         turn.send(hop.peer, &Relayed::wrap(hops, note, reply));
