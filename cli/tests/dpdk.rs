@@ -1,16 +1,18 @@
 //! `wiresum switch --engine dpdk`: ports that it owns or shares, and machines that lack something.
 
 mod common;
+mod switch_rig;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
-use std::process::{ChildStderr, Command, Stdio};
+use std::process::{ChildStderr, Stdio};
 use std::time::Duration;
 
 use common::{Running, Unprivileged, assert_fails, background, wiresum};
 use rustix::process::Signal;
+use switch_rig::shell;
 use wiresum_collective::{Config, Group, Op};
 use wiresum_lab::{Host, Layout, Network};
 
@@ -68,14 +70,6 @@ fn one_nic(workers: usize, queues: usize, mtu: u32) -> Option<Network> {
     (layout.single_nic, layout.queues, layout.mtu) = (true, queues, mtu);
     let possible = wiresum_testkit::privileged() && wiresum_testkit::program("ping");
     possible.then(|| Network::build(&layout).unwrap())
-}
-
-fn shell(host: &Host, line: &str) -> String {
-    let line = format!("PATH=$PATH:/usr/sbin:/sbin; {line}");
-    let run = || Command::new("sh").args(["-ec", &line]).output();
-    let output = host.run(run).unwrap().unwrap();
-    assert!(output.status.success(), "{line}: {output:?}");
-    String::from_utf8(output.stdout).unwrap()
 }
 
 /// Takes the switch's address from its kernel, and makes every worker ask for it.

@@ -174,7 +174,8 @@ impl Drop for Bed {
     }
 }
 
-fn inside<T: Send>(host: Option<&Host>, work: impl FnOnce() -> T + Send) -> T {
+/// Runs `work` inside `host`, or with none on the calling thread.
+pub fn inside<T: Send>(host: Option<&Host>, work: impl FnOnce() -> T + Send) -> T {
     match host {
         Some(host) => host.run(work).expect("the namespace is entered"),
         None => work(),

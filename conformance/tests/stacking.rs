@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use wiresum_collective::{Config, Group, Op};
-use wiresum_conformance::{assert_error, check_sum, shell};
+use wiresum_conformance::{assert_error, check_sum, inside, shell};
 use wiresum_dataplane::{Engine, Handle, Switch};
 use wiresum_lab::{Host, Layout, Network};
 
@@ -62,13 +62,6 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
         self.thread.take().unwrap().join().unwrap();
-    }
-}
-
-fn inside<T: Send>(host: Option<&Host>, work: impl FnOnce() -> T + Send) -> T {
-    match host {
-        Some(host) => host.run(work).unwrap(),
-        None => work(),
     }
 }
 

@@ -1,18 +1,23 @@
 //! Finding network interfaces and their addresses.
 
 use std::ffi::CStr;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 
 use rustix::net::{AddressFamily, SocketType, netdevice};
 use wiresum_ebpf::Device;
 
 use crate::error::{During, Error};
-use crate::xsk::device::{ask, receive_queues};
 
 const ETHTOOL_GDRVINFO: u32 = 3;
 /// The size of `struct ethtool_drvinfo`, in which the driver's name follows the command.
 const DRIVER_INFO_LEN: usize = 196;
+const ETHTOOL_GCHANNELS: u32 = 0x3c;
+/// Places in `struct ethtool_channels`, which is nine words.
+const RX_COUNT: usize = 5;
+const COMBINED_COUNT: usize = 8;
 
 /// An interface that existed when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,8 +63,22 @@ impl Interface {
         Some(name.to_string_lossy().into_owned())
     }
 
+    /// Most NICs count their queues as combined, and veth as receive queues. A driver that does not
+    /// say has one.
     pub fn receive_queues(&self) -> u32 {
-        receive_queues(self)
+        let mut channels = [0; 9];
+        channels[0] = ETHTOOL_GCHANNELS;
+        // SAFETY: for this command the kernel reads and writes nine words at the pointer.
+        let answer = unsafe { ask(self, libc::SIOCETHTOOL, (&raw mut channels).cast()) };
+        answer.map_or(1, |_| {
+            (channels[RX_COUNT] + channels[COMBINED_COUNT]).max(1)
+        })
+    }
+
+    pub fn mtu(&self) -> Result<usize, Error> {
+        // SAFETY: this request uses no pointer, and answers in that field.
+        let mtu = unsafe { ask(self, libc::SIOCGIFMTU, null_mut()).map(|it| it.ifr_ifru.ifru_mtu) };
+        Ok(mtu.during("read the MTU")? as usize)
     }
 
     /// Where netlink is forbidden it cannot tell, and lets the interface pass.
@@ -79,6 +98,28 @@ impl Interface {
             .into_iter()
             .find(|(_, own)| *own == address);
         Interface::by_name(&holder.ok_or(Error::NoSuchAddress(address))?.0)
+    }
+}
+
+/// # Safety
+/// `request` must take an `ifreq`, and `data` be valid for whatever it does with it.
+unsafe fn ask(
+    interface: &Interface,
+    request: libc::c_ulong,
+    data: *mut libc::c_char,
+) -> io::Result<libc::ifreq> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: all zeros is a valid `ifreq`.
+    let mut query: libc::ifreq = unsafe { std::mem::zeroed() };
+    let name = interface.name.bytes().take(libc::IFNAMSIZ - 1);
+    for (place, byte) in query.ifr_name.iter_mut().zip(name) {
+        *place = byte as libc::c_char;
+    }
+    query.ifr_ifru.ifru_data = data;
+    // SAFETY: `query` outlives the call and its name ends in a zero; the caller answers for the rest.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), request as _, &raw mut query) } {
+        0 => Ok(query),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 

@@ -15,7 +15,6 @@ pub use packet::discard_copies;
 pub use port::Link;
 pub use queues::Queues;
 
-use crate::xsk::device::receive_queues;
 use crate::{Interface, allowed_cpus};
 use eal::Eal;
 use port::Port;
@@ -56,7 +55,11 @@ impl Ports {
         for id in found {
             opened.ports.push(Port::claim(&eal, id)?);
         }
-        let queues = interfaces.iter().map(receive_queues).max().unwrap_or(1) as usize;
+        let queues = interfaces
+            .iter()
+            .map(Interface::receive_queues)
+            .max()
+            .unwrap_or(1) as usize;
         for interface in interfaces {
             let port = Port::plug(&eal, interface, queues.min(cpus.len()))?;
             opened.ports.push(port);

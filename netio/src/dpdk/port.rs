@@ -14,7 +14,6 @@ use super::eal::{Eal, check, lock};
 use super::shim::{Pool, PortInfo, PortSetup};
 use super::{Error, packet};
 use crate::Interface;
-use crate::xsk::device;
 
 const AF_XDP_DRIVER: &str = "net_af_xdp";
 const STANDARD_MTU: usize = 1500;
@@ -79,7 +78,7 @@ impl Port {
         if lock(&CLAIMED).iter().any(|(_, other)| *other == device) {
             return Err(Error::Taken(name.clone()));
         }
-        let mtu = device::mtu(interface).map_err(|error| failed(error.to_string()))?;
+        let mtu = interface.mtu().map_err(|error| failed(error.to_string()))?;
         let arguments = packet::arguments(name, mtu.min(JUMBO_MTU), queues);
         let [device, arguments] =
             [device, arguments].map(|text| CString::new(text).expect("names have no NUL"));
@@ -169,7 +168,7 @@ impl Port {
             .filter(|_| self.link.is_shared())
         {
             // The driver reports a standard MTU and takes no other, but carries the interface's.
-            let mtu = device::mtu(interface).map_err(|error| error.to_string())?;
+            let mtu = interface.mtu().map_err(|error| error.to_string())?;
             return set(self, mtu.min(JUMBO_MTU), STANDARD_MTU);
         }
         let largest = usize::from(self.info.max_mtu).min(JUMBO_MTU);

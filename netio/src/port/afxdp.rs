@@ -9,7 +9,7 @@ use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN};
 
 use super::{Port, UdpPort};
-use crate::xsk::{Room, Xsk, device};
+use crate::xsk::{Room, Xsk};
 use crate::{Error, Interface, local_addresses};
 
 /// The ring of a veth, the smallest that is likely on the way in.
@@ -43,7 +43,7 @@ impl AfXdpPort {
             None => Interface::by_address(*kernel.local_address().ip())?,
         };
         interface.check_for_afxdp()?;
-        let count = device::receive_queues(&interface);
+        let count = interface.receive_queues();
         let mut steering = Steering::load(switch, kernel.local_address(), count)?;
         let attachment = steering.attach(&interface.name, interface.index)?;
         let mut queues = Vec::new();

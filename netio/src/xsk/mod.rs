@@ -1,6 +1,5 @@
 //! AF_XDP: one socket, and a switch's sockets on every queue of its interfaces.
 
-pub(crate) mod device;
 mod ports;
 mod queue;
 
@@ -52,11 +51,11 @@ impl XskSet {
             return Err(Error::PortCount(interfaces.len()));
         }
         interfaces.iter().try_for_each(Interface::check_for_afxdp)?;
-        let counts: Vec<u32> = interfaces.iter().map(device::receive_queues).collect();
+        let counts: Vec<u32> = interfaces.iter().map(Interface::receive_queues).collect();
         let total: u32 = counts.iter().sum();
         let mut mtu = 0;
         for interface in interfaces {
-            mtu = device::mtu(interface)?.max(mtu);
+            mtu = interface.mtu()?.max(mtu);
         }
         let mtu = mtu.min(Xsk::MAX_FRAME - ETHERNET_LEN);
 
