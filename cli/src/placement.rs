@@ -4,8 +4,10 @@ use std::env;
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
-use wiresum_collective::{Config, MAX_RANKS, MAX_WORLD, Options, Transport, parse_timeout};
+use clap::Args;
+use wiresum_collective::{
+    Config, MAX_RANKS, MAX_WORLD, Options, Protocol, Transport, parse_timeout,
+};
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Loss, Rate, Spec};
 
@@ -49,6 +51,9 @@ pub(crate) struct Placement {
     /// The interface that leads to the switch [env: WIRESUM_IFACE, or by the route]
     #[arg(long, value_name = "NAME", help_heading = RANK)]
     iface: Option<String>,
+    /// SwitchML's controller [env: WIRESUM_CONTROLLER, or port 50099 of the switch's host]
+    #[arg(long, value_name = "HOST:PORT", help_heading = RANK)]
+    controller: Option<String>,
 
     /// How workers send: udp (the default) or afxdp (needs root) [env: WIRESUM_TRANSPORT]
     #[arg(long, help_heading = EITHER)]
@@ -56,17 +61,12 @@ pub(crate) struct Placement {
     /// The switch's key; with -n, that switch is given it too [env: WIRESUM_KEY_FILE]
     #[arg(long, value_name = "FILE", help_heading = EITHER)]
     key_file: Option<PathBuf>,
-    /// The wire format
-    #[arg(long, env = "WIRESUM_PROTOCOL", hide_env_values = true, default_value = "native", help_heading = EITHER)]
-    protocol: Protocol,
+    /// The wire format: native (the default), roce or switchml [env: WIRESUM_PROTOCOL]
+    #[arg(long, help_heading = EITHER)]
+    protocol: Option<Protocol>,
     /// How long a rank or the switch may be silent [env: WIRESUM_TIMEOUT]
     #[arg(long, value_name = "SECONDS", value_parser = parse_timeout, help_heading = EITHER)]
     pub(crate) timeout: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Protocol {
-    Native,
 }
 
 /// What this process is to do.
@@ -99,6 +99,8 @@ impl Placement {
         options.rank = self.rank;
         options.world_size = self.world_size;
         options.transport = self.transport;
+        options.protocol = self.protocol;
+        options.controller = self.controller.clone();
         options.interface = self.iface.clone();
         options.timeout = self.timeout;
         options.key_file = self.key_file.clone();
@@ -107,7 +109,12 @@ impl Placement {
             None if self.transport == Some(Transport::AfXdp) => Err(Failure::usage(
                 "--transport afxdp has no switch to send to: add -n N or --switch HOST:PORT",
             )),
-            None => Ok(Role::Alone),
+            None => match self.protocol {
+                None | Some(Protocol::Native) => Ok(Role::Alone),
+                Some(protocol) => Err(Failure::usage(format!(
+                    "--protocol {protocol} has no switch to speak to: add -n N or --switch HOST:PORT"
+                ))),
+            },
         }
     }
 
@@ -126,15 +133,21 @@ impl Placement {
             None => from_environment("WIRESUM_TRANSPORT", str::parse)?,
             given => given,
         };
+        let protocol = match self.protocol {
+            None => from_environment("WIRESUM_PROTOCOL", str::parse)?,
+            given => given,
+        };
         let mut spec = Spec::new(workers);
         spec.engine = self.engine.unwrap_or(Engine::Udp);
         spec.afxdp = transport == Some(Transport::AfXdp);
+        spec.protocol = protocol.unwrap_or_default();
         spec.loss = self.loss.unwrap_or_default();
         spec.rate = self.rate;
         spec.switch_rate = self.switch_rate;
         // A rank may change its folder before it joins.
         let key_file = key_file_or_variable(&self.key_file).map(path::absolute);
         spec.key_file = key_file.transpose().map_err(Failure::usage)?;
+        spec.check()?;
         Ok(spec)
     }
 
@@ -158,6 +171,7 @@ impl Placement {
             ("--rank", self.rank.is_some()),
             ("--world-size", self.world_size.is_some()),
             ("--iface", self.iface.is_some()),
+            ("--controller", self.controller.is_some()),
         ];
         let why = "is for one rank on a running switch, but -n starts a switch and all ranks: \
                    leave one of them out";

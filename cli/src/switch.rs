@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::Args;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
-use wiresum_dataplane::{Config, Engine, Error, Handle, Metrics};
+use wiresum_dataplane::{Config, Engine, Error, Handle, Metrics, Protocol};
 
 use crate::failure::Failure;
 use crate::placement::key_file_or_variable;
@@ -40,9 +40,9 @@ pub(crate) struct Switch {
     /// An interface for any engine but udp; repeat it for several [default: the one with ADDR]
     #[arg(long = "iface", value_name = "NAME")]
     interfaces: Vec<String>,
-    /// The wire format
-    #[arg(long, default_value = "native", value_parser = ["native"])]
-    protocol: String,
+    /// The wire format: native, roce or switchml
+    #[arg(long, default_value_t)]
+    protocol: Protocol,
     /// Be a leaf below this switch
     #[arg(long, value_name = "HOST:PORT")]
     upstream: Option<String>,
@@ -109,6 +109,7 @@ impl Switch {
 
     fn config(&self) -> Result<Config, Failure> {
         let mut config = Config::new(self.engine, self.listen);
+        config.protocol = self.protocol;
         config.interfaces = self.interfaces.clone();
         config.upstream = self.upstream.clone();
         config.key_file = key_file_or_variable(&self.key_file);

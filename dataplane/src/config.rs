@@ -1,54 +1,15 @@
 //! What a switch is asked to be.
 
-use std::fmt;
 use std::net::SocketAddrV4;
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use wiresum_protocol::MAX_JOBS;
-
-use crate::Error;
-
-/// Where the sums happen.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Engine {
-    /// In user space, behind a UDP socket. It needs no privileges.
-    #[default]
-    Udp,
-    /// In the driver's receive hook.
-    Xdp,
-    /// In user space, on AF_XDP sockets.
-    AfXdp,
-    /// In user space, on DPDK ports.
-    Dpdk,
-}
-
-impl FromStr for Engine {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Engine, Error> {
-        let mut all = [Engine::Udp, Engine::Xdp, Engine::AfXdp, Engine::Dpdk].into_iter();
-        all.find(|engine| engine.to_string() == name)
-            .ok_or_else(|| Error::NoSuchEngine(name.to_owned()))
-    }
-}
-
-impl fmt::Display for Engine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Engine::Udp => "udp",
-            Engine::Xdp => "xdp",
-            Engine::AfXdp => "afxdp",
-            Engine::Dpdk => "dpdk",
-        })
-    }
-}
+use wiresum_protocol::{Engine, MAX_JOBS, Protocol};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
     pub engine: Engine,
+    pub protocol: Protocol,
     /// Port 0 picks a free one.
     pub listen: SocketAddrV4,
     /// Where `xdp` and `afxdp` attach. If empty, at the interface that has the `listen` address.
@@ -73,6 +34,7 @@ impl Config {
     pub fn new(engine: Engine, listen: SocketAddrV4) -> Config {
         Config {
             engine,
+            protocol: Protocol::Native,
             listen,
             interfaces: Vec::new(),
             loss: 0.0,

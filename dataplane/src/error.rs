@@ -8,8 +8,6 @@ use crate::Engine;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("this release has no engine {0:?}; it has udp, xdp, afxdp and dpdk")]
-    NoSuchEngine(String),
     #[error("cannot listen on {address}: {source}")]
     Listen {
         address: SocketAddrV4,
@@ -39,11 +37,7 @@ impl Error {
     pub fn is_usage(&self) -> bool {
         matches!(
             self,
-            Error::NoSuchEngine(_)
-                | Error::Invalid(_)
-                | Error::NoInterface
-                | Error::UnusedInterface
-                | Error::Loss { .. }
+            Error::Invalid(_) | Error::NoInterface | Error::UnusedInterface | Error::Loss { .. }
         )
     }
 

@@ -11,9 +11,10 @@ mod serve;
 pub mod status;
 mod switch;
 
-pub use config::{Config, Engine};
+pub use config::Config;
 pub use error::Error;
 pub use metrics::Metrics;
 pub use switch::{Handle, Switch};
 pub use wiresum_netio::{allowed_cpus, pin_to_cpu};
 pub use wiresum_protocol::switch::Counters;
+pub use wiresum_protocol::{Carrier, Combination, Engine, Protocol};

@@ -11,7 +11,7 @@ use wiresum_netio::{FramePorts, Interface, random_bytes, read_key, resolve};
 use wiresum_protocol::switch::{Control, Counters, Notice, Peer, Policy};
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::wire::status::Status;
-use wiresum_protocol::{MAX_JOBS, Shape, Time};
+use wiresum_protocol::{Combination, MAX_JOBS, Protocol, Shape, Time};
 
 use crate::engine::{self, Started};
 use crate::serve::{Brain, Core, Poller};
@@ -142,6 +142,18 @@ fn policy(config: &Config) -> Result<Policy, Error> {
         max_jobs,
         ..
     } = *config;
+    let combination = Combination {
+        protocol: config.protocol,
+        engine: Some(engine),
+        carrier: None,
+    };
+    combination.check().map_err(Error::Invalid)?;
+    if config.protocol != Protocol::Native {
+        let protocol = config.protocol;
+        return Err(Error::Invalid(format!(
+            "this switch cannot speak {protocol}"
+        )));
+    }
     if !(0.0..1.0).contains(&loss) || (loss > 0.0 && engine != Engine::Udp) {
         return Err(Error::Loss { engine, loss });
     }

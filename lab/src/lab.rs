@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
-use wiresum_dataplane::{Config, Engine};
+use wiresum_dataplane::{Carrier, Combination, Config, Engine, Protocol};
 
 use crate::crew::{Crew, Ending, Seat};
 use crate::switch::SwitchThread;
@@ -22,6 +22,7 @@ pub struct Spec {
     pub engine: Engine,
     /// The workers send through AF_XDP instead of UDP sockets.
     pub afxdp: bool,
+    pub protocol: Protocol,
     pub loss: Loss,
     pub rate: Option<Rate>,
     pub switch_rate: Option<Rate>,
@@ -38,6 +39,7 @@ impl Spec {
             workers,
             engine: Engine::Udp,
             afxdp: false,
+            protocol: Protocol::Native,
             loss: Loss::NONE,
             rate: None,
             switch_rate: None,
@@ -48,7 +50,24 @@ impl Spec {
 
     /// The name of the workers' transport.
     pub fn transport(&self) -> &'static str {
-        if self.afxdp { "afxdp" } else { "udp" }
+        self.carrier().name()
+    }
+
+    fn carrier(&self) -> Carrier {
+        match self.afxdp {
+            true => Carrier::Frames,
+            false => Carrier::Socket,
+        }
+    }
+
+    /// Refuses what cannot work on any machine.
+    pub fn check(&self) -> Result<(), Error> {
+        let combination = Combination {
+            protocol: self.protocol,
+            engine: Some(self.engine),
+            carrier: Some(self.carrier()),
+        };
+        combination.check().map_err(Error::Invalid)
     }
 
     /// What it is that loopback cannot give, if anything.
@@ -93,6 +112,7 @@ pub struct Lab {
 
 impl Lab {
     pub fn build(spec: &Spec) -> Result<Lab, Error> {
+        spec.check()?;
         let cpus = wiresum_dataplane::allowed_cpus();
         Ok(Lab {
             spec: spec.clone(),
@@ -130,6 +150,7 @@ impl Lab {
     /// Starts a switch, runs `command()` once for each rank, and removes the switch again.
     pub fn run(&mut self, command: impl Fn() -> Command) -> Result<(), Error> {
         let mut config = self.switch_config();
+        config.protocol = self.spec.protocol;
         config.key_file = self.spec.key_file.clone();
         let (switch, address) = SwitchThread::start(config, self.switch_seat())?;
         let ending = self.start_ranks(command, address);
@@ -199,6 +220,8 @@ impl Lab {
                 .env("WIRESUM_RANK", rank.to_string())
                 .env("WIRESUM_WORLD_SIZE", self.spec.workers.to_string())
                 .env("WIRESUM_TRANSPORT", self.spec.transport())
+                .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
+                .env_remove("WIRESUM_CONTROLLER")
                 .env_remove("WIRESUM_IFACE")
                 .envs(
                     host.as_ref()

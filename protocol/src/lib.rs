@@ -14,6 +14,7 @@
 compile_error!("wiresum sends numbers in memory order, which must be little-endian");
 
 pub mod client;
+mod combination;
 pub mod encoding;
 mod ids;
 mod key;
@@ -22,6 +23,7 @@ pub mod slot;
 pub mod switch;
 pub mod wire;
 
+pub use combination::{Carrier, Combination, Engine, Protocol};
 pub use ids::{CallHash, JobId, JobKey, Nonce, Rank, RankList, RankSet, Seq, Shape, Token};
 pub use key::{Key, Proof};
 pub use peer::{Link, Peer};

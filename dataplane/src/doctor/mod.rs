@@ -13,7 +13,7 @@ use serde::Serialize;
 use wiresum_ebpf::{Error as XdpError, Intake, SAFE_MTU, Steering, SwitchProgram};
 use wiresum_netio::{Error as PortError, dpdk, local_addresses};
 
-use crate::Error;
+use crate::{Carrier, Combination, Engine, Error, Protocol};
 use machine::{Machine, Nic};
 
 /// The socket buffer with which the `udp` engine and transport never shrink a window.
@@ -34,8 +34,35 @@ pub struct Examination {
     iface: Option<String>,
     engines: BTreeMap<&'static str, Verdict>,
     transports: BTreeMap<&'static str, Verdict>,
+    protocols: BTreeMap<&'static str, Speakers>,
     /// For callers to fill, with what this crate knows nothing of.
     pub tools: BTreeMap<&'static str, Verdict>,
+}
+
+/// What can speak a protocol, on any machine.
+#[derive(Debug, Serialize)]
+struct Speakers {
+    engines: Vec<&'static str>,
+    transports: Vec<&'static str>,
+}
+
+impl Speakers {
+    fn of(protocol: Protocol) -> Speakers {
+        let works = |engine, carrier| {
+            let combination = Combination {
+                protocol,
+                engine,
+                carrier,
+            };
+            combination.check().is_ok()
+        };
+        let engines = Engine::ALL.into_iter().filter(|&it| works(Some(it), None));
+        let carriers = Carrier::ALL.into_iter().filter(|&it| works(None, Some(it)));
+        Speakers {
+            engines: engines.map(Engine::name).collect(),
+            transports: carriers.map(Carrier::name).collect(),
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -107,6 +134,7 @@ pub fn examine(interface: Option<&str>) -> Result<Examination, Error> {
         iface: interface.map(str::to_owned),
         engines: engines.into(),
         transports: transports.into(),
+        protocols: Protocol::ALL.map(|it| (it.name(), Speakers::of(it))).into(),
         tools: BTreeMap::new(),
     })
 }

@@ -24,6 +24,16 @@ impl Display for Examination {
                 verdict(f, &format!("{name}{suffix}"), one)?;
             }
         }
+        writeln!(f)?;
+        for (protocol, speakers) in &self.protocols {
+            let (engines, transports) =
+                (speakers.engines.join(", "), speakers.transports.join(", "));
+            line(
+                f,
+                protocol,
+                format!("a protocol for engines {engines}; transports {transports}"),
+            )?;
+        }
         if self.iface.is_none() {
             writeln!(f, "\nAdd --iface NAME to have an interface judged too.")?;
         }
