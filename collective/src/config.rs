@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use wiresum_netio::resolve;
-use wiresum_protocol::{MAX_NAME, MAX_WORLD};
+use wiresum_protocol::{Carrier, Combination, MAX_NAME, MAX_WORLD, Protocol};
 
 use crate::{Error, Options};
 
@@ -58,6 +58,9 @@ pub struct Config {
     pub rank: usize,
     pub world_size: usize,
     pub transport: Transport,
+    pub protocol: Protocol,
+    /// `HOST:PORT` of SwitchML's controller. By default, port 50099 of the switch's host.
+    pub controller: Option<String>,
     /// By default, the interface that routes to the switch.
     pub interface: Option<String>,
     /// How long a rank or the switch may be silent. A rank that is merely busy is not silent.
@@ -74,6 +77,8 @@ impl Config {
             rank,
             world_size,
             transport: Transport::default(),
+            protocol: Protocol::default(),
+            controller: None,
             interface: None,
             timeout: DEFAULT_TIMEOUT,
             key_file: None,
@@ -105,10 +110,28 @@ impl Config {
             format!(
                 "the job name {job:?} must have 1 to {MAX_NAME} bytes, and no control characters"
             )
+        } else if let Err(problem) = self.combination().check() {
+            problem
+        } else if self.controller.is_some() && self.protocol != Protocol::SwitchMl {
+            format!(
+                "only switchml has a controller, but the protocol is {}",
+                self.protocol
+            )
         } else {
             return check_timeout(self.timeout).map(drop);
         };
         Err(Error::usage(problem))
+    }
+
+    fn combination(&self) -> Combination {
+        Combination {
+            protocol: self.protocol,
+            engine: None,
+            carrier: Some(match self.transport {
+                Transport::Udp => Carrier::Socket,
+                Transport::AfXdp => Carrier::Frames,
+            }),
+        }
     }
 
     pub(crate) fn switch_address(&self) -> Result<SocketAddrV4, Error> {

@@ -15,7 +15,7 @@ use wiresum_protocol::{JobKey, Key, MAX_WINDOW, Nonce, Rank, Shape, Time};
 
 use crate::driver::{Joining, State, Work};
 use crate::keeper::Keeper;
-use crate::{Config, Error, Group, Transport, lock};
+use crate::{Config, Error, Group, Protocol, Transport, lock};
 
 /// The longest sleep. It bounds how late a caller hears from the lease thread, or finds that
 /// another thread has read its packet.
@@ -43,6 +43,12 @@ struct Shared {
 impl Endpoint {
     /// Opens the switch, transport and interface of `config`. Its job and rank are not used.
     pub fn open(config: &Config) -> Result<Endpoint, Error> {
+        if config.protocol != Protocol::Native {
+            return Err(Error::usage(format!(
+                "this library does not speak {}; `wiresum bench allreduce` and `wiresum train` do",
+                config.protocol
+            )));
+        }
         let (switch, interface) = (config.switch_address()?, config.interface.as_deref());
         let key = config
             .key_file

@@ -29,7 +29,7 @@ pub use launcher::launcher;
 pub use options::Options;
 pub use wiresum_protocol::client::Stats;
 pub use wiresum_protocol::encoding::{Element, Op};
-pub use wiresum_protocol::{MAX_RANKS, MAX_WORLD};
+pub use wiresum_protocol::{MAX_RANKS, MAX_WORLD, Protocol};
 
 /// Locks past a panic in another thread. The state stays usable, and leaving still has to work.
 fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::launcher::{Env, Launcher, process_env};
-use crate::{Config, Error, Transport, parse_timeout};
+use crate::{Config, Error, Protocol, Transport, parse_timeout};
 
 /// The parts of a [`Config`] that the user gave explicitly.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,8 @@ pub struct Options {
     pub rank: Option<usize>,
     pub world_size: Option<usize>,
     pub transport: Option<Transport>,
+    pub protocol: Option<Protocol>,
+    pub controller: Option<String>,
     pub interface: Option<String>,
     pub timeout: Option<Duration>,
     pub key_file: Option<PathBuf>,
@@ -22,7 +24,8 @@ pub struct Options {
 
 impl Options {
     /// Fills the gaps from `WIRESUM_SWITCH`, `_JOB`, `_RANK`, `_WORLD_SIZE`, `_TRANSPORT`, `_IFACE`,
-    /// `_TIMEOUT` and `_KEY_FILE`, and then from `mpirun`, `srun` or `torchrun`.
+    /// `_PROTOCOL`, `_CONTROLLER`, `_TIMEOUT` and `_KEY_FILE`, and then from
+    /// `mpirun`, `srun` or `torchrun`.
     ///
     /// `None` means that no switch is named and this process is the only rank.
     pub fn resolve(self) -> Result<Option<Config>, Error> {
@@ -53,10 +56,15 @@ impl Options {
             world_size.ok_or_else(|| missing(on_a_switch, "--world-size", "WIRESUM_WORLD_SIZE"))?;
         let rank = rank.or((world_size == 1).then_some(0));
         let rank = rank.ok_or_else(|| missing(on_a_switch, "--rank", "WIRESUM_RANK"))?;
+        let parse = |name: &str| name.parse().map_err(Error::usage);
+        let protocol = given(env, self.protocol, "WIRESUM_PROTOCOL", parse)?.unwrap_or_default();
+        // SwitchML has one job at a time, and no names.
+        let is_switchml = protocol == Protocol::SwitchMl;
         let job = self
             .job
             .or_else(|| env("WIRESUM_JOB"))
-            .or_else(|| launcher?.job_name(env));
+            .or_else(|| launcher?.job_name(env))
+            .or_else(|| is_switchml.then(|| protocol.to_string()));
         let job = job.ok_or_else(|| missing(on_a_switch, "--job", "WIRESUM_JOB"))?;
 
         let mut config = Config::new(&switch, &job, rank, world_size);
@@ -64,6 +72,10 @@ impl Options {
             given(env, self.transport, "WIRESUM_TRANSPORT", str::parse)?.unwrap_or_default();
         config.timeout =
             given(env, self.timeout, "WIRESUM_TIMEOUT", parse_timeout)?.unwrap_or(config.timeout);
+        config.protocol = protocol;
+        config.controller = self
+            .controller
+            .or_else(|| env("WIRESUM_CONTROLLER").filter(|_| is_switchml));
         config.interface = self.interface.or_else(|| env("WIRESUM_IFACE"));
         config.key_file = self
             .key_file

@@ -105,7 +105,7 @@ impl<'a> Contest<'a> {
             system: Subject::OURS,
             engine: spec.engine.to_string(),
             transport: spec.transport().into(),
-            protocol: "native",
+            protocol: spec.protocol.name(),
             algorithm: None,
             workers: spec.workers,
             oversubscribed: oversubscribed(&self.lab),

@@ -34,7 +34,7 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Report, Error> {
         system: Subject::OURS,
         engine: group.engine().into(),
         transport: group.transport().to_string(),
-        protocol: "native",
+        protocol: config.protocol.name(),
         algorithm: None,
         workers: group.world_size(),
         oversubscribed: oversubscribed(&seats),
