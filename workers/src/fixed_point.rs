@@ -76,15 +76,25 @@ impl Codec {
     }
 
     /// Encodes values of which the last `norms` are norms. Keep the result for `decode`.
+    ///
+    /// The ranges are those that will hold once the `ahead` messages before this one have been
+    /// decoded without an alarm, so the rounding does not depend on how many are in flight.
     #[inline(always)]
-    pub(crate) fn encode(&self, values: &[f32], norms: usize, message: &mut [i32]) -> Ranges {
+    pub(crate) fn encode(
+        &self,
+        values: &[f32],
+        norms: usize,
+        ahead: usize,
+        message: &mut [i32],
+    ) -> Ranges {
+        let ranges = Ranges([0, 1].map(|part| {
+            let narrowings = (self.calm[part] + ahead as u32) / PATIENCE;
+            NARROWEST.max(self.ranges.0[part] - narrowings as i32)
+        }));
         let scores = values.len() - norms;
         let mut alarms = 0;
         for (part, span) in [0..scores, scores..values.len()].into_iter().enumerate() {
-            let (factor, limit) = (
-                1.0 / self.resolution(self.ranges, part),
-                power_of_two(self.bits),
-            );
+            let (factor, limit) = (1.0 / self.resolution(ranges, part), power_of_two(self.bits));
             let mut all_fit = true;
             for (word, &value) in message[span.clone()].iter_mut().zip(&values[span]) {
                 let scaled = f64::from(value) * factor;
@@ -99,7 +109,7 @@ impl Codec {
             alarms |= if all_fit { 0 } else { ALARMS[part] };
         }
         message[values.len()] = alarms;
-        self.ranges
+        ranges
     }
 
     /// Decodes the sum of messages that were encoded with `ranges`.
@@ -151,7 +161,7 @@ mod tests {
             let (mut total, mut ranges) = ([0_i32; 3], codec.ranges);
             for share in shares {
                 let mut message = [0; 3];
-                ranges = codec.encode(share, 1, &mut message);
+                ranges = codec.encode(share, 1, 0, &mut message);
                 for (total, word) in total.iter_mut().zip(message) {
                     *total = total.checked_add(word).expect("the sum wrapped");
                 }

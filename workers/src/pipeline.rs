@@ -103,7 +103,7 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
                 let partials = Partials::split(&mut self.partials[span], outputs);
                 consumer.expect(leaving);
                 kernel.forward(&rows[sent - leaving.len()..], step, partials);
-                self.send(slot, leaving.len())?;
+                self.send(slot, leaving.len(), self.in_flight.len())?;
             }
             if self.receive()? == Health::Diverged {
                 return Ok(Health::Diverged);
@@ -128,10 +128,13 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
         start..start + rows * per_row
     }
 
-    fn send(&mut self, slot: usize, rows: usize) -> Result<(), Error> {
+    /// `ahead` counts the micro-batches that will be decoded before this one.
+    fn send(&mut self, slot: usize, rows: usize, ahead: usize) -> Result<(), Error> {
         let values = &self.partials[self.span(slot, rows)];
         let message = &mut self.message[..Codec::words(values.len())];
-        let ranges = vectorised!(self.isa, { self.codec.encode(values, rows, message) });
+        let ranges = vectorised!(self.isa, {
+            self.codec.encode(values, rows, ahead, message)
+        });
         let ticket = self.exchange.start_sum(message)?;
         self.in_flight.push_back(Flight {
             ticket,
@@ -165,10 +168,10 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
             }
             // Sums are awaited in order, so the later ones are dropped and follow this one again.
             let later = self.in_flight.len();
-            self.send(slot, rows)?;
-            for _ in 0..later {
+            self.send(slot, rows, 0)?;
+            for ahead in 1..=later {
                 if let Some((slot, rows)) = self.drop_oldest()? {
-                    self.send(slot, rows)?;
+                    self.send(slot, rows, ahead)?;
                 }
             }
         }
@@ -191,8 +194,8 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
         if !sums.iter().all(|sum| sum.abs() <= LARGEST) {
             return Ok(Health::Diverged);
         }
-        for (slot, rows) in later {
-            self.send(slot, rows)?;
+        for (ahead, (slot, rows)) in later.into_iter().enumerate() {
+            self.send(slot, rows, ahead)?;
         }
         Ok(Health::Finite)
     }

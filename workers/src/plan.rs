@@ -106,7 +106,7 @@ impl Plan {
         Self {
             batch,
             micro_batch,
-            depth: if size.ranks == 1 {
+            depth: if size.ranks == 1 || !settings.pipeline {
                 1
             } else {
                 depth.min(batch.div_ceil(micro_batch))

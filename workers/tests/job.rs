@@ -46,6 +46,24 @@ fn micro_batches_of_a_batch_are_in_flight_together() {
 }
 
 #[test]
+fn without_the_pipeline_one_sum_is_in_flight_and_the_weights_are_the_same() {
+    let (mut data, mut settings) = logistic();
+    // These rows widen the fixed-point range, which then narrows again.
+    (data.rows[7][0], data.rows[90][19]) = (1e5, -300.0);
+    (settings.batch, settings.micro_batch) = (Some(64), Some(4));
+    let overlapped = data.fit(2, Storage::Mixed, &settings);
+    settings.pipeline = false;
+    let serial = join(on_ranks(2, |exchange| {
+        let outcome = data.train(exchange, Storage::Mixed, &settings).unwrap();
+        assert_eq!(exchange.most_in_flight, 1);
+        outcome
+    }));
+    assert_eq!(overlapped.coefficients, serial.coefficients);
+    assert!(0.0 < serial.wait_seconds && serial.wait_seconds < serial.seconds);
+    assert_eq!(data.fit(1, Storage::Dense, &settings).wait_seconds, 0.0);
+}
+
+#[test]
 fn activations_beyond_the_fixed_point_range_are_sent_again() {
     let (mut data, mut settings) = logistic();
     // Two ranks' shares of this row's score are huge, and the row lies on the right side.
