@@ -96,6 +96,11 @@ fn facts(input: &Input<'_>, settings: &Settings) -> Vec<Fact> {
         integer("--batch", settings.batch),
         integer("--micro-batch", settings.micro_batch),
         Fact {
+            what: "--pipeline",
+            word: settings.pipeline.into(),
+            show: |word| if word == 0 { "off" } else { "on" }.into(),
+        },
+        Fact {
             word: settings.seed,
             ..integer("--seed", None)
         },

@@ -16,6 +16,7 @@ mod plan;
 mod settings;
 mod solver;
 mod train;
+mod waiting;
 
 pub use error::Error;
 pub use exchange::{Exchange, Solo, SoloTicket};

@@ -37,6 +37,8 @@ pub struct Outcome {
     pub history: Vec<Epoch>,
     /// The time that training took.
     pub seconds: f64,
+    /// The part of it that this rank spent sending sums and waiting for them; 0 for a lone rank.
+    pub wait_seconds: f64,
     /// This rank's kernel, such as `dense-avx512`.
     pub kernel: String,
     /// The rows in a batch, as given or chosen.

@@ -64,6 +64,8 @@ pub struct Settings {
     pub batch: Option<usize>,
     /// Rows in one AllReduce. `None` has it chosen.
     pub micro_batch: Option<usize>,
+    /// Whether several micro-batches may be in flight, as by default. It changes no weight.
+    pub pipeline: bool,
     /// Decides the order of the rows.
     pub seed: u64,
 }
@@ -81,6 +83,7 @@ impl Settings {
             epochs: None,
             batch: None,
             micro_batch: None,
+            pipeline: true,
             seed: 0,
         }
     }

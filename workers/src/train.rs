@@ -11,6 +11,7 @@ use crate::kernel::{DenseKernel, Kernel, SparseKernel};
 use crate::loss::{Linear, Logistic, Poisson, Softmax, Svm};
 use crate::plan::{Plan, Size};
 use crate::solver::{Job, solve};
+use crate::waiting::Timed;
 use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Settings};
 
 /// A stored value of a sparse shard takes about as much time and cache as this many dense ones.
@@ -36,6 +37,7 @@ pub fn train(
     )?;
     // The ranks have just met, so the time that any took to load is not counted.
     let began = Instant::now();
+    let exchange = &mut Timed::new(exchange);
 
     let (rows, outputs) = (
         input.targets.rows(),
@@ -63,7 +65,7 @@ pub fn train(
         began,
     };
 
-    match &input.shard.matrix {
+    let outcome = match &input.shard.matrix {
         Matrix::Dense(dense) => with_kernel(
             exchange,
             DenseKernel::new(isa, dense, outputs),
@@ -76,7 +78,11 @@ pub fn train(
             &job,
             &mut on_epoch,
         ),
-    }
+    }?;
+    Ok(Outcome {
+        wait_seconds: exchange.seconds(),
+        ..outcome
+    })
 }
 
 fn with_kernel(

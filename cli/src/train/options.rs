@@ -39,6 +39,9 @@ pub(crate) struct TrainOptions {
     /// Rows in one AllReduce [default: chosen]
     #[arg(long, value_name = "ROWS", help_heading = SOLVER)]
     micro_batch: Option<usize>,
+    /// `off` waits for each AllReduce before it starts the next: slower, with the same weights
+    #[arg(long, value_parser = ["on", "off"], default_value = "on", help_heading = SOLVER)]
+    pipeline: String,
     /// Decides the order of the rows
     #[arg(long, value_name = "N", default_value_t, help_heading = SOLVER)]
     seed: u64,
@@ -59,6 +62,7 @@ impl TrainOptions {
         settings.epochs = self.epochs;
         settings.batch = self.batch;
         settings.micro_batch = self.micro_batch;
+        settings.pipeline = self.pipeline == "on";
         settings.seed = self.seed;
         settings.validate()?;
         Ok(settings)

@@ -16,6 +16,8 @@ pub(crate) struct Summary {
     epochs: usize,
     converged: bool,
     train_seconds: f64,
+    compute_seconds: f64,
+    wait_seconds: f64,
     samples_per_second: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     test_accuracy: Option<f64>,
@@ -65,6 +67,8 @@ impl Summary {
             epochs: outcome.epochs,
             converged: outcome.converged,
             train_seconds: outcome.seconds,
+            compute_seconds: outcome.seconds - outcome.wait_seconds,
+            wait_seconds: outcome.wait_seconds,
             samples_per_second: samples / outcome.seconds.max(1e-9),
             test_accuracy: None,
             test_rmse: None,

@@ -110,6 +110,7 @@ pub(crate) fn solve<L: Loss>(
         converged: converged && model.survived_rounding,
         history,
         seconds: job.began.elapsed().as_secs_f64(),
+        wait_seconds: 0.0,
         kernel: training.kernel.name(),
         batch: job.plan.batch,
         micro_batch: job.plan.micro_batch,
