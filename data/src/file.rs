@@ -11,6 +11,7 @@ use crate::input::Input;
 use crate::labels::{Labels, LabelsBuilder};
 use crate::labels_file;
 use crate::matrix::{Matrix, Shard};
+use crate::share::RowShare;
 use crate::source::{IndexBase, Schema, Source};
 use crate::survey::{Census, Survey};
 
@@ -111,28 +112,48 @@ impl DataFile {
 
     /// The second pass: loads some columns, usually those of [`Survey::columns`].
     pub fn shard(&self, survey: &Survey, columns: Range<usize>) -> Result<Shard, Error> {
+        self.load(survey, RowShare::ALL, columns)
+    }
+
+    /// The second pass for data parallelism: loads every column of some rows.
+    pub fn shard_of_rows(&self, survey: &Survey, share: RowShare) -> Result<Shard, Error> {
+        self.load(survey, share, 0..survey.features())
+    }
+
+    fn load(
+        &self,
+        survey: &Survey,
+        share: RowShare,
+        columns: Range<usize>,
+    ) -> Result<Shard, Error> {
+        let rows = share.count(survey.rows);
         let (dense_bytes, sparse_bytes) = survey.sizes(&columns);
         let too_large = |bytes: u64| {
             self.error(Fault::OutOfMemory(format!(
-                "{} rows of {} columns ({} MB); spread the job over more hosts",
-                survey.rows,
+                "{rows} rows of {} columns ({} MB); spread the job over more hosts",
                 columns.len(),
-                bytes.div_ceil(1_000_000)
+                (bytes / survey.rows as u64 * rows as u64).div_ceil(1_000_000)
             )))
         };
-        let (matrix, content): (Matrix, _) = if survey.prefers_dense(&columns) {
-            let fill = DenseFill::new(survey.rows, columns.len());
-            let mut fill = fill.ok_or_else(|| too_large(dense_bytes))?;
-            let content = self.pass(survey.as_read(&columns), &mut fill, None);
-            (fill.matrix.into(), content)
-        } else {
-            let nonzeros = survey.nonzeros_in(&columns) as usize;
-            let fill = SparseFill::new(survey.rows, columns.len(), nonzeros);
-            let mut fill = fill.ok_or_else(|| too_large(sparse_bytes))?;
-            let content = self.pass(survey.as_read(&columns), &mut fill, None);
-            (fill.matrix.into(), content)
+        let read = |fill: &mut dyn RowSink| {
+            let content = match share {
+                RowShare::ALL => self.pass(survey.as_read(&columns), fill, None),
+                _ => self.pass(survey.as_read(&columns), &mut share.filter(fill), None),
+            };
+            self.check_unchanged(survey, content)
         };
-        self.check_unchanged(survey, content)?;
+        let matrix: Matrix = if survey.prefers_dense(&columns) {
+            let fill = DenseFill::new(rows, columns.len());
+            let mut fill = fill.ok_or_else(|| too_large(dense_bytes))?;
+            read(&mut fill)?;
+            fill.matrix.into()
+        } else {
+            let most = survey.nonzeros_in(&columns) as usize;
+            let fill = SparseFill::new(rows, columns.len(), share.expect(most), most);
+            let mut fill = fill.ok_or_else(|| too_large(sparse_bytes))?;
+            read(&mut fill)?;
+            fill.matrix.into()
+        };
         Ok(Shard::new(columns.start, matrix))
     }
 

@@ -49,12 +49,18 @@ pub(crate) struct SparseFill {
 }
 
 impl SparseFill {
-    pub(crate) fn new(rows: usize, columns: usize, nonzeros: usize) -> Option<SparseFill> {
+    /// Makes room for `expected` values, and takes up to `nonzeros`.
+    pub(crate) fn new(
+        rows: usize,
+        columns: usize,
+        expected: usize,
+        nonzeros: usize,
+    ) -> Option<SparseFill> {
         // Room for the longest possible row. Pages that no row reaches are never touched.
         let mut row = Vec::new();
         row.try_reserve_exact(columns.min(nonzeros)).ok()?;
         Some(SparseFill {
-            matrix: SparseMatrix::with_capacity(rows, columns, nonzeros).ok()?,
+            matrix: SparseMatrix::with_capacity(rows, columns, expected).ok()?,
             row,
             rows,
             nonzeros,

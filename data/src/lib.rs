@@ -13,6 +13,7 @@ mod input;
 mod labels;
 mod labels_file;
 mod matrix;
+mod share;
 mod source;
 mod survey;
 mod text;
@@ -22,6 +23,7 @@ pub use file::DataFile;
 pub use formats::RowSink;
 pub use labels::{Label, Labels};
 pub use matrix::{DenseMatrix, LANES, Matrix, Shard, SparseMatrix};
+pub use share::RowShare;
 pub use source::{IndexBase, Schema, Source};
 pub use survey::Survey;
 

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use wiresum_data::{DenseMatrix, LANES, Label, Matrix, Shard, SparseMatrix};
+use wiresum_data::{DenseMatrix, LANES, Label, Matrix, RowShare, Shard, SparseMatrix};
 use wiresum_workers::{Family, Input, Targets};
 
 use super::{Density, Error, Shape};
@@ -32,14 +32,35 @@ impl Generated {
         rank: usize,
         world_size: usize,
     ) -> Result<Generated, Error> {
+        let columns = shape.features * rank / world_size..shape.features * (rank + 1) / world_size;
+        Generated::part(shape, density, family, RowShare::ALL, columns)
+    }
+
+    /// Makes every column of some rows of the same data. The targets are those of all rows.
+    pub fn of_rows(
+        shape: Shape,
+        density: Density,
+        family: Family,
+        share: RowShare,
+    ) -> Result<Generated, Error> {
+        Generated::part(shape, density, family, share, 0..shape.features)
+    }
+
+    fn part(
+        shape: Shape,
+        density: Density,
+        family: Family,
+        share: RowShare,
+        columns: Range<usize>,
+    ) -> Result<Generated, Error> {
         let per_row = ((shape.features as f64 * density.0).round() as usize).max(1);
         let recipe = Recipe {
             shape,
+            share,
             family,
             per_row,
             trace: SIGNAL / (per_row as f32).sqrt(),
         };
-        let columns = shape.features * rank / world_size..shape.features * (rank + 1) / world_size;
         let matrix = if density.0 < 1.0 {
             recipe.sparse(&columns)?
         } else {
@@ -91,6 +112,7 @@ fn uniform(stream: Stream, major: usize, minor: usize) -> f32 {
 
 struct Recipe {
     shape: Shape,
+    share: RowShare,
     family: Family,
     /// A row is cut into this many equal stretches, and has a non-zero in each.
     per_row: usize,
@@ -138,11 +160,12 @@ impl Recipe {
 
     fn dense(&self, columns: &Range<usize>) -> Result<Matrix, Error> {
         let bytes = self.claim(4 * columns.len().next_multiple_of(LANES))?;
-        let mut matrix = DenseMatrix::zeros(self.shape.rows, columns.len())
-            .map_err(|_| Error::TooLarge { bytes })?;
-        for row in 0..self.shape.rows {
+        let rows = self.share.rows(self.shape.rows);
+        let mut matrix =
+            DenseMatrix::zeros(rows.len(), columns.len()).map_err(|_| Error::TooLarge { bytes })?;
+        for (local, row) in rows.enumerate() {
             let factor = self.factor(row);
-            for (cell, column) in matrix.row_mut(row).iter_mut().zip(columns.clone()) {
+            for (cell, column) in matrix.row_mut(local).iter_mut().zip(columns.clone()) {
                 *cell = self.value(row, column, factor);
             }
         }
@@ -150,14 +173,15 @@ impl Recipe {
     }
 
     fn sparse(&self, columns: &Range<usize>) -> Result<Matrix, Error> {
-        let Shape { rows, features } = self.shape;
+        let (rows, features) = (self.share.rows(self.shape.rows), self.shape.features);
         let start = |stretch: usize| stretch * features / self.per_row;
         let stretches = columns.start * self.per_row / features
             ..(columns.end * self.per_row).div_ceil(features);
         let bytes = self.claim(8 + 8 * stretches.len())?;
-        let mut matrix = SparseMatrix::with_capacity(rows, columns.len(), rows * stretches.len())
+        let most = rows.len() * stretches.len();
+        let mut matrix = SparseMatrix::with_capacity(rows.len(), columns.len(), most)
             .map_err(|_| Error::TooLarge { bytes })?;
-        for row in 0..rows {
+        for row in rows {
             let factor = self.factor(row);
             let places = stretches.clone().map(|stretch| {
                 let width = start(stretch + 1) - start(stretch);
@@ -178,7 +202,7 @@ impl Recipe {
     fn claim(&self, bytes_per_row: usize) -> Result<u64, Error> {
         // The targets and the solver take about this much for each row.
         const STATE: u64 = 48;
-        let bytes = self.shape.rows as u64 * (bytes_per_row as u64 + STATE);
+        let bytes = self.share.count(self.shape.rows) as u64 * (bytes_per_row as u64 + STATE);
         match super::report::proc_bytes("/proc/meminfo", "MemAvailable:") {
             Some(available) if bytes > available => Err(Error::TooLarge { bytes }),
             _ => Ok(bytes),
@@ -228,6 +252,24 @@ mod tests {
             for ranks in [2, 3, 8, 64] {
                 assert_eq!(entries(shape, density, ranks), whole, "{shape} on {ranks}");
             }
+        }
+    }
+
+    #[test]
+    fn shares_of_rows_make_the_same_data_as_shares_of_columns() {
+        for (shape, density) in [("20x37", "1"), ("50x1000", "0.013")] {
+            let mut dealt = Vec::new();
+            for share in (0..3).map(|rank| RowShare::new(rank, 3)) {
+                let (shape, density) = (shape.parse().unwrap(), density.parse().unwrap());
+                let data = Generated::of_rows(shape, density, Family::Logistic, share).unwrap();
+                for local in 0..data.shard.rows {
+                    data.shard.matrix.for_each_nonzero(local, |column, value| {
+                        dealt.push((share.row(local), column, value.to_bits()))
+                    });
+                }
+            }
+            dealt.sort_unstable();
+            assert_eq!(dealt, entries(shape, density, 1));
         }
     }
 }

@@ -1,6 +1,6 @@
 use std::fmt::Write;
 
-use wiresum_data::{DataFile, DenseMatrix, MAX_FEATURES, Matrix, Shard, SparseMatrix};
+use wiresum_data::{DataFile, DenseMatrix, MAX_FEATURES, Matrix, RowShare, Shard, SparseMatrix};
 
 use crate::{Folder, Rows, rows_of};
 
@@ -137,4 +137,19 @@ fn a_sparse_row_cannot_point_past_its_columns() {
     SparseMatrix::with_capacity(1, 2, 1)
         .unwrap()
         .push_row([(2, 1.0)]);
+}
+
+#[test]
+fn rows_are_dealt_out_in_turn() {
+    for period in [2, 20] {
+        let row = |row: u8| (0..60).map(move |at| f32::from(row) * f32::from(at % period == 0));
+        let rows: Rows = (1..8).map(|number| row(number).collect()).collect();
+        let mut file = DataFile::open(&Folder::new().source(libsvm(&rows))).unwrap();
+        let (survey, _) = file.survey().unwrap();
+        for (rank, workers) in [(0, 1), (0, 3), (2, 3), (6, 9), (8, 9)] {
+            let shard = file.shard_of_rows(&survey, RowShare::new(rank, workers));
+            let mine: Rows = rows.iter().skip(rank).step_by(workers).cloned().collect();
+            assert_eq!(rows_of(&shard.unwrap()), mine);
+        }
+    }
 }
