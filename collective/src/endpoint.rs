@@ -103,6 +103,18 @@ impl Endpoint {
     /// Joins `job` as `rank`, and waits until all `world_size` ranks have. An endpoint can be
     /// only one rank of any job.
     pub fn join(&self, job: &str, rank: usize, world_size: usize) -> Result<Group, Error> {
+        self.join_while(job, rank, world_size, || true)
+    }
+
+    /// As [`Endpoint::join`], but asks `keep_waiting` about every 10 ms, with no lock held. If
+    /// that says no, the error is what a timeout would have reported at that moment.
+    pub fn join_while(
+        &self,
+        job: &str,
+        rank: usize,
+        world_size: usize,
+        mut keep_waiting: impl FnMut() -> bool,
+    ) -> Result<Group, Error> {
         let config = Config {
             job: job.to_owned(),
             rank,
@@ -113,23 +125,35 @@ impl Endpoint {
         let nonce = self.start_join(&config)?;
         // Many ranks on one host, all polling for slow replies, would starve each other.
         let mut idler = Idler::never_polling();
-        let membership = self.block_on(&mut idler, |state| {
-            let place = state
-                .work
-                .joins
-                .iter()
-                .position(|joining| joining.nonce == nonce)?;
-            let outcome = match state.driver.check() {
-                Ok(()) => state.work.joins[place]
-                    .outcome
-                    .take()?
-                    .map_err(|failure| Error::job(failure, &config)),
-                Err(cause) => Err(Error::setup(cause, &config.switch)),
-            };
-            state.work.joins.swap_remove(place);
-            Some(outcome.inspect(|membership| self.enrol(state, membership)))
-        })?;
-        Ok(Group::new(self.clone(), config, membership))
+        let mut patient = true;
+        loop {
+            let finished = |state: &mut State| self.finish_join(state, nonce, &config, patient);
+            if let Some(membership) = self.block_on(&mut idler, Some(NAP), finished) {
+                return Ok(Group::new(self.clone(), config, membership?));
+            }
+            patient = keep_waiting();
+        }
+    }
+
+    fn finish_join(
+        &self,
+        state: &mut State,
+        nonce: Nonce,
+        config: &Config,
+        patient: bool,
+    ) -> Option<Result<Membership, Error>> {
+        let joins = &mut state.work.joins;
+        let place = joins.iter().position(|joining| joining.nonce == nonce)?;
+        let outcome = match state.driver.check() {
+            Ok(()) => joins[place]
+                .outcome
+                .take()
+                .or_else(|| (!patient).then(|| Err(joins[place].joiner.diagnose(self.now()))))?
+                .map_err(|failure| Error::job(failure, config)),
+            Err(cause) => Err(Error::setup(cause, &config.switch)),
+        };
+        joins.swap_remove(place);
+        Some(outcome.inspect(|membership| self.enrol(state, membership)))
     }
 
     fn start_join(&self, config: &Config) -> Result<Nonce, Error> {
@@ -196,12 +220,14 @@ impl Endpoint {
         state.driver.transmit(now, &mut state.work);
     }
 
-    /// Runs the port until `finished` has a value.
+    /// Runs the port until `finished` has a value, or for `limit`.
     fn block_on<T>(
         &self,
         idler: &mut Idler,
+        limit: Option<Duration>,
         mut finished: impl FnMut(&mut State) -> Option<T>,
-    ) -> T {
+    ) -> Option<T> {
+        let mut end = None;
         loop {
             let mut state = lock(&self.0.state);
             let instant = Instant::now();
@@ -212,10 +238,23 @@ impl Endpoint {
             let value = finished(&mut state);
             if received || value.is_some() {
                 idler.reset(instant);
-                match value {
-                    Some(value) => return value,
-                    None => continue,
+            }
+            if value.is_some() {
+                return value;
+            }
+            let left = limit.map_or(NAP, |limit| {
+                end.get_or_insert(now.saturating_add(limit))
+                    .saturating_sub(now)
+            });
+            if left.is_zero() {
+                // Otherwise a caller that only polls would move one datagram at a time.
+                if received && state.drain(now) {
+                    self.transmit(&mut state, now);
                 }
+                return finished(&mut state);
+            }
+            if received {
+                continue;
             }
             let due = state.work.deadline();
             let nap = due.map_or(NAP, |due| NAP.min(due.saturating_sub(now)));
@@ -230,7 +269,7 @@ impl Endpoint {
             }
             drop(state);
             if idler.pause(instant) {
-                sleep_until_readable(&self.0.sources, nap);
+                sleep_until_readable(&self.0.sources, nap.min(left));
             }
         }
     }
@@ -242,17 +281,20 @@ impl Endpoint {
         id
     }
 
+    /// Returns false if `limit` passed first.
     pub(crate) fn wait(
         &self,
         job: JobKey,
         id: CallId,
         out: &mut [u8],
         idler: &mut Idler,
-    ) -> Result<(), Failure> {
-        let result = self.block_on(idler, |state| match state.work.session(job).take(id, out) {
-            Ok(finished) => finished.then_some(Ok(())),
+        limit: Option<Duration>,
+    ) -> Result<bool, Failure> {
+        let finished = |state: &mut State| match state.work.session(job).take(id, out) {
+            Ok(finished) => finished.then_some(Ok(true)),
             Err(failure) => Some(Err(failure)),
-        });
+        };
+        let result = self.block_on(idler, limit, finished).unwrap_or(Ok(false));
         // The others must not wait for a rank that has failed, even if its process lives on.
         result.inspect_err(|_| {
             self.0

@@ -1,5 +1,6 @@
 //! The library's one error type.
 
+use wiresum_protocol::Rank;
 use wiresum_protocol::client::Failure;
 
 use crate::Config;
@@ -28,6 +29,14 @@ impl Error {
     /// After any other error a group makes no more calls.
     pub fn is_usage(&self) -> bool {
         matches!(*self.0, Kind::Usage(_))
+    }
+
+    /// The rank that died, left early or never joined, if that is the cause. Of several, the first.
+    pub fn rank(&self) -> Option<usize> {
+        match &*self.0 {
+            Kind::Job { failure, .. } => failure.culprit().map(Rank::index),
+            Kind::Usage(_) | Kind::Setup { .. } => None,
+        }
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Error {

@@ -1,6 +1,7 @@
 //! The collectives.
 
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use wiresum_netio::Idler;
 use wiresum_protocol::JobKey;
@@ -144,13 +145,34 @@ impl Group {
     /// Waits for a call, in any order, and writes its result to `out`. On an error `out` is
     /// left as it was, and the result is lost.
     pub fn wait<T: Element>(&mut self, pending: Pending<T>, out: &mut [T]) -> Result<(), Error> {
-        if !self.started(&pending) {
+        self.finish(&pending, out, None).map(drop)
+    }
+
+    /// As [`Group::wait`], but gives the call back if it is still under way after `limit`, so
+    /// that the caller can look for signals or do other work. It may return a few milliseconds
+    /// late, but with a limit of zero it never blocks.
+    pub fn wait_for<T: Element>(
+        &mut self,
+        pending: Pending<T>,
+        out: &mut [T],
+        limit: Duration,
+    ) -> Result<Option<Pending<T>>, Error> {
+        let finished = self.finish(&pending, out, Some(limit))?;
+        Ok((!finished).then_some(pending))
+    }
+
+    fn finish<T: Element>(
+        &mut self,
+        pending: &Pending<T>,
+        out: &mut [T],
+        limit: Option<Duration>,
+    ) -> Result<bool, Error> {
+        if !self.started(pending) {
             return Err(Error::usage("this call was started on another group"));
         }
         check_len(pending.len, out.len())?;
-        let result = self
-            .endpoint
-            .wait(self.job, pending.id, out.as_mut_bytes(), &mut self.idler);
+        let (out, idler) = (out.as_mut_bytes(), &mut self.idler);
+        let result = self.endpoint.wait(self.job, pending.id, out, idler, limit);
         result.map_err(|failure| Error::job(failure, &self.config))
     }
 

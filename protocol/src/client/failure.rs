@@ -47,6 +47,17 @@ pub enum Failure {
     Ended,
 }
 
+impl Failure {
+    /// The rank that is gone or missing. Of several, the first.
+    pub fn culprit(&self) -> Option<Rank> {
+        match self {
+            Failure::RankSilent { rank, .. } | Failure::RankLeft { rank, .. } => Some(*rank),
+            Failure::NeverJoined { missing, .. } => missing.first.first().copied(),
+            _ => None,
+        }
+    }
+}
+
 fn seconds(duration: &Duration) -> String {
     format!("{} s", (duration.as_secs_f64() * 10.0).round() / 10.0)
 }

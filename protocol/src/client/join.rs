@@ -259,7 +259,8 @@ impl Joiner {
         shape.is_valid() && fits && ours && welcome.place.index() < MAX_RANKS
     }
 
-    fn diagnose(&self, now: Time) -> Failure {
+    /// Why the job has not started by `now`.
+    pub fn diagnose(&self, now: Time) -> Failure {
         let (waited, ranks) = (now - self.started, self.request.offer.ranks);
         match self.heard {
             None => Failure::NoSwitch(waited),
