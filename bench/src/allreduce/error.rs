@@ -16,6 +16,10 @@ pub enum Error {
     NoMpi(String),
     #[error("the Open MPI baseline gave no result (mpirun's {status}):\n{log}")]
     Mpi { status: ExitStatus, log: String },
+    #[error("the baseline needs {remedy}: {cause}")]
+    NoTorch { remedy: &'static str, cause: String },
+    #[error("the PyTorch baseline gave no result ({ranks}):\n{log}")]
+    Torch { ranks: String, log: String },
     #[error("{}: {source}", path.display())]
     File { path: PathBuf, source: io::Error },
     #[error(transparent)]

@@ -1,4 +1,4 @@
-//! One rank's part: making timed calls. `mpi.c` does the same for Open MPI.
+//! One rank's part: making timed calls. `mpi.c` and `torch_rank.py` do the same for the baselines.
 
 use std::time::Instant;
 
@@ -13,6 +13,7 @@ pub(super) fn measure(group: &mut Group, plan: &Plan) -> Result<Vec<Vec<u64>>, E
     let one_size = match plan.element {
         ElementType::I32 => one_size::<i32>,
         ElementType::F32 => one_size::<f32>,
+        ElementType::F64 => one_size::<f64>,
     };
     plan.sizes
         .iter()
@@ -23,7 +24,7 @@ pub(super) fn measure(group: &mut Group, plan: &Plan) -> Result<Vec<Vec<u64>>, E
 fn one_size<T: Value>(group: &mut Group, size: Size, limits: Limits) -> Result<Vec<u64>, Error> {
     let mut caller = Caller {
         group,
-        data: vec![T::from_integer(0); size.elements()],
+        data: vec![T::from_integer(0); size.bytes() / size_of::<T>()],
         call: 0,
     };
     caller.phase(WARM_UP)?;

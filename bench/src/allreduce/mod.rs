@@ -1,5 +1,6 @@
-//! The latency and throughput of AllReduce, beside Open MPI's on the same links and cores.
+//! The latency and throughput of AllReduce, beside other systems' on the same links and cores.
 
+mod baseline;
 mod error;
 mod measure;
 mod mpi;
@@ -9,6 +10,7 @@ mod rank;
 mod report;
 mod series;
 mod settings;
+mod torch;
 
 use std::fs;
 use std::path::Path;
@@ -16,17 +18,19 @@ use std::process::Command;
 
 use wiresum_lab::{Lab, Spec};
 
+pub use baseline::Baseline;
 pub use error::Error;
 pub use rank::{as_rank, as_rank_in_lab};
 pub use report::Report;
 pub use settings::{ElementType, Settings, Size};
 
+use baseline::Runner;
 use mpi::Mpi;
 use plan::Plan;
 use report::Subject;
 use series::Series;
 
-/// The systems take turns this often, so that a change in the machine's load hits both.
+/// The systems take turns this often, so that a change in the machine's load hits all.
 const ROUNDS: u64 = 3;
 /// The files through which a launcher and its ranks speak.
 const PLAN: &str = "plan.json";
@@ -43,12 +47,16 @@ pub fn in_labs(
     specs
         .iter()
         .try_for_each(|spec| settings.check(spec.workers))?;
-    let mpi = settings.mpi.as_deref().map(Mpi::build).transpose()?;
+    let runners = Baseline::ALL
+        .iter()
+        .filter(|baseline| settings.baselines.contains(baseline))
+        .map(|baseline| baseline.prepare(settings))
+        .collect::<Result<Vec<_>, _>>()?;
     let mut report = Report::default();
     for spec in specs {
         let mut spec = spec.clone();
-        spec.baseline = mpi.is_some();
-        let mut contest = Contest::new(Lab::build(&spec)?, settings, mpi.as_ref());
+        spec.baseline = !runners.is_empty();
+        let mut contest = Contest::new(Lab::build(&spec)?, settings, &runners);
         let plans = (0..ROUNDS).map(|round| Plan::new(settings, round, ROUNDS));
         for plan in plans.filter(|plan| plan.limits.max_calls > 0) {
             contest.round(&plan, folder, &rank)?;
@@ -68,16 +76,16 @@ pub fn check_mpi() -> Result<(), Error> {
 struct Contest<'a> {
     lab: Lab,
     ours: Vec<Series>,
-    baseline: Option<(&'a Mpi, Vec<Series>)>,
+    baselines: Vec<(&'a dyn Runner, Vec<Series>)>,
 }
 
 impl<'a> Contest<'a> {
-    fn new(lab: Lab, settings: &Settings, mpi: Option<&'a Mpi>) -> Contest<'a> {
+    fn new(lab: Lab, settings: &Settings, runners: &'a [Box<dyn Runner>]) -> Contest<'a> {
         let empty = || settings.sizes.iter().map(|_| Series::new()).collect();
         Contest {
             lab,
             ours: empty(),
-            baseline: mpi.map(|mpi| (mpi, empty())),
+            baselines: runners.iter().map(|runner| (&**runner, empty())).collect(),
         }
     }
 
@@ -93,10 +101,10 @@ impl<'a> Contest<'a> {
             .map_err(Error::file(&file))?;
         self.lab.run(rank)?;
         series::absorb(&folder.join(TIMES), &mut self.ours)?;
-        match &mut self.baseline {
-            Some((mpi, all)) => mpi.round(&self.lab, plan, all),
-            None => Ok(()),
+        for (runner, all) in &mut self.baselines {
+            runner.round(&mut self.lab, plan, all)?;
         }
+        Ok(())
     }
 
     fn add_to(&self, report: &mut Report, settings: &Settings) {
@@ -107,20 +115,14 @@ impl<'a> Contest<'a> {
             transport: spec.transport().into(),
             protocol: "native",
             algorithm: None,
+            replaces: None,
             workers: spec.workers,
             oversubscribed: oversubscribed(&self.lab),
         };
         for (index, &size) in settings.sizes.iter().enumerate() {
             report.add(settings, ours.clone(), size, &self.ours[index]);
-            if let Some((mpi, all)) = &self.baseline {
-                let theirs = Subject {
-                    system: "mpi",
-                    engine: "none".into(),
-                    transport: mpi.transport().into(),
-                    protocol: "mpi",
-                    algorithm: mpi.algorithm(&all[index]),
-                    ..ours
-                };
+            for (runner, all) in &self.baselines {
+                let theirs = runner.subject(&ours, &all[index]);
                 report.add(settings, theirs, size, &all[index]);
             }
         }

@@ -26,6 +26,12 @@ impl Value for f32 {
     }
 }
 
+impl Value for f64 {
+    fn from_integer(integer: i32) -> f64 {
+        integer.into()
+    }
+}
+
 fn value<T: Value>(weight: usize, call: u32, index: usize) -> T {
     let position = (index as u32).wrapping_mul(0x85EB_CA6B);
     let hash = position.wrapping_add(call.wrapping_mul(0x9E37_79B9));

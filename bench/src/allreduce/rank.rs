@@ -20,9 +20,9 @@ type Seat = [u64; 1 + MASK_WORDS];
 
 /// Measures as one rank of a job on a running switch. Every rank gets the same figures.
 pub fn as_rank(config: &Config, settings: &Settings) -> Result<Report, Error> {
-    if settings.mpi.is_some() {
+    if !settings.baselines.is_empty() {
         return Err(Error::Invalid(
-            "a baseline needs -n: one rank of a job cannot start Open MPI on the other ranks' hosts"
+            "a baseline needs -n: one rank of a job cannot start it on the other ranks' hosts"
                 .into(),
         ));
     }
@@ -36,6 +36,7 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Report, Error> {
         transport: group.transport().to_string(),
         protocol: "native",
         algorithm: None,
+        replaces: None,
         workers: group.world_size(),
         oversubscribed: oversubscribed(&seats),
     };

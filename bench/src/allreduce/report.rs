@@ -22,6 +22,9 @@ pub(super) struct Subject {
     pub(super) protocol: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) algorithm: Option<&'static str>,
+    /// The system whose place this one takes in an unchanged program, and is compared with.
+    #[serde(skip)]
+    pub(super) replaces: Option<&'static str>,
     pub(super) workers: usize,
     pub(super) oversubscribed: bool,
 }
@@ -68,10 +71,19 @@ impl Report {
         });
     }
 
-    /// A baseline's row follows ours for the same size and workers.
-    fn comparisons(&self) -> impl Iterator<Item = (&Row, &Row)> {
-        let pairs = self.results.iter().zip(self.results.iter().skip(1));
-        pairs.filter(|(_, baseline)| baseline.subject.system != Subject::OURS)
+    /// Pairs of one of our rows and a baseline's. The library's row comes first for each size
+    /// and number of workers.
+    fn comparisons(&self) -> Vec<(&Row, &Row)> {
+        let mut pairs = Vec::new();
+        let follows = |_: &Row, next: &Row| next.subject.system != Subject::OURS;
+        for rows in self.results.chunk_by(follows) {
+            pairs.extend(rows[1..].iter().map(|baseline| (&rows[0], baseline)));
+            for row in rows {
+                let replaced = |other: &&Row| Some(other.subject.system) == row.subject.replaces;
+                pairs.extend(rows.iter().find(replaced).map(|other| (row, other)));
+            }
+        }
+        pairs
     }
 }
 
@@ -90,6 +102,7 @@ impl Row {
         };
         let path = match subject.algorithm {
             Some(algorithm) => format!("{}, {algorithm}", subject.transport),
+            None if subject.engine == "none" => subject.transport.clone(),
             None => format!("{} to {} switch", subject.transport, subject.engine),
         };
         let mark = if subject.oversubscribed { "*" } else { " " };
@@ -135,8 +148,8 @@ impl fmt::Display for Report {
             let plural = if workers == 1 { "" } else { "s" };
             writeln!(
                 f,
-                "{}, {workers} worker{plural}: median of {system} / median of wiresum = {ratio:.2}",
-                ours.bytes
+                "{}, {workers} worker{plural}: median of {system} / median of {} = {ratio:.2}",
+                ours.bytes, ours.subject.system
             )?;
         }
         Ok(())
@@ -158,6 +171,7 @@ mod tests {
                 transport: "udp".into(),
                 protocol: "native",
                 algorithm,
+                replaces: None,
                 workers: 4,
                 oversubscribed: true,
             };

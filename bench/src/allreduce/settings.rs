@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Error;
+use super::{Baseline, Error};
 
-/// Both element types are this wide.
+/// The narrowest element type is this wide.
 const ELEMENT_BYTES: usize = 4;
 const MAX_BYTES: usize = 1 << 30;
 const MAX_SIZES: usize = 64;
@@ -28,8 +28,10 @@ pub struct Settings {
     pub iterations: Option<u64>,
     /// A label for the results. Without it they bear their system's name.
     pub name: Option<String>,
-    /// Also measure Open MPI, and give `mpirun` these further arguments.
-    pub mpi: Option<Vec<String>>,
+    /// The other systems to measure.
+    pub baselines: Vec<Baseline>,
+    /// Further arguments for `mpirun`.
+    pub mpi_args: Vec<String>,
 }
 
 impl Settings {
@@ -39,7 +41,8 @@ impl Settings {
             element: ElementType::I32,
             iterations: None,
             name: None,
-            mpi: None,
+            baselines: Vec::new(),
+            mpi_args: Vec::new(),
         }
     }
 
@@ -56,6 +59,12 @@ impl Settings {
         {
             return invalid(format!(
                 "a run takes 1 to {MAX_ITERATIONS} iterations, not {calls}"
+            ));
+        }
+        let (element, width) = (self.element, self.element.bytes());
+        if let Some(size) = self.sizes.iter().find(|size| size.0 % width != 0) {
+            return invalid(format!(
+                "{size} is not a whole number of {element}: give a multiple of {width} bytes"
             ));
         }
         // A rank holds its vector, and either library may hold two more of that size.
@@ -87,10 +96,6 @@ pub struct Size(usize);
 impl Size {
     pub fn bytes(self) -> usize {
         self.0
-    }
-
-    pub(super) fn elements(self) -> usize {
-        self.0 / ELEMENT_BYTES
     }
 }
 
@@ -135,6 +140,16 @@ impl fmt::Display for Size {
 pub enum ElementType {
     I32,
     F32,
+    F64,
+}
+
+impl ElementType {
+    fn bytes(self) -> usize {
+        match self {
+            ElementType::I32 | ElementType::F32 => 4,
+            ElementType::F64 => 8,
+        }
+    }
 }
 
 impl FromStr for ElementType {
@@ -144,8 +159,9 @@ impl FromStr for ElementType {
         match text {
             "i32" => Ok(ElementType::I32),
             "f32" => Ok(ElementType::F32),
+            "f64" => Ok(ElementType::F64),
             _ => Err(Error::Invalid(format!(
-                "{text:?} is not a type: use i32 or f32"
+                "{text:?} is not a type: use i32, f32 or f64"
             ))),
         }
     }
@@ -156,6 +172,7 @@ impl fmt::Display for ElementType {
         f.write_str(match self {
             ElementType::I32 => "i32",
             ElementType::F32 => "f32",
+            ElementType::F64 => "f64",
         })
     }
 }

@@ -1,7 +1,8 @@
 //! `wiresum bench allreduce`.
 
-use clap::{Args, ValueEnum};
-use wiresum_bench::allreduce::{self, ElementType, Error, Report, Settings, Size};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use wiresum_bench::allreduce::{self, Baseline, ElementType, Error, Report, Settings, Size};
 use wiresum_lab::Spec;
 
 use crate::failure::Failure;
@@ -13,6 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   wiresum bench allreduce -n 2 --sizes 32,1KiB
   sudo wiresum bench allreduce --engine xdp --sweep-workers 2,4,8 --sizes 32 --baseline mpi
+  sudo wiresum bench allreduce -n 2 --engine xdp --baseline gloo --baseline torch-wiresum
   srun wiresum bench allreduce --switch 10.0.0.1:9471 --json";
 
 #[derive(Args)]
@@ -21,14 +23,14 @@ pub(crate) struct Allreduce {
     /// The lengths of one rank's vector, in bytes, KiB, MiB or GiB
     #[arg(long, value_delimiter = ',', default_value = "32,1KiB,4MiB")]
     sizes: Vec<Size>,
-    /// The elements' type: i32 or f32
+    /// The elements' type: i32, f32 or f64
     #[arg(long = "type", value_name = "TYPE", default_value = "i32")]
     element: ElementType,
     /// Timed calls for each size [default: as many as fit in about a second]
     #[arg(long, value_name = "K")]
     iterations: Option<u64>,
     /// Also measure this system, on the same links and cores
-    #[arg(long)]
+    #[arg(long, value_parser = baselines())]
     baseline: Vec<Baseline>,
     /// Further arguments for mpirun, split as a shell would; they override ours
     #[arg(
@@ -51,9 +53,9 @@ pub(crate) struct Allreduce {
     placement: Placement,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Baseline {
-    Mpi,
+fn baselines() -> impl TypedValueParser<Value = Baseline> {
+    PossibleValuesParser::new(Baseline::ALL.iter().map(|baseline| baseline.name()))
+        .try_map(|name| name.parse::<Baseline>())
 }
 
 impl Allreduce {
@@ -92,7 +94,8 @@ impl Allreduce {
         settings.element = self.element;
         settings.iterations = self.iterations;
         settings.name = self.name.clone();
-        settings.mpi = self.baseline.contains(&Baseline::Mpi).then_some(mpi_args);
+        settings.baselines = self.baseline.clone();
+        settings.mpi_args = mpi_args;
         Ok(settings)
     }
 

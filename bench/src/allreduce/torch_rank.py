@@ -1,0 +1,103 @@
+"""Times torch.distributed.all_reduce as one rank in a lab, through any backend.
+
+This is the twin of measure.rs and pattern.rs: the same inputs, checks, batches and clock. The one
+argument is JSON with the backend and the plan. Rank 0 writes `times` beside this file.
+"""
+
+import importlib
+import json
+import os
+import sys
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from time import perf_counter_ns
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+MAX_BATCH = 4096
+TYPES = {"i32": np.int32, "f32": np.float32, "f64": np.float64}
+# Gloo would wait half an hour for a rank that is gone.
+PATIENCE = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Limits:
+    budget_ns: int
+    min_calls: int
+    max_calls: int
+
+    def next_batch(self, done: int, elapsed_ns: int) -> int:
+        if done < self.min_calls:
+            return min(self.min_calls - done, MAX_BATCH)
+        fit = max(self.budget_ns - elapsed_ns, 0) // (elapsed_ns // max(done, 1) + 1)
+        return min(fit, done, self.max_calls - done, MAX_BATCH)
+
+
+class Caller:
+    """Makes checked calls of one size."""
+
+    def __init__(self, element: str, size: int) -> None:
+        dtype = np.dtype(TYPES[element])
+        self.data = np.zeros(size // dtype.itemsize, dtype)
+        self.tensor = torch.from_numpy(self.data)
+        self.positions = np.arange(len(self.data), dtype=np.uint32) * np.uint32(0x85EBCA6B)
+        self.call = 0
+        ranks = dist.get_world_size()
+        self.weight, self.all_weights = dist.get_rank() + 1, ranks * (ranks + 1) // 2
+
+    def phase(self, limits: Limits) -> list[int]:
+        """The slowest rank's time for each call, in nanoseconds."""
+        start, elapsed_ns = perf_counter_ns(), 0
+        times: list[int] = []
+        while batch := limits.next_batch(len(times), elapsed_ns):
+            dist.barrier()
+            own = [self.timed_call() for _ in range(batch)]
+            slowest = torch.tensor([*own, perf_counter_ns() - start])
+            dist.all_reduce(slowest, dist.ReduceOp.MAX)
+            times += slowest.tolist()
+            elapsed_ns = times.pop()
+        return times
+
+    def timed_call(self) -> int:
+        self.call += 1
+        hashes = self.positions + np.uint32(self.call * 0x9E3779B9 % 2**32)
+        base = 2 * (hashes >> 20).view(np.int32) - 4095
+        self.data[:] = self.weight * base
+        start = perf_counter_ns()
+        dist.all_reduce(self.tensor)
+        took = perf_counter_ns() - start
+        if (self.data != self.all_weights * base).any():
+            sys.exit(f"wrong sum in call {self.call} of {self.data.nbytes} bytes")
+        return took
+
+
+def main() -> None:
+    work = json.loads(sys.argv[1])
+    plan, folder = work["plan"], Path(__file__).parent
+    if work["backend"] == "wiresum":
+        importlib.import_module("wiresum.torch")
+    torch.set_num_threads(1)
+    dist.init_process_group(
+        work["backend"],
+        init_method=f"file://{folder / 'store'}",
+        rank=int(os.environ["WIRESUM_RANK"]),
+        world_size=int(os.environ["WIRESUM_WORLD_SIZE"]),
+        timeout=PATIENCE,
+    )
+    lines = []
+    for size in plan["sizes"]:
+        caller = Caller(plan["element"], size)
+        caller.phase(Limits(**work["warm_up"]))
+        times = caller.phase(Limits(**plan["limits"]))
+        lines.append(" ".join(map(str, [0, *times])) + "\n")
+    if dist.get_rank() == 0:
+        (folder / "times").write_text("".join(lines))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
