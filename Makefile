@@ -27,18 +27,21 @@ uninstall:
 	@packaging/install remove "$(DESTDIR)" "$(PREFIX)"
 
 test:
-	@scripts/setup build demo test
+	@scripts/setup build demo test python
+	@scripts/setup-python test >/dev/null
 	cargo test --workspace --locked --no-fail-fast
 
 # Adds the slow tests, and the demo as a user runs it.
 test-all: test demo
 	@scripts/setup docker
+	@scripts/setup-python torch peers >/dev/null
 	cargo test --workspace --locked --no-fail-fast --tests -- --ignored
 
 # clang compiles the XDP programs with warnings as errors in every build.
 lint:
-	@scripts/setup build demo lint
+	@scripts/setup build demo lint python
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	mpicc -fsyntax-only -Wall -Wextra -Werror bench/src/allreduce/mpi.c
+	scripts/lint-python
 	shellcheck .ci/run scripts/* docker/make-base docker/enable-gro packaging/install bench/src/allreduce/agent.sh

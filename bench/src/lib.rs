@@ -2,4 +2,5 @@
 
 pub mod allreduce;
 pub mod engine;
+mod python;
 pub mod train;

@@ -132,10 +132,18 @@ impl Lab {
         let mut config = self.switch_config();
         config.key_file = self.spec.key_file.clone();
         let (switch, address) = SwitchThread::start(config, self.switch_seat())?;
-        let ending = self.start_ranks(command, address);
+        let ending = self.start_ranks(command, Some(address));
         let ending = ending.and_then(|crew| crew.wait(|| switch.has_failed()));
         self.completed += switch.stop()?;
-        let Ending { failed, stopped } = ending?;
+        self.judge(ending?)
+    }
+
+    /// Runs `command()` once for each rank, as [`Lab::run`] does, with no switch running.
+    pub fn run_without_switch(&self, command: impl Fn() -> Command) -> Result<(), Error> {
+        self.judge(self.start_ranks(command, None)?.wait(|| false)?)
+    }
+
+    fn judge(&self, Ending { failed, stopped }: Ending) -> Result<(), Error> {
         if failed.is_empty() {
             return Ok(());
         }
@@ -187,14 +195,14 @@ impl Lab {
     fn start_ranks(
         &self,
         command: impl Fn() -> Command,
-        switch: SocketAddrV4,
+        switch: Option<SocketAddrV4>,
     ) -> Result<Crew, Error> {
         let mut crew = Crew::new()?;
         for rank in 0..self.spec.workers {
             let host = self.network().map(|network| network.worker(rank).clone());
             let mut command = command();
             command
-                .env("WIRESUM_SWITCH", switch.to_string())
+                .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.to_string())))
                 .env("WIRESUM_JOB", "lab")
                 .env("WIRESUM_RANK", rank.to_string())
                 .env("WIRESUM_WORLD_SIZE", self.spec.workers.to_string())

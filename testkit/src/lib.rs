@@ -41,6 +41,33 @@ pub fn program(name: &str) -> bool {
     require(found, &format!("the program {name}"))
 }
 
+/// A Python that has `modules`: that of `WIRESUM_PYTHON`, or else the one that
+/// `scripts/setup-python` makes. See [`require`].
+pub fn python(modules: &[&str]) -> Option<PathBuf> {
+    const PROBE: &str = "import importlib.util, sys
+sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))";
+    let variable = |name| {
+        std::env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let python =
+        variable("WIRESUM_PYTHON").or(cache.map(|cache| cache.join("wiresum/python/bin/python")));
+    let python = python.filter(|python| {
+        let probe = std::process::Command::new(python)
+            .args(["-c", PROBE])
+            .args(modules)
+            .output();
+        probe.is_ok_and(|output| output.status.success())
+    });
+    let what = format!(
+        "a Python with {} (scripts/setup-python)",
+        modules.join(", ")
+    );
+    require(python.is_some(), &what).then_some(python).flatten()
+}
+
 /// The folder of Debian's `dataset-fashion-mnist`. See [`require`].
 pub fn fashion_mnist() -> Option<&'static Path> {
     let folder = Path::new("/usr/share/datasets/fashion-mnist");
