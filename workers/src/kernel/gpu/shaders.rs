@@ -1,0 +1,246 @@
+//! Compiles the shaders, and dispatches them over a panel.
+
+use wgpu::{BindGroup, BindGroupLayout, Buffer, ComputePass, ComputePipeline};
+use zerocopy::{Immutable, IntoBytes};
+
+use super::context::Context;
+use super::panel::Panel;
+use crate::Error;
+use crate::kernel::Step;
+
+/// The threads of every workgroup. The shaders' reductions count on this number.
+const THREADS: usize = 64;
+/// The most rows of one forward pass, the centres among them. The batch follows them in the input.
+pub(super) const BATCH_AT: usize = 1024;
+/// The most rows of one backward dispatch, which keeps its loops and workgroup counts short.
+const BACKWARD_ROWS: usize = 4096;
+
+/// The arguments of a dispatch.
+#[derive(Clone, Copy, Default, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Call {
+    gain: f32,
+    l2: f32,
+    l1: f32,
+    row_share: f32,
+    /// 1 or 0, like the next.
+    variance_reduced: f32,
+    look_ahead: f32,
+    /// The rows of the batch.
+    pub span: f32,
+    /// The panel's columns.
+    width: u32,
+    segments: u32,
+    segment_length: u32,
+    pub centres_row: u32,
+    /// The rows of the input to take.
+    first: u32,
+    count: u32,
+    /// Whether other dispatches add to the same sums: earlier panels, or later rows.
+    more: u32,
+    /// Numbers the batches, from 1.
+    pub stamp: u32,
+}
+
+impl Call {
+    pub(super) fn new(step: &Step) -> Self {
+        Self {
+            gain: step.gain as f32,
+            l2: (step.penalty.l2 as f32).min(f32::MAX),
+            l1: (step.penalty.l1 as f32).min(f32::MAX),
+            row_share: step.row_share as f32,
+            variance_reduced: step.variance_reduced.into(),
+            look_ahead: step.look_ahead.into(),
+            ..Self::default()
+        }
+    }
+
+    fn on(self, panel: &Panel, first: usize, count: usize, more: bool) -> Self {
+        Self {
+            width: panel.columns.len() as u32,
+            segments: panel.segments as u32,
+            segment_length: panel.segment_length as u32,
+            first: first as u32,
+            count: count as u32,
+            more: more.into(),
+            ..self
+        }
+    }
+}
+
+/// The outputs that neighbouring threads of a sparse shader share out.
+pub(super) fn lanes(outputs: usize) -> usize {
+    outputs.next_power_of_two().min(16)
+}
+
+enum Backward {
+    Dense(ComputePipeline),
+    /// `mark`, `add` and `settle`.
+    Sparse([ComputePipeline; 3]),
+}
+
+pub(super) struct Shaders {
+    layout: BindGroupLayout,
+    outputs: usize,
+    forward: ComputePipeline,
+    total: ComputePipeline,
+    backward: Backward,
+}
+
+impl Shaders {
+    pub(super) fn compile(context: &Context, sparse: bool, outputs: usize) -> Result<Self, Error> {
+        let device = &context.device;
+        let (body, bindings) = match sparse {
+            true => (include_str!("sparse.wgsl"), 8),
+            false => (include_str!("dense.wgsl"), 5),
+        };
+        let constants = [
+            ("OUTPUTS", outputs),
+            ("LANES", lanes(outputs)),
+            ("THREADS", THREADS),
+            ("BATCH_AT", BATCH_AT),
+        ]
+        .map(|(name, value)| format!("const {name} = {value}u;\n"));
+        let source = constants.concat() + include_str!("common.wgsl") + body;
+        let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
+            label: None,
+            source: wgpu::ShaderSource::Wgsl(source.into()),
+        });
+        let entry = |binding| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer {
+                ty: wgpu::BufferBindingType::Storage {
+                    read_only: [1, 4, 5].contains(&binding),
+                },
+                has_dynamic_offset: false,
+                min_binding_size: None,
+            },
+            count: None,
+        };
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+            label: None,
+            entries: &(0..bindings).map(entry).collect::<Vec<_>>(),
+        });
+        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label: None,
+            bind_group_layouts: &[Some(&layout)],
+            immediate_size: size_of::<Call>() as u32,
+        });
+        let pipeline = |name| {
+            device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: Some(name),
+                layout: Some(&pipeline_layout),
+                module: &module,
+                entry_point: Some(name),
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    constants: &[],
+                    // Every shader writes its tiles before it reads them.
+                    zero_initialize_workgroup_memory: false,
+                },
+                cache: None,
+            })
+        };
+        let shaders = Self {
+            outputs,
+            forward: pipeline(match (sparse, outputs) {
+                (true, _) => "forward",
+                (false, 1) => "forward_one",
+                (false, _) => "forward_many",
+            }),
+            total: pipeline("total"),
+            backward: match sparse {
+                true => Backward::Sparse(["mark", "add", "settle"].map(pipeline)),
+                false => Backward::Dense(pipeline("backward")),
+            },
+            layout,
+        };
+        context.check().map(|()| shaders)
+    }
+
+    /// Binds buffers in the order in which the shaders declare them.
+    pub(super) fn bind<'a>(
+        &self,
+        context: &Context,
+        buffers: impl Iterator<Item = &'a Buffer>,
+    ) -> BindGroup {
+        let entry = |(binding, buffer): (u32, &'a Buffer)| wgpu::BindGroupEntry {
+            binding,
+            resource: buffer.as_entire_binding(),
+        };
+        context
+            .device
+            .create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout: &self.layout,
+                entries: &(0..).zip(buffers).map(entry).collect::<Vec<_>>(),
+            })
+    }
+
+    /// Leaves a panel's share of `rows` rows in the partials, or adds it to them if `onto`.
+    pub(super) fn forward(
+        &self,
+        pass: &mut ComputePass<'_>,
+        panel: &Panel,
+        call: Call,
+        rows: usize,
+        onto: bool,
+    ) {
+        let (tile_rows, tile_outputs) = match self.backward {
+            Backward::Sparse(_) => (1, lanes(self.outputs)),
+            Backward::Dense(_) if self.outputs == 1 => (4, 1),
+            Backward::Dense(_) => (16, 16),
+        };
+        let call = call.on(panel, 0, rows, onto);
+        let tiles = [
+            rows.div_ceil(tile_rows),
+            panel.segments,
+            self.outputs.div_ceil(tile_outputs),
+        ];
+        dispatch(pass, &self.forward, call, tiles);
+        let values = rows * (2 * self.outputs + 1);
+        dispatch(pass, &self.total, call, [values.div_ceil(THREADS), 1, 1]);
+    }
+
+    /// Takes a panel through the backward pass of `rows` rows, and steps its weights.
+    pub(super) fn backward(
+        &self,
+        pass: &mut ComputePass<'_>,
+        panel: &Panel,
+        call: Call,
+        rows: usize,
+    ) {
+        // A batch without rows still drifts.
+        let calls = (0..rows.max(1)).step_by(BACKWARD_ROWS).map(|first| {
+            let count = BACKWARD_ROWS.min(rows - first);
+            call.on(panel, first, count, first + count < rows)
+        });
+        let width = panel.columns.len();
+        match &self.backward {
+            Backward::Dense(backward) => {
+                let tiles = [width.div_ceil(THREADS), self.outputs.div_ceil(4), 1];
+                calls.for_each(|call| dispatch(pass, backward, call, tiles));
+            }
+            Backward::Sparse([mark, add, settle]) => {
+                let lanes = lanes(self.outputs);
+                let output_tiles = self.outputs.div_ceil(lanes);
+                for (pipeline, depth) in [(mark, 1), (add, output_tiles)] {
+                    for call in calls.clone() {
+                        let tiles = [call.count as usize, panel.segments, depth];
+                        dispatch(pass, pipeline, call, tiles);
+                    }
+                }
+                let touched = width.min(rows * panel.longest_row);
+                let tiles = [touched.div_ceil(THREADS / lanes), output_tiles, 1];
+                dispatch(pass, settle, call.on(panel, 0, 0, false), tiles);
+            }
+        }
+    }
+}
+
+fn dispatch(pass: &mut ComputePass<'_>, pipeline: &ComputePipeline, call: Call, tiles: [usize; 3]) {
+    let [x, y, z] = tiles.map(|count| count as u32);
+    pass.set_pipeline(pipeline);
+    pass.set_immediates(0, call.as_bytes());
+    pass.dispatch_workgroups(x, y, z);
+}
