@@ -3,6 +3,7 @@
 use clap::Args;
 use wiresum_dataplane::doctor::{Verdict, examine};
 use wiresum_lab::{Layout, Network};
+use wiresum_workers::Device;
 
 use crate::failure::Failure;
 use crate::output;
@@ -31,6 +32,7 @@ impl Doctor {
         let mut examination = examine(self.iface.as_deref()).map_err(Failure::run)?;
         let open_mpi = wiresum_bench::allreduce::check_mpi();
         examination.tools.extend([
+            ("gpu", try_gpu()),
             ("lab", Verdict::of(try_lab())),
             ("openmpi", Verdict::of(open_mpi)),
         ]);
@@ -39,6 +41,15 @@ impl Doctor {
             false => output::print(examination),
         }
     }
+}
+
+fn try_gpu() -> Verdict {
+    let outcome = Device::Gpu.probe();
+    let mut verdict = Verdict::of(outcome.as_ref().map(drop));
+    if let Ok(Some(caveat)) = outcome {
+        verdict.advise(caveat);
+    }
+    verdict
 }
 
 /// Builds a private network with loss and a rate, which takes every tool that a lab can need.

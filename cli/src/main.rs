@@ -72,6 +72,11 @@ impl Command {
 }
 
 fn main() -> ExitCode {
+    // Outside a desktop session, Mesa's layer that orders GPUs by display prints false errors.
+    if cfg!(feature = "gpu") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     let command = Cli::parse().command;
     let outcome = output::start_logging().and_then(|()| command.execute());
     wiresum_lab::exit_if_signalled();

@@ -43,6 +43,10 @@ pub enum Error {
         bytes: usize,
     },
 
+    /// There is no GPU, or it is too small, or it failed.
+    #[error("{0}")]
+    Gpu(String),
+
     /// Another rank could not go on, for a reason that only it knows.
     #[error("rank {rank} could not go on with training; see its own message")]
     RankFailed {

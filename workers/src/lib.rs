@@ -1,6 +1,7 @@
 //! Training of generalised linear models whose features are split over the ranks of a job.
 
 mod agreement;
+mod device;
 mod error;
 mod exchange;
 mod family;
@@ -18,6 +19,7 @@ mod solver;
 mod train;
 mod waiting;
 
+pub use device::Device;
 pub use error::Error;
 pub use exchange::{Exchange, Solo, SoloTicket};
 pub use family::{Family, Targets};

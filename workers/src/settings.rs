@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Family};
+use crate::{Device, Error, Family};
 
 /// How a mini-batch's gradient becomes a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -68,6 +68,8 @@ pub struct Settings {
     pub pipeline: bool,
     /// Decides the order of the rows.
     pub seed: u64,
+    /// What this rank computes on. Ranks may differ in it.
+    pub device: Device,
 }
 
 impl Settings {
@@ -85,12 +87,14 @@ impl Settings {
             micro_batch: None,
             pipeline: true,
             seed: 0,
+            device: Device::default(),
         }
     }
 
     /// Checks the ranges that do not depend on the data, so that a caller can refuse before
     /// it loads any.
     pub fn validate(&self) -> Result<(), Error> {
+        self.device.validate()?;
         let class_weights = self.class_weights.iter().flatten();
         let weights = [("--l2", self.l2), ("--l1", self.l1)]
             .into_iter()

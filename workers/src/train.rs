@@ -65,7 +65,16 @@ pub fn train(
         began,
     };
 
+    #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
+    let seat = settings.device.gpu_seat(exchange)?;
     let outcome = match &input.shard.matrix {
+        #[cfg(feature = "gpu")]
+        matrix if seat.is_some() => with_kernel(
+            exchange,
+            crate::kernel::gpu::GpuKernel::new(seat.unwrap_or(0), isa, matrix, outputs, &job.plan),
+            &job,
+            &mut on_epoch,
+        ),
         Matrix::Dense(dense) => with_kernel(
             exchange,
             DenseKernel::new(isa, dense, outputs),

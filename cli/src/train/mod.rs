@@ -62,7 +62,12 @@ impl Train {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         let mut settings = self.options.settings()?;
         let files = self.files();
-        let mut worker = match self.placement.role()? {
+        let role = self.placement.role()?;
+        // A rank tries its device once it has joined, so that the others hear of a failure.
+        if !matches!(role, Role::Rank(_)) {
+            settings.device.probe()?;
+        }
+        let mut worker = match role {
             Role::Launcher(spec) => {
                 files.inputs().try_for_each(|path| refuse_pipe(path))?;
                 return relaunch(&spec);

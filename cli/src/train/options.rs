@@ -2,7 +2,7 @@
 
 use clap::Args;
 use wiresum_workers::model::ClassWeights;
-use wiresum_workers::{Family, Settings, Solver};
+use wiresum_workers::{Device, Family, Settings, Solver};
 
 use crate::failure::Failure;
 
@@ -45,6 +45,9 @@ pub(crate) struct TrainOptions {
     /// Decides the order of the rows
     #[arg(long, value_name = "N", default_value_t, help_heading = SOLVER)]
     seed: u64,
+    /// cpu or gpu. Ranks may differ in it. WIRESUM_GPU picks a GPU by number or name
+    #[arg(long, env = "WIRESUM_DEVICE", default_value_t, help_heading = SOLVER)]
+    device: Device,
 
     /// Print the result as one JSON object
     #[arg(long)]
@@ -64,6 +67,7 @@ impl TrainOptions {
         settings.micro_batch = self.micro_batch;
         settings.pipeline = self.pipeline == "on";
         settings.seed = self.seed;
+        settings.device = self.device;
         settings.validate()?;
         Ok(settings)
     }

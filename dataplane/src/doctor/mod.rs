@@ -73,7 +73,7 @@ impl Verdict {
         self.problems.push(problem.to_string());
     }
 
-    fn advise(&mut self, advice: impl Display) {
+    pub fn advise(&mut self, advice: impl Display) {
         self.advice.push(advice.to_string());
     }
 }

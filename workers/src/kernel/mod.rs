@@ -6,6 +6,8 @@
 
 mod census;
 mod dense;
+#[cfg(feature = "gpu")]
+pub(crate) mod gpu;
 mod records;
 pub(crate) mod simd;
 mod snapshot;
@@ -115,6 +117,11 @@ pub(crate) trait Kernel {
 
     /// The bytes held beside the shard.
     fn state_bytes(&self) -> usize;
+
+    /// Why the kernel's device failed, if it did. Its scores are then no numbers.
+    fn check(&self) -> Result<(), crate::Error> {
+        Ok(())
+    }
 
     fn weights(&mut self) -> &mut Self::Weights;
 

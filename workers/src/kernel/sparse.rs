@@ -15,8 +15,8 @@ use super::{Curvature, Kernel, Partials, Products, Sample, Step};
 use crate::Error;
 
 pub(crate) struct SparseKernel<'a> {
-    rows: Rows<'a>,
-    table: Table,
+    pub(super) rows: Rows<'a>,
+    pub(super) table: Table,
     common: Vec<u32>,
     /// One for each common column.
     centres: Vec<f32>,

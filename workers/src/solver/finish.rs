@@ -38,6 +38,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
             self.round_bias(Version::Snapshot)?,
         );
         let [last, best] = self.evaluate()?;
+        all_succeed(self.pipeline.exchange, self.kernel.check())?;
 
         let (version, bias, objective) = match self.job.settings.step {
             Some(step) if self.progress.is_bad(last) => {

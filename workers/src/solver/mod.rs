@@ -305,6 +305,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
         let step = self.step();
         let mine = self.kernel.weights().take_snapshot(keep, &step);
         let mut sums = [mine.penalty, mine.gap, mine.travel, mine.scaled_travel];
+        all_succeed(self.pipeline.exchange, self.kernel.check())?;
         sum_exactly(self.pipeline.exchange, &mut sums)?;
         let [penalty, gap, travel, scaled_travel] = sums;
         let bias = self.residuals.bias.take_snapshot(keep, &step);
