@@ -1,5 +1,6 @@
-//! Training on generated data, beside a plain read of the same memory.
+//! Training: one run beside a plain read of the same memory, or several ways side by side.
 
+pub mod compare;
 mod generate;
 mod report;
 mod shape;
@@ -7,7 +8,7 @@ mod yardstick;
 
 pub use generate::Generated;
 pub use report::Report;
-pub use shape::{Density, Shape};
+pub use shape::{Density, NamedShape, Shape};
 
 /// Why the benchmark could not be set up.
 #[derive(Debug, thiserror::Error)]
@@ -15,7 +16,8 @@ pub use shape::{Density, Shape};
 pub enum Error {
     /// The text is no shape within the limits.
     #[error(
-        "give ROWSxFEATURES, such as 4096x32768, with 1 to {} rows and 1 to {} features",
+        "give ROWSxFEATURES, such as 4096x32768, with 1 to {} rows and 1 to {} features, or \
+         one of gisette, real-sim, rcv1 and avazu",
         wiresum_data::MAX_ROWS,
         wiresum_data::MAX_FEATURES
     )]

@@ -38,13 +38,7 @@ impl Report {
                 (sparse.values(), bytes)
             }
         };
-        let epoch_seconds = match outcome.history.as_slice() {
-            [] => None,
-            [only] => Some(only.seconds),
-            [first, .., last] => {
-                Some((last.seconds - first.seconds) / (last.epoch - first.epoch) as f64)
-            }
-        };
+        let epoch_seconds = epoch_seconds(outcome);
         let rate = |bytes: usize, seconds: f64| bytes as f64 / seconds.max(1e-9) / 1e9;
         Report {
             batch: outcome.batch,
@@ -56,6 +50,17 @@ impl Report {
             peak_rss_bytes: proc_bytes("/proc/self/status", "VmHWM:"),
             epoch_gbyte_per_s: epoch_seconds.map(|seconds| rate(shard_bytes, seconds)),
             sum_gbyte_per_s: rate(size_of_val(values), yardstick::seconds(values)),
+        }
+    }
+}
+
+/// The mean over all epochs but the first, which includes setting up.
+pub(super) fn epoch_seconds(outcome: &Outcome) -> Option<f64> {
+    match outcome.history.as_slice() {
+        [] => None,
+        [only] => Some(only.seconds),
+        [first, .., last] => {
+            Some((last.seconds - first.seconds) / (last.epoch - first.epoch) as f64)
         }
     }
 }

@@ -5,6 +5,15 @@ use std::str::FromStr;
 use wiresum_data::{MAX_FEATURES, MAX_ROWS};
 
 use super::Error;
+use super::compare::About;
+
+/// The sets of P4SGD's experiments, with their densities. Avazu has 40 times these rows.
+const NAMES: [(&str, usize, usize, f64); 4] = [
+    ("gisette", 6_000, 5_000, 1.0),
+    ("real-sim", 72_309, 20_958, 0.00245),
+    ("rcv1", 20_242, 47_236, 0.00157),
+    ("avazu", 1_000_000, 1_000_000, 0.000015),
+];
 
 /// Rows and features, written `ROWSxFEATURES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,5 +53,57 @@ impl FromStr for Density {
             .ok()
             .filter(|&share| share > 0.0 && share <= 1.0);
         share.map(Density).ok_or(Error::Density)
+    }
+}
+
+impl Density {
+    /// The non-zeros in each row.
+    pub(super) fn per_row(self, shape: Shape) -> usize {
+        ((shape.features as f64 * self.0).round() as usize).max(1)
+    }
+}
+
+/// What `--shape` takes: the name of a public set whose size to copy, or a dense [`Shape`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedShape {
+    name: String,
+    /// Its rows and features.
+    pub shape: Shape,
+    /// Its share of non-zeros.
+    pub density: Density,
+}
+
+impl NamedShape {
+    /// The data that is generated from it.
+    pub fn about(&self) -> About {
+        let Shape { rows, features } = self.shape;
+        About {
+            name: self.name.clone(),
+            generated: true,
+            rows,
+            features,
+            nonzeros: rows as u64 * self.density.per_row(self.shape) as u64,
+        }
+    }
+}
+
+impl FromStr for NamedShape {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<NamedShape, Error> {
+        let (name, shape, density) = match NAMES.into_iter().find(|(name, ..)| *name == text) {
+            Some((name, rows, features, density)) => {
+                (format!("{name} shape"), Shape { rows, features }, density)
+            }
+            None => {
+                let shape: Shape = text.parse()?;
+                (format!("{}x{}", shape.rows, shape.features), shape, 1.0)
+            }
+        };
+        Ok(NamedShape {
+            name,
+            shape,
+            density: Density(density),
+        })
     }
 }

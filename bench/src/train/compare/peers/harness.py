@@ -1,0 +1,120 @@
+"""What every peer does for the launcher: read `request.json`, tune or time, and answer."""
+
+import json
+import math
+import os
+import sys
+import threading
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from problem import Problem, Weights
+from tuning import Candidate, Options, Trial, Tuner
+
+# All of tuning may take this many times the limit on one fit.
+TUNING_LIMITS = 5
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Weights
+    seconds: float
+    wait_seconds: float = 0.0
+
+
+class Peer(ABC):
+    version: str
+    speaks = True
+
+    def __init__(self, problem: Problem, request: dict[str, Any]) -> None:
+        self.problem = problem
+        self.cores: int = len(request["cpus"])
+
+    @abstractmethod
+    def candidates(self) -> list[Candidate]:
+        """The options that tuning starts with."""
+
+    @abstractmethod
+    def rivals(self, best: Options) -> list[Candidate]:
+        """The options that might beat `best`."""
+
+    @abstractmethod
+    def fit(self, options: Options, effort: int) -> Fit:
+        """Trains from zero. Only the solver is timed, with the data in the form that it likes."""
+
+    def agree(self, trial: Trial) -> Trial:
+        """The trial as all ranks are to see it."""
+        return trial
+
+
+def confine(cpus: list[int]) -> None:
+    """Keeps to these cores, as do the threads that imports have started."""
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), cpus)
+
+
+def serve(kind: type[Peer]) -> None:
+    folder = Path(sys.argv[1])
+    request = json.loads((folder / "request.json").read_text())
+    peer = kind(Problem(folder), request)
+    writing = threading.Lock()
+    fits: list[Fit] = []
+
+    def answer(options: Options, effort: int, earlier: list[Trial]) -> None:
+        if not peer.speaks:
+            return
+        history = [
+            {"epoch": trial.effort, "seconds": trial.seconds, "objective": trial.objective}
+            for trial in sorted(earlier, key=lambda trial: trial.effort)
+            if trial.effort < effort and math.isfinite(trial.objective)
+        ]
+        fields = {
+            "version": peer.version,
+            "choice": {"options": options, "effort": effort},
+            "seconds": fits[0].seconds,
+            "wait_seconds": fits[0].wait_seconds,
+            "history": history,
+        }
+        with writing:
+            fits[0].weights.tofile(folder / "weights")
+            (folder / "answer.json").write_text(json.dumps(fields))
+
+    def attempt(options: Options, effort: int) -> Trial:
+        fits[:] = [peer.fit(options, effort)]
+        objective = peer.problem.objective(fits[0].weights)
+        trial = peer.agree(Trial(effort, fits[0].seconds, objective))
+        if request["verbose"] and peer.speaks:
+            print(options, trial, file=sys.stderr)
+        return trial
+
+    def give_up() -> None:
+        # A solver cannot be interrupted, and the best answer so far is written already.
+        with writing:
+            (folder / "cut-short").touch()
+            os._exit(0)
+
+    if choice := request["choice"]:
+        # The first fit of a process also pays for page faults and thread pools.
+        peer.fit(choice["options"], 1)
+        fits[:] = [peer.fit(choice["options"], choice["effort"])]
+        answer(choice["options"], choice["effort"], [])
+        return
+    watchdog = threading.Timer(max(TUNING_LIMITS * request["time_limit"], 10), give_up)
+    watchdog.daemon = True
+    watchdog.start()
+    first = peer.candidates()
+    peer.fit(first[0].options, 1)
+    tuner = Tuner(
+        attempt,
+        request["target"],
+        request["time_limit"],
+        lambda candidate, trial: answer(candidate.options, trial.effort, candidate.trials),
+    )
+    try:
+        tuner.tune(first, peer.rivals)
+    except RuntimeError:
+        # Gloo's complaint that another rank's watchdog was the first to fire.
+        if not (folder / "cut-short").exists():
+            raise

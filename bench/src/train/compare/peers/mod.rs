@@ -1,0 +1,196 @@
+//! Other trainers, each driven by a Python script that tunes it and then times it.
+
+mod export;
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use wiresum_lab::Lab;
+use wiresum_workers::Family;
+
+pub(super) use self::export::{export, write_libsvm};
+use super::results::Point;
+use super::{Error, files};
+
+const SCRIPTS: [(&str, &str); 7] = [
+    ("harness.py", include_str!("harness.py")),
+    ("problem.py", include_str!("problem.py")),
+    ("tuning.py", include_str!("tuning.py")),
+    ("peer_liblinear.py", include_str!("peer_liblinear.py")),
+    ("peer_reader.py", include_str!("peer_reader.py")),
+    ("peer_sklearn.py", include_str!("peer_sklearn.py")),
+    ("peer_torch.py", include_str!("peer_torch.py")),
+];
+
+/// Another trainer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Peer {
+    /// LIBLINEAR.
+    Liblinear,
+    /// scikit-learn.
+    Sklearn,
+    /// PyTorch over Gloo.
+    Torch,
+}
+
+impl Peer {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Peer::Liblinear => "liblinear",
+            Peer::Sklearn => "sklearn",
+            Peer::Torch => "torch",
+        }
+    }
+
+    /// Why it cannot be compared on this model, if so.
+    pub(super) fn objection(self, family: Family) -> Option<&'static str> {
+        match (self, family) {
+            (Peer::Liblinear, Family::Softmax) => {
+                Some("not run: it fits one class against the rest, which is another problem")
+            }
+            (Peer::Liblinear, Family::Poisson) => Some("not run: it has no Poisson model"),
+            _ => None,
+        }
+    }
+
+    /// Finds an interpreter for it, and puts the scripts in `folder`.
+    pub(super) fn install(self, folder: &Path) -> Result<Installed, Error> {
+        let packages = match self {
+            Peer::Liblinear => "liblinear-multicore scipy",
+            Peer::Sklearn => "scikit-learn",
+            Peer::Torch => "torch scipy",
+        };
+        let name = self.name();
+        let python = crate::python::with(&[name, "scipy"]).map_err(|problem| {
+            Error::Invalid(format!(
+                "--baseline {name}: {problem}, or install it with `python3 -m pip install \
+                 {packages}`"
+            ))
+        })?;
+        for (name, text) in SCRIPTS {
+            files::write(&folder.join(name), |file| file.write_all(text.as_bytes()))?;
+        }
+        Ok(Installed {
+            peer: self,
+            python,
+            folder: folder.to_owned(),
+        })
+    }
+}
+
+/// A peer that can be run.
+pub(super) struct Installed {
+    pub(super) peer: Peer,
+    python: PathBuf,
+    folder: PathBuf,
+}
+
+/// A peer's options, and how long it is to work: its epochs, iterations or tolerance.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Choice {
+    pub(super) options: Value,
+    pub(super) effort: usize,
+}
+
+/// What a peer is asked. Without a `choice` it tunes, and answers with its best trial.
+pub(super) struct Request<'a> {
+    pub(super) choice: Option<&'a Choice>,
+    pub(super) batch: Option<usize>,
+    pub(super) target: f64,
+    pub(super) time_limit: f64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Answer {
+    pub(super) version: String,
+    pub(super) choice: Choice,
+    pub(super) seconds: f64,
+    pub(super) wait_seconds: f64,
+    /// Tuning's shorter fits with the same options.
+    pub(super) history: Vec<Point>,
+    #[serde(skip)]
+    pub(super) weights: Vec<f64>,
+    /// Tuning ran out of time.
+    #[serde(skip)]
+    pub(super) cut_short: bool,
+}
+
+impl Installed {
+    /// Runs on the cores of the lab's workers. `None` means that no fit ended in time.
+    pub(super) fn ask(&self, lab: &Lab, request: &Request<'_>) -> Result<Option<Answer>, Error> {
+        let mut cpus: Vec<_> = (0..lab.spec().workers).map(|rank| lab.cpu(rank)).collect();
+        cpus.sort_unstable();
+        cpus.dedup();
+        let fields = json!({
+            "choice": request.choice,
+            "batch": request.batch,
+            "target": request.target,
+            "time_limit": request.time_limit,
+            "cpus": cpus,
+            "verbose": tracing::enabled!(tracing::Level::DEBUG),
+        });
+        files::write_json(&self.folder.join("request.json"), &fields)?;
+        let _ = fs::remove_file(self.folder.join("store"));
+        let threads = if self.peer == Peer::Torch {
+            1
+        } else {
+            cpus.len()
+        };
+        let command = || {
+            let mut command = self.command(&format!("peer_{}.py", self.peer.name()));
+            let pools = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
+            command.envs(pools.map(|pool| (pool, threads.to_string())));
+            command
+        };
+        if self.peer == Peer::Torch {
+            lab.run_without_switch(command)
+                .map_err(|error| self.failed(error))?;
+        } else {
+            let status = lab.run_instead_of_switch(command())?;
+            if !status.success() {
+                return Err(self.failed(status));
+            }
+        }
+        self.answer()
+    }
+
+    fn answer(&self) -> Result<Option<Answer>, Error> {
+        let cut_short = fs::remove_file(self.folder.join("cut-short")).is_ok();
+        if cut_short && !self.answer_file().exists() {
+            return Ok(None);
+        }
+        let mut answer: Answer = files::take_json(&self.answer_file())?;
+        let path = self.folder.join("weights");
+        let bytes = fs::read(&path).map_err(Error::file(&path))?;
+        let words = bytes.as_chunks().0.iter().copied();
+        answer.weights = words.map(f64::from_ne_bytes).collect();
+        answer.cut_short = cut_short;
+        Ok(Some(answer))
+    }
+
+    pub(super) fn answer_file(&self) -> PathBuf {
+        self.folder.join("answer.json")
+    }
+
+    pub(super) fn command(&self, script: &str) -> Command {
+        let mut command = Command::new(&self.python);
+        command.arg(self.folder.join(script)).arg(&self.folder);
+        // The scripts import each other, and standard output is for our results alone.
+        command.env_remove("PYTHONSAFEPATH");
+        command.stdout(std::io::stderr());
+        command
+    }
+
+    pub(super) fn failed(&self, how: impl std::fmt::Display) -> Error {
+        Error::Failed(format!(
+            "the baseline {} failed under {}: {how}",
+            self.peer.name(),
+            self.python.display()
+        ))
+    }
+}

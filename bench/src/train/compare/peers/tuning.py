@@ -1,0 +1,118 @@
+"""Finds the options with which a peer reaches an objective soonest.
+
+An *effort* is a whole number that makes a fit longer and better, such as a count of epochs.
+Every decision follows from the trials alone, so ranks that agree on those stay in step.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+Options = dict[str, Any]
+
+# Efforts that differ by less than this factor are not told apart.
+RESOLUTION = 1.08
+# A fit that takes this share of a budget has used it up.
+ENOUGH = 0.75
+
+
+@dataclass(frozen=True)
+class Trial:
+    effort: int
+    seconds: float
+    objective: float
+
+
+@dataclass
+class Candidate:
+    options: Options
+    max_effort: int = 1 << 20
+    # The most that the effort grows at once. Newton's later steps take far longer than its first.
+    growth: float = 2.0
+    trials: list[Trial] = field(default_factory=list)
+
+    def longest(self) -> Trial:
+        return max(self.trials, key=lambda trial: trial.effort)
+
+    def lowest(self) -> float:
+        return min(trial.objective for trial in self.trials)
+
+
+@dataclass
+class Tuner:
+    attempt: Callable[[Options, int], Trial]
+    target: float
+    time_limit: float
+    # Hears of each trial that is the best so far.
+    on_best: Callable[[Candidate, Trial], None]
+    best: tuple[Candidate, Trial] | None = None
+
+    def tune(self, first: list[Candidate], rivals: Callable[[Options], list[Candidate]]) -> None:
+        """Halves the field until one arrives. Then its rivals get as much time as it took."""
+        self.halve(first)
+        challenged: list[Options] = []
+        while self.best and self.arrived(self.best[1]):
+            known = {str(candidate.options): candidate for candidate in first}
+            fresh = [one for one in rivals(self.best[0].options) if one.options not in challenged]
+            if not fresh:
+                return
+            challenged.append(fresh[0].options)
+            self.advance(known.get(str(fresh[0].options), fresh[0]), self.best[1].seconds)
+
+    def halve(self, candidates: list[Candidate]) -> None:
+        for candidate in candidates:
+            self.run(candidate, 1)
+        budget = min(candidate.longest().seconds for candidate in candidates)
+        places = len(candidates)
+        while self.best and not self.arrived(self.best[1]) and budget < self.time_limit:
+            budget = min(max(2 * budget, 1e-3), self.time_limit)
+            places = max(2, math.ceil(places / 2))
+            ready = [one for one in candidates if self.has_room(one, budget)]
+            for candidate in sorted(ready, key=Candidate.lowest)[:places]:
+                if not self.arrived(self.best[1]):
+                    self.advance(candidate, budget)
+
+    def has_room(self, candidate: Candidate, budget: float) -> bool:
+        last = candidate.longest()
+        return (
+            last.effort < candidate.max_effort
+            and last.seconds < ENOUGH * budget
+            and math.isfinite(last.objective)
+            and not any(self.arrived(trial) for trial in candidate.trials)
+        )
+
+    def advance(self, candidate: Candidate, budget: float) -> None:
+        """Raises the effort until the budget is used up, and narrows it down if it arrives."""
+        if not candidate.trials:
+            self.run(candidate, 1)
+        while self.has_room(candidate, budget):
+            last = candidate.longest()
+            factor = min(candidate.growth, budget / max(last.seconds, 1e-9))
+            effort = max(last.effort + 1, int(last.effort * factor))
+            self.run(candidate, min(effort, candidate.max_effort))
+        self.narrow(candidate)
+
+    def narrow(self, candidate: Candidate) -> None:
+        while True:
+            trials = sorted(candidate.trials, key=lambda trial: trial.effort)
+            first = next((at for at, trial in enumerate(trials) if self.arrived(trial)), 0)
+            if first == 0:
+                return
+            short, long = trials[first - 1].effort, trials[first].effort
+            if long <= max(short + 1, RESOLUTION * short):
+                return
+            self.run(candidate, (short + long) // 2)
+
+    def run(self, candidate: Candidate, effort: int) -> None:
+        trial = self.attempt(candidate.options, effort)
+        candidate.trials.append(trial)
+        if self.best is None or self.rank(trial) < self.rank(self.best[1]):
+            self.best = (candidate, trial)
+            self.on_best(candidate, trial)
+
+    def arrived(self, trial: Trial) -> bool:
+        return trial.objective <= self.target
+
+    def rank(self, trial: Trial) -> tuple[bool, float]:
+        return (False, trial.seconds) if self.arrived(trial) else (True, trial.objective)

@@ -1,0 +1,277 @@
+//! The results of a comparison, as they are printed in JSON.
+
+use serde::{Deserialize, Serialize};
+
+use super::Case;
+use super::peers::Choice;
+use super::rank::Plan;
+use super::reference::Reference;
+
+pub(super) const OURS: &str = "wiresum";
+
+/// A data set, as results describe it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct About {
+    /// The file's or the shape's name.
+    #[serde(rename = "data")]
+    pub name: String,
+    /// Whether it was generated.
+    pub generated: bool,
+    /// The number of rows.
+    pub rows: usize,
+    /// The number of features.
+    pub features: usize,
+    /// The number of values that are not zero.
+    pub nonzeros: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Point {
+    pub(super) epoch: usize,
+    pub(super) seconds: f64,
+    /// JSON has no infinity, and so gives `null` for an epoch that diverged.
+    #[serde(deserialize_with = "or_infinity")]
+    pub(super) objective: f64,
+}
+
+fn or_infinity<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or(f64::INFINITY))
+}
+
+/// One timed run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Run {
+    pub(super) seconds: f64,
+    pub(super) compute_seconds: f64,
+    pub(super) wait_seconds: f64,
+    pub(super) objective: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) epochs: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) epoch_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) samples_per_second: Option<f64>,
+    pub(super) history: Vec<Point>,
+}
+
+impl Run {
+    pub(super) fn new(seconds: f64, wait_seconds: f64, objective: f64) -> Run {
+        Run {
+            seconds,
+            compute_seconds: seconds - wait_seconds,
+            wait_seconds,
+            objective,
+            epochs: None,
+            epoch_seconds: None,
+            samples_per_second: None,
+            history: Vec::new(),
+        }
+    }
+}
+
+/// The median and the range of some runs' times.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Spread {
+    pub(super) seconds: f64,
+    pub(super) min_seconds: f64,
+    pub(super) max_seconds: f64,
+}
+
+impl Spread {
+    pub(super) fn of(times: impl Iterator<Item = f64> + Clone) -> Option<Spread> {
+        Some(Spread {
+            seconds: median(times.clone())?,
+            min_seconds: times.clone().reduce(f64::min)?,
+            max_seconds: times.reduce(f64::max)?,
+        })
+    }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    let upper = values.get(values.len() / 2)?;
+    Some(upper.midpoint(values[(values.len() - 1) / 2]))
+}
+
+/// How a system was run.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub(super) enum Setup {
+    Ours {
+        #[serde(flatten)]
+        plan: Plan,
+        bits: u32,
+        pipeline: bool,
+        parallel: &'static str,
+        #[serde(skip)]
+        case: Case,
+    },
+    Peer {
+        version: String,
+        #[serde(flatten)]
+        choice: Choice,
+    },
+    NotRun {},
+}
+
+/// One system with one set of options on one data set.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Row {
+    pub(super) system: &'static str,
+    #[serde(flatten)]
+    pub(super) about: About,
+    pub(super) model: &'static str,
+    pub(super) workers: usize,
+    pub(super) oversubscribed: bool,
+    pub(super) engine: String,
+    pub(super) transport: &'static str,
+    #[serde(flatten)]
+    pub(super) setup: Setup,
+    #[serde(flatten)]
+    pub(super) medians: Option<Medians>,
+    #[serde(flatten)]
+    pub(super) race: Option<Race>,
+    /// The samples a second over those of one worker.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) scaling: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) note: Option<&'static str>,
+    pub(super) runs: Vec<Run>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Medians {
+    #[serde(flatten)]
+    pub(super) time: Spread,
+    pub(super) compute_seconds: f64,
+    pub(super) wait_seconds: f64,
+    pub(super) objective: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) epochs: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) epoch_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) samples_per_second: Option<f64>,
+}
+
+impl Medians {
+    pub(super) fn of(runs: &[Run]) -> Option<Medians> {
+        let of = |figure: fn(&Run) -> Option<f64>| median(runs.iter().filter_map(figure));
+        let time = Spread::of(runs.iter().map(|run| run.seconds))?;
+        let wait_seconds = of(|run| Some(run.wait_seconds))?;
+        Some(Medians {
+            time,
+            compute_seconds: time.seconds - wait_seconds,
+            wait_seconds,
+            objective: of(|run| Some(run.objective))?,
+            epochs: runs[0].epochs,
+            epoch_seconds: of(|run| run.epoch_seconds),
+            samples_per_second: of(|run| run.samples_per_second),
+        })
+    }
+}
+
+/// How a system did against the gap.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Race {
+    pub(super) reached: bool,
+    pub(super) gap: Option<f64>,
+    #[serde(flatten)]
+    pub(super) reference: Reference,
+}
+
+impl Row {
+    pub(super) fn case(&self) -> Option<&Case> {
+        match &self.setup {
+            Setup::Ours { case, .. } => Some(case),
+            _ => None,
+        }
+    }
+
+    pub(super) fn rate(&self) -> Option<f64> {
+        self.medians?.samples_per_second
+    }
+
+    /// Whether both are wiresum's, on the same data with the same batch and precision.
+    pub(super) fn is_like(&self, other: &Row) -> bool {
+        let key = |row: &Row| row.case().map(|case| (case.data, case.batch, case.bits));
+        key(self).is_some() && key(self) == key(other)
+    }
+
+    fn values_per_row(&self) -> f64 {
+        self.about.nonzeros as f64 / self.about.rows as f64
+    }
+}
+
+/// The work in a sample at which several workers start to beat one.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct BreakEven {
+    pub(super) workers: usize,
+    pub(super) batch: Option<usize>,
+    pub(super) bits: u32,
+    pub(super) pipeline: bool,
+    pub(super) parallel: &'static str,
+    /// The most non-zeros a row at which one worker was as fast.
+    pub(super) loses_at: Option<f64>,
+    /// The next larger number that was tried.
+    pub(super) pays_from: Option<f64>,
+}
+
+/// All results of one command.
+#[derive(Debug, Default, Serialize)]
+pub struct Results {
+    pub(super) results: Vec<Row>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) break_even: Vec<BreakEven>,
+}
+
+impl Results {
+    pub(super) fn new(mut results: Vec<Row>) -> Results {
+        for at in 0..results.len() {
+            let row = &results[at];
+            let lone = results
+                .iter()
+                .find(|one| one.workers == 1 && one.is_like(row));
+            let rates = row.rate().zip(lone.and_then(Row::rate));
+            results[at].scaling = rates.map(|(own, lone)| own / lone);
+        }
+        Results {
+            break_even: break_even(&results),
+            results,
+        }
+    }
+}
+
+pub(super) fn parallel_name(case: &Case) -> &'static str {
+    if case.data_parallel { "data" } else { "model" }
+}
+
+fn break_even(rows: &[Row]) -> Vec<BreakEven> {
+    let key = |case: &Case| Case {
+        data: 0,
+        epochs: None,
+        ..case.clone()
+    };
+    let scaled = rows
+        .iter()
+        .filter(|row| row.system == OURS && row.workers > 1);
+    let scaled = scaled.filter_map(|row| Some((row.case()?, row.values_per_row(), row.scaling?)));
+    let of_first_data = scaled.clone().filter(|(case, ..)| case.data == 0);
+    let find = |(case, ..): (&Case, f64, f64)| {
+        let series = scaled.clone().filter(|(other, ..)| key(other) == key(case));
+        let losses = series.clone().filter(|&(.., scaling)| scaling <= 1.0);
+        let loses_at = losses.map(|(_, work, _)| work).reduce(f64::max);
+        let above = series.clone().filter(|&(_, work, _)| Some(work) > loses_at);
+        (series.count() > 1).then(|| BreakEven {
+            workers: case.workers,
+            batch: case.batch,
+            bits: case.bits,
+            pipeline: case.pipeline,
+            parallel: parallel_name(case),
+            loses_at,
+            pays_from: above.map(|(_, work, _)| work).reduce(f64::min),
+        })
+    };
+    of_first_data.filter_map(find).collect()
+}
