@@ -3,4 +3,5 @@
 pub mod allreduce;
 pub mod engine;
 mod python;
+mod table;
 pub mod train;

@@ -130,6 +130,6 @@ impl<'a> Contest<'a> {
 }
 
 /// Ranks are pinned round-robin, so two share a CPU exactly if the round comes back to its start.
-fn oversubscribed(lab: &Lab) -> bool {
+pub(crate) fn oversubscribed(lab: &Lab) -> bool {
     (1..lab.spec().workers).any(|rank| lab.cpu(rank) == lab.cpu(0))
 }

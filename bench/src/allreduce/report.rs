@@ -125,18 +125,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines = vec![HEADINGS.map(String::from)];
         lines.extend(self.results.iter().map(Row::cells));
-        for line in &lines {
-            for (column, cell) in line.iter().enumerate() {
-                let widths = lines.iter().map(|line| line[column].chars().count());
-                let width = widths.max().unwrap_or(0);
-                match column {
-                    0 => write!(f, "{cell:width$}")?,
-                    1..WORD_COLUMNS => write!(f, "  {cell:width$}")?,
-                    _ => write!(f, "  {cell:>width$}")?,
-                }
-            }
-            writeln!(f)?;
-        }
+        crate::table::write_table(f, &lines, WORD_COLUMNS)?;
         if self.results.iter().any(|row| row.subject.oversubscribed) {
             writeln!(f, "* oversubscribed: more workers than cores")?;
         }

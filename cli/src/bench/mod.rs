@@ -20,7 +20,7 @@ pub(crate) enum Bench {
     Allreduce(allreduce::Allreduce),
     /// Measure an engine's payload rate on one core, beside that of plain forwarding
     Engine(engine::EngineBench),
-    /// Train on generated data, and measure the time and memory of an epoch
+    /// Measure training: an epoch, sweeps of its options, and the time to a gap beside peers
     Train(train::Train),
 }
 

@@ -113,7 +113,7 @@ impl Train {
 }
 
 /// Each worker of a lab opens the files for itself, and would get only a part of a pipe.
-fn refuse_pipe(path: &Path) -> Result<(), Failure> {
+pub(crate) fn refuse_pipe(path: &Path) -> Result<(), Failure> {
     let is_stdin = ["-", "/dev/stdin", "/dev/fd/0"]
         .iter()
         .any(|name| path == Path::new(name));
