@@ -6,6 +6,8 @@ use crate::Error;
 
 /// The most values, of all ranks together, that an exact sum gathers at a time.
 const MAX_LANES: usize = 1 << 18;
+/// The most words that [`sum_in_pieces`] sends at a time.
+pub(crate) const PIECE: usize = 1 << 16;
 
 /// Adds vectors of 32-bit words over the ranks of a job, wrapping on overflow.
 ///
@@ -92,14 +94,43 @@ impl Exchange for Solo {
     }
 }
 
+/// Replaces each word by its sum over the ranks.
+pub(crate) fn sum(exchange: &mut impl Exchange, words: &mut [i32]) -> Result<(), Error> {
+    let ticket = exchange.start_sum(words)?;
+    exchange.wait_sum(ticket, words)
+}
+
+/// The same for any length, in little memory. Pieces that are zero on all ranks do not travel.
+pub(crate) fn sum_in_pieces(exchange: &mut impl Exchange, words: &mut [i32]) -> Result<(), Error> {
+    for piece in words.chunks_mut(PIECE) {
+        let mut senders = [i32::from(piece.iter().any(|&word| word != 0))];
+        sum(exchange, &mut senders)?;
+        if senders != [0] {
+            sum(exchange, piece)?;
+        }
+    }
+    Ok(())
+}
+
+/// Replaces the words by those of rank `root`.
+pub(crate) fn broadcast(
+    exchange: &mut impl Exchange,
+    root: usize,
+    words: &mut [i32],
+) -> Result<(), Error> {
+    if exchange.rank() != root {
+        words.fill(0);
+    }
+    sum_in_pieces(exchange, words)
+}
+
 /// Every rank's words, in rank order. Each rank fills its own lanes of a sum.
 pub(crate) fn gather(exchange: &mut impl Exchange, mine: &[u64]) -> Result<Vec<u64>, Error> {
     let mut lanes = vec![[0_i32; 2]; mine.len() * exchange.world_size()];
     for (lane, &word) in lanes[mine.len() * exchange.rank()..].iter_mut().zip(mine) {
         *lane = [word as i32, (word >> 32) as i32];
     }
-    let ticket = exchange.start_sum(lanes.as_flattened())?;
-    exchange.wait_sum(ticket, lanes.as_flattened_mut())?;
+    sum(exchange, lanes.as_flattened_mut())?;
     let word = |&[low, high]: &[i32; 2]| u64::from(low as u32) | u64::from(high as u32) << 32;
     Ok(lanes.iter().map(word).collect())
 }

@@ -177,8 +177,12 @@ impl Table {
         output * self.shard_columns + column
     }
 
-    /// Moves each centre to the column's weighted mean, and sets the scales to suit.
-    pub(super) fn recondition(&mut self, mut moments: Moments, curvature: &Curvature<'_>) {
+    /// Moves each centre to the column's weighted mean, and sets the scales to suit. Returns the
+    /// mass of the rows of all ranks.
+    pub(super) fn recondition(&mut self, mut moments: Moments, curvature: &Curvature<'_>) -> f64 {
+        (curvature.complete)(&mut moments.first);
+        (curvature.complete)(&mut moments.second);
+        (curvature.complete)(std::slice::from_mut(&mut moments.mass));
         for index in 0..self.centred.len() {
             let Centred { column, centre } = self.centred[index];
             let column = column as usize;
@@ -215,6 +219,7 @@ impl Table {
             };
             *self.at(column, SCALE) = scale as f32;
         }
+        moments.mass
     }
 }
 

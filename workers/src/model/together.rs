@@ -2,15 +2,10 @@
 
 use super::error::Error;
 use crate::Exchange;
-use crate::exchange::gather;
+use crate::exchange::{gather, sum};
 
 /// The longest message that is passed on, in bytes.
 const MAX_MESSAGE: usize = 4096;
-
-pub(super) fn sum(exchange: &mut impl Exchange, words: &mut [i32]) -> Result<(), Error> {
-    let ticket = exchange.start_sum(words)?;
-    Ok(exchange.wait_sum(ticket, words)?)
-}
 
 /// Passes `local` on if it is a success on every rank. Otherwise every rank gets the error of the
 /// first that failed, with its rank unless that is 0.

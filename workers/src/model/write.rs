@@ -12,11 +12,9 @@ use zerocopy::IntoBytes;
 
 use super::description::Description;
 use super::error::Error;
-use super::together::{sum, together};
+use super::together::together;
+use crate::exchange::{PIECE, sum_in_pieces};
 use crate::{Coefficients, Exchange};
-
-/// Values collected at a time.
-const PIECE: usize = 1 << 16;
 
 /// A place that a model can be written to.
 #[derive(Debug)]
@@ -149,11 +147,7 @@ pub(super) fn save(
             }
         }));
         // Unused indices and the L1 penalty leave long runs of zeros, which need not travel.
-        let mut senders = [i32::from(words.iter().any(|&word| word != 0))];
-        sum(exchange, &mut senders)?;
-        if senders != [0] {
-            sum(exchange, &mut words)?;
-        }
+        sum_in_pieces(exchange, &mut words)?;
         words.iter_mut().for_each(|word| *word = word.to_le());
         write(words.as_bytes());
     }

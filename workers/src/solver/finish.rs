@@ -1,8 +1,12 @@
 //! Rounds the result to `f32`, and measures the objective of exactly that model.
 
+use twox_hash::XxHash3_64;
+use zerocopy::IntoBytes;
+
 use super::Training;
 use super::residuals::Evaluation;
 use crate::agreement::all_succeed;
+use crate::exchange::gather;
 use crate::kernel::{Kernel, TILE, Version, Weights};
 use crate::loss::Loss;
 use crate::pipeline::Health;
@@ -27,6 +31,21 @@ pub(super) fn out_of_range() -> Error {
     )
 }
 
+/// Replicas take the same steps with the same instructions, so this fails only on a faulty host.
+fn check_copies(exchange: &mut impl Exchange, weights: &[f32]) -> Result<(), Error> {
+    let digests = gather(exchange, &[XxHash3_64::oneshot(weights.as_bytes())])?;
+    match digests.iter().position(|&digest| digest != digests[0]) {
+        None => Ok(()),
+        Some(rank) => Err(Error::Exchange(
+            format!(
+                "rank {rank} ended with other weights than rank 0; \
+                 check that both run the same release, and the memory of their hosts"
+            )
+            .into(),
+        )),
+    }
+}
+
 impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
     /// Takes the last weights, or the best snapshot if that is better and the step was not fixed.
     pub(super) fn finish(&mut self, epochs: usize) -> Result<Finished, Error> {
@@ -38,7 +57,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
             self.round_bias(Version::Snapshot)?,
         );
         let [last, best] = self.evaluate()?;
-        all_succeed(self.pipeline.exchange, self.kernel.check())?;
+        all_succeed(self.batches.pipeline.exchange, self.kernel.check())?;
 
         let (version, bias, objective) = match self.job.settings.step {
             Some(step) if self.progress.is_bad(last) => {
@@ -57,9 +76,12 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
         let finite =
             objective.is_finite() && weights.iter().chain(&bias).all(|value| value.is_finite());
         all_succeed(
-            self.pipeline.exchange,
+            self.batches.pipeline.exchange,
             if finite { Ok(()) } else { Err(out_of_range()) },
         )?;
+        if self.job.replicated {
+            check_copies(self.batches.pipeline.exchange, &weights)?;
+        }
 
         let unrounded = self.progress.best;
         let allowance = ROUNDING_ALLOWANCE * (self.problem.zero_objective - unrounded);
@@ -92,20 +114,24 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
     /// The objectives of the live weights and of the best, which the snapshot now holds.
     fn evaluate(&mut self) -> Result<[f64; 2], Error> {
         // Memory delivers long runs fastest.
-        let run = (self.order.len() / (64 * TILE)).max(1);
-        self.random.order_rows(&mut self.order, run);
-        let (step, rows) = (self.step(), self.order.len());
+        let run = (self.batches.order.len() / (64 * TILE)).max(1);
+        self.batches.shuffle(&mut self.random, run);
+        let (step, rows) = (self.step(), self.rows());
         let mut evaluation = Evaluation {
             residuals: &mut self.residuals,
             losses: [0.0; 2],
         };
-        let health =
-            self.pipeline
-                .run(&mut self.kernel, &step, &self.order, rows, &mut evaluation)?;
-        let [last, best] = evaluation.losses.map(|loss| loss / rows as f64);
-        Ok(match health {
-            Health::Finite => [last + self.summary.penalty, best + self.best_penalty],
-            Health::Diverged => [f64::INFINITY, self.progress.best],
+        let health = self
+            .batches
+            .run(&mut self.kernel, &step, 0..rows, &mut evaluation)?;
+        let [last, best] = evaluation.losses;
+        let mut sums = [last, best, f64::from(health == Health::Diverged)];
+        self.batches.sum_over_rows(&mut sums)?;
+        let [last, best, diverged] = sums.map(|sum| sum / rows as f64);
+        Ok(if diverged == 0.0 {
+            [last + self.summary.penalty, best + self.best_penalty]
+        } else {
+            [f64::INFINITY, self.progress.best]
         })
     }
 }

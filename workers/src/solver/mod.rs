@@ -11,6 +11,7 @@ mod pace;
 mod problem;
 mod progress;
 mod random;
+mod replica;
 mod residuals;
 #[cfg(test)]
 mod tests;
@@ -18,11 +19,10 @@ mod tests;
 use std::time::Instant;
 
 use crate::agreement::all_succeed;
-use crate::exchange::sum_exactly;
 use crate::kernel::simd::Isa;
 use crate::kernel::{Kernel, Step, Summary, Version, Weights};
 use crate::loss::Loss;
-use crate::pipeline::{Health, Pipeline};
+use crate::pipeline::Health;
 use crate::plan::Plan;
 use crate::{Epoch, Error, Exchange, Input, Outcome, Settings, Solver};
 use bias::Bias;
@@ -30,6 +30,7 @@ use pace::Pace;
 use problem::Problem;
 use progress::Progress;
 use random::Random;
+use replica::Batches;
 use residuals::{Residuals, Totals, Treatment};
 
 /// The scales are reviewed after epochs 2, 4, 8 and so on, and then this often.
@@ -42,6 +43,8 @@ pub(crate) struct Job<'a> {
     pub plan: Plan,
     pub outputs: usize,
     pub isa: Isa,
+    /// Whether several ranks hold all weights, and a share of the rows each.
+    pub replicated: bool,
     pub began: Instant,
 }
 
@@ -49,12 +52,11 @@ struct Training<'a, L, K, E: Exchange> {
     job: &'a Job<'a>,
     problem: Problem,
     kernel: K,
-    pipeline: Pipeline<'a, E>,
+    batches: Batches<'a, E>,
     residuals: Residuals<L>,
     pace: Pace,
     progress: Progress,
     random: Random,
-    order: Vec<u32>,
     /// Of the snapshot, over all ranks and the bias.
     summary: Summary,
     /// The penalty on the best snapshot.
@@ -144,12 +146,11 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
         }
         let mut training = Self {
             job,
+            batches: Batches::new(exchange, &mut kernel, job)?,
             kernel,
-            pipeline: Pipeline::new(exchange, job.isa, &job.plan, job.outputs)?,
             pace: Pace::new(&pace::Geometry::default(), job.plan, residuals.rows.len()),
             progress: Progress::new(&problem),
             random: Random::new(job.settings.seed),
-            order: (0..residuals.rows.len() as u32).collect(),
             summary: Summary::default(),
             best_penalty: 0.0,
             outlier_doubts: 0,
@@ -158,8 +159,8 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             problem,
         };
         let geometry = training.recondition(true)?;
-        training.pace = Pace::new(&geometry, job.plan, training.order.len());
-        training.pipeline.codec.reset(geometry.typical_norm);
+        training.pace = Pace::new(&geometry, job.plan, training.rows());
+        training.batches.pipeline.codec.reset(geometry.typical_norm);
         if job.input.initial.is_some() {
             if job.settings.step.is_none() {
                 training.kernel.weights().clear_constant_columns();
@@ -175,7 +176,8 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
     fn epoch(&mut self, epoch: usize) -> Result<(f64, bool), Error> {
         let near = self.progress.is_near(self.summary.gap);
         let health = self.pass(near)?;
-        let (totals, rows) = (self.residuals.totals, self.order.len() as f64);
+        self.batches.sum_totals(&mut self.residuals.totals)?;
+        let (totals, rows) = (self.residuals.totals, self.rows() as f64);
         let objective = match health {
             Health::Finite => totals.loss / rows + self.summary.penalty,
             Health::Diverged => f64::INFINITY,
@@ -216,6 +218,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
     /// Whether a closed gap may be owed to scales that are out of date, or to a spoilt gradient,
     /// which it then drops.
     fn doubt_gap(&mut self) -> Result<bool, Error> {
+        self.share_rows()?;
         if conditioning::is_overstated(&self.residuals.rows) {
             return Ok(true);
         }
@@ -239,18 +242,26 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             self.residuals.bias.mean_gradient.fill(0.0);
         }
         let review = (epoch > 1 && epoch.is_power_of_two()) || epoch.is_multiple_of(REVIEW_EVERY);
+        if review || doubtful {
+            self.share_rows()?;
+        }
         let stale = review
             && (conditioning::is_stale(&self.residuals.rows) || self.outliers_may_hide_gap()?);
         if doubtful || stale {
             let geometry = self.recondition(false)?;
             self.pace.set_geometry(&geometry);
-            self.pipeline.codec.reset(geometry.typical_norm);
+            self.batches.pipeline.codec.reset(geometry.typical_norm);
         }
         Ok(())
     }
 
+    /// Of all ranks.
+    fn rows(&self) -> usize {
+        self.residuals.rows.len()
+    }
+
     fn state_bytes(&self) -> usize {
-        self.kernel.state_bytes() + self.residuals.bytes() + size_of_val(&*self.order)
+        self.kernel.state_bytes() + self.residuals.bytes() + self.batches.bytes()
     }
 
     fn step(&self) -> Step {
@@ -260,7 +271,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
                 self.problem.step_size(step) / self.job.plan.batch as f64
             }),
             penalty: self.problem.penalty,
-            row_share: 1.0 / self.order.len() as f64,
+            row_share: 1.0 / self.rows() as f64,
             variance_reduced: solver == Solver::Saga,
             look_ahead: solver == Solver::Saga && step.is_none(),
         }
@@ -268,12 +279,11 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
 
     /// Steps through all rows in a new order, and leaves their totals in the residuals.
     fn pass(&mut self, measure_slack: bool) -> Result<Health, Error> {
-        self.random.order_rows(&mut self.order, self.job.plan.run);
+        self.batches.shuffle(&mut self.random, self.job.plan.run);
         self.residuals.totals = Totals::default();
         let step = self.step();
-        for start in (0..self.order.len()).step_by(self.job.plan.batch) {
-            let rows = &self.order[start..];
-            let length = rows.len().min(self.job.plan.batch);
+        for start in (0..self.rows()).step_by(self.job.plan.batch) {
+            let length = self.job.plan.batch.min(self.rows() - start);
             let stiffness = if self.job.settings.step.is_none() {
                 self.pace.stiffness()
             } else {
@@ -286,12 +296,11 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             };
             let damping = self.residuals.totals.damping;
 
-            let health =
-                self.pipeline
-                    .run(&mut self.kernel, &step, rows, length, &mut self.residuals)?;
-            self.kernel
-                .step(&step, length, &self.residuals.bias.batch_gradient);
-            self.residuals.bias.step(&step, length);
+            let places = start..start + length;
+            let health = self
+                .batches
+                .run(&mut self.kernel, &step, places, &mut self.residuals)?;
+            let health = self.end_batch(&step, (length, damping), health)?;
             if health == Health::Diverged {
                 return Ok(health);
             }
@@ -301,12 +310,28 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
         Ok(Health::Finite)
     }
 
+    /// Moves the weights after a batch of `rows` rows, which began with this total of damping.
+    fn end_batch(
+        &mut self,
+        step: &Step,
+        (rows, damping): (usize, f64),
+        health: Health,
+    ) -> Result<Health, Error> {
+        let (kernel, residuals) = (&mut self.kernel, &mut self.residuals);
+        let health = self
+            .batches
+            .sum_gradient(kernel, residuals, (rows, damping), health)?;
+        kernel.step(step, rows, &residuals.bias.batch_gradient);
+        residuals.bias.step(step, rows);
+        Ok(health)
+    }
+
     fn take_snapshot(&mut self, keep: bool) -> Result<(), Error> {
         let step = self.step();
         let mine = self.kernel.weights().take_snapshot(keep, &step);
         let mut sums = [mine.penalty, mine.gap, mine.travel, mine.scaled_travel];
-        all_succeed(self.pipeline.exchange, self.kernel.check())?;
-        sum_exactly(self.pipeline.exchange, &mut sums)?;
+        all_succeed(self.batches.pipeline.exchange, self.kernel.check())?;
+        self.batches.sum_over_columns(&mut sums)?;
         let [penalty, gap, travel, scaled_travel] = sums;
         let bias = self.residuals.bias.take_snapshot(keep, &step);
         self.summary = Summary {
@@ -330,7 +355,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             self.residuals.forget();
             let bias = &mut self.residuals.bias;
             bias.live.copy_from_slice(&bias.best);
-            self.pipeline.codec.narrow();
+            self.batches.pipeline.codec.narrow();
             return self.take_snapshot(false);
         }
         match self.job.settings.solver {

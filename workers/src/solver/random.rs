@@ -17,6 +17,11 @@ impl Random {
         mixed ^ (mixed >> 31)
     }
 
+    /// A generator of its own for each rank. This one advances alike on all.
+    pub(super) fn branch(&mut self, rank: usize) -> Self {
+        Self(Self(self.word().wrapping_add(rank as u64)).word())
+    }
+
     /// From 0 up to, but not including, 1.
     pub(super) fn unit(&mut self) -> f64 {
         (self.word() >> 11) as f64 / (1_u64 << 53) as f64
