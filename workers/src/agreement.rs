@@ -1,7 +1,7 @@
 //! The check, before the first epoch, that all ranks were given the same job.
 
 use crate::exchange::gather;
-use crate::{Error, Exchange, Family, Input, Settings, Solver, Targets};
+use crate::{Error, Exchange, Family, Input, Parallel, Settings, Solver, Targets};
 
 /// Something that all ranks must have alike, as one word.
 struct Fact {
@@ -80,7 +80,12 @@ fn facts(input: &Input<'_>, settings: &Settings) -> Vec<Fact> {
             },
             ..integer("--model", family)
         },
-        integer("the number of rows", Some(input.shard.rows)),
+        Fact {
+            what: "--parallel",
+            word: u64::from(input.parallel == Parallel::Data),
+            show: |word| if word == 0 { "model" } else { "data" }.into(),
+        },
+        integer("the number of rows", Some(input.targets.rows())),
         digest("the labels", Some(targets)),
         digest("the data", Some(input.fingerprint)),
         real("--l2", Some(settings.l2)),
@@ -140,11 +145,13 @@ pub(crate) fn agree<T>(
             });
         }
     }
-    check_columns(
-        ranks
-            .iter()
-            .map(|words| (words[facts.len()], words[facts.len() + 1])),
-    )?;
+    if input.parallel == Parallel::Model {
+        check_columns(
+            ranks
+                .iter()
+                .map(|words| (words[facts.len()], words[facts.len() + 1])),
+        )?;
+    }
     all_succeed(exchange, local)
 }
 

@@ -1,8 +1,8 @@
 //! What one rank trains on, and the checks on it.
 
-use wiresum_data::Shard;
+use wiresum_data::{RowShare, Shard};
 
-use crate::{Coefficients, Error, Family, Settings, Targets};
+use crate::{Coefficients, Device, Error, Family, Parallel, Settings, Targets};
 
 /// Rows are numbered with 32 bits.
 const MAX_ROWS: usize = u32::MAX as usize;
@@ -14,7 +14,10 @@ const MAX_TARGET: f64 = 1e30;
 #[non_exhaustive]
 pub struct Input<'a> {
     /// This rank's columns. Those of all ranks follow each other in rank order, from column 0.
+    /// With [`Parallel::Data`] it has all columns of this rank's rows instead.
     pub shard: &'a Shard,
+    /// How the data was split into shards. By columns, by default.
+    pub parallel: Parallel,
     /// The targets of all rows.
     pub targets: &'a Targets,
     /// A digest of the whole data set, on which the ranks must agree. 0 by default.
@@ -30,6 +33,7 @@ impl<'a> Input<'a> {
     pub fn new(shard: &'a Shard, targets: &'a Targets) -> Self {
         Self {
             shard,
+            parallel: Parallel::Model,
             targets,
             fingerprint: 0,
             initial: None,
@@ -37,14 +41,21 @@ impl<'a> Input<'a> {
         }
     }
 
-    pub(crate) fn validate(&self, settings: &Settings) -> Result<(), Error> {
+    pub(crate) fn validate(&self, settings: &Settings, share: RowShare) -> Result<(), Error> {
         settings.validate()?;
+        ensure(
+            self.parallel == Parallel::Model || settings.device == Device::Cpu,
+            || "--parallel data runs on the CPU only; give --device cpu or --parallel model".into(),
+        )?;
         let (rows, targets) = (self.shard.matrix.rows(), self.targets.rows());
-        ensure((1..=MAX_ROWS).contains(&rows), || {
-            format!("the data has {rows} rows; training takes 1 to {MAX_ROWS}")
+        ensure(share.count(targets) == rows, || {
+            format!(
+                "the data has {rows} rows but {} labels",
+                share.count(targets)
+            )
         })?;
-        ensure(targets == rows, || {
-            format!("the data has {rows} rows but {targets} labels")
+        ensure((1..=MAX_ROWS).contains(&targets), || {
+            format!("the data has {targets} rows; training takes 1 to {MAX_ROWS}")
         })?;
         match self.targets {
             Targets::Classes { of_row, count } => check_classes(of_row, *count, settings)?,

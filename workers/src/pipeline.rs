@@ -14,7 +14,7 @@ use crate::plan::Plan;
 use crate::{Error, Exchange};
 
 /// An activation beyond this can only come from divergence.
-const LARGEST: f64 = 1e30;
+pub(crate) const LARGEST: f64 = 1e30;
 
 /// A micro-batch's [`Partials`], summed over the ranks.
 pub(crate) struct Activations<'a> {

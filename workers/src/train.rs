@@ -12,7 +12,7 @@ use crate::loss::{Linear, Logistic, Poisson, Softmax, Svm};
 use crate::plan::{Plan, Size};
 use crate::solver::{Job, solve};
 use crate::waiting::Timed;
-use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Settings};
+use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Parallel, Settings, parallel};
 
 /// A stored value of a sparse shard takes about as much time and cache as this many dense ones.
 const SPARSE_COST: usize = 8;
@@ -29,12 +29,12 @@ pub fn train(
     settings: &Settings,
     mut on_epoch: impl FnMut(&Epoch),
 ) -> Result<Outcome, Error> {
-    let isa = agree(
-        exchange,
-        input,
-        settings,
-        input.validate(settings).and(Isa::from_env()),
-    )?;
+    let valid = input.validate(settings, input.parallel.rows(exchange));
+    let mut isa = agree(exchange, input, settings, valid.and(Isa::from_env()))?;
+    let replicated = input.parallel == Parallel::Data && exchange.world_size() > 1;
+    if replicated {
+        isa = parallel::common_isa(exchange, isa, &input.shard.matrix)?;
+    }
     // The ranks have just met, so the time that any took to load is not counted.
     let began = Instant::now();
     let exchange = &mut Timed::new(exchange);
@@ -45,7 +45,7 @@ pub fn train(
     );
     let values_per_row = match &input.shard.matrix {
         Matrix::Dense(dense) => dense.stride(),
-        Matrix::Sparse(sparse) => (SPARSE_COST * sparse.nonzeros()).div_ceil(rows),
+        Matrix::Sparse(sparse) => (SPARSE_COST * sparse.nonzeros()).div_ceil(sparse.rows().max(1)),
     };
     let most = gather(exchange, &[values_per_row as u64])?
         .into_iter()
@@ -53,7 +53,8 @@ pub fn train(
     let size = Size {
         rows,
         outputs,
-        ranks: exchange.world_size(),
+        // A replica works through whole rows without waiting, as a lone rank does.
+        ranks: if replicated { 1 } else { exchange.world_size() },
         values_per_row: most.unwrap_or(0) as usize,
     };
     let job = Job {
@@ -62,6 +63,7 @@ pub fn train(
         plan: Plan::new(size, settings),
         outputs,
         isa,
+        replicated,
         began,
     };
 
@@ -81,6 +83,11 @@ pub fn train(
             &job,
             &mut on_epoch,
         ),
+        Matrix::Sparse(sparse) if replicated => {
+            let usage = parallel::usage(exchange, sparse)?;
+            let kernel = SparseKernel::with_usage(isa, sparse, usage, outputs, job.plan.batch);
+            with_kernel(exchange, kernel, &job, &mut on_epoch)
+        }
         Matrix::Sparse(sparse) => with_kernel(
             exchange,
             SparseKernel::new(isa, sparse, outputs, job.plan.batch),

@@ -1,4 +1,5 @@
-//! The reference data sets reach their published optima with 1, 3 and 8 workers.
+//! The reference data sets reach their published optima with 1, 3 and 8 workers, and with
+//! data parallelism.
 
 mod common;
 
@@ -9,7 +10,7 @@ use common::threads::on_ranks;
 use serde_json::Value;
 use wiresum_data::Source;
 use wiresum_workers::model::{Files, Job};
-use wiresum_workers::{Settings, train};
+use wiresum_workers::{Parallel, Settings, train};
 
 fn assert_optima(wanted: impl Fn(&str) -> bool, source: impl Fn(&Path, &str) -> Source) {
     let Some(folder) = wiresum_testkit::reference_data() else {
@@ -24,11 +25,12 @@ fn assert_optima(wanted: impl Fn(&str) -> bool, source: impl Fn(&Path, &str) -> 
     assert!(!rows.is_empty());
     for row in rows {
         let number = |key: &str| row[key].as_f64().unwrap();
-        let files = Files::new(source(&folder, row["file"].as_str().unwrap()));
+        let mut files = Files::new(source(&folder, row["file"].as_str().unwrap()));
         let mut settings = Settings::new(row["model"].as_str().unwrap().parse().unwrap());
         settings.l2 = number("l2");
-        for ranks in [1, 3, 8] {
-            settings.seed = ranks as u64;
+        let jobs = [1, 3, 8].map(|ranks| (ranks, Parallel::Model));
+        for (ranks, parallel) in jobs.into_iter().chain([(3, Parallel::Data)]) {
+            (settings.seed, files.parallel) = (ranks as u64, parallel);
             let outcome = join(on_ranks(ranks, |exchange| {
                 let job = Job::load(exchange, &files, settings.family, |_| {}).unwrap();
                 train(exchange, &job.input(), &settings, |_| {}).unwrap()
@@ -37,7 +39,7 @@ fn assert_optima(wanted: impl Fn(&str) -> bool, source: impl Fn(&Path, &str) -> 
                 (outcome.objective - number("optimum")) / (number("start") - number("optimum"));
             assert!(
                 outcome.converged && (-1e-6..3e-4).contains(&gap),
-                "{row} on {ranks}: gap {gap}"
+                "{row} on {ranks} by {parallel}: gap {gap}"
             );
         }
     }

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use wiresum_data::{DenseMatrix, LANES, Label, Matrix, RowShare, Shard, SparseMatrix};
-use wiresum_workers::{Family, Input, Targets};
+use wiresum_workers::{Family, Input, Parallel, Targets};
 
 use super::{Density, Error, Shape};
 
@@ -19,6 +19,7 @@ const SIGNAL: f32 = 1.5;
 #[derive(Debug)]
 pub struct Generated {
     pub(super) shard: Shard,
+    parallel: Parallel,
     targets: Targets,
     fingerprint: u64,
 }
@@ -43,7 +44,10 @@ impl Generated {
         family: Family,
         share: RowShare,
     ) -> Result<Generated, Error> {
-        Generated::part(shape, density, family, share, 0..shape.features)
+        Ok(Generated {
+            parallel: Parallel::Data,
+            ..Generated::part(shape, density, family, share, 0..shape.features)?
+        })
     }
 
     fn part(
@@ -68,6 +72,7 @@ impl Generated {
         };
         Ok(Generated {
             shard: Shard::new(columns.start, matrix),
+            parallel: Parallel::Model,
             targets: recipe.targets(),
             fingerprint: hash(Stream::Value, shape.features, per_row),
         })
@@ -76,6 +81,7 @@ impl Generated {
     /// What the trainer takes.
     pub fn input(&self) -> Input<'_> {
         let mut input = Input::new(&self.shard, &self.targets);
+        input.parallel = self.parallel;
         input.fingerprint = self.fingerprint;
         input
     }

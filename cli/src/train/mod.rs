@@ -106,6 +106,7 @@ impl Train {
             test.labels = self.test_labels.clone();
             test
         });
+        files.parallel = self.options.parallel;
         files.init = self.init.clone();
         files.output = self.output.clone();
         files
@@ -135,7 +136,7 @@ fn describe(job: &Job) -> String {
         0 => String::new(),
         count => format!(", {count} classes"),
     };
-    let (rows, features) = (job.input().shard.rows, job.features());
+    let (rows, features) = (job.input().targets.rows(), job.features());
     format!(
         "loaded {rows} rows, {features} features, {} non-zeros{classes}",
         job.nonzeros()

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use wiresum_workers::model::ClassWeights;
-use wiresum_workers::{Device, Family, Settings, Solver};
+use wiresum_workers::{Device, Family, Parallel, Settings, Solver};
 
 use crate::failure::Failure;
 
@@ -42,6 +42,10 @@ pub(crate) struct TrainOptions {
     /// `off` waits for each AllReduce before it starts the next: slower, with the same weights
     #[arg(long, value_parser = ["on", "off"], default_value = "on", help_heading = SOLVER)]
     pipeline: String,
+    /// `model` gives each worker some features and sums scores; `data` gives it some rows and
+    /// sums gradients
+    #[arg(long, value_name = "model|data", default_value_t, help_heading = SOLVER)]
+    pub(crate) parallel: Parallel,
     /// Decides the order of the rows
     #[arg(long, value_name = "N", default_value_t, help_heading = SOLVER)]
     seed: u64,

@@ -55,7 +55,7 @@ impl Worker {
             traffic.allreduces = stats.calls - before;
             traffic.retransmits = retransmits[0];
         }
-        let summary = Summary::new(&outcome, input.shard.rows, self.group(), traffic);
+        let summary = Summary::new(&outcome, input.targets.rows(), self.group(), traffic);
         Ok((outcome, summary))
     }
 

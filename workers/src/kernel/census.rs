@@ -83,25 +83,51 @@ impl Rows<'_> {
     }
 }
 
+/// How the rows of a data set use some columns.
+pub(crate) struct Usage {
+    /// The rows that use each column.
+    pub counts: Vec<u32>,
+    pub rows: usize,
+    /// The most values in one row.
+    pub longest: usize,
+    /// More unused columns than this are left out of the table.
+    pub most_unused: usize,
+}
+
+impl Usage {
+    pub(crate) fn of(matrix: &SparseMatrix) -> Result<Self, Error> {
+        let mut counts = filled(matrix.columns(), 0_u32)?;
+        for &column in matrix.indices() {
+            counts[column as usize] += 1;
+        }
+        let lengths = matrix.offsets().windows(2).map(|ends| ends[1] - ends[0]);
+        Ok(Self {
+            counts,
+            rows: matrix.rows(),
+            longest: lengths.max().unwrap_or(0),
+            // Leaving them out must save more than a copy of the indices costs.
+            most_unused: matrix.nonzeros() / 16,
+        })
+    }
+}
+
 /// Makes the table of a matrix, with each column marked as common or rare.
 pub(super) fn survey(
     isa: Isa,
     matrix: &SparseMatrix,
+    usage: Usage,
     outputs: usize,
     batch: usize,
 ) -> Result<(Rows<'_>, Table), Error> {
-    let mut counts = filled(matrix.columns(), 0_u32)?;
-    for &column in matrix.indices() {
-        counts[column as usize] += 1;
-    }
-    let (indices, kept) = drop_unused(matrix, &mut counts)?;
+    let mut counts = usage.counts;
+    let (indices, kept) = drop_unused(matrix, &mut counts, usage.most_unused)?;
     let rows = Rows { matrix, indices };
     let mut table = Table::new(isa, Layout::Records, matrix.columns(), kept, outputs)?;
 
-    let common = matrix.rows().div_ceil(batch.max(COMMON_EVERY));
+    let common = usage.rows.div_ceil(batch.max(COMMON_EVERY));
     for (column, &count) in (0..).zip(&counts) {
         if count as usize >= common {
-            let centre = if count as usize == matrix.rows() {
+            let centre = if count as usize == usage.rows {
                 ORIGIN
             } else {
                 SHIFT
@@ -109,12 +135,12 @@ pub(super) fn survey(
             table.centred.push(Centred { column, centre });
         } else {
             // The mean number of rows from one batch that uses the column to the next.
-            let span = matrix.rows() as f32 / count.max(1) as f32 + 0.5 * (batch - 1) as f32;
+            let span = usage.rows as f32 / count.max(1) as f32 + 0.5 * (batch - 1) as f32;
             *table.at(column as usize, SPAN) = span;
         }
     }
-    for (column, value) in rows.get(0).entries() {
-        if counts[column] as usize == matrix.rows() {
+    for (column, value) in (0..matrix.rows().min(1)).flat_map(|_| rows.get(0).entries()) {
+        if counts[column] as usize == usage.rows {
             *table.at(column, ORIGIN) = value;
         }
     }
@@ -124,13 +150,14 @@ pub(super) fn survey(
 /// The renumbered indices, and the old number of each column if any were dropped.
 type Renumbered<'a> = (Cow<'a, [u32]>, Option<Vec<u32>>);
 
-/// Leaves out the columns that no row uses, where that saves more than a copy of the indices costs.
+/// Leaves out the columns that no row uses, if there are more than `most`.
 fn drop_unused<'a>(
     matrix: &'a SparseMatrix,
     counts: &mut Vec<u32>,
+    most: usize,
 ) -> Result<Renumbered<'a>, Error> {
     let unused = counts.iter().filter(|&&count| count == 0).count();
-    if unused * 16 <= matrix.nonzeros() {
+    if unused <= most {
         return Ok((Cow::Borrowed(matrix.indices()), None));
     }
     let mut numbers = std::mem::take(counts);

@@ -10,7 +10,7 @@ use super::simd::{Isa, Vector, prefetch, vectorised};
 use super::step::Rule;
 use super::table::*;
 use super::tile::{Planes, TILE, Tile};
-use super::{Curvature, Kernel, Partials, Products, Sample, Step};
+use super::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step};
 use crate::Error;
 use crate::memory::filled;
 
@@ -32,8 +32,8 @@ pub(crate) struct DenseKernel<'a> {
 impl<'a> DenseKernel<'a> {
     pub(crate) fn new(isa: Isa, matrix: &'a DenseMatrix, outputs: usize) -> Result<Self, Error> {
         let mut table = Table::new(isa, Layout::Planes, matrix.columns(), None, outputs)?;
-        for (column, &value) in matrix.row(0).iter().enumerate() {
-            *table.at(column, ORIGIN) = value;
+        for column in 0..matrix.columns() {
+            *table.at(column, ORIGIN) = matrix.values().get(column).copied().unwrap_or(0.0);
             table.centred.push(Centred {
                 column: column as u32,
                 centre: ORIGIN,
@@ -239,8 +239,7 @@ impl Kernel for DenseKernel<'_> {
 
     fn recondition(&mut self, curvature: &Curvature<'_>) {
         let moments = vectorised!(self.table.isa, { self.moments(&curvature.few) });
-        let limit = FAR_CENTRE / moments.mass.sqrt();
-        self.table.recondition(moments, curvature);
+        let limit = FAR_CENTRE / self.table.recondition(moments, curvature).sqrt();
         let mut columns = self.plane(ORIGIN).iter().zip(&self.table.spread);
         self.centre_each_value =
             columns.any(|(&centre, &spread)| f64::from(centre.abs()) > limit * f64::from(spread));
@@ -250,5 +249,12 @@ impl Kernel for DenseKernel<'_> {
 
     fn products(&self, first: u32, second: u32) -> Products {
         vectorised!(self.table.isa, V => { self.products_with::<V>(first, second) })
+    }
+
+    fn gradient(&mut self) -> Option<Gradient<'_>> {
+        Some(Gradient {
+            table: &mut self.table,
+            touched: None,
+        })
     }
 }

@@ -8,6 +8,7 @@ mod census;
 mod dense;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
+mod gradient;
 mod records;
 pub(crate) mod simd;
 mod snapshot;
@@ -18,7 +19,9 @@ mod table;
 mod tests;
 mod tile;
 
+pub(crate) use census::Usage;
 pub(crate) use dense::DenseKernel;
+pub(crate) use gradient::{Gradient, Quantiser};
 pub(crate) use snapshot::{FLAT, FLATTEST};
 pub(crate) use sparse::SparseKernel;
 pub(crate) use step::Step;
@@ -90,6 +93,8 @@ pub(crate) struct Curvature<'a> {
     pub l2: f64,
     /// If false, steps stay those of the raw features and the curvature is only recorded.
     pub precondition: bool,
+    /// Turns sums over these rows into sums over those of all ranks.
+    pub complete: &'a dyn Fn(&mut [f64]),
 }
 
 /// Of two rows, as `scale × u`: the norm of the first, that of the second, and their dot product.
@@ -138,6 +143,12 @@ pub(crate) trait Kernel {
     fn recondition(&mut self, curvature: &Curvature<'_>);
 
     fn products(&self, first: u32, second: u32) -> Products;
+
+    /// The batch's gradient so far, if data parallelism may sum it in place before the step. What
+    /// `step` then does must not depend on which rows this rank holds, and it may hold none.
+    fn gradient(&mut self) -> Option<Gradient<'_>> {
+        None
+    }
 }
 
 /// What happens to a kernel's weights between epochs.

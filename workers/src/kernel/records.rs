@@ -27,6 +27,19 @@ impl Touched {
         size_of_val(&*self.columns)
     }
 
+    pub(super) fn columns(&self) -> &[u32] {
+        &self.columns[..self.count]
+    }
+
+    /// Adds a rare column, unless it is there already.
+    #[inline(always)]
+    pub(super) fn add(&mut self, table: &mut Table, column: u32) {
+        let span = table.at(column as usize, SPAN);
+        self.columns[self.count] = column;
+        self.count += usize::from(*span > 0.0);
+        *span = -span.abs();
+    }
+
     pub(super) fn take(&mut self) -> &[u32] {
         &self.columns[..std::mem::take(&mut self.count)]
     }

@@ -6,12 +6,12 @@
 
 use wiresum_data::SparseMatrix;
 
-use super::census::{Row, Rows, survey};
+use super::census::{Row, Rows, Usage, survey};
 use super::records::{self, Touched};
 use super::simd::{Isa, Vector, vectorised};
 use super::step::Rule;
 use super::table::*;
-use super::{Curvature, Kernel, Partials, Products, Sample, Step};
+use super::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step};
 use crate::Error;
 
 pub(crate) struct SparseKernel<'a> {
@@ -36,16 +36,20 @@ impl<'a> SparseKernel<'a> {
         outputs: usize,
         batch: usize,
     ) -> Result<Self, Error> {
-        let (rows, table) = survey(isa, matrix, outputs, batch)?;
-        let longest = matrix
-            .offsets()
-            .windows(2)
-            .map(|ends| ends[1] - ends[0])
-            .max();
-        let most_touched = longest
-            .unwrap_or(0)
-            .saturating_mul(batch)
-            .min(table.columns);
+        Self::with_usage(isa, matrix, Usage::of(matrix)?, outputs, batch)
+    }
+
+    /// For a matrix that holds some of the rows that `usage` describes.
+    pub(crate) fn with_usage(
+        isa: Isa,
+        matrix: &'a SparseMatrix,
+        usage: Usage,
+        outputs: usize,
+        batch: usize,
+    ) -> Result<Self, Error> {
+        let most_touched = usage.longest.saturating_mul(batch);
+        let (rows, table) = survey(isa, matrix, usage, outputs, batch)?;
+        let most_touched = most_touched.min(table.columns);
         Ok(Self {
             rows,
             common: table.centred.iter().map(|centred| centred.column).collect(),
@@ -232,5 +236,12 @@ impl Kernel for SparseKernel<'_> {
             self.product(second, second),
             self.product(first, second),
         ]
+    }
+
+    fn gradient(&mut self) -> Option<Gradient<'_>> {
+        Some(Gradient {
+            table: &mut self.table,
+            touched: Some(&mut self.touched),
+        })
     }
 }

@@ -63,6 +63,7 @@ fn exercise(mut kernel: impl Kernel, values: &[Vec<f32>], outputs: usize) -> Vec
         mean_residual: &vec![0.0; outputs],
         l2: 0.01,
         precondition: true,
+        complete: &|_| {},
     });
 
     let mut seen = kernel.products(3, 4).to_vec();

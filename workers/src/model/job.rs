@@ -1,8 +1,9 @@
 //! One rank's part in training on files.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
-use wiresum_data::{DataFile, IndexBase, Label, Shard, Source};
+use wiresum_data::{DataFile, IndexBase, Label, RowShare, Shard, Source};
 
 use super::classes::{self, ClassWeights, list};
 use super::description::Description;
@@ -12,7 +13,7 @@ use super::read::ModelFile;
 use super::together::{agree, together};
 use super::write::{Destination, save};
 use crate::exchange::gather;
-use crate::{Coefficients, Exchange, Family, Input, Targets};
+use crate::{Coefficients, Exchange, Family, Input, Parallel, Targets};
 
 /// The files of a training job.
 #[derive(Clone, Debug)]
@@ -26,6 +27,8 @@ pub struct Files {
     pub init: Option<PathBuf>,
     /// Where to write the model. Only that of rank 0 counts.
     pub output: Option<PathBuf>,
+    /// Whether a rank loads some columns of the data, as by default, or some rows.
+    pub parallel: Parallel,
 }
 
 impl Files {
@@ -36,6 +39,7 @@ impl Files {
             test: None,
             init: None,
             output: None,
+            parallel: Parallel::Model,
         }
     }
 
@@ -56,6 +60,7 @@ impl Files {
 pub struct Job {
     description: Description,
     shard: Shard,
+    parallel: Parallel,
     targets: Targets,
     nonzeros: u64,
     fingerprint: u64,
@@ -94,6 +99,7 @@ impl Job {
     /// What [`train`](crate::train) takes.
     pub fn input(&self) -> Input<'_> {
         let mut input = Input::new(&self.shard, &self.targets);
+        input.parallel = self.parallel;
         input.fingerprint = self.fingerprint;
         if let Some((coefficients, fingerprint)) = &self.initial {
             input.initial = Some(coefficients);
@@ -133,7 +139,7 @@ impl Job {
             exchange,
             destination,
             &self.description,
-            &self.shard.columns,
+            &self.own_columns(exchange),
             mine,
         )
     }
@@ -145,9 +151,22 @@ impl Job {
         mine: &Coefficients,
     ) -> Result<Option<TestScore>, Error> {
         self.check_shape(mine)?;
-        let (family, columns) = (self.description.family, &self.shard.columns);
-        let score = |test: &TestSet| test.score(exchange, family, columns, mine);
+        let (family, columns) = (self.description.family, self.own_columns(exchange));
+        let nothing = Coefficients {
+            weights: Vec::new(),
+            bias: mine.bias.clone(),
+        };
+        let mine = if columns.is_empty() { &nothing } else { mine };
+        let score = |test: &TestSet| test.score(exchange, family, &columns, mine);
         self.test.as_ref().map(score).transpose()
+    }
+
+    /// The columns that this rank answers for. Where all have every weight, rank 0 does for all.
+    fn own_columns(&self, exchange: &impl Exchange) -> Range<usize> {
+        match self.parallel {
+            Parallel::Data if exchange.rank() > 0 => 0..0,
+            _ => self.shard.columns.clone(),
+        }
     }
 
     fn check_shape(&self, mine: &Coefficients) -> Result<(), Error> {
@@ -212,7 +231,10 @@ impl Opened {
             classes,
             schema: survey.schema().clone(),
         };
-        let columns = survey.columns(rank, world_size);
+        let columns = match files.parallel {
+            Parallel::Model => survey.columns(rank, world_size),
+            Parallel::Data => 0..survey.features(),
+        };
         let initial = self.init.map(|init| {
             check_initial(&init, &description, self.data.has_fixed_width())?;
             init.read(&columns)
@@ -227,7 +249,13 @@ impl Opened {
         });
         let test = test.transpose()?;
         Ok(Job {
-            shard: self.data.shard(&survey, columns)?,
+            shard: match files.parallel {
+                Parallel::Model => self.data.shard(&survey, columns)?,
+                Parallel::Data => self
+                    .data
+                    .shard_of_rows(&survey, RowShare::new(rank, world_size))?,
+            },
+            parallel: files.parallel,
             nonzeros: survey.nonzeros(),
             fingerprint: survey.fingerprint(),
             destination: self.destination,

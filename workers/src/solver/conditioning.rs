@@ -114,7 +114,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
             return Ok(false);
         }
         let steep = FLATTEST * self.kernel.weights().most_curvature() > self.problem.penalty.l2;
-        Ok(gather(self.pipeline.exchange, &[steep.into()])?.contains(&1))
+        Ok(gather(self.batches.pipeline.exchange, &[steep.into()])?.contains(&1))
     }
 
     /// The live weights must equal the snapshot. `first` reads every row.
@@ -152,13 +152,15 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
         if !first {
             self.shift_bias(-1.0)?;
         }
-        self.kernel.recondition(&Curvature {
+        let curvature = Curvature {
             all,
             few,
             mean_residual: &self.residuals.bias.mean_gradient,
             l2: self.problem.penalty.l2,
             precondition,
-        });
+            complete: &|_| {},
+        };
+        self.batches.recondition(&mut self.kernel, &curvature)?;
         self.shift_bias(1.0)?;
         self.measure_rows(&weights)
     }
@@ -176,7 +178,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
 
     pub(super) fn centre_scores(&mut self, version: Version) -> Result<Vec<f64>, Error> {
         let mut scores = self.kernel.weights().centre_scores(version);
-        sum_exactly(self.pipeline.exchange, &mut scores)?;
+        self.batches.sum_over_columns(&mut scores)?;
         Ok(scores)
     }
 
@@ -190,6 +192,8 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
             .map(|(row, _)| row)
             .collect();
         self.random.shuffle(&mut sample);
+        // Only rows of one rank can be compared.
+        sample.sort_by_key(|row| row % self.batches.shares());
 
         let strangers = self.compare(
             sample
@@ -225,10 +229,10 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
 
     fn compare(&mut self, pairs: impl Iterator<Item = (u32, u32)>) -> Result<Vec<Products>, Error> {
         let mut products: Vec<_> = pairs
-            .map(|(first, second)| self.kernel.products(first, second))
+            .map(|(first, second)| self.batches.products(&self.kernel, first, second))
             .collect();
         if !products.is_empty() {
-            sum_exactly(self.pipeline.exchange, products.as_flattened_mut())?;
+            sum_exactly(self.batches.pipeline.exchange, products.as_flattened_mut())?;
         }
         Ok(products)
     }

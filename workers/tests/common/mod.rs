@@ -8,7 +8,7 @@ pub mod threads;
 
 use wiresum_data::{DenseMatrix, Shard, SparseMatrix};
 use wiresum_workers::{
-    Coefficients, Error, Exchange, Family, Input, Outcome, Settings, Targets, train,
+    Coefficients, Error, Exchange, Family, Input, Outcome, Parallel, Settings, Targets, train,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -96,9 +96,23 @@ impl Data {
 
     pub fn shard(&self, exchange: &impl Exchange, storage: Storage) -> Shard {
         let edge = |rank: usize| self.columns() * rank / exchange.world_size();
-        let (start, end) = (edge(exchange.rank()), edge(exchange.rank() + 1));
+        let columns = (edge(exchange.rank()), edge(exchange.rank() + 1));
+        self.store(columns, exchange.rank(), storage)
+    }
+
+    /// This rank's shard for data parallelism.
+    pub fn shard_of_rows(&self, exchange: &impl Exchange, storage: Storage) -> Shard {
+        let rows = Parallel::Data.rows(exchange).rows(self.rows.len());
+        let mine = Data {
+            rows: rows.map(|row| self.rows[row].clone()).collect(),
+            targets: self.targets.clone(),
+        };
+        mine.store((0, self.columns()), exchange.rank(), storage)
+    }
+
+    fn store(&self, (start, end): (usize, usize), rank: usize, storage: Storage) -> Shard {
         if matches!(
-            (storage, exchange.rank() % 2),
+            (storage, rank % 2),
             (Storage::Dense, _) | (Storage::Mixed, 0)
         ) {
             let dense = DenseMatrix::from_fn(self.rows.len(), end - start, |row, column| {

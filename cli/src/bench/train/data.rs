@@ -7,7 +7,7 @@ use wiresum_bench::train::compare::About;
 use wiresum_bench::train::{Density, Generated, NamedShape};
 use wiresum_data::{IndexBase, Source};
 use wiresum_workers::model::{Files, Job};
-use wiresum_workers::{Exchange, Family, Input, Settings};
+use wiresum_workers::{Exchange, Family, Input, Parallel, Settings};
 
 use crate::failure::Failure;
 use crate::train::{TrainOptions, Worker, refuse_pipe};
@@ -82,7 +82,7 @@ impl Data {
         options: &TrainOptions,
         settings: &mut Settings,
     ) -> Result<Loaded, Failure> {
-        let loaded = self.part(worker, settings)?;
+        let loaded = self.part(worker, settings, options.parallel)?;
         if let Some(weights) = &options.class_weight {
             settings.class_weights = Some(match &loaded {
                 Loaded::Generated(data) => {
@@ -96,7 +96,11 @@ impl Data {
 
     /// All of it, at full precision.
     pub(super) fn whole(&self, family: Family) -> Result<Loaded, Failure> {
-        self.part(&mut Worker::alone(), &Settings::new(family))
+        self.part(
+            &mut Worker::alone(),
+            &Settings::new(family),
+            Parallel::Model,
+        )
     }
 
     /// Its description, and all of it if the launcher is to `keep` it.
@@ -126,15 +130,27 @@ impl Data {
         }
     }
 
-    fn part(&self, worker: &mut Worker, settings: &Settings) -> Result<Loaded, Failure> {
+    fn part(
+        &self,
+        worker: &mut Worker,
+        settings: &Settings,
+        parallel: Parallel,
+    ) -> Result<Loaded, Failure> {
         let (rank, world_size, family) = (worker.rank(), worker.world_size(), settings.family);
         match self {
             Data::Generated(NamedShape { shape, density, .. }) => {
-                let data = Generated::new(*shape, *density, family, rank, world_size);
+                let data = match parallel {
+                    Parallel::Data => {
+                        Generated::of_rows(*shape, *density, family, parallel.rows(worker))
+                    }
+                    _ => Generated::new(*shape, *density, family, rank, world_size),
+                };
                 Ok(Loaded::Generated(data.map_err(Failure::usage)?.into()))
             }
             Data::File(source) => {
-                let job = Job::load(worker, &Files::new(source.clone()), family, drop)?;
+                let mut files = Files::new(source.clone());
+                files.parallel = parallel;
+                let job = Job::load(worker, &files, family, drop)?;
                 Ok(Loaded::File(job.into()))
             }
         }

@@ -107,6 +107,7 @@ impl Case {
             mean_residual: &vec![0.0; self.outputs],
             l2: 0.01,
             precondition: true,
+            complete: &|_| {},
         });
         let mut seen = Vec::new();
         for step in (0..3).map(|epoch| self.step(epoch)) {
