@@ -5,24 +5,34 @@
 //! Neither holds a whole row, so a worker needs little memory besides its shard.
 
 mod balance;
+mod bits;
 mod error;
 mod file;
 mod fill;
 mod formats;
+mod grid;
 mod input;
 mod labels;
 mod labels_file;
 mod matrix;
+mod packed;
+mod pages;
+mod rounding;
 mod share;
 mod source;
 mod survey;
 mod text;
 
+pub use bits::Bits;
 pub use error::{Error, quoted};
 pub use file::DataFile;
 pub use formats::RowSink;
+pub use grid::Grid;
 pub use labels::{Label, Labels};
 pub use matrix::{DenseMatrix, LANES, Matrix, Shard, SparseMatrix};
+pub use packed::PackedMatrix;
+pub use pages::filled;
+pub use rounding::{Extents, Packer};
 pub use share::RowShare;
 pub use source::{IndexBase, Schema, Source};
 pub use survey::Survey;

@@ -1,9 +1,13 @@
-//! The two ways a shard's values are stored.
+//! The ways a shard's values are stored.
 
 use std::collections::TryReserveError;
 use std::ops::Range;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::bits::Bits;
+use crate::packed::PackedMatrix;
+use crate::pages::filled;
 
 /// Some columns of every row of a data set: what one worker holds.
 #[derive(Debug, Clone, PartialEq)]
@@ -14,6 +18,8 @@ pub struct Shard {
     pub columns: Range<usize>,
     /// The values. Its column 0 is the data set's column `columns.start`.
     pub matrix: Matrix,
+    /// The precision that the values were rounded to.
+    pub bits: Bits,
 }
 
 impl Shard {
@@ -23,18 +29,24 @@ impl Shard {
         Shard {
             rows: matrix.rows(),
             columns: first_column..first_column + matrix.columns(),
+            bits: match &matrix {
+                Matrix::Packed(packed) => packed.bits(),
+                _ => Bits::FULL,
+            },
             matrix,
         }
     }
 }
 
-/// A matrix of `f32`, stored in the way that suits its density.
+/// A matrix, stored in the way that suits its density and precision.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Matrix {
     /// Every value is stored.
     Dense(DenseMatrix),
     /// Only the non-zeros are stored.
     Sparse(SparseMatrix),
+    /// Every value is stored, in a few bits.
+    Packed(PackedMatrix),
 }
 
 impl Matrix {
@@ -43,6 +55,7 @@ impl Matrix {
         match self {
             Matrix::Dense(dense) => dense.rows(),
             Matrix::Sparse(sparse) => sparse.rows(),
+            Matrix::Packed(packed) => packed.rows(),
         }
     }
 
@@ -51,6 +64,7 @@ impl Matrix {
         match self {
             Matrix::Dense(dense) => dense.columns(),
             Matrix::Sparse(sparse) => sparse.columns(),
+            Matrix::Packed(packed) => packed.columns(),
         }
     }
 
@@ -73,6 +87,33 @@ impl Matrix {
                     visit(column as usize, value);
                 }
             }
+            Matrix::Packed(packed) => {
+                (0..packed.columns()).for_each(|column| visit(column, packed.value(row, column)));
+            }
+        }
+    }
+
+    /// Replaces each non-zero float with `map(row, column, value)`.
+    pub(crate) fn map_nonzeros(&mut self, map: impl Fn(usize, usize, f32) -> f32) {
+        let map = |row, column, value: &mut f32| {
+            if *value != 0.0 {
+                *value = map(row, column, *value);
+            }
+        };
+        for row in 0..self.rows() {
+            match self {
+                Matrix::Dense(dense) => {
+                    for (column, value) in dense.row_mut(row).iter_mut().enumerate() {
+                        map(row, column, value);
+                    }
+                }
+                Matrix::Sparse(sparse) => {
+                    for at in sparse.offsets[row]..sparse.offsets[row + 1] {
+                        map(row, sparse.indices[at] as usize, &mut sparse.values[at]);
+                    }
+                }
+                Matrix::Packed(_) => {}
+            }
         }
     }
 }
@@ -86,6 +127,12 @@ impl From<DenseMatrix> for Matrix {
 impl From<SparseMatrix> for Matrix {
     fn from(sparse: SparseMatrix) -> Matrix {
         Matrix::Sparse(sparse)
+    }
+}
+
+impl From<PackedMatrix> for Matrix {
+    fn from(packed: PackedMatrix) -> Matrix {
+        Matrix::Packed(packed)
     }
 }
 
@@ -108,9 +155,7 @@ impl DenseMatrix {
     /// A matrix of zeros, to be filled through [`row_mut`](Self::row_mut).
     pub fn zeros(rows: usize, columns: usize) -> Result<DenseMatrix, TryReserveError> {
         let count = rows.saturating_mul(columns.div_ceil(LANES));
-        let mut lines = Vec::new();
-        lines.try_reserve_exact(count)?;
-        lines.resize(count, CacheLine([0.0; LANES]));
+        let lines = filled(count, CacheLine([0.0; LANES]))?;
         Ok(DenseMatrix {
             rows,
             columns,

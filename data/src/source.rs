@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use crate::bits::Bits;
+
 /// A data file, with what cannot be told from its content.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -16,6 +18,8 @@ pub struct Source {
     pub labels: Option<PathBuf>,
     /// The index of the first feature of a LIBSVM file.
     pub index_base: Option<IndexBase>,
+    /// The precision of its shards. Rows that are streamed are never rounded.
+    pub bits: Bits,
 }
 
 impl Source {
@@ -26,6 +30,7 @@ impl Source {
             label_column: None,
             labels: None,
             index_base: None,
+            bits: Bits::FULL,
         }
     }
 }

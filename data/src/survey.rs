@@ -80,7 +80,8 @@ impl Survey {
         self.histogram.nonzeros(&self.as_read(columns))
     }
 
-    fn is_dense(&self) -> bool {
+    /// Whether a quarter of the values or more are not zero.
+    pub fn is_dense(&self) -> bool {
         4 * self.nonzeros() >= self.rows as u64 * self.features() as u64
     }
 

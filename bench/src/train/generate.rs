@@ -6,7 +6,10 @@
 
 use std::ops::Range;
 
-use wiresum_data::{DenseMatrix, LANES, Label, Matrix, RowShare, Shard, SparseMatrix};
+use wiresum_data::{
+    Bits, DenseMatrix, Extents, LANES, Label, Matrix, PackedMatrix, RowShare, RowSink, Shard,
+    SparseMatrix,
+};
 use wiresum_workers::{Family, Input, Parallel, Targets};
 
 use super::{Density, Error, Shape};
@@ -29,30 +32,33 @@ impl Generated {
     pub fn new(
         shape: Shape,
         density: Density,
+        bits: Bits,
         family: Family,
         rank: usize,
         world_size: usize,
     ) -> Result<Generated, Error> {
         let columns = shape.features * rank / world_size..shape.features * (rank + 1) / world_size;
-        Generated::part(shape, density, family, RowShare::ALL, columns)
+        Generated::part(shape, density, bits, family, RowShare::ALL, columns)
     }
 
     /// Makes every column of some rows of the same data. The targets are those of all rows.
     pub fn of_rows(
         shape: Shape,
         density: Density,
+        bits: Bits,
         family: Family,
         share: RowShare,
     ) -> Result<Generated, Error> {
         Ok(Generated {
             parallel: Parallel::Data,
-            ..Generated::part(shape, density, family, share, 0..shape.features)?
+            ..Generated::part(shape, density, bits, family, share, 0..shape.features)?
         })
     }
 
     fn part(
         shape: Shape,
         density: Density,
+        bits: Bits,
         family: Family,
         share: RowShare,
         columns: Range<usize>,
@@ -65,13 +71,19 @@ impl Generated {
             per_row,
             trace: SIGNAL / (per_row as f32).sqrt(),
         };
-        let matrix = if density.0 < 1.0 {
-            recipe.sparse(&columns)?
-        } else {
-            recipe.dense(&columns)?
+        let shard = match (density.0 < 1.0, bits) {
+            (false, Bits::FULL) => Shard::new(columns.start, recipe.dense(&columns)?),
+            (false, _) => recipe.packed(&columns, bits)?,
+            (true, Bits::FULL) => Shard::new(columns.start, recipe.sparse(&columns)?),
+            (true, _) => {
+                let mut shard = Shard::new(columns.start, recipe.sparse(&columns)?);
+                let extents = recipe.extents(&columns)?;
+                extents.round_nonzeros(bits, share, &mut shard);
+                shard
+            }
         };
         Ok(Generated {
-            shard: Shard::new(columns.start, matrix),
+            shard,
             parallel: Parallel::Model,
             targets: recipe.targets(),
             fingerprint: hash(Stream::Value, shape.features, per_row),
@@ -179,29 +191,71 @@ impl Recipe {
     }
 
     fn sparse(&self, columns: &Range<usize>) -> Result<Matrix, Error> {
-        let (rows, features) = (self.share.rows(self.shape.rows), self.shape.features);
-        let start = |stretch: usize| stretch * features / self.per_row;
-        let stretches = columns.start * self.per_row / features
-            ..(columns.end * self.per_row).div_ceil(features);
-        let bytes = self.claim(8 + 8 * stretches.len())?;
-        let most = rows.len() * stretches.len();
-        let mut matrix = SparseMatrix::with_capacity(rows.len(), columns.len(), most)
-            .map_err(|_| Error::TooLarge { bytes })?;
-        for row in rows {
-            let factor = self.factor(row);
-            let places = stretches.clone().map(|stretch| {
-                let width = start(stretch + 1) - start(stretch);
-                start(stretch) + (hash(Stream::Place, row, stretch) >> 32) as usize % width
-            });
-            let mine = places.filter(|column| columns.contains(column));
-            matrix.push_row(mine.map(|column| {
-                (
-                    (column - columns.start) as u32,
-                    self.value(row, column, factor),
-                )
-            }));
-        }
+        let (rows, longest) = (
+            self.share.rows(self.shape.rows),
+            self.stretches(columns).len(),
+        );
+        let bytes = self.claim(8 + 8 * longest)?;
+        let mut matrix =
+            SparseMatrix::with_capacity(rows.len(), columns.len(), rows.len() * longest)
+                .map_err(|_| Error::TooLarge { bytes })?;
+        rows.for_each(|row| matrix.push_row(self.entries(row, columns)));
         Ok(matrix.into())
+    }
+
+    fn packed(&self, columns: &Range<usize>, bits: Bits) -> Result<Shard, Error> {
+        let bytes = self.claim(PackedMatrix::row_bytes(bits, columns.len()))?;
+        let packer = self.extents(columns)?.packer(bits, self.share);
+        let mut packer = packer.ok_or(Error::TooLarge { bytes })?;
+        self.replay(self.share, columns, &mut packer);
+        Ok(packer.finish())
+    }
+
+    fn extents(&self, columns: &Range<usize>) -> Result<Extents, Error> {
+        let bytes = 12 * columns.len() as u64;
+        let mut extents = Extents::new(columns.clone()).ok_or(Error::TooLarge { bytes })?;
+        self.replay(RowShare::ALL, columns, &mut extents);
+        Ok(extents)
+    }
+
+    fn replay(&self, share: RowShare, columns: &Range<usize>, sink: &mut impl RowSink) {
+        for row in share.rows(self.shape.rows) {
+            if self.per_row == self.shape.features {
+                let factor = self.factor(row);
+                for (place, column) in columns.clone().enumerate() {
+                    sink.value(place, self.value(row, column, factor));
+                }
+            } else {
+                let entries = self.entries(row, columns);
+                entries.for_each(|(place, value)| sink.value(place as usize, value));
+            }
+            if sink.end_row().is_break() {
+                return;
+            }
+        }
+    }
+
+    /// The stretches that reach into `columns`.
+    fn stretches(&self, columns: &Range<usize>) -> Range<usize> {
+        let features = self.shape.features;
+        columns.start * self.per_row / features..(columns.end * self.per_row).div_ceil(features)
+    }
+
+    /// A row's non-zeros among `columns`, which are counted from the first of them.
+    fn entries(&self, row: usize, columns: &Range<usize>) -> impl Iterator<Item = (u32, f32)> {
+        let start = |stretch: usize| stretch * self.shape.features / self.per_row;
+        let factor = self.factor(row);
+        let places = self.stretches(columns).map(move |stretch| {
+            let width = start(stretch + 1) - start(stretch);
+            start(stretch) + (hash(Stream::Place, row, stretch) >> 32) as usize % width
+        });
+        let mine = places.filter(|column| columns.contains(column));
+        mine.map(move |column| {
+            (
+                (column - columns.start) as u32,
+                self.value(row, column, factor),
+            )
+        })
     }
 
     /// The shard's bytes, if there is memory for them. The allocator alone would promise too much.
@@ -220,12 +274,13 @@ impl Recipe {
 mod tests {
     use super::*;
 
-    fn entries(shape: &str, density: &str, ranks: usize) -> Vec<(usize, usize, u32)> {
+    fn entries(shape: &str, density: &str, bits: Bits, ranks: usize) -> Vec<(usize, usize, u32)> {
         let mut entries = Vec::new();
         for rank in 0..ranks {
             let data = Generated::new(
                 shape.parse().unwrap(),
                 density.parse().unwrap(),
+                bits,
                 Family::Logistic,
                 rank,
                 ranks,
@@ -234,6 +289,7 @@ mod tests {
                 rows,
                 columns,
                 matrix,
+                ..
             } = data.unwrap().shard;
             for row in 0..rows {
                 matrix.for_each_nonzero(row, |column, value| {
@@ -253,21 +309,31 @@ mod tests {
             ("40x7", "0.7", 200),
             ("9x5", "1e-9", 9),
         ] {
-            let whole = entries(shape, density, 1);
-            assert_eq!(whole.len(), nonzeros);
-            for ranks in [2, 3, 8, 64] {
-                assert_eq!(entries(shape, density, ranks), whole, "{shape} on {ranks}");
+            for bits in [Bits::FULL, Bits::new(3).unwrap()] {
+                let whole = entries(shape, density, bits, 1);
+                assert_eq!(whole.len(), nonzeros);
+                for ranks in [2, 3, 8, 64] {
+                    let split = entries(shape, density, bits, ranks);
+                    assert_eq!(split, whole, "{shape} on {ranks}");
+                }
             }
         }
     }
 
     #[test]
     fn shares_of_rows_make_the_same_data_as_shares_of_columns() {
-        for (shape, density) in [("20x37", "1"), ("50x1000", "0.013")] {
+        for (shape, density, bits) in [
+            ("20x37", "1", 32),
+            ("20x37", "1", 2),
+            ("50x100", "0.13", 32),
+            ("50x100", "0.13", 2),
+        ] {
+            let bits = Bits::new(bits).unwrap();
             let mut dealt = Vec::new();
             for share in (0..3).map(|rank| RowShare::new(rank, 3)) {
                 let (shape, density) = (shape.parse().unwrap(), density.parse().unwrap());
-                let data = Generated::of_rows(shape, density, Family::Logistic, share).unwrap();
+                let data =
+                    Generated::of_rows(shape, density, bits, Family::Logistic, share).unwrap();
                 for local in 0..data.shard.rows {
                     data.shard.matrix.for_each_nonzero(local, |column, value| {
                         dealt.push((share.row(local), column, value.to_bits()))
@@ -275,7 +341,7 @@ mod tests {
                 }
             }
             dealt.sort_unstable();
-            assert_eq!(dealt, entries(shape, density, 1));
+            assert_eq!(dealt, entries(shape, density, bits, 1));
         }
     }
 }

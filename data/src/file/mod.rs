@@ -1,16 +1,18 @@
 //! An open data file, and the passes over it.
 
+mod load;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::MAX_ROWS;
+use crate::bits::Bits;
 use crate::error::{Error, Fault, refuse};
-use crate::fill::{DenseFill, SparseFill};
 use crate::formats::{self, Pass, Reader, Request, RowSink};
 use crate::input::Input;
 use crate::labels::{Labels, LabelsBuilder};
 use crate::labels_file;
-use crate::matrix::{Matrix, Shard};
+use crate::matrix::Shard;
 use crate::share::RowShare;
 use crate::source::{IndexBase, Schema, Source};
 use crate::survey::{Census, Survey};
@@ -107,6 +109,10 @@ impl DataFile {
                 labels.rows()
             ))));
         }
+        if self.source.bits != Bits::FULL && !survey.is_dense() {
+            let note = "the data is sparse, so --bits rounds its non-zeros but saves no time";
+            self.notes.push(note.into());
+        }
         Ok((survey, labels))
     }
 
@@ -118,43 +124,6 @@ impl DataFile {
     /// The second pass for data parallelism: loads every column of some rows.
     pub fn shard_of_rows(&self, survey: &Survey, share: RowShare) -> Result<Shard, Error> {
         self.load(survey, share, 0..survey.features())
-    }
-
-    fn load(
-        &self,
-        survey: &Survey,
-        share: RowShare,
-        columns: Range<usize>,
-    ) -> Result<Shard, Error> {
-        let rows = share.count(survey.rows);
-        let (dense_bytes, sparse_bytes) = survey.sizes(&columns);
-        let too_large = |bytes: u64| {
-            self.error(Fault::OutOfMemory(format!(
-                "{rows} rows of {} columns ({} MB); spread the job over more hosts",
-                columns.len(),
-                (bytes / survey.rows as u64 * rows as u64).div_ceil(1_000_000)
-            )))
-        };
-        let read = |fill: &mut dyn RowSink| {
-            let content = match share {
-                RowShare::ALL => self.pass(survey.as_read(&columns), fill, None),
-                _ => self.pass(survey.as_read(&columns), &mut share.filter(fill), None),
-            };
-            self.check_unchanged(survey, content)
-        };
-        let matrix: Matrix = if survey.prefers_dense(&columns) {
-            let fill = DenseFill::new(rows, columns.len());
-            let mut fill = fill.ok_or_else(|| too_large(dense_bytes))?;
-            read(&mut fill)?;
-            fill.matrix.into()
-        } else {
-            let most = survey.nonzeros_in(&columns) as usize;
-            let fill = SparseFill::new(rows, columns.len(), share.expect(most), most);
-            let mut fill = fill.ok_or_else(|| too_large(sparse_bytes))?;
-            read(&mut fill)?;
-            fill.matrix.into()
-        };
-        Ok(Shard::new(columns.start, matrix))
     }
 
     /// Gives `sink` some columns of every row of a surveyed file, until it asks to stop.

@@ -1,0 +1,105 @@
+//! Loading a shard, in the storage that suits it.
+
+use std::ops::Range;
+
+use super::DataFile;
+use crate::bits::Bits;
+use crate::error::{Error, Fault};
+use crate::fill::{DenseFill, SparseFill};
+use crate::formats::RowSink;
+use crate::matrix::Shard;
+use crate::packed::PackedMatrix;
+use crate::rounding::Extents;
+use crate::share::RowShare;
+use crate::survey::Survey;
+
+/// The part of a surveyed file that is to be loaded.
+struct Part<'a> {
+    file: &'a DataFile,
+    survey: &'a Survey,
+    share: RowShare,
+    columns: Range<usize>,
+}
+
+impl DataFile {
+    /// The whole data set's density decides how values are rounded, so that all shards agree.
+    pub(super) fn load(
+        &self,
+        survey: &Survey,
+        share: RowShare,
+        columns: Range<usize>,
+    ) -> Result<Shard, Error> {
+        let part = Part {
+            file: self,
+            survey,
+            share,
+            columns,
+        };
+        match self.source.bits {
+            Bits::FULL => part.floats(),
+            bits if survey.is_dense() => part.packed(bits),
+            bits => {
+                let mut shard = part.floats()?;
+                part.extents()?.round_nonzeros(bits, share, &mut shard);
+                Ok(shard)
+            }
+        }
+    }
+}
+
+impl Part<'_> {
+    fn floats(&self) -> Result<Shard, Error> {
+        let Part {
+            survey, columns, ..
+        } = self;
+        let rows = self.share.count(survey.rows);
+        let (dense_bytes, sparse_bytes) = survey.sizes(columns);
+        if survey.prefers_dense(columns) {
+            let fill = DenseFill::new(rows, columns.len());
+            let mut fill = fill.ok_or_else(|| self.too_large(dense_bytes))?;
+            self.read(self.share, &mut fill)?;
+            return Ok(Shard::new(columns.start, fill.matrix));
+        }
+        let most = survey.nonzeros_in(columns) as usize;
+        let fill = SparseFill::new(rows, columns.len(), self.share.expect(most), most);
+        let mut fill = fill.ok_or_else(|| self.too_large(sparse_bytes))?;
+        self.read(self.share, &mut fill)?;
+        Ok(Shard::new(columns.start, fill.matrix))
+    }
+
+    fn packed(&self, bits: Bits) -> Result<Shard, Error> {
+        let row_bytes = PackedMatrix::row_bytes(bits, self.columns.len());
+        let too_large = || self.too_large(self.survey.rows as u64 * row_bytes as u64);
+        let packer = self.extents()?.packer(bits, self.share);
+        let mut packer = packer.ok_or_else(too_large)?;
+        self.read(self.share, &mut packer)?;
+        Ok(packer.finish())
+    }
+
+    fn extents(&self) -> Result<Extents, Error> {
+        let what = || Fault::OutOfMemory(format!("the ranges of {} columns", self.columns.len()));
+        let extents = Extents::new(self.columns.clone());
+        let mut extents = extents.ok_or_else(|| self.file.error(what()))?;
+        self.read(RowShare::ALL, &mut extents)?;
+        Ok(extents)
+    }
+
+    fn read(&self, share: RowShare, sink: &mut dyn RowSink) -> Result<(), Error> {
+        let (file, columns) = (self.file, self.survey.as_read(&self.columns));
+        let content = match share {
+            RowShare::ALL => file.pass(columns, sink, None),
+            _ => file.pass(columns, &mut share.filter(sink), None),
+        };
+        file.check_unchanged(self.survey, content)
+    }
+
+    /// `bytes` is what these columns of all rows would take.
+    fn too_large(&self, bytes: u64) -> Error {
+        let rows = self.share.count(self.survey.rows);
+        self.file.error(Fault::OutOfMemory(format!(
+            "{rows} rows of {} columns ({} MB); spread the job over more hosts",
+            self.columns.len(),
+            (bytes / self.survey.rows as u64 * rows as u64).div_ceil(1_000_000)
+        )))
+    }
+}

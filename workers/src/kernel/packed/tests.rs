@@ -1,0 +1,1 @@
+//! The packed kernel against its scalar twin and the dense kernel.
