@@ -86,6 +86,7 @@ fn facts(input: &Input<'_>, settings: &Settings) -> Vec<Fact> {
             show: |word| if word == 0 { "model" } else { "data" }.into(),
         },
         integer("the number of rows", Some(input.targets.rows())),
+        integer("--bits", Some(input.shard.bits.get())),
         digest("the labels", Some(targets)),
         digest("the data", Some(input.fingerprint)),
         real("--l2", Some(settings.l2)),

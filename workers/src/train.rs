@@ -7,7 +7,7 @@ use wiresum_data::Matrix;
 use crate::agreement::{agree, all_succeed};
 use crate::exchange::gather;
 use crate::kernel::simd::Isa;
-use crate::kernel::{DenseKernel, Kernel, SparseKernel};
+use crate::kernel::{DenseKernel, Kernel, PackedKernel, SparseKernel};
 use crate::loss::{Linear, Logistic, Poisson, Softmax, Svm};
 use crate::plan::{Plan, Size};
 use crate::solver::{Job, solve};
@@ -16,6 +16,8 @@ use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Parallel, Settings, 
 
 /// A stored value of a sparse shard takes about as much time and cache as this many dense ones.
 const SPARSE_COST: usize = 8;
+/// A dense value takes about as much time as this many packed ones.
+const PACKED_GAIN: usize = 4;
 
 /// Trains this rank's part of a model. Every rank of the job calls it, with its own shard.
 ///
@@ -46,6 +48,7 @@ pub fn train(
     let values_per_row = match &input.shard.matrix {
         Matrix::Dense(dense) => dense.stride(),
         Matrix::Sparse(sparse) => (SPARSE_COST * sparse.nonzeros()).div_ceil(sparse.rows().max(1)),
+        Matrix::Packed(packed) => packed.columns().div_ceil(PACKED_GAIN),
     };
     let most = gather(exchange, &[values_per_row as u64])?
         .into_iter()
@@ -88,6 +91,12 @@ pub fn train(
             let kernel = SparseKernel::with_usage(isa, sparse, usage, outputs, job.plan.batch);
             with_kernel(exchange, kernel, &job, &mut on_epoch)
         }
+        Matrix::Packed(packed) => with_kernel(
+            exchange,
+            PackedKernel::new(isa, packed, outputs),
+            &job,
+            &mut on_epoch,
+        ),
         Matrix::Sparse(sparse) => with_kernel(
             exchange,
             SparseKernel::new(isa, sparse, outputs, job.plan.batch),

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use wiresum_data::Matrix;
 use wiresum_workers::Outcome;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Generated, yardstick};
 
@@ -37,6 +38,11 @@ impl Report {
                     + size_of_val(sparse.offsets());
                 (sparse.values(), bytes)
             }
+            Matrix::Packed(packed) => {
+                let bytes = packed.lines().as_bytes();
+                let as_floats = <[f32]>::ref_from_bytes(bytes).unwrap_or_default();
+                (as_floats, bytes.len())
+            }
         };
         let epoch_seconds = epoch_seconds(outcome);
         let rate = |bytes: usize, seconds: f64| bytes as f64 / seconds.max(1e-9) / 1e9;
@@ -44,7 +50,10 @@ impl Report {
             batch: outcome.batch,
             micro_batch: outcome.micro_batch,
             epoch_seconds,
-            stored_values: values.len(),
+            stored_values: match &data.shard.matrix {
+                Matrix::Packed(packed) => packed.rows() * packed.columns(),
+                _ => values.len(),
+            },
             shard_bytes,
             state_bytes: outcome.state_bytes,
             peak_rss_bytes: proc_bytes("/proc/self/status", "VmHWM:"),

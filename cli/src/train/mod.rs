@@ -99,6 +99,7 @@ impl Train {
         data.label_column = self.label.clone();
         data.labels = self.labels.clone();
         data.index_base = self.index_base;
+        data.bits = self.options.bits;
         let mut files = Files::new(data);
         // The model knows its label column and index base, which is all that a test file needs.
         files.test = self.test.as_ref().map(|path| {

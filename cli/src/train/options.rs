@@ -1,6 +1,7 @@
 //! The options that say what is trained and how, whatever the data comes from.
 
 use clap::Args;
+use wiresum_data::Bits;
 use wiresum_workers::model::ClassWeights;
 use wiresum_workers::{Device, Family, Parallel, Settings, Solver};
 
@@ -52,6 +53,9 @@ pub(crate) struct TrainOptions {
     /// cpu or gpu. Ranks may differ in it. WIRESUM_GPU picks a GPU by number or name
     #[arg(long, env = "WIRESUM_DEVICE", default_value_t, help_heading = SOLVER)]
     device: Device,
+    /// Round the training features to 1 to 8 bits, which makes dense data smaller and faster
+    #[arg(long, value_name = "1..8|32", default_value_t, help_heading = SOLVER)]
+    pub(crate) bits: Bits,
 
     /// Print the result as one JSON object
     #[arg(long)]

@@ -9,6 +9,7 @@ mod dense;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod gradient;
+mod packed;
 mod records;
 pub(crate) mod simd;
 mod snapshot;
@@ -22,6 +23,7 @@ mod tile;
 pub(crate) use census::Usage;
 pub(crate) use dense::DenseKernel;
 pub(crate) use gradient::{Gradient, Quantiser};
+pub(crate) use packed::PackedKernel;
 pub(crate) use snapshot::{FLAT, FLATTEST};
 pub(crate) use sparse::SparseKernel;
 pub(crate) use step::Step;

@@ -202,7 +202,7 @@ mod tests {
     fn from_zero_it_finds_what_the_trainer_finds_for_every_model() {
         for &family in Family::ALL {
             let (shape, density) = ("300x40".parse().unwrap(), "0.3".parse().unwrap());
-            let data = Generated::new(shape, density, family, 0, 1).unwrap();
+            let data = Generated::new(shape, density, Default::default(), family, 0, 1).unwrap();
             let mut settings = Settings::new(family);
             settings.l2 = 0.01;
             let problem = Problem::new(&data.input(), &settings);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use wiresum_bench::train::compare::About;
 use wiresum_bench::train::{Density, Generated, NamedShape};
-use wiresum_data::{IndexBase, Source};
+use wiresum_data::{Bits, IndexBase, Source};
 use wiresum_workers::model::{Files, Job};
 use wiresum_workers::{Exchange, Family, Input, Parallel, Settings};
 
@@ -82,7 +82,7 @@ impl Data {
         options: &TrainOptions,
         settings: &mut Settings,
     ) -> Result<Loaded, Failure> {
-        let loaded = self.part(worker, settings, options.parallel)?;
+        let loaded = self.part(worker, settings, options.parallel, options.bits)?;
         if let Some(weights) = &options.class_weight {
             settings.class_weights = Some(match &loaded {
                 Loaded::Generated(data) => {
@@ -100,6 +100,7 @@ impl Data {
             &mut Worker::alone(),
             &Settings::new(family),
             Parallel::Model,
+            Bits::FULL,
         )
     }
 
@@ -135,21 +136,23 @@ impl Data {
         worker: &mut Worker,
         settings: &Settings,
         parallel: Parallel,
+        bits: Bits,
     ) -> Result<Loaded, Failure> {
         let (rank, world_size, family) = (worker.rank(), worker.world_size(), settings.family);
         match self {
             Data::Generated(NamedShape { shape, density, .. }) => {
                 let data = match parallel {
                     Parallel::Data => {
-                        Generated::of_rows(*shape, *density, family, parallel.rows(worker))
+                        Generated::of_rows(*shape, *density, bits, family, parallel.rows(worker))
                     }
-                    _ => Generated::new(*shape, *density, family, rank, world_size),
+                    _ => Generated::new(*shape, *density, bits, family, rank, world_size),
                 };
                 Ok(Loaded::Generated(data.map_err(Failure::usage)?.into()))
             }
             Data::File(source) => {
                 let mut files = Files::new(source.clone());
                 files.parallel = parallel;
+                files.data.bits = bits;
                 let job = Job::load(worker, &files, family, drop)?;
                 Ok(Loaded::File(job.into()))
             }

@@ -94,6 +94,12 @@ impl<'a> GpuKernel<'a> {
                 host = Box::new(kernel);
                 (name, centres_row) = ("sparse-gpu", Some(sparse.rows() as u32));
             }
+            Matrix::Packed(packed) => {
+                return Err(Error::Invalid(format!(
+                    "--device gpu has no kernel for dense data of {} bits; leave out --bits, or give --device cpu",
+                    packed.bits()
+                )));
+            }
         }
         let gpu = Resident::new(context, panels, centres_row, outputs, plan.batch)?;
         gpu.context.check()?;

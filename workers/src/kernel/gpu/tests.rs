@@ -76,6 +76,7 @@ impl Case {
             Matrix::Sparse(sparse) => {
                 self.run(&mut SparseKernel::new(isa, sparse, outputs, self.batch).unwrap())
             }
+            Matrix::Packed(_) => unreachable!("the cases are of floats"),
         }
     }
 
