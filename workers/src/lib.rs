@@ -1,6 +1,7 @@
 //! Training of generalised linear models whose features are split over the ranks of a job.
 
 mod agreement;
+mod device;
 mod error;
 mod exchange;
 mod family;
@@ -11,17 +12,21 @@ mod loss;
 mod memory;
 pub mod model;
 mod outcome;
+mod parallel;
 mod pipeline;
 mod plan;
 mod settings;
 mod solver;
 mod train;
+mod visitor;
 mod waiting;
 
+pub use device::Device;
 pub use error::Error;
 pub use exchange::{Exchange, Solo, SoloTicket};
 pub use family::{Family, Targets};
 pub use input::Input;
 pub use outcome::{Coefficients, Epoch, Outcome};
+pub use parallel::Parallel;
 pub use settings::{Settings, Solver};
 pub use train::train;

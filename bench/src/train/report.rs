@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use wiresum_data::Matrix;
 use wiresum_workers::Outcome;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Generated, yardstick};
 
@@ -37,25 +38,38 @@ impl Report {
                     + size_of_val(sparse.offsets());
                 (sparse.values(), bytes)
             }
-        };
-        let epoch_seconds = match outcome.history.as_slice() {
-            [] => None,
-            [only] => Some(only.seconds),
-            [first, .., last] => {
-                Some((last.seconds - first.seconds) / (last.epoch - first.epoch) as f64)
+            Matrix::Packed(packed) => {
+                let bytes = packed.lines().as_bytes();
+                let as_floats = <[f32]>::ref_from_bytes(bytes).unwrap_or_default();
+                (as_floats, bytes.len())
             }
         };
+        let epoch_seconds = epoch_seconds(outcome);
         let rate = |bytes: usize, seconds: f64| bytes as f64 / seconds.max(1e-9) / 1e9;
         Report {
             batch: outcome.batch,
             micro_batch: outcome.micro_batch,
             epoch_seconds,
-            stored_values: values.len(),
+            stored_values: match &data.shard.matrix {
+                Matrix::Packed(packed) => packed.rows() * packed.columns(),
+                _ => values.len(),
+            },
             shard_bytes,
             state_bytes: outcome.state_bytes,
             peak_rss_bytes: proc_bytes("/proc/self/status", "VmHWM:"),
             epoch_gbyte_per_s: epoch_seconds.map(|seconds| rate(shard_bytes, seconds)),
             sum_gbyte_per_s: rate(size_of_val(values), yardstick::seconds(values)),
+        }
+    }
+}
+
+/// The mean over all epochs but the first, which includes setting up.
+pub(super) fn epoch_seconds(outcome: &Outcome) -> Option<f64> {
+    match outcome.history.as_slice() {
+        [] => None,
+        [only] => Some(only.seconds),
+        [first, .., last] => {
+            Some((last.seconds - first.seconds) / (last.epoch - first.epoch) as f64)
         }
     }
 }

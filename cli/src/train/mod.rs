@@ -62,7 +62,12 @@ impl Train {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         let mut settings = self.options.settings()?;
         let files = self.files();
-        let mut worker = match self.placement.role()? {
+        let role = self.placement.role()?;
+        // A rank tries its device once it has joined, so that the others hear of a failure.
+        if !matches!(role, Role::Rank(_)) {
+            settings.device.probe()?;
+        }
+        let mut worker = match role {
             Role::Launcher(spec) => {
                 files.inputs().try_for_each(|path| refuse_pipe(path))?;
                 return relaunch(&spec);
@@ -94,6 +99,7 @@ impl Train {
         data.label_column = self.label.clone();
         data.labels = self.labels.clone();
         data.index_base = self.index_base;
+        data.bits = self.options.bits;
         let mut files = Files::new(data);
         // The model knows its label column and index base, which is all that a test file needs.
         files.test = self.test.as_ref().map(|path| {
@@ -101,6 +107,7 @@ impl Train {
             test.labels = self.test_labels.clone();
             test
         });
+        files.parallel = self.options.parallel;
         files.init = self.init.clone();
         files.output = self.output.clone();
         files
@@ -108,7 +115,7 @@ impl Train {
 }
 
 /// Each worker of a lab opens the files for itself, and would get only a part of a pipe.
-fn refuse_pipe(path: &Path) -> Result<(), Failure> {
+pub(crate) fn refuse_pipe(path: &Path) -> Result<(), Failure> {
     let is_stdin = ["-", "/dev/stdin", "/dev/fd/0"]
         .iter()
         .any(|name| path == Path::new(name));
@@ -130,7 +137,7 @@ fn describe(job: &Job) -> String {
         0 => String::new(),
         count => format!(", {count} classes"),
     };
-    let (rows, features) = (job.input().shard.rows, job.features());
+    let (rows, features) = (job.input().targets.rows(), job.features());
     format!(
         "loaded {rows} rows, {features} features, {} non-zeros{classes}",
         job.nonzeros()

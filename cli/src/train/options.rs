@@ -1,8 +1,9 @@
 //! The options that say what is trained and how, whatever the data comes from.
 
 use clap::Args;
+use wiresum_data::Bits;
 use wiresum_workers::model::ClassWeights;
-use wiresum_workers::{Family, Settings, Solver};
+use wiresum_workers::{Device, Family, Parallel, Settings, Solver};
 
 use crate::failure::Failure;
 
@@ -42,9 +43,19 @@ pub(crate) struct TrainOptions {
     /// `off` waits for each AllReduce before it starts the next: slower, with the same weights
     #[arg(long, value_parser = ["on", "off"], default_value = "on", help_heading = SOLVER)]
     pipeline: String,
+    /// `model` gives each worker some features and sums scores; `data` gives it some rows and
+    /// sums gradients
+    #[arg(long, value_name = "model|data", default_value_t, help_heading = SOLVER)]
+    pub(crate) parallel: Parallel,
     /// Decides the order of the rows
     #[arg(long, value_name = "N", default_value_t, help_heading = SOLVER)]
     seed: u64,
+    /// cpu or gpu. Ranks may differ in it. WIRESUM_GPU picks a GPU by number or name
+    #[arg(long, env = "WIRESUM_DEVICE", default_value_t, help_heading = SOLVER)]
+    device: Device,
+    /// Round the training features to 1 to 8 bits, which makes dense data smaller and faster
+    #[arg(long, value_name = "1..8|32", default_value_t, help_heading = SOLVER)]
+    pub(crate) bits: Bits,
 
     /// Print the result as one JSON object
     #[arg(long)]
@@ -64,6 +75,7 @@ impl TrainOptions {
         settings.micro_batch = self.micro_batch;
         settings.pipeline = self.pipeline == "on";
         settings.seed = self.seed;
+        settings.device = self.device;
         settings.validate()?;
         Ok(settings)
     }
