@@ -6,6 +6,7 @@ use super::simd::{Isa, vectorised};
 use super::{Curvature, Step, Summary, Version, Weights, snapshot};
 use crate::Error;
 use crate::memory::filled;
+use crate::visitor::Visitor;
 
 /// Subtracted from each stored value. It is the centre of a column that every row stores.
 pub(super) const ORIGIN: usize = 0;
@@ -231,6 +232,35 @@ impl Weights for Table {
                 self.set_all_versions(column, output, weight as f32);
             }
         }
+    }
+
+    fn import_live(&mut self, weights: &[f32], factor: f64) {
+        for output in 0..self.outputs {
+            for column in 0..self.columns {
+                let weight = f64::from(weights[self.shard_index(column, output)]) * factor;
+                *self.at(column, field(output, LIVE)) = weight as f32;
+            }
+        }
+    }
+
+    fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            lines,
+            best,
+            spread,
+            isa: _,
+            layout: _,
+            columns: _,
+            outputs: _,
+            column_stride: _,
+            field_stride: _,
+            centred: _,
+            kept: _,
+            shard_columns: _,
+        } = self;
+        state.value(&mut **lines);
+        state.value(&mut **best);
+        state.value(&mut **spread);
     }
 
     fn export(&self, version: Version, factor: f64) -> Vec<f32> {

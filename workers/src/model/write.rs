@@ -1,115 +1,16 @@
 //! Writing a model file. Weights pass through rank 0 in pieces, so it never holds them all.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tempfile::NamedTempFile;
 use zerocopy::IntoBytes;
 
 use super::description::Description;
+use super::destination::{Destination, Draft};
 use super::error::Error;
 use super::together::together;
 use crate::exchange::{PIECE, sum_in_pieces};
 use crate::{Coefficients, Exchange};
-
-/// A place that a model can be written to.
-#[derive(Debug)]
-pub(super) struct Destination {
-    given: PathBuf,
-    /// With links followed, so that a link to the model stays one.
-    path: PathBuf,
-    /// It is a pipe or a device such as `/dev/null`, which must not be replaced by a file.
-    is_stream: bool,
-}
-
-impl Destination {
-    /// Tries the place, and leaves nothing there.
-    pub(super) fn check(given: &Path) -> Result<Destination, Error> {
-        let status = fs::metadata(given);
-        let mut destination = Destination {
-            given: given.to_owned(),
-            path: given.to_owned(),
-            is_stream: status.as_ref().is_ok_and(|status| !status.is_file()),
-        };
-        let names_a_folder = given.as_os_str().as_encoded_bytes().ends_with(b"/");
-        let tried = match status {
-            _ if names_a_folder || given.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ if destination.is_stream => Ok(()),
-            _ => {
-                destination.path = fs::canonicalize(given).unwrap_or(destination.path);
-                destination.temporary().map(drop)
-            }
-        };
-        tried.map_err(|error| Error::usage(destination.problem(&error)))?;
-        Ok(destination)
-    }
-
-    /// Whether writing here would replace `input`.
-    pub(super) fn is(&self, input: &Path) -> bool {
-        fs::canonicalize(input).is_ok_and(|input| input == self.path)
-    }
-
-    fn problem(&self, error: &io::Error) -> String {
-        format!(
-            "cannot write the model to {}: {error}",
-            self.given.display()
-        )
-    }
-
-    fn temporary(&self) -> io::Result<NamedTempFile> {
-        let folder = self.path.parent().unwrap_or(Path::new(""));
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix(".wiresum-")
-            .permissions(Permissions::from_mode(0o666));
-        // The library's message names the temporary file, which means nothing to the user.
-        builder
-            .tempfile_in(folder)
-            .map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => io::Error::other("its folder does not exist"),
-                kind => kind.into(),
-            })
-    }
-
-    fn begin(&self) -> io::Result<Draft> {
-        match self.is_stream {
-            true => File::create(&self.path).map(Draft::Stream),
-            false => self.temporary().map(Draft::Temporary),
-        }
-    }
-}
-
-enum Draft {
-    Stream(File),
-    Temporary(NamedTempFile),
-}
-
-impl Draft {
-    fn write(mut self, bytes: &[u8]) -> io::Result<Draft> {
-        match &mut self {
-            Draft::Stream(file) => file.write_all(bytes)?,
-            Draft::Temporary(file) => file.as_file_mut().write_all(bytes)?,
-        }
-        Ok(self)
-    }
-
-    /// Puts the complete file in place in one step, with the permissions of the one it replaces.
-    fn publish(self, path: &Path) -> io::Result<()> {
-        if let Draft::Temporary(file) = self {
-            if let Ok(old) = fs::metadata(path) {
-                file.as_file().set_permissions(old.permissions())?;
-            }
-            file.as_file().sync_all()?;
-            file.persist(path)?;
-        }
-        Ok(())
-    }
-}
 
 /// Every rank calls this with its own `columns` of the model. Rank 0 has the destination.
 pub(super) fn save(
@@ -155,7 +56,7 @@ pub(super) fn save(
     let written = destination
         .zip(draft)
         .map_or(Ok(()), |(destination, draft)| {
-            let published = draft.and_then(|draft| draft.publish(&destination.path));
+            let published = draft.and_then(Draft::publish);
             published.map_err(|error| Error::new(false, destination.problem(&error)))
         });
     together(exchange, written)

@@ -1,6 +1,7 @@
 //! The bias, which every rank holds and steps alike.
 
 use crate::kernel::{FLAT, FLATTEST, Step, Summary, Version};
+use crate::visitor::Visitor;
 
 /// The bias of the centred features, one an output, in the same versions as the weights.
 pub(super) struct Bias {
@@ -72,5 +73,22 @@ impl Bias {
             travel: 0.0,
             scaled_travel: travel / self.norm,
         }
+    }
+
+    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            live,
+            snapshot,
+            best,
+            mean_gradient,
+            batch_gradient,
+            curvature,
+            norm,
+        } = self;
+        for values in [live, snapshot, best, mean_gradient, batch_gradient] {
+            state.value(&mut **values);
+        }
+        state.value(curvature);
+        state.value(norm);
     }
 }

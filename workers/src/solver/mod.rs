@@ -1,4 +1,4 @@
-//! The loop over epochs.
+//! An epoch, and what the solver makes of it.
 //!
 //! An epoch visits every row once. The same pass scores the *snapshot*, the weights with which the
 //! epoch before ended, so the true objective and the duality gap cost no pass of their own.
@@ -6,6 +6,7 @@
 
 mod bias;
 mod conditioning;
+mod course;
 mod finish;
 mod pace;
 mod problem;
@@ -13,6 +14,8 @@ mod progress;
 mod random;
 mod replica;
 mod residuals;
+mod resuming;
+mod saving;
 #[cfg(test)]
 mod tests;
 
@@ -24,8 +27,9 @@ use crate::kernel::{Kernel, Step, Summary, Version, Weights};
 use crate::loss::Loss;
 use crate::pipeline::Health;
 use crate::plan::Plan;
-use crate::{Epoch, Error, Exchange, Input, Outcome, Settings, Solver};
+use crate::{Error, Exchange, Input, Settings, Solver};
 use bias::Bias;
+pub(crate) use course::solve;
 use pace::Pace;
 use problem::Problem;
 use progress::Progress;
@@ -65,59 +69,10 @@ struct Training<'a, L, K, E: Exchange> {
     outlier_doubts: usize,
     /// Whether the mean gradient has been started afresh, to shed an outlier's rounding errors.
     refreshed: bool,
-}
-
-pub(crate) fn solve<L: Loss>(
-    exchange: &mut impl Exchange,
-    kernel: impl Kernel,
-    job: &Job<'_>,
-    on_epoch: &mut dyn FnMut(&Epoch),
-) -> Result<Outcome, Error> {
-    let mut training = Training::<L, _, _>::start(exchange, kernel, job)?;
-    let mut history = Vec::new();
-    let mut record = |epoch, seconds, objective| {
-        history.push(Epoch {
-            epoch,
-            seconds,
-            objective,
-        });
-        on_epoch(&Epoch {
-            epoch,
-            seconds,
-            objective,
-        });
-    };
-    let (mut epochs, mut seconds, mut converged) = (0, 0.0, false);
-    while epochs < job.plan.max_epochs && !converged {
-        let objective;
-        (objective, converged) = training.epoch(epochs + 1)?;
-        if epochs > 0 {
-            record(
-                epochs,
-                seconds,
-                training.problem.units.loss.outward(objective),
-            );
-        }
-        (epochs, seconds) = (epochs + 1, job.began.elapsed().as_secs_f64());
-    }
-    let model = training.finish(epochs)?;
-    if epochs > 0 {
-        record(epochs, seconds, model.objective);
-    }
-    let state_bytes = training.state_bytes() + size_of_val(&*model.coefficients.weights);
-    Ok(Outcome {
-        coefficients: model.coefficients,
-        objective: model.objective,
-        epochs,
-        converged: converged && model.survived_rounding,
-        history,
-        seconds: job.began.elapsed().as_secs_f64(),
-        wait_seconds: 0.0,
-        kernel: training.kernel.name(),
-        batch: job.plan.batch,
-        micro_batch: job.plan.micro_batch,
-        state_bytes,
-    })
+    /// Whether the last epoch closed the gap, but with scales that must be reviewed first.
+    doubtful: bool,
+    /// The epochs that lie before this solver's first: those of a checkpoint that it rebuilt.
+    first_epoch: usize,
 }
 
 impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
@@ -155,6 +110,8 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             best_penalty: 0.0,
             outlier_doubts: 0,
             refreshed: false,
+            doubtful: false,
+            first_epoch: 0,
             residuals,
             problem,
         };
@@ -174,6 +131,9 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
     /// Runs an epoch. Returns the objective to report for the one before, and whether that one
     /// had converged.
     fn epoch(&mut self, epoch: usize) -> Result<(f64, bool), Error> {
+        if epoch > 1 {
+            self.prepare_next(epoch - 1 - self.first_epoch)?;
+        }
         let near = self.progress.is_near(self.summary.gap);
         let health = self.pass(near)?;
         self.batches.sum_totals(&mut self.residuals.totals)?;
@@ -185,9 +145,9 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
         let tolerance = self.progress.tolerance(objective);
         let gap_closed =
             near && objective.is_finite() && self.summary.gap + totals.slack / rows <= tolerance;
-        let doubtful = gap_closed && self.doubt_gap()?;
+        self.doubtful = gap_closed && self.doubt_gap()?;
         // No loss is negative, so the objective itself bounds the gap too.
-        let converged = (gap_closed && !doubtful) || objective <= tolerance;
+        let converged = (gap_closed && !self.doubtful) || objective <= tolerance;
 
         let improved = self.progress.note(objective);
         if improved {
@@ -200,9 +160,6 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
             }
             Some(_) => {}
             None => self.adapt(health, improved)?,
-        }
-        if !converged && epoch < self.job.plan.max_epochs {
-            self.prepare_next(epoch, doubtful)?;
         }
         let fixed_step = self.job.settings.step.is_some();
         Ok((
@@ -236,22 +193,28 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
         Ok(true)
     }
 
-    fn prepare_next(&mut self, epoch: usize, doubtful: bool) -> Result<(), Error> {
+    /// After this solver has run `epoch` epochs.
+    fn prepare_next(&mut self, epoch: usize) -> Result<(), Error> {
         if self.job.settings.solver == Solver::Sgd {
             self.kernel.weights().forget_gradient();
             self.residuals.bias.mean_gradient.fill(0.0);
         }
-        let review = (epoch > 1 && epoch.is_power_of_two()) || epoch.is_multiple_of(REVIEW_EVERY);
-        if review || doubtful {
+        let review = epoch > 1 && (epoch.is_power_of_two() || epoch.is_multiple_of(REVIEW_EVERY));
+        if review || self.doubtful {
             self.share_rows()?;
         }
         let stale = review
             && (conditioning::is_stale(&self.residuals.rows) || self.outliers_may_hide_gap()?);
-        if doubtful || stale {
-            let geometry = self.recondition(false)?;
-            self.pace.set_geometry(&geometry);
-            self.batches.pipeline.codec.reset(geometry.typical_norm);
+        if self.doubtful || stale {
+            self.review_scales()?;
         }
+        Ok(())
+    }
+
+    fn review_scales(&mut self) -> Result<(), Error> {
+        let geometry = self.recondition(false)?;
+        self.pace.set_geometry(&geometry);
+        self.batches.pipeline.codec.reset(geometry.typical_norm);
         Ok(())
     }
 

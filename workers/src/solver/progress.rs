@@ -1,6 +1,7 @@
 //! Judges each snapshot: whether to keep it, to stop, or to go back.
 
 use super::problem::Problem;
+use crate::visitor::Visitor;
 
 /// The gap must be below this share of what the weights have gained over the bias alone,
 const OF_GAIN: f64 = 2e-4;
@@ -85,5 +86,23 @@ impl Progress {
     pub(super) fn tolerance(&self, objective: f64) -> f64 {
         let relative = (OF_GAIN * (self.null - objective)).min(OF_REMAINDER * objective);
         relative.max(OF_NULL * self.null).max(ABSOLUTE)
+    }
+
+    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            best,
+            start,
+            bad_in_a_row,
+            least_bad,
+            null: _,
+        } = self;
+        let (mut started, mut first) = (start.is_some(), start.unwrap_or(0.0));
+        state.flag(&mut started);
+        state.value(&mut first);
+        *start = started.then_some(first);
+        state.value(best);
+        state.value(bad_in_a_row);
+        state.value(&mut least_bad.0);
+        state.value(&mut least_bad.1);
     }
 }

@@ -1,6 +1,7 @@
 //! Random numbers that are the same on every machine and in every release.
 
 use crate::kernel::TILE;
+use crate::visitor::Visitor;
 
 /// The SplitMix64 generator.
 pub(super) struct Random(u64);
@@ -8,6 +9,11 @@ pub(super) struct Random(u64);
 impl Random {
     pub(super) fn new(seed: u64) -> Self {
         Self(seed)
+    }
+
+    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self(word) = self;
+        state.value(word);
     }
 
     fn word(&mut self) -> u64 {

@@ -20,6 +20,7 @@ use crate::loss::Loss;
 use crate::memory::filled;
 use crate::parallel::{Extras, GradientSum};
 use crate::pipeline::{Activations, Consumer, Health, LARGEST, Pipeline};
+use crate::visitor::Visitor;
 use crate::{Error, Exchange};
 
 /// Rows whose state is passed round at a time.
@@ -37,7 +38,7 @@ pub(super) struct Replica {
     share: RowShare,
     ranks: usize,
     outputs: usize,
-    pub sum: GradientSum,
+    sum: GradientSum,
     /// Whether the state of other ranks' rows is up to date here.
     knows_all_rows: bool,
     /// A micro-batch: its rows as the data set numbers them, its partials, and those as `f64`.
@@ -78,7 +79,7 @@ impl Replica {
     }
 
     /// The shard's number for a row, if it is this rank's.
-    fn local(&self, row: u32) -> Option<u32> {
+    pub(super) fn local(&self, row: u32) -> Option<u32> {
         let local = row as usize / self.ranks;
         (self.share.row(local) == row as usize).then_some(local as u32)
     }
@@ -122,6 +123,20 @@ impl Replica {
             }
         }
         Health::Finite
+    }
+
+    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            sum,
+            share: _,
+            ranks: _,
+            outputs: _,
+            knows_all_rows: _,
+            rows: _,
+            partials: _,
+            activations: _,
+        } = self;
+        sum.visit(state);
     }
 
     fn own_part(&self, sample: Sample<'_>) -> (Vec<u32>, Vec<f32>) {
