@@ -47,6 +47,10 @@ pub enum Error {
     #[error("{0}")]
     Gpu(String),
 
+    /// A checkpoint could not be written. The one before it is still in place.
+    #[error("{0}")]
+    Checkpoint(String),
+
     /// Another rank could not go on, for a reason that only it knows.
     #[error("rank {rank} could not go on with training; see its own message")]
     RankFailed {

@@ -6,6 +6,7 @@
 //! Values that the widest range cannot hold are left to the caller.
 
 use crate::loss::math::{ROUNDER, power_of_two};
+use crate::visitor::Visitor;
 
 /// The narrowest range is ±2^6, in units where a typical value is about 1.
 const NARROWEST: i32 = 6;
@@ -69,6 +70,18 @@ impl Codec {
     /// Goes back to the narrowest ranges.
     pub(crate) fn narrow(&mut self) {
         self.ranges = Ranges([NARROWEST; 2]);
+    }
+
+    pub(crate) fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            ranges,
+            calm,
+            units,
+            bits: _,
+        } = self;
+        state.value(&mut ranges.0);
+        state.value(calm);
+        state.value(units);
     }
 
     fn resolution(&self, ranges: Ranges, part: usize) -> f64 {

@@ -2,6 +2,7 @@
 
 use wiresum_data::{RowShare, Shard};
 
+use crate::model::checkpoint::Store;
 use crate::{Coefficients, Device, Error, Family, Parallel, Settings, Targets};
 
 /// Rows are numbered with 32 bits.
@@ -26,6 +27,8 @@ pub struct Input<'a> {
     pub initial: Option<&'a Coefficients>,
     /// A digest of the whole initial model, on which the ranks must agree. 0 by default.
     pub initial_fingerprint: u64,
+    /// Where rank 0 keeps checkpoints.
+    pub(crate) checkpoints: Option<&'a Store>,
 }
 
 impl<'a> Input<'a> {
@@ -38,6 +41,7 @@ impl<'a> Input<'a> {
             fingerprint: 0,
             initial: None,
             initial_fingerprint: 0,
+            checkpoints: None,
         }
     }
 

@@ -5,11 +5,12 @@ mod progress;
 mod summary;
 mod worker;
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use wiresum_data::{IndexBase, Source};
-use wiresum_workers::model::{Files, Job};
+use wiresum_workers::model::{Checkpoint, Files, Job};
 
 pub(crate) use self::options::TrainOptions;
 pub(crate) use self::worker::Worker;
@@ -52,6 +53,15 @@ pub(crate) struct Train {
     /// Write the model here, as safetensors
     #[arg(long, value_name = "FILE", help_heading = FILES)]
     output: Option<PathBuf>,
+    /// Save the state of training here now and then, and at the end
+    #[arg(long, value_name = "FILE", help_heading = FILES)]
+    checkpoint: Option<PathBuf>,
+    /// Epochs between two checkpoints [default: as few as cost about 3% of the time]
+    #[arg(long, value_name = "EPOCHS", requires = "checkpoint", help_heading = FILES)]
+    checkpoint_every: Option<NonZeroUsize>,
+    /// Go on from the checkpoint, or start afresh if there is none yet
+    #[arg(long, requires = "checkpoint", help_heading = FILES)]
+    resume: bool,
     #[command(flatten)]
     options: TrainOptions,
     #[command(flatten)]
@@ -108,6 +118,11 @@ impl Train {
             test
         });
         files.parallel = self.options.parallel;
+        files.checkpoint = self.checkpoint.as_ref().map(|path| {
+            let mut checkpoint = Checkpoint::new(path);
+            (checkpoint.resume, checkpoint.every) = (self.resume, self.checkpoint_every);
+            checkpoint
+        });
         files.init = self.init.clone();
         files.output = self.output.clone();
         files

@@ -13,6 +13,7 @@ use super::tile::{Planes, TILE, Tile};
 use super::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step};
 use crate::Error;
 use crate::memory::filled;
+use crate::visitor::Visitor;
 
 /// If a column's centre is more deviations than this from zero, each value is centred.
 const FAR_CENTRE: f64 = 8.0;
@@ -249,6 +250,19 @@ impl Kernel for DenseKernel<'_> {
 
     fn products(&self, first: u32, second: u32) -> Products {
         vectorised!(self.table.isa, V => { self.products_with::<V>(first, second) })
+    }
+
+    fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            norms,
+            centre_each_value,
+            matrix: _,
+            table: _,
+            offsets: _,
+            offsets_stale: _,
+        } = self;
+        state.value(&mut **norms);
+        state.flag(centre_each_value);
     }
 
     fn gradient(&mut self) -> Option<Gradient<'_>> {

@@ -20,6 +20,9 @@ mod table;
 mod tests;
 mod tile;
 
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::visitor::Visitor;
 pub(crate) use census::Usage;
 pub(crate) use dense::DenseKernel;
 pub(crate) use gradient::{Gradient, Quantiser};
@@ -103,7 +106,8 @@ pub(crate) struct Curvature<'a> {
 pub(crate) type Products = [f64; 3];
 
 /// Sums over this rank's weights at the end of an epoch.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes)]
+#[repr(C)]
 pub(crate) struct Summary {
     /// The penalty on the live weights.
     pub penalty: f64,
@@ -146,6 +150,10 @@ pub(crate) trait Kernel {
 
     fn products(&self, first: u32, second: u32) -> Products;
 
+    /// Saves or restores, between epochs, all that later ones depend on beside the weights. Those
+    /// have been restored first.
+    fn visit(&mut self, state: &mut Visitor<'_>);
+
     /// The batch's gradient so far, if data parallelism may sum it in place before the step. What
     /// `step` then does must not depend on which rows this rank holds, and it may hold none.
     fn gradient(&mut self) -> Option<Gradient<'_>> {
@@ -157,6 +165,12 @@ pub(crate) trait Kernel {
 pub(crate) trait Weights {
     /// Sets every version to `weights × factor`, given as outputs × the shard's columns.
     fn import(&mut self, weights: &[f32], factor: f64);
+
+    /// The same for the live weights alone.
+    fn import_live(&mut self, weights: &[f32], factor: f64);
+
+    /// Saves or restores every bit.
+    fn visit(&mut self, state: &mut Visitor<'_>);
 
     /// A version times `factor`, as outputs × the shard's columns.
     fn export(&self, version: Version, factor: f64) -> Vec<f32>;

@@ -13,6 +13,7 @@ use super::step::Rule;
 use super::table::*;
 use super::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step};
 use crate::Error;
+use crate::visitor::Visitor;
 
 pub(crate) struct SparseKernel<'a> {
     pub(super) rows: Rows<'a>,
@@ -236,6 +237,22 @@ impl Kernel for SparseKernel<'_> {
             self.product(second, second),
             self.product(first, second),
         ]
+    }
+
+    fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            centres,
+            shift_norm,
+            rows: _,
+            table: _,
+            common: _,
+            offsets: _,
+            offsets_stale: _,
+            touched: _,
+            scratch: _,
+        } = self;
+        state.value(&mut **centres);
+        state.value(shift_norm);
     }
 
     fn gradient(&mut self) -> Option<Gradient<'_>> {

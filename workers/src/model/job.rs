@@ -5,13 +5,15 @@ use std::path::PathBuf;
 
 use wiresum_data::{DataFile, IndexBase, Label, RowShare, Shard, Source};
 
+use super::checkpoint::{Checkpoint, Store};
 use super::classes::{self, ClassWeights, list};
 use super::description::Description;
+use super::destination::Destination;
 use super::error::Error;
 use super::evaluate::{TestScore, TestSet};
 use super::read::ModelFile;
 use super::together::{agree, together};
-use super::write::{Destination, save};
+use super::write::save;
 use crate::exchange::gather;
 use crate::{Coefficients, Exchange, Family, Input, Parallel, Targets};
 
@@ -27,6 +29,8 @@ pub struct Files {
     pub init: Option<PathBuf>,
     /// Where to write the model. Only that of rank 0 counts.
     pub output: Option<PathBuf>,
+    /// Where to save the state of training. Only that of rank 0 counts.
+    pub checkpoint: Option<Checkpoint>,
     /// Whether a rank loads some columns of the data, as by default, or some rows.
     pub parallel: Parallel,
 }
@@ -39,6 +43,7 @@ impl Files {
             test: None,
             init: None,
             output: None,
+            checkpoint: None,
             parallel: Parallel::Model,
         }
     }
@@ -67,6 +72,7 @@ pub struct Job {
     initial: Option<(Coefficients, u64)>,
     test: Option<TestSet>,
     destination: Option<Destination>,
+    checkpoints: Option<Store>,
 }
 
 /// What is found out without reading any file through.
@@ -74,6 +80,7 @@ struct Opened {
     data: DataFile,
     init: Option<ModelFile>,
     destination: Option<Destination>,
+    checkpoints: Option<Store>,
 }
 
 impl Job {
@@ -99,6 +106,7 @@ impl Job {
     /// What [`train`](crate::train) takes.
     pub fn input(&self) -> Input<'_> {
         let mut input = Input::new(&self.shard, &self.targets);
+        input.checkpoints = self.checkpoints.as_ref();
         input.parallel = self.parallel;
         input.fingerprint = self.fingerprint;
         if let Some((coefficients, fingerprint)) = &self.initial {
@@ -183,7 +191,9 @@ impl Job {
 impl Opened {
     fn new(files: &Files, rank: usize, note: &mut dyn FnMut(String)) -> Result<Opened, Error> {
         let output = files.output.as_deref().filter(|_| rank == 0);
-        let destination = output.map(Destination::check).transpose()?;
+        let destination = output
+            .map(|path| Destination::check(path, "model"))
+            .transpose()?;
         for path in files.data_files() {
             // A mistyped test file should not have to wait for the training file to load.
             if path.as_os_str() != "-" {
@@ -197,6 +207,10 @@ impl Opened {
                 ));
             }
         }
+        let checkpoint = files.checkpoint.as_ref().filter(|_| rank == 0);
+        let checkpoints = checkpoint
+            .map(|wanted| Store::open(wanted, files, note))
+            .transpose()?;
         let init = files.init.as_deref().map(ModelFile::open).transpose()?;
         let mut source = files.data.clone();
         // These rows may happen not to use the index 0 that the initial model has a weight for.
@@ -210,6 +224,7 @@ impl Opened {
             data,
             init,
             destination,
+            checkpoints,
         })
     }
 
@@ -259,6 +274,7 @@ impl Opened {
             nonzeros: survey.nonzeros(),
             fingerprint: survey.fingerprint(),
             destination: self.destination,
+            checkpoints: self.checkpoints,
             description,
             targets,
             initial,

@@ -2,8 +2,10 @@
 //!
 //! A [`Job`] is one rank's part in training on files. A [`Model`] is what it leaves behind.
 
+pub(crate) mod checkpoint;
 mod classes;
 mod description;
+mod destination;
 mod error;
 mod evaluate;
 mod job;
@@ -13,6 +15,7 @@ mod scores;
 mod together;
 mod write;
 
+pub use checkpoint::Checkpoint;
 pub use classes::ClassWeights;
 pub use error::Error;
 pub use evaluate::TestScore;

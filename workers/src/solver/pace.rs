@@ -4,9 +4,12 @@
 //! step damps the residuals more, so that the mean gradient remembers more epochs and acts as
 //! momentum. The best step is the one at which weights and residuals travel equally far.
 
+use zerocopy::{FromBytes, IntoBytes};
+
 use super::residuals::Totals;
 use crate::kernel::Summary;
 use crate::plan::Plan;
+use crate::visitor::Visitor;
 
 /// A typical row's first stiffness times its curvature. Early noise is costly, so it is small.
 const FIRST_DAMPING: f64 = 0.3;
@@ -46,7 +49,8 @@ pub(super) struct Pace {
 }
 
 /// Sums over the epochs since the step size last changed.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, FromBytes, IntoBytes)]
+#[repr(C)]
 struct Window {
     weights: f64,
     residuals: f64,
@@ -122,5 +126,21 @@ impl Pace {
         self.gain *= 0.25;
         self.caution *= 1.25;
         self.window = Window::default();
+    }
+
+    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            gain,
+            neighbours,
+            activity,
+            caution,
+            window,
+            plan: _,
+        } = self;
+        state.value(gain);
+        state.value(neighbours);
+        state.value(activity);
+        state.value(caution);
+        state.value(window);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::marker::PhantomData;
 
+use zerocopy::{FromBytes, IntoBytes};
+
 use super::bias::Bias;
 use crate::Error;
 use crate::kernel::Version;
@@ -10,13 +12,15 @@ use crate::loss::Loss;
 use crate::loss::math::max;
 use crate::memory::filled;
 use crate::pipeline::{Activations, Consumer};
+use crate::visitor::Visitor;
 
 /// Smaller residuals are stored as zero, so that none decays into slow subnormal numbers.
 const NEGLIGIBLE: f64 = 1e-20;
 /// Rows with one score are taken this many at a time, which the compiler turns into vectors.
 const LANES: usize = 8;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes)]
+#[repr(C)]
 pub(super) struct Row {
     /// The value, or the number of the class.
     pub target: f64,
@@ -119,6 +123,26 @@ impl<L: Loss> Residuals<L> {
 
     pub(super) fn bytes(&self) -> usize {
         size_of_val(&*self.rows) + size_of_val(&*self.stored)
+    }
+
+    /// Rows × outputs, without the rows' weights.
+    pub(super) fn stored_mut(&mut self) -> &mut [f32] {
+        &mut self.stored
+    }
+
+    /// The rows and their residuals have places of their own in a checkpoint.
+    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            bias,
+            rows: _,
+            stored: _,
+            treatment: _,
+            totals: _,
+            work: _,
+            isa: _,
+            loss: _,
+        } = self;
+        bias.visit(state);
     }
 
     /// Sets all stored residuals to zero.

@@ -22,6 +22,7 @@ use super::table::Table;
 use super::{Curvature, DenseKernel, Kernel, Partials, Products, SparseKernel, Step};
 use crate::Error;
 use crate::plan::Plan;
+use crate::visitor::Visitor;
 use context::Context;
 use lookahead::Lookahead;
 use resident::Resident;
@@ -182,5 +183,18 @@ impl Kernel for GpuKernel<'_> {
 
     fn products(&self, first: u32, second: u32) -> Products {
         self.host.products(first, second)
+    }
+
+    /// The GPU holds only copies of what the host has between epochs.
+    fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            host,
+            name: _,
+            outputs: _,
+            newer: _,
+            lookahead: _,
+            gpu: _,
+        } = self;
+        host.visit(state);
     }
 }

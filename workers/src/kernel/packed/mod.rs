@@ -28,6 +28,7 @@ use super::table::*;
 use super::{Curvature, Gradient, Kernel, Partials, Products, Step};
 use crate::Error;
 use crate::memory::filled;
+use crate::visitor::Visitor;
 
 /// The most columns in a block.
 const MAX_BLOCK: usize = 2048;
@@ -359,6 +360,8 @@ impl Kernel for PackedKernel<'_> {
     }
 
     fn recondition(&mut self, curvature: &Curvature<'_>) {
+        // Data parallelism replaces the first origins by those of rank 0.
+        self.columns.follow(self.matrix, &self.table);
         let moments = vectorised!(self.table.isa, V => {
             self.columns.moments::<V>(self.matrix, &curvature.few)
         });
@@ -368,6 +371,27 @@ impl Kernel for PackedKernel<'_> {
 
     fn products(&self, first: u32, second: u32) -> Products {
         vectorised!(self.table.isa, V => { self.columns.products::<V>(self.matrix, [first, second]) })
+    }
+
+    fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            matrix,
+            table,
+            columns,
+            norms,
+            integers: _,
+            blocks: _,
+            rounded: _,
+            rounded_stale: _,
+            waiting: _,
+            changes: _,
+            sums: _,
+            scratch: _,
+        } = self;
+        state.value(&mut **norms);
+        if state.restores() {
+            columns.follow(matrix, table);
+        }
     }
 
     fn gradient(&mut self) -> Option<Gradient<'_>> {
