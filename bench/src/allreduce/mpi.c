@@ -1,9 +1,9 @@
 /* Times MPI_Allreduce. This is the twin of measure.rs and pattern.rs: the same inputs, checks,
  * batches and clock, so that neither system is favoured.
  *
- * Arguments: OUTPUT i32|f32 WARM_UP_NS BUDGET_NS MIN_CALLS MAX_CALLS, then a CPU for each rank,
- * then BYTES ALGORITHM for each size. Rank 0 writes a line for each size: the algorithm used, and
- * each call's time in nanoseconds. */
+ * Arguments: OUTPUT i32|f32|f64 WARM_UP_NS BUDGET_NS MIN_CALLS MAX_CALLS, then a CPU for each
+ * rank, then BYTES ALGORITHM for each size. Rank 0 writes a line for each size: the algorithm used,
+ * and each call's time in nanoseconds. */
 
 #define _GNU_SOURCE
 #include <inttypes.h>
@@ -30,7 +30,8 @@ struct limits {
 struct vector {
     void *data;
     uint32_t length;
-    bool is_float;
+    MPI_Datatype type;
+    uint64_t bytes;
     uint32_t call;
 };
 
@@ -68,39 +69,47 @@ static inline int32_t base(uint32_t call, uint32_t index)
     return 2 * (int32_t)((index * 0x85EBCA6Bu + call * 0x9E3779B9u) >> 20) - 4095;
 }
 
+/* Runs `step` for each index i, with `data` as the vector's elements and T as their type. */
+#define FOR_EACH_AS(type, v, step)                                                                 \
+    for (uint32_t i = 0, length = (v)->length; i < length; i++) {                                  \
+        typedef type T;                                                                            \
+        T *data = elements;                                                                        \
+        step;                                                                                      \
+    }
+#define FOR_EACH(v, step)                                                                          \
+    do {                                                                                           \
+        void *elements = (v)->data;                                                                \
+        if ((v)->type == MPI_DOUBLE)                                                               \
+            FOR_EACH_AS(double, v, step)                                                           \
+        else if ((v)->type == MPI_FLOAT)                                                           \
+            FOR_EACH_AS(float, v, step)                                                            \
+        else                                                                                       \
+            FOR_EACH_AS(int, v, step)                                                              \
+    } while (0)
+
 static void fill(const struct vector *v)
 {
-    const uint32_t call = v->call, length = v->length;
+    const uint32_t call = v->call;
     const int32_t weight = rank + 1;
-    if (v->is_float)
-        for (uint32_t i = 0; i < length; i++)
-            ((float *)v->data)[i] = (float)(weight * base(call, i));
-    else
-        for (uint32_t i = 0; i < length; i++)
-            ((int32_t *)v->data)[i] = weight * base(call, i);
+    FOR_EACH(v, data[i] = (T)(weight * base(call, i)));
 }
 
 static void check(const struct vector *v)
 {
+    const uint32_t call = v->call;
     const int32_t weight = ranks * (ranks + 1) / 2;
     uint32_t wrong = 0;
-    if (v->is_float)
-        for (uint32_t i = 0; i < v->length; i++)
-            wrong += ((float *)v->data)[i] != (float)(weight * base(v->call, i));
-    else
-        for (uint32_t i = 0; i < v->length; i++)
-            wrong += ((int32_t *)v->data)[i] != weight * base(v->call, i);
+    FOR_EACH(v, wrong += data[i] != (T)(weight * base(call, i)));
     if (wrong)
         fail("MPI_Allreduce gave a wrong sum");
 }
 
 static uint64_t timed_call(MPI_Comm comm, struct vector *v)
 {
-    MPI_Datatype type = v->is_float ? MPI_FLOAT : MPI_INT32_T;
     v->call++;
     fill(v);
     uint64_t start = now_ns();
-    MPI_Allreduce(MPI_IN_PLACE, v->data, (int)v->length, type, MPI_SUM, comm);
+    MPI_Allreduce(MPI_IN_PLACE, v->data, (int)v->length, v->type, MPI_SUM, comm);
     uint64_t took = now_ns() - start;
     check(v);
     return took;
@@ -182,7 +191,7 @@ static int fastest_algorithm(struct vector *v)
     uint64_t start = now_ns(), best_ns = UINT64_MAX;
     int best = DEFAULT;
     for (int trial = 0; trial < 2 * ALGORITHMS && !trial_is_over(start); trial++) {
-        int algorithm = (v->length * 4 < LARGE_BYTES ? trial : 2 * ALGORITHMS - trial) % ALGORITHMS;
+        int algorithm = (v->bytes < LARGE_BYTES ? trial : 2 * ALGORITHMS - trial) % ALGORITHMS;
         uint64_t median_ns = trial_median(communicator(algorithm), v);
         if (median_ns < best_ns) {
             best = algorithm;
@@ -242,9 +251,13 @@ int main(int argc, char **argv)
     if (rank == 0 && !(output = fopen(argv[1], "w")))
         fail("cannot create the output file");
     struct limits limits = {number(argv[4]), number(argv[5]), number(argv[6])};
+    MPI_Datatype type = !strcmp(argv[2], "f64")   ? MPI_DOUBLE
+                        : !strcmp(argv[2], "f32") ? MPI_FLOAT
+                                                  : MPI_INT;
     for (int i = FIXED_ARGUMENTS + ranks; i + 1 < argc; i += 2) {
         uint64_t bytes = number(argv[i]);
-        struct vector v = {allocate(bytes), (uint32_t)(bytes / 4), !strcmp(argv[2], "f32"), 0};
+        uint32_t length = (uint32_t)(bytes / (type == MPI_DOUBLE ? 8 : 4));
+        struct vector v = {allocate(bytes), length, type, bytes, 0};
         measure(&v, atoi(argv[i + 1]), number(argv[3]), limits, output);
         free(v.data);
     }
