@@ -1,0 +1,114 @@
+//! What a `wiresum_group` is: a group, and the calls that it has under way.
+
+use std::collections::VecDeque;
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+use std::time::Duration;
+
+use wiresum_collective::{Element, Endpoint, Group, Pending};
+
+use crate::buffer::slice_mut;
+use crate::element::{AnyPending, operation, with_pending};
+use crate::status::{Failure, guard};
+
+pub(crate) struct Handle {
+    pub group: Group,
+    /// Keeps an endpoint on offer to other groups.
+    _shared: Option<Arc<Endpoint>>,
+    /// In the order of their tickets.
+    started: VecDeque<Started>,
+    tickets: u64,
+    /// Stays set if a call panics, which may leave the group in any state.
+    in_call: bool,
+}
+
+struct Started {
+    ticket: u64,
+    count: usize,
+    call: AnyPending,
+}
+
+pub(crate) fn null() -> Failure {
+    Failure::invalid("the group is null")
+}
+
+impl Handle {
+    pub fn new(group: Group, shared: Option<Arc<Endpoint>>) -> Handle {
+        Handle {
+            group,
+            _shared: shared,
+            started: VecDeque::new(),
+            tickets: 0,
+            in_call: false,
+        }
+    }
+
+    /// Runs the body of an exported function that uses a group.
+    #[inline]
+    pub fn call(
+        handle: Option<&mut Handle>,
+        body: impl FnOnce(&mut Handle) -> Result<c_int, Failure>,
+    ) -> c_int {
+        guard(|| {
+            let handle = handle.ok_or_else(null)?;
+            if std::mem::replace(&mut handle.in_call, true) {
+                return Err(Failure::bug("an earlier call on this group panicked"));
+            }
+            let result = body(handle);
+            handle.in_call = false;
+            result
+        })
+    }
+
+    pub fn start<T: Element>(&mut self, data: &[T], op: c_int) -> Result<Pending<T>, Failure> {
+        Ok(match operation(op)? {
+            Some(op) => self.group.start_allreduce(data, op)?,
+            None => self.group.start_block_sum(data)?,
+        })
+    }
+
+    /// Returns the ticket for a call of `count` elements.
+    pub fn keep(&mut self, call: AnyPending, count: usize) -> u64 {
+        self.tickets += 1;
+        let ticket = self.tickets;
+        self.started.push_back(Started {
+            ticket,
+            count,
+            call,
+        });
+        ticket
+    }
+
+    /// Returns whether the call is done.
+    ///
+    /// # Safety
+    ///
+    /// Unless it is null or misaligned, `out` has room for the result, and nobody else uses it.
+    pub unsafe fn wait(
+        &mut self,
+        ticket: u64,
+        out: *mut c_void,
+        limit: Duration,
+    ) -> Result<bool, Failure> {
+        let place = self.started.binary_search_by_key(&ticket, |s| s.ticket);
+        let found = place.map(|place| (place, self.started.remove(place)));
+        let Ok((place, Some(mut started))) = found else {
+            return Err(Failure::invalid(format!(
+                "no call with ticket {ticket} is under way on this group"
+            )));
+        };
+        let outcome;
+        (started.call, outcome) = with_pending!(started.call, |pending| {
+            // SAFETY: as the caller promises.
+            match unsafe { slice_mut(out, started.count) } {
+                Err(failure) => (pending.into(), Err(failure)),
+                Ok(out) => match self.group.wait_for(pending, out, limit)? {
+                    Some(pending) => (pending.into(), Ok(false)),
+                    None => return Ok(true),
+                },
+            }
+        });
+        self.started.insert(place, started);
+        outcome
+    }
+}

@@ -1,0 +1,170 @@
+//! The C ABI. `include/wiresum.h` is its reference, and states what callers promise.
+
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "the header has the contract of each function"
+)]
+
+mod buffer;
+mod element;
+mod group;
+mod join;
+mod status;
+
+use std::ffi::{c_char, c_int, c_void};
+use std::time::Duration;
+
+use buffer::{required, slice, slice_mut};
+use element::with_type;
+use group::Handle;
+use join::RawOptions;
+use status::{Failure, OK, PENDING, guard};
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_join(options: *const RawOptions, group: *mut *mut Handle) -> c_int {
+    guard(|| {
+        let group = required(group, "the place for the group")?;
+        // SAFETY: the caller gives a place to write to, and options as the header describes them.
+        unsafe {
+            group.write(std::ptr::null_mut());
+            group.write(Box::into_raw(Box::new(join::join(options)?)));
+        }
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_leave(group: *mut Handle) {
+    guard(|| {
+        if !group.is_null() {
+            // SAFETY: it came from `wiresum_join`, and the caller gives it up.
+            drop(unsafe { Box::from_raw(group) });
+        }
+        Ok(OK)
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn wiresum_rank(handle: Option<&Handle>) -> c_int {
+    guard(|| Ok(handle.ok_or_else(group::null)?.group.rank() as c_int))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn wiresum_world_size(handle: Option<&Handle>) -> c_int {
+    guard(|| Ok(handle.ok_or_else(group::null)?.group.world_size() as c_int))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_allreduce(
+    handle: Option<&mut Handle>,
+    data: *mut c_void,
+    count: usize,
+    element: c_int,
+    op: c_int,
+) -> c_int {
+    Handle::call(handle, |handle| {
+        with_type!(element, |T| {
+            // SAFETY: the caller lends `count` elements for the call.
+            let data = unsafe { slice_mut::<T>(data, count) }?;
+            let pending = handle.start(data, op)?;
+            handle.group.wait(pending, data)?;
+        });
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_broadcast(
+    handle: Option<&mut Handle>,
+    data: *mut c_void,
+    count: usize,
+    element: c_int,
+    root: c_int,
+) -> c_int {
+    Handle::call(handle, |handle| {
+        let root = usize::try_from(root)
+            .map_err(|_| Failure::invalid(format!("the root is {root}; ranks count from 0")))?;
+        with_type!(element, |T| {
+            // SAFETY: the caller lends `count` elements for the call.
+            let data = unsafe { slice_mut::<T>(data, count) }?;
+            handle.group.broadcast(data, root)?;
+        });
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_allgather(
+    handle: Option<&mut Handle>,
+    mine: *const c_void,
+    all: *mut c_void,
+    count: usize,
+    element: c_int,
+) -> c_int {
+    Handle::call(handle, |Handle { group, .. }| {
+        let total = count.saturating_mul(group.world_size());
+        with_type!(element, |T| {
+            buffer::check::<T>(all, total)?;
+            // SAFETY: the caller lends `count` elements, and they are copied before `all` is used.
+            let pending = group.start_allgather(unsafe { slice::<T>(mine, count) }?)?;
+            // SAFETY: the caller lends room for every rank's elements.
+            group.wait(pending, unsafe { slice_mut(all, total) }?)?;
+        });
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn wiresum_barrier(handle: Option<&mut Handle>) -> c_int {
+    Handle::call(handle, |handle| {
+        handle.group.barrier()?;
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_start_allreduce(
+    handle: Option<&mut Handle>,
+    data: *const c_void,
+    count: usize,
+    element: c_int,
+    op: c_int,
+    ticket: *mut u64,
+) -> c_int {
+    Handle::call(handle, |handle| {
+        let ticket = required(ticket, "the place for the ticket")?;
+        let call = with_type!(element, |T| {
+            // SAFETY: the caller lends `count` elements for the call.
+            let data = unsafe { slice::<T>(data, count) }?;
+            handle.start(data, op)?.into()
+        });
+        // SAFETY: the caller gives a place to write to.
+        unsafe { ticket.write(handle.keep(call, count)) };
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_wait(
+    handle: Option<&mut Handle>,
+    ticket: u64,
+    out: *mut c_void,
+    microseconds: i64,
+) -> c_int {
+    Handle::call(handle, |handle| {
+        let limit = u64::try_from(microseconds).map_or(Duration::MAX, Duration::from_micros);
+        // SAFETY: the caller lends room for the result.
+        let done = unsafe { handle.wait(ticket, out, limit) }?;
+        Ok(if done { OK } else { PENDING })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn wiresum_error() -> *const c_char {
+    status::last_message()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn wiresum_error_rank() -> c_int {
+    status::last_rank()
+}

@@ -1,0 +1,60 @@
+//! The C library, as a C program meets it.
+
+mod rig;
+
+use std::os::unix::fs::symlink;
+use std::process::{Command, Stdio};
+
+use rig::{Running, STRICT, library, source, succeed};
+use wiresum_testkit::program;
+
+#[test]
+fn every_function_works_and_refuses_wrong_arguments() {
+    let (folder, switch) = (tempfile::tempdir().unwrap(), Running::start(|_| ()));
+    let calls = folder.path().join("calls");
+    let mut cc = Command::new("cc");
+    cc.args(STRICT).arg("-I").arg(source("c/include"));
+    cc.args([source("c/tests/calls.c"), library("libwiresum.a")]);
+    succeed(cc.args(["-lpthread", "-ldl", "-lm", "-o"]).arg(&calls));
+    let rank = |rank: &str| {
+        let mut command = Command::new(&calls);
+        command.env_clear().args([&switch.address, rank]);
+        command
+    };
+    let mut first = rank("0").stdout(Stdio::piped()).spawn().unwrap();
+    succeed(rank("1").stdin(first.stdout.take().unwrap()));
+    assert!(first.wait().unwrap().success());
+}
+
+#[test]
+fn the_example_builds_with_pkg_config_as_c_and_as_cpp() {
+    if !(program("pkg-config") && program("clang++")) {
+        return;
+    }
+    let (folder, switch) = (tempfile::tempdir().unwrap(), Running::start(|_| ()));
+    let folder = folder.path();
+    symlink(library("libwiresum.so"), folder.join("libwiresum.so")).unwrap();
+    succeed(Command::new(source("c/build")).arg(folder));
+    let ranks = [("0", "cc -std=c99"), ("1", "clang++ -x c++")].map(|(rank, compiler)| {
+        let flags = "$(pkg-config --cflags --libs wiresum) -Wall -Wextra -Werror -pedantic";
+        let mut sh = Command::new("sh");
+        sh.args(["-c", &format!("{compiler} \"$0\" {flags} -o {rank}")]);
+        sh.arg(source("c/examples/sum.c")).current_dir(folder);
+        succeed(sh.env("PKG_CONFIG_PATH", folder));
+        let mut sum = Command::new(folder.join(rank));
+        sum.env("LD_LIBRARY_PATH", folder)
+            .envs([("WIRESUM_SWITCH", &*switch.address), ("WIRESUM_JOB", "sum")])
+            .envs([("WIRESUM_RANK", rank), ("WIRESUM_WORLD_SIZE", "2")]);
+        sum
+    });
+    let running = ranks.map(|mut rank| rank.stdout(Stdio::piped()).spawn().unwrap());
+    let printed = running.map(|rank| rank.wait_with_output().unwrap().stdout);
+    assert_eq!(printed, [&b"1 + ... + 2 = 3\n"[..], b""]);
+    assert_eq!(switch.handle.status().counters.completed(), 1);
+
+    let (needs, _) = succeed(Command::new("ldd").arg(library("libwiresum.so")));
+    assert!(
+        needs.contains("libc.so") && !needs.contains("librte"),
+        "{needs}"
+    );
+}
