@@ -1,0 +1,147 @@
+/* What Open MPI sees: the component, its parameters, and a module for each communicator. */
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "team.h"
+
+/* The priority is above tuned and han, and below the components that stage GPU buffers. */
+struct settings settings = {.priority = 60};
+int world_rank = NOBODY;
+
+static const struct {
+    const char *name;
+    int place;
+    any_function *function;
+} collectives[COLLECTIVES] = {
+    [ALLREDUCE] = {"MPI_Allreduce", AT_ALLREDUCE, (any_function *)call_allreduce},
+    [IALLREDUCE] = {"MPI_Iallreduce", AT_IALLREDUCE, (any_function *)call_iallreduce},
+    [REDUCE] = {"MPI_Reduce", AT_REDUCE, (any_function *)call_reduce},
+    [BARRIER] = {"MPI_Barrier", AT_BARRIER, (any_function *)call_barrier},
+};
+
+static _Atomic uint64_t counts[COLLECTIVES][2];
+
+extern struct ompi_component mca_coll_wiresum_component;
+
+void count_call(enum collective collective, bool offloaded)
+{
+    if (settings.verbose)
+        counts[collective][offloaded]++;
+}
+
+static void print_counts(void)
+{
+    /* One write, so that the ranks' lines do not mix. */
+    char line[512];
+    int used = sprintf(line, "wiresum: rank %d:", world_rank);
+    for (int i = 0; i < COLLECTIVES; i++)
+        used += sprintf(line + used, " %s %" PRIu64 " offloaded, %" PRIu64 " not%c",
+                        collectives[i].name, counts[i][true], counts[i][false],
+                        i + 1 < COLLECTIVES ? ';' : '\n');
+    fputs(line, stderr);
+}
+
+void *allocate(size_t bytes)
+{
+    void *memory = calloc(1, bytes);
+    if (!memory) {
+        fprintf(stderr, "wiresum: rank %d has no memory for %zu bytes\n", world_rank, bytes);
+        PMPI_Abort(MPI_COMM_WORLD, MPI_ERR_NO_MEM);
+        abort();
+    }
+    return memory;
+}
+
+static int enable(struct ompi_module *module, MPI_Comm comm)
+{
+    struct team *team = (struct team *)module;
+    const struct ompi_provider *providers = ompi_providers(comm);
+    for (int i = 0; i < COLLECTIVES; i++) {
+        if (!providers || !providers[collectives[i].place].function)
+            return OMPI_UNAVAILABLE;
+        team->next_provider[i] = providers[collectives[i].place];
+        ompi_retain(team->next_provider[i].module);
+    }
+    return MPI_SUCCESS;
+}
+
+static void destruct(void *module)
+{
+    struct team *team = module;
+    setup_leave(team);
+    for (int i = 0; i < COLLECTIVES; i++)
+        if (team->next_provider[i].module)
+            ompi_release(team->next_provider[i].module);
+    free(team->seats);
+    free(team->leaders);
+    free(team->spare);
+}
+
+/* This sends nothing, so that making a communicator costs no more than it did. */
+static struct ompi_module *comm_query(MPI_Comm comm, int *priority)
+{
+    static struct ompi_class class;
+    struct team *team = ompi_new_module(&class, sizeof *team, destruct);
+    if (!team)
+        return NULL;
+    team->comm = comm;
+    team->module.enable = enable;
+    for (int i = 0; i < COLLECTIVES; i++)
+        team->module.collectives[collectives[i].place] = collectives[i].function;
+    *priority = settings.priority;
+    return &team->module;
+}
+
+static int init_query(bool progress_threads, bool mpi_threads)
+{
+    (void)progress_threads, (void)mpi_threads;
+    return opal_progress_register(queue_progress);
+}
+
+static int open_component(void)
+{
+    return ompi_adapt(&mca_coll_wiresum_component) ? MPI_SUCCESS : OMPI_UNAVAILABLE;
+}
+
+static int close_component(void)
+{
+    opal_progress_unregister(queue_progress);
+    setup_finish();
+    if (settings.verbose && world_rank != NOBODY)
+        print_counts();
+    return MPI_SUCCESS;
+}
+
+static int register_parameters(void)
+{
+    struct ompi_component *self = &mca_coll_wiresum_component;
+    ompi_add_parameter(self, "priority", PARAMETER_INT, &settings.priority,
+                       "Must exceed that of the components that take the calls it leaves");
+    ompi_add_parameter(self, "verbose", PARAMETER_INT, &settings.verbose,
+                       "If not 0, each rank prints at the end how many calls were offloaded");
+    ompi_add_parameter(self, "single_host", PARAMETER_BOOL, &settings.single_host,
+                       "Also offload communicators that lie on one host");
+    ompi_add_parameter(self, "block_floats", PARAMETER_BOOL, &settings.block_floats,
+                       "Offload float sums that are too large to be exact, as block-scaled sums");
+    ompi_add_parameter(self, "max_bytes", PARAMETER_SIZE, &settings.max_bytes,
+                       "The most bytes that an exact call may send from each host; "
+                       "0 chooses by the number of hosts");
+    return MPI_SUCCESS;
+}
+
+__attribute__((visibility("default"))) struct ompi_component mca_coll_wiresum_component = {
+    .mca_version = {2, 1, 0},
+    .project = "ompi",
+    .project_version = {OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION},
+    .framework = "coll",
+    .framework_version = {2, 0, 0},
+    .name = "wiresum",
+    .version = {1, 0, 0},
+    .open = open_component,
+    .close = close_component,
+    .register_parameters = register_parameters,
+    .init_query = init_query,
+    .comm_query = comm_query,
+};

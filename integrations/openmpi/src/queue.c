@@ -1,0 +1,138 @@
+/* Each team's tasks in the order of the program's calls, moved by Open MPI's progress engine. */
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "team.h"
+
+/* The tasks of a team that may be under way at once. */
+enum { DEPTH = 32 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Threads that wait for the lock. One that polls would otherwise keep it from them. */
+static atomic_int waiting;
+static struct team *_Atomic busy;
+
+void queue_lock(void)
+{
+    waiting++;
+    pthread_mutex_lock(&lock);
+    waiting--;
+}
+
+void queue_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* The talks change the tree, so they overlap with no other task. */
+static void advance_talks(struct task *task)
+{
+    while (task->stage != WAITING || setup_is_ready(task)) {
+        task_advance(task, DONE);
+        if (task->stage != DONE || !setup_continues(task))
+            return;
+    }
+}
+
+/* No task overtakes another, so messages and calls on the switch match in order. */
+static void advance(struct team *team)
+{
+    struct task *task = team->first;
+    if (task->talks && !team->error) {
+        advance_talks(task);
+        task = task->stage == DONE ? task->next : NULL;
+    }
+    enum stage limit = DONE;
+    for (int depth = 0; task && !task->talks && !team->error && depth < DEPTH; depth++) {
+        task_advance(task, limit);
+        limit = task->stage;
+        task = task->next;
+    }
+    if (team->error)
+        for (task = team->first; task; task = task->next)
+            task_abandon(task);
+}
+
+/* Moves the tasks that are done to the end of a list, and returns how many. */
+static int collect(struct team *team, struct task ***end)
+{
+    int count = 0;
+    for (; team->first && team->first->stage == DONE; count++) {
+        struct task *task = team->first;
+        team->first = task->next;
+        if (!task->talks)
+            count_call(task->collective, team->joined);
+        task->next = NULL;
+        **end = task;
+        *end = &task->next;
+    }
+    return count;
+}
+
+/* Runs without the lock, since the end of a request may be the end of its communicator. */
+static int complete(struct task *task)
+{
+    int count = 0;
+    for (struct task *next; task; task = next, count++) {
+        next = task->next;
+        if (task->talks)
+            task_free(task);
+        else if (task->request != MPI_REQUEST_NULL)
+            PMPI_Grequest_complete(task->request);
+        else
+            task->finished = true;
+    }
+    return count;
+}
+
+static int advance_all_and_unlock(void)
+{
+    struct task *done = NULL, **end = &done;
+    struct team *still_busy = NULL;
+    for (struct team *team = busy, *next; team; team = next) {
+        next = team->next_busy;
+        advance(team);
+        int collected = collect(team, &end);
+        if (team->first) {
+            team->next_busy = still_busy;
+            still_busy = team;
+        }
+        /* Last, because once it is 0 a caller may use the group, or free the team. */
+        if (collected)
+            team->queued -= collected;
+    }
+    busy = still_busy;
+    queue_unlock();
+    return complete(done);
+}
+
+void queue_add(struct task *task)
+{
+    struct team *team = task->team;
+    queue_lock();
+    if (team->first) {
+        team->last->next = task;
+    } else {
+        team->first = task;
+        team->next_busy = busy;
+        busy = team;
+    }
+    team->last = task;
+    team->queued++;
+    advance_all_and_unlock();
+}
+
+/* Testing a request runs the engine again, and so this, which then finds the lock taken. */
+int queue_progress(void)
+{
+    if (!busy || waiting || pthread_mutex_trylock(&lock) != 0)
+        return 0;
+    return advance_all_and_unlock();
+}
+
+void queue_idle(void)
+{
+    opal_progress();
+    sched_yield();
+}

@@ -1,0 +1,176 @@
+/* The component's state for one communicator, and what its files offer each other.
+ *
+ * calls.c decides where each call goes. A rank that is alone on its host makes blocking calls on
+ * the switch directly. All else is a task in the team's queue (queue.c), which goes up a tree of
+ * ranks and down again (task.c). At first that tree has all ranks, and carries the talks about
+ * joining (setup.c). Afterwards each host has its own, whose root asks the switch. */
+
+#ifndef WIRESUM_TEAM_H
+#define WIRESUM_TEAM_H
+
+#include <stdatomic.h>
+#include <time.h>
+
+#include "numbers.h"
+#include "ompi.h"
+
+#define MS UINT64_C(1000000)
+
+enum { NOBODY = -1, MAX_CHILDREN = 31 };
+
+/* Open MPI's own tags count down from -7. */
+enum { TAG_TREE = -5, TAG_NOTICE = -6 };
+
+enum collective { ALLREDUCE, IALLREDUCE, REDUCE, BARRIER, COLLECTIVES };
+
+/* Only the program's calls change this, so it is the same on all ranks at the same call. */
+enum mode {
+    UNSEEN,
+    EXCLUDED,
+    UNASKED,
+    /* The talks have begun, and some ranks may not know how they ended. */
+    ASKED,
+    OFFLOADING,
+    PASSING,
+};
+
+struct tree {
+    int parent, child_count, children[MAX_CHILDREN];
+};
+
+struct seat {
+    /* Ranks with the same one can see each other's processes. */
+    int64_t host;
+    int32_t pid, world_rank;
+};
+
+struct team {
+    struct ompi_module module;
+    struct ompi_provider next_provider[COLLECTIVES];
+    MPI_Comm comm;
+    int rank, size;
+    enum mode mode;
+    /* While PASSING, the calls until the next talks; 0 for never. */
+    uint64_t calls_until_retry, retry_interval;
+    uint64_t offloaded;
+    /* Takes the results that MPI_Reduce does not want. */
+    void *spare;
+    size_t spare_bytes;
+
+    /* The rest is under the queue's lock, unless the queue is empty. */
+    struct tree tree;
+    struct seat *seats;
+    bool joined, may_retry;
+    /* Each job member's rank in the communicator. */
+    int *leaders, members;
+    /* Null unless this rank is one of them. */
+    wiresum_group *group;
+    /* Once it is not MPI_SUCCESS, every offloaded call returns it. */
+    atomic_int error;
+    struct task *first, *last;
+    atomic_int queued;
+    struct team *next_busy, *next_joined;
+};
+
+/* What travels along the tree. */
+struct message {
+    /* Its type is 0 if the data is the text of a failure. */
+    struct shape shape;
+    _Alignas(8) char data[];
+};
+
+enum stage { WAITING, GATHERING, UPSTREAM, SCATTERING, DONE };
+
+struct task {
+    struct team *team;
+    struct task *next;
+    struct shape shape;
+    enum collective collective;
+    /* Not null if this task is the talks about joining. */
+    struct talks *talks;
+    void *out;
+    /* MPI_REQUEST_NULL for a blocking call, which watches `finished`. */
+    MPI_Request request;
+    atomic_bool finished;
+    int error;
+
+    enum stage stage;
+    /* Our part, the result, and each child's part. */
+    char *messages;
+    size_t message_bytes;
+    MPI_Request transfers[MAX_CHILDREN + 2];
+    int peers[MAX_CHILDREN + 2], posted, completed;
+    uint64_t ticket, next_check;
+};
+
+extern struct settings {
+    int priority, verbose;
+    bool single_host, block_floats;
+    size_t max_bytes;
+} settings;
+
+static inline uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 * MS + (uint64_t)now.tv_nsec;
+}
+
+/* component.c */
+extern int world_rank;
+void count_call(enum collective collective, bool offloaded);
+/* Zeroed. Ends the job if there is no memory, as the other ranks would wait for ever. */
+void *allocate(size_t bytes);
+
+/* calls.c */
+allreduce_function call_allreduce;
+iallreduce_function call_iallreduce;
+reduce_function call_reduce;
+barrier_function call_barrier;
+
+/* queue.c */
+void queue_lock(void);
+void queue_unlock(void);
+void queue_add(struct task *task);
+int queue_progress(void);
+/* Lets MPI's other traffic and the other processes on this core move. */
+void queue_idle(void);
+
+/* task.c */
+struct task *task_new(struct team *team, struct shape shape, const void *in, void *out);
+void task_free(struct task *task);
+/* Makes the task start afresh, with this rank's part taken from `in`, or zeros. */
+void *task_load(struct task *task, struct shape shape, const void *in);
+void *task_result(const struct task *task);
+/* Moves on as far as it can, but not beyond `limit`. */
+void task_advance(struct task *task, enum stage limit);
+/* Ends a task of a team that has failed. */
+void task_abandon(struct task *task);
+
+/* hosts.c */
+struct seat own_seat(void);
+/* The binomial tree over `count` ranks, as seen from `place`. Null `ranks` count from 0. */
+struct tree tree_over(const int *ranks, int count, int place);
+/* Finds the team's leaders from its seats. Returns this rank's place among them, or NOBODY. */
+int choose_leaders(struct team *team);
+struct tree host_tree(const struct team *team);
+bool has_died(const struct team *team, int rank);
+
+/* setup.c */
+struct task *setup_new(struct team *team);
+/* Whether the next round of the talks may start. */
+bool setup_is_ready(struct task *task);
+/* Takes a round's result. Returns whether there is another round. */
+bool setup_continues(struct task *task);
+void setup_free(struct talks *talks);
+/* A team that has made many calls was worth its join, so the next may join at once too. */
+void setup_reward(void);
+void setup_leave(struct team *team);
+void setup_finish(void);
+
+/* failure.c: each ends the team, and tells the ranks that depend on this one. */
+void fail_with(struct team *team, int informant, const char *text);
+void fail_for_death(struct team *team, int rank);
+void fail_for_switch(struct team *team);
+
+#endif

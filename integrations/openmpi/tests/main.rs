@@ -1,0 +1,240 @@
+//! The component under stock `mpirun`. Each check runs on the system's Open MPI, and among the
+//! slow tests on Open MPI 5.
+
+mod launch;
+#[path = "../../c/tests/rig/mod.rs"]
+mod rig;
+
+use std::net::UdpSocket;
+use std::process::Command;
+use std::time::Duration;
+
+use launch::{Job, OpenMpi, Outcome};
+use rig::{Running, source, succeed};
+use wiresum_collective::{Config, Group};
+use wiresum_testkit::privileged;
+
+macro_rules! on_both {
+    ($($check:ident,)*) => {
+        mod system {
+            $(#[test]
+            fn $check() {
+                crate::OpenMpi::system().map(crate::$check);
+            })*
+        }
+
+        mod five {
+            $(#[test]
+            #[ignore = "slow: run by make test-all"]
+            fn $check() {
+                crate::OpenMpi::five().map(crate::$check);
+            })*
+        }
+    };
+}
+
+on_both! {
+    every_type_and_operation_gives_the_stock_result_with_and_without_loss,
+    ranks_of_a_host_give_the_stock_result_and_join_as_one,
+    calls_threads_and_other_traffic_all_move,
+    what_the_switch_cannot_do_exactly_goes_to_the_next_provider,
+    large_float_sums_are_offloaded_only_on_request,
+    one_host_is_left_alone_by_default,
+    many_communicators_take_few_jobs_and_a_busy_one_gets_its_own,
+    without_a_switch_for_every_rank_all_go_on_and_one_warns,
+    a_dead_rank_is_named,
+    a_dead_rank_is_named_wherever_it_stands_on_its_host,
+    different_calls_are_an_error_on_every_rank,
+}
+
+fn switch() -> Running {
+    Running::start(|_| ())
+}
+
+fn scenario(mpi: &OpenMpi, hosts: &str, name: &str, switch: &Running) -> Job {
+    mpi.offloaded(hosts, &format!("scenarios {name}"))
+        .on(switch)
+}
+
+/// Runs the job, and returns too the world size of each job in the fullest status that was seen.
+fn watch(job: Job, switch: &Running) -> (Outcome, Vec<u16>) {
+    std::thread::scope(|scope| {
+        let run = scope.spawn(|| job.run());
+        let mut fullest = Vec::new();
+        while !run.is_finished() {
+            let jobs = switch.handle.status().jobs;
+            if jobs.len() > fullest.len() {
+                fullest = jobs.iter().map(|job| job.world_size).collect();
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        (run.join().unwrap(), fullest)
+    })
+}
+
+fn loopback_payload() -> u16 {
+    let switch = switch();
+    let _member = Group::join(&Config::new(&switch.address, "probe", 0, 1)).unwrap();
+    switch.handle.status().jobs[0].shape.unwrap().payload
+}
+
+fn compare_numbers(mpi: &OpenMpi, hosts: &str, members: u16, losses: &[f64]) {
+    let program = format!("numbers {members} {}", loopback_payload());
+    let stock = mpi.job(&"a".repeat(hosts.len()), &program).run().printed;
+    let calls: u64 = stock.lines().last().unwrap().parse().unwrap();
+    assert!(calls > 1900, "{calls}");
+    for &loss in losses {
+        let switch = Running::start(|config| config.loss = loss);
+        let job = mpi.offloaded(hosts, &program).on(&switch);
+        let (ours, jobs) = watch(job.set("coll_wiresum_max_bytes", "65536"), &switch);
+        for (ours, stock) in ours.printed.lines().zip(stock.lines()) {
+            assert_eq!(ours, stock, "with a loss of {loss}");
+        }
+        assert_eq!((ours.counts(), jobs), ((calls, 0), vec![members]));
+        // The seven lengths take 1, 1, 1, 1, 2, 2 and 3 packets.
+        assert_eq!(switch.handle.status().counters.completed(), calls / 7 * 11);
+    }
+}
+
+fn every_type_and_operation_gives_the_stock_result_with_and_without_loss(mpi: &OpenMpi) {
+    compare_numbers(mpi, "aaa", 3, &[0.0, 0.02]);
+}
+
+fn ranks_of_a_host_give_the_stock_result_and_join_as_one(mpi: &OpenMpi) {
+    if privileged() {
+        compare_numbers(mpi, "abaaa", 2, &[0.01]);
+    }
+}
+
+fn calls_threads_and_other_traffic_all_move(mpi: &OpenMpi) {
+    let switch = switch();
+    for hosts in ["aaaa", "abba"] {
+        if hosts != "aaaa" && !privileged() {
+            return;
+        }
+        let counts = |name| scenario(mpi, hosts, name, &switch).run().counts();
+        assert_eq!(counts("basics"), (43, 0));
+        assert_eq!(counts("communicators"), (22, 0));
+        assert_eq!(counts("early_free"), (1, 0));
+        assert_eq!(counts("special_floats"), (3, 0));
+        assert_eq!(counts("threads"), (180, 0));
+        assert!(matches!(counts("progress"), (4.., 0)));
+    }
+    assert!(switch.handle.status().jobs.is_empty());
+}
+
+fn what_the_switch_cannot_do_exactly_goes_to_the_next_provider(mpi: &OpenMpi) {
+    let outcome = scenario(mpi, "aaaa", "leftovers", &switch()).run();
+    assert_eq!(outcome.counts(), (6, 5));
+}
+
+fn large_float_sums_are_offloaded_only_on_request(mpi: &OpenMpi) {
+    let switch = switch();
+    let job = |hosts| scenario(mpi, hosts, "large_floats", &switch);
+    let opted_in = |hosts| job(hosts).set("coll_wiresum_block_floats", "1").run();
+    assert_eq!(job("aaa").run().counts(), (0, 2));
+    assert_eq!(opted_in("aaa").counts(), (2, 0));
+    assert!(!privileged() || opted_in("aba").counts() == (2, 0));
+}
+
+fn one_host_is_left_alone_by_default(mpi: &OpenMpi) {
+    let switch = switch();
+    let job = scenario(mpi, "aa", "basics", &switch);
+    let outcome = job.set("coll_wiresum_single_host", "0").run();
+    assert_eq!((outcome.counts(), outcome.warnings()), ((0, 43), vec![]));
+    assert_eq!(switch.handle.status().counters.completed(), 0);
+}
+
+fn many_communicators_take_few_jobs_and_a_busy_one_gets_its_own(mpi: &OpenMpi) {
+    let switch = switch();
+    let (outcome, jobs) = watch(scenario(mpi, "aa", "many_communicators", &switch), &switch);
+    // 64 join at once. The last does after its first call and 999 more.
+    assert_eq!(outcome.counts().0, 64 + 100);
+    assert!(jobs.len() <= 16 && outcome.warnings().is_empty());
+}
+
+fn without_a_switch_for_every_rank_all_go_on_and_one_warns(mpi: &OpenMpi) {
+    let (good, full) = (switch(), Running::start(|config| config.max_jobs = 1));
+    let _holder = Group::join(&Config::new(&full.address, "holder", 0, 1)).unwrap();
+    let deaf = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let astray = format!("export WIRESUM_SWITCH={}", deaf.local_addr().unwrap());
+    let job = |name, switch| scenario(mpi, "aaaa", name, switch);
+    let cases = [
+        (job("communicators", &full), "the switch is full"),
+        (
+            job("basics", &good).on_rank(2, &astray),
+            "rank 2: no switch answered",
+        ),
+        (
+            job("basics", &good).on_rank(3, "export WIRESUM_TIMEOUT=x"),
+            "rank 3: WIRESUM_TIMEOUT",
+        ),
+        (
+            job("communicators", &good).on_rank(1, "unset WIRESUM_SWITCH"),
+            "rank 1: WIRESUM_SWITCH is not set",
+        ),
+    ];
+    for (job, cause) in cases {
+        let outcome = job.run();
+        let warnings = outcome.warnings();
+        assert_eq!(warnings.len(), 1, "{}", outcome.log);
+        assert!(warnings[0].contains(cause), "{}", outcome.log);
+    }
+}
+
+fn assert_all_fail(mpi: &OpenMpi, hosts: &str, name: &str, speakers: usize, cause: &str) {
+    let switch = switch();
+    let job = scenario(mpi, hosts, name, &switch).env("WIRESUM_TIMEOUT", "2");
+    let lines = job.first_lines(speakers);
+    let named = lines.iter().filter(|line| line.contains(cause));
+    assert_eq!(named.count(), speakers, "{hosts}, {name}: {lines:#?}");
+}
+
+fn a_dead_rank_is_named(mpi: &OpenMpi) {
+    assert_all_fail(
+        mpi,
+        "aaa",
+        "death 2",
+        2,
+        "rank 2 of MPI_COMM_WORLD sent nothing",
+    );
+}
+
+fn a_dead_rank_is_named_wherever_it_stands_on_its_host(mpi: &OpenMpi) {
+    // Its host's leader, an inner rank of the host's tree, and a leaf below that one.
+    for rank in [2, 4, 5].into_iter().filter(|_| privileged()) {
+        let (name, cause) = (
+            format!("death {rank}"),
+            format!("rank {rank} of MPI_COMM_WORLD"),
+        );
+        assert_all_fail(mpi, "aabbbb", &name, 5, &cause);
+    }
+}
+
+fn different_calls_are_an_error_on_every_rank(mpi: &OpenMpi) {
+    assert_all_fail(mpi, "aa", "mismatch 1", 2, "made different calls");
+    if privileged() {
+        assert_all_fail(mpi, "aab", "mismatch 1", 3, "made different calls");
+    }
+}
+
+#[test]
+fn the_declared_layouts_are_those_of_the_internal_headers() {
+    if OpenMpi::system().is_some() {
+        let mut mpicc = Command::new("mpicc");
+        mpicc.args(["-fsyntax-only", "-I"]).arg(source("c/include"));
+        succeed(mpicc.arg(source("openmpi/tests/layout.c")));
+    }
+}
+
+#[test]
+#[ignore = "slow: run by make test-all"]
+fn each_open_mpi_loads_the_component_that_the_other_built() {
+    if let (Some(system), Some(five)) = (OpenMpi::system(), OpenMpi::five()) {
+        let switch = switch();
+        for (runs, built) in [(system, five), (five, system)] {
+            let job = runs.job("aaa", "scenarios basics").on(&switch);
+            assert_eq!(job.with_component(&built.built).run().counts(), (43, 0));
+        }
+    }
+}
