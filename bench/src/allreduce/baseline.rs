@@ -6,6 +6,7 @@ use std::str::FromStr;
 use wiresum_lab::Lab;
 
 use super::mpi::Mpi;
+use super::offloaded::Offloaded;
 use super::plan::Plan;
 use super::report::Subject;
 use super::series::Series;
@@ -17,6 +18,8 @@ use super::{Error, Settings};
 pub enum Baseline {
     /// Open MPI.
     Mpi,
+    /// The same program with our component.
+    MpiWiresum,
     /// `torch.distributed` with its Gloo backend.
     Gloo,
     /// The same script with our backend.
@@ -25,12 +28,18 @@ pub enum Baseline {
 
 impl Baseline {
     /// In the order of their rows.
-    pub const ALL: &[Baseline] = &[Baseline::Mpi, Baseline::Gloo, Baseline::TorchWiresum];
+    pub const ALL: &[Baseline] = &[
+        Baseline::Mpi,
+        Baseline::MpiWiresum,
+        Baseline::Gloo,
+        Baseline::TorchWiresum,
+    ];
 
     /// The value of `--baseline`, and of `system` in the results.
     pub fn name(self) -> &'static str {
         match self {
             Baseline::Mpi => "mpi",
+            Baseline::MpiWiresum => "mpi-wiresum",
             Baseline::Gloo => "gloo",
             Baseline::TorchWiresum => "torch-wiresum",
         }
@@ -40,6 +49,7 @@ impl Baseline {
     pub(super) fn prepare(self, settings: &Settings) -> Result<Box<dyn Runner>, Error> {
         Ok(match self {
             Baseline::Mpi => Box::new(Mpi::build(&settings.mpi_args)?),
+            Baseline::MpiWiresum => Box::new(Offloaded::build(&settings.mpi_args)?),
             Baseline::Gloo => Box::new(Torch::find(Backend::Gloo)?),
             Baseline::TorchWiresum => Box::new(Torch::find(Backend::Wiresum)?),
         })
@@ -69,21 +79,4 @@ pub(super) trait Runner {
 
     /// Describes the row of `series`. `ours` is the library's row in the same lab.
     fn subject(&self, ours: &Subject, series: &Series) -> Subject;
-}
-
-impl Runner for Mpi {
-    fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
-        Mpi::round(self, lab, plan, all)
-    }
-
-    fn subject(&self, ours: &Subject, series: &Series) -> Subject {
-        Subject {
-            system: Baseline::Mpi.name(),
-            engine: "none".into(),
-            transport: self.transport().into(),
-            protocol: "mpi",
-            algorithm: self.algorithm(series),
-            ..*ours
-        }
-    }
 }

@@ -4,16 +4,19 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, ExitStatus, Output, Stdio};
 
 use wiresum_lab::{Lab, Network, Scratch};
 
-use super::Error;
+use super::baseline::Runner;
 use super::plan::{Plan, WARM_UP};
+use super::report::Subject;
 use super::series::{self, Series};
+use super::{Baseline, Error};
 
 const PROGRAM: &str = "allreduce";
 const TIMES: &str = "times";
+const LOG: &str = "log";
 const LOG_LINES: usize = 25;
 
 /// By their values of `coll_tuned_allreduce_algorithm`.
@@ -66,7 +69,7 @@ impl Mpi {
     }
 
     /// `tcp`, unless the user's arguments choose how messages travel.
-    pub(super) fn transport(&self) -> &'static str {
+    fn transport(&self) -> &'static str {
         let chooses = |word: &String| ["btl", "pml", "mtl"].contains(&word.as_str());
         if self.arguments.iter().any(chooses) {
             "custom"
@@ -75,7 +78,7 @@ impl Mpi {
         }
     }
 
-    pub(super) fn algorithm(&self, series: &Series) -> Option<&'static str> {
+    fn algorithm(&self, series: &Series) -> Option<&'static str> {
         if self.user_chooses_algorithm() {
             return Some("custom");
         }
@@ -88,9 +91,10 @@ impl Mpi {
             .any(|word| word == "coll" || word.starts_with("coll_"))
     }
 
-    /// Runs one round. The first finds the fastest algorithm for each size, and later ones keep it.
-    pub(super) fn round(&self, lab: &Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
-        let log = self.file("log");
+    /// The command for one round. The first finds the fastest algorithm for each size, and later
+    /// ones keep it.
+    pub(super) fn command(&self, lab: &Lab, plan: &Plan, all: &[Series]) -> Result<Command, Error> {
+        let log = self.file(LOG);
         let stdout = File::create(&log).map_err(Error::file(&log))?;
         let stderr = stdout.try_clone().map_err(Error::file(&log))?;
         let mut command = self.mpirun(lab)?;
@@ -98,12 +102,20 @@ impl Mpi {
             .args(self.program(lab, plan, all))
             .stdout(stdout)
             .stderr(stderr);
-        let status = lab.run_instead_of_switch(command)?;
+        Ok(command)
+    }
+
+    /// Adds the times of the round that has ended with `status`.
+    pub(super) fn absorb(&self, status: ExitStatus, all: &mut [Series]) -> Result<(), Error> {
         if !status.success() || !self.file(TIMES).exists() {
-            let log = excerpt(&fs::read(&log).unwrap_or_default());
+            let log = self.log();
             return Err(Error::Mpi { status, log });
         }
         series::absorb(&self.file(TIMES), all)
+    }
+
+    pub(super) fn log(&self) -> String {
+        excerpt(&fs::read(self.file(LOG)).unwrap_or_default())
     }
 
     /// Our settings go into the environment, where the user's arguments override them.
@@ -169,8 +181,26 @@ impl Mpi {
         words
     }
 
-    fn file(&self, name: impl AsRef<Path>) -> PathBuf {
+    pub(super) fn file(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
+    }
+}
+
+impl Runner for Mpi {
+    fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
+        let status = lab.run_instead_of_switch(self.command(lab, plan, all)?)?;
+        self.absorb(status, all)
+    }
+
+    fn subject(&self, ours: &Subject, series: &Series) -> Subject {
+        Subject {
+            system: Baseline::Mpi.name(),
+            engine: "none".into(),
+            transport: self.transport().into(),
+            protocol: "mpi",
+            algorithm: self.algorithm(series),
+            ..*ours
+        }
     }
 }
 
@@ -214,7 +244,7 @@ fn tuning(lab: &Lab) -> Parameters {
     parameters
 }
 
-fn output(command: &mut Command) -> Result<Output, Error> {
+pub(super) fn output(command: &mut Command) -> Result<Output, Error> {
     command.output().map_err(|error| {
         let program = command.get_program().display();
         Error::NoMpi(match error.kind() {
