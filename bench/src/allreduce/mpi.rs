@@ -86,9 +86,9 @@ impl Mpi {
     }
 
     fn user_chooses_algorithm(&self) -> bool {
-        self.arguments
-            .iter()
-            .any(|word| word == "coll" || word.starts_with("coll_"))
+        let stock = |word: &&String| !word.starts_with("coll_wiresum_");
+        let mut words = self.arguments.iter().filter(stock);
+        words.any(|word| word == "coll" || word.starts_with("coll_"))
     }
 
     /// The command for one round. The first finds the fastest algorithm for each size, and later
