@@ -13,8 +13,10 @@ endif
 .PHONY: build demo install uninstall test test-all lint
 
 build:
-	@scripts/setup build
+	@scripts/setup build mpi
 	cargo build --release --locked
+	integrations/c/build target/release
+	integrations/openmpi/build target/release
 
 demo: build
 	@scripts/setup demo
@@ -34,6 +36,7 @@ test:
 # Adds the slow tests, and the demo as a user runs it.
 test-all: test demo
 	@scripts/setup docker
+	@scripts/setup-openmpi5
 	@scripts/setup-python torch peers >/dev/null
 	cargo test --workspace --locked --no-fail-fast --tests -- --ignored
 
@@ -43,5 +46,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	mpicc -fsyntax-only -Wall -Wextra -Werror bench/src/allreduce/mpi.c
+	mpicc -fsyntax-only -Wall -Wextra -Werror -D_GNU_SOURCE -Iintegrations/c/include integrations/openmpi/src/*.c
+	shellcheck integrations/*/build integrations/c/pkg-config
 	scripts/lint-python
 	shellcheck .ci/run scripts/* docker/make-base docker/enable-gro packaging/install bench/src/allreduce/agent.sh

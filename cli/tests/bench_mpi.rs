@@ -181,3 +181,32 @@ fn a_killed_run_leaves_no_process_or_file_of_open_mpi() {
         });
     }
 }
+
+#[test]
+fn the_component_offloads_across_hosts_and_its_absence_is_an_error() {
+    if !(open_mpi() && privileged()) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let binary = folder.path().join("wiresum");
+    fs::copy(env!("CARGO_BIN_EXE_wiresum"), &binary).unwrap();
+    let bench = |mpi_args: &str| {
+        let line = "bench allreduce -n 2 --engine xdp --baseline mpi-wiresum --type f64 \
+                    --sizes 128 --iterations 1 --json --mpi-args";
+        let mut command = Command::new(&binary);
+        command.args(line.split_whitespace()).arg(mpi_args);
+        command
+    };
+    assert_fails(&mut bench(""), 1, "`make build` makes it");
+
+    let build = Path::new(env!("CARGO_MANIFEST_DIR")).join("../integrations/openmpi/build");
+    // Cargo leaves the library of the dependency `wiresum-c` there.
+    let library = std::env::current_exe()
+        .unwrap()
+        .with_file_name("libwiresum.a");
+    let mut build = Command::new(build);
+    build.arg(folder.path()).arg(library).assert().success();
+    let results = json(&mut bench("--mca coll_wiresum_single_host 0"))["results"].take();
+    assert_eq!(results[1]["system"], "mpi-wiresum");
+    assert_fails(&mut bench("--mca coll ^wiresum"), 1, "sent nothing through");
+}

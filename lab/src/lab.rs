@@ -129,9 +129,7 @@ impl Lab {
 
     /// Starts a switch, runs `command()` once for each rank, and removes the switch again.
     pub fn run(&mut self, command: impl Fn() -> Command) -> Result<(), Error> {
-        let mut config = self.switch_config();
-        config.key_file = self.spec.key_file.clone();
-        let (switch, address) = SwitchThread::start(config, self.switch_seat())?;
+        let (switch, address) = self.start_switch()?;
         let ending = self.start_ranks(command, Some(address));
         let ending = ending.and_then(|crew| crew.wait(|| switch.has_failed()));
         self.completed += switch.stop()?;
@@ -165,6 +163,26 @@ impl Lab {
             .first()
             .map(|&(_, status)| status)
             .unwrap_or_default())
+    }
+
+    /// As [`Lab::run_instead_of_switch`], with a switch there that the process's variables name.
+    pub fn run_beside_switch(&mut self, mut command: Command) -> Result<ExitStatus, Error> {
+        let (switch, address) = self.start_switch()?;
+        let key_file = self.spec.key_file.as_ref();
+        command
+            .env("WIRESUM_SWITCH", address.to_string())
+            .env("WIRESUM_TRANSPORT", self.spec.transport())
+            .env_remove("WIRESUM_IFACE")
+            .envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)));
+        let status = self.run_instead_of_switch(command);
+        self.completed += switch.stop()?;
+        status
+    }
+
+    fn start_switch(&self) -> Result<(SwitchThread, SocketAddrV4), Error> {
+        let mut config = self.switch_config();
+        config.key_file = self.spec.key_file.clone();
+        SwitchThread::start(config, self.switch_seat())
     }
 
     fn switch_config(&self) -> Config {

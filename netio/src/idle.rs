@@ -1,7 +1,7 @@
 //! What a poller does when there is nothing to read: spin, yield or sleep.
 //!
 //! Spinning is fastest on a core of one's own, yielding among pollers that share a core, and
-//! sleeping beside a process that never yields. How long a yield takes tells these cases apart.
+//! sleeping beside a process that never yields. What comes of yielding tells these cases apart.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -14,9 +14,7 @@ const POLL_FOR: Duration = Duration::from_millis(2);
 const SPIN_FOR: Duration = Duration::from_micros(20);
 /// A round trip on a fast network takes less than this.
 const SHORT_WAIT: Duration = Duration::from_micros(50);
-/// A yield that takes longer than this ran another thread.
-const SWITCHED: Duration = Duration::from_nanos(900);
-/// The core counts as shared until this many yields in a row have come straight back.
+/// The core counts as shared until this many yields in a row have run no other thread.
 const SHARED_FOR: u32 = 64;
 /// A yield that takes longer than this gave away a whole time slice.
 const STARVED: Duration = Duration::from_micros(700);
@@ -30,6 +28,7 @@ pub struct Idler {
     last_was_short: bool,
     spin_until: Instant,
     shared: u32,
+    displaced: libc::c_long,
     period_start: Instant,
     starved: Duration,
     sleep_until: Instant,
@@ -44,6 +43,7 @@ impl Default for Idler {
             last_was_short: false,
             spin_until: now,
             shared: SHARED_FOR,
+            displaced: times_displaced(),
             period_start: now,
             starved: Duration::ZERO,
             sleep_until: now,
@@ -99,11 +99,13 @@ impl Idler {
         let after = Instant::now();
         let took = after - before;
         self.spin_until = after + SPIN_FOR;
-        self.shared = if took > SWITCHED {
-            SHARED_FOR
-        } else {
-            self.shared.saturating_sub(1)
-        };
+        self.shared = self.shared.saturating_sub(1);
+        if self.shared == 0 {
+            let displaced = times_displaced();
+            if std::mem::replace(&mut self.displaced, displaced) != displaced {
+                self.shared = SHARED_FOR;
+            }
+        }
         if took > STARVED {
             if before > self.period_start + PERIOD {
                 (self.period_start, self.starved) = (before, Duration::ZERO);
@@ -113,6 +115,17 @@ impl Idler {
                 self.sleep_until = after + 10 * PERIOD;
             }
         }
+    }
+}
+
+/// How often another thread has run in place of this one. A yield's duration cannot tell: one that
+/// runs nobody takes as long on some machines as two switches do on others.
+fn times_displaced() -> libc::c_long {
+    // SAFETY: the structure holds only integers, and outlives the call that fills it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
+        usage.ru_nivcsw
     }
 }
 

@@ -16,6 +16,14 @@ pub enum Error {
     NoMpi(String),
     #[error("the Open MPI baseline gave no result (mpirun's {status}):\n{log}")]
     Mpi { status: ExitStatus, log: String },
+    #[error(
+        "mca_coll_wiresum.so is neither beside {} nor in its ../lib/openmpi; \
+         `make build` makes it where Open MPI is installed",
+        .0.display()
+    )]
+    NoComponent(PathBuf),
+    #[error("Open MPI sent nothing through the switch:\n{0}")]
+    NotOffloaded(String),
     #[error("the baseline needs {remedy}: {cause}")]
     NoTorch { remedy: &'static str, cause: String },
     #[error("the PyTorch baseline gave no result ({ranks}):\n{log}")]

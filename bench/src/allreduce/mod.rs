@@ -4,6 +4,7 @@ mod baseline;
 mod error;
 mod measure;
 mod mpi;
+mod offloaded;
 mod pattern;
 mod plan;
 mod rank;

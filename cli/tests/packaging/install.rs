@@ -51,6 +51,28 @@ fn install_fills_destdir_and_uninstall_takes_only_its_own_files() {
 }
 
 #[test]
+fn the_c_library_and_the_component_beside_the_binary_are_installed_and_removed() {
+    let (built, prefix) = (open_folder(), open_folder());
+    let binary = built.path().join("wiresum");
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_wiresum"), &binary).unwrap();
+    for name in "wiresum.pc libwiresum.a libwiresum.so mca_coll_wiresum.so".split(' ') {
+        fs::write(built.path().join(name), name).unwrap();
+    }
+    let place = assignment("PREFIX", prefix.path());
+    printed(make("install").args([&place, &assignment("BINARY", &binary)]));
+    let read = |path: &str| fs::read_to_string(prefix.path().join(path)).unwrap();
+    assert_eq!(read("lib/libwiresum.so.1"), "libwiresum.so");
+    assert_eq!(
+        read("lib/openmpi/mca_coll_wiresum.so"),
+        "mca_coll_wiresum.so"
+    );
+    let include = format!("includedir={}/include\n", prefix.path().display());
+    assert!(read("lib/pkgconfig/wiresum.pc").starts_with(&include));
+    printed(make("uninstall").arg(place));
+    assert_eq!(files(prefix.path()), [""; 0]);
+}
+
+#[test]
 fn install_builds_first_except_under_sudo_or_without_cargo() {
     let tree = open_folder();
     fs::copy(repository().join("Makefile"), tree.path().join("Makefile")).unwrap();
