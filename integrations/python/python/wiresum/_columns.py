@@ -1,0 +1,81 @@
+"""Splitting a matrix's columns between the ranks of a group, and putting their weights together."""
+
+import zlib
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._native import Group, Shard
+
+# Dense rows are converted about this many values at a time, so that X is copied only once.
+_BLOCK = 1 << 20
+
+
+class Columns:
+    """One rank's share of `matrix`, which is a NumPy array or a SciPy CSR matrix."""
+
+    def __init__(self, matrix: Any, group: Group | None) -> None:
+        self.group = group
+        rank, ranks = (group.rank, group.world_size) if group else (0, 1)
+        dense = isinstance(matrix, np.ndarray)
+        if not dense and not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        self.edges = _edges(matrix, ranks)
+        start, end = self.edges[rank : rank + 2]
+        own = matrix[:, start:end] if ranks > 1 else matrix
+        if dense:
+            self.shard = Shard.dense(start, len(own), end - start, _blocks(own))
+        else:
+            self.shard = Shard.sparse(start, end - start, *_parts(own))
+        self.fingerprint = _digest(matrix) if ranks > 1 else 0
+
+    def whole(self, weights: bytes, outputs: int) -> NDArray[np.float32]:
+        """All ranks' weights, outputs × features, from this rank's."""
+        own = np.frombuffer(weights, np.float32)
+        parts = []
+        for rank, (start, end) in enumerate(pairwise(self.edges)):
+            part = np.empty((outputs, end - start), np.float32)
+            if self.group is None or rank == self.group.rank:
+                part[:] = own.reshape(part.shape)
+            if self.group is not None:
+                self.group.broadcast(part, rank)
+            parts.append(part)
+        return np.hstack(parts)
+
+
+def _edges(matrix: Any, ranks: int) -> list[int]:
+    """Where each rank's columns start, and where the last one's end."""
+    features = matrix.shape[1]
+    if ranks == 1 or isinstance(matrix, np.ndarray):
+        return [features * rank // ranks for rank in range(ranks + 1)]
+    # A column costs its stored values, and one more for its weight.
+    work = np.cumsum(np.bincount(matrix.indices, minlength=features) + 1)
+    shares = work[-1] * np.arange(ranks + 1) // ranks
+    return [int(edge) for edge in np.searchsorted(work, shares, side="right")]
+
+
+def _float32(values: NDArray[Any]) -> NDArray[np.float32]:
+    # The shard refuses what has overflowed.
+    with np.errstate(over="ignore"):
+        return np.require(values, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _blocks(dense: NDArray[Any]) -> Iterator[NDArray[np.float32]]:
+    rows = 1 + _BLOCK // max(dense.shape[1], 1)
+    return (_float32(dense[start : start + rows]) for start in range(0, len(dense), rows))
+
+
+def _parts(sparse: Any) -> tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.float32]]:
+    return sparse.indptr.astype(np.uint64), sparse.indices.astype(np.uint32), _float32(sparse.data)
+
+
+def _digest(matrix: Any) -> int:
+    """Tells apart ranks that were given different data."""
+    checksum = 0
+    for piece in _blocks(matrix) if isinstance(matrix, np.ndarray) else _parts(matrix):
+        checksum = zlib.crc32(piece.data, checksum)
+    return int(matrix.shape[1]) << 32 | checksum

@@ -1,0 +1,204 @@
+"""The process group that PyTorch calls, from Python and from DDP's C++."""
+
+import atexit
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+from torch import Tensor
+
+from .._errors import Error, UsageError
+from .._native import Group
+from ._meeting import meet
+from ._tensors import (
+    Tensors,
+    block_scaled,
+    check,
+    check_parts,
+    check_reducible,
+    check_whole,
+    fill,
+)
+from ._work import Call, Worker
+
+_NO_SWITCH = (
+    "the wiresum backend needs a switch: start one with `wiresum switch --listen HOST:9471` and "
+    "set WIRESUM_SWITCH=HOST:9471, or start this script with `wiresum run -n N -- python ...`"
+)
+# The library's default and least limits on a rank's silence, in seconds.
+_SILENCE, _LEAST_SILENCE = 30.0, 0.1
+
+
+def _unsupported(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_arguments: object, **_keywords: object) -> NoReturn:
+        raise UsageError(
+            f"the wiresum backend does not have {what}; make such calls on a group from "
+            'torch.distributed.new_group(backend="gloo")'
+        )
+
+    return refuse
+
+
+class ProcessGroup(dist.ProcessGroup):
+    """One job on the switch. Each method checks its arguments at once, and queues the rest."""
+
+    def __init__(self, options: Any) -> None:
+        self._rank, self._size = options.group_rank, options.group_size
+        super().__init__(self._rank, self._size)  # type: ignore[call-arg]
+        if not os.environ.get("WIRESUM_SWITCH"):
+            raise UsageError(_NO_SWITCH)
+        most_exact, seconds = block_scaled(), options.timeout.total_seconds()
+        silence = max(min(seconds, _SILENCE), _LEAST_SILENCE)
+        self._group = Group(
+            job=meet(options.store, self._rank, self._size, seconds),
+            rank=self._rank,
+            world_size=self._size,
+            timeout=None if os.environ.get("WIRESUM_TIMEOUT") else silence,
+        )
+        self._name: str = options.group_id
+        self._global_ranks: list[int] = options.global_ranks_in_group
+        self._tensors = Tensors(self._group, most_exact)
+        self._worker = Worker()
+        # A thread that is inside PyTorch when the interpreter ends would abort the process.
+        atexit.register(self.abort)
+
+    def _make(self, call: Call, tensors: list[Tensor], opts: Any) -> dist.Work:
+        def naming_global_ranks() -> None:
+            try:
+                call()
+            except Error as error:
+                if error.rank is None or not self._global_ranks:
+                    raise
+                rank = self._global_ranks[error.rank]
+                raise Error(f"{error}; that is global rank {rank}", rank) from None
+
+        return self._worker.make(naming_global_ranks, tensors, getattr(opts, "asyncOp", True))
+
+    def allreduce(self, tensors: Any, opts: Any = None) -> dist.Work:  # type: ignore[override]
+        if isinstance(tensors, Tensor):
+            tensors = [tensors]
+        op = _op(opts)
+        for tensor in tensors:
+            check_reducible(tensor, op)
+
+        def call() -> None:
+            for tensor in tensors:
+                self._tensors.allreduce(tensor, op)
+
+        return self._make(call, tensors, opts)
+
+    allreduce_coalesced = allreduce
+
+    def reduce(self, tensors: list[Tensor], opts: Any) -> dist.Work:  # type: ignore[override]
+        [tensor], op = tensors, _op(opts)
+        check_reducible(tensor, op)
+        is_root = self._root(opts) == self._rank
+
+        def call() -> None:
+            total = self._tensors.reduced(tensors, op)
+            if is_root:
+                fill(tensor, total)
+
+        return self._make(call, tensors, opts)
+
+    def broadcast(self, tensors: list[Tensor], opts: Any) -> dist.Work:  # type: ignore[override]
+        [tensor], root = tensors, self._root(opts)
+        check(tensor)
+        return self._make(lambda: self._tensors.broadcast(tensor, root), tensors, opts)
+
+    def allgather(  # type: ignore[override]
+        self, outputs: list[list[Tensor]], tensors: list[Tensor], opts: Any = None
+    ) -> dist.Work:
+        check_parts(outputs[0], tensors[0], self._size)
+        return self._gather(outputs[0], tensors[0], opts)
+
+    def gather(  # type: ignore[override]
+        self, outputs: list[list[Tensor]], tensors: list[Tensor], opts: Any
+    ) -> dist.Work:
+        if self._root(opts) == self._rank:
+            return self.allgather(outputs, tensors, opts)
+        check(tensors[0])
+        return self._gather([], tensors[0], opts)
+
+    def _gather(self, parts: list[Tensor], tensor: Tensor, opts: Any) -> dist.Work:
+        def call() -> None:
+            for part, row in zip(parts, self._tensors.gathered(tensor), strict=False):
+                fill(part, row)
+
+        return self._make(call, parts, opts)
+
+    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> dist.Work:
+        check_whole(output, tensor, self._size)
+        return self._make(lambda: fill(output, self._tensors.gathered(tensor)), [output], opts)
+
+    def scatter(  # type: ignore[override]
+        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any
+    ) -> dist.Work:
+        [output], root = outputs, self._root(opts)
+        parts = inputs[0] if root == self._rank else []
+        check(output)
+        check_parts(parts, output, self._size if root == self._rank else 0)
+        return self._keep_own(output, lambda: self._tensors.scattered(parts, output, root), opts)
+
+    def reduce_scatter(  # type: ignore[override]
+        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
+    ) -> dist.Work:
+        check_parts(inputs[0], outputs[0], self._size)
+        return self._reduce_scatter(outputs[0], inputs[0], opts)
+
+    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> dist.Work:
+        check_whole(tensor, output, self._size)
+        return self._reduce_scatter(output, [tensor], opts)
+
+    def _reduce_scatter(self, output: Tensor, parts: list[Tensor], opts: Any) -> dist.Work:
+        op = _op(opts)
+        check_reducible(output, op)
+        return self._keep_own(output, lambda: self._tensors.reduced(parts, op), opts)
+
+    def _keep_own(self, output: Tensor, whole: Callable[[], Tensor], opts: Any) -> dist.Work:
+        def call() -> None:
+            fill(output, whole().view(self._size, output.numel())[self._rank])
+
+        return self._make(call, [output], opts)
+
+    def barrier(self, opts: Any = None) -> dist.Work:  # type: ignore[override]
+        return self._make(self._group.barrier, [], opts)
+
+    # Their names in earlier releases of PyTorch.
+    _allgather_base = all_gather_single
+    _reduce_scatter_base = reduce_scatter_single
+
+    send = recv = recv_anysource = _unsupported("send and recv")
+    alltoall = alltoall_base = all_to_all_single = _unsupported("all_to_all")
+    allgather_coalesced = all_gather_single_coalesced = _unsupported("coalesced gathers")
+    reduce_scatter_single_coalesced = _unsupported("coalesced scatters")
+
+    def _root(self, opts: Any) -> int:
+        root: int = opts.rootRank
+        if not 0 <= root < self._size:
+            raise UsageError(f"the root is rank {root}, but the group has {self._size} ranks")
+        return root
+
+    def shutdown(self) -> None:
+        """Finishes the queued calls, and leaves the job."""
+        self._worker.stop()
+        self.abort()
+
+    def abort(self) -> None:
+        """Leaves the job, and fails the queued calls."""
+        self._group.close()
+        self._worker.stop()
+        atexit.unregister(self.abort)
+
+    def getBackendName(self) -> str:
+        return "wiresum"
+
+    def getGroupName(self) -> str:
+        return self._name
+
+
+def _op(opts: Any) -> int:
+    """The number of the operation in `opts`, which is options, an operation, or None for a sum."""
+    op = getattr(opts, "reduceOp", opts)
+    return int(getattr(op, "op", op) or dist.ReduceOp.SUM)

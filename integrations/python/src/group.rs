@@ -1,0 +1,247 @@
+//! `wiresum.Group`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use wiresum_collective::{Element, Op, Options, parse_timeout};
+
+use crate::array::{Array, Kind, with_element};
+use crate::error::{of_collective, usage};
+use crate::member::{Member, Turn};
+
+const OPS: [(&str, Op); 10] = [
+    ("sum", Op::Sum),
+    ("prod", Op::Product),
+    ("min", Op::Min),
+    ("max", Op::Max),
+    ("band", Op::BitAnd),
+    ("bor", Op::BitOr),
+    ("bxor", Op::BitXor),
+    ("land", Op::LogicalAnd),
+    ("lor", Op::LogicalOr),
+    ("lxor", Op::LogicalXor),
+];
+
+const NO_SWITCH: &str = "no switch is named: set WIRESUM_SWITCH to the HOST:PORT of a running \
+    `wiresum switch`, or start this program with `wiresum run -n N --`";
+
+/// One rank's handle on a job. It joins when made, and waits until all ranks have.
+///
+/// What is not given comes from the WIRESUM_* variables, and then from torchrun, mpirun or srun.
+/// Every rank must make the same calls in the same order, and then gets the same bits.
+#[pyclass(frozen, weakref, module = "wiresum")]
+pub(crate) struct Group {
+    pub(crate) member: Arc<Member>,
+}
+
+#[pymethods]
+impl Group {
+    #[new]
+    #[pyo3(signature = (
+        *, switch=None, job=None, rank=None, world_size=None,
+        transport=None, iface=None, timeout=None, key_file=None,
+    ))]
+    #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
+    fn new(
+        py: Python<'_>,
+        switch: Option<String>,
+        job: Option<String>,
+        rank: Option<i64>,
+        world_size: Option<i64>,
+        transport: Option<&str>,
+        iface: Option<String>,
+        timeout: Option<f64>,
+        key_file: Option<PathBuf>,
+    ) -> PyResult<Group> {
+        if switch.is_none() && std::env::var_os("WIRESUM_SWITCH").is_none_or(|s| s.is_empty()) {
+            return Err(usage(NO_SWITCH));
+        }
+        let mut options = Options::default();
+        (options.switch, options.job) = (switch, job);
+        (options.interface, options.key_file) = (iface, key_file);
+        options.rank = rank.map(|rank| count("rank", rank)).transpose()?;
+        options.world_size = world_size
+            .map(|size| count("world_size", size))
+            .transpose()?;
+        options.transport = transport
+            .map(str::parse)
+            .transpose()
+            .map_err(of_collective)?;
+        let timeout = timeout.map(|seconds| parse_timeout(&seconds.to_string()));
+        options.timeout = timeout.transpose().map_err(of_collective)?;
+        let config = options.resolve().map_err(of_collective)?;
+        let member = Member::join(py, config.ok_or_else(|| usage(NO_SWITCH))?)?;
+        Ok(Group { member })
+    }
+
+    /// This process's number, from 0.
+    #[getter]
+    fn rank(&self) -> usize {
+        self.member.config.rank
+    }
+
+    /// The number of ranks.
+    #[getter]
+    fn world_size(&self) -> usize {
+        self.member.config.world_size
+    }
+
+    /// The name of the switch's engine.
+    #[getter]
+    fn engine(&self) -> &str {
+        &self.member.engine
+    }
+
+    /// Whether the group was closed or interrupted, or belongs to a parent process.
+    #[getter]
+    fn closed(&self) -> bool {
+        self.member.is_closed()
+    }
+
+    /// Replaces `array` with `op` over all ranks' arrays, element by element.
+    ///
+    /// Integers wrap, and floats are combined in rank order. With precision="block", a float sum
+    /// is approximate and its traffic does not grow with the number of ranks.
+    #[pyo3(signature = (array, op="sum", precision="exact"))]
+    fn allreduce(&self, array: &Bound<'_, PyAny>, op: &str, precision: &str) -> PyResult<()> {
+        let (py, array) = (array.py(), &mut Array::writable(array)?);
+        let call = match (precision, operation(op, array.kind)?) {
+            ("exact", op) => InPlace::AllReduce(op),
+            ("block", Op::Sum) => InPlace::BlockSum,
+            ("block", _) => return Err(usage("precision=\"block\" is only for sums of floats")),
+            _ => {
+                return Err(usage(format!(
+                    "there is no precision {precision:?}; use \"exact\" or \"block\""
+                )));
+            }
+        };
+        self.member.using(py, |turn| {
+            with_element!(array.kind, in_place(turn, call, array))
+        })
+    }
+
+    /// Replaces `array` with that of rank `root`.
+    #[pyo3(signature = (array, root=0))]
+    fn broadcast(&self, array: &Bound<'_, PyAny>, root: i64) -> PyResult<()> {
+        let (py, array) = (array.py(), &mut Array::writable(array)?);
+        let call = InPlace::Broadcast(count("root", root)?);
+        self.member.using(py, |turn| {
+            with_element!(array.kind, in_place(turn, call, array))
+        })
+    }
+
+    /// Returns every rank's `array`, stacked in rank order: in `out`, or else in a new array.
+    #[pyo3(signature = (array, out=None))]
+    fn allgather<'py>(
+        &self,
+        array: &Bound<'py, PyAny>,
+        out: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, mine) = (array.py(), &Array::readable(array)?);
+        let out = out.map_or_else(|| self.room_for_all(array, mine.shape()), Ok)?;
+        let (all, needed) = (&mut Array::writable(&out)?, mine.len() * self.world_size());
+        if all.kind != mine.kind || all.len() != needed {
+            return Err(usage(format!(
+                "out must have the array's dtype and {needed} elements; it has {}",
+                all.len()
+            )));
+        }
+        self.member
+            .using(py, |turn| with_element!(mine.kind, gather(turn, mine, all)))?;
+        Ok(out)
+    }
+
+    /// Returns once every rank has called it.
+    fn barrier(&self, py: Python<'_>) -> PyResult<()> {
+        self.member.using(py, |turn| {
+            let call = turn.group.start_barrier().map_err(of_collective)?;
+            turn.wait(call, &mut [])
+        })
+    }
+
+    /// Leaves the job. A call that another thread is in fails. Closing again does nothing.
+    fn close(&self, py: Python<'_>) {
+        self.member.close(py);
+    }
+
+    fn __enter__(this: Bound<'_, Group>) -> Bound<'_, Group> {
+        this
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyTuple>) {
+        self.close(py);
+    }
+
+    fn __repr__(&self) -> String {
+        let config = &self.member.config;
+        format!(
+            "<wiresum.Group: rank {} of {}, job {:?} on {}{}>",
+            config.rank,
+            config.world_size,
+            config.job,
+            config.switch,
+            if self.closed() { ", closed" } else { "" }
+        )
+    }
+}
+
+impl Group {
+    fn room_for_all<'py>(
+        &self,
+        array: &Bound<'py, PyAny>,
+        shape: &[usize],
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let numpy = array.py().import("numpy")?;
+        let dtype = numpy.call_method1("asarray", (array,))?.getattr("dtype")?;
+        numpy.call_method1("empty", ([&[self.world_size()], shape].concat(), dtype))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum InPlace {
+    AllReduce(Op),
+    BlockSum,
+    Broadcast(usize),
+}
+
+fn in_place<T: Element>(turn: &mut Turn<'_>, call: InPlace, array: &mut Array) -> PyResult<()> {
+    // SAFETY: this is the call's only slice.
+    let data = unsafe { array.elements_mut::<T>() };
+    let started = match call {
+        InPlace::AllReduce(op) => turn.group.start_allreduce(data, op),
+        InPlace::BlockSum => turn.group.start_block_sum(data),
+        InPlace::Broadcast(root) => turn.group.start_broadcast(data, root),
+    };
+    turn.wait(started.map_err(of_collective)?, data)
+}
+
+fn gather<T: Element>(turn: &mut Turn<'_>, mine: &Array, all: &mut Array) -> PyResult<()> {
+    let started = turn.group.start_allgather(mine.elements::<T>());
+    // SAFETY: `mine` may be a view of `all`, but its slice is no longer held.
+    turn.wait(started.map_err(of_collective)?, unsafe {
+        all.elements_mut()
+    })
+}
+
+fn operation(name: &str, kind: Kind) -> PyResult<Op> {
+    let Some(&(_, op)) = OPS.iter().find(|(known, _)| *known == name) else {
+        let names = OPS.map(|(name, _)| name).join(", ");
+        return Err(usage(format!(
+            "there is no op {name:?}; use one of {names}"
+        )));
+    };
+    // As in NumPy, truth values stay truth values.
+    Ok(match (kind, op) {
+        (Kind::Bool, Op::Sum | Op::Max | Op::BitOr) => Op::LogicalOr,
+        (Kind::Bool, Op::Product | Op::Min | Op::BitAnd) => Op::LogicalAnd,
+        (Kind::Bool, Op::BitXor) => Op::LogicalXor,
+        _ => op,
+    })
+}
+
+fn count(name: &str, value: i64) -> PyResult<usize> {
+    usize::try_from(value).map_err(|_| usage(format!("{name} is {value}; it cannot be negative")))
+}

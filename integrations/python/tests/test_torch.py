@@ -1,0 +1,94 @@
+"""The PyTorch backend, under real launchers. The ranks' scripts are in ranks/."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import PATIENCE, needs, output
+
+pytestmark = pytest.mark.torch
+HERE = Path(__file__).parent
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+
+
+def test_ddp_under_torchrun_follows_gloo_with_the_same_weights_on_all_ranks(
+    start, switch, tmp_path
+):
+    before = switch.completed()
+    command = [*TORCHRUN, "--nproc-per-node=2", HERE / "ranks/ddp.py", tmp_path]
+    output(start(*command, WIRESUM_SWITCH=switch.address, GLOO_SOCKET_IFNAME="lo"))
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+    # Five of the six runs send 11,000 gradients in each of 30 steps. A packet holds under 2,500.
+    assert switch.completed() - before > 5 * 30 * 4
+    for way, first in ranks[0]["wiresum"].items():
+        assert first["weights"] == ranks[1]["wiresum"][way]["weights"], way
+        assert first["losses"][-1] < first["losses"][0] / 2, way
+        for rank in ranks:
+            ours, gloos = (rank[backend][way]["losses"] for backend in ("wiresum", "gloo"))
+            np.testing.assert_allclose(ours, gloos, atol=1e-3, rtol=0, err_msg=way)
+
+
+def test_every_call_under_wiresum_run_with_loss(start):
+    lab = ["wiresum", "run", "-n", 3, "--loss", 0.01, "--"]
+    # Without autoloading, the script's own import has to register the backend.
+    run = start(
+        *lab, sys.executable, HERE / "ranks/collectives.py", TORCH_DEVICE_BACKEND_AUTOLOAD=0
+    )
+    assert output(run) == "passed\n" * 3
+
+
+def test_a_rank_that_dies_in_ddp_is_named(start, switch, tmp_path):
+    variables = {
+        "WIRESUM_SWITCH": switch.address,
+        "WIRESUM_TIMEOUT": 2,
+        "STORE": tmp_path / "store",
+    }
+    ranks = [start(sys.executable, HERE / "ranks/dying.py", RANK=r, **variables) for r in range(2)]
+    complaint = ranks[0].communicate(timeout=PATIENCE)[1]
+    assert ranks[0].returncode == 1, complaint
+    assert "rank 1 of 2 sent nothing for 2 s" in complaint
+
+
+def test_a_missing_switch_or_rank_is_explained(switch, monkeypatch):
+    from datetime import timedelta
+
+    import torch.distributed as dist
+
+    import wiresum.torch
+
+    def begin():
+        place = {"rank": 0, "world_size": 2, "timeout": timedelta(seconds=0.1)}
+        dist.init_process_group("wiresum", store=dist.HashStore(), **place)
+
+    with pytest.raises(wiresum.UsageError, match="set WIRESUM_SWITCH"):
+        begin()
+    monkeypatch.setenv("WIRESUM_SWITCH", switch.address)
+    with pytest.raises(wiresum.Error, match="rank 1 did not make the process group"):
+        begin()
+
+
+def test_the_example_learns_through_xdp_with_afxdp_workers(start):
+    needs(os.geteuid() == 0, "root")
+    needs(Path("/usr/share/datasets/fashion-mnist").is_dir(), "dataset-fashion-mnist")
+    lab = ["wiresum", "run", "-n", 2, "--engine", "xdp", "--transport", "afxdp", "--"]
+    run = start(*lab, sys.executable, HERE.parent / "examples/fashion_mnist.py", "--epochs", 1)
+    assert float(re.search(r"test accuracy ([\d.]+)", output(run))[1]) > 0.78
+
+
+def test_the_benchmark_times_gloo_and_our_backend(start):
+    baselines = ["--baseline", "gloo", "--baseline", "torch-wiresum"]
+    work = ["--sizes", "32,8KiB", "--type", "f32", "--iterations", 1, "--json"]
+    run = start(
+        "wiresum", "bench", "allreduce", "-n", 2, *baselines, *work, WIRESUM_PYTHON=sys.executable
+    )
+    rows = json.loads(output(run))["results"]
+    assert [(row["system"], row["engine"], row["bytes"]) for row in rows] == [
+        (system, engine, size)
+        for size in (32, 8192)
+        for system, engine in [("wiresum", "udp"), ("gloo", "none"), ("torch-wiresum", "udp")]
+    ]
+    assert all(row["iterations"] == 1 and row["p50_us"] > 0 for row in rows)
