@@ -57,7 +57,7 @@ def main() -> None:
             rows = batch[rank::ranks]
             loss = nn.functional.cross_entropy(model(images[rows] / 255), labels[rows])
             optimizer.zero_grad()
-            torch.autograd.backward(loss)
+            loss.backward()
             optimizer.step()
             total += loss.detach()
         dist.all_reduce(total)

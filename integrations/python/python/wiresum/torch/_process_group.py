@@ -1,5 +1,8 @@
 """The process group that PyTorch calls, from Python and from DDP's C++."""
 
+# The base class's methods have further overloads, which it turns into calls of these.
+# mypy: disable-error-code="override,assignment"
+
 import atexit
 import os
 from collections.abc import Callable
@@ -75,7 +78,7 @@ class ProcessGroup(dist.ProcessGroup):
 
         return self._worker.make(naming_global_ranks, tensors, getattr(opts, "asyncOp", True))
 
-    def allreduce(self, tensors: Any, opts: Any = None) -> dist.Work:  # type: ignore[override]
+    def allreduce(self, tensors: Any, opts: Any = None) -> dist.Work:
         if isinstance(tensors, Tensor):
             tensors = [tensors]
         op = _op(opts)
@@ -90,7 +93,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     allreduce_coalesced = allreduce
 
-    def reduce(self, tensors: list[Tensor], opts: Any) -> dist.Work:  # type: ignore[override]
+    def reduce(self, tensors: list[Tensor], opts: Any) -> dist.Work:
         [tensor], op = tensors, _op(opts)
         check_reducible(tensor, op)
         is_root = self._root(opts) == self._rank
@@ -102,20 +105,18 @@ class ProcessGroup(dist.ProcessGroup):
 
         return self._make(call, tensors, opts)
 
-    def broadcast(self, tensors: list[Tensor], opts: Any) -> dist.Work:  # type: ignore[override]
+    def broadcast(self, tensors: list[Tensor], opts: Any) -> dist.Work:
         [tensor], root = tensors, self._root(opts)
         check(tensor)
         return self._make(lambda: self._tensors.broadcast(tensor, root), tensors, opts)
 
-    def allgather(  # type: ignore[override]
+    def allgather(
         self, outputs: list[list[Tensor]], tensors: list[Tensor], opts: Any = None
     ) -> dist.Work:
         check_parts(outputs[0], tensors[0], self._size)
         return self._gather(outputs[0], tensors[0], opts)
 
-    def gather(  # type: ignore[override]
-        self, outputs: list[list[Tensor]], tensors: list[Tensor], opts: Any
-    ) -> dist.Work:
+    def gather(self, outputs: list[list[Tensor]], tensors: list[Tensor], opts: Any) -> dist.Work:
         if self._root(opts) == self._rank:
             return self.allgather(outputs, tensors, opts)
         check(tensors[0])
@@ -132,16 +133,14 @@ class ProcessGroup(dist.ProcessGroup):
         check_whole(output, tensor, self._size)
         return self._make(lambda: fill(output, self._tensors.gathered(tensor)), [output], opts)
 
-    def scatter(  # type: ignore[override]
-        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any
-    ) -> dist.Work:
+    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> dist.Work:
         [output], root = outputs, self._root(opts)
         parts = inputs[0] if root == self._rank else []
         check(output)
         check_parts(parts, output, self._size if root == self._rank else 0)
         return self._keep_own(output, lambda: self._tensors.scattered(parts, output, root), opts)
 
-    def reduce_scatter(  # type: ignore[override]
+    def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
     ) -> dist.Work:
         check_parts(inputs[0], outputs[0], self._size)
@@ -162,7 +161,7 @@ class ProcessGroup(dist.ProcessGroup):
 
         return self._make(call, [output], opts)
 
-    def barrier(self, opts: Any = None) -> dist.Work:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> dist.Work:
         return self._make(self._group.barrier, [], opts)
 
     # Their names in earlier releases of PyTorch.
@@ -201,4 +200,4 @@ class ProcessGroup(dist.ProcessGroup):
 def _op(opts: Any) -> int:
     """The number of the operation in `opts`, which is options, an operation, or None for a sum."""
     op = getattr(opts, "reduceOp", opts)
-    return int(getattr(op, "op", op) or dist.ReduceOp.SUM)
+    return dist.ReduceOp.SUM.value if op is None else int(getattr(op, "op", op))

@@ -19,16 +19,16 @@ _PRECISION = "WIRESUM_TORCH_PRECISION"
 _MOST_EXACT = 1024
 
 _OPS: dict[int, "_Op"] = {
-    int(ReduceOp.SUM): "sum",
-    int(ReduceOp.AVG): "sum",
-    int(ReduceOp.PRODUCT): "prod",
-    int(ReduceOp.MIN): "min",
-    int(ReduceOp.MAX): "max",
-    int(ReduceOp.BAND): "band",
-    int(ReduceOp.BOR): "bor",
-    int(ReduceOp.BXOR): "bxor",
+    ReduceOp.SUM.value: "sum",
+    ReduceOp.AVG.value: "sum",
+    ReduceOp.PRODUCT.value: "prod",
+    ReduceOp.MIN.value: "min",
+    ReduceOp.MAX.value: "max",
+    ReduceOp.BAND.value: "band",
+    ReduceOp.BOR.value: "bor",
+    ReduceOp.BXOR.value: "bxor",
 }
-_AVERAGE = int(ReduceOp.AVG)
+_AVERAGE = ReduceOp.AVG.value
 # These are reduced as float32, and rounded once.
 _NARROW = (torch.float16, torch.bfloat16)
 _FLOATS = (torch.float32, *_NARROW, torch.float64)
