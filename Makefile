@@ -32,6 +32,7 @@ test:
 	@scripts/setup build demo test python
 	@scripts/setup-python test >/dev/null
 	cargo test --workspace --locked --no-fail-fast
+	scripts/test-python -m 'not torch'
 
 # Adds the slow tests, and the demo as a user runs it.
 test-all: test demo
@@ -39,6 +40,7 @@ test-all: test demo
 	@scripts/setup-openmpi5
 	@scripts/setup-python torch peers >/dev/null
 	cargo test --workspace --locked --no-fail-fast --tests -- --ignored
+	scripts/test-python -m torch
 
 # clang compiles the XDP programs with warnings as errors in every build.
 lint:

@@ -1,7 +1,7 @@
 //! Puts a switch and its ranks on a network, and runs them.
 
 use std::io::{self, IsTerminal};
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -13,6 +13,8 @@ use crate::{Error, FailedRanks, Layout, Loss, Network, Rate};
 
 /// The switch's port in a network of its own. On loopback the kernel picks a free one.
 const PORT: u16 = 9471;
+/// PyTorch's usual port, likewise.
+const TORCH_PORT: u16 = 29500;
 
 /// What a [`Lab`] is to be.
 #[derive(Clone, Debug)]
@@ -210,12 +212,23 @@ impl Lab {
         }
     }
 
+    /// Where rank 0 of a PyTorch job can listen. On loopback that is a port that is free now.
+    fn torch_store(&self) -> Result<SocketAddr, Error> {
+        match self.network() {
+            Some(network) => Ok((network.worker(0).address(), TORCH_PORT).into()),
+            None => TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+                .and_then(|listener| listener.local_addr())
+                .map_err(Error::io("find a free TCP port on loopback")),
+        }
+    }
+
     fn start_ranks(
         &self,
         command: impl Fn() -> Command,
         switch: Option<SocketAddrV4>,
     ) -> Result<Crew, Error> {
         let mut crew = Crew::new()?;
+        let store = self.torch_store()?;
         for rank in 0..self.spec.workers {
             let host = self.network().map(|network| network.worker(rank).clone());
             let mut command = command();
@@ -230,6 +243,12 @@ impl Lab {
                     host.as_ref()
                         .map(|host| ("WIRESUM_IFACE", &host.interfaces()[0])),
                 );
+            // What torchrun would set, so that a PyTorch script runs as it is.
+            command
+                .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
+                .env("WORLD_SIZE", self.spec.workers.to_string())
+                .env("MASTER_ADDR", store.ip().to_string())
+                .env("MASTER_PORT", store.port().to_string());
             if let Some(key_file) = &self.spec.key_file {
                 command.env("WIRESUM_KEY_FILE", key_file);
             }
