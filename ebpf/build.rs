@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use wiresum_protocol::switchml::{MAX_WORKERS, SLOTS};
 use wiresum_protocol::{MAX_JOBS, MAX_RANKS};
 
 include!("limits.rs");
@@ -13,7 +14,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=bpf");
     println!("cargo::rerun-if-env-changed=CLANG");
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
-    for name in ["switch", "job", "steer", "intake"] {
+    for name in ["switch", "job", "steer", "intake", "switchml", "pool"] {
         let object = out.join(name).with_extension("o");
         match clang(name, &object).status() {
             Ok(status) if status.success() => {}
@@ -54,6 +55,8 @@ fn clang(name: &str, object: &Path) -> Command {
         .arg(format!("-DMAX_PAYLOAD={MAX_PAYLOAD}"))
         .arg(format!("-DMAX_ADDRESSES={MAX_ADDRESSES}"))
         .arg(format!("-DMAX_INTERFACES={MAX_INTERFACES}"))
+        .arg(format!("-DSWITCHML_SLOTS={SLOTS}"))
+        .arg(format!("-DSWITCHML_WORKERS={MAX_WORKERS}"))
         .args(["-c", &format!("bpf/{name}.c"), "-o"])
         .arg(object);
     command

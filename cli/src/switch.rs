@@ -10,6 +10,7 @@ use std::time::Duration;
 use clap::Args;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use wiresum_dataplane::{Config, Engine, Error, Handle, Metrics, Protocol};
+use wiresum_switchml::{CONTROLLER_PORT, Controller, SWITCH_PORT};
 
 use crate::failure::Failure;
 use crate::placement::key_file_or_variable;
@@ -21,6 +22,7 @@ Examples:
   sudo wiresum switch --engine afxdp --listen 10.0.0.1:9471 --key-file team.key --metrics 127.0.0.1:9472
   sudo wiresum switch --engine dpdk --listen 10.0.0.1:9471 --eal-args '-l 2-5 -a 0000:3b:00.0'
   wiresum switch --listen 10.0.1.1:9471 --upstream 10.0.0.1:9471
+  sudo wiresum switch --engine xdp --listen 10.0.0.1:48864 --protocol switchml
 
 SIGINT and SIGTERM stop it at once. SIGUSR1 drains it: new jobs are refused, and it exits
 when the last has ended.";
@@ -43,6 +45,9 @@ pub(crate) struct Switch {
     /// The wire format: native, roce or switchml
     #[arg(long, default_value_t)]
     protocol: Protocol,
+    /// Where switchml serves its gRPC controller [default: port 50099 of the --listen address]
+    #[arg(long, value_name = "ADDR:PORT")]
+    controller: Option<SocketAddr>,
     /// Be a leaf below this switch
     #[arg(long, value_name = "HOST:PORT")]
     upstream: Option<String>,
@@ -78,6 +83,7 @@ impl Switch {
             })
         });
         let metrics = metrics.transpose()?;
+        let controller = self.start_controller(&switch)?;
         tracing::info!(
             "listening on {} ({} engine, {} protocol)",
             switch.local_addr(),
@@ -86,6 +92,12 @@ impl Switch {
         );
         if let Some(metrics) = &metrics {
             tracing::info!("metrics are at http://{}/metrics", metrics.local_addr());
+        }
+        if let Some(controller) = &controller {
+            tracing::info!("SwitchML's controller is at {}", controller.local_addr());
+            if switch.local_addr().port() != SWITCH_PORT {
+                tracing::info!("SwitchML's own clients send only to port {SWITCH_PORT}");
+            }
         }
         let stopped = Arc::clone(&stop);
         let drainer = thread::Builder::new()
@@ -107,7 +119,34 @@ impl Switch {
         Ok(())
     }
 
+    fn start_controller(
+        &self,
+        switch: &wiresum_dataplane::Switch,
+    ) -> Result<Option<Controller>, Failure> {
+        if self.protocol != Protocol::SwitchMl {
+            return Ok(None);
+        }
+        let address = self
+            .controller
+            .unwrap_or((*self.listen.ip(), CONTROLLER_PORT).into());
+        let controller = Controller::serve(address, switch.handle());
+        controller.map(Some).map_err(|error| {
+            Failure::run(format!(
+                "cannot serve SwitchML's controller on {address}: {error}; name another address with --controller"
+            ))
+        })
+    }
+
     fn config(&self) -> Result<Config, Failure> {
+        let is_switchml = self.protocol == Protocol::SwitchMl;
+        if self.controller.is_some() && !is_switchml {
+            return Err(Failure::usage("--controller is for --protocol switchml"));
+        }
+        if is_switchml && self.max_jobs.is_some_and(|jobs| jobs != 1) {
+            return Err(Failure::usage(
+                "switchml has one job at a time; leave --max-jobs out",
+            ));
+        }
         let mut config = Config::new(self.engine, self.listen);
         config.protocol = self.protocol;
         config.interfaces = self.interfaces.clone();

@@ -1,16 +1,17 @@
 //! A test bed for the tests in `tests/`, which hold every engine and transport to one behaviour
 //! over real links. Ranks are threads, each inside its worker's network namespace.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use wiresum_collective::{Config, Group, Transport};
-use wiresum_dataplane::{Counters, Engine, Switch, allowed_cpus, pin_to_cpu};
+use wiresum_collective::{Config, Error, Group, Protocol, Transport};
+use wiresum_dataplane::{Carrier, Combination, Counters, Engine, Switch, allowed_cpus, pin_to_cpu};
 use wiresum_lab::{Host, Layout, Network};
+use wiresum_switchml::{Controller, loopback_address};
 
 pub struct Bed {
     pub transport: Transport,
@@ -18,6 +19,7 @@ pub struct Bed {
     pub timeout: Duration,
     config: wiresum_dataplane::Config,
     switch: Option<(Arc<AtomicBool>, JoinHandle<Counters>)>,
+    controller: Option<Controller>,
     network: Option<Network>,
     workers: usize,
 }
@@ -25,16 +27,25 @@ pub struct Bed {
 impl Bed {
     /// The `udp` engine on loopback, which needs no privileges.
     pub fn loopback(workers: usize, loss: f64) -> Bed {
+        Bed::loopback_in(Protocol::Native, workers, loss)
+    }
+
+    pub fn loopback_in(protocol: Protocol, workers: usize, loss: f64) -> Bed {
         let mut config =
             wiresum_dataplane::Config::new(Engine::Udp, SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
-        config.loss = loss;
+        (config.protocol, config.loss) = (protocol, loss);
         Bed::start(config, Transport::Udp, None, workers)
     }
 
     pub fn on(layout: &Layout, engine: Engine, transport: Transport) -> Bed {
+        Bed::on_in(Protocol::Native, layout, engine, transport)
+    }
+
+    pub fn on_in(protocol: Protocol, layout: &Layout, engine: Engine, transport: Transport) -> Bed {
         let network = Network::build(layout).expect("the network is built");
         let mut config =
             wiresum_dataplane::Config::new(engine, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 9471));
+        config.protocol = protocol;
         match engine {
             Engine::Udp => {}
             // A process has few DPDK ports, so each bed takes the one interface with the address.
@@ -46,15 +57,28 @@ impl Bed {
 
     /// Every engine with every transport on `layout`, or none without privileges.
     pub fn each_on(layout: &Layout) -> impl Iterator<Item = Bed> {
-        let engines = if wiresum_testkit::privileged() {
-            &[Engine::Udp, Engine::Xdp, Engine::AfXdp, Engine::Dpdk][..]
-        } else {
-            &[]
-        };
-        let pairs = engines.iter().flat_map(|&engine| {
-            [Transport::Udp, Transport::AfXdp].map(|transport| (engine, transport))
-        });
-        pairs.map(|(engine, transport)| Bed::on(layout, engine, transport))
+        Bed::each_on_in(Protocol::Native, layout)
+    }
+
+    /// Those of them that can speak `protocol`.
+    pub fn each_on_in(protocol: Protocol, layout: &Layout) -> impl Iterator<Item = Bed> {
+        let engines = Engine::ALL
+            .into_iter()
+            .filter(|_| wiresum_testkit::privileged());
+        let pairs = engines.flat_map(|engine| Carrier::ALL.map(|carrier| (engine, carrier)));
+        pairs.filter_map(move |(engine, carrier)| {
+            let combination = Combination {
+                protocol,
+                engine: Some(engine),
+                carrier: Some(carrier),
+            };
+            combination.check().ok()?;
+            let transport = carrier
+                .name()
+                .parse()
+                .expect("a carrier names its transport");
+            Some(Bed::on_in(protocol, layout, engine, transport))
+        })
     }
 
     /// Loopback, then every engine with every transport.
@@ -79,6 +103,7 @@ impl Bed {
             timeout,
             config,
             switch: None,
+            controller: None,
             network,
             workers,
         };
@@ -89,20 +114,27 @@ impl Bed {
     pub fn start_switch(&mut self) {
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = Arc::clone(&stop);
-        let (address, thread) = inside(self.network.as_ref().map(Network::switch), || {
-            let mut switch = Switch::open(&self.config).expect("the switch opens");
-            let address = switch.local_addr();
-            let thread = thread::spawn(move || {
-                switch.run(&stopped).expect("the switch runs");
-                switch.counters()
+        let (address, controller, thread) =
+            inside(self.network.as_ref().map(Network::switch), || {
+                let mut switch = Switch::open(&self.config).expect("the switch opens");
+                let address = switch.local_addr();
+                let controller = (self.config.protocol == Protocol::SwitchMl).then(|| {
+                    Controller::serve((*address.ip(), 0).into(), switch.handle())
+                        .expect("the controller listens")
+                });
+                let thread = thread::spawn(move || {
+                    switch.run(&stopped).expect("the switch runs");
+                    switch.counters()
+                });
+                (address, controller, thread)
             });
-            (address, thread)
-        });
         self.config.listen = address;
+        self.controller = controller;
         self.switch = Some((stop, thread));
     }
 
     pub fn stop_switch(&mut self) -> Counters {
+        self.controller = None;
         let (stop, thread) = self.switch.take().expect("the switch is running");
         stop.store(true, Ordering::Relaxed);
         thread.join().expect("the switch does not panic")
@@ -127,7 +159,27 @@ impl Bed {
     pub fn config(&self, job: &str, rank: usize, world_size: usize) -> Config {
         let mut config = Config::new(&self.address().to_string(), job, rank, world_size);
         (config.transport, config.timeout) = (self.transport, self.timeout);
+        config.protocol = self.config.protocol;
+        config.controller = self.controller().map(|address| address.to_string());
         config
+    }
+
+    /// Where a SwitchML switch has its controller.
+    pub fn controller(&self) -> Option<SocketAddr> {
+        let port = self.controller.as_ref()?.local_addr().port();
+        Some((*self.address().ip(), port).into())
+    }
+
+    /// Joins from inside a worker. On loopback each SwitchML rank gets an address of its own.
+    pub fn join(&self, config: &Config) -> Result<Group, Error> {
+        if config.protocol != Protocol::SwitchMl {
+            return Group::join(config);
+        }
+        let source = self
+            .network
+            .is_none()
+            .then(|| loopback_address(self.address(), config.rank));
+        wiresum_switchml::join_from(config, source)
     }
 
     /// Runs `work` on the calling thread's behalf inside one worker.
@@ -160,7 +212,9 @@ impl Bed {
     pub fn run<T: Send>(&self, work: impl Fn(&mut Group) -> T + Sync) -> Vec<T> {
         self.on_workers(|rank| {
             work(
-                &mut Group::join(&self.config("test", rank, self.workers)).expect("the rank joins"),
+                &mut self
+                    .join(&self.config("test", rank, self.workers))
+                    .expect("the rank joins"),
             )
         })
     }

@@ -10,11 +10,13 @@ mod metrics;
 mod serve;
 pub mod status;
 mod switch;
+mod switchml;
 
 pub use config::Config;
 pub use error::Error;
 pub use metrics::Metrics;
 pub use switch::{Handle, Switch};
+pub use switchml::Directions;
 pub use wiresum_netio::{allowed_cpus, pin_to_cpu};
 pub use wiresum_protocol::switch::Counters;
 pub use wiresum_protocol::{Carrier, Combination, Engine, Protocol};

@@ -8,13 +8,14 @@ use std::thread;
 use std::time::Duration;
 
 use wiresum_netio::{FramePorts, Interface, random_bytes, read_key, resolve};
-use wiresum_protocol::switch::{Control, Counters, Notice, Peer, Policy};
+use wiresum_protocol::switch::{Control, Counters, Enrolment, Notice, Peer, Policy, Rejection};
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::wire::status::Status;
 use wiresum_protocol::{Combination, MAX_JOBS, Protocol, Shape, Time};
 
 use crate::engine::{self, Started};
 use crate::serve::{Brain, Core, Poller};
+use crate::switchml::{self, Directions, Whereabouts};
 use crate::{Config, Engine, Error};
 
 /// How often the calling thread looks for a reason to stop.
@@ -33,12 +34,17 @@ pub struct Switch {
 
 /// A running switch, for other threads.
 #[derive(Clone)]
-pub struct Handle(Arc<Core>);
+pub struct Handle(Arc<Core>, Whereabouts);
 
 impl Handle {
     pub fn status(&self) -> Status {
         let brain = self.0.brain();
         brain.control.status(self.0.origin.elapsed(), &*brain.plane)
+    }
+
+    /// Adds a worker to the session of a SwitchML switch. Call it in the switch's network namespace.
+    pub fn enrol(&self, worker: &Enrolment) -> Result<Directions, Rejection> {
+        switchml::enrol(&self.0, self.1, worker)
     }
 
     /// Refuses new jobs. [`Switch::run`] returns when the last has ended.
@@ -69,16 +75,26 @@ impl Switch {
         let policy = policy(config)?;
         let Started {
             address,
+            mac,
             plane,
             pollers,
             interfaces,
             held,
         } = start(config)?;
-        let brain = Brain {
-            control: Control::new(Time::ZERO, policy),
-            plane,
+        let control = match config.protocol {
+            Protocol::SwitchMl => Control::switchml(Time::ZERO, policy.secret),
+            _ => Control::new(Time::ZERO, policy),
         };
-        let handle = Handle(Arc::new(Core::new(brain, config.spin, pollers.len())));
+        let core = Core::new(Brain { control, plane }, config.spin, pollers.len());
+        let (engine, listen) = (config.engine, *address.ip());
+        let handle = Handle(
+            Arc::new(core),
+            Whereabouts {
+                engine,
+                listen,
+                mac,
+            },
+        );
         Ok(Switch {
             address,
             pollers,
@@ -148,7 +164,9 @@ fn policy(config: &Config) -> Result<Policy, Error> {
         carrier: None,
     };
     combination.check().map_err(Error::Invalid)?;
-    if config.protocol != Protocol::Native {
+    if config.protocol == Protocol::SwitchMl {
+        switchml::check(config)?;
+    } else if config.protocol != Protocol::Native {
         let protocol = config.protocol;
         return Err(Error::Invalid(format!(
             "this switch cannot speak {protocol}"
@@ -228,6 +246,7 @@ fn log(notice: Notice) {
                 "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight"
             );
         }
+        Notice::Enrolled { name, ranks } => tracing::info!("job {name:?} started: {ranks} ranks"),
         Notice::Ended { name, fault } => match fault {
             Some(Fault::Silent { rank, .. }) => {
                 tracing::info!("job {name:?} ended: rank {rank} fell silent")

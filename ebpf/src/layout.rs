@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_protocol::MAX_RANKS;
+use wiresum_protocol::switchml::{MAX_WORKERS, packet};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{Error, MAX_ADDRESSES, MAX_PAYLOAD};
@@ -74,6 +75,26 @@ plain_data! {
         owed: u64,
         latest: u64,
         sum: [u8; MAX_PAYLOAD],
+    }
+
+    struct PoolSettings {
+        ranks: u32,
+        addresses: [[u8; 4]; MAX_WORKERS],
+    }
+
+    struct PoolWays {
+        moves: u32,
+        interfaces: [u32; MAX_WORKERS],
+        back: [Route; MAX_WORKERS],
+    }
+
+    struct PoolSlot {
+        lock: u32,
+        seen: [u32; 2],
+        lacking: [u8; 2],
+        exponents: [[i8; 2]; 2],
+        unused: [u8; 6],
+        sums: [[u8; packet::MAX_PAYLOAD]; 2],
     }
 }
 

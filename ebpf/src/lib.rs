@@ -12,6 +12,7 @@ mod netlink;
 mod object;
 mod steer;
 mod switch;
+mod switchml;
 
 pub use attach::Attachment;
 pub use device::{Device, Features, Program, SAFE_MTU};
@@ -19,5 +20,6 @@ pub use error::{Error, missed_program};
 pub use intake::Intake;
 pub use steer::Steering;
 pub use switch::{SwitchProgram, Verdict};
+pub use switchml::SwitchMlProgram;
 
 include!("../limits.rs");

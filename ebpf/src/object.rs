@@ -1,10 +1,12 @@
 //! The compiled objects, and typed access to their programs and maps.
 
+use std::time::Duration;
+
 use aya::maps::{Map, MapError};
-use aya::programs::{ProgramFd, Xdp};
+use aya::programs::{ProgramFd, TestRun, TestRunOptions, Xdp};
 use aya::{Ebpf, EbpfLoader};
 
-use crate::Error;
+use crate::{Error, Verdict};
 
 macro_rules! compiled {
     ($name:literal) => {
@@ -16,6 +18,8 @@ pub static SWITCH: &[u8] = compiled!("switch");
 pub static JOB: &[u8] = compiled!("job");
 pub static STEER: &[u8] = compiled!("steer");
 pub static INTAKE: &[u8] = compiled!("intake");
+pub static SWITCHML: &[u8] = compiled!("switchml");
+pub static POOL: &[u8] = compiled!("pool");
 
 pub struct Object(Ebpf);
 
@@ -41,6 +45,30 @@ impl Object {
             .map_err(Error::from_aya)?
             .try_clone()
             .map_err(Error::from_aya)
+    }
+
+    /// Runs a loaded program on `frame`, sends nothing, and says how long that took.
+    pub fn time_frame(&mut self, name: &str, frame: &[u8]) -> Result<(Verdict, Duration), Error> {
+        let mut after = vec![0; frame.len()];
+        let options = TestRunOptions {
+            data_in: Some(frame),
+            data_out: Some(&mut after),
+            ..TestRunOptions::new()
+        };
+        let run = self
+            .program(name)?
+            .test_run(options)
+            .map_err(Error::from_aya)?;
+        after.truncate(run.data_size_out as usize);
+        let verdict = match run.return_value {
+            1 => Ok(Verdict::Drop),
+            2 => Ok(Verdict::PassToKernel(after)),
+            3 | 4 => Ok(Verdict::Send(after)),
+            action => Err(Error::Kernel(format!(
+                "the program returned action {action}"
+            ))),
+        };
+        Ok((verdict?, run.duration))
     }
 
     /// Load the programs first: a map that is dropped can no longer be linked to them.

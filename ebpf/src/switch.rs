@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use aya::EbpfLoader;
 use aya::maps::{Array, DevMapHash, HashMap, MapData, ProgramArray};
-use aya::programs::{ProgramFd, TestRun, TestRunOptions};
+use aya::programs::ProgramFd;
 use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{Counters, Dataplane, JobSpec, Limits, Peer, Progress};
 use zerocopy::FromZeros;
@@ -17,7 +17,7 @@ use crate::object::{self, Object};
 use crate::{Attachment, Error, MAX_PAYLOAD, missed_program};
 
 /// A veth ring holds 256 frames and a NIC's about 1,024; this is 512 frames of standard size.
-const QUEUE_BYTES: usize = 512 * 1472;
+pub(crate) const QUEUE_BYTES: usize = 512 * 1472;
 
 pub struct SwitchProgram {
     /// Kept because making one parses the kernel's BTF, which is slow.
@@ -94,27 +94,7 @@ impl SwitchProgram {
 
     /// The same, with the time that the programs took.
     pub fn time_frame(&mut self, frame: &[u8]) -> Result<(Verdict, Duration), Error> {
-        let mut after = vec![0; frame.len()];
-        let options = TestRunOptions {
-            data_in: Some(frame),
-            data_out: Some(&mut after),
-            ..TestRunOptions::new()
-        };
-        let run = self
-            .object
-            .program("wiresum_switch")?
-            .test_run(options)
-            .map_err(Error::from_aya)?;
-        after.truncate(run.data_size_out as usize);
-        let verdict = match run.return_value {
-            1 => Ok(Verdict::Drop),
-            2 => Ok(Verdict::PassToKernel(after)),
-            3 | 4 => Ok(Verdict::Send(after)),
-            action => Err(Error::Kernel(format!(
-                "the program returned action {action}"
-            ))),
-        };
-        Ok((verdict?, run.duration))
+        self.object.time_frame("wiresum_switch", frame)
     }
 
     fn arrival(&self, peer: Peer) -> Result<Arrival, String> {

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
 use wiresum_dataplane::{Carrier, Combination, Config, Engine, Protocol};
+use wiresum_switchml::loopback_address;
 
 use crate::crew::{Crew, Ending, Seat};
-use crate::switch::SwitchThread;
-use crate::{Error, FailedRanks, Layout, Loss, Network, Rate};
+use crate::switch::{Addresses, SwitchThread};
+use crate::{Error, FailedRanks, Host, Layout, Loss, Network, Rate};
 
 /// The switch's port in a network of its own. On loopback the kernel picks a free one.
 const PORT: u16 = 9471;
@@ -69,7 +70,14 @@ impl Spec {
             engine: Some(self.engine),
             carrier: Some(self.carrier()),
         };
-        combination.check().map_err(Error::Invalid)
+        combination.check().map_err(Error::Invalid)?;
+        match self.protocol {
+            Protocol::SwitchMl => {
+                wiresum_switchml::check_job(self.workers, self.key_file.is_some())
+                    .map_err(Error::Invalid)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What it is that loopback cannot give, if anything.
@@ -246,7 +254,7 @@ impl Lab {
     fn start_ranks(
         &self,
         command: impl Fn() -> Command,
-        switch: Option<SocketAddrV4>,
+        switch: Option<Addresses>,
     ) -> Result<Crew, Error> {
         let mut crew = Crew::new()?;
         let store = self.torch_store()?;
@@ -254,7 +262,7 @@ impl Lab {
             let host = self.network().map(|network| network.worker(rank).clone());
             let mut command = command();
             command
-                .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.to_string())))
+                .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.data.to_string())))
                 .env("WIRESUM_JOB", "lab")
                 .env("WIRESUM_RANK", rank.to_string())
                 .env("WIRESUM_WORLD_SIZE", self.spec.workers.to_string())
@@ -272,6 +280,18 @@ impl Lab {
                 .env("WORLD_SIZE", self.spec.workers.to_string())
                 .env("MASTER_ADDR", store.ip().to_string())
                 .env("MASTER_PORT", store.port().to_string());
+            if let Some(Addresses {
+                data,
+                controller: Some(controller),
+            }) = switch
+            {
+                let address = host
+                    .as_ref()
+                    .map_or(loopback_address(data, rank), Host::address);
+                command
+                    .env("WIRESUM_CONTROLLER", controller.to_string())
+                    .env(wiresum_switchml::SOURCE_VARIABLE, address.to_string());
+            }
             if let Some(key_file) = &self.spec.key_file {
                 command.env("WIRESUM_KEY_FILE", key_file);
             }

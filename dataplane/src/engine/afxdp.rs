@@ -38,11 +38,14 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         set.zero_copy,
         set.shares.len()
     );
-    let tables = Tables::new(Limits {
-        engine: "afxdp",
-        max_payload: payload_for_mtu(set.mtu) as u16,
-        queue_bytes: QUEUE_BYTES,
-    });
+    let tables = Tables::speaking(
+        config.protocol,
+        Limits {
+            engine: "afxdp",
+            max_payload: payload_for_mtu(set.mtu) as u16,
+            queue_bytes: QUEUE_BYTES,
+        },
+    );
     let kernel = Arc::new(Kernel {
         socket: socket
             .duplicate()
@@ -62,6 +65,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     }
     Ok(Started {
         address,
+        mac: None,
         plane: Box::new(Plane {
             tables,
             damaged: Arc::clone(&kernel.damaged),

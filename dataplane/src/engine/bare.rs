@@ -24,6 +24,7 @@ pub fn start(address: SocketAddrV4, ports: impl FramePorts + 'static) -> Started
     };
     Started {
         address,
+        mac: None,
         pollers: vec![Poller::new(wire, Some(tables.clone()), None)],
         plane: Box::new(tables),
         interfaces: Vec::new(),

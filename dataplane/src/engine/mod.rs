@@ -21,6 +21,8 @@ use crate::{Config, Engine, Error};
 /// An engine with its ports open.
 pub struct Started {
     pub address: SocketAddrV4,
+    /// Of a port that the engine has taken from the kernel.
+    pub mac: Option<[u8; 6]>,
     pub plane: Box<dyn Dataplane + Send>,
     /// The first also keeps the control plane's clock, and sends what that has to say.
     pub pollers: Vec<Poller>,

@@ -25,13 +25,17 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         .inner
         .queue_bytes()
         .map_err(|source| Error::Listen { address, source })?;
-    let tables = Tables::new(Limits {
-        engine: "udp",
-        max_payload: MAX_PAYLOAD as u16,
-        queue_bytes,
-    });
+    let tables = Tables::speaking(
+        config.protocol,
+        Limits {
+            engine: "udp",
+            max_payload: MAX_PAYLOAD as u16,
+            queue_bytes,
+        },
+    );
     Ok(Started {
         address,
+        mac: None,
         pollers: vec![Poller::new(socket, Some(tables.clone()), None)],
         plane: Box::new(tables),
         interfaces: Vec::new(),

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
 use serde::Serialize;
-use wiresum_protocol::RankList;
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, Status};
+use wiresum_protocol::{Rank, RankList};
 
 /// It serialises to JSON, and displays as text.
 #[derive(Debug, Serialize)]
@@ -96,6 +96,13 @@ impl Report {
             drops: counts(true),
             jobs,
         }
+    }
+
+    /// The ranks whose packets the job called `name` waits for, if the switch has that job.
+    pub fn awaited(&self, name: &str) -> Option<RankList> {
+        let job = self.jobs.iter().find(|job| job.name == name)?;
+        let late = job.ranks.iter().filter(|member| member.awaited);
+        Some(late.map(|member| Rank(member.rank)).collect())
     }
 }
 

@@ -45,8 +45,9 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         dpdk::discard_copies(kernel, &interfaces).map_err(listen)?;
     }
 
-    let tables = Tables::new(limits(&links));
+    let tables = Tables::speaking(config.protocol, limits(&links));
     let damaged = Arc::default();
+    let mac = owned.first().map(|identity| identity.mac);
     let stack = Stack::new(address.port(), owned, kernel, Arc::clone(&damaged));
     let addresses = addresses(*address.ip())?;
     let mut pollers = Vec::new();
@@ -70,6 +71,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     pollers.extend(socket.map(|socket| Poller::new(Detour(socket), Some(tables.clone()), None)));
     Ok(Started {
         address,
+        mac,
         plane: Box::new(Plane {
             tables,
             damaged,

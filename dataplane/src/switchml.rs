@@ -1,0 +1,80 @@
+//! What SwitchML's controller service asks of a switch: to enrol a worker, and where that sends.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use wiresum_netio::{Interface, UdpPort, local_addresses};
+use wiresum_protocol::switch::{Enrolment, Limits, Rejection};
+use wiresum_protocol::switchml::WORKER_PORT;
+
+use crate::serve::{Brain, Core};
+use crate::{Config, Engine, Error};
+
+/// What an enrolled worker is told.
+#[derive(Clone, Copy, Debug)]
+pub struct Directions {
+    /// SwitchML's own clients use no ARP: they send their frames to these two.
+    pub mac: [u8; 6],
+    pub address: Ipv4Addr,
+    pub limits: Limits,
+}
+
+/// Where a switch is found.
+#[derive(Clone, Copy)]
+pub(crate) struct Whereabouts {
+    pub engine: Engine,
+    pub listen: Ipv4Addr,
+    /// Of a port that the kernel does not know.
+    pub mac: Option<[u8; 6]>,
+}
+
+/// Refuses the options that SwitchML has no room for.
+pub(crate) fn check(config: &Config) -> Result<(), Error> {
+    let problem = if config.key_file.is_some() {
+        "switchml has no key: its packets and its controller take anyone; leave --key-file and \
+         WIRESUM_KEY_FILE out, and keep the switch on a network that you trust"
+    } else if config.upstream.is_some() {
+        "switchml cannot be stacked: its packets have no way to pass a partial sum on; leave \
+         --upstream out"
+    } else {
+        return Ok(());
+    };
+    Err(Error::Invalid(problem.to_owned()))
+}
+
+pub(crate) fn enrol(
+    core: &Core,
+    us: Whereabouts,
+    worker: &Enrolment,
+) -> Result<Directions, Rejection> {
+    let (mac, address) = us.seen_from(worker.address).map_err(Rejection::Unable)?;
+    let Brain { control, plane } = &mut *core.brain();
+    control.enrol(core.origin.elapsed(), worker, &mut **plane)?;
+    Ok(Directions {
+        mac,
+        address,
+        limits: plane.limits(),
+    })
+}
+
+impl Whereabouts {
+    fn seen_from(self, worker: Ipv4Addr) -> Result<([u8; 6], Ipv4Addr), String> {
+        let text = |error: wiresum_netio::Error| error.to_string();
+        let own = local_addresses().map_err(text)?;
+        let is_local = worker.is_loopback() || own.iter().any(|&(_, address)| address == worker);
+        if is_local && matches!(self.engine, Engine::Xdp | Engine::AfXdp) {
+            return Err(wiresum_ebpf::missed_program(worker));
+        }
+        let address = match self.listen.is_unspecified() {
+            // Connecting sends nothing, and shows which of our addresses the route has.
+            true => UdpPort::open(SocketAddrV4::new(worker, WORKER_PORT), None)
+                .map(|port| *port.local_address().ip())
+                .map_err(|_| format!("the switch has no route to {worker}"))?,
+            false => self.listen,
+        };
+        let mac = match self.mac {
+            Some(mac) => mac,
+            None => Interface::mac_of(address).map_err(text)?,
+        };
+        Ok((mac, address))
+    }
+}

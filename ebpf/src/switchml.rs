@@ -1,0 +1,211 @@
+//! The kernel's data plane for SwitchML: the attached program, and those of its one session.
+
+use std::net::Ipv4Addr;
+
+use aya::EbpfLoader;
+use aya::maps::{Array, DevMap, DevMapHash, MapData, ProgramArray};
+use aya::programs::ProgramFd;
+use wiresum_protocol::switch::{Counters, Dataplane, JobSpec, Limits, Peer, Progress};
+use wiresum_protocol::switchml::SLOTS;
+use wiresum_protocol::switchml::packet::MAX_PAYLOAD;
+use wiresum_protocol::{JobId, RankSet};
+use zerocopy::FromZeros;
+
+use crate::job::{CounterMap, read_counters};
+use crate::layout::{Listener, PoolSettings, PoolSlot, PoolWays};
+use crate::object::{self, Object};
+use crate::switch::QUEUE_BYTES;
+use crate::{Attachment, Error, Verdict};
+
+const RECEIVE: &str = "wiresum_switchml";
+
+pub struct SwitchMlProgram {
+    /// Kept because making one parses the kernel's BTF, which is slow.
+    loader: EbpfLoader<'static>,
+    object: Object,
+    receive: ProgramFd,
+    programs: ProgramArray<MapData>,
+    counters: CounterMap,
+    interfaces: Vec<u32>,
+    pool: Option<Pool>,
+    /// The counts of the sessions that have ended.
+    retired: Counters,
+}
+
+impl SwitchMlProgram {
+    /// Loads the program that serves `port` on each of `addresses`.
+    pub fn load(addresses: &[Ipv4Addr], port: u16) -> Result<SwitchMlProgram, Error> {
+        let listener = Listener::new(addresses, port)?;
+        let mut loader = EbpfLoader::new();
+        let mut object = Object::open(&mut loader, object::SWITCHML)?;
+        let receive = object.load(RECEIVE)?;
+        let mut settings: Array<_, Listener> = object.take_map("listener")?;
+        settings.set(0, listener, 0).map_err(Error::from_aya)?;
+        Ok(SwitchMlProgram {
+            programs: object.take_map("session")?,
+            counters: object.take_map("counters")?,
+            interfaces: Vec::new(),
+            pool: None,
+            retired: Counters::default(),
+            loader,
+            object,
+            receive,
+        })
+    }
+
+    /// Sessions that are installed later are served there.
+    pub fn attach(&mut self, name: &str, index: u32) -> Result<Attachment, Error> {
+        let attachment = Attachment::new(&self.receive, name, index)?;
+        self.interfaces.push(index);
+        Ok(attachment)
+    }
+
+    /// See [`crate::SwitchProgram::try_frame`].
+    pub fn try_frame(&mut self, frame: &[u8]) -> Result<Verdict, Error> {
+        Ok(self.object.time_frame(RECEIVE, frame)?.0)
+    }
+
+    fn try_install(&mut self, job: &JobSpec) -> Result<(), Error> {
+        let pool = Pool::load(&mut self.loader, job, &self.interfaces)?;
+        self.programs
+            .set(0, &pool.program, 0)
+            .map_err(Error::from_aya)?;
+        self.pool = Some(pool);
+        Ok(())
+    }
+}
+
+struct Pool {
+    program: ProgramFd,
+    fan_out: ProgramFd,
+    ranks: u16,
+    counters: CounterMap,
+    slots: Array<MapData, PoolSlot>,
+    ways: Array<MapData, PoolWays>,
+    settled: Array<MapData, u32>,
+    workers: DevMap<MapData>,
+}
+
+impl Pool {
+    fn load(loader: &mut EbpfLoader, job: &JobSpec, interfaces: &[u32]) -> Result<Pool, Error> {
+        let mut settings = PoolSettings::new_zeroed();
+        settings.ranks = job.shape.ranks.into();
+        for (address, peer) in settings.addresses.iter_mut().zip(&job.peers) {
+            *address = peer.remote.ip().octets();
+        }
+        let copies = settings.ranks * interfaces.len().max(1) as u32;
+        loader
+            .map_max_entries("workers", settings.ranks)
+            .map_max_entries("everywhere", copies);
+        let mut object = Object::open(loader, object::POOL)?;
+        let (program, fan_out) = (
+            object.load("wiresum_pool")?,
+            object.load("wiresum_pool_fan_out")?,
+        );
+        let mut settings_map: Array<_, PoolSettings> = object.take_map("settings")?;
+        settings_map.set(0, settings, 0).map_err(Error::from_aya)?;
+        let mut by_index: DevMapHash<_> = object.take_map("interfaces")?;
+        for &index in interfaces {
+            by_index
+                .insert(index, index, Some(&fan_out), 0)
+                .map_err(Error::from_aya)?;
+        }
+        let mut everywhere: DevMap<_> = object.take_map("everywhere")?;
+        for (entry, &index) in (0..copies).zip(interfaces.iter().cycle()) {
+            everywhere
+                .set(entry, index, Some(&fan_out), 0)
+                .map_err(Error::from_aya)?;
+        }
+        Ok(Pool {
+            program,
+            fan_out,
+            ranks: job.shape.ranks,
+            counters: object.take_map("counters")?,
+            slots: object.take_map("slots")?,
+            ways: object.take_map("ways")?,
+            settled: object.take_map("settled")?,
+            workers: object.take_map("workers")?,
+        })
+    }
+
+    /// Aims one copy of a sum at each worker, once all have shown where they are.
+    fn follow_workers(&mut self) -> Result<(), aya::maps::MapError> {
+        let ways = self.ways.get(&0, 0)?;
+        let interfaces = &ways.interfaces[..self.ranks.into()];
+        if interfaces.contains(&0) || ways.moves == self.settled.get(&0, 0)? {
+            return Ok(());
+        }
+        for (rank, &index) in (0..).zip(interfaces) {
+            if self
+                .workers
+                .set(rank, index, Some(&self.fan_out), 0)
+                .is_err()
+            {
+                return Ok(());
+            }
+        }
+        self.settled.set(0, ways.moves, 0)
+    }
+
+    /// Reads the slots without their locks, which is good enough for a status.
+    fn progress(&self) -> Progress {
+        let open = self.slots.iter().flatten().filter_map(|slot| {
+            let set = slot.lacking.iter().position(|&lacking| lacking > 0)?;
+            Some(RankSet(slot.seen[set].into()))
+        });
+        let memory = (SLOTS * size_of::<PoolSlot>()) as u64;
+        Progress::of_unnumbered(
+            read_counters(&self.counters).completed(),
+            memory,
+            self.ranks,
+            open,
+        )
+    }
+}
+
+impl Dataplane for SwitchMlProgram {
+    fn limits(&self) -> Limits {
+        Limits {
+            engine: "xdp",
+            max_payload: MAX_PAYLOAD as u16,
+            queue_bytes: QUEUE_BYTES,
+        }
+    }
+
+    fn check_path(&self, _: Peer) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+        // A verifier's log has many lines, and a refusal has one.
+        let refusal = |error: Error| error.to_string().replace(char::is_control, " ");
+        self.try_install(job).map_err(refusal)
+    }
+
+    fn remove(&mut self, _: JobId) {
+        if let Some(pool) = self.pool.take() {
+            let _ = self.programs.clear_index(&0);
+            self.retired += read_counters(&pool.counters);
+        }
+    }
+
+    fn tick(&mut self) {
+        // Until this succeeds, sums go to every interface, which is slower but as right.
+        let _ = self.pool.as_mut().map(Pool::follow_workers);
+    }
+
+    fn counters(&self) -> Counters {
+        let mut total = self.retired;
+        total += read_counters(&self.counters);
+        if let Some(pool) = &self.pool {
+            total += read_counters(&pool.counters);
+        }
+        total
+    }
+
+    fn progress(&self, _: JobId) -> Progress {
+        self.pool
+            .as_ref()
+            .map_or_else(Progress::default, Pool::progress)
+    }
+}

@@ -1,0 +1,225 @@
+//! Meeting the other ranks at the controller, and enrolling there.
+//!
+//! SwitchML's own controller forgets nothing, and mixes two unfinished broadcasts up. So a barrier
+//! follows each broadcast, and a rank that knows it will fail still makes the calls that the others
+//! count on.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use wiresum_collective::Config;
+use wiresum_collective::line::Refusal;
+use wiresum_netio::{random_bytes, resolve};
+use wiresum_protocol::CallHash;
+use wiresum_protocol::switchml::CONTROLLER_PORT;
+use wiresum_protocol::switchml::packet::Size;
+
+use crate::grpc::Status;
+use crate::grpc::client::Channel;
+use crate::messages::{
+    self, BarrierRequest, BroadcastRequest, BroadcastResponse, UdpSessionRequest,
+    UdpSessionResponse,
+};
+
+pub struct Meeting {
+    pub source: Ipv4Addr,
+    mac: [u8; 6],
+    controller: SocketAddrV4,
+    channel: Channel,
+    job: String,
+    rank: u32,
+    ranks: u32,
+}
+
+/// What the controller has said.
+pub struct Session {
+    pub id: u64,
+    /// Where it takes the switch to be.
+    pub switch: Ipv4Addr,
+    /// Only our own controller tells these two.
+    pub engine: Option<String>,
+    pub queue_bytes: Option<usize>,
+}
+
+/// What each rank tells all others, in the 64 bits of a broadcast.
+#[derive(Clone, Copy)]
+struct Card {
+    address: Ipv4Addr,
+    /// Of the session's id and the job's name, in 31 bits.
+    fingerprint: u32,
+    has_port: bool,
+}
+
+impl Card {
+    fn to_bits(self) -> u64 {
+        u64::from(self.address.to_bits()) << 32
+            | u64::from(self.fingerprint << 1 | u32::from(self.has_port))
+    }
+
+    fn from_bits(bits: u64) -> Card {
+        Card {
+            address: Ipv4Addr::from_bits((bits >> 32) as u32),
+            fingerprint: bits as u32 >> 1,
+            has_port: bits & 1 == 1,
+        }
+    }
+}
+
+impl Meeting {
+    pub fn open(
+        config: &Config,
+        switch: SocketAddrV4,
+        source: Ipv4Addr,
+        mac: [u8; 6],
+    ) -> Result<Meeting, Refusal> {
+        let controller = match &config.controller {
+            None => SocketAddrV4::new(*switch.ip(), CONTROLLER_PORT),
+            Some(name) => resolve(name).map_err(|error| match error.is_usage() {
+                true => Refusal::Usage(format!(
+                    "--controller {name:?} is not HOST:PORT with an IPv4 address"
+                )),
+                false => Refusal::Setup(error.to_string()),
+            })?,
+        };
+        let channel = Channel::open(controller, config.timeout).map_err(|cause| {
+            Refusal::Setup(format!(
+                "no SwitchML controller answers at {controller}: {cause}; name it with \
+                 --controller, or start the switch with --protocol switchml"
+            ))
+        })?;
+        Ok(Meeting {
+            source,
+            mac,
+            controller,
+            channel,
+            job: config.job.clone(),
+            rank: config.rank as u32,
+            ranks: config.world_size as u32,
+        })
+    }
+
+    /// Returns once the switch has fresh slots and knows every rank.
+    pub fn hold<P>(&self, port: Result<P, String>) -> Result<(P, Session), String> {
+        let (id, cards) = match self.call_roll(port.is_ok()) {
+            Ok(roll) => roll,
+            Err(cause) => return Err(port.err().unwrap_or(cause)),
+        };
+        self.check_company(&cards)?;
+        let port = port?;
+        if let Some(rank) = cards.iter().position(|card| !card.has_port) {
+            return Err(format!("rank {rank} could not open its port"));
+        }
+        // Rank 0 comes first, because its request clears the switch.
+        let early = (self.rank == 0).then(|| self.enrol(id));
+        self.barrier()?;
+        let session = early.unwrap_or_else(|| self.enrol(id));
+        self.barrier()?;
+        Ok((port, session?))
+    }
+
+    /// Agrees on the session's id, and gathers every rank's card.
+    fn call_roll(&self, has_port: bool) -> Result<(u64, Vec<Card>), String> {
+        let random = random_bytes().map_err(|error| format!("cannot get random bytes: {error}"))?;
+        let id = self.broadcast(u64::from_le_bytes(random), 0)?;
+        let hash = self
+            .job
+            .bytes()
+            .map(u64::from)
+            .fold(CallHash(id).with(0), CallHash::with);
+        let card = Card {
+            address: self.source,
+            fingerprint: hash.0 as u32 >> 1,
+            has_port,
+        };
+        let cards =
+            (0..self.ranks).map(|root| self.broadcast(card.to_bits(), root).map(Card::from_bits));
+        Ok((id, cards.collect::<Result<_, _>>()?))
+    }
+
+    fn check_company(&self, cards: &[Card]) -> Result<(), String> {
+        let own = cards[self.rank as usize];
+        for (rank, card) in cards.iter().enumerate() {
+            if card.fingerprint != own.fingerprint {
+                return Err(format!(
+                    "rank {rank} at the controller {} is not of the job {:?}: two jobs are \
+                     starting at once, or the controller remembers one that died and needs a reset",
+                    self.controller, self.job
+                ));
+            }
+            if let Some(other) = cards[..rank]
+                .iter()
+                .position(|it| it.address == card.address)
+            {
+                return Err(format!(
+                    "ranks {other} and {rank} both have the address {}, and SwitchML knows a \
+                     worker by its address; run one rank on each host, or give each its own with {}",
+                    card.address,
+                    super::SOURCE_VARIABLE
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn broadcast(&self, value: u64, root: u32) -> Result<u64, String> {
+        let request = BroadcastRequest {
+            value,
+            rank: self.rank,
+            num_workers: self.ranks,
+            root,
+        };
+        let answer = self.channel.call(messages::BROADCAST, &request);
+        let (BroadcastResponse { value }, _) =
+            answer.map_err(self.while_doing(&format!("waiting for rank {root}")))?;
+        self.barrier()?;
+        Ok(value)
+    }
+
+    fn barrier(&self) -> Result<(), String> {
+        let request = BarrierRequest {
+            num_workers: self.ranks,
+        };
+        let answer = self.channel.call::<()>(messages::BARRIER, &request);
+        answer
+            .map(drop)
+            .map_err(self.while_doing("waiting for all ranks"))
+    }
+
+    fn enrol(&self, id: u64) -> Result<Session, String> {
+        let request = UdpSessionRequest {
+            session_id: id,
+            rank: self.rank,
+            num_workers: self.ranks,
+            mac: messages::mac_number(self.mac),
+            ipv4: self.source.to_bits(),
+            packet_size: Size::Small as i32,
+        };
+        let answer = self
+            .channel
+            .call::<UdpSessionResponse>(messages::UDP_SESSION, &request);
+        let (response, metadata) = answer.map_err(self.while_doing("enrolling"))?;
+        if response.ipv4 == 0 {
+            return Err(format!(
+                "the controller at {} refused this rank, and its log says why; most often the MAC \
+                 address, {}, is not in its ports.yaml",
+                self.controller,
+                self.mac.map(|byte| format!("{byte:02x}")).join(":")
+            ));
+        }
+        let text = |name| metadata.get(name)?.to_str().ok();
+        Ok(Session {
+            id,
+            switch: response.ipv4.into(),
+            engine: text(messages::ENGINE).map(str::to_owned),
+            queue_bytes: text(messages::QUEUE_BYTES).and_then(|text| text.parse().ok()),
+        })
+    }
+
+    fn while_doing(&self, step: &str) -> impl FnOnce(Status) -> String {
+        move |status| {
+            format!(
+                "{}, while {step} at the controller {}",
+                status.message, self.controller
+            )
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! The control plane of a SwitchML switch: one session, whose workers the controller enrols.
+//!
+//! A worker sends no heartbeat and never says that it has left. So a session stays until the next
+//! takes its place, and only its sums show that it is in use.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
+
+use super::control::{House, Turn};
+use super::{Dataplane, JobSpec, Notice};
+use crate::switchml::packet::MAX_PAYLOAD;
+use crate::switchml::{MAX_WORKERS, job_name};
+use crate::wire::control::Message;
+use crate::wire::status::{JobStatus, MemberStatus};
+use crate::{JobId, JobKey, MAX_WINDOW, Peer, Rank, Shape, Time};
+
+/// A session that finished a sum this recently is not replaced.
+pub const BUSY_FOR: Duration = Duration::from_millis(250);
+/// A draining switch takes a session for ended after this long without a sum.
+const ENDED_AFTER: Duration = Duration::from_secs(10);
+
+/// What a worker tells the controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Enrolment {
+    pub session: u64,
+    pub rank: u32,
+    pub ranks: u32,
+    pub address: Ipv4Addr,
+}
+
+/// Why a worker is not enrolled.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("another job is running, and SwitchML has room for one; try again when it has ended")]
+    Busy,
+    #[error("{0}")]
+    Unable(String),
+}
+
+#[derive(Default)]
+pub(super) struct Roster {
+    session: Option<Session>,
+    /// The engine's count of sums at the last tick, and when that last grew.
+    completed: u64,
+    last_sum: Option<Time>,
+}
+
+struct Session {
+    id: u64,
+    since: Time,
+    /// By rank. The session runs once all are known.
+    addresses: Vec<Option<Ipv4Addr>>,
+}
+
+impl Session {
+    fn name(&self) -> String {
+        job_name(self.id)
+    }
+
+    fn shape(&self) -> Option<Shape> {
+        self.addresses.iter().all(Option::is_some).then_some(Shape {
+            ranks: self.addresses.len() as u16,
+            window: MAX_WINDOW,
+            payload: MAX_PAYLOAD as u16,
+        })
+    }
+
+    /// Rank 0 comes first, and opens a session. The others' ids count only once all are in, as
+    /// SwitchML's own controller never reads them.
+    fn is_followed_by(&self, worker: &Enrolment) -> bool {
+        match worker.rank {
+            0 => self.addresses[0].is_some() || self.addresses.len() != worker.ranks as usize,
+            _ => self.shape().is_some() && self.id != worker.session,
+        }
+    }
+
+    fn add(&mut self, worker: &Enrolment) -> Result<(), String> {
+        let Enrolment {
+            rank,
+            ranks,
+            address,
+            ..
+        } = *worker;
+        let size = self.addresses.len();
+        if size != ranks as usize {
+            return Err(format!(
+                "rank {rank} counts {ranks} workers, but its session has {size}"
+            ));
+        }
+        if let Some(holder) = self.addresses[rank as usize].filter(|&it| it != address) {
+            return Err(format!(
+                "rank {rank} is claimed by both {holder} and {address}"
+            ));
+        }
+        match self.addresses.iter().position(|&it| it == Some(address)) {
+            Some(other) if other != rank as usize => Err(format!(
+                "ranks {other} and {rank} both have the address {address}, and SwitchML knows a \
+                 worker by its address; give each rank its own"
+            )),
+            _ => {
+                self.addresses[rank as usize] = Some(address);
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Roster {
+    pub fn job_count(&self) -> usize {
+        self.session.iter().count()
+    }
+
+    pub fn enrol(
+        &mut self,
+        now: Time,
+        worker: &Enrolment,
+        house: &mut House,
+        plane: &mut dyn Dataplane,
+    ) -> Result<(), Rejection> {
+        check(worker).map_err(Rejection::Invalid)?;
+        if self
+            .session
+            .as_ref()
+            .is_none_or(|it| it.is_followed_by(worker))
+        {
+            house.check_room(0).map_err(Rejection::Unable)?;
+            if self.last_sum.is_some_and(|last| now < last + BUSY_FOR) {
+                return Err(Rejection::Busy);
+            }
+            self.end(house, plane);
+        }
+        let session = self.session.get_or_insert_with(|| Session {
+            id: worker.session,
+            since: now,
+            addresses: vec![None; worker.ranks as usize],
+        });
+        let was_running = session.shape().is_some();
+        session.add(worker).map_err(Rejection::Invalid)?;
+        let Some(shape) = session.shape().filter(|_| !was_running) else {
+            return Ok(());
+        };
+        let peer = |&ip: &Ipv4Addr| Peer::new(SocketAddrV4::new(ip, 0), Ipv4Addr::UNSPECIFIED);
+        let peers = session.addresses.iter().flatten().map(peer).collect();
+        if let Err(cause) = plane.install(&JobSpec::new(JobKey::default(), shape, peers, None)) {
+            self.session = None;
+            return Err(Rejection::Unable(cause));
+        }
+        let (name, ranks) = (session.name(), shape.ranks);
+        house.notices.push(Notice::Enrolled { name, ranks });
+        Ok(())
+    }
+
+    fn end(&mut self, house: &mut House, plane: &mut dyn Dataplane) {
+        if let Some(session) = self.session.take().filter(|it| it.shape().is_some()) {
+            plane.remove(JobId::default());
+            let (name, fault) = (session.name(), None);
+            house.notices.push(Notice::Ended { name, fault });
+        }
+    }
+
+    pub fn tick(&mut self, turn: &mut Turn) {
+        let Some(session) = &self.session else { return };
+        turn.plane.tick();
+        let completed = turn.plane.counters().completed();
+        if std::mem::replace(&mut self.completed, completed) != completed {
+            self.last_sum = Some(turn.now);
+        }
+        let used = session.since.max(self.last_sum.unwrap_or_default());
+        if turn.house.is_draining() && turn.now >= used + ENDED_AFTER {
+            self.end(turn.house, turn.plane);
+        }
+    }
+
+    /// Tells a native rank that it has come to the wrong switch, in fewer bytes than it sent.
+    pub fn handle(&self, turn: &mut Turn, from: Peer, message: Message) -> bool {
+        let Message::Join(join) = message else {
+            return false;
+        };
+        let (nonce, reason) = (join.nonce, "it needs --protocol switchml".to_owned());
+        turn.send(from, &Message::Refused { nonce, reason });
+        true
+    }
+
+    pub fn jobs(&self, now: Time, plane: &dyn Dataplane) -> Vec<JobStatus> {
+        let Some(session) = &self.session else {
+            return Vec::new();
+        };
+        let progress = plane.progress(JobId::default());
+        let ranks = || (0..).map(Rank).zip(&session.addresses);
+        let member = |(rank, address): (Rank, &Option<Ipv4Addr>)| {
+            Some(MemberStatus {
+                rank,
+                address: SocketAddrV4::new((*address)?, 0),
+                relayed: false,
+                silent_ms: None,
+                awaited: progress.missing.contains(rank),
+            })
+        };
+        vec![JobStatus {
+            name: session.name(),
+            world_size: session.addresses.len() as u16,
+            shape: session.shape(),
+            fault: None,
+            age_ms: now.saturating_sub(session.since).as_millis() as u64,
+            completed: progress.completed,
+            memory_bytes: progress.memory_bytes,
+            absent: ranks()
+                .filter(|(_, it)| it.is_none())
+                .map(|(rank, _)| rank)
+                .collect(),
+            awaits_upstream: false,
+            members: ranks().filter_map(member).collect(),
+        }]
+    }
+}
+
+fn check(worker: &Enrolment) -> Result<(), String> {
+    let Enrolment {
+        rank,
+        ranks,
+        address,
+        ..
+    } = *worker;
+    if !(1..=MAX_WORKERS as u32).contains(&ranks) {
+        Err(format!(
+            "a session has 1 to {MAX_WORKERS} workers, not {ranks}"
+        ))
+    } else if rank >= ranks {
+        Err(format!(
+            "rank {rank} is not below the number of workers, {ranks}"
+        ))
+    } else if address.is_unspecified() || address.is_broadcast() || address.is_multicast() {
+        Err(format!("{address} is not the address of a worker"))
+    } else {
+        Ok(())
+    }
+}

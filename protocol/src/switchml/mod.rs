@@ -1,0 +1,33 @@
+//! SwitchML, as its P4 program for the Tofino speaks it. `docs/switchml.md` has the format.
+//!
+//! - [`packet`]: the bytes.
+//! - [`slot`]: its rule for adding, which is weaker than ours.
+//! - [`Pool`]: the slots of a user-space engine.
+//! - [`Client`]: a rank's calls.
+
+mod client;
+mod floats;
+mod guard;
+pub mod packet;
+mod pool;
+pub mod slot;
+mod transfer;
+
+pub use client::{Client, Trouble};
+pub(crate) use pool::Pool;
+
+/// The most workers in a session: one bit each in a slot's bitmaps.
+pub const MAX_WORKERS: usize = 32;
+/// Each has two sets.
+pub const SLOTS: usize = 8192;
+/// Where SwitchML's own clients send, whatever they are told.
+pub const SWITCH_PORT: u16 = 48864;
+/// Every copy of a sum goes to the port that its last packet came from, so all ranks use this one.
+pub const WORKER_PORT: u16 = 4000;
+/// The TCP port of the controller's gRPC service.
+pub const CONTROLLER_PORT: u16 = 50099;
+
+/// What a session is called in the status and the log of our switch.
+pub fn job_name(session: u64) -> String {
+    format!("switchml-{session:x}")
+}
