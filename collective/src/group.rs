@@ -1,15 +1,18 @@
 //! The collectives.
 
 use std::marker::PhantomData;
+use std::net::SocketAddrV4;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use wiresum_netio::Idler;
-use wiresum_protocol::JobKey;
 use wiresum_protocol::client::{CallId, Membership, Session, Stats};
 use wiresum_protocol::encoding::{Call, Collective, Element, Op};
+use wiresum_protocol::{JobId, JobKey, Token};
 use zerocopy::IntoBytes;
 
-use crate::{Config, Endpoint, Error, Transport};
+use crate::line::{Line, Refusal};
+use crate::{Config, Endpoint, Error, Protocol, Transport, lock};
 
 /// One rank's handle on a job. It leaves the job when dropped.
 ///
@@ -17,11 +20,16 @@ use crate::{Config, Endpoint, Error, Transport};
 /// then gets the same bits. If they do not, every rank gets an error. A call waits for as long
 /// as the other ranks are alive; the timeout limits only silence.
 pub struct Group {
-    endpoint: Endpoint,
+    via: Via,
     config: Config,
     job: JobKey,
     engine: String,
     idler: Idler,
+}
+
+enum Via {
+    Endpoint(Endpoint),
+    Line(Mutex<Box<dyn Line>>),
 }
 
 /// A call that has been started. Its result is kept until [`Group::wait`] takes it.
@@ -42,10 +50,31 @@ impl Group {
         Endpoint::open(config)?.join(&config.job, config.rank, config.world_size)
     }
 
+    /// Joins through the line that `open` makes to the switch at the address that it is given.
+    #[doc(hidden)]
+    pub fn join_over(
+        config: &Config,
+        open: impl FnOnce(SocketAddrV4) -> Result<Box<dyn Line>, Refusal>,
+    ) -> Result<Group, Error> {
+        config.check()?;
+        let line = open(config.switch_address()?).map_err(|refusal| match refusal {
+            Refusal::Usage(cause) => Error::usage(cause),
+            Refusal::Setup(cause) => Error::setup(cause, &config.switch),
+        })?;
+        let (id, token) = (JobId::default(), Token(line.session()));
+        Ok(Group {
+            engine: line.engine().to_owned(),
+            via: Via::Line(Mutex::new(line)),
+            config: config.clone(),
+            job: JobKey { id, token },
+            idler: Idler::default(),
+        })
+    }
+
     pub(crate) fn new(endpoint: Endpoint, config: Config, membership: Membership) -> Group {
         let Membership { job, engine, .. } = membership;
         Group {
-            endpoint,
+            via: Via::Endpoint(endpoint),
             config,
             job,
             engine,
@@ -70,8 +99,15 @@ impl Group {
         self.config.transport
     }
 
+    pub fn protocol(&self) -> Protocol {
+        self.config.protocol
+    }
+
     pub fn stats(&self) -> Stats {
-        self.endpoint.inspect(self.job, Session::stats)
+        match &self.via {
+            Via::Endpoint(endpoint) => endpoint.inspect(self.job, Session::stats),
+            Via::Line(line) => lock(line).stats(),
+        }
     }
 
     /// Replaces `data` with `op` over all ranks' `data`, element by element.
@@ -172,21 +208,33 @@ impl Group {
         }
         check_len(pending.len, out.len())?;
         let (out, idler) = (out.as_mut_bytes(), &mut self.idler);
-        let result = self.endpoint.wait(self.job, pending.id, out, idler, limit);
-        result.map_err(|failure| Error::job(failure, &self.config))
+        match &self.via {
+            Via::Endpoint(endpoint) => endpoint
+                .wait(self.job, pending.id, out, idler, limit)
+                .map_err(|failure| Error::job(failure, &self.config)),
+            Via::Line(line) => lock(line)
+                .wait(pending.id, out, limit)
+                .map_err(|cause| Error::setup(cause, &self.config.switch)),
+        }
     }
 
     /// Whether [`Group::wait`] would return at once. It changes only with progress.
     pub fn is_ready<T>(&self, pending: &Pending<T>) -> bool {
         !self.started(pending)
-            || self
-                .endpoint
-                .inspect(self.job, |session| session.is_settled(pending.id))
+            || match &self.via {
+                Via::Endpoint(endpoint) => {
+                    endpoint.inspect(self.job, |session| session.is_settled(pending.id))
+                }
+                Via::Line(line) => lock(line).is_settled(pending.id),
+            }
     }
 
     /// See [`Endpoint::progress`].
     pub fn progress(&mut self) {
-        self.endpoint.progress();
+        match &self.via {
+            Via::Endpoint(endpoint) => endpoint.progress(),
+            Via::Line(line) => lock(line).progress(),
+        }
     }
 
     fn started<T>(&self, pending: &Pending<T>) -> bool {
@@ -205,7 +253,10 @@ impl Group {
             len: data.len(),
         };
         call.check(self.world_size()).map_err(Error::usage)?;
-        let id = self.endpoint.start(self.job, call, data.as_bytes());
+        let id = match &self.via {
+            Via::Endpoint(endpoint) => endpoint.start(self.job, call, data.as_bytes()),
+            Via::Line(line) => lock(line).start(call, data.as_bytes()),
+        };
         Ok(Pending {
             job: self.job,
             rank: self.rank(),
@@ -235,6 +286,8 @@ impl std::fmt::Debug for Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.endpoint.leave(self.job);
+        if let Via::Endpoint(endpoint) = &self.via {
+            endpoint.leave(self.job);
+        }
     }
 }

@@ -19,6 +19,8 @@ mod error;
 mod group;
 mod keeper;
 mod launcher;
+#[doc(hidden)]
+pub mod line;
 mod options;
 
 pub use config::{Config, Transport, parse_timeout};

@@ -81,6 +81,22 @@ impl Interface {
         Ok(mtu.during("read the MTU")? as usize)
     }
 
+    /// The MAC address of the interface that has `address`. Loopback's is zero.
+    pub fn mac_of(address: Ipv4Addr) -> Result<[u8; 6], Error> {
+        match address.is_loopback() {
+            true => Ok([0; 6]),
+            false => Interface::by_address(address)?.mac(),
+        }
+    }
+
+    pub fn mac(&self) -> Result<[u8; 6], Error> {
+        // SAFETY: this request uses no pointer, and answers in that field.
+        let found =
+            unsafe { ask(self, libc::SIOCGIFHWADDR, null_mut()).map(|it| it.ifr_ifru.ifru_hwaddr) };
+        let bytes = found.during("read the MAC address")?.sa_data;
+        Ok(std::array::from_fn(|i| bytes[i].to_ne_bytes()[0]))
+    }
+
     /// Where netlink is forbidden it cannot tell, and lets the interface pass.
     pub(crate) fn check_for_afxdp(&self) -> Result<(), Error> {
         refuse_bond(&self.name, &self.device().unwrap_or_default())

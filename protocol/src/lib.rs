@@ -5,6 +5,7 @@
 //! - [`switch`]: jobs, leases, and the slots of a user-space engine.
 //! - [`client`]: a rank's side of joining, sending and leaving.
 //! - [`encoding`]: how each collective becomes a sum of 32-bit words.
+//! - [`switchml`]: SwitchML's packet, rule and client.
 //!
 //! This crate serves the rest of the workspace. The wire format is stable; these items are not.
 
@@ -21,6 +22,7 @@ mod key;
 mod peer;
 pub mod slot;
 pub mod switch;
+pub mod switchml;
 pub mod wire;
 
 pub use combination::{Carrier, Combination, Engine, Protocol};

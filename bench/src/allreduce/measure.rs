@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use wiresum_collective::{Group, Op};
+use wiresum_collective::{Element, Group, Op, Protocol};
 
 use super::pattern::{self, Value};
 use super::plan::{Limits, Plan, WARM_UP};
@@ -23,6 +23,7 @@ pub(super) fn measure(group: &mut Group, plan: &Plan) -> Result<Vec<Vec<u64>>, E
 
 fn one_size<T: Value>(group: &mut Group, size: Size, limits: Limits) -> Result<Vec<u64>, Error> {
     let mut caller = Caller {
+        scaled: group.protocol() == Protocol::SwitchMl && T::TYPE == f32::TYPE,
         group,
         data: vec![T::from_integer(0); size.bytes() / size_of::<T>()],
         call: 0,
@@ -35,6 +36,8 @@ struct Caller<'a, T> {
     group: &'a mut Group,
     data: Vec<T>,
     call: u32,
+    /// Floats are summed in SwitchML's own way, which is exact for the pattern.
+    scaled: bool,
 }
 
 impl<T: Value> Caller<'_, T> {
@@ -60,7 +63,10 @@ impl<T: Value> Caller<'_, T> {
         self.call += 1;
         pattern::fill(&mut self.data, self.call, self.group.rank());
         let start = Instant::now();
-        self.group.allreduce(&mut self.data, Op::Sum)?;
+        match self.scaled {
+            true => self.group.block_sum(&mut self.data)?,
+            false => self.group.allreduce(&mut self.data, Op::Sum)?,
+        }
         let took = nanoseconds_since(start);
         pattern::check(&self.data, self.call, self.group.world_size())?;
         Ok(took)

@@ -4,7 +4,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
-use wiresum_collective::{Config, Group};
+use wiresum_collective::Config;
 
 use super::measure::measure;
 use super::plan::Plan;
@@ -27,7 +27,7 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Report, Error> {
         ));
     }
     settings.check(1)?;
-    let mut group = Group::join(config)?;
+    let mut group = wiresum_switchml::join(config)?;
     let mut seats = vec![Seat::default(); group.world_size()];
     group.allgather(&own_seat(), seats.as_flattened_mut())?;
     let subject = Subject {
@@ -55,7 +55,7 @@ pub fn as_rank_in_lab(config: &Config, folder: &Path) -> Result<(), Error> {
     let file = folder.join(PLAN);
     let plan = fs::read(&file).and_then(|json| Ok(serde_json::from_slice(&json)?));
     let plan: Plan = plan.map_err(Error::file(&file))?;
-    let times = measure(&mut Group::join(config)?, &plan)?;
+    let times = measure(&mut wiresum_switchml::join(config)?, &plan)?;
     if config.rank == 0 {
         series::write(&folder.join(TIMES), &times)?;
     }

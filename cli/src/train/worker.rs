@@ -19,7 +19,7 @@ impl Worker {
     }
 
     pub(crate) fn join(config: &Config) -> Result<Worker, Failure> {
-        Ok(Worker::Rank(Box::new(Group::join(config)?)))
+        Ok(Worker::Rank(Box::new(wiresum_switchml::join(config)?)))
     }
 
     /// Whether this is the rank that prints.

@@ -8,6 +8,7 @@ use wiresum_protocol::client::Outbox;
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN};
 
+use super::udp::ANYWHERE;
 use super::{Port, UdpPort};
 use crate::xsk::{Room, Xsk};
 use crate::{Error, Interface, local_addresses};
@@ -33,11 +34,19 @@ pub struct AfXdpPort {
 
 impl AfXdpPort {
     pub fn open(switch: SocketAddrV4, interface: Option<&str>) -> Result<AfXdpPort, Error> {
+        AfXdpPort::open_from(ANYWHERE, switch, interface)
+    }
+
+    pub fn open_from(
+        local: SocketAddrV4,
+        switch: SocketAddrV4,
+        interface: Option<&str>,
+    ) -> Result<AfXdpPort, Error> {
         if switch.ip().is_loopback() || local_addresses()?.iter().any(|(_, own)| own == switch.ip())
         {
             return Err(Error::SwitchIsLocal);
         }
-        let kernel = UdpPort::open(switch, interface)?;
+        let kernel = UdpPort::open_from(local, switch, interface)?;
         let interface = match interface {
             Some(name) => Interface::by_name(name)?,
             None => Interface::by_address(*kernel.local_address().ip())?,

@@ -13,6 +13,9 @@ use super::Port;
 use crate::error::{During, Error};
 use crate::{Interface, socket};
 
+/// Leaves the local address and port to the kernel.
+pub(super) const ANYWHERE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+
 pub struct UdpPort {
     socket: UdpSocket,
     local: SocketAddrV4,
@@ -28,8 +31,15 @@ pub struct UdpPort {
 
 impl UdpPort {
     pub fn open(switch: SocketAddrV4, interface: Option<&str>) -> Result<UdpPort, Error> {
-        let socket = socket::bind(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))
-            .during("open a UDP socket")?;
+        UdpPort::open_from(ANYWHERE, switch, interface)
+    }
+
+    pub fn open_from(
+        local: SocketAddrV4,
+        switch: SocketAddrV4,
+        interface: Option<&str>,
+    ) -> Result<UdpPort, Error> {
+        let socket = socket::bind(local).during("open a UDP socket")?;
         if let Some(name) = interface {
             let index = Interface::by_name(name)?.index as libc::c_int;
             socket::set_option(&socket, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, index)
@@ -57,7 +67,7 @@ impl UdpPort {
         received.ok().map(|(len, _)| len)
     }
 
-    pub(super) fn local_address(&self) -> SocketAddrV4 {
+    pub fn local_address(&self) -> SocketAddrV4 {
         self.local
     }
 }

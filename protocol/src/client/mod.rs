@@ -19,6 +19,7 @@ pub use join::{JoinRequest, Joiner, Membership};
 pub use lease::{Farewell, Lease};
 pub(crate) use probe::Prober;
 pub use session::{CallId, Session, Stats};
+pub(crate) use window::{Cause, Transmission, Window};
 
 /// Where a rank puts datagrams for the switch.
 pub trait Outbox {

@@ -17,7 +17,7 @@ const MIN_UNANSWERED: u32 = 16;
 
 /// A call's number in its session, from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct CallId(u64);
+pub struct CallId(pub(crate) u64);
 
 /// What a rank has done in its job so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -10,7 +10,7 @@ const REORDERING: u64 = 3;
 
 /// What a sum says about how it came to be sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     /// Another rank's packet finished it.
     OtherRank,
     /// Our packet finished it, so its delay is a true round trip.
@@ -29,7 +29,7 @@ struct InFlight {
     answered: bool,
 }
 
-pub(super) struct Window {
+pub(crate) struct Window {
     /// The oldest packet whose sum has not been consumed.
     base: Seq,
     /// The first packet that was never sent.
@@ -47,7 +47,7 @@ pub(super) struct Window {
     last_repeat: Option<(Seq, Time)>,
 }
 
-pub(super) enum Transmission {
+pub(crate) enum Transmission {
     First(Seq),
     Again(Seq),
 }

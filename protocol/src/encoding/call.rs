@@ -88,7 +88,7 @@ impl Buffers {
     const MAX_COUNT: usize = 256;
     const MAX_BYTES: usize = 64 << 20;
 
-    fn take(&mut self) -> Vec<u8> {
+    pub fn take(&mut self) -> Vec<u8> {
         self.0.pop().unwrap_or_default()
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::gate::Gate;
 use super::registry::Registry;
 use super::relay::Relay;
+use super::roster::{Enrolment, Rejection, Roster};
 use super::{Counters, Dataplane, Event, Replies};
 use crate::wire::control::{Fault, Message, StatusQuery};
 use crate::wire::data::Header;
@@ -46,6 +47,7 @@ impl Policy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     Started { name: String, shape: Shape },
+    Enrolled { name: String, ranks: u16 },
     Ended { name: String, fault: Option<Fault> },
     UpstreamAnswers { payload: u16 },
     UpstreamSilent,
@@ -62,9 +64,10 @@ pub struct Control {
 enum Role {
     Root(Registry),
     Leaf(Relay),
+    SwitchMl(Roster),
 }
 
-/// What both roles keep.
+/// What all roles keep.
 pub(super) struct House {
     pub gate: Gate,
     pub notices: Vec<Notice>,
@@ -73,6 +76,10 @@ pub(super) struct House {
 }
 
 impl House {
+    pub fn is_draining(&self) -> bool {
+        self.draining
+    }
+
     /// Whether a switch that holds `jobs` takes another.
     pub fn check_room(&self, jobs: usize) -> Result<(), String> {
         if self.draining {
@@ -131,11 +138,34 @@ impl Control {
         }
     }
 
+    /// For a switch that speaks SwitchML, and so has no key and no upstream.
+    pub fn switchml(now: Time, secret: [u8; 16]) -> Control {
+        let mut control = Control::new(now, Policy::new(secret));
+        (control.role, control.house.max_jobs) = (Role::SwitchMl(Roster::default()), 1);
+        control
+    }
+
+    /// Takes a worker that SwitchML's controller has heard from.
+    pub fn enrol(
+        &mut self,
+        now: Time,
+        worker: &Enrolment,
+        plane: &mut dyn Dataplane,
+    ) -> Result<(), Rejection> {
+        match &mut self.role {
+            Role::SwitchMl(roster) => roster.enrol(now, worker, &mut self.house, plane),
+            _ => Err(Rejection::Unable(
+                "the switch does not speak switchml".to_owned(),
+            )),
+        }
+    }
+
     /// Jobs that are forming or running.
     pub fn job_count(&self) -> usize {
         match &self.role {
             Role::Root(registry) => registry.job_count(),
             Role::Leaf(relay) => relay.job_count(),
+            Role::SwitchMl(roster) => roster.job_count(),
         }
     }
 
@@ -184,7 +214,8 @@ impl Control {
         };
         let understood = match (&mut self.role, message) {
             (Role::Root(registry), Some(message)) => registry.handle(turn, from, message),
-            (Role::Root(_), None) => false,
+            (Role::SwitchMl(roster), Some(message)) => roster.handle(turn, from, message),
+            (Role::Root(_) | Role::SwitchMl(_), None) => false,
             (Role::Leaf(relay), Some(message)) => relay.handle(turn, from, message),
             (Role::Leaf(relay), None) => Header::parse(datagram)
                 .is_some_and(|(header, payload)| relay.handle_echo(turn, from, header, payload)),
@@ -205,6 +236,7 @@ impl Control {
         match &mut self.role {
             Role::Root(registry) => registry.tick(turn),
             Role::Leaf(relay) => relay.tick(turn),
+            Role::SwitchMl(roster) => roster.tick(turn),
         }
     }
 
@@ -212,6 +244,7 @@ impl Control {
         let (upstream, jobs) = match &self.role {
             Role::Root(registry) => (None, registry.jobs(now, plane)),
             Role::Leaf(relay) => (Some(relay.upstream().remote), relay.jobs(now, plane)),
+            Role::SwitchMl(roster) => (None, roster.jobs(now, plane)),
         };
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -9,12 +9,15 @@ mod member;
 mod origin;
 mod registry;
 mod relay;
+mod roster;
 mod table;
 mod tables;
 mod upstream;
 
 pub use control::{Control, Notice, Policy, TICK};
 pub use counters::{Counters, Event};
+pub use roster::{BUSY_FOR, Enrolment, Rejection};
+pub(crate) use table::lock;
 pub use tables::Tables;
 
 pub use crate::Peer;
@@ -93,6 +96,23 @@ impl Progress {
             awaits_upstream: missing.is_some_and(RankSet::is_empty),
         }
     }
+
+    /// For slots that have no tags, where the fullest passes for the oldest. `open` has the places
+    /// that have sent to each.
+    pub fn of_unnumbered(
+        completed: u64,
+        memory_bytes: u64,
+        ranks: u16,
+        open: impl Iterator<Item = RankSet>,
+    ) -> Progress {
+        let fullest = open.max_by_key(|seen| seen.0.count_ones());
+        Progress {
+            completed,
+            memory_bytes,
+            missing: fullest.map_or(RankSet::EMPTY, |seen| RankSet::first(ranks).without(seen)),
+            awaits_upstream: false,
+        }
+    }
 }
 
 /// What an engine can take.
@@ -115,6 +135,9 @@ pub trait Dataplane {
     fn install(&mut self, job: &JobSpec) -> Result<(), String>;
 
     fn remove(&mut self, job: JobId);
+
+    /// Housekeeping, at each [`TICK`] of a SwitchML session.
+    fn tick(&mut self) {}
 
     fn counters(&self) -> Counters;
 

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use super::table::{Table, lock};
 use super::{Counters, Dataplane, Event, JobSpec, Limits, Progress, Replies};
+use crate::switchml::Pool;
 use crate::wire::data::{Header, Kind};
-use crate::{JobId, MAX_JOBS, Peer};
+use crate::{JobId, MAX_JOBS, Peer, Protocol};
 
 /// One thread's view of the jobs. A clone is a view for another thread: it shares the slots, and
 /// has counters and a list of jobs of its own, so a packet takes no lock but its slot's.
@@ -14,6 +15,7 @@ pub struct Tables {
     limits: Limits,
     shared: Arc<Shared>,
     jobs: Jobs,
+    pool: Option<Arc<Pool>>,
     version: u64,
     counts: Arc<Counts>,
 }
@@ -22,7 +24,10 @@ type Jobs = Vec<Option<Arc<Table>>>;
 
 struct Shared {
     jobs: Mutex<Jobs>,
-    /// Grows whenever `jobs` changes.
+    /// With `switchml` this one session takes the place of the jobs.
+    pool: Mutex<Option<Arc<Pool>>>,
+    switchml: bool,
+    /// Grows whenever `jobs` or `pool` changes.
     version: AtomicU64,
     counts: Mutex<Vec<Arc<Counts>>>,
 }
@@ -34,11 +39,17 @@ struct Counts([AtomicU64; Event::COUNT]);
 
 impl Tables {
     pub fn new(limits: Limits) -> Tables {
+        Tables::speaking(Protocol::Native, limits)
+    }
+
+    pub fn speaking(protocol: Protocol, limits: Limits) -> Tables {
         let jobs = Mutex::new(vec![None; MAX_JOBS]);
         Tables::view(
             limits,
             Arc::new(Shared {
                 jobs,
+                pool: Mutex::default(),
+                switchml: protocol == Protocol::SwitchMl,
                 version: AtomicU64::new(1),
                 counts: Mutex::default(),
             }),
@@ -52,6 +63,7 @@ impl Tables {
             limits,
             shared,
             jobs: vec![None; MAX_JOBS],
+            pool: None,
             version: 0,
             counts,
         }
@@ -63,12 +75,19 @@ impl Tables {
         let version = self.shared.version.load(Ordering::Acquire);
         if version != self.version {
             self.jobs.clone_from(&lock(&self.shared.jobs));
+            self.pool.clone_from(&lock(&self.shared.pool));
             self.version = version;
         }
     }
 
-    fn set(&mut self, job: JobId, table: Option<Arc<Table>>) {
-        lock(&self.shared.jobs)[job.index()] = table;
+    fn set(&mut self, job: JobId, spec: Option<&JobSpec>) {
+        if self.shared.switchml {
+            let pool = spec.map(|spec| Arc::new(Pool::new(spec)));
+            *lock(&self.shared.pool) = pool;
+        } else {
+            let table = spec.map(|spec| Arc::new(Table::new(spec)));
+            lock(&self.shared.jobs)[job.index()] = table;
+        }
         self.shared.version.fetch_add(1, Ordering::Release);
         self.refresh();
     }
@@ -83,6 +102,9 @@ impl Tables {
 
     #[inline]
     fn dispatch(&self, from: Peer, datagram: &[u8], out: &mut impl Replies) -> Event {
+        if self.shared.switchml {
+            return Pool::handle(self.pool.as_deref(), from, datagram, out);
+        }
         let Some((header, payload)) = Header::parse(datagram) else {
             return Event::DroppedMalformed;
         };
@@ -124,7 +146,7 @@ impl Dataplane for Tables {
     }
 
     fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        self.set(job.key.id, Some(Arc::new(Table::new(job))));
+        self.set(job.key.id, Some(job));
         Ok(())
     }
 
@@ -146,6 +168,10 @@ impl Dataplane for Tables {
     }
 
     fn progress(&self, job: JobId) -> Progress {
+        let pool = lock(&self.shared.pool).clone();
+        if let Some(pool) = pool {
+            return pool.progress();
+        }
         let table = lock(&self.shared.jobs)[job.index()].clone();
         table.map_or_else(Progress::default, |table| table.progress())
     }
