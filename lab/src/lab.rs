@@ -200,7 +200,8 @@ impl Lab {
         let (switch, address) = self.start_switch()?;
         let key_file = self.spec.key_file.as_ref();
         command
-            .env("WIRESUM_SWITCH", address.to_string())
+            .env("WIRESUM_SWITCH", address.data.to_string())
+            .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
             .env("WIRESUM_TRANSPORT", self.spec.transport())
             .env_remove("WIRESUM_IFACE")
             .envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)));
@@ -209,7 +210,7 @@ impl Lab {
         status
     }
 
-    fn start_switch(&self) -> Result<(SwitchThread, SocketAddrV4), Error> {
+    fn start_switch(&self) -> Result<(SwitchThread, Addresses), Error> {
         let mut config = self.switch_config();
         config.protocol = self.spec.protocol;
         config.key_file = self.spec.key_file.clone();

@@ -21,7 +21,7 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_CALLS: u32 = 64;
 /// For the handshake, and for the body of a request.
 const SENDING_TIME: Duration = Duration::from_secs(5);
-/// A connection with no call is closed after this. A gRPC client opens another when it needs one.
+/// A connection with no call is closed after this, or twice this. A gRPC client opens another when it needs one.
 const IDLE_TIME: Duration = Duration::from_secs(30);
 /// For a call that states no limit, so that one whose host has died ends too.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(3600);
@@ -74,7 +74,7 @@ async fn converse(stream: TcpStream, service: Arc<impl Service>) {
         return;
     };
     let (caller, mut calls) = (Arc::new(Caller), JoinSet::new());
-    // Whether a call was open at the last look: its answer may be followed by the next call.
+    // A call may have ended just before a look, and its caller be about to make the next.
     let mut was_busy = false;
     loop {
         let next = timeout(IDLE_TIME, connection.accept()).await;
@@ -87,7 +87,7 @@ async fn converse(stream: TcpStream, service: Arc<impl Service>) {
                     Arc::clone(&service),
                     Arc::clone(&caller),
                 ));
-                was_busy = false;
+                was_busy = true;
             }
             Err(_) if was_busy || !calls.is_empty() => was_busy = !calls.is_empty(),
             _ => return,
