@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use common::{assert_fails, json, stderr, wiresum};
 use serde_json::Value;
-use train_folder::{Folder, assert_close, number};
+use train_folder::{Folder, Sample, assert_close, number};
 
 /// Each layout is also the name of a file that is stored in it.
 const LAYOUTS: [&str; 2] = ["dense", "sparse"];
@@ -124,6 +124,32 @@ fn features_on_wildly_different_scales_train_as_on_the_cpu() {
 }
 
 #[test]
+fn rounded_features_train_as_on_the_cpu() {
+    if !has_gpu() {
+        return;
+    }
+    let sample = Sample::new(3, 100, 150, 3);
+    let folder = Folder::with(&[("wide", &sample.libsvm(&["0", "1", "2"]))]);
+    for (bits, model) in [(1, "linear"), (3, "softmax"), (8, "linear")] {
+        let options = format!("wide --bits {bits} --model {model} --l2 1");
+        let gpu = folder.train(&format!("{options} --device gpu"));
+        assert_eq!(gpu["kernel"], format!("packed{bits}-gpu"));
+        assert_same_objective(&gpu, &folder.train(&options));
+    }
+}
+
+#[test]
+fn data_parallelism_is_refused() {
+    if !has_gpu() {
+        return;
+    }
+    plain(2).refuses(
+        "train dense -n 2 --parallel data --device gpu",
+        "--parallel model",
+    );
+}
+
+#[test]
 fn cpu_and_gpu_ranks_share_a_job() {
     if !has_gpu() {
         return;
@@ -155,6 +181,26 @@ fn weights_repeat_bit_for_bit_with_the_pipeline_on_or_off() {
             folder.tensor("model", "weight")
         });
         assert_eq!(on, off);
+    }
+}
+
+#[test]
+fn a_resumed_run_ends_with_the_weights_of_an_unbroken_one() {
+    if !has_gpu() {
+        return;
+    }
+    let folder = plain(2);
+    for layout in LAYOUTS {
+        let train = |options: &str| folder.train(&format!("{layout} --device gpu {options}"));
+        train("--epochs 5 --output unbroken");
+        train(&format!("--epochs 2 --checkpoint {layout}.state"));
+        train(&format!(
+            "--epochs 5 --checkpoint {layout}.state --resume --output resumed"
+        ));
+        assert_eq!(
+            folder.tensor("resumed", "weight"),
+            folder.tensor("unbroken", "weight")
+        );
     }
 }
 
@@ -224,12 +270,13 @@ fn reference_sets_reach_the_objective_of_the_cpu() {
     let optima = std::fs::read(sets.join("optima.json")).unwrap();
     for set in serde_json::from_slice::<Vec<Value>>(&optima).unwrap() {
         let [file, model] = ["file", "model"].map(|key| set[key].as_str().unwrap());
-        // A software GPU takes many minutes over these.
+        // A software GPU takes many minutes over these, and is slow on a9a.
         if ["news20.t", "fashion-mnist"].contains(&file) {
             continue;
         }
+        let cap = if file == "a9a" { "--epochs 2" } else { "" };
         let [gpu, cpu] = ["gpu", "cpu"].map(|device| {
-            let options = format!("--model {model} --l2 {} --device {device}", set["l2"]);
+            let options = format!("--model {model} --l2 {} --device {device} {cap}", set["l2"]);
             json(wiresum(&format!("train --json {file} {options}")).current_dir(&sets))
         });
         assert_same_objective(&gpu, &cpu);

@@ -1,7 +1,30 @@
 // A dense panel. Neighbouring threads read neighbouring columns, of the data and of the state.
 
-// Rows × `call.width`.
-@group(0) @binding(4) var<storage, read> values: array<f32>;
+// With 32 BITS, rows × `call.width` floats. With fewer, each column's grid as two floats (the value
+// of code 0, and the step), and then the rows' codes. Each row starts a word.
+@group(0) @binding(4) var<storage, read> values: array<u32>;
+
+const PER_WORD = 32u / BITS;
+
+fn row_start(row: u32) -> u32 {
+    return select(2u * call.width, 0u, BITS == 32u) + row * ((call.width + PER_WORD - 1u) / PER_WORD);
+}
+
+// What `centred_value` needs to know of a column: what to add, and the step of its codes.
+fn grid_of(column: u32, origin: f32) -> vec2<f32> {
+    if BITS == 32u {
+        return vec2(-origin, 1.0);
+    }
+    return bitcast<vec2<f32>>(vec2(values[2u * column], values[2u * column + 1u])) - vec2(origin, 0.0);
+}
+
+fn centred_value(start: u32, column: u32, grid: vec2<f32>) -> f32 {
+    let word = values[start + column / PER_WORD];
+    if BITS == 32u {
+        return bitcast<f32>(word) + grid.x;
+    }
+    return f32(extractBits(word, column % PER_WORD * BITS, BITS)) * grid.y + grid.x;
+}
 
 fn fields_at(column: u32, output: u32) -> u32 {
     return (output + 1u) * call.width + column;
@@ -10,11 +33,16 @@ fn fields_at(column: u32, output: u32) -> u32 {
 // Where four rows of the forward pass start. The last row stands in for those beyond it.
 fn starts(place: u32) -> vec4<u32> {
     let at = min(place + vec4(0u, 1u, 2u, 3u), vec4(call.count - 1u));
-    return vec4(input[at.x], input[at.y], input[at.z], input[at.w]) * call.width;
+    return vec4(
+        row_start(input[at.x]), row_start(input[at.y]), row_start(input[at.z]), row_start(input[at.w]),
+    );
 }
 
-fn four(at: vec4<u32>) -> vec4<f32> {
-    return vec4(values[at.x], values[at.y], values[at.z], values[at.w]);
+fn four(rows: vec4<u32>, column: u32, grid: vec2<f32>) -> vec4<f32> {
+    return vec4(
+        centred_value(rows.x, column, grid), centred_value(rows.y, column, grid),
+        centred_value(rows.z, column, grid), centred_value(rows.w, column, grid),
+    );
 }
 
 var<workgroup> sums: array<vec4<f32>, 3u * THREADS>;
@@ -31,7 +59,7 @@ fn forward_one(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocatio
     for (var column = start + me; column < end; column += THREADS) {
         let head = state[column];
         let weights = state[fields_at(column, 0u)].xy;
-        let centred = four(rows + column) - head.x;
+        let centred = four(rows, column, grid_of(column, head.x));
         let scaled = centred * head.z;
         live += centred * weights.x;
         snapshot += centred * weights.y;
@@ -87,11 +115,12 @@ fn forward_many(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocati
         let column = tile + me;
         if column < end {
             let head = state[column];
+            let grid = grid_of(column, head.x);
             scale_tile[me] = head.z;
-            row_tile[me][0] = four(rows[0] + column) - head.x;
-            row_tile[me][1] = four(rows[1] + column) - head.x;
-            row_tile[me][2] = four(rows[2] + column) - head.x;
-            row_tile[me][3] = four(rows[3] + column) - head.x;
+            row_tile[me][0] = four(rows[0], column, grid);
+            row_tile[me][1] = four(rows[1], column, grid);
+            row_tile[me][2] = four(rows[2], column, grid);
+            row_tile[me][3] = four(rows[3], column, grid);
             for (var output = 0u; output < lanes; output++) {
                 weight_tile[me][output] = state[fields_at(column, 16u * group.z + output)].xy;
             }
@@ -134,12 +163,13 @@ fn backward(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_i
     let column = min(group.x * THREADS + me, call.width - 1u);
     let outputs = min(4u * group.y + vec4(0u, 1u, 2u, 3u), vec4(OUTPUTS - 1u));
     let head = state[column];
+    let grid = grid_of(column, head.x);
     var gradient = vec4(0.0);
     for (var tile = 0u; tile < call.count; tile += THREADS) {
         let length = min(THREADS, call.count - tile);
         if me < length {
             let place = call.first + tile + me;
-            start_tile[me] = input[record(place)] * call.width;
+            start_tile[me] = row_start(input[record(place)]);
             change_tile[me] = vec4(
                 change(place, outputs.x), change(place, outputs.y),
                 change(place, outputs.z), change(place, outputs.w),
@@ -147,7 +177,7 @@ fn backward(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_i
         }
         workgroupBarrier();
         for (var row = 0u; row < length; row++) {
-            gradient += (values[start_tile[row] + column] - head.x) * change_tile[row];
+            gradient += centred_value(start_tile[row], column, grid) * change_tile[row];
         }
         workgroupBarrier();
     }

@@ -19,13 +19,14 @@ use wiresum_data::Matrix;
 
 use super::simd::Isa;
 use super::table::Table;
-use super::{Curvature, DenseKernel, Kernel, Partials, Products, SparseKernel, Step};
+use super::{Curvature, DenseKernel, Kernel, PackedKernel, Partials, Products, SparseKernel, Step};
 use crate::Error;
 use crate::plan::Plan;
 use crate::visitor::Visitor;
 use context::Context;
 use lookahead::Lookahead;
 use resident::Resident;
+use shaders::Storage;
 
 /// This keeps two rows of partials, and the workgroups over the outputs, within any GPU's limits.
 const MAX_OUTPUTS: usize = 1 << 16;
@@ -44,7 +45,7 @@ enum Newer {
 }
 
 pub(crate) struct GpuKernel<'a> {
-    name: &'static str,
+    name: String,
     host: Box<dyn Kernel<Weights = Table> + 'a>,
     outputs: usize,
     newer: Newer,
@@ -82,30 +83,31 @@ impl<'a> GpuKernel<'a> {
                 "takes at most {MAX_OUTPUTS} classes, not {outputs}; give --device cpu"
             )));
         }
-        let (name, host, panels, centres_row): (_, Box<dyn Kernel<Weights = Table>>, _, _);
+        let (name, host, panels, storage): (String, Box<dyn Kernel<Weights = Table>>, _, _);
         match matrix {
             Matrix::Dense(dense) => {
                 panels = panel::dense(&context, dense, outputs)?;
                 host = Box::new(DenseKernel::new(isa, dense, outputs)?);
-                (name, centres_row) = ("dense-gpu", None);
+                (name, storage) = ("dense".into(), Storage::Dense { bits: 32 });
             }
             Matrix::Sparse(sparse) => {
                 let kernel = SparseKernel::new(isa, sparse, outputs, plan.batch)?;
                 panels = panel::sparse(&context, &kernel.rows, sparse.rows(), &kernel.table)?;
                 host = Box::new(kernel);
-                (name, centres_row) = ("sparse-gpu", Some(sparse.rows() as u32));
+                let centres_row = sparse.rows() as u32;
+                (name, storage) = ("sparse".into(), Storage::Sparse { centres_row });
             }
             Matrix::Packed(packed) => {
-                return Err(Error::Invalid(format!(
-                    "--device gpu has no kernel for dense data of {} bits; leave out --bits, or give --device cpu",
-                    packed.bits()
-                )));
+                panels = panel::packed(&context, packed, outputs)?;
+                host = Box::new(PackedKernel::new(isa, packed, outputs)?);
+                let bits = packed.width();
+                (name, storage) = (format!("packed{}", packed.bits()), Storage::Dense { bits });
             }
         }
-        let gpu = Resident::new(context, panels, centres_row, outputs, plan.batch)?;
+        let gpu = Resident::new(context, panels, storage, outputs, plan.batch)?;
         gpu.context.check()?;
         Ok(Self {
-            name,
+            name: name + "-gpu",
             host,
             outputs,
             newer: Newer::Host,
@@ -138,7 +140,7 @@ impl Kernel for GpuKernel<'_> {
     type Weights = Table;
 
     fn name(&self) -> String {
-        self.name.into()
+        self.name.clone()
     }
 
     fn state_bytes(&self) -> usize {

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use wgpu::Buffer;
-use wiresum_data::DenseMatrix;
+use wiresum_data::{DenseMatrix, PackedMatrix};
 
 use super::context::Context;
 use super::shaders::lanes;
@@ -56,25 +56,68 @@ pub(super) fn dense(
     matrix: &DenseMatrix,
     outputs: usize,
 ) -> Result<Vec<Panel>, Error> {
-    let (rows, columns) = (matrix.rows(), matrix.columns());
+    let rows = matrix.rows();
     check_height(context, rows, context.most_words)?;
-    let count = columns.div_ceil(widest(context, outputs).min(context.most_words / rows));
+    let upload = |columns: Range<usize>| {
+        let values = context.storage(rows * columns.len())?;
+        let words = (0..rows).flat_map(|row| &matrix.row(row)[columns.clone()]);
+        context.upload(&values, words.map(|value| value.to_bits()))?;
+        Ok(values)
+    };
+    let fitting = context.most_words / rows;
+    dense_panels(context, matrix.columns(), fitting, outputs, upload)
+}
+
+/// Lays the codes out as `dense.wgsl` describes.
+pub(super) fn packed(
+    context: &Context,
+    matrix: &PackedMatrix,
+    outputs: usize,
+) -> Result<Vec<Panel>, Error> {
+    let (rows, bits) = (matrix.rows(), matrix.width());
+    let per_word = 32 / bits;
+    check_height(context, rows, context.most_words - 2 * per_word)?;
+    let upload = |columns: Range<usize>| {
+        let values =
+            context.storage(2 * columns.len() + rows * columns.len().div_ceil(per_word))?;
+        let grids = matrix.grids()[columns.clone()].iter();
+        let grids = grids.flat_map(|grid| [grid.low, grid.step].map(|end| (end as f32).to_bits()));
+        let word = |row, first: usize| {
+            let codes = (first..columns.end.min(first + per_word)).rev();
+            codes.fold(0, |word, column| {
+                word << bits | u32::from(matrix.code(row, column))
+            })
+        };
+        let row = |row| (columns.clone().step_by(per_word)).map(move |first| word(row, first));
+        context.upload(&values, grids.chain((0..rows).flat_map(row)))?;
+        Ok(values)
+    };
+    let fitting = context.most_words / (rows + 2 * per_word) * per_word;
+    dense_panels(context, matrix.columns(), fitting, outputs, upload)
+}
+
+/// Cuts columns into even panels. The values of `fitting` columns fit a buffer.
+fn dense_panels(
+    context: &Context,
+    columns: usize,
+    fitting: usize,
+    outputs: usize,
+    upload: impl Fn(Range<usize>) -> Result<Buffer, Error>,
+) -> Result<Vec<Panel>, Error> {
+    let count = columns.div_ceil(widest(context, outputs).min(fitting));
     let panel = |number: usize| {
         let columns = columns * number / count..columns * (number + 1) / count;
         let width = columns.len();
-        let values = context.storage(rows * width)?;
-        let words = (0..rows).flat_map(|row| &matrix.row(row)[columns.clone()]);
-        context.upload(&values, words.map(|value| value.to_bits()))?;
-        let segment_length =
-            SEGMENT[usize::from(outputs > 1)].max(width.div_ceil(MAX_DENSE_SEGMENTS));
-        let segment_length = segment_length.next_multiple_of(64);
+        let segment_length = SEGMENT[usize::from(outputs > 1)]
+            .max(width.div_ceil(MAX_DENSE_SEGMENTS))
+            .next_multiple_of(64);
         Ok(Panel {
+            data: vec![upload(columns.clone())?],
             columns,
             segments: width.div_ceil(segment_length),
             segment_length,
             longest_row: width,
             state: context.storage(width * field(outputs, 0))?,
-            data: vec![values],
             records: false,
         })
     };

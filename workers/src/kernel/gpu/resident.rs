@@ -7,7 +7,7 @@ use wgpu::{BindGroup, Buffer, CommandEncoder};
 
 use super::context::Context;
 use super::panel::Panel;
-use super::shaders::{BATCH_AT, Call, Shaders};
+use super::shaders::{BATCH_AT, Call, Shaders, Storage};
 use crate::Error;
 use crate::kernel::table::Table;
 use crate::kernel::{Partials, Step};
@@ -45,7 +45,7 @@ impl Resident {
     pub(super) fn new(
         context: Context,
         panels: Vec<Panel>,
-        centres_row: Option<u32>,
+        storage: Storage,
         outputs: usize,
         batch: usize,
     ) -> Result<Self, Error> {
@@ -65,7 +65,7 @@ impl Resident {
         let input = context.storage(BATCH_AT + record_words)?;
         let shares = context.storage(segments * rows * per_row)?;
         let partials = context.storage(rows * per_row)?;
-        let shaders = Shaders::compile(&context, centres_row.is_some(), outputs)?;
+        let shaders = Shaders::compile(&context, storage, outputs)?;
         let bound = panels.into_iter().map(|panel| {
             let shared = [&panel.state, &input, &shares, &partials];
             let bindings = shaders.bind(&context, shared.into_iter().chain(&panel.data));
@@ -75,7 +75,10 @@ impl Resident {
             panels: bound.collect(),
             shaders,
             outputs,
-            centres_row,
+            centres_row: match storage {
+                Storage::Dense { .. } => None,
+                Storage::Sparse { centres_row } => Some(centres_row),
+            },
             window: rows - 1,
             input,
             partials,

@@ -73,6 +73,15 @@ pub(super) fn lanes(outputs: usize) -> usize {
     outputs.next_power_of_two().min(16)
 }
 
+/// How a shard's values lie on the GPU.
+#[derive(Clone, Copy)]
+pub(super) enum Storage {
+    /// As floats if `bits` is 32, and otherwise as codes.
+    Dense { bits: usize },
+    /// A row of centres follows the shard's rows, and has this number.
+    Sparse { centres_row: u32 },
+}
+
 enum Backward {
     Dense(ComputePipeline),
     /// `mark`, `add` and `settle`.
@@ -88,14 +97,20 @@ pub(super) struct Shaders {
 }
 
 impl Shaders {
-    pub(super) fn compile(context: &Context, sparse: bool, outputs: usize) -> Result<Self, Error> {
+    pub(super) fn compile(
+        context: &Context,
+        storage: Storage,
+        outputs: usize,
+    ) -> Result<Self, Error> {
         let device = &context.device;
-        let (body, bindings) = match sparse {
-            true => (include_str!("sparse.wgsl"), 8),
-            false => (include_str!("dense.wgsl"), 5),
+        let sparse = matches!(storage, Storage::Sparse { .. });
+        let (body, bindings, bits) = match storage {
+            Storage::Dense { bits } => (include_str!("dense.wgsl"), 5, bits),
+            Storage::Sparse { .. } => (include_str!("sparse.wgsl"), 8, 32),
         };
         let constants = [
             ("OUTPUTS", outputs),
+            ("BITS", bits),
             ("LANES", lanes(outputs)),
             ("THREADS", THREADS),
             ("BATCH_AT", BATCH_AT),
