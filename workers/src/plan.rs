@@ -7,6 +7,10 @@ use crate::{Settings, Solver};
 const PACKET_WORDS: usize = 360;
 /// The stored values that a rank gets through, once for each output, in about one round trip.
 const ROUND_TRIP_VALUES: usize = 1 << 17;
+/// A sum keeps a core busy too, so a micro-batch is given this much work where the batch has it.
+const SUM_VALUES: usize = 4 * ROUND_TRIP_VALUES;
+/// The rows that the kernels for several outputs need to reuse each weight they load.
+const BLOCK_ROWS: usize = 16;
 /// The stored values that stay in a core's cache from the forward pass to the backward pass.
 const CACHED_VALUES: usize = 1 << 15;
 
@@ -69,10 +73,9 @@ impl Size {
     fn micro_batch(&self, batch: usize) -> usize {
         let rows = match self.ranks {
             // There is nothing to wait for, so only the cache matters.
-            1 => CACHED_VALUES / self.values(),
-            _ => {
-                (ROUND_TRIP_VALUES / (self.values() * self.outputs)).max(self.packet_rows().min(16))
-            }
+            1 if self.outputs == 1 => CACHED_VALUES / self.values(),
+            1 => (CACHED_VALUES / self.values()).max(BLOCK_ROWS),
+            _ => (SUM_VALUES / (self.values() * self.outputs)).max(self.packet_rows().min(16)),
         };
         let parts = batch.div_ceil((rows / TILE).max(1) * TILE);
         batch.div_ceil(parts).next_multiple_of(TILE)

@@ -10,7 +10,7 @@ use super::simd::{Isa, Vector, prefetch, vectorised};
 use super::step::Rule;
 use super::table::*;
 use super::tile::{Planes, TILE, Tile};
-use super::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step};
+use super::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step, block};
 use crate::Error;
 use crate::memory::filled;
 use crate::visitor::Visitor;
@@ -19,6 +19,8 @@ use crate::visitor::Visitor;
 const FAR_CENTRE: f64 = 8.0;
 /// Marks a norm that is not known yet.
 const UNKNOWN: f32 = -1.0;
+/// The most rows that backward passes prefetch for the next forward pass.
+const ROWS_AHEAD: usize = 8;
 
 pub(crate) struct DenseKernel<'a> {
     matrix: &'a DenseMatrix,
@@ -28,6 +30,8 @@ pub(crate) struct DenseKernel<'a> {
     /// What is still to be subtracted from each output's live and snapshot scores.
     offsets: Vec<[f32; 2]>,
     offsets_stale: bool,
+    /// The rows that follow the latest forward pass, the first last. Only prefetches use them.
+    next_rows: Vec<u32>,
 }
 
 impl<'a> DenseKernel<'a> {
@@ -47,6 +51,7 @@ impl<'a> DenseKernel<'a> {
             centre_each_value: true,
             offsets: vec![[0.0; 2]; outputs],
             offsets_stale: true,
+            next_rows: Vec::with_capacity(ROWS_AHEAD),
         })
     }
 
@@ -78,59 +83,88 @@ impl<'a> DenseKernel<'a> {
         }
     }
 
+    /// The forward pass for one output, which measures norms as it goes.
     #[inline(always)]
-    fn forward_with<V: Vector>(&mut self, upcoming: &[u32], out: Partials<'_>) {
-        if std::mem::take(&mut self.offsets_stale) {
-            self.update_offsets::<V>();
-        }
-        let outputs = self.table.outputs;
-        for (number, rows) in upcoming[..out.norms.len()].chunks(TILE).enumerate() {
+    fn forward_one<V: Vector>(&mut self, upcoming: &[u32], out: Partials<'_>) {
+        let (count, [live_offset, snapshot_offset]) = (out.norms.len(), self.offsets[0]);
+        for (number, rows) in upcoming[..count].chunks(TILE).enumerate() {
             let (first, later) = (number * TILE, &upcoming[number * TILE + rows.len()..]);
             for &row in later.iter().skip(2 * TILE).take(TILE) {
                 prefetch(self.norms.as_ptr().wrapping_add(row as usize));
             }
-            let tile = Tile::new(self.matrix, rows, later);
-            for output in 0..outputs {
-                let (planes, fetch) = (self.planes(output), output == 0);
-                let measure = fetch && rows.iter().any(|&row| self.norms[row as usize] == UNKNOWN);
-                let totals = match (self.centre_each_value, measure) {
-                    (false, false) => tile.forward::<V, false, false>(planes, fetch),
-                    (false, true) => tile.forward::<V, false, true>(planes, true),
-                    (true, false) => tile.forward::<V, true, false>(planes, fetch),
-                    (true, true) => tile.forward::<V, true, true>(planes, true),
-                };
-                for ((place, &row), [live, snapshot, norm]) in (first..).zip(rows).zip(totals) {
-                    out.live[place * outputs + output] = live - self.offsets[output][0];
-                    out.snapshot[place * outputs + output] = snapshot - self.offsets[output][1];
-                    if measure {
-                        self.norms[row as usize] = norm;
-                    }
-                    out.norms[place] = self.norms[row as usize];
+            let (tile, planes) = (Tile::new(self.matrix, rows, later), self.planes(0));
+            let measure = self.lacks_norms(rows);
+            let totals = match (self.centre_each_value, measure) {
+                (false, false) => tile.forward::<V, false, false>(planes, true),
+                (false, true) => tile.forward::<V, false, true>(planes, true),
+                (true, false) => tile.forward::<V, true, false>(planes, true),
+                (true, true) => tile.forward::<V, true, true>(planes, true),
+            };
+            for ((place, &row), [live, snapshot, norm]) in (first..).zip(rows).zip(totals) {
+                out.live[place] = live - live_offset;
+                out.snapshot[place] = snapshot - snapshot_offset;
+                if measure {
+                    self.norms[row as usize] = norm;
                 }
+                out.norms[place] = self.norms[row as usize];
+            }
+        }
+        self.next_rows.clear();
+        let room = self.next_rows.capacity();
+        self.next_rows
+            .extend(upcoming[count..].iter().take(room).rev());
+    }
+
+    #[inline(always)]
+    fn forward_many<V: Vector>(&mut self, upcoming: &[u32], mut out: Partials<'_>) {
+        let outputs = self.table.outputs;
+        let scores = out.live.chunks_exact_mut(outputs);
+        for (live, snapshot) in scores.zip(out.snapshot.chunks_exact_mut(outputs)) {
+            for (output, offsets) in self.offsets.iter().enumerate() {
+                (live[output], snapshot[output]) = (-offsets[0], -offsets[1]);
+            }
+        }
+        match self.centre_each_value {
+            true => block::add_scores::<V, true>(self.matrix, &self.table, upcoming, &mut out),
+            false => block::add_scores::<V, false>(self.matrix, &self.table, upcoming, &mut out),
+        }
+        for (norms, rows) in out.norms.chunks_mut(TILE).zip(upcoming.chunks(TILE)) {
+            let rows = &rows[..norms.len()];
+            if self.lacks_norms(rows) {
+                let tile = Tile::new(self.matrix, rows, &[]);
+                let totals = tile.forward::<V, true, true>(self.planes(0), false);
+                for (&row, [.., norm]) in rows.iter().zip(totals) {
+                    self.norms[row as usize] = norm;
+                }
+            }
+            for (norm, &row) in norms.iter_mut().zip(rows) {
+                *norm = self.norms[row as usize];
             }
         }
     }
 
     #[inline(always)]
-    fn backward_with<V: Vector>(&mut self, rows: &[u32], changes: &[f32]) {
-        let (outputs, plane) = (self.table.outputs, self.table.field_stride);
-        for (rows, changes) in rows.chunks(TILE).zip(changes.chunks(TILE * outputs)) {
+    fn lacks_norms(&self, rows: &[u32]) -> bool {
+        rows.iter().any(|&row| self.norms[row as usize] == UNKNOWN)
+    }
+
+    #[inline(always)]
+    fn backward_with<V: Vector, const CENTRE: bool>(&mut self, rows: &[u32], changes: &[f32]) {
+        if self.table.outputs > 1 {
+            return block::add_gradients::<V, CENTRE>(self.matrix, &mut self.table, rows, changes);
+        }
+        let plane = self.table.field_stride;
+        let (head, gradients) = self
+            .table
+            .values_mut()
+            .split_at_mut(field(0, BATCH_GRADIENT) * plane);
+        for (rows, changes) in rows.chunks(TILE).zip(changes.chunks(TILE)) {
+            let mut padded = [0.0; TILE];
+            padded[..changes.len()].copy_from_slice(changes);
+            let ahead = self.next_rows.pop().unwrap_or(rows[0]);
+            let ahead = self.matrix.padded_row(ahead as usize);
             let tile = Tile::new(self.matrix, rows, &[]);
-            for output in 0..outputs {
-                let mut mine = [0.0; TILE];
-                for row in 0..rows.len() {
-                    mine[row] = changes[row * outputs + output];
-                }
-                let (head, gradients) = self
-                    .table
-                    .values_mut()
-                    .split_at_mut(field(output, BATCH_GRADIENT) * plane);
-                let origins = &head[ORIGIN * plane..];
-                match self.centre_each_value {
-                    true => tile.backward::<V, true>(origins, mine, gradients),
-                    false => tile.backward::<V, false>(origins, mine, gradients),
-                }
-            }
+            tile.backward::<V, CENTRE>(&head[ORIGIN * plane..], padded, gradients, ahead);
         }
     }
 
@@ -148,12 +182,14 @@ impl<'a> DenseKernel<'a> {
             let [live, batch, mean] = [LIVE, BATCH_GRADIENT, MEAN_GRADIENT]
                 .map(|which| base.wrapping_add(field(output, which) * plane));
             let [origins, scales] = [ORIGIN, SCALE].map(|field| base.wrapping_add(field * plane));
+            let mut offset = V::splat(0.0);
             for column in (0..self.matrix.stride()).step_by(V::LANES) {
                 // SAFETY: each plane is at least as long as a padded row.
                 unsafe {
                     let (live, batch, mean) =
                         (live.add(column), batch.add(column), mean.add(column));
-                    let gradient = V::load(origins.add(column)).mul_add(centring, V::load(batch));
+                    let origin = V::load(origins.add(column));
+                    let gradient = origin.mul_add(centring, V::load(batch));
                     let moved = rule.apply(
                         V::load(live),
                         gradient,
@@ -164,10 +200,13 @@ impl<'a> DenseKernel<'a> {
                     moved.0.store(live);
                     moved.1.store(mean);
                     V::splat(0.0).store(batch);
+                    offset = origin.mul_add(moved.0, offset);
                 }
             }
+            if !self.centre_each_value {
+                self.offsets[output][0] = offset.sum();
+            }
         }
-        self.offsets_stale = true;
     }
 
     #[inline(always)]
@@ -227,11 +266,24 @@ impl Kernel for DenseKernel<'_> {
     }
 
     fn forward(&mut self, upcoming: &[u32], _: &Step, out: Partials<'_>) {
-        vectorised!(self.table.isa, V => { self.forward_with::<V>(upcoming, out) });
+        vectorised!(self.table.isa, V => {
+            if std::mem::take(&mut self.offsets_stale) {
+                self.update_offsets::<V>();
+            }
+            match self.table.outputs {
+                1 => self.forward_one::<V>(upcoming, out),
+                _ => self.forward_many::<V>(upcoming, out),
+            }
+        });
     }
 
     fn backward(&mut self, rows: &[u32], changes: &[f32]) {
-        vectorised!(self.table.isa, V => { self.backward_with::<V>(rows, changes) });
+        vectorised!(self.table.isa, V => {
+            match self.centre_each_value {
+                true => self.backward_with::<V, true>(rows, changes),
+                false => self.backward_with::<V, false>(rows, changes),
+            }
+        });
     }
 
     fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
@@ -260,6 +312,7 @@ impl Kernel for DenseKernel<'_> {
             table: _,
             offsets: _,
             offsets_stale: _,
+            next_rows: _,
         } = self;
         state.value(&mut **norms);
         state.flag(centre_each_value);

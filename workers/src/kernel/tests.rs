@@ -150,11 +150,11 @@ fn vector_kernels_match_their_portable_twins() {
         (16, 0.0),
         (45, 0.0),
         (131, 1e5),
-        (700, 0.0),
+        (1100, 0.0),
     ] {
         let values = values(columns, offset);
         let (dense, sparse) = matrices(&values);
-        for outputs in [1, 3, 9] {
+        for outputs in [1, 2, 3, 6, 10] {
             let dense = |isa| {
                 exercise(
                     DenseKernel::new(isa, &dense, outputs).unwrap(),

@@ -142,31 +142,36 @@ impl<'a> Tile<'a> {
     }
 
     /// Adds each row, less the origins if `CENTRE`, times its change to `gradients`.
+    /// The rows are in the cache by now, so memory has time to deliver one row `ahead`.
     #[inline(always)]
     pub(super) fn backward<V: Vector, const CENTRE: bool>(
         &self,
         origins: &[f32],
         changes: [f32; TILE],
         gradients: &mut [f32],
+        ahead: &[f32],
     ) {
         let width = self.rows[0].len();
         let (origins, gradients) = (origins[..width].as_ptr(), gradients[..width].as_mut_ptr());
-        // From the end, which the forward pass left in the nearest cache.
-        for vector in (0..width / V::LANES).rev() {
-            let column = vector.wrapping_mul(V::LANES);
-            // SAFETY: rows and planes are equally long, and made of whole lines.
-            unsafe {
-                let mut gradient = V::load(gradients.add(column));
-                for (row, change) in self.rows.iter().zip(changes) {
-                    let raw = V::load(row.as_ptr().add(column));
-                    let value = if CENTRE {
-                        raw.sub(V::load(origins.add(column)))
-                    } else {
-                        raw
-                    };
-                    gradient = value.mul_add(V::splat(change), gradient);
+        for line in 0..width / LINE {
+            let start = line.wrapping_mul(LINE);
+            prefetch(ahead.as_ptr().wrapping_add(start));
+            for part in 0..LINE / V::LANES {
+                let column = start | (part * V::LANES);
+                // SAFETY: rows and planes are equally long, and made of whole lines.
+                unsafe {
+                    let mut gradient = V::load(gradients.add(column));
+                    for (row, change) in self.rows.iter().zip(changes) {
+                        let raw = V::load(row.as_ptr().add(column));
+                        let value = if CENTRE {
+                            raw.sub(V::load(origins.add(column)))
+                        } else {
+                            raw
+                        };
+                        gradient = value.mul_add(V::splat(change), gradient);
+                    }
+                    gradient.store(gradients.add(column));
                 }
-                gradient.store(gradients.add(column));
             }
         }
     }
