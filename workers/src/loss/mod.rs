@@ -20,6 +20,11 @@ pub(crate) use svm::Svm;
 
 use math::{max, min};
 
+/// Rows are taken this many at a time, which the compiler turns into vectors.
+pub(crate) const LANES: usize = 8;
+/// One number for each of those rows.
+pub(crate) type Lanes = [f64; LANES];
+
 /// A convex loss of one row. `z` is its scores, and `y` its value or the number of its class.
 ///
 /// A *residual* is the gradient of the loss by the scores, at some scores.
@@ -40,6 +45,47 @@ pub(crate) trait Loss {
     /// The residual stops at or before the point where it would then be exact: all the way if
     /// `stiffness` is 0. This is what keeps a row of any size from overshooting.
     fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64;
+
+    /// [`value`](Self::value) for rows side by side, with an entry of `z` for each output. A loss
+    /// that is not scalar must replace this and the next two.
+    #[inline(always)]
+    fn values(z: &[Lanes], y: Lanes) -> Lanes {
+        let mut values = z[0];
+        for lane in 0..LANES {
+            values[lane] = Self::value(&[values[lane]], y[lane]);
+        }
+        values
+    }
+
+    /// [`conjugate`](Self::conjugate) for rows side by side.
+    #[inline(always)]
+    fn conjugates(residuals: &[Lanes], y: Lanes) -> Lanes {
+        let mut values = residuals[0];
+        for lane in 0..LANES {
+            values[lane] = Self::conjugate(&[values[lane]], y[lane]);
+        }
+        values
+    }
+
+    /// [`advance`](Self::advance) for rows side by side.
+    #[inline(always)]
+    fn advance_all(
+        z: &[Lanes],
+        y: Lanes,
+        stored: &[Lanes],
+        stiffness: Lanes,
+        moved: &mut [Lanes],
+    ) -> Lanes {
+        let (z, stored) = (z[0], stored[0]);
+        let (mut curvatures, mut after) = ([0.0; LANES], [[0.0]; LANES]);
+        for lane in 0..LANES {
+            let (z, stored) = ([z[lane]], [stored[lane]]);
+            curvatures[lane] =
+                Self::advance(&z, y[lane], &stored, stiffness[lane], &mut after[lane]);
+        }
+        moved[0].copy_from_slice(after.as_flattened());
+        curvatures
+    }
 
     /// The best bias of a model without weights, given the targets and the rows' weights.
     fn null_bias(rows: impl Iterator<Item = (f64, f64)>, outputs: usize) -> Vec<f64>;

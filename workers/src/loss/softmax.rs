@@ -1,70 +1,138 @@
 //! Cross-entropy. A residual is each class's probability, less 1 for the row's own class.
+//!
+//! The arithmetic is on `N` rows side by side, class by class, so that it fills whole vectors
+//! whatever the number of classes.
+
+// One index walks several arrays in step, in the form that the compiler vectorises.
+#![allow(clippy::needless_range_loop)]
 
 use super::math::{exp, ln, max, min, x_ln_x};
-use super::{LEAST_SHARE, Loss, anchor, peak_variance};
+use super::{LEAST_SHARE, Lanes, Loss, anchor, peak_variance};
 
 pub(crate) struct Softmax;
 
 #[inline(always)]
-fn largest(values: &[f64]) -> f64 {
-    values
-        .iter()
-        .fold(f64::MIN, |largest, &value| max(value, largest))
+fn largest<const N: usize>(z: &[[f64; N]]) -> [f64; N] {
+    let mut top = [f64::MIN; N];
+    for scores in z {
+        for row in 0..N {
+            top[row] = max(scores[row], top[row]);
+        }
+    }
+    top
 }
 
 #[inline(always)]
 fn indicator(class: usize, y: f64) -> f64 {
-    if class == y as usize { 1.0 } else { 0.0 }
+    if class as f64 == y { 1.0 } else { 0.0 }
+}
+
+#[inline(always)]
+fn values<const N: usize>(z: &[[f64; N]], y: [f64; N]) -> [f64; N] {
+    let (top, mut totals, mut own) = (largest(z), [0.0; N], [0.0; N]);
+    for (class, scores) in z.iter().enumerate() {
+        for row in 0..N {
+            totals[row] += exp(scores[row] - top[row]);
+            own[row] += scores[row] * indicator(class, y[row]);
+        }
+    }
+    for row in 0..N {
+        totals[row] = top[row] - own[row] + ln(totals[row]);
+    }
+    totals
+}
+
+#[inline(always)]
+fn conjugates<const N: usize>(residuals: &[[f64; N]], y: [f64; N]) -> [f64; N] {
+    let mut totals = [0.0; N];
+    for (class, residuals) in residuals.iter().enumerate() {
+        for row in 0..N {
+            totals[row] += x_ln_x(residuals[row] + indicator(class, y[row]));
+        }
+    }
+    totals
+}
+
+#[inline(always)]
+fn advance<const N: usize>(
+    z: &[[f64; N]],
+    y: [f64; N],
+    stored: &[[f64; N]],
+    stiffness: [f64; N],
+    moved: &mut [[f64; N]],
+) -> [f64; N] {
+    let (top, mut totals) = (largest(z), [0.0; N]);
+    for (odds, &scores) in moved.iter_mut().zip(z) {
+        for row in 0..N {
+            odds[row] = exp(scores[row] - top[row]);
+            totals[row] += odds[row];
+        }
+    }
+    let [mut share, mut level, mut variance, mut rise, mut run] = [[0.0; N]; 5];
+    for row in 0..N {
+        (share[row], level[row]) = (1.0 / totals[row], top[row] + ln(totals[row]));
+    }
+    for (class, ((moved, &stored), &scores)) in moved.iter_mut().zip(stored).zip(z).enumerate() {
+        for row in 0..N {
+            let own = indicator(class, y[row]);
+            let (now, before) = (moved[row] * share[row], stored[row] + own);
+            let end = ln(anchor(now, before, stiffness[row]));
+            variance[row] = max(peak_variance(now, before), variance[row]);
+            rise[row] += (now - before) * (now - before);
+            run[row] += (now - before) * (scores[row] - level[row] - end);
+            moved[row] = now - own;
+        }
+    }
+    let [mut curvature, mut damping] = [[0.0; N]; 2];
+    for row in 0..N {
+        let bound = 2.0 * variance[row];
+        let slope = min(rise[row] / run[row], bound);
+        curvature[row] = if run[row] > 1e-13 { slope } else { bound };
+        damping[row] = 1.0 / (1.0 + stiffness[row] * curvature[row]);
+    }
+    for (moved, &stored) in moved.iter_mut().zip(stored) {
+        for row in 0..N {
+            moved[row] = stored[row] + (moved[row] - stored[row]) * damping[row];
+        }
+    }
+    curvature
 }
 
 impl Loss for Softmax {
     const SCALAR: bool = false;
 
-    #[inline(always)]
     fn value(z: &[f64], y: f64) -> f64 {
-        let top = largest(z);
-        let mut total = 0.0;
-        for &score in z {
-            total += exp(score - top);
-        }
-        top - z[y as usize] + ln(total)
+        values(z.as_chunks().0, [y])[0]
     }
 
-    #[inline(always)]
     fn conjugate(residual: &[f64], y: f64) -> f64 {
-        let mut total = 0.0;
-        for (class, &residual) in residual.iter().enumerate() {
-            total += x_ln_x(residual + indicator(class, y));
-        }
-        total
+        conjugates(residual.as_chunks().0, [y])[0]
+    }
+
+    fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64 {
+        let (z, stored) = (z.as_chunks().0, stored.as_chunks().0);
+        advance(z, [y], stored, [stiffness], moved.as_chunks_mut().0)[0]
     }
 
     #[inline(always)]
-    fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64 {
-        let top = largest(z);
-        for (odds, &score) in moved.iter_mut().zip(z) {
-            *odds = exp(score - top);
-        }
-        let total = moved.iter().sum::<f64>();
-        let (share, level) = (1.0 / total, top + ln(total));
-        let (mut variance, mut rise, mut run) = (0.0, 0.0, 0.0);
-        for (class, ((moved, &stored), &score)) in moved.iter_mut().zip(stored).zip(z).enumerate() {
-            let (now, before) = (*moved * share, stored + indicator(class, y));
-            variance = max(peak_variance(now, before), variance);
-            rise += (now - before) * (now - before);
-            run += (now - before) * (score - level - ln(anchor(now, before, stiffness)));
-            *moved = now - indicator(class, y);
-        }
-        let curvature = if run > 1e-13 {
-            min(rise / run, 2.0 * variance)
-        } else {
-            2.0 * variance
-        };
-        let damping = 1.0 / (1.0 + stiffness * curvature);
-        for (moved, &stored) in moved.iter_mut().zip(stored) {
-            *moved = stored + (*moved - stored) * damping;
-        }
-        curvature
+    fn values(z: &[Lanes], y: Lanes) -> Lanes {
+        values(z, y)
+    }
+
+    #[inline(always)]
+    fn conjugates(residuals: &[Lanes], y: Lanes) -> Lanes {
+        conjugates(residuals, y)
+    }
+
+    #[inline(always)]
+    fn advance_all(
+        z: &[Lanes],
+        y: Lanes,
+        stored: &[Lanes],
+        stiffness: Lanes,
+        moved: &mut [Lanes],
+    ) -> Lanes {
+        advance(z, y, stored, stiffness, moved)
     }
 
     fn null_bias(rows: impl Iterator<Item = (f64, f64)>, outputs: usize) -> Vec<f64> {

@@ -8,16 +8,14 @@ use super::bias::Bias;
 use crate::Error;
 use crate::kernel::Version;
 use crate::kernel::simd::{Isa, prefetch, vectorised};
-use crate::loss::Loss;
 use crate::loss::math::max;
+use crate::loss::{LANES, Lanes, Loss};
 use crate::memory::filled;
 use crate::pipeline::{Activations, Consumer};
 use crate::visitor::Visitor;
 
 /// Smaller residuals are stored as zero, so that none decays into slow subnormal numbers.
 const NEGLIGIBLE: f64 = 1e-20;
-/// Rows with one score are taken this many at a time, which the compiler turns into vectors.
-const LANES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes)]
 #[repr(C)]
@@ -75,6 +73,7 @@ pub(super) struct Residuals<L> {
 }
 
 /// A micro-batch's numbers side by side, padded to whole groups of [`LANES`] rows.
+/// Those with one for each output lie where [`place`] says, except for `changes`.
 struct Work {
     live: Vec<f64>,
     snapshot: Vec<f64>,
@@ -85,6 +84,12 @@ struct Work {
     before: Vec<f64>,
     after: Vec<f64>,
     changes: Vec<f32>,
+}
+
+/// Group by group, and within a group output by output.
+#[inline(always)]
+fn place(row: usize, output: usize, outputs: usize) -> usize {
+    (row / LANES * outputs + output) * LANES + row % LANES
 }
 
 impl<L: Loss> Residuals<L> {
@@ -167,22 +172,22 @@ impl<L: Loss> Residuals<L> {
             work.stiffness[index] = self.treatment.stiffness * f64::from(weight) * norm;
             let stored = &self.stored[row as usize * outputs..][..outputs];
             for (output, &stored) in stored.iter().enumerate() {
-                let at = index * outputs + output;
+                let (from, at) = (index * outputs + output, place(index, output, outputs));
                 work.before[at] = stored.into();
-                work.live[at] = activations.live[at] + bias.live[output];
-                work.snapshot[at] = activations.snapshot[at] + bias.snapshot[output];
+                work.live[at] = activations.live[from] + bias.live[output];
+                work.snapshot[at] = activations.snapshot[from] + bias.snapshot[output];
             }
         }
     }
 
-    /// Sets each row's result, and perhaps its `after`, from its scores, target, residuals and
+    /// Sets each group's results, and perhaps its `after`, from its scores, targets, residuals and
     /// stiffness.
     #[inline(always)]
     fn map_rows(
         &mut self,
         rows: usize,
         version: Version,
-        compute: impl Fn(&[f64], f64, &[f64], f64, &mut [f64]) -> f64,
+        compute: impl Fn(&[Lanes], Lanes, &[Lanes], Lanes, &mut [Lanes]) -> Lanes,
     ) {
         let (outputs, work) = (self.outputs(), &mut self.work);
         let scores = if version == Version::Live {
@@ -190,36 +195,15 @@ impl<L: Loss> Residuals<L> {
         } else {
             &work.snapshot
         };
-        if !L::SCALAR {
-            for row in 0..rows {
-                let span = row * outputs..(row + 1) * outputs;
-                let (before, after) = (&work.before[span.clone()], &mut work.after[span.clone()]);
-                work.results[row] = compute(
-                    &scores[span],
-                    work.targets[row],
-                    before,
-                    work.stiffness[row],
-                    after,
-                );
-            }
-            return;
-        }
         for group in 0..rows.div_ceil(LANES) {
-            let lanes = |values: &[f64]| values.as_chunks::<LANES>().0[group];
-            let (scores, targets) = (lanes(scores), lanes(&work.targets));
-            let (before, stiffness) = (lanes(&work.before), lanes(&work.stiffness));
-            let (mut results, mut after) = ([0.0; LANES], [[0.0]; LANES]);
-            for lane in 0..LANES {
-                results[lane] = compute(
-                    &[scores[lane]],
-                    targets[lane],
-                    &[before[lane]],
-                    stiffness[lane],
-                    &mut after[lane],
-                );
-            }
-            work.results[group * LANES..][..LANES].copy_from_slice(&results);
-            work.after[group * LANES..][..LANES].copy_from_slice(after.as_flattened());
+            let span = group * outputs..(group + 1) * outputs;
+            work.results.as_chunks_mut().0[group] = compute(
+                &scores.as_chunks().0[span.clone()],
+                work.targets.as_chunks().0[group],
+                &work.before.as_chunks().0[span.clone()],
+                work.stiffness.as_chunks().0[group],
+                &mut work.after.as_chunks_mut().0[span],
+            );
         }
     }
 
@@ -236,7 +220,7 @@ impl<L: Loss> Residuals<L> {
             rows,
             version,
             #[inline(always)]
-            |scores, target, _, _, _| L::value(scores, target),
+            |scores, target, _, _, _| L::values(scores, target),
         );
         self.sum_results(rows)
     }
@@ -248,13 +232,14 @@ impl<L: Loss> Residuals<L> {
             rows,
             Version::Snapshot,
             #[inline(always)]
-            |scores, target, stored, _, _| {
-                let linear: f64 = scores
-                    .iter()
-                    .zip(stored)
-                    .map(|(score, stored)| score * stored)
-                    .sum();
-                linear - L::conjugate(stored, target)
+            |scores, targets, stored, _, _| {
+                let mut bounds = L::conjugates(stored, targets).map(|value| -value);
+                for (scores, stored) in scores.iter().zip(stored) {
+                    for lane in 0..LANES {
+                        bounds[lane] += scores[lane] * stored[lane];
+                    }
+                }
+                bounds
             },
         );
         self.sum_results(rows)
@@ -271,7 +256,7 @@ impl<L: Loss> Residuals<L> {
             Version::Live,
             #[inline(always)]
             |scores, target, before, stiffness, after| {
-                L::advance(scores, target, before, stiffness, after)
+                L::advance_all(scores, target, before, stiffness, after)
             },
         );
     }
@@ -285,14 +270,14 @@ impl<L: Loss> Residuals<L> {
             let stored = &mut self.stored[row as usize * outputs..][..outputs];
             let mut travel = 0.0;
             for (output, stored) in stored.iter_mut().enumerate() {
-                let at = index * outputs + output;
+                let at = place(index, output, outputs);
                 *stored = if work.after[at].abs() < NEGLIGIBLE {
                     0.0
                 } else {
                     work.after[at] as f32
                 };
                 let change = weight * (f64::from(*stored) - work.before[at]);
-                work.changes[at] = change as f32;
+                work.changes[index * outputs + output] = change as f32;
                 self.bias.batch_gradient[output] += change;
                 travel += norm * change * change;
             }
