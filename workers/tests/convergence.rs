@@ -189,6 +189,43 @@ fn class_weights_change_the_objective_as_documented() {
     }
 }
 
+/// Rows of 400 independent features, with random classes.
+fn wide(rows: usize) -> Data {
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut row = |_| (0..400).map(|_| 2.0 * random.f32() - 1.0).collect();
+    Data {
+        rows: (0..rows).map(&mut row).collect(),
+        targets: Targets::Classes {
+            of_row: (0..rows).map(|_| random.u32(..2)).collect(),
+            count: 2,
+        },
+    }
+}
+
+#[test]
+fn wide_data_is_near_its_optimum_after_a_few_epochs() {
+    for ranks in [1, 3] {
+        let outcome = wide(200).fit(ranks, Storage::Dense, &Settings::new(Family::Logistic));
+        let gap = outcome.history[4].objective - outcome.objective;
+        assert!(outcome.converged && gap < 5e-3, "gap {gap}");
+    }
+}
+
+#[test]
+fn a_first_step_too_large_for_wide_data_is_soon_cut_back() {
+    // The rows look independent, but each comes three times, with labels that often disagree.
+    let mut data = wide(300);
+    for row in 100..300 {
+        data.rows[row] = data.rows[row % 100].clone();
+    }
+    let outcome = data.fit(1, Storage::Dense, &Settings::new(Family::Logistic));
+    assert!(
+        outcome.converged && outcome.epochs < 150,
+        "{} epochs",
+        outcome.epochs
+    );
+}
+
 #[test]
 fn tiny_shapes_train() {
     for (rows, columns) in [(3, 2), (9, 1), (12, 40)] {

@@ -211,6 +211,10 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
                 .map(|&row| (row, (row + 1) % weights.len() as u32)),
         )?;
 
+        let mut shares = self.kernel.weights().loss_shares(self.problem.penalty.l2);
+        self.batches.sum_over_columns(&mut shares)?;
+        let [dimensions, squared_shares] = shares;
+
         let bias = &mut self.residuals.bias;
         if self.job.settings.step.is_none() {
             // The bias can trade places with many weights at almost no cost in L2, which makes a
@@ -223,6 +227,10 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
             coherence: coherence(&strangers, bias),
             run_coherence: coherence(&neighbours, bias),
             typical_norm,
+            dimensions,
+            penalty_share: (1.0 - squared_shares / dimensions).max(0.0),
+            // A plane can separate about twice as many random points as it can pass through.
+            capacity: 1.0 + f64::from(self.job.settings.family.is_classifier()),
             smoothness: typical_norm * bias.curvature,
         })
     }

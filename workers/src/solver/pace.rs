@@ -3,6 +3,9 @@
 //! With damped residuals SAGA is a primal-dual method that is stable at any step size. A larger
 //! step damps the residuals more, so that the mean gradient remembers more epochs and acts as
 //! momentum. The best step is the one at which weights and residuals travel equally far.
+//!
+//! That balance is found only slowly, so wide data, whose best step is hundreds of times the safe
+//! one, starts from a guess. The guess is on *trial*: it is cut back quickly if it proves too large.
 
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -11,8 +14,20 @@ use crate::kernel::Summary;
 use crate::plan::Plan;
 use crate::visitor::Visitor;
 
-/// A typical row's first stiffness times its curvature. Early noise is costly, so it is small.
-const FIRST_DAMPING: f64 = 0.3;
+/// A typical row's first stiffness times its curvature, where rows far outnumber features. Early
+/// noise is costly there, so it is small.
+const FIRST_DAMPING: f64 = 0.5;
+/// A damping up to this is soon put right by the balance, and needs no trial.
+const SAFE_DAMPING: f64 = 2.0;
+/// The first damping of rows that are all unlike each other, and few enough to be fitted one by one.
+const BOLDEST_DAMPING: f64 = 400.0;
+/// The epochs that a trial lasts.
+const TRIAL_EPOCHS: u32 = 16;
+/// A step on trial is cut if the balance is below this share of it.
+const TRIAL_BALANCE: f64 = 0.5;
+/// L2 shrinks the weights by at most this share in an epoch on trial. A step that large already
+/// takes them where the residuals point, and a larger one only holds the residuals back.
+const TRIAL_SHRINKAGE: f64 = 0.25;
 /// Steps are stable until a batch moves the scores twice as far as its rows expect, so the
 /// crowding need not be counted in full. Looking ahead takes that margin back in a large batch.
 const CAUTION: f64 = 0.6;
@@ -32,6 +47,26 @@ pub(super) struct Geometry {
     pub typical_norm: f64,
     /// A typical row's norm times its curvature.
     pub smoothness: f64,
+    /// The number of columns, each counted by the loss's share of its curvature.
+    pub dimensions: f64,
+    /// L2's share of the curvature of the columns that make up a row.
+    pub penalty_share: f64,
+    /// How many rows in general position each column lets the model fit at no loss.
+    pub capacity: f64,
+}
+
+impl Geometry {
+    /// The damping at which one epoch would settle the flattest direction.
+    fn first_damping(&self, rows: f64) -> f64 {
+        let width = self.dimensions / rows;
+        // The least eigenvalue of independent columns, by the Marchenko–Pastur law.
+        let least = (1.0 - (self.capacity * width).sqrt()).max(0.0).powi(2);
+        let flattest = least + (1.0 - least) * self.penalty_share;
+        // Columns that move together count as fewer, and the rows' cosines tell how many at least.
+        let freedom = (self.capacity / (self.coherence.powi(2) * rows)).min(1.0);
+        let most = SAFE_DAMPING + BOLDEST_DAMPING * freedom.powi(2);
+        (width / flattest).max(FIRST_DAMPING).min(most)
+    }
 }
 
 #[derive(Debug)]
@@ -44,6 +79,11 @@ pub(super) struct Pace {
     activity: f64,
     /// Multiplies `neighbours`, and grows with each setback.
     caution: f64,
+    /// The epochs of the trial that are left.
+    trial: u32,
+    /// The step size at [`SAFE_DAMPING`], below which a trial cuts nothing.
+    safe_gain: f64,
+    rows: f64,
     plan: Plan,
     window: Window,
 }
@@ -65,11 +105,18 @@ impl Pace {
             neighbours: 0.0,
             activity: 0.5,
             caution: CAUTION * (1.0 + plan.batch as f64 / rows as f64),
+            trial: 0,
+            safe_gain: 0.0,
+            rows: rows as f64,
             plan,
             window: Window::default(),
         };
         pace.set_geometry(geometry);
-        pace.gain = FIRST_DAMPING / (pace.crowding() * geometry.smoothness);
+        let damping = geometry.first_damping(pace.rows);
+        pace.gain = damping / (pace.crowding() * geometry.smoothness);
+        if damping > SAFE_DAMPING {
+            pace.trial = TRIAL_EPOCHS;
+        }
         pace
     }
 
@@ -77,6 +124,14 @@ impl Pace {
         let Plan { batch, run, .. } = self.plan;
         self.neighbours =
             geometry.coherence * (batch - run) as f64 + geometry.run_coherence * (run - 1) as f64;
+        self.safe_gain = SAFE_DAMPING / (self.crowding() * geometry.smoothness);
+        if self.trial > 0 {
+            self.cut_to(TRIAL_SHRINKAGE / (self.rows * geometry.penalty_share));
+        }
+    }
+
+    fn cut_to(&mut self, gain: f64) {
+        self.gain = self.gain.min(gain.max(self.safe_gain));
     }
 
     /// How much further a batch moves a row's scores than the row alone would.
@@ -102,6 +157,15 @@ impl Pace {
         let resistance = self.crowding() * (rows.travel + rows.smoothness * weights.travel);
         if resistance.is_nan() || rows.travel <= 0.0 {
             return;
+        }
+        if self.trial > 0 {
+            self.trial -= 1;
+            let balanced = BALANCE * (weights.scaled_travel / resistance).sqrt();
+            if balanced < TRIAL_BALANCE * self.gain && self.gain > self.safe_gain {
+                self.cut_to((balanced * self.gain).sqrt());
+                self.window = Window::default();
+                return;
+            }
         }
         self.window.weights += weights.scaled_travel;
         self.window.residuals += resistance;
@@ -134,13 +198,18 @@ impl Pace {
             neighbours,
             activity,
             caution,
+            trial,
+            safe_gain,
             window,
+            rows: _,
             plan: _,
         } = self;
         state.value(gain);
         state.value(neighbours);
         state.value(activity);
         state.value(caution);
+        state.value(trial);
+        state.value(safe_gain);
         state.value(window);
     }
 }
