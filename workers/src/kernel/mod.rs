@@ -4,6 +4,7 @@
 //! *scale*. Weights are always those of the raw features. Nothing that a kernel computes may steer
 //! the solver until it has been summed over the ranks, because kernels round differently.
 
+mod block;
 mod census;
 mod dense;
 #[cfg(feature = "gpu")]
@@ -180,6 +181,9 @@ pub(crate) trait Weights {
 
     /// The loss's curvature along the steepest column, as the scales assume it.
     fn most_curvature(&self) -> f64;
+
+    /// The loss's share of each column's curvature beside `l2`, summed; and its squares, summed.
+    fn loss_shares(&self, l2: f64) -> [f64; 2];
 
     /// `centre·w` for each output.
     fn centre_scores(&self, version: Version) -> Vec<f64>;

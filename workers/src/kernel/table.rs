@@ -286,6 +286,14 @@ impl Weights for Table {
         f64::from(self.spread.iter().copied().fold(0.0, f32::max)).powi(2)
     }
 
+    fn loss_shares(&self, l2: f64) -> [f64; 2] {
+        let varying = self.spread.iter().filter(|&&spread| spread > 0.0);
+        let shares = varying.map(|&spread| 1.0 / (1.0 + l2 / f64::from(spread).powi(2)));
+        shares.fold([0.0; 2], |[sum, squares], share| {
+            [sum + share, squares + share * share]
+        })
+    }
+
     fn centre_scores(&self, version: Version) -> Vec<f64> {
         let score = |output| {
             let terms = self.centred.iter().map(|&Centred { column, centre }| {
