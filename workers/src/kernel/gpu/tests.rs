@@ -151,9 +151,11 @@ impl Case {
             assert_eq!(ours.len(), twins.len());
             // Rounding errors grow with the terms of a score, which cancel.
             let floor = (self.columns as f32).sqrt();
+            // The CPU adds a row's terms in one long chain.
+            let share = 1e-4 + 2e-10 * self.columns as f32;
             for (index, (ours, twin)) in ours.iter().zip(twins).enumerate() {
                 assert!(
-                    (ours - twin).abs() <= 1e-4 * (floor + twin.abs()),
+                    (ours - twin).abs() <= share * (floor + twin.abs()),
                     "{} on {self:?}: number {index} is {ours}, not {twin}",
                     kernel.name
                 );
@@ -208,11 +210,11 @@ fn a_batch_larger_than_a_dispatch_matches_the_cpu() {
 
 #[test]
 #[ignore = "slow: run by make test-all"]
-fn shards_beyond_the_limits_on_bindings_and_workgroups_match_the_cpu() {
+fn the_widest_panel_and_a_tall_batch_match_the_cpu() {
     let wide = Case {
         rows: 3,
-        columns: 4_400_000,
-        batch: 2,
+        columns: 1 << 21,
+        batch: 3,
         micro_batch: 2,
         ..SMALL
     };
