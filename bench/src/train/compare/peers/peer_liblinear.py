@@ -50,6 +50,8 @@ class Liblinear(Peer):
         is_dual = int(options["flags"].split()[1]) == SOLVERS[problem.family][1]
         tolerance = (16 if is_dual else 1) * 2 ** (-effort / 2)
         settings = liblinear.parameter(f"{options['flags']} -c {cost} -e {tolerance} -p 0 -q")
+        # It can add the constant feature or remove it, but not change its value.
+        self.data.set_bias(-1)
         self.data.set_bias(settings.bias)
         if refusal := liblinear.liblinear.check_parameter(self.data, settings):
             raise ValueError(refusal)
