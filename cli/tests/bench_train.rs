@@ -1,6 +1,8 @@
 //! `wiresum bench train`.
 
+mod bench_train_compare;
 mod common;
+mod train_folder;
 
 use common::{assert_fails, json, wiresum};
 

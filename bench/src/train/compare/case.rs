@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use wiresum_workers::Settings;
+use wiresum_data::Bits;
+use wiresum_workers::{Parallel, Settings};
 
 use super::{Error, Peer};
 
@@ -61,11 +62,11 @@ pub struct Sweep {
     /// The batch sizes. `None` has it chosen.
     pub batches: Vec<Option<usize>>,
     /// The precisions of the features.
-    pub bits: Vec<u32>,
+    pub bits: Vec<Bits>,
     /// Whether micro-batches overlap.
     pub pipelines: Vec<bool>,
-    /// Whether workers split the rows instead of the features.
-    pub data_parallel: Vec<bool>,
+    /// How workers split the data.
+    pub splits: Vec<Parallel>,
     /// What runs beside wiresum, at each number of workers.
     pub baselines: Vec<Baseline>,
     /// The timed runs of each case.
@@ -85,18 +86,31 @@ pub struct Case {
     pub data: usize,
     /// As in [`Sweep::batches`].
     pub batch: Option<usize>,
-    /// As in [`Sweep::bits`].
-    pub bits: u32,
     /// As in [`Sweep::pipelines`].
     pub pipeline: bool,
-    /// As in [`Sweep::data_parallel`].
-    pub data_parallel: bool,
     /// The cap on epochs.
     pub epochs: Option<usize>,
     /// The number of processes.
     pub workers: usize,
+    pub(super) bits: u32,
+    pub(super) data_parallel: bool,
     pub(super) unconnected: bool,
     pub(super) keep_weights: bool,
+}
+
+impl Case {
+    /// The precision to load the features at.
+    pub fn bits(&self) -> Bits {
+        Bits::new(self.bits).unwrap_or_default()
+    }
+
+    /// How to split the data.
+    pub fn parallel(&self) -> Parallel {
+        match self.data_parallel {
+            true => Parallel::Data,
+            false => Parallel::Model,
+        }
+    }
 }
 
 impl Sweep {
@@ -112,18 +126,18 @@ impl Sweep {
     /// A lone worker has no pipeline and no split, so it runs once for all of those.
     pub(super) fn cases(&self, data: usize, workers: usize) -> Vec<Case> {
         let (pipelines, splits) = match workers {
-            1 => (&[true][..], &[false][..]),
-            _ => (&self.pipelines[..], &self.data_parallel[..]),
+            1 => (&[true][..], &[Parallel::Model][..]),
+            _ => (&self.pipelines[..], &self.splits[..]),
         };
         let mut cases = Vec::new();
         for &batch in &self.batches {
             for &bits in &self.bits {
-                let case = |pipeline, data_parallel, unconnected| Case {
+                let case = |pipeline, split, unconnected| Case {
                     data,
                     batch,
-                    bits,
+                    bits: bits.get() as u32,
                     pipeline,
-                    data_parallel,
+                    data_parallel: split == Parallel::Data,
                     epochs: self.settings.epochs,
                     workers,
                     unconnected,
@@ -133,7 +147,7 @@ impl Sweep {
                     cases.extend(pipelines.iter().map(|&on| case(on, split, false)));
                 }
                 if workers > 1 && self.baselines.contains(&Baseline::Unconnected) {
-                    cases.push(case(true, false, true));
+                    cases.push(case(true, Parallel::Model, true));
                 }
             }
         }
@@ -149,7 +163,7 @@ impl Sweep {
         }
         let unconnected = self.baselines.contains(&Baseline::Unconnected);
         let several = self.workers.iter().any(|&workers| workers > 1);
-        let splits_or_overlaps = self.pipelines.len() > 1 || self.data_parallel.len() > 1;
+        let splits_or_overlaps = self.pipelines.len() > 1 || self.splits.len() > 1;
         if !several && (unconnected || splits_or_overlaps) {
             return refuse(
                 "--sweep-pipeline, --sweep-parallel and --baseline unconnected need several \

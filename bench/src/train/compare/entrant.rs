@@ -7,7 +7,7 @@ use wiresum_lab::Lab;
 
 use super::peers::{Answer, Installed, Request};
 use super::rank::Whole;
-use super::results::{Medians, OURS, Point, Race, Row, Run, Setup, parallel_name};
+use super::results::{Medians, OURS, Point, Race, Row, Run, Setup};
 use super::{About, Baseline, Case, Error, Peer, Problem, Reference, Sweep};
 
 const TOO_SLOW: &str = "did not reach the gap within the time limit";
@@ -264,7 +264,7 @@ fn setup(case: &Case, whole: &Whole) -> Setup {
         plan: whole.plan.clone(),
         bits: case.bits,
         pipeline: case.pipeline,
-        parallel: parallel_name(case),
+        parallel: case.parallel().to_string(),
         case: case.clone(),
     }
 }

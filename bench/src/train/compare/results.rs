@@ -103,7 +103,7 @@ pub(super) enum Setup {
         plan: Plan,
         bits: u32,
         pipeline: bool,
-        parallel: &'static str,
+        parallel: String,
         #[serde(skip)]
         case: Case,
     },
@@ -211,7 +211,7 @@ pub(super) struct BreakEven {
     pub(super) batch: Option<usize>,
     pub(super) bits: u32,
     pub(super) pipeline: bool,
-    pub(super) parallel: &'static str,
+    pub(super) parallel: String,
     /// The most non-zeros a row at which one worker was as fast.
     pub(super) loses_at: Option<f64>,
     /// The next larger number that was tried.
@@ -243,10 +243,6 @@ impl Results {
     }
 }
 
-pub(super) fn parallel_name(case: &Case) -> &'static str {
-    if case.data_parallel { "data" } else { "model" }
-}
-
 fn break_even(rows: &[Row]) -> Vec<BreakEven> {
     let key = |case: &Case| Case {
         data: 0,
@@ -268,7 +264,7 @@ fn break_even(rows: &[Row]) -> Vec<BreakEven> {
             batch: case.batch,
             bits: case.bits,
             pipeline: case.pipeline,
-            parallel: parallel_name(case),
+            parallel: case.parallel().to_string(),
             loses_at,
             pays_from: above.map(|(_, work, _)| work).reduce(f64::min),
         })

@@ -92,10 +92,12 @@ impl Train {
     }
 
     /// Is one rank of the case that the launcher has left in `folder`.
-    fn run_case(&self, sets: &[Data], folder: &Path) -> Result<(), Failure> {
+    fn run_case(mut self, sets: &[Data], folder: &Path) -> Result<(), Failure> {
         let case = Case::read(folder)?;
         let mut settings = self.options.settings()?;
-        sweep::apply(&case, &mut settings);
+        (settings.batch, settings.epochs) = (case.batch, case.epochs);
+        settings.pipeline = case.pipeline;
+        (self.options.bits, self.options.parallel) = (case.bits(), case.parallel());
         let role = (case.workers > 1).then(|| self.placement.role());
         let mut worker = match role.transpose()? {
             Some(Role::Rank(config)) => Worker::join(&config)?,
@@ -106,7 +108,7 @@ impl Train {
     }
 
     fn compare(&self, sets: &[Data], spec: &Spec) -> Result<(), Failure> {
-        let sweep = self.sweep.sweep(self.options.settings()?, spec.workers);
+        let sweep = self.sweep.sweep(&self.options, spec.workers)?;
         if sweep.optimum.is_some() && sets.len() > 1 {
             return Err(Failure::usage(
                 "--optimum is that of one data set; give one --shape",

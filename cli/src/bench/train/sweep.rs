@@ -4,10 +4,13 @@ use std::ops::RangeInclusive;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use wiresum_bench::train::compare::{Baseline, Case, Sweep};
-use wiresum_workers::Settings;
+use wiresum_bench::train::compare::{Baseline, Sweep};
+use wiresum_data::Bits;
+use wiresum_workers::Parallel;
 
+use crate::failure::Failure;
 use crate::placement::parse_workers;
+use crate::train::TrainOptions;
 
 const SWEEPS: &str = "Comparisons (every combination is run)";
 
@@ -19,6 +22,12 @@ pub(super) struct SweepOptions {
     /// Run with each of these batch sizes
     #[arg(long, value_name = "ROWS,...", value_delimiter = ',', conflicts_with = "batch", help_heading = SWEEPS)]
     sweep_batch: Vec<usize>,
+    /// Run with each of these precisions
+    #[arg(long, value_name = "BITS,...", value_delimiter = ',', conflicts_with = "bits", help_heading = SWEEPS)]
+    sweep_bits: Vec<Bits>,
+    /// Run with model parallelism and with data parallelism
+    #[arg(long, value_name = "model,data", value_delimiter = ',', conflicts_with = "parallel", help_heading = SWEEPS)]
+    sweep_parallel: Vec<Parallel>,
     /// Run with the pipeline on and off
     #[arg(long, value_name = "on,off", value_delimiter = ',', value_parser = ["on", "off"], hide_possible_values = true, conflicts_with = "pipeline", help_heading = SWEEPS)]
     sweep_pipeline: Vec<String>,
@@ -39,7 +48,7 @@ pub(super) struct SweepOptions {
     #[arg(long, value_name = "SECONDS", value_parser = within(1e-6..=1e6), default_value = "60", allow_hyphen_values = true, requires = "gap", help_heading = SWEEPS)]
     time_limit: f64,
     /// Time the loading of the data instead of training; generated data is written as LIBSVM text
-    #[arg(long, conflicts_with_all = ["gap", "workers", "sweep_workers", "sweep_batch", "sweep_pipeline"], help_heading = SWEEPS)]
+    #[arg(long, conflicts_with_all = ["gap", "workers", "sweep_workers", "sweep_batch", "sweep_bits", "sweep_parallel", "sweep_pipeline"], help_heading = SWEEPS)]
     pub(super) reader: bool,
 }
 
@@ -65,6 +74,8 @@ impl SweepOptions {
         let lists = [
             self.sweep_workers.len(),
             self.sweep_batch.len(),
+            self.sweep_bits.len(),
+            self.sweep_parallel.len(),
             self.sweep_pipeline.len(),
             self.baseline.len(),
         ];
@@ -82,20 +93,21 @@ impl SweepOptions {
         self.repeats.unwrap_or(3).into()
     }
 
-    pub(super) fn sweep(&self, settings: Settings, workers: usize) -> Sweep {
-        Sweep {
+    pub(super) fn sweep(&self, options: &TrainOptions, workers: usize) -> Result<Sweep, Failure> {
+        let settings = options.settings()?;
+        Ok(Sweep {
             workers: values(&self.sweep_workers, |&workers| workers, workers),
             batches: values(&self.sweep_batch, |&rows| Some(rows), settings.batch),
-            bits: vec![32],
+            bits: values(&self.sweep_bits, |&bits| bits, options.bits),
             pipelines: values(&self.sweep_pipeline, |name| name == "on", settings.pipeline),
-            data_parallel: vec![false],
+            splits: values(&self.sweep_parallel, |&split| split, options.parallel),
             baselines: self.baseline.clone(),
             repeats: self.repeats(),
             gap: self.gap,
             optimum: self.optimum,
             time_limit: self.time_limit,
             settings,
-        }
+        })
     }
 }
 
@@ -112,10 +124,4 @@ fn values<G, T: PartialEq>(given: &[G], meaning: impl Fn(&G) -> T, plain: T) -> 
     } else {
         values
     }
-}
-
-pub(super) fn apply(case: &Case, settings: &mut Settings) {
-    settings.batch = case.batch;
-    settings.pipeline = case.pipeline;
-    settings.epochs = case.epochs;
 }

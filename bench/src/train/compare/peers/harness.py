@@ -1,5 +1,6 @@
 """What every peer does for the launcher: read `request.json`, tune or time, and answer."""
 
+import contextlib
 import json
 import math
 import os
@@ -45,15 +46,21 @@ class Peer(ABC):
     def fit(self, options: Options, effort: int) -> Fit:
         """Trains from zero. Only the solver is timed, with the data in the form that it likes."""
 
+    def neighbours(self, best: Options) -> list[Candidate]:
+        """The options that are tried beside the leader in every round."""
+        return []
+
     def agree(self, trial: Trial) -> Trial:
         """The trial as all ranks are to see it."""
         return trial
 
 
-def confine(cpus: list[int]) -> None:
+def confine(cpus: list[int], policy: int = os.SCHED_OTHER) -> None:
     """Keeps to these cores, as do the threads that imports have started."""
     for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), cpus)
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), cpus)
+            os.sched_setscheduler(int(thread), policy, os.sched_param(0))
 
 
 def serve(kind: type[Peer]) -> None:
@@ -120,7 +127,7 @@ def serve(kind: type[Peer]) -> None:
         lambda candidate, trial: answer(candidate.options, trial.effort, candidate.trials),
     )
     try:
-        tuner.tune(first, peer.rivals)
+        tuner.tune(first, peer.neighbours, peer.rivals)
     except RuntimeError:
         # Gloo's complaint that another rank's watchdog was the first to fire.
         if not (folder / "cut-short").exists():

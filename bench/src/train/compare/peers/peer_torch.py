@@ -1,7 +1,7 @@
 """PyTorch over Gloo: data-parallel SGD with Nesterov momentum. Effort is the number of epochs.
 
 It is leaner than DistributedDataParallel: gradients are in closed form, batches are cut
-beforehand, and a step has one AllReduce. The step size falls linearly to zero.
+beforehand, and a step has one AllReduce. The step size rises, and then falls to zero.
 """
 
 import math
@@ -15,14 +15,18 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from harness import Fit, Peer, serve
+from harness import Fit, Peer, confine, serve
 from problem import Problem
 from tuning import Candidate, Options, Trial
 
-MOMENTUM = 0.9
-BATCHES = (64, 256, 1024)
+MOMENTA = (0.9, 0.6)
+# The share of the steps over which their size rises.
+WARM_UP = 0.3
+BATCHES = (128, 512, 2048)
 # In units of one over the objective's largest curvature at zero.
-STEPS = (1 / 16, 1 / 2, 4, 32)
+STEPS = (1 / 2, 2, 8)
+# Epochs all take as long, so tuning can go straight to the number that fills its time.
+GROWTH = 64
 CURVATURE = {"logistic": 0.25, "softmax": 0.5, "svm": 2.0, "linear": 1.0, "poisson": 1.0}
 
 # This rank's rows of a batch, their transpose, and their targets.
@@ -49,21 +53,49 @@ class Torch(Peer):
             "gloo", store=store, rank=self.rank, world_size=self.ranks, timeout=patience
         )
         self.cut: dict[int, list[Batch]] = {}
+        # Gloo's threads spin, and can keep each other off a core for milliseconds.
+        self.seats = {
+            "pinned": (list(os.sched_getaffinity(0)), os.SCHED_OTHER),
+            "unpinned": (request["cpus"], os.SCHED_OTHER),
+            "unpinned batch": (request["cpus"], os.SCHED_BATCH),
+        }
+        self.seat = "pinned"
 
-    def candidate(self, batch: int, step: float) -> Candidate:
+    def candidate(self, batch: int, step: float, momentum: float = MOMENTA[0]) -> Candidate:
         batch = self.fixed_batch or min(max(batch, 16), self.problem.rows)
-        return Candidate({"batch": batch, "step": step})
+        options = {"batch": batch, "step": step, "momentum": momentum, "threads": self.seat}
+        return Candidate(options, growth=GROWTH)
+
+    def seat_seconds(self, seat: str) -> float:
+        """The time of about 50 steps with the threads placed in this way."""
+        options = {**self.candidate(BATCHES[1], 0.0).options, "threads": seat}
+        steps = len(self.batches(options["batch"]))
+        return self.agree(Trial(0, self.fit(options, math.ceil(50 / steps)).seconds, 0.0)).seconds
 
     def candidates(self) -> list[Candidate]:
+        if self.ranks > 1:
+            self.seat = min(self.seats, key=self.seat_seconds)
         unit = self.agree(Trial(0, 0.0, 1 / self.curvature())).objective
         # A power of two, so that neighbouring steps meet exactly.
         unit = 2.0 ** round(math.log2(unit))
         grid = [self.candidate(batch, step * unit) for batch in BATCHES for step in STEPS]
         return list({str(one.options): one for one in grid}.values())
 
+    def moved(self, best: Options, moves: list[tuple[float, float]]) -> list[Candidate]:
+        batch, step, momentum = best["batch"], best["step"], best["momentum"]
+        self.seat = best["threads"]
+        return [self.candidate(int(batch * a), step * b, momentum) for a, b in moves]
+
+    def neighbours(self, best: Options) -> list[Candidate]:
+        # A quarter of the memory takes four times the step.
+        factor, momentum = (4, MOMENTA[1]) if best["momentum"] == MOMENTA[0] else (0.25, MOMENTA[0])
+        other = self.candidate(best["batch"], factor * best["step"], momentum)
+        return [*self.moved(best, [(1, 0.5), (1, 2)]), other]
+
     def rivals(self, best: Options) -> list[Candidate]:
-        moves = [(1, 2), (1, 0.5), (2, 1), (2, 2), (0.5, 1), (0.5, 0.5)]
-        return [self.candidate(int(best["batch"] * a), best["step"] * b) for a, b in moves]
+        seats = [seat for seat in self.seats if seat != best["threads"] and self.ranks > 1]
+        reseated = [Candidate({**best, "threads": seat}, growth=GROWTH) for seat in seats]
+        return self.neighbours(best) + self.moved(best, [(2, 1), (0.5, 1)]) + reseated
 
     def curvature(self) -> float:
         """By power iteration on a sample of the rows."""
@@ -107,12 +139,14 @@ class Torch(Peer):
     def fit(self, options: Options, effort: int) -> Fit:
         problem, batches = self.problem, self.batches(options["batch"])
         share, steps = len(batches) / problem.rows, effort * len(batches)
+        rising, falling = max(WARM_UP * steps, 1), max((1 - WARM_UP) * steps, 1)
         random = np.random.default_rng(0)
         order = [at for _ in range(effort) for at in random.permutation(len(batches)).tolist()]
         model = torch.zeros(problem.features + 1, problem.outputs)
         gradient, velocity = torch.zeros_like(model), torch.zeros_like(model)
         w, bias, w_gradient, bias_gradient = model[:-1], model[-1], gradient[:-1], gradient[-1]
-        waited = 0.0
+        step, momentum, waited = options["step"], options["momentum"], 0.0
+        confine(*self.seats[options["threads"]])
         dist.barrier()
         began = time.perf_counter()
         for done, at in enumerate(order):
@@ -124,9 +158,9 @@ class Torch(Peer):
                 asked = time.perf_counter()
                 dist.all_reduce(gradient)
                 waited += time.perf_counter() - asked
-            torch.add(gradient, velocity, alpha=MOMENTUM, out=velocity)
-            gradient.add_(velocity, alpha=MOMENTUM)
-            model.sub_(gradient, alpha=options["step"] * (1 - done / steps))
+            torch.add(gradient, velocity, alpha=momentum, out=velocity)
+            gradient.add_(velocity, alpha=momentum)
+            model.sub_(gradient, alpha=step * min((done + 1) / rising, (steps - done) / falling))
         seconds = time.perf_counter() - began
         return Fit(model.T.double().numpy(), seconds, waited)
 

@@ -12,7 +12,7 @@ from typing import Any
 Options = dict[str, Any]
 
 # Efforts that differ by less than this factor are not told apart.
-RESOLUTION = 1.08
+RESOLUTION = 1.1
 # A fit that takes this share of a budget has used it up.
 ENOUGH = 0.75
 
@@ -39,6 +39,9 @@ class Candidate:
         return min(trial.objective for trial in self.trials)
 
 
+Related = Callable[[Options], list[Candidate]]
+
+
 @dataclass
 class Tuner:
     attempt: Callable[[Options, int], Trial]
@@ -47,31 +50,40 @@ class Tuner:
     # Hears of each trial that is the best so far.
     on_best: Callable[[Candidate, Trial], None]
     best: tuple[Candidate, Trial] | None = None
+    known: list[Candidate] = field(default_factory=list)
 
-    def tune(self, first: list[Candidate], rivals: Callable[[Options], list[Candidate]]) -> None:
+    def tune(self, first: list[Candidate], neighbours: Related, rivals: Related) -> None:
         """Halves the field until one arrives. Then its rivals get as much time as it took."""
-        self.halve(first)
+        self.halve(first, neighbours)
         challenged: list[Options] = []
         while self.best and self.arrived(self.best[1]):
-            known = {str(candidate.options): candidate for candidate in first}
             fresh = [one for one in rivals(self.best[0].options) if one.options not in challenged]
             if not fresh:
                 return
             challenged.append(fresh[0].options)
-            self.advance(known.get(str(fresh[0].options), fresh[0]), self.best[1].seconds)
+            self.advance(self.enter(fresh[0]), self.best[1].seconds)
 
-    def halve(self, candidates: list[Candidate]) -> None:
-        for candidate in candidates:
-            self.run(candidate, 1)
-        budget = min(candidate.longest().seconds for candidate in candidates)
-        places = len(candidates)
+    def halve(self, first: list[Candidate], neighbours: Related) -> None:
+        budget = min(self.enter(candidate).longest().seconds for candidate in first)
+        places = len(self.known)
         while self.best and not self.arrived(self.best[1]) and budget < self.time_limit:
             budget = min(max(2 * budget, 1e-3), self.time_limit)
             places = max(2, math.ceil(places / 2))
-            ready = [one for one in candidates if self.has_room(one, budget)]
-            for candidate in sorted(ready, key=Candidate.lowest)[:places]:
+            ready = [one for one in self.known if self.has_room(one, budget)]
+            leaders = sorted(ready, key=Candidate.lowest)[:places]
+            # The best step size moves as fits get longer, so the search follows it.
+            for candidate in leaders[:1] + neighbours(self.best[0].options) + leaders[1:]:
                 if not self.arrived(self.best[1]):
-                    self.advance(candidate, budget)
+                    self.advance(self.enter(candidate), budget)
+
+    def enter(self, candidate: Candidate) -> Candidate:
+        """The known candidate with these options. A new one first runs with the least effort."""
+        for known in self.known:
+            if known.options == candidate.options:
+                return known
+        self.known.append(candidate)
+        self.run(candidate, 1)
+        return candidate
 
     def has_room(self, candidate: Candidate, budget: float) -> bool:
         last = candidate.longest()
@@ -84,8 +96,6 @@ class Tuner:
 
     def advance(self, candidate: Candidate, budget: float) -> None:
         """Raises the effort until the budget is used up, and narrows it down if it arrives."""
-        if not candidate.trials:
-            self.run(candidate, 1)
         while self.has_room(candidate, budget):
             last = candidate.longest()
             factor = min(candidate.growth, budget / max(last.seconds, 1e-9))
@@ -102,7 +112,7 @@ class Tuner:
             short, long = trials[first - 1].effort, trials[first].effort
             if long <= max(short + 1, RESOLUTION * short):
                 return
-            self.run(candidate, (short + long) // 2)
+            self.run(candidate, max((short + long) // 2, long * 3 // 4))
 
     def run(self, candidate: Candidate, effort: int) -> None:
         trial = self.attempt(candidate.options, effort)
