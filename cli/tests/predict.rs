@@ -1,6 +1,7 @@
 //! `wiresum predict`, and the model file.
 
 mod common;
+mod predict_outputs;
 mod train_folder;
 
 use std::process::Stdio;

@@ -78,12 +78,7 @@ impl Model {
         file: &DataFile,
         mut on_row: impl FnMut(Prediction<'a>) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        if !file.is_lined_up_with(self.schema()) {
-            return Err(Error::in_file(
-                file.path(),
-                "it was not opened for this model",
-            ));
-        }
+        self.check_lined_up(file)?;
         let Coefficients { weights, bias } = &self.coefficients;
         let mut scorer = Scorer::new(weights, bias.len(), |scores| {
             on_row(match self.family() {
@@ -94,6 +89,61 @@ impl Model {
             })
         });
         Ok(file.stream(&mut scorer)?)
+    }
+
+    /// As [`predict`](Self::predict), with the probability of each of the [`classes`](Self::classes).
+    /// Only logistic and softmax models have them.
+    pub fn probabilities(
+        &self,
+        file: &DataFile,
+        mut on_row: impl FnMut(&[f64]) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        if !self.has_probabilities() {
+            return Err(Error::usage(format!(
+                "the {} model gives no probabilities; logistic and softmax models do",
+                self.family()
+            )));
+        }
+        self.check_lined_up(file)?;
+        let Coefficients { weights, bias } = &self.coefficients;
+        let mut shares = vec![0.0; self.classes().len()];
+        let mut scorer = Scorer::new(weights, bias.len(), |products| {
+            log_probabilities(products, bias, &mut shares);
+            shares.iter_mut().for_each(|share| *share = share.exp());
+            on_row(&shares)
+        });
+        Ok(file.stream(&mut scorer)?)
+    }
+
+    pub(super) fn has_probabilities(&self) -> bool {
+        matches!(self.family(), Family::Logistic | Family::Softmax)
+    }
+
+    pub(super) fn description(&self) -> &Description {
+        &self.description
+    }
+
+    pub(super) fn check_lined_up(&self, file: &DataFile) -> Result<(), Error> {
+        let refusal = || Error::in_file(file.path(), "it was not opened for this model");
+        let lined_up = file.is_lined_up_with(self.schema());
+        lined_up.then_some(()).ok_or_else(refusal)
+    }
+}
+
+/// Fills in one logarithm a class. A single score is that of the second class against the first.
+pub(super) fn log_probabilities(products: &[f64], bias: &[f32], logs: &mut [f64]) {
+    logs[0] = 0.0;
+    let first = logs.len() - products.len();
+    for ((log, product), &bias) in logs[first..].iter_mut().zip(products).zip(bias) {
+        *log = product + f64::from(bias);
+    }
+    let best = class_of(products, bias);
+    let top = logs[best];
+    // Leaving the best class out of the sum keeps the digits of a probability near 1.
+    let others = logs.iter().enumerate().filter(|&(class, _)| class != best);
+    let rest: f64 = others.map(|(_, score)| (score - top).exp()).sum();
+    for log in logs {
+        *log = *log - top - rest.ln_1p();
     }
 }
 
