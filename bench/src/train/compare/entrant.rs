@@ -11,6 +11,7 @@ use super::results::{Medians, OURS, Point, Race, Row, Run, Setup};
 use super::{About, Baseline, Case, Error, Peer, Problem, Reference, Sweep};
 
 const TOO_SLOW: &str = "did not reach the gap within the time limit";
+const CUT_SHORT: &str = "tuning ran out of time; a larger --time-limit may help it";
 
 /// Scores the weights of every system alike.
 pub(super) struct Judge<'a> {
@@ -174,7 +175,7 @@ impl<'a> Entrant<'a> {
             .as_ref()
             .is_some_and(|run| judge.passes(run.objective) && in_time(run))
         {
-            (self.retired, self.row.note) = (true, Some(miss));
+            (self.retired, self.row.note) = (true, self.row.note.or(Some(miss)));
             self.row.runs.extend(run);
         }
         Ok(())
@@ -215,6 +216,7 @@ impl<'a> Entrant<'a> {
             time_limit: track.sweep.time_limit,
         };
         let Some(answer) = installed.ask(track.lab, &request)? else {
+            self.row.note = Some(CUT_SHORT);
             return Ok(None);
         };
         let objective = judge.score(self.row.system, &answer.weights)?;
@@ -227,7 +229,7 @@ impl<'a> Entrant<'a> {
             run.samples_per_second = Some(self.row.about.rows as f64 * epoch as f64 / seconds);
         }
         if answer.cut_short {
-            self.row.note = Some("tuning ran out of time; a larger --time-limit may help it");
+            self.row.note = Some(CUT_SHORT);
         }
         self.earlier.extend(answer.history);
         run.history.clone_from(&self.earlier);

@@ -48,7 +48,7 @@ pub(super) struct SweepOptions {
     #[arg(long, value_name = "SECONDS", value_parser = within(1e-6..=1e6), default_value = "60", allow_hyphen_values = true, requires = "gap", help_heading = SWEEPS)]
     time_limit: f64,
     /// Time the loading of the data instead of training; generated data is written as LIBSVM text
-    #[arg(long, conflicts_with_all = ["gap", "workers", "sweep_workers", "sweep_batch", "sweep_bits", "sweep_parallel", "sweep_pipeline"], help_heading = SWEEPS)]
+    #[arg(long, conflicts_with_all = ["gap", "bits", "workers", "sweep_workers", "sweep_batch", "sweep_bits", "sweep_parallel", "sweep_pipeline"], help_heading = SWEEPS)]
     pub(super) reader: bool,
 }
 

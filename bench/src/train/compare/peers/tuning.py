@@ -68,7 +68,9 @@ class Tuner:
         places = len(self.known)
         while self.best and not self.arrived(self.best[1]) and budget < self.time_limit:
             budget = min(max(2 * budget, 1e-3), self.time_limit)
-            places = max(2, math.ceil(places / 2))
+            # None is said to have missed the limit before it has had all of that time.
+            is_last = budget == self.time_limit
+            places = len(self.known) if is_last else max(2, math.ceil(places / 2))
             ready = [one for one in self.known if self.has_room(one, budget)]
             leaders = sorted(ready, key=Candidate.lowest)[:places]
             # The best step size moves as fits get longer, so the search follows it.
