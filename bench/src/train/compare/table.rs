@@ -125,12 +125,8 @@ fn verdict(row: &Row, rows: &[Row]) -> Option<String> {
             "wiresum reaches {share:.0}% of its samples a second"
         ));
     }
-    let time = |row: &Row| {
-        Some(
-            row.medians
-                .filter(|_| row.race.is_some_and(|race| race.reached))?,
-        )
-    };
+    let arrived = |row: &Row| row.race.is_some_and(|race| race.reached);
+    let time = |row: &Row| row.medians.filter(|_| arrived(row));
     let times = ours.filter_map(time).map(|medians| medians.time.seconds);
     let ratio = time(row)?.time.seconds / times.reduce(f64::min)?;
     (row.system != OURS).then(|| format!("takes {ratio:.2} times as long as wiresum"))
