@@ -3,6 +3,7 @@
 mod bench;
 mod completions;
 mod doctor;
+mod export;
 mod failure;
 mod output;
 mod placement;
@@ -39,8 +40,10 @@ struct Cli {
 enum Command {
     /// Train a linear model, with its features split over the workers
     Train(train::Train),
-    /// Print a model's prediction for each row of a file
+    /// Print a model's predictions, probabilities or metrics for the rows of a file
     Predict(predict::Predict),
+    /// Write a model in LIBLINEAR's format
+    Export(export::Export),
     /// Run a switch until SIGINT or SIGTERM
     Switch(switch::Switch),
     /// Show a running switch's jobs, ranks and counters
@@ -61,6 +64,7 @@ impl Command {
         match self {
             Command::Train(command) => command.execute(),
             Command::Predict(command) => command.execute(),
+            Command::Export(command) => command.execute(),
             Command::Switch(command) => command.execute(),
             Command::Status(command) => command.execute(),
             Command::Doctor(command) => command.execute(),

@@ -123,7 +123,7 @@ impl TestSet {
 
 /// A rare class may be absent from a training file. With two classes, or none in common, the
 /// files must be labelled in different ways.
-fn match_classes(
+pub(super) fn match_classes(
     labels: &Labels,
     model: &Description,
     note: &mut dyn FnMut(String),
