@@ -81,9 +81,9 @@ static void fail_for_rank(struct team *team, int rank, bool far, const char *wha
     fail(team, rank, far, text);
 }
 
-void fail_for_death(struct team *team, int rank)
+void fail_for_neighbour(struct team *team, int rank, const char *what)
 {
-    fail_for_rank(team, rank, team->group != NULL, "has died");
+    fail_for_rank(team, rank, team->group != NULL, what);
 }
 
 /* Returns whether the leader said why it left. */

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "team.h"
@@ -81,8 +82,29 @@ struct tree host_tree(const struct team *team)
     return tree;
 }
 
-bool has_died(const struct team *team, int rank)
+/* The state's letter from /proc, or 0. That folder may belong to another PID namespace. */
+static char process_state(int pid)
 {
-    return team->seats && share_a_host(team, rank, team->rank) && team->seats[rank].pid &&
-           kill(team->seats[rank].pid, 0) != 0 && errno == ESRCH;
+    char text[128] = "";
+    if (readlink("/proc/self", text, sizeof text - 1) < 0 || atoi(text) != getpid())
+        return 0;
+    snprintf(text, sizeof text, "/proc/%d/stat", pid);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return 0;
+    text[fread(text, 1, sizeof text - 1, file)] = 0;
+    fclose(file);
+    const char *name_end = strrchr(text, ')');
+    return name_end && name_end[1] ? name_end[2] : 0;
+}
+
+enum health health_of(const struct team *team, int rank)
+{
+    if (!team->seats || !share_a_host(team, rank, team->rank) || !team->seats[rank].pid)
+        return PRESUMED_ALIVE;
+    int pid = team->seats[rank].pid;
+    char state = process_state(pid);
+    if (state == 'Z' || (kill(pid, 0) != 0 && errno == ESRCH))
+        return DEAD;
+    return state == 'T' ? STOPPED : PRESUMED_ALIVE;
 }

@@ -76,7 +76,25 @@ static void post_receive(struct task *task, int index, int from)
                          task->team->comm, request));
 }
 
-/* Whether the next transfer has ended. Nobody else would notice if its peer had died. */
+/* The library's own, which it has checked by now. */
+static double timeout_seconds(void)
+{
+    const char *text = getenv("WIRESUM_TIMEOUT");
+    return text && atof(text) > 0 ? atof(text) : 30;
+}
+
+/* The switch hears only from leaders, so the ranks of a host must watch each other. */
+static void check_on(struct task *task, int peer)
+{
+    enum health health = health_of(task->team, peer);
+    task->stops = health == STOPPED ? task->stops + 1 : 0;
+    if (health == DEAD)
+        fail_for_neighbour(task->team, peer, "has died");
+    else if (task->stops * (CHECK_INTERVAL / 1e9) > timeout_seconds())
+        fail_for_neighbour(task->team, peer, "has been stopped for longer than the timeout");
+}
+
+/* Whether the next transfer has ended. */
 static bool next_has_ended(struct task *task)
 {
     int ended = 0, peer = task->peers[task->completed];
@@ -86,9 +104,10 @@ static bool next_has_ended(struct task *task)
     } else if (ended) {
         task->completed++;
         task->next_check = 0;
+        task->stops = 0;
     } else if (now_ns() >= task->next_check) {
-        if (task->next_check && has_died(task->team, peer))
-            fail_for_death(task->team, peer);
+        if (task->next_check)
+            check_on(task, peer);
         task->next_check = now_ns() + CHECK_INTERVAL;
     }
     return ended && !error;

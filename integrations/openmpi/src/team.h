@@ -101,6 +101,8 @@ struct task {
     MPI_Request transfers[MAX_CHILDREN + 2];
     int peers[MAX_CHILDREN + 2], posted, completed;
     uint64_t ticket, next_check;
+    /* The checks in a row that found the awaited peer stopped. */
+    int stops;
 };
 
 extern struct settings {
@@ -154,7 +156,8 @@ struct tree tree_over(const int *ranks, int count, int place);
 /* Finds the team's leaders from its seats. Returns this rank's place among them, or NOBODY. */
 int choose_leaders(struct team *team);
 struct tree host_tree(const struct team *team);
-bool has_died(const struct team *team, int rank);
+/* Only ranks of this host can be seen. */
+enum health { PRESUMED_ALIVE, STOPPED, DEAD } health_of(const struct team *team, int rank);
 
 /* setup.c */
 struct task *setup_new(struct team *team);
@@ -170,7 +173,7 @@ void setup_finish(void);
 
 /* failure.c: each ends the team, and tells the ranks that depend on this one. */
 void fail_with(struct team *team, int informant, const char *text);
-void fail_for_death(struct team *team, int rank);
+void fail_for_neighbour(struct team *team, int rank, const char *what);
 void fail_for_switch(struct team *team);
 
 #endif

@@ -202,12 +202,11 @@ fn a_dead_rank_is_named(mpi: &OpenMpi) {
 
 fn a_dead_rank_is_named_wherever_it_stands_on_its_host(mpi: &OpenMpi) {
     // Its host's leader, an inner rank of the host's tree, and a leaf below that one.
-    for rank in [2, 4, 5].into_iter().filter(|_| privileged()) {
-        let (name, cause) = (
-            format!("death {rank}"),
-            format!("rank {rank} of MPI_COMM_WORLD"),
-        );
-        assert_all_fail(mpi, "aabbbb", &name, 5, &cause);
+    for (fate, rank) in [("death", 2), ("death", 4), ("freeze", 5)] {
+        if privileged() {
+            let cause = format!("rank {rank} of MPI_COMM_WORLD");
+            assert_all_fail(mpi, "aabbbb", &format!("{fate} {rank}"), 5, &cause);
+        }
     }
 }
 

@@ -268,19 +268,29 @@ static void report(int error)
     _exit(0);
 }
 
-/* The rank of the argument dies. Odd ranks make the next call without blocking. */
-static void death(void)
+/* The rank of the argument takes the signal. Odd ranks make the next call without blocking. */
+static void lose_rank(int signal)
 {
     int value = 0;
     MPI_Request request;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     sum(WORLD, 0);
     if (rank == argument)
-        raise(SIGKILL);
+        raise(signal);
     if (rank % 2 == 0)
         report(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD));
     int error = MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD, &request);
     report(error ? error : MPI_Wait(&request, MPI_STATUS_IGNORE));
+}
+
+static void death(void)
+{
+    lose_rank(SIGKILL);
+}
+
+static void freeze(void)
+{
+    lose_rank(SIGSTOP);
 }
 
 /* The rank of the argument asks for another operation. */
@@ -308,6 +318,7 @@ int main(int argc, char **argv)
         {"progress", progress},
         {"threads", threads},
         {"death", death},
+        {"freeze", freeze},
         {"mismatch", mismatch},
         {"early_free", early_free},
     };
