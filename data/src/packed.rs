@@ -15,6 +15,10 @@ const WORDS: usize = 32;
 #[repr(C, align(64))]
 struct CacheLine([u16; WORDS]);
 
+fn lines_of(bits: Bits, columns: usize) -> usize {
+    (columns * bits.get().next_power_of_two()).div_ceil(16 * WORDS)
+}
+
 /// A row-major matrix of codes, with a [`Grid`] for each column.
 ///
 /// A code takes a field of [`width`](Self::width) bits in a 16-bit word. Field `f` of word `w` of
@@ -26,6 +30,8 @@ pub struct PackedMatrix {
     rows: usize,
     grids: Vec<Grid>,
     row_lines: usize,
+    /// The lines from one row to the next.
+    stride: usize,
     lines: Vec<CacheLine>,
 }
 
@@ -36,19 +42,22 @@ impl PackedMatrix {
         rows: usize,
         grids: Vec<Grid>,
     ) -> Result<PackedMatrix, TryReserveError> {
-        let row_lines = PackedMatrix::row_bytes(bits, grids.len()) / size_of::<CacheLine>();
+        let stride = PackedMatrix::row_bytes(bits, grids.len()) / size_of::<CacheLine>();
         Ok(PackedMatrix {
             bits,
             rows,
+            row_lines: lines_of(bits, grids.len()),
+            stride,
             grids,
-            row_lines,
-            lines: filled(rows.saturating_mul(row_lines), CacheLine([0; WORDS]))?,
+            lines: filled(rows.saturating_mul(stride), CacheLine([0; WORDS]))?,
         })
     }
 
     /// The memory that a row of `columns` values takes.
     pub fn row_bytes(bits: Bits, columns: usize) -> usize {
-        (columns * bits.get().next_power_of_two()).div_ceil(16 * WORDS) * size_of::<CacheLine>()
+        // An odd number of lines keeps long rows out of each other's cache sets.
+        let lines = lines_of(bits, columns);
+        (lines | usize::from(lines >= 16)) * size_of::<CacheLine>()
     }
 
     /// The precision of the codes.
@@ -100,7 +109,7 @@ impl PackedMatrix {
     /// The lines of one row.
     #[inline]
     pub fn row(&self, row: usize) -> &[[u16; WORDS]] {
-        &self.lines()[row * self.row_lines..][..self.row_lines]
+        &self.lines()[row * self.stride..][..self.row_lines]
     }
 
     /// One code.
@@ -120,7 +129,7 @@ impl PackedMatrix {
     /// Stores a row, given as one code a column.
     pub(crate) fn set_row(&mut self, row: usize, codes: &[u8]) {
         let (width, line_columns) = (self.width(), self.line_columns());
-        let lines = &mut self.lines[row * self.row_lines..][..self.row_lines];
+        let lines = &mut self.lines[row * self.stride..][..self.row_lines];
         for (line, codes) in lines.iter_mut().zip(codes.chunks(line_columns)) {
             line.0 = [0; WORDS];
             for (field, codes) in codes.chunks(WORDS).enumerate() {

@@ -5,32 +5,30 @@ use std::ops::Range;
 
 use wiresum_data::PackedMatrix;
 
+use super::aligned::Aligned;
 use super::integers::{Line, TILE, WORDS};
 use crate::Error;
 use crate::kernel::simd::{MAX_LANES, Vector, prefetch};
 use crate::kernel::table::{Moments, ORIGIN, SCALE, Table};
 use crate::kernel::{Products, Sample};
-use crate::memory::filled;
 
 /// Rows whose moments are summed in `f32` before they are added to those in `f64`.
 const MOMENT_ROWS: usize = 32;
-/// How many lines ahead a row is fetched.
-const LEAD: usize = 8;
 
 /// A centred value is `step × (code − pivot) + rest`. Each plane is as long as a padded row.
 pub(super) struct Columns {
-    pub steps: Vec<f32>,
+    pub steps: Aligned<f32>,
     /// The code that is nearest to the column's origin.
-    pub pivots: Vec<f32>,
-    pub rests: Vec<f32>,
-    /// A centred and scaled value is `slope × code + intercept`.
-    slopes: Vec<f32>,
-    intercepts: Vec<f32>,
+    pub pivots: Aligned<f32>,
+    pub rests: Aligned<f32>,
+    /// A centred and scaled value is `slope × code × place + intercept`.
+    slopes: Aligned<f32>,
+    intercepts: Aligned<f32>,
 }
 
 impl Columns {
     pub(super) fn new(matrix: &PackedMatrix) -> Result<Self, Error> {
-        let plane = || filled(matrix.row_lines() * matrix.line_columns(), 0.0);
+        let plane = || Aligned::zeros(matrix.row_lines() * matrix.line_columns());
         Ok(Self {
             steps: plane()?,
             pivots: plane()?,
@@ -56,7 +54,7 @@ impl Columns {
             self.steps[column] = grid.step as f32;
             self.pivots[column] = pivot.into();
             self.rests[column] = (grid.value(pivot) - origin) as f32;
-            self.slopes[column] = (grid.step * scale) as f32;
+            self.slopes[column] = (grid.step * scale / place(matrix, column)) as f32;
             self.intercepts[column] = ((grid.low - origin) * scale) as f32;
         }
     }
@@ -67,20 +65,33 @@ impl Columns {
         &self,
         matrix: &PackedMatrix,
         rows: [&[Line]; ROWS],
+        visit: impl FnMut([V; ROWS]),
+    ) {
+        match matrix.width() {
+            1 => self.scan_fields::<V, ROWS, 16>(rows, visit),
+            2 => self.scan_fields::<V, ROWS, 8>(rows, visit),
+            4 => self.scan_fields::<V, ROWS, 4>(rows, visit),
+            _ => self.scan_fields::<V, ROWS, 2>(rows, visit),
+        }
+    }
+
+    #[inline(always)]
+    fn scan_fields<V: Vector, const ROWS: usize, const FIELDS: usize>(
+        &self,
+        rows: [&[Line]; ROWS],
         mut visit: impl FnMut([V; ROWS]),
     ) {
-        let width = matrix.width();
-        for line in 0..matrix.row_lines() {
-            for row in rows {
-                prefetch(row.as_ptr().wrapping_add(line + LEAD));
-            }
-            for (field, first) in fields(matrix, line) {
-                for word in (0..WORDS / V::LANES).map(|part| part * V::LANES) {
-                    let slope = load::<V>(&self.slopes, first + word);
-                    let intercept = load::<V>(&self.intercepts, first + word);
+        let [slopes, intercepts] = [&self.slopes, &self.intercepts]
+            .map(|plane| plane.as_chunks::<WORDS>().0.as_chunks::<FIELDS>().0);
+        let rows = rows.map(|row| &row[..slopes.len()]);
+        for (line, (slopes, intercepts)) in slopes.iter().zip(intercepts).enumerate() {
+            for word in (0..WORDS / V::LANES).map(|part| part * V::LANES) {
+                for field in 0..FIELDS {
+                    let slope = load::<V>(&slopes[field], word);
+                    let intercept = load::<V>(&intercepts[field], word);
                     let mut values = [slope; ROWS];
                     for (value, row) in values.iter_mut().zip(rows) {
-                        let codes = codes::<V>(&row[line], word, field, width);
+                        let codes = in_place::<V>(&row[line], word, field, 16 / FIELDS);
                         *value = codes.mul_add(slope, intercept);
                     }
                     visit(values);
@@ -144,12 +155,13 @@ impl Columns {
         }
         moments.second.truncate(matrix.columns());
         for (column, grid) in matrix.grids().iter().enumerate() {
+            let step = grid.step / place(matrix, column);
             let (first, rest) = (
-                grid.step * moments.first[column],
+                step * moments.first[column],
                 f64::from(self.rests[column]),
             );
             moments.first[column] = first + moments.mass * rest;
-            moments.second[column] *= grid.step * grid.step;
+            moments.second[column] *= step * step;
             moments.second[column] += rest * (2.0 * first + moments.mass * rest);
         }
         moments
@@ -163,43 +175,48 @@ impl Columns {
         line: usize,
         moments: &mut Moments,
     ) {
-        let width = matrix.width();
-        for (field, first) in fields(matrix, line) {
-            for word in (0..WORDS / V::LANES).map(|part| part * V::LANES) {
-                let pivot = load::<V>(&self.pivots, first + word);
-                let [mut sum, mut squares] = [V::splat(0.0); 2];
-                for (row, &weight) in rows.iter().zip(weights) {
-                    let distance = codes::<V>(&row[line], word, field, width).sub(pivot);
-                    let weighted = distance.mul(V::splat(weight));
-                    sum = sum.add(weighted);
-                    squares = weighted.mul_add(distance, squares);
+        let (width, columns) = (matrix.width(), matrix.line_columns());
+        for field in 0..columns / WORDS {
+            let (first, place) = (line * columns + field * WORDS, place(matrix, field * WORDS));
+            let mut pivots = [V::splat(0.0); WORDS / 4];
+            let mut sums = [[V::splat(0.0); 2]; WORDS / 4];
+            for (part, pivot) in pivots[..WORDS / V::LANES].iter_mut().enumerate() {
+                *pivot = load::<V>(&self.pivots, first + part * V::LANES).mul(V::splat(place as f32));
+            }
+            for (row, &weight) in rows.iter().zip(weights) {
+                for (part, [sum, squares]) in sums[..WORDS / V::LANES].iter_mut().enumerate() {
+                    let codes = in_place::<V>(&row[line], part * V::LANES, field, width);
+                    let distance = codes.sub(pivots[part]);
+                    *sum = distance.mul_add(V::splat(weight), *sum);
+                    *squares = distance.mul(distance).mul_add(V::splat(weight), *squares);
                 }
-                for (totals, sum) in [(&mut moments.first, sum), (&mut moments.second, squares)] {
-                    let mut lanes = [0.0; MAX_LANES];
-                    store(sum, &mut lanes, 0);
-                    for (total, lane) in totals[first + word..][..V::LANES].iter_mut().zip(lanes) {
-                        *total += f64::from(lane);
-                    }
+            }
+            for (which, totals) in [&mut moments.first, &mut moments.second].into_iter().enumerate() {
+                let mut lanes = [0.0; WORDS];
+                for (part, sums) in sums[..WORDS / V::LANES].iter().enumerate() {
+                    store(sums[which], &mut lanes, part * V::LANES);
+                }
+                for (total, lane) in totals[first..][..WORDS].iter_mut().zip(lanes) {
+                    *total += f64::from(lane);
                 }
             }
         }
     }
 }
 
-/// The fields of a line's words, each with its first column.
+/// What the lowest bit of a column's field is worth in its word.
 #[inline(always)]
-fn fields(matrix: &PackedMatrix, line: usize) -> impl Iterator<Item = (usize, usize)> {
-    let columns = matrix.line_columns();
-    (0..columns / WORDS).map(move |field| (field, line * columns + field * WORDS))
+fn place(matrix: &PackedMatrix, column: usize) -> f64 {
+    f64::from(1 << (column / WORDS * matrix.width() % 16))
 }
 
-/// One field of a vector's worth of words, from `word` on.
+/// One field of a vector's worth of words, from `word` on: each code times its [`place`].
 #[inline(always)]
-fn codes<V: Vector>(line: &Line, word: usize, field: usize, width: usize) -> V {
-    let (shift, mask) = ((field * width) & 15, (1 << width) - 1);
+fn in_place<V: Vector>(line: &Line, word: usize, field: usize, width: usize) -> V {
+    let mask = ((1 << width) - 1) << (field * width);
     let mut codes = [0.0; MAX_LANES];
     for (code, &word) in codes.iter_mut().zip(&line[word..][..V::LANES]) {
-        *code = (i32::from(word) >> shift & mask) as f32;
+        *code = (i32::from(word) & mask) as f32;
     }
     load(&codes, 0)
 }

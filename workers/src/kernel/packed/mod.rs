@@ -7,6 +7,7 @@
 //!
 //! All that it holds beside the table follows from the table.
 
+mod aligned;
 mod columns;
 mod integers;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::ops::Range;
 
 use wiresum_data::PackedMatrix;
 
+use self::aligned::Aligned;
 use self::columns::{Columns, load, store, vectors};
 use self::integers::{Integers, Line, Pair, TILE};
 use self::weights::{Rounded, in_units, unit};
@@ -98,8 +100,8 @@ pub(crate) struct PackedKernel<'a> {
     /// The rows whose backward pass is still to come, and their changes.
     waiting: Vec<u32>,
     changes: Vec<f32>,
-    sums: Box<[i32; MAX_BLOCK]>,
-    scratch: Box<[f32; MAX_BLOCK]>,
+    sums: Aligned<i32>,
+    scratch: Aligned<f32>,
 }
 
 impl<'a> PackedKernel<'a> {
@@ -128,8 +130,8 @@ impl<'a> PackedKernel<'a> {
             norms: filled(matrix.rows(), UNKNOWN)?,
             waiting: Vec::with_capacity(WAITING),
             changes: filled(WAITING * outputs, 0.0)?,
-            sums: Box::new([0; MAX_BLOCK]),
-            scratch: Box::new([0.0; MAX_BLOCK]),
+            sums: Aligned::zeros(MAX_BLOCK)?,
+            scratch: Aligned::zeros(MAX_BLOCK)?,
         })
     }
 

@@ -5,7 +5,8 @@
 use std::ops::Range;
 
 use super::columns::{Columns, load, store, vectors};
-use super::{Blocks, MAX_BLOCK};
+use super::Blocks;
+use super::aligned::Aligned;
 use crate::Error;
 use crate::kernel::simd::Vector;
 use crate::memory::filled;
@@ -35,14 +36,14 @@ pub(super) struct Scaling {
 
 /// One version of one output's weights, each times its column's step.
 pub(super) struct Rounded {
-    pub integers: Vec<i16>,
+    pub integers: Aligned<i16>,
     pub scalings: Vec<Scaling>,
 }
 
 impl Rounded {
     pub(super) fn new(blocks: &Blocks) -> Result<Self, Error> {
         Ok(Self {
-            integers: filled(blocks.lines * blocks.line_columns, 0)?,
+            integers: Aligned::zeros(blocks.lines * blocks.line_columns)?,
             scalings: filled(blocks.count(), Scaling::default())?,
         })
     }
@@ -58,7 +59,7 @@ impl Rounded {
         (block, span): (usize, &Range<usize>),
         weights: &[f32],
         columns: &Columns,
-        scratch: &mut [f32; MAX_BLOCK],
+        scratch: &mut [f32],
     ) {
         let (weights, scratch) = (&weights[..span.len()], &mut scratch[..span.len()]);
         let (steps, rests) = (&columns.steps[span.clone()], &columns.rests[span.clone()]);
@@ -69,7 +70,7 @@ impl Rounded {
             let product = weight.mul(load(steps, at));
             (most, least) = (most.max(product), least.min(product));
             // A weight that is no number reaches the score through this sum.
-            rest = rest.add(weight.mul(load(rests, at)));
+            rest = weight.mul_add(load(rests, at), rest);
             store(product, scratch, at);
         }
         let mut lanes = [0.0; crate::kernel::simd::MAX_LANES];
@@ -81,7 +82,7 @@ impl Rounded {
         let (per_unit, rounder, mut centre) = (V::splat(1.0 / unit), V::splat(ROUNDER), zero);
         for at in vectors::<V>(span) {
             let rounded = load::<V>(scratch, at).mul_add(per_unit, rounder);
-            centre = centre.add(rounded.sub(rounder).mul(load(pivots, at)));
+            centre = rounded.sub(rounder).mul_add(load(pivots, at), centre);
             store(rounded, scratch, at);
         }
         for (integer, rounded) in self.integers[span.clone()].iter_mut().zip(scratch) {

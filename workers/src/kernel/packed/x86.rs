@@ -87,8 +87,9 @@ macro_rules! loops {
                         }
                         for (field, &sums) in (first..).zip(&sums[..group]) {
                             let out = &mut out[field * WORDS + word..][..LANES];
-                            let in_order: [i32; LANES] = zerocopy::transmute!(in_order(sums));
-                            out.copy_from_slice(&in_order);
+                            let sums = in_order(sums);
+                            // SAFETY: two vectors of sums are one for each lane of words.
+                            unsafe { out.as_mut_ptr().cast::<[_; 2]>().write_unaligned(sums) };
                         }
                     }
                 }
