@@ -5,6 +5,7 @@ use std::ops::Range;
 /// Columns below `2 << PRECISION` are counted one by one, and the others in bins of at most
 /// one part in `1 << PRECISION` of their position. That bounds the counts at 4 MB and keeps
 /// them exact at the front, where data sorted by frequency has its heavy columns.
+/// Converted files store the bins.
 const PRECISION: u32 = 15;
 const EXACT: usize = 2 << PRECISION;
 
@@ -19,9 +20,9 @@ fn first_column_of(bin: usize) -> usize {
 }
 
 /// The number of non-zeros by column.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Histogram {
-    bins: Vec<u64>,
+    pub(crate) bins: Vec<u64>,
 }
 
 impl Histogram {

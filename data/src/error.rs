@@ -17,6 +17,11 @@ impl Error {
     pub fn is_out_of_memory(&self) -> bool {
         matches!(self.fault, Fault::OutOfMemory(_))
     }
+
+    /// Whether the arguments or the input are wrong, as against memory or disk running out.
+    pub fn is_usage(&self) -> bool {
+        !matches!(self.fault, Fault::OutOfMemory(_) | Fault::Unwritable(_))
+    }
 }
 
 /// An [`Error`] that does not know its file yet.
@@ -28,6 +33,8 @@ pub(crate) enum Fault {
     Invalid(String),
     #[error("not enough memory for {0}")]
     OutOfMemory(String),
+    #[error("cannot write it: {0}")]
+    Unwritable(io::Error),
     #[error("the file changed while it was being read; run again once it is complete")]
     Changed,
     /// The sink wants no more rows.

@@ -59,14 +59,14 @@ fn value_of(text: &[u8]) -> Option<f64> {
 /// One label a row.
 #[derive(Debug)]
 pub struct Labels {
-    path: PathBuf,
-    store: Store,
+    pub(crate) path: PathBuf,
+    pub(crate) store: Store,
     /// Where the first label that is no number stands, and what it is.
-    first_word: Option<String>,
+    pub(crate) first_word: Option<String>,
 }
 
-#[derive(Debug)]
-enum Store {
+#[derive(Debug, Clone)]
+pub(crate) enum Store {
     Classes {
         distinct: Vec<Label>,
         rows: Vec<u16>,
@@ -111,11 +111,27 @@ impl Labels {
         let mixed = distinct.iter().any(|label| label.number.is_some());
         let doubts = [
             mixed.then(|| format!("{word} is a word among numbers, and is a class of its own")),
+            missing_mark(distinct, rows),
             lookalikes(distinct).or_else(|| stray(distinct, rows)),
         ];
         let in_file = |doubt| format!("{}: {doubt}", self.path.display());
         doubts.into_iter().flatten().map(in_file).collect()
     }
+}
+
+fn missing_mark(distinct: &[Label], rows: &[u16]) -> Option<String> {
+    let is_mark = |label: &Label| text::is_missing_mark(label.text.as_bytes());
+    let class = distinct.iter().position(is_mark)?;
+    let size = rows
+        .iter()
+        .filter(|&&own| usize::from(own) == class)
+        .count();
+    Some(format!(
+        "the label {} usually marks a missing value, but is a class of its own here \
+         ({size} of {} rows); remove those rows if they have no label",
+        quoted(&distinct[class].text),
+        rows.len()
+    ))
 }
 
 fn lookalikes(distinct: &[Label]) -> Option<String> {
@@ -148,7 +164,7 @@ fn stray(distinct: &[Label], rows: &[u16]) -> Option<String> {
 }
 
 impl Store {
-    fn rows(&self) -> usize {
+    pub(crate) fn rows(&self) -> usize {
         match self {
             Store::Classes { rows, .. } => rows.len(),
             Store::Values(values) => values.len(),

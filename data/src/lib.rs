@@ -26,7 +26,7 @@ mod text;
 pub use bits::Bits;
 pub use error::{Error, quoted};
 pub use file::DataFile;
-pub use formats::RowSink;
+pub use formats::{Conversion, RowSink, convert};
 pub use grid::Grid;
 pub use labels::{Label, Labels};
 pub use matrix::{DenseMatrix, LANES, Matrix, Shard, SparseMatrix};

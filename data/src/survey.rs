@@ -10,7 +10,7 @@ use crate::matrix::LANES;
 use crate::source::Schema;
 
 /// What the first pass over a file found. Ranks that read the same content get the same survey.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Survey {
     pub(crate) rows: usize,
     pub(crate) schema: Schema,
@@ -66,9 +66,15 @@ impl Survey {
             let edge = |rank: usize| (features * rank).div_ceil(world_size);
             return edge(rank)..edge(rank + 1);
         }
-        let all = self.as_read(&(0..features));
-        let edges = self.histogram.split(&all, world_size);
-        edges[rank] - self.origin..edges[rank + 1] - self.origin
+        let edges = self.sparse_edges(world_size);
+        edges[rank]..edges[rank + 1]
+    }
+
+    /// The `parts + 1` edges of ranges of columns that have about as much work each.
+    pub(crate) fn sparse_edges(&self, parts: usize) -> Vec<usize> {
+        let all = self.as_read(&(0..self.features()));
+        let edges = self.histogram.split(&all, parts).into_iter();
+        edges.map(|edge| edge - self.origin).collect()
     }
 
     /// `columns` in the reader's numbering.

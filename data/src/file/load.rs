@@ -70,6 +70,14 @@ impl Part<'_> {
     fn packed(&self, bits: Bits) -> Result<Shard, Error> {
         let row_bytes = PackedMatrix::row_bytes(bits, self.columns.len());
         let too_large = || self.too_large(self.survey.rows as u64 * row_bytes as u64);
+        let stored = self.file.reader.converted();
+        if let Some(stored) = stored.filter(|stored| stored.is_as_surveyed()) {
+            let matrix = stored.packed(bits, self.share, &self.columns);
+            let matrix = matrix
+                .ok_or_else(too_large)?
+                .map_err(|fault| self.file.error(fault))?;
+            return Ok(Shard::new(self.columns.start, matrix));
+        }
         let packer = self.extents()?.packer(bits, self.share);
         let mut packer = packer.ok_or_else(too_large)?;
         self.read(self.share, &mut packer)?;

@@ -87,20 +87,25 @@ impl DataFile {
 
     /// Whether every row has a value for every column, as against naming the columns it uses.
     pub fn has_fixed_width(&self) -> bool {
-        self.reader.schema().is_some()
+        self.reader.has_fixed_width()
     }
 
     /// The first pass: checks every value, and reads the labels.
     pub fn survey(&mut self) -> Result<(Survey, Labels), Error> {
         let labels_file = self.labels_file().map_err(|fault| self.error(fault))?;
-        let mut labels = LabelsBuilder::new();
-        let labels_content = match &labels_file {
-            Some(path) => labels_file::read(path, &mut labels).map_err(|f| f.in_file(path))?,
-            None => 0,
+        let (survey, labels) = match self.reader.converted() {
+            Some(stored) if stored.is_as_surveyed() => {
+                (stored.survey(), stored.labels(self.path()))
+            }
+            Some(stored) => {
+                let survey = self.count(None, stored.content()[1]);
+                (
+                    survey.map_err(|fault| self.error(fault))?,
+                    stored.labels(self.path()),
+                )
+            }
+            None => self.read_through(labels_file)?,
         };
-        let survey = self.count(&mut labels, labels_content);
-        let survey = survey.map_err(|fault| self.error(fault))?;
-        let labels = labels.finish(labels_file.as_ref().unwrap_or(&self.source.path))?;
         if labels.rows() != survey.rows {
             return Err(self.error(Fault::Invalid(format!(
                 "it has {} rows, but {} has {} labels",
@@ -147,6 +152,18 @@ impl DataFile {
         }
     }
 
+    fn read_through(&self, labels_file: Option<PathBuf>) -> Result<(Survey, Labels), Error> {
+        let mut labels = LabelsBuilder::new();
+        let labels_content = match &labels_file {
+            Some(path) => labels_file::read(path, &mut labels).map_err(|f| f.in_file(path))?,
+            None => 0,
+        };
+        let survey = self.count(Some(&mut labels), labels_content);
+        let survey = survey.map_err(|fault| self.error(fault))?;
+        let labels = labels.finish(labels_file.as_ref().unwrap_or(&self.source.path))?;
+        Ok((survey, labels))
+    }
+
     fn all_columns(&self) -> Range<usize> {
         let schema = self.model.as_ref().or(self.reader.schema());
         0..schema.map_or(usize::MAX, |schema| schema.features)
@@ -165,12 +182,19 @@ impl DataFile {
         if pass.rows() == 0 {
             refuse!("the file has no rows of data");
         }
-        Ok(bytes.fingerprint()?)
+        match self.reader.converted() {
+            Some(stored) => Ok(stored.content()[0]),
+            None => Ok(bytes.fingerprint()?),
+        }
     }
 
-    fn count(&self, labels: &mut LabelsBuilder, labels_content: u64) -> Result<Survey, Fault> {
+    fn count(
+        &self,
+        labels: Option<&mut LabelsBuilder>,
+        labels_content: u64,
+    ) -> Result<Survey, Fault> {
         let mut census = Census::default();
-        let content = match self.pass(self.all_columns(), &mut census, Some(labels)) {
+        let content = match self.pass(self.all_columns(), &mut census, labels) {
             Err(Fault::Stopped) => refuse!("it has more rows than the limit of {MAX_ROWS}"),
             content => content?,
         };
@@ -215,6 +239,10 @@ impl DataFile {
         match content {
             Ok(content) if content == survey.content => Ok(()),
             Err(fault @ (Fault::Io(_) | Fault::OutOfMemory(_))) => Err(self.error(fault)),
+            // The survey of a converted file reads no values, so damage shows only now.
+            Err(fault @ Fault::Invalid(_)) if self.reader.converted().is_some() => {
+                Err(self.error(fault))
+            }
             _ => Err(self.error(Fault::Changed)),
         }
     }

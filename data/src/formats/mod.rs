@@ -1,6 +1,7 @@
 //! The file formats. A new one is a module with an `open` function, and a line in [`FORMATS`].
 
 mod array;
+mod converted;
 mod csv;
 mod element;
 mod idx;
@@ -9,6 +10,8 @@ mod npy;
 
 use std::ops::{ControlFlow, Range};
 
+use self::converted::Converted;
+pub use self::converted::{Conversion, convert};
 use crate::error::{Fault, refuse};
 use crate::input::{self, Bytes, Input};
 use crate::labels::LabelsBuilder;
@@ -19,7 +22,13 @@ use crate::text;
 type Open = fn(&[u8], &mut Request) -> Result<Option<Box<dyn Reader>>, Fault>;
 
 /// Tried in order. CSV has no mark of its own, and takes all text that is left.
-const FORMATS: &[Open] = &[npy::open, idx::open, libsvm::open, csv::open];
+const FORMATS: &[Open] = &[
+    npy::open,
+    converted::open,
+    idx::open,
+    libsvm::open,
+    csv::open,
+];
 
 /// Files that users bring and we do not read: their first bytes, what they are, what to do.
 const FOREIGN: &[(&[u8], &str, &str)] = &[
@@ -75,6 +84,16 @@ impl Request<'_> {
 pub(crate) trait Reader {
     /// The file's columns, or `None` if only a pass over its rows can tell.
     fn schema(&self) -> Option<&Schema>;
+
+    /// Whether every row has a value for every column, as against naming the columns it uses.
+    fn has_fixed_width(&self) -> bool {
+        self.schema().is_some()
+    }
+
+    /// Itself, if the file is a converted one. That has its survey, labels and codes ready.
+    fn converted(&self) -> Option<&Converted> {
+        None
+    }
 
     /// Whether the format keeps labels beside the features.
     fn has_labels(&self) -> bool;

@@ -255,3 +255,11 @@ fn labels_too_many_for_classes_keep_their_values() {
     );
     assert_refused(text + "total,1\n", &["line 70001", "\"total\""]);
 }
+
+#[test]
+fn a_missing_value_mark_among_words_is_a_class_with_a_note() {
+    let table = read("x,label\n1,cat\n2,NA\n3,dog\n4,NA\n");
+    assert_eq!(table.labels, ["cat", "NA", "dog", "NA"]);
+    assert!(table.notes.contains("\"NA\" usually marks a missing value"));
+    assert!(table.notes.contains("2 of 4 rows"));
+}

@@ -128,3 +128,20 @@ fn rows_longer_than_any_buffer_are_read_and_checked() {
     assert_refused(format!("1{pairs} 7:1\n"), &["index 7 is repeated"]);
     assert_refused(format!("1 1:1 2:{comment}"), &["longer than the limit"]);
 }
+
+#[test]
+fn faults_in_the_middle_of_a_long_row_are_found() {
+    let rest: String = (10..40).map(|index| format!(" {index}:0.5")).collect();
+    for (pair, problem) in [
+        ("1:2", "index 1 is repeated"),
+        ("2:nan", "not a finite number"),
+        ("2:1e39", "beyond the range"),
+        ("2:1.5.2", "is not a number"),
+        ("2:", "expected index:value"),
+        ("999999999:1", "above the limit"),
+    ] {
+        assert_refused(format!("1 1:1\n1 1:1 {pair}{rest}\n"), &["line 2", problem]);
+    }
+    let table = read(format!("1 2:-1.25e1 qid:3 1:+.5\t3:12345678.125{rest}"));
+    assert_eq!(table.rows[0][..4], [0.5, -12.5, 12_345_678.0, 0.0]);
+}

@@ -1,9 +1,11 @@
 //! The readers, through the crate's public interface.
 
 mod arrays;
+mod converted;
 mod csv;
 mod files;
 mod libsvm;
+mod precision;
 mod shards;
 
 use std::io::Write;

@@ -11,7 +11,7 @@ fn shards(text: &str, workers: usize) -> Vec<Shard> {
     (0..workers).map(shard).collect()
 }
 
-fn libsvm(rows: &Rows) -> String {
+pub(crate) fn libsvm(rows: &Rows) -> String {
     let mut text = String::new();
     for row in rows {
         text += "\n1";

@@ -126,13 +126,10 @@ impl Columns {
     }
 
     fn choices(&self) -> String {
-        const SHOWN: usize = 12;
-        let Some(names) = &self.header.names else {
-            return format!("give a number from 1 to {}", self.width);
-        };
-        let shown: Vec<String> = names.iter().take(SHOWN).map(quoted).collect();
-        let more = if names.len() > SHOWN { ", ..." } else { "" };
-        format!("the header has {}{more}", shown.join(", "))
+        match &self.header.names {
+            Some(names) => header_has(names),
+            None => format!("give a number from 1 to {}", self.width),
+        }
     }
 
     fn default_label(&self, layout: &Layout) -> usize {
@@ -150,7 +147,9 @@ impl Columns {
             self.label = self.header.wanted(name)?;
         }
         if let (Some(names), Some(features)) = (&self.header.names, &model.feature_names) {
-            self.by_name = Some(self.match_names(names, features)?);
+            let mut by_name = match_names(names, self.label, features)?;
+            by_name.resize(self.width, None);
+            self.by_name = Some(by_name);
             return Ok(());
         }
         if self.label.is_none() && self.features_in_order() == model.features + 1 {
@@ -167,34 +166,42 @@ impl Columns {
         }
         Ok(())
     }
+}
 
-    fn match_names(
-        &self,
-        names: &[String],
-        features: &[String],
-    ) -> Result<Vec<Option<usize>>, Fault> {
-        let mut similar: HashMap<String, Vec<usize>> = HashMap::new();
-        for (position, name) in names.iter().enumerate() {
-            if self.label != Some(position) {
-                similar.entry(fold(name)).or_default().push(position);
-            }
+fn header_has(names: &[String]) -> String {
+    const SHOWN: usize = 12;
+    let shown: Vec<String> = names.iter().take(SHOWN).map(quoted).collect();
+    let more = if names.len() > SHOWN { ", ..." } else { "" };
+    format!("the header has {}{more}", shown.join(", "))
+}
+
+/// Which of a model's `features` each of the named columns is, passing over the `label`.
+pub(in crate::formats) fn match_names(
+    names: &[String],
+    label: Option<usize>,
+    features: &[String],
+) -> Result<Vec<Option<usize>>, Fault> {
+    let mut similar: HashMap<String, Vec<usize>> = HashMap::new();
+    for (position, name) in names.iter().enumerate() {
+        if label != Some(position) {
+            similar.entry(fold(name)).or_default().push(position);
         }
-        let mut by_name = vec![None; self.width];
-        for (feature, name) in features.iter().enumerate() {
-            let mut found = similar.get(&fold(name)).cloned().unwrap_or_default();
-            if found.len() > 1 {
-                found.retain(|&position| names[position] == *name);
-            }
-            match found[..] {
-                [position] if by_name[position].is_none() => by_name[position] = Some(feature),
-                [_, _, ..] => refuse!("several columns are named {}", quoted(name)),
-                _ => refuse!(
-                    "the model needs a column named {}; {}",
-                    quoted(name),
-                    self.choices()
-                ),
-            }
-        }
-        Ok(by_name)
     }
+    let mut by_name = vec![None; names.len()];
+    for (feature, name) in features.iter().enumerate() {
+        let mut found = similar.get(&fold(name)).cloned().unwrap_or_default();
+        if found.len() > 1 {
+            found.retain(|&position| names[position] == *name);
+        }
+        match found[..] {
+            [position] if by_name[position].is_none() => by_name[position] = Some(feature),
+            [_, _, ..] => refuse!("several columns are named {}", quoted(name)),
+            _ => refuse!(
+                "the model needs a column named {}; {}",
+                quoted(name),
+                header_has(names)
+            ),
+        }
+    }
+    Ok(by_name)
 }

@@ -9,6 +9,7 @@ mod layout;
 use std::fmt;
 
 use self::cells::{Cell, Cells};
+pub(super) use self::columns::match_names;
 use self::columns::{Columns, Role};
 use self::decimals::Decimals;
 use self::header::Header;

@@ -156,10 +156,7 @@ impl Columns {
         moments.second.truncate(matrix.columns());
         for (column, grid) in matrix.grids().iter().enumerate() {
             let step = grid.step / place(matrix, column);
-            let (first, rest) = (
-                step * moments.first[column],
-                f64::from(self.rests[column]),
-            );
+            let (first, rest) = (step * moments.first[column], f64::from(self.rests[column]));
             moments.first[column] = first + moments.mass * rest;
             moments.second[column] *= step * step;
             moments.second[column] += rest * (2.0 * first + moments.mass * rest);
@@ -181,7 +178,8 @@ impl Columns {
             let mut pivots = [V::splat(0.0); WORDS / 4];
             let mut sums = [[V::splat(0.0); 2]; WORDS / 4];
             for (part, pivot) in pivots[..WORDS / V::LANES].iter_mut().enumerate() {
-                *pivot = load::<V>(&self.pivots, first + part * V::LANES).mul(V::splat(place as f32));
+                *pivot =
+                    load::<V>(&self.pivots, first + part * V::LANES).mul(V::splat(place as f32));
             }
             for (row, &weight) in rows.iter().zip(weights) {
                 for (part, [sum, squares]) in sums[..WORDS / V::LANES].iter_mut().enumerate() {
@@ -191,7 +189,10 @@ impl Columns {
                     *squares = distance.mul(distance).mul_add(V::splat(weight), *squares);
                 }
             }
-            for (which, totals) in [&mut moments.first, &mut moments.second].into_iter().enumerate() {
+            for (which, totals) in [&mut moments.first, &mut moments.second]
+                .into_iter()
+                .enumerate()
+            {
                 let mut lanes = [0.0; WORDS];
                 for (part, sums) in sums[..WORDS / V::LANES].iter().enumerate() {
                     store(sums[which], &mut lanes, part * V::LANES);

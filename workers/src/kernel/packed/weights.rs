@@ -4,9 +4,9 @@
 
 use std::ops::Range;
 
-use super::columns::{Columns, load, store, vectors};
 use super::Blocks;
 use super::aligned::Aligned;
+use super::columns::{Columns, load, store, vectors};
 use crate::Error;
 use crate::kernel::simd::Vector;
 use crate::memory::filled;

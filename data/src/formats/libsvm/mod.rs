@@ -1,11 +1,13 @@
 //! LIBSVM and SVMlight text: `label index:value index:value ... # comment`.
 
-use std::io::Read;
+mod plain;
+mod words;
 
+use self::words::{Token, Words};
 use super::{Pass, Reader, Request};
 use crate::MAX_FEATURES;
 use crate::error::{Fault, quoted};
-use crate::input::{BUFFER, Bytes};
+use crate::input::Bytes;
 use crate::source::{IndexBase, Schema};
 use crate::text;
 
@@ -95,6 +97,7 @@ impl Reader for Libsvm {
                     return Err(Fault::at(place, format!("{}: {problem}", quoted(word))));
                 }
                 in_row = true;
+                words.skip(self.read_plain_pairs(words.unread(), &mut seen, pass));
                 continue;
             }
             if std::mem::take(&mut in_row) {
@@ -125,6 +128,28 @@ fn read_label(word: &[u8], pass: &mut Pass, place: std::fmt::Arguments) -> Resul
 }
 
 impl Libsvm {
+    /// Reads pairs until one is not plain, or has a problem. Gives the number of bytes read.
+    fn read_plain_pairs(&self, text: &[u8], seen: &mut Seen, pass: &mut Pass) -> usize {
+        let mut read_pair = |window: &[u8; plain::WINDOW]| {
+            let (index, start) = plain::index(window)?;
+            let column = index.checked_sub(self.base as usize)?;
+            if !pass.wants(column) {
+                let length = window[start..].iter().position(|&byte| byte <= b'#')?;
+                let plain = length > 0 && matches!(window[start + length], b' ' | b'\n');
+                return (plain && seen.insert(column)).then_some(start + length);
+            }
+            let (value, end) = plain::value(window, start)?;
+            let value = text::single(value)?;
+            seen.insert(column).then(|| pass.value(column, value))?;
+            Some(end)
+        };
+        let mut read = 0;
+        while let Some(length) = text[read..].first_chunk().and_then(&mut read_pair) {
+            read += length;
+        }
+        read
+    }
+
     #[inline]
     fn read_pair(&self, word: &[u8], seen: &mut Seen, pass: &mut Pass) -> Result<(), String> {
         let Some((index, value)) = split_pair(word).filter(|(_, value)| !value.is_empty()) else {
@@ -137,7 +162,7 @@ impl Libsvm {
             };
         };
         let Some(column) = index.checked_sub(self.base as usize) else {
-            return Err(self.index_0_problem().into());
+            return Err(index_0_problem(self.base_is_the_models).into());
         };
         if index > MAX_FEATURES {
             // A model has no weight for it, so it counts for nothing, like any unseen feature.
@@ -158,14 +183,14 @@ impl Libsvm {
         }
         Ok(())
     }
+}
 
-    fn index_0_problem(&self) -> &'static str {
-        if self.base_is_the_models {
-            "index 0, but the model's features start at index 1. If the training file counts \
-             from 0 too, train with --index-base 0; if only this file does, give that to predict"
-        } else {
-            "index 0, but --index-base is 1"
-        }
+pub(super) fn index_0_problem(base_is_the_models: bool) -> &'static str {
+    if base_is_the_models {
+        "index 0, but the model's features start at index 1. If the training file counts \
+         from 0 too, train with --index-base 0; if only this file does, give that to predict"
+    } else {
+        "index 0, but --index-base is 1"
     }
 }
 
@@ -212,88 +237,5 @@ impl Seen {
         for word in self.touched.drain(..) {
             self.bits[word as usize] = 0;
         }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Token<'a> {
-    Word(&'a [u8]),
-    LineEnd,
-    End,
-}
-
-/// Splits text into words, dropping comments. It never holds a whole line.
-struct Words<R> {
-    source: R,
-    buffer: Box<[u8]>,
-    start: usize,
-    end: usize,
-}
-
-impl<R: Read> Words<R> {
-    fn new(source: R) -> Words<R> {
-        Words {
-            source,
-            buffer: vec![0; BUFFER].into(),
-            start: 0,
-            end: 0,
-        }
-    }
-
-    #[inline]
-    fn next(&mut self) -> Result<Token<'_>, Fault> {
-        loop {
-            if self.start == self.end && !self.refill()? {
-                return Ok(Token::End);
-            }
-            match self.buffer[self.start] {
-                b' ' | b'\t' => self.start += 1,
-                b'#' => self.skip_comment()?,
-                b'\n' => {
-                    self.start += 1;
-                    return Ok(Token::LineEnd);
-                }
-                _ => return self.word().map(Token::Word),
-            }
-        }
-    }
-
-    #[inline]
-    fn word(&mut self) -> Result<&[u8], Fault> {
-        let length = loop {
-            let mut rest = self.buffer[self.start..self.end].iter();
-            match rest.position(|byte| matches!(byte, b' ' | b'\t' | b'\n' | b'#')) {
-                Some(length) => break length,
-                None if self.end - self.start == BUFFER => {
-                    let problem = format!("a word is longer than the limit of {BUFFER} bytes");
-                    return Err(Fault::at(quoted(&self.buffer), problem));
-                }
-                None if !self.refill()? => break self.end - self.start,
-                None => {}
-            }
-        };
-        self.start += length;
-        Ok(&self.buffer[self.start - length..self.start])
-    }
-
-    fn skip_comment(&mut self) -> Result<(), Fault> {
-        loop {
-            let rest = &self.buffer[self.start..self.end];
-            let line_end = rest.iter().position(|&byte| byte == b'\n');
-            self.start += line_end.unwrap_or(rest.len());
-            if line_end.is_some() || !self.refill()? {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Moves what is unread to the front and reads more. False at the end of the text.
-    #[cold]
-    fn refill(&mut self) -> Result<bool, Fault> {
-        self.buffer.copy_within(self.start..self.end, 0);
-        self.end -= std::mem::take(&mut self.start);
-        let count = self.source.read(&mut self.buffer[self.end..])?;
-        self.end += count;
-        Ok(count > 0)
     }
 }

@@ -1,0 +1,240 @@
+//! The two ends of a converted file: the header, and the index of all that is not a feature value.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use twox_hash::XxHash3_64;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::fields::{FieldReader, FieldWriter};
+use super::{MAGIC, damaged};
+use crate::balance::Histogram;
+use crate::error::{Fault, refuse};
+use crate::grid::Extent;
+use crate::labels::{Label, Store};
+use crate::pages::zeroed;
+use crate::source::{IndexBase, Schema};
+use crate::survey::Survey;
+use crate::{MAX_FEATURES, MAX_ROWS};
+
+const VERSION: u64 = 1;
+/// The most rows in a band, which lets 16 bits number them.
+pub(super) const MAX_BAND_ROWS: usize = 1 << 16;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Header {
+    magic: [u8; 8],
+    version: u64,
+    /// Of the whole file, which ends with the index.
+    length: u64,
+    index_offset: u64,
+    index_checksum: u64,
+}
+
+impl Header {
+    pub(super) const BYTES: u64 = size_of::<Header>() as u64;
+
+    pub(super) fn new(index_offset: u64, index: &[u8]) -> Header {
+        Header {
+            magic: MAGIC,
+            version: VERSION,
+            length: index_offset + index.len() as u64,
+            index_offset,
+            index_checksum: XxHash3_64::oneshot(index),
+        }
+    }
+
+    fn read(file: &File, length: u64) -> Result<Header, Fault> {
+        let mut header = Header::new_zeroed();
+        if length < Header::BYTES {
+            refuse!("the converted file is cut short at {length} bytes; copy or convert it again");
+        }
+        file.read_exact_at(header.as_mut_bytes(), 0)?;
+        if header.version != VERSION {
+            refuse!(
+                "it is a converted file of version {}, but this wiresum reads version {VERSION}; \
+                 upgrade, or convert the data again",
+                header.version
+            );
+        }
+        if header.length != length {
+            let problem = if length < header.length {
+                "is cut short"
+            } else {
+                "is too long"
+            };
+            refuse!(
+                "the converted file {problem}: it has {length} bytes, and its header says {}; \
+                 copy or convert it again",
+                header.length
+            );
+        }
+        Ok(header)
+    }
+}
+
+/// Where the tiles are. See the [module's description](super).
+#[derive(Default)]
+pub(super) struct Layout {
+    /// The first column of each panel, and the end of the last. The same for the next two.
+    pub(super) panels: Vec<u64>,
+    pub(super) bands: Vec<u64>,
+    pub(super) tiles: Vec<u64>,
+}
+
+pub(super) struct Index {
+    /// That of the source, so that training splits and checks both files alike.
+    pub(super) survey: Survey,
+    pub(super) fixed_width: bool,
+    pub(super) labels: Store,
+    /// Where the source has its first label that is no number.
+    pub(super) first_word: Option<String>,
+    /// One a column, if the data is dense.
+    pub(super) extents: Vec<Extent>,
+    pub(super) layout: Layout,
+}
+
+impl Index {
+    pub(super) fn is_dense(&self) -> bool {
+        !self.extents.is_empty()
+    }
+
+    /// The precisions that are stored.
+    pub(super) fn sections(&self) -> usize {
+        if self.is_dense() { 9 } else { 1 }
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let (survey, schema, layout) = (&self.survey, &self.survey.schema, &self.layout);
+        let mut fields = FieldWriter::default();
+        for number in [
+            survey.rows as u64,
+            schema.features as u64,
+            schema.index_base as u64,
+            schema
+                .label_position
+                .map_or(0, |position| position as u64 + 1),
+            survey.origin as u64,
+            survey.content,
+            survey.labels_content,
+            self.fixed_width.into(),
+        ] {
+            fields.number(number);
+        }
+        fields.texts(schema.feature_names.iter().flatten().map(String::as_str));
+        fields.texts(schema.label_name.as_deref().into_iter());
+        fields.list(&survey.histogram.bins);
+        fields.texts(self.first_word.as_deref().into_iter());
+        match &self.labels {
+            Store::Classes { distinct, rows } => {
+                fields.texts(distinct.iter().map(Label::text));
+                fields.list(rows);
+            }
+            Store::Values(values) => {
+                fields.texts([].into_iter());
+                fields.list(values);
+            }
+        }
+        fields.list(&self.extents);
+        for edges in [&layout.panels, &layout.bands, &layout.tiles] {
+            fields.list(edges);
+        }
+        fields.0
+    }
+
+    pub(super) fn read(file: &File, length: u64) -> Result<Index, Fault> {
+        let header = Header::read(file, length)?;
+        let size = length.checked_sub(header.index_offset);
+        let size = size.ok_or_else(|| damaged("its header"))?;
+        let too_large = || Fault::OutOfMemory(format!("its index of {size} bytes"));
+        let mut bytes = zeroed(size as usize).ok_or_else(too_large)?;
+        file.read_exact_at(&mut bytes, header.index_offset)?;
+        let intact = XxHash3_64::oneshot(&bytes) == header.index_checksum;
+        let index = intact.then(|| Index::decode(FieldReader(&bytes))).flatten();
+        let index = index.filter(|index| index.is_sound(header.index_offset));
+        index.ok_or_else(|| damaged("its index"))
+    }
+
+    fn decode(mut fields: FieldReader) -> Option<Index> {
+        let (rows, features) = (fields.count()?, fields.count()?);
+        let index_base = *[IndexBase::Zero, IndexBase::One].get(fields.count()?)?;
+        let (label_position, origin) = (fields.count()?.checked_sub(1), fields.count()?);
+        let (content, labels_content) = (fields.number()?, fields.number()?);
+        let fixed_width = fields.number()? != 0;
+        let schema = Schema {
+            features,
+            index_base,
+            feature_names: Some(fields.texts()?).filter(|names| !names.is_empty()),
+            label_name: fields.texts()?.pop(),
+            label_position,
+        };
+        let histogram = Histogram {
+            bins: fields.list()?,
+        };
+        let (first_word, distinct) = (fields.texts()?.pop(), fields.texts()?);
+        let labels = match distinct.is_empty() {
+            true => Store::Values(fields.list()?),
+            false => Store::Classes {
+                distinct: distinct.into_iter().map(Label::new).collect(),
+                rows: fields.list()?,
+            },
+        };
+        Some(Index {
+            survey: Survey {
+                rows,
+                schema,
+                histogram,
+                origin,
+                content,
+                labels_content,
+            },
+            fixed_width,
+            labels,
+            first_word,
+            extents: fields.list()?,
+            layout: Layout {
+                panels: fields.list()?,
+                bands: fields.list()?,
+                tiles: fields.list()?,
+            },
+        })
+    }
+
+    /// Whether the parts fit each other, as the checksum cannot show for another program's file.
+    fn is_sound(&self, index_offset: u64) -> bool {
+        let Layout {
+            panels,
+            bands,
+            tiles,
+        } = &self.layout;
+        let (rows, features) = (self.survey.rows, self.survey.features());
+        let runs = |edges: &[u64], from: u64, to: u64| {
+            edges.is_sorted_by(|a, b| a < b)
+                && edges.first() == Some(&from)
+                && edges.last() == Some(&to)
+        };
+        let names = self.survey.schema.feature_names.as_ref();
+        let mut counts = self.survey.histogram.bins.iter();
+        let nonzeros = counts.try_fold(0u64, |sum, &count| sum.checked_add(count));
+        let classes_exist = match &self.labels {
+            Store::Classes { distinct, rows } => rows
+                .iter()
+                .all(|&class| usize::from(class) < distinct.len()),
+            Store::Values(_) => true,
+        };
+        (1..=MAX_ROWS).contains(&rows)
+            && (1..=MAX_FEATURES).contains(&features)
+            && self.survey.origin <= 1
+            && self.labels.rows() == rows
+            && classes_exist
+            && names.is_none_or(|names| names.len() == features)
+            && nonzeros.is_some_and(|nonzeros| nonzeros <= index_offset)
+            && self.extents.len() == if self.survey.is_dense() { features } else { 0 }
+            && runs(panels, 0, features as u64)
+            && runs(bands, 0, rows as u64)
+            && bands.is_sorted_by(|a, b| b - a <= MAX_BAND_ROWS as u64)
+            && runs(tiles, Header::BYTES, index_offset)
+            && tiles.len() - 1 == (bands.len() - 1) * self.sections() * (panels.len() - 1)
+    }
+}

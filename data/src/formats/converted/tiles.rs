@@ -1,0 +1,168 @@
+//! What a tile holds, and the mapping of a band's tiles into memory.
+
+use std::fs::{File, Metadata};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+
+use memmap2::{Advice, Mmap, MmapOptions};
+use twox_hash::XxHash3_64;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::damaged;
+use super::index::Index;
+use crate::bits::Bits;
+use crate::error::Fault;
+
+/// A non-zero of a sparse tile. They are ordered by row, then by column.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, packed)]
+pub(super) struct Entry {
+    /// Counted from the band's first.
+    pub(super) row: u16,
+    pub(super) column: u32,
+    pub(super) value: f32,
+}
+
+/// The bytes of one row of a dense tile.
+pub(super) fn row_bytes(columns: usize, bits: Bits) -> usize {
+    match bits {
+        Bits::FULL => 4 * columns,
+        _ => columns.div_ceil(8) * bits.get(),
+    }
+}
+
+/// Appends a row of codes, every eight of them as one little-endian number of `bits` bytes.
+pub(super) fn pack(codes: &[u8], bits: Bits, tile: &mut Vec<u8>) {
+    for eight in codes.chunks(8) {
+        let number = eight
+            .iter()
+            .rfold(0, |number, &code| number << bits.get() | u64::from(code));
+        tile.extend_from_slice(&number.to_le_bytes()[..bits.get()]);
+    }
+}
+
+/// The reverse of [`pack`]. It gives a multiple of eight codes.
+pub(super) fn unpack(row: &[u8], bits: Bits, codes: &mut [u8]) {
+    for (bytes, codes) in row.chunks(bits.get()).zip(codes.as_chunks_mut::<8>().0) {
+        let number = bytes
+            .iter()
+            .rfold(0, |number, &byte| number << 8 | u64::from(byte));
+        *codes = std::array::from_fn(|place| (number >> (place * bits.get())) as u8 & bits.top());
+    }
+}
+
+/// What follows a tile. It also shows a tile that is intact, but of another place or file.
+pub(super) fn checksum(tile: &[u8], fingerprint: u64, offset: u64) -> [u8; 8] {
+    XxHash3_64::oneshot_with_seed(fingerprint ^ offset, tile).to_le_bytes()
+}
+
+/// One panel of one band, at one precision.
+pub(super) struct Tile<'a> {
+    pub(super) columns: Range<usize>,
+    pub(super) bytes: &'a [u8],
+}
+
+/// An open converted file.
+pub(super) struct Tiles {
+    file: File,
+    opened: Metadata,
+    pub(super) index: Index,
+}
+
+impl Tiles {
+    pub(super) fn open(file: File) -> Result<Tiles, Fault> {
+        let opened = file.metadata()?;
+        Ok(Tiles {
+            index: Index::read(&file, opened.len())?,
+            file,
+            opened,
+        })
+    }
+
+    /// Gives `visit` each band's rows, and its checked tiles that have any of `columns`. Nothing
+    /// else is mapped, and only one band at a time.
+    pub(super) fn for_each_band(
+        &self,
+        bits: Bits,
+        columns: &Range<usize>,
+        mut visit: impl FnMut(Range<usize>, &[Tile]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let (index, layout) = (&self.index, &self.index.layout);
+        let first = layout
+            .panels
+            .partition_point(|&edge| edge <= columns.start as u64)
+            - 1;
+        let end = layout
+            .panels
+            .partition_point(|&edge| edge < columns.end as u64);
+        let end = if columns.is_empty() { first } else { end };
+        let section = if bits == Bits::FULL { 0 } else { bits.get() };
+        for (band, rows) in layout.bands.windows(2).enumerate() {
+            let rows = rows[0] as usize..rows[1] as usize;
+            let tile = (band * index.sections() + section) * (layout.panels.len() - 1);
+            let offsets = &layout.tiles[tile..][first..=end];
+            let map = self.map(offsets[0]..offsets[end - first])?;
+            let tiles = offsets.windows(2).zip(layout.panels[first..].windows(2));
+            let tiles = tiles.map(|(span, edges)| {
+                let stored = &map[(span[0] - offsets[0]) as usize..(span[1] - offsets[0]) as usize];
+                let columns = edges[0] as usize..edges[1] as usize;
+                let length = rows.len() * row_bytes(columns.len(), bits);
+                let bytes = self.check(stored, span[0], index.is_dense().then_some(length))?;
+                Ok(Tile { columns, bytes })
+            });
+            let tiles = tiles.collect::<Result<Vec<_>, Fault>>()?;
+            visit(rows, &tiles)?;
+        }
+        self.check_unchanged()
+    }
+
+    fn map(&self, span: Range<u64>) -> Result<Mmap, Fault> {
+        self.check_unchanged()?;
+        let mut options = MmapOptions::new();
+        options
+            .offset(span.start)
+            .len((span.end - span.start) as usize);
+        // SAFETY: the file has just been found to have its full length, and `convert` replaces a
+        // file without changing it. Any bytes are valid; if another program rewrites them in
+        // place, the next check fails the pass.
+        let map = unsafe { options.map(&self.file) }?;
+        // This range is fetched in one go, and nothing around it. Mere advice may be refused.
+        let _ = map.advise(Advice::Random).and(map.advise(Advice::WillNeed));
+        // A disk's fault is then an error here, not a signal later. Linux before 5.14 refuses.
+        #[cfg(target_os = "linux")]
+        if let Err(error) = map.advise(Advice::PopulateRead)
+            && error.raw_os_error() == Some(libc::EFAULT)
+        {
+            self.check_unchanged()?;
+            return Err(damaged(format_args!("reading from byte {} on", span.start)));
+        }
+        Ok(map)
+    }
+
+    /// Takes the checksum off a tile.
+    fn check<'a>(
+        &self,
+        stored: &'a [u8],
+        offset: u64,
+        length: Option<usize>,
+    ) -> Result<&'a [u8], Fault> {
+        let fingerprint = self.index.survey.fingerprint();
+        match stored.split_last_chunk() {
+            Some((bytes, &sum))
+                if sum == checksum(bytes, fingerprint, offset)
+                    && length.is_none_or(|length| length == bytes.len()) =>
+            {
+                Ok(bytes)
+            }
+            _ => Err(damaged(format_args!("the tile at byte {offset}"))),
+        }
+    }
+
+    fn check_unchanged(&self) -> Result<(), Fault> {
+        let stamp = |status: &Metadata| (status.len(), status.mtime(), status.mtime_nsec());
+        match stamp(&self.file.metadata()?) == stamp(&self.opened) {
+            true => Ok(()),
+            false => Err(Fault::Changed),
+        }
+    }
+}

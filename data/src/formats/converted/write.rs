@@ -1,0 +1,271 @@
+//! Writing a converted file, one band at a time.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+use zerocopy::IntoBytes;
+
+use super::index::{Header, Index, Layout, MAX_BAND_ROWS};
+use super::tiles::{Entry, checksum, pack};
+use crate::bits::Bits;
+use crate::error::{Error, Fault, refuse};
+use crate::file::DataFile;
+use crate::formats::RowSink;
+use crate::grid::{Grid, dither};
+use crate::rounding::{Extents, grids};
+use crate::source::Source;
+use crate::survey::Survey;
+
+/// A worker reads at most two panels more than its columns.
+const MAX_PANELS: usize = 256;
+/// A dense panel's width is a multiple of this, so that its codes fill whole bytes.
+const PANEL_STEP: usize = 16;
+/// A band ends once it has this many values, which bounds the memory of writer and readers.
+const BAND_VALUES: usize = 1 << 22;
+
+/// What a converted file holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Conversion {
+    /// The number of rows.
+    pub rows: usize,
+    /// The number of features.
+    pub features: usize,
+    /// The number of values that are not zero.
+    pub nonzeros: u64,
+    /// The size of the file.
+    pub bytes: u64,
+}
+
+/// Saves a data file, with its labels, in the form that workers map into memory.
+///
+/// `output` appears in one step once it is complete. `note` gets the choices that the user should
+/// hear of.
+pub fn convert(
+    source: &Source,
+    output: &Path,
+    mut note: impl FnMut(String),
+) -> Result<Conversion, Error> {
+    let (draft, path) = begin(source, output).map_err(|fault| fault.in_file(output))?;
+    let mut file = DataFile::open(source)?;
+    file.take_notes().for_each(&mut note);
+    let (survey, labels) = file.survey()?;
+    file.take_notes().chain(labels.doubts()).for_each(&mut note);
+
+    let (all, mut extents) = (0..survey.features(), Vec::new());
+    let too_wide = || Fault::OutOfMemory(format!("{} columns", all.len())).in_file(&source.path);
+    if survey.is_dense() {
+        let mut found = Extents::new(all.clone()).ok_or_else(too_wide)?;
+        file.replay(&survey, all.clone(), &mut found)?;
+        extents = found.columns;
+    }
+    let grids = Bits::reduced().map(|bits| grids(&extents, survey.rows, bits));
+    let grids = grids.collect::<Option<_>>().ok_or_else(too_wide)?;
+    let mut writer = Writer::new(draft.as_file(), &survey, grids);
+    file.replay(&survey, all, &mut writer)?;
+
+    let unwritable = |error| Fault::Unwritable(error).in_file(output);
+    let (rows, features, nonzeros) = (survey.rows, survey.features(), survey.nonzeros());
+    let index = Index {
+        layout: writer.finish().map_err(unwritable)?,
+        fixed_width: file.has_fixed_width(),
+        labels: labels.store,
+        first_word: labels.first_word,
+        survey,
+        extents,
+    };
+    let bytes = publish(draft, &index, &path).map_err(unwritable)?;
+    Ok(Conversion {
+        rows,
+        features,
+        nonzeros,
+        bytes,
+    })
+}
+
+/// Makes a temporary file beside the output. Gives the output's path too, with links followed.
+fn begin(source: &Source, output: &Path) -> Result<(NamedTempFile, PathBuf), Fault> {
+    let path = fs::canonicalize(output).unwrap_or(output.to_owned());
+    let names_a_folder = output.as_os_str().as_encoded_bytes().ends_with(b"/");
+    if names_a_folder || path.metadata().is_ok_and(|status| !status.is_file()) {
+        refuse!("--output must be a file, not a folder, a pipe or a device");
+    }
+    let mut inputs = [&source.path].into_iter().chain(&source.labels);
+    if inputs.any(|input| fs::canonicalize(input).is_ok_and(|input| input == path)) {
+        refuse!("--output would replace this data file");
+    }
+    let mut builder = tempfile::Builder::new();
+    builder
+        .prefix(".wiresum-")
+        .permissions(Permissions::from_mode(0o666));
+    match builder.tempfile_in(path.parent().unwrap_or(Path::new(""))) {
+        Ok(draft) => Ok((draft, path)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            refuse!("its folder does not exist")
+        }
+        Err(error) => refuse!("cannot write there: {}", error.kind()),
+    }
+}
+
+/// Completes the file, puts it in place with the permissions of the old one, and gives its size.
+fn publish(draft: NamedTempFile, index: &Index, path: &Path) -> io::Result<u64> {
+    let (file, bytes) = (draft.as_file(), index.encode());
+    let offset = index.layout.tiles[index.layout.tiles.len() - 1];
+    file.write_all_at(&bytes, offset)?;
+    file.write_all_at(Header::new(offset, &bytes).as_bytes(), 0)?;
+    if let Ok(old) = fs::metadata(path) {
+        file.set_permissions(old.permissions())?;
+    }
+    file.sync_all()?;
+    draft.persist(path)?;
+    Ok(offset + bytes.len() as u64)
+}
+
+fn panels(survey: &Survey) -> Vec<u64> {
+    let features = survey.features();
+    let mut edges = if survey.is_dense() {
+        let width = features.div_ceil(MAX_PANELS).next_multiple_of(PANEL_STEP);
+        (0..features).step_by(width).chain([features]).collect()
+    } else {
+        survey.sparse_edges(MAX_PANELS.min(features.div_ceil(PANEL_STEP)))
+    };
+    edges.dedup();
+    edges.into_iter().map(|edge| edge as u64).collect()
+}
+
+/// The sink that gathers each band's tiles, and writes them.
+struct Writer<'a> {
+    out: BufWriter<&'a File>,
+    written: io::Result<()>,
+    fingerprint: u64,
+    layout: Layout,
+    /// Of 1 to 8 bits. Each is empty for sparse data.
+    grids: Vec<Vec<Grid>>,
+    /// The current band's, in the order of the file.
+    tiles: Vec<Vec<u8>>,
+    band_values: usize,
+    band_rows: usize,
+    row: usize,
+    /// The current row, if the data is dense.
+    values: Vec<f32>,
+    /// The same if it is sparse.
+    entries: Vec<Entry>,
+}
+
+impl<'a> Writer<'a> {
+    fn new(file: &'a File, survey: &Survey, grids: Vec<Vec<Grid>>) -> Writer<'a> {
+        let (mut out, panels) = (BufWriter::with_capacity(1 << 20, file), panels(survey));
+        let sections = 1 + grids.iter().filter(|grids| !grids.is_empty()).count();
+        Writer {
+            written: out.write_all(&[0; Header::BYTES as usize]),
+            out,
+            fingerprint: survey.fingerprint(),
+            tiles: vec![Vec::new(); sections * (panels.len() - 1)],
+            layout: Layout {
+                panels,
+                bands: vec![0],
+                tiles: vec![Header::BYTES],
+            },
+            values: vec![0.0; grids[0].len()],
+            grids,
+            band_values: 0,
+            band_rows: 0,
+            row: 0,
+            entries: Vec::new(),
+        }
+    }
+
+    fn add_dense_row(&mut self) {
+        let panels = self.layout.panels.len() - 1;
+        let (mut dithers, mut codes) = ([0.0; PANEL_STEP], [0; PANEL_STEP]);
+        for (panel, edges) in self.layout.panels.windows(2).enumerate() {
+            let values = &self.values[edges[0] as usize..edges[1] as usize];
+            self.tiles[panel].extend_from_slice(values.as_bytes());
+            for (first, values) in (edges[0] as usize..)
+                .step_by(PANEL_STEP)
+                .zip(values.chunks(PANEL_STEP))
+            {
+                for (column, value) in (first..).zip(&mut dithers) {
+                    *value = dither(self.row, column);
+                }
+                for (bits, grids) in Bits::reduced().zip(&self.grids) {
+                    let cells = values.iter().zip(&grids[first..]).zip(dithers);
+                    for (code, ((&value, grid), dither)) in codes.iter_mut().zip(cells) {
+                        *code = grid.code(value, dither, bits);
+                    }
+                    let tile = &mut self.tiles[bits.get() * panels + panel];
+                    pack(&codes[..values.len()], bits, tile);
+                }
+            }
+        }
+        self.band_values += self.values.len();
+        self.values.fill(0.0);
+    }
+
+    fn add_sparse_row(&mut self) {
+        self.entries.sort_unstable_by_key(|entry| entry.column);
+        self.band_values += self.entries.len();
+        for entry in self.entries.drain(..) {
+            let edges = self
+                .layout
+                .panels
+                .partition_point(|&edge| edge <= entry.column.into());
+            self.tiles[edges - 1].extend_from_slice(entry.as_bytes());
+        }
+    }
+
+    fn end_band(&mut self) -> io::Result<()> {
+        for tile in &mut self.tiles {
+            let offset = self.layout.tiles[self.layout.tiles.len() - 1];
+            self.out.write_all(tile)?;
+            self.out
+                .write_all(&checksum(tile, self.fingerprint, offset))?;
+            self.layout.tiles.push(offset + tile.len() as u64 + 8);
+            tile.clear();
+        }
+        self.layout.bands.push(self.row as u64);
+        (self.band_rows, self.band_values) = (0, 0);
+        Ok(())
+    }
+
+    fn finish(mut self) -> io::Result<Layout> {
+        std::mem::replace(&mut self.written, Ok(()))?;
+        if self.band_rows > 0 {
+            self.end_band()?;
+        }
+        self.out.flush()?;
+        Ok(self.layout)
+    }
+}
+
+impl RowSink for Writer<'_> {
+    fn value(&mut self, column: usize, value: f32) {
+        if !self.values.is_empty() {
+            self.values[column] = value;
+        } else if value != 0.0 {
+            let (row, column) = (self.band_rows as u16, column as u32);
+            self.entries.push(Entry { row, column, value });
+        }
+    }
+
+    fn end_row(&mut self) -> ControlFlow<()> {
+        match self.values.is_empty() {
+            true => self.add_sparse_row(),
+            false => self.add_dense_row(),
+        }
+        (self.row, self.band_rows) = (self.row + 1, self.band_rows + 1);
+        if self.written.is_ok()
+            && (self.band_rows == MAX_BAND_ROWS || self.band_values >= BAND_VALUES)
+        {
+            self.written = self.end_band();
+        }
+        match self.written {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(_) => ControlFlow::Break(()),
+        }
+    }
+}
