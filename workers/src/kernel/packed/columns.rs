@@ -1,6 +1,7 @@
 //! What the codes of each column come to once they are centred and scaled, and the floating-point
 //! passes over rows of codes, which run only after a reconditioning.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use wiresum_data::PackedMatrix;
@@ -84,6 +85,8 @@ impl Columns {
         let [slopes, intercepts] = [&self.slopes, &self.intercepts]
             .map(|plane| plane.as_chunks::<WORDS>().0.as_chunks::<FIELDS>().0);
         let rows = rows.map(|row| &row[..slopes.len()]);
+        // Given constants, the compiler would mask first and widen each field by itself.
+        let masks: [i32; FIELDS] = black_box(std::array::from_fn(|field| mask(field, 16 / FIELDS)));
         for (line, (slopes, intercepts)) in slopes.iter().zip(intercepts).enumerate() {
             for word in (0..WORDS / V::LANES).map(|part| part * V::LANES) {
                 for field in 0..FIELDS {
@@ -91,7 +94,7 @@ impl Columns {
                     let intercept = load::<V>(&intercepts[field], word);
                     let mut values = [slope; ROWS];
                     for (value, row) in values.iter_mut().zip(rows) {
-                        let codes = in_place::<V>(&row[line], word, field, 16 / FIELDS);
+                        let codes = in_place::<V>(&row[line], word, masks[field]);
                         *value = codes.mul_add(slope, intercept);
                     }
                     visit(values);
@@ -183,7 +186,7 @@ impl Columns {
             }
             for (row, &weight) in rows.iter().zip(weights) {
                 for (part, [sum, squares]) in sums[..WORDS / V::LANES].iter_mut().enumerate() {
-                    let codes = in_place::<V>(&row[line], part * V::LANES, field, width);
+                    let codes = in_place::<V>(&row[line], part * V::LANES, mask(field, width));
                     let distance = codes.sub(pivots[part]);
                     *sum = distance.mul_add(V::splat(weight), *sum);
                     *squares = distance.mul(distance).mul_add(V::splat(weight), *squares);
@@ -211,10 +214,14 @@ fn place(matrix: &PackedMatrix, column: usize) -> f64 {
     f64::from(1 << (column / WORDS * matrix.width() % 16))
 }
 
+#[inline(always)]
+fn mask(field: usize, width: usize) -> i32 {
+    ((1 << width) - 1) << (field * width)
+}
+
 /// One field of a vector's worth of words, from `word` on: each code times its [`place`].
 #[inline(always)]
-fn in_place<V: Vector>(line: &Line, word: usize, field: usize, width: usize) -> V {
-    let mask = ((1 << width) - 1) << (field * width);
+fn in_place<V: Vector>(line: &Line, word: usize, mask: i32) -> V {
     let mut codes = [0.0; MAX_LANES];
     for (code, &word) in codes.iter_mut().zip(&line[word..][..V::LANES]) {
         *code = (i32::from(word) & mask) as f32;
@@ -232,6 +239,15 @@ pub(super) fn vectors<V: Vector>(span: &Range<usize>) -> impl Iterator<Item = us
 pub(super) fn load<V: Vector>(values: &[f32], at: usize) -> V {
     // SAFETY: the slice holds a vector.
     unsafe { V::load(values[at..at + V::LANES].as_ptr()) }
+}
+
+#[inline(always)]
+pub(super) fn floats<V: Vector>(integers: &[i32], at: usize) -> V {
+    let mut lanes = [0.0; MAX_LANES];
+    for (lane, &integer) in lanes.iter_mut().zip(&integers[at..at + V::LANES]) {
+        *lane = integer as f32;
+    }
+    load(&lanes, 0)
 }
 
 #[inline(always)]

@@ -8,6 +8,8 @@
 //! All that it holds beside the table follows from the table.
 
 mod aligned;
+mod backward;
+mod blocks;
 mod columns;
 mod integers;
 #[cfg(test)]
@@ -16,76 +18,24 @@ mod weights;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::ops::Range;
-
 use wiresum_data::PackedMatrix;
 
 use self::aligned::Aligned;
-use self::columns::{Columns, load, store, vectors};
-use self::integers::{Integers, Line, Pair, TILE};
-use self::weights::{Rounded, in_units, unit};
-use super::simd::{Isa, MAX_LANES, Vector, vectorised};
-use super::step::Rule;
+use self::blocks::{Blocks, MAX_BLOCK};
+use self::columns::Columns;
+use self::integers::{Integers, Line, TILE};
+use self::weights::Rounded;
+use super::simd::{Isa, Vector, vectorised};
 use super::table::*;
 use super::{Curvature, Gradient, Kernel, Partials, Products, Step};
 use crate::Error;
 use crate::memory::filled;
 use crate::visitor::Visitor;
 
-/// The most columns in a block.
-const MAX_BLOCK: usize = 2048;
 /// The rows that the backward pass waits for.
 const WAITING: usize = 64;
 /// Marks a norm that is not known yet.
 const UNKNOWN: f32 = -1.0;
-
-/// How a row is cut into blocks. Each has its own unit for the weights.
-#[derive(Clone, Copy)]
-struct Blocks {
-    /// Of a row, like the next.
-    lines: usize,
-    /// Padded to whole vectors, as in the table.
-    columns: usize,
-    line_columns: usize,
-    block_lines: usize,
-}
-
-impl Blocks {
-    fn new(matrix: &PackedMatrix) -> Self {
-        // A block's codes times the largest weights must fit in 31 bits.
-        let block_columns = MAX_BLOCK.min(1 << (16 - matrix.bits().get()));
-        Self {
-            lines: matrix.row_lines(),
-            columns: matrix.columns().next_multiple_of(MAX_LANES),
-            line_columns: matrix.line_columns(),
-            block_lines: block_columns / matrix.line_columns(),
-        }
-    }
-
-    fn count(&self) -> usize {
-        self.lines.div_ceil(self.block_lines)
-    }
-
-    #[inline(always)]
-    fn lines(&self, block: usize) -> Range<usize> {
-        block * self.block_lines..self.lines.min((block + 1) * self.block_lines)
-    }
-
-    #[inline(always)]
-    fn columns(&self, block: usize) -> Range<usize> {
-        let lines = self.lines(block);
-        lines.start * self.line_columns..self.columns.min(lines.end * self.line_columns)
-    }
-}
-
-/// One output's share of the waiting rows, ready for the integer loop.
-struct Changes<'a> {
-    pairs: [Pair<'a>; WAITING / 2],
-    count: usize,
-    unit: f32,
-    /// Of the factors.
-    sum: f32,
-}
 
 pub(crate) struct PackedKernel<'a> {
     matrix: &'a PackedMatrix,
@@ -195,105 +145,6 @@ impl<'a> PackedKernel<'a> {
             }
         }
         scores
-    }
-
-    /// Rounds one output's changes. Rows that change by less than half a unit are left out.
-    fn changes(&self, output: usize) -> Changes<'a> {
-        let outputs = self.table.outputs;
-        let changes = self.changes[output..].iter().step_by(outputs);
-        let changes = changes.take(self.waiting.len());
-        let unit = unit(
-            changes
-                .clone()
-                .fold(0.0, |most, change| change.abs().max(most)),
-        );
-        let empty = Pair {
-            rows: [&[]; 2],
-            factors: [0; 2],
-        };
-        let (mut pairs, mut taken, mut sum) = ([empty; WAITING / 2], 0, 0.0);
-        for (&row, &change) in self.waiting.iter().zip(changes) {
-            let factor = in_units(change, unit);
-            if factor != 0 {
-                let pair = &mut pairs[taken / 2];
-                pair.rows[taken % 2..].fill(self.matrix.row(row as usize));
-                pair.factors[taken % 2] = factor;
-                taken += 1;
-            }
-            sum += if change.is_finite() {
-                factor.into()
-            } else {
-                f32::NAN
-            };
-        }
-        Changes {
-            pairs,
-            count: taken.div_ceil(2),
-            unit,
-            sum,
-        }
-    }
-
-    /// Adds one block of `Σ change × u` to the batch's gradient.
-    #[inline(always)]
-    fn add_gradient<V: Vector>(&mut self, output: usize, block: usize, changes: &Changes<'_>) {
-        let (lines, span) = (self.blocks.lines(block), self.blocks.columns(block));
-        let sums = &mut self.sums[..lines.len() * self.blocks.line_columns];
-        self.integers
-            .sums(&changes.pairs[..changes.count], lines.start, sums);
-        let start = field(output, BATCH_GRADIENT) * self.table.field_stride + span.start;
-        let gradients = &mut self.table.values_mut()[start..][..span.len()];
-        let Columns {
-            steps,
-            pivots,
-            rests,
-            ..
-        } = &self.columns;
-        let columns = (steps[span.clone()].iter().zip(&pivots[span.clone()])).zip(&rests[span]);
-        for ((gradient, &sum), ((step, pivot), rest)) in
-            gradients.iter_mut().zip(&*sums).zip(columns)
-        {
-            let codes = changes.unit * (sum as f32 - pivot * changes.sum);
-            *gradient += step * codes + rest * (changes.unit * changes.sum);
-        }
-    }
-
-    /// Moves one block of the live weights.
-    #[inline(always)]
-    fn step_block<V: Vector>(&mut self, output: usize, block: usize, rule: &Rule<V>, rows: V) {
-        let (span, plane) = (self.blocks.columns(block), self.table.field_stride);
-        let fields = [LIVE, BATCH_GRADIENT, MEAN_GRADIENT].map(|which| field(output, which));
-        let ranges = [SCALE, fields[0], fields[1], fields[2]]
-            .map(|field| field * plane + span.start..field * plane + span.end);
-        let planes = self.table.values_mut().get_disjoint_mut(ranges);
-        let planes = planes.expect("a table's planes do not overlap");
-        let [scales, live, batch, mean] = planes.map(|plane| &mut plane[..span.len()]);
-        for at in vectors::<V>(&span) {
-            let (weight, gradient) = (load(live, at), load(batch, at));
-            let moved = rule.apply(weight, gradient, load(mean, at), load(scales, at), rows);
-            store(moved.0, live, at);
-            store(moved.1, mean, at);
-            store(V::splat(0.0), batch, at);
-        }
-    }
-
-    /// Runs the backward pass of the waiting rows, and then the step over so many rows, if any.
-    fn settle(&mut self, step: Option<(&Step, usize)>) {
-        vectorised!(self.table.isa, V => {
-            for output in 0..self.table.outputs {
-                let changes = self.changes(output);
-                for block in 0..self.blocks.count() {
-                    if !self.waiting.is_empty() {
-                        self.add_gradient::<V>(output, block, &changes);
-                    }
-                    if let Some((step, rows)) = step {
-                        self.step_block(output, block, &Rule::new(step), V::splat(rows as f32));
-                        self.round::<V>(output, LIVE, block);
-                    }
-                }
-            }
-        });
-        self.waiting.clear();
     }
 }
 

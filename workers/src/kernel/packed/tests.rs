@@ -2,7 +2,7 @@
 
 use wiresum_data::{Bits, DenseMatrix, Extents, Matrix, RowShare, RowSink};
 
-use super::integers::{MAX_ROWS, WORDS};
+use super::integers::{MAX_ROWS, Pair, WORDS};
 use super::*;
 use crate::kernel::{DenseKernel, Penalty, Sample, Version, Weights};
 
