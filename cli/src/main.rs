@@ -2,6 +2,7 @@
 
 mod bench;
 mod completions;
+mod convert;
 mod doctor;
 mod export;
 mod failure;
@@ -40,6 +41,8 @@ struct Cli {
 enum Command {
     /// Train a linear model, with its features split over the workers
     Train(train::Train),
+    /// Save data in the form that workers map into memory, each reading only its part
+    Convert(convert::Convert),
     /// Print a model's predictions, probabilities or metrics for the rows of a file
     Predict(predict::Predict),
     /// Write a model in LIBLINEAR's format
@@ -63,6 +66,7 @@ impl Command {
     fn execute(self) -> Result<(), Failure> {
         match self {
             Command::Train(command) => command.execute(),
+            Command::Convert(command) => command.execute(),
             Command::Predict(command) => command.execute(),
             Command::Export(command) => command.execute(),
             Command::Switch(command) => command.execute(),
