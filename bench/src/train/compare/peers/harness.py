@@ -1,5 +1,6 @@
 """What every peer does for the launcher: read `request.json`, tune or time, and answer."""
 
+import contextlib
 import json
 import math
 import os
@@ -15,6 +16,7 @@ from tuning import Candidate, Options, Trial, Tuner
 
 # All of tuning may take this many times the limit on one fit.
 TUNING_LIMITS = 5
+TRIES = 8
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,21 @@ class Peer(ABC):
     def fit(self, options: Options, effort: int) -> Fit:
         """Trains from zero. Only the solver is timed, with the data in the form that it likes."""
 
+    def neighbours(self, best: Options) -> list[Candidate]:
+        """The options that are tried beside the leader in every round."""
+        return []
+
     def agree(self, trial: Trial) -> Trial:
         """The trial as all ranks are to see it."""
         return trial
 
 
-def confine(cpus: list[int]) -> None:
+def confine(cpus: list[int], policy: int = os.SCHED_OTHER) -> None:
     """Keeps to these cores, as do the threads that imports have started."""
     for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), cpus)
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), cpus)
+            os.sched_setscheduler(int(thread), policy, os.sched_param(0))
 
 
 def serve(kind: type[Peer]) -> None:
@@ -98,8 +106,14 @@ def serve(kind: type[Peer]) -> None:
     if choice := request["choice"]:
         # The first fit of a process also pays for page faults and thread pools.
         peer.fit(choice["options"], 1)
-        fits[:] = [peer.fit(choice["options"], choice["effort"])]
-        answer(choice["options"], choice["effort"], [])
+        # A solver that shuffles at random can miss where tuning arrived. Only the last try counts.
+        effort = choice["effort"]
+        for _ in range(TRIES):
+            trial = attempt(choice["options"], effort)
+            if trial.objective <= request["target"] or trial.seconds > request["time_limit"]:
+                break
+            effort += math.ceil(effort / 10)
+        answer(choice["options"], trial.effort, [])
         return
     watchdog = threading.Timer(max(TUNING_LIMITS * request["time_limit"], 10), give_up)
     watchdog.daemon = True
@@ -113,7 +127,7 @@ def serve(kind: type[Peer]) -> None:
         lambda candidate, trial: answer(candidate.options, trial.effort, candidate.trials),
     )
     try:
-        tuner.tune(first, peer.rivals)
+        tuner.tune(first, peer.neighbours, peer.rivals)
     except RuntimeError:
         # Gloo's complaint that another rank's watchdog was the first to fire.
         if not (folder / "cut-short").exists():
