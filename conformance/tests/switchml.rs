@@ -1,0 +1,305 @@
+//! SwitchML on every engine and transport, and its controller service.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use wiresum_collective::{Group, Op, Protocol, Transport};
+use wiresum_conformance::{Bed, assert_error, check_sum};
+use wiresum_dataplane::Engine;
+use wiresum_lab::Layout;
+use wiresum_protocol::switchml::packet::{Header, Size};
+use wiresum_switchml::{join_from, loopback_address};
+
+const SWITCHML: Protocol = Protocol::SwitchMl;
+
+fn mixed_calls(group: &mut Group) -> (Vec<i64>, Vec<f32>, Vec<u8>) {
+    for (salt, len) in (0..).zip([0, 1, 64, 65, 256, 257, 30_000]) {
+        check_sum(group, len, salt).unwrap();
+    }
+    let rank = group.rank();
+    let wide = Vec::from_iter((0..100).map(|i| i64::MAX - i - rank as i64));
+    let floats = Vec::from_iter((0..700).map(|i| (i * (rank + 1)) as f32 / 8.0));
+    let (mut results, mine) = (
+        (
+            wide.clone(),
+            floats.clone(),
+            vec![0; 3 * group.world_size()],
+        ),
+        [rank as u8; 3],
+    );
+    let first = group.start_block_sum(&floats).unwrap();
+    let second = group.start_allreduce(&wide, Op::Sum).unwrap();
+    group.allgather(&mine, &mut results.2).unwrap();
+    group.wait(second, &mut results.0).unwrap();
+    group.wait(first, &mut results.1).unwrap();
+    results
+}
+
+#[test]
+fn every_engine_and_transport_gives_the_sums_of_the_native_protocol_through_loss() {
+    let native = Bed::loopback(3, 0.0).run(mixed_calls);
+    let mut layout = Layout::new(3);
+    layout.loss = "0.05".parse().unwrap();
+    let loopback = Bed::loopback_in(SWITCHML, 3, 0.05);
+    for bed in [loopback]
+        .into_iter()
+        .chain(Bed::each_on_in(SWITCHML, &layout))
+    {
+        let work = |group: &mut Group| {
+            assert_eq!(group.engine(), bed.engine().name());
+            (mixed_calls(group), group.stats().retransmits)
+        };
+        let (results, retransmits): (Vec<_>, Vec<_>) = bed.run(work).into_iter().unzip();
+        assert_eq!(results, native);
+        assert!(retransmits.iter().sum::<u64>() > 0);
+    }
+}
+
+/// Retransmission would hide a copy that went astray, so these workers never repeat a packet. Like
+/// SwitchML's own, each sends from several ports.
+#[test]
+fn each_worker_gets_each_sum_once_at_the_port_that_it_sent_from() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    for (engine, single_nic) in Engine::ALL
+        .into_iter()
+        .flat_map(|it| [(it, false), (it, true)])
+    {
+        let mut layout = Layout::new(3);
+        (layout.single_nic, layout.queues) = (single_nic, 2);
+        let bed = Bed::on_in(SWITCHML, &layout, engine, Transport::Udp);
+        bed.run(|group| {
+            let open = |port| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, port)).unwrap();
+            let sockets = [4001, 4002].map(open);
+            group.barrier().unwrap();
+            for turn in 0..600 {
+                exchange(&sockets[turn % 2], bed.address(), group.rank(), turn);
+            }
+        });
+    }
+}
+
+fn exchange(socket: &UdpSocket, switch: SocketAddrV4, rank: usize, turn: usize) {
+    let header = |exponents| Header {
+        size: Size::Small,
+        call: 1,
+        id: turn as u32,
+        slot: 8100 + turn as u16 % 2,
+        set: turn / 2 % 2 == 1,
+        exponents,
+    };
+    let packet = |exponents, word: usize| {
+        [
+            &header(exponents).to_bytes()[..],
+            &(word as u32).to_be_bytes().repeat(64),
+        ]
+        .concat()
+    };
+    let own = rank as i8 - 1;
+    socket
+        .send_to(&packet([own, -own - 5], turn << rank), switch)
+        .unwrap();
+    socket
+        .set_read_timeout(Some(Duration::from_secs(30)))
+        .unwrap();
+    let mut reply = [0; 2000];
+    let (len, from) = socket.recv_from(&mut reply).unwrap();
+    assert_eq!(
+        (from, &reply[..len]),
+        (switch.into(), &packet([1, -4], 7 * turn)[..])
+    );
+}
+
+#[test]
+fn a_path_too_narrow_for_large_packets_gets_small_ones() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut layout = Layout::new(2);
+    layout.mtu = 1000;
+    let packets = Bed::on_in(SWITCHML, &layout, Engine::Udp, Transport::Udp).run(|group| {
+        check_sum(group, 1024, 0).unwrap();
+        group.stats().packets
+    });
+    assert_eq!(packets, [16, 16]);
+}
+
+#[test]
+fn two_ranks_on_one_address_are_refused_on_all_ranks_and_the_next_job_runs() {
+    let bed = Bed::loopback_in(SWITCHML, 3, 0.0);
+    let source = |rank: usize| Some(loopback_address(bed.address(), rank.min(1)));
+    for outcome in bed.on_workers(|rank| join_from(&bed.config("j", rank, 3), source(rank))) {
+        assert_error(outcome, &["ranks 1 and 2 both have the address 127."]);
+    }
+    for salt in 0..2 {
+        bed.run(|group| check_sum(group, 1000, salt).unwrap());
+    }
+}
+
+#[test]
+fn a_rank_that_never_starts_is_named_and_the_next_job_runs() {
+    let mut bed = Bed::loopback_in(SWITCHML, 3, 0.0);
+    for (absent, message) in [
+        (0, "rank 0 of 3 did not join"),
+        (2, "rank 2 of 3 did not join"),
+    ] {
+        bed.timeout = Duration::from_secs(1);
+        let join = |rank| (rank != absent).then(|| bed.join(&bed.config("j", rank, 3)));
+        for outcome in bed.on_workers(join).into_iter().flatten() {
+            assert_error(outcome, &[message]);
+        }
+        bed.timeout = Duration::from_secs(30);
+        bed.run(|group| check_sum(group, 8, 0).unwrap());
+    }
+}
+
+#[test]
+fn a_dead_rank_or_switch_ends_a_call_in_an_error_that_says_which() {
+    let mut bed = Bed::loopback_in(SWITCHML, 2, 0.0);
+    bed.timeout = Duration::from_secs(2);
+    let mut groups = bed.on_workers(|rank| bed.join(&bed.config("j", rank, 2)).unwrap());
+    assert_error(
+        groups[0].barrier(),
+        &["no sum came for 2.", "waits for rank 1"],
+    );
+    bed.stop_switch();
+    assert_error(
+        groups[1].barrier(),
+        &["no sum came", "the switch does not answer"],
+    );
+}
+
+#[test]
+fn a_second_job_does_not_take_the_switch_from_one_that_is_summing() {
+    let bed = Bed::loopback_in(SWITCHML, 1, 0.0);
+    let config = bed.config("j", 0, 1);
+    let mut first = bed.join(&config).unwrap();
+    while first.stats().calls < 100 {
+        first.barrier().unwrap();
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    std::thread::scope(|scope| {
+        let second = scope.spawn(|| join_from(&config, Some(loopback_address(bed.address(), 9))));
+        while !second.is_finished() {
+            check_sum(&mut first, 8, 0).unwrap();
+        }
+        assert_error(second.join().unwrap(), &["another job is running"]);
+    });
+}
+
+#[test]
+fn a_native_rank_is_told_the_switchs_protocol() {
+    let bed = Bed::loopback_in(SWITCHML, 1, 0.0);
+    let mut config = bed.config("j", 0, 1);
+    assert_error(Group::join(&config), &["does not speak switchml"]);
+    (config.protocol, config.controller) = (Protocol::Native, None);
+    assert_error(Group::join(&config), &["--protocol switchml"]);
+}
+
+/// The start of an HTTP/2 connection, and one call with `body`, in plain HPACK.
+fn raw_call(method: &str, body: &[u8]) -> Vec<u8> {
+    let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
+        let len = (payload.len() as u32).to_be_bytes();
+        [&len[1..], &[kind, flags, 0, 0, 0, stream], payload].concat()
+    };
+    let field = |(name, value): (&str, &str)| {
+        [
+            &[0, name.len() as u8],
+            name.as_bytes(),
+            &[value.len() as u8],
+            value.as_bytes(),
+        ]
+        .concat()
+    };
+    let path = format!("/switchml_proto.{method}");
+    let fields = [
+        (":method", "POST"),
+        (":scheme", "http"),
+        (":path", &path),
+        (":authority", "test"),
+        ("content-type", "application/grpc"),
+    ];
+    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
+    [
+        preface,
+        frame(4, 0, 0, &[]),
+        frame(1, 4, 1, &fields.map(field).concat()),
+        frame(0, 1, 1, body),
+    ]
+    .concat()
+}
+
+fn message(bytes: &[u8]) -> Vec<u8> {
+    [&[0][..], &(bytes.len() as u32).to_be_bytes(), bytes].concat()
+}
+
+/// The first DATA frame of the answer, or nothing if the stream ends without one.
+fn answer(stream: &mut TcpStream) -> Option<Vec<u8>> {
+    loop {
+        let mut head = [0; 9];
+        stream.read_exact(&mut head).unwrap();
+        let mut payload = vec![0; u16::from_be_bytes([head[1], head[2]]).into()];
+        stream.read_exact(&mut payload).unwrap();
+        match head[3..5] {
+            [0, _] => return Some(payload),
+            [1, flags] if flags & 1 == 1 => return None,
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn the_controller_has_switchmls_field_numbers_and_survives_garbage() {
+    let bed = Bed::loopback_in(SWITCHML, 2, 0.0);
+    let send = |bytes: &[u8]| {
+        let mut stream = TcpStream::connect(bed.controller().unwrap()).unwrap();
+        stream
+            .set_read_timeout(Some(Duration::from_secs(30)))
+            .unwrap();
+        stream.write_all(bytes).unwrap();
+        stream
+    };
+    let call = |method, body: &[u8]| answer(&mut send(&raw_call(method, body)));
+    // Session 7, one worker, MAC 5, 127.0.0.2, 1,024 bytes. The answer has 127.0.0.1.
+    let enrolment = message(b"\x08\x07\x18\x01\x20\x05\x28\x82\x80\x80\xf8\x07\x38\x03");
+    assert_eq!(
+        call("Session/UdpSession", &enrolment),
+        Some(message(b"\x08\x07\x18\x81\x80\x80\xf8\x07"))
+    );
+    assert_eq!(
+        call("Sync/Broadcast", &message(b"\x08\x2a\x18\x01")),
+        Some(message(b"\x08\x2a"))
+    );
+    assert_eq!(
+        call("Sync/Barrier", &message(b"\x08\x01")),
+        Some(message(b""))
+    );
+
+    for (method, body) in [
+        ("Sync/Barrier", message(b"")),
+        ("Sync/Barrier", message(b"\x08\x21")),
+        ("Sync/Barrier", message(&[0x08, 0x01].repeat(600))),
+        ("Sync/Barrier", b"\x01\0\0\0\x02\x08\x01".to_vec()),
+        ("Sync/Barrier", b"\0\xff\xff\xff\xff".to_vec()),
+        ("Sync/Broadcast", message(b"\x10\xff\xff\x03\x18\x02")),
+        ("Session/UdpSession", message(b"\x10\x05\x18\x02\x28\x01")),
+        ("Session/UdpSession", message(b"\xff\xff")),
+        ("Session/RdmaSession", message(b"")),
+        ("Nothing/Else", message(b"")),
+    ] {
+        assert_eq!(call(method, &body), None, "{method} {body:?}");
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let mut bytes = raw_call("Sync/Barrier", &message(b"\x08\x02"));
+        let place = random.usize(..bytes.len());
+        bytes[place] = random.u8(..);
+        send(&bytes);
+    }
+    let _idle = [b"", &b"PRI * HT"[..]].map(send);
+    // Its answer shows that the server has seen the others hang up.
+    call("Sync/Barrier", &message(b"\x08\x01")).unwrap();
+    bed.run(|group| check_sum(group, 1000, 0).unwrap());
+}
