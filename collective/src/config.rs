@@ -123,7 +123,7 @@ impl Config {
         Err(Error::usage(problem))
     }
 
-    fn combination(&self) -> Combination {
+    pub(crate) fn combination(&self) -> Combination {
         Combination {
             protocol: self.protocol,
             engine: None,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use wiresum_netio::{
-    AfXdpPort, Idler, Port, UdpPort, random_bytes, read_key, sleep_until_readable,
+    AfXdpPort, Idler, Port, RocePort, UdpPort, random_bytes, read_key, sleep_until_readable,
 };
 use wiresum_protocol::client::{CallId, Failure, JoinRequest, Joiner, Membership, Session};
 use wiresum_protocol::encoding::Call;
@@ -43,12 +43,13 @@ struct Shared {
 impl Endpoint {
     /// Opens the switch, transport and interface of `config`. Its job and rank are not used.
     pub fn open(config: &Config) -> Result<Endpoint, Error> {
-        if config.protocol != Protocol::Native {
+        if config.protocol == Protocol::SwitchMl {
             return Err(Error::usage(format!(
                 "this library does not speak {}; `wiresum bench allreduce` and `wiresum train` do",
                 config.protocol
             )));
         }
+        config.combination().check().map_err(Error::usage)?;
         let (switch, interface) = (config.switch_address()?, config.interface.as_deref());
         let key = config
             .key_file
@@ -58,6 +59,9 @@ impl Endpoint {
             .map_err(Error::usage)?;
         let opened = match config.transport {
             Transport::Udp => Endpoint::on(UdpPort::open(switch, interface), switch, config, key),
+            Transport::AfXdp if config.protocol == Protocol::Roce => {
+                Endpoint::on(RocePort::open(switch, interface), switch, config, key)
+            }
             Transport::AfXdp => {
                 Endpoint::on(AfXdpPort::open(switch, interface), switch, config, key)
             }
@@ -155,7 +159,7 @@ impl Endpoint {
                 .outcome
                 .take()
                 .or_else(|| (!patient).then(|| Err(joins[place].joiner.diagnose(self.now()))))?
-                .map_err(|failure| Error::job(failure, config)),
+                .map_err(|failure| Error::join(failure, config)),
             Err(cause) => Err(Error::setup(cause, &config.switch)),
         };
         joins.swap_remove(place);

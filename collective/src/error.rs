@@ -3,7 +3,7 @@
 use wiresum_protocol::Rank;
 use wiresum_protocol::client::Failure;
 
-use crate::Config;
+use crate::{Config, Protocol};
 
 /// What failed, with the values involved and, where there is one, the remedy.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -48,6 +48,17 @@ impl Error {
             cause: cause.to_string(),
             switch: switch.to_owned(),
         }))
+    }
+
+    pub(crate) fn join(failure: Failure, config: &Config) -> Error {
+        match (config.protocol, &failure) {
+            (Protocol::Roce, Failure::NoDataPath | Failure::SwitchSilent(_)) => Error::setup(
+                "the switch answered in plain UDP, but not to RoCE frames; check that it runs \
+                 with --protocol roce, and that UDP port 4791 is open both ways",
+                &config.switch,
+            ),
+            _ => Error::job(failure, config),
+        }
     }
 
     pub(crate) fn job(failure: Failure, config: &Config) -> Error {

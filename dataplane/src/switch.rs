@@ -166,11 +166,8 @@ fn policy(config: &Config) -> Result<Policy, Error> {
     combination.check().map_err(Error::Invalid)?;
     if config.protocol == Protocol::SwitchMl {
         switchml::check(config)?;
-    } else if config.protocol != Protocol::Native {
-        let protocol = config.protocol;
-        return Err(Error::Invalid(format!(
-            "this switch cannot speak {protocol}"
-        )));
+    } else if config.protocol == Protocol::Roce {
+        engine::roce::check(config)?;
     }
     if !(0.0..1.0).contains(&loss) || (loss > 0.0 && engine != Engine::Udp) {
         return Err(Error::Loss { engine, loss });

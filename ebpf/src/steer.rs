@@ -13,6 +13,7 @@ use crate::{Attachment, Error};
 
 pub struct Steering {
     program: ProgramFd,
+    flow: Array<MapData, Addresses>,
     sockets: XskMap<MapData>,
 }
 
@@ -24,13 +25,19 @@ impl Steering {
             object::STEER,
         )?;
         let program = object.load("wiresum_steer")?;
-        let mut flow: Array<_, Addresses> = object.take_map("flow")?;
-        flow.set(0, Addresses::new(remote, local), 0)
-            .map_err(Error::from_aya)?;
-        Ok(Steering {
+        let mut steering = Steering {
             program,
+            flow: object.take_map("flow")?,
             sockets: object.take_map("sockets")?,
-        })
+        };
+        steering.follow(remote, local)?;
+        Ok(steering)
+    }
+
+    /// Takes the datagrams from `remote` to `local` from now on, and no others.
+    pub fn follow(&mut self, remote: SocketAddrV4, local: SocketAddrV4) -> Result<(), Error> {
+        let flow = Addresses::new(remote, local);
+        self.flow.set(0, flow, 0).map_err(Error::from_aya)
     }
 
     pub fn add_socket(&mut self, queue: u32, socket: RawFd) -> Result<(), Error> {

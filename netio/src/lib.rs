@@ -21,7 +21,7 @@ pub use frames::{FramePorts, FrameSender};
 pub use idle::{Idler, sleep_until_readable};
 pub use interface::{Interface, local_addresses, refuse_bond};
 pub use key::read_key;
-pub use port::{AfXdpPort, Port, UdpPort};
+pub use port::{AfXdpPort, Port, RocePort, UdpPort};
 pub use resolve::{ResolveError, resolve};
 pub use server::{Inbox, Server};
 pub use xsk::{XskPorts, XskSet};

@@ -20,6 +20,8 @@ pub struct Link {
     pub port: u8,
     pub remote_mac: [u8; 6],
     pub local_mac: [u8; 6],
+    /// Whether datagrams travel as RoCEv2 messages. The peer's port is then its queue pair.
+    pub roce: bool,
 }
 
 impl Peer {
@@ -41,6 +43,7 @@ impl Peer {
                 port,
                 remote_mac: flow.source.mac,
                 local_mac: flow.destination.mac,
+                roce: false,
             }),
         }
     }

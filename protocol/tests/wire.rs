@@ -70,7 +70,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let proof = Some(std::array::from_fn(|i| i as u8));
     let query = StatusQuery { nonce, cookie: 0xd4, proof: None, offset: 512 };
     let hop = Hop { peer: peer(0x0506), signature: 0xe5, max_payload: 1440, queue_bytes: 1 << 20, berth: None };
-    let link = Some(Link { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6] });
+    let link = Some(Link { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6], roce: false });
     let berth = Some(Berth { place: Rank(1), child: Rank(2), children: 3 });
     let hops = vec![hop.clone(), Hop { peer: Peer { link, ..hop.peer }, berth, ..hop }];
     let table = [

@@ -18,7 +18,7 @@ const OTHER_PORT: u16 = 19_471;
 const WHOLE: usize = 65_535;
 
 /// One row for each frame, with the values of these fields.
-fn dissect(capture: &Path, options: &[&str], fields: &[&str]) -> Vec<Vec<String>> {
+pub fn dissect(capture: &Path, options: &[&str], fields: &[&str]) -> Vec<Vec<String>> {
     let mut tshark = tool("tshark", "-n -T fields -o udp.try_heuristic_first:TRUE");
     let script = repository().join("packaging/wiresum.lua");
     tshark.arg(format!("-Xlua_script:{}", script.display()));

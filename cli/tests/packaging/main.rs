@@ -7,6 +7,7 @@ mod boot;
 mod dissector;
 mod docker;
 mod install;
+mod roce;
 mod samples;
 mod service;
 mod tools;

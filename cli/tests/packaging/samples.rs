@@ -245,6 +245,7 @@ fn relayed() -> Sample {
     };
     let mut full = plain.clone();
     full.peer.link = Some(Link {
+        roce: false,
         port: 7,
         remote_mac: [2, 0, 0, 0, 0, 1],
         local_mac: [2, 0, 0, 0, 0, 2],

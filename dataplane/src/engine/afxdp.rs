@@ -10,10 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use wiresum_netio::{FrameSender, XskSet, allowed_cpus};
 
 use wiresum_protocol::switch::{Limits, Peer, Tables};
-use wiresum_protocol::wire::payload_for_mtu;
+use wiresum_protocol::wire::roce;
 
 use super::framed::{Framed, Host};
 use super::plane::Plane;
+use super::roce::{QueuePairs, max_payload};
 use super::udp::Socket;
 use super::{Started, addresses, interfaces};
 use crate::serve::Poller;
@@ -30,8 +31,11 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         true => Vec::from_iter(allowed_cpus().map_err(Error::Thread)?.into_iter().map(Some)),
         false => vec![None],
     };
-    let set =
-        XskSet::open(&interfaces, &addresses, address.port(), cpus.len()).map_err(Error::device)?;
+    let damaged = Arc::default();
+    let roce = QueuePairs::of(config, &damaged);
+    // Beside RoCE's frames there are only heartbeats and status, which the socket serves.
+    let port = roce.as_ref().map_or(address.port(), |_| roce::UDP_PORT);
+    let set = XskSet::open(&interfaces, &addresses, port, cpus.len()).map_err(Error::device)?;
     tracing::info!(
         "receive queues: {}; with zero-copy and busy polling: {}; threads: {}",
         set.queues,
@@ -42,7 +46,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         config.protocol,
         Limits {
             engine: "afxdp",
-            max_payload: payload_for_mtu(set.mtu) as u16,
+            max_payload: max_payload(config.protocol, set.mtu),
             queue_bytes: QUEUE_BYTES,
         },
     );
@@ -50,7 +54,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         socket: socket
             .duplicate()
             .map_err(|source| Error::Listen { address, source })?,
-        damaged: Arc::default(),
+        damaged,
     });
     // The socket's thread comes first, so that the control plane's clock holds no queue up.
     let mut pollers = vec![Poller::new(socket, None, None)];
@@ -60,6 +64,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
             host: Arc::clone(&kernel),
             addresses: addresses.clone(),
             udp_port: address.port(),
+            roce: roce.clone(),
         };
         pollers.push(Poller::new(wire, Some(tables.clone()), cpu));
     }
@@ -70,6 +75,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
             tables,
             damaged: Arc::clone(&kernel.damaged),
             frames_only: true,
+            roce_only: roce.is_some(),
         }),
         pollers,
         interfaces,

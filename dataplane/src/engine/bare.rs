@@ -21,6 +21,7 @@ pub fn start(address: SocketAddrV4, ports: impl FramePorts + 'static) -> Started
         host: Deaf,
         addresses: vec![*address.ip()],
         udp_port: address.port(),
+        roce: None,
     };
     Started {
         address,

@@ -6,7 +6,9 @@ use std::time::Duration;
 use wiresum_netio::{FramePorts, FrameSender};
 use wiresum_protocol::switch::{Peer, Replies};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
+use wiresum_protocol::wire::roce;
 
+use super::roce::QueuePairs;
 use crate::serve::Wire;
 
 /// The part of a network stack that an engine supplies for itself, one for each thread.
@@ -26,12 +28,15 @@ pub struct Framed<P, H> {
     /// Where the switch listens.
     pub addresses: Vec<Ipv4Addr>,
     pub udp_port: u16,
+    /// Present if the switch speaks RoCE, beside plain control messages on `udp_port`.
+    pub roce: Option<QueuePairs>,
 }
 
 pub struct Framer<'a, S, H> {
     sender: &'a mut S,
     host: &'a mut H,
     udp_port: u16,
+    roce: Option<&'a QueuePairs>,
 }
 
 impl<S: FrameSender, H: Host> Replies for Framer<'_, S, H> {
@@ -42,6 +47,9 @@ impl<S: FrameSender, H: Host> Replies for Framer<'_, S, H> {
                 .host
                 .send_unlinked(to, &[head, payload].concat(), self.sender);
         };
+        if let Some(roce) = self.roce.filter(|_| link.roce) {
+            return roce.send(to, link, [head, payload], self.sender);
+        }
         let len = head.len() + payload.len();
         self.sender
             .send_with(link.port, HEADERS_LEN + len, |frame| {
@@ -59,32 +67,31 @@ impl<P: FramePorts + 'static, H: Host + 'static> Wire for Framed<P, H> {
 
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
-        let Framed {
-            ports,
-            host,
-            addresses,
-            udp_port,
-        } = self;
-        let udp_port = *udp_port;
-        let is_ours = |flow: &Flow| {
-            let to = flow.destination.address;
-            to.port() == udp_port && addresses.contains(to.ip())
-        };
-        let count = ports.receive(|port, frame, sender| match Flow::parse(frame) {
-            Some((flow, datagram)) if is_ours(&flow) => {
-                visit(
-                    Peer::of_frame(port, &flow),
-                    datagram,
-                    &mut Framer {
-                        sender,
-                        host,
-                        udp_port,
-                    },
-                );
+        let (host, udp_port, roce) = (&mut self.host, self.udp_port, self.roce.as_ref());
+        let is_ours = |flow: &Flow| self.addresses.contains(flow.destination.address.ip());
+        let count = self.ports.receive(|port, frame, sender| {
+            let ours = Flow::parse(frame).filter(|(flow, _)| is_ours(flow));
+            let to = ours.map(|(flow, _)| flow.destination.address.port());
+            let received = match (ours, roce) {
+                (Some((flow, datagram)), _) if to == Some(udp_port) => {
+                    Some((Peer::of_frame(port, &flow), datagram))
+                }
+                (Some(parsed), Some(pairs)) if to == Some(roce::UDP_PORT) => {
+                    pairs.receive(port, frame, parsed)
+                }
+                _ => return host.other_frame(port, frame, sender),
+            };
+            if let Some((from, datagram)) = received {
+                let mut out = Framer {
+                    sender,
+                    host,
+                    udp_port,
+                    roce,
+                };
+                visit(from, datagram, &mut out);
             }
-            _ => host.other_frame(port, frame, sender),
         });
-        ports.sender().flush();
+        self.ports.sender().flush();
         count > 0
     }
 
@@ -94,6 +101,7 @@ impl<P: FramePorts + 'static, H: Host + 'static> Wire for Framed<P, H> {
             sender,
             host,
             udp_port,
+            roce: self.roce.as_ref(),
         });
         self.ports.sender().flush();
     }

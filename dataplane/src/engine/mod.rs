@@ -5,6 +5,7 @@ pub(crate) mod bare;
 mod dpdk;
 pub(crate) mod framed;
 mod plane;
+pub(crate) mod roce;
 mod udp;
 mod xdp;
 

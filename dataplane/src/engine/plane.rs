@@ -14,6 +14,8 @@ pub struct Plane {
     pub damaged: Arc<AtomicU64>,
     /// Refuses a rank whose packets go round the ports, to the kernel's socket.
     pub frames_only: bool,
+    /// Refuses a rank that joins in plain UDP.
+    pub roce_only: bool,
 }
 
 impl Dataplane for Plane {
@@ -22,6 +24,9 @@ impl Dataplane for Plane {
     }
 
     fn check_path(&self, peer: Peer) -> Result<(), String> {
+        if self.roce_only && !peer.link.is_some_and(|link| link.roce) {
+            return Err("it speaks roce; give --protocol roce --transport afxdp".to_owned());
+        }
         match peer.link.is_none() && self.frames_only {
             true => Err(wiresum_ebpf::missed_program(*peer.remote.ip())),
             false => Ok(()),

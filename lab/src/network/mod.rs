@@ -65,7 +65,9 @@ pub struct Network {
     switch: Host,
     workers: Vec<Host>,
     /// Namespaces that only forward. Nothing else keeps them alive.
-    _relays: Vec<Namespace>,
+    relays: Vec<Namespace>,
+    /// Whether the first of them holds the bridge.
+    has_fabric: bool,
 }
 
 impl Network {
@@ -99,6 +101,15 @@ impl Network {
     /// In rank order.
     pub fn workers(&self) -> &[Host] {
         &self.workers
+    }
+
+    /// Runs `work` in the namespace of the bridge, `br0`. With a single NIC, its port `uplink` sees
+    /// all of the switch's frames, even those that bypass the kernel at both ends.
+    pub fn at_bridge<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
+        match self.has_fabric {
+            true => self.relays[0].run(work),
+            false => self.switch.run(work),
+        }
     }
 }
 

@@ -69,7 +69,8 @@ pub(super) fn build(layout: &Layout) -> Result<Network, Error> {
     Ok(Network {
         switch,
         workers,
-        _relays: relays.map(|site| site.namespace).collect(),
+        relays: relays.map(|site| site.namespace).collect(),
+        has_fabric: single_nic,
     })
 }
 
@@ -85,7 +86,8 @@ pub(super) fn back_to_back(layout: &Layout) -> Result<Network, Error> {
     Ok(Network {
         switch,
         workers: vec![worker],
-        _relays: Vec::new(),
+        relays: Vec::new(),
+        has_fabric: false,
     })
 }
 

@@ -81,9 +81,9 @@ impl Ports {
     }
 
     /// On ports shared with the kernel, asks for no UDP but that to `udp_port`, and no TCP.
-    pub fn filter(&self, udp_port: u16) -> io::Result<()> {
+    pub fn filter(&self, udp_ports: [u16; 2]) -> io::Result<()> {
         let mut sockets = self.opened.ports.iter().flat_map(|port| &port.sockets);
-        sockets.try_for_each(|socket| packet::pass_only(socket, udp_port))
+        sockets.try_for_each(|socket| packet::pass_only(socket, udp_ports))
     }
 
     /// Each thread's queues, with the CPU for that thread.

@@ -57,8 +57,8 @@ pub fn adopt(number: libc::c_int) -> Option<OwnedFd> {
 }
 
 /// Keeps the host's other traffic, such as SSH, from being copied to `socket` and waking its reader.
-/// What passes is incoming and untagged: ARP, ICMP, and UDP to `port`.
-pub fn pass_only(socket: impl AsFd, port: u16) -> io::Result<()> {
+/// What passes is incoming and untagged: ARP, ICMP, and UDP to either of `ports`.
+pub fn pass_only(socket: impl AsFd, ports: [u16; 2]) -> io::Result<()> {
     let extension = |which: libc::c_int| (libc::SKF_AD_OFF + which) as u32;
     let load = |size, offset| step(BPF_LD | size | BPF_ABS, offset, 0, 0);
     // A jump skips the given number of steps, for true and for false.
@@ -66,19 +66,20 @@ pub fn pass_only(socket: impl AsFd, port: u16) -> io::Result<()> {
     let program = [
         load(BPF_B, extension(libc::SKF_AD_PKTTYPE)),
         // On a bridge's port, frames for the bridge itself count as another host's.
-        jump(BPF_JGT, libc::PACKET_OTHERHOST.into(), 13, 0),
+        jump(BPF_JGT, libc::PACKET_OTHERHOST.into(), 14, 0),
         load(BPF_B, extension(libc::SKF_AD_VLAN_TAG_PRESENT)),
-        jump(BPF_JEQ, 0, 0, 11),
+        jump(BPF_JEQ, 0, 0, 12),
         load(BPF_H, 12), // EtherType
-        jump(BPF_JEQ, libc::ETH_P_ARP as u32, 8, 0),
-        jump(BPF_JEQ, libc::ETH_P_IP as u32, 0, 8),
+        jump(BPF_JEQ, libc::ETH_P_ARP as u32, 9, 0),
+        jump(BPF_JEQ, libc::ETH_P_IP as u32, 0, 9),
         load(BPF_H, 20), // fragment offset
-        jump(BPF_JSET, 0x1fff, 6, 0),
+        jump(BPF_JSET, 0x1fff, 7, 0),
         load(BPF_B, 23), // protocol
-        jump(BPF_JEQ, libc::IPPROTO_ICMP as u32, 3, 0),
-        jump(BPF_JEQ, libc::IPPROTO_UDP as u32, 0, 3),
+        jump(BPF_JEQ, libc::IPPROTO_ICMP as u32, 4, 0),
+        jump(BPF_JEQ, libc::IPPROTO_UDP as u32, 0, 4),
         load(BPF_H, 36), // destination port
-        jump(BPF_JEQ, port.into(), 0, 1),
+        jump(BPF_JEQ, ports[0].into(), 1, 0),
+        jump(BPF_JEQ, ports[1].into(), 0, 1),
         step(BPF_RET, u32::MAX, 0, 0),
         step(BPF_RET, 0, 0, 0),
     ];

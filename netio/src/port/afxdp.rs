@@ -23,12 +23,13 @@ const ROOM: Room = Room {
 
 pub struct AfXdpPort {
     _attachment: Attachment,
+    pub(super) steering: Steering,
     /// A NIC picks the receive queue by a hash, so each has a socket. The first also sends.
     queues: Vec<Xsk>,
     /// Holds our UDP port, and sends until the first reply has shown the next hop's MAC address.
     /// That leaves routing and ARP to the kernel.
     kernel: UdpPort,
-    to_switch: Option<Flow>,
+    pub(super) to_switch: Option<Flow>,
     interface: Interface,
 }
 
@@ -63,23 +64,44 @@ impl AfXdpPort {
         }
         Ok(AfXdpPort {
             _attachment: attachment,
+            steering,
             queues,
             kernel,
             to_switch: None,
             interface,
         })
     }
+
+    #[inline]
+    pub(super) fn send_frame(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
+        // Each datagram brings one reply, on a queue that we cannot foresee.
+        self.queues.iter_mut().for_each(|queue| queue.expect(1));
+        self.queues[0].send_with(len, fill);
+    }
+
+    /// Shows `visit` some waiting frames, each whole and then split. Returns false if there were none.
+    #[inline]
+    pub(super) fn receive_frames(&mut self, mut visit: impl FnMut(&[u8], &Flow, &[u8])) -> bool {
+        let mut count = 0;
+        for queue in &mut self.queues {
+            count += queue.receive(|frame| {
+                if let Some((flow, datagram)) = Flow::parse(frame) {
+                    self.to_switch.get_or_insert_with(|| flow.reversed());
+                    visit(frame, &flow, datagram);
+                }
+            });
+        }
+        count > 0
+    }
 }
 
 impl Outbox for AfXdpPort {
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let Some(flow) = &self.to_switch else {
+        let Some(flow) = self.to_switch else {
             return self.kernel.send_with(len, fill);
         };
-        // Each datagram brings one reply, on a queue that we cannot foresee.
-        self.queues.iter_mut().for_each(|queue| queue.expect(1));
-        self.queues[0].send_with(HEADERS_LEN + len, |frame| {
+        self.send_frame(HEADERS_LEN + len, |frame| {
             let (headers, datagram) = frame.split_at_mut(HEADERS_LEN);
             headers.copy_from_slice(&flow.headers(len));
             fill(datagram);
@@ -95,16 +117,7 @@ impl Port for AfXdpPort {
 
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
-        let mut count = 0;
-        for queue in &mut self.queues {
-            count += queue.receive(|frame| {
-                if let Some((flow, datagram)) = Flow::parse(frame) {
-                    self.to_switch.get_or_insert_with(|| flow.reversed());
-                    visit(datagram);
-                }
-            });
-        }
-        count > 0
+        self.receive_frames(|_, _, datagram| visit(datagram))
     }
 
     fn mtu(&self) -> usize {

@@ -1,11 +1,13 @@
 //! A worker's way to the switch.
 
 mod afxdp;
+mod roce;
 mod udp;
 
 use std::os::fd::BorrowedFd;
 
 pub use afxdp::AfXdpPort;
+pub use roce::RocePort;
 pub use udp::UdpPort;
 use wiresum_protocol::client::Outbox;
 

@@ -122,6 +122,7 @@ impl Way {
                 port,
                 remote_mac,
                 local_mac,
+                roce: false,
             }),
         }
     }

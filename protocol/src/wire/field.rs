@@ -75,8 +75,25 @@ struct_fields! {
     JobKey { id, token }
     Shape { ranks, window, payload }
     RankList { count, first }
-    Link { port, remote_mac, local_mac }
     Peer { remote, local, link }
+}
+
+/// Only stacked switches tell each other of links, and those never speak RoCE.
+impl Field for Link {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.port.put(out);
+        self.remote_mac.put(out);
+        self.local_mac.put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Some(Link {
+            port: Field::take(input)?,
+            remote_mac: Field::take(input)?,
+            local_mac: Field::take(input)?,
+            roce: false,
+        })
+    }
 }
 
 impl<const N: usize> Field for [u8; N] {

@@ -4,6 +4,7 @@ pub mod control;
 pub mod data;
 mod field;
 pub mod frame;
+pub mod roce;
 pub mod status;
 
 /// The first byte of every packet.

@@ -84,6 +84,7 @@ impl Stack {
                 port: us.port,
                 remote_mac,
                 local_mac: us.mac,
+                roce: false,
             });
         }
     }

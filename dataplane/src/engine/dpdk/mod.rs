@@ -6,7 +6,7 @@
 mod host;
 mod neighbour;
 
-use std::net::SocketAddrV4;
+use std::net::{SocketAddrV4, UdpSocket};
 use std::sync::Arc;
 
 use std::time::Duration;
@@ -14,11 +14,13 @@ use std::time::Duration;
 use wiresum_netio::dpdk::{self, Link, Ports};
 use wiresum_netio::{Interface, local_addresses};
 
+use wiresum_protocol::Protocol;
 use wiresum_protocol::switch::{Limits, Peer, TICK, Tables};
-use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
+use wiresum_protocol::wire::roce;
 
 use super::framed::Framed;
 use super::plane::Plane;
+use super::roce::{QueuePairs, max_payload};
 use super::udp::Socket;
 use super::{Started, addresses, interfaces};
 use crate::serve::{Poller, Wire};
@@ -40,13 +42,17 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     let listen = |source| Error::Listen { address, source };
     let kernel = socket.as_ref().map(Socket::duplicate).transpose();
     let kernel = kernel.map_err(listen)?;
-    ports.filter(address.port()).map_err(listen)?;
-    if let Some(kernel) = &kernel {
+    let damaged = Arc::default();
+    let roce = QueuePairs::of(config, &damaged);
+    let data_port = roce.as_ref().map_or(address.port(), |_| roce::UDP_PORT);
+    ports.filter([address.port(), data_port]).map_err(listen)?;
+    let sink = (roce.is_some() && kernel.is_some()).then(|| hold_roce_port(address));
+    let sink = sink.transpose()?;
+    for kernel in kernel.iter().chain(&sink) {
         dpdk::discard_copies(kernel, &interfaces).map_err(listen)?;
     }
 
-    let tables = Tables::speaking(config.protocol, limits(&links));
-    let damaged = Arc::default();
+    let tables = Tables::speaking(config.protocol, limits(config.protocol, &links));
     let mac = owned.first().map(|identity| identity.mac);
     let stack = Stack::new(address.port(), owned, kernel, Arc::clone(&damaged));
     let addresses = addresses(*address.ip())?;
@@ -57,6 +63,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
             host: stack.clone(),
             addresses: addresses.clone(),
             udp_port: address.port(),
+            roce: roce.clone(),
         };
         let cpu = config.pin.then_some(cpu);
         pollers.push(Poller::new(wire, Some(tables.clone()), cpu));
@@ -76,10 +83,11 @@ pub fn start(config: &Config) -> Result<Started, Error> {
             tables,
             damaged,
             frames_only: false,
+            roce_only: roce.is_some(),
         }),
         pollers,
         interfaces,
-        held: Box::new(()),
+        held: Box::new(sink),
     })
 }
 
@@ -99,6 +107,12 @@ fn kernel_socket(config: &Config) -> Result<Option<Socket>, Error> {
     let own = local_addresses().map_err(Error::device)?;
     let known = ip.is_unspecified() || own.iter().any(|&(_, address)| address == ip);
     known.then(|| Socket::bind(config)).transpose()
+}
+
+/// Keeps the kernel from answering its copy of each RoCE frame with an ICMP error.
+fn hold_roce_port(mut address: SocketAddrV4) -> Result<UdpSocket, Error> {
+    address.set_port(roce::UDP_PORT);
+    UdpSocket::bind(address).map_err(|source| Error::Listen { address, source })
 }
 
 fn owned_ports(
@@ -135,13 +149,13 @@ fn owned_ports(
     Ok(owned)
 }
 
-fn limits(links: &[Link]) -> Limits {
+fn limits(protocol: Protocol, links: &[Link]) -> Limits {
     // Ranks probe their own paths, so a narrow port holds back only the jobs that use it.
     let mtu = links.iter().map(|link| link.mtu).max().unwrap_or(0);
     let entries = links.iter().map(|link| link.capacity).min().unwrap_or(0);
     Limits {
         engine: "dpdk",
-        max_payload: payload_for_mtu(mtu).min(MAX_PAYLOAD) as u16,
+        max_payload: max_payload(protocol, mtu),
         queue_bytes: entries * BYTES_PER_ENTRY,
     }
 }

@@ -1,0 +1,61 @@
+//! RoCEv2 on the engines and the transport that speak it.
+
+use std::time::Duration;
+
+use wiresum_collective::{Group, Op, Protocol, Transport};
+use wiresum_conformance::{Bed, assert_error, check_sum};
+use wiresum_dataplane::Engine;
+use wiresum_lab::Layout;
+
+#[test]
+fn sums_are_right_through_loss_on_small_and_large_frames() {
+    for (mtu, loss) in [(1500, "0.05"), (3000, "0")] {
+        let mut layout = Layout::new(3);
+        (layout.mtu, layout.loss) = (mtu, loss.parse().unwrap());
+        for mut bed in Bed::each_on_in(Protocol::Roce, &layout) {
+            let retransmits = bed.run(|group| {
+                check_sum(group, 248 * 63, 0).unwrap();
+                for (salt, len) in (0..).zip([0, 1, 248, 249, 504, 505]) {
+                    check_sum(group, len, salt).unwrap();
+                }
+                group.stats().retransmits
+            });
+            assert!(loss == "0" || retransmits.iter().sum::<u64>() > 0);
+            // A packet holds 1,024 or 2,048 bytes, of which 32 are the header.
+            let packets = if mtu == 1500 { 63 + 11 } else { 31 + 7 };
+            assert_eq!(bed.stop_switch().completed(), packets);
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_leaves_or_makes_another_call_is_found_out() {
+    for bed in Bed::each_on_in(Protocol::Roce, &Layout::new(2)) {
+        bed.run(|group| {
+            let mut data = vec![0; 4 + group.rank()];
+            assert_error(group.allreduce(&mut data, Op::Sum), &["different calls"]);
+        });
+        bed.run(|group| {
+            if group.rank() == 0 {
+                assert_error(group.barrier(), &["rank 1 of 2 left"]);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_rank_and_a_switch_that_differ_in_protocol_are_told_so() {
+    let layout = Layout::new(1);
+    let join = |bed: &Bed, protocol| {
+        let mut config = bed.config("odd", 0, 1);
+        (config.protocol, config.timeout) = (protocol, Duration::from_secs(2));
+        bed.at(0, || Group::join(&config).map(drop))
+    };
+    for bed in Bed::each_on_in(Protocol::Roce, &layout) {
+        assert_error(join(&bed, Protocol::Native), &["it speaks roce"]);
+    }
+    if wiresum_testkit::privileged() {
+        let bed = Bed::on(&layout, Engine::Xdp, Transport::AfXdp);
+        assert_error(join(&bed, Protocol::Roce), &["runs with --protocol roce"]);
+    }
+}

@@ -1,0 +1,90 @@
+//! What an engine that moves whole frames needs to speak RoCEv2.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use wiresum_netio::FrameSender;
+use wiresum_protocol::wire::frame::Flow;
+use wiresum_protocol::wire::roce::{self, Connection, UDP_PORT};
+use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
+use wiresum_protocol::{Link, Peer, Protocol};
+
+use crate::{Config, Error};
+
+/// The switch's end of every connection, shared by its threads.
+#[derive(Clone)]
+pub struct QueuePairs {
+    /// The next sequence number to each peer, by a 16-bit digest of it. Two peers that share one
+    /// see gaps, as after a loss, which an unreliable connection allows.
+    sequences: Arc<[AtomicU32]>,
+    damaged: Arc<AtomicU64>,
+}
+
+impl QueuePairs {
+    /// `None` for another protocol. Frames that fail their checks are counted in `damaged`.
+    pub fn of(config: &Config, damaged: &Arc<AtomicU64>) -> Option<QueuePairs> {
+        (config.protocol == Protocol::Roce).then(|| QueuePairs {
+            sequences: (0..=u16::MAX).map(|_| AtomicU32::new(0)).collect(),
+            damaged: Arc::clone(damaged),
+        })
+    }
+
+    /// The sender and the native datagram of a frame that came to RoCE's port.
+    #[inline]
+    pub fn receive<'a>(
+        &self,
+        port: u8,
+        frame: &[u8],
+        (flow, datagram): (Flow, &'a [u8]),
+    ) -> Option<(Peer, &'a [u8])> {
+        let Some((source, message)) = roce::parse(frame, &flow, datagram) else {
+            self.damaged.fetch_add(1, Ordering::Relaxed);
+            return None;
+        };
+        let mut peer = Peer::of_frame(port, &Flow { source, ..flow });
+        peer.link = peer.link.map(|link| Link { roce: true, ..link });
+        Some((peer, message))
+    }
+
+    #[inline]
+    pub fn send(
+        &self,
+        to: Peer,
+        link: Link,
+        [head, payload]: [&[u8]; 2],
+        sender: &mut impl FrameSender,
+    ) {
+        let (queue_pair, len) = (to.remote.port(), head.len() + payload.len());
+        let host = to.remote.ip().to_bits().wrapping_mul(0x9e37_79b9) >> 16;
+        let sequence = &self.sequences[usize::from(queue_pair ^ host as u16)];
+        let sequence = sequence.fetch_add(1, Ordering::Relaxed);
+        let connection = Connection::new(to.flow(link, UDP_PORT), queue_pair);
+        sender.send_with(link.port, roce::frame_len(len), |frame| {
+            connection.write(sequence, len, frame, |message| {
+                message[..head.len()].copy_from_slice(head);
+                message[head.len()..].copy_from_slice(payload);
+            });
+        });
+    }
+}
+
+/// Refuses what a RoCE switch cannot do.
+pub fn check(config: &Config) -> Result<(), Error> {
+    let problem = if config.listen.port() == UDP_PORT {
+        "roce always uses UDP port 4791 for its frames; --listen names another, such as 9471, for \
+         heartbeats and status"
+    } else if config.upstream.is_some() {
+        "switches that speak roce cannot be stacked; leave out --upstream, or use --protocol native"
+    } else {
+        return Ok(());
+    };
+    Err(Error::Invalid(problem.to_owned()))
+}
+
+/// The largest payload that `protocol` fits into frames on a link of `mtu` bytes.
+pub fn max_payload(protocol: Protocol, mtu: usize) -> u16 {
+    match protocol {
+        Protocol::Roce => roce::payload_for_mtu(mtu) as u16,
+        _ => payload_for_mtu(mtu).min(MAX_PAYLOAD) as u16,
+    }
+}

@@ -1,0 +1,94 @@
+//! The `afxdp` transport, speaking RoCEv2.
+
+use std::net::SocketAddrV4;
+use std::os::fd::BorrowedFd;
+
+use wiresum_protocol::client::Outbox;
+use wiresum_protocol::wire::data::HEADER_LEN;
+use wiresum_protocol::wire::frame::{Flow, IP_UDP_LEN};
+use wiresum_protocol::wire::roce::{self, Connection};
+
+use super::{AfXdpPort, Port};
+use crate::Error;
+
+/// It speaks plain UDP until the switch's first reply has shown the next hop's MAC address. That
+/// reply carries only a cookie, so all that a job depends on travels over the connection.
+pub struct RocePort {
+    frames: AfXdpPort,
+    connection: Option<Connection>,
+    sequence: u32,
+    failure: Option<Error>,
+}
+
+impl RocePort {
+    pub fn open(switch: SocketAddrV4, interface: Option<&str>) -> Result<RocePort, Error> {
+        Ok(RocePort {
+            frames: AfXdpPort::open(switch, interface)?,
+            connection: None,
+            sequence: 0,
+            failure: None,
+        })
+    }
+
+    /// The UDP port that we hold is the queue pair's number, so no other rank of this host has it.
+    #[cold]
+    fn connect(&mut self, plain: Flow) {
+        let (ours, switch) = (plain.source.address, plain.destination.address);
+        let [from, to] = roce::addresses([*switch.ip(), *ours.ip()], ours.port());
+        self.failure = self.frames.steering.follow(from, to).err().map(Error::from);
+        self.connection = Some(Connection::new(plain, ours.port()));
+    }
+}
+
+impl Outbox for RocePort {
+    #[inline]
+    fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let Some(connection) = &self.connection else {
+            return self.frames.send_with(len, fill);
+        };
+        self.frames.send_frame(roce::frame_len(len), |frame| {
+            connection.write(self.sequence, len, frame, fill);
+        });
+        self.sequence = self.sequence.wrapping_add(1);
+    }
+}
+
+impl Port for RocePort {
+    #[inline]
+    fn flush(&mut self) {
+        self.frames.flush();
+    }
+
+    #[inline]
+    fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
+        if self.connection.is_none() {
+            let received = self.frames.receive(visit);
+            if let Some(plain) = self.frames.to_switch {
+                self.connect(plain);
+            }
+            return received;
+        }
+        self.frames.receive_frames(|frame, flow, datagram| {
+            if let Some((_, message)) = roce::parse(frame, flow, datagram) {
+                visit(message);
+            }
+        })
+    }
+
+    /// As long as a plain packet with the same payload would be.
+    fn mtu(&self) -> usize {
+        IP_UDP_LEN + HEADER_LEN + roce::payload_for_mtu(self.frames.mtu())
+    }
+
+    fn capacity(&self) -> usize {
+        self.frames.capacity()
+    }
+
+    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+        self.frames.sources()
+    }
+
+    fn check(&mut self) -> Result<(), Error> {
+        self.failure.take().map_or_else(|| self.frames.check(), Err)
+    }
+}
