@@ -36,7 +36,7 @@ test:
 
 # Adds the slow tests, and the demo as a user runs it.
 test-all: test demo
-	@scripts/setup docker
+	@scripts/setup docker browser
 	@scripts/setup-openmpi5
 	@scripts/setup-python torch peers >/dev/null
 	cargo test --workspace --locked --no-fail-fast --tests -- --ignored

@@ -10,6 +10,7 @@ mod output;
 mod placement;
 mod predict;
 mod relaunch;
+mod report;
 mod run;
 mod status;
 mod switch;
@@ -58,6 +59,8 @@ enum Command {
     /// Measure speed
     #[command(subcommand, after_help = bench::EXAMPLES)]
     Bench(bench::Bench),
+    /// Plot our results and other benchmarks' on one page
+    Report(report::Report),
     /// Print a completion script for a shell
     Completions(completions::Completions),
 }
@@ -74,6 +77,7 @@ impl Command {
             Command::Doctor(command) => command.execute(),
             Command::Run(command) => command.execute(),
             Command::Bench(command) => command.execute(),
+            Command::Report(command) => command.execute(),
             Command::Completions(command) => command.execute(Cli::command()),
         }
     }

@@ -1,0 +1,51 @@
+//! `wiresum report`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use wiresum_report::{Error, Results};
+
+use crate::failure::Failure;
+
+const EXAMPLES: &str = "\
+Examples:
+  wiresum bench allreduce -n 2 --json > ours.json
+  wiresum report ours.json osu.txt fpga.csv --published --output report.html --svg plots";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Report {
+    /// Our JSON or CSV, the output of osu_allreduce, all_reduce_perf or IMB-MPI1, or a CSV file
+    /// with the columns bytes and mean_us
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Write the page here
+    #[arg(long, value_name = "FILE", default_value = "report.html")]
+    output: PathBuf,
+    /// Also write each plot as an SVG file, into this folder
+    #[arg(long, value_name = "FOLDER")]
+    svg: Option<PathBuf>,
+    /// Add the published figures of a Tofino and of SHARP, marked as other hardware
+    #[arg(long)]
+    published: bool,
+}
+
+impl Report {
+    pub(crate) fn execute(self) -> Result<(), Failure> {
+        let mut results = Results::default();
+        self.files.iter().try_for_each(|file| results.read(file))?;
+        if self.published {
+            results.add_published();
+        }
+        for path in wiresum_report::save(&results, &self.output, self.svg.as_deref())? {
+            tracing::info!("wrote {}", path.display());
+        }
+        Ok(())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::new(error.is_usage(), error)
+    }
+}

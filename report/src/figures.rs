@@ -1,0 +1,316 @@
+//! Which plots a set of results gives.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::plot::{Line, MOST_LINES, Plot, Scale};
+use crate::results::{Latency, Results, Training, size_name};
+
+/// The most plots of one kind. The page's table has every time.
+const MOST_PLOTS: usize = 24;
+
+const SIZE: (&str, Scale) = ("Size of one rank's vector", Scale::Bytes);
+const WORKERS: (&str, Scale) = ("Workers", Scale::Workers);
+const MEAN: (&str, Scale) = ("Mean time of a call, µs", Scale::Log);
+
+/// The plots of one kind.
+pub(crate) struct Section {
+    /// The start of their files' names.
+    pub name: &'static str,
+    pub heading: &'static str,
+    pub plots: Vec<Plot>,
+    /// Whether there were more than [`MOST_PLOTS`].
+    pub is_cut: bool,
+}
+
+/// A point of a line, with the line's label and the place of its source.
+type Point = ((String, usize), bool, (f64, f64));
+
+struct Builder<'a> {
+    results: &'a Results,
+    looks: BTreeMap<String, usize>,
+}
+
+pub(crate) fn sections(results: &Results) -> Vec<Section> {
+    let mut builder = Builder {
+        results,
+        looks: BTreeMap::new(),
+    };
+    let throughput = |it: &Latency| it.bytes as f64 * 8e-3 / it.mean;
+    let rate = ("One rank's payload over the mean time, Gbit/s", Scale::Log);
+    let sections = [
+        (
+            "latency",
+            "Latency against size",
+            builder.by_size("AllReduce latency", MEAN, |it| it.mean),
+        ),
+        ("workers", "Latency against workers", builder.by_workers()),
+        ("tail", "Tail latency", builder.tails()),
+        (
+            "throughput",
+            "Throughput",
+            builder.by_size("AllReduce throughput", rate, throughput),
+        ),
+        ("scaling", "Scaling of training", builder.scaling()),
+        ("objective", "Objective against time", builder.objectives()),
+    ];
+    let sections = sections.map(|(name, heading, plots)| {
+        let mut plots = Vec::from_iter(plots.into_iter().flat_map(split));
+        let is_cut = plots.len() > MOST_PLOTS;
+        plots.truncate(MOST_PLOTS);
+        Section {
+            name,
+            heading,
+            plots,
+            is_cut,
+        }
+    });
+    sections
+        .into_iter()
+        .filter(|it| !it.plots.is_empty())
+        .collect()
+}
+
+/// No plot if nothing can be shown, and several if there are too many lines for one.
+fn split(mut plot: Plot) -> Vec<Plot> {
+    if !plot.trim() {
+        return Vec::new();
+    }
+    let lines = std::mem::take(&mut plot.lines);
+    let part = |lines: &[Line]| Plot {
+        lines: lines.to_vec(),
+        ..plot.clone()
+    };
+    lines.chunks(MOST_LINES).map(part).collect()
+}
+
+fn workers_name(workers: u64) -> String {
+    format!("{workers} worker{}", if workers == 1 { "" } else { "s" })
+}
+
+fn point(latency: &Latency, x: f64, y: f64) -> Point {
+    (
+        (latency.label.clone(), latency.source),
+        latency.published,
+        (x, y),
+    )
+}
+
+/// Says in each label from how many workers on they shared cores.
+fn note_oversubscription(lines: &mut [Line], latencies: &[&Latency], is_swept: bool) {
+    for line in lines {
+        let shared = latencies.iter().filter(|it| it.oversubscribed);
+        let shared = shared.filter(|it| {
+            let rest = line.label.strip_prefix(&it.label);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(" ["))
+        });
+        match shared.filter_map(|it| it.workers).min() {
+            Some(workers) if is_swept => line.label += &format!(" (oversubscribed from {workers})"),
+            Some(_) => line.label += " (oversubscribed)",
+            None => {}
+        }
+    }
+}
+
+impl<'a> Builder<'a> {
+    /// Joins points of one label. Where two files give one label a point at the same place, each
+    /// file gets a line of its own.
+    fn lines(&mut self, points: impl Iterator<Item = Point>) -> Vec<Line> {
+        let points = Vec::from_iter(points);
+        let (mut owners, mut clashing) = (BTreeMap::new(), BTreeSet::new());
+        for ((label, source), _, (x, _)) in &points {
+            if *owners.entry((label, x.to_bits())).or_insert(source) != source {
+                clashing.insert(label);
+            }
+        }
+        let mut lines = BTreeMap::new();
+        for ((label, source), published, point) in &points {
+            let label = match clashing.contains(label) {
+                true => format!("{label} [{}]", self.results.source_name(*source)),
+                false => label.clone(),
+            };
+            let next = self.looks.len();
+            let look = *self.looks.entry(label.clone()).or_insert(next);
+            let line = lines.entry((*published, look)).or_insert_with(|| Line {
+                label,
+                look,
+                published: *published,
+                points: Vec::new(),
+            });
+            line.points.push(*point);
+        }
+        lines.into_values().collect()
+    }
+
+    /// For each number of workers, its results and those that belong beside any.
+    fn by_crowd(&self) -> Vec<(String, Vec<&'a Latency>)> {
+        let all = &self.results.latencies;
+        let crowd = |it: &Latency| it.workers.filter(|_| !it.published);
+        let mut crowds = BTreeSet::from_iter(all.iter().filter_map(crowd).map(Some));
+        if crowds.is_empty() {
+            crowds.insert(None);
+        }
+        let group = |workers: Option<u64>| {
+            let members = all.iter().filter(|it| [None, workers].contains(&crowd(it)));
+            let name = workers.map(|workers| format!(", {}", workers_name(workers)));
+            (name.unwrap_or_default(), members.collect())
+        };
+        crowds.into_iter().take(MOST_PLOTS + 1).map(group).collect()
+    }
+
+    fn by_size(
+        &mut self,
+        what: &str,
+        y: (&'static str, Scale),
+        value: fn(&Latency) -> f64,
+    ) -> Vec<Plot> {
+        let mut plots = Vec::new();
+        for (crowd, latencies) in self.by_crowd() {
+            let points = latencies.iter().map(|it| {
+                let mut point = point(it, it.bytes as f64, value(it));
+                if it.workers.is_none() && !it.published && !crowd.is_empty() {
+                    point.0.0 += " (workers not stated)";
+                }
+                point
+            });
+            let mut lines = self.lines(points);
+            note_oversubscription(&mut lines, &latencies, false);
+            plots.push(Plot {
+                title: format!("{what}{crowd}"),
+                x: SIZE,
+                y,
+                lines,
+            });
+        }
+        plots
+    }
+
+    /// At the least, the middle and the largest size that was measured with several crowds.
+    fn by_workers(&mut self) -> Vec<Plot> {
+        let mut by_size: BTreeMap<u64, Vec<&Latency>> = BTreeMap::new();
+        for latency in self
+            .results
+            .latencies
+            .iter()
+            .filter(|it| it.workers.is_some())
+        {
+            by_size.entry(latency.bytes).or_default().push(latency);
+        }
+        by_size.retain(|_, all| {
+            let mut measured = all.iter().filter(|it| !it.published).map(|it| it.workers);
+            let first = measured.next();
+            measured.any(|workers| Some(workers) != first)
+        });
+        let count = by_size.len();
+        let chosen = by_size.into_iter().enumerate();
+        let chosen = chosen.filter(|(index, _)| [0, count / 2, count - 1].contains(index));
+        let plot = |(_, (bytes, latencies)): (_, (u64, Vec<&Latency>))| {
+            let points = latencies
+                .iter()
+                .filter_map(|it| Some(point(it, it.workers? as f64, it.mean)));
+            let mut lines = self.lines(points);
+            note_oversubscription(&mut lines, &latencies, true);
+            let title = format!("AllReduce of {}", size_name(bytes));
+            Plot {
+                title,
+                x: WORKERS,
+                y: MEAN,
+                lines,
+            }
+        };
+        chosen.map(plot).collect()
+    }
+
+    /// At each crowd's least size that has percentiles.
+    fn tails(&mut self) -> Vec<Plot> {
+        let mut plots = Vec::new();
+        for (crowd, mut latencies) in self.by_crowd() {
+            latencies.retain(|it| it.percentiles.iter().any(Option::is_some));
+            let Some(bytes) = latencies.iter().map(|it| it.bytes).min() else {
+                continue;
+            };
+            latencies.retain(|it| it.bytes == bytes);
+            let points = latencies.iter().flat_map(|it| {
+                let times = (0_u8..).zip(it.percentiles);
+                times.filter_map(|(place, time)| Some(point(it, place.into(), time?)))
+            });
+            let mut lines = self.lines(points);
+            note_oversubscription(&mut lines, &latencies, false);
+            plots.push(Plot {
+                title: format!("AllReduce of {}{crowd}", size_name(bytes)),
+                x: ("Percentile", Scale::Percentile),
+                y: ("Time of a call, µs", Scale::Log),
+                lines,
+            });
+        }
+        plots
+    }
+
+    fn by_problem(&self) -> BTreeMap<&'a str, Vec<&'a Training>> {
+        let mut problems: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for training in &self.results.trainings {
+            let name = Some(&*training.problem).filter(|name| !name.is_empty());
+            problems
+                .entry(name.unwrap_or("Training"))
+                .or_default()
+                .push(training);
+        }
+        problems
+    }
+
+    fn scaling(&mut self) -> Vec<Plot> {
+        let mut plots = Vec::new();
+        for (problem, runs) in self.by_problem() {
+            if runs.iter().all(|run| run.workers == runs[0].workers) {
+                continue;
+            }
+            let points = runs.iter().filter_map(|run| {
+                let point = (run.workers as f64, run.samples_per_second?);
+                Some(((run.label.clone(), run.source), false, point))
+            });
+            let (y, lines) = (("Samples a second", Scale::Amount), self.lines(points));
+            plots.push(Plot {
+                title: problem.into(),
+                x: WORKERS,
+                y,
+                lines,
+            });
+        }
+        plots
+    }
+
+    fn objectives(&mut self) -> Vec<Plot> {
+        let mut plots = Vec::new();
+        for (problem, runs) in self.by_problem() {
+            let bounds = runs.iter().find_map(|run| run.bounds);
+            let height = |objective: f64| match bounds {
+                Some((start, optimum)) => (objective - optimum) / (start - optimum),
+                None => objective,
+            };
+            let mut lines = Vec::new();
+            for run in runs {
+                let label = format!("{}, {}", run.label, workers_name(run.workers));
+                let next = self.looks.len();
+                lines.push(Line {
+                    look: *self.looks.entry(label.clone()).or_insert(next),
+                    label,
+                    published: false,
+                    points: run
+                        .history
+                        .iter()
+                        .map(|&(time, it)| (time, height(it)))
+                        .collect(),
+                });
+            }
+            plots.push(Plot {
+                title: problem.into(),
+                x: ("Seconds, without loading", Scale::Log),
+                y: match bounds {
+                    Some(_) => ("Share of the way to the optimum that is left", Scale::Log),
+                    None => ("Objective", Scale::Linear),
+                },
+                lines,
+            });
+        }
+        plots
+    }
+}

@@ -1,0 +1,59 @@
+//! What the text output of other benchmarks shares: columns of words, among other programs' logs.
+
+use super::{Problem, parse_count, parse_time};
+use crate::results::Latency;
+
+/// Each line that has words, with its number, and without the tag that a launcher may add.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = (1..).zip(text.lines().map(untagged));
+    lines.filter(|(_, line)| !line.is_empty())
+}
+
+/// `mpirun --tag-output` writes `[1,0]<stdout>:`, and `srun --label` a number and a colon.
+fn untagged(line: &str) -> &str {
+    let is_tag = |tag: &str| tag.contains("<stdout>") || tag.trim().parse::<u32>().is_ok();
+    match line.split_once(':') {
+        Some((tag, rest)) if is_tag(tag) => rest.trim(),
+        _ => line.trim(),
+    }
+}
+
+/// A row of a table, whose first word is a number.
+pub(super) struct Row<'a> {
+    line: usize,
+    pub words: Vec<&'a str>,
+}
+
+impl<'a> Row<'a> {
+    /// `None` for a line that is no row. A row must have `width` words or more.
+    pub fn of(line: usize, text: &'a str, width: usize) -> Result<Option<Row<'a>>, Problem> {
+        let words: Vec<_> = text.split_whitespace().collect();
+        if words[0].parse::<u64>().is_err() {
+            return Ok(None);
+        }
+        if words.len() < width {
+            let found = words.len();
+            let problem = format!("the row is cut short: it has {found} of {width} columns");
+            return Err(Problem(line, problem));
+        }
+        Ok(Some(Row { line, words }))
+    }
+
+    /// With the time in the given column. A row of 0 bytes measures nothing, and gives `None`.
+    pub fn latency(&self, time: usize, label: &str) -> Result<Option<Latency>, Problem> {
+        let bytes = parse_count(self.line, "the size", self.words[0])?;
+        if bytes == 0 {
+            return Ok(None);
+        }
+        Ok(Some(Latency {
+            label: label.into(),
+            bytes,
+            mean: parse_time(self.line, "the time", self.words[time])?,
+            ..Latency::default()
+        }))
+    }
+}
+
+pub(super) fn wrong_results(line: usize) -> Problem {
+    Problem(line, "the benchmark found wrong results".into())
+}

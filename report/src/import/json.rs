@@ -1,0 +1,201 @@
+//! The JSON of `bench allreduce`, `bench train` and `train`. A file may hold several in a row.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Import, Problem, TIMES};
+use crate::results::{Latency, Training};
+
+const FORMAT_VERSION: u64 = 1;
+
+/// The fields of every kind of document, and of their entries in `results`.
+#[derive(Deserialize)]
+struct Entry {
+    format_version: Option<u64>,
+    #[serde(default)]
+    machine: BTreeMap<String, Value>,
+    #[serde(default)]
+    results: Vec<Entry>,
+    #[serde(flatten)]
+    path: Path,
+    workers: Option<u64>,
+    #[serde(default)]
+    oversubscribed: bool,
+
+    bytes: Option<u64>,
+    mean_us: Option<f64>,
+    p50_us: Option<f64>,
+    p90_us: Option<f64>,
+    p99_us: Option<f64>,
+    p999_us: Option<f64>,
+    p9999_us: Option<f64>,
+
+    data: Option<String>,
+    model: Option<String>,
+    batch: Option<u64>,
+    bits: Option<u64>,
+    pipeline: Option<bool>,
+    parallel: Option<String>,
+    samples_per_second: Option<f64>,
+    start: Option<f64>,
+    optimum: Option<f64>,
+    #[serde(default)]
+    runs: Vec<Entry>,
+    history: Option<Vec<Point>>,
+}
+
+#[derive(Deserialize)]
+struct Point {
+    seconds: f64,
+    objective: Option<f64>,
+}
+
+/// What a result says of its system.
+#[derive(Deserialize)]
+pub(super) struct Path {
+    pub system: Option<String>,
+    pub name: Option<String>,
+    pub engine: Option<String>,
+    pub transport: Option<String>,
+    pub protocol: Option<String>,
+    #[serde(rename = "type")]
+    pub element: Option<String>,
+}
+
+impl Path {
+    /// Its name, and whatever else tells it from the usual case.
+    pub(super) fn label(&self, unnamed: &str) -> String {
+        let (name, system) = (self.name.as_deref(), self.system.as_deref());
+        let title = name.or(system).unwrap_or(unnamed);
+        let engine = self.engine.as_deref().filter(|&engine| engine != "none");
+        let route = match (self.transport.as_deref(), engine) {
+            (Some(transport), Some(engine)) => Some(format!("{transport} to {engine}")),
+            (transport, engine) => transport.or(engine).map(String::from),
+        };
+        let protocol = self.protocol.as_deref().filter(|_| engine.is_some());
+        let details = [system, route.as_deref(), protocol, self.element.as_deref()];
+        let details = details.into_iter().flatten();
+        let details = details.filter(|&it| ![title, "native", "i32", "none"].contains(&it));
+        Vec::from_iter([title].into_iter().chain(details)).join(", ")
+    }
+}
+
+pub(super) fn check_version(version: Option<u64>) -> Result<(), String> {
+    match version.filter(|&version| version > FORMAT_VERSION) {
+        Some(version) => Err(format!(
+            "the format's version is {version}, which needs a later wiresum"
+        )),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn recognise(text: &str) -> bool {
+    text.trim_start().starts_with('{')
+}
+
+pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
+    let mut import = Import::default();
+    let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Entry>();
+    let (mut line, mut offset) = (1, 0);
+    let mut machine = BTreeMap::new();
+    while let Some(document) = documents.next() {
+        let mut document = document.map_err(|error| match error.is_eof() {
+            true => Problem(error.line(), "the JSON is cut short".into()),
+            false => Problem(error.line(), error.to_string()),
+        })?;
+        let spanned = &text[offset..documents.byte_offset()];
+        let first =
+            line + spanned.matches('\n').count() - spanned.trim_start().matches('\n').count();
+        (line, offset) = (
+            line + spanned.matches('\n').count(),
+            documents.byte_offset(),
+        );
+        check_version(document.format_version).map_err(|problem| Problem(first, problem))?;
+        machine.append(&mut document.machine);
+        let entries = match document.results.is_empty() {
+            true => vec![document],
+            false => document.results,
+        };
+        for (number, entry) in (1..).zip(entries) {
+            let added = entry.add_to(&mut import, label);
+            added.map_err(|problem| Problem(first, format!("result {number} {problem}")))?;
+        }
+    }
+    import.description = match import.latencies.is_empty() {
+        true => "wiresum: training, without loading.",
+        false => "wiresum: each call's time is that of its slowest rank.",
+    }
+    .into();
+    for (key, value) in machine {
+        let value = value
+            .as_str()
+            .map_or_else(|| value.to_string(), String::from);
+        import.description += &format!(" {key}: {value}.");
+    }
+    Ok(import)
+}
+
+impl Entry {
+    fn add_to(self, import: &mut Import, label: &str) -> Result<(), &'static str> {
+        if let (Some(bytes), Some(mean)) = (self.bytes, self.mean_us) {
+            let percentiles = [
+                self.p50_us,
+                self.p90_us,
+                self.p99_us,
+                self.p999_us,
+                self.p9999_us,
+            ];
+            let mut times = percentiles.iter().flatten().chain([&mean]);
+            if bytes == 0 || !times.all(|time| TIMES.contains(time)) {
+                return Err("has a size or a time that is not above 0");
+            }
+            import.latencies.push(Latency {
+                label: self.path.label(label),
+                bytes,
+                workers: self.workers,
+                oversubscribed: self.oversubscribed,
+                mean,
+                percentiles,
+                ..Latency::default()
+            });
+        } else if let Some(workers) = self.workers.filter(|_| self.is_training()) {
+            import.trainings.push(self.training(workers, label));
+        } else {
+            return Err("is not from `bench allreduce`, `bench train` or `train`");
+        }
+        Ok(())
+    }
+
+    fn is_training(&self) -> bool {
+        self.history.is_some() || self.model.is_some()
+    }
+
+    fn training(&self, workers: u64, unnamed: &str) -> Training {
+        let system = self.path.system.as_deref();
+        let options = [
+            Some(system.unwrap_or(unnamed).to_owned()),
+            self.batch.map(|rows| format!("batch {rows}")),
+            self.bits
+                .filter(|&bits| bits != 32)
+                .map(|bits| format!("{bits} bits")),
+            self.pipeline
+                .filter(|&on| !on)
+                .map(|_| "no pipeline".into()),
+            (self.parallel.as_deref() == Some("data")).then(|| "data-parallel".into()),
+        ];
+        let history = self.runs.first().unwrap_or(self).history.iter().flatten();
+        let history = history.filter_map(|point| Some((point.seconds, point.objective?)));
+        let problem = [&self.data, &self.model].into_iter().flatten().cloned();
+        Training {
+            label: Vec::from_iter(options.into_iter().flatten()).join(", "),
+            source: 0,
+            problem: Vec::from_iter(problem).join(", "),
+            workers,
+            samples_per_second: self.samples_per_second,
+            bounds: self.start.zip(self.optimum),
+            history: history.collect(),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The output of `all_reduce_perf`, from nccl-tests.
+
+use std::collections::BTreeSet;
+
+use super::columns::{Row, lines, wrong_results};
+use super::{Import, Problem, at_end, quoted};
+
+pub(super) fn recognise(text: &str) -> bool {
+    let is_ours = |line: &str| line.starts_with("# nThread ") || is_heading(line);
+    lines(text).any(|(_, line)| is_ours(line))
+}
+
+fn is_heading(line: &str) -> bool {
+    line.starts_with('#') && line.contains(" algbw ") && line.contains(" size ")
+}
+
+pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
+    let mut import = Import {
+        description: "all_reduce_perf: the mean of calls in place, which are queued back to back."
+            .into(),
+        ..Import::default()
+    };
+    let (mut ranks, mut headings, mut ended) = (BTreeSet::new(), Vec::new(), false);
+    for (number, line) in lines(text) {
+        let comment = line.strip_prefix('#').unwrap_or_default().trim_start();
+        let column = |name| headings.iter().rposition(|&heading| heading == name);
+        if let Some(test) = comment.strip_prefix("Collective test starting: ") {
+            if !test.starts_with("all_reduce") {
+                let problem = format!("this is {}, not all_reduce_perf", quoted(test));
+                return Err(Problem(number, problem));
+            }
+        } else if comment.starts_with("nThread ") {
+            ranks.clear();
+            ended = false;
+        } else if let Some(rank) = comment.strip_prefix("Rank ") {
+            ranks.extend(rank.split_whitespace().next());
+        } else if is_heading(line) {
+            (headings, ended) = (comment.split_whitespace().collect(), false);
+        } else if let Some(verdict) = comment.strip_prefix("Out of bounds values") {
+            if verdict.contains("FAILED") {
+                return Err(wrong_results(number));
+            }
+            ended = true;
+            headings.clear();
+        } else if let Some(time) = column("time")
+            && let Some(row) = Row::of(number, line, headings.len())?
+        {
+            let word = |name| column(name).map(|index| row.words[index]);
+            let (Some(kind), Some(op)) = (word("type"), word("redop").filter(|&op| op != "none"))
+            else {
+                return Err(Problem(number, "this collective reduces nothing".into()));
+            };
+            if let Some(mut latency) = row.latency(time, &format!("{label}, {kind} {op}"))? {
+                latency.workers = (!ranks.is_empty()).then_some(ranks.len() as u64);
+                import.latencies.push(latency);
+            }
+        }
+    }
+    match ended {
+        true => Ok(import),
+        false => Err(at_end(
+            text,
+            "the output is cut short: \"Out of bounds values\" is missing",
+        )),
+    }
+}

@@ -1,0 +1,45 @@
+//! The output of `osu_allreduce`, from the OSU micro-benchmarks.
+
+use super::columns::{Row, lines, wrong_results};
+use super::{Import, Problem, at_end, parse_count};
+
+pub(super) fn recognise(text: &str) -> bool {
+    lines(text).any(|(_, line)| line.starts_with("# OSU "))
+}
+
+pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
+    let mut import = Import {
+        description: "osu_allreduce: the mean over calls and ranks.".into(),
+        ..Import::default()
+    };
+    let (mut workers, mut is_allreduce, mut width) = (None, false, None);
+    // The shape of each word of the last two rows.
+    let (mut before, mut last) = (Vec::new(), Vec::new());
+    for (number, line) in lines(text) {
+        if let Some(count) = line.strip_prefix("# workers:") {
+            workers = Some(parse_count(number, "the number of workers", count.trim())?);
+        } else if line.starts_with("# OSU ") {
+            is_allreduce = line.contains(" Allreduce Latency") && !line.contains("Non-blocking");
+            width = None;
+        } else if line.starts_with("# Size") && is_allreduce {
+            width = Some(1 + line.matches("(us)").count().max(1));
+        } else if let Some(width) = width
+            && let Some(row) = Row::of(number, line, width)?
+        {
+            if row.words.contains(&"Fail") {
+                return Err(wrong_results(number));
+            }
+            let decimals = |word: &&str| word.split_once('.').map(|(_, digits)| digits.len());
+            before = std::mem::replace(&mut last, row.words.iter().map(decimals).collect());
+            if let Some(mut latency) = row.latency(1, label)? {
+                latency.workers = workers;
+                import.latencies.push(latency);
+            }
+        }
+    }
+    // There is no closing line, so only an unfinished number shows a cut.
+    if !text.ends_with('\n') && before != last {
+        return Err(at_end(text, "the last row is cut short"));
+    }
+    Ok(import)
+}

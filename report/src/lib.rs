@@ -1,0 +1,49 @@
+//! One page of plots from benchmark results: ours, other programs' and published ones.
+
+mod figures;
+mod import;
+mod page;
+mod plot;
+mod published;
+mod results;
+mod save;
+
+use std::path::{Path, PathBuf};
+
+pub use results::Results;
+pub use save::save;
+
+/// Why there is no report.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("{}:{line}: {problem}", path.display())]
+    Input {
+        path: PathBuf,
+        line: usize,
+        problem: String,
+    },
+    #[error("{}: {problem}", path.display())]
+    File { path: PathBuf, problem: String },
+    #[error("cannot write {}: {source}", path.display())]
+    Write {
+        path: PathBuf,
+        source: std::io::Error,
+    },
+    #[error("cannot draw {title:?}: {cause}")]
+    Draw { title: String, cause: String },
+}
+
+impl Error {
+    /// Whether an argument or an input was wrong.
+    pub fn is_usage(&self) -> bool {
+        matches!(self, Error::Input { .. } | Error::File { .. })
+    }
+
+    fn file(path: &Path, problem: impl ToString) -> Error {
+        Error::File {
+            path: path.to_owned(),
+            problem: problem.to_string(),
+        }
+    }
+}

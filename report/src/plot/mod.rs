@@ -1,0 +1,167 @@
+//! Drawing lines as SVG. Lines differ in their marks too, so a plot can be printed in grey.
+
+mod axis;
+
+use plotters::coord::Shift;
+use plotters::prelude::*;
+
+use axis::Axis;
+pub(crate) use axis::Scale;
+
+use crate::Error;
+
+/// More lines than this cannot be told apart.
+pub(crate) const MOST_LINES: usize = 16;
+const MOST_MARKS: usize = 40;
+const LONGEST_LABEL: usize = 80;
+
+const WIDTH: u32 = 760;
+const HEIGHT: u32 = 420;
+const LEGEND_ROW: u32 = 20;
+const FONT: &str = "sans-serif";
+
+/// The palette of Okabe and Ito, which holds up with any colour vision, without its yellow.
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 0, 0),
+];
+const GREY: RGBColor = RGBColor(110, 110, 110);
+const MARKS: [&[(i32, i32)]; 5] = [
+    &[
+        (-2, -4),
+        (2, -4),
+        (4, -2),
+        (4, 2),
+        (2, 4),
+        (-2, 4),
+        (-4, 2),
+        (-4, -2),
+    ],
+    &[(-4, -4), (4, -4), (4, 4), (-4, 4)],
+    &[(0, -5), (5, 4), (-5, 4)],
+    &[(0, -5), (5, 0), (0, 5), (-5, 0)],
+    &[(0, 5), (5, -4), (-5, -4)],
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Line {
+    pub label: String,
+    /// Lines with one number look alike in every plot.
+    pub look: usize,
+    /// Grey and dashed.
+    pub published: bool,
+    pub points: Vec<(f64, f64)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plot {
+    pub title: String,
+    pub x: (&'static str, Scale),
+    pub y: (&'static str, Scale),
+    pub lines: Vec<Line>,
+}
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
+
+impl Line {
+    fn colour(&self) -> RGBColor {
+        if self.published {
+            GREY
+        } else {
+            COLOURS[self.look % COLOURS.len()]
+        }
+    }
+
+    fn mark(&self, area: &Area, (x, y): (i32, i32)) -> Drawn {
+        let corners = MARKS[self.look % MARKS.len()].iter();
+        let corners = Vec::from_iter(corners.map(|(dx, dy)| (x + dx, y + dy)));
+        area.draw(&Polygon::new(corners, self.colour().filled()))
+    }
+
+    fn stroke(&self, area: &Area, points: &[(i32, i32)]) -> Drawn {
+        let style = self.colour().stroke_width(2);
+        match self.published {
+            true => area.draw(&plotters::element::DashedPathElement::new(
+                points.to_vec(),
+                6,
+                5,
+                style,
+            )),
+            false => area.draw(&PathElement::new(points, style)),
+        }
+    }
+}
+
+impl Plot {
+    /// Leaves out what the scales cannot show, and returns whether anything is left.
+    pub(crate) fn trim(&mut self) -> bool {
+        for line in &mut self.lines {
+            line.points
+                .retain(|&(x, y)| self.x.1.shows(x) && self.y.1.shows(y));
+            line.points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        }
+        self.lines.retain(|line| !line.points.is_empty());
+        !self.lines.is_empty()
+    }
+
+    /// For a plot that [`Plot::trim`] has left something of.
+    pub(crate) fn to_svg(&self) -> Result<String, Error> {
+        let mut svg = String::new();
+        let height = HEIGHT + LEGEND_ROW * self.lines.len() as u32 + 10;
+        let drawn =
+            self.draw(&SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area());
+        drawn.map_err(|cause| Error::Draw {
+            title: self.title.clone(),
+            cause: cause.to_string(),
+        })?;
+        Ok(svg)
+    }
+
+    fn draw(&self, whole: &Area) -> Drawn {
+        whole.fill(&WHITE)?;
+        let (upper, legend) = whole.split_vertically(HEIGHT);
+        let points = self.lines.iter().flat_map(|line| &line.points);
+        let x = Axis::around(self.x.1, points.clone().map(|point| point.0));
+        let y = Axis::around(self.y.1, points.map(|point| point.1));
+        let mut chart = ChartBuilder::on(&upper)
+            .caption(shortened(&self.title), (FONT, 20))
+            .margin(10)
+            .margin_right(30)
+            .x_label_area_size(45)
+            .y_label_area_size(75)
+            .build_cartesian_2d(x, y)?;
+        chart
+            .configure_mesh()
+            .bold_line_style(RGBColor(225, 225, 225))
+            .label_style((FONT, 16))
+            .x_desc(self.x.0)
+            .y_desc(self.y.0)
+            .draw()?;
+        for (row, line) in (0..).zip(&self.lines) {
+            let mut places = Vec::from_iter(line.points.iter().map(|it| chart.backend_coord(it)));
+            places.dedup();
+            line.stroke(whole, &places)?;
+            for &place in places.iter().step_by(places.len().div_ceil(MOST_MARKS)) {
+                line.mark(whole, place)?;
+            }
+            let y = 10 + row * LEGEND_ROW as i32;
+            line.stroke(&legend, &[(85, y), (125, y)])?;
+            line.mark(&legend, (105, y))?;
+            legend.draw(&Text::new(shortened(&line.label), (135, y - 5), (FONT, 16)))?;
+        }
+        whole.present()
+    }
+}
+
+fn shortened(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_LABEL) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}
