@@ -11,7 +11,7 @@ use super::Error;
 pub(super) struct Series {
     /// In nanoseconds, to three digits.
     pub(super) times: Histogram<u64>,
-    /// Open MPI's number for the algorithm, once a round has run.
+    /// A baseline's number for the algorithm that won its trial, once a round has run.
     pub(super) algorithm: Option<u64>,
 }
 

@@ -14,6 +14,8 @@ use super::{Baseline, Error, TIMES};
 
 const SCRIPT: &str = "torch_rank.py";
 const LOG_LINES: usize = 15;
+/// How Gloo's threads are scheduled, by the numbers in the script.
+const PLACEMENTS: [&str; 4] = ["pinned", "pinned_batch", "free", "free_batch"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Backend {
@@ -40,12 +42,24 @@ impl Torch {
         Ok(Torch { backend, python })
     }
 
-    fn rank(&self, lab: &Lab, plan: &Plan, folder: &Scratch) -> impl Fn() -> Command + use<> {
+    fn rank(
+        &self,
+        lab: &Lab,
+        plan: &Plan,
+        all: &[Series],
+        folder: &Scratch,
+    ) -> impl Fn() -> Command + use<> {
         let backend = match self.backend {
             Backend::Gloo => "gloo",
             Backend::Wiresum => "wiresum",
         };
-        let work = serde_json::json!({ "backend": backend, "warm_up": WARM_UP, "plan": plan });
+        let work = serde_json::json!({
+            "backend": backend,
+            "warm_up": WARM_UP,
+            "plan": plan,
+            "cpus": Vec::from_iter((0..lab.spec().workers).map(|rank| lab.cpu(rank))),
+            "placements": Vec::from_iter(all.iter().map(|series| series.algorithm)),
+        });
         let interface = lab.network().map_or("lo".into(), |network| {
             network.worker(0).interfaces()[0].clone()
         });
@@ -66,7 +80,7 @@ impl Runner for Torch {
         let [script, log, times] = [SCRIPT, "log", TIMES].map(|name| folder.path().join(name));
         fs::write(&script, include_str!("torch_rank.py")).map_err(Error::file(&script))?;
         let output = File::create(&log).map_err(Error::file(&log))?;
-        let rank = self.rank(lab, plan, &folder);
+        let rank = self.rank(lab, plan, all, &folder);
         let logged = || {
             let mut command = rank();
             if let (Ok(stdout), Ok(stderr)) = (output.try_clone(), output.try_clone()) {
@@ -88,13 +102,16 @@ impl Runner for Torch {
         series::absorb(&times, all)
     }
 
-    fn subject(&self, ours: &Subject, _: &Series) -> Subject {
+    fn subject(&self, ours: &Subject, series: &Series) -> Subject {
         match self.backend {
             Backend::Gloo => Subject {
                 system: Baseline::Gloo.name(),
                 engine: "none".into(),
                 transport: "tcp".into(),
                 protocol: "gloo",
+                algorithm: series
+                    .algorithm
+                    .and_then(|number| PLACEMENTS.get(number as usize).copied()),
                 ..*ours
             },
             Backend::Wiresum => Subject {

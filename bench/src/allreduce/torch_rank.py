@@ -7,7 +7,9 @@ argument is JSON with the backend and the plan. Rank 0 writes `times` beside thi
 import importlib
 import json
 import os
+import statistics
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -18,6 +20,7 @@ import torch
 import torch.distributed as dist
 
 MAX_BATCH = 4096
+TRIAL_NS = 100_000_000
 TYPES = {"i32": np.int32, "f32": np.float32, "f64": np.float64}
 # Gloo would wait half an hour for a rank that is gone.
 PATIENCE = timedelta(minutes=5)
@@ -74,6 +77,27 @@ class Caller:
         return took
 
 
+def place(placement: int, cpus: list[int]) -> None:
+    """Gloo hands each call between threads, one of which spins, so their scheduling matters.
+
+    Bit 0 keeps a thread that wakes from preempting another. Bit 1 frees the threads from this
+    rank's CPU to those of all ranks.
+    """
+    policy = os.SCHED_BATCH if placement & 1 else os.SCHED_OTHER
+    for thread in map(int, os.listdir("/proc/self/task")):
+        with suppress(ProcessLookupError):
+            os.sched_setscheduler(thread, policy, os.sched_param(0))
+            os.sched_setaffinity(thread, cpus if placement & 2 else [cpus[dist.get_rank()]])
+
+
+def fastest_placement(caller: Caller, cpus: list[int]) -> int:
+    def median(placement: int) -> float:
+        place(placement, cpus)
+        return statistics.median(caller.phase(Limits(TRIAL_NS, 3, MAX_BATCH)))
+
+    return min(range(4), key=median)
+
+
 def main() -> None:
     work = json.loads(sys.argv[1])
     plan, folder = work["plan"], Path(__file__).parent
@@ -88,11 +112,14 @@ def main() -> None:
         timeout=PATIENCE,
     )
     lines = []
-    for size in plan["sizes"]:
+    for size, placement in zip(plan["sizes"], work["placements"], strict=True):
         caller = Caller(plan["element"], size)
+        if placement is None:
+            placement = fastest_placement(caller, work["cpus"]) if work["backend"] == "gloo" else 0
+        place(placement, work["cpus"])
         caller.phase(Limits(**work["warm_up"]))
         times = caller.phase(Limits(**plan["limits"]))
-        lines.append(" ".join(map(str, [0, *times])) + "\n")
+        lines.append(" ".join(map(str, [placement, *times])) + "\n")
     if dist.get_rank() == 0:
         (folder / "times").write_text("".join(lines))
     dist.barrier()

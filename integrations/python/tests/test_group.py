@@ -178,3 +178,9 @@ def test_the_extension_links_neither_dpdk_nor_python():
     names = [line.split()[0] for line in libraries.splitlines()]
     assert any(name.startswith("libc.") for name in names)
     assert not [name for name in names if name.startswith(("librte", "libdpdk", "libpython"))]
+
+
+def test_the_stubs_match_the_extension(tmp_path):
+    command = [sys.executable, "-m", "mypy.stubtest", "wiresum._native"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -105,6 +105,13 @@ def check_objects():
     assert gathered == (objects if RANK == 0 else None)
 
 
+def check_the_groups_own_methods():
+    tensor = torch.tensor([RANK])
+    dist.group.WORLD.broadcast(tensor, 2).wait()
+    dist.group.WORLD.allreduce(tensor).wait()
+    assert tensor == 6
+
+
 def check_subgroups():
     groups = {ranks: dist.new_group(ranks) for ranks in [(0, 2), (1, 2), (1,)]}
     for ranks, group in groups.items():

@@ -78,10 +78,8 @@ class ProcessGroup(dist.ProcessGroup):
 
         return self._worker.make(naming_global_ranks, tensors, getattr(opts, "asyncOp", True))
 
-    def allreduce(self, tensors: Any, opts: Any = None) -> dist.Work:
-        if isinstance(tensors, Tensor):
-            tensors = [tensors]
-        op = _op(opts)
+    def allreduce(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
+        tensors, op = _listed(tensors), _op(opts)
         for tensor in tensors:
             check_reducible(tensor, op)
 
@@ -106,9 +104,9 @@ class ProcessGroup(dist.ProcessGroup):
         return self._make(call, tensors, opts)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> dist.Work:
-        [tensor], root = tensors, self._root(opts)
+        [tensor], root = _listed(tensors), self._root(opts)
         check(tensor)
-        return self._make(lambda: self._tensors.broadcast(tensor, root), tensors, opts)
+        return self._make(lambda: self._tensors.broadcast(tensor, root), [tensor], opts)
 
     def allgather(
         self, outputs: list[list[Tensor]], tensors: list[Tensor], opts: Any = None
@@ -174,7 +172,7 @@ class ProcessGroup(dist.ProcessGroup):
     reduce_scatter_single_coalesced = _unsupported("coalesced scatters")
 
     def _root(self, opts: Any) -> int:
-        root: int = opts.rootRank
+        root: int = getattr(opts, "rootRank", opts)
         if not 0 <= root < self._size:
             raise UsageError(f"the root is rank {root}, but the group has {self._size} ranks")
         return root
@@ -195,6 +193,11 @@ class ProcessGroup(dist.ProcessGroup):
 
     def getGroupName(self) -> str:
         return self._name
+
+
+def _listed(tensors: Tensor | list[Tensor]) -> list[Tensor]:
+    """A group's own methods also take a bare tensor, with a bare operation or root."""
+    return tensors if isinstance(tensors, list) else [tensors]
 
 
 def _op(opts: Any) -> int:
