@@ -20,6 +20,7 @@ import torch
 import torch.distributed as dist
 
 MAX_BATCH = 4096
+MAX_RUN, RUN_BYTES = 64, 1 << 16
 TRIAL_NS = 100_000_000
 TYPES = {"i32": np.int32, "f32": np.float32, "f64": np.float64}
 # Gloo would wait half an hour for a rank that is gone.
@@ -40,14 +41,18 @@ class Limits:
 
 
 class Caller:
-    """Makes checked calls of one size."""
+    """Makes checked calls of one size.
+
+    Filling and checking a small vector takes NumPy longer than the call, so a run of them is
+    filled before, and checked after, calls that are back to back.
+    """
 
     def __init__(self, element: str, size: int) -> None:
         dtype = np.dtype(TYPES[element])
-        self.data = np.zeros(size // dtype.itemsize, dtype)
-        self.tensor = torch.from_numpy(self.data)
-        self.positions = np.arange(len(self.data), dtype=np.uint32) * np.uint32(0x85EBCA6B)
-        self.call = 0
+        self.data = np.zeros((min(RUN_BYTES // size + 1, MAX_RUN), size // dtype.itemsize), dtype)
+        self.tensors = [torch.from_numpy(vector) for vector in self.data]
+        self.positions = np.arange(self.data.shape[1], dtype=np.uint32) * np.uint32(0x85EBCA6B)
+        self.calls = 0
         ranks = dist.get_world_size()
         self.weight, self.all_weights = dist.get_rank() + 1, ranks * (ranks + 1) // 2
 
@@ -57,24 +62,29 @@ class Caller:
         times: list[int] = []
         while batch := limits.next_batch(len(times), elapsed_ns):
             dist.barrier()
-            own = [self.timed_call() for _ in range(batch)]
+            own: list[int] = []
+            while len(own) < batch:
+                own += self.timed_run(min(batch - len(own), len(self.tensors)))
             slowest = torch.tensor([*own, perf_counter_ns() - start])
             dist.all_reduce(slowest, dist.ReduceOp.MAX)
             times += slowest.tolist()
             elapsed_ns = times.pop()
         return times
 
-    def timed_call(self) -> int:
-        self.call += 1
-        hashes = self.positions + np.uint32(self.call * 0x9E3779B9 % 2**32)
+    def timed_run(self, count: int) -> list[int]:
+        calls = np.arange(self.calls + 1, self.calls + count + 1, dtype=np.uint32)
+        self.calls += count
+        hashes = self.positions + calls[:, None] * np.uint32(0x9E3779B9)
         base = 2 * (hashes >> 20).view(np.int32) - 4095
-        self.data[:] = self.weight * base
-        start = perf_counter_ns()
-        dist.all_reduce(self.tensor)
-        took = perf_counter_ns() - start
-        if (self.data != self.all_weights * base).any():
-            sys.exit(f"wrong sum in call {self.call} of {self.data.nbytes} bytes")
-        return took
+        self.data[:count] = self.weight * base
+        times = []
+        for tensor in self.tensors[:count]:
+            start = perf_counter_ns()
+            dist.all_reduce(tensor)
+            times.append(perf_counter_ns() - start)
+        for row, index in np.argwhere(self.data[:count] != self.all_weights * base):
+            sys.exit(f"wrong sum: element {index} in call {calls[row]} is {self.data[row, index]}")
+        return times
 
 
 def place(placement: int, cpus: list[int]) -> None:
