@@ -120,6 +120,7 @@ impl Array {
         unsafe { std::slice::from_raw_parts(self.start(), self.len()) }
     }
 
+    /// # Safety
     /// The caller must hold no other slice of the same memory, as from another view of it.
     pub(crate) unsafe fn elements_mut<T: Element>(&mut self) -> &mut [T] {
         assert!(!self.buffer.readonly());

@@ -83,68 +83,70 @@ pub(crate) fn train(
     let settings = parameters.settings().map_err(of_trainer)?;
     let mut input = Input::new(&shard.0, &targets);
     input.fingerprint = fingerprint;
+    let run = |mut link: Link<'_, '_>| {
+        let outcome = wiresum_workers::train(&mut link, &input, &settings, |_| {});
+        outcome.map(Fitted::from).map_err(of_trainer)
+    };
     match group {
-        Some(group) => group.member.using(py, |turn| run(turn, &input, &settings)),
-        None => py.detach(|| run(&mut Alone::default(), &input, &settings)),
+        Some(group) => group.member.using(py, |turn| run(Link::Group(turn))),
+        None => py.detach(|| run(Link::Alone(Solo::new(), Watch::default()))),
     }
 }
 
-fn run(exchange: &mut impl Exchange, input: &Input<'_>, settings: &Settings) -> PyResult<Fitted> {
-    let outcome = wiresum_workers::train(exchange, input, settings, |_| {});
-    outcome.map(Fitted::from).map_err(of_trainer)
+/// An exchange that can be interrupted. Both cases are one type, since the whole trainer is
+/// compiled once for each type of exchange.
+enum Link<'a, 'b> {
+    Group(&'a mut Turn<'b>),
+    Alone(Solo, Watch<'static>),
+}
+
+enum Ticket {
+    Group(Pending<i32>),
+    Alone(SoloTicket),
+}
+
+impl Exchange for Link<'_, '_> {
+    type Ticket = Ticket;
+
+    fn rank(&self) -> usize {
+        match self {
+            Link::Group(turn) => turn.group.rank(),
+            Link::Alone(solo, _) => solo.rank(),
+        }
+    }
+
+    fn world_size(&self) -> usize {
+        match self {
+            Link::Group(turn) => turn.group.world_size(),
+            Link::Alone(solo, _) => solo.world_size(),
+        }
+    }
+
+    fn start_sum(&mut self, words: &[i32]) -> Result<Ticket, Error> {
+        match self {
+            Link::Group(turn) => {
+                turn.check().map_err(raised)?;
+                let started = turn.group.start_allreduce(words, Op::Sum);
+                let started = started.map_err(of_collective).map_err(raised);
+                started.map(Ticket::Group)
+            }
+            Link::Alone(solo, watch) => {
+                watch.check().map_err(raised)?;
+                solo.start_sum(words).map(Ticket::Alone)
+            }
+        }
+    }
+
+    fn wait_sum(&mut self, ticket: Ticket, sum: &mut [i32]) -> Result<(), Error> {
+        match (self, ticket) {
+            (Link::Group(turn), Ticket::Group(call)) => turn.wait(call, sum).map_err(raised),
+            (Link::Alone(solo, _), Ticket::Alone(ticket)) => solo.wait_sum(ticket, sum),
+            _ => unreachable!("a ticket goes back to the link that gave it"),
+        }
+    }
 }
 
 /// Carries a Python exception through the trainer, for [`of_trainer`] to unwrap.
 fn raised(error: PyErr) -> Error {
     Error::Exchange(Box::new(error))
-}
-
-impl Exchange for Turn<'_> {
-    type Ticket = Pending<i32>;
-
-    fn rank(&self) -> usize {
-        self.group.rank()
-    }
-
-    fn world_size(&self) -> usize {
-        self.group.world_size()
-    }
-
-    fn start_sum(&mut self, words: &[i32]) -> Result<Pending<i32>, Error> {
-        self.check().map_err(raised)?;
-        let started = self.group.start_allreduce(words, Op::Sum);
-        started.map_err(|error| raised(of_collective(error)))
-    }
-
-    fn wait_sum(&mut self, ticket: Pending<i32>, sum: &mut [i32]) -> Result<(), Error> {
-        self.wait(ticket, sum).map_err(raised)
-    }
-}
-
-/// A [`Solo`] that can be interrupted.
-#[derive(Default)]
-struct Alone {
-    solo: Solo,
-    watch: Watch<'static>,
-}
-
-impl Exchange for Alone {
-    type Ticket = SoloTicket;
-
-    fn rank(&self) -> usize {
-        self.solo.rank()
-    }
-
-    fn world_size(&self) -> usize {
-        self.solo.world_size()
-    }
-
-    fn start_sum(&mut self, words: &[i32]) -> Result<SoloTicket, Error> {
-        self.watch.check().map_err(raised)?;
-        self.solo.start_sum(words)
-    }
-
-    fn wait_sum(&mut self, ticket: SoloTicket, sum: &mut [i32]) -> Result<(), Error> {
-        self.solo.wait_sum(ticket, sum)
-    }
 }
