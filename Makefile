@@ -10,15 +10,19 @@ HAS_CARGO = $(shell PATH="$(PATH)"; command -v cargo)
 REBUILD = $(if $(wildcard $(BINARY)),$(if $(SUDO_USER),,$(if $(HAS_CARGO),build)),build)
 endif
 
-.PHONY: build demo install uninstall test test-all lint
+.PHONY: binary build demo install uninstall test test-all lint
 
-build:
-	@scripts/setup build mpi
+binary:
+	@scripts/setup build
 	cargo build --release --locked
+
+build: binary
+	@scripts/setup mpi python
 	integrations/c/build target/release
 	integrations/openmpi/build target/release
+	scripts/pack-wheel target/release
 
-demo: build
+demo: binary
 	@scripts/setup demo
 	@scripts/demo
 
@@ -35,7 +39,7 @@ test:
 	scripts/test-python -m 'not torch'
 
 # Adds the slow tests, and the demo as a user runs it.
-test-all: test demo
+test-all: test build demo
 	@scripts/setup docker browser
 	@scripts/setup-openmpi5
 	@scripts/setup-python torch peers >/dev/null
@@ -49,6 +53,6 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	mpicc -fsyntax-only -Wall -Wextra -Werror bench/src/allreduce/mpi.c
 	mpicc -fsyntax-only -Wall -Wextra -Werror -D_GNU_SOURCE -Iintegrations/c/include integrations/openmpi/src/*.c
-	shellcheck integrations/*/build integrations/c/pkg-config
 	scripts/lint-python
-	shellcheck .ci/run scripts/* docker/make-base docker/enable-gro packaging/install bench/src/allreduce/agent.sh
+	shellcheck .ci/run scripts/* docker/make-base docker/enable-gro packaging/install bench/src/allreduce/agent.sh \
+		integrations/*/build integrations/c/pkg-config

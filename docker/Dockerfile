@@ -15,7 +15,7 @@ ONBUILD COPY Cargo.toml ./
 ONBUILD COPY scripts/setup scripts/
 ONBUILD RUN scripts/setup build
 ONBUILD COPY . .
-ONBUILD RUN rm -rf target && make build && cp target/release/wiresum /wiresum
+ONBUILD RUN rm -rf target && make binary && cp target/release/wiresum /wiresum
 
 FROM ${BASE} AS prebuilt
 ONBUILD COPY target/release/wiresum /wiresum
