@@ -95,6 +95,8 @@ class Worker:
         # The thread is idle when these are equal. A call's callbacks count as part of it.
         self._queued = self._made = 0
         self._stopped = False
+        # Nobody asks a blocking call for its tensors, and making a Work takes microseconds.
+        self._done = Done([])
         self._thread = threading.Thread(target=self._serve, name="wiresum", daemon=True)
         self._thread.start()
 
@@ -102,7 +104,7 @@ class Worker:
         """Makes `call` after all earlier ones. A blocking call skips an idle thread."""
         if not asynchronous and self._queued == self._made:
             call()
-            return Done(tensors)
+            return self._done
         work = Queued(call, tensors)
         with self._lock:
             served = self._can_serve()
