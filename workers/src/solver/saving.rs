@@ -20,7 +20,7 @@ use crate::{Error, Exchange};
 
 /// Raise it with any change to what a `visit` method shows, or to what that means. Checkpoints of
 /// other revisions are resumed from their outer layer.
-pub(super) const REVISION: u64 = 1;
+pub(super) const REVISION: u64 = 2;
 
 /// The models of the outer layer, in their order.
 pub(super) const MODELS: [Version; 2] = [Version::Best, Version::Live];
