@@ -10,7 +10,9 @@ use crate::failure::Failure;
 const EXAMPLES: &str = "\
 Examples:
   wiresum bench allreduce -n 2 --json > ours.json
-  wiresum report ours.json osu.txt fpga.csv --published --output report.html --svg plots";
+  wiresum report ours.json osu.txt fpga.csv --published --output report.html --svg plots
+
+osu_allreduce does not print its number of ranks: add a line such as `# workers: 8` above its table.";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]

@@ -287,8 +287,14 @@ impl<'a> Builder<'a> {
                 None => objective,
             };
             let mut lines = Vec::new();
-            for run in runs {
-                let label = format!("{}, {}", run.label, workers_name(run.workers));
+            for run in &runs {
+                let mut label = format!("{}, {}", run.label, workers_name(run.workers));
+                if runs
+                    .iter()
+                    .any(|it| it.label == run.label && it.source != run.source)
+                {
+                    label += &format!(" [{}]", self.results.source_name(run.source));
+                }
                 let next = self.looks.len();
                 lines.push(Line {
                     look: *self.looks.entry(label.clone()).or_insert(next),

@@ -89,7 +89,11 @@ fn each_format_gives_its_sizes_workers_and_mean_times() {
     let rows = |text| report(text).unwrap().rows();
     assert_eq!(
         rows(OSU),
-        ["run|2|4 B|11.25", "run|2|32 B|12.50", "run|2|1 MiB|840.75"]
+        [
+            "run, MPI_INT|2|4 B|11.25",
+            "run, MPI_INT|2|32 B|12.50",
+            "run, MPI_INT|2|1 MiB|840.75"
+        ]
     );
     assert_eq!(
         rows(NCCL),
@@ -169,6 +173,8 @@ fn errors_name_the_line_and_the_cause() {
     assert_refused("{\"memory_gbit_per_s\": 1}", 1, "is not from");
     assert_refused("title\nbytes,mean_us,workers\n4,1,2\n8,1", 4, "2 cells");
     assert_refused("bytes,mean_us\n4,1,5\n", 2, "3 cells");
+    assert_refused(&NCCL.replace(" 8 ", " 4 "), 10, "no AllReduce");
+    assert_refused("bytes,mean_us\n4,\"1,234\"\n", 2, "\"1,234\"");
     assert_refused("bytes,mean_us\n4,-1\n", 2, "above 0");
     assert_refused("bytes,p50_us\n4,1\n", 1, "no column mean_us");
 }

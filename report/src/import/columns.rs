@@ -11,9 +11,11 @@ pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 /// `mpirun --tag-output` writes `[1,0]<stdout>:`, and `srun --label` a number and a colon.
 fn untagged(line: &str) -> &str {
-    let is_tag = |tag: &str| tag.contains("<stdout>") || tag.trim().parse::<u32>().is_ok();
+    if let Some((_, rest)) = line.split_once("<stdout>:") {
+        return rest.trim();
+    }
     match line.split_once(':') {
-        Some((tag, rest)) if is_tag(tag) => rest.trim(),
+        Some((tag, rest)) if tag.trim().parse::<u32>().is_ok() => rest.trim(),
         _ => line.trim(),
     }
 }

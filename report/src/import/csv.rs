@@ -65,16 +65,24 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             let problem = format!("the row has {cells} cells, and the header {width}");
             return Err(Problem(line, problem));
         }
-        let latency = latency(line, &headings, &record, label)?;
+        let latency = latency(line, &headings, &record, delimiter, label)?;
         import.latencies.push(latency);
     }
     Ok(import)
+}
+
+/// Without the apostrophe that keeps a spreadsheet from taking text for a formula.
+fn unguarded(text: &str) -> &str {
+    let rest = text.strip_prefix('\'');
+    rest.filter(|rest| rest.starts_with(['=', '+', '-', '@']))
+        .unwrap_or(text)
 }
 
 fn latency(
     line: usize,
     headings: &[String],
     record: &StringRecord,
+    delimiter: u8,
     label: &str,
 ) -> Result<Latency, Problem> {
     let cell = |name: &str| {
@@ -82,14 +90,17 @@ fn latency(
         record.get(column).filter(|cell| !cell.is_empty())
     };
     let count = |name| cell(name).map(|cell| parse_count(line, name, cell));
-    let time = |name| cell(name).map(|cell| parse_time(line, name, &cell.replace(',', ".")));
+    // Where commas part cells, one inside a number may group its thousands.
+    let decimal_mark = if delimiter == b',' { '.' } else { ',' };
+    let time =
+        |name| cell(name).map(|cell| parse_time(line, name, &cell.replace(decimal_mark, ".")));
     let required = |name| Problem(line, format!("{name} is empty or 0"));
     check_version(count("format_version").transpose()?).map_err(|it| Problem(line, it))?;
     let mut percentiles = [None; PERCENTILES.len()];
     for (value, (name, _)) in percentiles.iter_mut().zip(PERCENTILES) {
         *value = time(name).transpose()?;
     }
-    let text = |name| cell(name).map(String::from);
+    let text = |name| cell(name).map(|text| unguarded(text).to_owned());
     let path = Path {
         system: text("system"),
         name: text("name"),

@@ -3,6 +3,9 @@
 use super::columns::{Row, lines, wrong_results};
 use super::{Import, Problem, at_end, parse_count};
 
+/// What stands in the row of a size that was not measured.
+const GAVE_UP: [&str; 3] = ["time-out", "out-of-mem", "int-overflow"];
+
 pub(super) fn recognise(text: &str) -> bool {
     let is_ours =
         |line: &str| line.starts_with("# Benchmarking ") || line.contains("MPI Benchmark");
@@ -28,8 +31,8 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
         } else if line.contains("entering MPI_Finalize") {
             ended = true;
             headings.clear();
-        } else if line.contains("time-out") || line.contains("out-of-mem") {
-            // A size that it gave up on.
+        } else if GAVE_UP.iter().any(|words| line.contains(words)) {
+            continue;
         } else if let Some(time) = column("t_max[usec]")
             && let Some(row) = Row::of(number, line, headings.len())?
         {

@@ -7,6 +7,7 @@ mod json;
 mod nccl;
 mod osu;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -60,7 +61,12 @@ impl Results {
                 problem,
             })?;
         let source = self.sources.len();
+        let mut runs = HashMap::new();
         for mut latency in import.latencies {
+            let point = (latency.label.clone(), latency.workers, latency.bytes);
+            if let run @ 2.. = *runs.entry(point).and_modify(|run| *run += 1).or_insert(1) {
+                latency.label += &format!(", run {run}");
+            }
             (latency.source, latency.label) = (source, printable(&latency.label));
             self.latencies.push(latency);
         }
@@ -98,17 +104,16 @@ fn parse(text: &str, label: &str) -> Result<Import, Problem> {
     Ok(import)
 }
 
-/// Takes UTF-16 with a byte order mark, as Windows writes it, UTF-8, or else Latin-1.
+/// Takes UTF-16 with a byte order mark, as Windows writes it, or else UTF-8.
 fn decode(bytes: &[u8]) -> String {
     let wide = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16_lossy(&units)
     };
-    let text = match (bytes, str::from_utf8(bytes)) {
-        ([0xff, 0xfe, ..], _) => wide(u16::from_le_bytes),
-        ([0xfe, 0xff, ..], _) => wide(u16::from_be_bytes),
-        (_, Ok(text)) => text.to_owned(),
-        _ => bytes.iter().copied().map(char::from).collect(),
+    let text = match bytes {
+        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
     };
     let text = text.trim_start_matches('\u{feff}');
     text.replace("\r\n", "\n").replace('\r', "\n")

@@ -14,6 +14,18 @@ fn is_heading(line: &str) -> bool {
     line.starts_with('#') && line.contains(" algbw ") && line.contains(" size ")
 }
 
+/// Older logs do not name their test. That of a reduce-scatter counts only one rank's elements.
+fn is_scattered(kind: &str, words: &[&str]) -> bool {
+    let width = match kind {
+        "half" | "bfloat16" => 2,
+        "float" | "int32" | "uint32" => 4,
+        "double" | "int64" | "uint64" => 8,
+        _ => return false,
+    };
+    let [bytes, count] = [0, 1].map(|column| words[column].parse::<u64>().ok());
+    bytes.map(|bytes| bytes / width) != count
+}
+
 pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
     let mut import = Import {
         description: "all_reduce_perf: the mean of calls in place, which are queued back to back."
@@ -30,6 +42,12 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
                 return Err(Problem(number, problem));
             }
         } else if comment.starts_with("nThread ") {
+            if !headings.is_empty() {
+                return Err(Problem(
+                    number,
+                    "the run before this one is cut short".into(),
+                ));
+            }
             ranks.clear();
             ended = false;
         } else if let Some(rank) = comment.strip_prefix("Rank ") {
@@ -50,6 +68,9 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             else {
                 return Err(Problem(number, "this collective reduces nothing".into()));
             };
+            if word("root").is_some_and(|root| root != "-1") || is_scattered(kind, &row.words) {
+                return Err(Problem(number, "this reduction is no AllReduce".into()));
+            }
             if let Some(mut latency) = row.latency(time, &format!("{label}, {kind} {op}"))? {
                 latency.workers = (!ranks.is_empty()).then_some(ranks.len() as u64);
                 import.latencies.push(latency);

@@ -13,6 +13,7 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
         ..Import::default()
     };
     let (mut workers, mut is_allreduce, mut width) = (None, false, None);
+    let mut typed = label.to_owned();
     // The shape of each word of the last two rows.
     let (mut before, mut last) = (Vec::new(), Vec::new());
     for (number, line) in lines(text) {
@@ -21,6 +22,8 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
         } else if line.starts_with("# OSU ") {
             is_allreduce = line.contains(" Allreduce Latency") && !line.contains("Non-blocking");
             width = None;
+        } else if let Some(kind) = line.strip_prefix("# Datatype:") {
+            typed = format!("{label}, {}", kind.trim().trim_end_matches('.'));
         } else if line.starts_with("# Size") && is_allreduce {
             width = Some(1 + line.matches("(us)").count().max(1));
         } else if let Some(width) = width
@@ -31,14 +34,18 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             }
             let decimals = |word: &&str| word.split_once('.').map(|(_, digits)| digits.len());
             before = std::mem::replace(&mut last, row.words.iter().map(decimals).collect());
-            if let Some(mut latency) = row.latency(1, label)? {
+            if let Some(mut latency) = row.latency(1, &typed)? {
                 latency.workers = workers;
                 import.latencies.push(latency);
             }
         }
     }
     // There is no closing line, so only an unfinished number shows a cut.
-    if !text.ends_with('\n') && before != last {
+    let is_whole = match before.is_empty() {
+        true => last.last().is_none_or(|&decimals| decimals >= Some(2)),
+        false => before == last,
+    };
+    if !text.ends_with('\n') && !is_whole {
         return Err(at_end(text, "the last row is cut short"));
     }
     Ok(import)
