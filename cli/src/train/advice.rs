@@ -36,7 +36,7 @@ pub(super) fn on_scaling(
     }
     Ok(Some(format!(
         "the {workers} workers spent {:.0}% of their time on AllReduces, so one worker is probably \
-         as fast: a batch of {} rows is too little work to share; try {}",
+         as fast: at batch {} there is too little work to share; try {}",
         100.0 * waiting / (computing + waiting),
         outcome.batch,
         remedies.join(", or ")
