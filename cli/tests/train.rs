@@ -182,6 +182,17 @@ fn a_run_that_has_not_converged_says_so() {
 }
 
 #[test]
+fn data_too_small_to_share_gets_one_note() {
+    let (folder, _) = binary();
+    let notes = |command: &str| {
+        let run = folder.wiresum(command).assert().success();
+        stderr(&run).matches("too little work to share").count()
+    };
+    assert_eq!(notes("train data -n 2 --batch 1 --epochs 5"), 1);
+    assert_eq!(notes("train data --batch 1 --epochs 5"), 0);
+}
+
+#[test]
 fn bad_files_are_reported_once_and_before_training() {
     let (folder, _) = binary();
     folder.write("broken", "1 1:1\n-1 2:x\n");

@@ -1,5 +1,6 @@
 //! `wiresum train`.
 
+mod advice;
 mod options;
 mod progress;
 mod summary;

@@ -3,6 +3,7 @@
 use wiresum_collective::{Config, Group, Op};
 use wiresum_workers::{Error, Exchange, Input, Outcome, Settings, Solo, Solver};
 
+use super::advice;
 use super::progress::Progress;
 use super::summary::{Summary, Traffic};
 use crate::failure::Failure;
@@ -54,6 +55,10 @@ impl Worker {
             group.allreduce(&mut retransmits, Op::Sum)?;
             traffic.allreduces = stats.calls - before;
             traffic.retransmits = retransmits[0];
+            let advice = advice::on_scaling(group, &outcome, input.parallel)?;
+            if let Some(advice) = advice.filter(|_| group.rank() == 0) {
+                tracing::info!("{advice}");
+            }
         }
         let summary = Summary::new(&outcome, input.targets.rows(), self.group(), traffic);
         Ok((outcome, summary))
