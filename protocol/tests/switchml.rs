@@ -328,6 +328,17 @@ fn a_new_session_waits_for_a_busy_one_and_then_gets_fresh_slots() {
 }
 
 #[test]
+fn a_job_whose_rank_0_was_refused_does_not_spoil_the_next() {
+    let mut world = World::new(2, Size::Large, 0.0, 1);
+    for (session, rank) in [(2, 1), (3, 0), (3, 1)] {
+        let enrolment = worker(session, rank, 2);
+        let outcome = world.control.enrol(TIMEOUT, &enrolment, &mut world.tables);
+        outcome.unwrap();
+    }
+    world.sum_integers(8).unwrap();
+}
+
+#[test]
 fn a_draining_switch_refuses_sessions_and_ends_the_idle_one() {
     let World {
         control, tables, ..

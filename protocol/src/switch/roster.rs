@@ -68,11 +68,14 @@ impl Session {
     }
 
     /// Rank 0 comes first, and opens a session. The others' ids count only once all are in, as
-    /// SwitchML's own controller never reads them.
+    /// SwitchML's own controller never reads them. Rank 0's always counts, or it would complete
+    /// what is left of a job whose rank 0 was refused.
     fn is_followed_by(&self, worker: &Enrolment) -> bool {
+        let is_other = self.id != worker.session;
+        let is_resized = self.addresses.len() != worker.ranks as usize;
         match worker.rank {
-            0 => self.addresses[0].is_some() || self.addresses.len() != worker.ranks as usize,
-            _ => self.shape().is_some() && self.id != worker.session,
+            0 => is_other || is_resized || self.addresses[0].is_some(),
+            _ => is_other && self.shape().is_some(),
         }
     }
 
