@@ -55,7 +55,7 @@ impl<P: Port> Link<P> {
         if largest == Size::Small && config.rank == 0 {
             tracing::info!(
                 "packets carry 256 bytes: those of 1,024 get no answer, as on a Tofino without \
-                 --enable-folded-pipe"
+                 --enable-folded-pipe, or with more than 16 ranks"
             );
         }
         link.client.widen(largest, window);
