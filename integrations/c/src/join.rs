@@ -41,10 +41,11 @@ pub(crate) unsafe fn join(raw: *const RawOptions) -> Result<Handle, Failure> {
         )
     })?;
     let keep_waiting = || {
-        // SAFETY: the function is the caller's own, and gets the caller's context.
         raw.is_none_or(|raw| {
-            raw.keep_waiting
-                .is_none_or(|ask| unsafe { ask(raw.context) } != 0)
+            raw.keep_waiting.is_none_or(|ask| {
+                // SAFETY: the function is the caller's own, and gets the caller's context.
+                unsafe { ask(raw.context) != 0 }
+            })
         })
     };
     let join = |endpoint: &Endpoint| {
