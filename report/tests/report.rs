@@ -115,7 +115,7 @@ fn each_format_gives_its_sizes_workers_and_mean_times() {
 
 #[test]
 fn files_are_read_as_launchers_and_spreadsheets_leave_them() {
-    let expected = |text| report(text).unwrap().rows();
+    let expected = |text: &str| report(text).unwrap().rows();
     for text in [OSU, NCCL, IMB] {
         let tagged = text.replace('\n', "\n[1,0]<stdout>:");
         assert_eq!(
@@ -227,9 +227,8 @@ fn damaged_files_never_panic() {
     let mut drawn = 0;
     for text in ALL.into_iter().cycle().take(600) {
         let mut words = Vec::from_iter(text.split_inclusive([' ', ',', '\n']).map(String::from));
-        let word = random
-            .choice(words.iter_mut().filter(|it| it.len() > 1))
-            .unwrap();
+        let long = Vec::from_iter(words.iter_mut().filter(|it| it.len() > 1));
+        let word = random.choice(long).unwrap();
         word.replace_range(..word.len() - 1, random.choice(tokens).unwrap());
         if let Ok(report) = report(&words.concat()) {
             assert!(!report.page.contains("NaN"));

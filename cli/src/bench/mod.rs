@@ -21,7 +21,7 @@ pub(crate) enum Bench {
     /// Measure an engine's payload rate on one core, beside that of plain forwarding
     Engine(engine::EngineBench),
     /// Measure training: an epoch, sweeps of its options, and the time to a gap beside peers
-    Train(train::Train),
+    Train(Box<train::Train>),
 }
 
 impl Bench {
