@@ -39,6 +39,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one value, made once")]
 enum Command {
     /// Train a linear model, with its features split over the workers
     Train(train::Train),

@@ -15,13 +15,14 @@ Examples:
   wiresum bench train -n 2 --shape 10000x1000";
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one value, made once")]
 pub(crate) enum Bench {
     /// Measure the latency and throughput of AllReduce, beside Open MPI's if asked
     Allreduce(allreduce::Allreduce),
     /// Measure an engine's payload rate on one core, beside that of plain forwarding
     Engine(engine::EngineBench),
     /// Measure training: an epoch, sweeps of its options, and the time to a gap beside peers
-    Train(Box<train::Train>),
+    Train(train::Train),
 }
 
 impl Bench {
