@@ -6,6 +6,7 @@
 
 mod balance;
 mod bits;
+mod destination;
 mod error;
 mod file;
 mod fill;
@@ -24,6 +25,7 @@ mod survey;
 mod text;
 
 pub use bits::Bits;
+pub use destination::{Destination, Draft};
 pub use error::{Error, quoted};
 pub use file::DataFile;
 pub use formats::{Conversion, RowSink, convert};

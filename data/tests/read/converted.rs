@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use wiresum_data::{Bits, DataFile, Error, IndexBase, RowShare, Schema, Source, convert};
+use wiresum_data::{
+    Bits, DataFile, Destination, Error, IndexBase, RowShare, Schema, Source, convert,
+};
 use zerocopy::IntoBytes;
 
 use crate::precision::{open, random_rows};
@@ -204,6 +206,22 @@ fn a_failed_conversion_leaves_the_old_file_and_nothing_else() {
     assert_error(convert(&source, folder.0.path(), drop), &["must be a file"]);
     assert_eq!(fs::read(output).unwrap(), b"old");
     assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 2);
+}
+
+#[test]
+fn the_draft_of_a_killed_conversion_is_removed_by_the_next() {
+    let folder = Folder::new();
+    let (source, output) = (folder.source(SPARSE), folder.0.path().join("out"));
+    let files = || fs::read_dir(folder.0.path()).unwrap();
+    let destination = Destination::check(&output, "data").unwrap();
+    let draft = destination.begin().unwrap();
+    let mut paths = files().map(|entry| entry.unwrap().path());
+    let left = paths.find(|path| *path != source.path).unwrap();
+    drop(draft);
+    fs::write(&left, "half").unwrap();
+    convert(&source, &output, drop).unwrap();
+    assert!(output.exists() && !left.exists());
+    assert_eq!(files().count(), 2);
 }
 
 /// The bytes of a file that are in the page cache.

@@ -3,12 +3,11 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use wiresum_data::{DataFile, IndexBase, Label, RowShare, Shard, Source};
+use wiresum_data::{DataFile, Destination, IndexBase, Label, RowShare, Shard, Source};
 
 use super::checkpoint::{Checkpoint, Store};
 use super::classes::{self, ClassWeights, list};
 use super::description::Description;
-use super::destination::Destination;
 use super::error::Error;
 use super::evaluate::{TestScore, TestSet};
 use super::read::ModelFile;
@@ -192,7 +191,7 @@ impl Opened {
     fn new(files: &Files, rank: usize, note: &mut dyn FnMut(String)) -> Result<Opened, Error> {
         let output = files.output.as_deref().filter(|_| rank == 0);
         let destination = output
-            .map(|path| Destination::check(path, "model"))
+            .map(|path| Destination::check(path, "model").map_err(Error::usage))
             .transpose()?;
         for path in files.data_files() {
             // A mistyped test file should not have to wait for the training file to load.

@@ -3,10 +3,9 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use wiresum_data::{IndexBase, Label};
+use wiresum_data::{Destination, Draft, IndexBase, Label};
 
 use super::classes::list;
-use super::destination::{Destination, Draft};
 use super::error::Error;
 use super::predict::Model;
 use crate::Family;
@@ -19,7 +18,7 @@ const PIECE: usize = 1 << 16;
 pub fn export_liblinear(input: &Path, output: &Path) -> Result<(), Error> {
     let model = Model::open(input)?;
     let header = header(&model).map_err(|problem| Error::in_file(input, problem))?;
-    let destination = Destination::check(output, "model")?;
+    let destination = Destination::check(output, "model").map_err(Error::usage)?;
     if destination.is(input) {
         return Err(Error::in_file(input, "--output would replace this model"));
     }

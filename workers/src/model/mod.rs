@@ -5,7 +5,6 @@
 pub(crate) mod checkpoint;
 mod classes;
 mod description;
-mod destination;
 mod error;
 mod evaluate;
 mod job;

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use serde_json::json;
+use wiresum_data::{Destination, Draft};
 use zerocopy::IntoBytes;
 
 use super::description::Description;
-use super::destination::{Destination, Draft};
 use super::error::Error;
 use super::together::together;
 use crate::exchange::{PIECE, sum_in_pieces};

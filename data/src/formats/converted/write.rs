@@ -1,17 +1,17 @@
 //! Writing a converted file, one band at a time.
 
-use std::fs::{self, File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-use tempfile::NamedTempFile;
 use zerocopy::IntoBytes;
 
 use super::index::{Header, Index, Layout, MAX_BAND_ROWS};
 use super::tiles::{Entry, checksum, pack};
 use crate::bits::Bits;
+use crate::destination::{Destination, Draft};
 use crate::error::{Error, Fault, refuse};
 use crate::file::DataFile;
 use crate::formats::RowSink;
@@ -50,7 +50,7 @@ pub fn convert(
     output: &Path,
     mut note: impl FnMut(String),
 ) -> Result<Conversion, Error> {
-    let (draft, path) = begin(source, output).map_err(|fault| fault.in_file(output))?;
+    let destination = destination(source, output).map_err(|fault| fault.in_file(output))?;
     let mut file = DataFile::open(source)?;
     file.take_notes().for_each(&mut note);
     let (survey, labels) = file.survey()?;
@@ -65,10 +65,11 @@ pub fn convert(
     }
     let grids = Bits::reduced().map(|bits| grids(&extents, survey.rows, bits));
     let grids = grids.collect::<Option<_>>().ok_or_else(too_wide)?;
-    let mut writer = Writer::new(draft.as_file(), &survey, grids);
+    let unwritable = |error| Fault::Unwritable(error).in_file(output);
+    let draft = destination.begin().map_err(unwritable)?;
+    let mut writer = Writer::new(draft.file(), &survey, grids);
     file.replay(&survey, all, &mut writer)?;
 
-    let unwritable = |error| Fault::Unwritable(error).in_file(output);
     let (rows, features, nonzeros) = (survey.rows, survey.features(), survey.nonzeros());
     let index = Index {
         layout: writer.finish().map_err(unwritable)?,
@@ -78,7 +79,7 @@ pub fn convert(
         survey,
         extents,
     };
-    let bytes = publish(draft, &index, &path).map_err(unwritable)?;
+    let bytes = publish(draft, &index).map_err(unwritable)?;
     Ok(Conversion {
         rows,
         features,
@@ -87,41 +88,28 @@ pub fn convert(
     })
 }
 
-/// Makes a temporary file beside the output. Gives the output's path too, with links followed.
-fn begin(source: &Source, output: &Path) -> Result<(NamedTempFile, PathBuf), Fault> {
-    let path = fs::canonicalize(output).unwrap_or(output.to_owned());
-    let names_a_folder = output.as_os_str().as_encoded_bytes().ends_with(b"/");
-    if names_a_folder || path.metadata().is_ok_and(|status| !status.is_file()) {
-        refuse!("--output must be a file, not a folder, a pipe or a device");
-    }
+fn destination(source: &Source, output: &Path) -> Result<Destination, Fault> {
+    let destination = match Destination::find(output, "converted data") {
+        Ok(destination) if !destination.is_stream() => destination,
+        Err(error) if error.kind() != io::ErrorKind::IsADirectory => {
+            refuse!("cannot write there: {error}")
+        }
+        _ => refuse!("--output must be a file, not a folder, a pipe or a device"),
+    };
     let mut inputs = [&source.path].into_iter().chain(&source.labels);
-    if inputs.any(|input| fs::canonicalize(input).is_ok_and(|input| input == path)) {
+    if inputs.any(|input| destination.is(input)) {
         refuse!("--output would replace this data file");
     }
-    let mut builder = tempfile::Builder::new();
-    builder
-        .prefix(".wiresum-")
-        .permissions(Permissions::from_mode(0o666));
-    match builder.tempfile_in(path.parent().unwrap_or(Path::new(""))) {
-        Ok(draft) => Ok((draft, path)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            refuse!("its folder does not exist")
-        }
-        Err(error) => refuse!("cannot write there: {}", error.kind()),
-    }
+    Ok(destination)
 }
 
-/// Completes the file, puts it in place with the permissions of the old one, and gives its size.
-fn publish(draft: NamedTempFile, index: &Index, path: &Path) -> io::Result<u64> {
-    let (file, bytes) = (draft.as_file(), index.encode());
+/// Completes the file, puts it in place, and gives its size.
+fn publish(draft: Draft<'_>, index: &Index) -> io::Result<u64> {
+    let (file, bytes) = (draft.file(), index.encode());
     let offset = index.layout.tiles[index.layout.tiles.len() - 1];
     file.write_all_at(&bytes, offset)?;
     file.write_all_at(Header::new(offset, &bytes).as_bytes(), 0)?;
-    if let Ok(old) = fs::metadata(path) {
-        file.set_permissions(old.permissions())?;
-    }
-    file.sync_all()?;
-    draft.persist(path)?;
+    draft.publish()?;
     Ok(offset + bytes.len() as u64)
 }
 

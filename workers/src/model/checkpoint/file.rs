@@ -6,8 +6,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
 use twox_hash::XxHash3_64;
-
-use crate::model::destination::{Destination, Draft};
+use wiresum_data::{Destination, Draft};
 
 const MAGIC: [u8; 8] = *b"WSUMCKPT";
 const VERSION: u32 = 1;

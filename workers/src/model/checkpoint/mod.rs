@@ -12,7 +12,8 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use super::destination::Destination;
+use wiresum_data::Destination;
+
 use super::error::Error;
 use super::job::Files;
 pub(crate) use header::{Header, Inner, options};
@@ -62,7 +63,7 @@ impl Store {
         if cfg!(target_endian = "big") {
             return refuse("checkpoints need a little-endian machine");
         }
-        let destination = Destination::check(path, "checkpoint")?;
+        let destination = Destination::check(path, "checkpoint").map_err(Error::usage)?;
         if destination.is_stream() {
             return refuse("--checkpoint needs a regular file, not a pipe or a device");
         }

@@ -11,11 +11,9 @@ use std::path::{Path, PathBuf};
 
 use twox_hash::XxHash3_64;
 
-use super::error::Error;
-
 /// A place that a file can be written to.
 #[derive(Debug)]
-pub(super) struct Destination {
+pub struct Destination {
     /// What the file holds, for messages.
     what: &'static str,
     given: PathBuf,
@@ -26,8 +24,13 @@ pub(super) struct Destination {
 }
 
 impl Destination {
-    /// Tries the place, and leaves nothing there.
-    pub(super) fn check(given: &Path, what: &'static str) -> Result<Destination, Error> {
+    /// Tries the place, and leaves nothing there. The error is a whole message.
+    pub fn check(given: &Path, what: &'static str) -> Result<Destination, String> {
+        Destination::find(given, what).map_err(|error| problem(what, given, &error))
+    }
+
+    /// The same, with only the cause as the error.
+    pub(crate) fn find(given: &Path, what: &'static str) -> io::Result<Destination> {
         let status = fs::metadata(given);
         let mut destination = Destination {
             what,
@@ -45,25 +48,26 @@ impl Destination {
                 destination.begin().map(drop)
             }),
         };
-        tried.map_err(|error| Error::usage(destination.problem(&error)))?;
-        Ok(destination)
+        tried.map(|()| destination)
     }
 
     /// Whether writing here would replace `other`, which need not exist yet.
-    pub(super) fn is(&self, other: &Path) -> bool {
+    pub fn is(&self, other: &Path) -> bool {
         resolve(other).is_ok_and(|other| other == self.path)
     }
 
-    pub(super) fn is_stream(&self) -> bool {
+    /// Whether it is a pipe or a device, which is written to directly.
+    pub fn is_stream(&self) -> bool {
         self.is_stream
     }
 
-    pub(super) fn problem(&self, error: &io::Error) -> String {
-        let (what, path) = (self.what, self.given.display());
-        format!("cannot write the {what} to {path}: {error}")
+    /// The message for a failure to write here.
+    pub fn problem(&self, error: &io::Error) -> String {
+        problem(self.what, &self.given, error)
     }
 
-    pub(super) fn begin(&self) -> io::Result<Draft<'_>> {
+    /// Starts a new file. It waits for any other process that is writing one for this place.
+    pub fn begin(&self) -> io::Result<Draft<'_>> {
         let (file, temporary) = match self.is_stream {
             true => (File::create(&self.path)?, None),
             false => {
@@ -88,6 +92,10 @@ impl Destination {
         let digest = XxHash3_64::oneshot(name.as_encoded_bytes());
         self.path.with_file_name(format!(".wiresum-{digest:016x}"))
     }
+}
+
+fn problem(what: &str, path: &Path, error: &io::Error) -> String {
+    format!("cannot write the {what} to {}: {error}", path.display())
 }
 
 /// The path without links, of a file that exists or whose folder does.
@@ -138,20 +146,26 @@ fn in_the_way(path: &Path, error: &io::Error) -> io::Error {
 }
 
 /// A file being written. Dropping it leaves the destination as it was.
-pub(super) struct Draft<'a> {
+#[derive(Debug)]
+pub struct Draft<'a> {
     file: File,
     temporary: Option<PathBuf>,
     path: &'a Path,
 }
 
 impl Draft<'_> {
-    pub(super) fn write(mut self, bytes: &[u8]) -> io::Result<Self> {
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Appends bytes.
+    pub fn write(mut self, bytes: &[u8]) -> io::Result<Self> {
         self.file.write_all(bytes)?;
         Ok(self)
     }
 
     /// Puts the complete file in place in one step, with the permissions of the one it replaces.
-    pub(super) fn publish(mut self) -> io::Result<()> {
+    pub fn publish(mut self) -> io::Result<()> {
         let Some(temporary) = &self.temporary else {
             return Ok(());
         };
