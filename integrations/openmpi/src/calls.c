@@ -25,11 +25,16 @@ static atomic_bool finalizing;
     do {                                                                                           \
         const struct ompi_provider *next = &(team)->next_provider[collective];                     \
         const bool nested = passing;                                                               \
+        struct ompi_provider saved[COLLECTIVES];                                                   \
         if (!nested)                                                                               \
             count_call(collective, false);                                                         \
         passers++;                                                                                 \
         passing = true;                                                                            \
+        if (collective != IALLREDUCE)                                                              \
+            step_aside(team, saved);                                                               \
         int passed = ((type *)next->function)(__VA_ARGS__, next->module);                          \
+        if (collective != IALLREDUCE)                                                              \
+            step_back(team, saved);                                                                \
         passing = nested;                                                                          \
         passers--;                                                                                 \
         return passed;                                                                             \
@@ -217,7 +222,7 @@ static int run(struct team *team, enum collective collective, struct shape shape
 int call_allreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op,
                    MPI_Comm comm, struct ompi_module *module)
 {
-    struct team *team = (struct team *)module;
+    struct team *team = team_of(module, comm, ALLREDUCE);
     struct shape shape;
     if (is_candidate(team) && numbers_translate(count, type, op, &shape) &&
         takes_blocking(team, &shape))
@@ -228,7 +233,7 @@ int call_allreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_
 int call_reduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op, int root,
                 MPI_Comm comm, struct ompi_module *module)
 {
-    struct team *team = (struct team *)module;
+    struct team *team = team_of(module, comm, REDUCE);
     struct shape shape;
     if (is_candidate(team) && numbers_translate(count, type, op, &shape) &&
         takes_blocking(team, &shape))
@@ -238,7 +243,7 @@ int call_reduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op 
 
 int call_barrier(MPI_Comm comm, struct ompi_module *module)
 {
-    struct team *team = (struct team *)module;
+    struct team *team = team_of(module, comm, BARRIER);
     struct shape empty = {0, WIRESUM_I32, WIRESUM_SUM};
     if (is_candidate(team) && takes_blocking(team, &empty))
         return run(team, BARRIER, empty, NULL, NULL);
@@ -285,7 +290,7 @@ static int start(struct team *team, struct shape shape, const void *in, void *ou
 int call_iallreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op,
                     MPI_Comm comm, MPI_Request *request, struct ompi_module *module)
 {
-    struct team *team = (struct team *)module;
+    struct team *team = team_of(module, comm, IALLREDUCE);
     struct shape shape;
     /* Open MPI agrees on a new communicator's number with such calls. For MPI_Comm_idup it makes
      * them from its progress engine, so each rank has them at another place among the program's. */

@@ -67,6 +67,39 @@ static int enable(struct ompi_module *module, MPI_Comm comm)
     return MPI_SUCCESS;
 }
 
+/* han in Open MPI 4.1 calls some entries of the table with another entry's module. */
+struct team *team_of(struct ompi_module *module, MPI_Comm comm, enum collective collective)
+{
+    if (module->enable != enable)
+        module = ompi_providers(comm)[collectives[collective].place].module;
+    return (struct team *)module;
+}
+
+/* han gives a communicator up by replacing itself in the table and calling what then stands there.
+ * If that were still this component, the two would call each other without end. Open MPI may read
+ * the nonblocking entry from any thread, so that one stays. */
+void step_aside(struct team *team, struct ompi_provider saved[COLLECTIVES])
+{
+    struct ompi_provider *providers = ompi_providers(team->comm);
+    for (int i = 0; i < COLLECTIVES; i++) {
+        if (i != IALLREDUCE) {
+            saved[i] = providers[collectives[i].place];
+            providers[collectives[i].place] = team->next_provider[i];
+        }
+    }
+}
+
+void step_back(struct team *team, const struct ompi_provider saved[COLLECTIVES])
+{
+    struct ompi_provider *providers = ompi_providers(team->comm);
+    for (int i = 0; i < COLLECTIVES; i++) {
+        if (i != IALLREDUCE) {
+            team->next_provider[i] = providers[collectives[i].place];
+            providers[collectives[i].place] = saved[i];
+        }
+    }
+}
+
 static void destruct(void *module)
 {
     struct team *team = module;

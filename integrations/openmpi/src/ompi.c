@@ -120,7 +120,7 @@ static size_t find_providers(MPI_Comm comm)
     return 0;
 }
 
-const struct ompi_provider *ompi_providers(MPI_Comm comm)
+struct ompi_provider *ompi_providers(MPI_Comm comm)
 {
     static atomic_size_t place;
     if (!place)

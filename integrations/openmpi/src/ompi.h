@@ -89,7 +89,7 @@ void ompi_retain(void *object);
 void ompi_release(void *object);
 
 /* The communicator's table, as the components of lower priority have left it; null if not found. */
-const struct ompi_provider *ompi_providers(MPI_Comm comm);
+struct ompi_provider *ompi_providers(MPI_Comm comm);
 
 bool ompi_spans_hosts(MPI_Comm comm);
 

@@ -121,6 +121,11 @@ static inline uint64_t now_ns(void)
 /* component.c */
 extern int world_rank;
 void count_call(enum collective collective, bool offloaded);
+struct team *team_of(struct ompi_module *module, MPI_Comm comm, enum collective collective);
+/* For the length of a blocking call, gives the next providers their places in the communicator's
+ * table again. `saved` keeps what stood there. */
+void step_aside(struct team *team, struct ompi_provider saved[COLLECTIVES]);
+void step_back(struct team *team, const struct ompi_provider saved[COLLECTIVES]);
 /* Zeroed. Ends the job if there is no memory, as the other ranks would wait for ever. */
 void *allocate(size_t bytes);
 

@@ -135,6 +135,17 @@ impl Job {
         self.env("WIRESUM_SWITCH", &switch.address)
     }
 
+    /// Gives each of two ranks what Open MPI 4.1 itself takes for a host, which takes root.
+    pub fn on_two_hosts(self) -> Job {
+        let shell = source("openmpi/tests/remote-shell");
+        self.set("orte_default_dash_host", "127.0.0.2,127.0.0.3")
+            .set("plm_rsh_agent", &shell.display().to_string())
+            .set("oob_tcp_if_include", "lo")
+            .set("btl", "tcp,self")
+            .set("btl_tcp_if_include", "lo")
+            .set("coll_wiresum_single_host", "0")
+    }
+
     /// Runs a shell command before that rank starts.
     pub fn on_rank(self, rank: usize, command: &str) -> Job {
         let before = format!("if [ $OMPI_COMM_WORLD_RANK = {rank} ]; then {command}; fi");

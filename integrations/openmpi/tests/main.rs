@@ -217,6 +217,22 @@ fn different_calls_are_an_error_on_every_rank(mpi: &OpenMpi) {
     }
 }
 
+/// With one rank on each host, han hands its calls on. Open MPI 5 starts no hosts over loopback.
+#[test]
+fn two_hosts_are_offloaded_with_han_below_or_above() {
+    let Some(mpi) = OpenMpi::system() else { return };
+    let (version, _) = succeed(Command::new("mpirun").arg("--version"));
+    if version.contains(" 4.1.") && privileged() {
+        let switch = switch();
+        let counts = |name, priority| {
+            let job = scenario(mpi, "aa", name, &switch).on_two_hosts();
+            job.set("coll_han_priority", priority).run().counts()
+        };
+        assert_eq!(counts("leftovers", "50"), (6, 5));
+        assert!(matches!(counts("barrier", "100"), (1.., 0)));
+    }
+}
+
 #[test]
 fn the_declared_layouts_are_those_of_the_internal_headers() {
     if OpenMpi::system().is_some() {

@@ -164,6 +164,11 @@ static void communicators(void)
     MPI_Comm_free(&half);
 }
 
+static void barrier(void)
+{
+    MPI_Barrier(WORLD);
+}
+
 /* The standard allows this, though stock Open MPI 4.1 crashes on it. */
 static void early_free(void)
 {
@@ -321,6 +326,7 @@ int main(int argc, char **argv)
         {"freeze", freeze},
         {"mismatch", mismatch},
         {"early_free", early_free},
+        {"barrier", barrier},
     };
     int wanted = strcmp(argv[1], "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, given;
     MPI_Init_thread(&argc, &argv, wanted, &given);
