@@ -102,16 +102,20 @@ def test_ranks_that_differ_all_fail(switch, fit, complaint):
     assert all(complaint in str(error) for error in switch.ranks(2, fit))
 
 
-def test_bad_input_on_one_rank_fails_all_and_the_group_goes_on(switch):
+@pytest.mark.parametrize(
+    ("solver", "factor", "complaint"), [("saga", np.nan, "NaN"), ("newton", 1, "no solver")]
+)
+def test_bad_input_on_one_rank_fails_all_and_the_group_goes_on(switch, solver, factor, complaint):
     def work(group):
+        model = GLMRegressor(solver=["saga", solver][group.rank])
         with pytest.raises((ValueError, wiresum.Error)) as caught:
-            GLMRegressor().fit(X * [1, np.nan][group.rank], VALUES, group)
+            model.fit(X * [1, factor][group.rank], VALUES, group)
         group.barrier()
         return str(caught.value)
 
     first, second = switch.ranks(2, work)
     assert "rank 1 could not start" in first
-    assert "NaN" in second
+    assert complaint in second
 
 
 @pytest.mark.parametrize(

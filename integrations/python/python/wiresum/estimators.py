@@ -49,10 +49,12 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     intercept_: Any
 
     def _parameters(self) -> dict[str, object]:
-        """Checks the types. The trainer checks the ranges."""
+        """Checks the names and types. The trainer checks the ranges."""
         if self.model not in self._MODELS:
             raise UsageError(f"model is {self.model!r}; use one of {', '.join(self._MODELS)}")
-        parameters = {"model": self.model, "solver": str(self.solver), "class_weights": None}
+        if self.solver not in ("saga", "sgd"):
+            raise UsageError(f"there is no solver {self.solver!r}; choose saga or sgd")
+        parameters = {"model": self.model, "solver": self.solver, "class_weights": None}
         for name in ("l2", "l1", "step"):
             value = parameters[name] = getattr(self, name)
             if not isinstance(value, Real) and (name, value) != ("step", None):
