@@ -11,7 +11,7 @@ use crate::kernel::{DenseKernel, Kernel, PackedKernel, SparseKernel};
 use crate::loss::{Linear, Logistic, Poisson, Softmax, Svm};
 use crate::plan::{Plan, Size};
 use crate::solver::{Job, solve};
-use crate::waiting::Timed;
+use crate::waiting::{Numbered, Timed};
 use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Parallel, Settings, parallel};
 
 /// A stored value of a sparse shard takes about as much time and cache as this many dense ones.
@@ -31,6 +31,16 @@ pub fn train(
     settings: &Settings,
     mut on_epoch: impl FnMut(&Epoch),
 ) -> Result<Outcome, Error> {
+    let exchange = &mut Numbered::new(exchange);
+    train_over(&mut Timed::new(exchange), input, settings, &mut on_epoch)
+}
+
+fn train_over(
+    exchange: &mut Timed<'_>,
+    input: &Input<'_>,
+    settings: &Settings,
+    on_epoch: &mut dyn FnMut(&Epoch),
+) -> Result<Outcome, Error> {
     let valid = input.validate(settings, input.parallel.rows(exchange));
     let mut isa = agree(exchange, input, settings, valid.and(Isa::from_env()))?;
     let replicated = input.parallel == Parallel::Data && exchange.world_size() > 1;
@@ -39,7 +49,7 @@ pub fn train(
     }
     // The ranks have just met, so the time that any took to load is not counted.
     let began = Instant::now();
-    let exchange = &mut Timed::new(exchange);
+    exchange.take_seconds();
 
     let (rows, outputs) = (
         input.targets.rows(),
@@ -78,40 +88,40 @@ pub fn train(
             exchange,
             crate::kernel::gpu::GpuKernel::new(seat.unwrap_or(0), isa, matrix, outputs, &job.plan),
             &job,
-            &mut on_epoch,
+            on_epoch,
         ),
         Matrix::Dense(dense) => with_kernel(
             exchange,
             DenseKernel::new(isa, dense, outputs),
             &job,
-            &mut on_epoch,
+            on_epoch,
         ),
         Matrix::Sparse(sparse) if replicated => {
             let usage = parallel::usage(exchange, sparse)?;
             let kernel = SparseKernel::with_usage(isa, sparse, usage, outputs, job.plan.batch);
-            with_kernel(exchange, kernel, &job, &mut on_epoch)
+            with_kernel(exchange, kernel, &job, on_epoch)
         }
         Matrix::Packed(packed) => with_kernel(
             exchange,
             PackedKernel::new(isa, packed, outputs),
             &job,
-            &mut on_epoch,
+            on_epoch,
         ),
         Matrix::Sparse(sparse) => with_kernel(
             exchange,
             SparseKernel::new(isa, sparse, outputs, job.plan.batch),
             &job,
-            &mut on_epoch,
+            on_epoch,
         ),
     }?;
     Ok(Outcome {
-        wait_seconds: exchange.seconds(),
+        wait_seconds: exchange.take_seconds(),
         ..outcome
     })
 }
 
 fn with_kernel(
-    exchange: &mut impl Exchange,
+    exchange: &mut Timed<'_>,
     kernel: Result<impl Kernel, Error>,
     job: &Job<'_>,
     on_epoch: &mut dyn FnMut(&Epoch),
