@@ -184,7 +184,7 @@ impl<'a> Builder<'a> {
         plots
     }
 
-    /// At the least, the middle and the largest size that was measured with several crowds.
+    /// At the least, the middle and the largest size at which some system had several crowds.
     fn by_workers(&mut self) -> Vec<Plot> {
         let mut by_size: BTreeMap<u64, Vec<&Latency>> = BTreeMap::new();
         for latency in self
@@ -196,9 +196,9 @@ impl<'a> Builder<'a> {
             by_size.entry(latency.bytes).or_default().push(latency);
         }
         by_size.retain(|_, all| {
-            let mut measured = all.iter().filter(|it| !it.published).map(|it| it.workers);
-            let first = measured.next();
-            measured.any(|workers| Some(workers) != first)
+            let mut crowds = BTreeMap::new();
+            let mut swept = all.iter();
+            swept.any(|it| *crowds.entry(&it.label).or_insert(it.workers) != it.workers)
         });
         let count = by_size.len();
         let chosen = by_size.into_iter().enumerate();
