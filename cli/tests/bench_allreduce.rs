@@ -2,6 +2,7 @@
 
 mod common;
 
+use std::fs;
 use std::net::{SocketAddr, SocketAddrV4, UdpSocket};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -45,6 +46,43 @@ fn a_sweep_gives_a_full_result_for_each_size_and_number_of_workers() {
 }
 
 #[test]
+fn the_files_hold_what_the_json_does() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("secret"), [7; 32]).unwrap();
+    let mut command = wiresum(
+        "bench allreduce -n 2 --sizes 4..8,1KiB --iterations 1000 --repeats 4 --warm-up 0 \
+         --name =a --key-file secret --loss 0.001 --csv csv --hdr-log log --json",
+    );
+    let report = json(command.current_dir(&folder));
+    assert_eq!(report["format_version"], 1);
+    assert_eq!(report["machine"]["loss"], 0.001);
+    for field in "cpu cores kernel os wiresum_version date mtu".split(' ') {
+        assert!(!report["machine"][field].is_null(), "{field}");
+    }
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    let (csv, log) = (read("csv"), read("log"));
+    assert!(!format!("{report}{csv}{log}").contains("secret"));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
+
+    let lines = Vec::from_iter(csv.lines().map(|line| Vec::from_iter(line.split(','))));
+    assert_eq!(lines.len(), 4);
+    for (index, bytes) in [4, 8, 1024].into_iter().enumerate() {
+        let (result, cells) = (&report["results"][index], &lines[index + 1]);
+        let cell = |name| cells[lines[0].iter().position(|&it| it == name).unwrap()];
+        for field in ["bytes", "oversubscribed", "p999_us", "p50_max_us"] {
+            assert_eq!(cell(field), result[field].to_string());
+        }
+        assert_eq!([cell("format_version"), cell("name")], ["1", "'=a"]);
+        assert!(cell("p9999_us").is_empty() && result.get("p9999_us").is_none());
+        let rising = "min_us p50_min_us p50_us p90_us p99_us p999_us max_us".split(' ');
+        assert!(rising.map(|field| number(result, field)).is_sorted());
+        assert_eq!(result["repeat_p50_us"].as_array().unwrap().len(), 4);
+        let tag = format!("\nTag=wiresum_i32_{bytes}B_2w,");
+        assert_eq!(log.matches(&tag).count(), 4);
+    }
+}
+
+#[test]
 fn the_switch_completes_a_sum_for_every_call() {
     let run = wiresum("bench allreduce -n 2 --sizes 32 --iterations 20000")
         .assert()
@@ -83,7 +121,13 @@ fn wrong_options_are_refused_with_the_reason() {
         ),
         ("-n 2 --sizes 30", "multiple of 4"),
         ("-n 2 --sizes 2GiB", "up to 1 GiB"),
-        ("-n 2 --type f64", "use i32 or f32"),
+        ("-n 2 --type f16", "use i32, f32 or f64"),
+        ("-n 2 --sizes 12..64", "two powers of two"),
+        ("-n 2 --repeats 0", "1 to 100 repeats"),
+        ("-n 2 --warm-up 1h", "not a time from 0 to 60 s"),
+        ("-n 2 --csv /nonexistent/a", "cannot write the CSV"),
+        ("-n 2 --hdr-log /", "cannot write the histogram log"),
+        ("-n 2 --csv /dev/null --hdr-log /dev/null", "of its own"),
         ("-n 2 --iterations 0", "1 to 10000000 iterations"),
         ("--sweep-workers 2,65", "1 to 64 workers"),
         ("-n 2 --baseline nccl", "possible values: mpi"),

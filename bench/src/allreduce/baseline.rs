@@ -1,15 +1,21 @@
 //! The systems that can be measured beside the library.
 
 use std::fmt;
+use std::path::Path;
+use std::process::Command;
 use std::str::FromStr;
 
+use wiresum_collective::{Config, Protocol, Transport};
 use wiresum_lab::Lab;
 
+use super::machine::Machine;
 use super::mpi::Mpi;
+use super::mpi_rank;
 use super::offloaded::Offloaded;
 use super::plan::Plan;
 use super::report::Subject;
 use super::series::Series;
+use super::site::Site;
 use super::torch::{Backend, Torch};
 use super::{Error, Settings};
 
@@ -54,6 +60,39 @@ impl Baseline {
             Baseline::TorchWiresum => Box::new(Torch::find(Backend::Wiresum)?),
         })
     }
+
+    /// Refuses what cannot run beside a rank of a job on a running switch.
+    pub(super) fn check_for_rank(self, config: &Config, settings: &Settings) -> Result<(), Error> {
+        let reason = match self {
+            Baseline::Mpi if !mpi_rank::can_start() => {
+                "Open MPI's ranks meet only under its own mpirun, or srun --mpi=pmix or pmi2"
+            }
+            Baseline::Mpi if !settings.mpi_args.is_empty() => {
+                "--mpi-args is for an mpirun that -n starts; give them to the launcher instead"
+            }
+            Baseline::MpiWiresum => "only a lab can tell that its calls went through the switch",
+            Baseline::TorchWiresum if config.protocol == Protocol::SwitchMl => {
+                "our PyTorch backend does not speak switchml, which has one job at a time"
+            }
+            Baseline::TorchWiresum if config.transport == Transport::AfXdp => {
+                "with the afxdp transport, this rank already holds the interface"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Invalid(format!(
+            "--baseline {self} needs -n here: {reason}"
+        )))
+    }
+
+    /// As [`Baseline::prepare`], for one that [`Baseline::check_for_rank`] has let pass.
+    pub(super) fn prepare_for_rank(self) -> Result<Box<dyn Guest>, Error> {
+        Ok(match self {
+            Baseline::Mpi => Box::new(Mpi::build(&mpi_rank::given_parameters())?),
+            Baseline::MpiWiresum => unreachable!("it is refused"),
+            Baseline::Gloo => Box::new(Torch::find(Backend::Gloo)?),
+            Baseline::TorchWiresum => Box::new(Torch::find(Backend::Wiresum)?),
+        })
+    }
 }
 
 impl FromStr for Baseline {
@@ -79,4 +118,17 @@ pub(super) trait Runner {
 
     /// Describes the row of `series`. `ours` is the library's row in the same lab.
     fn subject(&self, ours: &Subject, series: &Series) -> Subject;
+
+    /// Adds its version.
+    fn describe(&self, machine: &mut Machine);
+}
+
+/// A baseline that can also run as a [`Resident`](super::resident::Resident).
+pub(super) trait Guest: Runner {
+    /// The command of this rank's process. Rank 0's may listen at `store`, and writes each
+    /// round's times into `folder`.
+    fn resident(&self, site: &Site, store: &str, folder: &Path) -> Result<Command, Error>;
+
+    /// The line that asks it for one round.
+    fn order(&self, ranks: usize, plan: &Plan, all: &[Series]) -> String;
 }

@@ -4,6 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+use super::Baseline;
+
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -28,6 +30,26 @@ pub enum Error {
     NoTorch { remedy: &'static str, cause: String },
     #[error("the PyTorch baseline gave no result ({ranks}):\n{log}")]
     Torch { ranks: String, log: String },
+    #[error("the {baseline} baseline {what}\n{log}")]
+    Resident {
+        baseline: Baseline,
+        what: String,
+        log: String,
+    },
+    /// One rank's error, as all ranks report it.
+    #[error("rank {rank}: {}", reason.trim_end())]
+    Rank {
+        rank: usize,
+        is_usage: bool,
+        reason: String,
+    },
+    #[error("could not {action}: {source}")]
+    Io {
+        action: &'static str,
+        source: io::Error,
+    },
+    #[error("{0}")]
+    Output(String),
     #[error("{}: {source}", path.display())]
     File { path: PathBuf, source: io::Error },
     #[error(transparent)]
@@ -41,10 +63,16 @@ impl Error {
     pub fn is_usage(&self) -> bool {
         match self {
             Error::Invalid(_) => true,
+            Error::Rank { is_usage, .. } => *is_usage,
             Error::Collective(error) => error.is_usage(),
             Error::Lab(error) => error.is_usage(),
             _ => false,
         }
+    }
+
+    /// For `map_err`.
+    pub(super) fn io(action: &'static str) -> impl FnOnce(io::Error) -> Error {
+        move |source| Error::Io { action, source }
     }
 
     /// For `map_err`.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use wiresum_collective::{Element, Group, Op, Protocol};
 
 use super::pattern::{self, Value};
-use super::plan::{Limits, Plan, WARM_UP};
+use super::plan::{Limits, Plan};
 use super::{ElementType, Error, Size};
 
 /// For each size, the slowest rank's time for each call, in nanoseconds.
@@ -17,19 +17,19 @@ pub(super) fn measure(group: &mut Group, plan: &Plan) -> Result<Vec<Vec<u64>>, E
     };
     plan.sizes
         .iter()
-        .map(|&size| one_size(group, size, plan.limits))
+        .map(|&size| one_size(group, size, plan))
         .collect()
 }
 
-fn one_size<T: Value>(group: &mut Group, size: Size, limits: Limits) -> Result<Vec<u64>, Error> {
+fn one_size<T: Value>(group: &mut Group, size: Size, plan: &Plan) -> Result<Vec<u64>, Error> {
     let mut caller = Caller {
         scaled: group.protocol() == Protocol::SwitchMl && T::TYPE == f32::TYPE,
         group,
         data: vec![T::from_integer(0); size.bytes() / size_of::<T>()],
         call: 0,
     };
-    caller.phase(WARM_UP)?;
-    caller.phase(limits)
+    caller.phase(plan.warm_up)?;
+    caller.phase(plan.limits)
 }
 
 struct Caller<'a, T> {

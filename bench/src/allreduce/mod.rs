@@ -2,15 +2,22 @@
 
 mod baseline;
 mod error;
+mod files;
+mod machine;
 mod measure;
 mod mpi;
+mod mpi_rank;
 mod offloaded;
 mod pattern;
 mod plan;
 mod rank;
 mod report;
+mod resident;
 mod series;
 mod settings;
+mod site;
+mod table;
+mod team;
 mod torch;
 
 use std::fs;
@@ -23,19 +30,20 @@ pub use baseline::Baseline;
 pub use error::Error;
 pub use rank::{as_rank, as_rank_in_lab};
 pub use report::Report;
-pub use settings::{ElementType, Settings, Size};
+pub use settings::{ElementType, Settings, Size, parse_warm_up};
 
 use baseline::Runner;
+use files::Files;
+use machine::Machine;
 use mpi::Mpi;
 use plan::Plan;
 use report::Subject;
 use series::Series;
 
-/// The systems take turns this often, so that a change in the machine's load hits all.
-const ROUNDS: u64 = 3;
 /// The files through which a launcher and its ranks speak.
 const PLAN: &str = "plan.json";
 const TIMES: &str = "times";
+const LOG_LINES: usize = 15;
 
 /// Measures in each of the labs in turn. `rank` gives the command of a process that calls
 /// [`as_rank_in_lab`] with `folder`, which must be private to this run.
@@ -48,18 +56,20 @@ pub fn in_labs(
     specs
         .iter()
         .try_for_each(|spec| settings.check(spec.workers))?;
-    let runners = Baseline::ALL
-        .iter()
-        .filter(|baseline| settings.baselines.contains(baseline))
+    let mut report = Report::new(Machine::here(settings), Files::check(settings)?);
+    let runners = settings
+        .baselines()
         .map(|baseline| baseline.prepare(settings))
         .collect::<Result<Vec<_>, _>>()?;
-    let mut report = Report::default();
+    for runner in &runners {
+        runner.describe(&mut report.machine);
+    }
     for spec in specs {
         let mut spec = spec.clone();
         spec.baseline = !runners.is_empty();
         let mut contest = Contest::new(Lab::build(&spec)?, settings, &runners);
-        let plans = (0..ROUNDS).map(|round| Plan::new(settings, round, ROUNDS));
-        for plan in plans.filter(|plan| plan.limits.max_calls > 0) {
+        report.machine.add_lab(&contest.lab);
+        for plan in Plan::rounds(settings) {
             contest.round(&plan, folder, &rank)?;
         }
         contest.lab.log_summary();
@@ -82,7 +92,7 @@ struct Contest<'a> {
 
 impl<'a> Contest<'a> {
     fn new(lab: Lab, settings: &Settings, runners: &'a [Box<dyn Runner>]) -> Contest<'a> {
-        let empty = || settings.sizes.iter().map(|_| Series::new()).collect();
+        let empty = || settings.empty_series();
         Contest {
             lab,
             ours: empty(),
@@ -120,14 +130,15 @@ impl<'a> Contest<'a> {
             workers: spec.workers,
             oversubscribed: oversubscribed(&self.lab),
         };
-        for (index, &size) in settings.sizes.iter().enumerate() {
-            report.add(settings, ours.clone(), size, &self.ours[index]);
-            for (runner, all) in &self.baselines {
-                let theirs = runner.subject(&ours, &all[index]);
-                report.add(settings, theirs, size, &all[index]);
-            }
-        }
+        report.add_all(settings, &ours, &self.ours, &self.baselines);
     }
+}
+
+/// The end of a process's output, which is where a traceback has its cause.
+fn last_lines(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
 }
 
 /// Ranks are pinned round-robin, so two share a CPU exactly if the round comes back to its start.

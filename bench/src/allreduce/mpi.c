@@ -1,9 +1,12 @@
 /* Times MPI_Allreduce. This is the twin of measure.rs and pattern.rs: the same inputs, checks,
  * batches and clock, so that neither system is favoured.
  *
- * Arguments: OUTPUT i32|f32|f64 WARM_UP_NS BUDGET_NS MIN_CALLS MAX_CALLS, then a CPU for each
- * rank, then BYTES ALGORITHM for each size. Rank 0 writes a line for each size: the algorithm used,
- * and each call's time in nanoseconds. */
+ * Arguments: OUTPUT i32|f32|f64 WARM_UP_NS BUDGET_NS MIN_CALLS MAX_CALLS, then a CPU or -1 for
+ * each rank, then BYTES ALGORITHM for each size. Rank 0 writes a line for each size: the algorithm
+ * used, and each call's time in nanoseconds.
+ *
+ * With only RANK RANKS as arguments it stays, as resident.rs describes, and takes the words above
+ * from a line for each round. */
 
 #define _GNU_SOURCE
 #include <inttypes.h>
@@ -14,11 +17,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #define MS UINT64_C(1000000)
 #define TRIAL_NS (2000 * MS)
 
-enum { MAX_BATCH = 4096, TRIAL_CALLS = 1000, LARGE_BYTES = 1 << 16, FIXED_ARGUMENTS = 7 };
+enum { MAX_BATCH = 4096, TRIAL_CALLS = 1000, LARGE_BYTES = 1 << 16, FIXED_ARGUMENTS = 6 };
 
 /* Values of coll_tuned_allreduce_algorithm. FASTEST asks for a trial of them all. */
 enum { FASTEST = -1, DEFAULT = 0, ALGORITHMS = 7 };
@@ -36,12 +40,15 @@ struct vector {
 };
 
 static int rank, ranks;
+static bool resident;
 
 static _Noreturn void fail(const char *why)
 {
     fprintf(stderr, "rank %d: %s\n", rank, why);
-    MPI_Abort(MPI_COMM_WORLD, 1);
-    exit(1);
+    /* An abort would have the launcher kill our parent before it has given the reason. */
+    if (!resident)
+        MPI_Abort(MPI_COMM_WORLD, 1);
+    _exit(1);
 }
 
 static void *allocate(size_t bytes)
@@ -125,19 +132,21 @@ static uint64_t next_batch(struct limits limits, uint64_t done, uint64_t elapsed
     return min(min(fit, done), min(limits.max_calls - done, MAX_BATCH));
 }
 
-/* Fills `times`, which has room for max_calls + 1, with the slowest rank's time for each call. */
+/* Fills `times`, which has room for max_calls + 1, with the slowest rank's time for each call.
+ * A warm-up passes NULL. */
 static uint64_t phase(MPI_Comm comm, struct vector *v, struct limits limits, uint64_t *times)
 {
+    static uint64_t discarded[MAX_BATCH + 1];
     uint64_t start = now_ns(), done = 0, elapsed_ns = 0, batch;
     while ((batch = next_batch(limits, done, elapsed_ns)) > 0) {
+        uint64_t *next = times ? times + done : discarded;
         MPI_Barrier(MPI_COMM_WORLD);
         for (uint64_t i = 0; i < batch; i++)
-            times[done + i] = timed_call(comm, v);
-        times[done + batch] = now_ns() - start;
-        MPI_Allreduce(MPI_IN_PLACE, times + done, (int)batch + 1, MPI_UINT64_T, MPI_MAX,
-                      MPI_COMM_WORLD);
+            next[i] = timed_call(comm, v);
+        next[batch] = now_ns() - start;
+        MPI_Allreduce(MPI_IN_PLACE, next, (int)batch + 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
         done += batch;
-        elapsed_ns = times[done];
+        elapsed_ns = next[batch];
     }
     return done;
 }
@@ -204,14 +213,14 @@ static int fastest_algorithm(struct vector *v)
 static void measure(struct vector *v, int algorithm, uint64_t warm_up_ns, struct limits limits,
                     FILE *output)
 {
-    uint64_t *times = allocate((limits.max_calls + MAX_BATCH + 1) * sizeof *times);
-    struct limits warm_up = {warm_up_ns, 1, MAX_BATCH};
+    uint64_t *times = allocate((limits.max_calls + 1) * sizeof *times);
+    struct limits warm_up = {warm_up_ns, warm_up_ns > 0, UINT64_MAX};
     if (algorithm == FASTEST) {
-        phase(MPI_COMM_WORLD, v, warm_up, times);
+        phase(MPI_COMM_WORLD, v, warm_up, NULL);
         algorithm = fastest_algorithm(v);
     }
     MPI_Comm comm = communicator(algorithm);
-    phase(comm, v, warm_up, times);
+    phase(comm, v, warm_up, NULL);
     uint64_t calls = phase(comm, v, limits, times);
     if (output) {
         fprintf(output, "%d", algorithm);
@@ -225,6 +234,8 @@ static void measure(struct vector *v, int algorithm, uint64_t warm_up_ns, struct
 static void pin(int cpu)
 {
     cpu_set_t set;
+    if (cpu < 0)
+        return;
     CPU_ZERO(&set);
     CPU_SET(cpu, &set);
     if (sched_setaffinity(0, sizeof set, &set) != 0)
@@ -236,33 +247,68 @@ static uint64_t number(const char *text)
     return strtoull(text, NULL, 10);
 }
 
-int main(int argc, char **argv)
+static void run_round(int count, char **words)
 {
-    int threading;
-    MPI_Init(&argc, &argv);
-    MPI_T_init_thread(MPI_THREAD_SINGLE, &threading);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (argc < FIXED_ARGUMENTS + ranks + 2)
+    if (count < FIXED_ARGUMENTS + ranks + 2)
         fail("too few arguments");
-    pin(atoi(argv[FIXED_ARGUMENTS + rank]));
+    pin(atoi(words[FIXED_ARGUMENTS + rank]));
 
     FILE *output = NULL;
-    if (rank == 0 && !(output = fopen(argv[1], "w")))
+    if (rank == 0 && !(output = fopen(words[0], "w")))
         fail("cannot create the output file");
-    struct limits limits = {number(argv[4]), number(argv[5]), number(argv[6])};
-    MPI_Datatype type = !strcmp(argv[2], "f64")   ? MPI_DOUBLE
-                        : !strcmp(argv[2], "f32") ? MPI_FLOAT
-                                                  : MPI_INT;
-    for (int i = FIXED_ARGUMENTS + ranks; i + 1 < argc; i += 2) {
-        uint64_t bytes = number(argv[i]);
+    struct limits limits = {number(words[3]), number(words[4]), number(words[5])};
+    MPI_Datatype type = !strcmp(words[1], "f64")   ? MPI_DOUBLE
+                        : !strcmp(words[1], "f32") ? MPI_FLOAT
+                                                   : MPI_INT;
+    for (int i = FIXED_ARGUMENTS + ranks; i + 1 < count; i += 2) {
+        uint64_t bytes = number(words[i]);
         uint32_t length = (uint32_t)(bytes / (type == MPI_DOUBLE ? 8 : 4));
         struct vector v = {allocate(bytes), length, type, bytes, 0};
-        measure(&v, atoi(argv[i + 1]), number(argv[3]), limits, output);
+        measure(&v, atoi(words[i + 1]), number(words[2]), limits, output);
         free(v.data);
     }
     if (output && (ferror(output) || fclose(output) != 0))
         fail("cannot write the output file");
+}
+
+/* The barrier sends whatever is still queued, since no MPI call runs until the next round. */
+static void answer(void)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (write(STDIN_FILENO, ".", 1) != 1)
+        fail("cannot answer the benchmark");
+}
+
+static void serve(void)
+{
+    char *line = NULL;
+    size_t room = 0;
+    for (answer(); getline(&line, &room, stdin) > 0; answer()) {
+        char **words = allocate(room * sizeof *words);
+        int count = 0;
+        for (char *rest = line, *word; (word = strsep(&rest, " "));)
+            words[count++] = word;
+        run_round(count, words);
+        free(words);
+    }
+    free(line);
+}
+
+int main(int argc, char **argv)
+{
+    int threading;
+    resident = argc == 3;
+    MPI_Init(&argc, &argv);
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &threading);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (!resident)
+        run_round(argc - 1, argv + 1);
+    else if (rank == atoi(argv[1]) && ranks == atoi(argv[2]))
+        serve();
+    else
+        fail("MPI's ranks are not the job's: leave --rank and --world-size to the launcher, and "
+             "put the mpicc that belongs to it on the PATH");
     MPI_T_finalize();
     MPI_Finalize();
     return 0;

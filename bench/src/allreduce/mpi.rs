@@ -9,13 +9,13 @@ use std::process::{Command, ExitStatus, Output, Stdio};
 use wiresum_lab::{Lab, Network, Scratch};
 
 use super::baseline::Runner;
-use super::plan::{Plan, WARM_UP};
+use super::machine::Machine;
+use super::plan::Plan;
 use super::report::Subject;
 use super::series::{self, Series};
-use super::{Baseline, Error};
+use super::{Baseline, Error, TIMES};
 
-const PROGRAM: &str = "allreduce";
-const TIMES: &str = "times";
+pub(super) const PROGRAM: &str = "allreduce";
 const LOG: &str = "log";
 const LOG_LINES: usize = 25;
 
@@ -33,6 +33,7 @@ const ALGORITHMS: [&str; 7] = [
 pub(super) struct Mpi {
     folder: Scratch,
     arguments: Vec<String>,
+    version: Option<String>,
 }
 
 impl Mpi {
@@ -47,6 +48,10 @@ impl Mpi {
         let mpi = Mpi {
             folder: Scratch::new()?,
             arguments: arguments.to_vec(),
+            version: version
+                .lines()
+                .next()
+                .and_then(|line| Some(format!("Open MPI {}", line.rsplit_once(' ')?.1))),
         };
         for (name, text) in [
             ("mpi.c", include_str!("mpi.c")),
@@ -69,7 +74,7 @@ impl Mpi {
     }
 
     /// `tcp`, unless the user's arguments choose how messages travel.
-    fn transport(&self) -> &'static str {
+    pub(super) fn transport(&self) -> &'static str {
         let chooses = |word: &String| ["btl", "pml", "mtl"].contains(&word.as_str());
         if self.arguments.iter().any(chooses) {
             "custom"
@@ -98,8 +103,10 @@ impl Mpi {
         let stdout = File::create(&log).map_err(Error::file(&log))?;
         let stderr = stdout.try_clone().map_err(Error::file(&log))?;
         let mut command = self.mpirun(lab)?;
+        let cpus = (0..lab.spec().workers).map(|rank| Some(lab.cpu(rank)));
         command
-            .args(self.program(lab, plan, all))
+            .arg(format!("./{PROGRAM}"))
+            .args(self.work(cpus, plan, all))
             .stdout(stdout)
             .stderr(stderr);
         Ok(command)
@@ -150,21 +157,23 @@ impl Mpi {
         Ok(names.join(","))
     }
 
-    fn program(&self, lab: &Lab, plan: &Plan, all: &[Series]) -> Vec<String> {
-        let mut words = vec![
-            format!("./{PROGRAM}"),
-            TIMES.into(),
-            plan.element.to_string(),
-        ];
+    /// The program's arguments for one round. `cpus` has the CPU, if any, for each rank.
+    pub(super) fn work(
+        &self,
+        cpus: impl Iterator<Item = Option<usize>>,
+        plan: &Plan,
+        all: &[Series],
+    ) -> Vec<String> {
+        let mut words = vec![TIMES.into(), plan.element.to_string()];
         let limits = plan.limits;
         let numbers = [
-            WARM_UP.budget_ns,
+            plan.warm_up.budget_ns,
             limits.budget_ns,
             limits.min_calls,
             limits.max_calls,
         ];
         words.extend(numbers.map(|number| number.to_string()));
-        words.extend((0..lab.spec().workers).map(|rank| lab.cpu(rank).to_string()));
+        words.extend(cpus.map(|cpu| cpu.map_or("-1".into(), |cpu| cpu.to_string())));
         let at_first = if self.user_chooses_algorithm() {
             "0"
         } else {
@@ -190,6 +199,10 @@ impl Runner for Mpi {
     fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
         let status = lab.run_instead_of_switch(self.command(lab, plan, all)?)?;
         self.absorb(status, all)
+    }
+
+    fn describe(&self, machine: &mut Machine) {
+        machine.set("mpi_version", self.version.clone());
     }
 
     fn subject(&self, ours: &Subject, series: &Series) -> Subject {
@@ -228,14 +241,20 @@ fn placement(lab: &Lab) -> Parameters {
     parameters
 }
 
-/// The MCA parameters that measured fastest in each kind of lab.
-fn tuning(lab: &Lab) -> Parameters {
+/// The MCA parameters that measured fastest on any links.
+pub(super) fn tuning_for(workers: usize, oversubscribed: bool) -> Parameters {
     let mut parameters = vec![("coll_tuned_use_dynamic_rules", "1")];
-    let yields = if super::oversubscribed(lab) { "1" } else { "0" };
+    let yields = if oversubscribed { "1" } else { "0" };
     parameters.push(("mpi_yield_when_idle", yields));
-    if lab.spec().workers > 2 {
+    if workers > 2 {
         parameters.push(("opal_event_include", "epoll"));
     }
+    parameters
+}
+
+/// Those that measured fastest in each kind of lab.
+fn tuning(lab: &Lab) -> Parameters {
+    let mut parameters = tuning_for(lab.spec().workers, super::oversubscribed(lab));
     if lab.spec().rate.is_some() {
         // A rendezvous would wait behind the data in a shaped link's queue, and idle the link.
         let limits = ["btl_tcp_eager_limit", "btl_tcp_max_send_size"];

@@ -7,6 +7,7 @@ use std::process::Command;
 use wiresum_lab::Lab;
 
 use super::baseline::Runner;
+use super::machine::Machine;
 use super::mpi::{Mpi, output};
 use super::plan::Plan;
 use super::report::Subject;
@@ -58,6 +59,10 @@ impl Runner for Offloaded {
             true => Ok(()),
             false => Err(Error::NotOffloaded(self.mpi.log())),
         }
+    }
+
+    fn describe(&self, machine: &mut Machine) {
+        self.mpi.describe(machine);
     }
 
     fn subject(&self, ours: &Subject, _: &Series) -> Subject {

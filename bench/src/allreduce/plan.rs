@@ -6,21 +6,16 @@ use super::{ElementType, Settings, Size};
 
 /// The most calls between two exchanges of times.
 const MAX_BATCH: u64 = 4096;
-/// For each size, over all rounds, unless the number of calls is given.
-const BUDGET_NS: u64 = 900_000_000;
-const DEFAULT_MAX_CALLS: u64 = 150_000;
-
-pub(super) const WARM_UP: Limits = Limits {
-    budget_ns: 50_000_000,
-    min_calls: 1,
-    max_calls: MAX_BATCH,
-};
+/// For each size and round, unless the number of calls is given.
+const BUDGET_NS: u64 = 300_000_000;
+const DEFAULT_MAX_CALLS: u64 = 50_000;
 
 /// One round's work, the same for every system.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Plan {
     pub(super) sizes: Vec<Size>,
     pub(super) element: ElementType,
+    pub(super) warm_up: Limits,
     pub(super) limits: Limits,
 }
 
@@ -33,16 +28,27 @@ pub(super) struct Limits {
 }
 
 impl Plan {
-    /// Round number `round` of `rounds`. It has no calls if there are too few to go round.
-    pub(super) fn new(settings: &Settings, round: u64, rounds: u64) -> Plan {
-        let share = settings.iterations.map(|calls| (calls + round) / rounds);
+    /// One for each repeat, or for each call if there are too few calls to go round.
+    pub(super) fn rounds(settings: &Settings) -> impl Iterator<Item = Plan> {
+        let plans = (0..settings.repeats).map(|round| Plan::new(settings, round));
+        plans.filter(|plan| plan.limits.max_calls > 0)
+    }
+
+    fn new(settings: &Settings, round: u64) -> Plan {
+        let share = |calls| (calls + round) / settings.repeats;
+        let share = settings.iterations.map(share);
         Plan {
             sizes: settings.sizes.clone(),
             element: settings.element,
+            warm_up: Limits {
+                budget_ns: settings.warm_up.as_nanos() as u64,
+                min_calls: u64::from(!settings.warm_up.is_zero()),
+                max_calls: u64::MAX,
+            },
             limits: Limits {
-                budget_ns: BUDGET_NS / rounds,
+                budget_ns: BUDGET_NS,
                 min_calls: share.unwrap_or(1),
-                max_calls: share.unwrap_or(DEFAULT_MAX_CALLS / rounds),
+                max_calls: share.unwrap_or(DEFAULT_MAX_CALLS),
             },
         }
     }
@@ -64,17 +70,28 @@ impl Limits {
 mod tests {
     use super::*;
 
+    fn calls_within(limits: Limits, call_ns: u64) -> u64 {
+        let mut done = 0;
+        while let batch @ 1.. = limits.next_batch(done, done * call_ns) {
+            done += batch;
+        }
+        done
+    }
+
     fn calls(iterations: Option<u64>, call_ns: u64) -> u64 {
         let mut settings = Settings::new(Vec::new());
         settings.iterations = iterations;
-        let round = |round| {
-            let (limits, mut done) = (Plan::new(&settings, round, 3).limits, 0);
-            while let batch @ 1.. = limits.next_batch(done, done * call_ns) {
-                done += batch;
-            }
-            done
-        };
-        (0..3).map(round).sum()
+        let rounds = Plan::rounds(&settings);
+        rounds.map(|plan| calls_within(plan.limits, call_ns)).sum()
+    }
+
+    #[test]
+    fn the_warm_up_lasts_as_long_as_it_is_told() {
+        for (milliseconds, calls) in [(0, 0..=0), (2000, 199_000..=200_000)] {
+            let mut settings = Settings::new(Vec::new());
+            settings.warm_up = std::time::Duration::from_millis(milliseconds);
+            assert!(calls.contains(&calls_within(Plan::new(&settings, 0).warm_up, 10_000)));
+        }
     }
 
     #[test]
@@ -87,7 +104,7 @@ mod tests {
 
     #[test]
     fn otherwise_calls_fill_the_budget() {
-        assert_eq!(calls(None, 1), DEFAULT_MAX_CALLS);
+        assert_eq!(calls(None, 1), 3 * DEFAULT_MAX_CALLS);
         assert!((890..=900).contains(&calls(None, 1_000_000)));
         assert_eq!(calls(None, 10 * BUDGET_NS), 3);
     }

@@ -1,53 +1,110 @@
 //! The benchmark as one rank of a job sees it.
 
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
 use wiresum_collective::Config;
 
+use super::baseline::Runner;
+use super::files::Files;
+use super::machine::{Host, Machine};
 use super::measure::measure;
 use super::plan::Plan;
 use super::report::Subject;
-use super::series::{self, Series};
+use super::resident::Resident;
+use super::series;
+use super::site::{self, Site};
+use super::team::Team;
 use super::{Error, PLAN, Report, Settings, TIMES};
 
-/// Enough for the 1,024 CPUs of an affinity mask.
-const MASK_WORDS: usize = 16;
-
-/// A rank's machine, and then the mask of the CPUs that it may use there.
-type Seat = [u64; 1 + MASK_WORDS];
-
-/// Measures as one rank of a job on a running switch. Every rank gets the same figures.
-pub fn as_rank(config: &Config, settings: &Settings) -> Result<Report, Error> {
-    if !settings.baselines.is_empty() {
-        return Err(Error::Invalid(
-            "a baseline needs -n: one rank of a job cannot start it on the other ranks' hosts"
-                .into(),
-        ));
-    }
+/// Measures as one rank of a job on a running switch. Rank 0 gets the report.
+pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, Error> {
     settings.check(1)?;
-    let mut group = wiresum_switchml::join(config)?;
-    let mut seats = vec![Seat::default(); group.world_size()];
-    group.allgather(&own_seat(), seats.as_flattened_mut())?;
+    for baseline in settings.baselines() {
+        baseline.check_for_rank(config, settings)?;
+    }
+    let team = &mut Team::join(config)?;
+    check_alike(team, settings)?;
+    let files = team.agree(match config.rank {
+        0 => Files::check(settings),
+        _ => Ok(Files::default()),
+    })?;
+    let (hosts, oversubscribed) = site::survey(&mut team.group)?;
+    let site = Site::find(config, oversubscribed);
+
+    let mut machine = Machine::here(settings);
+    machine.add_ranks(&team.gather(&Host::here())?);
+    machine.set("hosts", hosts);
+    machine.set("launcher", wiresum_collective::launcher());
+    if let Ok(site) = &site {
+        machine.set("mtu", site.interface.mtu().ok());
+    }
+
+    let mut ours = settings.empty_series();
+    let mut baselines = Vec::new();
+    if !settings.baselines.is_empty() {
+        let site = team.agree(site)?;
+        for baseline in settings.baselines() {
+            let guest = team.agree(baseline.prepare_for_rank())?;
+            guest.describe(&mut machine);
+            let resident = Resident::start(baseline, guest, &site, team)?;
+            baselines.push((resident, settings.empty_series()));
+        }
+    }
+    for plan in Plan::rounds(settings) {
+        for (series, times) in ours.iter_mut().zip(measure(&mut team.group, &plan)?) {
+            series.record(times);
+        }
+        for (resident, all) in &mut baselines {
+            resident.round(team, &plan, all)?;
+        }
+    }
+    for (resident, _) in &mut baselines {
+        resident.finish(team)?;
+    }
+    if config.rank != 0 {
+        return Ok(None);
+    }
+
     let subject = Subject {
         system: Subject::OURS,
-        engine: group.engine().into(),
-        transport: group.transport().to_string(),
+        engine: team.group.engine().into(),
+        transport: team.group.transport().to_string(),
         protocol: config.protocol.name(),
         algorithm: None,
         replaces: None,
-        workers: group.world_size(),
-        oversubscribed: oversubscribed(&seats),
+        workers: config.world_size,
+        oversubscribed,
     };
-    let mut report = Report::default();
-    let all = measure(&mut group, &Plan::new(settings, 0, 1))?;
-    for (&size, times) in settings.sizes.iter().zip(all) {
-        let mut series = Series::new();
-        series.record(times);
-        report.add(settings, subject.clone(), size, &series);
+    let theirs = baselines.iter().map(|(resident, all)| {
+        let runner: &dyn Runner = &*resident.guest;
+        (runner, all.clone())
+    });
+    let mut report = Report::new(machine, files);
+    report.add_all(settings, &subject, &ours, &Vec::from_iter(theirs));
+    Ok(Some(report))
+}
+
+/// Ranks with other options would wait for one another's baselines.
+fn check_alike(team: &mut Team, settings: &Settings) -> Result<(), Error> {
+    let baselines = Vec::from_iter(settings.baselines().map(|baseline| baseline.name()));
+    let options = [
+        ("--sizes", format!("{:?}", settings.sizes)),
+        ("--type", settings.element.to_string()),
+        ("--iterations", format!("{:?}", settings.iterations)),
+        ("--warm-up", settings.warm_up.as_nanos().to_string()),
+        ("--repeats", settings.repeats.to_string()),
+        ("--baseline", baselines.join(",")),
+    ];
+    for (option, value) in options {
+        let all = team.gather(&value)?;
+        if let Some(rank) = all.iter().position(|other| *other != all[0]) {
+            return Err(Error::Invalid(format!(
+                "ranks 0 and {rank} differ in {option}: give every rank the same options"
+            )));
+        }
     }
-    Ok(report)
+    Ok(())
 }
 
 /// Runs the round that [`in_labs`](super::in_labs) has left in `folder`.
@@ -60,53 +117,4 @@ pub fn as_rank_in_lab(config: &Config, folder: &Path) -> Result<(), Error> {
         series::write(&folder.join(TIMES), &times)?;
     }
     Ok(())
-}
-
-/// Containers on one machine share its boot ID, as they share its cores.
-fn own_seat() -> Seat {
-    let (mut seat, mut hasher) = (Seat::default(), DefaultHasher::new());
-    fs::read("/proc/sys/kernel/random/boot_id")
-        .ok()
-        .hash(&mut hasher);
-    seat[0] = hasher.finish();
-    for cpu in wiresum_dataplane::allowed_cpus().unwrap_or_default() {
-        seat[1 + cpu / 64 % MASK_WORDS] |= 1 << (cpu % 64);
-    }
-    seat
-}
-
-/// Whether some machine has more ranks than CPUs that they may use.
-fn oversubscribed(seats: &[Seat]) -> bool {
-    seats.iter().any(|seat| {
-        let neighbours = || seats.iter().filter(|other| other[0] == seat[0]);
-        let cpus = |word: usize| {
-            neighbours()
-                .fold(0, |mask, other| mask | other[word])
-                .count_ones()
-        };
-        neighbours().count() > (1..=MASK_WORDS).map(cpus).sum::<u32>() as usize
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn seat(machine: u64, mask: u64) -> Seat {
-        let mut seat = Seat::default();
-        (seat[0], seat[1]) = (machine, mask);
-        seat
-    }
-
-    #[test]
-    fn only_ranks_on_one_machine_compete_for_its_cpus() {
-        assert!(!oversubscribed(&[seat(1, 0b01), seat(2, 0b01)]));
-        assert!(!oversubscribed(&[seat(1, 0b01), seat(1, 0b10)]));
-        assert!(oversubscribed(&[
-            seat(1, 0b01),
-            seat(1, 0b01),
-            seat(2, 0b11)
-        ]));
-        assert!(oversubscribed(&[seat(1, 0b11); 3]));
-    }
 }

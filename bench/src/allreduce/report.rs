@@ -1,16 +1,24 @@
-//! Results, as JSON and as a table.
-
-use std::fmt;
+//! Results and their statistics.
 
 use serde::Serialize;
 
-use super::series::Series;
-use super::{ElementType, Settings, Size};
+use super::baseline::Runner;
+use super::files::Files;
+use super::machine::Machine;
+use super::series::{Series, histogram};
+use super::{ElementType, Error, Settings, Size};
 
-/// The results of a run. It serialises as `{"results": [...]}` and displays as a table.
-#[derive(Debug, Default, Serialize)]
+/// Of the JSON and the CSV. Adding a field does not change it.
+pub(super) const FORMAT_VERSION: u32 = 1;
+
+/// The results of a run. It serialises as one object and displays as a table.
+#[derive(Debug, Serialize)]
 pub struct Report {
-    results: Vec<Row>,
+    format_version: u32,
+    pub(super) machine: Machine,
+    pub(super) results: Vec<Row>,
+    #[serde(skip)]
+    files: Files,
 }
 
 /// What was measured, apart from the size.
@@ -34,125 +42,120 @@ impl Subject {
 }
 
 #[derive(Debug, Serialize)]
-struct Row {
+pub(super) struct Row {
     #[serde(flatten)]
-    subject: Subject,
-    name: String,
+    pub(super) subject: Subject,
+    pub(super) name: String,
     #[serde(rename = "type")]
-    element: ElementType,
-    bytes: Size,
-    iterations: u64,
-    mean_us: f64,
-    p50_us: f64,
-    p99_us: f64,
-    gbit_per_s: f64,
+    pub(super) element: ElementType,
+    pub(super) bytes: Size,
+    pub(super) iterations: u64,
+    pub(super) mean_us: f64,
+    min_us: f64,
+    pub(super) p50_us: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) p90_us: Option<f64>,
+    pub(super) p99_us: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) p999_us: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) p9999_us: Option<f64>,
+    max_us: f64,
+    pub(super) gbit_per_s: f64,
+    pub(super) repeats: usize,
+    repeat_p50_us: Vec<f64>,
+    pub(super) p50_min_us: f64,
+    pub(super) p50_max_us: f64,
+    #[serde(skip)]
+    pub(super) series: Series,
 }
 
-impl Report {
-    pub(super) fn add(
-        &mut self,
-        settings: &Settings,
-        subject: Subject,
-        size: Size,
-        series: &Series,
-    ) {
-        let times = &series.times;
-        let quantile_ns = |quantile| times.value_at_quantile(quantile).max(1) as f64;
-        self.results.push(Row {
+impl Row {
+    fn new(settings: &Settings, subject: Subject, size: Size, series: &Series) -> Row {
+        let times = histogram(&series.repeats);
+        let us = |ns: u64| ns.max(1) as f64 / 1e3;
+        // The time that one call in `calls` exceeds. Fewer calls than that cannot show it.
+        let tail = |calls: u64| {
+            let quantile = 1.0 - 1.0 / calls as f64;
+            (times.len() >= calls).then(|| us(times.value_at_quantile(quantile)))
+        };
+        let median = |repeat| us(histogram([repeat]).value_at_quantile(0.5));
+        let medians = Vec::from_iter(series.repeats.iter().map(median));
+        let median_ns = times.value_at_quantile(0.5).max(1);
+        Row {
             name: settings.name.as_deref().unwrap_or(subject.system).into(),
             subject,
             element: settings.element,
             bytes: size,
             iterations: times.len(),
             mean_us: times.mean().round() / 1e3,
-            p50_us: quantile_ns(0.5) / 1e3,
-            p99_us: quantile_ns(0.99) / 1e3,
-            gbit_per_s: 8.0 * size.bytes() as f64 / quantile_ns(0.5),
-        });
+            min_us: us(times.min()),
+            p50_us: us(median_ns),
+            p90_us: tail(10),
+            p99_us: us(times.value_at_quantile(0.99)),
+            p999_us: tail(1000),
+            p9999_us: tail(10_000),
+            max_us: us(times.max()),
+            gbit_per_s: 8.0 * size.bytes() as f64 / median_ns as f64,
+            repeats: medians.len(),
+            p50_min_us: medians.iter().copied().fold(f64::INFINITY, f64::min),
+            p50_max_us: medians.iter().copied().fold(0.0, f64::max),
+            repeat_p50_us: medians,
+            series: series.clone(),
+        }
     }
 
-    /// Pairs of one of our rows and a baseline's. The library's row comes first for each size
-    /// and number of workers.
-    fn comparisons(&self) -> Vec<(&Row, &Row)> {
-        let mut pairs = Vec::new();
-        let follows = |_: &Row, next: &Row| next.subject.system != Subject::OURS;
-        for rows in self.results.chunk_by(follows) {
-            pairs.extend(rows[1..].iter().map(|baseline| (&rows[0], baseline)));
-            for row in rows {
-                let replaced = |other: &&Row| Some(other.subject.system) == row.subject.replaces;
-                pairs.extend(rows.iter().find(replaced).map(|other| (row, other)));
+    /// Names the result in a histogram log. It holds no text of the user's.
+    pub(super) fn tag(&self) -> String {
+        let (system, workers) = (self.subject.system, self.subject.workers);
+        let (element, bytes) = (self.element, self.bytes.bytes());
+        format!("{system}_{element}_{bytes}B_{workers}w")
+    }
+}
+
+impl Report {
+    pub(super) fn new(machine: Machine, files: Files) -> Report {
+        Report {
+            format_version: FORMAT_VERSION,
+            machine,
+            results: Vec::new(),
+            files,
+        }
+    }
+
+    /// Writes the CSV and the histogram log, if the settings named them.
+    pub fn save(&self) -> Result<(), Error> {
+        self.files.write(self)
+    }
+
+    /// Adds the rows of one number of workers. Each system has a series for each size.
+    pub(super) fn add_all(
+        &mut self,
+        settings: &Settings,
+        subject: &Subject,
+        ours: &[Series],
+        baselines: &[(&dyn Runner, Vec<Series>)],
+    ) {
+        for (index, &size) in settings.sizes.iter().enumerate() {
+            let row = |subject, series: &Series| Row::new(settings, subject, size, series);
+            self.results.push(row(subject.clone(), &ours[index]));
+            for (runner, all) in baselines {
+                let theirs = runner.subject(subject, &all[index]);
+                self.results.push(row(theirs, &all[index]));
             }
         }
-        pairs
-    }
-}
-
-const HEADINGS: [&str; 10] = [
-    "system", "path", "type", "size", "workers", "calls", "mean µs", "p50 µs", "p99 µs", "Gbit/s",
-];
-/// The columns of words, which are set to the left.
-const WORD_COLUMNS: usize = 3;
-
-impl Row {
-    fn cells(&self) -> [String; 10] {
-        let subject = &self.subject;
-        let system = match self.name.as_str() {
-            name if name == subject.system => name.into(),
-            name => format!("{} ({})", subject.system, name.escape_debug()),
-        };
-        let path = match subject.algorithm {
-            Some(algorithm) => format!("{}, {algorithm}", subject.transport),
-            None if subject.engine == "none" => subject.transport.clone(),
-            None => format!("{} to {} switch", subject.transport, subject.engine),
-        };
-        let mark = if subject.oversubscribed { "*" } else { " " };
-        [
-            system,
-            path,
-            self.element.to_string(),
-            self.bytes.to_string(),
-            format!("{}{mark}", subject.workers),
-            self.iterations.to_string(),
-            format!("{:.2}", self.mean_us),
-            format!("{:.2}", self.p50_us),
-            format!("{:.2}", self.p99_us),
-            format!("{:.4}", self.gbit_per_s),
-        ]
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines = vec![HEADINGS.map(String::from)];
-        lines.extend(self.results.iter().map(Row::cells));
-        crate::table::write_table(f, &lines, WORD_COLUMNS)?;
-        if self.results.iter().any(|row| row.subject.oversubscribed) {
-            writeln!(f, "* oversubscribed: more workers than cores")?;
-        }
-        for (ours, baseline) in self.comparisons() {
-            let ratio = baseline.p50_us / ours.p50_us;
-            let Subject {
-                system, workers, ..
-            } = baseline.subject;
-            let plural = if workers == 1 { "" } else { "s" };
-            writeln!(
-                f,
-                "{}, {workers} worker{plural}: median of {system} / median of {} = {ratio:.2}",
-                ours.bytes, ours.subject.system
-            )?;
-        }
-        Ok(())
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    fn report() -> Report {
+    /// Two systems with evenly spaced times. The first repeat has the faster half.
+    pub(in super::super) fn report(calls: u64) -> Report {
         let mut settings = Settings::new(Vec::new());
         settings.name = Some("a\x1bb".into());
-        let mut report = Report::default();
+        let mut report = Report::new(Machine::default(), Files::default());
         for (system, algorithm, step) in [("wiresum", None, 10), ("mpi", Some("ring"), 20)] {
             let subject = Subject {
                 system,
@@ -164,27 +167,33 @@ mod tests {
                 workers: 4,
                 oversubscribed: true,
             };
-            let mut series = Series::new();
-            series.record((1..=100).map(|call| call * step));
-            report.add(&settings, subject, "1000".parse().unwrap(), &series);
+            let mut series = Series::default();
+            series.record((1..=calls / 2).map(|call| call * step));
+            series.record((calls / 2 + 1..=calls).map(|call| call * step));
+            let row = Row::new(&settings, subject, "1000".parse().unwrap(), &series);
+            report.results.push(row);
         }
         report
     }
 
     #[test]
     fn statistics_are_in_microseconds_and_the_rate_follows_the_median() {
-        let row = &report().results[0];
+        let row = &report(100).results[0];
         assert_eq!((row.mean_us, row.p50_us, row.p99_us), (0.505, 0.5, 0.99));
+        assert_eq!((row.min_us, row.p90_us, row.max_us), (0.01, Some(0.9), 1.0));
         assert_eq!(row.gbit_per_s, 16.0);
+        assert_eq!(row.repeat_p50_us, [0.25, 0.75]);
+        assert_eq!((row.p50_min_us, row.p50_max_us), (0.25, 0.75));
     }
 
     #[test]
-    fn the_table_escapes_names_and_ends_with_the_ratio_of_medians() {
-        let table = report().to_string();
-        assert!(table.contains(r"mpi (a\u{1b}b)"), "{table}");
-        assert!(
-            table.ends_with("median of mpi / median of wiresum = 2.00\n"),
-            "{table}"
-        );
+    fn a_percentile_needs_a_call_beyond_it() {
+        for (calls, known) in [(9, 0), (10, 1), (999, 1), (1000, 2), (9999, 2), (10_000, 3)] {
+            let row = &report(calls).results[0];
+            let tails = [row.p90_us, row.p999_us, row.p9999_us];
+            assert_eq!(tails.iter().flatten().count(), known, "{calls}");
+        }
+        let p999 = report(10_000).results[0].p999_us.unwrap();
+        assert!((99.9..100.0).contains(&p999), "{p999}");
     }
 }

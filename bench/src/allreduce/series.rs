@@ -1,33 +1,59 @@
-//! A round's times on their way from rank 0 to the launcher, and their sum over the rounds.
+//! A round's times on their way from rank 0 to the launcher, and the rounds of one result.
 
 use std::fs;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use hdrhistogram::Histogram;
 
 use super::Error;
 
+/// A day. Other languages' readers of a log need a bound that fits a signed number.
+const LONGEST_NS: u64 = 86_400_000_000_000;
+
 /// What one system has measured at one size.
+#[derive(Clone, Debug, Default)]
 pub(super) struct Series {
-    /// In nanoseconds, to three digits.
-    pub(super) times: Histogram<u64>,
+    pub(super) repeats: Vec<Repeat>,
     /// A baseline's number for the algorithm that won its trial, once a round has run.
     pub(super) algorithm: Option<u64>,
 }
 
-impl Series {
-    pub(super) fn new() -> Series {
-        Series {
-            times: Histogram::new_with_max(u64::MAX, 3).expect("the bounds are valid"),
-            algorithm: None,
-        }
-    }
+/// The calls of one round.
+#[derive(Clone, Debug)]
+pub(super) struct Repeat {
+    /// Times and how often each came. Whole histograms would take gigabytes in a large sweep.
+    counts: Vec<(u64, u64)>,
+    /// As if the calls had been made without a pause, just before they were recorded.
+    pub(super) start: SystemTime,
+    pub(super) length: Duration,
+}
 
+impl Series {
+    /// Adds a repeat, with its times in nanoseconds.
     pub(super) fn record(&mut self, times: impl IntoIterator<Item = u64>) {
-        times
-            .into_iter()
-            .for_each(|time| self.times.saturating_record(time));
+        let (mut all, mut length) = (histogram([]), Duration::ZERO);
+        for time in times {
+            all.saturating_record(time);
+            length += Duration::from_nanos(time.min(LONGEST_NS));
+        }
+        let counts = all.iter_recorded();
+        let counts = counts.map(|step| (step.value_iterated_to(), step.count_at_value()));
+        self.repeats.push(Repeat {
+            counts: counts.collect(),
+            start: SystemTime::now() - length,
+            length,
+        });
     }
+}
+
+/// The times of all these repeats, in nanoseconds, to three digits.
+pub(super) fn histogram<'a>(repeats: impl IntoIterator<Item = &'a Repeat>) -> Histogram<u64> {
+    let mut all = Histogram::new_with_max(LONGEST_NS, 3).expect("the bounds are valid");
+    for &(time, count) in repeats.into_iter().flat_map(|repeat| &repeat.counts) {
+        all.saturating_record_n(time, count);
+    }
+    all
 }
 
 /// Writes what `mpi.c` writes: for each size a line with an algorithm's number and the times.

@@ -1,10 +1,13 @@
 //! What to measure, and the limits on it.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::series::Series;
 use super::{Baseline, Error};
 
 /// The narrowest element type is this wide.
@@ -12,6 +15,8 @@ const ELEMENT_BYTES: usize = 4;
 const MAX_BYTES: usize = 1 << 30;
 const MAX_SIZES: usize = 64;
 const MAX_ITERATIONS: u64 = 10_000_000;
+const MAX_REPEATS: u64 = 100;
+const MAX_WARM_UP: Duration = Duration::from_secs(60);
 const UNITS: [(&str, usize); 4] = [
     ("GiB", 1 << 30),
     ("MiB", 1 << 20),
@@ -24,14 +29,21 @@ const UNITS: [(&str, usize); 4] = [
 pub struct Settings {
     pub sizes: Vec<Size>,
     pub element: ElementType,
-    /// Timed calls for each size. Without it, as many as fit in about a second.
+    /// Timed calls for each size. Without it, as many as fit in 0.3 s for each repeat.
     pub iterations: Option<u64>,
+    /// How long untimed calls run before each size of each repeat.
+    pub warm_up: Duration,
+    /// The systems take turns this often, so that a change in the machine's load hits all.
+    pub repeats: u64,
     /// A label for the results. Without it they bear their system's name.
     pub name: Option<String>,
     /// The other systems to measure.
     pub baselines: Vec<Baseline>,
     /// Further arguments for `mpirun`.
     pub mpi_args: Vec<String>,
+    /// Where [`Report::save`](super::Report::save) writes.
+    pub csv: Option<PathBuf>,
+    pub hdr_log: Option<PathBuf>,
 }
 
 impl Settings {
@@ -40,10 +52,24 @@ impl Settings {
             sizes,
             element: ElementType::I32,
             iterations: None,
+            warm_up: Duration::from_millis(50),
+            repeats: 3,
             name: None,
             baselines: Vec::new(),
             mpi_args: Vec::new(),
+            csv: None,
+            hdr_log: None,
         }
+    }
+
+    /// Each once, in the order of their rows.
+    pub(super) fn baselines(&self) -> impl Iterator<Item = Baseline> {
+        let all = Baseline::ALL.iter().copied();
+        all.filter(|baseline| self.baselines.contains(baseline))
+    }
+
+    pub(super) fn empty_series(&self) -> Vec<Series> {
+        vec![Series::default(); self.sizes.len()]
     }
 
     /// Checks the limits for `ranks` ranks on this machine.
@@ -59,6 +85,12 @@ impl Settings {
         {
             return invalid(format!(
                 "a run takes 1 to {MAX_ITERATIONS} iterations, not {calls}"
+            ));
+        }
+        let repeats = self.repeats;
+        if !(1..=MAX_REPEATS).contains(&repeats) {
+            return invalid(format!(
+                "a run takes 1 to {MAX_REPEATS} repeats, not {repeats}"
             ));
         }
         let (element, width) = (self.element, self.element.bytes());
@@ -80,6 +112,21 @@ impl Settings {
     }
 }
 
+/// Reads `200ms`, `2s` or a number of seconds.
+pub fn parse_warm_up(text: &str) -> Result<Duration, Error> {
+    let units = [("ms", 1e3), ("s", 1.0), ("", 1.0)];
+    let time = units.into_iter().find_map(|(unit, in_a_second)| {
+        let number: f64 = text.trim().strip_suffix(unit)?.trim().parse().ok()?;
+        Duration::try_from_secs_f64(number / in_a_second).ok()
+    });
+    time.filter(|time| *time <= MAX_WARM_UP).ok_or_else(|| {
+        Error::Invalid(format!(
+            "{text:?} is not a time from 0 to {} s: write it as in 200ms or 2s",
+            MAX_WARM_UP.as_secs()
+        ))
+    })
+}
+
 #[allow(
     clippy::useless_conversion,
     reason = "the field is 32 bits wide on some targets"
@@ -96,6 +143,22 @@ pub struct Size(usize);
 impl Size {
     pub fn bytes(self) -> usize {
         self.0
+    }
+
+    /// Reads one size, or a range such as `4..1MiB`: the powers of two, with both ends.
+    pub fn parse_range(text: &str) -> Result<Vec<Size>, Error> {
+        let Some((first, last)) = text.split_once("..") else {
+            return Ok(vec![text.parse()?]);
+        };
+        let (Size(first), Size(last)) = (first.parse()?, last.parse()?);
+        if !(first.is_power_of_two() && last.is_power_of_two() && first <= last) {
+            return Err(Error::Invalid(format!(
+                "{text:?} is not a range of sizes: write two powers of two, the smaller first, \
+                 as in 4..1MiB"
+            )));
+        }
+        let powers = first.ilog2()..=last.ilog2();
+        Ok(powers.map(|power| Size(1 << power)).collect())
     }
 }
 
@@ -201,6 +264,25 @@ mod tests {
             "17179869184GiB",
         ] {
             assert!(text.parse::<Size>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_range_is_the_powers_of_two_with_both_ends() {
+        let sizes = Size::parse_range("256..1KiB").unwrap();
+        assert_eq!(sizes, [256, 512, 1024].map(Size));
+        for text in ["8..4", "12..64", "4..100", "4..", "..4", "4..8..16"] {
+            assert!(Size::parse_range(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_warm_up_is_in_seconds_unless_it_says_otherwise() {
+        for (text, milliseconds) in [("0", 0), ("250ms", 250), ("1.5s", 1500), ("2", 2000)] {
+            assert_eq!(parse_warm_up(text).unwrap().as_millis(), milliseconds);
+        }
+        for text in ["", "s", "-1", "61", "nan", "1min"] {
+            assert!(parse_warm_up(text).is_err(), "{text}");
         }
     }
 

@@ -1,19 +1,22 @@
-//! The PyTorch baselines: runs `torch_rank.py` on a lab's hosts, links and cores.
+//! The PyTorch baselines: runs `torch_rank.py` in a lab, or beside each rank of a job.
 
+use std::env;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use wiresum_lab::{Lab, Scratch};
 
-use super::baseline::Runner;
-use super::plan::{Plan, WARM_UP};
+use super::baseline::{Guest, Runner};
+use super::machine::Machine;
+use super::plan::Plan;
 use super::report::Subject;
 use super::series::{self, Series};
-use super::{Baseline, Error, TIMES};
+use super::site::Site;
+use super::{Baseline, Error, TIMES, last_lines};
 
 const SCRIPT: &str = "torch_rank.py";
-const LOG_LINES: usize = 15;
+const VERSION: &str = "import importlib.metadata as m; print(m.version('torch'))";
 /// How Gloo's threads are scheduled, by the numbers in the script.
 const PLACEMENTS: [&str; 4] = ["pinned", "pinned_batch", "free", "free_batch"];
 
@@ -21,6 +24,15 @@ const PLACEMENTS: [&str; 4] = ["pinned", "pinned_batch", "free", "free_batch"];
 pub(super) enum Backend {
     Gloo,
     Wiresum,
+}
+
+impl Backend {
+    fn name(self) -> &'static str {
+        match self {
+            Backend::Gloo => "gloo",
+            Backend::Wiresum => "wiresum",
+        }
+    }
 }
 
 pub(super) struct Torch {
@@ -49,24 +61,16 @@ impl Torch {
         all: &[Series],
         folder: &Scratch,
     ) -> impl Fn() -> Command + use<> {
-        let backend = match self.backend {
-            Backend::Gloo => "gloo",
-            Backend::Wiresum => "wiresum",
-        };
-        let work = serde_json::json!({
-            "backend": backend,
-            "warm_up": WARM_UP,
-            "plan": plan,
-            "cpus": Vec::from_iter((0..lab.spec().workers).map(|rank| lab.cpu(rank))),
-            "placements": Vec::from_iter(all.iter().map(|series| series.algorithm)),
-        });
+        let backend = self.backend.name();
+        let cpus = Vec::from_iter((0..lab.spec().workers).map(|rank| lab.cpu(rank)));
+        let work = work(&cpus, plan, all);
         let interface = lab.network().map_or("lo".into(), |network| {
             network.worker(0).interfaces()[0].clone()
         });
         let (python, script) = (self.python.clone(), folder.path().join(SCRIPT));
         move || {
             let mut command = Command::new(&python);
-            command.arg(&script).arg(work.to_string());
+            command.arg(&script).args([backend, &work]);
             command.env("GLOO_SOCKET_IFNAME", &interface);
             command
         }
@@ -77,8 +81,8 @@ impl Runner for Torch {
     fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
         // A folder for each round, since the ranks meet through a file in it.
         let folder = Scratch::new()?;
-        let [script, log, times] = [SCRIPT, "log", TIMES].map(|name| folder.path().join(name));
-        fs::write(&script, include_str!("torch_rank.py")).map_err(Error::file(&script))?;
+        let [log, times] = ["log", TIMES].map(|name| folder.path().join(name));
+        write_script(folder.path())?;
         let output = File::create(&log).map_err(Error::file(&log))?;
         let rank = self.rank(lab, plan, all, &folder);
         let logged = || {
@@ -102,6 +106,15 @@ impl Runner for Torch {
         series::absorb(&times, all)
     }
 
+    fn describe(&self, machine: &mut Machine) {
+        let mut python = Command::new(&self.python);
+        python.env("PYTHONSAFEPATH", "1").args(["-c", VERSION]);
+        if let Some(answer) = python.output().ok().filter(|it| it.status.success()) {
+            let version = String::from_utf8_lossy(&answer.stdout);
+            machine.set("torch_version", version.trim());
+        }
+    }
+
     fn subject(&self, ours: &Subject, series: &Series) -> Subject {
         match self.backend {
             Backend::Gloo => Subject {
@@ -123,9 +136,40 @@ impl Runner for Torch {
     }
 }
 
-/// The end of the ranks' output, which is where a traceback has its cause.
-fn last_lines(output: &[u8]) -> String {
-    let text = String::from_utf8_lossy(output);
-    let lines: Vec<_> = text.lines().collect();
-    lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
+impl Guest for Torch {
+    fn resident(&self, site: &Site, store: &str, folder: &Path) -> Result<Command, Error> {
+        write_script(folder)?;
+        let (config, mut command) = (&site.config, Command::new(&self.python));
+        command
+            .arg(folder.join(SCRIPT))
+            .args([self.backend.name(), &format!("tcp://{store}")])
+            .env("WIRESUM_RANK", config.rank.to_string())
+            .env("WIRESUM_WORLD_SIZE", config.world_size.to_string())
+            .env("WIRESUM_SWITCH", &config.switch)
+            .env("WIRESUM_PROTOCOL", config.protocol.name())
+            .env("WIRESUM_TRANSPORT", config.transport.to_string())
+            .envs(config.interface.iter().map(|name| ("WIRESUM_IFACE", name)))
+            .envs(config.key_file.iter().map(|it| ("WIRESUM_KEY_FILE", it)))
+            // Under torchrun, rank 0 would expect the launcher to listen at `store`.
+            .env_remove("TORCHELASTIC_USE_AGENT_STORE");
+        if env::var_os("GLOO_SOCKET_IFNAME").is_none() {
+            command.env("GLOO_SOCKET_IFNAME", &site.interface.name);
+        }
+        Ok(command)
+    }
+
+    fn order(&self, _: usize, plan: &Plan, all: &[Series]) -> String {
+        work(&[], plan, all)
+    }
+}
+
+fn write_script(folder: &Path) -> Result<(), Error> {
+    let script = folder.join(SCRIPT);
+    fs::write(&script, include_str!("torch_rank.py")).map_err(Error::file(&script))
+}
+
+/// One round, as the script reads it. `cpus` has each rank's, or is empty if a launcher binds them.
+fn work(cpus: &[usize], plan: &Plan, all: &[Series]) -> String {
+    let placements = Vec::from_iter(all.iter().map(|series| series.algorithm));
+    serde_json::json!({ "plan": plan, "cpus": cpus, "placements": placements }).to_string()
 }

@@ -1,7 +1,8 @@
-"""Times torch.distributed.all_reduce as one rank in a lab, through any backend.
+"""Times torch.distributed.all_reduce as one rank, through any backend.
 
-This is the twin of measure.rs and pattern.rs: the same inputs, checks, batches and clock. The one
-argument is JSON with the backend and the plan. Rank 0 writes `times` beside this file.
+This is the twin of measure.rs and pattern.rs: the same inputs, checks, batches and clock. The
+arguments are the backend, and either one round as JSON or a tcp:// address at which to meet. Rounds
+then come as resident.rs describes. Rank 0 writes `times` beside this file.
 """
 
 import importlib
@@ -91,13 +92,14 @@ def place(placement: int, cpus: list[int]) -> None:
     """Gloo hands each call between threads, one of which spins, so their scheduling matters.
 
     Bit 0 keeps a thread that wakes from preempting another. Bit 1 frees the threads from this
-    rank's CPU to those of all ranks.
+    rank's CPU to those of all ranks. With no CPUs given, they stay where a launcher bound them.
     """
     policy = os.SCHED_BATCH if placement & 1 else os.SCHED_OTHER
     for thread in map(int, os.listdir("/proc/self/task")):
         with suppress(ProcessLookupError):
             os.sched_setscheduler(thread, policy, os.sched_param(0))
-            os.sched_setaffinity(thread, cpus if placement & 2 else [cpus[dist.get_rank()]])
+            if cpus:
+                os.sched_setaffinity(thread, cpus if placement & 2 else [cpus[dist.get_rank()]])
 
 
 def fastest_placement(caller: Caller, cpus: list[int]) -> int:
@@ -105,34 +107,46 @@ def fastest_placement(caller: Caller, cpus: list[int]) -> int:
         place(placement, cpus)
         return statistics.median(caller.phase(Limits(TRIAL_NS, 3, MAX_BATCH)))
 
-    return min(range(4), key=median)
+    return min(range(4) if cpus else (2, 3), key=median)
+
+
+def run_round(backend: str, order: str) -> None:
+    work = json.loads(order)
+    plan, lines = work["plan"], []
+    for size, placement in zip(plan["sizes"], work["placements"], strict=True):
+        caller = Caller(plan["element"], size)
+        if placement is None:
+            placement = fastest_placement(caller, work["cpus"]) if backend == "gloo" else 0
+        place(placement, work["cpus"])
+        caller.phase(Limits(**plan["warm_up"]))
+        times = caller.phase(Limits(**plan["limits"]))
+        lines.append(" ".join(map(str, [placement, *times])) + "\n")
+    if dist.get_rank() == 0:
+        Path(__file__).with_name("times").write_text("".join(lines))
+    dist.barrier()
 
 
 def main() -> None:
-    work = json.loads(sys.argv[1])
-    plan, folder = work["plan"], Path(__file__).parent
-    if work["backend"] == "wiresum":
+    backend, task = sys.argv[1:]
+    resident = task.startswith("tcp://")
+    if backend == "wiresum":
         importlib.import_module("wiresum.torch")
     torch.set_num_threads(1)
     dist.init_process_group(
-        work["backend"],
-        init_method=f"file://{folder / 'store'}",
+        backend,
+        init_method=task if resident else f"file://{Path(__file__).with_name('store')}",
         rank=int(os.environ["WIRESUM_RANK"]),
         world_size=int(os.environ["WIRESUM_WORLD_SIZE"]),
         timeout=PATIENCE,
     )
-    lines = []
-    for size, placement in zip(plan["sizes"], work["placements"], strict=True):
-        caller = Caller(plan["element"], size)
-        if placement is None:
-            placement = fastest_placement(caller, work["cpus"]) if work["backend"] == "gloo" else 0
-        place(placement, work["cpus"])
-        caller.phase(Limits(**work["warm_up"]))
-        times = caller.phase(Limits(**plan["limits"]))
-        lines.append(" ".join(map(str, [placement, *times])) + "\n")
-    if dist.get_rank() == 0:
-        (folder / "times").write_text("".join(lines))
-    dist.barrier()
+    if resident:
+        dist.barrier()
+        os.write(0, b".")
+        for order in sys.stdin:
+            run_round(backend, order)
+            os.write(0, b".")
+    else:
+        run_round(backend, task)
     dist.destroy_process_group()
 
 

@@ -1,5 +1,8 @@
 //! `wiresum bench allreduce`.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use wiresum_bench::allreduce::{self, Baseline, ElementType, Error, Report, Settings, Size};
@@ -15,20 +18,35 @@ Examples:
   wiresum bench allreduce -n 2 --sizes 32,1KiB
   sudo wiresum bench allreduce --engine xdp --sweep-workers 2,4,8 --sizes 32 --baseline mpi
   sudo wiresum bench allreduce -n 2 --engine xdp --baseline gloo --baseline torch-wiresum
-  srun wiresum bench allreduce --switch 10.0.0.1:9471 --json";
+  wiresum bench allreduce -n 2 --sizes 4..1MiB --repeats 5 --csv run.csv --hdr-log run.hlog
+  mpirun wiresum bench allreduce --switch 10.0.0.1:9471 --baseline mpi --json";
+
+/// One item of `--sizes`. It has a name because clap would read a nested `Vec` as groups of values.
+type Sizes = Vec<Size>;
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Allreduce {
-    /// The lengths of one rank's vector, in bytes, KiB, MiB or GiB
-    #[arg(long, value_delimiter = ',', default_value = "32,1KiB,4MiB")]
-    sizes: Vec<Size>,
+    /// The lengths of one rank's vector, in bytes, KiB, MiB or GiB; 4..1MiB is the powers of two
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "32,1KiB,4MiB",
+        value_parser = Size::parse_range
+    )]
+    sizes: Vec<Sizes>,
     /// The elements' type: i32, f32 or f64
     #[arg(long = "type", value_name = "TYPE", default_value = "i32")]
     element: ElementType,
-    /// Timed calls for each size [default: as many as fit in about a second]
+    /// Timed calls for each size, over all repeats [default: as many as fit in 0.3 s a repeat]
     #[arg(long, value_name = "K")]
     iterations: Option<u64>,
+    /// Untimed calls before each size of each repeat, such as 200ms or 2s
+    #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = allreduce::parse_warm_up)]
+    warm_up: Duration,
+    /// Measure in this many rounds, in which the systems take turns
+    #[arg(long, value_name = "K", default_value_t = 3)]
+    repeats: u64,
     /// Also measure this system, on the same links and cores
     #[arg(long, value_parser = baselines())]
     baseline: Vec<Baseline>,
@@ -49,6 +67,12 @@ pub(crate) struct Allreduce {
     /// Print one JSON object instead of a table
     #[arg(long)]
     json: bool,
+    /// Also write the results to this file, one row each
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Also write every repeat's histogram to this file, as HdrHistogram's interval log
+    #[arg(long, value_name = "FILE")]
+    hdr_log: Option<PathBuf>,
     #[command(flatten)]
     placement: Placement,
 }
@@ -67,16 +91,12 @@ impl Allreduce {
             .copied()
             .or(self.placement.workers);
         match (self.placement.role()?, relaunch::launcher_folder()) {
-            (Role::Launcher(spec), _) => self.print(&in_labs(&self.sweep(spec), &settings)?),
+            (Role::Launcher(spec), _) => self.publish(&in_labs(&self.sweep(spec), &settings)?),
             (Role::Rank(config), Some(folder)) => Ok(allreduce::as_rank_in_lab(&config, &folder)?),
-            (Role::Rank(config), None) => {
-                let report = allreduce::as_rank(&config, &settings)?;
-                if config.rank == 0 {
-                    self.print(&report)
-                } else {
-                    Ok(())
-                }
-            }
+            (Role::Rank(config), None) => match allreduce::as_rank(&config, &settings)? {
+                Some(report) => self.publish(&report),
+                None => Ok(()),
+            },
             (Role::Alone, _) => Err(Failure::usage(
                 "bench allreduce needs a switch: start one with -n N, or name one with --switch",
             )),
@@ -90,9 +110,13 @@ impl Allreduce {
                 "--mpi-args {mpi_args:?} has a quote that is not closed"
             ))
         })?;
-        let mut settings = Settings::new(self.sizes.clone());
+        let mut settings = Settings::new(self.sizes.concat());
         settings.element = self.element;
         settings.iterations = self.iterations;
+        settings.warm_up = self.warm_up;
+        settings.repeats = self.repeats;
+        settings.csv = self.csv.clone();
+        settings.hdr_log = self.hdr_log.clone();
         settings.name = self.name.clone();
         settings.baselines = self.baseline.clone();
         settings.mpi_args = mpi_args;
@@ -107,12 +131,15 @@ impl Allreduce {
         specs
     }
 
-    fn print(&self, report: &Report) -> Result<(), Failure> {
+    fn publish(&self, report: &Report) -> Result<(), Failure> {
+        // Neither failure should cost the other copy of a long run.
+        let saved = report.save();
         if self.json {
-            output::print_json(report)
+            output::print_json(report)?;
         } else {
-            output::print(report)
+            output::print(report)?;
         }
+        Ok(saved?)
     }
 }
 
