@@ -25,11 +25,10 @@ pub enum Error {
     },
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
-    #[error("cannot write {}: {source}", path.display())]
-    Write {
-        path: PathBuf,
-        source: std::io::Error,
-    },
+    #[error("{0}")]
+    Place(String),
+    #[error("{0}")]
+    Write(String),
     #[error("cannot draw {title:?}: {cause}")]
     Draw { title: String, cause: String },
 }
@@ -37,7 +36,10 @@ pub enum Error {
 impl Error {
     /// Whether an argument or an input was wrong.
     pub fn is_usage(&self) -> bool {
-        matches!(self, Error::Input { .. } | Error::File { .. })
+        matches!(
+            self,
+            Error::Input { .. } | Error::File { .. } | Error::Place(_)
+        )
     }
 
     fn file(path: &Path, problem: impl ToString) -> Error {

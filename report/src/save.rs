@@ -1,9 +1,9 @@
 //! Writing the page and the plots, each whole or not at all.
 
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
+
+use wiresum_data::Destination;
 
 use crate::figures::sections;
 use crate::page::page;
@@ -24,41 +24,25 @@ pub fn save(results: &Results, output: &Path, svg: Option<&Path>) -> Result<Vec<
             files.extend((1..).map(path).zip(drawings));
         }
     }
-    for (path, _) in &files {
-        check(results, path)?;
-    }
     if let Some(folder) = svg {
         fs::create_dir_all(folder).map_err(|error| Error::file(folder, error))?;
     }
-    for (path, text) in &files {
-        replace(path, text).map_err(|source| Error::Write {
-            path: path.clone(),
-            source,
-        })?;
+    let places = files.iter().map(|(path, _)| destination(results, path));
+    let places: Vec<_> = places.collect::<Result<_, _>>()?;
+    for (place, (_, text)) in places.iter().zip(&files) {
+        let written = place
+            .begin()
+            .and_then(|draft| draft.write(text.as_bytes())?.publish());
+        written.map_err(|error| Error::Write(place.problem(&error)))?;
     }
     Ok(files.into_iter().map(|(path, _)| path).collect())
 }
 
-fn check(results: &Results, path: &Path) -> Result<(), Error> {
-    let Ok(real) = path.canonicalize() else {
-        return Ok(());
-    };
+fn destination(results: &Results, path: &Path) -> Result<Destination, Error> {
+    let place = Destination::check(path, "report").map_err(Error::Place)?;
     let mut inputs = results.sources.iter().filter_map(|it| it.path.as_ref());
-    if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
-        Err(Error::file(path, "the report would replace this input"))
-    } else if !real.is_file() {
-        Err(Error::file(path, "this is not a regular file"))
-    } else {
-        Ok(())
+    match inputs.any(|input| place.is(input)) {
+        true => Err(Error::file(path, "the report would replace this input")),
+        false => Ok(place),
     }
-}
-
-fn replace(path: &Path, text: &str) -> std::io::Result<()> {
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let mut file = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(&path))?;
-    file.write_all(text.as_bytes())?;
-    file.persist(path)?;
-    Ok(())
 }

@@ -64,7 +64,9 @@ fn tshark_and_scapy_accept_every_frame_of_a_roce_job() {
         let capture = folder.path().join("job.pcapng");
         capture_job(engine, &capture);
         let select = |filter: &str, fields: &[&str]| {
-            let options = ["-o", "ip.check_checksum:TRUE", "-Y", filter];
+            // By port, as tshark does by default.
+            let by_port = "-oudp.try_heuristic_first:FALSE";
+            let options = [by_port, "-oip.check_checksum:TRUE", "-Y", filter];
             dissect(&capture, &options, fields)
         };
         let is_wrong = "_ws.malformed || _ws.expert.severity >= warning || icmp \

@@ -222,7 +222,7 @@ fn different_calls_are_an_error_on_every_rank(mpi: &OpenMpi) {
 fn two_hosts_are_offloaded_with_han_below_or_above() {
     let Some(mpi) = OpenMpi::system() else { return };
     let (version, _) = succeed(Command::new("mpirun").arg("--version"));
-    if version.contains(" 4.1.") && privileged() {
+    if wiresum_testkit::require(version.contains(" 4.1."), "Open MPI 4.1") && privileged() {
         let switch = switch();
         let counts = |name, priority| {
             let job = scenario(mpi, "aa", name, &switch).on_two_hosts();

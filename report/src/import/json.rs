@@ -68,7 +68,10 @@ impl Path {
     /// Its name, and whatever else tells it from the usual case.
     pub(super) fn label(&self, unnamed: &str) -> String {
         let (name, system) = (self.name.as_deref(), self.system.as_deref());
-        let title = name.filter(|name| !name.is_empty()).or(system).unwrap_or(unnamed);
+        let title = name
+            .filter(|name| !name.is_empty())
+            .or(system)
+            .unwrap_or(unnamed);
         let engine = self.engine.as_deref().filter(|&engine| engine != "none");
         let route = match (self.transport.as_deref(), engine) {
             (Some(transport), Some(engine)) => Some(format!("{transport} to {engine}")),
