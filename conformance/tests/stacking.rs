@@ -104,7 +104,8 @@ fn collectives(group: &mut Group) {
 }
 
 /// The root on the switch's host, two leaves on workers 0 and 1, and worker 2 for the ranks.
-fn tree(engines: [Engine; 3]) -> ([Running; 3], Network) {
+/// The network comes first, so that it is dropped after the switches.
+fn tree(engines: [Engine; 3]) -> (Network, [Running; 3]) {
     let network = Network::build(&Layout::new(3)).unwrap();
     shell(
         network.switch(),
@@ -113,7 +114,7 @@ fn tree(engines: [Engine; 3]) -> ([Running; 3], Network) {
     let root = Running::start(engines[0], Some(network.switch()), None);
     let [left, right] = [0, 1]
         .map(|leaf| Running::start(engines[1 + leaf], Some(network.worker(leaf)), Some(&root)));
-    ([root, left, right], network)
+    (network, [root, left, right])
 }
 
 fn assert_128_ranks_sum(host: Option<&Host>, [root, left, right]: &[Running; 3]) {
@@ -141,7 +142,7 @@ fn two_leaves_carry_128_ranks_on_every_engine() {
         return;
     }
     for engine in [Engine::AfXdp, Engine::Xdp, Engine::Dpdk] {
-        let (switches, network) = tree([engine; 3]);
+        let (network, switches) = tree([engine; 3]);
         assert_128_ranks_sum(Some(network.worker(2)), &switches);
     }
 }
@@ -151,7 +152,7 @@ fn ranks_on_the_root_and_on_unlike_leaves_share_a_job_and_its_errors() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let (switches, network) = tree([Engine::Udp, Engine::Xdp, Engine::Udp]);
+    let (network, switches) = tree([Engine::Udp, Engine::Xdp, Engine::Udp]);
     let addresses = switches.each_ref().map(|switch| switch.address).repeat(2);
     run(Some(network.worker(2)), &addresses, |group| {
         collectives(group);
@@ -220,7 +221,7 @@ fn a_leaf_follows_its_root_to_a_new_mac_address_and_mtu() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let (switches, network) = tree([Engine::Udp, Engine::AfXdp, Engine::Dpdk]);
+    let (network, switches) = tree([Engine::Udp, Engine::AfXdp, Engine::Dpdk]);
     let leaves = [switches[1].address, switches[2].address];
     let packets = || {
         let sum = |group: &mut Group| check_sum(group, 36_000, 0).map(|()| group.stats().packets);

@@ -35,8 +35,8 @@ fn capture_job(engine: &str, capture: &Path) {
     switch.logs("listening on").unwrap();
     let ranks = [0, 1].map(|rank| {
         let mut command = background(&format!(
-            "bench allreduce --sizes 32,4KiB --iterations 10 --protocol roce --transport afxdp \
-             --switch {address} --job odd --rank {rank} --world-size 2"
+            "bench allreduce --sizes 32,4KiB --iterations 10 --warm-up 0 --protocol roce \
+             --transport afxdp --switch {address} --job odd --rank {rank} --world-size 2"
         ));
         command.stdout(Stdio::null());
         network.worker(rank).run(|| Logged::start(&mut command))
