@@ -29,7 +29,9 @@ fn assert_optima(wanted: impl Fn(&str) -> bool, source: impl Fn(&Path, &str) -> 
         let mut settings = Settings::new(row["model"].as_str().unwrap().parse().unwrap());
         settings.l2 = number("l2");
         let jobs = [1, 3, 8].map(|ranks| (ranks, Parallel::Model));
-        for (ranks, parallel) in jobs.into_iter().chain([(3, Parallel::Data)]) {
+        // news20's gradient has a million words, and it takes thousands of batches.
+        let by_rows = (row["file"] != "news20.t").then_some((3, Parallel::Data));
+        for (ranks, parallel) in jobs.into_iter().chain(by_rows) {
             (settings.seed, files.parallel) = (ranks as u64, parallel);
             let outcome = join(on_ranks(ranks, |exchange| {
                 let job = Job::load(exchange, &files, settings.family, |_| {}).unwrap();
