@@ -20,7 +20,7 @@ build: binary
 	@scripts/setup mpi python
 	integrations/c/build target/release
 	integrations/openmpi/build target/release
-	scripts/pack-wheel target/release
+	@scripts/pack-wheel target/release || echo "make: going on without the wheel, for the reason above" >&2
 
 demo: binary
 	@scripts/setup demo

@@ -137,6 +137,7 @@ fn two_leaves_carry_128_ranks_on_loopback() {
 }
 
 #[test]
+#[ignore = "slow: run by make test-all"]
 fn two_leaves_carry_128_ranks_on_every_engine() {
     if !wiresum_testkit::privileged() {
         return;
