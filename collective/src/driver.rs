@@ -75,6 +75,9 @@ impl<P: Port> Driver for P {
             session.poll(now, self);
         }
         for joining in &mut work.joins {
+            if joining.joiner.deadline() <= now {
+                self.try_batches();
+            }
             joining.outcome = joining.joiner.poll(now, self);
         }
         self.flush();

@@ -1,6 +1,6 @@
 //! The secret that lets a client join jobs and read status.
 
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use crate::Nonce;

@@ -38,7 +38,9 @@ pub const MAX_WORLD: usize = 4096;
 /// The most ranks and leaves of a job on one switch: one bit each in a slot's bitmap.
 pub const MAX_RANKS: usize = 64;
 /// The most packets that a rank keeps in flight.
-pub const MAX_WINDOW: u16 = 64;
+pub const MAX_WINDOW: u16 = 256;
+/// The most that every release takes, and that SwitchML uses.
+pub const BASIC_WINDOW: u16 = 64;
 /// The most jobs on one switch.
 pub const MAX_JOBS: usize = 256;
 /// The longest job name, in bytes.

@@ -34,6 +34,9 @@ fn a_job_takes_the_smallest_offer_and_a_window_that_fits_the_queue() {
     };
     assert_eq!(shape_of(&[(64, 512), (16, 1440)]), (16, 512));
     assert_eq!(shape_of(&[(64, 8928)]), (64, LIMITS.max_payload));
+    assert_eq!(shape_of(&[(256, 512); 2]), (256, 512));
+    assert_eq!(shape_of(&[(256, 512), (64, 512)]), (64, 512));
+    assert_eq!(shape_of(&[(4096, 32)]), (256, 32));
     assert_eq!(shape_of(&[(64, 1440); 64]), (8, 1440));
 }
 

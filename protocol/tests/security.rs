@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{ABOVE, BELOW, Switch, contribution, join, join_named, peer, policy, words};
+use common::{ABOVE, BELOW, Switch, contribution, join, join_named, ms, peer, policy, words};
 use fastrand::Rng;
 use wiresum_protocol::client::Inquiry;
 use wiresum_protocol::switch::{Event, Policy};
@@ -78,6 +78,21 @@ fn the_proof_in_a_join_is_of_no_use_at_another_address() {
             "{reply:?}"
         );
     }
+}
+
+#[test]
+fn a_leaf_that_lacks_the_key_tells_nobody_of_its_holders_jobs() {
+    let mut leaf = Switch::with(keyed()).leaf(policy());
+    let read = |leaf: &mut Switch| leaf.inquire(Inquiry::new(Nonce(1), None)).0;
+    let stranger = proven(&mut leaf, 2, key(2));
+    leaf.refusal(stranger);
+    assert!(read(&mut leaf).is_ok());
+
+    let join = proven(&mut leaf, 1, key(1));
+    leaf.form(&mut [join]);
+    assert!(read(&mut leaf).unwrap_err().contains("--key-file"));
+    leaf.pass(ms(100_000));
+    assert!(read(&mut leaf).unwrap().jobs.is_empty());
 }
 
 #[test]

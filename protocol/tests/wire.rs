@@ -356,3 +356,16 @@ fn link_padding_is_left_out_and_other_frames_are_not_ours() {
         assert_eq!(Flow::parse(&frame), None, "{what}");
     }
 }
+
+#[test]
+fn a_wide_window_follows_a_join_that_every_switch_takes() {
+    let (basic, _) = messages().remove(0);
+    let Message::Join(mut join) = basic.clone() else {
+        panic!("the first message is a join");
+    };
+    join.offer.window = 256;
+    let wide = Message::Join(join);
+    assert_eq!(wide.to_bytes()[..45], basic.to_bytes()[..45]);
+    assert_eq!(wide.to_bytes()[45..], [0, 1, 0]);
+    assert_eq!(Message::parse(&wide.to_bytes()), Some(wide));
+}

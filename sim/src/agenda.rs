@@ -1,16 +1,27 @@
 //! The virtual clock: events in the order of their times, and then of their scheduling.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
 use wiresum_protocol::Time;
 
 pub(crate) struct Agenda<E> {
-    /// Each event's time in nanoseconds, its serial number, and its place in `events`.
-    order: BinaryHeap<Reverse<(u64, u64, usize)>>,
+    /// From the high bits down: an event's time in nanoseconds, its serial number, and its place
+    /// in `events`. One number is far quicker to sort than three.
+    order: BinaryHeap<Reverse<u128>>,
     events: Vec<Option<E>>,
     vacant: Vec<usize>,
     scheduled: u64,
+    now: Time,
+    /// Those that were scheduled for the present moment, which need no sorting.
+    due: VecDeque<E>,
+}
+
+const PLACE_BITS: u32 = 28;
+
+/// An event later than 584 years is never reached, whatever its exact time.
+fn nanos(time: Time) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 impl<E> Agenda<E> {
@@ -20,24 +31,36 @@ impl<E> Agenda<E> {
             events: Vec::new(),
             vacant: Vec::new(),
             scheduled: 0,
+            now: Time::ZERO,
+            due: VecDeque::new(),
         }
     }
 
-    /// An event later than 584 years is never reached, whatever its exact time.
     pub fn schedule(&mut self, at: Time, event: E) {
+        if at == self.now {
+            return self.due.push_back(event);
+        }
         let place = self.vacant.pop().unwrap_or_else(|| {
             self.events.push(None);
             self.events.len() - 1
         });
         self.events[place] = Some(event);
         self.scheduled += 1;
-        let nanos = at.as_nanos().try_into().unwrap_or(u64::MAX);
-        self.order.push(Reverse((nanos, self.scheduled, place)));
+        let tag = self.scheduled << PLACE_BITS | place as u64;
+        let key = u128::from(nanos(at)) << 64 | u128::from(tag);
+        self.order.push(Reverse(key));
     }
 
     pub fn pop(&mut self) -> Option<(Time, E)> {
-        let Reverse((nanos, _, place)) = self.order.pop()?;
+        let time = |key: u128| (key >> 64) as u64;
+        let is_later = |&Reverse(key): &_| time(key) > nanos(self.now);
+        if !self.due.is_empty() && self.order.peek().is_none_or(is_later) {
+            return Some((self.now, self.due.pop_front()?));
+        }
+        let Reverse(key) = self.order.pop()?;
+        let place = key as usize & ((1 << PLACE_BITS) - 1);
         self.vacant.push(place);
-        Some((Time::from_nanos(nanos), self.events[place].take()?))
+        self.now = Time::from_nanos(time(key));
+        Some((self.now, self.events[place].take()?))
     }
 }

@@ -19,6 +19,8 @@
 
 mod address;
 mod agenda;
+mod bottleneck;
+mod faults;
 mod judge;
 mod network;
 mod oracle;
@@ -26,10 +28,14 @@ mod process;
 mod random;
 mod report;
 mod scenario;
+mod stream;
 mod switch;
+mod trace;
 mod values;
 mod world;
 
+pub use bottleneck::{Bottleneck, Traffic};
+pub use faults::Faults;
 pub use network::Weather;
 pub use report::{Ending, Outcome, Report, Violation};
 pub use scenario::{Outage, Plan, Run, Scenario, Site, Step};

@@ -62,17 +62,23 @@ impl Oracle {
 }
 
 fn same(result: &[u8], expected: &[u8]) -> Result<(), String> {
+    if result == expected {
+        return Ok(());
+    }
     match result.iter().zip(expected).position(|(a, b)| a != b) {
         Some(at) => Err(format!("byte {at} is {}, not {}", result[at], expected[at])),
-        None if result.len() != expected.len() => Err("the length is wrong".to_owned()),
-        None => Ok(()),
+        None => Err("the length is wrong".to_owned()),
     }
 }
 
 /// The bits of the element at `place`.
 fn bits(element: Type, vector: &[u8], place: usize) -> u64 {
-    let bytes = &vector[place * element.width()..][..element.width()];
-    bytes.iter().rfold(0, |all, &b| all << 8 | u64::from(b))
+    match element.width() {
+        1 => vector[place].into(),
+        2 => u16::from_le_bytes(vector.as_chunks().0[place]).into(),
+        4 => u32::from_le_bytes(vector.as_chunks().0[place]).into(),
+        _ => u64::from_le_bytes(vector.as_chunks().0[place]),
+    }
 }
 
 fn reduce(element: Type, op: Op, inputs: &[Vec<u8>]) -> Vec<u8> {

@@ -7,6 +7,7 @@ use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Op, Type};
 use wiresum_protocol::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
 use wiresum_protocol::{Shape, Time};
 
+use crate::bottleneck::Bottleneck;
 use crate::network::{Weather, up_to};
 use crate::scenario::{Outage, Run, Scenario, Site, Step};
 use crate::values::Values;
@@ -26,6 +27,32 @@ const OPS: [Op; 10] = {
 const TROUBLE: Duration = Duration::from_secs(4);
 
 impl Scenario {
+    /// The scenario that a soak plays for this seed. Trees and large jobs take several times as
+    /// long, so one in eight is a tree, and one in eight may have a job of more than 8 ranks.
+    pub fn of_seed(seed: u64) -> Scenario {
+        let mut dice = Dice(Rng::with_seed(seed).fork());
+        let draw = match dice.one_in(8) {
+            true => Scenario::random_tree,
+            false => Scenario::random,
+        };
+        let most_ranks = if dice.one_in(8) { usize::MAX } else { 8 };
+        loop {
+            let scenario = draw(dice.0.u64(..));
+            if scenario
+                .runs
+                .iter()
+                .all(|run| run.plans.len() <= most_ranks)
+            {
+                let bottleneck = dice.one_in(6).then(|| dice.bottleneck());
+                return Scenario {
+                    seed,
+                    bottleneck,
+                    ..scenario
+                };
+            }
+        }
+    }
+
     /// Up to three jobs under a random mix of every fault. Then the network heals, and a last
     /// run under the first job's name must finish among the packets that are still on their way.
     pub fn random(seed: u64) -> Scenario {
@@ -132,6 +159,13 @@ impl Dice {
             weather.straggling = self.pick(&[0.0, 0.3]);
         }
         weather
+    }
+
+    /// Its queue overflows, but is too brief to cost a rank its lease. It is not shared: without
+    /// jitter, ranks that repeat in step would meet there, and the same ones always lose.
+    fn bottleneck(&mut self) -> Bottleneck {
+        let rate = self.pick(&[1_000_000_000, 10_000_000_000]);
+        Bottleneck::new(rate, self.pick(&[16, 64]))
     }
 
     /// Gives a leaf its limits, and faults that end by `heals_at`.

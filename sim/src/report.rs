@@ -4,6 +4,9 @@ use wiresum_protocol::client::{Failure, Stats};
 use wiresum_protocol::switch::Counters;
 use wiresum_protocol::{Rank, Shape, Time};
 
+use crate::Faults;
+use crate::bottleneck::Traffic;
+
 /// A simulation in which every invariant held.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -12,8 +15,10 @@ pub struct Report {
     pub runs: Vec<Vec<Outcome>>,
     /// What became of the packets that reached a switch.
     pub counters: Counters,
+    pub faults: Faults,
     /// How many packets arrived anywhere.
     pub packets: u64,
+    pub traffic: Traffic,
     /// A hash of every packet that arrived, with its time and address.
     pub trace: u64,
 }

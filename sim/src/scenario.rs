@@ -6,6 +6,7 @@ use wiresum_protocol::encoding::Call;
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
 use wiresum_protocol::{MAX_JOBS, MAX_WINDOW, Rank, Shape, Time};
 
+use crate::bottleneck::Bottleneck;
 use crate::network::Weather;
 use crate::values::Values;
 
@@ -16,6 +17,8 @@ pub struct Scenario {
     /// Decides the ranks' numbers and the fate of every packet.
     pub seed: u64,
     pub weather: Weather,
+    /// Without one, links carry any number of packets at once.
+    pub bottleneck: Option<Bottleneck>,
     /// From this moment on, packets that are sent arrive once and in order.
     pub heals_at: Option<Time>,
     /// The first is the root.
@@ -29,6 +32,7 @@ impl Scenario {
         Scenario {
             seed,
             weather: Weather::CLEAR,
+            bottleneck: None,
             heals_at: None,
             switches: vec![Site::new(None)],
             runs,

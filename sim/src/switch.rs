@@ -12,6 +12,8 @@ use wiresum_protocol::{JobId, Time};
 use crate::address::Address;
 use crate::scenario::Site;
 
+pub(crate) type Replies = Vec<(Peer, Vec<u8>)>;
+
 pub(crate) struct Switch {
     control: Control,
     engine: Engine,
@@ -40,23 +42,17 @@ impl Switch {
         }
     }
 
-    /// The replies to one datagram.
-    pub fn handle(&mut self, now: Time, from: Peer, datagram: &[u8]) -> Vec<(Peer, Vec<u8>)> {
-        let (engine, mut replies) = (&mut self.engine, Vec::new());
+    pub fn handle(&mut self, now: Time, from: Peer, datagram: &[u8], out: &mut Replies) {
+        let engine = &mut self.engine;
         match is_control(datagram) {
-            true => self
-                .control
-                .handle(now, from, datagram, engine, &mut replies),
-            false => engine.tables.handle(from, datagram, &mut replies),
+            true => self.control.handle(now, from, datagram, engine, out),
+            false => engine.tables.handle(from, datagram, out),
         }
-        replies
     }
 
-    pub fn tick(&mut self, now: Time) -> Vec<(Peer, Vec<u8>)> {
-        let mut sent = Vec::new();
-        self.control.tick(now, &mut self.engine, &mut sent);
+    pub fn tick(&mut self, now: Time, out: &mut Replies) {
+        self.control.tick(now, &mut self.engine, out);
         self.control.take_notices();
-        sent
     }
 
     pub fn drain(&mut self) {

@@ -27,7 +27,8 @@ impl Inputs {
         let call_seed = Rng::with_seed(self.seed ^ index as u64).u64(..);
         let mut rng = Rng::with_seed(call_seed ^ u64::from(rank.0));
         let width = call.element.width();
-        let mut bytes = Vec::with_capacity(call.len * width);
+        // Each element is written as 8 bytes, of which the next overwrites those to spare.
+        let mut bytes = vec![0; call.len * width + 8];
         let mut scale = 1.0;
         for place in 0..call.len {
             if place % BLOCK_LEN == 0 {
@@ -38,8 +39,9 @@ impl Inputs {
                 Values::Extreme if rng.bool() => extreme(call.element, &mut rng),
                 _ => ordinary(call.element, scale, &mut rng),
             };
-            bytes.extend(&bits.to_le_bytes()[..width]);
+            bytes[place * width..][..8].copy_from_slice(&bits.to_le_bytes());
         }
+        bytes.truncate(call.len * width);
         bytes
     }
 }

@@ -1,10 +1,10 @@
 //! The event loop that joins the processes, the network and the switches.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use fastrand::Rng;
-use wiresum_protocol::switch::{Counters, Peer, TICK};
+use wiresum_protocol::switch::{Counters, TICK};
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 use wiresum_protocol::wire::is_control;
@@ -12,12 +12,15 @@ use wiresum_protocol::{Nonce, Time};
 
 use crate::address::Address;
 use crate::agenda::Agenda;
+use crate::bottleneck::Queues;
+use crate::faults::Census;
 use crate::judge;
 use crate::oracle::Oracle;
 use crate::process::{Process, Sent, Socket};
 use crate::report::Report;
 use crate::scenario::Scenario;
-use crate::switch::Switch;
+use crate::switch::{Replies, Switch};
+use crate::trace::Trace;
 
 #[derive(Clone, Copy, Hash)]
 struct Route {
@@ -28,6 +31,7 @@ struct Route {
 enum Event {
     Arrival(Route, Vec<u8>),
     Wake(usize),
+    Alarm(usize),
     Kill(usize),
     Tick,
     SwitchDies(usize),
@@ -39,7 +43,12 @@ struct Host<'a> {
     run: usize,
     switch: usize,
     process: Process<'a>,
-    /// The time of the one `Wake` on the agenda that still counts.
+    /// Whether a `Wake` is on the agenda.
+    is_woken: bool,
+    /// When it asked to be woken.
+    deadline: Option<Time>,
+    /// The time of the one `Alarm` on the agenda that still counts. Most deadlines only move on,
+    /// so an early alarm is left there.
     alarm: Option<Time>,
 }
 
@@ -53,10 +62,15 @@ pub(crate) struct World<'a> {
     switches: Vec<Option<Switch>>,
     /// Of the switches that have died.
     counters: Counters,
+    queues: Queues,
+    census: Census,
     packets: u64,
-    trace: DefaultHasher,
+    trace: Trace,
     /// When the last packet that was sent so far arrives.
     quiet_at: Time,
+    /// Empty between events, and kept for their capacity.
+    sent: Sent,
+    replies: Replies,
 }
 
 impl<'a> World<'a> {
@@ -70,9 +84,13 @@ impl<'a> World<'a> {
             oracles: Vec::new(),
             switches: scenario.switches.iter().map(|_| None).collect(),
             counters: Counters::default(),
+            queues: Queues::new(scenario),
+            census: Census::default(),
             packets: 0,
-            trace: DefaultHasher::new(),
+            trace: Trace::default(),
             quiet_at: Time::ZERO,
+            sent: Sent::default(),
+            replies: Replies::new(),
         };
         (0..scenario.switches.len()).for_each(|switch| world.build(switch));
         world.agenda.schedule(TICK, Event::Tick);
@@ -102,9 +120,11 @@ impl<'a> World<'a> {
                 run: index,
                 switch: plan.switch,
                 process: Process::new(&run.name, plan, Nonce(self.rng.u64(..))),
+                is_woken: false,
+                deadline: None,
                 alarm: None,
             });
-            self.set_alarm(host, plan.starts_at);
+            self.set_alarm(host, Some(plan.starts_at));
             if let Some(at) = plan.killed_at {
                 self.agenda.schedule(at, Event::Kill(host));
             }
@@ -148,14 +168,18 @@ impl<'a> World<'a> {
         match event {
             Event::Arrival(route, datagram) => self.arrive(route, datagram),
             Event::Wake(host) => return self.wake(host),
+            Event::Alarm(host) => return self.ring(host),
             Event::Kill(host) => self.hosts[host].process.kill(now),
             Event::Tick => {
                 for index in 0..self.switches.len() {
-                    self.serve(index, |switch| switch.tick(now));
+                    self.serve(index, |switch, out| switch.tick(now, out));
                 }
                 self.agenda.schedule(now + TICK, Event::Tick);
             }
-            Event::SwitchDies(index) => self.stop_switch(index),
+            Event::SwitchDies(index) => {
+                self.census.faults.switch_restarts += u64::from(self.switches[index].is_some());
+                self.stop_switch(index);
+            }
             Event::SwitchStarts(index) => {
                 self.stop_switch(index);
                 let site = &self.scenario.switches[index];
@@ -173,11 +197,16 @@ impl<'a> World<'a> {
     }
 
     /// Lets a switch act, if it lives, and sends its packets.
-    fn serve(&mut self, index: usize, act: impl FnOnce(&mut Switch) -> Vec<(Peer, Vec<u8>)>) {
-        for (peer, datagram) in self.switches[index].as_mut().map(act).unwrap_or_default() {
+    fn serve(&mut self, index: usize, act: impl FnOnce(&mut Switch, &mut Replies)) {
+        if let Some(switch) = &mut self.switches[index] {
+            act(switch, &mut self.replies);
+        }
+        let mut replies = std::mem::take(&mut self.replies);
+        for (peer, datagram) in replies.drain(..) {
             let (from, to) = (Address::Switch(index), Address::of(peer));
             self.send(Route { from, to }, datagram);
         }
+        self.replies = replies;
     }
 
     fn arrive(&mut self, route: Route, datagram: Vec<u8>) {
@@ -187,27 +216,45 @@ impl<'a> World<'a> {
         match route.to {
             Address::Switch(index) => {
                 let from = route.from.seen_by(index);
-                self.serve(index, |switch| switch.handle(now, from, &datagram));
+                self.serve(index, |switch, out| {
+                    switch.handle(now, from, &datagram, out)
+                });
             }
             Address::Process(index, socket) => {
-                self.hosts[index].process.receive(now, socket, datagram);
-                self.set_alarm(index, now);
+                let host = &mut self.hosts[index];
+                host.process.receive(now, socket, datagram);
+                if !std::mem::replace(&mut host.is_woken, true) {
+                    self.agenda.schedule(now, Event::Wake(index));
+                }
             }
         }
     }
 
-    fn set_alarm(&mut self, host: usize, at: Time) {
-        if self.hosts[host].alarm.is_none_or(|alarm| at < alarm) {
-            self.hosts[host].alarm = Some(at);
-            self.agenda.schedule(at, Event::Wake(host));
+    fn set_alarm(&mut self, index: usize, deadline: Option<Time>) {
+        let host = &mut self.hosts[index];
+        host.deadline = deadline;
+        if let Some(at) = deadline.filter(|&at| host.alarm.is_none_or(|alarm| at < alarm)) {
+            host.alarm = Some(at);
+            self.agenda.schedule(at, Event::Alarm(index));
         }
+    }
+
+    /// An early alarm wakes nobody, or it could hide a deadline that was forgotten.
+    fn ring(&mut self, index: usize) -> Result<(), String> {
+        let (now, host) = (self.now, &mut self.hosts[index]);
+        if host.alarm.take_if(|alarm| *alarm == now).is_some() {
+            match host.deadline {
+                Some(at) if at == now => return self.wake(index),
+                later => self.set_alarm(index, later),
+            }
+        }
+        Ok(())
     }
 
     fn wake(&mut self, process: usize) -> Result<(), String> {
-        let (now, host, mut sent) = (self.now, &mut self.hosts[process], Sent::default());
-        if host.alarm.take_if(|alarm| *alarm == now).is_none() {
-            return Ok(());
-        }
+        let (now, host) = (self.now, &mut self.hosts[process]);
+        let mut sent = std::mem::take(&mut self.sent);
+        host.is_woken = false;
         let woken = host
             .process
             .wake(now, &mut self.oracles[host.run], &mut sent);
@@ -215,21 +262,17 @@ impl<'a> World<'a> {
         woken.map_err(|why| format!("{} got a wrong result for {why}", self.name(host)))?;
         match host.process.deadline(now) {
             Some(at) if at <= now => return Err(format!("{} spins", self.name(host))),
-            Some(at) => self.set_alarm(process, at),
-            None => {}
+            deadline => self.set_alarm(process, deadline),
         }
         let to = Address::Switch(self.hosts[process].switch);
-        for (socket, datagrams) in [(Socket::Data, sent.data), (Socket::Lease, sent.lease)] {
-            for datagram in datagrams {
-                self.send(
-                    Route {
-                        from: Address::Process(process, socket),
-                        to,
-                    },
-                    datagram,
-                );
+        let Sent { data, lease } = &mut sent;
+        for (socket, datagrams) in [(Socket::Data, data), (Socket::Lease, lease)] {
+            let from = Address::Process(process, socket);
+            for datagram in datagrams.drain(..) {
+                self.send(Route { from, to }, datagram);
             }
         }
+        self.sent = sent;
         Ok(())
     }
 
@@ -259,6 +302,10 @@ impl<'a> World<'a> {
         let Some(lag) = self.lag(route, &datagram) else {
             return;
         };
+        let Some(wait) = self.queues.pass(self.now, route.from, route.to, &datagram) else {
+            return;
+        };
+        let lag = lag + wait;
         let weather = match self.scenario.heals_at {
             Some(at) if at <= self.now => self.scenario.weather.healed(),
             _ => self.scenario.weather,
@@ -272,8 +319,14 @@ impl<'a> World<'a> {
         }
         let mut delays = weather.delays(&mut self.rng).map(|delay| delay + lag);
         if let Some(first) = delays.next() {
-            delays.for_each(|delay| self.carry(delay, route, datagram.clone()));
+            self.census.note(route.from, route.to, self.now, first);
+            for delay in delays {
+                self.census.faults.duplicated += 1;
+                self.carry(delay, route, datagram.clone());
+            }
             self.carry(first, route, datagram);
+        } else {
+            self.census.faults.lost += 1;
         }
     }
 
@@ -291,12 +344,15 @@ impl<'a> World<'a> {
         (0..self.switches.len()).for_each(|index| self.stop_switch(index));
         let mut runs = vec![Vec::new(); self.scenario.runs.len()];
         for host in self.hosts {
+            self.census.note_end(&host.process.outcome);
             runs[host.run].push(host.process.outcome);
         }
         Report {
             runs,
             counters: self.counters,
+            faults: self.census.faults,
             packets: self.packets,
+            traffic: self.queues.traffic,
             trace: self.trace.finish(),
         }
     }

@@ -147,10 +147,10 @@ fn a_job_fits_the_narrowest_link_engine_and_queue_of_its_tree() {
         (shape.window, shape.payload)
     };
     assert_eq!(shape(|_| ()), (64, 8928));
-    assert_eq!(shape(|tree| tree.switches[2].mtu = 1420), (64, 1312));
+    assert_eq!(shape(|tree| tree.switches[2].mtu = 1420), (256, 1312));
     assert_eq!(
         shape(|tree| tree.switches[3].max_payload = 3424),
-        (64, 3424)
+        (128, 3424)
     );
     assert_eq!(
         shape(|tree| tree.switches[3].queue_bytes = 100_000),

@@ -4,6 +4,7 @@
 //! data path, and a [`Lease`], which keeps the rank alive on a path and a thread of its own, so
 //! that a rank that computes for a long time is not taken for dead.
 
+mod cap;
 mod failure;
 mod inquiry;
 mod join;

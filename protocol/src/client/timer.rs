@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::Time;
 
 /// Plain integers, because `Duration`'s arithmetic is a measurable part of a small call.
-type Nanos = u64;
+pub(super) type Nanos = u64;
 
 const MIN_PATIENCE: Nanos = 100_000;
 const MAX_PATIENCE: Nanos = 20_000_000;
@@ -24,6 +24,10 @@ pub(super) struct Timer {
     patience: Nanos,
     waiting_since: Time,
     deadline: Time,
+}
+
+pub(super) fn between(earlier: Time, later: Time) -> Nanos {
+    later.saturating_sub(earlier).as_nanos() as Nanos
 }
 
 fn capped(duration: Duration) -> Nanos {
@@ -44,18 +48,19 @@ impl Timer {
 
     /// Smooths as RFC 6298 does. A caller that looks late for its sum makes a huge sample, so
     /// one sample can only raise the estimate so far.
-    pub fn measure(&mut self, sample: Duration) {
-        let sample = capped(sample).min(4 * self.round_trip + MIN_PATIENCE);
+    pub fn measure(&mut self, sample: Nanos) {
+        let sample = sample.min(MAX_INTERVAL.min(4 * self.round_trip + MIN_PATIENCE));
         self.variation = (3 * self.variation + self.round_trip.abs_diff(sample)) / 4;
         self.round_trip = (7 * self.round_trip + sample) / 8;
     }
 
-    /// A sum arrived; `repaired` says that it took our retransmission to get it.
-    pub fn note_sum(&mut self, repaired: bool) {
-        self.patience = match repaired {
-            true => MIN_PATIENCE,
-            false => MAX_PATIENCE.min(self.patience + PATIENCE_STEP),
-        };
+    /// A sum arrived without our having to repeat its packet.
+    pub fn note_sum(&mut self) {
+        self.patience = MAX_PATIENCE.min(self.patience + PATIENCE_STEP);
+    }
+
+    pub fn note_loss(&mut self) {
+        self.patience = MIN_PATIENCE;
     }
 
     /// The wait for another oldest packet begins.
@@ -66,7 +71,7 @@ impl Timer {
 
     /// Backs off with the time already waited.
     pub fn note_retransmission(&mut self, now: Time) {
-        self.arm(now, capped(now.saturating_sub(self.waiting_since) / 2));
+        self.arm(now, between(self.waiting_since, now) / 2);
     }
 
     fn arm(&mut self, now: Time, at_least: Nanos) {

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use super::timer::Timer;
+use super::cap::Cap;
+use super::timer::{Timer, between};
 use crate::{Seq, Time};
 
 /// A packet counts as lost once the sum of one sent this many packets later has come.
 const REORDERING: u64 = 3;
+/// A full window opens in this many steps, since packets cost less in batches.
+const BATCHES: u64 = 4;
 
 /// What a sum says about how it came to be sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,13 +37,25 @@ pub(crate) struct Window {
     base: Seq,
     /// The first packet that was never sent.
     next: Seq,
+    /// Packets before this have been given room.
+    admitted: Seq,
+    /// How many packets have been sent and lack their sums.
+    open: u64,
+    cap: Cap,
     packets: Vec<InFlight>,
     turn: u64,
     /// The latest turn that is known to have been answered.
     answered_turn: u64,
-    /// Where the search for lost packets goes on; past `next` when there is nothing to find.
-    search: Seq,
+    /// Every rank has sent the packets before this, or a timeout makes that likely. Later ones
+    /// may be waiting for a rank that is behind, whatever became of our repeats.
+    overdue: Seq,
+    /// Whether there may be a lost packet to find.
+    searching: bool,
     timer: Timer,
+    /// The turn of the timer's latest repeat.
+    timed_turn: u64,
+    /// Whether the latest sum came after a timeout.
+    stalled: bool,
     /// Timeouts since the switch last answered anything, and when the first of them was.
     unanswered: Option<(u32, Time)>,
     /// The latest repeated packet whose sum has come, and when it was last sent.
@@ -58,11 +73,17 @@ impl Window {
         Window {
             base: Seq(0),
             next: Seq(0),
+            admitted: Seq(0),
+            open: 0,
+            cap: Cap::new(size, round_trip),
             packets: vec![InFlight::default(); size.into()],
             turn: 0,
             answered_turn: 0,
-            search: Seq(u64::MAX),
+            overdue: Seq(0),
+            searching: false,
             timer: Timer::new(round_trip),
+            timed_turn: 0,
+            stalled: false,
             unanswered: None,
             last_repeat: None,
         }
@@ -100,9 +121,8 @@ impl Window {
             self.packets[index].sent_at = now;
             return Some(Transmission::Again(seq));
         }
-        // The gate that the slot rule rests on: `seq` goes only after the sum of `seq − W`.
         let seq = self.next;
-        if seq >= end.min(self.base + self.packets.len() as u64) {
+        if seq >= end || (seq == self.admitted && !self.admit(end)) {
             return None;
         }
         if seq == self.base {
@@ -117,17 +137,53 @@ impl Window {
             answered: false,
         };
         self.next = seq + 1;
+        self.open += 1;
         Some(Transmission::First(seq))
     }
 
+    /// Gives room to some of the packets before `end`, if it can.
+    ///
+    /// Ranks with different caps cannot block each other for good: the one that has sent least
+    /// waits for nobody, so it gets all its sums, and with none open there is always room.
+    #[inline]
+    fn admit(&mut self, end: Seq) -> bool {
+        let (wanted, span) = (end.0 - self.next.0, self.next.0 - self.base.0);
+        // The gate that the slot rule rests on: `seq` goes only after the sum of `seq − W`.
+        let gate = self.packets.len() as u64 - span;
+        let room = gate.min(self.cap.packets().saturating_sub(self.open));
+        if room < wanted {
+            self.cap.note_full();
+            // Behind a gap, every packet helps to show whether the repeat was lost too.
+            if room < self.cap.packets() / BATCHES && self.open == span {
+                return false;
+            }
+        }
+        self.admitted = self.next + room.min(wanted);
+        if span == 0 && room > 0 {
+            self.cap.note_burst(Seq(self.admitted.0 - 1));
+        }
+        room > 0
+    }
+
+    /// The oldest packet that counts as lost, unless half the cap is being repeated before it:
+    /// a queue that dropped a burst would drop its copy too.
+    #[inline]
     fn find_lost(&mut self) -> Option<Seq> {
-        let lost = (self.search.max(self.base).0..self.next.0)
-            .map(Seq)
-            .find(|&seq| {
-                let packet = &self.packets[self.index(seq)];
-                !packet.answered && packet.last_turn + REORDERING <= self.answered_turn
-            });
-        self.search = lost.unwrap_or(Seq(u64::MAX));
+        if !self.searching {
+            return None;
+        }
+        let open = (self.base.0..self.overdue.0)
+            .map(|seq| (Seq(seq), &self.packets[self.index(Seq(seq))]))
+            .filter(|(_, packet)| !packet.answered);
+        let lost = open
+            .take(self.cap.packets().div_ceil(2) as usize)
+            .find(|(_, packet)| packet.last_turn + REORDERING <= self.answered_turn)
+            .map(|(seq, _)| seq);
+        self.searching = lost.is_some();
+        if let Some(seq) = lost {
+            self.timer.note_loss();
+            self.cap.note_gap(seq, self.next);
+        }
         lost
     }
 
@@ -139,6 +195,7 @@ impl Window {
         self.unanswered.get_or_insert((0, now)).0 += 1;
         // So that an answer to this packet condemns all that were sent before it.
         self.turn += REORDERING;
+        self.timed_turn = self.turn + 1;
         Some(self.base)
     }
 
@@ -151,7 +208,7 @@ impl Window {
     /// repeated and no first sum measures the round trip: only these can correct it.
     pub fn note_needless_repeat(&mut self, now: Time, seq: Seq) {
         if let Some((_, sent_at)) = self.last_repeat.filter(|&(repeated, _)| repeated == seq) {
-            self.timer.measure(now.saturating_sub(sent_at));
+            self.timer.measure(between(sent_at, now));
         }
     }
 
@@ -162,23 +219,41 @@ impl Window {
         let index = self.index(seq);
         let packet = &mut self.packets[index];
         packet.answered = true;
+        self.open -= 1;
         let repeated = packet.last_turn != packet.first_turn;
         let repaired = repeated && cause != Cause::OtherRank;
+        if seq != self.base {
+            self.cap.note_disorder();
+        }
         if repeated {
             self.last_repeat = Some((seq, packet.sent_at));
-        } else if cause == Cause::OurPacket {
-            self.timer.measure(now.saturating_sub(packet.sent_at));
+        } else {
+            let delay = between(packet.sent_at, now);
+            self.cap.note_delay(seq, delay, self.next);
+            if cause == Cause::OurPacket {
+                self.timer.measure(delay);
+            }
         }
-        self.timer.note_sum(repaired);
-        let turn = if repaired {
+        match repaired {
+            true => self.timer.note_loss(),
+            false => self.timer.note_sum(),
+        }
+        // After one timeout the sum may be the first copy's, with all the others right behind it.
+        let timed = packet.last_turn == self.timed_turn;
+        let doubtful = timed && cause == Cause::OurPacket && !self.stalled;
+        self.stalled = timed;
+        self.overdue = self.overdue.max(seq);
+        let turn = if repaired && !doubtful {
+            if timed {
+                self.overdue = self.next;
+            }
+            self.cap.note_loss(seq, self.next);
             packet.last_turn
         } else {
             packet.first_turn
         };
         self.answered_turn = self.answered_turn.max(turn);
-        if repaired || seq != self.base {
-            self.search = self.base;
-        }
+        self.searching |= repeated || seq != self.base;
     }
 
     /// Moves past the oldest packet, if its sum has come, and returns its number.

@@ -15,107 +15,138 @@
 //! 2 · 10⁻⁶ M for 64. A sum that close to overflow may become infinite, and −0 becomes +0.
 
 use super::element::{Op, Type};
-use super::transfer::{Layout, Transfer};
+use super::scale::{NOT_FINITE, Scale, dequantise, largest_exponent, quantise};
+use super::transfer::{Layout, Transfer, pieces};
 
 /// Elements that share an exponent.
 pub const BLOCK_LEN: usize = 256;
-/// The exponent field of an `f64` that is NaN or infinite.
-const NOT_FINITE: u16 = 0x7ff;
+/// A block's bytes on the wire.
+const BLOCK_WORDS_LEN: usize = 4 * BLOCK_LEN;
+/// So many blocks are copied and then searched, while they are in the nearest cache.
+const STRIDE: usize = 8;
 
 pub(super) struct BlockSum {
     element: Type,
     rank: usize,
     ranks: usize,
-    /// The rank's input, replaced block by block with the result.
+    /// The rank's input, replaced packet by packet with the result.
     values: Vec<u8>,
     /// Each block's largest `f64` exponent field on any rank.
     exponents: Vec<u16>,
     stage: Stage,
 }
 
-#[derive(Clone, Copy)]
 enum Stage {
-    Exponents,
+    Exponents(Transfer),
+    /// These are scaled as they are sent, and scaled back as they come.
     Mantissas,
-    Exact,
+    Exact(Transfer),
 }
 
 impl BlockSum {
+    /// `values` only lends its memory.
     pub fn start(
         element: Type,
         rank: usize,
         ranks: usize,
-        values: Vec<u8>,
-    ) -> (BlockSum, Transfer) {
-        let (exponents, stage) = (Vec::new(), Stage::Exponents);
-        let sum = BlockSum {
+        data: &[u8],
+        mut values: Vec<u8>,
+    ) -> BlockSum {
+        let size = BLOCK_LEN * element.width();
+        let mut own = Vec::with_capacity(2 * data.len().div_ceil(size));
+        values.reserve(data.len());
+        for blocks in data.chunks(STRIDE * size) {
+            values.extend_from_slice(blocks);
+            let largest = |block| largest_exponent(element, block).to_le_bytes();
+            own.extend(blocks.chunks(size).flat_map(largest));
+        }
+        BlockSum {
             element,
             rank,
             ranks,
             values,
-            exponents,
-            stage,
-        };
-        let largest = |block| {
-            let fields = read(element, block).map(|x| (x.to_bits() >> 52) as u16 & NOT_FINITE);
-            fields.max().unwrap_or(0).to_le_bytes()
-        };
-        let own = sum
-            .values
-            .chunks(sum.block_bytes())
-            .flat_map(largest)
-            .collect();
-        let first = sum.by_lanes(Type::U16, Op::Max, own);
-        (sum, first)
+            exponents: Vec::new(),
+            stage: Stage::Exponents(by_lanes(Type::U16, Op::Max, rank, ranks, own)),
+        }
     }
 
-    /// Takes the finished `transfer` and puts the next one in its place. Returns false after the
-    /// last, with the result as the transfer's output.
-    pub fn advance(&mut self, transfer: &mut Transfer) -> bool {
-        let summed = std::mem::take(&mut transfer.output);
-        match self.stage {
-            Stage::Exponents => {
-                self.exponents = summed
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|&e| u16::from_le_bytes(e))
-                    .collect();
-                self.stage = Stage::Mantissas;
-                *transfer = Transfer::new(Layout::Words, self.quantise(), summed);
-                return true;
+    /// The bytes of the current stage on the wire.
+    pub fn len(&self) -> usize {
+        match &self.stage {
+            Stage::Exponents(transfer) | Stage::Exact(transfer) => transfer.len(),
+            Stage::Mantissas => self.values.len() / self.element.width() * 4,
+        }
+    }
+
+    pub fn encode(&self, offset: usize, out: &mut [u8]) {
+        if let Stage::Exponents(transfer) | Stage::Exact(transfer) = &self.stage {
+            return transfer.encode(offset, out);
+        }
+        for piece in pieces(offset, out.len(), BLOCK_WORDS_LEN) {
+            let values = &self.values[self.place(offset + piece.in_packet.start)..];
+            match self.scale(piece.lane) {
+                Some(scale) => quantise(scale, values, &mut out[piece.in_packet]),
+                None => out[piece.in_packet].fill(0),
+            }
+        }
+    }
+
+    pub fn decode(&mut self, offset: usize, sum: &[u8]) {
+        if let Stage::Exponents(transfer) | Stage::Exact(transfer) = &mut self.stage {
+            return transfer.decode(offset, sum);
+        }
+        for piece in pieces(offset, sum.len(), BLOCK_WORDS_LEN) {
+            if let Some(scale) = self.scale(piece.lane) {
+                let start = self.place(offset + piece.in_packet.start);
+                dequantise(scale, &sum[piece.in_packet], &mut self.values[start..]);
+            }
+        }
+    }
+
+    /// Starts the next stage, or returns false after the last.
+    pub fn advance(&mut self) -> bool {
+        match std::mem::replace(&mut self.stage, Stage::Mantissas) {
+            Stage::Exponents(transfer) => {
+                let fields = transfer.output().as_chunks().0.iter();
+                self.exponents = fields.map(|&field| u16::from_le_bytes(field)).collect();
+                true
             }
             Stage::Mantissas => {
-                self.dequantise(&summed);
-                let wild: Vec<u8> = self
-                    .wild_blocks()
-                    .flat_map(|block| &*block)
-                    .copied()
-                    .collect();
-                if !wild.is_empty() {
-                    self.stage = Stage::Exact;
-                    *transfer = self.by_lanes(self.element, Op::Sum, wild);
-                    return true;
-                }
+                let mut wild = Vec::new();
+                self.wild_blocks()
+                    .for_each(|block| wild.extend_from_slice(block));
+                let any = !wild.is_empty();
+                let exact = by_lanes(self.element, Op::Sum, self.rank, self.ranks, wild);
+                self.stage = Stage::Exact(exact);
+                any
             }
-            Stage::Exact => {
-                let sums = summed.chunks(self.block_bytes());
+            Stage::Exact(transfer) => {
+                let sums = transfer.output().chunks(self.block_bytes());
                 self.wild_blocks()
                     .zip(sums)
                     .for_each(|(block, sum)| block.copy_from_slice(sum));
+                false
             }
         }
-        transfer.output = std::mem::take(&mut self.values);
-        false
+    }
+
+    pub fn into_result(self) -> Vec<u8> {
+        self.values
     }
 
     fn block_bytes(&self) -> usize {
         BLOCK_LEN * self.element.width()
     }
 
-    fn by_lanes(&self, element: Type, op: Op, input: Vec<u8>) -> Transfer {
-        let (count, own, fold) = (self.ranks, Some(self.rank), element.fold(op));
-        Transfer::new(Layout::Lanes { count, own, fold }, input, Vec::new())
+    /// Where the element lies whose word is at `offset` in the stream.
+    fn place(&self, offset: usize) -> usize {
+        offset / 4 * self.element.width()
+    }
+
+    /// A wild block has none. It sends zeros, and keeps its input for the last stage.
+    fn scale(&self, block: usize) -> Option<Scale> {
+        let exponent = self.exponents[block];
+        (exponent != NOT_FINITE).then(|| Scale::new(self.element, exponent, self.ranks))
     }
 
     fn wild_blocks(&mut self) -> impl Iterator<Item = &mut [u8]> {
@@ -123,60 +154,9 @@ impl BlockSum {
         let blocks = self.values.chunks_mut(size).zip(&self.exponents);
         blocks.filter_map(|(block, &exponent)| (exponent == NOT_FINITE).then_some(block))
     }
-
-    /// The largest magnitude that a rank may send, so that no sum wraps.
-    fn limit(&self) -> f64 {
-        f64::from(i32::MAX / self.ranks as i32)
-    }
-
-    fn quantise(&self) -> Vec<u8> {
-        let half_limit = self.limit() / 2.0;
-        let mut words = Vec::with_capacity(self.values.len() / self.element.width() * 4);
-        for (block, &exponent) in self.values.chunks(self.block_bytes()).zip(&self.exponents) {
-            // |x| < 2·unit, so the product is within the limit. A wild block sends only zeros:
-            // its unit is infinite, and the cast turns NaN into 0.
-            let unit = unit(exponent);
-            let scaled =
-                read(self.element, block).map(|x| (x / unit * half_limit).round_ties_even());
-            words.extend(scaled.flat_map(|x| (x as i32).to_le_bytes()));
-        }
-        words
-    }
-
-    fn dequantise(&mut self, words: &[u8]) {
-        let (half_limit, size, element) = (self.limit() / 2.0, self.block_bytes(), self.element);
-        let blocks = self
-            .values
-            .chunks_mut(size)
-            .zip(words.chunks(4 * BLOCK_LEN));
-        for ((block, words), &exponent) in blocks.zip(&self.exponents) {
-            if exponent == NOT_FINITE {
-                continue;
-            }
-            for (value, word) in block
-                .chunks_exact_mut(element.width())
-                .zip(words.as_chunks().0)
-            {
-                let sum = f64::from(i32::from_le_bytes(*word)) / half_limit * unit(exponent);
-                match element {
-                    Type::F32 => value.copy_from_slice(&(sum as f32).to_le_bytes()),
-                    _ => value.copy_from_slice(&sum.to_le_bytes()),
-                }
-            }
-        }
-    }
 }
 
-/// The power of two with this exponent field. Subnormals count as the smallest normal number.
-fn unit(exponent: u16) -> f64 {
-    f64::from_bits(u64::from(exponent.max(1)) << 52)
-}
-
-fn read(element: Type, bytes: &[u8]) -> impl Iterator<Item = f64> {
-    bytes
-        .chunks_exact(element.width())
-        .map(|bytes| match bytes.first_chunk() {
-            Some(&double) => f64::from_le_bytes(double),
-            None => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]).into(),
-        })
+fn by_lanes(element: Type, op: Op, rank: usize, count: usize, input: Vec<u8>) -> Transfer {
+    let (own, fold) = (Some(rank), element.fold(op));
+    Transfer::new(Layout::Lanes { count, own, fold }, input, Vec::new())
 }

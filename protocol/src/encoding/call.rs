@@ -88,22 +88,41 @@ impl Buffers {
     const MAX_COUNT: usize = 256;
     const MAX_BYTES: usize = 64 << 20;
 
-    pub fn take(&mut self) -> Vec<u8> {
-        self.0.pop().unwrap_or_default()
+    /// One that has room for `len` bytes, if there is one: fresh memory costs more than the copy.
+    pub fn take(&mut self, len: usize) -> Vec<u8> {
+        match self.0.iter().rposition(|buffer| buffer.capacity() >= len) {
+            Some(place) => self.0.swap_remove(place),
+            None => self.0.pop().unwrap_or_default(),
+        }
     }
 
     pub fn give(&mut self, mut buffer: Vec<u8>) {
-        if self.0.len() < Self::MAX_COUNT && buffer.capacity() <= Self::MAX_BYTES {
+        if self.has_room_for(buffer.capacity()) {
             buffer.clear();
             self.0.push(buffer);
         }
     }
+
+    /// Among calls of mixed sizes every buffer grows to the largest in time, so few large ones stay.
+    fn has_room_for(&self, bytes: usize) -> bool {
+        const SMALL: usize = 4 << 10;
+        const MAX_LARGE: usize = 16;
+        const ALWAYS_KEPT: usize = 1 << 20;
+        let sizes = self.0.iter().map(Vec::capacity);
+        let large = || sizes.clone().filter(|&size| size > SMALL);
+        let is_cheap = || bytes <= SMALL || large().sum::<usize>() + bytes <= ALWAYS_KEPT;
+        self.0.len() < Self::MAX_COUNT
+            && bytes <= Self::MAX_BYTES
+            && (is_cheap() || large().count() < MAX_LARGE)
+    }
 }
 
 /// A call under way on one rank: one transfer, or for a block-scaled sum, two or three.
-pub(crate) struct Exchange {
-    transfer: Transfer,
-    block: Option<Box<BlockSum>>,
+pub(crate) struct Exchange(Way);
+
+enum Way {
+    Plain(Transfer),
+    Blocks(Box<BlockSum>),
 }
 
 impl Exchange {
@@ -116,8 +135,7 @@ impl Exchange {
         buffers: &mut Buffers,
     ) -> Exchange {
         let (rank, element) = (rank.index(), call.element);
-        let mut input = buffers.take();
-        input.extend_from_slice(data);
+        let mut input = buffers.take(data.len());
         let lanes = |fold| Layout::Lanes {
             count: ranks,
             own: Some(rank),
@@ -129,18 +147,10 @@ impl Exchange {
                 8 => Layout::Limbs,
                 narrow => Layout::Widened(narrow),
             },
-            Collective::AllReduce(op) => {
-                if op.is_logical() {
-                    to_truth_values(&mut input, element.width());
-                }
-                lanes(element.fold(op))
-            }
+            Collective::AllReduce(op) => lanes(element.fold(op)),
             Collective::BlockSum => {
-                let (block, transfer) = BlockSum::start(element, rank, ranks, input);
-                return Exchange {
-                    transfer,
-                    block: Some(Box::new(block)),
-                };
+                let sum = BlockSum::start(element, rank, ranks, data, input);
+                return Exchange(Way::Blocks(Box::new(sum)));
             }
             Collective::Broadcast { root } => Layout::Lanes {
                 count: 1,
@@ -150,43 +160,62 @@ impl Exchange {
             Collective::AllGather => lanes(None),
             Collective::Barrier => Layout::Words,
         };
-        Exchange {
-            transfer: Transfer::new(layout, input, buffers.take()),
-            block: None,
+        input.extend_from_slice(data);
+        if matches!(call.collective, Collective::AllReduce(op) if op.is_logical()) {
+            to_truth_values(&mut input, element.width());
         }
+        let output = buffers.take(layout.output_len(data.len()));
+        Exchange(Way::Plain(Transfer::new(layout, input, output)))
     }
 
     /// The length of the current transfer's stream.
     pub fn stream_len(&self) -> usize {
-        self.transfer.len()
+        match &self.0 {
+            Way::Plain(transfer) => transfer.len(),
+            Way::Blocks(sum) => sum.len(),
+        }
     }
 
     /// Whether another transfer may follow this one. If so, later calls must wait, since their
     /// packet numbers are not known yet.
     pub fn is_open_ended(&self) -> bool {
-        self.block.is_some()
+        matches!(self.0, Way::Blocks(_))
     }
 
+    /// A part of the stream cannot be encoded again once its sum has been decoded.
     #[inline]
     pub fn encode(&self, offset: usize, out: &mut [u8]) {
-        self.transfer.encode(offset, out);
+        match &self.0 {
+            Way::Plain(transfer) => transfer.encode(offset, out),
+            Way::Blocks(sum) => sum.encode(offset, out),
+        }
     }
 
     #[inline]
-    pub fn decode(&mut self, offset: usize, sum: &[u8]) {
-        self.transfer.decode(offset, sum);
+    pub fn decode(&mut self, offset: usize, words: &[u8]) {
+        match &mut self.0 {
+            Way::Plain(transfer) => transfer.decode(offset, words),
+            Way::Blocks(sum) => sum.decode(offset, words),
+        }
     }
 
     /// After the last packet of a transfer: starts the next one, or returns false.
     pub fn advance(&mut self) -> bool {
-        self.block
-            .as_mut()
-            .is_some_and(|block| block.advance(&mut self.transfer))
+        match &mut self.0 {
+            Way::Plain(_) => false,
+            Way::Blocks(sum) => sum.advance(),
+        }
     }
 
     pub fn into_result(self, buffers: &mut Buffers) -> Vec<u8> {
-        buffers.give(self.transfer.input);
-        self.transfer.output
+        match self.0 {
+            Way::Plain(transfer) => {
+                let (result, spare) = transfer.into_output();
+                buffers.give(spare);
+                result
+            }
+            Way::Blocks(sum) => sum.into_result(),
+        }
     }
 }
 

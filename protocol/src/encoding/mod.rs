@@ -6,6 +6,7 @@
 mod block;
 mod call;
 mod element;
+mod scale;
 mod transfer;
 
 pub use block::BLOCK_LEN;

@@ -4,7 +4,7 @@ use super::element::Fold;
 
 #[derive(Clone, Copy)]
 pub(super) enum Layout {
-    /// 32-bit integers, as they are.
+    /// 32-bit integers, as they are. Each sum takes the place of its input, which is in the cache.
     Words,
     /// Integers of this many bytes, fewer than 4, each in a word of its own.
     Widened(usize),
@@ -20,29 +20,53 @@ pub(super) enum Layout {
     },
 }
 
+impl Layout {
+    /// The memory that a result needs beside its input of `len` bytes.
+    pub fn output_len(self, len: usize) -> usize {
+        match self {
+            Layout::Words => 0,
+            Layout::Lanes {
+                count, fold: None, ..
+            } => count * len,
+            _ => len,
+        }
+    }
+}
+
 /// Each plane's shift and mask.
 const LIMBS: [(u32, u64); 3] = [(0, 0xffff), (16, 0xffff), (32, 0xffff_ffff)];
 
 pub(super) struct Transfer {
     layout: Layout,
-    pub input: Vec<u8>,
-    pub output: Vec<u8>,
+    input: Vec<u8>,
+    output: Vec<u8>,
 }
 
 impl Transfer {
     /// `output` only lends its memory.
     pub fn new(layout: Layout, input: Vec<u8>, mut output: Vec<u8>) -> Transfer {
         output.clear();
-        output.reserve(match layout {
-            Layout::Lanes {
-                count, fold: None, ..
-            } => count * input.len(),
-            _ => input.len(),
-        });
+        output.reserve(layout.output_len(input.len()));
         Transfer {
             layout,
             input,
             output,
+        }
+    }
+
+    /// The result, once the whole stream has been decoded.
+    pub fn output(&self) -> &[u8] {
+        match self.layout {
+            Layout::Words => &self.input,
+            _ => &self.output,
+        }
+    }
+
+    /// The result, and a spare buffer.
+    pub fn into_output(self) -> (Vec<u8>, Vec<u8>) {
+        match self.layout {
+            Layout::Words => (self.input, self.output),
+            _ => (self.output, self.input),
         }
     }
 
@@ -99,7 +123,8 @@ impl Transfer {
     pub fn decode(&mut self, offset: usize, sum: &[u8]) {
         let output = &mut self.output;
         match self.layout {
-            Layout::Words | Layout::Lanes { fold: None, .. } => output.extend_from_slice(sum),
+            Layout::Words => self.input[offset..][..sum.len()].copy_from_slice(sum),
+            Layout::Lanes { fold: None, .. } => output.extend_from_slice(sum),
             Layout::Widened(width) => {
                 for word in sum.chunks_exact(4) {
                     output.extend_from_slice(&word[..width]);
@@ -130,15 +155,15 @@ impl Transfer {
 }
 
 /// The part of a packet that lies in one lane.
-struct Piece {
-    lane: usize,
+pub(super) struct Piece {
+    pub lane: usize,
     /// Where in the lane it starts.
     start: usize,
-    in_packet: std::ops::Range<usize>,
+    pub in_packet: std::ops::Range<usize>,
 }
 
 /// Cuts `len` bytes at `offset` in the stream at the borders of lanes of `lane_len` bytes.
-fn pieces(offset: usize, len: usize, lane_len: usize) -> impl Iterator<Item = Piece> {
+pub(super) fn pieces(offset: usize, len: usize, lane_len: usize) -> impl Iterator<Item = Piece> {
     let mut done = 0;
     std::iter::from_fn(move || {
         (done < len).then(|| {

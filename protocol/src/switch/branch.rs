@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::control::Turn;
+use super::turn::Turn;
 use super::{JobSpec, Notice, Progress, Uplink};
 use crate::client::{Lease, Membership};
 use crate::wire::control::{Berth, Hop, Message, Relayed, Welcome};

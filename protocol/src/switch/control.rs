@@ -7,11 +7,12 @@ use super::gate::Gate;
 use super::registry::Registry;
 use super::relay::Relay;
 use super::roster::{Enrolment, Rejection, Roster};
+use super::turn::{House, Notice, Turn};
 use super::{Counters, Dataplane, Event, Replies};
-use crate::wire::control::{Fault, Message, StatusQuery};
+use crate::wire::control::{Message, StatusQuery};
 use crate::wire::data::Header;
 use crate::wire::status::Status;
-use crate::{Key, MAX_JOBS, Nonce, Peer, Shape, Time};
+use crate::{Key, MAX_JOBS, Nonce, Peer, Time};
 
 /// How often [`Control::tick`] wants to be called.
 pub const TICK: Duration = Duration::from_millis(20);
@@ -43,16 +44,6 @@ impl Policy {
     }
 }
 
-/// Something that an operator would like to see logged.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
-    Started { name: String, shape: Shape },
-    Enrolled { name: String, ranks: u16 },
-    Ended { name: String, fault: Option<Fault> },
-    UpstreamAnswers { payload: u16 },
-    UpstreamSilent,
-}
-
 pub struct Control {
     role: Role,
     house: House,
@@ -65,57 +56,6 @@ enum Role {
     Root(Registry),
     Leaf(Relay),
     SwitchMl(Roster),
-}
-
-/// What all roles keep.
-pub(super) struct House {
-    pub gate: Gate,
-    pub notices: Vec<Notice>,
-    max_jobs: usize,
-    draining: bool,
-}
-
-impl House {
-    pub fn is_draining(&self) -> bool {
-        self.draining
-    }
-
-    /// Whether a switch that holds `jobs` takes another.
-    pub fn check_room(&self, jobs: usize) -> Result<(), String> {
-        if self.draining {
-            Err(
-                "the switch is draining, and takes no new job; try again after its restart"
-                    .to_owned(),
-            )
-        } else {
-            self.check_limit(jobs)
-        }
-    }
-
-    /// The same for a job whose ranks were let in before any drain.
-    pub fn check_limit(&self, jobs: usize) -> Result<(), String> {
-        if jobs >= self.max_jobs {
-            Err(format!(
-                "the switch is full: it holds {jobs} jobs; try again when one has ended"
-            ))
-        } else {
-            Ok(())
-        }
-    }
-}
-
-/// All that a role touches while it handles one message or one tick.
-pub(super) struct Turn<'a> {
-    pub now: Time,
-    pub house: &'a mut House,
-    pub plane: &'a mut dyn Dataplane,
-    pub out: &'a mut dyn Replies,
-}
-
-impl Turn<'_> {
-    pub fn send(&mut self, to: Peer, message: &Message) {
-        self.out.send(to, &message.to_bytes(), &[]);
-    }
 }
 
 impl Control {
@@ -276,6 +216,13 @@ impl Control {
             });
         }
         if let Err(reason) = gate.check_key(cookie, nonce, query.proof.as_ref()) {
+            return Some(Message::Refused { nonce, reason });
+        }
+        if !gate.is_keyed() && matches!(&self.role, Role::Leaf(relay) if relay.serves_key_holders())
+        {
+            let reason = "this leaf's ranks hold a key, and it has none by which to check who may \
+                          read about them; start it with --key-file"
+                .to_owned();
             return Some(Message::Refused { nonce, reason });
         }
         if !self.snapshots.iter().any(|(owner, _)| *owner == nonce) {

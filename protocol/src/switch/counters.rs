@@ -65,7 +65,7 @@ impl Counters {
             .into_iter()
             .filter(|event| event.is_drop())
             .map(|event| self[event])
-            .sum()
+            .fold(0, u64::saturating_add)
     }
 }
 

@@ -6,9 +6,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::control::Turn;
 use super::member::Member;
 use super::origin::{Origin, Tree};
+use super::turn::Turn;
 use super::{JobSpec, Notice, Progress};
 use crate::wire::control::{Fault, Join, Message, Welcome};
 use crate::wire::status::{JobStatus, MemberStatus};

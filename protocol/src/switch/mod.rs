@@ -12,13 +12,15 @@ mod relay;
 mod roster;
 mod table;
 mod tables;
+mod turn;
 mod upstream;
 
-pub use control::{Control, Notice, Policy, TICK};
+pub use control::{Control, Policy, TICK};
 pub use counters::{Counters, Event};
 pub use roster::{BUSY_FOR, Enrolment, Rejection};
 pub(crate) use table::lock;
 pub use tables::Tables;
+pub use turn::Notice;
 
 pub use crate::Peer;
 use crate::{JobId, JobKey, Rank, RankSet, Seq, Shape};
@@ -27,6 +29,15 @@ use crate::{JobId, JobKey, Rank, RankSet, Seq, Shape};
 pub trait Replies {
     /// Queues one datagram, made of `head` followed by `payload`.
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]);
+
+    /// Queues the same datagram for each of `peers`.
+    #[inline]
+    fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8])
+    where
+        Self: Sized,
+    {
+        peers.for_each(|peer| self.send(peer, head, payload));
+    }
 }
 
 impl Replies for Vec<(Peer, Vec<u8>)> {
@@ -123,6 +134,12 @@ pub struct Limits {
     pub max_payload: u16,
     /// The bytes of datagrams that can wait for the engine. A job's windows must fit in it.
     pub queue_bytes: usize,
+}
+
+impl Limits {
+    /// The queue of an engine that reads a driver's ring: 512 frames of standard size. A veth's
+    /// ring holds 256 frames, and a NIC's about 1,024.
+    pub const RING_BYTES: usize = 512 * 1472;
 }
 
 /// The control interface of an engine. Errors are sentences for the ranks' users.

@@ -7,8 +7,11 @@ use super::Limits;
 use crate::wire::control::{Berth, Hop, Message, Relayed};
 use crate::wire::data::HEADER_LEN;
 use crate::wire::frame::IP_UDP_LEN;
-use crate::wire::{SMALLEST_MTU, payload_for_mtu};
-use crate::{MAX_RANKS, Peer, Rank, Shape};
+use crate::wire::{MAX_DATAGRAM, SMALLEST_MTU, payload_for_mtu};
+use crate::{BASIC_WINDOW, MAX_RANKS, Peer, Rank, Shape};
+
+/// Only smaller packets get a wider window, which bounds a job's memory.
+const WINDOW_BYTES: usize = BASIC_WINDOW as usize * MAX_DATAGRAM;
 
 /// Where a request came from.
 #[derive(Clone, Debug)]
@@ -127,8 +130,7 @@ impl Tree {
             .switches
             .iter()
             .map(|node| node.queue_bytes / usize::from(node.children))
-            .min()
-            .unwrap_or(0);
+            .fold(WINDOW_BYTES, usize::min);
         // Where the queues are short, smaller packets come before a window of fewer than two.
         let crowded =
             payload_for_mtu((share / 2 + IP_UDP_LEN).clamp(SMALLEST_MTU, u16::MAX.into())) as u16;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::control::Turn;
 use super::job::{Contest, Job};
 use super::origin::Origin;
+use super::turn::Turn;
 use super::{Dataplane, Notice, TICK};
 use crate::wire::control::{Fault, Join, Message};
 use crate::wire::status::JobStatus;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Dataplane;
 use super::branch::Branch;
-use super::control::Turn;
+use super::turn::Turn;
 use super::upstream::Upstream;
 use crate::wire::control::{Hop, Join, MAX_HOPS, Message, Relayed, Welcome};
 use crate::wire::data::Header;
@@ -24,6 +24,8 @@ pub(super) struct Relay {
     branches: BTreeMap<JobKey, Branch>,
     /// The ranks below that wait for their job to form, and until when they count.
     waiting: BTreeMap<Nonce, Time>,
+    /// Since the leaf last had no job, the root has welcomed a rank that showed a key.
+    serves_key_holders: bool,
 }
 
 impl Relay {
@@ -32,6 +34,7 @@ impl Relay {
             upstream: Upstream::new(now, upstream, nonce),
             branches: BTreeMap::new(),
             waiting: BTreeMap::new(),
+            serves_key_holders: false,
         }
     }
 
@@ -41,6 +44,10 @@ impl Relay {
 
     pub fn has_waiting_ranks(&self) -> bool {
         !self.waiting.is_empty()
+    }
+
+    pub fn serves_key_holders(&self) -> bool {
+        self.serves_key_holders
     }
 
     pub fn job_count(&self) -> usize {
@@ -82,6 +89,7 @@ impl Relay {
             .tick(turn, !self.branches.is_empty(), &mut datagrams);
         self.branches
             .retain(|_, branch| branch.tick(turn, &mut datagrams));
+        self.serves_key_holders &= !self.branches.is_empty();
         for datagram in datagrams {
             turn.out.send(self.upstream.peer, &datagram, &[]);
         }
@@ -138,9 +146,10 @@ impl Relay {
             Message::StatusQuery(_) => return false,
             _ => {}
         }
+        let shows_key = matches!(&request, Message::Join(join) if join.proof.is_some());
         hops.push(Hop {
             peer,
-            signature: turn.house.gate.sign(("hop", peer)),
+            signature: signature(turn, peer, shows_key),
             max_payload: self.upstream.payload(),
             queue_bytes: turn
                 .plane
@@ -174,10 +183,11 @@ impl Relay {
         note: String,
         mut reply: Message,
     ) -> bool {
-        let Some(hop) = hops
-            .pop()
-            .filter(|hop| hop.signature == turn.house.gate.sign(("hop", hop.peer)))
-        else {
+        let Some(hop) = hops.pop() else {
+            return false;
+        };
+        let is_signed = |&shows_key: &bool| hop.signature == signature(turn, hop.peer, shows_key);
+        let Some(showed_key) = [false, true].into_iter().find(is_signed) else {
             return false;
         };
         self.upstream.peer = from;
@@ -191,6 +201,7 @@ impl Relay {
             }
             Message::Welcome(welcome) => {
                 self.waiting.remove(&welcome.nonce);
+                self.serves_key_holders |= showed_key;
                 return self.welcome(turn, &hop, hops, note, welcome);
             }
             _ => {}
@@ -239,4 +250,9 @@ impl Relay {
         );
         true
     }
+}
+
+/// It comes back with the reply, and so remembers for the leaf whether the request showed a key.
+fn signature(turn: &Turn, peer: Peer, shows_key: bool) -> u64 {
+    turn.house.gate.sign(("hop", peer, shows_key))
 }

@@ -6,13 +6,13 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use super::control::{House, Turn};
+use super::turn::{House, Turn};
 use super::{Dataplane, JobSpec, Notice};
 use crate::switchml::packet::MAX_PAYLOAD;
 use crate::switchml::{MAX_WORKERS, job_name};
 use crate::wire::control::Message;
 use crate::wire::status::{JobStatus, MemberStatus};
-use crate::{JobId, JobKey, MAX_WINDOW, Peer, Rank, Shape, Time};
+use crate::{BASIC_WINDOW, JobId, JobKey, Peer, Rank, Shape, Time};
 
 /// A session that finished a sum this recently is not replaced.
 pub const BUSY_FOR: Duration = Duration::from_millis(250);
@@ -62,7 +62,7 @@ impl Session {
     fn shape(&self) -> Option<Shape> {
         self.addresses.iter().all(Option::is_some).then_some(Shape {
             ranks: self.addresses.len() as u16,
-            window: MAX_WINDOW,
+            window: BASIC_WINDOW,
             payload: MAX_PAYLOAD as u16,
         })
     }
@@ -171,7 +171,7 @@ impl Roster {
             self.last_sum = Some(turn.now);
         }
         let used = session.since.max(self.last_sum.unwrap_or_default());
-        if turn.house.is_draining() && turn.now >= used + ENDED_AFTER {
+        if turn.house.draining && turn.now >= used + ENDED_AFTER {
             self.end(turn.house, turn.plane);
         }
     }

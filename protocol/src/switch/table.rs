@@ -115,9 +115,7 @@ impl Table {
                 ..header
             }
             .to_bytes();
-            for &peer in &self.spec.peers {
-                out.send(peer, &head, sum);
-            }
+            out.send_to_all(self.spec.peers.iter().copied(), &head, sum);
         }
         let mut send = |to, header: Header, payload| out.send(to, &header.to_bytes(), payload);
         match action {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Notice;
-use super::control::Turn;
+use super::turn::Turn;
 use crate::client::Prober;
 use crate::wire::data::Header;
 use crate::{Nonce, Peer, Time};

@@ -14,7 +14,7 @@ use super::transfer::Transfer;
 use super::{MAX_WORKERS, SLOTS};
 use crate::client::{CallId, Cause, Outbox, Stats, Transmission, Window};
 use crate::encoding::{Buffers, Call};
-use crate::{CallHash, MAX_WINDOW, Rank, Seq, Time};
+use crate::{BASIC_WINDOW, CallHash, Rank, Seq, Time};
 
 /// The slots of each size. They share none, because three of a Tofino's pipes see only the large
 /// packets, and would miss a slot's turns.
@@ -109,8 +109,8 @@ impl Client {
             largest: Size::Small,
             in_flight: 1,
             probe_answered: false,
-            window: Window::new(MAX_WINDOW, FIRST_ROUND_TRIP),
-            sums: vec![([0; 2], [0; MAX_PAYLOAD]); MAX_WINDOW.into()],
+            window: Window::new(BASIC_WINDOW, FIRST_ROUND_TRIP),
+            sums: vec![([0; 2], [0; MAX_PAYLOAD]); BASIC_WINDOW.into()],
             active: VecDeque::new(),
             gated: 0,
             end: Seq(0),
@@ -125,7 +125,7 @@ impl Client {
 
     /// All ranks must do this alike, with no call under way. It starts the statistics afresh.
     pub fn widen(&mut self, largest: Size, in_flight: usize) {
-        (self.largest, self.in_flight) = (largest, in_flight.clamp(1, MAX_WINDOW.into()));
+        (self.largest, self.in_flight) = (largest, in_flight.clamp(1, BASIC_WINDOW.into()));
         self.stats = Stats::default();
     }
 

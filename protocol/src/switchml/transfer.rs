@@ -9,7 +9,7 @@ use crate::Rank;
 use crate::encoding::{Buffers, Call, Collective, Exchange, Op, Type};
 
 /// The most packets that open a float sum with exponents alone. No window is larger.
-const MAX_LEAD: usize = crate::MAX_WINDOW as usize;
+const MAX_LEAD: usize = crate::BASIC_WINDOW as usize;
 
 pub(super) struct Transfer {
     pub size: Size,
@@ -50,7 +50,7 @@ impl Transfer {
         let blocks = exchange.stream_len().div_ceil(size.bytes()).max(1);
         let (mut own, mut lead) = (Vec::new(), 0);
         if scaled && !data.is_empty() {
-            (own, lead) = (buffers.take(), blocks.min(window));
+            (own, lead) = (buffers.take(0), blocks.min(window));
             own.extend(
                 data.chunks(size.bytes())
                     .map(|it| floats::exponent(it) as u8),

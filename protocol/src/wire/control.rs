@@ -4,7 +4,9 @@
 
 use super::field::{Field, enum_fields, struct_fields};
 use super::{MAGIC, VERSION};
-use crate::{JobKey, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList, Seq, Shape};
+use crate::{
+    BASIC_WINDOW, JobKey, MAX_RANKS, MAX_WINDOW, Nonce, Peer, Proof, Rank, RankList, Seq, Shape,
+};
 
 /// Every request is padded to this size. Until a sender has shown a cookie, or in answer to a
 /// heartbeat, no reply is longer: the switch cannot amplify traffic at a forged source.
@@ -172,8 +174,49 @@ pub enum Message {
     },
 }
 
+/// A window above [`BASIC_WINDOW`] follows the other fields, where a switch that would refuse it
+/// does not look. A leaf of that kind drops it, so every switch on the way has its say.
+impl Field for Join {
+    fn put(&self, out: &mut Vec<u8>) {
+        let window = self.offer.window.min(BASIC_WINDOW);
+        self.nonce.put(out);
+        self.cookie.put(out);
+        self.roll.put(out);
+        self.rank.put(out);
+        Shape {
+            window,
+            ..self.offer
+        }
+        .put(out);
+        self.timeout_ms.put(out);
+        self.name.put(out);
+        self.proof.put(out);
+        if self.offer.window > BASIC_WINDOW {
+            self.offer.window.put(out);
+        }
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Join> {
+        let mut join = Join {
+            nonce: Field::take(input)?,
+            cookie: Field::take(input)?,
+            roll: Field::take(input)?,
+            rank: Field::take(input)?,
+            offer: Field::take(input)?,
+            timeout_ms: Field::take(input)?,
+            name: Field::take(input)?,
+            proof: Field::take(input)?,
+        };
+        join.offer.window = join.offer.window.min(BASIC_WINDOW);
+        let wide = u16::take(input).filter(|wide| wide.is_power_of_two());
+        if let (BASIC_WINDOW, Some(wide)) = (join.offer.window, wide) {
+            join.offer.window = wide.clamp(BASIC_WINDOW, MAX_WINDOW);
+        }
+        Some(join)
+    }
+}
+
 struct_fields! {
-    Join { nonce, cookie, roll, rank, offer, timeout_ms, name, proof }
     Welcome { nonce, job, shape, rank, place, heartbeat_ms, timeout_ms, engine }
     Relayed { hops, note, datagram }
     Hop { peer, signature, max_payload, queue_bytes, berth }

@@ -1,0 +1,195 @@
+//! Congestion control: how many of a rank's packets may be without their sums.
+//!
+//! The cap falls at most once a round, which is the time that a packet takes to be answered.
+//! A job moves at the pace of its smallest cap, so one rank's cut relieves every link.
+//!
+//! | A round has | The cap |
+//! |---|---|
+//! | our own losses in a row, as when a burst overflows a queue | halves |
+//! | any rank's loss behind a queue, on a path that lately overflowed | falls by a quarter |
+//! | only slow sums, as the rounds before had | halves |
+//! | the same, at a small cap | stays, and that delay counts as other people's |
+//! | a prompt sum | grows by one, or doubles if no sum would then be slow, and none was lost |
+//!
+//! Other losses are taken for noise, which sending less would not cure.
+
+use std::time::Duration;
+
+use super::timer::Nanos;
+use crate::Seq;
+
+/// The cap before anything is known of the path.
+const FIRST: u32 = 64;
+/// Delay cuts the cap no further, as later sums must be able to reveal a loss.
+const SMALL: u32 = 8;
+const LEAST: u32 = 2;
+/// A sum is never slow before this. Ranks that share a core keep each other waiting for as long.
+const TOLERATED: Nanos = 4_000_000;
+/// A delay below this shows no queue: a host takes as long to go through a batch.
+const UNQUEUED: Nanos = 100_000;
+/// A late rank delays one window of packets, which can fall into two rounds.
+const SLOW_ROUNDS: u32 = 3;
+/// This many losses in a row are an overflow.
+const RUN: u32 = 3;
+/// So are `EXCESS` more than one in `NOISE` packets.
+const NOISE: u64 = 20;
+const EXCESS: u64 = 10;
+/// For how many rounds an overflow is remembered.
+const WARY_ROUNDS: u32 = 128;
+
+pub(super) struct Cap {
+    packets: u32,
+    window: u32,
+    round: Round,
+    /// The least delay of the last round.
+    delay: Nanos,
+    /// The delay of the path without our packets.
+    unloaded: Nanos,
+    slow_rounds: u32,
+    wary_rounds: u32,
+    /// The latest loss, and the length of the run that it ends.
+    run: (Seq, u32),
+    /// The packet by which noise would account for all losses so far.
+    excused_at: Seq,
+    /// Packets before this were sent under a cap that has since been cut.
+    cut_at: Seq,
+    /// The last packet of the latest burst that began with none in flight.
+    burst_end: Seq,
+}
+
+struct Round {
+    /// The sum of this packet, or of a later one, ends it.
+    end: Seq,
+    least_delay: Nanos,
+    /// Endless if a packet may have been lost.
+    most_delay: Nanos,
+    /// Whether a packet had to wait for room. Other rounds say nothing about the cap.
+    full: bool,
+}
+
+impl Round {
+    fn until(end: Seq) -> Round {
+        Round {
+            end,
+            least_delay: Nanos::MAX,
+            most_delay: 0,
+            full: false,
+        }
+    }
+}
+
+impl Cap {
+    /// The first window already waits behind itself, so `round_trip` must come from before it.
+    pub fn new(window: u16, round_trip: Duration) -> Cap {
+        Cap {
+            packets: FIRST.min(window.into()),
+            window: window.into(),
+            round: Round::until(Seq(0)),
+            delay: 0,
+            unloaded: round_trip.as_nanos() as Nanos,
+            slow_rounds: 0,
+            wary_rounds: 0,
+            run: (Seq(0), 0),
+            excused_at: Seq(0),
+            cut_at: Seq(0),
+            burst_end: Seq(0),
+        }
+    }
+
+    pub fn packets(&self) -> u64 {
+        self.packets.into()
+    }
+
+    /// A packet has to wait for room.
+    pub fn note_full(&mut self) {
+        self.round.full = true;
+    }
+
+    /// Packets up to `last` leave with none in flight. Only the last shows the queue that they make.
+    pub fn note_burst(&mut self, last: Seq) {
+        self.burst_end = last;
+    }
+
+    /// A sum has overtaken another, which may turn out to be lost.
+    pub fn note_disorder(&mut self) {
+        self.round.most_delay = Nanos::MAX;
+    }
+
+    /// The sum of `seq` came `delay` after its only transmission. `next` is the first unsent.
+    #[inline]
+    pub fn note_delay(&mut self, seq: Seq, delay: Nanos, next: Seq) {
+        self.unloaded = self.unloaded.min(delay);
+        if seq < self.burst_end {
+            return;
+        }
+        self.round.least_delay = self.round.least_delay.min(delay);
+        self.round.most_delay = self.round.most_delay.max(delay);
+        if seq >= self.round.end {
+            let round = std::mem::replace(&mut self.round, Round::until(next));
+            self.delay = round.least_delay;
+            if round.full {
+                self.adapt(round.most_delay, next);
+            }
+        }
+    }
+
+    /// Past `least`, and well past the delay of the path. Half of that limit is less than
+    /// `unloaded`, so a cut shows if `unloaded` is too high.
+    fn limit(&self, least: Nanos) -> Nanos {
+        least.max(self.unloaded.saturating_add(self.unloaded / 2))
+    }
+
+    fn adapt(&mut self, most_delay: Nanos, next: Seq) {
+        self.wary_rounds = self.wary_rounds.saturating_sub(1);
+        let limit = self.limit(TOLERATED);
+        if self.delay <= limit {
+            self.slow_rounds = 0;
+            let doubled = most_delay.saturating_add(most_delay.saturating_sub(self.unloaded));
+            let free = self.wary_rounds == 0 && doubled <= limit;
+            return self.set(self.packets + if free { self.packets } else { 1 });
+        }
+        self.slow_rounds += 1;
+        if self.slow_rounds < SLOW_ROUNDS {
+            return;
+        }
+        self.slow_rounds = 0;
+        if self.packets > SMALL {
+            self.cut(SMALL.max(self.packets / 2), next);
+        } else {
+            // To go on yielding would hand the link to whoever fills its queue.
+            self.unloaded = self.delay;
+        }
+    }
+
+    /// It took our repeat to get the sum of `seq`.
+    pub fn note_loss(&mut self, seq: Seq, next: Seq) {
+        let (latest, length) = self.run;
+        self.run = (seq, if seq == latest + 1 { length + 1 } else { 1 });
+        let limit = seq + EXCESS * NOISE;
+        self.excused_at = limit.min(self.excused_at.max(seq) + NOISE);
+        let overflowed = self.run.1 >= RUN;
+        if overflowed || self.excused_at == limit {
+            self.wary_rounds = WARY_ROUNDS;
+        }
+        if overflowed && seq >= self.cut_at {
+            self.cut(self.packets / 2, next);
+        }
+    }
+
+    /// Later sums have come without that of `seq`. It takes another round to learn whose loss
+    /// that was, which is too long to go on filling a queue.
+    pub fn note_gap(&mut self, seq: Seq, next: Seq) {
+        if seq >= self.cut_at && self.wary_rounds > 0 && self.delay > self.limit(UNQUEUED) {
+            self.cut(3 * self.packets / 4, next);
+        }
+    }
+
+    fn cut(&mut self, packets: u32, next: Seq) {
+        self.set(packets);
+        (self.cut_at, self.round) = (next, Round::until(next));
+    }
+
+    fn set(&mut self, packets: u32) {
+        self.packets = packets.max(LEAST).min(self.window);
+    }
+}

@@ -1,0 +1,55 @@
+//! Counting the faults that really happen, as against those that a scenario allows.
+
+use std::time::Duration;
+
+use wiresum_protocol::Time;
+
+use crate::address::Address;
+use crate::report::{Ending, Outcome};
+
+const LATE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Faults {
+    pub lost: u64,
+    pub duplicated: u64,
+    /// Packets that overtook the one sent just before them, between the same two sockets.
+    pub reordered: u64,
+    /// Packets that took more than a second.
+    pub late: u64,
+    /// Processes that died while they were in a job.
+    pub killed_ranks: u64,
+    pub switch_restarts: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Census {
+    pub faults: Faults,
+    /// When the packet that was last sent arrives, by link and direction.
+    arrivals: Vec<[Time; 2]>,
+}
+
+impl Census {
+    /// A packet is sent, and will arrive after `delay`.
+    pub fn note(&mut self, from: Address, to: Address, now: Time, delay: Duration) {
+        // A link has the number of its lower end. A leaf comes after the switch above it.
+        let (link, upwards) = match (from, to) {
+            (Address::Process(host, socket), _) => (3 * host + socket as usize, true),
+            (_, Address::Process(host, socket)) => (3 * host + socket as usize, false),
+            (Address::Switch(from), Address::Switch(to)) => (3 * from.max(to) + 2, from > to),
+        };
+        if link >= self.arrivals.len() {
+            self.arrivals.resize(link + 1, [Time::ZERO; 2]);
+        }
+        let last = &mut self.arrivals[link][usize::from(upwards)];
+        self.faults.reordered += u64::from(now + delay < *last);
+        self.faults.late += u64::from(delay > LATE);
+        *last = now + delay;
+    }
+
+    pub fn note_end(&mut self, process: &Outcome) {
+        let killed = process.joined.is_some() && process.ending == Ending::Crashed;
+        self.faults.killed_ranks += u64::from(killed);
+    }
+}
