@@ -278,8 +278,15 @@ local function relayed(cursor, tree)
     packet(inner, tree:add(range, "Relayed message"), true)
 end
 
+local wide = number(2, "wide_window", "Window, if above 64")
+
+local function wide_window(cursor, tree)
+    if cursor.stop - cursor.at >= 2 then wide(cursor, tree) end
+end
+
 local MESSAGES = {
-    join = all(nonce, cookie, roll, rank, shape, timeout, shown("name", text("name", "Job name")), proof),
+    join = all(nonce, cookie, roll, rank, shape, timeout, shown("name", text("name", "Job name")), proof,
+        wide_window),
     retry = all(nonce, cookie, number(2, "max_payload", "Largest payload")),
     waiting = all(nonce, roll, shown("missing", number(2, "missing.count", "Missing ranks")), list(missing_rank),
         flag("contested", "Contested")),

@@ -50,7 +50,7 @@ impl<F: FnMut() -> String> Site<F> {
     }
 
     /// `None` until the request's head is whole.
-    fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
+    pub fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
         let request = String::from_utf8_lossy(request);
         if !request.contains("\n\r\n") && !request.contains("\n\n") {
             return None;

@@ -4,7 +4,7 @@ mod config;
 pub mod doctor;
 mod engine;
 mod error;
-mod http;
+pub mod http;
 mod loss;
 mod metrics;
 mod serve;

@@ -32,4 +32,9 @@ impl<R: Replies> Replies for Lossy<R> {
             self.inner.send(to, head, payload);
         }
     }
+
+    fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
+        let lucky = peers.filter(|_| !self.loss.strikes());
+        self.inner.send_to_all(lucky, head, payload);
+    }
 }

@@ -1,5 +1,6 @@
 /* Programs that take the UDP datagrams for the switch's addresses, and leave all else to the kernel. */
 
+#include "door.h"
 #include "listener.h"
 
 /* The part of `sockets` that belongs to one interface. */
@@ -29,7 +30,7 @@ SECTION("xdp") int wiresum_intake(struct xdp_md *context)
 
 	if (!our_frame(context))
 		return XDP_PASS;
-	queues = lookup_index(&interfaces, context->ingress_ifindex);
+	queues = lookup_index(&interfaces, ingress());
 	if (!queues || queue >= queues->count)
 		return XDP_PASS;
 	return bpf_redirect_map(&sockets, queues->first + queue, XDP_PASS);

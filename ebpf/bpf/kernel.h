@@ -4,6 +4,9 @@
 #include <linux/bpf.h>
 #include <linux/types.h>
 
+/* Reading it can panic the kernel; see door.h. */
+#pragma GCC poison ingress_ifindex
+
 #define SECTION(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
 

@@ -168,7 +168,7 @@ SECTION("xdp") int wiresum_pool(struct xdp_md *context)
 	void *end = frame_end(context);
 	struct slot *slot;
 	enum event event;
-	__u32 bit;
+	__u32 bit, interface;
 
 	if ((void *)(packet + 1) > end || !session || !caught_up || !known)
 		return XDP_ABORTED;
@@ -178,7 +178,8 @@ SECTION("xdp") int wiresum_pool(struct xdp_md *context)
 	bit = matches(session->addresses, session->ranks, join_halves(frame->addresses.source_ip));
 	if (!bit)
 		return drop(DROPPED_WRONG_RANK);
-	learn(known, lowest(bit), frame, context->ingress_ifindex);
+	interface = stamped_ingress(frame);
+	learn(known, lowest(bit), frame, interface);
 
 	packet->kind = MESSAGE_TYPE | (packet->kind & SIZE_BITS);
 	if (packet->kind == (MESSAGE_TYPE | SMALL))
@@ -188,7 +189,7 @@ SECTION("xdp") int wiresum_pool(struct xdp_md *context)
 	count(event);
 	if (event == SENT_AGAIN) {
 		turn_back(frame);
-		return bpf_redirect_map(&interfaces, context->ingress_ifindex, XDP_TX);
+		return bpf_redirect_map(&interfaces, interface, XDP_TX);
 	}
 	if (event != COMPLETED)
 		return XDP_DROP;

@@ -1,5 +1,6 @@
 /* The switch's two shared programs: one sorts arriving frames, one addresses copies of a sum. */
 
+#include "door.h"
 #include "events.h"
 #include "listener.h"
 #include "wire.h"
@@ -34,9 +35,9 @@ MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * MAX_RANKS, BPF_F_NO_PREALLOC, struct po
 MAP(interfaces, BPF_MAP_TYPE_DEVMAP_HASH, MAX_INTERFACES, 0, __u32, struct bpf_devmap_val);
 MAP(cursors, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, struct cursors);
 
-INLINE void note_arrival(const struct xdp_md *context, const struct frame *frame)
+INLINE void note_arrival(const struct frame *frame)
 {
-	struct arrival arrival = { context->ingress_ifindex, route_back(frame) };
+	struct arrival arrival = { ingress(), route_back(frame) };
 
 	bpf_map_update_elem(&arrivals, &arrival.back.addresses, &arrival, BPF_ANY);
 }
@@ -54,7 +55,7 @@ SECTION("xdp") int wiresum_switch(struct xdp_md *context)
 		return drop(DROPPED_MALFORMED);
 	if (header->kind >= KIND_JOIN || header->kind == KIND_ECHO) {
 		if (header->kind == KIND_JOIN || header->kind == KIND_RELAYED || header->kind == KIND_ECHO)
-			note_arrival(context, frame);
+			note_arrival(frame);
 		return XDP_PASS;
 	}
 
@@ -69,7 +70,7 @@ SECTION("xdp") int wiresum_switch(struct xdp_md *context)
 		count(ECHOED);
 		header->kind = KIND_ECHO;
 		turn_back(frame);
-		return bpf_redirect_map(&interfaces, context->ingress_ifindex, XDP_TX);
+		return bpf_redirect_map(&interfaces, ingress(), XDP_TX);
 	}
 	bpf_tail_call(context, &jobs, header->job);
 	return drop(DROPPED_WRONG_TOKEN);

@@ -1,5 +1,6 @@
 /* The program that a SwitchML switch attaches. It hands well-formed packets to the session's. */
 
+#include "door.h"
 #include "events.h"
 #include "listener.h"
 #include "switchml.h"
@@ -29,6 +30,7 @@ SECTION("xdp") int wiresum_switchml(struct xdp_md *context)
 	    swap16(frame->udp_length) != UDP_LEN + sizeof(*packet) + len ||
 	    PACKET_HEADERS_LEN + len > context->data_end - context->data)
 		return drop(DROPPED_MALFORMED);
+	stamp_ingress(frame, ingress());
 	bpf_tail_call(context, &session, 0);
 	return drop(DROPPED_WRONG_RANK);
 }

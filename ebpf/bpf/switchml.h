@@ -28,3 +28,15 @@ INLINE __u32 slot_of(const struct packet *packet)
 {
 	return swap16(packet->index) & ~SET_BIT;
 }
+
+/* A session has maps of its own, so it learns the interface from two fields that it never reads. */
+INLINE void stamp_ingress(struct frame *frame, __u32 interface)
+{
+	frame->ip_length = interface;
+	frame->ip_checksum = interface >> 16;
+}
+
+INLINE __u32 stamped_ingress(const struct frame *frame)
+{
+	return frame->ip_length | (__u32)frame->ip_checksum << 16;
+}

@@ -1,12 +1,11 @@
 //! What the kernel says of an interface, as far as it bears on XDP. Asking changes nothing.
 
+use std::ffi::CStr;
 use std::fmt;
 use std::io;
 
-use rustix::net::netlink::GENERIC;
-
 use crate::Error;
-use crate::netlink::{ask, find, find_bytes};
+use crate::netlink::{ask, ask_family, attribute, find, find_bytes};
 
 /// Drivers' limits for XDP on 4 KiB pages mostly lie between this MTU and 3,500.
 pub const SAFE_MTU: u32 = 3000;
@@ -23,10 +22,18 @@ const DEV_GET: u8 = 1;
 const DEV_IFINDEX: u16 = 1;
 const DEV_XDP_FEATURES: u16 = 3;
 
+/// From `linux/ethtool_netlink.h`.
+const FEATURES_GET: u8 = 11;
+const FEATURES_HEADER: u16 = 1 | libc::NLA_F_NESTED as u16;
+const FEATURES_ACTIVE: u16 = 4;
+const HEADER_DEV_INDEX: u16 = 1;
+const BIT_NAME: u16 = 2;
+
 #[derive(Clone, Debug, Default)]
 pub struct Device {
     pub is_up: bool,
     pub is_loopback: bool,
+    pub is_promiscuous: bool,
     pub mtu: u32,
     /// Such as `veth`, `bridge` or `bond`. A NIC has none.
     pub kind: Option<String>,
@@ -47,6 +54,7 @@ pub struct Program {
 pub struct Features {
     pub native: bool,
     pub redirect: bool,
+    pub takes_redirects: bool,
     pub zero_copy: bool,
 }
 
@@ -64,6 +72,7 @@ impl Device {
         Ok(Device {
             is_up: flags & libc::IFF_UP != 0,
             is_loopback: flags & libc::IFF_LOOPBACK != 0,
+            is_promiscuous: flags & libc::IFF_PROMISC != 0,
             mtu: number(&[libc::IFLA_MTU]).unwrap_or(0),
             kind: kind.map(|kind| String::from_utf8_lossy(kind).replace('\0', "")),
             program: program.map(Program::with_id),
@@ -77,6 +86,25 @@ impl Device {
         let never = self.is_loopback || matches!(kind, Some("bridge" | "vlan" | "macvlan"));
         let told = self.features.map(|features| features.native);
         told.or(never.then_some(false))
+    }
+
+    /// Whether the offload is known to be on. `name` is the kernel's, such as `rx-gro`.
+    pub fn has_offload(index: u32, name: &CStr) -> bool {
+        let header = attribute(HEADER_DEV_INDEX, &index.to_ne_bytes());
+        let active = ask_family(
+            c"ethtool",
+            FEATURES_GET,
+            (FEATURES_HEADER, &header),
+            FEATURES_ACTIVE,
+        );
+        // The answer names each that is on, and no other.
+        let name = attribute(BIT_NAME, name.to_bytes_with_nul());
+        active.is_some_and(|active| active.windows(name.len()).any(|part| part == name))
+    }
+
+    /// For a veth that depends on its other end, which may yet change.
+    pub(crate) fn drops_redirects(&self) -> bool {
+        self.kind.is_none() && self.features.is_some_and(|it| !it.takes_redirects)
     }
 
     /// Why the kernel answered an attempt to attach with `source`.
@@ -126,23 +154,13 @@ impl fmt::Display for Program {
 
 impl Features {
     fn read(index: u32) -> Option<Features> {
-        let get = |family, command, attribute, wanted: u16| {
-            let answer = ask(Some(GENERIC), family, &[command, 1, 0, 0], &[attribute]).ok()?;
-            find(&answer[4..], &[wanted]).map(<[u8]>::to_vec)
-        };
-        let family = get(
-            libc::GENL_ID_CTRL as u16,
-            libc::CTRL_CMD_GETFAMILY as u8,
-            (libc::CTRL_ATTR_FAMILY_NAME as u16, &b"netdev\0"[..]),
-            libc::CTRL_ATTR_FAMILY_ID as u16,
-        )?;
-        let family = u16::from_ne_bytes(family.try_into().ok()?);
-        let index = index.to_ne_bytes();
-        let bits = get(family, DEV_GET, (DEV_IFINDEX, &index), DEV_XDP_FEATURES)?;
+        let question = (DEV_IFINDEX, &index.to_ne_bytes()[..]);
+        let bits = ask_family(c"netdev", DEV_GET, question, DEV_XDP_FEATURES)?;
         let bits = u64::from_ne_bytes(bits.try_into().ok()?);
         Some(Features {
             native: bits & 1 != 0,
             redirect: bits & 2 != 0,
+            takes_redirects: bits & 4 != 0,
             zero_copy: bits & 8 != 0,
         })
     }
@@ -151,6 +169,25 @@ impl Features {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_nic_that_says_so_is_taken_to_drop_redirected_frames() {
+        let drops = |kind: Option<&str>, takes: Option<bool>| {
+            let features = takes.map(|takes_redirects| Features {
+                takes_redirects,
+                ..Features::default()
+            });
+            let device = Device {
+                kind: kind.map(str::to_owned),
+                features,
+                ..Device::default()
+            };
+            device.drops_redirects()
+        };
+        assert!(drops(None, Some(false)));
+        assert!(!drops(None, Some(true)) && !drops(None, None));
+        assert!(!drops(Some("veth"), Some(false)));
+    }
 
     #[test]
     fn a_nic_that_refuses_a_jumbo_mtu_as_unsupported_is_not_said_to_lack_xdp() {

@@ -36,6 +36,10 @@ pub enum Error {
     )]
     NoNativeXdp { interface: String },
     #[error(
+        "the driver of {interface} cannot send frames that XDP redirects to it; use another interface or engine"
+    )]
+    NoRedirects { interface: String },
+    #[error(
         "the MTU of {interface}, {mtu}, is too large for XDP; lower it with `ip link set {interface} mtu {SAFE_MTU}`, or use the udp engine and transport"
     )]
     Mtu { interface: String, mtu: u32 },

@@ -5,15 +5,15 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use aya::EbpfLoader;
 use aya::maps::{Array, HashMap, MapData, XskMap};
-use aya::programs::ProgramFd;
 
+use crate::door::Doors;
 use crate::layout::Listener;
 use crate::object::{self, Object};
 use crate::{Attachment, Error};
 
 /// Takes the datagrams for one port of some addresses, on any number of interfaces.
 pub struct Intake {
-    program: ProgramFd,
+    doors: Doors,
     interfaces: HashMap<MapData, u32, [u32; 2]>,
     sockets: XskMap<MapData>,
     used: u32,
@@ -31,7 +31,7 @@ impl Intake {
     }
 
     fn load_program(
-        name: &str,
+        name: &'static str,
         addresses: &[Ipv4Addr],
         port: u16,
         queues: u32,
@@ -47,7 +47,7 @@ impl Intake {
         let mut settings: Array<_, Listener> = object.take_map("listener")?;
         settings.set(0, listener, 0).map_err(Error::from_aya)?;
         Ok(Intake {
-            program,
+            doors: Doors::new(&mut object, name, &program)?,
             interfaces: object.take_map("interfaces")?,
             sockets: object.take_map("sockets")?,
             used: 0,
@@ -69,6 +69,6 @@ impl Intake {
     }
 
     pub fn attach(&self, name: &str, index: u32) -> Result<Attachment, Error> {
-        Attachment::new(&self.program, name, index)
+        Attachment::new(self.doors.open(index)?, name, index)
     }
 }

@@ -4,6 +4,7 @@
 
 mod attach;
 mod device;
+mod door;
 mod error;
 mod intake;
 mod job;
@@ -13,6 +14,7 @@ mod object;
 mod steer;
 mod switch;
 mod switchml;
+mod syscall;
 
 pub use attach::Attachment;
 pub use device::{Device, Features, Program, SAFE_MTU};

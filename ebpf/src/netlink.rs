@@ -1,7 +1,9 @@
 //! One question to the kernel over netlink, and the attributes of its answer.
 
+use std::ffi::CStr;
 use std::io;
 
+use rustix::net::netlink::GENERIC;
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 const HEADER_LEN: usize = 16;
@@ -18,15 +20,9 @@ pub fn ask(
     protocol: Option<Protocol>,
     kind: u16,
     head: &[u8],
-    attributes: &[(u16, &[u8])],
+    attributes: &[u8],
 ) -> io::Result<Vec<u8>> {
-    let mut message = [&[0; HEADER_LEN], head].concat();
-    for (kind, value) in attributes {
-        message.extend((4 + value.len() as u16).to_ne_bytes());
-        message.extend(kind.to_ne_bytes());
-        message.extend(*value);
-        message.resize(message.len().next_multiple_of(4), 0);
-    }
+    let mut message = [&[0; HEADER_LEN], head, attributes].concat();
     let len = message.len() as u32;
     message[..4].copy_from_slice(&len.to_ne_bytes());
     message[4..6].copy_from_slice(&kind.to_ne_bytes());
@@ -46,6 +42,39 @@ pub fn ask(
         _ if body.len() < head.len() => Err(io::ErrorKind::UnexpectedEof.into()),
         _ => Ok(body.to_vec()),
     }
+}
+
+/// Asks a family of generic netlink, and returns the attribute `wanted` of its answer.
+pub fn ask_family(
+    name: &CStr,
+    command: u8,
+    question: (u16, &[u8]),
+    wanted: u16,
+) -> Option<Vec<u8>> {
+    let get = |family, command, (kind, value), wanted| {
+        let head = [command, 1, 0, 0];
+        let answer = ask(Some(GENERIC), family, &head, &attribute(kind, value)).ok()?;
+        find(&answer[head.len()..], &[wanted]).map(<[u8]>::to_vec)
+    };
+    let family = get(
+        libc::GENL_ID_CTRL as u16,
+        libc::CTRL_CMD_GETFAMILY as u8,
+        (libc::CTRL_ATTR_FAMILY_NAME as u16, name.to_bytes_with_nul()),
+        libc::CTRL_ATTR_FAMILY_ID as u16,
+    )?;
+    get(
+        u16::from_ne_bytes(family.try_into().ok()?),
+        command,
+        question,
+        wanted,
+    )
+}
+
+pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    let len = 4 + value.len() as u16;
+    let mut bytes = [&len.to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
 }
 
 /// The value at `path`, which names an attribute and then those nested in it.

@@ -1,5 +1,6 @@
 //! The compiled objects, and typed access to their programs and maps.
 
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use aya::maps::{Map, MapError};
@@ -69,6 +70,15 @@ impl Object {
             ))),
         };
         Ok((verdict?, run.duration))
+    }
+
+    /// Another descriptor of a per-CPU array or a program array.
+    pub fn share(&self, name: &str) -> Result<OwnedFd, Error> {
+        let Some(Map::PerCpuArray(map) | Map::ProgramArray(map)) = self.0.map(name) else {
+            return Err(absent(name));
+        };
+        let copy = map.fd().as_fd().try_clone_to_owned();
+        copy.map_err(|error| Error::Kernel(format!("sharing `{name}`: {error}")))
     }
 
     /// Load the programs first: a map that is dropped can no longer be linked to them.

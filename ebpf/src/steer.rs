@@ -45,6 +45,10 @@ impl Steering {
     }
 
     pub fn attach(&self, name: &str, index: u32) -> Result<Attachment, Error> {
-        Attachment::new(&self.program, name, index)
+        Attachment::new(
+            self.program.try_clone().map_err(Error::from_aya)?,
+            name,
+            index,
+        )
     }
 }

@@ -11,19 +11,19 @@ use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{Counters, Dataplane, JobSpec, Limits, Peer, Progress};
 use zerocopy::FromZeros;
 
+use crate::door::Doors;
 use crate::job::{CounterMap, JobProgram, Ways, read_counters};
 use crate::layout::{Addresses, Arrival, Listener, Port, PortKey};
 use crate::object::{self, Object};
 use crate::{Attachment, Error, MAX_PAYLOAD, missed_program};
 
-/// A veth ring holds 256 frames and a NIC's about 1,024; this is 512 frames of standard size.
-pub(crate) const QUEUE_BYTES: usize = 512 * 1472;
+const RECEIVE: &str = "wiresum_switch";
 
 pub struct SwitchProgram {
     /// Kept because making one parses the kernel's BTF, which is slow.
     loader: EbpfLoader<'static>,
     object: Object,
-    receive: ProgramFd,
+    doors: Doors,
     fan_out: ProgramFd,
     port: u16,
     programs: ProgramArray<MapData>,
@@ -56,13 +56,11 @@ impl SwitchProgram {
         let listener = Listener::new(addresses, port)?;
         let mut loader = EbpfLoader::new();
         let mut object = Object::open(&mut loader, object::SWITCH)?;
-        let (receive, fan_out) = (
-            object.load("wiresum_switch")?,
-            object.load("wiresum_fan_out")?,
-        );
+        let (receive, fan_out) = (object.load(RECEIVE)?, object.load("wiresum_fan_out")?);
         let mut settings: Array<_, Listener> = object.take_map("listener")?;
         settings.set(0, listener, 0).map_err(Error::from_aya)?;
         Ok(SwitchProgram {
+            doors: Doors::new(&mut object, RECEIVE, &receive)?,
             programs: object.take_map("jobs")?,
             interfaces: object.take_map("interfaces")?,
             arrivals: object.take_map("arrivals")?,
@@ -72,14 +70,13 @@ impl SwitchProgram {
             retired: Counters::default(),
             loader,
             object,
-            receive,
             fan_out,
             port,
         })
     }
 
     pub fn attach(&mut self, name: &str, index: u32) -> Result<Attachment, Error> {
-        let attachment = Attachment::new(&self.receive, name, index)?;
+        let attachment = Attachment::for_replying(self.doors.open(index)?, name, index)?;
         self.interfaces
             .insert(index, index, Some(&self.fan_out), 0)
             .map_err(Error::from_aya)?;
@@ -94,7 +91,7 @@ impl SwitchProgram {
 
     /// The same, with the time that the programs took.
     pub fn time_frame(&mut self, frame: &[u8]) -> Result<(Verdict, Duration), Error> {
-        self.object.time_frame("wiresum_switch", frame)
+        self.object.time_frame(RECEIVE, frame)
     }
 
     fn arrival(&self, peer: Peer) -> Result<Arrival, String> {
@@ -143,7 +140,7 @@ impl Dataplane for SwitchProgram {
         Limits {
             engine: "xdp",
             max_payload: MAX_PAYLOAD as u16,
-            queue_bytes: QUEUE_BYTES,
+            queue_bytes: Limits::RING_BYTES,
         }
     }
 

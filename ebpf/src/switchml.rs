@@ -11,10 +11,10 @@ use wiresum_protocol::switchml::packet::MAX_PAYLOAD;
 use wiresum_protocol::{JobId, RankSet};
 use zerocopy::FromZeros;
 
+use crate::door::Doors;
 use crate::job::{CounterMap, read_counters};
 use crate::layout::{Listener, PoolSettings, PoolSlot, PoolWays};
 use crate::object::{self, Object};
-use crate::switch::QUEUE_BYTES;
 use crate::{Attachment, Error, Verdict};
 
 const RECEIVE: &str = "wiresum_switchml";
@@ -23,7 +23,7 @@ pub struct SwitchMlProgram {
     /// Kept because making one parses the kernel's BTF, which is slow.
     loader: EbpfLoader<'static>,
     object: Object,
-    receive: ProgramFd,
+    doors: Doors,
     programs: ProgramArray<MapData>,
     counters: CounterMap,
     interfaces: Vec<u32>,
@@ -42,6 +42,7 @@ impl SwitchMlProgram {
         let mut settings: Array<_, Listener> = object.take_map("listener")?;
         settings.set(0, listener, 0).map_err(Error::from_aya)?;
         Ok(SwitchMlProgram {
+            doors: Doors::new(&mut object, RECEIVE, &receive)?,
             programs: object.take_map("session")?,
             counters: object.take_map("counters")?,
             interfaces: Vec::new(),
@@ -49,13 +50,12 @@ impl SwitchMlProgram {
             retired: Counters::default(),
             loader,
             object,
-            receive,
         })
     }
 
     /// Sessions that are installed later are served there.
     pub fn attach(&mut self, name: &str, index: u32) -> Result<Attachment, Error> {
-        let attachment = Attachment::new(&self.receive, name, index)?;
+        let attachment = Attachment::for_replying(self.doors.open(index)?, name, index)?;
         self.interfaces.push(index);
         Ok(attachment)
     }
@@ -168,7 +168,7 @@ impl Dataplane for SwitchMlProgram {
         Limits {
             engine: "xdp",
             max_payload: MAX_PAYLOAD as u16,
-            queue_bytes: QUEUE_BYTES,
+            queue_bytes: Limits::RING_BYTES,
         }
     }
 

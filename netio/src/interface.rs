@@ -17,6 +17,7 @@ const DRIVER_INFO_LEN: usize = 196;
 const ETHTOOL_GCHANNELS: u32 = 0x3c;
 /// Places in `struct ethtool_channels`, which is nine words.
 const RX_COUNT: usize = 5;
+const TX_COUNT: usize = 6;
 const COMBINED_COUNT: usize = 8;
 
 /// An interface that existed when it was looked up.
@@ -66,13 +67,19 @@ impl Interface {
     /// Most NICs count their queues as combined, and veth as receive queues. A driver that does not
     /// say has one.
     pub fn receive_queues(&self) -> u32 {
+        self.queues(RX_COUNT)
+    }
+
+    pub(crate) fn send_queues(&self) -> u32 {
+        self.queues(TX_COUNT)
+    }
+
+    fn queues(&self, one_way: usize) -> u32 {
         let mut channels = [0; 9];
         channels[0] = ETHTOOL_GCHANNELS;
         // SAFETY: for this command the kernel reads and writes nine words at the pointer.
         let answer = unsafe { ask(self, libc::SIOCETHTOOL, (&raw mut channels).cast()) };
-        answer.map_or(1, |_| {
-            (channels[RX_COUNT] + channels[COMBINED_COUNT]).max(1)
-        })
+        answer.map_or(1, |_| (channels[one_way] + channels[COMBINED_COUNT]).max(1))
     }
 
     pub fn mtu(&self) -> Result<usize, Error> {

@@ -2,6 +2,7 @@
 //!
 //! This crate serves the rest of the workspace; its items are not a stable interface.
 
+mod burst;
 mod cpu;
 pub mod dpdk;
 mod error;
@@ -15,6 +16,7 @@ mod server;
 mod socket;
 mod xsk;
 
+pub use burst::Inbox;
 pub use cpu::{allowed_cpus, pin_to_cpu};
 pub use error::Error;
 pub use frames::{FramePorts, FrameSender};
@@ -23,7 +25,7 @@ pub use interface::{Interface, local_addresses, refuse_bond};
 pub use key::read_key;
 pub use port::{AfXdpPort, Port, RocePort, UdpPort};
 pub use resolve::{ResolveError, resolve};
-pub use server::{Inbox, Server};
+pub use server::Server;
 pub use xsk::{XskPorts, XskSet};
 
 /// Bytes from the kernel's cryptographic generator.

@@ -1,104 +1,31 @@
 //! The switch's UDP socket, which moves datagrams in bursts.
 
+use std::collections::HashSet;
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::net::{SocketAddrV4, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd};
 
+use rustix::net::RecvFlags;
 use wiresum_protocol::switch::{Peer, Replies};
-use wiresum_protocol::wire::{MAX_DATAGRAM, PAYLOAD_UNIT};
+use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
+use wiresum_protocol::{MAX_JOBS, MAX_RANKS};
 
+use crate::burst::{BURST, Batch, Envelope, Inbox};
 use crate::socket;
 
-const BURST: usize = 32;
-/// Past the longest datagram, so that a longer one still looks too long once it is cut.
-const ROOM: usize = MAX_DATAGRAM + PAYLOAD_UNIT;
+/// Replies wait for the end of their burst, or until there are this many bytes or batches.
+const QUEUE_BYTES: usize = 2 * Batch::MAX_BYTES;
+const QUEUE_BATCHES: usize = 2 * MAX_RANKS;
 
 pub struct Server {
     socket: UdpSocket,
     address: SocketAddrV4,
     bytes: Vec<u8>,
-    queued: Vec<(Peer, usize)>,
-}
-
-/// Room for one burst of received datagrams.
-pub struct Inbox {
-    bytes: Vec<[u8; ROOM]>,
-    received: Vec<(Peer, usize)>,
-}
-
-impl Default for Inbox {
-    fn default() -> Inbox {
-        Inbox {
-            bytes: vec![[0; ROOM]; BURST],
-            received: Vec::with_capacity(BURST),
-        }
-    }
-}
-
-impl Inbox {
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Peer, &[u8])> {
-        self.received
-            .iter()
-            .zip(&self.bytes)
-            .map(|(&(peer, len), bytes)| (peer, &bytes[..len]))
-    }
-}
-
-/// What one `mmsghdr` points at.
-#[repr(C)]
-struct Envelope {
-    name: libc::sockaddr_in,
-    data: libc::iovec,
-    control: PacketInfo,
-}
-
-/// The only control message that the socket asks for, as `CMSG_SPACE` would lay it out.
-#[repr(C)]
-struct PacketInfo {
-    header: libc::cmsghdr,
-    info: libc::in_pktinfo,
-}
-
-impl Envelope {
-    fn new(bytes: &mut [u8], peer: Peer) -> Envelope {
-        // SAFETY: these are C structs of integers and pointers, for which zeros are valid.
-        let mut envelope: Envelope = unsafe { std::mem::zeroed() };
-        envelope.name.sin_family = libc::AF_INET as _;
-        envelope.name.sin_port = peer.remote.port().to_be();
-        envelope.name.sin_addr.s_addr = peer.remote.ip().to_bits().to_be();
-        envelope.data = libc::iovec {
-            iov_base: bytes.as_mut_ptr().cast(),
-            iov_len: bytes.len(),
-        };
-        envelope.control.header.cmsg_len =
-            (size_of::<libc::cmsghdr>() + size_of::<libc::in_pktinfo>()) as _;
-        envelope.control.header.cmsg_level = libc::IPPROTO_IP;
-        envelope.control.header.cmsg_type = libc::IP_PKTINFO;
-        envelope.control.info.ipi_spec_dst.s_addr = peer.local.to_bits().to_be();
-        envelope
-    }
-
-    fn peer(&self) -> Peer {
-        let ip = |address: libc::in_addr| Ipv4Addr::from_bits(u32::from_be(address.s_addr));
-        let remote = SocketAddrV4::new(ip(self.name.sin_addr), u16::from_be(self.name.sin_port));
-        Peer::new(remote, ip(self.control.info.ipi_spec_dst))
-    }
-
-    /// A header that points into `self`, which must not move while the header is in use.
-    fn header(&mut self, with_info: bool) -> libc::mmsghdr {
-        // SAFETY: as in `new`.
-        let mut header: libc::mmsghdr = unsafe { std::mem::zeroed() };
-        header.msg_hdr.msg_name = (&raw mut self.name).cast();
-        header.msg_hdr.msg_namelen = size_of_val(&self.name) as _;
-        header.msg_hdr.msg_iov = &raw mut self.data;
-        header.msg_hdr.msg_iovlen = 1;
-        if with_info {
-            header.msg_hdr.msg_control = (&raw mut self.control).cast();
-            header.msg_hdr.msg_controllen = size_of_val(&self.control) as _;
-        }
-        header
-    }
+    /// The ranks of a job share the bytes of its sums.
+    queued: Vec<(Peer, Batch)>,
+    /// The peers that have sent a batch, and so can take one.
+    batching: HashSet<SocketAddrV4>,
 }
 
 impl Server {
@@ -110,9 +37,25 @@ impl Server {
         Ok(Server {
             address: socket::local_address(&socket)?,
             socket,
-            bytes: Vec::with_capacity(BURST * MAX_DATAGRAM),
-            queued: Vec::with_capacity(BURST),
+            bytes: Vec::with_capacity(QUEUE_BYTES + MAX_DATAGRAM),
+            queued: Vec::with_capacity(QUEUE_BATCHES + MAX_RANKS),
+            batching: HashSet::new(),
         })
+    }
+
+    /// From now on batches arrive whole, and their senders are answered in batches. A kernel that
+    /// cannot do this goes on cutting them.
+    pub fn accept_batches(&mut self) {
+        socket::join_batches(&self.socket);
+    }
+
+    /// Sends to `peer` in batches, as if it had sent one.
+    pub fn batch_to(&mut self, peer: SocketAddrV4) {
+        // Sources can be forged, and a peer that is forgotten only has to send another batch.
+        if self.batching.len() == MAX_JOBS * MAX_RANKS {
+            self.batching.clear();
+        }
+        self.batching.insert(peer);
     }
 
     pub fn address(&self) -> SocketAddrV4 {
@@ -124,79 +67,90 @@ impl Server {
         socket::queue_bytes(&self.socket)
     }
 
-    /// A socket on every address must learn which one a rank used, and answer from it.
-    fn needs_info(&self) -> bool {
-        self.address.ip().is_unspecified()
-    }
-
     /// Replaces the contents of `inbox` with the datagrams that are waiting, if any.
     pub fn receive(&mut self, inbox: &mut Inbox) {
-        let unknown = Peer::new(self.address, *self.address.ip());
-        let mut envelopes: [_; BURST] =
-            std::array::from_fn(|i| Envelope::new(&mut inbox.bytes[i], unknown));
-        let mut headers = envelopes
-            .each_mut()
-            .map(|envelope| envelope.header(self.needs_info()));
-        // SAFETY: each header points at its envelope and that at its own buffer, with the right
-        // lengths, and none of them moves or is touched until the call returns.
-        let count = unsafe {
-            libc::recvmmsg(
-                self.socket.as_raw_fd(),
-                headers.as_mut_ptr(),
-                BURST as _,
-                0,
-                std::ptr::null_mut(),
-            )
-        };
-        let filled = envelopes.iter().zip(&headers).take(count.max(0) as usize);
-        inbox.received.clear();
-        inbox
-            .received
-            .extend(filled.map(|(envelope, header)| (envelope.peer(), header.msg_len as usize)));
+        inbox.fill(&self.socket, *self.address.ip(), BURST, RecvFlags::DONTWAIT);
+        for (from, is_batch, bytes) in inbox.messages() {
+            if is_control(bytes) {
+                // A join may come from a new process on an old port.
+                self.batching.remove(&from.remote);
+            } else if is_batch {
+                // The kernel may have joined it, but never from our own frames, which lack checksums.
+                self.batch_to(from.remote);
+            }
+        }
     }
 
     /// Sends the queued replies. One that the kernel refuses counts as lost on the way.
     pub fn flush(&mut self) {
-        let (count, with_info) = (self.queued.len(), self.needs_info());
-        let mut envelopes = [const { MaybeUninit::uninit() }; BURST];
-        let mut headers = [const { MaybeUninit::uninit() }; BURST];
-        let mut rest = &mut self.bytes[..];
-        for (i, (peer, len)) in self.queued.drain(..).enumerate() {
-            let bytes;
-            (bytes, rest) = rest.split_at_mut(len);
-            headers[i].write(
-                envelopes[i]
-                    .write(Envelope::new(bytes, peer))
-                    .header(with_info),
-            );
+        for burst in self.queued.chunks(BURST) {
+            let mut envelopes = [const { MaybeUninit::uninit() }; BURST];
+            let mut headers = [const { MaybeUninit::uninit() }; BURST];
+            for (i, (to, batch)) in burst.iter().enumerate() {
+                let envelope = envelopes[i].write(Envelope::new(&self.bytes[batch.bytes.clone()]));
+                headers[i].write(self.address_to(envelope, *to, batch.segment()));
+            }
+            // SAFETY: that many headers are written.
+            let headers =
+                unsafe { std::slice::from_raw_parts_mut(headers.as_mut_ptr().cast(), burst.len()) };
+            let mut sent = 0;
+            while let Some((to, batch)) = burst.get(sent) {
+                // SAFETY: the envelopes and bytes have not moved.
+                let outcome = unsafe { Envelope::send(&self.socket, &mut headers[sent..]) };
+                if batch.count() > 1 && outcome.is_err_and(Batch::is_refusal) {
+                    self.batching.remove(&to.remote);
+                    self.send_singly(*to, batch);
+                }
+                sent += outcome.unwrap_or(1);
+            }
         }
-        let mut sent = 0;
-        while sent < count {
-            let unsent = &mut headers[sent..count];
-            // SAFETY: the first `count` headers are written, and point at envelopes and bytes that
-            // stay in place until the call returns.
-            let done = unsafe {
-                libc::sendmmsg(
-                    self.socket.as_raw_fd(),
-                    unsent.as_mut_ptr().cast(),
-                    unsent.len() as _,
-                    0,
-                )
-            };
-            sent += done.max(1) as usize;
-        }
+        self.queued.clear();
         self.bytes.clear();
+    }
+
+    fn send_singly(&self, to: Peer, batch: &Batch) {
+        for datagram in batch.datagrams(&self.bytes) {
+            let mut envelope = Envelope::new(datagram);
+            let header = self.address_to(&mut envelope, to, None);
+            // SAFETY: the envelope and the datagram outlive the call.
+            let _ = unsafe { Envelope::send(&self.socket, &mut [header]) };
+        }
+    }
+
+    /// A socket on every address must answer from the one that the peer used.
+    fn address_to(
+        &self,
+        envelope: &mut Envelope,
+        to: Peer,
+        segment: Option<usize>,
+    ) -> libc::mmsghdr {
+        let from = self.address.ip().is_unspecified().then_some(to.local);
+        envelope.header_for_sending(Some(to.remote), from, segment)
     }
 }
 
 impl Replies for Server {
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
-        if self.queued.len() == BURST {
+        self.send_to_all(std::iter::once(to), head, payload);
+    }
+
+    fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
+        if self.bytes.len() >= QUEUE_BYTES || self.queued.len() >= QUEUE_BATCHES {
             self.flush();
         }
+        let start = self.bytes.len();
         self.bytes.extend_from_slice(head);
         self.bytes.extend_from_slice(payload);
-        self.queued.push((to, head.len() + payload.len()));
+        let datagram = start..self.bytes.len();
+        for peer in peers {
+            let open = (self.queued.iter_mut())
+                .find(|(to, batch)| batch.takes(&datagram) && *to == peer)
+                .filter(|(_, batch)| batch.count() > 1 || self.batching.contains(&peer.remote));
+            match open {
+                Some((_, batch)) => batch.push(datagram.clone()),
+                None => self.queued.push((peer, Batch::of_one(datagram.clone()))),
+            }
+        }
     }
 }
 

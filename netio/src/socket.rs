@@ -16,7 +16,7 @@ const BUFFER_OVERHEAD: usize = 3;
 pub fn bind(address: SocketAddrV4) -> io::Result<UdpSocket> {
     let socket = UdpSocket::bind(address)?;
     socket.set_nonblocking(true)?;
-    // Sets "don't fragment" but ignores ICMP: ranks probe the path themselves when they join.
+    // Sets "don't fragment" but ignores the path MTU: ranks probe the path themselves when they join.
     set_option(
         &socket,
         libc::IPPROTO_IP,
@@ -49,6 +49,12 @@ pub fn enable_queue_polling(socket: &UdpSocket) -> io::Result<()> {
     )?;
     socket.set_read_timeout(Some(Duration::from_micros(1)))?;
     socket.set_nonblocking(false)
+}
+
+/// Asks the kernel not to cut the batches that arrive, and to join datagrams into batches.
+/// One that cannot do so delivers them singly.
+pub fn join_batches(socket: &UdpSocket) {
+    let _ = set_option(socket, libc::SOL_UDP, libc::UDP_GRO, 1);
 }
 
 pub fn local_address(socket: &UdpSocket) -> io::Result<SocketAddrV4> {

@@ -11,7 +11,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use rustix::net::{AddressFamily, SocketType, socket};
 use serde::Serialize;
 use wiresum_ebpf::{Error as XdpError, Intake, SAFE_MTU, Steering, SwitchProgram};
-use wiresum_netio::{Error as PortError, dpdk, local_addresses};
+use wiresum_netio::{Error as PortError, Interface, dpdk, local_addresses};
 
 use crate::{Carrier, Combination, Engine, Error, Protocol};
 use machine::{Machine, Nic};
@@ -244,6 +244,9 @@ impl Patient<'_> {
             );
         }
         verdict.require(dpdk::version().map(drop));
+        if let Some(interface) = self.nic.and_then(|nic| Interface::find(&nic.name).ok()) {
+            verdict.require(dpdk::refuse_merging(&interface));
+        }
         if self.machine.free_huge_page_bytes == 0 {
             verdict.advise(
                 "a PCI port needs huge pages (`dpdk-hugepages.py --setup 1G`); --iface needs none",

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use wiresum_netio::{FrameSender, XskSet, allowed_cpus};
-
 use wiresum_protocol::switch::{Limits, Peer, Tables};
 use wiresum_protocol::wire::roce;
 
@@ -19,9 +18,6 @@ use super::udp::Socket;
 use super::{Started, addresses, interfaces};
 use crate::serve::Poller;
 use crate::{Config, Error};
-
-/// A NIC's ring holds about 1,024 frames; this is 512 of standard size.
-const QUEUE_BYTES: usize = 512 * 1472;
 
 pub fn start(config: &Config) -> Result<Started, Error> {
     let (socket, interfaces) = (Socket::bind(config)?, interfaces(config)?);
@@ -47,7 +43,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         Limits {
             engine: "afxdp",
             max_payload: max_payload(config.protocol, set.mtu),
-            queue_bytes: QUEUE_BYTES,
+            queue_bytes: Limits::RING_BYTES,
         },
     );
     let kernel = Arc::new(Kernel {

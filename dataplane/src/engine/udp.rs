@@ -18,7 +18,8 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     if !config.interfaces.is_empty() {
         return Err(Error::UnusedInterface);
     }
-    let socket = Socket::bind(config)?;
+    let mut socket = Socket::bind(config)?;
+    socket.out.inner.accept_batches();
     let address = socket.address();
     let queue_bytes = socket
         .out
@@ -83,7 +84,7 @@ impl Wire for Socket {
             }
         }
         self.out.inner.flush();
-        self.inbox.iter().len() > 0
+        !self.inbox.is_empty()
     }
 
     fn speak(&mut self, say: impl FnOnce(&mut Self::Out<'_>)) {

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use wiresum_ebpf::{Attachment, SwitchMlProgram, SwitchProgram};
+use wiresum_ebpf::{Attachment, MAX_INTERFACES, SwitchMlProgram, SwitchProgram};
 use wiresum_protocol::switch::Dataplane;
 
 use super::udp::Socket;
@@ -23,6 +23,12 @@ fn start_with<P: Dataplane + Send + 'static>(
     attach: fn(&mut P, &str, u32) -> Result<Attachment, wiresum_ebpf::Error>,
 ) -> Result<Started, Error> {
     let (socket, interfaces) = (Socket::bind(config)?, interfaces(config)?);
+    if interfaces.len() > MAX_INTERFACES {
+        return Err(Error::Device(format!(
+            "the xdp engine serves up to {MAX_INTERFACES} interfaces, not {}",
+            interfaces.len()
+        )));
+    }
     let address = socket.address();
     let mut program = load(&addresses(*address.ip())?, address.port()).map_err(Error::device)?;
     let attachments = interfaces

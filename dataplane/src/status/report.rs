@@ -72,7 +72,7 @@ pub(super) struct Member {
 
 impl Report {
     /// Rates count from `earlier`, or from its start for a job that is not in it.
-    pub(super) fn new(switch: &str, status: &Status, earlier: Option<&Status>) -> Report {
+    pub fn new(switch: &str, status: &Status, earlier: Option<&Status>) -> Report {
         let counts = |drops: bool| {
             let events = Event::ALL.into_iter().filter(|e| e.is_drop() == drops);
             events.map(|e| (e.name(), status.counters[e])).collect()
@@ -80,6 +80,7 @@ impl Report {
         let job = |job| Job::new(job, rate(job, status, earlier));
         let mut jobs: Vec<Job> = status.jobs.iter().map(job).collect();
         jobs.sort_by(|a, b| a.name.cmp(&b.name));
+        let memory = status.jobs.iter().map(|job| job.memory_bytes);
         Report {
             switch: switch.to_owned(),
             version: status.version.clone(),
@@ -89,7 +90,7 @@ impl Report {
             draining: status.draining,
             uptime_seconds: seconds(status.uptime_ms),
             max_jobs: status.max_jobs,
-            memory_bytes: status.jobs.iter().map(|job| job.memory_bytes).sum(),
+            memory_bytes: memory.fold(0, u64::saturating_add),
             completed: status.counters.completed(),
             dropped: status.counters.dropped(),
             packets: counts(false),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use wiresum_protocol::{Rank, RankList};
+use wiresum_protocol::{MAX_NAME, Rank, RankList};
 
 use super::report::{Job, Reason, Report};
 
@@ -107,7 +107,7 @@ fn whereabouts(job: &Job) -> String {
 fn table<const N: usize>(f: &mut Formatter<'_>, rows: &[[String; N]]) -> fmt::Result {
     let widths: [usize; N] = std::array::from_fn(|column| {
         let lengths = rows.iter().map(|row| row[column].chars().count());
-        lengths.max().unwrap_or(0)
+        lengths.max().unwrap_or(0).min(MAX_NAME)
     });
     for row in rows {
         for (cell, width) in row[..N - 1].iter().zip(widths) {

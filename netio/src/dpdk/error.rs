@@ -26,6 +26,10 @@ pub enum Error {
     Plug { interface: String, cause: String },
     #[error("DPDK's arguments cannot carry the name {0:?}; rename the interface")]
     Name(String),
+    #[error(
+        "{interface} merges datagrams before DPDK sees them; turn that off with `ethtool -K {interface} {offload} off`, or use another engine"
+    )]
+    Merging { interface: String, offload: String },
     #[error("another dpdk engine in this process already serves {0}")]
     Taken(String),
     #[error("cannot {action} the DPDK port {port}: {cause}")]

@@ -11,7 +11,7 @@ use std::io;
 use std::sync::Arc;
 
 pub use error::Error;
-pub use packet::discard_copies;
+pub use packet::{discard_copies, refuse_merging};
 pub use port::Link;
 pub use queues::Queues;
 

@@ -11,7 +11,10 @@ use libc::{
 };
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{AddressFamily, sockopt};
+use wiresum_ebpf::Device;
 
+use super::Error;
+use crate::frames::enlarge_send_buffer;
 use crate::{Interface, local_addresses};
 
 pub const DRIVER: &str = "net_af_packet";
@@ -37,6 +40,19 @@ pub fn arguments(interface: &str, mtu: usize, queues: usize) -> String {
     format!("iface={interface},qpairs={queues},framesz={entry},blocksz={block},framecnt={FRAMES}")
 }
 
+/// The driver gets frames after GRO, and cannot tell where datagrams that it has merged part.
+pub fn refuse_merging(interface: &Interface) -> Result<(), Error> {
+    let is_on = |name| Device::has_offload(interface.index, name);
+    let mut merging = [c"rx-udp-gro-forwarding", c"rx-gro-list"].into_iter();
+    match merging.find(|name| is_on(name) && is_on(c"rx-gro")) {
+        None => Ok(()),
+        Some(offload) => Err(Error::Merging {
+            interface: interface.name.clone(),
+            offload: offload.to_string_lossy().into_owned(),
+        }),
+    }
+}
+
 /// A copy of the driver's descriptor `number`, to sleep on, if it is a packet socket.
 pub fn adopt(number: libc::c_int) -> Option<OwnedFd> {
     // SAFETY: duplicating touches no memory, and fails on a number that is not open.
@@ -50,9 +66,7 @@ pub fn adopt(number: libc::c_int) -> Option<OwnedFd> {
     // SAFETY: the driver holds `number` open until its port closes.
     let _ = fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC);
     // With a buffer smaller than the ring, part of a burst would wait for the next burst.
-    let bytes = FRAMES * 16 * 1024;
-    let _ = sockopt::set_socket_send_buffer_size_force(&socket, bytes)
-        .or_else(|_| sockopt::set_socket_send_buffer_size(&socket, bytes));
+    enlarge_send_buffer(&socket, FRAMES * 16 * 1024);
     Some(socket)
 }
 

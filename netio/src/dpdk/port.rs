@@ -115,6 +115,7 @@ impl Port {
                 queues: 0,
                 mtu: 0,
                 room: 0,
+                promiscuous: 0,
                 descriptors: 0,
                 pool: Pool::NONE,
             },
@@ -136,6 +137,14 @@ impl Port {
     }
 
     pub fn start(&mut self, eal: &Eal, queues: usize) -> Result<(), Error> {
+        let shared = self
+            .link
+            .interface
+            .as_ref()
+            .filter(|_| self.link.is_shared());
+        shared.map(packet::refuse_merging).transpose()?;
+        let device = shared.and_then(|interface| interface.device().ok());
+        self.setup.promiscuous = device.is_some_and(|device| device.is_promiscuous).into();
         self.setup.queues = queues as u16;
         self.configure(eal)
             .map_err(failure("configure", &self.link.name))?;

@@ -43,6 +43,7 @@ struct port_setup {
 	uint16_t mtu;
 	/* The longest frame that a buffer holds. */
 	uint16_t room;
+	uint8_t promiscuous;
 	/* Set by start: the entries of each receive queue, and the port's buffers. */
 	uint16_t descriptors;
 	struct rte_mempool *pool;
@@ -182,6 +183,9 @@ static int start(uint16_t port, struct port_setup *setup, int copies)
 		if (result == 0)
 			result = rte_eth_tx_queue_setup(port, queue, send, node, NULL);
 	}
+	/* Starting sets the port's mode on the kernel's interface, if there is one. */
+	if (result == 0 && setup->promiscuous)
+		result = rte_eth_promiscuous_enable(port);
 	return result == 0 ? rte_eth_dev_start(port) : result;
 }
 

@@ -66,6 +66,7 @@ pub struct PortSetup {
     pub queues: u16,
     pub mtu: u16,
     pub room: u16,
+    pub promiscuous: u8,
     pub descriptors: u16,
     pub pool: Pool,
 }

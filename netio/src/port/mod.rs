@@ -2,6 +2,7 @@
 
 mod afxdp;
 mod roce;
+mod trial;
 mod udp;
 
 use std::os::fd::BorrowedFd;
@@ -27,6 +28,10 @@ pub trait Port: Outbox + Send {
     fn poll_queue(&mut self) -> bool {
         false
     }
+
+    /// Asks a native switch whether it takes batches, unless that is known. The answer comes
+    /// through [`Port::receive`], and after a yes datagrams wait for [`Port::flush`].
+    fn try_batches(&mut self) {}
 
     /// The longest IP packet that this end of the path carries.
     fn mtu(&self) -> usize;

@@ -9,7 +9,8 @@ use wiresum_protocol::client::Outbox;
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
-use super::Port;
+use super::{Port, trial};
+use crate::burst::{BURST, Batch, Envelope, Inbox};
 use crate::error::{During, Error};
 use crate::{Interface, socket};
 
@@ -21,12 +22,29 @@ pub struct UdpPort {
     local: SocketAddrV4,
     mtu: usize,
     capacity: usize,
-    outgoing: Box<[u8; MAX_DATAGRAM]>,
-    incoming: Box<[u8; MAX_DATAGRAM]>,
-    /// The length of a datagram that is in `incoming` and has not been shown.
-    held: Option<usize>,
+    batching: Batching,
+    outgoing: Vec<u8>,
+    /// What waits in `outgoing`.
+    batch: Batch,
+    inbox: Inbox,
+    /// Whether the inbox has not been shown.
+    held: bool,
+    /// Whether the kernel has been asked for whole batches. That waits for the first one that we
+    /// send, as it makes each read a little dearer.
+    joins_batches: bool,
+    /// How many messages a read asks for. Asking for more than have come costs time, so this falls
+    /// to one while they come singly.
+    appetite: usize,
     /// Whether the socket can poll its NIC's queue, which is known once something has arrived.
     can_poll: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Batching {
+    Untried,
+    Asked,
+    Yes,
+    No,
 }
 
 impl UdpPort {
@@ -55,52 +73,131 @@ impl UdpPort {
             capacity: socket::queue_bytes(&socket).during("read a buffer's size")? / mtu,
             socket,
             mtu,
-            outgoing: Box::new([0; MAX_DATAGRAM]),
-            incoming: Box::new([0; MAX_DATAGRAM]),
-            held: None,
+            batching: Batching::Untried,
+            outgoing: vec![0; Batch::MAX_BYTES],
+            batch: Batch::default(),
+            inbox: Inbox::default(),
+            held: false,
+            joins_batches: false,
+            appetite: 1,
             can_poll: None,
         })
     }
 
-    fn read(&mut self, flags: RecvFlags) -> Option<usize> {
-        let received = rustix::net::recv(&self.socket, &mut self.incoming[..], flags);
-        received.ok().map(|(len, _)| len)
-    }
-
     pub fn local_address(&self) -> SocketAddrV4 {
         self.local
+    }
+
+    #[inline]
+    fn read(&mut self, most: usize, flags: RecvFlags) {
+        match self.joins_batches {
+            true => self.inbox.fill(&self.socket, *self.local.ip(), most, flags),
+            false => self.inbox.fill_with_one(&self.socket, flags),
+        }
+        self.held = !self.inbox.is_empty();
+        self.appetite = match self.inbox.messages().len() {
+            0 => self.appetite,
+            1 => (self.appetite - 1).max(1),
+            _ => BURST,
+        };
+    }
+
+    #[inline]
+    fn send_one(&self, datagram: &[u8]) {
+        let _ = persist(|| rustix::net::send(&self.socket, datagram, SendFlags::DONTWAIT));
+    }
+
+    /// Returns false if the kernel will not send batches this way.
+    fn send_batch(&self, bytes: &[u8], segment: usize) -> bool {
+        let mut envelope = Envelope::new(bytes);
+        let mut header = [envelope.header_for_sending(None, None, Some(segment))];
+        // SAFETY: the envelope and the bytes outlive the call.
+        let outcome = persist(|| unsafe { Envelope::send(&self.socket, &mut header) });
+        !outcome.is_err_and(Batch::is_refusal)
+    }
+
+    fn flush_batch(&mut self, batch: &Batch, segment: usize) {
+        if !std::mem::replace(&mut self.joins_batches, true) {
+            socket::join_batches(&self.socket);
+        }
+        self.appetite = BURST;
+        if !self.send_batch(&self.outgoing[batch.bytes.clone()], segment) {
+            self.batching = Batching::No;
+            let datagrams = batch.datagrams(&self.outgoing);
+            datagrams.for_each(|datagram| self.send_one(datagram));
+        }
+    }
+}
+
+/// An ICMP error about an earlier datagram fails one call; any other failure is a loss.
+#[inline]
+fn persist(mut send: impl FnMut() -> Result<usize, Errno>) -> Result<usize, Errno> {
+    match send() {
+        Err(Errno::CONNREFUSED | Errno::MSGSIZE) => send(),
+        outcome => outcome,
     }
 }
 
 impl Outbox for UdpPort {
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let datagram = &mut self.outgoing[..len];
-        fill(datagram);
-        // An ICMP error about an earlier datagram fails one call; any other failure is a loss.
-        let send = || rustix::net::send(&self.socket, datagram, SendFlags::DONTWAIT);
-        if matches!(send(), Err(Errno::CONNREFUSED | Errno::MSGSIZE)) {
-            let _ = send();
+        let next = self.batch.bytes.end..self.batch.bytes.end + len;
+        if self.batch.takes(&next) {
+            self.batch.push(next);
+        } else {
+            self.flush();
+            self.batch = Batch::of_one(0..len);
+        }
+        let end = self.batch.bytes.end;
+        fill(&mut self.outgoing[end - len..end]);
+        if self.batching != Batching::Yes {
+            self.flush();
         }
     }
 }
 
 impl Port for UdpPort {
-    fn flush(&mut self) {}
+    #[inline]
+    fn flush(&mut self) {
+        let batch = std::mem::take(&mut self.batch);
+        match batch.segment() {
+            Some(segment) => self.flush_batch(&batch, segment),
+            None if batch.count() == 1 => self.send_one(&self.outgoing[batch.bytes]),
+            None => {}
+        }
+    }
 
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
-        let len = self.held.take().or_else(|| self.read(RecvFlags::DONTWAIT));
-        len.map(|len| visit(&self.incoming[..len])).is_some()
+        if !self.held {
+            self.read(self.appetite, RecvFlags::DONTWAIT);
+        }
+        for (_, datagram) in self.inbox.iter() {
+            if self.batching == Batching::Asked
+                && let Some(cut) = trial::verdict(datagram)
+            {
+                self.batching = if cut { Batching::Yes } else { Batching::No };
+            }
+            visit(datagram);
+        }
+        std::mem::take(&mut self.held)
     }
 
     fn poll_queue(&mut self) -> bool {
         let enable = || socket::enable_queue_polling(&self.socket).is_ok();
         let can_poll = *self.can_poll.get_or_insert_with(enable);
-        if can_poll && self.held.is_none() {
-            self.held = self.read(RecvFlags::empty());
+        if can_poll && !self.held {
+            self.read(1, RecvFlags::empty());
         }
         can_poll
+    }
+
+    fn try_batches(&mut self) {
+        if matches!(self.batching, Batching::Untried | Batching::Asked) {
+            let sent = Batch::is_known_to(&self.socket)
+                && self.send_batch(&trial::batch(), trial::PROBE_LEN);
+            self.batching = if sent { Batching::Asked } else { Batching::No };
+        }
     }
 
     fn mtu(&self) -> usize {

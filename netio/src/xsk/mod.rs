@@ -21,7 +21,7 @@ const ETHERNET_LEN: usize = 14;
 /// Frames to receive into, shared out over all queues within the bounds below.
 const RECEIVE_FRAMES: u32 = 4096;
 const MOST_FRAMES: u32 = 2048;
-/// Four windows, for an interface that is one of many and has one queue.
+/// The widest window, for an interface that is one of many and has one queue.
 const FEWEST_FRAMES: u32 = 256;
 /// A NIC's hash can put all the ranks on one queue.
 const FEWEST_WITH_QUEUES: u32 = 1024;
@@ -68,9 +68,10 @@ impl XskSet {
             let queues = bind_all(interface, count, room(count, total, mtu))?;
             let descriptors: Vec<_> = queues.iter().map(AsFd::as_fd).collect();
             intake.add_sockets(interface.index, &descriptors)?;
-            sockets.push(queues);
+            let senders = count.min(interface.send_queues()) as usize;
+            sockets.push(Bound { queues, senders });
         }
-        let all = sockets.iter().flatten();
+        let all = sockets.iter().flat_map(|bound| &bound.queues);
         Ok(XskSet {
             attachments,
             mtu,
@@ -79,6 +80,13 @@ impl XskSet {
             shares: share_out(sockets, threads.clamp(1, total as usize))?,
         })
     }
+}
+
+/// An interface's sockets.
+struct Bound {
+    queues: Vec<Xsk>,
+    /// The kernel sends nothing, and reports no error, for a socket past the send queues.
+    senders: usize,
 }
 
 /// The memory of each socket of an interface with `count` of the `total` queues.
@@ -110,30 +118,30 @@ fn bind_all(interface: &Interface, count: u32, room: Room) -> Result<Vec<Xsk>, E
 }
 
 /// Deals the queues to the threads in turn. A thread sends on a queue of its own where it has one.
-fn share_out(sockets: Vec<Vec<Xsk>>, threads: usize) -> Result<Vec<XskPorts>, Error> {
+fn share_out(sockets: Vec<Bound>, threads: usize) -> Result<Vec<XskPorts>, Error> {
     let ports = sockets.len();
     let mut hands: Vec<_> = (0..threads).map(|_| Hand::default()).collect();
     let mut dealt = 0;
-    for (port, queues) in sockets.into_iter().enumerate() {
+    for (port, Bound { queues, senders }) in sockets.into_iter().enumerate() {
         let count = queues.len();
         for (queue, xsk) in queues.into_iter().enumerate() {
             let hand = &mut hands[(dealt + queue) % threads];
             let source = xsk.as_fd().try_clone_to_owned();
             hand.sources.push(source.during("copy a descriptor")?);
-            if queue >= threads {
+            if queue >= threads.min(senders) {
                 hand.queues.push((port as u8, ports + hand.others.len()));
                 hand.others.push(Socket::Own(Box::new(xsk)));
                 continue;
             }
             hand.queues.push((port as u8, port));
-            if queue + count >= threads {
+            if queue + senders >= threads {
                 hand.senders.push(Socket::Own(Box::new(xsk)));
                 continue;
             }
             let shared = Arc::new(Mutex::new(xsk));
-            for turn in (queue..threads).step_by(count) {
-                let senders = &mut hands[(dealt + turn) % threads].senders;
-                senders.push(Socket::Shared(Arc::clone(&shared)));
+            for turn in (queue..threads).step_by(senders) {
+                let hand = &mut hands[(dealt + turn) % threads];
+                hand.senders.push(Socket::Shared(Arc::clone(&shared)));
             }
         }
         dealt += count;

@@ -13,6 +13,7 @@ use xdp::socket::{SocketError, XdpSocket, XdpSocketBuilder};
 use xdp::umem::{FrameSize, UmemCfgBuilder};
 use xdp::{CompletionRing, RingConfigBuilder, RxRing, Umem, WakableFillRing, WakableTxRing};
 
+use crate::frames::enlarge_send_buffer;
 use crate::{Interface, socket};
 
 /// In copy mode, the room for frames that nobody has announced with [`Xsk::expect`].
@@ -23,6 +24,8 @@ pub const BURST: usize = 32;
 const BUSY_FOR: Duration = Duration::from_secs(5);
 /// What XDP reserves in front of each frame.
 const HEADROOM: usize = 256;
+/// The most that the kernel charges for its copy of a frame.
+const COPY_COST: usize = 8192;
 const BUSY_POLL_MICROSECONDS: libc::c_int = 20;
 
 /// The memory of a socket. The counts are powers of two.
@@ -122,6 +125,9 @@ impl Xsk {
             true => xsk.expect_any(),
             false => xsk.expect(MIN_STOCK),
         }
+        // In copy mode a frame counts against the buffer until the NIC has sent it, and the usual
+        // buffer holds less than a window.
+        enlarge_send_buffer(&xsk, room.send as usize * COPY_COST);
         xsk.drive();
         Ok(xsk)
     }

@@ -8,12 +8,10 @@ mod neighbour;
 
 use std::net::{SocketAddrV4, UdpSocket};
 use std::sync::Arc;
-
 use std::time::Duration;
 
 use wiresum_netio::dpdk::{self, Link, Ports};
 use wiresum_netio::{Interface, local_addresses};
-
 use wiresum_protocol::Protocol;
 use wiresum_protocol::switch::{Limits, Peer, TICK, Tables};
 use wiresum_protocol::wire::roce;

@@ -1,0 +1,144 @@
+//! A small program for each interface, which notes the interface's index and calls the shared one.
+//!
+//! `bpf/door.h` says why. It is assembled here, since aya cannot give two objects the same map.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use aya::maps::ProgramArray;
+use aya::programs::ProgramFd;
+
+use crate::Error;
+use crate::object::Object;
+use crate::syscall::{self, BPF_XDP};
+
+const BPF_PROG_LOAD: libc::c_int = 5;
+const PROGRAM_TYPE_XDP: u32 = 6;
+const XDP_PASS: i32 = 2;
+
+/// Opcodes, helpers and registers, from the kernel's `instruction-set.rst`.
+const MOVE: u8 = 0xbf;
+const SET: u8 = 0xb7;
+const ADD: u8 = 0x07;
+const STORE_WORD: u8 = 0x62;
+const LOAD_WIDE: u8 = 0x18;
+const SKIP_IF_EQUAL: u8 = 0x15;
+const CALL: u8 = 0x85;
+const EXIT: u8 = 0x95;
+const MAP_LOOKUP: i32 = 1;
+const TAIL_CALL: i32 = 12;
+const STACK: u8 = 10;
+/// As the source of [`LOAD_WIDE`], it makes the value a map's descriptor.
+const MAP: u8 = 1;
+
+#[repr(C)]
+struct Instruction {
+    opcode: u8,
+    registers: u8,
+    offset: i16,
+    value: i32,
+}
+
+fn op(opcode: u8, to: u8, from: u8, offset: i16, value: i32) -> Instruction {
+    Instruction {
+        opcode,
+        registers: from << 4 | to,
+        offset,
+        value,
+    }
+}
+
+/// The start of `bpf_attr` for loading a program.
+#[repr(C)]
+#[derive(Default)]
+struct Load {
+    kind: u32,
+    count: u32,
+    instructions: u64,
+    licence: u64,
+    log_and_flags: [u64; 3],
+    name: [u8; 16],
+    offload: u32,
+    attach_type: u32,
+}
+
+pub(crate) struct Doors {
+    name: &'static str,
+    taken: OwnedFd,
+    behind: Arc<OwnedFd>,
+}
+
+pub(crate) struct Door {
+    program: OwnedFd,
+    /// The kernel empties a program array that no process holds.
+    _behind: Arc<OwnedFd>,
+}
+
+impl AsFd for Door {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.program.as_fd()
+    }
+}
+
+impl Doors {
+    /// For the loaded `program` of an object that includes `door.h`. Doors bear its `name`.
+    pub(crate) fn new(
+        object: &mut Object,
+        name: &'static str,
+        program: &ProgramFd,
+    ) -> Result<Doors, Error> {
+        let (taken, behind) = (object.share("door_taken")?, object.share("behind_doors")?);
+        let mut programs: ProgramArray<_> = object.take_map("behind_doors")?;
+        programs.set(0, program, 0).map_err(Error::from_aya)?;
+        Ok(Doors {
+            name,
+            taken,
+            behind: Arc::new(behind),
+        })
+    }
+
+    /// Loads the door of an interface.
+    pub(crate) fn open(&self, interface: u32) -> Result<Door, Error> {
+        let code = [
+            op(MOVE, 6, 1, 0, 0),
+            // door_taken[0] = interface
+            op(STORE_WORD, STACK, 0, -4, 0),
+            op(LOAD_WIDE, 1, MAP, 0, self.taken.as_raw_fd()),
+            op(0, 0, 0, 0, 0),
+            op(MOVE, 2, STACK, 0, 0),
+            op(ADD, 2, 0, 0, -4),
+            op(CALL, 0, 0, 0, MAP_LOOKUP),
+            op(SKIP_IF_EQUAL, 0, 0, 1, 0),
+            op(STORE_WORD, 0, 0, 0, interface as i32),
+            // bpf_tail_call(context, &behind_doors, 0)
+            op(MOVE, 1, 6, 0, 0),
+            op(LOAD_WIDE, 2, MAP, 0, self.behind.as_raw_fd()),
+            op(0, 0, 0, 0, 0),
+            op(SET, 3, 0, 0, 0),
+            op(CALL, 0, 0, 0, TAIL_CALL),
+            op(SET, 0, 0, 0, XDP_PASS),
+            op(EXIT, 0, 0, 0, 0),
+        ];
+        let refused = |error| Error::Kernel(format!("an interface's program: {error}"));
+        Ok(Door {
+            program: self.load(&code).map_err(refused)?,
+            _behind: Arc::clone(&self.behind),
+        })
+    }
+
+    fn load(&self, code: &[Instruction]) -> io::Result<OwnedFd> {
+        let mut load = Load {
+            kind: PROGRAM_TYPE_XDP,
+            count: code.len() as u32,
+            instructions: code.as_ptr() as u64,
+            licence: c"Apache-2.0".as_ptr() as u64,
+            attach_type: BPF_XDP,
+            ..Load::default()
+        };
+        let letters = load.name[..15].iter_mut().zip(self.name.bytes());
+        letters.for_each(|(to, letter)| *to = letter);
+        // SAFETY: `Load` is laid out as this command wants, and what it points at outlives the call.
+        unsafe { syscall::make(BPF_PROG_LOAD, &load) }
+    }
+}

@@ -1,0 +1,126 @@
+//! Receiving a burst, and cutting its batches into datagrams.
+
+use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::os::fd::AsRawFd;
+
+use rustix::net::RecvFlags;
+use wiresum_protocol::switch::Peer;
+use wiresum_protocol::wire::{MAX_DATAGRAM, PAYLOAD_UNIT};
+
+use super::{BURST, Envelope};
+
+/// Holds any batch, and is no power of two, so that short messages do not share cache sets.
+const ROOM: usize = (64 << 10) + 1536;
+/// Past the longest datagram, so that a longer one still looks too long once it is cut.
+const LONGEST: usize = MAX_DATAGRAM + PAYLOAD_UNIT;
+/// Bursts aim at this size, so that they are still in the cache when they are read.
+const BURST_BYTES: usize = 128 << 10;
+
+/// Room for one burst. Only the pages that messages reach take memory.
+pub struct Inbox {
+    bytes: Vec<u8>,
+    messages: Vec<Message>,
+    /// How many of the latest messages would make a burst.
+    fitting: usize,
+}
+
+struct Message {
+    from: Peer,
+    len: usize,
+    segment: Option<usize>,
+}
+
+impl Default for Inbox {
+    fn default() -> Inbox {
+        Inbox {
+            bytes: vec![0; BURST * ROOM],
+            messages: Vec::with_capacity(BURST),
+            fitting: BURST,
+        }
+    }
+}
+
+impl Inbox {
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    /// Each datagram, with its sender.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (Peer, &[u8])> {
+        let rooms = self.bytes.as_chunks::<ROOM>().0;
+        self.messages.iter().zip(rooms).flat_map(|(message, room)| {
+            let mut rest = Some(&room[..message.len]);
+            std::iter::from_fn(move || {
+                let bytes = rest?;
+                let len = bytes.len().min(message.segment.unwrap_or(ROOM));
+                rest = Some(&bytes[len..]).filter(|rest| !rest.is_empty());
+                Some((message.from, &bytes[..len.min(LONGEST)]))
+            })
+        })
+    }
+
+    /// Each message's sender, whether it is a batch, and its bytes.
+    pub(crate) fn messages(&self) -> impl ExactSizeIterator<Item = (Peer, bool, &[u8])> {
+        let rooms = self.bytes.as_chunks::<ROOM>().0;
+        let pairs = self.messages.iter().zip(rooms);
+        pairs.map(|(it, room)| (it.from, it.segment.is_some(), &room[..it.len]))
+    }
+
+    /// Replaces the contents with up to `most` waiting messages, which were sent to `local` unless
+    /// the kernel says otherwise.
+    pub(crate) fn fill(
+        &mut self,
+        socket: &UdpSocket,
+        local: Ipv4Addr,
+        most: usize,
+        flags: RecvFlags,
+    ) {
+        let most = most.min(self.fitting);
+        let mut envelopes = [const { MaybeUninit::<Envelope>::uninit() }; BURST];
+        let mut headers = [const { MaybeUninit::<libc::mmsghdr>::uninit() }; BURST];
+        for (i, room) in self.bytes.chunks_exact_mut(ROOM).take(most).enumerate() {
+            let envelope = envelopes[i].write(Envelope::new(&raw mut *room));
+            headers[i].write(envelope.header_for_receiving());
+        }
+        // SAFETY: each of the first `most` headers points at its envelope and that at its own room,
+        // with the right lengths, and none of them moves or is touched until the call returns.
+        let count = unsafe {
+            libc::recvmmsg(
+                socket.as_raw_fd(),
+                headers.as_mut_ptr().cast(),
+                most as _,
+                flags.bits() as _,
+                std::ptr::null_mut(),
+            )
+        };
+        self.messages.clear();
+        for (envelope, header) in envelopes.iter().zip(&headers).take(count.max(0) as usize) {
+            // SAFETY: the kernel has filled these, which were written above and are still in place.
+            let (len, (from, segment)) = unsafe {
+                let (envelope, header) = (envelope.assume_init_ref(), header.assume_init_ref());
+                (header.msg_len, envelope.open(&header.msg_hdr, local))
+            };
+            let len = len as usize;
+            self.messages.push(Message { from, len, segment });
+        }
+        if let Some(longest) = self.messages.iter().map(|message| message.len).max() {
+            self.fitting = (BURST_BYTES / longest.max(1)).clamp(1, BURST);
+        }
+    }
+
+    /// The same for one datagram, a little faster, on a connected socket that joins no batches.
+    /// Its sender is not recorded.
+    #[inline]
+    pub(crate) fn fill_with_one(&mut self, socket: &UdpSocket, flags: RecvFlags) {
+        let nowhere = Ipv4Addr::UNSPECIFIED;
+        let received = rustix::net::recv(socket, &mut self.bytes[..LONGEST], flags);
+        self.messages.clear();
+        self.messages.extend(received.ok().map(|(len, _)| Message {
+            from: Peer::new(SocketAddrV4::new(nowhere, 0), nowhere),
+            len,
+            segment: None,
+        }));
+    }
+}
