@@ -43,6 +43,14 @@ impl Label {
         self.text == other.text || self.compare_values(other) == Some(Ordering::Equal)
     }
 
+    /// The order of classes: by value, or by spelling if any label of the set is a word.
+    pub fn order(&self, other: &Label, as_words: bool) -> Ordering {
+        match self.compare_values(other) {
+            Some(order) if !as_words => order,
+            _ => self.text.cmp(&other.text),
+        }
+    }
+
     fn compare_values(&self, other: &Label) -> Option<Ordering> {
         let order = self.number?.partial_cmp(&other.number?)?;
         // 64-bit identifiers can differ by less than an `f64` resolves.
@@ -282,10 +290,7 @@ fn try_push<T>(values: &mut Vec<T>, value: T) -> Result<(), Fault> {
 
 /// Orders the labels, joins the spellings of one number under the first, and renumbers the rows.
 fn sort_and_merge(distinct: &mut Vec<Label>, rows: &mut [u16], as_words: bool) {
-    let compare = |a: &Label, b: &Label| match a.compare_values(b) {
-        Some(order) if !as_words => order,
-        _ => a.text.cmp(&b.text),
-    };
+    let compare = |a: &Label, b: &Label| a.order(b, as_words);
     let mut sorted: Vec<(usize, Label)> = distinct.drain(..).enumerate().collect();
     sorted.sort_by(|a, b| compare(&a.1, &b.1));
     let mut renumbered = vec![0; sorted.len()];

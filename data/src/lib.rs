@@ -28,7 +28,7 @@ pub use bits::Bits;
 pub use destination::{Destination, Draft};
 pub use error::{Error, quoted};
 pub use file::DataFile;
-pub use formats::{Conversion, RowSink, convert};
+pub use formats::{Conversion, RowSink, convert, fold_name};
 pub use grid::Grid;
 pub use labels::{Label, Labels};
 pub use matrix::{DenseMatrix, LANES, Matrix, Shard, SparseMatrix};
@@ -38,6 +38,7 @@ pub use rounding::{Extents, Packer};
 pub use share::RowShare;
 pub use source::{IndexBase, Schema, Source};
 pub use survey::Survey;
+pub use text::decode;
 
 /// The most features that a file may have, and the highest LIBSVM index.
 pub const MAX_FEATURES: usize = 1 << 27;

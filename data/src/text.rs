@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use crate::error::quoted;
 
 /// The text of `source` with no byte-order mark, UTF-16 turned into UTF-8, and `\n` line ends.
-pub(crate) fn decode(source: impl Read) -> impl Read {
+pub fn decode(source: impl Read) -> impl Read {
     let source = DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)

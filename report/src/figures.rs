@@ -97,13 +97,19 @@ fn point(latency: &Latency, x: f64, y: f64) -> Point {
 
 /// Says in each label from how many workers on they shared cores.
 fn note_oversubscription(lines: &mut [Line], latencies: &[&Latency], is_swept: bool) {
+    let mut shared_from = BTreeMap::new();
+    for latency in latencies.iter().filter(|it| it.oversubscribed) {
+        if let Some(workers) = latency.workers {
+            let least = shared_from.entry(&*latency.label).or_insert(workers);
+            *least = workers.min(*least);
+        }
+    }
     for line in lines {
-        let shared = latencies.iter().filter(|it| it.oversubscribed);
-        let shared = shared.filter(|it| {
-            let rest = line.label.strip_prefix(&it.label);
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(" ["))
-        });
-        match shared.filter_map(|it| it.workers).min() {
+        // A line's label may have its file's name added.
+        let label = &*line.label;
+        let without_file = label.rsplit_once(" [").map(|(own, _)| own);
+        let found = shared_from.get(label);
+        match found.or_else(|| shared_from.get(without_file?)) {
             Some(workers) if is_swept => line.label += &format!(" (oversubscribed from {workers})"),
             Some(_) => line.label += " (oversubscribed)",
             None => {}
@@ -286,13 +292,14 @@ impl<'a> Builder<'a> {
                 Some((start, optimum)) => (objective - optimum) / (start - optimum),
                 None => objective,
             };
+            let mut sources: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+            for run in &runs {
+                sources.entry(&run.label).or_default().insert(run.source);
+            }
             let mut lines = Vec::new();
             for run in &runs {
                 let mut label = format!("{}, {}", run.label, workers_name(run.workers));
-                if runs
-                    .iter()
-                    .any(|it| it.label == run.label && it.source != run.source)
-                {
+                if sources[&run.label].len() > 1 {
                     label += &format!(" [{}]", self.results.source_name(run.source));
                 }
                 let next = self.looks.len();

@@ -137,6 +137,37 @@ fn files_are_read_as_launchers_and_spreadsheets_leave_them() {
 }
 
 #[test]
+fn whole_numbers_may_be_written_as_floats_unless_that_is_ambiguous() {
+    for table in [
+        "workers,bytes,mean_us\n2.0,32.0,1.5\n",
+        "workers;bytes;mean_us\n2,0;32,00;1,5\n",
+        "workers,bytes,mean_us\n2e0,3.200000000000000000e+01,1.5\n",
+    ] {
+        assert_eq!(report(table).unwrap().rows(), ["run|2|32 B|1.50"]);
+    }
+    assert_refused("bytes,mean_us\n32.5,1\n", 2, "not a whole number");
+    assert_refused("bytes,mean_us\n1e30,1\n", 2, "not a whole number");
+    assert_refused("bytes;mean_us\n32.000;1\n", 2, "thousands separator");
+    assert_refused("bytes,mean_us\n\"1,000\",1\n", 2, "thousands separator");
+}
+
+#[test]
+fn groups_that_imb_ran_at_once_are_read_and_labelled() {
+    assert_eq!(
+        report(include_str!("samples/imb-multi.txt"))
+            .unwrap()
+            .rows(),
+        [
+            "run, 2 groups at once|2|32 B|11.50",
+            "run, 3 groups at once, group 0|4|32 B|21.50",
+            "run, 3 groups at once, group 1|4|32 B|22.50",
+            "run, 3 groups at once, group 2|4|32 B|23.50",
+            "run|4|32 B|19.75"
+        ]
+    );
+}
+
+#[test]
 fn a_file_that_is_cut_anywhere_is_refused_or_has_no_wrong_time() {
     for text in [OSU, NCCL, IMB, ALLREDUCE] {
         let whole = report(text).unwrap().rows();

@@ -82,6 +82,9 @@ impl Codec {
         state.value(&mut ranges.0);
         state.value(calm);
         state.value(units);
+        // Another program may have written them.
+        ranges.0 = ranges.0.map(|range| range.clamp(NARROWEST, WIDEST));
+        *calm = calm.map(|messages| messages.min(PATIENCE));
     }
 
     fn resolution(&self, ranges: Ranges, part: usize) -> f64 {

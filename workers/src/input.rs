@@ -3,7 +3,7 @@
 use wiresum_data::{RowShare, Shard};
 
 use crate::model::checkpoint::Store;
-use crate::{Coefficients, Device, Error, Family, Parallel, Settings, Targets};
+use crate::{Coefficients, Error, Family, Parallel, Settings, Targets};
 
 /// Rows are numbered with 32 bits.
 const MAX_ROWS: usize = u32::MAX as usize;
@@ -47,10 +47,7 @@ impl<'a> Input<'a> {
 
     pub(crate) fn validate(&self, settings: &Settings, share: RowShare) -> Result<(), Error> {
         settings.validate()?;
-        ensure(
-            self.parallel == Parallel::Model || settings.device == Device::Cpu,
-            || "--parallel data runs on the CPU only; give --device cpu or --parallel model".into(),
-        )?;
+        self.parallel.check(settings.device)?;
         let (rows, targets) = (self.shard.matrix.rows(), self.targets.rows());
         ensure(share.count(targets) == rows, || {
             format!(

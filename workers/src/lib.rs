@@ -8,6 +8,7 @@ mod family;
 mod fixed_point;
 mod input;
 mod kernel;
+pub mod local;
 mod loss;
 mod memory;
 pub mod model;

@@ -8,3 +8,13 @@ pub(crate) fn filled<T: Clone>(length: usize, value: T) -> Result<Vec<T>, Error>
         bytes: length.saturating_mul(size_of::<T>()),
     })
 }
+
+/// Fails if `length` floats cannot be had, without touching them.
+pub(crate) fn check_room(length: usize) -> Result<(), Error> {
+    let mut floats = Vec::<f32>::new();
+    let reserved = floats.try_reserve_exact(length);
+    std::hint::black_box(floats);
+    reserved.map_err(|_| Error::OutOfMemory {
+        bytes: length.saturating_mul(size_of::<f32>()),
+    })
+}

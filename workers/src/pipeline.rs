@@ -23,6 +23,19 @@ pub(crate) struct Activations<'a> {
     pub norms: &'a [f64],
 }
 
+impl<'a> Activations<'a> {
+    /// Those of `rows` rows at the start of `sums`, in the order of [`Partials::split`].
+    pub(crate) fn split(sums: &'a [f64], rows: usize, outputs: usize) -> Self {
+        let (live, rest) = sums.split_at(rows * outputs);
+        let (snapshot, norms) = rest.split_at(live.len());
+        Self {
+            live,
+            snapshot,
+            norms: &norms[..rows],
+        }
+    }
+}
+
 /// What turns activations into the backward pass's input.
 pub(crate) trait Consumer {
     /// These rows are on their way, so whatever belongs to them may be prefetched.
@@ -108,13 +121,7 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
             if self.receive()? == Health::Diverged {
                 return Ok(Health::Diverged);
             }
-            let (live, rest) = self.sums.split_at(arriving.len() * outputs);
-            let (snapshot, norms) = rest.split_at(live.len());
-            let activations = Activations {
-                live,
-                snapshot,
-                norms: &norms[..arriving.len()],
-            };
+            let activations = Activations::split(&self.sums, arriving.len(), outputs);
             if let Some(changes) = consumer.consume(arriving, activations) {
                 kernel.backward(arriving, changes);
             }

@@ -1,5 +1,7 @@
 //! Counts allocations, so it is a program of its own with one test.
 
+#[allow(dead_code, reason = "shared with the other program")]
+#[path = "trainer/common/mod.rs"]
 mod common;
 
 use std::alloc::{GlobalAlloc, Layout, System};

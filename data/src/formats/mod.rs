@@ -12,6 +12,7 @@ use std::ops::{ControlFlow, Range};
 
 use self::converted::Converted;
 pub use self::converted::{Conversion, convert};
+pub use self::csv::fold as fold_name;
 use crate::error::{Fault, refuse};
 use crate::input::{self, Bytes, Input};
 use crate::labels::LabelsBuilder;

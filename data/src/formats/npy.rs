@@ -38,7 +38,7 @@ pub(super) fn header(head: &[u8]) -> Result<Option<Array>, Fault> {
     let Some(element) = element(descr) else {
         refuse!(
             "the dtype {} is not supported; save the array with .astype(\"float32\"), or labels \
-             that are words with .astype(str)",
+             that are words with .astype(str), of up to {MAX_STRING} characters",
             quoted(descr)
         );
     };

@@ -1,11 +1,12 @@
 //! Converted files, against their sources.
 
 use std::fs::{self, File};
+use std::ops::ControlFlow;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use wiresum_data::{
-    Bits, DataFile, Destination, Error, IndexBase, RowShare, Schema, Source, convert,
+    Bits, DataFile, Destination, Error, IndexBase, RowShare, RowSink, Schema, Source, convert,
 };
 use zerocopy::IntoBytes;
 
@@ -190,6 +191,25 @@ fn a_file_in_use_may_be_replaced_but_not_rewritten() {
     File::create(&first.path).unwrap();
     assert_error(
         file.shard(&survey, 0..3),
+        &["changed while it was being read"],
+    );
+}
+
+#[test]
+fn a_file_that_is_emptied_in_the_middle_of_a_band_gives_an_error() {
+    struct Emptier<'a>(&'a Path);
+    impl RowSink for Emptier<'_> {
+        fn value(&mut self, _: usize, _: f32) {}
+        fn end_row(&mut self) -> ControlFlow<()> {
+            File::create(self.0).unwrap();
+            ControlFlow::Continue(())
+        }
+    }
+    let folder = Folder::new();
+    let source = converted(&folder.source(TABLE));
+    let (file, survey) = open(&source, Bits::FULL);
+    assert_error(
+        file.replay(&survey, 0..3, &mut Emptier(&source.path)),
         &["changed while it was being read"],
     );
 }

@@ -66,7 +66,7 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             return Err(Problem(line, problem));
         }
         let latency = latency(line, &headings, &record, delimiter, label)?;
-        import.latencies.push(latency);
+        import.push(line, latency)?;
     }
     Ok(import)
 }

@@ -3,21 +3,23 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Import, Problem, TIMES};
+use super::first::First;
+use super::{Import, MAX_RESULTS, Problem, TIMES, TOO_MANY};
 use crate::results::{Latency, Training};
 
 const FORMAT_VERSION: u64 = 1;
 
 /// The fields of every kind of document, and of their entries in `results`.
 #[derive(Deserialize)]
-struct Entry {
+struct Entry<Results = IgnoredAny> {
     format_version: Option<u64>,
     #[serde(default)]
     machine: BTreeMap<String, Value>,
     #[serde(default)]
-    results: Vec<Entry>,
+    results: Results,
     #[serde(flatten)]
     path: Path,
     workers: Option<u64>,
@@ -42,7 +44,15 @@ struct Entry {
     start: Option<f64>,
     optimum: Option<f64>,
     #[serde(default)]
-    runs: Vec<Entry>,
+    runs: First<Run, 1>,
+    history: Option<Vec<Point>>,
+}
+
+/// A document's own `results`. One too many are kept, to be refused.
+type Listed = First<Entry, { MAX_RESULTS + 1 }>;
+
+#[derive(Deserialize)]
+struct Run {
     history: Option<Vec<Point>>,
 }
 
@@ -100,7 +110,7 @@ pub(super) fn recognise(text: &str) -> bool {
 
 pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
     let mut import = Import::default();
-    let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Entry>();
+    let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Entry<Listed>>();
     let (mut line, mut offset) = (1, 0);
     let mut machine = BTreeMap::new();
     while let Some(document) = documents.next() {
@@ -117,13 +127,17 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
         );
         check_version(document.format_version).map_err(|problem| Problem(first, problem))?;
         machine.append(&mut document.machine);
-        let entries = match document.results.is_empty() {
-            true => vec![document],
-            false => document.results,
-        };
-        for (number, entry) in (1..).zip(entries) {
+        let refuse = |number, problem| Problem(first, format!("result {number} {problem}"));
+        if document.results.0.is_empty() {
+            let added = document.add_to(&mut import, label);
+            added.map_err(|problem| refuse(1, problem))?;
+        }
+        for (number, entry) in (1..).zip(&document.results.0) {
             let added = entry.add_to(&mut import, label);
-            added.map_err(|problem| Problem(first, format!("result {number} {problem}")))?;
+            added.map_err(|problem| refuse(number, problem))?;
+        }
+        if import.latencies.len() + import.trainings.len() > MAX_RESULTS {
+            return Err(Problem(first, TOO_MANY.into()));
         }
     }
     import.description = match import.latencies.is_empty() {
@@ -140,8 +154,8 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
     Ok(import)
 }
 
-impl Entry {
-    fn add_to(self, import: &mut Import, label: &str) -> Result<(), &'static str> {
+impl<Results> Entry<Results> {
+    fn add_to(&self, import: &mut Import, label: &str) -> Result<(), &'static str> {
         if let (Some(bytes), Some(mean)) = (self.bytes, self.mean_us) {
             let percentiles = [
                 self.p50_us,
@@ -188,7 +202,8 @@ impl Entry {
                 .map(|_| "no pipeline".into()),
             (self.parallel.as_deref() == Some("data")).then(|| "data-parallel".into()),
         ];
-        let history = self.runs.first().unwrap_or(self).history.iter().flatten();
+        let first_run = self.runs.0.first().map(|run| &run.history);
+        let history = first_run.unwrap_or(&self.history).iter().flatten();
         let history = history.filter_map(|point| Some((point.seconds, point.objective?)));
         let problem = [&self.data, &self.model].into_iter().flatten().cloned();
         Training {

@@ -2,6 +2,7 @@
 
 mod columns;
 mod csv;
+mod first;
 mod imb;
 mod json;
 mod nccl;
@@ -12,11 +13,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use wiresum_data::{decode, quoted};
+
 use crate::Error;
 use crate::results::{Latency, Results, Source, Training, printable};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_RESULTS: usize = 20_000;
+const TOO_MANY: &str = "a report takes at most 20,000 results";
 /// Times in µs, from a picosecond to days.
 const TIMES: std::ops::RangeInclusive<f64> = 1e-6..=1e12;
 
@@ -39,27 +43,31 @@ struct Import {
     trainings: Vec<Training>,
 }
 
+impl Import {
+    /// Adds the result on `line`. A file of short rows would otherwise take 50 times its size.
+    fn push(&mut self, line: usize, latency: Latency) -> Result<(), Problem> {
+        if self.latencies.len() == MAX_RESULTS {
+            return Err(Problem(line, TOO_MANY.into()));
+        }
+        self.latencies.push(latency);
+        Ok(())
+    }
+}
+
 /// What is wrong, and on which line.
 struct Problem(usize, String);
 
 impl Results {
     /// Adds the results in a file of any known kind.
     pub fn read(&mut self, path: &Path) -> Result<(), Error> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| Error::file(path, error))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(Error::file(path, "a result file has at most 64 MiB"));
-        }
+        let text = read_text(path)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let import =
-            parse(&decode(&bytes), &stem).map_err(|Problem(line, problem)| Error::Input {
-                path: path.to_owned(),
-                line,
-                problem,
-            })?;
+        let import = parse(&text, &stem).map_err(|Problem(line, problem)| Error::Input {
+            path: path.to_owned(),
+            line,
+            problem,
+        })?;
         let source = self.sources.len();
         let mut runs = HashMap::new();
         for mut latency in import.latencies {
@@ -82,7 +90,7 @@ impl Results {
         });
         match self.latencies.len() + self.trainings.len() {
             ..=MAX_RESULTS => Ok(()),
-            _ => Err(Error::file(path, "a report takes at most 20,000 results")),
+            _ => Err(Error::file(path, TOO_MANY)),
         }
     }
 }
@@ -93,7 +101,7 @@ fn parse(text: &str, label: &str) -> Result<Import, Problem> {
         return Err(Problem(
             first.unwrap_or(0) + 1,
             "this is not wiresum's JSON, the output of osu_allreduce, all_reduce_perf or IMB-MPI1, \
-             or a CSV file with the columns bytes and mean_us"
+             or a CSV file with the columns bytes and mean_us in its first 100 lines"
                 .into(),
         ));
     };
@@ -104,33 +112,40 @@ fn parse(text: &str, label: &str) -> Result<Import, Problem> {
     Ok(import)
 }
 
-/// Takes UTF-16 with a byte order mark, as Windows writes it, or else UTF-8.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    let text = text.trim_start_matches('\u{feff}');
-    text.replace("\r\n", "\n").replace('\r', "\n")
+fn read_text(path: &Path) -> Result<String, Error> {
+    let failed = |error| Error::file(path, error);
+    let mut file = File::open(path).map_err(failed)?.take(MAX_FILE_BYTES + 1);
+    let mut text = Vec::new();
+    decode(&mut file).read_to_end(&mut text).map_err(failed)?;
+    if file.limit() == 0 {
+        return Err(Error::file(path, "a result file has at most 64 MiB"));
+    }
+    Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
 fn at_end(text: &str, problem: &str) -> Problem {
     Problem(text.lines().count().max(1), problem.into())
 }
 
-/// At most the start of a token from a file, for a message.
-fn quoted(token: &str) -> String {
-    format!("{:?}", String::from_iter(token.chars().take(40)))
+/// Data frames write a column of whole numbers as floats once it has a gap: `32.0` or `3.2e+01`.
+fn parse_count(line: usize, what: &str, token: &str) -> Result<u64, Problem> {
+    const EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    let refuse = |why| Err(Problem(line, format!("{what} is {}, {why}", quoted(token))));
+    let is_whole = |number: f64| (0.0..EXACT).contains(&number) && number.fract() == 0.0;
+    match (token.parse(), token.replacen(',', ".", 1).parse()) {
+        (Ok(count), _) => Ok(count),
+        _ if could_be_thousands(token) => {
+            refuse("which may have a thousands separator; write it with digits alone")
+        }
+        (_, Ok(number)) if is_whole(number) => Ok(number as u64),
+        _ => refuse("not a whole number"),
+    }
 }
 
-fn parse_count(line: usize, what: &str, token: &str) -> Result<u64, Problem> {
-    let problem = || format!("{what} is {}, not a whole number", quoted(token));
-    token.parse().map_err(|_| Problem(line, problem()))
+fn could_be_thousands(token: &str) -> bool {
+    token.split_once(['.', ',']).is_some_and(|(before, after)| {
+        (1..=3).contains(&before.len()) && after.len() == 3 && after.parse::<u16>().is_ok()
+    })
 }
 
 fn parse_time(line: usize, what: &str, token: &str) -> Result<f64, Problem> {

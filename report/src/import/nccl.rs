@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use wiresum_data::quoted;
+
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Problem, at_end, quoted};
+use super::{Import, Problem, at_end};
 
 pub(super) fn recognise(text: &str) -> bool {
     let is_ours = |line: &str| line.starts_with("# nThread ") || is_heading(line);
@@ -73,7 +75,7 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             }
             if let Some(mut latency) = row.latency(time, &format!("{label}, {kind} {op}"))? {
                 latency.workers = (!ranks.is_empty()).then_some(ranks.len() as u64);
-                import.latencies.push(latency);
+                import.push(number, latency)?;
             }
         }
     }

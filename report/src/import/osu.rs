@@ -23,7 +23,8 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             is_allreduce = line.contains(" Allreduce Latency") && !line.contains("Non-blocking");
             width = None;
         } else if let Some(kind) = line.strip_prefix("# Datatype:") {
-            typed = format!("{label}, {}", kind.trim().trim_end_matches('.'));
+            // Every row gets a copy, so its length is capped.
+            typed = format!("{label}, {:.80}", kind.trim().trim_end_matches('.'));
         } else if line.starts_with("# Size") && is_allreduce {
             width = Some(1 + line.matches("(us)").count().max(1));
         } else if let Some(width) = width
@@ -36,7 +37,7 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             before = std::mem::replace(&mut last, row.words.iter().map(decimals).collect());
             if let Some(mut latency) = row.latency(1, &typed)? {
                 latency.workers = workers;
-                import.latencies.push(latency);
+                import.push(number, latency)?;
             }
         }
     }

@@ -55,6 +55,13 @@ impl<'a> DenseKernel<'a> {
         })
     }
 
+    /// Takes centres and scales that were chosen elsewhere.
+    pub(super) fn adopt(&mut self, centres: &[f32], scales: &[f32]) {
+        self.table.adopt(centres, scales);
+        let is_far = |(centre, scale): (&f32, &f32)| f64::from(centre * scale).abs() > FAR_CENTRE;
+        self.centre_each_value = centres.iter().zip(scales).any(is_far);
+    }
+
     /// One field of every column, as long as a padded row.
     #[inline(always)]
     fn plane(&self, field: usize) -> &[f32] {

@@ -10,6 +10,7 @@ mod dense;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod gradient;
+mod lent;
 mod packed;
 mod records;
 pub(crate) mod simd;
@@ -27,6 +28,7 @@ use crate::visitor::Visitor;
 pub(crate) use census::Usage;
 pub(crate) use dense::DenseKernel;
 pub(crate) use gradient::{Gradient, Quantiser};
+pub(crate) use lent::{Lent, lend};
 pub(crate) use packed::PackedKernel;
 pub(crate) use snapshot::{FLAT, FLATTEST};
 pub(crate) use sparse::SparseKernel;

@@ -64,6 +64,19 @@ impl<'a> SparseKernel<'a> {
         })
     }
 
+    /// Follows a change of the table's centres or scales.
+    pub(super) fn note_centres(&mut self) {
+        for (centre, centred) in self.centres.iter_mut().zip(&self.table.centred) {
+            *centre = self.table.get(centred.column as usize, centred.centre);
+        }
+        let shifts = self
+            .common
+            .iter()
+            .map(|&column| self.scaled(column as usize, 0.0).1);
+        self.shift_norm = shifts.map(|shift| shift * shift).sum();
+        self.offsets_stale = true;
+    }
+
     #[inline(always)]
     fn forward_with<V: Vector>(&mut self, upcoming: &[u32], step: &Step, out: Partials<'_>) {
         let (outputs, rule) = (self.table.outputs, Rule::<V>::new(step));
@@ -220,15 +233,7 @@ impl Kernel for SparseKernel<'_> {
     fn recondition(&mut self, curvature: &Curvature<'_>) {
         let moments = self.moments(&curvature.all);
         self.table.recondition(moments, curvature);
-        for (centre, centred) in self.centres.iter_mut().zip(&self.table.centred) {
-            *centre = self.table.get(centred.column as usize, centred.centre);
-        }
-        let shifts = self
-            .common
-            .iter()
-            .map(|&column| self.scaled(column as usize, 0.0).1);
-        self.shift_norm = shifts.map(|shift| shift * shift).sum();
-        self.offsets_stale = true;
+        self.note_centres();
     }
 
     fn products(&self, first: u32, second: u32) -> Products {

@@ -68,7 +68,7 @@ fn values(family: Family, labels: &Labels) -> Result<Targets, Error> {
 }
 
 /// The first few labels, for a message.
-pub(super) fn list<'a>(labels: impl IntoIterator<Item = &'a Label>) -> String {
+pub fn list<'a>(labels: impl IntoIterator<Item = &'a Label>) -> String {
     const SHOWN: usize = 10;
     let spell = |label: &Label| match label.number() {
         Some(_) => label.text().to_owned(),
@@ -82,7 +82,7 @@ pub(super) fn list<'a>(labels: impl IntoIterator<Item = &'a Label>) -> String {
 }
 
 /// The class that `label` names. Its own spelling comes before another of the same number.
-pub(super) fn find(classes: &[Label], label: &Label) -> Option<usize> {
+pub fn find(classes: &[Label], label: &Label) -> Option<usize> {
     let exact = classes
         .iter()
         .position(|class| class.text() == label.text());

@@ -207,8 +207,10 @@ impl Opened {
             }
         }
         let checkpoint = files.checkpoint.as_ref().filter(|_| rank == 0);
+        let init_and_output = files.init.as_ref().zip(destination.as_ref());
+        let replaces_init = init_and_output.is_some_and(|(init, output)| output.is(init));
         let checkpoints = checkpoint
-            .map(|wanted| Store::open(wanted, files, note))
+            .map(|wanted| Store::open(wanted, files, replaces_init, note))
             .transpose()?;
         let init = files.init.as_deref().map(ModelFile::open).transpose()?;
         let mut source = files.data.clone();
@@ -237,8 +239,13 @@ impl Opened {
     ) -> Result<Job, Error> {
         let (survey, labels) = self.data.survey()?;
         self.data.take_notes().for_each(&mut *note);
+        // A doubtful class is often why the labels are refused.
+        if rank == 0 && family.is_classifier() {
+            for doubt in labels.doubts() {
+                tracing::warn!("{doubt}");
+            }
+        }
         let (targets, classes) = classes::targets(family, &labels)?;
-        labels.doubts().into_iter().for_each(&mut *note);
         drop(labels);
         let description = Description {
             family,

@@ -14,13 +14,15 @@ mod predict;
 mod read;
 mod scores;
 mod together;
+mod whole;
 mod write;
 
 pub use checkpoint::Checkpoint;
-pub use classes::ClassWeights;
+pub use classes::{ClassWeights, find as find_class, list as list_labels};
 pub use error::Error;
 pub use evaluate::TestScore;
 pub use job::{Files, Job};
 pub use liblinear::export_liblinear;
 pub use metrics::{ClassMetrics, Metrics};
 pub use predict::{Model, Prediction};
+pub use whole::save_model;

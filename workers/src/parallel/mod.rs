@@ -12,7 +12,7 @@ use crate::agreement::all_succeed;
 use crate::exchange::{gather, sum_in_pieces};
 use crate::kernel::Usage;
 use crate::kernel::simd::Isa;
-use crate::{Error, Exchange};
+use crate::{Device, Error, Exchange};
 pub(crate) use gradient_sum::{Extras, GradientSum};
 
 /// How the data is split among the ranks.
@@ -27,6 +27,17 @@ pub enum Parallel {
 }
 
 impl Parallel {
+    /// Whether a job that is split this way runs on `device`.
+    pub fn check(self, device: Device) -> Result<(), Error> {
+        match (self, device) {
+            (Self::Data, Device::Gpu) => Err(Error::Invalid(
+                "--parallel data runs on the CPU only; give --device cpu or --parallel model"
+                    .into(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// The rows of a rank.
     pub fn rows(self, exchange: &impl Exchange) -> RowShare {
         match self {

@@ -5,7 +5,7 @@ use super::conditioning::LEAST_CURVATURE;
 use super::residuals::Row;
 use crate::kernel::Penalty;
 use crate::loss::{Loss, Units};
-use crate::memory::filled;
+use crate::memory::{check_room, filled};
 use crate::{Error, Targets};
 
 pub(super) struct Problem {
@@ -22,6 +22,8 @@ pub(super) struct Problem {
 impl Problem {
     pub(super) fn new<L: Loss>(job: &Job<'_>) -> Result<(Self, Vec<Row>), Error> {
         let (units, mut rows) = normalised_rows::<L>(job)?;
+        // The passes below take minutes where the residuals would not fit.
+        check_room(rows.len().saturating_mul(job.outputs))?;
         let null_bias = L::null_bias(
             rows.iter().map(|row| (row.target, row.weight.into())),
             job.outputs,

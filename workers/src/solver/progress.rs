@@ -48,7 +48,7 @@ impl Progress {
         self.start
             .get_or_insert(objective.max(self.null) + ABSOLUTE);
         self.bad_in_a_row = if self.is_bad(objective) {
-            self.bad_in_a_row + 1
+            self.bad_in_a_row.saturating_add(1)
         } else {
             0
         };
@@ -69,7 +69,8 @@ impl Progress {
     }
 
     pub(super) fn is_hopeless(&self, objective: f64) -> bool {
-        self.exceeds(objective, HOPELESS) || self.bad_in_a_row >= self.least_bad.1 + STUCK
+        self.exceeds(objective, HOPELESS)
+            || self.bad_in_a_row >= self.least_bad.1.saturating_add(STUCK)
     }
 
     /// Whether to go back to the best snapshot. It says so once.

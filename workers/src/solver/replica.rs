@@ -47,10 +47,9 @@ pub(super) struct Replica {
     activations: Vec<f64>,
 }
 
-fn gradient(kernel: &mut impl Kernel) -> Result<Gradient<'_>, Error> {
-    kernel.gradient().ok_or_else(|| {
-        Error::Invalid("--parallel data does not run on this device; use --parallel model".into())
-    })
+fn gradient(kernel: &mut impl Kernel) -> Gradient<'_> {
+    let gradient = kernel.gradient();
+    gradient.expect("Parallel::check lets only kernels that show their gradient be replicas")
 }
 
 impl Replica {
@@ -61,12 +60,12 @@ impl Replica {
     ) -> Result<Self, Error> {
         let (ranks, size) = (exchange.world_size(), job.plan.micro_batch);
         let values = size * Partials::per_row(job.outputs);
-        let replica = gradient(kernel).and_then(|gradient| {
+        let replica = GradientSum::new(job.isa, &gradient(kernel), ranks).and_then(|sum| {
             Ok(Self {
                 share: job.input.parallel.rows(exchange),
                 ranks,
                 outputs: job.outputs,
-                sum: GradientSum::new(job.isa, &gradient, ranks)?,
+                sum,
                 knows_all_rows: true,
                 rows: filled(size, 0)?,
                 partials: filled(values, 0.0)?,
@@ -74,7 +73,7 @@ impl Replica {
             })
         });
         let replica = all_succeed(exchange, replica)?;
-        gradient(kernel)?.share_origins(|origins| broadcast(exchange, 0, origins))?;
+        gradient(kernel).share_origins(|origins| broadcast(exchange, 0, origins))?;
         Ok(replica)
     }
 
@@ -111,13 +110,7 @@ impl Replica {
             if !finite {
                 return Health::Diverged;
             }
-            let (live, rest) = self.activations.split_at(rows.len() * self.outputs);
-            let (snapshot, norms) = rest.split_at(live.len());
-            let activations = Activations {
-                live,
-                snapshot,
-                norms: &norms[..rows.len()],
-            };
+            let activations = Activations::split(&self.activations, rows.len(), self.outputs);
             if let Some(changes) = consumer.consume(rows, activations) {
                 kernel.backward(local, changes);
             }
@@ -220,7 +213,7 @@ impl<'a, E: Exchange> Batches<'a, E> {
         };
         let health = replica
             .sum
-            .run(self.pipeline.exchange, gradient(kernel)?, extras)?;
+            .run(self.pipeline.exchange, gradient(kernel), extras)?;
         residuals.totals.damping = damping + added;
         Ok(health)
     }

@@ -36,6 +36,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
         loader.read(exchange, |state| state.value(&mut *history))?;
         if is_exact {
             self.restore(&mut loader, layout)?;
+            self.first_epoch = self.first_epoch.min(saved.epochs);
         } else {
             self.rebuild(&mut loader, &saved, now)?;
         }

@@ -15,7 +15,7 @@ use crate::labels::{Label, Store};
 use crate::pages::zeroed;
 use crate::source::{IndexBase, Schema};
 use crate::survey::Survey;
-use crate::{MAX_FEATURES, MAX_ROWS};
+use crate::{MAX_FEATURES, MAX_ROWS, text};
 
 const VERSION: u64 = 1;
 /// The most rows in a band, which lets 16 bits number them.
@@ -217,17 +217,16 @@ impl Index {
         let names = self.survey.schema.feature_names.as_ref();
         let mut counts = self.survey.histogram.bins.iter();
         let nonzeros = counts.try_fold(0u64, |sum, &count| sum.checked_add(count));
-        let classes_exist = match &self.labels {
-            Store::Classes { distinct, rows } => rows
-                .iter()
-                .all(|&class| usize::from(class) < distinct.len()),
-            Store::Values(_) => true,
-        };
+        let label_position = self.survey.schema.label_position;
+        let is_range =
+            |it: &Extent| it.least <= it.most && it.least.is_finite() && it.most.is_finite();
         (1..=MAX_ROWS).contains(&rows)
             && (1..=MAX_FEATURES).contains(&features)
             && self.survey.origin <= 1
             && self.labels.rows() == rows
-            && classes_exist
+            && self.has_sound_labels()
+            && label_position.is_none_or(|position| position <= features)
+            && self.extents.iter().all(is_range)
             && names.is_none_or(|names| names.len() == features)
             && nonzeros.is_some_and(|nonzeros| nonzeros <= index_offset)
             && self.extents.len() == if self.survey.is_dense() { features } else { 0 }
@@ -236,5 +235,21 @@ impl Index {
             && bands.is_sorted_by(|a, b| b - a <= MAX_BAND_ROWS as u64)
             && runs(tiles, Header::BYTES, index_offset)
             && tiles.len() - 1 == (bands.len() - 1) * self.sections() * (panels.len() - 1)
+    }
+
+    fn has_sound_labels(&self) -> bool {
+        let is_plain = |text: &str| !text.contains(char::is_control);
+        let is_usable = |label: &Label| match label.number() {
+            Some(number) => text::single(number).is_some(),
+            None => self.first_word.is_some() && is_plain(label.text()),
+        };
+        self.first_word.as_deref().is_none_or(is_plain)
+            && match &self.labels {
+                Store::Classes { distinct, rows } => {
+                    let exists = |&class: &u16| usize::from(class) < distinct.len();
+                    distinct.iter().all(is_usable) && rows.iter().all(exists)
+                }
+                Store::Values(values) => values.iter().all(|value| value.is_finite()),
+            }
     }
 }

@@ -1,4 +1,4 @@
-//! Our own format, which `wiresum convert` writes and workers map into memory.
+//! Our own format, which `wiresum convert` writes and workers load with no parsing.
 //!
 //! Rows are cut into *bands* and columns into *panels*. A band has a *section* for each precision:
 //! the floats, then for dense data the codes of 1 to 8 bits. A section has a *tile* for each panel.
@@ -233,6 +233,10 @@ impl Converted {
                 part.copy_from_slice(&tile.bytes[row * part.len()..][..part.len()]);
             }
             let values = &values[columns.start - first..][..columns.len()];
+            // A fold has no early exit, so it is vectorised.
+            if !values.iter().fold(true, |all, it| all & it.is_finite()) {
+                return Err(damaged("a dense tile"));
+            }
             if let Numbering::Named(_) = self.numbering {
                 (0..)
                     .zip(values)
@@ -249,11 +253,14 @@ impl Converted {
         let mut entries: Vec<Entry> = Vec::new();
         for tile in tiles {
             let place = |entry: &Entry| (entry.row, entry.column);
-            let inside = |entry: &Entry| {
-                usize::from(entry.row) < rows && tile.columns.contains(&(entry.column as usize))
+            let is_valid = |entry: &Entry| {
+                let Entry { row, column, value } = *entry;
+                usize::from(row) < rows
+                    && tile.columns.contains(&(column as usize))
+                    && value.is_finite()
             };
             let sound = |own: &&[Entry]| {
-                own.iter().all(inside) && own.is_sorted_by(|a, b| place(a) < place(b))
+                own.iter().all(is_valid) && own.is_sorted_by(|a, b| place(a) < place(b))
             };
             let own = <[Entry]>::ref_from_bytes(tile.bytes).ok().filter(sound);
             entries.extend(own.ok_or_else(|| damaged("a sparse tile"))?);

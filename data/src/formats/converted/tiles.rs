@@ -1,10 +1,11 @@
-//! What a tile holds, and the mapping of a band's tiles into memory.
+//! What a tile holds, and the reading of a band's tiles.
+//!
+//! They are read, not mapped: a mapped file that another program cuts short kills its reader.
 
 use std::fs::{File, Metadata};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
-use memmap2::{Advice, Mmap, MmapOptions};
 use twox_hash::XxHash3_64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -12,6 +13,7 @@ use super::damaged;
 use super::index::Index;
 use crate::bits::Bits;
 use crate::error::Fault;
+use crate::pages::zeroed;
 
 /// A non-zero of a sparse tile. They are ordered by row, then by column.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -72,15 +74,17 @@ pub(super) struct Tiles {
 impl Tiles {
     pub(super) fn open(file: File) -> Result<Tiles, Fault> {
         let opened = file.metadata()?;
+        let index = Index::read(&file, opened.len())?;
+        refuse_read_ahead(&file);
         Ok(Tiles {
-            index: Index::read(&file, opened.len())?,
+            index,
             file,
             opened,
         })
     }
 
     /// Gives `visit` each band's rows, and its checked tiles that have any of `columns`. Nothing
-    /// else is mapped, and only one band at a time.
+    /// else is read, and only one band at a time.
     pub(super) fn for_each_band(
         &self,
         bits: Bits,
@@ -97,14 +101,15 @@ impl Tiles {
             .partition_point(|&edge| edge < columns.end as u64);
         let end = if columns.is_empty() { first } else { end };
         let section = if bits == Bits::FULL { 0 } else { bits.get() };
+        let mut buffer = Vec::new();
         for (band, rows) in layout.bands.windows(2).enumerate() {
             let rows = rows[0] as usize..rows[1] as usize;
             let tile = (band * index.sections() + section) * (layout.panels.len() - 1);
             let offsets = &layout.tiles[tile..][first..=end];
-            let map = self.map(offsets[0]..offsets[end - first])?;
+            let all = self.read(offsets[0]..offsets[end - first], &mut buffer)?;
             let tiles = offsets.windows(2).zip(layout.panels[first..].windows(2));
             let tiles = tiles.map(|(span, edges)| {
-                let stored = &map[(span[0] - offsets[0]) as usize..(span[1] - offsets[0]) as usize];
+                let stored = &all[(span[0] - offsets[0]) as usize..(span[1] - offsets[0]) as usize];
                 let columns = edges[0] as usize..edges[1] as usize;
                 let length = rows.len() * row_bytes(columns.len(), bits);
                 let bytes = self.check(stored, span[0], index.is_dense().then_some(length))?;
@@ -116,27 +121,18 @@ impl Tiles {
         self.check_unchanged()
     }
 
-    fn map(&self, span: Range<u64>) -> Result<Mmap, Fault> {
-        self.check_unchanged()?;
-        let mut options = MmapOptions::new();
-        options
-            .offset(span.start)
-            .len((span.end - span.start) as usize);
-        // SAFETY: the file has just been found to have its full length, and `convert` replaces a
-        // file without changing it. Any bytes are valid; if another program rewrites them in
-        // place, the next check fails the pass.
-        let map = unsafe { options.map(&self.file) }?;
-        // This range is fetched in one go, and nothing around it. Mere advice may be refused.
-        let _ = map.advise(Advice::Random).and(map.advise(Advice::WillNeed));
-        // A disk's fault is then an error here, not a signal later. Linux before 5.14 refuses.
-        #[cfg(target_os = "linux")]
-        if let Err(error) = map.advise(Advice::PopulateRead)
-            && error.raw_os_error() == Some(libc::EFAULT)
-        {
-            self.check_unchanged()?;
-            return Err(damaged(format_args!("reading from byte {} on", span.start)));
+    fn read<'a>(&self, span: Range<u64>, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], Fault> {
+        let length = (span.end - span.start) as usize;
+        if buffer.len() < length {
+            buffer.clear();
+            buffer.shrink_to_fit();
+            let too_large = || Fault::OutOfMemory(format!("a band of {length} bytes"));
+            *buffer = zeroed(length).ok_or_else(too_large)?;
         }
-        Ok(map)
+        let read = self.file.read_exact_at(&mut buffer[..length], span.start);
+        self.check_unchanged()?;
+        read?;
+        Ok(&buffer[..length])
     }
 
     /// Takes the checksum off a tile.
@@ -166,3 +162,20 @@ impl Tiles {
         }
     }
 }
+
+/// What follows one worker's stretch of the file belongs to the others.
+#[cfg(target_os = "linux")]
+fn refuse_read_ahead(file: &File) {
+    use std::os::fd::AsRawFd;
+    // Telling the format has read ahead already, and left a mark there that would start it again.
+    for (length, advice) in [
+        (0, libc::POSIX_FADV_RANDOM),
+        (1 << 20, libc::POSIX_FADV_DONTNEED),
+    ] {
+        // SAFETY: the file is open, and this is only advice.
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, length, advice) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn refuse_read_ahead(_: &File) {}

@@ -41,7 +41,7 @@ pub struct Conversion {
     pub bytes: u64,
 }
 
-/// Saves a data file, with its labels, in the form that workers map into memory.
+/// Saves a data file, with its labels, in the form that workers load with no parsing.
 ///
 /// `output` appears in one step once it is complete. `note` gets the choices that the user should
 /// hear of.

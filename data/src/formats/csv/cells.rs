@@ -34,7 +34,8 @@ impl<R: Read> Cells<R> {
             source: BufReader::with_capacity(BUFFER, text.chain(&b"\n"[..])),
             parser: csv_core::ReaderBuilder::new().delimiter(separator).build(),
             merge_separators: separator == b' ',
-            text: vec![0; BUFFER].into(),
+            // The parser needs a byte to spare.
+            text: vec![0; BUFFER + 1].into(),
             position: 0,
         }
     }

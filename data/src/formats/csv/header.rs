@@ -69,6 +69,16 @@ impl Header {
         Ok(header)
     }
 
+    /// For a header that was read, and whose names were not kept.
+    pub(super) fn note(&self) -> Option<String> {
+        self.names.is_none().then(|| {
+            format!(
+                "the header has over {MAX_NAMES} names or {} MiB, so columns are known by position",
+                MAX_NAME_BYTES >> 20
+            )
+        })
+    }
+
     /// The column that its name marks as the label. A feature may be called `y` too, so a column
     /// of `words`, which cannot be a feature, comes before that name.
     pub(super) fn likely_label(&self, words: Option<usize>) -> Option<usize> {
@@ -92,6 +102,6 @@ impl Header {
 }
 
 /// A name without what exports change: letter case, and the marks between words.
-pub(super) fn fold(name: &str) -> String {
+pub fn fold(name: &str) -> String {
     name.to_lowercase().replace([' ', '_'], "")
 }

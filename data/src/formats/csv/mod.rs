@@ -13,6 +13,7 @@ pub(super) use self::columns::match_names;
 use self::columns::{Columns, Role};
 use self::decimals::Decimals;
 use self::header::Header;
+pub use self::header::fold;
 use self::layout::Layout;
 use super::{Pass, Reader, Request};
 use crate::error::{Fault, quoted, refuse};
@@ -36,6 +37,7 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
         let mut cells = cells();
         cells.skip_records(layout.preamble)?;
         header = Header::read(&mut cells, layout.width, label_name)?;
+        request.notes.extend(header.note());
     }
     let columns = Columns::assign(&layout, header, request)?;
     Ok(Some(Box::new(Table {

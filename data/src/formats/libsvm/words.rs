@@ -24,7 +24,8 @@ impl<R: Read> Words<R> {
     pub(super) fn new(source: R) -> Words<R> {
         Words {
             source,
-            buffer: vec![0; BUFFER].into(),
+            // The longest word, and the byte that ends it.
+            buffer: vec![0; BUFFER + 1].into(),
             start: 0,
             end: 0,
         }
@@ -64,7 +65,7 @@ impl<R: Read> Words<R> {
             let mut rest = self.buffer[self.start..self.end].iter();
             match rest.position(|byte| matches!(byte, b' ' | b'\t' | b'\n' | b'#')) {
                 Some(length) => break length,
-                None if self.end - self.start == BUFFER => {
+                None if self.end - self.start > BUFFER => {
                     let problem = format!("a word is longer than the limit of {BUFFER} bytes");
                     return Err(Fault::at(quoted(&self.buffer), problem));
                 }

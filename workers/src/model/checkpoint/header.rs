@@ -142,6 +142,13 @@ impl Header {
         })
     }
 
+    /// For a run whose earlier sitting may have written over its initial model.
+    pub(super) fn adopt_init_of(&mut self, now: &Header) {
+        if let (Some(old), Some(new)) = (self.options.get_mut("init"), now.options.get("init")) {
+            old.clone_from(new);
+        }
+    }
+
     /// Why the run that `now` describes, with this `--epochs`, cannot go on from here.
     pub(super) fn objection(&self, now: &Header, cap: Option<usize>) -> Option<String> {
         let data = DATA.iter().map(|&(name, shown)| (name, shown.to_owned()));

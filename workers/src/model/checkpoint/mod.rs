@@ -50,12 +50,15 @@ pub(crate) struct Store {
     destination: Destination,
     /// The checkpoint to resume from, whose checksum is right.
     earlier: Option<File>,
+    /// The run writes its model over the one that it started from.
+    replaces_init: bool,
 }
 
 impl Store {
     pub(super) fn open(
         wanted: &Checkpoint,
         files: &Files,
+        replaces_init: bool,
         note: &mut dyn FnMut(String),
     ) -> Result<Store, Error> {
         let path = &wanted.path;
@@ -86,10 +89,14 @@ impl Store {
                 path.display()
             ));
         }
+        if replaces_init && earlier.is_some() {
+            note("--init is also the --output, so only the checkpoint's weights count".into());
+        }
         Ok(Store {
             wanted: wanted.clone(),
             destination,
             earlier,
+            replaces_init,
         })
     }
 

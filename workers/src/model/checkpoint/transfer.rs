@@ -1,6 +1,7 @@
 //! Moves state between the ranks and rank 0's file, a piece at a time. Every rank makes the same
 //! calls. Rank 0 goes on after a failure of the file, so that all hear of it together.
 
+use std::fs::File;
 use std::io::{self, Read};
 
 use zerocopy::IntoBytes;
@@ -103,7 +104,7 @@ impl<'a> Loader<'a> {
     ) -> Result<Option<(Self, Header)>, crate::Error> {
         let earlier = store.and_then(|store| Some((store, store.earlier.as_ref()?)));
         let opened = earlier.map(|(store, file)| {
-            let opened = open(Reader::new(file), now, cap);
+            let opened = open(file, now, cap, store.replaces_init);
             let (reader, json) = opened.map_err(|error| problem(store, error))?;
             Ok(((store, Ok(reader)), json))
         });
@@ -160,15 +161,24 @@ impl<'a> Loader<'a> {
 
 /// Reads the header and checks it.
 fn open<'a>(
-    reader: io::Result<Reader<'a>>,
+    file: &'a File,
     now: &Header,
     cap: Option<usize>,
+    replaces_init: bool,
 ) -> io::Result<(Reader<'a>, Vec<u8>)> {
-    let (mut reader, mut length) = (reader?, [0; 4]);
+    let (mut reader, mut length) = (Reader::new(file)?, [0; 4]);
     reader.read_exact(&mut length)?;
     let mut json = vec![0; MAX_HEADER.min(u32::from_le_bytes(length) as usize)];
     reader.read_exact(&mut json)?;
-    let header = Header::from_json(&json).ok_or_else(|| damaged("its header cannot be read"))?;
+    let mut header =
+        Header::from_json(&json).ok_or_else(|| damaged("its header cannot be read"))?;
+    // The history is never left out as zeros, and gets its memory before it is read.
+    if (header.epochs - 1) as u64 > file.metadata()?.len() / size_of::<[f64; 2]>() as u64 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    if replaces_init {
+        header.adopt_init_of(now);
+    }
     match header.objection(now, cap) {
         Some(objection) => Err(io::Error::other(objection)),
         None => Ok((reader, json)),

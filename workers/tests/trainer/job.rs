@@ -1,9 +1,7 @@
 //! How a job behaves: repeatability, overlap, its history, and what it refuses.
 
-mod common;
-
-use common::threads::on_ranks;
-use common::{Data, Storage, join, reference};
+use crate::common::threads::on_ranks;
+use crate::common::{Data, Storage, join, reference};
 use wiresum_workers::{
     Coefficients, Error, Exchange, Family, Input, Outcome, Settings, Solo, Solver, Targets, train,
 };

@@ -1,8 +1,5 @@
 //! What the trainer's tests share.
 
-// Each test program uses its own part.
-#![allow(dead_code)]
-
 pub mod reference;
 pub mod threads;
 

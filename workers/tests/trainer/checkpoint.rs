@@ -1,12 +1,10 @@
 //! Going on from a checkpoint, with the same workers and with others.
 
-mod common;
-
 use std::fs;
 use std::path::Path;
 
-use common::threads::on_ranks;
-use common::{Data, join};
+use crate::common::threads::on_ranks;
+use crate::common::{Data, join};
 use wiresum_data::{Bits, Source};
 use wiresum_workers::model::{Checkpoint, Files, Job};
 use wiresum_workers::{Family, Outcome, Parallel, Settings, Solver, train};
@@ -165,12 +163,12 @@ fn other_workers_go_on_to_the_same_optimum_without_starting_over() {
 fn format_1_from_an_earlier_solver_is_resumed() {
     let (folder, data) = (
         tempfile::tempdir().unwrap(),
-        include_str!("fixtures/checkpoint-data.libsvm"),
+        include_str!("../fixtures/checkpoint-data.libsvm"),
     );
     let mut run = Run::on(folder.path(), data, Family::Softmax);
     (run.settings.class_weights, run.settings.batch) = (Some(vec![1.0, 2.0, 1.0]), Some(4));
     let saving = run.saving();
-    let fixture = include_bytes!("fixtures/version-1.checkpoint");
+    let fixture = include_bytes!("../fixtures/version-1.checkpoint");
     fs::write(folder.path().join("state"), fixture).unwrap();
 
     let as_saved = objectives(&saving.fit(ALONE, 3));

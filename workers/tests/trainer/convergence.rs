@@ -1,8 +1,6 @@
 //! With default settings, training reaches the optimum that an independent solver finds.
 
-mod common;
-
-use common::{Data, Storage, reference};
+use crate::common::{Data, Storage, reference};
 use wiresum_workers::{Error, Family, Outcome, Settings, Solo, Solver, Targets};
 
 const JOBS: [(usize, Storage); 4] = [

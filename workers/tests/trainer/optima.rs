@@ -1,12 +1,10 @@
 //! The reference data sets reach their published optima with 1, 3 and 8 workers, and with
 //! data parallelism.
 
-mod common;
-
 use std::path::Path;
 
-use common::join;
-use common::threads::on_ranks;
+use crate::common::join;
+use crate::common::threads::on_ranks;
 use serde_json::Value;
 use wiresum_data::Source;
 use wiresum_workers::model::{Files, Job};

@@ -1,9 +1,7 @@
 //! Data parallelism solves the same problems as model parallelism, with equal weights on all ranks.
 
-mod common;
-
-use common::threads::on_ranks;
-use common::{Data, Storage, reference};
+use crate::common::threads::on_ranks;
+use crate::common::{Data, Storage, reference};
 use wiresum_workers::{
     Coefficients, Error, Exchange, Family, Input, Outcome, Parallel, Settings, Solo, Solver, train,
 };

@@ -1,0 +1,9 @@
+//! The trainer through its public interface.
+
+mod common;
+
+mod checkpoint;
+mod convergence;
+mod data_parallel;
+mod job;
+mod optima;
