@@ -1,0 +1,60 @@
+//! `wiresum fed keygen`, and the options that name its files.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use wiresum_federated::{Credentials, Identity, Roster};
+
+use crate::failure::Failure;
+use crate::output;
+
+const KEYS: &str = "Who is who";
+
+const EXAMPLES: &str = "\
+Examples:
+  wiresum fed keygen coordinator --output hub.identity >> roster.txt
+  wiresum fed keygen clinic-a --output a.identity >> roster.txt";
+
+#[derive(Args, Debug)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Keygen {
+    /// An owner's name, or `coordinator`
+    name: String,
+    /// The file for the secret key, which must not exist yet
+    #[arg(long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+impl Keygen {
+    pub(crate) fn execute(self) -> Result<(), Failure> {
+        let identity = Identity::generate(&self.name)?;
+        identity.write(&self.output)?;
+        output::print(identity.roster_line())
+    }
+}
+
+#[derive(Args, Debug)]
+pub(super) struct Keys {
+    /// This party's secret key, from `fed keygen`
+    #[arg(long, value_name = "FILE", requires = "roster", help_heading = KEYS)]
+    identity: Option<PathBuf>,
+    /// The names and public keys of all who may take part [default: anyone may]
+    #[arg(long, value_name = "FILE", requires = "identity", help_heading = KEYS)]
+    roster: Option<PathBuf>,
+}
+
+impl Keys {
+    /// `name` serves if there is no identity.
+    pub(super) fn credentials(&self, name: &str) -> Result<Credentials, Failure> {
+        let identity = self
+            .identity
+            .as_deref()
+            .map_or_else(|| Identity::unproven(name), Identity::read)?;
+        let roster = self.roster.as_deref().map(Roster::read).transpose()?;
+        Ok(Credentials::new(identity, roster)?)
+    }
+
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.identity.iter().chain(&self.roster)
+    }
+}

@@ -1,0 +1,140 @@
+//! Dealing the rows of one file out to simulated clients.
+
+use std::fmt;
+use std::str::FromStr;
+
+use rand::seq::SliceRandom;
+use rand::{Rng, RngExt};
+use rand_distr::Gamma;
+
+use crate::Error;
+use crate::error::ensure;
+use crate::random::seeded;
+
+/// A regression's rows are cut into this many classes by their label.
+const BANDS: usize = 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Partition {
+    /// Equal shares of the shuffled rows.
+    #[default]
+    Iid,
+    /// Each class is split by shares drawn from a Dirichlet distribution of this concentration.
+    Dirichlet(f64),
+    /// The rows are sorted by label and cut into equal shards, of which each client gets this many.
+    Shards(usize),
+}
+
+impl FromStr for Partition {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once(':') {
+            None if text == "iid" => Ok(Self::Iid),
+            Some(("dirichlet", alpha)) => {
+                let alpha = alpha
+                    .parse()
+                    .ok()
+                    .filter(|alpha| (1e-6..=1e9).contains(alpha));
+                alpha
+                    .map(Self::Dirichlet)
+                    .ok_or("in dirichlet:A, A is from 1e-6 to 1e9, such as 0.1")
+            }
+            Some(("shards", count)) => {
+                let count = count.parse().ok().filter(|&count| count > 0);
+                count
+                    .map(Self::Shards)
+                    .ok_or("in shards:K, K is a whole number from 1, such as 2")
+            }
+            _ => Err("choose iid, dirichlet:A or shards:K"),
+        }
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Iid => f.write_str("iid"),
+            Self::Dirichlet(alpha) => write!(f, "dirichlet:{alpha}"),
+            Self::Shards(count) => write!(f, "shards:{count}"),
+        }
+    }
+}
+
+impl Partition {
+    /// The client of each row, given its label. Every client gets at least one.
+    pub(crate) fn deal(
+        self,
+        labels: &[f64],
+        are_classes: bool,
+        clients: usize,
+        seed: u64,
+    ) -> Result<Vec<u8>, Error> {
+        let (rows, mut rng) = (labels.len(), seeded("partition", &[seed]));
+        let pieces = match self {
+            Self::Shards(each) => clients.saturating_mul(each),
+            _ => clients,
+        };
+        ensure!(
+            rows >= pieces,
+            usage,
+            "{rows} rows are too few for {clients} clients with --partition {self}"
+        );
+        let mut order: Vec<usize> = (0..rows).collect();
+        order.shuffle(&mut rng);
+        if self != Self::Iid {
+            order.sort_by(|&a, &b| labels[a].total_cmp(&labels[b]));
+        }
+        let mut hands = vec![Vec::new(); clients];
+        if let Self::Dirichlet(alpha) = self {
+            let classes: Vec<&[usize]> = match are_classes {
+                true => order.chunk_by(|&a, &b| labels[a] == labels[b]).collect(),
+                false => order.chunks(rows.div_ceil(BANDS)).collect(),
+            };
+            for class in classes {
+                let mut dealt = 0;
+                for (hand, share) in hands
+                    .iter_mut()
+                    .zip(running_shares(alpha, clients, &mut rng))
+                {
+                    let end = (share * class.len() as f64).round() as usize;
+                    hand.extend(&class[std::mem::replace(&mut dealt, end)..end]);
+                }
+            }
+            while let Some(empty) = hands.iter().position(Vec::is_empty) {
+                let spare = hands
+                    .iter_mut()
+                    .max_by_key(|hand| hand.len())
+                    .and_then(Vec::pop);
+                hands[empty].extend(spare);
+            }
+        } else {
+            let mut takers: Vec<usize> = (0..pieces).map(|piece| piece % clients).collect();
+            takers.shuffle(&mut rng);
+            for (piece, taker) in takers.into_iter().enumerate() {
+                hands[taker].extend(&order[piece * rows / pieces..(piece + 1) * rows / pieces]);
+            }
+        }
+        let mut owners = vec![0; rows];
+        for (client, hand) in hands.iter().enumerate() {
+            hand.iter()
+                .for_each(|&row: &usize| owners[row] = client as u8);
+        }
+        Ok(owners)
+    }
+}
+
+/// The running sums of one Dirichlet draw. The last is 1.
+fn running_shares(alpha: f64, count: usize, rng: &mut impl Rng) -> Vec<f64> {
+    // Gamma(α) is Gamma(α + 1) times U^(1/α). For a small α only its logarithm fits a float.
+    let gamma = Gamma::new(alpha + 1.0, 1.0).expect("the shape is above 1");
+    let mut draw = |_| rng.sample::<f64, _>(gamma).ln() + (1.0 - rng.random::<f64>()).ln() / alpha;
+    let logs: Vec<f64> = (0..count).map(&mut draw).collect();
+    let (top, mut sum) = (logs.iter().copied().fold(f64::MIN, f64::max), 0.0);
+    let add = |log: &f64| {
+        sum += (log - top).exp();
+        sum
+    };
+    let sums: Vec<f64> = logs.iter().map(add).collect();
+    sums.iter().map(|partial| partial / sum).collect()
+}

@@ -1,0 +1,50 @@
+//! Owners that leave a round on purpose, for experiments.
+
+use rand::RngExt;
+use rand::seq::SliceRandom;
+
+use crate::Error;
+use crate::charter::Seat;
+use crate::error::ensure;
+use crate::random::seeded;
+
+/// The step of a sum before which an owner leaves it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// It shares no keys.
+    Start,
+    /// It has shared its keys, and sends no update.
+    Update,
+    /// It sends half of its vector.
+    MidVector,
+    /// Its update counts, but it does not confirm the survivors.
+    Confirm,
+    Reveal,
+    Sign,
+}
+
+/// A share of each round's owners, to within one, who leave before their update is complete.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Dropout(f64);
+
+impl Dropout {
+    pub fn new(share: f64) -> Result<Dropout, Error> {
+        ensure!(
+            (0.0..1.0).contains(&share),
+            usage,
+            "--dropout is {share:?}; give a share from 0 to below 1, such as 0.3"
+        );
+        Ok(Dropout(share))
+    }
+
+    /// Every owner works out the same draw.
+    pub(crate) fn exit(self, seed: u64, round: u32, asked: &[Seat], me: Seat) -> Option<Exit> {
+        let mut rng = seeded("dropout", &[seed, round.into()]);
+        let leaving = (self.0 * asked.len() as f64 + rng.random::<f64>()) as usize;
+        let mut order = asked.to_vec();
+        order.shuffle(&mut rng);
+        let place = order.iter().take(leaving).position(|&seat| seat == me)?;
+        let exits = [Exit::MidVector, Exit::Update, Exit::Start];
+        Some(exits[(place + round as usize) % exits.len()])
+    }
+}

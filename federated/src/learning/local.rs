@@ -1,0 +1,183 @@
+//! An owner's part of a round: steps on its own rows.
+
+use rand::seq::SliceRandom;
+use wiresum_data::Matrix;
+use wiresum_workers::Family;
+use wiresum_workers::local::{Fit, Frame, Learner, Stride};
+
+use super::{Pace, Tally};
+use crate::charter::{Charter, Seat};
+use crate::data::Rows;
+use crate::plan::BATCH;
+use crate::random::seeded;
+use crate::report::{TestScore, accuracy_or_rmse};
+use crate::{Algorithm, Error};
+
+/// However steep its loss, an owner takes at most this many times the usual number of steps.
+const MOST_EXTRA: f64 = 16.0;
+
+pub(crate) struct Local<'a> {
+    charter: &'a Charter,
+    seat: Seat,
+    learner: Learner<'a>,
+    rows: usize,
+    batch: usize,
+    eigenvalue: Option<f64>,
+}
+
+impl<'a> Local<'a> {
+    pub(crate) fn new(
+        charter: &'a Charter,
+        seat: Seat,
+        rows: &'a Rows,
+        frame: &'a Frame,
+    ) -> Result<Self, Error> {
+        // A step moves every weight, so a batch should hold about as many values.
+        let usual = match &rows.matrix {
+            Matrix::Sparse(sparse) => {
+                BATCH.max(sparse.columns() * sparse.rows() / sparse.nonzeros().max(1))
+            }
+            _ => BATCH,
+        };
+        Ok(Local {
+            charter,
+            seat,
+            learner: rows.learner(charter, frame)?,
+            rows: rows.targets.len(),
+            batch: charter.plan.batch.unwrap_or(usual).min(rows.targets.len()),
+            eigenvalue: None,
+        })
+    }
+
+    pub(crate) fn fit(&mut self, model: &[f32]) -> Fit {
+        self.learner.load(model);
+        self.learner.fit()
+    }
+
+    /// The loss of `model`, and its smoothness there, both times `share`.
+    pub(crate) fn score(&mut self, model: &[f32], share: f64) -> Result<Tally, Error> {
+        let fit = self.fit(model);
+        Ok(Tally {
+            loss: share * fit.loss,
+            smoothness: share * self.smoothness(&fit)?,
+            ..Tally::default()
+        })
+    }
+
+    /// About the largest curvature of a batch's loss. It is 0 where the step is given.
+    fn smoothness(&mut self, fit: &Fit) -> Result<f64, Error> {
+        if self.charter.plan.step.is_some() {
+            return Ok(0.0);
+        }
+        let eigenvalue = match self.eigenvalue {
+            Some(known) => known,
+            None => *self.eigenvalue.insert(self.learner.top_eigenvalue()?),
+        };
+        let sampling = 1.0 / self.batch as f64 - 1.0 / self.rows as f64;
+        Ok(fit.stiffness * (eigenvalue / fit.norm + sampling))
+    }
+
+    /// Returns how its steps would change `model`, and the [`score`](Self::score) of that.
+    /// SCAFFOLD's `correction` is added to every gradient.
+    pub(crate) fn descend(
+        &mut self,
+        model: &[f32],
+        correction: &[f32],
+        pace: &Pace,
+        share: f64,
+    ) -> Result<(Vec<f32>, Tally), Error> {
+        let plan = &self.charter.plan;
+        self.learner.load(model);
+        let fit = match plan.step {
+            None => self.learner.anchor()?,
+            Some(_) if plan.privacy.is_some() => Fit::default(),
+            Some(_) => self.learner.fit(),
+        };
+        let mu = if plan.algorithm == Algorithm::FedProx {
+            plan.mu
+        } else {
+            0.0
+        };
+        match plan.algorithm {
+            Algorithm::FedAvg => {}
+            Algorithm::FedProx => self
+                .learner
+                .add_drift(|at, scale| -(mu as f32) * scale * model[at] * scale),
+            Algorithm::Scaffold => self.learner.add_drift(|at, _| correction[at]),
+        }
+        let smoothness = self.smoothness(&fit)?;
+        let (usual, steeper) = (
+            self.charter.steps() as f64,
+            (smoothness / pace.smoothness).max(1.0),
+        );
+        let needed = (usual * steeper).round();
+        let stride = Stride {
+            size: pace.step * (usual / needed),
+            l2: plan.l2 + mu,
+            bias_l2: mu,
+        };
+        let mut rng = seeded("rows", &[plan.seed, pace.round.into(), self.seat.0.into()]);
+        let (mut order, mut next): (Vec<u32>, _) = ((0..self.rows as u32).collect(), self.rows);
+        for _ in 0..needed.min(usual * MOST_EXTRA) as usize {
+            if next + self.batch > self.rows {
+                order.shuffle(&mut rng);
+                next = 0;
+            }
+            self.learner.step(&order[next..][..self.batch], stride);
+            next += self.batch;
+        }
+        let mut update = self.learner.change_from(model);
+        let finite = update
+            .iter()
+            .fold(true, |all, value| all & value.is_finite());
+        if !finite {
+            update.fill(0.0);
+        }
+        let tally = Tally {
+            diverged: i32::from(!finite),
+            loss: share * fit.loss,
+            smoothness: share * smoothness,
+            ..Tally::default()
+        };
+        Ok((update, tally))
+    }
+}
+
+/// Scores models on a test file, if there is one.
+pub(crate) struct Tester<'a> {
+    family: Family,
+    /// With the share of the file's rows that it holds. The others count as wrong.
+    learner: Option<(Learner<'a>, f64)>,
+}
+
+impl<'a> Tester<'a> {
+    pub(crate) fn new(
+        charter: &Charter,
+        test: &'a Option<(Rows, usize)>,
+        frame: &'a Frame,
+    ) -> Result<Self, Error> {
+        let learner = |(rows, all): &'a (Rows, usize)| {
+            Ok::<_, Error>((
+                rows.learner(charter, frame)?,
+                rows.targets.len() as f64 / *all as f64,
+            ))
+        };
+        Ok(Tester {
+            family: charter.plan.model,
+            learner: test.as_ref().map(learner).transpose()?,
+        })
+    }
+
+    pub(crate) fn score(&mut self, model: &[f32]) -> TestScore {
+        let Some((learner, held)) = &mut self.learner else {
+            return TestScore::default();
+        };
+        learner.load(model);
+        let error = learner.fit().error * *held + (1.0 - *held);
+        let (test_accuracy, test_rmse) = accuracy_or_rmse(self.family, error);
+        TestScore {
+            test_accuracy,
+            test_rmse,
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Numbers as words that the switch can add, for up to 255 owners, without wrapping.
+
+/// A wide number has this many limbs, each with room for the carries of all owners.
+pub(crate) const WIDE: usize = 8;
+const LIMB_BITS: i32 = 23;
+/// Its last bit is worth this power of two, so it holds magnitudes below 2¹⁰⁴.
+const LAST_BIT: i32 = -80;
+/// The shares of all owners add up to 1 at most, so the sum of updates stays within this many bits.
+const UPDATE_BITS: i32 = 30;
+/// An update is *large* within this many bits of its range, and *fair* within the next.
+const LARGE_BITS: i32 = 5;
+const FAIR_BITS: i32 = 11;
+
+fn limb_value(limb: usize) -> f64 {
+    libm::ldexp(1.0, LAST_BIT + LIMB_BITS * limb as i32)
+}
+
+/// `None` if it is too large, or no number.
+pub(crate) fn to_wide(mut value: f64) -> Option<[i32; WIDE]> {
+    let mut limbs = (value.abs() < limb_value(WIDE)).then_some([0; WIDE])?;
+    for (place, limb) in limbs.iter_mut().enumerate().rev() {
+        *limb = (value / limb_value(place)) as i32;
+        value -= f64::from(*limb) * limb_value(place);
+    }
+    Some(limbs)
+}
+
+pub(crate) fn from_wide(limbs: &[i32]) -> f64 {
+    let values = limbs.iter().enumerate().rev();
+    values
+        .map(|(place, &limb)| f64::from(limb) * limb_value(place))
+        .sum()
+}
+
+/// What one word of an update is worth, if its values lie within ±2^`range`.
+pub(crate) fn resolution(range: i32) -> f64 {
+    libm::ldexp(1.0, range - UPDATE_BITS)
+}
+
+pub(crate) fn add_words(total: &mut [i32], words: &[i32]) {
+    for (total, &word) in total.iter_mut().zip(words) {
+        *total = total.wrapping_add(word);
+    }
+}
+
+/// Encodes `share × update`, and leaves in `update` exactly what the words stand for.
+pub(crate) fn quantise(update: &mut [f32], share: f64, range: i32, tally: &mut Tally) -> Vec<i32> {
+    /// Adding this leaves a number's nearest integer in the low bits.
+    const ROUNDER: f64 = (3_u64 << 51) as f64;
+    let limit = libm::ldexpf(1.0, range);
+    let beyond = |bits: i32| {
+        let bound = libm::ldexpf(limit, -bits);
+        update
+            .iter()
+            .map(|value| i32::from(value.abs() > bound))
+            .sum::<i32>()
+    };
+    tally.clipped = beyond(0).min(1 << LIMB_BITS);
+    (tally.large, tally.fair) = (beyond(LARGE_BITS).min(1), beyond(FAIR_BITS).min(1));
+    let (factor, worth) = (share / resolution(range), resolution(range) / share);
+    let mut words = Vec::with_capacity(update.len() + TALLY_WORDS);
+    words.extend(update.iter_mut().map(|value| {
+        let word = (f64::from(value.clamp(-limit, limit)) * factor + ROUNDER).to_bits() as i32;
+        *value = (f64::from(word) * worth) as f32;
+        word
+    }));
+    words
+}
+
+pub(crate) const TALLY_WORDS: usize = 5 + 2 * WIDE;
+
+/// What ends every vector. Like the rest, only its sum is ever seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Tally {
+    /// 1 from each owner. A mask that was not removed would leave noise here.
+    pub owners: i32,
+    /// Owners whose numbers are no longer finite.
+    pub diverged: i32,
+    /// Values beyond the range.
+    pub clipped: i32,
+    /// Owners whose update is near the range, and those whose update is not far below it.
+    pub large: i32,
+    pub fair: i32,
+    /// Times the owner's share, like the next.
+    pub loss: f64,
+    pub smoothness: f64,
+}
+
+impl Tally {
+    pub(crate) fn append_to(mut self, mut words: Vec<i32>) -> Vec<i32> {
+        let wide = to_wide(self.loss).zip(to_wide(self.smoothness));
+        self.diverged |= i32::from(wide.is_none());
+        words.extend([1, self.diverged, self.clipped, self.large, self.fair]);
+        words.extend(<[_; 2]>::from(wide.unwrap_or_default()).as_flattened());
+        words
+    }
+
+    /// Splits the tally off the end of a sum.
+    pub(crate) fn split(sum: &[i32]) -> (&[i32], Tally) {
+        let (words, end) = sum.split_at(sum.len() - TALLY_WORDS);
+        let tally = Tally {
+            owners: end[0],
+            diverged: end[1],
+            clipped: end[2],
+            large: end[3],
+            fair: end[4],
+            loss: from_wide(&end[5..][..WIDE]),
+            smoothness: from_wide(&end[5 + WIDE..]),
+        };
+        (words, tally)
+    }
+}

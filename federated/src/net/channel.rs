@@ -1,0 +1,305 @@
+//! One connection: a Noise handshake whose hash both ends sign, then encrypted frames.
+
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::net::{IpAddr, Shutdown, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use snow::StatelessTransportState;
+
+use super::Packet;
+use crate::Credentials;
+use crate::bytes::digest;
+use crate::error::tame;
+use crate::identity::{Party, Signature};
+
+/// Both ends send this first. The digit is the version of all that follows.
+const GREETING: &[u8; 14] = b"wiresum fed 1\n";
+const NOISE: &str = "Noise_NN_25519_ChaChaPoly_SHA256";
+const TAG: usize = 16;
+const FRAME: usize = u16::MAX as usize;
+const HANDSHAKE_LIMIT: usize = 4096;
+
+/// Why a connection is of no more use.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    /// Another connection may do better.
+    #[error("{0}")]
+    Lost(String),
+    /// It would not.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Fault {
+        Fault::Lost(match error.kind() {
+            ErrorKind::UnexpectedEof => "the connection was closed".into(),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => "it was silent for too long".into(),
+            _ => error.to_string(),
+        })
+    }
+}
+
+impl From<snow::Error> for Fault {
+    fn from(error: snow::Error) -> Fault {
+        Fault::Lost(format!("a frame was damaged or forged ({error})"))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Proof {
+    party: Party,
+    signature: Signature,
+}
+
+pub(crate) struct Channel {
+    pub peer: Party,
+    pub peer_address: IpAddr,
+    pub reader: Reader,
+    pub writer: Writer,
+}
+
+impl Channel {
+    pub(crate) fn connect(
+        address: &str,
+        credentials: &Credentials,
+        timeout: Duration,
+    ) -> Result<Channel, Fault> {
+        let mut failure = Fault::Lost("it has no IPv4 address".into());
+        for address in address
+            .to_socket_addrs()?
+            .filter(|address| address.is_ipv4())
+        {
+            match TcpStream::connect_timeout(&address, timeout) {
+                Ok(stream) => return Channel::open(stream, true, credentials, timeout),
+                Err(error) => failure = error.into(),
+            }
+        }
+        Err(failure)
+    }
+
+    /// The whole handshake must take less than `timeout`.
+    pub(crate) fn open(
+        stream: TcpStream,
+        calling: bool,
+        credentials: &Credentials,
+        timeout: Duration,
+    ) -> Result<Channel, Fault> {
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
+        let (peer_address, stream) = (stream.peer_addr()?.ip(), Arc::new(stream));
+        let mut frames = Frames {
+            stream: BufReader::new(Shared(Arc::clone(&stream))),
+            deadline: Some(Instant::now() + timeout),
+            frame: Vec::new(),
+        };
+        let (cipher, hash) = shake_hands(&stream, &mut frames, calling)?;
+        let cipher = Arc::new(cipher);
+        let mut writer = Writer {
+            stream,
+            cipher: Arc::clone(&cipher),
+            nonce: 0,
+            frame: Vec::new(),
+        };
+        let mut reader = Reader {
+            frames,
+            cipher,
+            nonce: 0,
+            packet: Vec::new(),
+        };
+
+        let statement = |calling: bool| digest("channel", &[&[calling.into()], &hash]);
+        writer.send(&Packet::new(&Proof {
+            party: credentials.identity.party(),
+            signature: credentials.identity.sign(&statement(calling)),
+        }))?;
+        let (
+            Proof {
+                party: peer,
+                signature,
+            },
+            _,
+        ) = reader.receive(HANDSHAKE_LIMIT)?;
+        let verdict = match peer.signed(&statement(!calling), &signature) {
+            true => credentials.check(&peer),
+            false => Err("its signature is wrong".into()),
+        };
+        writer.send(&Packet::new(&verdict))?;
+        let theirs = reader
+            .receive::<Result<(), String>>(HANDSHAKE_LIMIT)
+            .map(|(verdict, _)| verdict);
+        verdict.map_err(Fault::Refused)?;
+        theirs?.map_err(|why| Fault::Refused(format!("it refused us: {}", tame(&why))))?;
+        reader.set_deadline(None);
+        Ok(Channel {
+            peer,
+            peer_address,
+            reader,
+            writer,
+        })
+    }
+}
+
+/// Returns the keys, and the hash that stands for this connection alone.
+fn shake_hands(
+    mut stream: &TcpStream,
+    frames: &mut Frames,
+    calling: bool,
+) -> Result<(StatelessTransportState, Vec<u8>), Fault> {
+    stream.write_all(GREETING)?;
+    match frames.read(GREETING.len())? {
+        greeting if greeting == GREETING => {}
+        greeting if greeting.starts_with(&GREETING[..12]) => {
+            return Err(Fault::Refused(
+                "it runs a later release of wiresum; upgrade".into(),
+            ));
+        }
+        _ => {
+            return Err(Fault::Refused(
+                "it does not speak the protocol of wiresum fed".into(),
+            ));
+        }
+    }
+    let builder = snow::Builder::new(NOISE.parse()?).prologue(GREETING)?;
+    let mut noise = if calling {
+        builder.build_initiator()?
+    } else {
+        builder.build_responder()?
+    };
+    let mut buffer = [0; 256];
+    while !noise.is_handshake_finished() {
+        if noise.is_my_turn() {
+            let length = noise.write_message(&[], &mut buffer)?;
+            stream.write_all(&[&(length as u16).to_le_bytes(), &buffer[..length]].concat())?;
+        } else {
+            noise.read_message(frames.next()?, &mut buffer)?;
+        }
+    }
+    let hash = noise.get_handshake_hash().to_vec();
+    Ok((noise.into_stateless_transport_mode()?, hash))
+}
+
+struct Shared(Arc<TcpStream>);
+
+impl Read for Shared {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(buffer)
+    }
+}
+
+/// Frames that each follow their length, a little-endian `u16`.
+struct Frames {
+    stream: BufReader<Shared>,
+    /// The socket's own timeout does not end a trickle.
+    deadline: Option<Instant>,
+    frame: Vec<u8>,
+}
+
+impl Frames {
+    fn next(&mut self) -> io::Result<&[u8]> {
+        let length = self.read(2)?;
+        let length = u16::from_le_bytes([length[0], length[1]]);
+        self.read(length.into())
+    }
+
+    fn read(&mut self, length: usize) -> io::Result<&[u8]> {
+        self.frame.resize(length.max(self.frame.len()), 0);
+        let mut filled = 0;
+        while filled < length {
+            if self
+                .deadline
+                .is_some_and(|deadline| Instant::now() > deadline)
+            {
+                return Err(ErrorKind::TimedOut.into());
+            }
+            match self.stream.read(&mut self.frame[filled..length]) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(&self.frame[..length])
+    }
+}
+
+pub(crate) struct Reader {
+    frames: Frames,
+    cipher: Arc<StatelessTransportState>,
+    nonce: u64,
+    packet: Vec<u8>,
+}
+
+impl Reader {
+    pub(crate) fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.frames.deadline = deadline;
+    }
+
+    /// The next message, of at most `limit` bytes, and its numbers. Heartbeats are passed over.
+    pub(crate) fn receive<T: DeserializeOwned>(
+        &mut self,
+        limit: usize,
+    ) -> Result<(T, &[u8]), Fault> {
+        self.packet.clear();
+        loop {
+            let (frame, start) = (self.frames.next()?, self.packet.len());
+            self.packet.resize(start + frame.len(), 0);
+            let length = self
+                .cipher
+                .read_message(self.nonce, frame, &mut self.packet[start..])?;
+            self.nonce += 1;
+            self.packet.truncate(start + length);
+            match Packet::length(&self.packet) {
+                Some(length) if length > limit => {
+                    return Err(Fault::Refused(format!(
+                        "it sent {length} bytes at once, and the limit is {limit}"
+                    )));
+                }
+                Some(length) if length <= self.packet.len() => break,
+                _ => {}
+            }
+        }
+        Packet::parse(&self.packet)
+            .map_err(|why| Fault::Refused(format!("it sent a message that cannot be read: {why}")))
+    }
+}
+
+pub(crate) struct Writer {
+    stream: Arc<TcpStream>,
+    cipher: Arc<StatelessTransportState>,
+    nonce: u64,
+    frame: Vec<u8>,
+}
+
+impl Writer {
+    pub(crate) fn send(&mut self, packet: &Packet) -> Result<(), Fault> {
+        let parts = [&packet.text[..], &packet.numbers].into_iter();
+        parts
+            .flat_map(|part| part.chunks(FRAME - TAG))
+            .try_for_each(|piece| self.write(piece))
+    }
+
+    /// An empty frame, which says that this end is alive.
+    pub(crate) fn heartbeat(&mut self) -> Result<(), Fault> {
+        self.write(&[])
+    }
+
+    fn write(&mut self, piece: &[u8]) -> Result<(), Fault> {
+        self.frame
+            .resize(self.frame.len().max(2 + piece.len() + TAG), 0);
+        let length = self
+            .cipher
+            .write_message(self.nonce, piece, &mut self.frame[2..])?;
+        self.nonce += 1;
+        self.frame[..2].copy_from_slice(&(length as u16).to_le_bytes());
+        Ok((&*self.stream).write_all(&self.frame[..2 + length])?)
+    }
+
+    pub(crate) fn shut(&self, how: Shutdown) {
+        let _ = self.stream.shutdown(how);
+    }
+}

@@ -1,0 +1,76 @@
+//! What an owner insists on, whatever the coordinator plans.
+
+use crate::error::ensure;
+use crate::{Credentials, Error, Plan, Privacy};
+
+/// An ε means little beside a large δ, so a demand is judged at no larger one than this.
+const DELTA: f64 = 1e-5;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demands {
+    /// Its update is never sent without masks.
+    pub secure: bool,
+    /// No sum of fewer owners is revealed.
+    pub threshold: usize,
+    /// Differential privacy, with no more than this spent by this process.
+    pub epsilon: Option<f64>,
+}
+
+impl Demands {
+    /// Without masks the switch sees each update, whatever the threshold, and with too little noise.
+    fn needs_masks(&self) -> bool {
+        self.secure || self.threshold > 1 || self.epsilon.is_some()
+    }
+
+    pub(super) fn check_alone(&self, credentials: &Credentials) -> Result<(), Error> {
+        ensure!(
+            !self.needs_masks() || credentials.roster.is_some(),
+            usage,
+            "--secure, --threshold and --max-epsilon need --identity and --roster; `wiresum fed keygen` makes the keys"
+        );
+        ensure!(
+            self.epsilon.is_none_or(|epsilon| epsilon > 0.0),
+            usage,
+            "--max-epsilon must be above 0"
+        );
+        Ok(())
+    }
+
+    pub(super) fn check(&self, plan: &Plan) -> Result<(), Error> {
+        plan.check()?;
+        ensure!(
+            plan.secure || !self.needs_masks(),
+            run,
+            "the coordinator does not run with --secure, so nothing was sent"
+        );
+        let threshold = plan.threshold(0);
+        ensure!(
+            threshold >= self.threshold,
+            run,
+            "the coordinator would reveal a sum of {threshold} owners, and --threshold asks for {}",
+            self.threshold
+        );
+        self.check_spending(plan, 1)
+    }
+
+    /// Whether it may have taken part in so many sums.
+    pub(super) fn check_spending(&self, plan: &Plan, releases: u32) -> Result<(), Error> {
+        let Some(most) = self.epsilon else {
+            return Ok(());
+        };
+        let privacy = plan.privacy.ok_or_else(|| {
+            Error::run("the coordinator runs without differential privacy, so nothing was sent")
+        })?;
+        let spent = Privacy {
+            delta: privacy.delta.min(DELTA),
+            ..privacy
+        }
+        .epsilon(releases);
+        ensure!(
+            spent <= most,
+            run,
+            "taking part in {releases} rounds would spend ε = {spent:.3}, and --max-epsilon is {most}"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! The coordinator's side: taking the masks that did not cancel off a sum.
+
+use vsss_rs::Gf256;
+use x25519_dalek::{PublicKey, StaticSecret};
+
+use super::masks::{Mask, add_masks};
+use super::{Parcels, SECRET, Share};
+use crate::bytes::Digest;
+use crate::charter::Seat;
+
+/// `revealed` has, for exactly a threshold of owners, the place among those asked and one share
+/// of each of the `sharers`. Fails if the shares are not those that were dealt.
+pub(crate) fn unmask(
+    sum: &mut [i32],
+    context: &Digest,
+    sharers: &[(Seat, Parcels)],
+    survivors: &[Seat],
+    revealed: &[(usize, Vec<Share>)],
+) -> Option<()> {
+    // Bytes are shared one by one, so all secrets can be recovered as one.
+    let joined = |(place, shares): &(usize, Vec<Share>)| {
+        let bytes = shares.iter().flat_map(|share| share.0);
+        [*place as u8 + 1]
+            .into_iter()
+            .chain(bytes)
+            .collect::<Vec<u8>>()
+    };
+    let secrets = Gf256::combine_bytes(revealed.iter().map(joined).collect::<Vec<_>>()).ok()?;
+    for ((seat, parcels), secret) in sharers.iter().zip(secrets.as_chunks::<SECRET>().0) {
+        if survivors.contains(seat) {
+            add_masks(sum, vec![Mask::own(context, secret).opposite()]);
+            continue;
+        }
+        // Adding the masks that a dropped owner would have added cancels the survivors'.
+        let key = StaticSecret::from(*secret);
+        (PublicKey::from(&key).to_bytes() == parcels.key.0).then_some(())?;
+        let others = sharers
+            .iter()
+            .filter(|(other, _)| survivors.contains(other));
+        let masks =
+            others.map(|(other, theirs)| Mask::shared(context, *seat, &key, *other, &theirs.key));
+        add_masks(sum, masks.collect::<Option<_>>()?);
+    }
+    Some(())
+}
