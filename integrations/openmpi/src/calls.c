@@ -4,8 +4,10 @@
  * the same one with no message. */
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "roll.h"
 #include "team.h"
 
 /* Most calls end sooner, and so never pay for MPI's progress engine. */
@@ -20,6 +22,7 @@ enum { PACKET_BYTES = 1440 };
 static _Thread_local bool passing;
 static atomic_int passers;
 static atomic_bool finalizing;
+static bool all_have_the_component;
 
 #define PASS(team, collective, type, ...)                                                          \
     do {                                                                                           \
@@ -58,9 +61,22 @@ static void learn_process(void)
     numbers_init();
 }
 
+static void call_roll(void)
+{
+    int size;
+    PMPI_Comm_size(MPI_COMM_WORLD, &size);
+    int absent = roll_first(false, size);
+    all_have_the_component = absent < 0;
+    if (absent >= 0 && world_rank == roll_first(true, size))
+        fprintf(stderr,
+                "wiresum: running without the switch, because rank %d has not loaded "
+                "mca_coll_wiresum.so; put it on every host\n",
+                absent);
+}
+
 static enum mode examine(struct team *team)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static pthread_once_t once = PTHREAD_ONCE_INIT, roll_once = PTHREAD_ONCE_INIT;
     int initialized, inter;
     PMPI_Initialized(&initialized);
     if (!initialized)
@@ -70,6 +86,9 @@ static enum mode examine(struct team *team)
     PMPI_Comm_rank(team->comm, &team->rank);
     PMPI_Comm_size(team->comm, &team->size);
     if (inter || team->size == 1 || !(settings.single_host || ompi_spans_hosts(team->comm)))
+        return EXCLUDED;
+    pthread_once(&roll_once, call_roll);
+    if (!all_have_the_component)
         return EXCLUDED;
     team->tree = tree_over(NULL, team->size, team->rank);
     return UNASKED;

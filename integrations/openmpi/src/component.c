@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "roll.h"
 #include "team.h"
 
 /* The priority is above tuned and han, and below the components that stage GPU buffers. */
@@ -135,7 +136,10 @@ static int init_query(bool progress_threads, bool mpi_threads)
 
 static int open_component(void)
 {
-    return ompi_adapt(&mca_coll_wiresum_component) ? MPI_SUCCESS : OMPI_UNAVAILABLE;
+    if (!ompi_adapt(&mca_coll_wiresum_component))
+        return OMPI_UNAVAILABLE;
+    roll_sign();
+    return MPI_SUCCESS;
 }
 
 static int close_component(void)

@@ -8,6 +8,9 @@
 #include "ompi/mca/pml/pml.h"
 #include "opal/runtime/opal_progress.h"
 
+#include <pmix_common.h>
+
+#include "../src/roll.h"
 #include "../src/team.h"
 
 #define WORD sizeof(void *)
@@ -52,3 +55,10 @@ SAME(PARAMETER_BOOL, MCA_BASE_VAR_TYPE_BOOL);
 SAME(LEVEL_BASIC, OPAL_INFO_LVL_1);
 SAME(SCOPE_READ_ONLY, MCA_BASE_VAR_SCOPE_READONLY);
 SAME(SEND_STANDARD, MCA_PML_BASE_SEND_STANDARD);
+
+SAME(sizeof(struct roll_directive), sizeof(pmix_info_t));
+FIELD(roll_directive, value.data, pmix_info_t, value.data);
+FIELD(roll_process, rank, pmix_proc_t, rank);
+SAME(ROLL_BOOL, PMIX_BOOL);
+SAME(ROLL_GLOBAL, PMIX_GLOBAL);
+SAME(ROLL_NOT_FOUND, PMIX_ERR_NOT_FOUND);

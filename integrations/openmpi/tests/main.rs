@@ -42,6 +42,7 @@ on_both! {
     one_host_is_left_alone_by_default,
     many_communicators_take_few_jobs_and_a_busy_one_gets_its_own,
     without_a_switch_for_every_rank_all_go_on_and_one_warns,
+    without_the_component_on_every_rank_all_go_on_and_one_warns,
     a_dead_rank_is_named,
     a_dead_rank_is_named_wherever_it_stands_on_its_host,
     different_calls_are_an_error_on_every_rank,
@@ -182,6 +183,22 @@ fn without_a_switch_for_every_rank_all_go_on_and_one_warns(mpi: &OpenMpi) {
     }
 }
 
+fn assert_goes_on_without(job: Job, rank: usize) {
+    let outcome = job.on_rank(rank, "export OMPI_MCA_coll=^wiresum").run();
+    let (warnings, cause) = (outcome.warnings(), format!("rank {rank} has not loaded"));
+    assert!(
+        warnings.len() == 1 && warnings[0].contains(&cause),
+        "{}",
+        outcome.log
+    );
+}
+
+fn without_the_component_on_every_rank_all_go_on_and_one_warns(mpi: &OpenMpi) {
+    let switch = switch();
+    assert_goes_on_without(scenario(mpi, "aaa", "basics", &switch), 0);
+    assert_goes_on_without(scenario(mpi, "aaaa", "communicators", &switch), 2);
+}
+
 fn assert_all_fail(mpi: &OpenMpi, hosts: &str, name: &str, speakers: usize, cause: &str) {
     let switch = switch();
     let job = scenario(mpi, hosts, name, &switch).env("WIRESUM_TIMEOUT", "2");
@@ -230,6 +247,7 @@ fn two_hosts_are_offloaded_with_han_below_or_above() {
         };
         assert_eq!(counts("leftovers", "50"), (6, 5));
         assert!(matches!(counts("barrier", "100"), (1.., 0)));
+        assert_goes_on_without(scenario(mpi, "aa", "basics", &switch).on_two_hosts(), 1);
     }
 }
 
@@ -237,6 +255,8 @@ fn two_hosts_are_offloaded_with_han_below_or_above() {
 fn the_declared_layouts_are_those_of_the_internal_headers() {
     if OpenMpi::system().is_some() {
         let mut mpicc = Command::new("mpicc");
+        let (pmix, _) = succeed(Command::new("pkg-config").args(["--cflags", "pmix"]));
+        mpicc.args(pmix.split_whitespace());
         mpicc.args(["-fsyntax-only", "-I"]).arg(source("c/include"));
         succeed(mpicc.arg(source("openmpi/tests/layout.c")));
     }

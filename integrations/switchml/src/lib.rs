@@ -7,10 +7,10 @@
 #![forbid(unsafe_code)]
 
 mod controller;
-mod grpc;
-mod messages;
+pub mod grpc;
+pub mod messages;
 mod worker;
 
-pub use controller::Controller;
+pub use controller::{Controller, Rendezvous};
 pub use wiresum_protocol::switchml::{CONTROLLER_PORT, SWITCH_PORT};
 pub use worker::{SOURCE_VARIABLE, check_job, join, join_from, loopback_address};

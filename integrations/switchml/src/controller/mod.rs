@@ -15,7 +15,7 @@ use wiresum_protocol::switch::{BUSY_FOR, Enrolment, Rejection};
 use crate::grpc::server::{self, Answer, Call, Service};
 use crate::grpc::{self, Code, Status, decode, encode};
 use crate::messages::{self, BroadcastResponse, UdpSessionRequest, UdpSessionResponse};
-use rendezvous::Rendezvous;
+pub use rendezvous::Rendezvous;
 
 /// A session that has only just finished still counts as busy, so a new one asks this often.
 const ATTEMPTS: u32 = 3;

@@ -54,7 +54,7 @@ impl Status {
         )
     }
 
-    fn write(&self, headers: &mut HeaderMap) {
+    pub fn write(&self, headers: &mut HeaderMap) {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
         headers.insert("grpc-status", self.code.into());
         let message = utf8_percent_encode(&self.message, ESCAPED).to_string();
@@ -64,7 +64,7 @@ impl Status {
     }
 
     /// The outcome that `headers` state, if they state one.
-    fn read(headers: &HeaderMap) -> Option<Result<(), Status>> {
+    pub fn read(headers: &HeaderMap) -> Option<Result<(), Status>> {
         let code = headers.get("grpc-status")?.to_str().ok()?.parse().ok()?;
         let message = headers.get("grpc-message").map_or_else(
             || format!("gRPC status {code}"),
@@ -131,7 +131,7 @@ fn write_timeout(timeout: Duration) -> String {
     }
 }
 
-fn read_timeout(text: &str) -> Option<Duration> {
+pub fn read_timeout(text: &str) -> Option<Duration> {
     let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let nanoseconds = match unit {
         "H" => 3_600_000_000_000,

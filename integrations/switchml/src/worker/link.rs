@@ -12,7 +12,7 @@ use wiresum_protocol::encoding::{Call, Collective, Type};
 use wiresum_protocol::switchml::packet::{HEADER_LEN, MAX_PAYLOAD, Size};
 use wiresum_protocol::switchml::{Client, Trouble, job_name};
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
-use wiresum_protocol::{MAX_WINDOW, Rank, Time};
+use wiresum_protocol::{BASIC_WINDOW, Rank, Time};
 
 use super::setup::Session;
 
@@ -72,7 +72,7 @@ impl<P: Port> Link<P> {
         let window = share
             .unwrap_or(usize::MAX)
             .min(self.port.capacity())
-            .min(MAX_WINDOW.into());
+            .min(BASIC_WINDOW.into());
         let fits = self.port.mtu() >= IP_UDP_LEN + LARGE_DATAGRAM;
         let least = Call {
             collective: Collective::AllReduce(Op::Min),
