@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Lines the cells up. The first `words` columns are set to the left, and the others to the right.
-pub(crate) fn write_table(
+pub fn write_table(
     f: &mut fmt::Formatter<'_>,
     lines: &[impl AsRef<[String]>],
     words: usize,

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde::Serialize;
-use wiresum_data::{IndexBase, Source, convert};
+use wiresum_data::convert;
 
+use crate::data_options::DataOptions;
 use crate::failure::Failure;
 use crate::output;
 
@@ -19,20 +20,11 @@ The file serves every --bits and any number of workers. For dense data it takes 
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Convert {
-    /// The data: LIBSVM, CSV, IDX or .npy, gzipped or not
-    data: PathBuf,
+    #[command(flatten)]
+    data: DataOptions,
     /// Write the converted data here
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
-    /// The label column of a CSV file: a name, a number from 1, or `last` [default: as for train]
-    #[arg(long, value_name = "COLUMN")]
-    label: Option<String>,
-    /// The labels of an IDX or .npy file: an array, or text with one label a line
-    #[arg(long, value_name = "FILE")]
-    labels: Option<PathBuf>,
-    /// The first feature's index in a LIBSVM file [default: 0 if DATA uses it, else 1]
-    #[arg(long, value_name = "0|1")]
-    index_base: Option<IndexBase>,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -48,10 +40,7 @@ struct Summary {
 
 impl Convert {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        let mut source = Source::new(self.data);
-        source.label_column = self.label;
-        source.labels = self.labels;
-        source.index_base = self.index_base;
+        let source = self.data.source();
         let done = convert(&source, &self.output, |note| tracing::info!("{note}"));
         let done = done.map_err(|error| Failure::new(error.is_usage(), error))?;
         let summary @ Summary {

@@ -3,15 +3,18 @@
 mod bench;
 mod completions;
 mod convert;
+mod data_options;
 mod doctor;
 mod export;
 mod failure;
+mod fed;
 mod output;
 mod placement;
 mod predict;
 mod relaunch;
 mod report;
 mod run;
+mod soak;
 mod status;
 mod switch;
 mod train;
@@ -43,12 +46,15 @@ struct Cli {
 enum Command {
     /// Train a linear model, with its features split over the workers
     Train(train::Train),
-    /// Save data in the form that workers map into memory, each reading only its part
+    /// Save data in a form that loads without parsing, each worker reading only its part
     Convert(convert::Convert),
     /// Print a model's predictions, probabilities or metrics for the rows of a file
     Predict(predict::Predict),
     /// Write a model in LIBLINEAR's format
     Export(export::Export),
+    /// Train one model on the files of several owners, who show nobody their rows
+    #[command(subcommand, after_help = fed::EXAMPLES)]
+    Fed(fed::Fed),
     /// Run a switch until SIGINT or SIGTERM
     Switch(switch::Switch),
     /// Show a running switch's jobs, ranks and counters
@@ -60,6 +66,8 @@ enum Command {
     /// Measure speed
     #[command(subcommand, after_help = bench::EXAMPLES)]
     Bench(bench::Bench),
+    /// Look for wrong sums, hangs and leaks under faults, in the simulator and on real links
+    Soak(soak::Soak),
     /// Plot our results and other benchmarks' on one page
     Report(report::Report),
     /// Print a completion script for a shell
@@ -73,11 +81,13 @@ impl Command {
             Command::Convert(command) => command.execute(),
             Command::Predict(command) => command.execute(),
             Command::Export(command) => command.execute(),
+            Command::Fed(command) => command.execute(),
             Command::Switch(command) => command.execute(),
             Command::Status(command) => command.execute(),
             Command::Doctor(command) => command.execute(),
             Command::Run(command) => command.execute(),
             Command::Bench(command) => command.execute(),
+            Command::Soak(command) => command.execute(),
             Command::Report(command) => command.execute(),
             Command::Completions(command) => command.execute(Cli::command()),
         }

@@ -4,7 +4,7 @@ use std::env;
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, value_parser};
 use wiresum_collective::{
     Config, MAX_RANKS, MAX_WORLD, Options, Protocol, Transport, parse_timeout,
 };
@@ -35,6 +35,9 @@ pub(crate) struct Placement {
     /// Give the switch one link, which all workers share, and limit it (needs root)
     #[arg(long, value_name = "RATE", help_heading = LAB)]
     switch_rate: Option<Rate>,
+    /// Give the workers veth links with this MTU, whatever the engine (needs root)
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(576..=65535), help_heading = LAB)]
+    mtu: Option<u32>,
 
     /// The switch's address [env: WIRESUM_SWITCH]
     #[arg(long, value_name = "HOST:PORT", help_heading = RANK)]
@@ -92,7 +95,57 @@ impl Placement {
         }
     }
 
-    fn rank(&self) -> Result<Role, Failure> {
+    /// For `fed simulate`, which always starts its own processes: their lab, and whether they use
+    /// a running switch in place of the lab's.
+    pub(crate) fn federation(&self, processes: usize) -> Result<(Spec, bool), Failure> {
+        if self.switch.is_none() {
+            return Ok((self.lab(processes)?, false));
+        }
+        self.refuse_lab_options()?;
+        let on_loopback = Placement {
+            switch: None,
+            ..self.clone()
+        };
+        let spec = on_loopback.lab(processes)?;
+        let afxdp = [("--transport afxdp", spec.afxdp)];
+        refuse(
+            &afxdp,
+            "needs an interface for each client: leave --switch out",
+        )?;
+        Ok((spec, true))
+    }
+
+    /// Whether any option is about the switch, or the way to it.
+    pub(crate) fn shapes_switch(&self) -> bool {
+        let Placement {
+            engine,
+            loss,
+            switch_rate,
+            transport,
+            protocol,
+            key_file,
+            ..
+        } = self;
+        let given = [
+            engine.is_some(),
+            loss.is_some(),
+            switch_rate.is_some(),
+            transport.is_some(),
+            protocol.is_some(),
+            key_file.is_some(),
+        ];
+        given.contains(&true)
+    }
+
+    pub(crate) fn timeout_or_variable(&self) -> Result<Option<Duration>, Failure> {
+        match self.timeout {
+            None => from_environment("WIRESUM_TIMEOUT", parse_timeout),
+            given => Ok(given),
+        }
+    }
+
+    /// What was given of a rank's options.
+    pub(crate) fn options(&self) -> Options {
         let mut options = Options::default();
         options.switch = self.switch.clone();
         options.job = self.job.clone();
@@ -104,7 +157,11 @@ impl Placement {
         options.interface = self.iface.clone();
         options.timeout = self.timeout;
         options.key_file = self.key_file.clone();
-        match options.resolve()? {
+        options
+    }
+
+    fn rank(&self) -> Result<Role, Failure> {
+        match self.options().resolve()? {
             Some(config) => Ok(Role::Rank(config)),
             None if self.transport == Some(Transport::AfXdp) => Err(Failure::usage(
                 "--transport afxdp has no switch to send to: add -n N or --switch HOST:PORT",
@@ -126,9 +183,7 @@ impl Placement {
             )));
         }
         self.refuse_rank_options()?;
-        if self.timeout.is_none() {
-            from_environment("WIRESUM_TIMEOUT", parse_timeout)?;
-        }
+        self.timeout_or_variable()?;
         let transport = match self.transport {
             None => from_environment("WIRESUM_TRANSPORT", str::parse)?,
             given => given,
@@ -144,6 +199,7 @@ impl Placement {
         spec.loss = self.loss.unwrap_or_default();
         spec.rate = self.rate;
         spec.switch_rate = self.switch_rate;
+        spec.mtu = self.mtu;
         // A rank may change its folder before it joins.
         let key_file = key_file_or_variable(&self.key_file).map(path::absolute);
         spec.key_file = key_file.transpose().map_err(Failure::usage)?;
@@ -157,6 +213,7 @@ impl Placement {
             ("--loss", self.loss.is_some()),
             ("--rate", self.rate.is_some()),
             ("--switch-rate", self.switch_rate.is_some()),
+            ("--mtu", self.mtu.is_some()),
         ];
         refuse(
             &options,

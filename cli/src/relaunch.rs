@@ -44,9 +44,7 @@ impl Relauncher {
     }
 
     pub(crate) fn command(&self) -> Command {
-        // The path gives the ranks their name in `ps`. The link works when the path no longer does.
-        let path = env::current_exe().ok().filter(|path| path.is_file());
-        let mut command = Command::new(path.unwrap_or_else(|| "/proc/self/exe".into()));
+        let mut command = Command::new(this_program());
         command
             .args(env::args_os().skip(1))
             .env(FOLDER, self.folder());
@@ -68,17 +66,25 @@ impl Relauncher {
     }
 }
 
+/// The path gives processes their name in `ps`. The link works when the path no longer does.
+pub(crate) fn this_program() -> PathBuf {
+    let path = env::current_exe().ok().filter(|path| path.is_file());
+    path.unwrap_or_else(|| "/proc/self/exe".into())
+}
+
 /// The folder shared with the launcher, if this process is a relaunched rank.
 pub(crate) fn launcher_folder() -> Option<PathBuf> {
     env::var_os(FOLDER).map(PathBuf::from)
 }
 
+/// The rank that a launcher gave this process.
+pub(crate) fn rank() -> Option<usize> {
+    env::var("WIRESUM_RANK").ok()?.parse().ok()
+}
+
 /// Leaves a failure for the launcher to print. False if there is none to take it.
 pub(crate) fn complain_to_launcher(failure: &Failure) -> bool {
-    let rank = env::var("WIRESUM_RANK")
-        .ok()
-        .and_then(|rank| rank.parse().ok());
-    launcher_folder().zip(rank).is_some_and(|(folder, rank)| {
+    launcher_folder().zip(rank()).is_some_and(|(folder, rank)| {
         fs::write(complaint_file(&folder, rank), failure.to_string()).is_ok()
     })
 }

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use clap::Args;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use wiresum_dataplane::{Config, Engine, Error, Handle, Metrics, Protocol};
 use wiresum_switchml::{CONTROLLER_PORT, Controller, SWITCH_PORT};
 
@@ -24,8 +24,8 @@ Examples:
   wiresum switch --listen 10.0.1.1:9471 --upstream 10.0.0.1:9471
   sudo wiresum switch --engine xdp --listen 10.0.0.1:48864 --protocol switchml
 
-SIGINT and SIGTERM stop it at once. SIGUSR1 drains it: new jobs are refused, and it exits
-when the last has ended.";
+SIGINT, SIGTERM and SIGHUP stop it at once. SIGUSR1 drains it: new jobs are refused, and it
+exits when the last has ended.";
 
 /// How soon SIGUSR1 takes effect.
 const DRAIN_WATCH: Duration = Duration::from_millis(50);
@@ -71,7 +71,9 @@ pub(crate) struct Switch {
 impl Switch {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         let [stop, drain]: [Arc<AtomicBool>; 2] = Default::default();
-        for (signal, flag) in [(SIGINT, &stop), (SIGTERM, &stop), (SIGUSR1, &drain)] {
+        let hang_up = (!is_ignored(SIGHUP)).then_some((SIGHUP, &stop));
+        let signals = [(SIGINT, &stop), (SIGTERM, &stop), (SIGUSR1, &drain)];
+        for (signal, flag) in signals.into_iter().chain(hang_up) {
             signal_hook::flag::register(signal, Arc::clone(flag)).map_err(Failure::run)?;
         }
         let failure = |error: Error| Failure::new(error.is_usage(), error);
@@ -158,6 +160,14 @@ impl Switch {
             .ok_or_else(|| Failure::usage("--eal-args has a quote that is not closed"))?;
         Ok(config)
     }
+}
+
+/// As `nohup` leaves SIGHUP, which a handler would undo.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
+    mask.is_none_or(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 fn drain_when_asked(switch: &Handle, asked: &AtomicBool, stop: &AtomicBool) {

@@ -29,8 +29,12 @@ pub struct Spec {
     pub loss: Loss,
     pub rate: Option<Rate>,
     pub switch_rate: Option<Rate>,
+    /// Asks for veth links with this MTU, whatever the engine.
+    pub mtu: Option<u32>,
     /// Another system will run here too, so loss must be the links' doing and not the switch's.
     pub baseline: bool,
+    /// Each rank keeps to one CPU. That suits ranks with equal work, which wait for each other.
+    pub pinned: bool,
     /// The key of the switch and of the ranks.
     pub key_file: Option<PathBuf>,
 }
@@ -46,7 +50,9 @@ impl Spec {
             loss: Loss::NONE,
             rate: None,
             switch_rate: None,
+            mtu: None,
             baseline: false,
+            pinned: true,
             key_file: None,
         }
     }
@@ -86,6 +92,7 @@ impl Spec {
             (self.engine != Engine::Udp, "an engine other than udp"),
             (self.afxdp, "the afxdp transport"),
             (self.rate.or(self.switch_rate).is_some(), "a rate limit"),
+            (self.mtu.is_some(), "an MTU"),
             (
                 self.baseline && self.loss != Loss::NONE,
                 "loss with a baseline",
@@ -102,6 +109,7 @@ impl Spec {
         };
         let mut layout = Layout::new(self.workers);
         (layout.loss, layout.rate, layout.switch_rate) = (self.loss, self.rate, self.switch_rate);
+        layout.mtu = self.mtu.unwrap_or(layout.mtu);
         Network::build(&layout)
             .map(Some)
             .map_err(|error| match error {
@@ -210,6 +218,17 @@ impl Lab {
         status
     }
 
+    /// Runs `work` in this process, with the address of a switch that lasts as long.
+    pub fn with_switch<T>(
+        &mut self,
+        work: impl FnOnce(Option<&Network>, SocketAddrV4) -> T,
+    ) -> Result<T, Error> {
+        let (switch, address) = self.start_switch()?;
+        let outcome = work(self.network(), address.data);
+        self.completed += switch.stop()?;
+        Ok(outcome)
+    }
+
     fn start_switch(&self) -> Result<(SwitchThread, Addresses), Error> {
         let mut config = self.switch_config();
         config.protocol = self.spec.protocol;
@@ -300,7 +319,7 @@ impl Lab {
             if rank > 0 || io::stdin().is_terminal() {
                 command.stdin(Stdio::null());
             }
-            let cpu = Some(self.cpu(rank));
+            let cpu = self.spec.pinned.then(|| self.cpu(rank));
             crew.start(command, Seat { host, cpu })?;
         }
         Ok(crew)

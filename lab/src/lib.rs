@@ -16,6 +16,6 @@ pub use failed::FailedRanks;
 pub use guard::Scratch;
 pub use lab::{Lab, Spec};
 pub use link::{Loss, Rate};
-pub use network::{Host, Layout, Network};
+pub use network::{FaultCounts, Faults, Host, Layout, Network};
 pub use signals::{catch_signals, exit_if_signalled};
 pub use switch::SWITCH_THREAD;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::fs;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -36,7 +36,13 @@ impl Host {
 pub(super) struct Machine(Map<String, Value>);
 
 impl Machine {
-    pub(super) fn here(settings: &Settings) -> Machine {
+    pub(super) fn timing(settings: &Settings) -> Machine {
+        let mut machine = Machine::here(settings.warm_up);
+        machine.set("precision", settings.block.then_some("block"));
+        machine
+    }
+
+    pub(super) fn here(warm_up: Duration) -> Machine {
         let (mut machine, host) = (Machine::default(), Host::here());
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
         machine.set("cpu", host.cpu);
@@ -45,7 +51,7 @@ impl Machine {
         machine.set("os", value_in("/etc/os-release", "PRETTY_NAME", '='));
         machine.set("wiresum_version", env!("CARGO_PKG_VERSION"));
         machine.set("date", date(now.unwrap_or_default().as_secs()));
-        machine.set("warm_up_seconds", settings.warm_up.as_secs_f64());
+        machine.set("warm_up_seconds", warm_up.as_secs_f64());
         machine
     }
 
@@ -99,6 +105,7 @@ impl fmt::Display for Machine {
             ("hosts: ", "hosts"),
             ("Linux ", "kernel"),
             ("MTU ", "mtu"),
+            ("precision: ", "precision"),
             ("wiresum ", "wiresum_version"),
         ];
         f.write_str(&Vec::from_iter(parts.into_iter().filter_map(part)).join(", "))

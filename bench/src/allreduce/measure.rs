@@ -22,8 +22,10 @@ pub(super) fn measure(group: &mut Group, plan: &Plan) -> Result<Vec<Vec<u64>>, E
 }
 
 fn one_size<T: Value>(group: &mut Group, size: Size, plan: &Plan) -> Result<Vec<u64>, Error> {
+    let switchml = group.protocol() == Protocol::SwitchMl;
     let mut caller = Caller {
-        scaled: group.protocol() == Protocol::SwitchMl && T::TYPE == f32::TYPE,
+        scaled: plan.block || switchml && T::TYPE == f32::TYPE,
+        rounded: plan.block && !switchml,
         group,
         data: vec![T::from_integer(0); size.bytes() / size_of::<T>()],
         call: 0,
@@ -36,8 +38,10 @@ struct Caller<'a, T> {
     group: &'a mut Group,
     data: Vec<T>,
     call: u32,
-    /// Floats are summed in SwitchML's own way, which is exact for the pattern.
+    /// Floats are summed in blocks. SwitchML's way of doing that is exact for the pattern.
     scaled: bool,
+    /// Ours is not.
+    rounded: bool,
 }
 
 impl<T: Value> Caller<'_, T> {
@@ -68,7 +72,11 @@ impl<T: Value> Caller<'_, T> {
             false => self.group.allreduce(&mut self.data, Op::Sum)?,
         }
         let took = nanoseconds_since(start);
-        pattern::check(&self.data, self.call, self.group.world_size())?;
+        let check = match self.rounded {
+            true => pattern::check_rounded,
+            false => pattern::check,
+        };
+        check(&self.data, self.call, self.group.world_size())?;
         Ok(took)
     }
 }

@@ -15,6 +15,7 @@ mod report;
 mod resident;
 mod series;
 mod settings;
+pub mod share;
 mod site;
 mod table;
 mod team;
@@ -56,7 +57,7 @@ pub fn in_labs(
     specs
         .iter()
         .try_for_each(|spec| settings.check(spec.workers))?;
-    let mut report = Report::new(Machine::here(settings), Files::check(settings)?);
+    let mut report = Report::new(Machine::timing(settings), Files::check(settings)?);
     let runners = settings
         .baselines()
         .map(|baseline| baseline.prepare(settings))

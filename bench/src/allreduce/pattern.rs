@@ -5,12 +5,13 @@
 //! to 64 ranks is exact in `f32`, whatever the order.
 
 use std::fmt::Display;
+use std::ops::Sub;
 
 use wiresum_collective::Element;
 
 use super::Error;
 
-pub(super) trait Value: Element + Copy + PartialEq + Display {
+pub(super) trait Value: Element + Copy + PartialOrd + Display + Sub<Output = Self> {
     fn from_integer(integer: i32) -> Self;
 }
 
@@ -45,8 +46,26 @@ pub(super) fn fill<T: Value>(data: &mut [T], call: u32, rank: usize) {
 }
 
 pub(super) fn check<T: Value>(data: &[T], call: u32, ranks: usize) -> Result<(), Error> {
+    compare(data, call, ranks, |found, expected| found == expected)
+}
+
+/// For a block-scaled sum. With up to 64 ranks its error is about a half at most, while a missing
+/// or doubled contribution changes an element by 1 or more, and most by thousands.
+pub(super) fn check_rounded<T: Value>(data: &[T], call: u32, ranks: usize) -> Result<(), Error> {
+    let (low, high) = (T::from_integer(-1), T::from_integer(1));
+    compare(data, call, ranks, |found, expected| {
+        (low < found - expected) & (found - expected < high)
+    })
+}
+
+fn compare<T: Value>(
+    data: &[T],
+    call: u32,
+    ranks: usize,
+    agree: impl Fn(T, T) -> bool,
+) -> Result<(), Error> {
     let expected = |index| value::<T>(ranks * (ranks + 1) / 2, call, index);
-    let is_wrong = |&(index, found): &(usize, &T)| *found != expected(index);
+    let is_wrong = |&(index, found): &(usize, &T)| !agree(*found, expected(index));
     // A pass with no early exit is vectorised. The search runs only after a failure.
     let any_wrong = data
         .iter()
@@ -93,6 +112,7 @@ mod tests {
         let doubled = sum([0, 1, 1, 3].into_iter(), 7);
         for wrong in [sum(0..4, 6), shifted, sum(1..4, 7), doubled] {
             assert!(matches!(check(&wrong, 7, 4), Err(Error::WrongSum(_))));
+            assert!(check_rounded(&wrong, 7, 4).is_err());
         }
     }
 }

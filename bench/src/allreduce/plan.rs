@@ -15,6 +15,7 @@ const DEFAULT_MAX_CALLS: u64 = 50_000;
 pub(super) struct Plan {
     pub(super) sizes: Vec<Size>,
     pub(super) element: ElementType,
+    pub(super) block: bool,
     pub(super) warm_up: Limits,
     pub(super) limits: Limits,
 }
@@ -40,6 +41,7 @@ impl Plan {
         Plan {
             sizes: settings.sizes.clone(),
             element: settings.element,
+            block: settings.block,
             warm_up: Limits {
                 budget_ns: settings.warm_up.as_nanos() as u64,
                 min_calls: u64::from(!settings.warm_up.is_zero()),

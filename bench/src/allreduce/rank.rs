@@ -32,7 +32,7 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, E
     let (hosts, oversubscribed) = site::survey(&mut team.group)?;
     let site = Site::find(config, oversubscribed);
 
-    let mut machine = Machine::here(settings);
+    let mut machine = Machine::timing(settings);
     machine.add_ranks(&team.gather(&Host::here())?);
     machine.set("hosts", hosts);
     machine.set("launcher", wiresum_collective::launcher());
@@ -91,6 +91,7 @@ fn check_alike(team: &mut Team, settings: &Settings) -> Result<(), Error> {
     let options = [
         ("--sizes", format!("{:?}", settings.sizes)),
         ("--type", settings.element.to_string()),
+        ("--precision", settings.block.to_string()),
         ("--iterations", format!("{:?}", settings.iterations)),
         ("--warm-up", settings.warm_up.as_nanos().to_string()),
         ("--repeats", settings.repeats.to_string()),

@@ -29,6 +29,8 @@ const UNITS: [(&str, usize); 4] = [
 pub struct Settings {
     pub sizes: Vec<Size>,
     pub element: ElementType,
+    /// Our floats are summed in blocks, at a bounded error. A baseline sums them as it always does.
+    pub block: bool,
     /// Timed calls for each size. Without it, as many as fit in 0.3 s for each repeat.
     pub iterations: Option<u64>,
     /// How long untimed calls run before each size of each repeat.
@@ -51,6 +53,7 @@ impl Settings {
         Settings {
             sizes,
             element: ElementType::I32,
+            block: false,
             iterations: None,
             warm_up: Duration::from_millis(50),
             repeats: 3,
@@ -92,6 +95,9 @@ impl Settings {
             return invalid(format!(
                 "a run takes 1 to {MAX_REPEATS} repeats, not {repeats}"
             ));
+        }
+        if self.block && self.element == ElementType::I32 {
+            return invalid("--precision block is for floats: add --type f32 or f64".into());
         }
         let (element, width) = (self.element, self.element.bytes());
         if let Some(size) = self.sizes.iter().find(|size| size.0 % width != 0) {

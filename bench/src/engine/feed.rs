@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
-use wiresum_protocol::{JobKey, MAX_WINDOW, Seq};
+use wiresum_protocol::{BASIC_WINDOW, JobKey, Seq};
 
 use super::generator::contribution;
 use super::members::{Flows, addressee};
@@ -19,7 +19,7 @@ pub(super) const SWITCH: Station = Station {
 };
 const FRAME_LEN: usize = HEADERS_LEN + HEADER_LEN + PAYLOAD;
 /// Each rank has this many frames, as with a full window.
-const LAP: u64 = MAX_WINDOW as u64;
+const LAP: u64 = BASIC_WINDOW as u64;
 /// Sums in one burst, which then has 32 frames.
 const BURST: u64 = 4;
 const SEND_RING: usize = 256;

@@ -47,7 +47,9 @@ impl Rig for Loopback {
 }
 
 fn bind() -> Result<Server, Error> {
-    Server::bind(ANY_PORT).map_err(Error::io("open a UDP socket"))
+    let mut server = Server::bind(ANY_PORT).map_err(Error::io("open a UDP socket"))?;
+    server.accept_batches();
+    Ok(server)
 }
 
 fn add(shift: Shift) -> Result<(), Error> {
@@ -82,7 +84,8 @@ struct SocketSender {
 
 impl Sockets {
     fn open(switch: SocketAddrV4) -> Result<Sockets, Error> {
-        let sockets = (0..RANKS).map(|_| bind()).collect::<Result<Vec<_>, _>>()?;
+        let mut sockets = (0..RANKS).map(|_| bind()).collect::<Result<Vec<_>, _>>()?;
+        sockets.iter_mut().for_each(|rank| rank.batch_to(switch));
         let station = |address| Station {
             mac: [0; 6],
             address,
@@ -112,6 +115,8 @@ impl FramePorts for Sockets {
         for rank in 0..RANKS {
             self.sender.sockets[rank].receive(&mut self.inbox);
             let flow = self.sender.flows[rank].reversed();
+            // A control message makes the socket forget that.
+            self.sender.sockets[rank].batch_to(flow.source.address);
             for (_, datagram) in self.inbox.iter() {
                 self.frame.clear();
                 self.frame.extend(flow.headers(datagram.len()));

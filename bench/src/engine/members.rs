@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use wiresum_netio::{FramePorts, FrameSender, random_bytes};
 use wiresum_protocol::client::{Farewell, JoinRequest, Joiner, Lease, Membership, Outbox};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
-use wiresum_protocol::{MAX_WINDOW, Nonce, Rank, Seq, Shape, Time};
+use wiresum_protocol::{BASIC_WINDOW, Nonce, Rank, Seq, Shape, Time};
 
 use super::{Error, PAYLOAD, RANKS};
 
@@ -51,7 +51,7 @@ pub(super) fn join(ports: &mut impl FramePorts, flows: &Flows) -> Result<Vec<Mem
         rank: Rank(rank),
         offer: Shape {
             ranks: RANKS as u16,
-            window: MAX_WINDOW,
+            window: BASIC_WINDOW,
             payload: PAYLOAD as u16,
         },
         timeout: LEASE,

@@ -6,7 +6,7 @@ use wiresum_ebpf::{SwitchProgram, Verdict};
 use wiresum_protocol::switch::{Dataplane, JobSpec, Peer};
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::{FIRST_CONTROL_KIND, MAGIC, VERSION};
-use wiresum_protocol::{JobKey, MAX_WINDOW, Shape, Token};
+use wiresum_protocol::{BASIC_WINDOW, JobKey, Shape, Token};
 
 use super::feed::{self, Feed, SWITCH};
 use super::pattern::Pattern;
@@ -58,7 +58,7 @@ fn install(program: &mut SwitchProgram) -> Result<JobKey, Error> {
         },
         shape: Shape {
             ranks: RANKS as u16,
-            window: MAX_WINDOW,
+            window: BASIC_WINDOW,
             payload: PAYLOAD as u16,
         },
         peers,

@@ -38,6 +38,9 @@ pub(crate) struct Allreduce {
     /// The elements' type: i32, f32 or f64
     #[arg(long = "type", value_name = "TYPE", default_value = "i32")]
     element: ElementType,
+    /// How wiresum sums floats: by lanes, or in scaled blocks at a bounded error
+    #[arg(long, default_value = "exact", value_parser = ["exact", "block"])]
+    precision: String,
     /// Timed calls for each size, over all repeats [default: as many as fit in 0.3 s a repeat]
     #[arg(long, value_name = "K")]
     iterations: Option<u64>,
@@ -112,6 +115,7 @@ impl Allreduce {
         })?;
         let mut settings = Settings::new(self.sizes.concat());
         settings.element = self.element;
+        settings.block = self.precision == "block";
         settings.iterations = self.iterations;
         settings.warm_up = self.warm_up;
         settings.repeats = self.repeats;

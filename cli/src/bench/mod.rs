@@ -2,6 +2,8 @@
 
 mod allreduce;
 mod engine;
+mod fed;
+mod share;
 mod train;
 
 use clap::Subcommand;
@@ -21,8 +23,12 @@ pub(crate) enum Bench {
     Allreduce(allreduce::Allreduce),
     /// Measure an engine's payload rate on one core, beside that of plain forwarding
     Engine(engine::EngineBench),
+    /// Measure how jobs and TCP streams share a limited link (needs root)
+    Share(share::Share),
     /// Measure training: an epoch, sweeps of its options, and the time to a gap beside peers
     Train(train::Train),
+    /// Measure a federated round, plain and secure, beside Flower's if asked
+    Fed(fed::FedBench),
 }
 
 impl Bench {
@@ -30,7 +36,9 @@ impl Bench {
         match self {
             Bench::Allreduce(command) => command.execute(),
             Bench::Engine(command) => command.execute(),
+            Bench::Share(command) => command.execute(),
             Bench::Train(command) => command.execute(),
+            Bench::Fed(command) => command.execute(),
         }
     }
 }

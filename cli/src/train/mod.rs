@@ -10,16 +10,20 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use wiresum_data::{IndexBase, Source};
+use wiresum_data::Source;
 use wiresum_workers::model::{Checkpoint, Files, Job};
 
 pub(crate) use self::options::TrainOptions;
 pub(crate) use self::worker::Worker;
+use crate::data_options::DataOptions;
 use crate::failure::Failure;
 use crate::placement::{Placement, Role};
 use crate::relaunch::relaunch;
 
 const FILES: &str = "Files";
+
+const DATA: &str =
+    "The data: LIBSVM, CSV, IDX or .npy, gzipped or not, or a file from `wiresum convert`";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -28,20 +32,10 @@ Examples:
   sudo wiresum train images.npy --labels labels.npy --model softmax -n 4 --engine xdp";
 
 #[derive(Args, Debug)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("data", |data| data.help(DATA)))]
 pub(crate) struct Train {
-    /// The data: LIBSVM, CSV, IDX or .npy, gzipped or not
-    data: PathBuf,
-    /// The label column of a CSV file: a name, a number from 1, or `last` [default: the column
-    /// named label, target, class or y, or a column of words at either end, or the first]
-    #[arg(long, value_name = "COLUMN", help_heading = FILES)]
-    label: Option<String>,
-    /// The labels of an IDX or .npy file: an array, or text with one label a line
-    #[arg(long, value_name = "FILE", help_heading = FILES)]
-    labels: Option<PathBuf>,
-    /// The first feature's index in LIBSVM files [default: 0 if DATA uses it, else 1]
-    #[arg(long, value_name = "0|1", help_heading = FILES)]
-    index_base: Option<IndexBase>,
+    #[command(flatten)]
+    data: DataOptions,
     /// Score the model on this file
     #[arg(long, value_name = "FILE", help_heading = FILES)]
     test: Option<PathBuf>,
@@ -106,10 +100,7 @@ impl Train {
     }
 
     fn files(&self) -> Files {
-        let mut data = Source::new(&self.data);
-        data.label_column = self.label.clone();
-        data.labels = self.labels.clone();
-        data.index_base = self.index_base;
+        let mut data = self.data.source();
         data.bits = self.options.bits;
         let mut files = Files::new(data);
         // The model knows its label column and index base, which is all that a test file needs.

@@ -77,6 +77,7 @@ impl TrainOptions {
         settings.seed = self.seed;
         settings.device = self.device;
         settings.validate()?;
+        self.parallel.check(self.device)?;
         Ok(settings)
     }
 }

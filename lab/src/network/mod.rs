@@ -1,5 +1,6 @@
 //! A private network on this machine: a namespace for each worker and one for the switch.
 
+mod faults;
 mod namespace;
 mod site;
 mod tool;
@@ -9,7 +10,9 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use crate::{Error, Loss, Rate};
+pub use faults::{FaultCounts, Faults};
 pub(crate) use namespace::Namespace;
+use tool::TC;
 
 /// The hosts share one /24.
 const MAX_WORKERS: usize = 253;
@@ -101,6 +104,18 @@ impl Network {
     /// In rank order.
     pub fn workers(&self) -> &[Host] {
         &self.workers
+    }
+
+    /// How many packets have found the queue of a limited link full.
+    pub fn dropped(&self) -> Result<u64, Error> {
+        let mut total = 0;
+        for relay in &self.relays {
+            let text = relay.run(|| TC.run(&["-statistics", "qdisc", "show"], ""))??;
+            let counts = text.split("(dropped ").skip(1);
+            let count = |rest: &str| rest.split(',').next()?.parse::<u64>().ok();
+            total += counts.filter_map(count).sum::<u64>();
+        }
+        Ok(total)
     }
 
     /// Runs `work` in the namespace of the bridge, `br0`. With a single NIC, its port `uplink` sees

@@ -161,6 +161,9 @@ impl Sweep {
             settings.batch = batch;
             settings.validate()?;
         }
+        for split in &self.splits {
+            split.check(self.settings.device)?;
+        }
         let unconnected = self.baselines.contains(&Baseline::Unconnected);
         let several = self.workers.iter().any(|&workers| workers > 1);
         let splits_or_overlaps = self.pipelines.len() > 1 || self.splits.len() > 1;

@@ -7,7 +7,8 @@ use wiresum_lab::Lab;
 
 use super::peers::{Answer, Installed, Request};
 use super::rank::Whole;
-use super::results::{Medians, OURS, Point, Race, Row, Run, Setup};
+use super::results::{OURS, Race, Row, Setup};
+use super::run::{Medians, Point, Run};
 use super::{About, Baseline, Case, Error, Peer, Problem, Reference, Sweep};
 
 const TOO_SLOW: &str = "did not reach the gap within the time limit";
@@ -56,7 +57,7 @@ impl Track<'_> {
         let mut whole = Whole::collect(case, self.folder)?;
         if let Some(judge) = self.judge {
             let weights = whole.weights(judge.problem.matrix.columns());
-            whole.run.objective = judge.score(OURS, &weights)?;
+            whole.run.figures.objective = judge.score(OURS, &weights)?;
         }
         Ok(whole)
     }
@@ -69,9 +70,9 @@ impl Track<'_> {
             case.epochs = Some(cap);
             let whole = self.ours(case)?;
             let Run { seconds, .. } = whole.run;
-            if judge.passes(whole.run.objective) {
+            if judge.passes(whole.run.figures.objective) {
                 break whole;
-            } else if whole.run.epochs < Some(cap) || cap == most || seconds >= limit {
+            } else if whole.run.figures.epochs < Some(cap) || cap == most || seconds >= limit {
                 return Ok(whole);
             }
             cap = most.min((cap as f64 * (limit / seconds).min(3.0)) as usize + 1);
@@ -83,7 +84,7 @@ impl Track<'_> {
         while epochs < cap {
             case.epochs = Some(epochs);
             let whole = self.ours(case)?;
-            if judge.passes(whole.run.objective) {
+            if judge.passes(whole.run.figures.objective) {
                 return Ok(whole);
             }
             epochs += epochs.div_ceil(8);
@@ -173,7 +174,7 @@ impl<'a> Entrant<'a> {
         let in_time = |run: &Run| run.seconds <= track.sweep.time_limit;
         if !run
             .as_ref()
-            .is_some_and(|run| judge.passes(run.objective) && in_time(run))
+            .is_some_and(|run| judge.passes(run.figures.objective) && in_time(run))
         {
             (self.retired, self.row.note) = (true, self.row.note.or(Some(miss)));
             self.row.runs.extend(run);
@@ -224,9 +225,10 @@ impl<'a> Entrant<'a> {
         let mut run = Run::new(seconds, answer.wait_seconds, objective);
         let epoch = answer.choice.effort;
         if installed.peer == Peer::Torch {
-            run.epochs = Some(epoch);
-            run.epoch_seconds = Some(seconds / epoch as f64);
-            run.samples_per_second = Some(self.row.about.rows as f64 * epoch as f64 / seconds);
+            run.figures.epochs = Some(epoch);
+            run.figures.epoch_seconds = Some(seconds / epoch as f64);
+            run.figures.samples_per_second =
+                Some(self.row.about.rows as f64 * epoch as f64 / seconds);
         }
         if answer.cut_short {
             self.row.note = Some(CUT_SHORT);
@@ -248,7 +250,7 @@ impl<'a> Entrant<'a> {
     pub(super) fn finish(self, judge: Option<&Judge<'_>>) -> Row {
         let mut row = self.row;
         row.medians = Medians::of(&row.runs);
-        let objective = row.medians.map(|medians| medians.objective);
+        let objective = row.medians.map(|medians| medians.figures.objective);
         row.race = judge.map(|judge| Race {
             reached: !self.retired && objective.is_some_and(|value| judge.passes(value)),
             gap: objective.map(|value| judge.reference.gap(value)),

@@ -13,6 +13,7 @@ mod rank;
 mod reader;
 mod reference;
 mod results;
+mod run;
 mod table;
 
 use std::path::Path;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wiresum_data::Shard;
 use wiresum_workers::{Exchange, Input, Settings, Solo, train};
 
-use super::results::{Point, Run};
+use super::run::{Point, Run};
 use super::{Case, Error, files};
 
 const CASE: &str = "case.json";
@@ -70,10 +70,10 @@ impl Case {
             objective: epoch.objective,
         });
         let mut run = Run::new(outcome.seconds, outcome.wait_seconds, outcome.objective);
-        run.epochs = Some(outcome.epochs);
-        run.epoch_seconds = crate::train::report::epoch_seconds(&outcome);
+        run.figures.epochs = Some(outcome.epochs);
+        run.figures.epoch_seconds = crate::train::report::epoch_seconds(&outcome);
         let samples = input.targets.rows() as f64 * outcome.epochs as f64;
-        run.samples_per_second = Some(samples / outcome.seconds.max(1e-9));
+        run.figures.samples_per_second = Some(samples / outcome.seconds.max(1e-9));
         run.history = history.collect();
         let kept = self.keep_weights.then_some(outcome.coefficients);
         let kept = kept.unwrap_or_default();
@@ -101,12 +101,12 @@ impl Whole {
     pub(super) fn collect(case: &Case, folder: &Path) -> Result<Whole, Error> {
         let read = |rank| files::take_json::<Part>(&folder.join(part_name(rank)));
         let parts: Vec<_> = (0..case.workers).map(read).collect::<Result<_, _>>()?;
-        let rate = |part: &&Part| part.run.samples_per_second.unwrap_or(0.0);
+        let rate = |part: &&Part| part.run.figures.samples_per_second.unwrap_or(0.0);
         let slowest = parts.iter().min_by(|a, b| rate(a).total_cmp(&rate(b)));
         let mut run = slowest.expect("a case has workers").run.clone();
-        let waited: f64 = parts.iter().map(|part| part.run.wait_seconds).sum();
-        run.wait_seconds = waited / parts.len() as f64;
-        run.compute_seconds = run.seconds - run.wait_seconds;
+        let waited: f64 = parts.iter().map(|part| part.run.figures.wait_seconds).sum();
+        run.figures.wait_seconds = waited / parts.len() as f64;
+        run.figures.compute_seconds = run.seconds - run.figures.wait_seconds;
         let plan = parts[0].plan.clone();
         Ok(Whole { run, plan, parts })
     }

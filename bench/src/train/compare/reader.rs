@@ -9,7 +9,8 @@ use wiresum_data::{DataFile, Source};
 use wiresum_workers::Input;
 
 use super::peers::{Installed, write_libsvm};
-use super::results::{OURS, Spread};
+use super::results::OURS;
+use super::run::Spread;
 use super::{About, Baseline, Error, Peer, files};
 use crate::table::write_table;
 

@@ -1,11 +1,12 @@
 //! The results of a comparison, as they are printed in JSON.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Case;
 use super::peers::Choice;
 use super::rank::Plan;
 use super::reference::Reference;
+use super::run::{Medians, Run};
 
 pub(super) const OURS: &str = "wiresum";
 
@@ -23,75 +24,6 @@ pub struct About {
     pub features: usize,
     /// The number of values that are not zero.
     pub nonzeros: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Point {
-    pub(super) epoch: usize,
-    pub(super) seconds: f64,
-    /// JSON has no infinity, and so gives `null` for an epoch that diverged.
-    #[serde(deserialize_with = "or_infinity")]
-    pub(super) objective: f64,
-}
-
-fn or_infinity<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
-    Ok(Option::deserialize(from)?.unwrap_or(f64::INFINITY))
-}
-
-/// One timed run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Run {
-    pub(super) seconds: f64,
-    pub(super) compute_seconds: f64,
-    pub(super) wait_seconds: f64,
-    pub(super) objective: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) epochs: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) epoch_seconds: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) samples_per_second: Option<f64>,
-    pub(super) history: Vec<Point>,
-}
-
-impl Run {
-    pub(super) fn new(seconds: f64, wait_seconds: f64, objective: f64) -> Run {
-        Run {
-            seconds,
-            compute_seconds: seconds - wait_seconds,
-            wait_seconds,
-            objective,
-            epochs: None,
-            epoch_seconds: None,
-            samples_per_second: None,
-            history: Vec::new(),
-        }
-    }
-}
-
-/// The median and the range of some runs' times.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(super) struct Spread {
-    pub(super) seconds: f64,
-    pub(super) min_seconds: f64,
-    pub(super) max_seconds: f64,
-}
-
-impl Spread {
-    pub(super) fn of(times: impl Iterator<Item = f64> + Clone) -> Option<Spread> {
-        Some(Spread {
-            seconds: median(times.clone())?,
-            min_seconds: times.clone().reduce(f64::min)?,
-            max_seconds: times.reduce(f64::max)?,
-        })
-    }
-}
-
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    let upper = values.get(values.len() / 2)?;
-    Some(upper.midpoint(values[(values.len() - 1) / 2]))
 }
 
 /// How a system was run.
@@ -140,38 +72,6 @@ pub(super) struct Row {
     pub(super) runs: Vec<Run>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(super) struct Medians {
-    #[serde(flatten)]
-    pub(super) time: Spread,
-    pub(super) compute_seconds: f64,
-    pub(super) wait_seconds: f64,
-    pub(super) objective: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) epochs: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) epoch_seconds: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) samples_per_second: Option<f64>,
-}
-
-impl Medians {
-    pub(super) fn of(runs: &[Run]) -> Option<Medians> {
-        let of = |figure: fn(&Run) -> Option<f64>| median(runs.iter().filter_map(figure));
-        let time = Spread::of(runs.iter().map(|run| run.seconds))?;
-        let wait_seconds = of(|run| Some(run.wait_seconds))?;
-        Some(Medians {
-            time,
-            compute_seconds: time.seconds - wait_seconds,
-            wait_seconds,
-            objective: of(|run| Some(run.objective))?,
-            epochs: runs[0].epochs,
-            epoch_seconds: of(|run| run.epoch_seconds),
-            samples_per_second: of(|run| run.samples_per_second),
-        })
-    }
-}
-
 /// How a system did against the gap.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(super) struct Race {
@@ -190,7 +90,7 @@ impl Row {
     }
 
     pub(super) fn rate(&self) -> Option<f64> {
-        self.medians?.samples_per_second
+        self.medians?.figures.samples_per_second
     }
 
     /// Whether both are wiresum's, on the same data with the same batch and precision.

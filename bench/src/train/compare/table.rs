@@ -5,7 +5,8 @@ use std::fmt;
 use serde_json::Value;
 
 use super::Baseline;
-use super::results::{About, BreakEven, OURS, Results, Row, Setup, Spread};
+use super::results::{About, BreakEven, OURS, Results, Row, Setup};
+use super::run::Spread;
 use crate::table::write_table;
 
 const HEADINGS: [&str; 11] = [
@@ -81,8 +82,8 @@ fn cells(row: &Row) -> Vec<String> {
     let mark = if row.oversubscribed { "*" } else { "" };
     let medians = row.medians.as_ref();
     let [seconds, range] = medians.map(|all| all.time.cells()).unwrap_or_default();
-    let waiting = medians.map(|all| 100.0 * all.wait_seconds / all.time.seconds.max(1e-9));
-    let epoch = medians.and_then(|all| all.epoch_seconds);
+    let waiting = medians.map(|all| 100.0 * all.figures.wait_seconds / all.time.seconds.max(1e-9));
+    let epoch = medians.and_then(|all| all.figures.epoch_seconds);
     let gap = row.race.and_then(|race| {
         let missed = if race.reached { "" } else { "missed: " };
         Some(format!("{missed}{:.1e}", race.gap?))
@@ -91,7 +92,9 @@ fn cells(row: &Row) -> Vec<String> {
         Some(row.system.into()),
         Some(row.setup.to_string()),
         Some(format!("{}{mark}", row.workers)),
-        medians.and_then(|all| all.epochs).map(|n| n.to_string()),
+        medians
+            .and_then(|all| all.figures.epochs)
+            .map(|n| n.to_string()),
         Some(seconds),
         Some(range),
         waiting.map(|share| format!("{share:.0}%")),

@@ -13,7 +13,7 @@ use wiresum_lab::Lab;
 use wiresum_workers::Family;
 
 pub(super) use self::export::{export, write_libsvm};
-use super::results::Point;
+use super::run::Point;
 use super::{Error, files};
 
 const SCRIPTS: [(&str, &str); 7] = [

@@ -1,0 +1,89 @@
+//! `wiresum soak`.
+
+use std::process::Command;
+use std::time::Duration;
+
+use clap::Args;
+use wiresum_bench::soak::{self, Plan};
+use wiresum_dataplane::Engine;
+
+use crate::failure::Failure;
+use crate::output;
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo wiresum soak
+  sudo wiresum soak --runs 1000 --sums 1 --job-seconds 1
+  wiresum soak --sums 0 --seed 1000000 --json";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Soak {
+    /// How many scenarios the simulator plays
+    #[arg(long, value_name = "N", default_value_t = 1_000_000)]
+    runs: u64,
+    /// Check at least this many sums, of one packet each, over real links; any but 0 needs root
+    #[arg(long, value_name = "N", default_value_t = 100_000_000)]
+    sums: u64,
+    /// An engine to use on real links; repeat it for several [default: all four]
+    #[arg(long = "engine", value_name = "ENGINE")]
+    engines: Vec<Engine>,
+    /// The seed of the first scenario and of the first round; the others count up
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// How long the longest job of each round runs
+    #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = job_time)]
+    job_seconds: Duration,
+    /// Print one JSON object instead of tables
+    #[arg(long)]
+    json: bool,
+    /// Be a switch or a rank of a soak
+    #[arg(long, hide = true, value_name = "ORDER")]
+    part: Option<String>,
+}
+
+impl Soak {
+    pub(crate) fn execute(self) -> Result<(), Failure> {
+        if let Some(order) = &self.part {
+            return soak::serve(order).map_err(Failure::run);
+        }
+        if self.runs == 0 && self.sums == 0 {
+            return Err(Failure::usage(
+                "--runs and --sums are both 0: there is nothing to do",
+            ));
+        }
+        let plan = Plan {
+            seed: self.seed,
+            runs: self.runs,
+            sums: self.sums,
+            engines: match self.engines.is_empty() {
+                true => Engine::ALL.to_vec(),
+                false => self.engines,
+            },
+            job_time: self.job_seconds,
+        };
+        let report = soak::run(&plan, &part).map_err(Failure::run)?;
+        match self.json {
+            true => output::print_json(&report),
+            false => output::print(report),
+        }
+    }
+}
+
+/// A soak runs for long, and its binary may be replaced meanwhile. The link stays the same.
+fn part(order: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.args(["soak", "--part", order]);
+    if std::env::var_os("WIRESUM_LOG").is_none() {
+        command.env("WIRESUM_LOG", "warn");
+    }
+    command
+}
+
+fn job_time(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok();
+    let seconds = seconds.filter(|seconds| (0.1..=86_400.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("give a number of seconds from 0.1 to 86400")
+}
