@@ -1,0 +1,201 @@
+//! Calls to SwitchML's controller, and what they feed: its rendezvous, the switch's roster, and the
+//! slots of a session. HTTP/2 itself is the `h2` crate's.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue};
+use wiresum_protocol::switch::{Control, Enrolment, TICK, Tables};
+use wiresum_protocol::switchml::packet::{Header, Size};
+use wiresum_protocol::{Peer, Protocol, Time};
+use wiresum_switchml::Rendezvous;
+use wiresum_switchml::grpc::server::{Call, Caller};
+use wiresum_switchml::grpc::{self, Status, decode, encode, read_timeout};
+use wiresum_switchml::messages::{BarrierRequest, BroadcastRequest, UdpSessionRequest};
+
+use crate::input::{Input, counted};
+use crate::packets::LIMITS;
+use crate::{Target, assert_printable};
+
+pub const TARGET: Target = Target {
+    name: "grpc",
+    run,
+    seeds,
+};
+
+#[derive(Clone, Copy)]
+enum Step {
+    Barrier,
+    Broadcast,
+    Enrol,
+    Packet,
+    Timeout,
+    Trailers,
+    HangUp,
+}
+
+const STEPS: [Step; 7] = {
+    use Step::*;
+    [Barrier, Broadcast, Enrol, Packet, Timeout, Trailers, HangUp]
+};
+
+/// Each session takes 17 MB of slots, and time to match.
+const MOST_STEPS: usize = 80;
+
+type Waiting<'a> = Pin<Box<dyn Future<Output = Result<(), Status>> + 'a>>;
+
+fn run(input: &[u8]) -> bool {
+    let runtime = grpc::runtime().unwrap();
+    let _timers = runtime.enter();
+    let (rendezvous, mut switch) = (&Rendezvous::default(), Switch::new());
+    let (mut input, mut waiting, mut is_good) = (Input(input), Vec::<Waiting>::new(), true);
+    for _ in 0..MOST_STEPS {
+        if input.is_empty() {
+            break;
+        }
+        let (step, bytes) = (input.choose(&STEPS), input.bytes());
+        let call = Call {
+            method: String::new(),
+            body: bytes.to_vec(),
+            patience: Duration::from_secs(3600),
+            caller: Arc::new(Caller),
+        };
+        match step {
+            Step::Barrier => waiting.push(Box::pin(async move {
+                rendezvous.barrier(decode(&call.body)?, &call).await
+            })),
+            Step::Broadcast => waiting.push(Box::pin(async move {
+                let request = decode(&call.body)?;
+                rendezvous.broadcast(request, &call).await.map(drop)
+            })),
+            Step::Enrol => is_good &= switch.enrol(bytes),
+            Step::Packet => switch.send(bytes),
+            Step::Timeout => is_good &= read_timeout(&String::from_utf8_lossy(bytes)).is_some(),
+            Step::Trailers => read_trailers(bytes),
+            Step::HangUp => drop(waiting.pop()),
+        }
+        // A call may release those before it, which the second round then sees.
+        for _ in 0..2 {
+            let context = &mut Context::from_waker(Waker::noop());
+            waiting.retain_mut(|call| match call.as_mut().poll(context) {
+                Poll::Ready(outcome) => {
+                    is_good &= outcome.map_err(|it| assert_printable(it.message)).is_ok();
+                    false
+                }
+                Poll::Pending => true,
+            });
+        }
+    }
+    is_good && waiting.is_empty()
+}
+
+/// A failure that a server reports can be shown, and passed on unchanged.
+fn read_trailers(bytes: &[u8]) {
+    let (mut input, mut headers) = (Input(bytes), HeaderMap::new());
+    for name in ["grpc-status", "grpc-message"] {
+        if let Ok(value) = HeaderValue::from_bytes(input.until(b'\n')) {
+            headers.insert(name, value);
+        }
+    }
+    if let Some(Err(status)) = Status::read(&headers) {
+        assert!(!status.message.contains(char::is_control));
+        status.write(&mut headers);
+        assert_eq!(Status::read(&headers), Some(Err(status)));
+    }
+}
+
+struct Switch {
+    now: Time,
+    control: Control,
+    tables: Tables,
+    enrolled: Vec<Ipv4Addr>,
+}
+
+impl Switch {
+    fn new() -> Switch {
+        Switch {
+            now: Time::ZERO,
+            control: Control::switchml(Time::ZERO, [1; 16]),
+            tables: Tables::speaking(Protocol::SwitchMl, LIMITS),
+            enrolled: Vec::new(),
+        }
+    }
+
+    fn enrol(&mut self, body: &[u8]) -> bool {
+        let Ok(request) = decode::<UdpSessionRequest>(body) else {
+            return false;
+        };
+        let written = encode(&request);
+        assert_eq!(
+            encode(&decode::<UdpSessionRequest>(&written).unwrap()),
+            written
+        );
+        let worker = Enrolment {
+            session: request.session_id,
+            rank: request.rank,
+            ranks: request.num_workers,
+            address: request.ipv4.into(),
+        };
+        self.now += TICK;
+        let tables = &mut self.tables;
+        self.control.tick(self.now, tables, &mut Vec::new());
+        let outcome = self.control.enrol(self.now, &worker, tables);
+        self.enrolled
+            .extend(outcome.is_ok().then_some(worker.address));
+        outcome.map_err(assert_printable).is_ok()
+    }
+
+    /// The last byte of the sender's address, then the start of a packet. Only workers hear back.
+    fn send(&mut self, bytes: &[u8]) {
+        let mut input = Input(bytes);
+        let from = SocketAddrV4::new(worker_address(input.byte()), 4000);
+        let (mut packet, mut replies) = (input.0.to_vec(), Vec::new());
+        packet.resize(10 + Size::Small.bytes(), 1);
+        let peer = Peer::new(from, Ipv4Addr::UNSPECIFIED);
+        self.tables.handle(peer, &packet, &mut replies);
+        for (to, reply) in replies {
+            assert!(self.enrolled.contains(to.remote.ip()));
+            assert!(Header::parse(&reply).is_some());
+        }
+    }
+}
+
+fn worker_address(last: u8) -> Ipv4Addr {
+    Ipv4Addr::new(192, 0, 2, last)
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let step = |step: Step, bytes: &[u8]| [vec![step as u8], counted(bytes)].concat();
+    let of_both = |one: &dyn Fn(u8) -> Vec<u8>| [one(0), one(1)].concat();
+    let barrier = encode(&BarrierRequest { num_workers: 2 });
+    let broadcast = |rank: u8| {
+        let request = BroadcastRequest {
+            value: 7,
+            rank: rank.into(),
+            num_workers: 2,
+            root: 1,
+        };
+        step(Step::Broadcast, &encode(&request))
+    };
+    let enrol = |rank: u8| {
+        let request = UdpSessionRequest {
+            session_id: 7,
+            rank: rank.into(),
+            num_workers: 2,
+            ipv4: worker_address(rank).to_bits(),
+            ..UdpSessionRequest::default()
+        };
+        step(Step::Enrol, &encode(&request))
+    };
+    let packet = |rank| step(Step::Packet, &[rank, 0x11, 0, 1, 2, 3, 4, 0, 5, 0, 0]);
+    vec![
+        of_both(&broadcast),
+        of_both(&|_| step(Step::Barrier, &barrier)),
+        [of_both(&enrol), of_both(&packet)].concat(),
+        step(Step::Timeout, b"30000m"),
+        step(Step::Trailers, b"3\nno%20such%0Arank"),
+    ]
+}

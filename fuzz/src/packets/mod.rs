@@ -1,0 +1,20 @@
+//! The wire formats: single packets, and whole jobs on a network that tampers with them.
+
+mod frame;
+mod native;
+mod network;
+mod single;
+mod switchml;
+
+use wiresum_protocol::switch::Limits;
+
+pub use frame::FRAME;
+pub use native::NATIVE;
+pub use single::{DATAGRAM, STATUS};
+pub use switchml::SWITCHML;
+
+pub const LIMITS: Limits = Limits {
+    engine: "fuzz",
+    max_payload: 1440,
+    queue_bytes: 1 << 20,
+};

@@ -1,0 +1,281 @@
+//! A job in the native protocol, from joining to leaving, with a root, a leaf and a status reader.
+
+use std::time::Duration;
+
+use wiresum_protocol::client::{CallId, Inquiry, JoinRequest, Joiner, Lease, Session, Step};
+use wiresum_protocol::switch::{Control, Policy, TICK, Tables};
+use wiresum_protocol::wire::control::Message;
+use wiresum_protocol::wire::data::Header;
+use wiresum_protocol::wire::is_control;
+use wiresum_protocol::{Key, Nonce, Peer, Rank, Shape, Time};
+
+use super::LIMITS;
+use super::network::{Network, Party, Sent, first_call, first_sum, peer, second_call};
+use crate::input::Input;
+use crate::{Target, assert_printable};
+
+pub const NATIVE: Target = Target {
+    name: "native",
+    run,
+    seeds: || {
+        Vec::from_iter((0..6).map(|it| vec![it, it / 2, it, it, 9, 1, 0, 20, 3, 2, 31, 2, 3]))
+    },
+};
+
+const ROOT: u8 = 0;
+const LEAF: u8 = 1;
+
+/// With no forgery every result is right. After any, the root still serves another job.
+fn run(input: &[u8]) -> bool {
+    let mut input = Input(input);
+    let job = Job {
+        name: "job",
+        ranks: input.choose(&[1, 2, 3]),
+        on_leaf: input.choose(&[0, 1, 2]),
+        key: Key::new(input.choose(&[&[][..], &[7; 16]])),
+        second_call: input.byte(),
+    };
+    let mut network = job.network();
+    network.obey(input);
+    let results = network.settle(job.ranks.into(), 300);
+    let are_right = results.iter().all(|sum| *sum == first_sum(job.ranks));
+    assert!(are_right || network.is_forged);
+    for datagram in &network.traffic {
+        assert!(Header::parse(datagram).is_some() || Message::parse(datagram).is_some());
+    }
+
+    network.desert();
+    let next = Job {
+        name: "a job that comes afterwards",
+        ranks: 1,
+        on_leaf: 0,
+        ..job.clone()
+    };
+    let rank = Member::new(network.now, &next, 0);
+    network.parties.push(Box::new(rank));
+    assert_eq!(network.settle(1, 2000), [first_sum(1)]);
+    results.len() == usize::from(job.ranks)
+}
+
+#[derive(Clone)]
+struct Job {
+    name: &'static str,
+    ranks: u8,
+    /// How many of them use the leaf.
+    on_leaf: u8,
+    key: Option<Key>,
+    second_call: u8,
+}
+
+impl Job {
+    fn sample() -> Job {
+        Job {
+            name: "job",
+            ranks: 2,
+            on_leaf: 1,
+            key: Key::new(&[7; 16]),
+            second_call: 0,
+        }
+    }
+
+    fn network(&self) -> Network {
+        let mut network = Network::default();
+        let parties = &mut network.parties;
+        parties.push(Box::new(Switch::new(ROOT, &self.key)));
+        parties.push(Box::new(Switch::new(LEAF, &self.key)));
+        for rank in 0..self.ranks {
+            parties.push(Box::new(Member::new(Time::ZERO, self, rank)));
+        }
+        parties.push(Box::new(Watcher {
+            inquiry: Some(Inquiry::new(Nonce(99), self.key.clone())),
+            switch: peer(self.on_leaf % 2),
+            next: 2 * TICK,
+        }));
+        network
+    }
+}
+
+/// The packets of a job without mishaps.
+pub fn traffic() -> Vec<Vec<u8>> {
+    let mut network = Job::sample().network();
+    (0..300).for_each(|_| network.turn());
+    network.traffic
+}
+
+/// Of a switch with no job, one that forms, and one that runs.
+pub fn statuses() -> Vec<Vec<u8>> {
+    let (job, now) = (Job::sample(), Time::ZERO);
+    let mut root = Switch::new(ROOT, &job.key);
+    let mut ranks = [0, 1].map(|rank| Member::new(now, &job, rank));
+    let mut statuses = Vec::new();
+    for _ in 0..7 {
+        statuses.push(root.control.status(now, &root.tables).to_bytes());
+        for (place, rank) in (0..).zip(&mut ranks) {
+            let (mut requests, mut replies) = (Sent::new(), Sent::new());
+            rank.poll(now, &mut requests);
+            for (_, request) in requests {
+                root.handle(now, peer(place), &request, &mut replies);
+            }
+            for (_, reply) in replies {
+                rank.handle(now, peer(ROOT), &reply, &mut Sent::new());
+            }
+        }
+    }
+    statuses.dedup();
+    statuses
+}
+
+struct Switch {
+    control: Control,
+    tables: Tables,
+    next_tick: Time,
+}
+
+impl Switch {
+    fn new(place: u8, key: &Option<Key>) -> Switch {
+        let policy = Policy {
+            key: key.clone(),
+            upstream: (place == LEAF).then(|| peer(ROOT)),
+            ..Policy::new([place; 16])
+        };
+        Switch {
+            control: Control::new(Time::ZERO, policy),
+            tables: Tables::new(LIMITS),
+            next_tick: Time::ZERO,
+        }
+    }
+}
+
+impl Party for Switch {
+    fn handle(&mut self, now: Time, from: Peer, datagram: &[u8], out: &mut Sent) {
+        let tables = &mut self.tables;
+        match is_control(datagram) {
+            true => self.control.handle(now, from, datagram, tables, out),
+            false => tables.handle(from, datagram, out),
+        }
+    }
+
+    fn poll(&mut self, now: Time, out: &mut Sent) {
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            self.control.tick(now, &mut self.tables, out);
+        }
+    }
+}
+
+struct Member {
+    job: Job,
+    rank: u8,
+    joiner: Option<Joiner>,
+    joined: Option<(Session, Lease, [CallId; 2])>,
+    result: Option<Vec<u8>>,
+}
+
+impl Member {
+    fn new(now: Time, job: &Job, rank: u8) -> Member {
+        let request = JoinRequest {
+            name: job.name.to_owned(),
+            rank: Rank(rank.into()),
+            offer: Shape {
+                ranks: job.ranks.into(),
+                window: 2,
+                payload: 128,
+            },
+            timeout: Duration::from_secs(1),
+            nonce: Nonce(now.as_micros() as u64 + u64::from(rank)),
+            key: job.key.clone(),
+        };
+        Member {
+            job: job.clone(),
+            rank,
+            joiner: Some(Joiner::new(now, request)),
+            joined: None,
+            result: None,
+        }
+    }
+
+    fn join(&mut self, now: Time, out: &mut Vec<Vec<u8>>) {
+        let Some(outcome) = self.joiner.as_mut().and_then(|it| it.poll(now, out)) else {
+            return;
+        };
+        self.joiner = None;
+        if let Ok(membership) = outcome.map_err(assert_printable) {
+            let mut session = Session::new(&membership);
+            let second = second_call(self.job.second_call, self.rank);
+            let calls = [first_call(self.rank), second].map(|(it, data)| session.start(it, &data));
+            self.joined = Some((session, Lease::new(now, &membership), calls));
+        }
+    }
+
+    fn work(&mut self, now: Time, out: &mut Vec<Vec<u8>>) {
+        let Some((session, lease, [first, second])) = &mut self.joined else {
+            return;
+        };
+        if let Some(fault) = lease.fault() {
+            session.note_fault(fault);
+        }
+        if let Some(failure) = lease.failure() {
+            session.note_failure(failure.clone());
+        }
+        session.poll(now, out);
+        if session.is_settled(*second) {
+            let mut sum = first_sum(0);
+            if session.take(*first, &mut sum).map_err(assert_printable) == Ok(true) {
+                self.result = Some(sum);
+            }
+            lease.leave(now, session.farewell());
+        }
+        lease.poll(now, out);
+    }
+}
+
+impl Party for Member {
+    fn handle(&mut self, now: Time, _: Peer, datagram: &[u8], _: &mut Sent) {
+        if let Some(joiner) = &mut self.joiner {
+            joiner.handle(now, datagram);
+        }
+        if let Some((session, lease, _)) = &mut self.joined {
+            match Header::parse(datagram) {
+                Some((header, payload)) => session.handle(now, header, payload),
+                None => lease.handle(now, datagram),
+            }
+        }
+    }
+
+    fn poll(&mut self, now: Time, out: &mut Sent) {
+        let mut datagrams = Vec::new();
+        self.join(now, &mut datagrams);
+        self.work(now, &mut datagrams);
+        let is_on_leaf = self.rank < self.job.on_leaf;
+        let switch = peer(if is_on_leaf { LEAF } else { ROOT });
+        out.extend(datagrams.into_iter().map(|bytes| (switch, bytes)));
+    }
+
+    fn result(&self) -> Option<&[u8]> {
+        self.result.as_deref()
+    }
+}
+
+/// Reads one status.
+struct Watcher {
+    inquiry: Option<Inquiry>,
+    switch: Peer,
+    next: Time,
+}
+
+impl Party for Watcher {
+    fn handle(&mut self, now: Time, _: Peer, datagram: &[u8], _: &mut Sent) {
+        match self.inquiry.as_mut().map(|it| it.handle(datagram)) {
+            Some(Step::Advanced) => self.next = now,
+            Some(Step::Finished(_)) => self.inquiry = None,
+            Some(Step::Ignored) | None => {}
+        }
+    }
+
+    fn poll(&mut self, now: Time, out: &mut Sent) {
+        if let Some(inquiry) = self.inquiry.as_ref().filter(|_| now >= self.next) {
+            out.push((self.switch, inquiry.request()));
+            self.next = now + 5 * TICK;
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! A network whose every mishap the fuzzer chooses. Real ranks and switches make the traffic, so
+//! cookies, tokens and hashes are right until it changes them.
+
+use std::collections::VecDeque;
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use wiresum_protocol::encoding::{Call, Collective, Op, Type};
+use wiresum_protocol::switch::TICK;
+use wiresum_protocol::{Peer, Time};
+
+use crate::input::Input;
+
+pub type Sent = Vec<(Peer, Vec<u8>)>;
+
+/// Deliveries and ticks that one input may ask for.
+const MOST_TURNS: usize = 600;
+
+/// A rank, a switch, or someone who reads a status.
+pub trait Party {
+    fn handle(&mut self, now: Time, from: Peer, datagram: &[u8], out: &mut Sent);
+
+    /// Called after each datagram, and at each tick.
+    fn poll(&mut self, _now: Time, _out: &mut Sent) {}
+
+    /// A rank's result of [`first_call`], once it has finished all its calls.
+    fn result(&self) -> Option<&[u8]> {
+        None
+    }
+}
+
+/// The party at this place in the network.
+pub fn peer(place: u8) -> Peer {
+    let remote = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, place), 4000);
+    Peer::new(remote, Ipv4Addr::new(192, 0, 2, 254))
+}
+
+#[derive(Clone)]
+struct Packet {
+    from: u8,
+    to: u8,
+    bytes: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Network {
+    pub now: Time,
+    pub parties: Vec<Box<dyn Party>>,
+    /// Whether any packet was changed or made up, after which sums may be wrong.
+    pub is_forged: bool,
+    /// All that the parties have sent.
+    pub traffic: Vec<Vec<u8>>,
+    queue: VecDeque<Packet>,
+}
+
+impl Network {
+    /// Each step of `input` lets some packets pass, and then does something to the next.
+    pub fn obey(&mut self, mut input: Input) {
+        let mut turns = 0;
+        while !input.is_empty() && turns < MOST_TURNS {
+            let passing = usize::from(input.byte() % 32);
+            (0..passing).for_each(|_| self.turn());
+            turns += passing + 1 + self.tamper(&mut input);
+        }
+    }
+
+    /// Returns the ticks that it took.
+    fn tamper(&mut self, input: &mut Input) -> usize {
+        let Some(mut packet) = self.queue.pop_front() else {
+            self.tick();
+            return 1;
+        };
+        let (action, number, mut ticks) = (input.byte() % 9, input.byte(), 0);
+        let (at, length) = (usize::from(number), packet.bytes.len());
+        match action {
+            0 => return 0,
+            1 => self.queue.push_back(packet.clone()),
+            2 => {
+                self.queue.insert(at.min(self.queue.len()), packet);
+                return 0;
+            }
+            3 => ticks = at % 64,
+            4 => packet.bytes.resize(at, 0),
+            5 => packet.from = number % 8,
+            6 => packet.to = number % 8,
+            7 if at < length => packet.bytes[at] ^= input.byte(),
+            _ => {
+                let patch = input.bytes();
+                packet.bytes.resize(length.max(at + patch.len()), 0);
+                packet.bytes[at..][..patch.len()].copy_from_slice(patch);
+            }
+        }
+        self.is_forged |= action > 3;
+        self.queue.push_front(packet);
+        (0..ticks).for_each(|_| self.tick());
+        self.turn();
+        ticks
+    }
+
+    /// Runs without mishaps until `ranks` parties have a result, or for so many turns.
+    pub fn settle(&mut self, ranks: usize, turns: usize) -> Vec<Vec<u8>> {
+        for _ in 0..turns {
+            if self.results().count() == ranks {
+                break;
+            }
+            self.turn();
+        }
+        self.results().map(<[u8]>::to_vec).collect()
+    }
+
+    fn results(&self) -> impl Iterator<Item = &[u8]> {
+        self.parties.iter().filter_map(|party| party.result())
+    }
+
+    /// Delivers a packet, or lets time pass if there is none.
+    pub fn turn(&mut self) {
+        let Some(Packet { from, to, bytes }) = self.queue.pop_front() else {
+            return self.tick();
+        };
+        self.run(to, |party, now, out| {
+            party.handle(now, peer(from), &bytes, out);
+        });
+    }
+
+    fn tick(&mut self) {
+        self.now += TICK;
+        (0..self.parties.len() as u8).for_each(|place| self.run(place, |_, _, _| {}));
+    }
+
+    fn run(&mut self, place: u8, work: impl FnOnce(&mut dyn Party, Time, &mut Sent)) {
+        let Some(party) = self.parties.get_mut(usize::from(place)) else {
+            return;
+        };
+        let mut out = Sent::new();
+        work(&mut **party, self.now, &mut out);
+        party.poll(self.now, &mut out);
+        for (to, bytes) in out {
+            self.traffic.push(bytes.clone());
+            let (from, to) = (place, to.remote.ip().octets()[3]);
+            self.queue.push_back(Packet { from, to, bytes });
+        }
+    }
+
+    /// Loses all packets, and all parties but the first.
+    pub fn desert(&mut self) {
+        self.parties.truncate(1);
+        self.queue.clear();
+    }
+}
+
+/// A sum of several packets, with a rank's data for it.
+pub fn first_call(rank: u8) -> (Call, Vec<u8>) {
+    call(Collective::AllReduce(Op::Sum), Type::I32, 100, 1 + rank)
+}
+
+/// Its result.
+pub fn first_sum(ranks: u8) -> Vec<u8> {
+    vec![(1..=ranks).sum(); 400]
+}
+
+/// A call of each encoding in turn.
+pub fn second_call(choice: u8, rank: u8) -> (Call, Vec<u8>) {
+    let (collective, element) = Input(&[choice]).choose(&[
+        (Collective::BlockSum, Type::F32),
+        (Collective::BlockSum, Type::F64),
+        (Collective::AllReduce(Op::Sum), Type::I64),
+        (Collective::AllReduce(Op::Sum), Type::U8),
+        (Collective::AllReduce(Op::Max), Type::F32),
+        (Collective::Broadcast { root: 0 }, Type::U16),
+    ]);
+    call(collective, element, 70, 0x3e + rank)
+}
+
+fn call(collective: Collective, element: Type, len: usize, byte: u8) -> (Call, Vec<u8>) {
+    let call = Call {
+        collective,
+        element,
+        len,
+    };
+    (call, vec![byte; len * element.width()])
+}

@@ -1,0 +1,115 @@
+//! A session in SwitchML's protocol. The target `grpc` covers how one is set up.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use wiresum_protocol::client::CallId;
+use wiresum_protocol::switchml::Client;
+use wiresum_protocol::switchml::packet::{Header, Size};
+use wiresum_protocol::switchml::slot::{Action, Slot};
+use wiresum_protocol::{Peer, Rank, Time};
+
+use super::network::{Network, Party, Sent, first_call, first_sum, peer, second_call};
+use crate::input::Input;
+use crate::{Target, assert_printable};
+
+pub const SWITCHML: Target = Target {
+    name: "switchml",
+    run,
+    seeds: || Vec::from_iter((0..6).map(|it| vec![it, it, it, 2, 1, 0, 3, 3, 2, 1, 2, 3])),
+};
+
+/// With no forgery every result is right. With any, every rank still ends, in time.
+fn run(input: &[u8]) -> bool {
+    let mut input = Input(input);
+    let ranks = input.choose(&[1, 2, 3]);
+    let size = input.choose(&[Size::Small, Size::Large]);
+    let mut network = network(ranks, size, input.byte());
+    network.obey(input);
+    let results = network.settle(ranks.into(), 20_000);
+    assert_eq!(results.len(), usize::from(ranks), "a rank hangs");
+    let is_right = |sum: &Vec<u8>| *sum == first_sum(ranks);
+    assert!(network.is_forged || results.iter().all(|sum| is_right(sum) || sum.is_empty()));
+    results.iter().all(is_right)
+}
+
+/// The packets of sessions without mishaps.
+pub fn traffic() -> Vec<Vec<u8>> {
+    let of_size = |size| {
+        let mut network = network(2, size, 0);
+        network.settle(2, 100);
+        network.traffic
+    };
+    [Size::Small, Size::Large].map(of_size).concat()
+}
+
+fn network(ranks: u8, size: Size, choice: u8) -> Network {
+    let mut network = Network::default();
+    let slots = BTreeMap::new();
+    network.parties.push(Box::new(Switch { ranks, slots }));
+    for rank in 0..ranks {
+        let timeout = Duration::from_secs(1);
+        let mut client = Client::new(7, Rank(rank.into()), ranks.into(), timeout);
+        client.widen(size, 2);
+        let calls = [first_call(rank), second_call(choice, rank)];
+        network.parties.push(Box::new(Worker {
+            calls: calls.map(|(call, data)| client.start(call, &data)),
+            client,
+            result: None,
+        }));
+    }
+    network
+}
+
+/// The real slots, but only those in use: making all 8,192 would take most of each run.
+struct Switch {
+    ranks: u8,
+    slots: BTreeMap<u16, Slot>,
+}
+
+impl Party for Switch {
+    fn handle(&mut self, _: Time, from: Peer, datagram: &[u8], out: &mut Sent) {
+        let workers = || (1..=self.ranks).map(peer);
+        let rank = workers().position(|worker| worker == from);
+        let Some(((header, payload), rank)) = Header::parse(datagram).zip(rank) else {
+            return;
+        };
+        let slot = self.slots.entry(header.slot).or_default();
+        let action = slot.apply(self.ranks, Rank(rank as u16), &header, payload);
+        let (head, sum) = slot.reply(header);
+        let reply = |to| (to, [&head.to_bytes(), sum].concat());
+        match action {
+            Action::SendToAll => out.extend(workers().map(reply)),
+            Action::SendAgain => out.push(reply(from)),
+            Action::Wait | Action::Drop => {}
+        }
+    }
+}
+
+struct Worker {
+    client: Client,
+    calls: [CallId; 2],
+    /// Empty after a failure.
+    result: Option<Vec<u8>>,
+}
+
+impl Party for Worker {
+    fn handle(&mut self, now: Time, _: Peer, datagram: &[u8], _: &mut Sent) {
+        self.client.handle(now, datagram);
+    }
+
+    fn poll(&mut self, now: Time, out: &mut Sent) {
+        let mut datagrams = Vec::new();
+        self.client.poll(now, &mut datagrams);
+        out.extend(datagrams.into_iter().map(|bytes| (peer(0), bytes)));
+        if self.result.is_none() && self.client.is_settled(self.calls[1]) {
+            let mut sum = first_sum(0);
+            let taken = self.client.take(self.calls[0], &mut sum);
+            self.result = Some(taken.map_err(assert_printable).map_or(Vec::new(), |_| sum));
+        }
+    }
+
+    fn result(&self) -> Option<&[u8]> {
+        self.result.as_deref()
+    }
+}
