@@ -10,7 +10,7 @@ HAS_CARGO = $(shell PATH="$(PATH)"; command -v cargo)
 REBUILD = $(if $(wildcard $(BINARY)),$(if $(SUDO_USER),,$(if $(HAS_CARGO),build)),build)
 endif
 
-.PHONY: binary build demo install uninstall test test-all lint
+.PHONY: binary build demo install uninstall test test-all test-guest test-planted check-arm fuzz lint
 
 binary:
 	@scripts/setup build
@@ -43,16 +43,36 @@ test-all: test build demo
 	@scripts/setup docker browser
 	@scripts/setup-openmpi5
 	@scripts/setup-python torch peers >/dev/null
-	cargo test --workspace --locked --no-fail-fast --tests -- --ignored
+	cargo test --workspace --locked --no-fail-fast --tests -- --ignored --skip in_the_guest
 	scripts/test-python -m torch
+	conformance/guest/suite --short
+
+# These take too long for CI.
+test-guest:
+	@scripts/setup build demo
+	conformance/guest/suite
+
+test-planted:
+	@scripts/setup build
+	sim/plant-bugs
+
+check-arm:
+	@scripts/setup build
+	scripts/check-arm
+
+# For example: make fuzz FUZZ_SECONDS=600 FUZZ_TARGETS="csv native"
+FUZZ_SECONDS ?= 60
+fuzz:
+	@scripts/setup build fuzz
+	@fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # clang compiles the XDP programs with warnings as errors in every build.
 lint:
 	@scripts/setup build demo lint python
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --locked --features wiresum-fuzz/libfuzzer -- -D warnings
 	mpicc -fsyntax-only -Wall -Wextra -Werror bench/src/allreduce/mpi.c
 	mpicc -fsyntax-only -Wall -Wextra -Werror -D_GNU_SOURCE -Iintegrations/c/include integrations/openmpi/src/*.c
 	scripts/lint-python
 	shellcheck .ci/run scripts/* docker/make-base docker/enable-gro packaging/install bench/src/allreduce/agent.sh \
-		integrations/*/build integrations/c/pkg-config
+		integrations/*/build integrations/c/pkg-config conformance/guest/* sim/plant-bugs fuzz/run fuzz/rustc

@@ -1,6 +1,8 @@
 //! A test bed for the tests in `tests/`, which hold every engine and transport to one behaviour
 //! over real links. Ranks are threads, each inside its worker's network namespace.
 
+mod cable;
+
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::process::Command;
 use std::sync::Arc;
@@ -13,6 +15,8 @@ use wiresum_dataplane::{Carrier, Combination, Counters, Engine, Switch, allowed_
 use wiresum_lab::{Host, Layout, Network};
 use wiresum_switchml::{Controller, loopback_address};
 
+use cable::Cable;
+
 pub struct Bed {
     pub transport: Transport,
     /// Long, so that a busy machine fails no test that is not about timeouts.
@@ -21,6 +25,7 @@ pub struct Bed {
     switch: Option<(Arc<AtomicBool>, JoinHandle<Counters>)>,
     controller: Option<Controller>,
     network: Option<Network>,
+    cable: Option<Cable>,
     workers: usize,
 }
 
@@ -42,7 +47,12 @@ impl Bed {
     }
 
     pub fn on_in(protocol: Protocol, layout: &Layout, engine: Engine, transport: Transport) -> Bed {
-        let network = Network::build(layout).expect("the network is built");
+        let (cable, mut layout) = (Cable::take(), layout.clone());
+        layout.single_nic |= cable.is_some();
+        let network = Network::build(&layout).expect("the network is built");
+        if let Some(cable) = &cable {
+            cable.plug_in(&network, layout.mtu);
+        }
         let mut config =
             wiresum_dataplane::Config::new(engine, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 9471));
         config.protocol = protocol;
@@ -52,7 +62,9 @@ impl Bed {
             Engine::Dpdk => config.listen.set_ip(network.switch().address()),
             _ => config.interfaces = network.switch().interfaces().to_vec(),
         }
-        Bed::start(config, transport, Some(network), layout.workers)
+        let mut bed = Bed::start(config, transport, Some(network), layout.workers);
+        bed.cable = cable;
+        bed
     }
 
     /// Every engine with every transport on `layout`, or none without privileges.
@@ -105,6 +117,7 @@ impl Bed {
             switch: None,
             controller: None,
             network,
+            cable: None,
             workers,
         };
         bed.start_switch();
@@ -224,6 +237,9 @@ impl Drop for Bed {
     fn drop(&mut self) {
         if self.switch.is_some() {
             self.stop_switch();
+        }
+        if let Some(cable) = self.cable.take() {
+            cable.give_back(self.network());
         }
     }
 }

@@ -1,0 +1,114 @@
+//! Thousands of ranks on one thread, which take turns to speak the wire format to real switches.
+
+use std::net::UdpSocket;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use wiresum_protocol::wire::MAX_PAYLOAD;
+use wiresum_protocol::wire::control::{Join, Message, Welcome};
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::{MAX_WINDOW, Nonce, Rank, Shape};
+
+use super::cap::Switch;
+use crate::switch_rig::raw;
+
+const DEADLINE: Duration = Duration::from_secs(120);
+
+pub struct Member {
+    socket: UdpSocket,
+    join: Join,
+    welcome: Option<Welcome>,
+}
+
+/// A job with a rank on each of `switches`, once it has started. The error is a refusal.
+pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<Member>, String> {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    setrlimit(Resource::Nofile, files).unwrap();
+    let member = |(rank, switch): (u16, &&Switch)| Member {
+        socket: raw::socket(&switch.address),
+        join: Join {
+            nonce: Nonce(fastrand::u64(..)),
+            rank: Rank(rank),
+            offer: Shape {
+                ranks: switches.len() as u16,
+                window: MAX_WINDOW,
+                payload: MAX_PAYLOAD as u16,
+            },
+            name: name.to_owned(),
+            ..raw::join_request()
+        },
+        welcome: None,
+    };
+    let (mut members, start) = (
+        Vec::from_iter((0..).zip(switches).map(member)),
+        Instant::now(),
+    );
+    while members.iter().any(|it| it.welcome.is_none()) {
+        for member in members.iter_mut().filter(|it| it.welcome.is_none()) {
+            assert!(start.elapsed() < DEADLINE, "the job never started");
+            member.ask_to_join()?;
+        }
+    }
+    Ok(members)
+}
+
+/// Each rank sends ones, and must get the number of ranks.
+pub fn assert_sum(members: &[Member]) {
+    let (start, words) = (Instant::now(), |word: u32| word.to_le_bytes().repeat(8));
+    let packet = |member: &Member| {
+        let Welcome { job, place, .. } = member.welcome.clone().unwrap();
+        raw::packet(Kind::Contribution, job, place.0, &words(1))
+    };
+    let mut waiting = Vec::from_iter(members);
+    while !waiting.is_empty() {
+        assert!(start.elapsed() < DEADLINE, "the sum never came");
+        for member in &waiting {
+            member.socket.send(&packet(member)).unwrap();
+        }
+        waiting.retain(|member| {
+            let is_sum = |datagram: &Vec<u8>| match Header::parse(datagram) {
+                Some((header, sum)) if matches!(header.kind, Kind::Sum | Kind::SumAgain) => {
+                    assert_eq!(sum, words(members.len() as u32));
+                    true
+                }
+                _ => false,
+            };
+            !member.replies().iter().any(is_sum)
+        });
+    }
+}
+
+impl Member {
+    pub fn shape(&self) -> Shape {
+        self.welcome.as_ref().unwrap().shape
+    }
+
+    fn ask_to_join(&mut self) -> Result<(), String> {
+        let request = Message::Join(self.join.clone());
+        self.socket.send(&request.to_bytes()).unwrap();
+        for reply in self.replies() {
+            match Message::parse(&reply).unwrap() {
+                Message::Retry { cookie, .. } => self.join.cookie = cookie,
+                Message::Waiting { roll, .. } => self.join.roll = roll,
+                Message::Welcome(welcome) => self.welcome = Some(welcome),
+                Message::Refused { reason, .. } => return Err(reason),
+                other => panic!("a join was answered with {other:?}"),
+            }
+        }
+        Ok(())
+    }
+
+    /// All that have come, after a short wait for the first.
+    fn replies(&self) -> Vec<Vec<u8>> {
+        let (socket, mut buffer, mut replies) = (&self.socket, [0; 1500], Vec::new());
+        socket.set_nonblocking(false).unwrap();
+        let patience = Duration::from_millis(50);
+        socket.set_read_timeout(Some(patience)).unwrap();
+        while let Ok(length) = socket.recv(&mut buffer) {
+            replies.push(buffer[..length].to_vec());
+            socket.set_nonblocking(true).unwrap();
+        }
+        replies
+    }
+}

@@ -1,0 +1,85 @@
+//! The files and the plots of a report.
+
+use std::fs;
+
+use super::cap::{Cap, SMALL, empty, refused, works};
+use crate::train_folder::Folder;
+
+const FILE_BYTES: usize = 64 << 20;
+
+fn table(rows: usize, row: impl Fn(usize) -> String) -> Folder {
+    let rows = String::from_iter((1..=rows).map(|number| row(number) + "\n"));
+    let header = "name,workers,bytes,mean_us,oversubscribed";
+    Folder::with(&[("times", &format!("{header}\n{rows}"))])
+}
+
+fn plots(folder: &Folder, kind: &str) -> usize {
+    works(folder, "report times --svg plots");
+    let files = fs::read_dir(folder.path("plots")).unwrap().flatten();
+    let names = files.map(|file| file.file_name().into_string().unwrap());
+    names.filter(|name| name.starts_with(kind)).count()
+}
+
+#[test]
+#[ignore = "slow: run by make test-all"]
+fn a_file_has_64_mib() {
+    let folder = empty();
+    let mut text = "# OSU MPI Allreduce Latency Test\n# Size\n4 1.25\n".to_owned();
+    text += &format!("{:1000}\n", "#").repeat(FILE_BYTES / 1000);
+    folder.write("times", &text[..FILE_BYTES]);
+    works(&folder, "report times");
+    folder.write("times", &text[..FILE_BYTES + 1]);
+    refused(&folder, "report times", "at most 64 MiB");
+}
+
+/// Each with a label of its own, which is the most work.
+#[test]
+fn a_report_has_20000_results() {
+    let row = |number| format!("system {number},2,32,1,true");
+    works(&table(20_000, row), "report times");
+    refused(&table(20_001, row), "report times", "20,000 results");
+    refused(&table(10_001, row), "report times times", "20,000 results");
+}
+
+#[test]
+#[ignore = "slow: run by make test-all"]
+fn small_results_and_long_labels_take_no_more_memory_than_others() {
+    let (folder, osu) = (empty(), "# OSU MPI Allreduce Latency Test\n");
+    let cap = Cap {
+        cpu_seconds: 60,
+        ..SMALL
+    };
+    for text in [
+        format!("{osu}# Size\n{}", "4 1\n".repeat(2_000_000)),
+        format!("{{\"results\": [{}{{}}]}}", "{},".repeat(2_000_000)),
+    ] {
+        folder.write("times", text);
+        cap.fails(&folder, "report times", 2, "result");
+    }
+    let (kind, rows) = ("x".repeat(1 << 20), "4 1.25\n".repeat(1000));
+    folder.write("times", format!("{osu}# Datatype: {kind}\n# Size\n{rows}"));
+    works(&folder, "report times");
+}
+
+#[test]
+fn a_plot_has_16_lines_and_a_kind_24_plots() {
+    let system = |number| format!("system {number},2,32,1,");
+    assert_eq!(plots(&table(16, system), "latency"), 1);
+    assert_eq!(plots(&table(17, system), "latency"), 2);
+    for crowds in [24, 25] {
+        let folder = table(crowds, |workers| format!("one,{workers},32,1,"));
+        assert_eq!(plots(&folder, "latency"), 24);
+        let page = String::from_utf8(folder.read("report.html")).unwrap();
+        assert_eq!(page.contains("are left out"), crowds > 24);
+    }
+}
+
+#[test]
+fn a_header_is_within_100_lines() {
+    let folder = empty();
+    let file = |above| "note\n".repeat(above) + "bytes,mean_us\n4,1\n";
+    folder.write("times", file(99));
+    works(&folder, "report times");
+    folder.write("times", file(100));
+    refused(&folder, "report times", "first 100 lines");
+}

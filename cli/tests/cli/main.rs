@@ -1,0 +1,17 @@
+//! The `wiresum` binary as a user runs it. These are one program, because each costs a link.
+
+mod common;
+mod switch_rig;
+mod train_folder;
+
+mod bench;
+mod checkpoint;
+mod doctor;
+mod fed;
+mod limits;
+mod packaging;
+mod predict;
+mod run;
+mod soak;
+mod switch;
+mod train;

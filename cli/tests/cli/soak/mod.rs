@@ -1,0 +1,63 @@
+//! `wiresum soak` in short.
+
+mod planted;
+
+use serde_json::Value;
+
+use crate::common::{Unprivileged, assert_fails, json, stdout, wiresum};
+use crate::switch_rig::ENGINES;
+
+#[track_caller]
+fn assert_all_happened(tally: &Value) {
+    for kind in ["faults", "answers"] {
+        for (name, count) in tally[kind].as_object().unwrap() {
+            assert!(count.as_u64().unwrap() > 0, "no {name} in {tally}");
+        }
+    }
+}
+
+#[test]
+fn simulator_runs_need_no_privileges_meet_every_fault_and_repeat_by_seed() {
+    let user = Unprivileged::new();
+    let run = |seed: u32| {
+        let arguments = format!("soak --sums 0 --runs 100 --seed {seed} --json");
+        let mut simulator = json(&mut user.wiresum(&arguments))["simulator"].take();
+        simulator["seconds"].take();
+        simulator
+    };
+    let first = run(5000);
+    assert_eq!(first["runs"], 100);
+    assert_all_happened(&first);
+    assert_eq!(first, run(5000));
+    assert_ne!(first, run(5001));
+
+    let text = stdout(&user.wiresum("soak --sums 0 --runs 3").assert().success());
+    assert!(text.contains("packets lost") && !text.contains("Real links"));
+    assert_fails(&mut user.wiresum("soak"), 1, "--sums 0 leaves the real");
+}
+
+#[test]
+fn a_soak_of_nothing_or_with_a_bad_value_is_refused() {
+    assert_fails(&mut wiresum("soak --runs 0 --sums 0"), 2, "nothing to do");
+    assert_fails(&mut wiresum("soak --job-seconds nan"), 2, "from 0.1");
+    assert_fails(&mut wiresum("soak --engine tofino"), 2, "tofino");
+}
+
+#[test]
+#[ignore = "slow: run by make test-all"]
+fn a_round_on_each_engine_meets_every_fault_and_finds_nothing() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let report = json(&mut wiresum(
+        "soak --runs 0 --sums 1 --job-seconds 1 --json",
+    ));
+    assert_all_happened(&report["links"]);
+    for engine in ENGINES {
+        let count = |path| report["links"]["engines"][engine].pointer(path)?.as_u64();
+        assert_eq!(count("/faults/switch_restarts"), Some(1), "{engine}");
+        assert!(count("/faults/lost") > Some(0), "{engine}");
+        assert!(count("/sums") > Some(1000), "{engine}");
+        assert!(count("/sums") <= count("/answers/completed"), "{engine}");
+    }
+}

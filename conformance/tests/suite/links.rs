@@ -1,0 +1,172 @@
+//! Links and interfaces that are not the plain case either work or are refused with the cause.
+
+use std::net::{SocketAddrV4, UdpSocket};
+use std::time::Duration;
+
+use wiresum_collective::{Group, Transport};
+use wiresum_conformance::{Bed, assert_error, check_sum, shell};
+use wiresum_dataplane::{Config, Engine, Switch};
+use wiresum_lab::{Layout, Network};
+
+fn open_xdp(
+    network: &Network,
+    port: u16,
+    interface: &str,
+) -> Result<Switch, wiresum_dataplane::Error> {
+    let mut config = Config::new(
+        Engine::Xdp,
+        SocketAddrV4::new(network.switch().address(), port),
+    );
+    config.interfaces = vec![interface.to_owned()];
+    network.switch().run(|| Switch::open(&config)).unwrap()
+}
+
+/// Sums 100 standard packets' worth, and returns how many packets that took.
+fn packets_for_a_vector(bed: &Bed) -> u64 {
+    let counts = bed.run(|group| {
+        check_sum(group, 36_000, 0).unwrap();
+        group.stats().packets
+    });
+    counts[0]
+}
+
+#[test]
+fn one_nic_with_several_queues_serves_every_transport() {
+    let mut layout = Layout::new(3);
+    (layout.single_nic, layout.queues) = (true, 4);
+    for bed in Bed::each_on(&layout) {
+        assert_eq!(packets_for_a_vector(&bed), 100);
+    }
+}
+
+#[test]
+fn larger_frames_are_used_where_the_path_has_them() {
+    let mut layout = Layout::new(2);
+    layout.mtu = 3000;
+    for bed in Bed::each_on(&layout) {
+        assert_eq!(packets_for_a_vector(&bed), 50);
+    }
+}
+
+#[test]
+fn batches_that_lose_packets_or_end_short_give_right_sums() {
+    // The switch drops single packets from a batch. A link drops them after it was cut.
+    let mut beds = vec![
+        (Bed::loopback(3, 0.0), 8928),
+        (Bed::loopback(3, 0.05), 8928),
+    ];
+    for (mtu, payload, loss) in [(1500, 1440, "0"), (9000, 8928, "0.05")] {
+        let mut layout = Layout::new(3);
+        (layout.mtu, layout.loss) = (mtu, loss.parse().unwrap());
+        if wiresum_testkit::privileged() {
+            beds.push((Bed::on(&layout, Engine::Udp, Transport::Udp), payload));
+        }
+    }
+    for (bed, payload) in beds {
+        let (words, batch) = (payload / 4, 65_507 / (payload + 32));
+        bed.run(|group| {
+            for packets in [2, batch, batch + 1, 300] {
+                for len in [0, 1, words - 1].map(|short| packets * words - short) {
+                    check_sum(group, len, len as u32).unwrap();
+                }
+            }
+            let value = |i: usize| (i % 1000) as f32;
+            let mut floats = Vec::from_iter((0..100 * words + 3).map(value));
+            group.block_sum(&mut floats).unwrap();
+            let is_near = |(i, sum): (usize, &f32)| (sum - 3.0 * value(i)).abs() < 0.001;
+            assert!(floats.iter().enumerate().all(is_near));
+        });
+    }
+}
+
+#[test]
+fn a_smaller_mtu_in_the_middle_of_one_path_is_found_at_join() {
+    for bed in Bed::each_on(&Layout::new(2)) {
+        shell(bed.network().switch(), "ip link set port1 mtu 1300");
+        assert_eq!(packets_for_a_vector(&bed), 36_000_u64.div_ceil(1216 / 4));
+    }
+}
+
+#[test]
+fn with_xdp_the_switchs_socket_sees_no_data_and_other_traffic_passes() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut bed = Bed::on(&Layout::new(2), Engine::Xdp, Transport::AfXdp);
+    let other = bed
+        .network()
+        .switch()
+        .run(|| UdpSocket::bind("0.0.0.0:7"))
+        .unwrap()
+        .unwrap();
+    other
+        .set_read_timeout(Some(Duration::from_secs(20)))
+        .unwrap();
+    bed.run(|group| {
+        check_sum(group, 360 * 20_000, 0).unwrap();
+        let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
+        socket
+            .send_to(b"not ours", (*bed.address().ip(), 7))
+            .unwrap();
+    });
+    assert_eq!(other.recv(&mut [0; 100]).unwrap(), 8);
+    let received = shell(
+        bed.network().switch(),
+        "awk '/^Udp: [0-9]/ { print $2 }' /proc/net/snmp",
+    );
+    assert!(received.trim().parse::<u64>().unwrap() < 2000, "{received}");
+    assert_eq!(bed.stop_switch().completed(), 20_000);
+}
+
+#[test]
+fn a_rank_whose_packets_miss_the_xdp_program_is_refused() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let bed = Bed::on(&Layout::new(1), Engine::Xdp, Transport::Udp);
+    let mut config = bed.config("j", 0, 1);
+    let on_the_switch = |config| bed.network().switch().run(|| Group::join(config)).unwrap();
+    assert_error(
+        on_the_switch(&config.clone()),
+        &["do not pass the switch's XDP program"],
+    );
+    config.transport = Transport::AfXdp;
+    assert_error(
+        bed.network().switch().run(|| Group::join(&config)).unwrap(),
+        &["the switch is on this host"],
+    );
+}
+
+#[test]
+fn a_veth_peer_that_cannot_take_xdp_frames_is_told_so() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let bed = Bed::on(&Layout::new(1), Engine::Xdp, Transport::Udp);
+    shell(bed.network().worker(0), "ethtool -K eth0 gro off");
+    assert_error(
+        bed.at(0, || Group::join(&bed.config("j", 0, 1))),
+        &["not data packets", "gro on"],
+    );
+}
+
+#[test]
+fn an_interface_that_cannot_serve_is_refused_with_the_cause() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let network = Network::build(&Layout::new(3)).unwrap();
+    let refusal = |interface| open_xdp(&network, 2, interface).map(drop);
+    shell(network.switch(), "ip link set port1 down");
+    shell(network.worker(2), "ip link set eth0 mtu 9000");
+    assert_error(refusal("absent"), &["no interface \"absent\""]);
+    assert_error(refusal("port1"), &["port1 is down"]);
+    assert_error(refusal("port2"), &["port2", "MTU"]);
+    assert_error(refusal("br0"), &["br0 has no native XDP"]);
+
+    let first = open_xdp(&network, 1, "port0").unwrap();
+    assert_error(refusal("port0"), &["port0 already has an XDP program"]);
+    drop(first);
+    assert!(!shell(network.switch(), "ip link show port0").contains("xdp"));
+    refusal("port0").unwrap();
+}

@@ -1,0 +1,11 @@
+//! Every engine with every transport, over real links. The tests that need a process or the cores
+//! to themselves are in files beside this folder.
+
+mod afxdp;
+mod collectives;
+mod detach;
+mod jobs;
+mod links;
+mod roce;
+mod stacking;
+mod switchml;
