@@ -210,6 +210,19 @@ fn a_file_with_no_header_has_its_label_where_the_training_file_had() {
 }
 
 #[test]
+fn a_feature_named_like_the_label_is_told_from_it_by_position() {
+    let (folder, model) = (Folder::new(), with_label("a,a\n1,7\n", "2").unwrap().schema);
+    assert_eq!(
+        stream(&folder.source("a,a\n3,9\n"), &model).unwrap(),
+        [[3.0]]
+    );
+    assert_error(
+        stream(&folder.source("a,b,a\n3,5,9\n"), &model),
+        &["several columns"],
+    );
+}
+
+#[test]
 fn a_class_named_like_the_label_column_does_not_make_its_row_a_header() {
     let model = read("spam,links\nham,0\n").schema;
     assert_eq!(

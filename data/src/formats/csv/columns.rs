@@ -109,7 +109,7 @@ impl Columns {
 
     /// The column that `--label` names.
     fn find(&self, given: &str) -> Result<usize, Fault> {
-        if let Some(position) = self.header.wanted(given)? {
+        if let Some(position) = self.header.wanted(given, None)? {
             return Ok(position);
         }
         let width = self.width;
@@ -143,8 +143,10 @@ impl Columns {
     }
 
     fn line_up(&mut self, layout: &Layout, model: &Schema) -> Result<(), Fault> {
+        let index = usize::from(self.header.has_index);
+        let as_in_training = model.label_position.map(|position| position + index);
         if let (None, Some(name)) = (self.label, &model.label_name) {
-            self.label = self.header.wanted(name)?;
+            self.label = self.header.wanted(name, as_in_training)?;
         }
         if let (Some(names), Some(features)) = (&self.header.names, &model.feature_names) {
             let mut by_name = match_names(names, self.label, features)?;
@@ -153,8 +155,6 @@ impl Columns {
             return Ok(());
         }
         if self.label.is_none() && self.features_in_order() == model.features + 1 {
-            let index = usize::from(self.header.has_index);
-            let as_in_training = model.label_position.map(|position| position + index);
             self.label = as_in_training.or(Some(self.default_label(layout)));
         }
         if self.features_in_order() != model.features {

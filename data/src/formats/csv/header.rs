@@ -88,11 +88,17 @@ impl Header {
         }
     }
 
-    /// The column with the name that [`read`](Self::read) looked out for.
-    pub(super) fn wanted(&self, name: &str) -> Result<Option<usize>, Fault> {
+    /// The column with the name that [`read`](Self::read) looked out for. If several have
+    /// exactly that name, it is the one at the `expected` position.
+    pub(super) fn wanted(
+        &self,
+        name: &str,
+        expected: Option<usize>,
+    ) -> Result<Option<usize>, Fault> {
         match (&self.exact[..], &self.similar[..]) {
             ([], []) => Ok(None),
             ([only], _) | ([], [only]) => Ok(Some(*only)),
+            (exact, _) if expected.is_some_and(|at| exact.contains(&at)) => Ok(expected),
             _ => refuse!(
                 "several columns are named {}; give --label a number",
                 quoted(name)
