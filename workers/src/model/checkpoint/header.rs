@@ -127,8 +127,14 @@ impl Header {
                 lengths: serde_json::from_value(inner["lengths"].clone()).ok()?,
             })
         };
+        // Messages show these as they are.
+        let is_plain = |options: &Options| {
+            let mut texts = options.keys().chain(options.values());
+            !texts.any(|text| text.contains(char::is_control))
+        };
+        let options = serde_json::from_value(json["options"].clone()).ok();
         Some(Header {
-            options: serde_json::from_value(json["options"].clone()).ok()?,
+            options: options.filter(is_plain)?,
             epochs: count(&json["epochs"]).filter(|&epochs| epochs > 0)?,
             seconds: json["seconds"].as_f64()?,
             converged: json["converged"].as_bool()?,
