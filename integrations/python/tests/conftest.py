@@ -115,6 +115,8 @@ def script(start, switch, job):
 
     def script(code, rank=0, size=1, **variables):
         prelude = "import os, signal, threading, time, numpy as np, wiresum\n"
+        # A shell's background jobs start with Ctrl-C ignored, and Python leaves it so.
+        prelude += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         place = {"WIRESUM_JOB": job, "WIRESUM_RANK": rank, "WIRESUM_WORLD_SIZE": size}
         command = [sys.executable, "-u", "-c", prelude + textwrap.dedent(code)]
         return start(*command, WIRESUM_SWITCH=switch.address, **place, **variables)
