@@ -10,7 +10,7 @@ HAS_CARGO = $(shell PATH="$(PATH)"; command -v cargo)
 REBUILD = $(if $(wildcard $(BINARY)),$(if $(SUDO_USER),,$(if $(HAS_CARGO),build)),build)
 endif
 
-.PHONY: binary build demo install uninstall test test-all test-guest test-planted check-arm fuzz lint
+.PHONY: binary build demo install uninstall guest test test-all test-guest test-planted check-arm fuzz lint
 
 binary:
 	@scripts/setup build
@@ -31,6 +31,14 @@ install: $(REBUILD)
 
 uninstall:
 	@packaging/install remove "$(DESTDIR)" "$(PREFIX)"
+
+# For example: make guest NIC=virtio KERNEL=6.1 RUN='ethtool -i eth0'
+# RUN goes through the environment unexpanded, so that its quotes and dollars arrive.
+override RUN := $(value RUN)
+export RUN
+guest:
+	@[ -n "$$RUN" ] || { echo "usage: make guest [NIC=igb|virtio|vmxnet3|e1000e] [KERNEL=6.1] RUN='COMMAND'" >&2; exit 2; }
+	@conformance/guest/run --nic '$(or $(NIC),igb)' --kernel '$(or $(KERNEL),newest)' bash -c "$$RUN"
 
 test:
 	@scripts/setup build demo test python
