@@ -77,6 +77,7 @@ fn render(status: &Status) -> String {
     let mut registry = Registry::with_prefix("wiresum");
     add_counters(&mut registry, status);
     add_gauges(&mut registry, status);
+    add_ports(&mut registry, status);
     let mut page = String::new();
     encode_registry(&mut page, &registry).expect("a String takes any text");
     to_classic(&page)
@@ -137,4 +138,19 @@ fn add_gauges(registry: &mut Registry, status: &Status) {
     ] {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
+}
+
+fn add_ports(registry: &mut Registry, status: &Status) {
+    let (up, frames) = (Labelled::<Gauge>::default(), Labelled::<Counter>::default());
+    for port in &status.ports {
+        let name = ("port", port.name.clone());
+        let labels = vec![name.clone(), ("mode", port.mode.clone())];
+        up.get_or_create(&labels).set(port.up.into());
+        for (queue, &count) in port.queue_frames.iter().enumerate() {
+            let labels = vec![name.clone(), ("queue", queue.to_string())];
+            frames.get_or_create(&labels).inc_by(count);
+        }
+    }
+    registry.register("port_up", "1 while a port has its link", up);
+    registry.register("received_frames", "Frames read, by queue", frames);
 }

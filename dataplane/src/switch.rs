@@ -1,18 +1,18 @@
 //! A switch from start to stop: its threads, its log, and the handle through which it is watched.
 
-use std::any::Any;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use wiresum_netio::{FramePorts, Interface, random_bytes, read_key, resolve};
+use wiresum_netio::{FramePorts, random_bytes, read_key, resolve};
 use wiresum_protocol::switch::{Control, Counters, Enrolment, Notice, Peer, Policy, Rejection};
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::wire::status::Status;
 use wiresum_protocol::{Combination, MAX_JOBS, Protocol, Shape, Time};
 
+use crate::engine::monitor::Monitor;
 use crate::engine::{self, Started};
 use crate::serve::{Brain, Core, Poller};
 use crate::switchml::{self, Directions, Whereabouts};
@@ -20,16 +20,13 @@ use crate::{Config, Engine, Error};
 
 /// How often the calling thread looks for a reason to stop.
 const WATCH: Duration = Duration::from_millis(50);
-/// It looks at the interfaces once in this many times.
-const INTERFACE_WATCH: u32 = 20;
 
 /// A switch that is ready to [`run`](Switch::run). XDP programs stay attached until it is dropped.
 pub struct Switch {
     address: SocketAddrV4,
     pollers: Vec<Poller>,
-    interfaces: Vec<Interface>,
     handle: Handle,
-    _held: Box<dyn Any + Send>,
+    monitor: Monitor,
 }
 
 /// A running switch, for other threads.
@@ -79,8 +76,9 @@ impl Switch {
             plane,
             pollers,
             interfaces,
-            held,
+            ports,
         } = start(config)?;
+        let (monitor, plane) = Monitor::start(*address.ip(), interfaces, ports, plane)?;
         let control = match config.protocol {
             Protocol::SwitchMl => Control::switchml(Time::ZERO, policy.secret),
             _ => Control::new(Time::ZERO, policy),
@@ -98,9 +96,8 @@ impl Switch {
         Ok(Switch {
             address,
             pollers,
-            interfaces,
             handle,
-            _held: held,
+            monitor,
         })
     }
 
@@ -139,14 +136,16 @@ impl Switch {
             let must_stop = || {
                 stop.load(Ordering::Relaxed) || threads.iter().any(|thread| thread.is_finished())
             };
-            let watched = started.and_then(|()| watch(core, &self.interfaces, must_stop));
+            let watched = started.and_then(|()| watch(core, &mut self.monitor, must_stop));
             core.halt.store(true, Ordering::Relaxed);
             let ends = threads.into_iter().map(|thread| {
                 thread
                     .join()
                     .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             });
-            ends.fold(watched, Result::and)
+            let outcome = ends.fold(watched, Result::and);
+            self.monitor.count_losses();
+            outcome
         })
     }
 }
@@ -205,27 +204,18 @@ fn policy(config: &Config) -> Result<Policy, Error> {
 }
 
 /// Logging happens here, so that a slow reader of the log never holds a packet up.
-fn watch(core: &Core, interfaces: &[Interface], must_stop: impl Fn() -> bool) -> Result<(), Error> {
-    for round in (0..INTERFACE_WATCH).cycle() {
+fn watch(core: &Core, monitor: &mut Monitor, must_stop: impl Fn() -> bool) -> Result<(), Error> {
+    loop {
         let mut brain = core.brain();
         let (notices, drained) = (brain.control.take_notices(), brain.control.is_drained());
         drop(brain);
         notices.into_iter().for_each(log);
         if drained || must_stop() {
-            break;
+            return Ok(());
         }
-        if let Some(gone) = interfaces
-            .iter()
-            .find(|interface| round == 0 && !interface.exists())
-        {
-            return Err(Error::Device(format!(
-                "{} has been removed; start the switch again once it is back",
-                gone.name
-            )));
-        }
+        monitor.poll()?;
         thread::sleep(WATCH);
     }
-    Ok(())
 }
 
 fn log(notice: Notice) {

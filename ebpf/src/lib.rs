@@ -17,7 +17,7 @@ mod switchml;
 mod syscall;
 
 pub use attach::Attachment;
-pub use device::{Device, Features, Program, SAFE_MTU};
+pub use device::{BridgeVlan, Device, Features, Losses, Program, SAFE_MTU};
 pub use error::{Error, missed_program};
 pub use intake::Intake;
 pub use steer::Steering;

@@ -1,47 +1,100 @@
-//! One question to the kernel over netlink, and the attributes of its answer.
+//! Questions to the kernel over netlink, and the attributes of its answers.
 
 use std::ffi::CStr;
 use std::io;
+use std::os::fd::OwnedFd;
 
 use rustix::net::netlink::GENERIC;
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 const HEADER_LEN: usize = 16;
-const REQUEST: u16 = 1;
-const ERROR: u16 = 2;
+const REQUEST: u16 = libc::NLM_F_REQUEST as u16;
+const ERROR: u16 = libc::NLMSG_ERROR as u16;
+const DONE: u16 = libc::NLMSG_DONE as u16;
 /// The bits of an attribute's type that are not flags.
 const TYPE_MASK: u16 = 0x3fff;
-/// Far more than the description of one link, which leaves its virtual functions out.
+/// The most that the kernel puts in one part of a dump. It is far more than the description of
+/// one link, which leaves its virtual functions out.
 const MAX_ANSWER: usize = 32 << 10;
+/// How often a dump starts again because what it lists has changed meanwhile.
+const DUMP_TRIES: usize = 8;
 
-/// Sends `head` and `attributes` as a message of type `kind`, in the calling thread's network
-/// namespace. Returns the answer's body, which starts with a head of the same size.
+/// One message of an answer.
+struct Message {
+    kind: u16,
+    flags: u16,
+    body: Vec<u8>,
+}
+
+/// Sends a message of type `kind`, in the calling thread's network namespace.
+fn send(
+    protocol: Option<Protocol>,
+    kind: u16,
+    flags: u16,
+    body: [&[u8]; 2],
+) -> io::Result<OwnedFd> {
+    let mut message = [&[0; HEADER_LEN], body[0], body[1]].concat();
+    let len = message.len() as u32;
+    message[..4].copy_from_slice(&len.to_ne_bytes());
+    message[4..6].copy_from_slice(&kind.to_ne_bytes());
+    message[6..8].copy_from_slice(&(REQUEST | flags).to_ne_bytes());
+
+    let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
+    let socket = rustix::net::socket_with(family, SocketType::RAW, flags, protocol)?;
+    rustix::net::send(&socket, &message, SendFlags::empty())?;
+    Ok(socket)
+}
+
+/// The kernel makes each part of its answer before the call that asks for it returns.
+fn receive(socket: &OwnedFd) -> io::Result<Vec<Message>> {
+    let mut answer = vec![0; MAX_ANSWER];
+    let (len, _) = rustix::net::recv(socket, &mut answer[..], RecvFlags::DONTWAIT)?;
+    let (mut rest, mut messages) = (&answer[..len], Vec::new());
+    while let Some(&[a, b, c, d, e, f, g, h]) = rest.first_chunk() {
+        let len = u32::from_ne_bytes([a, b, c, d]) as usize;
+        let body = rest
+            .get(HEADER_LEN..len)
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
+        let (kind, flags) = (u16::from_ne_bytes([e, f]), u16::from_ne_bytes([g, h]));
+        if let (ERROR, Some(&code)) = (kind, body.first_chunk()) {
+            return Err(io::Error::from_raw_os_error(-i32::from_ne_bytes(code)));
+        }
+        let body = body.to_vec();
+        messages.push(Message { kind, flags, body });
+        rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
+    }
+    Ok(messages)
+}
+
+/// Returns the answer's body, which starts with a head of the same size as `head`.
 pub fn ask(
     protocol: Option<Protocol>,
     kind: u16,
     head: &[u8],
     attributes: &[u8],
 ) -> io::Result<Vec<u8>> {
-    let mut message = [&[0; HEADER_LEN], head, attributes].concat();
-    let len = message.len() as u32;
-    message[..4].copy_from_slice(&len.to_ne_bytes());
-    message[4..6].copy_from_slice(&kind.to_ne_bytes());
-    message[6..8].copy_from_slice(&REQUEST.to_ne_bytes());
+    let answer = receive(&send(protocol, kind, 0, [head, attributes])?)?.pop();
+    let body = answer.map(|it| it.body).filter(|it| it.len() >= head.len());
+    body.ok_or(io::ErrorKind::UnexpectedEof.into())
+}
 
-    let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
-    let socket = rustix::net::socket_with(family, SocketType::RAW, flags, protocol)?;
-    rustix::net::send(&socket, &message, SendFlags::empty())?;
-    // The kernel has answered by the time that `send` returns.
-    let mut answer = vec![0; MAX_ANSWER];
-    let (len, _) = rustix::net::recv(&socket, &mut answer[..], RecvFlags::DONTWAIT)?;
-    let body = answer.get(HEADER_LEN..len).unwrap_or_default();
-    match body.first_chunk() {
-        Some(&code) if answer[4..6] == ERROR.to_ne_bytes() => {
-            Err(io::Error::from_raw_os_error(-i32::from_ne_bytes(code)))
+/// The same for a question with an answer for each of many things.
+pub fn dump(kind: u16, head: &[u8], attributes: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+    for _ in 0..DUMP_TRIES {
+        let socket = send(None, kind, libc::NLM_F_DUMP as u16, [head, attributes])?;
+        let mut messages = Vec::<Message>::new();
+        while messages.last().is_none_or(|last| last.kind != DONE) {
+            messages.extend(receive(&socket)?);
         }
-        _ if body.len() < head.len() => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ => Ok(body.to_vec()),
+        if messages
+            .iter()
+            .all(|it| it.flags & libc::NLM_F_DUMP_INTR as u16 == 0)
+        {
+            messages.retain(|it| it.kind != DONE && it.body.len() >= head.len());
+            return Ok(messages.into_iter().map(|it| it.body).collect());
+        }
     }
+    Err(io::ErrorKind::Interrupted.into())
 }
 
 /// Asks a family of generic netlink, and returns the attribute `wanted` of its answer.
@@ -77,18 +130,21 @@ pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
     bytes
 }
 
+/// The type and the value of each attribute in `bytes`.
+pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let &[a, b, c, d] = bytes.first_chunk()?;
+        let len = usize::from(u16::from_ne_bytes([a, b]));
+        let value = bytes.get(4..len)?;
+        bytes = bytes.get(len.next_multiple_of(4)..).unwrap_or_default();
+        Some((u16::from_ne_bytes([c, d]) & TYPE_MASK, value))
+    })
+}
+
 /// The value at `path`, which names an attribute and then those nested in it.
-pub fn find<'a>(attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
-    path.iter().try_fold(attributes, |mut rest, &wanted| {
-        loop {
-            let &[a, b, c, d] = rest.first_chunk()?;
-            let len = usize::from(u16::from_ne_bytes([a, b]));
-            let value = rest.get(4..len)?;
-            if u16::from_ne_bytes([c, d]) & TYPE_MASK == wanted {
-                return Some(value);
-            }
-            rest = rest.get(len.next_multiple_of(4)..)?;
-        }
+pub fn find<'a>(bytes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
+    path.iter().try_fold(bytes, |within, &wanted| {
+        attributes(within).find_map(|(kind, value)| (kind == wanted).then_some(value))
     })
 }
 

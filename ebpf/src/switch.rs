@@ -141,6 +141,7 @@ impl Dataplane for SwitchProgram {
             engine: "xdp",
             max_payload: MAX_PAYLOAD as u16,
             queue_bytes: Limits::RING_BYTES,
+            queue_frames: usize::MAX,
         }
     }
 

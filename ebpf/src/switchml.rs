@@ -169,6 +169,7 @@ impl Dataplane for SwitchMlProgram {
             engine: "xdp",
             max_payload: MAX_PAYLOAD as u16,
             queue_bytes: Limits::RING_BYTES,
+            queue_frames: usize::MAX,
         }
     }
 

@@ -9,7 +9,7 @@ use wiresum_protocol::switch::{
 };
 use wiresum_protocol::wire::control::{Join, Message};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::wire::frame::{Flow, Station};
+use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
 use wiresum_protocol::wire::{PAYLOAD_UNIT, is_control};
 use wiresum_protocol::{CallHash, JobId, JobKey, Nonce, Rank, Seq, Shape, Token};
 
@@ -21,6 +21,7 @@ const UPSTREAM: u16 = 100;
 fn flow(rank: u16) -> Flow {
     let host = rank as u8;
     Flow {
+        vlan: Vlan::NONE,
         source: Station {
             mac: [2, 0, 0, 0, 1, host],
             address: SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, host), 40_000 + rank),

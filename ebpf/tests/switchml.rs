@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use wiresum_ebpf::{SwitchMlProgram, Verdict};
 use wiresum_protocol::switch::{Dataplane, Event, JobSpec, Tables};
 use wiresum_protocol::switchml::packet::{Header, Size};
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{JobId, JobKey, Peer, Protocol, Shape};
 
@@ -15,6 +15,7 @@ const SWITCH: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 254), 48
 fn flow(worker: u8, port: u16) -> Flow {
     let address = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, worker + 1), port);
     Flow {
+        vlan: Vlan::NONE,
         source: Station {
             mac: [2, 0, 0, 0, 1, worker],
             address,

@@ -18,6 +18,10 @@ pub enum Error {
         "{0} is a bond, and AF_XDP gets no frames through one; use an interface outside it, or the udp engine and transport"
     )]
     Bond(String),
+    #[error(
+        "{0} has two VLAN tags, an 802.1ad tag, or its parent in another namespace, so XDP cannot serve it; use the udp engine and transport"
+    )]
+    UnsupportedVlan(String),
     #[error("no interface has the address {0}")]
     NoSuchAddress(Ipv4Addr),
     #[error("the switch is on this host, where AF_XDP cannot reach it; use the udp transport")]

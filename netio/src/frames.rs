@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rustix::net::sockopt;
+use wiresum_protocol::wire::vlan::Vlan;
 
 /// One thread's share of the switch's ports, which are numbered from 0: some receive queues, and
 /// a way to send on every port.
@@ -24,6 +25,12 @@ pub trait FramePorts: Send {
 pub trait FrameSender {
     /// Queues a frame of `len` bytes, all of which `fill` writes. With no room it is lost.
     fn send_with(&mut self, port: u8, len: usize, fill: impl FnOnce(&mut [u8]));
+
+    /// The same for an untagged frame, which leaves with the tag of `vlan`.
+    #[inline(always)]
+    fn send_on(&mut self, port: u8, vlan: Vlan, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.send_with(port, vlan.frame_len(len), |frame| vlan.write(frame, fill));
+    }
 
     /// Sends what is queued.
     fn flush(&mut self);

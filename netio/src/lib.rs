@@ -14,6 +14,7 @@ mod port;
 mod resolve;
 mod server;
 mod socket;
+mod topology;
 mod xsk;
 
 pub use burst::Inbox;
@@ -26,6 +27,7 @@ pub use key::read_key;
 pub use port::{AfXdpPort, Port, RocePort, UdpPort};
 pub use resolve::{ResolveError, resolve};
 pub use server::Server;
+pub use topology::{Changes, Topology};
 pub use xsk::{XskPorts, XskSet};
 
 /// Bytes from the kernel's cryptographic generator.

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use crate::wire::frame::{Flow, Station};
+use crate::wire::frame::{Flow, Station, Vlan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Peer {
@@ -20,6 +20,7 @@ pub struct Link {
     pub port: u8,
     pub remote_mac: [u8; 6],
     pub local_mac: [u8; 6],
+    pub vlan: Vlan,
     /// Whether datagrams travel as RoCEv2 messages. The peer's port is then its queue pair.
     pub roce: bool,
 }
@@ -43,6 +44,7 @@ impl Peer {
                 port,
                 remote_mac: flow.source.mac,
                 local_mac: flow.destination.mac,
+                vlan: flow.vlan,
                 roce: false,
             }),
         }
@@ -60,6 +62,7 @@ impl Peer {
                 mac: link.remote_mac,
                 address: self.remote,
             },
+            vlan: link.vlan,
         }
     }
 }

@@ -58,6 +58,7 @@ impl World {
             engine: "test",
             max_payload: 1024,
             queue_bytes: usize::MAX,
+            queue_frames: usize::MAX,
         };
         let mut tables = Tables::speaking(Protocol::SwitchMl, limits);
         let mut control = Control::switchml(Time::ZERO, [0; 16]);

@@ -10,8 +10,8 @@ use wiresum_protocol::wire::control::{
     Berth, Fault, Hop, Join, MIN_REQUEST, Message, Relayed, StatusQuery, Welcome,
 };
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
-use wiresum_protocol::wire::status::{JobStatus, MemberStatus, Status};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
+use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control, payload_for_mtu};
 use wiresum_protocol::{CallHash, Key, Link, Nonce, Peer, Rank, RankList, Seq, Shape};
 
@@ -70,7 +70,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let proof = Some(std::array::from_fn(|i| i as u8));
     let query = StatusQuery { nonce, cookie: 0xd4, proof: None, offset: 512 };
     let hop = Hop { peer: peer(0x0506), signature: 0xe5, max_payload: 1440, queue_bytes: 1 << 20, berth: None };
-    let link = Some(Link { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6], roce: false });
+    let link = Some(Link { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6], vlan: Vlan(100), roce: false });
     let berth = Some(Berth { place: Rank(1), child: Rank(2), children: 3 });
     let hops = vec![hop.clone(), Hop { peer: Peer { link, ..hop.peer }, berth, ..hop }];
     let table = [
@@ -110,7 +110,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
             Relayed::wrap(hops, "no".into(), Message::NoSuchJob { job }),
             "19 0200
              c0000201 0605 c00002fe 00 e500000000000000 a005 00001000 00
-             c0000201 0605 c00002fe 01 07 aaaaaaaaaaaa bbbbbbbbbbbb e500000000000000 a005 00001000 01 0100 0200 0300
+             c0000201 0605 c00002fe 01 07 aaaaaaaaaaaa bbbbbbbbbbbb 6400 e500000000000000 a005 00001000 01 0100 0200 0300
              0200 6e6f 0d00 57 01 18 JOB",
         ),
         (Message::StatusQuery(query.clone()), "1a NONCE d400000000000000 00 00020000"),
@@ -187,12 +187,17 @@ fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
         fault: Some(Fault::Mismatch { at: Seq(0xc3) }), age_ms: 4, completed: 5, memory_bytes: 6,
         absent: RankList { count: 1, first: vec![Rank(7)] }, awaits_upstream: true, members: vec![member],
     };
+    let port = PortStatus {
+        name: "e".into(), driver: "d".into(), up: true, mode: "m".into(), mtu: 1500,
+        queue_frames: vec![9], fallback: Some("f".into()),
+    };
     let status = Status {
         version: "1".into(), engine: "xdp".into(), upstream: Some(peer(0x0708).remote), keyed: true,
-        draining: false, uptime_ms: 1000, max_jobs: 256, counters, jobs: vec![job],
+        draining: false, uptime_ms: 1000, max_jobs: 256, counters, ports: vec![port], jobs: vec![job],
     };
     let bytes = hex(&format!(
         "0100 31 0300 786470 01 c0000201 0807 01 00 e803000000000000 0001 {list}
+         0100 0100 65 0100 64 01 0100 6d dc050000 0100 0900000000000000 01 0100 66
          0100 0100 6a 0300 01 0300 4000 a005 01 03 c300000000000000
          0400000000000000 0500000000000000 0600000000000000 0100 0100 0700 01
          0100 0200 c0000201 0605 01 01 0900000000000000 00"
@@ -290,6 +295,7 @@ fn random_flow(rng: &mut fastrand::Rng) -> Flow {
         address: std::net::SocketAddrV4::new(rng.u32(..).into(), rng.u16(..)),
     };
     Flow {
+        vlan: Vlan::NONE,
         source: station(),
         destination: station(),
     }

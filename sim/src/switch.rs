@@ -25,6 +25,7 @@ impl Switch {
             engine: "sim",
             max_payload: site.max_payload,
             queue_bytes: site.queue_bytes,
+            queue_frames: usize::MAX,
         });
         let policy = Policy {
             max_jobs: site.max_jobs,

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::{Duration, Instant};
 
 use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::{BASIC_WINDOW, JobKey, Seq};
 
 use super::generator::contribution;
@@ -31,6 +31,7 @@ struct Buffer([u8; FRAME_LEN]);
 
 pub(super) fn flows() -> Flows {
     std::array::from_fn(|rank| Flow {
+        vlan: Vlan::NONE,
         source: Station {
             mac: [2, 0, 0, 0, 0, rank as u8],
             address: SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, rank as u8 + 1), 9471),

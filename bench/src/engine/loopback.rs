@@ -7,7 +7,7 @@ use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_netio::{FramePorts, FrameSender, Inbox, Server, sleep_until_readable};
 use wiresum_protocol::switch::{Peer, Replies};
 use wiresum_protocol::wire::MAX_DATAGRAM;
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 
 use super::generator::{self, Load, Tally, Target};
 use super::members::{Flows, addressee};
@@ -91,6 +91,7 @@ impl Sockets {
             address,
         };
         let flows = std::array::from_fn(|rank| Flow {
+            vlan: Vlan::NONE,
             source: station(sockets[rank].address()),
             destination: station(switch),
         });

@@ -7,7 +7,7 @@ use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_ebpf::Intake;
 use wiresum_lab::{Host, Network};
 use wiresum_netio::{Interface, XskSet};
-use wiresum_protocol::wire::frame::{Flow, Station};
+use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
 
 use super::generator::{self, Load, Tally, Target};
 use super::rig::{Cpus, Rig, Seat, Shift, side_by_side};
@@ -73,6 +73,7 @@ impl Veth {
         let addresses: [_; RANKS] =
             std::array::from_fn(|rank| Ipv4Addr::from_bits(host.address().to_bits() + rank as u32));
         let flows = addresses.map(|address| Flow {
+            vlan: Vlan::NONE,
             source: Station {
                 mac: host.mac(),
                 address: SocketAddrV4::new(address, PORT),

@@ -11,18 +11,20 @@ use wiresum_netio::{FrameSender, XskSet, allowed_cpus};
 use wiresum_protocol::switch::{Limits, Peer, Tables};
 use wiresum_protocol::wire::roce;
 
+use super::addresses::AddressTable;
 use super::framed::{Framed, Host};
+use super::monitor::Holding;
 use super::plane::Plane;
 use super::roce::{QueuePairs, max_payload};
 use super::udp::Socket;
-use super::{Started, addresses, interfaces};
+use super::{Started, interfaces};
 use crate::serve::Poller;
 use crate::{Config, Error};
 
 pub fn start(config: &Config) -> Result<Started, Error> {
     let (socket, interfaces) = (Socket::bind(config)?, interfaces(config)?);
     let address = socket.address();
-    let addresses = addresses(*address.ip())?;
+    let mut addresses = AddressTable::read(*address.ip(), interfaces.iter().map(Some))?;
     let cpus: Vec<_> = match config.pin {
         true => Vec::from_iter(allowed_cpus().map_err(Error::Thread)?.into_iter().map(Some)),
         false => vec![None],
@@ -31,7 +33,8 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     let roce = QueuePairs::of(config, &damaged);
     // Beside RoCE's frames there are only heartbeats and status, which the socket serves.
     let port = roce.as_ref().map_or(address.port(), |_| roce::UDP_PORT);
-    let set = XskSet::open(&interfaces, &addresses, port, cpus.len()).map_err(Error::device)?;
+    let set = XskSet::open(&interfaces, &addresses.current().local, port, cpus.len())
+        .map_err(Error::device)?;
     tracing::info!(
         "receive queues: {}; with zero-copy and busy polling: {}; threads: {}",
         set.queues,
@@ -44,6 +47,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
             engine: "afxdp",
             max_payload: max_payload(config.protocol, set.mtu),
             queue_bytes: Limits::RING_BYTES,
+            queue_frames: usize::MAX,
         },
     );
     let kernel = Arc::new(Kernel {
@@ -75,7 +79,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         }),
         pollers,
         interfaces,
-        held: Box::new(set.attachments),
+        ports: Box::new(Holding(addresses, set.attachments)),
     })
 }
 

@@ -7,6 +7,7 @@ use wiresum_protocol::switch::{Limits, Peer, Tables};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 
 use super::Started;
+use super::addresses::AddressTable;
 use super::framed::{Framed, Host};
 use crate::serve::Poller;
 
@@ -15,11 +16,12 @@ pub fn start(address: SocketAddrV4, ports: impl FramePorts + 'static) -> Started
         engine: "bare",
         max_payload: MAX_PAYLOAD as u16,
         queue_bytes: usize::MAX,
+        queue_frames: usize::MAX,
     });
     let wire = Framed {
         ports,
         host: Deaf,
-        addresses: vec![*address.ip()],
+        addresses: AddressTable::fixed(*address.ip()),
         udp_port: address.port(),
         roce: None,
     };
@@ -29,7 +31,7 @@ pub fn start(address: SocketAddrV4, ports: impl FramePorts + 'static) -> Started
         pollers: vec![Poller::new(wire, Some(tables.clone()), None)],
         plane: Box::new(tables),
         interfaces: Vec::new(),
-        held: Box::new(()),
+        ports: Box::new(()),
     }
 }
 

@@ -1,6 +1,5 @@
 //! What the engines that move whole frames share: from a frame to a datagram, and back.
 
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use wiresum_netio::{FramePorts, FrameSender};
@@ -8,6 +7,7 @@ use wiresum_protocol::switch::{Peer, Replies};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
 use wiresum_protocol::wire::roce;
 
+use super::addresses::AddressTable;
 use super::roce::QueuePairs;
 use crate::serve::Wire;
 
@@ -25,8 +25,7 @@ pub trait Host: Send {
 pub struct Framed<P, H> {
     pub ports: P,
     pub host: H,
-    /// Where the switch listens.
-    pub addresses: Vec<Ipv4Addr>,
+    pub addresses: AddressTable,
     pub udp_port: u16,
     /// Present if the switch speaks RoCE, beside plain control messages on `udp_port`.
     pub roce: Option<QueuePairs>,
@@ -51,14 +50,14 @@ impl<S: FrameSender, H: Host> Replies for Framer<'_, S, H> {
             return roce.send(to, link, [head, payload], self.sender);
         }
         let len = head.len() + payload.len();
-        self.sender
-            .send_with(link.port, HEADERS_LEN + len, |frame| {
-                if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
-                    to.flow(link, self.udp_port).write_headers(len, headers);
-                    datagram[..head.len()].copy_from_slice(head);
-                    datagram[head.len()..].copy_from_slice(payload);
-                }
-            });
+        let write = |frame: &mut [u8]| {
+            if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
+                to.flow(link, self.udp_port).write_headers(len, headers);
+                datagram[..head.len()].copy_from_slice(head);
+                datagram[head.len()..].copy_from_slice(payload);
+            }
+        };
+        (self.sender).send_on(link.port, link.vlan, HEADERS_LEN + len, write);
     }
 }
 
@@ -68,9 +67,10 @@ impl<P: FramePorts + 'static, H: Host + 'static> Wire for Framed<P, H> {
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
         let (host, udp_port, roce) = (&mut self.host, self.udp_port, self.roce.as_ref());
-        let is_ours = |flow: &Flow| self.addresses.contains(flow.destination.address.ip());
+        let addresses = self.addresses.current();
         let count = self.ports.receive(|port, frame, sender| {
-            let ours = Flow::parse(frame).filter(|(flow, _)| is_ours(flow));
+            let ours = Flow::parse(frame)
+                .and_then(|(flow, datagram)| Some((addresses.admit(port, flow)?, datagram)));
             let to = ours.map(|(flow, _)| flow.destination.address.port());
             let received = match (ours, roce) {
                 (Some((flow, datagram)), _) if to == Some(udp_port) => {

@@ -1,21 +1,23 @@
 //! The engines. Each is a data plane for the control plane to drive, and some threads that poll.
 
+mod addresses;
 mod afxdp;
 pub(crate) mod bare;
 mod dpdk;
 pub(crate) mod framed;
+pub(crate) mod monitor;
 mod plane;
 pub(crate) mod roce;
 mod udp;
 mod xdp;
 
-use std::any::Any;
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddrV4;
 
-use wiresum_netio::{Interface, local_addresses};
+use wiresum_netio::Interface;
 use wiresum_protocol::switch::Dataplane;
 
+use self::monitor::Ports;
 use crate::serve::Poller;
 use crate::{Config, Engine, Error};
 
@@ -29,8 +31,8 @@ pub struct Started {
     pub pollers: Vec<Poller>,
     /// The switch stops if one of these disappears.
     pub interfaces: Vec<Interface>,
-    /// Whatever must last as long as the switch, such as attachments.
-    pub held: Box<dyn Any + Send>,
+    /// It also holds whatever must last as long as the switch, such as attachments.
+    pub ports: Box<dyn Ports>,
 }
 
 pub fn start(config: &Config) -> Result<Started, Error> {
@@ -62,18 +64,4 @@ fn interfaces(config: &Config) -> Result<Vec<Interface>, Error> {
         .into_iter()
         .map(|name| Interface::by_name(name).map_err(Error::device))
         .collect()
-}
-
-/// The addresses that `listen` stands for, on which frames can come from other hosts.
-fn addresses(listen: Ipv4Addr) -> Result<Vec<Ipv4Addr>, Error> {
-    let mut addresses: Vec<Ipv4Addr> = match listen.is_unspecified() {
-        true => local_addresses()
-            .map_err(Error::device)?
-            .into_iter()
-            .map(|(_, own)| own)
-            .collect(),
-        false => vec![listen],
-    };
-    addresses.retain(|address| !address.is_loopback());
-    Ok(addresses)
 }

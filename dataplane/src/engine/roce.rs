@@ -59,7 +59,7 @@ impl QueuePairs {
         let sequence = &self.sequences[usize::from(queue_pair ^ host as u16)];
         let sequence = sequence.fetch_add(1, Ordering::Relaxed);
         let connection = Connection::new(to.flow(link, UDP_PORT), queue_pair);
-        sender.send_with(link.port, roce::frame_len(len), |frame| {
+        sender.send_on(link.port, link.vlan, roce::frame_len(len), |frame| {
             connection.write(sequence, len, frame, |message| {
                 message[..head.len()].copy_from_slice(head);
                 message[head.len()..].copy_from_slice(payload);

@@ -6,10 +6,11 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use wiresum_netio::{Inbox, Server, sleep_until_readable};
-use wiresum_protocol::switch::{Limits, Peer, Tables};
+use wiresum_protocol::switch::{Counters, Limits, Peer, Tables};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 
 use super::Started;
+use super::monitor::KernelPorts;
 use crate::loss::{Loss, Lossy};
 use crate::serve::{Poller, Wire};
 use crate::{Config, Error};
@@ -32,15 +33,17 @@ pub fn start(config: &Config) -> Result<Started, Error> {
             engine: "udp",
             max_payload: MAX_PAYLOAD as u16,
             queue_bytes,
+            queue_frames: usize::MAX,
         },
     );
+    let losses = socket.losses();
     Ok(Started {
         address,
         mac: None,
         pollers: vec![Poller::new(socket, Some(tables.clone()), None)],
         plane: Box::new(tables),
         interfaces: Vec::new(),
-        held: Box::new(()),
+        ports: Box::new(KernelPorts::new(address, losses)),
     })
 }
 
@@ -68,8 +71,21 @@ impl Socket {
         Ok(self.out.inner.as_fd().try_clone_to_owned()?.into())
     }
 
+    pub fn losses(&self) -> SocketLosses {
+        SocketLosses
+    }
+
     pub fn address(&self) -> SocketAddrV4 {
         self.out.inner.address()
+    }
+}
+
+/// What the kernel has lost on the way to and from a [`Socket`], for another thread to read.
+pub struct SocketLosses;
+
+impl SocketLosses {
+    pub fn read(&self) -> Counters {
+        Counters::default()
     }
 }
 

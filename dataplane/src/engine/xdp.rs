@@ -5,8 +5,10 @@ use std::net::Ipv4Addr;
 use wiresum_ebpf::{Attachment, MAX_INTERFACES, SwitchMlProgram, SwitchProgram};
 use wiresum_protocol::switch::Dataplane;
 
+use super::addresses::AddressTable;
+use super::monitor::Holding;
 use super::udp::Socket;
-use super::{Started, addresses, interfaces};
+use super::{Started, interfaces};
 use crate::serve::Poller;
 use crate::{Config, Error, Protocol};
 
@@ -30,7 +32,8 @@ fn start_with<P: Dataplane + Send + 'static>(
         )));
     }
     let address = socket.address();
-    let mut program = load(&addresses(*address.ip())?, address.port()).map_err(Error::device)?;
+    let mut addresses = AddressTable::read(*address.ip(), interfaces.iter().map(Some))?;
+    let mut program = load(&addresses.current().local, address.port()).map_err(Error::device)?;
     let attachments = interfaces
         .iter()
         .map(|interface| attach(&mut program, &interface.name, interface.index));
@@ -43,6 +46,6 @@ fn start_with<P: Dataplane + Send + 'static>(
         plane: Box::new(program),
         pollers: vec![Poller::new(socket, None, None)],
         interfaces,
-        held: Box::new(attachments),
+        ports: Box::new(Holding(addresses, attachments)),
     })
 }

@@ -6,7 +6,7 @@ use std::net::SocketAddrV4;
 use serde::Serialize;
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::control::Fault;
-use wiresum_protocol::wire::status::{JobStatus, MemberStatus, Status};
+use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::{Rank, RankList};
 
 /// It serialises to JSON, and displays as text.
@@ -25,7 +25,19 @@ pub struct Report {
     pub(super) dropped: u64,
     pub(super) packets: BTreeMap<&'static str, u64>,
     pub(super) drops: BTreeMap<&'static str, u64>,
+    pub(super) ports: Vec<Port>,
     pub(super) jobs: Vec<Job>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Port {
+    pub name: String,
+    pub driver: String,
+    pub up: bool,
+    pub mode: String,
+    pub mtu: u32,
+    pub queue_frames: Vec<u64>,
+    pub fallback: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -95,6 +107,7 @@ impl Report {
             dropped: status.counters.dropped(),
             packets: counts(false),
             drops: counts(true),
+            ports: status.ports.iter().cloned().map(Port::new).collect(),
             jobs,
         }
     }
@@ -104,6 +117,20 @@ impl Report {
         let job = self.jobs.iter().find(|job| job.name == name)?;
         let late = job.ranks.iter().filter(|member| member.awaited);
         Some(late.map(|member| Rank(member.rank)).collect())
+    }
+}
+
+impl Port {
+    fn new(port: PortStatus) -> Port {
+        Port {
+            name: port.name,
+            driver: port.driver,
+            up: port.up,
+            mode: port.mode,
+            mtu: port.mtu,
+            queue_frames: port.queue_frames,
+            fallback: port.fallback,
+        }
     }
 }
 
@@ -223,6 +250,7 @@ mod tests {
             uptime_ms,
             max_jobs: 1,
             counters: Default::default(),
+            ports: Vec::new(),
             jobs: vec![job],
         }
     }

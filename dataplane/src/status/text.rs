@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use wiresum_protocol::{MAX_NAME, Rank, RankList};
 
-use super::report::{Job, Reason, Report};
+use super::report::{Job, Port, Reason, Report};
 
 /// Heartbeats come ten times a second, so a silence of this many seconds is worth a mention.
 const QUIET: f64 = 1.0;
@@ -39,6 +39,9 @@ impl Display for Report {
         writeln!(f, "sums     {}", self.completed)?;
         writeln!(f, "packets  {}", counts(&self.packets))?;
         writeln!(f, "drops    {}", counts(&self.drops))?;
+        for port in &self.ports {
+            writeln!(f, "port     {}", printable(&describe(port)))?;
+        }
         if self.jobs.is_empty() {
             return Ok(());
         }
@@ -47,6 +50,26 @@ impl Display for Report {
         let rows = [headings].into_iter().chain(self.jobs.iter().map(row));
         table(f, &rows.collect::<Vec<_>>())
     }
+}
+
+fn describe(port: &Port) -> String {
+    let Port {
+        name,
+        driver,
+        mode,
+        mtu,
+        ..
+    } = port;
+    let link = if port.up { "up" } else { "NO LINK" };
+    let mut text = format!("{name}: {link}, {driver}, MTU {mtu}, {mode}");
+    if let Some(reason) = &port.fallback {
+        text += &format!(" ({reason})");
+    }
+    if let queues @ 2.. = port.queue_frames.len() {
+        let used = port.queue_frames.iter().filter(|&&frames| frames > 0);
+        text += &format!(", frames on {} of {queues} queues", used.count());
+    }
+    text
 }
 
 fn row(job: &Job) -> [String; HEADINGS.len()] {

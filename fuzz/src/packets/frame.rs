@@ -3,7 +3,7 @@
 use std::net::SocketAddrV4;
 
 use etherparse::{Ethernet2Header, Ipv4Header, UdpHeader};
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::roce::{self, Connection};
 
 use crate::Target;
@@ -19,6 +19,14 @@ const TRANSPORT_HEADER: usize = 12;
 fn run(frame: &[u8]) -> bool {
     let Some((flow, datagram)) = Flow::parse(frame) else {
         return false;
+    };
+    // With its tag taken out, a frame must read the same but for its VLAN.
+    let (vlan, rest) = Vlan::split(frame);
+    let frame = &[&frame[..12], &rest[12..]].concat()[..];
+    assert_eq!(flow.vlan, vlan);
+    let flow = Flow {
+        vlan: Vlan::NONE,
+        ..flow
     };
     assert_eq!(read_by_etherparse(frame), (flow, datagram));
     let written = [&flow.headers(datagram.len())[..], datagram].concat();
@@ -48,6 +56,7 @@ fn read_by_etherparse(frame: &[u8]) -> (Flow, &[u8]) {
         address: SocketAddrV4::new(ip.into(), port),
     };
     let flow = Flow {
+        vlan: Vlan::NONE,
         source: station(ethernet.source, ip.source, udp.source_port),
         destination: station(ethernet.destination, ip.destination, udp.destination_port),
     };
@@ -85,6 +94,7 @@ fn seeds() -> Vec<Vec<u8>> {
         address: SocketAddrV4::new([192, 0, 2, last].into(), 9471),
     };
     let flow = Flow {
+        vlan: Vlan::NONE,
         source: station(1),
         destination: station(2),
     };

@@ -17,4 +17,5 @@ pub const LIMITS: Limits = Limits {
     engine: "fuzz",
     max_payload: 1440,
     queue_bytes: 1 << 20,
+    queue_frames: usize::MAX,
 };

@@ -146,6 +146,11 @@ impl Control {
             }
             return;
         }
+        if matches!(message, Some(Message::Join(_) | Message::Relayed(_)))
+            && plane.is_path_pending(from)
+        {
+            return;
+        }
         let turn = &mut Turn {
             now,
             house: &mut self.house,
@@ -195,6 +200,7 @@ impl Control {
             uptime_ms: now.saturating_sub(self.started).as_millis() as u64,
             max_jobs: self.house.max_jobs as u16,
             counters: self.counters(plane),
+            ports: plane.ports(),
             jobs,
         }
     }

@@ -4,8 +4,8 @@ use std::ops::{AddAssign, Index, IndexMut};
 
 macro_rules! events {
     ($($(#[$doc:meta])* $event:ident => $name:literal,)*) => {
-        /// Every data-plane packet counts as exactly one of these. The order is that of
-        /// `ebpf/bpf/events.h` and of status replies, so new ones go last.
+        /// Every data-plane packet counts as one of these, and so does each reply that is lost.
+        /// The order is that of `ebpf/bpf/events.h` and of status replies, with the drops last.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Event {
             $($(#[$doc])* $event,)*
@@ -41,12 +41,30 @@ events! {
     DroppedConflict => "conflict",
     /// A join or a status query without proof of the key.
     DroppedWrongKey => "wrong_key",
+    /// The driver spread it over several buffers, of which XDP reads only the first.
+    SplitFrame => "split_frame",
+    /// It came on a receive queue that had no AF_XDP socket yet.
+    UnservedQueue => "unserved_queue",
+    /// The ring of an AF_XDP or packet socket was full.
+    RxRingFull => "rx_ring_full",
+    /// There was no buffer to receive it into, or to build it in.
+    NoBuffer => "no_buffer",
+    /// The UDP socket's receive buffer was full.
+    SocketFull => "socket_full",
+    TxRingFull => "tx_ring_full",
+    /// The kernel or the driver refused to send it, for another reason.
+    TxError => "tx_error",
+    /// The kernel could not carry out an XDP redirect.
+    RedirectError => "redirect_error",
+    /// These three are a NIC's own, and count all of its traffic.
+    NicMissed => "nic_missed",
+    NicError => "nic_error",
+    NicDropped => "nic_dropped",
 }
 
 impl Event {
     pub fn is_drop(self) -> bool {
-        (Event::DroppedMalformed as usize..=Event::DroppedWrongKey as usize)
-            .contains(&(self as usize))
+        self as usize >= Event::DroppedMalformed as usize
     }
 }
 

@@ -23,6 +23,7 @@ pub use tables::Tables;
 pub use turn::Notice;
 
 pub use crate::Peer;
+use crate::wire::status::PortStatus;
 use crate::{JobId, JobKey, Rank, RankSet, Seq, Shape};
 
 /// Where the switch puts its replies.
@@ -134,6 +135,8 @@ pub struct Limits {
     pub max_payload: u16,
     /// The bytes of datagrams that can wait for the engine. A job's windows must fit in it.
     pub queue_bytes: usize,
+    /// The same in frames, where a transmit ring must hold all the sums of a window.
+    pub queue_frames: usize,
 }
 
 impl Limits {
@@ -149,6 +152,12 @@ pub trait Dataplane {
     /// Whether packets from `peer` reach the place where this engine adds.
     fn check_path(&self, peer: Peer) -> Result<(), String>;
 
+    /// Whether that may be about to change, as for an address that the host has just got. The
+    /// peer's join is then left for it to repeat.
+    fn is_path_pending(&self, _: Peer) -> bool {
+        false
+    }
+
     fn install(&mut self, job: &JobSpec) -> Result<(), String>;
 
     fn remove(&mut self, job: JobId);
@@ -157,6 +166,10 @@ pub trait Dataplane {
     fn tick(&mut self) {}
 
     fn counters(&self) -> Counters;
+
+    fn ports(&self) -> Vec<PortStatus> {
+        Vec::new()
+    }
 
     /// All zeros for a job that is not installed.
     fn progress(&self, job: JobId) -> Progress;

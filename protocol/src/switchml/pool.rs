@@ -8,6 +8,7 @@ use super::SLOTS;
 use super::packet::Header;
 use super::slot::{Action, Slot};
 use crate::switch::{Event, JobSpec, Progress, Replies, lock};
+use crate::wire::vlan::Vlan;
 use crate::{Link, Peer, Rank};
 
 pub(crate) struct Pool {
@@ -96,7 +97,8 @@ impl Way {
         let pack = |[a, b, c, d, e, f]: [u8; 6], g, h| u64::from_le_bytes([a, b, c, d, e, f, g, h]);
         let (remote, local) = from.link.map_or((0, 0), |link| {
             let remote = pack(link.remote_mac, link.port, Way::LINKED);
-            (remote, pack(link.local_mac, 0, 0))
+            let [low, high] = link.vlan.0.to_le_bytes();
+            (remote, pack(link.local_mac, low, high))
         });
         for (cell, word) in self
             .0
@@ -114,7 +116,7 @@ impl Way {
     fn to(&self, remote: SocketAddrV4) -> Peer {
         let [first, second, local] = self.0.each_ref().map(|it| it.load(Ordering::Relaxed));
         let [remote_mac @ .., port, linked] = first.to_le_bytes();
-        let [local_mac @ .., _, _] = second.to_le_bytes();
+        let [local_mac @ .., low, high] = second.to_le_bytes();
         Peer {
             remote,
             local: Ipv4Addr::from_bits(local as u32),
@@ -122,6 +124,7 @@ impl Way {
                 port,
                 remote_mac,
                 local_mac,
+                vlan: Vlan(u16::from_le_bytes([low, high])),
                 roce: false,
             }),
         }

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use super::vlan::Vlan;
 use crate::{JobId, JobKey, Link, Nonce, Peer, Rank, RankList, Seq, Shape, Token};
 
 /// A value with one spelling on the wire.
@@ -69,6 +70,7 @@ integer_fields!(u8, u16, u32, u64);
 struct_fields! {
     Rank { 0 }
     Seq { 0 }
+    Vlan { 0 }
     Nonce { 0 }
     JobId { 0 }
     Token { 0 }
@@ -84,6 +86,7 @@ impl Field for Link {
         self.port.put(out);
         self.remote_mac.put(out);
         self.local_mac.put(out);
+        self.vlan.put(out);
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
@@ -91,6 +94,7 @@ impl Field for Link {
             port: Field::take(input)?,
             remote_mac: Field::take(input)?,
             local_mac: Field::take(input)?,
+            vlan: Field::take(input)?,
             roce: false,
         })
     }

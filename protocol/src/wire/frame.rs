@@ -5,6 +5,8 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+pub use super::vlan::Vlan;
+
 pub const IP_UDP_LEN: usize = 28;
 pub const HEADERS_LEN: usize = size_of::<RawHeaders>();
 
@@ -27,6 +29,8 @@ pub struct Station {
 pub struct Flow {
     pub source: Station,
     pub destination: Station,
+    /// Headers are written without its tag, which [`Vlan::write`] adds.
+    pub vlan: Vlan,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -52,11 +56,13 @@ struct RawHeaders {
 }
 
 impl Flow {
-    /// Splits an untagged, unfragmented UDP frame into its flow and its datagram. Checksums are
+    /// Splits an unfragmented UDP frame into its flow and its datagram. Checksums are
     /// not verified: on a virtual link the sender leaves them unfinished.
     #[inline(always)]
     pub fn parse(frame: &[u8]) -> Option<(Flow, &[u8])> {
-        let (raw, rest) = RawHeaders::read_from_prefix(frame).ok()?;
+        let (vlan, untagged) = Vlan::split(frame);
+        let (raw, rest) = RawHeaders::read_from_prefix(untagged).ok()?;
+        let [destination_mac, source_mac] = *frame.as_chunks().0.first_chunk()?;
         let plain_udp = raw.ethertype == ETHERTYPE_IPV4
             && raw.version_and_length == IPV4_WITHOUT_OPTIONS
             && raw.fragment.get() & !DONT_FRAGMENT == 0
@@ -67,12 +73,9 @@ impl Flow {
             address: SocketAddrV4::new(ip.into(), port.get()),
         };
         let flow = Flow {
-            source: station(raw.source_mac, raw.source_ip, raw.source_port),
-            destination: station(
-                raw.destination_mac,
-                raw.destination_ip,
-                raw.destination_port,
-            ),
+            source: station(source_mac, raw.source_ip, raw.source_port),
+            destination: station(destination_mac, raw.destination_ip, raw.destination_port),
+            vlan,
         };
         plain_udp.then_some((flow, datagram))
     }
@@ -82,6 +85,7 @@ impl Flow {
         Flow {
             source: self.destination,
             destination: self.source,
+            vlan: self.vlan,
         }
     }
 

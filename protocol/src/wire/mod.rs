@@ -6,6 +6,7 @@ mod field;
 pub mod frame;
 pub mod roce;
 pub mod status;
+pub mod vlan;
 
 /// The first byte of every packet.
 pub const MAGIC: u8 = b'W';

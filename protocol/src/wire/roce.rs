@@ -9,7 +9,7 @@ use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::data::HEADER_LEN;
-use super::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station};
+use super::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan};
 
 /// Every RoCEv2 packet goes to this UDP port, in both directions.
 pub const UDP_PORT: u16 = 4791;
@@ -101,6 +101,7 @@ pub const fn frame_len(len: usize) -> usize {
 /// [`Flow::parse`] has split into `flow` and `datagram`. `None` if it is damaged or no such packet.
 #[inline]
 pub fn parse<'a>(frame: &[u8], flow: &Flow, datagram: &'a [u8]) -> Option<(Station, &'a [u8])> {
+    let (_, frame) = Vlan::split(frame);
     let (packet, crc) = datagram.split_last_chunk()?;
     let (header, padded) = TransportHeader::read_from_prefix(packet).ok()?;
     let padding = usize::from(header.flags >> PAD_SHIFT & 3);

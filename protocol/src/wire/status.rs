@@ -17,7 +17,24 @@ pub struct Status {
     pub uptime_ms: u64,
     pub max_jobs: u16,
     pub counters: Counters,
+    pub ports: Vec<PortStatus>,
     pub jobs: Vec<JobStatus>,
+}
+
+/// A NIC that the switch serves.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PortStatus {
+    pub name: String,
+    pub driver: String,
+    /// Whether it has a link.
+    pub up: bool,
+    /// How its frames reach the engine, such as `zero-copy` or `vfio-pci`.
+    pub mode: String,
+    pub mtu: u32,
+    /// The frames that the engine has read from each receive queue, if it reads them itself.
+    pub queue_frames: Vec<u64>,
+    /// Why it is not in the engine's fastest mode.
+    pub fallback: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +70,8 @@ pub struct MemberStatus {
 }
 
 struct_fields! {
-    Status { version, engine, upstream, keyed, draining, uptime_ms, max_jobs, counters, jobs }
+    Status { version, engine, upstream, keyed, draining, uptime_ms, max_jobs, counters, ports, jobs }
+    PortStatus { name, driver, up, mode, mtu, queue_frames, fallback }
     JobStatus { name, world_size, shape, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
     MemberStatus { rank, address, relayed, silent_ms, awaited }
 }

@@ -16,6 +16,7 @@ pub const LIMITS: Limits = Limits {
     engine: "test",
     max_payload: 1440,
     queue_bytes: 1 << 20,
+    queue_frames: usize::MAX,
 };
 
 pub const JOB: JobKey = JobKey {

@@ -245,6 +245,7 @@ fn relayed() -> Sample {
     };
     let mut full = plain.clone();
     full.peer.link = Some(Link {
+        vlan: Default::default(),
         roce: false,
         port: 7,
         remote_mac: [2, 0, 0, 0, 0, 1],
@@ -298,6 +299,7 @@ fn status() -> Vec<Sample> {
         uptime_ms: 10,
         max_jobs: 256,
         counters: Counters::from(Event::ALL.map(|event| 100 + event as u64)),
+        ports: Vec::new(),
         jobs: vec![job_status()],
     };
     let counters =

@@ -9,7 +9,7 @@ use etherparse::{Ethernet2Slice, IpNumber, Ipv4HeaderSlice, UdpHeaderSlice};
 use wiresum_netio::FrameSender;
 use wiresum_protocol::Link;
 use wiresum_protocol::switch::Peer;
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Vlan};
 
 use super::neighbour::{Identity, sender_of};
 use crate::engine::framed::Host;
@@ -84,6 +84,7 @@ impl Stack {
                 port: us.port,
                 remote_mac,
                 local_mac: us.mac,
+                vlan: Vlan::NONE,
                 roce: false,
             });
         }

@@ -16,11 +16,13 @@ use wiresum_protocol::Protocol;
 use wiresum_protocol::switch::{Limits, Peer, TICK, Tables};
 use wiresum_protocol::wire::roce;
 
+use super::addresses::AddressTable;
 use super::framed::Framed;
+use super::monitor::Holding;
 use super::plane::Plane;
 use super::roce::{QueuePairs, max_payload};
 use super::udp::Socket;
-use super::{Started, addresses, interfaces};
+use super::{Started, interfaces};
 use crate::serve::{Poller, Wire};
 use crate::{Config, Error};
 use host::Stack;
@@ -53,7 +55,10 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     let tables = Tables::speaking(config.protocol, limits(config.protocol, &links));
     let mac = owned.first().map(|identity| identity.mac);
     let stack = Stack::new(address.port(), owned, kernel, Arc::clone(&damaged));
-    let addresses = addresses(*address.ip())?;
+    let shared = links
+        .iter()
+        .map(|it| it.interface.as_ref().filter(|_| it.is_shared()));
+    let addresses = AddressTable::read(*address.ip(), shared)?;
     let mut pollers = Vec::new();
     for (ports, cpu) in ports.split() {
         let wire = Framed {
@@ -85,7 +90,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         }),
         pollers,
         interfaces,
-        held: Box::new(sink),
+        ports: Box::new(Holding(addresses, sink)),
     })
 }
 
@@ -155,6 +160,7 @@ fn limits(protocol: Protocol, links: &[Link]) -> Limits {
         engine: "dpdk",
         max_payload: max_payload(protocol, mtu),
         queue_bytes: entries * BYTES_PER_ENTRY,
+        queue_frames: usize::MAX,
     }
 }
 

@@ -1,0 +1,304 @@
+//! Keeping an engine in step with the host's network, and gathering what is lost below it.
+//!
+//! The thread that watches the switch does this, so a polling thread never waits for the kernel's
+//! answers. The control plane sees the latest readings through [`Monitored`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use wiresum_ebpf::{Device, Losses};
+use wiresum_netio::{Changes, Interface, Topology};
+use wiresum_protocol::JobId;
+use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress};
+use wiresum_protocol::wire::status::PortStatus;
+
+use super::addresses::AddressTable;
+use super::udp::SocketLosses;
+use crate::Error;
+
+/// The kernel announces neither counters nor queues, so they are read this often.
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// An engine's ports, apart from their packets.
+pub trait Ports: Send {
+    /// Called at the start, when the host's links or addresses have changed, and once a second.
+    /// An error ends the switch.
+    fn follow(&mut self, network: &Topology) -> Result<(), Error>;
+
+    /// What has been lost since the start, but for the counters of the kernel's interfaces.
+    fn losses(&self) -> Counters;
+
+    fn status(&self) -> Vec<PortStatus>;
+}
+
+/// For ports that the caller brings.
+impl Ports for () {
+    fn follow(&mut self, _: &Topology) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn losses(&self) -> Counters {
+        Counters::default()
+    }
+
+    fn status(&self) -> Vec<PortStatus> {
+        Vec::new()
+    }
+}
+
+pub struct Holding<T>(pub AddressTable, #[allow(dead_code)] pub T);
+
+impl<T: Send> Ports for Holding<T> {
+    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
+        self.0.follow(network);
+        Ok(())
+    }
+
+    fn losses(&self) -> Counters {
+        Counters::default()
+    }
+
+    fn status(&self) -> Vec<PortStatus> {
+        Vec::new()
+    }
+}
+
+/// The NICs through which the kernel brings datagrams to a socket.
+pub struct KernelPorts {
+    listen: Ipv4Addr,
+    socket: SocketLosses,
+    status: Vec<PortStatus>,
+}
+
+impl KernelPorts {
+    pub fn new(address: SocketAddrV4, socket: SocketLosses) -> KernelPorts {
+        KernelPorts {
+            listen: *address.ip(),
+            socket,
+            status: Vec::new(),
+        }
+    }
+}
+
+impl Ports for KernelPorts {
+    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
+        let nics = nics(network, self.listen, &[]).into_iter();
+        self.status = nics.map(|nic| port_status(nic, "socket")).collect();
+        Ok(())
+    }
+
+    fn losses(&self) -> Counters {
+        self.socket.read()
+    }
+
+    fn status(&self) -> Vec<PortStatus> {
+        self.status.clone()
+    }
+}
+
+pub fn port_status(nic: &Device, mode: &str) -> PortStatus {
+    PortStatus {
+        name: nic.name.clone(),
+        driver: Interface::from(nic).driver().unwrap_or_default(),
+        up: nic.has_carrier,
+        mode: mode.to_owned(),
+        mtu: nic.mtu,
+        ..PortStatus::default()
+    }
+}
+
+/// Those under `interfaces`, or with none those under the addresses that `listen` stands for.
+fn nics<'a>(network: &'a Topology, listen: Ipv4Addr, interfaces: &[Interface]) -> Vec<&'a Device> {
+    let is_ours = |own: Ipv4Addr| !own.is_loopback() && (listen.is_unspecified() || own == listen);
+    let holders = network.addresses().filter(|&(_, own)| is_ours(own));
+    let tops: BTreeSet<u32> = match interfaces {
+        [] => holders.map(|(index, _)| index).collect(),
+        _ => interfaces.iter().map(|interface| interface.index).collect(),
+    };
+    let lowest = tops.into_iter().flat_map(|index| network.lowest(index));
+    let distinct: BTreeMap<_, _> = lowest.map(|nic| (nic.index, nic)).collect();
+    distinct.into_values().collect()
+}
+
+pub struct Monitor {
+    listen: Ipv4Addr,
+    interfaces: Vec<Interface>,
+    ports: Box<dyn Ports>,
+    /// `None` where netlink is forbidden. Only the `udp` engine starts there.
+    changes: Option<Changes>,
+    due: Instant,
+    /// What each NIC had lost at the last reading, and all of them since the first.
+    nic_readings: BTreeMap<u32, Losses>,
+    nic_losses: Counters,
+    readings: Arc<Mutex<Readings>>,
+}
+
+#[derive(Default)]
+struct Readings {
+    losses: Counters,
+    ports: Vec<PortStatus>,
+    /// The host's addresses, and when the engine last caught up with a change.
+    addresses: Vec<Ipv4Addr>,
+    changed: Option<Instant>,
+}
+
+impl Monitor {
+    /// Returns `plane` too, as the control plane is to see it.
+    pub fn start(
+        listen: Ipv4Addr,
+        interfaces: Vec<Interface>,
+        ports: Box<dyn Ports>,
+        plane: Box<dyn Dataplane + Send>,
+    ) -> Result<(Monitor, Box<dyn Dataplane + Send>), Error> {
+        let mut monitor = Monitor {
+            listen,
+            interfaces,
+            ports,
+            changes: Changes::open().ok(),
+            due: Instant::now(),
+            nic_readings: BTreeMap::new(),
+            nic_losses: Counters::default(),
+            readings: Arc::default(),
+        };
+        monitor.poll()?;
+        let readings = Arc::clone(&monitor.readings);
+        Ok((monitor, Box::new(Monitored { plane, readings })))
+    }
+
+    pub fn poll(&mut self) -> Result<(), Error> {
+        let changed = self.changes.as_ref().is_some_and(Changes::take);
+        if !changed && Instant::now() < self.due {
+            return Ok(());
+        }
+        self.due = Instant::now() + PERIOD;
+        // A reading that fails, amid a burst of changes say, is made up for by the next.
+        let network = Topology::read().ok();
+        if let Some(network) = &network {
+            self.check_interfaces(network)?;
+            self.ports.follow(network)?;
+            let mut readings = lock(&self.readings);
+            readings.addresses = network.addresses().map(|(_, own)| own).collect();
+            readings.changed = changed.then(Instant::now).or(readings.changed);
+        }
+        self.publish(network.as_ref());
+        Ok(())
+    }
+
+    /// For a switch that has stopped, so that its counters are whole.
+    pub fn count_losses(&mut self) {
+        self.publish(Topology::read().ok().as_ref());
+    }
+
+    fn check_interfaces(&self, network: &Topology) -> Result<(), Error> {
+        let mut interfaces = self.interfaces.iter();
+        match interfaces.find(|interface| network.device(interface.index).is_none()) {
+            None => Ok(()),
+            Some(gone) => Err(Error::Device(format!(
+                "{} has been removed; start the switch again once it is back",
+                gone.name
+            ))),
+        }
+    }
+
+    fn publish(&mut self, network: Option<&Topology>) {
+        if let Some(network) = network {
+            self.count_nic_losses(network);
+        }
+        let (mut losses, ports) = (self.ports.losses(), self.ports.status());
+        losses += self.nic_losses;
+        let earlier = {
+            let mut readings = lock(&self.readings);
+            readings.losses = losses;
+            std::mem::replace(&mut readings.ports, ports.clone())
+        };
+        for port in &ports {
+            log_changes(earlier.iter().find(|old| old.name == port.name), port);
+        }
+    }
+
+    /// Some drivers start their counters anew when they reset, so only growth counts.
+    fn count_nic_losses(&mut self, network: &Topology) {
+        let nics = nics(network, self.listen, &self.interfaces).into_iter();
+        let now: BTreeMap<_, _> = nics.map(|nic| (nic.index, nic.losses)).collect();
+        for (index, new) in &now {
+            let old = self.nic_readings.get(index).unwrap_or(new);
+            self.nic_losses[Event::NicMissed] += new.missed.saturating_sub(old.missed);
+            self.nic_losses[Event::NicError] += new.errors.saturating_sub(old.errors);
+            self.nic_losses[Event::NicDropped] += new.dropped.saturating_sub(old.dropped);
+        }
+        self.nic_readings = now;
+    }
+}
+
+fn log_changes(old: Option<&PortStatus>, port: &PortStatus) {
+    let PortStatus { name, mode, .. } = port;
+    match (old.map(|old| old.up), port.up) {
+        (Some(true), false) => tracing::warn!("{name} has lost its link"),
+        (Some(false), true) => tracing::info!("{name} has its link"),
+        _ => {}
+    }
+    if let Some(reason) = &port.fallback
+        && old.is_none_or(|old| old.fallback != port.fallback)
+    {
+        tracing::info!("{name} is in {mode} mode: {reason}");
+    }
+}
+
+fn lock(readings: &Mutex<Readings>) -> MutexGuard<'_, Readings> {
+    readings.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An engine's data plane, with what its [`Monitor`] knows.
+struct Monitored {
+    plane: Box<dyn Dataplane + Send>,
+    readings: Arc<Mutex<Readings>>,
+}
+
+impl Dataplane for Monitored {
+    fn limits(&self) -> Limits {
+        self.plane.limits()
+    }
+
+    fn check_path(&self, peer: Peer) -> Result<(), String> {
+        self.plane.check_path(peer)
+    }
+
+    /// The kernel's socket hears of a new address before the engine does, and a join that came
+    /// that way may still wait there when the engine has caught up.
+    fn is_path_pending(&self, peer: Peer) -> bool {
+        const QUEUED_FOR: Duration = Duration::from_millis(200);
+        peer.link.is_none() && !peer.local.is_loopback() && self.check_path(peer).is_err() && {
+            let readings = lock(&self.readings);
+            let just_changed = readings.changed.is_some_and(|at| at.elapsed() < QUEUED_FOR);
+            just_changed || !readings.addresses.contains(&peer.local)
+        }
+    }
+
+    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+        self.plane.install(job)
+    }
+
+    fn remove(&mut self, job: JobId) {
+        self.plane.remove(job);
+    }
+
+    fn tick(&mut self) {
+        self.plane.tick();
+    }
+
+    fn counters(&self) -> Counters {
+        let mut counters = self.plane.counters();
+        counters += lock(&self.readings).losses;
+        counters
+    }
+
+    fn ports(&self) -> Vec<PortStatus> {
+        lock(&self.readings).ports.clone()
+    }
+
+    fn progress(&self, job: JobId) -> Progress {
+        self.plane.progress(job)
+    }
+}
