@@ -9,7 +9,7 @@ mod error;
 mod intake;
 mod job;
 mod layout;
-mod netlink;
+pub mod netlink;
 mod object;
 mod steer;
 mod switch;

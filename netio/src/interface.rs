@@ -1,24 +1,16 @@
 //! Finding network interfaces and their addresses.
 
-use std::ffi::CStr;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::null_mut;
 
-use rustix::net::{AddressFamily, SocketType, netdevice};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, netdevice};
 use wiresum_ebpf::Device;
 
 use crate::error::{During, Error};
-
-const ETHTOOL_GDRVINFO: u32 = 3;
-/// The size of `struct ethtool_drvinfo`, in which the driver's name follows the command.
-const DRIVER_INFO_LEN: usize = 196;
-const ETHTOOL_GCHANNELS: u32 = 0x3c;
-/// Places in `struct ethtool_channels`, which is nine words.
-const RX_COUNT: usize = 5;
-const TX_COUNT: usize = 6;
-const COMBINED_COUNT: usize = 8;
+use crate::nic::Channels;
+use crate::nic::ethtool::Ethtool;
 
 /// An interface that existed when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,8 +34,7 @@ impl Interface {
     }
 
     pub fn find(name: &str) -> Result<Interface, Error> {
-        let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)
-            .during("open a socket")?;
+        let socket = control_socket().during("open a socket")?;
         let name = name.to_owned();
         match netdevice::name_to_index(&socket, &name) {
             Ok(index) => Ok(Interface { name, index }),
@@ -56,30 +47,21 @@ impl Interface {
     }
 
     pub fn driver(&self) -> Option<String> {
-        let mut info = [0_u8; DRIVER_INFO_LEN];
-        info[..4].copy_from_slice(&ETHTOOL_GDRVINFO.to_ne_bytes());
-        // SAFETY: for this command the kernel reads and writes that many bytes at the pointer.
-        unsafe { ask(self, libc::SIOCETHTOOL, info.as_mut_ptr().cast()) }.ok()?;
-        let name = CStr::from_bytes_until_nul(&info[4..]).ok()?;
-        Some(name.to_string_lossy().into_owned())
+        Some(Ethtool::open(self).ok()?.driver_info()?.driver)
     }
 
-    /// Most NICs count their queues as combined, and veth as receive queues. A driver that does not
-    /// say has one.
+    /// A driver that does not say has one.
     pub fn receive_queues(&self) -> u32 {
-        self.queues(RX_COUNT)
+        self.channels().receive_queues()
     }
 
-    pub(crate) fn send_queues(&self) -> u32 {
-        self.queues(TX_COUNT)
+    pub fn send_queues(&self) -> u32 {
+        self.channels().send_queues()
     }
 
-    fn queues(&self, one_way: usize) -> u32 {
-        let mut channels = [0; 9];
-        channels[0] = ETHTOOL_GCHANNELS;
-        // SAFETY: for this command the kernel reads and writes nine words at the pointer.
-        let answer = unsafe { ask(self, libc::SIOCETHTOOL, (&raw mut channels).cast()) };
-        answer.map_or(1, |_| (channels[one_way] + channels[COMBINED_COUNT]).max(1))
+    fn channels(&self) -> Channels {
+        let told = Ethtool::open(self).ok().and_then(|it| it.channels());
+        told.unwrap_or_default()
     }
 
     pub fn mtu(&self) -> Result<usize, Error> {
@@ -111,8 +93,7 @@ impl Interface {
 
     /// Whether it is still there, under any name.
     pub fn exists(&self) -> bool {
-        let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None);
-        socket.and_then(|socket| netdevice::index_to_name(socket, self.index))
+        control_socket().and_then(|socket| netdevice::index_to_name(socket, self.index))
             != Err(rustix::io::Errno::NODEV)
     }
 
@@ -124,14 +105,31 @@ impl Interface {
     }
 }
 
+/// A socket through which to ask about the interfaces of this thread's network namespace.
+pub(crate) fn control_socket() -> rustix::io::Result<OwnedFd> {
+    let (family, flags) = (AddressFamily::INET, SocketFlags::CLOEXEC);
+    rustix::net::socket_with(family, SocketType::DGRAM, flags, None)
+}
+
 /// # Safety
-/// `request` must take an `ifreq`, and `data` be valid for whatever it does with it.
+/// As for [`ioctl`].
 unsafe fn ask(
     interface: &Interface,
     request: libc::c_ulong,
     data: *mut libc::c_char,
 ) -> io::Result<libc::ifreq> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: the caller answers for it.
+    unsafe { ioctl(&control_socket()?, interface, request, data) }
+}
+
+/// # Safety
+/// `request` must take an `ifreq`, and `data` be valid for whatever it does with it.
+pub(crate) unsafe fn ioctl(
+    socket: &OwnedFd,
+    interface: &Interface,
+    request: libc::c_ulong,
+    data: *mut libc::c_char,
+) -> io::Result<libc::ifreq> {
     // SAFETY: all zeros is a valid `ifreq`.
     let mut query: libc::ifreq = unsafe { std::mem::zeroed() };
     let name = interface.name.bytes().take(libc::IFNAMSIZ - 1);

@@ -1,0 +1,208 @@
+//! The questions of `linux/ethtool.h`, none of which needs a privilege. They are asked in the
+//! calling thread's network namespace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
+
+use serde::{Deserialize, Serialize};
+use wiresum_ebpf::netlink::{ask_family, attribute};
+
+use crate::error::During;
+use crate::interface::{control_socket, ioctl};
+use crate::{Error, Interface};
+
+const GDRVINFO: u32 = 0x03;
+const GCOALESCE: u32 = 0x0e;
+const GRINGPARAM: u32 = 0x10;
+const GSTRINGS: u32 = 0x1b;
+const GPFLAGS: u32 = 0x27;
+const GRXFH: u32 = 0x29;
+const GRXFHINDIR: u32 = 0x38;
+const GFEATURES: u32 = 0x3a;
+const GCHANNELS: u32 = 0x3c;
+
+const SS_PRIV_FLAGS: u32 = 2;
+const SS_FEATURES: u32 = 4;
+const UDP_V4_FLOW: u32 = 2;
+const RXH_L4_PORTS: u32 = 0b11 << 6;
+
+/// From `linux/ethtool_netlink.h`: the ioctl has no field for header split.
+const MSG_RINGS_GET: u8 = 15;
+const RINGS_HEADER: u16 = 1 | libc::NLA_F_NESTED as u16;
+const HEADER_DEV_INDEX: u16 = 1;
+const RINGS_TCP_DATA_SPLIT: u16 = 11;
+const TCP_DATA_SPLIT_ENABLED: u8 = 2;
+
+/// A name takes 32 bytes.
+const NAME_WORDS: usize = 8;
+/// Room for any answer: 256 names, where features and private flags are bits of at most 64.
+const ANSWER_WORDS: usize = 3 + 256 * NAME_WORDS;
+
+const OFFLOADS: [&str; 7] = [
+    "rx-checksum",
+    "rx-gro",
+    "rx-gro-hw",
+    "rx-hashing",
+    "rx-lro",
+    "rx-vlan-hw-parse",
+    "tx-udp-segmentation",
+];
+
+/// Most NICs count their queues as combined; veth and gve count each direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Channels {
+    pub rx: u32,
+    pub tx: u32,
+    pub combined: u32,
+    pub max_rx: u32,
+    pub max_tx: u32,
+    pub max_combined: u32,
+}
+
+impl Channels {
+    pub fn receive_queues(self) -> u32 {
+        (self.rx + self.combined).max(1)
+    }
+
+    pub fn send_queues(self) -> u32 {
+        (self.tx + self.combined).max(1)
+    }
+}
+
+/// In descriptors.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rings {
+    pub rx: u32,
+    pub tx: u32,
+    pub max_rx: u32,
+    pub max_tx: u32,
+}
+
+/// Of receive interrupts.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coalescing {
+    pub rx_usecs: u32,
+    pub adaptive_rx: bool,
+}
+
+pub(crate) struct DriverInfo {
+    pub driver: String,
+    pub bus: String,
+}
+
+pub(crate) struct Ethtool<'a> {
+    interface: &'a Interface,
+    socket: OwnedFd,
+}
+
+impl Ethtool<'_> {
+    pub fn open(interface: &Interface) -> Result<Ethtool<'_>, Error> {
+        let socket = control_socket().during("open a socket")?;
+        Ok(Ethtool { interface, socket })
+    }
+
+    /// `question` is the start of the command's structure. The answer is all of it, with room for
+    /// `extra` words beyond the usual.
+    fn ask(&self, question: &[u32], extra: usize) -> Option<Vec<u32>> {
+        let mut words = vec![0; ANSWER_WORDS + extra];
+        words[..question.len()].copy_from_slice(question);
+        let data = words.as_mut_ptr().cast();
+        // SAFETY: each command of this file has a structure without pointers, which `words` holds:
+        // it is of a fixed size, or a list of names, or as long as the question says.
+        unsafe { ioctl(&self.socket, self.interface, libc::SIOCETHTOOL, data) }.ok()?;
+        Some(words)
+    }
+
+    pub fn driver_info(&self) -> Option<DriverInfo> {
+        let words = self.ask(&[GDRVINFO], 0)?;
+        let mut names = words[1..].chunks(NAME_WORDS).map(name);
+        Some(DriverInfo {
+            driver: names.next()?,
+            // After the versions of the driver and the firmware.
+            bus: names.nth(2)?,
+        })
+    }
+
+    pub fn channels(&self) -> Option<Channels> {
+        let [_, max_rx, max_tx, _, max_combined, rx, tx, _, combined] =
+            *self.ask(&[GCHANNELS], 0)?.first_chunk()?;
+        Some(Channels {
+            rx,
+            tx,
+            combined,
+            max_rx,
+            max_tx,
+            max_combined,
+        })
+    }
+
+    pub fn rings(&self) -> Option<Rings> {
+        let [_, max_rx, _, _, max_tx, rx, _, _, tx] = *self.ask(&[GRINGPARAM], 0)?.first_chunk()?;
+        (rx > 0 && tx > 0).then_some(Rings {
+            rx,
+            tx,
+            max_rx,
+            max_tx,
+        })
+    }
+
+    pub fn header_split(&self) -> Option<bool> {
+        let header = attribute(HEADER_DEV_INDEX, &self.interface.index.to_ne_bytes());
+        let question = (RINGS_HEADER, &header[..]);
+        let state = ask_family(c"ethtool", MSG_RINGS_GET, question, RINGS_TCP_DATA_SPLIT)?;
+        Some(state == [TCP_DATA_SPLIT_ENABLED])
+    }
+
+    pub fn coalescing(&self) -> Option<Coalescing> {
+        let words = self.ask(&[GCOALESCE], 0)?;
+        Some(Coalescing {
+            rx_usecs: words[1],
+            adaptive_rx: words[10] != 0,
+        })
+    }
+
+    pub fn rss_queues(&self) -> Option<Vec<u32>> {
+        let size = self.ask(&[GRXFHINDIR, 0], 0)?[1];
+        let words = self.ask(&[GRXFHINDIR, size], size as usize)?;
+        let table = words[2..].iter().take(words[1] as usize);
+        let queues = BTreeSet::from_iter(table.copied());
+        (!queues.is_empty()).then(|| queues.into_iter().collect())
+    }
+
+    pub fn rss_hashes_udp_ports(&self) -> Option<bool> {
+        let words = self.ask(&[GRXFH, UDP_V4_FLOW], 0)?;
+        // The fields are a 64-bit number.
+        let fields = words[if cfg!(target_endian = "big") { 3 } else { 2 }];
+        Some(fields & RXH_L4_PORTS == RXH_L4_PORTS)
+    }
+
+    pub fn offloads(&self) -> Option<BTreeMap<String, bool>> {
+        let names = self.names(SS_FEATURES)?;
+        let words = self.ask(&[GFEATURES, names.len().div_ceil(32) as u32], 0)?;
+        let known = names.into_iter().enumerate().filter_map(|(bit, name)| {
+            // Each block of 32 features is four words, of which two say changeable and active.
+            let is_set = |word: usize| words[2 + bit / 32 * 4 + word] >> (bit % 32) & 1 != 0;
+            let is_wanted = OFFLOADS.contains(&name.as_str()) && (is_set(0) || is_set(2));
+            is_wanted.then(|| (name, is_set(2)))
+        });
+        Some(known.collect())
+    }
+
+    pub fn private_flags(&self) -> Option<BTreeMap<String, bool>> {
+        let flags = self.ask(&[GPFLAGS], 0)?[1];
+        let states = (0..u32::BITS).map(|bit| flags >> bit & 1 != 0);
+        Some(self.names(SS_PRIV_FLAGS)?.into_iter().zip(states).collect())
+    }
+
+    fn names(&self, set: u32) -> Option<Vec<String>> {
+        let words = self.ask(&[GSTRINGS, set], 0)?;
+        let names = words[3..].chunks(NAME_WORDS).take(words[2] as usize);
+        Some(names.map(name).collect())
+    }
+}
+
+fn name(words: &[u32]) -> String {
+    let bytes = words.iter().flat_map(|word| word.to_ne_bytes());
+    String::from_utf8_lossy(&Vec::from_iter(bytes.take_while(|&byte| byte != 0))).into_owned()
+}
