@@ -48,17 +48,17 @@ test:
 
 # Adds the slow tests, and the demo as a user runs it.
 test-all: test build demo
-	@scripts/setup docker browser
+	@scripts/setup docker browser guest
 	@scripts/setup-openmpi5
 	@scripts/setup-python torch peers >/dev/null
 	cargo test --workspace --locked --no-fail-fast --tests -- --ignored --skip in_the_guest
 	scripts/test-python -m torch
 	conformance/guest/suite --short
 
-# These take too long for CI.
+# These take too long for CI. NIC and KERNEL narrow the first.
 test-guest:
-	@scripts/setup build demo
-	conformance/guest/suite
+	@scripts/setup build demo guest
+	conformance/guest/suite $(if $(NIC),--nic '$(NIC)') $(if $(KERNEL),--kernel '$(KERNEL)')
 
 test-planted:
 	@scripts/setup build

@@ -134,7 +134,7 @@ fn a_block_sum_has_the_same_bits_on_every_path() {
     let value = |rank: usize, i: usize| {
         ((i * 31 + rank * 17) as f64).sin() * 10_f64.powi(i as i32 / 256 - 5)
     };
-    let sums = Bed::each(3, 0.02).into_iter().flat_map(|bed| {
+    let sums = Bed::each(3, 0.02).flat_map(|bed| {
         bed.run(|group| {
             let mut data: Vec<f64> = (0..3000).map(|i| value(group.rank(), i)).collect();
             group.block_sum(&mut data).unwrap();

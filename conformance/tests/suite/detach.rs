@@ -18,7 +18,7 @@ const STOPS: u64 = 150;
 
 #[test]
 #[ignore = "run by conformance/guest/suite"]
-fn a_switch_on_a_veth_with_gro_can_stop_amid_traffic_in_the_guest() {
+fn a_switch_with_gro_can_stop_amid_traffic_on_veth_in_the_guest() {
     if !wiresum_testkit::privileged() {
         return;
     }

@@ -6,6 +6,7 @@ mod collectives;
 mod detach;
 mod jobs;
 mod links;
+mod nics;
 mod roce;
 mod stacking;
 mod switchml;

@@ -137,6 +137,15 @@ pub struct Host {
 }
 
 impl Host {
+    /// A host in no network. The caller gives it `interface`, and gives that `address`.
+    pub fn unconnected(address: Ipv4Addr, interface: &str) -> Result<Host, Error> {
+        Ok(Host {
+            namespace: Namespace::new()?,
+            address,
+            interfaces: vec![interface.to_owned()],
+        })
+    }
+
     pub fn address(&self) -> Ipv4Addr {
         self.address
     }

@@ -143,7 +143,7 @@ fn wrong_options_and_data_are_refused_with_the_cause() {
 
 #[test]
 #[ignore = "run by conformance/guest/suite"]
-fn every_engine_gives_the_same_model_in_the_guest() {
+fn every_engine_gives_the_same_model_on_veth_in_the_guest() {
     if !privileged() {
         return;
     }

@@ -1,0 +1,257 @@
+//! A switch and its workers: on loopback, on veth, or on a guest's NICs.
+
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::thread;
+use std::time::Duration;
+
+use wiresum_collective::{Config, Error, Group, Protocol, Transport};
+use wiresum_dataplane::{Carrier, Combination, Counters, Engine, Handle, allowed_cpus, pin_to_cpu};
+use wiresum_lab::{Host, Layout, Network};
+use wiresum_switchml::{Controller, loopback_address};
+
+use crate::guest::{Fabric, Guest, Lease};
+use crate::switch::PORT;
+use crate::{RunningSwitch, inside};
+
+/// The fields are dropped in order, so the switch stops before its links go.
+pub struct Bed {
+    pub transport: Transport,
+    /// Long, so that a busy machine fails no test that is not about timeouts.
+    pub timeout: Duration,
+    config: wiresum_dataplane::Config,
+    controller: Option<Controller>,
+    switch: Option<RunningSwitch>,
+    links: Links,
+    workers: usize,
+}
+
+enum Links {
+    Loopback,
+    Veth(Network),
+    Nics(Lease),
+}
+
+impl Bed {
+    /// The `udp` engine on loopback, which needs no privileges.
+    pub fn loopback(workers: usize, loss: f64) -> Bed {
+        Bed::loopback_in(Protocol::Native, workers, loss)
+    }
+
+    pub fn loopback_in(protocol: Protocol, workers: usize, loss: f64) -> Bed {
+        let mut config =
+            wiresum_dataplane::Config::new(Engine::Udp, SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
+        (config.protocol, config.loss) = (protocol, loss);
+        Bed::start(config, Transport::Udp, Links::Loopback, workers)
+    }
+
+    /// On veth, in a guest too.
+    pub fn on(layout: &Layout, engine: Engine, transport: Transport) -> Bed {
+        Bed::on_in(Protocol::Native, layout, engine, transport)
+    }
+
+    pub fn on_in(protocol: Protocol, layout: &Layout, engine: Engine, transport: Transport) -> Bed {
+        let network = Network::build(layout).expect("the network is built");
+        let mut config =
+            wiresum_dataplane::Config::new(engine, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, PORT));
+        config.protocol = protocol;
+        match engine {
+            Engine::Udp => {}
+            // A process has few DPDK ports, so each bed takes the one interface with the address.
+            Engine::Dpdk => config.listen.set_ip(network.switch().address()),
+            _ => config.interfaces = network.switch().interfaces().to_vec(),
+        }
+        Bed::start(config, transport, Links::Veth(network), layout.workers)
+    }
+
+    /// Waits until no other bed has the guest's NICs.
+    fn on_nics(protocol: Protocol, layout: &Layout, engine: Engine, transport: Transport) -> Bed {
+        let fabric = Fabric::lease(layout);
+        let mut config = fabric.config(engine);
+        config.protocol = protocol;
+        Bed::start(config, transport, Links::Nics(fabric), layout.workers)
+    }
+
+    /// Every engine with every transport on `layout`, or none without privileges. In a guest whose
+    /// NICs are cabled in pairs, those that the NICs can serve, on the NICs; there a bed must be
+    /// dropped before the next can be had.
+    pub fn each_on(layout: &Layout) -> impl Iterator<Item = Bed> + use<> {
+        Bed::each_on_in(Protocol::Native, layout)
+    }
+
+    /// Those of them that can speak `protocol`.
+    pub fn each_on_in(protocol: Protocol, layout: &Layout) -> impl Iterator<Item = Bed> + use<> {
+        let layout = layout.clone();
+        let engines = Engine::ALL
+            .into_iter()
+            .filter(|_| wiresum_testkit::privileged());
+        let pairs = engines.flat_map(|engine| Carrier::ALL.map(|carrier| (engine, carrier)));
+        pairs.filter_map(move |(engine, carrier)| {
+            let combination = Combination {
+                protocol,
+                engine: Some(engine),
+                carrier: Some(carrier),
+            };
+            combination.check().ok()?;
+            let transport = carrier
+                .name()
+                .parse()
+                .expect("a carrier names its transport");
+            match Fabric::is_present() {
+                false => Some(Bed::on_in(protocol, &layout, engine, transport)),
+                true => (Guest::this().serves(engine, transport))
+                    .then(|| Bed::on_nics(protocol, &layout, engine, transport)),
+            }
+        })
+    }
+
+    /// Loopback, then every engine with every transport.
+    pub fn each(workers: usize, loss: f64) -> impl Iterator<Item = Bed> {
+        let mut layout = Layout::new(workers);
+        layout.loss = loss.to_string().parse().expect("the loss is a fraction");
+        [Bed::loopback(workers, loss)]
+            .into_iter()
+            .chain(Bed::each_on(&layout))
+    }
+
+    fn start(
+        config: wiresum_dataplane::Config,
+        transport: Transport,
+        links: Links,
+        workers: usize,
+    ) -> Bed {
+        let timeout = Duration::from_secs(30);
+        let mut bed = Bed {
+            transport,
+            timeout,
+            config,
+            switch: None,
+            controller: None,
+            links,
+            workers,
+        };
+        bed.start_switch();
+        bed
+    }
+
+    pub fn start_switch(&mut self) {
+        let switch = RunningSwitch::start(self.switch_host(), &self.config);
+        let switch = switch.expect("the switch opens");
+        self.config.listen = switch.address();
+        if let Links::Nics(fabric) = &self.links {
+            fabric.await_switch(&switch, self.engine());
+        }
+        self.controller = (self.config.protocol == Protocol::SwitchMl).then(|| {
+            let serve =
+                || Controller::serve((self.host_address(), 0).into(), switch.handle().clone());
+            inside(self.switch_host(), serve).expect("the controller listens")
+        });
+        self.switch = Some(switch);
+    }
+
+    pub fn stop_switch(&mut self) -> Counters {
+        self.controller = None;
+        self.switch.take().expect("the switch is running").stop()
+    }
+
+    pub fn handle(&self) -> &Handle {
+        self.switch
+            .as_ref()
+            .expect("the switch is running")
+            .handle()
+    }
+
+    pub fn engine(&self) -> Engine {
+        self.config.engine
+    }
+
+    pub fn network(&self) -> &Network {
+        match &self.links {
+            Links::Veth(network) => network,
+            _ => panic!("this bed is not on veth"),
+        }
+    }
+
+    fn switch_host(&self) -> Option<&Host> {
+        match &self.links {
+            Links::Loopback => None,
+            Links::Veth(network) => Some(network.switch()),
+            Links::Nics(fabric) => Some(fabric.switch()),
+        }
+    }
+
+    /// The address that the kernel of the switch's host answers for.
+    fn host_address(&self) -> Ipv4Addr {
+        self.switch_host()
+            .map_or(Ipv4Addr::LOCALHOST, Host::address)
+    }
+
+    pub fn address(&self) -> SocketAddrV4 {
+        match self.config.listen {
+            any if any.ip().is_unspecified() => SocketAddrV4::new(self.host_address(), any.port()),
+            address => address,
+        }
+    }
+
+    pub fn config(&self, job: &str, rank: usize, world_size: usize) -> Config {
+        let mut config = Config::new(&self.address().to_string(), job, rank, world_size);
+        (config.transport, config.timeout) = (self.transport, self.timeout);
+        config.protocol = self.config.protocol;
+        config.controller = self.controller().map(|address| address.to_string());
+        config
+    }
+
+    /// Where a SwitchML switch has its controller.
+    pub fn controller(&self) -> Option<SocketAddr> {
+        let port = self.controller.as_ref()?.local_addr().port();
+        Some((self.host_address(), port).into())
+    }
+
+    /// Joins from inside a worker. On loopback each SwitchML rank gets an address of its own.
+    pub fn join(&self, config: &Config) -> Result<Group, Error> {
+        if config.protocol != Protocol::SwitchMl {
+            return Group::join(config);
+        }
+        let source = matches!(self.links, Links::Loopback)
+            .then(|| loopback_address(self.address(), config.rank));
+        wiresum_switchml::join_from(config, source)
+    }
+
+    /// Runs `work` on the calling thread's behalf inside one worker.
+    pub fn at<T: Send>(&self, worker: usize, work: impl FnOnce() -> T + Send) -> T {
+        let host = match &self.links {
+            Links::Loopback => None,
+            Links::Veth(network) => Some(network.worker(worker)),
+            Links::Nics(fabric) => Some(fabric.worker(worker)),
+        };
+        inside(host, work)
+    }
+
+    /// Runs `work` inside all workers at once, pinned round-robin, and returns their results.
+    pub fn on_workers<T: Send>(&self, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+        println!("engine {}, transport {}", self.engine(), self.transport);
+        let cpus = allowed_cpus().expect("the CPUs are listed");
+        let pinned = |worker: usize| {
+            pin_to_cpu(cpus[worker % cpus.len()]).expect("the thread is pinned");
+            work(worker)
+        };
+        thread::scope(|scope| {
+            let spawn = |worker| scope.spawn(move || self.at(worker, || pinned(worker)));
+            let threads: Vec<_> = (0..self.workers).map(spawn).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("no worker panics"))
+                .collect()
+        })
+    }
+
+    /// Runs one job with a rank on each worker.
+    pub fn run<T: Send>(&self, work: impl Fn(&mut Group) -> T + Sync) -> Vec<T> {
+        self.on_workers(|rank| {
+            work(
+                &mut self
+                    .join(&self.config("test", rank, self.workers))
+                    .expect("the rank joins"),
+            )
+        })
+    }
+}
