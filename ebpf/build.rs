@@ -55,6 +55,8 @@ fn clang(name: &str, object: &Path) -> Command {
         .arg(format!("-DMAX_PAYLOAD={MAX_PAYLOAD}"))
         .arg(format!("-DMAX_ADDRESSES={MAX_ADDRESSES}"))
         .arg(format!("-DMAX_INTERFACES={MAX_INTERFACES}"))
+        .arg(format!("-DMAX_SOCKETS={MAX_SOCKETS}"))
+        .arg(format!("-DMAX_QUEUES={MAX_QUEUES}"))
         .arg(format!("-DSWITCHML_SLOTS={SLOTS}"))
         .arg(format!("-DSWITCHML_WORKERS={MAX_WORKERS}"))
         .args(["-c", &format!("bpf/{name}.c"), "-o"])

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_netio::{Interface, UdpPort, local_addresses};
-use wiresum_protocol::switch::{Enrolment, Limits, Rejection};
+use wiresum_protocol::switch::{Enrolment, Limits, Peer, Rejection};
 use wiresum_protocol::switchml::WORKER_PORT;
 
 use crate::serve::{Brain, Core};
@@ -62,7 +62,8 @@ impl Whereabouts {
         let own = local_addresses().map_err(text)?;
         let is_local = worker.is_loopback() || own.iter().any(|&(_, address)| address == worker);
         if is_local && matches!(self.engine, Engine::Xdp | Engine::AfXdp) {
-            return Err(wiresum_ebpf::missed_program(worker));
+            let peer = Peer::new(SocketAddrV4::new(worker, WORKER_PORT), worker);
+            return Err(wiresum_ebpf::missed_program(peer));
         }
         let address = match self.listen.is_unspecified() {
             // Connecting sends nothing, and shows which of our addresses the route has.

@@ -39,12 +39,17 @@ struct counters {
 
 MAP(counters, BPF_MAP_TYPE_PERCPU_ARRAY, 1, 0, __u32, struct counters);
 
-INLINE void count(enum event event)
+INLINE void count_many(enum event event, __u32 times)
 {
 	struct counters *all = lookup_index(&counters, 0);
 
 	if (all && event < EVENTS)
-		all->of[event]++;
+		all->of[event] += times;
+}
+
+INLINE void count(enum event event)
+{
+	count_many(event, 1);
 }
 
 INLINE int drop(enum event reason)

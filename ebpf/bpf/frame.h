@@ -41,6 +41,8 @@ struct frame {
 struct route {
 	struct macs macs;
 	struct addresses addresses;
+	__u16 vlan;
+	__u16 unused;
 };
 
 INLINE void *frame_start(struct xdp_md *context)
@@ -53,7 +55,17 @@ INLINE void *frame_end(struct xdp_md *context)
 	return (void *)(long)context->data_end;
 }
 
-/* Tagged frames, IP options and fragments are left to the kernel. */
+/*
+ * Whether a part of the frame lies past `frame_end`, in further buffers. Every program declares
+ * that it takes such frames, so that it attaches at any MTU, but only the host's may be split: a
+ * device map copies no more than the first buffer.
+ */
+INLINE int is_split(struct xdp_md *context)
+{
+	return bpf_xdp_get_buff_len(context) > context->data_end - context->data;
+}
+
+/* IP options and fragments are left to the kernel. */
 INLINE int is_plain_udp(const struct frame *frame)
 {
 	return frame->ethertype == swap16(ETHERTYPE_IPV4) &&
@@ -67,9 +79,8 @@ INLINE __u32 join_halves(const __u16 halves[2])
 	return halves[0] | (__u32)halves[1] << 16;
 }
 
-INLINE struct route route_back(const struct frame *frame)
+INLINE struct route route_back(const struct macs *m, const struct frame *frame, __u16 vlan)
 {
-	const struct macs *m = &frame->macs;
 	const struct addresses *a = &frame->addresses;
 
 	return (struct route){
@@ -79,6 +90,7 @@ INLINE struct route route_back(const struct frame *frame)
 		.addresses.destination_ip = { a->source_ip[0], a->source_ip[1] },
 		.addresses.source_port = a->destination_port,
 		.addresses.destination_port = a->source_port,
+		.vlan = vlan,
 	};
 }
 
@@ -104,11 +116,4 @@ INLINE void address_frame(struct frame *frame, const struct route *route)
 	frame->ip_checksum = ~(sum + (sum >> 16));
 	frame->addresses = *a;
 	frame->udp_checksum = 0;
-}
-
-INLINE void turn_back(struct frame *frame)
-{
-	struct route route = route_back(frame);
-
-	address_frame(frame, &route);
 }

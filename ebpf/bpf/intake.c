@@ -1,48 +1,46 @@
 /* Programs that take the UDP datagrams for the switch's addresses, and leave all else to the kernel. */
 
-#include "door.h"
+#include "events.h"
 #include "listener.h"
 
-/* The part of `sockets` that belongs to one interface. */
-struct queues {
-	__u32 first;
-	__u32 count;
+struct queue {
+	__u32 interface;
+	__u32 index;
 };
 
-/* The loader sizes these two: an entry for each interface, and for each of their receive queues. */
-MAP(interfaces, BPF_MAP_TYPE_HASH, 1, 0, __u32, struct queues);
-MAP(sockets, BPF_MAP_TYPE_XSKMAP, 1, 0, __u32, __u32);
-
-INLINE struct frame *our_frame(struct xdp_md *context)
-{
-	struct frame *frame = frame_start(context);
-
-	if ((void *)(frame + 1) > frame_end(context) || !is_plain_udp(frame) || !is_for_us(frame))
-		return 0;
-	return frame;
-}
+/* Where in `sockets` each receive queue has its own. */
+MAP(queues, BPF_MAP_TYPE_HASH, MAX_SOCKETS, BPF_F_NO_PREALLOC, struct queue, __u32);
+MAP(sockets, BPF_MAP_TYPE_XSKMAP, MAX_SOCKETS, 0, __u32, __u32);
 
 /* Hands them to the AF_XDP socket of their queue. */
-SECTION("xdp") int wiresum_intake(struct xdp_md *context)
+SECTION("xdp.frags") int wiresum_intake(struct xdp_md *context)
 {
-	__u32 queue = context->rx_queue_index;
-	const struct queues *queues;
+	struct queue queue = { .index = context->rx_queue_index };
+	const __u32 *place;
+	__u16 tag;
 
-	if (!our_frame(context))
+	if (!our_headers(context, &tag))
 		return XDP_PASS;
-	queues = lookup_index(&interfaces, ingress());
-	if (!queues || queue >= queues->count)
-		return XDP_PASS;
-	return bpf_redirect_map(&sockets, queues->first + queue, XDP_PASS);
+	if (is_split(context))
+		return drop(SPLIT_FRAME);
+	queue.interface = ingress();
+	place = bpf_map_lookup_elem(&queues, &queue);
+	if (!place || bpf_redirect_map(&sockets, *place, XDP_DROP) != XDP_REDIRECT)
+		return drop(UNSERVED_QUEUE);
+	return XDP_REDIRECT;
 }
 
 /* Sends them back where they came from: plain forwarding, to measure the xdp engine against. */
-SECTION("xdp") int wiresum_reflect(struct xdp_md *context)
+SECTION("xdp.frags") int wiresum_reflect(struct xdp_md *context)
 {
-	struct frame *frame = our_frame(context);
+	struct frame *frame;
+	struct route back;
+	__u16 tag;
 
-	if (!frame)
+	frame = our_headers(context, &tag);
+	if (frame != frame_start(context) || !frame)
 		return XDP_PASS;
-	turn_back(frame);
+	back = route_back(&frame->macs, frame, 0);
+	address_frame(frame, &back);
 	return XDP_TX;
 }

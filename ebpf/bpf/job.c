@@ -6,6 +6,7 @@
  */
 
 #include "slot.h"
+#include "tag.h"
 
 MAP(settings, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct job);
 /* The loader sizes these two: 2W slots, and an entry for each rank. */
@@ -17,22 +18,24 @@ MAP(uplink, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
 MAP(routes, BPF_MAP_TYPE_ARRAY, MAX_RANKS + 1, 0, __u32, struct route);
 
 /* Replies go to the address that joined, never to a packet's source, which may be forged. */
-INLINE int send_to(struct frame *frame, __u32 route_index, void *devices, __u32 device_index)
+INLINE int send_to(struct xdp_md *context, struct frame *frame, __u32 route_index, void *devices,
+		   __u32 device_index)
 {
 	const struct route *route = lookup_index(&routes, route_index);
 
 	if (!route)
 		return XDP_DROP;
-	address_frame(frame, route);
+	if (route_frame(context, frame, route))
+		return drop(TX_ERROR);
 	return bpf_redirect_map(devices, device_index, XDP_DROP);
 }
 
-INLINE int reply(struct frame *frame, enum kind kind)
+INLINE int reply(struct xdp_md *context, struct frame *frame, enum kind kind)
 {
 	struct header *header = header_of(frame);
 
 	header->kind = kind;
-	return send_to(frame, header->rank, &ranks, header->rank);
+	return send_to(context, frame, header->rank, &ranks, header->rank);
 }
 
 INLINE int reply_without_words(struct xdp_md *context, struct frame *frame, enum kind kind)
@@ -41,11 +44,11 @@ INLINE int reply_without_words(struct xdp_md *context, struct frame *frame, enum
 	int action;
 
 	frame->udp_length = swap16(UDP_LEN + sizeof(struct header));
-	action = reply(frame, kind);
+	action = reply(context, frame, kind);
 	return bpf_xdp_adjust_tail(context, -excess) ? XDP_DROP : action;
 }
 
-SECTION("xdp") int wiresum_job(struct xdp_md *context)
+SECTION("xdp.frags") int wiresum_job(struct xdp_md *context)
 {
 	struct frame *frame = whole_headers(context);
 	const struct job *job = lookup_index(&settings, 0);
@@ -85,9 +88,9 @@ SECTION("xdp") int wiresum_job(struct xdp_md *context)
 		return bpf_redirect_map(&ranks, 0, BPF_F_BROADCAST);
 	case FORWARDED:
 		header->rank = job->place;
-		return send_to(frame, MAX_RANKS, &uplink, 0);
+		return send_to(context, frame, MAX_RANKS, &uplink, 0);
 	case SENT_AGAIN:
-		return reply(frame, KIND_SUM_AGAIN);
+		return reply(context, frame, KIND_SUM_AGAIN);
 	case REPORTED_MISSING:
 		return reply_without_words(context, frame, KIND_MISSING);
 	case REPORTED_MISMATCH:

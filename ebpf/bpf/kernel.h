@@ -29,7 +29,9 @@ HELPER(redirect_map, long, void *map, __u64 key, __u64 flags);
 HELPER(spin_lock, long, struct bpf_spin_lock *lock);
 HELPER(spin_unlock, long, struct bpf_spin_lock *lock);
 HELPER(tail_call, long, void *context, void *map, __u32 index);
+HELPER(xdp_adjust_head, long, struct xdp_md *context, int delta);
 HELPER(xdp_adjust_tail, long, struct xdp_md *context, int delta);
+HELPER(xdp_get_buff_len, __u64, struct xdp_md *context);
 
 /* Swaps between host and network order; hosts are little-endian. */
 #define swap16 __builtin_bswap16

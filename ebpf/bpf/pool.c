@@ -7,8 +7,9 @@
  * seen where all the workers are, one copy goes to each.
  */
 
-#include "events.h"
+#include "egress.h"
 #include "switchml.h"
+#include "tag.h"
 
 #define MAX_WORDS WORDS_OF(LARGE)
 /* Keeps the compiler from turning arithmetic into branches, whose paths the verifier would count. */
@@ -82,7 +83,7 @@ INLINE __u32 lowest(__u32 bits)
 
 INLINE void learn(struct ways *known, __u32 rank, const struct frame *frame, __u32 interface)
 {
-	struct route back = route_back(frame);
+	struct route back = route_back(&frame->macs, frame, stamped_vlan(frame));
 	const __u16 *new = (const __u16 *)&back, *old = (const __u16 *)&known->back[rank];
 	__u32 change = 0;
 
@@ -158,7 +159,7 @@ INLINE enum event apply_locked(struct slot *slot, __u32 ranks, __u32 bit, struct
 	return event;
 }
 
-SECTION("xdp") int wiresum_pool(struct xdp_md *context)
+SECTION("xdp.frags") int wiresum_pool(struct xdp_md *context)
 {
 	struct frame *frame = frame_start(context);
 	struct packet *packet = packet_of(frame);
@@ -188,7 +189,10 @@ SECTION("xdp") int wiresum_pool(struct xdp_md *context)
 		event = apply_locked(slot, session->ranks, bit, packet, end, WORDS_OF(LARGE));
 	count(event);
 	if (event == SENT_AGAIN) {
-		turn_back(frame);
+		struct route back = route_back(&frame->macs, frame, stamped_vlan(frame));
+
+		if (route_frame(context, frame, &back))
+			return drop(TX_ERROR);
 		return bpf_redirect_map(&interfaces, interface, XDP_TX);
 	}
 	if (event != COMPLETED)
@@ -202,7 +206,7 @@ SECTION("xdp") int wiresum_pool(struct xdp_md *context)
 }
 
 /* Addresses the copies of a sum, with a cursor that goes round the workers as in switch.c. */
-SECTION("xdp/devmap") int wiresum_pool_fan_out(struct xdp_md *context)
+SECTION("xdp.frags/devmap") int wiresum_pool_fan_out(struct xdp_md *context)
 {
 	struct frame *frame = frame_start(context);
 	const struct session *session = lookup_index(&settings, 0);
@@ -214,8 +218,8 @@ SECTION("xdp/devmap") int wiresum_pool_fan_out(struct xdp_md *context)
 
 	if ((void *)(frame + 1) > frame_end(context) || !session || !known || !all)
 		return XDP_DROP;
-	if (frame->identification == ADDRESSED)
-		return XDP_PASS;
+	if (frame->ethertype != swap16(ETHERTYPE_IPV4) || frame->identification == ADDRESSED)
+		return transmit();
 	here = matches(known->interfaces, session->ranks, context->egress_ifindex);
 	if (!here)
 		return XDP_DROP;
@@ -231,6 +235,5 @@ SECTION("xdp/devmap") int wiresum_pool_fan_out(struct xdp_md *context)
 	route = known->back[rank];
 	route.addresses.source_port = frame->addresses.destination_port;
 	route.addresses.destination_port = frame->addresses.source_port;
-	address_frame(frame, &route);
-	return XDP_PASS;
+	return route_frame(context, frame, &route) ? drop(TX_ERROR) : transmit();
 }

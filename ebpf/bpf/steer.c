@@ -1,22 +1,51 @@
 /* A worker's program: it hands one UDP flow to AF_XDP sockets, and all else to the kernel. */
 
-#include "frame.h"
+#include "tag.h"
 
-MAP(flow, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct addresses);
-/* The loader sizes this: a socket for each receive queue. */
-MAP(sockets, BPF_MAP_TYPE_XSKMAP, 1, 0, __u32, __u32);
+struct flow {
+	struct addresses addresses;
+	/* The verdict for a frame of it that no socket takes. */
+	__u32 otherwise;
+};
 
-SECTION("xdp") int wiresum_steer(struct xdp_md *context)
+/* The latest such frame, which shows user space where to open one. */
+struct stray {
+	__u32 count;
+	__u32 queue;
+	struct macs macs;
+};
+
+MAP(flow, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct flow);
+MAP(stray, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct stray);
+/* By receive queue. */
+MAP(sockets, BPF_MAP_TYPE_XSKMAP, MAX_QUEUES, 0, __u32, __u32);
+
+INLINE int is_same(const struct addresses *a, const struct addresses *b)
 {
-	const struct frame *frame = frame_start(context);
-	const struct addresses *ours = lookup_index(&flow, 0);
-	const struct addresses *its = &frame->addresses;
+	return a->destination_port == b->destination_port && a->source_port == b->source_port &&
+	       join_halves(a->destination_ip) == join_halves(b->destination_ip) &&
+	       join_halves(a->source_ip) == join_halves(b->source_ip);
+}
 
-	if (!ours || (void *)(frame + 1) > frame_end(context) || !is_plain_udp(frame))
+SECTION("xdp.frags") int wiresum_steer(struct xdp_md *context)
+{
+	const struct flow *ours = lookup_index(&flow, 0);
+	const struct macs *macs = frame_start(context);
+	__u32 queue = context->rx_queue_index;
+	const struct frame *frame;
+	struct stray *latest;
+	__u16 tag;
+
+	frame = udp_headers(context, &tag);
+	if (!ours || !frame || !is_same(&frame->addresses, &ours->addresses))
 		return XDP_PASS;
-	if (its->destination_port != ours->destination_port || its->source_port != ours->source_port ||
-	    join_halves(its->destination_ip) != join_halves(ours->destination_ip) ||
-	    join_halves(its->source_ip) != join_halves(ours->source_ip))
-		return XDP_PASS;
-	return bpf_redirect_map(&sockets, context->rx_queue_index, XDP_PASS);
+	if (!is_split(context) && bpf_redirect_map(&sockets, queue, XDP_DROP) == XDP_REDIRECT)
+		return XDP_REDIRECT;
+	latest = lookup_index(&stray, 0);
+	if (latest && (void *)(macs + 1) <= frame_end(context)) {
+		latest->queue = queue;
+		latest->macs = *macs;
+		__sync_fetch_and_add(&latest->count, 1);
+	}
+	return ours->otherwise == XDP_DROP ? XDP_DROP : XDP_PASS;
 }

@@ -1,7 +1,6 @@
 /* The switch's two shared programs: one sorts arriving frames, one addresses copies of a sum. */
 
-#include "door.h"
-#include "events.h"
+#include "egress.h"
 #include "listener.h"
 #include "wire.h"
 
@@ -35,27 +34,49 @@ MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * MAX_RANKS, BPF_F_NO_PREALLOC, struct po
 MAP(interfaces, BPF_MAP_TYPE_DEVMAP_HASH, MAX_INTERFACES, 0, __u32, struct bpf_devmap_val);
 MAP(cursors, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, struct cursors);
 
-INLINE void note_arrival(const struct frame *frame)
+INLINE void note_arrival(struct xdp_md *context, const struct frame *frame, __u16 tag)
 {
-	struct arrival arrival = { ingress(), route_back(frame) };
+	const struct macs *macs = frame_start(context);
+	struct arrival arrival;
 
+	if ((void *)(macs + 1) > frame_end(context))
+		return;
+	arrival = (struct arrival){ ingress(), route_back(macs, frame, arrival_vlan(frame, tag)) };
 	bpf_map_update_elem(&arrivals, &arrival.back.addresses, &arrival, BPF_ANY);
 }
 
-SECTION("xdp") int wiresum_switch(struct xdp_md *context)
+INLINE int echo(struct xdp_md *context, __u16 tag)
 {
-	struct frame *frame = frame_start(context);
-	struct header *header = header_of(frame);
-	void *end = frame_end(context);
-	__u32 len;
+	struct frame *frame = whole_headers(context);
+	struct route back;
 
-	if ((void *)header > end || !is_plain_udp(frame) || !is_for_us(frame))
+	if (!frame)
+		return XDP_ABORTED;
+	count(ECHOED);
+	header_of(frame)->kind = KIND_ECHO;
+	back = route_back(&frame->macs, frame, arrival_vlan(frame, tag));
+	if (route_frame(context, frame, &back))
+		return drop(TX_ERROR);
+	return bpf_redirect_map(&interfaces, ingress(), XDP_TX);
+}
+
+SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
+{
+	void *end = frame_end(context);
+	struct header *header;
+	struct frame *frame;
+	__u32 len, kind, job;
+	__u16 tag;
+
+	frame = our_headers(context, &tag);
+	if (!frame)
 		return XDP_PASS;
+	header = header_of(frame);
 	if ((void *)(header + 1) > end || header->magic != MAGIC || header->version != VERSION)
 		return drop(DROPPED_MALFORMED);
 	if (header->kind >= KIND_JOIN || header->kind == KIND_ECHO) {
 		if (header->kind == KIND_JOIN || header->kind == KIND_RELAYED || header->kind == KIND_ECHO)
-			note_arrival(frame);
+			note_arrival(context, frame, tag);
 		return XDP_PASS;
 	}
 
@@ -64,15 +85,17 @@ SECTION("xdp") int wiresum_switch(struct xdp_md *context)
 		return drop(DROPPED_MALFORMED);
 	if (len > MAX_PAYLOAD)
 		return drop(DROPPED_OVERSIZED);
-	if (HEADERS_LEN + len > context->data_end - context->data)
+	if (is_split(context))
+		return drop(SPLIT_FRAME);
+	if (HEADERS_LEN + len > (__u64)(end - (void *)frame))
 		return drop(DROPPED_MALFORMED);
-	if (header->kind == KIND_PROBE) {
-		count(ECHOED);
-		header->kind = KIND_ECHO;
-		turn_back(frame);
-		return bpf_redirect_map(&interfaces, ingress(), XDP_TX);
-	}
-	bpf_tail_call(context, &jobs, header->job);
+	kind = header->kind;
+	job = header->job;
+	if (pop_tag(context))
+		return drop(DROPPED_MALFORMED);
+	if (kind == KIND_PROBE)
+		return echo(context, tag);
+	bpf_tail_call(context, &jobs, job);
 	return drop(DROPPED_WRONG_TOKEN);
 }
 
@@ -83,7 +106,7 @@ SECTION("xdp") int wiresum_switch(struct xdp_md *context)
  * queue, so a cursor per CPU, job and interface that goes round the ranks gives each rank one
  * copy, wherever it starts. Other frames share those queues, and are addressed already.
  */
-SECTION("xdp/devmap") int wiresum_fan_out(struct xdp_md *context)
+SECTION("xdp.frags/devmap") int wiresum_fan_out(struct xdp_md *context)
 {
 	struct frame *frame = whole_headers(context);
 	struct port_key key = { .interface = context->egress_ifindex };
@@ -94,8 +117,8 @@ SECTION("xdp/devmap") int wiresum_fan_out(struct xdp_md *context)
 
 	if (!frame)
 		return XDP_DROP;
-	if (header_of(frame)->kind != KIND_SUM)
-		return XDP_PASS;
+	if (frame->ethertype != swap16(ETHERTYPE_IPV4) || header_of(frame)->kind != KIND_SUM)
+		return transmit();
 	key.token = header_of(frame)->token;
 	port = bpf_map_lookup_elem(&ports, &key);
 	job = lookup_index(&cursors, header_of(frame)->job);
@@ -105,6 +128,5 @@ SECTION("xdp/devmap") int wiresum_fan_out(struct xdp_md *context)
 	cursor = &job->of[port->cursor % MAX_RANKS];
 	turn = *cursor < port->count ? *cursor : 0;
 	*cursor = turn + 1;
-	address_frame(frame, &port->routes[turn % MAX_RANKS]);
-	return XDP_PASS;
+	return route_frame(context, frame, &port->routes[turn % MAX_RANKS]) ? drop(TX_ERROR) : transmit();
 }

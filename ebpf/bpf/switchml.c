@@ -1,6 +1,5 @@
 /* The program that a SwitchML switch attaches. It hands well-formed packets to the session's. */
 
-#include "door.h"
 #include "events.h"
 #include "listener.h"
 #include "switchml.h"
@@ -8,29 +7,37 @@
 
 MAP(session, BPF_MAP_TYPE_PROG_ARRAY, 1, 0, __u32, __u32);
 
-SECTION("xdp") int wiresum_switchml(struct xdp_md *context)
+SECTION("xdp.frags") int wiresum_switchml(struct xdp_md *context)
 {
-	struct frame *frame = frame_start(context);
-	struct packet *packet = packet_of(frame);
-	const struct header *native = header_of(frame);
 	void *end = frame_end(context);
+	const struct header *native;
+	struct packet *packet;
+	struct frame *frame;
 	__u32 size, len;
+	__u16 tag;
 
-	if ((void *)packet > end || !is_plain_udp(frame) || !is_for_us(frame))
+	frame = our_headers(context, &tag);
+	if (!frame)
 		return XDP_PASS;
+	packet = packet_of(frame);
+	native = header_of(frame);
 	if ((void *)(packet + 1) > end)
 		return drop(DROPPED_MALFORMED);
 	/* Status queries. Their first byte has no size that SwitchML takes. */
 	if (native->magic == MAGIC && native->version == VERSION && native->kind >= KIND_JOIN)
 		return XDP_PASS;
 
+	if (is_split(context))
+		return drop(SPLIT_FRAME);
 	size = packet->kind & SIZE_BITS;
 	len = 4 * WORDS_OF(size);
 	if ((size != SMALL && size != LARGE) || slot_of(packet) >= SWITCHML_SLOTS ||
 	    swap16(frame->udp_length) != UDP_LEN + sizeof(*packet) + len ||
-	    PACKET_HEADERS_LEN + len > context->data_end - context->data)
+	    PACKET_HEADERS_LEN + len > (__u64)(end - (void *)frame))
 		return drop(DROPPED_MALFORMED);
-	stamp_ingress(frame, ingress());
+	stamp_arrival(frame, ingress(), arrival_vlan(frame, tag));
+	if (pop_tag(context))
+		return drop(DROPPED_MALFORMED);
 	bpf_tail_call(context, &session, 0);
 	return drop(DROPPED_WRONG_RANK);
 }

@@ -29,11 +29,17 @@ INLINE __u32 slot_of(const struct packet *packet)
 	return swap16(packet->index) & ~SET_BIT;
 }
 
-/* A session has maps of its own, so it learns the interface from two fields that it never reads. */
-INLINE void stamp_ingress(struct frame *frame, __u32 interface)
+/* A session has maps of its own, so it learns how a frame came from three fields that it never reads. */
+INLINE void stamp_arrival(struct frame *frame, __u32 interface, __u16 vlan)
 {
 	frame->ip_length = interface;
 	frame->ip_checksum = interface >> 16;
+	frame->ttl_and_protocol = vlan;
+}
+
+INLINE __u16 stamped_vlan(const struct frame *frame)
+{
+	return frame->ttl_and_protocol;
 }
 
 INLINE __u32 stamped_ingress(const struct frame *frame)

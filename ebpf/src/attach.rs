@@ -4,13 +4,19 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use crate::device::link_head;
 use crate::door::Door;
+use crate::netlink::{attribute, request};
 use crate::syscall::{self, BPF_XDP};
 use crate::{Device, Error};
 
 const BPF_LINK_CREATE: libc::c_int = 28;
 /// Generic mode is never used: its broadcast copies share one buffer, so cannot be addressed.
 const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
+const XDP_FLAGS_UPDATE_IF_NOEXIST: u32 = 1;
+/// Attributes within `IFLA_XDP`.
+const XDP_FD: u16 = 1;
+const XDP_FLAGS: u16 = 3;
 /// A link that was just closed lives on in a dying process, or in a child that has yet to exec.
 const BUSY_FOR: Duration = Duration::from_secs(1);
 
@@ -53,10 +59,7 @@ impl Attachment {
                 {
                     std::thread::sleep(BUSY_FOR / 50);
                 }
-                Err(error) => {
-                    let device = Device::read(index).unwrap_or_default();
-                    return Err(device.explain(name.to_owned(), error));
-                }
+                Err(error) => return Err(explain(program, name.to_owned(), index, error)),
             }
         }
     }
@@ -73,4 +76,42 @@ fn link(program: impl AsFd, interface: u32) -> io::Result<OwnedFd> {
     ];
     // SAFETY: this is the start of `bpf_attr.link_create`, which has no pointers.
     unsafe { syscall::make(BPF_LINK_CREATE, &attributes) }
+}
+
+/// Why the kernel answered an attempt to attach with `source`.
+fn explain(program: impl AsFd, interface: String, index: u32, source: io::Error) -> Error {
+    let device = Device::read(index).unwrap_or_default();
+    match source.raw_os_error().unwrap_or(0) {
+        libc::EPERM => Error::NoPrivilege,
+        libc::EBUSY | libc::EEXIST => Error::Occupied {
+            interface,
+            program: device.program,
+        },
+        _ => match ask_why(program, index) {
+            Some(reason) if reason.contains("does not support XDP in native mode") => {
+                Error::NoNativeXdp { interface }
+            }
+            reason => Error::Attach {
+                interface,
+                source,
+                reason,
+            },
+        },
+    }
+}
+
+/// Only netlink passes a driver's reason on, so this tries that way too, and undoes a success.
+fn ask_why(program: impl AsFd, index: u32) -> Option<String> {
+    let set = |descriptor: i32, flags: u32| {
+        let flags = (flags | XDP_FLAGS_DRV_MODE).to_ne_bytes();
+        let parts = [
+            attribute(XDP_FD, &descriptor.to_ne_bytes()),
+            attribute(XDP_FLAGS, &flags),
+        ];
+        let xdp = attribute(libc::IFLA_XDP | libc::NLA_F_NESTED as u16, &parts.concat());
+        request(libc::RTM_SETLINK, &link_head(index), &xdp)
+    };
+    let outcome = set(program.as_fd().as_raw_fd(), XDP_FLAGS_UPDATE_IF_NOEXIST);
+    let refusal = outcome.and_then(|()| set(-1, 0)).err()?;
+    refusal.get_ref().map(ToString::to_string)
 }

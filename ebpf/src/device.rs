@@ -6,11 +6,7 @@ use std::io;
 
 use wiresum_protocol::wire::vlan::Vlan;
 
-use crate::Error;
 use crate::netlink::{ask, ask_family, attribute, attributes, dump, find, find_bytes};
-
-/// Drivers' limits for XDP on 4 KiB pages mostly lie between this MTU and 3,500.
-pub const SAFE_MTU: u32 = 3000;
 
 /// The size of `struct ifinfomsg`.
 const LINK_HEAD: usize = 16;
@@ -193,31 +189,6 @@ impl Device {
     pub(crate) fn drops_redirects(&self) -> bool {
         self.kind.is_none() && self.features.is_some_and(|it| !it.takes_redirects)
     }
-
-    /// Why the kernel answered an attempt to attach with `source`.
-    pub(crate) fn explain(self, interface: String, source: io::Error) -> Error {
-        let (mtu, is_veth) = (self.mtu, self.kind.as_deref() == Some("veth"));
-        let native = self.has_native_xdp();
-        match source.raw_os_error().unwrap_or(0) {
-            libc::EPERM => Error::NoPrivilege,
-            libc::EBUSY | libc::EEXIST => Error::Occupied {
-                interface,
-                program: self.program,
-            },
-            libc::EOPNOTSUPP if native == Some(false) => Error::NoNativeXdp { interface },
-            // Drivers do not agree on a code for this, and ice gives that of a missing feature.
-            libc::EOPNOTSUPP | libc::EINVAL | libc::ERANGE if mtu > SAFE_MTU => {
-                Error::Mtu { interface, mtu }
-            }
-            libc::ERANGE if is_veth => Error::PeerMtu { interface },
-            libc::EOPNOTSUPP if native.is_none() => Error::NoNativeXdp { interface },
-            _ => Error::Attach {
-                interface,
-                mtu,
-                source,
-            },
-        }
-    }
 }
 
 pub(crate) fn link_head(index: u32) -> [u8; LINK_HEAD] {
@@ -328,28 +299,5 @@ mod tests {
         assert!(drops(None, Some(false)));
         assert!(!drops(None, Some(true)) && !drops(None, None));
         assert!(!drops(Some("veth"), Some(false)));
-    }
-
-    #[test]
-    fn a_nic_that_refuses_a_jumbo_mtu_as_unsupported_is_not_said_to_lack_xdp() {
-        for (mtu, native, expected) in [
-            (9000, Some(true), "MTU of eth1, 9000, is too large"),
-            (9000, None, "MTU of eth1, 9000, is too large"),
-            (9000, Some(false), "eth1 has no native XDP"),
-            (1500, None, "eth1 has no native XDP"),
-            (1500, Some(true), "cannot attach XDP to eth1"),
-        ] {
-            let device = Device {
-                mtu,
-                features: native.map(|native| Features {
-                    native,
-                    ..Features::default()
-                }),
-                ..Device::default()
-            };
-            let source = io::Error::from_raw_os_error(libc::EOPNOTSUPP);
-            let message = device.explain("eth1".to_owned(), source).to_string();
-            assert!(message.contains(expected), "{message}");
-        }
     }
 }

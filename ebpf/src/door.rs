@@ -15,6 +15,8 @@ use crate::syscall::{self, BPF_XDP};
 
 const BPF_PROG_LOAD: libc::c_int = 5;
 const PROGRAM_TYPE_XDP: u32 = 6;
+/// Programs that call each other must agree on taking frames in several buffers.
+const HAS_FRAGS: u32 = 1 << 5;
 const XDP_PASS: i32 = 2;
 
 /// Opcodes, helpers and registers, from the kernel's `instruction-set.rst`.
@@ -57,7 +59,9 @@ struct Load {
     count: u32,
     instructions: u64,
     licence: u64,
-    log_and_flags: [u64; 3],
+    log: [u64; 2],
+    kernel_version: u32,
+    flags: u32,
     name: [u8; 16],
     offload: u32,
     attach_type: u32,
@@ -133,6 +137,7 @@ impl Doors {
             count: code.len() as u32,
             instructions: code.as_ptr() as u64,
             licence: c"Apache-2.0".as_ptr() as u64,
+            flags: HAS_FRAGS,
             attach_type: BPF_XDP,
             ..Load::default()
         };

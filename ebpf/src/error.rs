@@ -1,11 +1,11 @@
 //! Why a program could not be loaded or attached.
 
 use std::io;
-use std::net::Ipv4Addr;
 
 use rustix::thread::{CapabilitySet, capabilities};
+use wiresum_protocol::Peer;
 
-use crate::{Program, SAFE_MTU};
+use crate::Program;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,30 +40,28 @@ pub enum Error {
     )]
     NoRedirects { interface: String },
     #[error(
-        "the MTU of {interface}, {mtu}, is too large for XDP; lower it with `ip link set {interface} mtu {SAFE_MTU}`, or use the udp engine and transport"
-    )]
-    Mtu { interface: String, mtu: u32 },
-    #[error(
-        "the MTU of the other end of the veth {interface} is too large for XDP; lower it there with `ip link set PEER mtu {SAFE_MTU}`"
-    )]
-    PeerMtu { interface: String },
-    #[error(
-        "cannot attach XDP to {interface}, whose MTU is {mtu}: {source}; some drivers need an MTU of 1500, \
-         spare queues (`ethtool -L`) or LRO off (`ethtool -K`), and `dmesg` may say which"
+        "the driver of {interface} refused the XDP program: {}",
+        reason.clone().unwrap_or_else(|| format!("{source}; it may say more in `dmesg`"))
     )]
     Attach {
         interface: String,
-        mtu: u32,
         source: io::Error,
+        /// In the driver's own words.
+        reason: Option<String>,
     },
 }
 
 /// The refusal for a peer whose datagrams reach the switch's socket without meeting its program.
-pub fn missed_program(peer: Ipv4Addr) -> String {
-    format!(
-        "packets from {peer} do not pass the switch's XDP program: they come from the switch's own host, \
-         on an interface not named by --iface, on a queue added since it started, or with a VLAN tag; mend that, or use --engine udp"
-    )
+pub fn missed_program(peer: Peer) -> String {
+    let remote = *peer.remote.ip();
+    let cause = match remote.is_loopback() || remote == peer.local {
+        true => "they come from the switch's own host; use --engine udp for that".to_owned(),
+        false => format!(
+            "they come on an interface that it does not serve; `ip route get {remote}` on the \
+             switch's host names the one to add with --iface"
+        ),
+    };
+    format!("packets from {remote} do not pass the switch's XDP program: {cause}")
 }
 
 impl Error {

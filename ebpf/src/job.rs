@@ -1,5 +1,7 @@
 //! One job's program and maps.
 
+use std::collections::BTreeSet;
+
 use aya::EbpfLoader;
 use aya::maps::{Array, DevMap, MapData, PerCpuArray};
 use aya::programs::ProgramFd;
@@ -28,6 +30,7 @@ pub struct Ways {
 
 pub struct JobProgram {
     pub program: ProgramFd,
+    pub device_maps: BTreeSet<u32>,
     shape: Shape,
     counters: CounterMap,
     slots: Array<MapData, Slot>,
@@ -57,6 +60,7 @@ impl JobProgram {
             .map_max_entries("ranks", settings.ranks);
         let mut object = Object::open(loader, object::JOB)?;
         let program = object.load("wiresum_job")?;
+        let device_maps = object.device_map_ids()?;
         let mut settings_map: Array<_, JobSettings> = object.take_map("settings")?;
         settings_map.set(0, settings, 0).map_err(Error::from_aya)?;
         let mut routes: Array<_, Route> = object.take_map("routes")?;
@@ -76,6 +80,7 @@ impl JobProgram {
         }
         Ok(JobProgram {
             program,
+            device_maps,
             shape: job.shape,
             counters: object.take_map("counters")?,
             slots: object.take_map("slots")?,

@@ -1,12 +1,12 @@
 //! The keys and values of the maps, laid out as in `bpf/`.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddrV4;
 
 use wiresum_protocol::MAX_RANKS;
 use wiresum_protocol::switchml::{MAX_WORKERS, packet};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, MAX_ADDRESSES, MAX_PAYLOAD};
+use crate::MAX_PAYLOAD;
 
 macro_rules! plain_data {
     ($($(#[$doc:meta])* struct $name:ident { $($field:ident: $type:ty,)* })*) => {$(
@@ -32,11 +32,32 @@ plain_data! {
     struct Route {
         macs: [u8; 12],
         addresses: Addresses,
+        vlan: u16,
+        unused: u16,
     }
 
-    struct Listener {
-        addresses: [[u8; 4]; MAX_ADDRESSES],
-        port: u32,
+    struct ListenerSettings {
+        first_address: [u8; 4],
+        port: [u8; 2],
+        has_vlans: u16,
+    }
+
+    struct VlanKey {
+        interface: u32,
+        clue: u32,
+        value: [u8; 4],
+    }
+
+    struct SteeredFlow {
+        addresses: Addresses,
+        otherwise: u32,
+    }
+
+    struct Stray {
+        count: u32,
+        queue: u32,
+        destination_mac: [u8; 6],
+        source_mac: [u8; 6],
     }
 
     struct Arrival {
@@ -95,18 +116,6 @@ plain_data! {
         exponents: [[i8; 2]; 2],
         unused: [u8; 6],
         sums: [[u8; packet::MAX_PAYLOAD]; 2],
-    }
-}
-
-impl Listener {
-    pub fn new(addresses: &[Ipv4Addr], port: u16) -> Result<Listener, Error> {
-        if addresses.len() > MAX_ADDRESSES {
-            return Err(Error::TooManyAddresses(addresses.len()));
-        }
-        Ok(Listener {
-            addresses: std::array::from_fn(|i| addresses.get(i).map_or([0; 4], Ipv4Addr::octets)),
-            port: port.to_be().into(),
-        })
     }
 }
 

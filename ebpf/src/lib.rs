@@ -5,10 +5,12 @@
 mod attach;
 mod device;
 mod door;
+mod egress;
 mod error;
 mod intake;
 mod job;
 mod layout;
+mod listener;
 pub mod netlink;
 mod object;
 mod steer;
@@ -17,10 +19,11 @@ mod switchml;
 mod syscall;
 
 pub use attach::Attachment;
-pub use device::{BridgeVlan, Device, Features, Losses, Program, SAFE_MTU};
+pub use device::{BridgeVlan, Device, Features, Losses, Program};
 pub use error::{Error, missed_program};
 pub use intake::Intake;
-pub use steer::Steering;
+pub use listener::Listener;
+pub use steer::{Sighting, Steering, Strays};
 pub use switch::{SwitchProgram, Verdict};
 pub use switchml::SwitchMlProgram;
 

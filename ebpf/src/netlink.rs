@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::net::netlink::GENERIC;
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
@@ -18,6 +18,10 @@ const TYPE_MASK: u16 = 0x3fff;
 const MAX_ANSWER: usize = 32 << 10;
 /// How often a dump starts again because what it lists has changed meanwhile.
 const DUMP_TRIES: usize = 8;
+
+/// Within an error, after its code and the header of the request.
+const ERROR_TEXT: u16 = 1;
+static ON: i32 = 1;
 
 /// One message of an answer.
 struct Message {
@@ -41,6 +45,11 @@ fn send(
 
     let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
     let socket = rustix::net::socket_with(family, SocketType::RAW, flags, protocol)?;
+    for option in [libc::NETLINK_EXT_ACK, libc::NETLINK_CAP_ACK] {
+        let (on, descriptor) = (&raw const ON, socket.as_raw_fd());
+        // SAFETY: the pointer and length describe a static integer.
+        unsafe { libc::setsockopt(descriptor, libc::SOL_NETLINK, option, on.cast(), 4) };
+    }
     rustix::net::send(&socket, &message, SendFlags::empty())?;
     Ok(socket)
 }
@@ -56,14 +65,39 @@ fn receive(socket: &OwnedFd) -> io::Result<Vec<Message>> {
             .get(HEADER_LEN..len)
             .ok_or(io::ErrorKind::UnexpectedEof)?;
         let (kind, flags) = (u16::from_ne_bytes([e, f]), u16::from_ne_bytes([g, h]));
-        if let (ERROR, Some(&code)) = (kind, body.first_chunk()) {
-            return Err(io::Error::from_raw_os_error(-i32::from_ne_bytes(code)));
+        if let (ERROR, Some((&code, details))) = (kind, body.split_first_chunk())
+            && code != [0; 4]
+        {
+            return Err(refusal(-i32::from_ne_bytes(code), details));
         }
         let body = body.to_vec();
         messages.push(Message { kind, flags, body });
         rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
     }
     Ok(messages)
+}
+
+/// It holds the kernel's own words, if there are any.
+fn refusal(code: i32, details: &[u8]) -> io::Error {
+    let error = io::Error::from_raw_os_error(code);
+    match find(details.get(HEADER_LEN..).unwrap_or_default(), &[ERROR_TEXT]) {
+        Some(text) => io::Error::new(
+            error.kind(),
+            String::from_utf8_lossy(text).replace('\0', ""),
+        ),
+        None => error,
+    }
+}
+
+/// Asks for a change to a link.
+pub fn request(kind: u16, head: &[u8], attributes: &[u8]) -> io::Result<()> {
+    receive(&send(
+        None,
+        kind,
+        libc::NLM_F_ACK as u16,
+        [head, attributes],
+    )?)
+    .map(drop)
 }
 
 /// Returns the answer's body, which starts with a head of the same size as `head`.

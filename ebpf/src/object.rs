@@ -1,11 +1,14 @@
 //! The compiled objects, and typed access to their programs and maps.
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use aya::maps::{Map, MapError};
-use aya::programs::{ProgramFd, TestRun, TestRunOptions, Xdp};
+use aya::programs::raw_trace_point::RawTracePointLink;
+use aya::programs::{ProgramFd, RawTracePoint, TestRun, TestRunOptions, Xdp};
 use aya::{Ebpf, EbpfLoader};
+use wiresum_protocol::wire::vlan::TAG_LEN;
 
 use crate::{Error, Verdict};
 
@@ -48,9 +51,29 @@ impl Object {
             .map_err(Error::from_aya)
     }
 
+    /// Loads a program, and attaches it to a tracepoint until the link is dropped.
+    pub fn trace(&mut self, name: &str, point: &str) -> Result<RawTracePointLink, Error> {
+        let program = self.0.program_mut(name).ok_or_else(|| absent(name))?;
+        let program: &mut RawTracePoint = program.try_into().map_err(Error::from_aya)?;
+        (program.load())
+            .and_then(|()| program.attach(point))
+            .and_then(|link| program.take_link(link))
+            .map_err(Error::from_aya)
+    }
+
+    /// The kernel's ids of the device maps that have not been taken.
+    pub fn device_map_ids(&self) -> Result<BTreeSet<u32>, Error> {
+        let infos = self.0.maps().filter_map(|(_, map)| match map {
+            Map::DevMap(map) | Map::DevMapHash(map) => Some(map.info()),
+            _ => None,
+        });
+        let ids = infos.map(|info| info.map(|it| it.id()).map_err(Error::from_aya));
+        ids.collect()
+    }
+
     /// Runs a loaded program on `frame`, sends nothing, and says how long that took.
     pub fn time_frame(&mut self, name: &str, frame: &[u8]) -> Result<(Verdict, Duration), Error> {
-        let mut after = vec![0; frame.len()];
+        let mut after = vec![0; frame.len() + TAG_LEN];
         let options = TestRunOptions {
             data_in: Some(frame),
             data_out: Some(&mut after),

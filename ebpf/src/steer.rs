@@ -1,47 +1,81 @@
-//! The program that feeds a worker's AF_XDP sockets.
+//! The program that feeds a worker's AF_XDP sockets, on one NIC.
 
 use std::net::SocketAddrV4;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use aya::EbpfLoader;
 use aya::maps::{Array, MapData, XskMap};
 use aya::programs::ProgramFd;
 
-use crate::layout::Addresses;
+use crate::layout::{Addresses, SteeredFlow, Stray};
 use crate::object::{self, Object};
 use crate::{Attachment, Error};
 
 pub struct Steering {
     program: ProgramFd,
-    flow: Array<MapData, Addresses>,
+    flow: Array<MapData, SteeredFlow>,
+    stray: Array<MapData, Stray>,
+    strays_seen: u32,
     sockets: XskMap<MapData>,
+}
+
+/// What becomes of a frame of the flow on a queue that has no socket.
+#[derive(Clone, Copy)]
+pub enum Strays {
+    Drop = 1,
+    PassToKernel = 2,
+}
+
+/// Where such a frame came in.
+pub struct Sighting {
+    pub queue: u32,
+    pub own_mac: [u8; 6],
+    pub sender_mac: [u8; 6],
 }
 
 impl Steering {
     /// Loads a program that takes the datagrams from `remote` to `local`.
-    pub fn load(remote: SocketAddrV4, local: SocketAddrV4, queues: u32) -> Result<Steering, Error> {
-        let mut object = Object::open(
-            EbpfLoader::new().map_max_entries("sockets", queues),
-            object::STEER,
-        )?;
+    pub fn load(remote: SocketAddrV4, local: SocketAddrV4) -> Result<Steering, Error> {
+        let mut object = Object::open(&mut EbpfLoader::new(), object::STEER)?;
         let program = object.load("wiresum_steer")?;
         let mut steering = Steering {
             program,
             flow: object.take_map("flow")?,
+            stray: object.take_map("stray")?,
+            strays_seen: 0,
             sockets: object.take_map("sockets")?,
         };
-        steering.follow(remote, local)?;
+        steering.follow(remote, local, Strays::PassToKernel)?;
         Ok(steering)
     }
 
     /// Takes the datagrams from `remote` to `local` from now on, and no others.
-    pub fn follow(&mut self, remote: SocketAddrV4, local: SocketAddrV4) -> Result<(), Error> {
-        let flow = Addresses::new(remote, local);
+    pub fn follow(
+        &mut self,
+        remote: SocketAddrV4,
+        local: SocketAddrV4,
+        strays: Strays,
+    ) -> Result<(), Error> {
+        let flow = SteeredFlow {
+            addresses: Addresses::new(remote, local),
+            otherwise: strays as u32,
+        };
         self.flow.set(0, flow, 0).map_err(Error::from_aya)
     }
 
-    pub fn add_socket(&mut self, queue: u32, socket: RawFd) -> Result<(), Error> {
-        self.sockets.set(queue, socket, 0).map_err(Error::from_aya)
+    /// The latest frame that no socket took, if there has been one since the last call.
+    pub fn take_stray(&mut self) -> Option<Sighting> {
+        let stray = self.stray.get(&0, 0).ok()?;
+        let is_new = std::mem::replace(&mut self.strays_seen, stray.count) != stray.count;
+        is_new.then_some(Sighting {
+            queue: stray.queue,
+            own_mac: stray.destination_mac,
+            sender_mac: stray.source_mac,
+        })
+    }
+
+    pub fn add_socket(&mut self, queue: u32, socket: BorrowedFd) -> Result<(), Error> {
+        (self.sockets.set(queue, socket.as_raw_fd(), 0)).map_err(Error::from_aya)
     }
 
     pub fn attach(&self, name: &str, index: u32) -> Result<Attachment, Error> {

@@ -5,21 +5,24 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use aya::EbpfLoader;
-use aya::maps::{Array, DevMapHash, HashMap, MapData, ProgramArray};
+use aya::maps::{DevMapHash, HashMap, MapData, ProgramArray};
 use aya::programs::ProgramFd;
 use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{Counters, Dataplane, JobSpec, Limits, Peer, Progress};
 use zerocopy::FromZeros;
 
 use crate::door::Doors;
+use crate::egress::EgressCounter;
 use crate::job::{CounterMap, JobProgram, Ways, read_counters};
-use crate::layout::{Addresses, Arrival, Listener, Port, PortKey};
+use crate::layout::{Addresses, Arrival, Port, PortKey};
 use crate::object::{self, Object};
-use crate::{Attachment, Error, MAX_PAYLOAD, missed_program};
+use crate::{Attachment, Error, Listener, MAX_PAYLOAD, missed_program};
 
 const RECEIVE: &str = "wiresum_switch";
 
 pub struct SwitchProgram {
+    pub listener: Listener,
+    egress: EgressCounter,
     /// Kept because making one parses the kernel's BTF, which is slow.
     loader: EbpfLoader<'static>,
     object: Object,
@@ -53,13 +56,14 @@ pub enum Verdict {
 impl SwitchProgram {
     /// Loads the shared programs, to serve `port` on each of `addresses`.
     pub fn load(addresses: &[Ipv4Addr], port: u16) -> Result<SwitchProgram, Error> {
-        let listener = Listener::new(addresses, port)?;
         let mut loader = EbpfLoader::new();
         let mut object = Object::open(&mut loader, object::SWITCH)?;
         let (receive, fan_out) = (object.load(RECEIVE)?, object.load("wiresum_fan_out")?);
-        let mut settings: Array<_, Listener> = object.take_map("listener")?;
-        settings.set(0, listener, 0).map_err(Error::from_aya)?;
+        let mut egress = EgressCounter::attach(&mut object)?;
+        egress.watch(&object.device_map_ids()?)?;
         Ok(SwitchProgram {
+            listener: Listener::new(&mut object, addresses, port)?,
+            egress,
             doors: Doors::new(&mut object, RECEIVE, &receive)?,
             programs: object.take_map("jobs")?,
             interfaces: object.take_map("interfaces")?,
@@ -97,7 +101,7 @@ impl SwitchProgram {
     fn arrival(&self, peer: Peer) -> Result<Arrival, String> {
         let back = Addresses::new(SocketAddrV4::new(peer.local, self.port), peer.remote);
         let arrival = self.arrivals.get(&back, 0);
-        arrival.map_err(|_| missed_program(*peer.remote.ip()))
+        arrival.map_err(|_| missed_program(peer))
     }
 
     fn try_install(&mut self, job: &JobSpec, ways: &Ways) -> Result<(), Error> {
@@ -107,6 +111,7 @@ impl SwitchProgram {
             ports: Vec::new(),
         };
         let installed = self.jobs.entry(job.key.id).or_insert(installed);
+        self.egress.watch(&installed.job.device_maps)?;
         for (interface, port) in ports_of(&ways.down) {
             let key = PortKey {
                 token: job.key.token.0,
@@ -177,6 +182,7 @@ impl Dataplane for SwitchProgram {
         for key in &installed.ports {
             let _ = self.ports.remove(key);
         }
+        self.egress.forget(&installed.job.device_maps);
         self.retired += installed.job.counters();
     }
 

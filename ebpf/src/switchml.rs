@@ -12,14 +12,16 @@ use wiresum_protocol::{JobId, RankSet};
 use zerocopy::FromZeros;
 
 use crate::door::Doors;
+use crate::egress::EgressCounter;
 use crate::job::{CounterMap, read_counters};
-use crate::layout::{Listener, PoolSettings, PoolSlot, PoolWays};
+use crate::layout::{PoolSettings, PoolSlot, PoolWays};
 use crate::object::{self, Object};
-use crate::{Attachment, Error, Verdict};
+use crate::{Attachment, Error, Listener, Verdict};
 
 const RECEIVE: &str = "wiresum_switchml";
 
 pub struct SwitchMlProgram {
+    pub listener: Listener,
     /// Kept because making one parses the kernel's BTF, which is slow.
     loader: EbpfLoader<'static>,
     object: Object,
@@ -35,13 +37,11 @@ pub struct SwitchMlProgram {
 impl SwitchMlProgram {
     /// Loads the program that serves `port` on each of `addresses`.
     pub fn load(addresses: &[Ipv4Addr], port: u16) -> Result<SwitchMlProgram, Error> {
-        let listener = Listener::new(addresses, port)?;
         let mut loader = EbpfLoader::new();
         let mut object = Object::open(&mut loader, object::SWITCHML)?;
         let receive = object.load(RECEIVE)?;
-        let mut settings: Array<_, Listener> = object.take_map("listener")?;
-        settings.set(0, listener, 0).map_err(Error::from_aya)?;
         Ok(SwitchMlProgram {
+            listener: Listener::new(&mut object, addresses, port)?,
             doors: Doors::new(&mut object, RECEIVE, &receive)?,
             programs: object.take_map("session")?,
             counters: object.take_map("counters")?,
@@ -76,6 +76,7 @@ impl SwitchMlProgram {
 }
 
 struct Pool {
+    _egress: EgressCounter,
     program: ProgramFd,
     fan_out: ProgramFd,
     ranks: u16,
@@ -102,6 +103,8 @@ impl Pool {
             object.load("wiresum_pool")?,
             object.load("wiresum_pool_fan_out")?,
         );
+        let mut egress = EgressCounter::attach(&mut object)?;
+        egress.watch(&object.device_map_ids()?)?;
         let mut settings_map: Array<_, PoolSettings> = object.take_map("settings")?;
         settings_map.set(0, settings, 0).map_err(Error::from_aya)?;
         let mut by_index: DevMapHash<_> = object.take_map("interfaces")?;
@@ -117,6 +120,7 @@ impl Pool {
                 .map_err(Error::from_aya)?;
         }
         Ok(Pool {
+            _egress: egress,
             program,
             fan_out,
             ranks: job.shape.ranks,

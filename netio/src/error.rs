@@ -14,10 +14,9 @@ pub enum Error {
     NoSuchInterface(String),
     #[error("{0} is down; bring it up with `ip link set {0} up`")]
     InterfaceDown(String),
-    #[error(
-        "{0} is a bond, and AF_XDP gets no frames through one; use an interface outside it, or the udp engine and transport"
-    )]
-    Bond(String),
+    /// A NIC as it is set now, with the cure.
+    #[error("{0}")]
+    Unfit(String),
     #[error(
         "{0} has two VLAN tags, an 802.1ad tag, or its parent in another namespace, so XDP cannot serve it; use the udp engine and transport"
     )]
@@ -26,13 +25,9 @@ pub enum Error {
     NoSuchAddress(Ipv4Addr),
     #[error("the switch is on this host, where AF_XDP cannot reach it; use the udp transport")]
     SwitchIsLocal,
-    #[error(
-        "the switch's replies do not arrive untagged on {0}; name the right interface with --iface"
-    )]
+    #[error("the switch's replies come on another interface than {0}; name that one with --iface")]
     WrongInterface(String),
-    #[error(
-        "cannot open an AF_XDP socket on queue {queue} of {interface} (it needs CAP_NET_RAW, and a queue that no other process holds): {cause}"
-    )]
+    #[error("cannot open an AF_XDP socket on queue {queue} of {interface}: {cause}")]
     AfXdp {
         interface: String,
         queue: u32,

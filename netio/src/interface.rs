@@ -86,17 +86,6 @@ impl Interface {
         Ok(std::array::from_fn(|i| bytes[i].to_ne_bytes()[0]))
     }
 
-    /// Where netlink is forbidden it cannot tell, and lets the interface pass.
-    pub(crate) fn check_for_afxdp(&self) -> Result<(), Error> {
-        refuse_bond(&self.name, &self.device().unwrap_or_default())
-    }
-
-    /// Whether it is still there, under any name.
-    pub fn exists(&self) -> bool {
-        control_socket().and_then(|socket| netdevice::index_to_name(socket, self.index))
-            != Err(rustix::io::Errno::NODEV)
-    }
-
     pub fn by_address(address: Ipv4Addr) -> Result<Interface, Error> {
         let holder = local_addresses()?
             .into_iter()
@@ -153,28 +142,4 @@ pub fn local_addresses() -> Result<Vec<(String, Ipv4Addr)>, Error> {
         IpAddr::V6(_) => None,
     });
     Ok(pairs.collect())
-}
-
-/// A bond takes an XDP program, but frames arrive on its members, which a socket bound to the bond
-/// never sees.
-pub fn refuse_bond(name: &str, device: &Device) -> Result<(), Error> {
-    match device.kind.as_deref() {
-        Some("bond") => Err(Error::Bond(name.to_owned())),
-        _ => Ok(()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_bond_is_refused_by_its_kind_and_not_by_its_name() {
-        let mut device = Interface::by_name("lo").unwrap().device().unwrap();
-        assert!(device.is_up && device.is_loopback);
-        refuse_bond("bond0", &device).unwrap();
-        device.kind = Some("bond".to_owned());
-        let refusal = refuse_bond("uplink", &device).unwrap_err();
-        assert!(refusal.to_string().contains("uplink is a bond"));
-    }
 }

@@ -2,6 +2,7 @@
 //!
 //! This crate serves the rest of the workspace; its items are not a stable interface.
 
+mod attach;
 mod burst;
 mod cpu;
 pub mod dpdk;
@@ -18,12 +19,13 @@ mod socket;
 mod topology;
 mod xsk;
 
+pub use attach::Attached;
 pub use burst::Inbox;
 pub use cpu::{allowed_cpus, pin_to_cpu};
 pub use error::Error;
 pub use frames::{FramePorts, FrameSender};
 pub use idle::{Idler, sleep_until_readable};
-pub use interface::{Interface, local_addresses, refuse_bond};
+pub use interface::{Interface, local_addresses};
 pub use key::read_key;
 pub use nic::{Nic, XdpUse, ZeroCopy};
 pub use port::{AfXdpPort, Port, RocePort, UdpPort};

@@ -50,7 +50,7 @@ fn a_switch_with_gro_can_stop_amid_traffic_on_veth_in_the_guest() {
         pin_to_cpu(cpus[cpus.len() - 1]).unwrap();
         let (addresses, port) = ([*address.ip()], address.port());
         let index = Interface::by_name("port0").unwrap().index;
-        let intake = Intake::load(&addresses, port, 1)?;
+        let intake = Intake::load(&addresses, port)?;
         let mut switch = SwitchProgram::load(&addresses, port)?;
         for stop in 0..STOPS {
             let _attached = match stop % 2 {

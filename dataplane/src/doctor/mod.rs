@@ -10,7 +10,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use rustix::net::{AddressFamily, SocketType, socket};
 use serde::Serialize;
-use wiresum_ebpf::{Error as XdpError, Intake, SAFE_MTU, Steering, SwitchProgram};
+use wiresum_ebpf::{Error as XdpError, Intake, Steering, SwitchProgram};
 use wiresum_netio::{Error as PortError, Interface, dpdk, local_addresses};
 
 use crate::{Carrier, Combination, Engine, Error, Protocol};
@@ -21,8 +21,6 @@ const AMPLE_RMEM: u64 = 8 << 20;
 /// What the sockets lock for each receive queue, at a standard MTU.
 const ENGINE_LOCKS: u64 = 8 << 20;
 const TRANSPORT_LOCKS: u64 = 5 << 20;
-/// No driver takes XDP on frames that do not fit a page.
-const PAGE_OVERHEAD: u32 = 590;
 
 /// It serialises to JSON, and displays as text.
 #[derive(Debug, Serialize)]
@@ -117,7 +115,7 @@ pub fn examine(interface: Option<&str>) -> Result<Examination, Error> {
         nic: interface.and(interfaces.first()),
     };
     let nowhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
-    let (intake, steering) = (Intake::load(&[], 0, 1), Steering::load(nowhere, nowhere, 1));
+    let (intake, steering) = (Intake::load(&[], 0), Steering::load(nowhere, nowhere));
     let engines = [
         ("udp", patient.udp()),
         ("xdp", patient.xdp(SwitchProgram::load(&[], 0).map(drop))),
@@ -228,7 +226,6 @@ impl Patient<'_> {
             ));
         }
         if let Some(nic) = self.nic {
-            verdict.require(wiresum_netio::refuse_bond(&nic.name, &nic.device));
             if verdict.ready && nic.zero_copy == Some(false) {
                 verdict.advise("the driver has no zero-copy, so each frame is copied");
             }
@@ -258,7 +255,7 @@ impl Patient<'_> {
 
 /// Foresees what the driver would say to a program.
 fn check_attaching(nic: &Nic, verdict: &mut Verdict) {
-    let (interface, mtu) = (nic.name.clone(), nic.mtu);
+    let interface = nic.name.clone();
     if let program @ Some(_) = nic.device.program.clone() {
         let interface = interface.clone();
         verdict.refuse(XdpError::Occupied { interface, program });
@@ -272,12 +269,5 @@ fn check_attaching(nic: &Nic, verdict: &mut Verdict) {
     // Some drivers announce redirection only while they have a program.
     if nic.xdp_redirect == Some(false) {
         verdict.advise("the driver does not announce XDP redirect, which this needs");
-    }
-    if mtu + PAGE_OVERHEAD > rustix::param::page_size() as u32 {
-        verdict.refuse(XdpError::Mtu { interface, mtu });
-    } else if mtu > SAFE_MTU {
-        verdict.advise(format!(
-            "some drivers refuse XDP at an MTU of {mtu}; then set it to {SAFE_MTU}"
-        ));
     }
 }

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use wiresum_ebpf::Listener;
 use wiresum_netio::{Interface, Topology};
 use wiresum_protocol::wire::frame::Flow;
 use wiresum_protocol::wire::vlan::{Subnet, Vlan, arrival_vlan};
@@ -100,6 +101,20 @@ impl AddressTable {
             *latest = new;
             self.shared.version.fetch_add(1, Ordering::Release);
         }
+    }
+
+    /// Brings an XDP program up to date too. `hooks` gives the interfaces that have it for a port.
+    pub fn tell(
+        &self,
+        listener: &Listener,
+        hooks: impl Fn(u32) -> Vec<u32>,
+    ) -> Result<(), wiresum_ebpf::Error> {
+        let Addresses { local, subnets } = self.shared.latest().clone();
+        let ports = self.shared.ports.iter().zip(&subnets);
+        let known = ports.filter_map(|(index, subnets)| index.zip(subnets.as_deref()));
+        let each = known
+            .flat_map(|(port, subnets)| hooks(port).into_iter().map(move |hook| (hook, subnets)));
+        listener.update(&local, &Vec::from_iter(each))
     }
 
     #[inline]

@@ -7,22 +7,27 @@ use std::net::UdpSocket;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use wiresum_netio::{FrameSender, XskSet, allowed_cpus};
-use wiresum_protocol::switch::{Limits, Peer, Tables};
+use wiresum_netio::{FrameSender, Topology, XskSet, allowed_cpus};
+use wiresum_protocol::switch::{Counters, Limits, Peer, Tables};
 use wiresum_protocol::wire::roce;
+use wiresum_protocol::wire::status::PortStatus;
 
 use super::addresses::AddressTable;
 use super::framed::{Framed, Host};
-use super::monitor::Holding;
+use super::monitor::{Ports, Warning};
 use super::plane::Plane;
 use super::roce::{QueuePairs, max_payload};
-use super::udp::Socket;
-use super::{Started, interfaces};
+use super::udp::{Socket, SocketLosses};
+use super::{Started, xdp_ports};
 use crate::serve::Poller;
-use crate::{Config, Error};
+use crate::{Config, Error, Protocol};
 
 pub fn start(config: &Config) -> Result<Started, Error> {
-    let (socket, interfaces) = (Socket::bind(config)?, interfaces(config)?);
+    let (socket, network) = (
+        Socket::bind(config)?,
+        Topology::read().map_err(Error::device)?,
+    );
+    let interfaces = xdp_ports(config, &network)?;
     let address = socket.address();
     let mut addresses = AddressTable::read(*address.ip(), interfaces.iter().map(Some))?;
     let cpus: Vec<_> = match config.pin {
@@ -33,19 +38,22 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     let roce = QueuePairs::of(config, &damaged);
     // Beside RoCE's frames there are only heartbeats and status, which the socket serves.
     let port = roce.as_ref().map_or(address.port(), |_| roce::UDP_PORT);
-    let set = XskSet::open(&interfaces, &addresses.current().local, port, cpus.len())
+    let mut set = XskSet::open(&interfaces, &addresses.current().local, port, cpus.len())
         .map_err(Error::device)?;
-    tracing::info!(
-        "receive queues: {}; with zero-copy and busy polling: {}; threads: {}",
-        set.queues,
-        set.zero_copy,
-        set.shares.len()
-    );
+    let shares = std::mem::take(&mut set.shares);
+    for port in set.status() {
+        let (queues, threads) = (port.queue_frames.len(), shares.len());
+        tracing::info!(
+            "serving {} in {} mode; receive queues: {queues}; threads: {threads}",
+            port.name,
+            port.mode
+        );
+    }
     let tables = Tables::speaking(
         config.protocol,
         Limits {
             engine: "afxdp",
-            max_payload: max_payload(config.protocol, set.mtu),
+            max_payload: max_payload(config.protocol, XskSet::MAX_MTU),
             queue_bytes: Limits::RING_BYTES,
             queue_frames: usize::MAX,
         },
@@ -56,9 +64,10 @@ pub fn start(config: &Config) -> Result<Started, Error> {
             .map_err(|source| Error::Listen { address, source })?,
         damaged,
     });
+    let losses = socket.losses();
     // The socket's thread comes first, so that the control plane's clock holds no queue up.
     let mut pollers = vec![Poller::new(socket, None, None)];
-    for (ports, cpu) in set.shares.into_iter().zip(cpus) {
+    for (ports, cpu) in shares.into_iter().zip(cpus) {
         let wire = Framed {
             ports,
             host: Arc::clone(&kernel),
@@ -79,8 +88,52 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         }),
         pollers,
         interfaces,
-        ports: Box::new(Holding(addresses, set.attachments)),
+        ports: Box::new(AfXdpPorts {
+            set,
+            addresses,
+            protocol: config.protocol,
+            socket: losses,
+            warning: Warning::default(),
+        }),
     })
+}
+
+struct AfXdpPorts {
+    set: XskSet,
+    addresses: AddressTable,
+    protocol: Protocol,
+    socket: SocketLosses,
+    warning: Warning,
+}
+
+impl Ports for AfXdpPorts {
+    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
+        // The threads must know an address before the program gives them its frames.
+        self.addresses.follow(network);
+        let sockets = self.set.follow(network);
+        let program = self.addresses.tell(self.set.listener(), |port| {
+            network.members(port).map(|it| it.index).collect()
+        });
+        self.warning
+            .update(sockets.and(program.map_err(Into::into)));
+        Ok(())
+    }
+
+    fn narrow(&self, limits: &mut Limits) {
+        if let Some(mtu) = self.set.mtu() {
+            limits.max_payload = max_payload(self.protocol, mtu);
+        }
+    }
+
+    fn losses(&self) -> Counters {
+        let mut losses = self.set.losses();
+        losses += self.socket.read();
+        losses
+    }
+
+    fn status(&self) -> Vec<PortStatus> {
+        self.set.status()
+    }
 }
 
 struct Kernel {

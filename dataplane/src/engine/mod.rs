@@ -14,7 +14,7 @@ mod xdp;
 use std::collections::BTreeSet;
 use std::net::SocketAddrV4;
 
-use wiresum_netio::Interface;
+use wiresum_netio::{Interface, Topology};
 use wiresum_protocol::switch::Dataplane;
 
 use self::monitor::Ports;
@@ -64,4 +64,16 @@ fn interfaces(config: &Config) -> Result<Vec<Interface>, Error> {
         .into_iter()
         .map(|name| Interface::by_name(name).map_err(Error::device))
         .collect()
+}
+
+/// Where XDP meets the frames of those: on what a VLAN is on.
+fn xdp_ports(config: &Config, network: &Topology) -> Result<Vec<Interface>, Error> {
+    let mut ports = Vec::new();
+    for interface in interfaces(config)? {
+        let (port, _) = network.port_below(&interface).map_err(Error::device)?;
+        if !ports.contains(&port) {
+            ports.push(port);
+        }
+    }
+    Ok(ports)
 }

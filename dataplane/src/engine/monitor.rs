@@ -27,6 +27,9 @@ pub trait Ports: Send {
     /// An error ends the switch.
     fn follow(&mut self, network: &Topology) -> Result<(), Error>;
 
+    /// Lowers what the engine can take to what its NICs can.
+    fn narrow(&self, _: &mut Limits) {}
+
     /// What has been lost since the start, but for the counters of the kernel's interfaces.
     fn losses(&self) -> Counters;
 
@@ -62,6 +65,20 @@ impl<T: Send> Ports for Holding<T> {
 
     fn status(&self) -> Vec<PortStatus> {
         Vec::new()
+    }
+}
+
+/// A fault that the switch outlives. It is logged when it appears, not each time that it is seen.
+#[derive(Default)]
+pub struct Warning(Option<String>);
+
+impl Warning {
+    pub fn update(&mut self, outcome: Result<(), impl ToString>) {
+        let fault = outcome.err().map(|fault| fault.to_string());
+        if let Some(news) = fault.as_ref().filter(|_| fault != self.0) {
+            tracing::warn!("{news}");
+        }
+        self.0 = fault;
     }
 }
 
@@ -129,14 +146,16 @@ pub struct Monitor {
     /// `None` where netlink is forbidden. Only the `udp` engine starts there.
     changes: Option<Changes>,
     due: Instant,
+    /// The engine's own.
+    limits: Limits,
     /// What each NIC had lost at the last reading, and all of them since the first.
     nic_readings: BTreeMap<u32, Losses>,
     nic_losses: Counters,
     readings: Arc<Mutex<Readings>>,
 }
 
-#[derive(Default)]
 struct Readings {
+    limits: Limits,
     losses: Counters,
     ports: Vec<PortStatus>,
     /// The host's addresses, and when the engine last caught up with a change.
@@ -152,7 +171,16 @@ impl Monitor {
         ports: Box<dyn Ports>,
         plane: Box<dyn Dataplane + Send>,
     ) -> Result<(Monitor, Box<dyn Dataplane + Send>), Error> {
+        let limits = plane.limits();
+        let readings = Readings {
+            limits,
+            losses: Counters::default(),
+            ports: Vec::new(),
+            addresses: Vec::new(),
+            changed: None,
+        };
         let mut monitor = Monitor {
+            limits,
             listen,
             interfaces,
             ports,
@@ -160,7 +188,7 @@ impl Monitor {
             due: Instant::now(),
             nic_readings: BTreeMap::new(),
             nic_losses: Counters::default(),
-            readings: Arc::default(),
+            readings: Arc::new(Mutex::new(readings)),
         };
         monitor.poll()?;
         let readings = Arc::clone(&monitor.readings);
@@ -208,9 +236,11 @@ impl Monitor {
         }
         let (mut losses, ports) = (self.ports.losses(), self.ports.status());
         losses += self.nic_losses;
+        let mut limits = self.limits;
+        self.ports.narrow(&mut limits);
         let earlier = {
             let mut readings = lock(&self.readings);
-            readings.losses = losses;
+            (readings.limits, readings.losses) = (limits, losses);
             std::mem::replace(&mut readings.ports, ports.clone())
         };
         for port in &ports {
@@ -258,7 +288,7 @@ struct Monitored {
 
 impl Dataplane for Monitored {
     fn limits(&self) -> Limits {
-        self.plane.limits()
+        lock(&self.readings).limits
     }
 
     fn check_path(&self, peer: Peer) -> Result<(), String> {

@@ -28,7 +28,7 @@ impl Dataplane for Plane {
             return Err("it speaks roce; give --protocol roce --transport afxdp".to_owned());
         }
         match peer.link.is_none() && self.frames_only {
-            true => Err(wiresum_ebpf::missed_program(*peer.remote.ip())),
+            true => Err(wiresum_ebpf::missed_program(peer)),
             false => Ok(()),
         }
     }

@@ -1,21 +1,36 @@
 //! The `xdp` engine: adding, resending and fan-out in the kernel. The socket sees only control.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
 
-use wiresum_ebpf::{Attachment, MAX_INTERFACES, SwitchMlProgram, SwitchProgram};
-use wiresum_protocol::switch::Dataplane;
+use wiresum_ebpf::{Attachment, Device, Listener, MAX_INTERFACES, SwitchMlProgram, SwitchProgram};
+use wiresum_netio::{Attached, Interface, Nic, Topology, XdpUse};
+use wiresum_protocol::switch::{Counters, Dataplane, Limits};
+use wiresum_protocol::wire::payload_for_mtu;
+use wiresum_protocol::wire::status::PortStatus;
 
 use super::addresses::AddressTable;
-use super::monitor::Holding;
-use super::udp::Socket;
-use super::{Started, interfaces};
+use super::monitor::{Ports, Warning, port_status};
+use super::udp::{Socket, SocketLosses};
+use super::{Started, xdp_ports};
 use crate::serve::Poller;
 use crate::{Config, Error, Protocol};
 
+/// Nothing announces that an interrupt has moved or a ring has changed, so NICs are read this often.
+const NIC_CHECK: Duration = Duration::from_secs(10);
+
 pub fn start(config: &Config) -> Result<Started, Error> {
     match config.protocol {
-        Protocol::SwitchMl => start_with(config, SwitchMlProgram::load, SwitchMlProgram::attach),
-        _ => start_with(config, SwitchProgram::load, SwitchProgram::attach),
+        Protocol::SwitchMl => start_with(
+            config,
+            SwitchMlProgram::load,
+            SwitchMlProgram::attach,
+            |it| &it.listener,
+        ),
+        _ => start_with(config, SwitchProgram::load, SwitchProgram::attach, |it| {
+            &it.listener
+        }),
     }
 }
 
@@ -23,8 +38,13 @@ fn start_with<P: Dataplane + Send + 'static>(
     config: &Config,
     load: fn(&[Ipv4Addr], u16) -> Result<P, wiresum_ebpf::Error>,
     attach: fn(&mut P, &str, u32) -> Result<Attachment, wiresum_ebpf::Error>,
+    listener: fn(&P) -> &Listener,
 ) -> Result<Started, Error> {
-    let (socket, interfaces) = (Socket::bind(config)?, interfaces(config)?);
+    let (socket, network) = (
+        Socket::bind(config)?,
+        Topology::read().map_err(Error::device)?,
+    );
+    let interfaces = xdp_ports(config, &network)?;
     if interfaces.len() > MAX_INTERFACES {
         return Err(Error::Device(format!(
             "the xdp engine serves up to {MAX_INTERFACES} interfaces, not {}",
@@ -34,18 +54,117 @@ fn start_with<P: Dataplane + Send + 'static>(
     let address = socket.address();
     let mut addresses = AddressTable::read(*address.ip(), interfaces.iter().map(Some))?;
     let mut program = load(&addresses.current().local, address.port()).map_err(Error::device)?;
-    let attachments = interfaces
-        .iter()
-        .map(|interface| attach(&mut program, &interface.name, interface.index));
-    let attachments: Vec<_> = attachments
-        .collect::<Result<_, _>>()
-        .map_err(Error::device)?;
+    // A bond passes its program on to its members, and sends on the active one.
+    let attached = interfaces.iter().map(|port| {
+        let attach = |name: &str, index| attach(&mut program, name, index);
+        Attached::new(port, &network.nics_below(port)?, XdpUse::Redirect, attach)
+    });
+    let ports = XdpPorts {
+        _attached: attached.collect::<Result<_, _>>().map_err(Error::device)?,
+        interfaces: interfaces.clone(),
+        addresses,
+        listener: listener(&program).clone(),
+        socket: socket.losses(),
+        nics: BTreeMap::new(),
+        warning: Warning::default(),
+    };
     Ok(Started {
         address,
         mac: None,
         plane: Box::new(program),
         pollers: vec![Poller::new(socket, None, None)],
         interfaces,
-        ports: Box::new(Holding(addresses, attachments)),
+        ports: Box::new(ports),
     })
+}
+
+struct XdpPorts {
+    _attached: Vec<Attached>,
+    interfaces: Vec<Interface>,
+    addresses: AddressTable,
+    listener: Listener,
+    socket: SocketLosses,
+    /// By index.
+    nics: BTreeMap<u32, Examined>,
+    warning: Warning,
+}
+
+struct Examined {
+    nic: Nic,
+    status: PortStatus,
+    at: Instant,
+    warning: Warning,
+}
+
+impl Examined {
+    /// `None` for a NIC that has gone meanwhile.
+    fn update(earlier: Option<Examined>, device: &Device) -> Option<Examined> {
+        let status = port_status(device, "native");
+        let mut warning = match earlier {
+            Some(same) if same.status == status && same.at.elapsed() < NIC_CHECK => {
+                return Some(same);
+            }
+            earlier => earlier.map(|it| it.warning).unwrap_or_default(),
+        };
+        let nic = Nic::read(&device.into()).ok()?;
+        warning.update(
+            nic.check(XdpUse::Redirect)
+                .and_then(|()| check_veth_peer(device)),
+        );
+        Some(Examined {
+            nic,
+            status,
+            at: Instant::now(),
+            warning,
+        })
+    }
+}
+
+/// It is no reason to refuse, as the other end may be set up later.
+fn check_veth_peer(device: &Device) -> Result<(), String> {
+    let features = || Device::read(device.index).ok()?.features;
+    match device.is_a("veth") && features().is_some_and(|it| !it.takes_redirects) {
+        false => Ok(()),
+        true => Err(format!(
+            "the other end of the veth {} takes no frames from XDP; run `ethtool -K PEER gro on` there",
+            device.name
+        )),
+    }
+}
+
+impl Ports for XdpPorts {
+    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
+        self.addresses.follow(network);
+        self.warning
+            .update(self.addresses.tell(&self.listener, |port| vec![port]));
+        let mut earlier = std::mem::take(&mut self.nics);
+        for device in self
+            .interfaces
+            .iter()
+            .flat_map(|port| network.members(port.index))
+        {
+            let examined = Examined::update(earlier.remove(&device.index), device);
+            self.nics.extend(examined.map(|it| (device.index, it)));
+        }
+        Ok(())
+    }
+
+    /// Nothing drains a transmit ring until the driver's poll ends, so it must hold all the sums
+    /// that a job can have in flight.
+    fn narrow(&self, limits: &mut Limits) {
+        let nics = || self.nics.values().map(|it| &it.nic);
+        let mtu = nics().map(Nic::single_buffer_mtu).max();
+        let payload = mtu.map_or(usize::MAX, |mtu| payload_for_mtu(mtu as usize));
+        limits.max_payload = payload.min(limits.max_payload.into()) as u16;
+        let frames = nics().filter_map(Nic::xdp_send_frames).min();
+        limits.queue_frames = frames.map_or(usize::MAX, |frames| frames as usize);
+    }
+
+    fn losses(&self) -> Counters {
+        self.socket.read()
+    }
+
+    fn status(&self) -> Vec<PortStatus> {
+        self.nics.values().map(|it| it.status.clone()).collect()
+    }
 }

@@ -1,36 +1,38 @@
 //! The `afxdp` transport: frames go to and from the driver, past the kernel's network stack.
 
 use std::net::SocketAddrV4;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
 
-use wiresum_ebpf::{Attachment, MAX_PAYLOAD, Steering};
+use wiresum_ebpf::{MAX_PAYLOAD, Sighting};
 use wiresum_protocol::client::Outbox;
 use wiresum_protocol::wire::data::HEADER_LEN;
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan};
 
+use super::reply_queues::ReplyQueues;
 use super::udp::ANYWHERE;
 use super::{Port, UdpPort};
-use crate::xsk::{Room, Xsk};
-use crate::{Error, Interface, local_addresses};
+use crate::{Error, Interface, Topology};
 
 /// The ring of a veth, the smallest that is likely on the way in.
 const CAPACITY: usize = 256;
-const ROOM: Room = Room {
-    receive: 1024,
-    send: 256,
-    longest: Xsk::MAX_FRAME,
-};
+/// After a silence this long, replies may have gone to a queue that has no socket.
+const QUIET: Duration = Duration::from_millis(1);
 
 pub struct AfXdpPort {
-    _attachment: Attachment,
-    pub(super) steering: Steering,
-    /// A NIC picks the receive queue by a hash, so each has a socket. The first also sends.
-    queues: Vec<Xsk>,
-    /// Holds our UDP port, and sends until the first reply has shown the next hop's MAC address.
-    /// That leaves routing and ARP to the kernel.
+    pub(super) queues: ReplyQueues,
+    /// Holds our UDP port and takes the replies that find no socket. It also sends until the first
+    /// reply has shown the next hop's MAC address, which leaves routing and ARP to the kernel.
     kernel: UdpPort,
     pub(super) to_switch: Option<Flow>,
+    switch: SocketAddrV4,
     interface: Interface,
+    vlan: Vlan,
+    /// When to look for such replies, if none comes to a socket before.
+    next_look: Option<Instant>,
+    pub(super) failure: Option<Error>,
+    /// Opening a socket has failed, and is not tried again.
+    is_stuck: bool,
 }
 
 impl AfXdpPort {
@@ -43,8 +45,8 @@ impl AfXdpPort {
         switch: SocketAddrV4,
         interface: Option<&str>,
     ) -> Result<AfXdpPort, Error> {
-        if switch.ip().is_loopback() || local_addresses()?.iter().any(|(_, own)| own == switch.ip())
-        {
+        let network = Topology::read()?;
+        if switch.ip().is_loopback() || network.addresses().any(|(_, own)| own == *switch.ip()) {
             return Err(Error::SwitchIsLocal);
         }
         let kernel = UdpPort::open_from(local, switch, interface)?;
@@ -52,53 +54,112 @@ impl AfXdpPort {
             Some(name) => Interface::by_name(name)?,
             None => Interface::by_address(*kernel.local_address().ip())?,
         };
-        interface.check_for_afxdp()?;
-        let count = interface.receive_queues();
-        let mut steering = Steering::load(switch, kernel.local_address(), count)?;
-        let attachment = steering.attach(&interface.name, interface.index)?;
-        let mut queues = Vec::new();
-        for queue in 0..count {
-            let socket = Xsk::bind(&interface, queue, ROOM)?;
-            steering.add_socket(queue, socket.as_fd().as_raw_fd())?;
-            queues.push(socket);
-        }
+        let (port, vlan) = network.port_below(&interface)?;
+        let flow = [switch, kernel.local_address()];
         Ok(AfXdpPort {
-            _attachment: attachment,
-            steering,
-            queues,
+            queues: ReplyQueues::open(&network, &port, flow, kernel.sources()[0])?,
             kernel,
             to_switch: None,
+            switch,
             interface,
+            vlan,
+            next_look: None,
+            failure: None,
+            is_stuck: false,
         })
     }
 
+    /// Without a socket that can send, the frame is lost.
     #[inline]
     pub(super) fn send_frame(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        // Each datagram brings one reply, on a queue that we cannot foresee.
-        self.queues.iter_mut().for_each(|queue| queue.expect(1));
-        self.queues[0].send_with(len, fill);
+        let ReplyQueues {
+            sockets, sender, ..
+        } = &mut self.queues;
+        // Each datagram brings one reply.
+        sockets.iter_mut().for_each(|socket| socket.expect(1));
+        if let Some(sender) = *sender {
+            let vlan = self.vlan;
+            sockets[sender].send_with(vlan.frame_len(len), |frame| vlan.write(frame, fill));
+        }
     }
 
     /// Shows `visit` some waiting frames, each whole and then split. Returns false if there were none.
     #[inline]
     pub(super) fn receive_frames(&mut self, mut visit: impl FnMut(&[u8], &Flow, &[u8])) -> bool {
-        let mut count = 0;
-        for queue in &mut self.queues {
-            count += queue.receive(|frame| {
+        let mut total = 0;
+        for socket in &mut self.queues.sockets {
+            let count = socket.receive(|frame| {
                 if let Some((flow, datagram)) = Flow::parse(frame) {
                     self.to_switch.get_or_insert_with(|| flow.reversed());
                     visit(frame, &flow, datagram);
                 }
             });
+            if count == 0 {
+                socket.drive();
+            }
+            total += count;
         }
-        count > 0
+        if total > 0 {
+            self.next_look = None;
+        }
+        total > 0
+    }
+
+    /// Shows `visit` the datagrams that the kernel has got in the sockets' place, now and then.
+    #[inline]
+    pub(super) fn receive_strays(&mut self, visit: impl FnMut(&[u8])) -> bool {
+        let now = Instant::now();
+        let uses_kernel = self.to_switch.is_none() || self.queues.sender.is_none();
+        (uses_kernel || now >= *self.next_look.get_or_insert(now + QUIET)) && self.look(now, visit)
+    }
+
+    #[cold]
+    fn look(&mut self, now: Instant, visit: impl FnMut(&[u8])) -> bool {
+        // The program notes a stray before the kernel gets it, so the datagram is read first.
+        let received = self.kernel.receive(visit);
+        self.next_look = Some(if received { now } else { now + QUIET });
+        if self.is_stuck {
+            return received;
+        }
+        match self.queues.catch_up(now) {
+            Ok(Some(stray)) => self.to_switch = self.to_switch.or(Some(self.way_back(&stray))),
+            Ok(None) if received && self.to_switch.is_none() => {
+                self.failure = Some(Error::WrongInterface(self.interface.name.clone()));
+            }
+            Ok(None) => {}
+            Err(error) => {
+                if self.to_switch.is_some() {
+                    tracing::warn!("replies now come through the kernel: {error}");
+                }
+                (self.failure, self.is_stuck) = (Some(error), true);
+            }
+        }
+        received
+    }
+
+    fn way_back(&self, reply: &Sighting) -> Flow {
+        Flow {
+            source: Station {
+                mac: reply.own_mac,
+                address: self.kernel.local_address(),
+            },
+            destination: Station {
+                mac: reply.sender_mac,
+                address: self.switch,
+            },
+            vlan: self.vlan,
+        }
     }
 }
 
 impl Outbox for AfXdpPort {
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let Some(flow) = self.to_switch else {
+        let (Some(flow), Some(_)) = (self.to_switch, self.queues.sender) else {
+            self.queues
+                .sockets
+                .iter_mut()
+                .for_each(|socket| socket.expect(1));
             return self.kernel.send_with(len, fill);
         };
         self.send_frame(HEADERS_LEN + len, |frame| {
@@ -112,16 +173,19 @@ impl Outbox for AfXdpPort {
 impl Port for AfXdpPort {
     #[inline]
     fn flush(&mut self) {
-        self.queues[0].flush();
+        if let Some(sender) = self.queues.sender {
+            self.queues.sockets[sender].flush();
+        }
     }
 
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
-        self.receive_frames(|_, _, datagram| visit(datagram))
+        self.receive_frames(|_, _, datagram| visit(datagram)) || self.receive_strays(visit)
     }
 
     fn mtu(&self) -> usize {
-        self.kernel.mtu().min(IP_UDP_LEN + HEADER_LEN + MAX_PAYLOAD)
+        let longest = IP_UDP_LEN + HEADER_LEN + MAX_PAYLOAD;
+        self.kernel.mtu().min(self.queues.mtu()).min(longest)
     }
 
     fn capacity(&self) -> usize {
@@ -129,13 +193,10 @@ impl Port for AfXdpPort {
     }
 
     fn sources(&self) -> Vec<BorrowedFd<'_>> {
-        self.queues.iter().map(AsFd::as_fd).collect()
+        vec![self.queues.source()]
     }
 
     fn check(&mut self) -> Result<(), Error> {
-        match self.to_switch.is_none() && self.kernel.receive(|_| ()) {
-            true => Err(Error::WrongInterface(self.interface.name.clone())),
-            false => Ok(()),
-        }
+        self.failure.take().map_or(Ok(()), Err)
     }
 }

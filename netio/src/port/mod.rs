@@ -1,6 +1,7 @@
 //! A worker's way to the switch.
 
 mod afxdp;
+mod reply_queues;
 mod roce;
 mod trial;
 mod udp;

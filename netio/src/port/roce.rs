@@ -17,7 +17,6 @@ pub struct RocePort {
     frames: AfXdpPort,
     connection: Option<Connection>,
     sequence: u32,
-    failure: Option<Error>,
 }
 
 impl RocePort {
@@ -26,7 +25,6 @@ impl RocePort {
             frames: AfXdpPort::open(switch, interface)?,
             connection: None,
             sequence: 0,
-            failure: None,
         })
     }
 
@@ -34,8 +32,10 @@ impl RocePort {
     #[cold]
     fn connect(&mut self, plain: Flow) {
         let (ours, switch) = (plain.source.address, plain.destination.address);
-        let [from, to] = roce::addresses([*switch.ip(), *ours.ip()], ours.port());
-        self.failure = self.frames.steering.follow(from, to).err().map(Error::from);
+        let flow = roce::addresses([*switch.ip(), *ours.ip()], ours.port());
+        if let Err(error) = self.frames.queues.follow(flow) {
+            self.frames.failure = Some(error);
+        }
         self.connection = Some(Connection::new(plain, ours.port()));
     }
 }
@@ -72,7 +72,7 @@ impl Port for RocePort {
             if let Some((_, message)) = roce::parse(frame, flow, datagram) {
                 visit(message);
             }
-        })
+        }) || self.frames.receive_strays(|_| ())
     }
 
     /// As long as a plain packet with the same payload would be.
@@ -89,6 +89,6 @@ impl Port for RocePort {
     }
 
     fn check(&mut self) -> Result<(), Error> {
-        self.failure.take().map_or_else(|| self.frames.check(), Err)
+        self.frames.check()
     }
 }

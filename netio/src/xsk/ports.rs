@@ -1,43 +1,25 @@
 //! One thread's AF_XDP sockets, as [`FramePorts`].
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::Timespec;
 use xdp::slab::{HeapSlab, Slab};
 
+use super::deal::{Hand, Mailbox};
 use super::queue::{BURST, Xsk};
 use crate::{FramePorts, FrameSender};
 
-/// The longest sleep while frames wait for room in a device's queue.
+/// The longest sleep while frames wait for room in a device's queue, or the thread for its sockets.
 const RETRY_AFTER: Duration = Duration::from_micros(200);
-
-pub(super) enum Socket {
-    Own(Box<Xsk>),
-    /// An interface with fewer queues than there are threads has no socket for each to send on.
-    Shared(Arc<Mutex<Xsk>>),
-}
-
-impl Socket {
-    #[inline]
-    fn with<T>(&mut self, work: impl FnOnce(&mut Xsk) -> T) -> T {
-        match self {
-            Socket::Own(xsk) => work(xsk),
-            Socket::Shared(xsk) => work(&mut xsk.lock().unwrap_or_else(PoisonError::into_inner)),
-        }
-    }
-}
 
 pub struct XskPorts {
     /// Frames on loan from a socket. They are empty between calls.
     unread: HeapSlab,
     read: HeapSlab,
-    /// The queues that this thread reads: the port, and an index into the sender's sockets.
-    queues: Vec<(u8, usize)>,
-    /// Kept so that sleeping allocates nothing. It refers to `_sources`.
-    watched: Vec<PollFd<'static>>,
-    _sources: Vec<OwnedFd>,
+    mailbox: Arc<Mailbox>,
+    /// False while the sockets are being dealt anew, when the sender has none.
+    has_hand: bool,
     sender: XskSender,
 }
 
@@ -45,42 +27,43 @@ pub struct XskPorts {
 unsafe impl Send for XskPorts {}
 
 pub struct XskSender {
-    /// First the one that sends on each port, in the ports' order.
-    sockets: Vec<Socket>,
+    hand: Hand,
     /// By port: whether it has frames to send.
     waiting: Vec<bool>,
 }
 
 impl XskPorts {
-    /// `sockets` starts with one for each of `ports`. `sources` are the sockets of `queues`.
-    pub(super) fn new(
-        ports: usize,
-        sockets: Vec<Socket>,
-        queues: Vec<(u8, usize)>,
-        sources: Vec<OwnedFd>,
-    ) -> XskPorts {
-        let watch = |source: &OwnedFd| {
-            // SAFETY: the descriptor stays open for as long as the ports, which alone use this.
-            let source = unsafe { BorrowedFd::borrow_raw(source.as_raw_fd()) };
-            PollFd::from_borrowed_fd(source, PollFlags::IN)
-        };
+    pub(super) fn new(mailbox: Arc<Mailbox>, ports: usize) -> XskPorts {
         XskPorts {
             unread: HeapSlab::with_capacity(BURST),
             read: HeapSlab::with_capacity(BURST),
-            queues,
-            watched: sources.iter().map(watch).collect(),
-            _sources: sources,
+            mailbox,
+            has_hand: false,
             sender: XskSender {
-                sockets,
+                hand: Hand::default(),
                 waiting: vec![false; ports],
             },
         }
     }
 
+    #[inline]
+    fn read_mail(&mut self) {
+        if self.mailbox.has_news() {
+            let mut held = self.has_hand.then(|| std::mem::take(&mut self.sender.hand));
+            self.mailbox.exchange(&mut held);
+            self.has_hand = held.is_some();
+            self.sender.hand = held.unwrap_or_default();
+        }
+    }
+
     /// Plain forwarding: sends a burst from each queue out again, edited in place and not copied.
     pub fn reflect(&mut self, mut edit: impl FnMut(&mut [u8])) {
-        for &(_, place) in &self.queues {
-            self.sender.sockets[place].with(|xsk| {
+        self.read_mail();
+        let Hand {
+            readers, sockets, ..
+        } = &mut self.sender.hand;
+        for &(_, place) in &*readers {
+            sockets[place].with(|xsk| {
                 if xsk.reflect(&mut edit) == 0 {
                     xsk.drive();
                 }
@@ -94,9 +77,11 @@ impl FramePorts for XskPorts {
 
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut XskSender)) -> usize {
+        self.read_mail();
         let mut total = 0;
-        for &(port, place) in &self.queues {
-            let count = self.sender.sockets[place].with(|xsk| {
+        for reader in 0..self.sender.hand.readers.len() {
+            let (port, place) = self.sender.hand.readers[reader];
+            let count = self.sender.hand.sockets[place].with(|xsk| {
                 // SAFETY: the frames go back to the socket below, and `self` holds it till then.
                 let count = unsafe { xsk.lend(&mut self.unread) };
                 if count == 0 {
@@ -111,7 +96,7 @@ impl FramePorts for XskPorts {
                 visit(port, &frame, &mut self.sender);
                 self.read.push_front(frame);
             }
-            self.sender.sockets[place].with(|xsk| xsk.take_back(&mut self.read));
+            self.sender.hand.sockets[place].with(|xsk| xsk.take_back(&mut self.read));
             total += count;
         }
         if total == 0 {
@@ -120,33 +105,40 @@ impl FramePorts for XskPorts {
         total
     }
 
+    #[inline]
     fn sender(&mut self) -> &mut XskSender {
+        self.read_mail();
         &mut self.sender
     }
 
     fn sleep(&mut self, limit: Duration, expecting: bool) {
-        let limit = match expecting && self.sender.waiting.contains(&true) {
+        let limit = match !self.has_hand || (expecting && self.sender.waiting.contains(&true)) {
             true => limit.min(RETRY_AFTER),
             false => limit,
         };
+        let limit = Timespec::try_from(limit).ok();
         // Whatever ended the sleep, the caller polls again.
-        let _ = rustix::event::poll(&mut self.watched, Timespec::try_from(limit).ok().as_ref());
+        let _ = rustix::event::poll(&mut self.sender.hand.watched, limit.as_ref());
     }
 }
 
 impl FrameSender for XskSender {
+    /// A port has no socket only if it has no NIC, and so no link either.
     #[inline]
     fn send_with(&mut self, port: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
-        if let Some(waiting) = self.waiting.get_mut(usize::from(port)) {
-            *waiting = true;
-            self.sockets[usize::from(port)].with(|xsk| xsk.send_with(len, fill));
+        if let Some(&Some(place)) = self.hand.senders.get(usize::from(port)) {
+            self.waiting[usize::from(port)] = true;
+            self.hand.sockets[place].with(|xsk| xsk.send_with(len, fill));
         }
     }
 
     #[inline]
     fn flush(&mut self) {
-        for (waiting, socket) in self.waiting.iter_mut().zip(&mut self.sockets) {
-            *waiting = *waiting && !socket.with(Xsk::flush);
+        let Hand {
+            senders, sockets, ..
+        } = &mut self.hand;
+        for (waiting, place) in self.waiting.iter_mut().zip(&*senders) {
+            *waiting = *waiting && place.is_some_and(|place| !sockets[place].with(Xsk::flush));
         }
     }
 }

@@ -1,0 +1,77 @@
+//! Putting an XDP program on real NICs, and leaving them as they were.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use wiresum_ebpf::{Attachment, Error as XdpError};
+
+use crate::interface::{control_socket, ioctl};
+use crate::{Error, Interface, Nic, XdpUse};
+
+/// Many drivers restart the link to attach a program, and copper takes seconds to negotiate.
+const LINK_RETURNS_IN: Duration = Duration::from_secs(10);
+const LINK_POLL: Duration = Duration::from_millis(20);
+const ETHTOOL_SFEATURES: u32 = 0x3b;
+/// The kernel's offloads take this many words, and it refuses any other count.
+const FEATURE_WORDS: u32 = 2;
+
+/// A program stays on its interface until this is dropped.
+pub struct Attached {
+    attachment: Option<Attachment>,
+    nics: Vec<Interface>,
+}
+
+impl Attached {
+    /// Has `attach` put a program on `port`, which is one of `nics` or their bond.
+    pub fn new(
+        port: &Interface,
+        nics: &[Interface],
+        usage: XdpUse,
+        attach: impl FnOnce(&str, u32) -> Result<Attachment, XdpError>,
+    ) -> Result<Attached, Error> {
+        let facts: Vec<Nic> = nics.iter().map(Nic::read).collect::<Result<_, _>>()?;
+        facts
+            .iter()
+            .try_for_each(|nic| nic.check(usage))
+            .map_err(Error::Unfit)?;
+        let has_link = |nic: &&Interface| nic.device().is_ok_and(|device| device.has_carrier);
+        let linked = Vec::from_iter(nics.iter().filter(has_link));
+        let attachment = attach(&port.name, port.index).map_err(|error| {
+            let is_the_drivers = matches!(
+                error,
+                XdpError::Attach { .. } | XdpError::NoNativeXdp { .. }
+            );
+            let foreseen = facts.iter().find_map(Nic::foresee_refusal);
+            foreseen
+                .filter(|_| is_the_drivers)
+                .map_or(error.into(), Error::Unfit)
+        })?;
+        let start = Instant::now();
+        while !linked.iter().all(has_link) && start.elapsed() < LINK_RETURNS_IN {
+            thread::sleep(LINK_POLL);
+        }
+        Ok(Attached {
+            attachment: Some(attachment),
+            nics: nics.to_vec(),
+        })
+    }
+}
+
+impl Drop for Attached {
+    /// vmxnet3 turns LRO off for a program and leaves it so. A request to change no offload makes
+    /// the kernel turn on again those that the administrator wants.
+    fn drop(&mut self) {
+        self.attachment = None;
+        for nic in self
+            .nics
+            .iter()
+            .filter(|nic| nic.driver().as_deref() == Some("vmxnet3"))
+        {
+            let mut request = [ETHTOOL_SFEATURES, FEATURE_WORDS, 0, 0, 0, 0];
+            let data = request.as_mut_ptr().cast();
+            // SAFETY: for this command the kernel reads two words, and two for each that it counts.
+            let _ = control_socket()
+                .map(|socket| unsafe { ioctl(&socket, nic, libc::SIOCETHTOOL, data) });
+        }
+    }
+}

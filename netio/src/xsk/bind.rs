@@ -1,0 +1,255 @@
+//! Making a socket's memory and rings, and binding it in the best mode that the NIC can bear.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags as Flags};
+use wiresum_protocol::wire::vlan::TAG_LEN;
+use xdp::socket::XdpSocketBuilder;
+use xdp::umem::{FrameSize, UmemCfgBuilder};
+use xdp::{CompletionRing, RingConfigBuilder, RxRing, Umem, WakableFillRing, WakableTxRing};
+
+use crate::{Error, Nic, ZeroCopy};
+
+/// The kernel frees a closed socket's queue in the background, which takes this long at most.
+const BUSY_FOR: Duration = Duration::from_secs(5);
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
+/// What XDP reserves in front of each frame.
+const HEADROOM: usize = 256;
+const PAGE: usize = 4096;
+const ETHERNET_LEN: usize = 14 + TAG_LEN;
+pub const MAX_MTU: usize = PAGE - HEADROOM - ETHERNET_LEN;
+/// The longest packet in one chunk where a driver chains them, and so rounds them down to 3 KiB.
+const CHAINED_MTU: usize = 3046;
+/// Taken for a receive ring whose size the driver does not tell.
+const USUAL_RING: u32 = 1024;
+/// mlx5 takes buffers this many at a time, or none.
+const REFILL_STEP: u32 = 64;
+
+/// The frames that a socket's user needs room for. Both are powers of two.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// Those that can wait to be read.
+    pub receive: u32,
+    /// Those that can be on their way out.
+    pub send: u32,
+}
+
+/// The longest IP packet that a socket on `nic` carries.
+pub fn socket_mtu(nic: &Nic) -> usize {
+    let most = match nic.zero_copy() {
+        ZeroCopy::Try { multi_buffer: true } => CHAINED_MTU,
+        _ => MAX_MTU,
+    };
+    most.min(nic.single_buffer_mtu() as usize)
+}
+
+/// A bound socket.
+pub struct Rings {
+    pub receive: RxRing,
+    pub fill: WakableFillRing,
+    pub transmit: WakableTxRing,
+    pub completion: CompletionRing,
+    /// Only with zero-copy.
+    pub backlog: Option<Backlog>,
+    /// The frames that are set aside for receiving, and how many of them the kernel has.
+    pub stock: usize,
+    pub stocked: usize,
+    pub longest: usize,
+    socket: XdpSocketBuilder,
+    // Last, since everything above refers to its memory.
+    pub umem: Umem,
+}
+
+impl Rings {
+    /// Also says why it copies frames, if it does.
+    pub fn bind(
+        nic: &Nic,
+        index: u32,
+        queue: u32,
+        room: Room,
+    ) -> Result<(Rings, Option<String>), Error> {
+        let failed = |error: io::Error| Error::AfXdp {
+            interface: nic.name.clone(),
+            queue,
+            cause: explain(&error),
+        };
+        let bind = |mode| Rings::bind_when_free(nic, SocketAddrXdp::new(mode, index, queue), room);
+        let reason = match nic.zero_copy() {
+            ZeroCopy::No(reason) => reason,
+            ZeroCopy::Try { multi_buffer } => {
+                let chains = if multi_buffer {
+                    Flags::XDP_USE_SG
+                } else {
+                    Flags::empty()
+                };
+                match bind(Flags::XDP_ZEROCOPY | chains) {
+                    Ok(rings) => return Ok((rings, None)),
+                    Err(error) => format!("zero-copy on queue {queue} failed: {}", explain(&error)),
+                }
+            }
+        };
+        Ok((bind(Flags::XDP_COPY).map_err(failed)?, Some(reason)))
+    }
+
+    fn bind_when_free(nic: &Nic, mut address: SocketAddrXdp, room: Room) -> io::Result<Rings> {
+        // A driver that has nothing to do then waits for us instead of spinning.
+        address.set_flags(address.flags() | Flags::XDP_USE_NEED_WAKEUP);
+        let start = Instant::now();
+        loop {
+            // A socket whose bind has failed has lost its rings.
+            let rings = Rings::new(nic, room, address.flags().contains(Flags::XDP_ZEROCOPY))?;
+            match rustix::net::bind(rings.descriptor(), &address) {
+                Err(Errno::BUSY) if start.elapsed() < BUSY_FOR => std::thread::sleep(BUSY_PAUSE),
+                outcome => return outcome.map(|()| rings).map_err(io::Error::from),
+            }
+        }
+    }
+
+    /// With zero-copy all the queue's traffic arrives in our memory, the host's too. So chunks are
+    /// whole pages, of which drivers that round down to 1 KiB still use enough. And the NIC's ring
+    /// gets frames of its own, so that it goes on when our reader has stopped.
+    fn new(nic: &Nic, mut room: Room, zero_copy: bool) -> io::Result<Rings> {
+        let (longest, mut stock) = (ETHERNET_LEN + socket_mtu(nic), room.receive);
+        if zero_copy {
+            stock += nic.receive_ring().unwrap_or(USUAL_RING) + REFILL_STEP;
+            // Intel's drivers give sent frames back a quarter of a ring at a time.
+            let half_ring = nic.xdp_send_frames().unwrap_or(0) / 2;
+            room.send = room.send.max(half_ring.next_power_of_two());
+        }
+        let memory = UmemCfgBuilder {
+            frame_count: stock + room.send,
+            frame_size: match !zero_copy && HEADROOM + longest <= PAGE / 2 {
+                true => FrameSize::TwoK,
+                false => FrameSize::FourK,
+            },
+            ..Default::default()
+        };
+        let sizes = RingConfigBuilder {
+            rx_count: room.receive,
+            fill_count: stock.next_power_of_two(),
+            tx_count: room.send,
+            completion_count: room.send,
+        };
+        let mut socket = XdpSocketBuilder::new().map_err(root_cause)?;
+        let umem = Umem::map(memory.build().map_err(root_cause)?)?;
+        let sizes = sizes.build().map_err(root_cause)?;
+        let (rings, _) = socket
+            .build_wakable_rings(&umem, sizes)
+            .map_err(root_cause)?;
+        let mut rings = Rings {
+            receive: rings.rx_ring.expect("it has a size"),
+            transmit: rings.tx_ring.expect("it has a size"),
+            fill: rings.fill_ring,
+            completion: rings.completion_ring,
+            backlog: None,
+            stock: stock as usize,
+            stocked: 0,
+            longest,
+            socket,
+            umem,
+        };
+        if zero_copy {
+            rings.backlog = Some(Backlog::map(rings.descriptor())?);
+            // The driver fills its ring as we bind, and ice posts nothing if it finds too few.
+            rings.stock_up(rings.stock);
+        }
+        Ok(rings)
+    }
+
+    /// Gives the kernel up to `count` more frames to receive into.
+    #[inline]
+    pub fn stock_up(&mut self, count: usize) {
+        let count = count.min(self.stock - self.stocked);
+        // SAFETY: the ring and the memory stay together in `self`, and the ring is dropped first.
+        let added = unsafe { self.fill.enqueue(&mut self.umem, count, false) };
+        self.stocked += added.unwrap_or(0);
+    }
+
+    #[inline]
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: `self.socket` owns the descriptor for as long as `self` is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.socket.as_raw_fd()) }
+    }
+}
+
+/// A second view of the transmit ring's two cursors, which the library keeps to itself.
+pub struct Backlog {
+    start: *mut libc::c_void,
+    len: usize,
+    producer: usize,
+    consumer: usize,
+}
+
+impl Backlog {
+    /// Before Linux 6.4 only a socket that is not yet bound can be mapped.
+    fn map(socket: BorrowedFd) -> io::Result<Backlog> {
+        let ring = rustix::net::sockopt::xdp_mmap_offsets(socket)?.tx;
+        let (len, offset) = (ring.desc as usize, libc::XDP_PGOFF_TX_RING);
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let start = unsafe {
+            libc::mmap(
+                null_mut(),
+                len,
+                libc::PROT_READ,
+                libc::MAP_SHARED,
+                socket.as_raw_fd(),
+                offset,
+            )
+        };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Backlog {
+            start,
+            len,
+            producer: ring.producer as usize,
+            consumer: ring.consumer as usize,
+        })
+    }
+
+    /// Whether the driver has taken every frame.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        // SAFETY: the cursors are aligned words before the descriptors, and so within the mapping.
+        // Their writers are atomic, and a relaxed load may be of memory that is read-only.
+        let cursor = |offset| unsafe { &*self.start.byte_add(offset).cast::<AtomicU32>() };
+        let read = |offset| cursor(offset).load(Ordering::Relaxed);
+        read(self.producer) == read(self.consumer)
+    }
+}
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `map` made, and nothing refers to it any more.
+        unsafe { libc::munmap(self.start, self.len) };
+    }
+}
+
+fn root_cause(error: impl std::error::Error) -> io::Error {
+    let code = error
+        .source()
+        .and_then(|cause| cause.downcast_ref())
+        .and_then(io::Error::raw_os_error);
+    code.map_or_else(
+        || io::Error::other(error.to_string()),
+        io::Error::from_raw_os_error,
+    )
+}
+
+fn explain(error: &io::Error) -> String {
+    let cause = match Errno::from_io_error(error) {
+        Some(Errno::NOBUFS) => {
+            "its memory is past the limit on locked memory; raise `ulimit -l`, or grant CAP_IPC_LOCK"
+        }
+        Some(Errno::PERM) => "the process lacks CAP_NET_RAW; run as root, or grant it",
+        Some(Errno::BUSY) => "another socket holds the queue; `ss --xdp --processes` names it",
+        Some(Errno::AFNOSUPPORT) => "the kernel has no AF_XDP, or forbids it to this process",
+        _ => return error.to_string(),
+    };
+    cause.to_owned()
+}
