@@ -12,6 +12,7 @@ const EXAMPLES: &str = "\
 Examples:
   wiresum doctor
   sudo wiresum doctor --iface eth1
+  sudo wiresum doctor --iface 0000:3b:00.0
   sudo wiresum doctor --iface eth1 --json | jq .engines.xdp.ready
 
 Run it as the user that will run wiresum. It attaches nothing, and changes no interface.";
@@ -19,7 +20,7 @@ Run it as the user that will run wiresum. It attaches nothing, and changes no in
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Doctor {
-    /// Judge the engines and transports on this interface
+    /// Judge the engines and transports on this interface or PCI address, and say how to tune it
     #[arg(long, value_name = "NAME")]
     iface: Option<String>,
     /// Print one JSON object

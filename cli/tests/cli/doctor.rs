@@ -41,7 +41,13 @@ fn a_sound_interface_is_described_and_left_as_it_was() {
     let nic = &found["interfaces"][0];
     assert_eq!([&nic["name"], &nic["driver"]], ["eth0", "veth"]);
     assert_eq!([&nic["mtu"], &nic["receive_queues"]], [2000, 3]);
-    assert!(nic["native_xdp"] != false && nic["zero_copy"] != true);
+    assert!(nic["native_xdp"] != false && nic["zero_copy"] == false);
+    assert_eq!(nic["facts"]["channels"]["rx"], 3);
+    // The machine's own sysfs may have an eth0 too, which is another device.
+    assert!(nic["facts"]["bus"].is_null());
+    assert_eq!(nic["tuning"], serde_json::json!([]));
+    let advice = found["engines"]["afxdp"]["advice"].to_string();
+    assert!(advice.contains("has no zero-copy"), "{advice}");
 }
 
 #[test]
@@ -63,7 +69,6 @@ fn what_would_stop_an_engine_is_foreseen() {
             &format!("wiresum_switch, id {id}")[..],
             &["udp", "dpdk"][..],
         ),
-        ("jumbo", "9000, is too large", &["udp", "dpdk"]),
         ("br9", "no native XDP", &["udp", "dpdk"]),
         ("idle", "ip link set idle up", &[]),
     ] {
@@ -72,6 +77,9 @@ fn what_would_stop_an_engine_is_foreseen() {
         assert_problem(&found["engines"]["xdp"], problem);
         assert_problem(&found["transports"]["afxdp"], problem);
     }
+    let jumbo = examine(host, "jumbo");
+    assert_eq!(ready_engines(&jumbo), ENGINES);
+    assert_eq!(jumbo["interfaces"][0]["single_buffer_mtu"], 3502);
     assert_eq!(xdp_program(host), Some(id));
     switch.run_job(network.workers(), "");
 }

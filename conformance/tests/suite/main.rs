@@ -4,6 +4,7 @@
 mod afxdp;
 mod collectives;
 mod detach;
+mod doctor;
 mod jobs;
 mod links;
 mod nics;

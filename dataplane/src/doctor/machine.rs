@@ -6,10 +6,7 @@ use std::fs;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 use serde::Serialize;
-use wiresum_ebpf::Device;
-use wiresum_netio::{Interface, allowed_cpus, dpdk};
-
-use crate::Error;
+use wiresum_netio::{allowed_cpus, dpdk};
 
 const CAPABILITIES: [(&str, CapabilitySet); 6] = [
     ("CAP_BPF", CapabilitySet::BPF),
@@ -58,43 +55,5 @@ impl Machine {
 
     pub fn holds(&self, capability: &str) -> bool {
         self.capabilities[capability]
-    }
-}
-
-#[derive(Debug, Serialize)]
-pub(super) struct Nic {
-    pub name: String,
-    pub up: bool,
-    pub driver: Option<String>,
-    pub mtu: u32,
-    pub receive_queues: u32,
-    /// These three are `None` where the kernel does not tell.
-    pub native_xdp: Option<bool>,
-    pub xdp_redirect: Option<bool>,
-    pub zero_copy: Option<bool>,
-    pub xdp_program_id: Option<u32>,
-    pub xdp_program_name: Option<String>,
-    #[serde(skip)]
-    pub device: Device,
-}
-
-impl Nic {
-    pub fn read(name: &str) -> Result<Nic, Error> {
-        let interface = Interface::find(name).map_err(Error::device)?;
-        let device = interface.device().map_err(Error::device)?;
-        let program = device.program.as_ref();
-        Ok(Nic {
-            up: device.is_up,
-            driver: interface.driver(),
-            mtu: device.mtu,
-            receive_queues: interface.receive_queues(),
-            native_xdp: device.has_native_xdp(),
-            xdp_redirect: device.features.map(|features| features.redirect),
-            zero_copy: device.features.map(|features| features.zero_copy),
-            xdp_program_id: program.map(|program| program.id),
-            xdp_program_name: program.and_then(|program| program.name.clone()),
-            name: interface.name,
-            device,
-        })
     }
 }

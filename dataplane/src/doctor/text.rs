@@ -2,8 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::machine::{Machine, Nic};
-use super::{Examination, Verdict};
+use wiresum_netio::Nic;
+use wiresum_netio::nic::{Bus, Cpus, Iommu};
+
+use super::{Examination, InterfaceReport, Machine, Verdict};
 use crate::status::{printable, size};
 
 const LABEL: usize = 17;
@@ -11,8 +13,20 @@ const LABEL: usize = 17;
 impl Display for Examination {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         machine(f, &self.machine)?;
-        for nic in &self.interfaces {
-            line(f, &printable(&nic.name), describe(nic))?;
+        for report in &self.interfaces {
+            line(f, &printable(&report.name), describe(report))?;
+            if self.iface.is_some() {
+                settings(&report.facts).try_for_each(|text| line(f, "", text))?;
+            }
+        }
+        for port in &self.pci_ports {
+            let driver = port.bus.driver.as_deref().unwrap_or("none");
+            line(
+                f,
+                &port.bus.address,
+                format!("no interface, driver {driver}"),
+            )?;
+            line(f, "", place(&port.bus))?;
         }
         writeln!(f)?;
         for (suffix, verdicts) in [
@@ -34,10 +48,10 @@ impl Display for Examination {
                 format!("a protocol for engines {engines}; transports {transports}"),
             )?;
         }
-        if self.iface.is_none() {
-            writeln!(f, "\nAdd --iface NAME to have an interface judged too.")?;
+        match self.iface {
+            Some(_) => self.interfaces.iter().try_for_each(|it| tuning(f, it)),
+            None => writeln!(f, "\nAdd --iface NAME to have an interface judged too."),
         }
-        Ok(())
     }
 }
 
@@ -62,7 +76,7 @@ fn machine(f: &mut Formatter<'_>, machine: &Machine) -> fmt::Result {
     line(f, "free huge pages", size(machine.free_huge_page_bytes))
 }
 
-fn describe(nic: &Nic) -> String {
+fn describe(nic: &InterfaceReport) -> String {
     let answer = |known| match known {
         Some(true) => "yes",
         Some(false) => "no",
@@ -80,6 +94,78 @@ fn describe(nic: &Nic) -> String {
         answer(nic.zero_copy),
         program.map_or("none".to_owned(), ToString::to_string),
     )
+}
+
+/// A line for each group of facts that the driver tells.
+fn settings(nic: &Nic) -> impl Iterator<Item = String> {
+    let rings = nic.rings.map(|it| {
+        let (rx, tx) = (it.rx, it.tx);
+        format!(
+            "rings: receive {rx} of {}, send {tx} of {}",
+            it.max_rx, it.max_tx
+        )
+    });
+    let rss = nic.rss_queues.as_ref().map(|queues| {
+        let hashed = match nic.rss_hashes_udp_ports {
+            Some(true) => ", by UDP addresses and ports",
+            Some(false) => ", by addresses alone",
+            None => "",
+        };
+        // Queues are listed in the notation of CPUs.
+        format!(
+            "RSS: queues {}{hashed}",
+            Cpus::from_iter(queues.iter().copied())
+        )
+    });
+    let interrupts = nic.interrupts_in_use();
+    let cpus = Cpus::from_iter(interrupts.iter().flat_map(|it| it.cpus.iter()));
+    let interrupts = (!cpus.is_empty()).then(|| format!("receive interrupts: CPUs {cpus}"));
+    let coalescing = nic.coalescing.map(|it| match it.adaptive_rx {
+        true => "coalescing: adaptive".to_owned(),
+        false => format!("coalescing: rx-usecs {}", it.rx_usecs),
+    });
+    let on = nic.offloads.keys().filter(|name| nic.has_offload(name));
+    let on = Vec::from_iter(on.map(String::as_str)).join(", ");
+    let offloads = (!on.is_empty()).then(|| format!("offloads: {on}"));
+    let bus = nic
+        .bus
+        .as_ref()
+        .map(|bus| format!("at {}, {}", bus.address, place(bus)));
+    [bus, rings, rss, interrupts, coalescing, offloads]
+        .into_iter()
+        .flatten()
+}
+
+fn place(bus: &Bus) -> String {
+    let iommu = match bus.iommu {
+        Some(Iommu::Off) => "off",
+        Some(Iommu::Passthrough) => "passthrough",
+        Some(Iommu::Lazy) => "translating",
+        Some(Iommu::Strict) => "translating strictly",
+        Some(Iommu::Unmanaged) => "left to its driver",
+        None => "unknown",
+    };
+    match bus.numa_node.zip(bus.local_cpus.as_ref()) {
+        Some((node, cpus)) => format!("NUMA node {node} (CPUs {cpus}), IOMMU {iommu}"),
+        None => format!("no NUMA node, IOMMU {iommu}"),
+    }
+}
+
+fn tuning(f: &mut Formatter<'_>, report: &InterfaceReport) -> fmt::Result {
+    if !report.tuning.is_empty() {
+        let name = printable(&report.name);
+        writeln!(
+            f,
+            "\nTo tune {name}, run these as root, and then the doctor again. Some reset the link."
+        )?;
+    }
+    for advice in &report.tuning {
+        writeln!(f, "  # {}", advice.finding)?;
+        if let Some(command) = &advice.command {
+            writeln!(f, "  {}", printable(command))?;
+        }
+    }
+    Ok(())
 }
 
 fn verdict(f: &mut Formatter<'_>, label: &str, verdict: &Verdict) -> fmt::Result {

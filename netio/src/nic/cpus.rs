@@ -20,6 +20,10 @@ impl Cpus {
         self.0.binary_search(&cpu).is_ok()
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -156,6 +156,11 @@ const DRIVERS: [Driver; 13] = [
 ];
 
 impl Nic {
+    /// Whether the table has its driver. For any other, sizes are those that every driver takes.
+    pub fn has_known_driver(&self) -> bool {
+        self.known_driver().is_some()
+    }
+
     /// Its row of the table.
     pub(super) fn known_driver(&self) -> Option<Driver> {
         DRIVERS.into_iter().find(|row| self.is_driven_by(row.name))

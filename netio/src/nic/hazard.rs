@@ -32,6 +32,15 @@ impl Nic {
         self.online_cpus.iter().filter(|&cpu| cpu < bound).collect()
     }
 
+    /// The command for that, if the NIC has enough. It leaves RSS as wide as it is.
+    pub(super) fn channel_for_each_cpu(&self) -> Option<String> {
+        let (name, all) = (&self.name, self.online_cpus.highest()? + 1);
+        let queues = self.queues_in_use().len();
+        (all <= self.channels?.max_combined).then(|| {
+            format!("ethtool -L {name} combined {all} && ethtool -X {name} equal {queues}")
+        })
+    }
+
     fn lacks_send_queue(&self) -> Option<String> {
         let (name, channels, usable) = (&self.name, self.channels?, self.redirecting_cpus());
         if usable == self.online_cpus {
@@ -45,13 +54,7 @@ impl Nic {
                 channels.combined,
             ))
         };
-        let all = self.online_cpus.highest()? + 1;
-        let widen = (all <= channels.max_combined).then(|| {
-            format!(
-                "run `ethtool -L {name} combined {all} && ethtool -X {name} equal {}`",
-                self.queues_in_use().len()
-            )
-        });
+        let widen = self.channel_for_each_cpu().map(|it| format!("run `{it}`"));
         if self.bus.as_ref().is_some_and(|bus| bus.threaded_napi) {
             let stop = format!("run `echo 0 > /sys/class/net/{name}/threaded`");
             let place = "its NAPI threads run on any CPU".to_owned();

@@ -12,6 +12,7 @@ mod refusal;
 mod sysfs;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 use std::collections::BTreeMap;
 
@@ -24,6 +25,7 @@ use ethtool::Ethtool;
 pub use ethtool::{Channels, Coalescing, Rings};
 pub use hazard::XdpUse;
 pub use sysfs::{Bus, Interrupt, Iommu, Virtio};
+pub use tuning::Advice;
 
 /// What the driver or the kernel does not tell is `None`, or empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -257,3 +257,46 @@ fn loopback_is_read_without_privileges_and_has_no_hardware() {
     assert!(!nic.online_cpus.is_empty());
     assert_eq!((nic.xdp_send_frames(), nic.bus), (None, None));
 }
+
+/// The commands of its advice, or the finding where there is none.
+fn advice(nic: &Nic) -> Vec<String> {
+    let all = nic.advice(&nic.online_cpus).into_iter();
+    all.map(|it| it.command.unwrap_or(it.finding)).collect()
+}
+
+#[test]
+fn advice_sets_only_what_the_driver_reports() {
+    let placed = |name| advice(&nic(name, json!({"bus": {"iommu": "passthrough"}})));
+    let adaptive = "ethtool -C eth1 adaptive-rx off rx-usecs 0";
+    assert_eq!(placed("ice"), ["ethtool -G eth1 tx 1024", adaptive]);
+    let fixed = "ethtool -C eth1 rx-usecs 0";
+    assert_eq!(placed("igc"), ["ethtool -G eth1 rx 1024 tx 1024", fixed]);
+}
+
+#[test]
+fn channels_are_advised_for_every_cpu_before_an_interrupt_strays() {
+    let cure = "ethtool -L eth1 combined 16 && ethtool -X eth1 equal 4";
+    assert_eq!(advice(&narrowed("mlx5", [0, 1, 2, 3]))[0], cure);
+    assert!(
+        !advice(&narrowed("ice", [0, 1, 2, 3]))
+            .concat()
+            .contains("-L")
+    );
+}
+
+#[test]
+fn queues_are_kept_to_the_nics_own_node_with_a_cpu_each() {
+    let mut nic = narrowed("ice", [8, 8, 0, 9]);
+    nic.rss_queues = Some(vec![0, 1, 2, 3]);
+    let bus = nic.bus.as_mut().unwrap();
+    (bus.numa_node, bus.local_cpus) = (Some(1), "8-10".parse().ok());
+    bus.iommu = Some(Iommu::Lazy);
+    let found = advice(&nic);
+    assert_eq!(found[1], "ethtool -X eth1 equal 3");
+    let moves = "echo 9 > /proc/irq/121/smp_affinity_list && \
+                 echo 10 > /proc/irq/122/smp_affinity_list";
+    assert_eq!(found[2], moves);
+    assert!(found[4].contains("`taskset -c 8-10`") && found[5].contains("`iommu=pt`"));
+    let confined = nic.advice(&"8-9".parse().unwrap());
+    assert!(confined.iter().all(|it| it.topic != "numa"));
+}
