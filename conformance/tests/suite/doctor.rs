@@ -1,173 +1,147 @@
-//! The doctor on a real driver: every command that it prints must run, and cure what it names.
-
-use std::process::Command;
+//! The doctor on real drivers: every command that it prints must run, and cure what it names.
 
 use serde_json::Value;
+use wiresum_conformance::guest::{Guest, Nics};
+use wiresum_conformance::{inside, shell};
 use wiresum_dataplane::doctor::examine;
 
-/// The guest's `eth0`. Its driver is bound anew at the end, which undoes every setting.
-struct Card {
-    address: String,
+fn found(nics: &Nics, target: Option<&str>) -> Value {
+    let examination = inside(Some(nics.switch()), || examine(target).unwrap());
+    serde_json::to_value(examination).unwrap()
 }
 
-impl Card {
-    fn take() -> Option<Card> {
-        if !wiresum_testkit::require(std::env::var("GUEST_NIC").is_ok(), "a guest") {
-            return None;
-        }
-        run("ip link set eth0 up");
-        let address = &found("eth0")["interfaces"][0]["facts"]["bus"]["address"];
-        let address = address.as_str().unwrap().to_owned();
-        Some(Card { address })
-    }
-
-    fn unbind(&self) -> String {
-        format!(
-            "echo {0} > /sys/bus/pci/devices/{0}/driver/unbind",
-            self.address
-        )
-    }
+fn eth0(nics: &Nics) -> Value {
+    found(nics, Some("eth0"))
 }
 
-impl Drop for Card {
-    fn drop(&mut self) {
-        let line = format!(
-            "{0}; echo > /sys/bus/pci/devices/{1}/driver_override; echo {1} > /sys/bus/pci/drivers_probe",
-            self.unbind(),
-            self.address
-        );
-        let _ = Command::new("sh").args(["-c", &line]).status();
-    }
-}
-
-#[track_caller]
-fn run(line: &str) {
+fn run(nics: &Nics, line: &str) {
     println!("$ {line}");
-    let output = Command::new("sh").args(["-ec", line]).output().unwrap();
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{line}: {complaint}");
+    shell(nics.switch(), line);
 }
 
-fn found(target: &str) -> Value {
-    serde_json::to_value(examine(Some(target)).unwrap()).unwrap()
-}
-
-fn is_igb() -> bool {
-    std::env::var("GUEST_NIC").as_deref() == Ok("igb")
-}
-
-/// Runs the command in the first problem of `engine`, which must hold `words`.
+/// Runs the command in the first problem of a verdict, which must hold `words`.
 #[track_caller]
-fn cure(target: &str, engine: &str, words: &str) {
-    let verdict = &found(target)["engines"][engine];
+fn cure(nics: &Nics, verdict: &Value, words: &str) {
     let problem = verdict["problems"][0].as_str().unwrap_or_default();
     assert!(problem.contains(words), "{words:?} is not in {verdict}");
-    run(problem.split('`').nth(1).unwrap());
+    run(nics, problem.split('`').nth(1).unwrap());
 }
 
-/// Runs the commands until there are none, and returns their topics.
-fn follow_advice() -> Vec<String> {
+/// Runs the commands until there are none. Returns their topics, and the NIC as it then is.
+fn follow_advice(nics: &Nics) -> (Vec<String>, Value) {
     let mut topics = Vec::new();
     loop {
-        let tuning = found("eth0")["interfaces"][0]["tuning"].take();
+        let nic = eth0(nics)["interfaces"][0].take();
         let before = topics.len();
-        for advice in tuning.as_array().unwrap() {
+        for advice in nic["tuning"].as_array().unwrap() {
             let Some(command) = advice["command"].as_str() else {
                 continue;
             };
             let topic = advice["topic"].as_str().unwrap().to_owned();
             assert!(!topics.contains(&topic), "it is still there: {advice}");
-            run(command);
+            run(nics, command);
             topics.push(topic);
         }
         if topics.len() == before {
-            return topics;
+            return (topics, nic);
         }
     }
 }
 
 #[test]
-#[ignore = "changes a NIC"]
-fn following_the_advice_ends_it_in_the_guest() {
-    let Some(_card) = Card::take() else { return };
-    run("ethtool -K eth0 gro off");
+#[ignore = "needs a guest"]
+fn following_the_advice_ends_it_on_every_nic_in_the_guest() {
+    let nics = Nics::take(1);
+    run(&nics, "ethtool -K eth0 gro off");
     let mut expected = vec!["offloads"];
-    if is_igb() {
-        run("ethtool -L eth0 combined 1");
+    if Guest::this().nic == "igb" {
+        run(&nics, "ethtool -L eth0 combined 1");
         expected.extend(["channels", "rings", "rss_hash", "coalescing"]);
     }
-    let topics = follow_advice();
+    let (topics, nic) = follow_advice(&nics);
     for topic in expected {
         assert!(topics.iter().any(|it| it == topic), "{topic}: {topics:?}");
     }
 
-    let nic = found("eth0")["interfaces"][0].take();
     let interrupts = nic["facts"]["bus"]["interrupts"].as_array().unwrap();
     assert_eq!(nic["receive_queues"], interrupts.len());
     if interrupts.len() > 1 {
         for irq in interrupts.iter().map(|it| &it["irq"]) {
-            run(&format!("echo 0 > /proc/irq/{irq}/smp_affinity_list"));
+            run(
+                &nics,
+                &format!("echo 0 > /proc/irq/{irq}/smp_affinity_list"),
+            );
         }
-        assert_eq!(follow_advice(), ["interrupts"]);
+        assert_eq!(follow_advice(&nics).0, ["interrupts"]);
     }
 }
 
 #[test]
-#[ignore = "changes a NIC"]
-fn the_command_in_a_refusal_cures_it_in_the_guest() {
-    let Some(_card) = Card::take() else { return };
-    let nic = found("eth0")["interfaces"][0].take();
-    if found("eth0")["engines"]["xdp"]["ready"] == false {
-        let problems = found("eth0")["engines"]["xdp"]["problems"].to_string();
-        assert!(
-            problems.contains("no native XDP") && !is_igb(),
-            "{problems}"
-        );
+#[ignore = "needs a guest"]
+fn verdicts_are_the_drivers_and_their_commands_cure_on_every_nic_in_the_guest() {
+    let (nics, guest) = (Nics::take(1), Guest::this());
+    let first = eth0(&nics);
+    let nic = &first["interfaces"][0];
+    println!("{}", nic["facts"]);
+    assert_eq!(first["engines"]["xdp"]["ready"], guest.native_xdp);
+    assert_eq!(nic["zero_copy"], guest.zero_copy);
+    if !guest.native_xdp {
         return;
     }
-    run("ip link set eth0 mtu 9000");
+    let xdp = || eth0(&nics)["engines"]["xdp"].take();
+    run(&nics, "ip link set eth0 mtu 9000");
     if nic["facts"]["xdp"]["multi_buffer"] != true {
-        cure("eth0", "xdp", "9000, is too large");
+        cure(&nics, &xdp(), "9000, is too large");
     }
-    if is_igb() {
-        run("ip link set eth0 mtu 1500; ethtool --set-priv-flags eth0 legacy-rx on");
-        cure("eth0", "xdp", "legacy-rx");
+    if guest.nic == "igb" {
+        run(&nics, "ethtool --set-priv-flags eth0 legacy-rx on");
+        let problems = xdp()["problems"].to_string();
+        assert!(problems.contains("mtu 2022"), "{problems}");
+        run(&nics, "ip link set eth0 mtu 2022");
+        cure(&nics, &xdp(), "legacy-rx is on");
+        run(&nics, "ip link set eth0 mtu 3046");
     }
-    assert_eq!(found("eth0")["engines"]["xdp"]["ready"], true);
+    assert_eq!(xdp()["ready"], true);
+    drop(nics.start(&nics.config(wiresum_dataplane::Engine::Xdp)));
 }
 
 #[test]
-#[ignore = "changes a NIC"]
+#[ignore = "needs a guest"]
 fn a_vlan_on_a_bond_is_judged_by_the_nic_below_in_the_guest() {
-    let Some(_card) = Card::take() else { return };
-    let alone = found("eth0");
-    run("ip link add doctor up type bond mode active-backup
-         ip link add link doctor doctor.7 up type vlan id 7");
-    let empty = found("doctor.7");
-    run("ip link set eth0 down; ip link set eth0 master doctor");
-    let stacked = found("doctor.7");
-    run("ip link del doctor");
-    let problems = empty["engines"]["xdp"]["problems"].to_string();
+    let nics = Nics::take(1);
+    run(&nics, "ip link add bond0 up type bond mode active-backup");
+    run(&nics, "ip link add link bond0 bond0.7 up type vlan id 7");
+    let problems = found(&nics, Some("bond0.7"))["engines"]["xdp"]["problems"].to_string();
     assert!(problems.contains("no members"), "{problems}");
+    run(
+        &nics,
+        "ip link set eth0 down; ip link set eth0 master bond0",
+    );
+    run(&nics, "ethtool --set-priv-flags eth0 legacy-rx on");
+    let stacked = found(&nics, Some("bond0.7"));
     let names = [0, 1].map(|place| &stacked["interfaces"][place]["name"]);
-    assert_eq!(names, ["doctor.7", "eth0"]);
-    for engine in ["xdp", "afxdp"] {
-        assert_eq!(stacked["engines"][engine], alone["engines"][engine]);
-    }
+    assert_eq!(names, ["bond0.7", "eth0"]);
+    assert_eq!(stacked["engines"]["afxdp"]["ready"], true);
+    cure(&nics, &stacked["engines"]["xdp"], "eth0 legacy-rx off");
 }
 
 #[test]
-#[ignore = "changes a NIC"]
+#[ignore = "needs a guest"]
 fn a_port_is_led_to_vfio_and_back_by_its_address_in_the_guest() {
-    let Some(card) = Card::take() else { return };
-    let address = &card.address;
-    assert_eq!(found(address)["interfaces"][0]["name"], "eth0");
-    run(&card.unbind());
-    cure(address, "dpdk", "has no driver");
-    assert_eq!(found(address)["engines"]["dpdk"]["ready"], true);
-    let machine = serde_json::to_value(examine(None).unwrap()).unwrap();
-    assert_eq!(machine["pci_ports"][0]["address"], **address);
-    assert_eq!(machine["pci_ports"][0]["driver"], "vfio-pci");
-    cure(address, "udp", "has no interface");
-    assert_eq!(found(address)["interfaces"][0]["name"], "eth0");
+    let nics = Nics::take(1);
+    let address = nics.pci_address(0);
+    let port = || found(&nics, Some(&address));
+    assert_eq!(port()["interfaces"][0]["name"], "eth0");
+    let driver = format!("/sys/bus/pci/devices/{address}/driver");
+    run(&nics, &format!("echo {address} > {driver}/unbind"));
+    cure(&nics, &port()["engines"]["dpdk"], "has no driver");
+    let bound = port();
+    assert_eq!(bound["engines"]["dpdk"]["ready"], true);
+    let listed = found(&nics, None)["pci_ports"][0].take();
+    assert_eq!(
+        [&listed["address"], &listed["driver"]],
+        [&address, "vfio-pci"]
+    );
+    cure(&nics, &bound["engines"]["udp"], "has no interface");
+    assert!(std::fs::read_link(driver).unwrap().ends_with("igb"));
 }

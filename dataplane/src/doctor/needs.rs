@@ -7,13 +7,15 @@ use rustix::net::{AddressFamily, SocketType, socket};
 use wiresum_ebpf::{Error as XdpError, Intake, Steering, SwitchProgram};
 use wiresum_netio::{Error as PortError, Interface, XdpUse, dpdk};
 
+use super::interface::SMALL_FRAME;
 use super::{InterfaceReport, Machine, PciPort, Verdict};
 
 /// The socket buffer with which the `udp` engine and transport never shrink a window.
 const AMPLE_RMEM: u64 = 8 << 20;
-/// What the sockets lock for each receive queue, at a standard MTU.
-const ENGINE_LOCKS: u64 = 8 << 20;
-const TRANSPORT_LOCKS: u64 = 5 << 20;
+/// The frames of the transport's socket, and of the engine's: for each queue, and for all.
+const TRANSPORT_FRAMES: u32 = 1024 + 256;
+const QUEUE_FRAMES: [u32; 2] = [2 * 1024, 2 * 2048];
+const ENGINE_FRAMES: u32 = 2 * 4096;
 
 /// What is judged.
 pub(super) enum Subject {
@@ -34,7 +36,7 @@ pub(super) struct Needs<'a> {
 impl Needs<'_> {
     pub fn engines(&self) -> BTreeMap<&'static str, Verdict> {
         let switch = SwitchProgram::load(&[], 0).map(drop);
-        let intake = Intake::load(&[], 0, 1).map(drop);
+        let intake = Intake::load(&[], 0).map(drop);
         BTreeMap::from([
             ("udp", self.udp()),
             ("xdp", self.xdp(switch, XdpUse::Redirect)),
@@ -45,7 +47,7 @@ impl Needs<'_> {
 
     pub fn transports(&self) -> BTreeMap<&'static str, Verdict> {
         let nowhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
-        let steering = Steering::load(nowhere, nowhere, 1).map(drop);
+        let steering = Steering::load(nowhere, nowhere).map(drop);
         let afxdp = self.afxdp(steering, self.transport_locks());
         BTreeMap::from([("udp", self.udp()), ("afxdp", afxdp)])
     }
@@ -57,13 +59,24 @@ impl Needs<'_> {
         }
     }
 
+    /// It has a socket on every queue.
     fn engine_locks(&self) -> u64 {
         let queues: u32 = self.nics().iter().map(|nic| nic.receive_queues).sum();
-        ENGINE_LOCKS * u64::from(queues.max(1))
+        let frames = (ENGINE_FRAMES / queues.max(1)).clamp(QUEUE_FRAMES[0], QUEUE_FRAMES[1]);
+        let locks =
+            |nic: &InterfaceReport| nic.socket_bytes(frames) * u64::from(nic.receive_queues);
+        let all: u64 = self.nics().iter().map(locks).sum();
+        all.max(u64::from(frames) * SMALL_FRAME)
     }
 
+    /// It has a socket on the queue that its replies reach.
     fn transport_locks(&self) -> u64 {
-        TRANSPORT_LOCKS
+        let each = self
+            .nics()
+            .iter()
+            .map(|nic| nic.socket_bytes(TRANSPORT_FRAMES));
+        each.max()
+            .unwrap_or(u64::from(TRANSPORT_FRAMES) * SMALL_FRAME)
     }
 
     /// What everything needs that goes through an interface.
@@ -150,7 +163,7 @@ impl Needs<'_> {
             verdict.refuse(format!(
                 "its sockets lock about {} MiB, which is past the limit; raise `ulimit -l`, or \
                  grant CAP_IPC_LOCK",
-                locks >> 20
+                locks.div_ceil(1 << 20)
             ));
         }
         verdict
