@@ -10,6 +10,7 @@ use wiresum_protocol::switch::{
 use wiresum_protocol::wire::control::{Join, Message};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
+use wiresum_protocol::wire::vlan::{Subnet, arrival_vlan};
 use wiresum_protocol::wire::{PAYLOAD_UNIT, is_control};
 use wiresum_protocol::{CallHash, JobId, JobKey, Nonce, Rank, Seq, Shape, Token};
 
@@ -38,7 +39,11 @@ fn peer(rank: u16) -> Peer {
 }
 
 fn framed(flow: Flow, datagram: &[u8]) -> Vec<u8> {
-    [&flow.headers(datagram.len())[..], datagram].concat()
+    let untagged = [&flow.headers(datagram.len())[..], datagram].concat();
+    let mut frame = vec![0; flow.vlan.frame_len(untagged.len())];
+    flow.vlan
+        .write(&mut frame, |frame| frame.copy_from_slice(&untagged));
+    frame
 }
 
 struct Twins {
@@ -251,9 +256,9 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
     }
     let counters = twins.rust.counters();
     assert!(
-        Event::ALL
+        Event::ALL[..Event::DroppedWrongKey as usize]
             .iter()
-            .all(|&event| counters[event] > 0 || event == Event::DroppedWrongKey),
+            .all(|&event| counters[event] > 0),
         "an outcome was never tried: {counters:?}"
     );
 }
@@ -296,7 +301,7 @@ fn frames_that_are_not_ours_reach_the_kernel_untouched() {
     let ours = framed(flow(1), &[0; 64]);
     let edits = [
         ("ARP", 13, 0x06),
-        ("a VLAN tag", 12, 0x81),
+        ("another kind of tag", 12, 0x88),
         ("IP options", 14, 0x46),
         ("a fragment", 20, 0x20),
         ("TCP", 23, 6),
@@ -337,4 +342,80 @@ fn a_frame_shorter_than_its_udp_length_is_not_added() {
         Verdict::Drop
     );
     assert_eq!(twins.kernel.counters()[Event::DroppedMalformed], 1);
+}
+
+fn probe(kind: Kind) -> Vec<u8> {
+    let header = Header {
+        kind,
+        job: JobKey::default(),
+        rank: Rank(0),
+        seq: Seq(0),
+        detail: 0,
+    };
+    header.with_payload(&[7; 64])
+}
+
+#[test]
+fn a_frame_in_several_buffers_is_counted_and_not_answered() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut kernel = Twins::new().kernel;
+    let mut frame = framed(flow(0), &probe(Kind::Probe));
+    frame.resize(rustix::param::page_size() + 1000, 0);
+    assert_eq!(kernel.try_frame(&frame).unwrap(), Verdict::Drop);
+    assert_eq!(kernel.counters()[Event::SplitFrame], 1);
+}
+
+#[test]
+fn the_c_program_finds_a_packets_vlan_as_the_rust_rule_does() {
+    const LOOPBACK: u32 = 1;
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let (mut kernel, mut rng) = (Twins::new().kernel, fastrand::Rng::with_seed(1));
+    let address = |rng: &mut fastrand::Rng| Ipv4Addr::new(10, 0, rng.u8(..4), rng.u8(1..4));
+    let mut outcomes = std::collections::BTreeSet::new();
+    for _ in 0..200 {
+        let subnet = |_| Subnet {
+            address: address(&mut rng),
+            prefix_len: [0, 23, 24, 24, 32, 32][rng.usize(..6)],
+            vlan: Vlan(rng.u16(..3)),
+        };
+        let subnets = Vec::from_iter((0..3).map(subnet));
+        let addresses = Vec::from_iter(subnets.iter().map(|it| it.address));
+        // Another interface's VLANs must not count.
+        let elsewhere = [Subnet {
+            vlan: Vlan(3),
+            ..subnets[0]
+        }];
+        let interfaces = [(LOOPBACK, &subnets[..]), (LOOPBACK + 1, &elsewhere)];
+        kernel.listener.update(&addresses, &interfaces).unwrap();
+        for _ in 0..20 {
+            let (mut sent, from, to) = (flow(0), address(&mut rng), address(&mut rng));
+            sent.source.address.set_ip(from);
+            sent.destination.address.set_ip(to);
+            sent.vlan = Vlan(rng.u16(..8).saturating_sub(4));
+            let frame = framed(sent, &probe(Kind::Probe));
+            let vlan =
+                arrival_vlan(&subnets, sent.vlan, from, to).filter(|_| addresses.contains(&to));
+            let echo = |vlan| {
+                Verdict::Send(framed(
+                    Flow {
+                        vlan,
+                        ..sent.reversed()
+                    },
+                    &probe(Kind::Echo),
+                ))
+            };
+            let expected = vlan.map_or(Verdict::PassToKernel(frame.clone()), echo);
+            assert_eq!(
+                kernel.try_frame(&frame).unwrap(),
+                expected,
+                "{sent:?} {subnets:?}"
+            );
+            outcomes.insert((sent.vlan.0, vlan.map(|it| it.0)));
+        }
+    }
+    assert_eq!(outcomes.len(), 9, "{outcomes:?}");
 }

@@ -4,6 +4,7 @@ use std::net::UdpSocket;
 use std::time::Duration;
 
 use wiresum_collective::{Group, Transport};
+use wiresum_conformance::guest::eventually;
 use wiresum_conformance::{Bed, assert_error, check_sum, shell};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
@@ -25,10 +26,11 @@ fn interfaces_with_different_numbers_of_queues_are_all_served() {
             network.worker(worker),
             &format!("ethtool -L eth0 {channels}"),
         );
-        shell(
-            network.switch(),
-            &format!("ethtool -L port{worker} {channels}"),
-        );
+        // The kernel frees the queues of closed sockets in the background.
+        let set = format!("ethtool -L port{worker} {channels} || echo busy");
+        eventually("the queues are free", || {
+            shell(network.switch(), &set).is_empty()
+        });
     }
     bed.start_switch();
     // Each job has new ports, which land on other queues.

@@ -49,6 +49,18 @@ fn larger_frames_are_used_where_the_path_has_them() {
 }
 
 #[test]
+fn a_jumbo_mtu_gives_xdp_the_packets_that_fit_one_buffer() {
+    let mut layout = Layout::new(2);
+    layout.mtu = 9000;
+    for bed in Bed::each_on(&layout) {
+        let has_xdp = matches!(bed.engine(), Engine::Xdp | Engine::AfXdp)
+            || bed.transport == Transport::AfXdp;
+        let payload = if has_xdp { 3424 } else { 8928 };
+        assert_eq!(packets_for_a_vector(&bed), 36_000_u64.div_ceil(payload / 4));
+    }
+}
+
+#[test]
 fn batches_that_lose_packets_or_end_short_give_right_sums() {
     // The switch drops single packets from a batch. A link drops them after it was cut.
     let mut beds = vec![
@@ -155,13 +167,18 @@ fn an_interface_that_cannot_serve_is_refused_with_the_cause() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let network = Network::build(&Layout::new(3)).unwrap();
+    let mut layout = Layout::new(3);
+    layout.queues = 2;
+    let network = Network::build(&layout).unwrap();
     let refusal = |interface| open_xdp(&network, 2, interface).map(drop);
     shell(network.switch(), "ip link set port1 down");
-    shell(network.worker(2), "ip link set eth0 mtu 9000");
+    shell(network.switch(), "ethtool -L port2 rx 1");
     assert_error(refusal("absent"), &["no interface \"absent\""]);
     assert_error(refusal("port1"), &["port1 is down"]);
-    assert_error(refusal("port2"), &["port2", "MTU"]);
+    assert_error(
+        refusal("port2"),
+        &["port2 refused", "rx queues not less than peer tx queues"],
+    );
     assert_error(refusal("br0"), &["br0 has no native XDP"]);
 
     let first = open_xdp(&network, 1, "port0").unwrap();

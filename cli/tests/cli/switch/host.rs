@@ -61,24 +61,6 @@ fn lacking_only_cap_perfmon_is_no_fault_of_the_kernels() {
 }
 
 #[test]
-fn an_mtu_too_large_for_xdp_is_named_and_the_advice_works() {
-    for (engine, network) in each(&WITH_XDP, 1) {
-        let host = network.switch();
-        shell(
-            host,
-            "ip link add near up mtu 9000 type veth peer far mtu 9000",
-        );
-        let message = "the MTU of near, 9000, is too large for XDP; lower it with `ip link set near mtu 3000`";
-        assert_refused(&network, engine, "near", message);
-        shell(host, "ip link set near mtu 3000");
-        assert_refused(&network, engine, "near", "MTU of the other end");
-        shell(host, "ip link set far mtu 3000");
-        let arguments = format!("{} --iface near", options(&network, engine));
-        inside(host, || Switch::start(&arguments));
-    }
-}
-
-#[test]
 fn a_driver_without_native_xdp_is_named_with_an_engine_that_works() {
     for (engine, network) in each(&WITH_XDP, 1) {
         shell(network.switch(), "ip link add br9 up mtu 9000 type bridge");
@@ -212,7 +194,7 @@ fn send_tagged(network: &Network, socket: &UdpSocket, vlan: u16, datagram: &[u8]
 /// Linux takes VLAN 0 for its own even with no 8021q module. So such a frame meets the engine with
 /// its tag and the kernel's socket without, just as one does on a host with a VLAN interface.
 #[test]
-fn a_worker_on_a_vlan_is_served_or_refused_with_the_cause() {
+fn a_tagged_frame_is_served_only_on_a_vlan_that_the_host_is_on() {
     if !wiresum_testkit::privileged() {
         return;
     }
@@ -230,10 +212,6 @@ fn a_worker_on_a_vlan_is_served_or_refused_with_the_cause() {
         let socket = inside(network.worker(0), || raw::socket(&switch.address));
         let send = |vlan, datagram: &[u8]| send_tagged(&network, &socket, vlan, datagram);
         let joined = raw::join(&socket, |datagram| send(0, datagram));
-        if WITH_XDP.contains(&engine) {
-            assert!(joined.unwrap_err().contains("with a VLAN tag"));
-            continue;
-        }
         let packet =
             |byte| raw::packet(Kind::Contribution, joined.clone().unwrap(), 0, &[byte; 32]);
         // The host is not on VLAN 5, so that packet must not count.
