@@ -62,7 +62,7 @@ INLINE void *frame_end(struct xdp_md *context)
  */
 INLINE int is_split(struct xdp_md *context)
 {
-	return bpf_xdp_get_buff_len(context) > context->data_end - context->data;
+	return bpf_xdp_get_buff_len(context) > (__u64)(frame_end(context) - frame_start(context));
 }
 
 /* IP options and fragments are left to the kernel. */

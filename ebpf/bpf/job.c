@@ -40,7 +40,7 @@ INLINE int reply(struct xdp_md *context, struct frame *frame, enum kind kind)
 
 INLINE int reply_without_words(struct xdp_md *context, struct frame *frame, enum kind kind)
 {
-	int excess = context->data_end - context->data - HEADERS_LEN;
+	int excess = bpf_xdp_get_buff_len(context) - HEADERS_LEN;
 	int action;
 
 	frame->udp_length = swap16(UDP_LEN + sizeof(struct header));

@@ -73,12 +73,8 @@ impl Error {
         if codes.any(|code| code == libc::EPERM || (code == libc::EACCES && is_distrusted())) {
             return Error::NoPrivilege;
         }
-        Error::Kernel(
-            chain()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(": "),
-        )
+        let causes = Vec::from_iter(chain().map(|cause| abridge(&cause.to_string())));
+        Error::Kernel(causes.join(": "))
     }
 }
 
@@ -86,4 +82,13 @@ impl Error {
 fn is_distrusted() -> bool {
     let either = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
     capabilities(None).is_ok_and(|sets| !sets.effective.intersects(either))
+}
+
+/// A verifier's log has a line for each step, and says what is wrong at its end.
+fn abridge(text: &str) -> String {
+    let lines = Vec::from_iter(text.split(char::is_control).filter(|line| !line.is_empty()));
+    match lines[..] {
+        [first, .., step, verdict, _summary] => format!("{first} … {step}; {verdict}"),
+        _ => lines.join(" "),
+    }
 }

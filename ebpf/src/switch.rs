@@ -168,8 +168,7 @@ impl Dataplane for SwitchProgram {
         };
         self.try_install(job, &ways).map_err(|error| {
             self.remove(job.key.id);
-            // A verifier's log has many lines, and a refusal has one.
-            error.to_string().replace(char::is_control, " ")
+            error.to_string()
         })
     }
 

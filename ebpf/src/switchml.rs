@@ -182,9 +182,7 @@ impl Dataplane for SwitchMlProgram {
     }
 
     fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        // A verifier's log has many lines, and a refusal has one.
-        let refusal = |error: Error| error.to_string().replace(char::is_control, " ");
-        self.try_install(job).map_err(refusal)
+        self.try_install(job).map_err(|error| error.to_string())
     }
 
     fn remove(&mut self, _: JobId) {

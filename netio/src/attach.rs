@@ -36,16 +36,7 @@ impl Attached {
             .map_err(Error::Unfit)?;
         let has_link = |nic: &&Interface| nic.device().is_ok_and(|device| device.has_carrier);
         let linked = Vec::from_iter(nics.iter().filter(has_link));
-        let attachment = attach(&port.name, port.index).map_err(|error| {
-            let is_the_drivers = matches!(
-                error,
-                XdpError::Attach { .. } | XdpError::NoNativeXdp { .. }
-            );
-            let foreseen = facts.iter().find_map(Nic::foresee_refusal);
-            foreseen
-                .filter(|_| is_the_drivers)
-                .map_or(error.into(), Error::Unfit)
-        })?;
+        let attachment = attach(&port.name, port.index).map_err(|error| explain(error, facts))?;
         let start = Instant::now();
         while !linked.iter().all(has_link) && start.elapsed() < LINK_RETURNS_IN {
             thread::sleep(LINK_POLL);
@@ -55,6 +46,20 @@ impl Attached {
             nics: nics.to_vec(),
         })
     }
+}
+
+/// What is known of the driver gives the cure, which its own words never do.
+fn explain(error: XdpError, mut facts: Vec<Nic>) -> Error {
+    match error {
+        XdpError::NoNativeXdp { .. } => {}
+        // It was asked, so it has XDP, though some announce none while a setting is in the way.
+        XdpError::Attach { .. } => facts
+            .iter_mut()
+            .for_each(|nic| nic.xdp = nic.xdp.filter(|it| it.native)),
+        _ => return error.into(),
+    }
+    let foreseen = facts.iter().find_map(Nic::foresee_refusal);
+    foreseen.map_or(error.into(), Error::Unfit)
 }
 
 impl Drop for Attached {
