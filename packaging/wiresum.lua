@@ -12,12 +12,17 @@ local KINDS = {
     [0x10] = "join", [0x11] = "retry", [0x12] = "waiting", [0x13] = "welcome",
     [0x14] = "refused", [0x15] = "heartbeat", [0x16] = "pulse", [0x17] = "leave",
     [0x18] = "no such job", [0x19] = "relayed", [0x1a] = "status query", [0x1b] = "status part",
+    [0x1c] = "batch report", [0x1d] = "batch ack",
 }
-local REQUESTS = { join = true, heartbeat = true, leave = true, ["status query"] = true }
+local REQUESTS = { join = true, heartbeat = true, leave = true, ["status query"] = true, ["batch report"] = true }
 local FAULTS = { "silent", "left", "mismatch" }
+local LIMITS = { "interface", "transport", "path", "engine", "leaf", "queue" }
+local ARRIVALS = { [0] = "unproven", "cut", "lost", "uncut" }
 local COUNTERS = {
     "added", "completed", "sent_again", "reported_missing", "reported_mismatch", "echoed", "forwarded",
     "malformed", "oversized", "wrong_token", "wrong_rank", "stale", "early", "conflict", "wrong_key",
+    "split_frame", "unserved_queue", "rx_ring_full", "no_buffer", "socket_full", "tx_ring_full", "tx_error",
+    "redirect_error", "nic_missed", "nic_error", "nic_dropped",
 }
 
 local malformed = ProtoExpert.new("wiresum.malformed", "Malformed wiresum packet",
@@ -134,6 +139,13 @@ local function list(read)
     end
 end
 
+local function variant(code, what, readers)
+    return function(cursor, tree)
+        local read = readers[code(cursor, tree)] or reject("an unknown " .. what)
+        read(cursor, tree)
+    end
+end
+
 local function socket_address(name, label)
     return all(fixed(ProtoField.ipv4, 4, name .. ".address", label .. " address"),
         number(2, name .. ".port", label .. " port"))
@@ -155,6 +167,17 @@ local function fault_of(prefix)
         mention(cursor, "fault=" .. (FAULTS[fault] or fault))
         if details[fault] then details[fault](cursor, tree) end
     end
+end
+
+local function limit_of(prefix)
+    local name = prefix .. "limit"
+    local rank, mtu = number(2, name .. ".rank", "Limiting rank"), number(2, name .. ".mtu", "Its MTU")
+    local payload = number(2, name .. ".payload_bytes", "Most payload bytes")
+    return optional(variant(number(1, name, "Payload limit", base.DEC, LIMITS), "payload limit", {
+        all(rank, mtu), all(rank, payload), all(rank, payload, mtu), payload,
+        all(socket_address(name .. ".leaf", "Leaf"), payload),
+        all(number(4, name .. ".queue_bytes", "Queue (bytes)"), number(2, name .. ".children", "Shared by")),
+    }))
 end
 
 local version, kind = number(1, "version", "Version"), number(1, "kind", "Kind", base.HEX, KINDS)
@@ -213,18 +236,23 @@ local member = group("Member", number(2, "status.member.rank", "Rank"), socket_a
     flag("status.member.awaited", "Awaited"))
 
 local job_status = group("Job", text("status.job.name", "Name"), number(2, "status.job.ranks", "Ranks"),
-    optional(shape_of("status.job.")), optional(fault_of("status.job.")),
+    optional(shape_of("status.job.")), limit_of("status.job."), optional(fault_of("status.job.")),
     number(8, "status.job.age_ms", "Age (ms)"), number(8, "status.job.completed", "Sums"),
     number(8, "status.job.memory_bytes", "Memory (bytes)"), number(2, "status.job.absent.count", "Absent ranks"),
     list(number(2, "status.job.absent.rank", "Absent rank")), flag("status.job.awaits_upstream", "Awaits upstream"),
     list(member))
+
+local port_status = group("Port", text("status.port.name", "Name"), text("status.port.driver", "Driver"),
+    flag("status.port.up", "Has a link"), text("status.port.mode", "Mode"), number(4, "status.port.mtu", "MTU"),
+    list(number(8, "status.port.queue_frames", "Frames of a queue")),
+    optional(text("status.port.fallback", "Why not the fastest mode")))
 
 local status = group("Status", text("status.version", "Release"), text("status.engine", "Engine"),
     optional(socket_address("status.upstream", "Upstream")), flag("status.keyed", "Has a key"),
     flag("status.draining", "Draining"), number(8, "status.uptime_ms", "Uptime (ms)"),
     number(2, "status.max_jobs", "Most jobs"),
     group("Counters", list(function(cursor, tree, index) (counters[index] or later_counter)(cursor, tree) end)),
-    list(job_status))
+    list(port_status), list(job_status))
 
 local offset, last = shown("offset", number(4, "status.offset", "Offset")), flag("status.last", "Last part")
 local part_field = define(ProtoField.bytes, "status.bytes", "Part")
@@ -255,15 +283,16 @@ end
 -- Control messages -------------------------------------------------------------------------------
 
 local shape, timeout = shape_of(""), number(4, "timeout_ms", "Timeout (ms)")
+local max_payload = number(2, "max_payload", "Largest payload")
 local proof = optional(fixed(ProtoField.bytes, 16, "proof", "Proof of the key"))
 local note = shown("note", text("note", "Note"))
 
 local hops = list(group("Hop", socket_address("hop.peer", "Peer"),
     fixed(ProtoField.ipv4, 4, "hop.local_address", "It sent to"),
     optional(all(number(1, "hop.port", "Switch port"), fixed(ProtoField.ether, 6, "hop.peer.mac", "Peer MAC"),
-        fixed(ProtoField.ether, 6, "hop.local_mac", "Switch MAC"))),
+        fixed(ProtoField.ether, 6, "hop.local_mac", "Switch MAC"), number(2, "hop.vlan", "VLAN"))),
     number(8, "hop.signature", "Signature", base.HEX), number(2, "hop.max_payload", "Largest payload"),
-    number(4, "hop.queue_bytes", "Queue (bytes)"),
+    number(4, "hop.queue_bytes", "Queue (bytes)"), number(4, "hop.queue_frames", "Queue (frames)"),
     optional(all(number(2, "hop.place", "The leaf's place"), number(2, "hop.peer.place", "The peer's place"),
         number(2, "hop.places", "The leaf's places")))))
 
@@ -278,20 +307,22 @@ local function relayed(cursor, tree)
     packet(inner, tree:add(range, "Relayed message"), true)
 end
 
-local wide = number(2, "wide_window", "Window, if above 64")
-
-local function wide_window(cursor, tree)
-    if cursor.stop - cursor.at >= 2 then wide(cursor, tree) end
-end
+local round = number(4, "batch.round", "Round")
+local arrival_code = number(1, "batch.arrival", "How batches arrive", base.DEC, ARRIVALS)
+local batch_bytes = number(2, "batch.bytes", "Bytes in the trial")
+local arrival = variant(arrival_code, "arrival",
+    { [0] = all(), all(), all(batch_bytes, number(1, "batch.trials", "Trials lost")), batch_bytes })
+local trial = optional(all(number(2, "batch.trial.payload_bytes", "Trial's payload bytes"),
+    number(1, "batch.trial.count", "Trial's datagrams")))
 
 local MESSAGES = {
-    join = all(nonce, cookie, roll, rank, shape, timeout, shown("name", text("name", "Job name")), proof,
-        wide_window),
-    retry = all(nonce, cookie, number(2, "max_payload", "Largest payload")),
+    join = all(nonce, cookie, roll, rank, shape, number(2, "mtu", "Interface's MTU"), max_payload, timeout,
+        shown("name", text("name", "Job name")), proof),
+    retry = all(nonce, cookie, max_payload),
     waiting = all(nonce, roll, shown("missing", number(2, "missing.count", "Missing ranks")), list(missing_rank),
         flag("contested", "Contested")),
     welcome = all(nonce, job, token, shape, rank, place, number(4, "heartbeat_ms", "Heartbeat interval (ms)"),
-        timeout, shown("engine", text("engine", "Engine"))),
+        timeout, shown("engine", text("engine", "Engine")), limit_of("")),
     refused = all(nonce, shown("reason", text("reason", "Reason"))),
     heartbeat = all(job, token, rank, roll),
     pulse = all(job, token, roll, optional(fault_of(""))),
@@ -300,6 +331,8 @@ local MESSAGES = {
     relayed = relayed,
     ["status query"] = all(nonce, cookie, proof, offset),
     ["status part"] = status_part,
+    ["batch report"] = all(nonce, cookie, proof, round, arrival, trial),
+    ["batch ack"] = all(nonce, round, flag("batch.offered", "Sends batches")),
 }
 
 function packet(cursor, tree, is_relayed)

@@ -3,25 +3,35 @@
 use std::time::Duration;
 
 use wiresum_netio::{Error, Port};
-use wiresum_protocol::client::{Failure, Joiner, Membership, Session};
+use wiresum_protocol::client::{Batcher, Failure, Joiner, Membership, Session};
 use wiresum_protocol::wire::data::Header;
 use wiresum_protocol::{JobKey, Nonce, Time};
 
 /// Everything that an endpoint's callers are waiting for.
-#[derive(Default)]
 pub(crate) struct Work {
     pub sessions: Vec<Session>,
     pub joins: Vec<Joining>,
+    pub batcher: Batcher,
 }
 
 pub(crate) struct Joining {
     pub nonce: Nonce,
     pub job: String,
     pub joiner: Joiner,
+    /// Whether the batcher has been told what the path carries.
+    pub probed: bool,
     pub outcome: Option<Result<Membership, Failure>>,
 }
 
 impl Work {
+    pub fn new(batcher: Batcher) -> Work {
+        Work {
+            sessions: Vec::new(),
+            joins: Vec::new(),
+            batcher,
+        }
+    }
+
     pub fn session(&mut self, job: JobKey) -> &mut Session {
         let found = self
             .sessions
@@ -64,20 +74,33 @@ impl<P: Port> Driver for P {
             {
                 return session.handle(now, header, payload);
             }
+            work.batcher.handle(now, datagram);
             for joining in &mut work.joins {
                 joining.joiner.handle(now, datagram);
+                let payload = joining.joiner.payload();
+                if payload != 0 && !std::mem::replace(&mut joining.probed, true) {
+                    work.batcher.start(payload);
+                }
             }
         })
     }
 
     fn transmit(&mut self, now: Time, work: &mut Work) {
+        // First, so that its verdicts come before a welcome, and apply to the packets below.
+        if work.batcher.deadline() <= now
+            && let Some(port) = self.batches()
+        {
+            for fallback in work.batcher.poll(now, port) {
+                tracing::info!("{fallback}");
+            }
+        }
         for session in &mut work.sessions {
             session.poll(now, self);
+            if let losses @ 1.. = session.take_losses() {
+                work.batcher.note_losses(losses, session.shape());
+            }
         }
         for joining in &mut work.joins {
-            if joining.joiner.deadline() <= now {
-                self.try_batches();
-            }
             joining.outcome = joining.joiner.poll(now, self);
         }
         self.flush();

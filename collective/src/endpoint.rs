@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use wiresum_netio::{
     AfXdpPort, Idler, Port, RocePort, UdpPort, random_bytes, read_key, sleep_until_readable,
 };
-use wiresum_protocol::client::{CallId, Failure, JoinRequest, Joiner, Membership, Session};
+use wiresum_protocol::client::{
+    Batcher, CallId, Failure, JoinRequest, Joiner, Membership, Session,
+};
 use wiresum_protocol::encoding::Call;
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
 use wiresum_protocol::{JobKey, Key, MAX_WINDOW, Nonce, Rank, Shape, Time};
@@ -32,6 +34,8 @@ struct Shared {
     config: Config,
     /// The largest window and payload that the port can take.
     offer: (u16, u16),
+    /// Of its interface.
+    mtu: u16,
     key: Option<Key>,
     origin: Instant,
     sources: Vec<OwnedFd>,
@@ -86,9 +90,12 @@ impl Endpoint {
             1 << window.ilog2(),
             payload_for_mtu(port.mtu()).min(MAX_PAYLOAD) as u16,
         );
+        let mtu = port.interface_mtu().try_into().unwrap_or(u16::MAX);
+        let nonce = Nonce(u64::from_le_bytes(random_bytes()?));
+        let work = Work::new(Batcher::new(nonce, key.clone(), port.mtu()));
         let state = State {
             driver: Box::new(port),
-            work: Work::default(),
+            work,
             driven: Time::ZERO,
         };
         let (origin, state) = (Instant::now(), Arc::new(Mutex::new(state)));
@@ -102,6 +109,7 @@ impl Endpoint {
         Ok(Endpoint(Arc::new(Shared {
             config: config.clone(),
             offer,
+            mtu,
             key,
             origin,
             sources,
@@ -139,7 +147,9 @@ impl Endpoint {
         loop {
             let finished = |state: &mut State| self.finish_join(state, nonce, &config, patient);
             if let Some(membership) = self.block_on(&mut idler, Some(NAP), finished) {
-                return Ok(Group::new(self.clone(), config, membership?));
+                let membership = membership?;
+                log_payload_limit(job, &membership);
+                return Ok(Group::new(self.clone(), config, membership));
             }
             patient = keep_waiting();
         }
@@ -177,6 +187,7 @@ impl Endpoint {
                 window,
                 payload,
             },
+            mtu: self.0.mtu,
             timeout: config.timeout,
             nonce,
             key: self.0.key.clone(),
@@ -191,6 +202,7 @@ impl Endpoint {
             nonce,
             job,
             joiner: Joiner::new(self.now(), request),
+            probed: false,
             outcome: None,
         });
         Ok(nonce)
@@ -326,5 +338,17 @@ impl Endpoint {
             .sessions
             .retain(|session| session.job() != job);
         self.0.keeper.forget(job);
+    }
+}
+
+fn log_payload_limit(job: &str, membership: &Membership) {
+    let Some(limit) = membership.payload_limit else {
+        return;
+    };
+    let payload = membership.shape.payload;
+    let message = format!("job {job:?} has packets of {payload} bytes, as {limit}");
+    match limit.is_fault() {
+        true => tracing::warn!("{message}"),
+        false => tracing::info!("{message}"),
     }
 }

@@ -28,6 +28,7 @@ fn join(socket: &UdpSocket, worker: usize) -> Membership {
             payload: 1440,
         },
         timeout: Duration::from_secs(300),
+        mtu: 1500,
         nonce: Nonce(worker as u64),
         key: None,
     };

@@ -1,6 +1,6 @@
 //! Dropping packets on purpose, for a lab that has no privileges to shape real links.
 
-use wiresum_protocol::switch::{Peer, Replies};
+use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
 
 pub struct Loss {
     fraction: f64,
@@ -36,5 +36,9 @@ impl<R: Replies> Replies for Lossy<R> {
     fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
         let lucky = peers.filter(|_| !self.loss.strikes());
         self.inner.send_to_all(lucky, head, payload);
+    }
+
+    fn batches(&mut self) -> Option<&mut dyn BatchReplies> {
+        self.inner.batches()
     }
 }

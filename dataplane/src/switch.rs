@@ -228,10 +228,16 @@ fn log(notice: Notice) {
                     window,
                     payload,
                 },
+            payload_limit,
         } => {
+            let why = payload_limit.map(|limit| format!("; no larger, as {limit}"));
+            let why = why.unwrap_or_default();
             tracing::info!(
-                "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight"
+                "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight{why}"
             );
+        }
+        Notice::BatchesEnded { peer, arrival } => {
+            tracing::info!("datagrams to {peer} go singly: {arrival}")
         }
         Notice::Enrolled { name, ranks } => tracing::info!("job {name:?} started: {ranks} ranks"),
         Notice::Ended { name, fault } => match fault {

@@ -67,6 +67,8 @@ impl Twins {
                 roll: 0,
                 rank: Rank(rank),
                 offer: shape,
+                mtu: 1500,
+                max_payload: 1440,
                 timeout_ms: 1,
                 name: String::new(),
                 proof: None,

@@ -30,7 +30,7 @@ pub use key::read_key;
 pub use nic::{Nic, XdpUse, ZeroCopy};
 pub use port::{AfXdpPort, Port, RocePort, UdpPort};
 pub use resolve::{ResolveError, resolve};
-pub use server::Server;
+pub use server::{Server, SocketLosses};
 pub use topology::{Changes, Topology};
 pub use xsk::{XskPorts, XskSet};
 

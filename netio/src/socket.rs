@@ -5,7 +5,7 @@ use std::net::{SocketAddr, SocketAddrV4, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
-use rustix::net::sockopt;
+use rustix::net::{RecvFlags, sockopt};
 
 /// Asked for in each direction. Without privileges `net.core.rmem_max` may allow less.
 const BUFFER_BYTES: libc::c_int = 8 << 20;
@@ -69,6 +69,28 @@ pub fn queue_bytes(socket: &UdpSocket) -> io::Result<usize> {
     Ok(sockopt::socket_recv_buffer_size(socket)? / BUFFER_OVERHEAD)
 }
 
+/// How many packets it has dropped, for any reason. The count wraps.
+pub fn drops(socket: &UdpSocket) -> io::Result<u32> {
+    const SK_MEMINFO_DROPS: usize = 8;
+    get_words::<{ SK_MEMINFO_DROPS + 1 }>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO)
+        .map(|counts| counts[SK_MEMINFO_DROPS] as u32)
+}
+
+/// Reads what `IP_RECVERR` has queued, which would keep the socket ready. After an ICMP error the
+/// kernel fails another call for as long as some are left.
+#[cold]
+pub fn discard_errors(socket: &UdpSocket) {
+    const MOST: usize = 256;
+    let read = || {
+        rustix::net::recv(
+            socket,
+            &mut [0; 0],
+            RecvFlags::ERRQUEUE | RecvFlags::DONTWAIT,
+        )
+    };
+    (0..MOST).take_while(|_| read().is_ok()).count();
+}
+
 pub fn set_option(
     socket: impl AsFd,
     level: libc::c_int,
@@ -96,7 +118,15 @@ pub fn get_option(
     level: libc::c_int,
     name: libc::c_int,
 ) -> io::Result<libc::c_int> {
-    let mut value: libc::c_int = 0;
+    get_words(socket, level, name).map(|[value]| value)
+}
+
+fn get_words<const N: usize>(
+    socket: impl AsFd,
+    level: libc::c_int,
+    name: libc::c_int,
+) -> io::Result<[libc::c_int; N]> {
+    let mut value = [0; N];
     let (fd, mut len) = (
         socket.as_fd().as_raw_fd(),
         size_of_val(&value) as libc::socklen_t,

@@ -39,7 +39,7 @@ pub const MAX_WORLD: usize = 4096;
 pub const MAX_RANKS: usize = 64;
 /// The most packets that a rank keeps in flight.
 pub const MAX_WINDOW: u16 = 256;
-/// The most that every release takes, and that SwitchML uses.
+/// The most of the largest packets, and the most that SwitchML uses.
 pub const BASIC_WINDOW: u16 = 64;
 /// The most jobs on one switch.
 pub const MAX_JOBS: usize = 256;

@@ -18,6 +18,7 @@ fn request(offer: Shape, timeout: Duration) -> JoinRequest {
         name: "job".to_owned(),
         rank: Rank(0),
         offer,
+        mtu: 1500,
         timeout,
         nonce: Nonce(1),
         key: None,
@@ -141,6 +142,7 @@ fn a_welcome_to_more_than_was_offered_is_ignored() {
             heartbeat_ms: 100,
             timeout_ms: 3000,
             engine: String::new(),
+            payload_limit: None,
         };
         joiner.handle(Time::ZERO, &Message::Welcome(welcome).to_bytes());
         let outcome = joiner.poll(Time::ZERO, &mut Vec::new());

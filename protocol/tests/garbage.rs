@@ -45,6 +45,7 @@ impl Client {
             name: rng.u8(..).to_string(),
             rank: Rank(0),
             offer: shape(1),
+            mtu: 1500,
             timeout: ms(1000),
             nonce: Nonce(rng.u64(..)),
             key: None,

@@ -36,7 +36,6 @@ fn a_job_takes_the_smallest_offer_and_a_window_that_fits_the_queue() {
     assert_eq!(shape_of(&[(64, 8928)]), (64, LIMITS.max_payload));
     assert_eq!(shape_of(&[(256, 512); 2]), (256, 512));
     assert_eq!(shape_of(&[(256, 512), (64, 512)]), (64, 512));
-    assert_eq!(shape_of(&[(4096, 32)]), (256, 32));
     assert_eq!(shape_of(&[(64, 1440); 64]), (8, 1440));
 }
 
@@ -162,7 +161,14 @@ fn a_lease_ends_after_the_shortest_timeout_and_the_job_when_all_have() {
     };
     assert_eq!(
         switch.control.take_notices(),
-        [Notice::Started { name, shape }, ended]
+        [
+            Notice::Started {
+                name,
+                shape,
+                payload_limit: None
+            },
+            ended
+        ]
     );
 }
 

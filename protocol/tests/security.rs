@@ -6,6 +6,7 @@ use common::{ABOVE, BELOW, Switch, contribution, join, join_named, ms, peer, pol
 use fastrand::Rng;
 use wiresum_protocol::client::Inquiry;
 use wiresum_protocol::switch::{Event, Policy};
+use wiresum_protocol::wire::batch::{Arrival, BatchReport, Trial};
 use wiresum_protocol::wire::control::{Berth, Hop, Join, Message, Relayed, StatusQuery, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{JobKey, Key, Nonce, Rank, Seq, Token};
@@ -177,7 +178,7 @@ impl Forger {
             self.rng.usize(..4),
         );
         let (nonce, cookie, roll) = (Nonce(100 + own as u64), self.cookies[own], self.rolls[own]);
-        match self.rng.u8(..12) {
+        match self.rng.u8(..14) {
             0 => Message::Heartbeat { job, rank, roll },
             1 => Message::Leave {
                 job,
@@ -201,6 +202,14 @@ impl Forger {
                 roll,
                 fault: None,
             },
+            6 | 7 => Message::BatchReport(BatchReport {
+                nonce,
+                cookie,
+                proof: None,
+                round: 1,
+                arrival: Arrival::Cut,
+                trial: self.rng.bool().then_some(Trial::new(32, 2)),
+            }),
             _ => Message::Join(Join {
                 nonce,
                 cookie,
@@ -222,6 +231,7 @@ impl Forger {
             signature: self.rng.u64(..),
             max_payload: 64,
             queue_bytes: 1 << 20,
+            queue_frames: 512,
             berth: self.rng.bool().then_some(berth),
         }
     }
@@ -314,9 +324,36 @@ fn no_forger_makes_a_switch_send_an_address_more_than_was_sent_in_its_name() {
                     bytes <= usize::from(port == victim) * datagram.len(),
                     "{datagram:?} from {port} got {sent:?}"
                 );
+                assert!(!switch.batching.contains(&peer(victim).remote));
                 reflected += bytes;
             }
         }
         assert!(reflected > 10_000 && forger.welcomes > 0);
     }
+}
+
+#[test]
+fn a_trial_batch_is_sent_only_once_as_many_bytes_have_come() {
+    let mut switch = Switch::start();
+    let trial = Trial::new(1440, 44);
+    let mut report = BatchReport {
+        nonce: Nonce(1),
+        cookie: 0,
+        proof: None,
+        round: 1,
+        arrival: Arrival::Unproven,
+        trial: Some(trial),
+    };
+    let reply = switch.ask(peer(1), &Message::BatchReport(report.clone()));
+    let Some(Message::Retry { cookie, .. }) = reply else {
+        panic!("{reply:?}");
+    };
+    report.cookie = cookie;
+    let (request, mut answered) = (Message::BatchReport(report).to_bytes(), 0);
+    for count in 1..=2000 {
+        let replies = switch.handle(peer(1), &request);
+        answered += replies.iter().map(|(_, reply)| reply.len()).sum::<usize>();
+        assert!(answered <= count * request.len());
+    }
+    assert_eq!(answered, trial.bytes() + trial.segment());
 }

@@ -6,11 +6,13 @@ use common::{JOB, peer};
 use etherparse::{IpNumber, PacketBuilder, PacketHeaders};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::switch::{Counters, Event};
+use wiresum_protocol::wire::batch::{Arrival, BatchReport, Trial};
 use wiresum_protocol::wire::control::{
     Berth, Fault, Hop, Join, MIN_REQUEST, Message, Relayed, StatusQuery, Welcome,
 };
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
+use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control, payload_for_mtu};
 use wiresum_protocol::{CallHash, Key, Link, Nonce, Peer, Rank, RankList, Seq, Shape};
@@ -66,21 +68,28 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let shape = Shape { ranks: 3, window: 64, payload: 1440 };
     let pulse = |fault| Message::Pulse { job, roll, fault };
     let name = "né".to_owned();
-    let join = Join { nonce, cookie: 0xd4, roll, rank, offer: shape, timeout_ms: 30_000, name, proof: None };
+    let join = Join { nonce, cookie: 0xd4, roll, rank, offer: shape, mtu: 9000, max_payload: 2912, timeout_ms: 30_000, name, proof: None };
     let proof = Some(std::array::from_fn(|i| i as u8));
     let query = StatusQuery { nonce, cookie: 0xd4, proof: None, offset: 512 };
-    let hop = Hop { peer: peer(0x0506), signature: 0xe5, max_payload: 1440, queue_bytes: 1 << 20, berth: None };
+    let hop = Hop { peer: peer(0x0506), signature: 0xe5, max_payload: 1440, queue_bytes: 1 << 20, queue_frames: 256, berth: None };
     let link = Some(Link { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6], vlan: Vlan(100), roce: false });
     let berth = Some(Berth { place: Rank(1), child: Rank(2), children: 3 });
     let hops = vec![hop.clone(), Hop { peer: Peer { link, ..hop.peer }, berth, ..hop }];
+    let engine = "xdp".to_owned();
+    let welcome = Welcome {
+        nonce, job, shape, rank, place: Rank(1), heartbeat_ms: 100, timeout_ms: 30_000, engine, payload_limit: None,
+    };
+    let limited = |limit| Message::Welcome(Welcome { payload_limit: Some(limit), ..welcome.clone() });
+    let report = |arrival, trial| Message::BatchReport(BatchReport { nonce, cookie: 0xd4, proof, round: 5, arrival, trial });
+    let (payload, mtu) = (1440, 9000);
     let table = [
         (
             Message::Join(join.clone()),
-            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 30750000 0300 6ec3a9 00",
+            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 2823 600b 30750000 0300 6ec3a9 00",
         ),
         (
             Message::Join(Join { proof, ..join }),
-            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 30750000 0300 6ec3a9
+            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 2823 600b 30750000 0300 6ec3a9
              01 000102030405060708090a0b0c0d0e0f",
         ),
         (
@@ -91,12 +100,13 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
             Message::Waiting { nonce, roll, missing: (1..11).map(Rank).collect(), contested: true },
             "12 NONCE ROLL 0a00 0800 0100 0200 0300 0400 0500 0600 0700 0800 01",
         ),
-        (
-            Message::Welcome(Welcome {
-                nonce, job, shape, rank, place: Rank(1), heartbeat_ms: 100, timeout_ms: 30_000, engine: "xdp".into(),
-            }),
-            "13 NONCE JOB 0300 4000 a005 0200 0100 64000000 30750000 0300 786470",
-        ),
+        (Message::Welcome(welcome.clone()), "WELCOME 00"),
+        (limited(PayloadLimit::Interface { rank, mtu }), "WELCOME 01 01 0200 2823"),
+        (limited(PayloadLimit::Transport { rank, payload }), "WELCOME 01 02 0200 a005"),
+        (limited(PayloadLimit::Path { rank, payload, mtu }), "WELCOME 01 03 0200 a005 2823"),
+        (limited(PayloadLimit::Engine { payload }), "WELCOME 01 04 a005"),
+        (limited(PayloadLimit::Leaf { address: peer(0x0506).remote, payload }), "WELCOME 01 05 c0000201 0605 a005"),
+        (limited(PayloadLimit::Queue { bytes: 1 << 16, children: 3 }), "WELCOME 01 06 00000100 0300"),
         (Message::Refused { nonce, reason: "no".into() }, "14 NONCE 0200 6e6f"),
         (Message::Heartbeat { job, rank, roll }, "15 JOB 0200 ROLL"),
         (pulse(None), "16 JOB ROLL 00"),
@@ -109,8 +119,8 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (
             Relayed::wrap(hops, "no".into(), Message::NoSuchJob { job }),
             "19 0200
-             c0000201 0605 c00002fe 00 e500000000000000 a005 00001000 00
-             c0000201 0605 c00002fe 01 07 aaaaaaaaaaaa bbbbbbbbbbbb 6400 e500000000000000 a005 00001000 01 0100 0200 0300
+             c0000201 0605 c00002fe 00 e500000000000000 a005 00001000 00010000 00
+             c0000201 0605 c00002fe 01 07 aaaaaaaaaaaa bbbbbbbbbbbb 6400 e500000000000000 a005 00001000 00010000 01 0100 0200 0300
              0200 6e6f 0d00 57 01 18 JOB",
         ),
         (Message::StatusQuery(query.clone()), "1a NONCE d400000000000000 00 00020000"),
@@ -122,8 +132,15 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
             Message::StatusPart { nonce, offset: 512, last: true, bytes: vec![0xee; 3] },
             "1b NONCE 00020000 01 0300 eeeeee",
         ),
+        (report(Arrival::Unproven, Some(Trial::new(1440, 2))), "REPORT 00 01 a005 02"),
+        (report(Arrival::Cut, None), "REPORT 01 00"),
+        (report(Arrival::Lost { bytes: 2944, trials: 16 }, None), "REPORT 02 800b 10 00"),
+        (report(Arrival::Uncut { bytes: 2944 }, None), "REPORT 03 800b 00"),
+        (Message::BatchAck { nonce, round: 5, offered: true }, "1d NONCE 05000000 01"),
     ];
     let spell = |text: &str| {
+        let text = text.replace("WELCOME", "13 NONCE JOB 0300 4000 a005 0200 0100 64000000 30750000 0300 786470");
+        let text = text.replace("REPORT", "1c NONCE d400000000000000 01 000102030405060708090a0b0c0d0e0f 05000000");
         let text = text.replace("NONCE", "a100000000000000").replace("ROLL", "b200000000000000");
         hex(&format!("57 01 {}", text.replace("JOB", "0201 1817161514131211")))
     };
@@ -134,7 +151,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
 fn control_messages_have_these_bytes_and_requests_are_padded() {
     assert_eq!(MIN_REQUEST, 48);
     for (message, mut bytes) in messages() {
-        if matches!(bytes[2], 0x10 | 0x15 | 0x17 | 0x1a) {
+        if matches!(bytes[2], 0x10 | 0x15 | 0x17 | 0x1a | 0x1c) {
             bytes.resize(bytes.len().max(48), 0);
         }
         assert_eq!(message.to_bytes(), bytes, "{message:?}");
@@ -162,7 +179,7 @@ fn an_unknown_fault_is_read_as_some_fault_and_an_unknown_message_not_at_all() {
         Some(Message::Pulse { job, roll, fault })
     );
     assert_eq!(
-        Message::parse(&[&b"W\x01\x1c"[..], &[0; 64]].concat()),
+        Message::parse(&[&b"W\x01\x1e"[..], &[0; 64]].concat()),
         None
     );
 }
@@ -184,6 +201,7 @@ fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
     let member = MemberStatus { rank: Rank(2), address: peer(0x0506).remote, relayed: true, silent_ms: Some(9), awaited: false };
     let job = JobStatus {
         name: "j".into(), world_size: 3, shape: Some(Shape { ranks: 3, window: 64, payload: 1440 }),
+        payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),
         fault: Some(Fault::Mismatch { at: Seq(0xc3) }), age_ms: 4, completed: 5, memory_bytes: 6,
         absent: RankList { count: 1, first: vec![Rank(7)] }, awaits_upstream: true, members: vec![member],
     };
@@ -198,7 +216,7 @@ fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
     let bytes = hex(&format!(
         "0100 31 0300 786470 01 c0000201 0807 01 00 e803000000000000 0001 {list}
          0100 0100 65 0100 64 01 0100 6d dc050000 0100 0900000000000000 01 0100 66
-         0100 0100 6a 0300 01 0300 4000 a005 01 03 c300000000000000
+         0100 0100 6a 0300 01 0300 4000 a005 01 04 a005 01 03 c300000000000000
          0400000000000000 0500000000000000 0600000000000000 0100 0100 0700 01
          0100 0200 c0000201 0605 01 01 0900000000000000 00"
     ));
@@ -361,17 +379,4 @@ fn link_padding_is_left_out_and_other_frames_are_not_ours() {
         frame[at] = byte;
         assert_eq!(Flow::parse(&frame), None, "{what}");
     }
-}
-
-#[test]
-fn a_wide_window_follows_a_join_that_every_switch_takes() {
-    let (basic, _) = messages().remove(0);
-    let Message::Join(mut join) = basic.clone() else {
-        panic!("the first message is a join");
-    };
-    join.offer.window = 256;
-    let wide = Message::Join(join);
-    assert_eq!(wide.to_bytes()[..45], basic.to_bytes()[..45]);
-    assert_eq!(wide.to_bytes()[45..], [0, 1, 0]);
-    assert_eq!(Message::parse(&wide.to_bytes()), Some(wide));
 }

@@ -95,8 +95,8 @@ impl Case<'_> {
         let absent = |rank| self.run.plan(rank).is_none_or(kept_out) || unheard(rank);
         match failure {
             Failure::NoSwitch(_) | Failure::SwitchSilent(_) | Failure::Forgotten => cut_off,
-            Failure::NoDataPath => plan.mtu < MIN_MTU || self.met_harsh_weather(),
-            Failure::DataUnanswered(_) => {
+            Failure::NoDataPath { .. } => plan.mtu < MIN_MTU || self.met_harsh_weather(),
+            Failure::DataUnanswered { .. } => {
                 let shrinks = |step: &Step| matches!(step, Step::ShrinkMtu(_));
                 cut_off || plan.program.iter().any(shrinks)
             }

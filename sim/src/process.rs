@@ -73,6 +73,7 @@ impl<'a> Process<'a> {
             name: name.to_owned(),
             rank: plan.rank,
             offer: plan.offer,
+            mtu: u16::MAX,
             timeout: plan.timeout,
             nonce,
             key: None,

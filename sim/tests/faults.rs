@@ -314,7 +314,10 @@ fn a_path_that_narrows_mid_run_is_an_error_there_and_names_that_rank_elsewhere()
     let mut run = Run::new("job", 3, &sums(3, 1000));
     run.plans[1].program.insert(2, Step::ShrinkMtu(1000));
     let outcomes = play_run(run);
-    assert!(matches!(failure(&outcomes[1]), Failure::DataUnanswered(_)));
+    assert!(matches!(
+        failure(&outcomes[1]),
+        Failure::DataUnanswered { .. }
+    ));
     for outcome in others(&outcomes, 1) {
         assert_fails(outcome, TIMEOUT * 3 / 2, "rank 1 of 3 left");
     }

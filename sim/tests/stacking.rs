@@ -213,7 +213,7 @@ fn a_data_path_that_breaks_between_switches_ends_in_an_error() {
     assert!(
         outcomes[4..]
             .iter()
-            .any(|rank| matches!(failure(rank), Failure::DataUnanswered(_)))
+            .any(|rank| matches!(failure(rank), Failure::DataUnanswered { .. }))
     );
     for outcome in &outcomes {
         assert!(outcome.ended_at <= by, "{outcome:?}");

@@ -1,18 +1,20 @@
 //! The `udp` engine and a UDP reflector on loopback, which need no privileges.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_netio::{FramePorts, FrameSender, Inbox, Server, sleep_until_readable};
-use wiresum_protocol::switch::{Peer, Replies};
-use wiresum_protocol::wire::MAX_DATAGRAM;
+use wiresum_protocol::Nonce;
+use wiresum_protocol::client::{BatchOutbox, Batcher};
+use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
+use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
 
 use super::generator::{self, Load, Tally, Target};
-use super::members::{Flows, addressee};
+use super::members::{Flows, addressee, random};
 use super::rig::{Cpus, Rig, Seat, Shift, side_by_side};
-use super::{Error, RANKS, cpu};
+use super::{Error, PAYLOAD, RANKS, cpu};
 
 const ANY_PORT: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0);
 
@@ -35,7 +37,7 @@ impl Rig for Loopback {
             Target::Forwarder { .. } => reflect,
         };
         side_by_side(self.seats(), serve, |switch| {
-            let mut sockets = Sockets::open(switch)?;
+            let mut sockets = Sockets::open(switch, load.target)?;
             let flows = sockets.sender.flows;
             generator::run(&mut sockets, &flows, load)
         })
@@ -61,7 +63,11 @@ fn reflect(shift: Shift) -> Result<(), Error> {
     let (mut server, mut inbox) = (bind()?, Inbox::default());
     shift.repeat(server.address(), || {
         server.receive(&mut inbox);
+        let mut last = None;
         for (from, datagram) in inbox.iter() {
+            if last.replace(from) != Some(from) {
+                server.set_batching(from.remote, true);
+            }
             server.send(from, datagram, &[]);
         }
         server.flush();
@@ -74,6 +80,28 @@ struct Sockets {
     inbox: Inbox,
     frame: Vec<u8>,
     sender: SocketSender,
+    /// One for each rank, to ask the engine for batches. A reflector needs none.
+    batchers: Vec<Batcher>,
+    origin: Instant,
+}
+
+/// One rank's socket, and the switch.
+struct Trials<'a>(&'a mut Server, Peer);
+
+impl BatchOutbox for Trials<'_> {
+    fn send_alone(&mut self, datagram: &[u8]) {
+        self.0.flush();
+        self.0.send(self.1, datagram, &[]);
+        self.0.flush();
+    }
+
+    fn send_batch(&mut self, bytes: &[u8], segment: usize) -> bool {
+        self.0.send_batch(self.1, bytes, segment)
+    }
+
+    fn set_batching(&mut self, on: bool) {
+        self.0.set_batching(self.1.remote, on);
+    }
 }
 
 struct SocketSender {
@@ -83,9 +111,18 @@ struct SocketSender {
 }
 
 impl Sockets {
-    fn open(switch: SocketAddrV4) -> Result<Sockets, Error> {
+    fn open(switch: SocketAddrV4, target: Target) -> Result<Sockets, Error> {
         let mut sockets = (0..RANKS).map(|_| bind()).collect::<Result<Vec<_>, _>>()?;
-        sockets.iter_mut().for_each(|rank| rank.batch_to(switch));
+        let mut batchers = Vec::new();
+        for socket in &mut sockets {
+            if matches!(target, Target::Engine) {
+                let mut batcher = Batcher::new(Nonce(random()?), None, MAX_DATAGRAM);
+                batcher.start(PAYLOAD as u16);
+                batchers.push(batcher);
+            } else {
+                socket.set_batching(switch, true);
+            }
+        }
         let station = |address| Station {
             mac: [0; 6],
             address,
@@ -104,6 +141,8 @@ impl Sockets {
                 sockets,
                 frame,
             },
+            batchers,
+            origin: Instant::now(),
         })
     }
 }
@@ -112,13 +151,21 @@ impl FramePorts for Sockets {
     type Sender = SocketSender;
 
     fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut SocketSender)) -> usize {
-        let mut count = 0;
+        let (now, mut count) = (self.origin.elapsed(), 0);
         for rank in 0..RANKS {
             self.sender.sockets[rank].receive(&mut self.inbox);
             let flow = self.sender.flows[rank].reversed();
-            // A control message makes the socket forget that.
-            self.sender.sockets[rank].batch_to(flow.source.address);
+            let mut batcher = self.batchers.get_mut(rank);
+            if let Some(batcher) = batcher.as_mut().filter(|it| it.deadline() <= now) {
+                let switch = Peer::new(flow.source.address, *flow.destination.address.ip());
+                batcher.poll(now, &mut Trials(&mut self.sender.sockets[rank], switch));
+            }
             for (_, datagram) in self.inbox.iter() {
+                if is_control(datagram)
+                    && batcher.as_mut().is_some_and(|it| it.handle(now, datagram))
+                {
+                    continue;
+                }
                 self.frame.clear();
                 self.frame.extend(flow.headers(datagram.len()));
                 self.frame.extend(datagram);

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use wiresum_netio::{FramePorts, FrameSender, random_bytes};
 use wiresum_protocol::client::{Farewell, JoinRequest, Joiner, Lease, Membership, Outbox};
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
+use wiresum_protocol::wire::data::HEADER_LEN;
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN};
 use wiresum_protocol::{BASIC_WINDOW, Nonce, Rank, Seq, Shape, Time};
 
 use super::{Error, PAYLOAD, RANKS};
@@ -54,6 +55,7 @@ pub(super) fn join(ports: &mut impl FramePorts, flows: &Flows) -> Result<Vec<Mem
             window: BASIC_WINDOW,
             payload: PAYLOAD as u16,
         },
+        mtu: (IP_UDP_LEN + HEADER_LEN + PAYLOAD) as u16,
         timeout: LEASE,
         nonce: Nonce(id ^ u64::from(rank)),
         key: None,

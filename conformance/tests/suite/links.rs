@@ -158,7 +158,7 @@ fn a_veth_peer_that_cannot_take_xdp_frames_is_told_so() {
     shell(bed.network().worker(0), "ethtool -K eth0 gro off");
     assert_error(
         bed.at(0, || Group::join(&bed.config("j", 0, 1))),
-        &["not data packets", "gro on"],
+        &["not data packets", "wiresum status"],
     );
 }
 

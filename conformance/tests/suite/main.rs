@@ -2,6 +2,7 @@
 //! to themselves are in files beside this folder.
 
 mod afxdp;
+mod batches;
 mod collectives;
 mod detach;
 mod doctor;
@@ -12,5 +13,6 @@ mod losses;
 mod nics;
 mod roce;
 mod sites;
+mod socket;
 mod stacking;
 mod switchml;

@@ -5,8 +5,9 @@ use std::net::{SocketAddrV4, UdpSocket};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+pub use wiresum_netio::SocketLosses;
 use wiresum_netio::{Inbox, Server, sleep_until_readable};
-use wiresum_protocol::switch::{Counters, Limits, Peer, Tables};
+use wiresum_protocol::switch::{Limits, Peer, Tables};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 
 use super::Started;
@@ -20,12 +21,10 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         return Err(Error::UnusedInterface);
     }
     let mut socket = Socket::bind(config)?;
-    socket.out.inner.accept_batches();
-    let address = socket.address();
-    let queue_bytes = socket
-        .out
-        .inner
-        .queue_bytes()
+    let (address, server) = (socket.address(), &mut socket.out.inner);
+    server.accept_batches();
+    let queue_bytes = (server.count_queue_drops())
+        .and_then(|()| server.queue_bytes())
         .map_err(|source| Error::Listen { address, source })?;
     let tables = Tables::speaking(
         config.protocol,
@@ -72,20 +71,11 @@ impl Socket {
     }
 
     pub fn losses(&self) -> SocketLosses {
-        SocketLosses
+        self.out.inner.losses()
     }
 
     pub fn address(&self) -> SocketAddrV4 {
         self.out.inner.address()
-    }
-}
-
-/// What the kernel has lost on the way to and from a [`Socket`], for another thread to read.
-pub struct SocketLosses;
-
-impl SocketLosses {
-    pub fn read(&self) -> Counters {
-        Counters::default()
     }
 }
 

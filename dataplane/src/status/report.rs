@@ -49,12 +49,21 @@ pub(super) struct Job {
     pub world_size: u16,
     pub window: Option<u16>,
     pub payload_bytes: Option<u16>,
+    /// Why that is less than some rank's interface could carry.
+    pub payload_limit: Option<Limit>,
     pub age_seconds: f64,
     pub completed: u64,
     pub sums_per_second: f64,
     pub memory_bytes: u64,
     pub waiting_for: Option<Wait>,
     pub ranks: Vec<Member>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Limit {
+    pub cause: &'static str,
+    pub rank: Option<u16>,
+    pub message: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -143,6 +152,11 @@ impl Job {
             world_size: job.world_size,
             window: job.shape.map(|shape| shape.window),
             payload_bytes: job.shape.map(|shape| shape.payload),
+            payload_limit: job.payload_limit.map(|limit| Limit {
+                cause: limit.name(),
+                rank: limit.rank().map(|rank| rank.0),
+                message: limit.to_string(),
+            }),
             age_seconds: seconds(job.age_ms),
             completed: job.completed,
             sums_per_second,
@@ -233,6 +247,7 @@ mod tests {
             name: "j".to_owned(),
             world_size: 1,
             shape: None,
+            payload_limit: None,
             fault: None,
             age_ms,
             completed,

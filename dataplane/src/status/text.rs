@@ -48,8 +48,19 @@ impl Display for Report {
         writeln!(f)?;
         let headings = HEADINGS.map(str::to_owned);
         let rows = [headings].into_iter().chain(self.jobs.iter().map(row));
-        table(f, &rows.collect::<Vec<_>>())
+        table(f, &rows.collect::<Vec<_>>())?;
+        let limits = Vec::from_iter(self.jobs.iter().filter_map(payload_limit));
+        match limits.is_empty() {
+            true => Ok(()),
+            false => writeln!(f, "\n{}", limits.join("\n")),
+        }
     }
+}
+
+fn payload_limit(job: &Job) -> Option<String> {
+    let (payload, why) = (job.payload_bytes?, &job.payload_limit.as_ref()?.message);
+    let name = printable(&job.name);
+    Some(format!("{name} has packets of {payload} bytes, as {why}"))
 }
 
 fn describe(port: &Port) -> String {

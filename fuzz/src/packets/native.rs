@@ -182,6 +182,7 @@ impl Member {
                 payload: 128,
             },
             timeout: Duration::from_secs(1),
+            mtu: 1500,
             nonce: Nonce(now.as_micros() as u64 + u64::from(rank)),
             key: job.key.clone(),
         };

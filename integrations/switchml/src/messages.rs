@@ -8,9 +8,10 @@ pub const UDP_SESSION: &str = "/switchml_proto.Session/UdpSession";
 pub const RDMA_SESSION: &str = "/switchml_proto.Session/RdmaSession";
 
 /// Metadata that our controller adds to its answer to [`UDP_SESSION`]: the engine's name, and the
-/// bytes of packets that can wait for it.
+/// bytes and the number of packets that can wait for it.
 pub const ENGINE: &str = "wiresum-engine";
 pub const QUEUE_BYTES: &str = "wiresum-queue-bytes";
+pub const QUEUE_FRAMES: &str = "wiresum-queue-frames";
 
 #[derive(Message)]
 pub struct BarrierRequest {

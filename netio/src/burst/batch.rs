@@ -5,12 +5,9 @@ use std::ops::Range;
 
 use rustix::io::Errno;
 use wiresum_protocol::wire::PAYLOAD_UNIT;
-use wiresum_protocol::wire::frame::IP_UDP_LEN;
+use wiresum_protocol::wire::batch::{MAX_BYTES, MAX_DATAGRAMS};
 
 use crate::socket;
-
-/// The limit of the oldest kernels that cut batches.
-const MAX_DATAGRAMS: usize = 64;
 
 /// Datagrams that lie end to end in a buffer.
 #[derive(Clone, Debug, Default)]
@@ -22,12 +19,12 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    /// What one IP packet holds.
-    pub const MAX_BYTES: usize = u16::MAX as usize - IP_UDP_LEN;
+    pub const MAX_BYTES: usize = MAX_BYTES;
 
     /// A kernel that does not know the option would send a batch as one datagram.
-    pub fn is_known_to(socket: &UdpSocket) -> bool {
-        socket::get_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT).is_ok()
+    pub fn check_kernel(socket: &UdpSocket) -> Result<(), Errno> {
+        let known = socket::get_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT);
+        known.map(drop).map_err(|_| Errno::NOPROTOOPT)
     }
 
     /// Whether a send failed for being a batch: over IPsec, say, or on older kernels without
@@ -41,6 +38,14 @@ impl Batch {
             segment: datagram.len(),
             bytes: datagram,
             count: 1,
+        }
+    }
+
+    /// One that takes no other datagram.
+    pub fn alone(datagram: Range<usize>) -> Batch {
+        Batch {
+            segment: 0,
+            ..Batch::of_one(datagram)
         }
     }
 

@@ -138,7 +138,7 @@ impl Envelope {
         // SAFETY: the pointer and count describe `headers`, and the caller vouches for the rest.
         match unsafe { libc::sendmmsg(fd, headers.as_mut_ptr(), count, libc::MSG_DONTWAIT as _) } {
             sent @ 1.. => Ok(sent as usize),
-            _ => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
+            _ => Err(super::last_error()),
         }
     }
 }

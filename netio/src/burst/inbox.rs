@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsRawFd;
 
+use rustix::io::Errno;
 use rustix::net::RecvFlags;
 use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::{MAX_DATAGRAM, PAYLOAD_UNIT};
@@ -61,11 +62,9 @@ impl Inbox {
         })
     }
 
-    /// Each message's sender, whether it is a batch, and its bytes.
-    pub(crate) fn messages(&self) -> impl ExactSizeIterator<Item = (Peer, bool, &[u8])> {
-        let rooms = self.bytes.as_chunks::<ROOM>().0;
-        let pairs = self.messages.iter().zip(rooms);
-        pairs.map(|(it, room)| (it.from, it.segment.is_some(), &room[..it.len]))
+    /// How many messages the datagrams came in.
+    pub(crate) fn message_count(&self) -> usize {
+        self.messages.len()
     }
 
     /// Replaces the contents with up to `most` waiting messages, which were sent to `local` unless
@@ -76,7 +75,7 @@ impl Inbox {
         local: Ipv4Addr,
         most: usize,
         flags: RecvFlags,
-    ) {
+    ) -> Result<(), Errno> {
         let most = most.min(self.fitting);
         let mut envelopes = [const { MaybeUninit::<Envelope>::uninit() }; BURST];
         let mut headers = [const { MaybeUninit::<libc::mmsghdr>::uninit() }; BURST];
@@ -96,7 +95,10 @@ impl Inbox {
             )
         };
         self.messages.clear();
-        for (envelope, header) in envelopes.iter().zip(&headers).take(count.max(0) as usize) {
+        if count < 0 {
+            return Err(super::last_error());
+        }
+        for (envelope, header) in envelopes.iter().zip(&headers).take(count as usize) {
             // SAFETY: the kernel has filled these, which were written above and are still in place.
             let (len, (from, segment)) = unsafe {
                 let (envelope, header) = (envelope.assume_init_ref(), header.assume_init_ref());
@@ -108,6 +110,7 @@ impl Inbox {
         if let Some(longest) = self.messages.iter().map(|message| message.len).max() {
             self.fitting = (BURST_BYTES / longest.max(1)).clamp(1, BURST);
         }
+        Ok(())
     }
 
     /// The same for one datagram, a little faster, on a connected socket that joins no batches.

@@ -3,8 +3,8 @@
 //! A batch is a run of equally long datagrams for one peer, of which the last may be shorter. It
 //! crosses the kernel as one packet: the sender's device or kernel cuts it (GSO), and the
 //! receiver's kernel joins it again for a socket that asks (GRO). On a virtual link nobody cuts it,
-//! so a peer that reads frames would take it for one datagram. Hence batches go only to a peer
-//! that has shown that it takes them.
+//! so a peer that reads frames would take it for one datagram. Some paths lose or mangle it.
+//! Hence batches go only where [`wiresum_protocol::client::Batcher`] has seen them arrive.
 
 mod batch;
 mod envelope;
@@ -12,9 +12,15 @@ mod inbox;
 #[cfg(test)]
 mod tests;
 
+use rustix::io::Errno;
+
 pub(crate) use batch::Batch;
 pub(crate) use envelope::Envelope;
 pub use inbox::Inbox;
 
 /// The most messages in one system call.
 pub(crate) const BURST: usize = 32;
+
+fn last_error() -> Errno {
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}

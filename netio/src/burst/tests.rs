@@ -1,12 +1,12 @@
 //! A worker's port and the switch's socket, on loopback.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use wiresum_protocol::client::Outbox;
-use wiresum_protocol::switch::{Peer, Replies};
-use wiresum_protocol::wire::data::{Header, Kind};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use wiresum_protocol::client::{BatchOutbox, Outbox};
+use wiresum_protocol::switch::{BatchReplies, Event, Peer, Replies};
 
 use super::Inbox;
 use crate::{Port, Server, UdpPort, socket};
@@ -33,26 +33,21 @@ fn refuse_batches(socket: impl AsFd) {
 }
 
 impl Link {
-    /// `echo` gives what the switch takes the trial's datagrams for.
-    fn new(accepts: bool, echo: fn(Vec<Vec<u8>>) -> Vec<Vec<u8>>) -> Link {
+    /// Both ends are told that batches arrive.
+    fn new(accepts: bool) -> Link {
         let mut server = Server::bind(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let port = UdpPort::open(server.address(), None).unwrap();
-        let inbox = Inbox::default();
+        let mut port = UdpPort::open(server.address(), None).unwrap();
         if accepts {
             server.accept_batches();
         }
-        let mut link = Link {
+        server.count_queue_drops().unwrap();
+        server.set_batching(port.local_address(), true);
+        port.set_batching(true);
+        Link {
             server,
             port,
-            inbox,
-        };
-        link.port.try_batches();
-        let echoes = echo(link.at_switch(2).0).into_iter().map(|probe| {
-            let ((header, payload), kind) = (Header::parse(&probe).unwrap(), Kind::Echo);
-            Header { kind, ..header }.with_payload(payload)
-        });
-        link.down(&Vec::from_iter(echoes));
-        link
+            inbox: Inbox::default(),
+        }
     }
 
     /// The datagrams, and the number of messages that they came in.
@@ -61,7 +56,7 @@ impl Link {
         while datagrams.len() < count && start.elapsed() < LIMIT {
             self.server.receive(&mut self.inbox);
             datagrams.extend(self.inbox.iter().map(|(_, datagram)| datagram.to_vec()));
-            messages += self.inbox.messages().len();
+            messages += self.inbox.message_count();
         }
         (datagrams, messages)
     }
@@ -89,41 +84,87 @@ impl Link {
 
 #[test]
 fn batches_carry_every_datagram_whole_and_in_order() {
-    let mut link = Link::new(true, |probes| probes);
+    let mut link = Link::new(true);
     assert_eq!(link.up(&datagrams()), 6);
     link.down(&datagrams());
 }
 
 #[test]
 fn a_switch_that_asks_for_no_batches_gets_single_datagrams() {
-    let mut link = Link::new(false, |probes| probes);
+    let mut link = Link::new(false);
     assert_eq!(link.up(&datagrams()), datagrams().len());
     link.down(&datagrams());
 }
 
 #[test]
-fn a_switch_that_took_the_trial_for_one_datagram_gets_no_batch() {
-    let mut link = Link::new(true, |probes| vec![probes.concat()]);
+fn a_port_sends_singly_when_told_to() {
+    let mut link = Link::new(true);
+    link.port.set_batching(false);
     assert_eq!(link.up(&datagrams()), datagrams().len());
 }
 
 #[test]
 fn a_batch_that_the_kernel_refuses_goes_singly() {
-    let mut link = Link::new(true, |probes| probes);
+    let mut link = Link::new(true);
     refuse_batches(&link.server);
     link.down(&datagrams());
+    assert_eq!(link.server.losses().read().dropped(), 0);
     refuse_batches(link.port.sources()[0]);
     assert_eq!(link.up(&datagrams()), datagrams().len());
 }
 
 #[test]
-fn shared_replies_are_batched_only_for_those_who_batch() {
-    let mut links = [(); 3].map(|()| Link::new(true, |probes| probes));
+fn shared_replies_are_batched_only_for_those_who_take_batches() {
+    let mut links = [(); 3].map(|()| Link::new(true));
     let peers = [1, 2].map(|i| Peer::new(links[i].server.address(), Ipv4Addr::LOCALHOST));
     let (sender, sums) = (&mut links[0].server, &datagrams()[..20]);
-    sender.batch_to(peers[0].remote);
+    sender.set_batching(peers[0].remote, true);
     (sums.iter()).for_each(|sum| sender.send_to_all(peers.into_iter(), sum, &[]));
     sender.flush();
     assert_eq!(links[1].at_switch(20), (sums.to_vec(), 1));
     assert_eq!(links[2].at_switch(20), (sums.to_vec(), 20));
+}
+
+#[test]
+fn echoes_are_never_batched() {
+    let [mut sender, mut receiver] = [(); 2].map(|()| Link::new(true));
+    let to = Peer::new(receiver.server.address(), Ipv4Addr::LOCALHOST);
+    sender.server.set_batching(to.remote, true);
+    for kind in [7, 7, 2, 2, 7] {
+        sender.server.send(to, &[b'W', 1, kind], &[0; 61]);
+    }
+    sender.server.flush();
+    assert_eq!(receiver.at_switch(5).1, 4);
+}
+
+#[test]
+fn refused_replies_count_by_the_datagram() {
+    let mut link = Link::new(true);
+    // The socket may not broadcast.
+    let forbidden = "127.255.255.255:9".parse().unwrap();
+    link.server.set_batching(forbidden, true);
+    let to = Peer::new(forbidden, Ipv4Addr::LOCALHOST);
+    (0..5).for_each(|_| link.server.send(to, &[0; 64], &[]));
+    link.down(&datagrams());
+    let losses = link.server.losses().read();
+    assert_eq!((losses[Event::TxError], losses.dropped()), (5, 5));
+}
+
+#[test]
+fn a_peer_that_has_gone_costs_the_others_no_reply_and_leaves_the_socket_idle() {
+    let mut link = Link::new(true);
+    // It holds the port and takes only its own datagrams, so ours bring ICMP errors.
+    let gone = UdpSocket::bind("127.0.0.1:0").unwrap();
+    gone.connect(gone.local_addr().unwrap()).unwrap();
+    let to = Peer::new(socket::local_address(&gone).unwrap(), Ipv4Addr::LOCALHOST);
+    for count in 1..4 {
+        (0..count).for_each(|_| link.server.send(to, &[0; 64], &[]));
+        link.down(&datagrams());
+    }
+    link.server.send(to, &[0; 64], &[]);
+    link.server.flush();
+    link.server.receive(&mut link.inbox);
+    let mut sources = [PollFd::new(&link.server, PollFlags::IN)];
+    assert_eq!(poll(&mut sources, Some(&Timespec::default())), Ok(0));
+    assert_eq!(link.server.losses().read().dropped(), 0);
 }

@@ -188,6 +188,10 @@ impl Port for AfXdpPort {
         self.kernel.mtu().min(self.queues.mtu()).min(longest)
     }
 
+    fn interface_mtu(&self) -> usize {
+        self.kernel.interface_mtu()
+    }
+
     fn capacity(&self) -> usize {
         CAPACITY
     }

@@ -3,7 +3,6 @@
 mod afxdp;
 mod reply_queues;
 mod roce;
-mod trial;
 mod udp;
 
 use std::os::fd::BorrowedFd;
@@ -11,7 +10,7 @@ use std::os::fd::BorrowedFd;
 pub use afxdp::AfXdpPort;
 pub use roce::RocePort;
 pub use udp::UdpPort;
-use wiresum_protocol::client::Outbox;
+use wiresum_protocol::client::{BatchOutbox, Outbox};
 
 use crate::Error;
 
@@ -30,12 +29,18 @@ pub trait Port: Outbox + Send {
         false
     }
 
-    /// Asks a native switch whether it takes batches, unless that is known. The answer comes
-    /// through [`Port::receive`], and after a yes datagrams wait for [`Port::flush`].
-    fn try_batches(&mut self) {}
+    /// Present if the port can send batches. While it does, datagrams wait for [`Port::flush`].
+    fn batches(&mut self) -> Option<&mut dyn BatchOutbox> {
+        None
+    }
 
-    /// The longest IP packet that this end of the path carries.
+    /// The longest IP packet that the port carries.
     fn mtu(&self) -> usize;
+
+    /// That of the interface, which may be more.
+    fn interface_mtu(&self) -> usize {
+        self.mtu()
+    }
 
     /// How many packets of that size can wait to be received.
     fn capacity(&self) -> usize;

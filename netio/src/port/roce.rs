@@ -80,6 +80,10 @@ impl Port for RocePort {
         IP_UDP_LEN + HEADER_LEN + roce::payload_for_mtu(self.frames.mtu())
     }
 
+    fn interface_mtu(&self) -> usize {
+        self.frames.interface_mtu()
+    }
+
     fn capacity(&self) -> usize {
         self.frames.capacity()
     }

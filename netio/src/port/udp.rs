@@ -5,24 +5,27 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
-use wiresum_protocol::client::Outbox;
+use wiresum_protocol::client::{BatchOutbox, Outbox};
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
-use super::{Port, trial};
+use super::Port;
 use crate::burst::{BURST, Batch, Envelope, Inbox};
 use crate::error::{During, Error};
 use crate::{Interface, socket};
 
 /// Leaves the local address and port to the kernel.
 pub(super) const ANYWHERE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+const LONGEST_PACKET: usize = IP_UDP_LEN + MAX_DATAGRAM;
 
 pub struct UdpPort {
     socket: UdpSocket,
     local: SocketAddrV4,
-    mtu: usize,
+    interface_mtu: usize,
     capacity: usize,
-    batching: Batching,
+    batching: bool,
+    /// Whether the kernel has refused a batch.
+    refused: bool,
     outgoing: Vec<u8>,
     /// What waits in `outgoing`.
     batch: Batch,
@@ -37,14 +40,6 @@ pub struct UdpPort {
     appetite: usize,
     /// Whether the socket can poll its NIC's queue, which is known once something has arrived.
     can_poll: Option<bool>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Batching {
-    Untried,
-    Asked,
-    Yes,
-    No,
 }
 
 impl UdpPort {
@@ -67,13 +62,14 @@ impl UdpPort {
             .connect(switch)
             .during("find a route to the switch")?;
         let mtu = rustix::net::sockopt::ip_mtu(&socket).during("read the MTU")? as usize;
-        let mtu = mtu.min(IP_UDP_LEN + MAX_DATAGRAM);
+        let queue_bytes = socket::queue_bytes(&socket).during("read a buffer's size")?;
         Ok(UdpPort {
             local: socket::local_address(&socket).during("read a socket's address")?,
-            capacity: socket::queue_bytes(&socket).during("read a buffer's size")? / mtu,
+            capacity: queue_bytes / mtu.min(LONGEST_PACKET),
             socket,
-            mtu,
-            batching: Batching::Untried,
+            interface_mtu: mtu,
+            batching: false,
+            refused: false,
             outgoing: vec![0; Batch::MAX_BYTES],
             batch: Batch::default(),
             inbox: Inbox::default(),
@@ -91,11 +87,11 @@ impl UdpPort {
     #[inline]
     fn read(&mut self, most: usize, flags: RecvFlags) {
         match self.joins_batches {
-            true => self.inbox.fill(&self.socket, *self.local.ip(), most, flags),
+            true => _ = self.inbox.fill(&self.socket, *self.local.ip(), most, flags),
             false => self.inbox.fill_with_one(&self.socket, flags),
         }
         self.held = !self.inbox.is_empty();
-        self.appetite = match self.inbox.messages().len() {
+        self.appetite = match self.inbox.message_count() {
             0 => self.appetite,
             1 => (self.appetite - 1).max(1),
             _ => BURST,
@@ -107,13 +103,24 @@ impl UdpPort {
         let _ = persist(|| rustix::net::send(&self.socket, datagram, SendFlags::DONTWAIT));
     }
 
-    /// Returns false if the kernel will not send batches this way.
-    fn send_batch(&self, bytes: &[u8], segment: usize) -> bool {
+    /// The error is the kernel's reason not to send batches this way.
+    fn send_segments(&self, bytes: &[u8], segment: usize) -> Result<(), Errno> {
         let mut envelope = Envelope::new(bytes);
         let mut header = [envelope.header_for_sending(None, None, Some(segment))];
         // SAFETY: the envelope and the bytes outlive the call.
         let outcome = persist(|| unsafe { Envelope::send(&self.socket, &mut header) });
-        !outcome.is_err_and(Batch::is_refusal)
+        outcome
+            .err()
+            .filter(|&error| Batch::is_refusal(error))
+            .map_or(Ok(()), Err)
+    }
+
+    #[cold]
+    fn note_refusal(&mut self, bytes: usize, error: Errno) {
+        (self.batching, self.refused) = (false, true);
+        tracing::info!(
+            "datagrams to the switch go singly: the kernel refused a batch of {bytes} bytes: {error}"
+        );
     }
 
     fn flush_batch(&mut self, batch: &Batch, segment: usize) {
@@ -121,8 +128,8 @@ impl UdpPort {
             socket::join_batches(&self.socket);
         }
         self.appetite = BURST;
-        if !self.send_batch(&self.outgoing[batch.bytes.clone()], segment) {
-            self.batching = Batching::No;
+        if let Err(error) = self.send_segments(&self.outgoing[batch.bytes.clone()], segment) {
+            self.note_refusal(batch.bytes.len(), error);
             let datagrams = batch.datagrams(&self.outgoing);
             datagrams.for_each(|datagram| self.send_one(datagram));
         }
@@ -150,9 +157,32 @@ impl Outbox for UdpPort {
         }
         let end = self.batch.bytes.end;
         fill(&mut self.outgoing[end - len..end]);
-        if self.batching != Batching::Yes {
+        if !self.batching {
             self.flush();
         }
+    }
+}
+
+impl BatchOutbox for UdpPort {
+    fn send_alone(&mut self, datagram: &[u8]) {
+        self.flush();
+        self.send_one(datagram);
+    }
+
+    fn send_batch(&mut self, bytes: &[u8], segment: usize) -> bool {
+        self.flush();
+        if !self.refused {
+            let known = Batch::check_kernel(&self.socket);
+            if let Err(error) = known.and_then(|()| self.send_segments(bytes, segment)) {
+                self.note_refusal(bytes.len(), error);
+            }
+        }
+        !self.refused
+    }
+
+    fn set_batching(&mut self, on: bool) {
+        self.flush();
+        self.batching = on && !self.refused;
     }
 }
 
@@ -172,14 +202,7 @@ impl Port for UdpPort {
         if !self.held {
             self.read(self.appetite, RecvFlags::DONTWAIT);
         }
-        for (_, datagram) in self.inbox.iter() {
-            if self.batching == Batching::Asked
-                && let Some(cut) = trial::verdict(datagram)
-            {
-                self.batching = if cut { Batching::Yes } else { Batching::No };
-            }
-            visit(datagram);
-        }
+        self.inbox.iter().for_each(|(_, datagram)| visit(datagram));
         std::mem::take(&mut self.held)
     }
 
@@ -192,16 +215,16 @@ impl Port for UdpPort {
         can_poll
     }
 
-    fn try_batches(&mut self) {
-        if matches!(self.batching, Batching::Untried | Batching::Asked) {
-            let sent = Batch::is_known_to(&self.socket)
-                && self.send_batch(&trial::batch(), trial::PROBE_LEN);
-            self.batching = if sent { Batching::Asked } else { Batching::No };
-        }
+    fn batches(&mut self) -> Option<&mut dyn BatchOutbox> {
+        Some(self)
     }
 
     fn mtu(&self) -> usize {
-        self.mtu
+        self.interface_mtu.min(LONGEST_PACKET)
+    }
+
+    fn interface_mtu(&self) -> usize {
+        self.interface_mtu
     }
 
     fn capacity(&self) -> usize {

@@ -5,16 +5,21 @@ use std::time::Duration;
 use crate::encoding::Call;
 use crate::{Rank, RankList};
 
+const SEE_STATUS: &str = "the drops in `wiresum status` name the cause, if they reached the switch";
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     #[error("no switch answered within {}; check the address, and that `wiresum switch` runs there, and upstream if it is a leaf", seconds(.0))]
     NoSwitch(Duration),
     #[error(
-        "the switch answers control messages but not data packets; check that the path's MTU is at \
-         least 576, and if the engine is xdp, that the link has no VLAN tag and that a veth peer has \
-         GRO on (`ethtool -K IFACE gro on`)"
+        "the switch answers control messages but not data packets: it echoed none of {probes} \
+         probes of {smallest} to {largest} bytes; {SEE_STATUS}"
     )]
-    NoDataPath,
+    NoDataPath {
+        probes: u32,
+        smallest: u16,
+        largest: u16,
+    },
     #[error("the switch refused the join: {0}")]
     Refused(String),
     #[error("{missing} of {ranks} did not join within {}", seconds(.waited))]
@@ -37,8 +42,16 @@ pub enum Failure {
     Mismatch { rank: Rank, number: u64, call: Call },
     #[error("the switch sent nothing for {}", seconds(.0))]
     SwitchSilent(Duration),
-    #[error("the switch has not answered data packets for {}; check the path's MTU and firewalls", seconds(.0))]
-    DataUnanswered(Duration),
+    #[error(
+        "the switch answers heartbeats, but has not answered data packets for {}: {repeats} \
+         repeats of one of {payload} bytes got no reply; {SEE_STATUS}",
+        seconds(.silence)
+    )]
+    DataUnanswered {
+        silence: Duration,
+        repeats: u32,
+        payload: u16,
+    },
     #[error("the switch no longer knows the job: it was restarted, or it ended the lease")]
     Forgotten,
     #[error(

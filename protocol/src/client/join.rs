@@ -6,6 +6,7 @@ use super::probe::{self, Prober};
 use super::{Failure, Outbox};
 use crate::wire::control::{Join, Message, Welcome};
 use crate::wire::data::Header;
+use crate::wire::limit::PayloadLimit;
 use crate::{JobKey, Key, MAX_RANKS, Nonce, Rank, RankList, Shape, Time};
 
 /// Requests are repeated quickly at first, as a lost one delays every rank.
@@ -25,6 +26,8 @@ pub struct JoinRequest {
     pub rank: Rank,
     /// The world size, and the largest window and payload that this rank can take.
     pub offer: Shape,
+    /// Of the interface towards the switch.
+    pub mtu: u16,
     pub timeout: Duration,
     pub nonce: Nonce,
     pub key: Option<Key>,
@@ -38,6 +41,7 @@ pub struct Membership {
     /// What data packets call this rank. It differs from `rank` only among stacked switches.
     pub place: Rank,
     pub shape: Shape,
+    pub payload_limit: Option<PayloadLimit>,
     pub engine: String,
     pub timeout: Duration,
     pub heartbeat: Duration,
@@ -51,6 +55,7 @@ impl Membership {
             rank: welcome.rank,
             place: welcome.place,
             shape: welcome.shape,
+            payload_limit: welcome.payload_limit,
             engine: welcome.engine.clone(),
             timeout,
             heartbeat: Duration::from_millis(welcome.heartbeat_ms.max(1).into()),
@@ -110,7 +115,8 @@ impl Joiner {
         (self.started + extra).saturating_add(self.request.timeout)
     }
 
-    fn payload(&self) -> u16 {
+    /// The largest payload that the path carries, or 0 until that is known.
+    pub fn payload(&self) -> u16 {
         self.prober.as_ref().map_or(0, Prober::payload)
     }
 
@@ -145,6 +151,7 @@ impl Joiner {
             name,
             rank,
             offer,
+            mtu,
             timeout,
             nonce,
             key,
@@ -158,6 +165,8 @@ impl Joiner {
                 payload: self.payload(),
                 ..*offer
             },
+            mtu: *mtu,
+            max_payload: offer.payload,
             timeout_ms: timeout.as_millis().try_into().unwrap_or(u32::MAX),
             name: name.clone(),
             proof: key.as_ref().map(|key| key.prove(self.cookie, *nonce)),
@@ -262,14 +271,16 @@ impl Joiner {
     /// Why the job has not started by `now`.
     pub fn diagnose(&self, now: Time) -> Failure {
         let (waited, ranks) = (now - self.started, self.request.offer.ranks);
-        match self.heard {
-            None => Failure::NoSwitch(waited),
-            Some(heard) if self.unanswered >= MIN_UNANSWERED => Failure::SwitchSilent(now - heard),
+        match (self.heard, &self.prober) {
+            (None, _) => Failure::NoSwitch(waited),
+            (Some(heard), _) if self.unanswered >= MIN_UNANSWERED => {
+                Failure::SwitchSilent(now - heard)
+            }
             // A switch that came up at the last moment has had no chance to echo.
             _ if !self.has_echo() && self.probing_rounds <= probe::PATIENCE => {
                 Failure::NoSwitch(waited)
             }
-            _ if !self.has_echo() => Failure::NoDataPath,
+            (_, Some(prober)) if !prober.has_echo() => prober.failure(),
             _ if self.missing.is_empty() => Failure::NeverStarted(waited),
             _ => Failure::NeverJoined {
                 missing: self.missing.clone(),

@@ -1,9 +1,11 @@
-//! A rank's side of the protocol, as three state machines.
+//! A rank's side of the protocol, as state machines.
 //!
 //! A [`Joiner`] gets a [`Membership`]. From that come a [`Session`], which makes calls on the
 //! data path, and a [`Lease`], which keeps the rank alive on a path and a thread of its own, so
-//! that a rank that computes for a long time is not taken for dead.
+//! that a rank that computes for a long time is not taken for dead. A [`Batcher`] decides
+//! for a whole port whether datagrams travel in batches.
 
+mod batcher;
 mod cap;
 mod failure;
 mod inquiry;
@@ -12,8 +14,10 @@ mod lease;
 mod probe;
 mod session;
 mod timer;
+mod trial;
 mod window;
 
+pub use batcher::{BatchOutbox, Batcher, Fallback};
 pub use failure::Failure;
 pub use inquiry::{Inquiry, Step};
 pub use join::{JoinRequest, Joiner, Membership};

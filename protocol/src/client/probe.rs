@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::Outbox;
+use super::{Failure, Outbox};
 use crate::wire::data::{Header, Kind};
-use crate::wire::{SMALLEST_MTU, payload_for_mtu};
+use crate::wire::{PAYLOAD_UNIT, SMALLEST_MTU, payload_for_mtu};
 use crate::{JobKey, Nonce, Rank, Seq, Time, Token};
 
-/// Sizes to try below the local limit: Ethernet, common tunnels, and IPv4's minimum.
-const COMMON_MTUS: [usize; 5] = [1500, 1450, 1400, 1280, SMALLEST_MTU];
+/// Sizes to try below the local limit: what most drivers' XDP buffers hold, Ethernet, common
+/// tunnels, and IPv4's minimum.
+const COMMON_MTUS: [usize; 6] = [3000, 1500, 1450, 1400, 1280, SMALLEST_MTU];
 /// Rounds in which a larger probe may still get through, once a smaller one has.
 pub(super) const PATIENCE: u32 = 4;
 
@@ -16,6 +17,7 @@ pub(crate) struct Prober {
     nonce: Nonce,
     ceiling: u16,
     best: u16,
+    sent: u32,
     rounds_since_echo: u32,
     round_trip: Duration,
 }
@@ -26,6 +28,7 @@ impl Prober {
             nonce,
             ceiling,
             best: 0,
+            sent: 0,
             rounds_since_echo: 0,
             round_trip: Duration::ZERO,
         }
@@ -45,6 +48,15 @@ impl Prober {
         self.round_trip
     }
 
+    /// What to report if there is no echo.
+    pub fn failure(&self) -> Failure {
+        Failure::NoDataPath {
+            probes: self.sent,
+            smallest: self.ceiling.min(payload_for_mtu(SMALLEST_MTU) as u16),
+            largest: self.ceiling,
+        }
+    }
+
     /// Sends a round of probes, unless the payload is known.
     pub fn poll(&mut self, now: Time, out: &mut impl Outbox) {
         if self.payload() != 0 {
@@ -62,16 +74,15 @@ impl Prober {
             detail: now.as_nanos() as u64,
         };
         let (best, ceiling) = (usize::from(self.best), usize::from(self.ceiling));
-        let smaller = COMMON_MTUS
-            .map(payload_for_mtu)
-            .into_iter()
-            .filter(|&size| size < ceiling);
-        for size in [ceiling]
-            .into_iter()
-            .chain(smaller)
-            .filter(|&size| size > best)
-        {
+        // For a path that is a VLAN tag short. It waits until the ceiling has been missed.
+        let near = ceiling.saturating_sub(if self.has_echo() { PAYLOAD_UNIT } else { 0 });
+        let smaller = COMMON_MTUS.map(payload_for_mtu).into_iter();
+        let mut sizes = vec![ceiling, near];
+        sizes.extend(smaller.filter(|&size| size < near));
+        sizes.dedup();
+        for size in sizes.into_iter().filter(|&size| size > best) {
             out.send(&header.with_payload(&vec![0; size]));
+            self.sent = self.sent.saturating_add(1);
         }
     }
 

@@ -99,6 +99,17 @@ impl Session {
         self.job
     }
 
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// How many of this rank's packets, or of their sums, were lost since the last call. Waiting
+    /// for another rank counts as none, and a stall as any number.
+    #[inline]
+    pub fn take_losses(&mut self) -> u32 {
+        self.window.take_losses()
+    }
+
     pub fn stats(&self) -> Stats {
         self.stats
     }
@@ -328,7 +339,11 @@ impl Session {
                 let silence = now.saturating_sub(since);
                 let patience = self.timeout.saturating_add(self.timeout / 4);
                 let broken = count >= MIN_UNANSWERED && silence >= patience;
-                broken.then_some(Failure::DataUnanswered(silence))
+                broken.then(|| Failure::DataUnanswered {
+                    silence,
+                    repeats: count,
+                    payload: oldest.span(self.window.base(), self.shape).len() as u16,
+                })
             }
         }
     }

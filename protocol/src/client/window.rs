@@ -10,6 +10,8 @@ use crate::{Seq, Time};
 const REORDERING: u64 = 3;
 /// A full window opens in this many steps, since packets cost less in batches.
 const BATCHES: u64 = 4;
+/// This many unanswered timeouts in a row are a stall.
+const STALL: u32 = 4;
 
 /// What a sum says about how it came to be sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +62,7 @@ pub(crate) struct Window {
     unanswered: Option<(u32, Time)>,
     /// The latest repeated packet whose sum has come, and when it was last sent.
     last_repeat: Option<(Seq, Time)>,
+    losses: u32,
 }
 
 pub(crate) enum Transmission {
@@ -86,6 +89,7 @@ impl Window {
             stalled: false,
             unanswered: None,
             last_repeat: None,
+            losses: 0,
         }
     }
 
@@ -109,6 +113,12 @@ impl Window {
     /// How many timeouts in a row the switch has ignored, and since when.
     pub fn unanswered(&self) -> Option<(u32, Time)> {
         self.unanswered
+    }
+
+    /// See [`super::Session::take_losses`].
+    #[inline]
+    pub fn take_losses(&mut self) -> u32 {
+        std::mem::take(&mut self.losses)
     }
 
     /// The next packet to send, of those before `end`.
@@ -192,7 +202,11 @@ impl Window {
             return None;
         }
         self.timer.note_retransmission(now);
-        self.unanswered.get_or_insert((0, now)).0 += 1;
+        let (count, _) = self.unanswered.get_or_insert((0, now));
+        *count += 1;
+        if *count == STALL {
+            self.losses = u32::MAX;
+        }
         // So that an answer to this packet condemns all that were sent before it.
         self.turn += REORDERING;
         self.timed_turn = self.turn + 1;
@@ -247,6 +261,7 @@ impl Window {
             if timed {
                 self.overdue = self.next;
             }
+            self.losses = self.losses.saturating_add(1);
             self.cap.note_loss(seq, self.next);
             packet.last_turn
         } else {

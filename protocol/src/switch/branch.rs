@@ -140,6 +140,7 @@ impl Branch {
             turn.house.notices.push(Notice::Started {
                 name: name.clone(),
                 shape,
+                payload_limit: self.membership.payload_limit,
             });
         }
     }
@@ -180,6 +181,7 @@ impl Branch {
             name: self.name.clone(),
             world_size: self.membership.shape.ranks,
             shape: Some(self.membership.shape),
+            payload_limit: self.membership.payload_limit,
             fault: match &self.state {
                 State::Running(lease) => lease.fault(),
                 State::Gathering { .. } => None,

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::batches::Batches;
 use super::gate::Gate;
 use super::registry::Registry;
 use super::relay::Relay;
@@ -47,6 +48,7 @@ impl Policy {
 pub struct Control {
     role: Role,
     house: House,
+    batches: Batches,
     started: Time,
     snapshots: VecDeque<(Nonce, Vec<u8>)>,
     snapshots_this_tick: usize,
@@ -72,6 +74,7 @@ impl Control {
                 max_jobs: policy.max_jobs.min(MAX_JOBS),
                 draining: false,
             },
+            batches: Batches::default(),
             started: now,
             snapshots: VecDeque::new(),
             snapshots_this_tick: 0,
@@ -157,6 +160,14 @@ impl Control {
             plane,
             out,
         };
+        match &message {
+            Some(Message::BatchReport(report)) => {
+                return self.batches.handle(turn, from, report, datagram.len());
+            }
+            // Every process starts so, and this one may read frames.
+            Some(Message::Join(join)) if join.cookie == 0 => self.batches.forget(turn, from.remote),
+            _ => {}
+        }
         let understood = match (&mut self.role, message) {
             (Role::Root(registry), Some(message)) => registry.handle(turn, from, message),
             (Role::SwitchMl(roster), Some(message)) => roster.handle(turn, from, message),
@@ -178,6 +189,7 @@ impl Control {
             plane,
             out,
         };
+        self.batches.tick(turn);
         match &mut self.role {
             Role::Root(registry) => registry.tick(turn),
             Role::Leaf(relay) => relay.tick(turn),

@@ -44,6 +44,12 @@ impl Gate {
         hasher.finish()
     }
 
+    /// Whether the proof is of the key, or none is needed.
+    pub fn admits(&self, cookie: u64, nonce: Nonce, proof: Option<&Proof>) -> bool {
+        let is_shown = |key: &Key| proof.is_some_and(|proof| key.accepts(cookie, nonce, proof));
+        self.key.as_ref().is_none_or(is_shown)
+    }
+
     /// The error is for the sender's user.
     pub fn check_key(
         &mut self,
@@ -51,13 +57,10 @@ impl Gate {
         nonce: Nonce,
         proof: Option<&Proof>,
     ) -> Result<(), String> {
-        let reason = match (&self.key, proof) {
-            (None, _) => return Ok(()),
-            (Some(key), Some(proof)) if key.accepts(cookie, nonce, proof) => return Ok(()),
-            (Some(_), Some(_)) => "the key is not the switch's; check --key-file",
-            (Some(_), None) => {
-                "the switch needs its key; name the file with --key-file or WIRESUM_KEY_FILE"
-            }
+        let reason = match proof {
+            _ if self.admits(cookie, nonce, proof) => return Ok(()),
+            Some(_) => "the key is not the switch's; check --key-file",
+            None => "the switch needs its key; name the file with --key-file or WIRESUM_KEY_FILE",
         };
         self.counters[Event::DroppedWrongKey] += 1;
         Err(reason.to_owned())

@@ -11,6 +11,7 @@ use super::origin::{Origin, Tree};
 use super::turn::Turn;
 use super::{JobSpec, Notice, Progress};
 use crate::wire::control::{Fault, Join, Message, Welcome};
+use crate::wire::limit::PayloadLimit;
 use crate::wire::status::{JobStatus, MemberStatus};
 use crate::{JobKey, Rank, RankList, Shape, Time};
 
@@ -26,6 +27,7 @@ pub(super) struct Job {
     created: Time,
     /// Set once every rank has joined.
     running: Option<(Shape, Tree)>,
+    payload_limit: Option<PayloadLimit>,
     members: Vec<Option<Member>>,
     ever_seen: Vec<bool>,
     first_roll: u64,
@@ -65,6 +67,7 @@ impl Job {
             fault: None,
             created: now,
             running: None,
+            payload_limit: None,
             members: (0..join.offer.ranks).map(|_| None).collect(),
             ever_seen: vec![false; join.offer.ranks.into()],
             first_roll,
@@ -238,17 +241,8 @@ impl Job {
     pub fn start(&mut self, turn: &mut Turn) -> Result<(), String> {
         let members = || self.members().map(|(_, member)| member);
         let tree = Tree::new(members().map(|member| &member.origin), turn.plane.limits())?;
-        let shape = tree.fit(Shape {
-            ranks: self.world_size(),
-            window: members()
-                .map(|member| member.offer.window)
-                .min()
-                .unwrap_or(0),
-            payload: members()
-                .map(|member| member.offer.payload)
-                .min()
-                .unwrap_or(0),
-        });
+        let offers = Vec::from_iter(members().map(|member| member.offer));
+        let (shape, payload_limit) = tree.fit(&offers);
         if !shape.is_valid() {
             return Err(format!(
                 "a leaf cannot carry packets of {} bytes",
@@ -261,10 +255,11 @@ impl Job {
             .map(|member| member.timeout)
             .min()
             .unwrap_or(GRACE);
-        self.running = Some((shape, tree));
+        (self.running, self.payload_limit) = (Some((shape, tree)), payload_limit);
         turn.house.notices.push(Notice::Started {
             name: self.name.clone(),
             shape,
+            payload_limit,
         });
         Ok(())
     }
@@ -304,6 +299,7 @@ impl Job {
             heartbeat_ms: HEARTBEAT.min(self.timeout / 10).as_millis().max(1) as u32,
             timeout_ms: self.timeout.as_millis() as u32,
             engine: turn.plane.limits().engine.to_owned(),
+            payload_limit: self.payload_limit,
         });
         turn.send(origin.peer, &origin.wrap(welcome, &self.name));
     }
@@ -369,6 +365,7 @@ impl Job {
             name: self.name.clone(),
             world_size: self.world_size(),
             shape: self.running.as_ref().map(|(shape, _)| *shape),
+            payload_limit: self.payload_limit,
             fault: self.fault,
             age_ms: now.saturating_sub(self.created).as_millis() as u64,
             completed: progress.completed,

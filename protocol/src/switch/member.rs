@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use super::fit::Offer;
 use super::origin::Origin;
 use crate::wire::control::Join;
-use crate::{Nonce, Shape, Time};
+use crate::{Nonce, Time};
 
 pub(super) struct Member {
     pub nonce: Nonce,
     pub origin: Origin,
-    pub offer: Shape,
+    pub offer: Offer,
     pub timeout: Duration,
     /// The latest roll that it has answered, or 0.
     pub echo: u64,
@@ -25,7 +26,7 @@ impl Member {
         Member {
             nonce: join.nonce,
             origin,
-            offer: join.offer,
+            offer: Offer::of(join),
             timeout: Duration::from_millis(join.timeout_ms.into()),
             echo: 0,
             heard: now,

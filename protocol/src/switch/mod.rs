@@ -1,8 +1,10 @@
 //! The switch's side: [`Control`] admits ranks and watches leases, and a [`Dataplane`] adds.
 
+mod batches;
 mod branch;
 mod control;
 mod counters;
+mod fit;
 mod gate;
 mod job;
 mod member;
@@ -15,6 +17,7 @@ mod tables;
 mod turn;
 mod upstream;
 
+pub use batches::BatchReplies;
 pub use control::{Control, Policy, TICK};
 pub use counters::{Counters, Event};
 pub use roster::{BUSY_FOR, Enrolment, Rejection};
@@ -38,6 +41,11 @@ pub trait Replies {
         Self: Sized,
     {
         peers.for_each(|peer| self.send(peer, head, payload));
+    }
+
+    /// Present if replies can leave in batches.
+    fn batches(&mut self) -> Option<&mut dyn BatchReplies> {
+        None
     }
 }
 

@@ -4,14 +4,10 @@ use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
 use super::Limits;
+use super::fit::{self, Node, Offer};
 use crate::wire::control::{Berth, Hop, Message, Relayed};
-use crate::wire::data::HEADER_LEN;
-use crate::wire::frame::IP_UDP_LEN;
-use crate::wire::{MAX_DATAGRAM, SMALLEST_MTU, payload_for_mtu};
-use crate::{BASIC_WINDOW, MAX_RANKS, Peer, Rank, Shape};
-
-/// Only smaller packets get a wider window, which bounds a job's memory.
-const WINDOW_BYTES: usize = BASIC_WINDOW as usize * MAX_DATAGRAM;
+use crate::wire::limit::PayloadLimit;
+use crate::{MAX_RANKS, Peer, Rank, Shape};
 
 /// Where a request came from.
 #[derive(Clone, Debug)]
@@ -55,44 +51,23 @@ struct Seat {
     place: Rank,
 }
 
-struct Node {
-    children: u16,
-    max_payload: u16,
-    queue_bytes: usize,
-}
-
 impl Tree {
     /// `origins` are in rank order, so on a switch by itself each rank's place is its number.
     pub fn new<'a>(
         origins: impl Iterator<Item = &'a Origin>,
         root: Limits,
     ) -> Result<Tree, String> {
-        let Limits {
-            max_payload,
-            queue_bytes,
-            ..
-        } = root;
-        let switches = vec![Node {
-            children: 0,
-            max_payload,
-            queue_bytes,
-        }];
         let mut tree = Tree {
             children: Vec::new(),
             seats: Vec::new(),
-            switches,
+            switches: vec![Node::root(root)],
         };
         let mut leaves: BTreeMap<(usize, SocketAddrV4), (Seat, usize)> = BTreeMap::new();
         for origin in origins {
             let (mut switch, mut seats) = (0, Vec::new());
             for (hop, address) in origin.hops.iter().rev().zip(origin.chain()) {
                 let (seat, leaf) = *leaves.entry((switch, address)).or_insert_with(|| {
-                    let (max_payload, queue_bytes) = (hop.max_payload, hop.queue_bytes as usize);
-                    tree.switches.push(Node {
-                        children: 0,
-                        max_payload,
-                        queue_bytes,
-                    });
+                    tree.switches.push(Node::leaf(address, hop));
                     (tree.seat_at(switch, origin), tree.switches.len() - 1)
                 });
                 seats.push(seat);
@@ -124,25 +99,10 @@ impl Tree {
         Seat { switch, place }
     }
 
-    /// The largest window and payload, up to those of `offer`, that fit every switch.
-    pub fn fit(&self, offer: Shape) -> Shape {
-        let share = self
-            .switches
-            .iter()
-            .map(|node| node.queue_bytes / usize::from(node.children))
-            .fold(WINDOW_BYTES, usize::min);
-        // Where the queues are short, smaller packets come before a window of fewer than two.
-        let crowded =
-            payload_for_mtu((share / 2 + IP_UDP_LEN).clamp(SMALLEST_MTU, u16::MAX.into())) as u16;
-        let payloads = self.switches.iter().map(|node| node.max_payload);
-        let payload = payloads.fold(offer.payload.min(crowded), u16::min);
-        let window =
-            (share / (HEADER_LEN + usize::from(payload))).clamp(1, offer.window.max(1).into());
-        Shape {
-            window: 1 << window.ilog2(),
-            payload,
-            ..offer
-        }
+    /// The largest window and payload that fit every switch and all `offers`, which are in rank
+    /// order, and why the payload is no larger.
+    pub fn fit(&self, offers: &[Offer]) -> (Shape, Option<PayloadLimit>) {
+        fit::fit(&self.switches, offers)
     }
 
     /// The place at the root that carries this rank's packets.

@@ -143,20 +143,17 @@ impl Relay {
                 }
                 return true;
             }
-            Message::StatusQuery(_) => return false,
+            Message::StatusQuery(_) | Message::BatchReport(_) => return false,
             _ => {}
         }
         let shows_key = matches!(&request, Message::Join(join) if join.proof.is_some());
+        let limits = turn.plane.limits();
         hops.push(Hop {
             peer,
             signature: signature(turn, peer, shows_key),
             max_payload: self.upstream.payload(),
-            queue_bytes: turn
-                .plane
-                .limits()
-                .queue_bytes
-                .try_into()
-                .unwrap_or(u32::MAX),
+            queue_bytes: limits.queue_bytes.try_into().unwrap_or(u32::MAX),
+            queue_frames: limits.queue_frames.try_into().unwrap_or(u32::MAX),
             berth: None,
         });
         turn.send(self.upstream.peer, &Relayed::wrap(hops, objection, request));

@@ -205,6 +205,7 @@ impl Roster {
             name: session.name(),
             world_size: session.addresses.len() as u16,
             shape: session.shape(),
+            payload_limit: None,
             fault: None,
             age_ms: now.saturating_sub(session.since).as_millis() as u64,
             completed: progress.completed,

@@ -1,18 +1,38 @@
 //! What the control plane lends to its role, be that a root's, a leaf's or SwitchML's.
 
+use std::net::SocketAddrV4;
+
 use super::gate::Gate;
 use super::{Dataplane, Replies};
+use crate::wire::batch::Arrival;
 use crate::wire::control::{Fault, Message};
+use crate::wire::limit::PayloadLimit;
 use crate::{Peer, Shape, Time};
 
 /// Something that an operator would like to see logged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    Started { name: String, shape: Shape },
-    Enrolled { name: String, ranks: u16 },
-    Ended { name: String, fault: Option<Fault> },
-    UpstreamAnswers { payload: u16 },
+    Started {
+        name: String,
+        shape: Shape,
+        payload_limit: Option<PayloadLimit>,
+    },
+    Enrolled {
+        name: String,
+        ranks: u16,
+    },
+    Ended {
+        name: String,
+        fault: Option<Fault>,
+    },
+    UpstreamAnswers {
+        payload: u16,
+    },
     UpstreamSilent,
+    BatchesEnded {
+        peer: SocketAddrV4,
+        arrival: Arrival,
+    },
 }
 
 /// What all roles keep.

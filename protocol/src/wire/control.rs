@@ -2,11 +2,11 @@
 //!
 //! A reader ignores bytes past the fields that it knows, so a later release can append more.
 
+use super::batch::BatchReport;
 use super::field::{Field, enum_fields, struct_fields};
+use super::limit::PayloadLimit;
 use super::{MAGIC, VERSION};
-use crate::{
-    BASIC_WINDOW, JobKey, MAX_RANKS, MAX_WINDOW, Nonce, Peer, Proof, Rank, RankList, Seq, Shape,
-};
+use crate::{JobKey, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList, Seq, Shape};
 
 /// Every request is padded to this size. Until a sender has shown a cookie, or in answer to a
 /// heartbeat, no reply is longer: the switch cannot amplify traffic at a forged source.
@@ -25,6 +25,9 @@ pub struct Join {
     pub rank: Rank,
     /// The most that this rank can take. The payload is 0 while it still probes the path.
     pub offer: Shape,
+    /// Of its interface, and the largest payload of its transport. They tell why it offers no more.
+    pub mtu: u16,
+    pub max_payload: u16,
     pub timeout_ms: u32,
     pub name: String,
     pub proof: Option<Proof>,
@@ -43,6 +46,7 @@ pub struct Welcome {
     /// The job's, which is the shortest of its ranks'.
     pub timeout_ms: u32,
     pub engine: String,
+    pub payload_limit: Option<PayloadLimit>,
 }
 
 /// A rank's request on its way up through leaves, or the reply on its way down.
@@ -64,6 +68,7 @@ pub struct Hop {
     pub signature: u64,
     pub max_payload: u16,
     pub queue_bytes: u32,
+    pub queue_frames: u32,
     /// The root fills this in for a welcome.
     pub berth: Option<Berth>,
 }
@@ -172,54 +177,20 @@ pub enum Message {
         last: bool,
         bytes: Vec<u8>,
     },
-}
-
-/// A window above [`BASIC_WINDOW`] follows the other fields, where a switch that would refuse it
-/// does not look. A leaf of that kind drops it, so every switch on the way has its say.
-impl Field for Join {
-    fn put(&self, out: &mut Vec<u8>) {
-        let window = self.offer.window.min(BASIC_WINDOW);
-        self.nonce.put(out);
-        self.cookie.put(out);
-        self.roll.put(out);
-        self.rank.put(out);
-        Shape {
-            window,
-            ..self.offer
-        }
-        .put(out);
-        self.timeout_ms.put(out);
-        self.name.put(out);
-        self.proof.put(out);
-        if self.offer.window > BASIC_WINDOW {
-            self.offer.window.put(out);
-        }
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Join> {
-        let mut join = Join {
-            nonce: Field::take(input)?,
-            cookie: Field::take(input)?,
-            roll: Field::take(input)?,
-            rank: Field::take(input)?,
-            offer: Field::take(input)?,
-            timeout_ms: Field::take(input)?,
-            name: Field::take(input)?,
-            proof: Field::take(input)?,
-        };
-        join.offer.window = join.offer.window.min(BASIC_WINDOW);
-        let wide = u16::take(input).filter(|wide| wide.is_power_of_two());
-        if let (BASIC_WINDOW, Some(wide)) = (join.offer.window, wide) {
-            join.offer.window = wide.clamp(BASIC_WINDOW, MAX_WINDOW);
-        }
-        Some(join)
-    }
+    BatchReport(BatchReport),
+    /// `offered`: the switch can send batches to this rank.
+    BatchAck {
+        nonce: Nonce,
+        round: u32,
+        offered: bool,
+    },
 }
 
 struct_fields! {
-    Welcome { nonce, job, shape, rank, place, heartbeat_ms, timeout_ms, engine }
+    Join { nonce, cookie, roll, rank, offer, mtu, max_payload, timeout_ms, name, proof }
+    Welcome { nonce, job, shape, rank, place, heartbeat_ms, timeout_ms, engine, payload_limit }
     Relayed { hops, note, datagram }
-    Hop { peer, signature, max_payload, queue_bytes, berth }
+    Hop { peer, signature, max_payload, queue_bytes, queue_frames, berth }
     Berth { place, child, children }
     StatusQuery { nonce, cookie, proof, offset }
 }
@@ -245,6 +216,8 @@ enum_fields! { Message:
     0x19 => Relayed { 0: a }
     0x1a => StatusQuery { 0: a }
     0x1b => StatusPart { nonce: a, offset: b, last: c, bytes: d }
+    0x1c => BatchReport { 0: a }
+    0x1d => BatchAck { nonce: a, round: b, offered: c }
     else None
 }
 
@@ -284,6 +257,7 @@ impl Message {
                 | Message::Heartbeat { .. }
                 | Message::Leave { .. }
                 | Message::StatusQuery(_)
+                | Message::BatchReport(_)
         )
     }
 

@@ -4,6 +4,7 @@ use std::net::SocketAddrV4;
 
 use super::control::Fault;
 use super::field::{Field, struct_fields};
+use super::limit::PayloadLimit;
 use crate::switch::{Counters, Event};
 use crate::{Rank, RankList, Shape};
 
@@ -43,6 +44,8 @@ pub struct JobStatus {
     pub world_size: u16,
     /// `None` while the job forms.
     pub shape: Option<Shape>,
+    /// Set if the payload is smaller than some rank's interface could carry.
+    pub payload_limit: Option<PayloadLimit>,
     pub fault: Option<Fault>,
     pub age_ms: u64,
     /// The sums that this switch has sent to the job's ranks.
@@ -72,7 +75,7 @@ pub struct MemberStatus {
 struct_fields! {
     Status { version, engine, upstream, keyed, draining, uptime_ms, max_jobs, counters, ports, jobs }
     PortStatus { name, driver, up, mode, mtu, queue_frames, fallback }
-    JobStatus { name, world_size, shape, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
+    JobStatus { name, world_size, shape, payload_limit, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
     MemberStatus { rank, address, relayed, silent_ms, awaited }
 }
 

@@ -1,11 +1,14 @@
 //! A switch and memberships to test with.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use wiresum_protocol::client::{Inquiry, Membership, Step};
-use wiresum_protocol::switch::{Control, Dataplane, JobSpec, Limits, Peer, Policy, TICK, Tables};
+use wiresum_protocol::switch::{
+    BatchReplies, Control, Dataplane, JobSpec, Limits, Peer, Policy, Replies, TICK, Tables,
+};
 use wiresum_protocol::wire::control::{Join, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::is_control;
@@ -57,6 +60,7 @@ pub fn running_job(shape: Shape) -> (Tables, Vec<Membership>) {
         rank: Rank(rank),
         place: Rank(rank),
         shape,
+        payload_limit: None,
         engine: LIMITS.engine.to_owned(),
         timeout: ms(3000),
         heartbeat: ms(100),
@@ -73,6 +77,9 @@ pub fn join(port: u16, rank: u16, ranks: u16) -> Join {
         roll: 0,
         rank: Rank(rank),
         offer: shape(ranks),
+        // That payload just fills it.
+        mtu: 124,
+        max_payload: 64,
         timeout_ms: 30_000,
         name: "job".to_owned(),
         proof: None,
@@ -95,6 +102,40 @@ pub struct Switch {
     pub control: Control,
     pub tables: Tables,
     pub above: Option<Box<Switch>>,
+    pub offers_batches: bool,
+    /// The peers that would get their replies in batches.
+    pub batching: BTreeSet<SocketAddrV4>,
+}
+
+/// The control plane's way out. A batch is one packet in it.
+struct Outlet<'a> {
+    packets: &'a mut Packets,
+    batching: Option<&'a mut BTreeSet<SocketAddrV4>>,
+}
+
+impl Replies for Outlet<'_> {
+    fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
+        self.packets.send(to, head, payload);
+    }
+
+    fn batches(&mut self) -> Option<&mut dyn BatchReplies> {
+        self.batching.is_some().then_some(self)
+    }
+}
+
+impl BatchReplies for Outlet<'_> {
+    fn send_batch(&mut self, to: Peer, bytes: &[u8], _: usize) -> bool {
+        self.send(to, bytes, &[]);
+        true
+    }
+
+    fn set_batching(&mut self, to: SocketAddrV4, on: bool) {
+        let batching = self.batching.as_mut().unwrap();
+        match on {
+            true => batching.insert(to),
+            false => batching.remove(&to),
+        };
+    }
 }
 
 impl Switch {
@@ -108,6 +149,8 @@ impl Switch {
             control: Control::new(Time::ZERO, policy),
             tables: Tables::new(LIMITS),
             above: None,
+            offers_batches: true,
+            batching: BTreeSet::new(),
         }
     }
 
@@ -130,11 +173,15 @@ impl Switch {
 
     pub fn handle(&mut self, from: Peer, datagram: &[u8]) -> Packets {
         let (tables, mut out) = (&mut self.tables, Vec::new());
+        let outlet = &mut Outlet {
+            packets: &mut out,
+            batching: self.offers_batches.then_some(&mut self.batching),
+        };
         match is_control(datagram) {
             true => self
                 .control
-                .handle(self.now, from, datagram, tables, &mut out),
-            false => tables.handle(from, datagram, &mut out),
+                .handle(self.now, from, datagram, tables, outlet),
+            false => tables.handle(from, datagram, outlet),
         }
         self.send_up(out)
     }
@@ -231,7 +278,11 @@ impl Switch {
         self.now += TICK;
         let from_above = self.above.as_mut().map(|above| above.tick());
         let mut own = Vec::new();
-        self.control.tick(self.now, &mut self.tables, &mut own);
+        let outlet = &mut Outlet {
+            packets: &mut own,
+            batching: self.offers_batches.then_some(&mut self.batching),
+        };
+        self.control.tick(self.now, &mut self.tables, outlet);
         [
             self.take_down(from_above.unwrap_or_default()),
             self.send_up(own),

@@ -30,6 +30,8 @@ pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<Member>, String> {
         join: Join {
             nonce: Nonce(fastrand::u64(..)),
             rank: Rank(rank),
+            mtu: 1500,
+            max_payload: 1440,
             offer: Shape {
                 ranks: switches.len() as u16,
                 window: MAX_WINDOW,

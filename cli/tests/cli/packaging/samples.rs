@@ -1,11 +1,14 @@
 //! A packet of every kind from the real encoder, with the fields that a dissector should show.
 
 use wiresum_protocol::switch::{Counters, Event};
+use wiresum_protocol::wire::batch::{Arrival, BatchReport, Trial};
 use wiresum_protocol::wire::control::{
     Berth, Fault, Hop, Join, Message, Relayed, StatusQuery, Welcome,
 };
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::wire::status::{JobStatus, MemberStatus, Status};
+use wiresum_protocol::wire::limit::PayloadLimit;
+use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
+use wiresum_protocol::wire::vlan::Vlan;
 use wiresum_protocol::{JobId, JobKey, Link, Nonce, Peer, Rank, RankList, Seq, Shape, Token};
 
 const JOB: JobKey = JobKey {
@@ -120,6 +123,8 @@ fn join(proof: Option<[u8; 16]>) -> Message {
         roll: ROLL,
         rank: RANK,
         offer: SHAPE,
+        mtu: 9000,
+        max_payload: 2912,
         timeout_ms: 70_000,
         name: "größe".into(),
         proof,
@@ -144,6 +149,7 @@ pub fn control() -> Vec<Sample> {
         heartbeat_ms: 100,
         timeout_ms: 70_000,
         engine: "xdp".into(),
+        payload_limit: None,
     };
     let query = StatusQuery {
         nonce,
@@ -152,7 +158,7 @@ pub fn control() -> Vec<Sample> {
         offset: 66_000,
     };
     let pulse = |fault| Message::Pulse { job, roll, fault };
-    let joined = "kind=0x10 NONCE COOKIE ROLL RANK SHAPE timeout_ms=70000 name=größe";
+    let joined = "kind=0x10 NONCE COOKIE ROLL RANK SHAPE mtu=9000 max_payload=2912 timeout_ms=70000 name=größe";
     let messages = [
         (join(None), &*format!("{joined} proof=")),
         (
@@ -177,8 +183,8 @@ pub fn control() -> Vec<Sample> {
             "kind=0x12 NONCE ROLL missing.count=20 missing.rank=1,299 contested=1",
         ),
         (
-            Message::Welcome(welcome),
-            "kind=0x13 NONCE JOB SHAPE RANK place=3 heartbeat_ms=100 timeout_ms=70000 engine=xdp",
+            Message::Welcome(welcome.clone()),
+            "kind=0x13 NONCE JOB SHAPE RANK place=3 heartbeat_ms=100 timeout_ms=70000 engine=xdp limit=",
         ),
         (
             Message::Refused {
@@ -231,7 +237,70 @@ pub fn control() -> Vec<Sample> {
         ),
     ]
     .map(|(message, expected)| Sample::of(message, expected));
-    [&messages[..], &[relayed()]].concat()
+    [&messages[..], &limits(&welcome), &batches(), &[relayed()]].concat()
+}
+
+fn limits(welcome: &Welcome) -> [Sample; 6] {
+    let (rank, payload, mtu) = (RANK, 1440, 9000);
+    let address = "10.1.2.3:9471".parse().unwrap();
+    let (bytes, children) = (70_000, 8);
+    [
+        (
+            PayloadLimit::Interface { rank, mtu },
+            "limit=1 limit.rank=259 limit.mtu=9000",
+        ),
+        (
+            PayloadLimit::Transport { rank, payload },
+            "limit=2 limit.rank=259 limit.payload_bytes=1440",
+        ),
+        (
+            PayloadLimit::Path { rank, payload, mtu },
+            "limit=3 limit.rank=259 limit.payload_bytes=1440 limit.mtu=9000",
+        ),
+        (
+            PayloadLimit::Engine { payload },
+            "limit=4 limit.payload_bytes=1440",
+        ),
+        (
+            PayloadLimit::Leaf { address, payload },
+            "limit=5 limit.leaf.address=10.1.2.3 limit.payload_bytes=1440",
+        ),
+        (
+            PayloadLimit::Queue { bytes, children },
+            "limit=6 limit.queue_bytes=70000 limit.children=8",
+        ),
+    ]
+    .map(|(limit, expected)| {
+        let mut welcome = welcome.clone();
+        welcome.payload_limit = Some(limit);
+        Sample::of(Message::Welcome(welcome), expected)
+    })
+}
+
+fn batches() -> [Sample; 5] {
+    let (nonce, round, bytes) = (NONCE, 70_000, 2944);
+    let report = |arrival, trial| {
+        Message::BatchReport(BatchReport {
+            nonce,
+            cookie: COOKIE,
+            proof: None,
+            round,
+            arrival,
+            trial,
+        })
+    };
+    [
+        (
+            report(Arrival::Unproven, Some(Trial::new(1440, 2))),
+            "kind=0x1c NONCE COOKIE batch.round=70000 batch.arrival=0 batch.trial.payload_bytes=1440
+             batch.trial.count=2",
+        ),
+        (report(Arrival::Cut, None), "batch.arrival=1 batch.trial.count="),
+        (report(Arrival::Lost { bytes, trials: 16 }, None), "batch.arrival=2 batch.bytes=2944 batch.trials=16"),
+        (report(Arrival::Uncut { bytes }, None), "batch.arrival=3 batch.bytes=2944"),
+        (Message::BatchAck { nonce, round, offered: true }, "kind=0x1d NONCE batch.round=70000 batch.offered=1"),
+    ]
+    .map(|(message, expected)| Sample::of(message, expected))
 }
 
 fn relayed() -> Sample {
@@ -241,11 +310,12 @@ fn relayed() -> Sample {
         signature: 1,
         max_payload: 1440,
         queue_bytes: 70_000,
+        queue_frames: 256,
         berth: None,
     };
     let mut full = plain.clone();
     full.peer.link = Some(Link {
-        vlan: Default::default(),
+        vlan: Vlan(100),
         roce: false,
         port: 7,
         remote_mac: [2, 0, 0, 0, 0, 1],
@@ -259,9 +329,10 @@ fn relayed() -> Sample {
     Sample::of(
         Relayed::wrap(vec![plain, full], "draining".into(), join(None)),
         "kind=0x19,0x10 hop.peer.address=10.1.2.3,10.1.2.3 hop.peer.port=40000,40000
-         hop.local_address=10.1.2.254,10.1.2.254 hop.port=7 hop.peer.mac=02:00:00:00:00:01
+         hop.local_address=10.1.2.254,10.1.2.254 hop.port=7 hop.vlan=100 hop.peer.mac=02:00:00:00:00:01
          hop.local_mac=02:00:00:00:00:02 hop.signature=0x0000000000000001,0x0000000000000001
-         hop.max_payload=1440,1440 hop.queue_bytes=70000,70000 hop.place=4 hop.peer.place=5 hop.places=6
+         hop.max_payload=1440,1440 hop.queue_bytes=70000,70000 hop.queue_frames=256,256
+         hop.place=4 hop.peer.place=5 hop.places=6
          note=draining RANK name=größe",
     )
 }
@@ -272,6 +343,7 @@ fn job_status() -> JobStatus {
         name: "a9a".into(),
         world_size: 300,
         shape: Some(SHAPE),
+        payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),
         fault: Some(Fault::Mismatch { at: Seq(9) }),
         age_ms: 11,
         completed: 12,
@@ -299,13 +371,23 @@ fn status() -> Vec<Sample> {
         uptime_ms: 10,
         max_jobs: 256,
         counters: Counters::from(Event::ALL.map(|event| 100 + event as u64)),
-        ports: Vec::new(),
+        ports: vec![PortStatus {
+            name: "eth0".into(),
+            driver: "igb".into(),
+            up: true,
+            mode: "copy".into(),
+            mtu: 9000,
+            queue_frames: vec![7, 8],
+            fallback: Some("why".into()),
+        }],
         jobs: vec![job_status()],
     };
     let counters =
         Event::ALL.map(|event| format!("status.counter.{}={}", event.name(), 100 + event as u64));
     let shown = "last=1 version=1.2.3 engine=dpdk upstream.address=10.0.0.1 upstream.port=9471 keyed=1 draining=0
         uptime_ms=10 max_jobs=256 job.name=a9a job.ranks=300 job.window=64 job.fault=3 job.fault.seq=9 job.age_ms=11
+        port.name=eth0 port.driver=igb port.up=1 port.mode=copy port.mtu=9000 port.queue_frames=7,8 port.fallback=why
+        job.limit=4 job.limit.payload_bytes=1440
         job.completed=12 job.memory_bytes=13 job.absent.count=20 job.absent.rank=1,299 job.awaits_upstream=1
         member.rank=259 member.address=10.1.2.3 member.port=40000 member.relayed=0 member.silent_ms=14 member.awaited=1";
     let shown = shown

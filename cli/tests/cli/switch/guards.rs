@@ -151,6 +151,7 @@ fn requests_of_a_stranger(job: JobKey, own: Peer) -> Vec<Vec<u8>> {
         signature: 0,
         max_payload: 0,
         queue_bytes: 0,
+        queue_frames: 0,
         berth: None,
     };
     let direct = [

@@ -31,6 +31,8 @@ pub fn join_request() -> Join {
         cookie: 0,
         roll: 0,
         rank: Rank(0),
+        mtu: 1500,
+        max_payload: 1440,
         offer: Shape {
             ranks: 1,
             window: 4,

@@ -118,6 +118,10 @@ impl Methods {
             HeaderValue::from_static(directions.limits.engine),
         );
         metadata.insert(messages::QUEUE_BYTES, directions.limits.queue_bytes.into());
+        metadata.insert(
+            messages::QUEUE_FRAMES,
+            directions.limits.queue_frames.into(),
+        );
         let response = UdpSessionResponse {
             session_id: request.session_id,
             mac: messages::mac_number(directions.mac),

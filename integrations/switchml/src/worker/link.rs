@@ -65,12 +65,7 @@ impl<P: Port> Link<P> {
     /// Finds the packet size and the window that suit every rank. No controller says whether its
     /// switch takes large packets, so the ranks try one, and compare notes in small ones.
     fn negotiate(&mut self, ranks: usize) -> Result<(Size, usize), String> {
-        let share = self
-            .session
-            .queue_bytes
-            .map(|bytes| bytes / (ranks * LARGE_DATAGRAM));
-        let window = share
-            .unwrap_or(usize::MAX)
+        let window = (self.session.window(ranks, LARGE_DATAGRAM))
             .min(self.port.capacity())
             .min(BASIC_WINDOW.into());
         let fits = self.port.mtu() >= IP_UDP_LEN + LARGE_DATAGRAM;

@@ -35,9 +35,19 @@ pub struct Session {
     pub id: u64,
     /// Where it takes the switch to be.
     pub switch: Ipv4Addr,
-    /// Only our own controller tells these two.
+    /// Only our own controller tells these three.
     pub engine: Option<String>,
     pub queue_bytes: Option<usize>,
+    pub queue_frames: Option<usize>,
+}
+
+impl Session {
+    /// How many packets of `len` bytes each of `ranks` may have in flight through the switch.
+    pub fn window(&self, ranks: usize, len: usize) -> usize {
+        let by_bytes = self.queue_bytes.map(|bytes| bytes / len);
+        let frames = by_bytes.into_iter().chain(self.queue_frames).min();
+        frames.map_or(usize::MAX, |frames| frames / ranks)
+    }
 }
 
 /// What each rank tells all others, in the 64 bits of a broadcast.
@@ -211,6 +221,7 @@ impl Meeting {
             switch: response.ipv4.into(),
             engine: text(messages::ENGINE).map(str::to_owned),
             queue_bytes: text(messages::QUEUE_BYTES).and_then(|text| text.parse().ok()),
+            queue_frames: text(messages::QUEUE_FRAMES).and_then(|text| text.parse().ok()),
         })
     }
 
@@ -221,5 +232,27 @@ impl Meeting {
                 status.message, self.controller
             )
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_windows_fit_the_switchs_queue_in_bytes_and_in_frames() {
+        let window = |queue_bytes, queue_frames| {
+            let session = Session {
+                id: 0,
+                switch: Ipv4Addr::UNSPECIFIED,
+                engine: None,
+                queue_bytes,
+                queue_frames,
+            };
+            session.window(8, 1000)
+        };
+        assert_eq!(window(None, None), usize::MAX);
+        assert_eq!(window(Some(512_000), Some(usize::MAX)), 64);
+        assert_eq!(window(Some(512_000), Some(255)), 31);
     }
 }

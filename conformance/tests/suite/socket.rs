@@ -1,0 +1,138 @@
+//! What the kernel loses at the switch's socket shows in its status, and so does why a job's
+//! packets are small.
+
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use wiresum_collective::Transport;
+use wiresum_conformance::{Bed, check_sum, shell};
+use wiresum_dataplane::status::Reader;
+use wiresum_dataplane::{Config, Engine, Switch};
+use wiresum_lab::{Layout, Network};
+use wiresum_protocol::switch::Event;
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::{JobKey, Rank, Seq};
+
+const LIMIT: Duration = Duration::from_secs(20);
+
+fn status_text(switch: SocketAddrV4) -> String {
+    let mut reader = Reader::new(&switch.to_string(), None, LIMIT).unwrap();
+    reader.report().unwrap().to_string()
+}
+
+/// Runs the switch until `done`, which is asked at most for 20 s.
+fn run_until(switch: &mut Switch, mut done: impl FnMut() -> bool + Send) {
+    let stop = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| switch.run(&stop).unwrap());
+        let asker = scope.spawn(|| {
+            (0..200).any(|_| {
+                thread::sleep(LIMIT / 200);
+                done()
+            })
+        });
+        let outcome = asker.join();
+        stop.store(true, Ordering::Relaxed);
+        outcome.unwrap();
+    });
+}
+
+#[test]
+fn a_flood_at_a_stopped_switch_shows_in_its_status() {
+    // More than twice what the largest buffer holds.
+    const SENT: u64 = 5000;
+    let config = Config::new(Engine::Udp, SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
+    let mut switch = Switch::open(&config).unwrap();
+    let (address, sender) = (switch.local_addr(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    (0..SENT).for_each(|_| _ = sender.send_to(&[0; 8000], address).unwrap());
+    let mut text = String::new();
+    run_until(&mut switch, || {
+        text = status_text(address);
+        text.contains("socket_full")
+    });
+    let counters = switch.counters();
+    let (full, read) = (
+        counters[Event::SocketFull],
+        counters[Event::DroppedMalformed],
+    );
+    assert!(text.contains(&format!("socket_full {full}")), "{text}");
+    assert_eq!((full + read, counters.dropped()), (SENT, SENT));
+}
+
+#[test]
+fn replies_that_the_interfaces_queue_drops_are_counted() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let network = Network::back_to_back(1).unwrap();
+    shell(network.switch(), "tc qdisc add dev eth0 root pfifo limit 0");
+    let address = SocketAddrV4::new(network.switch().address(), 9471);
+    let probe = Header {
+        kind: Kind::Probe,
+        job: JobKey::default(),
+        rank: Rank(0),
+        seq: Seq(0),
+        detail: 0,
+    };
+    let sender = network.worker(0).run(|| UdpSocket::bind("0.0.0.0:0"));
+    let sender = sender.unwrap().unwrap();
+    let counters = network.switch().run(|| {
+        let mut switch = Switch::open(&Config::new(Engine::Udp, address)).unwrap();
+        (0..10).for_each(|_| _ = sender.send_to(&probe.to_bytes(), address).unwrap());
+        let handle = switch.handle();
+        run_until(&mut switch, || {
+            handle.status().counters[Event::Echoed] == 10
+        });
+        switch.counters()
+    });
+    assert_eq!(counters.unwrap()[Event::TxRingFull], 10);
+}
+
+#[test]
+fn the_copies_that_the_dpdk_engine_discards_are_no_overflow() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut bed = Bed::on(&Layout::new(2), Engine::Dpdk, Transport::Udp);
+    bed.run(|group| check_sum(group, 36_000, 0).unwrap());
+    assert_eq!(bed.stop_switch()[Event::SocketFull], 0);
+}
+
+#[test]
+fn the_status_says_why_a_jobs_packets_are_small() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut layout = Layout::new(2);
+    layout.mtu = 9000;
+    let bed = Bed::on(&layout, Engine::Udp, Transport::Udp);
+    let assert_says = |job: &str, expected: &str| {
+        let _groups = bed.on_workers(|rank| bed.join(&bed.config(job, rank, 2)).unwrap());
+        let text = bed.at(0, || status_text(bed.address()));
+        let line = text
+            .lines()
+            .find(|line| line.starts_with(&format!("{job} has")));
+        assert_eq!(line.unwrap_or_default(), expected, "{text}");
+    };
+    assert_says("a", "");
+    let port = "ip link set port1 mtu 3000";
+    let narrowed = bed.network().at_bridge(|| {
+        let line = format!("PATH=$PATH:/usr/sbin:/sbin; {port}; ip link set br0 mtu 9000");
+        std::process::Command::new("sh")
+            .args(["-ec", &line])
+            .status()
+    });
+    assert!(narrowed.unwrap().unwrap().success());
+    assert_says(
+        "b",
+        "b has packets of 2912 bytes, as rank 1's probes above 2912 bytes were lost on the path, \
+         though its interface has MTU 9000",
+    );
+    shell(bed.network().worker(1), "ip link set eth0 mtu 1500");
+    assert_says(
+        "c",
+        "c has packets of 1440 bytes, as rank 1's interface has MTU 1500",
+    );
+}

@@ -1,0 +1,255 @@
+//! The switch's UDP socket, which moves datagrams in bursts.
+
+mod losses;
+
+use std::collections::HashSet;
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::{SocketAddrV4, UdpSocket};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
+use wiresum_protocol::MAX_RANKS;
+use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
+use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
+
+use crate::burst::{BURST, Batch, Envelope, Inbox};
+use crate::socket;
+use losses::Refusals;
+pub use losses::SocketLosses;
+
+/// Replies wait for the end of their burst, or until there are this many bytes or batches.
+const QUEUE_BYTES: usize = 2 * Batch::MAX_BYTES;
+const QUEUE_BATCHES: usize = 2 * MAX_RANKS;
+
+pub struct Server {
+    socket: Arc<UdpSocket>,
+    address: SocketAddrV4,
+    bytes: Vec<u8>,
+    /// The ranks of a job share the bytes of its sums.
+    queued: Vec<(Peer, Batch)>,
+    offers_batches: bool,
+    /// The peers that take batches.
+    batching: HashSet<SocketAddrV4>,
+    /// Those that would, but to which the kernel has refused one.
+    refused: HashSet<SocketAddrV4>,
+    refusals: Arc<Refusals>,
+}
+
+impl Server {
+    pub fn bind(address: SocketAddrV4) -> io::Result<Server> {
+        let socket = socket::bind(address)?;
+        if address.ip().is_unspecified() {
+            socket::set_option(&socket, libc::IPPROTO_IP, libc::IP_PKTINFO, 1)?;
+        }
+        Ok(Server {
+            address: socket::local_address(&socket)?,
+            socket: Arc::new(socket),
+            bytes: Vec::with_capacity(QUEUE_BYTES + MAX_DATAGRAM),
+            queued: Vec::with_capacity(QUEUE_BATCHES + MAX_RANKS),
+            offers_batches: false,
+            batching: HashSet::new(),
+            refused: HashSet::new(),
+            refusals: Arc::default(),
+        })
+    }
+
+    /// From now on batches arrive whole, and peers can ask for theirs. A kernel that cannot do this
+    /// goes on cutting them.
+    pub fn accept_batches(&mut self) {
+        socket::join_batches(&self.socket);
+        self.offers_batches = Batch::check_kernel(&self.socket).is_ok();
+    }
+
+    /// Makes the kernel tell of replies that the interface's queue drops, which it otherwise calls
+    /// sent. It then tells of ICMP errors too, so nobody else may use the socket.
+    pub fn count_queue_drops(&mut self) -> io::Result<()> {
+        socket::set_option(&self.socket, libc::IPPROTO_IP, libc::IP_RECVERR, 1)
+    }
+
+    pub fn losses(&self) -> SocketLosses {
+        SocketLosses::new(Arc::clone(&self.socket), Arc::clone(&self.refusals))
+    }
+
+    pub fn address(&self) -> SocketAddrV4 {
+        self.address
+    }
+
+    /// The bytes of datagrams that can wait to be read.
+    pub fn queue_bytes(&self) -> io::Result<usize> {
+        socket::queue_bytes(&self.socket)
+    }
+
+    /// Replaces the contents of `inbox` with the datagrams that are waiting, if any.
+    pub fn receive(&mut self, inbox: &mut Inbox) {
+        let read = inbox.fill(&self.socket, *self.address.ip(), BURST, RecvFlags::DONTWAIT);
+        if read.is_err_and(|error| error != Errno::AGAIN) {
+            socket::discard_errors(&self.socket);
+        }
+    }
+
+    /// Sends the queued replies, and counts those that the kernel refuses.
+    pub fn flush(&mut self) {
+        let mut queued = std::mem::take(&mut self.queued);
+        for burst in queued.chunks(BURST) {
+            let mut envelopes = [const { MaybeUninit::uninit() }; BURST];
+            let mut headers = [const { MaybeUninit::uninit() }; BURST];
+            for (i, (to, batch)) in burst.iter().enumerate() {
+                let envelope = envelopes[i].write(Envelope::new(&self.bytes[batch.bytes.clone()]));
+                headers[i].write(self.address_to(envelope, *to, batch.segment()));
+            }
+            // SAFETY: that many headers are written.
+            let headers =
+                unsafe { std::slice::from_raw_parts_mut(headers.as_mut_ptr().cast(), burst.len()) };
+            let mut sent = 0;
+            while let Some((to, batch)) = burst.get(sent) {
+                // SAFETY: the envelopes and bytes have not moved.
+                let outcome = unsafe { self.send_messages(&mut headers[sent..]) };
+                if let Err(error) = outcome {
+                    self.salvage(*to, batch, error);
+                }
+                sent += outcome.unwrap_or(1);
+            }
+        }
+        queued.clear();
+        self.queued = queued;
+        self.bytes.clear();
+    }
+
+    /// As [`Envelope::send`], past any ICMP error about an earlier datagram: that fails one call.
+    ///
+    /// # Safety
+    /// The headers' envelopes and bytes are still in place.
+    unsafe fn send_messages(&self, headers: &mut [libc::mmsghdr]) -> Result<usize, Errno> {
+        let mut attempt = || {
+            // SAFETY: the caller vouches for the headers.
+            let outcome = unsafe { Envelope::send(&self.socket, headers) };
+            if outcome != Ok(headers.len()) {
+                socket::discard_errors(&self.socket);
+            }
+            outcome
+        };
+        match attempt() {
+            Err(error) if !Refusals::is_queue_full(error) => attempt(),
+            outcome => outcome,
+        }
+    }
+
+    fn send_now(&self, to: Peer, bytes: &[u8], segment: Option<usize>) -> Result<(), Errno> {
+        let mut envelope = Envelope::new(bytes);
+        let header = self.address_to(&mut envelope, to, segment);
+        // SAFETY: the envelope and the bytes outlive the call.
+        unsafe { self.send_messages(&mut [header]) }.map(drop)
+    }
+
+    /// Sends singly what was refused for being a batch, and counts anything else.
+    #[cold]
+    fn salvage(&mut self, to: Peer, batch: &Batch, error: Errno) {
+        if batch.count() == 1 || !Batch::is_refusal(error) {
+            return self.refusals.count(error, batch.count());
+        }
+        if self.batching.remove(&to.remote) {
+            self.refused.insert(to.remote);
+            log_refusal(to, batch.bytes.len(), error);
+        }
+        for datagram in batch.datagrams(&self.bytes) {
+            if let Err(error) = self.send_now(to, datagram, None) {
+                self.refusals.count(error, 1);
+            }
+        }
+    }
+
+    /// A socket on every address must answer from the one that the peer used.
+    fn address_to(
+        &self,
+        envelope: &mut Envelope,
+        to: Peer,
+        segment: Option<usize>,
+    ) -> libc::mmsghdr {
+        let from = self.address.ip().is_unspecified().then_some(to.local);
+        envelope.header_for_sending(Some(to.remote), from, segment)
+    }
+
+    #[inline]
+    fn keep(&mut self, head: &[u8], payload: &[u8]) -> Range<usize> {
+        if self.bytes.len() >= QUEUE_BYTES || self.queued.len() >= QUEUE_BATCHES {
+            self.flush();
+        }
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(head);
+        self.bytes.extend_from_slice(payload);
+        start..self.bytes.len()
+    }
+}
+
+fn log_refusal(to: Peer, bytes: usize, error: Errno) {
+    tracing::info!(
+        "datagrams to {} go singly: the kernel refused a batch of {bytes} bytes: {error}",
+        to.remote
+    );
+}
+
+impl Replies for Server {
+    /// Control messages and echoes go alone, as they must arrive where batches do not.
+    fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
+        if is_control(head) {
+            let datagram = self.keep(head, payload);
+            self.queued.push((to, Batch::alone(datagram)));
+        } else {
+            self.send_to_all(std::iter::once(to), head, payload);
+        }
+    }
+
+    fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
+        let datagram = self.keep(head, payload);
+        for peer in peers {
+            let open = (self.queued.iter_mut())
+                .find(|(to, batch)| batch.takes(&datagram) && *to == peer)
+                .filter(|(_, batch)| batch.count() > 1 || self.batching.contains(&peer.remote));
+            match open {
+                Some((_, batch)) => batch.push(datagram.clone()),
+                None => self.queued.push((peer, Batch::of_one(datagram.clone()))),
+            }
+        }
+    }
+
+    fn batches(&mut self) -> Option<&mut dyn BatchReplies> {
+        self.offers_batches.then_some(self)
+    }
+}
+
+impl BatchReplies for Server {
+    fn send_batch(&mut self, to: Peer, bytes: &[u8], segment: usize) -> bool {
+        self.flush();
+        if self.refused.contains(&to.remote) {
+            return false;
+        }
+        match self.send_now(to, bytes, Some(segment)) {
+            Err(error) if Batch::is_refusal(error) => {
+                log_refusal(to, bytes.len(), error);
+                return false;
+            }
+            Err(error) => self.refusals.count(error, bytes.len().div_ceil(segment)),
+            Ok(()) => {}
+        }
+        true
+    }
+
+    fn set_batching(&mut self, to: SocketAddrV4, on: bool) {
+        if !on {
+            self.batching.remove(&to);
+            self.refused.remove(&to);
+        } else if !self.refused.contains(&to) {
+            self.batching.insert(to);
+        }
+    }
+}
+
+impl AsFd for Server {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

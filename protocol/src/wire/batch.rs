@@ -1,0 +1,146 @@
+//! What a rank and its switch say to each other about batches: runs of datagrams that a kernel
+//! takes as one packet (UDP GSO), and that something on the way must cut apart.
+
+use std::fmt;
+
+use super::data::{HEADER_LEN, Header, Kind};
+use super::field::{Field, enum_fields, struct_fields};
+use super::frame::IP_UDP_LEN;
+use super::{MAX_PAYLOAD, PAYLOAD_UNIT};
+use crate::{JobKey, Nonce, Proof, Rank, Seq, Token};
+
+/// The limit of the oldest kernels that cut batches.
+pub const MAX_DATAGRAMS: usize = 64;
+/// What one IP packet holds.
+pub const MAX_BYTES: usize = u16::MAX as usize - IP_UDP_LEN;
+
+/// A rank's report on the switch's batches. The switch sends it batches only while it reports
+/// [`Arrival::Cut`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BatchReport {
+    pub nonce: Nonce,
+    pub cookie: u64,
+    pub proof: Option<Proof>,
+    /// Comes back in the answer.
+    pub round: u32,
+    pub arrival: Arrival,
+    /// Asks for this in place of an acknowledgement. The switch sends it once such reports have
+    /// brought as many bytes as it has.
+    pub trial: Option<Trial>,
+}
+
+/// How the batches in one direction were last seen to arrive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// They have not been tried, or are in doubt.
+    Unproven,
+    /// As separate datagrams, which is right.
+    Cut,
+    /// This many trials in a row did not come.
+    Lost { bytes: u16, trials: u8 },
+    /// A trial came as one datagram.
+    Uncut { bytes: u16 },
+}
+
+impl Arrival {
+    pub fn is_broken(self) -> bool {
+        matches!(self, Arrival::Lost { .. } | Arrival::Uncut { .. })
+    }
+}
+
+impl fmt::Display for Arrival {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Arrival::Unproven => write!(f, "batches are not proven"),
+            Arrival::Cut => write!(f, "batches arrive"),
+            Arrival::Lost { bytes, trials } => write!(
+                f,
+                "{trials} batches of {bytes} bytes in a row were lost, while the single datagram \
+                 behind each arrived"
+            ),
+            Arrival::Uncut { bytes } => {
+                write!(f, "a batch of {bytes} bytes arrived as one datagram")
+            }
+        }
+    }
+}
+
+/// A trial's `seq`. The probes that find the MTU have 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    ToSwitch = 1,
+    FromSwitch = 2,
+}
+
+/// A batch of probes or echoes, and then one more by itself. That one is the control: if it comes
+/// and the batch does not, the path carries such datagrams, but perhaps no batch of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trial {
+    pub payload: u16,
+    pub count: u8,
+}
+
+impl Trial {
+    /// The control's rank field. The others have their place in the batch there.
+    pub const CONTROL: Rank = Rank::NONE;
+
+    /// As near to `count` datagrams as a batch can have.
+    pub fn new(payload: u16, count: usize) -> Trial {
+        let most = MAX_DATAGRAMS.min(MAX_BYTES / (HEADER_LEN + usize::from(payload)));
+        let count = count.min(most).max(2) as u8;
+        Trial { payload, count }
+    }
+
+    pub fn is_valid(self) -> bool {
+        let payload = usize::from(self.payload);
+        (1..=MAX_PAYLOAD).contains(&payload)
+            && payload.is_multiple_of(PAYLOAD_UNIT)
+            && self == Trial::new(self.payload, self.count.into())
+    }
+
+    /// The length of each datagram.
+    pub fn segment(self) -> usize {
+        HEADER_LEN + usize::from(self.payload)
+    }
+
+    /// The length of the batch.
+    pub fn bytes(self) -> usize {
+        usize::from(self.count) * self.segment()
+    }
+
+    /// The batch, and the control.
+    pub fn datagrams(self, direction: Direction, nonce: Nonce, round: u32) -> (Vec<u8>, Vec<u8>) {
+        let zeros = vec![0; self.payload.into()];
+        let datagram = |rank| {
+            let header = Header {
+                kind: match direction {
+                    Direction::ToSwitch => Kind::Probe,
+                    Direction::FromSwitch => Kind::Echo,
+                },
+                job: JobKey {
+                    token: Token(nonce.0),
+                    ..JobKey::default()
+                },
+                rank,
+                seq: Seq(direction as u64),
+                detail: round.into(),
+            };
+            header.with_payload(&zeros)
+        };
+        let batch = Vec::from_iter((0..self.count.into()).map(Rank).map(datagram));
+        (batch.concat(), datagram(Trial::CONTROL))
+    }
+}
+
+struct_fields! {
+    BatchReport { nonce, cookie, proof, round, arrival, trial }
+    Trial { payload, count }
+}
+
+enum_fields! { Arrival:
+    0 => Unproven {}
+    1 => Cut {}
+    2 => Lost { bytes: a, trials: b }
+    3 => Uncut { bytes: a }
+    else None
+}

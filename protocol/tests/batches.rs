@@ -1,0 +1,282 @@
+//! A port's batcher and a switch, across paths that treat batches in different ways.
+
+mod common;
+
+use std::time::Duration;
+
+use common::{Switch, join, ms, peer, policy};
+use fastrand::Rng;
+use wiresum_protocol::client::{BatchOutbox, Batcher, Fallback};
+use wiresum_protocol::switch::{Notice, Policy, TICK};
+use wiresum_protocol::wire::batch::{Arrival, Direction};
+use wiresum_protocol::{Key, Nonce, Shape};
+
+const MTU: usize = 1500;
+const SHAPE: Shape = Shape {
+    ranks: 1,
+    window: 64,
+    payload: 1440,
+};
+const PORT: u16 = 1;
+
+/// What becomes of packets in one direction.
+#[derive(Clone, Copy)]
+enum Path {
+    Cuts,
+    /// Loses whatever is longer.
+    Limits(usize),
+    /// Delivers whatever is longer as one datagram.
+    MergesAbove(usize),
+    /// Delivers only the first datagram of a batch that is longer than the MTU.
+    Truncates,
+    /// Loses this share of the batches and datagrams, and then of the batches' parts.
+    Noisy(f64),
+}
+
+impl Path {
+    fn carry(self, rng: &mut Rng, bytes: &[u8]) -> Vec<Vec<u8>> {
+        // Trials hold only zeros, so the second header shows where to cut.
+        let second = (32..bytes.len())
+            .step_by(32)
+            .find(|&at| bytes[at..].starts_with(&bytes[..3]));
+        let parts = bytes
+            .chunks(second.unwrap_or(bytes.len()))
+            .map(<[u8]>::to_vec);
+        match self {
+            Path::Limits(most) if bytes.len() > most => Vec::new(),
+            Path::MergesAbove(most) if bytes.len() > most => vec![bytes.to_vec()],
+            Path::Truncates if bytes.len() > MTU => parts.take(1).collect(),
+            Path::Noisy(loss) if rng.f64() < loss => Vec::new(),
+            Path::Noisy(loss) if second.is_some() => parts.filter(|_| rng.f64() >= loss).collect(),
+            _ => parts.collect(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Port {
+    sent: Vec<Vec<u8>>,
+    batching: bool,
+}
+
+impl BatchOutbox for Port {
+    fn send_alone(&mut self, datagram: &[u8]) {
+        self.sent.push(datagram.to_vec());
+    }
+
+    fn send_batch(&mut self, bytes: &[u8], _: usize) -> bool {
+        self.sent.push(bytes.to_vec());
+        true
+    }
+
+    fn set_batching(&mut self, on: bool) {
+        self.batching = on;
+    }
+}
+
+struct Link {
+    batcher: Batcher,
+    port: Port,
+    switch: Switch,
+    /// To the switch, and from it.
+    paths: [Path; 2],
+    rng: Rng,
+    fallbacks: Vec<Fallback>,
+    /// Whether each end has ever batched.
+    ever: [bool; 2],
+    bytes: [usize; 2],
+}
+
+impl Link {
+    fn new(paths: [Path; 2]) -> Link {
+        Link::with(Switch::start(), None, paths)
+    }
+
+    fn with(switch: Switch, key: Option<Key>, paths: [Path; 2]) -> Link {
+        let mut batcher = Batcher::new(Nonce(9), key, MTU);
+        batcher.start(SHAPE.payload);
+        Link {
+            batcher,
+            port: Port::default(),
+            switch,
+            paths,
+            rng: Rng::with_seed(1),
+            fallbacks: Vec::new(),
+            ever: [false; 2],
+            bytes: [0; 2],
+        }
+    }
+
+    fn batching(&self) -> [bool; 2] {
+        let by_switch = self.switch.batching.contains(&peer(PORT).remote);
+        [self.port.batching, by_switch]
+    }
+
+    fn pass(&mut self, time: Duration) -> [bool; 2] {
+        for _ in 0..time.div_duration_f64(TICK) as u32 {
+            self.switch.tick();
+            while self.batcher.deadline() <= self.switch.now {
+                self.exchange();
+            }
+        }
+        self.batching()
+    }
+
+    fn exchange(&mut self) {
+        let (now, [up, down]) = (self.switch.now, self.paths);
+        self.fallbacks
+            .extend(self.batcher.poll(now, &mut self.port));
+        for sent in std::mem::take(&mut self.port.sent) {
+            self.bytes[0] += sent.len();
+            for datagram in up.carry(&mut self.rng, &sent) {
+                for (_, reply) in self.switch.handle(peer(PORT), &datagram) {
+                    self.bytes[1] += reply.len();
+                    for datagram in down.carry(&mut self.rng, &reply) {
+                        self.batcher.handle(now, &datagram);
+                    }
+                }
+            }
+        }
+        self.ever = [0, 1].map(|end| self.ever[end] || self.batching()[end]);
+    }
+}
+
+const DIRECTIONS: [Direction; 2] = [Direction::ToSwitch, Direction::FromSwitch];
+
+fn broken_in(direction: usize, path: Path) -> [Path; 2] {
+    [0, 1].map(|each| if each == direction { path } else { Path::Cuts })
+}
+
+fn lost(bytes: u16) -> Arrival {
+    Arrival::Lost { bytes, trials: 16 }
+}
+
+#[test]
+fn a_sound_path_is_proven_at_once_and_stays_so() {
+    let mut link = Link::new([Path::Cuts; 2]);
+    assert_eq!(link.pass(TICK), [true; 2]);
+    let bytes = link.bytes[0];
+    assert_eq!(link.pass(ms(20_000)), [true; 2]);
+    assert_eq!(link.bytes[0] - bytes, 20 * 48);
+    assert!(link.fallbacks.is_empty());
+}
+
+#[test]
+fn a_direction_that_breaks_long_batches_never_gets_one_and_the_other_does() {
+    for (path, arrival) in [
+        (Path::Limits(MTU), lost(2944)),
+        (Path::Truncates, lost(2944)),
+    ] {
+        for (index, direction) in DIRECTIONS.into_iter().enumerate() {
+            let mut link = Link::new(broken_in(index, path));
+            assert_eq!(link.pass(ms(2000)), [index != 0, index != 1]);
+            assert!(!link.ever[index]);
+            assert_eq!(link.fallbacks, [Fallback { direction, arrival }]);
+        }
+    }
+}
+
+#[test]
+fn a_batch_that_arrives_as_one_datagram_settles_it() {
+    for (index, bytes) in [(0, 128), (1, 2944)] {
+        let mut link = Link::new(broken_in(index, Path::MergesAbove(0)));
+        assert_eq!(link.pass(TICK), [index != 0, index != 1]);
+        let (direction, arrival) = (DIRECTIONS[index], Arrival::Uncut { bytes });
+        assert_eq!(link.fallbacks, [Fallback { direction, arrival }]);
+        assert!(!link.ever[index]);
+    }
+}
+
+#[test]
+fn losses_end_batches_that_have_broken_even_if_only_long_ones_have() {
+    for (index, direction) in DIRECTIONS.into_iter().enumerate() {
+        let mut link = Link::new([Path::Cuts; 2]);
+        link.pass(TICK);
+        link.paths = broken_in(index, Path::Limits(20_000));
+        for _ in 0..3 {
+            link.batcher.note_losses(44, SHAPE);
+            // They pause long before the verdict.
+            assert_eq!(link.pass(2 * TICK), [index != 0, index != 1]);
+            assert_eq!(link.pass(ms(10_000)), [index != 0, index != 1]);
+        }
+        let arrival = lost(44 * 1472);
+        assert_eq!(link.fallbacks, [Fallback { direction, arrival }]);
+        let peer = peer(PORT).remote;
+        let notices = [Notice::BatchesEnded { peer, arrival }];
+        assert_eq!(link.switch.control.take_notices(), notices[..index]);
+    }
+}
+
+#[test]
+fn random_loss_ends_no_batches() {
+    let mut link = Link::new([Path::Noisy(0.15); 2]);
+    for _ in 0..200 {
+        link.pass(ms(1000));
+        link.batcher.note_losses(u32::MAX, SHAPE);
+    }
+    link.paths = [Path::Cuts; 2];
+    assert_eq!(link.pass(ms(2000)), [true; 2]);
+    assert_eq!(link.fallbacks, []);
+}
+
+#[test]
+fn a_path_that_loses_single_datagrams_too_is_not_blamed_on_batches() {
+    for most in [0, 1000] {
+        let mut link = Link::new([Path::Cuts; 2]);
+        link.pass(TICK);
+        link.paths = [Path::Cuts, Path::Limits(most)];
+        link.batcher.note_losses(u32::MAX, SHAPE);
+        link.pass(ms(30_000));
+        link.paths = [Path::Cuts; 2];
+        assert_eq!(link.pass(ms(2000)), [true; 2]);
+        assert_eq!(link.fallbacks, []);
+    }
+}
+
+#[test]
+fn trials_add_little_to_a_lossy_job() {
+    let mut link = Link::new([Path::Cuts; 2]);
+    // A twentieth of a million packets.
+    for _ in 0..1000 {
+        link.batcher.note_losses(50, SHAPE);
+        link.pass(TICK);
+    }
+    let packets = link.bytes.map(|bytes| bytes / 1472);
+    assert!(
+        packets.iter().all(|count| (1000..10_000).contains(count)),
+        "{packets:?}"
+    );
+}
+
+#[test]
+fn a_switch_that_sends_no_batches_says_so_once() {
+    let mut link = Link::new([Path::Cuts; 2]);
+    link.switch.offers_batches = false;
+    assert_eq!(link.pass(TICK), [true, false]);
+    let bytes = link.bytes;
+    link.pass(ms(10_000));
+    assert_eq!((link.bytes, link.fallbacks), (bytes, Vec::new()));
+}
+
+#[test]
+fn the_switch_forgets_a_port_that_joins_anew_or_stops_reporting() {
+    let mut link = Link::new([Path::Cuts; 2]);
+    link.pass(TICK);
+    link.switch.repeat(&mut join(PORT, 0, 1));
+    assert_eq!(link.batching(), [true, false]);
+    link.batcher.start(SHAPE.payload);
+    assert_eq!(link.pass(TICK), [true; 2]);
+    link.switch.pass(ms(5000));
+    assert_eq!(link.batching(), [true, false]);
+    assert_eq!(link.pass(TICK), [true; 2]);
+}
+
+#[test]
+fn only_a_holder_of_the_key_gets_batches() {
+    for (byte, holds) in [(1, true), (2, false)] {
+        let key = Key::new(&[1; 16]);
+        let switch = Switch::with(Policy { key, ..policy() });
+        let mut link = Link::with(switch, Key::new(&[byte; 16]), [Path::Cuts; 2]);
+        assert_eq!(link.pass(ms(1000)), [true, holds]);
+    }
+}
