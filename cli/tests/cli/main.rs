@@ -8,6 +8,7 @@ mod bench;
 mod checkpoint;
 mod doctor;
 mod fed;
+mod guest;
 mod limits;
 mod packaging;
 mod predict;
