@@ -15,7 +15,7 @@ use wiresum_lab::{Host, Layout, Network};
 use wiresum_netio::{Inbox, Server, sleep_until_readable};
 use wiresum_protocol::switch::{Peer, Replies};
 
-/// Of each call.
+/// Of each call on veth or loopback.
 const PACKETS: u64 = 1000;
 /// Calls after which every check has had its rounds, however busy the machine.
 const MOST_CALLS: usize = 2000;
@@ -88,12 +88,12 @@ fn join_all(bed: &Bed, ranks: usize) -> Vec<Group> {
     bed.on_workers(|rank| bed.join(&bed.config("j", rank, ranks)).unwrap())
 }
 
-/// One checked call of all `groups`, with packets of `payload` bytes. Returns the first's repeats.
-fn call(groups: &mut [Group], payload: usize) -> u64 {
+/// One checked call of all `groups`, of this many bytes. Returns the first's repeats.
+fn call(groups: &mut [Group], bytes: u64) -> u64 {
     let before = groups[0].stats().retransmits;
     thread::scope(|scope| {
         for group in &mut *groups {
-            scope.spawn(|| check_sum(group, PACKETS as usize * payload / 4, 7).unwrap());
+            scope.spawn(|| check_sum(group, bytes as usize / 4, 7).unwrap());
         }
     });
     groups[0].stats().retransmits - before
@@ -104,7 +104,7 @@ fn call(groups: &mut [Group], payload: usize) -> u64 {
 fn assert_settles(bridge: &Bridge, groups: &mut [Group], broken: &[Way]) {
     let (expected, mut repeats) = ([Up, Down].map(|way| !broken.contains(&way)), 0);
     let settled = (0..MOST_CALLS).any(|_| {
-        let batching = bridge.batching(|| repeats += call(groups, 1440));
+        let batching = bridge.batching(|| repeats += call(groups, PACKETS * 1440));
         // With batches left on, nearly every packet would be repeated.
         assert!(
             repeats < 2 * PACKETS,
@@ -126,7 +126,7 @@ fn a_way_that_loses_long_batches_carries_only_their_trials() {
             .iter()
             .for_each(|&way| bridge.drop_where(way, "meta length > 1500"));
         let mut groups = join_all(&bed, 2);
-        (0..3).for_each(|_| _ = call(&mut groups, 1440));
+        (0..3).for_each(|_| _ = call(&mut groups, PACKETS * 1440));
         for way in [Up, Down] {
             // Three calls take 68 batches at the least.
             let (count, is_broken) = (bridge.batches(way), broken.contains(&way));
@@ -161,7 +161,7 @@ fn batches_outlast_random_loss() {
     for way in [Up, Down] {
         bridge.drop_where(way, "numgen random mod 100 < 10");
     }
-    let repeats: u64 = (0..20).map(|_| call(&mut groups, 1440)).sum();
+    let repeats: u64 = (0..20).map(|_| call(&mut groups, PACKETS * 1440)).sum();
     assert!(repeats > PACKETS, "{repeats}");
     bridge.nft("flush table netdev batches");
     assert_settles(&Bridge::watch(bed.network()), &mut groups, &[]);
@@ -176,7 +176,7 @@ fn an_afxdp_rank_gets_no_batch_beside_a_rank_that_does() {
         config.transport = [Transport::AfXdp, Transport::Udp][rank];
         bed.join(&config).unwrap()
     });
-    call(&mut groups, 1440);
+    call(&mut groups, PACKETS * 1440);
     assert_eq!([Up, Down].map(|way| bridge.batches(way)), [0, 0]);
 }
 
@@ -257,9 +257,9 @@ fn batches_end_on_the_way_that_delivers_them_as_one_datagram() {
             scope.spawn(|| relay(front, switch, way, &merges, &stop));
             let job = scope.spawn(|| {
                 let groups = &mut [Group::join(&config).unwrap()];
-                let first = call(groups, 8928);
+                let first = call(groups, PACKETS * 8928);
                 merges.store(true, Ordering::Relaxed);
-                first + (0..4).map(|_| call(groups, 8928)).sum::<u64>()
+                first + (0..4).map(|_| call(groups, PACKETS * 8928)).sum::<u64>()
             });
             let repeats = job.join();
             stop.store(true, Ordering::Relaxed);
@@ -296,11 +296,11 @@ fn batches_end_on_a_nic_that_fragments_them_in_the_guest() {
             let threads = Vec::from_iter(workers.map(|it| scope.spawn(move || join(it))));
             Vec::from_iter(threads.into_iter().map(|it| it.join().unwrap()))
         });
-        call(groups, 1440);
+        call(groups, 200 * 1440);
         offload("on");
         let clean_call = |_| {
             let before = Vec::from_iter(hosts().map(fragments));
-            call(groups, 1440);
+            call(groups, 200 * 1440);
             before == Vec::from_iter(hosts().map(fragments))
         };
         assert!((0..10).any(clean_call), "every call made fragments");

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use wiresum_protocol::client::{BatchOutbox, Outbox};
 use wiresum_protocol::switch::{BatchReplies, Event, Peer, Replies};
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::{JobKey, Rank, Seq};
 
 use super::Inbox;
 use crate::{Port, Server, UdpPort, socket};
@@ -123,6 +125,25 @@ fn shared_replies_are_batched_only_for_those_who_take_batches() {
     sender.flush();
     assert_eq!(links[1].at_switch(20), (sums.to_vec(), 1));
     assert_eq!(links[2].at_switch(20), (sums.to_vec(), 20));
+}
+
+#[test]
+fn a_short_batch_that_came_as_one_datagram_does_not_pass_for_a_contribution() {
+    let mut link = Link::new(true);
+    let packets = [0, 1].map(|seq| {
+        let header = Header {
+            kind: Kind::Contribution,
+            job: JobKey::default(),
+            rank: Rank(0),
+            seq: Seq(seq),
+            detail: 0,
+        };
+        header.with_payload(&[0; 64])
+    });
+    assert_eq!(link.up(&packets), 1);
+    assert_eq!(link.up(&packets[..1]), 1);
+    link.port.send_alone(&packets.concat());
+    assert_eq!(Header::parse(&link.at_switch(1).0[0]), None);
 }
 
 #[test]

@@ -89,6 +89,7 @@ impl Server {
         if read.is_err_and(|error| error != Errno::AGAIN) {
             socket::discard_errors(&self.socket);
         }
+        inbox.spoil_uncut();
     }
 
     /// Sends the queued replies, and counts those that the kernel refuses.
