@@ -196,7 +196,7 @@ fn losses_end_batches_that_have_broken_even_if_only_long_ones_have() {
         for _ in 0..3 {
             link.batcher.note_losses(44, SHAPE);
             // They pause long before the verdict.
-            assert_eq!(link.pass(2 * TICK), [index != 0, index != 1]);
+            assert_eq!(link.pass(TICK), [index != 0, index != 1]);
             assert_eq!(link.pass(ms(10_000)), [index != 0, index != 1]);
         }
         let arrival = lost(44 * 1472);

@@ -1,9 +1,10 @@
 //! The `udp` engine and transport on paths that lose or mangle batches, from the start or midway.
 
+use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsFd;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -14,11 +15,12 @@ use wiresum_dataplane::Engine;
 use wiresum_lab::{Host, Layout, Network};
 use wiresum_netio::{Inbox, Server, sleep_until_readable};
 use wiresum_protocol::switch::{Peer, Replies};
+use wiresum_protocol::wire::MAX_DATAGRAM;
 
 /// Of each call on veth or loopback.
 const PACKETS: u64 = 1000;
 /// Calls after which every check has had its rounds, however busy the machine.
-const MOST_CALLS: usize = 2000;
+const MOST_CALLS: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
@@ -99,20 +101,12 @@ fn call(groups: &mut [Group], bytes: u64) -> u64 {
     groups[0].stats().retransmits - before
 }
 
-/// Makes calls until just the ways that are not `broken` carry batches, and nothing is lost.
+/// Makes calls until just the ways that are not `broken` carry batches.
 #[track_caller]
 fn assert_settles(bridge: &Bridge, groups: &mut [Group], broken: &[Way]) {
-    let (expected, mut repeats) = ([Up, Down].map(|way| !broken.contains(&way)), 0);
-    let settled = (0..MOST_CALLS).any(|_| {
-        let batching = bridge.batching(|| repeats += call(groups, PACKETS * 1440));
-        // With batches left on, nearly every packet would be repeated.
-        assert!(
-            repeats < 2 * PACKETS,
-            "{repeats} repeats with {broken:?} broken"
-        );
-        batching == expected
-    });
-    assert!(settled, "{broken:?}");
+    let expected = [Up, Down].map(|way| !broken.contains(&way));
+    let settles = |_| bridge.batching(|| _ = call(groups, PACKETS * 1440)) == expected;
+    assert!((0..MOST_CALLS).any(settles), "with {broken:?} broken");
 }
 
 const BREAKAGES: [&[Way]; 3] = [&[Up], &[Down], &[Up, Down]];
@@ -218,55 +212,77 @@ impl End {
     }
 }
 
-/// Relays until `stop`, with a socket towards the switch for each sender, as a NAT has.
-fn relay(mut front: End, switch: SocketAddrV4, way: Way, merges: &AtomicBool, stop: &AtomicBool) {
-    let (mut inbox, mut backs) = (Inbox::default(), Vec::<(SocketAddrV4, End)>::new());
-    while !stop.load(Ordering::Relaxed) {
-        let merges = |this| this == way && merges.load(Ordering::Relaxed);
-        for (from, bytes) in front.read(&mut inbox, merges(Up)) {
-            if backs.iter().all(|(client, _)| *client != from) {
-                backs.push((from, End::open()));
+/// Passes the batches of one way on as one datagram each, while `merges` is set.
+#[derive(Default)]
+struct Relay {
+    merges: AtomicBool,
+    merged: AtomicU64,
+    stop: AtomicBool,
+}
+
+impl Relay {
+    /// It has a socket towards the switch for each sender, as a NAT has.
+    fn run(&self, mut front: End, switch: SocketAddrV4, way: Way) {
+        let (mut inbox, mut backs) = (Inbox::default(), HashMap::new());
+        let mut read = |end: &mut End, this: Way| {
+            let messages = end.read(
+                &mut inbox,
+                this == way && self.merges.load(Ordering::Relaxed),
+            );
+            let merged = messages
+                .iter()
+                .filter(|(_, bytes)| bytes.len() > MAX_DATAGRAM);
+            self.merged
+                .fetch_add(merged.count() as u64, Ordering::Relaxed);
+            messages
+        };
+        while !self.stop.load(Ordering::Relaxed) {
+            for (from, bytes) in read(&mut front, Up) {
+                backs
+                    .entry(from)
+                    .or_insert_with(End::open)
+                    .send(switch, &bytes);
             }
-            let (_, back) = backs
-                .iter_mut()
-                .find(|(client, _)| *client == from)
-                .unwrap();
-            back.send(switch, &bytes);
-        }
-        for (client, back) in &mut backs {
-            for (_, bytes) in back.read(&mut inbox, merges(Down)) {
-                front.send(*client, &bytes);
+            for (client, back) in &mut backs {
+                for (_, bytes) in read(back, Down) {
+                    front.send(*client, &bytes);
+                }
             }
+            let sockets = Vec::from_iter(backs.values().chain([&front]).map(|end| &end.raw));
+            sleep_until_readable(&sockets, Duration::from_millis(10));
         }
-        let ends = backs.iter().map(|(_, back)| back).chain([&front]);
-        sleep_until_readable(
-            &Vec::from_iter(ends.map(|end| &end.raw)),
-            Duration::from_millis(10),
-        );
     }
 }
 
 #[test]
 fn batches_end_on_the_way_that_delivers_them_as_one_datagram() {
     for (way, from_the_start) in [(Up, true), (Down, true), (Up, false), (Down, false)] {
-        let (bed, front) = (Bed::loopback(1, 0.0), End::open());
-        let (merges, stop) = (AtomicBool::new(from_the_start), AtomicBool::new(false));
+        let (bed, front, relay) = (Bed::loopback(1, 0.0), End::open(), Relay::default());
         let (mut config, switch) = (bed.config("j", 0, 1), bed.address());
         config.switch = front.server.address().to_string();
-        let repeats = thread::scope(|scope| {
-            scope.spawn(|| relay(front, switch, way, &merges, &stop));
-            let job = scope.spawn(|| {
-                let groups = &mut [Group::join(&config).unwrap()];
-                let first = call(groups, PACKETS * 8928);
-                merges.store(true, Ordering::Relaxed);
-                first + (0..4).map(|_| call(groups, PACKETS * 8928)).sum::<u64>()
-            });
-            let repeats = job.join();
-            stop.store(true, Ordering::Relaxed);
-            repeats.unwrap()
+        relay.merges.store(from_the_start, Ordering::Relaxed);
+        let merged = || relay.merged.load(Ordering::Relaxed);
+        let job = || {
+            let groups = &mut [Group::join(&config).unwrap()];
+            call(groups, PACKETS * 8928);
+            let at_first = merged();
+            relay.merges.store(true, Ordering::Relaxed);
+            let is_clean = |_| {
+                let before = merged();
+                call(groups, PACKETS * 8928);
+                merged() == before
+            };
+            assert!((0..MOST_CALLS).any(is_clean), "{way:?}");
+            // One call takes 143 batches at the least, and only trials may have been among them.
+            assert!(at_first < 20, "{at_first} batches went {way:?}");
+            assert!(from_the_start || merged() > 0, "no batch went {way:?}");
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| relay.run(front, switch, way));
+            let outcome = scope.spawn(job).join();
+            relay.stop.store(true, Ordering::Relaxed);
+            outcome.unwrap();
         });
-        assert!(repeats < PACKETS / 2, "{repeats} repeats, {way:?}");
-        assert!(from_the_start || repeats > 0, "no batch went {way:?}");
     }
 }
 

@@ -118,7 +118,10 @@ impl Judge {
             // A control that has overtaken its batch costs one miss, which the batch then undoes.
             check.misses += u8::from(round > check.controlled);
             check.controlled = check.controlled.max(round);
-            (check.due, check.wait) = (check.due.min(now + FIRST_WAIT), FIRST_WAIT);
+            // While batches go on, a fast path loses thousands of packets in one wait.
+            let is_urgent = self.arrival == Arrival::Cut && check.misses < DOUBT;
+            let next = if is_urgent { now } else { now + FIRST_WAIT };
+            (check.due, check.wait) = (check.due.min(next), FIRST_WAIT);
             let trials = check.misses;
             (trials == PROOF).then_some(Arrival::Lost { bytes, trials })?
         };
