@@ -3,7 +3,7 @@
 /// What fits a one-page frame, which is all that XDP can broadcast: an MTU of 3,484.
 pub const MAX_PAYLOAD: usize = 3424;
 /// The most local addresses that a switch listens on.
-pub const MAX_ADDRESSES: usize = 16_384;
+pub const MAX_ADDRESSES: usize = 4096;
 /// The most interfaces that it attaches to.
 pub const MAX_INTERFACES: usize = 256;
 /// The most receive queues that the `afxdp` engine serves, over all its NICs.

@@ -46,6 +46,11 @@ impl Topology {
         self.devices.iter().find(|device| device.index == index)
     }
 
+    pub fn has_vlans(&self) -> bool {
+        let mut devices = self.devices.iter();
+        devices.any(|device| device.vlan.is_some() || device.filters_vlans)
+    }
+
     /// Every IPv4 address, with the index of its interface.
     pub fn addresses(&self) -> impl Iterator<Item = (u32, Ipv4Addr)> {
         self.addresses.iter().map(|&(index, own, _)| (index, own))

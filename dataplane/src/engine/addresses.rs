@@ -91,7 +91,8 @@ impl AddressTable {
         };
         local.retain(|address| !address.is_loopback());
         let subnets_of = |port| {
-            let subnets = network.subnets(port);
+            let subnets = network.has_vlans().then(|| network.subnets(port));
+            let subnets = subnets.unwrap_or_default();
             let has_vlans = subnets.iter().any(|subnet| subnet.vlan != Vlan::NONE);
             if has_vlans { subnets } else { Vec::new() }
         };

@@ -8,7 +8,9 @@ use crate::switch_rig::{self, inside, options, shell};
 
 fn ip_batch(host: &Host, lines: impl Iterator<Item = String>) {
     let lines = Vec::from_iter(lines).join("\n");
-    shell(host, &format!("echo '{lines}' | ip -batch -"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, lines).unwrap();
+    shell(host, &format!("ip -batch {}", file.path().display()));
 }
 
 #[test]
@@ -29,17 +31,17 @@ fn the_least_mtu_is_576() {
 }
 
 #[test]
-fn xdp_serves_32_addresses() {
+fn xdp_serves_4096_addresses() {
     for (_, network) in switch_rig::each(&["xdp"], 1) {
         let (host, start) = (
             network.switch(),
             "--engine xdp --listen 0.0.0.0:9471 --iface eth0",
         );
-        let add = |last| format!("address add 192.0.2.{last}/32 dev eth0");
+        let add = |n| format!("address add 198.18.{}.{}/32 dev eth0", n / 256, n % 256);
         let present = shell(host, "ip -4 -oneline address show scope global")
             .lines()
             .count();
-        ip_batch(host, (present..32).map(add));
+        ip_batch(host, (present..4096).map(add));
         let mut switch = inside(host, || SMALL.switch(start));
         switch.address = format!("{}:9471", host.address());
         inside(network.worker(0), || {
@@ -47,9 +49,9 @@ fn xdp_serves_32_addresses() {
         });
         drop(switch);
 
-        ip_batch(host, (32..34).map(add));
+        ip_batch(host, (4096..4098).map(add));
         let run = inside(host, || fail(SMALL, &format!("switch {start}"), &[]));
-        assert!(run.contains("32"), "{run}");
+        assert!(run.contains("4096"), "{run}");
     }
 }
 
