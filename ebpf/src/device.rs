@@ -58,7 +58,8 @@ pub struct Device {
     pub filters_vlans: bool,
     /// A member of a bond that the bond does not send on.
     pub is_backup: bool,
-    pub losses: Losses,
+    /// `None` while it reports no packets at all, as ice and mlx5 do during a reset.
+    pub losses: Option<Losses>,
     pub program: Option<Program>,
     /// Linux tells from 6.3 on.
     pub features: Option<Features>,
@@ -70,7 +71,8 @@ pub struct Losses {
     /// For want of a receive descriptor, or of room in the NIC.
     pub missed: u64,
     pub errors: u64,
-    pub dropped: u64,
+    pub rx_dropped: u64,
+    pub tx_dropped: u64,
 }
 
 /// An XDP program that is attached.
@@ -204,16 +206,17 @@ fn word(head: &[u8], at: usize) -> u32 {
 impl Losses {
     /// From `struct rtnl_link_stats64`. Drivers differ in which of their counters `rx_errors` and
     /// `rx_fifo_errors` repeat, so the errors are taken one by one and the overruns once.
-    fn parse(statistics: &[u8]) -> Losses {
+    fn parse(statistics: &[u8]) -> Option<Losses> {
         let fields = statistics.as_chunks().0;
         let at = |place: usize| fields.get(place).map_or(0, |it| u64::from_ne_bytes(*it));
         let [rx_errors, tx_errors, rx_dropped, tx_dropped] = [4, 5, 6, 7].map(at);
         let [length, over, crc, frame, fifo, missed] = [10, 11, 12, 13, 14, 15].map(at);
-        Losses {
-            missed: missed + fifo.max(over),
+        (at(0) + at(1) > 0).then_some(Losses {
+            missed: missed.max(fifo).max(over),
             errors: rx_errors.max(length + crc + frame) + tx_errors,
-            dropped: rx_dropped + tx_dropped,
-        }
+            rx_dropped,
+            tx_dropped,
+        })
     }
 }
 

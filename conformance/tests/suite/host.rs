@@ -50,7 +50,7 @@ fn payload(nics: &Nics, switch: &RunningSwitch, transport: Transport) -> u16 {
 #[test]
 #[ignore = "run by conformance/guest/suite"]
 fn the_hosts_traffic_passes_and_its_settings_come_back_on_every_nic_in_the_guest() {
-    let (guest, nics) = (Guest::this(), Nics::take(2));
+    let (guest, nics) = (Guest::this(), Nics::take(3));
     let (host, worker) = (nics.switch(), nics.worker(0));
     let before = [host, worker].map(settings);
     for engine in Engine::ALL
@@ -68,7 +68,8 @@ fn the_hosts_traffic_passes_and_its_settings_come_back_on_every_nic_in_the_guest
                 assert_full_frames_pass(host, worker, 1500);
             });
         }
-        drop(switch);
+        // A driver must not make losses of the 56 packets that were only added.
+        assert!(switch.stop()[Event::NicDropped] < 28, "{engine}");
         [host, worker]
             .iter()
             .for_each(|it| await_carrier(it, "eth0"));
@@ -147,9 +148,13 @@ fn a_jumbo_mtu_is_served_and_kept_on_virtio_in_the_guest() {
     // It starts with zero-copy, which would drop the host's frames once the MTU has grown.
     let switch = nics.start(&nics.config(Engine::AfXdp));
     assert_eq!(switch.port().mode, "zero-copy");
-    set_mtu(&nics, 9000);
-    eventually("it copies", || {
-        switch.port().mode == "copy" && xsk_modes(host) == ["copy"]
+    nics.run(switch.address(), Transport::AfXdp, |group| {
+        assert_eq!(xsk_modes(worker), ["zero-copy"]);
+        set_mtu(&nics, 9000);
+        eventually("both ends copy", || {
+            check_sum(group, 1000, 0).unwrap();
+            switch.port().mode == "copy" && [host, worker].map(xsk_modes) == [["copy"]; 2]
+        });
     });
     assert!(switch.port().fallback.unwrap().contains("the MTU is 9000"));
     let check = |switch: RunningSwitch| {

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use wiresum_ebpf::{Device, Losses};
+use wiresum_netio::nic::losses_between;
 use wiresum_netio::{Changes, Interface, Topology};
 use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress};
@@ -248,17 +249,21 @@ impl Monitor {
         }
     }
 
-    /// Some drivers start their counters anew when they reset, so only growth counts.
     fn count_nic_losses(&mut self, network: &Topology) {
-        let nics = nics(network, self.listen, &self.interfaces).into_iter();
-        let now: BTreeMap<_, _> = nics.map(|nic| (nic.index, nic.losses)).collect();
-        for (index, new) in &now {
-            let old = self.nic_readings.get(index).unwrap_or(new);
-            self.nic_losses[Event::NicMissed] += new.missed.saturating_sub(old.missed);
-            self.nic_losses[Event::NicError] += new.errors.saturating_sub(old.errors);
-            self.nic_losses[Event::NicDropped] += new.dropped.saturating_sub(old.dropped);
+        let earlier = std::mem::take(&mut self.nic_readings);
+        for nic in nics(network, self.listen, &self.interfaces) {
+            let old = earlier.get(&nic.index).copied();
+            let new = nic.losses.or(old).unwrap_or_default();
+            self.nic_readings.insert(nic.index, new);
+            let Some(old) = old.filter(|&old| old != new) else {
+                continue;
+            };
+            let driver = Interface::from(nic).driver().unwrap_or_default();
+            let lost = losses_between(old, new, &driver, nic.program.is_some());
+            self.nic_losses[Event::NicMissed] += lost.missed;
+            self.nic_losses[Event::NicError] += lost.errors;
+            self.nic_losses[Event::NicDropped] += lost.rx_dropped + lost.tx_dropped;
         }
-        self.nic_readings = now;
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::time::{Duration, Instant};
 
 use wiresum_ebpf::{Attachment, Device, Listener, MAX_INTERFACES, SwitchMlProgram, SwitchProgram};
-use wiresum_netio::{Attached, Interface, Nic, Topology, XdpUse};
+use wiresum_netio::{Attached, Interface, LiveNic, Nic, Topology, XdpUse};
 use wiresum_protocol::switch::{Counters, Dataplane, Limits};
 use wiresum_protocol::wire::payload_for_mtu;
 use wiresum_protocol::wire::status::PortStatus;
@@ -16,9 +15,6 @@ use super::udp::{Socket, SocketLosses};
 use super::{Started, xdp_ports};
 use crate::serve::Poller;
 use crate::{Config, Error, Protocol};
-
-/// Nothing announces that an interrupt has moved or a ring has changed, so NICs are read this often.
-const NIC_CHECK: Duration = Duration::from_secs(10);
 
 pub fn start(config: &Config) -> Result<Started, Error> {
     match config.protocol {
@@ -66,6 +62,7 @@ fn start_with<P: Dataplane + Send + 'static>(
         listener: listener(&program).clone(),
         socket: socket.losses(),
         nics: BTreeMap::new(),
+        has_started: false,
         warning: Warning::default(),
     };
     Ok(Started {
@@ -86,35 +83,32 @@ struct XdpPorts {
     socket: SocketLosses,
     /// By index.
     nics: BTreeMap<u32, Examined>,
+    has_started: bool,
     warning: Warning,
 }
 
 struct Examined {
-    nic: Nic,
+    nic: LiveNic,
     status: PortStatus,
-    at: Instant,
     warning: Warning,
 }
 
 impl Examined {
     /// `None` for a NIC that has gone meanwhile.
     fn update(earlier: Option<Examined>, device: &Device) -> Option<Examined> {
-        let status = port_status(device, "native");
-        let mut warning = match earlier {
-            Some(same) if same.status == status && same.at.elapsed() < NIC_CHECK => {
-                return Some(same);
-            }
-            earlier => earlier.map(|it| it.warning).unwrap_or_default(),
+        let (nic, mut warning) = match earlier {
+            Some(mut earlier) => match earlier.nic.refresh(device) {
+                Some(_) => (earlier.nic, earlier.warning),
+                None => return Some(earlier),
+            },
+            None => (LiveNic::read(device).ok()?, Warning::default()),
         };
-        let nic = Nic::read(&device.into()).ok()?;
-        warning.update(
-            nic.check(XdpUse::Redirect)
-                .and_then(|()| check_veth_peer(device)),
-        );
+        let fitness = nic.facts.check(XdpUse::Redirect);
+        warning.update(fitness.and_then(|()| check_veth_peer(device)));
+        let status = port_status(device, "native");
         Some(Examined {
             nic,
             status,
-            at: Instant::now(),
             warning,
         })
     }
@@ -135,8 +129,7 @@ fn check_veth_peer(device: &Device) -> Result<(), String> {
 impl Ports for XdpPorts {
     fn follow(&mut self, network: &Topology) -> Result<(), Error> {
         self.addresses.follow(network);
-        self.warning
-            .update(self.addresses.tell(&self.listener, |port| vec![port]));
+        let told = self.addresses.tell(&self.listener, |port| vec![port]);
         let mut earlier = std::mem::take(&mut self.nics);
         for device in self
             .interfaces
@@ -146,13 +139,21 @@ impl Ports for XdpPorts {
             let examined = Examined::update(earlier.remove(&device.index), device);
             self.nics.extend(examined.map(|it| (device.index, it)));
         }
+        let nics = Vec::from_iter(self.nics.values().map(|it| &it.nic.facts));
+        let fitness = Nic::check_together(&nics);
+        // Only at the start is that a reason to refuse.
+        if !std::mem::replace(&mut self.has_started, true) {
+            fitness.clone().map_err(Error::Device)?;
+        }
+        self.warning
+            .update(fitness.and(told.map_err(|it| it.to_string())));
         Ok(())
     }
 
     /// Nothing drains a transmit ring until the driver's poll ends, so it must hold all the sums
     /// that a job can have in flight.
     fn narrow(&self, limits: &mut Limits) {
-        let nics = || self.nics.values().map(|it| &it.nic);
+        let nics = || self.nics.values().map(|it| &it.nic.facts);
         let mtu = nics().map(Nic::single_buffer_mtu).max();
         let payload = mtu.map_or(usize::MAX, |mtu| payload_for_mtu(mtu as usize));
         limits.max_payload = payload.min(limits.max_payload.into()) as u16;

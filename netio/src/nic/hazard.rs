@@ -15,13 +15,25 @@ impl Nic {
     /// Refuses what would attach, and then lose frames or harm the host. The error has the cure.
     pub fn check(&self, usage: XdpUse) -> Result<(), String> {
         let redirecting = || match usage {
-            XdpUse::Redirect => self.lacks_headroom().or_else(|| self.lacks_send_queue()),
+            XdpUse::Redirect => self
+                .lacks_headroom()
+                .or_else(|| Nic::check_together(&[self]).err()),
             XdpUse::Socket => None,
         };
         let fault = self.empty_first_buffer().or_else(|| self.splits_headers());
         let fault = fault.or_else(|| self.skips_program());
         let fault = fault.or_else(|| self.mishandles_long_frames());
         fault.or_else(redirecting).map_or(Ok(()), Err)
+    }
+
+    /// For NICs of one `xdp` switch: a sum leaves on all from the CPU that its last part came to.
+    pub fn check_together(nics: &[&Nic]) -> Result<(), String> {
+        let fault = nics.iter().find_map(|sender| {
+            let usable = Some(sender.redirecting_cpus()).filter(|it| *it != sender.online_cpus)?;
+            nics.iter()
+                .find_map(|receiver| sender.lacks_send_queue_for(receiver, &usable))
+        });
+        fault.map_or(Ok(()), Err)
     }
 
     /// The CPUs from which a redirected frame can be sent.
@@ -41,11 +53,9 @@ impl Nic {
         })
     }
 
-    fn lacks_send_queue(&self) -> Option<String> {
-        let (name, channels, usable) = (&self.name, self.channels?, self.redirecting_cpus());
-        if usable == self.online_cpus {
-            return None;
-        }
+    /// For frames that `receiver` brings, where only the `usable` CPUs have a send queue.
+    fn lacks_send_queue_for(&self, receiver: &Nic, usable: &Cpus) -> Option<String> {
+        let (name, channels, source) = (&self.name, self.channels?, &receiver.name);
         let fault = |place: String, cure: String| {
             Some(format!(
                 "{} drops what XDP sends from any CPU but {usable}, as {name} has {} channels, and \
@@ -55,15 +65,15 @@ impl Nic {
             ))
         };
         let widen = self.channel_for_each_cpu().map(|it| format!("run `{it}`"));
-        if self.bus.as_ref().is_some_and(|bus| bus.threaded_napi) {
-            let stop = format!("run `echo 0 > /sys/class/net/{name}/threaded`");
-            let place = "its NAPI threads run on any CPU".to_owned();
+        if receiver.bus.as_ref().is_some_and(|bus| bus.threaded_napi) {
+            let stop = format!("run `echo 0 > /sys/class/net/{source}/threaded`");
+            let place = format!("the NAPI threads of {source} run on any CPU");
             return fault(place, widen.unwrap_or(stop));
         }
-        let mut strays = self.interrupts_in_use();
+        let mut strays = receiver.interrupts_in_use();
         if strays.is_empty() {
             return fault(
-                "the CPUs of its interrupts cannot be read".to_owned(),
+                format!("the CPUs of the interrupts of {source} cannot be read"),
                 widen?,
             );
         }
@@ -74,7 +84,10 @@ impl Nic {
             "stop irqbalance, and run `for irq in {irqs}; do echo {usable} > \
              /proc/irq/$irq/smp_affinity_list; done`"
         );
-        let place = format!("queue {} interrupts CPU {}", first.queue, first.cpus);
+        let place = format!(
+            "on {source} queue {} interrupts CPU {}",
+            first.queue, first.cpus
+        );
         fault(place, widen.unwrap_or(pin))
     }
 

@@ -8,6 +8,7 @@ mod cpus;
 mod driver;
 pub(crate) mod ethtool;
 mod hazard;
+mod live;
 mod refusal;
 mod sysfs;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use cpus::Cpus;
 use ethtool::Ethtool;
 pub use ethtool::{Channels, Coalescing, Rings};
 pub use hazard::XdpUse;
+pub use live::{LiveNic, losses_between};
 pub use sysfs::{Bus, Interrupt, Iommu, Virtio};
 pub use tuning::Advice;
 

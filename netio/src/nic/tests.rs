@@ -101,6 +101,23 @@ fn an_interrupt_past_the_channels_is_refused_where_the_cpu_picks_the_send_queue(
 }
 
 #[test]
+fn another_nics_interrupt_past_the_channels_is_refused_too() {
+    let (sender, mut receiver) = (
+        narrowed("mlx5", [0, 1, 2, 3]),
+        narrowed("ice", [0, 1, 2, 3]),
+    );
+    receiver.name = "eth2".to_owned();
+    assert_eq!(Nic::check_together(&[&sender, &receiver]), Ok(()));
+    receiver.bus = narrowed("ice", [0, 1, 2, 9]).bus;
+    assert_eq!(receiver.check(XdpUse::Redirect), Ok(()));
+    let refusal = Nic::check_together(&[&sender, &receiver]).err();
+    assert_says(
+        refusal,
+        "on eth2 queue 3 interrupts CPU 9; run `ethtool -L eth1 combined",
+    );
+}
+
+#[test]
 fn interrupts_are_moved_where_the_channels_cannot_cover_the_cpus() {
     let mut nic = narrowed("mlx5", [2, 3, 4, 5]);
     nic.online_cpus = "0-127".parse().unwrap();

@@ -18,6 +18,8 @@ use crate::{Error, Interface, Topology};
 const CAPACITY: usize = 256;
 /// After a silence this long, replies may have gone to a queue that has no socket.
 const QUIET: Duration = Duration::from_millis(1);
+/// With no such silence, the NIC may still have changed.
+const ROUTINE: Duration = Duration::from_millis(100);
 
 pub struct AfXdpPort {
     pub(super) queues: ReplyQueues,
@@ -30,6 +32,7 @@ pub struct AfXdpPort {
     vlan: Vlan,
     /// When to look for such replies, if none comes to a socket before.
     next_look: Option<Instant>,
+    last_look: Instant,
     pub(super) failure: Option<Error>,
     /// Opening a socket has failed, and is not tried again.
     is_stuck: bool,
@@ -64,6 +67,7 @@ impl AfXdpPort {
             interface,
             vlan,
             next_look: None,
+            last_look: Instant::now(),
             failure: None,
             is_stuck: false,
         })
@@ -110,7 +114,10 @@ impl AfXdpPort {
     pub(super) fn receive_strays(&mut self, visit: impl FnMut(&[u8])) -> bool {
         let now = Instant::now();
         let uses_kernel = self.to_switch.is_none() || self.queues.sender.is_none();
-        (uses_kernel || now >= *self.next_look.get_or_insert(now + QUIET)) && self.look(now, visit)
+        let due = *self
+            .next_look
+            .get_or_insert((now + QUIET).min(self.last_look + ROUTINE));
+        (uses_kernel || now >= due) && self.look(now, visit)
     }
 
     #[cold]
@@ -118,10 +125,11 @@ impl AfXdpPort {
         // The program notes a stray before the kernel gets it, so the datagram is read first.
         let received = self.kernel.receive(visit);
         self.next_look = Some(if received { now } else { now + QUIET });
+        self.last_look = now;
         if self.is_stuck {
             return received;
         }
-        match self.queues.catch_up(now) {
+        match self.queues.catch_up() {
             Ok(Some(stray)) => self.to_switch = self.to_switch.or(Some(self.way_back(&stray))),
             Ok(None) if received && self.to_switch.is_none() => {
                 self.failure = Some(Error::WrongInterface(self.interface.name.clone()));
@@ -129,7 +137,7 @@ impl AfXdpPort {
             Ok(None) => {}
             Err(error) => {
                 if self.to_switch.is_some() {
-                    tracing::warn!("replies now come through the kernel: {error}");
+                    tracing::warn!("packets now go through the kernel: {error}");
                 }
                 (self.failure, self.is_stuck) = (Some(error), true);
             }

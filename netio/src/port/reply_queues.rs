@@ -5,21 +5,18 @@
 
 use std::net::SocketAddrV4;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::{Duration, Instant};
 
 use rustix::event::epoll;
-use wiresum_ebpf::{Sighting, Steering, Strays};
+use wiresum_ebpf::{Device, Sighting, Steering, Strays};
 
 use crate::error::{During, Error};
-use crate::xsk::{Room, Xsk};
-use crate::{Attached, Interface, Nic, Topology, XdpUse};
+use crate::xsk::{RELEASED_IN, Room, Xsk};
+use crate::{Attached, Changes, Interface, LiveNic, Topology, XdpUse};
 
 const ROOM: Room = Room {
     receive: 1024,
     send: 256,
 };
-/// How soon a bond's failover is noticed. It is the usual interval of its own link checks.
-const BOND_CHECK: Duration = Duration::from_millis(100);
 
 pub struct ReplyQueues {
     pub sockets: Vec<Xsk>,
@@ -29,8 +26,9 @@ pub struct ReplyQueues {
     places: Vec<(usize, u32)>,
     /// The port's NIC, or those of its bond.
     members: Vec<Member>,
-    /// The bond's index, and when to ask again which member is active.
-    bond: Option<(u32, Instant)>,
+    port: u32,
+    changes: Changes,
+    is_behind: bool,
     active: Option<usize>,
     /// Readable when any socket is.
     epoll: OwnedFd,
@@ -38,7 +36,7 @@ pub struct ReplyQueues {
 
 struct Member {
     index: u32,
-    nic: Nic,
+    nic: LiveNic,
     steering: Steering,
     _attached: Attached,
 }
@@ -51,31 +49,33 @@ impl ReplyQueues {
         [remote, local]: [SocketAddrV4; 2],
         kernel: BorrowedFd,
     ) -> Result<ReplyQueues, Error> {
-        let attach = |interface: Interface| {
-            let (steering, nics) = (Steering::load(remote, local)?, [interface]);
+        let attach = |device: &Device| {
+            let (steering, nics) = (Steering::load(remote, local)?, [Interface::from(device)]);
             let attach = |name: &str, index| steering.attach(name, index);
             let _attached = Attached::new(&nics[0], &nics, XdpUse::Socket, attach)?;
             Ok(Member {
                 index: nics[0].index,
-                nic: Nic::read(&nics[0])?,
+                nic: LiveNic::read(device)?,
                 steering,
                 _attached,
             })
         };
-        let members = network.nics_below(port)?.into_iter().map(attach);
-        let is_bond = network.device(port.index).is_some_and(|it| it.is_a("bond"));
+        let members = network.members(port.index).map(attach);
         let mut queues = ReplyQueues {
             sockets: Vec::new(),
             sender: None,
             places: Vec::new(),
+            changes: Changes::open()?,
+            is_behind: false,
             members: members.collect::<Result<_, Error>>()?,
-            bond: is_bond.then(|| (port.index, Instant::now())),
-            active: (!is_bond).then_some(0),
+            port: port.index,
+            active: None,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during("make an epoll set")?,
         };
         queues.watch(kernel)?;
+        queues.follow_network(network)?;
         if let [only] = &queues.members[..]
-            && only.nic.receive_queues() == 1
+            && only.nic.facts.receive_queues() == 1
         {
             queues.bind(0, 0)?;
             queues.choose_sender()?;
@@ -94,7 +94,10 @@ impl ReplyQueues {
 
     /// The longest IP packet that the sockets carry.
     pub fn mtu(&self) -> usize {
-        let each = self.members.iter().map(|member| Xsk::mtu(&member.nic));
+        let each = self
+            .members
+            .iter()
+            .map(|member| Xsk::mtu(&member.nic.facts));
         each.min().unwrap_or(usize::MAX)
     }
 
@@ -104,10 +107,11 @@ impl ReplyQueues {
         Ok(programs.try_for_each(|it| it.follow(remote, local, Strays::Drop))?)
     }
 
-    /// Opens sockets where replies have found none, and follows a bond's failover. Returns the last
-    /// such reply.
+    /// Opens sockets where replies have found none, and follows a bond's failover and the MTU.
+    /// Returns the last such reply. After an error no socket sends.
     #[cold]
-    pub fn catch_up(&mut self, now: Instant) -> Result<Option<Sighting>, Error> {
+    pub fn catch_up(&mut self) -> Result<Option<Sighting>, Error> {
+        self.sender = None;
         let mut latest = None;
         for member in 0..self.members.len() {
             if let Some(stray) = self.members[member].steering.take_stray() {
@@ -115,12 +119,11 @@ impl ReplyQueues {
                 latest = Some(stray);
             }
         }
-        if let Some((bond, due)) = self.bond.as_mut().filter(|(_, due)| now >= *due) {
-            *due = now + BOND_CHECK;
-            if let Ok(network) = Topology::read() {
-                let active = network.active_member(*bond);
-                self.active = self.members.iter().position(|it| Some(it.index) == active);
-            }
+        self.is_behind |= self.changes.take();
+        // Reading can fail amid a burst of changes, and is then left to the next call.
+        if let Some(Ok(network)) = self.is_behind.then(Topology::read) {
+            self.is_behind = false;
+            self.follow_network(&network)?;
         }
         if !self.sockets.is_empty() {
             self.choose_sender()?;
@@ -128,15 +131,40 @@ impl ReplyQueues {
         Ok(latest)
     }
 
+    fn follow_network(&mut self, network: &Topology) -> Result<(), Error> {
+        let active = network.active_member(self.port);
+        self.active = self.members.iter().position(|it| Some(it.index) == active);
+        let is_outdated = |Member { index, nic, .. }: &mut Member| {
+            let old = network
+                .device(*index)
+                .and_then(|device| nic.refresh(device));
+            old.is_some_and(|old| !Xsk::outlasts(&old, &nic.facts))
+        };
+        if self
+            .members
+            .iter_mut()
+            .map(is_outdated)
+            .filter(|&it| it)
+            .count()
+            > 0
+        {
+            self.sockets.clear();
+            for (member, queue) in std::mem::take(&mut self.places) {
+                self.bind(member, queue)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Sending on the replies' queue lets one poll of the driver serve both ways.
     fn choose_sender(&mut self) -> Result<(), Error> {
-        self.sender = None;
         let Some(active) = self.active else {
             return Ok(());
         };
         // The kernel sends nothing, and reports no error, for a socket past the send queues.
         let senders = self.members[active]
             .nic
+            .facts
             .channels
             .map_or(1, |it| it.send_queues());
         let can_send = |&(member, queue): &(usize, u32)| member == active && queue < senders;
@@ -157,7 +185,8 @@ impl ReplyQueues {
             steering,
             ..
         } = &mut self.members[member];
-        let mut xsk = Xsk::bind(nic, *index, queue, ROOM)?;
+        let nic = &nic.facts;
+        let mut xsk = Xsk::bind(nic, *index, queue, ROOM, RELEASED_IN)?;
         match (self.sockets.is_empty(), &xsk.fallback) {
             // A window of replies may be on its way.
             (false, _) => xsk.expect_any(),

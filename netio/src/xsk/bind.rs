@@ -16,7 +16,7 @@ use xdp::{CompletionRing, RingConfigBuilder, RxRing, Umem, WakableFillRing, Waka
 use crate::{Error, Nic, ZeroCopy};
 
 /// The kernel frees a closed socket's queue in the background, which takes this long at most.
-const BUSY_FOR: Duration = Duration::from_secs(5);
+pub const RELEASED_IN: Duration = Duration::from_secs(5);
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
 /// What XDP reserves in front of each frame.
 const HEADROOM: usize = 256;
@@ -66,19 +66,22 @@ pub struct Rings {
 }
 
 impl Rings {
-    /// Also says why it copies frames, if it does.
+    /// Waits for a queue that is taken as long as `patience`. Also says why it copies frames, if it does.
     pub fn bind(
         nic: &Nic,
         index: u32,
         queue: u32,
         room: Room,
+        patience: Duration,
     ) -> Result<(Rings, Option<String>), Error> {
         let failed = |error: io::Error| Error::AfXdp {
             interface: nic.name.clone(),
             queue,
             cause: explain(&error),
         };
-        let bind = |mode| Rings::bind_when_free(nic, SocketAddrXdp::new(mode, index, queue), room);
+        let bind = |mode| {
+            Rings::bind_when_free(nic, SocketAddrXdp::new(mode, index, queue), room, patience)
+        };
         let reason = match nic.zero_copy() {
             ZeroCopy::No(reason) => reason,
             ZeroCopy::Try { multi_buffer } => {
@@ -89,6 +92,10 @@ impl Rings {
                 };
                 match bind(Flags::XDP_ZEROCOPY | chains) {
                     Ok(rings) => return Ok((rings, None)),
+                    // That says nothing of the mode.
+                    Err(busy) if busy.kind() == io::ErrorKind::ResourceBusy => {
+                        return Err(failed(busy));
+                    }
                     Err(error) => format!("zero-copy on queue {queue} failed: {}", explain(&error)),
                 }
             }
@@ -96,7 +103,12 @@ impl Rings {
         Ok((bind(Flags::XDP_COPY).map_err(failed)?, Some(reason)))
     }
 
-    fn bind_when_free(nic: &Nic, mut address: SocketAddrXdp, room: Room) -> io::Result<Rings> {
+    fn bind_when_free(
+        nic: &Nic,
+        mut address: SocketAddrXdp,
+        room: Room,
+        patience: Duration,
+    ) -> io::Result<Rings> {
         // A driver that has nothing to do then waits for us instead of spinning.
         address.set_flags(address.flags() | Flags::XDP_USE_NEED_WAKEUP);
         let start = Instant::now();
@@ -104,7 +116,7 @@ impl Rings {
             // A socket whose bind has failed has lost its rings.
             let rings = Rings::new(nic, room, address.flags().contains(Flags::XDP_ZEROCOPY))?;
             match rustix::net::bind(rings.descriptor(), &address) {
-                Err(Errno::BUSY) if start.elapsed() < BUSY_FOR => std::thread::sleep(BUSY_PAUSE),
+                Err(Errno::BUSY) if start.elapsed() < patience => std::thread::sleep(BUSY_PAUSE),
                 outcome => return outcome.map(|()| rings).map_err(io::Error::from),
             }
         }

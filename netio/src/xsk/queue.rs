@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
@@ -41,8 +42,14 @@ unsafe impl Send for Xsk {}
 
 impl Xsk {
     /// Binds to a queue of the NIC with that `index`. With zero-copy it polls the driver itself.
-    pub fn bind(nic: &Nic, index: u32, queue: u32, room: Room) -> Result<Xsk, Error> {
-        let (rings, fallback) = Rings::bind(nic, index, queue, room)?;
+    pub fn bind(
+        nic: &Nic,
+        index: u32,
+        queue: u32,
+        room: Room,
+        patience: Duration,
+    ) -> Result<Xsk, Error> {
+        let (rings, fallback) = Rings::bind(nic, index, queue, room, patience)?;
         let mut xsk = Xsk {
             fallback,
             tally: Arc::default(),
@@ -68,6 +75,12 @@ impl Xsk {
     /// The longest IP packet that a socket on `nic` carries.
     pub fn mtu(nic: &Nic) -> usize {
         socket_mtu(nic)
+    }
+
+    /// Whether a socket that was bound on a NIC still suits it. The kernel checks the MTU against
+    /// the frames only at binding, and a driver then drops the host's that do not fit.
+    pub fn outlasts(then: &Nic, now: &Nic) -> bool {
+        (socket_mtu(then), then.zero_copy()) == (socket_mtu(now), now.zero_copy())
     }
 
     #[inline]

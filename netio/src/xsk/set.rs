@@ -1,9 +1,10 @@
 //! A switch's sockets: one on every receive queue of its NICs, however those change.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use wiresum_ebpf::{Intake, Listener};
 use wiresum_protocol::switch::Counters;
@@ -11,20 +12,14 @@ use wiresum_protocol::wire::status::PortStatus;
 
 use super::bind::MAX_MTU;
 use super::deal::{Mailbox, Queue, deal, gather};
-use super::tally::Tally;
-use super::{Room, Xsk, XskPorts};
-use crate::error::{During, Error};
-use crate::{Attached, Interface, Nic, Topology, XdpUse};
+use super::member::Member;
+use super::{RELEASED_IN, Xsk, XskPorts};
+use crate::{Error, Interface, Topology, XdpUse};
 
 /// A port's number is a byte.
 const MAX_PORTS: usize = 256;
-/// Frames to receive into, shared out over all queues within the bounds below.
-const RECEIVE_FRAMES: u32 = 4096;
-const MOST_FRAMES: u32 = 2048;
-/// The widest window, for an interface that is one of many and has one queue.
-const FEWEST_FRAMES: u32 = 256;
-/// A NIC's hash can put all the ranks on one queue.
-const FEWEST_WITH_QUEUES: u32 = 1024;
+/// How long a running switch waits for a queue that is taken, before it leaves that to the next try.
+const SHORT_WAIT: Duration = Duration::from_millis(200);
 
 /// Its ports are NICs or bonds, numbered from 0. The program takes datagrams until it is dropped.
 pub struct XskSet {
@@ -39,17 +34,6 @@ pub struct XskSet {
     intake: Intake,
     /// The losses of sockets that have closed.
     retired: Counters,
-}
-
-struct Member {
-    port: u8,
-    interface: Interface,
-    nic: Nic,
-    has_link: bool,
-    fallback: Option<String>,
-    /// By queue. A thread has the socket itself.
-    sockets: Vec<(OwnedFd, Arc<Tally>)>,
-    _attached: Attached,
 }
 
 impl XskSet {
@@ -79,7 +63,7 @@ impl XskSet {
         // Attaching comes first: it names a program that is in the way, where binding would wait.
         set.attach_new_members(&network)?;
         let mut queues = Vec::new();
-        set.bind_new_queues(&mut queues)?;
+        set.bind_new_queues(RELEASED_IN, &mut queues)?;
         set.mailboxes
             .resize_with(threads.min(queues.len()).max(1), Arc::default);
         let share = |mailbox| XskPorts::new(Arc::clone(mailbox), ports.len());
@@ -96,18 +80,19 @@ impl XskSet {
     /// Catches up with new queues, MTUs and members of bonds. After an error it serves what it can,
     /// and the next call tries the rest again.
     pub fn follow(&mut self, network: &Topology) -> Result<(), Error> {
-        self.close_outdated(network)?;
+        self.close_outdated(network);
         let mut fresh = Vec::new();
         let outcome = self
             .attach_new_members(network)
-            .and(self.bind_new_queues(&mut fresh));
+            .and(self.bind_new_queues(SHORT_WAIT, &mut fresh));
         let active = self.active_members(network);
         if !fresh.is_empty() || active != self.active {
             self.active = active;
             fresh.append(&mut gather(&self.mailboxes));
             self.deal(fresh);
         }
-        outcome
+        let mut nics = self.members.values().map(|member| &member.nic.facts);
+        outcome.and(nics.try_for_each(|nic| nic.check(XdpUse::Socket).map_err(Error::Unfit)))
     }
 
     fn active_members(&self, network: &Topology) -> BTreeSet<u32> {
@@ -118,107 +103,67 @@ impl XskSet {
     }
 
     fn attach_new_members(&mut self, network: &Topology) -> Result<(), Error> {
+        let mut outcome = Ok(());
         for (port, interface) in (0..=u8::MAX).zip(&self.ports) {
             for device in network.members(interface.index) {
-                if self.members.contains_key(&device.index) {
-                    continue;
+                if let Entry::Vacant(place) = self.members.entry(device.index) {
+                    let member = Member::attach(&self.intake, port, device);
+                    outcome = outcome.and(member.map(|member| _ = place.insert(member)));
                 }
-                let nics = [Interface::from(device)];
-                let attach = |name: &str, index| self.intake.attach(name, index);
-                let _attached = Attached::new(&nics[0], &nics, XdpUse::Socket, attach)?;
-                let [interface] = nics;
-                let member = Member {
-                    port,
-                    // Read anew, as virtio adds queues for a program.
-                    nic: Nic::read(&interface)?,
-                    interface,
-                    has_link: device.has_carrier,
-                    fallback: None,
-                    sockets: Vec::new(),
-                    _attached,
-                };
-                self.members.insert(device.index, member);
             }
         }
-        Ok(())
+        outcome
     }
 
     /// Closes the sockets of NICs that have left, and those that another MTU makes unfit.
-    fn close_outdated(&mut self, network: &Topology) -> Result<(), Error> {
+    fn close_outdated(&mut self, network: &Topology) {
         let (mut outdated, mut gone) = (BTreeSet::new(), BTreeSet::new());
-        for (&index, member) in &mut self.members {
-            let mut present = network.members(self.ports[usize::from(member.port)].index);
+        for (&index, Member { port, nic, .. }) in &mut self.members {
+            let mut present = network.members(self.ports[usize::from(*port)].index);
             let Some(device) = present.find(|device| device.index == index) else {
                 gone.insert(index);
                 continue;
             };
-            (member.interface, member.has_link) = (device.into(), device.has_carrier);
-            let (old, queues) = (&member.nic, member.interface.receive_queues());
-            if (device.mtu, queues) != (old.mtu, old.receive_queues()) {
-                let new = Nic::read(&member.interface)?;
-                if (Xsk::mtu(&new), new.zero_copy()) != (Xsk::mtu(old), old.zero_copy()) {
-                    outdated.insert(index);
-                }
-                member.nic = new;
+            if nic
+                .refresh(device)
+                .is_some_and(|old| !Xsk::outlasts(&old, &nic.facts))
+            {
+                outdated.insert(index);
             }
         }
         outdated.extend(&gone);
         if outdated.is_empty() {
-            return Ok(());
+            return;
         }
         let mut queues = gather(&self.mailboxes);
         queues.retain(|queue| !outdated.contains(&queue.nic));
         self.deal(queues);
-        for (&index, member) in self
-            .members
-            .iter_mut()
-            .filter(|(it, _)| outdated.contains(it))
-        {
-            self.intake.remove_sockets(index);
-            member.fallback = None;
-            for (socket, tally) in member.sockets.drain(..) {
-                self.retired += tally.losses(socket);
+        for (index, member) in &mut self.members {
+            if outdated.contains(index) {
+                self.retired += member.losses();
+                member.close(&mut self.intake);
             }
         }
         self.members.retain(|index, _| !gone.contains(index));
-        Ok(())
     }
 
-    fn bind_new_queues(&mut self, fresh: &mut Vec<Queue>) -> Result<(), Error> {
-        let total = self
+    fn bind_new_queues(&mut self, patience: Duration, fresh: &mut Vec<Queue>) -> Result<(), Error> {
+        let counts = self
             .members
             .values()
-            .map(|it| it.nic.receive_queues())
-            .sum();
-        for (&index, member) in &mut self.members {
-            let count = member.nic.receive_queues();
-            for number in member.sockets.len() as u32..count {
-                let mut xsk = Xsk::bind(&member.nic, index, number, room(count, total))?;
-                xsk.expect_any();
-                let copy = xsk
-                    .as_fd()
-                    .try_clone_to_owned()
-                    .during("copy a descriptor")?;
-                self.intake.add_socket(index, number, xsk.as_fd())?;
-                member.sockets.push((copy, Arc::clone(&xsk.tally)));
-                member.fallback = member.fallback.take().or(xsk.fallback.take());
-                let (port, nic) = (member.port, index);
-                fresh.push(Queue {
-                    port,
-                    nic,
-                    number,
-                    xsk,
-                });
-            }
-        }
-        Ok(())
+            .map(|it| it.nic.facts.receive_queues());
+        let total = counts.sum();
+        let members = self.members.values_mut();
+        let outcomes =
+            Vec::from_iter(members.map(|it| it.bind(&mut self.intake, total, patience, fresh)));
+        outcomes.into_iter().collect()
     }
 
     fn deal(&self, mut queues: Vec<Queue>) {
         queues.sort_by_key(|queue| (queue.port, queue.nic, queue.number));
         // The kernel sends nothing, and reports no error, for a socket past the send queues.
         let can_send = |queue: &Queue| {
-            let channels = self.members[&queue.nic].nic.channels;
+            let channels = self.members[&queue.nic].nic.facts.channels;
             self.active.contains(&queue.nic)
                 && queue.number < channels.map_or(1, |it| it.send_queues())
         };
@@ -229,49 +174,22 @@ impl XskSet {
     /// The longest IP packet that some socket carries. Ranks probe their own paths, so a narrow
     /// NIC holds back only the jobs that use it.
     pub fn mtu(&self) -> Option<usize> {
-        self.members.values().map(|it| Xsk::mtu(&it.nic)).max()
+        self.members
+            .values()
+            .map(|it| Xsk::mtu(&it.nic.facts))
+            .max()
     }
 
     pub fn losses(&self) -> Counters {
         let mut total = self.retired;
         total += self.intake.counters();
-        for (socket, tally) in self.members.values().flat_map(|it| &it.sockets) {
-            total += tally.losses(socket);
+        for member in self.members.values() {
+            total += member.losses();
         }
         total
     }
 
     pub fn status(&self) -> Vec<PortStatus> {
-        let describe = |member: &Member| PortStatus {
-            name: member.interface.name.clone(),
-            driver: member.nic.driver.clone().unwrap_or_default(),
-            up: member.has_link,
-            mode: member
-                .fallback
-                .as_ref()
-                .map_or("zero-copy", |_| "copy")
-                .to_owned(),
-            mtu: member.nic.mtu,
-            queue_frames: member
-                .sockets
-                .iter()
-                .map(|(_, it)| it.frames.get())
-                .collect(),
-            fallback: member.fallback.clone(),
-        };
-        self.members.values().map(describe).collect()
-    }
-}
-
-/// For each socket of a NIC with `count` of the `total` queues.
-fn room(count: u32, total: u32) -> Room {
-    let fewest = match count {
-        1 => FEWEST_FRAMES,
-        _ => FEWEST_WITH_QUEUES,
-    };
-    let frames = 1 << (RECEIVE_FRAMES / total).clamp(fewest, MOST_FRAMES).ilog2();
-    Room {
-        receive: frames,
-        send: frames,
+        self.members.values().map(Member::status).collect()
     }
 }
