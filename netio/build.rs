@@ -4,12 +4,13 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-const SOURCE: &str = "src/dpdk/shim.c";
+const FOLDER: &str = "src/dpdk/shim";
+const SOURCE: &str = "src/dpdk/shim/shim.c";
 /// Older releases lack calls that the shim makes.
 const PACKAGE: &str = "libdpdk >= 22.11";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed={SOURCE}");
+    println!("cargo::rerun-if-changed={FOLDER}");
     for name in ["CC", "PKG_CONFIG", "PKG_CONFIG_PATH", "PKG_CONFIG_LIBDIR"] {
         println!("cargo::rerun-if-env-changed={name}");
     }

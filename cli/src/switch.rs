@@ -66,6 +66,9 @@ pub(crate) struct Switch {
     /// The arguments of DPDK's EAL, which name the dpdk engine's ports and cores
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
     eal_args: Option<String>,
+    /// The VLAN of a port that the dpdk engine owns, for a leaf or a virtual function
+    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u16).range(1..=4094))]
+    vlan: Option<u16>,
 }
 
 impl Switch {
@@ -149,6 +152,11 @@ impl Switch {
                 "switchml has one job at a time; leave --max-jobs out",
             ));
         }
+        if self.vlan.is_some() && self.engine != Engine::Dpdk {
+            return Err(Failure::usage(
+                "--vlan is for the dpdk engine; the others use the host's VLAN interfaces",
+            ));
+        }
         let mut config = Config::new(self.engine, self.listen);
         config.protocol = self.protocol;
         config.interfaces = self.interfaces.clone();
@@ -156,6 +164,7 @@ impl Switch {
         config.key_file = key_file_or_variable(&self.key_file);
         config.max_jobs = self.max_jobs.unwrap_or(config.max_jobs);
         config.spin = self.spin;
+        config.vlan = self.vlan;
         config.eal_args = shlex::split(self.eal_args.as_deref().unwrap_or_default())
             .ok_or_else(|| Failure::usage("--eal-args has a quote that is not closed"))?;
         Ok(config)

@@ -28,6 +28,9 @@ pub struct Config {
     pub pin: bool,
     /// The arguments of DPDK's EAL, which name the `dpdk` engine's ports and cores.
     pub eal_args: Vec<String>,
+    /// The VLAN that the `dpdk` engine is on where it owns a port: there it looks for its upstream,
+    /// and a virtual function asks for it.
+    pub vlan: Option<u16>,
 }
 
 impl Config {
@@ -44,6 +47,7 @@ impl Config {
             spin: false,
             pin: true,
             eal_args: Vec::new(),
+            vlan: None,
         }
     }
 }

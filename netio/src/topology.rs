@@ -51,6 +51,16 @@ impl Topology {
         devices.any(|device| device.vlan.is_some() || device.filters_vlans)
     }
 
+    pub fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    /// The tag that the frames of `upper` have on `port`, if it is that port or is stacked on it.
+    pub fn tag_on(&self, port: u32, upper: u32) -> Option<Vlan> {
+        let mut stack = self.stack(upper, Vlan::NONE).into_iter();
+        stack.find_map(|(device, vlan)| (device.index == port).then_some(vlan))
+    }
+
     /// Every IPv4 address, with the index of its interface.
     pub fn addresses(&self) -> impl Iterator<Item = (u32, Ipv4Addr)> {
         self.addresses.iter().map(|&(index, own, _)| (index, own))

@@ -50,7 +50,7 @@ pub fn generate(order: &str) -> Result<(), Error> {
     let Order { socket, cpu, load } = serde_json::from_str(order).map_err(Error::setup)?;
     let arguments = eal_arguments(&format!("0@{cpu}"), "client,zero-copy=yes", &socket);
     let arguments: Vec<_> = arguments.split(' ').map(str::to_owned).collect();
-    let ports = Ports::open(&arguments, &[], 1).map_err(Error::setup)?;
+    let ports = Ports::open(&arguments, &[], 1, None).map_err(Error::setup)?;
     let (mut queues, _) = ports.split().remove(0);
     pin_to_cpu(cpu).map_err(Error::io("pin a thread"))?;
     let start = Instant::now();

@@ -6,6 +6,7 @@ mod batches;
 mod collectives;
 mod detach;
 mod doctor;
+mod dpdk;
 mod host;
 mod jobs;
 mod links;

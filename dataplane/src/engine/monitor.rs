@@ -15,7 +15,6 @@ use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress};
 use wiresum_protocol::wire::status::PortStatus;
 
-use super::addresses::AddressTable;
 use super::udp::SocketLosses;
 use crate::Error;
 
@@ -40,23 +39,6 @@ pub trait Ports: Send {
 /// For ports that the caller brings.
 impl Ports for () {
     fn follow(&mut self, _: &Topology) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn losses(&self) -> Counters {
-        Counters::default()
-    }
-
-    fn status(&self) -> Vec<PortStatus> {
-        Vec::new()
-    }
-}
-
-pub struct Holding<T>(pub AddressTable, #[allow(dead_code)] pub T);
-
-impl<T: Send> Ports for Holding<T> {
-    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
-        self.0.follow(network);
         Ok(())
     }
 

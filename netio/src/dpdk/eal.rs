@@ -5,6 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, io, process, thread};
 
 use super::Error;
+use super::arguments::Arguments;
+use super::preflight::{self, Machine};
 use super::shim::{Shim, text};
 use crate::allowed_cpus;
 
@@ -19,14 +21,15 @@ static PROBLEMS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 struct Started {
     arguments: Vec<String>,
-    outcome: Result<(), Error>,
+    /// What DPDK complained of while it started.
+    outcome: Result<Vec<String>, Error>,
 }
 
 /// The running EAL, and the sole right to add, configure or remove ports: those calls of DPDK are
 /// not thread-safe.
 pub struct Eal {
     pub shim: &'static Shim,
-    _turn: MutexGuard<'static, Option<Started>>,
+    turn: MutexGuard<'static, Option<Started>>,
 }
 
 impl Eal {
@@ -34,19 +37,25 @@ impl Eal {
     pub fn start(arguments: &[String]) -> Result<Eal, Error> {
         let shim = Shim::get()?;
         let mut turn = lock(&STARTED);
-        let started = turn.get_or_insert_with(|| Started {
-            arguments: arguments.to_vec(),
-            outcome: match arguments {
-                [] => init_alone(shim),
-                _ => init(shim, arguments),
-            },
-        });
+        let started = match &mut *turn {
+            Some(started) => started,
+            none => none.insert(Started {
+                arguments: arguments.to_vec(),
+                outcome: init(shim, &vet(shim, arguments)?),
+            }),
+        };
         if !arguments.is_empty() && arguments != started.arguments {
             return Err(Error::AlreadyStarted);
         }
         started.outcome.clone()?;
         lock(&PROBLEMS).clear();
-        Ok(Eal { shim, _turn: turn })
+        Ok(Eal { shim, turn })
+    }
+
+    /// DPDK's last warnings and errors from when it probed the devices.
+    pub fn complaints(&self) -> &[String] {
+        let outcome = self.turn.as_ref().map(|started| started.outcome.as_deref());
+        outcome.and_then(Result::ok).unwrap_or_default()
     }
 
     /// The CPUs that the arguments chose.
@@ -78,8 +87,21 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Refuses what cannot work on this machine, and keeps the EAL from probing what was not named.
+fn vet(shim: &Shim, given: &[String]) -> Result<Vec<String>, Error> {
+    let words = match given {
+        [] => alone(),
+        _ => given.to_vec(),
+    };
+    let arguments = Arguments::parse(&words)?;
+    // SAFETY: the call returns a static string.
+    let machine = Machine::read(&unsafe { text((shim.driver_folder)()) });
+    preflight::check(&arguments, &machine)?;
+    Ok([arguments.confinement(machine.unasked), words].concat())
+}
+
 /// Uses no huge pages, no PCI device and no file, so any number of these run on one machine.
-fn init_alone(shim: &'static Shim) -> Result<(), Error> {
+fn alone() -> Vec<String> {
     let cpus = allowed_cpus().unwrap_or_default();
     let arguments = format!(
         "--no-huge -m {DEFAULT_MEGABYTES} --no-pci --no-shconf --no-telemetry --log-level=warning \
@@ -87,11 +109,10 @@ fn init_alone(shim: &'static Shim) -> Result<(), Error> {
         cpus.first().unwrap_or(&0),
         process::id()
     );
-    let arguments: Vec<_> = arguments.split(' ').map(str::to_owned).collect();
-    init(shim, &arguments)
+    arguments.split(' ').map(str::to_owned).collect()
 }
 
-fn init(shim: &'static Shim, arguments: &[String]) -> Result<(), Error> {
+fn init(shim: &'static Shim, arguments: &[String]) -> Result<Vec<String>, Error> {
     let failed = |cause: String| Error::Start {
         arguments: arguments.join(" "),
         cause,
@@ -113,7 +134,8 @@ fn init(shim: &'static Shim, arguments: &[String]) -> Result<(), Error> {
     // The EAL makes this folder even when it will put nothing there. One in use is not empty.
     // SAFETY: the call returns a static string.
     let _ = fs::remove_dir(unsafe { text((shim.runtime_folder)()) });
-    check(result).map(drop).map_err(failed)
+    let complaints = lock(&PROBLEMS).clone();
+    check(result).map(|_| complaints).map_err(failed)
 }
 
 /// # Safety

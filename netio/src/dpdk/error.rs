@@ -10,20 +10,28 @@ pub enum Error {
         "cannot load DPDK ({0}); install the release that wiresum was built with (`apt install libdpdk-dev`), or use another engine"
     )]
     NotLoaded(String),
-    #[error(
-        "DPDK cannot start with `{arguments}`: {cause}; check --eal-args, and reserve huge pages (`dpdk-hugepages.py --setup 1G`) unless they say --no-huge"
-    )]
+    #[error("DPDK cannot start with `{arguments}`: {cause}")]
     Start { arguments: String, cause: String },
     #[error("DPDK starts once in a process, and here it has started with other arguments")]
     AlreadyStarted,
     #[error(
-        "DPDK found no port; bind a NIC to vfio-pci (`dpdk-devbind.py`) and name it with `-a` in --eal-args, or give --iface"
+        "--eal-args would take every port but {0}, the host's own too; in place of -b, name each port to take with `-a ADDRESS`"
+    )]
+    Blocklist(String),
+    #[error(
+        "DPDK needs huge pages, and this machine has none free; reserve some with `dpdk-hugepages.py --setup 1G`"
+    )]
+    NoHugePages,
+    #[error(
+        "no hugetlbfs is mounted that this process may write to; add --in-memory to --eal-args, which needs none"
+    )]
+    NoHugetlbfs,
+    #[error(
+        "DPDK found no port, as --eal-args names none; add `-a PCI_ADDRESS` or `--vdev`, or give --iface"
     )]
     NoPort,
-    #[error(
-        "cannot open {interface} with DPDK: {cause}; it needs CAP_NET_ADMIN, CAP_NET_RAW, CAP_IPC_LOCK and the net_af_packet driver, and a process has at most 32 ports"
-    )]
-    Plug { interface: String, cause: String },
+    #[error("DPDK cannot use {device}: {obstacle}")]
+    Unusable { device: String, obstacle: Obstacle },
     #[error("DPDK's arguments cannot carry the name {0:?}; rename the interface")]
     Name(String),
     #[error(
@@ -38,4 +46,80 @@ pub enum Error {
         port: String,
         cause: String,
     },
+}
+
+/// What stands between DPDK and one device.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("this machine has no such PCI device; `dpdk-devbind.py --status` lists its NICs")]
+    Absent,
+    #[error("--eal-args also has --no-pci; leave that out")]
+    NoPci,
+    #[error(
+        "it has the kernel driver {holder}; take it from the kernel with `modprobe vfio-pci && dpdk-devbind.py --bind vfio-pci {address}`, or share it with --iface"
+    )]
+    KernelDriver { address: String, holder: String },
+    #[error(
+        "it has no driver; give it one with `modprobe vfio-pci && dpdk-devbind.py --bind vfio-pci {0}`"
+    )]
+    Unbound(String),
+    #[error(
+        "it is in no IOMMU group, which vfio-pci needs; turn the IOMMU on in the firmware, and boot with `intel_iommu=on iommu=pt` (on AMD, `iommu=pt`)"
+    )]
+    NoIommu,
+    #[error(
+        "{other} is in its IOMMU group and has the driver {driver}; take that too, with `dpdk-devbind.py --bind vfio-pci {other}`"
+    )]
+    SharedGroup { other: String, driver: String },
+    #[error("this process may not open {0}; run as root, or `chown $USER {0}`")]
+    Denied(String),
+    #[error("this process lacks {0}; run as root, or grant that")]
+    Capabilities(String),
+    #[error(
+        "this process may lock only {0} KiB of memory; raise that with `ulimit -l unlimited`, or grant CAP_IPC_LOCK"
+    )]
+    LockLimit(u64),
+    #[error("it has no verbs device; load the modules with `modprobe -a {0} ib_uverbs`")]
+    NoVerbs(String),
+    #[error(
+        "it works beside the kernel, and has no interface in this network namespace; run the switch in the namespace that has it"
+    )]
+    NoInterface,
+    #[error("its interface {0} is down; bring it up with `ip link set {0} up`")]
+    Down(String),
+    #[error(
+        "its driver, {0}, cannot leave the host's own traffic to the kernel; name its interface with --iface instead"
+    )]
+    NoIsolation(String),
+    #[error(
+        "net_af_xdp would take all traffic from {0}, where this host has an address; use `--iface {0}`, or give the interface up with `ip address flush dev {0}`"
+    )]
+    InUse(String),
+    #[error("no driver of DPDK's took it; `apt install libdpdk-dev` installs them all")]
+    NoDriver,
+    #[error("its probe failed: {0}")]
+    Probe(String),
+    #[error(
+        "its buffers need {0} MB, more than the free huge pages hold; reserve more with `dpdk-hugepages.py --setup SIZE`"
+    )]
+    FewHugePages(usize),
+    #[error("its buffers need {0} MB, more than DPDK has left; give a larger -m in --eal-args")]
+    LittleMemory(usize),
+}
+
+impl Error {
+    pub(super) fn unusable(device: &str) -> impl FnOnce(Obstacle) -> Error {
+        move |obstacle| Error::Unusable {
+            device: device.to_owned(),
+            obstacle,
+        }
+    }
+
+    pub(super) fn port(action: &'static str, port: &str) -> impl FnOnce(String) -> Error {
+        move |cause| Error::Port {
+            action,
+            port: port.to_owned(),
+            cause,
+        }
+    }
 }

@@ -1,21 +1,36 @@
 //! DPDK ports, on the system's libdpdk, which is loaded when the first is opened.
 
+mod arguments;
 mod eal;
 mod error;
+mod filter;
+mod guard;
+mod monitor;
+mod numa;
 mod packet;
+mod pci;
+mod plan;
 mod port;
+mod preflight;
 mod queues;
 mod shim;
+mod start;
 
-use std::io;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-pub use error::Error;
-pub use packet::{discard_copies, refuse_merging};
+use wiresum_protocol::wire::vlan::Vlan;
+
+pub use error::{Error, Obstacle};
+pub use filter::Copies;
+pub use monitor::{Monitor, PortState};
+pub use packet::refuse_merging;
+pub use plan::Sharing;
 pub use port::Link;
 pub use queues::Queues;
 
-use crate::{Interface, allowed_cpus};
+use crate::{Interface, Topology, allowed_cpus};
+use arguments::Arguments;
 use eal::Eal;
 use port::Port;
 use shim::Shim;
@@ -35,11 +50,12 @@ pub struct Ports {
 impl Ports {
     /// Opens the ports that `eal_arguments` name, on the cores that they name, and a
     /// `net_af_packet` port on each of `interfaces`. With no arguments the cores are the calling
-    /// thread's.
+    /// thread's. `vlan` is asked for on ports that get only the VLANs that they ask for.
     pub fn open(
         eal_arguments: &[String],
         interfaces: &[Interface],
         max_threads: usize,
+        vlan: Option<u16>,
     ) -> Result<Ports, Error> {
         let mut opened = Opened {
             shim: Shim::get()?,
@@ -47,11 +63,12 @@ impl Ports {
         };
         // Declared second, so that on an error it is released before `opened` needs it to close.
         let eal = Eal::start(eal_arguments)?;
+        let named = Arguments::parse(eal_arguments)?;
         let (mut cpus, found) = match eal_arguments {
             [] => (allowed_cpus().unwrap_or_else(|_| eal.cpus()), Vec::new()),
-            _ => (eal.cpus(), Port::unclaimed(&eal)),
+            _ => (eal.cpus(), Port::unclaimed(&eal, &named)?),
         };
-        cpus.truncate(max_threads);
+        let cores = cpus.len().min(max_threads);
         for id in found {
             opened.ports.push(Port::claim(&eal, id)?);
         }
@@ -61,14 +78,20 @@ impl Ports {
             .max()
             .unwrap_or(1) as usize;
         for interface in interfaces {
-            let port = Port::plug(&eal, interface, queues.min(cpus.len()))?;
+            let port = Port::plug(&eal, interface, queues.min(cores))?;
             opened.ports.push(port);
         }
-        // Each thread needs a send queue of its own on every port.
-        let counts = opened.ports.iter().map(|port| port.queues_for(cpus.len()));
-        cpus.truncate(counts.min().ok_or(Error::NoPort)?);
+        if opened.ports.is_empty() {
+            return Err(Error::NoPort);
+        }
+        let nodes = Vec::from_iter(opened.ports.iter().filter_map(|port| port.node.as_ref()));
+        numa::nearest_first(&mut cpus, &nodes);
+        let facts = Vec::from_iter(opened.ports.iter().map(|port| &port.facts));
+        cpus.truncate(plan::threads_for(&facts, cores));
         for port in &mut opened.ports {
-            port.start(&eal, port.queues_for(cpus.len()))?;
+            port.start(&eal, port.facts.queues_for(cpus.len()), vlan)?;
+            let remark = port.node.as_ref().and_then(|node| node.remark(&cpus));
+            port.link.fallbacks.extend(remark);
         }
         let opened = Arc::new(opened);
         Ok(Ports { opened, cpus })
@@ -80,10 +103,40 @@ impl Ports {
         ports.map(|port| port.link.clone()).collect()
     }
 
-    /// On ports shared with the kernel, asks for no UDP but that to `udp_port`, and no TCP.
-    pub fn filter(&self, udp_ports: [u16; 2]) -> io::Result<()> {
-        let mut sockets = self.opened.ports.iter().flat_map(|port| &port.sockets);
-        sockets.try_for_each(|socket| packet::pass_only(socket, udp_ports))
+    /// On the ports that are shared with the kernel, asks for the UDP to `address`, which may be
+    /// unspecified, and to either of `udp_ports`.
+    pub fn listen(
+        &self,
+        address: Ipv4Addr,
+        udp_ports: [u16; 2],
+        network: &Topology,
+    ) -> Result<(), Error> {
+        let eal = Eal::start(&[])?;
+        let ports = &self.opened.ports;
+        let index_of = |port: &Port| Some(port.link.interface.as_ref()?.index);
+        let mut distinct = udp_ports.to_vec();
+        distinct.dedup();
+        for port in ports {
+            if port.link.sharing == Sharing::Isolated {
+                let take = |&udp_port| port.take_flow(&eal, address, udp_port);
+                distinct.iter().try_for_each(take)?;
+            }
+            // A VLAN that has a port of its own is not served a second time on its parent.
+            let tag_of = |other| network.tag_on(index_of(port)?, index_of(other)?);
+            let tags = ports.iter().filter_map(tag_of);
+            let tags = Vec::from_iter(tags.filter(|&tag| tag != Vlan::NONE));
+            for socket in &port.sockets {
+                let filtered = filter::pass_only(socket, udp_ports, &tags);
+                let filtered = filtered.map_err(|error| error.to_string());
+                filtered.map_err(Error::port("filter", &port.link.name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// It counts from now on.
+    pub fn monitor(&self) -> Monitor {
+        Monitor::new(&self.opened)
     }
 
     /// Each thread's queues, with the CPU for that thread.

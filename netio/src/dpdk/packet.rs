@@ -4,18 +4,15 @@
 //! takes all traffic from the kernel, with a program that stays attached if the process is killed.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use libc::{
-    BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter,
-};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{AddressFamily, sockopt};
 use wiresum_ebpf::Device;
 
 use super::Error;
+use crate::Interface;
 use crate::frames::enlarge_send_buffer;
-use crate::{Interface, local_addresses};
 
 pub const DRIVER: &str = "net_af_packet";
 /// In each of a queue's two rings.
@@ -31,6 +28,11 @@ pub fn entry_size(mtu: usize) -> usize {
         ..=SMALL_ENTRY => SMALL_ENTRY,
         needed => needed.next_multiple_of(4096),
     }
+}
+
+/// The memory that the rings of `queues` queues lock.
+pub fn ring_bytes(mtu: usize, queues: usize) -> u64 {
+    (queues * 2 * FRAMES * entry_size(mtu)) as u64
 }
 
 pub fn arguments(interface: &str, mtu: usize, queues: usize) -> String {
@@ -70,72 +72,17 @@ pub fn adopt(number: libc::c_int) -> Option<OwnedFd> {
     Some(socket)
 }
 
-/// Keeps the host's other traffic, such as SSH, from being copied to `socket` and waking its reader.
-/// What passes is incoming and untagged: ARP, ICMP, and UDP to either of `ports`.
-pub fn pass_only(socket: impl AsFd, ports: [u16; 2]) -> io::Result<()> {
-    let extension = |which: libc::c_int| (libc::SKF_AD_OFF + which) as u32;
-    let load = |size, offset| step(BPF_LD | size | BPF_ABS, offset, 0, 0);
-    // A jump skips the given number of steps, for true and for false.
-    let jump = |test, value, yes, no| step(BPF_JMP | test, value, yes, no);
-    let program = [
-        load(BPF_B, extension(libc::SKF_AD_PKTTYPE)),
-        // On a bridge's port, frames for the bridge itself count as another host's.
-        jump(BPF_JGT, libc::PACKET_OTHERHOST.into(), 14, 0),
-        load(BPF_B, extension(libc::SKF_AD_VLAN_TAG_PRESENT)),
-        jump(BPF_JEQ, 0, 0, 12),
-        load(BPF_H, 12), // EtherType
-        jump(BPF_JEQ, libc::ETH_P_ARP as u32, 9, 0),
-        jump(BPF_JEQ, libc::ETH_P_IP as u32, 0, 9),
-        load(BPF_H, 20), // fragment offset
-        jump(BPF_JSET, 0x1fff, 7, 0),
-        load(BPF_B, 23), // protocol
-        jump(BPF_JEQ, libc::IPPROTO_ICMP as u32, 4, 0),
-        jump(BPF_JEQ, libc::IPPROTO_UDP as u32, 0, 4),
-        load(BPF_H, 36), // destination port
-        jump(BPF_JEQ, ports[0].into(), 1, 0),
-        jump(BPF_JEQ, ports[1].into(), 0, 1),
-        step(BPF_RET, u32::MAX, 0, 0),
-        step(BPF_RET, 0, 0, 0),
-    ];
-    attach(socket.as_fd(), &program)
-}
-
-/// Makes the kernel discard, with no ICMP error, its own copy of what ports on `served` receive.
-/// What comes to `socket` by another way passes.
-pub fn discard_copies(socket: impl AsFd, served: &[Interface]) -> io::Result<()> {
-    const LOOPBACK: u32 = 1;
-    let holders = local_addresses().map_err(io::Error::other)?;
-    let has_address = |port: &Interface| holders.iter().any(|(name, _)| *name == port.name);
-    let (pass, discard) = (step(BPF_RET, u32::MAX, 0, 0), step(BPF_RET, 0, 0, 0));
-    let on = |index, verdict| [step(BPF_JMP | BPF_JEQ, index, 0, 1), verdict];
-    let index = (libc::SKF_AD_OFF + libc::SKF_AD_IFINDEX) as u32;
-    let mut program = vec![step(BPF_LD | BPF_W | BPF_ABS, index, 0, 0)];
-    if served.iter().all(has_address) {
-        program.extend(served.iter().flat_map(|port| on(port.index, discard)));
-        program.push(pass);
-    } else {
-        // The copy from a bridge's or a bond's port comes under another interface's number.
-        program.extend(on(LOOPBACK, pass));
-        program.push(discard);
-    }
-    attach(socket.as_fd(), &program)
-}
-
-fn step(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-    let code = code as u16;
-    sock_filter { code, jt, jf, k }
-}
-
-fn attach(socket: BorrowedFd, steps: &[sock_filter]) -> io::Result<()> {
-    let program = libc::sock_fprog {
-        len: steps.len() as u16,
-        filter: steps.as_ptr().cast_mut(),
+/// The frames that `socket` had no room for since anyone last asked.
+pub fn take_drops(socket: &OwnedFd) -> io::Result<u64> {
+    let mut stats = libc::tpacket_stats {
+        tp_packets: 0,
+        tp_drops: 0,
     };
-    let (fd, len) = (socket.as_raw_fd(), size_of_val(&program) as libc::socklen_t);
-    let value = (&raw const program).cast();
-    // SAFETY: the pointer and length describe `program`. The kernel only reads it and `steps`.
-    match unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, len) } {
-        0 => Ok(()),
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&stats) as libc::socklen_t);
+    let (name, value) = (libc::PACKET_STATISTICS, (&raw mut stats).cast());
+    // SAFETY: the pointer and length describe `stats`.
+    match unsafe { libc::getsockopt(fd, libc::SOL_PACKET, name, value, &raw mut len) } {
+        0 => Ok(stats.tp_drops.into()),
         _ => Err(io::Error::last_os_error()),
     }
 }

@@ -3,21 +3,21 @@
 use std::ffi::{CStr, CString};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use rustix::net::{AddressFamily, SocketType, netdevice};
-use wiresum_ebpf::Device;
-use wiresum_protocol::wire::MAX_DATAGRAM;
-use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
+use super::arguments::Arguments;
 use super::eal::{Eal, check, lock};
+use super::error::Obstacle;
+use super::monitor::Tally;
+use super::numa::Node;
+use super::pci::PciDevice;
+use super::plan::{self, AF_XDP_DRIVER, Facts, InterfaceFacts, JUMBO_MTU, Sharing};
+use super::preflight::Privileges;
 use super::shim::{Pool, PortInfo, PortSetup};
 use super::{Error, packet};
-use crate::Interface;
-
-const AF_XDP_DRIVER: &str = "net_af_xdp";
-const STANDARD_MTU: usize = 1500;
-const JUMBO_MTU: usize = (IP_UDP_LEN + MAX_DATAGRAM).next_multiple_of(100);
+use crate::{Interface, local_addresses};
 
 /// The ports that belong to some switch of this process.
 static CLAIMED: Mutex<Vec<(u16, String)>> = Mutex::new(Vec::new());
@@ -26,49 +26,76 @@ static CLAIMED: Mutex<Vec<(u16, String)>> = Mutex::new(Vec::new());
 #[derive(Clone, Debug)]
 pub struct Link {
     pub name: String,
+    /// DPDK's.
     pub driver: String,
-    /// The kernel's interface under a `net_af_packet` or `net_af_xdp` port.
+    /// The kernel's driver of a PCI port, or else the kind of virtual port.
+    pub mode: String,
+    pub is_pci: bool,
+    pub sharing: Sharing,
+    /// The host's interface on the same link.
     pub interface: Option<Interface>,
     pub mac: [u8; 6],
     pub mtu: usize,
-    /// The frames that can wait in each receive queue.
+    /// The frames that can wait in each receive queue, and in each send queue.
     pub capacity: usize,
-}
-
-impl Link {
-    /// Whether the kernel sees the port's traffic too.
-    pub fn is_shared(&self) -> bool {
-        self.driver == packet::DRIVER
-    }
+    pub send_capacity: usize,
+    /// Each way in which it is set up worse than it might be, with the reason.
+    pub fallbacks: Vec<String>,
 }
 
 /// It must be given to [`Port::close`].
 pub struct Port {
     pub id: u16,
     pub link: Link,
+    pub facts: Facts,
+    pub node: Option<Node>,
     pub setup: PortSetup,
+    pub pool: Pool,
+    /// The longest frame that a buffer holds.
+    pub room: usize,
+    /// Those of failed starts, whose buffers the driver may hold until it closes.
+    pub old_pools: Vec<Pool>,
     /// For each queue, or none if the driver has nothing to sleep on.
     pub sockets: Vec<OwnedFd>,
-    info: PortInfo,
+    pub tally: Arc<Tally>,
     /// The device's name, if we added it.
     plugged: Option<CString>,
 }
 
 impl Port {
-    /// The ports that the EAL's arguments named, and that no switch has.
-    pub fn unclaimed(eal: &Eal) -> Vec<u16> {
-        let mut ports = eal.ports();
-        ports.retain(|id| lock(&CLAIMED).iter().all(|(claimed, _)| claimed != id));
-        ports
+    /// The ports that the EAL's arguments named, and that no switch has. The EAL starts even if
+    /// some could not be probed, which here is an error.
+    pub fn unclaimed(eal: &Eal, named: &Arguments) -> Result<Vec<u16>, Error> {
+        let ports = eal
+            .ports()
+            .into_iter()
+            .map(|id| Ok((id, describe(eal, id)?)));
+        let mut ports = ports.collect::<Result<Vec<_>, Error>>()?;
+        let is_missing = |name: &String| ports.iter().all(|(_, it)| text(&it.name) != *name);
+        let said = eal.complaints().join("; ");
+        // A virtual device need not be a port, so only DPDK's word tells that it has failed.
+        let failed = named
+            .devices
+            .iter()
+            .filter(|name| said.contains(&format!(" {name} ")));
+        if let Some(name) = named
+            .pci_addresses()
+            .chain(failed.cloned())
+            .find(is_missing)
+        {
+            return Err(Error::unusable(&name)(match said.contains(&name) {
+                true => Obstacle::Probe(said),
+                false => Obstacle::NoDriver,
+            }));
+        }
+        let claimed = lock(&CLAIMED);
+        ports.retain(|(id, info)| info.is_named != 0 && claimed.iter().all(|it| it.0 != *id));
+        Ok(ports.into_iter().map(|(id, _)| id).collect())
     }
 
     /// Adds a port on an interface of the calling thread's network namespace.
     pub fn plug(eal: &Eal, interface: &Interface, queues: usize) -> Result<Port, Error> {
         let (name, index) = (&interface.name, interface.index);
-        let failed = |cause: String| Error::Plug {
-            interface: name.clone(),
-            cause,
-        };
         if name.contains([',', '=', '[', ']']) {
             return Err(Error::Name(name.clone()));
         }
@@ -78,124 +105,76 @@ impl Port {
         if lock(&CLAIMED).iter().any(|(_, other)| *other == device) {
             return Err(Error::Taken(name.clone()));
         }
-        let mtu = interface.mtu().map_err(|error| failed(error.to_string()))?;
-        let arguments = packet::arguments(name, mtu.min(JUMBO_MTU), queues);
-        let [device, arguments] =
-            [device, arguments].map(|text| CString::new(text).expect("names have no NUL"));
+        let mtu = interface.mtu().map_err(|error| error.to_string());
+        let mtu = mtu.map_err(Error::port("open", name))?.min(JUMBO_MTU);
+        let allowed = Privileges::read().check_for_rings(packet::ring_bytes(mtu, queues));
+        allowed.map_err(Error::unusable(name))?;
+        let [device, arguments] = [device, packet::arguments(name, mtu, queues)]
+            .map(|text| CString::new(text).expect("names have no NUL"));
         // SAFETY: both strings end in NUL, and `eal` is the right to change ports.
         let id = check(unsafe { (eal.shim.plug)(device.as_ptr(), arguments.as_ptr()) });
-        let mut port = Port::claim(eal, id.map_err(failed)?)?;
+        let mut port = Port::claim(eal, id.map_err(Error::port("open", name))?)?;
         (port.plugged, port.link.name) = (Some(device), name.clone());
         Ok(port)
     }
 
     pub fn claim(eal: &Eal, id: u16) -> Result<Port, Error> {
-        // SAFETY: all zeros is a valid `PortInfo`, which holds only integers.
-        let mut info: PortInfo = unsafe { std::mem::zeroed() };
-        // SAFETY: DPDK checks the number, and `eal` keeps the port from going away.
-        check(unsafe { (eal.shim.describe)(id, &mut info) })
-            .map_err(failure("read", &id.to_string()))?;
-        let [name, driver] = [&info.name, &info.driver].map(|bytes| {
-            let text = CStr::from_bytes_until_nul(bytes).unwrap_or_default();
-            text.to_string_lossy().into_owned()
-        });
-        let interface = kernel_interface(&driver, info.interface).map_err(failure("use", &name))?;
+        let info = describe(eal, id)?;
+        let (name, driver) = (text(&info.name), text(&info.driver));
+        let is_borrowed = info.interface != 0 && plan::borrows_interface(&driver);
+        let host = is_borrowed.then(|| host_interface(eal, info.interface));
+        let host = host.transpose().map_err(Error::port("use", &name))?;
+        let (interface, of_interface) = host.unzip();
+        if let Some(interface) = interface.as_ref().filter(|_| driver == AF_XDP_DRIVER) {
+            check_for_af_xdp(&name, interface)?;
+        }
+        let facts = Facts {
+            driver: driver.clone(),
+            max_queues: info.max_queues.into(),
+            max_mtu: info.max_mtu.into(),
+            has_rss: info.has_rss != 0,
+            interface: of_interface,
+        };
+        let kernel_driver = PciDevice::read(&name).and_then(|device| device.driver);
+        let below = || Node::of_interface(&interface.as_ref()?.name);
         lock(&CLAIMED).push((id, name.clone()));
         Ok(Port {
             id,
+            node: Node::read(info.node).or_else(below),
             link: Link {
                 name,
+                is_pci: kernel_driver.is_some(),
+                mode: kernel_driver.unwrap_or_else(|| driver.replace("net_", "")),
                 driver,
+                sharing: facts.sharing(),
                 interface,
                 mac: info.mac,
-                mtu: STANDARD_MTU,
-                capacity: 0,
-            },
-            setup: PortSetup {
-                queues: 0,
                 mtu: 0,
-                room: 0,
-                promiscuous: 0,
-                descriptors: 0,
-                pool: Pool::NONE,
+                capacity: 0,
+                send_capacity: 0,
+                fallbacks: Vec::new(),
             },
+            facts,
+            setup: PortSetup::default(),
+            pool: Pool::NONE,
+            room: 0,
+            old_pools: Vec::new(),
             sockets: Vec::new(),
-            info,
+            tally: Arc::default(),
             plugged: None,
         })
-    }
-
-    /// How many queues it has when `cores` cores could serve it.
-    pub fn queues_for(&self, cores: usize) -> usize {
-        let most = usize::from(self.info.max_queues);
-        match self.link.driver.as_str() {
-            // The kernel spreads packets over all of these, whether or not they are read.
-            packet::DRIVER | AF_XDP_DRIVER => most,
-            _ if self.info.has_rss != 0 => most.min(cores),
-            _ => 1,
-        }
-    }
-
-    pub fn start(&mut self, eal: &Eal, queues: usize) -> Result<(), Error> {
-        let shared = self
-            .link
-            .interface
-            .as_ref()
-            .filter(|_| self.link.is_shared());
-        shared.map(packet::refuse_merging).transpose()?;
-        let device = shared.and_then(|interface| interface.device().ok());
-        self.setup.promiscuous = device.is_some_and(|device| device.is_promiscuous).into();
-        self.setup.queues = queues as u16;
-        self.configure(eal)
-            .map_err(failure("configure", &self.link.name))?;
-        let copies = self.link.is_shared();
-        // SAFETY: the port is configured, and nothing polls it yet.
-        check(unsafe { (eal.shim.start)(self.id, &mut self.setup, copies.into()) })
-            .map_err(failure("start", &self.link.name))?;
-        self.link.capacity = self.setup.descriptors.into();
-        if self.link.is_shared() {
-            // SAFETY: the driver is `net_af_packet`, and these queues have started.
-            let number = |queue| unsafe { (eal.shim.packet_socket)(self.id, queue) };
-            let sockets = (0..self.setup.queues).map(|queue| packet::adopt(number(queue)));
-            self.sockets = sockets.collect::<Option<_>>().unwrap_or_default();
-        }
-        Ok(())
-    }
-
-    /// Takes jumbo frames if the port has them. Ranks find out what the path carries.
-    fn configure(&mut self, eal: &Eal) -> Result<(), String> {
-        let set = |port: &mut Port, mtu: usize, asked: usize| {
-            port.link.mtu = mtu;
-            (port.setup.mtu, port.setup.room) = (asked as u16, packet::entry_size(mtu) as u16);
-            // SAFETY: nothing polls the port yet.
-            check(unsafe { (eal.shim.configure)(port.id, &port.setup) }).map(drop)
-        };
-        if let Some(interface) = self
-            .link
-            .interface
-            .as_ref()
-            .filter(|_| self.link.is_shared())
-        {
-            // The driver reports a standard MTU and takes no other, but carries the interface's.
-            let mtu = interface.mtu().map_err(|error| error.to_string())?;
-            return set(self, mtu.min(JUMBO_MTU), STANDARD_MTU);
-        }
-        let largest = usize::from(self.info.max_mtu).min(JUMBO_MTU);
-        // The buffers of `net_af_xdp` must fit in a page.
-        if largest > STANDARD_MTU
-            && self.link.driver != AF_XDP_DRIVER
-            && set(self, largest, largest).is_ok()
-        {
-            return Ok(());
-        }
-        set(self, STANDARD_MTU, STANDARD_MTU)
     }
 
     /// # Safety
     /// Nothing polls the port or holds one of its buffers.
     pub unsafe fn close(self, eal: &Eal) {
-        // SAFETY: the caller's promise.
-        unsafe { (eal.shim.close)(self.id, self.setup.pool) };
+        // SAFETY: the caller's promise. A closed port holds no buffer, and no pool is no fault.
+        unsafe {
+            (eal.shim.close)(self.id);
+            for &pool in self.old_pools.iter().chain([&self.pool]) {
+                (eal.shim.free_pool)(pool);
+            }
+        }
         if let Some(device) = &self.plugged {
             // SAFETY: the name ends in NUL, and the device's only port is closed.
             unsafe { (eal.shim.unplug)(device.as_ptr()) };
@@ -204,29 +183,48 @@ impl Port {
     }
 }
 
-fn kernel_interface(driver: &str, index: u32) -> Result<Option<Interface>, String> {
-    if ![packet::DRIVER, AF_XDP_DRIVER].contains(&driver) {
-        return Ok(None);
-    }
+fn describe(eal: &Eal, id: u16) -> Result<PortInfo, Error> {
+    // SAFETY: all zeros is a valid `PortInfo`, which holds only integers.
+    let mut info: PortInfo = unsafe { std::mem::zeroed() };
+    // SAFETY: DPDK checks the number, and `eal` keeps the port from going away.
+    check(unsafe { (eal.shim.describe)(id, &mut info) })
+        .map_err(Error::port("read", &id.to_string()))?;
+    Ok(info)
+}
+
+fn text(bytes: &[u8]) -> String {
+    let text = CStr::from_bytes_until_nul(bytes).unwrap_or_default();
+    text.to_string_lossy().into_owned()
+}
+
+fn host_interface(eal: &Eal, index: u32) -> Result<(Interface, InterfaceFacts), String> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None);
     let name = socket.and_then(|socket| netdevice::index_to_name(socket, index));
     let name = name.map_err(|error| error.to_string())?;
     let interface = Interface::by_name(&name).map_err(|error| error.to_string())?;
-    // Closing a `net_af_xdp` port removes whatever program is there, even if it never started.
-    let program = Device::read(index)
-        .map_err(|error| error.to_string())?
-        .program;
-    if driver == AF_XDP_DRIVER && program.is_some() {
-        let interface = name;
-        return Err(wiresum_ebpf::Error::Occupied { interface, program }.to_string());
-    }
-    Ok(Some(interface))
+    let flags = (eal.shim.interface_flags)(index);
+    let facts = InterfaceFacts {
+        mtu: interface.mtu().map_err(|error| error.to_string())?,
+        promiscuous: flags & libc::IFF_PROMISC != 0,
+        all_multicast: flags & libc::IFF_ALLMULTI != 0,
+    };
+    Ok((interface, facts))
 }
 
-fn failure(action: &'static str, port: &str) -> impl FnOnce(String) -> Error {
-    move |cause| Error::Port {
-        action,
-        port: port.to_owned(),
-        cause,
+fn check_for_af_xdp(port: &str, interface: &Interface) -> Result<(), Error> {
+    let failed = |error: &dyn ToString| Error::port("use", port)(error.to_string());
+    let device = interface.device().map_err(|error| failed(&error))?;
+    let addresses = local_addresses().map_err(|error| failed(&error))?;
+    let (interface, program) = (interface.name.clone(), device.program);
+    // Closing the port removes whatever program is there, even if it never started.
+    if program.is_some() {
+        return Err(failed(&wiresum_ebpf::Error::Occupied {
+            interface,
+            program,
+        }));
+    }
+    match addresses.iter().any(|(name, _)| *name == interface) {
+        true => Err(Error::unusable(port)(Obstacle::InUse(interface))),
+        false => Ok(()),
     }
 }

@@ -2,11 +2,13 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Opened;
+use super::monitor::Tally;
 use super::shim::{BURST, Frame, Pool, Shim};
 use crate::{FramePorts, FrameSender};
 
@@ -41,6 +43,7 @@ struct Outlet {
     frames: [Frame; BURST],
     filled: usize,
     stocked: usize,
+    tally: Arc<Tally>,
 }
 
 impl Queues {
@@ -61,11 +64,12 @@ impl Queues {
         });
         let outlets = opened.ports.iter().map(|port| Outlet {
             id: port.id,
-            pool: port.setup.pool,
-            room: port.setup.room.into(),
+            pool: port.pool,
+            room: port.room,
             frames: [Frame::NONE; BURST],
             filled: 0,
             stocked: 0,
+            tally: Arc::clone(&port.tally),
         });
         Queues {
             sockets: sockets.collect(),
@@ -103,7 +107,14 @@ impl FramePorts for Queues {
             if count == 0 {
                 continue;
             }
+            let tally = &self.sender.outlets[usize::from(place)].tally;
+            tally.count_received(queue, count);
             for frame in &frames[..count] {
+                if frame.len == 0 {
+                    let tally = &self.sender.outlets[usize::from(place)].tally;
+                    lose(&tally.too_long_to_receive, 1);
+                    continue;
+                }
                 // SAFETY: the buffer holds `len` bytes, and is ours until it is released below.
                 let bytes = unsafe { std::slice::from_raw_parts(frame.bytes, frame.len) };
                 visit(place, bytes, &mut self.sender);
@@ -142,10 +153,12 @@ impl FramePorts for Queues {
 impl FrameSender for Sender {
     #[inline]
     fn send_with(&mut self, port: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let outlet = self.outlets.get_mut(usize::from(port));
-        let Some(outlet) = outlet.filter(|outlet| len <= outlet.room) else {
+        let Some(outlet) = self.outlets.get_mut(usize::from(port)) else {
             return;
         };
+        if len > outlet.room {
+            return lose(&outlet.tally.too_long_to_send, 1);
+        }
         if outlet.filled == outlet.stocked {
             outlet.send(self.shim, self.queue);
             // SAFETY: the pool lives as long as its port. No frame is held that this overwrites.
@@ -156,6 +169,8 @@ impl FrameSender for Sender {
             // SAFETY: the buffer is ours and has `room` bytes, all mapped and so initialised.
             fill(unsafe { std::slice::from_raw_parts_mut(frame.bytes, len) });
             outlet.filled += 1;
+        } else {
+            lose(&outlet.tally.no_buffer, 1);
         }
     }
 
@@ -172,10 +187,18 @@ impl Outlet {
             return;
         }
         // SAFETY: only this thread sends on `queue`. The buffers are ours, and are forgotten below.
-        unsafe { (shim.send)(self.id, queue, self.frames.as_ptr(), self.filled) };
+        let refused = unsafe { (shim.send)(self.id, queue, self.frames.as_ptr(), self.filled) };
+        if refused > 0 {
+            lose(&self.tally.ring_full, refused);
+        }
         self.frames.copy_within(self.filled..self.stocked, 0);
         (self.stocked, self.filled) = (self.stocked - self.filled, 0);
     }
+}
+
+#[cold]
+fn lose(counter: &AtomicU64, frames: usize) {
+    counter.fetch_add(frames as u64, Ordering::Relaxed);
 }
 
 impl Drop for Sender {

@@ -8,11 +8,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
+use serde_json::Value;
 use wiresum_collective::{Config, Group, Op};
 use wiresum_lab::{Host, Layout, Network};
 
 use crate::common::{BINARY, Unprivileged, assert_fails, background, stdout, wiresum};
-use crate::switch_rig::{Switch, inside, shell, xdp_program};
+use crate::switch_rig::{Switch, inside, raw, shell, xdp_program};
 
 const NO_SET_UP: &str = "--no-huge -m 256 --no-pci --no-shconf --no-telemetry";
 
@@ -168,18 +169,18 @@ fn a_killed_switch_leaves_nothing_and_another_xdp_program_is_kept() {
 }
 
 #[test]
-fn net_af_xdp_is_refused_where_it_would_remove_another_program() {
+fn net_af_xdp_is_refused_where_it_would_take_the_hosts_traffic_or_remove_a_program() {
     let Some(network) = one_nic(1, 1, 1500) else {
         return;
     };
     let host = network.switch();
-    let _other = occupy(host);
     let mut command = wiresum(&format!("switch --engine dpdk --listen {}", address(host)));
     command.arg(format!(
         "--eal-args={NO_SET_UP} --vdev net_af_xdp0,iface=eth0"
     ));
-    let refused = || assert_fails(&mut command, 1, "eth0 already has");
-    host.run(refused).unwrap();
+    inside(host, || assert_fails(&mut command, 1, "use `--iface eth0`"));
+    let _other = occupy(host);
+    inside(host, || assert_fails(&mut command, 1, "eth0 already has"));
     assert!(shell(host, "ip link show eth0").contains("xdp"));
 }
 
@@ -188,6 +189,7 @@ fn a_hang_up_takes_the_program_of_net_af_xdp_away() {
     let Some(network) = one_nic(1, 1, 1500) else {
         return;
     };
+    hand_over(&network);
     // The tests may run under `nohup` themselves.
     let mut command = Command::new("env");
     command.args(["--default-signal=HUP", BINARY, "switch", "--engine=dpdk"]);
@@ -202,13 +204,61 @@ fn a_hang_up_takes_the_program_of_net_af_xdp_away() {
 }
 
 #[test]
-fn a_promiscuous_interface_stays_so() {
+fn an_interface_keeps_its_settings_and_its_neighbours() {
+    let Some(network) = one_nic(1, 1, 4000) else {
+        return;
+    };
+    let host = network.switch();
+    shell(
+        host,
+        "ip link set eth0 promisc on allmulticast on
+         ip neighbour add 10.77.0.99 lladdr 02:00:00:00:00:99 dev eth0",
+    );
+    let state = || shell(host, "ip link show eth0; ip neighbour show 10.77.0.99");
+    let before = state();
+    for signal in [Signal::TERM, Signal::KILL] {
+        end(start(host, "", None), signal);
+        assert_eq!(state(), before);
+    }
+}
+
+#[test]
+fn status_has_the_link_the_queues_and_exactly_what_a_full_ring_lost() {
+    const SENT: u64 = 3000;
     let Some(network) = one_nic(1, 1, 1500) else {
         return;
     };
-    shell(network.switch(), "ip link set eth0 promisc on");
-    end(start(network.switch(), "", None), Signal::TERM);
-    assert!(shell(network.switch(), "ip link show eth0").contains("PROMISC"));
+    let host = network.switch();
+    let mut switch = start(host, "", None);
+    switch.process.signal(Signal::STOP);
+    inside(network.worker(0), || {
+        let socket = raw::socket(&switch.address);
+        (0..SENT).for_each(|_| assert_eq!(socket.send(b"x").unwrap(), 1));
+    });
+    switch.process.signal(Signal::CONT);
+    let lost = |status: &Value| status["drops"]["rx_ring_full"].as_u64().unwrap_or(0);
+    let read = |status: &Value| status["ports"][0]["queue_frames"][0].as_u64().unwrap();
+    let accounted = |status: &Value| lost(status) + read(status) == SENT;
+    let status = inside(host, || switch.status_once("all are counted", accounted));
+    assert!(lost(&status) > 0, "{status}");
+    let port = &status["ports"][0];
+    assert!(port["mode"] == "af_packet" && port["up"] == true, "{port}");
+    shell(host, "ip link set eth0 down");
+    switch.logged("eth0 has lost its link");
+}
+
+#[test]
+fn an_address_that_is_added_later_is_served_by_the_port() {
+    let Some(network) = one_nic(1, 1, 1500) else {
+        return;
+    };
+    let host = network.switch();
+    let arguments = "--engine dpdk --listen 0.0.0.0:9471 --iface eth0";
+    let _switch = inside(host, || Switch::start(arguments));
+    shell(host, "ip address add 10.77.0.200/24 dev eth0");
+    assert_eq!(sum(&[(network.worker(0), "10.77.0.200:9471".into())]), 100);
+    let through_socket = "nstat -asz UdpInDatagrams | awk '/^Udp/ { print $2 }'";
+    assert_eq!(shell(host, through_socket).trim(), "0");
 }
 
 #[test]
@@ -327,6 +377,13 @@ fn what_cannot_work_is_refused_with_the_cause() {
         1,
         "--frob",
     );
+    refused(dpdk(&own), "-b 3b:00.0", 1, "every port but 3b:00.0");
+    refused(dpdk(&own), "-a fffe:3b:00.0", 1, "no such PCI device");
+    refused(dpdk(&format!("{own} --vlan 7")), "", 2, "DPDK owns");
+    let absent = format!("{NO_SET_UP} --vdev net_af_packet0,iface=absent");
+    refused(dpdk(&own), &absent, 1, "net_af_packet0: its probe failed");
+    let little = memif.replace("-m 256", "-m 6");
+    refused(dpdk(&own), &little, 1, "give a larger -m");
     refused(dpdk("0.0.0.0:9471"), &memif, 2, "0.0.0.0");
     refused(
         dpdk("0.0.0.0:9471 --iface absent"),
@@ -341,7 +398,7 @@ fn what_cannot_work_is_refused_with_the_cause() {
         "--eal-args",
     );
     let unprivileged = user.wiresum(&format!("switch --engine dpdk --listen {own}"));
-    refused(unprivileged, "", 1, "CAP_NET_RAW");
+    refused(unprivileged, "", 1, "lacks CAP_NET_RAW");
 }
 
 #[test]

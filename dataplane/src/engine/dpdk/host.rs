@@ -22,6 +22,8 @@ const ASK_EVERY: Duration = Duration::from_millis(200);
 pub struct Stack {
     udp_port: u16,
     owned: Vec<Identity>,
+    /// Where to look for the switch upstream.
+    vlan: Vlan,
     /// It finds the way by the host's routes.
     kernel: Option<Arc<UdpSocket>>,
     /// Shared, because an ARP reply may arrive on any queue.
@@ -40,12 +42,14 @@ impl Stack {
     pub fn new(
         udp_port: u16,
         owned: Vec<Identity>,
+        vlan: Vlan,
         kernel: Option<UdpSocket>,
         damaged: Arc<AtomicU64>,
     ) -> Stack {
         Stack {
             udp_port,
             owned,
+            vlan,
             kernel: kernel.map(Arc::new),
             search: Arc::default(),
             damaged,
@@ -65,7 +69,9 @@ impl Stack {
             .as_ref()
             .is_none_or(|search| search.asked.elapsed() >= ASK_EVERY)
         {
-            self.owned.iter().for_each(|us| us.ask_for(address, sender));
+            self.owned
+                .iter()
+                .for_each(|us| us.ask_for(address, self.vlan, sender));
             let asked = Instant::now();
             *search = Some(Search {
                 address,
@@ -77,14 +83,15 @@ impl Stack {
     }
 
     fn learn(&self, us: &Identity, frame: &[u8]) {
-        if let Some((address, remote_mac)) = sender_of(frame)
+        if let Some((address, remote_mac, vlan)) = sender_of(frame)
+            && vlan == self.vlan
             && let Some(search) = self.search().as_mut().filter(|it| it.address == address)
         {
             search.found = Some(Link {
                 port: us.port,
                 remote_mac,
                 local_mac: us.mac,
-                vlan: Vlan::NONE,
+                vlan,
                 roce: false,
             });
         }
@@ -93,7 +100,7 @@ impl Stack {
     /// Whether it is for our UDP port, but cut short, a fragment, or has IP options.
     fn is_damaged(&self, frame: &[u8]) -> bool {
         let port = || {
-            let packet = Ethernet2Slice::from_slice_without_fcs(frame)
+            let packet = Ethernet2Slice::from_slice_without_fcs(Vlan::split(frame).1)
                 .ok()?
                 .payload_slice();
             let ip = Ipv4HeaderSlice::from_slice(packet).ok()?;
@@ -122,10 +129,15 @@ impl Host for Stack {
             && let Some(link) = self.link_to(*to.remote.ip(), sender)
         {
             let headers = to.flow(link, self.udp_port).headers(datagram.len());
-            sender.send_with(link.port, HEADERS_LEN + datagram.len(), |frame| {
-                frame[..HEADERS_LEN].copy_from_slice(&headers);
-                frame[HEADERS_LEN..].copy_from_slice(datagram);
-            });
+            sender.send_on(
+                link.port,
+                link.vlan,
+                HEADERS_LEN + datagram.len(),
+                |frame| {
+                    frame[..HEADERS_LEN].copy_from_slice(&headers);
+                    frame[HEADERS_LEN..].copy_from_slice(datagram);
+                },
+            );
         }
     }
 }

@@ -5,20 +5,21 @@
 
 mod host;
 mod neighbour;
+mod watch;
 
 use std::net::{SocketAddrV4, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
-use wiresum_netio::dpdk::{self, Link, Ports};
-use wiresum_netio::{Interface, local_addresses};
+use wiresum_netio::dpdk::{self, Copies, Link, Ports, Sharing};
+use wiresum_netio::{Interface, Topology, local_addresses};
 use wiresum_protocol::Protocol;
 use wiresum_protocol::switch::{Limits, Peer, TICK, Tables};
 use wiresum_protocol::wire::roce;
+use wiresum_protocol::wire::vlan::Vlan;
 
 use super::addresses::AddressTable;
 use super::framed::Framed;
-use super::monitor::Holding;
 use super::plane::Plane;
 use super::roce::{QueuePairs, max_payload};
 use super::udp::Socket;
@@ -27,6 +28,7 @@ use crate::serve::{Poller, Wire};
 use crate::{Config, Error};
 use host::Stack;
 use neighbour::Identity;
+use watch::Watch;
 
 /// What a queue's entry is taken to hold when windows are sized: half a standard frame, so that
 /// one job leaves room for others.
@@ -38,27 +40,43 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     let socket = kernel_socket(config)?;
     let address = socket.as_ref().map_or(config.listen, Socket::address);
     let owned = owned_ports(&links, address, socket.is_some())?;
+    if config.vlan.is_some() && owned.is_empty() {
+        return Err(Error::Invalid(
+            "--vlan is for a port that DPDK owns; on one that it shares, the host's VLAN interfaces are served without it".to_owned(),
+        ));
+    }
     let interfaces: Vec<_> = links.iter().filter_map(|it| it.interface.clone()).collect();
     let listen = |source| Error::Listen { address, source };
-    let kernel = socket.as_ref().map(Socket::duplicate).transpose();
-    let kernel = kernel.map_err(listen)?;
+    let kernel = || socket.as_ref().map(Socket::duplicate).transpose();
     let damaged = Arc::default();
     let roce = QueuePairs::of(config, &damaged);
     let data_port = roce.as_ref().map_or(address.port(), |_| roce::UDP_PORT);
-    ports.filter([address.port(), data_port]).map_err(listen)?;
-    let sink = (roce.is_some() && kernel.is_some()).then(|| hold_roce_port(address));
-    let sink = sink.transpose()?;
-    for kernel in kernel.iter().chain(&sink) {
-        dpdk::discard_copies(kernel, &interfaces).map_err(listen)?;
+    let network = Topology::read().map_err(Error::device)?;
+    let listening = ports.listen(*address.ip(), [address.port(), data_port], &network);
+    listening.map_err(Error::device)?;
+    let mut sockets = Vec::from_iter(kernel().map_err(listen)?);
+    if roce.is_some() && socket.is_some() {
+        sockets.push(hold_roce_port(address)?);
     }
 
     let tables = Tables::speaking(config.protocol, limits(config.protocol, &links));
     let mac = owned.first().map(|identity| identity.mac);
-    let stack = Stack::new(address.port(), owned, kernel, Arc::clone(&damaged));
-    let shared = links
-        .iter()
-        .map(|it| it.interface.as_ref().filter(|_| it.is_shared()));
+    let (vlan, kernel) = (Vlan(config.vlan.unwrap_or(0)), kernel().map_err(listen)?);
+    let stack = Stack::new(address.port(), owned, vlan, kernel, Arc::clone(&damaged));
+    let shared = links.iter().map(|link| {
+        let is_shared = link.sharing != Sharing::Owned && socket.is_some();
+        link.interface.as_ref().filter(|_| is_shared)
+    });
     let addresses = AddressTable::read(*address.ip(), shared)?;
+    let copied = links.iter().filter(|it| it.sharing == Sharing::Copied);
+    let watch = Watch {
+        monitor: ports.monitor().into(),
+        addresses: addresses.clone(),
+        copied: copied.filter_map(|it| it.interface.clone()).collect(),
+        sockets,
+        copies: Copies::default(),
+        socket_losses: socket.as_ref().map(Socket::losses),
+    };
     let mut pollers = Vec::new();
     for (ports, cpu) in ports.split() {
         let wire = Framed {
@@ -90,7 +108,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         }),
         pollers,
         interfaces,
-        ports: Box::new(Holding(addresses, sink)),
+        ports: Box::new(watch),
     })
 }
 
@@ -101,7 +119,7 @@ fn open(config: &Config) -> Result<Ports, Error> {
         _ => interfaces(config)?,
     };
     let threads = if config.pin { usize::MAX } else { 1 };
-    Ports::open(&config.eal_args, &interfaces, threads).map_err(Error::device)
+    Ports::open(&config.eal_args, &interfaces, threads, config.vlan).map_err(Error::device)
 }
 
 /// Holds our UDP port, if the kernel has the address.
@@ -125,8 +143,13 @@ fn owned_ports(
 ) -> Result<Vec<Identity>, Error> {
     let (address, mut owned) = (*listen.ip(), Vec::new());
     for (port, link) in (0..=u8::MAX).zip(links) {
-        if link.is_shared() && kernel_has_address {
+        if link.sharing != Sharing::Owned && kernel_has_address {
             continue;
+        }
+        if let (Sharing::Isolated, Some(Interface { name, .. })) = (link.sharing, &link.interface) {
+            return Err(Error::Invalid(format!(
+                "the kernel answers ARP on {name}, and does not have {address}; add it with `ip address add {address}/PREFIX dev {name}`"
+            )));
         }
         if address.is_unspecified() || address.is_loopback() || listen.port() == 0 {
             return Err(Error::Invalid(format!(
@@ -134,7 +157,7 @@ fn owned_ports(
                 link.name
             )));
         }
-        if let Some(interface) = link.interface.as_ref().filter(|_| link.is_shared())
+        if let Some(interface) = &link.interface
             && local_addresses()
                 .map_err(Error::device)?
                 .iter()
@@ -156,11 +179,13 @@ fn limits(protocol: Protocol, links: &[Link]) -> Limits {
     // Ranks probe their own paths, so a narrow port holds back only the jobs that use it.
     let mtu = links.iter().map(|link| link.mtu).max().unwrap_or(0);
     let entries = links.iter().map(|link| link.capacity).min().unwrap_or(0);
+    // Only a NIC's send ring drains no faster than the link.
+    let rings = links.iter().filter(|link| link.is_pci);
     Limits {
         engine: "dpdk",
         max_payload: max_payload(protocol, mtu),
         queue_bytes: entries * BYTES_PER_ENTRY,
-        queue_frames: usize::MAX,
+        queue_frames: rings.map(|it| it.send_capacity).min().unwrap_or(usize::MAX),
     }
 }
 

@@ -3,10 +3,11 @@
 use std::net::Ipv4Addr;
 
 use etherparse::{
-    ArpEthIpv4Packet, ArpOperation, Icmpv4Slice, Icmpv4Type, Ipv4HeaderSlice, LinkSlice, NetSlice,
+    ArpEthIpv4Packet, ArpOperation, Icmpv4Slice, Icmpv4Type, Ipv4HeaderSlice, NetSlice,
     PacketBuilder, SlicedPacket, TransportSlice,
 };
 use wiresum_netio::FrameSender;
+use wiresum_protocol::wire::vlan::Vlan;
 
 const BROADCAST: [u8; 6] = [0xff; 6];
 /// Not every driver pads a frame to Ethernet's least length.
@@ -22,33 +23,39 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Replies if `frame` asks who has our address, or pings it.
+    /// Replies if `frame` asks who has our address, or pings it, on the VLAN that it came on.
     pub fn answer(&self, frame: &[u8], out: &mut impl FrameSender) {
-        let Some((source, packet)) = untagged(frame) else {
+        let Some((source, vlan, packet)) = parse(frame) else {
             return;
         };
         match (&packet.net, &packet.transport) {
             (Some(NetSlice::Ipv4(ip)), Some(TransportSlice::Icmpv4(icmp))) => {
-                self.answer_ping(source, &ip.header(), icmp, out);
+                self.answer_ping(source, vlan, &ip.header(), icmp, out);
             }
             _ => {
                 let for_us = |arp: &ArpEthIpv4Packet| {
                     arp.operation == ArpOperation::REQUEST && arp.target_ipv4_addr() == self.address
                 };
                 if let Some(request) = arp(&packet).filter(for_us) {
-                    self.send_arp(Some(source), request.sender_ipv4_addr(), out);
+                    self.send_arp(Some(source), vlan, request.sender_ipv4_addr(), out);
                 }
             }
         }
     }
 
     /// Asks who has `address`. [`sender_of`] reads the reply.
-    pub fn ask_for(&self, address: Ipv4Addr, out: &mut impl FrameSender) {
-        self.send_arp(None, address, out);
+    pub fn ask_for(&self, address: Ipv4Addr, vlan: Vlan, out: &mut impl FrameSender) {
+        self.send_arp(None, vlan, address, out);
     }
 
     /// A reply if the other's MAC address is known, and otherwise a request.
-    fn send_arp(&self, to: Option<[u8; 6]>, address: Ipv4Addr, out: &mut impl FrameSender) {
+    fn send_arp(
+        &self,
+        to: Option<[u8; 6]>,
+        vlan: Vlan,
+        address: Ipv4Addr,
+        out: &mut impl FrameSender,
+    ) {
         let arp = ArpEthIpv4Packet {
             operation: to.map_or(ArpOperation::REQUEST, |_| ArpOperation::REPLY),
             sender_mac: self.mac,
@@ -57,7 +64,7 @@ impl Identity {
             target_ipv4: address.octets(),
         };
         let builder = PacketBuilder::ethernet2(self.mac, to.unwrap_or(BROADCAST));
-        out.send_with(self.port, SHORTEST_FRAME, |mut frame| {
+        out.send_on(self.port, vlan, SHORTEST_FRAME, |mut frame| {
             frame.fill(0);
             let written = builder.arp(arp.to_arp_packet()).write(&mut frame);
             written.expect("an ARP packet fits the shortest frame");
@@ -67,6 +74,7 @@ impl Identity {
     fn answer_ping(
         &self,
         to: [u8; 6],
+        vlan: Vlan,
         ip: &Ipv4HeaderSlice,
         icmp: &Icmpv4Slice,
         out: &mut impl FrameSender,
@@ -84,7 +92,7 @@ impl Identity {
             .ipv4(self.address.octets(), source.octets(), TIME_TO_LIVE)
             .icmpv4_echo_reply(echo.id, echo.seq);
         let len = reply.size(data.len()).max(SHORTEST_FRAME);
-        out.send_with(self.port, len, |mut frame| {
+        out.send_on(self.port, vlan, len, |mut frame| {
             frame.fill(0);
             let written = reply.write(&mut frame, data);
             written.expect("a reply is no longer than its request");
@@ -92,20 +100,18 @@ impl Identity {
     }
 }
 
-/// The addresses of whoever sent `frame`, if it is ARP.
-pub fn sender_of(frame: &[u8]) -> Option<(Ipv4Addr, [u8; 6])> {
-    let arp = arp(&untagged(frame)?.1)?;
-    Some((arp.sender_ipv4_addr(), arp.sender_mac))
+/// The addresses and the VLAN of whoever sent `frame`, if it is ARP.
+pub fn sender_of(frame: &[u8]) -> Option<(Ipv4Addr, [u8; 6], Vlan)> {
+    let (_, vlan, packet) = parse(frame)?;
+    arp(&packet).map(|arp| (arp.sender_ipv4_addr(), arp.sender_mac, vlan))
 }
 
-/// The frame's source and contents, unless it has a VLAN tag or claims to come from a group.
-fn untagged(frame: &[u8]) -> Option<([u8; 6], SlicedPacket<'_>)> {
-    let packet = SlicedPacket::from_ethernet(frame).ok()?;
-    let Some(LinkSlice::Ethernet2(ethernet)) = &packet.link else {
-        return None;
-    };
-    let source = ethernet.source();
-    (packet.link_exts.is_empty() && source[0] & 1 == 0).then_some((source, packet))
+/// The frame's source, VLAN and contents, unless it has another tag or claims to come from a group.
+fn parse(frame: &[u8]) -> Option<([u8; 6], Vlan, SlicedPacket<'_>)> {
+    let source: [u8; 6] = *frame.get(6..)?.first_chunk()?;
+    let (vlan, untagged) = Vlan::split(frame);
+    let packet = SlicedPacket::from_ethernet(untagged).ok()?;
+    (packet.link_exts.is_empty() && source[0] & 1 == 0).then_some((source, vlan, packet))
 }
 
 fn arp(packet: &SlicedPacket) -> Option<ArpEthIpv4Packet> {
@@ -151,7 +157,7 @@ mod tests {
 
     fn request_for(address: Ipv4Addr) -> Vec<u8> {
         let mut wire = Wire::default();
-        OTHER.ask_for(address, &mut wire);
+        OTHER.ask_for(address, Vlan::NONE, &mut wire);
         wire.0.remove(0)
     }
 
@@ -170,7 +176,10 @@ mod tests {
         let expected = b"\x02\0\0\0\0\x02\x02\0\0\0\0\x01\x08\x06\0\x01\x08\0\x06\x04\0\x02\
             \x02\0\0\0\0\x01\x0a\0\0\x01\x02\0\0\0\0\x02\x0a\0\0\x02";
         assert_eq!(reply, [&expected[..], &[0; 18]].concat());
-        assert_eq!(sender_of(&reply), Some((SWITCH.address, SWITCH.mac)));
+        assert_eq!(
+            sender_of(&reply),
+            Some((SWITCH.address, SWITCH.mac, Vlan::NONE))
+        );
         assert!(answers(&request_for(Ipv4Addr::new(10, 0, 0, 3))).is_empty());
         let mut wire = Wire::default();
         OTHER.answer(&reply, &mut wire);
@@ -185,6 +194,18 @@ mod tests {
         assert!(answers(&ping(Ipv4Addr::BROADCAST, SWITCH.address)).is_empty());
         good[50] ^= 1;
         assert!(answers(&good).is_empty());
+    }
+
+    #[test]
+    fn a_request_with_one_tag_is_answered_with_it_and_one_with_two_is_not() {
+        let tagged = |frame: &[u8]| [&frame[..12], b"\x81\0\0\x07", &frame[12..]].concat();
+        for request in [
+            request_for(SWITCH.address),
+            ping(OTHER.address, SWITCH.address),
+        ] {
+            assert_eq!(answers(&tagged(&request)), [tagged(&answers(&request)[0])]);
+            assert!(answers(&tagged(&tagged(&request))).is_empty());
+        }
     }
 
     #[test]

@@ -55,20 +55,34 @@ pub struct PortInfo {
     pub name: [u8; 64],
     pub driver: [u8; 64],
     pub interface: u32,
+    pub node: i32,
     pub max_queues: u16,
     pub max_mtu: u16,
     pub mac: [u8; 6],
     pub has_rss: u8,
+    pub is_named: u8,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct PortSetup {
     pub queues: u16,
     pub mtu: u16,
-    pub room: u16,
-    pub promiscuous: u8,
-    pub descriptors: u16,
-    pub pool: Pool,
+    pub sets_mtu: bool,
+    pub promiscuous: bool,
+    pub all_multicast: bool,
+    pub vlan: u16,
+    pub receive_ring: u16,
+    pub send_ring: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct PortStats {
+    pub missed: u64,
+    pub receive_errors: u64,
+    pub no_buffer: u64,
+    pub send_errors: u64,
 }
 
 pub type Log = unsafe extern "C" fn(is_problem: c_int, text: *const u8, len: usize);
@@ -79,22 +93,30 @@ pub struct Shim {
     pub version: extern "C" fn() -> *const c_char,
     pub init: unsafe extern "C" fn(c_int, *mut *mut c_char, Log) -> c_int,
     pub runtime_folder: extern "C" fn() -> *const c_char,
+    pub driver_folder: extern "C" fn() -> *const c_char,
+    pub has_huge_pages: extern "C" fn() -> c_int,
     pub list_cpus: unsafe extern "C" fn(*mut u32, usize) -> usize,
     pub list_ports: unsafe extern "C" fn(*mut u16, usize) -> usize,
     pub plug: unsafe extern "C" fn(*const c_char, *const c_char) -> c_int,
     pub unplug: unsafe extern "C" fn(*const c_char),
     pub describe: unsafe extern "C" fn(u16, &mut PortInfo) -> c_int,
-    pub configure: unsafe extern "C" fn(u16, &PortSetup) -> c_int,
-    pub start: unsafe extern "C" fn(u16, &mut PortSetup, c_int) -> c_int,
-    pub close: unsafe extern "C" fn(u16, Pool),
+    pub isolate: unsafe extern "C" fn(u16) -> c_int,
+    pub configure: unsafe extern "C" fn(u16, &mut PortSetup) -> c_int,
+    pub make_pool: unsafe extern "C" fn(*const c_char, u32, u32, u16, c_int, &mut Pool) -> c_int,
+    pub start: unsafe extern "C" fn(u16, &mut PortSetup, Pool) -> c_int,
+    pub take_flow: unsafe extern "C" fn(u16, u16, u32, u16) -> c_int,
+    pub close: unsafe extern "C" fn(u16),
+    pub free_pool: unsafe extern "C" fn(Pool),
     pub is_up: unsafe extern "C" fn(u16) -> c_int,
+    pub interface_flags: extern "C" fn(u32) -> c_int,
+    pub read_stats: unsafe extern "C" fn(u16, &mut PortStats) -> c_int,
     pub packet_socket: unsafe extern "C" fn(u16, u16) -> c_int,
     pub enter_thread: unsafe extern "C" fn() -> c_int,
     pub leave_thread: unsafe extern "C" fn(),
     pub receive: unsafe extern "C" fn(u16, u16, &mut [Frame; BURST]) -> usize,
     pub allocate: unsafe extern "C" fn(Pool, &mut [Frame; BURST]) -> usize,
     pub release: unsafe extern "C" fn(*const Frame, usize),
-    pub send: unsafe extern "C" fn(u16, u16, *const Frame, usize),
+    pub send: unsafe extern "C" fn(u16, u16, *const Frame, usize) -> usize,
 }
 
 impl Shim {

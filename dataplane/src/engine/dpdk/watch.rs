@@ -1,0 +1,69 @@
+//! The engine's ports, as the switch's monitor sees them.
+
+use std::cell::RefCell;
+use std::net::UdpSocket;
+
+use wiresum_netio::dpdk::{Copies, Monitor, PortState};
+use wiresum_netio::{Interface, Topology};
+use wiresum_protocol::switch::Counters;
+use wiresum_protocol::wire::status::PortStatus;
+
+use crate::Error;
+use crate::engine::addresses::AddressTable;
+use crate::engine::monitor::Ports;
+use crate::engine::udp::SocketLosses;
+
+pub struct Watch {
+    pub monitor: RefCell<Monitor>,
+    pub addresses: AddressTable,
+    /// The interfaces whose frames both the engine and the kernel get.
+    pub copied: Vec<Interface>,
+    /// The kernel's sockets on the switch's UDP ports, and what they now discard.
+    pub sockets: Vec<UdpSocket>,
+    pub copies: Copies,
+    pub socket_losses: Option<SocketLosses>,
+}
+
+impl Ports for Watch {
+    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
+        self.addresses.follow(network);
+        let copies = Copies::of(&self.copied, network);
+        if !self.copied.is_empty() && copies != self.copies {
+            let mut sockets = self.sockets.iter();
+            let filtered = sockets.try_for_each(|socket| copies.discard_at(socket));
+            filtered.map_err(|error| {
+                Error::Device(format!("cannot filter the switch's socket: {error}"))
+            })?;
+            self.copies = copies;
+        }
+        Ok(())
+    }
+
+    fn losses(&self) -> Counters {
+        let mut losses = self.monitor.borrow_mut().losses();
+        // The kernel counts the copies that it discards among a socket's drops.
+        if let Some(socket) = &self.socket_losses
+            && self.copied.is_empty()
+        {
+            losses += socket.read();
+        }
+        losses
+    }
+
+    fn status(&self) -> Vec<PortStatus> {
+        self.monitor.borrow().ports().map(status).collect()
+    }
+}
+
+fn status(state: PortState) -> PortStatus {
+    let link = state.link;
+    PortStatus {
+        name: link.name.clone(),
+        driver: link.driver.clone(),
+        up: state.is_up,
+        mode: link.mode.clone(),
+        mtu: link.mtu as u32,
+        queue_frames: state.queue_frames,
+        fallback: Some(link.fallbacks.join(". ")).filter(|it| !it.is_empty()),
+    }
+}

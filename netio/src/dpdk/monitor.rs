@@ -1,0 +1,164 @@
+//! What became of the ports' frames, and whether their links are up.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use wiresum_protocol::switch::{Counters, Event};
+
+use super::plan::AF_XDP_DRIVER;
+use super::port::{Link, Port};
+use super::shim::PortStats;
+use super::{Opened, packet};
+
+/// What the polling threads count for one port.
+#[derive(Default)]
+pub struct Tally {
+    received: Box<[QueueCount]>,
+    pub too_long_to_receive: AtomicU64,
+    pub too_long_to_send: AtomicU64,
+    pub no_buffer: AtomicU64,
+    pub ring_full: AtomicU64,
+}
+
+/// It has cache lines to itself, as each has another writer.
+#[derive(Default)]
+#[repr(align(128))]
+struct QueueCount(AtomicU64);
+
+impl Tally {
+    pub fn new(queues: usize) -> Tally {
+        Tally {
+            received: (0..queues).map(|_| QueueCount::default()).collect(),
+            ..Tally::default()
+        }
+    }
+
+    /// Only the thread that reads `queue` may call it.
+    #[inline]
+    pub fn count_received(&self, queue: u16, frames: usize) {
+        let QueueCount(count) = &self.received[usize::from(queue)];
+        count.store(count.load(Relaxed) + frames as u64, Relaxed);
+    }
+}
+
+pub struct PortState<'a> {
+    pub link: &'a Link,
+    pub is_up: bool,
+    /// The frames that each queue has received.
+    pub queue_frames: Vec<u64>,
+}
+
+/// It keeps the ports open, and must be used in their network namespace.
+pub struct Monitor {
+    opened: Arc<Opened>,
+    reports: Vec<Reports>,
+}
+
+/// What others have counted for one port.
+#[derive(Default)]
+struct Reports {
+    /// Some NICs count from when they were powered.
+    first: PortStats,
+    latest: PortStats,
+    socket_drops: u64,
+}
+
+impl Monitor {
+    pub(super) fn new(opened: &Arc<Opened>) -> Monitor {
+        let reports = opened.ports.iter().map(|port| {
+            let mut reports = Reports::default();
+            reports.read(opened, port);
+            // So far a packet socket has had all the host's traffic, and no reader.
+            (reports.first, reports.socket_drops) = (reports.latest, 0);
+            reports
+        });
+        Monitor {
+            reports: reports.collect(),
+            opened: Arc::clone(opened),
+        }
+    }
+
+    /// The frames lost on all ports since it was made, by cause.
+    pub fn losses(&mut self) -> Counters {
+        let mut losses = Counters::default();
+        for (port, reports) in self.opened.ports.iter().zip(&mut self.reports) {
+            reports.read(&self.opened, port);
+            reports.add_to(&mut losses, &port.link.driver);
+            let tally = &port.tally;
+            losses[Event::SplitFrame] += tally.too_long_to_receive.load(Relaxed);
+            losses[Event::TxError] += tally.too_long_to_send.load(Relaxed);
+            losses[Event::NoBuffer] += tally.no_buffer.load(Relaxed);
+            losses[Event::TxRingFull] += tally.ring_full.load(Relaxed);
+        }
+        losses
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = PortState<'_>> {
+        let shim = self.opened.shim;
+        self.opened.ports.iter().map(move |port| PortState {
+            link: &port.link,
+            is_up: match &port.link.interface {
+                // The virtual drivers report a link that is always up.
+                Some(it) => (shim.interface_flags)(it.index) & libc::IFF_RUNNING != 0,
+                // SAFETY: the port is open while `opened` is held.
+                None => (unsafe { (shim.is_up)(port.id) }) != 0,
+            },
+            queue_frames: Vec::from_iter(port.tally.received.iter().map(|it| it.0.load(Relaxed))),
+        })
+    }
+}
+
+impl Reports {
+    fn read(&mut self, opened: &Opened, port: &Port) {
+        // SAFETY: the port is open while `opened` is held. A failure leaves `latest` as it was.
+        unsafe { (opened.shim.read_stats)(port.id, &mut self.latest) };
+        let drops = port.sockets.iter().map(packet::take_drops);
+        self.socket_drops += drops.filter_map(io::Result::ok).sum::<u64>();
+    }
+
+    fn add_to(&self, losses: &mut Counters, driver: &str) {
+        let since = |of: fn(&PortStats) -> u64| of(&self.latest).saturating_sub(of(&self.first));
+        // Later releases read a packet socket's drops too. Each reading clears them.
+        let missed = match driver {
+            packet::DRIVER | AF_XDP_DRIVER => Event::RxRingFull,
+            _ => Event::NicMissed,
+        };
+        losses[missed] += since(|it| it.missed) + self.socket_drops;
+        losses[Event::NicError] += since(|it| it.receive_errors);
+        losses[Event::NoBuffer] += since(|it| it.no_buffer);
+        // That driver's send errors are the frames that its ring refused, which are in the tally.
+        if driver != AF_XDP_DRIVER {
+            losses[Event::TxError] += since(|it| it.send_errors);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_of_a_drivers_counts_has_one_cause_and_runs_from_the_start() {
+        let stats = |base| PortStats {
+            missed: base,
+            receive_errors: 2 * base,
+            no_buffer: 3 * base,
+            send_errors: 4 * base,
+        };
+        let counts = |driver, socket_drops| {
+            let reports = Reports {
+                first: stats(100),
+                latest: stats(101),
+                socket_drops,
+            };
+            let mut losses = Counters::default();
+            reports.add_to(&mut losses, driver);
+            use Event::*;
+            [NicMissed, RxRingFull, NicError, NoBuffer, TxError].map(|event| losses[event])
+        };
+        assert_eq!(counts("net_ice", 0), [1, 0, 2, 3, 4]);
+        assert_eq!(counts("net_af_packet", 7), [0, 8, 2, 3, 4]);
+        assert_eq!(counts("net_af_xdp", 0), [0, 1, 2, 3, 0]);
+    }
+}

@@ -1,0 +1,70 @@
+//! Keeping a port's threads on its NIC's NUMA node.
+
+use std::path::Path;
+
+use super::pci::text;
+
+/// A node, with its CPUs as the kernel and the EAL list them, such as `0-7,16-23`.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub number: i32,
+    cpus: String,
+}
+
+impl Node {
+    /// `None` for -1, which is a device's node where the machine has only one.
+    pub fn read(number: i32) -> Option<Node> {
+        let folder = format!("/sys/devices/system/node/node{number}");
+        let cpus = text(Path::new(&folder), "cpulist");
+        (!cpus.is_empty()).then_some(Node { number, cpus })
+    }
+
+    pub fn of_interface(name: &str) -> Option<Node> {
+        let number = text(&Path::new("/sys/class/net").join(name), "device/numa_node");
+        Node::read(number.parse().ok()?)
+    }
+
+    pub fn has(&self, cpu: usize) -> bool {
+        self.cpus.split(',').any(|range| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            matches!((first.parse(), last.parse()), (Ok(a), Ok(b)) if (a..=b).contains(&cpu))
+        })
+    }
+
+    /// What to say if some of `cpus`, which poll a port on this node, are on another.
+    pub fn remark(&self, cpus: &[usize]) -> Option<String> {
+        let far = cpus.iter().filter(|&&cpu| !self.has(cpu));
+        let far: Vec<_> = far.map(usize::to_string).collect();
+        let (list, Node { number, cpus }) = (far.join(","), self);
+        (!far.is_empty()).then(|| {
+            format!(
+                "it is on NUMA node {number}, and is polled from another (CPU {list}); \
+                 choose from {cpus}, with -l in --eal-args or with taskset"
+            )
+        })
+    }
+}
+
+/// Puts first the CPUs that are near the most ports, as only the first may get a queue.
+pub fn nearest_first(cpus: &mut [usize], nodes: &[&Node]) {
+    cpus.sort_by_key(|&cpu| nodes.iter().filter(|node| !node.has(cpu)).count());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn near_cpus_are_used_first_and_far_ones_are_named() {
+        let node = Node {
+            number: 1,
+            cpus: "4-5,12".to_owned(),
+        };
+        let mut cpus = [0, 1, 4, 5, 6, 12];
+        nearest_first(&mut cpus, &[&node]);
+        assert_eq!(cpus, [4, 5, 12, 0, 1, 6]);
+        assert_eq!(node.remark(&cpus[..3]), None);
+        let remark = node.remark(&cpus[..5]).unwrap();
+        assert!(remark.contains("(CPU 0,1); choose from 4-5,12"), "{remark}");
+    }
+}

@@ -1,0 +1,266 @@
+//! What must hold before the EAL starts. It skips a device that it cannot use without saying why,
+//! and changes some that it can, so the causes are looked for here first.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::fs::{Access, access};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::arguments::{Arguments, Unasked};
+use super::error::{Error, Obstacle};
+use super::pci::{PciDevice, entries, name_of, text};
+
+/// VFIO locks all of DPDK's memory, and no port starts with less than this.
+const LEAST_LOCKED: u64 = 16 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    /// Of any size, and with those that the kernel may add on demand.
+    pub free_huge_pages: u64,
+    pub can_write_hugetlbfs: bool,
+    pub privileges: Privileges,
+    pub unasked: Unasked,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Privileges {
+    pub net_raw: bool,
+    pub net_admin: bool,
+    /// In bytes, if there is one and it applies to this process.
+    pub lock_limit: Option<u64>,
+}
+
+impl Machine {
+    /// `drivers` is the folder from which the EAL loads them.
+    pub fn read(drivers: &str) -> Machine {
+        let holds = |folder: &str, prefix| {
+            entries(Path::new(folder)).any(|path| name_of(&path).starts_with(prefix))
+        };
+        let pages = entries(Path::new("/sys/kernel/mm/hugepages")).flat_map(|size| {
+            let counts = ["free_hugepages", "nr_overcommit_hugepages"];
+            counts.map(|count| text(&size, count).parse().unwrap_or(0))
+        });
+        let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+        let is_usable = |mount: &str| match mount.split(' ').collect::<Vec<_>>()[..] {
+            [_, path, "hugetlbfs", ..] => access(path, Access::WRITE_OK).is_ok(),
+            _ => false,
+        };
+        Machine {
+            free_huge_pages: pages.fold(0, u64::saturating_add),
+            can_write_hugetlbfs: mounts.lines().any(is_usable),
+            privileges: Privileges::read(),
+            unasked: Unasked {
+                mlx5_subfunctions: holds("/sys/bus/auxiliary/devices", "mlx5_core.sf.")
+                    && holds(drivers, "librte_common_mlx5."),
+                netvsc_interfaces: holds("/sys/bus/vmbus/devices", "")
+                    && holds(drivers, "librte_net_vdev_netvsc."),
+            },
+        }
+    }
+}
+
+impl Privileges {
+    pub fn read() -> Privileges {
+        let held = capabilities(None).map_or(CapabilitySet::all(), |sets| sets.effective);
+        let limit = getrlimit(Resource::Memlock).current;
+        Privileges {
+            net_raw: held.contains(CapabilitySet::NET_RAW),
+            net_admin: held.contains(CapabilitySet::NET_ADMIN),
+            lock_limit: limit.filter(|_| !held.contains(CapabilitySet::IPC_LOCK)),
+        }
+    }
+
+    /// For packet sockets whose rings take `bytes`.
+    pub fn check_for_rings(self, bytes: u64) -> Result<(), Obstacle> {
+        let lacking = [
+            (self.net_raw, "CAP_NET_RAW"),
+            (self.net_admin, "CAP_NET_ADMIN"),
+        ];
+        let lacking = lacking.iter().filter(|(held, _)| !held);
+        let lacking: Vec<_> = lacking.map(|&(_, name)| name).collect();
+        match lacking[..] {
+            [] => self.check_lock_limit(bytes),
+            _ => Err(Obstacle::Capabilities(lacking.join(" and "))),
+        }
+    }
+
+    fn check_lock_limit(self, needed: u64) -> Result<(), Obstacle> {
+        match self.lock_limit.filter(|&limit| limit < needed) {
+            Some(limit) => Err(Obstacle::LockLimit(limit >> 10)),
+            None => Ok(()),
+        }
+    }
+}
+
+pub fn check(arguments: &Arguments, machine: &Machine) -> Result<(), Error> {
+    for address in arguments.pci_addresses() {
+        let verdict = match arguments.no_pci {
+            true => Err(Obstacle::NoPci),
+            false => check_device(&address, PciDevice::read(&address), machine.privileges),
+        };
+        verdict.map_err(Error::unusable(&address))?;
+    }
+    check_memory(arguments, machine)
+}
+
+fn check_memory(arguments: &Arguments, machine: &Machine) -> Result<(), Error> {
+    if arguments.no_huge {
+        Ok(())
+    } else if machine.free_huge_pages == 0 {
+        Err(Error::NoHugePages)
+    } else if !arguments.in_memory && !machine.can_write_hugetlbfs {
+        Err(Error::NoHugetlbfs)
+    } else {
+        Ok(())
+    }
+}
+
+fn check_device(
+    address: &str,
+    device: Option<PciDevice>,
+    privileges: Privileges,
+) -> Result<(), Obstacle> {
+    let device = device.ok_or(Obstacle::Absent)?;
+    match device.driver.as_deref() {
+        Some(driver @ ("mlx5_core" | "mlx4_core")) => check_shared(driver, &device, privileges),
+        // Their DPDK drivers work beside the kernel's too, but have no flow isolation.
+        Some(driver @ ("mana" | "nfb")) => Err(Obstacle::NoIsolation(driver.to_owned())),
+        Some("igb_uio" | "uio_pci_generic") => Ok(()),
+        Some("vfio-pci") => {
+            let group = device.group.ok_or(Obstacle::NoIommu)?;
+            match group.rival {
+                Some((other, driver)) => Err(Obstacle::SharedGroup { other, driver }),
+                None if group.is_denied => Err(Obstacle::Denied(group.file)),
+                None => privileges.check_lock_limit(LEAST_LOCKED),
+            }
+        }
+        _ if device.group.is_none() => Err(Obstacle::NoIommu),
+        None => Err(Obstacle::Unbound(address.to_owned())),
+        Some(driver) => Err(Obstacle::KernelDriver {
+            address: address.to_owned(),
+            holder: match device.interfaces.first() {
+                Some((interface, _)) => format!("{driver}, as {interface}"),
+                None => driver.to_owned(),
+            },
+        }),
+    }
+}
+
+fn check_shared(driver: &str, device: &PciDevice, privileges: Privileges) -> Result<(), Obstacle> {
+    if !device.has_verbs {
+        Err(Obstacle::NoVerbs(driver.replace("_core", "_ib")))
+    } else if device.interfaces.is_empty() {
+        Err(Obstacle::NoInterface)
+    } else if let Some((name, _)) = device.interfaces.iter().find(|(_, is_up)| !is_up) {
+        // Probing would bring it up, for good.
+        Err(Obstacle::Down(name.clone()))
+    } else if !privileges.net_raw {
+        Err(Obstacle::Capabilities("CAP_NET_RAW".to_owned()))
+    } else {
+        privileges.check_lock_limit(LEAST_LOCKED)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::arguments::parse_line;
+    use super::super::pci::IommuGroup;
+    use super::*;
+
+    const ROOT: Privileges = Privileges {
+        net_raw: true,
+        net_admin: true,
+        lock_limit: None,
+    };
+
+    /// A device that lacks nothing, with the kernel's `driver`.
+    fn device(driver: &str) -> PciDevice {
+        PciDevice {
+            driver: Some(driver.to_owned()),
+            interfaces: vec![("eth1".to_owned(), true)],
+            has_verbs: true,
+            group: Some(IommuGroup {
+                file: "/dev/vfio/7".to_owned(),
+                ..IommuGroup::default()
+            }),
+        }
+    }
+
+    fn verdict(device: PciDevice, privileges: Privileges) -> String {
+        let verdict = check_device("0000:3b:00.0", Some(device), privileges);
+        verdict.map_or_else(|obstacle| obstacle.to_string(), |()| "fit".to_owned())
+    }
+
+    #[test]
+    fn each_obstacle_on_a_pci_device_is_named_with_its_cure() {
+        type Change = fn(&mut PciDevice);
+        let cases: [(&str, Change, &str); 13] = [
+            ("vfio-pci", |_| (), "fit"),
+            ("igb_uio", |it| it.group = None, "fit"),
+            ("mlx5_core", |it| it.group = None, "fit"),
+            ("mlx4_core", |_| (), "fit"),
+            ("ice", |_| (), "driver ice, as eth1"),
+            ("ice", |it| it.driver = None, "--bind vfio-pci 0000:3b:00.0"),
+            ("ice", |it| it.group = None, "intel_iommu=on"),
+            (
+                "vfio-pci",
+                |it| it.group.as_mut().unwrap().is_denied = true,
+                "chown $USER /dev/vfio/7",
+            ),
+            (
+                "vfio-pci",
+                |it| it.group.as_mut().unwrap().rival = Some(("3b:00.1".into(), "ice".into())),
+                "--bind vfio-pci 3b:00.1",
+            ),
+            (
+                "mlx5_core",
+                |it| it.has_verbs = false,
+                "modprobe -a mlx5_ib",
+            ),
+            ("mlx5_core", |it| it.interfaces[0].1 = false, "set eth1 up"),
+            ("mlx5_core", |it| it.interfaces.clear(), "namespace"),
+            ("mana", |_| (), "--iface"),
+        ];
+        for (driver, change, expected) in cases {
+            let mut device = device(driver);
+            change(&mut device);
+            let verdict = verdict(device, ROOT);
+            assert!(verdict.contains(expected), "{driver}: {verdict}");
+        }
+    }
+
+    #[test]
+    fn only_the_privilege_that_is_lacking_is_named() {
+        let limited = Privileges {
+            lock_limit: Some(8 << 20),
+            ..ROOT
+        };
+        assert!(verdict(device("vfio-pci"), limited).contains("8192 KiB"));
+        limited.check_for_rings(4 << 20).unwrap();
+        limited.check_for_rings(12 << 20).unwrap_err();
+        let no_raw = Privileges {
+            net_raw: false,
+            ..ROOT
+        };
+        assert_eq!(verdict(device("vfio-pci"), no_raw), "fit");
+        let refusal = no_raw.check_for_rings(0).unwrap_err().to_string();
+        assert!(refusal.contains("lacks CAP_NET_RAW;"), "{refusal}");
+    }
+
+    #[test]
+    fn huge_pages_are_demanded_only_as_the_arguments_need_them() {
+        let verdict = |line, free_huge_pages| {
+            let machine = Machine {
+                free_huge_pages,
+                ..Machine::default()
+            };
+            check_memory(&parse_line(line).unwrap(), &machine)
+        };
+        verdict("--no-huge", 0).unwrap();
+        verdict("--in-memory", 64).unwrap();
+        assert!(matches!(verdict("--in-memory", 0), Err(Error::NoHugePages)));
+        assert!(matches!(verdict("-l 1", 64), Err(Error::NoHugetlbfs)));
+    }
+}

@@ -1,0 +1,77 @@
+/* The fast path: one call for a burst. */
+
+#define BURST 32
+
+struct frame {
+	struct rte_mbuf *mbuf;
+	uint8_t *bytes;
+	size_t len;
+};
+
+/* A thread that the EAL knows gets a cache in each pool. Any other works too, more slowly. */
+static int enter_thread(void)
+{
+	return rte_lcore_id() == LCORE_ID_ANY && rte_thread_register() == 0;
+}
+
+static struct frame frame_of(struct rte_mbuf *mbuf)
+{
+	return (struct frame){ mbuf, rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len };
+}
+
+/* A driver may use only part of a buffer (em rounds it down to a power of two) and chain the rest of
+ * a frame. The first buffer has room for it all, unless the frame is longer than the MTU: that one
+ * gets a length of 0. */
+static size_t receive(uint16_t port, uint16_t queue, struct frame frames[BURST])
+{
+	struct rte_mbuf *mbufs[BURST];
+	size_t count = rte_eth_rx_burst(port, queue, mbufs, BURST);
+
+	for (size_t i = 0; i < count; i++) {
+		int is_whole = likely(mbufs[i]->nb_segs == 1) || rte_pktmbuf_linearize(mbufs[i]) == 0;
+
+		frames[i] = frame_of(mbufs[i]);
+		if (unlikely(!is_whole))
+			frames[i].len = 0;
+		rte_prefetch0(frames[i].bytes);
+	}
+	return count;
+}
+
+static size_t allocate(struct rte_mempool *pool, struct frame frames[BURST])
+{
+	struct rte_mbuf *mbufs[BURST];
+
+	if (rte_pktmbuf_alloc_bulk(pool, mbufs, BURST) != 0)
+		return 0;
+	for (size_t i = 0; i < BURST; i++)
+		frames[i] = frame_of(mbufs[i]);
+	return BURST;
+}
+
+static void release(const struct frame *frames, size_t count)
+{
+	struct rte_mbuf *mbufs[BURST];
+
+	for (size_t i = 0; i < count; i++)
+		mbufs[i] = frames[i].mbuf;
+	rte_pktmbuf_free_bulk(mbufs, count);
+}
+
+/* Returns the number of frames that a full queue did not take. They are lost, as on a wire. */
+static size_t send_frames(uint16_t port, uint16_t queue, const struct frame *frames, size_t count)
+{
+	struct rte_mbuf *mbufs[BURST];
+	size_t sent = 0, taken;
+
+	for (size_t i = 0; i < count; i++) {
+		mbufs[i] = frames[i].mbuf;
+		mbufs[i]->pkt_len = mbufs[i]->data_len = frames[i].len;
+	}
+	do {
+		taken = rte_eth_tx_burst(port, queue, mbufs + sent, count - sent);
+		sent += taken;
+	} while (taken > 0 && sent < count);
+	rte_pktmbuf_free_bulk(mbufs + sent, count - sent);
+	return count - sent;
+}

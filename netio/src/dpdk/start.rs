@@ -1,0 +1,127 @@
+//! Starting a port by the best plan that its driver and the memory allow.
+
+use std::ffi::{CString, c_int};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use super::eal::{Eal, check};
+use super::error::Obstacle;
+use super::monitor::Tally;
+use super::plan::{POOL_CACHE, Plan, Sharing};
+use super::port::Port;
+use super::shim::Pool;
+use super::{Error, guard, packet};
+
+const ANY_NODE: c_int = -1;
+/// DPDK's own bytes for each buffer.
+const BUFFER_OVERHEAD: usize = 320;
+
+impl Port {
+    pub fn start(&mut self, eal: &Eal, queues: usize, vlan: Option<u16>) -> Result<(), Error> {
+        match (self.link.sharing, &self.link.interface) {
+            (Sharing::Copied, Some(interface)) => packet::refuse_merging(interface)?,
+            (Sharing::Isolated, _) => {
+                // SAFETY: the port has not started, and `eal` is the right to change it.
+                let isolated = check(unsafe { (eal.shim.isolate)(self.id) });
+                let obstacle = Obstacle::NoIsolation(self.link.driver.clone());
+                isolated.map_err(|_| Error::unusable(&self.link.name)(obstacle))?;
+            }
+            _ => {}
+        }
+        let mut outcome = Ok(());
+        for plan in self.facts.plans(queues, vlan) {
+            let (mtu, ring) = (plan.mtu, plan.setup.receive_ring);
+            let fallback = outcome.err().map(|error| {
+                format!("it has an MTU of {mtu} and rings of {ring}, after this: {error}")
+            });
+            self.link.fallbacks = Vec::from_iter(fallback);
+            outcome = self.follow(eal, plan);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome?;
+        self.tally = Arc::new(Tally::new(queues));
+        if self.link.sharing == Sharing::Copied {
+            // SAFETY: the driver is `net_af_packet`, and these queues have started.
+            let number = |queue| unsafe { (eal.shim.packet_socket)(self.id, queue) };
+            let sockets = (0..self.setup.queues).map(|queue| packet::adopt(number(queue)));
+            self.sockets = sockets.collect::<Option<_>>().unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    /// Has an isolated port take UDP to `address`, which may be unspecified, and `udp_port`.
+    pub fn take_flow(&self, eal: &Eal, address: Ipv4Addr, udp_port: u16) -> Result<(), Error> {
+        let (queues, address) = (self.setup.queues, address.to_bits());
+        // SAFETY: the port has started with these queues, and `eal` is the right to change it.
+        let taken = check(unsafe { (eal.shim.take_flow)(self.id, queues, address, udp_port) });
+        let failed = Error::port("add a flow rule to", &self.link.name);
+        taken.map(drop).map_err(failed)
+    }
+
+    fn follow(&mut self, eal: &Eal, plan: Plan) -> Result<(), Error> {
+        let (shim, id, mut setup) = (eal.shim, self.id, plan.setup);
+        // SAFETY: nothing polls the port yet.
+        self.call("configure", || unsafe { (shim.configure)(id, &mut setup) })?;
+        let pool = self.make_pool(eal, self.facts.buffers(&setup), plan.room)?;
+        // SAFETY: the port is configured, and keeps the pool until it has closed.
+        let started = self.call("start", || unsafe { (shim.start)(id, &mut setup, pool) });
+        started.inspect_err(|_| self.old_pools.push(pool))?;
+        (self.setup, self.pool, self.room) = (setup, pool, plan.room);
+        self.link.mtu = plan.mtu;
+        self.link.capacity = setup.receive_ring.into();
+        self.link.send_capacity = setup.send_ring.into();
+        Ok(())
+    }
+
+    /// Makes a call in which the driver may try to change the host's interface.
+    fn call(&self, action: &'static str, call: impl FnOnce() -> c_int + Send) -> Result<(), Error> {
+        let result = match self.link.interface {
+            Some(_) => guard::read_only(call)
+                .map_err(|error| format!("cannot guard its interface with seccomp: {error}")),
+            None => Ok(call()),
+        };
+        let failed = Error::port(action, &self.link.name);
+        result.and_then(check).map(drop).map_err(failed)
+    }
+
+    /// On the port's own NUMA node, if that has the memory.
+    fn make_pool(&mut self, eal: &Eal, count: usize, room: usize) -> Result<Pool, Error> {
+        let name = format!("wiresum{}_{}", self.id, self.old_pools.len());
+        let name = CString::new(name).expect("it has no NUL");
+        let on = |node| {
+            let (mut pool, make) = (Pool::NONE, eal.shim.make_pool);
+            let (count, cache) = (count as u32, POOL_CACHE as u32);
+            // SAFETY: the name ends in NUL, and the EAL has started.
+            let result = unsafe { make(name.as_ptr(), count, cache, room as u16, node, &mut pool) };
+            check(result).map(|_| pool).map_err(|cause| (result, cause))
+        };
+        // Ordinary pages are all counted as the first node's.
+        let is_huge = (eal.shim.has_huge_pages)() != 0;
+        let node = self.node.as_ref().filter(|_| is_huge).map(|it| it.number);
+        if let Some(Ok(pool)) = node.map(on) {
+            return Ok(pool);
+        }
+        let (port, megabytes) = (
+            &self.link.name,
+            count * (room + BUFFER_OVERHEAD) / 1_000_000,
+        );
+        let pool = on(ANY_NODE).map_err(|(result, cause)| match -result {
+            libc::ENOMEM | libc::ENOBUFS if is_huge => {
+                Error::unusable(port)(Obstacle::FewHugePages(megabytes))
+            }
+            libc::ENOMEM | libc::ENOBUFS => {
+                Error::unusable(port)(Obstacle::LittleMemory(megabytes))
+            }
+            _ => Error::port("make buffers for", port)(cause),
+        })?;
+        self.link.fallbacks.extend(node.map(|node| {
+            format!(
+                "its buffers are on another NUMA node, as node {node} has not {megabytes} MB of \
+                 huge pages free; reserve them with `dpdk-hugepages.py --node {node} --reserve 1G`"
+            )
+        }));
+        Ok(pool)
+    }
+}
