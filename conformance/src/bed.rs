@@ -134,12 +134,11 @@ impl Bed {
     }
 
     pub fn start_switch(&mut self) {
-        let switch = RunningSwitch::start(self.switch_host(), &self.config);
-        let switch = switch.expect("the switch opens");
+        let switch = match &self.links {
+            Links::Nics(fabric) => fabric.start(&self.config),
+            _ => RunningSwitch::start(self.switch_host(), &self.config).expect("the switch opens"),
+        };
         self.config.listen = switch.address();
-        if let Links::Nics(fabric) = &self.links {
-            fabric.await_switch(&switch, self.engine());
-        }
         self.controller = (self.config.protocol == Protocol::SwitchMl).then(|| {
             let serve =
                 || Controller::serve((self.host_address(), 0).into(), switch.handle().clone());

@@ -125,13 +125,19 @@ impl Fabric {
     }
 
     /// Waits for its link, and asserts that it runs in the mode that is to be tested.
-    pub fn await_switch(&self, switch: &RunningSwitch, engine: Engine) {
-        await_ports(switch);
+    pub fn start(&self, config: &Config) -> RunningSwitch {
+        let engine = config.engine;
+        if engine == Engine::Dpdk {
+            self.vfio.replug_in_dpdk();
+        }
+        let switch = RunningSwitch::start(Some(self.switch()), config).expect("the switch opens");
+        await_ports(&switch);
         let port = switch.port();
         assert_eq!(port.mode, Guest::this().mode(engine), "{port:?}");
         if engine == Engine::Dpdk {
             assert_uses_vfio(std::process::id(), &self.vfio.address());
         }
+        switch
     }
 }
 

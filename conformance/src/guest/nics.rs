@@ -73,6 +73,7 @@ impl Nics {
     }
 
     /// A switch on the switch's NIC. For `dpdk` this binds that to VFIO, so let `dpdk` come last.
+    /// A process can start one switch on it.
     pub fn config(&self, engine: Engine) -> Config {
         let mut config = Config::new(engine, SocketAddrV4::new(self.switch().address(), PORT));
         if engine == Engine::Dpdk {
