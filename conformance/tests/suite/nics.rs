@@ -68,7 +68,7 @@ fn assert_serves_or_is_refused(engine: Engine) {
     let config = nics.config(engine);
     if !guest.serves(engine, Transport::Udp) {
         let outcome = RunningSwitch::start(Some(nics.switch()), &config).map(drop);
-        return assert_error(outcome, &["eth0", "no native XDP"]);
+        return assert_error(outcome, &[guest.nic, "no native XDP"]);
     }
     let switch = nics.start(&config);
     run_job(&nics, switch.address(), Transport::Udp);
@@ -98,7 +98,7 @@ fn assert_serves_or_is_refused(engine: Engine) {
         let mut config = Config::new(&switch.address().to_string(), "refused", 0, 1);
         config.transport = Transport::AfXdp;
         let outcome = inside(Some(nics.worker(0)), || Group::join(&config));
-        assert_error(outcome, &["eth0", "no native XDP"]);
+        assert_error(outcome, &[guest.nic, "no native XDP"]);
     }
 }
 
