@@ -1,6 +1,6 @@
-//! The decisions, on the facts in `facts/`. Those in `from-source` were written from the drivers'
-//! defaults in the source of Linux 7.3, with plausible counts of CPUs and channels: no hardware gave
-//! them.
+//! The decisions, on the facts in `facts/`. Those in `recorded` were read in QEMU guests. Those in
+//! `from-source` were written from the drivers' defaults in the source of Linux 7.3, with plausible
+//! counts of CPUs and channels: no hardware gave them.
 
 use serde_json::{Value, json};
 
@@ -316,4 +316,47 @@ fn queues_are_kept_to_the_nics_own_node_with_a_cpu_each() {
     assert!(found[4].contains("`taskset -c 8-10`") && found[5].contains("`iommu=pt`"));
     let confined = nic.advice(&"8-9".parse().unwrap());
     assert!(confined.iter().all(|it| it.topic != "numa"));
+}
+
+#[test]
+fn emulated_nics_are_judged_as_they_behave() {
+    for (name, zero_copy) in [
+        ("igb", true),
+        ("igb-6.1", false),
+        ("virtio", true),
+        ("virtio-6.1", false),
+        ("vmxnet3", false),
+    ] {
+        assert_works(&at_mtu(name, 1500));
+        assert_eq!(
+            why_copied(&at_mtu(name, 1500)).is_none(),
+            zero_copy,
+            "{name}"
+        );
+    }
+    assert_says(at_mtu("e1000e", 1500).foresee_refusal(), "no native XDP");
+    assert_says(at_mtu("igb", 3047).foresee_refusal(), "eth0 mtu 3046");
+    assert_works(&at_mtu("virtio", 9000));
+    assert_says(why_copied(&at_mtu("virtio", 9000)), "eth0 mtu 3814");
+}
+
+#[test]
+fn an_mtu_that_attaches_but_overflows_the_buffer_is_refused() {
+    for (name, most) in [("vmxnet3", 3050), ("virtio-6.1", 3478)] {
+        assert_works(&at_mtu(name, most));
+        let cure = format!("eth0 mtu {most}");
+        assert_says(at_mtu(name, most + 1).check(Socket).err(), &cure);
+    }
+}
+
+#[test]
+fn what_the_hypervisor_withholds_from_virtio_is_named() {
+    let with = |features| nic("virtio", json!({"bus": {"virtio": features}}));
+    let direct = with(json!({"access_platform": false}));
+    assert_says(why_copied(&direct), "iommu_platform=on");
+    assert_works(&with(json!({"mergeable_buffers": false})));
+    let big = with(json!({"mergeable_buffers": false, "guest_gso": true}));
+    assert_says(big.check(Socket).err(), "mrg_rxbuf=on");
+    let fixed = with(json!({"guest_gso": true, "controls_offloads": false}));
+    assert_says(fixed.foresee_refusal(), "ctrl_guest_offloads=on");
 }
