@@ -293,7 +293,13 @@ fn a_rank_that_is_busy_past_the_timeout_costs_a_few_retransmissions_a_second() {
 
 #[test]
 fn a_narrow_path_is_found_at_join_and_the_job_uses_what_fits() {
-    for (mtu, payload) in [(9000, 8928), (4000, 1440), (1420, 1312), (576, 512)] {
+    for (mtu, payload) in [
+        (9000, 8928),
+        (4000, 2912),
+        (2000, 1440),
+        (1420, 1312),
+        (576, 512),
+    ] {
         let mut run = Run::new("job", 3, &sums(2, 10_000));
         run = run.with(|plan| (plan.mtu, plan.offer.payload) = (9000, 8928));
         run.plans[1].mtu = mtu;
@@ -306,7 +312,7 @@ fn a_narrow_path_is_found_at_join_and_the_job_uses_what_fits() {
 #[test]
 fn a_path_too_narrow_for_data_is_an_error_long_before_a_long_timeout() {
     let run = Run::new("job", 1, &[]).with(|plan| (plan.mtu, plan.timeout) = (300, ms(60_000)));
-    assert_fails(&play_run(run)[0], ms(4000), "MTU");
+    assert_fails(&play_run(run)[0], ms(4000), "echoed none of");
 }
 
 #[test]
