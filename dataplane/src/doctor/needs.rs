@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use rustix::net::{AddressFamily, SocketType, socket};
 use wiresum_ebpf::{Error as XdpError, Intake, Steering, SwitchProgram};
-use wiresum_netio::{Error as PortError, Interface, XdpUse, dpdk};
+use wiresum_netio::{Error as PortError, Interface, Nic, XdpUse, dpdk};
 
 use super::interface::SMALL_FRAME;
 use super::{InterfaceReport, Machine, PciPort, Verdict};
@@ -143,6 +143,10 @@ impl Needs<'_> {
                 )),
                 Ok(nics) => nics.iter().for_each(|nic| nic.judge(usage, &mut verdict)),
             }
+            if usage == XdpUse::Redirect {
+                let facts = Vec::from_iter(self.nics().iter().map(|nic| &nic.facts));
+                verdict.require(Nic::check_together(&facts));
+            }
         }
         verdict
     }
@@ -171,7 +175,7 @@ impl Needs<'_> {
 
     fn dpdk(&self) -> Verdict {
         if let Subject::Port(port) = self.subject {
-            return self.dpdk_on(port);
+            return dpdk_on(port);
         }
         let mut verdict = self.needs(&["CAP_NET_RAW", "CAP_NET_ADMIN"]);
         if self.machine.memlock_bytes.is_some() && !self.machine.holds("CAP_IPC_LOCK") {
@@ -190,24 +194,16 @@ impl Needs<'_> {
         }
         verdict
     }
+}
 
-    fn dpdk_on(&self, port: &PciPort) -> Verdict {
-        let mut verdict = Verdict::of(dpdk::version().map(drop));
-        port.judge(&mut verdict);
-        if self.machine.free_huge_page_bytes == 0 {
-            verdict.refuse("no huge page is free; run `sysctl -w vm.nr_hugepages=512`");
-        }
-        if self.machine.memlock_bytes.is_some() && !self.machine.holds("CAP_IPC_LOCK") {
-            verdict.advise(
-                "VFIO locks all of DPDK's memory; raise `ulimit -l`, or grant CAP_IPC_LOCK",
-            );
-        }
-        if verdict.ready {
-            let address = &port.bus.address;
-            verdict.advise(format!(
-                "take it with `--eal-args '-a {address} --in-memory'`"
-            ));
-        }
-        verdict
+fn dpdk_on(port: &PciPort) -> Verdict {
+    let arguments = ["-a", &port.bus.address, "--in-memory"].map(str::to_owned);
+    let mut verdict = Verdict::of(dpdk::check_arguments(&arguments));
+    if verdict.ready {
+        verdict.advise(format!(
+            "take it with `--eal-args '{}'`",
+            arguments.join(" ")
+        ));
     }
+    verdict
 }

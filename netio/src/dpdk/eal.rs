@@ -87,6 +87,11 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Makes the checks that starting the EAL with these arguments would, and starts nothing.
+pub fn check_arguments(given: &[String]) -> Result<(), Error> {
+    vet(Shim::get()?, given).map(drop)
+}
+
 /// Refuses what cannot work on this machine, and keeps the EAL from probing what was not named.
 fn vet(shim: &Shim, given: &[String]) -> Result<Vec<String>, Error> {
     let words = match given {

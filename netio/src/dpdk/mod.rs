@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use wiresum_protocol::wire::vlan::Vlan;
 
+pub use eal::check_arguments;
 pub use error::{Error, Obstacle};
 pub use filter::Copies;
 pub use monitor::{Monitor, PortState};
