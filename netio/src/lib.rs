@@ -32,7 +32,7 @@ pub use port::{AfXdpPort, Port, RocePort, UdpPort};
 pub use resolve::{ResolveError, resolve};
 pub use server::{Server, SocketLosses};
 pub use topology::{Changes, Topology};
-pub use xsk::{XskPorts, XskSet};
+pub use xsk::{Room, XskPorts, XskSet};
 
 /// Bytes from the kernel's cryptographic generator.
 pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {

@@ -8,9 +8,6 @@ use wiresum_netio::{Interface, Nic, XdpUse, ZeroCopy, allowed_cpus};
 use super::Verdict;
 use crate::Error;
 
-/// The memory of an AF_XDP frame in copy mode at a standard MTU. Any other takes twice that.
-pub(super) const SMALL_FRAME: u64 = 2048;
-
 #[derive(Debug, Serialize)]
 pub(super) struct InterfaceReport {
     pub name: String,
@@ -60,16 +57,6 @@ impl InterfaceReport {
             facts: nic,
             device,
         })
-    }
-
-    /// About what a socket with room for `frames` locks. With zero-copy it fills the NIC's ring too.
-    pub fn socket_bytes(&self, frames: u32) -> u64 {
-        let ring = self.facts.receive_ring().unwrap_or(0);
-        match self.no_zero_copy_reason {
-            None => u64::from(frames + ring) * 2 * SMALL_FRAME,
-            Some(_) if self.mtu <= 1500 => u64::from(frames) * SMALL_FRAME,
-            Some(_) => u64::from(frames) * 2 * SMALL_FRAME,
-        }
     }
 
     /// Foresees what the driver would say to a program, and what it would then do.

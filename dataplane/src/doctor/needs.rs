@@ -5,17 +5,12 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use rustix::net::{AddressFamily, SocketType, socket};
 use wiresum_ebpf::{Error as XdpError, Intake, Steering, SwitchProgram};
-use wiresum_netio::{Error as PortError, Interface, Nic, XdpUse, dpdk};
+use wiresum_netio::{Error as PortError, Interface, Nic, Room, XdpUse, dpdk};
 
-use super::interface::SMALL_FRAME;
 use super::{InterfaceReport, Machine, PciPort, Verdict};
 
 /// The socket buffer with which the `udp` engine and transport never shrink a window.
 const AMPLE_RMEM: u64 = 8 << 20;
-/// The frames of the transport's socket, and of the engine's: for each queue, and for all.
-const TRANSPORT_FRAMES: u32 = 1024 + 256;
-const QUEUE_FRAMES: [u32; 2] = [2 * 1024, 2 * 2048];
-const ENGINE_FRAMES: u32 = 2 * 4096;
 
 /// What is judged.
 pub(super) enum Subject {
@@ -59,24 +54,31 @@ impl Needs<'_> {
         }
     }
 
+    /// With no NIC to judge, a plain one stands in.
+    fn facts(&self) -> Vec<Nic> {
+        match self.nics() {
+            [] => vec![Nic {
+                mtu: 1500,
+                xdp: Some(Default::default()),
+                ..Nic::default()
+            }],
+            nics => nics.iter().map(|nic| nic.facts.clone()).collect(),
+        }
+    }
+
     /// It has a socket on every queue.
     fn engine_locks(&self) -> u64 {
-        let queues: u32 = self.nics().iter().map(|nic| nic.receive_queues).sum();
-        let frames = (ENGINE_FRAMES / queues.max(1)).clamp(QUEUE_FRAMES[0], QUEUE_FRAMES[1]);
+        let nics = self.facts();
+        let total = nics.iter().map(Nic::receive_queues).sum();
         let locks =
-            |nic: &InterfaceReport| nic.socket_bytes(frames) * u64::from(nic.receive_queues);
-        let all: u64 = self.nics().iter().map(locks).sum();
-        all.max(u64::from(frames) * SMALL_FRAME)
+            |nic| Room::of_switch(nic, total).locked_bytes(nic) * u64::from(nic.receive_queues());
+        nics.iter().map(locks).sum()
     }
 
     /// It has a socket on the queue that its replies reach.
     fn transport_locks(&self) -> u64 {
-        let each = self
-            .nics()
-            .iter()
-            .map(|nic| nic.socket_bytes(TRANSPORT_FRAMES));
-        each.max()
-            .unwrap_or(u64::from(TRANSPORT_FRAMES) * SMALL_FRAME)
+        let locks = |nic| Room::WORKER.locked_bytes(nic);
+        self.facts().iter().map(locks).max().unwrap_or(0)
     }
 
     /// What everything needs that goes through an interface.

@@ -13,11 +13,6 @@ use crate::error::{During, Error};
 use crate::xsk::{RELEASED_IN, Room, Xsk};
 use crate::{Attached, Changes, Interface, LiveNic, Topology, XdpUse};
 
-const ROOM: Room = Room {
-    receive: 1024,
-    send: 256,
-};
-
 pub struct ReplyQueues {
     pub sockets: Vec<Xsk>,
     /// The place of the one that sends.
@@ -186,7 +181,7 @@ impl ReplyQueues {
             ..
         } = &mut self.members[member];
         let nic = &nic.facts;
-        let mut xsk = Xsk::bind(nic, *index, queue, ROOM, RELEASED_IN)?;
+        let mut xsk = Xsk::bind(nic, *index, queue, Room::WORKER, RELEASED_IN)?;
         match (self.sockets.is_empty(), &xsk.fallback) {
             // A window of replies may be on its way.
             (false, _) => xsk.expect_any(),

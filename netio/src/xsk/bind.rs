@@ -1,4 +1,4 @@
-//! Making a socket's memory and rings, and binding it in the best mode that the NIC can bear.
+//! Making a socket's rings, and binding it in the best mode that the NIC can bear.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -8,45 +8,16 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags as Flags};
-use wiresum_protocol::wire::vlan::TAG_LEN;
 use xdp::socket::XdpSocketBuilder;
 use xdp::umem::{FrameSize, UmemCfgBuilder};
 use xdp::{CompletionRing, RingConfigBuilder, RxRing, Umem, WakableFillRing, WakableTxRing};
 
+use super::umem::{Layout, PAGE, Room};
 use crate::{Error, Nic, ZeroCopy};
 
 /// The kernel frees a closed socket's queue in the background, which takes this long at most.
 pub const RELEASED_IN: Duration = Duration::from_secs(5);
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
-/// What XDP reserves in front of each frame.
-const HEADROOM: usize = 256;
-const PAGE: usize = 4096;
-const ETHERNET_LEN: usize = 14 + TAG_LEN;
-pub const MAX_MTU: usize = PAGE - HEADROOM - ETHERNET_LEN;
-/// The longest packet in one chunk where a driver chains them, and so rounds them down to 3 KiB.
-const CHAINED_MTU: usize = 3046;
-/// Taken for a receive ring whose size the driver does not tell.
-const USUAL_RING: u32 = 1024;
-/// mlx5 takes buffers this many at a time, or none.
-const REFILL_STEP: u32 = 64;
-
-/// The frames that a socket's user needs room for. Both are powers of two.
-#[derive(Clone, Copy)]
-pub struct Room {
-    /// Those that can wait to be read.
-    pub receive: u32,
-    /// Those that can be on their way out.
-    pub send: u32,
-}
-
-/// The longest IP packet that a socket on `nic` carries.
-pub fn socket_mtu(nic: &Nic) -> usize {
-    let most = match nic.zero_copy() {
-        ZeroCopy::Try { multi_buffer: true } => CHAINED_MTU,
-        _ => MAX_MTU,
-    };
-    most.min(nic.single_buffer_mtu() as usize)
-}
 
 /// A bound socket.
 pub struct Rings {
@@ -122,30 +93,26 @@ impl Rings {
         }
     }
 
-    /// With zero-copy all the queue's traffic arrives in our memory, the host's too. So chunks are
-    /// whole pages, of which drivers that round down to 1 KiB still use enough. And the NIC's ring
-    /// gets frames of its own, so that it goes on when our reader has stopped.
-    fn new(nic: &Nic, mut room: Room, zero_copy: bool) -> io::Result<Rings> {
-        let (longest, mut stock) = (ETHERNET_LEN + socket_mtu(nic), room.receive);
-        if zero_copy {
-            stock += nic.receive_ring().unwrap_or(USUAL_RING) + REFILL_STEP;
-            // Intel's drivers give sent frames back a quarter of a ring at a time.
-            let half_ring = nic.xdp_send_frames().unwrap_or(0) / 2;
-            room.send = room.send.max(half_ring.next_power_of_two());
-        }
+    fn new(nic: &Nic, room: Room, zero_copy: bool) -> io::Result<Rings> {
+        let Layout {
+            stock,
+            send,
+            chunk,
+            longest,
+        } = Layout::new(nic, room, zero_copy);
         let memory = UmemCfgBuilder {
-            frame_count: stock + room.send,
-            frame_size: match !zero_copy && HEADROOM + longest <= PAGE / 2 {
-                true => FrameSize::TwoK,
-                false => FrameSize::FourK,
+            frame_count: stock + send,
+            frame_size: match chunk {
+                PAGE => FrameSize::FourK,
+                _ => FrameSize::TwoK,
             },
             ..Default::default()
         };
         let sizes = RingConfigBuilder {
             rx_count: room.receive,
             fill_count: stock.next_power_of_two(),
-            tx_count: room.send,
-            completion_count: room.send,
+            tx_count: send,
+            completion_count: send,
         };
         let mut socket = XdpSocketBuilder::new().map_err(root_cause)?;
         let umem = Umem::map(memory.build().map_err(root_cause)?)?;

@@ -14,14 +14,6 @@ use super::{Room, Xsk};
 use crate::error::{During, Error};
 use crate::{Attached, Interface, LiveNic, XdpUse};
 
-/// Frames to receive into, shared out over all queues within the bounds below.
-const RECEIVE_FRAMES: u32 = 4096;
-const MOST_FRAMES: u32 = 2048;
-/// The widest window, for an interface that is one of many and has one queue.
-const FEWEST_FRAMES: u32 = 256;
-/// A NIC's hash can put all the ranks on one queue.
-const FEWEST_WITH_QUEUES: u32 = 1024;
-
 pub struct Member {
     pub port: u8,
     pub nic: LiveNic,
@@ -57,7 +49,13 @@ impl Member {
     ) -> Result<(), Error> {
         let (port, nic, count) = (self.port, self.index, self.nic.facts.receive_queues());
         for number in self.sockets.len() as u32..count {
-            let mut xsk = Xsk::bind(&self.nic.facts, nic, number, room(count, total), patience)?;
+            let mut xsk = Xsk::bind(
+                &self.nic.facts,
+                nic,
+                number,
+                Room::of_switch(&self.nic.facts, total),
+                patience,
+            )?;
             xsk.expect_any();
             let copy = xsk.as_fd().try_clone_to_owned();
             let copy = copy.during("copy a descriptor")?;
@@ -105,18 +103,5 @@ impl Member {
             queue_frames: tallies.map(|tally| tally.frames.get()).collect(),
             fallback: self.fallback.clone(),
         }
-    }
-}
-
-/// For each socket of a NIC with `count` of the `total` queues.
-fn room(count: u32, total: u32) -> Room {
-    let fewest = match count {
-        1 => FEWEST_FRAMES,
-        _ => FEWEST_WITH_QUEUES,
-    };
-    let frames = 1 << (RECEIVE_FRAMES / total).clamp(fewest, MOST_FRAMES).ilog2();
-    Room {
-        receive: frames,
-        send: frames,
     }
 }

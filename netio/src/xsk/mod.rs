@@ -7,8 +7,10 @@ mod ports;
 mod queue;
 mod set;
 mod tally;
+mod umem;
 
-pub(crate) use bind::{RELEASED_IN, Room};
+pub(crate) use bind::RELEASED_IN;
 pub use ports::XskPorts;
 pub(crate) use queue::Xsk;
 pub use set::XskSet;
+pub use umem::Room;

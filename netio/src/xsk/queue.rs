@@ -10,8 +10,9 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use xdp::slab::{HeapSlab, Slab};
 
-use super::bind::{Rings, Room, socket_mtu};
+use super::bind::Rings;
 use super::tally::Tally;
+use super::umem::{Room, socket_mtu};
 use crate::frames::enlarge_send_buffer;
 use crate::{Error, Nic, socket};
 

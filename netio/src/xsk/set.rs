@@ -10,9 +10,9 @@ use wiresum_ebpf::{Intake, Listener};
 use wiresum_protocol::switch::Counters;
 use wiresum_protocol::wire::status::PortStatus;
 
-use super::bind::MAX_MTU;
 use super::deal::{Mailbox, Queue, deal, gather};
 use super::member::Member;
+use super::umem::MAX_MTU;
 use super::{RELEASED_IN, Xsk, XskPorts};
 use crate::{Error, Interface, Topology, XdpUse};
 
