@@ -105,8 +105,9 @@ fn no_switch_at_the_address_is_named() {
 
 #[test]
 fn a_switch_that_stops_or_restarts_is_named() {
-    for restart in [false, true] {
-        on_each_bed(2, SHORT, |mut bed| {
+    // A NIC loses its link for seconds when a switch starts on it.
+    for (restart, timeout) in [(false, SHORT), (true, 15 * SHORT)] {
+        on_each_bed(2, timeout, |mut bed| {
             let groups =
                 bed.on_workers(|rank| Mutex::new(Group::join(&bed.config("j", rank, 2)).unwrap()));
             bed.on_workers(|rank| check_sum(&mut groups[rank].lock().unwrap(), 8, 0).unwrap());
