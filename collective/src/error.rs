@@ -53,11 +53,11 @@ impl Error {
     pub(crate) fn join(failure: Failure, config: &Config) -> Error {
         match (config.protocol, &failure) {
             (Protocol::Roce, Failure::NoDataPath { .. } | Failure::SwitchSilent(_)) => {
-                Error::setup(
-                    "the switch answered in plain UDP, but not to RoCE frames; check that it runs \
-                 with --protocol roce, and that UDP port 4791 is open both ways",
-                    &config.switch,
-                )
+                let cause = format!(
+                    "the switch answered in plain UDP, but not to RoCE frames on UDP port 4791, \
+                     which it takes only if it runs with --protocol roce: {failure}"
+                );
+                Error::setup(cause, &config.switch)
             }
             _ => Error::job(failure, config),
         }

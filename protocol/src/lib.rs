@@ -7,7 +7,7 @@
 //! - [`encoding`]: how each collective becomes a sum of 32-bit words.
 //! - [`switchml`]: SwitchML's packet, rule and client.
 //!
-//! This crate serves the rest of the workspace. The wire format is stable; these items are not.
+//! This crate serves the rest of the workspace. Its items are not a stable interface.
 
 #![forbid(unsafe_code)]
 

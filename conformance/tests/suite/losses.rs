@@ -6,7 +6,9 @@ use wiresum_collective::Transport;
 use wiresum_conformance::guest::{Nics, await_carrier, eventually};
 use wiresum_conformance::{RunningSwitch, check_sum, inside, shell};
 use wiresum_dataplane::{Config, Counters, Engine, Switch};
+use wiresum_ebpf::Intake;
 use wiresum_lab::{Host, Network};
+use wiresum_netio::Interface;
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{JobKey, Rank, Seq};
@@ -55,6 +57,21 @@ fn replies_that_xdp_cannot_send_are_counted_by_their_own_switch_alone() {
         counts[Event::Echoed] == 10
     });
     assert_eq!(unsent(&sound.stop()), 0);
+}
+
+#[test]
+fn frames_on_a_queue_that_has_no_socket_yet_are_counted() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let (network, config) = on_veth(Engine::AfXdp);
+    let intake = Intake::load(&[*config.listen.ip()], config.listen.port()).unwrap();
+    let attach = || intake.attach("eth0", Interface::by_name("eth0").unwrap().index);
+    let _attachment = inside(Some(network.switch()), attach).unwrap();
+    send_probes(network.worker(0), config.listen, 10, 32);
+    eventually("all are counted", || {
+        intake.counters()[Event::UnservedQueue] == 10
+    });
 }
 
 #[test]

@@ -18,6 +18,7 @@ const LEAST_LOCKED: u64 = 16 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
     /// Of any size, and with those that the kernel may add on demand.
+    pub huge_pages: u64,
     pub free_huge_pages: u64,
     pub can_write_hugetlbfs: bool,
     pub privileges: Privileges,
@@ -38,17 +39,21 @@ impl Machine {
         let holds = |folder: &str, prefix| {
             entries(Path::new(folder)).any(|path| name_of(&path).starts_with(prefix))
         };
-        let pages = entries(Path::new("/sys/kernel/mm/hugepages")).flat_map(|size| {
-            let counts = ["free_hugepages", "nr_overcommit_hugepages"];
-            counts.map(|count| text(&size, count).parse().unwrap_or(0))
-        });
+        let pages = |which| {
+            let each = entries(Path::new("/sys/kernel/mm/hugepages")).flat_map(|size| {
+                let counts = [which, "nr_overcommit_hugepages"];
+                counts.map(|count| text(&size, count).parse().unwrap_or(0))
+            });
+            each.fold(0, u64::saturating_add)
+        };
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
         let is_usable = |mount: &str| match mount.split(' ').collect::<Vec<_>>()[..] {
             [_, path, "hugetlbfs", ..] => access(path, Access::WRITE_OK).is_ok(),
             _ => false,
         };
         Machine {
-            free_huge_pages: pages.fold(0, u64::saturating_add),
+            huge_pages: pages("nr_hugepages"),
+            free_huge_pages: pages("free_hugepages"),
             can_write_hugetlbfs: mounts.lines().any(is_usable),
             privileges: Privileges::read(),
             unasked: Unasked {
@@ -106,9 +111,14 @@ pub fn check(arguments: &Arguments, machine: &Machine) -> Result<(), Error> {
 }
 
 fn check_memory(arguments: &Arguments, machine: &Machine) -> Result<(), Error> {
+    // The files of an earlier run may hold every page, and DPDK deletes those as it starts.
+    let within_reach = match arguments.in_memory {
+        true => machine.free_huge_pages,
+        false => machine.huge_pages,
+    };
     if arguments.no_huge {
         Ok(())
-    } else if machine.free_huge_pages == 0 {
+    } else if within_reach == 0 {
         Err(Error::NoHugePages)
     } else if !arguments.in_memory && !machine.can_write_hugetlbfs {
         Err(Error::NoHugetlbfs)
@@ -253,6 +263,7 @@ mod tests {
     fn huge_pages_are_demanded_only_as_the_arguments_need_them() {
         let verdict = |line, free_huge_pages| {
             let machine = Machine {
+                huge_pages: 64,
                 free_huge_pages,
                 ..Machine::default()
             };
@@ -261,6 +272,6 @@ mod tests {
         verdict("--no-huge", 0).unwrap();
         verdict("--in-memory", 64).unwrap();
         assert!(matches!(verdict("--in-memory", 0), Err(Error::NoHugePages)));
-        assert!(matches!(verdict("-l 1", 64), Err(Error::NoHugetlbfs)));
+        assert!(matches!(verdict("-l 1", 0), Err(Error::NoHugetlbfs)));
     }
 }

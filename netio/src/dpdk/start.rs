@@ -23,8 +23,11 @@ impl Port {
             (Sharing::Isolated, _) => {
                 // SAFETY: the port has not started, and `eal` is the right to change it.
                 let isolated = check(unsafe { (eal.shim.isolate)(self.id) });
-                let obstacle = Obstacle::NoIsolation(self.link.driver.clone());
-                isolated.map_err(|_| Error::unusable(&self.link.name)(obstacle))?;
+                isolated.map_err(|cause| Error::Port {
+                    action: "isolate",
+                    port: self.link.name.clone(),
+                    cause: format!("{cause}; name its interface with --iface instead"),
+                })?;
             }
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! Control messages: joining, heartbeats, leaving, status, and relaying between switches.
 //!
-//! A reader ignores bytes past the fields that it knows, so a later release can append more.
+//! A reader ignores bytes past the fields that it knows, such as the padding of a request.
 
 use super::batch::BatchReport;
 use super::field::{Field, enum_fields, struct_fields};

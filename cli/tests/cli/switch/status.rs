@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use wiresum_collective::{Config, Group, Op};
 
 use crate::common::{Running, assert_fails, background, eventually, json, stdout, wiresum};
-use crate::switch_rig::{Switch, raw};
+use crate::switch_rig::{self, Switch, inside, options, raw, shell};
 
 fn text(switch: &Switch) -> String {
     let mut status = wiresum("status --timeout 30");
@@ -192,6 +192,54 @@ fn metrics_agree_with_status_and_name_no_job_or_address() {
         let is_described = |how| page.contains(&format!("# {how} {name} "));
         assert!(is_described("HELP") && is_described("TYPE"), "{sample}");
     }
+}
+
+fn await_metric(address: &str, name: &str, holds: impl Fn(u64) -> bool) {
+    eventually(name, || {
+        let page = scrape(address);
+        let value = page.lines().find_map(|line| line.strip_prefix(name));
+        value.is_some_and(|value| holds(value.trim().parse().unwrap()))
+    });
+}
+
+#[test]
+fn metrics_follow_a_ports_link_and_its_frames() {
+    for (engine, network) in switch_rig::each(&["afxdp"], 1) {
+        let host = network.switch();
+        let arguments = format!("{} --metrics 127.0.0.1:0", options(&network, engine));
+        let mut switch = inside(host, || Switch::start(&arguments));
+        let address = switch.logged("http://").replace("/metrics", "");
+        switch.run_job(network.workers(), "");
+        let expect =
+            |name, holds: fn(u64) -> bool| inside(host, || await_metric(&address, name, holds));
+        let up = r#"wiresum_port_up{port="eth0",mode="copy"}"#;
+        expect(
+            r#"wiresum_received_frames_total{port="eth0",queue="0"}"#,
+            |frames| frames > 0,
+        );
+        expect(up, |up| up == 1);
+        shell(host, "ip link set eth0 down");
+        expect(up, |up| up == 0);
+    }
+}
+
+#[test]
+fn a_dpdk_port_without_a_peer_has_no_link() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command =
+        background("switch --engine dpdk --listen 192.0.2.1:9471 --metrics 127.0.0.1:0");
+    command.arg(format!(
+        "--eal-args=--no-huge -m 256 --no-shconf --no-telemetry \
+         --vdev net_memif0,role=server,socket-abstract=no,socket={}/link",
+        folder.path().display()
+    ));
+    let mut switch = Switch::from_command(command);
+    let address = switch.logged("http://").replace("/metrics", "");
+    await_metric(
+        &address,
+        r#"wiresum_port_up{port="net_memif0",mode="memif"}"#,
+        |up| up == 0,
+    );
 }
 
 #[test]

@@ -41,10 +41,7 @@ impl Ports for Watch {
 
     fn losses(&self) -> Counters {
         let mut losses = self.monitor.borrow_mut().losses();
-        // The kernel counts the copies that it discards among a socket's drops.
-        if let Some(socket) = &self.socket_losses
-            && self.copied.is_empty()
-        {
+        if let Some(socket) = &self.socket_losses {
             losses += socket.read();
         }
         losses
