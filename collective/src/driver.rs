@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wiresum_netio::{Error, Port};
+use wiresum_netio::{Error, Port, Sources};
 use wiresum_protocol::client::{Batcher, Failure, Joiner, Membership, Session};
 use wiresum_protocol::wire::data::Header;
 use wiresum_protocol::{JobKey, Nonce, Time};
@@ -60,6 +60,8 @@ pub(crate) trait Driver: Send {
 
     fn poll_queue(&mut self) -> bool;
 
+    fn sources(&self) -> Sources;
+
     fn check(&mut self) -> Result<(), Error>;
 }
 
@@ -108,6 +110,10 @@ impl<P: Port> Driver for P {
 
     fn poll_queue(&mut self) -> bool {
         Port::poll_queue(self)
+    }
+
+    fn sources(&self) -> Sources {
+        Port::sources(self).clone()
     }
 
     fn check(&mut self) -> Result<(), Error> {

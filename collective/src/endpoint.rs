@@ -1,13 +1,10 @@
 //! One port to a switch, shared by any number of groups.
 
 use std::net::SocketAddrV4;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use wiresum_netio::{
-    AfXdpPort, Idler, Port, RocePort, UdpPort, random_bytes, read_key, sleep_until_readable,
-};
+use wiresum_netio::{AfXdpPort, Idler, Port, RocePort, UdpPort, random_bytes, read_key};
 use wiresum_protocol::client::{
     Batcher, CallId, Failure, JoinRequest, Joiner, Membership, Session,
 };
@@ -38,7 +35,6 @@ struct Shared {
     mtu: u16,
     key: Option<Key>,
     origin: Instant,
-    sources: Vec<OwnedFd>,
     /// Uncontended unless several threads share the endpoint. It is then not held while waiting.
     state: Arc<Mutex<State>>,
     keeper: Keeper,
@@ -81,11 +77,6 @@ impl Endpoint {
     ) -> Result<Endpoint, Box<dyn std::error::Error>> {
         let port = port?;
         let window = port.capacity().clamp(1, MAX_WINDOW.into());
-        let sources = port
-            .sources()
-            .iter()
-            .map(|source| source.try_clone_to_owned())
-            .collect::<Result<_, _>>()?;
         let offer = (
             1 << window.ilog2(),
             payload_for_mtu(port.mtu()).min(MAX_PAYLOAD) as u16,
@@ -112,7 +103,6 @@ impl Endpoint {
             mtu,
             key,
             origin,
-            sources,
             state,
             keeper,
         })))
@@ -291,7 +281,8 @@ impl Endpoint {
             }
             drop(state);
             if idler.pause(instant) {
-                sleep_until_readable(&self.0.sources, nap.min(left));
+                let sources = lock(&self.0.state).driver.sources();
+                sources.sleep(nap.min(left));
             }
         }
     }

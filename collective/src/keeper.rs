@@ -130,9 +130,7 @@ impl Shared {
             let pause = self.renew(&mut port);
             self.changed.notify_all();
             let pause = if tend() { pause.min(SOON) } else { pause };
-            let mut sources = port.sources();
-            sources.push(self.wake.as_fd());
-            sleep_until_readable(&sources, pause);
+            sleep_until_readable(&[port.as_fd(), self.wake.as_fd()], pause);
         }
     }
 

@@ -138,6 +138,10 @@ pub fn sleep_until_readable(sources: &[impl AsFd], limit: Duration) {
     // Whatever ended the sleep, the caller polls again.
     let _ = match sources {
         [only] => rustix::event::poll(&mut [PollFd::new(only, PollFlags::IN)], Some(&limit)),
+        [one, other] => {
+            let mut both = [one, other].map(|fd| PollFd::new(fd, PollFlags::IN));
+            rustix::event::poll(&mut both, Some(&limit))
+        }
         _ => {
             let mut all: Vec<_> = sources
                 .iter()

@@ -28,7 +28,7 @@ pub use idle::{Idler, sleep_until_readable};
 pub use interface::{Interface, local_addresses};
 pub use key::read_key;
 pub use nic::{LiveNic, Nic, XdpUse, ZeroCopy};
-pub use port::{AfXdpPort, Port, RocePort, UdpPort};
+pub use port::{AfXdpPort, Port, RocePort, Sources, UdpPort};
 pub use resolve::{ResolveError, resolve};
 pub use server::{Server, SocketLosses};
 pub use topology::{Changes, Topology};

@@ -111,7 +111,7 @@ fn a_batch_that_the_kernel_refuses_goes_singly() {
     refuse_batches(&link.server);
     link.down(&datagrams());
     assert_eq!(link.server.losses().read().dropped(), 0);
-    refuse_batches(link.port.sources()[0]);
+    refuse_batches(&link.port);
     assert_eq!(link.up(&datagrams()), datagrams().len());
 }
 

@@ -1,7 +1,7 @@
 //! The `afxdp` transport: frames go to and from the driver, past the kernel's network stack.
 
 use std::net::SocketAddrV4;
-use std::os::fd::BorrowedFd;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use wiresum_ebpf::{MAX_PAYLOAD, Sighting};
@@ -11,7 +11,7 @@ use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan
 
 use super::reply_queues::ReplyQueues;
 use super::udp::ANYWHERE;
-use super::{Port, UdpPort};
+use super::{Port, Sources, UdpPort};
 use crate::{Error, Interface, Topology};
 
 /// The ring of a veth, the smallest that is likely on the way in.
@@ -60,7 +60,7 @@ impl AfXdpPort {
         let (port, vlan) = network.port_below(&interface)?;
         let flow = [switch, kernel.local_address()];
         Ok(AfXdpPort {
-            queues: ReplyQueues::open(&network, &port, flow, kernel.sources()[0])?,
+            queues: ReplyQueues::open(&network, &port, flow, kernel.as_fd())?,
             kernel,
             to_switch: None,
             switch,
@@ -204,8 +204,8 @@ impl Port for AfXdpPort {
         CAPACITY
     }
 
-    fn sources(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.queues.source()]
+    fn sources(&self) -> &Sources {
+        &self.queues.sources
     }
 
     fn check(&mut self) -> Result<(), Error> {

@@ -3,12 +3,12 @@
 mod afxdp;
 mod reply_queues;
 mod roce;
+mod sources;
 mod udp;
-
-use std::os::fd::BorrowedFd;
 
 pub use afxdp::AfXdpPort;
 pub use roce::RocePort;
+pub use sources::Sources;
 pub use udp::UdpPort;
 use wiresum_protocol::client::{BatchOutbox, Outbox};
 
@@ -45,8 +45,8 @@ pub trait Port: Outbox + Send {
     /// How many packets of that size can wait to be received.
     fn capacity(&self) -> usize;
 
-    /// What becomes readable when a datagram arrives.
-    fn sources(&self) -> Vec<BorrowedFd<'_>>;
+    /// What becomes readable when a datagram arrives. [`Port::receive`] may change them.
+    fn sources(&self) -> &Sources;
 
     /// Reports a mistake in the set-up that only shows once the switch answers.
     fn check(&mut self) -> Result<(), Error> {

@@ -4,11 +4,12 @@
 //! found no socket, and one is opened there. On a NIC with RSS that makes one socket in all.
 
 use std::net::SocketAddrV4;
+use std::ops::BitOr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::event::epoll;
 use wiresum_ebpf::{Device, Sighting, Steering, Strays};
 
+use super::Sources;
 use crate::error::{During, Error};
 use crate::xsk::{RELEASED_IN, Room, Xsk};
 use crate::{Attached, Changes, Interface, LiveNic, Topology, XdpUse};
@@ -17,6 +18,8 @@ pub struct ReplyQueues {
     pub sockets: Vec<Xsk>,
     /// The place of the one that sends.
     pub sender: Option<usize>,
+    /// These sockets and the kernel's.
+    pub sources: Sources,
     /// The member and the queue of each.
     places: Vec<(usize, u32)>,
     /// The port's NIC, or those of its bond.
@@ -25,8 +28,7 @@ pub struct ReplyQueues {
     changes: Changes,
     is_behind: bool,
     active: Option<usize>,
-    /// Readable when any socket is.
-    epoll: OwnedFd,
+    kernel: OwnedFd,
 }
 
 struct Member {
@@ -65,9 +67,9 @@ impl ReplyQueues {
             members: members.collect::<Result<_, Error>>()?,
             port: port.index,
             active: None,
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during("make an epoll set")?,
+            kernel: kernel.try_clone_to_owned().during("duplicate a socket")?,
+            sources: Sources::new([kernel])?,
         };
-        queues.watch(kernel)?;
         queues.follow_network(network)?;
         if let [only] = &queues.members[..]
             && only.nic.facts.receive_queues() == 1
@@ -78,13 +80,10 @@ impl ReplyQueues {
         Ok(queues)
     }
 
-    fn watch(&self, source: BorrowedFd) -> Result<(), Error> {
-        let nothing = epoll::EventData::new_u64(0);
-        epoll::add(&self.epoll, source, nothing, epoll::EventFlags::IN).during("watch a socket")
-    }
-
-    pub fn source(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+    fn list_sources(&mut self) -> Result<(), Error> {
+        let sockets = self.sockets.iter().map(AsFd::as_fd);
+        self.sources = Sources::new(sockets.chain([self.kernel.as_fd()]))?;
+        Ok(())
     }
 
     /// The longest IP packet that the sockets carry.
@@ -135,16 +134,13 @@ impl ReplyQueues {
                 .and_then(|device| nic.refresh(device));
             old.is_some_and(|old| !Xsk::outlasts(&old, &nic.facts))
         };
-        if self
-            .members
-            .iter_mut()
-            .map(is_outdated)
-            .filter(|&it| it)
-            .count()
-            > 0
-        {
+        // Every member is refreshed, also after the first that has changed.
+        let outdated = self.members.iter_mut().map(is_outdated);
+        if outdated.fold(false, BitOr::bitor) {
+            let places = std::mem::take(&mut self.places);
             self.sockets.clear();
-            for (member, queue) in std::mem::take(&mut self.places) {
+            self.list_sources()?;
+            for (member, queue) in places {
                 self.bind(member, queue)?;
             }
         }
@@ -192,9 +188,8 @@ impl ReplyQueues {
             (true, None) => {}
         }
         steering.add_socket(queue, xsk.as_fd())?;
-        self.watch(xsk.as_fd())?;
         self.sockets.push(xsk);
         self.places.push((member, queue));
-        Ok(())
+        self.list_sources()
     }
 }

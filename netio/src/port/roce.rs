@@ -1,14 +1,13 @@
 //! The `afxdp` transport, speaking RoCEv2.
 
 use std::net::SocketAddrV4;
-use std::os::fd::BorrowedFd;
 
 use wiresum_protocol::client::Outbox;
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, IP_UDP_LEN};
 use wiresum_protocol::wire::roce::{self, Connection};
 
-use super::{AfXdpPort, Port};
+use super::{AfXdpPort, Port, Sources};
 use crate::Error;
 
 /// It speaks plain UDP until the switch's first reply has shown the next hop's MAC address. That
@@ -88,7 +87,7 @@ impl Port for RocePort {
         self.frames.capacity()
     }
 
-    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+    fn sources(&self) -> &Sources {
         self.frames.sources()
     }
 

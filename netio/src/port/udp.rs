@@ -9,7 +9,7 @@ use wiresum_protocol::client::{BatchOutbox, Outbox};
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
-use super::Port;
+use super::{Port, Sources};
 use crate::burst::{BURST, Batch, Envelope, Inbox};
 use crate::error::{During, Error};
 use crate::{Interface, socket};
@@ -20,6 +20,7 @@ const LONGEST_PACKET: usize = IP_UDP_LEN + MAX_DATAGRAM;
 
 pub struct UdpPort {
     socket: UdpSocket,
+    sources: Sources,
     local: SocketAddrV4,
     interface_mtu: usize,
     capacity: usize,
@@ -66,6 +67,7 @@ impl UdpPort {
         Ok(UdpPort {
             local: socket::local_address(&socket).during("read a socket's address")?,
             capacity: queue_bytes / mtu.min(LONGEST_PACKET),
+            sources: Sources::new([socket.as_fd()])?,
             socket,
             interface_mtu: mtu,
             batching: false,
@@ -231,7 +233,13 @@ impl Port for UdpPort {
         self.capacity
     }
 
-    fn sources(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.socket.as_fd()]
+    fn sources(&self) -> &Sources {
+        &self.sources
+    }
+}
+
+impl AsFd for UdpPort {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use wiresum_collective::line::Line;
 use wiresum_collective::{Config, Op, Stats};
 use wiresum_dataplane::status::Reader;
-use wiresum_netio::{Idler, Port, sleep_until_readable};
+use wiresum_netio::{Idler, Port};
 use wiresum_protocol::client::CallId;
 use wiresum_protocol::encoding::{Call, Collective, Type};
 use wiresum_protocol::switchml::packet::{HEADER_LEN, MAX_PAYLOAD, Size};
@@ -140,7 +140,7 @@ impl<P: Port> Link<P> {
                 continue;
             }
             if self.idler.pause(instant) {
-                sleep_until_readable(&self.port.sources(), nap);
+                self.port.sources().sleep(nap);
             }
         }
     }
