@@ -67,7 +67,7 @@ pub(crate) trait Driver: Send {
 
 impl<P: Port> Driver for P {
     fn receive(&mut self, now: Time, work: &mut Work) -> bool {
-        Port::receive(self, |datagram| {
+        Port::receive(self, now, |datagram| {
             if let Some((header, payload)) = Header::parse(datagram)
                 && let Some(session) = work
                     .sessions
@@ -144,12 +144,17 @@ impl State {
     }
 
     /// Moves calls whose caller is busy or blocked elsewhere, perhaps on a rank that is waiting
-    /// for one of these packets. Returns whether they advanced.
+    /// for one of these packets. Returns whether they advanced. An idle port is read too, as that
+    /// is when it follows changes to its NIC.
     pub fn tend(&mut self, now: Time) -> bool {
-        if now < self.driven + ABANDONED || self.work.deadline().is_none() {
+        if now < self.driven + ABANDONED {
             return false;
         }
+        let is_idle = self.work.deadline().is_none();
         let received = self.drain(now);
+        if is_idle {
+            return false;
+        }
         self.driver.transmit(now, &mut self.work);
         received
     }

@@ -316,6 +316,12 @@ impl Endpoint {
         })
     }
 
+    /// A fault of the port's own, which is then the cause of a call's failure.
+    pub(crate) fn port_error(&self) -> Option<Error> {
+        let cause = lock(&self.0.state).driver.check().err()?;
+        Some(Error::setup(cause, &self.0.config.switch))
+    }
+
     pub(crate) fn inspect<T>(&self, job: JobKey, look: impl FnOnce(&Session) -> T) -> T {
         look(lock(&self.0.state).work.session(job))
     }

@@ -211,7 +211,10 @@ impl Group {
         match &self.via {
             Via::Endpoint(endpoint) => endpoint
                 .wait(self.job, pending.id, out, idler, limit)
-                .map_err(|failure| Error::job(failure, &self.config)),
+                .map_err(|failure| {
+                    let of_job = || Error::job(failure, &self.config);
+                    endpoint.port_error().unwrap_or_else(of_job)
+                }),
             Via::Line(line) => lock(line)
                 .wait(pending.id, out, limit)
                 .map_err(|cause| Error::setup(cause, &self.config.switch)),

@@ -15,6 +15,8 @@ use wiresum_protocol::client::{Farewell, Lease, Membership, Session};
 use crate::lock;
 
 const SOON: Duration = Duration::from_millis(1);
+/// With nothing due, the endpoint's port is still tended this often.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Keeper {
     shared: Arc<Shared>,
@@ -139,7 +141,7 @@ impl Shared {
         let mut leases = lock(&self.leases);
         let now = self.origin.elapsed();
         for _ in 0..port.capacity().max(1) {
-            if !port.receive(|datagram| {
+            if !port.receive(now, |datagram| {
                 leases
                     .iter_mut()
                     .for_each(|(_, lease)| lease.handle(now, datagram))
@@ -147,7 +149,7 @@ impl Shared {
                 break;
             }
         }
-        let mut pause = Duration::from_secs(60);
+        let mut pause = LONGEST_PAUSE;
         for (_, lease) in leases.iter_mut() {
             lease.poll(now, port);
             if lease.fault().is_some() || lease.failure().is_some() {

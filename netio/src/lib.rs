@@ -30,7 +30,7 @@ pub use key::read_key;
 pub use nic::{LiveNic, Nic, XdpUse, ZeroCopy};
 pub use port::{AfXdpPort, Port, RocePort, Sources, UdpPort};
 pub use resolve::{ResolveError, resolve};
-pub use server::{Server, SocketLosses};
+pub use server::{Server, SharedSender, SocketLosses};
 pub use topology::{Changes, Topology};
 pub use xsk::{Room, XskPorts, XskSet};
 

@@ -86,14 +86,30 @@ fn a_vfio_port_carries_full_jumbo_frames_with_and_without_a_tag_on_every_nic_in_
 #[test]
 #[ignore = "needs a guest"]
 fn with_few_huge_pages_a_port_takes_standard_frames_and_says_why_in_the_guest() {
+    let pages = "/proc/sys/vm/nr_hugepages";
+    let reserved = fs::read_to_string(pages).unwrap();
+    fs::write(pages, "16").unwrap();
+    let fallback = std::panic::catch_unwind(|| fallback_to_standard_frames(&[]));
+    fs::write(pages, reserved).unwrap();
+    assert!(fallback.unwrap().contains("reserve more"));
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_limit_on_dpdks_memory_is_not_blamed_on_the_huge_pages_in_the_guest() {
+    let fallback = fallback_to_standard_frames(&["--socket-limit=32".to_owned()]);
+    assert!(fallback.contains("--socket-limit"), "{fallback}");
+}
+
+fn fallback_to_standard_frames(arguments: &[String]) -> String {
     let nics = Nics::take(3);
     let mut config = nics.config(Engine::Dpdk);
-    config.eal_args.push("--socket-limit=32".to_owned());
+    config.eal_args.extend_from_slice(arguments);
     let switch = nics.start(&config);
     let port = switch.port();
     assert_eq!(port.mtu, 1500);
-    assert!(port.fallback.unwrap().contains("free huge pages"));
     assert_eq!(run_job(&nics, switch.address()), 100);
+    port.fallback.unwrap()
 }
 
 #[test]

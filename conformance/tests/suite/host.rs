@@ -151,10 +151,10 @@ fn a_jumbo_mtu_is_served_and_kept_on_virtio_in_the_guest() {
     nics.run(switch.address(), Transport::AfXdp, |group| {
         assert_eq!(xsk_modes(worker), ["zero-copy"]);
         set_mtu(&nics, 9000);
-        eventually("both ends copy", || {
-            check_sum(group, 1000, 0).unwrap();
+        eventually("both ends copy, with no call made", || {
             switch.port().mode == "copy" && [host, worker].map(xsk_modes) == [["copy"]; 2]
         });
+        check_sum(group, 1000, 0).unwrap();
     });
     assert!(switch.port().fallback.unwrap().contains("the MTU is 9000"));
     let check = |switch: RunningSwitch| {

@@ -200,6 +200,29 @@ fn a_job_outlives_the_failover_of_a_bond_at_either_end_in_the_guest() {
     }
 }
 
+/// RoCE has no way through the kernel, so only a socket on the new member can carry it.
+#[test]
+#[ignore = "run by conformance/guest/suite"]
+fn a_rank_follows_its_bond_to_a_member_that_comes_later_on_veth_in_the_guest() {
+    let mut layout = Layout::new(1);
+    layout.single_nic = true;
+    let bed = Bed::on_in(Protocol::Roce, &layout, Engine::AfXdp, Transport::AfXdp);
+    let worker = bed.network().worker(0);
+    let setup = "ip link add hub up type bridge; ip link set eth0 master hub
+        ip link add bond0 type bond mode active-backup miimon 100
+        for n in 1 2; do
+            ip link add eth$n type veth peer name hub$n; ip link set hub$n master hub up
+        done
+        ip link set eth1 master bond0";
+    move_address(worker, "bond0", setup);
+    bed.run(|group| {
+        check_sum(group, 1000, 0).unwrap();
+        shell(worker, "ip link set eth2 master bond0");
+        fail_over(worker);
+        check_sum(group, 1000, 1).unwrap();
+    });
+}
+
 #[test]
 #[ignore = "run by conformance/guest/suite"]
 fn queues_that_come_later_are_served_with_zero_copy_in_the_guest() {

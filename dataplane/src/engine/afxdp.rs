@@ -3,11 +3,10 @@
 //! The kernel keeps the addresses, answers ARP, and has a socket on our port for the datagrams
 //! that miss the XDP program.
 
-use std::net::UdpSocket;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use wiresum_netio::{FrameSender, Topology, XskSet, allowed_cpus};
+use wiresum_netio::{FrameSender, SharedSender, Topology, XskSet, allowed_cpus};
 use wiresum_protocol::switch::{Counters, Limits, Peer, Tables};
 use wiresum_protocol::wire::roce;
 use wiresum_protocol::wire::status::PortStatus;
@@ -59,9 +58,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         },
     );
     let kernel = Arc::new(Kernel {
-        socket: socket
-            .duplicate()
-            .map_err(|source| Error::Listen { address, source })?,
+        socket: socket.shared_sender(),
         damaged,
     });
     let losses = socket.losses();
@@ -138,7 +135,7 @@ impl Ports for AfXdpPorts {
 
 struct Kernel {
     /// Routes to the switch upstream, until its answer has shown the next hop.
-    socket: UdpSocket,
+    socket: SharedSender,
     damaged: Arc<AtomicU64>,
 }
 
@@ -149,6 +146,6 @@ impl Host for Arc<Kernel> {
     }
 
     fn send_unlinked(&mut self, to: Peer, datagram: &[u8], _: &mut impl FrameSender) {
-        let _ = self.socket.send_to(datagram, to.remote);
+        self.socket.send_to(datagram, to.remote);
     }
 }

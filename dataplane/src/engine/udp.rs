@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 pub use wiresum_netio::SocketLosses;
-use wiresum_netio::{Inbox, Server, sleep_until_readable};
+use wiresum_netio::{Inbox, Server, SharedSender, sleep_until_readable};
 use wiresum_protocol::switch::{Limits, Peer, Tables};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 
@@ -65,7 +65,10 @@ impl Socket {
         })
     }
 
-    /// The same socket, for other threads to send on.
+    pub fn shared_sender(&self) -> SharedSender {
+        self.out.inner.shared_sender()
+    }
+
     pub fn duplicate(&self) -> io::Result<UdpSocket> {
         Ok(self.out.inner.as_fd().try_clone_to_owned()?.into())
     }

@@ -78,7 +78,8 @@ impl Link {
         self.server.flush();
         let (start, mut arrived) = (Instant::now(), Vec::new());
         while arrived.len() < datagrams.len() && start.elapsed() < LIMIT {
-            self.port.receive(|it| arrived.push(it.to_vec()));
+            self.port
+                .receive(wiresum_protocol::Time::ZERO, |it| arrived.push(it.to_vec()));
         }
         assert!(arrived == datagrams);
     }

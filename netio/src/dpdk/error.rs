@@ -1,5 +1,7 @@
 //! Why DPDK or one of its ports cannot be used.
 
+use std::net::Ipv4Addr;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -92,17 +94,24 @@ pub enum Obstacle {
     )]
     NoIsolation(String),
     #[error(
-        "net_af_xdp would take all traffic from {0}, where this host has an address; use `--iface {0}`, or give the interface up with `ip address flush dev {0}`"
+        "net_af_xdp would take all traffic from {interface}, through which this host has the address {address}; use `--iface {interface}`, or remove that address"
     )]
-    InUse(String),
+    InUse {
+        interface: String,
+        address: Ipv4Addr,
+    },
     #[error("no driver of DPDK's took it; `apt install libdpdk-dev` installs them all")]
     NoDriver,
     #[error("its probe failed: {0}")]
     Probe(String),
     #[error(
-        "its buffers need {0} MB, more than the free huge pages hold; reserve more with `dpdk-hugepages.py --setup SIZE`"
+        "its buffers need {megabytes} MB, and the free huge pages hold {free}; reserve more with `dpdk-hugepages.py --setup SIZE`"
     )]
-    FewHugePages(usize),
+    FewHugePages { megabytes: usize, free: usize },
+    #[error(
+        "its buffers need {megabytes} MB, which DPDK did not take although {free} MB of huge pages are free; raise any --socket-limit or -m in --eal-args"
+    )]
+    HugePagesWithheld { megabytes: usize, free: usize },
     #[error("its buffers need {0} MB, more than DPDK has left; give a larger -m in --eal-args")]
     LittleMemory(usize),
 }

@@ -89,8 +89,9 @@ impl Ports {
         numa::nearest_first(&mut cpus, &nodes);
         let facts = Vec::from_iter(opened.ports.iter().map(|port| &port.facts));
         cpus.truncate(plan::threads_for(&facts, cores));
+        let mut pooled = 0;
         for port in &mut opened.ports {
-            port.start(&eal, port.facts.queues_for(cpus.len()), vlan)?;
+            port.start(&eal, port.facts.queues_for(cpus.len()), vlan, &mut pooled)?;
             let remark = port.node.as_ref().and_then(|node| node.remark(&cpus));
             port.link.fallbacks.extend(remark);
         }

@@ -17,7 +17,7 @@ use super::plan::{self, AF_XDP_DRIVER, Facts, InterfaceFacts, JUMBO_MTU, Sharing
 use super::preflight::Privileges;
 use super::shim::{Pool, PortInfo, PortSetup};
 use super::{Error, packet};
-use crate::{Interface, local_addresses};
+use crate::{Interface, Topology};
 
 /// The ports that belong to some switch of this process.
 static CLAIMED: Mutex<Vec<(u16, String)>> = Mutex::new(Vec::new());
@@ -214,7 +214,8 @@ fn host_interface(eal: &Eal, index: u32) -> Result<(Interface, InterfaceFacts), 
 fn check_for_af_xdp(port: &str, interface: &Interface) -> Result<(), Error> {
     let failed = |error: &dyn ToString| Error::port("use", port)(error.to_string());
     let device = interface.device().map_err(|error| failed(&error))?;
-    let addresses = local_addresses().map_err(|error| failed(&error))?;
+    let network = Topology::read().map_err(|error| failed(&error))?;
+    let subnets = network.subnets(interface.index);
     let (interface, program) = (interface.name.clone(), device.program);
     // Closing the port removes whatever program is there, even if it never started.
     if program.is_some() {
@@ -223,8 +224,11 @@ fn check_for_af_xdp(port: &str, interface: &Interface) -> Result<(), Error> {
             program,
         }));
     }
-    match addresses.iter().any(|(name, _)| *name == interface) {
-        true => Err(Error::unusable(port)(Obstacle::InUse(interface))),
-        false => Ok(()),
+    match subnets.first().map(|subnet| subnet.address) {
+        Some(address) => Err(Error::unusable(port)(Obstacle::InUse {
+            interface,
+            address,
+        })),
+        None => Ok(()),
     }
 }

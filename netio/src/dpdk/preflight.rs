@@ -14,6 +14,7 @@ use super::pci::{PciDevice, entries, name_of, text};
 
 /// VFIO locks all of DPDK's memory, and no port starts with less than this.
 const LEAST_LOCKED: u64 = 16 << 20;
+const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages";
 
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
@@ -40,7 +41,7 @@ impl Machine {
             entries(Path::new(folder)).any(|path| name_of(&path).starts_with(prefix))
         };
         let pages = |which| {
-            let each = entries(Path::new("/sys/kernel/mm/hugepages")).flat_map(|size| {
+            let each = entries(Path::new(HUGE_PAGES)).flat_map(|size| {
                 let counts = [which, "nr_overcommit_hugepages"];
                 counts.map(|count| text(&size, count).parse().unwrap_or(0))
             });
@@ -63,6 +64,20 @@ impl Machine {
                     && holds(drivers, "librte_net_vdev_netvsc."),
             },
         }
+    }
+}
+
+/// Why DPDK, on huge pages, had not `megabytes` for buffers.
+pub fn explain_shortage(megabytes: usize) -> Obstacle {
+    let free = entries(Path::new(HUGE_PAGES)).filter_map(|size| {
+        let name = name_of(&size);
+        let kibibytes = name.strip_prefix("hugepages-")?.strip_suffix("kB")?;
+        let pages: usize = text(&size, "free_hugepages").parse().ok()?;
+        Some(pages * kibibytes.parse::<usize>().ok()? * 1024)
+    });
+    match free.sum::<usize>() / 1_000_000 {
+        free if free <= megabytes => Obstacle::FewHugePages { megabytes, free },
+        free => Obstacle::HugePagesWithheld { megabytes, free },
     }
 }
 
@@ -89,6 +104,12 @@ impl Privileges {
             [] => self.check_lock_limit(bytes),
             _ => Err(Obstacle::Capabilities(lacking.join(" and "))),
         }
+    }
+
+    /// For PCI ports whose buffers take `bytes` in all. DPDK only logs that it cannot map memory for
+    /// the device, and the port would then start and get no frame.
+    pub fn check_for_buffers(self, bytes: u64) -> Result<(), Obstacle> {
+        self.check_lock_limit(LEAST_LOCKED + bytes)
     }
 
     fn check_lock_limit(self, needed: u64) -> Result<(), Obstacle> {
@@ -250,6 +271,12 @@ mod tests {
         assert!(verdict(device("vfio-pci"), limited).contains("8192 KiB"));
         limited.check_for_rings(4 << 20).unwrap();
         limited.check_for_rings(12 << 20).unwrap_err();
+        let usual = Privileges {
+            lock_limit: Some(64 << 20),
+            ..ROOT
+        };
+        usual.check_for_buffers(24_000_000).unwrap();
+        usual.check_for_buffers(100_000_000).unwrap_err();
         let no_raw = Privileges {
             net_raw: false,
             ..ROOT

@@ -9,6 +9,7 @@ use super::error::Obstacle;
 use super::monitor::Tally;
 use super::plan::{POOL_CACHE, Plan, Sharing};
 use super::port::Port;
+use super::preflight::{Privileges, explain_shortage};
 use super::shim::Pool;
 use super::{Error, guard, packet};
 
@@ -16,8 +17,19 @@ const ANY_NODE: c_int = -1;
 /// DPDK's own bytes for each buffer.
 const BUFFER_OVERHEAD: usize = 320;
 
+fn pool_bytes(count: usize, room: usize) -> usize {
+    count * (room + BUFFER_OVERHEAD)
+}
+
 impl Port {
-    pub fn start(&mut self, eal: &Eal, queues: usize, vlan: Option<u16>) -> Result<(), Error> {
+    /// `pooled` is the bytes of all ports' buffers so far, and grows by this one's.
+    pub fn start(
+        &mut self,
+        eal: &Eal,
+        queues: usize,
+        vlan: Option<u16>,
+        pooled: &mut u64,
+    ) -> Result<(), Error> {
         match (self.link.sharing, &self.link.interface) {
             (Sharing::Copied, Some(interface)) => packet::refuse_merging(interface)?,
             (Sharing::Isolated, _) => {
@@ -38,7 +50,7 @@ impl Port {
                 format!("it has an MTU of {mtu} and rings of {ring}, after this: {error}")
             });
             self.link.fallbacks = Vec::from_iter(fallback);
-            outcome = self.follow(eal, plan);
+            outcome = self.follow(eal, plan, pooled);
             if outcome.is_ok() {
                 break;
             }
@@ -63,11 +75,18 @@ impl Port {
         taken.map(drop).map_err(failed)
     }
 
-    fn follow(&mut self, eal: &Eal, plan: Plan) -> Result<(), Error> {
+    fn follow(&mut self, eal: &Eal, plan: Plan, pooled: &mut u64) -> Result<(), Error> {
         let (shim, id, mut setup) = (eal.shim, self.id, plan.setup);
         // SAFETY: nothing polls the port yet.
         self.call("configure", || unsafe { (shim.configure)(id, &mut setup) })?;
-        let pool = self.make_pool(eal, self.facts.buffers(&setup), plan.room)?;
+        let count = self.facts.buffers(&setup);
+        let total = *pooled + pool_bytes(count, plan.room) as u64;
+        if self.link.is_pci && !self.link.mode.contains("uio") {
+            let allowed = Privileges::read().check_for_buffers(total);
+            allowed.map_err(Error::unusable(&self.link.name))?;
+        }
+        let pool = self.make_pool(eal, count, plan.room)?;
+        *pooled = total;
         // SAFETY: the port is configured, and keeps the pool until it has closed.
         let started = self.call("start", || unsafe { (shim.start)(id, &mut setup, pool) });
         started.inspect_err(|_| self.old_pools.push(pool))?;
@@ -106,13 +125,10 @@ impl Port {
         if let Some(Ok(pool)) = node.map(on) {
             return Ok(pool);
         }
-        let (port, megabytes) = (
-            &self.link.name,
-            count * (room + BUFFER_OVERHEAD) / 1_000_000,
-        );
+        let (port, megabytes) = (&self.link.name, pool_bytes(count, room) / 1_000_000);
         let pool = on(ANY_NODE).map_err(|(result, cause)| match -result {
             libc::ENOMEM | libc::ENOBUFS if is_huge => {
-                Error::unusable(port)(Obstacle::FewHugePages(megabytes))
+                Error::unusable(port)(explain_shortage(megabytes))
             }
             libc::ENOMEM | libc::ENOBUFS => {
                 Error::unusable(port)(Obstacle::LittleMemory(megabytes))

@@ -2,9 +2,10 @@
 
 use std::net::SocketAddrV4;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use wiresum_ebpf::{MAX_PAYLOAD, Sighting};
+use wiresum_protocol::Time;
 use wiresum_protocol::client::Outbox;
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan};
@@ -31,8 +32,8 @@ pub struct AfXdpPort {
     interface: Interface,
     vlan: Vlan,
     /// When to look for such replies, if none comes to a socket before.
-    next_look: Option<Instant>,
-    last_look: Instant,
+    next_look: Option<Time>,
+    last_look: Time,
     pub(super) failure: Option<Error>,
     /// Opening a socket has failed, and is not tried again.
     is_stuck: bool,
@@ -67,7 +68,7 @@ impl AfXdpPort {
             interface,
             vlan,
             next_look: None,
-            last_look: Instant::now(),
+            last_look: Time::ZERO,
             failure: None,
             is_stuck: false,
         })
@@ -111,8 +112,7 @@ impl AfXdpPort {
 
     /// Shows `visit` the datagrams that the kernel has got in the sockets' place, now and then.
     #[inline]
-    pub(super) fn receive_strays(&mut self, visit: impl FnMut(&[u8])) -> bool {
-        let now = Instant::now();
+    pub(super) fn receive_strays(&mut self, now: Time, visit: impl FnMut(&[u8])) -> bool {
         let uses_kernel = self.to_switch.is_none() || self.queues.sender.is_none();
         let due = *self
             .next_look
@@ -121,9 +121,9 @@ impl AfXdpPort {
     }
 
     #[cold]
-    fn look(&mut self, now: Instant, visit: impl FnMut(&[u8])) -> bool {
+    fn look(&mut self, now: Time, visit: impl FnMut(&[u8])) -> bool {
         // The program notes a stray before the kernel gets it, so the datagram is read first.
-        let received = self.kernel.receive(visit);
+        let received = self.kernel.receive(now, visit);
         self.next_look = Some(if received { now } else { now + QUIET });
         self.last_look = now;
         if self.is_stuck {
@@ -136,10 +136,11 @@ impl AfXdpPort {
             }
             Ok(None) => {}
             Err(error) => {
-                if self.to_switch.is_some() {
-                    tracing::warn!("packets now go through the kernel: {error}");
+                self.is_stuck = true;
+                match self.to_switch.is_some() && self.queues.has_kernel_path {
+                    true => tracing::warn!("packets now go through the kernel: {error}"),
+                    false => self.failure = Some(error),
                 }
-                (self.failure, self.is_stuck) = (Some(error), true);
             }
         }
         received
@@ -187,8 +188,8 @@ impl Port for AfXdpPort {
     }
 
     #[inline]
-    fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
-        self.receive_frames(|_, _, datagram| visit(datagram)) || self.receive_strays(visit)
+    fn receive(&mut self, now: Time, mut visit: impl FnMut(&[u8])) -> bool {
+        self.receive_frames(|_, _, datagram| visit(datagram)) || self.receive_strays(now, visit)
     }
 
     fn mtu(&self) -> usize {

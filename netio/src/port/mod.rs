@@ -10,6 +10,7 @@ pub use afxdp::AfXdpPort;
 pub use roce::RocePort;
 pub use sources::Sources;
 pub use udp::UdpPort;
+use wiresum_protocol::Time;
 use wiresum_protocol::client::{BatchOutbox, Outbox};
 
 use crate::Error;
@@ -20,7 +21,8 @@ pub trait Port: Outbox + Send {
     fn flush(&mut self);
 
     /// Shows `visit` some of the datagrams that are waiting. Returns false if there were none.
-    fn receive(&mut self, visit: impl FnMut(&[u8])) -> bool;
+    /// `now` is the caller's clock, which a polling loop has read anyway.
+    fn receive(&mut self, now: Time, visit: impl FnMut(&[u8])) -> bool;
 
     /// Waits for a datagram by polling the NIC's queue in the kernel, and keeps it for
     /// [`Port::receive`]. After 0.1 ms it sleeps, for a scheduler tick or two at most. Returns
@@ -48,7 +50,7 @@ pub trait Port: Outbox + Send {
     /// What becomes readable when a datagram arrives. [`Port::receive`] may change them.
     fn sources(&self) -> &Sources;
 
-    /// Reports a mistake in the set-up that only shows once the switch answers.
+    /// Reports, once, what keeps the port from working. Some causes show only when the switch answers.
     fn check(&mut self) -> Result<(), Error> {
         Ok(())
     }

@@ -25,6 +25,9 @@ pub struct ReplyQueues {
     /// The port's NIC, or those of its bond.
     members: Vec<Member>,
     port: u32,
+    flow: [SocketAddrV4; 2],
+    /// Whether the kernel has a socket for the flow, and so can stand in for ours.
+    pub has_kernel_path: bool,
     changes: Changes,
     is_behind: bool,
     active: Option<usize>,
@@ -38,26 +41,31 @@ struct Member {
     _attached: Attached,
 }
 
+impl Member {
+    fn attach(device: &Device, [remote, local]: [SocketAddrV4; 2]) -> Result<Member, Error> {
+        let (steering, nics) = (Steering::load(remote, local)?, [Interface::from(device)]);
+        let attach = |name: &str, index| steering.attach(name, index);
+        let _attached = Attached::new(&nics[0], &nics, XdpUse::Socket, attach)?;
+        Ok(Member {
+            index: nics[0].index,
+            nic: LiveNic::read(device)?,
+            steering,
+            _attached,
+        })
+    }
+}
+
 impl ReplyQueues {
-    /// For the datagrams from `remote` to `local` on `port`. Those that no socket takes reach `kernel`.
+    /// For the datagrams on `port` from the first address of `flow` to the second. Those that no
+    /// socket takes reach `kernel`.
     pub fn open(
         network: &Topology,
         port: &Interface,
-        [remote, local]: [SocketAddrV4; 2],
+        flow: [SocketAddrV4; 2],
         kernel: BorrowedFd,
     ) -> Result<ReplyQueues, Error> {
-        let attach = |device: &Device| {
-            let (steering, nics) = (Steering::load(remote, local)?, [Interface::from(device)]);
-            let attach = |name: &str, index| steering.attach(name, index);
-            let _attached = Attached::new(&nics[0], &nics, XdpUse::Socket, attach)?;
-            Ok(Member {
-                index: nics[0].index,
-                nic: LiveNic::read(device)?,
-                steering,
-                _attached,
-            })
-        };
-        let members = network.members(port.index).map(attach);
+        let members = network.members(port.index);
+        let members = members.map(|device| Member::attach(device, flow));
         let mut queues = ReplyQueues {
             sockets: Vec::new(),
             sender: None,
@@ -66,6 +74,8 @@ impl ReplyQueues {
             is_behind: false,
             members: members.collect::<Result<_, Error>>()?,
             port: port.index,
+            flow,
+            has_kernel_path: true,
             active: None,
             kernel: kernel.try_clone_to_owned().during("duplicate a socket")?,
             sources: Sources::new([kernel])?,
@@ -97,6 +107,7 @@ impl ReplyQueues {
 
     /// Takes other datagrams from now on, for which the kernel has no socket.
     pub fn follow(&mut self, [remote, local]: [SocketAddrV4; 2]) -> Result<(), Error> {
+        (self.flow, self.has_kernel_path) = ([remote, local], false);
         let mut programs = self.members.iter_mut().map(|member| &mut member.steering);
         Ok(programs.try_for_each(|it| it.follow(remote, local, Strays::Drop))?)
     }
@@ -127,7 +138,16 @@ impl ReplyQueues {
 
     fn follow_network(&mut self, network: &Topology) -> Result<(), Error> {
         let active = network.active_member(self.port);
-        self.active = self.members.iter().position(|it| Some(it.index) == active);
+        let is_active = |member: &Member| Some(member.index) == active;
+        if let Some(device) = active.and_then(|index| network.device(index))
+            && !self.members.iter().any(is_active)
+        {
+            self.members.push(Member::attach(device, self.flow)?);
+            if !self.has_kernel_path {
+                self.follow(self.flow)?;
+            }
+        }
+        self.active = self.members.iter().position(is_active);
         let is_outdated = |Member { index, nic, .. }: &mut Member| {
             let old = network
                 .device(*index)

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddrV4;
 
+use wiresum_protocol::Time;
 use wiresum_protocol::client::Outbox;
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, IP_UDP_LEN};
@@ -59,9 +60,9 @@ impl Port for RocePort {
     }
 
     #[inline]
-    fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
+    fn receive(&mut self, now: Time, mut visit: impl FnMut(&[u8])) -> bool {
         if self.connection.is_none() {
-            let received = self.frames.receive(visit);
+            let received = self.frames.receive(now, visit);
             if let Some(plain) = self.frames.to_switch {
                 self.connect(plain);
             }
@@ -71,7 +72,7 @@ impl Port for RocePort {
             if let Some((_, message)) = roce::parse(frame, flow, datagram) {
                 visit(message);
             }
-        }) || self.frames.receive_strays(|_| ())
+        }) || self.frames.receive_strays(now, |_| ())
     }
 
     /// As long as a plain packet with the same payload would be.

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
+use wiresum_protocol::Time;
 use wiresum_protocol::client::{BatchOutbox, Outbox};
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
@@ -200,7 +201,7 @@ impl Port for UdpPort {
     }
 
     #[inline]
-    fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
+    fn receive(&mut self, _: Time, mut visit: impl FnMut(&[u8])) -> bool {
         if !self.held {
             self.read(self.appetite, RecvFlags::DONTWAIT);
         }

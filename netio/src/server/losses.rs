@@ -1,10 +1,11 @@
 //! What the kernel loses on the way to and from the switch's socket.
 
-use std::net::UdpSocket;
+use std::net::{SocketAddrV4, UdpSocket};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::io::Errno;
+use rustix::net::SendFlags;
 use wiresum_protocol::switch::{Counters, Event};
 
 use crate::socket;
@@ -27,6 +28,21 @@ impl Refusals {
             false => &self.other,
         };
         count.fetch_add(datagrams as u64, Ordering::Relaxed);
+    }
+}
+
+/// Sends on a [`super::Server`]'s socket from other threads, and adds to its losses.
+#[derive(Clone)]
+pub struct SharedSender {
+    pub(super) socket: Arc<UdpSocket>,
+    pub(super) refusals: Arc<Refusals>,
+}
+
+impl SharedSender {
+    pub fn send_to(&self, datagram: &[u8], to: SocketAddrV4) {
+        if let Err(error) = rustix::net::sendto(&self.socket, datagram, SendFlags::DONTWAIT, &to) {
+            self.refusals.count(error, 1);
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
 use crate::burst::{BURST, Batch, Envelope, Inbox};
 use crate::socket;
 use losses::Refusals;
-pub use losses::SocketLosses;
+pub use losses::{SharedSender, SocketLosses};
 
 /// Replies wait for the end of their burst, or until there are this many bytes or batches.
 const QUEUE_BYTES: usize = 2 * Batch::MAX_BYTES;
@@ -72,6 +72,13 @@ impl Server {
 
     pub fn losses(&self) -> SocketLosses {
         SocketLosses::new(Arc::clone(&self.socket), Arc::clone(&self.refusals))
+    }
+
+    pub fn shared_sender(&self) -> SharedSender {
+        SharedSender {
+            socket: Arc::clone(&self.socket),
+            refusals: Arc::clone(&self.refusals),
+        }
     }
 
     pub fn address(&self) -> SocketAddrV4 {

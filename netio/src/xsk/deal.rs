@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 
 use super::Xsk;
+use super::tally::Count;
 
 /// A thread that has not answered by then has ended.
 const ANSWERS_IN: Duration = Duration::from_secs(10);
@@ -126,6 +127,8 @@ pub fn gather(mailboxes: &[Arc<Mailbox>]) -> Vec<Queue> {
 /// Where a hand passes between the dealer and one thread.
 #[derive(Default)]
 pub struct Mailbox {
+    /// The thread's frames for a port on which it had no socket.
+    pub unsent: Count,
     has_news: AtomicBool,
     contents: Mutex<Contents>,
     returned: Condvar,

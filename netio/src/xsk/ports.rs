@@ -17,7 +17,6 @@ pub struct XskPorts {
     /// Frames on loan from a socket. They are empty between calls.
     unread: HeapSlab,
     read: HeapSlab,
-    mailbox: Arc<Mailbox>,
     /// False while the sockets are being dealt anew, when the sender has none.
     has_hand: bool,
     sender: XskSender,
@@ -28,6 +27,7 @@ unsafe impl Send for XskPorts {}
 
 pub struct XskSender {
     hand: Hand,
+    mailbox: Arc<Mailbox>,
     /// By port: whether it has frames to send.
     waiting: Vec<bool>,
 }
@@ -37,10 +37,10 @@ impl XskPorts {
         XskPorts {
             unread: HeapSlab::with_capacity(BURST),
             read: HeapSlab::with_capacity(BURST),
-            mailbox,
             has_hand: false,
             sender: XskSender {
                 hand: Hand::default(),
+                mailbox,
                 waiting: vec![false; ports],
             },
         }
@@ -48,9 +48,9 @@ impl XskPorts {
 
     #[inline]
     fn read_mail(&mut self) {
-        if self.mailbox.has_news() {
+        if self.sender.mailbox.has_news() {
             let mut held = self.has_hand.then(|| std::mem::take(&mut self.sender.hand));
-            self.mailbox.exchange(&mut held);
+            self.sender.mailbox.exchange(&mut held);
             self.has_hand = held.is_some();
             self.sender.hand = held.unwrap_or_default();
         }
@@ -123,13 +123,13 @@ impl FramePorts for XskPorts {
 }
 
 impl FrameSender for XskSender {
-    /// A port has no socket only if it has no NIC, and so no link either.
     #[inline]
     fn send_with(&mut self, port: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
-        if let Some(&Some(place)) = self.hand.senders.get(usize::from(port)) {
-            self.waiting[usize::from(port)] = true;
-            self.hand.sockets[place].with(|xsk| xsk.send_with(len, fill));
-        }
+        let Some(&Some(place)) = self.hand.senders.get(usize::from(port)) else {
+            return self.mailbox.unsent.add(1);
+        };
+        self.waiting[usize::from(port)] = true;
+        self.hand.sockets[place].with(|xsk| xsk.send_with(len, fill));
     }
 
     #[inline]

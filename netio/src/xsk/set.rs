@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wiresum_ebpf::{Intake, Listener};
-use wiresum_protocol::switch::Counters;
+use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::wire::status::PortStatus;
 
 use super::deal::{Mailbox, Queue, deal, gather};
@@ -185,6 +185,9 @@ impl XskSet {
         total += self.intake.counters();
         for member in self.members.values() {
             total += member.losses();
+        }
+        for mailbox in &self.mailboxes {
+            total[Event::TxError] += mailbox.unsent.get();
         }
         total
     }

@@ -179,6 +179,14 @@ fn net_af_xdp_is_refused_where_it_would_take_the_hosts_traffic_or_remove_a_progr
         "--eal-args={NO_SET_UP} --vdev net_af_xdp0,iface=eth0"
     ));
     inside(host, || assert_fails(&mut command, 1, "use `--iface eth0`"));
+    let to_bridge = format!(
+        "ip address flush dev eth0; ip link add br0 up type bridge
+         ip link set eth0 master br0; ip address add {}/24 dev br0",
+        host.address()
+    );
+    shell(host, &to_bridge);
+    inside(host, || assert_fails(&mut command, 1, "use `--iface eth0`"));
+    shell(host, "ip link set eth0 nomaster");
     let _other = occupy(host);
     inside(host, || assert_fails(&mut command, 1, "eth0 already has"));
     assert!(shell(host, "ip link show eth0").contains("xdp"));

@@ -1,12 +1,12 @@
 //! What the engine does with frames that are not its datagrams, and with peers it has no link to.
 
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use etherparse::{Ethernet2Slice, IpNumber, Ipv4HeaderSlice, UdpHeaderSlice};
-use wiresum_netio::FrameSender;
+use wiresum_netio::{FrameSender, SharedSender};
 use wiresum_protocol::Link;
 use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Vlan};
@@ -25,7 +25,7 @@ pub struct Stack {
     /// Where to look for the switch upstream.
     vlan: Vlan,
     /// It finds the way by the host's routes.
-    kernel: Option<Arc<UdpSocket>>,
+    kernel: Option<SharedSender>,
     /// Shared, because an ARP reply may arrive on any queue.
     search: Arc<Mutex<Option<Search>>>,
     damaged: Arc<AtomicU64>,
@@ -43,14 +43,14 @@ impl Stack {
         udp_port: u16,
         owned: Vec<Identity>,
         vlan: Vlan,
-        kernel: Option<UdpSocket>,
+        kernel: Option<SharedSender>,
         damaged: Arc<AtomicU64>,
     ) -> Stack {
         Stack {
             udp_port,
             owned,
             vlan,
-            kernel: kernel.map(Arc::new),
+            kernel,
             search: Arc::default(),
             damaged,
         }
@@ -123,7 +123,7 @@ impl Host for Stack {
 
     fn send_unlinked(&mut self, to: Peer, datagram: &[u8], sender: &mut impl FrameSender) {
         if let Some(kernel) = &self.kernel {
-            let _ = kernel.send_to(datagram, to.remote);
+            kernel.send_to(datagram, to.remote);
         }
         if !self.owned.is_empty()
             && let Some(link) = self.link_to(*to.remote.ip(), sender)

@@ -46,22 +46,22 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         ));
     }
     let interfaces: Vec<_> = links.iter().filter_map(|it| it.interface.clone()).collect();
-    let listen = |source| Error::Listen { address, source };
-    let kernel = || socket.as_ref().map(Socket::duplicate).transpose();
     let damaged = Arc::default();
     let roce = QueuePairs::of(config, &damaged);
     let data_port = roce.as_ref().map_or(address.port(), |_| roce::UDP_PORT);
     let network = Topology::read().map_err(Error::device)?;
     let listening = ports.listen(*address.ip(), [address.port(), data_port], &network);
     listening.map_err(Error::device)?;
-    let mut sockets = Vec::from_iter(kernel().map_err(listen)?);
+    let own = socket.as_ref().map(Socket::duplicate).transpose();
+    let mut sockets = Vec::from_iter(own.map_err(|source| Error::Listen { address, source })?);
     if roce.is_some() && socket.is_some() {
         sockets.push(hold_roce_port(address)?);
     }
 
     let tables = Tables::speaking(config.protocol, limits(config.protocol, &links));
     let mac = owned.first().map(|identity| identity.mac);
-    let (vlan, kernel) = (Vlan(config.vlan.unwrap_or(0)), kernel().map_err(listen)?);
+    let vlan = Vlan(config.vlan.unwrap_or(0));
+    let kernel = socket.as_ref().map(Socket::shared_sender);
     let stack = Stack::new(address.port(), owned, vlan, kernel, Arc::clone(&damaged));
     let shared = links.iter().map(|link| {
         let is_shared = link.sharing != Sharing::Owned && socket.is_some();

@@ -97,7 +97,7 @@ impl<P: Port> Link<P> {
 
     fn receive(&mut self, now: Time) -> bool {
         self.port
-            .receive(|datagram| self.client.handle(now, datagram))
+            .receive(now, |datagram| self.client.handle(now, datagram))
     }
 
     fn drain(&mut self, now: Time) {
