@@ -172,8 +172,8 @@ impl Outbox for AfXdpPort {
             return self.kernel.send_with(len, fill);
         };
         self.send_frame(HEADERS_LEN + len, |frame| {
-            let (headers, datagram) = frame.split_at_mut(HEADERS_LEN);
-            headers.copy_from_slice(&flow.headers(len));
+            let (headers, datagram) = frame.split_first_chunk_mut().expect("it is that long");
+            flow.write_headers(len, headers);
             fill(datagram);
         });
     }

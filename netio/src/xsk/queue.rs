@@ -18,6 +18,8 @@ use crate::{Error, Nic, socket};
 
 /// In copy mode, the room for frames that nobody has announced with [`Xsk::expect`].
 const MIN_STOCK: usize = 32;
+/// Announced frames borrow from that room until there are this many, as each refill costs a fence.
+const REFILL_BATCH: usize = MIN_STOCK / 2;
 /// What the kernel sends for one system call in copy mode.
 pub const BURST: usize = 32;
 /// The most that the kernel charges for its copy of a frame.
@@ -34,6 +36,8 @@ pub struct Xsk {
     unfinished: usize,
     /// The fewest frames that the kernel may have to receive into.
     min_stock: usize,
+    /// Frames that count as the kernel's, and that it gets with the next refill.
+    owed: usize,
     // Last, since the frames above are in its memory.
     rings: Rings,
 }
@@ -58,6 +62,7 @@ impl Xsk {
             outgoing: HeapSlab::with_capacity(BURST),
             unfinished: 0,
             min_stock: MIN_STOCK.max(rings.stocked),
+            owed: 0,
             rings,
         };
         xsk.restock(0);
@@ -117,7 +122,10 @@ impl Xsk {
     /// order, so a small one stays in the cache, which saves about 7% of a round trip.
     #[inline]
     pub fn expect(&mut self, count: usize) {
-        self.rings.stock_up(count);
+        self.owed += count;
+        if self.owed >= REFILL_BATCH || self.min_stock > MIN_STOCK {
+            self.rings.stock_up(std::mem::take(&mut self.owed));
+        }
     }
 
     /// Keeps all the room open from now on, for a reader that cannot foresee what will come.
@@ -187,7 +195,10 @@ impl Xsk {
     #[inline]
     fn restock(&mut self, used: usize) {
         self.rings.stocked -= used;
-        self.expect(self.min_stock.saturating_sub(self.rings.stocked));
+        self.expect(
+            self.min_stock
+                .saturating_sub(self.rings.stocked + self.owed),
+        );
     }
 
     /// Queues a frame of `len` bytes. With no room it is dropped, as a full NIC would drop it.

@@ -171,11 +171,11 @@ impl Session {
 
     /// Sends what is due. Hand over every datagram that has arrived first.
     pub fn poll(&mut self, now: Time, out: &mut impl Outbox) {
-        if self.failure.is_none() {
-            self.failure = self.diagnose(now);
-        }
         if self.failure.is_some() {
             return;
+        }
+        if let Some(failure) = self.diagnose(now) {
+            return self.note_failure(failure);
         }
         while let Some(transmission) = self.window.transmit(now, self.end) {
             let (seq, counter) = match transmission {
