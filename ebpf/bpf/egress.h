@@ -27,12 +27,13 @@ INLINE int transmit(void)
 SECTION("raw_tracepoint") int wiresum_sent(struct bpf_raw_tracepoint_args *report)
 {
 	__u32 *frames = lookup_index(&offered, 0);
-	__u32 sent = report->args[2];
+	__u32 sent = report->args[2], dropped = report->args[3];
 	int error = report->args[4];
 
 	if (!frames || !*frames)
 		return 0;
-	if (*frames > sent)
+	/* Those that an egress program dropped have been counted, and were not offered. */
+	if (*frames > sent && *frames - sent <= dropped)
 		count_many(error ? TX_ERROR : TX_RING_FULL, *frames - sent);
 	*frames = 0;
 	return 0;

@@ -80,6 +80,7 @@ impl SwitchProgram {
     }
 
     pub fn attach(&mut self, name: &str, index: u32) -> Result<Attachment, Error> {
+        self.egress.watch_driver(&mut self.object, index)?;
         let attachment = Attachment::for_replying(self.doors.open(index)?, name, index)?;
         self.interfaces
             .insert(index, index, Some(&self.fan_out), 0)

@@ -105,6 +105,9 @@ impl Pool {
         );
         let mut egress = EgressCounter::attach(&mut object)?;
         egress.watch(&object.device_map_ids()?)?;
+        for &index in interfaces {
+            egress.watch_driver(&mut object, index)?;
+        }
         let mut settings_map: Array<_, PoolSettings> = object.take_map("settings")?;
         settings_map.set(0, settings, 0).map_err(Error::from_aya)?;
         let mut by_index: DevMapHash<_> = object.take_map("interfaces")?;

@@ -36,13 +36,12 @@ fn await_counts(switch: &RunningSwitch, what: &str, holds: impl Fn(&Counters) ->
     eventually(what, || holds(&switch.handle().status().counters));
 }
 
-#[test]
-fn replies_that_xdp_cannot_send_are_counted_by_their_own_switch_alone() {
-    if !wiresum_testkit::privileged() {
-        return;
-    }
+/// Runs `setup` on the hosts of two switches, of which one cannot send.
+fn assert_unsent_replies_count_as(causes: &[Event], setup: &str) {
     let networks = [(); 2].map(|()| on_veth(Engine::Xdp));
     let start = |(network, config): &(Network, Config)| {
+        let address = config.listen.ip();
+        shell(network.switch(), &format!("address={address}/24; {setup}"));
         RunningSwitch::start(Some(network.switch()), config).unwrap()
     };
     let [broken, sound] = networks.each_ref().map(start);
@@ -50,13 +49,31 @@ fn replies_that_xdp_cannot_send_are_counted_by_their_own_switch_alone() {
     for (network, config) in &networks {
         send_probes(network.worker(0), config.listen, 10, 32);
     }
-    // Since Linux 6.3 the kernel knows that the driver would refuse them.
-    let unsent = |counts: &Counters| counts[Event::RedirectError] + counts[Event::TxError];
+    let unsent = |counts: &Counters| causes.iter().map(|&cause| counts[cause]).sum::<u64>();
     await_counts(&broken, "all are counted", |counts| unsent(counts) == 10);
     await_counts(&sound, "all are echoed", |counts| {
         counts[Event::Echoed] == 10
     });
     assert_eq!(unsent(&sound.stop()), 0);
+}
+
+#[test]
+fn replies_that_xdp_cannot_send_are_counted_once_and_by_their_own_switch_alone() {
+    if wiresum_testkit::privileged() {
+        // Since Linux 6.3 the kernel knows that the driver would refuse them.
+        let causes = [Event::RedirectError, Event::TxError, Event::NicDropped];
+        assert_unsent_replies_count_as(&causes, "");
+    }
+}
+
+/// Under a bond a veth is watched as any other driver is.
+#[test]
+#[ignore = "run by conformance/guest/suite"]
+fn replies_that_a_driver_refuses_are_counted_as_errors_on_veth_in_the_guest() {
+    let setup = "ip address flush dev eth0; ip link set eth0 down
+        ip link add bond0 up type bond mode active-backup; ip link set eth0 master bond0
+        ip address add $address dev bond0";
+    assert_unsent_replies_count_as(&[Event::TxError], setup);
 }
 
 #[test]
