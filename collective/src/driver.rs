@@ -99,7 +99,7 @@ impl<P: Port> Driver for P {
         for session in &mut work.sessions {
             session.poll(now, self);
             if let losses @ 1.. = session.take_losses() {
-                work.batcher.note_losses(losses, session.shape());
+                work.batcher.note_losses(losses, session.used_shape());
             }
         }
         for joining in &mut work.joins {

@@ -1,6 +1,6 @@
 //! A switch and its workers: on loopback, on veth, or on a guest's NICs.
 
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use wiresum_dataplane::{Carrier, Combination, Counters, Engine, Handle, allowed_
 use wiresum_lab::{Host, Layout, Network};
 use wiresum_switchml::{Controller, loopback_address};
 
-use crate::guest::{Fabric, Guest, Lease};
+use crate::guest::{Fabric, Guest, Lease, eventually};
 use crate::switch::PORT;
 use crate::{RunningSwitch, inside};
 
@@ -149,7 +149,16 @@ impl Bed {
 
     pub fn stop_switch(&mut self) -> Counters {
         self.controller = None;
-        self.switch.take().expect("the switch is running").stop()
+        let counters = self.switch.take().expect("the switch is running").stop();
+        // A child that another test is starting holds our sockets too, until it has its program.
+        let is_free = || match UdpSocket::bind(self.config.listen) {
+            Err(error) => error.kind() != std::io::ErrorKind::AddrInUse,
+            Ok(_) => true,
+        };
+        inside(self.switch_host(), || {
+            eventually("the switch's port is free", is_free)
+        });
+        counters
     }
 
     pub fn handle(&self) -> &Handle {

@@ -162,6 +162,21 @@ fn a_sound_path_is_proven_at_once_and_stays_so() {
 }
 
 #[test]
+fn a_path_that_has_not_delivered_a_trial_gets_no_second() {
+    let mut link = Link::new([Path::Cuts; 2]);
+    link.pass(TICK);
+    link.paths = [Path::Limits(0); 2];
+    let before = link.bytes[0];
+    link.batcher.note_losses(u32::MAX, SHAPE);
+    link.pass(ms(10_000));
+    // One of 45 datagrams each way, and otherwise only pings and reports.
+    let beyond = link.bytes[0] - before - 2 * 45 * 1472;
+    assert!(beyond < 8000, "{beyond}");
+    link.paths = [Path::Cuts; 2];
+    assert_eq!(link.pass(ms(2000)), [true; 2]);
+}
+
+#[test]
 fn a_direction_that_breaks_long_batches_never_gets_one_and_the_other_does() {
     for (path, arrival) in [
         (Path::Limits(MTU), lost(2944)),

@@ -43,7 +43,8 @@ impl Nic {
         let listed = self.known_driver().map(|it| self.kernel_has(it.xdp_since));
         (self.xdp.map(|xdp| xdp.native).or(listed) == Some(false)).then(|| {
             format!(
-                "{} has no native XDP; use another interface, or the udp engine and transport",
+                "{} has no native XDP ({}); use another interface, or the udp engine and transport",
+                self.name,
                 self.driver_here()
             )
         })

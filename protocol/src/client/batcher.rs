@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::trial::Judge;
+use super::trial::{Judge, Step};
 use crate::wire::PAYLOAD_UNIT;
 use crate::wire::batch::{Arrival, BatchReport, Direction, Trial};
 use crate::wire::control::Message;
@@ -115,7 +115,7 @@ impl Batcher {
         (self.next_report, self.due) = (Time::ZERO, Time::ZERO);
     }
 
-    /// Takes what [`super::Session::take_losses`] returned for a job of this shape.
+    /// Takes what [`super::Session::take_losses`] returned, and its `used_shape`.
     pub fn note_losses(&mut self, losses: u32, shape: Shape) {
         self.losses = self.losses.saturating_add(losses);
         if self.losses < self.suspicion || !self.started {
@@ -140,12 +140,18 @@ impl Batcher {
 
     /// Sends what is due, and returns the fallbacks that are new.
     pub fn poll(&mut self, now: Time, out: &mut dyn BatchOutbox) -> Vec<Fallback> {
-        if let Some((trial, round)) = self.up.poll(now) {
-            let (batch, control) = trial.datagrams(Direction::ToSwitch, self.nonce, round);
-            match out.send_batch(&batch, trial.segment()) {
-                true => out.send_alone(&control),
-                false => self.up.close(),
+        match self.up.poll(now) {
+            Some(Step::Trial(trial, round)) => {
+                let (batch, control) = trial.datagrams(Direction::ToSwitch, self.nonce, round);
+                match out.send_batch(&batch, trial.segment()) {
+                    true => out.send_alone(&control),
+                    false => self.up.close(),
+                }
             }
+            Some(Step::Ping(round)) => {
+                out.send_alone(&Trial::ping(Direction::ToSwitch, self.nonce, round));
+            }
+            None => {}
         }
         out.set_batching(self.up.arrival() == Arrival::Cut);
         self.due = self.up.deadline();
@@ -169,10 +175,16 @@ impl Batcher {
         if self.cookie.is_none() {
             return;
         }
-        if let Some((trial, round)) = self.down.poll(now) {
-            let mut request = self.report(round, Some(trial));
-            request.resize(request.len().max(trial.segment()), 0);
-            (0..=trial.count).for_each(|_| out.send_alone(&request));
+        match self.down.poll(now) {
+            Some(Step::Trial(trial, round)) => {
+                let mut request = self.report(round, Some(trial));
+                request.resize(request.len().max(trial.segment()), 0);
+                (0..=trial.count).for_each(|_| out.send_alone(&request));
+            }
+            Some(Step::Ping(round)) => {
+                out.send_alone(&Trial::ping(Direction::FromSwitch, self.nonce, round));
+            }
+            None => {}
         }
         self.due = self.due.min(self.down.deadline());
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::encoding::Call;
+use crate::wire::SMALLEST_MTU;
 use crate::{Rank, RankList};
 
 const SEE_STATUS: &str = "the drops in `wiresum status` name the cause, if they reached the switch";
@@ -13,7 +14,7 @@ pub enum Failure {
     NoSwitch(Duration),
     #[error(
         "the switch answers control messages but not data packets: it echoed none of {probes} \
-         probes of {smallest} to {largest} bytes; {SEE_STATUS}"
+         probes of {smallest} to {largest} bytes, of which the least needs an MTU of {SMALLEST_MTU}; {SEE_STATUS}"
     )]
     NoDataPath {
         probes: u32,

@@ -99,8 +99,13 @@ impl Session {
         self.job
     }
 
-    pub fn shape(&self) -> Shape {
-        self.shape
+    /// The job's shape, with as much of the window as the calls so far have used.
+    pub fn used_shape(&self) -> Shape {
+        let window = self.window.most_open();
+        Shape {
+            window,
+            ..self.shape
+        }
     }
 
     /// How many of this rank's packets, or of their sums, were lost since the last call. Waiting

@@ -16,6 +16,13 @@ const PROOF: u8 = 16;
 const FIRST_WAIT: Duration = Duration::from_millis(10);
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
+/// What to send, with the number of the round.
+pub(super) enum Step {
+    Trial(Trial, u32),
+    /// The latest trial may still be queued, and more would choke a slow link.
+    Ping(u32),
+}
+
 pub(super) struct Judge {
     arrival: Arrival,
     /// An end will not send batches, so there is nothing to judge.
@@ -32,6 +39,8 @@ struct Check {
     first_round: u32,
     /// The latest round whose control has come.
     controlled: u32,
+    /// Whether nothing that was sent behind the latest trial has come back.
+    is_in_flight: bool,
     misses: u8,
     due: Time,
     wait: Duration,
@@ -82,6 +91,7 @@ impl Judge {
             telling: within_mtu.clamp(1, usize::from(trial.count) - 1) as u16,
             first_round: self.round + 1,
             controlled: self.round,
+            is_in_flight: false,
             misses: 0,
             due: Time::ZERO,
             wait: FIRST_WAIT,
@@ -92,13 +102,15 @@ impl Judge {
         self.check.as_ref().map_or(Time::MAX, |check| check.due)
     }
 
-    /// The trial to send now, if any, and the number of its round.
-    pub fn poll(&mut self, now: Time) -> Option<(Trial, u32)> {
+    pub fn poll(&mut self, now: Time) -> Option<Step> {
         let check = self.check.as_mut().filter(|check| check.due <= now)?;
         check.due = now + check.wait;
         check.wait = LAST_WAIT.min(2 * check.wait);
+        if std::mem::replace(&mut check.is_in_flight, true) {
+            return Some(Step::Ping(self.round));
+        }
         self.round += 1;
-        Some((check.trial, self.round))
+        Some(Step::Trial(check.trial, self.round))
     }
 
     /// Takes a datagram of a trial. Returns the verdict, if it brings one.
@@ -108,6 +120,15 @@ impl Judge {
         let round = u32::try_from(header.detail)
             .ok()
             .filter(|round| rounds.contains(round))?;
+        if round == self.round && [Trial::CONTROL, Trial::PING].contains(&header.rank) {
+            let was_in_flight = std::mem::take(&mut check.is_in_flight);
+            if was_in_flight && header.rank == Trial::PING {
+                check.due = now;
+            }
+        }
+        if header.rank == Trial::PING {
+            return None;
+        }
         let bytes = check.trial.bytes() as u16;
         self.arrival = if payload.len() > check.trial.payload.into() {
             Arrival::Uncut { bytes }

@@ -43,6 +43,7 @@ pub(crate) struct Window {
     admitted: Seq,
     /// How many packets have been sent and lack their sums.
     open: u64,
+    most_open: u64,
     cap: Cap,
     packets: Vec<InFlight>,
     turn: u64,
@@ -78,6 +79,7 @@ impl Window {
             next: Seq(0),
             admitted: Seq(0),
             open: 0,
+            most_open: 0,
             cap: Cap::new(size, round_trip),
             packets: vec![InFlight::default(); size.into()],
             turn: 0,
@@ -95,6 +97,11 @@ impl Window {
 
     pub fn base(&self) -> Seq {
         self.base
+    }
+
+    /// The most packets that have been in flight at once.
+    pub fn most_open(&self) -> u16 {
+        self.most_open as u16
     }
 
     pub fn index(&self, seq: Seq) -> usize {
@@ -148,6 +155,7 @@ impl Window {
         };
         self.next = seq + 1;
         self.open += 1;
+        self.most_open = self.most_open.max(self.open);
         Some(Transmission::First(seq))
     }
 

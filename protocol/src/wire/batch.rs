@@ -83,6 +83,8 @@ pub struct Trial {
 impl Trial {
     /// The control's rank field. The others have their place in the batch there.
     pub const CONTROL: Rank = Rank::NONE;
+    /// That of a [`Trial::ping`].
+    pub const PING: Rank = Rank(Rank::NONE.0 - 1);
 
     /// As near to `count` datagrams as a batch can have.
     pub fn new(payload: u16, count: usize) -> Trial {
@@ -111,24 +113,31 @@ impl Trial {
     /// The batch, and the control.
     pub fn datagrams(self, direction: Direction, nonce: Nonce, round: u32) -> (Vec<u8>, Vec<u8>) {
         let zeros = vec![0; self.payload.into()];
-        let datagram = |rank| {
-            let header = Header {
-                kind: match direction {
-                    Direction::ToSwitch => Kind::Probe,
-                    Direction::FromSwitch => Kind::Echo,
-                },
-                job: JobKey {
-                    token: Token(nonce.0),
-                    ..JobKey::default()
-                },
-                rank,
-                seq: Seq(direction as u64),
-                detail: round.into(),
-            };
-            header.with_payload(&zeros)
+        let kind = match direction {
+            Direction::ToSwitch => Kind::Probe,
+            Direction::FromSwitch => Kind::Echo,
         };
+        let datagram = |rank| header(kind, rank, direction, nonce, round).with_payload(&zeros);
         let batch = Vec::from_iter((0..self.count.into()).map(Rank).map(datagram));
         (batch.concat(), datagram(Trial::CONTROL))
+    }
+
+    /// A short probe, whose echo shows that the trial of `round` is in no queue any more.
+    pub fn ping(direction: Direction, nonce: Nonce, round: u32) -> Vec<u8> {
+        header(Kind::Probe, Trial::PING, direction, nonce, round).with_payload(&[0; PAYLOAD_UNIT])
+    }
+}
+
+fn header(kind: Kind, rank: Rank, direction: Direction, nonce: Nonce, round: u32) -> Header {
+    Header {
+        kind,
+        job: JobKey {
+            token: Token(nonce.0),
+            ..JobKey::default()
+        },
+        rank,
+        seq: Seq(direction as u64),
+        detail: round.into(),
     }
 }
 
