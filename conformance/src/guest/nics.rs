@@ -1,6 +1,7 @@
 //! Hosts that each have one of the guest's NICs.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -115,10 +116,25 @@ impl Drop for Nics {
 
 /// Waits until an interface can carry frames. Most changes to a NIC take its link away for a second.
 pub fn await_carrier(host: &Host, interface: &str) {
-    let show = format!("ip -brief link show {interface}");
-    eventually(&format!("{interface} has its link"), || {
-        shell(host, &show).split_whitespace().nth(1) == Some("UP")
+    inside(Some(host), || {
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).expect("the socket opens");
+        let what = format!("{interface} has its link");
+        eventually(&what, || is_running(&socket, interface));
     });
+}
+
+/// Polling with `ip` would take the emulated CPU from the driver that is awaited.
+fn is_running(socket: &UdpSocket, interface: &str) -> bool {
+    // SAFETY: all zeros is a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    for (slot, byte) in request.ifr_name.iter_mut().zip(interface.bytes()) {
+        *slot = byte as libc::c_char;
+    }
+    // SAFETY: the call writes only the request's flags, which are then the union's live field.
+    unsafe {
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFFLAGS, &mut request) == 0
+            && i32::from(request.ifr_ifru.ifru_flags) & libc::IFF_RUNNING != 0
+    }
 }
 
 pub(super) fn await_ports(switch: &RunningSwitch) {
