@@ -6,7 +6,7 @@
 //!
 //! | The name ends in | It runs on |
 //! |---|---|
-//! | `_in_the_guest` | igb and the newest kernel, in the short form too |
+//! | `_in_the_guest` | igb and the newest kernel; in the short form too, unless the script leaves it out |
 //! | `_on_every_nic_in_the_guest` | The same, and in the full form each kind of NIC on both kernels |
 //! | `_on_virtio_in_the_guest`, or `vmxnet3` or `e1000e` | That NIC and the newest kernel |
 //! | `_on_veth_in_the_guest` | 6.1 with no NIC, in the short form too: for what could take a host down |

@@ -208,7 +208,7 @@ fn a_rank_follows_its_bond_to_a_member_that_comes_later_on_veth_in_the_guest() {
     layout.single_nic = true;
     let bed = Bed::on_in(Protocol::Roce, &layout, Engine::AfXdp, Transport::AfXdp);
     let worker = bed.network().worker(0);
-    let setup = "ip link add hub up type bridge; ip link set eth0 master hub
+    let setup = "ip link add hub up arp off type bridge; ip link set eth0 master hub
         ip link add bond0 type bond mode active-backup miimon 100
         for n in 1 2; do
             ip link add eth$n type veth peer name hub$n; ip link set hub$n master hub up
