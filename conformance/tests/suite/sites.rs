@@ -215,6 +215,10 @@ fn a_rank_follows_its_bond_to_a_member_that_comes_later_on_veth_in_the_guest() {
         done
         ip link set eth1 master bond0";
     move_address(worker, "bond0", setup);
+    shell(
+        bed.network().switch(),
+        "ip neighbour flush dev eth0 nud all",
+    );
     bed.run(|group| {
         check_sum(group, 1000, 0).unwrap();
         shell(worker, "ip link set eth2 master bond0");
