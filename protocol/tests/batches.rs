@@ -177,6 +177,19 @@ fn a_path_that_has_not_delivered_a_trial_gets_no_second() {
 }
 
 #[test]
+fn constant_stalls_bring_ever_fewer_trials() {
+    let mut link = Link::new([Path::Cuts; 2]);
+    link.pass(TICK);
+    let before = link.bytes[0];
+    for _ in 0..200 {
+        link.batcher.note_losses(u32::MAX, SHAPE);
+        assert_eq!(link.pass(ms(100)), [true; 2]);
+    }
+    // At 0, 1, 3, 7 and 15 s.
+    assert_eq!((link.bytes[0] - before) / (2 * 45 * 1472), 5);
+}
+
+#[test]
 fn a_direction_that_breaks_long_batches_never_gets_one_and_the_other_does() {
     for (path, arrival) in [
         (Path::Limits(MTU), lost(2944)),
@@ -258,7 +271,7 @@ fn trials_add_little_to_a_lossy_job() {
     }
     let packets = link.bytes.map(|bytes| bytes / 1472);
     assert!(
-        packets.iter().all(|count| (1000..10_000).contains(count)),
+        packets.iter().all(|count| (200..1000).contains(count)),
         "{packets:?}"
     );
 }

@@ -19,14 +19,18 @@ const SHORT: Trial = Trial {
     payload: PAYLOAD_UNIT as u16,
     count: 2,
 };
-/// A report is repeated this often until it is acknowledged.
+/// A report is repeated until it is acknowledged, after this time and then after twice as long.
 const REPEAT: Duration = Duration::from_millis(100);
-/// And then this often while batches are wanted, since the switch forgets.
+/// But at least this often, and so too while batches are wanted, since the switch forgets.
 const RENEWAL: Duration = Duration::from_secs(1);
 /// The losses that start a check. They double with each, so that trials add little to a path
 /// that is merely lossy.
 const FIRST_SUSPICION: u32 = 8;
 const LAST_SUSPICION: u32 = 512;
+/// The rest between two such checks, which doubles too. Trials must not add to the overload that
+/// brings them about.
+const FIRST_REST: Duration = Duration::from_secs(1);
+const LAST_REST: Duration = Duration::from_secs(8);
 
 /// A port that can send batches.
 pub trait BatchOutbox {
@@ -72,8 +76,13 @@ pub struct Batcher {
     reported_since: u32,
     reports: u32,
     next_report: Time,
+    repeat: Duration,
     losses: u32,
     suspicion: u32,
+    /// The trial that losses call for, and when it may start.
+    wanted: Option<Trial>,
+    rested_at: Time,
+    rest: Duration,
     fallbacks: Vec<Fallback>,
     /// Nothing is due before this.
     due: Time,
@@ -95,8 +104,12 @@ impl Batcher {
             reported_since: 0,
             reports: 0,
             next_report: Time::MAX,
+            repeat: REPEAT,
             losses: 0,
             suspicion: FIRST_SUSPICION,
+            wanted: None,
+            rested_at: Time::ZERO,
+            rest: Duration::ZERO,
             fallbacks: Vec::new(),
             due: Time::MAX,
         }
@@ -122,14 +135,21 @@ impl Batcher {
             return;
         }
         self.losses = 0;
-        if !self.up.is_checking() && !self.down.is_checking() {
-            self.suspicion = LAST_SUSPICION.min(2 * self.suspicion);
-        }
         // As long as the job's own batches can be, in case only long ones are lost.
-        let trial = Trial::new(shape.payload, shape.window.into());
-        self.up.check(trial, self.mtu);
-        self.down.check(trial, self.mtu);
+        self.wanted = Some(Trial::new(shape.payload, shape.window.into()));
         self.due = Time::ZERO;
+    }
+
+    fn start_wanted_check(&mut self, now: Time) {
+        if self.up.is_checking() || self.down.is_checking() {
+            self.rested_at = now + self.rest;
+        } else if let Some(trial) = self.wanted.take_if(|_| self.rested_at <= now) {
+            self.suspicion = LAST_SUSPICION.min(2 * self.suspicion);
+            self.rest = (2 * self.rest).clamp(FIRST_REST, LAST_REST);
+            self.rested_at = now + self.rest;
+            self.up.check(trial, self.mtu);
+            self.down.check(trial, self.mtu);
+        }
     }
 
     /// When [`Batcher::poll`] next has something to do. Nobody need wake for it.
@@ -140,6 +160,7 @@ impl Batcher {
 
     /// Sends what is due, and returns the fallbacks that are new.
     pub fn poll(&mut self, now: Time, out: &mut dyn BatchOutbox) -> Vec<Fallback> {
+        self.start_wanted_check(now);
         match self.up.poll(now) {
             Some(Step::Trial(trial, round)) => {
                 let (batch, control) = trial.datagrams(Direction::ToSwitch, self.nonce, round);
@@ -155,6 +176,9 @@ impl Batcher {
         }
         out.set_batching(self.up.arrival() == Arrival::Cut);
         self.due = self.up.deadline();
+        if self.wanted.is_some() && self.rested_at > now {
+            self.due = self.due.min(self.rested_at);
+        }
         if !self.down.is_closed() {
             self.poll_down(now, out);
         }
@@ -164,12 +188,13 @@ impl Batcher {
     fn poll_down(&mut self, now: Time, out: &mut dyn BatchOutbox) {
         if self.reported != self.down.arrival() {
             (self.reported, self.reported_since) = (self.down.arrival(), self.reports + 1);
-            self.next_report = now;
+            (self.next_report, self.repeat) = (now, REPEAT);
         }
         if self.next_report <= now {
             self.reports += 1;
             out.send_alone(&self.report(self.reports, None));
-            self.next_report = now + REPEAT;
+            self.next_report = now + self.repeat;
+            self.repeat = RENEWAL.min(2 * self.repeat);
         }
         self.due = self.due.min(self.next_report);
         if self.cookie.is_none() {
@@ -252,6 +277,7 @@ impl Batcher {
                 if !offered {
                     self.down.close();
                 } else if round >= self.reported_since {
+                    self.repeat = REPEAT;
                     let is_wanted = self.reported == Arrival::Cut;
                     self.next_report = if is_wanted { now + RENEWAL } else { Time::MAX };
                 }

@@ -109,7 +109,7 @@ impl Session {
     }
 
     /// How many of this rank's packets, or of their sums, were lost since the last call. Waiting
-    /// for another rank counts as none, and a stall as any number.
+    /// for another rank counts as none, and a stall of several packets as any number.
     #[inline]
     pub fn take_losses(&mut self) -> u32 {
         self.window.take_losses()

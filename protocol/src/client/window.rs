@@ -212,7 +212,8 @@ impl Window {
         self.timer.note_retransmission(now);
         let (count, _) = self.unanswered.get_or_insert((0, now));
         *count += 1;
-        if *count == STALL {
+        // A packet that is alone in flight was in no batch.
+        if *count == STALL && self.open > 1 {
             self.losses = u32::MAX;
         }
         // So that an answer to this packet condemns all that were sent before it.
