@@ -78,17 +78,14 @@ impl Device {
     }
 
     /// A PCI port that a switch has closed is gone for the rest of the process, unless DPDK probes
-    /// its device again. No switch may be starting or running on DPDK meanwhile.
+    /// its device again. A switch must have run on it, and none may use DPDK meanwhile.
     pub fn replug_in_dpdk(self) {
         type Remove = unsafe extern "C" fn(*const c_char, *const c_char) -> c_int;
         type Add = unsafe extern "C" fn(*const c_char, *const c_char, *const c_char) -> c_int;
-        if !self.is_held_here() {
-            return;
-        }
         let address = CString::new(self.address()).expect("it has no NUL");
         let (bus, name) = (c"pci".as_ptr(), address.as_ptr());
         // SAFETY: these are the signatures in `rte_dev.h`, and the strings end in NUL. The EAL has
-        // started, since it holds the device, and nothing else calls it.
+        // started, since a switch has run, and nothing else calls it.
         let results = unsafe {
             let remove = transmute::<*mut c_void, Remove>(symbol(c"rte_eal_hotplug_remove"));
             let add = transmute::<*mut c_void, Add>(symbol(c"rte_eal_hotplug_add"));
