@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use wiresum_netio::{FramePorts, FrameSender};
+use wiresum_protocol::Link;
 use wiresum_protocol::switch::{Peer, Replies};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
 use wiresum_protocol::wire::roce;
@@ -49,16 +50,28 @@ impl<S: FrameSender, H: Host> Replies for Framer<'_, S, H> {
         if let Some(roce) = self.roce.filter(|_| link.roce) {
             return roce.send(to, link, [head, payload], self.sender);
         }
-        let len = head.len() + payload.len();
-        let write = |frame: &mut [u8]| {
-            if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
-                to.flow(link, self.udp_port).write_headers(len, headers);
-                datagram[..head.len()].copy_from_slice(head);
-                datagram[head.len()..].copy_from_slice(payload);
-            }
-        };
-        (self.sender).send_on(link.port, link.vlan, HEADERS_LEN + len, write);
+        send_datagram(to, link, self.udp_port, [head, payload], self.sender);
     }
+}
+
+/// Frames one UDP datagram, which comes in two parts.
+#[inline(always)]
+pub fn send_datagram(
+    to: Peer,
+    link: Link,
+    from_port: u16,
+    [head, payload]: [&[u8]; 2],
+    sender: &mut impl FrameSender,
+) {
+    let len = head.len() + payload.len();
+    let write = |frame: &mut [u8]| {
+        if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
+            to.flow(link, from_port).write_headers(len, headers);
+            datagram[..head.len()].copy_from_slice(head);
+            datagram[head.len()..].copy_from_slice(payload);
+        }
+    };
+    sender.send_on(link.port, link.vlan, HEADERS_LEN + len, write);
 }
 
 impl<P: FramePorts + 'static, H: Host + 'static> Wire for Framed<P, H> {

@@ -64,7 +64,10 @@ fn lacking_only_cap_perfmon_is_no_fault_of_the_kernels() {
 fn a_driver_without_native_xdp_is_named_with_an_engine_that_works() {
     for (engine, network) in each(&WITH_XDP, 1) {
         shell(network.switch(), "ip link add br9 up mtu 9000 type bridge");
-        for message in ["br9 has no native XDP", "or the udp engine"] {
+        for message in [
+            "br9 has no native XDP",
+            "use another interface, or the udp engine",
+        ] {
             assert_refused(&network, engine, "br9", message);
         }
     }

@@ -9,10 +9,10 @@ use etherparse::{Ethernet2Slice, IpNumber, Ipv4HeaderSlice, UdpHeaderSlice};
 use wiresum_netio::{FrameSender, SharedSender};
 use wiresum_protocol::Link;
 use wiresum_protocol::switch::Peer;
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Vlan};
+use wiresum_protocol::wire::frame::{Flow, Vlan};
 
 use super::neighbour::{Identity, sender_of};
-use crate::engine::framed::Host;
+use crate::engine::framed::{Host, send_datagram};
 
 /// The least time between two ARP requests.
 const ASK_EVERY: Duration = Duration::from_millis(200);
@@ -128,16 +128,7 @@ impl Host for Stack {
         if !self.owned.is_empty()
             && let Some(link) = self.link_to(*to.remote.ip(), sender)
         {
-            let headers = to.flow(link, self.udp_port).headers(datagram.len());
-            sender.send_on(
-                link.port,
-                link.vlan,
-                HEADERS_LEN + datagram.len(),
-                |frame| {
-                    frame[..HEADERS_LEN].copy_from_slice(&headers);
-                    frame[HEADERS_LEN..].copy_from_slice(datagram);
-                },
-            );
+            send_datagram(to, link, self.udp_port, [datagram, &[]], sender);
         }
     }
 }
