@@ -5,7 +5,6 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, LazyLock, Mutex};
 
 use wiresum_dataplane::{Config, Engine};
@@ -31,7 +30,6 @@ pub(crate) struct Fabric {
     hosts: Vec<Host>,
     bridge: Host,
     vfio: Device,
-    has_run_dpdk: AtomicBool,
     mtu: u32,
     loss: Loss,
 }
@@ -82,7 +80,6 @@ impl Fabric {
             hosts,
             bridge,
             vfio,
-            has_run_dpdk: AtomicBool::new(false),
             mtu: 1500,
             loss: Loss::NONE,
         }
@@ -130,9 +127,6 @@ impl Fabric {
     /// Waits for its link, and asserts that it runs in the mode that is to be tested.
     pub fn start(&self, config: &Config) -> RunningSwitch {
         let engine = config.engine;
-        if engine == Engine::Dpdk && self.has_run_dpdk.swap(true, Ordering::Relaxed) {
-            self.vfio.replug_in_dpdk();
-        }
         let switch = RunningSwitch::start(Some(self.switch()), config).expect("the switch opens");
         await_ports(&switch);
         let port = switch.port();

@@ -74,7 +74,6 @@ impl Nics {
     }
 
     /// A switch on the switch's NIC. For `dpdk` this binds that to VFIO, so let `dpdk` come last.
-    /// A process can start one switch on it.
     pub fn config(&self, engine: Engine) -> Config {
         let mut config = Config::new(engine, SocketAddrV4::new(self.switch().address(), PORT));
         if engine == Engine::Dpdk {
@@ -123,7 +122,8 @@ pub fn await_carrier(host: &Host, interface: &str) {
     });
 }
 
-/// Polling with `ip` would take the emulated CPU from the driver that is awaited.
+/// The kernel sends only once it has noted the carrier, which `IFF_RUNNING` shows. Polling with `ip`
+/// would take the emulated CPU from the driver that is awaited.
 fn is_running(socket: &UdpSocket, interface: &str) -> bool {
     // SAFETY: all zeros is a valid `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };

@@ -1,8 +1,6 @@
 //! A guest's NICs as PCI devices. Binding one to its driver anew undoes all that a test did to it.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs;
-use std::mem::transmute;
 use std::path::PathBuf;
 
 use super::{Guest, eventually, setting};
@@ -77,23 +75,6 @@ impl Device {
         self.bind("vfio-pci");
     }
 
-    /// A PCI port that a switch has closed is gone for the rest of the process, unless DPDK probes
-    /// its device again. A switch must have run on it, and none may use DPDK meanwhile.
-    pub fn replug_in_dpdk(self) {
-        type Remove = unsafe extern "C" fn(*const c_char, *const c_char) -> c_int;
-        type Add = unsafe extern "C" fn(*const c_char, *const c_char, *const c_char) -> c_int;
-        let address = CString::new(self.address()).expect("it has no NUL");
-        let (bus, name) = (c"pci".as_ptr(), address.as_ptr());
-        // SAFETY: these are the signatures in `rte_dev.h`, and the strings end in NUL. The EAL has
-        // started, since a switch has run, and nothing else calls it.
-        let results = unsafe {
-            let remove = transmute::<*mut c_void, Remove>(symbol(c"rte_eal_hotplug_remove"));
-            let add = transmute::<*mut c_void, Add>(symbol(c"rte_eal_hotplug_add"));
-            [remove(bus, name), add(bus, name, c"".as_ptr())]
-        };
-        assert_eq!(results, [0, 0], "DPDK probes {address:?} again");
-    }
-
     fn unbind(self) {
         if self.file("driver").exists() {
             fs::write(self.file("driver/unbind"), self.address()).expect("the driver lets go");
@@ -118,12 +99,4 @@ impl Device {
     fn mark(self) -> PathBuf {
         format!("/run/nic-{}-is-used", self.0).into()
     }
-}
-
-/// From a library that this process has loaded.
-fn symbol(name: &CStr) -> *mut c_void {
-    // SAFETY: the name ends in NUL.
-    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
-    assert!(!address.is_null(), "{name:?} is not loaded");
-    address
 }

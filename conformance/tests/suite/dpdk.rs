@@ -139,10 +139,27 @@ fn a_pci_port_is_taken_only_if_it_is_named_and_free_in_the_guest() {
         &["driver igb", &cure],
     );
     assert_error(start(&format!("-b {own}")).map(drop), &["-a ADDRESS"]);
-    let switch = start("--in-memory --no-telemetry --vdev net_ring0").unwrap();
-    assert_eq!(switch.port().mode, "ring");
+    for _ in 0..2 {
+        let switch = start("--in-memory --no-telemetry --vdev net_ring0").unwrap();
+        assert_eq!(switch.port().mode, "ring");
+    }
     let enabled = fs::read_to_string(format!("/sys/bus/pci/devices/{spare}/enable"));
     assert_eq!(enabled.unwrap().trim(), "0", "{spare} was probed");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_port_with_a_short_address_serves_one_switch_after_another_in_the_guest() {
+    let nics = Nics::take(3);
+    let address = nics.bind_to_vfio(0);
+    let short = address.strip_prefix("0000:").unwrap();
+    let config = with_eal(&nics, &format!("--in-memory --no-telemetry -a {short}"));
+    for _ in 0..2 {
+        let switch = nics.start(&config);
+        let port = switch.port();
+        assert_eq!((&*port.name, &*port.mode), (&*address, "vfio-pci"));
+        assert_eq!(run_job(&nics, switch.address()), 100);
+    }
 }
 
 /// The other emulated NICs hold frames back when their ring is full.

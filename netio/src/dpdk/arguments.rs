@@ -11,11 +11,19 @@ const NETVSC: &str = "net_vdev_netvsc";
 
 #[derive(Debug, Default)]
 pub struct Arguments {
-    /// The devices given with `-a` or `--vdev`, without their options.
-    pub devices: Vec<String>,
+    pub devices: Vec<Named>,
     pub no_pci: bool,
     pub no_huge: bool,
     pub in_memory: bool,
+}
+
+/// A device that was given with `-a` or `--vdev`.
+#[derive(Debug)]
+pub struct Named {
+    /// As [`canonical_name`] spells it.
+    pub name: String,
+    /// As it was given, with its options.
+    pub devargs: String,
 }
 
 /// The devices off the PCI bus that DPDK would take on this machine, whatever `-a` says of PCI.
@@ -38,8 +46,10 @@ impl Arguments {
             let is = |name: &str, least| option.len() >= least && name.starts_with(option);
             let mut value = || attached.or_else(|| words.next().map(String::as_str));
             if option == "a" || is("allow", 2) || is("vdev", 2) {
-                let device = value().and_then(|value| value.split(',').next());
-                parsed.devices.extend(device.map(str::to_owned));
+                parsed.devices.extend(value().map(|devargs| Named {
+                    name: canonical_name(devargs.split(',').next().unwrap_or_default()),
+                    devargs: devargs.to_owned(),
+                }));
             } else if option == "b" || is("block", 2) {
                 return Err(Error::Blocklist(value().unwrap_or_default().to_owned()));
             }
@@ -52,12 +62,12 @@ impl Arguments {
 
     /// The PCI devices that are named, as sysfs spells them.
     pub fn pci_addresses(&self) -> impl Iterator<Item = String> {
-        self.devices.iter().filter_map(|device| pci_address(device))
+        self.devices.iter().filter_map(|it| pci_address(&it.name))
     }
 
     /// The arguments to add so that nothing else is probed.
     pub fn confinement(&self, unasked: Unasked) -> Vec<String> {
-        let names = |part| self.devices.iter().any(|device| device.contains(part));
+        let names = |part| self.devices.iter().any(|it| it.name.contains(part));
         let mut added = Vec::new();
         if !self.no_pci && self.pci_addresses().next().is_none() {
             added.push("--no-pci".to_owned());
@@ -85,6 +95,13 @@ fn split(word: &str) -> Option<(&str, Option<&str>)> {
     Some((name, Some(value).filter(|value| !value.is_empty())))
 }
 
+/// A device's name without its bus, and a PCI address in full. DPDK calls a device whatever the user
+/// called it, such as `3b:00.0`.
+pub fn canonical_name(device: &str) -> String {
+    let bare = device.split_once(':').map_or(device, |(_bus, name)| name);
+    pci_address(device).unwrap_or_else(|| bare.to_owned())
+}
+
 fn pci_address(device: &str) -> Option<String> {
     let (rest, function) = device.trim_start_matches("pci:").split_once('.')?;
     let parts = rest.split(':').chain([function]);
@@ -105,6 +122,19 @@ pub fn parse_line(line: &str) -> Result<Arguments, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_device_has_one_name_however_it_is_given() {
+        for (devargs, name) in [
+            ("3B:00.1,rxq_cqe_comp_en=0", "0000:3b:00.1"),
+            ("pci:0000:3b:00.1", "0000:3b:00.1"),
+            ("auxiliary:mlx5_core.sf.2", "mlx5_core.sf.2"),
+            ("net_tap0,mac=02:00:00:00:00:01", "net_tap0"),
+        ] {
+            let device = &parse_line(&format!("-a {devargs}")).unwrap().devices[0];
+            assert_eq!((&*device.name, &*device.devargs), (name, devargs));
+        }
+    }
 
     fn added(line: &str, unasked: Unasked) -> String {
         parse_line(line).unwrap().confinement(unasked).join(" ")

@@ -1,5 +1,6 @@
 //! One DPDK port, from being found or plugged in until it is closed.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -7,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::net::{AddressFamily, SocketType, netdevice};
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, canonical_name};
 use super::eal::{Eal, check, lock};
 use super::error::Obstacle;
 use super::monitor::Tally;
@@ -21,6 +22,8 @@ use crate::{Interface, Topology};
 
 /// The ports that belong to some switch of this process.
 static CLAIMED: Mutex<Vec<(u16, String)>> = Mutex::new(Vec::new());
+/// The devices of the EAL's arguments whose ports a switch has closed.
+static CLOSED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// What a port is, for those who send through it.
 #[derive(Clone, Debug)]
@@ -66,17 +69,19 @@ impl Port {
     /// The ports that the EAL's arguments named, and that no switch has. The EAL starts even if
     /// some could not be probed, which here is an error.
     pub fn unclaimed(eal: &Eal, named: &Arguments) -> Result<Vec<u16>, Error> {
+        restore_closed(eal, named)?;
         let ports = eal
             .ports()
             .into_iter()
             .map(|id| Ok((id, describe(eal, id)?)));
         let mut ports = ports.collect::<Result<Vec<_>, Error>>()?;
-        let is_missing = |name: &String| ports.iter().all(|(_, it)| text(&it.name) != *name);
+        let is_missing = |name: &String| ports.iter().all(|(_, it)| device_name(it) != *name);
         let said = eal.complaints().join("; ");
         // A virtual device need not be a port, so only DPDK's word tells that it has failed.
         let failed = named
             .devices
             .iter()
+            .map(|device| &device.name)
             .filter(|name| said.contains(&format!(" {name} ")));
         if let Some(name) = named
             .pci_addresses()
@@ -120,7 +125,7 @@ impl Port {
 
     pub fn claim(eal: &Eal, id: u16) -> Result<Port, Error> {
         let info = describe(eal, id)?;
-        let (name, driver) = (text(&info.name), text(&info.driver));
+        let (name, driver) = (device_name(&info), text(&info.driver));
         let is_borrowed = info.interface != 0 && plan::borrows_interface(&driver);
         let host = is_borrowed.then(|| host_interface(eal, info.interface));
         let host = host.transpose().map_err(Error::port("use", &name))?;
@@ -178,9 +183,27 @@ impl Port {
         if let Some(device) = &self.plugged {
             // SAFETY: the name ends in NUL, and the device's only port is closed.
             unsafe { (eal.shim.unplug)(device.as_ptr()) };
+        } else {
+            lock(&CLOSED).insert(self.link.name);
         }
         lock(&CLAIMED).retain(|&(id, _)| id != self.id);
     }
+}
+
+/// A closed port is gone until DPDK probes its device again. That waits for a switch that wants it,
+/// as probing resets the device.
+fn restore_closed(eal: &Eal, named: &Arguments) -> Result<(), Error> {
+    let mut closed = lock(&CLOSED);
+    for device in &named.devices {
+        if closed.contains(&device.name) {
+            let devargs = CString::new(&*device.devargs).expect("the EAL has started with it");
+            // SAFETY: the text ends in NUL, and `eal` is the right to change ports.
+            check(unsafe { (eal.shim.probe_again)(devargs.as_ptr()) })
+                .map_err(Error::port("open", &device.name))?;
+            closed.remove(&device.name);
+        }
+    }
+    Ok(())
 }
 
 fn describe(eal: &Eal, id: u16) -> Result<PortInfo, Error> {
@@ -190,6 +213,10 @@ fn describe(eal: &Eal, id: u16) -> Result<PortInfo, Error> {
     check(unsafe { (eal.shim.describe)(id, &mut info) })
         .map_err(Error::port("read", &id.to_string()))?;
     Ok(info)
+}
+
+fn device_name(info: &PortInfo) -> String {
+    canonical_name(&text(&info.name))
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -99,6 +99,7 @@ pub struct Shim {
     pub list_ports: unsafe extern "C" fn(*mut u16, usize) -> usize,
     pub plug: unsafe extern "C" fn(*const c_char, *const c_char) -> c_int,
     pub unplug: unsafe extern "C" fn(*const c_char),
+    pub probe_again: unsafe extern "C" fn(*const c_char) -> c_int,
     pub describe: unsafe extern "C" fn(u16, &mut PortInfo) -> c_int,
     pub isolate: unsafe extern "C" fn(u16) -> c_int,
     pub configure: unsafe extern "C" fn(u16, &mut PortSetup) -> c_int,

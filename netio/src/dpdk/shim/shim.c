@@ -8,12 +8,15 @@
 #include <errno.h>
 #include <net/if.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <rte_bus.h>
 #include <rte_dev.h>
+#include <rte_devargs.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
@@ -89,6 +92,18 @@ static void unplug(const char *name)
 	rte_eal_hotplug_remove("vdev", name);
 }
 
+static int probe_again(const char *devargs)
+{
+	struct rte_devargs device = { 0 };
+	int result = rte_devargs_parse(&device, devargs);
+
+	if (result != 0)
+		return -abs(result);
+	rte_eal_hotplug_remove(rte_bus_name(device.bus), device.name);
+	free(device.data);
+	return -abs(rte_dev_probe(devargs));
+}
+
 static const char *driver_folder(void)
 {
 	return RTE_EAL_PMD_PATH;
@@ -97,7 +112,7 @@ static const char *driver_folder(void)
 /* In the order of the fields of Shim. */
 const void *const wiresum_shim[] = {
 	rte_version, init, rte_eal_get_runtime_dir, driver_folder, rte_eal_has_hugepages,
-	list_cpus, list_ports, plug, unplug,
+	list_cpus, list_ports, plug, unplug, probe_again,
 	describe, isolate, configure, make_pool, start, take_flow, close_port, rte_mempool_free,
 	is_up, interface_flags, read_stats, packet_socket,
 	enter_thread, rte_thread_unregister, receive, allocate, release, send_frames,
