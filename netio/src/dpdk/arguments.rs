@@ -22,8 +22,17 @@ pub struct Arguments {
 pub struct Named {
     /// As [`canonical_name`] spells it.
     pub name: String,
-    /// As it was given, with its options.
+    /// That name and the device's options.
     pub devargs: String,
+}
+
+impl Named {
+    fn parse(given: &str) -> Named {
+        let (device, options) = given.split_at(given.find(',').unwrap_or(given.len()));
+        let name = canonical_name(device);
+        let devargs = format!("{name}{options}");
+        Named { name, devargs }
+    }
 }
 
 /// The devices off the PCI bus that DPDK would take on this machine, whatever `-a` says of PCI.
@@ -46,10 +55,7 @@ impl Arguments {
             let is = |name: &str, least| option.len() >= least && name.starts_with(option);
             let mut value = || attached.or_else(|| words.next().map(String::as_str));
             if option == "a" || is("allow", 2) || is("vdev", 2) {
-                parsed.devices.extend(value().map(|devargs| Named {
-                    name: canonical_name(devargs.split(',').next().unwrap_or_default()),
-                    devargs: devargs.to_owned(),
-                }));
+                parsed.devices.extend(value().map(Named::parse));
             } else if option == "b" || is("block", 2) {
                 return Err(Error::Blocklist(value().unwrap_or_default().to_owned()));
             }
@@ -95,8 +101,8 @@ fn split(word: &str) -> Option<(&str, Option<&str>)> {
     Some((name, Some(value).filter(|value| !value.is_empty())))
 }
 
-/// A device's name without its bus, and a PCI address in full. DPDK calls a device whatever the user
-/// called it, such as `3b:00.0`.
+/// A device's name without its bus, and a PCI address in full. Some releases of DPDK call a device
+/// what the user called it, such as `3b:00.0`.
 pub fn canonical_name(device: &str) -> String {
     let bare = device.split_once(':').map_or(device, |(_bus, name)| name);
     pci_address(device).unwrap_or_else(|| bare.to_owned())
@@ -125,14 +131,15 @@ mod tests {
 
     #[test]
     fn a_device_has_one_name_however_it_is_given() {
-        for (devargs, name) in [
-            ("3B:00.1,rxq_cqe_comp_en=0", "0000:3b:00.1"),
-            ("pci:0000:3b:00.1", "0000:3b:00.1"),
-            ("auxiliary:mlx5_core.sf.2", "mlx5_core.sf.2"),
-            ("net_tap0,mac=02:00:00:00:00:01", "net_tap0"),
+        for (given, options, name) in [
+            ("3B:00.1", ",rxq_cqe_comp_en=0", "0000:3b:00.1"),
+            ("pci:0000:3b:00.1", "", "0000:3b:00.1"),
+            ("auxiliary:mlx5_core.sf.2", "", "mlx5_core.sf.2"),
+            ("net_tap0", ",mac=02:00:00:00:00:01", "net_tap0"),
         ] {
-            let device = &parse_line(&format!("-a {devargs}")).unwrap().devices[0];
-            assert_eq!((&*device.name, &*device.devargs), (name, devargs));
+            let device = Named::parse(&format!("{given}{options}"));
+            assert_eq!(device.name, name);
+            assert_eq!(device.devargs, format!("{name}{options}"));
         }
     }
 
