@@ -91,39 +91,55 @@ struct Examined {
     nic: LiveNic,
     status: PortStatus,
     warning: Warning,
+    /// Its `tx_dropped` when it was first examined.
+    first_unsent: u64,
 }
 
 impl Examined {
     /// `None` for a NIC that has gone meanwhile.
     fn update(earlier: Option<Examined>, device: &Device) -> Option<Examined> {
-        let (nic, mut warning) = match earlier {
+        let (nic, mut warning, first_unsent) = match earlier {
             Some(mut earlier) => match earlier.nic.refresh(device) {
-                Some(_) => (earlier.nic, earlier.warning),
+                Some(_) => (earlier.nic, earlier.warning, earlier.first_unsent),
                 None => return Some(earlier),
             },
-            None => (LiveNic::read(device).ok()?, Warning::default()),
+            None => (
+                LiveNic::read(device).ok()?,
+                Warning::default(),
+                unsent(device),
+            ),
         };
         let fitness = nic.facts.check(XdpUse::Redirect);
-        warning.update(fitness.and_then(|()| check_veth_peer(device)));
+        warning.update(fitness.and_then(|()| check_veth_peer(device, first_unsent)));
         let status = port_status(device, "native");
         Some(Examined {
             nic,
             status,
             warning,
+            first_unsent,
         })
     }
 }
 
+fn unsent(device: &Device) -> u64 {
+    device.losses.map_or(0, |it| it.tx_dropped)
+}
+
 /// It is no reason to refuse, as the other end may be set up later.
-fn check_veth_peer(device: &Device) -> Result<(), String> {
-    let features = || Device::read(device.index).ok()?.features;
-    match device.is_a("veth") && features().is_some_and(|it| !it.takes_redirects) {
-        false => Ok(()),
-        true => Err(format!(
-            "the other end of the veth {} takes no frames from XDP; run `ethtool -K PEER gro on` there",
-            device.name
-        )),
+fn check_veth_peer(device: &Device, first_unsent: u64) -> Result<(), String> {
+    if !device.is_a("veth") {
+        return Ok(());
     }
+    let fault = match Device::read(device.index).ok().and_then(|it| it.features) {
+        Some(features) if !features.takes_redirects => "takes no frames from XDP",
+        // Before Linux 6.3 only the frames themselves show it.
+        None if unsent(device) > first_unsent => "has refused frames, as it does while GRO is off",
+        _ => return Ok(()),
+    };
+    Err(format!(
+        "the other end of the veth {} {fault}; run `ethtool -K PEER gro on` there",
+        device.name
+    ))
 }
 
 impl Ports for XdpPorts {

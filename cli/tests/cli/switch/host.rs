@@ -73,6 +73,29 @@ fn a_driver_without_native_xdp_is_named_with_an_engine_that_works() {
     }
 }
 
+fn assert_the_log_has_the_cure_for_a_peer_without_gro() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let network = Network::back_to_back(1).unwrap();
+    let mut switch = Switch::on(&network, "xdp");
+    shell(network.worker(0), "ethtool -K eth0 gro off");
+    let _rank = inside(network.worker(0), || switch.endless_rank("j", 0, 1, 60));
+    switch.logged("run `ethtool -K PEER gro on` there");
+}
+
+#[test]
+fn a_peer_without_gro_is_logged_with_the_cure() {
+    assert_the_log_has_the_cure_for_a_peer_without_gro();
+}
+
+/// Linux 6.1 does not say beforehand what a veth's peer takes.
+#[test]
+#[ignore = "needs a guest"]
+fn a_peer_without_gro_is_logged_with_the_cure_on_veth_in_the_guest() {
+    assert_the_log_has_the_cure_for_a_peer_without_gro();
+}
+
 #[test]
 fn another_xdp_program_is_named_and_never_replaced() {
     let occupy = || Switch::start("--engine xdp --listen 0.0.0.0:1 --iface eth0");

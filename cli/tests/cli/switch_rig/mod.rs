@@ -4,7 +4,11 @@ pub mod raw;
 
 use std::io::{BufRead, BufReader, Lines, Read};
 use std::process::{ChildStderr, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
+use rustix::process::Signal;
 use serde_json::Value;
 pub use wiresum_conformance::shell;
 use wiresum_lab::{Host, Layout, Network};
@@ -12,6 +16,8 @@ use wiresum_lab::{Host, Layout, Network};
 use crate::common::{Running, background, eventually, json, wiresum};
 
 pub const ENGINES: [&str; 4] = ["udp", "xdp", "afxdp", "dpdk"];
+
+const LOG_PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Switch {
     pub process: Running,
@@ -52,13 +58,23 @@ impl Switch {
     /// Reads the log up to `words`, and returns the rest of that line.
     pub fn logged(&mut self, words: &str) -> String {
         let mut passed = Vec::new();
-        for line in self.log.by_ref().map(Result::unwrap) {
-            match line.split_once(words) {
-                Some((_, rest)) => return rest.to_owned(),
-                None => passed.push(line),
-            }
-        }
-        panic!("the switch never logged {words:?}, but {passed:#?}")
+        let (done, waiting) = mpsc::channel::<()>();
+        let process = &self.process;
+        let found = thread::scope(|scope| {
+            // Ending the switch ends its log.
+            scope.spawn(move || {
+                if waiting.recv_timeout(LOG_PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                    process.signal(Signal::KILL);
+                }
+            });
+            let _done = done;
+            self.log.by_ref().map(Result::unwrap).find_map(|line| {
+                let rest = line.split_once(words).map(|(_, rest)| rest.to_owned());
+                passed.push(line);
+                rest
+            })
+        });
+        found.unwrap_or_else(|| panic!("the switch never logged {words:?}, but {passed:#?}"))
     }
 
     /// The arguments of a rank that checks every sum.
