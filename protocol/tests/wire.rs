@@ -1,4 +1,4 @@
-//! Version 1 of the wire, byte for byte. A change that breaks one of these needs a new version.
+//! The wire, byte for byte. A change that breaks one of these needs an upgrade step in the changelog.
 
 mod common;
 
