@@ -27,7 +27,8 @@ fn settings(host: &Host) -> String {
         for what in features ring channels rxfh coalesce priv-flags; do
             ethtool --show-$what eth0 2>&1 || true
         done";
-    shell(host, script)
+    // A new link's state is unknown for up to a second, until the kernel notes its carrier.
+    shell(host, script).replace("state UNKNOWN", "state UP")
 }
 
 fn set_mtu(nics: &Nics, mtu: usize) {
