@@ -118,12 +118,22 @@ pub fn await_carrier(host: &Host, interface: &str) {
     inside(Some(host), || {
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).expect("the socket opens");
         let what = format!("{interface} has its link");
-        eventually(&what, || is_running(&socket, interface));
+        eventually(&what, || {
+            has_carrier(interface) && is_running(&socket, interface)
+        });
     });
 }
 
-/// The kernel sends only once it has noted the carrier, which `IFF_RUNNING` shows. Polling with `ip`
-/// would take the emulated CPU from the driver that is awaited.
+/// Polling with `ip` would take the emulated CPU from the driver that is awaited.
+fn has_carrier(interface: &str) -> bool {
+    let links = wiresum_ebpf::Device::list().expect("the kernel lists its interfaces");
+    links
+        .iter()
+        .any(|it| it.name == interface && it.has_carrier)
+}
+
+/// The kernel sends only once it has noted the carrier, which `IFF_RUNNING` shows. It notes a loss up
+/// to a second late, so the flag alone may still speak of the link from before a reset.
 fn is_running(socket: &UdpSocket, interface: &str) -> bool {
     // SAFETY: all zeros is a valid `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
