@@ -44,6 +44,8 @@ pub struct Device {
     pub name: String,
     pub is_up: bool,
     pub has_carrier: bool,
+    /// The kernel has noted the carrier, and so sends. It notes a loss up to a second late.
+    pub is_running: bool,
     pub is_loopback: bool,
     pub is_promiscuous: bool,
     pub mtu: u32,
@@ -146,6 +148,7 @@ impl Device {
             name: text(&[libc::IFLA_IFNAME]).unwrap_or_default(),
             is_up: flags & libc::IFF_UP != 0,
             has_carrier: flags & libc::IFF_LOWER_UP != 0,
+            is_running: flags & libc::IFF_RUNNING != 0,
             is_loopback: flags & libc::IFF_LOOPBACK != 0,
             is_promiscuous: flags & libc::IFF_PROMISC != 0,
             mtu: number(&[libc::IFLA_MTU]).unwrap_or(0),

@@ -1,7 +1,6 @@
 //! Hosts that each have one of the guest's NICs.
 
-use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -115,36 +114,14 @@ impl Drop for Nics {
 
 /// Waits until an interface can carry frames. Most changes to a NIC take its link away for a second.
 pub fn await_carrier(host: &Host, interface: &str) {
-    inside(Some(host), || {
-        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).expect("the socket opens");
-        let what = format!("{interface} has its link");
-        eventually(&what, || {
-            has_carrier(interface) && is_running(&socket, interface)
-        });
-    });
-}
-
-/// Polling with `ip` would take the emulated CPU from the driver that is awaited.
-fn has_carrier(interface: &str) -> bool {
-    let links = wiresum_ebpf::Device::list().expect("the kernel lists its interfaces");
-    links
-        .iter()
-        .any(|it| it.name == interface && it.has_carrier)
-}
-
-/// The kernel sends only once it has noted the carrier, which `IFF_RUNNING` shows. It notes a loss up
-/// to a second late, so the flag alone may still speak of the link from before a reset.
-fn is_running(socket: &UdpSocket, interface: &str) -> bool {
-    // SAFETY: all zeros is a valid `ifreq`.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    for (slot, byte) in request.ifr_name.iter_mut().zip(interface.bytes()) {
-        *slot = byte as libc::c_char;
-    }
-    // SAFETY: the call writes only the request's flags, which are then the union's live field.
-    unsafe {
-        libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFFLAGS, &mut request) == 0
-            && i32::from(request.ifr_ifru.ifru_flags) & libc::IFF_RUNNING != 0
-    }
+    // Polling with `ip` would take the emulated CPU from the driver that is awaited.
+    let is_ready = || {
+        let links = wiresum_ebpf::Device::list().expect("the kernel lists its interfaces");
+        let link = links.iter().find(|it| it.name == interface);
+        link.is_some_and(|it| it.has_carrier && it.is_running)
+    };
+    let what = format!("{interface} has its link");
+    inside(Some(host), || eventually(&what, is_ready));
 }
 
 pub(super) fn await_ports(switch: &RunningSwitch) {
