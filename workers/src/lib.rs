@@ -1,6 +1,7 @@
 //! Training of generalised linear models whose features are split over the ranks of a job.
 
 mod agreement;
+mod cholesky;
 mod device;
 mod error;
 mod exchange;
@@ -22,6 +23,7 @@ mod train;
 mod visitor;
 mod waiting;
 
+pub use cholesky::Cholesky;
 pub use device::Device;
 pub use error::Error;
 pub use exchange::{Exchange, Solo, SoloTicket};
