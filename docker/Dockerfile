@@ -30,9 +30,11 @@ RUN if [ -n "$PACKAGES" ]; then \
         apt-get update -qq && apt-get install -qq -y --no-install-recommends $PACKAGES && rm -rf /var/lib/apt/lists/*; \
     fi \
     && install -d -o 9471 -g 9471 /models \
+    && install -d -m 700 -o 9471 -g 9471 /keys \
     && wiresum --version
 USER 9471:9471
 WORKDIR /models
 EXPOSE 9471/udp
 ENTRYPOINT ["wiresum"]
+# It needs WIRESUM_KEY_FILE.
 CMD ["switch", "--listen", "0.0.0.0:9471"]

@@ -7,4 +7,5 @@ services:
     # Docker gives added capabilities only to root.
     user: "0:0"
     # Docker 20.10 does not know BPF and PERFMON. Where yours does, they can replace SYS_ADMIN.
-    cap_add: [NET_ADMIN, SYS_ADMIN]
+    # DAC_OVERRIDE lets root read the key, which is user 9471's.
+    cap_add: [NET_ADMIN, SYS_ADMIN, DAC_OVERRIDE]

@@ -10,7 +10,11 @@ x-container: &container
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+x-key: &key
+  WIRESUM_KEY_FILE: /keys/key
+
 x-job: &job
+  <<: *key
   WIRESUM_SWITCH: switch:9471
   WIRESUM_JOB: compose
   WIRESUM_WORLD_SIZE: 3
@@ -24,17 +28,29 @@ x-worker: &worker
   volumes:
     - ${WIRESUM_DATA:-/usr/share/datasets/fashion-mnist}:/data:ro
     - models:/models
+    - keys:/keys:ro
   depends_on: [switch]
 
 services:
-  switch:
+  # Makes the key once. It stays in the volume `keys`, where only user 9471 can read it.
+  key:
     <<: *container
+    command: keygen /keys/key
+    network_mode: none
+    volumes: ["keys:/keys"]
     build:
       context: ..
       dockerfile: docker/Dockerfile
       args:
         BASE: ${WIRESUM_BASE:-debian:bookworm-slim}
         BINARY: ${WIRESUM_BINARY:-source}
+
+  switch:
+    <<: *container
+    environment: *key
+    volumes: ["keys:/keys:ro"]
+    depends_on:
+      key: {condition: service_completed_successfully}
 
   worker0:
     <<: *worker
@@ -50,4 +66,5 @@ services:
     environment: {<<: *job, WIRESUM_RANK: 2}
 
 volumes:
+  keys:
   models:

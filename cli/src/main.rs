@@ -8,6 +8,7 @@ mod doctor;
 mod export;
 mod failure;
 mod fed;
+mod keygen;
 mod output;
 mod placement;
 mod predict;
@@ -57,6 +58,8 @@ enum Command {
     Fed(fed::Fed),
     /// Run a switch until SIGINT or SIGTERM
     Switch(switch::Switch),
+    /// Make a key for a switch and its ranks
+    Keygen(keygen::Keygen),
     /// Show a running switch's jobs, ranks and counters
     Status(status::Status),
     /// Say what this machine can run, and how to enable the rest
@@ -83,6 +86,7 @@ impl Command {
             Command::Export(command) => command.execute(),
             Command::Fed(command) => command.execute(),
             Command::Switch(command) => command.execute(),
+            Command::Keygen(command) => command.execute(),
             Command::Status(command) => command.execute(),
             Command::Doctor(command) => command.execute(),
             Command::Run(command) => command.execute(),

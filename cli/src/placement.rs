@@ -61,7 +61,7 @@ pub(crate) struct Placement {
     /// How workers send: udp (the default) or afxdp (needs root) [env: WIRESUM_TRANSPORT]
     #[arg(long, help_heading = EITHER)]
     transport: Option<Transport>,
-    /// The switch's key; with -n, that switch is given it too [env: WIRESUM_KEY_FILE]
+    /// The switch's key; with -n, in place of a new one [env: WIRESUM_KEY_FILE]
     #[arg(long, value_name = "FILE", help_heading = EITHER)]
     key_file: Option<PathBuf>,
     /// The wire format: native (the default), roce or switchml [env: WIRESUM_PROTOCOL]
@@ -201,7 +201,7 @@ impl Placement {
         spec.switch_rate = self.switch_rate;
         spec.mtu = self.mtu;
         // A rank may change its folder before it joins.
-        let key_file = key_file_or_variable(&self.key_file).map(path::absolute);
+        let key_file = key_file_or_variable(&self.key_file)?.map(path::absolute);
         spec.key_file = key_file.transpose().map_err(Failure::usage)?;
         spec.check()?;
         Ok(spec)
@@ -252,9 +252,8 @@ fn from_environment<T, E: std::fmt::Display>(
     value.map_err(|error| Failure::usage(format!("{name}: {error}")))
 }
 
-pub(crate) fn key_file_or_variable(option: &Option<PathBuf>) -> Option<PathBuf> {
-    let variable = env::var_os("WIRESUM_KEY_FILE").filter(|path| !path.is_empty());
-    option.clone().or(variable.map(PathBuf::from))
+pub(crate) fn key_file_or_variable(option: &Option<PathBuf>) -> Result<Option<PathBuf>, Failure> {
+    wiresum_dataplane::key_file_or_variable(option.clone()).map_err(Failure::usage)
 }
 
 fn parse_world_size(text: &str) -> Result<usize, String> {

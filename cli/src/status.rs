@@ -53,7 +53,7 @@ pub(crate) struct Status {
 impl Status {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         let failure = |error: Error| Failure::new(error.is_usage(), error);
-        let key_file = key_file_or_variable(&self.key_file);
+        let key_file = key_file_or_variable(&self.key_file)?;
         let mut reader =
             Reader::new(&self.switch, key_file.as_deref(), self.timeout).map_err(failure)?;
         self.show(&reader.report().map_err(failure)?)?;

@@ -18,11 +18,14 @@ use crate::placement::key_file_or_variable;
 const EXAMPLES: &str = "\
 Examples:
   wiresum switch --listen 127.0.0.1:9471
-  sudo wiresum switch --engine xdp --listen 0.0.0.0:9471 --iface eth1 --iface eth2
+  wiresum keygen team.key
+  sudo wiresum switch --engine xdp --listen 0.0.0.0:9471 --key-file team.key --iface eth1 --iface eth2
   sudo wiresum switch --engine afxdp --listen 10.0.0.1:9471 --key-file team.key --metrics 127.0.0.1:9472
-  sudo wiresum switch --engine dpdk --listen 10.0.0.1:9471 --eal-args '-l 2-5 -a 0000:3b:00.0'
-  wiresum switch --listen 10.0.1.1:9471 --upstream 10.0.0.1:9471
-  sudo wiresum switch --engine xdp --listen 10.0.0.1:48864 --protocol switchml
+  sudo wiresum switch --engine dpdk --listen 10.0.0.1:9471 --key-file team.key --eal-args '-l 2-5 -a 0000:3b:00.0'
+  wiresum switch --listen 10.0.1.1:9471 --key-file team.key --upstream 10.0.0.1:9471
+  sudo wiresum switch --engine xdp --listen 10.0.0.1:48864 --protocol switchml --open
+
+On an address other than loopback it needs a key, or else --open.
 
 SIGINT, SIGTERM and SIGHUP stop it at once. SIGUSR1 drains it: new jobs are refused, and it
 exits when the last has ended.";
@@ -54,6 +57,9 @@ pub(crate) struct Switch {
     /// Let only holders of this key join or read status [env: WIRESUM_KEY_FILE]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// Use no key: anyone who can reach the switch may join its jobs and read their sums
+    #[arg(long, conflicts_with = "key_file")]
+    open: bool,
     /// Refuse jobs past this many [default: 256, the most]
     #[arg(long, value_name = "N")]
     max_jobs: Option<usize>,
@@ -161,13 +167,36 @@ impl Switch {
         config.protocol = self.protocol;
         config.interfaces = self.interfaces.clone();
         config.upstream = self.upstream.clone();
-        config.key_file = key_file_or_variable(&self.key_file);
+        config.key_file = self.key_file()?;
         config.max_jobs = self.max_jobs.unwrap_or(config.max_jobs);
         config.spin = self.spin;
         config.vlan = self.vlan;
         config.eal_args = shlex::split(self.eal_args.as_deref().unwrap_or_default())
             .ok_or_else(|| Failure::usage("--eal-args has a quote that is not closed"))?;
         Ok(config)
+    }
+
+    /// `None` only on loopback, or with `--open`.
+    fn key_file(&self) -> Result<Option<PathBuf>, Failure> {
+        let key_file = key_file_or_variable(&self.key_file)?;
+        if self.open {
+            return Ok(None);
+        }
+        let mut addresses = [self.listen.into()].into_iter().chain(self.controller);
+        let exposed = addresses.find(|address: &SocketAddr| !address.ip().is_loopback());
+        match (exposed, key_file) {
+            (Some(address), None) if self.protocol == Protocol::SwitchMl => {
+                Err(Failure::usage(format!(
+                    "switchml has no key, so anyone who can reach {address} could take the switch \
+                     or change a sum; on a network that you trust, give --open"
+                )))
+            }
+            (Some(address), None) => Err(Failure::usage(format!(
+                "without a key, anyone who can reach {address} could join a job and read its sums; \
+                 make one with `wiresum keygen FILE` and name it with --key-file, or give --open"
+            ))),
+            (_, key_file) => Ok(key_file),
+        }
     }
 }
 

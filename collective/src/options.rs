@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use wiresum_netio::key_file_or_variable;
+
 use crate::launcher::{Env, Launcher, process_env};
 use crate::{Config, Error, Protocol, Transport, parse_timeout};
 
@@ -25,11 +27,16 @@ pub struct Options {
 impl Options {
     /// Fills the gaps from `WIRESUM_SWITCH`, `_JOB`, `_RANK`, `_WORLD_SIZE`, `_TRANSPORT`, `_IFACE`,
     /// `_PROTOCOL`, `_CONTROLLER`, `_TIMEOUT` and `_KEY_FILE`, and then from
-    /// `mpirun`, `srun` or `torchrun`.
+    /// `mpirun`, `srun` or `torchrun`. An empty variable counts as unset, except that an empty
+    /// `WIRESUM_KEY_FILE` is an error.
     ///
     /// `None` means that no switch is named and this process is the only rank.
     pub fn resolve(self) -> Result<Option<Config>, Error> {
-        self.resolve_in(&process_env)
+        let Some(mut config) = self.resolve_in(&process_env)? else {
+            return Ok(None);
+        };
+        config.key_file = key_file_or_variable(config.key_file).map_err(Error::usage)?;
+        Ok(Some(config))
     }
 
     fn resolve_in(self, env: Env) -> Result<Option<Config>, Error> {
@@ -77,9 +84,7 @@ impl Options {
             .controller
             .or_else(|| env("WIRESUM_CONTROLLER").filter(|_| is_switchml));
         config.interface = self.interface.or_else(|| env("WIRESUM_IFACE"));
-        config.key_file = self
-            .key_file
-            .or_else(|| env("WIRESUM_KEY_FILE").map(PathBuf::from));
+        config.key_file = self.key_file;
         config.check()?;
         Ok(Some(config))
     }

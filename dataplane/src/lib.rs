@@ -17,6 +17,6 @@ pub use error::Error;
 pub use metrics::Metrics;
 pub use switch::{Handle, Switch};
 pub use switchml::Directions;
-pub use wiresum_netio::{allowed_cpus, pin_to_cpu};
+pub use wiresum_netio::{allowed_cpus, key_file_or_variable, make_key, pin_to_cpu};
 pub use wiresum_protocol::switch::Counters;
 pub use wiresum_protocol::{Carrier, Combination, Engine, Protocol};

@@ -30,8 +30,8 @@ pub(crate) struct Whereabouts {
 /// Refuses the options that SwitchML has no room for.
 pub(crate) fn check(config: &Config) -> Result<(), Error> {
     let problem = if config.key_file.is_some() {
-        "switchml has no key: its packets and its controller take anyone; leave --key-file and \
-         WIRESUM_KEY_FILE out, and keep the switch on a network that you trust"
+        "switchml has no key: its packets and its controller take anyone; give --open in place of \
+         the key, and keep the switch on a network that you trust"
     } else if config.upstream.is_some() {
         "switchml cannot be stacked: its packets have no way to pass a partial sum on; leave \
          --upstream out"

@@ -35,6 +35,8 @@ pub enum Error {
     },
     #[error("{0}")]
     Ranks(FailedRanks),
+    #[error("the lab has no key: {0}")]
+    Key(String),
     #[error("the lab's switch failed: {0}")]
     Switch(#[from] wiresum_dataplane::Error),
     #[error("the lab's switch panicked")]

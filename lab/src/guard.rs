@@ -4,7 +4,9 @@
 //! and the shell then does its one task. In an orderly end we do that task ourselves.
 
 use std::ffi::OsStr;
+use std::fs::Permissions;
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -54,7 +56,7 @@ impl Drop for Guard {
     }
 }
 
-/// A private temporary folder that goes when it is dropped, or when this process is killed.
+/// A temporary folder that no other user can enter. It goes when it is dropped, or when this process is killed.
 #[derive(Debug)]
 pub struct Scratch {
     folder: TempDir,
@@ -63,7 +65,10 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new() -> Result<Scratch, Error> {
-        let folder = tempfile::Builder::new().prefix("wiresum-").tempdir();
+        let folder = tempfile::Builder::new()
+            .prefix("wiresum-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir();
         let folder = folder.map_err(Error::io("make a temporary folder (set TMPDIR)"))?;
         // The pause lets the processes that write there die first.
         let script = r#"read -r _; sleep 1; rm -rf -- "$1""#;

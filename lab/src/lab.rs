@@ -2,13 +2,14 @@
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use wiresum_dataplane::{Carrier, Combination, Config, Engine, Protocol};
 use wiresum_switchml::loopback_address;
 
 use crate::crew::{Crew, Ending, Seat};
+use crate::key::LabKey;
 use crate::switch::{Addresses, SwitchThread};
 use crate::{Error, FailedRanks, Host, Layout, Loss, Network, Rate};
 
@@ -35,7 +36,7 @@ pub struct Spec {
     pub baseline: bool,
     /// Each rank keeps to one CPU. That suits ranks with equal work, which wait for each other.
     pub pinned: bool,
-    /// The key of the switch and of the ranks.
+    /// The key of the switch and of the ranks. By default the lab makes one.
     pub key_file: Option<PathBuf>,
 }
 
@@ -123,6 +124,7 @@ impl Spec {
 #[derive(Debug)]
 pub struct Lab {
     spec: Spec,
+    own_key: Option<LabKey>,
     network: Option<Network>,
     cpus: Vec<usize>,
     completed: u64,
@@ -132,16 +134,25 @@ impl Lab {
     pub fn build(spec: &Spec) -> Result<Lab, Error> {
         spec.check()?;
         let cpus = wiresum_dataplane::allowed_cpus();
+        // SwitchML has no place for one.
+        let needs_key = spec.key_file.is_none() && spec.protocol != Protocol::SwitchMl;
         Ok(Lab {
             spec: spec.clone(),
             cpus: cpus.map_err(Error::io("list the allowed CPUs"))?,
             network: spec.network()?,
+            own_key: needs_key.then(LabKey::new).transpose()?,
             completed: 0,
         })
     }
 
     pub fn spec(&self) -> &Spec {
         &self.spec
+    }
+
+    /// The key of the lab's switch.
+    pub fn key_file(&self) -> Option<&Path> {
+        let own = self.own_key.as_ref().map(LabKey::path);
+        own.or(self.spec.key_file.as_deref())
     }
 
     /// `None` on loopback.
@@ -206,13 +217,12 @@ impl Lab {
     /// As [`Lab::run_instead_of_switch`], with a switch there that the process's variables name.
     pub fn run_beside_switch(&mut self, mut command: Command) -> Result<ExitStatus, Error> {
         let (switch, address) = self.start_switch()?;
-        let key_file = self.spec.key_file.as_ref();
         command
             .env("WIRESUM_SWITCH", address.data.to_string())
             .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
             .env("WIRESUM_TRANSPORT", self.spec.transport())
             .env_remove("WIRESUM_IFACE")
-            .envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)));
+            .envs(self.key_file().map(|file| ("WIRESUM_KEY_FILE", file)));
         let status = self.run_instead_of_switch(command);
         self.completed += switch.stop()?;
         status
@@ -232,7 +242,7 @@ impl Lab {
     fn start_switch(&self) -> Result<(SwitchThread, Addresses), Error> {
         let mut config = self.switch_config();
         config.protocol = self.spec.protocol;
-        config.key_file = self.spec.key_file.clone();
+        config.key_file = self.key_file().map(Path::to_owned);
         SwitchThread::start(config, self.switch_seat())
     }
 
@@ -278,6 +288,11 @@ impl Lab {
     ) -> Result<Crew, Error> {
         let mut crew = Crew::new()?;
         let store = self.torch_store()?;
+        // The lab's own key is for its own switch.
+        let key_file = match switch {
+            Some(_) => self.key_file(),
+            None => self.spec.key_file.as_deref(),
+        };
         for rank in 0..self.spec.workers {
             let host = self.network().map(|network| network.worker(rank).clone());
             let mut command = command();
@@ -312,9 +327,7 @@ impl Lab {
                     .env("WIRESUM_CONTROLLER", controller.to_string())
                     .env(wiresum_switchml::SOURCE_VARIABLE, address.to_string());
             }
-            if let Some(key_file) = &self.spec.key_file {
-                command.env("WIRESUM_KEY_FILE", key_file);
-            }
+            command.envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)));
             // Ranks are not in the terminal's foreground group, so reading it would stop them.
             if rank > 0 || io::stdin().is_terminal() {
                 command.stdin(Stdio::null());

@@ -5,6 +5,7 @@ mod crew;
 mod error;
 mod failed;
 mod guard;
+mod key;
 mod lab;
 mod link;
 mod network;

@@ -26,7 +26,7 @@ pub use error::Error;
 pub use frames::{FramePorts, FrameSender};
 pub use idle::{Idler, sleep_until_readable};
 pub use interface::{Interface, local_addresses};
-pub use key::read_key;
+pub use key::{key_file_or_variable, make_key, read_key};
 pub use nic::{LiveNic, Nic, XdpUse, ZeroCopy};
 pub use port::{AfXdpPort, Port, RocePort, Sources, UdpPort};
 pub use resolve::{ResolveError, resolve};

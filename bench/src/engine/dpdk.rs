@@ -86,7 +86,8 @@ impl Memif {
         let cpu = self.cpus.engine;
         let arguments = |cores: String| eal_arguments(&cores, "server", &self.socket);
         if target == Target::Engine {
-            let mut command = ourselves("switch --engine=dpdk")?;
+            // Its address exists only on the memif link.
+            let mut command = ourselves("switch --engine=dpdk --open")?;
             command
                 .arg(format!("--listen={}", SWITCH.address))
                 .arg(format!("--eal-args={}", arguments(format!("0@{cpu}"))))

@@ -70,7 +70,7 @@ impl Trial {
         shell(nics.switch(), "ethtool -N eth0 rx-flow-hash udp4 sdfn");
         let config = nics.config(engine);
         let mut command = background(&format!(
-            "switch --engine {engine} --listen {}",
+            "switch --open --engine {engine} --listen {}",
             config.listen
         ));
         if !config.eal_args.is_empty() {

@@ -115,6 +115,7 @@ static void wrong_joins(wiresum_options good)
     REFUSED_WITH(transport, "pigeon", "pigeon");
     REFUSED_WITH(timeout, NAN, "timeout");
     REFUSED_WITH(key_file, "/no/such/key", "/no/such/key");
+    REFUSED_WITH(key_file, "", "name is empty");
     REFUSED(wiresum_join(NULL, &none), "no switch is named");
     REFUSED(wiresum_join(&good, NULL), "null");
     wiresum_leave(NULL);

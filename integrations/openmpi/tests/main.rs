@@ -171,6 +171,10 @@ fn without_a_switch_for_every_rank_all_go_on_and_one_warns(mpi: &OpenMpi) {
             "rank 3: WIRESUM_TIMEOUT",
         ),
         (
+            job("basics", &good).on_rank(2, "export WIRESUM_KEY_FILE="),
+            "rank 2: WIRESUM_KEY_FILE is empty",
+        ),
+        (
             job("communicators", &good).on_rank(1, "unset WIRESUM_SWITCH"),
             "rank 1: WIRESUM_SWITCH is not set",
         ),

@@ -136,11 +136,18 @@ def test_a_wrong_argument_is_refused_and_the_group_goes_on(alone, call, complain
         ({"rank": -1}, "rank is -1"),
         ({"timeout": float("nan")}, "timeout"),
         ({"transport": "tcp"}, "no transport"),
+        ({"key_file": ""}, "name is empty"),
     ],
 )
 def test_a_wrong_place_is_refused(switch, job, options, complaint):
     with pytest.raises(wiresum.UsageError, match=complaint):
         wiresum.Group(**{"switch": switch.address, "job": job, "world_size": 1} | options)
+
+
+def test_an_empty_key_variable_is_refused(switch, job, monkeypatch):
+    monkeypatch.setenv("WIRESUM_KEY_FILE", "")
+    with pytest.raises(wiresum.UsageError, match="WIRESUM_KEY_FILE is empty"):
+        wiresum.Group(switch=switch.address, job=job, world_size=1)
 
 
 def test_different_calls_fail_on_every_rank(switch):

@@ -6,6 +6,7 @@ mod report;
 mod stream;
 
 use std::net::SocketAddrV4;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
@@ -45,14 +46,16 @@ pub fn measure(spec: &Spec, settings: &Settings) -> Result<Report, Error> {
     let mut lab = Lab::build(spec)?;
     let mut machine = Machine::here(WARM_UP);
     machine.add_lab(&lab);
+    let key_file = lab.key_file().map(Path::to_owned);
     lab.with_switch(|network, switch| {
         let network = network.expect("a lab with a rate has a network");
-        Contest::new(network, settings)?.run(switch, machine)
+        Contest::new(network, key_file, settings)?.run(switch, machine)
     })?
 }
 
 struct Contest<'a> {
     network: &'a Network,
+    key_file: Option<PathBuf>,
     time: Duration,
     /// By job and rank.
     meters: Vec<Vec<Meter>>,
@@ -72,11 +75,16 @@ struct Reading {
 type Task<'scope> = ScopedJoinHandle<'scope, Result<(), Error>>;
 
 impl<'a> Contest<'a> {
-    fn new(network: &'a Network, settings: &Settings) -> Result<Contest<'a>, Error> {
+    fn new(
+        network: &'a Network,
+        key_file: Option<PathBuf>,
+        settings: &Settings,
+    ) -> Result<Contest<'a>, Error> {
         let meters = |_| network.workers().iter().map(|_| Meter::default()).collect();
         let connect = |name: &String| Stream::connect(network.worker(0), network.switch(), name);
         Ok(Contest {
             network,
+            key_file,
             time: settings.time,
             meters: (0..settings.jobs).map(meters).collect(),
             streams: settings
@@ -135,7 +143,8 @@ impl<'a> Contest<'a> {
         for (job, meters) in self.meters.iter().enumerate() {
             for (rank, (meter, host)) in meters.iter().zip(self.network.workers()).enumerate() {
                 let name = format!("job-{job}");
-                let config = Config::new(&switch.to_string(), &name, rank, meters.len());
+                let mut config = Config::new(&switch.to_string(), &name, rank, meters.len());
+                config.key_file.clone_from(&self.key_file);
                 tasks.push(scope.spawn(move || {
                     host.enter()?;
                     job::run_rank(&config, meter, &self.stop)

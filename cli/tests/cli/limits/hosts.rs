@@ -35,7 +35,7 @@ fn xdp_serves_4096_addresses() {
     for (_, network) in switch_rig::each(&["xdp"], 1) {
         let (host, start) = (
             network.switch(),
-            "--engine xdp --listen 0.0.0.0:9471 --iface eth0",
+            "--open --engine xdp --listen 0.0.0.0:9471 --iface eth0",
         );
         let add = |n| format!("address add 198.18.{}.{}/32 dev eth0", n / 256, n % 256);
         let present = shell(host, "ip -4 -oneline address show scope global")

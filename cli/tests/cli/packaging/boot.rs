@@ -34,7 +34,6 @@ printf '[Service]\nStandardOutput=append:/run/log\n' > wiresum-switch.service.d/
 install -D -m 644 /opt/wiresum/share/wiresum/switch.env /etc/wiresum/switch.env
 echo 'LISTEN=10.0.0.1:9471' >> /etc/wiresum/switch.env
 echo 'OPTIONS="--metrics 127.0.0.1:9472"' >> /etc/wiresum/switch.env
-(umask 077; head -c 32 /dev/urandom | base64 > /etc/wiresum/key)
 export container=docker SYSTEMD_UNIT_PATH=/units:/opt/wiresum/lib/systemd/system
 exec /usr/lib/systemd/systemd --unit=sysinit.target
 "#;
@@ -195,12 +194,29 @@ fn assert_stop_is_bounded(machine: &Machine) {
     assert_eq!(machine.property("MainPID"), "0");
 }
 
+fn assert_makes_its_key_once(machine: &Machine) {
+    let key = || machine.run("cat /etc/wiresum/key");
+    let first = key();
+    assert_eq!(machine.run("stat -c %U:%a /etc/wiresum/key"), "root:600");
+    machine.configure("true");
+    assert_eq!(key(), first);
+    machine.configure("rm /etc/wiresum/key");
+    assert_ne!(key(), first);
+}
+
 fn assert_needs_its_key_unless_told(machine: &Machine) {
-    machine.run("rm /etc/wiresum/key; systemctl start wiresum-switch || true");
+    machine.run(
+        "echo WIRESUM_KEY_FILE= >> /etc/wiresum/switch.env; systemctl restart wiresum-switch || true",
+    );
     eventually("it fails for want of the key", || {
-        machine.property("ExecMainStatus") == "243"
+        machine.property("ExecMainStatus") == "2"
     });
-    machine.configure("printf '[Service]\\nLoadCredential=\\nEnvironment=KEY=\\n' > open.conf");
+    assert!(
+        machine
+            .run("cat /run/log")
+            .contains("WIRESUM_KEY_FILE is empty")
+    );
+    machine.configure("sed -i 's/^WIRESUM_KEY_FILE=$/OPTIONS=--open/' /etc/wiresum/switch.env");
     machine.run(&rank(0, 1, SHORT));
 }
 
@@ -219,5 +235,6 @@ fn systemd_runs_each_engine_and_drains_before_it_stops() {
     machine.configure(&choose("udp"));
     assert_restart_waits_for_jobs(&machine);
     assert_stop_is_bounded(&machine);
+    assert_makes_its_key_once(&machine);
     assert_needs_its_key_unless_told(&machine);
 }

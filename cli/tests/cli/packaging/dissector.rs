@@ -165,7 +165,7 @@ fn capture_job(capture: &Path) {
     let mut dumpcap = start(dumpcap.arg(capture));
     dumpcap.logs("File: ").unwrap();
     let mut switch = start(&mut background(&format!(
-        "switch --listen {switch_address}"
+        "switch --open --listen {switch_address}"
     )));
     switch.logs("listening on").unwrap();
     let data = capture.with_file_name("data.libsvm");

@@ -90,6 +90,15 @@ impl Project {
         )))
     }
 
+    fn assert_only_its_own_key_opens(&self) {
+        let modes = self.in_volume("--entrypoint stat", "-c %u:%a /keys /keys/key");
+        assert_eq!(modes, "9471:700\n9471:600");
+        let stranger =
+            "run --rm -T --no-deps --entrypoint env worker0 -u WIRESUM_KEY_FILE wiresum status";
+        let said = stderr(&self.compose(stranger).assert().code(1));
+        assert!(said.contains("needs its key"), "{said}");
+    }
+
     fn assert_survivors_name_a_killed_worker(&self) {
         let train = format!("{IMAGES} --model softmax --solver sgd --batch 1 --epochs 100000");
         let mut up = self.compose("up --detach");
@@ -134,6 +143,7 @@ fn containers_train_after_a_killed_worker_and_xdp_gives_the_same_model() {
     let model = project.train("udp");
     assert_eq!(project.container("switch"), switch);
     assert_eq!(logs(&switch).matches("\"compose\" started").count(), 2);
+    project.assert_only_its_own_key_opens();
     let predictions = project.in_volume("", &format!("predict model.safetensors {IMAGES}"));
     assert_eq!(predictions.lines().count(), 10_000);
     project.in_volume("--entrypoint rm", "model.safetensors");

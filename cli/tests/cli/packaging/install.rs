@@ -23,6 +23,7 @@ fn install_fills_destdir_and_uninstall_takes_only_its_own_files() {
     let root = destdir.path().join("opt/r&d 100%");
     let expected = [
         "bin/wiresum 755",
+        "lib/systemd/system/wiresum-key.service 644",
         "lib/systemd/system/wiresum-switch.service 644",
         "share/bash-completion/completions/wiresum 644",
         "share/fish/vendor_completions.d/wiresum.fish 644",

@@ -27,7 +27,7 @@ fn capture_job(engine: &str, capture: &Path) {
     dumpcap.logs("File: ").unwrap();
 
     let address = format!("{}:9471", network.switch().address());
-    let line = format!("switch --engine {engine} --protocol roce --listen {address}");
+    let line = format!("switch --open --engine {engine} --protocol roce --listen {address}");
     let switch = network
         .switch()
         .run(|| Logged::start(&mut background(&line)));

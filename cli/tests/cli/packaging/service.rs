@@ -62,7 +62,7 @@ impl Unit {
         let line = format!(
             "--memlock={MEMLOCK} setpriv --reuid {user} --regid {user} --clear-groups --no-new-privs \
              --bounding-set {set} --inh-caps {set} --ambient-caps {set} \
-             bin/wiresum switch --engine {engine} --listen {}:9471",
+             bin/wiresum switch --open --engine {engine} --listen {}:9471",
             network.switch().address()
         );
         let mut command = Command::new("prlimit");
@@ -150,6 +150,9 @@ fn systemd_accepts_the_unit_and_rates_its_exposure_low() {
         // An unknown setting is only a warning.
         let verify = tool("systemd-analyze", "verify").arg(&unit.path).assert();
         assert!(!stderr(&verify.success()).contains("wiresum"), "{engine}");
+        let key_unit = unit.path.with_file_name("wiresum-key.service");
+        let verify = tool("systemd-analyze", "verify").arg(key_unit).assert();
+        assert!(!stderr(&verify.success()).contains("wiresum"));
         // The scale runs to 100, and a unit with no hardening gets 96.
         let mut security = tool("systemd-analyze", "security --offline=true --threshold=25");
         printed(security.arg(&unit.path));

@@ -21,7 +21,7 @@ const NO_SET_UP: &str = "--no-huge -m 256 --no-pci --no-shconf --no-telemetry";
 fn start(host: &Host, arguments: &str, vdev: Option<&str>) -> Switch {
     let listen = address(host);
     let mut command = background(&format!(
-        "switch --engine dpdk --listen {listen} {arguments}"
+        "switch --open --engine dpdk --listen {listen} {arguments}"
     ));
     command.args(vdev.map(|vdev| format!("--eal-args={NO_SET_UP} --vdev {vdev}")));
     inside(host, || Switch::from_command(command))
@@ -30,7 +30,7 @@ fn start(host: &Host, arguments: &str, vdev: Option<&str>) -> Switch {
 /// A switch that is there for its XDP program.
 fn occupy(host: &Host) -> Switch {
     inside(host, || {
-        Switch::start("--engine xdp --listen 0.0.0.0:1 --iface eth0")
+        Switch::start("--open --engine xdp --listen 0.0.0.0:1 --iface eth0")
     })
 }
 
@@ -174,7 +174,10 @@ fn net_af_xdp_is_refused_where_it_would_take_the_hosts_traffic_or_remove_a_progr
         return;
     };
     let host = network.switch();
-    let mut command = wiresum(&format!("switch --engine dpdk --listen {}", address(host)));
+    let mut command = wiresum(&format!(
+        "switch --open --engine dpdk --listen {}",
+        address(host)
+    ));
     command.arg(format!(
         "--eal-args={NO_SET_UP} --vdev net_af_xdp0,iface=eth0"
     ));
@@ -201,7 +204,7 @@ fn a_hang_up_takes_the_program_of_net_af_xdp_away() {
     // The tests may run under `nohup` themselves.
     let mut command = Command::new("env");
     command.args(["--default-signal=HUP", BINARY, "switch", "--engine=dpdk"]);
-    command.args(["--listen", &address(network.switch())]);
+    command.args(["--open", "--listen", &address(network.switch())]);
     command.arg(format!(
         "--eal-args={NO_SET_UP} --vdev net_af_xdp0,iface=eth0"
     ));
@@ -261,7 +264,7 @@ fn an_address_that_is_added_later_is_served_by_the_port() {
         return;
     };
     let host = network.switch();
-    let arguments = "--engine dpdk --listen 0.0.0.0:9471 --iface eth0";
+    let arguments = "--open --engine dpdk --listen 0.0.0.0:9471 --iface eth0";
     let _switch = inside(host, || Switch::start(arguments));
     shell(host, "ip address add 10.77.0.200/24 dev eth0");
     assert_eq!(sum(&[(network.worker(0), "10.77.0.200:9471".into())]), 100);
@@ -275,7 +278,7 @@ fn an_interface_that_merges_datagrams_is_refused_with_the_fix() {
         return;
     };
     let host = network.switch();
-    let arguments = format!("switch --engine dpdk --listen {}", address(host));
+    let arguments = format!("switch --open --engine dpdk --listen {}", address(host));
     for offload in ["rx-udp-gro-forwarding", "rx-gro-list"] {
         shell(host, &format!("ethtool -K eth0 gro on {offload} on"));
         let fix = format!("ethtool -K eth0 {offload} off");
@@ -321,7 +324,7 @@ fn a_leaf_on_an_owned_port_finds_its_upstream_by_arp() {
     hand_over(&network);
     let (leaf, root) = (network.switch(), network.worker(2));
     let _root = inside(root, || {
-        Switch::start(&format!("--listen {}", address(root)))
+        Switch::start(&format!("--open --listen {}", address(root)))
     });
     let arguments = format!("--iface eth0 --upstream {}", address(root));
     let _leaf = start(leaf, &arguments, None);
@@ -333,19 +336,25 @@ fn an_idle_switch_sleeps_unless_told_to_spin() {
     let Some(network) = one_nic(1, 1, 1500) else {
         return;
     };
-    let busy = |arguments, vdev| {
-        let switch = start(network.switch(), arguments, vdev);
-        let before = processor_time(&switch);
+    let busy_in_a_second = |switch: &Switch| {
+        let before = processor_time(switch);
         std::thread::sleep(Duration::from_secs(1));
-        processor_time(&switch) - before
+        processor_time(switch) - before
     };
     let limit = Duration::from_millis(20);
     let memif = Some("net_memif0,role=server");
-    for (arguments, vdev) in [("", None), ("", memif)] {
-        let busy = busy(arguments, vdev);
-        assert!(busy < limit, "{busy:?} in a second on {vdev:?}");
+    for vdev in [None, memif] {
+        let switch = start(network.switch(), "", vdev);
+        // Other tests' load only adds to the time, so the quietest second is the switch's own.
+        let mut seconds = Vec::new();
+        let sleeps = (0..15).any(|_| {
+            seconds.push(busy_in_a_second(&switch));
+            seconds.last() < Some(&limit)
+        });
+        assert!(sleeps, "{seconds:?} in each second on {vdev:?}");
     }
-    assert!(busy("--spin", memif) > limit);
+    let spinning = start(network.switch(), "--spin", memif);
+    assert!(busy_in_a_second(&spinning) > limit);
 }
 
 #[test]
@@ -375,7 +384,7 @@ fn what_cannot_work_is_refused_with_the_cause() {
         let check = || assert_fails(&mut command, status, message);
         network.switch().run(check).unwrap();
     };
-    let dpdk = |rest: &str| wiresum(&format!("switch --engine dpdk --listen {rest}"));
+    let dpdk = |rest: &str| wiresum(&format!("switch --open --engine dpdk --listen {rest}"));
     let own = address(network.switch());
     let memif = format!("{NO_SET_UP} --vdev net_memif0,role=server");
     refused(dpdk(&own), NO_SET_UP, 1, "DPDK found no port");
@@ -405,7 +414,7 @@ fn what_cannot_work_is_refused_with_the_cause() {
         2,
         "--eal-args",
     );
-    let unprivileged = user.wiresum(&format!("switch --engine dpdk --listen {own}"));
+    let unprivileged = user.wiresum(&format!("switch --open --engine dpdk --listen {own}"));
     refused(unprivileged, "", 1, "lacks CAP_NET_RAW");
 }
 
@@ -415,7 +424,7 @@ fn a_neighbours_address_is_not_taken_on_an_interface_that_has_its_own() {
         return;
     };
     let arguments = format!(
-        "switch --engine dpdk --iface eth0 --listen {}",
+        "switch --open --engine dpdk --iface eth0 --listen {}",
         address(network.worker(0))
     );
     let refused = || {

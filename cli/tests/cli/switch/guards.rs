@@ -1,97 +1,11 @@
-//! What a switch does with senders that have no right to it, or send nonsense.
-
-use std::fs;
+//! What a switch does with senders that have not joined, or send nonsense.
 
 use serde_json::{Value, json};
 use wiresum_protocol::wire::control::{Hop, Message, Relayed, StatusQuery};
 use wiresum_protocol::wire::data::Kind;
 use wiresum_protocol::{JobId, JobKey, Nonce, Peer, Rank, Seq, Token};
 
-use crate::common::{assert_fails, json, wiresum};
-use crate::switch_rig::{ENGINES, Switch, each, inside, options, raw};
-
-struct Keys(tempfile::TempDir);
-
-impl Keys {
-    fn new() -> Keys {
-        let keys = Keys(tempfile::tempdir().unwrap());
-        for (name, secret) in [
-            ("right", "the key of this one test\n"),
-            ("wrong", "the key of some other test\n"),
-            ("short", "secret\n"),
-        ] {
-            fs::write(keys.path(name), secret).unwrap();
-        }
-        keys
-    }
-
-    fn path(&self, name: &str) -> String {
-        self.0.path().join(name).display().to_string()
-    }
-
-    fn option(&self, name: &str) -> String {
-        format!("--key-file {}", self.path(name))
-    }
-}
-
-fn assert_only_the_key_opens(switch: &Switch, keys: &Keys) {
-    let status = format!("status --json --timeout 30 --switch {}", switch.address);
-    for command in [
-        switch.rank("j", 0, 1, "--iterations 5 --json"),
-        status.clone(),
-    ] {
-        let with = |name| wiresum(&format!("{command} {}", keys.option(name)));
-        assert_fails(&mut wiresum(&command), 1, "the switch needs its key");
-        assert_fails(&mut with("wrong"), 1, "the key is not the switch's");
-        json(with("right").env("WIRESUM_KEY_FILE", keys.path("wrong")));
-        json(wiresum(&command).env("WIRESUM_KEY_FILE", keys.path("right")));
-    }
-    let status = json(&mut wiresum(&format!("{status} {}", keys.option("right"))));
-    assert_eq!(status["keyed"], true);
-    assert!(status["drops"]["wrong_key"].as_u64().unwrap() >= 4);
-}
-
-#[test]
-fn only_holders_of_the_key_join_or_read_status() {
-    let keys = Keys::new();
-    assert_only_the_key_opens(&Switch::local(&keys.option("right")), &keys);
-    for (engine, network) in each(&ENGINES[1..], 1) {
-        let arguments = format!("{} {}", options(&network, engine), keys.option("right"));
-        let switch = inside(network.switch(), || Switch::start(&arguments));
-        inside(network.worker(0), || {
-            assert_only_the_key_opens(&switch, &keys)
-        });
-    }
-}
-
-#[test]
-fn a_labs_switch_and_ranks_get_its_key() {
-    let keys = Keys::new();
-    let lab = |script: &str| {
-        let mut command = wiresum("run -n 1 --key-file right -- sh -c");
-        command.current_dir(keys.0.path());
-        command.args([script, env!("CARGO_BIN_EXE_wiresum")]);
-        command
-    };
-    assert_eq!(json(&mut lab("cd /; $0 status --json"))["keyed"], true);
-    assert_fails(&mut lab("WIRESUM_KEY_FILE= $0 status"), 1, "needs its key");
-}
-
-#[test]
-fn a_key_file_that_is_missing_or_short_is_a_usage_error() {
-    let keys = Keys::new();
-    let switch = Switch::local("");
-    for command in [
-        "switch --listen 127.0.0.1:0".to_owned(),
-        format!("status --switch {}", switch.address),
-        switch.rank("j", 0, 1, ""),
-        "bench allreduce -n 2".to_owned(),
-    ] {
-        let with = |name| wiresum(&format!("{command} {}", keys.option(name)));
-        assert_fails(&mut with("absent"), 2, "cannot read the key file");
-        assert_fails(&mut with("short"), 2, "must hold 16 to 4096 bytes");
-    }
-}
+use crate::switch_rig::{ENGINES, Switch, each, inside, raw};
 
 fn assert_bad_packets_are_counted(switch: &Switch) {
     let socket = raw::socket(&switch.address);

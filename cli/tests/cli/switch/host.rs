@@ -98,7 +98,7 @@ fn a_peer_without_gro_is_logged_with_the_cure_on_veth_in_the_guest() {
 
 #[test]
 fn another_xdp_program_is_named_and_never_replaced() {
-    let occupy = || Switch::start("--engine xdp --listen 0.0.0.0:1 --iface eth0");
+    let occupy = || Switch::start("--open --engine xdp --listen 0.0.0.0:1 --iface eth0");
     for (engine, network) in each(&ENGINES, 1) {
         let (host, worker) = (network.switch(), network.worker(0));
         let _others = (inside(host, occupy), inside(worker, occupy));

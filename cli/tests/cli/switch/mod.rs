@@ -4,6 +4,7 @@ mod chaos;
 mod dpdk;
 mod guards;
 mod host;
+mod keys;
 mod status;
 mod switchml;
 

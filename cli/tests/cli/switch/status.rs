@@ -227,7 +227,7 @@ fn metrics_follow_a_ports_link_and_its_frames() {
 fn a_dpdk_port_without_a_peer_has_no_link() {
     let folder = tempfile::tempdir().unwrap();
     let mut command =
-        background("switch --engine dpdk --listen 192.0.2.1:9471 --metrics 127.0.0.1:0");
+        background("switch --open --engine dpdk --listen 192.0.2.1:9471 --metrics 127.0.0.1:0");
     command.arg(format!(
         "--eal-args=--no-huge -m 256 --no-shconf --no-telemetry \
          --vdev net_memif0,role=server,socket-abstract=no,socket={}/link",

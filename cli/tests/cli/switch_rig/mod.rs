@@ -121,7 +121,12 @@ impl Switch {
     }
 }
 
+/// For a switch with no key, which only the network's own hosts can reach.
 pub fn options(network: &Network, engine: &str) -> String {
+    format!("{} --open", place(network, engine))
+}
+
+pub fn place(network: &Network, engine: &str) -> String {
     let address = network.switch().address();
     format!("--engine {engine} --listen {address}:9471")
 }

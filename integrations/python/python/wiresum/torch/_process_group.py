@@ -26,8 +26,8 @@ from ._tensors import (
 from ._work import Call, Worker
 
 _NO_SWITCH = (
-    "the wiresum backend needs a switch: start one with `wiresum switch --listen HOST:9471` and "
-    "set WIRESUM_SWITCH=HOST:9471, or start this script with `wiresum run -n N -- python ...`"
+    "the wiresum backend needs a switch: set WIRESUM_SWITCH and WIRESUM_KEY_FILE to those of a "
+    "running `wiresum switch`, or start this script with `wiresum run -n N -- python ...`"
 )
 # The library's default and least limits on a rank's silence, in seconds.
 _SILENCE, _LEAST_SILENCE = 30.0, 0.1
