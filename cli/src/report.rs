@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use wiresum_report::{Error, Results};
+use wiresum_report::{Decimal, Error, Results};
 
 use crate::failure::Failure;
 
@@ -30,11 +30,15 @@ pub(crate) struct Report {
     /// Add the published figures of a Tofino and of SHARP, marked as other hardware
     #[arg(long)]
     published: bool,
+    /// The decimal mark of CSV files, where a number such as 1.658 leaves it open
+    #[arg(long, value_name = "point|comma")]
+    decimal: Option<Decimal>,
 }
 
 impl Report {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         let mut results = Results::default();
+        results.decimal = self.decimal;
         self.files.iter().try_for_each(|file| results.read(file))?;
         if self.published {
             results.add_published();

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::plot::{Line, MOST_LINES, Plot, Scale};
+use crate::plot::{Line, MOST_LINES, Plot, Point, Scale};
 use crate::results::{Latency, Results, Training, size_name};
+use crate::statistic::{Quantity, RATE, TIME};
 
 /// The most plots of one kind. The page's table has every time.
 const MOST_PLOTS: usize = 24;
 
 const SIZE: (&str, Scale) = ("Size of one rank's vector", Scale::Bytes);
 const WORKERS: (&str, Scale) = ("Workers", Scale::Workers);
-const MEAN: (&str, Scale) = ("Mean time of a call, µs", Scale::Log);
 
 /// The plots of one kind.
 pub(crate) struct Section {
@@ -23,7 +23,7 @@ pub(crate) struct Section {
 }
 
 /// A point of a line, with the line's label and the place of its source.
-type Point = ((String, usize), bool, (f64, f64));
+type Labelled = ((String, usize), bool, Point);
 
 struct Builder<'a> {
     results: &'a Results,
@@ -35,20 +35,18 @@ pub(crate) fn sections(results: &Results) -> Vec<Section> {
         results,
         looks: BTreeMap::new(),
     };
-    let throughput = |it: &Latency| it.bytes as f64 * 8e-3 / it.mean;
-    let rate = ("One rank's payload over the mean time, Gbit/s", Scale::Log);
     let sections = [
         (
             "latency",
             "Latency against size",
-            builder.by_size("AllReduce latency", MEAN, |it| it.mean),
+            builder.by_size("AllReduce latency", &TIME),
         ),
         ("workers", "Latency against workers", builder.by_workers()),
         ("tail", "Tail latency", builder.tails()),
         (
             "throughput",
             "Throughput",
-            builder.by_size("AllReduce throughput", rate, throughput),
+            builder.by_size("AllReduce throughput", &RATE),
         ),
         ("scaling", "Scaling of training", builder.scaling()),
         ("objective", "Objective against time", builder.objectives()),
@@ -87,11 +85,11 @@ fn workers_name(workers: u64) -> String {
     format!("{workers} worker{}", if workers == 1 { "" } else { "s" })
 }
 
-fn point(latency: &Latency, x: f64, y: f64) -> Point {
+fn labelled(latency: &Latency, point: Point) -> Labelled {
     (
         (latency.label.clone(), latency.source),
         latency.published,
-        (x, y),
+        point,
     )
 }
 
@@ -120,10 +118,10 @@ fn note_oversubscription(lines: &mut [Line], latencies: &[&Latency], is_swept: b
 impl<'a> Builder<'a> {
     /// Joins points of one label. Where two files give one label a point at the same place, each
     /// file gets a line of its own.
-    fn lines(&mut self, points: impl Iterator<Item = Point>) -> Vec<Line> {
+    fn lines(&mut self, points: impl Iterator<Item = Labelled>) -> Vec<Line> {
         let points = Vec::from_iter(points);
         let (mut owners, mut clashing) = (BTreeMap::new(), BTreeSet::new());
-        for ((label, source), _, (x, _)) in &points {
+        for ((label, source), _, Point { x, .. }) in &points {
             if *owners.entry((label, x.to_bits())).or_insert(source) != source {
                 clashing.insert(label);
             }
@@ -163,16 +161,11 @@ impl<'a> Builder<'a> {
         crowds.into_iter().take(MOST_PLOTS + 1).map(group).collect()
     }
 
-    fn by_size(
-        &mut self,
-        what: &str,
-        y: (&'static str, Scale),
-        value: fn(&Latency) -> f64,
-    ) -> Vec<Plot> {
+    fn by_size(&mut self, what: &str, quantity: &Quantity) -> Vec<Plot> {
         let mut plots = Vec::new();
         for (crowd, latencies) in self.by_crowd() {
             let points = latencies.iter().map(|it| {
-                let mut point = point(it, it.bytes as f64, value(it));
+                let mut point = labelled(it, quantity.point(it.bytes as f64, it));
                 if it.workers.is_none() && !it.published && !crowd.is_empty() {
                     point.0.0 += " (workers not stated)";
                 }
@@ -180,12 +173,7 @@ impl<'a> Builder<'a> {
             });
             let mut lines = self.lines(points);
             note_oversubscription(&mut lines, &latencies, false);
-            plots.push(Plot {
-                title: format!("{what}{crowd}"),
-                x: SIZE,
-                y,
-                lines,
-            });
+            plots.push(quantity.plot(format!("{what}{crowd}"), SIZE, lines));
         }
         plots
     }
@@ -212,16 +200,11 @@ impl<'a> Builder<'a> {
         let plot = |(_, (bytes, latencies)): (_, (u64, Vec<&Latency>))| {
             let points = latencies
                 .iter()
-                .filter_map(|it| Some(point(it, it.workers? as f64, it.mean)));
+                .filter_map(|it| Some(labelled(it, TIME.point(it.workers? as f64, it))));
             let mut lines = self.lines(points);
             note_oversubscription(&mut lines, &latencies, true);
             let title = format!("AllReduce of {}", size_name(bytes));
-            Plot {
-                title,
-                x: WORKERS,
-                y: MEAN,
-                lines,
-            }
+            TIME.plot(title, WORKERS, lines)
         };
         chosen.map(plot).collect()
     }
@@ -237,7 +220,7 @@ impl<'a> Builder<'a> {
             latencies.retain(|it| it.bytes == bytes);
             let points = latencies.iter().flat_map(|it| {
                 let times = (0_u8..).zip(it.percentiles);
-                times.filter_map(|(place, time)| Some(point(it, place.into(), time?)))
+                times.filter_map(|(place, time)| Some(labelled(it, Point::at(place.into(), time?))))
             });
             let mut lines = self.lines(points);
             note_oversubscription(&mut lines, &latencies, false);
@@ -246,6 +229,7 @@ impl<'a> Builder<'a> {
                 x: ("Percentile", Scale::Percentile),
                 y: ("Time of a call, µs", Scale::Log),
                 lines,
+                notes: Vec::new(),
             });
         }
         plots
@@ -270,7 +254,7 @@ impl<'a> Builder<'a> {
                 continue;
             }
             let points = runs.iter().filter_map(|run| {
-                let point = (run.workers as f64, run.samples_per_second?);
+                let point = Point::at(run.workers as f64, run.samples_per_second?);
                 Some(((run.label.clone(), run.source), false, point))
             });
             let (y, lines) = (("Samples a second", Scale::Amount), self.lines(points));
@@ -279,6 +263,7 @@ impl<'a> Builder<'a> {
                 x: WORKERS,
                 y,
                 lines,
+                notes: Vec::new(),
             });
         }
         plots
@@ -286,9 +271,14 @@ impl<'a> Builder<'a> {
 
     fn objectives(&mut self) -> Vec<Plot> {
         let mut plots = Vec::new();
-        for (problem, runs) in self.by_problem() {
-            let bounds = runs.iter().find_map(|run| run.bounds);
-            let height = |objective: f64| match bounds {
+        // Another penalty has another optimum, so no run borrows one.
+        let groups = self.by_problem().into_iter().flat_map(|(problem, runs)| {
+            let (bounded, others): (Vec<_>, Vec<_>) =
+                runs.into_iter().partition(|run| run.bounds.is_some());
+            [(problem, true, bounded), (problem, false, others)]
+        });
+        for (problem, is_bounded, runs) in groups {
+            let height = |run: &Training, objective: f64| match run.bounds {
                 Some((start, optimum)) => (objective - optimum) / (start - optimum),
                 None => objective,
             };
@@ -310,18 +300,19 @@ impl<'a> Builder<'a> {
                     points: run
                         .history
                         .iter()
-                        .map(|&(time, it)| (time, height(it)))
+                        .map(|&(time, it)| Point::at(time, height(run, it)))
                         .collect(),
                 });
             }
             plots.push(Plot {
                 title: problem.into(),
                 x: ("Seconds, without loading", Scale::Log),
-                y: match bounds {
-                    Some(_) => ("Share of the way to the optimum that is left", Scale::Log),
-                    None => ("Objective", Scale::Linear),
+                y: match is_bounded {
+                    true => ("Share of the way to the optimum that is left", Scale::Log),
+                    false => ("Objective", Scale::Linear),
                 },
                 lines,
+                notes: Vec::new(),
             });
         }
         plots

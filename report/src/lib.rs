@@ -7,9 +7,11 @@ mod plot;
 mod published;
 mod results;
 mod save;
+mod statistic;
 
 use std::path::{Path, PathBuf};
 
+pub use import::Decimal;
 pub use results::Results;
 pub use save::save;
 

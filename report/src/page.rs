@@ -24,7 +24,8 @@ th:first-child, td:first-child { text-align: left; white-space: normal; min-widt
 "#;
 
 const CAVEAT: &str = "<p>Grey, dashed lines are published figures from <strong>other hardware</strong>, \
-    with other networks and numbers of hosts. They give an order of magnitude, and are no race.</p>\n";
+    with other networks and numbers of hosts. They give an order of magnitude, and are no race. \
+    mpitofino's client sends 16 KiB however small the call is, so its small calls are not like ours.</p>\n";
 
 /// `drawings` has the SVG of each section's plots.
 pub(crate) fn page(results: &Results, sections: &[Section], drawings: &[Vec<String>]) -> String {
@@ -63,6 +64,7 @@ fn table(results: &Results) -> String {
         <tr><th>System<th>Source<th>Workers<th>Size<th>Mean"
         .to_owned();
     table.extend(PERCENTILES.map(|(_, name)| format!("<th>p{name}")));
+    table += "<th>p50 of the repeats";
     let sources = Vec::from_iter((0..results.sources.len()).map(|it| results.source_name(it)));
     for latency in &results.latencies {
         let mut workers = latency.workers.map(|it| it.to_string()).unwrap_or_default();
@@ -80,6 +82,12 @@ fn table(results: &Results) -> String {
         for time in [Some(latency.mean)].into_iter().chain(latency.percentiles) {
             table += &time.map_or("<td>".into(), |time| format!("<td>{time:.2}"));
         }
+        table += "<td>";
+        table.extend(
+            latency
+                .spread
+                .map(|(least, most)| format!("{least:.2} to {most:.2}")),
+        );
     }
     table + "\n</table></div>\n"
 }

@@ -16,10 +16,12 @@ const PUBLICATIONS: [Publication; 2] = [
         name: "mpitofino",
         description: "Published, on other hardware: mean times of osu_allreduce through a Tofino, \
             and of tuned Open MPI on the same hosts. From evaluation/latency_osu.py in \
-            github.com/erbth/mpitofino, which does not state the number of ranks.",
+            github.com/erbth/mpitofino, which does not state the number of ranks. \
+            mpitofino's client sends 16 KiB however small the call is, so its times below that \
+            size are those of 64 packets each way, and overstate what a Tofino needs for one.",
         workers: None,
         systems: &[
-            ("mpitofino on a Tofino", &[
+            ("mpitofino on a Tofino, sending 16 KiB even for less", &[
                 (4, 7.89), (32, 7.82), (256, 7.84), (1024, 7.95), (4096, 8.14), (16_384, 9.15),
                 (65_536, 14.37), (262_144, 42.8), (1_048_576, 154.02),
             ]),

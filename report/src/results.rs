@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::Decimal;
+
 /// The percentiles that a result may have, by their field.
 pub(crate) const PERCENTILES: [(&str, &str); 5] = [
     ("p50_us", "50"),
@@ -14,6 +16,8 @@ pub(crate) const PERCENTILES: [(&str, &str); 5] = [
 /// All that goes into a report.
 #[derive(Debug, Default)]
 pub struct Results {
+    /// Of the CSV files that are read from now on. By default each must show its own.
+    pub decimal: Option<Decimal>,
     pub(crate) sources: Vec<Source>,
     pub(crate) latencies: Vec<Latency>,
     pub(crate) trainings: Vec<Training>,
@@ -51,6 +55,14 @@ pub(crate) struct Latency {
     pub oversubscribed: bool,
     pub mean: f64,
     pub percentiles: [Option<f64>; PERCENTILES.len()],
+    /// The least and the largest median of a repeat.
+    pub spread: Option<(f64, f64)>,
+}
+
+impl Latency {
+    pub fn median(&self) -> Option<f64> {
+        self.percentiles[0]
+    }
 }
 
 /// One system's training run.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
-use wiresum_report::{Error, Results, save};
+use wiresum_report::{Decimal, Error, Results, save};
 
 const OSU: &str = include_str!("samples/osu.txt");
 const NCCL: &str = include_str!("samples/nccl.txt");
@@ -15,13 +15,23 @@ const ALLREDUCE: &str = include_str!("samples/allreduce-1.json");
 const TRAIN: &str = include_str!("samples/train-1.json");
 const ALL: [&str; 6] = [OSU, NCCL, IMB, CSV, ALLREDUCE, TRAIN];
 
+const MPITOFINO: &str = "mpitofino on a Tofino, sending 16 KiB even for less (other hardware)";
+
 struct Report {
     folder: TempDir,
     page: String,
 }
 
 fn report_of(files: &[(&str, &[u8])], published: bool) -> Result<Report, Error> {
-    let (folder, mut results) = (tempfile::tempdir().unwrap(), Results::default());
+    report_with(Results::default(), files, published)
+}
+
+fn report_with(
+    mut results: Results,
+    files: &[(&str, &[u8])],
+    published: bool,
+) -> Result<Report, Error> {
+    let folder = tempfile::tempdir().unwrap();
     for (name, content) in files {
         fs::write(folder.path().join(name), content).unwrap();
         results.read(&folder.path().join(name))?;
@@ -65,9 +75,13 @@ impl Report {
             .collect()
     }
 
+    fn svg(&self, plot: &str) -> String {
+        fs::read_to_string(self.folder.path().join("plots").join(plot)).unwrap()
+    }
+
     /// The words of a plot, which must be well-formed XML.
     fn words(&self, plot: &str) -> Vec<String> {
-        let svg = fs::read_to_string(self.folder.path().join("plots").join(plot)).unwrap();
+        let svg = self.svg(plot);
         let svg = roxmltree::Document::parse(&svg).unwrap();
         let texts = svg.descendants().filter(|it| it.has_tag_name("text"));
         texts.map(|it| it.text().unwrap().trim().into()).collect()
@@ -152,6 +166,147 @@ fn whole_numbers_may_be_written_as_floats_unless_that_is_ambiguous() {
 }
 
 #[test]
+fn grouped_thousands_are_read_only_where_the_decimal_mark_is_known() {
+    let expected = ["run||1 KiB|1658.00", "run||32 B|950.50"];
+    for table in [
+        "bytes;mean_us\n1.024;1.658\n32;950,5\n",
+        "bytes\tmean_us\n1,024\t1,658\n32\t950.5\n",
+        "bytes,mean_us\n\"1,024\",\"1,658.00\"\n32,950.5\n",
+        "bytes;mean_us\n1 024;1\u{202f}658\n32;950,5\n",
+    ] {
+        assert_eq!(report(table).unwrap().rows(), expected, "{table}");
+    }
+    let printed = report("bytes,mean_us\n32,7.891\n64,12.000\n").unwrap();
+    assert_eq!(printed.rows(), ["run||32 B|7.89", "run||64 B|12.00"]);
+
+    let open = "bytes;mean_us\n32;950\n64;1.658\n";
+    for table in [open, &open.replace(';', ","), &open.replace('.', ",")] {
+        assert_refused(table, 3, "--decimal");
+    }
+    for (decimal, time) in [(Decimal::Point, "1.66"), (Decimal::Comma, "1658.00")] {
+        let mut results = Results::default();
+        results.decimal = Some(decimal);
+        let report = report_with(results, &[("run.csv", open.as_bytes())], false);
+        assert_eq!(report.unwrap().rows()[1], format!("run||64 B|{time}"));
+    }
+    assert_refused("bytes;mean_us\n4;1.5\n8;2,5\n", 3, "mark is a point");
+    assert_refused("bytes;mean_us\n4;1,5\n8;1.23.4\n", 3, "mark is a comma");
+}
+
+#[test]
+fn a_row_that_sums_up_others_is_refused() {
+    for row in [
+        "Total,10,64,2.75",
+        "TOTAL:,,,2.75",
+        "Average,5,32,1.375",
+        "U280 Max,8,32,1.5",
+        "Grand Total",
+    ] {
+        assert_refused(&format!("{CSV}{row}\n"), 4, "looks like a summary");
+    }
+    assert_refused("run,bytes,mean_us\nTotal,9,9\n1,4,1\n", 2, "\"Total\"");
+    let table = "name,bytes,mean_us\na,32,1.25\na,64,1.5\n";
+    for rows in [
+        ",96,2.75\n",
+        "Yhteensä,96,2.75\nb,4,1\n",
+        "Keskiarvo,48,1.375\n",
+    ] {
+        assert_refused(&format!("{table}{rows}"), 4, "the sum or the average");
+    }
+    assert_refused("bytes,mean_us\n32,1.25\n64,1.5\n96,2.75\n", 4, "the sum");
+}
+
+#[test]
+fn results_that_only_resemble_summaries_are_read() {
+    for table in [
+        "op,bytes,mean_us\nsum,4,1\nmax,8,1\nmin,12,1\n",
+        "name,bytes,mean_us\ntotal,4,1\ntotal,8,1\ntotal,16,1\n",
+        "name,bytes,mean_us\nU280,32,1\nXeon Max,32,2\nEPYC,32,1.5\n",
+        "format_version,bytes,mean_us\n1,4,1\n1,8,2\n1,12,3\n",
+    ] {
+        assert_eq!(report(table).unwrap().rows().len(), 3, "{table}");
+    }
+}
+
+#[test]
+fn no_column_or_unit_is_guessed() {
+    assert_refused("bytes,mean_us,Mean us\n4,1,2\n", 1, "two columns");
+    assert_refused("bytes,mean_ms\n4,1\n", 1, "no column mean_us");
+    assert_refused("bytes,mean_us,oversubscribed\n4,1,WAHR\n", 2, "WAHR");
+    assert_refused(&CSV.replace("U280,8", "#U280,8"), 3, "may be a comment");
+    assert_refused(&OSU.replace("(us)", "(ms)"), 5, "not Avg Latency(us)");
+    assert_refused(&OSU.replace("Avg", "Max"), 5, "not Avg Latency(us)");
+    assert_refused(&NCCL.replace("(us)", "(ms)"), 9, "not in (us)");
+    for (text, line) in [(OSU, 8), (NCCL, 12), (IMB, 26)] {
+        let spell = |size| text.replace("1048576  ", &format!("{size}  "));
+        assert_refused(&spell("1,048,576"), line, "digits alone");
+        assert_refused(&spell("1M"), line, "digits alone");
+        assert_refused(&spell("1 048 576"), line, "more than the header's");
+    }
+    let full = "# OSU MPI Allreduce Latency Test v7.5\n\
+        # Size  Avg Latency(us)  Min Latency(us)  Max Latency(us)  Iterations  Validation\n\
+        4  1.50  1.00  2.00  1000  Pass\n";
+    assert_eq!(report(full).unwrap().rows(), ["run||4 B|1.50"]);
+}
+
+/// The pixel rows of the first `tag` in a line's colour that has `corners` points.
+fn heights(svg: &str, colour: &str, tag: &str, corners: usize) -> Vec<i32> {
+    let svg = roxmltree::Document::parse(svg).unwrap();
+    let shapes = svg
+        .descendants()
+        .filter(|it| it.has_tag_name(tag) && it.attributes().any(|it| it.value() == colour));
+    let mut shapes = shapes.map(|shape| {
+        let points = shape.attribute("points").unwrap().split_whitespace();
+        Vec::from_iter(points.map(|it| it.split_once(',').unwrap().1.parse().unwrap()))
+    });
+    shapes.find(|it| it.len() == corners).unwrap()
+}
+
+#[test]
+fn plots_draw_medians_with_their_spread_and_mark_means() {
+    // By the means, `a` is the faster.
+    let csv = "name,bytes,mean_us,p50_us,p50_min_us,p50_max_us\na,32,21,20,10,50\nb,32,90,10,,\n";
+    let json = r#"{"results": [
+        {"name": "a", "bytes": 32, "mean_us": 21, "p50_us": 20, "p50_min_us": 10, "p50_max_us": 50},
+        {"name": "b", "bytes": 32, "mean_us": 90, "p50_us": 10}]}"#;
+    for text in [csv, json] {
+        let report = report(text).unwrap();
+        let svg = report.svg("latency-1.svg");
+        let centre = |rows: Vec<i32>| rows.iter().sum::<i32>() / rows.len() as i32;
+        let a = centre(heights(&svg, "#0072B2", "polygon", 8));
+        let b = centre(heights(&svg, "#D55E00", "polygon", 4));
+        let bar = heights(&svg, "#0072B2", "polyline", 6);
+        assert!(bar[5] < a && a < b && b == bar[0], "{a} {b} {bar:?}");
+        let words = report.words("latency-1.svg").join("|");
+        assert!(words.contains("Median time") && words.contains("Bars span"));
+        assert!(report.page.contains("<td>10.00 to 50.00"));
+    }
+    let words = |report: Report| report.words("latency-1.svg").join("|");
+    assert!(words(report(CSV).unwrap()).contains("Mean time"));
+    assert!(words(of_all()).contains("Hollow ones are means"));
+}
+
+#[test]
+fn no_run_is_drawn_against_the_optimum_or_the_machine_of_another() {
+    let run = |kernel: &str, start: f64, optimum: f64| {
+        let history = |seconds, gap: f64| {
+            let objective = optimum + gap * (start - optimum);
+            format!(r#"{{"seconds": {seconds}, "objective": {objective}}}"#)
+        };
+        let history = [history(1, 0.5), history(2, 0.25), history(3, 0.125)].join(",");
+        format!(
+            r#"{{"machine": {{"kernel": "{kernel}"}}, "system": "{kernel}", "model": "linear", "workers": 1,
+            "start": {start}, "optimum": {optimum}, "history": [{history}]}}"#
+        )
+    };
+    let report = report(&(run("6.1", 1.0, 0.0) + &run("7.3", 1.0, 0.5))).unwrap();
+    let svg = report.svg("objective-1.svg");
+    let [first, second] = ["#0072B2", "#D55E00"].map(|it| heights(&svg, it, "polyline", 3));
+    assert_eq!(first, second);
+    assert!(report.page.contains("kernel: 6.1 or 7.3."));
+}
+
+#[test]
 fn groups_that_imb_ran_at_once_are_read_and_labelled() {
     assert_eq!(
         report(include_str!("samples/imb-multi.txt"))
@@ -214,7 +369,8 @@ fn errors_name_the_line_and_the_cause() {
 fn every_kind_of_plot_is_drawn_and_published_figures_are_marked() {
     let report = of_all();
     for (plot, words) in [
-        ("latency-1.svg", "mpitofino on a Tofino (other hardware)"),
+        ("latency-1.svg", MPITOFINO),
+        ("throughput-1.svg", MPITOFINO),
         ("latency-1.svg", "AllReduce latency, 2 workers"),
         (
             "workers-1.svg",
@@ -228,6 +384,9 @@ fn every_kind_of_plot_is_drawn_and_published_figures_are_marked() {
         let found = report.words(plot);
         assert!(found.iter().any(|it| it == words), "{plot}: {found:?}");
     }
+    let rows = report.rows();
+    assert!(rows.contains(&format!("{MPITOFINO}||4 B|7.89")), "{rows:?}");
+    assert_eq!(report.page.matches("sends 16 KiB however small").count(), 2);
     assert!(!report.words("tail-1.svg").join(" ").contains("hardware"));
 }
 

@@ -1,5 +1,7 @@
 //! What the text output of other benchmarks shares: columns of words, among other programs' logs.
 
+use wiresum_data::quoted;
+
 use super::{Problem, parse_count, parse_time};
 use crate::results::Latency;
 
@@ -27,11 +29,25 @@ pub(super) struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    /// `None` for a line that is no row. A row must have `width` words or more.
+    /// `None` for a line that is no row. A row must have `width` words, which only a note may follow.
     pub fn of(line: usize, text: &'a str, width: usize) -> Result<Option<Row<'a>>, Problem> {
         let words: Vec<_> = text.split_whitespace().collect();
         if words[0].parse::<u64>().is_err() {
+            // Such as `1,024` or `4K`, which no tool prints. Skipping it would lose a result.
+            let is_size = words[0].starts_with(|c: char| c.is_ascii_digit());
+            if is_size && words.len() == width && is_number(words[1]) {
+                let problem = format!(
+                    "the size is {}; write it in bytes, with digits alone",
+                    quoted(words[0])
+                );
+                return Err(Problem(line, problem));
+            }
             return Ok(None);
+        }
+        // A size such as `1 024` would move every column.
+        if words.get(width).is_some_and(|word| is_number(word)) {
+            let problem = format!("the row has more than the header's {width} columns");
+            return Err(Problem(line, problem));
         }
         if words.len() < width {
             let found = words.len();
@@ -54,6 +70,10 @@ impl<'a> Row<'a> {
             ..Latency::default()
         }))
     }
+}
+
+fn is_number(word: &str) -> bool {
+    word.starts_with(|c: char| c.is_ascii_digit()) && word.replace(',', "").parse::<f64>().is_ok()
 }
 
 pub(super) fn wrong_results(line: usize) -> Problem {

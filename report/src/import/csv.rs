@@ -1,13 +1,33 @@
 //! A plain table of AllReduce times, such as the CSV of `bench allreduce`.
 
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::{Reader, ReaderBuilder, StringRecord, Trim};
+use wiresum_data::quoted;
 
+use super::decimal::{self, Decimal};
 use super::json::{Path, check_version};
-use super::{Import, Problem, parse_count, parse_time};
+use super::summary::{Labels, check_sums};
+use super::{Import, Input, MAX_RESULTS, Problem, parse_count, parse_time};
 use crate::results::{Latency, PERCENTILES};
 
 /// The header may follow a title and comments.
 const MAX_PREAMBLE: usize = 100;
+const COUNTS: [&str; 2] = ["bytes", "workers"];
+const SPREAD: [&str; 2] = ["p50_min_us", "p50_max_us"];
+const OTHERS: [&str; 8] = [
+    "format_version",
+    "system",
+    "name",
+    "engine",
+    "transport",
+    "protocol",
+    "type",
+    "oversubscribed",
+];
+
+fn time_columns() -> impl Iterator<Item = &'static str> {
+    let percentiles = PERCENTILES.map(|(name, _)| name);
+    ["mean_us"].into_iter().chain(percentiles).chain(SPREAD)
+}
 
 pub(super) fn recognise(text: &str) -> bool {
     find_header(text).is_some()
@@ -15,14 +35,18 @@ pub(super) fn recognise(text: &str) -> bool {
 
 /// The number of lines above the header, and its delimiter.
 fn find_header(text: &str) -> Option<(usize, u8)> {
-    let mut lines = text.lines().take(MAX_PREAMBLE).enumerate();
-    lines.find_map(|(index, line)| {
-        let splits = |&delimiter: &u8| {
-            let mut cells = line.split(char::from(delimiter));
-            cells.any(|cell| heading(cell) == "bytes") && line.contains(char::from(delimiter))
-        };
-        Some((index, b",;\t".iter().copied().find(splits)?))
-    })
+    let first_with = |names: &[&str]| {
+        let mut lines = text.lines().take(MAX_PREAMBLE).enumerate();
+        lines.find_map(|(index, line)| {
+            let splits = |&delimiter: &u8| {
+                let cells = || line.split(char::from(delimiter));
+                let has = |name: &&str| cells().any(|cell| heading(cell) == *name);
+                line.contains(char::from(delimiter)) && names.iter().all(has)
+            };
+            Some((index, b",;\t".iter().copied().find(splits)?))
+        })
+    };
+    first_with(&["bytes", "mean_us"]).or_else(|| first_with(&["bytes"]))
 }
 
 fn heading(cell: &str) -> String {
@@ -30,45 +54,190 @@ fn heading(cell: &str) -> String {
     name.to_lowercase().replace(' ', "_")
 }
 
-pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
-    let (above, delimiter) = find_header(text).unwrap_or((0, b','));
-    let start: usize = text.split_inclusive('\n').take(above).map(str::len).sum();
-    let mut reader = ReaderBuilder::new()
-        .delimiter(delimiter)
-        .trim(Trim::All)
-        .flexible(true)
-        .from_reader(&text.as_bytes()[start..]);
-    let unreadable = |error: csv::Error| Problem(above + 1, error.to_string());
-    let headings = Vec::from_iter(reader.headers().map_err(unreadable)?.iter().map(heading));
-    if !headings.iter().any(|name| name == "mean_us") {
-        let problem = "there is no column mean_us, the mean time of a call in µs";
-        return Err(Problem(above + 1, problem.into()));
+struct Table<'a> {
+    /// From the header on.
+    text: &'a str,
+    lines_above: usize,
+    delimiter: u8,
+    headings: Vec<String>,
+    /// Of those that are read.
+    columns: Vec<(&'static str, usize)>,
+}
+
+pub(super) fn read(input: Input) -> Result<Import, Problem> {
+    let table = Table::open(input.text)?;
+    let mut labels = Labels::default();
+    for (line, row) in table.rows().take(MAX_RESULTS + 1).flatten() {
+        labels.see(line, &table.headings, row);
     }
-    let width = 1 + headings.iter().rposition(|it| !it.is_empty()).unwrap_or(0);
+    labels.check()?;
+    let decimal = input.decimal.or_else(|| table.decimal());
     let mut import = Import {
-        description: "A table of mean times.".into(),
+        description: "A table of times.".into(),
         ..Import::default()
     };
-    for record in reader.records() {
-        let record = record.map_err(unreadable)?;
-        let line = above + record.position().map_or(0, |at| at.line() as usize);
-        let is_comment = record.len() == 1 && record[0].starts_with('#');
-        if is_comment || record.iter().all(str::is_empty) {
-            continue;
-        }
-        let filled = 1
-            + (0..record.len())
-                .rfind(|&at| !record[at].is_empty())
-                .unwrap_or(0);
-        if record.len() < width || filled > width {
-            let cells = record.len();
-            let problem = format!("the row has {cells} cells, and the header {width}");
-            return Err(Problem(line, problem));
-        }
-        let latency = latency(line, &headings, &record, delimiter, label)?;
-        import.push(line, latency)?;
+    let mut lines = Vec::new();
+    for row in table.rows() {
+        let (line, row) = row?;
+        import.push(line, table.latency(line, &row, decimal, input.label)?)?;
+        lines.push(line);
+    }
+    // `bench allreduce` writes no summary, and one that was added has its own version or none.
+    let is_ours = |(_, row): (_, StringRecord)| table.cell(&row, "format_version") == Some("1");
+    if !table.rows().flatten().all(is_ours) {
+        check_sums(&lines, &import.latencies)?;
     }
     Ok(import)
+}
+
+impl<'a> Table<'a> {
+    fn open(text: &'a str) -> Result<Table<'a>, Problem> {
+        let (lines_above, delimiter) = find_header(text).unwrap_or((0, b','));
+        let preamble = text.split_inclusive('\n').take(lines_above);
+        let mut table = Table {
+            text: &text[preamble.map(str::len).sum()..],
+            lines_above,
+            delimiter,
+            headings: Vec::new(),
+            columns: Vec::new(),
+        };
+        let refuse = |problem: String| Problem(lines_above + 1, problem);
+        let mut reader = table.reader();
+        let header = reader.headers().map_err(|it| refuse(it.to_string()))?;
+        table.headings = header.iter().take(filled(header)).map(heading).collect();
+        for name in time_columns().chain(COUNTS).chain(OTHERS) {
+            let mut found = (0..).zip(&table.headings).filter(|(_, it)| *it == name);
+            match (found.next(), found.next()) {
+                (_, Some(_)) => return Err(refuse(format!("two columns are named {name}"))),
+                (Some((column, _)), _) => table.columns.push((name, column)),
+                (None, _) if name == "mean_us" => {
+                    let problem = "there is no column mean_us, the mean time of a call in µs";
+                    return Err(refuse(problem.into()));
+                }
+                (None, _) => {}
+            }
+        }
+        Ok(table)
+    }
+
+    fn reader(&self) -> Reader<&'a [u8]> {
+        ReaderBuilder::new()
+            .delimiter(self.delimiter)
+            .trim(Trim::All)
+            .flexible(true)
+            .from_reader(self.text.as_bytes())
+    }
+
+    /// Each with its line, and without comments and empty rows.
+    fn rows(&self) -> impl Iterator<Item = Result<(usize, StringRecord), Problem>> {
+        self.reader().into_records().filter_map(|row| {
+            let row = match row {
+                Ok(row) => row,
+                Err(error) => return Some(Err(Problem(self.lines_above + 1, error.to_string()))),
+            };
+            let line = self.lines_above + row.position().map_or(0, |at| at.line() as usize);
+            let is_comment = filled(&row) == 1 && row[0].starts_with('#');
+            (filled(&row) > 0 && !is_comment).then_some(Ok((line, row)))
+        })
+    }
+
+    fn cell<'r>(&self, row: &'r StringRecord, name: &str) -> Option<&'r str> {
+        let (_, column) = self.columns.iter().find(|(known, _)| *known == name)?;
+        row.get(*column).filter(|cell| !cell.is_empty())
+    }
+
+    /// The decimal mark, if the file settles it.
+    fn decimal(&self) -> Option<Decimal> {
+        // As a program prints times with `%.3f`. Beside a bare `950`, `1.658` may be 1,658.
+        let mut is_printed = self.delimiter == b',';
+        for (_, row) in self.rows().take(MAX_RESULTS + 1).flatten() {
+            let times = || time_columns().filter_map(|name| self.cell(&row, name));
+            let counts = COUNTS.into_iter().filter_map(|name| self.cell(&row, name));
+            if let Some(shown) = times().chain(counts.clone()).find_map(Decimal::shown_by) {
+                return Some(shown);
+            }
+            is_printed &= times().all(|time| time.contains('.'))
+                && counts.clone().all(|count| !count.contains(','));
+        }
+        is_printed.then_some(Decimal::Point)
+    }
+
+    fn check_shape(&self, line: usize, row: &StringRecord) -> Result<(), Problem> {
+        let (cells, width) = (row.len(), self.headings.len());
+        let problem = if cells < width || filled(row) > width {
+            format!("the row has {cells} cells, and the header {width}")
+        } else if row[0].starts_with('#') {
+            "the row starts with #, so it may be a comment; delete it, or the #".into()
+        } else {
+            return Ok(());
+        };
+        Err(Problem(line, problem))
+    }
+
+    fn latency(
+        &self,
+        line: usize,
+        row: &StringRecord,
+        decimal: Option<Decimal>,
+        label: &str,
+    ) -> Result<Latency, Problem> {
+        self.check_shape(line, row)?;
+        let cell = |name: &str| self.cell(row, name);
+        let refuse =
+            |name: &str, cell, why| Problem(line, format!("{name} is {}, {why}", quoted(cell)));
+        let number = |name| {
+            let plain = |cell| decimal::plain(cell, decimal).map_err(|why| refuse(name, cell, why));
+            cell(name).map(plain).transpose()
+        };
+        let count = |name| {
+            number(name)?
+                .map(|it| parse_count(line, name, &it))
+                .transpose()
+        };
+        let time = |name| {
+            number(name)?
+                .map(|it| parse_time(line, name, &it))
+                .transpose()
+        };
+        let required = |name| Problem(line, format!("{name} is empty or 0"));
+        check_version(count("format_version")?).map_err(|it| Problem(line, it))?;
+        let mut percentiles = [None; PERCENTILES.len()];
+        for (value, (name, _)) in percentiles.iter_mut().zip(PERCENTILES) {
+            *value = time(name)?;
+        }
+        let flag = cell("oversubscribed").unwrap_or("false");
+        let oversubscribed = match flag.to_lowercase().as_str() {
+            "true" | "yes" | "1" => true,
+            "false" | "no" | "0" => false,
+            _ => return Err(refuse("oversubscribed", flag, "not true or false")),
+        };
+        let text = |name| cell(name).map(|text| unguarded(text).to_owned());
+        let path = Path {
+            system: text("system"),
+            name: text("name"),
+            engine: text("engine"),
+            transport: text("transport"),
+            protocol: text("protocol"),
+            element: text("type"),
+        };
+        let bytes = count("bytes")?.filter(|&bytes| bytes > 0);
+        Ok(Latency {
+            label: path.label(label),
+            bytes: bytes.ok_or_else(|| required("bytes"))?,
+            workers: count("workers")?,
+            oversubscribed,
+            mean: time("mean_us")?.ok_or_else(|| required("mean_us"))?,
+            percentiles,
+            spread: time(SPREAD[0])?.zip(time(SPREAD[1])?),
+            ..Latency::default()
+        })
+    }
+}
+
+/// The number of cells up to the last that is not empty.
+fn filled(row: &StringRecord) -> usize {
+    let last = (0..row.len()).rfind(|&column| !row[column].is_empty());
+    last.map_or(0, |last| last + 1)
 }
 
 /// Without the apostrophe that keeps a spreadsheet from taking text for a formula.
@@ -76,47 +245,4 @@ fn unguarded(text: &str) -> &str {
     let rest = text.strip_prefix('\'');
     rest.filter(|rest| rest.starts_with(['=', '+', '-', '@']))
         .unwrap_or(text)
-}
-
-fn latency(
-    line: usize,
-    headings: &[String],
-    record: &StringRecord,
-    delimiter: u8,
-    label: &str,
-) -> Result<Latency, Problem> {
-    let cell = |name: &str| {
-        let column = headings.iter().position(|heading| heading == name)?;
-        record.get(column).filter(|cell| !cell.is_empty())
-    };
-    let count = |name| cell(name).map(|cell| parse_count(line, name, cell));
-    // Where commas part cells, one inside a number may group its thousands.
-    let decimal_mark = if delimiter == b',' { '.' } else { ',' };
-    let time =
-        |name| cell(name).map(|cell| parse_time(line, name, &cell.replace(decimal_mark, ".")));
-    let required = |name| Problem(line, format!("{name} is empty or 0"));
-    check_version(count("format_version").transpose()?).map_err(|it| Problem(line, it))?;
-    let mut percentiles = [None; PERCENTILES.len()];
-    for (value, (name, _)) in percentiles.iter_mut().zip(PERCENTILES) {
-        *value = time(name).transpose()?;
-    }
-    let text = |name| cell(name).map(|text| unguarded(text).to_owned());
-    let path = Path {
-        system: text("system"),
-        name: text("name"),
-        engine: text("engine"),
-        transport: text("transport"),
-        protocol: text("protocol"),
-        element: text("type"),
-    };
-    let bytes = count("bytes").transpose()?.filter(|&bytes| bytes > 0);
-    Ok(Latency {
-        label: path.label(label),
-        bytes: bytes.ok_or_else(|| required("bytes"))?,
-        workers: count("workers").transpose()?,
-        oversubscribed: cell("oversubscribed").is_some_and(|it| it.eq_ignore_ascii_case("true")),
-        mean: time("mean_us").ok_or_else(|| required("mean_us"))??,
-        percentiles,
-        ..Latency::default()
-    })
 }

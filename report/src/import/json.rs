@@ -1,13 +1,13 @@
 //! The JSON of `bench allreduce`, `bench train` and `train`. A file may hold several in a row.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::first::First;
-use super::{Import, MAX_RESULTS, Problem, TIMES, TOO_MANY};
+use super::{Import, Input, MAX_RESULTS, Problem, TIMES, TOO_MANY};
 use crate::results::{Latency, Training};
 
 const FORMAT_VERSION: u64 = 1;
@@ -33,6 +33,8 @@ struct Entry<Results = IgnoredAny> {
     p99_us: Option<f64>,
     p999_us: Option<f64>,
     p9999_us: Option<f64>,
+    p50_min_us: Option<f64>,
+    p50_max_us: Option<f64>,
 
     data: Option<String>,
     model: Option<String>,
@@ -108,11 +110,12 @@ pub(super) fn recognise(text: &str) -> bool {
     text.trim_start().starts_with('{')
 }
 
-pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
+pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> {
     let mut import = Import::default();
     let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Entry<Listed>>();
     let (mut line, mut offset) = (1, 0);
-    let mut machine = BTreeMap::new();
+    // The documents of one file may be from several machines.
+    let mut machines = BTreeSet::new();
     while let Some(document) = documents.next() {
         let mut document = document.map_err(|error| match error.is_eof() {
             true => Problem(error.line(), "the JSON is cut short".into()),
@@ -126,7 +129,12 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             documents.byte_offset(),
         );
         check_version(document.format_version).map_err(|problem| Problem(first, problem))?;
-        machine.append(&mut document.machine);
+        for (key, value) in std::mem::take(&mut document.machine) {
+            let value = value
+                .as_str()
+                .map_or_else(|| value.to_string(), String::from);
+            machines.insert((key, value));
+        }
         let refuse = |number, problem| Problem(first, format!("result {number} {problem}"));
         if document.results.0.is_empty() {
             let added = document.add_to(&mut import, label);
@@ -145,11 +153,9 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
         false => "wiresum: each call's time is that of its slowest rank.",
     }
     .into();
-    for (key, value) in machine {
-        let value = value
-            .as_str()
-            .map_or_else(|| value.to_string(), String::from);
-        import.description += &format!(" {key}: {value}.");
+    for facts in Vec::from_iter(machines).chunk_by(|a, b| a.0 == b.0) {
+        let values = Vec::from_iter(facts.iter().map(|(_, value)| value.as_str()));
+        import.description += &format!(" {}: {}.", facts[0].0, values.join(" or "));
     }
     Ok(import)
 }
@@ -164,7 +170,8 @@ impl<Results> Entry<Results> {
                 self.p999_us,
                 self.p9999_us,
             ];
-            let mut times = percentiles.iter().flatten().chain([&mean]);
+            let others = [Some(mean), self.p50_min_us, self.p50_max_us];
+            let mut times = percentiles.iter().chain(&others).flatten();
             if bytes == 0 || !times.all(|time| TIMES.contains(time)) {
                 return Err("has a size or a time that is not above 0");
             }
@@ -175,6 +182,7 @@ impl<Results> Entry<Results> {
                 oversubscribed: self.oversubscribed,
                 mean,
                 percentiles,
+                spread: self.p50_min_us.zip(self.p50_max_us),
                 ..Latency::default()
             });
         } else if let Some(workers) = self.workers.filter(|_| self.is_training()) {

@@ -2,11 +2,13 @@
 
 mod columns;
 mod csv;
+mod decimal;
 mod first;
 mod imb;
 mod json;
 mod nccl;
 mod osu;
+mod summary;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -14,6 +16,8 @@ use std::io::Read;
 use std::path::Path;
 
 use wiresum_data::{decode, quoted};
+
+pub use decimal::Decimal;
 
 use crate::Error;
 use crate::results::{Latency, Results, Source, Training, printable};
@@ -24,8 +28,8 @@ const TOO_MANY: &str = "a report takes at most 20,000 results";
 /// Times in µs, from a picosecond to days.
 const TIMES: std::ops::RangeInclusive<f64> = 1e-6..=1e12;
 
-/// Whether a text is of a format, and its reader, which also gets the file's name as a label.
-type Format = (fn(&str) -> bool, fn(&str, &str) -> Result<Import, Problem>);
+/// Whether a text is of a format, and its reader.
+type Format = (fn(&str) -> bool, fn(Input) -> Result<Import, Problem>);
 
 const FORMATS: [Format; 5] = [
     (json::recognise, json::read),
@@ -34,6 +38,14 @@ const FORMATS: [Format; 5] = [
     (nccl::recognise, nccl::read),
     (csv::recognise, csv::read),
 ];
+
+#[derive(Clone, Copy)]
+struct Input<'a> {
+    text: &'a str,
+    /// For results that have no name.
+    label: &'a str,
+    decimal: Option<Decimal>,
+}
 
 /// What one file holds.
 #[derive(Default)]
@@ -63,7 +75,12 @@ impl Results {
         let text = read_text(path)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let import = parse(&text, &stem).map_err(|Problem(line, problem)| Error::Input {
+        let input = Input {
+            text: &text,
+            label: &stem,
+            decimal: self.decimal,
+        };
+        let import = parse(input).map_err(|Problem(line, problem)| Error::Input {
             path: path.to_owned(),
             line,
             problem,
@@ -95,7 +112,8 @@ impl Results {
     }
 }
 
-fn parse(text: &str, label: &str) -> Result<Import, Problem> {
+fn parse(input: Input) -> Result<Import, Problem> {
+    let text = input.text;
     let Some((_, read)) = FORMATS.iter().find(|(recognise, _)| recognise(text)) else {
         let first = text.lines().position(|line| !line.trim().is_empty());
         return Err(Problem(
@@ -105,7 +123,7 @@ fn parse(text: &str, label: &str) -> Result<Import, Problem> {
                 .into(),
         ));
     };
-    let import = read(text, label)?;
+    let import = read(input)?;
     if import.latencies.is_empty() && import.trainings.is_empty() {
         return Err(at_end(text, "there is no AllReduce or training result"));
     }
@@ -132,7 +150,7 @@ fn parse_count(line: usize, what: &str, token: &str) -> Result<u64, Problem> {
     const EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
     let refuse = |why| Err(Problem(line, format!("{what} is {}, {why}", quoted(token))));
     let is_whole = |number: f64| (0.0..EXACT).contains(&number) && number.fract() == 0.0;
-    match (token.parse(), token.replacen(',', ".", 1).parse()) {
+    match (token.parse(), token.parse()) {
         (Ok(count), _) => Ok(count),
         _ if could_be_thousands(token) => {
             refuse("which may have a thousands separator; write it with digits alone")

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use wiresum_data::quoted;
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Problem, at_end};
+use super::{Import, Input, Problem, at_end};
 
 pub(super) fn recognise(text: &str) -> bool {
     let is_ours = |line: &str| line.starts_with("# nThread ") || is_heading(line);
@@ -28,7 +28,7 @@ fn is_scattered(kind: &str, words: &[&str]) -> bool {
     bytes.map(|bytes| bytes / width) != count
 }
 
-pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
+pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> {
     let mut import = Import {
         description: "all_reduce_perf: the mean of calls in place, which are queued back to back."
             .into(),
@@ -56,6 +56,8 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             ranks.extend(rank.split_whitespace().next());
         } else if is_heading(line) {
             (headings, ended) = (comment.split_whitespace().collect(), false);
+        } else if comment.starts_with("(B) ") && !comment.contains(" (us) ") {
+            return Err(Problem(number, "the times are not in (us)".into()));
         } else if let Some(verdict) = comment.strip_prefix("Out of bounds values") {
             if verdict.contains("FAILED") {
                 return Err(wrong_results(number));

@@ -1,13 +1,27 @@
 //! The output of `osu_allreduce`, from the OSU micro-benchmarks.
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Problem, at_end, parse_count};
+use super::{Import, Input, Problem, at_end, parse_count};
 
 pub(super) fn recognise(text: &str) -> bool {
     lines(text).any(|(_, line)| line.starts_with("# OSU "))
 }
 
-pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
+/// The number of columns under a header, of which the second must be the mean time in µs.
+fn columns(line: usize, header: &str) -> Result<usize, Problem> {
+    let letters = header.replace(char::is_whitespace, "");
+    if !["#SizeAvgLatency(us)", "#SizeLatency(us)"]
+        .iter()
+        .any(|it| letters.starts_with(it))
+    {
+        let problem = "the column after Size is not Avg Latency(us)";
+        return Err(Problem(line, problem.into()));
+    }
+    let ends = ["Size", "(us)", "Iterations", "Errors", "Validation"];
+    Ok(ends.iter().map(|end| letters.matches(end).count()).sum())
+}
+
+pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> {
     let mut import = Import {
         description: "osu_allreduce: the mean over calls and ranks.".into(),
         ..Import::default()
@@ -26,7 +40,7 @@ pub(super) fn read(text: &str, label: &str) -> Result<Import, Problem> {
             // Every row gets a copy, so its length is capped.
             typed = format!("{label}, {:.80}", kind.trim().trim_end_matches('.'));
         } else if line.starts_with("# Size") && is_allreduce {
-            width = Some(1 + line.matches("(us)").count().max(1));
+            width = Some(columns(number, line)?);
         } else if let Some(width) = width
             && let Some(row) = Row::of(number, line, width)?
         {

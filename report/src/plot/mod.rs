@@ -48,6 +48,26 @@ const MARKS: [&[(i32, i32)]; 5] = [
     &[(0, 5), (5, -4), (-5, -4)],
 ];
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Point {
+    pub x: f64,
+    pub y: f64,
+    /// The ends of a vertical bar.
+    pub bar: Option<[f64; 2]>,
+    pub is_hollow: bool,
+}
+
+impl Point {
+    pub(crate) fn at(x: f64, y: f64) -> Point {
+        Point {
+            x,
+            y,
+            bar: None,
+            is_hollow: false,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Line {
     pub label: String,
@@ -55,7 +75,7 @@ pub(crate) struct Line {
     pub look: usize,
     /// Grey and dashed.
     pub published: bool,
-    pub points: Vec<(f64, f64)>,
+    pub points: Vec<Point>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +84,8 @@ pub(crate) struct Plot {
     pub x: (&'static str, Scale),
     pub y: (&'static str, Scale),
     pub lines: Vec<Line>,
+    /// Sentences below the legend.
+    pub notes: Vec<&'static str>,
 }
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -78,10 +100,27 @@ impl Line {
         }
     }
 
-    fn mark(&self, area: &Area, (x, y): (i32, i32)) -> Drawn {
+    fn mark(&self, area: &Area, (x, y): (i32, i32), is_hollow: bool) -> Drawn {
         let corners = MARKS[self.look % MARKS.len()].iter();
         let corners = Vec::from_iter(corners.map(|(dx, dy)| (x + dx, y + dy)));
-        area.draw(&Polygon::new(corners, self.colour().filled()))
+        if !is_hollow {
+            return area.draw(&Polygon::new(corners, self.colour().filled()));
+        }
+        let outline = [&corners[..], &corners[..2]].concat();
+        area.draw(&Polygon::new(corners, WHITE.filled()))?;
+        area.draw(&PathElement::new(outline, self.colour().stroke_width(2)))
+    }
+
+    fn bar(&self, area: &Area, [(x, a), (_, b)]: [(i32, i32); 2]) -> Drawn {
+        let path = [
+            (x - 6, a),
+            (x + 6, a),
+            (x, a),
+            (x, b),
+            (x - 6, b),
+            (x + 6, b),
+        ];
+        area.draw(&PathElement::new(path, self.colour()))
     }
 
     fn stroke(&self, area: &Area, points: &[(i32, i32)]) -> Drawn {
@@ -103,8 +142,8 @@ impl Plot {
     pub(crate) fn trim(&mut self) -> bool {
         for line in &mut self.lines {
             line.points
-                .retain(|&(x, y)| self.x.1.shows(x) && self.y.1.shows(y));
-            line.points.sort_by(|a, b| a.0.total_cmp(&b.0));
+                .retain(|it| self.x.1.shows(it.x) && self.y.1.shows(it.y));
+            line.points.sort_by(|a, b| a.x.total_cmp(&b.x));
         }
         self.lines.retain(|line| !line.points.is_empty());
         !self.lines.is_empty()
@@ -113,7 +152,7 @@ impl Plot {
     /// For a plot that [`Plot::trim`] has left something of.
     pub(crate) fn to_svg(&self) -> Result<String, Error> {
         let mut svg = String::new();
-        let height = HEIGHT + LEGEND_ROW * self.lines.len() as u32 + 10;
+        let height = HEIGHT + LEGEND_ROW * (self.lines.len() + self.notes.len()) as u32 + 10;
         let drawn =
             self.draw(&SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area());
         drawn.map_err(|cause| Error::Draw {
@@ -127,8 +166,9 @@ impl Plot {
         whole.fill(&WHITE)?;
         let (upper, legend) = whole.split_vertically(HEIGHT);
         let points = self.lines.iter().flat_map(|line| &line.points);
-        let x = Axis::around(self.x.1, points.clone().map(|point| point.0));
-        let y = Axis::around(self.y.1, points.map(|point| point.1));
+        let x = Axis::around(self.x.1, points.clone().map(|point| point.x));
+        let heights = points.flat_map(|point| point.bar.into_iter().flatten().chain([point.y]));
+        let y = Axis::around(self.y.1, heights);
         let mut chart = ChartBuilder::on(&upper)
             .caption(shortened(&self.title), (FONT, 20))
             .margin(10)
@@ -144,16 +184,27 @@ impl Plot {
             .y_desc(self.y.0)
             .draw()?;
         for (row, line) in (0..).zip(&self.lines) {
-            let mut places = Vec::from_iter(line.points.iter().map(|it| chart.backend_coord(it)));
-            places.dedup();
-            line.stroke(whole, &places)?;
-            for &place in places.iter().step_by(places.len().div_ceil(MOST_MARKS)) {
-                line.mark(whole, place)?;
+            let place = |point: &Point| chart.backend_coord(&(point.x, point.y));
+            let mut points = line.points.clone();
+            points.dedup_by_key(|point| place(point));
+            line.stroke(whole, &Vec::from_iter(points.iter().map(place)))?;
+            for point in points.iter().step_by(points.len().div_ceil(MOST_MARKS)) {
+                if let Some(ends) = point.bar {
+                    line.bar(whole, ends.map(|y| place(&Point::at(point.x, y))))?;
+                }
+                line.mark(whole, place(point), point.is_hollow)?;
             }
             let y = 10 + row * LEGEND_ROW as i32;
             line.stroke(&legend, &[(85, y), (125, y)])?;
-            line.mark(&legend, (105, y))?;
+            line.mark(&legend, (105, y), points.iter().all(|it| it.is_hollow))?;
             legend.draw(&Text::new(shortened(&line.label), (135, y - 5), (FONT, 16)))?;
+        }
+        for (row, note) in (self.lines.len() as i32..).zip(&self.notes) {
+            legend.draw(&Text::new(
+                *note,
+                (85, 5 + row * LEGEND_ROW as i32),
+                (FONT, 16),
+            ))?;
         }
         whole.present()
     }

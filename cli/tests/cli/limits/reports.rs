@@ -24,7 +24,7 @@ fn plots(folder: &Folder, kind: &str) -> usize {
 #[ignore = "slow: run by make test-all"]
 fn a_file_has_64_mib() {
     let folder = empty();
-    let mut text = "# OSU MPI Allreduce Latency Test\n# Size\n4 1.25\n".to_owned();
+    let mut text = "# OSU MPI Allreduce Latency Test\n# Size Avg Latency(us)\n4 1.25\n".to_owned();
     text += &format!("{:1000}\n", "#").repeat(FILE_BYTES / 1000);
     folder.write("times", &text[..FILE_BYTES]);
     works(&folder, "report times");
@@ -50,14 +50,17 @@ fn small_results_and_long_labels_take_no_more_memory_than_others() {
         ..SMALL
     };
     for text in [
-        format!("{osu}# Size\n{}", "4 1\n".repeat(2_000_000)),
+        format!("{osu}# Size Avg Latency(us)\n{}", "4 1\n".repeat(2_000_000)),
         format!("{{\"results\": [{}{{}}]}}", "{},".repeat(2_000_000)),
     ] {
         folder.write("times", text);
         cap.fails(&folder, "report times", 2, "result");
     }
     let (kind, rows) = ("x".repeat(1 << 20), "4 1.25\n".repeat(1000));
-    folder.write("times", format!("{osu}# Datatype: {kind}\n# Size\n{rows}"));
+    folder.write(
+        "times",
+        format!("{osu}# Datatype: {kind}\n# Size Avg Latency(us)\n{rows}"),
+    );
     works(&folder, "report times");
 }
 
