@@ -33,15 +33,15 @@ impl Histogram {
         self.bins[bin] += u64::from(value != 0.0);
     }
 
-    pub(crate) fn add_run(&mut self, first: usize, values: &[f32]) {
+    pub(crate) fn add_run(&mut self, first: usize, values: impl ExactSizeIterator<Item = f32>) {
         let end = first + values.len();
         if end <= EXACT {
             self.cover(end);
-            for (count, &value) in self.bins[first..end].iter_mut().zip(values) {
+            for (count, value) in self.bins[first..end].iter_mut().zip(values) {
                 *count += u64::from(value != 0.0);
             }
         } else {
-            for (column, &value) in (first..).zip(values) {
+            for (column, value) in (first..).zip(values) {
                 self.add(column, value);
             }
         }

@@ -244,8 +244,8 @@ impl LabelsBuilder {
     fn check(&mut self, text: &[u8], place: &impl Display) -> Result<Option<f32>, Fault> {
         if let Some(value) = value_of(text) {
             let unusable = || format!("the label {}", text::unusable(text, Some(value)));
-            let single = text::single(value).ok_or_else(|| Fault::at(place, unusable()))?;
-            return Ok(Some(single));
+            let value = text::in_range(value).ok_or_else(|| Fault::at(place, unusable()))?;
+            return Ok(Some(value as f32));
         }
         let label = format!("{place}: the label {}", quoted(text));
         let problem = match str::from_utf8(text) {

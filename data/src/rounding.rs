@@ -58,7 +58,7 @@ impl Extents {
     /// If `bits` is 32.
     pub fn round_nonzeros(&self, bits: Bits, share: RowShare, shard: &mut Shard) {
         assert_ne!(bits, Bits::FULL, "32 bits are not rounded");
-        shard.bits = bits;
+        (shard.bits, shard.remainders) = (bits, None);
         shard.matrix.map_nonzeros(|row, column, value| {
             let grid = Grid::of_nonzeros(self.columns[column], bits);
             let dither = dither(share.row(row), self.first_column + column);
@@ -68,8 +68,8 @@ impl Extents {
 }
 
 impl RowSink for Extents {
-    fn value(&mut self, column: usize, value: f32) {
-        self.columns[column].add(value);
+    fn value(&mut self, column: usize, value: f64) {
+        self.columns[column].add(value as f32);
     }
 
     fn run(&mut self, first: usize, values: &[f32]) {
@@ -112,8 +112,8 @@ impl Packer {
 }
 
 impl RowSink for Packer {
-    fn value(&mut self, column: usize, value: f32) {
-        self.values[column] = value;
+    fn value(&mut self, column: usize, value: f64) {
+        self.values[column] = value as f32;
     }
 
     fn run(&mut self, first: usize, values: &[f32]) {

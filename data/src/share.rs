@@ -67,7 +67,7 @@ struct Filter<'a> {
 }
 
 impl RowSink for Filter<'_> {
-    fn value(&mut self, column: usize, value: f32) {
+    fn value(&mut self, column: usize, value: f64) {
         if self.to_skip == 0 {
             self.sink.value(column, value);
         }
@@ -76,6 +76,12 @@ impl RowSink for Filter<'_> {
     fn run(&mut self, first: usize, values: &[f32]) {
         if self.to_skip == 0 {
             self.sink.run(first, values);
+        }
+    }
+
+    fn run_f64(&mut self, first: usize, values: &[f64]) {
+        if self.to_skip == 0 {
+            self.sink.run_f64(first, values);
         }
     }
 

@@ -20,6 +20,12 @@ pub struct Source {
     pub index_base: Option<IndexBase>,
     /// The precision of its shards. Rows that are streamed are never rounded.
     pub bits: Bits,
+    /// The absolute error that rounding a value to `f32` may leave. A shard of a data set with
+    /// over 4 million values has [remainders](crate::Shard::remainders) from the first larger one on.
+    pub rounding_tolerance: f64,
+    /// Whether a CSV file's label column may be told from its place or its cells. If not, it
+    /// needs `label_column` or a conventional name.
+    pub guess_label: bool,
 }
 
 impl Source {
@@ -31,6 +37,8 @@ impl Source {
             labels: None,
             index_base: None,
             bits: Bits::FULL,
+            rounding_tolerance: 1e-6,
+            guess_label: true,
         }
     }
 }

@@ -91,6 +91,14 @@ impl Survey {
         4 * self.nonzeros() >= self.rows as u64 * self.features() as u64
     }
 
+    /// The values that the shards of all workers store together, padding aside.
+    pub(crate) fn stored_values(&self) -> u64 {
+        match self.is_dense() {
+            true => self.rows as u64 * self.features() as u64,
+            false => self.nonzeros(),
+        }
+    }
+
     /// The bytes that `columns` take as a dense and as a sparse matrix.
     pub(crate) fn sizes(&self, columns: &Range<usize>) -> (u64, u64) {
         let rows = self.rows as u64;
@@ -118,17 +126,27 @@ pub(crate) struct Census {
     pub(crate) histogram: Histogram,
 }
 
-impl RowSink for Census {
-    fn value(&mut self, column: usize, value: f32) {
-        self.end = self.end.max(column + 1);
-        self.uses_column_0 |= column == 0;
-        self.histogram.add(column, value);
-    }
-
-    fn run(&mut self, first: usize, values: &[f32]) {
+impl Census {
+    fn add_run(&mut self, first: usize, values: impl ExactSizeIterator<Item = f32>) {
         self.end = self.end.max(first + values.len());
         self.uses_column_0 |= first == 0;
         self.histogram.add_run(first, values);
+    }
+}
+
+impl RowSink for Census {
+    fn value(&mut self, column: usize, value: f64) {
+        self.end = self.end.max(column + 1);
+        self.uses_column_0 |= column == 0;
+        self.histogram.add(column, value as f32);
+    }
+
+    fn run(&mut self, first: usize, values: &[f32]) {
+        self.add_run(first, values.iter().copied());
+    }
+
+    fn run_f64(&mut self, first: usize, values: &[f64]) {
+        self.add_run(first, values.iter().map(|&value| value as f32));
     }
 
     fn end_row(&mut self) -> ControlFlow<()> {

@@ -52,7 +52,7 @@ impl<R: Read> Read for UnixLines<R> {
     }
 }
 
-/// A number with a decimal point. `nan` and `inf` count: [`single`] is what refuses them.
+/// A number with a decimal point. `nan` and `inf` count: [`in_range`] is what refuses them.
 #[inline]
 pub(crate) fn number(text: &[u8]) -> Option<f64> {
     fast_float2::parse(text).ok()
@@ -68,10 +68,10 @@ pub(crate) fn comma_number(text: &[u8]) -> Option<f64> {
     number(copy)
 }
 
-/// `value` in the precision that training uses, if it is finite there.
+/// `value`, if it is finite in the precision of the kernels.
 #[inline]
-pub(crate) fn single(value: f64) -> Option<f32> {
-    Some(value as f32).filter(|value| value.is_finite())
+pub(crate) fn in_range(value: f64) -> Option<f64> {
+    (value as f32).is_finite().then_some(value)
 }
 
 /// Why `text`, which reads as `value`, cannot be used as a number.

@@ -63,7 +63,7 @@ fn facts(input: &Input<'_>, settings: &Settings) -> Vec<Fact> {
             initial
                 .bias
                 .iter()
-                .map(|bias| bias.to_bits().into())
+                .map(|bias| bias.to_bits())
                 .chain([input.initial_fingerprint]),
         )
     });

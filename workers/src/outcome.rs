@@ -4,9 +4,26 @@
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Coefficients {
     /// Row-major, outputs × the columns of this rank's shard.
-    pub weights: Vec<f32>,
+    pub weights: Vec<f64>,
     /// One an output; the same on every rank.
-    pub bias: Vec<f32>,
+    pub bias: Vec<f64>,
+}
+
+impl Coefficients {
+    /// The same numbers, widened.
+    pub fn from_f32(weights: &[f32], bias: &[f32]) -> Coefficients {
+        let widen = |values: &[f32]| values.iter().copied().map(f64::from).collect();
+        Coefficients {
+            weights: widen(weights),
+            bias: widen(bias),
+        }
+    }
+
+    /// Whether every number is exactly an `f32`. A whole model is then stored as such.
+    pub fn fits_f32(&self) -> bool {
+        let mut values = self.weights.iter().chain(&self.bias);
+        values.all(|&value| f64::from(value as f32) == value)
+    }
 }
 
 /// The state of training after an epoch.

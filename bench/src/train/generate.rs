@@ -223,11 +223,11 @@ impl Recipe {
             if self.per_row == self.shape.features {
                 let factor = self.factor(row);
                 for (place, column) in columns.clone().enumerate() {
-                    sink.value(place, self.value(row, column, factor));
+                    sink.value(place, self.value(row, column, factor).into());
                 }
             } else {
                 let entries = self.entries(row, columns);
-                entries.for_each(|(place, value)| sink.value(place as usize, value));
+                entries.for_each(|(place, value)| sink.value(place as usize, value.into()));
             }
             if sink.end_row().is_break() {
                 return;

@@ -9,6 +9,7 @@ use crate::fill::{DenseFill, SparseFill};
 use crate::formats::RowSink;
 use crate::matrix::Shard;
 use crate::packed::PackedMatrix;
+use crate::remainders::tolerance_for;
 use crate::rounding::Extents;
 use crate::share::RowShare;
 use crate::survey::Survey;
@@ -54,17 +55,31 @@ impl Part<'_> {
         } = self;
         let rows = self.share.count(survey.rows);
         let (dense_bytes, sparse_bytes) = survey.sizes(columns);
+        let source = &self.file.source;
+        let tolerance = match source.bits {
+            Bits::FULL => tolerance_for(survey.stored_values(), source.rounding_tolerance),
+            _ => f64::INFINITY,
+        };
         if survey.prefers_dense(columns) {
-            let fill = DenseFill::new(rows, columns.len());
+            let fill = DenseFill::new(rows, columns.len(), tolerance);
             let mut fill = fill.ok_or_else(|| self.too_large(dense_bytes))?;
             self.read(self.share, &mut fill)?;
-            return Ok(Shard::new(columns.start, fill.matrix));
+            return fill
+                .finish(columns.start)
+                .ok_or_else(|| self.too_large(2 * dense_bytes));
         }
         let most = survey.nonzeros_in(columns) as usize;
-        let fill = SparseFill::new(rows, columns.len(), self.share.expect(most), most);
+        let fill = SparseFill::new(
+            rows,
+            columns.len(),
+            self.share.expect(most),
+            most,
+            tolerance,
+        );
         let mut fill = fill.ok_or_else(|| self.too_large(sparse_bytes))?;
         self.read(self.share, &mut fill)?;
-        Ok(Shard::new(columns.start, fill.matrix))
+        fill.finish(columns.start)
+            .ok_or_else(|| self.too_large(sparse_bytes + 4 * most as u64))
     }
 
     fn packed(&self, bits: Bits) -> Result<Shard, Error> {

@@ -30,6 +30,36 @@ pub(super) struct Element {
     pub(super) big_endian: bool,
 }
 
+/// Room for [`Decoded`] elements.
+#[derive(Default)]
+pub(super) struct Buffers {
+    narrow: Vec<f32>,
+    wide: Vec<f64>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Decoded<'a> {
+    F32(&'a [f32]),
+    F64(&'a [f64]),
+}
+
+impl Decoded<'_> {
+    /// The position of the first value that is not finite as an `f32`.
+    pub(super) fn first_unusable(self) -> Option<usize> {
+        fn find(mut values: impl Iterator<Item = f32> + Clone) -> Option<usize> {
+            // A fold has no early exit, so it is vectorised.
+            match values.clone().fold(true, |all, it| all & it.is_finite()) {
+                true => None,
+                false => values.position(|it| !it.is_finite()),
+            }
+        }
+        match self {
+            Decoded::F32(values) => find(values.iter().copied()),
+            Decoded::F64(values) => find(values.iter().map(|&value| value as f32)),
+        }
+    }
+}
+
 impl Element {
     pub(super) fn size(self) -> usize {
         match self.kind {
@@ -46,25 +76,33 @@ impl Element {
         matches!(self.kind, Kind::Bytes(_) | Kind::Unicode(_))
     }
 
-    /// Appends the elements in `bytes` to `out` as features. Strings become NaN.
-    pub(super) fn decode(self, bytes: &[u8], out: &mut Vec<f32>) {
+    /// The elements in `bytes` as features, in the narrower float if that holds all of their kind.
+    /// Strings become NaN.
+    pub(super) fn decode<'a>(self, bytes: &[u8], buffers: &'a mut Buffers) -> Decoded<'a> {
+        let Buffers { narrow, wide } = buffers;
+        narrow.clear();
+        wide.clear();
         match self.kind {
-            Kind::Bool => self.map(bytes, out, |[byte]| f32::from(byte != 0)),
-            Kind::Pixel => self.map(bytes, out, |[byte]| f32::from(byte) / 255.0),
-            Kind::U8 => self.map(bytes, out, |[byte]| f32::from(byte)),
-            Kind::I8 => self.map(bytes, out, |raw| i8::from_le_bytes(raw).into()),
-            Kind::U16 => self.map(bytes, out, |raw| u16::from_le_bytes(raw).into()),
-            Kind::I16 => self.map(bytes, out, |raw| i16::from_le_bytes(raw).into()),
-            Kind::U32 => self.map(bytes, out, |raw| u32::from_le_bytes(raw) as f32),
-            Kind::I32 => self.map(bytes, out, |raw| i32::from_le_bytes(raw) as f32),
-            Kind::U64 => self.map(bytes, out, |raw| u64::from_le_bytes(raw) as f32),
-            Kind::I64 => self.map(bytes, out, |raw| i64::from_le_bytes(raw) as f32),
-            Kind::F16 => self.map(bytes, out, |raw| f16::from_le_bytes(raw).to_f32()),
-            Kind::F32 => self.map(bytes, out, f32::from_le_bytes),
-            Kind::F64 => self.map(bytes, out, |raw| f64::from_le_bytes(raw) as f32),
+            Kind::Bool => self.map(bytes, narrow, |[byte]| f32::from(byte != 0)),
+            Kind::Pixel => self.map(bytes, narrow, |[byte]| f32::from(byte) / 255.0),
+            Kind::U8 => self.map(bytes, narrow, |[byte]| f32::from(byte)),
+            Kind::I8 => self.map(bytes, narrow, |raw| i8::from_le_bytes(raw).into()),
+            Kind::U16 => self.map(bytes, narrow, |raw| u16::from_le_bytes(raw).into()),
+            Kind::I16 => self.map(bytes, narrow, |raw| i16::from_le_bytes(raw).into()),
+            Kind::U32 => self.map(bytes, wide, |raw| u32::from_le_bytes(raw).into()),
+            Kind::I32 => self.map(bytes, wide, |raw| i32::from_le_bytes(raw).into()),
+            Kind::U64 => self.map(bytes, wide, |raw| u64::from_le_bytes(raw) as f64),
+            Kind::I64 => self.map(bytes, wide, |raw| i64::from_le_bytes(raw) as f64),
+            Kind::F16 => self.map(bytes, narrow, |raw| f16::from_le_bytes(raw).to_f32()),
+            Kind::F32 => self.map(bytes, narrow, f32::from_le_bytes),
+            Kind::F64 => self.map(bytes, wide, f64::from_le_bytes),
             Kind::Bytes(_) | Kind::Unicode(_) => {
-                out.extend(bytes.chunks(self.size()).map(|_| f32::NAN));
+                narrow.extend(bytes.chunks(self.size()).map(|_| f32::NAN));
             }
+        }
+        match wide.is_empty() {
+            true => Decoded::F32(narrow),
+            false => Decoded::F64(wide),
         }
     }
 

@@ -133,13 +133,21 @@ fn refuse_foreign(head: &[u8]) -> Result<(), Fault> {
 /// Receives rows piece by piece, so that no row has to fit in memory.
 ///
 /// Columns are counted from the first one asked for. They may come in any order, but only once
-/// a row. Values are finite; zeros may be given or left out.
+/// a row. Values are the file's own, and within the range of an `f32`. Zeros may be given or left
+/// out.
 pub trait RowSink {
     /// One value of the current row.
-    fn value(&mut self, column: usize, value: f32);
+    fn value(&mut self, column: usize, value: f64);
 
-    /// Neighbouring values of the current row.
+    /// Neighbouring values of the current row, from a file that has no more digits than these.
     fn run(&mut self, first: usize, values: &[f32]) {
+        for (column, &value) in (first..).zip(values) {
+            self.value(column, value.into());
+        }
+    }
+
+    /// The same from a file that has more.
+    fn run_f64(&mut self, first: usize, values: &[f64]) {
         for (column, &value) in (first..).zip(values) {
             self.value(column, value);
         }
@@ -185,13 +193,17 @@ impl<'a> Pass<'a> {
 
     /// A value of a wanted column.
     #[inline]
-    fn value(&mut self, column: usize, value: f32) {
+    fn value(&mut self, column: usize, value: f64) {
         self.sink.value(column - self.columns.start, value);
     }
 
     /// Values of wanted columns.
     fn run(&mut self, first: usize, values: &[f32]) {
         self.sink.run(first - self.columns.start, values);
+    }
+
+    fn run_f64(&mut self, first: usize, values: &[f64]) {
+        self.sink.run_f64(first - self.columns.start, values);
     }
 
     fn end_row(&mut self) -> Result<(), Fault> {

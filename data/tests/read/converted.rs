@@ -36,9 +36,9 @@ fn assert_same_shards(source: &Source, converted: &Source, bits: Bits, workers: 
         let (columns, share) = (survey.columns(rank, workers), RowShare::new(rank, workers));
         assert_eq!(columns, expected.columns(rank, workers));
         let shard = ours.shard(&survey, columns.clone()).unwrap();
-        assert!(shard == theirs.shard(&expected, columns).unwrap());
+        assert!(shard.matrix == theirs.shard(&expected, columns).unwrap().matrix);
         let shard = ours.shard_of_rows(&survey, share).unwrap();
-        assert!(shard == theirs.shard_of_rows(&expected, share).unwrap());
+        assert!(shard.matrix == theirs.shard_of_rows(&expected, share).unwrap().matrix);
     }
 }
 
@@ -199,7 +199,7 @@ fn a_file_in_use_may_be_replaced_but_not_rewritten() {
 fn a_file_that_is_emptied_in_the_middle_of_a_band_gives_an_error() {
     struct Emptier<'a>(&'a Path);
     impl RowSink for Emptier<'_> {
-        fn value(&mut self, _: usize, _: f32) {}
+        fn value(&mut self, _: usize, _: f64) {}
         fn end_row(&mut self) -> ControlFlow<()> {
             File::create(self.0).unwrap();
             ControlFlow::Continue(())

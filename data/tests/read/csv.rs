@@ -35,7 +35,7 @@ fn every_usual_layout_gives_the_same_rows() {
         "kind,width,mass,\n\ncat,1.5,20,\n  \n,,,\ndog,-0.25,3,\n,,,\n",
         "cat,1.5,20\ndog,-0.25,3\n",
         "1.5,20,cat\n-0.25,3,dog\n",
-        "x,y,kind\n1.5,20,cat\n-0.25,3,dog\n",
+        "x,y,class\n1.5,20,cat\n-0.25,3,dog\n",
         "width,Label,mass\n1.5,cat,20\n-0.25,dog,3\n",
         ",kind,width,mass\n0,cat,1.5,20\n1,dog,-0.25,3\n",
         "label,0,1\ncat,1.5,20\ndog,-0.25,3\n",
@@ -74,8 +74,27 @@ fn the_label_is_the_first_column_unless_a_name_marks_another() {
         first.notes
     );
     assert_eq!(read("a,b,y\n1,2,7\n").labels, ["7"]);
-    assert_eq!(read("y,b,target\n1,2,7\n").labels, ["7"]);
+    assert_eq!(read("y,x,target\n1,2,7\n").labels, ["7"]);
+    assert_refused("y,b,class\n1,2,7\n", &["(\"y\") or column 3", "--label"]);
     assert_eq!(read("7,1,2\n").labels, ["7"]);
+}
+
+#[test]
+fn with_guessing_off_the_label_needs_a_name_and_no_value_is_shown() {
+    let folder = Folder::new();
+    let open = |text: &str| {
+        let mut source = folder.source(text);
+        source.guess_label = false;
+        load(&source)
+    };
+    assert_eq!(open("age,y\n30,1\n").unwrap().labels, ["1"]);
+    for text in ["record,age\nREC-7,30\n", "REC-7,30\n", "REC-7,old\nb,3\n"] {
+        let message = open(text).unwrap_err().to_string();
+        assert!(
+            message.contains("--label") && !message.contains("REC-7"),
+            "{message}"
+        );
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod arrays;
 mod converted;
 mod csv;
+mod digits;
 mod files;
 mod libsvm;
 mod precision;
@@ -66,8 +67,8 @@ fn read(content: impl AsRef<[u8]>) -> Table {
 fn stream(source: &Source, model: &Schema) -> Result<Rows, Error> {
     struct Collect(Rows);
     impl RowSink for Collect {
-        fn value(&mut self, column: usize, value: f32) {
-            self.0.last_mut().unwrap()[column] += value;
+        fn value(&mut self, column: usize, value: f64) {
+            self.0.last_mut().unwrap()[column] += value as f32;
         }
         fn end_row(&mut self) -> ControlFlow<()> {
             self.0.push(vec![0.0; self.0[0].len()]);

@@ -81,8 +81,8 @@ struct Fill<'a> {
 }
 
 impl RowSink for Fill<'_> {
-    fn value(&mut self, column: usize, value: f32) {
-        self.run(column, &[value]);
+    fn value(&mut self, column: usize, value: f64) {
+        self.run(column, &[value as f32]);
     }
 
     fn run(&mut self, first: usize, values: &[f32]) {

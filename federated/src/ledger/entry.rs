@@ -106,7 +106,12 @@ pub(crate) fn commitment(words: &[i32]) -> Digest {
 
 /// Of the tensors of a model file.
 pub(crate) fn model_digest(model: &Coefficients) -> Digest {
-    digest("model", &[model.weights.as_bytes(), model.bias.as_bytes()])
+    if !model.fits_f32() {
+        return digest("model", &[model.weights.as_bytes(), model.bias.as_bytes()]);
+    }
+    let narrow = |values: &[f64]| values.iter().map(|&it| it as f32).collect::<Vec<_>>();
+    let (weights, bias) = (narrow(&model.weights), narrow(&model.bias));
+    digest("model", &[weights.as_bytes(), bias.as_bytes()])
 }
 
 pub(super) fn line_digest(line: &[u8]) -> Digest {

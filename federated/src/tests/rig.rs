@@ -253,13 +253,7 @@ impl Ran {
         let Coefficients { weights, bias } = self.model().coefficients().clone();
         let outputs = weights.chunks(weights.len() / bias.len()).zip(&bias);
         outputs
-            .map(|(weights, bias)| {
-                weights
-                    .iter()
-                    .chain([bias])
-                    .map(|&value| value.into())
-                    .collect()
-            })
+            .map(|(weights, bias)| weights.iter().chain([bias]).copied().collect())
             .collect()
     }
 

@@ -181,7 +181,8 @@ impl Values {
 }
 
 impl RowSink for Values {
-    fn value(&mut self, column: usize, value: f32) {
+    fn value(&mut self, column: usize, value: f64) {
+        let value = value as f32;
         assert!(value.is_finite());
         if value != 0.0 {
             assert_eq!(self.nonzeros.insert((self.rows, column), value), None);

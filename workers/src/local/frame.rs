@@ -32,9 +32,6 @@ impl Frame {
             (f64::from(bias) * f64::from(self.bias_scale) - offset) as f32
         };
         let bias = bias.iter().zip(weights.chunks(features)).map(uncentred);
-        Coefficients {
-            bias: bias.collect(),
-            weights,
-        }
+        Coefficients::from_f32(&weights, &bias.collect::<Vec<_>>())
     }
 }

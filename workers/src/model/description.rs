@@ -3,14 +3,35 @@
 use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
+use safetensors::Dtype;
 use serde_json::json;
 use wiresum_data::{Label, Schema, quoted};
 
 use crate::Family;
 
-/// Raised only for a change that an older reader would get wrong. New keys are not one.
-const VERSION: u32 = 1;
 const FORMAT: &str = "wiresum";
+
+/// The format's versions, which differ in the type of the tensors. A new one is only for a change
+/// that an older reader would get wrong, and new keys are not one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Version {
+    F32 = 1,
+    F64 = 2,
+}
+
+impl Version {
+    pub(super) fn dtype(self) -> Dtype {
+        match self {
+            Version::F32 => Dtype::F32,
+            Version::F64 => Dtype::F64,
+        }
+    }
+
+    /// The bytes of one value.
+    pub(super) fn size(self) -> usize {
+        self.dtype().bitsize() / 8
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Description {
@@ -26,13 +47,13 @@ impl Description {
     }
 
     /// Sorted by key, so that equal models give equal files.
-    pub(super) fn metadata(&self) -> BTreeMap<&'static str, String> {
+    pub(super) fn metadata(&self, version: Version) -> BTreeMap<&'static str, String> {
         let schema = &self.schema;
         let labels: Vec<&str> = self.classes.iter().map(Label::text).collect();
         let names = schema.feature_names.as_ref();
         let entries = [
             ("format", Some(FORMAT.to_owned())),
-            ("format_version", Some(VERSION.to_string())),
+            ("format_version", Some((version as u32).to_string())),
             ("model", Some(self.family.to_string())),
             ("labels", Some(json!(labels).to_string())),
             ("index_base", Some(schema.index_base.to_string())),
@@ -48,15 +69,16 @@ impl Description {
     }
 
     /// Checks that `metadata` is ours, and of a version that we can read.
-    pub(super) fn check_version(metadata: &HashMap<String, String>) -> Result<(), String> {
+    pub(super) fn check_version(metadata: &HashMap<String, String>) -> Result<Version, String> {
         if metadata.get("format").is_none_or(|format| format != FORMAT) {
             return Err("this safetensors file was not written by wiresum train".into());
         }
         match required(metadata, "format_version", parse::<u32>)? {
-            1..=VERSION => Ok(()),
+            1 => Ok(Version::F32),
+            2 => Ok(Version::F64),
             version => Err(format!(
-                "the model file has format version {version}, and this wiresum reads version \
-                 {VERSION}; upgrade wiresum"
+                "the model file has format version {version}, and this wiresum reads versions \
+                 1 and 2; upgrade wiresum"
             )),
         }
     }

@@ -88,8 +88,8 @@ fn write_weights<'a>(model: &Model, mut draft: Draft<'a>) -> io::Result<Draft<'a
     let (outputs, mut text) = (coefficients.bias.len(), Vec::new());
     for feature in 0..=features {
         let weight = |output: usize| match feature < features {
-            true => f64::from(coefficients.weights[output * features + feature]),
-            false => f64::from(coefficients.bias[output]),
+            true => coefficients.weights[output * features + feature],
+            false => coefficients.bias[output],
         };
         if outputs == 2 {
             write!(text, "{:?} ", weight(1) - weight(0))?;

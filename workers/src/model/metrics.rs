@@ -98,7 +98,7 @@ impl Model {
             let value = value_of(self.family(), products, bias);
             squares += (y - value).powi(2) / rows;
             sizes += (y - value).abs() / rows;
-            let score = products[0] + f64::from(bias[0]);
+            let score = products[0] + bias[0];
             let surprise = if y == 0.0 { 0.0 } else { y * (y.ln() - score) };
             deviance += 2.0 * (surprise - y + value) / rows;
         })?;

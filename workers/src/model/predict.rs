@@ -26,7 +26,7 @@ pub enum Prediction<'a> {
     /// A class, spelled as in the training file.
     Class(&'a Label),
     /// A number: for a Poisson model, the expected count.
-    Value(f32),
+    Value(f64),
 }
 
 impl fmt::Display for Prediction<'_> {
@@ -85,7 +85,7 @@ impl Model {
                 family if family.is_classifier() => {
                     Prediction::Class(&self.classes()[class_of(scores, bias)])
                 }
-                family => Prediction::Value(value_of(family, scores, bias) as f32),
+                family => Prediction::Value(value_of(family, scores, bias)),
             })
         });
         Ok(file.stream(&mut scorer)?)
@@ -131,11 +131,11 @@ impl Model {
 }
 
 /// Fills in one logarithm a class. A single score is that of the second class against the first.
-pub(super) fn log_probabilities(products: &[f64], bias: &[f32], logs: &mut [f64]) {
+pub(super) fn log_probabilities(products: &[f64], bias: &[f64], logs: &mut [f64]) {
     logs[0] = 0.0;
     let first = logs.len() - products.len();
     for ((log, product), &bias) in logs[first..].iter_mut().zip(products).zip(bias) {
-        *log = product + f64::from(bias);
+        *log = product + bias;
     }
     let best = class_of(products, bias);
     let top = logs[best];
@@ -148,8 +148,8 @@ pub(super) fn log_probabilities(products: &[f64], bias: &[f32], logs: &mut [f64]
 }
 
 /// The class with the highest score, and the first of them in a tie.
-pub(super) fn class_of(products: &[f64], bias: &[f32]) -> usize {
-    let score = |output: usize| products[output] + f64::from(bias[output]);
+pub(super) fn class_of(products: &[f64], bias: &[f64]) -> usize {
+    let score = |output: usize| products[output] + bias[output];
     if products.len() == 1 {
         return usize::from(score(0) > 0.0);
     }
@@ -162,8 +162,8 @@ pub(super) fn class_of(products: &[f64], bias: &[f32]) -> usize {
     })
 }
 
-pub(super) fn value_of(family: Family, products: &[f64], bias: &[f32]) -> f64 {
-    let score = products[0] + f64::from(bias[0]);
+pub(super) fn value_of(family: Family, products: &[f64], bias: &[f64]) -> f64 {
+    let score = products[0] + bias[0];
     if family == Family::Poisson {
         score.exp()
     } else {

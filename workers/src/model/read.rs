@@ -6,12 +6,11 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use twox_hash::XxHash3_64;
 use wiresum_data::MAX_FEATURES;
 
-use super::description::{Description, damaged};
+use super::description::{Description, Version, damaged};
 use super::error::{Error, room_for};
 use crate::Coefficients;
 
@@ -24,6 +23,7 @@ const PIECE: usize = 1 << 14;
 pub(super) struct ModelFile {
     pub(super) path: PathBuf,
     pub(super) description: Description,
+    version: Version,
     bias_comes_first: bool,
     file: File,
     hasher: XxHash3_64,
@@ -34,10 +34,11 @@ impl ModelFile {
         let refuse = |problem| Error::in_file(path, problem);
         let mut file = File::open(path).map_err(|error| refuse(error.to_string()))?;
         let header = read_header(&mut file).map_err(refuse)?;
-        let description = describe(&header).map_err(refuse)?;
+        let (description, version) = describe(&header).map_err(refuse)?;
         Ok(ModelFile {
             path: path.to_owned(),
             description,
+            version,
             bias_comes_first: header.offset_keys()[0] == "bias",
             file,
             hasher: XxHash3_64::new(),
@@ -67,17 +68,22 @@ impl ModelFile {
         &mut self,
         length: usize,
         keep: &Range<usize>,
-        kept: &mut Vec<f32>,
+        kept: &mut Vec<f64>,
     ) -> Result<(), Error> {
         let refuse = |problem| Err(Error::in_file(&self.path, problem));
-        let mut buffer = vec![[0; 4]; length.min(PIECE)];
+        let size = self.version.size();
+        let mut buffer = vec![0; size * length.min(PIECE)];
         for start in (0..length).step_by(PIECE) {
-            let piece = &mut buffer[..PIECE.min(length - start)];
-            if let Err(error) = self.file.read_exact(piece.as_flattened_mut()) {
+            let piece = &mut buffer[..size * PIECE.min(length - start)];
+            if let Err(error) = self.file.read_exact(piece) {
                 return refuse(read_problem(&error));
             }
-            self.hasher.write(piece.as_flattened());
-            for (position, value) in (start..).zip(piece.iter().copied().map(f32::from_le_bytes)) {
+            self.hasher.write(piece);
+            for (position, raw) in (start..).zip(piece.chunks_exact(size)) {
+                let value = match *raw {
+                    [a, b, c, d] => f32::from_le_bytes([a, b, c, d]).into(),
+                    _ => raw.try_into().map_or(f64::NAN, f64::from_le_bytes),
+                };
                 if !value.is_finite() {
                     return refuse(damaged(format!("it holds the value {value}")));
                 } else if keep.contains(&position) {
@@ -121,22 +127,23 @@ fn read_header(file: &mut File) -> Result<Metadata, String> {
     }
 }
 
-fn describe(header: &Metadata) -> Result<Description, String> {
+fn describe(header: &Metadata) -> Result<(Description, Version), String> {
     let none = Default::default();
     let metadata = header.metadata().as_ref().unwrap_or(&none);
-    Description::check_version(metadata)?;
+    let version = Description::check_version(metadata)?;
     let shape = |name| {
         let tensor = header
             .info(name)
-            .filter(|tensor| tensor.dtype == Dtype::F32);
+            .filter(|tensor| tensor.dtype == version.dtype());
         tensor.map(|tensor| tensor.shape.as_slice())
     };
     let (Some(&[outputs, features @ 1..=MAX_FEATURES]), Some(&[biases]), 2) =
         (shape("weight"), shape("bias"), header.tensors().len())
     else {
-        return Err(damaged(
-            "it should hold an f32 matrix `weight` and an f32 vector `bias`",
-        ));
+        return Err(damaged(format!(
+            "it should hold an f{0} matrix `weight` and an f{0} vector `bias`",
+            8 * version.size()
+        )));
     };
     let description = Description::parse(metadata, features)?;
     if [outputs, biases] != [description.outputs(); 2] {
@@ -145,5 +152,5 @@ fn describe(header: &Metadata) -> Result<Description, String> {
             description.outputs()
         )));
     }
-    Ok(description)
+    Ok((description, version))
 }

@@ -7,14 +7,14 @@ use wiresum_data::RowSink;
 /// Works out `x @ weights.T` in double precision, and hands each row's result to `on_row`.
 pub(super) struct Scorer<'a, F> {
     /// Outputs × columns.
-    weights: &'a [f32],
+    weights: &'a [f64],
     columns: usize,
     scores: Vec<f64>,
     on_row: F,
 }
 
 impl<'a, F: FnMut(&mut [f64]) -> ControlFlow<()>> Scorer<'a, F> {
-    pub(super) fn new(weights: &'a [f32], outputs: usize, on_row: F) -> Self {
+    pub(super) fn new(weights: &'a [f64], outputs: usize, on_row: F) -> Self {
         Scorer {
             weights,
             columns: weights.len() / outputs,
@@ -22,24 +22,29 @@ impl<'a, F: FnMut(&mut [f64]) -> ControlFlow<()>> Scorer<'a, F> {
             on_row,
         }
     }
+
+    fn add_run(&mut self, first: usize, values: &[impl Copy + Into<f64>]) {
+        let rows = self.weights.chunks(self.columns);
+        for (score, weights) in self.scores.iter_mut().zip(rows) {
+            *score += dot(&weights[first..][..values.len()], values);
+        }
+    }
 }
 
 impl<F: FnMut(&mut [f64]) -> ControlFlow<()>> RowSink for Scorer<'_, F> {
-    fn value(&mut self, column: usize, value: f32) {
+    fn value(&mut self, column: usize, value: f64) {
         let weights = self.weights[column..].iter().step_by(self.columns);
         for (score, &weight) in self.scores.iter_mut().zip(weights) {
-            *score += f64::from(weight) * f64::from(value);
+            *score += weight * value;
         }
     }
 
     fn run(&mut self, first: usize, values: &[f32]) {
-        for (score, weights) in self
-            .scores
-            .iter_mut()
-            .zip(self.weights.chunks(self.columns))
-        {
-            *score += dot(&weights[first..][..values.len()], values);
-        }
+        self.add_run(first, values);
+    }
+
+    fn run_f64(&mut self, first: usize, values: &[f64]) {
+        self.add_run(first, values);
     }
 
     fn end_row(&mut self) -> ControlFlow<()> {
@@ -50,12 +55,12 @@ impl<F: FnMut(&mut [f64]) -> ControlFlow<()>> RowSink for Scorer<'_, F> {
 }
 
 /// With several sums side by side, which the compiler can vectorise.
-fn dot(a: &[f32], b: &[f32]) -> f64 {
+fn dot<T: Copy + Into<f64>>(a: &[f64], b: &[T]) -> f64 {
     const LANES: usize = 8;
     let mut sums = [0.0; LANES];
-    let mut add = |a: &[f32], b: &[f32]| {
+    let mut add = |a: &[f64], b: &[T]| {
         for ((sum, &a), &b) in sums.iter_mut().zip(a).zip(b) {
-            *sum += f64::from(a) * f64::from(b);
+            *sum += a * b.into();
         }
     };
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());

@@ -6,10 +6,10 @@ use serde_json::json;
 use wiresum_data::{Destination, Draft};
 use zerocopy::IntoBytes;
 
-use super::description::Description;
+use super::description::{Description, Version};
 use super::error::Error;
 use super::together::together;
-use crate::exchange::{PIECE, sum_in_pieces};
+use crate::exchange::{PIECE, gather, sum_in_pieces};
 use crate::{Coefficients, Exchange};
 
 /// Every rank calls this with its own `columns` of the model. Rank 0 has the destination.
@@ -20,36 +20,32 @@ pub(super) fn save(
     columns: &Range<usize>,
     mine: &Coefficients,
 ) -> Result<(), Error> {
+    let version = match gather(exchange, &[mine.fits_f32().into()])?.contains(&0) {
+        true => Version::F64,
+        false => Version::F32,
+    };
     // After a failure rank 0 goes on with the sums, so that the others are not left waiting.
     let mut draft = destination.map(Destination::begin);
     let mut write = |bytes: &[u8]| draft = draft.take().map(|draft| draft?.write(bytes));
-    write(&header(description));
-    write(
-        &mine
-            .bias
-            .iter()
-            .flat_map(|bias| bias.to_le_bytes())
-            .collect::<Vec<_>>(),
-    );
+    write(&header(description, version));
+    let mut words = Vec::new();
+    encode(mine.bias.iter().copied(), version, &mut words);
+    write(words.as_bytes());
 
     let features = description.schema.features;
     let total = description.outputs() * features;
-    let mut words = Vec::new();
     for start in (0..total).step_by(PIECE) {
-        // Each word is some rank's bits plus the others' zeros, so it arrives unchanged.
-        words.clear();
-        words.extend((start..total.min(start + PIECE)).map(|at| {
+        let weights = (start..total.min(start + PIECE)).map(|at| {
             let (output, column) = (at / features, at % features);
             match columns.contains(&column) {
-                true => {
-                    mine.weights[output * columns.len() + column - columns.start].to_bits() as i32
-                }
-                false => 0,
+                true => mine.weights[output * columns.len() + column - columns.start],
+                false => 0.0,
             }
-        }));
+        });
+        // Each word is some rank's bits plus the others' zeros, so it arrives unchanged.
+        encode(weights, version, &mut words);
         // Unused indices and the L1 penalty leave long runs of zeros, which need not travel.
         sum_in_pieces(exchange, &mut words)?;
-        words.iter_mut().for_each(|word| *word = word.to_le());
         write(words.as_bytes());
     }
 
@@ -62,15 +58,28 @@ pub(super) fn save(
     together(exchange, written)
 }
 
+/// Replaces `words` by the values, with the bytes in the file's order.
+fn encode(values: impl Iterator<Item = f64>, version: Version, words: &mut Vec<i32>) {
+    words.clear();
+    match version {
+        Version::F32 => {
+            words.extend(values.map(|it| i32::from_ne_bytes((it as f32).to_le_bytes())))
+        }
+        Version::F64 => words
+            .extend(values.flat_map(|it| -> [i32; 2] { zerocopy::transmute!(it.to_le_bytes()) })),
+    }
+}
+
 /// The `safetensors` crate wants all data at once and orders metadata at random, so it only reads.
-fn header(description: &Description) -> Vec<u8> {
+fn header(description: &Description, version: Version) -> Vec<u8> {
     let (outputs, features) = (description.outputs(), description.schema.features);
-    let (bias_end, end) = (4 * outputs, 4 * outputs * (1 + features));
+    let (bias_end, dtype) = (version.size() * outputs, version.dtype());
+    let end = bias_end * (1 + features);
     // Keys are in sorted order, so the bytes do not depend on whether `serde_json` keeps order.
     let mut json = json!({
-        "__metadata__": description.metadata(),
-        "bias": {"data_offsets": [0, bias_end], "dtype": "F32", "shape": [outputs]},
-        "weight": {"data_offsets": [bias_end, end], "dtype": "F32", "shape": [outputs, features]},
+        "__metadata__": description.metadata(version),
+        "bias": {"data_offsets": [0, bias_end], "dtype": dtype, "shape": [outputs]},
+        "weight": {"data_offsets": [bias_end, end], "dtype": dtype, "shape": [outputs, features]},
     })
     .to_string()
     .into_bytes();

@@ -86,7 +86,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
         let unrounded = self.progress.best;
         let allowance = ROUNDING_ALLOWANCE * (self.problem.zero_objective - unrounded);
         Ok(Finished {
-            coefficients: Coefficients { weights, bias },
+            coefficients: Coefficients::from_f32(&weights, &bias),
             objective: self.problem.units.loss.outward(objective),
             survived_rounding: objective - unrounded
                 <= allowance.max(self.progress.tolerance(unrounded)),

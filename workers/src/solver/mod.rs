@@ -83,7 +83,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
                 (Some(initial), _) => initial
                     .bias
                     .iter()
-                    .map(|&bias| score.inward(bias.into()))
+                    .map(|&bias| score.inward(bias))
                     .collect(),
                 (None, Some(_)) => vec![score.inward(0.0); job.outputs],
                 (None, None) => problem.null_bias.clone(),
@@ -95,9 +95,10 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Training<'a, L, K, E> {
         });
         let (residuals, problem) = all_succeed(exchange, state)?;
         if let Some(initial) = job.input.initial {
+            let weights: Vec<f32> = initial.weights.iter().map(|&it| it as f32).collect();
             kernel
                 .weights()
-                .import(&initial.weights, 1.0 / problem.units.score.factor);
+                .import(&weights, 1.0 / problem.units.score.factor);
         }
         let mut training = Self {
             job,

@@ -68,7 +68,7 @@ fn activations_beyond_the_fixed_point_range_are_sent_again() {
     let alone = data.fit(1, Storage::Dense, &settings).coefficients;
     let side = 2.0 * data.target(7) as f32 - 1.0;
     for column in [0, 19] {
-        data.rows[7][column] = 1e5 * side * alone.weights[column].signum();
+        data.rows[7][column] = 1e5 * side * alone.weights[column].signum() as f32;
     }
     settings.micro_batch = Some(4);
     let outcome = data.fit(4, Storage::Mixed, &settings);
@@ -113,7 +113,7 @@ fn sgd_with_a_step_is_the_textbook_update() {
             data.rows.iter().enumerate().map(|(row, values)| {
                 data.target(row) * f64::from(*values.get(column).unwrap_or(&1.0))
             });
-        assert!((f64::from(weight) - 0.1 * terms.sum::<f64>() / 50.0).abs() < 1e-6);
+        assert!((weight - 0.1 * terms.sum::<f64>() / 50.0).abs() < 1e-6);
     }
 }
 
@@ -271,7 +271,7 @@ fn one_ranks_own_bad_input_stops_the_others_and_is_named() {
     let results = on_ranks(2, |exchange| {
         let shard = data.shard(exchange, Storage::Dense);
         let initial = Coefficients {
-            weights: vec![[0.0, f32::NAN][exchange.rank()]; 10],
+            weights: vec![[0.0, f64::NAN][exchange.rank()]; 10],
             bias: vec![0.0],
         };
         let mut input = Input::new(&shard, &data.targets);

@@ -6,4 +6,5 @@ mod checkpoint;
 mod convergence;
 mod data_parallel;
 mod job;
+mod model_file;
 mod optima;

@@ -17,8 +17,8 @@ struct Part {
     run: Run,
     plan: Plan,
     first_column: usize,
-    weights: Vec<f32>,
-    bias: Vec<f32>,
+    weights: Vec<f64>,
+    bias: Vec<f64>,
 }
 
 /// The choices of rank 0.
@@ -120,9 +120,9 @@ impl Whole {
             for (output, row) in all.chunks_mut(features + 1).enumerate() {
                 let mine = &part.weights[output * columns..][..columns];
                 for (weight, &value) in row[part.first_column..].iter_mut().zip(mine) {
-                    *weight = value.into();
+                    *weight = value;
                 }
-                row[features] = part.bias[output].into();
+                row[features] = part.bias[output];
             }
         }
         all

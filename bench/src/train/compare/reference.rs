@@ -81,7 +81,7 @@ fn trained(whole: &Input<'_>, problem: &Problem<'_>) -> Result<Vec<f64>, Error> 
     let rows = rows
         .zip(&model.bias)
         .flat_map(|(row, bias)| row.iter().chain([bias]));
-    Ok(rows.map(|&weight| weight.into()).collect())
+    Ok(rows.copied().collect())
 }
 
 /// A step, and the change of the gradient over it.

@@ -112,9 +112,10 @@ fn a_newer_or_damaged_model_file_is_refused() {
     let most = &VERSION_1[..VERSION_1.len() - 4];
     for (bytes, message) in [
         (
-            edited(r#"version":"1"#, r#"version":"2"#),
-            "format version 2",
+            edited(r#"version":"1"#, r#"version":"3"#),
+            "format version 3",
         ),
+        (edited(r#"version":"1"#, r#"version":"2"#), "f64 vector"),
         (edited("wiresum", "pytorch"), "not written by wiresum"),
         (edited("softmax", "poisson"), "its labels cannot be"),
         (

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use super::{Array, pieces};
 use crate::error::Fault;
 use crate::formats::Pass;
+use crate::formats::element::Buffers;
 use crate::input::BUFFER;
 
 /// How much of a column-major array is turned into rows at a time.
@@ -26,7 +27,7 @@ impl Array {
         let wanted = pass.columns.clone();
         let tile_width = wanted.len().clamp(1, TILE_BYTES / size);
         let mut window = Window::new(file, length);
-        let (mut tile, mut values) = (Vec::new(), Vec::new());
+        let (mut tile, mut buffers) = (Vec::new(), Buffers::default());
         for rows in pieces(0..self.rows, TILE_BYTES / size / tile_width) {
             let mut ended = 0;
             for columns in pieces(wanted.clone(), tile_width) {
@@ -34,7 +35,7 @@ impl Array {
                 for row in tile.chunks(columns.len() * size) {
                     for (piece, raw) in row.chunks(BUFFER).enumerate() {
                         let first = columns.start + piece * BUFFER / size;
-                        self.emit(first, raw, &mut values, pass)?;
+                        self.emit(first, raw, &mut buffers, pass)?;
                     }
                     if columns.end == wanted.end {
                         pass.end_row()?;

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
-use super::element::Element;
+use super::element::{Buffers, Decoded, Element};
 use super::{Pass, Reader, Request};
 use crate::error::{Fault, refuse};
 use crate::input::{BUFFER, Bytes};
@@ -129,7 +129,7 @@ impl Array {
         &self,
         first: usize,
         raw: &[u8],
-        values: &mut Vec<f32>,
+        buffers: &mut Buffers,
         pass: &mut Pass,
     ) -> Result<(), Fault> {
         let size = self.element.size();
@@ -139,11 +139,8 @@ impl Array {
             return Ok(());
         }
         let raw = &raw[(start - first) * size..(end - first) * size];
-        values.clear();
-        self.element.decode(raw, values);
-        // A fold has no early exit, so it is vectorised.
-        if !values.iter().fold(true, |all, v| all & v.is_finite()) {
-            let at = values.iter().take_while(|v| v.is_finite()).count();
+        let values = self.element.decode(raw, buffers);
+        if let Some(at) = values.first_unusable() {
             let mut spelled = self.element.spell(&raw[at * size..][..size]);
             let value = text::number(&spelled);
             if let Some(value) = value {
@@ -152,19 +149,22 @@ impl Array {
             let place = format!("row {}, column {}", pass.rows() + 1, start + at + 1);
             return Err(Fault::at(place, text::unusable(&spelled, value)));
         }
-        pass.run(start, values);
+        match values {
+            Decoded::F32(values) => pass.run(start, values),
+            Decoded::F64(values) => pass.run_f64(start, values),
+        }
         Ok(())
     }
 
     fn read_row_major(&self, bytes: &mut Bytes, pass: &mut Pass) -> Result<(), Fault> {
         let mut elements = self.elements(bytes)?;
         let size = self.element.size();
-        let (mut raw, mut values) = (vec![0; BUFFER], Vec::new());
+        let (mut raw, mut buffers) = (vec![0; BUFFER], Buffers::default());
         for _ in 0..self.rows {
             for piece in pieces(0..self.width, BUFFER / size) {
                 let raw = &mut raw[..piece.len() * size];
                 self.fill(&mut elements, raw)?;
-                self.emit(piece.start, raw, &mut values, pass)?;
+                self.emit(piece.start, raw, &mut buffers, pass)?;
             }
             pass.end_row()?;
         }

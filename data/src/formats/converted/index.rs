@@ -240,7 +240,7 @@ impl Index {
     fn has_sound_labels(&self) -> bool {
         let is_plain = |text: &str| !text.contains(char::is_control);
         let is_usable = |label: &Label| match label.number() {
-            Some(number) => text::single(number).is_some(),
+            Some(number) => text::in_range(number).is_some(),
             None => self.first_word.is_some() && is_plain(label.text()),
         };
         self.first_word.as_deref().is_none_or(is_plain)

@@ -210,7 +210,7 @@ impl Converted {
             _ => column.checked_add_signed(self.shift()),
         };
         if let Some(column) = column.filter(|&column| pass.wants(column)) {
-            pass.value(column, value);
+            pass.value(column, value.into());
         }
     }
 

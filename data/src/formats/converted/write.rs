@@ -231,7 +231,8 @@ impl<'a> Writer<'a> {
 }
 
 impl RowSink for Writer<'_> {
-    fn value(&mut self, column: usize, value: f32) {
+    fn value(&mut self, column: usize, value: f64) {
+        let value = value as f32;
         if !self.values.is_empty() {
             self.values[column] = value;
         } else if value != 0.0 {

@@ -6,7 +6,7 @@ use super::header::{Header, fold};
 use super::layout::Layout;
 use crate::error::{Fault, quoted, refuse};
 use crate::formats::Request;
-use crate::source::Schema;
+use crate::source::{Schema, Source};
 
 pub(super) enum Role {
     Label,
@@ -39,8 +39,9 @@ impl Columns {
             columns.label = Some(columns.find(given)?);
         }
         match request.model {
-            Some(model) => columns.line_up(layout, model)?,
-            None => columns.label = columns.label.or(Some(columns.default_label(layout))),
+            Some(model) => columns.line_up(layout, model, request.source)?,
+            None if columns.label.is_some() => {}
+            None => columns.label = Some(columns.default_label(layout, request.source)?),
         }
         if columns.skips_index() && columns.by_name.is_none() {
             let note = "column 1 has no name, so it is taken for row numbers and left out";
@@ -132,17 +133,30 @@ impl Columns {
         }
     }
 
-    fn default_label(&self, layout: &Layout) -> usize {
+    /// The label column where none was named. No refusal shows a value of the file.
+    fn default_label(&self, layout: &Layout, source: &Source) -> Result<usize, Fault> {
+        match self.header.marked()[..] {
+            [position] => return Ok(position),
+            [one, other, ..] => refuse!(
+                "{} or {} could be the label; choose with --label",
+                self.describe(one),
+                self.describe(other)
+            ),
+            [] if !source.guess_label => refuse!(
+                "no column is named label, target, class or y; give --label the label column's \
+                 name, its number from 1 to {}, or `last`",
+                self.width
+            ),
+            [] => {}
+        }
         let first = usize::from(self.header.has_index);
         let words = layout
             .word_column
             .filter(|at| (first..self.width).contains(at));
-        self.header
-            .likely_label(words)
-            .unwrap_or(first.min(self.width - 1))
+        Ok(words.unwrap_or(first.min(self.width - 1)))
     }
 
-    fn line_up(&mut self, layout: &Layout, model: &Schema) -> Result<(), Fault> {
+    fn line_up(&mut self, layout: &Layout, model: &Schema, source: &Source) -> Result<(), Fault> {
         let index = usize::from(self.header.has_index);
         let as_in_training = model.label_position.map(|position| position + index);
         if let (None, Some(name)) = (self.label, &model.label_name) {
@@ -155,7 +169,8 @@ impl Columns {
             return Ok(());
         }
         if self.label.is_none() && self.features_in_order() == model.features + 1 {
-            self.label = as_in_training.or(Some(self.default_label(layout)));
+            self.label =
+                Some(as_in_training.map_or_else(|| self.default_label(layout, source), Ok)?);
         }
         if self.features_in_order() != model.features {
             refuse!(

@@ -5,19 +5,15 @@ use std::io::Read;
 use super::cells::Cells;
 use crate::error::{Fault, quoted, refuse};
 
-/// Names that mark the label column, the surest first.
+/// Names that mark the label column.
 const LABEL_NAMES: [&str; 5] = ["label", "labels", "target", "class", "y"];
 /// The names of a header with more columns or bytes than these are not kept.
 const MAX_NAMES: usize = 1 << 16;
 const MAX_NAME_BYTES: usize = 2 << 20;
 
 pub(super) fn is_label_name(text: &[u8]) -> bool {
-    label_rank(text).is_some()
-}
-
-fn label_rank(text: &[u8]) -> Option<usize> {
     let same = |name: &&str| text.eq_ignore_ascii_case(name.as_bytes());
-    LABEL_NAMES.iter().position(same)
+    LABEL_NAMES.iter().any(same)
 }
 
 /// What a header says. A table without one has the default.
@@ -29,8 +25,9 @@ pub(super) struct Header {
     /// The columns with the name that was asked for: exactly, and in any letter case.
     exact: Vec<usize>,
     similar: Vec<usize>,
-    /// The rank in [`LABEL_NAMES`] and the position of the likeliest label column.
-    marked: Option<(usize, usize)>,
+    /// The first few columns with one of the [`LABEL_NAMES`], and whether that is `y`.
+    marked: Vec<(usize, bool)>,
+    has_x: bool,
 }
 
 impl Header {
@@ -55,8 +52,11 @@ impl Header {
             } else if wanted.is_some_and(|wanted| fold(wanted) == fold(&name)) {
                 header.similar.push(cell.position);
             }
-            let marked = label_rank(cell.text).map(|rank| (rank, cell.position));
-            header.marked = header.marked.into_iter().chain(marked).min();
+            if is_label_name(cell.text) && header.marked.len() < LABEL_NAMES.len() {
+                let is_y = name.eq_ignore_ascii_case("y");
+                header.marked.push((cell.position, is_y));
+            }
+            header.has_x |= name.eq_ignore_ascii_case("x");
             bytes += name.len();
             header.names.take_if(|_| bytes > MAX_NAME_BYTES);
             if let Some(names) = &mut header.names {
@@ -79,13 +79,12 @@ impl Header {
         })
     }
 
-    /// The column that its name marks as the label. A feature may be called `y` too, so a column
-    /// of `words`, which cannot be a feature, comes before that name.
-    pub(super) fn likely_label(&self, words: Option<usize>) -> Option<usize> {
-        match self.marked {
-            Some((rank, position)) if LABEL_NAMES[rank] != "y" || words.is_none() => Some(position),
-            _ => words,
-        }
+    /// The columns that their names mark as the label. Beside `x` and another such name, `y` is
+    /// a coordinate.
+    pub(super) fn marked(&self) -> Vec<usize> {
+        let is_plane = self.has_x && self.marked.iter().any(|&(_, is_y)| !is_y);
+        let marked = self.marked.iter().filter(|&&(_, is_y)| !(is_y && is_plane));
+        marked.map(|&(position, _)| position).collect()
     }
 
     /// The column with the name that [`read`](Self::read) looked out for. If several have

@@ -135,7 +135,7 @@ impl Table {
             }
             Role::Feature(feature) if pass.wants(feature) => {
                 let number = decimals.number(cell.text, cell.line);
-                let Some(value) = number.and_then(text::single) else {
+                let Some(value) = number.and_then(text::in_range) else {
                     return Err(Fault::at(place, text::unusable(cell.text, number)));
                 };
                 pass.value(feature, value);

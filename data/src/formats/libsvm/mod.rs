@@ -139,7 +139,7 @@ impl Libsvm {
                 return (plain && seen.insert(column)).then_some(start + length);
             }
             let (value, end) = plain::value(window, start)?;
-            let value = text::single(value)?;
+            let value = text::in_range(value)?;
             seen.insert(column).then(|| pass.value(column, value))?;
             Some(end)
         };
@@ -178,8 +178,8 @@ impl Libsvm {
         }
         if pass.wants(column) {
             let number = text::number(value);
-            let single = number.and_then(text::single);
-            pass.value(column, single.ok_or_else(|| text::unusable(value, number))?);
+            let usable = number.and_then(text::in_range);
+            pass.value(column, usable.ok_or_else(|| text::unusable(value, number))?);
         }
         Ok(())
     }

@@ -57,11 +57,11 @@ fn total(data: &Data, settings: &Settings, scores: &[Vec<f64>], weights: &[f64])
 }
 
 pub fn objective(data: &Data, settings: &Settings, model: &Coefficients) -> f64 {
-    let weights: Vec<f64> = model.weights.iter().map(|&weight| weight.into()).collect();
+    let weights = &model.weights;
     let scores = |row: &Vec<f32>| -> Vec<f64> {
         let biases = model.bias.iter().enumerate();
         biases
-            .map(|(output, &bias)| dot(&weights[output * row.len()..], row) + f64::from(bias))
+            .map(|(output, &bias)| dot(&weights[output * row.len()..], row) + bias)
             .collect()
     };
     total(

@@ -1,0 +1,74 @@
+//! Numbers with more digits than an `f32` has.
+
+use wiresum_data::{Bits, DataFile, Matrix, RowShare, Shard, Source};
+
+use crate::{Folder, npy};
+
+const MILLIS: f64 = 1_700_000_006_186.0;
+
+fn exact(shard: &Shard) -> Vec<Vec<f64>> {
+    let mut rows = vec![vec![0.0; shard.columns.len()]; shard.rows];
+    for (index, row) in rows.iter_mut().enumerate() {
+        shard.for_each_exact(index, |column, value| row[column] = value);
+    }
+    rows
+}
+
+fn shard(source: &Source, share: RowShare) -> Shard {
+    let mut file = DataFile::open(source).unwrap();
+    let (survey, _) = file.survey().unwrap();
+    file.shard_of_rows(&survey, share).unwrap()
+}
+
+#[test]
+fn every_format_keeps_unix_milliseconds() {
+    let folder = Folder::new();
+    let rows = [[0.5, MILLIS], [0.0, MILLIS + 1.0], [-MILLIS, 3.0]];
+    let flat = rows.as_flattened();
+    let text = |line: fn(&[f64; 2]) -> String| rows.iter().map(line).collect::<String>().into();
+    let floats: Vec<u8> = flat.iter().flat_map(|it| it.to_le_bytes()).collect();
+    let files: [(Vec<u8>, bool); 3] = [
+        (text(|[a, b]| format!("1,{a},{b}\n")), false),
+        (text(|[a, b]| format!("1 2:{b} 1:{a}\n")), false),
+        (npy("<f8", false, &[3, 2], &floats), true),
+    ];
+    for (content, is_array) in files {
+        let mut source = folder.source(content);
+        source.labels = is_array.then(|| folder.file("labels", "0\n1\n0\n"));
+        assert_eq!(exact(&shard(&source, RowShare::ALL)), rows);
+        let share = shard(&source, RowShare::new(0, 2));
+        assert_eq!(exact(&share), [rows[0], rows[2]]);
+    }
+    let mut source = folder.source(npy("<i4", false, &[1, 1], &1_700_000_001i32.to_le_bytes()));
+    source.labels = Some(folder.file("labels", "0\n"));
+    assert_eq!(exact(&shard(&source, RowShare::ALL)), [[1_700_000_001.0]]);
+}
+
+#[test]
+fn sparse_remainders_follow_the_sorted_values() {
+    let folder = Folder::new();
+    let source = folder.source(format!("1 5:2\n1 900:{MILLIS} 7:16777217\n1 1:4\n"));
+    let shard = shard(&source, RowShare::ALL);
+    assert!(matches!(shard.matrix, Matrix::Sparse(_)));
+    assert_eq!(shard.remainders.as_ref().unwrap().len(), 4);
+    let row = &exact(&shard)[1];
+    assert_eq!([row[6], row[899]], [16_777_217.0, MILLIS]);
+}
+
+#[test]
+fn remainders_take_memory_only_where_something_worth_it_is_lost() {
+    let folder = Folder::new();
+    let has_remainders = |source: &Source| shard(source, RowShare::ALL).remainders.is_some();
+    assert!(!has_remainders(&folder.source("1,0.5,3\n0,2,0.25\n")));
+    let mut small = folder.source("1,0.1,3\n0,2,0.25\n");
+    assert!(has_remainders(&small));
+    small.bits = Bits::new(4).unwrap();
+    assert!(!has_remainders(&small));
+
+    let values = 0.1f64.to_le_bytes().repeat(65 << 16);
+    let mut large = folder.source(npy("<f8", false, &[65, 1 << 16], &values));
+    large.labels = Some(folder.file("labels", "0\n".repeat(65)));
+    assert!(!has_remainders(&large));
+    large.rounding_tolerance = 1e-10;
+    assert!(has_remainders(&large));
+}
