@@ -287,6 +287,10 @@ impl Endpoint {
         }
     }
 
+    pub(crate) fn assert_same(&self, job: JobKey, value: u64) {
+        lock(&self.0.state).work.session(job).assert_same(value);
+    }
+
     pub(crate) fn start(&self, job: JobKey, call: Call, data: &[u8]) -> CallId {
         let state = &mut *lock(&self.0.state);
         let id = state.work.session(job).start(call, data);

@@ -178,6 +178,17 @@ impl Group {
         self.start(Collective::Barrier, &[], 0)
     }
 
+    /// Makes the next call fail on every rank, as different calls do, unless all have passed the
+    /// same `value` here. It sends nothing.
+    pub fn assert_same(&mut self, value: u64) -> Result<(), Error> {
+        let Via::Endpoint(endpoint) = &self.via else {
+            let protocol = self.protocol();
+            return Err(Error::usage(format!("{protocol} does not compare calls")));
+        };
+        endpoint.assert_same(self.job, value);
+        Ok(())
+    }
+
     /// Waits for a call, in any order, and writes its result to `out`. On an error `out` is
     /// left as it was, and the result is lost.
     pub fn wait<T: Element>(&mut self, pending: Pending<T>, out: &mut [T]) -> Result<(), Error> {

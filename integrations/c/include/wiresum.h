@@ -75,7 +75,8 @@ typedef struct wiresum_options {
 /* Waits until all ranks have joined. `options` may be null. On an error *group is null. */
 int wiresum_join(const wiresum_options *options, wiresum_group **group);
 
-/* Leaves the job and frees the group, with any calls under way. Null is allowed. */
+/* Leaves the job and frees the group, with any calls under way. Null is allowed. In a forked
+ * child this does nothing, and the group's calls are refused. */
 void wiresum_leave(wiresum_group *group);
 
 /* These two return the number, or an error. */
@@ -92,6 +93,10 @@ int wiresum_broadcast(wiresum_group *group, void *data, size_t count, int type, 
 int wiresum_allgather(wiresum_group *group, const void *mine, void *all, size_t count, int type);
 
 int wiresum_barrier(wiresum_group *group);
+
+/* Makes the next call fail on every rank, as different calls do, unless all have passed the same
+ * `value` here. It sends nothing. */
+int wiresum_assert_same(wiresum_group *group, uint64_t value);
 
 /* Starts an AllReduce on a copy of `data`. Any number may be under way. */
 int wiresum_start_allreduce(wiresum_group *group, const void *data, size_t count, int type, int op,

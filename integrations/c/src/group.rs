@@ -20,6 +20,7 @@ pub(crate) struct Handle {
     tickets: u64,
     /// Stays set if a call panics, which may leave the group in any state.
     in_call: bool,
+    process: u32,
 }
 
 struct Started {
@@ -40,7 +41,14 @@ impl Handle {
             started: VecDeque::new(),
             tickets: 0,
             in_call: false,
+            process: std::process::id(),
         }
+    }
+
+    /// A forked child has the group's sockets but not its thread. Its packets would count as the
+    /// parent's, and its goodbye would end the parent's job.
+    pub fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
     }
 
     /// Runs the body of an exported function that uses a group.
@@ -51,6 +59,11 @@ impl Handle {
     ) -> c_int {
         guard(|| {
             let handle = handle.ok_or_else(null)?;
+            if handle.is_inherited() {
+                return Err(Failure::invalid(
+                    "this group belongs to the parent process; join another after a fork",
+                ));
+            }
             if std::mem::replace(&mut handle.in_call, true) {
                 return Err(Failure::bug("an earlier call on this group panicked"));
             }

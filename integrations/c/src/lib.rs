@@ -36,7 +36,8 @@ unsafe extern "C" fn wiresum_join(options: *const RawOptions, group: *mut *mut H
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wiresum_leave(group: *mut Handle) {
     guard(|| {
-        if !group.is_null() {
+        // SAFETY: it is null, or came from `wiresum_join`.
+        if unsafe { group.as_ref() }.is_some_and(|handle| !handle.is_inherited()) {
             // SAFETY: it came from `wiresum_join`, and the caller gives it up.
             drop(unsafe { Box::from_raw(group) });
         }
@@ -118,6 +119,14 @@ unsafe extern "C" fn wiresum_allgather(
 extern "C" fn wiresum_barrier(handle: Option<&mut Handle>) -> c_int {
     Handle::call(handle, |handle| {
         handle.group.barrier()?;
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn wiresum_assert_same(handle: Option<&mut Handle>, value: u64) -> c_int {
+    Handle::call(handle, |handle| {
+        handle.group.assert_same(value)?;
         Ok(OK)
     })
 }

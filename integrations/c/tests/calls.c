@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 #include <wiresum.h>
 
 #define CHECK(condition)                                                                           \
@@ -95,6 +97,33 @@ static void wrong_arguments(void)
     CHECK(wiresum_error_rank() == -1);
 }
 
+static void a_child_leaves_the_group_alone(void)
+{
+    int32_t x = 1000;
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        REFUSED(wiresum_allreduce(group, &x, 1, WIRESUM_I32, WIRESUM_SUM), "parent process");
+        wiresum_leave(group);
+        _exit(0);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    REDUCES(int32_t, WIRESUM_I32, WIRESUM_SUM, 1, 2, 3);
+}
+
+static void different_values_fail_the_next_call(wiresum_options options)
+{
+    wiresum_group *own;
+    options.job = "values";
+    OK(wiresum_join(&options, &own));
+    OK(wiresum_assert_same(own, 7));
+    OK(wiresum_barrier(own));
+    OK(wiresum_assert_same(own, (uint64_t)rank));
+    ERROR(WIRESUM_FAILED, wiresum_barrier(own), "different calls");
+    wiresum_leave(own);
+}
+
 static int count_down(void *left)
 {
     return --*(int *)left > 0;
@@ -159,6 +188,8 @@ int main(int argc, char **argv)
     types_and_operations();
     other_collectives();
     calls_under_way();
+    a_child_leaves_the_group_alone();
+    different_values_fail_the_next_call(options);
     one_rank_leaves();
     wiresum_leave(group);
     return 0;

@@ -119,6 +119,11 @@ impl Session {
         self.stats
     }
 
+    /// Adds `value` to the call hash, so the next call is a mismatch unless all ranks add the same.
+    pub fn assert_same(&mut self, value: u64) {
+        self.history = self.history.with(value);
+    }
+
     /// Queues a call that has passed [`Call::check`]. `data` holds its elements.
     pub fn start(&mut self, call: Call, data: &[u8]) -> CallId {
         debug_assert_eq!(data.len(), call.len * call.element.width());
