@@ -56,8 +56,8 @@ impl Baseline {
         Ok(match self {
             Baseline::Mpi => Box::new(Mpi::build(&settings.mpi_args)?),
             Baseline::MpiWiresum => Box::new(Offloaded::build(&settings.mpi_args)?),
-            Baseline::Gloo => Box::new(Torch::find(Backend::Gloo)?),
-            Baseline::TorchWiresum => Box::new(Torch::find(Backend::Wiresum)?),
+            Baseline::Gloo => Box::new(Torch::find(Backend::Gloo, settings)?),
+            Baseline::TorchWiresum => Box::new(Torch::find(Backend::Wiresum, settings)?),
         })
     }
 
@@ -85,12 +85,12 @@ impl Baseline {
     }
 
     /// As [`Baseline::prepare`], for one that [`Baseline::check_for_rank`] has let pass.
-    pub(super) fn prepare_for_rank(self) -> Result<Box<dyn Guest>, Error> {
+    pub(super) fn prepare_for_rank(self, settings: &Settings) -> Result<Box<dyn Guest>, Error> {
         Ok(match self {
             Baseline::Mpi => Box::new(Mpi::build(&mpi_rank::given_parameters())?),
             Baseline::MpiWiresum => unreachable!("it is refused"),
-            Baseline::Gloo => Box::new(Torch::find(Backend::Gloo)?),
-            Baseline::TorchWiresum => Box::new(Torch::find(Backend::Wiresum)?),
+            Baseline::Gloo => Box::new(Torch::find(Backend::Gloo, settings)?),
+            Baseline::TorchWiresum => Box::new(Torch::find(Backend::Wiresum, settings)?),
         })
     }
 }

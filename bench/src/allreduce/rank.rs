@@ -45,7 +45,7 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, E
     if !settings.baselines.is_empty() {
         let site = team.agree(site)?;
         for baseline in settings.baselines() {
-            let guest = team.agree(baseline.prepare_for_rank())?;
+            let guest = team.agree(baseline.prepare_for_rank(settings))?;
             guest.describe(&mut machine);
             let resident = Resident::start(baseline, guest, &site, team)?;
             baselines.push((resident, settings.empty_series()));

@@ -13,9 +13,10 @@ use super::plan::Plan;
 use super::report::Subject;
 use super::series::{self, Series};
 use super::site::Site;
-use super::{Baseline, Error, TIMES, last_lines};
+use super::{Baseline, Error, Settings, TIMES, last_lines};
 
 const SCRIPT: &str = "torch_rank.py";
+const PRECISION: &str = "WIRESUM_TORCH_PRECISION";
 const VERSION: &str = "import importlib.metadata as m; print(m.version('torch'))";
 /// How Gloo's threads are scheduled, by the numbers in the script.
 const PLACEMENTS: [&str; 4] = ["pinned", "pinned_batch", "free", "free_batch"];
@@ -38,10 +39,12 @@ impl Backend {
 pub(super) struct Torch {
     backend: Backend,
     python: PathBuf,
+    /// Of our backend's sums. It follows `--precision`, whatever the caller's environment says.
+    precision: &'static str,
 }
 
 impl Torch {
-    pub(super) fn find(backend: Backend) -> Result<Torch, Error> {
+    pub(super) fn find(backend: Backend, settings: &Settings) -> Result<Torch, Error> {
         let (modules, remedy): (&[&str], _) = match backend {
             Backend::Gloo => (&["torch", "numpy"], "PyTorch (scripts/setup-python torch)"),
             Backend::Wiresum => (
@@ -51,7 +54,11 @@ impl Torch {
         };
         let python = crate::python::with(modules);
         let python = python.map_err(|cause| Error::NoTorch { remedy, cause })?;
-        Ok(Torch { backend, python })
+        Ok(Torch {
+            backend,
+            python,
+            precision: if settings.block { "block" } else { "exact" },
+        })
     }
 
     fn rank(
@@ -61,7 +68,7 @@ impl Torch {
         all: &[Series],
         folder: &Scratch,
     ) -> impl Fn() -> Command + use<> {
-        let backend = self.backend.name();
+        let (backend, precision) = (self.backend.name(), self.precision);
         let cpus = Vec::from_iter((0..lab.spec().workers).map(|rank| lab.cpu(rank)));
         let work = work(&cpus, plan, all);
         let interface = lab.network().map_or("lo".into(), |network| {
@@ -72,6 +79,7 @@ impl Torch {
             let mut command = Command::new(&python);
             command.arg(&script).args([backend, &work]);
             command.env("GLOO_SOCKET_IFNAME", &interface);
+            command.env(PRECISION, precision);
             command
         }
     }
@@ -143,6 +151,7 @@ impl Guest for Torch {
         command
             .arg(folder.join(SCRIPT))
             .args([self.backend.name(), &format!("tcp://{store}")])
+            .env(PRECISION, self.precision)
             .env("WIRESUM_RANK", config.rank.to_string())
             .env("WIRESUM_WORLD_SIZE", config.world_size.to_string())
             .env("WIRESUM_SWITCH", &config.switch)

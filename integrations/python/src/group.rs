@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -41,7 +42,7 @@ impl Group {
     #[new]
     #[pyo3(signature = (
         *, switch=None, job=None, rank=None, world_size=None,
-        transport=None, iface=None, timeout=None, key_file=None,
+        transport=None, iface=None, timeout=None, key_file=None, call_timeout=None,
     ))]
     #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
@@ -54,6 +55,7 @@ impl Group {
         iface: Option<String>,
         timeout: Option<f64>,
         key_file: Option<PathBuf>,
+        call_timeout: Option<f64>,
     ) -> PyResult<Group> {
         if switch.is_none() && std::env::var_os("WIRESUM_SWITCH").is_none_or(|s| s.is_empty()) {
             return Err(usage(NO_SWITCH));
@@ -71,8 +73,10 @@ impl Group {
             .map_err(of_collective)?;
         let timeout = timeout.map(|seconds| parse_timeout(&seconds.to_string()));
         options.timeout = timeout.transpose().map_err(of_collective)?;
+        let call_timeout = call_timeout.map(call_timeout_of).transpose()?;
         let config = options.resolve().map_err(of_collective)?;
         let member = Member::join(py, config.ok_or_else(|| usage(NO_SWITCH))?)?;
+        *member.call_timeout(py) = call_timeout;
         Ok(Group { member })
     }
 
@@ -94,7 +98,20 @@ impl Group {
         &self.member.engine
     }
 
-    /// Whether the group was closed or interrupted, or belongs to a parent process.
+    /// The seconds after which a call that makes no progress fails, or None for no limit.
+    #[getter]
+    fn call_timeout(&self, py: Python<'_>) -> Option<f64> {
+        let timeout = *self.member.call_timeout(py);
+        timeout.map(|timeout| timeout.as_secs_f64())
+    }
+
+    #[setter]
+    fn set_call_timeout(&self, py: Python<'_>, seconds: Option<f64>) -> PyResult<()> {
+        *self.member.call_timeout(py) = seconds.map(call_timeout_of).transpose()?;
+        Ok(())
+    }
+
+    /// Whether the group was closed, interrupted or timed out, or belongs to a parent process.
     #[getter]
     fn closed(&self) -> bool {
         self.member.is_closed()
@@ -239,6 +256,15 @@ fn operation(name: &str, kind: Kind) -> PyResult<Op> {
         (Kind::Bool, Op::Product | Op::Min | Op::BitAnd) => Op::LogicalAnd,
         (Kind::Bool, Op::BitXor) => Op::LogicalXor,
         _ => op,
+    })
+}
+
+fn call_timeout_of(seconds: f64) -> PyResult<Duration> {
+    let timeout = Duration::try_from_secs_f64(seconds).ok();
+    timeout.filter(|_| seconds > 0.0).ok_or_else(|| {
+        usage(format!(
+            "call_timeout is {seconds}; give seconds above 0, or None for no limit"
+        ))
     })
 }
 

@@ -1,8 +1,8 @@
 //! A rank's place in a job, made safe against other threads, signals, `fork` and exit.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError, Weak};
+use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use wiresum_collective::{Config, Element, Endpoint, Group, Pending, Transport};
@@ -22,6 +22,9 @@ pub(crate) struct Member {
     /// A child of this process has its sockets but not its threads, and must touch neither.
     process: u32,
     closed: AtomicBool,
+    call_timeout: Mutex<Option<Duration>>,
+    /// The message of the call that timed out, which later ones repeat.
+    timed_out: OnceLock<String>,
     /// The thread that has `group` locked, or 0.
     user: AtomicUsize,
     group: Mutex<Option<Group>>,
@@ -38,6 +41,8 @@ impl Member {
             engine: group.engine().to_owned(),
             process: std::process::id(),
             closed: AtomicBool::new(false),
+            call_timeout: Mutex::new(None),
+            timed_out: OnceLock::new(),
             user: AtomicUsize::new(0),
             group: Mutex::new(Some(group)),
             endpoint: Mutex::new(endpoint),
@@ -63,6 +68,11 @@ impl Member {
         self.closed.load(Ordering::Acquire) || self.is_inherited()
     }
 
+    /// Locked only with the GIL, like [`MEMBERS`].
+    pub(crate) fn call_timeout(&self, _: Python<'_>) -> MutexGuard<'_, Option<Duration>> {
+        lock(&self.call_timeout)
+    }
+
     /// Releases the interpreter, waits for this thread's turn, and runs `work`.
     pub(crate) fn using<T: Send>(
         &self,
@@ -74,6 +84,10 @@ impl Member {
                 "this group belongs to the parent process; make a new Group after a fork",
             ));
         }
+        if let Some(message) = self.timed_out.get() {
+            return Err(failure(message));
+        }
+        let timeout = *self.call_timeout(py);
         py.detach(|| {
             let mut watch = Watch::of(&self.closed);
             let mut slot = self.take_turn(&mut watch)?;
@@ -88,7 +102,9 @@ impl Member {
             self.user.store(this_thread(), Ordering::Relaxed);
             let mut turn = Turn {
                 group,
+                member: self,
                 watch,
+                timeout,
                 abandoned: false,
             };
             let result = work(&mut turn);
@@ -150,7 +166,9 @@ impl Drop for Member {
 /// One thread's use of a group.
 pub(crate) struct Turn<'a> {
     pub(crate) group: &'a mut Group,
+    member: &'a Member,
     watch: Watch<'a>,
+    timeout: Option<Duration>,
     /// The other ranks are in a call that this one gave up, so it has to leave the job.
     abandoned: bool,
 }
@@ -158,13 +176,33 @@ pub(crate) struct Turn<'a> {
 impl Turn<'_> {
     pub(crate) fn wait<T: Element>(&mut self, call: Pending<T>, out: &mut [T]) -> PyResult<()> {
         let mut call = call;
+        // The packets sent so far, and since when. Only sums make room for new ones.
+        let mut stall: Option<(u64, Instant)> = None;
         loop {
             match self.group.wait_for(call, out, PATIENCE) {
                 Ok(Some(under_way)) => call = under_way,
                 ended => return ended.map(drop).map_err(of_collective),
             }
             self.check()?;
+            let packets = self.group.stats().packets;
+            stall.take_if(|(before, _)| *before != packets);
+            let (_, since) = stall.get_or_insert_with(|| (packets, Instant::now()));
+            if let Some(timeout) = self.timeout.filter(|&timeout| since.elapsed() >= timeout) {
+                return Err(self.time_out(timeout));
+            }
         }
+    }
+
+    fn time_out(&mut self, timeout: Duration) -> PyErr {
+        self.abandoned = true;
+        let Config { job, switch, .. } = &self.member.config;
+        failure(self.member.timed_out.get_or_init(|| {
+            format!(
+                "call {} timed out after {} s: not all ranks have made it (job {job:?} on {switch})",
+                self.group.stats().calls,
+                timeout.as_secs_f64()
+            )
+        }))
     }
 
     /// See [`Watch::check`].

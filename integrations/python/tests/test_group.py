@@ -4,10 +4,11 @@ import functools
 import pickle
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
-from conftest import output
+from conftest import PATIENCE, output
 
 import wiresum
 
@@ -191,3 +192,32 @@ def test_the_stubs_match_the_extension(tmp_path):
     command = [sys.executable, "-m", "mypy.stubtest", "wiresum._native"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_a_call_timeout_ends_the_wait_for_a_live_rank(switch):
+    given_up = threading.Event()
+
+    def work(group):
+        if group.rank == 1:
+            given_up.wait(PATIENCE)
+            group.call_timeout = None
+            group.allreduce(np.ones(3))
+            return group.barrier()
+        array = np.ones(3)
+        for call in [lambda: group.allreduce(array), group.barrier]:
+            with pytest.raises(wiresum.Error, match=r"call 1 timed out after 0\.2 s"):
+                call()
+        given_up.set()
+        return group.closed, array.tolist()
+
+    waiter, idler = switch.ranks(2, work, call_timeout=0.2)
+    assert waiter == (True, [1, 1, 1])
+    assert idler.rank == 0
+    assert "left the job" in str(idler)
+
+
+@pytest.mark.parametrize("seconds", [0, -1, np.nan, np.inf])
+def test_a_call_timeout_is_a_positive_time(alone, seconds):
+    with pytest.raises(wiresum.UsageError, match="call_timeout is"):
+        alone.call_timeout = seconds
+    assert alone.call_timeout is None

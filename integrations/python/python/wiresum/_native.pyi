@@ -25,7 +25,9 @@ class Group:
         iface: str | None = None,
         timeout: float | None = None,
         key_file: str | PathLike[str] | None = None,
+        call_timeout: float | None = None,
     ) -> Self: ...
+    call_timeout: float | None
     @property
     def rank(self) -> int: ...
     @property

@@ -47,11 +47,46 @@ def check_small_reductions_are_exact():
             same(reduced(values(dtype, RANK), ReduceOp.AVG), (sum(inputs) / 3).to(dtype))
 
 
-def check_only_large_float32_sums_are_block_scaled():
-    for dtype, length, scaled in [(FLOATS[2], 1024, 0), (FLOATS[2], 1025, 1), (FLOATS[3], 1025, 0)]:
-        tensor = torch.full((length,), 2.0**-40, dtype=dtype)
-        tensor[0], tensor[-1] = 1, torch.inf
-        assert reduced(tensor)[[0, 1, -1]].tolist() == [3, 0 if scaled else 3 * 2**-40, torch.inf]
+def check_large_sums_are_exact():
+    for dtype in FLOATS:
+        masked = torch.ones(1025, dtype=dtype)
+        masked[0] = torch.finfo(dtype).min if RANK == 0 else 0
+        assert reduced(masked).tolist() == [torch.finfo(dtype).min] + [3] * 1024
+    inputs = [values(torch.float32, rank, (5000,)) for rank in RANKS]
+    same(reduced(inputs[RANK].clone()), sum(inputs))
+
+
+def check_block_scaling_on_request():
+    cases = [(torch.float32, 1024), (torch.float32, 1025), (torch.float64, 1025)]
+    for precision, scaled in [("auto", cases[1:2]), ("block", cases), ("exact", [])]:
+        os.environ["WIRESUM_TORCH_PRECISION"] = precision
+        group = dist.new_group()
+        for dtype, length in cases:
+            tensor = torch.full((length,), 2.0**-40, dtype=dtype)
+            tensor[0], tensor[-1] = 1, torch.inf
+            small = 0 if (dtype, length) in scaled else 3 * 2**-40
+            assert reduced(tensor, group=group)[[0, 1, -1]].tolist() == [3, small, torch.inf]
+    del os.environ["WIRESUM_TORCH_PRECISION"]
+
+
+def check_a_timeout_ends_a_call_that_live_ranks_do_not_make():
+    """Each rank waits on a group of its own, with a limit that was set in another way."""
+    short, long = timedelta(seconds=2), timedelta(minutes=5)
+    groups = [dist.new_group(timeout=timeout) for timeout in (short, long, long)]
+    groups[1].set_timeout(short)
+    own, tensor = groups[RANK], torch.ones(1)
+    first_calls = [
+        lambda: dist.all_reduce(tensor, group=own),
+        lambda: dist.all_reduce(tensor, group=own, async_op=True).wait(),
+        lambda: dist.barrier(own, timeout=short),
+    ]
+    start = time.monotonic()
+    for call in [first_calls[RANK], lambda: dist.barrier(own)]:
+        with pytest.raises(wiresum.Error, match="call 1 timed out after 2 s"):
+            call()
+    assert time.monotonic() - start >= 2
+    assert tensor == 1
+    dist.barrier()
 
 
 def check_odd_tensors():
@@ -133,6 +168,8 @@ def check_async_calls_go_on_while_the_caller_does_not_wait():
     if RANK == 0:
         with pytest.raises(wiresum.Error, match="still under way"):
             works[0].wait(timedelta(milliseconds=10))
+        with pytest.raises(wiresum.UsageError, match="still under way"):
+            works[0].result()
         store.set("started", "")
         while not works[-1].is_completed():
             time.sleep(0.01)
@@ -189,9 +226,8 @@ def check_data_loaders_may_fork():
     dist.barrier()
 
 
-def check_starting_again_on_the_same_store_with_exact_sums():
+def check_starting_again_on_the_same_store():
     store = dist.distributed_c10d._get_default_store()
-    os.environ["WIRESUM_TORCH_PRECISION"] = "exact"
     for _ in range(2):
         dist.destroy_process_group()
         dist.init_process_group("wiresum", store=store, rank=RANK, world_size=3)

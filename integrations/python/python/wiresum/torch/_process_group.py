@@ -6,6 +6,7 @@
 import atexit
 import os
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, NoReturn
 
 import torch.distributed as dist
@@ -59,6 +60,7 @@ class ProcessGroup(dist.ProcessGroup):
             world_size=self._size,
             timeout=None if os.environ.get("WIRESUM_TIMEOUT") else silence,
         )
+        self._timeout: float = max(seconds, _LEAST_SILENCE)
         self._name: str = options.group_id
         self._global_ranks: list[int] = options.global_ranks_in_group
         self._tensors = Tensors(self._group, most_exact)
@@ -67,7 +69,10 @@ class ProcessGroup(dist.ProcessGroup):
         atexit.register(self.abort)
 
     def _make(self, call: Call, tensors: list[Tensor], opts: Any) -> dist.Work:
+        timeout = _timeout(opts) or self._timeout
+
         def naming_global_ranks() -> None:
+            self._group.call_timeout = timeout
             try:
                 call()
             except Error as error:
@@ -177,6 +182,11 @@ class ProcessGroup(dist.ProcessGroup):
             raise UsageError(f"the root is rank {root}, but the group has {self._size} ranks")
         return root
 
+    def set_timeout(self, timeout: timedelta) -> None:
+        if timeout <= timedelta(0):
+            raise UsageError(f"the timeout must be above 0, but is {timeout.total_seconds()} s")
+        self._timeout = timeout.total_seconds()
+
     def shutdown(self) -> None:
         """Finishes the queued calls, and leaves the job."""
         self._worker.stop()
@@ -198,6 +208,12 @@ class ProcessGroup(dist.ProcessGroup):
 def _listed(tensors: Tensor | list[Tensor]) -> list[Tensor]:
     """A group's own methods also take a bare tensor, with a bare operation or root."""
     return tensors if isinstance(tensors, list) else [tensors]
+
+
+def _timeout(opts: Any) -> float:
+    """A call's own limit in seconds, or 0. Options without one hold a negative time."""
+    timeout = getattr(opts, "timeout", opts)
+    return max(timeout.total_seconds(), 0) if isinstance(timeout, timedelta) else 0
 
 
 def _op(opts: Any) -> int:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .._native import _Op
 
 _PRECISION = "WIRESUM_TORCH_PRECISION"
-# Up to this many elements, exact sums' one round trip is worth their extra traffic.
+# "auto" keeps sums of up to this many elements exact: one round trip is worth the extra traffic.
 _MOST_EXACT = 1024
 
 _OPS: dict[int, "_Op"] = {
@@ -76,14 +76,14 @@ def check_whole(whole: Tensor, like: Tensor, count: int) -> None:
 
 def block_scaled() -> dict[torch.dtype, int]:
     """For each type whose sums may be block-scaled, the most elements that are summed exactly."""
-    choice = os.environ.get(_PRECISION) or "auto"
+    choice = os.environ.get(_PRECISION) or "exact"
     limits: dict[str, dict[torch.dtype, int]] = {
-        "auto": {torch.float32: _MOST_EXACT},
         "exact": {},
+        "auto": {torch.float32: _MOST_EXACT},
         "block": {torch.float32: 0, torch.float64: 0},
     }
     if choice not in limits:
-        raise UsageError(f"{_PRECISION} is {choice!r}; use auto, exact or block")
+        raise UsageError(f"{_PRECISION} is {choice!r}; use exact, auto or block")
     return limits[choice]
 
 

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
-from .._errors import Error
+from .._errors import Error, UsageError
 
 Call = Callable[[], object]
 
@@ -77,6 +77,8 @@ class Queued(Done):
         return self._error
 
     def result(self) -> list[Tensor]:
+        if not self._finished.is_set():
+            raise UsageError("the call is still under way; wait() for it before taking its result")
         if self._error is not None:
             raise self._error
         return self._tensors
