@@ -1,20 +1,15 @@
 /* The four collectives, and the choice between the switch and the next provider.
  *
  * The choice rests only on a call's arguments, the settings and the team's mode, so all ranks make
- * the same one with no message. */
+ * the same one with no message. If their arguments differ, watch.c finds that out. */
 
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "roll.h"
 #include "team.h"
 
-/* Most calls end sooner, and so never pay for MPI's progress engine. */
-enum { UNDISTURBED_MICROSECONDS = 200 };
-/* A program may loop on quick calls until a message arrives, so the engine must run sometimes. */
-enum { CALLS_PER_PROGRESS = 64 };
-enum { FIRST_RETRY = 1000, RETRY_GROWTH = 8 };
+enum { RETRY_GROWTH = 8 };
 enum { PACKET_BYTES = 1440 };
 
 /* Set inside the next provider, which may build its collective from others. The count of such
@@ -22,7 +17,7 @@ enum { PACKET_BYTES = 1440 };
 static _Thread_local bool passing;
 static atomic_int passers;
 static atomic_bool finalizing;
-static bool all_have_the_component;
+static bool all_are_alike;
 
 #define PASS(team, collective, type, ...)                                                          \
     do {                                                                                           \
@@ -65,13 +60,24 @@ static void call_roll(void)
 {
     int size;
     PMPI_Comm_size(MPI_COMM_WORLD, &size);
-    int absent = roll_first(false, size);
-    all_have_the_component = absent < 0;
-    if (absent >= 0 && world_rank == roll_first(true, size))
-        fprintf(stderr,
-                "wiresum: running without the switch, because rank %d has not loaded "
-                "mca_coll_wiresum.so; put it on every host\n",
-                absent);
+    all_are_alike = roll_call(world_rank, size);
+    if (all_are_alike)
+        watch_init(size);
+}
+
+/* The roll says nothing of processes that were spawned or have connected. If one rank finds such a
+ * stranger in the communicator then all do. */
+static bool find_neighbours(const struct team *team, int *previous, int *next)
+{
+    int *in_world = allocate((size_t)team->size * sizeof *in_world);
+    ompi_world_ranks(team->comm, team->size, in_world);
+    bool all_known = true;
+    for (int rank = 0; rank < team->size; rank++)
+        all_known &= in_world[rank] != MPI_UNDEFINED;
+    *previous = in_world[(team->rank + team->size - 1) % team->size];
+    *next = in_world[(team->rank + 1) % team->size];
+    free(in_world);
+    return all_known;
 }
 
 static enum mode examine(struct team *team)
@@ -88,8 +94,10 @@ static enum mode examine(struct team *team)
     if (inter || team->size == 1 || !(settings.single_host || ompi_spans_hosts(team->comm)))
         return EXCLUDED;
     pthread_once(&roll_once, call_roll);
-    if (!all_have_the_component)
+    int previous, next;
+    if (!all_are_alike || !find_neighbours(team, &previous, &next))
         return EXCLUDED;
+    watch_add(team, previous, next);
     team->tree = tree_over(NULL, team->size, team->rank);
     return UNASKED;
 }
@@ -136,13 +144,15 @@ static bool may_suit(const struct team *team, struct shape shape)
     return suits(&shape, 2) || suits(&shape, team->size);
 }
 
-static void ask(struct team *team)
+static void ask(struct team *team, enum collective collective)
 {
+    struct position position = watch_step(team, collective);
     team->mode = ASKED;
-    queue_add(setup_new(team));
+    watch_say_hello(team, position);
+    queue_add(setup_new(team, position));
 }
 
-/* Only a blocking call may wait for the other ranks, so only here can all learn the outcome. */
+/* Only a call that waits for all ranks anyway may do so here, and let all learn the outcome. */
 static void settle(struct team *team)
 {
     while (team->queued)
@@ -155,7 +165,7 @@ static void settle(struct team *team)
     }
 }
 
-static bool takes_blocking(struct team *team, struct shape *shape)
+static bool takes_synchronizing(struct team *team, enum collective collective, struct shape *shape)
 {
     if (team->mode != OFFLOADING) {
         if (!may_suit(team, *shape))
@@ -163,79 +173,36 @@ static bool takes_blocking(struct team *team, struct shape *shape)
         if (team->mode == PASSING && (!team->calls_until_retry || --team->calls_until_retry))
             return false;
         if (team->mode != ASKED)
-            ask(team);
+            ask(team, collective);
         settle(team);
     }
     return team->mode == OFFLOADING && suits(shape, team->members);
 }
 
 /* Until the talks are settled, calls queue up behind them, and use the tree if they fail. */
-static bool takes_nonblocking(struct team *team, struct shape *shape)
+static bool takes_without_waiting(struct team *team, enum collective collective,
+                                  struct shape *shape)
 {
     if (team->mode == PASSING ||
         !suits(shape, team->mode == OFFLOADING ? team->members : team->size))
         return false;
     if (team->mode == UNASKED)
-        ask(team);
+        ask(team, collective);
     return true;
 }
 
-static void note_call(struct team *team)
-{
-    if (++team->offloaded == FIRST_RETRY)
-        setup_reward();
-}
+typedef bool rule(struct team *, enum collective, struct shape *);
 
-static void *spare(struct team *team, size_t bytes)
+/* Whether the call is ours, and then its shape. Those that might have been are counted. */
+static inline bool takes(struct team *team, enum collective collective, rule *accepts, int count,
+                         MPI_Datatype type, MPI_Op op, struct shape *shape)
 {
-    if (bytes > team->spare_bytes) {
-        free(team->spare);
-        team->spare = allocate(team->spare_bytes = bytes);
-    }
-    return team->spare;
-}
-
-static int run_directly(struct team *team, struct shape shape, const void *in, void *out)
-{
-    uint64_t ticket;
-    int status =
-        wiresum_start_allreduce(team->group, in, shape.count, shape.type, shape.op, &ticket);
-    if (team->offloaded % CALLS_PER_PROGRESS == 0)
-        opal_progress();
-    if (status == WIRESUM_OK)
-        status = wiresum_wait(team->group, ticket, out, UNDISTURBED_MICROSECONDS);
-    while (status == WIRESUM_PENDING) {
-        queue_idle();
-        status = wiresum_wait(team->group, ticket, out, 0);
-    }
-    if (status != WIRESUM_OK) {
-        queue_lock();
-        fail_for_switch(team);
-        queue_unlock();
-    }
-    return team->error;
-}
-
-/* `out` is null where the result is not wanted. */
-static int run(struct team *team, enum collective collective, struct shape shape, const void *in,
-               void *out)
-{
-    if (in == MPI_IN_PLACE)
-        in = out;
-    note_call(team);
-    bool aligned = (((uintptr_t)in | (uintptr_t)out) & (numbers_width(shape.type) - 1)) == 0;
-    if (!team->queued && team->group && !team->tree.child_count && aligned) {
-        count_call(collective, true);
-        return run_directly(team, shape, in, out ? out : spare(team, numbers_bytes(shape)));
-    }
-    struct task *task = task_new(team, shape, in, out);
-    task->collective = collective;
-    queue_add(task);
-    while (!task->finished)
-        queue_idle();
-    int error = task->error;
-    task_free(task);
-    return error;
+    if (!is_candidate(team))
+        return false;
+    if (numbers_translate(count, type, op, shape) && accepts(team, collective, shape))
+        return true;
+    team->watch.passed++;
+    return false;
 }
 
 int call_allreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op,
@@ -243,9 +210,8 @@ int call_allreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_
 {
     struct team *team = team_of(module, comm, ALLREDUCE);
     struct shape shape;
-    if (is_candidate(team) && numbers_translate(count, type, op, &shape) &&
-        takes_blocking(team, &shape))
-        return run(team, ALLREDUCE, shape, in, out);
+    if (takes(team, ALLREDUCE, takes_synchronizing, count, type, op, &shape))
+        return run_blocking(team, ALLREDUCE, shape, in, out);
     PASS(team, ALLREDUCE, allreduce_function, in, out, count, type, op, comm);
 }
 
@@ -254,56 +220,22 @@ int call_reduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op 
 {
     struct team *team = team_of(module, comm, REDUCE);
     struct shape shape;
-    if (is_candidate(team) && numbers_translate(count, type, op, &shape) &&
-        takes_blocking(team, &shape))
-        return run(team, REDUCE, shape, in, root == team->rank ? out : NULL);
+    if (takes(team, REDUCE, takes_without_waiting, count, type, op, &shape)) {
+        watch_hold(team);
+        int error = run_blocking(team, REDUCE, shape, in, root == team->rank ? out : NULL);
+        watch_hold(NULL);
+        return error;
+    }
     PASS(team, REDUCE, reduce_function, in, out, count, type, op, root, comm);
 }
 
 int call_barrier(MPI_Comm comm, struct ompi_module *module)
 {
     struct team *team = team_of(module, comm, BARRIER);
-    struct shape empty = {0, WIRESUM_I32, WIRESUM_SUM};
-    if (is_candidate(team) && takes_blocking(team, &empty))
-        return run(team, BARRIER, empty, NULL, NULL);
+    struct shape empty;
+    if (takes(team, BARRIER, takes_synchronizing, 0, MPI_INT, MPI_SUM, &empty))
+        return run_blocking(team, BARRIER, empty, NULL, NULL);
     PASS(team, BARRIER, barrier_function, comm);
-}
-
-static int query_request(void *task, MPI_Status *status)
-{
-    return status->MPI_ERROR = ((struct task *)task)->error;
-}
-
-static int free_request(void *task)
-{
-    MPI_Comm comm = ((struct task *)task)->team->comm;
-    task_free(task);
-    ompi_release(comm);
-    return MPI_SUCCESS;
-}
-
-static int cancel_request(void *task, int complete)
-{
-    (void)task, (void)complete;
-    return MPI_ERR_REQUEST;
-}
-
-static int start(struct team *team, struct shape shape, const void *in, void *out,
-                 MPI_Request *request)
-{
-    struct task *task = task_new(team, shape, in == MPI_IN_PLACE ? out : in, out);
-    int error = PMPI_Grequest_start(query_request, free_request, cancel_request, task, request);
-    if (error) {
-        task_free(task);
-        return error;
-    }
-    /* The program may free the communicator before the call ends. */
-    ompi_retain(team->comm);
-    task->collective = IALLREDUCE;
-    task->request = *request;
-    note_call(team);
-    queue_add(task);
-    return MPI_SUCCESS;
 }
 
 int call_iallreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op,
@@ -318,8 +250,7 @@ int call_iallreduce(const void *in, void *out, int count, MPI_Datatype type, MPI
         return ((iallreduce_function *)next->function)(in, out, count, type, op, comm, request,
                                                        next->module);
     }
-    if (is_candidate(team) && numbers_translate(count, type, op, &shape) &&
-        takes_nonblocking(team, &shape))
-        return team->error ? team->error : start(team, shape, in, out, request);
+    if (takes(team, IALLREDUCE, takes_without_waiting, count, type, op, &shape))
+        return team->error ? team->error : run_nonblocking(team, shape, in, out, request);
     PASS(team, IALLREDUCE, iallreduce_function, in, out, count, type, op, comm, request);
 }

@@ -23,8 +23,14 @@ static const struct {
 };
 
 static _Atomic uint64_t counts[COLLECTIVES][2];
+static struct team *_Atomic world;
 
 extern struct ompi_component mca_coll_wiresum_component;
+
+const char *collective_name(enum collective collective)
+{
+    return collectives[collective].name;
+}
 
 void count_call(enum collective collective, bool offloaded)
 {
@@ -49,7 +55,7 @@ void *allocate(size_t bytes)
     void *memory = calloc(1, bytes);
     if (!memory) {
         fprintf(stderr, "wiresum: rank %d has no memory for %zu bytes\n", world_rank, bytes);
-        PMPI_Abort(MPI_COMM_WORLD, MPI_ERR_NO_MEM);
+        ompi_abort(MPI_ERR_NO_MEM);
         abort();
     }
     return memory;
@@ -65,6 +71,8 @@ static int enable(struct ompi_module *module, MPI_Comm comm)
         team->next_provider[i] = providers[collectives[i].place];
         ompi_retain(team->next_provider[i].module);
     }
+    if (comm == MPI_COMM_WORLD)
+        world = team;
     return MPI_SUCCESS;
 }
 
@@ -104,6 +112,9 @@ void step_back(struct team *team, const struct ompi_provider saved[COLLECTIVES])
 static void destruct(void *module)
 {
     struct team *team = module;
+    if (team == world)
+        world = NULL;
+    watch_remove(team);
     setup_leave(team);
     for (int i = 0; i < COLLECTIVES; i++)
         if (team->next_provider[i].module)
@@ -128,23 +139,42 @@ static struct ompi_module *comm_query(MPI_Comm comm, int *priority)
     return &team->module;
 }
 
+/* Tasks may move while MPI_Finalize waits for the other ranks, but not once it frees the world. */
+static int progress(void)
+{
+    if (world && roll_may_agree())
+        watch_poll();
+    return world || !ompi_is_finalized() ? queue_progress() : 0;
+}
+
+/* Ranks whose settings differ would offload different calls. */
+static uint64_t hash_settings(void)
+{
+    const uint64_t values[] = {(uint64_t)settings.priority, settings.single_host,
+                               settings.block_floats, settings.max_bytes};
+    uint64_t hash = 0;
+    for (size_t i = 0; i < sizeof values / sizeof *values; i++)
+        hash = (hash + values[i] + 1) * 0x9e3779b97f4a7c15;
+    return hash;
+}
+
 static int init_query(bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads, (void)mpi_threads;
-    return opal_progress_register(queue_progress);
+    return opal_progress_register(progress);
 }
 
 static int open_component(void)
 {
     if (!ompi_adapt(&mca_coll_wiresum_component))
         return OMPI_UNAVAILABLE;
-    roll_sign();
+    roll_sign(hash_settings());
     return MPI_SUCCESS;
 }
 
 static int close_component(void)
 {
-    opal_progress_unregister(queue_progress);
+    opal_progress_unregister(progress);
     setup_finish();
     if (settings.verbose && world_rank != NOBODY)
         print_counts();

@@ -15,10 +15,9 @@ enum { NOTICE_BYTES = sizeof(struct message) + MPI_MAX_ERROR_STRING };
 static bool wait_until(MPI_Request *request, uint64_t deadline)
 {
     int ended = 0;
-    while (PMPI_Test(request, &ended, MPI_STATUS_IGNORE) == MPI_SUCCESS && !ended) {
+    while (ompi_test(request, &ended) == MPI_SUCCESS && !ended) {
         if (now_ns() > deadline) {
-            PMPI_Cancel(request);
-            PMPI_Request_free(request);
+            ompi_give_up(request);
             break;
         }
         queue_idle();
@@ -63,7 +62,8 @@ static void fail(struct team *team, int informant, bool far, const char *cause)
     /* Open MPI's own report is often lost when the job is aborted. */
     fprintf(stderr, "wiresum: a call failed on rank %d: %s\n", world_rank,
             text + strlen("wiresum: "));
-    if (PMPI_Add_error_code(MPI_ERR_OTHER, &code) == MPI_SUCCESS)
+    watch_note_failure();
+    if (!ompi_is_finalized() && PMPI_Add_error_code(MPI_ERR_OTHER, &code) == MPI_SUCCESS)
         PMPI_Add_error_string(code, text);
     tell(team, informant, far, cause);
     team->error = code;

@@ -11,6 +11,10 @@
 extern struct ompi_class opal_object_t_class, mca_coll_base_module_t_class,
     ompi_communicator_t_class;
 extern any_function *mca_pml[];
+extern struct {
+    int (*test)(MPI_Request *, int *, MPI_Status *);
+} ompi_request_functions;
+int ompi_mpi_abort(MPI_Comm, int code);
 void opal_class_initialize(struct ompi_class *);
 bool ompi_group_have_remote_peers(MPI_Group);
 int mca_base_component_var_register(const struct ompi_component *, const char *name,
@@ -20,6 +24,8 @@ int mca_base_component_var_register(const struct ompi_component *, const char *n
 typedef int isend_function(const void *, size_t, MPI_Datatype, int, int, int, MPI_Comm,
                            MPI_Request *);
 typedef int irecv_function(void *, size_t, MPI_Datatype, int, int, MPI_Comm, MPI_Request *);
+typedef int recv_function(void *, size_t, MPI_Datatype, int, int, MPI_Comm, MPI_Status *);
+typedef int iprobe_function(int, int, MPI_Comm, int *, MPI_Status *);
 
 /* 1 in Open MPI 5.0, and 0 in 4.1. */
 static int extra_word;
@@ -95,6 +101,15 @@ void ompi_retain(void *object)
     ((struct ompi_object *)object)->references++;
 }
 
+bool ompi_retain_if_alive(void *pointer)
+{
+    struct ompi_object *object = pointer;
+    for (int32_t count = object->references; count > 0;)
+        if (atomic_compare_exchange_weak(&object->references, &count, count + 1))
+            return true;
+    return false;
+}
+
 void ompi_release(void *pointer)
 {
     struct ompi_object *object = pointer;
@@ -137,6 +152,21 @@ bool ompi_spans_hosts(MPI_Comm comm)
     return spans;
 }
 
+void ompi_world_ranks(MPI_Comm comm, int size, int *in_world)
+{
+    MPI_Group group, world;
+    PMPI_Comm_group(comm, &group);
+    PMPI_Comm_group(MPI_COMM_WORLD, &world);
+    /* Each translation searches the world, whose duplicates share its group. */
+    for (int rank = 0; rank < size; rank++) {
+        in_world[rank] = rank;
+        if (group != world)
+            PMPI_Group_translate_ranks(group, 1, &rank, world, &in_world[rank]);
+    }
+    PMPI_Group_free(&group);
+    PMPI_Group_free(&world);
+}
+
 bool ompi_is_iallreduce_binding(const void *address)
 {
     return (const char *)address > binding_start && (const char *)address <= binding_end;
@@ -152,4 +182,45 @@ int ompi_irecv(void *data, size_t bytes, int from, int tag, MPI_Comm comm, MPI_R
 {
     irecv_function *irecv = (irecv_function *)mca_pml[PML_IRECV + extra_word];
     return irecv(data, bytes, MPI_BYTE, from, tag, comm, request);
+}
+
+bool ompi_try_receive(void *data, size_t bytes, int from, int tag, MPI_Comm comm)
+{
+    iprobe_function *iprobe = (iprobe_function *)mca_pml[PML_IPROBE + extra_word];
+    recv_function *recv = (recv_function *)mca_pml[PML_RECV + extra_word];
+    int found = 0;
+    MPI_Status status;
+    return iprobe(from, tag, comm, &found, &status) == MPI_SUCCESS && found &&
+           recv(data, bytes, MPI_BYTE, status.MPI_SOURCE, tag, comm, &status) == MPI_SUCCESS;
+}
+
+bool ompi_is_finalized(void)
+{
+    int finalized;
+    PMPI_Finalized(&finalized);
+    return finalized;
+}
+
+int ompi_test(MPI_Request *request, int *ended)
+{
+    return ompi_request_functions.test(request, ended, MPI_STATUS_IGNORE);
+}
+
+void ompi_give_up(MPI_Request *request)
+{
+    if (!ompi_is_finalized()) {
+        PMPI_Cancel(request);
+        PMPI_Request_free(request);
+    }
+}
+
+void ompi_complete(MPI_Request request)
+{
+    if (!ompi_is_finalized())
+        PMPI_Grequest_complete(request);
+}
+
+void ompi_abort(int code)
+{
+    ompi_mpi_abort(MPI_COMM_WORLD, code);
 }

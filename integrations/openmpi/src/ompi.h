@@ -75,7 +75,8 @@ enum { PARAMETER_INT = 0, PARAMETER_SIZE = 4, PARAMETER_BOOL = 7 };
 enum { LEVEL_BASIC = 0, SCOPE_READ_ONLY = 1, SEND_STANDARD = 4 };
 
 /* For Open MPI 4.1; 5.0 has one more word before each. */
-enum { WORDS_FROM_HANDLER_TO_PROVIDERS = 3, PML_IRECV = 7, PML_ISEND = 10 };
+enum { WORDS_FROM_HANDLER_TO_PROVIDERS = 3, PML_IRECV = 7, PML_RECV = 8 };
+enum { PML_ISEND = 10, PML_IPROBE = 12 };
 
 /* Picks the layouts of the Open MPI that has loaded `component`. If it knows none, it says so. */
 bool ompi_adapt(struct ompi_component *component);
@@ -86,6 +87,8 @@ void ompi_add_parameter(struct ompi_component *component, const char *name, int 
 /* Makes `class` a kind of module, and returns a zeroed one of `size` bytes, or null. */
 void *ompi_new_module(struct ompi_class *class, size_t size, void (*destruct)(void *));
 void ompi_retain(void *object);
+/* Returns false if the object is being destroyed. */
+bool ompi_retain_if_alive(void *object);
 void ompi_release(void *object);
 
 /* The communicator's table, as the components of lower priority have left it; null if not found. */
@@ -93,12 +96,27 @@ struct ompi_provider *ompi_providers(MPI_Comm comm);
 
 bool ompi_spans_hosts(MPI_Comm comm);
 
+/* Each rank's number in MPI_COMM_WORLD, or MPI_UNDEFINED. */
+void ompi_world_ranks(MPI_Comm comm, int size, int *in_world);
+
 /* Whether a call that returns to `address` is the program's MPI_Iallreduce, not Open MPI's own. */
 bool ompi_is_iallreduce_binding(const void *address);
 
 /* Like MPI_Isend and MPI_Irecv, but they take negative tags, which no program's receive matches. */
 int ompi_isend(const void *data, size_t bytes, int to, int tag, MPI_Comm comm, MPI_Request *);
 int ompi_irecv(void *data, size_t bytes, int from, int tag, MPI_Comm comm, MPI_Request *);
+
+/* Takes a message if one has come. No other thread may be receiving with that tag. */
+bool ompi_try_receive(void *data, size_t bytes, int from, int tag, MPI_Comm comm);
+
+/* While MPI_Finalize waits for the other ranks, messages still move but MPI's functions abort.
+ * These stand in for MPI_Test, MPI_Cancel with MPI_Request_free, MPI_Grequest_complete and
+ * MPI_Abort, and may be called then too. */
+bool ompi_is_finalized(void);
+int ompi_test(MPI_Request *request, int *ended);
+void ompi_give_up(MPI_Request *request);
+void ompi_complete(MPI_Request request);
+void ompi_abort(int code);
 
 #ifndef OPAL_RUNTIME_OPAL_PROGRESS_H
 void opal_progress(void);

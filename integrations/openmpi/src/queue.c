@@ -7,6 +7,8 @@
 
 /* The tasks of a team that may be under way at once. */
 enum { DEPTH = 32 };
+/* How long a task is the first before the watchdog hears of it. */
+#define SLOW (100 * MS)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Threads that wait for the lock. One that polls would otherwise keep it from them. */
@@ -33,6 +35,14 @@ static void advance_talks(struct task *task)
         if (task->stage != DONE || !setup_continues(task))
             return;
     }
+}
+
+static void report_if_slow(struct task *task)
+{
+    if (!task->report_at)
+        task->report_at = coarse_ns() + SLOW;
+    else if (coarse_ns() >= task->report_at && watch_report(task->position))
+        task->report_at = UINT64_MAX;
 }
 
 /* No task overtakes another, so messages and calls on the switch match in order. */
@@ -62,7 +72,7 @@ static int collect(struct team *team, struct task ***end)
         struct task *task = team->first;
         team->first = task->next;
         if (!task->talks)
-            count_call(task->collective, team->joined);
+            count_call(task->position.collective, team->joined);
         task->next = NULL;
         **end = task;
         *end = &task->next;
@@ -79,9 +89,9 @@ static int complete(struct task *task)
         if (task->talks)
             task_free(task);
         else if (task->request != MPI_REQUEST_NULL)
-            PMPI_Grequest_complete(task->request);
-        else
-            task->finished = true;
+            ompi_complete(task->request);
+        else if (atomic_exchange(&task->finished, true))
+            task_free_with_comm(task);
     }
     return count;
 }
@@ -95,6 +105,7 @@ static int advance_all_and_unlock(void)
         advance(team);
         int collected = collect(team, &end);
         if (team->first) {
+            report_if_slow(team->first);
             team->next_busy = still_busy;
             still_busy = team;
         }

@@ -11,6 +11,7 @@ struct roll_value {
     uint16_t type;
     union {
         bool flag;
+        uint64_t number;
         uint64_t room[3];
     } data;
 };
@@ -26,13 +27,17 @@ struct roll_process {
     uint32_t rank;
 };
 
-enum { ROLL_BOOL = 1, ROLL_GLOBAL = 3, ROLL_NOT_FOUND = -46 };
+enum { ROLL_BOOL = 1, ROLL_UINT64 = 15, ROLL_GLOBAL = 3 };
 
-/* Notes that this process has the component. It must come before MPI_Init exchanges such notes. */
-void roll_sign(void);
+/* Notes that this process has the component, with these settings. It must come before MPI_Init
+ * exchanges such notes. */
+void roll_sign(uint64_t settings);
 
-/* The first rank of MPI_COMM_WORLD that has signed, or that has not; -1 if none is known. It sends
- * nothing to other ranks, and every rank that has signed gets the same answer. */
-int roll_first(bool has_signed, int world_size);
+/* Whether all ranks of MPI_COMM_WORLD are known to have signed alike. If not, one says why. It
+ * sends nothing to other ranks, and every rank gets the same answer. */
+bool roll_call(int rank, int world_size);
+
+/* False once this process knows that the answer is no. */
+bool roll_may_agree(void);
 
 #endif

@@ -93,9 +93,9 @@ static void end_join(struct talks *talks)
     talks->has_thread = false;
 }
 
-struct task *setup_new(struct team *team)
+struct task *setup_new(struct team *team, struct position position)
 {
-    struct task *task = task_new(team, BALLOT, NULL, NULL);
+    struct task *task = task_new(team, position, BALLOT, NULL, NULL);
     task->talks = allocate(sizeof *task->talks);
     return task;
 }
@@ -133,6 +133,8 @@ bool setup_is_ready(struct task *task)
     struct talks *talks = task->talks;
     if (talks->topic == WHERE)
         return true;
+    if (talks->topic == WHETHER && !watch_has_greeted(team))
+        return false;
     if (talks->has_thread && !talks->ended && now_ns() < talks->round_ends)
         return false;
     struct ballot *ballot = task_load(task, BALLOT, NULL);

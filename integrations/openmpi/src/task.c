@@ -30,15 +30,18 @@ void *task_load(struct task *task, struct shape shape, const void *in)
     free(task->messages);
     task->messages = allocate(FIRST_CHILD * task->message_bytes);
     message(task, OURS)->shape = message(task, RESULT)->shape = shape;
+    message(task, OURS)->passed = message(task, RESULT)->passed = task->position.passed;
     if (in)
         memcpy(message(task, OURS)->data, in, bytes);
     return message(task, OURS)->data;
 }
 
-struct task *task_new(struct team *team, struct shape shape, const void *in, void *out)
+struct task *task_new(struct team *team, struct position position, struct shape shape,
+                      const void *in, void *out)
 {
     struct task *task = allocate(sizeof *task);
     task->team = team;
+    task->position = position;
     task->out = out;
     task->request = MPI_REQUEST_NULL;
     task_load(task, shape, in);
@@ -50,6 +53,23 @@ void task_free(struct task *task)
     setup_free(task->talks);
     free(task->messages);
     free(task);
+}
+
+void task_free_with_comm(struct task *task)
+{
+    MPI_Comm comm = task->team->comm;
+    task_free(task);
+    ompi_release(comm);
+}
+
+/* A rank that has passed on a call which the others offloaded must not add its next one to it. */
+int start_on_switch(struct team *team, struct shape shape, uint64_t passed, const void *in,
+                    uint64_t *ticket)
+{
+    int status = passed ? wiresum_assert_same(team->group, passed) : WIRESUM_OK;
+    if (status != WIRESUM_OK)
+        return status;
+    return wiresum_start_allreduce(team->group, in, shape.count, shape.type, shape.op, ticket);
 }
 
 static void note_post(struct task *task, int peer, int error)
@@ -98,9 +118,10 @@ static void check_on(struct task *task, int peer)
 static bool next_has_ended(struct task *task)
 {
     int ended = 0, peer = task->peers[task->completed];
-    int error = PMPI_Test(&task->transfers[task->completed], &ended, MPI_STATUS_IGNORE);
+    int error = ompi_test(&task->transfers[task->completed], &ended);
     if (error) {
-        fail_with(task->team, NOBODY, "a message between two ranks failed; are their calls alike?");
+        fail_with(task->team, NOBODY,
+                  "a message between two ranks failed, as if they made different calls");
     } else if (ended) {
         task->completed++;
         task->next_check = 0;
@@ -124,7 +145,8 @@ static bool all_have_ended(struct task *task)
 static bool is_sound(struct task *task, int index, int sender)
 {
     struct message *received = message(task, index);
-    if (!memcmp(&received->shape, &task->shape, sizeof task->shape))
+    if (!memcmp(&received->shape, &task->shape, sizeof task->shape) &&
+        received->passed == task->position.passed)
         return true;
     if (received->shape.type) {
         snprintf(received->data, MPI_MAX_ERROR_STRING,
@@ -168,8 +190,7 @@ static bool finish_gathering(struct task *task, const struct tree *tree)
         post_send(task, OURS, tree->parent);
     } else if (!group) {
         memcpy(task_result(task), total, numbers_bytes(shape));
-    } else if (wiresum_start_allreduce(group, total, shape.count, shape.type, shape.op,
-                                       &task->ticket) != WIRESUM_OK) {
+    } else if (start_on_switch(task->team, shape, task->position.passed, total, &task->ticket)) {
         fail_for_switch(task->team);
     }
     return true;
@@ -229,8 +250,7 @@ void task_abandon(struct task *task)
     for (; task->completed < task->posted; task->completed++) {
         MPI_Request *transfer = &task->transfers[task->completed];
         if (*transfer != MPI_REQUEST_NULL) {
-            PMPI_Cancel(transfer);
-            PMPI_Request_free(transfer);
+            ompi_give_up(transfer);
             /* Open MPI may go on using the memory, so it is never freed. */
             task->messages = NULL;
         }

@@ -1,9 +1,10 @@
 /* The component's state for one communicator, and what its files offer each other.
  *
  * calls.c decides where each call goes. A rank that is alone on its host makes blocking calls on
- * the switch directly. All else is a task in the team's queue (queue.c), which goes up a tree of
- * ranks and down again (task.c). At first that tree has all ranks, and carries the talks about
- * joining (setup.c). Afterwards each host has its own, whose root asks the switch. */
+ * the switch directly (run.c). All else is a task in the team's queue (queue.c), which goes up a
+ * tree of ranks and down again (task.c). At first that tree has all ranks, and carries the talks
+ * about joining (setup.c). Afterwards each host has its own, whose root asks the switch. watch.c
+ * looks into waits that last. */
 
 #ifndef WIRESUM_TEAM_H
 #define WIRESUM_TEAM_H
@@ -19,7 +20,10 @@
 enum { NOBODY = -1, MAX_CHILDREN = 31 };
 
 /* Open MPI's own tags count down from -7. */
-enum { TAG_TREE = -5, TAG_NOTICE = -6 };
+enum { TAG_WATCH = -3, TAG_HELLO = -4, TAG_TREE = -5, TAG_NOTICE = -6 };
+
+/* A team that makes this many calls is worth a join. */
+enum { FIRST_RETRY = 1000 };
 
 enum collective { ALLREDUCE, IALLREDUCE, REDUCE, BARRIER, COLLECTIVES };
 
@@ -44,6 +48,31 @@ struct seat {
     int32_t pid, world_rank;
 };
 
+/* Where a rank is among a team's calls. A step is an offloaded call, or the talks. */
+struct position {
+    enum { WAITING_IN, PING, PONG } kind;
+    enum collective collective;
+    /* Ranks of MPI_COMM_WORLD. */
+    int32_t from, to;
+    /* The sender's name for the team, the step's number, and the calls passed on before it. */
+    uint64_t team, step, passed;
+    /* The sender's steps on all teams where `to` is the next rank; or the number of a ping. */
+    uint64_t tally;
+};
+
+struct watch {
+    _Atomic uint64_t steps, passed;
+    uint64_t name;
+    /* The neighbours in the communicator, as ranks of MPI_COMM_WORLD. */
+    int previous, next;
+    /* What the next rank was told, and the latest from the previous one. */
+    struct position hello, heard;
+    MPI_Request hello_request;
+    /* Negative if the previous rank has begun talks that this one has not. */
+    atomic_int hellos_owed;
+    struct team *before, *after;
+};
+
 struct team {
     struct ompi_module module;
     struct ompi_provider next_provider[COLLECTIVES];
@@ -56,6 +85,8 @@ struct team {
     /* Takes the results that MPI_Reduce does not want. */
     void *spare;
     size_t spare_bytes;
+    int early_returns;
+    struct watch watch;
 
     /* The rest is under the queue's lock, unless the queue is empty. */
     struct tree tree;
@@ -76,6 +107,7 @@ struct team {
 struct message {
     /* Its type is 0 if the data is the text of a failure. */
     struct shape shape;
+    uint64_t passed;
     _Alignas(8) char data[];
 };
 
@@ -85,11 +117,14 @@ struct task {
     struct team *team;
     struct task *next;
     struct shape shape;
-    enum collective collective;
+    struct position position;
+    /* When to tell the next rank that this one is waiting. */
+    uint64_t report_at;
     /* Not null if this task is the talks about joining. */
     struct talks *talks;
     void *out;
-    /* MPI_REQUEST_NULL for a blocking call, which watches `finished`. */
+    /* MPI_REQUEST_NULL for a blocking call, which watches `finished`. A caller that goes without
+     * the result sets that too, and whoever is second frees the task. */
     MPI_Request request;
     atomic_bool finished;
     int error;
@@ -111,15 +146,27 @@ extern struct settings {
     size_t max_bytes;
 } settings;
 
-static inline uint64_t now_ns(void)
+static inline uint64_t clock_ns(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000 * MS + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t now_ns(void)
+{
+    return clock_ns(CLOCK_MONOTONIC);
+}
+
+/* Up to a scheduler tick behind, and cheap enough for each turn of the progress engine. */
+static inline uint64_t coarse_ns(void)
+{
+    return clock_ns(CLOCK_MONOTONIC_COARSE);
 }
 
 /* component.c */
 extern int world_rank;
+const char *collective_name(enum collective collective);
 void count_call(enum collective collective, bool offloaded);
 struct team *team_of(struct ompi_module *module, MPI_Comm comm, enum collective collective);
 /* For the length of a blocking call, gives the next providers their places in the communicator's
@@ -135,6 +182,13 @@ iallreduce_function call_iallreduce;
 reduce_function call_reduce;
 barrier_function call_barrier;
 
+/* run.c */
+/* `out` is null where the result is not wanted. */
+int run_blocking(struct team *team, enum collective collective, struct shape shape, const void *in,
+                 void *out);
+int run_nonblocking(struct team *team, struct shape shape, const void *in, void *out,
+                    MPI_Request *request);
+
 /* queue.c */
 void queue_lock(void);
 void queue_unlock(void);
@@ -144,8 +198,13 @@ int queue_progress(void);
 void queue_idle(void);
 
 /* task.c */
-struct task *task_new(struct team *team, struct shape shape, const void *in, void *out);
+struct task *task_new(struct team *team, struct position position, struct shape shape,
+                      const void *in, void *out);
 void task_free(struct task *task);
+/* For a task that outlived its call, and so has retained the communicator. */
+void task_free_with_comm(struct task *task);
+int start_on_switch(struct team *team, struct shape shape, uint64_t passed, const void *in,
+                    uint64_t *ticket);
 /* Makes the task start afresh, with this rank's part taken from `in`, or zeros. */
 void *task_load(struct task *task, struct shape shape, const void *in);
 void *task_result(const struct task *task);
@@ -165,7 +224,7 @@ struct tree host_tree(const struct team *team);
 enum health { PRESUMED_ALIVE, STOPPED, DEAD } health_of(const struct team *team, int rank);
 
 /* setup.c */
-struct task *setup_new(struct team *team);
+struct task *setup_new(struct team *team, struct position position);
 /* Whether the next round of the talks may start. */
 bool setup_is_ready(struct task *task);
 /* Takes a round's result. Returns whether there is another round. */
@@ -175,6 +234,24 @@ void setup_free(struct talks *talks);
 void setup_reward(void);
 void setup_leave(struct team *team);
 void setup_finish(void);
+
+/* watch.c */
+void watch_init(int world_size);
+void watch_add(struct team *team, int previous, int next);
+void watch_remove(struct team *team);
+/* Counts a step, and returns its position. */
+struct position watch_step(struct team *team, enum collective collective);
+void watch_say_hello(struct team *team, struct position position);
+/* Whether this rank's hello has gone, and that of the previous rank has come. */
+bool watch_has_greeted(struct team *team);
+/* These two send to the next rank. They return 0 if they must be tried again. */
+bool watch_report(struct position position);
+uint64_t watch_ping(struct position position);
+bool watch_has_pong(uint64_t ping);
+/* Until it passes null, this thread answers no ping about the call that it is making on `team`. */
+void watch_hold(const struct team *team);
+void watch_note_failure(void);
+void watch_poll(void);
 
 /* failure.c: each ends the team, and tells the ranks that depend on this one. */
 void fail_with(struct team *team, int informant, const char *text);

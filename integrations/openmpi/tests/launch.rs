@@ -45,7 +45,7 @@ impl OpenMpi {
         let mut build = Command::new(source("openmpi/build"));
         build.arg(&built).arg(library("libwiresum.a"));
         succeed(build.env("MPICC", bin.join("mpicc")));
-        for name in ["numbers", "scenarios"] {
+        for name in ["hangs", "numbers", "scenarios"] {
             let mut mpicc = Command::new(bin.join("mpicc"));
             mpicc.arg(source(&format!("openmpi/tests/{name}.c")));
             mpicc.env("OMPI_CC", "cc").args(STRICT).args(["-lm", "-o"]);
@@ -135,14 +135,17 @@ impl Job {
         self.env("WIRESUM_SWITCH", &switch.address)
     }
 
+    pub fn over_tcp(self) -> Job {
+        self.set("btl", "tcp,self").set("btl_tcp_if_include", "lo")
+    }
+
     /// Gives each of two ranks what Open MPI 4.1 itself takes for a host, which takes root.
     pub fn on_two_hosts(self) -> Job {
         let shell = source("openmpi/tests/remote-shell");
         self.set("orte_default_dash_host", "127.0.0.2,127.0.0.3")
             .set("plm_rsh_agent", &shell.display().to_string())
             .set("oob_tcp_if_include", "lo")
-            .set("btl", "tcp,self")
-            .set("btl_tcp_if_include", "lo")
+            .over_tcp()
             .set("coll_wiresum_single_host", "0")
     }
 
@@ -155,6 +158,15 @@ impl Job {
     pub fn run(mut self) -> Outcome {
         let (printed, log) = succeed(&mut self.mpirun);
         Outcome { printed, log }
+    }
+
+    /// The standard error of a job that must fail by itself, before its time is up.
+    pub fn fail(mut self) -> String {
+        let output = self.mpirun.output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
+        let failed = !matches!(output.status.code(), None | Some(0 | 124 | 137));
+        assert!(failed, "{:?}: {}\n{log}", self.mpirun, output.status);
+        log
     }
 
     /// The first `count` lines that the ranks print, sorted. A rank's death is kept from `mpirun`,

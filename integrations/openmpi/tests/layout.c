@@ -46,6 +46,9 @@ COLLECTIVE(AT_IALLREDUCE, coll_iallreduce);
 SAME((WORDS_FROM_HANDLER_TO_PROVIDERS + EXTRA) * WORD,
      offsetof(ompi_communicator_t, c_coll) - offsetof(ompi_communicator_t, error_handler));
 SAME((PML_IRECV + EXTRA) * WORD, offsetof(mca_pml_base_module_t, pml_irecv));
+SAME((PML_RECV + EXTRA) * WORD, offsetof(mca_pml_base_module_t, pml_recv));
+SAME((PML_IPROBE + EXTRA) * WORD, offsetof(mca_pml_base_module_t, pml_iprobe));
+SAME(0, offsetof(ompi_request_fns_t, req_test));
 SAME((PML_ISEND + EXTRA) * WORD, offsetof(mca_pml_base_module_t, pml_isend));
 
 SAME(OMPI_UNAVAILABLE, OMPI_ERR_NOT_AVAILABLE);
@@ -61,4 +64,4 @@ FIELD(roll_directive, value.data, pmix_info_t, value.data);
 FIELD(roll_process, rank, pmix_proc_t, rank);
 SAME(ROLL_BOOL, PMIX_BOOL);
 SAME(ROLL_GLOBAL, PMIX_GLOBAL);
-SAME(ROLL_NOT_FOUND, PMIX_ERR_NOT_FOUND);
+SAME(ROLL_UINT64, PMIX_UINT64);

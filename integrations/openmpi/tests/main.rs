@@ -19,7 +19,7 @@ macro_rules! on_both {
         mod system {
             $(#[test]
             fn $check() {
-                crate::OpenMpi::system().map(crate::$check);
+                crate::OpenMpi::system().map(super::$check);
             })*
         }
 
@@ -27,11 +27,13 @@ macro_rules! on_both {
             $(#[test]
             #[ignore = "slow: run by make test-all"]
             fn $check() {
-                crate::OpenMpi::five().map(crate::$check);
+                crate::OpenMpi::five().map(super::$check);
             })*
         }
     };
 }
+
+mod hangs;
 
 on_both! {
     every_type_and_operation_gives_the_stock_result_with_and_without_loss,
