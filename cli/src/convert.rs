@@ -15,7 +15,8 @@ Examples:
   wiresum convert images.npy --labels labels.npy --output images.wiresum
   wiresum train images.wiresum --model softmax --bits 4 -n 4
 
-The file serves every --bits and any number of workers. For dense data it takes 8.5 bytes a value.";
+The file serves every --bits and any number of workers. For dense data it takes 8.5 bytes a value,
+or 12.5 if some value has more digits than a 32-bit float.";
 
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Fault, quoted};
 use crate::text;
 
-/// With more different labels than this, only their values are kept, as 32-bit floats.
+/// With more different labels than this, only their values are kept.
 const MAX_DISTINCT: usize = 1 << 16;
 /// The longest label, in bytes.
 pub(crate) const MAX_LABEL: usize = 256;
@@ -40,7 +40,22 @@ impl Label {
 
     /// Whether both name one class, as `1`, `+1` and `1.0` do.
     pub fn same_as(&self, other: &Label) -> bool {
-        self.text == other.text || self.compare_values(other) == Some(Ordering::Equal)
+        let is_equal = self.compare_values(other) == Some(Ordering::Equal);
+        self.text == other.text || is_equal && !self.clashes_with(other)
+    }
+
+    /// Whether both are one number, but may well be two codes, as `250.1` and `250.10` or `007` and
+    /// `7` are. Only whole numbers below 100 may differ in more than a `+` or the decimal mark.
+    pub fn clashes_with(&self, other: &Label) -> bool {
+        let digits = |label: &Label| label.text.trim_start_matches(['+', '-']).replace(',', ".");
+        let is_small_and_plain = |label: &Label| {
+            let is_padded = matches!(digits(label).as_bytes(), [b'0', b'0'..=b'9', ..]);
+            let is_small = |number: f64| number.fract() == 0.0 && number.abs() < 100.0;
+            !is_padded && label.number.is_some_and(is_small)
+        };
+        self.compare_values(other) == Some(Ordering::Equal)
+            && digits(self) != digits(other)
+            && !(is_small_and_plain(self) && is_small_and_plain(other))
     }
 
     /// The order of classes: by value, or by spelling if any label of the set is a word.
@@ -71,6 +86,9 @@ pub struct Labels {
     pub(crate) store: Store,
     /// Where the first label that is no number stands, and what it is.
     pub(crate) first_word: Option<String>,
+    /// Two labels that [clash](Label::clashes_with), and were joined under the first.
+    pub(crate) clash: Option<[String; 2]>,
+    pub(crate) is_guessed: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -79,7 +97,7 @@ pub(crate) enum Store {
         distinct: Vec<Label>,
         rows: Vec<u16>,
     },
-    Values(Vec<f32>),
+    Values(Vec<f64>),
 }
 
 impl Labels {
@@ -102,10 +120,43 @@ impl Labels {
         }
     }
 
+    /// Refuses labels that make doubtful classes. A classifier calls this before [`classes`](Self::classes).
+    pub fn check_classes(&self) -> Result<(), Error> {
+        let refuse = |problem| Err(Fault::Invalid(problem).in_file(&self.path));
+        if let Some([one, other]) = &self.clash {
+            return refuse(format!(
+                "the labels {} and {} are one number but may be two classes; spell them alike, or \
+                 to keep them apart put a letter before every label",
+                quoted(one),
+                quoted(other)
+            ));
+        }
+        let Some((classes, rows)) = self.classes().filter(|_| self.is_guessed) else {
+            return Ok(());
+        };
+        let is_fraction = |label: &Label| label.number.is_some_and(|it| it.fract() != 0.0);
+        let hardly_repeat = 2 * classes.len() > rows.len();
+        if classes.len() >= 10 && (hardly_repeat || classes.iter().any(is_fraction)) {
+            return refuse(format!(
+                "the column that was taken for the label has {} different values in {} rows, which \
+                 do not look like classes; name the label column with --label, or use --model \
+                 linear or poisson to predict a number",
+                classes.len(),
+                rows.len()
+            ));
+        }
+        Ok(())
+    }
+
     /// Each row's value. A word among them is an error.
     pub fn values(&self) -> Result<impl ExactSizeIterator<Item = f64>, Error> {
         if let Some(word) = &self.first_word {
-            let problem = format!("{word} is not a number, and this model predicts numbers");
+            let hint = if self.is_guessed {
+                "; --label chooses another column"
+            } else {
+                ""
+            };
+            let problem = format!("{word} is not a number, and this model predicts numbers{hint}");
             return Err(Fault::Invalid(problem).in_file(&self.path));
         }
         Ok((0..self.rows()).map(|row| self.store.value(row)))
@@ -184,7 +235,7 @@ impl Store {
             Store::Classes { distinct, rows } => {
                 distinct[usize::from(rows[row])].number.unwrap_or(0.0)
             }
-            Store::Values(values) => values[row].into(),
+            Store::Values(values) => values[row],
         }
     }
 }
@@ -222,7 +273,7 @@ impl LabelsBuilder {
             self.spellings = HashMap::new();
             let mut values = Vec::new();
             values.try_reserve(self.store.rows())?;
-            values.extend((0..self.store.rows()).map(|row| self.store.value(row) as f32));
+            values.extend((0..self.store.rows()).map(|row| self.store.value(row)));
             self.store = Store::Values(values);
         }
         match (&mut self.store, &self.first_word) {
@@ -241,11 +292,11 @@ impl LabelsBuilder {
     }
 
     /// Refuses what cannot be a label, and gives the value of a number.
-    fn check(&mut self, text: &[u8], place: &impl Display) -> Result<Option<f32>, Fault> {
+    fn check(&mut self, text: &[u8], place: &impl Display) -> Result<Option<f64>, Fault> {
         if let Some(value) = value_of(text) {
             let unusable = || format!("the label {}", text::unusable(text, Some(value)));
             let value = text::in_range(value).ok_or_else(|| Fault::at(place, unusable()))?;
-            return Ok(Some(value as f32));
+            return Ok(Some(value));
         }
         let label = format!("{place}: the label {}", quoted(text));
         let problem = match str::from_utf8(text) {
@@ -265,6 +316,7 @@ impl LabelsBuilder {
     }
 
     pub(crate) fn finish(mut self, path: &Path) -> Result<Labels, Error> {
+        let mut clash = None;
         if let Store::Classes { distinct, rows } = &mut self.store {
             // Among words, "NA" or "none" may well be a class.
             let numbers = distinct.iter().any(|label| label.number.is_some());
@@ -272,12 +324,14 @@ impl LabelsBuilder {
                 let problem = format!("{label} is a missing value; fill it in or remove the row");
                 return Err(Fault::Invalid(problem).in_file(path));
             }
-            sort_and_merge(distinct, rows, self.first_word.is_some());
+            clash = sort_and_merge(distinct, rows, self.first_word.is_some());
         }
         Ok(Labels {
             path: path.to_owned(),
             store: self.store,
             first_word: self.first_word,
+            clash,
+            is_guessed: false,
         })
     }
 }
@@ -289,21 +343,29 @@ fn try_push<T>(values: &mut Vec<T>, value: T) -> Result<(), Fault> {
 }
 
 /// Orders the labels, joins the spellings of one number under the first, and renumbers the rows.
-fn sort_and_merge(distinct: &mut Vec<Label>, rows: &mut [u16], as_words: bool) {
+/// Gives the first two that clash.
+fn sort_and_merge(
+    distinct: &mut Vec<Label>,
+    rows: &mut [u16],
+    as_words: bool,
+) -> Option<[String; 2]> {
+    let mut clash = None;
     let compare = |a: &Label, b: &Label| a.order(b, as_words);
     let mut sorted: Vec<(usize, Label)> = distinct.drain(..).enumerate().collect();
     sorted.sort_by(|a, b| compare(&a.1, &b.1));
     let mut renumbered = vec![0; sorted.len()];
     for (old, label) in sorted {
-        if distinct
-            .last()
-            .is_none_or(|last| compare(last, &label).is_ne())
-        {
-            distinct.push(label);
+        match distinct.last().filter(|last| compare(last, &label).is_eq()) {
+            None => distinct.push(label),
+            Some(first) if clash.is_none() && first.clashes_with(&label) => {
+                clash = Some([first.text.clone(), label.text]);
+            }
+            Some(_) => {}
         }
         renumbered[old] = (distinct.len() - 1) as u16;
     }
     for class in rows {
         *class = renumbered[usize::from(*class)];
     }
+    clash
 }

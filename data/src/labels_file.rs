@@ -3,24 +3,36 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use crate::decimals::Decimals;
+use crate::dialect::Decimal;
 use crate::error::Fault;
 use crate::input::{self, Input};
 use crate::labels::{LabelsBuilder, MAX_LABEL};
 use crate::{formats, text};
 
 /// Reads an array, or text with one label a line, and gives the file's fingerprint.
-pub(crate) fn read(path: &Path, labels: &mut LabelsBuilder) -> Result<u64, Fault> {
+pub(crate) fn read(
+    path: &Path,
+    decimal: Option<Decimal>,
+    labels: &mut LabelsBuilder,
+) -> Result<u64, Fault> {
     let input = Input::open(path)?;
     let head = input::head(input.bytes())?;
     let mut bytes = input.bytes();
+    let mut decimals = Decimals::new(decimal, None);
     match formats::array(&head)? {
         Some(array) => array.read_labels(&mut bytes, labels)?,
-        None => read_lines(&mut bytes, labels)?,
+        None => read_lines(&mut bytes, &mut decimals, labels)?,
     }
-    Ok(bytes.fingerprint()?)
+    // The same bytes are other labels under the other decimal mark.
+    Ok(bytes.fingerprint()? ^ decimals.grouping().map_or(0, |mark| 1 + mark as u64))
 }
 
-fn read_lines(bytes: impl Read, labels: &mut LabelsBuilder) -> Result<(), Fault> {
+fn read_lines(
+    bytes: impl Read,
+    decimals: &mut Decimals,
+    labels: &mut LabelsBuilder,
+) -> Result<(), Fault> {
     const MAX_LINE: usize = 4 * MAX_LABEL;
     let mut lines = BufReader::new(text::decode(bytes));
     let mut line = Vec::new();
@@ -32,10 +44,16 @@ fn read_lines(bytes: impl Read, labels: &mut LabelsBuilder) -> Result<(), Fault>
             0 => break,
             MAX_LINE => return Err(Fault::at(place, "too long for one label a line")),
             _ if line.trim_ascii().is_empty() => {}
-            _ => labels.push(line.trim_ascii(), place)?,
+            _ => {
+                let text = line.trim_ascii();
+                let spelling = decimals.label(text, number, 0);
+                let spelling = spelling.map_err(|problem| Fault::at(place, problem))?;
+                labels.push(spelling.as_deref().unwrap_or(text), place)?;
+            }
         }
     }
-    Ok(())
+    decimals.check_row()?;
+    decimals.check_file()
 }
 
 /// The labels file that goes with `data` by MNIST's naming, if there is one.

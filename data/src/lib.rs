@@ -6,7 +6,9 @@
 
 mod balance;
 mod bits;
+mod decimals;
 mod destination;
+mod dialect;
 mod error;
 mod file;
 mod fill;
@@ -27,6 +29,7 @@ mod text;
 
 pub use bits::Bits;
 pub use destination::{Destination, Draft};
+pub use dialect::{Decimal, Delimiter, Dialect};
 pub use error::{Error, quoted};
 pub use file::DataFile;
 pub use fill::{DenseFill, SparseFill};
@@ -36,6 +39,7 @@ pub use labels::{Label, Labels};
 pub use matrix::{DenseMatrix, LANES, Matrix, Shard, SparseMatrix};
 pub use packed::PackedMatrix;
 pub use pages::filled;
+pub use remainders::tolerance_for;
 pub use rounding::{Extents, Packer};
 pub use share::RowShare;
 pub use source::{IndexBase, Schema, Source};

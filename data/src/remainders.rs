@@ -12,8 +12,36 @@ pub(crate) fn split(number: f64) -> (f32, f32) {
     (value, (number - f64::from(value)) as f32)
 }
 
+/// How far some numbers are from being `f32`s. Converted files store it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Digits {
+    #[default]
+    F32,
+    /// Some number has more digits.
+    F64,
+    /// Some such number is also below the normal range of an `f32`.
+    BelowF32,
+}
+
+impl Digits {
+    #[inline]
+    pub(crate) fn add(&mut self, numbers: &[f64]) {
+        let (mut is_longer, mut is_below) = (false, false);
+        for &number in numbers {
+            let is_inexact = f64::from(number as f32) != number;
+            is_longer |= is_inexact;
+            is_below |= is_inexact & (number.abs() < f32::MIN_POSITIVE.into());
+        }
+        if is_below {
+            *self = Digits::BelowF32;
+        } else if *self == Digits::F32 && is_longer {
+            *self = Digits::F64;
+        }
+    }
+}
+
 /// The largest remainder that a data set of `values` stored values does without.
-pub(crate) fn tolerance_for(values: u64, tolerance: f64) -> f64 {
+pub fn tolerance_for(values: u64, tolerance: f64) -> f64 {
     if values <= SMALL { 0.0 } else { tolerance }
 }
 

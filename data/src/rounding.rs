@@ -6,6 +6,8 @@
 
 use std::ops::{ControlFlow, Range};
 
+use zerocopy::FromZeros;
+
 use crate::bits::Bits;
 use crate::formats::RowSink;
 use crate::grid::{Extent, Grid, dither};
@@ -20,6 +22,40 @@ pub struct Extents {
     first_column: usize,
     rows: usize,
     pub(crate) columns: Vec<Extent>,
+    /// Left zero for a file of `f32`s.
+    spans: Vec<Span>,
+}
+
+/// Where the non-zeros of a column lie before they are rounded to `f32`, and the most that one loses.
+#[derive(Debug, Clone, Copy, FromZeros)]
+struct Span {
+    least: f64,
+    most: f64,
+    loss: f64,
+}
+
+impl Span {
+    #[inline]
+    fn add(&mut self, value: f64) {
+        if value != 0.0 {
+            let is_first = self.least == 0.0;
+            self.least = if is_first {
+                value
+            } else {
+                self.least.min(value)
+            };
+            self.most = if is_first {
+                value
+            } else {
+                self.most.max(value)
+            };
+            self.loss = self.loss.max((value - f64::from(value as f32)).abs());
+        }
+    }
+
+    fn size(self) -> f64 {
+        self.least.abs().max(self.most.abs())
+    }
 }
 
 impl Extents {
@@ -30,7 +66,29 @@ impl Extents {
             rows: 0,
             // The pages of columns that no row uses are never touched.
             columns: zeroed(columns.len())?,
+            spans: zeroed(columns.len())?,
         })
+    }
+
+    /// The columns in which rounding to `f32`, which comes first, moves a value by more than half a
+    /// level of 8 bits. Only the levels of dense data cover a column's zeros.
+    pub(crate) fn too_fine(&self, is_dense: bool) -> impl Iterator<Item = usize> {
+        /// Values closer than this share of their size differ by the noise of arithmetic.
+        const NOISE: f64 = 1e-14;
+        let columns = (self.first_column..).zip(self.spans.iter().zip(&self.columns));
+        columns.filter_map(move |(column, (span, extent))| {
+            let covers_zero = is_dense && (extent.nonzeros as usize) < self.rows;
+            let range = span.most - span.least;
+            let varies = range > NOISE * span.size() && span.size() >= f32::MIN_POSITIVE.into();
+            (varies && !covers_zero && 2.0 * 255.0 * span.loss > range).then_some(column)
+        })
+    }
+
+    /// The columns that lose something to `f32`, and lie wholly below its normal range.
+    pub(crate) fn too_small(&self) -> impl Iterator<Item = usize> {
+        let is_lost = |span: &Span| span.loss > 0.0 && span.size() < f32::MIN_POSITIVE.into();
+        let columns = (self.first_column..).zip(&self.spans);
+        columns.filter_map(move |(column, span)| is_lost(span).then_some(column))
     }
 
     /// The sink that packs the rows of `share`, out of the same columns of a dense data set.
@@ -70,6 +128,7 @@ impl Extents {
 impl RowSink for Extents {
     fn value(&mut self, column: usize, value: f64) {
         self.columns[column].add(value as f32);
+        self.spans[column].add(value);
     }
 
     fn run(&mut self, first: usize, values: &[f32]) {
@@ -118,6 +177,12 @@ impl RowSink for Packer {
 
     fn run(&mut self, first: usize, values: &[f32]) {
         self.values[first..][..values.len()].copy_from_slice(values);
+    }
+
+    fn run_f64(&mut self, first: usize, values: &[f64]) {
+        for (cell, &value) in self.values[first..].iter_mut().zip(values) {
+            *cell = value as f32;
+        }
     }
 
     fn end_row(&mut self) -> ControlFlow<()> {

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::bits::Bits;
+use crate::dialect::Dialect;
+use crate::error::quoted;
 
 /// A data file, with what cannot be told from its content.
 #[derive(Debug, Clone)]
@@ -14,6 +16,8 @@ pub struct Source {
     pub path: PathBuf,
     /// The label column of a CSV file: a name, a number counted from 1, or `last`.
     pub label_column: Option<String>,
+    /// How a CSV file is written. Its decimal mark also holds for a text file of labels.
+    pub dialect: Dialect,
     /// The file with the labels of an IDX or `.npy` file.
     pub labels: Option<PathBuf>,
     /// The index of the first feature of a LIBSVM file.
@@ -34,6 +38,7 @@ impl Source {
         Source {
             path: path.into(),
             label_column: None,
+            dialect: Dialect::default(),
             labels: None,
             index_base: None,
             bits: Bits::FULL,
@@ -93,6 +98,18 @@ impl Schema {
         Schema {
             features,
             ..Schema::default()
+        }
+    }
+
+    /// A feature as the user knows it, for messages.
+    pub(crate) fn describe(&self, feature: usize) -> String {
+        match self
+            .feature_names
+            .as_ref()
+            .and_then(|names| names.get(feature))
+        {
+            Some(name) => format!("column {}", quoted(name)),
+            None => format!("feature {}", feature + self.index_base as usize),
         }
     }
 }

@@ -7,6 +7,7 @@ use twox_hash::XxHash3_64;
 use crate::balance::Histogram;
 use crate::formats::RowSink;
 use crate::matrix::LANES;
+use crate::remainders::Digits;
 use crate::source::Schema;
 
 /// What the first pass over a file found. Ranks that read the same content get the same survey.
@@ -15,6 +16,7 @@ pub struct Survey {
     pub(crate) rows: usize,
     pub(crate) schema: Schema,
     pub(crate) histogram: Histogram,
+    pub(crate) digits: Digits,
     /// The reader's number for the first feature: 1 if it counts from 0 and the file from 1.
     pub(crate) origin: usize,
     pub(crate) content: u64,
@@ -124,6 +126,7 @@ pub(crate) struct Census {
     pub(crate) end: usize,
     pub(crate) uses_column_0: bool,
     pub(crate) histogram: Histogram,
+    pub(crate) digits: Digits,
 }
 
 impl Census {
@@ -139,6 +142,7 @@ impl RowSink for Census {
         self.end = self.end.max(column + 1);
         self.uses_column_0 |= column == 0;
         self.histogram.add(column, value as f32);
+        self.digits.add(&[value]);
     }
 
     fn run(&mut self, first: usize, values: &[f32]) {
@@ -147,6 +151,7 @@ impl RowSink for Census {
 
     fn run_f64(&mut self, first: usize, values: &[f64]) {
         self.add_run(first, values.iter().map(|&value| value as f32));
+        self.digits.add(values);
     }
 
     fn end_row(&mut self) -> ControlFlow<()> {

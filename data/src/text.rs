@@ -77,7 +77,6 @@ pub(crate) fn in_range(value: f64) -> Option<f64> {
 /// Why `text`, which reads as `value`, cannot be used as a number.
 pub(crate) fn unusable(text: &[u8], value: Option<f64>) -> String {
     let problem = match value {
-        None if is_grouped(text) => "is not a number; write it with no thousands separators",
         None => "is not a number",
         Some(_) if text.iter().any(u8::is_ascii_digit) => {
             "is beyond the range of a 32-bit float (3.4e38); scale the column down"
@@ -87,10 +86,10 @@ pub(crate) fn unusable(text: &[u8], value: Option<f64>) -> String {
     format!("{} {problem}", quoted(text))
 }
 
-fn is_grouped(text: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(text);
-    let digits = text.replace(['.', ',', '\'', ' ', '\u{a0}', '\u{202f}'], "");
-    digits.parse::<i128>().is_ok()
+/// `True` and `False`, in any letter case, as 1 and 0.
+pub(crate) fn boolean(text: &[u8]) -> Option<f64> {
+    let is = |word: &str| text.eq_ignore_ascii_case(word.as_bytes());
+    is("true").then_some(1.0).or(is("false").then_some(0.0))
 }
 
 /// Whether `text` is one of the ways in which programs write "no value".

@@ -62,7 +62,7 @@ impl Charter {
             plan: plan.clone(),
             members: owners.iter().map(member).collect(),
             columns: Columns::unite(&columns.collect::<Vec<_>>())?,
-            classes: unite_labels(plan.model, owners),
+            classes: unite_labels(plan.model, owners)?,
         };
         charter.check_so_far()?;
         if owners.len() == plan.clients {
@@ -189,7 +189,7 @@ impl Charter {
 }
 
 /// In the order that one file with all rows would give. The first owner's spelling stands.
-fn unite_labels(family: Family, owners: &[(&Party, &Offer)]) -> Vec<String> {
+fn unite_labels(family: Family, owners: &[(&Party, &Offer)]) -> Result<Vec<String>, Error> {
     let texts = owners.iter().flat_map(|(_, offer)| &offer.labels);
     let mut labels: Vec<Label> = texts
         .filter(|_| family.is_classifier())
@@ -199,6 +199,15 @@ fn unite_labels(family: Family, owners: &[(&Party, &Offer)]) -> Vec<String> {
         .iter()
         .any(|label| !label.number().is_some_and(f64::is_finite));
     labels.sort_by(|a, b| a.order(b, as_words));
+    for pair in labels.windows(2) {
+        ensure!(
+            as_words || !pair[0].clashes_with(&pair[1]),
+            usage,
+            "the owners' labels {} and {} are one number but may be two classes; spell them alike",
+            wiresum_data::quoted(pair[0].text()),
+            wiresum_data::quoted(pair[1].text())
+        );
+    }
     labels.dedup_by(|a, b| a.order(b, as_words).is_eq());
-    labels.iter().map(|label| label.text().to_owned()).collect()
+    Ok(labels.iter().map(|label| label.text().to_owned()).collect())
 }

@@ -70,7 +70,7 @@ impl Gossip {
             addresses: self.peers,
             patience: self.waiting.patience(),
             dropout: Dropout::default(),
-            test: self.results.test(),
+            test: self.results.test(self.data.source().dialect),
             output: self.results.output.clone(),
         };
         summary::print(&gossip(peer, &holding)?, &self.results)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use wiresum_collective::{Options, Protocol, Transport, parse_timeout};
-use wiresum_data::{Destination, Source};
+use wiresum_data::{Destination, Dialect, Source};
 use wiresum_federated::{Algorithm, LocalWork, Patience, Plan, Privacy};
 use wiresum_workers::Family;
 
@@ -139,9 +139,10 @@ pub(super) struct Results {
 }
 
 impl Results {
-    pub(super) fn test(&self) -> Option<Source> {
+    pub(super) fn test(&self, dialect: Dialect) -> Option<Source> {
         let mut test = Source::new(self.test.as_ref()?);
         test.labels = self.test_labels.clone();
+        test.dialect = dialect;
         Some(test)
     }
 

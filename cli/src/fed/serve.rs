@@ -14,6 +14,7 @@ use wiresum_federated::{COORDINATOR, Coordinator, Report, serve};
 use super::keys::Keys;
 use super::options::{FILES, NETWORK, Results, Route, Sums, Training, Waiting, refuse_overlap};
 use super::summary;
+use crate::data_options::CsvOptions;
 use crate::failure::Failure;
 
 const EXAMPLES: &str = "\
@@ -37,6 +38,8 @@ pub(crate) struct Serve {
     sums: Sums,
     #[command(flatten)]
     results: Results,
+    #[command(flatten)]
+    csv: CsvOptions,
     /// Save the state of the run here after every round
     #[arg(long, value_name = "FILE", help_heading = FILES)]
     checkpoint: Option<PathBuf>,
@@ -78,7 +81,10 @@ impl Serve {
             self.route.options(patience),
             patience,
         );
-        (coordinator.test, coordinator.output) = (self.results.test(), self.results.output.clone());
+        (coordinator.test, coordinator.output) = (
+            self.results.test(self.csv.dialect()),
+            self.results.output.clone(),
+        );
         (coordinator.ledger, coordinator.checkpoint) = (self.sums.ledger, self.checkpoint);
         (coordinator.resume, coordinator.deadline) = (self.resume, self.deadline);
         let report = match coordinator.switch.switch {

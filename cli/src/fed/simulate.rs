@@ -108,7 +108,7 @@ impl Simulate {
                 wait: WAIT,
             },
             data: self.data.source(),
-            test: self.results.test(),
+            test: self.results.test(self.data.source().dialect),
             output: self.results.output.clone(),
             ledger: self.sums.ledger.clone(),
         })

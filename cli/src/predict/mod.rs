@@ -9,6 +9,7 @@ use clap::Args;
 use wiresum_data::{DataFile, IndexBase, Source};
 use wiresum_workers::model::Model;
 
+use crate::data_options::CsvOptions;
 use crate::failure::Failure;
 
 const EXAMPLES: &str = "\
@@ -42,6 +43,8 @@ pub(crate) struct Predict {
     /// Print one JSON object: the list `predictions`, `labels` and `probabilities`, or the metrics
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    csv: CsvOptions,
 }
 
 impl Predict {
@@ -51,6 +54,7 @@ impl Predict {
         source.label_column = self.label;
         source.labels = self.labels;
         source.index_base = self.index_base;
+        source.dialect = self.csv.dialect();
         let mut file = DataFile::open_for(&source, model.schema()).map_err(Failure::usage)?;
         file.take_notes().for_each(|note| tracing::info!("{note}"));
         if self.metrics {

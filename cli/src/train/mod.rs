@@ -107,6 +107,7 @@ impl Train {
         files.test = self.test.as_ref().map(|path| {
             let mut test = Source::new(path);
             test.labels = self.test_labels.clone();
+            test.dialect = files.data.dialect;
             test
         });
         files.parallel = self.options.parallel;

@@ -6,10 +6,10 @@ use super::DataFile;
 use crate::bits::Bits;
 use crate::error::{Error, Fault};
 use crate::fill::{DenseFill, SparseFill};
-use crate::formats::RowSink;
+use crate::formats::{Pass, RowSink};
 use crate::matrix::Shard;
 use crate::packed::PackedMatrix;
-use crate::remainders::tolerance_for;
+use crate::remainders::{Digits, tolerance_for};
 use crate::rounding::Extents;
 use crate::share::RowShare;
 use crate::survey::Survey;
@@ -36,12 +36,14 @@ impl DataFile {
             share,
             columns,
         };
+        part.refuse_underflow()?;
         match self.source.bits {
             Bits::FULL => part.floats(),
             bits if survey.is_dense() => part.packed(bits),
             bits => {
                 let mut shard = part.floats()?;
-                part.extents()?.round_nonzeros(bits, share, &mut shard);
+                part.extents_to_round()?
+                    .round_nonzeros(bits, share, &mut shard);
                 Ok(shard)
             }
         }
@@ -87,16 +89,53 @@ impl Part<'_> {
         let too_large = || self.too_large(self.survey.rows as u64 * row_bytes as u64);
         let stored = self.file.reader.converted();
         if let Some(stored) = stored.filter(|stored| stored.is_as_surveyed()) {
+            let mut too_fine = stored.too_fine().filter(|it| self.columns.contains(it));
+            self.refuse_too_fine(too_fine.next())?;
             let matrix = stored.packed(bits, self.share, &self.columns);
             let matrix = matrix
                 .ok_or_else(too_large)?
                 .map_err(|fault| self.file.error(fault))?;
             return Ok(Shard::new(self.columns.start, matrix));
         }
-        let packer = self.extents()?.packer(bits, self.share);
+        let packer = self.extents_to_round()?.packer(bits, self.share);
         let mut packer = packer.ok_or_else(too_large)?;
         self.read(self.share, &mut packer)?;
         Ok(packer.finish())
+    }
+
+    /// Under any penalty worth the name, a column too small for an `f32` counts for nothing anyway.
+    fn refuse_underflow(&self) -> Result<(), Error> {
+        let is_tolerated = self.file.source.rounding_tolerance >= f32::MIN_POSITIVE.into();
+        if self.survey.digits != Digits::BelowF32 || is_tolerated {
+            return Ok(());
+        }
+        self.refuse_column(
+            self.extents()?.too_small().next(),
+            "is too small for a 32-bit float (1.2e-38) in every row; scale it up",
+        )
+    }
+
+    fn refuse_too_fine(&self, column: Option<usize>) -> Result<(), Error> {
+        self.refuse_column(
+            column,
+            "varies too little for its distance from zero to be rounded by --bits; subtract its \
+             smallest value, or leave --bits out",
+        )
+    }
+
+    fn refuse_column(&self, column: Option<usize>, problem: &str) -> Result<(), Error> {
+        column.map_or(Ok(()), |column| {
+            let column = self.survey.schema.describe(column);
+            Err(self
+                .file
+                .error(Fault::Invalid(format!("{column} {problem}"))))
+        })
+    }
+
+    fn extents_to_round(&self) -> Result<Extents, Error> {
+        let extents = self.extents()?;
+        self.refuse_too_fine(extents.too_fine(self.survey.is_dense()).next())?;
+        Ok(extents)
     }
 
     fn extents(&self) -> Result<Extents, Error> {
@@ -110,8 +149,8 @@ impl Part<'_> {
     fn read(&self, share: RowShare, sink: &mut dyn RowSink) -> Result<(), Error> {
         let (file, columns) = (self.file, self.survey.as_read(&self.columns));
         let content = match share {
-            RowShare::ALL => file.pass(columns, sink, None),
-            _ => file.pass(columns, &mut share.filter(sink), None),
+            RowShare::ALL => file.pass(&mut Pass::new(columns, sink, None)),
+            _ => file.pass(&mut Pass::new(columns, &mut share.filter(sink), None)),
         };
         file.check_unchanged(self.survey, content)
     }

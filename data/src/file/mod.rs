@@ -138,15 +138,18 @@ impl DataFile {
         columns: Range<usize>,
         sink: &mut dyn RowSink,
     ) -> Result<(), Error> {
-        match self.pass(survey.as_read(&columns), sink, None) {
+        match self.pass(&mut Pass::new(survey.as_read(&columns), sink, None)) {
             Err(Fault::Stopped) => Ok(()),
             content => self.check_unchanged(survey, content),
         }
     }
 
-    /// Gives `sink` every row, in one pass that needs no labels, until it asks to stop.
+    /// Gives `sink` every row, in one pass that needs no labels, until it asks to stop. An
+    /// empty row is an error, since leaving it out would shift the others.
     pub fn stream(&self, sink: &mut dyn RowSink) -> Result<(), Error> {
-        match self.pass(self.all_columns(), sink, None) {
+        let mut pass = Pass::new(self.all_columns(), sink, None);
+        pass.is_positional = true;
+        match self.pass(&mut pass) {
             Ok(_) | Err(Fault::Stopped) => Ok(()),
             Err(fault) => Err(self.error(fault)),
         }
@@ -155,12 +158,14 @@ impl DataFile {
     fn read_through(&self, labels_file: Option<PathBuf>) -> Result<(Survey, Labels), Error> {
         let mut labels = LabelsBuilder::new();
         let labels_content = match &labels_file {
-            Some(path) => labels_file::read(path, &mut labels).map_err(|f| f.in_file(path))?,
+            Some(path) => labels_file::read(path, self.source.dialect.decimal, &mut labels)
+                .map_err(|f| f.in_file(path))?,
             None => 0,
         };
         let survey = self.count(Some(&mut labels), labels_content);
         let survey = survey.map_err(|fault| self.error(fault))?;
-        let labels = labels.finish(labels_file.as_ref().unwrap_or(&self.source.path))?;
+        let mut labels = labels.finish(labels_file.as_ref().unwrap_or(&self.source.path))?;
+        labels.is_guessed = self.reader.guessed_the_label();
         Ok((survey, labels))
     }
 
@@ -170,15 +175,9 @@ impl DataFile {
     }
 
     /// Reads the whole file, and gives its fingerprint.
-    fn pass(
-        &self,
-        columns: Range<usize>,
-        sink: &mut dyn RowSink,
-        labels: Option<&mut LabelsBuilder>,
-    ) -> Result<u64, Fault> {
+    fn pass(&self, pass: &mut Pass) -> Result<u64, Fault> {
         let mut bytes = self.input.bytes();
-        let mut pass = Pass::new(columns, sink, labels);
-        self.reader.read(&mut bytes, &mut pass)?;
+        self.reader.read(&mut bytes, pass)?;
         if pass.rows() == 0 {
             refuse!("the file has no rows of data");
         }
@@ -194,10 +193,13 @@ impl DataFile {
         labels_content: u64,
     ) -> Result<Survey, Fault> {
         let mut census = Census::default();
-        let content = match self.pass(self.all_columns(), &mut census, labels) {
+        let mut pass = Pass::new(self.all_columns(), &mut census, labels);
+        let content = match self.pass(&mut pass) {
             Err(Fault::Stopped) => refuse!("it has more rows than the limit of {MAX_ROWS}"),
             content => content?,
         };
+        // The same bytes are other data under the other decimal mark.
+        let labels_content = labels_content ^ pass.grouping.map_or(0, |mark| 1 + mark as u64);
         let (schema, origin) = match self.model.as_ref().or(self.reader.schema()) {
             Some(schema) => (schema.clone(), 0),
             None => indexed_schema(&census, self.source.index_base),
@@ -209,6 +211,7 @@ impl DataFile {
             rows: census.rows,
             schema,
             histogram: census.histogram,
+            digits: census.digits,
             origin,
             content,
             labels_content,

@@ -13,6 +13,7 @@ use std::ops::{ControlFlow, Range};
 use self::converted::Converted;
 pub use self::converted::{Conversion, convert};
 pub use self::csv::fold as fold_name;
+use crate::dialect::Decimal;
 use crate::error::{Fault, refuse};
 use crate::input::{self, Bytes, Input};
 use crate::labels::LabelsBuilder;
@@ -72,10 +73,14 @@ impl Request<'_> {
         Ok((!start.contains(&0)).then_some(head))
     }
 
-    /// Refuses `--label` for a training file that has no columns to choose from.
-    fn refuse_label_column(&self, format: &str) -> Result<(), Fault> {
+    /// Refuses the options of a table for a training file that is none.
+    fn refuse_csv_options(&self, format: &str) -> Result<(), Fault> {
         if self.source.label_column.is_some() && self.model.is_none() {
             refuse!("--label names a column of a CSV file, but this is {format}; leave it out");
+        }
+        let dialect = self.source.dialect;
+        if (dialect.delimiter.is_some() || dialect.header.is_some()) && self.model.is_none() {
+            refuse!("--delimiter and --header are for CSV, but this is {format}; leave them out");
         }
         Ok(())
     }
@@ -98,6 +103,11 @@ pub(crate) trait Reader {
 
     /// Whether the format keeps labels beside the features.
     fn has_labels(&self) -> bool;
+
+    /// Whether the label column was told from its place or its cells.
+    fn guessed_the_label(&self) -> bool {
+        false
+    }
 
     /// Gives `pass` every row, with no column twice in a row.
     fn read(&self, bytes: &mut Bytes, pass: &mut Pass) -> Result<(), Fault>;
@@ -164,6 +174,10 @@ pub(crate) struct Pass<'a> {
     sink: &'a mut dyn RowSink,
     /// `None` if labels are not wanted, and may be absent.
     labels: Option<&'a mut LabelsBuilder>,
+    /// Results are matched to rows by their order, so nothing that may be a row is passed over.
+    pub(crate) is_positional: bool,
+    /// Set by a reader that has read thousands separators under this decimal mark.
+    pub(crate) grouping: Option<Decimal>,
     rows: u64,
 }
 
@@ -177,6 +191,8 @@ impl<'a> Pass<'a> {
             columns,
             sink,
             labels,
+            is_positional: false,
+            grouping: None,
             rows: 0,
         }
     }

@@ -6,7 +6,8 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use wiresum_data::{
-    Bits, DataFile, Destination, Error, IndexBase, RowShare, RowSink, Schema, Source, convert,
+    Bits, DataFile, Destination, Error, IndexBase, RowShare, RowSink, Schema, Shard, Source,
+    convert,
 };
 use zerocopy::IntoBytes;
 
@@ -32,13 +33,17 @@ fn assert_same_shards(source: &Source, converted: &Source, bits: Bits, workers: 
     let [(ours, survey), (theirs, expected)] = [converted, source].map(|file| open(file, bits));
     assert_eq!(survey.fingerprint(), expected.fingerprint());
     assert_eq!(survey.schema(), expected.schema());
+    // The fixtures of version 1 hold only the `f32`s of their sources.
+    let is_fixture = converted.path.starts_with(env!("CARGO_MANIFEST_DIR"));
+    let same =
+        |ours: Shard, theirs: Shard| ours == theirs || is_fixture && ours.matrix == theirs.matrix;
     for rank in 0..workers {
         let (columns, share) = (survey.columns(rank, workers), RowShare::new(rank, workers));
         assert_eq!(columns, expected.columns(rank, workers));
         let shard = ours.shard(&survey, columns.clone()).unwrap();
-        assert!(shard.matrix == theirs.shard(&expected, columns).unwrap().matrix);
+        assert!(same(shard, theirs.shard(&expected, columns).unwrap()));
         let shard = ours.shard_of_rows(&survey, share).unwrap();
-        assert!(shard.matrix == theirs.shard_of_rows(&expected, share).unwrap().matrix);
+        assert!(same(shard, theirs.shard_of_rows(&expected, share).unwrap()));
     }
 }
 

@@ -80,6 +80,58 @@ fn the_label_is_the_first_column_unless_a_name_marks_another() {
 }
 
 #[test]
+fn true_and_false_are_features_unless_they_are_the_only_likely_label() {
+    let table = read("y,age,sex_male\n1,34,True\n0,21,FALSE\n");
+    assert_eq!(table.labels, ["1", "0"]);
+    assert_eq!(table.rows, [[34.0, 1.0], [21.0, 0.0]]);
+    assert_eq!(read("34,True\n21,False\n").labels, ["True", "False"]);
+    assert_eq!(read("cat,True\ndog,False\n").rows, [[1.0], [0.0]]);
+}
+
+#[test]
+fn a_label_column_that_is_in_doubt_must_be_named() {
+    let numbered: String = (1..=12).map(|row| format!("{row},7,2.5\n")).collect();
+    for text in [
+        "survived,age,sex\n1,34,male\n0,21,female\n",
+        "survived,age,male\n1,34,True\n0,21,False\n",
+        "male,age,survived\n1,34,0\n0,21,1\n",
+        ",male,age,survived\n0,1,34,0\n1,0,21,1\n",
+        "1,34,True\n0,21,False\n",
+        "x,y,kind\n1,2,cat\n",
+        &format!("id,area,price\n{numbered}"),
+    ] {
+        assert_refused(text, &["--label"]);
+    }
+}
+
+#[test]
+fn an_empty_row_is_refused_where_leaving_it_out_would_shift_predictions() {
+    let folder = Folder::new();
+    let (one, two) = (read("y,a\n1,2\n").schema, read("y,a,b\n1,2,3\n").schema);
+    for (text, model, line) in [
+        ("a,b\n1,5\n,\n3,8\n", &two, "line 3 "),
+        ("a,b\n\"\",\"\"\n3,8\n", &two, "line 2 "),
+        (",\n1,5\n3,8\n", &two, "line 1 "),
+        ("a\n1\n\n3\n", &one, "line 3 "),
+        ("a\n\n3\n", &one, "line 2 "),
+        ("a\n1\n\"\"\n3\n", &one, "line 3 "),
+        ("\n1\n3\n", &one, "line 1 "),
+        ("1:1 2:5\n\n1:3 2:8\n", &two, "line 2 "),
+    ] {
+        assert_error(stream(&folder.source(text), model), &[line, "remove it"]);
+    }
+    for text in [
+        "a,b\n1,5\n\n3,8\n,\n,\n",
+        "1:1 2:5\n# checked\n1:3 2:8\n\n",
+        "0 1:1 2:5\n\n0 1:3 2:8\n",
+    ] {
+        let rows = stream(&folder.source(text), &two).unwrap();
+        assert_eq!(rows, [[1.0, 5.0], [3.0, 8.0]], "{text:?}");
+    }
+    assert_error(stream(&folder.source("1\n3\n"), &two), &["1 columns"]);
+}
+
+#[test]
 fn with_guessing_off_the_label_needs_a_name_and_no_value_is_shown() {
     let folder = Folder::new();
     let open = |text: &str| {
@@ -167,26 +219,11 @@ fn a_missing_label_is_refused() {
 }
 
 #[test]
-fn commas_that_may_be_thousands_separators_are_not_guessed_at() {
-    assert_refused(
-        "y\ta\n1\t1,234\n0\t12\n",
-        &["line 2", "\"1,234\"", "thousands"],
-    );
-    assert_refused(
-        "y;a\n1;1.234\n0;0,5\n",
-        &["\"1.234\"", "\"0,5\"", "one decimal mark"],
-    );
-    assert_eq!(read("y\ta\n1\t1,234\n0\t0,5\n").rows, [[1.234], [0.5]]);
-}
-
-#[test]
 fn guesses_and_doubtful_labels_are_noted() {
     let strays = format!("k,a\n{}c\u{430}t,1\n", "cat,1\ndog,2\n".repeat(10));
     for (text, note) in [
         ("Pets\nkind,width,mass\ncat,1,2\n", "starts at line 2"),
         (",y,a\n0,1,2\n", "row numbers"),
-        ("0,1,2,3,4\n1,5,5,5,5\n", "line 1 is taken for the header"),
-        ("0,1,2\n1,5,5\n", "line 1 is taken for a row"),
         ("k,a\n1,1\n2,1\n3+,1\n", "word among numbers"),
         ("k,a\ncat,1\nCat.,1\n", "look alike"),
         (&strays, "only one row"),

@@ -1,8 +1,8 @@
 //! Numbers with more digits than an `f32` has.
 
-use wiresum_data::{Bits, DataFile, Matrix, RowShare, Shard, Source};
+use wiresum_data::{Bits, DataFile, Matrix, RowShare, Shard, Source, convert};
 
-use crate::{Folder, npy};
+use crate::{Folder, assert_error, load, npy};
 
 const MILLIS: f64 = 1_700_000_006_186.0;
 
@@ -71,4 +71,71 @@ fn remainders_take_memory_only_where_something_worth_it_is_lost() {
     assert!(!has_remainders(&large));
     large.rounding_tolerance = 1e-10;
     assert!(has_remainders(&large));
+}
+
+#[test]
+fn a_converted_file_keeps_the_digits_and_is_of_version_2_only_then() {
+    let folder = Folder::new();
+    let output = folder.0.path().join("converted");
+    for (text, version) in [
+        ("1,0.5,3\n0,2,0.25\n".into(), 1),
+        (format!("1,0.5,{MILLIS}\n0,2,7\n"), 2),
+        (format!("1 900:{MILLIS}\n0 1:7\n"), 2),
+    ] {
+        let source = folder.source(text);
+        convert(&source, &output, drop).unwrap();
+        assert_eq!(std::fs::read(&output).unwrap()[8], version);
+        let [ours, theirs] = [&Source::new(&output), &source].map(|it| shard(it, RowShare::ALL));
+        assert_eq!(exact(&ours), exact(&theirs));
+    }
+}
+
+#[test]
+fn regression_labels_keep_their_digits_however_many_differ() {
+    let folder = Folder::new();
+    let labels = || (0..66_000).map(|row| MILLIS + f64::from(row));
+    let source = folder.source(labels().map(|y| format!("{y} 1:1\n")).collect::<String>());
+    let converted = Source::new(folder.0.path().join("converted"));
+    convert(&source, &converted.path, drop).unwrap();
+    for source in [source, converted] {
+        let (_, read) = DataFile::open(&source).unwrap().survey().unwrap();
+        assert!(read.values().unwrap().eq(labels()));
+    }
+}
+
+/// Loads the file and its converted form, and asserts that both are refused with `problem`, or both taken.
+#[track_caller]
+fn assert_loads(text: &str, set: impl Fn(&mut Source), problem: Option<&str>) {
+    let folder = Folder::new();
+    let (source, converted) = (folder.source(text), folder.0.path().join("converted"));
+    convert(&source, &converted, drop).unwrap();
+    for mut source in [source, Source::new(converted)] {
+        set(&mut source);
+        match problem {
+            Some(problem) => assert_error(load(&source), &[problem]),
+            None => drop(load(&source).unwrap()),
+        }
+    }
+}
+
+#[test]
+fn bits_refuse_a_column_that_f32_would_flatten() {
+    let bits = |source: &mut Source| source.bits = Bits::new(8).unwrap();
+    let later = MILLIS + 20_000.0;
+    let dense = format!("y,z,time\n0,1,{MILLIS}\n1,2,{later}\n");
+    assert_loads(&dense, bits, Some("column \"time\" varies too little"));
+    let sparse = format!("0 90:{MILLIS}\n1 90:{later}\n");
+    assert_loads(&sparse, bits, Some("feature 90 varies too little"));
+    let harmless =
+        "y,constant,noise,seconds\n0,0.1,0.3,1700000001\n1,0.1,0.30000000000000004,1700086401\n";
+    assert_loads(harmless, bits, None);
+}
+
+#[test]
+fn a_column_too_small_for_f32_is_refused_where_it_could_count() {
+    let exactly = |source: &mut Source| source.rounding_tolerance = 0.0;
+    let text = "y,z,mass\n0,1,1e-50\n1,2,3e-50\n";
+    assert_loads(text, exactly, Some("column \"mass\" is too small"));
+    assert_loads(text, |_| {}, None);
+    assert_loads("y,p\n0,1e-300\n1,0.5\n", exactly, None);
 }

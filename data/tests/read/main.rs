@@ -3,8 +3,10 @@
 mod arrays;
 mod converted;
 mod csv;
+mod dialects;
 mod digits;
 mod files;
+mod labels;
 mod libsvm;
 mod precision;
 mod shards;

@@ -79,6 +79,7 @@ impl Holding {
     }
 
     fn classes(&self, family: Family) -> Result<(&[Label], &[u16]), Error> {
+        self.labels.check_classes()?;
         self.labels.classes().ok_or_else(|| {
             self.refusal(format!(
                 "the {family} model takes classes, but there are over 65536 different labels"

@@ -131,8 +131,10 @@ fn check(source: &Source) -> Option<Values> {
 
     let mut predicted = Values::default();
     let for_its_model = DataFile::open_for(&exact, survey.schema()).unwrap();
-    for_its_model.stream(&mut predicted).unwrap();
-    assert_eq!(predicted, values);
+    match for_its_model.stream(&mut predicted) {
+        Ok(()) => assert_eq!(predicted, values),
+        Err(error) => assert!(error.to_string().contains("is an empty row"), "{error}"),
+    }
 
     if source.bits != Bits::FULL {
         let mut converted = Source::new(path("converted"));
@@ -141,7 +143,7 @@ fn check(source: &Source) -> Option<Values> {
         let [rounded, stored] = [source, &converted].map(|source| {
             let mut file = DataFile::open(source).unwrap();
             let (survey, _) = file.survey().unwrap();
-            file.shard_of_rows(&survey, RowShare::ALL).unwrap()
+            taken(file.shard_of_rows(&survey, RowShare::ALL))
         });
         assert_eq!(rounded, stored);
     }

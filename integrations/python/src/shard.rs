@@ -1,10 +1,8 @@
 //! One rank's columns of a data set, copied into the trainer's layout.
 
-use std::collections::TryReserveError;
-
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
-use wiresum_data::{DenseMatrix, MAX_FEATURES, SparseMatrix};
+use wiresum_data::{DenseFill, MAX_FEATURES, RowSink, SparseFill, tolerance_for};
 
 use crate::array::{Array, Kind};
 use crate::error::usage;
@@ -12,32 +10,40 @@ use crate::error::usage;
 #[pyclass(frozen, module = "wiresum._native")]
 pub(crate) struct Shard(pub(crate) wiresum_data::Shard);
 
+/// How many values all ranks store together, and the error that rounding one to `f32` may leave.
+type Rounding = (u64, f64);
+
 #[pymethods]
 impl Shard {
-    /// `blocks` yields the rows in order, some at a time, as `float32`.
+    /// `blocks` yields the rows in order, some at a time, as `float32` or `float64`.
     #[staticmethod]
     fn dense(
         first: usize,
         rows: usize,
         columns: usize,
         blocks: &Bound<'_, PyAny>,
+        rounding: Rounding,
     ) -> PyResult<Shard> {
         check_width(first, columns)?;
-        let mut matrix = DenseMatrix::zeros(rows, columns).map_err(no_memory)?;
-        let mut places = 0..rows;
+        let fill = DenseFill::new(rows, columns, tolerance_for(rounding.0, rounding.1));
+        let mut fill = fill.ok_or_else(no_memory)?;
         for block in blocks.try_iter()? {
-            let block = Array::of_kind(&block?, Kind::F32)?;
-            for (values, row) in finite(&block)?
-                .chunks_exact(columns.max(1))
-                .zip(&mut places)
-            {
-                matrix.row_mut(row).copy_from_slice(values);
+            let block = Array::readable(&block?)?;
+            let values = Values::of(&block)?;
+            for row in 0..block.len() / columns.max(1) {
+                match values {
+                    Values::F32(values) => fill.run(0, &values[row * columns..][..columns]),
+                    Values::F64(values) => fill.run_f64(0, &values[row * columns..][..columns]),
+                }
+                if fill.end_row().is_break() {
+                    return Err(usage(format!("X has more than {rows} rows")));
+                }
             }
         }
-        Ok(Shard(wiresum_data::Shard::new(first, matrix)))
+        fill.finish(first).map(Shard).ok_or_else(no_memory)
     }
 
-    /// From compressed sparse rows: `uint64` offsets, rising `uint32` indices and `float32` values.
+    /// From compressed sparse rows: `uint64` offsets, rising `uint32` indices and floats.
     #[staticmethod]
     fn sparse(
         first: usize,
@@ -45,30 +51,73 @@ impl Shard {
         offsets: &Bound<'_, PyAny>,
         indices: &Bound<'_, PyAny>,
         values: &Bound<'_, PyAny>,
+        rounding: Rounding,
     ) -> PyResult<Shard> {
         check_width(first, columns)?;
         let offsets = Array::of_kind(offsets, Kind::U64)?;
         let indices = Array::of_kind(indices, Kind::U32)?;
-        let values = Array::of_kind(values, Kind::F32)?;
-        let (indices, values) = (indices.elements::<u32>(), finite(&values)?);
+        let values = Array::readable(values)?;
+        let (count, indices, values) = (
+            values.len(),
+            indices.elements::<u32>(),
+            Values::of(&values)?,
+        );
         let spans = offsets.elements::<u64>().windows(2);
-        let matrix = SparseMatrix::with_capacity(spans.len(), columns, values.len());
-        let mut matrix = matrix.map_err(no_memory)?;
+        let tolerance = tolerance_for(rounding.0, rounding.1);
+        let fill = SparseFill::new(spans.len(), columns, count, count, tolerance);
+        let mut fill = fill.ok_or_else(no_memory)?;
         for (row, span) in spans.enumerate() {
             let span = span[0] as usize..span[1] as usize;
-            let in_order = |indices: &&[u32]| {
-                indices.is_sorted_by(|a, b| a < b)
+            let is_sound = |indices: &&[u32]| {
+                span.end <= count
+                    && indices.is_sorted_by(|a, b| a < b)
                     && indices.last().is_none_or(|&last| (last as usize) < columns)
             };
-            let entries = indices
-                .get(span.clone())
-                .filter(in_order)
-                .zip(values.get(span));
-            let (indices, values) = entries
-                .ok_or_else(|| usage(format!("row {row} of the sparse matrix has bad indices")))?;
-            matrix.push_row(indices.iter().copied().zip(values.iter().copied()));
+            let bad = || usage(format!("row {row} of the sparse matrix has bad indices"));
+            let own = indices.get(span.clone()).filter(is_sound).ok_or_else(bad)?;
+            for (&column, at) in own.iter().zip(span) {
+                fill.value(column as usize, values.get(at));
+            }
+            if fill.end_row().is_break() {
+                return Err(bad());
+            }
         }
-        Ok(Shard(wiresum_data::Shard::new(first, matrix)))
+        fill.finish(first).map(Shard).ok_or_else(no_memory)
+    }
+}
+
+/// Floats that are finite as `f32`s.
+#[derive(Clone, Copy)]
+enum Values<'a> {
+    F32(&'a [f32]),
+    F64(&'a [f64]),
+}
+
+impl Values<'_> {
+    fn of(array: &Array) -> PyResult<Values<'_>> {
+        // With no early exit, the pass is vectorised.
+        fn are_finite(values: impl Iterator<Item = f32>) -> bool {
+            values.fold(true, |all, value| all & value.is_finite())
+        }
+        match array.kind {
+            Kind::F32 if are_finite(array.elements().iter().copied()) => {
+                Ok(Values::F32(array.elements()))
+            }
+            Kind::F64 if are_finite(array.elements::<f64>().iter().map(|&it| it as f32)) => {
+                Ok(Values::F64(array.elements()))
+            }
+            Kind::F32 | Kind::F64 => Err(usage(
+                "X has a value that is too large for float32; scale that feature",
+            )),
+            _ => Err(usage("X must hold float32 or float64")),
+        }
+    }
+
+    fn get(self, at: usize) -> f64 {
+        match self {
+            Values::F32(values) => values[at].into(),
+            Values::F64(values) => values[at],
+        }
     }
 }
 
@@ -81,22 +130,6 @@ fn check_width(first: usize, columns: usize) -> PyResult<()> {
     }
 }
 
-fn finite(array: &Array) -> PyResult<&[f32]> {
-    let values = array.elements::<f32>();
-    // With no early exit, the pass is vectorised.
-    match values
-        .iter()
-        .fold(true, |all, value| all & value.is_finite())
-    {
-        true => Ok(values),
-        false => Err(usage(
-            "X has a value that is too large for float32; scale that feature",
-        )),
-    }
-}
-
-fn no_memory(error: TryReserveError) -> PyErr {
-    PyMemoryError::new_err(format!(
-        "no room for a copy of this rank's columns: {error}"
-    ))
+fn no_memory() -> PyErr {
+    PyMemoryError::new_err("no room for a copy of this rank's columns")
 }

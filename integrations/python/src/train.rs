@@ -41,7 +41,7 @@ impl Parameters {
 /// This rank's part of the result.
 #[derive(IntoPyObject)]
 pub(crate) struct Fitted {
-    /// `float32`, outputs × columns.
+    /// `float64`, outputs × columns.
     weights: Vec<u8>,
     bias: Vec<f64>,
     objective: f64,
@@ -53,9 +53,7 @@ impl From<Outcome> for Fitted {
     fn from(outcome: Outcome) -> Fitted {
         let weights = outcome.coefficients.weights.iter();
         Fitted {
-            weights: weights
-                .flat_map(|&weight| (weight as f32).to_ne_bytes())
-                .collect(),
+            weights: weights.flat_map(|weight| weight.to_ne_bytes()).collect(),
             bias: outcome.coefficients.bias,
             objective: outcome.objective,
             epochs: outcome.epochs,

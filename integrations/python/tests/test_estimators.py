@@ -141,6 +141,30 @@ def test_values_beyond_float32_are_refused(layout):
         GLMRegressor().fit(layout(X * 1e200), VALUES)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_a_column_below_float32_is_refused_where_no_penalty_hides_it(layout):
+    matrix = layout(X * np.where(np.arange(12) == 3, 1e-60, 1))
+    with pytest.raises(ValueError, match="column 3 of X is too small"):
+        GLMRegressor(l2=0).fit(matrix, VALUES)
+    assert GLMRegressor().fit(matrix, VALUES).converged_
+
+
+def test_scores_of_float32_input_are_summed_in_float64():
+    model = GLMRegressor().fit(X[:, :2], VALUES)
+    model.coef_, model.intercept_ = np.float32([1, 1]), -(2.0**30)
+    assert model.predict(np.float32([[2**30, 1]])).tolist() == [1]
+
+
+def test_weights_that_float32_cannot_hold_are_pickled_whole_as_format_2():
+    model = GLMRegressor().fit(X[:, :2], VALUES)
+    model.coef_, model.intercept_ = np.array([1 + 1e-12, -1]), 0.5
+    stored = pickle.dumps(model)
+    assert model.__getstate__()["_wiresum_format"] == 2
+    assert pickle.loads(stored).coef_.tolist() == [1 + 1e-12, -1]
+    with pytest.raises(wiresum.Error, match="damaged"):
+        pickle.loads(stored.replace(model.coef_.tobytes(), np.array([1.0, -1]).tobytes()))
+
+
 def test_stopping_at_the_cap_warns():
     with pytest.warns(ConvergenceWarning, match="after 1 epochs"):
         assert not GLMClassifier(epochs=1).fit(X, THREE).converged_
@@ -153,5 +177,5 @@ def test_format_1_is_read_and_damage_or_a_later_format_is_refused():
     assert model.predict([[-1, 0], [3, 0]]).tolist() == ["no", "yes"]
     with pytest.raises(wiresum.Error, match="damaged"):
         pickle.loads(stored.replace(model.coef_.tobytes(), (-model.coef_).tobytes()))
-    with pytest.raises(wiresum.Error, match="format 2"):
-        GLMClassifier().__setstate__(model.__getstate__() | {"_wiresum_format": 2})
+    with pytest.raises(wiresum.Error, match="format 3"):
+        GLMClassifier().__setstate__(model.__getstate__() | {"_wiresum_format": 3})

@@ -22,6 +22,7 @@ pub(super) fn targets(family: Family, labels: &Labels) -> Result<(Targets, Vec<L
              predict a number, use --model linear or poisson"
         ));
     };
+    labels.check_classes()?;
     let (count, listed) = (classes.len(), list(classes));
     let numbers = classes.iter().all(|label| label.number().is_some());
     let regression = if numbers {

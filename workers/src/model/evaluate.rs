@@ -133,6 +133,7 @@ pub(super) fn match_classes(
         let problem = format!("its labels are not classes like those of training: {trained}");
         return Err(Error::in_file(labels.path(), problem));
     };
+    labels.check_classes()?;
     let classes: Vec<_> = own
         .iter()
         .map(|label| find(&model.classes, label))
@@ -145,7 +146,11 @@ pub(super) fn match_classes(
     if unknown.is_empty() {
         return Ok(classes);
     }
-    let tolerated = model.family == Family::Softmax && unknown.len() < own.len();
+    // A label that may be one of ours in another spelling must not count as wrong.
+    let clashes = |label: &&Label| model.classes.iter().any(|it| it.clashes_with(label));
+    let tolerated = model.family == Family::Softmax
+        && unknown.len() < own.len()
+        && !unknown.iter().any(clashes);
     let problem = format!(
         "{}: it has labels that the training file lacks: {} (training has {trained})",
         labels.path().display(),

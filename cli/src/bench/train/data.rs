@@ -9,6 +9,7 @@ use wiresum_data::{Bits, IndexBase, Source};
 use wiresum_workers::model::{Files, Job};
 use wiresum_workers::{Exchange, Family, Input, Parallel, Settings};
 
+use crate::data_options::CsvOptions;
 use crate::failure::Failure;
 use crate::train::{TrainOptions, Worker, refuse_pipe};
 
@@ -34,6 +35,8 @@ pub(super) struct DataOptions {
     /// The first feature's index in a LIBSVM file
     #[arg(long, value_name = "0|1", conflicts_with = "shape", help_heading = DATA)]
     index_base: Option<IndexBase>,
+    #[command(flatten)]
+    csv: CsvOptions,
 }
 
 pub(super) enum Data {
@@ -53,6 +56,7 @@ impl DataOptions {
             source.label_column = self.label.clone();
             source.labels = self.labels.clone();
             source.index_base = self.index_base;
+            source.dialect = self.csv.dialect();
             Data::File(source)
         });
         let shapes = self.shape.iter().cloned().map(|mut shape| {

@@ -103,7 +103,7 @@ fn columns_are_matched_by_name_up_to_65536_or_2_mib_of_names() {
         let header = Vec::from_iter((0..columns).map(name)).join(",");
         let row = |value: &str| vec![value; columns].join(",");
         folder.write("data", format!("{header}\n{}\n{}\n", row("0"), row("1")));
-        let said = works(&folder, "train data --epochs 0 --output model");
+        let said = works(&folder, "train data --label 1 --epochs 0 --output model");
         assert_eq!(said.contains("by position"), !has_names, "{said}");
         let model = String::from_utf8_lossy(&folder.read("model")).into_owned();
         assert_eq!(model.contains(&name(columns - 1)), has_names);

@@ -219,3 +219,46 @@ fn a_missing_value_mark_that_becomes_a_class_is_warned_of_once() {
         assert_eq!(warnings.count(), 1, "{said}");
     }
 }
+
+#[test]
+fn grouped_thousands_are_refused_until_the_decimal_mark_is_given() {
+    let text = "price;area\n153.338;1.658\n98.500;950\n201.000;2.100\n87.250;820\n130.900;1.400\n";
+    let folder = Folder::with(&[("data", text), ("new", "area\n1.000\n")]);
+    folder.refuses("train data --model linear", "thousands separator");
+    folder.train("data --model linear --decimal comma --test data --output model -n 2");
+    let price: f64 = folder.predict("model new --decimal comma")[0]
+        .parse()
+        .unwrap();
+    assert_close(price, 100_740.0, 500.0);
+}
+
+#[test]
+fn a_column_of_booleans_does_not_take_the_place_of_y() {
+    let text = "y,age,sex_male\n1,54,True\n0,21,False\n1,58,False\n0,30,True\n";
+    let folder = Folder::with(&[("data", text)]);
+    folder.train("data --output model");
+    assert_eq!(folder.predict("model data"), ["1", "0", "1", "0"]);
+}
+
+#[test]
+fn codes_that_are_one_number_do_not_become_one_class() {
+    let folder = Folder::with(&[
+        ("both", "label,x\n250.1,1\n250.10,5\n300,9\n"),
+        ("one", "label,x\n250.1,1\n300,9\n"),
+        ("other", "label,x\n250.10,1\n300,9\n"),
+    ]);
+    folder.refuses("train both --model softmax", "\"250.1\" and \"250.10\"");
+    folder.refuses("train one --model softmax --test other", "lacks: 250.10");
+    assert_eq!(folder.train("both --model linear")["converged"], true);
+}
+
+#[test]
+fn predict_does_not_pass_over_an_empty_row() {
+    let folder = Folder::with(&[
+        ("data", "y,a,b\n2.1,1,5\n3.9,2,3\n6.2,3,8\n8.1,4,1\n"),
+        ("new", "a,b\n1,5\n,\n3,8\n"),
+    ]);
+    folder.train("data --model linear --output model");
+    let run = folder.wiresum("predict model new").assert().code(2);
+    assert!(stderr(&run).contains("line 3 is an empty row"));
+}

@@ -58,7 +58,7 @@ impl Array {
     }
 
     pub(super) fn into_reader(self, request: &Request) -> Result<Box<dyn Reader>, Fault> {
-        request.refuse_label_column("an array, whose labels come from --labels FILE")?;
+        request.refuse_csv_options("an array, whose labels come from --labels FILE")?;
         if self.element.is_text() {
             refuse!("the array holds strings; features must be numbers");
         }

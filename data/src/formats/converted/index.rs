@@ -13,11 +13,13 @@ use crate::error::{Fault, refuse};
 use crate::grid::Extent;
 use crate::labels::{Label, Store};
 use crate::pages::zeroed;
+use crate::remainders::Digits;
 use crate::source::{IndexBase, Schema};
 use crate::survey::Survey;
 use crate::{MAX_FEATURES, MAX_ROWS, text};
 
-const VERSION: u64 = 1;
+/// The latest. Version 1 has only `f32`s, and is written where those hold all of the source.
+const VERSION: u64 = 2;
 /// The most rows in a band, which lets 16 bits number them.
 pub(super) const MAX_BAND_ROWS: usize = 1 << 16;
 
@@ -35,10 +37,10 @@ pub(super) struct Header {
 impl Header {
     pub(super) const BYTES: u64 = size_of::<Header>() as u64;
 
-    pub(super) fn new(index_offset: u64, index: &[u8]) -> Header {
+    pub(super) fn new(version: u64, index_offset: u64, index: &[u8]) -> Header {
         Header {
             magic: MAGIC,
-            version: VERSION,
+            version,
             length: index_offset + index.len() as u64,
             index_offset,
             index_checksum: XxHash3_64::oneshot(index),
@@ -51,9 +53,9 @@ impl Header {
             refuse!("the converted file is cut short at {length} bytes; copy or convert it again");
         }
         file.read_exact_at(header.as_mut_bytes(), 0)?;
-        if header.version != VERSION {
+        if !(1..=VERSION).contains(&header.version) {
             refuse!(
-                "it is a converted file of version {}, but this wiresum reads version {VERSION}; \
+                "it is a converted file of version {}, but this wiresum reads up to {VERSION}; \
                  upgrade, or convert the data again",
                 header.version
             );
@@ -90,6 +92,9 @@ pub(super) struct Index {
     pub(super) labels: Store,
     /// Where the source has its first label that is no number.
     pub(super) first_word: Option<String>,
+    pub(super) clash: Option<[String; 2]>,
+    /// The columns of dense data that `--bits` refuses.
+    pub(super) too_fine: Vec<u64>,
     /// One a column, if the data is dense.
     pub(super) extents: Vec<Extent>,
     pub(super) layout: Layout,
@@ -98,6 +103,20 @@ pub(super) struct Index {
 impl Index {
     pub(super) fn is_dense(&self) -> bool {
         !self.extents.is_empty()
+    }
+
+    /// Whether the values that are not rounded are `f64`s.
+    pub(super) fn has_f64(&self) -> bool {
+        self.survey.digits != Digits::F32
+    }
+
+    /// The earliest that can hold it.
+    pub(super) fn version(&self) -> u64 {
+        let mut digits = self.survey.digits;
+        if let Store::Values(values) = &self.labels {
+            digits.add(values);
+        }
+        1 + u64::from(digits != Digits::F32 || self.clash.is_some())
     }
 
     /// The precisions that are stored.
@@ -122,6 +141,12 @@ impl Index {
         ] {
             fields.number(number);
         }
+        let version = self.version();
+        if version >= 2 {
+            fields.number(survey.digits as u64);
+            fields.list(&self.too_fine);
+            fields.texts(self.clash.iter().flatten().map(String::as_str));
+        }
         fields.texts(schema.feature_names.iter().flatten().map(String::as_str));
         fields.texts(schema.label_name.as_deref().into_iter());
         fields.list(&survey.histogram.bins);
@@ -133,7 +158,10 @@ impl Index {
             }
             Store::Values(values) => {
                 fields.texts([].into_iter());
-                fields.list(values);
+                match version {
+                    1 => fields.list(&Vec::from_iter(values.iter().map(|&value| value as f32))),
+                    _ => fields.list(values),
+                }
             }
         }
         fields.list(&self.extents);
@@ -151,17 +179,24 @@ impl Index {
         let mut bytes = zeroed(size as usize).ok_or_else(too_large)?;
         file.read_exact_at(&mut bytes, header.index_offset)?;
         let intact = XxHash3_64::oneshot(&bytes) == header.index_checksum;
-        let index = intact.then(|| Index::decode(FieldReader(&bytes))).flatten();
+        let index = intact
+            .then(|| Index::decode(header.version, FieldReader(&bytes)))
+            .flatten();
         let index = index.filter(|index| index.is_sound(header.index_offset));
         index.ok_or_else(|| damaged("its index"))
     }
 
-    fn decode(mut fields: FieldReader) -> Option<Index> {
+    fn decode(version: u64, mut fields: FieldReader) -> Option<Index> {
         let (rows, features) = (fields.count()?, fields.count()?);
         let index_base = *[IndexBase::Zero, IndexBase::One].get(fields.count()?)?;
         let (label_position, origin) = (fields.count()?.checked_sub(1), fields.count()?);
         let (content, labels_content) = (fields.number()?, fields.number()?);
         let fixed_width = fields.number()? != 0;
+        let (mut digits, mut too_fine, mut clash) = (Digits::F32, Vec::new(), None);
+        if version >= 2 {
+            digits = *[Digits::F32, Digits::F64, Digits::BelowF32].get(fields.count()?)?;
+            (too_fine, clash) = (fields.list()?, fields.texts()?.try_into().ok());
+        }
         let schema = Schema {
             features,
             index_base,
@@ -174,6 +209,9 @@ impl Index {
         };
         let (first_word, distinct) = (fields.texts()?.pop(), fields.texts()?);
         let labels = match distinct.is_empty() {
+            true if version == 1 => {
+                Store::Values(fields.list::<f32>()?.into_iter().map(f64::from).collect())
+            }
             true => Store::Values(fields.list()?),
             false => Store::Classes {
                 distinct: distinct.into_iter().map(Label::new).collect(),
@@ -185,6 +223,7 @@ impl Index {
                 rows,
                 schema,
                 histogram,
+                digits,
                 origin,
                 content,
                 labels_content,
@@ -192,6 +231,8 @@ impl Index {
             fixed_width,
             labels,
             first_word,
+            clash,
+            too_fine,
             extents: fields.list()?,
             layout: Layout {
                 panels: fields.list()?,
@@ -249,7 +290,9 @@ impl Index {
                     let exists = |&class: &u16| usize::from(class) < distinct.len();
                     distinct.iter().all(is_usable) && rows.iter().all(exists)
                 }
-                Store::Values(values) => values.iter().all(|value| value.is_finite()),
+                Store::Values(values) => {
+                    values.iter().all(|&value| text::in_range(value).is_some())
+                }
             }
     }
 }

@@ -16,7 +16,7 @@ use std::path::Path;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use self::tiles::{Entry, Tile, Tiles, row_bytes, unpack};
+use self::tiles::{Entry, Float, Tile, Tiles, row_bytes, unpack};
 pub use self::write::{Conversion, convert};
 use super::{Pass, Reader, Request, csv};
 use crate::bits::Bits;
@@ -41,7 +41,7 @@ pub(super) fn open(head: &[u8], request: &mut Request) -> Result<Option<Box<dyn 
     if !head.starts_with(&MAGIC) && !MAGIC.starts_with(head) {
         return Ok(None);
     }
-    request.refuse_label_column("a converted file, whose label is chosen already")?;
+    request.refuse_csv_options("a converted file, whose label is chosen already")?;
     let tiles = Tiles::open(request.input.unpacked()?)?;
     let stored = &tiles.index.survey;
     let mut schema = stored.schema.clone();
@@ -131,9 +131,11 @@ impl Reader for Converted {
         };
         self.tiles
             .for_each_band(Bits::FULL, &columns, |rows, tiles| {
-                match self.tiles.index.is_dense() {
-                    true => self.read_dense(rows.len(), tiles, &columns, pass),
-                    false => self.read_sparse(rows.len(), tiles, pass),
+                match (self.tiles.index.is_dense(), self.tiles.index.has_f64()) {
+                    (true, false) => self.read_dense::<f32>(rows.len(), tiles, &columns, pass),
+                    (true, true) => self.read_dense::<f64>(rows.len(), tiles, &columns, pass),
+                    (false, false) => self.read_sparse::<f32>(rows.len(), tiles, pass),
+                    (false, true) => self.read_sparse::<f64>(rows.len(), tiles, pass),
                 }
             })
     }
@@ -151,7 +153,18 @@ impl Converted {
             path: path.to_owned(),
             store: self.tiles.index.labels.clone(),
             first_word: self.tiles.index.first_word.clone(),
+            clash: self.tiles.index.clash.clone(),
+            is_guessed: false,
         }
+    }
+
+    /// The columns of a dense file whose codes are not to be used.
+    pub(crate) fn too_fine(&self) -> impl Iterator<Item = usize> {
+        self.tiles
+            .index
+            .too_fine
+            .iter()
+            .map(|&column| column as usize)
     }
 
     /// Whether the columns are numbered as in the stored survey, which the codes need too.
@@ -204,17 +217,17 @@ impl Converted {
 
     /// Hands on the value of a stored column, if it is wanted.
     #[inline]
-    fn give(&self, column: usize, value: f32, pass: &mut Pass) {
+    fn give(&self, column: usize, value: f64, pass: &mut Pass) {
         let column = match &self.numbering {
             Numbering::Named(features) => features[column],
             _ => column.checked_add_signed(self.shift()),
         };
         if let Some(column) = column.filter(|&column| pass.wants(column)) {
-            pass.value(column, value.into());
+            pass.value(column, value);
         }
     }
 
-    fn read_dense(
+    fn read_dense<T: Float>(
         &self,
         rows: usize,
         tiles: &[Tile],
@@ -225,7 +238,7 @@ impl Converted {
             .first()
             .map_or(columns.start, |tile| tile.columns.start);
         let end = tiles.last().map_or(columns.end, |tile| tile.columns.end);
-        let mut values = vec![0f32; end - first];
+        let mut values = vec![T::new_zeroed(); end - first];
         for row in 0..rows {
             for tile in tiles {
                 let part = &mut values[tile.columns.start - first..tile.columns.end - first];
@@ -234,35 +247,44 @@ impl Converted {
             }
             let values = &values[columns.start - first..][..columns.len()];
             // A fold has no early exit, so it is vectorised.
-            if !values.iter().fold(true, |all, it| all & it.is_finite()) {
+            if !values.iter().fold(true, |all, it| all & it.is_usable()) {
                 return Err(damaged("a dense tile"));
             }
             if let Numbering::Named(_) = self.numbering {
                 (0..)
                     .zip(values)
-                    .for_each(|(column, &value)| self.give(column, value, pass));
+                    .for_each(|(column, &value)| self.give(column, value.into(), pass));
             } else if !values.is_empty() {
-                pass.run(columns.start.saturating_add_signed(self.shift()), values);
+                T::give(
+                    values,
+                    columns.start.saturating_add_signed(self.shift()),
+                    pass,
+                );
             }
             pass.end_row()?;
         }
         Ok(())
     }
 
-    fn read_sparse(&self, rows: usize, tiles: &[Tile], pass: &mut Pass) -> Result<(), Fault> {
-        let mut entries: Vec<Entry> = Vec::new();
+    fn read_sparse<T: Float>(
+        &self,
+        rows: usize,
+        tiles: &[Tile],
+        pass: &mut Pass,
+    ) -> Result<(), Fault> {
+        let mut entries: Vec<Entry<T>> = Vec::new();
         for tile in tiles {
-            let place = |entry: &Entry| (entry.row, entry.column);
-            let is_valid = |entry: &Entry| {
+            let place = |entry: &Entry<T>| (entry.row, entry.column);
+            let is_valid = |entry: &Entry<T>| {
                 let Entry { row, column, value } = *entry;
                 usize::from(row) < rows
                     && tile.columns.contains(&(column as usize))
-                    && value.is_finite()
+                    && value.is_usable()
             };
-            let sound = |own: &&[Entry]| {
+            let sound = |own: &&[Entry<T>]| {
                 own.iter().all(is_valid) && own.is_sorted_by(|a, b| place(a) < place(b))
             };
-            let own = <[Entry]>::ref_from_bytes(tile.bytes).ok().filter(sound);
+            let own = <[Entry<T>]>::ref_from_bytes(tile.bytes).ok().filter(sound);
             entries.extend(own.ok_or_else(|| damaged("a sparse tile"))?);
         }
         // This merges the tiles, and keeps the columns in order.
@@ -270,7 +292,8 @@ impl Converted {
         let mut entries = entries.into_iter().peekable();
         for row in 0..rows {
             while let Some(entry) = entries.next_if(|entry| usize::from(entry.row) == row) {
-                self.give(entry.column as usize, entry.value, pass);
+                let Entry { column, value, .. } = entry;
+                self.give(column as usize, value.into(), pass);
             }
             pass.end_row()?;
         }

@@ -13,24 +13,54 @@ use super::damaged;
 use super::index::Index;
 use crate::bits::Bits;
 use crate::error::Fault;
+use crate::formats::Pass;
 use crate::pages::zeroed;
 
 /// A non-zero of a sparse tile. They are ordered by row, then by column.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C, packed)]
-pub(super) struct Entry {
+pub(super) struct Entry<T> {
     /// Counted from the band's first.
     pub(super) row: u16,
     pub(super) column: u32,
-    pub(super) value: f32,
+    pub(super) value: T,
 }
 
-/// The bytes of one row of a dense tile.
-pub(super) fn row_bytes(columns: usize, bits: Bits) -> usize {
-    match bits {
-        Bits::FULL => 4 * columns,
-        _ => columns.div_ceil(8) * bits.get(),
+/// The type in which a file stores the values that are not rounded.
+pub(super) trait Float: Copy + Into<f64> + FromBytes + IntoBytes + Immutable {
+    fn from_f64(value: f64) -> Self;
+
+    /// Hands on neighbouring values.
+    fn give(values: &[Self], first: usize, pass: &mut Pass);
+
+    fn is_usable(self) -> bool {
+        (self.into() as f32).is_finite()
     }
+}
+
+impl Float for f32 {
+    fn from_f64(value: f64) -> f32 {
+        value as f32
+    }
+
+    fn give(values: &[f32], first: usize, pass: &mut Pass) {
+        pass.run(first, values);
+    }
+}
+
+impl Float for f64 {
+    fn from_f64(value: f64) -> f64 {
+        value
+    }
+
+    fn give(values: &[f64], first: usize, pass: &mut Pass) {
+        pass.run_f64(first, values);
+    }
+}
+
+/// The bytes of one row of a tile of codes.
+pub(super) fn row_bytes(columns: usize, bits: Bits) -> usize {
+    columns.div_ceil(8) * bits.get()
 }
 
 /// Appends a row of codes, every eight of them as one little-endian number of `bits` bytes.
@@ -111,7 +141,11 @@ impl Tiles {
             let tiles = tiles.map(|(span, edges)| {
                 let stored = &all[(span[0] - offsets[0]) as usize..(span[1] - offsets[0]) as usize];
                 let columns = edges[0] as usize..edges[1] as usize;
-                let length = rows.len() * row_bytes(columns.len(), bits);
+                let length = rows.len()
+                    * match bits {
+                        Bits::FULL => columns.len() * if index.has_f64() { 8 } else { 4 },
+                        _ => row_bytes(columns.len(), bits),
+                    };
                 let bytes = self.check(stored, span[0], index.is_dense().then_some(length))?;
                 Ok(Tile { columns, bytes })
             });

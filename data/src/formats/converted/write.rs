@@ -9,13 +9,14 @@ use std::path::Path;
 use zerocopy::IntoBytes;
 
 use super::index::{Header, Index, Layout, MAX_BAND_ROWS};
-use super::tiles::{Entry, checksum, pack};
+use super::tiles::{Entry, Float, checksum, pack};
 use crate::bits::Bits;
 use crate::destination::{Destination, Draft};
 use crate::error::{Error, Fault, refuse};
 use crate::file::DataFile;
 use crate::formats::RowSink;
 use crate::grid::{Grid, dither};
+use crate::remainders::Digits;
 use crate::rounding::{Extents, grids};
 use crate::source::Source;
 use crate::survey::Survey;
@@ -56,26 +57,31 @@ pub fn convert(
     let (survey, labels) = file.survey()?;
     file.take_notes().chain(labels.doubts()).for_each(&mut note);
 
-    let (all, mut extents) = (0..survey.features(), Vec::new());
+    let (all, mut extents, mut too_fine) = (0..survey.features(), Vec::new(), Vec::new());
     let too_wide = || Fault::OutOfMemory(format!("{} columns", all.len())).in_file(&source.path);
     if survey.is_dense() {
         let mut found = Extents::new(all.clone()).ok_or_else(too_wide)?;
         file.replay(&survey, all.clone(), &mut found)?;
+        too_fine.extend(found.too_fine(true).map(|column| column as u64));
         extents = found.columns;
     }
     let grids = Bits::reduced().map(|bits| grids(&extents, survey.rows, bits));
     let grids = grids.collect::<Option<_>>().ok_or_else(too_wide)?;
     let unwritable = |error| Fault::Unwritable(error).in_file(output);
     let draft = destination.begin().map_err(unwritable)?;
-    let mut writer = Writer::new(draft.file(), &survey, grids);
-    file.replay(&survey, all, &mut writer)?;
+    let layout = match survey.digits {
+        Digits::F32 => write_tiles::<f32>(&file, &survey, grids, draft.file())?,
+        _ => write_tiles::<f64>(&file, &survey, grids, draft.file())?,
+    };
 
     let (rows, features, nonzeros) = (survey.rows, survey.features(), survey.nonzeros());
     let index = Index {
-        layout: writer.finish().map_err(unwritable)?,
+        layout: layout.map_err(unwritable)?,
         fixed_width: file.has_fixed_width(),
         labels: labels.store,
         first_word: labels.first_word,
+        clash: labels.clash,
+        too_fine,
         survey,
         extents,
     };
@@ -86,6 +92,18 @@ pub fn convert(
         nonzeros,
         bytes,
     })
+}
+
+/// The outer error is the source's, and the inner one the output's.
+fn write_tiles<T: Float>(
+    source: &DataFile,
+    survey: &Survey,
+    grids: Vec<Vec<Grid>>,
+    output: &File,
+) -> Result<io::Result<Layout>, Error> {
+    let mut writer = Writer::<T>::new(output, survey, grids);
+    source.replay(survey, 0..survey.features(), &mut writer)?;
+    Ok(writer.finish())
 }
 
 fn destination(source: &Source, output: &Path) -> Result<Destination, Fault> {
@@ -108,7 +126,7 @@ fn publish(draft: Draft<'_>, index: &Index) -> io::Result<u64> {
     let (file, bytes) = (draft.file(), index.encode());
     let offset = index.layout.tiles[index.layout.tiles.len() - 1];
     file.write_all_at(&bytes, offset)?;
-    file.write_all_at(Header::new(offset, &bytes).as_bytes(), 0)?;
+    file.write_all_at(Header::new(index.version(), offset, &bytes).as_bytes(), 0)?;
     draft.publish()?;
     Ok(offset + bytes.len() as u64)
 }
@@ -126,7 +144,7 @@ fn panels(survey: &Survey) -> Vec<u64> {
 }
 
 /// The sink that gathers each band's tiles, and writes them.
-struct Writer<'a> {
+struct Writer<'a, T> {
     out: BufWriter<&'a File>,
     written: io::Result<()>,
     fingerprint: u64,
@@ -139,13 +157,13 @@ struct Writer<'a> {
     band_rows: usize,
     row: usize,
     /// The current row, if the data is dense.
-    values: Vec<f32>,
+    values: Vec<T>,
     /// The same if it is sparse.
-    entries: Vec<Entry>,
+    entries: Vec<Entry<T>>,
 }
 
-impl<'a> Writer<'a> {
-    fn new(file: &'a File, survey: &Survey, grids: Vec<Vec<Grid>>) -> Writer<'a> {
+impl<'a, T: Float> Writer<'a, T> {
+    fn new(file: &'a File, survey: &Survey, grids: Vec<Vec<Grid>>) -> Self {
         let (mut out, panels) = (BufWriter::with_capacity(1 << 20, file), panels(survey));
         let sections = 1 + grids.iter().filter(|grids| !grids.is_empty()).count();
         Writer {
@@ -158,7 +176,7 @@ impl<'a> Writer<'a> {
                 bands: vec![0],
                 tiles: vec![Header::BYTES],
             },
-            values: vec![0.0; grids[0].len()],
+            values: vec![T::new_zeroed(); grids[0].len()],
             grids,
             band_values: 0,
             band_rows: 0,
@@ -183,7 +201,7 @@ impl<'a> Writer<'a> {
                 for (bits, grids) in Bits::reduced().zip(&self.grids) {
                     let cells = values.iter().zip(&grids[first..]).zip(dithers);
                     for (code, ((&value, grid), dither)) in codes.iter_mut().zip(cells) {
-                        *code = grid.code(value, dither, bits);
+                        *code = grid.code(value.into() as f32, dither, bits);
                     }
                     let tile = &mut self.tiles[bits.get() * panels + panel];
                     pack(&codes[..values.len()], bits, tile);
@@ -191,7 +209,7 @@ impl<'a> Writer<'a> {
             }
         }
         self.band_values += self.values.len();
-        self.values.fill(0.0);
+        self.values.fill(T::new_zeroed());
     }
 
     fn add_sparse_row(&mut self) {
@@ -230,14 +248,17 @@ impl<'a> Writer<'a> {
     }
 }
 
-impl RowSink for Writer<'_> {
+impl<T: Float> RowSink for Writer<'_, T> {
     fn value(&mut self, column: usize, value: f64) {
-        let value = value as f32;
         if !self.values.is_empty() {
-            self.values[column] = value;
+            self.values[column] = T::from_f64(value);
         } else if value != 0.0 {
             let (row, column) = (self.band_rows as u16, column as u32);
-            self.entries.push(Entry { row, column, value });
+            self.entries.push(Entry {
+                row,
+                column,
+                value: T::from_f64(value),
+            });
         }
     }
 

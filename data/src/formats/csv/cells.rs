@@ -75,6 +75,15 @@ impl<R: Read> Cells<R> {
         }))
     }
 
+    pub(super) fn merges_separators(&self) -> bool {
+        self.merge_separators
+    }
+
+    /// The line on which the next cell starts, unless blank lines come first.
+    pub(super) fn line(&self) -> u64 {
+        self.parser.line()
+    }
+
     /// Passes over `count` records. Blank lines are no records.
     pub(super) fn skip_records(&mut self, mut count: usize) -> Result<(), Fault> {
         while count > 0

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::header::{Header, fold};
 use super::layout::Layout;
+use super::sample::Content;
 use crate::error::{Fault, quoted, refuse};
 use crate::formats::Request;
 use crate::source::{Schema, Source};
@@ -18,6 +19,8 @@ pub(super) enum Role {
 pub(super) struct Columns {
     pub(super) width: usize,
     pub(super) label: Option<usize>,
+    /// Whether the label was told from its place or its cells.
+    pub(super) label_is_guessed: bool,
     header: Header,
     /// Each column's feature, if they were matched by name. Otherwise features are in order.
     by_name: Option<Vec<Option<usize>>>,
@@ -32,6 +35,7 @@ impl Columns {
         let mut columns = Columns {
             width: layout.width,
             label: None,
+            label_is_guessed: false,
             header,
             by_name: None,
         };
@@ -41,10 +45,13 @@ impl Columns {
         match request.model {
             Some(model) => columns.line_up(layout, model, request.source)?,
             None if columns.label.is_some() => {}
-            None => columns.label = Some(columns.default_label(layout, request.source)?),
+            None => {
+                columns.label = Some(columns.default_label(layout, request.source)?);
+                columns.label_is_guessed = columns.header.marked().is_empty();
+            }
         }
         if columns.skips_index() && columns.by_name.is_none() {
-            let note = "column 1 has no name, so it is taken for row numbers and left out";
+            let note = "column 1 is taken for row numbers, as it has no name, and left out";
             request.notes.push(note.into());
         }
         if let Some(label) = columns.label.filter(|_| columns.by_name.is_none()) {
@@ -135,13 +142,13 @@ impl Columns {
 
     /// The label column where none was named. No refusal shows a value of the file.
     fn default_label(&self, layout: &Layout, source: &Source) -> Result<usize, Fault> {
+        let either = |one, other| {
+            let (one, other) = (self.describe(one), self.describe(other));
+            refuse!("{one} or {other} could be the label; choose with --label")
+        };
         match self.header.marked()[..] {
             [position] => return Ok(position),
-            [one, other, ..] => refuse!(
-                "{} or {} could be the label; choose with --label",
-                self.describe(one),
-                self.describe(other)
-            ),
+            [one, other, ..] => return either(one, other),
             [] if !source.guess_label => refuse!(
                 "no column is named label, target, class or y; give --label the label column's \
                  name, its number from 1 to {}, or `last`",
@@ -149,11 +156,25 @@ impl Columns {
             ),
             [] => {}
         }
-        let first = usize::from(self.header.has_index);
-        let words = layout
-            .word_column
-            .filter(|at| (first..self.width).contains(at));
-        Ok(words.unwrap_or(first.min(self.width - 1)))
+        let last = self.width - 1;
+        let first = usize::from(self.header.has_index).min(last);
+        match [layout.contents[first], layout.contents[2]] {
+            _ if first == last => Ok(first),
+            [
+                Content::Binary | Content::Booleans,
+                Content::Words | Content::Booleans,
+            ] => either(first, last),
+            [Content::Binary | Content::Booleans, Content::Binary] if layout.has_header => {
+                either(first, last)
+            }
+            [Content::Words, _] => Ok(first),
+            [_, Content::Words | Content::Booleans] => Ok(last),
+            [Content::Counter, _] if layout.has_header => refuse!(
+                "{} numbers the rows, so it is hardly the label; name that with --label",
+                self.describe(first)
+            ),
+            _ => Ok(first),
+        }
     }
 
     fn line_up(&mut self, layout: &Layout, model: &Schema, source: &Source) -> Result<(), Fault> {

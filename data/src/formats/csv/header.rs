@@ -43,16 +43,19 @@ impl Header {
         };
         let mut bytes = 0;
         while let Some(cell) = cells.next()?.filter(|cell| cell.position < width) {
+            // NumPy writes its header as a comment.
+            let text = cell.text.strip_prefix(b"# ").filter(|_| cell.position == 0);
+            let text = text.map_or(cell.text, <[u8]>::trim_ascii);
             // Latin-1 gives any bytes a reading of their own, which is all that matching needs.
-            let name = String::from_utf8(cell.text.to_vec())
-                .unwrap_or_else(|_| cell.text.iter().copied().map(char::from).collect());
-            header.has_index |= cell.position == 0 && matches!(&*name, "" | "Unnamed: 0");
+            let name = String::from_utf8(text.to_vec())
+                .unwrap_or_else(|_| text.iter().copied().map(char::from).collect());
+            header.has_index |= cell.position == 0 && matches!(&*name, "" | "#" | "Unnamed: 0");
             if wanted == Some(&name) {
                 header.exact.push(cell.position);
             } else if wanted.is_some_and(|wanted| fold(wanted) == fold(&name)) {
                 header.similar.push(cell.position);
             }
-            if is_label_name(cell.text) && header.marked.len() < LABEL_NAMES.len() {
+            if is_label_name(text) && header.marked.len() < LABEL_NAMES.len() {
                 let is_y = name.eq_ignore_ascii_case("y");
                 header.marked.push((cell.position, is_y));
             }

@@ -3,16 +3,15 @@
 use std::io::Read;
 
 use super::cells::Cells;
-use super::header::is_label_name;
+use super::sample::{Content, Kind, Record, SAMPLE_RECORDS, contents, number, sample};
+use crate::dialect::{Decimal, Dialect};
 use crate::error::{Fault, refuse};
-use crate::{MAX_FEATURES, text};
-
-/// How many records decide the layout, unless they have more than [`SAMPLE_CELLS`] cells.
-const SAMPLE_RECORDS: usize = 100;
-const SAMPLE_CELLS: usize = 1 << 20;
 
 /// The separator that leaves the least text in cells that are not numbers.
-pub(super) fn separator(head: &[u8]) -> u8 {
+pub(super) fn separator(head: &[u8], dialect: Dialect) -> u8 {
+    if let Some(delimiter) = dialect.delimiter {
+        return delimiter.0;
+    }
     let score = |&separator: &u8| {
         let mut cells = Cells::new(head, separator);
         let (mut records, mut text) = (0, 0);
@@ -20,7 +19,12 @@ pub(super) fn separator(head: &[u8]) -> u8 {
             match cells.next() {
                 Ok(Some(cell)) if records < SAMPLE_RECORDS => {
                     records += usize::from(cell.ends_record);
-                    text += cell.text.len() * usize::from(number(cell.text).is_none());
+                    let is_number = match cell.position == 0 && cell.ends_record {
+                        // What looks like thousands separators here may be the separator.
+                        true => number(cell.text).is_some_and(|number| !number.is_nan()),
+                        false => number(cell.text).is_some(),
+                    };
+                    text += cell.text.len() * usize::from(!is_number);
                 }
                 // The whole head is one cell.
                 Err(_) if records == 0 && text == 0 => return usize::MAX,
@@ -31,12 +35,13 @@ pub(super) fn separator(head: &[u8]) -> u8 {
     // Names and titles have spaces too, so a space separates only rows with no other separator.
     let last_line = head.trim_ascii_end().rsplit(|&byte| byte == b'\n').next();
     let has_another = last_line.is_some_and(|line| line.iter().any(|b| b",;\t|".contains(b)));
-    let candidates: &[u8] = if has_another { b",;\t|" } else { b",;\t| " };
-    candidates.iter().copied().min_by_key(score).unwrap_or(b',')
-}
-
-fn number(text: &[u8]) -> Option<f64> {
-    text::number(text).or_else(|| text::comma_number(text))
+    // The first wins a tie.
+    let candidates = match dialect.decimal {
+        Some(Decimal::Comma) => b";\t|, ",
+        _ => b",;\t| ",
+    };
+    let candidates = candidates.iter().filter(|&&it| it != b' ' || !has_another);
+    candidates.copied().min_by_key(score).unwrap_or(b',')
 }
 
 /// Where the table is in the file.
@@ -48,16 +53,19 @@ pub(super) struct Layout {
     /// Whether text was passed over to get there.
     has_title: bool,
     pub(super) has_header: bool,
-    /// Whether the top line could be either a header or a row.
-    top_is_doubtful: bool,
     pub(super) width: usize,
-    /// The first or the last column, if it alone holds words.
-    pub(super) word_column: Option<usize>,
+    /// Of the first, the second and the last column.
+    pub(super) contents: [Content; 3],
 }
 
 impl Layout {
-    /// A record with `label_name` in it is the header, whatever else it holds.
-    pub(super) fn find(cells: Cells<impl Read>, label_name: Option<&str>) -> Result<Layout, Fault> {
+    /// A record with `label_name` in it is the header, unless `header` says that there is none.
+    pub(super) fn find(
+        cells: Cells<impl Read>,
+        label_name: Option<&str>,
+        header: Option<bool>,
+    ) -> Result<Layout, Fault> {
+        let may_comment_names = header != Some(false) && !cells.merges_separators();
         let sample = sample(cells, label_name)?;
         let width = usual_width(&sample);
         let first_wide = || sample.iter().position(|record| record.spans(width));
@@ -65,148 +73,72 @@ impl Layout {
             refuse!("the file has no rows of data");
         };
         let below = sample[start + 1..].iter().rfind(|row| row.spans(width));
-        let has_header = sample[start].is_header(below);
-        // A damaged row at the top must be reported, not passed over as a title.
-        let is_row = |record: &Record| {
-            let caption = has_header && record.kinds.first() == Some(&Kind::Word);
-            record.count(Kind::Number) > 0 && !record.is_comment && !caption
+        let Some(mut has_header) = header.or_else(|| is_header(&sample[start], below)) else {
+            refuse!(
+                "line {} could be the header or a row; give --header yes or --header no",
+                sample[start].line
+            );
         };
-        let first_row = sample[..start].iter().position(is_row);
-        let has_header = has_header && first_row.is_none();
-        start = first_row.unwrap_or(start);
+        // A damaged row at the top must be reported, not passed over as a title.
+        let is_row = |record: &Record| match has_header {
+            _ if record.is_comment => false,
+            true => record.has_values() && record.kinds.first() != Some(&Kind::Word),
+            false => record.has_values() || record.count(Kind::Word) == 0,
+        };
+        let names_all = |it: &Record| it.kinds.len() == width && it.count(Kind::Word) == width;
+        if let Some(first_row) = sample[..start].iter().position(is_row) {
+            (start, has_header) = (first_row, header == Some(true));
+        } else if may_comment_names
+            && width > 1
+            && sample[..start].last().is_some_and(names_all)
+            && is_header(&sample[start], below) == Some(false)
+        {
+            // The header is a comment, or its first name is `#`.
+            (start, has_header) = (start - 1, true);
+        }
         let top = &sample[start];
         Ok(Layout {
             preamble: start,
             line: top.line,
             has_title: sample[..start].iter().any(|above| !above.kinds.is_empty()),
             has_header,
-            top_is_doubtful: top.numbers > 0 && (has_header || top.numbers >= 3 && !top.miscounts),
             width: if has_header { top.kinds.len() } else { width },
-            word_column: word_column(&sample[start + usize::from(has_header)..], width),
+            contents: contents(&sample[start + usize::from(has_header)..], width),
         })
     }
 
-    /// The guesses that the user should hear of.
-    pub(super) fn notes(&self) -> impl Iterator<Item = String> {
+    /// What the user should hear of.
+    pub(super) fn note(&self) -> Option<String> {
         let line = self.line;
-        let title = format!("the table starts at line {line}; the text above it is left out");
-        let top = match self.has_header {
-            true => format!("line {line} is taken for the header, though it has numbers"),
-            false => format!("line {line} is taken for a row; if it is a header, remove it"),
-        };
-        let notes = [
-            self.has_title.then_some(title),
-            self.top_is_doubtful.then_some(top),
-        ];
-        notes.into_iter().flatten()
+        let note = || format!("the table starts at line {line}; the text above it is left out");
+        self.has_title.then(note)
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Empty,
-    Number,
-    /// Such as `n/a`.
-    Missing,
-    Word,
-}
-
-/// What a record looks like.
-#[derive(Default)]
-struct Record {
-    /// The kind of each cell, up to the last that is not empty.
-    kinds: Vec<Kind>,
-    line: u64,
-    is_comment: bool,
-    /// It has a usual name for a label column; it has the very name that was asked for.
-    names_a_label: bool,
-    names_the_label: bool,
-    numbers: usize,
-    last_number: Option<f64>,
-    /// Its numbers are not 0, 1, 2, ..., as pandas names columns that have no names.
-    miscounts: bool,
-    /// Its numbers do not rise, as years or wavelengths in a header do.
-    falls: bool,
-}
-
-impl Record {
-    fn push(&mut self, position: usize, text: &[u8]) {
-        if text.is_empty() {
-            return;
-        }
-        let kind = if let Some(value) = number(text) {
-            self.miscounts |= value != self.numbers as f64 || text.contains(&b'.');
-            self.falls |= self.last_number.is_some_and(|last| last >= value);
-            self.last_number = Some(value);
-            self.numbers += 1;
-            Kind::Number
-        } else if text::is_missing_mark(text) {
-            Kind::Missing
-        } else {
-            self.is_comment |= position == 0 && (text.starts_with(b"# ") || text == b"#");
-            self.names_a_label |= text.len() > 1 && is_label_name(text);
-            Kind::Word
-        };
-        self.kinds.resize(position, Kind::Empty);
-        self.kinds.push(kind);
+/// `None` if it could be either a header or a row.
+fn is_header(top: &Record, row_below: Option<&Record>) -> Option<bool> {
+    if !top.has_values() {
+        return Some(top.count(Kind::Word) > 0);
     }
-
-    fn count(&self, kind: Kind) -> usize {
-        self.kinds.iter().filter(|&&other| other == kind).count()
+    let below = row_below.map_or(&[][..], |row| &row.kinds);
+    let is_name = |pair: (&Kind, &Kind)| matches!(pair, (Kind::Word, Kind::Number | Kind::Boolean));
+    let mut names = top.kinds.iter().zip(below).map(is_name);
+    let (count, starts_with_name) = (
+        names.clone().filter(|&it| it).count(),
+        names.next() == Some(true),
+    );
+    let counts_columns = top.numbers > 0 && !top.miscounts;
+    if top.names_the_label
+        || top.names_a_label && !top.falls
+        || count > top.numbers
+        || counts_columns && (top.numbers >= 5 || top.kinds[0] == Kind::Empty)
+    {
+        return Some(true);
     }
-
-    /// Whether it fills enough of a table of `width` to be its header or one of its rows.
-    fn spans(&self, width: usize) -> bool {
-        let filled = self.kinds.len() - self.count(Kind::Empty);
-        let unnamed_index = self.kinds == [Kind::Empty, Kind::Word] && width == 2;
-        !self.is_comment && (2 * filled > width || unnamed_index)
-    }
-
-    fn is_header(&self, row_below: Option<&Record>) -> bool {
-        if self.numbers == 0 {
-            return self.count(Kind::Word) > 0;
-        }
-        let below = row_below.map_or(&[][..], |row| &row.kinds);
-        let pairs = self.kinds.iter().zip(below);
-        let names = pairs
-            .filter(|&pair| pair == (&Kind::Word, &Kind::Number))
-            .count();
-        let unnamed_index = self.kinds[0] == Kind::Empty;
-        self.names_the_label
-            || self.names_a_label && !self.falls
-            || names > self.numbers
-            || !self.miscounts && (self.numbers >= 5 || unnamed_index)
-            || !self.miscounts && self.numbers >= 2 && names > 0
-            || !self.falls && self.numbers >= 3 && names > 0
-    }
-}
-
-fn sample(mut cells: Cells<impl Read>, label_name: Option<&str>) -> Result<Vec<Record>, Fault> {
-    let mut records = Vec::new();
-    let mut record = Record::default();
-    let mut seen = 0;
-    while let Some(cell) = cells.next()? {
-        if cell.position > MAX_FEATURES {
-            let line = cell.line;
-            refuse!("line {line} has more columns than the limit of {MAX_FEATURES}");
-        }
-        record.push(cell.position, cell.text);
-        let is_label_name = label_name.is_some_and(|name| name.as_bytes() == cell.text);
-        record.names_the_label |= is_label_name && number(cell.text).is_none();
-        if cell.ends_record {
-            record.line = cell.line;
-            seen += record.kinds.len();
-            records.push(std::mem::take(&mut record));
-            if records.len() == SAMPLE_RECORDS || seen > SAMPLE_CELLS && records.len() > 1 {
-                break;
-            }
-        }
-    }
-    // A name that recurs is a value, as `spam` may be in the column `spam`.
-    if records.iter().filter(|r| r.names_the_label).count() > 1 {
-        records.iter_mut().for_each(|r| r.names_the_label = false);
-    }
-    Ok(records)
+    let is_doubtful = starts_with_name
+        || counts_columns && top.numbers + count.min(1) >= 3
+        || !top.falls && (top.numbers >= 3 && count > 0 || top.numbers >= 2 && !top.is_timeless);
+    (!is_doubtful).then_some(false)
 }
 
 /// The commonest width of the records that hold numbers, or failing that of any. Ties go to
@@ -233,17 +165,4 @@ fn full_header(sample: &[Record], width: usize) -> Option<usize> {
     };
     let first = sample.iter().position(|record| !is_caption(record))?;
     (width > 0 && sample[first].count(Kind::Word) == width).then_some(first)
-}
-
-fn word_column(rows: &[Record], width: usize) -> Option<usize> {
-    let rows: Vec<_> = rows.iter().filter(|row| row.kinds.len() == width).collect();
-    let holds_words = |column: usize| {
-        let words = rows.iter().filter(|row| row.kinds[column] == Kind::Word);
-        2 * words.count() > rows.len()
-    };
-    match (holds_words(0), holds_words(width - 1)) {
-        (true, false) => Some(0),
-        (false, true) => Some(width - 1),
-        _ => None,
-    }
 }

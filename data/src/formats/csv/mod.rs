@@ -2,20 +2,21 @@
 
 mod cells;
 mod columns;
-mod decimals;
 mod header;
 mod layout;
+mod sample;
 
 use std::fmt;
 
 use self::cells::{Cell, Cells};
 pub(super) use self::columns::match_names;
 use self::columns::{Columns, Role};
-use self::decimals::Decimals;
 use self::header::Header;
 pub use self::header::fold;
 use self::layout::Layout;
 use super::{Pass, Reader, Request};
+use crate::decimals::Decimals;
+use crate::dialect::Decimal;
 use crate::error::{Fault, quoted, refuse};
 use crate::input::Bytes;
 use crate::source::Schema;
@@ -25,13 +26,14 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
     let Some(head) = request.text_head()? else {
         return Ok(None);
     };
-    let separator = layout::separator(&head);
+    let dialect = request.source.dialect;
+    let separator = layout::separator(&head, dialect);
     let input = request.input;
     let cells = || Cells::new(text::decode(input.bytes()), separator);
     let of_model = request.model.and_then(|model| model.label_name.as_deref());
     let label_name = request.source.label_column.as_deref().or(of_model);
-    let layout = Layout::find(cells(), label_name)?;
-    request.notes.extend(layout.notes());
+    let layout = Layout::find(cells(), label_name, dialect.header)?;
+    request.notes.extend(layout.note());
     let mut header = Header::default();
     if layout.has_header {
         let mut cells = cells();
@@ -42,7 +44,9 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
     let columns = Columns::assign(&layout, header, request)?;
     Ok(Some(Box::new(Table {
         separator,
+        decimal: dialect.decimal,
         first_row: layout.preamble + usize::from(layout.has_header),
+        has_header: layout.has_header,
         schema: request.model.cloned().unwrap_or_else(|| columns.schema()),
         columns,
     })))
@@ -50,8 +54,10 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
 
 struct Table {
     separator: u8,
+    decimal: Option<Decimal>,
     /// The number of records before the first row.
     first_row: usize,
+    has_header: bool,
     columns: Columns,
     schema: Schema,
 }
@@ -74,6 +80,10 @@ impl Reader for Table {
         true
     }
 
+    fn guessed_the_label(&self) -> bool {
+        self.columns.label_is_guessed
+    }
+
     fn read(&self, bytes: &mut Bytes, pass: &mut Pass) -> Result<(), Fault> {
         if pass.labels.is_some() && self.columns.label.is_none() {
             let name = self.schema.label_name.as_ref().map(quoted);
@@ -82,21 +92,41 @@ impl Reader for Table {
         }
         let mut cells = Cells::new(text::decode(bytes), self.separator);
         cells.skip_records(self.first_row)?;
-        let mut decimals = Decimals::default();
+        let mut decimals = Decimals::new(self.decimal, Some(self.separator));
         let mut row = Row::default();
+        // The line after the last record, and the first empty row.
+        let (mut next_line, mut empty) = (cells.line(), None);
         while let Some(cell) = cells.next()? {
-            if cell.position == 0 && cell.ends_record && cell.text.starts_with(b"# ") {
+            let is_alone = cell.position == 0 && cell.ends_record;
+            if !(is_alone && cell.text.starts_with(b"# ")) {
+                self.read_cell(&cell, &mut row, &mut decimals, pass)?;
+            }
+            if !cell.ends_record {
                 continue;
             }
-            self.read_cell(&cell, &mut row, &mut decimals, pass)?;
-            if cell.ends_record {
-                decimals.check_row()?;
-                self.end_record(&cell, std::mem::take(&mut row), pass)?;
+            decimals.check_row()?;
+            // A blank line is a row only in a table of one column.
+            if self.columns.width == 1 && cell.line > next_line {
+                empty = empty.or(Some(next_line));
+            }
+            next_line = cell.line + 1;
+            let row = std::mem::take(&mut row);
+            if row.filled == 0 {
+                let is_row = !is_alone || self.columns.width == 1 && cell.text.is_empty();
+                empty = empty.or(is_row.then_some(cell.line));
+            } else if let Some(line) = empty.filter(|_| pass.is_positional) {
+                refuse!(
+                    "line {line} is an empty row, which can get no prediction; fill it in or \
+                     remove it"
+                );
+            } else {
+                self.end_record(&cell, row, pass)?;
             }
         }
+        pass.grouping = decimals.grouping();
         // The cell that settles it may be in any column, so a shard's pass cannot judge.
         if pass.columns.len() == self.schema.features {
-            decimals.check_file(self.separator)?;
+            decimals.check_file()?;
         }
         Ok(())
     }
@@ -128,15 +158,18 @@ impl Table {
         row.filled = cell.position + 1;
         match role {
             Role::Label => {
-                decimals.number(cell.text, cell.line);
+                let spelling = decimals.label(cell.text, cell.line, cell.position);
                 if let Some(labels) = &mut pass.labels {
-                    labels.push(cell.text, place)?;
+                    let spelling = spelling.map_err(|problem| Fault::at(&place, problem))?;
+                    labels.push(spelling.as_deref().unwrap_or(cell.text), place)?;
                 }
             }
             Role::Feature(feature) if pass.wants(feature) => {
-                let number = decimals.number(cell.text, cell.line);
+                let number = decimals.number(cell.text, cell.line, cell.position);
+                let number = number.or_else(|| text::boolean(cell.text));
                 let Some(value) = number.and_then(text::in_range) else {
-                    return Err(Fault::at(place, text::unusable(cell.text, number)));
+                    let problem = decimals.unusable(cell.text, number);
+                    return Err(Fault::at(place, problem + self.hint(cell, pass)));
                 };
                 pass.value(feature, value);
             }
@@ -146,9 +179,6 @@ impl Table {
     }
 
     fn end_record(&self, last: &Cell, row: Row, pass: &mut Pass) -> Result<(), Fault> {
-        if row.filled == 0 {
-            return Ok(());
-        }
         let (line, width) = (last.line, self.columns.width);
         let cells = row.filled.max(width.min(last.position + 1));
         if cells != width {
@@ -160,6 +190,19 @@ impl Table {
             return Err(Fault::at(self.place(line, position), problem));
         }
         pass.end_row()
+    }
+
+    /// What may be wrong where a word stands among the features of the first row.
+    #[cold]
+    fn hint(&self, cell: &Cell, pass: &Pass) -> &'static str {
+        let is_word = sample::number(cell.text).is_none() && !text::is_missing_mark(cell.text);
+        match (is_word && pass.rows() == 0, self.has_header) {
+            (false, _) => "",
+            (true, true) => "; remove this column, or if it is the label, name it with --label",
+            (true, false) => {
+                "; if this line is the header, give --header yes, and if this column is the label, name it with --label"
+            }
+        }
     }
 
     fn place(&self, line: u64, position: usize) -> Place<'_> {

@@ -6,7 +6,8 @@ mod words;
 use self::words::{Token, Words};
 use super::{Pass, Reader, Request};
 use crate::MAX_FEATURES;
-use crate::error::{Fault, quoted};
+use crate::dialect::Dialect;
+use crate::error::{Fault, quoted, refuse};
 use crate::input::Bytes;
 use crate::source::{IndexBase, Schema};
 use crate::text;
@@ -18,7 +19,7 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
     if !looks_like_libsvm(&head, request) {
         return Ok(None);
     }
-    request.refuse_label_column("LIBSVM")?;
+    request.refuse_csv_options("LIBSVM")?;
     let of_model = request.model.map(|model| model.index_base);
     Ok(Some(Box::new(Libsvm {
         // A training file's base is known only after the survey, which counts from 0.
@@ -28,6 +29,10 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
 }
 
 fn looks_like_libsvm(head: &[u8], request: &Request) -> bool {
+    let dialect = request.source.dialect;
+    if (dialect.delimiter).is_some_and(|it| it.0 != b' ' && head.contains(&it.0)) {
+        return false;
+    }
     let (mut with_pairs, mut only_labels, mut other) = (0, 0, 0);
     for line in head.split(|&byte| byte == b'\n') {
         let line = line.split(|&byte| byte == b'#').next().unwrap_or(line);
@@ -55,8 +60,10 @@ fn looks_like_libsvm(head: &[u8], request: &Request) -> bool {
     // Rows with no features look like a table of one column.
     let name = request.source.path.to_string_lossy().to_lowercase();
     let named_a_table = name.contains(".csv") || name.contains(".tsv");
-    let one_feature = request.model.is_some_and(|model| model.features == 1);
-    only_labels > 0 && other == 0 && !named_a_table && !one_feature
+    let takes_a_table = |model: &Schema| model.features == 1 || model.label_position.is_some();
+    let is_a_table =
+        named_a_table || dialect != Dialect::default() || request.model.is_some_and(takes_a_table);
+    only_labels > 0 && other == 0 && !is_a_table
 }
 
 #[inline]
@@ -83,11 +90,22 @@ impl Reader for Libsvm {
         let mut words = Words::new(text::decode(bytes));
         let mut seen = Seen::default();
         let mut line = 1u64;
-        let mut in_row = false;
+        let (mut in_row, mut in_comment) = (false, false);
+        // Among rows with no label, a blank line may be one that has only zeros.
+        let (mut blank, mut has_unlabelled_rows) = (None, false);
         loop {
             let token = words.next()?;
             let place = format_args!("line {line}");
             if let Token::Word(word) = token {
+                if !in_row && pass.is_positional {
+                    has_unlabelled_rows |= word.contains(&b':');
+                    if let Some(blank) = blank.take().filter(|_| has_unlabelled_rows) {
+                        refuse!(
+                            "line {blank} is blank, and may be a row of zeros with no label; \
+                             remove it, or give it a label such as 0"
+                        );
+                    }
+                }
                 if !in_row && !word.contains(&b':') {
                     read_label(word, pass, place)?;
                 } else if !in_row && pass.labels.is_some() {
@@ -100,14 +118,20 @@ impl Reader for Libsvm {
                 words.skip(self.read_plain_pairs(words.unread(), &mut seen, pass));
                 continue;
             }
-            if std::mem::take(&mut in_row) {
+            if let Token::Comment = token {
+                in_comment = true;
+                continue;
+            }
+            if in_row {
                 seen.clear();
                 pass.end_row()?;
+            } else if !in_comment {
+                blank = blank.or(Some(line));
             }
-            match token {
-                Token::End => return Ok(()),
-                _ => line += 1,
+            if let Token::End = token {
+                return Ok(());
             }
+            (line, in_row, in_comment) = (line + 1, false, false);
         }
     }
 }

@@ -8,11 +8,12 @@ use crate::input::BUFFER;
 #[derive(Clone, Copy)]
 pub(super) enum Token<'a> {
     Word(&'a [u8]),
+    Comment,
     LineEnd,
     End,
 }
 
-/// Splits text into words, dropping comments. It never holds a whole line.
+/// Splits text into words and comments. It never holds a whole line.
 pub(super) struct Words<R> {
     source: R,
     buffer: Box<[u8]>,
@@ -39,7 +40,7 @@ impl<R: Read> Words<R> {
             }
             match self.buffer[self.start] {
                 b' ' | b'\t' => self.start += 1,
-                b'#' => self.skip_comment()?,
+                b'#' => return self.skip_comment().map(|()| Token::Comment),
                 b'\n' => {
                     self.start += 1;
                     return Ok(Token::LineEnd);

@@ -8,37 +8,45 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._errors import UsageError
 from ._native import Group, Shard
 
 # Dense rows are converted about this many values at a time, so that X is copied only once.
 _BLOCK = 1 << 20
+_SMALLEST = float(np.finfo(np.float32).smallest_normal)
 
 
 class Columns:
-    """One rank's share of `matrix`, which is a NumPy array or a SciPy CSR matrix."""
+    """One rank's share of `matrix`, which is a NumPy array or a SciPy CSR matrix.
 
-    def __init__(self, matrix: Any, group: Group | None) -> None:
+    `tolerance` is the error that rounding a value to `float32` may leave in a large matrix.
+    """
+
+    def __init__(self, matrix: Any, group: Group | None, tolerance: float) -> None:
         self.group = group
         rank, ranks = (group.rank, group.world_size) if group else (0, 1)
         dense = isinstance(matrix, np.ndarray)
         if not dense and not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
+        if tolerance < _SMALLEST:
+            _refuse_underflow(matrix)
+        rounding = (matrix.size, tolerance)
         self.edges = _edges(matrix, ranks)
         start, end = self.edges[rank : rank + 2]
         own = matrix[:, start:end] if ranks > 1 else matrix
         if dense:
-            self.shard = Shard.dense(start, len(own), end - start, _blocks(own))
+            self.shard = Shard.dense(start, len(own), end - start, _blocks(own), rounding)
         else:
-            self.shard = Shard.sparse(start, end - start, *_parts(own))
+            self.shard = Shard.sparse(start, end - start, *_parts(own), rounding)
         self.fingerprint = _digest(matrix) if ranks > 1 else 0
 
-    def whole(self, weights: bytes, outputs: int) -> NDArray[np.float32]:
+    def whole(self, weights: bytes, outputs: int) -> NDArray[np.float64]:
         """All ranks' weights, outputs × features, from this rank's."""
-        own = np.frombuffer(weights, np.float32)
+        own = np.frombuffer(weights, np.float64)
         parts = []
         for rank, (start, end) in enumerate(pairwise(self.edges)):
-            part = np.empty((outputs, end - start), np.float32)
+            part = np.empty((outputs, end - start), np.float64)
             if self.group is None or rank == self.group.rank:
                 part[:] = own.reshape(part.shape)
             if self.group is not None:
@@ -58,19 +66,28 @@ def _edges(matrix: Any, ranks: int) -> list[int]:
     return [int(edge) for edge in np.searchsorted(work, shares, side="right")]
 
 
-def _float32(values: NDArray[Any]) -> NDArray[np.float32]:
-    # The shard refuses what has overflowed.
-    with np.errstate(over="ignore"):
-        return np.require(values, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
+def _refuse_underflow(matrix: Any) -> None:
+    if isinstance(matrix, np.ndarray):
+        sizes = np.maximum(matrix.max(axis=0), -matrix.min(axis=0))
+    else:
+        sizes = np.zeros(matrix.shape[1])
+        np.maximum.at(sizes, matrix.indices, np.abs(matrix.data))
+    for column in np.flatnonzero((sizes > 0) & (sizes < _SMALLEST)):
+        raise UsageError(f"column {column} of X is too small for float32; scale that feature")
 
 
-def _blocks(dense: NDArray[Any]) -> Iterator[NDArray[np.float32]]:
+def _contiguous(values: NDArray[Any]) -> NDArray[np.floating]:
+    return np.require(values, values.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _blocks(dense: NDArray[Any]) -> Iterator[NDArray[np.floating]]:
     rows = 1 + _BLOCK // max(dense.shape[1], 1)
-    return (_float32(dense[start : start + rows]) for start in range(0, len(dense), rows))
+    return (_contiguous(dense[start : start + rows]) for start in range(0, len(dense), rows))
 
 
-def _parts(sparse: Any) -> tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.float32]]:
-    return sparse.indptr.astype(np.uint64), sparse.indices.astype(np.uint32), _float32(sparse.data)
+def _parts(sparse: Any) -> tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.floating]]:
+    offsets, indices = sparse.indptr.astype(np.uint64), sparse.indices.astype(np.uint32)
+    return offsets, indices, _contiguous(sparse.data)
 
 
 def _digest(matrix: Any) -> int:

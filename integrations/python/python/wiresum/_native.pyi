@@ -52,7 +52,11 @@ class Group:
 class Shard:
     @staticmethod
     def dense(
-        first: int, rows: int, columns: int, blocks: Iterable[NDArray[np.float32]]
+        first: int,
+        rows: int,
+        columns: int,
+        blocks: Iterable[NDArray[np.floating]],
+        rounding: tuple[int, float],
     ) -> Shard: ...
     @staticmethod
     def sparse(
@@ -60,7 +64,8 @@ class Shard:
         columns: int,
         offsets: NDArray[np.uint64],
         indices: NDArray[np.uint32],
-        values: NDArray[np.float32],
+        values: NDArray[np.floating],
+        rounding: tuple[int, float],
     ) -> Shard: ...
 
 @type_check_only

@@ -36,8 +36,8 @@ if TYPE_CHECKING:
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
-# The version of the pickled state.
-_FORMAT = 1
+# The versions of the pickled state, and the type in which each sums its weights up.
+_FORMATS = {1: "<f4", 2: "<f8"}
 _MATRIX: Mapping[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
@@ -45,7 +45,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     """What the two estimators share."""
 
     _MODELS: tuple[str, ...]
-    coef_: NDArray[np.float32]
+    coef_: NDArray[np.floating]
     intercept_: Any
 
     def _parameters(self) -> dict[str, object]:
@@ -68,9 +68,14 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
             seed = 0 if seed is None else check_random_state(seed).randint(2**31)
         return {**parameters, "seed": seed}
 
+    def _columns(self, matrix: Any, group: Group | None) -> Columns:
+        return Columns(matrix, group, 1e-6 if self.l2 > 0 else 0.0)
+
     def _keep(self, columns: Columns, fits: list["_Fitted"]) -> None:
-        self.coef_ = np.vstack([columns.whole(fit["weights"], len(fit["bias"])) for fit in fits])
-        self.intercept_ = np.array([bias for fit in fits for bias in fit["bias"]], np.float32)
+        weights = np.vstack([columns.whole(fit["weights"], len(fit["bias"])) for fit in fits])
+        bias = np.array([bias for fit in fits for bias in fit["bias"]])
+        dtype = np.float32 if _fits_float32(weights) and _fits_float32(bias) else np.float64
+        self.coef_, self.intercept_ = weights.astype(dtype), bias.astype(dtype)
         self.objective_ = sum(fit["objective"] for fit in fits)
         self.n_iter_ = max(fit["epochs"] for fit in fits)
         self.converged_ = all(fit["converged"] for fit in fits)
@@ -81,7 +86,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     def _scores(self, X: ArrayLike) -> NDArray[np.float64]:
         check_is_fitted(self)
         matrix = validate_data(self, X, reset=False, **_MATRIX)
-        return np.asarray(matrix @ self.coef_.T + self.intercept_, np.float64)
+        return np.asarray(matrix @ self.coef_.T.astype(np.float64) + self.intercept_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
@@ -93,16 +98,17 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {**state, "_wiresum_format": _FORMAT, "_wiresum_checksum": _checksum(state)}
+        version = 1 if all(_fits_float32(part) for part in _weights(state)) else 2
+        return {**state, "_wiresum_format": version, "_wiresum_checksum": _checksum(state, version)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        if (found := state.pop("_wiresum_format", None)) != _FORMAT:
+        if (found := state.pop("_wiresum_format", None)) not in _FORMATS:
             raise Error(
                 f"this estimator was pickled in format {found}, but this release of wiresum "
-                f"reads format {_FORMAT}; upgrade wiresum"
+                f"reads up to format {max(_FORMATS)}; upgrade wiresum"
             )
-        if state.pop("_wiresum_checksum", None) != _checksum(state):
+        if state.pop("_wiresum_checksum", None) != _checksum(state, found):
             raise Error("the pickled estimator's weights are damaged; fit it again")
         super().__setstate__(state)
 
@@ -168,7 +174,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
             if len(classes) < 2:
                 raise UsageError(f"y has only one class, {classes[0]}; a classifier needs two")
             weights = compute_class_weight(self.class_weight, classes=classes, y=labels)
-            columns = Columns(matrix, group)
+            columns = self._columns(matrix, group)
 
         def fit_one(targets: NDArray[Any], weights: list[float]) -> "_Fitted":
             own = parameters | ({"class_weights": weights} if self.class_weight else {})
@@ -256,7 +262,7 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
             parameters = self._parameters()
             matrix, values = validate_data(self, X, y, y_numeric=True, **_MATRIX)
             targets = np.array(values, np.float64)
-            columns = Columns(matrix, group)
+            columns = self._columns(matrix, group)
         fit = train(columns.shard, targets, 0, parameters, columns.fingerprint, group)
         self._keep(columns, [fit])
         self.coef_, self.intercept_ = self.coef_[0], float(self.intercept_[0])
@@ -294,6 +300,15 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, Integral) and 0 <= int(value) < 2**64
 
 
-def _checksum(state: Mapping[str, Any]) -> int:
-    weights = (np.asarray(state.get(name, ()), "<f4").tobytes() for name in ("coef_", "intercept_"))
-    return zlib.crc32(b"".join(weights))
+def _fits_float32(values: NDArray[Any]) -> bool:
+    with np.errstate(over="ignore"):
+        return bool(np.all(values.astype(np.float32) == values))
+
+
+def _weights(state: Mapping[str, Any]) -> list[NDArray[Any]]:
+    return [np.asarray(state.get(name, ())) for name in ("coef_", "intercept_")]
+
+
+def _checksum(state: Mapping[str, Any], version: int) -> int:
+    parts = (part.astype(_FORMATS[version]).tobytes() for part in _weights(state))
+    return zlib.crc32(b"".join(parts))

@@ -66,10 +66,10 @@ pub(crate) fn options(input: &Input<'_>, settings: &Settings) -> Options {
     let bits = input.shard.bits;
     let digest = |word: u64| format!("digest {word:016x}");
     let mut labels = XxHash3_64::new();
-    labels.write(match input.targets {
-        Targets::Classes { of_row, .. } => of_row.as_bytes(),
-        Targets::Values(values) => values.as_bytes(),
-    });
+    match input.targets {
+        Targets::Classes { of_row, .. } => labels.write(of_row.as_bytes()),
+        Targets::Values(values) => hash_values(values, &mut labels),
+    }
     let list = |weights: &Vec<f64>| {
         let texts: Vec<_> = weights.iter().map(f64::to_string).collect();
         texts.join(",")
@@ -94,6 +94,16 @@ pub(crate) fn options(input: &Input<'_>, settings: &Settings) -> Options {
     ];
     let set = |(name, text): (&str, Option<String>)| Some((name.to_owned(), text?));
     options.into_iter().filter_map(set).collect()
+}
+
+/// Where over 65,536 labels differ, the stored digest is that of their nearest `f32`s.
+fn hash_values(values: &[f64], hasher: &mut XxHash3_64) {
+    let mut seen = std::collections::HashSet::new();
+    let is_rounded = (values.iter()).any(|it| seen.insert(it.to_bits()) && seen.len() > 1 << 16);
+    for &value in values {
+        let rounded = f64::from(value as f32);
+        hasher.write(if is_rounded { rounded } else { value }.as_bytes());
+    }
 }
 
 impl Header {
