@@ -86,6 +86,8 @@ pub struct Schema {
     pub index_base: IndexBase,
     /// One name a feature, if a CSV header gave them.
     pub feature_names: Option<Vec<String>>,
+    /// A digest of those names instead, if they repeat, some are empty or they are too many to keep.
+    pub names_digest: Option<u64>,
     /// The name of the CSV label column.
     pub label_name: Option<String>,
     /// How many features stand before the CSV label column.

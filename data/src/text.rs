@@ -71,7 +71,9 @@ pub(crate) fn comma_number(text: &[u8]) -> Option<f64> {
 /// `value`, if it is finite in the precision of the kernels.
 #[inline]
 pub(crate) fn in_range(value: f64) -> Option<f64> {
-    (value as f32).is_finite().then_some(value)
+    /// The least that rounds to an infinite `f32`.
+    const LIMIT: f64 = f32::MAX as f64 + (1u128 << 103) as f64;
+    (value.abs() < LIMIT).then_some(value)
 }
 
 /// Why `text`, which reads as `value`, cannot be used as a number.
@@ -105,6 +107,14 @@ pub(crate) fn is_missing_mark(text: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_range_ends_where_an_f32_overflows() {
+        let limit = 3.402_823_567_797_336_6e38_f64;
+        for value in [limit.next_down(), limit, -limit, f64::NAN] {
+            assert_eq!(in_range(value).is_some(), (value as f32).is_finite());
+        }
+    }
 
     #[test]
     fn a_line_end_split_between_two_reads_is_one_line_end() {

@@ -1,4 +1,4 @@
-use wiresum_data::{DataFile, Error};
+use wiresum_data::{DataFile, Error, Source, convert};
 
 use crate::{Folder, Table, assert_error, assert_refused, load, read, stream};
 
@@ -254,6 +254,30 @@ fn columns_are_matched_to_the_model_by_name_or_else_by_position() {
     refused("kind,width\ncat,1\n", &["needs a column named \"mass\""]);
     refused("width,mass,mass\n1,2,3\n", &["several columns"]);
     refused("1,2,3,4\n", &["4 columns", "2 features"]);
+}
+
+#[test]
+fn a_header_that_contradicts_the_positions_is_refused() {
+    let folder = Folder::new();
+    let repeating = folder.source("y,a,a,b\n1,2,3,4\n");
+    let converted = Source::new(folder.0.path().join("converted"));
+    convert(&repeating, &converted.path, drop).unwrap();
+    let model = load(&converted).unwrap().schema;
+    assert_eq!(model, load(&repeating).unwrap().schema);
+    for text in ["A,a,b\n5,6,7\n", "a,a,y,b\n5,6,0,7\n", "5,6,7\n"] {
+        assert_eq!(
+            stream(&folder.source(text), &model).unwrap(),
+            [[5.0, 6.0, 7.0]]
+        );
+    }
+    let reordered = folder.source("y,b,a,a\n1,7,5,6\n");
+    convert(&reordered, &converted.path, drop).unwrap();
+    for source in [reordered, converted] {
+        assert_error(stream(&source, &model), &["another order"]);
+    }
+    let label_first = read("7,1,2\n").schema;
+    let label_last = folder.source("a,b,label\n1,2,7\n");
+    assert_error(stream(&label_last, &label_first), &["column 3", "--label"]);
 }
 
 #[test]

@@ -58,6 +58,7 @@ impl Description {
             ("labels", Some(json!(labels).to_string())),
             ("index_base", Some(schema.index_base.to_string())),
             ("feature_names", names.map(|names| json!(names).to_string())),
+            ("names_digest", schema.names_digest.map(|it| it.to_string())),
             ("label_name", schema.label_name.clone()),
             (
                 "label_position",
@@ -92,6 +93,7 @@ impl Description {
         let mut schema = Schema::new(features);
         schema.index_base = required(metadata, "index_base", parse)?;
         schema.feature_names = optional(metadata, "feature_names", names)?;
+        schema.names_digest = optional(metadata, "names_digest", parse)?;
         schema.label_name = metadata.get("label_name").cloned();
         schema.label_position = optional(metadata, "label_position", position)?;
 

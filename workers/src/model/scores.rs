@@ -22,13 +22,6 @@ impl<'a, F: FnMut(&mut [f64]) -> ControlFlow<()>> Scorer<'a, F> {
             on_row,
         }
     }
-
-    fn add_run(&mut self, first: usize, values: &[impl Copy + Into<f64>]) {
-        let rows = self.weights.chunks(self.columns);
-        for (score, weights) in self.scores.iter_mut().zip(rows) {
-            *score += dot(&weights[first..][..values.len()], values);
-        }
-    }
 }
 
 impl<F: FnMut(&mut [f64]) -> ControlFlow<()>> RowSink for Scorer<'_, F> {
@@ -40,17 +33,33 @@ impl<F: FnMut(&mut [f64]) -> ControlFlow<()>> RowSink for Scorer<'_, F> {
     }
 
     fn run(&mut self, first: usize, values: &[f32]) {
-        self.add_run(first, values);
+        add_f32(self.weights, &mut self.scores, first, values);
     }
 
     fn run_f64(&mut self, first: usize, values: &[f64]) {
-        self.add_run(first, values);
+        add_f64(self.weights, &mut self.scores, first, values);
     }
 
     fn end_row(&mut self) -> ControlFlow<()> {
         let flow = (self.on_row)(&mut self.scores);
         self.scores.fill(0.0);
         flow
+    }
+}
+
+// These two are not generic, so that they are compiled here, and optimised in a debug build too.
+fn add_f32(weights: &[f64], scores: &mut [f64], first: usize, values: &[f32]) {
+    add_run(weights, scores, first, values);
+}
+
+fn add_f64(weights: &[f64], scores: &mut [f64], first: usize, values: &[f64]) {
+    add_run(weights, scores, first, values);
+}
+
+fn add_run(weights: &[f64], scores: &mut [f64], first: usize, values: &[impl Copy + Into<f64>]) {
+    let rows = weights.chunks(weights.len() / scores.len());
+    for (score, weights) in scores.iter_mut().zip(rows) {
+        *score += dot(&weights[first..][..values.len()], values);
     }
 }
 

@@ -116,7 +116,11 @@ impl Index {
         if let Store::Values(values) = &self.labels {
             digits.add(values);
         }
-        1 + u64::from(digits != Digits::F32 || self.clash.is_some())
+        1 + u64::from(
+            digits != Digits::F32
+                || self.clash.is_some()
+                || self.survey.schema.names_digest.is_some(),
+        )
     }
 
     /// The precisions that are stored.
@@ -145,6 +149,7 @@ impl Index {
         if version >= 2 {
             fields.number(survey.digits as u64);
             fields.list(&self.too_fine);
+            fields.list(schema.names_digest.as_slice());
             fields.texts(self.clash.iter().flatten().map(String::as_str));
         }
         fields.texts(schema.feature_names.iter().flatten().map(String::as_str));
@@ -193,14 +198,17 @@ impl Index {
         let (content, labels_content) = (fields.number()?, fields.number()?);
         let fixed_width = fields.number()? != 0;
         let (mut digits, mut too_fine, mut clash) = (Digits::F32, Vec::new(), None);
+        let mut names_digest = None;
         if version >= 2 {
             digits = *[Digits::F32, Digits::F64, Digits::BelowF32].get(fields.count()?)?;
-            (too_fine, clash) = (fields.list()?, fields.texts()?.try_into().ok());
+            (too_fine, names_digest) = (fields.list()?, fields.list()?.pop());
+            clash = fields.texts()?.try_into().ok();
         }
         let schema = Schema {
             features,
             index_base,
             feature_names: Some(fields.texts()?).filter(|names| !names.is_empty()),
+            names_digest,
             label_name: fields.texts()?.pop(),
             label_position,
         };

@@ -79,6 +79,9 @@ fn line_up(own: &Schema, model: &Schema) -> Result<Numbering, Fault> {
     if let (Some(names), Some(features)) = (&own.feature_names, &model.feature_names) {
         return csv::match_names(names, None, features).map(Numbering::Named);
     }
+    if own.feature_names.is_some() || own.names_digest.is_some() {
+        csv::check_names_digest(own.names_digest, model)?;
+    }
     if own.features != model.features {
         refuse!(
             "its rows have {} features, but the model has {}",

@@ -1,8 +1,12 @@
 //! Which column of a table is the label, and which feature each of the others is.
 
 use std::collections::{HashMap, HashSet};
+use std::io::Read;
 
-use super::header::{Header, fold};
+use twox_hash::XxHash3_64;
+
+use super::cells::Cells;
+use super::header::{Header, fold, name_of};
 use super::layout::Layout;
 use super::sample::Content;
 use crate::error::{Fault, quoted, refuse};
@@ -102,6 +106,21 @@ impl Columns {
         }
     }
 
+    /// A digest of the features' names in order, from the header, which `cells` gives next.
+    pub(super) fn names_digest(&self, cells: &mut Cells<impl Read>) -> Result<u64, Fault> {
+        let mut digest = 0;
+        while let Some(cell) = cells.next()?.filter(|cell| cell.position < self.width) {
+            if let Role::Feature(_) = self.role(cell.position) {
+                let name = fold(&name_of(&cell));
+                digest = XxHash3_64::oneshot_with_seed(digest, name.as_bytes());
+            }
+            if cell.ends_record {
+                break;
+            }
+        }
+        Ok(digest)
+    }
+
     fn name(&self, position: usize) -> Option<&str> {
         let name = self.header.names.as_ref()?.get(position)?;
         Some(name.as_str()).filter(|name| !name.is_empty())
@@ -190,6 +209,17 @@ impl Columns {
             return Ok(());
         }
         if self.label.is_none() && self.features_in_order() == model.features + 1 {
+            if let (&[marked], Some(position)) = (&self.header.marked()[..], as_in_training)
+                && marked != position
+                && model.names_digest.is_none()
+            {
+                refuse!(
+                    "{} has a label's name, but the training file had its label in {}; choose \
+                     with --label",
+                    self.describe(marked),
+                    self.describe(position)
+                );
+            }
             self.label =
                 Some(as_in_training.map_or_else(|| self.default_label(layout, source), Ok)?);
         }
@@ -202,6 +232,20 @@ impl Columns {
         }
         Ok(())
     }
+}
+
+/// Refuses names other than those of a training file whose own names could not be kept.
+pub(in crate::formats) fn check_names_digest(
+    digest: Option<u64>,
+    model: &Schema,
+) -> Result<(), Fault> {
+    if model.names_digest.is_some() && digest != model.names_digest {
+        refuse!(
+            "the model knows its columns by position, and this header names other features than \
+             the training file's, or in another order; make them the same"
+        );
+    }
+    Ok(())
 }
 
 fn header_has(names: &[String]) -> String {

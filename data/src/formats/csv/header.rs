@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::cells::Cells;
+use super::cells::{Cell, Cells};
 use crate::error::{Fault, quoted, refuse};
 
 /// Names that mark the label column.
@@ -43,19 +43,14 @@ impl Header {
         };
         let mut bytes = 0;
         while let Some(cell) = cells.next()?.filter(|cell| cell.position < width) {
-            // NumPy writes its header as a comment.
-            let text = cell.text.strip_prefix(b"# ").filter(|_| cell.position == 0);
-            let text = text.map_or(cell.text, <[u8]>::trim_ascii);
-            // Latin-1 gives any bytes a reading of their own, which is all that matching needs.
-            let name = String::from_utf8(text.to_vec())
-                .unwrap_or_else(|_| text.iter().copied().map(char::from).collect());
+            let name = name_of(&cell);
             header.has_index |= cell.position == 0 && matches!(&*name, "" | "#" | "Unnamed: 0");
             if wanted == Some(&name) {
                 header.exact.push(cell.position);
             } else if wanted.is_some_and(|wanted| fold(wanted) == fold(&name)) {
                 header.similar.push(cell.position);
             }
-            if is_label_name(text) && header.marked.len() < LABEL_NAMES.len() {
+            if is_label_name(name.as_bytes()) && header.marked.len() < LABEL_NAMES.len() {
                 let is_y = name.eq_ignore_ascii_case("y");
                 header.marked.push((cell.position, is_y));
             }
@@ -107,6 +102,15 @@ impl Header {
             ),
         }
     }
+}
+
+pub(super) fn name_of(cell: &Cell) -> String {
+    // NumPy writes its header as a comment.
+    let text = cell.text.strip_prefix(b"# ").filter(|_| cell.position == 0);
+    let text = text.map_or(cell.text, <[u8]>::trim_ascii);
+    // Latin-1 gives any bytes a reading of their own, which is all that matching needs.
+    String::from_utf8(text.to_vec())
+        .unwrap_or_else(|_| text.iter().copied().map(char::from).collect())
 }
 
 /// A name without what exports change: letter case, and the marks between words.

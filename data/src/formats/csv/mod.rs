@@ -9,8 +9,8 @@ mod sample;
 use std::fmt;
 
 use self::cells::{Cell, Cells};
-pub(super) use self::columns::match_names;
 use self::columns::{Columns, Role};
+pub(super) use self::columns::{check_names_digest, match_names};
 use self::header::Header;
 pub use self::header::fold;
 use self::layout::Layout;
@@ -42,12 +42,22 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
         request.notes.extend(header.note());
     }
     let columns = Columns::assign(&layout, header, request)?;
+    let mut schema = request.model.cloned().unwrap_or_else(|| columns.schema());
+    if layout.has_header && schema.feature_names.is_none() {
+        let mut cells = cells();
+        cells.skip_records(layout.preamble)?;
+        let digest = columns.names_digest(&mut cells)?;
+        match request.model {
+            None => schema.names_digest = Some(digest),
+            Some(model) => check_names_digest(Some(digest), model)?,
+        }
+    }
     Ok(Some(Box::new(Table {
         separator,
         decimal: dialect.decimal,
         first_row: layout.preamble + usize::from(layout.has_header),
         has_header: layout.has_header,
-        schema: request.model.cloned().unwrap_or_else(|| columns.schema()),
+        schema,
         columns,
     })))
 }
@@ -96,10 +106,16 @@ impl Reader for Table {
         let mut row = Row::default();
         // The line after the last record, and the first empty row.
         let (mut next_line, mut empty) = (cells.line(), None);
-        while let Some(cell) = cells.next()? {
+        loop {
+            // Moving the cell out of its result would cost a tenth of the time.
+            let next = cells.next();
+            let Ok(Some(cell)) = &next else {
+                next?;
+                break;
+            };
             let is_alone = cell.position == 0 && cell.ends_record;
             if !(is_alone && cell.text.starts_with(b"# ")) {
-                self.read_cell(&cell, &mut row, &mut decimals, pass)?;
+                self.read_cell(cell, &mut row, &mut decimals, pass)?;
             }
             if !cell.ends_record {
                 continue;
@@ -120,7 +136,7 @@ impl Reader for Table {
                      remove it"
                 );
             } else {
-                self.end_record(&cell, row, pass)?;
+                self.end_record(cell, row, pass)?;
             }
         }
         pass.grouping = decimals.grouping();

@@ -191,3 +191,21 @@ impl Header {
         ))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_of_many_different_labels_is_that_of_older_checkpoints() {
+        for (count, is_rounded) in [(65_536, false), (65_537, true)] {
+            let values = Vec::from_iter((0..count).map(|row| f64::from(row) + 0.1));
+            let stored = |&it: &f64| if is_rounded { f64::from(it as f32) } else { it };
+            let expected =
+                XxHash3_64::oneshot(Vec::from_iter(values.iter().map(stored)).as_bytes());
+            let mut hasher = XxHash3_64::new();
+            hash_values(&values, &mut hasher);
+            assert_eq!(hasher.finish(), expected);
+        }
+    }
+}
