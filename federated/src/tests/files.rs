@@ -110,6 +110,7 @@ fn files_that_cannot_go_together_are_refused_with_the_cause() {
             "choose the same with --label",
         ),
         ((table(1), "0 1"), (table(1), "-1 1"), "3 labels: -1, 0, 1"),
+        ((table(1), "0 2.5"), (table(1), "0 2.50"), "two classes"),
         (
             (table(1 << 24), "0"),
             (table(1 << 24), "1"),

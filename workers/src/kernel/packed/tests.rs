@@ -67,7 +67,7 @@ fn integer_loops_match_their_scalar_twins_exactly() {
 fn pack(bits: Bits, columns: usize, value: impl Fn(usize, usize) -> f32) -> PackedMatrix {
     let replay = |sink: &mut dyn RowSink| {
         for row in 0..ROWS {
-            (0..columns).for_each(|column| sink.value(column, value(row, column)));
+            (0..columns).for_each(|column| sink.value(column, value(row, column).into()));
             assert!(sink.end_row().is_continue());
         }
     };

@@ -68,7 +68,7 @@ pub fn objective(data: &Data, settings: &Settings, model: &Coefficients) -> f64 
         data,
         settings,
         &data.rows.iter().map(scores).collect::<Vec<_>>(),
-        &weights,
+        weights,
     )
 }
 
