@@ -66,6 +66,14 @@ pub(crate) fn json(value: &impl Serialize) -> Vec<u8> {
 // Vectors are sent, hashed and stored as they lie in memory.
 const _: () = assert!(cfg!(target_endian = "little"));
 
+/// As [`floats`], in double precision.
+pub(crate) fn doubles(bytes: &[u8], count: usize) -> Option<Vec<f64>> {
+    let (words, rest) = bytes.as_chunks();
+    let values: Vec<f64> = words.iter().map(|&word| f64::from_le_bytes(word)).collect();
+    let finite = values.iter().all(|value| value.is_finite());
+    (rest.is_empty() && values.len() == count && finite).then_some(values)
+}
+
 /// The numbers in `bytes`, if there are `count` of them and all are finite.
 pub(crate) fn floats(bytes: &[u8], count: usize) -> Option<Vec<f32>> {
     let (words, rest) = bytes.as_chunks();

@@ -5,13 +5,15 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use wiresum_data::{Destination, Label};
 use wiresum_workers::Family;
-use wiresum_workers::local::Frame;
 use wiresum_workers::model::{list_labels, save_model};
 
-use crate::data::Columns;
+use crate::bytes::Digest;
+use crate::data::{Columns, check_alike};
 use crate::error::ensure;
 use crate::identity::{COORDINATOR, Party, check_name};
-use crate::{Error, MAX_PARAMETERS, Plan};
+use crate::learning::coefficients;
+use crate::ledger::model_digest;
+use crate::{Algorithm, Error, MAX_NEWTON_PARAMETERS, MAX_PARAMETERS, Plan};
 
 /// An owner's place in the charter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -51,6 +53,9 @@ impl Charter {
     /// Seats the owners in the order given. With fewer than the plan's, it only checks that they
     /// do not contradict each other.
     pub(crate) fn draft(plan: &Plan, owners: &[(&Party, &Offer)]) -> Result<Charter, Error> {
+        if !plan.allow_mismatch {
+            check_alike(owners)?;
+        }
         let columns = owners
             .iter()
             .map(|(party, offer)| (&*party.name, &offer.columns));
@@ -111,6 +116,12 @@ impl Charter {
             usage,
             "the model would have {parameters} parameters, and the limit is {MAX_PARAMETERS}"
         );
+        ensure!(
+            parameters <= MAX_NEWTON_PARAMETERS || self.plan.algorithm != Algorithm::Newton,
+            usage,
+            "the model would have {parameters} parameters, and the limit for newton is \
+             {MAX_NEWTON_PARAMETERS}; use --algorithm lbfgs"
+        );
         Ok(())
     }
 
@@ -159,6 +170,29 @@ impl Charter {
         seats.into_iter().map(one).sum()
     }
 
+    /// The plan's, with the choice made.
+    pub(crate) fn algorithm(&self) -> Algorithm {
+        match self.plan.algorithm {
+            Algorithm::Auto if self.parameters() <= MAX_NEWTON_PARAMETERS => Algorithm::Newton,
+            Algorithm::Auto => Algorithm::Lbfgs,
+            chosen => chosen,
+        }
+    }
+
+    pub(crate) fn is_newton(&self) -> bool {
+        self.algorithm() == Algorithm::Newton
+    }
+
+    /// Newton's method estimates the gap, and a further digit costs it little. The others bound it.
+    pub(crate) fn tol(&self) -> f64 {
+        let usual = if self.is_newton() { 1e-8 } else { 1e-4 };
+        self.plan.tol.unwrap_or(usual)
+    }
+
+    pub(crate) fn name(&self, seat: Seat) -> &str {
+        &self.member(seat).party.name
+    }
+
     pub(crate) fn steps(&self) -> usize {
         let rows: usize = self.members.iter().map(|member| member.rows).sum();
         self.plan.steps(rows.div_ceil(self.members.len()))
@@ -176,8 +210,13 @@ impl Charter {
         self.outputs() * (self.columns.features + 1)
     }
 
-    pub(crate) fn save(&self, to: &Destination, frame: &Frame, model: &[f32]) -> Result<(), Error> {
-        let (schema, coefficients) = (self.columns.schema(), frame.coefficients(model));
+    /// What a ledger calls a point.
+    pub(crate) fn digest(&self, point: &[f64]) -> Digest {
+        model_digest(&coefficients(point, self.outputs()))
+    }
+
+    pub(crate) fn save(&self, to: &Destination, point: &[f64]) -> Result<(), Error> {
+        let (schema, coefficients) = (self.columns.schema(), coefficients(point, self.outputs()));
         Ok(save_model(
             to,
             self.plan.model,

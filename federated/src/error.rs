@@ -82,12 +82,12 @@ from_errors!(
 
 /// Returns the formatted text as an error, of the kind that `$make` makes, unless `$holds`.
 macro_rules! ensure {
-    ($holds:expr, $make:ident, $($text:tt)*) => {
+    ($holds:expr, $make:ident, $($text:tt)*) => {{
         let holds: bool = $holds;
         if !holds {
             return Err($crate::Error::$make(format!($($text)*)));
         }
-    };
+    }};
 }
 pub(crate) use ensure;
 

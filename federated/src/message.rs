@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::bytes::{Digest, digest, json};
+use crate::bytes::{Digest, Hex, digest, json};
 use crate::charter::{Charter, Offer, Seat};
 use crate::identity::Signature;
-use crate::learning::{Pace, TALLY_WORDS, moment_words};
+use crate::learning::{Global, Pace, TALLY_WORDS, moment_words, probe_numbers, probe_words};
 use crate::ledger::Record;
 use crate::net::Packet;
 use crate::secure::{Card, Parcel, Parcels, Share, Tag};
@@ -13,8 +13,8 @@ use crate::{MAX_PARAMETERS, Plan};
 
 /// The longest message that describes columns and classes.
 pub(crate) const DESCRIPTION_LIMIT: usize = 64 << 20;
-/// The longest with a model, and SCAFFOLD's control variate.
-pub(crate) const ORDER_LIMIT: usize = DESCRIPTION_LIMIT + 8 * MAX_PARAMETERS;
+/// The longest with a model, or two numbers a column.
+pub(crate) const ORDER_LIMIT: usize = DESCRIPTION_LIMIT + 24 * MAX_PARAMETERS;
 pub(crate) const REPLY_LIMIT: usize = 1 << 20;
 
 /// From the coordinator.
@@ -27,14 +27,17 @@ pub(crate) enum Order {
     Charter {
         charter: Charter,
         switch: SwitchAt,
+        /// The switch's key, if the coordinator made one.
+        key: Option<Hex<32>>,
     },
-    /// Its numbers are the centres and scales.
-    Frame,
-    /// Its numbers are the model, and SCAFFOLD's control variate. `counted` is the last round
-    /// that holds this owner's update, or 0 to have it forget its own control variate.
+    /// Its numbers are the summary of the columns, or else their centres and scales.
+    Scaling {
+        summarised: bool,
+    },
+    /// The task says what its numbers are.
     Work {
         sum: Sum,
-        counted: u32,
+        account: Account,
     },
     /// The keys that others have shared with this owner.
     Deliver(Vec<Parcel>),
@@ -52,10 +55,11 @@ pub(crate) enum Order {
     /// Tags on the set of survivors.
     Reveal(Vec<(Seat, Tag)>),
     Sign(Record),
-    /// Its numbers are the final model. `rounds` says how often each owner's update counted.
+    /// Its numbers are the final point. `rounds` says how often each owner's update counted.
     Finish {
         serial: u64,
         rounds: Vec<u32>,
+        converged: bool,
         closing: Option<Record>,
     },
 }
@@ -66,6 +70,26 @@ pub(crate) enum SwitchAt {
     /// On the coordinator's host, by whatever address the owner knows it.
     Port(u16),
     Address(String),
+}
+
+/// What one owner is told of its own part in a sum.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Account {
+    /// The last round that holds its update, or 0 to have it forget its own control variate.
+    pub counted: u32,
+    /// The noisy sums that it has been in, under any of its processes.
+    pub releases: u32,
+    /// No probe of it is due, so it adds zeros.
+    pub idle: bool,
+}
+
+/// The owners whose probes of one point make one total, over as many sums as that takes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Cohort {
+    /// In order.
+    pub seats: Vec<Seat>,
+    /// One for each of them, if the sums are secure.
+    pub cards: Vec<Card>,
 }
 
 /// One sum over some owners.
@@ -80,18 +104,56 @@ pub(crate) struct Sum {
     pub cards: Vec<Card>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Task {
+    /// About the origins that come with it.
     Moments,
-    /// Only the tally, for the model that comes with it.
+    /// On the private question that comes with it.
+    Votes,
+    /// Only the tally, with the smoothness, for a model in the frame.
+    Smoothness,
+    /// Only the tally, for a point.
     Score,
+    /// Local steps from a model in the frame, which SCAFFOLD's mean control variate follows.
     Round(Pace),
+    /// The derivatives at a point. With no round, it only checks a model.
+    Probe { round: Option<u32>, cohort: Cohort },
 }
 
-/// All that owners are told before the sums. `frame` is empty until there is one.
-pub(crate) fn setting(federation: &Digest, charter: &Charter, frame: &[u8]) -> Digest {
-    digest("setting", &[&federation.0, &json(charter), frame])
+impl Task {
+    pub(crate) fn round(&self) -> Option<u32> {
+        match *self {
+            Task::Round(pace) => Some(pace.round),
+            Task::Probe { round, .. } => round,
+            _ => None,
+        }
+    }
+
+    /// How many `f32` come with it, and how many `f64`. One of the two is 0.
+    pub(crate) fn numbers(&self, charter: &Charter) -> (usize, usize) {
+        let (parameters, columns) = (charter.parameters(), charter.columns.features + 1);
+        match self {
+            Task::Moments => (0, columns),
+            Task::Votes => (0, 3 * columns),
+            Task::Smoothness => (parameters, 0),
+            Task::Score => (0, parameters),
+            Task::Round(_) => (parameters + Global::control_length(charter), 0),
+            Task::Probe { .. } => (0, probe_numbers(charter)),
+        }
+    }
+}
+
+impl Cohort {
+    /// What the masks that span its sums are tied to.
+    pub(crate) fn context(&self, setting: &Digest, numbers: &[u8]) -> Digest {
+        digest("cohort", &[&setting.0, &json(self), numbers])
+    }
+}
+
+/// All that owners are told before the sums. `scaling` is empty until there is one.
+pub(crate) fn setting(federation: &Digest, charter: &Charter, scaling: &[u8]) -> Digest {
+    digest("setting", &[&federation.0, &json(charter), scaling])
 }
 
 impl Sum {
@@ -104,28 +166,38 @@ impl Sum {
     pub(crate) fn words(&self, charter: &Charter) -> usize {
         match self.task {
             Task::Moments => moment_words(charter),
-            Task::Score => TALLY_WORDS,
+            Task::Votes => charter.columns.features + 1 + TALLY_WORDS,
+            Task::Smoothness | Task::Score => TALLY_WORDS,
             Task::Round(_) => charter.parameters() + TALLY_WORDS,
+            Task::Probe { .. } => probe_words(charter) + TALLY_WORDS,
         }
     }
 
     /// Whether `me` can work on it without surprises.
-    pub(crate) fn is_sound(&self, charter: &Charter, me: Seat) -> bool {
-        let (plan, count) = (&charter.plan, self.asked.len());
-        let allowed = match self.task {
-            Task::Round(pace) => pace.is_sound() && (1..=plan.rounds).contains(&pace.round),
-            Task::Moments => plan.step.is_none(),
+    pub(crate) fn is_sound(&self, charter: &Charter, me: Seat, account: &Account) -> bool {
+        let (plan, steps) = (&charter.plan, charter.plan.algorithm.has_local_steps());
+        let is_crowd = |seats: &[Seat], cards: &[Card]| {
+            seats.is_sorted_by(|a, b| a < b)
+                && (seats.iter()).all(|seat| seat.index() < charter.members.len())
+                && seats.len() >= plan.threshold(seats.len())
+                && cards.len() == if plan.secure { seats.len() } else { 0 }
+        };
+        let allowed = match &self.task {
+            Task::Moments => plan.is_measured(),
+            Task::Votes => plan.privacy.is_some() && plan.step.is_none(),
+            Task::Smoothness => plan.is_measured() && steps,
             Task::Score => plan.privacy.is_none(),
+            Task::Round(pace) => pace.is_sound() && steps,
+            Task::Probe { cohort, .. } => {
+                plan.is_measured()
+                    && is_crowd(&cohort.seats, &cohort.cards)
+                    && (account.idle || cohort.seats.contains(&me))
+            }
         };
         allowed
-            && self.asked.is_sorted_by(|a, b| a < b)
+            && (self.task.round()).is_none_or(|round| (1..=plan.rounds).contains(&round))
             && self.asked.contains(&me)
-            && self
-                .asked
-                .iter()
-                .all(|seat| seat.index() < charter.members.len())
-            && count >= plan.threshold(count)
-            && self.cards.len() == if plan.secure { count } else { 0 }
+            && is_crowd(&self.asked, &self.cards)
     }
 }
 
@@ -148,8 +220,8 @@ pub(crate) struct Reply {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Answer {
-    /// Its rows are in memory.
-    Loaded,
+    /// Its rows are in memory. Their fingerprint tells whether they are still the same.
+    Loaded(Option<Digest>),
     Parcels(Parcels),
     /// Its vector is made. The tags are for each of those who shared keys.
     Ready {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use wiresum_workers::{Family, Settings};
 
 use crate::error::ensure;
+use crate::learning::PRIVATE_SUMS;
 use crate::{Error, MAX_OWNERS, MAX_ROUNDS, Privacy};
 
 /// Rows in a batch, unless the plan or sparse data asks for more.
@@ -18,29 +19,45 @@ const MAX_STEPS: usize = 100_000_000;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Algorithm {
+    /// Newton's method if the model is small enough, and else L-BFGS.
     #[default]
+    Auto,
+    Newton,
+    Lbfgs,
     FedAvg,
     FedProx,
     Scaffold,
+}
+
+impl Algorithm {
+    const NAMES: [(Algorithm, &str); 6] = [
+        (Self::Auto, "auto"),
+        (Self::Newton, "newton"),
+        (Self::Lbfgs, "lbfgs"),
+        (Self::FedAvg, "fedavg"),
+        (Self::FedProx, "fedprox"),
+        (Self::Scaffold, "scaffold"),
+    ];
+
+    /// Whether owners take steps of their own, as against sending derivatives.
+    pub fn has_local_steps(self) -> bool {
+        matches!(self, Self::FedAvg | Self::FedProx | Self::Scaffold)
+    }
 }
 
 impl FromStr for Algorithm {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let mut all = [Self::FedAvg, Self::FedProx, Self::Scaffold].into_iter();
-        all.find(|algorithm| algorithm.to_string() == name)
-            .ok_or("choose fedavg, fedprox or scaffold")
+        let found = Self::NAMES.iter().find(|(_, own)| *own == name);
+        (found.map(|(algorithm, _)| *algorithm))
+            .ok_or("choose auto, newton, lbfgs, fedavg, fedprox or scaffold")
     }
 }
 
 impl fmt::Display for Algorithm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::FedAvg => "fedavg",
-            Self::FedProx => "fedprox",
-            Self::Scaffold => "scaffold",
-        })
+        f.pad(Self::NAMES[*self as usize].1)
     }
 }
 
@@ -66,6 +83,7 @@ pub struct Plan {
     /// The weight of FedProx's pull towards the shared model.
     pub mu: f64,
     pub clients: usize,
+    /// The most that are run.
     pub rounds: u32,
     /// The clients that a round asks.
     pub sample: usize,
@@ -79,6 +97,13 @@ pub struct Plan {
     pub secure: bool,
     pub privacy: Option<Privacy>,
     pub ledger: bool,
+    // A ledger's header spells the plan out, so these two are left out where a stored run has none.
+    /// The share of the gain over a constant that may be left. `None` has it chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tol: Option<f64>,
+    /// Owners' files may differ in their columns and in how they name their labels.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_mismatch: bool,
 }
 
 impl Plan {
@@ -99,6 +124,8 @@ impl Plan {
             secure: false,
             privacy: None,
             ledger: false,
+            tol: None,
+            allow_mismatch: false,
         }
     }
 
@@ -139,6 +166,19 @@ impl Plan {
             "a round needs local steps; give 1 or more"
         );
         ensure!(
+            self.tol.is_none_or(|tol| (0.0..1.0).contains(&tol)),
+            usage,
+            "--tol is {:?}; give 0 or more, and less than 1",
+            self.tol.unwrap_or_default()
+        );
+        ensure!(
+            self.algorithm.has_local_steps() || !self.needs_local_steps(),
+            usage,
+            "in {} clients take no steps, so --step, --batch, --local-steps, --local-epochs and \
+             --dp-noise need another --algorithm",
+            self.algorithm
+        );
+        ensure!(
             !self.secure || sample >= 2,
             usage,
             "--secure needs at least 2 clients a round: the sum of one is its update"
@@ -162,13 +202,33 @@ impl Plan {
             "differential privacy does not go with scaffold, whose control variates carry an \
              owner's own noise into its later updates; use fedavg or fedprox"
         );
-        ensure!(
-            self.step.is_some(),
-            usage,
-            "differential privacy needs --step: choosing a step reads statistics of the data, \
-             which ε would not cover"
-        );
         Ok(())
+    }
+
+    /// Whether it has a setting that only algorithms with local steps take.
+    pub fn needs_local_steps(&self) -> bool {
+        let shapes_steps = self.batch.is_some() || self.work != LocalWork::Chosen;
+        shapes_steps || self.step.is_some() || self.privacy.is_some()
+    }
+
+    /// Whether exact statistics of the data are summed, from which steps and gaps are worked out.
+    pub(crate) fn is_measured(&self) -> bool {
+        self.step.is_none() && self.privacy.is_none()
+    }
+
+    /// The noisy sums that an owner should expect to be in.
+    pub(crate) fn planned_releases(&self) -> u32 {
+        let rounds = (self.rounds as usize * self.sample).div_ceil(self.clients);
+        rounds as u32 + if self.step.is_none() { PRIVATE_SUMS } else { 0 }
+    }
+
+    /// The fewest owners whose noise hides each other. Without masks each is seen alone.
+    pub(crate) fn crowd(&self, asked: usize) -> usize {
+        if self.secure {
+            self.threshold(asked)
+        } else {
+            1
+        }
     }
 
     /// The fewest survivors of `asked` owners whose sum is used.
@@ -192,12 +252,17 @@ impl Plan {
 
     /// The first setting in which `other` differs, with both values.
     pub(crate) fn difference(&self, other: &Plan) -> Option<String> {
-        let [ours, theirs] = [self, other].map(|plan| serde_json::json!(plan));
-        let mut settings = ours.as_object()?.iter();
-        let (name, value) = settings.find(|(name, value)| theirs[name] != **value)?;
+        let [ours, theirs] = [self, other].map(|plan| {
+            serde_json::json!(Plan {
+                threshold: Some(plan.threshold(0)),
+                ..plan.clone()
+            })
+        });
+        let mut names = ours.as_object()?.keys().chain(theirs.as_object()?.keys());
+        let name = names.find(|name| ours[name] != theirs[name])?;
         Some(format!(
-            "{name} is {value} here, and {} there",
-            theirs[name]
+            "{name} is {} here, and {} there",
+            ours[name], theirs[name]
         ))
     }
 }

@@ -38,7 +38,7 @@ impl Privacy {
     }
 
     /// An owner's share of the noise: that of any `threshold` owners is enough.
-    fn deviation(&self, threshold: usize) -> f64 {
+    pub(crate) fn deviation(&self, threshold: usize) -> f64 {
         self.noise * self.clip / (threshold as f64).sqrt()
     }
 
@@ -49,6 +49,9 @@ impl Privacy {
 
     /// Clips an update and adds noise. Returns whether it was too long.
     pub(crate) fn blur(&self, update: &mut [f32], threshold: usize, rng: &mut dyn Rng) -> bool {
+        if !update.iter().all(|value| value.is_finite()) {
+            update.fill(0.0);
+        }
         let squares = update.iter().map(|&value| f64::from(value).powi(2));
         let factor = (self.clip / squares.sum::<f64>().sqrt()).min(1.0);
         let deviation = self.deviation(threshold);

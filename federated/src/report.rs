@@ -7,6 +7,7 @@ use wiresum_workers::Family;
 
 use crate::Algorithm;
 use crate::charter::Charter;
+use crate::learning::Verdict;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -16,7 +17,10 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition: Option<String>,
     pub secure: bool,
+    /// Those that were run.
     pub rounds: u32,
+    /// The model is shown to be near the optimum of all owners' rows.
+    pub converged: bool,
     /// Rounds with too few survivors, which revealed and changed nothing.
     pub aborted_rounds: usize,
     pub parameters: usize,
@@ -51,9 +55,9 @@ impl Report {
         let client = |seat| ClientReport::new(charter, seat);
         Report {
             model: charter.plan.model.to_string(),
-            algorithm: charter.plan.algorithm,
+            algorithm: charter.algorithm(),
             secure: charter.plan.secure,
-            rounds: charter.plan.rounds,
+            rounds: history.len() as u32,
             aborted_rounds: history.iter().filter(|round| round.survivors == 0).count(),
             parameters: charter.parameters(),
             train_seconds: history.iter().map(|round| round.seconds).sum(),
@@ -84,6 +88,9 @@ pub struct RoundReport {
     pub clipped: u64,
     /// Of the model that the round began with, on the survivors' rows.
     pub objective: Option<f64>,
+    /// That model was worse than an earlier one, to which the run went back.
+    #[serde(default)]
+    pub undone: bool,
     /// Of the model that it ended with.
     #[serde(flatten)]
     pub test: TestScore,
@@ -101,6 +108,7 @@ impl RoundReport {
         let figures = [
             self.objective
                 .map(|value| format!(", objective {value:.6}")),
+            self.undone.then(|| " (undone)".into()),
             self.test
                 .test_accuracy
                 .map(|value| format!(", test accuracy {:.2}%", 100.0 * value)),
@@ -133,6 +141,9 @@ pub struct ClientReport {
     /// Updates that differential privacy shortened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clipped_updates: Option<u32>,
+    /// What the coordinator says of the final model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub converged: Option<bool>,
 }
 
 impl ClientReport {
@@ -157,6 +168,28 @@ impl ClientReport {
             all.filter(|&(_, count)| count > 0).collect()
         });
     }
+}
+
+/// Says why a model is not known to be the optimum.
+pub(crate) fn warn_unconverged(charter: &Charter, verdict: Option<Verdict>, rounds: usize) {
+    let plan = &charter.plan;
+    let why = match verdict {
+        Some(Verdict::Converged) => return,
+        Some(Verdict::Separable) => "the classes are separable, so there is no optimum; give --l2",
+        _ if plan.privacy.is_some() => {
+            return tracing::info!("with differential privacy, convergence is not checked");
+        }
+        _ if plan.step.is_some() => "with --step, convergence is not checked",
+        _ if plan.l2 == 0.0 && !charter.is_newton() => "only newton can show that without --l2",
+        Some(Verdict::Stalled) => {
+            "no step lowers the objective any further; a larger --l2 may help"
+        }
+        None if matches!(plan.algorithm, Algorithm::FedAvg | Algorithm::FedProx) => {
+            "where owners' data differ, only newton, lbfgs and scaffold reach the optimum"
+        }
+        None => "allow more --rounds",
+    };
+    tracing::warn!("the model is not known to have converged after {rounds} rounds: {why}");
 }
 
 pub(crate) fn accuracy_or_rmse(family: Family, error: f64) -> (Option<f64>, Option<f64>) {

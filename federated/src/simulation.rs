@@ -95,12 +95,18 @@ impl Simulation {
             Identity::unproven("all")?.party(),
             whole.offer(self.plan.model).map_err(renamed)?,
         );
-        Charter::draft(&Plan::new(self.plan.model, 1, 1), &[(&party, &offer)])?;
+        let alone = Plan {
+            algorithm: self.plan.algorithm,
+            ..Plan::new(self.plan.model, 1, 1)
+        };
+        Charter::draft(&alone, &[(&party, &offer)])?;
         whole.narrow(self.partition, &self.plan, 0)
     }
 
     /// Runs one process. `switch` says how it reaches the switch.
-    pub fn run(self, folder: &Path, process: usize, switch: Options) -> Result<(), Error> {
+    pub fn run(mut self, folder: &Path, process: usize, switch: Options) -> Result<(), Error> {
+        // The parts of one file mean the same, whichever of its labels each has.
+        self.plan.allow_mismatch = true;
         let identity = Identity::read(&folder.join(format!("identity-{process}")))?;
         let credentials = Credentials::new(identity, Some(Roster::read(&folder.join("roster"))?))?;
         let (patience, result) = (self.patience, format!("report-{process}"));
@@ -139,7 +145,7 @@ impl Simulation {
             rank: client,
             credentials,
             patience,
-            dropout: self.dropout,
+            dropout: Some(self.dropout),
             test: self.test.filter(|_| client == 0),
             output: self.output.filter(|_| client == 0),
         };
@@ -159,6 +165,7 @@ impl Simulation {
                 let known = &mut report.clients[process - 1];
                 *known = ClientReport {
                     epsilon: known.epsilon,
+                    converged: None,
                     ..own
                 };
             }

@@ -102,7 +102,7 @@ fn our_rounds(folder: &Path, settings: &Settings, secure: bool) -> Result<Vec<f6
     let (clients, rounds) = (settings.clients, settings.rounds + 1);
     let line = format!(
         "fed simulate data --labels labels --clients {clients} --rounds {rounds} --local-steps 1 \
-         --step 1e-5 --output model-{secure} --json"
+         --algorithm fedavg --step 1e-5 --output model-{secure} --json"
     );
     let mut command = Command::new(&settings.program);
     command

@@ -3,9 +3,9 @@
 use std::net::{SocketAddr, SocketAddrV4, ToSocketAddrs};
 
 use clap::Args;
-use wiresum_federated::{Dropout, Holding, Peer, Topology, gossip};
+use wiresum_federated::{Holding, Peer, Topology, gossip};
 
-use super::keys::Keys;
+use super::keys::Admission;
 use super::options::{NETWORK, Results, Training, Waiting, parse_address, refuse_overlap};
 use super::{serve, summary};
 use crate::data_options::DataOptions;
@@ -14,7 +14,8 @@ use crate::failure::Failure;
 const EXAMPLES: &str = "\
 Examples:
   # On host b
-  wiresum fed gossip mine.libsvm --peers a:9481,b:9481,c:9481 --rank 1 --output model.safetensors";
+  wiresum fed gossip mine.libsvm --peers a:9481,b:9481,c:9481 --rank 1 \\
+      --identity b.identity --roster roster.txt --output model.safetensors";
 
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]
@@ -35,7 +36,7 @@ pub(crate) struct Gossip {
     #[command(flatten)]
     results: Results,
     #[command(flatten)]
-    keys: Keys,
+    admission: Admission,
     /// Where to listen [default: this peer's address in --peers]
     #[arg(long, value_name = "ADDR:PORT", help_heading = NETWORK)]
     listen: Option<SocketAddrV4>,
@@ -45,7 +46,7 @@ pub(crate) struct Gossip {
 
 impl Gossip {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        let (plan, rank) = (self.training.plan(self.peers.len())?, self.rank);
+        let (plan, rank) = (self.training.plan(self.peers.len(), None, true)?, self.rank);
         self.topology.check(&plan)?;
         let own = self.peers.get(rank).ok_or_else(|| {
             Failure::usage(format!(
@@ -57,19 +58,20 @@ impl Gossip {
             .data
             .inputs()
             .chain(self.results.inputs())
-            .chain(self.keys.inputs());
+            .chain(self.admission.keys.inputs());
         refuse_overlap(&[&self.results.output], inputs)?;
         let address = self.listen.map_or_else(|| resolve(own), Ok)?;
-        let holding = Holding::open(&self.data.source())?;
+        self.admission.check(address)?;
+        let holding = Holding::open_private(&self.data.source())?;
         let peer = Peer {
             plan,
             topology: self.topology,
             rank,
-            credentials: self.keys.credentials(&format!("peer-{rank}"))?,
+            credentials: self.admission.keys.credentials(&format!("peer-{rank}"))?,
             listener: serve::listen(address)?.0,
             addresses: self.peers,
             patience: self.waiting.patience(),
-            dropout: Dropout::default(),
+            dropout: None,
             test: self.results.test(self.data.source().dialect),
             output: self.results.output.clone(),
         };

@@ -37,10 +37,11 @@ pub(crate) struct Join {
     /// Refuse a coordinator that would see this owner's update unmasked
     #[arg(long, help_heading = DEMANDS)]
     secure: bool,
-    /// Refuse one that would reveal a sum of fewer owners. Implies --secure
+    /// Refuse one that would reveal a sum of fewer owners. Implies --secure [default: 3 in a
+    /// secure run]
     #[arg(long, value_name = "K", help_heading = DEMANDS)]
     threshold: Option<usize>,
-    /// Refuse one without differential privacy, and leave before spending more than this.
+    /// Refuse one without differential privacy, or whose plan would spend more than this.
     /// Implies --secure
     #[arg(long, value_name = "EPSILON", help_heading = DEMANDS)]
     max_epsilon: Option<f64>,
@@ -75,11 +76,14 @@ impl Join {
         );
         owner.demands = Demands {
             secure: self.secure,
-            threshold: self.threshold.unwrap_or(0),
+            threshold: self.threshold,
             epsilon: self.max_epsilon,
         };
         owner.output = self.output.clone();
-        let report = join(owner, &Holding::open(&source)?)?;
+        let report = join(owner, &Holding::open_private(&source)?)?;
+        if report.converged == Some(false) && report.epsilon.is_none() {
+            tracing::warn!("the model is not known to have converged; the coordinator says why");
+        }
         if self.json {
             return output::print_json(&report);
         }

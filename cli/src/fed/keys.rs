@@ -1,5 +1,6 @@
 //! `wiresum fed keygen`, and the options that name its files.
 
+use std::net::SocketAddrV4;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -38,9 +39,31 @@ pub(super) struct Keys {
     /// This party's secret key, from `fed keygen`
     #[arg(long, value_name = "FILE", requires = "roster", help_heading = KEYS)]
     identity: Option<PathBuf>,
-    /// The names and public keys of all who may take part [default: anyone may]
+    /// The names and public keys of all who may take part
     #[arg(long, value_name = "FILE", requires = "identity", help_heading = KEYS)]
     roster: Option<PathBuf>,
+}
+
+/// The keys of a party that others call.
+#[derive(Args, Debug)]
+pub(super) struct Admission {
+    #[command(flatten)]
+    pub(super) keys: Keys,
+    /// Admit anyone who can reach the port, on an address other than loopback
+    #[arg(long, conflicts_with = "roster", help_heading = KEYS)]
+    open: bool,
+}
+
+impl Admission {
+    pub(super) fn check(&self, address: SocketAddrV4) -> Result<(), Failure> {
+        if self.open || self.keys.roster.is_some() || address.ip().is_loopback() {
+            return Ok(());
+        }
+        Err(Failure::usage(format!(
+            "on {address} anyone could join and read the model; give --identity and --roster, \
+             which `wiresum fed keygen` makes, or --open"
+        )))
+    }
 }
 
 impl Keys {

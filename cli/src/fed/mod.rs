@@ -1,5 +1,6 @@
 //! `wiresum fed`.
 
+mod export;
 mod gossip;
 mod join;
 mod keys;
@@ -15,8 +16,8 @@ use crate::failure::Failure;
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:
-  wiresum fed simulate a9a --clients 8 --rounds 20 --partition dirichlet:0.5 --secure
-  wiresum fed serve --listen 0.0.0.0:9481 --clients 3 --rounds 20 --output model.safetensors
+  wiresum fed simulate a9a --clients 8 --partition dirichlet:0.5 --secure
+  wiresum fed serve --listen 0.0.0.0:9481 --clients 3 --open --output model.safetensors
   wiresum fed join mine.csv --coordinator hub:9481";
 
 #[derive(Subcommand)]
@@ -32,6 +33,8 @@ pub(crate) enum Fed {
     Gossip(gossip::Gossip),
     /// Make an identity, and print its line for the roster
     Keygen(keys::Keygen),
+    /// Write the model that a coordinator's checkpoint holds
+    Export(export::Export),
     /// Check a ledger
     Verify(verify::Verify),
 }
@@ -44,6 +47,7 @@ impl Fed {
             Fed::Join(command) => command.execute(),
             Fed::Gossip(command) => command.execute(),
             Fed::Keygen(command) => command.execute(),
+            Fed::Export(command) => command.execute(),
             Fed::Verify(command) => command.execute(),
         }
     }

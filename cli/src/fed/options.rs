@@ -6,7 +6,9 @@ use std::time::Duration;
 use clap::Args;
 use wiresum_collective::{Options, Protocol, Transport, parse_timeout};
 use wiresum_data::{Destination, Dialect, Source};
-use wiresum_federated::{Algorithm, LocalWork, Patience, Plan, Privacy};
+use wiresum_federated::{
+    Algorithm, LocalWork, MAX_ROUNDS, Patience, Plan, Privacy, SAFE_THRESHOLD,
+};
 use wiresum_workers::Family;
 
 use crate::failure::Failure;
@@ -16,21 +18,30 @@ pub(super) const NETWORK: &str = "The network";
 const TRAINING: &str = "Training";
 const SUMS: &str = "The sums";
 
+/// For algorithms that stop by themselves, and for those with local steps.
+const SEARCH_ROUNDS: usize = 1000;
+const STEP_ROUNDS: u32 = 20;
+
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) const WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Args, Debug)]
 pub(super) struct Training {
-    /// The number of rounds
-    #[arg(long, value_name = "R", default_value_t = 20, help_heading = TRAINING)]
-    rounds: u32,
+    /// The most rounds [default: 1000 for newton and lbfgs, or more with --sample; else 20]
+    #[arg(long, value_name = "R", help_heading = TRAINING)]
+    rounds: Option<u32>,
+    /// Stop once this share of the gain over a constant is left; 0 runs all rounds [default: 1e-8
+    /// for newton, else 1e-4]
+    #[arg(long, value_name = "GAP", allow_hyphen_values = true, help_heading = TRAINING)]
+    tol: Option<f64>,
     /// logistic, linear, svm, poisson or softmax
     #[arg(long, default_value_t, help_heading = TRAINING)]
     model: Family,
     /// The weight of the L2 penalty
     #[arg(long, value_name = "WEIGHT", default_value = "1e-4", allow_hyphen_values = true, help_heading = TRAINING)]
     l2: f64,
-    /// fedavg, fedprox or scaffold, which alone reaches the optimum when the clients' data differ
+    /// newton, lbfgs or scaffold, which reach the optimum, or fedavg or fedprox. auto is newton up
+    /// to 1,024 parameters and lbfgs beyond, unless other options need local steps
     #[arg(long, default_value_t, help_heading = TRAINING)]
     algorithm: Algorithm,
     /// How hard fedprox pulls towards the shared model [default: 0.01]
@@ -53,11 +64,20 @@ pub(super) struct Training {
     /// Decides the order of the rows, who is asked, and all else but keys and masks
     #[arg(long, value_name = "N", default_value_t, help_heading = TRAINING)]
     seed: u64,
+    /// Admit files whose columns or labels are named differently. A column that a file lacks
+    /// counts as 0 there
+    #[arg(long, help_heading = FILES)]
+    allow_mismatch: bool,
 }
 
 impl Training {
-    pub(super) fn plan(&self, clients: usize) -> Result<Plan, Failure> {
-        let mut plan = Plan::new(self.model, clients, self.rounds);
+    pub(super) fn plan(
+        &self,
+        clients: usize,
+        sums: Option<&Sums>,
+        gossips: bool,
+    ) -> Result<Plan, Failure> {
+        let mut plan = Plan::new(self.model, clients, STEP_ROUNDS);
         plan.mu = match (self.algorithm, self.mu) {
             (Algorithm::FedProx, mu) => mu.unwrap_or(0.01),
             (_, None) => 0.0,
@@ -70,6 +90,22 @@ impl Training {
         plan.work = epochs.or(steps).unwrap_or_default();
         (plan.l2, plan.algorithm, plan.seed) = (self.l2, self.algorithm, self.seed);
         (plan.batch, plan.step) = (self.batch, self.step);
+        (plan.tol, plan.allow_mismatch) = (self.tol, self.allow_mismatch);
+        if let Some(sums) = sums {
+            plan = sums.add_to(plan)?;
+        }
+        if plan.algorithm == Algorithm::Auto {
+            if gossips || plan.step.is_some() || plan.privacy.is_some() {
+                plan.algorithm = Algorithm::FedAvg;
+            } else if plan.needs_local_steps() {
+                plan.algorithm = Algorithm::Scaffold;
+            }
+        }
+        if !plan.algorithm.has_local_steps() {
+            let turns = clients.div_ceil(plan.sample.max(1)).max(1);
+            plan.rounds = SEARCH_ROUNDS.saturating_mul(turns).min(MAX_ROUNDS as usize) as u32;
+        }
+        plan.rounds = self.rounds.unwrap_or(plan.rounds);
         Ok(plan)
     }
 }
@@ -83,10 +119,10 @@ pub(super) struct Sums {
     #[arg(long, help_heading = SUMS)]
     secure: bool,
     /// Abort a round with fewer survivors [default: a majority of those asked with --secure,
-    /// --ledger or --dp-noise, else 1]
+    /// --ledger or --dp-noise, else 1; with --secure at least 3, if so many are asked]
     #[arg(long, value_name = "K", help_heading = SUMS)]
     threshold: Option<usize>,
-    /// Differential privacy: noise of this many times --dp-clip in each sum. It needs --step
+    /// Differential privacy: noise of this many times --dp-clip in each sum
     #[arg(long, value_name = "MULTIPLIER", allow_hyphen_values = true, help_heading = SUMS)]
     dp_noise: Option<f64>,
     /// The largest L2 norm of a client's update
@@ -101,7 +137,7 @@ pub(super) struct Sums {
 }
 
 impl Sums {
-    pub(super) fn add_to(&self, mut plan: Plan) -> Result<Plan, Failure> {
+    fn add_to(&self, mut plan: Plan) -> Result<Plan, Failure> {
         plan.sample = match self.sample {
             None => plan.clients,
             Some(share) if share > 0.0 && share < 1.0 => {
@@ -118,6 +154,10 @@ impl Sums {
         plan.privacy = self.dp_noise.map(|noise| Privacy { clip, noise, delta });
         (plan.secure, plan.threshold, plan.ledger) =
             (self.secure, self.threshold, self.ledger.is_some());
+        if plan.secure && plan.sample == SAFE_THRESHOLD {
+            // A majority would be two, which owners refuse unless they agree to it.
+            plan.threshold.get_or_insert(SAFE_THRESHOLD);
+        }
         Ok(plan)
     }
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use clap::Args;
 use wiresum_collective::parse_timeout;
 use wiresum_dataplane::{Config, Engine, Switch};
-use wiresum_federated::{COORDINATOR, Coordinator, Report, serve};
+use wiresum_federated::{COORDINATOR, Coordinator, Report, SwitchKey, serve};
 
-use super::keys::Keys;
+use super::keys::Admission;
 use super::options::{FILES, NETWORK, Results, Route, Sums, Training, Waiting, refuse_overlap};
 use super::summary;
 use crate::data_options::CsvOptions;
@@ -19,8 +19,8 @@ use crate::failure::Failure;
 
 const EXAMPLES: &str = "\
 Examples:
-  wiresum fed serve --listen 0.0.0.0:9481 --clients 3 --output model.safetensors
-  wiresum fed serve --listen 0.0.0.0:9481 --clients 3 --algorithm scaffold --secure \\
+  wiresum fed serve --listen 0.0.0.0:9481 --clients 3 --open --output model.safetensors
+  wiresum fed serve --listen 0.0.0.0:9481 --clients 3 --secure \\
       --identity hub.identity --roster roster.txt --ledger run.ledger --checkpoint run.state --resume";
 
 #[derive(Args, Debug)]
@@ -43,11 +43,11 @@ pub(crate) struct Serve {
     /// Save the state of the run here after every round
     #[arg(long, value_name = "FILE", help_heading = FILES)]
     checkpoint: Option<PathBuf>,
-    /// Go on from the checkpoint, or start afresh if there is none yet
+    /// Go on from the checkpoint, or start afresh if there is none yet. Its run must not have finished
     #[arg(long, requires = "checkpoint", help_heading = FILES)]
     resume: bool,
     #[command(flatten)]
-    keys: Keys,
+    admission: Admission,
     #[command(flatten)]
     route: Route,
     #[command(flatten)]
@@ -60,19 +60,22 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        let plan = self.sums.add_to(self.training.plan(self.clients)?)?;
+        let plan = self.training.plan(self.clients, Some(&self.sums), false)?;
         plan.check()?;
+        self.admission.check(self.listen)?;
         let inputs = self
             .results
             .inputs()
-            .chain(self.keys.inputs())
+            .chain(self.admission.keys.inputs())
             .chain(&self.route.key_file);
         refuse_overlap(
             &[&self.results.output, &self.sums.ledger, &self.checkpoint],
             inputs,
         )?;
-        let (credentials, patience) =
-            (self.keys.credentials(COORDINATOR)?, self.waiting.patience());
+        let (credentials, patience) = (
+            self.admission.keys.credentials(COORDINATOR)?,
+            self.waiting.patience(),
+        );
         let (listener, address) = listen(self.listen)?;
         let mut coordinator = Coordinator::new(
             plan,
@@ -109,6 +112,10 @@ fn serve_with_switch(
     mut coordinator: Coordinator,
     address: SocketAddrV4,
 ) -> Result<Report, Failure> {
+    if coordinator.switch.key_file.is_none() {
+        let key = coordinator.switch_key.insert(SwitchKey::generate()?);
+        coordinator.switch.key_file = Some(key.path());
+    }
     let mut config = Config::new(Engine::Udp, address);
     config.key_file = coordinator.switch.key_file.clone();
     let mut switch =

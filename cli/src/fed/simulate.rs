@@ -19,7 +19,7 @@ use crate::train::refuse_pipe;
 
 const EXAMPLES: &str = "\
 Examples:
-  wiresum fed simulate a9a --clients 8 --rounds 20 --test a9a.t
+  wiresum fed simulate a9a --clients 8 --test a9a.t
   wiresum fed simulate digits.csv --model softmax --clients 16 --rounds 50 --algorithm scaffold \\
       --partition dirichlet:0.1 --secure --dropout 0.3 --ledger run.ledger
   wiresum fed simulate a9a --clients 8 --topology ring";
@@ -98,11 +98,14 @@ impl Simulate {
             }
             (clients, workers) => clients.or(workers).unwrap_or(0),
         };
+        let topology = self.topology.parse::<Topology>().ok();
         Ok(Simulation {
-            plan: self.sums.add_to(self.training.plan(clients)?)?,
+            plan: self
+                .training
+                .plan(clients, Some(&self.sums), topology.is_some())?,
             partition: self.partition,
             dropout: Dropout::new(self.dropout)?,
-            topology: self.topology.parse::<Topology>().ok(),
+            topology,
             patience: Patience {
                 timeout: self.placement.timeout_or_variable()?.unwrap_or(TIMEOUT),
                 wait: WAIT,

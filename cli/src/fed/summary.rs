@@ -24,6 +24,14 @@ pub(super) fn print(report: &Report, results: &Results) -> Result<(), Failure> {
             "{} {how}rounds of {} over a {} in {:.2} s",
             report.rounds, report.algorithm, report.topology, report.train_seconds
         )),
+        Some(
+            if report.converged {
+                "converged"
+            } else {
+                "not known to have converged"
+            }
+            .into(),
+        ),
         (report.aborted_rounds > 0)
             .then(|| format!("{} rounds were aborted", report.aborted_rounds)),
         (report.clipped > 0).then(|| format!("{} values were clipped", report.clipped)),

@@ -1,7 +1,7 @@
 //! All that a coordinator needs to go on after its last round.
 //!
 //! The file is a line with the format's name and version, a [`Packet`], and the digest of both.
-//! The packet's numbers are the frame, the model, its last change and the control variate.
+//! The packet's numbers are the scaling, and then the vectors of the method.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
@@ -9,19 +9,21 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use wiresum_data::Destination;
-use zerocopy::IntoBytes;
 
-use crate::bytes::{Hex, digest, floats};
+use super::method::Method;
+use crate::bytes::{Digest, Hex, digest};
 use crate::charter::Charter;
 use crate::identity::Party;
-use crate::learning::{Global, Tuning, frame_from_bytes, frame_to_bytes};
+use crate::learning::{Global, Scaling, Search, Tuning, Verdict};
 use crate::ledger::Bookmark;
 use crate::net::Packet;
 use crate::{Error, MAX_PARAMETERS, RoundReport};
 
 const FORMAT: &[u8] = b"wiresum-fed-checkpoint ";
-const VERSION: &[u8] = b"1\n";
-const MAX_FILE: u64 = (128 << 20) + 20 * MAX_PARAMETERS as u64;
+const VERSION: &[u8] = b"2\n";
+/// Its fields are a part of those of the present one.
+const FIRST_VERSION: &[u8] = b"1\n";
+const MAX_FILE: u64 = (128 << 20) + 128 * MAX_PARAMETERS as u64;
 
 /// What is known of one owner.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +36,9 @@ pub(super) struct Standing {
     pub counted: Option<(u32, Hex<32>)>,
     /// The rounds since then for which it was asked in vain, or could not be asked.
     pub missed: u32,
+    /// That of the rows with which it began.
+    #[serde(default)]
+    pub fingerprint: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,21 +49,29 @@ pub(super) struct Progress {
     /// The owners have been given the final model.
     pub finished: bool,
     pub objective: Option<f64>,
+    /// Set once the rounds have ended early, or their result has been checked.
+    #[serde(default)]
+    pub verdict: Option<Verdict>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Head<C, P> {
+struct Head<C, P, T, S> {
     coordinator: Party,
     charter: C,
     progress: P,
-    tuning: Tuning,
+    #[serde(default)]
+    summarised: bool,
+    /// There is this or the next.
+    tuning: Option<T>,
+    search: Option<S>,
 }
 
 pub(super) struct Saved {
     pub coordinator: Party,
     pub charter: Charter,
     pub progress: Progress,
-    pub global: Global,
+    pub scaling: Scaling,
+    pub method: Method,
 }
 
 pub(super) fn save(
@@ -66,20 +79,22 @@ pub(super) fn save(
     coordinator: Party,
     charter: &Charter,
     progress: &Progress,
-    global: &Global,
+    scaling: &Scaling,
+    method: &Method,
 ) -> Result<(), Error> {
-    let frame = frame_to_bytes(&global.frame);
-    let numbers = [
-        &frame,
-        global.model.as_bytes(),
-        global.last_change.as_bytes(),
-        global.control.as_bytes(),
-    ];
+    let (tuning, search, vectors) = match method {
+        Method::Steps(global) => (Some(&global.tuning), None, global.vectors().to_vec()),
+        Method::Search(search) => (None, Some(search), search.vectors().to_vec()),
+    };
+    let scales = scaling.to_bytes();
+    let numbers = [vec![&scales[..]], vectors].concat();
     let head = Head {
         coordinator,
         charter,
         progress,
-        tuning: global.tuning,
+        summarised: scaling.summary.is_some(),
+        tuning,
+        search,
     };
     let packet = Packet::with(&head, numbers.concat().into());
     let body = [FORMAT, VERSION, &packet.text, &packet.numbers].concat();
@@ -110,6 +125,7 @@ fn parse(bytes: &[u8]) -> Result<Saved, String> {
         .ok_or("it is not a checkpoint of wiresum fed serve")?;
     let rest = versioned
         .strip_prefix(VERSION)
+        .or_else(|| versioned.strip_prefix(FIRST_VERSION))
         .ok_or("its format is of a later release; upgrade wiresum")?;
     let (packet, sum) = rest
         .split_last_chunk()
@@ -121,38 +137,23 @@ fn parse(bytes: &[u8]) -> Result<Saved, String> {
 }
 
 pub(super) fn parse_packet(packet: &[u8]) -> Option<Saved> {
-    let (head, numbers) = Packet::parse::<Head<Charter, Progress>>(packet).ok()?;
-    let Head {
-        coordinator,
-        charter,
-        progress,
-        tuning,
-    } = head;
+    let (head, numbers) = Packet::parse::<Head<Charter, Progress, Tuning, Search>>(packet).ok()?;
+    let (charter, progress) = (head.charter, head.progress);
     charter.check().ok()?;
-    let (features, parameters, plan) = (
-        charter.columns.features,
-        charter.parameters(),
-        &charter.plan,
-    );
-    let (frame, vectors) = numbers.split_at_checked(4 * (2 * features + 1))?;
-    let mut model = floats(vectors, 2 * parameters + Global::control_length(&charter))?;
-    let control = model.split_off(2 * parameters);
-    let last_change = model.split_off(parameters);
-    let global = Global {
-        frame: frame_from_bytes(frame, features)?,
-        model,
-        control,
-        last_change,
-        tuning,
+    let plan = &charter.plan;
+    let (scaling, vectors) = Scaling::from_bytes(numbers, &charter, head.summarised)?;
+    let method = match plan.algorithm.has_local_steps() {
+        true => Method::Steps(Global::restore(&charter, head.tuning?, vectors)?),
+        false => Method::Search(head.search?.with_vectors(&charter, vectors)?),
     };
     let sound = progress.standings.len() == plan.clients
         && progress.history.len() <= plan.rounds as usize
-        && progress.ledger.is_some() == plan.ledger
-        && global.pace(&charter, 1, 1).is_sound();
+        && progress.ledger.is_some() == plan.ledger;
     sound.then_some(Saved {
-        coordinator,
+        coordinator: head.coordinator,
         charter,
         progress,
-        global,
+        scaling,
+        method,
     })
 }

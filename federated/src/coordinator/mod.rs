@@ -1,10 +1,14 @@
 //! The coordinator: it holds the model, asks for sums, and keeps the ledger.
 
 mod checkpoint;
+mod closing;
 mod lobby;
+mod method;
 mod opening;
+mod probing;
 mod rounds;
 mod signing;
+mod stepping;
 mod summing;
 mod table;
 mod teams;
@@ -24,8 +28,8 @@ use self::table::Table;
 use self::teams::Teams;
 use crate::error::ensure;
 use crate::ledger::{Book, Header};
-use crate::message::{SwitchAt, setting};
-use crate::{COORDINATOR, Credentials, Error, Holding, Patience, Plan, Report, uplink};
+use crate::message::{Order, SwitchAt, setting};
+use crate::{COORDINATOR, Credentials, Error, Holding, Patience, Plan, Report, SwitchKey, uplink};
 
 /// What a coordinator is to do.
 pub struct Coordinator {
@@ -35,6 +39,8 @@ pub struct Coordinator {
     /// How it reaches the switch. Owners are given the address, with their own name for this host
     /// in place of a loopback one.
     pub switch: Options,
+    /// The key that `switch` names, if owners are to be given it.
+    pub switch_key: Option<SwitchKey>,
     pub patience: Patience,
     /// How long a round waits for an owner that is still training.
     pub deadline: Option<Duration>,
@@ -62,6 +68,7 @@ impl Coordinator {
             listener,
             credentials,
             switch,
+            switch_key: None,
             patience,
             deadline: None,
             test: None,
@@ -102,7 +109,6 @@ impl Coordinator {
                     usage,
                     "--secure and --ledger need --identity and --roster; `wiresum fed keygen` makes the keys"
                 );
-                tracing::warn!("there is no --roster, so anyone who can reach this port can join");
             }
         }
         if let Some(test) = &self.test {
@@ -141,11 +147,21 @@ impl Coordinator {
                 "the checkpoint is of a coordinator with another --identity"
             );
         }
-        let book = self
+        let mut book = self
             .ledger
             .as_ref()
             .map(|path| Book::open(path, saved.is_some()))
             .transpose()?;
+        if let Some(saved) = saved.as_ref().filter(|saved| saved.progress.finished) {
+            // Its last line may have been cut short.
+            if let Some((book, mark)) = book.as_mut().zip(saved.progress.ledger.as_ref()) {
+                book.write(mark)?;
+            }
+            return Err(Error::usage(
+                "the run in the checkpoint has finished, so there is nothing to resume; for a new \
+                 run name a new --checkpoint, and for the old model use `wiresum fed export`",
+            ));
+        }
         Ok((
             Files {
                 output,
@@ -179,14 +195,17 @@ pub fn serve(mut coordinator: Coordinator) -> Result<Report, Error> {
         deadline,
         ..
     } = coordinator;
+    // A stored plan may spell the same settings differently.
+    let plan = (saved.as_ref()).map_or(plan, |saved| saved.charter.plan.clone());
     let lobby = Lobby::open(coordinator.listener, &credentials, &plan, patience)?;
     let (charter, callers, resumed) = match saved {
         Some(Saved {
             charter,
             progress,
-            global,
+            scaling,
+            method,
             ..
-        }) => (charter, Vec::new(), Some((progress, global))),
+        }) => (charter, Vec::new(), Some((progress, scaling, method))),
         None => {
             let (charter, callers) = lobby.enrol(&plan, patience.wait)?;
             (charter, callers, None)
@@ -194,11 +213,16 @@ pub fn serve(mut coordinator: Coordinator) -> Result<Report, Error> {
     };
     let header = Header::entry(&charter, &credentials.identity.party());
     let federation = Header::federation(&header);
+    let briefing = Order::Charter {
+        charter: charter.clone(),
+        switch: switch_at(switch),
+        key: coordinator.switch_key.as_ref().map(|key| key.secret),
+    };
     let mut summing = Summing {
         charter: &charter,
         federation,
         setting: setting(&federation, &charter, &[]),
-        table: Table::new(lobby, &charter, switch_at(switch), patience, callers),
+        table: Table::new(lobby, &charter, &briefing, patience, callers),
         teams: Teams::new(endpoint),
         timeout: patience.timeout,
         deadline,
@@ -220,6 +244,15 @@ pub fn serve(mut coordinator: Coordinator) -> Result<Report, Error> {
         summing.table.dismiss(&format!("the run failed: {error}"));
     }
     report
+}
+
+/// Writes the model that a checkpoint holds. Returns its rounds, and whether its run has finished.
+pub fn export(checkpoint: &Path, output: &Path) -> Result<(usize, bool), Error> {
+    let output = Destination::check(output, "model").map_err(Error::usage)?;
+    let absent = || Error::usage(format!("{}: there is no such file", checkpoint.display()));
+    let saved = checkpoint::load(checkpoint)?.ok_or_else(absent)?;
+    (saved.charter).save(&output, &saved.method.result(&saved.scaling))?;
+    Ok((saved.progress.history.len(), saved.progress.finished))
 }
 
 pub(crate) fn is_checkpoint_body(bytes: &[u8]) -> bool {

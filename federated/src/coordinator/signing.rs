@@ -2,52 +2,74 @@
 
 use std::time::Duration;
 
+use super::method::Method;
 use super::rounds::Run;
 use super::summing::Total;
 use crate::bytes::Digest;
 use crate::charter::Seat;
-use crate::learning::Global;
-use crate::ledger::{Participant, Record, Signed, model_digest};
+use crate::ledger::{Participant, Record, Signed};
 use crate::message::{Answer, Order};
 use crate::net::Packet;
 
 impl Run<'_, '_> {
-    /// With a ledger, has the survivors sign the round, and enters it.
+    /// The state that a round began with, if a ledger will need it.
+    pub(super) fn snapshot(&self) -> Option<Method> {
+        self.charter.plan.ledger.then(|| self.method.clone())
+    }
+
+    /// With a ledger, has the survivors sign the round, and enters it. If too few do, the state is
+    /// the snapshot again.
     pub(super) fn endorse(
         &mut self,
         round: u32,
         total: &Total,
-        next: &Global,
+        snapshot: Option<Method>,
     ) -> Result<(), String> {
-        let participants = total
-            .survivors
-            .iter()
-            .copied()
-            .zip(total.commitments.iter().copied());
-        let Some(record) = self.record(Some(round), next, participants.collect()) else {
+        let Some(before) = snapshot else {
             return Ok(());
         };
-        let order = Packet::new(&Order::Sign(record.clone()));
-        self.collect_signatures(record, &total.survivors, &order, Some(self.summing.timeout))
+        let participants = (total.survivors.iter().copied()).zip(total.commitments.iter().copied());
+        let models = [&before, &self.method].map(|method| self.digest(method));
+        let record = self.record(Some(round), models, participants.collect());
+        let (order, limit) = (Order::Sign(record.clone()), Some(self.summing.timeout));
+        self.collect_signatures(record, &total.survivors, &Packet::new(&order), limit)
+            .inspect_err(|_| self.method = before)
     }
 
+    /// With a ledger, enters that a round was aborted.
+    pub(super) fn enter_aborted(&mut self, round: u32) {
+        if self.charter.plan.ledger {
+            self.enter(&Signed {
+                record: self.record(Some(round), [self.digest(&self.method); 2], Vec::new()),
+                signatures: Vec::new(),
+            });
+        }
+    }
+
+    fn digest(&self, method: &Method) -> Digest {
+        self.charter.digest(&method.trial(&self.scaling))
+    }
+
+    /// # Panics
+    /// If there is no ledger.
     pub(super) fn record(
         &self,
         round: Option<u32>,
-        next: &Global,
+        [start, model]: [Digest; 2],
         participants: Vec<(Seat, Digest)>,
-    ) -> Option<Record> {
+    ) -> Record {
         let participant = |(seat, commitment)| Participant {
-            name: self.charter.member(seat).party.name.clone(),
+            name: self.charter.name(seat).into(),
             commitment,
         };
-        Some(Record {
+        let last = self.progress.ledger.as_ref();
+        Record {
             round,
-            previous: self.progress.ledger.as_ref()?.digest(),
-            start: digest_of(&self.global),
-            model: digest_of(next),
+            previous: last.expect("the plan has a ledger").digest(),
+            start,
+            model,
             participants: participants.into_iter().map(participant).collect(),
-        })
+        }
     }
 
     pub(super) fn collect_signatures(
@@ -91,15 +113,11 @@ impl Run<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn enter(&mut self, signed: &Signed) {
+    fn enter(&mut self, signed: &Signed) {
         self.progress.ledger = self
             .progress
             .ledger
             .as_ref()
             .map(|mark| mark.next(signed, self.identity));
     }
-}
-
-pub(super) fn digest_of(global: &Global) -> Digest {
-    model_digest(&global.frame.coefficients(&global.model))
 }

@@ -9,7 +9,7 @@ use crate::Error;
 use crate::bytes::Digest;
 use crate::charter::{Charter, Seat};
 use crate::learning::Tally;
-use crate::message::{Answer, Order, Sum, Task};
+use crate::message::{Account, Answer, Order, Sum, Task};
 use crate::net::Packet;
 use crate::secure::{Parcels, Tag, unmask};
 
@@ -50,13 +50,13 @@ struct Ready {
 }
 
 impl Summing<'_> {
-    /// `asked` are free owners, and `counted` gives the last round that counted for each.
+    /// `asked` are free owners, and `account` gives what each alone is told.
     pub(super) fn sum(
         &mut self,
         task: Task,
         asked: &[Seat],
         numbers: Arc<[u8]>,
-        counted: impl Fn(Seat) -> u32,
+        account: impl Fn(Seat) -> Account,
     ) -> Result<Outcome, Error> {
         let (plan, table) = (&self.charter.plan, &mut self.table);
         let threshold = plan.threshold(asked.len());
@@ -64,17 +64,13 @@ impl Summing<'_> {
             serial: table.begin(asked),
             task,
             asked: asked.to_vec(),
-            cards: asked
-                .iter()
-                .filter(|_| plan.secure)
-                .filter_map(|&seat| table.card(seat))
-                .collect(),
+            cards: table.cards(asked),
         };
         let work = |seat| {
             Packet::with(
                 &Order::Work {
                     sum: sum.clone(),
-                    counted: counted(seat),
+                    account: account(seat),
                 },
                 numbers.clone(),
             )

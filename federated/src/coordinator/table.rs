@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::lobby::{CallId, Caller, Event, Lobby, TAKEN};
 use crate::Error;
-use crate::bytes::Hex;
+use crate::bytes::{Digest, Hex};
 use crate::charter::{Charter, Seat};
 use crate::error::ensure;
-use crate::message::{Answer, Order, Reply, SwitchAt};
+use crate::message::{Answer, Order, Reply};
 use crate::net::{Packet, Patience};
 use crate::secure::Card;
 
@@ -33,30 +33,29 @@ pub(super) struct Table<'a> {
     charter: &'a Charter,
     patience: Patience,
     guests: Vec<Option<Guest>>,
-    /// What a newcomer is told: the charter, and later the frame.
+    /// What a newcomer is told: the charter, and later the scaling.
     briefing: Vec<Packet>,
     serial: u64,
+    /// That of the rows with which each owner began.
+    pub fingerprints: Vec<Option<Digest>>,
 }
 
 impl<'a> Table<'a> {
     pub(super) fn new(
         lobby: Lobby,
         charter: &'a Charter,
-        switch: SwitchAt,
+        briefing: &Order,
         patience: Patience,
         callers: Vec<Caller>,
     ) -> Table<'a> {
-        let briefing = Order::Charter {
-            charter: charter.clone(),
-            switch,
-        };
         let mut table = Table {
             lobby,
             charter,
             patience,
             guests: charter.seats().map(|_| None).collect(),
-            briefing: vec![Packet::new(&briefing)],
+            briefing: vec![Packet::new(briefing)],
             serial: 0,
+            fingerprints: vec![None; charter.members.len()],
         };
         callers.into_iter().for_each(|caller| table.admit(caller));
         table
@@ -118,6 +117,9 @@ impl<'a> Table<'a> {
                 self.admit(*caller);
             }
             Event::Said(id, Reply { serial, answer }) => {
+                if let Answer::Loaded(Some(fingerprint)) = answer {
+                    self.check_rows(id, fingerprint);
+                }
                 if let Some(Some(guest)) = self.guests.iter_mut().find(of(id)) {
                     if let Some(twin) = guest.heir.take() {
                         twin.refuse(TAKEN);
@@ -125,7 +127,7 @@ impl<'a> Table<'a> {
                     guest.busy = false;
                     guest.finished = matches!(answer, Answer::Finished(_));
                     match answer {
-                        Answer::Loaded => {}
+                        Answer::Loaded(_) => {}
                         // Its word may come after the switch's, and after the sum has ended.
                         Answer::Absent => {
                             guest.taking_part &= serial != self.serial;
@@ -149,6 +151,21 @@ impl<'a> Table<'a> {
             }
         }
         true
+    }
+
+    /// Sends away an owner that has come back with other rows.
+    fn check_rows(&mut self, id: CallId, fingerprint: Digest) {
+        for (place, known) in self.guests.iter_mut().zip(&mut self.fingerprints) {
+            let has_changed = |guest: &mut Guest| {
+                guest.caller.id == id && *known.get_or_insert(fingerprint) != fingerprint
+            };
+            if let Some(guest) = place.take_if(has_changed) {
+                guest.caller.refuse(
+                    "its rows are not those with which this run began; give it the same file, or \
+                     start a new run",
+                );
+            }
+        }
     }
 
     /// Takes the events that have come.
@@ -223,6 +240,26 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// Waits until these owners are free. The error names those that stayed away.
+    pub(super) fn await_all(&mut self, seats: &[Seat]) -> Result<(), String> {
+        let (mut since, mut told) = (Instant::now(), false);
+        loop {
+            let free = self.free();
+            let gone = seats.iter().filter(|&&seat| self.guest(seat).is_none());
+            let gone: Vec<_> = gone.map(|&seat| self.charter.name(seat)).collect();
+            if seats.iter().all(|seat| free.contains(seat)) {
+                return Ok(());
+            } else if gone.is_empty() {
+                since = Instant::now();
+            } else if since.elapsed() >= self.patience.wait {
+                return Err(gone.join(", "));
+            } else if !std::mem::replace(&mut told, true) {
+                tracing::warn!("waiting for {} to come back", gone.join(", "));
+            }
+            self.listen(self.patience.heartbeat());
+        }
+    }
+
     /// Starts a new sum among some free owners, and returns its serial.
     pub(super) fn begin(&mut self, asked: &[Seat]) -> u64 {
         for (seat, place) in self.charter.seats().zip(&mut self.guests) {
@@ -239,8 +276,14 @@ impl<'a> Table<'a> {
         self.guest(seat).is_some_and(|guest| guest.taking_part)
     }
 
-    pub(super) fn card(&self, seat: Seat) -> Option<Card> {
+    fn card(&self, seat: Seat) -> Option<Card> {
         self.guest(seat).map(|guest| guest.caller.application.card)
+    }
+
+    /// Those of some connected owners, if the sums are secure.
+    pub(super) fn cards(&self, seats: &[Seat]) -> Vec<Card> {
+        let wanted = seats.iter().filter(|_| self.charter.plan.secure);
+        wanted.filter_map(|&seat| self.card(seat)).collect()
     }
 
     /// What tells one process of an owner from the next.

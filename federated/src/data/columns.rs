@@ -126,6 +126,15 @@ impl Columns {
         Ok(all)
     }
 
+    /// A column as a message names it. The one after the features is the label.
+    pub(crate) fn describe(&self, column: usize) -> String {
+        match self.names.as_ref().and_then(|names| names.get(column)) {
+            Some(name) => format!("the column {}", quoted(name)),
+            None if column >= self.features => "the label".into(),
+            None => format!("feature {}", column + usize::from(!self.from_zero)),
+        }
+    }
+
     fn offset(&self, own: &Columns) -> usize {
         usize::from(self.from_zero && own.indexed && !own.from_zero)
     }

@@ -16,12 +16,29 @@ pub struct Holding {
     labels: Labels,
     /// Which of the file's rows it holds.
     held: Vec<bool>,
+    /// If the label column is a guess, the refusal that asks for its name.
+    guessed: Option<Error>,
 }
 
 impl Holding {
     /// Reads a file through once.
     pub fn open(source: &Source) -> Result<Holding, Error> {
         Holding::survey(DataFile::open(source)?)
+    }
+
+    /// As [`open`](Self::open), for a file whose classes will be told to others. They are never
+    /// taken from a column that was only guessed to be the label.
+    pub fn open_private(source: &Source) -> Result<Holding, Error> {
+        let mut strict = source.clone();
+        strict.guess_label = false;
+        match DataFile::open(&strict) {
+            Ok(file) => Holding::survey(file),
+            Err(refusal) if source.path.is_file() => Ok(Holding {
+                guessed: Some(refusal.into()),
+                ..Holding::open(source)?
+            }),
+            Err(refusal) => Err(refusal.into()),
+        }
     }
 
     fn survey(mut file: DataFile) -> Result<Holding, Error> {
@@ -33,6 +50,7 @@ impl Holding {
             file,
             survey,
             labels,
+            guessed: None,
         })
     }
 
@@ -97,7 +115,7 @@ impl Holding {
 
     /// Refuses labels that `family` cannot take, whatever the other owners have.
     pub(crate) fn offer(&self, family: Family) -> Result<Offer, Error> {
-        let (keys, mut labels) = (self.keys(family)?, Vec::new());
+        let (keys, mut labels) = (self.keys(family)?, Vec::<&Label>::new());
         if family.is_classifier() {
             let classes = self.classes(family)?.0;
             let mut used = vec![false; classes.len()];
@@ -110,6 +128,16 @@ impl Holding {
                     .zip(used)
                     .filter_map(|(label, used)| used.then_some(label)),
             );
+            if let Some(refusal) = &self.guessed {
+                // The two usual pairs say nothing of any row.
+                let numbers: Vec<_> = labels.iter().map(|label| label.number()).collect();
+                ensure!(
+                    matches!(numbers[..], [Some(0.0 | -1.0), Some(1.0)]),
+                    usage,
+                    "the labels are told to the other parties, so their column is not guessed: \
+                     {refusal}"
+                );
+            }
             // Checked here, so that a column of measurements is never sent off as a list of labels.
             let most = if family == Family::Softmax {
                 1000.max(keys.len() / 2)

@@ -23,11 +23,12 @@ const REQUEST_LIMIT: usize = 256;
 #[serde(rename_all = "snake_case")]
 pub(super) enum Stage {
     Hello,
-    Moments,
+    Moments(u8),
     Smoothness,
     Round(u32),
     Final,
     Score,
+    Gradient,
     /// It needs nothing more.
     Done,
 }

@@ -16,8 +16,13 @@ use self::circle::Circle;
 use self::graph::Graph;
 pub use self::graph::Topology;
 use crate::charter::Seat;
+use crate::data::far_columns;
 use crate::error::ensure;
-use crate::learning::{Global, Local, Tally, Tester, diverged, moments, objective};
+use crate::learning::{
+    Exact, Global, Local, Objective, Scaling, Summary, Tally, Tester, Verdict, diverged,
+    is_optimal, moments, probe,
+};
+use crate::report::warn_unconverged;
 use crate::{
     Algorithm, Credentials, Dropout, Error, Holding, MAX_PEERS, Patience, Plan, Report, RoundReport,
 };
@@ -34,7 +39,7 @@ pub struct Peer {
     pub credentials: Credentials,
     pub patience: Patience,
     /// In a simulation, the peers that sit a round out.
-    pub dropout: Dropout,
+    pub dropout: Option<Dropout>,
     pub test: Option<Source>,
     pub output: Option<PathBuf>,
 }
@@ -60,6 +65,11 @@ impl Topology {
                 "nobody is there to choose",
             ),
             (plan.threshold.is_some(), "--threshold", "there is no sum"),
+            (
+                !plan.algorithm.has_local_steps(),
+                "an algorithm without local steps",
+                "nobody sums the derivatives",
+            ),
             (
                 plan.algorithm == Algorithm::Scaffold,
                 "scaffold",
@@ -99,11 +109,6 @@ pub fn gossip(peer: Peer, holding: &Holding) -> Result<Report, Error> {
         "--rank is {rank}, but the {} peers are numbered from 0",
         addresses.len()
     );
-    if credentials.roster.is_none() {
-        tracing::warn!(
-            "there is no --roster, so anyone who can reach this port can read the model"
-        );
-    }
     let output = peer
         .output
         .map(|path| Destination::check(&path, "model").map_err(Error::usage))
@@ -130,14 +135,28 @@ pub fn gossip(peer: Peer, holding: &Holding) -> Result<Report, Error> {
     let share = charter.weight([me]) / charter.weight(charter.seats());
 
     let chosen = plan.step.is_none();
-    let sum = chosen
-        .then(|| circle.sum_of_all(Stage::Moments, moments(&charter, &rows, share)?))
-        .transpose()?;
-    let mut global = Global::new(&charter, sum.as_ref().map(|sum| (Tally::split(sum).0, 1.0)));
-    let (frame, mut model) = (global.frame.clone(), global.model.clone());
-    let (mut local, mut tester) = (
-        Local::new(&charter, me, &rows, &frame)?,
-        Tester::new(&charter, &test, &frame)?,
+    let mut pass = 0;
+    let measure = |origins: &[f64]| {
+        pass += 1;
+        let own = moments(&charter, &rows, origins, share)?;
+        let sum = circle.sum_of_all(Stage::Moments(pass), own)?;
+        Ok((sum, 1.0, charter.weight(charter.seats())))
+    };
+    let scaling = match chosen {
+        true => Scaling::new(&charter, Summary::measure(&charter, measure)?),
+        false => Scaling::raw(&charter),
+    };
+    if let Some(summary) = scaling.summary.as_ref().filter(|_| peer.dropout.is_none()) {
+        (far_columns(&charter, &rows, summary).iter()).for_each(|far| tracing::warn!("{far}"));
+    }
+    let (mut global, mut model) = (Global::new(&charter, &scaling), scaling.start());
+    let (exact, shifted) = (
+        Exact::new(&charter, &rows, &scaling),
+        rows.less(&scaling.origins)?,
+    );
+    let (mut local, tester) = (
+        Local::new(&charter, me, &shifted, &scaling, &exact)?,
+        Tester::new(&charter, &test, &scaling),
     );
     if chosen {
         let own = local.score(&model, share)?.append_to(Vec::new());
@@ -160,12 +179,13 @@ pub fn gossip(peer: Peer, holding: &Holding) -> Result<Report, Error> {
                 ..RoundReport::default()
             },
         );
-        let present = peer.dropout.exit(plan.seed, round, &seats, me).is_none();
+        let present =
+            (peer.dropout).is_none_or(|it| it.exit(plan.seed, round, &seats, me).is_none());
         if present {
-            let (update, tally) =
-                local.descend(&model, &[], &global.pace(&charter, round, 1), 1.0)?;
+            let (update, tally) = local.descend_safely(&model, &global.pace(&charter, round, 1))?;
             ensure!(tally.diverged == 0, run, "{}", diverged(&charter, round));
-            report.objective = objective(&charter, &frame, &model, tally.loss);
+            report.objective =
+                Objective::new(&charter, &tally, 1.0, scaling.weights(&model)).value();
             model
                 .iter_mut()
                 .zip(update)
@@ -173,19 +193,23 @@ pub fn gossip(peer: Peer, holding: &Holding) -> Result<Report, Error> {
             trained += 1;
         }
         (report.asked, report.survivors) = circle.exchange(&graph, round, present, &mut model);
-        (report.seconds, report.test) = (began.elapsed().as_secs_f64(), tester.score(&model));
+        (report.seconds, report.test) = (
+            began.elapsed().as_secs_f64(),
+            tester.score(|| scaling.point(&model)),
+        );
         tracing::info!("{}", report.line(plan.rounds));
         history.push(report);
     }
 
     let (stayed, spread) = circle.average(&mut model);
-    let (sum, scored) = circle.sum(
-        Stage::Score,
-        local.score(&model, share)?.append_to(Vec::new()),
-    );
-    let saved = output.map_or(Ok(()), |output| charter.save(&output, &frame, &model));
+    let mut point = scaling.point(&model);
+    let (objective, converged) = judge(&mut circle, &exact, &scaling, &mut point);
+    let has_diverged = !chosen && objective.has_diverged();
+    let output = output.filter(|_| !has_diverged);
+    let saved = output.map_or(Ok(()), |output| charter.save(&output, &point));
     circle.part();
     saved?;
+    ensure!(!has_diverged, run, "{}", diverged(&charter, plan.rounds));
     ensure!(
         stayed > 1 || plan.clients == 2,
         run,
@@ -194,16 +218,59 @@ pub fn gossip(peer: Peer, holding: &Holding) -> Result<Report, Error> {
     if stayed < plan.clients {
         tracing::warn!("the model is that of the {stayed} peers who stayed in touch");
     }
-    let mut report = Report::new(&charter, history);
-    let loss = Tally::split(&sum).1.loss * charter.weight(charter.seats()) / charter.weight(scored);
-    (report.topology, report.aborted_rounds) = (topology.to_string(), 0);
-    (report.objective, report.test) = (
-        objective(&charter, &frame, &model, loss),
-        tester.score(&model),
+    warn_unconverged(
+        &charter,
+        converged.then_some(Verdict::Converged),
+        history.len(),
     );
+    let mut report = Report::new(&charter, history);
+    (report.topology, report.aborted_rounds) = (topology.to_string(), 0);
+    (report.objective, report.converged) = (objective.value(), converged);
     (report.peers_at_end, report.disagreement) = (Some(stayed), Some(spread));
     report.clients = vec![report.clients.swap_remove(rank)];
     report.clients[0].rounds = trained;
-    report.clients[0].describe(&charter, &rows.targets, local.fit(&model).error);
+    report.clients[0].describe(&charter, &rows.targets, exact.error(&point));
+    report.test = tester.score(|| point);
     Ok(report)
+}
+
+/// The objective of the final point, and whether it has converged. If chosen steps have made it
+/// worse than a constant, it becomes that.
+fn judge(
+    circle: &mut Circle<'_>,
+    exact: &Exact<'_>,
+    scaling: &Scaling,
+    point: &mut Vec<f64>,
+) -> (Objective, bool) {
+    let (charter, all) = (
+        circle.charter,
+        circle.charter.weight(circle.charter.seats()),
+    );
+    let share = charter.weight([circle.me]) / all;
+    let (sum, scored) = circle.sum(
+        Stage::Score,
+        exact.score(point, share).append_to(Vec::new()),
+    );
+    let mut objective = Objective::at(
+        charter,
+        &Tally::split(&sum).1,
+        charter.weight(scored) / all,
+        point,
+    );
+    if !charter.plan.is_measured() {
+        return (objective, false);
+    }
+    if objective.is_worse_than_start() {
+        tracing::warn!("the rounds did no better than a constant, so the model is that");
+        (*point, objective.excess) = (scaling.point(&scaling.start()), objective.baseline);
+    }
+    let (sum, probed) = circle.sum(
+        Stage::Gradient,
+        probe(charter, exact, scaling, point, share),
+    );
+    let is_whole = probed.len() == charter.members.len();
+    (
+        objective,
+        is_whole && is_optimal(charter, scaling, point, &sum),
+    )
 }

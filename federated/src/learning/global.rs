@@ -1,16 +1,24 @@
-//! The shared model, and how a round's sum moves it.
+//! The shared model of the algorithms in which owners take steps, and how a round's sum moves it.
 
 use serde::{Deserialize, Serialize};
-use wiresum_workers::local::Frame;
+use zerocopy::IntoBytes;
 
-use super::moments::{Start, start};
 use super::words::{Tally, resolution};
-use crate::charter::Charter;
+use super::{Objective, Scaling};
+use crate::bytes::floats;
+use crate::charter::{Charter, Seat};
 use crate::error::ensure;
 use crate::{Algorithm, Error};
 
 /// The first range leaves this many bits above a parameter's usual size.
 const HEADROOM: i32 = 10;
+/// With a fixed step, an objective of this many times the start's is a divergence at once.
+const RUNAWAY: f64 = 1e4;
+/// Objectives on different owners' rows do not compare, except by so wide a margin.
+const MARGIN: f64 = 2.0;
+/// A rise by less than this share of the start's objective may be the rounding of `f32`.
+const SLACK: f64 = 1e-6;
+const LEAST_CAUTION: f64 = 1e-9;
 pub(crate) const RANGES: std::ops::RangeInclusive<i32> = -90..=100;
 
 /// What a round's owners are told beside the model.
@@ -32,7 +40,7 @@ impl Pace {
 }
 
 /// What the next round's pace follows from.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Tuning {
     smoothness: f64,
     /// A loss flattens as it is fitted, but stays as steep as before a little way off.
@@ -40,43 +48,62 @@ pub(crate) struct Tuning {
     /// The share of the usual step that is taken. It falls when the model swings to and fro.
     caution: f64,
     range: i32,
+    /// The worst objective that the starting model has had on any round's rows.
+    #[serde(default)]
+    baseline: f64,
+    /// The objective of the model that is kept, and on whose rows.
+    #[serde(default)]
+    kept: Option<(f64, Vec<Seat>)>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Global {
-    pub frame: Frame,
     pub model: Vec<f32>,
     /// SCAFFOLD's mean control variate. Empty for the others.
     pub control: Vec<f32>,
     pub last_change: Vec<f32>,
+    /// The last model that was found to be no worse than the one before. Empty if there is none.
+    pub kept: Vec<f32>,
     pub tuning: Tuning,
 }
 
 impl Global {
-    /// `moments` is their sum and its owners' share, unless the features stay raw.
-    pub(crate) fn new(charter: &Charter, moments: Option<(&[i32], f64)>) -> Global {
-        let raw = || Start {
-            frame: Frame::raw(charter.columns.features),
-            bias: 0.0,
-            unit: 1.0,
-        };
-        let Start { frame, bias, unit } =
-            moments.map_or_else(raw, |(sum, share)| start(charter, sum, share));
-        let zeros = vec![0.0; charter.parameters()];
-        let mut model = zeros.clone();
-        model[zeros.len() - charter.outputs()..].fill(bias);
+    pub(crate) fn new(charter: &Charter, scaling: &Scaling) -> Global {
+        let range = libm::ilogb(scaling.unit) + HEADROOM;
         Global {
-            frame,
-            model,
+            model: scaling.start(),
             control: vec![0.0; Global::control_length(charter)],
-            last_change: zeros,
+            last_change: vec![0.0; charter.parameters()],
+            kept: Vec::new(),
             tuning: Tuning {
                 smoothness: 1.0,
                 flattest: 1.0,
                 caution: 1.0,
-                range: (libm::ilogb(unit) + HEADROOM).clamp(*RANGES.start(), *RANGES.end()),
+                range: range.clamp(*RANGES.start(), *RANGES.end()),
+                baseline: 0.0,
+                kept: None,
             },
         }
+    }
+
+    /// Completes one from a checkpoint's vectors.
+    pub(crate) fn restore(charter: &Charter, tuning: Tuning, bytes: &[u8]) -> Option<Global> {
+        let parameters = charter.parameters();
+        let before_kept = 2 * parameters + Global::control_length(charter);
+        let kept = tuning.kept.as_ref().map_or(0, |_| parameters);
+        let mut model = floats(bytes, before_kept + kept)?;
+        let global = Global {
+            kept: model.split_off(before_kept),
+            control: model.split_off(2 * parameters),
+            last_change: model.split_off(parameters),
+            model,
+            tuning,
+        };
+        global.pace(charter, 1, 1).is_sound().then_some(global)
+    }
+
+    pub(crate) fn vectors(&self) -> [&[u8]; 4] {
+        [&self.model, &self.last_change, &self.control, &self.kept].map(|it| it.as_bytes())
     }
 
     pub(crate) fn control_length(charter: &Charter) -> usize {
@@ -110,27 +137,67 @@ impl Global {
         }
     }
 
-    /// Takes a round's sum. Its owners have `of_asked` of the weight of those who were asked, and
-    /// `of_all` of everyone's.
+    /// Whether the model, with this objective on the rows of `owners`, is worse than the kept one.
+    pub(crate) fn has_risen(&self, objective: &Objective, owners: &[Seat]) -> bool {
+        let Tuning { baseline, kept, .. } = &self.tuning;
+        kept.as_ref()
+            .is_some_and(|(kept, then)| match then == owners {
+                true => objective.excess > kept + SLACK * baseline,
+                false => objective.excess > MARGIN * kept.max(objective.baseline).max(*baseline),
+            })
+    }
+
+    /// Takes the sum of a round's survivors. Returns the objective of the model that they were
+    /// given, and whether their update counts. If not, the model is the kept one again.
     pub(crate) fn apply(
         &mut self,
         charter: &Charter,
+        scaling: &Scaling,
         pace: &Pace,
         sum: &[i32],
-        of_asked: f64,
-        of_all: f64,
-    ) -> Result<(), Error> {
-        let (words, tally) = Tally::split(sum);
-        ensure!(
-            tally.diverged == 0,
-            hopeless,
-            "{}",
-            diverged(charter, pace.round)
+        [survivors, asked]: [&[Seat]; 2],
+    ) -> Result<(Objective, bool), Error> {
+        let (plan, (words, tally)) = (&charter.plan, Tally::split(sum));
+        let weight = charter.weight(survivors.iter().copied());
+        let (of_asked, of_all) = (
+            weight / charter.weight(asked.iter().copied()),
+            weight / charter.weight(charter.seats()),
         );
-        let (worth, horizon) = (
-            resolution(pace.range) / of_asked,
-            pace.step * charter.steps() as f64,
-        );
+        let objective = Objective::new(charter, &tally, of_asked, scaling.weights(&self.model));
+        self.tuning.baseline = self.tuning.baseline.max(objective.baseline);
+        let mut worth = resolution(pace.range) / of_asked;
+        match (plan.privacy, plan.step) {
+            (Some(_), Some(_)) => {}
+            // The second half of the rounds averages their noise out.
+            (Some(_), None) => {
+                let late = pace.round.saturating_sub(plan.rounds / 2).max(1);
+                worth *= scaling.unit * 2.0 / f64::from(late + 1);
+            }
+            (None, Some(_)) => {
+                let limit = RUNAWAY * self.tuning.baseline + objective.noise();
+                ensure!(
+                    objective.excess <= limit,
+                    hopeless,
+                    "{}",
+                    diverged(charter, pace.round)
+                );
+            }
+            (None, None) if tally.diverged > 0 || self.has_risen(&objective, survivors) => {
+                ensure!(
+                    tally.diverged == 0 || self.tuning.caution > LEAST_CAUTION,
+                    hopeless,
+                    "{}",
+                    diverged(charter, pace.round)
+                );
+                self.undo();
+                return Ok((objective, false));
+            }
+            (None, None) => {
+                self.kept.clone_from(&self.model);
+                self.tuning.kept = Some((objective.excess, survivors.to_vec()));
+            }
+        }
+        let horizon = pace.step * charter.steps() as f64;
         let [mut along, mut before, mut now] = [0.0; 3];
         for ((value, last), &word) in self.model.iter_mut().zip(&mut self.last_change).zip(words) {
             let (change, previous) = (f64::from(word) * worth, f64::from(*last));
@@ -153,9 +220,19 @@ impl Global {
             .chain(&self.control)
             .fold(true, |all, v| all & v.is_finite());
         ensure!(finite, hopeless, "{}", diverged(charter, pace.round));
-        self.tuning
-            .adapt(&tally, of_asked, along / (before * now).sqrt());
-        Ok(())
+        if plan.privacy.is_none() {
+            let cosine = along / (before * now).sqrt();
+            self.tuning.adapt(&tally, of_asked, cosine);
+        }
+        Ok((objective, true))
+    }
+
+    fn undo(&mut self) {
+        if !self.kept.is_empty() {
+            self.model.clone_from(&self.kept);
+        }
+        self.last_change.fill(0.0);
+        self.tuning.caution = (0.5 * self.tuning.caution).max(LEAST_CAUTION);
     }
 }
 
@@ -166,7 +243,7 @@ impl Tuning {
             .max(self.smoothness / 1.5)
             .max(self.flattest);
         if cosine < -0.5 {
-            self.caution = (self.caution * 0.7).max(1e-4);
+            self.caution = (self.caution * 0.7).max(LEAST_CAUTION);
         } else if cosine > 0.3 {
             self.caution = (self.caution * 1.1).min(1.0);
         }
@@ -183,17 +260,7 @@ impl Tuning {
 pub(crate) fn diverged(charter: &Charter, round: u32) -> String {
     let remedy = match charter.plan.step {
         Some(_) => "give a smaller --step, or none",
-        None => "give fewer --local-steps, or a larger --l2",
+        None => "give fewer --local-steps, a larger --l2, or another --algorithm",
     };
     format!("training diverged in round {round}; {remedy}")
-}
-
-/// The trainer's objective, given the mean loss.
-pub(crate) fn objective(charter: &Charter, frame: &Frame, model: &[f32], loss: f64) -> Option<f64> {
-    let weights = model[..model.len() - charter.outputs()].chunks(frame.scales.len());
-    let raw = weights.flat_map(|weights| weights.iter().zip(&frame.scales));
-    let squares: f64 = raw
-        .map(|(weight, scale)| f64::from(weight * scale).powi(2))
-        .sum();
-    Some(loss + 0.5 * charter.plan.l2 * squares).filter(|value| value.is_finite())
 }

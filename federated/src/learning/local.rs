@@ -2,23 +2,25 @@
 
 use rand::seq::SliceRandom;
 use wiresum_data::Matrix;
-use wiresum_workers::Family;
-use wiresum_workers::local::{Fit, Frame, Learner, Stride};
+use wiresum_workers::local::{Fit, Learner, Stride};
 
-use super::{Pace, Tally};
+use super::{Exact, Objective, Pace, Scaling, Tally};
 use crate::charter::{Charter, Seat};
 use crate::data::Rows;
 use crate::plan::BATCH;
 use crate::random::seeded;
-use crate::report::{TestScore, accuracy_or_rmse};
 use crate::{Algorithm, Error};
 
+/// How often steps that raise an owner's own objective are taken again, each time a quarter as long.
+const RETRIES: usize = 8;
 /// However steep its loss, an owner takes at most this many times the usual number of steps.
 const MOST_EXTRA: f64 = 16.0;
 
 pub(crate) struct Local<'a> {
     charter: &'a Charter,
     seat: Seat,
+    scaling: &'a Scaling,
+    exact: &'a Exact<'a>,
     learner: Learner<'a>,
     rows: usize,
     batch: usize,
@@ -26,11 +28,13 @@ pub(crate) struct Local<'a> {
 }
 
 impl<'a> Local<'a> {
+    /// `rows` are less the scaling's origins.
     pub(crate) fn new(
         charter: &'a Charter,
         seat: Seat,
         rows: &'a Rows,
-        frame: &'a Frame,
+        scaling: &'a Scaling,
+        exact: &'a Exact<'a>,
     ) -> Result<Self, Error> {
         // A step moves every weight, so a batch should hold about as many values.
         let usual = match &rows.matrix {
@@ -42,26 +46,57 @@ impl<'a> Local<'a> {
         Ok(Local {
             charter,
             seat,
-            learner: rows.learner(charter, frame)?,
+            scaling,
+            exact,
+            learner: rows.learner(charter, &scaling.frame)?,
             rows: rows.targets.len(),
             batch: charter.plan.batch.unwrap_or(usual).min(rows.targets.len()),
             eigenvalue: None,
         })
     }
 
-    pub(crate) fn fit(&mut self, model: &[f32]) -> Fit {
+    fn fit(&mut self, model: &[f32]) -> Fit {
         self.learner.load(model);
         self.learner.fit()
+    }
+
+    fn tally(&mut self, fit: &Fit, share: f64) -> Result<Tally, Error> {
+        Ok(Tally {
+            smoothness: share * self.smoothness(fit)?,
+            ..self.exact.tally(fit.loss - self.exact.floor, share)
+        })
     }
 
     /// The loss of `model`, and its smoothness there, both times `share`.
     pub(crate) fn score(&mut self, model: &[f32], share: f64) -> Result<Tally, Error> {
         let fit = self.fit(model);
-        Ok(Tally {
-            loss: share * fit.loss,
-            smoothness: share * self.smoothness(&fit)?,
-            ..Tally::default()
-        })
+        self.tally(&fit, share)
+    }
+
+    /// As [`descend`](Self::descend), where no coordinator sees the objective and could undo a
+    /// round. A chosen step is cut until it lowers this owner's own.
+    pub(crate) fn descend_safely(
+        &mut self,
+        model: &[f32],
+        pace: &Pace,
+    ) -> Result<(Vec<f32>, Tally), Error> {
+        let (mut pace, charter, scaling) = (*pace, self.charter, self.scaling);
+        let objective = |tally: &Tally, model: &[f32]| {
+            Objective::new(charter, tally, 1.0, scaling.weights(model)).excess
+        };
+        for _ in 0..RETRIES {
+            let (update, tally) = self.descend(model, &[], &pace, 1.0)?;
+            if charter.plan.step.is_some() {
+                return Ok((update, tally));
+            }
+            let after: Vec<f32> = model.iter().zip(&update).map(|(a, b)| a + b).collect();
+            let allowed = objective(&tally, model) + 1e-6 * tally.baseline;
+            if tally.diverged == 0 && objective(&self.score(&after, 1.0)?, &after) <= allowed {
+                return Ok((update, tally));
+            }
+            pace.step /= 4.0;
+        }
+        Ok((vec![0.0; model.len()], self.score(model, 1.0)?))
     }
 
     /// About the largest curvature of a batch's loss. It is 0 where the step is given.
@@ -99,11 +134,11 @@ impl<'a> Local<'a> {
             0.0
         };
         match plan.algorithm {
-            Algorithm::FedAvg => {}
             Algorithm::FedProx => self
                 .learner
                 .add_drift(|at, scale| -(mu as f32) * scale * model[at] * scale),
             Algorithm::Scaffold => self.learner.add_drift(|at, _| correction[at]),
+            _ => {}
         }
         let smoothness = self.smoothness(&fit)?;
         let (usual, steeper) = (
@@ -135,49 +170,8 @@ impl<'a> Local<'a> {
         }
         let tally = Tally {
             diverged: i32::from(!finite),
-            loss: share * fit.loss,
-            smoothness: share * smoothness,
-            ..Tally::default()
+            ..self.tally(&fit, share)?
         };
         Ok((update, tally))
-    }
-}
-
-/// Scores models on a test file, if there is one.
-pub(crate) struct Tester<'a> {
-    family: Family,
-    /// With the share of the file's rows that it holds. The others count as wrong.
-    learner: Option<(Learner<'a>, f64)>,
-}
-
-impl<'a> Tester<'a> {
-    pub(crate) fn new(
-        charter: &Charter,
-        test: &'a Option<(Rows, usize)>,
-        frame: &'a Frame,
-    ) -> Result<Self, Error> {
-        let learner = |(rows, all): &'a (Rows, usize)| {
-            Ok::<_, Error>((
-                rows.learner(charter, frame)?,
-                rows.targets.len() as f64 / *all as f64,
-            ))
-        };
-        Ok(Tester {
-            family: charter.plan.model,
-            learner: test.as_ref().map(learner).transpose()?,
-        })
-    }
-
-    pub(crate) fn score(&mut self, model: &[f32]) -> TestScore {
-        let Some((learner, held)) = &mut self.learner else {
-            return TestScore::default();
-        };
-        learner.load(model);
-        let error = learner.fit().error * *held + (1.0 - *held);
-        let (test_accuracy, test_rmse) = accuracy_or_rmse(self.family, error);
-        TestScore {
-            test_accuracy,
-            test_rmse,
-        }
     }
 }

@@ -1,115 +1,175 @@
-//! The first sum of a run: the means and spreads from which all owners get one frame.
+//! The first sums of a run: the mean and spread of every column.
 
-use wiresum_workers::Family;
-use wiresum_workers::local::Frame;
 use zerocopy::IntoBytes;
 
-use super::words::{TALLY_WORDS, Tally, WIDE, from_wide, to_wide};
+use super::words::{TALLY_WORDS, Tally, WIDE, from_limbs, to_limbs};
 use crate::Error;
-use crate::bytes::floats;
+use crate::bytes::doubles;
 use crate::charter::Charter;
 use crate::data::Rows;
 
-/// Keeps a scale, and a weight times a value, within `f32`.
-const MAX_SCALE: f64 = 1e15;
+/// A column whose mean is this many times its spread loses too much of that to rounding.
+const LARGE_OFFSET: f64 = 1e3;
+
+/// Up to so many features, moments have twice the limbs, and hold the square of any `f32`.
+const FEW_FEATURES: usize = 4096;
+
+/// The limbs of a moment, and the power of two that their last bit is worth.
+fn width(charter: &Charter) -> (usize, i32) {
+    match charter.columns.features <= FEW_FEATURES {
+        true => (2 * WIDE, -108),
+        false => (WIDE, -80),
+    }
+}
+
+/// What is known of the rows of all owners together. The *columns* are the features, and then a
+/// regression's label.
+#[derive(Clone, Debug)]
+pub(crate) struct Summary {
+    pub means: Vec<f64>,
+    pub variances: Vec<f64>,
+    /// The share of each class.
+    pub classes: Vec<f64>,
+    /// The rows behind it, or 0 for a private estimate.
+    pub rows: f64,
+}
 
 /// The length of the vector.
 pub(crate) fn moment_words(charter: &Charter) -> usize {
-    2 * WIDE * (charter.columns.features + 1) + TALLY_WORDS
+    width(charter).0 * (2 * (charter.columns.features + 1) + charter.classes.len()) + TALLY_WORDS
 }
 
-/// `share` times the mean and the mean square of each feature, and then of a regression's label.
-pub(crate) fn moments(charter: &Charter, rows: &Rows, share: f64) -> Result<Vec<i32>, Error> {
-    let features = charter.columns.features;
-    let mut sums = vec![[0.0; 2]; features + 1];
-    let mut add = |column: usize, value: f64| {
-        sums[column][0] += value;
-        sums[column][1] += value * value;
-    };
+/// The mean and the mean square of each column's distance from its origin.
+pub(crate) fn own_moments(charter: &Charter, rows: &Rows, origins: &[f64]) -> Vec<[f64; 2]> {
+    let (features, count) = (charter.columns.features, rows.targets.len());
+    let (mut sums, mut zeros) = (vec![[0.0; 2]; features + 1], vec![count; features + 1]);
+    let mut entries = Vec::new();
     for (row, &target) in rows.targets.iter().enumerate() {
-        rows.matrix
-            .for_each_nonzero(row, |column, value| add(column, value.into()));
-        if !charter.plan.model.is_classifier() {
-            add(features, target);
+        rows.read(row, &mut entries);
+        entries.extend((!charter.plan.model.is_classifier()).then_some((features, target)));
+        for &(column, value) in &entries {
+            let distance = value - origins[column];
+            sums[column][0] += distance;
+            sums[column][1] += distance * distance;
+            zeros[column] -= 1;
         }
     }
+    for (([sum, squares], zeros), origin) in sums.iter_mut().zip(zeros).zip(origins) {
+        *sum = (*sum - zeros as f64 * origin) / count as f64;
+        *squares = (*squares + zeros as f64 * origin * origin) / count as f64;
+    }
+    sums
+}
+
+/// `share` times [`own_moments`], and then the share of each class.
+pub(crate) fn moments(
+    charter: &Charter,
+    rows: &Rows,
+    origins: &[f64],
+    share: f64,
+) -> Result<Vec<i32>, Error> {
+    let mut classes = vec![0.0; charter.classes.len()];
+    if charter.plan.model.is_classifier() {
+        let each = 1.0 / rows.targets.len() as f64;
+        (rows.targets.iter()).for_each(|&class| classes[class as usize] += each);
+    }
+    let own = own_moments(charter, rows, origins);
     let mut words = Vec::with_capacity(moment_words(charter));
-    for (at, sum) in sums.as_flattened().iter().enumerate() {
+    for (at, value) in own.as_flattened().iter().chain(&classes).enumerate() {
         let too_large = || {
-            let what = match at / 2 < features {
-                true => format!("feature {}", at / 2 + 1),
-                false => "the label".into(),
-            };
             Error::usage(format!(
-                "{what} has values beyond 1e15, which a federation cannot sum; rescale it"
+                "{} has values too large for this federation to sum; rescale it",
+                charter.columns.describe(at / 2)
             ))
         };
-        words.extend(to_wide(sum * share / rows.targets.len() as f64).ok_or_else(too_large)?);
+        match width(charter) {
+            (WIDE, last) => {
+                words.extend(to_limbs::<WIDE>(value * share, last).ok_or_else(too_large)?)
+            }
+            (_, last) => {
+                words.extend(to_limbs::<{ 2 * WIDE }>(value * share, last).ok_or_else(too_large)?)
+            }
+        }
     }
     Ok(Tally::default().append_to(words))
 }
 
-/// Where a run starts.
-pub(super) struct Start {
-    pub frame: Frame,
-    /// The bias of a model with no weights, in the frame.
-    pub bias: f32,
-    /// The size of a parameter, roughly.
-    pub unit: f64,
-}
-
-/// From the sum of the moments of owners whose shares add up to `share`.
-pub(super) fn start(charter: &Charter, sum: &[i32], share: f64) -> Start {
-    let mean_and_variance = |words: &[i32]| {
-        let (mean, square) = (
-            from_wide(&words[..WIDE]) / share,
-            from_wide(&words[WIDE..]) / share,
-        );
-        // Rounding makes a difference of less than this meaningless.
-        (mean, (square - mean * mean).max(square * 1e-12).max(0.0))
-    };
-    let mut columns: Vec<_> = sum.chunks_exact(2 * WIDE).map(mean_and_variance).collect();
-    let (mean, variance) = columns.pop().unwrap_or_default();
-    let rate = mean.max(1e-12);
-    // The curvature of the loss at the start.
-    let (curvature, bias, unit) = match charter.plan.model {
-        Family::Linear => (1.0, mean, variance.sqrt()),
-        Family::Poisson => (rate, libm::log(rate), (variance / rate).sqrt()),
-        Family::Svm => (2.0, 0.0, 1.0),
-        _ => (0.25, 0.0, 1.0),
-    };
-    let scale = |&(_, variance): &(f64, f64)| match curvature * variance + charter.plan.l2 {
-        0.0 => 1.0,
-        total => (1.0 / total.sqrt()).min(MAX_SCALE) as f32,
-    };
-    let frame = Frame {
-        centres: columns.iter().map(|&(mean, _)| mean as f32).collect(),
-        scales: columns.iter().map(scale).collect(),
-        bias_scale: (1.0 / curvature.sqrt()) as f32,
-    };
-    Start {
-        bias: (bias * curvature.sqrt()) as f32,
-        unit: if unit > 0.0 { unit } else { 1.0 },
-        frame,
+impl Summary {
+    /// `sum` adds the [`moments`] about some origins, and gives the part of the shares and the
+    /// rows that it holds. It is asked a second time if a column has a large offset.
+    pub(crate) fn measure(
+        charter: &Charter,
+        mut sum: impl FnMut(&[f64]) -> Result<(Vec<i32>, f64, f64), Error>,
+    ) -> Result<Summary, Error> {
+        let mut about = |origins: &[f64]| {
+            let (words, share, rows) = sum(origins)?;
+            let (limbs, last) = width(charter);
+            let numbers = Tally::split(&words).0.chunks_exact(limbs);
+            let mut numbers: Vec<_> = numbers
+                .map(|limbs| from_limbs(limbs, last) / share)
+                .collect();
+            let classes = numbers.split_off(2 * origins.len());
+            // Rounding makes a variance of less than this meaningless.
+            let column = |(&[mean, square], origin): (&[f64; 2], &f64)| {
+                let variance = (square - mean * mean).max(square * 1e-12).max(0.0);
+                (origin + mean, variance)
+            };
+            let (means, variances) = numbers
+                .as_chunks()
+                .0
+                .iter()
+                .zip(origins)
+                .map(column)
+                .unzip();
+            Ok(Summary {
+                means,
+                variances,
+                classes,
+                rows,
+            })
+        };
+        let first = about(&vec![0.0; charter.columns.features + 1])?;
+        let origins = first.origins();
+        match origins.iter().any(|&origin| origin != 0.0) {
+            true => about(&origins),
+            false => Ok(first),
+        }
     }
-}
 
-pub(crate) fn frame_to_bytes(frame: &Frame) -> Vec<u8> {
-    [
-        frame.centres.as_bytes(),
-        frame.scales.as_bytes(),
-        frame.bias_scale.as_bytes(),
-    ]
-    .concat()
-}
+    /// The mean of each column that has a large offset, and 0 for the others.
+    pub(super) fn origins(&self) -> Vec<f64> {
+        let origin = |(&mean, variance): (&f64, &f64)| match variance.sqrt() * LARGE_OFFSET {
+            bound if mean.abs() > bound => mean,
+            _ => 0.0,
+        };
+        self.means.iter().zip(&self.variances).map(origin).collect()
+    }
 
-pub(crate) fn frame_from_bytes(bytes: &[u8], features: usize) -> Option<Frame> {
-    let mut centres = floats(bytes, 2 * features + 1)?;
-    let mut scales = centres.split_off(features);
-    scales.iter().all(|&scale| scale > 0.0).then_some(())?;
-    Some(Frame {
-        bias_scale: scales.pop()?,
-        centres,
-        scales,
-    })
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        let parts = [
+            &self.means[..],
+            &self.variances,
+            &self.classes,
+            &[self.rows],
+        ];
+        parts.map(IntoBytes::as_bytes).concat()
+    }
+
+    pub(super) fn count(charter: &Charter) -> usize {
+        2 * (charter.columns.features + 1) + charter.classes.len() + 1
+    }
+
+    pub(super) fn from_bytes(bytes: &[u8], charter: &Charter) -> Option<Summary> {
+        let mut means = doubles(bytes, Summary::count(charter))?;
+        let (rows, columns) = (means.pop()?, charter.columns.features + 1);
+        let classes = means.split_off(2 * columns);
+        let variances = means.split_off(columns);
+        let sound = variances.iter().all(|&variance| variance >= 0.0);
+        sound.then_some(Summary {
+            means,
+            variances,
+            classes,
+            rows,
+        })
+    }
 }

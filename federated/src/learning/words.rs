@@ -11,25 +11,34 @@ const UPDATE_BITS: i32 = 30;
 const LARGE_BITS: i32 = 5;
 const FAIR_BITS: i32 = 11;
 
-fn limb_value(limb: usize) -> f64 {
-    libm::ldexp(1.0, LAST_BIT + LIMB_BITS * limb as i32)
+/// A normal power of two.
+fn limb_value(limb: usize, last_bit: i32) -> f64 {
+    f64::from_bits(((1023 + last_bit + LIMB_BITS * limb as i32) as u64) << 52)
 }
 
 /// `None` if it is too large, or no number.
-pub(crate) fn to_wide(mut value: f64) -> Option<[i32; WIDE]> {
-    let mut limbs = (value.abs() < limb_value(WIDE)).then_some([0; WIDE])?;
+pub(crate) fn to_limbs<const N: usize>(mut value: f64, last_bit: i32) -> Option<[i32; N]> {
+    let mut limbs = (value.abs() < limb_value(N, last_bit)).then_some([0; N])?;
     for (place, limb) in limbs.iter_mut().enumerate().rev() {
-        *limb = (value / limb_value(place)) as i32;
-        value -= f64::from(*limb) * limb_value(place);
+        *limb = (value / limb_value(place, last_bit)) as i32;
+        value -= f64::from(*limb) * limb_value(place, last_bit);
     }
     Some(limbs)
 }
 
-pub(crate) fn from_wide(limbs: &[i32]) -> f64 {
+pub(crate) fn from_limbs(limbs: &[i32], last_bit: i32) -> f64 {
     let values = limbs.iter().enumerate().rev();
     values
-        .map(|(place, &limb)| f64::from(limb) * limb_value(place))
+        .map(|(place, &limb)| f64::from(limb) * limb_value(place, last_bit))
         .sum()
+}
+
+pub(crate) fn to_wide(value: f64) -> Option<[i32; WIDE]> {
+    to_limbs(value, LAST_BIT)
+}
+
+pub(crate) fn from_wide(limbs: &[i32]) -> f64 {
+    from_limbs(limbs, LAST_BIT)
 }
 
 /// What one word of an update is worth, if its values lie within ±2^`range`.
@@ -67,7 +76,7 @@ pub(crate) fn quantise(update: &mut [f32], share: f64, range: i32, tally: &mut T
     words
 }
 
-pub(crate) const TALLY_WORDS: usize = 5 + 2 * WIDE;
+pub(crate) const TALLY_WORDS: usize = 5 + 4 * WIDE;
 
 /// What ends every vector. Like the rest, only its sum is ever seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -81,31 +90,38 @@ pub(crate) struct Tally {
     /// Owners whose update is near the range, and those whose update is not far below it.
     pub large: i32,
     pub fair: i32,
-    /// Times the owner's share, like the next.
+    /// The mean loss, counted from the floor. Like the next three, it is times the owner's share.
     pub loss: f64,
+    /// The least that the mean loss can be.
+    pub floor: f64,
+    /// The loss of the starting model.
+    pub baseline: f64,
     pub smoothness: f64,
 }
 
 impl Tally {
     pub(crate) fn append_to(mut self, mut words: Vec<i32>) -> Vec<i32> {
-        let wide = to_wide(self.loss).zip(to_wide(self.smoothness));
-        self.diverged |= i32::from(wide.is_none());
+        let wide = [self.loss, self.floor, self.baseline, self.smoothness].map(to_wide);
+        self.diverged |= i32::from(wide.contains(&None));
         words.extend([1, self.diverged, self.clipped, self.large, self.fair]);
-        words.extend(<[_; 2]>::from(wide.unwrap_or_default()).as_flattened());
+        words.extend(wide.map(Option::unwrap_or_default).as_flattened());
         words
     }
 
     /// Splits the tally off the end of a sum.
     pub(crate) fn split(sum: &[i32]) -> (&[i32], Tally) {
         let (words, end) = sum.split_at(sum.len() - TALLY_WORDS);
+        let wide = |place: usize| from_wide(&end[5 + place * WIDE..][..WIDE]);
         let tally = Tally {
             owners: end[0],
             diverged: end[1],
             clipped: end[2],
             large: end[3],
             fair: end[4],
-            loss: from_wide(&end[5..][..WIDE]),
-            smoothness: from_wide(&end[5 + WIDE..]),
+            loss: wide(0),
+            floor: wide(1),
+            baseline: wide(2),
+            smoothness: wide(3),
         };
         (words, tally)
     }

@@ -21,6 +21,7 @@ pub(crate) struct Header {
     pub version: u32,
     pub coordinator: Party,
     pub owners: Vec<Member>,
+    /// The most that are run.
     pub rounds: u32,
     /// The fewest participants of a round that changes the model.
     pub threshold: usize,

@@ -1,5 +1,6 @@
 //! Checking a ledger, line by line.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -60,12 +61,14 @@ pub fn verify(mut ledger: impl BufRead, roster: Option<&Roster>) -> Result<Audit
     let line = next_line()?;
     let mut chain = Chain::start(&line, roster)
         .map_err(|flaw| Error::run(format!("the header (line 1) {flaw}")))?;
-    let (rounds, mut aborted_rounds, mut signatures) = (chain.header.rounds, 0, 0);
-    for round in (1..=rounds).map(Some).chain([None]) {
+    let (mut rounds, mut aborted_rounds, mut signatures) = (0, 0, 0);
+    loop {
+        let line = next_line()?;
+        // A run that has converged closes early.
+        let round = Some(rounds + 1).filter(|_| rounds < chain.header.rounds && !chain.ends(&line));
         let what = round.map_or("the closing record".into(), |round| {
             format!("round {round}")
         });
-        let line = next_line()?;
         ensure!(
             !line.is_empty(),
             run,
@@ -74,8 +77,11 @@ pub fn verify(mut ledger: impl BufRead, roster: Option<&Roster>) -> Result<Audit
         let count = chain
             .extend(&line, round)
             .map_err(|flaw| Error::run(format!("{what} {flaw}")))?;
-        aborted_rounds += u32::from(count == 0);
         signatures += count;
+        if round.is_none() {
+            break;
+        }
+        (rounds, aborted_rounds) = (rounds + 1, aborted_rounds + u32::from(count == 0));
     }
     ensure!(
         next_line()?.is_empty(),
@@ -110,6 +116,8 @@ struct Chain {
     federation: Digest,
     previous: Digest,
     model: Option<Digest>,
+    /// Every model so far. A run may go back to one.
+    models: HashSet<Digest>,
 }
 
 const MALFORMED: &str = "was changed: its line is not in the form of a ledger's";
@@ -156,7 +164,18 @@ impl Chain {
             federation: Header::federation(entry),
             previous: line_digest(line),
             model: None,
+            models: HashSet::new(),
             header,
+        })
+    }
+
+    /// Whether `line` is a closing record that follows the last line.
+    fn ends(&self, line: &[u8]) -> bool {
+        let sealed =
+            split(line).filter(|(entry, seal)| is_sealed(entry, seal, &self.header.coordinator));
+        let signed = sealed.and_then(|(entry, _)| serde_json::from_slice(entry).ok());
+        signed.is_some_and(|Signed { record, .. }| {
+            record.round.is_none() && record.previous == self.previous
         })
     }
 
@@ -176,8 +195,8 @@ impl Chain {
         if record.previous != self.previous {
             return Err("does not follow the line before it: one of the two was replaced".into());
         }
-        if self.model.is_some_and(|model| model != record.start) {
-            return Err("begins with another model than the round before ended with".into());
+        if self.model.is_some() && !self.models.contains(&record.start) {
+            return Err("begins with a model that no round before had".into());
         }
         let (aborted, count) = (
             record.participants.is_empty() && round.is_some(),
@@ -216,6 +235,7 @@ impl Chain {
                 self.header.threshold
             ));
         }
+        self.models.extend([record.start, record.model]);
         (self.previous, self.model) = (line_digest(line), Some(record.model));
         Ok(signed)
     }

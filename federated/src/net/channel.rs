@@ -16,7 +16,7 @@ use crate::error::tame;
 use crate::identity::{Party, Signature};
 
 /// Both ends send this first. The digit is the version of all that follows.
-const GREETING: &[u8; 14] = b"wiresum fed 1\n";
+const GREETING: &[u8; 14] = b"wiresum fed 2\n";
 const NOISE: &str = "Noise_NN_25519_ChaChaPoly_SHA256";
 const TAG: usize = 16;
 const FRAME: usize = u16::MAX as usize;

@@ -6,20 +6,23 @@ use crate::{Credentials, Error, Plan, Privacy};
 /// An ε means little beside a large δ, so a demand is judged at no larger one than this.
 const DELTA: f64 = 1e-5;
 
+/// In a sum of fewer, each owner can take its own part off and has the other's.
+pub const SAFE_THRESHOLD: usize = 3;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Demands {
     /// Its update is never sent without masks.
     pub secure: bool,
-    /// No sum of fewer owners is revealed.
-    pub threshold: usize,
-    /// Differential privacy, with no more than this spent by this process.
+    /// No sum of fewer owners is revealed. `None` stands for [`SAFE_THRESHOLD`] in a secure run.
+    pub threshold: Option<usize>,
+    /// Differential privacy, with no more than this spent.
     pub epsilon: Option<f64>,
 }
 
 impl Demands {
     /// Without masks the switch sees each update, whatever the threshold, and with too little noise.
     fn needs_masks(&self) -> bool {
-        self.secure || self.threshold > 1 || self.epsilon.is_some()
+        self.secure || self.threshold > Some(1) || self.epsilon.is_some()
     }
 
     pub(super) fn check_alone(&self, credentials: &Credentials) -> Result<(), Error> {
@@ -44,16 +47,23 @@ impl Demands {
             "the coordinator does not run with --secure, so nothing was sent"
         );
         let threshold = plan.threshold(0);
-        ensure!(
-            threshold >= self.threshold,
-            run,
-            "the coordinator would reveal a sum of {threshold} owners, and --threshold asks for {}",
-            self.threshold
-        );
-        self.check_spending(plan, 1)
+        match self.threshold {
+            Some(least) => ensure!(
+                threshold >= least,
+                run,
+                "the coordinator would reveal a sum of {threshold} owners, and --threshold asks for {least}"
+            ),
+            None => ensure!(
+                threshold >= SAFE_THRESHOLD || !plan.secure,
+                run,
+                "the coordinator would reveal a sum of 2 owners, each of whom can work out the \
+                 other's update, so nothing was sent; join with --threshold 2 to agree to that"
+            ),
+        }
+        self.check_spending(plan, plan.planned_releases())
     }
 
-    /// Whether it may have taken part in so many sums.
+    /// Whether it may take part in so many sums.
     pub(super) fn check_spending(&self, plan: &Plan, releases: u32) -> Result<(), Error> {
         let Some(most) = self.epsilon else {
             return Ok(());
@@ -69,7 +79,7 @@ impl Demands {
         ensure!(
             spent <= most,
             run,
-            "taking part in {releases} rounds would spend ε = {spent:.3}, and --max-epsilon is {most}"
+            "taking part in {releases} noisy sums would spend ε = {spent:.3}, and --max-epsilon is {most}"
         );
         Ok(())
     }

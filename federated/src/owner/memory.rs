@@ -13,7 +13,7 @@ pub(super) struct Memory {
     pub serial: u64,
     pub loaded: Option<Rc<(Charter, Rows)>>,
     pub variate: Variate,
-    /// The updates that it has made for a round, and how many of them privacy shortened.
+    /// The noisy vectors that it has made, and the updates that privacy shortened.
     pub releases: u32,
     pub shortened: u32,
     pub was_connected: bool,

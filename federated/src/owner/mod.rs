@@ -1,5 +1,6 @@
 //! An owner: it keeps its rows to itself, and sends only updates.
 
+mod application;
 mod connection;
 mod contribution;
 mod demands;
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 use wiresum_collective::Options;
 use wiresum_data::Destination;
 
-pub use self::demands::Demands;
+pub use self::demands::{Demands, SAFE_THRESHOLD};
 use self::memory::Memory;
 use crate::charter::Seat;
 use crate::dropout::Exit;
@@ -64,6 +65,7 @@ impl Owner {
 
     /// Makes it a client of an experiment: it drops out of rounds, and its noise is repeatable.
     pub(crate) fn simulate(&mut self, dropout: Dropout) {
+        self.demands.threshold = Some(1);
         self.script = Some(Box::new(move |seed, round, asked, me| {
             dropout.exit(seed, round, asked, me)
         }));
@@ -75,6 +77,10 @@ enum Stop {
     /// It is worth calling again.
     Lost(String),
     Failed(Error),
+}
+
+fn breach(what: &str) -> Stop {
+    Error::run(format!("the coordinator broke the protocol: {what}")).into()
 }
 
 impl From<Error> for Stop {

@@ -4,21 +4,21 @@ use std::rc::Rc;
 
 use wiresum_collective::Endpoint;
 use wiresum_data::Destination;
-use wiresum_workers::local::Frame;
 
+use super::application::{apply, fingerprint};
 use super::connection::Connection;
-use super::contribution::contribution;
+use super::contribution::{Fitting, Given, contribution};
 use super::memory::Memory;
-use super::{Owner, Stop};
-use crate::bytes::{Digest, floats};
+use super::{Owner, Stop, breach};
+use crate::bytes::{Digest, doubles};
 use crate::charter::{Charter, Seat};
-use crate::data::Rows;
+use crate::data::{Rows, far_columns};
 use crate::dropout::Exit;
-use crate::learning::{Global, Local, frame_from_bytes};
-use crate::ledger::{Header, Participant, Record, commitment, model_digest};
-use crate::message::{Answer, Application, Order, Reply, Sum, SwitchAt, Task, setting};
+use crate::learning::{Exact, Global, Local, Objective, Scaling};
+use crate::ledger::{Header, Participant, Record, commitment};
+use crate::message::{Account, Answer, Order, Reply, Sum, SwitchAt, Task, setting};
 use crate::secure::{Keyring, Masker, Objection, Parcel};
-use crate::{ClientReport, Error, Holding, uplink};
+use crate::{ClientReport, Holding, uplink};
 
 /// What stays the same throughout a federation.
 pub(super) struct Seated<'a> {
@@ -26,6 +26,7 @@ pub(super) struct Seated<'a> {
     pub charter: &'a Charter,
     pub rows: &'a Rows,
     pub seat: Seat,
+    pub setting: Digest,
     federation: Digest,
     endpoint: Endpoint,
 }
@@ -33,7 +34,7 @@ pub(super) struct Seated<'a> {
 /// The sum in hand.
 struct Job {
     sum: Sum,
-    numbers: Vec<f32>,
+    given: Given,
     exit: Option<Exit>,
     masker: Option<Masker>,
     unmasked: Option<Vec<i32>>,
@@ -45,15 +46,7 @@ struct Session<'a> {
     seated: Seated<'a>,
     connection: Connection,
     memory: &'a mut Memory,
-    setting: Digest,
     job: Option<Job>,
-}
-
-/// The frame, and the rows in it.
-type Framed<'f, 'l> = Option<(&'f Frame, &'l mut Local<'f>)>;
-
-fn breach(what: &str) -> Stop {
-    Error::run(format!("the coordinator broke the protocol: {what}")).into()
 }
 
 pub(super) fn attend(
@@ -63,7 +56,7 @@ pub(super) fn attend(
     memory: &mut Memory,
 ) -> Result<ClientReport, Stop> {
     let mut connection = Connection::open(owner)?;
-    let (charter, switch) = apply(owner, holding, &mut connection, memory)?;
+    let (charter, switch, key) = apply(owner, holding, &mut connection, memory)?;
     let seat = charter.seat_of(&owner.credentials.identity.party());
     let seat = seat.ok_or_else(|| breach("it left this owner out"))?;
     let mut options = owner.switch.clone();
@@ -71,6 +64,7 @@ pub(super) fn attend(
         SwitchAt::Port(port) => format!("{}:{port}", connection.address),
         SwitchAt::Address(address) => address,
     });
+    options.key_file = (key.as_ref().map(|key| key.path())).or(options.key_file);
     let (endpoint, _) = uplink::open(options)?;
     let loaded = match memory.loaded.take().filter(|loaded| loaded.0 == charter) {
         Some(loaded) => loaded,
@@ -86,6 +80,7 @@ pub(super) fn attend(
         charter,
         rows,
         seat,
+        setting: setting(&federation, charter, &[]),
         federation,
         endpoint,
     };
@@ -93,105 +88,87 @@ pub(super) fn attend(
         seated,
         connection,
         memory,
-        setting: setting(&federation, charter, &[]),
         job: None,
     };
-    session.reply(Answer::Loaded);
+    session.reply(Answer::Loaded(fingerprint(owner, charter, rows)));
 
-    let (Order::Frame, frame) = session.work(None)? else {
+    let (Order::Scaling { summarised }, bytes) = session.work(None)? else {
         return Err(breach("it ended before it began"));
     };
-    session.setting = setting(&federation, charter, &frame);
-    let frame = frame_from_bytes(&frame, charter.columns.features)
-        .ok_or_else(|| breach("its frame is malformed"))?;
-    let mut local = Local::new(charter, seat, rows, &frame)?;
-    let (
-        Order::Finish {
-            serial,
-            rounds,
-            closing,
-        },
-        model,
-    ) = session.work(Some((&frame, &mut local)))?
-    else {
-        return Err(breach("it sent a second frame"));
+    session.seated.setting = setting(&federation, charter, &bytes);
+    let Some((scaling, [])) = Scaling::from_bytes(&bytes, charter, summarised) else {
+        return Err(breach("its scaling is malformed"));
     };
-    let model = floats(&model, charter.parameters())
-        .ok_or_else(|| breach("its final model is malformed"))?;
-    let digest = model_digest(&frame.coefficients(&model));
-    let signature = closing
-        .filter(|record| record.model == digest)
-        .and_then(|record| session.sign(&record, None, digest, digest));
-    session.memory.serial = session.memory.serial.max(serial);
-    session.reply(Answer::Finished(signature));
-
-    let mut report = ClientReport::new(charter, seat);
-    report.rounds = rounds.get(seat.index()).copied().unwrap_or(0);
-    report.describe(charter, &rows.targets, local.fit(&model).error);
-    report.epsilon = charter
-        .plan
-        .privacy
-        .map(|privacy| privacy.epsilon(session.memory.releases));
-    report.clipped_updates = charter.plan.privacy.map(|_| session.memory.shortened);
-    let saved = output.map_or(Ok(()), |output| charter.save(output, &frame, &model));
+    // A simulation deals its rows unevenly on purpose.
+    if let Some(summary) = scaling.summary.as_ref().filter(|_| owner.script.is_none()) {
+        (far_columns(charter, rows, summary).iter()).for_each(|far| tracing::warn!("{far}"));
+    }
+    let exact = Exact::new(charter, rows, &scaling);
+    let steps = charter.plan.algorithm.has_local_steps();
+    let shifted = steps.then(|| rows.less(&scaling.origins)).transpose()?;
+    let local = (shifted.as_ref()).map(|rows| Local::new(charter, seat, rows, &scaling, &exact));
+    let mut fitting = Fitting {
+        scaling: &scaling,
+        exact: &exact,
+        local: local.transpose()?,
+    };
+    let (finish, point) = session.work(Some(&mut fitting))?;
+    let (report, point) = session.finish(finish, &point, &exact)?;
+    let saved = output.map_or(Ok(()), |output| charter.save(output, &point));
     session.connection.close(owner.patience.timeout);
     Ok(saved.map(|()| report)?)
 }
 
-/// Answers the invitation, and checks the charter that follows.
-fn apply(
-    owner: &Owner,
-    holding: &Holding,
-    connection: &mut Connection,
-    memory: &mut Memory,
-) -> Result<(Charter, SwitchAt), Stop> {
-    let (Order::Invite(plan), _) = connection.next()? else {
-        return Err(breach("it sent no invitation"));
-    };
-    owner.demands.check(&plan)?;
-    if owner.credentials.roster.is_none() && (plan.secure || plan.ledger) {
-        return Err(Error::usage("this federation needs --identity and --roster").into());
-    }
-    let (offer, card, serial) = (
-        holding.offer(plan.model)?,
-        memory.keyring.card,
-        memory.serial,
-    );
-    let rows = offer.rows;
-    connection.send(&Application {
-        offer,
-        card,
-        serial,
-    });
-    let masked = if plan.secure { "masked" } else { "not masked" };
-    tracing::info!(
-        "joining {} rounds of {} on a {} model; updates are {masked}",
-        plan.rounds,
-        plan.algorithm,
-        plan.model
-    );
-    memory.was_connected = true;
-    let (Order::Charter { charter, switch }, _) = connection.next()? else {
-        return Err(breach("it sent no charter"));
-    };
-    if charter.plan != plan {
-        return Err(breach("it changed its plan"));
-    }
-    charter.check()?;
-    let own = owner.credentials.identity.party();
-    if (charter.members.iter()).any(|member| member.party == own && member.rows != rows) {
-        return Err(breach("it changed this owner's number of rows"));
-    }
-    for member in &charter.members {
-        owner
-            .credentials
-            .check(&member.party)
-            .map_err(|why| Error::run(format!("an owner is not trusted here: {why}")))?;
-    }
-    Ok((charter, switch))
-}
-
 impl Session<'_> {
+    /// Takes the final point.
+    fn finish(
+        &mut self,
+        order: Order,
+        point: &[u8],
+        exact: &Exact<'_>,
+    ) -> Result<(ClientReport, Vec<f64>), Stop> {
+        let Seated {
+            charter,
+            rows,
+            seat,
+            ..
+        } = self.seated;
+        let Order::Finish {
+            serial,
+            rounds,
+            converged,
+            closing,
+        } = order
+        else {
+            return Err(breach("it sent a second scaling"));
+        };
+        let point = doubles(point, charter.parameters())
+            .ok_or_else(|| breach("its final model is malformed"))?;
+        let digest = charter.digest(&point);
+        let signature = closing
+            .filter(|record| record.model == digest)
+            .and_then(|record| self.sign(&record, None, digest, digest));
+        self.memory.serial = self.memory.serial.max(serial);
+        self.reply(Answer::Finished(signature));
+
+        let (mut report, privacy) = (ClientReport::new(charter, seat), charter.plan.privacy);
+        report.rounds = rounds.get(seat.index()).copied().unwrap_or(0);
+        report.describe(charter, &rows.targets, exact.error(&point));
+        report.epsilon = privacy.map(|privacy| privacy.epsilon(self.memory.releases));
+        report.clipped_updates = privacy.map(|_| self.memory.shortened);
+        report.converged = Some(converged);
+        // Nobody else can tell.
+        if privacy.is_some()
+            && Objective::at(charter, &exact.score(&point, 1.0), 1.0, &point).has_diverged()
+        {
+            tracing::warn!(
+                "on this owner's rows the model is far worse than a constant; the noise or the \
+                 step is too large"
+            );
+        }
+        Ok((report, point))
+    }
+
     fn reply(&mut self, answer: Answer) {
         self.connection.send(&Reply {
             serial: self.memory.serial,
@@ -200,17 +177,17 @@ impl Session<'_> {
     }
 
     /// Takes part in sums until an order comes that belongs to none.
-    fn work(&mut self, mut framed: Framed<'_, '_>) -> Result<(Order, Vec<u8>), Stop> {
+    fn work(&mut self, mut fitting: Option<&mut Fitting<'_>>) -> Result<(Order, Vec<u8>), Stop> {
         loop {
             let (order, numbers) = self.connection.next()?;
             let mut job = match order {
-                Order::Frame | Order::Finish { .. } => return Ok((order, numbers)),
-                Order::Work { ref sum, counted } => self.take_on(sum, counted, &numbers)?,
+                Order::Scaling { .. } | Order::Finish { .. } => return Ok((order, numbers)),
+                Order::Work { ref sum, account } => self.take_on(sum, account, &numbers)?,
                 // It has left this sum, and the coordinator had not heard yet.
                 _ if self.job.is_none() => continue,
                 _ => self.job.take().expect("checked above"),
             };
-            match self.step(&mut job, order, &numbers, &mut framed)? {
+            match self.step(&mut job, order, &numbers, fitting.as_deref_mut())? {
                 Step::Answer(answer) => self.reply(answer),
                 Step::Silence => {}
                 Step::Leave(objection) => {
@@ -223,7 +200,7 @@ impl Session<'_> {
         }
     }
 
-    fn take_on(&mut self, sum: &Sum, counted: u32, numbers: &[u8]) -> Result<Job, Stop> {
+    fn take_on(&mut self, sum: &Sum, account: Account, numbers: &[u8]) -> Result<Job, Stop> {
         let Seated {
             owner,
             charter,
@@ -231,34 +208,27 @@ impl Session<'_> {
             ..
         } = self.seated;
         self.job = None;
-        if !sum.is_sound(charter, seat) || sum.serial <= self.memory.serial {
+        if !sum.is_sound(charter, seat, &account) || sum.serial <= self.memory.serial {
             return Err(breach(
                 "it asked for a sum that its plan does not allow, or for one twice",
             ));
         }
         self.memory.serial = sum.serial;
-        let (count, mut exit) = (charter.parameters(), None);
-        let count = match sum.task {
-            Task::Moments => 0,
-            Task::Score => count,
-            Task::Round(pace) => {
-                let variates = Global::control_length(charter);
-                if variates > 0 && !self.memory.variate.settle(counted) {
-                    // With a new card it is a new process to the coordinator, which then starts afresh.
-                    self.memory.keyring = Keyring::new(&owner.credentials.identity);
-                    return Err(Stop::Lost("it has gone back to an earlier round".into()));
-                }
-                exit = owner
-                    .script
-                    .as_ref()
-                    .and_then(|script| script(charter.plan.seed, pace.round, &sum.asked, seat));
-                count + variates
-            }
-        };
-        let numbers = floats(numbers, count).ok_or_else(|| breach("its model is malformed"))?;
+        self.memory.releases = self.memory.releases.max(account.releases);
+        let has_variate = matches!(sum.task, Task::Round(_)) && Global::control_length(charter) > 0;
+        if has_variate && !self.memory.variate.settle(account.counted) {
+            // With a new card it is a new process to the coordinator, which then starts afresh.
+            self.memory.keyring = Keyring::new(&owner.credentials.identity);
+            return Err(Stop::Lost("it has gone back to an earlier round".into()));
+        }
+        let scripted = owner.script.as_ref().zip(sum.task.round());
+        let exit =
+            scripted.and_then(|(script, round)| script(charter.plan.seed, round, &sum.asked, seat));
+        let given = Given::read(charter, &sum.task, account, numbers)
+            .ok_or_else(|| breach("its model is malformed"))?;
         Ok(Job {
             sum: sum.clone(),
-            numbers,
+            given,
             exit,
             masker: None,
             unmasked: None,
@@ -271,7 +241,7 @@ impl Session<'_> {
         job: &mut Job,
         order: Order,
         numbers: &[u8],
-        framed: &mut Framed<'_, '_>,
+        fitting: Option<&mut Fitting<'_>>,
     ) -> Result<Step, Stop> {
         let Seated { charter, seat, .. } = self.seated;
         let stage = match order {
@@ -285,9 +255,18 @@ impl Session<'_> {
         if job.exit == Some(stage) && stage != Exit::MidVector {
             return Ok(Step::Leave(None));
         }
+        let (demands, next) = (
+            self.seated.owner.demands,
+            self.memory.releases.saturating_add(1),
+        );
+        if stage == Exit::Start
+            && let Err(error) = demands.check_spending(&charter.plan, next)
+        {
+            return Ok(Step::Leave(Some(error.to_string())));
+        }
         let answer = match (order, &mut job.masker, &job.vector) {
             (Order::Work { .. }, ..) if charter.plan.secure => {
-                let context = job.sum.context(&self.setting, numbers);
+                let context = job.sum.context(&self.seated.setting, numbers);
                 let started =
                     Masker::start(&mut self.memory.keyring, charter, seat, &job.sum, context);
                 let (masker, parcels) = match started {
@@ -298,7 +277,7 @@ impl Session<'_> {
                 self.reply(Answer::Parcels(parcels));
                 // The others' keys can travel meanwhile.
                 if job.exit != Some(Exit::Update) {
-                    self.train(job, framed)?;
+                    self.train(job, fitting)?;
                 }
                 return Ok(Step::Silence);
             }
@@ -306,7 +285,7 @@ impl Session<'_> {
                 return Ok(Step::Leave(None));
             }
             (Order::Work { .. }, ..) => {
-                self.train(job, framed)?;
+                self.train(job, fitting)?;
                 self.prepare(job, &[])
             }
             (Order::Deliver(parcels), Some(_), None) => self.prepare(job, &parcels),
@@ -335,11 +314,11 @@ impl Session<'_> {
             (Order::Confirm(tags), Some(masker), _) => masker.confirm(&tags).map(Answer::Tags),
             (Order::Reveal(tags), Some(masker), _) => masker.reveal(&tags).map(Answer::Shares),
             (Order::Sign(record), _, Some(vector)) => {
-                let (Task::Round(pace), Some((frame, _))) = (job.sum.task, framed) else {
+                let (Some(round), Some(fitting)) = (job.sum.task.round(), fitting) else {
                     return Err(breach("it asked for a signature outside a round"));
                 };
-                let start = model_digest(&frame.coefficients(&job.numbers[..charter.parameters()]));
-                let signature = self.sign(&record, Some(pace.round), start, commitment(vector));
+                let start = charter.digest(&job.given.point(charter, fitting.scaling));
+                let signature = self.sign(&record, Some(round), start, commitment(vector));
                 // One record a sum.
                 job.vector = None;
                 signature
@@ -351,12 +330,11 @@ impl Session<'_> {
         Ok(answer.map_or_else(|why| Step::Leave(Some(why)), Step::Answer))
     }
 
-    fn train(&mut self, job: &mut Job, framed: &mut Framed<'_, '_>) -> Result<(), Error> {
-        let local = framed.as_mut().map(|(_, local)| &mut **local);
-        let words = contribution(&self.seated, local, self.memory, &job.sum, &job.numbers)?;
+    fn train(&mut self, job: &mut Job, fitting: Option<&mut Fitting<'_>>) -> Result<(), Stop> {
+        let words = contribution(&self.seated, fitting, self.memory, &job.sum, &job.given)?;
         #[cfg(test)]
-        if let (Some(tap), Task::Round(pace)) = (&self.seated.owner.tap, job.sum.task) {
-            tap(pace.round, &[self.seated.seat], &words);
+        if let (Some(tap), Some(round)) = (&self.seated.owner.tap, job.sum.task.round()) {
+            tap(round, &[self.seated.seat], &words);
         }
         job.unmasked = Some(words);
         Ok(())

@@ -106,6 +106,10 @@ pub(super) enum Topic {
 pub(super) struct Pair(Hkdf<Sha256>);
 
 impl Pair {
+    pub(super) fn secret(&self) -> [u8; 32] {
+        expand(&self.0, b"pair secret")
+    }
+
     fn cipher(&self, topic: Topic, from: Seat) -> ChaCha20Poly1305 {
         ChaCha20Poly1305::new(&expand::<32>(&self.0, &[topic as u8, from.0]).into())
     }

@@ -20,7 +20,7 @@ pub(super) struct Mask {
 }
 
 impl Mask {
-    fn new(context: &Digest, secret: &[u8], purpose: &[u8], negative: bool) -> Mask {
+    pub(super) fn new(context: &Digest, secret: &[u8], purpose: &[u8], negative: bool) -> Mask {
         let key: [u8; 16] = expand(&Hkdf::new(Some(&context.0), secret), purpose);
         Mask {
             stream: Ctr32LE::new(&key.into(), &[0; 16].into()),

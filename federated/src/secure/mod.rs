@@ -4,6 +4,7 @@
 //! ones cancel in the sum. The secrets behind both kinds are split among all owners, who later
 //! reveal, for any one owner, the shares of one kind only.
 
+mod cohort;
 mod keys;
 mod masker;
 mod masks;
@@ -13,6 +14,7 @@ mod unmask;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use cohort::mask_with_cohort;
 pub(crate) use keys::{Card, Keyring};
 pub(crate) use masker::Masker;
 pub(crate) use unmask::unmask;

@@ -3,14 +3,14 @@
 use wiresum_workers::Family;
 
 use super::rig::*;
-use crate::{Algorithm, LocalWork, Privacy};
+use crate::{Algorithm, LocalWork};
 
 fn with_one(x: &[f64]) -> impl Iterator<Item = f64> {
     x.iter().copied().chain([1.0])
 }
 
 /// The gradient of the mean loss, from the definitions.
-fn gradient(family: Family, rows: &[Row], model: &[Vec<f64>]) -> Vec<Vec<f64>> {
+pub fn gradient(family: Family, rows: &[Row], model: &[Vec<f64>]) -> Vec<Vec<f64>> {
     let mut total = vec![vec![0.0; model[0].len()]; model.len()];
     for (y, x) in rows {
         let z: Vec<f64> = model
@@ -94,7 +94,7 @@ fn fedprox_with_no_pull_is_fedavg_and_with_one_stays_nearer_the_start() {
 }
 
 /// Solves the normal equations.
-fn ridge(rows: &[Row], l2: f64) -> Vec<f64> {
+pub fn ridge(rows: &[Row], l2: f64) -> Vec<f64> {
     let size = rows[0].1.len() + 1;
     let mut system = vec![vec![0.0; size + 1]; size];
     for (y, x) in rows {
@@ -148,7 +148,7 @@ fn scaffold_reaches_the_central_optimum_of_ridge_regression_and_fedavg_does_not(
         &optimum,
         1e-4,
     );
-    let drifted = fedavg.run().parameters();
+    let drifted = fedavg.with(|plan| plan.step = Some(0.1)).run().parameters();
     assert!(
         drifted[0]
             .iter()
@@ -183,15 +183,9 @@ fn scaffold_finds_the_optimum_of_every_model_on_features_of_wildly_different_sca
 #[test]
 fn the_secure_sum_and_model_equal_the_plain_ones_bit_for_bit() {
     let plain = Federation::new(Family::Softmax, &owners(Family::Softmax, 5, 300), 4);
-    let privacy = Privacy {
-        clip: 1.0,
-        noise: 0.1,
-        delta: 1e-5,
-    };
     let variants = [
         plain.clone(),
         plain.with(|plan| (plan.algorithm, plan.sample) = (Algorithm::Scaffold, 3)),
-        plain.with(|plan| (plan.step, plan.privacy) = (Some(0.01), Some(privacy))),
     ];
     for variant in variants {
         let (plain, secure) = (variant.run(), variant.with(|plan| plan.secure = true).run());

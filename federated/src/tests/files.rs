@@ -9,7 +9,9 @@ use crate::data::Columns;
 use crate::{Identity, Plan};
 
 fn run(family: Family, files: &[&str]) -> Ran {
-    Federation::on_files(family, files.iter().map(|&text| text.into()).collect(), 3).run()
+    let files = files.iter().map(|&text| text.into()).collect();
+    let federation = Federation::on_files(family, files, 3);
+    federation.with(|plan| plan.allow_mismatch = true).run()
 }
 
 fn classes(ran: &Ran) -> Vec<String> {
@@ -50,7 +52,7 @@ fn libsvm_files_that_lack_labels_features_or_index_0_give_the_model_of_complete_
 }
 
 #[test]
-fn csv_columns_are_matched_by_name_and_a_missing_one_is_zero() {
+fn csv_columns_are_matched_by_name_and_a_missing_one_is_zero_where_that_is_allowed() {
     let first = "label,age,dose\nill,50,1\nill,60,3\n";
     let ragged = run(
         Family::Logistic,
@@ -107,7 +109,22 @@ fn files_that_cannot_go_together_are_refused_with_the_cause() {
         (
             (named("x", "y"), "0"),
             (named("y", "x"), "1"),
-            "choose the same with --label",
+            "the label of a is the column \"x\", but that of b is \"y\"",
+        ),
+        (
+            (named("y", "age"), "0"),
+            (named("y", "dose"), "1"),
+            "b lacks 1 of the columns of a: \"age\"",
+        ),
+        (
+            (table(1), "0"),
+            (table(1), "ill"),
+            "such as \"0\", but b such as \"ill\"",
+        ),
+        (
+            (table(1), "Ill"),
+            (table(1), "ill"),
+            "\"Ill\", but b spells it \"ill\"",
         ),
         ((table(1), "0 1"), (table(1), "-1 1"), "3 labels: -1, 0, 1"),
         ((table(1), "0 2.5"), (table(1), "0 2.50"), "two classes"),

@@ -6,6 +6,8 @@ mod files;
 mod ledger;
 mod parts;
 pub(crate) mod rig;
+mod safeguards;
+mod search;
 mod survivors;
 
 use std::sync::Arc;

@@ -149,12 +149,24 @@ impl Federation {
     }
 
     pub fn on_files(family: Family, files: Vec<String>, rounds: u32) -> Federation {
+        // Most tests count on every round being run.
+        let plan = Plan {
+            algorithm: Algorithm::FedAvg,
+            tol: Some(0.0),
+            ..Plan::new(family, files.len(), rounds)
+        };
         Federation {
-            plan: Plan::new(family, files.len(), rounds),
+            plan,
             files,
             script: Arc::new(|_, _, _| None),
             switch: None,
         }
+    }
+
+    /// With the algorithm and the stopping rule that users get.
+    pub fn by_default(family: Family, owners: &[Vec<Row>]) -> Federation {
+        Federation::new(family, owners, 1)
+            .with(|plan| *plan = Plan::new(family, owners.len(), 1000))
     }
 
     pub fn with(&self, change: impl FnOnce(&mut Plan)) -> Federation {
@@ -197,6 +209,7 @@ impl Federation {
                 let mut owner =
                     Owner::new(address.clone(), credentials, Options::default(), PATIENCE);
                 let (script, seen) = (Arc::clone(&self.script), Arc::clone(&vectors));
+                owner.demands.threshold = Some(1);
                 owner.script = Some(Box::new(move |_, round, asked, me| {
                     script(round, asked, me)
                 }));

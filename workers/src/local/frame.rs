@@ -1,7 +1,5 @@
 //! The centres and scales in which a shared model is held.
 
-use crate::Coefficients;
-
 /// A raw weight is its parameter times its feature's scale. The bias is that of centred features.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Frame {
@@ -18,20 +16,5 @@ impl Frame {
             scales: vec![1.0; features],
             bias_scale: 1.0,
         }
-    }
-
-    /// The model for the raw features. It has the same bits on every machine.
-    pub fn coefficients(&self, model: &[f32]) -> Coefficients {
-        let features = self.scales.len();
-        let (weights, bias) = model.split_at(model.len() / (features + 1) * features);
-        let scaled = weights.iter().zip(self.scales.iter().cycle());
-        let weights: Vec<f32> = scaled.map(|(weight, scale)| weight * scale).collect();
-        let uncentred = |(&bias, weights): (&f32, &[f32])| {
-            let terms = weights.iter().zip(&self.centres);
-            let offset: f64 = terms.map(|(&w, &c)| f64::from(w) * f64::from(c)).sum();
-            (f64::from(bias) * f64::from(self.bias_scale) - offset) as f32
-        };
-        let bias = bias.iter().zip(weights.chunks(features)).map(uncentred);
-        Coefficients::from_f32(&weights, &bias.collect::<Vec<_>>())
     }
 }

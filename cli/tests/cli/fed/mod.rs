@@ -1,5 +1,6 @@
 //! `wiresum fed`, as real processes.
 
+mod cases;
 mod gossip;
 mod route;
 mod serve;
@@ -18,11 +19,13 @@ const LABELS: [&str; 3] = ["ant", "bee", "cow"];
 
 /// `all.csv`, `test.csv`, and the rows of the first as `0.csv` and so on, most with one label.
 fn folder(owners: usize) -> Folder {
-    let all = Sample::new(1, 400, 6, 3).csv(&LABELS);
-    let folder = Folder::with(&[
-        ("all.csv", &all),
-        ("test.csv", &Sample::new(2, 200, 6, 3).csv(&LABELS)),
-    ]);
+    let table = |seed, rows| {
+        Sample::new(seed, rows, 6, 3)
+            .csv(&LABELS)
+            .replacen("kind", "label", 1)
+    };
+    let all = table(1, 400);
+    let folder = Folder::with(&[("all.csv", &all), ("test.csv", &table(2, 200))]);
     let mut lines: Vec<_> = all.lines().collect();
     lines[1..].sort_unstable();
     for (owner, rows) in lines[1..].chunks(400_usize.div_ceil(owners)).enumerate() {

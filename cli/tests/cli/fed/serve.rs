@@ -45,16 +45,40 @@ fn a_coordinator_that_is_killed_resumes_to_the_same_model_and_a_sound_ledger() {
     );
     assert_eq!(audit["rounds"], 60);
 
-    // A run that has ended needs no owners, and its files are never written over.
-    assert_eq!(
-        site.serve(&options).result()["objective"],
-        whole["objective"]
-    );
+    // The files of a run that has ended are never written over.
+    site.serve(&options).fails(2, "has finished");
     site.serve("--ledger ledger").fails(2, "holds another run");
     let mut state = site.folder.read("state");
     state[200] ^= 1;
     site.folder.write("state", state);
     site.serve(&options).fails(2, "damaged");
+}
+
+#[test]
+fn a_search_that_is_killed_resumes_to_the_same_model_and_refuses_other_rows() {
+    let site = Site::new();
+    for algorithm in ["newton", "lbfgs"] {
+        let options = format!("--algorithm {algorithm} --rounds 120 --secure --threshold 3");
+        let owners = site.join_all("");
+        site.serve(&format!("{options} --output whole")).result();
+        drop(owners.map(Party::result));
+
+        let options = format!("{options} --output resumed --checkpoint {algorithm} --resume");
+        let [first, second, third] = site.join_all("");
+        let coordinator = site.serve(&options);
+        coordinator.logs("round 2 of");
+        drop((coordinator, third));
+        let coordinator = site.serve(&options);
+        let rows = String::from_utf8(site.folder.read("2.csv")).unwrap();
+        site.folder
+            .write("other.csv", rows.replacen("\ncow", "\nbee", 1));
+        site.join_only(2, "other.csv")
+            .fails(1, "its rows are not those");
+        let third = site.join(2, "");
+        coordinator.result();
+        drop([first, second, third].map(Party::result));
+        assert!(site.folder.read("resumed") == site.folder.read("whole"));
+    }
 }
 
 #[test]
@@ -152,7 +176,7 @@ fn strangers_and_owners_who_ask_for_more_are_turned_away_and_the_run_goes_on() {
     };
     Party::start(folder, "twin", &line("0.csv", 0)).fails(1, "connected already");
     folder.write("bare.libsvm", "1 1:1\n");
-    Party::start(folder, "bare", &line("bare.libsvm", 1)).fails(1, "only one has a header");
+    Party::start(folder, "bare", &line("bare.libsvm", 1)).fails(1, "0 has labels such as");
     let others = [site.join(1, ""), site.join(2, "")];
     assert_eq!(coordinator.result()["history"][1]["survivors"], 3);
     assert_eq!(
@@ -194,22 +218,53 @@ fn owners_need_no_keys_for_a_plain_run_and_nobody_waits_for_ever() {
 }
 
 #[test]
-fn an_owner_leaves_before_it_overspends_and_refuses_a_lower_threshold() {
+fn an_owner_refuses_a_lower_threshold_or_no_privacy() {
     let site = Site::new();
-    {
-        let _coordinator = site.serve("--secure");
-        site.join(0, "--threshold 3").fails(1, "a sum of 2 owners");
-        site.join(0, "--max-epsilon 8")
-            .fails(1, "without differential privacy");
+    let _coordinator = site.serve("--secure");
+    site.join(0, "--threshold 3").fails(1, "a sum of 2 owners");
+    site.join_only(0, "0.csv")
+        .fails(1, "join with --threshold 2 to agree");
+    site.join(0, "--max-epsilon 8")
+        .fails(1, "without differential privacy");
+}
+
+#[test]
+fn an_owner_that_is_sampled_more_often_than_its_budget_allows_sits_out() {
+    let site = Site::new();
+    // Each can expect 4 of the 6 rounds, for an ε of 4.38, and this seed asks one for more.
+    let coordinator = site.serve("--rounds 6 --sample 2 --secure --step 0.1 --dp-noise 2");
+    let owners = site.join_all("--max-epsilon 4.5");
+    assert!(number(&coordinator.result(), "aborted_rounds") > 0.0);
+    for owner in owners.map(Party::result) {
+        assert!(number(&owner, "epsilon") <= 4.5);
     }
-    let coordinator = site.serve("--rounds 8 --secure --step 0.1 --dp-noise 2");
-    let others = [site.join(1, ""), site.join(2, "")];
-    site.join(0, "--max-epsilon 4")
-        .fails(1, "taking part in 4 rounds would spend");
-    let result = coordinator.result();
-    assert_eq!(result["clients"][0]["rounds"], 3);
-    assert!(number(&result["clients"][0], "epsilon") <= 4.0 && number(&result, "epsilon") > 4.0);
-    drop(others.map(Party::result));
+    assert!(site.folder.path("model-0").exists());
+}
+
+#[test]
+fn beyond_loopback_a_listener_needs_a_roster_or_open() {
+    let folder = folder(2);
+    let serve = "fed serve --listen 0.0.0.0:0 --clients 2";
+    folder.refuses(serve, "give --identity and --roster");
+    let gossip = "fed gossip 0.csv --peers 127.0.0.1:1,127.0.0.1:2 --rank 0 --listen 0.0.0.0:0";
+    folder.refuses(gossip, "or --open");
+    // It refuses its options only after it has been let onto the address.
+    folder.refuses(
+        &format!("{serve} --open --secure"),
+        "--secure and --ledger need",
+    );
+}
+
+#[test]
+fn the_coordinators_own_switch_answers_no_stranger() {
+    let site = Site::new();
+    let coordinator = site.serve("");
+    coordinator.logs("listening on");
+    let status = format!("status --switch {}", site.address);
+    eventually("a refusal", || {
+        let output = site.folder.wiresum(&status).output().unwrap();
+        !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("key")
+    });
 }
 
 #[test]
@@ -270,6 +325,43 @@ fn a_checkpoint_and_a_ledger_of_version_1_are_still_read() {
          --identity coordinator.id --ledger ledger --checkpoint state --resume --output again",
         site.address
     );
-    Party::start(&site.folder, "coordinator", &serve).result();
+    Party::start(&site.folder, "coordinator", &serve).fails(2, "has finished");
+    assert!(!site.folder.path("again").exists());
+    let export = "fed export state --output again";
+    site.folder.wiresum(export).assert().success();
     assert!(site.folder.read("again") == site.folder.read("model"));
+}
+
+#[test]
+fn an_unfinished_run_of_version_1_goes_on_to_a_sound_ledger() {
+    let site = Site::new();
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/federation-1");
+    let names = ["roster", "coordinator.id", "a.id", "b.id", "a.csv", "b.csv"];
+    for name in names
+        .into_iter()
+        .chain(["unfinished-ledger", "unfinished-state"])
+    {
+        site.folder
+            .write(name, fs::read(stored.join(name)).unwrap());
+    }
+    let start = |name, line: String| {
+        let keys = format!("--roster roster --identity {name}.id");
+        Party::start(&site.folder, name, &format!("{line} {keys}"))
+    };
+    let address = &site.address;
+    let _owners = ["a", "b"].map(|name| {
+        start(
+            name,
+            format!("join {name}.csv --coordinator {address} --threshold 2"),
+        )
+    });
+    let serve = format!(
+        "serve --listen {address} --clients 2 --rounds 6 --local-steps 100000 --algorithm fedavg \
+         --secure --ledger unfinished-ledger --checkpoint unfinished-state --resume --output model"
+    );
+    let coordinator = start("coordinator", serve);
+    coordinator.logs("resuming after round");
+    assert!(number(&coordinator.result(), "objective") < 0.03);
+    let verify = "fed verify unfinished-ledger --roster roster --model model --json";
+    assert_eq!(json(&mut site.folder.wiresum(verify))["rounds"], 6);
 }

@@ -61,7 +61,7 @@ fn a_simulation_reaches_the_trainers_objective_and_reports_each_client() {
 fn secure_gives_the_plain_model_under_dropout_and_loss_and_its_ledger_verifies() {
     let (folder, options) = (
         folder(1),
-        "--clients 5 --rounds 5 --partition dirichlet:0.5 --dropout 0.3 --seed 3",
+        "--clients 5 --rounds 5 --algorithm fedavg --partition dirichlet:0.5 --dropout 0.3 --seed 3",
     );
     let plain = simulate(&folder, &format!("{options} --output plain"));
     assert!(
@@ -113,8 +113,12 @@ fn wrong_options_and_data_are_refused_with_the_cause() {
         ("--clients 4 --secure --threshold 2", "give 3 to 4"),
         ("--clients 1 --secure", "at least 2 clients"),
         ("--clients 2 --dropout 1", "--dropout is 1"),
+        ("--clients 2 --tol 1", "--tol is 1"),
         ("--clients 2 --mu 1", "--mu is for"),
-        ("--clients 2 --dp-noise 1", "needs --step"),
+        (
+            "--clients 2 --dp-noise 1 --algorithm newton",
+            "need another --algorithm",
+        ),
         (
             "--clients 2 --dp-noise 1 --algorithm scaffold",
             "does not go with scaffold",

@@ -14,7 +14,10 @@ pub struct Site {
 impl Site {
     /// With identities for the coordinator and the owners, and their roster.
     pub fn new() -> Site {
-        let folder = folder(OWNERS);
+        Site::in_folder(folder(OWNERS))
+    }
+
+    pub fn in_folder(folder: Folder) -> Site {
         let keygen = |name| {
             stdout(
                 &folder
@@ -33,23 +36,42 @@ impl Site {
         }
     }
 
+    /// It runs all of its rounds, and goes on with two owners.
     pub fn serve(&self, options: &str) -> Party<'_> {
+        let unless = |name: &str, usual| if options.contains(name) { "" } else { usual };
+        let algorithm = match options.contains("--dp-noise") {
+            true => "",
+            false => unless("--algorithm", "--algorithm scaffold"),
+        };
+        let threshold = unless("--threshold", "--threshold 2");
+        self.serve_only(&format!(
+            "--model softmax --l2 0.01 --tol 0 {algorithm} {threshold} {options}"
+        ))
+    }
+
+    /// With no options but these and its keys.
+    pub fn serve_only(&self, options: &str) -> Party<'_> {
         let line = format!(
-            "serve --listen {} --clients {OWNERS} --model softmax --l2 0.01 --algorithm {} \
-             --identity coordinator.id --roster roster {options}",
+            "serve --listen {} --clients {OWNERS} --identity coordinator.id --roster roster {options}",
             self.address,
-            if options.contains("--dp-noise") {
-                "fedavg"
-            } else {
-                "scaffold"
-            }
         );
         Party::start(&self.folder, "coordinator", &line)
     }
 
+    /// It agrees to a secure sum of two.
     pub fn join(&self, owner: usize, options: &str) -> Party<'_> {
+        let consent = if options.contains("--threshold") {
+            ""
+        } else {
+            "--threshold 1"
+        };
+        self.join_only(owner, &format!("{owner}.csv {consent} {options}"))
+    }
+
+    /// With no arguments but these and its keys.
+    pub fn join_only(&self, owner: usize, arguments: &str) -> Party<'_> {
         let line = format!(
-            "join {owner}.csv --coordinator {} --identity {owner}.id --roster roster {options}",
+            "join {arguments} --coordinator {} --identity {owner}.id --roster roster",
             self.address
         );
         Party::start(&self.folder, owner, &line)

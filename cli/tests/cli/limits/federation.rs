@@ -17,11 +17,13 @@ fn more_owners_peers_rounds_or_parameters_are_refused() {
     let folder = empty();
     folder.write("data", rows(300));
     folder.write("wide", format!("0 1:1\n1 {}:1\n", 1 << 24));
+    folder.write("middling", "0 1:1\n1 1024:1\n");
     for (arguments, limit) in [
         ("data --clients 256", "1 to 255"),
         ("data --clients 65 --topology ring", "2 to 64"),
         ("data --clients 2 --rounds 100001", "1 to 100000"),
         ("wide --clients 2", "the limit is 16777216"),
+        ("middling --clients 2 --algorithm newton", "newton is 1024"),
     ] {
         refused(&folder, &format!("fed simulate {arguments}"), limit);
     }
