@@ -131,6 +131,16 @@ impl Coordinator {
             place(&self.output, "model")?,
             place(&self.checkpoint, "checkpoint")?,
         );
+        if let Some(path) = self.checkpoint.as_ref().filter(|_| !self.resume) {
+            ensure!(
+                !path
+                    .metadata()
+                    .is_ok_and(|file| file.is_file() && file.len() > 0),
+                usage,
+                "the checkpoint {} holds another run; go on with that by --resume, or name a new file",
+                path.display()
+            );
+        }
         let saved = match self.checkpoint.as_ref().filter(|_| self.resume) {
             Some(path) => checkpoint::load(path)?,
             None => None,

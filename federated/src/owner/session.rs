@@ -99,6 +99,7 @@ pub(super) fn attend(
     let Some((scaling, [])) = Scaling::from_bytes(&bytes, charter, summarised) else {
         return Err(breach("its scaling is malformed"));
     };
+    drop(bytes);
     // A simulation deals its rows unevenly on purpose.
     if let Some(summary) = scaling.summary.as_ref().filter(|_| owner.script.is_none()) {
         (far_columns(charter, rows, summary).iter()).for_each(|far| tracing::warn!("{far}"));
@@ -113,7 +114,8 @@ pub(super) fn attend(
         local: local.transpose()?,
     };
     let (finish, point) = session.work(Some(&mut fitting))?;
-    let (report, point) = session.finish(finish, &point, &exact)?;
+    drop((fitting, session.job.take()));
+    let (report, point) = session.finish(finish, point, &exact)?;
     let saved = output.map_or(Ok(()), |output| charter.save(output, &point));
     session.connection.close(owner.patience.timeout);
     Ok(saved.map(|()| report)?)
@@ -124,7 +126,7 @@ impl Session<'_> {
     fn finish(
         &mut self,
         order: Order,
-        point: &[u8],
+        bytes: Vec<u8>,
         exact: &Exact<'_>,
     ) -> Result<(ClientReport, Vec<f64>), Stop> {
         let Seated {
@@ -142,12 +144,13 @@ impl Session<'_> {
         else {
             return Err(breach("it sent a second scaling"));
         };
-        let point = doubles(point, charter.parameters())
+        let point = doubles(&bytes, charter.parameters())
             .ok_or_else(|| breach("its final model is malformed"))?;
-        let digest = charter.digest(&point);
-        let signature = closing
-            .filter(|record| record.model == digest)
-            .and_then(|record| self.sign(&record, None, digest, digest));
+        drop(bytes);
+        let signature = closing.and_then(|record| {
+            let digest = charter.digest(&point);
+            (self.sign(&record, None, digest, digest)).filter(|_| record.model == digest)
+        });
         self.memory.serial = self.memory.serial.max(serial);
         self.reply(Answer::Finished(signature));
 

@@ -48,6 +48,8 @@ fn a_coordinator_that_is_killed_resumes_to_the_same_model_and_a_sound_ledger() {
     // The files of a run that has ended are never written over.
     site.serve(&options).fails(2, "has finished");
     site.serve("--ledger ledger").fails(2, "holds another run");
+    site.serve("--checkpoint state")
+        .fails(2, "holds another run");
     let mut state = site.folder.read("state");
     state[200] ^= 1;
     site.folder.write("state", state);
@@ -79,6 +81,26 @@ fn a_search_that_is_killed_resumes_to_the_same_model_and_refuses_other_rows() {
         drop([first, second, third].map(Party::result));
         assert!(site.folder.read("resumed") == site.folder.read("whole"));
     }
+}
+
+#[test]
+fn a_secure_search_waits_for_an_owner_that_has_left_and_fails_by_name() {
+    let site = Site::in_folder(folder(4));
+    let keygen = site.folder.wiresum("fed keygen 3 --output 3.id").assert();
+    let line = stdout(&keygen.success()).into_bytes();
+    (site.folder).write("roster", [site.folder.read("roster"), line].concat());
+    let serve = format!(
+        "serve --listen {} --clients 4 --model softmax --secure --tol 0 --rounds 100000 --wait 2 \
+         --identity coordinator.id --roster roster",
+        site.address
+    );
+    let owners = [0, 1, 2, 3].map(|owner| site.join(owner, ""));
+    owners.iter().for_each(|owner| owner.logs("waiting for"));
+    let coordinator = Party::start(&site.folder, "coordinator", &serve);
+    coordinator.logs("round 2 of");
+    let [_first, _second, _third, fourth] = owners;
+    drop(fourth);
+    coordinator.fails(1, "3 did not come back");
 }
 
 #[test]
