@@ -9,6 +9,7 @@ use wiresum_collective::{Element, Endpoint, Group, Pending};
 
 use crate::buffer::slice_mut;
 use crate::element::{AnyPending, operation, with_pending};
+use crate::fork;
 use crate::status::{Failure, guard};
 
 pub(crate) struct Handle {
@@ -20,7 +21,7 @@ pub(crate) struct Handle {
     tickets: u64,
     /// Stays set if a call panics, which may leave the group in any state.
     in_call: bool,
-    process: u32,
+    generation: u32,
 }
 
 struct Started {
@@ -41,14 +42,14 @@ impl Handle {
             started: VecDeque::new(),
             tickets: 0,
             in_call: false,
-            process: std::process::id(),
+            generation: fork::generation(),
         }
     }
 
     /// A forked child has the group's sockets but not its thread. Its packets would count as the
     /// parent's, and its goodbye would end the parent's job.
     pub fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        self.generation != fork::generation()
     }
 
     /// Runs the body of an exported function that uses a group.

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use wiresum_collective::{Config, Endpoint, Options, Transport, parse_timeout};
 
 use crate::buffer::required;
+use crate::fork;
 use crate::group::Handle;
 use crate::status::Failure;
 
@@ -62,12 +63,12 @@ pub(crate) unsafe fn join(raw: *const RawOptions) -> Result<Handle, Failure> {
 
 /// An interface has room for one AF_XDP endpoint, so groups with the same settings share it.
 fn shared_endpoint(config: &Config) -> Result<Arc<Endpoint>, Failure> {
-    /// With the process, since a forked child must leave its parent's endpoints alone.
+    /// With the generation, since a forked child must leave its parent's endpoints alone.
     type Settings = (u32, Config);
     static OPEN: Mutex<Vec<(Settings, Weak<Endpoint>)>> = Mutex::new(Vec::new());
     let mut settings = config.clone();
     (settings.job, settings.rank, settings.world_size) = Default::default();
-    let settings = (std::process::id(), settings);
+    let settings = (fork::generation(), settings);
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     open.retain(|(_, endpoint)| endpoint.strong_count() > 0);
     let mut same = open.iter().filter(|(theirs, _)| *theirs == settings);

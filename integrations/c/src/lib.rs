@@ -7,6 +7,7 @@
 
 mod buffer;
 mod element;
+mod fork;
 mod group;
 mod join;
 mod status;

@@ -1,7 +1,11 @@
-/* The four collectives, and the choice between the switch and the next provider.
+/* The three collectives, and the choice between the switch and the next provider.
  *
  * The choice rests only on a call's arguments, the settings and the team's mode, so all ranks make
- * the same one with no message. If their arguments differ, watch.c finds that out. */
+ * the same one with no message. If their arguments differ, watch.c or a placeholder finds out.
+ *
+ * A call is taken only if no rank can leave it with work that needs a later MPI call, since the
+ * program may wait outside MPI instead. That rules out MPI_Reduce, from which Open MPI lets ranks
+ * return before the others have come. */
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -61,20 +65,17 @@ static void call_roll(void)
     int size;
     PMPI_Comm_size(MPI_COMM_WORLD, &size);
     all_are_alike = roll_call(world_rank, size);
-    if (all_are_alike)
-        watch_init(size);
 }
 
 /* The roll says nothing of processes that were spawned or have connected. If one rank finds such a
  * stranger in the communicator then all do. */
-static bool find_neighbours(const struct team *team, int *previous, int *next)
+static bool find_next(const struct team *team, int *next)
 {
     int *in_world = allocate((size_t)team->size * sizeof *in_world);
     ompi_world_ranks(team->comm, team->size, in_world);
     bool all_known = true;
     for (int rank = 0; rank < team->size; rank++)
         all_known &= in_world[rank] != MPI_UNDEFINED;
-    *previous = in_world[(team->rank + team->size - 1) % team->size];
     *next = in_world[(team->rank + 1) % team->size];
     free(in_world);
     return all_known;
@@ -94,10 +95,10 @@ static enum mode examine(struct team *team)
     if (inter || team->size == 1 || !(settings.single_host || ompi_spans_hosts(team->comm)))
         return EXCLUDED;
     pthread_once(&roll_once, call_roll);
-    int previous, next;
-    if (!all_are_alike || !find_neighbours(team, &previous, &next))
+    int next;
+    if (!all_are_alike || !find_next(team, &next))
         return EXCLUDED;
-    watch_add(team, previous, next);
+    watch_add(team, next);
     team->tree = tree_over(NULL, team->size, team->rank);
     return UNASKED;
 }
@@ -144,17 +145,12 @@ static bool may_suit(const struct team *team, struct shape shape)
     return suits(&shape, 2) || suits(&shape, team->size);
 }
 
+/* Only a call that waits for all ranks anyway may hold the talks. */
 static void ask(struct team *team, enum collective collective)
 {
     struct position position = watch_step(team, collective);
-    team->mode = ASKED;
     watch_say_hello(team, position);
     queue_add(setup_new(team, position));
-}
-
-/* Only a call that waits for all ranks anyway may do so here, and let all learn the outcome. */
-static void settle(struct team *team)
-{
     while (team->queued)
         queue_idle();
     team->mode = team->joined || team->error ? OFFLOADING : PASSING;
@@ -165,41 +161,25 @@ static void settle(struct team *team)
     }
 }
 
-static bool takes_synchronizing(struct team *team, enum collective collective, struct shape *shape)
+static bool accepts_blocking(struct team *team, enum collective collective, struct shape *shape)
 {
     if (team->mode != OFFLOADING) {
         if (!may_suit(team, *shape))
             return false;
         if (team->mode == PASSING && (!team->calls_until_retry || --team->calls_until_retry))
             return false;
-        if (team->mode != ASKED)
-            ask(team, collective);
-        settle(team);
+        ask(team, collective);
     }
     return team->mode == OFFLOADING && suits(shape, team->members);
 }
 
-/* Until the talks are settled, calls queue up behind them, and use the tree if they fail. */
-static bool takes_without_waiting(struct team *team, enum collective collective,
-                                  struct shape *shape)
-{
-    if (team->mode == PASSING ||
-        !suits(shape, team->mode == OFFLOADING ? team->members : team->size))
-        return false;
-    if (team->mode == UNASKED)
-        ask(team, collective);
-    return true;
-}
-
-typedef bool rule(struct team *, enum collective, struct shape *);
-
-/* Whether the call is ours, and then its shape. Those that might have been are counted. */
-static inline bool takes(struct team *team, enum collective collective, rule *accepts, int count,
+/* Whether a blocking call is ours, and then its shape. Those that might have been are counted. */
+static inline bool takes(struct team *team, enum collective collective, int count,
                          MPI_Datatype type, MPI_Op op, struct shape *shape)
 {
     if (!is_candidate(team))
         return false;
-    if (numbers_translate(count, type, op, shape) && accepts(team, collective, shape))
+    if (numbers_translate(count, type, op, shape) && accepts_blocking(team, collective, shape))
         return true;
     team->watch.passed++;
     return false;
@@ -210,32 +190,25 @@ int call_allreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_
 {
     struct team *team = team_of(module, comm, ALLREDUCE);
     struct shape shape;
-    if (takes(team, ALLREDUCE, takes_synchronizing, count, type, op, &shape))
+    if (takes(team, ALLREDUCE, count, type, op, &shape))
         return run_blocking(team, ALLREDUCE, shape, in, out);
     PASS(team, ALLREDUCE, allreduce_function, in, out, count, type, op, comm);
-}
-
-int call_reduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op, int root,
-                MPI_Comm comm, struct ompi_module *module)
-{
-    struct team *team = team_of(module, comm, REDUCE);
-    struct shape shape;
-    if (takes(team, REDUCE, takes_without_waiting, count, type, op, &shape)) {
-        watch_hold(team);
-        int error = run_blocking(team, REDUCE, shape, in, root == team->rank ? out : NULL);
-        watch_hold(NULL);
-        return error;
-    }
-    PASS(team, REDUCE, reduce_function, in, out, count, type, op, root, comm);
 }
 
 int call_barrier(MPI_Comm comm, struct ompi_module *module)
 {
     struct team *team = team_of(module, comm, BARRIER);
     struct shape empty;
-    if (takes(team, BARRIER, takes_synchronizing, 0, MPI_INT, MPI_SUM, &empty))
+    if (takes(team, BARRIER, 0, MPI_INT, MPI_SUM, &empty))
         return run_blocking(team, BARRIER, empty, NULL, NULL);
     PASS(team, BARRIER, barrier_function, comm);
+}
+
+/* Whether each rank can hand its part to the library at once, whose thread sees it through. The
+ * talks and a host's tree move only inside MPI calls. */
+static bool all_have_joined(const struct team *team)
+{
+    return team->mode == OFFLOADING && team->members == team->size;
 }
 
 int call_iallreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op,
@@ -250,7 +223,10 @@ int call_iallreduce(const void *in, void *out, int count, MPI_Datatype type, MPI
         return ((iallreduce_function *)next->function)(in, out, count, type, op, comm, request,
                                                        next->module);
     }
-    if (takes(team, IALLREDUCE, takes_without_waiting, count, type, op, &shape))
-        return team->error ? team->error : run_nonblocking(team, shape, in, out, request);
+    if (is_candidate(team) && all_have_joined(team)) {
+        if (numbers_translate(count, type, op, &shape) && suits(&shape, team->members))
+            return team->error ? team->error : run_nonblocking(team, shape, in, out, request);
+        run_placeholder(team);
+    }
     PASS(team, IALLREDUCE, iallreduce_function, in, out, count, type, op, comm, request);
 }

@@ -18,7 +18,6 @@ static const struct {
 } collectives[COLLECTIVES] = {
     [ALLREDUCE] = {"MPI_Allreduce", AT_ALLREDUCE, (any_function *)call_allreduce},
     [IALLREDUCE] = {"MPI_Iallreduce", AT_IALLREDUCE, (any_function *)call_iallreduce},
-    [REDUCE] = {"MPI_Reduce", AT_REDUCE, (any_function *)call_reduce},
     [BARRIER] = {"MPI_Barrier", AT_BARRIER, (any_function *)call_barrier},
 };
 
@@ -121,7 +120,6 @@ static void destruct(void *module)
             ompi_release(team->next_provider[i].module);
     free(team->seats);
     free(team->leaders);
-    free(team->spare);
 }
 
 /* This sends nothing, so that making a communicator costs no more than it did. */

@@ -62,7 +62,6 @@ static void fail(struct team *team, int informant, bool far, const char *cause)
     /* Open MPI's own report is often lost when the job is aborted. */
     fprintf(stderr, "wiresum: a call failed on rank %d: %s\n", world_rank,
             text + strlen("wiresum: "));
-    watch_note_failure();
     if (!ompi_is_finalized() && PMPI_Add_error_code(MPI_ERR_OTHER, &code) == MPI_SUCCESS)
         PMPI_Add_error_string(code, text);
     tell(team, informant, far, cause);
@@ -99,10 +98,26 @@ static bool fail_for_notice(struct team *team, int leader)
     return true;
 }
 
+/* The call that a placeholder stands for may be stuck inside Open MPI, beyond an error's reach. */
+static void abort_if_passing(const struct team *team, const char *cause)
+{
+    for (const struct task *task = team->first; task; task = task->next) {
+        if (task->is_placeholder && strstr(cause, "different calls")) {
+            fprintf(stderr,
+                    "wiresum: the ranks made different calls: rank %d of MPI_COMM_WORLD has an "
+                    "MPI_Iallreduce that is not offloaded; compare their counts, types and "
+                    "operations\n",
+                    world_rank);
+            ompi_abort(MPI_ERR_OTHER);
+        }
+    }
+}
+
 void fail_for_switch(struct team *team)
 {
     const char *cause = wiresum_error();
     int member = wiresum_error_rank(), numbering = 0;
+    abort_if_passing(team, cause);
     if (member < 0 || member >= team->members) {
         fail(team, NOBODY, false, cause);
     } else if (team->members == team->size || !fail_for_notice(team, team->leaders[member])) {

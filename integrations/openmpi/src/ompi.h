@@ -35,13 +35,11 @@ typedef int allreduce_function(const void *, void *, int, MPI_Datatype, MPI_Op, 
                                struct ompi_module *);
 typedef int iallreduce_function(const void *, void *, int, MPI_Datatype, MPI_Op, MPI_Comm,
                                 MPI_Request *, struct ompi_module *);
-typedef int reduce_function(const void *, void *, int, MPI_Datatype, MPI_Op, int, MPI_Comm,
-                            struct ompi_module *);
 typedef int barrier_function(MPI_Comm, struct ompi_module *);
 typedef void any_function(void);
 
 /* Places in a module's and a communicator's tables of collectives. */
-enum { AT_ALLREDUCE = 2, AT_BARRIER = 6, AT_REDUCE = 11, AT_IALLREDUCE = 19 };
+enum { AT_ALLREDUCE = 2, AT_BARRIER = 6, AT_IALLREDUCE = 19 };
 
 struct ompi_module {
     struct ompi_object object;

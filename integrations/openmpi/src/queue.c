@@ -5,8 +5,6 @@
 
 #include "team.h"
 
-/* The tasks of a team that may be under way at once. */
-enum { DEPTH = 32 };
 /* How long a task is the first before the watchdog hears of it. */
 #define SLOW (100 * MS)
 
@@ -27,7 +25,6 @@ void queue_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* The talks change the tree, so they overlap with no other task. */
 static void advance_talks(struct task *task)
 {
     while (task->stage != WAITING || setup_is_ready(task)) {
@@ -45,19 +42,16 @@ static void report_if_slow(struct task *task)
         task->report_at = UINT64_MAX;
 }
 
-/* No task overtakes another, so messages and calls on the switch match in order. */
 static void advance(struct team *team)
 {
     struct task *task = team->first;
-    if (task->talks && !team->error) {
-        advance_talks(task);
-        task = task->stage == DONE ? task->next : NULL;
-    }
-    enum stage limit = DONE;
-    for (int depth = 0; task && !task->talks && !team->error && depth < DEPTH; depth++) {
-        task_advance(task, limit);
-        limit = task->stage;
-        task = task->next;
+    for (; task && !team->error; task = task->next) {
+        if (task->talks)
+            advance_talks(task);
+        else
+            task_advance(task, DONE);
+        if (task->stage != DONE)
+            break;
     }
     if (team->error)
         for (task = team->first; task; task = task->next)
@@ -71,8 +65,8 @@ static int collect(struct team *team, struct task ***end)
     for (; team->first && team->first->stage == DONE; count++) {
         struct task *task = team->first;
         team->first = task->next;
-        if (!task->talks)
-            count_call(task->position.collective, team->joined);
+        if (!task->talks && !task->is_placeholder)
+            count_call(task->position.collective, true);
         task->next = NULL;
         **end = task;
         *end = &task->next;
@@ -90,8 +84,10 @@ static int complete(struct task *task)
             task_free(task);
         else if (task->request != MPI_REQUEST_NULL)
             ompi_complete(task->request);
-        else if (atomic_exchange(&task->finished, true))
+        else if (task->is_placeholder)
             task_free_with_comm(task);
+        else
+            task->finished = true;
     }
     return count;
 }
@@ -131,6 +127,10 @@ void queue_add(struct task *task)
     }
     team->last = task;
     team->queued++;
+    /* Tasks overlap only where there is no tree. There this hands the rank's part to the library,
+     * however many tasks are ahead. */
+    if (!task->talks)
+        task_advance(task, UPSTREAM);
     advance_all_and_unlock();
 }
 

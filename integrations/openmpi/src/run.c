@@ -1,7 +1,5 @@
 /* Carrying out the calls that calls.c has taken. */
 
-#include <stdlib.h>
-
 #include "team.h"
 
 /* Most calls end sooner, and so never pay for MPI's progress engine. */
@@ -10,25 +8,12 @@ enum { UNDISTURBED_MICROSECONDS = 200 };
 enum { CALLS_PER_PROGRESS = 64 };
 /* A slower call moves to the queue, where the watchdog sees it. */
 #define LONGEST_DIRECT (10 * MS)
-/* How long MPI_Reduce waits before it asks whether it may return early. That halves with each
- * early return in a row. */
-#define REDUCE_PATIENCE (1000 * MS)
-enum { MAX_HALVINGS = 10 };
 
 static struct position begin(struct team *team, enum collective collective)
 {
     if (++team->offloaded == FIRST_RETRY)
         setup_reward();
     return watch_step(team, collective);
-}
-
-static void *spare(struct team *team, size_t bytes)
-{
-    if (bytes > team->spare_bytes) {
-        free(team->spare);
-        team->spare = allocate(team->spare_bytes = bytes);
-    }
-    return team->spare;
 }
 
 /* Returns false if the call of `ticket` is still under way. */
@@ -53,37 +38,6 @@ static bool run_directly(struct team *team, struct shape shape, uint64_t passed,
     return status != WIRESUM_PENDING;
 }
 
-/* Open MPI's own MPI_Reduce lets ranks go before the others have come, and programs rely on that:
- * a late rank may be waiting for what an early one does next. A pong says that the next rank is in
- * another MPI call, or has had a pong itself. Without one the late rank only computes, and it is
- * better to stay, since a task that is left behind moves only inside later MPI calls. */
-static void wait_for_end_or_pong(struct task *task)
-{
-    struct team *team = task->team;
-    uint64_t ask_at = now_ns() + (REDUCE_PATIENCE >> team->early_returns), ping = 0;
-    while (!task->finished && !watch_has_pong(ping)) {
-        queue_idle();
-        if (!ping && now_ns() >= ask_at)
-            ping = watch_ping(task->position);
-    }
-    if (task->finished)
-        team->early_returns = 0;
-    else if (team->early_returns < MAX_HALVINGS)
-        team->early_returns++;
-    watch_hold(NULL);
-}
-
-/* Returns false if the task has ended meanwhile. Otherwise the queue will free it. */
-static bool leave_behind(struct task *task)
-{
-    MPI_Comm comm = task->team->comm;
-    ompi_retain(comm);
-    bool ended = atomic_exchange(&task->finished, true);
-    if (ended)
-        ompi_release(comm);
-    return !ended;
-}
-
 int run_blocking(struct team *team, enum collective collective, struct shape shape, const void *in,
                  void *out)
 {
@@ -93,10 +47,8 @@ int run_blocking(struct team *team, enum collective collective, struct shape sha
     bool aligned = (((uintptr_t)in | (uintptr_t)out) & (numbers_width(shape.type) - 1)) == 0;
     bool direct = !team->queued && team->group && !team->tree.child_count && aligned;
     uint64_t ticket = 0;
-    if (direct && run_directly(team, shape, position.passed, in,
-                               out ? out : spare(team, numbers_bytes(shape)), &ticket)) {
+    if (direct && run_directly(team, shape, position.passed, in, out, &ticket)) {
         count_call(collective, true);
-        team->early_returns = 0;
         return team->error;
     }
     struct task *task = task_new(team, position, shape, in, out);
@@ -105,11 +57,6 @@ int run_blocking(struct team *team, enum collective collective, struct shape sha
         task->ticket = ticket;
     }
     queue_add(task);
-    if (collective == REDUCE) {
-        wait_for_end_or_pong(task);
-        if (!out && leave_behind(task))
-            return MPI_SUCCESS;
-    }
     while (!task->finished)
         queue_idle();
     int error = task->error;
@@ -149,4 +96,14 @@ int run_nonblocking(struct team *team, struct shape shape, const void *in, void 
     task->request = *request;
     queue_add(task);
     return MPI_SUCCESS;
+}
+
+void run_placeholder(struct team *team)
+{
+    /* No call of a program has this shape: a barrier is an empty sum. */
+    static const struct shape shape = {0, WIRESUM_I32, WIRESUM_MAX};
+    struct task *task = task_new(team, watch_step(team, IALLREDUCE), shape, NULL, NULL);
+    task->is_placeholder = true;
+    ompi_retain(team->comm);
+    queue_add(task);
 }

@@ -28,7 +28,8 @@ void *task_load(struct task *task, struct shape shape, const void *in)
     task->stage = WAITING;
     task->message_bytes = sizeof(struct message) + (room + 7) / 8 * 8;
     free(task->messages);
-    task->messages = allocate(FIRST_CHILD * task->message_bytes);
+    size_t count = FIRST_CHILD + (size_t)task->team->tree.child_count;
+    task->messages = allocate(count * task->message_bytes);
     message(task, OURS)->shape = message(task, RESULT)->shape = shape;
     message(task, OURS)->passed = message(task, RESULT)->passed = task->position.passed;
     if (in)
@@ -160,13 +161,6 @@ static bool is_sound(struct task *task, int index, int sender)
 
 static bool start_gathering(struct task *task, const struct tree *tree)
 {
-    /* Only now is the tree known. */
-    if (tree->child_count) {
-        char *all = allocate((size_t)(FIRST_CHILD + tree->child_count) * task->message_bytes);
-        memcpy(all, task->messages, task->message_bytes + sizeof(struct message));
-        free(task->messages);
-        task->messages = all;
-    }
     task->posted = task->completed = 0;
     for (int i = 0; i < tree->child_count; i++)
         post_receive(task, FIRST_CHILD + i, tree->children[i]);

@@ -25,15 +25,13 @@ enum { TAG_WATCH = -3, TAG_HELLO = -4, TAG_TREE = -5, TAG_NOTICE = -6 };
 /* A team that makes this many calls is worth a join. */
 enum { FIRST_RETRY = 1000 };
 
-enum collective { ALLREDUCE, IALLREDUCE, REDUCE, BARRIER, COLLECTIVES };
+enum collective { ALLREDUCE, IALLREDUCE, BARRIER, COLLECTIVES };
 
 /* Only the program's calls change this, so it is the same on all ranks at the same call. */
 enum mode {
     UNSEEN,
     EXCLUDED,
     UNASKED,
-    /* The talks have begun, and some ranks may not know how they ended. */
-    ASKED,
     OFFLOADING,
     PASSING,
 };
@@ -50,21 +48,18 @@ struct seat {
 
 /* Where a rank is among a team's calls. A step is an offloaded call, or the talks. */
 struct position {
-    enum { WAITING_IN, PING, PONG } kind;
     enum collective collective;
     /* Ranks of MPI_COMM_WORLD. */
     int32_t from, to;
     /* The sender's name for the team, the step's number, and the calls passed on before it. */
     uint64_t team, step, passed;
-    /* The sender's steps on all teams where `to` is the next rank; or the number of a ping. */
-    uint64_t tally;
 };
 
 struct watch {
     _Atomic uint64_t steps, passed;
     uint64_t name;
-    /* The neighbours in the communicator, as ranks of MPI_COMM_WORLD. */
-    int previous, next;
+    /* The next rank of the communicator, as one of MPI_COMM_WORLD. */
+    int next;
     /* What the next rank was told, and the latest from the previous one. */
     struct position hello, heard;
     MPI_Request hello_request;
@@ -82,10 +77,6 @@ struct team {
     /* While PASSING, the calls until the next talks; 0 for never. */
     uint64_t calls_until_retry, retry_interval;
     uint64_t offloaded;
-    /* Takes the results that MPI_Reduce does not want. */
-    void *spare;
-    size_t spare_bytes;
-    int early_returns;
     struct watch watch;
 
     /* The rest is under the queue's lock, unless the queue is empty. */
@@ -123,8 +114,9 @@ struct task {
     /* Not null if this task is the talks about joining. */
     struct talks *talks;
     void *out;
-    /* MPI_REQUEST_NULL for a blocking call, which watches `finished`. A caller that goes without
-     * the result sets that too, and whoever is second frees the task. */
+    /* See run_placeholder. Nobody waits for one. */
+    bool is_placeholder;
+    /* MPI_REQUEST_NULL for a blocking call, which watches `finished`. */
     MPI_Request request;
     atomic_bool finished;
     int error;
@@ -179,15 +171,16 @@ void *allocate(size_t bytes);
 /* calls.c */
 allreduce_function call_allreduce;
 iallreduce_function call_iallreduce;
-reduce_function call_reduce;
 barrier_function call_barrier;
 
 /* run.c */
-/* `out` is null where the result is not wanted. */
 int run_blocking(struct team *team, enum collective collective, struct shape shape, const void *in,
                  void *out);
 int run_nonblocking(struct team *team, struct shape shape, const void *in, void *out,
                     MPI_Request *request);
+/* Makes an empty call on the switch in the place of an MPI_Iallreduce that is passed on. Ranks that
+ * offloaded theirs then fail, even while this one is outside MPI, where no watchdog runs. */
+void run_placeholder(struct team *team);
 
 /* queue.c */
 void queue_lock(void);
@@ -236,21 +229,15 @@ void setup_leave(struct team *team);
 void setup_finish(void);
 
 /* watch.c */
-void watch_init(int world_size);
-void watch_add(struct team *team, int previous, int next);
+void watch_add(struct team *team, int next);
 void watch_remove(struct team *team);
 /* Counts a step, and returns its position. */
 struct position watch_step(struct team *team, enum collective collective);
 void watch_say_hello(struct team *team, struct position position);
 /* Whether this rank's hello has gone, and that of the previous rank has come. */
 bool watch_has_greeted(struct team *team);
-/* These two send to the next rank. They return 0 if they must be tried again. */
+/* Tells the next rank that this one is waiting. Returns false if it must be tried again. */
 bool watch_report(struct position position);
-uint64_t watch_ping(struct position position);
-bool watch_has_pong(uint64_t ping);
-/* Until it passes null, this thread answers no ping about the call that it is making on `team`. */
-void watch_hold(const struct team *team);
-void watch_note_failure(void);
 void watch_poll(void);
 
 /* failure.c: each ends the team, and tells the ranks that depend on this one. */

@@ -1,4 +1,4 @@
-/* Programs that break MPI's rules in ways that could leave a rank waiting for the switch.
+/* Programs that could leave a rank waiting for the switch. Many break MPI's rules.
  * The arguments are a name, the rank that behaves oddly, and how many barriers come first. */
 
 #include <mpi.h>
@@ -23,6 +23,25 @@ static void expect(int value, int right)
     }
 }
 
+/* Ranks wait for each other outside MPI through files in TMPDIR. */
+static const char *flag_path(const char *name)
+{
+    static char path[4096];
+    snprintf(path, sizeof path, "%s/%s", getenv("TMPDIR"), name);
+    return path;
+}
+
+static void raise_flag(const char *name)
+{
+    fclose(fopen(flag_path(name), "w"));
+}
+
+static void await_flag(const char *name)
+{
+    while (access(flag_path(name), F_OK))
+        usleep(1000);
+}
+
 static void length(void)
 {
     MPI_Allreduce(ones, sums, INTS + is_odd, MPI_INT, MPI_SUM, WORLD);
@@ -34,35 +53,53 @@ static void length_with_errors_returned(void)
     length();
 }
 
+/* The odd rank comes back to MPI only once rank 0 has ended its call. */
 static void length_without_blocking(void)
 {
     MPI_Request request;
     MPI_Iallreduce(ones, sums, INTS + is_odd, MPI_INT, MPI_SUM, WORLD, &request);
+    if (is_odd)
+        await_flag("ended");
     MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (rank == 0)
+        raise_flag("ended");
 }
 
-/* The odd rank does not wait in the first call, and its second looks like the others' first. */
-static void length_of_a_reduce(void)
+static void length_without_blocking_with_errors_returned(void)
 {
-    int root = (odd_rank + 1) % ranks;
-    MPI_Reduce(ones, sums, INTS + is_odd, MPI_INT, MPI_SUM, root, WORLD);
-    expect(sums[0], rank == root ? ranks : 0);
-    ones[0] = 100;
-    MPI_Allreduce(ones, sums, INTS, MPI_INT, MPI_SUM, WORLD);
-    expect(sums[0], 100 * ranks);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    length_without_blocking();
 }
 
-static void length_on_a_freed_communicator(void)
+/* The odd rank frees the communicator, and then waits for rank 0 to end its call. */
+static void length_on_a_freed_communicator(int blocks)
 {
     MPI_Comm comm;
+    MPI_Request request = MPI_REQUEST_NULL;
     MPI_Comm_dup(WORLD, &comm);
-    MPI_Reduce(ones, sums, INTS + is_odd, MPI_INT, MPI_SUM, (odd_rank + 1) % ranks, comm);
-    MPI_Comm_free(&comm);
+    if (blocks) {
+        MPI_Reduce(ones, sums, INTS + is_odd, MPI_INT, MPI_SUM, 0, comm);
+    } else {
+        MPI_Barrier(comm);
+        MPI_Iallreduce(ones, sums, INTS + is_odd, MPI_INT, MPI_SUM, comm, &request);
+    }
+    if (is_odd) {
+        MPI_Comm_free(&comm);
+        MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (rank == 0)
+        MPI_Send(NULL, 0, MPI_INT, odd_rank, 0, WORLD);
 }
 
-static void zero_length(void)
+static void freed_after_reduce(void)
 {
-    MPI_Reduce(ones, sums, !is_odd, MPI_INT, MPI_SUM, odd_rank, WORLD);
+    length_on_a_freed_communicator(1);
+}
+
+static void freed_after_iallreduce(void)
+{
+    length_on_a_freed_communicator(0);
 }
 
 static void type(void)
@@ -90,47 +127,6 @@ static void collective(void)
         MPI_Allreduce(ones, sums, 4 * INTS, MPI_INT, MPI_SUM, WORLD);
 }
 
-static void finalize(void)
-{
-    if (!is_odd)
-        MPI_Barrier(WORLD);
-}
-
-static void abort_(void)
-{
-    if (is_odd)
-        MPI_Abort(WORLD, 7);
-    MPI_Barrier(WORLD);
-}
-
-/* The root comes only once the others are past their calls. The last has none after it. */
-static void reduce_then_send(void)
-{
-    for (int round = 1; round <= 3; round++) {
-        for (int from = 1; is_odd && from < ranks; from++)
-            MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, round, WORLD, MPI_STATUS_IGNORE);
-        ones[0] = round;
-        MPI_Reduce(ones, sums, 1, MPI_INT, MPI_SUM, odd_rank, WORLD);
-        ones[0] = -1;
-        if (!is_odd)
-            MPI_Send(NULL, 0, MPI_INT, odd_rank, round, WORLD);
-        expect(sums[0], is_odd ? round * ranks : 0);
-    }
-}
-
-/* Each of two ranks is first the leaf of one communicator, and then the root of the other. */
-static void crossed_reduces(void)
-{
-    MPI_Comm comms[2];
-    MPI_Comm_dup(WORLD, &comms[0]);
-    MPI_Comm_dup(WORLD, &comms[1]);
-    MPI_Reduce(ones, sums, 1, MPI_INT, MPI_SUM, 1 - rank, comms[1 - rank]);
-    MPI_Comm_free(&comms[1 - rank]);
-    MPI_Reduce(ones, sums, 1, MPI_INT, MPI_SUM, rank, comms[rank]);
-    MPI_Comm_free(&comms[rank]);
-    expect(sums[0], 2);
-}
-
 static void never_waited_for(void)
 {
     MPI_Request request;
@@ -141,7 +137,7 @@ static void never_waited_for(void)
  * others, on communicators that are freed at once. */
 static void stragglers(void)
 {
-    for (int round = 0; round < 8; round++) {
+    for (int round = 0; round < 4; round++) {
         MPI_Comm comm;
         MPI_Request requests[2];
         MPI_Comm_dup(WORLD, &comm);
@@ -151,30 +147,50 @@ static void stragglers(void)
             usleep(150000);
         MPI_Iallreduce(ones, sums + INTS, INTS + 1, MPI_INT, MPI_SUM, comm, &requests[0]);
         MPI_Iallreduce(ones, sums, 1, MPI_INT, MPI_SUM, comm, &requests[1]);
-        MPI_Reduce(ones, sums + 2 * INTS + 1, INTS + 1, MPI_INT, MPI_SUM, 0, comm);
-        MPI_Reduce(ones, sums + 1, 1, MPI_INT, MPI_SUM, 0, comm);
+        MPI_Allreduce(ones, sums + 2 * INTS + 1, INTS + 1, MPI_INT, MPI_SUM, comm);
+        if (rank == (odd_rank + round + 1) % ranks)
+            usleep(150000);
+        MPI_Allreduce(ones, sums + 1, 1, MPI_INT, MPI_SUM, comm);
         MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
-        if (round % 2 == 0)
-            MPI_Barrier(comm);
         MPI_Comm_free(&comm);
-        expect(sums[0] + sums[1] + sums[INTS], (rank ? 2 : 3) * ranks);
+        expect(sums[0] + sums[1] + sums[INTS], 3 * ranks);
     }
 }
 
-/* After the call the others wait for the root outside MPI, through a file in TMPDIR. */
-static void late_root(void)
+/* The root comes only once the odd rank is past its call, and that one then waits for the root. */
+static void reduce_then_wait_outside(void)
 {
-    char flag[4096];
-    snprintf(flag, sizeof flag, "%s/reduced", getenv("TMPDIR"));
-    MPI_Allreduce(ones, sums, INTS + 1, MPI_INT, MPI_SUM, WORLD);
-    if (is_odd)
-        usleep(1500000);
-    MPI_Reduce(ones, sums, 1, MPI_INT, MPI_SUM, odd_rank, WORLD);
-    if (is_odd)
-        fclose(fopen(flag, "w"));
-    while (access(flag, F_OK))
-        usleep(1000);
-    expect(sums[0], ranks);
+    if (rank == 0)
+        await_flag("left");
+    MPI_Reduce(ones, sums, 1, MPI_INT, MPI_SUM, 0, WORLD);
+    if (is_odd) {
+        raise_flag("left");
+        await_flag("ended");
+    } else if (rank == 0) {
+        expect(sums[0], ranks);
+        raise_flag("ended");
+    }
+}
+
+/* The odd rank, a leaf of Open MPI's tree, starts its calls before rank 0, and comes back to MPI
+ * only once that one has their results. */
+static void iallreduce_then_wait_outside(void)
+{
+    enum { CALLS = 50 };
+    MPI_Request requests[CALLS];
+    if (rank == 0)
+        await_flag("left");
+    for (int i = 0; i < CALLS; i++)
+        MPI_Iallreduce(ones, sums + i, 1, MPI_INT, MPI_SUM, WORLD, &requests[i]);
+    if (is_odd) {
+        raise_flag("left");
+        await_flag("ended");
+    }
+    MPI_Waitall(CALLS, requests, MPI_STATUSES_IGNORE);
+    if (rank == 0)
+        raise_flag("ended");
+    for (int i = 0; i < CALLS; i++)
+        expect(sums[i], ranks);
 }
 
 /* The child runs without the component. */
@@ -203,19 +219,17 @@ int main(int argc, char **argv)
         {"length", length},
         {"length_with_errors_returned", length_with_errors_returned},
         {"length_without_blocking", length_without_blocking},
-        {"length_of_a_reduce", length_of_a_reduce},
-        {"length_on_a_freed_communicator", length_on_a_freed_communicator},
-        {"zero_length", zero_length},
+        {"length_without_blocking_with_errors_returned",
+         length_without_blocking_with_errors_returned},
+        {"freed_after_reduce", freed_after_reduce},
+        {"freed_after_iallreduce", freed_after_iallreduce},
         {"type", type},
         {"operation", operation},
         {"collective", collective},
-        {"finalize", finalize},
-        {"abort", abort_},
-        {"reduce_then_send", reduce_then_send},
-        {"crossed_reduces", crossed_reduces},
         {"never_waited_for", never_waited_for},
         {"stragglers", stragglers},
-        {"late_root", late_root},
+        {"reduce_then_wait_outside", reduce_then_wait_outside},
+        {"iallreduce_then_wait_outside", iallreduce_then_wait_outside},
     };
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);

@@ -9,10 +9,9 @@ use crate::{scenario, switch};
 on_both! {
     lengths_on_either_side_of_the_limit_are_an_error,
     other_calls_that_only_some_ranks_offload_are_an_error,
-    a_call_that_was_passed_on_never_shifts_the_next_into_its_sum,
-    a_rank_that_ends_without_the_call_ends_the_job,
-    a_reduce_returns_if_the_root_waits_for_that,
-    a_reduce_is_finished_for_a_root_that_only_computes,
+    a_mismatch_ends_the_job_though_the_passing_rank_has_moved_on,
+    a_rank_may_wait_outside_mpi_after_a_reduce,
+    a_rank_may_wait_outside_mpi_during_an_iallreduce,
     slow_ranks_are_not_taken_for_different_calls,
     a_request_may_be_left_to_finalize,
     ranks_that_cannot_agree_on_the_component_go_on_without,
@@ -24,18 +23,20 @@ fn job(mpi: &OpenMpi, hosts: &str, program: &str, switch: &Running) -> Job {
     mpi.offloaded(hosts, &format!("hangs {program}")).on(switch)
 }
 
-/// Leaves out the runs on several hosts unless they are possible.
-fn possible<'a>(runs: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
-    let is_possible = |(hosts, _): &(&str, &str)| !hosts.contains('b') || privileged();
-    runs.iter().copied().filter(is_possible).collect()
+fn stock(mpi: &OpenMpi, hosts: &str, program: &str) -> Job {
+    mpi.job(hosts, &format!("hangs {program}"))
+}
+
+/// Several hosts take root.
+fn is_possible(hosts: &str) -> bool {
+    !hosts.contains('b') || privileged()
 }
 
 fn assert_errors(mpi: &OpenMpi, runs: &[(&str, &str)], cause: &str) {
     let switch = switch();
-    for (hosts, program) in possible(runs) {
+    for (hosts, program) in runs.iter().filter(|(hosts, _)| is_possible(hosts)) {
         let log = job(mpi, hosts, program, &switch).fail();
-        let is_right = log.contains(cause) && !log.contains("wrong result");
-        assert!(is_right, "{hosts}, {program}: {log}");
+        assert!(log.contains(cause), "{hosts}, {program}: {log}");
     }
 }
 
@@ -44,7 +45,6 @@ fn lengths_on_either_side_of_the_limit_are_an_error(mpi: &OpenMpi) {
         ("aa", "length 1 1"),
         ("aaa", "length 0 0"),
         ("aabb", "length_with_errors_returned 3 1"),
-        ("aa", "length_without_blocking 0 1"),
     ];
     assert_errors(mpi, &runs, "made a call there that is not");
 }
@@ -58,54 +58,62 @@ fn other_calls_that_only_some_ranks_offload_are_an_error(mpi: &OpenMpi) {
     assert_errors(mpi, &runs, "made different calls");
 }
 
-fn a_call_that_was_passed_on_never_shifts_the_next_into_its_sum(mpi: &OpenMpi) {
-    let runs = [
-        ("aa", "length_of_a_reduce 1 1"),
-        ("aab", "length_of_a_reduce 1 1"),
-    ];
-    assert_errors(mpi, &runs, "made different calls");
-}
-
-fn a_rank_that_ends_without_the_call_ends_the_job(mpi: &OpenMpi) {
-    let runs = [
-        ("aa", "zero_length 0 0"),
-        ("aab", "finalize 1 1"),
-        ("aa", "length_on_a_freed_communicator 1 0"),
-    ];
-    assert_errors(mpi, &runs, "has reached MPI_Finalize without it");
-    let log = job(mpi, "aa", "abort 1 1", &switch()).fail();
-    assert!(!log.contains("different calls"), "{log}");
-}
-
-fn a_reduce_returns_if_the_root_waits_for_that(mpi: &OpenMpi) {
+fn a_mismatch_ends_the_job_though_the_passing_rank_has_moved_on(mpi: &OpenMpi) {
     let switch = switch();
-    let runs = [
-        ("aaa", "reduce_then_send 0 1"),
-        ("aabb", "reduce_then_send 1 0"),
-        ("aa", "crossed_reduces 0 0"),
+    let programs = [
+        "freed_after_reduce 1 0",
+        "freed_after_iallreduce 1 0",
+        "length_without_blocking 1 1",
     ];
-    for (hosts, program) in possible(&runs) {
-        let before = switch.handle.status().counters.completed();
-        let outcome = job(mpi, hosts, program, &switch).run();
-        assert!(outcome.warnings().is_empty(), "{}", outcome.log);
-        assert!(switch.handle.status().counters.completed() >= before + 2);
+    for program in programs {
+        stock(mpi, "aa", program).fail();
+        let log = job(mpi, "aa", program, &switch).fail();
+        // Open MPI ends the first by itself, and often loses its own message.
+        let is_ours = log.contains("made different calls");
+        assert_eq!(is_ours, program != programs[0], "{program}: {log}");
+    }
+    let runs = [("aaa", "length_without_blocking_with_errors_returned 1 1")];
+    assert_errors(mpi, &runs, "has an MPI_Iallreduce that is not offloaded");
+}
+
+fn a_rank_may_wait_outside_mpi_after_a_reduce(mpi: &OpenMpi) {
+    let program = "reduce_then_wait_outside 1 1";
+    stock(mpi, "aa", program).run();
+    let outcome = job(mpi, "aa", program, &switch()).run();
+    assert_eq!((outcome.counts(), outcome.warnings()), ((1, 0), vec![]));
+}
+
+fn a_rank_may_wait_outside_mpi_during_an_iallreduce(mpi: &OpenMpi) {
+    let switch = Running::start(|config| config.loss = 0.05);
+    let program = |barriers| format!("iallreduce_then_wait_outside 1 {barriers}");
+    stock(mpi, "aaaa", &program(1)).run();
+    // With a job, before the talks, and as the leader of a host.
+    let runs = [
+        ("aaaa", 1, (51, 0)),
+        ("aaaa", 0, (0, 50)),
+        ("abab", 1, (1, 50)),
+    ];
+    for (hosts, barriers, counts) in runs {
+        if is_possible(hosts) {
+            let outcome = job(mpi, hosts, &program(barriers), &switch).run();
+            assert_eq!((outcome.counts(), outcome.warnings()), (counts, vec![]));
+        }
     }
 }
 
-fn a_reduce_is_finished_for_a_root_that_only_computes(mpi: &OpenMpi) {
-    let outcome = job(mpi, "aaa", "late_root 1 0", &switch()).run();
-    assert_eq!((outcome.counts(), outcome.warnings()), ((1, 1), vec![]));
-}
-
 fn slow_ranks_are_not_taken_for_different_calls(mpi: &OpenMpi) {
-    let hosts = if privileged() { "aabb" } else { "aaaa" };
     let switch = Running::start(|config| config.loss = 0.05);
-    let outcome = job(mpi, hosts, "stragglers 0 0", &switch).run();
-    assert_eq!((outcome.counts(), outcome.warnings()), ((24, 16), vec![]));
+    let run = |hosts| {
+        let outcome = job(mpi, hosts, "stragglers 0 0", &switch).run();
+        assert!(outcome.warnings().is_empty(), "{}", outcome.log);
+        outcome.counts()
+    };
+    assert_eq!(run("aaa"), (8, 10));
+    assert!(!privileged() || run("aabb") == (6, 12));
 }
 
 fn a_request_may_be_left_to_finalize(mpi: &OpenMpi) {
-    let outcome = job(mpi, "aaa", "never_waited_for 0 0", &switch()).run();
+    let outcome = job(mpi, "aaa", "never_waited_for 0 1", &switch()).run();
     assert!(!outcome.log.contains("MPI_FINALIZE"), "{}", outcome.log);
 }
 

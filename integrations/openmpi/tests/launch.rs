@@ -100,6 +100,8 @@ impl OpenMpi {
             .set("btl", "^openib,ofi,uct,tcp")
             .set("op", "^avx")
             .set("mpi_yield_when_idle", "1")
+            // Otherwise mpirun takes two seconds to end a failed job.
+            .set("odls_base_sigkill_timeout", "0")
     }
 
     /// The same with the component loaded, which prints its counts and offloads on one host too.

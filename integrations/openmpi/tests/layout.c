@@ -40,7 +40,6 @@ COMPONENT(comm_query, collm_comm_query);
 FIELD(ompi_module, enable, mca_coll_base_module_t, coll_module_enable);
 COLLECTIVE(AT_ALLREDUCE, coll_allreduce);
 COLLECTIVE(AT_BARRIER, coll_barrier);
-COLLECTIVE(AT_REDUCE, coll_reduce);
 COLLECTIVE(AT_IALLREDUCE, coll_iallreduce);
 
 SAME((WORDS_FROM_HANDLER_TO_PROVIDERS + EXTRA) * WORD,

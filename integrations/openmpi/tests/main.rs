@@ -116,12 +116,19 @@ fn calls_threads_and_other_traffic_all_move(mpi: &OpenMpi) {
             return;
         }
         let counts = |name| scenario(mpi, hosts, name, &switch).run().counts();
-        assert_eq!(counts("basics"), (43, 0));
         assert_eq!(counts("communicators"), (22, 0));
-        assert_eq!(counts("early_free"), (1, 0));
         assert_eq!(counts("special_floats"), (3, 0));
-        assert_eq!(counts("threads"), (180, 0));
-        assert!(matches!(counts("progress"), (4.., 0)));
+        // Nonblocking calls are offloaded only where each rank has joined.
+        if hosts == "aaaa" {
+            assert_eq!(counts("basics"), (43, 0));
+            assert_eq!(counts("early_free"), (2, 0));
+            assert_eq!(counts("threads"), (180, 0));
+            assert!(matches!(counts("progress"), (4.., 0)));
+        } else {
+            assert_eq!(counts("basics"), (3, 40));
+            assert_eq!(counts("threads"), (90, 90));
+            assert!(matches!(counts("progress"), (3.., 1)));
+        }
     }
     assert!(switch.handle.status().jobs.is_empty());
 }
@@ -135,9 +142,9 @@ fn large_float_sums_are_offloaded_only_on_request(mpi: &OpenMpi) {
     let switch = switch();
     let job = |hosts| scenario(mpi, hosts, "large_floats", &switch);
     let opted_in = |hosts| job(hosts).set("coll_wiresum_block_floats", "1").run();
-    assert_eq!(job("aaa").run().counts(), (0, 2));
-    assert_eq!(opted_in("aaa").counts(), (2, 0));
-    assert!(!privileged() || opted_in("aba").counts() == (2, 0));
+    assert_eq!(job("aaa").run().counts(), (1, 2));
+    assert_eq!(opted_in("aaa").counts(), (3, 0));
+    assert!(!privileged() || opted_in("aba").counts() == (2, 1));
 }
 
 fn one_host_is_left_alone_by_default(mpi: &OpenMpi) {
@@ -207,7 +214,10 @@ fn without_the_component_on_every_rank_all_go_on_and_one_warns(mpi: &OpenMpi) {
 
 fn assert_all_fail(mpi: &OpenMpi, hosts: &str, name: &str, speakers: usize, cause: &str) {
     let switch = switch();
-    let job = scenario(mpi, hosts, name, &switch).env("WIRESUM_TIMEOUT", "2");
+    let mut job = scenario(mpi, hosts, name, &switch).env("WIRESUM_TIMEOUT", "2");
+    if !hosts.contains('b') {
+        job = job.env("ALL_JOIN", "1");
+    }
     let lines = job.first_lines(speakers);
     let named = lines.iter().filter(|line| line.contains(cause));
     assert_eq!(named.count(), speakers, "{hosts}, {name}: {lines:#?}");
@@ -253,6 +263,7 @@ fn two_hosts_are_offloaded_with_han_below_or_above() {
         };
         assert_eq!(counts("leftovers", "50"), (6, 5));
         assert!(matches!(counts("barrier", "100"), (1.., 0)));
+        assert!(matches!(counts("basics", "50"), (43.., _)));
         assert_goes_on_without(scenario(mpi, "aa", "basics", &switch).on_two_hosts(), 1);
     }
 }

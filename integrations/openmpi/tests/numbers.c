@@ -78,25 +78,22 @@ static void fill(unsigned char *data, int bytes, int family, int width, int top_
     }
 }
 
-/* Takes the ways to reduce in turn. Every rank ends up with the result. */
+/* Takes the ways to reduce in turn. The first call joins, so it must block. */
 static void reduce(void *in, void *out, int count, MPI_Datatype type, MPI_Op op)
 {
-    int way = calls % 3, root = calls % ranks, in_place = calls / 3 % 2, size;
+    int blocks = calls % 2 == 0 || members < ranks, in_place = calls / 2 % 2, size;
     MPI_Request request;
     MPI_Type_size(type, &size);
     calls++;
-    if (in_place && (way != 2 || rank == root)) {
+    if (in_place) {
         memcpy(out, in, (size_t)(count * size));
         in = MPI_IN_PLACE;
     }
-    if (way == 0) {
+    if (blocks) {
         MPI_Allreduce(in, out, count, type, op, MPI_COMM_WORLD);
-    } else if (way == 1) {
+    } else {
         MPI_Iallreduce(in, out, count, type, op, MPI_COMM_WORLD, &request);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
-    } else {
-        MPI_Reduce(in, rank == root ? out : NULL, count, type, op, root, MPI_COMM_WORLD);
-        MPI_Bcast(out, count, type, root, MPI_COMM_WORLD);
     }
 }
 

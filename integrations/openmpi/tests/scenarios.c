@@ -43,11 +43,12 @@ static void finish_sum(int *value, int salt, MPI_Request *request)
     CHECK(*value == ranks * (ranks - 1) / 2 + ranks * salt);
 }
 
-/* 40 nonblocking calls, which rank 0 starts before the others can; then 3 blocking ones. */
+/* 3 blocking calls, and 40 nonblocking ones, which rank 0 starts before the others can. */
 static void basics(void)
 {
     int values[40], total = 0, one = 1;
     MPI_Request requests[40];
+    sum(WORLD, 4);
     if (rank > 0)
         MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
     for (int i = 0; i < 40; i++)
@@ -134,6 +135,7 @@ static void large_floats(void)
     MPI_Request request;
     for (int i = 0; i < COUNT; i++)
         in[i] = (float)((rank + 1) * (i % 1000 - 500)) / 700;
+    MPI_Barrier(WORLD);
     MPI_Iallreduce(in, nonblocking, COUNT, MPI_FLOAT, MPI_SUM, WORLD, &request);
     MPI_Allreduce(in, blocking, COUNT, MPI_FLOAT, MPI_SUM, WORLD);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -176,6 +178,7 @@ static void early_free(void)
     MPI_Comm comm;
     MPI_Request request;
     MPI_Comm_dup(WORLD, &comm);
+    sum(comm, 2);
     start_sum(comm, &value, 3, &request);
     MPI_Comm_free(&comm);
     finish_sum(&value, 3, &request);
@@ -273,7 +276,8 @@ static void report(int error)
     _exit(0);
 }
 
-/* The rank of the argument takes the signal. Odd ranks make the next call without blocking. */
+/* The rank of the argument takes the signal. With ALL_JOIN, which says that it would be offloaded,
+ * odd ranks make the next call without blocking. */
 static void lose_rank(int signal)
 {
     int value = 0;
@@ -282,7 +286,7 @@ static void lose_rank(int signal)
     sum(WORLD, 0);
     if (rank == argument)
         raise(signal);
-    if (rank % 2 == 0)
+    if (rank % 2 == 0 || !getenv("ALL_JOIN"))
         report(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD));
     int error = MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD, &request);
     report(error ? error : MPI_Wait(&request, MPI_STATUS_IGNORE));
