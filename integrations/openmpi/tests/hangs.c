@@ -69,6 +69,8 @@ static void length_without_blocking_with_errors_returned(void)
 {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     length_without_blocking();
+    /* The mpirun of Open MPI 4.1 can crash on an abort while other ranks are in MPI_Finalize. */
+    MPI_Bcast(ones, 1, MPI_INT, odd_rank, WORLD);
 }
 
 /* The odd rank frees the communicator, and then waits for rank 0 to end its call. */
