@@ -1,7 +1,7 @@
 //! The check, before the first epoch, that all ranks were given the same job.
 
 use crate::exchange::gather;
-use crate::{Error, Exchange, Family, Input, Parallel, Settings, Solver, Targets};
+use crate::{Error, Exchange, Family, Input, Parallel, Settings, SolverKind, Targets};
 
 /// Something that all ranks must have alike, as one word.
 struct Fact {
@@ -93,10 +93,16 @@ fn facts(input: &Input<'_>, settings: &Settings) -> Vec<Fact> {
         real("--l1", Some(settings.l1)),
         digest("--class-weight", class_weights),
         Fact {
-            what: "--solver",
-            word: u64::from(settings.solver == Solver::Sgd),
-            show: |word| if word == 0 { Solver::Saga } else { Solver::Sgd }.to_string(),
+            show: |word| {
+                let solver = SolverKind::ALL.get(word as usize);
+                solver.map_or("another", |solver| solver.name()).into()
+            },
+            ..integer(
+                "--solver",
+                SolverKind::ALL.iter().position(|&it| it == settings.solver),
+            )
         },
+        real("--tol", Some(settings.tol)),
         real("--step", settings.step),
         integer("--epochs", settings.epochs),
         integer("--batch", settings.batch),

@@ -38,6 +38,28 @@ pub struct Epoch {
     pub objective: f64,
 }
 
+/// Why a run has not converged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortfall {
+    /// It reached the cap on epochs, or on passes.
+    Epochs,
+    /// There is no penalty, and a plane separates some classes, or some of their rows. The weights
+    /// could grow for ever, so there is no optimum.
+    Separable,
+    /// The solver's arithmetic takes it no further.
+    Stalled,
+    /// A column's values differ only in digits that the data or the model cannot hold.
+    Coarse {
+        /// Among the data set's features, from 0.
+        column: usize,
+    },
+    /// A column has values so far beyond its others that no model in `f64` suits both.
+    Outlier {
+        /// Among the data set's features, from 0.
+        column: usize,
+    },
+}
+
 /// The result of training on one rank.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -48,8 +70,15 @@ pub struct Outcome {
     pub objective: f64,
     /// The number of epochs run.
     pub epochs: usize,
-    /// False if training ended before its stopping rule was met.
+    /// The passes over the data: one an epoch, and one for each product with the Hessian.
+    pub passes: usize,
+    /// Whether the gap is proven to be within the tolerance.
     pub converged: bool,
+    /// Why not, if it is not.
+    pub shortfall: Option<Shortfall>,
+    /// A proven bound on the gap, as a share of what the optimum gains over the bias alone. `None`
+    /// if training ended before it looked for one.
+    pub gap: Option<f64>,
     /// One entry an epoch.
     pub history: Vec<Epoch>,
     /// The time that training took.

@@ -1,7 +1,7 @@
 //! The sizes of a run, chosen from what all ranks know.
 
 use crate::kernel::{Partials, TILE};
-use crate::{Settings, Solver};
+use crate::{Settings, SolverKind};
 
 /// The words of a sum that fit one standard packet.
 const PACKET_WORDS: usize = 360;
@@ -43,6 +43,8 @@ pub(crate) struct Plan {
     /// Neighbouring rows that stay together when the order is shuffled.
     pub run: usize,
     pub max_epochs: usize,
+    /// The most iterations of conjugate gradients in all Newton steps. Each is a pass over the data.
+    pub max_iterations: usize,
     /// The rows that are read to estimate a property of all, such as the curvature.
     pub sample_rows: usize,
 }
@@ -102,9 +104,10 @@ impl Plan {
             .unwrap_or(size.micro_batch(batch))
             .min(batch);
         let depth = (2 * ROUND_TRIP_VALUES / (micro_batch * size.values())).clamp(2, MAX_DEPTH);
+        let affordable = (500_000 / size.rows.div_ceil(batch)).clamp(1000, 20_000);
         let default_epochs = match settings.solver {
-            Solver::Saga => (500_000 / size.rows.div_ceil(batch)).clamp(1000, 20_000),
-            Solver::Sgd => 100,
+            SolverKind::Sgd => 100,
+            _ => affordable,
         };
         Self {
             batch,
@@ -121,6 +124,7 @@ impl Plan {
                 size.run(batch)
             },
             max_epochs: settings.epochs.unwrap_or(default_epochs),
+            max_iterations: (affordable.max(settings.epochs.unwrap_or(0))).saturating_mul(4),
             sample_rows: (size.rows / 16).max(SAMPLE_VALUES / size.values()),
         }
     }

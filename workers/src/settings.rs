@@ -5,37 +5,52 @@ use std::str::FromStr;
 
 use crate::{Device, Error, Family};
 
-/// How a mini-batch's gradient becomes a step.
+/// How the objective is minimised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Solver {
-    /// Variance-reduced steps, which converge to the optimum.
+pub enum SolverKind {
+    /// SAGA, and then Newton steps.
     #[default]
+    Auto,
+    /// Variance-reduced steps by mini-batches.
     Saga,
     /// Plain mini-batch stochastic gradient descent.
     Sgd,
+    /// Newton's method.
+    Newton,
 }
 
-impl fmt::Display for Solver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl SolverKind {
+    /// Every solver.
+    pub const ALL: &[Self] = &[Self::Auto, Self::Saga, Self::Sgd, Self::Newton];
+
+    /// As `--solver` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
             Self::Saga => "saga",
             Self::Sgd => "sgd",
-        })
+            Self::Newton => "newton",
+        }
     }
 }
 
-impl FromStr for Solver {
+impl fmt::Display for SolverKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for SolverKind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        match name {
-            "saga" => Ok(Self::Saga),
-            "sgd" => Ok(Self::Sgd),
-            _ => Err(Error::Invalid(format!(
-                "there is no solver {name:?}; choose saga or sgd"
-            ))),
-        }
+        let found = Self::ALL.iter().find(|solver| solver.name() == name);
+        found.copied().ok_or_else(|| {
+            Error::Invalid(format!(
+                "there is no solver {name:?}; choose auto, saga, newton or sgd"
+            ))
+        })
     }
 }
 
@@ -55,7 +70,9 @@ pub struct Settings {
     /// One weight a class, for classifiers. `None` weighs every class 1.
     pub class_weights: Option<Vec<f64>>,
     /// The solver.
-    pub solver: Solver,
+    pub solver: SolverKind,
+    /// The gap at which training stops, as a share of what the model gains over the bias alone.
+    pub tol: f64,
     /// A fixed step size. `None` has it chosen and adapted.
     pub step: Option<f64>,
     /// The most epochs to run. `None` stands for the default cap.
@@ -73,6 +90,9 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// That of [`tol`](Self::tol).
+    pub const DEFAULT_TOL: f64 = 1e-4;
+
     /// The defaults for a family.
     pub fn new(family: Family) -> Self {
         Self {
@@ -80,7 +100,8 @@ impl Settings {
             l2: 1e-4,
             l1: 0.0,
             class_weights: None,
-            solver: Solver::default(),
+            solver: SolverKind::default(),
+            tol: Self::DEFAULT_TOL,
             step: None,
             epochs: None,
             batch: None,
@@ -89,6 +110,20 @@ impl Settings {
             seed: 0,
             device: Device::default(),
         }
+    }
+
+    /// A fixed step asks for SAGA's own iterates, so no other solver follows it.
+    pub fn solver_in_effect(&self) -> SolverKind {
+        match (self.solver, self.step) {
+            (SolverKind::Auto, Some(_)) => SolverKind::Saga,
+            (solver, _) => solver,
+        }
+    }
+
+    /// The error that rounding may leave in a feature. The L2 penalty bounds the weights, and so how
+    /// far that can move a score.
+    pub fn rounding_tolerance(l2: f64) -> f64 {
+        (1e-4 * l2.sqrt()).min(1e-6)
     }
 
     /// Checks the ranges that do not depend on the data, so that a caller can refuse before
@@ -111,6 +146,17 @@ impl Settings {
                 "--step is {step:?}; give a finite number above 0"
             )));
         }
+        if self.step.is_some() && self.solver == SolverKind::Newton {
+            return Err(Error::Invalid(
+                "--solver newton chooses its own steps; leave out --step".into(),
+            ));
+        }
+        if !(LEAST_TOL..1.0).contains(&self.tol) {
+            return Err(Error::Invalid(format!(
+                "--tol is {:?}; give a number from {LEAST_TOL:e} to below 1",
+                self.tol
+            )));
+        }
         for (name, rows) in [("--batch", self.batch), ("--micro-batch", self.micro_batch)] {
             if rows == Some(0) {
                 return Err(Error::Invalid(format!("{name} is 0; give 1 or more")));
@@ -125,5 +171,7 @@ impl Settings {
     }
 }
 
+/// Sums in `f64` prove no smaller gap.
+const LEAST_TOL: f64 = 1e-10;
 /// The largest penalty or class weight.
 const MAX_WEIGHT: f64 = 1e15;

@@ -16,6 +16,8 @@ use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Parallel, Settings, 
 
 /// A stored value of a sparse shard takes about as much time and cache as this many dense ones.
 const SPARSE_COST: usize = 8;
+/// A score takes about as much time beside its products as this many dense values.
+const ROW_COST: usize = 64;
 /// A dense value takes about as much time as this many packed ones.
 const PACKED_GAIN: usize = 4;
 
@@ -60,59 +62,63 @@ fn train_over(
         Matrix::Sparse(sparse) => (SPARSE_COST * sparse.nonzeros()).div_ceil(sparse.rows().max(1)),
         Matrix::Packed(packed) => packed.columns().div_ceil(PACKED_GAIN),
     };
-    let most = gather(exchange, &[values_per_row as u64])?
-        .into_iter()
-        .max();
+    let shapes = gather(
+        exchange,
+        &[values_per_row as u64, input.shard.columns.end as u64],
+    )?;
+    let most = |field: usize| {
+        shapes[field..]
+            .iter()
+            .step_by(2)
+            .max()
+            .map_or(0, |&most| most as usize)
+    };
     let size = Size {
         rows,
         outputs,
         // A replica works through whole rows without waiting, as a lone rank does.
         ranks: if replicated { 1 } else { exchange.world_size() },
-        values_per_row: most.unwrap_or(0) as usize,
+        values_per_row: most(0),
     };
     let job = Job {
         input,
         settings,
         plan: Plan::new(size, settings),
+        features: most(1),
         outputs,
+        pass_work: rows as f64 * (outputs * (most(0) + ROW_COST)) as f64
+            / if replicated {
+                exchange.world_size() as f64
+            } else {
+                1.0
+            },
         isa,
+        gpu_seat: settings.device.gpu_seat(exchange)?,
         replicated,
         began,
     };
 
-    #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
-    let seat = settings.device.gpu_seat(exchange)?;
-    let outcome = match &input.shard.matrix {
+    let outcome = match (&input.shard.matrix, job.gpu_seat) {
         #[cfg(feature = "gpu")]
-        matrix if seat.is_some() => with_kernel(
-            exchange,
-            crate::kernel::gpu::GpuKernel::new(seat.unwrap_or(0), isa, matrix, outputs, &job.plan),
-            &job,
-            on_epoch,
-        ),
-        Matrix::Dense(dense) => with_kernel(
-            exchange,
-            DenseKernel::new(isa, dense, outputs),
-            &job,
-            on_epoch,
-        ),
-        Matrix::Sparse(sparse) if replicated => {
+        (matrix, Some(seat)) => with_kernel(exchange, &job, on_epoch, |_| {
+            Ok(crate::kernel::gpu::GpuKernel::new(
+                seat, isa, matrix, outputs, &job.plan,
+            ))
+        }),
+        (Matrix::Dense(dense), _) => with_kernel(exchange, &job, on_epoch, |_| {
+            Ok(DenseKernel::new(isa, dense, outputs))
+        }),
+        (Matrix::Packed(packed), _) => with_kernel(exchange, &job, on_epoch, |_| {
+            Ok(PackedKernel::new(isa, packed, outputs))
+        }),
+        (Matrix::Sparse(sparse), _) => with_kernel(exchange, &job, on_epoch, |exchange| {
+            let batch = job.plan.batch;
+            if !replicated {
+                return Ok(SparseKernel::new(isa, sparse, outputs, batch));
+            }
             let usage = parallel::usage(exchange, sparse)?;
-            let kernel = SparseKernel::with_usage(isa, sparse, usage, outputs, job.plan.batch);
-            with_kernel(exchange, kernel, &job, on_epoch)
-        }
-        Matrix::Packed(packed) => with_kernel(
-            exchange,
-            PackedKernel::new(isa, packed, outputs),
-            &job,
-            on_epoch,
-        ),
-        Matrix::Sparse(sparse) => with_kernel(
-            exchange,
-            SparseKernel::new(isa, sparse, outputs, job.plan.batch),
-            &job,
-            on_epoch,
-        ),
+            Ok(SparseKernel::with_usage(isa, sparse, usage, outputs, batch))
+        }),
     }?;
     Ok(Outcome {
         wait_seconds: exchange.take_seconds(),
@@ -120,18 +126,22 @@ fn train_over(
     })
 }
 
-fn with_kernel(
-    exchange: &mut Timed<'_>,
-    kernel: Result<impl Kernel, Error>,
+/// `kernel` gives an outer error on every rank, and an inner one on this rank alone.
+fn with_kernel<'e, K: Kernel>(
+    exchange: &mut Timed<'e>,
     job: &Job<'_>,
     on_epoch: &mut dyn FnMut(&Epoch),
+    kernel: impl FnOnce(&mut Timed<'e>) -> Result<Result<K, Error>, Error>,
 ) -> Result<Outcome, Error> {
-    let kernel = all_succeed(exchange, kernel)?;
+    let kernel = |exchange: &mut Timed<'e>| {
+        let mine = kernel(exchange)?;
+        all_succeed(exchange, mine)
+    };
     match job.settings.family {
-        Family::Logistic => solve::<Logistic>(exchange, kernel, job, on_epoch),
-        Family::Linear => solve::<Linear>(exchange, kernel, job, on_epoch),
-        Family::Svm => solve::<Svm>(exchange, kernel, job, on_epoch),
-        Family::Poisson => solve::<Poisson>(exchange, kernel, job, on_epoch),
-        Family::Softmax => solve::<Softmax>(exchange, kernel, job, on_epoch),
+        Family::Logistic => solve::<Logistic, _, _>(exchange, kernel, job, on_epoch),
+        Family::Linear => solve::<Linear, _, _>(exchange, kernel, job, on_epoch),
+        Family::Svm => solve::<Svm, _, _>(exchange, kernel, job, on_epoch),
+        Family::Poisson => solve::<Poisson, _, _>(exchange, kernel, job, on_epoch),
+        Family::Softmax => solve::<Softmax, _, _>(exchange, kernel, job, on_epoch),
     }
 }

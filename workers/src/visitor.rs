@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, IntoBytes};
 /// A `visit` method destructures its struct without `..`, so that a new field does not compile
 /// until it has been visited, or named as one that every run rebuilds. The lengths that it shows
 /// must follow from the data and the options alone. Whoever changes what is visited, or what it
-/// means, raises `REVISION` in `solver/saving.rs`.
+/// means, raises `REVISION` in `solver/saga/saving.rs`.
 pub(crate) struct Visitor<'a> {
     at: usize,
     start: usize,

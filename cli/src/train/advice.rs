@@ -1,10 +1,7 @@
-//! Tells the user when a job's batches are too little work to share.
-//!
-//! The point at which another worker pays moves with the data, the precision, the engine, the links
-//! and the cores. So it is judged from the times of the run itself, and not from the data's size.
+//! What to tell the user after training.
 
 use wiresum_collective::{Group, Op, Transport};
-use wiresum_workers::{Outcome, Parallel};
+use wiresum_workers::{Outcome, Parallel, Settings, Shortfall, SolverKind};
 
 use crate::failure::Failure;
 
@@ -12,7 +9,51 @@ use crate::failure::Failure;
 /// repeats the work on the rows' residuals, and its share of a row is slower to read.
 const UNSHARED: f64 = 0.75;
 
+/// Why a run has not converged, and what would help.
+pub(super) fn on_shortfall(
+    shortfall: Shortfall,
+    outcome: &Outcome,
+    settings: &Settings,
+    feature_name: impl Fn(usize) -> String,
+) -> String {
+    let cause = match (shortfall, settings.solver_in_effect()) {
+        (Shortfall::Separable, _) => {
+            return "the classes are separable, wholly or in part, so there is no optimum: \
+                    the weights could grow for ever; give an --l2 above 0"
+                .into();
+        }
+        (Shortfall::Coarse { column }, _) => format!(
+            "the values of feature {} differ only after their 11th digit, which the data and the \
+             model cannot hold; subtract a constant from them",
+            feature_name(column)
+        ),
+        (Shortfall::Outlier { column }, _) => format!(
+            "feature {} has values over ten million times its usual ones, which no model can hold \
+             together with them; replace those",
+            feature_name(column)
+        ),
+        // More epochs do not mend a wrong step, nor the noise of plain SGD.
+        _ if settings.step.is_some() => {
+            "leave --step out to have it chosen, or give a larger --epochs".into()
+        }
+        (Shortfall::Stalled, SolverKind::Saga) | (_, SolverKind::Sgd) => {
+            "--solver auto gets closer".into()
+        }
+        (Shortfall::Stalled, _) => {
+            "rounding lets it prove no smaller gap; give a larger --l2 or --tol".into()
+        }
+        (Shortfall::Epochs, _) => "a larger --epochs or --l2 gets closer".into(),
+    };
+    let epochs = outcome.epochs;
+    format!(
+        "training has not converged after {epochs} epochs, so the model may not be the optimum; {cause}"
+    )
+}
+
 /// What to tell the user, if fewer workers would probably have been as fast. Every rank calls it.
+///
+/// The point at which another worker pays moves with the data, the precision, the engine, the links
+/// and the cores. So it is judged from the times of the run itself, and not from the data's size.
 pub(super) fn on_scaling(
     group: &mut Group,
     outcome: &Outcome,

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use wiresum_data::Source;
+use wiresum_workers::Settings;
 use wiresum_workers::model::{Checkpoint, Files, Job};
 
 pub(crate) use self::options::TrainOptions;
@@ -66,7 +67,8 @@ pub(crate) struct Train {
 impl Train {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         let mut settings = self.options.settings()?;
-        let files = self.files();
+        let mut files = self.files();
+        files.data.rounding_tolerance = Settings::rounding_tolerance(settings.l2);
         let role = self.placement.role()?;
         // A rank tries its device once it has joined, so that the others hear of a failure.
         if !matches!(role, Role::Rank(_)) {
@@ -92,7 +94,8 @@ impl Train {
         if let Some(weights) = &self.options.class_weight {
             settings.class_weights = Some(job.class_weights(weights)?);
         }
-        let (outcome, mut summary) = worker.train(&job.input(), &settings)?;
+        let name = |column| job.feature_name(column);
+        let (outcome, mut summary) = worker.train(&job.input(), &settings, name)?;
         job.save(&mut worker, &outcome.coefficients)?;
         summary.set_test(job.test(&mut worker, &outcome.coefficients)?);
         summary.set_output(self.output);

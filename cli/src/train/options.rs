@@ -3,7 +3,7 @@
 use clap::Args;
 use wiresum_data::Bits;
 use wiresum_workers::model::ClassWeights;
-use wiresum_workers::{Device, Family, Parallel, Settings, Solver};
+use wiresum_workers::{Device, Family, Parallel, Settings, SolverKind};
 
 use crate::failure::Failure;
 
@@ -25,9 +25,13 @@ pub(crate) struct TrainOptions {
     #[arg(long, value_name = "WEIGHTS", allow_hyphen_values = true, help_heading = MODEL)]
     pub(crate) class_weight: Option<ClassWeights>,
 
-    /// saga or sgd
+    /// auto (saga, and then newton), saga, newton or sgd
     #[arg(long, default_value_t, help_heading = SOLVER)]
-    solver: Solver,
+    solver: SolverKind,
+    /// The gap to the optimum at which training stops, as a share of what the model gains over a
+    /// constant
+    #[arg(long, value_name = "GAP", default_value = "1e-4", allow_hyphen_values = true, help_heading = SOLVER)]
+    tol: f64,
     /// A fixed step size [default: chosen and adapted]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true, help_heading = SOLVER)]
     step: Option<f64>,
@@ -69,6 +73,7 @@ impl TrainOptions {
         settings.l2 = self.l2;
         settings.l1 = self.l1;
         settings.solver = self.solver;
+        settings.tol = self.tol;
         settings.step = self.step;
         settings.epochs = self.epochs;
         settings.batch = self.batch;

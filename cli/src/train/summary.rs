@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use wiresum_collective::Group;
-use wiresum_workers::Outcome;
 use wiresum_workers::model::TestScore;
+use wiresum_workers::{Outcome, Shortfall};
 
 use super::progress::figure;
 
@@ -14,7 +14,10 @@ use super::progress::figure;
 pub(crate) struct Summary {
     objective: f64,
     epochs: usize,
+    passes: usize,
     converged: bool,
+    gap: Option<f64>,
+    separable: bool,
     train_seconds: f64,
     compute_seconds: f64,
     wait_seconds: f64,
@@ -56,7 +59,7 @@ impl Summary {
         group: Option<&Group>,
         traffic: Traffic,
     ) -> Summary {
-        let samples = rows as f64 * outcome.epochs as f64;
+        let samples = rows as f64 * outcome.passes as f64;
         let history = outcome.history.iter().map(|epoch| Point {
             epoch: epoch.epoch,
             seconds: epoch.seconds,
@@ -65,7 +68,10 @@ impl Summary {
         Summary {
             objective: outcome.objective,
             epochs: outcome.epochs,
+            passes: outcome.passes,
             converged: outcome.converged,
+            gap: outcome.gap,
+            separable: outcome.shortfall == Some(Shortfall::Separable),
             train_seconds: outcome.seconds,
             compute_seconds: outcome.seconds - outcome.wait_seconds,
             wait_seconds: outcome.wait_seconds,
@@ -99,10 +105,10 @@ impl Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut line = |name: &str, value: String| writeln!(f, "{name:<15}{value}");
-        let state = if self.converged {
-            "converged"
-        } else {
-            "not converged"
+        let state = match (self.converged, self.separable) {
+            (true, _) => "converged",
+            (_, true) => "separable classes, so no optimum",
+            _ => "not converged",
         };
         line("objective", figure(self.objective))?;
         line("epochs", format!("{} ({state})", self.epochs))?;

@@ -1,7 +1,7 @@
 //! This process as one worker of a training job, with a switch or without.
 
 use wiresum_collective::{Config, Group, Op};
-use wiresum_workers::{Error, Exchange, Input, Outcome, Settings, Solo, Solver};
+use wiresum_workers::{Error, Exchange, Input, Outcome, Settings, Solo};
 
 use super::advice;
 use super::progress::Progress;
@@ -33,6 +33,7 @@ impl Worker {
         &mut self,
         input: &Input,
         settings: &Settings,
+        feature_name: impl Fn(usize) -> String,
     ) -> Result<(Outcome, Summary), Failure> {
         let before = self.group().map_or(0, |group| group.stats().calls);
         let mut progress = match self.speaks() {
@@ -41,12 +42,9 @@ impl Worker {
         };
         let outcome = wiresum_workers::train(self, input, settings, |epoch| progress.show(epoch))?;
         drop(progress);
-        if self.speaks() && !outcome.converged {
-            tracing::warn!(
-                "training has not converged after {} epochs, so the model is not yet the optimum; {}",
-                outcome.epochs,
-                remedy(settings)
-            );
+        if let Some(shortfall) = outcome.shortfall.filter(|_| self.speaks()) {
+            let advice = advice::on_shortfall(shortfall, &outcome, settings, feature_name);
+            tracing::warn!("{advice}");
         }
         let mut traffic = Traffic::default();
         if let Worker::Rank(group) = self {
@@ -78,15 +76,6 @@ impl Worker {
             Worker::Alone(_) => None,
             Worker::Rank(group) => Some(group),
         }
-    }
-}
-
-/// More epochs do not mend a wrong step, nor the noise of plain SGD.
-fn remedy(settings: &Settings) -> &'static str {
-    match (settings.step, settings.solver) {
-        (Some(_), _) => "leave --step out to have it chosen, or give a larger --epochs",
-        (None, Solver::Sgd) => "--solver saga gets closer",
-        (None, _) => "a larger --epochs or --l2 gets closer",
     }
 }
 

@@ -36,16 +36,16 @@ fn first_items(file: &Path, header_len: usize, item_len: usize) -> Vec<u8> {
     bytes
 }
 
-fn bits(folder: &Folder, model: &str) -> Vec<u32> {
+fn bits(folder: &Folder, model: &str) -> Vec<u64> {
     let tensors = ["weight", "bias"].map(|name| folder.tensor(model, name).1);
-    tensors.concat().into_iter().map(f32::to_bits).collect()
+    tensors.concat().into_iter().map(f64::to_bits).collect()
 }
 
 struct Trial {
     switch: Switch,
     nics: Nics,
     folder: Folder,
-    loopback: Vec<u32>,
+    loopback: Vec<u64>,
     engine: Engine,
 }
 

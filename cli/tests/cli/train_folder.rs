@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use assert_cmd::Command;
-use safetensors::SafeTensors;
+use safetensors::{Dtype, SafeTensors};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -80,19 +80,20 @@ impl Folder {
     }
 
     /// The shape and values of a tensor, as the `safetensors` library reads them.
-    pub fn tensor(&self, model: &str, name: &str) -> (Vec<usize>, Vec<f32>) {
+    pub fn tensor(&self, model: &str, name: &str) -> (Vec<usize>, Vec<f64>) {
         let bytes = self.read(model);
         let tensor = SafeTensors::deserialize(&bytes)
             .unwrap()
             .tensor(name)
             .unwrap();
+        let value = |bytes: &[u8]| match tensor.dtype() {
+            Dtype::F32 => f32::from_le_bytes(bytes.try_into().unwrap()).into(),
+            _ => f64::from_le_bytes(bytes.try_into().unwrap()),
+        };
         let values = tensor
             .data()
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(f32::from_le_bytes);
+            .chunks(tensor.dtype().bitsize() / 8)
+            .map(value);
         (tensor.shape().to_vec(), values.collect())
     }
 }
@@ -145,10 +146,10 @@ impl Sample {
     pub fn scores(&self, folder: &Folder, model: &str) -> Vec<Vec<f64>> {
         let ((shape, weight), (_, bias)) =
             (folder.tensor(model, "weight"), folder.tensor(model, "bias"));
-        let score = |row: &[f64], weights: &[f32], bias: f32| {
+        let score = |row: &[f64], weights: &[f64], bias: f64| {
             row.iter()
                 .zip(weights)
-                .fold(bias.into(), |sum: f64, (x, &w)| sum + x * f64::from(w))
+                .fold(bias, |sum, (x, w)| sum + x * w)
         };
         let outputs = || weight.chunks(shape[1]).zip(&bias);
         let scores = |row: &Vec<f64>| outputs().map(|(w, &b)| score(row, w, b)).collect();

@@ -16,6 +16,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<group::Group>()?;
     module.add_class::<shard::Shard>()?;
     module.add_function(wrap_pyfunction!(train::train, module)?)?;
+    module.add_function(wrap_pyfunction!(train::rounding_tolerance, module)?)?;
     let close_all = wrap_pyfunction!(member::close_all, module)?;
     let atexit = module.py().import("atexit")?;
     atexit.call_method1("register", (close_all,)).map(drop)

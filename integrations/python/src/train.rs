@@ -2,7 +2,9 @@
 
 use pyo3::prelude::*;
 use wiresum_collective::{Op, Pending};
-use wiresum_workers::{Error, Exchange, Input, Outcome, Settings, Solo, SoloTicket, Targets};
+use wiresum_workers::{
+    Error, Exchange, Input, Outcome, Settings, Shortfall, Solo, SoloTicket, Targets,
+};
 
 use crate::array::{Array, Kind};
 use crate::error::{of_collective, of_trainer};
@@ -46,7 +48,8 @@ pub(crate) struct Fitted {
     bias: Vec<f64>,
     objective: f64,
     epochs: usize,
-    converged: bool,
+    /// Why it has not converged, and what would help.
+    shortfall: Option<String>,
 }
 
 impl From<Outcome> for Fitted {
@@ -57,9 +60,32 @@ impl From<Outcome> for Fitted {
             bias: outcome.coefficients.bias,
             objective: outcome.objective,
             epochs: outcome.epochs,
-            converged: outcome.converged,
+            shortfall: outcome.shortfall.map(explain),
         }
     }
+}
+
+fn explain(shortfall: Shortfall) -> String {
+    match shortfall {
+        Shortfall::Epochs => "raise epochs or l2".into(),
+        Shortfall::Stalled => "rounding lets this solver prove no smaller gap; raise l2".into(),
+        Shortfall::Separable => {
+            "the classes are separable, wholly or in part, so there is no optimum; raise l2".into()
+        }
+        Shortfall::Outlier { column } => format!(
+            "column {column} of X has values over ten million times its usual ones; replace those"
+        ),
+        Shortfall::Coarse { column } => format!(
+            "the values of column {column} of X differ only after their 11th digit; \
+             subtract a constant from them"
+        ),
+    }
+}
+
+/// The error that rounding may leave in a feature, under this L2 penalty.
+#[pyfunction]
+pub(crate) fn rounding_tolerance(l2: f64) -> f64 {
+    Settings::rounding_tolerance(l2)
 }
 
 /// `targets` are `uint32` below `classes`, or `float64` if that is 0.

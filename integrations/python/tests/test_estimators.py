@@ -103,7 +103,7 @@ def test_ranks_that_differ_all_fail(switch, fit, complaint):
 
 
 @pytest.mark.parametrize(
-    ("solver", "factor", "complaint"), [("saga", np.nan, "NaN"), ("newton", 1, "no solver")]
+    ("solver", "factor", "complaint"), [("saga", np.nan, "NaN"), ("adam", 1, "no solver")]
 )
 def test_bad_input_on_one_rank_fails_all_and_the_group_goes_on(switch, solver, factor, complaint):
     def work(group):
@@ -127,7 +127,7 @@ def test_bad_input_on_one_rank_fails_all_and_the_group_goes_on(switch, solver, f
         ({"l1": "much"}, "l1 is 'much'"),
         ({"epochs": -1}, "epochs is -1"),
         ({"batch": 2, "micro_batch": 4}, "^micro_batch 4 is larger than batch 2"),
-        ({"solver": "newton"}, "no solver"),
+        ({"solver": "adam"}, "no solver"),
     ],
 )
 def test_a_wrong_parameter_is_named(parameters, complaint):
@@ -147,6 +147,23 @@ def test_a_column_below_float32_is_refused_where_no_penalty_hides_it(layout):
     with pytest.raises(ValueError, match="column 3 of X is too small"):
         GLMRegressor(l2=0).fit(matrix, VALUES)
     assert GLMRegressor().fit(matrix, VALUES).converged_
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("solver", ["auto", "newton"])
+def test_a_column_of_times_fits_as_it_does_without_its_offset(layout, solver):
+    near = np.round(1000 * X[:, :3])
+    far = near + np.array([1.7e12, 0, 0])
+    expected = GLMRegressor().fit(near, VALUES)
+    model = GLMRegressor(solver=solver).fit(layout(far), VALUES)
+    assert model.converged_
+    assert model.coef_.dtype == np.float64
+    assert model.predict(layout(far)) == pytest.approx(expected.predict(near), abs=1e-4)
+
+
+def test_separable_classes_without_a_penalty_are_reported():
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        assert not GLMClassifier(l2=0).fit(X, X[:, 0] > 0).converged_
 
 
 def test_scores_of_float32_input_are_summed_in_float64():

@@ -151,7 +151,7 @@ pub(super) fn survey(
 type Renumbered<'a> = (Cow<'a, [u32]>, Option<Vec<u32>>);
 
 /// Leaves out the columns that no row uses, if there are more than `most`.
-fn drop_unused<'a>(
+pub(super) fn drop_unused<'a>(
     matrix: &'a SparseMatrix,
     counts: &mut Vec<u32>,
     most: usize,

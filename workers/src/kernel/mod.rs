@@ -3,10 +3,13 @@
 //! A kernel sees the rows *centred*, `u = x − centre`, and steps each column by the square of its
 //! *scale*. Weights are always those of the raw features. Nothing that a kernel computes may steer
 //! the solver until it has been summed over the ranks, because kernels round differently.
+//!
+//! Those are SAGA's kernels, in `f32`. An [`Operator`] has only the two products, in `f64`.
 
 mod block;
 mod census;
 mod dense;
+mod design;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod gradient;
@@ -27,6 +30,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::visitor::Visitor;
 pub(crate) use census::Usage;
 pub(crate) use dense::DenseKernel;
+pub(crate) use design::{Design, Operator, Power};
 pub(crate) use gradient::{Gradient, Quantiser};
 pub(crate) use lent::{Lent, lend};
 pub(crate) use packed::PackedKernel;
@@ -167,16 +171,19 @@ pub(crate) trait Kernel {
 /// What happens to a kernel's weights between epochs.
 pub(crate) trait Weights {
     /// Sets every version to `weights × factor`, given as outputs × the shard's columns.
-    fn import(&mut self, weights: &[f32], factor: f64);
+    fn import(&mut self, weights: &[f64], factor: f64);
 
     /// The same for the live weights alone.
-    fn import_live(&mut self, weights: &[f32], factor: f64);
+    fn import_live(&mut self, weights: &[f64], factor: f64);
 
     /// Saves or restores every bit.
     fn visit(&mut self, state: &mut Visitor<'_>);
 
     /// A version times `factor`, as outputs × the shard's columns.
     fn export(&self, version: Version, factor: f64) -> Vec<f32>;
+
+    /// The same column by column, and without the columns that it has left out as unused.
+    fn export_used(&self, version: Version, factor: f64) -> Vec<f64>;
 
     /// Sets the weights of constant columns to zero, which changes no centred score.
     fn clear_constant_columns(&mut self);

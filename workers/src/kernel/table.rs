@@ -225,19 +225,19 @@ impl Table {
 }
 
 impl Weights for Table {
-    fn import(&mut self, weights: &[f32], factor: f64) {
+    fn import(&mut self, weights: &[f64], factor: f64) {
         for output in 0..self.outputs {
             for column in 0..self.columns {
-                let weight = f64::from(weights[self.shard_index(column, output)]) * factor;
+                let weight = weights[self.shard_index(column, output)] * factor;
                 self.set_all_versions(column, output, weight as f32);
             }
         }
     }
 
-    fn import_live(&mut self, weights: &[f32], factor: f64) {
+    fn import_live(&mut self, weights: &[f64], factor: f64) {
         for output in 0..self.outputs {
             for column in 0..self.columns {
-                let weight = f64::from(weights[self.shard_index(column, output)]) * factor;
+                let weight = weights[self.shard_index(column, output)] * factor;
                 *self.at(column, field(output, LIVE)) = weight as f32;
             }
         }
@@ -270,6 +270,15 @@ impl Weights for Table {
                 let weight = f64::from(self.weight(version, column, output)) * factor;
                 weights[self.shard_index(column, output)] = weight as f32;
             }
+        }
+        weights
+    }
+
+    fn export_used(&self, version: Version, factor: f64) -> Vec<f64> {
+        let mut weights = Vec::with_capacity(self.outputs * self.columns);
+        for column in 0..self.columns {
+            let weight = |output| f64::from(self.weight(version, column, output)) * factor;
+            weights.extend((0..self.outputs).map(weight));
         }
         weights
     }

@@ -52,7 +52,7 @@ fn exercise(mut kernel: impl Kernel, values: &[Vec<f32>], outputs: usize) -> Vec
     let weights: Vec<_> = (0..outputs * values[0].len())
         .map(|_| random.f32() - 0.5)
         .collect();
-    kernel.weights().import(&weights, 1.0);
+    kernel.weights().import(&widened(&weights), 1.0);
     let all = Sample {
         rows: &rows,
         weights: &[1.0 / ROWS as f32; ROWS],
@@ -201,4 +201,8 @@ fn unknown_kernel_is_refused_with_the_choices() {
         message.contains("\"neon\"") && message.contains("portable"),
         "{message}"
     );
+}
+
+pub(super) fn widened(values: &[f32]) -> Vec<f64> {
+    values.iter().copied().map(f64::from).collect()
 }

@@ -6,6 +6,8 @@ use super::{Affine, Loss, Units, weighted_mean};
 pub(crate) struct Linear;
 
 impl Loss for Linear {
+    const RESOLUTION: f64 = 1e-22;
+
     #[inline(always)]
     fn value(z: &[f64], y: f64) -> f64 {
         0.5 * (z[0] - y) * (z[0] - y)
@@ -20,6 +22,18 @@ impl Loss for Linear {
     fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64 {
         moved[0] = stored[0] + (z[0] - y - stored[0]) / (1.0 + stiffness);
         1.0
+    }
+
+    #[inline(always)]
+    fn derivatives(z: &[f64], y: f64, residual: &mut [f64], curvature: &mut [f64]) {
+        (residual[0], curvature[0]) = (z[0] - y, 1.0);
+    }
+
+    fn confine(_: &mut [f64], _: &[f64], _: f64) {}
+
+    /// In this form a close fit keeps its digits.
+    fn slack(z: &[f64], y: f64, residual: &[f64]) -> f64 {
+        Self::value(residual, z[0] - y)
     }
 
     fn null_bias(rows: impl Iterator<Item = (f64, f64)>, _: usize) -> Vec<f64> {

@@ -31,6 +31,12 @@ pub(crate) type Lanes = [f64; LANES];
 pub(crate) trait Loss {
     /// Whether a row always has one score.
     const SCALAR: bool = true;
+    /// Whether the curvature has no jump.
+    const IS_SMOOTH: bool = true;
+    /// Whether it falls for ever as a row's [`margin`](Self::margin) grows.
+    const HAS_MARGIN: bool = false;
+    /// The least difference in the mean loss that [`math`] can tell, in the loss's own units.
+    const RESOLUTION: f64 = 1e-12;
 
     /// The loss less its infimum, so never negative.
     fn value(z: &[f64], y: f64) -> f64;
@@ -45,6 +51,36 @@ pub(crate) trait Loss {
     /// The residual stops at or before the point where it would then be exact: all the way if
     /// `stiffness` is 0. This is what keeps a row of any size from overshooting.
     fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64;
+
+    /// Sets the residual, and a number for each output from which the Hessian follows.
+    fn derivatives(z: &[f64], y: f64, residual: &mut [f64], curvature: &mut [f64]);
+
+    /// An entry of the Hessian. A loss that is not scalar must replace this and the next.
+    #[inline(always)]
+    fn hessian(curvature: &[f64], _row: usize, _column: usize) -> f64 {
+        curvature[0]
+    }
+
+    /// Multiplies a change of the scores by the Hessian.
+    #[inline(always)]
+    fn curve(curvature: &[f64], change: &mut [f64]) {
+        change[0] *= curvature[0];
+    }
+
+    /// Moves a predicted residual to where the conjugate is finite.
+    fn confine(residual: &mut [f64], curvature: &[f64], y: f64);
+
+    /// How far the loss at `z` lies above the bound that a residual gives: the Fenchel–Young gap.
+    #[inline(always)]
+    fn slack(z: &[f64], y: f64, residual: &[f64]) -> f64 {
+        let product: f64 = z.iter().zip(residual).map(|(z, r)| z * r).sum();
+        Self::value(z, y) + Self::conjugate(residual, y) - product
+    }
+
+    /// By how much scores favour the row's class over any other.
+    fn margin(_z: &[f64], _y: f64) -> f64 {
+        0.0
+    }
 
     /// [`value`](Self::value) for rows side by side, with an entry of `z` for each output. A loss
     /// that is not scalar must replace this and the next two.
@@ -136,6 +172,19 @@ impl Affine {
 
 /// Stands in for a share of 0, whose best score would be −∞.
 const LEAST_SHARE: f64 = 1e-15;
+
+/// A probability or rate, or 0 if it is so small that `exp` may have clamped it.
+#[inline(always)]
+fn flushed(chance: f64) -> f64 {
+    if chance < 1e-100 { 0.0 } else { chance }
+}
+
+/// Whether a step is predicted to leave nothing of a probability or rate but rounding errors, which
+/// a huge feature would magnify.
+#[inline(always)]
+fn vanishes(predicted: f64, now: f64) -> bool {
+    predicted < 1e-3 * now
+}
 
 fn weighted_mean(rows: impl Iterator<Item = (f64, f64)>) -> f64 {
     let (sum, mass) = rows.fold((0.0, 0.0), |(sum, mass), (y, weight)| {

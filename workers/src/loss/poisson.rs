@@ -1,7 +1,9 @@
 //! Poisson regression with a log link. A residual is the rate, less the count.
 
 use super::math::{exp, ln, max, min, x_ln_x};
-use super::{Affine, LEAST_SHARE, Loss, Units, anchor, chord_slope, weighted_mean};
+use super::{
+    Affine, LEAST_SHARE, Loss, Units, anchor, chord_slope, flushed, vanishes, weighted_mean,
+};
 
 pub(crate) struct Poisson;
 
@@ -33,6 +35,18 @@ impl Loss for Poisson {
         let curvature = chord_slope(rate - before, run, max(rate, before));
         moved[0] = stored[0] + (rate - y - stored[0]) / (1.0 + stiffness * curvature);
         curvature
+    }
+
+    #[inline(always)]
+    fn derivatives(z: &[f64], y: f64, residual: &mut [f64], curvature: &mut [f64]) {
+        let rate = flushed(exp(z[0]));
+        (residual[0], curvature[0]) = (rate - y, rate);
+    }
+
+    fn confine(residual: &mut [f64], curvature: &[f64], y: f64) {
+        if vanishes(residual[0] + y, curvature[0]) {
+            residual[0] = -y;
+        }
     }
 
     fn null_bias(rows: impl Iterator<Item = (f64, f64)>, _: usize) -> Vec<f64> {

@@ -7,7 +7,7 @@
 #![allow(clippy::needless_range_loop)]
 
 use super::math::{exp, ln, max, min, x_ln_x};
-use super::{LEAST_SHARE, Lanes, Loss, anchor, peak_variance};
+use super::{LEAST_SHARE, Lanes, Loss, anchor, flushed, peak_variance, vanishes};
 
 pub(crate) struct Softmax;
 
@@ -98,8 +98,15 @@ fn advance<const N: usize>(
     curvature
 }
 
+/// The sum of all numbers but one. Taking that from 1 would lose a small sum.
+#[inline(always)]
+fn sum_of_others(numbers: &[f64], class: usize) -> f64 {
+    numbers[..class].iter().chain(&numbers[class + 1..]).sum()
+}
+
 impl Loss for Softmax {
     const SCALAR: bool = false;
+    const HAS_MARGIN: bool = true;
 
     fn value(z: &[f64], y: f64) -> f64 {
         values(z.as_chunks().0, [y])[0]
@@ -112,6 +119,60 @@ impl Loss for Softmax {
     fn advance(z: &[f64], y: f64, stored: &[f64], stiffness: f64, moved: &mut [f64]) -> f64 {
         let (z, stored) = (z.as_chunks().0, stored.as_chunks().0);
         advance(z, [y], stored, [stiffness], moved.as_chunks_mut().0)[0]
+    }
+
+    /// The curvature is the classes' probabilities.
+    #[inline(always)]
+    fn derivatives(z: &[f64], y: f64, residual: &mut [f64], curvature: &mut [f64]) {
+        let [top] = largest(z.as_chunks().0);
+        (curvature.iter_mut().zip(z)).for_each(|(odds, z)| *odds = flushed(exp(z - top)));
+        let share = 1.0 / curvature.iter().sum::<f64>();
+        curvature.iter_mut().for_each(|odds| *odds *= share);
+        residual.copy_from_slice(curvature);
+        residual[y as usize] = -sum_of_others(curvature, y as usize);
+    }
+
+    #[inline(always)]
+    fn hessian(chances: &[f64], row: usize, column: usize) -> f64 {
+        chances[row]
+            * match row == column {
+                false => -chances[column],
+                true if chances[row] > 0.5 => sum_of_others(chances, row),
+                true => 1.0 - chances[row],
+            }
+    }
+
+    #[inline(always)]
+    fn curve(chances: &[f64], change: &mut [f64]) {
+        // Counting from a class that is almost certain keeps its small result accurate.
+        let likeliest = chances.iter().position(|&chance| chance > 0.5);
+        let (origin, mut mean) = (change[likeliest.unwrap_or(0)], 0.0);
+        for (change, chance) in change.iter_mut().zip(chances) {
+            *change -= origin;
+            mean += chance * *change;
+        }
+        for (change, chance) in change.iter_mut().zip(chances) {
+            *change = chance * (*change - mean);
+        }
+    }
+
+    fn confine(residual: &mut [f64], chances: &[f64], y: f64) {
+        let own = y as usize;
+        for class in (0..residual.len()).filter(|&class| class != own) {
+            if vanishes(residual[class], chances[class]) {
+                residual[class] = 0.0;
+            }
+        }
+        let wrong = sum_of_others(residual, own);
+        residual[own] = -wrong;
+        if wrong > 1.0 {
+            residual.iter_mut().for_each(|residual| *residual /= wrong);
+        }
+    }
+
+    fn margin(z: &[f64], y: f64) -> f64 {
+        let others = (0..z.len()).filter(|&class| class != y as usize);
+        z[y as usize] - others.map(|class| z[class]).fold(f64::MIN, max)
     }
 
     #[inline(always)]

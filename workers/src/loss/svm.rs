@@ -12,6 +12,8 @@ fn sign(class: f64) -> f64 {
 }
 
 impl Loss for Svm {
+    const IS_SMOOTH: bool = false;
+
     #[inline(always)]
     fn value(z: &[f64], y: f64) -> f64 {
         let shortfall = max(1.0 - sign(y) * z[0], 0.0);
@@ -29,6 +31,19 @@ impl Loss for Svm {
         let new_pull = max(pull + (wanted - pull) / (1.0 + 2.0 * stiffness), 0.0);
         moved[0] = -sign(y) * new_pull;
         if pull + new_pull > 0.0 { 2.0 } else { 0.0 }
+    }
+
+    #[inline(always)]
+    fn derivatives(z: &[f64], y: f64, residual: &mut [f64], curvature: &mut [f64]) {
+        let shortfall = max(1.0 - sign(y) * z[0], 0.0);
+        residual[0] = -2.0 * sign(y) * shortfall;
+        curvature[0] = if shortfall > 0.0 { 2.0 } else { 0.0 };
+    }
+
+    fn confine(residual: &mut [f64], _: &[f64], y: f64) {
+        if sign(y) * residual[0] > 0.0 {
+            residual[0] = 0.0;
+        }
     }
 
     fn null_bias(rows: impl Iterator<Item = (f64, f64)>, _: usize) -> Vec<f64> {

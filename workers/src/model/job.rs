@@ -120,6 +120,15 @@ impl Job {
         self.description.schema.features
     }
 
+    /// How the user knows a feature: by its name, or else by its index or number.
+    pub fn feature_name(&self, column: usize) -> String {
+        let schema = &self.description.schema;
+        match &schema.feature_names {
+            Some(names) => format!("{:?}", names[column]),
+            None => (column + schema.index_base as usize).to_string(),
+        }
+    }
+
     /// The number of non-zero values of all ranks.
     pub fn nonzeros(&self) -> u64 {
         self.nonzeros

@@ -1,91 +1,113 @@
-//! The objective in the solver's own units, where targets, scores and the loss are about 1.
+//! The problem in the solvers' own units, where targets, scores and the loss are about 1.
 
 use super::Job;
-use super::conditioning::LEAST_CURVATURE;
-use super::residuals::Row;
 use crate::kernel::Penalty;
 use crate::loss::{Loss, Units};
-use crate::memory::{check_room, filled};
-use crate::{Error, Targets};
+use crate::{Settings, Targets};
 
-pub(super) struct Problem {
+/// A gap within `--tol` of the gain must also be within this many times that of the objective that
+/// remains, so that a close fit gets its digits too.
+const OF_REMAINDER: f64 = 30.0;
+/// No gap need be below this share of the objective, where `f64` sums end.
+const FINEST: f64 = 1e-10;
+
+pub(super) struct Problem<'a> {
     pub units: Units,
     pub penalty: Penalty,
     /// The best bias of a model without weights.
     pub null_bias: Vec<f64>,
     /// The objective of that model.
     pub null_objective: f64,
-    /// The objective of the model that is all zeros in the user's units.
-    pub zero_objective: f64,
+    targets: &'a Targets,
+    settings: &'a Settings,
+    /// See [`Loss::RESOLUTION`].
+    resolution: f64,
 }
 
-impl Problem {
-    pub(super) fn new<L: Loss>(job: &Job<'_>) -> Result<(Self, Vec<Row>), Error> {
-        let (units, mut rows) = normalised_rows::<L>(job)?;
-        // The passes below take minutes where the residuals would not fit.
-        check_room(rows.len().saturating_mul(job.outputs))?;
-        let null_bias = L::null_bias(
-            rows.iter().map(|row| (row.target, row.weight.into())),
-            job.outputs,
-        );
-        let (zeros, mut ignored) = (vec![0.0; job.outputs], vec![0.0; job.outputs]);
-        for row in &mut rows {
-            let curvature = L::advance(&null_bias, row.target, &zeros, 0.0, &mut ignored);
-            row.assumed_curvature = (row.weight * curvature as f32).max(LEAST_CURVATURE);
+impl<'a> Problem<'a> {
+    pub(super) fn new<L: Loss>(job: &Job<'a>) -> Self {
+        let (targets, settings) = (job.input.targets, job.settings);
+        let mut units = Units::NATURAL;
+        match (targets, &settings.class_weights) {
+            (Targets::Values(values), _) => units = L::units(values),
+            (Targets::Classes { of_row, .. }, Some(weights)) => {
+                let total: f64 = of_row.iter().map(|&class| weights[class as usize]).sum();
+                units.loss.factor = total / of_row.len() as f64;
+            }
+            (Targets::Classes { .. }, None) => {}
         }
-        let objective = |bias: &[f64]| {
-            let losses = rows
-                .iter()
-                .map(|row| f64::from(row.weight) * L::value(bias, row.target));
-            losses.sum::<f64>() / rows.len() as f64
-        };
         let ratio = units.score.factor / units.loss.factor;
-        let problem = Self {
-            penalty: Penalty {
-                l2: job.settings.l2 * ratio * units.score.factor,
-                l1: job.settings.l1 * ratio,
-            },
-            null_objective: objective(&null_bias),
-            zero_objective: objective(&vec![units.score.inward(0.0); job.outputs]),
-            null_bias,
+        let mut problem = Self {
             units,
+            penalty: Penalty {
+                l2: settings.l2 * ratio * units.score.factor,
+                l1: settings.l1 * ratio,
+            },
+            null_bias: Vec::new(),
+            null_objective: 0.0,
+            targets,
+            settings,
+            resolution: L::RESOLUTION,
         };
-        Ok((problem, rows))
+        let rows = || (0..targets.rows()).map(|row| problem.row(row));
+        let bias = L::null_bias(rows(), job.outputs);
+        let losses = rows().map(|(target, weight)| weight * L::value(&bias, target));
+        problem.null_objective = losses.sum::<f64>() / targets.rows() as f64;
+        problem.null_bias = bias;
+        problem
+    }
+
+    /// A row's value or the number of its class, and its weight. The weights have a mean of 1.
+    #[inline]
+    pub(super) fn row(&self, row: usize) -> (f64, f64) {
+        match (self.targets, &self.settings.class_weights) {
+            (Targets::Values(values), _) => (self.units.target.inward(values[row]), 1.0),
+            (Targets::Classes { of_row, .. }, None) => (of_row[row].into(), 1.0),
+            (Targets::Classes { of_row, .. }, Some(weights)) => {
+                let class = of_row[row];
+                (
+                    class.into(),
+                    weights[class as usize] / self.units.loss.factor,
+                )
+            }
+        }
+    }
+
+    pub(super) fn is_unpenalised(&self) -> bool {
+        self.penalty.l2 == 0.0 && self.penalty.l1 == 0.0
     }
 
     /// A step size of the user's in these units.
     pub(super) fn step_size(&self, step: f64) -> f64 {
         step * self.units.loss.factor / (self.units.score.factor * self.units.score.factor)
     }
-}
 
-fn normalised_rows<L: Loss>(job: &Job<'_>) -> Result<(Units, Vec<Row>), Error> {
-    let mut rows = filled(
-        job.input.targets.rows(),
-        Row {
-            weight: 1.0,
-            ..Row::default()
-        },
-    )?;
-    match job.input.targets {
-        Targets::Values(values) => {
-            let units = L::units(values);
-            for (row, &value) in rows.iter_mut().zip(values) {
-                row.target = units.target.inward(value);
-            }
-            Ok((units, rows))
+    /// A residual times this is the gradient of the row's loss by its score, in the user's units.
+    pub(super) fn residual_unit(&self) -> f64 {
+        match self.targets {
+            Targets::Classes { .. } => 1.0,
+            Targets::Values(_) => self.units.loss.factor / self.units.score.factor,
         }
-        Targets::Classes { of_row, .. } => {
-            let weights = job.settings.class_weights.as_deref();
-            let weight = |class: u32| weights.map_or(1.0, |weights| weights[class as usize]);
-            let mut units = Units::NATURAL;
-            units.loss.factor =
-                of_row.iter().map(|&class| weight(class)).sum::<f64>() / rows.len() as f64;
-            for (row, &class) in rows.iter_mut().zip(of_row) {
-                (row.target, row.weight) =
-                    (class.into(), (weight(class) / units.loss.factor) as f32);
-            }
-            Ok((units, rows))
-        }
+    }
+
+    /// The gap that `--tol` asks of a model with this objective.
+    pub(super) fn wanted_gap(&self, objective: f64) -> f64 {
+        self.settings.tol * (self.null_objective - objective).min(OF_REMAINDER * objective)
+    }
+
+    /// The gap at which a model with this objective has converged.
+    pub(super) fn tolerance(&self, objective: f64) -> f64 {
+        let finest = FINEST * objective.min(self.null_objective) + self.resolution;
+        self.wanted_gap(objective).max(finest)
+    }
+
+    /// Whether `bound` proves that a model with this objective has converged.
+    pub(super) fn is_closed(&self, objective: f64, bound: f64) -> bool {
+        objective - bound <= self.tolerance(objective)
+    }
+
+    /// The most that the gap can be, as a share of what the optimum gains over the bias alone.
+    pub(super) fn relative_gap(&self, objective: f64, bound: f64) -> f64 {
+        (objective - bound).max(0.0) / (self.null_objective - bound).max(self.resolution)
     }
 }

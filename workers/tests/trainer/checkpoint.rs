@@ -7,7 +7,7 @@ use crate::common::threads::on_ranks;
 use crate::common::{Data, join};
 use wiresum_data::{Bits, Source};
 use wiresum_workers::model::{Checkpoint, Files, Job};
-use wiresum_workers::{Family, Outcome, Parallel, Settings, Solver, train};
+use wiresum_workers::{Family, Outcome, Parallel, Settings, SolverKind, train};
 
 type Workers = (usize, Parallel);
 const ALONE: Workers = (1, Parallel::Model);
@@ -103,10 +103,37 @@ fn so_does_one_with_sgd_a_fixed_step_or_few_bits() {
     let folder = tempfile::tempdir().unwrap();
     let plain = Run::new(folder.path(), Family::Logistic, 8);
     let mut runs = [plain.clone(), plain.clone(), plain.with_bits(4)];
-    (runs[0].settings.solver, runs[1].settings.step) = (Solver::Sgd, Some(0.1));
+    (runs[0].settings.solver, runs[1].settings.step) = (SolverKind::Sgd, Some(0.1));
     for run in runs {
         run.assert_exact((2, Parallel::Model));
         run.assert_exact((2, Parallel::Data));
+    }
+}
+
+#[test]
+fn newton_steps_are_resumed_exactly_and_by_other_workers() {
+    let folder = tempfile::tempdir().unwrap();
+    for (family, columns) in [(Family::Softmax, 8), (Family::Logistic, 60)] {
+        for solver in [SolverKind::Newton, SolverKind::Auto] {
+            let mut run = Run::new(folder.path(), family, columns);
+            (run.settings.solver, run.settings.tol, run.settings.l2) = (solver, 1e-10, 1e-7);
+            for workers in [(3, Parallel::Model), (2, Parallel::Data)] {
+                let (unbroken, saving) = (run.fit(workers, 1000), run.saving());
+                let last = unbroken.epochs;
+                assert!(unbroken.converged && unbroken.passes > last);
+                // Some stops fall before Newton's method takes over, and some after.
+                for epochs in last.saturating_sub(12)..last {
+                    assert!(!saving.fit(workers, epochs).converged);
+                }
+                for outcome in [1000, 1000].map(|epochs| saving.fit(workers, epochs)) {
+                    assert_eq!(objectives(&outcome), objectives(&unbroken), "{solver}");
+                    assert!(outcome.converged && outcome.coefficients == unbroken.coefficients);
+                }
+                run.saving().fit(workers, last - 1);
+                let moved = saving.fit(ALONE, 1000);
+                assert!(moved.converged && moved.epochs <= last + 1);
+            }
+        }
     }
 }
 

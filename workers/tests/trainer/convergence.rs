@@ -1,7 +1,7 @@
 //! With default settings, training reaches the optimum that an independent solver finds.
 
 use crate::common::{Data, Storage, reference};
-use wiresum_workers::{Error, Family, Outcome, Settings, Solo, Solver, Targets};
+use wiresum_workers::{Error, Family, Outcome, Settings, Solo, SolverKind, Targets};
 
 const JOBS: [(usize, Storage); 4] = [
     (1, Storage::Dense),
@@ -11,7 +11,7 @@ const JOBS: [(usize, Storage); 4] = [
 ];
 
 /// Measures the gap from the model with a bias alone, which is stricter than from zero.
-fn assert_optimal(data: &Data, settings: &Settings) -> Vec<Outcome> {
+pub fn assert_optimal(data: &Data, settings: &Settings) -> Vec<Outcome> {
     let optimum = reference::solve(data, settings);
     let gain = optimum.null - optimum.objective;
     let check = |(ranks, storage)| {
@@ -23,12 +23,12 @@ fn assert_optimal(data: &Data, settings: &Settings) -> Vec<Outcome> {
         let objective = reference::objective(data, settings, &outcome.coefficients);
         let gap = (objective - optimum.objective) / gain;
         assert!(
-            outcome.converged && gap.abs() < 3e-4,
+            outcome.converged && gap.abs() < 1e-4,
             "{case}: gap {gap}, converged {}",
             outcome.converged
         );
         assert!(
-            (outcome.objective - objective).abs() < 1e-5 * gain,
+            (outcome.objective - objective).abs() < 1e-10 * gain,
             "{case}: reported {}, true {objective}",
             outcome.objective
         );
@@ -126,7 +126,7 @@ fn one_huge_value_does_not_hide_the_rest_of_its_column() {
             );
             let gap = (objective - clean.objective) / (clean.null - clean.objective);
             assert!(
-                outcome.converged && gap < 3e-4,
+                outcome.converged && gap < 1e-4,
                 "{family} on {ranks}: gap {gap} after {} epochs",
                 outcome.epochs
             );
@@ -278,7 +278,7 @@ fn sgd_with_no_step_given_gets_close() {
     for &family in Family::ALL {
         let data = Data::generate(family, 400, 12);
         let mut settings = Settings::new(family);
-        settings.solver = Solver::Sgd;
+        settings.solver = SolverKind::Sgd;
         let optimum = reference::solve(&data, &settings);
         let gap = (data.fit(2, Storage::Mixed, &settings).objective - optimum.objective)
             / (optimum.null - optimum.objective);

@@ -3,7 +3,8 @@
 use crate::common::threads::on_ranks;
 use crate::common::{Data, Storage, reference};
 use wiresum_workers::{
-    Coefficients, Error, Exchange, Family, Input, Outcome, Parallel, Settings, Solo, Solver, train,
+    Coefficients, Error, Exchange, Family, Input, Outcome, Parallel, Settings, Solo, SolverKind,
+    train,
 };
 
 const JOBS: [(usize, Storage); 3] = [
@@ -44,7 +45,7 @@ fn assert_optimal(data: &Data, jobs: &[(usize, Storage)], settings: &Settings) {
         let objective = reference::objective(data, settings, &outcome.coefficients);
         let (gap, epochs) = ((objective - optimum.objective) / gain, outcome.epochs);
         let case = format!("{} on {job:?}: gap {gap} after {epochs}", settings.family);
-        assert!(outcome.converged && gap.abs() < 3e-4, "{case}");
+        assert!(outcome.converged && gap.abs() < 1e-4, "{case}");
         assert!(
             (outcome.objective - objective).abs() < 1e-5 * gain,
             "{case}"
@@ -96,7 +97,7 @@ fn workers_may_outnumber_the_rows_of_a_batch_and_of_the_data() {
 fn a_batch_counts_the_rows_of_all_workers() {
     // With every row in one batch their order does not matter, so both take the same steps.
     let data = Data::generate(Family::Logistic, 90, 30);
-    for solver in [Solver::Saga, Solver::Sgd] {
+    for solver in [SolverKind::Saga, SolverKind::Sgd] {
         let mut settings = Settings::new(Family::Logistic);
         (settings.solver, settings.step) = (solver, Some(0.3));
         (settings.batch, settings.epochs) = (Some(90), Some(5));

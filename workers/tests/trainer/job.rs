@@ -3,7 +3,8 @@
 use crate::common::threads::on_ranks;
 use crate::common::{Data, Storage, join, reference};
 use wiresum_workers::{
-    Coefficients, Error, Exchange, Family, Input, Outcome, Settings, Solo, Solver, Targets, train,
+    Coefficients, Error, Exchange, Family, Input, Outcome, Settings, Solo, SolverKind, Targets,
+    train,
 };
 
 fn logistic() -> (Data, Settings) {
@@ -105,7 +106,7 @@ fn each_epoch_is_reported_with_the_objective_of_stopping_there() {
 fn sgd_with_a_step_is_the_textbook_update() {
     let data = Data::generate(Family::Linear, 50, 6);
     let mut settings = Settings::new(Family::Linear);
-    (settings.solver, settings.step, settings.l2) = (Solver::Sgd, Some(0.1), 0.0);
+    (settings.solver, settings.step, settings.l2) = (SolverKind::Sgd, Some(0.1), 0.0);
     (settings.batch, settings.epochs) = (Some(50), Some(1));
     let model = data.fit(2, Storage::Mixed, &settings).coefficients;
     for (column, &weight) in model.weights.iter().chain(&model.bias).enumerate() {
@@ -122,9 +123,9 @@ fn a_step_that_diverges_is_an_error_on_every_rank() {
     for &family in Family::ALL {
         let data = Data::generate(family, 200, 8);
         for (solver, step) in [
-            (Solver::Saga, 1e3),
-            (Solver::Sgd, 1e3),
-            (Solver::Saga, 1e300),
+            (SolverKind::Saga, 1e3),
+            (SolverKind::Sgd, 1e3),
+            (SolverKind::Saga, 1e300),
         ] {
             for epochs in [1, 50] {
                 let mut settings = Settings::new(family);

@@ -7,4 +7,5 @@ mod convergence;
 mod data_parallel;
 mod job;
 mod model_file;
+mod newton;
 mod optima;

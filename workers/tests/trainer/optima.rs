@@ -1,5 +1,4 @@
-//! The reference data sets reach their published optima with 1, 3 and 8 workers, and with
-//! data parallelism.
+//! Real data sets reach their known optima with 1, 3 and 8 workers, and with data parallelism.
 
 use std::path::Path;
 
@@ -10,67 +9,99 @@ use wiresum_data::Source;
 use wiresum_workers::model::{Files, Job};
 use wiresum_workers::{Parallel, Settings, train};
 
-fn assert_optima(wanted: impl Fn(&str) -> bool, source: impl Fn(&Path, &str) -> Source) {
-    let Some(folder) = wiresum_testkit::reference_data() else {
-        return;
-    };
-    let rows: Vec<Value> =
-        serde_json::from_slice(&std::fs::read(folder.join("optima.json")).unwrap()).unwrap();
-    let rows: Vec<_> = rows
-        .iter()
-        .filter(|row| wanted(row["file"].as_str().unwrap()))
-        .collect();
-    assert!(!rows.is_empty());
-    for row in rows {
-        let number = |key: &str| row[key].as_f64().unwrap();
-        let mut files = Files::new(source(&folder, row["file"].as_str().unwrap()));
-        let mut settings = Settings::new(row["model"].as_str().unwrap().parse().unwrap());
-        settings.l2 = number("l2");
-        let jobs = [1, 3, 8].map(|ranks| (ranks, Parallel::Model));
-        // news20's gradient has a million words, and it takes thousands of batches.
-        let by_rows = (row["file"] != "news20.t").then_some((3, Parallel::Data));
-        for (ranks, parallel) in jobs.into_iter().chain(by_rows) {
-            (settings.seed, files.parallel) = (ranks as u64, parallel);
-            let outcome = join(on_ranks(ranks, |exchange| {
-                let job = Job::load(exchange, &files, settings.family, |_| {}).unwrap();
-                train(exchange, &job.input(), &settings, |_| {}).unwrap()
-            }));
-            let gap =
-                (outcome.objective - number("optimum")) / (number("start") - number("optimum"));
-            assert!(
-                outcome.converged && (-1e-6..3e-4).contains(&gap),
-                "{row} on {ranks} by {parallel}: gap {gap}"
-            );
+/// The minimum of a problem, as a solver in `f64` that shares nothing with the trainer found it.
+struct Known<'a> {
+    file: &'a Path,
+    model: &'a str,
+    l2: f64,
+    optimum: f64,
+}
+
+fn assert_reached(known: Known<'_>) {
+    let mut files = Files::new(Source::new(known.file));
+    let mut settings = Settings::new(known.model.parse().unwrap());
+    settings.l2 = known.l2;
+    let mut fit = |ranks, parallel, epochs| {
+        (settings.seed, settings.epochs, files.parallel) = (ranks as u64, epochs, parallel);
+        let mut outcomes = on_ranks(ranks, |exchange| {
+            let job = Job::load(exchange, &files, settings.family, |_| {}).unwrap();
+            train(exchange, &job.input(), &settings, |_| {}).unwrap()
+        });
+        match parallel {
+            Parallel::Data => outcomes.swap_remove(0),
+            _ => join(outcomes),
         }
+    };
+    let gain = fit(1, Parallel::Model, Some(0)).objective - known.optimum;
+    // news20's gradient has a million words, and it takes thousands of batches.
+    let by_rows = (!known.file.ends_with("news20.t")).then_some((3, Parallel::Data));
+    let jobs = [1, 3, 8].map(|ranks| (ranks, Parallel::Model));
+    for (ranks, parallel) in jobs.into_iter().chain(by_rows) {
+        let outcome = fit(ranks, parallel, None);
+        let (gap, proven) = (
+            (outcome.objective - known.optimum) / gain,
+            outcome.gap.unwrap(),
+        );
+        assert!(
+            outcome.converged && -1e-8 < gap && gap < proven + 1e-8 && proven <= 1e-4,
+            "{:?} on {ranks} by {parallel}: gap {gap}, proven {proven}",
+            known.file
+        );
     }
 }
 
-fn in_folder(folder: &Path, file: &str) -> Source {
-    Source::new(folder.join(file))
-}
-
 #[test]
-fn small_sets_reach_their_optima() {
-    assert_optima(
-        |file| !["news20.t", "fashion-mnist"].contains(&file),
-        in_folder,
-    );
-}
-
-#[test]
-#[ignore = "slow: run by make test-all"]
-fn news20_reaches_its_optimum() {
-    assert_optima(|file| file == "news20.t", in_folder);
+fn statlog_heart_reaches_its_optimum() {
+    let file = Path::new("/usr/share/doc/liblinear-tools/examples/heart_scale");
+    if wiresum_testkit::require(file.is_file(), "the package liblinear-tools") {
+        assert_reached(Known {
+            file,
+            model: "logistic",
+            l2: 0.01,
+            optimum: 0.3695956381,
+        });
+    }
 }
 
 #[test]
 #[ignore = "slow: run by make test-all"]
 fn fashion_mnist_reaches_its_optimum() {
-    let Some(folder) = wiresum_testkit::fashion_mnist() else {
+    if let Some(folder) = wiresum_testkit::fashion_mnist() {
+        assert_reached(Known {
+            file: &folder.join("train-images-idx3-ubyte.gz"),
+            model: "softmax",
+            l2: 1e-4,
+            optimum: 0.3794770784,
+        });
+    }
+}
+
+fn assert_reference_sets(wanted: impl Fn(&str) -> bool) {
+    let Some(folder) = wiresum_testkit::reference_data() else {
         return;
     };
-    assert_optima(
-        |file| file == "fashion-mnist",
-        |_, _| in_folder(folder, "train-images-idx3-ubyte.gz"),
-    );
+    let rows: Vec<Value> =
+        serde_json::from_slice(&std::fs::read(folder.join("optima.json")).unwrap()).unwrap();
+    let rows = rows.iter().map(|row| (row["file"].as_str().unwrap(), row));
+    let rows: Vec<_> = rows.filter(|(file, _)| wanted(file)).collect();
+    assert!(!rows.is_empty());
+    for (file, row) in rows {
+        assert_reached(Known {
+            file: &folder.join(file),
+            model: row["model"].as_str().unwrap(),
+            l2: row["l2"].as_f64().unwrap(),
+            optimum: row["optimum"].as_f64().unwrap(),
+        });
+    }
+}
+
+#[test]
+fn small_reference_sets_reach_their_optima() {
+    assert_reference_sets(|file| !["news20.t", "fashion-mnist"].contains(&file));
+}
+
+#[test]
+#[ignore = "slow: run by make test-all"]
+fn news20_reaches_its_optimum() {
+    assert_reference_sets(|file| file == "news20.t");
 }

@@ -79,7 +79,8 @@ impl Train {
             Role::Rank(config) => Worker::join(&config)?,
         };
         let data = data.load(&mut worker, &self.options, &mut settings)?;
-        let (outcome, summary) = worker.train(&data.input(), &settings)?;
+        let number = |column: usize| (column + 1).to_string();
+        let (outcome, summary) = worker.train(&data.input(), &settings, number)?;
         let (Loaded::Generated(data), true) = (&data, worker.speaks()) else {
             return Ok(());
         };

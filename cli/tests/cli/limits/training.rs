@@ -45,35 +45,26 @@ fn a_penalty_or_a_class_weight_is_at_most_1e15() {
 fn a_features_spread_mean_and_outliers_do_no_harm_within_their_limits() {
     let optimum = number(&train(&table(|_, value| value)), "objective");
     let spellings: [fn(usize, f64) -> f64; 4] = [
-        |_, value| value * 1e30,
-        |_, value| value * 1e-30,
-        |_, value| value + 1e6,
-        |row, value| if row == 14 { 1e10 } else { value },
+        |_, value| value * 1e38,
+        |_, value| value * 1e-37,
+        |_, value| value + 1e11,
+        |row, value| if row == 14 { 3e38 } else { value },
     ];
     for spell in spellings {
-        assert_close(number(&train(&table(spell)), "objective"), optimum, 5e-3);
+        let result = train(&table(spell));
+        assert_close(number(&result, "objective"), optimum, 5e-3);
+        assert_eq!(result["converged"], true, "{result}");
     }
 }
 
-/// These limits are not sharp, and past them a feature is of no use. The model stays a sound one.
 #[test]
-fn past_those_limits_training_still_ends_with_a_finite_model() {
-    let spellings: [fn(usize, f64) -> f64; 3] = [
-        |_, value| value * 1e-44,
-        |_, value| value + 1e12,
-        |row, value| if row == 14 { 1e30 } else { value },
-    ];
-    for spell in spellings {
-        assert!(number(&train(&table(spell)), "objective") <= 2_f64.ln() + 1e-6);
-    }
-    refused(
-        &table(|_, value| value * 1e38),
-        "train data",
-        "scale the features",
+fn past_those_limits_the_feature_is_named() {
+    let far = works(&table(|_, value| value + 1e13), "train data");
+    assert!(
+        far.contains("feature 1 differ only after their 11th digit"),
+        "{far}"
     );
-    refused(
-        &table(|_, value| value * 2e38),
-        "train data",
-        "32-bit float",
-    );
+    let (tiny, huge) = (table(|_, x| x * 1e-44), table(|_, x| x * 2e38));
+    refused(&tiny, "train data --l2 0", "feature 1 is too small");
+    refused(&huge, "train data", "32-bit float");
 }

@@ -85,6 +85,27 @@ fn every_model_reaches_the_objective_of_the_cpu() {
 }
 
 #[test]
+fn newton_steps_run_on_the_gpu_and_see_through_nearly_equal_columns() {
+    if !has_gpu() {
+        return;
+    }
+    let folder = plain(3);
+    folder.write(
+        "sessions",
+        include_str!("../../fixtures/tables/sessions.csv"),
+    );
+    let sessions = folder.train("sessions --device gpu");
+    assert_close(number(&sessions, "objective"), 0.383754, 1e-6);
+    let newton = |device| format!("sparse --model softmax --solver newton --device {device} -n 2");
+    let [gpu, cpu] = ["gpu", "cpu"].map(|device| folder.train(&newton(device)));
+    assert!(
+        gpu["kernel"] == "f64-gpu" && gpu["converged"] == true,
+        "{gpu}"
+    );
+    assert_same_objective(&gpu, &cpu);
+}
+
+#[test]
 fn l1_leaves_exact_zeros_and_a_model_can_be_trained_on() {
     if !has_gpu() {
         return;

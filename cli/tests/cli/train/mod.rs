@@ -1,5 +1,6 @@
 //! `wiresum train`: its results and options, and jobs of several ranks.
 
+mod converged;
 mod data;
 #[cfg(feature = "gpu")]
 mod gpu;
@@ -25,11 +26,7 @@ fn binary() -> (Folder, Sample) {
 fn the_json_describes_the_run_and_its_objective_is_the_models() {
     let (folder, sample) = binary();
     let result = folder.train("data -n 3 --l2 0.01 --l1 0.002 --output model");
-    let weights = folder
-        .tensor("model", "weight")
-        .1
-        .into_iter()
-        .map(f64::from);
+    let weights = folder.tensor("model", "weight").1.into_iter();
     let penalty: f64 = weights.map(|w| 0.005 * w * w + 0.002 * w.abs()).sum();
     let margins = sample
         .scores(&folder, "model")
@@ -37,7 +34,7 @@ fn the_json_describes_the_run_and_its_objective_is_the_models() {
         .zip(&sample.classes);
     let loss = |(z, &class): (Vec<f64>, &usize)| (z[0] * [1.0, -1.0][class]).exp().ln_1p();
     let objective = margins.map(loss).sum::<f64>() / 300.0 + penalty;
-    assert_close(number(&result, "objective"), objective, 1e-5);
+    assert_close(number(&result, "objective"), objective, 1e-12);
 
     assert_eq!(
         (&result["workers"], &result["converged"]),
@@ -51,7 +48,8 @@ fn the_json_describes_the_run_and_its_objective_is_the_models() {
     assert!(number(&result, "allreduces") >= number(&result, "epochs"));
     assert!(result["retransmits"].is_u64() && result.get("test_accuracy").is_none());
     let samples = number(&result, "samples_per_second") * number(&result, "train_seconds");
-    assert_close(samples, 300.0 * number(&result, "epochs"), 1e-3);
+    assert_close(samples, 300.0 * number(&result, "passes"), 1e-3);
+    assert!(number(&result, "passes") >= number(&result, "epochs"));
     let last = result["history"].as_array().unwrap().last().unwrap();
     assert_eq!(last["epoch"], result["epochs"]);
     assert!(number(last, "seconds") <= number(&result, "train_seconds"));

@@ -74,8 +74,9 @@ class _Fitted(TypedDict):
     bias: list[float]
     objective: float
     epochs: int
-    converged: bool
+    shortfall: str | None
 
+def rounding_tolerance(l2: float) -> float: ...
 def train(
     shard: Shard,
     targets: NDArray[np.uint32] | NDArray[np.float64],

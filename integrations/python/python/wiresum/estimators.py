@@ -8,14 +8,14 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._columns import Columns
 from ._errors import Error, UsageError
-from ._native import Group, train
+from ._native import Group, rounding_tolerance, train
 
 try:
     from scipy.special import log_softmax
@@ -38,6 +38,7 @@ __all__ = ["GLMClassifier", "GLMRegressor"]
 
 # The versions of the pickled state, and the type in which each sums its weights up.
 _FORMATS = {1: "<f4", 2: "<f8"}
+_Solver = Literal["auto", "saga", "newton", "sgd"]
 _MATRIX: Mapping[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
@@ -52,8 +53,8 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         """Checks the names and types. The trainer checks the ranges."""
         if self.model not in self._MODELS:
             raise UsageError(f"model is {self.model!r}; use one of {', '.join(self._MODELS)}")
-        if self.solver not in ("saga", "sgd"):
-            raise UsageError(f"there is no solver {self.solver!r}; choose saga or sgd")
+        if self.solver not in (solvers := get_args(_Solver)):
+            raise UsageError(f"there is no solver {self.solver!r}; use one of {', '.join(solvers)}")
         parameters = {"model": self.model, "solver": self.solver, "class_weights": None}
         for name in ("l2", "l1", "step"):
             value = parameters[name] = getattr(self, name)
@@ -69,7 +70,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         return {**parameters, "seed": seed}
 
     def _columns(self, matrix: Any, group: Group | None) -> Columns:
-        return Columns(matrix, group, 1e-6 if self.l2 > 0 else 0.0)
+        return Columns(matrix, group, rounding_tolerance(self.l2))
 
     def _keep(self, columns: Columns, fits: list["_Fitted"]) -> None:
         weights = np.vstack([columns.whole(fit["weights"], len(fit["bias"])) for fit in fits])
@@ -78,9 +79,10 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         self.coef_, self.intercept_ = weights.astype(dtype), bias.astype(dtype)
         self.objective_ = sum(fit["objective"] for fit in fits)
         self.n_iter_ = max(fit["epochs"] for fit in fits)
-        self.converged_ = all(fit["converged"] for fit in fits)
-        if not self.converged_:
-            message = f"training had not converged after {self.n_iter_} epochs; raise epochs or l2"
+        shortfalls = [fit["shortfall"] for fit in fits if fit["shortfall"]]
+        self.converged_ = not shortfalls
+        if shortfalls:
+            message = f"training had not converged after {self.n_iter_} epochs: {shortfalls[0]}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _scores(self, X: ArrayLike) -> NDArray[np.float64]:
@@ -124,7 +126,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
     l2, l1 : float
         The weights of the penalties. scikit-learn's C is 1 / (l2 * rows).
     class_weight : dict, "balanced" or None
-    solver : "saga" or "sgd"
+    solver : "auto", "saga", "newton" or "sgd"
     step, epochs, batch, micro_batch : number or None
         A fixed step size, a cap on the epochs, the rows between two changes of the weights, and
         the rows in one AllReduce. The trainer chooses those that are None.
@@ -145,7 +147,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         l2: float = 1e-4,
         l1: float = 0.0,
         class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
-        solver: Literal["saga", "sgd"] = "saga",
+        solver: _Solver = "auto",
         step: float | None = None,
         epochs: int | None = None,
         batch: int | None = None,
@@ -239,7 +241,7 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         *,
         l2: float = 1e-4,
         l1: float = 0.0,
-        solver: Literal["saga", "sgd"] = "saga",
+        solver: _Solver = "auto",
         step: float | None = None,
         epochs: int | None = None,
         batch: int | None = None,

@@ -1,4 +1,4 @@
-// What the dense and the sparse shaders share. `shaders.rs` puts the constants in front.
+// What the dense and the sparse shaders share. `shaders.rs` appends the constants.
 //
 // No loop may run long: lavapipe silently ends a thread's loops after 65,535 turns in all.
 

@@ -5,8 +5,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use wgpu::{Buffer, BufferUsages, CommandEncoder};
-use zerocopy::{FromBytes, IntoBytes};
+use wgpu::{Buffer, BufferUsages, CommandEncoder, Features};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::adapter;
 use super::shaders::Call;
@@ -36,7 +36,7 @@ impl Context {
             .min(offered.max_buffer_size)
             .min(1 << 30);
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
-            required_features: wgpu::Features::IMMEDIATES,
+            required_features: Features::IMMEDIATES | (adapter.features() & Features::SHADER_F64),
             required_limits: wgpu::Limits {
                 max_storage_buffer_binding_size: most_bytes,
                 max_buffer_size: most_bytes,
@@ -74,6 +74,10 @@ impl Context {
             patience: PATIENCE,
             fault,
         })
+    }
+
+    pub(super) fn has_f64(&self) -> bool {
+        self.device.features().contains(Features::SHADER_F64)
     }
 
     /// An error about this GPU. `problem` continues a sentence that names it.
@@ -118,7 +122,7 @@ impl Context {
     }
 
     /// Writes words from `at` on, before the commands of the next submission run.
-    pub(super) fn write(&self, buffer: &Buffer, at: usize, words: &[u32]) {
+    pub(super) fn write<T: IntoBytes + Immutable>(&self, buffer: &Buffer, at: usize, words: &[T]) {
         self.queue
             .write_buffer(buffer, 4 * at as u64, words.as_bytes());
     }
@@ -179,17 +183,17 @@ impl Context {
         readback.map_async(wgpu::MapMode::Read, ..bytes, |_| {});
     }
 
-    pub(super) fn finish_reading(
+    pub(super) fn finish_reading<T: FromBytes + Immutable>(
         &self,
         readback: &Buffer,
         words: usize,
-        take: impl FnOnce(&[f32]),
+        take: impl FnOnce(&[T]),
     ) -> Result<(), Error> {
         self.wait()?;
         let view = readback
             .get_mapped_range(..4 * words as u64)
             .map_err(|error| self.fail(lost(&error)))?;
-        take(<[f32]>::ref_from_bytes(&view).map_err(|error| self.fail(lost(&error)))?);
+        take(<[T]>::ref_from_bytes(&view).map_err(|error| self.fail(lost(&error)))?);
         drop(view);
         readback.unmap();
         Ok(())

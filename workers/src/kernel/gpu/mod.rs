@@ -9,7 +9,9 @@
 mod adapter;
 mod context;
 mod lookahead;
+mod operator;
 mod panel;
+mod program;
 mod resident;
 mod shaders;
 #[cfg(test)]
@@ -25,11 +27,21 @@ use crate::plan::Plan;
 use crate::visitor::Visitor;
 use context::Context;
 use lookahead::Lookahead;
+pub(crate) use operator::GpuOperator;
 use resident::Resident;
 use shaders::Storage;
 
 /// This keeps two rows of partials, and the workgroups over the outputs, within any GPU's limits.
 const MAX_OUTPUTS: usize = 1 << 16;
+
+fn check_outputs(context: &Context, outputs: usize) -> Result<(), Error> {
+    if outputs > MAX_OUTPUTS {
+        return Err(context.error(&format!(
+            "takes at most {MAX_OUTPUTS} classes, not {outputs}; give --device cpu"
+        )));
+    }
+    Ok(())
+}
 
 /// Whether a GPU can be opened, and what its user should know.
 pub(crate) fn probe() -> Result<Option<String>, Error> {
@@ -78,11 +90,7 @@ impl<'a> GpuKernel<'a> {
         outputs: usize,
         plan: &Plan,
     ) -> Result<Self, Error> {
-        if outputs > MAX_OUTPUTS {
-            return Err(context.error(&format!(
-                "takes at most {MAX_OUTPUTS} classes, not {outputs}; give --device cpu"
-            )));
-        }
+        check_outputs(&context, outputs)?;
         let (name, host, panels, storage): (String, Box<dyn Kernel<Weights = Table>>, _, _);
         match matrix {
             Matrix::Dense(dense) => {

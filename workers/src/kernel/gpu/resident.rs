@@ -7,6 +7,7 @@ use wgpu::{BindGroup, Buffer, CommandEncoder};
 
 use super::context::Context;
 use super::panel::Panel;
+use super::program::bind;
 use super::shaders::{BATCH_AT, Call, Shaders, Storage};
 use crate::Error;
 use crate::kernel::table::Table;
@@ -68,7 +69,11 @@ impl Resident {
         let shaders = Shaders::compile(&context, storage, outputs)?;
         let bound = panels.into_iter().map(|panel| {
             let shared = [&panel.state, &input, &shares, &partials];
-            let bindings = shaders.bind(&context, shared.into_iter().chain(&panel.data));
+            let bindings = bind(
+                &context,
+                &shaders.layout,
+                shared.into_iter().chain(&panel.data),
+            );
             (panel, bindings)
         });
         Ok(Self {
@@ -124,7 +129,7 @@ impl Resident {
         let words = self.forward_rows.len() * per_row;
         values.clear();
         self.context
-            .finish_reading(&self.readback, words, |read| values.extend(read))?;
+            .finish_reading(&self.readback, words, |read| values.extend_from_slice(read))?;
         if self.centres_row.is_some() {
             let (rows, centres) = values.split_at_mut(words - per_row);
             for (value, centre) in rows.iter_mut().zip(centres.iter().cycle()) {

@@ -1,10 +1,11 @@
 //! Compiles the shaders, and dispatches them over a panel.
 
-use wgpu::{BindGroup, BindGroupLayout, Buffer, ComputePass, ComputePipeline};
+use wgpu::{BindGroupLayout, ComputePass, ComputePipeline};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::context::Context;
 use super::panel::Panel;
+use super::program::{Program, dispatch};
 use crate::Error;
 use crate::kernel::Step;
 
@@ -89,7 +90,7 @@ enum Backward {
 }
 
 pub(super) struct Shaders {
-    layout: BindGroupLayout,
+    pub layout: BindGroupLayout,
     outputs: usize,
     forward: ComputePipeline,
     total: ComputePipeline,
@@ -102,7 +103,6 @@ impl Shaders {
         storage: Storage,
         outputs: usize,
     ) -> Result<Self, Error> {
-        let device = &context.device;
         let sparse = matches!(storage, Storage::Sparse { .. });
         let (body, bindings, bits) = match storage {
             Storage::Dense { bits } => (include_str!("dense.wgsl"), 5, bits),
@@ -114,48 +114,12 @@ impl Shaders {
             ("LANES", lanes(outputs)),
             ("THREADS", THREADS),
             ("BATCH_AT", BATCH_AT),
-        ]
-        .map(|(name, value)| format!("const {name} = {value}u;\n"));
-        let source = constants.concat() + include_str!("common.wgsl") + body;
-        let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
-            label: None,
-            source: wgpu::ShaderSource::Wgsl(source.into()),
-        });
-        let entry = |binding| wgpu::BindGroupLayoutEntry {
-            binding,
-            visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer {
-                ty: wgpu::BufferBindingType::Storage {
-                    read_only: [1, 4, 5].contains(&binding),
-                },
-                has_dynamic_offset: false,
-                min_binding_size: None,
-            },
-            count: None,
-        };
-        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-            label: None,
-            entries: &(0..bindings).map(entry).collect::<Vec<_>>(),
-        });
-        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-            label: None,
-            bind_group_layouts: &[Some(&layout)],
-            immediate_size: size_of::<Call>() as u32,
-        });
-        let pipeline = |name| {
-            device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: Some(name),
-                layout: Some(&pipeline_layout),
-                module: &module,
-                entry_point: Some(name),
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
-                    // Every shader writes its tiles before it reads them.
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: None,
-            })
-        };
+        ];
+        let source = [include_str!("common.wgsl"), body].concat();
+        let read_only = [false, true, false, false, true, true, false, false];
+        let program =
+            Program::compile::<Call>(context, &constants, &source, &read_only[..bindings]);
+        let pipeline = |name| program.pipeline(name);
         let shaders = Self {
             outputs,
             forward: pipeline(match (sparse, outputs) {
@@ -168,28 +132,9 @@ impl Shaders {
                 true => Backward::Sparse(["mark", "add", "settle"].map(pipeline)),
                 false => Backward::Dense(pipeline("backward")),
             },
-            layout,
+            layout: program.layout,
         };
         context.check().map(|()| shaders)
-    }
-
-    /// Binds buffers in the order in which the shaders declare them.
-    pub(super) fn bind<'a>(
-        &self,
-        context: &Context,
-        buffers: impl Iterator<Item = &'a Buffer>,
-    ) -> BindGroup {
-        let entry = |(binding, buffer): (u32, &'a Buffer)| wgpu::BindGroupEntry {
-            binding,
-            resource: buffer.as_entire_binding(),
-        };
-        context
-            .device
-            .create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout: &self.layout,
-                entries: &(0..).zip(buffers).map(entry).collect::<Vec<_>>(),
-            })
     }
 
     /// Leaves a panel's share of `rows` rows in the partials, or adds it to them if `onto`.
@@ -251,11 +196,4 @@ impl Shaders {
             }
         }
     }
-}
-
-fn dispatch(pass: &mut ComputePass<'_>, pipeline: &ComputePipeline, call: Call, tiles: [usize; 3]) {
-    let [x, y, z] = tiles.map(|count| count as u32);
-    pass.set_pipeline(pipeline);
-    pass.set_immediates(0, call.as_bytes());
-    pass.dispatch_workgroups(x, y, z);
 }

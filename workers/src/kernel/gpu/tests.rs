@@ -5,6 +5,8 @@ use std::time::Duration;
 use wiresum_data::{DenseMatrix, SparseMatrix};
 
 use super::*;
+use crate::kernel::design::tests as design;
+use crate::kernel::tests::widened;
 use crate::kernel::{Penalty, Sample, Version, Weights};
 use crate::{Family, Settings};
 
@@ -96,7 +98,7 @@ impl Case {
         let mut draw = |count| (0..count).map(|_| random.f32() - 0.5).collect::<Vec<_>>();
         kernel
             .weights()
-            .import(&draw(self.outputs * self.columns), 1.0);
+            .import(&widened(&draw(self.outputs * self.columns)), 1.0);
         let order: Vec<_> = (0..self.rows as u32).rev().collect();
         let all = Sample {
             rows: &order,
@@ -296,5 +298,29 @@ fn a_device_that_does_not_answer_in_time_is_given_up() {
     };
     if let Some(message) = error_after(case, |context| context.patience = Duration::ZERO) {
         assert!(message.contains("has not answered"), "{message}");
+    }
+}
+
+#[test]
+fn products_in_f64_keep_their_digits_in_blocks_of_any_size() {
+    let whole = usize::MAX;
+    let cases = [
+        (1, 1, 1, whole),
+        (300, 70, 1, whole),
+        (9, 130, 6, whole),
+        (90, 50, 3, 200),
+    ];
+    for (rows, columns, outputs, most_words) in cases {
+        let numbers = design::numbers(rows, columns);
+        for shard in design::shards(&numbers) {
+            let Some(mut context) = context() else { return };
+            if !wiresum_testkit::require(context.has_f64(), "a GPU with f64") {
+                return;
+            }
+            context.most_words = context.most_words.min(most_words);
+            let on_host = design::design(Isa::available()[0], &shard, outputs);
+            let operator = GpuOperator::on(context, &on_host, outputs).unwrap();
+            design::assert_products(&operator, &numbers, outputs);
+        }
     }
 }

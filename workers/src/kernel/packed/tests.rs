@@ -105,7 +105,9 @@ fn exercise(
     let weights: Vec<_> = (0..outputs * columns)
         .map(|_| 0.1 * (random.f32() - 0.5))
         .collect();
-    kernel.weights().import(&weights, 1.0);
+    kernel
+        .weights()
+        .import(&crate::kernel::tests::widened(&weights), 1.0);
     let [mut scores, mut norms, mut products] = [const { Vec::new() }; 3];
     for _ in 0..2 {
         let weights: Vec<_> = rows.iter().map(|_| random.f32() / ROWS as f32).collect();
@@ -214,7 +216,9 @@ fn weights_and_changes_that_are_no_numbers_show_in_the_scores() {
         kernel.backward(&[1, 2], &[1.0, bad]);
         kernel.step(&STEP, 2, &[bad.into()]);
         assert!(!first_score(&mut kernel).is_finite());
-        kernel.weights().import(&[0.0, bad, 0.0, 0.0, 0.0], 1.0);
+        kernel
+            .weights()
+            .import(&[0.0, bad.into(), 0.0, 0.0, 0.0], 1.0);
         assert!(!first_score(&mut kernel).is_finite());
     }
 }

@@ -8,7 +8,7 @@ use twox_hash::XxHash3_64;
 use wiresum_data::Bits;
 use zerocopy::IntoBytes;
 
-use crate::{Input, Settings, Targets};
+use crate::{Input, Settings, SolverKind, Targets};
 
 /// The names that the file has for the data, and those that messages have, in the order in which
 /// differences are reported. All other names are those of options.
@@ -54,6 +54,7 @@ pub(crate) fn options(input: &Input<'_>, settings: &Settings) -> Options {
         l1,
         class_weights,
         solver,
+        tol,
         step,
         batch,
         seed,
@@ -64,6 +65,10 @@ pub(crate) fn options(input: &Input<'_>, settings: &Settings) -> Options {
         device: _,
     } = settings;
     let bits = input.shard.bits;
+    let first_solver = match solver {
+        SolverKind::Auto => SolverKind::Saga,
+        solver => *solver,
+    };
     let digest = |word: u64| format!("digest {word:016x}");
     let mut labels = XxHash3_64::new();
     match input.targets {
@@ -83,7 +88,11 @@ pub(crate) fn options(input: &Input<'_>, settings: &Settings) -> Options {
         ("l2", Some(l2.to_string())),
         ("l1", Some(l1.to_string())),
         ("class-weight", class_weights.as_ref().map(list)),
-        ("solver", Some(solver.to_string())),
+        ("solver", Some(first_solver.to_string())),
+        (
+            "tol",
+            (*tol != Settings::DEFAULT_TOL).then(|| tol.to_string()),
+        ),
         ("step", step.map(|step| step.to_string())),
         ("batch", batch.map(|batch| batch.to_string())),
         ("seed", Some(seed.to_string())),

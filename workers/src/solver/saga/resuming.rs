@@ -1,61 +1,34 @@
 //! Going on from a checkpoint: bit for bit if its inner layer fits this run, and otherwise from
 //! its models and residuals.
 
-use super::course::Course;
-use super::residuals::{Evaluation, Residuals};
-use super::saving::{Layout, MODELS, Part, REVISION, weights_of};
-use super::{Training, finish};
+use super::Saga;
+use super::residuals::Residuals;
+use super::saving::{Layout, Part, REVISION};
 use crate::agreement::all_succeed;
 use crate::kernel::{Kernel, Step, Version, Weights};
 use crate::loss::Loss;
-use crate::memory::filled;
-use crate::model::checkpoint::{Header, Loader};
+use crate::model::checkpoint::{Header, Inner, Loader};
 use crate::pipeline::{Activations, Consumer, Health};
-use crate::{Epoch, Error, Exchange};
+use crate::solver::finish;
+use crate::solver::stored::{self, Resumed};
+use crate::{Error, Exchange};
 
-impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
-    /// Every rank calls it before the first epoch. With no checkpoint to resume it does nothing.
-    pub(super) fn resume(&mut self, layout: &Layout) -> Result<Course, Error> {
-        let (job, now) = (self.job, &layout.header);
-        let (exchange, store) = (&mut *self.batches.pipeline.exchange, job.input.checkpoints);
-        let Some((mut loader, saved)) = Loader::begin(exchange, store, now, job.settings.epochs)?
-        else {
-            return Ok(Course::default());
-        };
-        let is_exact = saved.inner == now.inner;
-        if let Some(store) = store {
-            let caveat = match is_exact {
-                true => "",
-                false => "; workers, kernels or release differ, so the last digits will too",
-            };
-            let (path, epochs) = (store.path().display(), saved.epochs);
-            tracing::info!("resuming from {path} after epoch {epochs}{caveat}");
+impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
+    /// Every rank calls it before the first epoch.
+    pub(in crate::solver) fn resume(&mut self, resumed: Resumed<'_>) -> Result<(), Error> {
+        let layout = self.layout()?;
+        resumed.announce(self.job, &layout.inner);
+        let Resumed { mut loader, header } = resumed;
+        if header.inner != layout.inner {
+            return self.rebuild(&mut loader, &header, &layout.inner);
         }
-
-        let mut history = all_succeed(exchange, filled(saved.epochs - 1, [0.0; 2]))?;
-        loader.read(exchange, |state| state.value(&mut *history))?;
-        if is_exact {
-            self.restore(&mut loader, layout)?;
-            self.first_epoch = self.first_epoch.min(saved.epochs);
-        } else {
-            self.rebuild(&mut loader, &saved, now)?;
-        }
-        let point = |(epoch, [seconds, objective]): (usize, [f64; 2])| Epoch {
-            epoch,
-            seconds,
-            objective,
-        };
-        Ok(Course {
-            epochs: saved.epochs,
-            seconds: saved.seconds,
-            converged: saved.converged,
-            history: (1..).zip(history).map(point).collect(),
-        })
+        self.restore(&mut loader, &layout)?;
+        self.first_epoch = self.first_epoch.min(header.epochs);
+        Ok(())
     }
 
     fn restore(&mut self, loader: &mut Loader<'_>, layout: &Layout) -> Result<(), Error> {
-        let [_, features, outputs] = layout.header.shape;
-        loader.skip(MODELS.len() * outputs * (size_of::<f64>() + features * size_of::<f32>()));
+        loader.skip(stored::MODELS.len() * stored::model_bytes(self.job));
         self.load_residuals(loader)?;
         for (part, margins) in Part::ALL.into_iter().zip(layout.margins) {
             let (exchange, visit) = self.part(part, margins);
@@ -84,14 +57,14 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
         &mut self,
         loader: &mut Loader<'_>,
         saved: &Header,
-        now: &Header,
+        now: &Inner,
     ) -> Result<(), Error> {
-        self.load_model(loader, Version::Best, now.shape[1])?;
+        self.load_model(loader, Version::Best)?;
         self.take_snapshot(false)?;
         self.best_penalty = self.summary.penalty;
-        self.load_model(loader, Version::Live, now.shape[1])?;
+        self.load_model(loader, Version::Live)?;
         self.load_residuals(loader)?;
-        let factor = (saved.residual_unit / now.residual_unit) as f32;
+        let factor = (saved.residual_unit / self.problem.residual_unit()) as f32;
         self.residuals
             .stored_mut()
             .iter_mut()
@@ -104,9 +77,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
         self.summary.gap = f64::INFINITY;
         self.first_epoch = saved.epochs;
 
-        if saved.inner.revision == REVISION
-            && saved.inner.lengths.first() == now.inner.lengths.first()
-        {
+        if saved.inner.revision == REVISION && saved.inner.lengths.first() == now.lengths.first() {
             let (exchange, visit) = self.part(Part::Experience, [0; 2]);
             loader.read(exchange, visit)?;
             self.review_scales()?;
@@ -115,18 +86,10 @@ impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
     }
 
     /// Overwrites the live weights, or for the best ones all versions.
-    fn load_model(
-        &mut self,
-        loader: &mut Loader<'_>,
-        version: Version,
-        features: usize,
-    ) -> Result<(), Error> {
-        let (job, units) = (self.job, self.problem.units.score);
-        let exchange = &mut *self.batches.pipeline.exchange;
-        let weights = filled(job.outputs * job.input.shard.columns.len(), 0.0);
-        let (mut weights, mut bias) = (all_succeed(exchange, weights)?, vec![0.0; job.outputs]);
-        loader.read(exchange, |state| state.value(&mut *bias))?;
-        loader.read(exchange, weights_of(job, features, &mut weights))?;
+    fn load_model(&mut self, loader: &mut Loader<'_>, version: Version) -> Result<(), Error> {
+        let units = self.problem.units.score;
+        let model = stored::load_model(loader, self.batches.pipeline.exchange, self.job)?;
+        let (weights, bias) = (model.weights, model.bias);
 
         let versions: &[Version] = if version == Version::Live {
             self.kernel
@@ -185,13 +148,7 @@ struct Replay<'a, L> {
 
 impl<L: Loss> Consumer for Replay<'_, L> {
     fn consume(&mut self, rows: &[u32], activations: Activations<'_>) -> Option<&[f32]> {
-        let mut evaluation = Evaluation {
-            residuals: self.residuals,
-            losses: [0.0; 2],
-        };
-        evaluation.consume(rows, activations);
-        *self.loss += evaluation.losses[1];
-
+        *self.loss += self.residuals.snapshot_loss(rows, &activations);
         let outputs = self.residuals.bias.live.len();
         self.changes.clear();
         for &row in rows {

@@ -10,9 +10,8 @@ use std::ops::Range;
 
 use wiresum_data::RowShare;
 
-use super::random::Random;
+use super::Saga;
 use super::residuals::{Residuals, Row, Totals};
-use super::{Job, Training};
 use crate::agreement::all_succeed;
 use crate::exchange::{broadcast, sum_exactly, sum_in_pieces};
 use crate::kernel::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step};
@@ -20,6 +19,8 @@ use crate::loss::Loss;
 use crate::memory::filled;
 use crate::parallel::{Extras, GradientSum};
 use crate::pipeline::{Activations, Consumer, Health, LARGEST, Pipeline};
+use crate::solver::Job;
+use crate::solver::random::Random;
 use crate::visitor::Visitor;
 use crate::{Error, Exchange};
 
@@ -294,7 +295,7 @@ impl<'a, E: Exchange> Batches<'a, E> {
     }
 }
 
-impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
+impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
     /// Fetches what other replicas have learnt about their rows. Call it before reading all rows.
     pub(super) fn share_rows(&mut self) -> Result<(), Error> {
         let Some(replica) = &mut self.batches.replica else {

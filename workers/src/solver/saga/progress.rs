@@ -1,13 +1,13 @@
 //! Judges each snapshot: whether to keep it, to stop, or to go back.
 
-use super::problem::Problem;
+use crate::solver::problem::Problem;
 use crate::visitor::Visitor;
 
-/// The gap must be below this share of what the weights have gained over the bias alone,
-const OF_GAIN: f64 = 2e-4;
-/// and below this share of the objective that remains,
-const OF_REMAINDER: f64 = 3e-3;
-/// unless it is below this share of the bias's own objective, where `f32` ends.
+/// SAGA's estimate of the gap is cautious, so at first it need only reach this many tolerances.
+const LENIENCE: f64 = 2.0;
+/// That falls by this factor each time a proof refutes the estimate, this many times at most.
+const TIGHTENING: (f64, u64) = (0.2, 5);
+/// The share of the bias's own objective at which `f32` ends.
 const OF_NULL: f64 = 1e-7;
 /// For targets that the bias alone fits exactly.
 const ABSOLUTE: f64 = 1e-12;
@@ -30,16 +30,18 @@ pub(super) struct Progress {
     bad_in_a_row: usize,
     /// The lowest of those objectives, and how many of them had been seen by then.
     least_bad: (f64, usize),
+    refutations: u64,
 }
 
 impl Progress {
-    pub(super) fn new(problem: &Problem) -> Self {
+    pub(super) fn new(problem: &Problem<'_>) -> Self {
         Self {
             best: f64::INFINITY,
             start: None,
             null: problem.null_objective,
             bad_in_a_row: 0,
             least_bad: (f64::INFINITY, 0),
+            refutations: 0,
         }
     }
 
@@ -79,14 +81,20 @@ impl Progress {
     }
 
     /// Whether the weights' share of the gap is small enough that the rows' share could matter.
-    pub(super) fn is_near(&self, weights_gap: f64) -> bool {
-        weights_gap <= 2.0 * self.tolerance(self.best.min(self.null))
+    pub(super) fn is_near(&self, problem: &Problem<'_>, weights_gap: f64) -> bool {
+        weights_gap <= 2.0 * self.tolerance(problem, self.best.min(self.null))
     }
 
-    /// The gap at which a model with this objective has converged.
-    pub(super) fn tolerance(&self, objective: f64) -> f64 {
-        let relative = (OF_GAIN * (self.null - objective)).min(OF_REMAINDER * objective);
-        relative.max(OF_NULL * self.null).max(ABSOLUTE)
+    /// The estimated gap at which a model with this objective is worth a proof.
+    pub(super) fn tolerance(&self, problem: &Problem<'_>, objective: f64) -> f64 {
+        let lenience = (0..self.refutations).fold(LENIENCE, |share, _| share * TIGHTENING.0);
+        let wanted = lenience * problem.wanted_gap(objective);
+        wanted.max(OF_NULL * self.null).max(ABSOLUTE)
+    }
+
+    pub(super) fn tighten(&mut self) -> bool {
+        self.refutations += 1;
+        self.refutations <= TIGHTENING.1
     }
 
     pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
@@ -95,6 +103,7 @@ impl Progress {
             start,
             bad_in_a_row,
             least_bad,
+            refutations,
             null: _,
         } = self;
         let (mut started, mut first) = (start.is_some(), start.unwrap_or(0.0));
@@ -102,6 +111,8 @@ impl Progress {
         state.value(&mut first);
         *start = started.then_some(first);
         state.value(best);
+        state.value(refutations);
+        *refutations = TIGHTENING.1.min(*refutations);
         state.value(bad_in_a_row);
         state.value(&mut least_bad.0);
         state.value(&mut least_bad.1);

@@ -150,6 +150,14 @@ impl<L: Loss> Residuals<L> {
         bias.visit(state);
     }
 
+    /// The summed loss of the snapshot on these rows. It changes nothing.
+    pub(super) fn snapshot_loss(&mut self, rows: &[u32], activations: &Activations<'_>) -> f64 {
+        vectorised!(self.isa, {
+            self.load(rows, activations);
+            self.sum_losses(rows.len())
+        })
+    }
+
     /// Sets all stored residuals to zero.
     pub(super) fn forget(&mut self) {
         self.stored.fill(0.0);
@@ -215,10 +223,10 @@ impl<L: Loss> Residuals<L> {
     }
 
     #[inline(always)]
-    fn sum_losses(&mut self, rows: usize, version: Version) -> f64 {
+    fn sum_losses(&mut self, rows: usize) -> f64 {
         self.map_rows(
             rows,
-            version,
+            Version::Snapshot,
             #[inline(always)]
             |scores, target, _, _, _| L::values(scores, target),
         );
@@ -312,7 +320,7 @@ impl<L: Loss> Consumer for Residuals<L> {
     fn consume(&mut self, rows: &[u32], activations: Activations<'_>) -> Option<&[f32]> {
         vectorised!(self.isa, {
             self.load(rows, &activations);
-            let loss = self.sum_losses(rows.len(), Version::Snapshot);
+            let loss = self.sum_losses(rows.len());
             self.totals.loss += loss;
             if self.treatment.measure_slack {
                 self.totals.slack += loss - self.sum_lower_bounds(rows.len());
@@ -321,22 +329,5 @@ impl<L: Loss> Consumer for Residuals<L> {
             self.store(rows, activations.norms);
         });
         Some(&self.work.changes[..activations.live.len()])
-    }
-}
-
-/// Sums the losses of the live weights and of the snapshot, and changes nothing.
-pub(super) struct Evaluation<'a, L> {
-    pub residuals: &'a mut Residuals<L>,
-    pub losses: [f64; 2],
-}
-
-impl<L: Loss> Consumer for Evaluation<'_, L> {
-    fn consume(&mut self, rows: &[u32], activations: Activations<'_>) -> Option<&[f32]> {
-        vectorised!(self.residuals.isa, {
-            self.residuals.load(rows, &activations);
-            self.losses[0] += self.residuals.sum_losses(rows.len(), Version::Live);
-            self.losses[1] += self.residuals.sum_losses(rows.len(), Version::Snapshot);
-        });
-        None
     }
 }

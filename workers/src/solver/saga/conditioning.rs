@@ -1,14 +1,14 @@
 //! Fits the columns' centres and scales to the loss's present curvature, and measures the rows
 //! that result. A change of coordinates only: no score changes.
 
-use super::Training;
+use super::Saga;
 use super::bias::Bias;
 use super::pace::Geometry;
-use super::random::Random;
 use super::residuals::Row;
 use crate::exchange::{gather, sum_exactly};
 use crate::kernel::{Curvature, FLATTEST, Kernel, Products, Sample, Version, Weights};
 use crate::loss::Loss;
+use crate::solver::random::Random;
 use crate::{Error, Exchange};
 
 /// The scales are out of date once the rows' curvature has changed by this share.
@@ -106,7 +106,7 @@ fn curvature_sample(
         .unzip()
 }
 
-impl<L: Loss, K: Kernel, E: Exchange> Training<'_, L, K, E> {
+impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
     /// Whether outliers that have gone flat may be hiding some of the gap. They cannot if L2 alone
     /// bounds the gap of every column.
     pub(super) fn outliers_may_hide_gap(&mut self) -> Result<bool, Error> {

@@ -1,11 +1,11 @@
 //! Ranks on different CPUs stay in step only if the replicated arithmetic is the same on all.
 
 use super::bias::Bias;
-use super::random::Random;
 use super::residuals::{Residuals, Row, Treatment};
 use crate::kernel::simd::Isa;
 use crate::loss::{Linear, Logistic, Loss, Poisson, Softmax, Svm};
 use crate::pipeline::{Activations, Consumer};
+use crate::solver::random::Random;
 
 const ROWS: usize = 37;
 

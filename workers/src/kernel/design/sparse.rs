@@ -1,0 +1,69 @@
+//! The products with a sparse shard.
+
+use wiresum_data::SparseMatrix;
+
+use super::{Design, Power};
+
+#[inline(always)]
+pub(super) fn entries(
+    design: &Design<'_>,
+    matrix: &SparseMatrix,
+    row: usize,
+    power: Power,
+) -> impl Iterator<Item = (usize, f64)> {
+    (matrix.offsets()[row]..matrix.offsets()[row + 1]).map(move |at| {
+        let column = design.indices[at] as usize;
+        let value = design.stored(matrix.values(), at) - design.origin(column);
+        (column, power.of(value))
+    })
+}
+
+#[inline(always)]
+fn add_multiple(sums: &mut [f64], factor: f64, terms: &[f64]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += factor * term;
+    }
+}
+
+#[inline(always)]
+pub(super) fn forward(
+    design: &Design<'_>,
+    matrix: &SparseMatrix,
+    power: Power,
+    of_columns: &[f64],
+    of_rows: &mut [f64],
+) {
+    let outputs = design.outputs;
+    for (row, sums) in of_rows.chunks_exact_mut(outputs).enumerate() {
+        let entries = entries(design, matrix, row, power);
+        if let [sum] = sums {
+            let terms = entries.map(|(column, value)| value * of_columns[column]);
+            *sum = terms.sum();
+            continue;
+        }
+        for (column, value) in entries {
+            add_multiple(sums, value, &of_columns[column * outputs..]);
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn backward(
+    design: &Design<'_>,
+    matrix: &SparseMatrix,
+    power: Power,
+    of_rows: &[f64],
+    of_columns: &mut [f64],
+) {
+    let outputs = design.outputs;
+    for (row, terms) in of_rows.chunks_exact(outputs).enumerate() {
+        let entries = entries(design, matrix, row, power);
+        if let [term] = terms {
+            entries.for_each(|(column, value)| of_columns[column] += value * term);
+            continue;
+        }
+        for (column, value) in entries {
+            add_multiple(&mut of_columns[column * outputs..], value, terms);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The proof that a point is near the optimum.
+//!
+//! Any residuals that the loss allows give a lower bound on the objective, by Fenchel duality. The
+//! ones that a Newton step predicts give a tight one. Whatever the step has missed, in a flat
+//! direction or behind an outlier, leaves a gradient, and is priced as if no curvature but L2's
+//! stood in its way. So a poor step gives a poor bound, and never a false one.
+
+use super::quadratic::{FLATTEST, FLATTEST_OF_ORIGIN, Quadratic, worth};
+use crate::kernel::Power;
+use crate::loss::Loss;
+use crate::solver::objective::Objective;
+use crate::{Error, Exchange};
+
+pub(super) struct Certificate {
+    /// The point's objective is at most this far above the minimum.
+    pub gap: f64,
+    /// Whether the step would take most of some row's residual. If it does not, an optimum exists.
+    pub is_unsettled: bool,
+}
+
+/// The whole gap. No penalty holds the bias, so its gradient counts times its distance from the
+/// optimum, which in turn the whole gap bounds.
+pub(super) fn with_bias(gap: f64, worth_of_bias: f64) -> f64 {
+    let root = worth_of_bias.sqrt() + (gap + worth_of_bias).sqrt();
+    root * root
+}
+
+impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+    /// Judges the point at which a step has ended. `duals` holds the change of the scores that
+    /// solves the step's model, and is used up.
+    pub(super) fn certify(
+        &mut self,
+        model: &Quadratic,
+        point: &[f64],
+        scores: &[f64],
+        duals: &mut [f64],
+    ) -> Result<Certificate, Error> {
+        let (outputs, weights, penalty) = (self.job.outputs, self.weights(), self.problem.penalty);
+        let mut halved = [0.0];
+        for (row, ((target, weight), duals)) in
+            self.rows().zip(duals.chunks_mut(outputs)).enumerate()
+        {
+            let curvatures = &model.curvatures[row * outputs..][..outputs];
+            L::curve(curvatures, duals);
+            let residuals = &model.residuals[row * outputs..];
+            (duals.iter_mut().zip(residuals)).for_each(|(dual, residual)| *dual += residual);
+            L::confine(duals, curvatures, target);
+            let is_halved = |(dual, residual): (&f64, &f64)| dual.abs() < 0.5 * residual.abs();
+            halved[0] += weight * f64::from(duals.iter().zip(residuals).any(is_halved));
+            duals.iter_mut().for_each(|dual| *dual *= weight);
+        }
+        self.sum_over_rows(&mut halved)?;
+        let mut gradient = self.new_point()?;
+        self.backward(Power::Plain, duals, &mut gradient)?;
+
+        // L1 alone allows only residuals whose gradient it can cancel, so they may be shrunk to fit.
+        let mut factors = vec![1.0];
+        if penalty.l1 > 0.0 {
+            let steepest = self.max_over_ranks(gradient[..weights].iter().map(|g| g.abs()))?;
+            factors.extend((steepest > penalty.l1).then(|| (1.0 - 1e-15) * penalty.l1 / steepest));
+        }
+        let slacks = factors
+            .iter()
+            .map(|&factor| self.slack(scores, duals, factor));
+        let mut slacks: Vec<_> = slacks.collect();
+        self.sum_over_rows(&mut slacks)?;
+
+        let floors = self.floors(model, duals)?;
+        let mut gap = f64::INFINITY;
+        for (factor, slack) in factors.into_iter().zip(slacks) {
+            let [of_weights] = self.sum_over_point(|place| {
+                if place >= weights {
+                    return [0.0];
+                }
+                let (weight, floor) = (point[place], floors[place]);
+                let slope = factor * gradient[place] + penalty.l2 * weight;
+                let pull = (floor * weight - slope).max(-penalty.l1).min(penalty.l1);
+                [worth(slope + pull, floor) + (penalty.l1 * weight.abs() - pull * weight)]
+            })?;
+            let of_bias = model.worth_of_bias(&gradient[weights..]);
+            // Rounding may leave it just below 0, and a NaN must stay one.
+            gap = gap.min(with_bias((slack + of_weights).abs(), of_bias));
+        }
+        Ok(Certificate {
+            gap,
+            is_unsettled: halved[0] > 0.0,
+        })
+    }
+
+    /// This rank's rows' share of the gap, for weighted `duals` times `factor`.
+    fn slack(&self, scores: &[f64], duals: &[f64], factor: f64) -> f64 {
+        let mut own = vec![0.0; self.job.outputs];
+        let numbers = scores.chunks(own.len()).zip(duals.chunks(own.len()));
+        let mut slack = 0.0;
+        for (row, ((target, weight), (scores, duals))) in self.rows().zip(numbers).enumerate() {
+            if weight == 0.0 {
+                continue;
+            }
+            (own.iter_mut().zip(duals)).for_each(|(own, dual)| *own = factor * dual / weight);
+            slack += weight * L::slack(scores, target, &own);
+            // In the true problem such a row's residual is all but zero, and so is its conjugate.
+            if self.tempered.binary_search_by_key(&row, |it| it.0).is_ok() {
+                slack -= weight * L::conjugate(&own, target);
+            }
+        }
+        slack
+    }
+
+    /// The curvature at which each weight's gradient is priced: L2, and enough to forgive the
+    /// rounding of its sum. The model's ridge will not do, since one huge value may have set that
+    /// whose row the step has let go.
+    fn floors(&mut self, model: &Quadratic, duals: &mut [f64]) -> Result<Vec<f64>, Error> {
+        let (outputs, weights, l2) = (self.job.outputs, self.weights(), self.problem.penalty.l2);
+        let mut floors = self.new_point()?;
+        if self.max_over_ranks(model.ridge.iter().copied())? > 1.001 * l2 {
+            let rows = duals
+                .chunks_mut(outputs)
+                .zip(model.curvatures.chunks(outputs));
+            for ((_, weight), (duals, curvatures)) in self.rows().zip(rows) {
+                for (output, dual) in duals.iter_mut().enumerate() {
+                    // A residual is also as uncertain as its score, unless the row is let go.
+                    let slope = weight * L::hessian(curvatures, output, output);
+                    let is_held = L::IS_SMOOTH && *dual != 0.0;
+                    *dual = *dual * *dual + f64::from(is_held) * slope * slope;
+                }
+            }
+            self.backward(Power::Squared, duals, &mut floors)?;
+        }
+        for place in 0..weights {
+            let (origin, bias) = (
+                self.design.origin(place / outputs),
+                weights + place % outputs,
+            );
+            let square = floors[place] / floors[bias].max(f64::MIN_POSITIVE);
+            let share = FLATTEST * square + FLATTEST_OF_ORIGIN * origin * origin;
+            floors[place] = l2 + share * model.second_moments[bias];
+        }
+        Ok(floors)
+    }
+}

@@ -1,0 +1,285 @@
+//! The Hessian as a matrix, for up to a few thousand columns. Every rank builds and factors all of
+//! it, from a sample of the rows where they are many.
+
+use std::ops::Range;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::quadratic::Quadratic;
+use crate::agreement::all_succeed;
+use crate::cholesky::{Cholesky, dot};
+use crate::exchange::{gather, sum_in_pieces};
+use crate::kernel::Power;
+use crate::kernel::simd::vectorised;
+use crate::loss::Loss;
+use crate::memory::filled;
+use crate::solver::objective::Objective;
+use crate::solver::random::Random;
+use crate::{Error, Exchange};
+
+/// Up to this many unknowns, the classes of a softmax share one block.
+const MAX_JOINT: usize = 512;
+/// The most entries of all blocks: one of 4,096 unknowns, in 64 MiB.
+const MAX_ENTRIES: usize = Cholesky::index(4096, 0);
+const ROWS_PER_UNKNOWN: usize = 8;
+/// This many multiplications take no time to speak of, so no sample is smaller.
+pub(super) const TRIFLE: f64 = 2e7;
+/// The rows that are multiplied at a time.
+const CHUNK: usize = 128;
+/// A column of which the sample has less than this share gets its own diagonal entry.
+const MISSED: f64 = 0.01;
+
+/// The Hessian's blocks along its diagonal. Each has some outputs, with all columns and the bias.
+#[derive(Clone, Copy)]
+pub(super) struct Blocks {
+    count: usize,
+    outputs: usize,
+    /// The columns of all ranks, and one for the bias.
+    width: usize,
+    rows: usize,
+}
+
+impl Blocks {
+    /// `None` if they would take too much memory.
+    pub(super) fn new(rows: usize, columns: usize, outputs: usize) -> Option<Self> {
+        let width = columns + 1;
+        let joint = if width * outputs <= MAX_JOINT {
+            outputs
+        } else {
+            1
+        };
+        let blocks = Self {
+            count: outputs / joint,
+            outputs: joint,
+            width,
+            rows,
+        };
+        (blocks.entries().saturating_mul(blocks.count) <= MAX_ENTRIES).then_some(blocks)
+    }
+
+    fn order(self) -> usize {
+        self.width * self.outputs
+    }
+
+    fn entries(self) -> usize {
+        Cholesky::index(self.order(), 0)
+    }
+
+    fn sample_rows(self) -> usize {
+        let cheap = TRIFLE as usize / (self.entries() * self.count);
+        cheap.max(ROWS_PER_UNKNOWN * self.order()).min(self.rows)
+    }
+
+    /// The multiplications that it takes to build and factor them.
+    pub(super) fn work(self) -> f64 {
+        (self.count * self.entries()) as f64 * (self.sample_rows() + self.order() / 3) as f64
+    }
+}
+
+pub(super) struct Factors {
+    blocks: Blocks,
+    /// This rank's columns among those of all.
+    mine: Range<usize>,
+    factors: Vec<Cholesky>,
+}
+
+impl Factors {
+    pub(super) fn solve<L: Loss, E: Exchange>(
+        &self,
+        objective: &mut Objective<'_, L, E>,
+        gradient: &[f64],
+        step: &mut [f64],
+    ) -> Result<(), Error> {
+        let outputs = objective.job.outputs;
+        let mut whole = objective.join_columns(gradient, &self.mine, self.blocks.width)?;
+        let mut values = vec![0.0; self.blocks.order()];
+        for (block, factor) in self.factors.iter().enumerate() {
+            let places = || places(self.blocks, block, outputs);
+            (values.iter_mut().zip(places())).for_each(|(value, place)| *value = whole[place]);
+            factor.solve(&mut values);
+            (values.iter().zip(places())).for_each(|(value, place)| whole[place] = *value);
+        }
+        let (weights, bias) = step.split_at_mut(objective.weights());
+        weights.copy_from_slice(&whole[self.mine.start * outputs..self.mine.end * outputs]);
+        bias.copy_from_slice(&whole[whole.len() - outputs..]);
+        Ok(())
+    }
+}
+
+/// Where each unknown of a block lies in a point of all ranks' columns.
+fn places(blocks: Blocks, block: usize, outputs: usize) -> impl Iterator<Item = usize> {
+    let own = block * blocks.outputs..(block + 1) * blocks.outputs;
+    own.flat_map(move |output| (0..blocks.width).map(move |column| column * outputs + output))
+}
+
+impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+    /// This rank's columns among those of all, and the number of those.
+    pub(super) fn column_range(&mut self) -> Result<(Range<usize>, usize), Error> {
+        let mine = self.design.columns();
+        if !self.splits_columns() {
+            return Ok((0..mine, mine));
+        }
+        let all = gather(self.exchange, &[mine as u64])?;
+        let start = all[..self.exchange.rank()].iter().sum::<u64>() as usize;
+        Ok((start..start + mine, all.iter().sum::<u64>() as usize))
+    }
+
+    /// Fills in the numbers of other ranks' columns, which are zeros here.
+    fn complete(&mut self, numbers: &mut [f64]) -> Result<(), Error> {
+        let words = <[i32]>::mut_from_bytes(numbers.as_mut_bytes());
+        match self.splits_columns() {
+            true => sum_in_pieces(self.exchange, words.expect("a double is two words")),
+            false => Ok(()),
+        }
+    }
+
+    /// A point with the columns of all ranks.
+    fn join_columns(
+        &mut self,
+        point: &[f64],
+        mine: &Range<usize>,
+        width: usize,
+    ) -> Result<Vec<f64>, Error> {
+        let (weights, bias) = point.split_at(self.weights());
+        let mut whole = vec![0.0; (width - 1) * bias.len()];
+        whole[mine.start * bias.len()..][..weights.len()].copy_from_slice(weights);
+        self.complete(&mut whole)?;
+        whole.extend(bias);
+        Ok(whole)
+    }
+
+    /// `None` if rounding leaves a block without a factor. `leverages` is as long as the scores.
+    pub(super) fn factor(
+        &mut self,
+        model: &Quadratic,
+        blocks: Blocks,
+        free: &[bool],
+        leverages: &mut [f64],
+    ) -> Result<Option<Factors>, Error> {
+        let (outputs, (mine, _)) = (self.job.outputs, self.column_range()?);
+        // A row that has much of some column to itself must not be missed.
+        let inverse = |(own, ridge): (&f64, &f64)| 1.0 / (own + ridge).max(1e-200);
+        let moments = model.second_moments.iter().zip(&model.ridge);
+        if blocks.sample_rows() < blocks.rows {
+            let inverses: Vec<_> = moments.map(inverse).collect();
+            self.forward(Power::Squared, &inverses, leverages)?;
+        }
+        let free: Vec<_> = free.iter().map(|&free| f64::from(free)).collect();
+        let [free, ridge, moments] = [&free, &model.ridge, &model.second_moments]
+            .map(|point| self.join_columns(point, &mine, blocks.width));
+        let (free, ridge, moments) = (free?, ridge?, moments?);
+
+        let mut factors = Vec::new();
+        for block in 0..blocks.count {
+            let own = block * blocks.outputs..(block + 1) * blocks.outputs;
+            let sample = self.sample(model, blocks, own.clone(), leverages)?;
+            let mut lower = self.sum_products(model, blocks, own, &mine, sample)?;
+            for (unknown, place) in places(blocks, block, outputs).enumerate() {
+                let entry = &mut lower[Cholesky::index(unknown, unknown)];
+                if *entry < MISSED * moments[place] {
+                    *entry = moments[place];
+                }
+                *entry = (*entry + ridge[place]) * free[place];
+            }
+            factors.push(Cholesky::new(blocks.order(), &lower));
+        }
+        let factors = factors.into_iter().collect::<Option<_>>();
+        Ok(factors.map(|factors| Factors {
+            blocks,
+            mine,
+            factors,
+        }))
+    }
+
+    /// Some of this rank's rows, drawn by their leverage, and the weight of each in the block.
+    fn sample(
+        &mut self,
+        model: &Quadratic,
+        blocks: Blocks,
+        own: Range<usize>,
+        leverages: &[f64],
+    ) -> Result<Vec<(usize, f64)>, Error> {
+        if blocks.sample_rows() == blocks.rows {
+            return Ok(self.rows().map(|(_, weight)| weight).enumerate().collect());
+        }
+        let outputs = self.job.outputs;
+        let share = |(row, (_, weight)): (usize, (f64, f64))| {
+            let curvatures = &model.curvatures[row * outputs..][..outputs];
+            let term = |at| L::hessian(curvatures, at, at) * leverages[row * outputs + at];
+            (row, weight, weight * own.clone().map(term).sum::<f64>())
+        };
+        let shares = self.rows().enumerate().map(share);
+        let mut total = [shares.map(|(.., share)| share).sum()];
+        self.sum_over_rows(&mut total)?;
+        let mut random = Random::new(self.job.settings.seed).branch(self.share.row(0));
+        let draw = |(row, weight, share): (usize, f64, f64)| {
+            let chance = blocks.sample_rows() as f64 * share / total[0];
+            (random.unit() < chance).then(|| (row, weight / chance.min(1.0)))
+        };
+        Ok(self
+            .rows()
+            .enumerate()
+            .map(share)
+            .filter_map(draw)
+            .collect())
+    }
+
+    /// The lower triangle of the loss's Hessian over the sample, for the outputs `own`.
+    fn sum_products(
+        &mut self,
+        model: &Quadratic,
+        blocks: Blocks,
+        own: Range<usize>,
+        mine: &Range<usize>,
+        mut sample: Vec<(usize, f64)>,
+    ) -> Result<Vec<f64>, Error> {
+        let (outputs, width) = (self.job.outputs, blocks.width);
+        let mut lower = all_succeed(self.exchange, filled(blocks.entries(), 0.0))?;
+        let (mut columns, mut scaled) = (Vec::new(), Vec::new());
+        for &(row, factor) in &self.tempered {
+            if let Ok(at) = sample.binary_search_by_key(&row, |&(row, _)| row) {
+                sample[at].1 *= factor * factor;
+            }
+        }
+        for rows in sample.chunks(CHUNK) {
+            columns.clear();
+            columns.resize((width - 1) * rows.len(), 0.0);
+            for (at, &(row, _)) in rows.iter().enumerate() {
+                let place = |column| (mine.start + column) * rows.len() + at;
+                (self.design).for_each(row, |column, value| columns[place(column)] = value);
+            }
+            self.complete(&mut columns)?;
+            columns.resize(width * rows.len(), 1.0);
+
+            for (first, second) in (0..own.len()).flat_map(|a| (0..=a).map(move |b| (a, b))) {
+                let curvature = |&(row, weight): &(usize, f64)| {
+                    let curvatures = &model.curvatures[row * outputs..][..outputs];
+                    weight * L::hessian(curvatures, own.start + first, own.start + second)
+                };
+                let curvatures: Vec<_> = rows.iter().map(curvature).collect();
+                for (column, values) in columns.chunks(rows.len()).enumerate() {
+                    scaled.clear();
+                    scaled.extend(values.iter().zip(&curvatures).map(|(a, b)| a * b));
+                    let start = Cholesky::index(first * width + column, second * width);
+                    let length = if first == second { column + 1 } else { width };
+                    add_dots(
+                        self.job.isa,
+                        &mut lower[start..][..length],
+                        &scaled,
+                        &columns,
+                    );
+                }
+            }
+        }
+        self.sum_over_rows(&mut lower).map(|()| lower)
+    }
+}
+
+/// Adds to each sum the dot product of `values` with one of the `columns`.
+fn add_dots(isa: crate::kernel::simd::Isa, sums: &mut [f64], values: &[f64], columns: &[f64]) {
+    vectorised!(isa, {
+        for (sum, column) in sums.iter_mut().zip(columns.chunks_exact(values.len())) {
+            *sum += dot(values, column);
+        }
+    });
+}

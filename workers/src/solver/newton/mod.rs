@@ -1,0 +1,246 @@
+//! Newton's method in `f64`, by preconditioned conjugate gradients. An epoch is one step.
+//!
+//! It is the only solver that can prove a gap, so it also judges the others' results. Every choice
+//! rests on sums that all ranks have received.
+
+mod conjugate_gradients;
+mod duality;
+mod hessian;
+mod line_search;
+mod origins;
+mod orthant;
+mod outliers;
+mod preconditioner;
+mod quadratic;
+mod saving;
+mod step;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::course::{Course, Stop};
+use super::finish::{Candidate, Verdict};
+use super::objective::Objective;
+use super::{Job, Solver};
+use crate::loss::Loss;
+use crate::model::checkpoint::Header;
+use crate::{Error, Exchange, Shortfall};
+use hessian::Blocks;
+use outliers::{Outliers, TEMPERED};
+use preconditioner::centre;
+pub(super) use saving::REVISION;
+
+/// Steps in a row that gain nothing, after which rounding is taken to have the last word.
+const PATIENCE: u64 = 200;
+/// One that promised nothing counts as this many. One that did promise was stopped by a hinge or a
+/// zero, which the next step knows of.
+const HOPELESS: u64 = 16;
+/// A run that needs this epoch looks for outliers, and spends it on at most this many steps with
+/// them tempered.
+const TEMPERING: (u64, usize) = (8, 200);
+/// Without a penalty, steps that have closed the gap settle within a few more if an optimum exists.
+/// If this many each take most of some row's residual, the rows are being separated.
+const SEPARATING_STEPS: u64 = 8;
+
+/// The vectors that a step holds at once, as long as a point and as long as the scores.
+const POINTS: usize = 12;
+const SCORES: usize = 5;
+
+/// The fewest and the most epochs for which another solver keeps the lead.
+const HANDOVER: (f64, f64) = (32.0, 300.0);
+/// The Newton steps that a problem takes from afar.
+const TYPICAL_STEPS: f64 = 4.0;
+
+/// The epochs after which Newton steps should take over from a solver that has not converged: once
+/// it has spent what they would.
+pub(super) fn handover_epoch(job: &Job<'_>) -> usize {
+    let blocks = Blocks::new(job.input.targets.rows(), job.features, job.outputs);
+    let work = blocks.map_or(f64::INFINITY, |blocks| TYPICAL_STEPS * blocks.work());
+    (work / job.pass_work).clamp(HANDOVER.0, HANDOVER.1) as usize
+}
+
+pub(super) struct Newton<'a, L, E> {
+    objective: Objective<'a, L, E>,
+    point: Vec<f64>,
+    /// Those of the point.
+    scores: Vec<f64>,
+    value: f64,
+    state: State,
+    blocks: Option<Blocks>,
+    /// The data set's number for a column whose values differ in too few of their digits.
+    coarse_column: Option<usize>,
+    /// Looked for only when they could matter.
+    outliers: Option<Outliers>,
+    /// The share of the problem's tolerance that it works to.
+    pub strictness: f64,
+}
+
+/// All that steps remember beside the point.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes)]
+#[repr(C)]
+struct State {
+    /// No model has a lower objective.
+    bound: f64,
+    /// Of conjugate gradients, in all steps.
+    iterations: u64,
+    /// Counts the steps in a row that have gained nothing.
+    idle: u64,
+    /// 1 if the last step's proof left the gap open.
+    doubted: u64,
+    /// The steps in a row that had little left to gain, but did not show that an optimum exists.
+    unsettled: u64,
+    /// Those of Newton's method alone.
+    epochs: u64,
+}
+
+impl<'a, L: Loss, E: Exchange> Newton<'a, L, E> {
+    /// Starts from the best of these models, the initial one, and the bias alone.
+    pub(super) fn new(
+        mut objective: Objective<'a, L, E>,
+        candidates: Vec<Candidate>,
+    ) -> Result<Self, Error> {
+        let (job, coarse_column) = (objective.job, objective.find_origins()?);
+        objective.accelerate()?;
+        let (_, columns) = objective.column_range()?;
+        let mut scores = objective.new_scores()?;
+        (scores.chunks_mut(job.outputs))
+            .for_each(|row| row.copy_from_slice(&objective.problem.null_bias));
+        let mut this = Self {
+            blocks: Blocks::new(job.input.targets.rows(), columns, job.outputs),
+            point: objective.null_point()?,
+            scores,
+            value: objective.problem.null_objective,
+            objective,
+            state: State::default(),
+            coarse_column,
+            outliers: None,
+            strictness: 1.0,
+        };
+        for candidate in this.objective.with_initial(candidates) {
+            if candidate.may_beat(this.value) {
+                let mut point = this.objective.import(&candidate.model)?;
+                if this.objective.is_shift_invariant() {
+                    centre(&mut point[..this.objective.weights()], job.outputs);
+                }
+                this.offer(point, this.value)?;
+            }
+        }
+        Ok(this)
+    }
+
+    /// Moves to a point, unless its objective is above `most`.
+    fn offer(&mut self, point: Vec<f64>, most: f64) -> Result<(), Error> {
+        let mut scores = self.objective.new_scores()?;
+        let value = self.objective.value(&point, &mut scores)?;
+        if value <= most {
+            (self.point, self.scores, self.value) = (point, scores, value);
+        }
+        Ok(())
+    }
+
+    fn outliers(&mut self) -> Result<&Outliers, Error> {
+        let found = (self.outliers.take()).map_or_else(|| self.objective.find_outliers(), Ok)?;
+        Ok(self.outliers.insert(found))
+    }
+
+    /// Solves the problem with its outliers tempered, and keeps the bound and the better point.
+    fn temper(&mut self) -> Result<(), Error> {
+        let (point, value, state) = (self.point.clone(), self.value, self.state);
+        self.objective.tempered = self.outliers()?.factors.clone();
+        let start = self.objective.null_point()?;
+        self.offer(start, f64::INFINITY)?;
+        self.state.idle = 0;
+        for _ in 0..TEMPERING.1 {
+            self.step()?;
+            if self.check()?.is_some() {
+                break;
+            }
+        }
+        self.objective.tempered.clear();
+        let found = self.point.clone();
+        self.offer(point, f64::INFINITY)?;
+        self.offer(found, value)?;
+        self.state.idle = if self.value < value { 0 } else { state.idle };
+        Ok(())
+    }
+
+    fn tolerance(&self, value: f64) -> f64 {
+        self.strictness * self.objective.problem.tolerance(value)
+    }
+
+    /// Why no more steps are needed, if none are.
+    pub(super) fn check(&mut self) -> Result<Option<Stop>, Error> {
+        let (state, plan) = (self.state, self.objective.job.plan);
+        if state.unsettled >= SEPARATING_STEPS || self.objective.separates(&self.scores)? {
+            return Ok(Some(Stop::Separable));
+        }
+        let is_closed = self.value - state.bound <= self.tolerance(self.value);
+        Ok(if is_closed && state.unsettled == 0 {
+            Some(Stop::Converged)
+        } else if state.idle >= PATIENCE {
+            Some(Stop::Stalled)
+        } else {
+            (self.iterations() >= plan.max_iterations).then_some(Stop::Capped)
+        })
+    }
+
+    pub(super) fn verdict(&mut self, stop: Stop) -> Result<Verdict, Error> {
+        let mut obstacle = self
+            .coarse_column
+            .map(|column| Shortfall::Coarse { column });
+        if obstacle.is_none() && stop == Stop::Stalled {
+            let &Outliers { ratio, column, .. } = self.outliers()?;
+            obstacle = (ratio > TEMPERED).then_some(Shortfall::Outlier { column });
+        }
+        Ok(Verdict {
+            stop,
+            bound: Some(self.state.bound),
+            obstacle,
+        })
+    }
+
+    pub(super) fn kernel_name(&self) -> String {
+        match self.objective.accelerator {
+            Some(_) => "f64-gpu".into(),
+            None => format!("f64-{}", self.objective.job.isa.name()),
+        }
+    }
+
+    /// The most that a step holds, without the factors of the Hessian.
+    pub(super) fn state_bytes(&self) -> usize {
+        (POINTS * self.point.len() + SCORES * self.scores.len()) * size_of::<f64>()
+    }
+
+    /// The passes over the data beyond one an epoch.
+    pub(super) fn iterations(&self) -> usize {
+        self.state.iterations as usize
+    }
+}
+
+impl<L: Loss, E: Exchange> Solver for Newton<'_, L, E> {
+    type Exchange = E;
+
+    fn exchange(&mut self) -> &mut E {
+        self.objective.exchange
+    }
+
+    fn epoch(&mut self, _: usize) -> Result<(f64, Option<Stop>), Error> {
+        let before = self.value;
+        self.state.epochs += 1;
+        let is_classifier = self.objective.job.settings.family.is_classifier();
+        match is_classifier && self.state.epochs == TEMPERING.0 && self.outliers()?.ratio > TEMPERED
+        {
+            true => self.temper()?,
+            false => self.step()?,
+        }
+        Ok((before, self.check()?))
+    }
+
+    fn candidates(&mut self) -> Result<Vec<Candidate>, Error> {
+        let (model, estimate) = (self.objective.export(&self.point)?, self.value);
+        Ok(vec![Candidate { model, estimate }])
+    }
+
+    fn save(&mut self, header: &Header, course: &Course) -> Result<(), Error> {
+        self.write_checkpoint(header, course)
+    }
+}

@@ -1,0 +1,56 @@
+//! Finds the columns that lie far from zero, such as times, and has the design count from there.
+
+use crate::agreement::all_succeed;
+use crate::loss::Loss;
+use crate::solver::objective::Objective;
+use crate::{Error, Exchange};
+
+/// A value and its remainder hold about 14 digits, and the model file's bias 16. A column whose
+/// values share this much of them has too few left.
+const FINEST_RANGE: f64 = 1e-11;
+/// A column that cannot move a score this far does not matter.
+const NEGLIGIBLE_SCORE: f64 = 1e-4;
+
+impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+    /// A column whose values are all within a factor of two of its first gets that as its origin,
+    /// and the subtraction is exact. Returns the data set's number for a column that varies too
+    /// little beside its size, if one does.
+    pub(super) fn find_origins(&mut self) -> Result<Option<usize>, Error> {
+        let mut firsts = vec![0.0; self.design.columns()];
+        if self.share.row(0) == 0 {
+            (self.design).for_each(0, |column, value| firsts[column] = value);
+        }
+        self.sum_over_rows(&mut firsts)?;
+        let columns = (0..).zip(firsts).filter(|&(_, first)| first != 0.0);
+        let columns: Vec<(usize, f64)> = columns.collect();
+
+        let mut ranges = vec![0.0; columns.len()];
+        let mut near: Vec<_> = (0..columns.len()).collect();
+        for row in 0..self.design.rows() {
+            near.retain(|&at| {
+                let (column, first) = columns[at];
+                let value = self.design.value(row, column);
+                ranges[at] = match (0.5..=2.0).contains(&(value / first)) {
+                    true => (value - first).abs().max(ranges[at]),
+                    false => f64::INFINITY,
+                };
+                ranges[at].is_finite()
+            });
+        }
+        self.sum_over_rows(&mut ranges)?;
+
+        let largest_weight = (2.0 * self.problem.null_objective / self.problem.penalty.l2).sqrt();
+        let (mut done, mut coarse) = (Ok(()), None);
+        for ((column, first), range) in columns.into_iter().zip(ranges) {
+            if range.is_finite() {
+                done = done.and_then(|()| self.design.set_origin(column, first));
+            }
+            if range < FINEST_RANGE * first.abs() && range * largest_weight > NEGLIGIBLE_SCORE {
+                coarse = Some(self.feature(column));
+            }
+        }
+        all_succeed(self.exchange, done)?;
+        let coarse = self.max_over_ranks(coarse.iter().map(|&column| column as f64))?;
+        Ok(coarse.is_finite().then_some(coarse as usize))
+    }
+}

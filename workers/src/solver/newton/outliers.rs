@@ -1,0 +1,61 @@
+//! Finds values that dwarf the rest of their column, such as 1e20 for "missing".
+//!
+//! Such a row is a wall: it forbids weights of one sign. Between two classes of a softmax the wall
+//! stands across the weights' axes, where `f64` cannot follow it. So its scores are *tempered*,
+//! scaled down until the value is merely large. That problem has almost the same optimum, and its
+//! residuals, scaled alike, bound the true one.
+
+use crate::loss::Loss;
+use crate::loss::math::{exp, ln};
+use crate::solver::objective::Objective;
+use crate::{Error, Exchange};
+
+/// A tempered value is this many times the typical one of its column.
+pub(super) const TEMPERED: f64 = 1e7;
+
+pub(super) struct Outliers {
+    /// The most times that a value exceeds the typical one of its column.
+    pub ratio: f64,
+    /// The data set's number for that column.
+    pub column: usize,
+    /// Those of this rank's rows that are to be tempered, and their factors.
+    pub factors: Vec<(usize, f64)>,
+}
+
+impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+    pub(super) fn find_outliers(&mut self) -> Result<Outliers, Error> {
+        // A few huge values hardly move the geometric mean of the non-zeros.
+        let mut sums = vec![[0.0; 2]; self.design.columns()];
+        for row in 0..self.design.rows() {
+            self.design.for_each(row, |column, value| {
+                if value != 0.0 {
+                    let [logs, count] = sums[column];
+                    sums[column] = [logs + ln(value.abs()), count + 1.0];
+                }
+            });
+        }
+        self.sum_over_rows(sums.as_flattened_mut())?;
+        let inverse = |&[logs, count]: &[f64; 2]| exp(-logs / count.max(1.0));
+        let inverses: Vec<_> = sums.iter().map(inverse).collect();
+
+        let (mut ratios, mut worst) = (vec![0.0_f64; self.design.rows()], (0.0, 0));
+        for (row, most) in ratios.iter_mut().enumerate() {
+            self.design.for_each(row, |column, value| {
+                let ratio = value.abs() * inverses[column];
+                *most = most.max(ratio);
+                if ratio > worst.0 {
+                    worst = (ratio, self.feature(column));
+                }
+            });
+        }
+        self.sum_over_columns(&mut ratios)?;
+        let ratio = self.max_over_ranks([worst.0].into_iter())?;
+        let column = (worst.0 == ratio).then_some(worst.1 as f64);
+        let rows = (0..).zip(ratios).filter(|&(_, ratio)| ratio > TEMPERED);
+        Ok(Outliers {
+            ratio,
+            column: self.max_over_ranks(column.into_iter())? as usize,
+            factors: rows.map(|(row, ratio)| (row, TEMPERED / ratio)).collect(),
+        })
+    }
+}

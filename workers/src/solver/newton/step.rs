@@ -1,0 +1,156 @@
+//! One Newton step: its direction, its length, and the proof that it gives.
+
+use super::conjugate_gradients::{Direction, Goal};
+use super::hessian::{Blocks, TRIFLE};
+use super::orthant::Orthant;
+use super::preconditioner::Preconditioner;
+use super::quadratic::Quadratic;
+use super::{HOPELESS, Newton};
+use crate::kernel::Power;
+use crate::loss::Loss;
+use crate::{Error, Exchange};
+
+/// The most iterations of conjugate gradients for one direction.
+const MAX_ITERATIONS: usize = 1000;
+/// The most directions for one step, each with more of L1's zeros held.
+const MAX_ROUNDS: usize = 8;
+/// A gain below this share of the tolerance is nothing.
+const NOTHING: f64 = 1e-3;
+/// The share of the objective that its own rounding may cost a bound.
+const ROUNDING: f64 = 1e-13;
+/// A value this many times the typical one makes its row look separable for several steps.
+const MISLEADING: f64 = 1e4;
+
+impl<L: Loss, E: Exchange> Newton<'_, L, E> {
+    /// The Hessian is factored once conjugate gradients alone have spent what that takes. Returns
+    /// its blocks if so, and otherwise the iterations until then.
+    fn budget(&self) -> (Option<Blocks>, usize) {
+        let Some(blocks) = self.blocks else {
+            return (None, MAX_ITERATIONS);
+        };
+        let iterations = (blocks.work() - 2.0 * TRIFLE).max(0.0) / self.objective.job.pass_work;
+        match (iterations as usize).saturating_sub(self.iterations()) {
+            0 => (Some(blocks), MAX_ITERATIONS),
+            left => (None, left.min(MAX_ITERATIONS)),
+        }
+    }
+
+    fn direction(
+        &mut self,
+        model: &Quadratic,
+        orthant: &mut Orthant,
+        value: f64,
+        work: &mut [f64],
+    ) -> Result<Direction, Error> {
+        let (point, weights) = (&self.point, self.objective.weights());
+        let size = |place: usize| [f64::from(place < weights) * point[place].abs()];
+        let has_l1 = self.objective.problem.penalty.l1 > 0.0;
+        let l1_norm = has_l1.then(|| self.objective.sum_over_point(size));
+        let l1_norm = l1_norm.transpose()?.map(|[norm]| norm);
+        let mut rounds = 0;
+        loop {
+            let (blocks, most_iterations) = self.budget();
+            let goal = Goal {
+                tolerance: self.tolerance(value),
+                is_doubted: self.state.doubted == 1,
+                objective: value,
+                l1_norm,
+                most_iterations,
+            };
+            let (objective, free) = (&mut self.objective, &*orthant.free);
+            let preconditioner = Preconditioner::new(objective, model, blocks, free, work)?;
+            let start = (orthant.gradient(&model.gradient), free);
+            let mut found = objective.minimise(model, &preconditioner, start, goal, work)?;
+            self.state.iterations += found.iterations as u64;
+            let mut held = [orthant.hold_zeros(&self.point, &mut found.point) as f64];
+            objective.sum_over_columns(&mut held)?;
+            rounds += 1;
+            if held == [0.0] || rounds == MAX_ROUNDS {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Whether rows whose margins keep growing at no cost show that there is no optimum. They may
+    /// instead have a huge value, behind which a gain is hidden.
+    fn watches_separation(&mut self) -> Result<bool, Error> {
+        Ok(self.objective.may_separate() && self.outliers()?.ratio < MISLEADING)
+    }
+
+    /// Tightens the bound from the point, by the `changes` of the scores that solved the model.
+    fn prove(&mut self, model: &Quadratic, mut changes: Vec<f64>, gain: f64) -> Result<(), Error> {
+        let proof = (self.objective).certify(model, &self.point, &self.scores, &mut changes)?;
+        let tolerance = self.tolerance(self.value);
+        let is_closed = proof.gap <= tolerance;
+        let is_final = is_closed || (gain <= tolerance && self.watches_separation()?);
+        let is_unsettled = is_final && proof.is_unsettled && self.objective.may_separate();
+        let state = &mut self.state;
+        state.bound = state.bound.max(self.value * (1.0 - ROUNDING) - proof.gap);
+        state.doubted = (!is_closed).into();
+        state.unsettled = if is_unsettled { state.unsettled + 1 } else { 0 };
+        Ok(())
+    }
+
+    /// The best point along a direction, whose own scores are `changes`.
+    fn search(
+        &mut self,
+        orthant: &Orthant,
+        found: &Direction,
+        changes: &[f64],
+    ) -> Result<Vec<f64>, Error> {
+        let is_hidden =
+            self.state.doubted == 1 && found.gain <= NOTHING * self.tolerance(self.value);
+        let watches = self.watches_separation()?;
+        let (objective, here) = (&mut self.objective, (&*self.point, &*self.scores));
+        let kinks = orthant.kinks(&self.point, &found.point);
+        let first_kink = -objective.max_over_ranks(kinks.map(|length| -length))?;
+        let line = objective.line(here, (&found.point, changes), first_kink)?;
+        let leap = (is_hidden && !watches).then(|| objective.leap(&line, self.value));
+        let best = match leap.transpose()?.flatten() {
+            Some(leap) => leap,
+            // A longer step would leave the other rows too unsettled for the next one to leap, or
+            // separate rows too fast for that to be seen.
+            None if is_hidden || watches => objective.search(&line.at_most(1.0))?,
+            None => objective.search(&line)?,
+        };
+        if first_kink < 1.0 {
+            // Stopping at the first zero is sure to gain. Letting each weight stop at its own may
+            // gain far more.
+            let projected = orthant.project(&self.point, &found.point);
+            let mut moves = objective.new_scores()?;
+            objective.forward(Power::Plain, &projected, &mut moves)?;
+            let line = objective.line(here, (&projected, &moves), 1.0)?;
+            let other = objective.search(&line)?;
+            if other.value < best.value {
+                return Ok(orthant.moved(&self.point, &projected, other.length));
+            }
+        }
+        Ok(orthant.moved(&self.point, &found.point, best.length))
+    }
+
+    pub(super) fn step(&mut self) -> Result<(), Error> {
+        let (before, old_gap) = (self.value, self.value - self.state.bound);
+        let mut changes = self.objective.new_scores()?;
+        let model = (self.objective).expand(&self.point, &self.scores, &mut changes)?;
+        let (weights, l1) = (self.objective.weights(), self.objective.problem.penalty.l1);
+        let mut orthant = Orthant::new(&self.point[..weights], &model.gradient, l1);
+        let found = self.direction(&model, &mut orthant, before, &mut changes)?;
+        (self.objective).forward(Power::Plain, &found.point, &mut changes)?;
+        // The weights' own rounding may undo what the line search saw.
+        let next = self.search(&orthant, &found, &changes)?;
+        self.offer(next, before * (1.0 + ROUNDING))?;
+
+        let tolerance = self.tolerance(self.value);
+        if found.is_solved || found.gain <= tolerance {
+            self.prove(&model, changes, found.gain)?;
+        }
+        let (gain, gap) = (before - self.value, self.value - self.state.bound);
+        let is_idle = gain <= NOTHING * tolerance && gap > 0.5 * old_gap;
+        let is_hopeless = found.gain <= tolerance || gain == 0.0;
+        let count = if is_hopeless { HOPELESS } else { 1 };
+        self.state.idle = if is_idle { self.state.idle + count } else { 0 };
+        let iterations = self.state.iterations;
+        tracing::debug!("a Newton step gained {gain:e}; gap {gap:e} after {iterations} iterations");
+        Ok(())
+    }
+}

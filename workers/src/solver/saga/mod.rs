@@ -1,0 +1,380 @@
+//! SAGA by mini-batches, in `f32`, and plain SGD as its special case.
+//!
+//! An epoch visits every row once. The same pass scores the *snapshot*, the weights with which the
+//! epoch before ended, so the true objective and the duality gap cost no pass of their own.
+//! Everything here is computed alike on every rank, from sums that all have received.
+
+mod bias;
+mod conditioning;
+mod pace;
+mod progress;
+mod replica;
+mod residuals;
+mod resuming;
+mod saving;
+#[cfg(test)]
+mod tests;
+
+use super::course::{Course, Stop};
+use super::finish::Candidate;
+use super::objective::Model;
+use super::problem::Problem;
+use super::random::Random;
+use super::{Job, Solver};
+use crate::agreement::all_succeed;
+use crate::kernel::{Kernel, Step, Summary, Version, Weights};
+use crate::loss::Loss;
+use crate::memory::filled;
+use crate::model::checkpoint::Header;
+use crate::pipeline::Health;
+use crate::{Error, Exchange, SolverKind};
+use bias::Bias;
+use pace::Pace;
+use progress::Progress;
+use replica::Batches;
+use residuals::{Residuals, Row, Totals, Treatment};
+
+/// The scales are reviewed after epochs 2, 4, 8 and so on, and then this often.
+const REVIEW_EVERY: usize = 32;
+
+pub(super) struct Saga<'a, L, K, E: Exchange> {
+    job: &'a Job<'a>,
+    problem: &'a Problem<'a>,
+    kernel: K,
+    batches: Batches<'a, E>,
+    residuals: Residuals<L>,
+    pace: Pace,
+    progress: Progress,
+    random: Random,
+    /// Of the snapshot, over all ranks and the bias.
+    summary: Summary,
+    /// The penalty on the best snapshot.
+    best_penalty: f64,
+    /// How often outliers have put off the end.
+    outlier_doubts: usize,
+    /// Whether the mean gradient has been started afresh, to shed an outlier's rounding errors.
+    refreshed: bool,
+    /// Whether the last epoch closed the gap, but with scales that must be reviewed first.
+    doubtful: bool,
+    /// The epochs that lie before this solver's first: those of a checkpoint that it rebuilt.
+    first_epoch: usize,
+}
+
+impl<'a, L: Loss, K: Kernel, E: Exchange> Saga<'a, L, K, E> {
+    pub(super) fn start(
+        exchange: &'a mut E,
+        mut kernel: K,
+        job: &'a Job<'a>,
+        problem: &'a Problem<'a>,
+    ) -> Result<Self, Error> {
+        let score = problem.units.score;
+        let bias = match (job.input.initial, job.settings.step) {
+            (Some(initial), _) => initial.bias.iter().map(|&it| score.inward(it)).collect(),
+            (None, Some(_)) => vec![score.inward(0.0); job.outputs],
+            (None, None) => problem.null_bias.clone(),
+        };
+        let residuals = first_rows::<L>(job, problem)
+            .and_then(|rows| Residuals::new(job.isa, rows, Bias::new(bias), job.plan.micro_batch));
+        let residuals = all_succeed(exchange, residuals)?;
+        if let Some(initial) = job.input.initial {
+            kernel
+                .weights()
+                .import(&initial.weights, 1.0 / problem.units.score.factor);
+        }
+        let mut training = Self {
+            job,
+            batches: Batches::new(exchange, &mut kernel, job)?,
+            kernel,
+            pace: Pace::new(&pace::Geometry::default(), job.plan, residuals.rows.len()),
+            progress: Progress::new(problem),
+            random: Random::new(job.settings.seed),
+            summary: Summary::default(),
+            best_penalty: 0.0,
+            outlier_doubts: 0,
+            refreshed: false,
+            doubtful: false,
+            first_epoch: 0,
+            residuals,
+            problem,
+        };
+        let geometry = training.recondition(true)?;
+        training.pace = Pace::new(&geometry, job.plan, training.rows());
+        training.batches.pipeline.codec.reset(geometry.typical_norm);
+        if job.input.initial.is_some() {
+            if job.settings.step.is_none() {
+                training.kernel.weights().clear_constant_columns();
+            }
+            training.take_snapshot(false)?;
+            training.best_penalty = training.summary.penalty;
+        }
+        Ok(training)
+    }
+
+    pub(super) fn kernel_name(&self) -> String {
+        self.kernel.name()
+    }
+
+    fn export(&mut self, version: Version) -> Result<Model, Error> {
+        let factor = self.problem.units.score.factor;
+        Ok(Model {
+            weights: self.kernel.weights().export_used(version, factor),
+            bias: self.raw_bias(version)?,
+        })
+    }
+
+    /// For the raw features, in the user's units.
+    fn raw_bias(&mut self, version: Version) -> Result<Vec<f64>, Error> {
+        let (centres, units) = (self.centre_scores(version)?, self.problem.units.score);
+        let biases = self.residuals.bias.version(version).iter().zip(centres);
+        Ok(biases
+            .map(|(bias, centre)| units.outward(bias - centre))
+            .collect())
+    }
+
+    /// Fails if a fixed step has left the objective far above that of the start.
+    pub(super) fn check_divergence(&self, objective: f64, epoch: usize) -> Result<(), Error> {
+        match self.job.settings.step {
+            Some(step) if self.progress.is_bad(objective) => Err(Error::Diverged { epoch, step }),
+            _ => Ok(()),
+        }
+    }
+
+    /// After its estimate of the gap was refuted: asks more of the next, if that can still help.
+    pub(super) fn tighten(&mut self) -> bool {
+        self.progress.tighten()
+    }
+
+    fn run_epoch(&mut self, epoch: usize) -> Result<(f64, Option<Stop>), Error> {
+        if epoch > 1 {
+            self.prepare_next(epoch - 1 - self.first_epoch)?;
+        }
+        let near = self.progress.is_near(self.problem, self.summary.gap);
+        let health = self.pass(near)?;
+        self.batches.sum_totals(&mut self.residuals.totals)?;
+        let (totals, rows) = (self.residuals.totals, self.rows() as f64);
+        let objective = match health {
+            Health::Finite => totals.loss / rows + self.summary.penalty,
+            Health::Diverged => f64::INFINITY,
+        };
+        let tolerance = self.progress.tolerance(self.problem, objective);
+        let gap_closed =
+            near && objective.is_finite() && self.summary.gap + totals.slack / rows <= tolerance;
+        self.doubtful = gap_closed && self.doubt_gap()?;
+        // No loss is negative, so the objective itself bounds the gap too.
+        let converged = (gap_closed && !self.doubtful) || objective <= tolerance;
+
+        let improved = self.progress.note(objective);
+        if improved {
+            self.best_penalty = self.summary.penalty;
+        }
+        self.take_snapshot(improved)?;
+        match self.job.settings.step {
+            Some(step) if self.progress.is_hopeless(objective) => {
+                return Err(Error::Diverged { epoch, step });
+            }
+            Some(_) => return Ok((objective, converged.then_some(Stop::Converged))),
+            None if self.progress.best.is_infinite() => {
+                return Ok((objective, Some(Stop::Stalled)));
+            }
+            None => self.adapt(health, improved)?,
+        }
+        Ok((self.progress.best, converged.then_some(Stop::Converged)))
+    }
+
+    /// Whether a closed gap may be owed to scales that are out of date, or to a spoilt gradient,
+    /// which it then drops.
+    fn doubt_gap(&mut self) -> Result<bool, Error> {
+        self.share_rows()?;
+        if conditioning::is_overstated(&self.residuals.rows) {
+            return Ok(true);
+        }
+        if self.outlier_doubts < conditioning::MAX_OUTLIER_DOUBTS && self.outliers_may_hide_gap()? {
+            self.outlier_doubts += 1;
+            return Ok(true);
+        }
+        let Residuals { rows, bias, .. } = &self.residuals;
+        if self.refreshed || !conditioning::has_swamping_row(rows, bias.curvature) {
+            return Ok(false);
+        }
+        self.refreshed = true;
+        self.kernel.weights().forget_gradient();
+        self.residuals.forget();
+        Ok(true)
+    }
+
+    /// After this solver has run `epoch` epochs.
+    fn prepare_next(&mut self, epoch: usize) -> Result<(), Error> {
+        if self.job.settings.solver == SolverKind::Sgd {
+            self.kernel.weights().forget_gradient();
+            self.residuals.bias.mean_gradient.fill(0.0);
+        }
+        let review = epoch > 1 && (epoch.is_power_of_two() || epoch.is_multiple_of(REVIEW_EVERY));
+        if review || self.doubtful {
+            self.share_rows()?;
+        }
+        let stale = review
+            && (conditioning::is_stale(&self.residuals.rows) || self.outliers_may_hide_gap()?);
+        if self.doubtful || stale {
+            self.review_scales()?;
+        }
+        Ok(())
+    }
+
+    fn review_scales(&mut self) -> Result<(), Error> {
+        let geometry = self.recondition(false)?;
+        self.pace.set_geometry(&geometry);
+        self.batches.pipeline.codec.reset(geometry.typical_norm);
+        Ok(())
+    }
+
+    /// Of all ranks.
+    fn rows(&self) -> usize {
+        self.residuals.rows.len()
+    }
+
+    pub(super) fn state_bytes(&self) -> usize {
+        self.kernel.state_bytes() + self.residuals.bytes() + self.batches.bytes()
+    }
+
+    fn step(&self) -> Step {
+        let (step, is_saga) = (
+            self.job.settings.step,
+            self.job.settings.solver != SolverKind::Sgd,
+        );
+        Step {
+            gain: step.map_or(self.pace.gain, |step| {
+                self.problem.step_size(step) / self.job.plan.batch as f64
+            }),
+            penalty: self.problem.penalty,
+            row_share: 1.0 / self.rows() as f64,
+            variance_reduced: is_saga,
+            look_ahead: is_saga && step.is_none(),
+        }
+    }
+
+    /// Steps through all rows in a new order, and leaves their totals in the residuals.
+    fn pass(&mut self, measure_slack: bool) -> Result<Health, Error> {
+        self.batches.shuffle(&mut self.random, self.job.plan.run);
+        self.residuals.totals = Totals::default();
+        let step = self.step();
+        for start in (0..self.rows()).step_by(self.job.plan.batch) {
+            let length = self.job.plan.batch.min(self.rows() - start);
+            let stiffness = if self.job.settings.step.is_none() {
+                self.pace.stiffness()
+            } else {
+                0.0
+            };
+            self.residuals.treatment = Treatment {
+                stiffness,
+                variance_reduced: step.variance_reduced,
+                measure_slack,
+            };
+            let damping = self.residuals.totals.damping;
+
+            let places = start..start + length;
+            let health = self
+                .batches
+                .run(&mut self.kernel, &step, places, &mut self.residuals)?;
+            let health = self.end_batch(&step, (length, damping), health)?;
+            if health == Health::Diverged {
+                return Ok(health);
+            }
+            self.pace
+                .after_batch(self.residuals.totals.damping - damping, length);
+        }
+        Ok(Health::Finite)
+    }
+
+    /// Moves the weights after a batch of `rows` rows, which began with this total of damping.
+    fn end_batch(
+        &mut self,
+        step: &Step,
+        (rows, damping): (usize, f64),
+        health: Health,
+    ) -> Result<Health, Error> {
+        let (kernel, residuals) = (&mut self.kernel, &mut self.residuals);
+        let health = self
+            .batches
+            .sum_gradient(kernel, residuals, (rows, damping), health)?;
+        kernel.step(step, rows, &residuals.bias.batch_gradient);
+        residuals.bias.step(step, rows);
+        Ok(health)
+    }
+
+    fn take_snapshot(&mut self, keep: bool) -> Result<(), Error> {
+        let step = self.step();
+        let mine = self.kernel.weights().take_snapshot(keep, &step);
+        let mut sums = [mine.penalty, mine.gap, mine.travel, mine.scaled_travel];
+        all_succeed(self.batches.pipeline.exchange, self.kernel.check())?;
+        self.batches.sum_over_columns(&mut sums)?;
+        let [penalty, gap, travel, scaled_travel] = sums;
+        let bias = self.residuals.bias.take_snapshot(keep, &step);
+        self.summary = Summary {
+            penalty,
+            gap: gap + bias.gap,
+            travel,
+            scaled_travel: scaled_travel + bias.scaled_travel,
+        };
+        Ok(())
+    }
+
+    /// Sets the step size for the next epoch, and goes back to the best snapshot if need be.
+    fn adapt(&mut self, health: Health, improved: bool) -> Result<(), Error> {
+        if health == Health::Diverged || self.progress.take_setback() {
+            self.pace.retreat();
+            self.kernel.weights().recall_best(Version::Live);
+            self.kernel.weights().forget_gradient();
+            self.residuals.forget();
+            let bias = &mut self.residuals.bias;
+            bias.live.copy_from_slice(&bias.best);
+            self.batches.pipeline.codec.narrow();
+            return self.take_snapshot(false);
+        }
+        match self.job.settings.solver {
+            SolverKind::Sgd if improved => {}
+            SolverKind::Sgd => self.pace.slow_down(),
+            _ => self.pace.rebalance(&self.summary, &self.residuals.totals),
+        }
+        Ok(())
+    }
+}
+
+impl<L: Loss, K: Kernel, E: Exchange> Solver for Saga<'_, L, K, E> {
+    type Exchange = E;
+
+    fn exchange(&mut self) -> &mut E {
+        self.batches.pipeline.exchange
+    }
+
+    fn epoch(&mut self, number: usize) -> Result<(f64, Option<Stop>), Error> {
+        self.run_epoch(number)
+    }
+
+    /// With a fixed step the last model is the only one.
+    fn candidates(&mut self) -> Result<Vec<Candidate>, Error> {
+        let mut candidates = vec![Candidate::unscored(self.export(Version::Live)?)];
+        if self.job.settings.step.is_none() {
+            let (model, estimate) = (self.export(Version::Best)?, self.progress.best);
+            candidates.push(Candidate { model, estimate });
+        }
+        all_succeed(self.batches.pipeline.exchange, self.kernel.check())?;
+        Ok(candidates)
+    }
+
+    fn save(&mut self, header: &Header, course: &Course) -> Result<(), Error> {
+        self.write_checkpoint(header, course)
+    }
+}
+
+/// The rows, with the curvature that they have under the bias alone.
+fn first_rows<L: Loss>(job: &Job<'_>, problem: &Problem<'_>) -> Result<Vec<Row>, Error> {
+    let mut rows = filled(job.input.targets.rows(), Row::default())?;
+    let (zeros, mut ignored) = (vec![0.0; job.outputs], vec![0.0; job.outputs]);
+    for (number, row) in rows.iter_mut().enumerate() {
+        let (target, weight) = problem.row(number);
+        let curvature = L::advance(&problem.null_bias, target, &zeros, 0.0, &mut ignored);
+        (row.target, row.weight) = (target, weight as f32);
+        row.assumed_curvature = (row.weight * curvature as f32).max(conditioning::LEAST_CURVATURE);
+    }
+    Ok(rows)
+}
