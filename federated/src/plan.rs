@@ -8,7 +8,7 @@ use wiresum_workers::{Family, Settings};
 
 use crate::error::ensure;
 use crate::learning::PRIVATE_SUMS;
-use crate::{Error, MAX_OWNERS, MAX_ROUNDS, Privacy};
+use crate::{Error, MAX_OWNERS, MAX_ROUNDS, Privacy, SAFE_THRESHOLD};
 
 /// Rows in a batch, unless the plan or sparse data asks for more.
 pub(crate) const BATCH: usize = 64;
@@ -216,6 +216,20 @@ impl Plan {
         self.step.is_none() && self.privacy.is_none()
     }
 
+    /// Whether every total must hold all owners. That of a search without one owner, taken from one
+    /// with it, is that owner's own part, so a secure run allows it only with a stated threshold.
+    pub(crate) fn needs_all_owners(&self) -> bool {
+        self.secure && self.threshold.is_none() && !self.algorithm.has_local_steps()
+    }
+
+    /// The owners who must be there for a sum to begin.
+    pub(crate) fn quorum(&self) -> usize {
+        match self.needs_all_owners() {
+            true => self.clients,
+            false => self.threshold(0),
+        }
+    }
+
     /// The noisy sums that an owner should expect to be in.
     pub(crate) fn planned_releases(&self) -> u32 {
         let rounds = (self.rounds as usize * self.sample).div_ceil(self.clients);
@@ -234,7 +248,10 @@ impl Plan {
     /// The fewest survivors of `asked` owners whose sum is used.
     pub(crate) fn threshold(&self, asked: usize) -> usize {
         let guarded = self.secure || self.ledger || self.privacy.is_some();
-        let usual = if guarded { self.sample / 2 + 1 } else { 1 };
+        let mut usual = if guarded { self.sample / 2 + 1 } else { 1 };
+        if self.needs_all_owners() {
+            usual = usual.max(SAFE_THRESHOLD.min(self.sample));
+        }
         // Two disjoint sets must never both be large enough to unmask.
         let majority = if self.secure { asked / 2 + 1 } else { 1 };
         self.threshold.unwrap_or(usual).max(majority)
@@ -254,7 +271,7 @@ impl Plan {
     pub(crate) fn difference(&self, other: &Plan) -> Option<String> {
         let [ours, theirs] = [self, other].map(|plan| {
             serde_json::json!(Plan {
-                threshold: Some(plan.threshold(0)),
+                threshold: (!plan.needs_all_owners()).then(|| plan.threshold(0)),
                 ..plan.clone()
             })
         });

@@ -172,10 +172,18 @@ impl ClientReport {
 
 /// Says why a model is not known to be the optimum.
 pub(crate) fn warn_unconverged(charter: &Charter, verdict: Option<Verdict>, rounds: usize) {
+    let outliers;
     let plan = &charter.plan;
     let why = match verdict {
         Some(Verdict::Converged) => return,
         Some(Verdict::Separable) => "the classes are separable, so there is no optimum; give --l2",
+        Some(Verdict::Outliers(feature)) => {
+            outliers = format!(
+                "{} has values that dwarf its others; if they stand for missing ones, replace them",
+                charter.columns.describe(feature)
+            );
+            &outliers
+        }
         _ if plan.privacy.is_some() => {
             return tracing::info!("with differential privacy, convergence is not checked");
         }

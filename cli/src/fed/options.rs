@@ -104,6 +104,9 @@ impl Training {
         if !plan.algorithm.has_local_steps() {
             let turns = clients.div_ceil(plan.sample.max(1)).max(1);
             plan.rounds = SEARCH_ROUNDS.saturating_mul(turns).min(MAX_ROUNDS as usize) as u32;
+        } else if plan.secure && plan.sample == SAFE_THRESHOLD {
+            // Owners refuse a sum of two. Stored runs of these algorithms mean a majority by `None`.
+            plan.threshold.get_or_insert(SAFE_THRESHOLD);
         }
         plan.rounds = self.rounds.unwrap_or(plan.rounds);
         Ok(plan)
@@ -154,10 +157,6 @@ impl Sums {
         plan.privacy = self.dp_noise.map(|noise| Privacy { clip, noise, delta });
         (plan.secure, plan.threshold, plan.ledger) =
             (self.secure, self.threshold, self.ledger.is_some());
-        if plan.secure && plan.sample == SAFE_THRESHOLD {
-            // A majority would be two, which owners refuse unless they agree to it.
-            plan.threshold.get_or_insert(SAFE_THRESHOLD);
-        }
         Ok(plan)
     }
 }

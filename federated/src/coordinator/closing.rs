@@ -51,6 +51,10 @@ impl Run<'_, '_> {
         let mut scored = self.score()?;
         if let Method::Search(search) = &self.method {
             self.progress.verdict = search.verdict;
+            if scored.is_none() {
+                let kept = self.progress.history.iter().filter(|round| !round.undone);
+                self.progress.objective = kept.rev().find_map(|round| round.objective);
+            }
             let absent = charter.seats().filter(|seat| !search.cohort.contains(seat));
             let absent: Vec<_> = absent.map(|seat| charter.name(seat)).collect();
             if !absent.is_empty() {
@@ -92,11 +96,11 @@ impl Run<'_, '_> {
     fn score(&mut self) -> Result<Option<(Objective, Vec<Seat>)>, Error> {
         let (charter, table) = (self.charter, &mut self.summing.table);
         let present = match charter.plan.ledger {
-            true => table.muster()?,
+            true => table.await_free(charter.plan.threshold(0), "")?,
             false => table.free(),
         };
         self.progress.objective = None;
-        if charter.plan.privacy.is_some() || present.len() < charter.plan.threshold(0) {
+        if charter.plan.privacy.is_some() || present.len() < charter.plan.quorum() {
             return Ok(None);
         }
         let point = self.method.result(&self.scaling);

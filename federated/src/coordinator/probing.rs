@@ -5,11 +5,11 @@
 
 use super::method::Method;
 use super::rounds::{Played, Run, STALE_AFTER};
+use crate::RoundReport;
 use crate::bytes::Hex;
 use crate::charter::Seat;
 use crate::learning::{Search, Tally, add_words, probe_words};
 use crate::message::{Account, Cohort, Task};
-use crate::{Error, RoundReport};
 
 /// The probes of one point.
 pub(super) struct Gathering {
@@ -29,40 +29,17 @@ impl Method {
 }
 
 impl Run<'_, '_> {
-    /// The owners whom the search must keep. The difference between the totals with and without an
-    /// owner is that owner's own probe, so a secure run allows it only with a stated threshold.
-    fn fixed_cohort(&self) -> Option<Vec<Seat>> {
-        let (Method::Search(search), plan) = (&self.method, &self.charter.plan) else {
-            return None;
-        };
-        let is_fixed = plan.secure && plan.threshold.is_none() && search.has_measured();
-        is_fixed.then(|| search.cohort.clone())
-    }
-
-    pub(super) fn await_cohort(&mut self) -> Result<(), Error> {
-        let Some(cohort) = self.fixed_cohort() else {
-            return Ok(());
-        };
-        self.summing.table.await_all(&cohort).map_err(|gone| {
-            Error::run(format!(
-                "{gone} did not come back within --wait, and a sum without an owner would reveal \
-                 that owner's part of the sums before; a run with --threshold accepts that, and \
-                 goes on"
-            ))
-        })
-    }
-
     fn is_reliable(&self, seat: Seat) -> bool {
         self.progress.standings[seat.index()].missed < STALE_AFTER
     }
 
     /// The gathering in hand, or a new one if an owner that it waits for has gone.
     fn gather(&mut self, free: &[Seat]) -> Gathering {
-        let (table, fixed) = (&self.summing.table, self.fixed_cohort());
+        let (table, is_fixed) = (&self.summing.table, self.charter.plan.needs_all_owners());
         let can_come = |&(seat, process): &(Seat, _)| {
             free.contains(&seat)
                 && table.process(seat) == process
-                && (fixed.is_some() || self.is_reliable(seat))
+                && (is_fixed || self.is_reliable(seat))
         };
         if (self.gathering.as_ref()).is_some_and(|it| it.due.iter().all(can_come)) {
             return self.gathering.take().expect("checked above");
@@ -71,9 +48,7 @@ impl Run<'_, '_> {
         seats.sort_unstable();
         let reliable: Vec<_> =
             (seats.iter().copied().filter(|&seat| self.is_reliable(seat))).collect();
-        if let Some(cohort) = fixed {
-            seats = cohort;
-        } else if reliable.len() >= self.charter.plan.threshold(0) {
+        if !is_fixed && reliable.len() >= self.charter.plan.threshold(0) {
             seats = reliable;
         } else {
             (seats.iter()).for_each(|seat| self.progress.standings[seat.index()].missed = 0);
@@ -97,12 +72,6 @@ impl Run<'_, '_> {
     /// `free` are in the order in which they are to be sampled.
     pub(super) fn probe_round(&mut self, free: &[Seat], report: &mut RoundReport) -> Played {
         let (charter, round) = (self.charter, report.round);
-        if self
-            .fixed_cohort()
-            .is_some_and(|cohort| !cohort.iter().all(|seat| free.contains(seat)))
-        {
-            return Ok(Err("an owner has just left".into()));
-        }
         let mut gathering = self.gather(free);
         let is_due = |seat: Seat| gathering.due.iter().any(|&(due, _)| due == seat);
         let mut preferred = free.to_vec();
@@ -168,8 +137,7 @@ impl Run<'_, '_> {
         };
         if search.verdict.is_none() {
             return false;
-        } else if search.cohort.len() == self.charter.members.len() || self.fixed_cohort().is_some()
-        {
+        } else if search.cohort.len() == self.charter.members.len() {
             return true;
         }
         let grace = self.summing.timeout;

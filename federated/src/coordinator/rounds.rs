@@ -120,7 +120,6 @@ impl<'r, 'a> Run<'r, 'a> {
     }
 
     fn round(&mut self, round: u32) -> Result<RoundReport, Error> {
-        self.await_cohort()?;
         let (mut free, began) = (self.summing.table.muster()?, Instant::now());
         free.shuffle(&mut seeded(
             "sample",

@@ -59,7 +59,11 @@ impl Summing<'_> {
         account: impl Fn(Seat) -> Account,
     ) -> Result<Outcome, Error> {
         let (plan, table) = (&self.charter.plan, &mut self.table);
-        let threshold = plan.threshold(asked.len());
+        // The parts of a probe's total have masks of their own until all are in.
+        let threshold = match plan.needs_all_owners() && !matches!(task, Task::Probe { .. }) {
+            true => plan.clients,
+            false => plan.threshold(asked.len()),
+        };
         let sum = Sum {
             serial: table.begin(asked),
             task,

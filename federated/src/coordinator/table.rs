@@ -13,6 +13,8 @@ use crate::secure::Card;
 
 /// An owner that is dropped from this many sums in a row, though connected, is sent away.
 const STRIKES: u32 = 3;
+const NEEDS_ALL: &str = "; a sum without an owner would reveal that owner's part of the sums \
+                         before, which a new run with --threshold accepts";
 
 struct Guest {
     caller: Caller,
@@ -210,7 +212,18 @@ impl<'a> Table<'a> {
 
     /// Waits until enough owners are free for a sum, and returns all that are.
     pub(super) fn muster(&mut self) -> Result<Vec<Seat>, Error> {
-        let (needed, mut since, mut told) = (self.charter.plan.threshold(0), Instant::now(), false);
+        let plan = &self.charter.plan;
+        let reason = if plan.needs_all_owners() {
+            NEEDS_ALL
+        } else {
+            ""
+        };
+        self.await_free(plan.quorum(), reason)
+    }
+
+    /// The same for so many. `reason` ends the error if they stay away.
+    pub(super) fn await_free(&mut self, needed: usize, reason: &str) -> Result<Vec<Seat>, Error> {
+        let (mut since, mut told) = (Instant::now(), false);
         loop {
             let (free, connected) = (self.free(), self.guests.iter().flatten().count());
             if free.len() >= needed {
@@ -230,32 +243,12 @@ impl<'a> Table<'a> {
             ensure!(
                 since.elapsed() < wait,
                 run,
-                "a round needs {needed} owners, but these did not come back within {} s: {}",
+                "a round needs {needed} owners, but these did not come back within {} s: {}{reason}",
                 wait.as_secs_f64(),
                 gone.map(|seat| &*self.charter.member(seat).party.name)
                     .collect::<Vec<_>>()
                     .join(", ")
             );
-            self.listen(self.patience.heartbeat());
-        }
-    }
-
-    /// Waits until these owners are free. The error names those that stayed away.
-    pub(super) fn await_all(&mut self, seats: &[Seat]) -> Result<(), String> {
-        let (mut since, mut told) = (Instant::now(), false);
-        loop {
-            let free = self.free();
-            let gone = seats.iter().filter(|&&seat| self.guest(seat).is_none());
-            let gone: Vec<_> = gone.map(|&seat| self.charter.name(seat)).collect();
-            if seats.iter().all(|seat| free.contains(seat)) {
-                return Ok(());
-            } else if gone.is_empty() {
-                since = Instant::now();
-            } else if since.elapsed() >= self.patience.wait {
-                return Err(gone.join(", "));
-            } else if !std::mem::replace(&mut told, true) {
-                tracing::warn!("waiting for {} to come back", gone.join(", "));
-            }
             self.listen(self.patience.heartbeat());
         }
     }

@@ -83,6 +83,8 @@ pub(crate) enum Verdict {
     Separable,
     /// No step lowers the objective, though the optimum is not shown to be near.
     Stalled,
+    /// The same, where this feature has values that dwarf its others.
+    Outliers(usize),
 }
 
 /// A point as a model file holds it.

@@ -153,6 +153,9 @@ fn update(
     let (model, mean_variate) = numbers.split_at(charter.parameters());
     let correction = memory.variate.correction(mean_variate);
     let (mut update, mut tally) = local.descend(model, &correction, pace, share)?;
+    // It is the same in every round, so sums over different owners give each one's, and with it the
+    // shares of two classes. Rounds need only its size.
+    tally.baseline = share * libm::exp2(libm::log2(tally.baseline / share).ceil());
     let words = quantise(&mut update, share, pace.range, &mut tally);
     if tally.clipped > 0 {
         tracing::warn!(

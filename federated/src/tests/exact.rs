@@ -217,12 +217,5 @@ fn a_step_that_is_too_large_is_an_error_and_leaves_no_model() {
     let ran = Federation::new(Family::Linear, &owners(Family::Linear, 2, 3), 50)
         .with(|plan| plan.step = Some(1e3))
         .run();
-    assert!(
-        ran.report
-            .as_ref()
-            .unwrap_err()
-            .to_string()
-            .contains("give a smaller --step")
-    );
-    assert!(!ran.path("model").exists());
+    ran.assert_fails_with_no_model("give a smaller --step");
 }

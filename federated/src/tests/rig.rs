@@ -247,6 +247,13 @@ impl Ran {
         self.report.as_ref().unwrap()
     }
 
+    #[track_caller]
+    pub fn assert_fails_with_no_model(&self, cause: &str) {
+        let error = self.report.as_ref().unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+        assert!(!self.path("model").exists());
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

@@ -4,6 +4,7 @@ use rand::RngExt;
 use wiresum_workers::Family;
 
 use super::rig::*;
+use crate::learning::Tally;
 use crate::random::seeded;
 use crate::{Algorithm, Privacy};
 
@@ -65,14 +66,16 @@ fn a_fixed_step_that_ends_far_above_the_start_is_an_error() {
     let ran = Federation::new(Family::Logistic, &data, 3)
         .with(|plan| plan.step = Some(0.1))
         .run();
-    assert!(
-        ran.report
-            .as_ref()
-            .unwrap_err()
-            .to_string()
-            .contains("diverged in round 3")
-    );
-    assert!(!ran.path("model").exists());
+    ran.assert_fails_with_no_model("diverged in round 3");
+}
+
+#[test]
+fn rounds_do_not_tell_how_often_an_owner_has_each_class() {
+    let rows = |ones| Vec::from_iter((0..20).map(|row| (f64::from(row < ones), vec![row.into()])));
+    let ran = Federation::new(Family::Logistic, &[rows(6), rows(7)], 1).run();
+    let baseline = |words: &Vec<i32>| Tally::split(words).1.baseline;
+    let sent: Vec<_> = ran.vectors.values().map(baseline).collect();
+    assert_eq!(sent, [0.5, 0.5]);
 }
 
 #[test]

@@ -100,8 +100,10 @@ fn a_model_without_some_owner_is_that_of_the_rest_and_has_not_converged() {
 fn a_secure_search_shows_no_total_without_an_owner_unless_a_threshold_is_given() {
     let mut federation = Federation::by_default(Family::Linear, &owners(Family::Linear, 4, 3))
         .with(|plan| (plan.secure, plan.rounds) = (true, 20));
-    federation.script = Arc::new(|round, _, me| (round > 1 && me.0 == 3).then_some(Exit::Start));
-    for (threshold, totals) in [(None, 1), (Some(3), 3)] {
+    // The first sum held all owners, so even one who is in no round must not be left out.
+    for (threshold, stays, totals) in [(None, 0, 0), (None, 1, 1), (Some(3), 1, 3)] {
+        federation.script =
+            Arc::new(move |round, _, me| (round > stays && me.0 == 3).then_some(Exit::Start));
         let ran = federation.with(|plan| plan.threshold = threshold).run();
         let history = ran.report().history.iter();
         assert_eq!(history.filter_map(|round| round.objective).count(), totals);
@@ -146,25 +148,64 @@ fn columns_that_hide_their_information_give_the_optimum_of_plain_ones() {
 }
 
 #[test]
-fn one_huge_cell_does_not_pass_for_convergence() {
+fn short_events_in_microseconds_keep_their_durations() {
+    let data = owners(Family::Logistic, 3, 3);
+    let [plain, stamped] = [0.0, 1.7e15].map(|epoch| {
+        let start = |x: &[f64]| epoch + x[2] * 2_f64.powi(40);
+        let events = with_features(&data, |x| vec![start(x), start(x) + 128.0 * x[0], x[1]]);
+        let ran = Federation::by_default(Family::Logistic, &events).run();
+        ran.report().objective.unwrap()
+    });
+    // Scores that large are rounded in their third decimal.
+    assert!((stamped - plain).abs() < 1e-3, "{stamped} is not {plain}");
+}
+
+/// With one more row, which has this label, and `huge` in so many columns.
+fn with_outlier(family: Family, label: f64, columns: usize, huge: f64) -> Federation {
+    let (mut data, mut row) = (owners(family, 3, 3), vec![0.0; 3]);
+    row[..columns].fill(huge);
+    data[0].push((label, row));
+    Federation::by_default(family, &data)
+}
+
+#[test]
+fn one_huge_cell_does_not_keep_a_run_from_the_optimum() {
+    // The right weight is positive, so a row of class 1 ends with no loss, and the others bind.
     let cases = [
-        (Family::Logistic, 1e9),
-        (Family::Logistic, 1e20),
-        (Family::Svm, 1e9),
+        (Family::Logistic, 1.0, 1e9),
+        (Family::Logistic, 1.0, 1e20),
+        (Family::Logistic, 0.0, 1e20),
+        (Family::Softmax, 2.0, 1e20),
+        (Family::Svm, 1.0, 1e9),
     ];
-    for (family, huge) in cases {
-        let mut data = owners(family, 3, 3);
-        let count = data.concat().len() as f64;
-        let unpenalised =
-            |data: &[_]| Federation::by_default(family, data).with(|plan| plan.l2 = 0.0);
-        let without = optimum(&unpenalised(&data));
-        // The right weight is positive, so this row ends with no loss.
-        data[0].push((1.0, vec![huge, 0.0, 0.0]));
-        let found = optimum(&unpenalised(&data)) * (count + 1.0) / count;
-        assert!(
-            (found - without).abs() < 1e-6,
-            "{family}: {found} is not {without}"
-        );
+    for (family, label, huge) in cases {
+        let [found, mild] = [huge, 1e7].map(|huge| optimum(&with_outlier(family, label, 1, huge)));
+        assert!((found - mild).abs() < 1e-6, "{family}: {found}, {mild}");
+    }
+}
+
+#[test]
+fn huge_cells_that_hide_the_optimum_do_not_pass_for_convergence() {
+    let cases = [
+        (Family::Softmax, 0.0, 1, 1e20),
+        (Family::Logistic, 0.0, 3, 1e36),
+        (Family::Svm, 1.0, 2, 1e20),
+        (Family::Poisson, 2.0, 2, 1e15),
+        (Family::Linear, 1.0, 2, 1e15),
+    ];
+    for (family, label, columns, huge) in cases {
+        for l2 in [1e-4, 0.0] {
+            let run = |huge| with_outlier(family, label, columns, huge).with(|plan| plan.l2 = l2);
+            let (ran, mild) = (
+                run(huge).with(|plan| plan.rounds = 150).run(),
+                optimum(&run(1e5)),
+            );
+            let (converged, found) = (ran.report().converged, ran.report().objective.unwrap());
+            assert!(
+                !converged || found < mild + 1e-4,
+                "{family}: {found}, {mild}"
+            );
+        }
     }
 }
 

@@ -124,3 +124,15 @@ fn resuming_a_finished_run_is_an_error_and_writes_no_model() {
         .success();
     assert!(site.folder.read("again") == site.folder.read("old"));
 }
+
+#[test]
+fn a_column_whose_sentinel_hides_the_optimum_is_named() {
+    let rows = (0..40).map(|row| format!("{},{},{}\n", row % 7, row % 5, row % 7 - row % 5));
+    let table = format!("age,dose,y\n1e20,1e20,1\n{}", rows.collect::<String>());
+    let folder = Folder::with(&[]);
+    folder.write("table.csv", table);
+    let simulate = "simulate table.csv --model linear --clients 2";
+    let run = Party::start(&folder, "simulation", simulate);
+    run.logs("has values that dwarf its others");
+    assert_eq!(run.result()["converged"], false);
+}

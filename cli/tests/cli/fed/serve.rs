@@ -91,7 +91,7 @@ fn a_secure_search_waits_for_an_owner_that_has_left_and_fails_by_name() {
     (site.folder).write("roster", [site.folder.read("roster"), line].concat());
     let serve = format!(
         "serve --listen {} --clients 4 --model softmax --secure --tol 0 --rounds 100000 --wait 2 \
-         --identity coordinator.id --roster roster",
+         --sample 3 --identity coordinator.id --roster roster",
         site.address
     );
     let owners = [0, 1, 2, 3].map(|owner| site.join(owner, ""));
@@ -100,7 +100,7 @@ fn a_secure_search_waits_for_an_owner_that_has_left_and_fails_by_name() {
     coordinator.logs("round 2 of");
     let [_first, _second, _third, fourth] = owners;
     drop(fourth);
-    coordinator.fails(1, "3 did not come back");
+    coordinator.fails(1, "did not come back within 2 s: 3; a sum without an owner");
 }
 
 #[test]
@@ -304,7 +304,7 @@ fn the_noise_of_real_owners_has_the_stated_size_and_is_new_in_each_run() {
         .iter()
         .zip(&second)
         .map(|(a, b)| (a - b).powi(2) / 2.0);
-    let deviation = (squares.map(f64::from).sum::<f64>() / first.len() as f64).sqrt();
+    let deviation = (squares.sum::<f64>() / first.len() as f64).sqrt();
     assert!((0.15..2.3).contains(&deviation), "{deviation}");
 }
 

@@ -7,6 +7,7 @@ mod basis;
 mod lbfgs;
 mod line;
 mod newton;
+mod outliers;
 mod probe;
 mod triangle;
 
@@ -28,6 +29,8 @@ use crate::error::ensure;
 /// The search has stalled after so many steps in a row that gain nothing. A huge outlier can hold
 /// Newton's method up for most of them.
 const IDLE_STEPS: u32 = 200;
+/// It has also stalled after so many that see no gap, but cannot prove that there is none.
+const POLISHING_STEPS: u32 = 20;
 /// The final model is rounded to `f32` if that adds less than this share to the objective.
 const ROUNDING_COST: f64 = 1e-8;
 
@@ -44,6 +47,7 @@ pub(crate) struct Search {
     /// The objective at the best point, from the floor.
     excess: f64,
     idle: u32,
+    polished: u32,
     #[serde(skip)]
     pub trial: Vec<f64>,
     #[serde(skip)]
@@ -79,7 +83,8 @@ impl Search {
 
     /// Forgets all but the best point, as when other owners have come to count.
     pub(crate) fn restart(&mut self, charter: &Charter, scaling: &Scaling) {
-        (self.verdict, self.concluded, self.line, self.idle) = (None, false, None, 0);
+        (self.verdict, self.concluded, self.line) = (None, false, None);
+        (self.idle, self.polished) = (0, 0);
         (self.trial, self.memory) = (self.best.clone(), Vec::new());
         self.basis = Basis::new(scaling, charter.is_newton());
     }
@@ -88,11 +93,6 @@ impl Search {
     pub(crate) fn question(&self, charter: &Charter) -> Vec<u8> {
         let basis = (charter.is_newton()).then(|| self.basis.numbers.as_bytes());
         [self.trial.as_bytes(), basis.unwrap_or_default()].concat()
-    }
-
-    /// Whether a total of this cohort has been seen.
-    pub(crate) fn has_measured(&self) -> bool {
-        self.line.is_some() || self.verdict.is_some()
     }
 
     /// The model so far.
@@ -112,7 +112,7 @@ impl Search {
         sum: &[i32],
     ) -> Result<(Objective, bool), Error> {
         let reading = Reading::new(charter, scaling, &self.basis, &self.trial, sum);
-        let objective = reading.objective;
+        let (objective, unproven) = (reading.objective, reading.unproven);
         let outcome = match &mut self.line {
             Some(line) => line.judge(objective.excess, dot(&reading.gradient, &self.direction)),
             None if objective.is_worse_than_start() => {
@@ -143,6 +143,9 @@ impl Search {
                 self.verdict = Some(Verdict::Stalled);
             }
         }
+        if let (Some(Verdict::Stalled), Some(feature)) = (self.verdict, unproven) {
+            self.verdict = Some(Verdict::Outliers(feature));
+        }
         if self.verdict.is_some() {
             self.conclude(scaling);
         }
@@ -153,6 +156,7 @@ impl Search {
     fn accept(&mut self, charter: &Charter, scaling: &Scaling, reading: Reading) {
         let (objective, length) = (reading.objective, self.line.map(|line| line.length));
         let allowed = objective.allowed_gap(charter.tol());
+        let is_proven = reading.unproven.is_none();
         let (slope, gap, is_trusted);
         if charter.is_newton() {
             let step = newton::step(reading, charter.plan.l2, &mut self.basis, &mut self.memory);
@@ -178,13 +182,16 @@ impl Search {
         self.line = (slope.is_finite()).then(|| Line::new(objective.excess, slope, slack));
         // Nothing lies below the floor.
         let is_perfect = length.is_some() && objective.excess <= 0.01 * allowed;
+        let is_near = is_trusted && gap <= allowed;
+        self.polished += u32::from(is_near);
         self.verdict = if self.separates(charter) {
             Some(Verdict::Separable)
-        } else if is_perfect || is_trusted && gap <= allowed {
+        } else if is_perfect || is_near && is_proven {
             Some(Verdict::Converged)
         } else {
             let is_idle = self.idle >= IDLE_STEPS && charter.tol() > 0.0;
-            (is_idle || self.line.is_none()).then_some(Verdict::Stalled)
+            (is_idle || self.polished >= POLISHING_STEPS || self.line.is_none())
+                .then_some(Verdict::Stalled)
         };
     }
 

@@ -8,7 +8,9 @@ use super::triangle::{Factor, Pivot, at, dot, size};
 const RESOLUTION: f64 = 1e-11;
 /// A coordinate below this share of its terms is the rounding of the data: its column repeats
 /// earlier ones.
-const ALIASED: f64 = 1e-13;
+const ALIASED: f64 = 1e-15;
+/// Where no penalty keeps weights off the last digit of a printed number, it is this share.
+const ALIASED_UNPENALISED: f64 = 1e-14;
 /// This share of the diagonal is added to it.
 const DAMPING: f64 = 1e-13;
 /// The curvature has settled once no pivot falls below this share of what it was.
@@ -49,12 +51,17 @@ pub(super) fn step(reading: Reading, l2: f64, basis: &mut Basis, pivots: &mut Ve
         }
     }
 
+    let least = if l2 > 0.0 {
+        ALIASED
+    } else {
+        ALIASED_UNPENALISED
+    };
     let mut aliased = vec![false; width];
     let shared = Factor::new(mean, width, |coordinate, pivot, diagonal| {
         let resolution = RESOLUTION * diagonal + 1e-16;
         let rounding = match coordinate {
             0 => resolution,
-            _ => (ALIASED * basis.reach(coordinate - 1)).powi(2),
+            _ => (least * basis.reach(coordinate - 1)).powi(2),
         };
         if pivot > resolution.max(rounding) {
             return Pivot::Keep(pivot);

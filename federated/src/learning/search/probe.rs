@@ -1,6 +1,7 @@
 //! The loss and its derivatives at a point: an owner's part, and what the sum means.
 
 use super::basis::Basis;
+use super::outliers;
 use super::triangle::{add, at, dot, size};
 use crate::charter::Charter;
 use crate::learning::losses::{curvature, loss};
@@ -13,6 +14,8 @@ const SHORT: usize = 2;
 const SHORT_LAST_BIT: i32 = -38;
 /// Rows that are added to the Hessian at a time.
 const BLOCK: usize = 32;
+/// A bound is looser than an estimate, so it is held to no finer tolerance than this.
+const BOUND_TOL: f64 = 1e-4;
 
 /// The numbers that owners are given: the point, and for Newton's method the basis.
 pub(crate) fn probe_numbers(charter: &Charter) -> usize {
@@ -24,7 +27,7 @@ pub(crate) fn probe_numbers(charter: &Charter) -> usize {
 pub(crate) fn probe_words(charter: &Charter) -> usize {
     let parameters = charter.parameters();
     match charter.is_newton() {
-        true => WIDE * (parameters + size(parameters)) + TALLY_WORDS,
+        true => WIDE * (parameters + size(parameters)) + outliers::words(charter) + TALLY_WORDS,
         false => SHORT * parameters + TALLY_WORDS,
     }
 }
@@ -51,6 +54,7 @@ pub(crate) fn probe(
             fits &= limbs.is_some();
             words.extend(limbs.unwrap_or_default());
         }
+        fits &= outliers::append(&mut words, exact, scaling, point, factor);
         mean
     } else {
         let (mean, gradient) = first_order(exact, point, scaling);
@@ -158,6 +162,8 @@ pub(super) struct Reading {
     pub gradient: Vec<f64>,
     /// Of the loss alone. Empty except for Newton's method.
     pub hessian: Vec<f64>,
+    /// A feature with outliers, behind which that Hessian may miss a way down.
+    pub unproven: Option<usize>,
 }
 
 impl Reading {
@@ -170,6 +176,10 @@ impl Reading {
         sum: &[i32],
     ) -> Reading {
         let (words, tally) = Tally::split(sum);
+        let objective = Objective::at(charter, &tally, 1.0, point);
+        let tail = usize::from(charter.is_newton()) * outliers::words(charter);
+        let (words, tail) = words.split_at(words.len() - tail);
+        let allowed = objective.allowed_gap(charter.tol().max(BOUND_TOL));
         let mut gradient: Vec<f64> = match charter.is_newton() {
             true => words.chunks(WIDE).map(from_wide).collect(),
             false => (words.chunks(SHORT))
@@ -179,9 +189,10 @@ impl Reading {
         let hessian = gradient.split_off(point.len());
         basis.penalise(&mut gradient, charter.plan.l2, point);
         Reading {
-            objective: Objective::at(charter, &tally, 1.0, point),
+            objective,
             gradient,
             hessian,
+            unproven: outliers::unproven(charter, point, tail, allowed),
         }
     }
 
