@@ -35,7 +35,7 @@ pub fn read_key(path: &Path) -> Result<Key, String> {
     let key = Key::new(&secret).filter(|_| secret.len() <= MAX_LEN);
     key.ok_or_else(|| {
         format!(
-            "the key file {shown} must hold {} to {MAX_LEN} bytes; `wiresum keygen` makes a new one",
+            "the key file {shown} must hold {} to {MAX_LEN} bytes; remove it, and `wiresum keygen` makes a new one",
             Key::MIN_LEN
         )
     })

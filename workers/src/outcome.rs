@@ -47,8 +47,11 @@ pub enum Shortfall {
     /// could grow for ever, so there is no optimum.
     Separable,
     /// The solver's arithmetic takes it no further.
-    Stalled,
-    /// A column's values differ only in digits that the data or the model cannot hold.
+    Stalled {
+        /// The feature that has most of the gap, if that is known.
+        column: Option<usize>,
+    },
+    /// A column's values differ from each other, or from other columns', only in digits that the data or the model cannot hold.
     Coarse {
         /// Among the data set's features, from 0.
         column: usize,

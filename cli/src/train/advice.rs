@@ -23,8 +23,8 @@ pub(super) fn on_shortfall(
                 .into();
         }
         (Shortfall::Coarse { column }, _) => format!(
-            "the values of feature {} differ only after their 11th digit, which the data and the \
-             model cannot hold; subtract a constant from them",
+            "the values of feature {} differ only after their 11th digit, from each other or from \
+             another feature's, which the data and the model cannot hold; subtract what they share",
             feature_name(column)
         ),
         (Shortfall::Outlier { column }, _) => format!(
@@ -36,11 +36,13 @@ pub(super) fn on_shortfall(
         _ if settings.step.is_some() => {
             "leave --step out to have it chosen, or give a larger --epochs".into()
         }
-        (Shortfall::Stalled, SolverKind::Saga) | (_, SolverKind::Sgd) => {
+        (Shortfall::Stalled { .. }, SolverKind::Saga) | (_, SolverKind::Sgd) => {
             "--solver auto gets closer".into()
         }
-        (Shortfall::Stalled, _) => {
-            "rounding lets it prove no smaller gap; give a larger --l2 or --tol".into()
+        (Shortfall::Stalled { column }, _) => {
+            let name = |column| format!(", above all for feature {}", feature_name(column));
+            let place = column.map(name).unwrap_or_default();
+            format!("rounding lets it prove no smaller gap{place}; give a larger --l2 or --tol")
         }
         (Shortfall::Epochs, _) => "a larger --epochs or --l2 gets closer".into(),
     };

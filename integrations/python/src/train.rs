@@ -68,7 +68,9 @@ impl From<Outcome> for Fitted {
 fn explain(shortfall: Shortfall) -> String {
     match shortfall {
         Shortfall::Epochs => "raise epochs or l2".into(),
-        Shortfall::Stalled => "rounding lets this solver prove no smaller gap; raise l2".into(),
+        Shortfall::Stalled { .. } => {
+            "rounding lets this solver prove no smaller gap; raise l2".into()
+        }
         Shortfall::Separable => {
             "the classes are separable, wholly or in part, so there is no optimum; raise l2".into()
         }
@@ -76,8 +78,8 @@ fn explain(shortfall: Shortfall) -> String {
             "column {column} of X has values over ten million times its usual ones; replace those"
         ),
         Shortfall::Coarse { column } => format!(
-            "the values of column {column} of X differ only after their 11th digit; \
-             subtract a constant from them"
+            "the values of column {column} of X differ only after their 11th digit, from each other \
+             or from another column's; subtract what they share"
         ),
     }
 }

@@ -112,7 +112,7 @@ pub(super) fn finish<L: Loss, E: Exchange>(
         (Stop::Capped, _) => Some(Shortfall::Epochs),
         (_, Some(obstacle)) => Some(obstacle),
         _ if (verdict.bound).is_some_and(|bound| problem.is_closed(best.value, bound)) => None,
-        _ => Some(Shortfall::Stalled),
+        _ => Some(Shortfall::Stalled { column: None }),
     };
     Ok(Finished {
         gap: (verdict.bound).map(|bound| problem.relative_gap(best.value, bound)),

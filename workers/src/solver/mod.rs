@@ -110,7 +110,8 @@ pub(crate) fn solve<L: Loss, K: Kernel, E: Exchange>(
     };
     let lead = match job.settings.solver_in_effect() {
         SolverKind::Newton => Lead::Handover(Vec::new()),
-        SolverKind::Auto if resumes_newton => Lead::Handover(Vec::new()),
+        SolverKind::Auto if problem.may_separate() => Lead::Handover(Vec::new()),
+        _ if resumes_newton => Lead::Handover(Vec::new()),
         _ => {
             let kernel = kernel(exchange)?;
             run.saga(Saga::<L, K, E>::start(exchange, kernel, job, problem)?)?
@@ -157,14 +158,17 @@ impl Run<'_> {
                 self.driver.course.stop = None;
                 return Ok(Lead::Handover(saga.candidates()?));
             }
-            let verdict = match stop {
-                Some(Stop::Converged) => {
-                    let candidates = saga.candidates()?;
-                    let objective = Objective::<L, E>::new(saga.exchange(), job, problem)?;
-                    judge(objective, candidates)?
+            let mut verdict = Verdict::unproven(stop.unwrap_or(Stop::Capped));
+            // Separable classes are the usual reason to reach the default cap.
+            let is_suspect = problem.may_separate() && job.settings.epochs.is_none();
+            if verdict.stop == Stop::Converged || is_suspect {
+                let candidates = saga.candidates()?;
+                let objective = Objective::<L, E>::new(saga.exchange(), job, problem)?;
+                let judged = judge(objective, candidates)?;
+                if verdict.stop == Stop::Converged || judged.stop == Stop::Separable {
+                    verdict = judged;
                 }
-                stop => Verdict::unproven(stop.unwrap_or(Stop::Capped)),
-            };
+            }
             let candidates = saga.candidates()?;
             let objective = Objective::<L, E>::new(saga.exchange(), job, problem)?;
             let finished = finish::finish(objective, candidates, verdict)?;

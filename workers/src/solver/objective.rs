@@ -137,6 +137,22 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
         Ok(all.map(f64::from_bits).fold(f64::NEG_INFINITY, f64::max))
     }
 
+    /// The largest `size` of any rank's weights by their places, and the feature that has it.
+    pub(super) fn largest_feature(
+        &mut self,
+        size: impl Fn(&Self, usize) -> f64,
+    ) -> Result<(f64, usize), Error> {
+        let sizes = (0..self.weights()).map(|place| (size(self, place), place));
+        let (mine, place) = sizes.fold(
+            (0.0, 0),
+            |most, next| if next.0 > most.0 { next } else { most },
+        );
+        let most = self.max_over_ranks([mine].into_iter())?;
+        let feature =
+            (mine == most && most > 0.0).then(|| self.feature(place / self.job.outputs) as f64);
+        Ok((most, self.max_over_ranks(feature.into_iter())? as usize))
+    }
+
     /// The sums of `terms` over the places of a point, on all ranks.
     pub(super) fn sum_over_point<const N: usize>(
         &mut self,
@@ -230,14 +246,9 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
         Ok((loss[0] + self.penalty(point)?).min(f64::INFINITY))
     }
 
-    /// Whether classes that can be separated would leave the problem without an optimum.
-    pub(super) fn may_separate(&self) -> bool {
-        L::HAS_MARGIN && self.problem.is_unpenalised()
-    }
-
     /// Whether these scores put every row on its right side, so that no optimum exists.
     pub(super) fn separates(&mut self, scores: &[f64]) -> Result<bool, Error> {
-        if !self.may_separate() {
+        if !self.problem.may_separate() {
             return Ok(false);
         }
         let rows = self.rows().zip(scores.chunks_exact(self.job.outputs));

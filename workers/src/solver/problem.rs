@@ -22,6 +22,7 @@ pub(super) struct Problem<'a> {
     settings: &'a Settings,
     /// See [`Loss::RESOLUTION`].
     resolution: f64,
+    has_margin: bool,
 }
 
 impl<'a> Problem<'a> {
@@ -48,6 +49,7 @@ impl<'a> Problem<'a> {
             targets,
             settings,
             resolution: L::RESOLUTION,
+            has_margin: L::HAS_MARGIN,
         };
         let rows = || (0..targets.rows()).map(|row| problem.row(row));
         let bias = L::null_bias(rows(), job.outputs);
@@ -73,8 +75,9 @@ impl<'a> Problem<'a> {
         }
     }
 
-    pub(super) fn is_unpenalised(&self) -> bool {
-        self.penalty.l2 == 0.0 && self.penalty.l1 == 0.0
+    /// Whether classes that can be separated would leave it without an optimum.
+    pub(super) fn may_separate(&self) -> bool {
+        self.has_margin && self.penalty.l2 == 0.0 && self.penalty.l1 == 0.0
     }
 
     /// A step size of the user's in these units.
@@ -95,10 +98,13 @@ impl<'a> Problem<'a> {
         self.settings.tol * (self.null_objective - objective).min(OF_REMAINDER * objective)
     }
 
+    fn finest_gap(&self, objective: f64) -> f64 {
+        FINEST * objective.min(self.null_objective) + self.resolution
+    }
+
     /// The gap at which a model with this objective has converged.
     pub(super) fn tolerance(&self, objective: f64) -> f64 {
-        let finest = FINEST * objective.min(self.null_objective) + self.resolution;
-        self.wanted_gap(objective).max(finest)
+        self.wanted_gap(objective).max(self.finest_gap(objective))
     }
 
     /// Whether `bound` proves that a model with this objective has converged.
@@ -106,8 +112,10 @@ impl<'a> Problem<'a> {
         objective - bound <= self.tolerance(objective)
     }
 
-    /// The most that the gap can be, as a share of what the optimum gains over the bias alone.
+    /// The most that the gap can be, as a share of what the optimum gains over the bias alone. A
+    /// gain too small to measure counts as the least that is not.
     pub(super) fn relative_gap(&self, objective: f64, bound: f64) -> f64 {
-        (objective - bound).max(0.0) / (self.null_objective - bound).max(self.resolution)
+        let least_gain = self.finest_gap(objective) / self.settings.tol;
+        (objective - bound).max(0.0) / (self.null_objective - bound).max(least_gain)
     }
 }

@@ -136,6 +136,34 @@ fn a_sentinel_of_any_size_costs_only_what_its_row_demands() {
 }
 
 #[test]
+fn columns_that_are_exactly_collinear_keep_small_weights_without_a_penalty() {
+    for &family in Family::ALL {
+        let mut data = whole(family, 300, 4);
+        let optimum = reference::solve(&data, &with(family, SolverKind::Auto, 0.0));
+        for row in &mut data.rows {
+            row.extend([row[0] + row[1], 7.0 - 3.0 * row[2], row[3]]);
+        }
+        for (solver, (ranks, storage)) in
+            [SolverKind::Auto, SolverKind::Newton].into_iter().zip(JOBS)
+        {
+            let outcome = data.fit(ranks, storage, &with(family, solver, 0.0));
+            let gap = (outcome.objective - optimum.objective) / (optimum.null - optimum.objective);
+            assert!(
+                outcome.converged && gap.abs() < 1e-4,
+                "{family} {solver}: {gap}"
+            );
+            assert!(
+                outcome
+                    .coefficients
+                    .weights
+                    .iter()
+                    .all(|weight| weight.abs() < 100.0)
+            );
+        }
+    }
+}
+
+#[test]
 fn a_column_that_only_one_row_uses_needs_no_penalty() {
     for family in [Family::Linear, Family::Poisson, Family::Svm] {
         let mut data = Data::generate(family, 100, 4);

@@ -119,6 +119,111 @@ fn a_column_with_too_few_digits_left_is_named() {
     }
 }
 
+/// Rows of a class and a count up to `most`, which tells the class more or less.
+fn counts(most: u64) -> Vec<(u8, u64, u64)> {
+    let mut random = fastrand::Rng::with_seed(most);
+    let mut row = |_| {
+        let count = random.u64(..most);
+        let score = 10.0 * count as f64 / most as f64 - 5.0;
+        let class = random.f64() < 1.0 / (1.0 + (-score).exp());
+        (class.into(), count, random.u64(..700_000_000_000))
+    };
+    (0..300).map(&mut row).collect()
+}
+
+#[test]
+fn a_difference_in_the_last_digits_of_large_numbers_is_found_or_named() {
+    type Spelling = fn(u64, u64) -> (u64, u64);
+    // Milliseconds over years; one day's, after a 0 for "missing"; and ids with too many digits.
+    let cases: [(u64, Spelling, bool); 3] = [
+        (
+            200,
+            |count, time| (1_000_000_000_000 + time, 1_000_000_000_000 + time + count),
+            true,
+        ),
+        (100, |count, _| (0, 1_700_000_000_000 + count), true),
+        (10, |count, time| (100 * time, 100 * time + count), false),
+    ];
+    for (most, spell, converges) in cases {
+        let [mut hidden, mut plain] = ["y,a,b\n0,0,0\n"; 2].map(String::from);
+        for (class, count, time) in counts(most) {
+            let (a, b) = spell(count, time);
+            hidden += &format!("{class},{a},{b}\n");
+            plain += &format!("{class},0,{count}\n");
+        }
+        let folder = Folder::with(&[("hidden", &hidden), ("plain", &plain)]);
+        // The plain table offers no more, so its optimum is hardly lower.
+        let expected = number(&folder.train("plain"), "objective");
+        for way in ["", "--l2 0", "-n 2"] {
+            let run = folder
+                .wiresum(&format!("train hidden --json {way}"))
+                .assert()
+                .success();
+            let result: serde_json::Value = serde_json::from_str(&stdout(&run)).unwrap();
+            assert_eq!(result["converged"], converges, "{most} {way}: {result}");
+            match converges {
+                true => assert!(
+                    number(&result, "objective") < expected + 2e-4,
+                    "{most} {way}"
+                ),
+                false => assert!(stderr(&run).contains("feature \""), "{}", stderr(&run)),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_column_that_even_f64_flattens_is_named() {
+    let row = |(class, count, _)| format!("{class},{}\n", 1_700_000_000_000_000_000_u64 + count);
+    let table = format!(
+        "y,time\n{}",
+        counts(100).into_iter().map(row).collect::<String>()
+    );
+    let folder = Folder::with(&[("table.csv", &table)]);
+    let run = folder.wiresum("train table.csv").assert().success();
+    assert!(stdout(&run).contains("(not converged)") && stderr(&run).contains("feature \"time\""));
+}
+
+#[test]
+fn sentinels_that_could_cancel_in_a_regression_are_named() {
+    let row = |(_, a, b): (u8, u64, u64)| format!("{},{a},{}\n", a + 99 - b % 99, b % 99);
+    let rows: String = counts(100).into_iter().map(row).collect();
+    let folder = Folder::with(&[("table.csv", &format!("y,a,b\n99,1e20,1e20\n{rows}"))]);
+    let run = folder
+        .wiresum("train table.csv --model linear -n 2")
+        .assert()
+        .success();
+    assert!(stdout(&run).contains("(not converged)") && stderr(&run).contains("its usual ones"));
+}
+
+#[test]
+fn an_indicator_of_rows_of_one_class_is_separation_whatever_the_seed() {
+    let row = |(class, count, _)| {
+        format!(
+            "{class},{count},{}\n",
+            u8::from(class == 1 && count % 20 == 0)
+        )
+    };
+    let table = format!(
+        "y,a,b\n{}",
+        counts(100).into_iter().map(row).collect::<String>()
+    );
+    let folder = Folder::with(&[("table.csv", &table)]);
+    for way in [
+        "--seed 1",
+        "--seed 2",
+        "--seed 3",
+        "--solver saga",
+        "-n 2 --parallel data",
+    ] {
+        assert_eq!(
+            folder.train(&format!("table.csv --l2 0 {way}"))["separable"],
+            true,
+            "{way}"
+        );
+    }
+}
+
 #[test]
 fn tol_sets_the_gap_that_is_proven() {
     let folder = Folder::with(&[("table.csv", table!("sentinel"))]);

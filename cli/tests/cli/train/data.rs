@@ -261,4 +261,10 @@ fn predict_does_not_pass_over_an_empty_row() {
     folder.train("data --model linear --output model");
     let run = folder.wiresum("predict model new").assert().code(2);
     assert!(stderr(&run).contains("line 3 is an empty row"));
+
+    folder.write("narrow", "y,a\n2.1,1\n3.9,2\n6.2,3\n");
+    folder.write("last", "a\n1\n3\n\"\"\n");
+    folder.train("narrow --model linear --output model");
+    let run = folder.wiresum("predict model last").assert().code(2);
+    assert!(stderr(&run).contains("line 4 is an empty row"));
 }

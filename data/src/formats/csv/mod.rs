@@ -130,11 +130,12 @@ impl Reader for Table {
             if row.filled == 0 {
                 let is_row = !is_alone || self.columns.width == 1 && cell.text.is_empty();
                 empty = empty.or(is_row.then_some(cell.line));
+                // Unlike a blank line, `""` is a missing value even at the end of the file.
+                if pass.is_positional && is_alone && is_row {
+                    refuse_empty_row(cell.line)?;
+                }
             } else if let Some(line) = empty.filter(|_| pass.is_positional) {
-                refuse!(
-                    "line {line} is an empty row, which can get no prediction; fill it in or \
-                     remove it"
-                );
+                refuse_empty_row(line)?;
             } else {
                 self.end_record(cell, row, pass)?;
             }
@@ -146,6 +147,10 @@ impl Reader for Table {
         }
         Ok(())
     }
+}
+
+fn refuse_empty_row(line: u64) -> Result<(), Fault> {
+    refuse!("line {line} is an empty row, which can get no prediction; fill it in or remove it")
 }
 
 impl Table {

@@ -1,7 +1,8 @@
 //! Minimises the quadratic model, until what it could still gain is provably small.
 
 use super::preconditioner::Preconditioner;
-use super::quadratic::{Quadratic, add_multiple, worth};
+use super::quadratic::{Quadratic, add_multiple};
+use super::rounding::worth;
 use crate::loss::Loss;
 use crate::solver::objective::Objective;
 use crate::{Error, Exchange};
@@ -12,6 +13,8 @@ const FAR: f64 = 30.0;
 const ROUGH: f64 = 1e-2;
 /// Rounding allows no more than this.
 const FINEST: f64 = 1e-28;
+/// A step this many times the preconditioner's follows a direction that it took for steeper.
+const LONG: f64 = 100.0;
 /// The share of the tolerance that may be left. The rest is for the model's own error.
 const LEFT: f64 = 0.8;
 
@@ -49,14 +52,19 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
     /// The most that the model can gain from where its gradient is this. Unlike the progress of
     /// the iterations, it sees the directions that they have not reached yet.
     fn most_gain(&mut self, model: &Quadratic, gradient: &[f64], goal: Goal) -> Result<f64, Error> {
-        let (weights, bias) = gradient.split_at(self.weights());
         let mut sums = [0.0; 2];
-        for (&slope, &ridge) in weights.iter().zip(&model.ridge) {
-            sums = [sums[0] + worth(slope, ridge), sums[1] + slope * slope];
+        for (place, &slope) in gradient[..self.weights()].iter().enumerate() {
+            // The proof's own sums will need the other half.
+            let error = 0.5 * model.errors[place];
+            sums[0] += worth(slope, error, model.ridge[place]);
+            sums[1] += slope * slope;
         }
         self.sum_over_columns(&mut sums)?;
         let by_l1 = (goal.l1_norm).map_or(f64::INFINITY, |norm| 2.0 * norm * sums[1].sqrt());
-        let (of_weights, of_bias) = (sums[0].min(by_l1), model.worth_of_bias(bias));
+        let (of_weights, of_bias) = (
+            sums[0].min(by_l1),
+            model.worth_of_bias(gradient, &model.errors),
+        );
         Ok(super::duality::with_bias(of_weights, of_bias))
     }
 
@@ -138,9 +146,15 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
 
             self.hessian_times(model, &search, work, &mut product)?;
             found.iterations += 1;
-            let step = norm / self.dot(&search, &product)?;
+            let mut step = norm / self.dot(&search, &product)?;
             if !(step.is_finite() && step > 0.0) {
                 break;
+            }
+            // Between columns that are equal, a slope of mere rounding asks for an enormous step.
+            let error = |at: usize| [0.5 * model.errors[at] * search[at].abs()];
+            let is_noise = step > LONG && norm <= self.sum_over_point(error)?[0];
+            if is_noise {
+                step = 1.0;
             }
             add_multiple(&mut found.point, step, &search);
             add_multiple(&mut gradient, step, &product);
@@ -152,7 +166,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
                 (found.point, found.is_solved) = (smoothed.point, true);
                 break;
             }
-            if found.gain > 2.0 * goal.objective {
+            if is_noise || found.gain > 2.0 * goal.objective {
                 break;
             }
         }

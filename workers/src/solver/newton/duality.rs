@@ -5,7 +5,8 @@
 //! direction or behind an outlier, leaves a gradient, and is priced as if no curvature but L2's
 //! stood in its way. So a poor step gives a poor bound, and never a false one.
 
-use super::quadratic::{FLATTEST, FLATTEST_OF_ORIGIN, Quadratic, worth};
+use super::quadratic::Quadratic;
+use super::rounding::worth;
 use crate::kernel::Power;
 use crate::loss::Loss;
 use crate::solver::objective::Objective;
@@ -16,6 +17,10 @@ pub(super) struct Certificate {
     pub gap: f64,
     /// Whether the step would take most of some row's residual. If it does not, an optimum exists.
     pub is_unsettled: bool,
+    /// The data set's number for the column that has most of the gap.
+    pub worst_feature: usize,
+    /// Whether any rounding was forgiven.
+    pub forgives: bool,
 }
 
 /// The whole gap. No penalty holds the bias, so its gradient counts times its distance from the
@@ -65,24 +70,26 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         let mut slacks: Vec<_> = slacks.collect();
         self.sum_over_rows(&mut slacks)?;
 
-        let floors = self.floors(model, duals)?;
+        let errors = self.rounding((&model.curvatures, &model.second_moments), duals)?;
+        let of_weight = |factor: f64, place: usize| {
+            let (weight, slope) = (point[place], factor * gradient[place]);
+            let pull = (-slope).max(-penalty.l1).min(penalty.l1);
+            let rest = slope + penalty.l2 * weight + pull;
+            worth(rest, errors[place], penalty.l2) + (penalty.l1 * weight.abs() - pull * weight)
+        };
         let mut gap = f64::INFINITY;
         for (factor, slack) in factors.into_iter().zip(slacks) {
-            let [of_weights] = self.sum_over_point(|place| {
-                if place >= weights {
-                    return [0.0];
-                }
-                let (weight, floor) = (point[place], floors[place]);
-                let slope = factor * gradient[place] + penalty.l2 * weight;
-                let pull = (floor * weight - slope).max(-penalty.l1).min(penalty.l1);
-                [worth(slope + pull, floor) + (penalty.l1 * weight.abs() - pull * weight)]
-            })?;
-            let of_bias = model.worth_of_bias(&gradient[weights..]);
+            let mut of_weights = [(0..weights).map(|place| of_weight(factor, place)).sum()];
+            self.sum_over_columns(&mut of_weights)?;
             // Rounding may leave it just below 0, and a NaN must stay one.
-            gap = gap.min(with_bias((slack + of_weights).abs(), of_bias));
+            let of_rest = (slack + of_weights[0]).abs();
+            gap = gap.min(with_bias(of_rest, model.worth_of_bias(&gradient, &errors)));
         }
+        let (_, worst_feature) = self.largest_feature(|_, place| of_weight(1.0, place))?;
         Ok(Certificate {
             gap,
+            worst_feature,
+            forgives: errors[weights..].iter().any(|&error| error > 0.0),
             is_unsettled: halved[0] > 0.0,
         })
     }
@@ -104,37 +111,5 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             }
         }
         slack
-    }
-
-    /// The curvature at which each weight's gradient is priced: L2, and enough to forgive the
-    /// rounding of its sum. The model's ridge will not do, since one huge value may have set that
-    /// whose row the step has let go.
-    fn floors(&mut self, model: &Quadratic, duals: &mut [f64]) -> Result<Vec<f64>, Error> {
-        let (outputs, weights, l2) = (self.job.outputs, self.weights(), self.problem.penalty.l2);
-        let mut floors = self.new_point()?;
-        if self.max_over_ranks(model.ridge.iter().copied())? > 1.001 * l2 {
-            let rows = duals
-                .chunks_mut(outputs)
-                .zip(model.curvatures.chunks(outputs));
-            for ((_, weight), (duals, curvatures)) in self.rows().zip(rows) {
-                for (output, dual) in duals.iter_mut().enumerate() {
-                    // A residual is also as uncertain as its score, unless the row is let go.
-                    let slope = weight * L::hessian(curvatures, output, output);
-                    let is_held = L::IS_SMOOTH && *dual != 0.0;
-                    *dual = *dual * *dual + f64::from(is_held) * slope * slope;
-                }
-            }
-            self.backward(Power::Squared, duals, &mut floors)?;
-        }
-        for place in 0..weights {
-            let (origin, bias) = (
-                self.design.origin(place / outputs),
-                weights + place % outputs,
-            );
-            let square = floors[place] / floors[bias].max(f64::MIN_POSITIVE);
-            let share = FLATTEST * square + FLATTEST_OF_ORIGIN * origin * origin;
-            floors[place] = l2 + share * model.second_moments[bias];
-        }
-        Ok(floors)
     }
 }

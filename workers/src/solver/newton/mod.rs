@@ -12,6 +12,7 @@ mod orthant;
 mod outliers;
 mod preconditioner;
 mod quadratic;
+mod rounding;
 mod saving;
 mod step;
 
@@ -42,7 +43,7 @@ const TEMPERING: (u64, usize) = (8, 200);
 const SEPARATING_STEPS: u64 = 8;
 
 /// The vectors that a step holds at once, as long as a point and as long as the scores.
-const POINTS: usize = 12;
+const POINTS: usize = 13;
 const SCORES: usize = 5;
 
 /// The fewest and the most epochs for which another solver keeps the lead.
@@ -90,6 +91,18 @@ struct State {
     unsettled: u64,
     /// Those of Newton's method alone.
     epochs: u64,
+    /// The one with most of the last proof's gap.
+    worst_feature: u64,
+    /// 1 if that proof forgave any rounding.
+    forgives: u64,
+    /// One whose terms in the scores are too large for their digits, counted from 1; or else 0.
+    cancelling_feature: u64,
+}
+
+impl State {
+    fn suspects_separation(&self) -> bool {
+        self.unsettled >= SEPARATING_STEPS
+    }
 }
 
 impl<'a, L: Loss, E: Exchange> Newton<'a, L, E> {
@@ -116,7 +129,8 @@ impl<'a, L: Loss, E: Exchange> Newton<'a, L, E> {
             strictness: 1.0,
         };
         for candidate in this.objective.with_initial(candidates) {
-            if candidate.may_beat(this.value) {
+            // Another solver may have separated rows so far that no step would see it.
+            if candidate.may_beat(this.value) && !this.objective.problem.may_separate() {
                 let mut point = this.objective.import(&candidate.model)?;
                 if this.objective.is_shift_invariant() {
                     centre(&mut point[..this.objective.weights()], job.outputs);
@@ -170,10 +184,11 @@ impl<'a, L: Loss, E: Exchange> Newton<'a, L, E> {
     /// Why no more steps are needed, if none are.
     pub(super) fn check(&mut self) -> Result<Option<Stop>, Error> {
         let (state, plan) = (self.state, self.objective.job.plan);
-        if state.unsettled >= SEPARATING_STEPS || self.objective.separates(&self.scores)? {
+        let is_closed = self.value - state.bound <= self.tolerance(self.value);
+        let is_over = is_closed || state.idle >= PATIENCE;
+        if (is_over && state.suspects_separation()) || self.objective.separates(&self.scores)? {
             return Ok(Some(Stop::Separable));
         }
-        let is_closed = self.value - state.bound <= self.tolerance(self.value);
         Ok(if is_closed && state.unsettled == 0 {
             Some(Stop::Converged)
         } else if state.idle >= PATIENCE {
@@ -184,16 +199,35 @@ impl<'a, L: Loss, E: Exchange> Newton<'a, L, E> {
     }
 
     pub(super) fn verdict(&mut self, stop: Stop) -> Result<Verdict, Error> {
-        let mut obstacle = self
-            .coarse_column
-            .map(|column| Shortfall::Coarse { column });
-        if obstacle.is_none() && stop == Stop::Stalled {
+        let named =
+            |feature: u64| (feature as usize).min(self.objective.job.features.saturating_sub(1));
+        let cancelling = self.state.cancelling_feature.checked_sub(1).map(named);
+        let worst = Some(named(self.state.worst_feature));
+        let coarse = self.coarse_column.or(cancelling);
+        let mut obstacle = coarse.map(|column| Shortfall::Coarse { column });
+        if stop == Stop::Stalled {
             let &Outliers { ratio, column, .. } = self.outliers()?;
-            obstacle = (ratio > TEMPERED).then_some(Shortfall::Outlier { column });
+            let outlier = (ratio > TEMPERED).then_some(Shortfall::Outlier { column });
+            obstacle = outlier
+                .or(obstacle)
+                .or(Some(Shortfall::Stalled { column: worst }));
         }
+        // A regression never lets go of a row, so a huge value's rounding is forgiven for good. That
+        // is right where it pins its weight, but several in one row pin only their sum.
+        let mut bound = Some(self.state.bound);
+        if self.state.forgives == 1 && !self.objective.job.settings.family.is_classifier() {
+            let &Outliers {
+                may_cancel, column, ..
+            } = self.outliers()?;
+            if may_cancel {
+                (obstacle, bound) = (Some(Shortfall::Outlier { column }), None);
+            }
+        }
+        // Nor does a bound say anything of digits that were lost.
+        bound = bound.filter(|_| coarse.is_none());
         Ok(Verdict {
             stop,
-            bound: Some(self.state.bound),
+            bound,
             obstacle,
         })
     }

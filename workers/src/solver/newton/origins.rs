@@ -8,6 +8,7 @@ use crate::{Error, Exchange};
 /// A value and its remainder hold about 14 digits, and the model file's bias 16. A column whose
 /// values share this much of them has too few left.
 const FINEST_RANGE: f64 = 1e-11;
+const WHOLE_NUMBERS: f64 = (1_u64 << 48) as f64;
 /// A column that cannot move a score this far does not matter.
 const NEGLIGIBLE_SCORE: f64 = 1e-4;
 
@@ -45,6 +46,8 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             if range.is_finite() {
                 done = done.and_then(|()| self.design.set_origin(column, first));
             }
+            // Even whole numbers of this size may have been different in the file.
+            let range = range.max(f64::from(first.abs() > WHOLE_NUMBERS));
             if range < FINEST_RANGE * first.abs() && range * largest_weight > NEGLIGIBLE_SCORE {
                 coarse = Some(self.feature(column));
             }

@@ -12,12 +12,16 @@ use crate::{Error, Exchange};
 
 /// A tempered value is this many times the typical one of its column.
 pub(super) const TEMPERED: f64 = 1e7;
+/// Values this many times the typical one leave rounding errors that hide the others.
+const CANCELLING: f64 = 1e9;
 
 pub(super) struct Outliers {
     /// The most times that a value exceeds the typical one of its column.
     pub ratio: f64,
     /// The data set's number for that column.
     pub column: usize,
+    /// Whether some row has such values in several columns, where they may cancel.
+    pub may_cancel: bool,
     /// Those of this rank's rows that are to be tempered, and their factors.
     pub factors: Vec<(usize, f64)>,
 }
@@ -38,23 +42,25 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         let inverse = |&[logs, count]: &[f64; 2]| exp(-logs / count.max(1.0));
         let inverses: Vec<_> = sums.iter().map(inverse).collect();
 
-        let (mut ratios, mut worst) = (vec![0.0_f64; self.design.rows()], (0.0, 0));
+        let mut ratios = vec![0.0_f64; self.design.rows()];
+        let mut counts = vec![0.0; self.design.rows()];
+        let mut of_columns = vec![0.0_f64; self.design.columns()];
         for (row, most) in ratios.iter_mut().enumerate() {
             self.design.for_each(row, |column, value| {
                 let ratio = value.abs() * inverses[column];
-                *most = most.max(ratio);
-                if ratio > worst.0 {
-                    worst = (ratio, self.feature(column));
-                }
+                (*most, of_columns[column]) = (most.max(ratio), of_columns[column].max(ratio));
+                counts[row] += f64::from(ratio > CANCELLING);
             });
         }
         self.sum_over_columns(&mut ratios)?;
-        let ratio = self.max_over_ranks([worst.0].into_iter())?;
-        let column = (worst.0 == ratio).then_some(worst.1 as f64);
+        self.sum_over_columns(&mut counts)?;
+        let outputs = self.job.outputs;
+        let (ratio, column) = self.largest_feature(|_, place| of_columns[place / outputs])?;
         let rows = (0..).zip(ratios).filter(|&(_, ratio)| ratio > TEMPERED);
         Ok(Outliers {
             ratio,
-            column: self.max_over_ranks(column.into_iter())? as usize,
+            column,
+            may_cancel: self.max_over_ranks(counts.into_iter())? > 1.0,
             factors: rows.map(|(row, ratio)| (row, TEMPERED / ratio)).collect(),
         })
     }

@@ -1,28 +1,31 @@
 //! The objective's quadratic model around a point.
 
+use super::rounding::worth;
 use crate::kernel::Power;
 use crate::loss::Loss;
 use crate::solver::objective::Objective;
 use crate::{Error, Exchange};
 
-/// The curvature that every direction is taken to have beside L2, as a share of that of the
-/// columns that it moves. Rounding hides a flatter one: columns that agree to nine digits are one.
-pub(super) const FLATTEST: f64 = 1e-18;
-/// The same as a share of a column's origin, squared. Its values have about 14 digits.
-pub(super) const FLATTEST_OF_ORIGIN: f64 = 1e-26;
+/// The share of a column's curvature that is added to it, so that no direction is wholly flat.
+const FLATTEST: f64 = 1e-27;
+/// L1 bounds the weights too. Within a gap of this size, it holds them as an L2 of its square times
+/// this would.
+const OF_L1: f64 = 1e-5;
 
 pub(super) struct Quadratic {
     /// The gradient of each row's loss by its scores, and what [`Loss::curve`] needs. Neither has
     /// the row's weight in it.
     pub residuals: Vec<f64>,
     pub curvatures: Vec<f64>,
-    /// Of the loss and L2. This and the next three are as long as a point.
+    /// Of the loss and L2. This and the next four are as long as a point.
     pub gradient: Vec<f64>,
+    /// What rounding may have added to it.
+    pub errors: Vec<f64>,
     /// The sums of each column's values, and of their squares, times the rows' curvature. The
     /// second is the diagonal of the loss's Hessian.
     pub first_moments: Vec<f64>,
     pub second_moments: Vec<f64>,
-    /// What each place adds to that Hessian: L2, and the curvature of the flattest direction.
+    /// What each place adds to that Hessian: L2, and a trace of L1 and of its own curvature.
     pub ridge: Vec<f64>,
     /// The least curvature of a direction that moves an output's bias.
     pub bias_floors: Vec<f64>,
@@ -37,10 +40,12 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         work: &mut [f64],
     ) -> Result<Quadratic, Error> {
         let (outputs, weights, l2) = (self.job.outputs, self.weights(), self.problem.penalty.l2);
+        let l1 = self.problem.penalty.l1;
         let mut model = Quadratic {
             residuals: self.new_scores()?,
             curvatures: self.new_scores()?,
             gradient: self.new_point()?,
+            errors: Vec::new(),
             first_moments: self.new_point()?,
             second_moments: self.new_point()?,
             ridge: self.new_point()?,
@@ -66,11 +71,18 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         self.backward(Power::Plain, work, &mut model.first_moments)?;
         self.backward(Power::Squared, work, &mut model.second_moments)?;
 
+        let rows = work
+            .chunks_mut(outputs)
+            .zip(model.residuals.chunks(outputs));
+        for ((_, weight), (terms, residuals)) in self.rows().zip(rows) {
+            (terms.iter_mut().zip(residuals)).for_each(|(term, r)| *term = weight * r);
+        }
+        model.errors = self.rounding((&model.curvatures, &model.second_moments), work)?;
+
         let (moments, masses) = model.second_moments.split_at(weights);
         for place in 0..weights {
-            let origin = self.design.origin(place / outputs);
-            let of_origin = FLATTEST_OF_ORIGIN * origin * origin * masses[place % outputs];
-            model.ridge[place] = l2 + FLATTEST * moments[place] + of_origin;
+            model.ridge[place] =
+                l2 + OF_L1 * l1 * l1 + FLATTEST * self.raw_moment(&model.second_moments, place);
             model.gradient[place] += l2 * point[place];
         }
         // The bias can trade places with a column, and is then as flat as that one can be.
@@ -115,15 +127,13 @@ impl Quadratic {
         (place.checked_sub(weights)).map_or(self.ridge[place], |output| self.bias_floors[output])
     }
 
-    pub(super) fn worth_of_bias(&self, gradient: &[f64]) -> f64 {
-        let pairs = gradient.iter().zip(&self.bias_floors);
-        pairs.map(|(&slope, &floor)| worth(slope, floor)).sum()
+    /// `gradient` and its `errors` are as long as a point.
+    pub(super) fn worth_of_bias(&self, gradient: &[f64], errors: &[f64]) -> f64 {
+        let places = gradient.len() - self.bias_floors.len()..gradient.len();
+        places
+            .map(|place| worth(gradient[place], errors[place], self.floor(place)))
+            .sum()
     }
-}
-
-/// What can be gained from a slope along a direction of at least this curvature.
-pub(super) fn worth(slope: f64, curvature: f64) -> f64 {
-    0.5 * slope / curvature.max(f64::MIN_POSITIVE) * slope
 }
 
 pub(super) fn add_multiple(sums: &mut [f64], factor: f64, terms: &[f64]) {

@@ -21,6 +21,9 @@ const ROUNDING: f64 = 1e-13;
 /// A value this many times the typical one makes its row look separable for several steps.
 const MISLEADING: f64 = 1e4;
 
+/// Where larger terms than this cancel, the 14 digits of a value leave a score too few.
+const LARGEST_TERM: f64 = 1e12;
+
 impl<L: Loss, E: Exchange> Newton<'_, L, E> {
     /// The Hessian is factored once conjugate gradients alone have spent what that takes. Returns
     /// its blocks if so, and otherwise the iterations until then.
@@ -74,7 +77,8 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
     /// Whether rows whose margins keep growing at no cost show that there is no optimum. They may
     /// instead have a huge value, behind which a gain is hidden.
     fn watches_separation(&mut self) -> Result<bool, Error> {
-        Ok(self.objective.may_separate() && self.outliers()?.ratio < MISLEADING)
+        let is_open = self.objective.problem.may_separate() && !self.state.suspects_separation();
+        Ok(is_open && self.outliers()?.ratio < MISLEADING)
     }
 
     /// Tightens the bound from the point, by the `changes` of the scores that solved the model.
@@ -83,11 +87,15 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
         let tolerance = self.tolerance(self.value);
         let is_closed = proof.gap <= tolerance;
         let is_final = is_closed || (gain <= tolerance && self.watches_separation()?);
-        let is_unsettled = is_final && proof.is_unsettled && self.objective.may_separate();
+        let is_unsettled = is_final && proof.is_unsettled && self.objective.problem.may_separate();
         let state = &mut self.state;
         state.bound = state.bound.max(self.value * (1.0 - ROUNDING) - proof.gap);
+        state.worst_feature = proof.worst_feature as u64;
+        state.forgives = proof.forgives.into();
         state.doubted = (!is_closed).into();
-        state.unsettled = if is_unsettled { state.unsettled + 1 } else { 0 };
+        if !state.suspects_separation() {
+            state.unsettled = if is_unsettled { state.unsettled + 1 } else { 0 };
+        }
         Ok(())
     }
 
@@ -140,11 +148,26 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
         let next = self.search(&orthant, &found, &changes)?;
         self.offer(next, before * (1.0 + ROUNDING))?;
 
+        let (point, moments) = (&self.point, &model.second_moments);
+        let (term, feature) = self.objective.largest_feature(|objective, place| {
+            let mass = moments[weights + place % objective.job.outputs];
+            point[place].abs() * (objective.raw_moment(moments, place) / mass).sqrt()
+        })?;
+        self.state.cancelling_feature = if term > LARGEST_TERM {
+            1 + feature as u64
+        } else {
+            0
+        };
+
         let tolerance = self.tolerance(self.value);
         if found.is_solved || found.gain <= tolerance {
             self.prove(&model, changes, found.gain)?;
         }
         let (gain, gap) = (before - self.value, self.value - self.state.bound);
+        if gain > tolerance && self.state.suspects_separation() {
+            // Those rows only stood in the way of the others.
+            self.state.unsettled = 0;
+        }
         let is_idle = gain <= NOTHING * tolerance && gap > 0.5 * old_gap;
         let is_hopeless = found.gain <= tolerance || gain == 0.0;
         let count = if is_hopeless { HOPELESS } else { 1 };
