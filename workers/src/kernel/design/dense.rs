@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use wiresum_data::{LANES as LINE, Matrix};
+use wiresum_data::{DenseMatrix, LANES as LINE, Matrix};
 
 use super::{Design, Power};
 use crate::Error;
@@ -64,6 +64,25 @@ impl<'a> Tiles<'a> {
             .flat_map(move |rows| strips.clone().map(move |strip| (rows.clone(), strip)))
     }
 
+    /// The shard, if its floats are the values as they stand and each is used only once. Widening
+    /// them on the way then keeps up with memory.
+    #[inline(always)]
+    fn plain(&self) -> Option<&'a DenseMatrix> {
+        let Design {
+            shard,
+            origins,
+            outputs,
+            ..
+        } = self.design;
+        let is_plain = shard.remainders.is_none() && origins.is_empty();
+        match &shard.matrix {
+            Matrix::Dense(dense) if is_plain && (*outputs, self.power) == (1, Power::Plain) => {
+                Some(dense)
+            }
+            _ => None,
+        }
+    }
+
     /// Lines of the tile beyond `rows` keep what they had.
     #[inline(always)]
     fn load(&mut self, rows: Range<usize>, strip: Range<usize>) {
@@ -109,6 +128,32 @@ impl<'a> Tiles<'a> {
     }
 }
 
+impl Tile {
+    #[inline(always)]
+    fn lines(&self) -> [&[f64]; ROWS] {
+        let [a, b, c, d] = &self.0;
+        [a, b, c, d]
+    }
+}
+
+/// The rows from `first` on. The last stands in for those beyond it.
+#[inline(always)]
+fn lines_of(matrix: &DenseMatrix, first: usize) -> [&[f32]; ROWS] {
+    std::array::from_fn(|row| matrix.padded_row((first + row).min(matrix.rows() - 1)))
+}
+
+/// Adds to the sums each line times its factor.
+#[inline(always)]
+fn add_lines<T: Copy + Into<f64>>(sums: &mut [f64], lines: [&[T]; ROWS], by: [f64; ROWS]) {
+    let length = sums.len();
+    let [a, b, c, d] = lines;
+    let (a, b, c, d) = (&a[..length], &b[..length], &c[..length], &d[..length]);
+    for at in 0..length {
+        let (first, second) = (by[0] * a[at].into(), by[1] * b[at].into());
+        sums[at] += (first + second) + (by[2] * c[at].into() + by[3] * d[at].into());
+    }
+}
+
 #[inline(always)]
 fn combine<T: Copy>(values: &mut [f64], others: &[T], rule: impl Fn(f64, T) -> f64) {
     for (value, &other) in values.iter_mut().zip(others) {
@@ -116,18 +161,22 @@ fn combine<T: Copy>(values: &mut [f64], others: &[T], rule: impl Fn(f64, T) -> f
     }
 }
 
-/// The dot product of each line of the tile with each of the planes, which are equally long.
+/// The dot product of each line with each of the planes, which are equally long.
 #[inline(always)]
-fn dots<const N: usize>(tile: &Tile, planes: [&[f64]; N]) -> [[f64; N]; ROWS] {
-    let steps = (planes[0].len() / LANES).min(STRIP / LANES);
+fn dots<T: Copy + Into<f64>, const N: usize>(
+    lines: [&[T]; ROWS],
+    planes: [&[f64]; N],
+) -> [[f64; N]; ROWS] {
+    let steps = planes[0].len() / LANES;
+    let lines = lines.map(|line| &line.as_chunks::<LANES>().0[..steps]);
     let planes = planes.map(|plane| &plane.as_chunks::<LANES>().0[..steps]);
     let mut sums = [[[0.0; LANES]; N]; ROWS];
     for step in 0..steps {
         for row in 0..ROWS {
-            let values = tile.0[row].as_chunks::<LANES>().0[step];
+            let values = lines[row][step];
             for plane in 0..N {
                 for lane in 0..LANES {
-                    sums[row][plane][lane] += values[lane] * planes[plane][step][lane];
+                    sums[row][plane][lane] += values[lane].into() * planes[plane][step][lane];
                 }
             }
         }
@@ -159,18 +208,25 @@ pub(super) fn forward(
             planes[output * width + column] = number;
         }
     }
+    if let Some(matrix) = tiles.plain() {
+        for (number, sums) in of_rows.chunks_mut(ROWS).enumerate() {
+            let totals = dots(lines_of(matrix, number * ROWS), [&planes]);
+            sums.copy_from_slice(&totals.as_flattened()[..sums.len()]);
+        }
+        return Ok(());
+    }
     for (rows, strip) in tiles.places() {
         tiles.load(rows.clone(), strip.clone());
         let plane = |output: usize| &planes[output * width..][strip.clone()];
         for first in (0..outputs - 1).step_by(2) {
-            let totals = dots(&tiles.tile, [plane(first), plane(first + 1)]);
+            let totals = dots(tiles.tile.lines(), [plane(first), plane(first + 1)]);
             for (row, totals) in rows.clone().zip(totals) {
                 of_rows[row * outputs + first] += totals[0];
                 of_rows[row * outputs + first + 1] += totals[1];
             }
         }
         if outputs % 2 == 1 {
-            for (row, [total]) in rows.zip(dots(&tiles.tile, [plane(outputs - 1)])) {
+            for (row, [total]) in rows.zip(dots(tiles.tile.lines(), [plane(outputs - 1)])) {
                 of_rows[row * outputs + outputs - 1] += total;
             }
         }
@@ -187,19 +243,23 @@ pub(super) fn backward(
 ) -> Result<(), Error> {
     let (outputs, mut tiles) = (design.outputs, Tiles::new(design, power)?);
     let width = tiles.width;
+    if let Some(matrix) = tiles.plain() {
+        for (number, terms) in of_rows.chunks(ROWS).enumerate() {
+            let by = std::array::from_fn(|row| terms.get(row).copied().unwrap_or(0.0));
+            add_lines(of_columns, lines_of(matrix, number * ROWS), by);
+        }
+        return Ok(());
+    }
     let mut planes = filled(outputs * width, 0.0)?;
     for (rows, strip) in tiles.places() {
         tiles.load(rows.clone(), strip.clone());
-        let [a, b, c, d] = &tiles.tile.0;
         for output in 0..outputs {
             let mut by = [0.0; ROWS];
             for (factor, row) in by.iter_mut().zip(rows.clone()) {
                 *factor = of_rows[row * outputs + output];
             }
             let sums = &mut planes[output * width..][strip.clone()];
-            for at in 0..sums.len().min(STRIP) {
-                sums[at] += (by[0] * a[at] + by[1] * b[at]) + (by[2] * c[at] + by[3] * d[at]);
-            }
+            add_lines(sums, tiles.tile.lines(), by);
         }
     }
     for (column, numbers) in of_columns.chunks_exact_mut(outputs).enumerate() {

@@ -101,6 +101,24 @@ fn products_keep_the_digits_that_f32_loses_and_their_bits_on_every_cpu() {
 }
 
 #[test]
+fn plain_floats_give_what_they_give_with_remainders_of_zero() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let matrix = DenseMatrix::from_fn(7, 21, |_, _| random.f32() - 0.5).unwrap();
+    let input: Vec<_> = (0..21).map(|_| random.f64()).collect();
+    let remainders = [None, Some(vec![0.0; matrix.values().len()])];
+    let [plain, widened] = remainders.map(|remainders| {
+        let mut shard = Shard::new(0, matrix.clone());
+        shard.remainders = remainders;
+        let design = Design::new(Isa::available()[0], &shard, None, 1).unwrap();
+        let (mut scores, mut gradient) = ([0.0; 7], [0.0; 21]);
+        design.forward(Power::Plain, &input, &mut scores).unwrap();
+        (design.backward(Power::Plain, &scores, &mut gradient)).unwrap();
+        gradient
+    });
+    assert!(plain == widened && plain.iter().all(|&slope| slope != 0.0));
+}
+
+#[test]
 fn packed_codes_count_as_the_values_of_their_grids() {
     let numbers = numbers(7, 700);
     let feed = |sink: &mut dyn RowSink| {
