@@ -246,7 +246,7 @@ fn an_initial_model_passes_through_any_number_of_ranks_unchanged() {
         number(&second, "objective"),
         1e-4,
     );
-    let weights = |model| folder.tensor(model, "weight").1.into_iter().map(f64::from);
+    let weights = |model| folder.tensor(model, "weight").1.into_iter();
     assert_eq!(weights("second").count(), 3 * 30_002);
     weights("first")
         .zip(weights("second"))
@@ -266,7 +266,7 @@ fn an_initial_model_lines_up_with_sparse_data_of_another_width() {
         folder.tensor("second", "weight"),
     );
     assert_eq!(new[3..], [0.0, 0.0]);
-    (1..3).for_each(|column| assert_close(old[column].into(), new[column].into(), 1e-4));
+    (1..3).for_each(|column| assert_close(old[column], new[column], 1e-4));
 }
 
 #[test]
@@ -281,7 +281,7 @@ fn class_weights_move_the_bias_to_the_weighted_odds() {
         folder.train(&format!(
             "data --l2 1 --class-weight {weights} --output model"
         ));
-        assert_close(folder.tensor("model", "bias").1[0].into(), odds.ln(), 0.05);
+        assert_close(folder.tensor("model", "bias").1[0], odds.ln(), 0.05);
     }
     folder.refuses(
         "train data --model linear --class-weight balanced",

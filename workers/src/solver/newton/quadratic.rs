@@ -80,10 +80,10 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         model.errors = self.rounding((&model.curvatures, &model.second_moments), work)?;
 
         let (moments, masses) = model.second_moments.split_at(weights);
-        for place in 0..weights {
+        for (place, weight) in point[..weights].iter().enumerate() {
             model.ridge[place] =
                 l2 + OF_L1 * l1 * l1 + FLATTEST * self.raw_moment(&model.second_moments, place);
-            model.gradient[place] += l2 * point[place];
+            model.gradient[place] += l2 * weight;
         }
         // The bias can trade places with a column, and is then as flat as that one can be.
         let ratios = moments
