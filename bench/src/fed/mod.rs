@@ -110,7 +110,7 @@ fn our_rounds(folder: &Path, settings: &Settings, secure: bool) -> Result<Vec<f6
         .args(secure.then_some("--secure"))
         .args(&settings.placement);
     let report: Report = output_of(
-        command.current_dir(folder).env("WIRESUM_LOG", "warn"),
+        command.current_dir(folder).env("WIRESUM_LOG", "error"),
         "wiresum",
     )?;
     if report
