@@ -22,6 +22,7 @@ mod solver;
 mod train;
 mod visitor;
 mod waiting;
+mod wide_sum;
 
 pub use cholesky::Cholesky;
 pub use device::Device;

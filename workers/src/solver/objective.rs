@@ -16,6 +16,7 @@ use crate::exchange::{gather, sum_exactly};
 use crate::kernel::{Design, Operator, Power, Usage};
 use crate::loss::Loss;
 use crate::memory::filled;
+use crate::wide_sum::sum_wide;
 use crate::{Coefficients, Error, Exchange, parallel};
 
 /// This rank's part of a model for the raw features, in the user's units. Its weights lie as a
@@ -200,7 +201,9 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
         let (weights, bias) = point.split_at(self.weights());
         let done = self.operator().forward(power, weights, scores);
         all_succeed(self.exchange, done)?;
-        self.sum_over_columns(scores)?;
+        if self.splits_columns() {
+            sum_wide(self.exchange, scores)?;
+        }
         for scores in scores.chunks_exact_mut(bias.len()) {
             (scores.iter_mut().zip(bias)).for_each(|(score, bias)| *score += bias);
         }
