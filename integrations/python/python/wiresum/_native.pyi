@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, TypeAlias, TypedDict, TypeVar, final, typ
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Group", "Shard", "__version__", "train"]
+__all__ = ["Group", "Shard", "__version__", "rounding_tolerance", "train"]
 __version__: str
 
 _Element = TypeVar("_Element", bound=np.generic)
