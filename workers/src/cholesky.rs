@@ -3,14 +3,15 @@
 //! Linear algebra libraries order their sums by the CPU that they find. Ranks and repeated runs
 //! need the same bits on every machine, so this keeps to one order, and fuses no operations.
 
+use crate::slices::dot;
+
 /// The share of the diagonal that is added to it at first, which rounding would lose anyway.
 const LEAST_DAMPING: f64 = 1e-14;
 /// The factor by which the damping grows while a pivot is not positive.
 const DAMPING_GROWTH: f64 = 100.0;
-const LANES: usize = 8;
 
 /// The factor of a symmetric matrix whose diagonal is raised just enough to make it definite.
-pub struct Cholesky {
+pub(crate) struct Cholesky {
     /// One over the root of each diagonal entry, or 0 where that is not positive.
     scales: Vec<f64>,
     /// The lower triangle, row after row, for the matrix scaled to a diagonal of ones.
@@ -19,14 +20,14 @@ pub struct Cholesky {
 
 impl Cholesky {
     /// Where an entry lies in a lower triangle that is stored row after row. `column ≤ row`.
-    pub const fn index(row: usize, column: usize) -> usize {
+    pub(crate) const fn index(row: usize, column: usize) -> usize {
         row * (row + 1) / 2 + column
     }
 
     /// Factors the matrix of `order` rows with this lower triangle. An unknown whose diagonal entry
     /// is not positive is left out, and solves to 0. `None` if the matrix is far from semidefinite,
     /// or holds a NaN.
-    pub fn new(order: usize, lower: &[f64]) -> Option<Self> {
+    pub(crate) fn new(order: usize, lower: &[f64]) -> Option<Self> {
         assert_eq!(lower.len(), Self::index(order, 0));
         let scale = |row| match lower[Self::index(row, row)] {
             diagonal if diagonal > 0.0 => 1.0 / diagonal.sqrt(),
@@ -60,7 +61,7 @@ impl Cholesky {
     }
 
     /// Replaces a right-hand side by the solution.
-    pub fn solve(&self, values: &mut [f64]) {
+    pub(crate) fn solve(&self, values: &mut [f64]) {
         assert_eq!(values.len(), self.scales.len());
         let line = |row: usize| self.factor[Self::index(row, 0)..][..=row].split_at(row);
         for (row, scale) in self.scales.iter().enumerate() {
@@ -76,21 +77,6 @@ impl Cholesky {
             values[row] = solved * scale;
         }
     }
-}
-
-/// The dot product of two slices of one length, in an order that fills vectors.
-#[inline(always)]
-pub(crate) fn dot(first: &[f64], second: &[f64]) -> f64 {
-    let (first, first_rest) = first.as_chunks::<LANES>();
-    let (second, second_rest) = second.as_chunks::<LANES>();
-    let mut sums = [0.0; LANES];
-    for (first, second) in first.iter().zip(second) {
-        for lane in 0..LANES {
-            sums[lane] += first[lane] * second[lane];
-        }
-    }
-    let rest = first_rest.iter().zip(second_rest).map(|(a, b)| a * b);
-    sums.into_iter().chain(rest).sum()
 }
 
 #[cfg(test)]

@@ -18,13 +18,13 @@ mod parallel;
 mod pipeline;
 mod plan;
 mod settings;
+mod slices;
 mod solver;
 mod train;
 mod visitor;
 mod waiting;
 mod wide_sum;
 
-pub use cholesky::Cholesky;
 pub use device::Device;
 pub use error::Error;
 pub use exchange::{Exchange, Solo, SoloTicket};

@@ -10,15 +10,6 @@ pub struct Coefficients {
 }
 
 impl Coefficients {
-    /// The same numbers, widened.
-    pub fn from_f32(weights: &[f32], bias: &[f32]) -> Coefficients {
-        let widen = |values: &[f32]| values.iter().copied().map(f64::from).collect();
-        Coefficients {
-            weights: widen(weights),
-            bias: widen(bias),
-        }
-    }
-
     /// Whether every number is exactly an `f32`. A whole model is then stored as such.
     pub fn fits_f32(&self) -> bool {
         let mut values = self.weights.iter().chain(&self.bias);

@@ -11,11 +11,11 @@ use wiresum_data::{Matrix, RowShare};
 use super::Job;
 use super::problem::Problem;
 use crate::agreement::all_succeed;
-use crate::cholesky::dot;
 use crate::exchange::{gather, sum_exactly};
 use crate::kernel::{Design, Operator, Power, Usage};
 use crate::loss::Loss;
 use crate::memory::filled;
+use crate::slices::dot;
 use crate::wide_sum::sum_wide;
 use crate::{Coefficients, Error, Exchange, parallel};
 

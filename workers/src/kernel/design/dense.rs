@@ -12,6 +12,7 @@ use super::{Design, Power};
 use crate::Error;
 use crate::kernel::simd::prefetch;
 use crate::memory::filled;
+use crate::slices::cut;
 
 /// The neighbouring columns that one shift and mask take from a packed line.
 pub(super) const GROUP: usize = 32;
@@ -55,10 +56,6 @@ impl<'a> Tiles<'a> {
     /// The rows and columns of each tile.
     #[inline(always)]
     fn places(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> + use<> {
-        let cut = |end: usize, step: usize| {
-            let starts = (0..end).step_by(step);
-            starts.map(move |start| start..end.min(start + step))
-        };
         let strips = cut(self.width, STRIP);
         cut(self.design.rows(), ROWS)
             .flat_map(move |rows| strips.clone().map(move |strip| (rows.clone(), strip)))

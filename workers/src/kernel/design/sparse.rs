@@ -3,6 +3,7 @@
 use wiresum_data::SparseMatrix;
 
 use super::{Design, Power};
+use crate::slices::add_multiple;
 
 #[inline(always)]
 pub(super) fn entries(
@@ -16,13 +17,6 @@ pub(super) fn entries(
         let value = design.stored(matrix.values(), at) - design.origin(column);
         (column, power.of(value))
     })
-}
-
-#[inline(always)]
-fn add_multiple(sums: &mut [f64], factor: f64, terms: &[f64]) {
-    for (sum, term) in sums.iter_mut().zip(terms) {
-        *sum += factor * term;
-    }
 }
 
 #[inline(always)]

@@ -10,6 +10,7 @@ use super::context::Context;
 use super::program::{Program, bind};
 use crate::Error;
 use crate::kernel::{Design, Operator, Power};
+use crate::slices::cut;
 
 const THREADS: usize = 64;
 /// The most workgroups along one axis.
@@ -55,11 +56,6 @@ pub(crate) struct GpuOperator {
     readback: Buffer,
     /// Last, so that it outlives the rest.
     context: Context,
-}
-
-fn cut(length: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
-    let starts = (0..length).step_by(most);
-    starts.map(move |start| start..length.min(start + most))
 }
 
 impl GpuOperator {

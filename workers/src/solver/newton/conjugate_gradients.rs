@@ -1,9 +1,10 @@
 //! Minimises the quadratic model, until what it could still gain is provably small.
 
 use super::preconditioner::Preconditioner;
-use super::quadratic::{Quadratic, add_multiple};
+use super::quadratic::Quadratic;
 use super::rounding::worth;
 use crate::loss::Loss;
+use crate::slices::add_multiple;
 use crate::solver::objective::Objective;
 use crate::{Error, Exchange};
 

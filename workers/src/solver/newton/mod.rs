@@ -177,14 +177,14 @@ impl<'a, L: Loss, E: Exchange> Newton<'a, L, E> {
         Ok(())
     }
 
-    fn tolerance(&self, value: f64) -> f64 {
-        self.strictness * self.objective.problem.tolerance(value)
+    fn tolerance(&self) -> f64 {
+        self.strictness * self.objective.problem.tolerance(self.value)
     }
 
     /// Why no more steps are needed, if none are.
     pub(super) fn check(&mut self) -> Result<Option<Stop>, Error> {
         let (state, plan) = (self.state, self.objective.job.plan);
-        let is_closed = self.value - state.bound <= self.tolerance(self.value);
+        let is_closed = self.value - state.bound <= self.tolerance();
         let is_over = is_closed || state.idle >= PATIENCE;
         if (is_over && state.suspects_separation()) || self.objective.separates(&self.scores)? {
             return Ok(Some(Stop::Separable));

@@ -135,9 +135,3 @@ impl Quadratic {
             .sum()
     }
 }
-
-pub(super) fn add_multiple(sums: &mut [f64], factor: f64, terms: &[f64]) {
-    for (sum, term) in sums.iter_mut().zip(terms) {
-        *sum += factor * term;
-    }
-}

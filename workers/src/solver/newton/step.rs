@@ -42,7 +42,6 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
         &mut self,
         model: &Quadratic,
         orthant: &mut Orthant,
-        value: f64,
         work: &mut [f64],
     ) -> Result<Direction, Error> {
         let (point, weights) = (&self.point, self.objective.weights());
@@ -54,9 +53,9 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
         loop {
             let (blocks, most_iterations) = self.budget();
             let goal = Goal {
-                tolerance: self.tolerance(value),
+                tolerance: self.tolerance(),
                 is_doubted: self.state.doubted == 1,
-                objective: value,
+                objective: self.value,
                 l1_norm,
                 most_iterations,
             };
@@ -84,7 +83,7 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
     /// Tightens the bound from the point, by the `changes` of the scores that solved the model.
     fn prove(&mut self, model: &Quadratic, mut changes: Vec<f64>, gain: f64) -> Result<(), Error> {
         let proof = (self.objective).certify(model, &self.point, &self.scores, &mut changes)?;
-        let tolerance = self.tolerance(self.value);
+        let tolerance = self.tolerance();
         let is_closed = proof.gap <= tolerance;
         let is_final = is_closed || (gain <= tolerance && self.watches_separation()?);
         let is_unsettled = is_final && proof.is_unsettled && self.objective.problem.may_separate();
@@ -106,8 +105,7 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
         found: &Direction,
         changes: &[f64],
     ) -> Result<Vec<f64>, Error> {
-        let is_hidden =
-            self.state.doubted == 1 && found.gain <= NOTHING * self.tolerance(self.value);
+        let is_hidden = self.state.doubted == 1 && found.gain <= NOTHING * self.tolerance();
         let watches = self.watches_separation()?;
         let (objective, here) = (&mut self.objective, (&*self.point, &*self.scores));
         let kinks = orthant.kinks(&self.point, &found.point);
@@ -142,7 +140,7 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
         let model = (self.objective).expand(&self.point, &self.scores, &mut changes)?;
         let (weights, l1) = (self.objective.weights(), self.objective.problem.penalty.l1);
         let mut orthant = Orthant::new(&self.point[..weights], &model.gradient, l1);
-        let found = self.direction(&model, &mut orthant, before, &mut changes)?;
+        let found = self.direction(&model, &mut orthant, &mut changes)?;
         (self.objective).forward(Power::Plain, &found.point, &mut changes)?;
         // The weights' own rounding may undo what the line search saw.
         let next = self.search(&orthant, &found, &changes)?;
@@ -159,7 +157,7 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
             0
         };
 
-        let tolerance = self.tolerance(self.value);
+        let tolerance = self.tolerance();
         if found.is_solved || found.gain <= tolerance {
             self.prove(&model, changes, found.gain)?;
         }
