@@ -38,7 +38,7 @@ override RUN := $(value RUN)
 export RUN
 guest:
 	@[ -n "$$RUN" ] || { echo "usage: make guest [NIC=igb|virtio|vmxnet3|e1000e] [KERNEL=6.1] RUN='COMMAND'" >&2; exit 2; }
-	@conformance/guest/run --nic '$(or $(NIC),igb)' --kernel '$(or $(KERNEL),newest)' bash -c "$$RUN"
+	@tests/guest/run --nic '$(or $(NIC),igb)' --kernel '$(or $(KERNEL),newest)' bash -c "$$RUN"
 
 test:
 	@scripts/setup build demo test python
@@ -53,16 +53,16 @@ test-all: test build demo
 	@scripts/setup-python torch peers >/dev/null
 	cargo test --workspace --locked --no-fail-fast --tests -- --ignored --skip in_the_guest
 	scripts/test-python -m torch
-	conformance/guest/suite --short
+	tests/guest/suite --short
 
 # These take too long for CI. NIC and KERNEL narrow the first.
 test-guest:
 	@scripts/setup build demo guest
-	conformance/guest/suite $(if $(NIC),--nic '$(NIC)') $(if $(KERNEL),--kernel '$(KERNEL)')
+	tests/guest/suite $(if $(NIC),--nic '$(NIC)') $(if $(KERNEL),--kernel '$(KERNEL)')
 
 test-planted:
 	@scripts/setup build
-	sim/plant-bugs
+	tests/sim/plant-bugs
 
 check-arm:
 	@scripts/setup build
@@ -72,15 +72,15 @@ check-arm:
 FUZZ_SECONDS ?= 60
 fuzz:
 	@scripts/setup build fuzz
-	@fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+	@tests/fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # clang compiles the XDP programs with warnings as errors in every build.
 lint:
 	@scripts/setup build demo lint python
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked --features wiresum-fuzz/libfuzzer -- -D warnings
-	mpicc -fsyntax-only -Wall -Wextra -Werror bench/src/allreduce/mpi.c
+	mpicc -fsyntax-only -Wall -Wextra -Werror bench/baselines/allreduce/mpi.c
 	mpicc -fsyntax-only -Wall -Wextra -Werror -D_GNU_SOURCE -Iintegrations/c/include integrations/openmpi/src/*.c
 	scripts/lint-python
-	shellcheck .ci/run scripts/* docker/make-base docker/enable-gro packaging/install bench/src/allreduce/agent.sh \
-		integrations/*/build integrations/c/pkg-config conformance/guest/* sim/plant-bugs fuzz/run fuzz/rustc
+	shellcheck .ci/run scripts/* docker/make-base docker/enable-gro packaging/install bench/baselines/allreduce/agent.sh \
+		integrations/*/build integrations/c/pkg-config tests/guest/* tests/sim/plant-bugs tests/fuzz/run tests/fuzz/rustc

@@ -3,7 +3,7 @@
 use clap::Args;
 use wiresum_dataplane::doctor::{Verdict, examine};
 use wiresum_lab::{Layout, Network};
-use wiresum_workers::Device;
+use wiresum_trainer::Device;
 
 use crate::failure::Failure;
 use crate::output;

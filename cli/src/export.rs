@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use wiresum_workers::model::export_liblinear;
+use wiresum_trainer::model::export_liblinear;
 
 use crate::failure::Failure;
 

@@ -46,7 +46,7 @@ INLINE struct frame *our_headers(struct xdp_md *context, __u16 *tag)
 	return *tag && !find_vlan(BY_TAG, *tag) ? 0 : frame;
 }
 
-/* The VLAN that one of those came on: the twin of `arrival_vlan` in protocol/src/wire/vlan.rs. */
+/* The VLAN that one of those came on: the twin of `arrival_vlan` in net/protocol/src/wire/vlan.rs. */
 INLINE __u16 arrival_vlan(const struct frame *frame, __u16 tag)
 {
 	const struct listener *us = lookup_index(&listener, 0);

@@ -1,6 +1,6 @@
 /*
  * One SwitchML session's programs, with maps of its own. The rule is the twin of
- * protocol/src/switchml/slot.rs, which has the table that specifies it.
+ * net/protocol/src/switchml/slot.rs, which has the table that specifies it.
  *
  * Only a worker's packets show which interface it is behind, and its first must count. So at first
  * a sum is copied N times to every interface, and the surplus is dropped there. Once user space has

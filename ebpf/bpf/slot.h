@@ -1,4 +1,4 @@
-/* The slot rule: the twin of protocol/src/slot.rs, which has the table that specifies it. */
+/* The slot rule: the twin of net/protocol/src/slot.rs, which has the table that specifies it. */
 #pragma once
 
 #include "events.h"

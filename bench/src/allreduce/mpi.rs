@@ -54,8 +54,8 @@ impl Mpi {
                 .and_then(|line| Some(format!("Open MPI {}", line.rsplit_once(' ')?.1))),
         };
         for (name, text) in [
-            ("mpi.c", include_str!("mpi.c")),
-            ("agent", include_str!("agent.sh")),
+            ("mpi.c", include_str!("../../baselines/allreduce/mpi.c")),
+            ("agent", include_str!("../../baselines/allreduce/agent.sh")),
         ] {
             fs::write(mpi.file(name), text).map_err(Error::file(&mpi.file(name)))?;
         }

@@ -174,7 +174,11 @@ impl Guest for Torch {
 
 fn write_script(folder: &Path) -> Result<(), Error> {
     let script = folder.join(SCRIPT);
-    fs::write(&script, include_str!("torch_rank.py")).map_err(Error::file(&script))
+    fs::write(
+        &script,
+        include_str!("../../baselines/allreduce/torch_rank.py"),
+    )
+    .map_err(Error::file(&script))
 }
 
 /// One round, as the script reads it. `cpus` has each rank's, or is empty if a launcher binds them.

@@ -15,7 +15,7 @@ use wiresum_lab::Scratch;
 pub use self::results::Results;
 use self::results::{Entry, System};
 
-const FLOWER: &str = include_str!("flower.py");
+const FLOWER: &str = include_str!("../../baselines/federated/flower.py");
 const ROWS: usize = 2;
 
 #[derive(Debug, thiserror::Error)]

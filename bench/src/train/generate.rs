@@ -10,7 +10,7 @@ use wiresum_data::{
     Bits, DenseMatrix, Extents, LANES, Label, Matrix, PackedMatrix, RowShare, RowSink, Shard,
     SparseMatrix,
 };
-use wiresum_workers::{Family, Input, Parallel, Targets};
+use wiresum_trainer::{Family, Input, Parallel, Targets};
 
 use super::{Density, Error, Shape};
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use wiresum_data::Matrix;
-use wiresum_workers::Outcome;
+use wiresum_trainer::Outcome;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Generated, yardstick};

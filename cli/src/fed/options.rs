@@ -9,7 +9,7 @@ use wiresum_data::{Destination, Dialect, Source};
 use wiresum_federated::{
     Algorithm, LocalWork, MAX_ROUNDS, Patience, Plan, Privacy, SAFE_THRESHOLD,
 };
-use wiresum_workers::Family;
+use wiresum_trainer::Family;
 
 use crate::failure::Failure;
 

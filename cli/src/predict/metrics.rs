@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 use wiresum_data::DataFile;
-use wiresum_workers::model::{ClassMetrics, Metrics, Model};
+use wiresum_trainer::model::{ClassMetrics, Metrics, Model};
 
 use super::json_labels;
 use crate::failure::Failure;

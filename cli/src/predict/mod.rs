@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use wiresum_data::{DataFile, IndexBase, Source};
-use wiresum_workers::model::Model;
+use wiresum_trainer::model::Model;
 
 use crate::data_options::CsvOptions;
 use crate::failure::Failure;

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use std::ops::ControlFlow;
 
 use wiresum_data::{DataFile, Label};
-use wiresum_workers::model::{Model, Prediction};
+use wiresum_trainer::model::{Model, Prediction};
 
 use super::json_labels;
 use crate::failure::Failure;

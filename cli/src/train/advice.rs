@@ -1,7 +1,7 @@
 //! What to tell the user after training.
 
 use wiresum_collective::{Group, Op, Transport};
-use wiresum_workers::{Outcome, Parallel, Settings, Shortfall, SolverKind};
+use wiresum_trainer::{Outcome, Parallel, Settings, Shortfall, SolverKind};
 
 use crate::failure::Failure;
 

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use wiresum_data::Source;
-use wiresum_workers::Settings;
-use wiresum_workers::model::{Checkpoint, Files, Job};
+use wiresum_trainer::Settings;
+use wiresum_trainer::model::{Checkpoint, Files, Job};
 
 pub(crate) use self::options::TrainOptions;
 pub(crate) use self::worker::Worker;
@@ -155,14 +155,14 @@ fn describe(job: &Job) -> String {
     )
 }
 
-impl From<wiresum_workers::Error> for Failure {
-    fn from(error: wiresum_workers::Error) -> Failure {
+impl From<wiresum_trainer::Error> for Failure {
+    fn from(error: wiresum_trainer::Error) -> Failure {
         Failure::new(error.is_usage(), error)
     }
 }
 
-impl From<wiresum_workers::model::Error> for Failure {
-    fn from(error: wiresum_workers::model::Error) -> Failure {
+impl From<wiresum_trainer::model::Error> for Failure {
+    fn from(error: wiresum_trainer::model::Error) -> Failure {
         Failure::new(error.is_usage(), error)
     }
 }

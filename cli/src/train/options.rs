@@ -2,8 +2,8 @@
 
 use clap::Args;
 use wiresum_data::Bits;
-use wiresum_workers::model::ClassWeights;
-use wiresum_workers::{Device, Family, Parallel, Settings, SolverKind};
+use wiresum_trainer::model::ClassWeights;
+use wiresum_trainer::{Device, Family, Parallel, Settings, SolverKind};
 
 use crate::failure::Failure;
 

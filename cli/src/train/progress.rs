@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::Level;
-use wiresum_workers::Epoch;
+use wiresum_trainer::Epoch;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 

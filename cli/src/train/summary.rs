@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use wiresum_collective::Group;
-use wiresum_workers::model::TestScore;
-use wiresum_workers::{Outcome, Shortfall};
+use wiresum_trainer::model::TestScore;
+use wiresum_trainer::{Outcome, Shortfall};
 
 use super::progress::figure;
 

@@ -1,7 +1,7 @@
 //! This process as one worker of a training job, with a switch or without.
 
 use wiresum_collective::{Config, Group, Op};
-use wiresum_workers::{Error, Exchange, Input, Outcome, Settings, Solo};
+use wiresum_trainer::{Error, Exchange, Input, Outcome, Settings, Solo};
 
 use super::advice;
 use super::progress::Progress;
@@ -40,7 +40,7 @@ impl Worker {
             true => Progress::new(settings.epochs),
             false => Progress::Silent,
         };
-        let outcome = wiresum_workers::train(self, input, settings, |epoch| progress.show(epoch))?;
+        let outcome = wiresum_trainer::train(self, input, settings, |epoch| progress.show(epoch))?;
         drop(progress);
         if let Some(shortfall) = outcome.shortfall.filter(|_| self.speaks()) {
             let advice = advice::on_shortfall(shortfall, &outcome, settings, feature_name);

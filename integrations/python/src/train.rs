@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use wiresum_collective::{Op, Pending};
-use wiresum_workers::{
+use wiresum_trainer::{
     Error, Exchange, Input, Outcome, Settings, Shortfall, Solo, SoloTicket, Targets,
 };
 
@@ -112,7 +112,7 @@ pub(crate) fn train(
     let mut input = Input::new(&shard.0, &targets);
     input.fingerprint = fingerprint;
     let run = |mut link: Link<'_, '_>| {
-        let outcome = wiresum_workers::train(&mut link, &input, &settings, |_| {});
+        let outcome = wiresum_trainer::train(&mut link, &input, &settings, |_| {});
         outcome.map(Fitted::from).map_err(of_trainer)
     };
     match group {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use wiresum_data::Bits;
-use wiresum_workers::{Parallel, Settings};
+use wiresum_trainer::{Parallel, Settings};
 
 use super::{Error, Peer};
 

@@ -26,7 +26,7 @@ pub enum Error {
     Lab(#[from] wiresum_lab::Error),
     /// Training failed.
     #[error(transparent)]
-    Training(#[from] wiresum_workers::Error),
+    Training(#[from] wiresum_trainer::Error),
     /// The data could not be read.
     #[error(transparent)]
     Data(#[from] wiresum_data::Error),

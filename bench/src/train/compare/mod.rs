@@ -20,7 +20,7 @@ use std::path::Path;
 use std::process::Command;
 
 use wiresum_lab::{Lab, Spec};
-use wiresum_workers::Input;
+use wiresum_trainer::Input;
 
 pub use case::{Baseline, Case, Sweep};
 pub use error::Error;

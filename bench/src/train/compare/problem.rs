@@ -3,7 +3,7 @@
 //! It shares no code with the trainer. Weights are one row an output, with its bias last.
 
 use wiresum_data::Matrix;
-use wiresum_workers::{Family, Input, Settings, Targets};
+use wiresum_trainer::{Family, Input, Settings, Targets};
 
 /// A whole data set and what is to be minimised on it.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use wiresum_data::Shard;
-use wiresum_workers::{Exchange, Input, Settings, Solo, train};
+use wiresum_trainer::{Exchange, Input, Settings, Solo, train};
 
 use super::run::{Point, Run};
 use super::{Case, Error, files};

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use wiresum_data::{DataFile, Source};
-use wiresum_workers::Input;
+use wiresum_trainer::Input;
 
 use super::peers::{Installed, write_libsvm};
 use super::results::OURS;

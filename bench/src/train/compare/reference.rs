@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use serde::Serialize;
-use wiresum_workers::{Input, Settings, Solo, train};
+use wiresum_trainer::{Input, Settings, Solo, train};
 
 use super::{Error, Problem, Sweep};
 
@@ -193,7 +193,7 @@ fn add(sum: &mut [f64], factor: f64, terms: &[f64]) {
 
 #[cfg(test)]
 mod tests {
-    use wiresum_workers::Family;
+    use wiresum_trainer::Family;
 
     use super::*;
     use crate::train::Generated;

@@ -6,8 +6,8 @@ use clap::Args;
 use wiresum_bench::train::compare::About;
 use wiresum_bench::train::{Density, Generated, NamedShape};
 use wiresum_data::{Bits, IndexBase, Source};
-use wiresum_workers::model::{Files, Job};
-use wiresum_workers::{Exchange, Family, Input, Parallel, Settings};
+use wiresum_trainer::model::{Files, Job};
+use wiresum_trainer::{Exchange, Family, Input, Parallel, Settings};
 
 use crate::data_options::CsvOptions;
 use crate::failure::Failure;

@@ -6,7 +6,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use wiresum_bench::train::compare::{Baseline, Sweep};
 use wiresum_data::Bits;
-use wiresum_workers::Parallel;
+use wiresum_trainer::Parallel;
 
 use crate::failure::Failure;
 use crate::placement::parse_workers;

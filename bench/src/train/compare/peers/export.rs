@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 use wiresum_data::Matrix;
-use wiresum_workers::Targets;
+use wiresum_trainer::Targets;
 
 use crate::train::compare::problem::{Problem, target};
 use crate::train::compare::{Error, files};

@@ -10,20 +10,41 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wiresum_lab::Lab;
-use wiresum_workers::Family;
+use wiresum_trainer::Family;
 
 pub(super) use self::export::{export, write_libsvm};
 use super::run::Point;
 use super::{Error, files};
 
 const SCRIPTS: [(&str, &str); 7] = [
-    ("harness.py", include_str!("harness.py")),
-    ("problem.py", include_str!("problem.py")),
-    ("tuning.py", include_str!("tuning.py")),
-    ("peer_liblinear.py", include_str!("peer_liblinear.py")),
-    ("peer_reader.py", include_str!("peer_reader.py")),
-    ("peer_sklearn.py", include_str!("peer_sklearn.py")),
-    ("peer_torch.py", include_str!("peer_torch.py")),
+    (
+        "harness.py",
+        include_str!("../../../../baselines/train/harness.py"),
+    ),
+    (
+        "problem.py",
+        include_str!("../../../../baselines/train/problem.py"),
+    ),
+    (
+        "tuning.py",
+        include_str!("../../../../baselines/train/tuning.py"),
+    ),
+    (
+        "peer_liblinear.py",
+        include_str!("../../../../baselines/train/peer_liblinear.py"),
+    ),
+    (
+        "peer_reader.py",
+        include_str!("../../../../baselines/train/peer_reader.py"),
+    ),
+    (
+        "peer_sklearn.py",
+        include_str!("../../../../baselines/train/peer_sklearn.py"),
+    ),
+    (
+        "peer_torch.py",
+        include_str!("../../../../baselines/train/peer_torch.py"),
+    ),
 ];
 
 /// Another trainer.

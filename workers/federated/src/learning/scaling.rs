@@ -1,0 +1,167 @@
+//! The units in which a federation trains, and the model from which it starts.
+
+use wiresum_trainer::Family;
+use wiresum_trainer::local::Frame;
+use zerocopy::IntoBytes;
+
+use super::Summary;
+use crate::bytes::floats;
+use crate::charter::Charter;
+
+/// Keeps a scale, and a weight times a value, within `f32`.
+const MAX_SCALE: f64 = 1e15;
+/// Stands in for a share or a rate of 0, whose best score would be −∞.
+const LEAST: f64 = 1e-12;
+
+/// Every party works out the same one from a summary.
+#[derive(Clone)]
+pub(crate) struct Scaling {
+    /// `None` where only a frame is known.
+    pub summary: Option<Summary>,
+    /// What is taken off each column, the label too, before it is rounded to `f32`. It is empty if
+    /// no column needs that.
+    pub origins: Vec<f64>,
+    /// For the columns less their origins.
+    pub frame: Frame,
+    /// Those of the starting model, which has no weights.
+    pub biases: Vec<f64>,
+    /// The size of a parameter in the frame, roughly.
+    pub unit: f64,
+}
+
+impl Scaling {
+    /// The features as they are, and a start at zero.
+    pub(crate) fn raw(charter: &Charter) -> Scaling {
+        Scaling::of_frame(charter, Frame::raw(charter.columns.features))
+    }
+
+    fn of_frame(charter: &Charter, frame: Frame) -> Scaling {
+        Scaling {
+            summary: None,
+            origins: Vec::new(),
+            frame,
+            biases: vec![0.0; charter.outputs()],
+            unit: 1.0,
+        }
+    }
+
+    /// Standardised features, and a start at the best constant.
+    pub(crate) fn new(charter: &Charter, summary: Summary) -> Scaling {
+        let (features, family) = (charter.columns.features, charter.plan.model);
+        let (mean, variance) = (summary.means[features], summary.variances[features]);
+        let (rate, shares) = (mean.max(LEAST), &summary.classes);
+        let logs: Vec<_> = (shares.iter().map(|share| libm::log(share.max(LEAST)))).collect();
+        // With the curvature of the loss at the start.
+        let (curvature, biases, unit) = match family {
+            Family::Linear => (1.0, vec![mean], variance.sqrt()),
+            Family::Poisson => (rate, vec![libm::log(rate)], (variance / rate).sqrt()),
+            Family::Svm => (2.0, vec![shares[1] - shares[0]], 1.0),
+            Family::Logistic => (0.25, vec![logs[1] - logs[0]], 1.0),
+            _ => {
+                let level = logs.iter().sum::<f64>() / logs.len() as f64;
+                (0.25, logs.iter().map(|log| log - level).collect(), 1.0)
+            }
+        };
+        let scale = |variance: &f64| match curvature * variance + charter.plan.l2 {
+            0.0 => 1.0,
+            total => (1.0 / total.sqrt()).clamp(1e-36, MAX_SCALE) as f32,
+        };
+        let mut origins = summary.origins();
+        if family != Family::Linear {
+            origins[features] = 0.0;
+        }
+        let centres = summary.means[..features].iter().zip(&origins);
+        let frame = Frame {
+            centres: (centres.map(|(mean, origin)| (mean - origin) as f32)).collect(),
+            scales: summary.variances[..features].iter().map(scale).collect(),
+            bias_scale: (1.0 / curvature.sqrt()) as f32,
+        };
+        if origins.iter().all(|&origin| origin == 0.0) {
+            origins = Vec::new();
+        }
+        Scaling {
+            summary: Some(summary),
+            origins,
+            frame,
+            biases,
+            unit: if unit > 0.0 { unit } else { 1.0 },
+        }
+    }
+
+    /// The mean of a feature, as the frame has it.
+    pub(super) fn centre(&self, feature: usize) -> f64 {
+        f64::from(self.frame.centres[feature]) + self.origins.get(feature).unwrap_or(&0.0)
+    }
+
+    fn label_origin(&self) -> f64 {
+        self.origins.last().copied().unwrap_or(0.0)
+    }
+
+    /// The starting model, in the frame.
+    pub(crate) fn start(&self) -> Vec<f32> {
+        let scale = f64::from(self.frame.bias_scale);
+        let biases = (self.biases.iter()).map(|bias| ((bias - self.label_origin()) / scale) as f32);
+        let weights = self.biases.len() * self.frame.scales.len();
+        std::iter::repeat_n(0.0, weights).chain(biases).collect()
+    }
+
+    /// The raw weights of a model in the frame, output by output.
+    pub(crate) fn weights(&self, model: &[f32]) -> impl Iterator<Item = f64> {
+        let weights = &model[..model.len() - self.biases.len()];
+        let scaled = weights.iter().zip(self.frame.scales.iter().cycle());
+        scaled.map(|(weight, scale)| f64::from(weight * scale))
+    }
+
+    /// A model in the frame as a point. It has the same bits on every machine.
+    pub(crate) fn point(&self, model: &[f32]) -> Vec<f64> {
+        let (outputs, features) = (self.biases.len(), self.frame.scales.len());
+        let (mut point, mut weights) = (vec![0.0; model.len()], self.weights(model));
+        for (output, &bias) in model[outputs * features..].iter().enumerate() {
+            let mut offset = 0.0;
+            for (feature, weight) in weights.by_ref().take(features).enumerate() {
+                point[(feature + 1) * outputs + output] = weight;
+                offset += weight * self.centre(feature);
+            }
+            let bias = f64::from(bias) * f64::from(self.frame.bias_scale) - offset;
+            point[output] = match self.origins.is_empty() {
+                true => f64::from(bias as f32),
+                false => bias + self.label_origin(),
+            };
+        }
+        point
+    }
+
+    /// The summary, or else the frame.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let frame = &self.frame;
+        let parts = [&frame.centres[..], &frame.scales, &[frame.bias_scale]];
+        match &self.summary {
+            Some(summary) => summary.to_bytes(),
+            None => parts.map(IntoBytes::as_bytes).concat(),
+        }
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote, and gives back what follows.
+    pub(crate) fn from_bytes<'a>(
+        bytes: &'a [u8],
+        charter: &Charter,
+        summarised: bool,
+    ) -> Option<(Scaling, &'a [u8])> {
+        if summarised {
+            let (own, rest) = bytes.split_at_checked(8 * Summary::count(charter))?;
+            let summary = Summary::from_bytes(own, charter)?;
+            return Some((Scaling::new(charter, summary), rest));
+        }
+        let features = charter.columns.features;
+        let (own, rest) = bytes.split_at_checked(4 * (2 * features + 1))?;
+        let mut centres = floats(own, 2 * features + 1)?;
+        let mut scales = centres.split_off(features);
+        scales.iter().all(|&scale| scale > 0.0).then_some(())?;
+        let frame = Frame {
+            bias_scale: scales.pop()?,
+            centres,
+            scales,
+        };
+        Some((Scaling::of_frame(charter, frame), rest))
+    }
+}

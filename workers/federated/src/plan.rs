@@ -1,0 +1,300 @@
+//! What a federation trains, and how.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use wiresum_trainer::{Family, Settings};
+
+use crate::error::ensure;
+use crate::learning::PRIVATE_SUMS;
+use crate::{Error, MAX_OWNERS, MAX_ROUNDS, Privacy, SAFE_THRESHOLD};
+
+/// Rows in a batch, unless the plan or sparse data asks for more.
+pub(crate) const BATCH: usize = 64;
+/// A round costs the same however little is done in it.
+const FEWEST_STEPS: usize = 20;
+const MAX_STEPS: usize = 100_000_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Algorithm {
+    /// Newton's method if the model is small enough, and else L-BFGS.
+    #[default]
+    Auto,
+    Newton,
+    Lbfgs,
+    FedAvg,
+    FedProx,
+    Scaffold,
+}
+
+impl Algorithm {
+    const NAMES: [(Algorithm, &str); 6] = [
+        (Self::Auto, "auto"),
+        (Self::Newton, "newton"),
+        (Self::Lbfgs, "lbfgs"),
+        (Self::FedAvg, "fedavg"),
+        (Self::FedProx, "fedprox"),
+        (Self::Scaffold, "scaffold"),
+    ];
+
+    /// Whether owners take steps of their own, as against sending derivatives.
+    pub fn has_local_steps(self) -> bool {
+        matches!(self, Self::FedAvg | Self::FedProx | Self::Scaffold)
+    }
+}
+
+impl FromStr for Algorithm {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let found = Self::NAMES.iter().find(|(_, own)| *own == name);
+        (found.map(|(algorithm, _)| *algorithm))
+            .ok_or("choose auto, newton, lbfgs, fedavg, fedprox or scaffold")
+    }
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(Self::NAMES[*self as usize].1)
+    }
+}
+
+/// How many steps each owner takes in a round. All take the same number, or the sum would lean
+/// towards those who took more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LocalWork {
+    /// One epoch, or some more steps if that is very few.
+    #[default]
+    Chosen,
+    /// Passes over the mean number of rows.
+    Epochs(u32),
+    Steps(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    #[serde(with = "family")]
+    pub model: Family,
+    pub l2: f64,
+    pub algorithm: Algorithm,
+    /// The weight of FedProx's pull towards the shared model.
+    pub mu: f64,
+    pub clients: usize,
+    /// The most that are run.
+    pub rounds: u32,
+    /// The clients that a round asks.
+    pub sample: usize,
+    /// The fewest whose sum may be revealed. `None` has it chosen.
+    pub threshold: Option<usize>,
+    pub work: LocalWork,
+    pub batch: Option<usize>,
+    /// A step size asks for plain SGD on the raw features.
+    pub step: Option<f64>,
+    pub seed: u64,
+    pub secure: bool,
+    pub privacy: Option<Privacy>,
+    pub ledger: bool,
+    // A ledger's header spells the plan out, so these two are left out where a stored run has none.
+    /// The share of the gain over a constant that may be left. `None` has it chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tol: Option<f64>,
+    /// Owners' files may differ in their columns and in how they name their labels.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_mismatch: bool,
+}
+
+impl Plan {
+    pub fn new(model: Family, clients: usize, rounds: u32) -> Plan {
+        Plan {
+            model,
+            l2: Settings::new(model).l2,
+            algorithm: Algorithm::default(),
+            mu: 0.0,
+            clients,
+            rounds,
+            sample: clients,
+            threshold: None,
+            work: LocalWork::default(),
+            batch: None,
+            step: None,
+            seed: 0,
+            secure: false,
+            privacy: None,
+            ledger: false,
+            tol: None,
+            allow_mismatch: false,
+        }
+    }
+
+    pub fn check(&self) -> Result<(), Error> {
+        let Plan {
+            clients,
+            rounds,
+            sample,
+            mu,
+            ..
+        } = *self;
+        let mut settings = Settings::new(self.model);
+        (settings.l2, settings.step, settings.batch) = (self.l2, self.step, self.batch);
+        settings.validate()?;
+        ensure!(
+            (0.0..=1e15).contains(&mu),
+            usage,
+            "--mu is {mu:?}; give a number from 0 to 1e15"
+        );
+        ensure!(
+            (1..=MAX_OWNERS).contains(&clients),
+            usage,
+            "--clients is {clients}; a federation has 1 to {MAX_OWNERS}"
+        );
+        ensure!(
+            (1..=MAX_ROUNDS).contains(&rounds),
+            usage,
+            "--rounds is {rounds}; give 1 to {MAX_ROUNDS}"
+        );
+        ensure!(
+            (1..=clients).contains(&sample),
+            usage,
+            "--sample is {sample}; give 1 to the {clients} clients"
+        );
+        ensure!(
+            !matches!(self.work, LocalWork::Epochs(0) | LocalWork::Steps(0)),
+            usage,
+            "a round needs local steps; give 1 or more"
+        );
+        ensure!(
+            self.tol.is_none_or(|tol| (0.0..1.0).contains(&tol)),
+            usage,
+            "--tol is {:?}; give 0 or more, and less than 1",
+            self.tol.unwrap_or_default()
+        );
+        ensure!(
+            self.algorithm.has_local_steps() || !self.needs_local_steps(),
+            usage,
+            "in {} clients take no steps, so --step, --batch, --local-steps, --local-epochs and \
+             --dp-noise need another --algorithm",
+            self.algorithm
+        );
+        ensure!(
+            !self.secure || sample >= 2,
+            usage,
+            "--secure needs at least 2 clients a round: the sum of one is its update"
+        );
+        let least = if self.secure { sample / 2 + 1 } else { 1 };
+        let threshold = self.threshold(sample);
+        ensure!(
+            self.threshold
+                .is_none_or(|given| (least..=sample).contains(&given)),
+            usage,
+            "--threshold is {}; with {sample} clients a round give {least} to {sample}",
+            self.threshold.unwrap_or(threshold)
+        );
+        let Some(privacy) = &self.privacy else {
+            return Ok(());
+        };
+        privacy.check()?;
+        ensure!(
+            self.algorithm != Algorithm::Scaffold,
+            usage,
+            "differential privacy does not go with scaffold, whose control variates carry an \
+             owner's own noise into its later updates; use fedavg or fedprox"
+        );
+        Ok(())
+    }
+
+    /// Whether it has a setting that only algorithms with local steps take.
+    pub fn needs_local_steps(&self) -> bool {
+        let shapes_steps = self.batch.is_some() || self.work != LocalWork::Chosen;
+        shapes_steps || self.step.is_some() || self.privacy.is_some()
+    }
+
+    /// Whether exact statistics of the data are summed, from which steps and gaps are worked out.
+    pub(crate) fn is_measured(&self) -> bool {
+        self.step.is_none() && self.privacy.is_none()
+    }
+
+    /// Whether every total must hold all owners. That of a search without one owner, taken from one
+    /// with it, is that owner's own part, so a secure run allows it only with a stated threshold.
+    pub(crate) fn needs_all_owners(&self) -> bool {
+        self.secure && self.threshold.is_none() && !self.algorithm.has_local_steps()
+    }
+
+    /// The owners who must be there for a sum to begin.
+    pub(crate) fn quorum(&self) -> usize {
+        match self.needs_all_owners() {
+            true => self.clients,
+            false => self.threshold(0),
+        }
+    }
+
+    /// The noisy sums that an owner should expect to be in.
+    pub(crate) fn planned_releases(&self) -> u32 {
+        let rounds = (self.rounds as usize * self.sample).div_ceil(self.clients);
+        rounds as u32 + if self.step.is_none() { PRIVATE_SUMS } else { 0 }
+    }
+
+    /// The fewest owners whose noise hides each other. Without masks each is seen alone.
+    pub(crate) fn crowd(&self, asked: usize) -> usize {
+        if self.secure {
+            self.threshold(asked)
+        } else {
+            1
+        }
+    }
+
+    /// The fewest survivors of `asked` owners whose sum is used.
+    pub(crate) fn threshold(&self, asked: usize) -> usize {
+        let guarded = self.secure || self.ledger || self.privacy.is_some();
+        let mut usual = if guarded { self.sample / 2 + 1 } else { 1 };
+        if self.needs_all_owners() {
+            usual = usual.max(SAFE_THRESHOLD.min(self.sample));
+        }
+        // Two disjoint sets must never both be large enough to unmask.
+        let majority = if self.secure { asked / 2 + 1 } else { 1 };
+        self.threshold.unwrap_or(usual).max(majority)
+    }
+
+    pub(crate) fn steps(&self, mean_rows: usize) -> usize {
+        let epoch = mean_rows.div_ceil(self.batch.unwrap_or(BATCH));
+        let steps = match self.work {
+            LocalWork::Chosen => epoch.max(FEWEST_STEPS),
+            LocalWork::Epochs(epochs) => epoch.saturating_mul(epochs as usize),
+            LocalWork::Steps(steps) => steps as usize,
+        };
+        steps.min(MAX_STEPS)
+    }
+
+    /// The first setting in which `other` differs, with both values.
+    pub(crate) fn difference(&self, other: &Plan) -> Option<String> {
+        let [ours, theirs] = [self, other].map(|plan| {
+            serde_json::json!(Plan {
+                threshold: (!plan.needs_all_owners()).then(|| plan.threshold(0)),
+                ..plan.clone()
+            })
+        });
+        let mut names = ours.as_object()?.keys().chain(theirs.as_object()?.keys());
+        let name = names.find(|name| ours[name] != theirs[name])?;
+        Some(format!(
+            "{name} is {} here, and {} there",
+            ours[name], theirs[name]
+        ))
+    }
+}
+
+mod family {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+    use wiresum_trainer::Family;
+
+    pub fn serialize<S: Serializer>(family: &Family, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(family)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Family, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
+    }
+}

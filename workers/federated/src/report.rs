@@ -1,0 +1,208 @@
+//! What a run says of itself. The field names are those of the JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use wiresum_trainer::Family;
+
+use crate::Algorithm;
+use crate::charter::Charter;
+use crate::learning::Verdict;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub model: String,
+    pub algorithm: Algorithm,
+    pub topology: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
+    pub secure: bool,
+    /// Those that were run.
+    pub rounds: u32,
+    /// The model is shown to be near the optimum of all owners' rows.
+    pub converged: bool,
+    /// Rounds with too few survivors, which revealed and changed nothing.
+    pub aborted_rounds: usize,
+    pub parameters: usize,
+    /// Of the final model, on the rows of all who were there at the end.
+    pub objective: Option<f64>,
+    #[serde(flatten)]
+    pub test: TestScore,
+    pub train_seconds: f64,
+    /// Values that did not fit the fixed-point range.
+    pub clipped: u64,
+    /// That of the owner who took part most often.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epsilon: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delta: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transport: Option<String>,
+    /// In gossip, the peers whose models are in the final mean.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peers_at_end: Option<usize>,
+    /// How far their models were from that mean, over its length.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disagreement: Option<f64>,
+    pub clients: Vec<ClientReport>,
+    pub history: Vec<RoundReport>,
+}
+
+impl Report {
+    pub(crate) fn new(charter: &Charter, history: Vec<RoundReport>) -> Report {
+        let client = |seat| ClientReport::new(charter, seat);
+        Report {
+            model: charter.plan.model.to_string(),
+            algorithm: charter.algorithm(),
+            secure: charter.plan.secure,
+            rounds: history.len() as u32,
+            aborted_rounds: history.iter().filter(|round| round.survivors == 0).count(),
+            parameters: charter.parameters(),
+            train_seconds: history.iter().map(|round| round.seconds).sum(),
+            clipped: history.iter().map(|round| round.clipped).sum(),
+            clients: charter.seats().map(client).collect(),
+            history,
+            ..Report::default()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TestScore {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test_accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test_rmse: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RoundReport {
+    pub round: u32,
+    /// What this round took, testing excluded.
+    pub seconds: f64,
+    pub asked: usize,
+    /// Those whose updates are in the sum. None, if the round was aborted.
+    pub survivors: usize,
+    pub clipped: u64,
+    /// Of the model that the round began with, on the survivors' rows.
+    pub objective: Option<f64>,
+    /// That model was worse than an earlier one, to which the run went back.
+    #[serde(default)]
+    pub undone: bool,
+    /// Of the model that it ended with.
+    #[serde(flatten)]
+    pub test: TestScore,
+}
+
+impl RoundReport {
+    /// For the log.
+    pub(crate) fn line(&self, rounds: u32) -> String {
+        let RoundReport {
+            round,
+            survivors,
+            asked,
+            ..
+        } = self;
+        let figures = [
+            self.objective
+                .map(|value| format!(", objective {value:.6}")),
+            self.undone.then(|| " (undone)".into()),
+            self.test
+                .test_accuracy
+                .map(|value| format!(", test accuracy {:.2}%", 100.0 * value)),
+            self.test
+                .test_rmse
+                .map(|value| format!(", test RMSE {value:.6}")),
+        ];
+        let figures: String = figures.into_iter().flatten().collect();
+        format!("round {round} of {rounds}: {survivors} of {asked} clients{figures}")
+    }
+}
+
+/// Only an owner itself knows the optional fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ClientReport {
+    pub name: String,
+    pub rows: usize,
+    /// The rounds in which its update counted.
+    pub rounds: u32,
+    /// Its rows of each class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<BTreeMap<String, usize>>,
+    /// Of the final model on its own rows, like the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rmse: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epsilon: Option<f64>,
+    /// Updates that differential privacy shortened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clipped_updates: Option<u32>,
+    /// What the coordinator says of the final model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub converged: Option<bool>,
+}
+
+impl ClientReport {
+    pub(crate) fn new(charter: &Charter, seat: crate::charter::Seat) -> ClientReport {
+        let member = charter.member(seat);
+        ClientReport {
+            name: member.party.name.clone(),
+            rows: member.rows,
+            ..ClientReport::default()
+        }
+    }
+
+    /// Adds what only the owner knows: its targets, and the final model's mean error on them.
+    pub(crate) fn describe(&mut self, charter: &Charter, targets: &[f64], error: f64) {
+        (self.accuracy, self.rmse) = accuracy_or_rmse(charter.plan.model, error);
+        self.labels = charter.plan.model.is_classifier().then(|| {
+            let mut counts = vec![0; charter.classes.len()];
+            targets
+                .iter()
+                .for_each(|&class| counts[class as usize] += 1);
+            let all = charter.classes.iter().cloned().zip(counts);
+            all.filter(|&(_, count)| count > 0).collect()
+        });
+    }
+}
+
+/// Says why a model is not known to be the optimum.
+pub(crate) fn warn_unconverged(charter: &Charter, verdict: Option<Verdict>, rounds: usize) {
+    let outliers;
+    let plan = &charter.plan;
+    let why = match verdict {
+        Some(Verdict::Converged) => return,
+        Some(Verdict::Separable) => "the classes are separable, so there is no optimum; give --l2",
+        Some(Verdict::Outliers(feature)) => {
+            outliers = format!(
+                "{} has values that dwarf its others; if they stand for missing ones, replace them",
+                charter.columns.describe(feature)
+            );
+            &outliers
+        }
+        _ if plan.privacy.is_some() => {
+            return tracing::info!("with differential privacy, convergence is not checked");
+        }
+        _ if plan.step.is_some() => "with --step, convergence is not checked",
+        _ if plan.l2 == 0.0 && !charter.is_newton() => "only newton can show that without --l2",
+        Some(Verdict::Stalled) => {
+            "no step lowers the objective any further; a larger --l2 may help"
+        }
+        None if matches!(plan.algorithm, Algorithm::FedAvg | Algorithm::FedProx) => {
+            "where owners' data differ, only newton, lbfgs and scaffold reach the optimum"
+        }
+        None => "allow more --rounds",
+    };
+    tracing::warn!("the model is not known to have converged after {rounds} rounds: {why}");
+}
+
+pub(crate) fn accuracy_or_rmse(family: Family, error: f64) -> (Option<f64>, Option<f64>) {
+    match family.is_classifier() {
+        true => (Some((1.0 - error).clamp(0.0, 1.0)), None),
+        false => (None, Some(error.sqrt()).filter(|rmse| rmse.is_finite())),
+    }
+}

@@ -1,0 +1,282 @@
+//! Owners against a coordinator that lies.
+
+use wiresum_trainer::Family;
+
+use super::*;
+use crate::charter::{Charter, Offer};
+use crate::data::Columns;
+use crate::message::{Sum, Task};
+use crate::{Identity, Plan};
+
+const ALL: &[u8] = &[0, 1, 2, 3, 4];
+
+/// Five owners, with a threshold of three, who have shared their keys.
+struct Round {
+    maskers: Vec<Masker>,
+    parcels: Vec<(Seat, Parcels)>,
+    words: Vec<Vec<i32>>,
+    /// The set that each owner last vouched for, and its tags.
+    tags: Vec<(Vec<u8>, Vec<Tag>)>,
+}
+
+fn setting() -> (Charter, Vec<Keyring>, Sum) {
+    let identities: Vec<_> = ALL
+        .iter()
+        .map(|owner| Identity::generate(&owner.to_string()).unwrap())
+        .collect();
+    let (parties, keyrings): (Vec<_>, Vec<_>) = identities
+        .iter()
+        .map(|own| (own.party(), Keyring::new(own)))
+        .unzip();
+    let offer = Offer {
+        rows: 1,
+        columns: Columns::of(&wiresum_data::Schema::new(1), true),
+        labels: Vec::new(),
+    };
+    let plan = Plan {
+        secure: true,
+        ..Plan::new(Family::Linear, 5, 1)
+    };
+    let charter = Charter::draft(
+        &plan,
+        &parties
+            .iter()
+            .map(|party| (party, &offer))
+            .collect::<Vec<_>>(),
+    )
+    .unwrap();
+    let cards = keyrings.iter().map(|keyring| keyring.card).collect();
+    let sum = Sum {
+        serial: 1,
+        task: Task::Score,
+        asked: charter.seats().collect(),
+        cards,
+    };
+    (charter, keyrings, sum)
+}
+
+impl Round {
+    /// `model` gives what each owner is told the model is.
+    fn new(model: impl Fn(u8) -> u8) -> Round {
+        let (charter, mut keyrings, sum) = setting();
+        let start = |(seat, keyring): (Seat, _)| {
+            let (masker, parcels) =
+                Masker::start(keyring, &charter, seat, &sum, Hex([model(seat.0); 32])).unwrap();
+            (masker, (seat, parcels))
+        };
+        let (maskers, parcels) = charter.seats().zip(&mut keyrings).map(start).unzip();
+        let words = ALL.iter().map(|&owner| vec![1 << owner; 3000]).collect();
+        Round {
+            maskers,
+            parcels,
+            words,
+            tags: vec![Default::default(); 5],
+        }
+    }
+
+    fn mask(&mut self, owner: usize, sharers: &[u8]) -> Result<(), Objection> {
+        let parcel = |&from: &u8| self.parcels[usize::from(from)].1.parcel(Seat(from), owner);
+        let parcels: Vec<_> = sharers.iter().map(parcel).collect();
+        self.tags[owner] = (
+            sharers.into(),
+            self.maskers[owner].mask(&parcels, &mut self.words[owner])?,
+        );
+        Ok(())
+    }
+
+    /// The tags that the `makers` have for `owner`, or for someone else if they have none.
+    fn tags_for(&self, owner: usize, makers: &[u8]) -> Vec<(Seat, Tag)> {
+        let tag = |&from: &u8| {
+            let (set, tags) = &self.tags[usize::from(from)];
+            (
+                Seat(from),
+                tags[set
+                    .iter()
+                    .position(|&seat| usize::from(seat) == owner)
+                    .unwrap_or(0)],
+            )
+        };
+        makers.iter().map(tag).collect()
+    }
+
+    /// Tells each owner its own set of survivors.
+    fn confirm(&mut self, told: &[(usize, &[u8])]) -> Result<(), Objection> {
+        let tags: Vec<_> = told
+            .iter()
+            .map(|&(owner, survivors)| self.tags_for(owner, survivors))
+            .collect();
+        for (&(owner, survivors), tags) in told.iter().zip(tags) {
+            self.tags[owner] = (survivors.into(), self.maskers[owner].confirm(&tags)?);
+        }
+        Ok(())
+    }
+
+    fn reveal(&mut self, owner: usize, confirmers: &[u8]) -> Result<Vec<Share>, Objection> {
+        let tags = self.tags_for(owner, confirmers);
+        self.maskers[owner].reveal(&tags)
+    }
+
+    fn masked() -> Round {
+        let mut round = Round::new(|_| 0);
+        (0..5).for_each(|owner| round.mask(owner, ALL).unwrap());
+        round
+    }
+}
+
+#[test]
+fn the_survivors_sum_comes_out_but_not_from_too_few_shares_or_a_wrong_one() {
+    let (mut round, survivors) = (Round::masked(), &ALL[..4]);
+    round
+        .confirm(&[(0, survivors), (1, survivors), (3, survivors)])
+        .unwrap();
+    let mut revealed = [0, 1, 3].map(|owner| (owner, round.reveal(owner, &[0, 1, 3]).unwrap()));
+    let recover = |revealed: &[(usize, Vec<Share>)]| {
+        let mut sum = vec![0; 3000];
+        round.words[..4]
+            .iter()
+            .for_each(|words| crate::learning::add_words(&mut sum, words));
+        unmask(
+            &mut sum,
+            &Hex([0; 32]),
+            &round.parcels,
+            &[0, 1, 2, 3].map(Seat),
+            revealed,
+        )
+        .map(|()| sum)
+    };
+    assert_eq!(recover(&revealed), Some(vec![15; 3000]));
+    assert_eq!(recover(&revealed[..2]), None);
+    revealed[0].1[4].0[9] ^= 1;
+    assert_eq!(recover(&revealed), None);
+}
+
+#[test]
+fn below_the_threshold_an_owner_masks_confirms_and_reveals_nothing() {
+    assert!(
+        Round::new(|_| 0)
+            .mask(0, &[0, 1])
+            .unwrap_err()
+            .contains("the threshold is 3")
+    );
+    assert!(
+        Round::masked()
+            .confirm(&[(0, &[0, 1])])
+            .unwrap_err()
+            .contains("the threshold is 3")
+    );
+    let mut round = Round::masked();
+    round.confirm(&[(0, ALL), (1, ALL), (2, ALL)]).unwrap();
+    assert!(
+        round
+            .reveal(0, &[0, 1])
+            .unwrap_err()
+            .contains("the threshold is 3")
+    );
+    assert!(
+        round
+            .reveal(1, &[0, 1, 1])
+            .unwrap_err()
+            .contains("malformed")
+    );
+}
+
+#[test]
+fn an_owner_answers_once_so_it_never_gives_both_shares_of_another() {
+    let mut round = Round::masked();
+    let without_4 = round.tags_for(0, &ALL[..4]);
+    round.confirm(&[(0, ALL), (1, ALL), (2, ALL)]).unwrap();
+    round.reveal(0, &[0, 1, 2]).unwrap();
+    assert!(round.maskers[0].confirm(&without_4).is_err());
+    assert!(round.reveal(0, &[0, 1, 2]).is_err());
+}
+
+#[test]
+fn owners_who_were_told_of_different_survivors_reveal_nothing() {
+    let mut round = Round::masked();
+    round
+        .confirm(&[(0, ALL), (1, ALL), (2, &ALL[..4]), (3, &ALL[..4])])
+        .unwrap();
+    assert!(
+        round
+            .reveal(0, &[0, 1, 2])
+            .unwrap_err()
+            .contains("was told of other owners")
+    );
+    assert!(
+        round
+            .reveal(3, &[1, 2, 3])
+            .unwrap_err()
+            .contains("was told of other owners")
+    );
+}
+
+#[test]
+fn an_owner_that_was_paired_only_with_the_dropped_is_not_unmasked() {
+    let mut round = Round::new(|_| 0);
+    round.mask(0, &[0, 3, 4]).unwrap();
+    (1..3).for_each(|owner| round.mask(owner, ALL).unwrap());
+    assert!(
+        round
+            .confirm(&[(1, &[0, 1, 2])])
+            .unwrap_err()
+            .contains("owner 0 was told of other owners")
+    );
+}
+
+#[test]
+fn an_owner_that_was_given_another_model_or_a_changed_key_masks_nothing() {
+    assert!(
+        Round::new(|owner| (owner == 2).into())
+            .mask(2, ALL)
+            .unwrap_err()
+            .contains("another sum")
+    );
+    let mut round = Round::new(|_| 0);
+    round.parcels[1].1.key = round.parcels[3].1.key;
+    assert!(
+        round
+            .mask(0, ALL)
+            .unwrap_err()
+            .contains("owner 1 were forged")
+    );
+    assert_eq!(round.words[0], [1; 3000]);
+}
+
+#[test]
+fn a_card_that_its_owner_did_not_sign_is_refused() {
+    let (charter, mut keyrings, mut sum) = setting();
+    sum.cards[3] = Keyring::new(&Identity::generate("3").unwrap()).card;
+    let refusal = Masker::start(&mut keyrings[0], &charter, Seat(0), &sum, Hex([0; 32])).err();
+    assert_eq!(refusal.unwrap(), "the key given for 3 is not its own");
+}
+
+#[test]
+fn an_owner_that_copies_the_key_of_another_does_not_share_its_cipher() {
+    let [own, honest, copier] = ["0", "1", "2"].map(|name| Identity::generate(name).unwrap());
+    let (mut keyring, card) = (Keyring::new(&own), Keyring::new(&honest).card);
+    let holders = [
+        (1, &honest, card),
+        (2, &copier, Card::new(card.key, &copier)),
+    ];
+    let [first, second] = holders.map(|(seat, holder, card)| {
+        let pair = keyring.pair([Seat(0), Seat(seat)], &holder.party(), &card, &Hex([0; 32]));
+        (pair.unwrap()).seal::<48>(keys::Topic::Shares, Seat(0), &[], &[0; 32])
+    });
+    assert_ne!(first.0[..32], second.0[..32]);
+}
+
+#[test]
+fn key_agreement_is_x25519_and_refuses_weak_keys() {
+    use x25519_dalek::{PublicKey, StaticSecret};
+    for byte in 0..20 {
+        let [own, other] = [byte, !byte].map(|byte| StaticSecret::from([byte; 32]));
+        let public = PublicKey::from(&other);
+        let expected = own.diffie_hellman(&public).to_bytes();
+        assert_eq!(keys::agree(&own, &Hex(public.to_bytes())), Some(expected));
+        // Points of order 2 and 4, and one of the twist.
+        for u in 0..3 {
+            let weak = Hex(std::array::from_fn(|i| if i == 0 { u } else { 0 }));
+            assert_eq!(keys::agree(&own, &weak), None);
+        }
+    }
+}
