@@ -44,7 +44,7 @@ pub(crate) fn start_logging() -> Result<(), Failure> {
     };
     // A lab's user needs no news of the one job on its switch.
     let is_news = move |event: &Metadata<'_>| {
-        let in_lab = thread::current().name() == Some(wiresum_lab::SWITCH_THREAD);
+        let in_lab = thread::current().name() == Some(wiresum_dataplane::SWITCH_THREAD);
         !(in_lab && *event.level() == Level::INFO && level == LevelFilter::INFO)
     };
     tracing_subscriber::fmt()

@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::Args;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use wiresum_dataplane::{Config, Engine, Error, Handle, Metrics, Protocol};
-use wiresum_switchml::{CONTROLLER_PORT, Controller, SWITCH_PORT};
+use wiresum_protocol::switchml::{CONTROLLER_PORT, SWITCH_PORT};
 
 use crate::failure::Failure;
 use crate::placement::key_file_or_variable;
@@ -94,7 +94,6 @@ impl Switch {
             })
         });
         let metrics = metrics.transpose()?;
-        let controller = self.start_controller(&switch)?;
         tracing::info!(
             "listening on {} ({} engine, {} protocol)",
             switch.local_addr(),
@@ -104,8 +103,8 @@ impl Switch {
         if let Some(metrics) = &metrics {
             tracing::info!("metrics are at http://{}/metrics", metrics.local_addr());
         }
-        if let Some(controller) = &controller {
-            tracing::info!("SwitchML's controller is at {}", controller.local_addr());
+        if let Some(controller) = switch.controller_addr() {
+            tracing::info!("SwitchML's controller is at {controller}");
             if switch.local_addr().port() != SWITCH_PORT {
                 tracing::info!("SwitchML's own clients send only to port {SWITCH_PORT}");
             }
@@ -130,24 +129,6 @@ impl Switch {
         Ok(())
     }
 
-    fn start_controller(
-        &self,
-        switch: &wiresum_dataplane::Switch,
-    ) -> Result<Option<Controller>, Failure> {
-        if self.protocol != Protocol::SwitchMl {
-            return Ok(None);
-        }
-        let address = self
-            .controller
-            .unwrap_or((*self.listen.ip(), CONTROLLER_PORT).into());
-        let controller = Controller::serve(address, switch.handle());
-        controller.map(Some).map_err(|error| {
-            Failure::run(format!(
-                "cannot serve SwitchML's controller on {address}: {error}; name another address with --controller"
-            ))
-        })
-    }
-
     fn config(&self) -> Result<Config, Failure> {
         let is_switchml = self.protocol == Protocol::SwitchMl;
         if self.controller.is_some() && !is_switchml {
@@ -165,6 +146,8 @@ impl Switch {
         }
         let mut config = Config::new(self.engine, self.listen);
         config.protocol = self.protocol;
+        let beside = (*self.listen.ip(), CONTROLLER_PORT).into();
+        config.controller = is_switchml.then(|| self.controller.unwrap_or(beside));
         config.interfaces = self.interfaces.clone();
         config.upstream = self.upstream.clone();
         config.key_file = self.key_file()?;

@@ -1,6 +1,6 @@
 //! What a switch is asked to be.
 
-use std::net::SocketAddrV4;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
 use wiresum_protocol::{Engine, MAX_JOBS, Protocol};
@@ -14,6 +14,8 @@ pub struct Config {
     pub listen: SocketAddrV4,
     /// Where `xdp` and `afxdp` attach. If empty, at the interface that has the `listen` address.
     pub interfaces: Vec<String>,
+    /// Where to serve SwitchML's controller. Port 0 picks a free one.
+    pub controller: Option<SocketAddr>,
     /// The fraction of packets that the `udp` engine drops each way, to imitate a lossy link.
     pub loss: f64,
     /// `HOST:PORT` of the switch above. It makes this one a leaf.
@@ -40,6 +42,7 @@ impl Config {
             protocol: Protocol::Native,
             listen,
             interfaces: Vec::new(),
+            controller: None,
             loss: 0.0,
             upstream: None,
             key_file: None,

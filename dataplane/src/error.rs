@@ -1,7 +1,7 @@
 //! Why a switch cannot start, or go on.
 
 use std::io;
-use std::net::SocketAddrV4;
+use std::net::{SocketAddr, SocketAddrV4};
 
 use crate::Engine;
 
@@ -13,6 +13,15 @@ pub enum Error {
         address: SocketAddrV4,
         source: io::Error,
     },
+    #[error(
+        "cannot serve SwitchML's controller on {address}: {source}; name another address with --controller"
+    )]
+    Controller {
+        address: SocketAddr,
+        source: io::Error,
+    },
+    #[error("the switch panicked")]
+    Panicked,
     #[error("this engine needs --iface, or a --listen address that belongs to one interface")]
     NoInterface,
     #[error(

@@ -1,6 +1,6 @@
 //! A switch from start to stop: its threads, its log, and the handle through which it is watched.
 
-use std::net::SocketAddrV4;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -15,7 +15,7 @@ use wiresum_protocol::{Combination, MAX_JOBS, Protocol, Shape, Time};
 use crate::engine::monitor::Monitor;
 use crate::engine::{self, Started};
 use crate::serve::{Brain, Core, Poller};
-use crate::switchml::{self, Directions, Whereabouts};
+use crate::switchml::{self, Controller, Directions, Whereabouts};
 use crate::{Config, Engine, Error};
 
 /// How often the calling thread looks for a reason to stop.
@@ -24,6 +24,7 @@ const WATCH: Duration = Duration::from_millis(50);
 /// A switch that is ready to [`run`](Switch::run). XDP programs stay attached until it is dropped.
 pub struct Switch {
     address: SocketAddrV4,
+    controller: Option<Controller>,
     pollers: Vec<Poller>,
     handle: Handle,
     monitor: Monitor,
@@ -93,8 +94,13 @@ impl Switch {
                 mac,
             },
         );
+        let controller = config.controller.map(|address| {
+            Controller::serve(address, handle.clone())
+                .map_err(|source| Error::Controller { address, source })
+        });
         Ok(Switch {
             address,
+            controller: controller.transpose()?,
             pollers,
             handle,
             monitor,
@@ -103,6 +109,10 @@ impl Switch {
 
     pub fn local_addr(&self) -> SocketAddrV4 {
         self.address
+    }
+
+    pub fn controller_addr(&self) -> Option<SocketAddr> {
+        self.controller.as_ref().map(Controller::local_addr)
     }
 
     pub fn handle(&self) -> Handle {

@@ -5,12 +5,13 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
-use wiresum_dataplane::{Carrier, Combination, Config, Engine, Protocol};
-use wiresum_switchml::loopback_address;
+use wiresum_collective::switchml::loopback_address;
+use wiresum_dataplane::{
+    Carrier, Combination, Config, Engine, Protocol, RunningSwitch, SWITCH_THREAD, Switch,
+};
 
 use crate::crew::{Crew, Ending, Seat};
 use crate::key::LabKey;
-use crate::switch::{Addresses, SwitchThread};
 use crate::{Error, FailedRanks, Host, Layout, Loss, Network, Rate};
 
 /// The switch's port in a network of its own. On loopback the kernel picks a free one.
@@ -80,7 +81,7 @@ impl Spec {
         combination.check().map_err(Error::Invalid)?;
         match self.protocol {
             Protocol::SwitchMl => {
-                wiresum_switchml::check_job(self.workers, self.key_file.is_some())
+                wiresum_collective::switchml::check_job(self.workers, self.key_file.is_some())
                     .map_err(Error::Invalid)
             }
             _ => Ok(()),
@@ -178,10 +179,10 @@ impl Lab {
 
     /// Starts a switch, runs `command()` once for each rank, and removes the switch again.
     pub fn run(&mut self, command: impl Fn() -> Command) -> Result<(), Error> {
-        let (switch, address) = self.start_switch()?;
-        let ending = self.start_ranks(command, Some(address));
-        let ending = ending.and_then(|crew| crew.wait(|| switch.has_failed()));
-        self.completed += switch.stop()?;
+        let switch = self.start_switch()?;
+        let ending = self.start_ranks(command, Some(&switch));
+        let ending = ending.and_then(|crew| crew.wait(|| switch.is_finished()));
+        self.completed += switch.stop()?.completed();
         self.judge(ending?)
     }
 
@@ -216,15 +217,15 @@ impl Lab {
 
     /// As [`Lab::run_instead_of_switch`], with a switch there that the process's variables name.
     pub fn run_beside_switch(&mut self, mut command: Command) -> Result<ExitStatus, Error> {
-        let (switch, address) = self.start_switch()?;
+        let switch = self.start_switch()?;
         command
-            .env("WIRESUM_SWITCH", address.data.to_string())
+            .env("WIRESUM_SWITCH", switch.local_addr().to_string())
             .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
             .env("WIRESUM_TRANSPORT", self.spec.transport())
             .env_remove("WIRESUM_IFACE")
             .envs(self.key_file().map(|file| ("WIRESUM_KEY_FILE", file)));
         let status = self.run_instead_of_switch(command);
-        self.completed += switch.stop()?;
+        self.completed += switch.stop()?.completed();
         status
     }
 
@@ -233,17 +234,28 @@ impl Lab {
         &mut self,
         work: impl FnOnce(Option<&Network>, SocketAddrV4) -> T,
     ) -> Result<T, Error> {
-        let (switch, address) = self.start_switch()?;
-        let outcome = work(self.network(), address.data);
-        self.completed += switch.stop()?;
+        let switch = self.start_switch()?;
+        let outcome = work(self.network(), switch.local_addr());
+        self.completed += switch.stop()?.completed();
         Ok(outcome)
     }
 
-    fn start_switch(&self) -> Result<(SwitchThread, Addresses), Error> {
+    fn start_switch(&self) -> Result<RunningSwitch, Error> {
         let mut config = self.switch_config();
         config.protocol = self.spec.protocol;
         config.key_file = self.key_file().map(Path::to_owned);
-        SwitchThread::start(config, self.switch_seat())
+        config.controller =
+            (config.protocol == Protocol::SwitchMl).then(|| (*config.listen.ip(), 0).into());
+        let seat = self.switch_seat();
+        let start = move || {
+            seat.take()?;
+            Ok(Switch::open(&config)?.spawn()?)
+        };
+        let thread = std::thread::Builder::new()
+            .name(SWITCH_THREAD.into())
+            .spawn(start);
+        let started = thread.map_err(Error::io("start a thread"))?.join();
+        started.map_err(|_| Error::SwitchPanicked)?
     }
 
     fn switch_config(&self) -> Config {
@@ -284,7 +296,7 @@ impl Lab {
     fn start_ranks(
         &self,
         command: impl Fn() -> Command,
-        switch: Option<Addresses>,
+        switch: Option<&RunningSwitch>,
     ) -> Result<Crew, Error> {
         let mut crew = Crew::new()?;
         let store = self.torch_store()?;
@@ -297,7 +309,7 @@ impl Lab {
             let host = self.network().map(|network| network.worker(rank).clone());
             let mut command = command();
             command
-                .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.data.to_string())))
+                .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.local_addr().to_string())))
                 .env("WIRESUM_JOB", "lab")
                 .env("WIRESUM_RANK", rank.to_string())
                 .env("WIRESUM_WORLD_SIZE", self.spec.workers.to_string())
@@ -315,17 +327,18 @@ impl Lab {
                 .env("WORLD_SIZE", self.spec.workers.to_string())
                 .env("MASTER_ADDR", store.ip().to_string())
                 .env("MASTER_PORT", store.port().to_string());
-            if let Some(Addresses {
-                data,
-                controller: Some(controller),
-            }) = switch
+            if let Some(switch) = switch
+                && let Some(controller) = switch.controller_addr()
             {
                 let address = host
                     .as_ref()
-                    .map_or(loopback_address(data, rank), Host::address);
+                    .map_or(loopback_address(switch.local_addr(), rank), Host::address);
                 command
                     .env("WIRESUM_CONTROLLER", controller.to_string())
-                    .env(wiresum_switchml::SOURCE_VARIABLE, address.to_string());
+                    .env(
+                        wiresum_collective::switchml::SOURCE_VARIABLE,
+                        address.to_string(),
+                    );
             }
             command.envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)));
             // Ranks are not in the terminal's foreground group, so reading it would stop them.

@@ -10,7 +10,6 @@ mod lab;
 mod link;
 mod network;
 mod signals;
-mod switch;
 
 pub use error::Error;
 pub use failed::FailedRanks;
@@ -19,4 +18,3 @@ pub use lab::{Lab, Spec};
 pub use link::{Loss, Rate};
 pub use network::{FaultCounts, Faults, Host, Layout, Network};
 pub use signals::{catch_signals, exit_if_signalled};
-pub use switch::SWITCH_THREAD;

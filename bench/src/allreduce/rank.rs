@@ -113,7 +113,7 @@ pub fn as_rank_in_lab(config: &Config, folder: &Path) -> Result<(), Error> {
     let file = folder.join(PLAN);
     let plan = fs::read(&file).and_then(|json| Ok(serde_json::from_slice(&json)?));
     let plan: Plan = plan.map_err(Error::file(&file))?;
-    let times = measure(&mut wiresum_switchml::join(config)?, &plan)?;
+    let times = measure(&mut wiresum_collective::Group::join(config)?, &plan)?;
     if config.rank == 0 {
         series::write(&folder.join(TIMES), &times)?;
     }

@@ -27,7 +27,7 @@ pub(super) struct Team {
 impl Team {
     pub(super) fn join(config: &Config) -> Result<Team, Error> {
         Ok(Team {
-            group: wiresum_switchml::join(config)?,
+            group: wiresum_collective::Group::join(config)?,
             // SwitchML's timeout limits the wait for any one sum.
             beat: BEAT.min(config.timeout / 4),
         })

@@ -6,8 +6,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{panic, thread};
 
-use wiresum_dataplane::{Switch, allowed_cpus, pin_to_cpu};
-use wiresum_lab::{Host, SWITCH_THREAD};
+use wiresum_dataplane::{SWITCH_THREAD, Switch, allowed_cpus, pin_to_cpu};
+use wiresum_lab::Host;
 
 use super::Error;
 use super::generator::{Load, Tally};

@@ -128,7 +128,7 @@ fn serve_with_switch(
     ));
     let stop = AtomicBool::new(false);
     thread::scope(|scope| {
-        let builder = thread::Builder::new().name(wiresum_lab::SWITCH_THREAD.into());
+        let builder = thread::Builder::new().name(wiresum_dataplane::SWITCH_THREAD.into());
         let run = || {
             switch
                 .run(&stop)

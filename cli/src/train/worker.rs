@@ -20,7 +20,9 @@ impl Worker {
     }
 
     pub(crate) fn join(config: &Config) -> Result<Worker, Failure> {
-        Ok(Worker::Rank(Box::new(wiresum_switchml::join(config)?)))
+        Ok(Worker::Rank(Box::new(wiresum_collective::Group::join(
+            config,
+        )?)))
     }
 
     /// Whether this is the rank that prints.

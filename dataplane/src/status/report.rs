@@ -7,7 +7,7 @@ use serde::Serialize;
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
-use wiresum_protocol::{Rank, RankList};
+use wiresum_protocol::RankList;
 
 /// It serialises to JSON, and displays as text.
 #[derive(Debug, Serialize)]
@@ -119,13 +119,6 @@ impl Report {
             ports: status.ports.iter().cloned().map(Port::new).collect(),
             jobs,
         }
-    }
-
-    /// The ranks whose packets the job called `name` waits for, if the switch has that job.
-    pub fn awaited(&self, name: &str) -> Option<RankList> {
-        let job = self.jobs.iter().find(|job| job.name == name)?;
-        let late = job.ranks.iter().filter(|member| member.awaited);
-        Some(late.map(|member| Rank(member.rank)).collect())
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use wiresum_protocol::{MAX_NAME, Rank, RankList};
 
+use super::printable;
 use super::report::{Job, Port, Reason, Report};
 
 /// Heartbeats come ten times a second, so a silence of this many seconds is worth a mention.
@@ -160,12 +161,6 @@ fn counts(counts: &BTreeMap<&str, u64>) -> String {
         true => "none".to_owned(),
         false => seen.join(", "),
     }
-}
-
-/// Text from the network, with whatever a terminal would act on spelt out.
-pub(crate) fn printable(text: &str) -> String {
-    let spelt = text.escape_debug().to_string();
-    spelt.replace("\\'", "'").replace("\\\"", "\"")
 }
 
 fn span(seconds: f64) -> String {

@@ -8,6 +8,7 @@ mod cpu;
 pub mod dpdk;
 mod error;
 mod frames;
+pub mod grpc;
 mod idle;
 mod interface;
 mod key;
@@ -16,6 +17,7 @@ mod port;
 mod resolve;
 mod server;
 mod socket;
+pub mod status;
 mod topology;
 mod xsk;
 

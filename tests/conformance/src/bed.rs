@@ -4,10 +4,10 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
+use wiresum_collective::switchml::loopback_address;
 use wiresum_collective::{Config, Error, Group, Protocol, Transport};
 use wiresum_dataplane::{Carrier, Combination, Counters, Engine, Handle, allowed_cpus, pin_to_cpu};
 use wiresum_lab::{Host, Layout, Network};
-use wiresum_switchml::{Controller, loopback_address};
 
 use crate::guest::{Fabric, Guest, Lease, eventually};
 use crate::switch::PORT;
@@ -19,7 +19,6 @@ pub struct Bed {
     /// Long, so that a busy machine fails no test that is not about timeouts.
     pub timeout: Duration,
     config: wiresum_dataplane::Config,
-    controller: Option<Controller>,
     switch: Option<RunningSwitch>,
     links: Links,
     workers: usize,
@@ -125,7 +124,6 @@ impl Bed {
             timeout,
             config,
             switch: None,
-            controller: None,
             links,
             workers,
         };
@@ -134,21 +132,17 @@ impl Bed {
     }
 
     pub fn start_switch(&mut self) {
+        self.config.controller =
+            (self.config.protocol == Protocol::SwitchMl).then(|| (self.host_address(), 0).into());
         let switch = match &self.links {
             Links::Nics(fabric) => fabric.start(&self.config),
             _ => RunningSwitch::start(self.switch_host(), &self.config).expect("the switch opens"),
         };
         self.config.listen = switch.address();
-        self.controller = (self.config.protocol == Protocol::SwitchMl).then(|| {
-            let serve =
-                || Controller::serve((self.host_address(), 0).into(), switch.handle().clone());
-            inside(self.switch_host(), serve).expect("the controller listens")
-        });
         self.switch = Some(switch);
     }
 
     pub fn stop_switch(&mut self) -> Counters {
-        self.controller = None;
         let counters = self.switch.take().expect("the switch is running").stop();
         // A child that another test is starting holds our sockets too, until it has its program.
         let is_free = || match UdpSocket::bind(self.config.listen) {
@@ -210,18 +204,17 @@ impl Bed {
 
     /// Where a SwitchML switch has its controller.
     pub fn controller(&self) -> Option<SocketAddr> {
-        let port = self.controller.as_ref()?.local_addr().port();
+        let port = self.switch.as_ref()?.controller()?.port();
         Some((self.host_address(), port).into())
     }
 
     /// Joins from inside a worker. On loopback each SwitchML rank gets an address of its own.
     pub fn join(&self, config: &Config) -> Result<Group, Error> {
-        if config.protocol != Protocol::SwitchMl {
-            return Group::join(config);
+        let mut config = config.clone();
+        if config.protocol == Protocol::SwitchMl && matches!(self.links, Links::Loopback) {
+            config.source_address = Some(loopback_address(self.address(), config.rank));
         }
-        let source = matches!(self.links, Links::Loopback)
-            .then(|| loopback_address(self.address(), config.rank));
-        wiresum_switchml::join_from(config, source)
+        Group::join(&config)
     }
 
     /// Runs `work` on the calling thread's behalf inside one worker.

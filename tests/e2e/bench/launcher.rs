@@ -68,7 +68,7 @@ fn it_does_so_in_the_one_job_of_switchml_and_with_the_users_parameters() {
     }
     let mut switch = Switch::local("--protocol switchml --controller 127.0.0.1:0");
     let controller = switch.logged("controller is at ");
-    let source = wiresum_switchml::loopback_address(switch.address.parse().unwrap(), 0);
+    let source = wiresum_collective::switchml::loopback_address(switch.address.parse().unwrap(), 0);
     let [_, high, low, _] = source.octets();
     let prelude = format!(
         "export WIRESUM_SOURCE_ADDRESS=127.{high}.{low}.$((r + 1)) \

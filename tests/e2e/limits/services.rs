@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use wiresum_switchml::grpc::client::Channel;
+use wiresum_netio::grpc::client::Channel;
 
 use super::cap::Switch;
 

@@ -38,7 +38,7 @@ fn training_gives_the_model_of_the_native_protocol() {
 fn a_running_switch_serves_its_controller_and_its_status() {
     let mut switch = Switch::local("--protocol switchml --controller 127.0.0.1:0");
     let controller = switch.logged("controller is at ");
-    let source = wiresum_switchml::loopback_address(switch.address.parse().unwrap(), 0);
+    let source = wiresum_collective::switchml::loopback_address(switch.address.parse().unwrap(), 0);
     let mut rank = wiresum("bench allreduce --sizes 1KiB --iterations 50 --world-size 1 --json");
     rank.env("WIRESUM_SWITCH", &switch.address)
         .env("WIRESUM_PROTOCOL", "switchml")

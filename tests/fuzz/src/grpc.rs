@@ -8,13 +8,13 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue};
+use wiresum_dataplane::Rendezvous;
+use wiresum_netio::grpc::messages::{BarrierRequest, BroadcastRequest, UdpSessionRequest};
+use wiresum_netio::grpc::server::{Call, Caller};
+use wiresum_netio::grpc::{self, Status, decode, encode, read_timeout};
 use wiresum_protocol::switch::{Control, Enrolment, TICK, Tables};
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::{Peer, Protocol, Time};
-use wiresum_switchml::Rendezvous;
-use wiresum_switchml::grpc::server::{Call, Caller};
-use wiresum_switchml::grpc::{self, Status, decode, encode, read_timeout};
-use wiresum_switchml::messages::{BarrierRequest, BroadcastRequest, UdpSessionRequest};
 
 use crate::input::{Input, counted};
 use crate::packets::LIMITS;

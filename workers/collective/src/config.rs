@@ -1,7 +1,7 @@
 //! Who a rank is, and how it reaches its switch.
 
 use std::fmt;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -61,6 +61,8 @@ pub struct Config {
     pub protocol: Protocol,
     /// `HOST:PORT` of SwitchML's controller. By default, port 50099 of the switch's host.
     pub controller: Option<String>,
+    /// What a SwitchML rank sends from. By default, the address of the route to the switch.
+    pub source_address: Option<Ipv4Addr>,
     /// By default, the interface that routes to the switch.
     pub interface: Option<String>,
     /// How long a rank or the switch may be silent. A rank that is merely busy is not silent.
@@ -79,6 +81,7 @@ impl Config {
             transport: Transport::default(),
             protocol: Protocol::default(),
             controller: None,
+            source_address: None,
             interface: None,
             timeout: DEFAULT_TIMEOUT,
             key_file: None,

@@ -47,12 +47,14 @@ impl Group {
     /// Joins the job, and waits until all its ranks have.
     pub fn join(config: &Config) -> Result<Group, Error> {
         config.check()?;
+        if config.protocol == Protocol::SwitchMl {
+            return crate::switchml::join(config);
+        }
         Endpoint::open(config)?.join(&config.job, config.rank, config.world_size)
     }
 
     /// Joins through the line that `open` makes to the switch at the address that it is given.
-    #[doc(hidden)]
-    pub fn join_over(
+    pub(crate) fn join_over(
         config: &Config,
         open: impl FnOnce(SocketAddrV4) -> Result<Box<dyn Line>, Refusal>,
     ) -> Result<Group, Error> {

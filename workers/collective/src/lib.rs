@@ -12,6 +12,7 @@
 
 #![forbid(unsafe_code)]
 
+mod agree;
 mod config;
 mod driver;
 mod endpoint;
@@ -19,10 +20,13 @@ mod error;
 mod group;
 mod keeper;
 mod launcher;
-#[doc(hidden)]
-pub mod line;
+mod line;
 mod options;
+#[doc(hidden)]
+pub mod switchml;
 
+#[doc(hidden)]
+pub use agree::{RankError, first_error};
 pub use config::{Config, Transport, parse_timeout};
 pub use endpoint::Endpoint;
 pub use error::Error;

@@ -4,12 +4,21 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream, UdpSocket};
 use std::time::Duration;
 
+use wiresum_collective::switchml::loopback_address;
 use wiresum_collective::{Group, Op, Protocol, Transport};
 use wiresum_conformance::{Bed, assert_error, check_sum};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
 use wiresum_protocol::switchml::packet::{Header, Size};
-use wiresum_switchml::{join_from, loopback_address};
+
+fn join_from(
+    config: &wiresum_collective::Config,
+    source: Option<std::net::Ipv4Addr>,
+) -> Result<Group, wiresum_collective::Error> {
+    let mut config = config.clone();
+    config.source_address = source;
+    Group::join(&config)
+}
 
 const SWITCHML: Protocol = Protocol::SwitchMl;
 
@@ -193,7 +202,6 @@ fn a_second_job_does_not_take_the_switch_from_one_that_is_summing() {
 fn a_native_rank_is_told_the_switchs_protocol() {
     let bed = Bed::loopback_in(SWITCHML, 1, 0.0);
     let mut config = bed.config("j", 0, 1);
-    assert_error(Group::join(&config), &["does not speak switchml"]);
     (config.protocol, config.controller) = (Protocol::Native, None);
     assert_error(Group::join(&config), &["--protocol switchml"]);
 }

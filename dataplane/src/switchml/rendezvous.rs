@@ -12,9 +12,9 @@ use tokio::time::timeout;
 use wiresum_protocol::switchml::MAX_WORKERS;
 use wiresum_protocol::{Rank, RankList, RankSet};
 
-use crate::grpc::server::{Call, Caller};
-use crate::grpc::{Code, Status};
-use crate::messages::{BarrierRequest, BroadcastRequest};
+use wiresum_netio::grpc::messages::{BarrierRequest, BroadcastRequest};
+use wiresum_netio::grpc::server::{Call, Caller};
+use wiresum_netio::grpc::{Code, Status};
 
 /// Past this many unfinished broadcasts, the oldest is dropped.
 const MAX_BROADCASTS: usize = 64;

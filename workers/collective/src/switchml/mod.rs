@@ -7,8 +7,8 @@ use std::env;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use wiresum_collective::line::{Line, Refusal};
-use wiresum_collective::{Config, Error, Group, Protocol, Transport};
+use crate::line::{Line, Refusal};
+use crate::{Config, Error, Group, Transport};
 use wiresum_netio::{AfXdpPort, Interface, Port, UdpPort};
 use wiresum_protocol::switchml::{MAX_WORKERS, WORKER_PORT};
 
@@ -18,11 +18,7 @@ use setup::Meeting;
 /// Names the address that a rank sends from, where its host has several.
 pub const SOURCE_VARIABLE: &str = "WIRESUM_SOURCE_ADDRESS";
 
-/// Joins the job in the protocol of `config`, whichever that is.
-pub fn join(config: &Config) -> Result<Group, Error> {
-    if config.protocol != Protocol::SwitchMl {
-        return Group::join(config);
-    }
+pub(crate) fn join(config: &Config) -> Result<Group, Error> {
     Group::join_over(config, |switch| {
         let text = env::var(SOURCE_VARIABLE)
             .ok()
@@ -35,13 +31,12 @@ pub fn join(config: &Config) -> Result<Group, Error> {
             };
             text.parse().map_err(bad)
         };
-        open(config, switch, text.map(parse).transpose()?)
+        open(
+            config,
+            switch,
+            config.source_address.or(text.map(parse).transpose()?),
+        )
     })
-}
-
-/// Joins a SwitchML job from the address `source`, or else from that of the route to the switch.
-pub fn join_from(config: &Config, source: Option<Ipv4Addr>) -> Result<Group, Error> {
-    Group::join_over(config, |switch| open(config, switch, source))
 }
 
 /// An address for `rank` on loopback that no rank of another switch on this host has.
@@ -96,9 +91,6 @@ fn open(
             &meeting,
             config,
         ),
-        other => Err(Refusal::Usage(format!(
-            "the {other} transport cannot speak switchml"
-        ))),
     }
 }
 

@@ -6,16 +6,16 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use wiresum_collective::Config;
-use wiresum_collective::line::Refusal;
+use crate::Config;
+use crate::line::Refusal;
 use wiresum_netio::{random_bytes, resolve};
 use wiresum_protocol::CallHash;
 use wiresum_protocol::switchml::CONTROLLER_PORT;
 use wiresum_protocol::switchml::packet::Size;
 
-use crate::grpc::Status;
-use crate::grpc::client::Channel;
-use crate::messages::{
+use wiresum_netio::grpc::Status;
+use wiresum_netio::grpc::client::Channel;
+use wiresum_netio::grpc::messages::{
     self, BarrierRequest, BroadcastRequest, BroadcastResponse, UdpSessionRequest,
     UdpSessionResponse,
 };

@@ -3,16 +3,15 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use wiresum_collective::line::Line;
-use wiresum_collective::{Config, Op, Stats};
-use wiresum_dataplane::status::Reader;
-use wiresum_netio::{Idler, Port};
+use crate::line::Line;
+use crate::{Config, Op, Stats};
+use wiresum_netio::{Idler, Port, status};
 use wiresum_protocol::client::CallId;
 use wiresum_protocol::encoding::{Call, Collective, Type};
 use wiresum_protocol::switchml::packet::{HEADER_LEN, MAX_PAYLOAD, Size};
 use wiresum_protocol::switchml::{Client, Trouble, job_name};
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
-use wiresum_protocol::{BASIC_WINDOW, Rank, Time};
+use wiresum_protocol::{BASIC_WINDOW, Rank, RankList, Time};
 
 use super::setup::Session;
 
@@ -161,10 +160,16 @@ impl<P: Port> Link<P> {
     /// Only ours may be asked: a Tofino would take the question for a packet to add.
     fn ask_switch(&self) -> Option<String> {
         self.session.engine.as_ref()?;
-        let Ok(report) = Reader::new(&self.switch, None, INQUEST).ok()?.report() else {
+        let Ok(status) = status::Client::new(&self.switch, None, INQUEST)
+            .ok()?
+            .read()
+        else {
             return Some("the switch does not answer".to_owned());
         };
-        match report.awaited(&job_name(self.session.id)) {
+        let name = job_name(self.session.id);
+        let job = status.jobs.iter().find(|job| job.name == name);
+        let awaited = job.map(|job| job.members.iter().filter(|member| member.awaited));
+        match awaited.map(|late| late.map(|member| member.rank).collect::<RankList>()) {
             None => Some("the switch has restarted, or a new job has taken it".to_owned()),
             Some(ranks) if ranks.is_empty() => None,
             Some(ranks) => Some(format!(

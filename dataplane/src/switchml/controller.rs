@@ -1,7 +1,5 @@
 //! SwitchML's controller service, in front of our switch.
 
-mod rendezvous;
-
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -9,13 +7,16 @@ use std::thread::{self, JoinHandle};
 
 use http::{HeaderMap, HeaderValue};
 use tokio::sync::oneshot;
-use wiresum_dataplane::Handle;
 use wiresum_protocol::switch::{BUSY_FOR, Enrolment, Rejection};
 
-use crate::grpc::server::{self, Answer, Call, Service};
-use crate::grpc::{self, Code, Status, decode, encode};
-use crate::messages::{self, BroadcastResponse, UdpSessionRequest, UdpSessionResponse};
-pub use rendezvous::Rendezvous;
+use wiresum_netio::grpc::messages::{
+    self, BroadcastResponse, UdpSessionRequest, UdpSessionResponse,
+};
+use wiresum_netio::grpc::server::{self, Answer, Call, Service};
+use wiresum_netio::grpc::{self, Code, Status, decode, encode};
+
+use super::Rendezvous;
+use crate::Handle;
 
 /// A session that has only just finished still counts as busy, so a new one asks this often.
 const ATTEMPTS: u32 = 3;

@@ -1,6 +1,7 @@
 //! As much of gRPC as SwitchML uses, over `h2`: unary calls in plain text, with no compression.
 
 pub mod client;
+pub mod messages;
 pub mod server;
 
 use std::io;

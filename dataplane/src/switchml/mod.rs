@@ -1,5 +1,8 @@
 //! What SwitchML's controller service asks of a switch: to enrol a worker, and where that sends.
 
+mod controller;
+mod rendezvous;
+
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_netio::{Interface, UdpPort, local_addresses};
@@ -8,6 +11,8 @@ use wiresum_protocol::switchml::WORKER_PORT;
 
 use crate::serve::{Brain, Core};
 use crate::{Config, Engine, Error};
+pub(crate) use controller::Controller;
+pub use rendezvous::Rendezvous;
 
 /// What an enrolled worker is told.
 #[derive(Clone, Copy, Debug)]

@@ -1,0 +1,127 @@
+//! Asking a running switch for its status.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, UdpSocket};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use wiresum_protocol::client::{Inquiry, Step};
+use wiresum_protocol::wire::status::Status;
+use wiresum_protocol::{Key, Nonce};
+
+use crate::{ResolveError, random_bytes, read_key, resolve};
+
+/// The first wait for an answer. It doubles at each silence, up to the second.
+const REPEAT: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Address(#[from] ResolveError),
+    #[error("{0}")]
+    Key(String),
+    #[error("no switch listens at {0}; check the address, and that `wiresum switch` runs there")]
+    Absent(String),
+    #[error(
+        "no answer from a switch at {switch} in {} s; check the address, and that UDP gets through",
+        timeout.as_secs_f64()
+    )]
+    Silent { switch: String, timeout: Duration },
+    #[error("the switch at {switch} gave no status: {reason}")]
+    Refused { switch: String, reason: String },
+    #[error("cannot ask the switch at {switch}: {source}")]
+    Io { switch: String, source: io::Error },
+}
+
+impl Error {
+    /// Whether the request itself is wrong, on any machine.
+    pub fn is_usage(&self) -> bool {
+        match self {
+            Error::Address(error) => error.is_usage(),
+            other => matches!(other, Error::Key(_)),
+        }
+    }
+}
+
+/// Asks one switch, as often as wanted.
+pub struct Client {
+    switch: String,
+    socket: UdpSocket,
+    key: Option<Key>,
+    timeout: Duration,
+}
+
+impl Client {
+    /// `switch` is `HOST:PORT`, and `timeout` is how long it may be silent.
+    pub fn new(switch: &str, key_file: Option<&Path>, timeout: Duration) -> Result<Client, Error> {
+        let key = key_file.map(read_key).transpose().map_err(Error::Key)?;
+        let address = resolve(switch)?;
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))
+            .and_then(|socket| socket.connect(address).map(|()| socket))
+            .map_err(|source| failure(switch, source))?;
+        Ok(Client {
+            switch: switch.to_owned(),
+            socket,
+            key,
+            timeout,
+        })
+    }
+
+    pub fn read(&self) -> Result<Status, Error> {
+        let failed = |source| failure(&self.switch, source);
+        let nonce = Nonce(u64::from_le_bytes(random_bytes().map_err(failed)?));
+        let mut inquiry = Inquiry::new(nonce, self.key.clone());
+        let (mut heard, mut wait) = (Instant::now(), REPEAT.0);
+        while heard.elapsed() < self.timeout {
+            match self.exchange(&mut inquiry, wait).map_err(failed)? {
+                Step::Ignored => wait = (wait * 2).min(REPEAT.1),
+                Step::Advanced => (heard, wait) = (Instant::now(), REPEAT.0),
+                Step::Finished(outcome) => {
+                    return outcome.map_err(|reason| Error::Refused {
+                        switch: self.switch.clone(),
+                        reason: printable(&reason),
+                    });
+                }
+            }
+        }
+        Err(Error::Silent {
+            switch: self.switch.clone(),
+            timeout: self.timeout,
+        })
+    }
+
+    /// Sends the next request. Late answers to earlier ones are passed over, or each would
+    /// set off one more request for as long as the inquiry lasts.
+    fn exchange(&self, inquiry: &mut Inquiry, wait: Duration) -> io::Result<Step> {
+        self.socket.send(&inquiry.request())?;
+        self.socket.set_read_timeout(Some(wait))?;
+        let (start, mut datagram) = (Instant::now(), [0; 2048]);
+        while start.elapsed() < wait {
+            match self.socket.recv(&mut datagram) {
+                Ok(len) => match inquiry.handle(&datagram[..len]) {
+                    Step::Ignored => {}
+                    step => return Ok(step),
+                },
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Step::Ignored)
+    }
+}
+
+fn failure(switch: &str, source: io::Error) -> Error {
+    let switch = switch.to_owned();
+    match source.kind() {
+        ErrorKind::ConnectionRefused => Error::Absent(switch),
+        _ => Error::Io { switch, source },
+    }
+}
+
+/// Text from the network, with whatever a terminal would act on spelt out.
+pub fn printable(text: &str) -> String {
+    let spelt = text.escape_debug().to_string();
+    spelt.replace("\\'", "'").replace("\\\"", "\"")
+}
