@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use wiresum_netio::{FramePorts, FrameSender, random_bytes};
-use wiresum_protocol::client::{Farewell, JoinRequest, Joiner, Lease, Membership, Outbox};
+use wiresum_protocol::client::{
+    Farewell, Handshake, JoinRequest, Joiner, Lease, Membership, Outbox,
+};
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN};
 use wiresum_protocol::{BASIC_WINDOW, Nonce, Rank, Seq, Shape, Time};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
 use serde::Serialize;
+use wiresum_protocol::RankList;
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
-use wiresum_protocol::RankList;
 
 /// It serialises to JSON, and displays as text.
 #[derive(Debug, Serialize)]

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use wiresum_collective::{Config, Endpoint, Options, Transport, parse_timeout};
+use wiresum_collective::{Config, Endpoint, Options, parse_timeout};
 
 use crate::buffer::required;
 use crate::fork;
@@ -52,12 +52,12 @@ pub(crate) unsafe fn join(raw: *const RawOptions) -> Result<Handle, Failure> {
     let join = |endpoint: &Endpoint| {
         endpoint.join_while(&config.job, config.rank, config.world_size, keep_waiting)
     };
-    Ok(match config.transport {
-        Transport::AfXdp => {
+    Ok(match config.transport.bypasses_kernel() {
+        true => {
             let shared = shared_endpoint(&config)?;
             Handle::new(join(&shared)?, Some(shared))
         }
-        _ => Handle::new(join(&Endpoint::open(&config)?)?, None),
+        false => Handle::new(join(&Endpoint::open(&config)?)?, None),
     })
 }
 
@@ -129,7 +129,10 @@ impl RawOptions {
         options.rank = number(self.rank, "rank")?;
         options.world_size = number(self.world_size, "world_size")?;
         let transport = text(self.transport, "transport")?;
-        options.transport = transport.map(|name| name.parse()).transpose()?;
+        options.transport = transport
+            .map(|name| name.parse())
+            .transpose()
+            .map_err(wiresum_collective::Error::from)?;
         options.interface = text(self.interface, "iface")?;
         options.key_file = text(self.key_file, "key_file")?.map(Into::into);
         if self.timeout != 0.0 {

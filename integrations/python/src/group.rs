@@ -68,7 +68,7 @@ impl Group {
             .map(|size| count("world_size", size))
             .transpose()?;
         options.transport = transport
-            .map(str::parse)
+            .map(|name| Ok(name.parse()?))
             .transpose()
             .map_err(of_collective)?;
         let timeout = timeout.map(|seconds| parse_timeout(&seconds.to_string()));

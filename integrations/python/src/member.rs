@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError, Wea
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use wiresum_collective::{Config, Element, Endpoint, Group, Pending, Transport};
+use wiresum_collective::{Config, Element, Endpoint, Group, Pending};
 
 use crate::error::{failure, of_collective, usage};
 use crate::watch::{PATIENCE, Watch};
@@ -221,7 +221,7 @@ fn join(config: &Config, shared: Option<Endpoint>) -> PyResult<(Group, Option<En
         interruption.is_none()
     });
     interruption.map_or(Ok(()), Err)?;
-    let kept = (config.transport == Transport::AfXdp).then_some(endpoint);
+    let kept = config.transport.bypasses_kernel().then_some(endpoint);
     Ok((joined.map_err(of_collective)?, kept))
 }
 

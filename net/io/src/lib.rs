@@ -30,7 +30,7 @@ pub use idle::{Idler, sleep_until_readable};
 pub use interface::{Interface, local_addresses};
 pub use key::{key_file_or_variable, make_key, read_key};
 pub use nic::{LiveNic, Nic, XdpUse, ZeroCopy};
-pub use port::{AfXdpPort, Port, RocePort, Sources, UdpPort};
+pub use port::{Port, PortUser, Route, Sources, Transport, UdpPort};
 pub use resolve::{ResolveError, resolve};
 pub use server::{Server, SharedSender, SocketLosses};
 pub use topology::{Changes, Topology};

@@ -3,6 +3,27 @@
 use std::fmt;
 use std::str::FromStr;
 
+/// A word that names no member of a list.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no {kind} {name:?}; use {choices}")]
+pub struct UnknownName {
+    kind: &'static str,
+    name: String,
+    choices: String,
+}
+
+impl UnknownName {
+    pub fn new(kind: &'static str, name: &str, all: &[impl ToString]) -> UnknownName {
+        let mut names: Vec<String> = all.iter().map(ToString::to_string).collect();
+        let last = names.pop().unwrap_or_default();
+        UnknownName {
+            kind,
+            name: name.to_owned(),
+            choices: format!("{} or {last}", names.join(", ")),
+        }
+    }
+}
+
 /// The wire format that a job speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

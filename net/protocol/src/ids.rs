@@ -69,7 +69,7 @@ impl CallHash {
     /// Mixes `value` in with SplitMix64's finaliser. Each step is a bijection, so two histories
     /// that differ in one value never collide.
     #[must_use]
-    pub fn with(self, value: u64) -> CallHash {
+    pub const fn with(self, value: u64) -> CallHash {
         let mut x = (self.0 ^ value).wrapping_add(0x9e37_79b9_7f4a_7c15);
         x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -25,7 +25,7 @@ pub mod switch;
 pub mod switchml;
 pub mod wire;
 
-pub use combination::{Carrier, Combination, Engine, Protocol};
+pub use combination::{Carrier, Combination, Engine, Protocol, UnknownName};
 pub use ids::{CallHash, JobId, JobKey, Nonce, Rank, RankList, RankSet, Seq, Shape, Token};
 pub use key::{Key, Proof};
 pub use peer::{Link, Peer};

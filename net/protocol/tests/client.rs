@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use common::{JOB, Switch, ms, peer, running_job, shape};
 use wiresum_protocol::client::{
-    Failure, Farewell, JoinRequest, Joiner, Lease, Membership, Session,
+    Failure, Farewell, Handshake, JoinRequest, Joiner, Lease, Membership, Native, Session,
 };
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::wire::control::{Fault, Message, Welcome};
@@ -44,16 +44,16 @@ fn member() -> Membership {
 }
 
 /// Starts a sum of this many full packets.
-fn start(session: &mut Session, packets: usize) -> wiresum_protocol::client::CallId {
+fn start(session: &mut Session<Native>, packets: usize) -> wiresum_protocol::client::CallId {
     let call = Call {
         collective: Collective::AllReduce(Op::Sum),
         element: Type::I32,
         len: 16 * packets,
     };
-    session.start(call, &vec![0; 64 * packets])
+    session.calls.start(call, &vec![0; 64 * packets])
 }
 
-fn sent(session: &mut Session, now: Time) -> Vec<Header> {
+fn sent(session: &mut Session<Native>, now: Time) -> Vec<Header> {
     let mut out = Vec::new();
     session.poll(now, &mut out);
     out.iter()
@@ -82,7 +82,7 @@ fn a_world_size_past_the_limit_is_refused_and_no_panic() {
 
 #[test]
 fn the_longest_timeout_does_not_overflow() {
-    let mut session = Session::new(&join(request(shape(1), Duration::MAX)).unwrap());
+    let mut session = Session::<Native>::new(&join(request(shape(1), Duration::MAX)).unwrap());
     start(&mut session, 1);
     assert!((0..50).all(|second| sent(&mut session, ms(1000 * second)).len() == 1));
 }
@@ -152,12 +152,12 @@ fn a_welcome_to_more_than_was_offered_is_ignored() {
 
 #[test]
 fn later_sums_bring_a_lost_packet_back_at_once_and_never_open_the_gate() {
-    let (mut session, now) = (Session::new(&member()), Time::ZERO);
+    let (mut session, now) = (Session::<Native>::new(&member()), Time::ZERO);
     start(&mut session, 10);
     let first = sent(&mut session, now);
     assert_eq!(numbers(&first), [0, 1, 2, 3]);
     for (seq, due) in [(1, &[][..]), (2, &[]), (3, &[0]), (0, &[4, 5, 6, 7])] {
-        session.handle(now, sum(first[seq]), &[0; 64]);
+        session.handle(now, &sum(first[seq]).with_payload(&[0; 64]));
         assert_eq!(numbers(&sent(&mut session, now)), due, "after sum {seq}");
     }
 }
@@ -165,30 +165,30 @@ fn later_sums_bring_a_lost_packet_back_at_once_and_never_open_the_gate() {
 #[test]
 #[rustfmt::skip]
 fn a_sum_of_another_job_call_or_size_is_ignored() {
-    let mut session = Session::new(&member());
+    let mut session = Session::<Native>::new(&member());
     let id = start(&mut session, 1);
     let right = sum(sent(&mut session, Time::ZERO)[0]);
-    session.handle(Time::ZERO, Header { job: JOB, ..right }, &[1; 64]);
-    session.handle(Time::ZERO, Header { detail: 0, ..right }, &[2; 64]);
-    session.handle(Time::ZERO, Header { seq: Seq(4), ..right }, &[3; 64]);
-    session.handle(Time::ZERO, right, &[4; 32]);
+    session.handle(Time::ZERO, &Header { job: JOB, ..right }.with_payload(&[1; 64]));
+    session.handle(Time::ZERO, &Header { detail: 0, ..right }.with_payload(&[2; 64]));
+    session.handle(Time::ZERO, &Header { seq: Seq(4), ..right }.with_payload(&[3; 64]));
+    session.handle(Time::ZERO, &right.with_payload(&[4; 32]));
     let mut result = [0; 64];
-    assert_eq!(session.take(id, &mut result), Ok(false));
-    session.handle(Time::ZERO, right, &[5; 64]);
-    assert_eq!((session.take(id, &mut result), result), (Ok(true), [5; 64]));
+    assert_eq!(session.calls.take(id, &mut result), Ok(false));
+    session.handle(Time::ZERO, &right.with_payload(&[5; 64]));
+    assert_eq!((session.calls.take(id, &mut result), result), (Ok(true), [5; 64]));
 }
 
 #[test]
 fn calls_before_another_rank_s_goodbye_still_finish() {
-    let (mut session, now, rank) = (Session::new(&member()), Time::ZERO, Rank(1));
+    let (mut session, now, rank) = (Session::<Native>::new(&member()), Time::ZERO, Rank(1));
     let (first, second) = (start(&mut session, 1), start(&mut session, 1));
     session.note_fault(Fault::Left { rank, at: Seq(1) });
     let packets = sent(&mut session, now);
-    session.handle(now, sum(packets[0]), &[0; 64]);
+    session.handle(now, &sum(packets[0]).with_payload(&[0; 64]));
     sent(&mut session, now);
-    assert_eq!(session.take(first, &mut [0; 64]), Ok(true));
+    assert_eq!(session.calls.take(first, &mut [0; 64]), Ok(true));
     let failure = Failure::RankLeft { rank, ranks: 2 };
-    assert_eq!(session.take(second, &mut [0; 64]), Err(failure));
+    assert_eq!(session.calls.take(second, &mut [0; 64]), Err(failure));
 }
 
 #[test]

@@ -4,9 +4,8 @@ mod common;
 
 use common::{peer, running_job, shape};
 use wiresum_protocol::Time;
-use wiresum_protocol::client::Session;
+use wiresum_protocol::client::{Native, Session};
 use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Element, Op, Type};
-use wiresum_protocol::wire::data::Header;
 use zerocopy::IntoBytes;
 
 /// Makes one call with an input for each rank, and returns the result that all of them got.
@@ -18,12 +17,12 @@ fn call<T: Element>(collective: Collective, inputs: &[Vec<T>]) -> Vec<T> {
     };
     call.check(inputs.len()).unwrap();
     let (mut tables, members) = running_job(shape(inputs.len() as u16));
-    let mut sessions: Vec<_> = members.iter().map(Session::new).collect();
+    let mut sessions: Vec<_> = members.iter().map(Session::<Native>::new).collect();
     let starts = sessions.iter_mut().zip(inputs);
     let ids: Vec<_> = starts
-        .map(|(s, input)| s.start(call, input.as_bytes()))
+        .map(|(s, input)| s.calls.start(call, input.as_bytes()))
         .collect();
-    while !sessions[0].is_settled(ids[0]) {
+    while !sessions[0].calls.is_settled(ids[0]) {
         let (mut sent, mut replies) = (Vec::new(), Vec::new());
         sessions
             .iter_mut()
@@ -32,16 +31,15 @@ fn call<T: Element>(collective: Collective, inputs: &[Vec<T>]) -> Vec<T> {
             .for_each(|datagram| tables.handle(peer(0), datagram, &mut replies));
         assert!(!replies.is_empty(), "{call} is stuck");
         for (to, reply) in replies {
-            let (header, payload) = Header::parse(&reply).unwrap();
-            sessions[usize::from(to.remote.port())].handle(Time::ZERO, header, payload);
+            sessions[usize::from(to.remote.port())].handle(Time::ZERO, &reply);
         }
     }
-    let take = |(session, id): (&mut Session, _)| {
+    let take = |(session, id): (&mut Session<Native>, _)| {
         let mut result = match collective {
             Collective::AllGather => inputs[0].repeat(inputs.len()),
             _ => inputs[0].clone(),
         };
-        assert_eq!(session.take(id, result.as_mut_bytes()), Ok(true));
+        assert_eq!(session.calls.take(id, result.as_mut_bytes()), Ok(true));
         result
     };
     let mut results: Vec<_> = sessions.iter_mut().zip(ids).map(take).collect();

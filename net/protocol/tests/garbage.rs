@@ -2,15 +2,18 @@
 
 mod common;
 
+use std::sync::Arc;
+use std::task::Waker;
+
 use common::{Switch, join, ms, peer, shape};
 use fastrand::Rng;
-use wiresum_protocol::client::{JoinRequest, Joiner, Lease, Membership, Session};
+use wiresum_protocol::client::{Batcher, Endpoint, JoinRequest, Joiner, Leases};
 use wiresum_protocol::encoding::{Call, Collective, Type};
 use wiresum_protocol::switch::Dataplane;
 use wiresum_protocol::wire::control::Message;
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::Flow;
-use wiresum_protocol::{Nonce, Rank, Seq, Time};
+use wiresum_protocol::{JobKey, Nonce, Rank, Seq, Time};
 
 /// Mostly a small change, so that the datagram gets past the first checks.
 fn damage(datagram: &[u8], rng: &mut Rng) -> Vec<u8> {
@@ -35,8 +38,10 @@ fn damage(datagram: &[u8], rng: &mut Rng) -> Vec<u8> {
 
 /// A job of one rank that goes through its whole life, and starts again when it ends.
 struct Client {
-    joiner: Joiner,
-    member: Option<(Session, Lease)>,
+    endpoint: Endpoint<Joiner>,
+    leases: Arc<Leases>,
+    nonce: Nonce,
+    job: Option<JobKey>,
 }
 
 impl Client {
@@ -50,51 +55,44 @@ impl Client {
             nonce: Nonce(rng.u64(..)),
             key: None,
         };
+        let (leases, nonce) = (Arc::new(Leases::new(Waker::noop().clone())), request.nonce);
+        let mut endpoint = Endpoint::new(Batcher::new(Nonce(0), None, 1500), Arc::clone(&leases));
+        endpoint.join(now, request);
         Client {
-            joiner: Joiner::new(now, request),
-            member: None,
+            endpoint,
+            leases,
+            nonce,
+            job: None,
         }
-    }
-
-    fn begin(now: Time, membership: &Membership) -> (Session, Lease) {
-        let mut session = Session::new(membership);
-        let call = Call {
-            collective: Collective::BlockSum,
-            element: Type::F32,
-            len: 100,
-        };
-        (0..3).for_each(|_| _ = session.start(call, &[0x3f; 400]));
-        (session, Lease::new(now, membership))
     }
 
     /// Returns whether the client goes on.
     fn poll(&mut self, now: Time, out: &mut Vec<Vec<u8>>) -> bool {
-        let Some((session, lease)) = &mut self.member else {
-            let outcome = self.joiner.poll(now, out).transpose();
-            let joined = outcome.as_ref().ok().and_then(Option::as_ref);
-            self.member = joined.map(|membership| Client::begin(now, membership));
+        self.endpoint.poll(now, out);
+        let Some(job) = self.job else {
+            let outcome = self.endpoint.finish_join(now, self.nonce).transpose();
+            if let Ok(Some(membership)) = &outcome {
+                let call = Call {
+                    collective: Collective::BlockSum,
+                    element: Type::F32,
+                    len: 100,
+                };
+                let calls = self.endpoint.calls(membership.job);
+                (0..3).for_each(|_| _ = calls.start(call, &[0x3f; 400]));
+                self.job = Some(membership.job);
+            }
             return outcome.is_ok();
         };
-        lease
-            .fault()
-            .into_iter()
-            .for_each(|fault| session.note_fault(fault));
-        session.poll(now, out);
-        if session.deadline().is_none() {
-            lease.leave(now, session.farewell());
+        if self.endpoint.deadline().is_none() {
+            self.endpoint.leave(now, job);
         }
-        lease.poll(now, out);
-        !lease.is_closed()
+        self.leases.poll(now, out);
+        self.leases.is_open(job)
     }
 
     fn handle(&mut self, now: Time, datagram: &[u8]) {
-        self.joiner.handle(now, datagram);
-        if let Some((session, lease)) = &mut self.member {
-            lease.handle(now, datagram);
-            if let Some((header, payload)) = Header::parse(datagram) {
-                session.handle(now, header, payload);
-            }
-        }
+        self.endpoint.handle(now, datagram);
+        self.leases.handle(now, datagram);
     }
 }
 

@@ -3,7 +3,7 @@
 mod common;
 
 use common::{BELOW, LIMITS, Switch, join, ms, peer, policy};
-use wiresum_protocol::client::{Failure, JoinRequest, Joiner, Membership};
+use wiresum_protocol::client::{Failure, Handshake, JoinRequest, Joiner, Membership};
 use wiresum_protocol::switch::{Limits, Notice, TICK, Tables};
 use wiresum_protocol::wire::control::Join;
 use wiresum_protocol::wire::limit::PayloadLimit;

@@ -3,11 +3,12 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
+use wiresum_protocol::client::{Failure, Handshake, JoinRequest, Membership, Session};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::switch::{Control, Dataplane, Enrolment, Limits, Rejection, TICK, Tables};
 use wiresum_protocol::switchml::packet::{Header, Size};
-use wiresum_protocol::switchml::{Client, Trouble};
-use wiresum_protocol::{Peer, Protocol, Rank, Time};
+use wiresum_protocol::switchml::{Negotiation, SwitchMl};
+use wiresum_protocol::{Nonce, Peer, Protocol, Rank, Shape, Time};
 use zerocopy::IntoBytes;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,6 +28,30 @@ fn worker(session: u64, rank: usize, ranks: usize) -> Enrolment {
     }
 }
 
+fn request(session: u64, rank: usize, ranks: usize, size: Size) -> JoinRequest {
+    JoinRequest {
+        name: String::new(),
+        rank: Rank(rank as u16),
+        offer: Shape {
+            ranks: ranks as u16,
+            window: 16,
+            payload: size.bytes() as u16,
+        },
+        mtu: 1500,
+        timeout: TIMEOUT,
+        nonce: Nonce(session),
+        key: None,
+    }
+}
+
+fn client(session: u64, rank: usize, ranks: usize, size: Size) -> Session<SwitchMl> {
+    let request = request(session, rank, ranks, size);
+    Session::new(&Membership::without_lease(
+        &request,
+        Duration::from_micros(100),
+    ))
+}
+
 fn call(collective: Collective, element: Type, len: usize) -> Call {
     Call {
         collective,
@@ -42,7 +67,7 @@ fn int_sum(len: usize) -> Call {
 struct World {
     control: Control,
     tables: Tables,
-    clients: Vec<Client>,
+    clients: Vec<Session<SwitchMl>>,
     now: Time,
     random: fastrand::Rng,
     /// The chance that a packet is lost, and that one to the switch comes again up to 2 ms later.
@@ -66,9 +91,7 @@ impl World {
             control
                 .enrol(Time::ZERO, &worker(seed, rank, ranks), &mut tables)
                 .unwrap();
-            let mut client = Client::new(seed, Rank(rank as u16), ranks, TIMEOUT);
-            client.widen(size, 16);
-            client
+            client(seed, rank, ranks, size)
         };
         let clients = (0..ranks).map(join).collect();
         let (now, delayed, sent) = Default::default();
@@ -123,26 +146,26 @@ impl World {
     }
 
     /// Each rank makes the call that it is given, and gets as many bytes back as it put in.
-    fn run(&mut self, calls: impl Fn(usize) -> (Call, Vec<u8>)) -> Vec<Result<Vec<u8>, Trouble>> {
-        let start = |(rank, client): (usize, &mut Client)| {
+    fn run(&mut self, calls: impl Fn(usize) -> (Call, Vec<u8>)) -> Vec<Result<Vec<u8>, Failure>> {
+        let start = |(rank, client): (usize, &mut Session<SwitchMl>)| {
             let (call, data) = calls(rank);
-            (client.start(call, &data), data)
+            (client.calls.start(call, &data), data)
         };
         let started: Vec<_> = self.clients.iter_mut().enumerate().map(start).collect();
         while !self
             .clients
             .iter()
             .zip(&started)
-            .all(|(client, it)| client.is_settled(it.0))
+            .all(|(client, it)| client.calls.is_settled(it.0))
         {
             self.step();
         }
         let ends = self.clients.iter_mut().zip(started);
-        ends.map(|(client, (id, mut data))| client.take(id, &mut data).map(|_| data))
+        ends.map(|(client, (id, mut data))| client.calls.take(id, &mut data).map(|_| data))
             .collect()
     }
 
-    fn sum_integers(&mut self, len: usize) -> Result<(), Trouble> {
+    fn sum_integers(&mut self, len: usize) -> Result<(), Failure> {
         let numbers = |_| Vec::from_iter((0..len).map(|_| self.random.i32(..)));
         let inputs: Vec<_> = (0..self.clients.len()).map(numbers).collect();
         let total = |i| {
@@ -203,11 +226,11 @@ fn sums_are_right_through_loss_and_duplicates_on_several_laps_of_both_rings() {
     ] {
         let mut world = World::new(ranks, size, 0.05, seed);
         for _ in 0..4 {
-            for len in [0, 1, 64, 65, 256, 257, 3100 * size.bytes() / 4] {
+            for len in [0, 1, 63, 64, 65, 255, 256, 257, 3100 * size.bytes() / 4] {
                 world.sum_integers(len).unwrap();
             }
         }
-        assert!(world.clients[0].stats().retransmits > 0);
+        assert!(world.clients[0].calls.stats().retransmits > 0);
     }
     World::new(32, Size::Large, 0.05, 4)
         .sum_integers(5000)
@@ -240,7 +263,7 @@ fn a_duplicate_that_a_whole_ring_has_overtaken_gives_an_error_and_no_sum() {
     world.feed(0, &ancient);
     let outcome = world.sum_integers(4000 * 64);
     assert!(
-        matches!(outcome, Err(Trouble::Tainted { number: 2, .. })),
+        matches!(outcome, Err(Failure::CheckFailed { number: 2, .. })),
         "{outcome:?}"
     );
 }
@@ -258,10 +281,7 @@ fn ranks_that_make_different_calls_all_fail() {
 fn a_silent_switch_is_given_up_at_the_timeout() {
     let mut world = World::new(2, Size::Large, 0.0, 1);
     world.tables.remove(Default::default());
-    assert!(matches!(
-        world.sum_integers(8),
-        Err(Trouble::Unanswered { .. })
-    ));
+    assert!(matches!(world.sum_integers(8), Err(Failure::NoSum { .. })));
     assert!((TIMEOUT..TIMEOUT * 5 / 4).contains(&world.now));
     assert!(world.sent.len() < 30);
 }
@@ -288,13 +308,113 @@ fn float_sums_keep_their_bound_whatever_the_magnitudes() {
 }
 
 #[test]
-fn the_largest_floats_of_a_block_do_not_wrap_and_a_nan_spoils_only_its_block() {
+fn the_largest_floats_of_a_block_do_not_wrap_and_an_infinity_spoils_no_other_element() {
     let top = 1.0_f32.next_down();
-    let mut inputs = vec![[[top; 64], [-top; 64], [0.0; 64], [1.0; 64]].concat(); 32];
-    inputs[7][200] = f32::INFINITY;
+    let mut inputs = vec![[[top; 256], [-top; 256], [0.0; 256], [1.0; 256]].concat(); 32];
+    inputs[7][800] = f32::INFINITY;
     let sum = World::new(32, Size::Small, 0.0, 1).sum_floats(&inputs);
-    assert_eq!([sum[0], sum[64], sum[128]], [32.0 * top, -32.0 * top, 0.0]);
-    assert!(sum[192..].iter().all(|x| x.is_nan()));
+    assert_eq!([sum[0], sum[256], sum[512]], [32.0 * top, -32.0 * top, 0.0]);
+    assert_eq!(sum[799..802], [32.0, f32::INFINITY, 32.0]);
+}
+
+#[test]
+fn elements_of_8_bytes_are_not_cut_by_the_check_word() {
+    for size in [Size::Small, Size::Large] {
+        let input = |rank: usize| Vec::from_iter((0..300).map(|i| (i * (rank + 1)) as f64 / 7.0));
+        let most = call(Collective::AllReduce(Op::Max), Type::F64, 300);
+        let results =
+            World::new(3, size, 0.05, 1).run(|rank| (most, input(rank).as_bytes().to_vec()));
+        assert_eq!(results, vec![Ok(input(2).as_bytes().to_vec()); 3]);
+    }
+}
+
+/// `tamper` gets rank 1's first packet of a call of full packets, once rank 0's is in the slot.
+fn sum_with_a_tampered_packet(
+    seed: u64,
+    tamper: impl FnOnce(&mut World, Vec<u8>),
+) -> Vec<Result<Vec<u8>, Failure>> {
+    let mut world = World::new(3, Size::Small, 0.0, seed);
+    let [first, second] = [0, 1].map(|rank| {
+        let (mut twin, mut sent) = (client(seed, rank, 3, Size::Small), Vec::new());
+        twin.calls.start(int_sum(126), &[1; 504]);
+        twin.poll(Time::ZERO, &mut sent);
+        sent.remove(0)
+    });
+    world.feed(0, &first);
+    tamper(&mut world, second);
+    world.run(|_| (int_sum(126), vec![1; 504]))
+}
+
+#[test]
+fn a_full_packet_that_is_added_twice_fails_the_call_on_every_rank() {
+    for seed in 0..200 {
+        let results = sum_with_a_tampered_packet(seed, |world, packet| {
+            // A late duplicate for the slot's other set clears the rank's bit in this one.
+            let mut late = packet.clone();
+            late[6] ^= 0x80;
+            for datagram in [&packet, &late, &packet] {
+                world.feed(1, datagram);
+            }
+        });
+        // The rank that it stood in for finds the sum gone.
+        let caught = |it: &_| matches!(it, Err(Failure::CheckFailed { number: 1, .. }));
+        assert!(
+            results[..2].iter().all(caught) && results[2].is_err(),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn any_flipped_bit_of_a_payload_fails_the_call_on_every_rank() {
+    let intact = sum_with_a_tampered_packet(1, |world, packet| world.feed(1, &packet));
+    assert_eq!(intact, vec![Ok(vec![3; 504]); 3]);
+    for bit in (0..8 * 256).step_by(7) {
+        let results = sum_with_a_tampered_packet(1, |world, mut packet| {
+            packet[10 + bit / 8] ^= 1 << (bit % 8);
+            world.feed(1, &packet);
+        });
+        assert!(results.iter().all(Result::is_err), "bit {bit}");
+    }
+}
+
+#[test]
+fn ranks_that_assert_different_values_all_fail() {
+    let mut world = World::new(2, Size::Large, 0.0, 1);
+    for (value, client) in (0..).zip(&mut world.clients) {
+        client.calls.assert_same(value);
+    }
+    let results = world.run(|_| (int_sum(8), vec![1; 32]));
+    assert!(
+        results
+            .iter()
+            .all(|it| matches!(it, Err(Failure::CheckFailed { .. })))
+    );
+}
+
+#[test]
+fn ranks_settle_on_the_least_window_and_on_large_packets_only_if_all_can_send_them() {
+    for (offered, path, agreed) in [(1024, 1034, 1024), (1024, 1033, 256), (1000, 1034, 256)] {
+        let World { mut tables, .. } = World::new(2, Size::Large, 0.0, 1);
+        let mut requests = [0, 1].map(|rank| request(1, rank, 2, Size::Large));
+        (requests[1].offer.window, requests[1].offer.payload) = (5, offered);
+        let mut ranks = requests.map(|request| Negotiation::new(Time::ZERO, request));
+        let mut outcomes = [None, None];
+        for now in (0..1000).map(Duration::from_millis) {
+            for rank in 0..2 {
+                let (mut sent, mut replies) = (Vec::new(), Vec::<(Peer, Vec<u8>)>::new());
+                outcomes[rank] = ranks[rank].poll(now, &mut sent);
+                for datagram in sent.iter().filter(|it| rank == 0 || it.len() <= path) {
+                    tables.handle(peer(rank), datagram, &mut replies);
+                }
+                for (to, reply) in replies {
+                    ranks[usize::from(to.remote.ip().octets()[3]) - 1].handle(now, &reply);
+                }
+            }
+        }
+        let shapes = outcomes.map(|outcome| outcome.unwrap().unwrap().shape);
+        assert_eq!(shapes.map(|it| (it.window, it.payload)), [(5, agreed); 2]);
+    }
 }
 
 #[test]
@@ -322,9 +442,7 @@ fn a_new_session_waits_for_a_busy_one_and_then_gets_fresh_slots() {
     );
     assert!(control.enrol(TIMEOUT, &worker(2, 1, 3), tables).is_err());
     control.enrol(TIMEOUT, &worker(2, 1, 2), tables).unwrap();
-    world.clients = [0, 1]
-        .map(|rank| Client::new(2, Rank(rank), 2, TIMEOUT))
-        .into();
+    world.clients = [0, 1].map(|rank| client(2, rank, 2, Size::Small)).into();
     world.sum_integers(8).unwrap();
 }
 

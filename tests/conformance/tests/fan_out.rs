@@ -8,7 +8,7 @@ use wiresum_collective::Transport;
 use wiresum_conformance::Bed;
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
-use wiresum_protocol::client::{JoinRequest, Joiner, Membership};
+use wiresum_protocol::client::{Handshake, JoinRequest, Joiner, Membership};
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{Nonce, Rank, Seq, Shape};

@@ -1,13 +1,15 @@
-//! One rank's process, wired as the client library wires it: the joiner and then the session on
-//! the data socket, and the lease on a socket of its own.
+//! One rank's process: a program on the library's endpoint, with the leases on a socket of their own.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
-use wiresum_protocol::client::{CallId, Failure, JoinRequest, Joiner, Lease, Membership, Session};
+use wiresum_protocol::client::{
+    self, Batcher, CallId, Endpoint, Failure, JoinRequest, Joiner, Leases, Outbox,
+};
 use wiresum_protocol::encoding::Collective;
-use wiresum_protocol::wire::data::Header;
-use wiresum_protocol::{Nonce, Time};
+use wiresum_protocol::{JobKey, Nonce, Time};
 
 use crate::oracle::Oracle;
 use crate::report::{Ending, Outcome};
@@ -29,22 +31,46 @@ pub(crate) struct Sent {
     pub lease: Vec<Vec<u8>>,
 }
 
+struct DataSocket<'a> {
+    inbox: &'a mut Vec<Vec<u8>>,
+    outbox: &'a mut Vec<Vec<u8>>,
+}
+
+impl Outbox for DataSocket<'_> {
+    fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.outbox.send_with(len, fill);
+    }
+}
+
+impl client::Socket for DataSocket<'_> {
+    fn receive(&mut self, _: Time, mut visit: impl FnMut(&[u8])) -> bool {
+        self.inbox
+            .drain(..)
+            .map(|datagram| visit(&datagram))
+            .count()
+            > 0
+    }
+}
+
 pub(crate) struct Process<'a> {
     plan: &'a Plan,
     pub mtu: usize,
     pub lag: Duration,
     inbox: Vec<Vec<u8>>,
     stage: Stage,
-    lease: Option<Lease>,
+    endpoint: Endpoint<Joiner>,
+    /// A process that was killed has none.
+    leases: Option<Arc<Leases>>,
     next_step: usize,
     in_flight: VecDeque<Pending>,
     busy_until: Time,
     pub outcome: Outcome,
 }
 
+#[derive(Clone, Copy)]
 enum Stage {
-    Joining(Box<Joiner>),
-    Working(Box<Session>),
+    Joining(Nonce),
+    Working(JobKey),
     Ended,
 }
 
@@ -78,13 +104,18 @@ impl<'a> Process<'a> {
             nonce,
             key: None,
         };
+        let leases = Arc::new(Leases::new(Waker::noop().clone()));
+        let batcher = Batcher::new(Nonce(!nonce.0), None, plan.mtu);
+        let mut endpoint = Endpoint::new(batcher, Arc::clone(&leases));
+        endpoint.join(plan.starts_at, request);
         Process {
             plan,
             mtu: plan.mtu,
             lag: Duration::ZERO,
             inbox: Vec::new(),
-            stage: Stage::Joining(Box::new(Joiner::new(plan.starts_at, request))),
-            lease: None,
+            stage: Stage::Joining(nonce),
+            endpoint,
+            leases: Some(leases),
             next_step: 0,
             in_flight: VecDeque::new(),
             busy_until: Time::ZERO,
@@ -94,24 +125,26 @@ impl<'a> Process<'a> {
 
     /// Whether the program has ended and the lease has nothing more to say.
     pub fn has_exited(&self) -> bool {
-        matches!(self.stage, Stage::Ended) && self.lease.as_ref().is_none_or(Lease::is_closed)
+        matches!(self.stage, Stage::Ended) && self.lease_deadline().is_none()
+    }
+
+    fn lease_deadline(&self) -> Option<Time> {
+        self.leases.as_ref()?.deadline()
     }
 
     /// When to wake the process if no packet comes first.
     pub fn deadline(&self, now: Time) -> Option<Time> {
-        let lease = self.lease.as_ref().filter(|lease| !lease.is_closed());
-        let main = match &self.stage {
-            Stage::Joining(joiner) => Some(joiner.deadline()),
+        let main = match self.stage {
             Stage::Working(_) if now < self.busy_until => Some(self.busy_until),
-            Stage::Working(session) => session.deadline(),
+            Stage::Joining(_) | Stage::Working(_) => self.endpoint.deadline(),
             Stage::Ended => None,
         };
-        main.into_iter().chain(lease.map(Lease::deadline)).min()
+        main.into_iter().chain(self.lease_deadline()).min()
     }
 
     pub fn receive(&mut self, now: Time, socket: Socket, datagram: Vec<u8>) {
-        match (socket, &mut self.lease) {
-            (Socket::Lease, Some(lease)) => lease.handle(now, &datagram),
+        match (socket, &self.leases) {
+            (Socket::Lease, Some(leases)) => leases.handle(now, &datagram),
             (Socket::Data, _) if self.inbox.len() < SOCKET_BUFFER => self.inbox.push(datagram),
             _ => {}
         }
@@ -121,7 +154,7 @@ impl<'a> Process<'a> {
         if !matches!(self.stage, Stage::Ended) {
             self.end(now, Ending::Crashed);
         }
-        self.lease = None;
+        self.leases = None;
     }
 
     /// Lets both of the process's threads run. The error describes a wrong result.
@@ -136,55 +169,54 @@ impl<'a> Process<'a> {
     }
 
     fn renew(&mut self, now: Time, sent: &mut Sent) {
-        if let Some(lease) = &mut self.lease {
-            lease.poll(now, &mut sent.lease);
+        if let Some(leases) = &self.leases {
+            leases.poll(now, &mut sent.lease);
         }
     }
 
+    fn progress(&mut self, now: Time, sent: &mut Sent) {
+        let socket = &mut DataSocket {
+            inbox: &mut self.inbox,
+            outbox: &mut sent.data,
+        };
+        self.endpoint.receive(now, socket);
+        self.endpoint.poll(now, socket);
+    }
+
     fn join(&mut self, now: Time, sent: &mut Sent) {
-        let Stage::Joining(joiner) = &mut self.stage else {
+        let Stage::Joining(nonce) = self.stage else {
             return;
         };
-        for datagram in self.inbox.drain(..) {
-            joiner.handle(now, &datagram);
-        }
-        match joiner.poll(now, &mut sent.data) {
-            Some(Ok(membership)) => self.begin(now, &membership),
+        self.progress(now, sent);
+        match self.endpoint.finish_join(now, nonce) {
+            Some(Ok(membership)) => {
+                self.outcome.joined = Some((now, membership.shape));
+                self.stage = Stage::Working(membership.job);
+            }
             Some(Err(failure)) => self.end(now, Ending::Failed(failure)),
             None => {}
         }
     }
 
-    fn begin(&mut self, now: Time, membership: &Membership) {
-        self.outcome.joined = Some((now, membership.shape));
-        self.lease = Some(Lease::new(now, membership));
-        self.stage = Stage::Working(Box::new(Session::new(membership)));
-    }
-
     fn work(&mut self, now: Time, oracle: &mut Oracle, sent: &mut Sent) -> Result<(), String> {
-        let mut session = match std::mem::replace(&mut self.stage, Stage::Ended) {
-            Stage::Working(session) => session,
-            other => {
-                self.stage = other;
-                return Ok(());
-            }
+        let Stage::Working(job) = self.stage else {
+            return Ok(());
         };
-        self.catch_up(now, &mut session);
         let stop = loop {
-            session.poll(now, &mut sent.data);
-            if let Err(stop) = self.step(now, &mut session, oracle) {
+            self.progress(now, sent);
+            if let Err(stop) = self.step(now, job, oracle) {
                 break stop;
             }
         };
-        self.outcome.stats = session.stats();
-        let finished = matches!(stop, Stop::Ended(Ending::Finished));
-        if let Some(lease) = &mut self.lease
-            && (finished || session.failure().is_some())
-        {
+        let calls = self.endpoint.calls(job);
+        self.outcome.stats = calls.stats();
+        let is_finished = matches!(stop, Stop::Ended(Ending::Finished));
+        if is_finished || calls.has_failed() {
             self.outcome.left_at.get_or_insert(now);
-            lease.leave(now, session.farewell());
         }
-        self.stage = Stage::Working(session);
+        if is_finished {
+            self.endpoint.leave(now, job);
+        }
         match stop {
             Stop::Blocked => {}
             Stop::Ended(Ending::Crashed) => self.kill(now),
@@ -194,22 +226,7 @@ impl<'a> Process<'a> {
         Ok(())
     }
 
-    /// Hands the session what has arrived, and the lease's news.
-    fn catch_up(&mut self, now: Time, session: &mut Session) {
-        for datagram in self.inbox.drain(..) {
-            if let Some((header, payload)) = Header::parse(&datagram) {
-                session.handle(now, header, payload);
-            }
-        }
-        if let Some(fault) = self.lease.as_ref().and_then(Lease::fault) {
-            session.note_fault(fault);
-        }
-        if let Some(failure) = self.lease.as_ref().and_then(Lease::failure) {
-            session.note_failure(failure.clone());
-        }
-    }
-
-    fn step(&mut self, now: Time, session: &mut Session, oracle: &mut Oracle) -> Result<(), Stop> {
+    fn step(&mut self, now: Time, job: JobKey, oracle: &mut Oracle) -> Result<(), Stop> {
         let step = match self.plan.program.get(self.next_step) {
             Some(&step) => step,
             None if self.in_flight.is_empty() => return Err(Stop::Ended(Ending::Finished)),
@@ -217,21 +234,21 @@ impl<'a> Process<'a> {
         };
         match step {
             Step::Start(call, values) => {
-                let index = session.stats().calls as usize;
+                let index = self.endpoint.calls(job).stats().calls as usize;
                 let data = oracle.inputs.of(self.plan.rank, index, call, values);
                 let copies = match call.collective {
                     Collective::AllGather => self.plan.offer.ranks.into(),
                     _ => 1,
                 };
                 self.in_flight.push_back(Pending {
-                    id: session.start(call, &data),
+                    id: self.endpoint.calls(job).start(call, &data),
                     index,
                     result_len: copies * data.len(),
                 });
             }
-            Step::WaitOldest => self.wait(0, session, oracle)?,
+            Step::WaitOldest => self.wait(0, job, oracle)?,
             Step::WaitNewest => {
-                self.wait(self.in_flight.len().saturating_sub(1), session, oracle)?;
+                self.wait(self.in_flight.len().saturating_sub(1), job, oracle)?;
             }
             Step::Compute(time) => self.busy_until = now + time,
             Step::ShrinkMtu(mtu) => self.mtu = mtu,
@@ -245,20 +262,16 @@ impl<'a> Process<'a> {
         }
     }
 
-    fn wait(
-        &mut self,
-        place: usize,
-        session: &mut Session,
-        oracle: &mut Oracle,
-    ) -> Result<(), Stop> {
+    fn wait(&mut self, place: usize, job: JobKey, oracle: &mut Oracle) -> Result<(), Stop> {
         let Some(pending) = self.in_flight.get(place) else {
             return Ok(());
         };
-        if !session.is_settled(pending.id) {
+        let calls = self.endpoint.calls(job);
+        if !calls.is_settled(pending.id) {
             return Err(Stop::Blocked);
         }
         let (index, mut result) = (pending.index, vec![0; pending.result_len]);
-        let verdict = match session.take(pending.id, &mut result)? {
+        let verdict = match calls.take(pending.id, &mut result)? {
             true => oracle.check(self.plan.offer.ranks, index, result),
             false => Err("it is settled, yet has no result".to_owned()),
         };

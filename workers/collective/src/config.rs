@@ -1,51 +1,23 @@
 //! Who a rank is, and how it reaches its switch.
 
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
-use wiresum_netio::resolve;
-use wiresum_protocol::{Carrier, Combination, MAX_NAME, MAX_WORLD, Protocol};
+use wiresum_netio::{Transport, resolve};
+use wiresum_protocol::client::Failure;
+use wiresum_protocol::switchml::MAX_WORKERS;
+use wiresum_protocol::{MAX_NAME, MAX_WORLD, Protocol};
 
-use crate::{Error, Options};
+use crate::Error;
+use crate::driver::Cause;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// How a rank sends.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Transport {
-    /// A UDP socket. It needs no privileges.
-    #[default]
-    Udp,
-    /// AF_XDP sockets. It needs root, and an interface that no other process uses for XDP.
-    AfXdp,
-}
-
-impl FromStr for Transport {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Transport, Error> {
-        let mut all = [Transport::Udp, Transport::AfXdp].into_iter();
-        all.find(|transport| transport.to_string() == name)
-            .ok_or_else(|| {
-                Error::usage(format!("there is no transport {name:?}; use udp or afxdp"))
-            })
-    }
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Transport::Udp => "udp",
-            Transport::AfXdp => "afxdp",
-        })
-    }
-}
+/// Names the address that a SwitchML rank sends from, where its host has several.
+pub const SOURCE_VARIABLE: &str = "WIRESUM_SOURCE_ADDRESS";
 
 /// One rank of one job.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,16 +60,6 @@ impl Config {
         }
     }
 
-    /// Reads the `WIRESUM_*` variables and those of a launcher, as [`Options::resolve`] does.
-    pub fn from_env() -> Result<Config, Error> {
-        let unset = || {
-            Error::usage(
-                "WIRESUM_SWITCH is not set; set it, or start this program with `wiresum run`",
-            )
-        };
-        Options::default().resolve()?.ok_or_else(unset)
-    }
-
     pub(crate) fn check(&self) -> Result<(), Error> {
         let Config {
             job,
@@ -113,27 +75,55 @@ impl Config {
             format!(
                 "the job name {job:?} must have 1 to {MAX_NAME} bytes, and no control characters"
             )
-        } else if let Err(problem) = self.combination().check() {
-            problem
-        } else if self.controller.is_some() && self.protocol != Protocol::SwitchMl {
-            format!(
-                "only switchml has a controller, but the protocol is {}",
-                self.protocol
-            )
         } else {
+            self.check_protocol()?;
+            if self.protocol == Protocol::SwitchMl {
+                check_switchml_job(*world_size, false).map_err(Error::usage)?;
+            }
             return check_timeout(self.timeout).map(drop);
         };
         Err(Error::usage(problem))
     }
 
-    pub(crate) fn combination(&self) -> Combination {
-        Combination {
-            protocol: self.protocol,
-            engine: None,
-            carrier: Some(match self.transport {
-                Transport::Udp => Carrier::Socket,
-                Transport::AfXdp => Carrier::Frames,
-            }),
+    /// The checks that do not depend on the job.
+    pub(crate) fn check_protocol(&self) -> Result<(), Error> {
+        let protocol = self.protocol;
+        self.transport.check(protocol).map_err(Error::usage)?;
+        match (protocol, &self.controller) {
+            (Protocol::SwitchMl, _) => {
+                check_switchml_job(1, self.key_file.is_some()).map_err(Error::usage)
+            }
+            (_, Some(_)) => Err(Error::usage(format!(
+                "only switchml has a controller, but the protocol is {protocol}"
+            ))),
+            (_, None) => Ok(()),
+        }
+    }
+
+    pub(crate) fn error(&self, cause: Cause) -> Error {
+        match cause {
+            Cause::Port(error) => Error::setup(error, &self.switch),
+            Cause::Job(failure) => Error::job(failure, &self.job, &self.switch),
+            Cause::AlreadyJoining => Error::usage(format!(
+                "this endpoint is already joining {:?}; each rank needs its own",
+                self.job
+            )),
+        }
+    }
+
+    pub(crate) fn join_error(&self, cause: Cause) -> Error {
+        match (self.protocol, cause) {
+            (
+                Protocol::Roce,
+                Cause::Job(failure @ (Failure::NoDataPath { .. } | Failure::SwitchSilent(_))),
+            ) => {
+                let cause = format!(
+                    "the switch answered in plain UDP, but not to RoCE frames on UDP port 4791, \
+                     which it takes only if it runs with --protocol roce: {failure}"
+                );
+                Error::setup(cause, &self.switch)
+            }
+            (_, cause) => self.error(cause),
         }
     }
 
@@ -142,6 +132,21 @@ impl Config {
             true => Error::usage(error.to_string()),
             false => Error::setup(error, &self.switch),
         })
+    }
+}
+
+/// Refuses a job that SwitchML has no room for.
+pub fn check_switchml_job(ranks: usize, has_key: bool) -> Result<(), String> {
+    if ranks > MAX_WORKERS {
+        Err(format!(
+            "a switchml job has {MAX_WORKERS} ranks at most, not {ranks}"
+        ))
+    } else if has_key {
+        Err("switchml has no key: its packets and its controller take anyone; leave --key-file and \
+             WIRESUM_KEY_FILE out"
+            .to_owned())
+    } else {
+        Ok(())
     }
 }
 

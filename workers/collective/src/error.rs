@@ -1,9 +1,7 @@
 //! The library's one error type.
 
-use wiresum_protocol::Rank;
 use wiresum_protocol::client::Failure;
-
-use crate::{Config, Protocol};
+use wiresum_protocol::{Rank, UnknownName};
 
 /// What failed, with the values involved and, where there is one, the remedy.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -50,24 +48,17 @@ impl Error {
         }))
     }
 
-    pub(crate) fn join(failure: Failure, config: &Config) -> Error {
-        match (config.protocol, &failure) {
-            (Protocol::Roce, Failure::NoDataPath { .. } | Failure::SwitchSilent(_)) => {
-                let cause = format!(
-                    "the switch answered in plain UDP, but not to RoCE frames on UDP port 4791, \
-                     which it takes only if it runs with --protocol roce: {failure}"
-                );
-                Error::setup(cause, &config.switch)
-            }
-            _ => Error::job(failure, config),
-        }
-    }
-
-    pub(crate) fn job(failure: Failure, config: &Config) -> Error {
+    pub(crate) fn job(failure: Failure, job: &str, switch: &str) -> Error {
         Error(Box::new(Kind::Job {
             failure,
-            job: config.job.clone(),
-            switch: config.switch.clone(),
+            job: job.to_owned(),
+            switch: switch.to_owned(),
         }))
+    }
+}
+
+impl From<UnknownName> for Error {
+    fn from(error: UnknownName) -> Error {
+        Error::usage(error.to_string())
     }
 }

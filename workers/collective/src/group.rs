@@ -1,35 +1,35 @@
 //! The collectives.
 
 use std::marker::PhantomData;
-use std::net::SocketAddrV4;
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::time::Duration;
 
 use wiresum_netio::Idler;
-use wiresum_protocol::client::{CallId, Membership, Session, Stats};
+use wiresum_protocol::JobKey;
+use wiresum_protocol::client::{CallId, CallQueue, Membership, Stats};
 use wiresum_protocol::encoding::{Call, Collective, Element, Op};
-use wiresum_protocol::{JobId, JobKey, Token};
 use zerocopy::IntoBytes;
 
-use crate::line::{Line, Refusal};
-use crate::{Config, Endpoint, Error, Protocol, Transport, lock};
+use crate::driver::{Cause, Driver, Wait};
+use crate::switchml::Enrolment;
+use crate::{Config, Error, Protocol, Transport};
 
 /// One rank's handle on a job. It leaves the job when dropped.
 ///
 /// Every rank must make the same calls in the same order, with the same types and lengths, and
 /// then gets the same bits. If they do not, every rank gets an error. A call waits for as long
-/// as the other ranks are alive; the timeout limits only silence.
+/// as the other ranks are alive; the timeout limits only silence. SwitchML has no heartbeats, so
+/// there it limits the wait for any one sum.
 pub struct Group {
-    via: Via,
+    driver: Arc<dyn Driver>,
     config: Config,
     job: JobKey,
     engine: String,
+    /// Only SwitchML has one.
+    enrolment: Option<Enrolment>,
     idler: Idler,
-}
-
-enum Via {
-    Endpoint(Endpoint),
-    Line(Mutex<Box<dyn Line>>),
+    /// The first, which every later call repeats.
+    error: Option<Error>,
 }
 
 /// A call that has been started. Its result is kept until [`Group::wait`] takes it.
@@ -44,43 +44,20 @@ pub struct Pending<T> {
 }
 
 impl Group {
-    /// Joins the job, and waits until all its ranks have.
-    pub fn join(config: &Config) -> Result<Group, Error> {
-        config.check()?;
-        if config.protocol == Protocol::SwitchMl {
-            return crate::switchml::join(config);
-        }
-        Endpoint::open(config)?.join(&config.job, config.rank, config.world_size)
-    }
-
-    /// Joins through the line that `open` makes to the switch at the address that it is given.
-    pub(crate) fn join_over(
-        config: &Config,
-        open: impl FnOnce(SocketAddrV4) -> Result<Box<dyn Line>, Refusal>,
-    ) -> Result<Group, Error> {
-        config.check()?;
-        let line = open(config.switch_address()?).map_err(|refusal| match refusal {
-            Refusal::Usage(cause) => Error::usage(cause),
-            Refusal::Setup(cause) => Error::setup(cause, &config.switch),
-        })?;
-        let (id, token) = (JobId::default(), Token(line.session()));
-        Ok(Group {
-            engine: line.engine().to_owned(),
-            via: Via::Line(Mutex::new(line)),
-            config: config.clone(),
-            job: JobKey { id, token },
-            idler: Idler::default(),
-        })
-    }
-
-    pub(crate) fn new(endpoint: Endpoint, config: Config, membership: Membership) -> Group {
-        let Membership { job, engine, .. } = membership;
+    pub(crate) fn new(
+        driver: Arc<dyn Driver>,
+        config: Config,
+        membership: Membership,
+        enrolment: Option<Enrolment>,
+    ) -> Group {
         Group {
-            via: Via::Endpoint(endpoint),
+            driver,
             config,
-            job,
-            engine,
+            job: membership.job,
+            engine: membership.engine,
+            enrolment,
             idler: Idler::default(),
+            error: None,
         }
     }
 
@@ -106,10 +83,7 @@ impl Group {
     }
 
     pub fn stats(&self) -> Stats {
-        match &self.via {
-            Via::Endpoint(endpoint) => endpoint.inspect(self.job, Session::stats),
-            Via::Line(line) => lock(line).stats(),
-        }
+        self.inspect(CallQueue::stats)
     }
 
     /// Replaces `data` with `op` over all ranks' `data`, element by element.
@@ -183,11 +157,8 @@ impl Group {
     /// Makes the next call fail on every rank, as different calls do, unless all have passed the
     /// same `value` here. It sends nothing.
     pub fn assert_same(&mut self, value: u64) -> Result<(), Error> {
-        let Via::Endpoint(endpoint) = &self.via else {
-            let protocol = self.protocol();
-            return Err(Error::usage(format!("{protocol} does not compare calls")));
-        };
-        endpoint.assert_same(self.job, value);
+        self.driver
+            .with_calls(self.job, &mut |calls| calls.assert_same(value));
         Ok(())
     }
 
@@ -220,37 +191,44 @@ impl Group {
             return Err(Error::usage("this call was started on another group"));
         }
         check_len(pending.len, out.len())?;
-        let (out, idler) = (out.as_mut_bytes(), &mut self.idler);
-        match &self.via {
-            Via::Endpoint(endpoint) => endpoint
-                .wait(self.job, pending.id, out, idler, limit)
-                .map_err(|failure| {
-                    let of_job = || Error::job(failure, &self.config);
-                    endpoint.port_error().unwrap_or_else(of_job)
-                }),
-            Via::Line(line) => lock(line)
-                .wait(pending.id, out, limit)
-                .map_err(|cause| Error::setup(cause, &self.config.switch)),
-        }
+        let wait = Wait {
+            idler: &mut self.idler,
+            limit,
+            is_alone: Arc::strong_count(&self.driver) == 1,
+        };
+        let outcome = self
+            .driver
+            .wait(self.job, pending.id, out.as_mut_bytes(), wait);
+        outcome.map_err(|cause| self.fail(cause))
+    }
+
+    #[cold]
+    fn fail(&mut self, cause: Cause) -> Error {
+        let config = &self.config;
+        let describe = || match (cause, &self.enrolment) {
+            (Cause::Job(failure), Some(enrolment)) => {
+                Error::setup(enrolment.explain(&failure, config), &config.switch)
+            }
+            (cause, _) => config.error(cause),
+        };
+        self.error.get_or_insert_with(describe).clone()
     }
 
     /// Whether [`Group::wait`] would return at once. It changes only with progress.
     pub fn is_ready<T>(&self, pending: &Pending<T>) -> bool {
-        !self.started(pending)
-            || match &self.via {
-                Via::Endpoint(endpoint) => {
-                    endpoint.inspect(self.job, |session| session.is_settled(pending.id))
-                }
-                Via::Line(line) => lock(line).is_settled(pending.id),
-            }
+        !self.started(pending) || self.inspect(|calls| calls.is_settled(pending.id))
     }
 
-    /// See [`Endpoint::progress`].
+    /// See [`Endpoint::progress`](crate::Endpoint::progress).
     pub fn progress(&mut self) {
-        match &self.via {
-            Via::Endpoint(endpoint) => endpoint.progress(),
-            Via::Line(line) => lock(line).progress(),
-        }
+        self.driver.progress();
+    }
+
+    fn inspect<T: Default>(&self, look: impl Fn(&CallQueue) -> T) -> T {
+        let mut seen = T::default();
+        self.driver
+            .with_calls(self.job, &mut |calls| seen = look(calls));
+        seen
     }
 
     fn started<T>(&self, pending: &Pending<T>) -> bool {
@@ -269,10 +247,7 @@ impl Group {
             len: data.len(),
         };
         call.check(self.world_size()).map_err(Error::usage)?;
-        let id = match &self.via {
-            Via::Endpoint(endpoint) => endpoint.start(self.job, call, data.as_bytes()),
-            Via::Line(line) => lock(line).start(call, data.as_bytes()),
-        };
+        let id = self.driver.start(self.job, call, data.as_bytes());
         Ok(Pending {
             job: self.job,
             rank: self.rank(),
@@ -302,8 +277,6 @@ impl std::fmt::Debug for Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if let Via::Endpoint(endpoint) = &self.via {
-            endpoint.leave(self.job);
-        }
+        self.driver.leave(self.job);
     }
 }

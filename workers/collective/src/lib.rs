@@ -18,21 +18,21 @@ mod driver;
 mod endpoint;
 mod error;
 mod group;
-mod keeper;
+mod heartbeat;
 mod launcher;
-mod line;
 mod options;
 #[doc(hidden)]
 pub mod switchml;
 
 #[doc(hidden)]
 pub use agree::{RankError, first_error};
-pub use config::{Config, Transport, parse_timeout};
+pub use config::{Config, parse_timeout};
 pub use endpoint::Endpoint;
 pub use error::Error;
 pub use group::{Group, Pending};
 pub use launcher::launcher;
 pub use options::Options;
+pub use wiresum_netio::Transport;
 pub use wiresum_protocol::client::Stats;
 pub use wiresum_protocol::encoding::{Element, Op};
 pub use wiresum_protocol::{MAX_RANKS, MAX_WORLD, Protocol};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wiresum_netio::key_file_or_variable;
 
+use crate::config::SOURCE_VARIABLE;
 use crate::launcher::{Env, Launcher, process_env};
 use crate::{Config, Error, Protocol, Transport, parse_timeout};
 
@@ -24,9 +25,21 @@ pub struct Options {
     pub key_file: Option<PathBuf>,
 }
 
+impl Config {
+    /// Reads the `WIRESUM_*` variables and those of a launcher, as [`Options::resolve`] does.
+    pub fn from_env() -> Result<Config, Error> {
+        let unset = || {
+            Error::usage(
+                "WIRESUM_SWITCH is not set; set it, or start this program with `wiresum run`",
+            )
+        };
+        Options::default().resolve()?.ok_or_else(unset)
+    }
+}
+
 impl Options {
     /// Fills the gaps from `WIRESUM_SWITCH`, `_JOB`, `_RANK`, `_WORLD_SIZE`, `_TRANSPORT`, `_IFACE`,
-    /// `_PROTOCOL`, `_CONTROLLER`, `_TIMEOUT` and `_KEY_FILE`, and then from
+    /// `_PROTOCOL`, `_CONTROLLER`, `_SOURCE_ADDRESS`, `_TIMEOUT` and `_KEY_FILE`, and then from
     /// `mpirun`, `srun` or `torchrun`. An empty variable counts as unset, except that an empty
     /// `WIRESUM_KEY_FILE` is an error.
     ///
@@ -75,14 +88,22 @@ impl Options {
         let job = job.ok_or_else(|| missing(on_a_switch, "--job", "WIRESUM_JOB"))?;
 
         let mut config = Config::new(&switch, &job, rank, world_size);
-        config.transport =
-            given(env, self.transport, "WIRESUM_TRANSPORT", str::parse)?.unwrap_or_default();
+        config.transport = given(env, self.transport, "WIRESUM_TRANSPORT", |name| {
+            Ok(name.parse()?)
+        })?
+        .unwrap_or_default();
         config.timeout =
             given(env, self.timeout, "WIRESUM_TIMEOUT", parse_timeout)?.unwrap_or(config.timeout);
         config.protocol = protocol;
         config.controller = self
             .controller
             .or_else(|| env("WIRESUM_CONTROLLER").filter(|_| is_switchml));
+        if is_switchml {
+            config.source_address = given(env, None, SOURCE_VARIABLE, |text| {
+                let bad = |_| Error::usage(format!("{text:?} is not an IPv4 address"));
+                text.parse().map_err(bad)
+            })?;
+        }
         config.interface = self.interface.or_else(|| env("WIRESUM_IFACE"));
         config.key_file = self.key_file;
         config.check()?;

@@ -5,13 +5,13 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use wiresum_protocol::client::{BatchOutbox, Outbox};
+use wiresum_protocol::client::{BatchOutbox, Outbox, Socket};
 use wiresum_protocol::switch::{BatchReplies, Event, Peer, Replies};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{JobKey, Rank, Seq};
 
 use super::Inbox;
-use crate::{Port, Server, UdpPort, socket};
+use crate::{Server, UdpPort, socket};
 
 const LIMIT: Duration = Duration::from_secs(10);
 

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use wiresum_ebpf::{MAX_PAYLOAD, Sighting};
 use wiresum_protocol::Time;
-use wiresum_protocol::client::Outbox;
+use wiresum_protocol::client::{Outbox, Socket};
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan};
 
 use super::reply_queues::ReplyQueues;
-use super::udp::ANYWHERE;
 use super::{Port, Sources, UdpPort};
 use crate::{Error, Interface, Topology};
 
@@ -40,10 +39,6 @@ pub struct AfXdpPort {
 }
 
 impl AfXdpPort {
-    pub fn open(switch: SocketAddrV4, interface: Option<&str>) -> Result<AfXdpPort, Error> {
-        AfXdpPort::open_from(ANYWHERE, switch, interface)
-    }
-
     pub fn open_from(
         local: SocketAddrV4,
         switch: SocketAddrV4,
@@ -179,7 +174,7 @@ impl Outbox for AfXdpPort {
     }
 }
 
-impl Port for AfXdpPort {
+impl Socket for AfXdpPort {
     #[inline]
     fn flush(&mut self) {
         if let Some(sender) = self.queues.sender {
@@ -191,7 +186,9 @@ impl Port for AfXdpPort {
     fn receive(&mut self, now: Time, mut visit: impl FnMut(&[u8])) -> bool {
         self.receive_frames(|_, _, datagram| visit(datagram)) || self.receive_strays(now, visit)
     }
+}
 
+impl Port for AfXdpPort {
     fn mtu(&self) -> usize {
         let longest = IP_UDP_LEN + HEADER_LEN + MAX_PAYLOAD;
         self.kernel.mtu().min(self.queues.mtu()).min(longest)

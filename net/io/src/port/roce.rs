@@ -1,9 +1,7 @@
 //! The `afxdp` transport, speaking RoCEv2.
 
-use std::net::SocketAddrV4;
-
 use wiresum_protocol::Time;
-use wiresum_protocol::client::Outbox;
+use wiresum_protocol::client::{Outbox, Socket};
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, IP_UDP_LEN};
 use wiresum_protocol::wire::roce::{self, Connection};
@@ -20,12 +18,12 @@ pub struct RocePort {
 }
 
 impl RocePort {
-    pub fn open(switch: SocketAddrV4, interface: Option<&str>) -> Result<RocePort, Error> {
-        Ok(RocePort {
-            frames: AfXdpPort::open(switch, interface)?,
+    pub fn new(frames: AfXdpPort) -> RocePort {
+        RocePort {
+            frames,
             connection: None,
             sequence: 0,
-        })
+        }
     }
 
     /// The UDP port that we hold is the queue pair's number, so no other rank of this host has it.
@@ -53,7 +51,7 @@ impl Outbox for RocePort {
     }
 }
 
-impl Port for RocePort {
+impl Socket for RocePort {
     #[inline]
     fn flush(&mut self) {
         self.frames.flush();
@@ -74,7 +72,9 @@ impl Port for RocePort {
             }
         }) || self.frames.receive_strays(now, |_| ())
     }
+}
 
+impl Port for RocePort {
     /// As long as a plain packet with the same payload would be.
     fn mtu(&self) -> usize {
         IP_UDP_LEN + HEADER_LEN + roce::payload_for_mtu(self.frames.mtu())

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use wiresum_protocol::Time;
-use wiresum_protocol::client::{BatchOutbox, Outbox};
+use wiresum_protocol::client::{BatchOutbox, Outbox, Socket};
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
@@ -16,7 +16,7 @@ use crate::error::{During, Error};
 use crate::{Interface, socket};
 
 /// Leaves the local address and port to the kernel.
-pub(super) const ANYWHERE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+const ANYWHERE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 const LONGEST_PACKET: usize = IP_UDP_LEN + MAX_DATAGRAM;
 
 pub struct UdpPort {
@@ -189,7 +189,7 @@ impl BatchOutbox for UdpPort {
     }
 }
 
-impl Port for UdpPort {
+impl Socket for UdpPort {
     #[inline]
     fn flush(&mut self) {
         let batch = std::mem::take(&mut self.batch);
@@ -209,6 +209,12 @@ impl Port for UdpPort {
         std::mem::take(&mut self.held)
     }
 
+    fn batches(&mut self) -> Option<&mut dyn BatchOutbox> {
+        Some(self)
+    }
+}
+
+impl Port for UdpPort {
     fn poll_queue(&mut self) -> bool {
         let enable = || socket::enable_queue_polling(&self.socket).is_ok();
         let can_poll = *self.can_poll.get_or_insert_with(enable);
@@ -216,10 +222,6 @@ impl Port for UdpPort {
             self.read(1, RecvFlags::empty());
         }
         can_poll
-    }
-
-    fn batches(&mut self) -> Option<&mut dyn BatchOutbox> {
-        Some(self)
     }
 
     fn mtu(&self) -> usize {

@@ -6,6 +6,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::BatchOutbox;
 use super::trial::{Judge, Step};
 use crate::wire::PAYLOAD_UNIT;
 use crate::wire::batch::{Arrival, BatchReport, Direction, Trial};
@@ -31,18 +32,6 @@ const LAST_SUSPICION: u32 = 512;
 /// brings them about.
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LAST_REST: Duration = Duration::from_secs(8);
-
-/// A port that can send batches.
-pub trait BatchOutbox {
-    /// Sends one datagram, outside any batch.
-    fn send_alone(&mut self, datagram: &[u8]);
-
-    /// Sends `bytes` to be cut every `segment`. Returns false if this host will not.
-    fn send_batch(&mut self, bytes: &[u8], segment: usize) -> bool;
-
-    /// Whether other datagrams may leave in batches.
-    fn set_batching(&mut self, on: bool);
-}
 
 /// The end of batches in one direction, and the evidence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +117,7 @@ impl Batcher {
         (self.next_report, self.due) = (Time::ZERO, Time::ZERO);
     }
 
-    /// Takes what [`super::Session::take_losses`] returned, and its `used_shape`.
+    /// Takes a session's new losses, and its shape with as much of the window as it has used.
     pub fn note_losses(&mut self, losses: u32, shape: Shape) {
         self.losses = self.losses.saturating_add(losses);
         if self.losses < self.suspicion || !self.started {

@@ -53,6 +53,17 @@ pub enum Failure {
         repeats: u32,
         payload: u16,
     },
+    #[error("no sum came for {:.1} s in call {number}, {call}", .silence.as_secs_f64())]
+    NoSum {
+        number: u64,
+        call: Call,
+        silence: Duration,
+    },
+    #[error(
+        "the sum of call {number}, {call}, holds a packet that does not belong to it: the ranks \
+         made different calls, or the switch added a late duplicate, a damaged packet or another job's"
+    )]
+    CheckFailed { number: u64, call: Call },
     #[error("the switch no longer knows the job: it was restarted, or it ended the lease")]
     Forgotten,
     #[error(

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use super::probe::{self, Prober};
-use super::{Failure, Outbox};
+use super::{Failure, Handshake, JoinRequest, Membership, Native, Outbox};
 use crate::wire::control::{Join, Message, Welcome};
 use crate::wire::data::Header;
-use crate::wire::limit::PayloadLimit;
-use crate::{JobKey, Key, MAX_RANKS, Nonce, Rank, RankList, Shape, Time};
+use crate::{MAX_RANKS, RankList, Shape, Time};
 
 /// Requests are repeated quickly at first, as a lost one delays every rank.
 const FIRST_REPEAT: Duration = Duration::from_millis(10);
@@ -20,50 +19,7 @@ const MIN_UNANSWERED: u32 = 8;
 /// How much longer a rank waits when the switch must first find out whether a rival is dead.
 const CONTEST_TIME: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug)]
-pub struct JoinRequest {
-    pub name: String,
-    pub rank: Rank,
-    /// The world size, and the largest window and payload that this rank can take.
-    pub offer: Shape,
-    /// Of the interface towards the switch.
-    pub mtu: u16,
-    pub timeout: Duration,
-    pub nonce: Nonce,
-    pub key: Option<Key>,
-}
-
-/// A rank's place in a running job.
-#[derive(Clone, Debug)]
-pub struct Membership {
-    pub job: JobKey,
-    pub rank: Rank,
-    /// What data packets call this rank. It differs from `rank` only among stacked switches.
-    pub place: Rank,
-    pub shape: Shape,
-    pub payload_limit: Option<PayloadLimit>,
-    pub engine: String,
-    pub timeout: Duration,
-    pub heartbeat: Duration,
-    pub round_trip: Duration,
-}
-
-impl Membership {
-    pub(crate) fn new(welcome: &Welcome, timeout: Duration, round_trip: Duration) -> Membership {
-        Membership {
-            job: welcome.job,
-            rank: welcome.rank,
-            place: welcome.place,
-            shape: welcome.shape,
-            payload_limit: welcome.payload_limit,
-            engine: welcome.engine.clone(),
-            timeout,
-            heartbeat: Duration::from_millis(welcome.heartbeat_ms.max(1).into()),
-            round_trip,
-        }
-    }
-}
-
+/// The handshake of our own wire format.
 pub struct Joiner {
     request: JoinRequest,
     started: Time,
@@ -82,8 +38,10 @@ pub struct Joiner {
     outcome: Option<Result<Membership, Failure>>,
 }
 
-impl Joiner {
-    pub fn new(now: Time, request: JoinRequest) -> Joiner {
+impl Handshake for Joiner {
+    type Format = Native;
+
+    fn new(now: Time, request: JoinRequest) -> Joiner {
         Joiner {
             request,
             started: now,
@@ -101,35 +59,20 @@ impl Joiner {
         }
     }
 
-    /// When [`Joiner::poll`] next has something to do.
-    pub fn deadline(&self) -> Time {
-        self.next_send.min(self.give_up_at())
+    fn handle(&mut self, now: Time, datagram: &[u8]) {
+        let ours = self.outcome.is_none()
+            && match Header::parse(datagram) {
+                Some((header, payload)) => self.handle_echo(now, header, payload),
+                None => {
+                    Message::parse(datagram).is_some_and(|message| self.handle_reply(now, message))
+                }
+            };
+        if ours {
+            (self.heard, self.unanswered) = (Some(now), 0);
+        }
     }
 
-    fn give_up_at(&self) -> Time {
-        let extra = if self.contested {
-            CONTEST_TIME
-        } else {
-            Duration::ZERO
-        };
-        (self.started + extra).saturating_add(self.request.timeout)
-    }
-
-    /// The largest payload that the path carries, or 0 until that is known.
-    pub fn payload(&self) -> u16 {
-        self.prober.as_ref().map_or(0, Prober::payload)
-    }
-
-    fn has_echo(&self) -> bool {
-        self.prober.as_ref().is_some_and(Prober::has_echo)
-    }
-
-    /// Sends what is due. Returns the outcome once there is one.
-    pub fn poll(
-        &mut self,
-        now: Time,
-        out: &mut impl Outbox,
-    ) -> Option<Result<Membership, Failure>> {
+    fn poll(&mut self, now: Time, out: &mut impl Outbox) -> Option<Result<Membership, Failure>> {
         let no_echo = !self.has_echo() && self.probing_rounds > PROBE_ROUNDS;
         if self.outcome.is_none() && (now >= self.give_up_at() || no_echo) {
             self.outcome = Some(Err(self.diagnose(now)));
@@ -144,6 +87,56 @@ impl Joiner {
             self.repeat = LAST_REPEAT.min(self.repeat * 3 / 2);
         }
         self.outcome.clone()
+    }
+
+    fn deadline(&self) -> Time {
+        self.next_send.min(self.give_up_at())
+    }
+
+    fn diagnose(&self, now: Time) -> Failure {
+        let (waited, ranks) = (now - self.started, self.request.offer.ranks);
+        match (self.heard, &self.prober) {
+            (None, _) => Failure::NoSwitch(waited),
+            (Some(heard), _) if self.unanswered >= MIN_UNANSWERED => {
+                Failure::SwitchSilent(now - heard)
+            }
+            // A switch that came up at the last moment has had no chance to echo.
+            _ if !self.has_echo() && self.probing_rounds <= probe::PATIENCE => {
+                Failure::NoSwitch(waited)
+            }
+            (_, Some(prober)) if !prober.has_echo() => prober.failure(),
+            _ if self.missing.is_empty() => Failure::NeverStarted(waited),
+            _ => Failure::NeverJoined {
+                missing: self.missing.clone(),
+                ranks,
+                waited,
+            },
+        }
+    }
+
+    fn batch_payload(&self) -> Option<u16> {
+        Some(self.payload()).filter(|&payload| payload != 0)
+    }
+}
+
+impl Joiner {
+    /// When [`Joiner::poll`] next has something to do.
+    fn give_up_at(&self) -> Time {
+        let extra = if self.contested {
+            CONTEST_TIME
+        } else {
+            Duration::ZERO
+        };
+        (self.started + extra).saturating_add(self.request.timeout)
+    }
+
+    /// The largest payload that the path carries, or 0 until that is known.
+    fn payload(&self) -> u16 {
+        self.prober.as_ref().map_or(0, Prober::payload)
+    }
+
+    fn has_echo(&self) -> bool {
+        self.prober.as_ref().is_some_and(Prober::has_echo)
     }
 
     fn join(&self) -> Join {
@@ -170,20 +163,6 @@ impl Joiner {
             timeout_ms: timeout.as_millis().try_into().unwrap_or(u32::MAX),
             name: name.clone(),
             proof: key.as_ref().map(|key| key.prove(self.cookie, *nonce)),
-        }
-    }
-
-    /// Takes any datagram from the switch; those meant for others are ignored.
-    pub fn handle(&mut self, now: Time, datagram: &[u8]) {
-        let ours = self.outcome.is_none()
-            && match Header::parse(datagram) {
-                Some((header, payload)) => self.handle_echo(now, header, payload),
-                None => {
-                    Message::parse(datagram).is_some_and(|message| self.handle_reply(now, message))
-                }
-            };
-        if ours {
-            (self.heard, self.unanswered) = (Some(now), 0);
         }
     }
 
@@ -266,27 +245,5 @@ impl Joiner {
         let fits = shape.window <= offer.window && shape.payload <= offer.payload;
         let ours = (welcome.rank, shape.ranks) == (self.request.rank, offer.ranks);
         shape.is_valid() && fits && ours && welcome.place.index() < MAX_RANKS
-    }
-
-    /// Why the job has not started by `now`.
-    pub fn diagnose(&self, now: Time) -> Failure {
-        let (waited, ranks) = (now - self.started, self.request.offer.ranks);
-        match (self.heard, &self.prober) {
-            (None, _) => Failure::NoSwitch(waited),
-            (Some(heard), _) if self.unanswered >= MIN_UNANSWERED => {
-                Failure::SwitchSilent(now - heard)
-            }
-            // A switch that came up at the last moment has had no chance to echo.
-            _ if !self.has_echo() && self.probing_rounds <= probe::PATIENCE => {
-                Failure::NoSwitch(waited)
-            }
-            (_, Some(prober)) if !prober.has_echo() => prober.failure(),
-            _ if self.missing.is_empty() => Failure::NeverStarted(waited),
-            _ => Failure::NeverJoined {
-                missing: self.missing.clone(),
-                ranks,
-                waited,
-            },
-        }
     }
 }

@@ -54,17 +54,21 @@ impl Lease {
         }
     }
 
+    pub(super) fn job(&self) -> JobKey {
+        self.job
+    }
+
     /// When [`Lease::poll`] next has something to do.
     pub fn deadline(&self) -> Time {
         self.next_send
     }
 
-    /// What the switch has reported about the job, for [`super::Session::note_fault`].
+    /// What the switch has reported about the job.
     pub fn fault(&self) -> Option<Fault> {
         self.fault
     }
 
-    /// Why the switch is lost, for [`super::Session::note_failure`].
+    /// Why the switch is lost.
     pub fn failure(&self) -> Option<&Failure> {
         self.failure.as_ref()
     }
@@ -72,6 +76,10 @@ impl Lease {
     /// Whether there is nothing more to send or to hear.
     pub fn is_closed(&self) -> bool {
         self.closed
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.farewell.is_some()
     }
 
     pub fn leave(&mut self, now: Time, farewell: Farewell) {

@@ -15,7 +15,7 @@ const STALL: u32 = 4;
 
 /// What a sum says about how it came to be sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Cause {
+pub enum Cause {
     /// Another rank's packet finished it.
     OtherRank,
     /// Our packet finished it, so its delay is a true round trip.
@@ -44,6 +44,7 @@ pub(crate) struct Window {
     /// How many packets have been sent and lack their sums.
     open: u64,
     most_open: u64,
+    size: u64,
     cap: Cap,
     packets: Vec<InFlight>,
     turn: u64,
@@ -72,7 +73,6 @@ pub(crate) enum Transmission {
 }
 
 impl Window {
-    /// `size` is a power of two.
     pub fn new(size: u16, round_trip: Duration) -> Window {
         Window {
             base: Seq(0),
@@ -80,8 +80,9 @@ impl Window {
             admitted: Seq(0),
             open: 0,
             most_open: 0,
+            size: size.into(),
             cap: Cap::new(size, round_trip),
-            packets: vec![InFlight::default(); size.into()],
+            packets: vec![InFlight::default(); size.next_power_of_two().into()],
             turn: 0,
             answered_turn: 0,
             overdue: Seq(0),
@@ -122,7 +123,6 @@ impl Window {
         self.unanswered
     }
 
-    /// See [`super::Session::take_losses`].
     #[inline]
     pub fn take_losses(&mut self) -> u32 {
         std::mem::take(&mut self.losses)
@@ -167,7 +167,7 @@ impl Window {
     fn admit(&mut self, end: Seq) -> bool {
         let (wanted, span) = (end.0 - self.next.0, self.next.0 - self.base.0);
         // The gate that the slot rule rests on: `seq` goes only after the sum of `seq − W`.
-        let gate = self.packets.len() as u64 - span;
+        let gate = self.size - span;
         let room = gate.min(self.cap.packets().saturating_sub(self.open));
         if room < wanted {
             self.cap.note_full();

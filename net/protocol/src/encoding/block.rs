@@ -25,7 +25,7 @@ const BLOCK_WORDS_LEN: usize = 4 * BLOCK_LEN;
 /// So many blocks are copied and then searched, while they are in the nearest cache.
 const STRIDE: usize = 8;
 
-pub(super) struct BlockSum {
+pub(crate) struct BlockSum {
     element: Type,
     rank: usize,
     ranks: usize,
@@ -75,6 +75,13 @@ impl BlockSum {
         match &self.stage {
             Stage::Exponents(transfer) | Stage::Exact(transfer) => transfer.len(),
             Stage::Mantissas => self.values.len() / self.element.width() * 4,
+        }
+    }
+
+    pub fn alignment(&self) -> usize {
+        match &self.stage {
+            Stage::Exponents(transfer) | Stage::Exact(transfer) => transfer.alignment(),
+            Stage::Mantissas => 4,
         }
     }
 

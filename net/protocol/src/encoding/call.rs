@@ -117,12 +117,22 @@ impl Buffers {
     }
 }
 
-/// A call under way on one rank: one transfer, or for a block-scaled sum, two or three.
-pub(crate) struct Exchange(Way);
+/// 32-bit words that are made as they are sent, and consumed as their sums come, in order.
+pub trait Stream: Send {
+    /// In bytes.
+    fn stream_len(&self) -> usize;
 
-enum Way {
+    /// Must give the same words each time, until their sum has been decoded.
+    fn encode(&self, offset: usize, out: &mut [u8]);
+
+    fn decode(&mut self, offset: usize, sum: &[u8]);
+}
+
+/// A call under way on one rank: one transfer, or for a block-scaled sum, two or three.
+pub(crate) enum Exchange {
     Plain(Transfer),
     Blocks(Box<BlockSum>),
+    Stream(Box<dyn Stream>),
 }
 
 impl Exchange {
@@ -150,7 +160,7 @@ impl Exchange {
             Collective::AllReduce(op) => lanes(element.fold(op)),
             Collective::BlockSum => {
                 let sum = BlockSum::start(element, rank, ranks, data, input);
-                return Exchange(Way::Blocks(Box::new(sum)));
+                return Exchange::Blocks(Box::new(sum));
             }
             Collective::Broadcast { root } => Layout::Lanes {
                 count: 1,
@@ -165,56 +175,69 @@ impl Exchange {
             to_truth_values(&mut input, element.width());
         }
         let output = buffers.take(layout.output_len(data.len()));
-        Exchange(Way::Plain(Transfer::new(layout, input, output)))
+        Exchange::Plain(Transfer::new(layout, input, output))
     }
 
     /// The length of the current transfer's stream.
     pub fn stream_len(&self) -> usize {
-        match &self.0 {
-            Way::Plain(transfer) => transfer.len(),
-            Way::Blocks(sum) => sum.len(),
+        match self {
+            Exchange::Plain(transfer) => transfer.len(),
+            Exchange::Blocks(sum) => sum.len(),
+            Exchange::Stream(stream) => stream.stream_len(),
+        }
+    }
+
+    /// The current stream may be cut only at multiples of this many bytes.
+    pub fn alignment(&self) -> usize {
+        match self {
+            Exchange::Plain(transfer) => transfer.alignment(),
+            Exchange::Blocks(sum) => sum.alignment(),
+            Exchange::Stream(_) => 4,
         }
     }
 
     /// Whether another transfer may follow this one. If so, later calls must wait, since their
     /// packet numbers are not known yet.
     pub fn is_open_ended(&self) -> bool {
-        matches!(self.0, Way::Blocks(_))
+        matches!(self, Exchange::Blocks(_))
     }
 
     /// A part of the stream cannot be encoded again once its sum has been decoded.
     #[inline]
     pub fn encode(&self, offset: usize, out: &mut [u8]) {
-        match &self.0 {
-            Way::Plain(transfer) => transfer.encode(offset, out),
-            Way::Blocks(sum) => sum.encode(offset, out),
+        match self {
+            Exchange::Plain(transfer) => transfer.encode(offset, out),
+            Exchange::Blocks(sum) => sum.encode(offset, out),
+            Exchange::Stream(stream) => stream.encode(offset, out),
         }
     }
 
     #[inline]
     pub fn decode(&mut self, offset: usize, words: &[u8]) {
-        match &mut self.0 {
-            Way::Plain(transfer) => transfer.decode(offset, words),
-            Way::Blocks(sum) => sum.decode(offset, words),
+        match self {
+            Exchange::Plain(transfer) => transfer.decode(offset, words),
+            Exchange::Blocks(sum) => sum.decode(offset, words),
+            Exchange::Stream(stream) => stream.decode(offset, words),
         }
     }
 
     /// After the last packet of a transfer: starts the next one, or returns false.
     pub fn advance(&mut self) -> bool {
-        match &mut self.0 {
-            Way::Plain(_) => false,
-            Way::Blocks(sum) => sum.advance(),
+        match self {
+            Exchange::Plain(_) | Exchange::Stream(_) => false,
+            Exchange::Blocks(sum) => sum.advance(),
         }
     }
 
     pub fn into_result(self, buffers: &mut Buffers) -> Vec<u8> {
-        match self.0 {
-            Way::Plain(transfer) => {
+        match self {
+            Exchange::Plain(transfer) => {
                 let (result, spare) = transfer.into_output();
                 buffers.give(spare);
                 result
             }
-            Way::Blocks(sum) => sum.into_result(),
+            Exchange::Blocks(sum) => sum.into_result(),
+            Exchange::Stream(_) => Vec::new(),
         }
     }
 }

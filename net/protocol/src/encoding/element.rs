@@ -53,7 +53,7 @@ mod sealed {
 }
 
 /// Combines the elements of a lane into the accumulator, element by element.
-pub(super) type Fold = fn(accumulator: &mut [u8], lane: &[u8]);
+pub(crate) type Fold = fn(accumulator: &mut [u8], lane: &[u8]);
 
 macro_rules! fold {
     ($type:ty, $combine:expr) => {

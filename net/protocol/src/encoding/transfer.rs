@@ -3,7 +3,7 @@
 use super::element::Fold;
 
 #[derive(Clone, Copy)]
-pub(super) enum Layout {
+pub(crate) enum Layout {
     /// 32-bit integers, as they are. Each sum takes the place of its input, which is in the cache.
     Words,
     /// Integers of this many bytes, fewer than 4, each in a word of its own.
@@ -36,7 +36,7 @@ impl Layout {
 /// Each plane's shift and mask.
 const LIMBS: [(u32, u64); 3] = [(0, 0xffff), (16, 0xffff), (32, 0xffff_ffff)];
 
-pub(super) struct Transfer {
+pub(crate) struct Transfer {
     layout: Layout,
     input: Vec<u8>,
     output: Vec<u8>,
@@ -78,6 +78,14 @@ impl Transfer {
             Layout::Widened(width) => len / width * 4,
             Layout::Limbs => len / 2 * LIMBS.len(),
             Layout::Lanes { count, .. } => len * count,
+        }
+    }
+
+    /// A fold needs whole elements, and none has more than 8 bytes.
+    pub fn alignment(&self) -> usize {
+        match self.layout {
+            Layout::Lanes { fold: Some(_), .. } => 8,
+            _ => 4,
         }
     }
 

@@ -1,19 +1,19 @@
-//! SwitchML, as its P4 program for the Tofino speaks it. `docs/switchml.md` has the format.
+//! SwitchML, as its P4 program for the Tofino speaks it.
 //!
 //! - [`packet`]: the bytes.
 //! - [`slot`]: its rule for adding, which is weaker than ours.
 //! - [`Pool`]: the slots of a user-space engine.
-//! - [`Client`]: a rank's calls.
+//! - [`SwitchMl`] and [`Negotiation`]: how our client speaks it.
 
-mod client;
-mod floats;
-mod guard;
+mod check;
+mod format;
+mod negotiation;
 pub mod packet;
 mod pool;
 pub mod slot;
-mod transfer;
 
-pub use client::{Client, Trouble};
+pub use format::SwitchMl;
+pub use negotiation::Negotiation;
 pub(crate) use pool::Pool;
 
 /// The most workers in a session: one bit each in a slot's bitmaps.

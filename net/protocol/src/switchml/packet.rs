@@ -22,6 +22,14 @@ impl Size {
     pub const fn bytes(self) -> usize {
         128 << self as usize
     }
+
+    /// The smallest that has room for `len` bytes, or else the largest.
+    pub(super) fn holding(len: usize) -> Size {
+        match len <= Size::Small.bytes() {
+            true => Size::Small,
+            false => Size::Large,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,13 +74,5 @@ impl Header {
         let [high, low] = (self.slot | if self.set { SET_BIT } else { 0 }).to_be_bytes();
         let [e0, e1] = self.exponents.map(|exponent| exponent as u8);
         [kind, self.call, a, b, c, d, high, low, e0, e1]
-    }
-}
-
-/// Turns words from memory order to the wire's, or back.
-#[multiversion::multiversion(targets("x86_64+avx2"))]
-pub(super) fn swap_words(words: &mut [u8]) {
-    for word in words.as_chunks_mut().0 {
-        *word = u32::from_le_bytes(*word).to_be_bytes();
     }
 }

@@ -38,3 +38,11 @@ pub const fn payload_for_mtu(mtu: usize) -> usize {
 pub fn is_control(datagram: &[u8]) -> bool {
     matches!(datagram, [MAGIC, VERSION, kind, ..] if *kind >= FIRST_CONTROL_KIND || *kind == data::Kind::Echo as u8)
 }
+
+/// Turns words from memory order to big-endian, or back.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+pub(crate) fn swap_words(words: &mut [u8]) {
+    for word in words.as_chunks_mut().0 {
+        *word = u32::from_le_bytes(*word).to_be_bytes();
+    }
+}

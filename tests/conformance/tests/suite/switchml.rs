@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use wiresum_collective::switchml::loopback_address;
-use wiresum_collective::{Group, Op, Protocol, Transport};
+use wiresum_collective::{Endpoint, Group, Op, Protocol, Transport};
 use wiresum_conformance::{Bed, assert_error, check_sum};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
@@ -132,7 +132,7 @@ fn a_path_too_narrow_for_large_packets_gets_small_ones() {
         check_sum(group, 1024, 0).unwrap();
         group.stats().packets
     });
-    assert_eq!(packets, [16, 16]);
+    assert_eq!(packets, [1024_u64.div_ceil(63); 2]);
 }
 
 #[test]
@@ -196,6 +196,32 @@ fn a_second_job_does_not_take_the_switch_from_one_that_is_summing() {
         }
         assert_error(second.join().unwrap(), &["another job is running"]);
     });
+}
+
+#[test]
+fn an_endpoint_has_one_group_at_a_time_and_a_refused_one_leaves_the_first_running() {
+    let bed = Bed::loopback_in(SWITCHML, 2, 0.0);
+    bed.on_workers(|rank| {
+        let mut config = bed.config("j", rank, 2);
+        config.source_address = Some(loopback_address(bed.address(), rank));
+        let endpoint = Endpoint::open(&config).unwrap();
+        let mut first = endpoint.join("first", rank, 2).unwrap();
+        assert_error(endpoint.join("second", rank, 2), &["one job at a time"]);
+        assert_error(Group::join(&config), &["port 4000", "is taken"]);
+        check_sum(&mut first, 1000, 0).unwrap();
+        drop(first);
+        check_sum(&mut endpoint.join("third", rank, 2).unwrap(), 1000, 1).unwrap();
+    });
+}
+
+#[test]
+fn a_call_that_is_left_alone_still_finishes_for_the_other_rank() {
+    let bed = Bed::loopback_in(SWITCHML, 2, 0.0);
+    let mut groups = bed.on_workers(|rank| bed.join(&bed.config("j", rank, 2)).unwrap());
+    let mut data = vec![1; 100_000];
+    let _alone = groups[0].start_allreduce(&data, Op::Sum).unwrap();
+    groups[1].allreduce(&mut data, Op::Sum).unwrap();
+    assert_eq!(data, [2; 100_000]);
 }
 
 #[test]

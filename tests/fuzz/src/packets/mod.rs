@@ -3,6 +3,7 @@
 mod frame;
 mod native;
 mod network;
+mod rank;
 mod single;
 mod switchml;
 

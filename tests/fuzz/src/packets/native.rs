@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wiresum_protocol::client::{CallId, Inquiry, JoinRequest, Joiner, Lease, Session, Step};
+use wiresum_protocol::client::{Inquiry, JoinRequest, Joiner, Step};
 use wiresum_protocol::switch::{Control, Policy, TICK, Tables};
 use wiresum_protocol::wire::control::Message;
 use wiresum_protocol::wire::data::Header;
@@ -10,9 +10,10 @@ use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{Key, Nonce, Peer, Rank, Shape, Time};
 
 use super::LIMITS;
-use super::network::{Network, Party, Sent, first_call, first_sum, peer, second_call};
+use super::network::{Network, Party, Sent, first_sum, peer};
+use super::rank::Client;
+use crate::Target;
 use crate::input::Input;
-use crate::{Target, assert_printable};
 
 pub const NATIVE: Target = Target {
     name: "native",
@@ -37,7 +38,8 @@ fn run(input: &[u8]) -> bool {
     };
     let mut network = job.network();
     network.obey(input);
-    let results = network.settle(job.ranks.into(), 300);
+    let mut results = network.settle(job.ranks.into(), 300);
+    results.retain(|sum| !sum.is_empty());
     let are_right = results.iter().all(|sum| *sum == first_sum(job.ranks));
     assert!(are_right || network.is_forged);
     for datagram in &network.traffic {
@@ -51,7 +53,7 @@ fn run(input: &[u8]) -> bool {
         on_leaf: 0,
         ..job.clone()
     };
-    let rank = Member::new(network.now, &next, 0);
+    let rank = next.client(network.now, 0);
     network.parties.push(Box::new(rank));
     assert_eq!(network.settle(1, 2000), [first_sum(1)]);
     results.len() == usize::from(job.ranks)
@@ -84,7 +86,7 @@ impl Job {
         parties.push(Box::new(Switch::new(ROOT, &self.key)));
         parties.push(Box::new(Switch::new(LEAF, &self.key)));
         for rank in 0..self.ranks {
-            parties.push(Box::new(Member::new(Time::ZERO, self, rank)));
+            parties.push(Box::new(self.client(Time::ZERO, rank)));
         }
         parties.push(Box::new(Watcher {
             inquiry: Some(Inquiry::new(Nonce(99), self.key.clone())),
@@ -106,7 +108,7 @@ pub fn traffic() -> Vec<Vec<u8>> {
 pub fn statuses() -> Vec<Vec<u8>> {
     let (job, now) = (Job::sample(), Time::ZERO);
     let mut root = Switch::new(ROOT, &job.key);
-    let mut ranks = [0, 1].map(|rank| Member::new(now, &job, rank));
+    let mut ranks = [0, 1].map(|rank| job.client(now, rank));
     let mut statuses = Vec::new();
     for _ in 0..7 {
         statuses.push(root.control.status(now, &root.tables).to_bytes());
@@ -163,97 +165,23 @@ impl Party for Switch {
     }
 }
 
-struct Member {
-    job: Job,
-    rank: u8,
-    joiner: Option<Joiner>,
-    joined: Option<(Session, Lease, [CallId; 2])>,
-    result: Option<Vec<u8>>,
-}
-
-impl Member {
-    fn new(now: Time, job: &Job, rank: u8) -> Member {
+impl Job {
+    fn client(&self, now: Time, rank: u8) -> Client<Joiner> {
         let request = JoinRequest {
-            name: job.name.to_owned(),
+            name: self.name.to_owned(),
             rank: Rank(rank.into()),
             offer: Shape {
-                ranks: job.ranks.into(),
+                ranks: self.ranks.into(),
                 window: 2,
                 payload: 128,
             },
             timeout: Duration::from_secs(1),
             mtu: 1500,
             nonce: Nonce(now.as_micros() as u64 + u64::from(rank)),
-            key: job.key.clone(),
+            key: self.key.clone(),
         };
-        Member {
-            job: job.clone(),
-            rank,
-            joiner: Some(Joiner::new(now, request)),
-            joined: None,
-            result: None,
-        }
-    }
-
-    fn join(&mut self, now: Time, out: &mut Vec<Vec<u8>>) {
-        let Some(outcome) = self.joiner.as_mut().and_then(|it| it.poll(now, out)) else {
-            return;
-        };
-        self.joiner = None;
-        if let Ok(membership) = outcome.map_err(assert_printable) {
-            let mut session = Session::new(&membership);
-            let second = second_call(self.job.second_call, self.rank);
-            let calls = [first_call(self.rank), second].map(|(it, data)| session.start(it, &data));
-            self.joined = Some((session, Lease::new(now, &membership), calls));
-        }
-    }
-
-    fn work(&mut self, now: Time, out: &mut Vec<Vec<u8>>) {
-        let Some((session, lease, [first, second])) = &mut self.joined else {
-            return;
-        };
-        if let Some(fault) = lease.fault() {
-            session.note_fault(fault);
-        }
-        if let Some(failure) = lease.failure() {
-            session.note_failure(failure.clone());
-        }
-        session.poll(now, out);
-        if session.is_settled(*second) {
-            let mut sum = first_sum(0);
-            if session.take(*first, &mut sum).map_err(assert_printable) == Ok(true) {
-                self.result = Some(sum);
-            }
-            lease.leave(now, session.farewell());
-        }
-        lease.poll(now, out);
-    }
-}
-
-impl Party for Member {
-    fn handle(&mut self, now: Time, _: Peer, datagram: &[u8], _: &mut Sent) {
-        if let Some(joiner) = &mut self.joiner {
-            joiner.handle(now, datagram);
-        }
-        if let Some((session, lease, _)) = &mut self.joined {
-            match Header::parse(datagram) {
-                Some((header, payload)) => session.handle(now, header, payload),
-                None => lease.handle(now, datagram),
-            }
-        }
-    }
-
-    fn poll(&mut self, now: Time, out: &mut Sent) {
-        let mut datagrams = Vec::new();
-        self.join(now, &mut datagrams);
-        self.work(now, &mut datagrams);
-        let is_on_leaf = self.rank < self.job.on_leaf;
-        let switch = peer(if is_on_leaf { LEAF } else { ROOT });
-        out.extend(datagrams.into_iter().map(|bytes| (switch, bytes)));
-    }
-
-    fn result(&self) -> Option<&[u8]> {
-        self.result.as_deref()
+        let switch = peer(if rank < self.on_leaf { LEAF } else { ROOT });
+        Client::new(now, request, switch, self.second_call)
     }
 }
 

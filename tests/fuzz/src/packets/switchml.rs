@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wiresum_protocol::client::CallId;
-use wiresum_protocol::switchml::Client;
+use wiresum_protocol::client::JoinRequest;
+use wiresum_protocol::switchml::Negotiation;
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::switchml::slot::{Action, Slot};
-use wiresum_protocol::{Peer, Rank, Time};
+use wiresum_protocol::{Nonce, Peer, Rank, Shape, Time};
 
-use super::network::{Network, Party, Sent, first_call, first_sum, peer, second_call};
+use super::network::{Network, Party, Sent, first_sum, peer};
+use super::rank::Client;
+use crate::Target;
 use crate::input::Input;
-use crate::{Target, assert_printable};
 
 pub const SWITCHML: Target = Target {
     name: "switchml",
@@ -48,15 +49,21 @@ fn network(ranks: u8, size: Size, choice: u8) -> Network {
     let slots = BTreeMap::new();
     network.parties.push(Box::new(Switch { ranks, slots }));
     for rank in 0..ranks {
-        let timeout = Duration::from_secs(1);
-        let mut client = Client::new(7, Rank(rank.into()), ranks.into(), timeout);
-        client.widen(size, 2);
-        let calls = [first_call(rank), second_call(choice, rank)];
-        network.parties.push(Box::new(Worker {
-            calls: calls.map(|(call, data)| client.start(call, &data)),
-            client,
-            result: None,
-        }));
+        let request = JoinRequest {
+            name: String::new(),
+            rank: Rank(rank.into()),
+            offer: Shape {
+                ranks: ranks.into(),
+                window: 2,
+                payload: size.bytes() as u16,
+            },
+            timeout: Duration::from_secs(1),
+            mtu: 1500,
+            nonce: Nonce(7),
+            key: None,
+        };
+        let client = Client::<Negotiation>::new(Time::ZERO, request, peer(0), choice);
+        network.parties.push(Box::new(client));
     }
     network
 }
@@ -83,33 +90,5 @@ impl Party for Switch {
             Action::SendAgain => out.push(reply(from)),
             Action::Wait | Action::Drop => {}
         }
-    }
-}
-
-struct Worker {
-    client: Client,
-    calls: [CallId; 2],
-    /// Empty after a failure.
-    result: Option<Vec<u8>>,
-}
-
-impl Party for Worker {
-    fn handle(&mut self, now: Time, _: Peer, datagram: &[u8], _: &mut Sent) {
-        self.client.handle(now, datagram);
-    }
-
-    fn poll(&mut self, now: Time, out: &mut Sent) {
-        let mut datagrams = Vec::new();
-        self.client.poll(now, &mut datagrams);
-        out.extend(datagrams.into_iter().map(|bytes| (peer(0), bytes)));
-        if self.result.is_none() && self.client.is_settled(self.calls[1]) {
-            let mut sum = first_sum(0);
-            let taken = self.client.take(self.calls[0], &mut sum);
-            self.result = Some(taken.map_err(assert_printable).map_or(Vec::new(), |_| sum));
-        }
-    }
-
-    fn result(&self) -> Option<&[u8]> {
-        self.result.as_deref()
     }
 }

@@ -6,9 +6,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use crate::Config;
-use crate::line::Refusal;
-use wiresum_netio::{random_bytes, resolve};
+use wiresum_netio::{Interface, random_bytes, resolve};
 use wiresum_protocol::CallHash;
 use wiresum_protocol::switchml::CONTROLLER_PORT;
 use wiresum_protocol::switchml::packet::Size;
@@ -20,8 +18,11 @@ use wiresum_netio::grpc::messages::{
     UdpSessionResponse,
 };
 
-pub struct Meeting {
-    pub source: Ipv4Addr,
+use super::Enrolment;
+use crate::{Config, Error};
+
+struct Rendezvous {
+    source: Ipv4Addr,
     mac: [u8; 6],
     controller: SocketAddrV4,
     channel: Channel,
@@ -30,43 +31,23 @@ pub struct Meeting {
     ranks: u32,
 }
 
-/// What the controller has said.
-pub struct Session {
-    pub id: u64,
-    /// Where it takes the switch to be.
-    pub switch: Ipv4Addr,
-    /// Only our own controller tells these three.
-    pub engine: Option<String>,
-    pub queue_bytes: Option<usize>,
-    pub queue_frames: Option<usize>,
-}
-
-impl Session {
-    /// How many packets of `len` bytes each of `ranks` may have in flight through the switch.
-    pub fn window(&self, ranks: usize, len: usize) -> usize {
-        let by_bytes = self.queue_bytes.map(|bytes| bytes / len);
-        let frames = by_bytes.into_iter().chain(self.queue_frames).min();
-        frames.map_or(usize::MAX, |frames| frames / ranks)
-    }
-}
-
 /// What each rank tells all others, in the 64 bits of a broadcast.
 #[derive(Clone, Copy)]
-struct Card {
+struct PeerInfo {
     address: Ipv4Addr,
     /// Of the session's id and the job's name, in 31 bits.
     fingerprint: u32,
     has_port: bool,
 }
 
-impl Card {
+impl PeerInfo {
     fn to_bits(self) -> u64 {
         u64::from(self.address.to_bits()) << 32
             | u64::from(self.fingerprint << 1 | u32::from(self.has_port))
     }
 
-    fn from_bits(bits: u64) -> Card {
-        Card {
+    fn from_bits(bits: u64) -> PeerInfo {
+        PeerInfo {
             address: Ipv4Addr::from_bits((bits >> 32) as u32),
             fingerprint: bits as u32 >> 1,
             has_port: bits & 1 == 1,
@@ -74,60 +55,68 @@ impl Card {
     }
 }
 
-impl Meeting {
-    pub fn open(
-        config: &Config,
-        switch: SocketAddrV4,
-        source: Ipv4Addr,
-        mac: [u8; 6],
-    ) -> Result<Meeting, Refusal> {
-        let controller = match &config.controller {
-            None => SocketAddrV4::new(*switch.ip(), CONTROLLER_PORT),
-            Some(name) => resolve(name).map_err(|error| match error.is_usage() {
-                true => Refusal::Usage(format!(
-                    "--controller {name:?} is not HOST:PORT with an IPv4 address"
-                )),
-                false => Refusal::Setup(error.to_string()),
-            })?,
-        };
-        let channel = Channel::open(controller, config.timeout).map_err(|cause| {
-            Refusal::Setup(format!(
-                "no SwitchML controller answers at {controller}: {cause}; name it with \
-                 --controller, or start the switch with --protocol switchml"
-            ))
-        })?;
-        Ok(Meeting {
-            source,
-            mac,
-            controller,
-            channel,
-            job: config.job.clone(),
-            rank: config.rank as u32,
-            ranks: config.world_size as u32,
-        })
-    }
+/// Returns once the switch has fresh slots and knows every rank. It fails on all if one has no `port`.
+pub(crate) fn enrol<P>(
+    config: &Config,
+    [local, switch]: [SocketAddrV4; 2],
+    port: Result<P, String>,
+    keep_waiting: &mut dyn FnMut() -> bool,
+) -> Result<(P, Enrolment), Error> {
+    let failed = |cause: String| Error::setup(cause, &config.switch);
+    let controller = match &config.controller {
+        None => SocketAddrV4::new(*switch.ip(), CONTROLLER_PORT),
+        Some(name) => resolve(name).map_err(|error| match error.is_usage() {
+            true => Error::usage(format!(
+                "--controller {name:?} is not HOST:PORT with an IPv4 address"
+            )),
+            false => failed(error.to_string()),
+        })?,
+    };
+    let mac = match &config.interface {
+        Some(name) => Interface::by_name(name).and_then(|interface| interface.mac()),
+        None => Interface::mac_of(*local.ip()),
+    };
+    let mac = mac.map_err(|error| failed(error.to_string()))?;
+    let _ = keep_waiting;
+    let channel = Channel::open(controller, config.timeout).map_err(|cause| {
+        failed(format!(
+            "no SwitchML controller answers at {controller}: {cause}; name it with \
+             --controller, or start the switch with --protocol switchml"
+        ))
+    })?;
+    let rendezvous = Rendezvous {
+        source: *local.ip(),
+        mac,
+        controller,
+        channel,
+        job: config.job.clone(),
+        rank: config.rank as u32,
+        ranks: config.world_size as u32,
+    };
+    rendezvous.run(port).map_err(failed)
+}
 
-    /// Returns once the switch has fresh slots and knows every rank.
-    pub fn hold<P>(&self, port: Result<P, String>) -> Result<(P, Session), String> {
-        let (id, cards) = match self.call_roll(port.is_ok()) {
-            Ok(roll) => roll,
+impl Rendezvous {
+    fn run<P>(&self, port: Result<P, String>) -> Result<(P, Enrolment), String> {
+        let (id, peers) = match self.all_gather(port.is_ok()) {
+            Ok(gathered) => gathered,
             Err(cause) => return Err(port.err().unwrap_or(cause)),
         };
-        self.check_company(&cards)?;
+        self.check_peers(&peers)?;
         let port = port?;
-        if let Some(rank) = cards.iter().position(|card| !card.has_port) {
+        if let Some(rank) = peers.iter().position(|peer| !peer.has_port) {
             return Err(format!("rank {rank} could not open its port"));
         }
         // Rank 0 comes first, because its request clears the switch.
         let early = (self.rank == 0).then(|| self.enrol(id));
         self.barrier()?;
-        let session = early.unwrap_or_else(|| self.enrol(id));
+        let enrolment = early.unwrap_or_else(|| self.enrol(id));
         self.barrier()?;
-        Ok((port, session?))
+        Ok((port, enrolment?))
     }
 
-    /// Agrees on the session's id, and gathers every rank's card.
-    fn call_roll(&self, has_port: bool) -> Result<(u64, Vec<Card>), String> {
+    /// Agrees on the session's id, and gathers every rank's facts.
+    fn all_gather(&self, has_port: bool) -> Result<(u64, Vec<PeerInfo>), String> {
         let random = random_bytes().map_err(|error| format!("cannot get random bytes: {error}"))?;
         let id = self.broadcast(u64::from_le_bytes(random), 0)?;
         let hash = self
@@ -135,35 +124,37 @@ impl Meeting {
             .bytes()
             .map(u64::from)
             .fold(CallHash(id).with(0), CallHash::with);
-        let card = Card {
+        let peer = PeerInfo {
             address: self.source,
             fingerprint: hash.0 as u32 >> 1,
             has_port,
         };
-        let cards =
-            (0..self.ranks).map(|root| self.broadcast(card.to_bits(), root).map(Card::from_bits));
-        Ok((id, cards.collect::<Result<_, _>>()?))
+        let peers = (0..self.ranks).map(|root| {
+            self.broadcast(peer.to_bits(), root)
+                .map(PeerInfo::from_bits)
+        });
+        Ok((id, peers.collect::<Result<_, _>>()?))
     }
 
-    fn check_company(&self, cards: &[Card]) -> Result<(), String> {
-        let own = cards[self.rank as usize];
-        for (rank, card) in cards.iter().enumerate() {
-            if card.fingerprint != own.fingerprint {
+    fn check_peers(&self, peers: &[PeerInfo]) -> Result<(), String> {
+        let own = peers[self.rank as usize];
+        for (rank, peer) in peers.iter().enumerate() {
+            if peer.fingerprint != own.fingerprint {
                 return Err(format!(
                     "rank {rank} at the controller {} is not of the job {:?}: two jobs are \
                      starting at once, or the controller remembers one that died and needs a reset",
                     self.controller, self.job
                 ));
             }
-            if let Some(other) = cards[..rank]
+            if let Some(other) = peers[..rank]
                 .iter()
-                .position(|it| it.address == card.address)
+                .position(|it| it.address == peer.address)
             {
                 return Err(format!(
                     "ranks {other} and {rank} both have the address {}, and SwitchML knows a \
                      worker by its address; run one rank on each host, or give each its own with {}",
-                    card.address,
-                    super::SOURCE_VARIABLE
+                    peer.address,
+                    crate::config::SOURCE_VARIABLE
                 ));
             }
         }
@@ -194,7 +185,7 @@ impl Meeting {
             .map_err(self.while_doing("waiting for all ranks"))
     }
 
-    fn enrol(&self, id: u64) -> Result<Session, String> {
+    fn enrol(&self, id: u64) -> Result<Enrolment, String> {
         let request = UdpSessionRequest {
             session_id: id,
             rank: self.rank,
@@ -216,8 +207,8 @@ impl Meeting {
             ));
         }
         let text = |name| metadata.get(name)?.to_str().ok();
-        Ok(Session {
-            id,
+        Ok(Enrolment {
+            session: id,
             switch: response.ipv4.into(),
             engine: text(messages::ENGINE).map(str::to_owned),
             queue_bytes: text(messages::QUEUE_BYTES).and_then(|text| text.parse().ok()),
@@ -232,27 +223,5 @@ impl Meeting {
                 status.message, self.controller
             )
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_windows_fit_the_switchs_queue_in_bytes_and_in_frames() {
-        let window = |queue_bytes, queue_frames| {
-            let session = Session {
-                id: 0,
-                switch: Ipv4Addr::UNSPECIFIED,
-                engine: None,
-                queue_bytes,
-                queue_frames,
-            };
-            session.window(8, 1000)
-        };
-        assert_eq!(window(None, None), usize::MAX);
-        assert_eq!(window(Some(512_000), Some(usize::MAX)), 64);
-        assert_eq!(window(Some(512_000), Some(255)), 31);
     }
 }

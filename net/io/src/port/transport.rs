@@ -1,0 +1,102 @@
+//! The one list of transports. Outside this crate the enum cannot be matched whole, so all that
+//! differs between transports is decided here, where a missed case does not compile.
+
+use std::net::SocketAddrV4;
+
+use strum::VariantArray;
+use wiresum_protocol::{Protocol, UnknownName};
+
+use super::{AfXdpPort, Port, RocePort, UdpPort};
+use crate::Error;
+
+/// How a rank sends.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase", parse_err_ty = UnknownName, parse_err_fn = unknown)]
+#[non_exhaustive]
+pub enum Transport {
+    /// A UDP socket. It needs no privileges.
+    #[default]
+    Udp,
+    /// AF_XDP sockets. It needs root, and an interface that no other process uses for XDP.
+    AfXdp,
+}
+
+fn unknown(name: &str) -> UnknownName {
+    UnknownName::new("transport", name, Transport::VARIANTS)
+}
+
+/// Where a port leads from and to.
+#[derive(Clone, Copy)]
+pub struct Route<'a> {
+    pub local: SocketAddrV4,
+    pub switch: SocketAddrV4,
+    /// By default, the one that routes to the switch.
+    pub interface: Option<&'a str>,
+}
+
+/// Takes a port of whichever type a transport has, so that its packet loop is compiled for it.
+pub trait PortUser {
+    type Output;
+
+    fn with(self, port: impl Port + 'static) -> Self::Output;
+}
+
+impl Transport {
+    pub const ALL: &[Transport] = Transport::VARIANTS;
+
+    /// As `--transport` takes it.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// Whether it writes whole frames to a NIC. It then needs root and a link to the switch, and
+    /// an interface has room for one such port, which groups must share.
+    pub fn bypasses_kernel(self) -> bool {
+        match self {
+            Transport::Udp => false,
+            Transport::AfXdp => true,
+        }
+    }
+
+    /// Refuses a wire format that it cannot carry.
+    #[doc(hidden)]
+    pub fn check(self, protocol: Protocol) -> Result<(), String> {
+        match protocol == Protocol::Roce && !self.bypasses_kernel() {
+            false => Ok(()),
+            true => Err(format!(
+                "the {self} transport cannot speak roce: its checksum covers the IP header, which \
+                 a socket leaves to the kernel; use --transport afxdp"
+            )),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn open<U: PortUser>(
+        self,
+        protocol: Protocol,
+        Route {
+            local,
+            switch,
+            interface,
+        }: Route,
+        user: U,
+    ) -> Result<U::Output, Error> {
+        let frames = || AfXdpPort::open_from(local, switch, interface);
+        Ok(match self {
+            Transport::Udp => user.with(UdpPort::open_from(local, switch, interface)?),
+            Transport::AfXdp if protocol == Protocol::Roce => user.with(RocePort::new(frames()?)),
+            Transport::AfXdp => user.with(frames()?),
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! What a rank asks for when it joins a job, and what it gets.
+
+use std::time::Duration;
+
+use crate::wire::control::Welcome;
+use crate::wire::limit::PayloadLimit;
+use crate::{JobKey, Key, Nonce, Rank, Shape, Token};
+
+#[derive(Clone, Debug)]
+pub struct JoinRequest {
+    pub name: String,
+    pub rank: Rank,
+    /// The world size, and the largest window and payload that this rank can take.
+    pub offer: Shape,
+    /// Of the interface towards the switch.
+    pub mtu: u16,
+    pub timeout: Duration,
+    pub nonce: Nonce,
+    pub key: Option<Key>,
+}
+
+/// A rank's place in a running job.
+#[derive(Clone, Debug)]
+pub struct Membership {
+    pub job: JobKey,
+    pub rank: Rank,
+    /// What data packets call this rank. It differs from `rank` only among stacked switches.
+    pub place: Rank,
+    pub shape: Shape,
+    pub payload_limit: Option<PayloadLimit>,
+    pub engine: String,
+    pub timeout: Duration,
+    pub heartbeat: Duration,
+    pub round_trip: Duration,
+}
+
+impl Membership {
+    pub(crate) fn new(welcome: &Welcome, timeout: Duration, round_trip: Duration) -> Membership {
+        Membership {
+            job: welcome.job,
+            rank: welcome.rank,
+            place: welcome.place,
+            shape: welcome.shape,
+            payload_limit: welcome.payload_limit,
+            engine: welcome.engine.clone(),
+            timeout,
+            heartbeat: Duration::from_millis(welcome.heartbeat_ms.max(1).into()),
+            round_trip,
+        }
+    }
+
+    /// All that was asked for, where no switch sends a welcome. The nonce becomes the token.
+    pub fn without_lease(request: &JoinRequest, round_trip: Duration) -> Membership {
+        Membership {
+            job: JobKey {
+                token: Token(request.nonce.0),
+                ..JobKey::default()
+            },
+            rank: request.rank,
+            place: request.rank,
+            shape: request.offer,
+            payload_limit: None,
+            engine: String::new(),
+            timeout: request.timeout,
+            heartbeat: Duration::MAX,
+            round_trip,
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Our own wire format, as a client writes and reads it.
+
+use std::time::Duration;
+
+use super::format::{Packet, Reply, Segmentation, Stall, Verdict, WireFormat};
+use super::{CallId, Cause, Failure, Membership, Outbox};
+use crate::encoding::Call;
+use crate::wire::PAYLOAD_UNIT;
+use crate::wire::data::{HEADER_LEN, Header, Kind};
+use crate::{JobKey, Rank, Seq};
+
+/// The data path counts as broken only after this many timeouts in a row, however long they took.
+const MIN_UNANSWERED: u32 = 16;
+
+/// In plain UDP or in RoCEv2 frames, which are the port's business.
+pub struct Native {
+    job: JobKey,
+    local_rank: Rank,
+    payload: usize,
+}
+
+impl WireFormat for Native {
+    type Header = Header;
+    const HAS_HEARTBEATS: bool = true;
+
+    fn new(membership: &Membership) -> Native {
+        Native {
+            job: membership.job,
+            local_rank: membership.place,
+            payload: membership.shape.payload.into(),
+        }
+    }
+
+    fn segment(&mut self, _: usize, _: usize) -> Segmentation {
+        Segmentation {
+            payload: self.payload,
+            first_slot: 0,
+        }
+    }
+
+    #[inline]
+    fn send(&self, packet: &Packet, out: &mut impl Outbox, fill: impl FnOnce(&mut [u8])) {
+        let header = Header {
+            kind: Kind::Contribution,
+            job: self.job,
+            rank: self.local_rank,
+            seq: packet.seq,
+            detail: packet.hash.0,
+        };
+        out.send_with(HEADER_LEN + padded_len(packet), |datagram| {
+            let (head, payload) = datagram.split_at_mut(HEADER_LEN);
+            let (numbers, padding) = payload.split_at_mut(packet.len);
+            head.copy_from_slice(&header.to_bytes());
+            fill(numbers);
+            padding.fill(0);
+        });
+    }
+
+    #[inline]
+    fn parse<'a>(&self, _: Seq, datagram: &'a [u8]) -> Option<Reply<'a, Header>> {
+        let (header, payload) = Header::parse(datagram).filter(|it| it.0.job == self.job)?;
+        let cause = match header.kind {
+            Kind::Sum if header.rank == self.local_rank => Cause::OurPacket,
+            Kind::Sum => Cause::OtherRank,
+            Kind::SumAgain => Cause::OurRepeat,
+            Kind::Missing => return Some(Reply::Missing),
+            Kind::Mismatch => return Some(Reply::Mismatch(header.seq)),
+            Kind::Contribution | Kind::Probe | Kind::Echo => return None,
+        };
+        Some(Reply::Sum {
+            seq: header.seq,
+            cause,
+            may_answer_repeat: cause == Cause::OurRepeat,
+            header,
+            payload,
+        })
+    }
+
+    #[inline]
+    fn verify(&self, packet: &Packet, header: &Header, payload: &[u8]) -> Verdict {
+        match (packet.hash.0, padded_len(packet)) == (header.detail, payload.len()) {
+            true => Verdict::Accept,
+            false => Verdict::Ignore,
+        }
+    }
+
+    fn mismatch(rank: Rank, CallId(number): CallId, call: Call) -> Failure {
+        Failure::Mismatch { rank, number, call }
+    }
+
+    fn timeout(stall: Stall, timeout: Duration) -> Option<Failure> {
+        // The lease gets a head start, as a dead switch is the likelier cause.
+        let limit = timeout.saturating_add(timeout / 4);
+        let is_broken = stall.repeats >= MIN_UNANSWERED && stall.silence >= limit;
+        is_broken.then_some(Failure::DataUnanswered {
+            silence: stall.silence,
+            repeats: stall.repeats,
+            payload: stall.packet.len as u16,
+        })
+    }
+}
+
+fn padded_len(packet: &Packet) -> usize {
+    packet.len.next_multiple_of(PAYLOAD_UNIT)
+}

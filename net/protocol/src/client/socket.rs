@@ -1,0 +1,53 @@
+//! What the client needs of the network. Ports, the simulator and tests provide it.
+
+use crate::Time;
+
+/// Where a rank puts datagrams for the switch. An error in sending is a loss.
+pub trait Outbox {
+    /// Queues a datagram of `len` bytes, all of which `fill` writes.
+    fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8]));
+
+    fn send(&mut self, datagram: &[u8]) {
+        self.send_with(datagram.len(), |out| out.copy_from_slice(datagram));
+    }
+}
+
+/// Carries datagrams to and from one switch, and never blocks. With the defaults, the driver
+/// hands over what arrives and flushes by itself.
+pub trait Socket: Outbox {
+    /// Sends what [`Outbox::send_with`] has queued.
+    fn flush(&mut self) {}
+
+    /// Shows `visit` some of the datagrams that are waiting. Returns false if there were none.
+    /// `now` is the caller's clock, which a polling loop has read anyway.
+    fn receive(&mut self, _now: Time, _visit: impl FnMut(&[u8])) -> bool {
+        false
+    }
+
+    /// Present if it can send batches. While it does, datagrams wait for [`Socket::flush`].
+    fn batches(&mut self) -> Option<&mut dyn BatchOutbox> {
+        None
+    }
+}
+
+/// A socket that can send batches.
+pub trait BatchOutbox {
+    /// Sends one datagram, outside any batch.
+    fn send_alone(&mut self, datagram: &[u8]);
+
+    /// Sends `bytes` to be cut every `segment`. Returns false if this host will not.
+    fn send_batch(&mut self, bytes: &[u8], segment: usize) -> bool;
+
+    /// Whether other datagrams may leave in batches.
+    fn set_batching(&mut self, on: bool);
+}
+
+impl Outbox for Vec<Vec<u8>> {
+    fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut datagram = vec![0; len];
+        fill(&mut datagram);
+        self.push(datagram);
+    }
+}
+
+impl Socket for Vec<Vec<u8>> {}
