@@ -8,13 +8,13 @@ use std::process::Command;
 use wiresum_protocol::switchml::{MAX_WORKERS, SLOTS};
 use wiresum_protocol::{MAX_JOBS, MAX_RANKS};
 
-include!("limits.rs");
+include!("src/limits.rs");
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=bpf");
     println!("cargo::rerun-if-env-changed=CLANG");
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
-    for name in ["switch", "job", "steer", "intake", "switchml", "pool"] {
+    for name in ["switch", "job", "steer", "xsk_redirect", "switchml", "pool"] {
         let object = out.join(name).with_extension("o");
         match clang(name, &object).status() {
             Ok(status) if status.success() => {}

@@ -12,7 +12,7 @@ MAP(settings, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct job);
 /* The loader sizes these two: 2W slots, and an entry for each rank. */
 MAP(slots, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct slot);
 MAP(ranks, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
-/* A leaf's one way up. */
+/* A leaf's one interface to the switch upstream. */
 MAP(uplink, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
 /* To each rank, and last to the switch upstream. */
 MAP(routes, BPF_MAP_TYPE_ARRAY, MAX_RANKS + 1, 0, __u32, struct route);

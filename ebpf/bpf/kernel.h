@@ -4,7 +4,7 @@
 #include <linux/bpf.h>
 #include <linux/types.h>
 
-/* Reading it can panic the kernel; see door.h. */
+/* Reading it can panic the kernel; see dispatcher.h. */
 #pragma GCC poison ingress_ifindex
 
 #define SECTION(name) __attribute__((section(name), used))

@@ -34,7 +34,7 @@ struct session {
 };
 
 /* How each worker's latest packet came. */
-struct ways {
+struct locations {
 	__u32 moves; /* grows when an interface changes */
 	__u32 interfaces[SWITCHML_WORKERS];
 	struct route back[SWITCHML_WORKERS];
@@ -46,9 +46,9 @@ struct cursors {
 
 MAP(settings, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct session);
 MAP(slots, BPF_MAP_TYPE_ARRAY, SWITCHML_SLOTS, 0, __u32, struct slot);
-MAP(ways, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct ways);
+MAP(locations, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct locations);
 /* The count of moves that `workers` has caught up with. */
-MAP(settled, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, __u32);
+MAP(synced_moves, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, __u32);
 /* The loader sizes these two: an entry for each worker, and N for each interface. */
 MAP(workers, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
 MAP(everywhere, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
@@ -81,7 +81,7 @@ INLINE __u32 lowest(__u32 bits)
 	return index % SWITCHML_WORKERS;
 }
 
-INLINE void learn(struct ways *known, __u32 rank, const struct frame *frame, __u32 interface)
+INLINE void learn(struct locations *known, __u32 rank, const struct frame *frame, __u32 interface)
 {
 	struct route back = route_back(&frame->macs, frame, stamped_vlan(frame));
 	const __u16 *new = (const __u16 *)&back, *old = (const __u16 *)&known->back[rank];
@@ -164,14 +164,14 @@ SECTION("xdp.frags") int wiresum_pool(struct xdp_md *context)
 	struct frame *frame = frame_start(context);
 	struct packet *packet = packet_of(frame);
 	const struct session *session = lookup_index(&settings, 0);
-	const __u32 *caught_up = lookup_index(&settled, 0);
-	struct ways *known = lookup_index(&ways, 0);
+	const __u32 *synced = lookup_index(&synced_moves, 0);
+	struct locations *known = lookup_index(&locations, 0);
 	void *end = frame_end(context);
 	struct slot *slot;
 	enum event event;
 	__u32 bit, interface;
 
-	if ((void *)(packet + 1) > end || !session || !caught_up || !known)
+	if ((void *)(packet + 1) > end || !session || !synced || !known)
 		return XDP_ABORTED;
 	slot = lookup_index(&slots, slot_of(packet));
 	if (!slot)
@@ -197,7 +197,7 @@ SECTION("xdp.frags") int wiresum_pool(struct xdp_md *context)
 	}
 	if (event != COMPLETED)
 		return XDP_DROP;
-	if (*caught_up == known->moves) {
+	if (*synced == known->moves) {
 		frame->identification = ONE_FOR_EACH;
 		return bpf_redirect_map(&workers, 0, BPF_F_BROADCAST);
 	}
@@ -210,7 +210,7 @@ SECTION("xdp.frags/devmap") int wiresum_pool_fan_out(struct xdp_md *context)
 {
 	struct frame *frame = frame_start(context);
 	const struct session *session = lookup_index(&settings, 0);
-	const struct ways *known = lookup_index(&ways, 0);
+	const struct locations *known = lookup_index(&locations, 0);
 	struct cursors *all = lookup_index(&cursors, 0);
 	__u32 here, turns, later, rank;
 	struct route route;

@@ -5,18 +5,18 @@
 struct flow {
 	struct addresses addresses;
 	/* The verdict for a frame of it that no socket takes. */
-	__u32 otherwise;
+	__u32 miss_action;
 };
 
 /* The latest such frame, which shows user space where to open one. */
-struct stray {
+struct miss {
 	__u32 count;
 	__u32 queue;
 	struct macs macs;
 };
 
 MAP(flow, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct flow);
-MAP(stray, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct stray);
+MAP(miss, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct miss);
 /* By receive queue. */
 MAP(sockets, BPF_MAP_TYPE_XSKMAP, MAX_QUEUES, 0, __u32, __u32);
 
@@ -33,7 +33,7 @@ SECTION("xdp.frags") int wiresum_steer(struct xdp_md *context)
 	const struct macs *macs = frame_start(context);
 	__u32 queue = context->rx_queue_index;
 	const struct frame *frame;
-	struct stray *latest;
+	struct miss *latest;
 	__u16 tag;
 
 	frame = udp_headers(context, &tag);
@@ -41,11 +41,11 @@ SECTION("xdp.frags") int wiresum_steer(struct xdp_md *context)
 		return XDP_PASS;
 	if (!is_split(context) && bpf_redirect_map(&sockets, queue, XDP_DROP) == XDP_REDIRECT)
 		return XDP_REDIRECT;
-	latest = lookup_index(&stray, 0);
+	latest = lookup_index(&miss, 0);
 	if (latest && (void *)(macs + 1) <= frame_end(context)) {
 		latest->queue = queue;
 		latest->macs = *macs;
 		__sync_fetch_and_add(&latest->count, 1);
 	}
-	return ours->otherwise == XDP_DROP ? XDP_DROP : XDP_PASS;
+	return ours->miss_action == XDP_DROP ? XDP_DROP : XDP_PASS;
 }

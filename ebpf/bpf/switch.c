@@ -1,12 +1,12 @@
-/* The switch's two shared programs: one sorts arriving frames, one addresses copies of a sum. */
+/* The switch's two shared programs: one classifies arriving frames, one addresses copies of a sum. */
 
 #include "egress.h"
-#include "listener.h"
+#include "ingress_filter.h"
 #include "wire.h"
 
 /* How a rank's or another switch's control message arrived,
  * so that user space need not ask the routing and neighbour tables. */
-struct arrival {
+struct return_path {
 	__u32 interface;
 	struct route back;
 };
@@ -28,21 +28,21 @@ struct cursors {
 };
 
 MAP(jobs, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
-MAP(arrivals, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct arrival);
+MAP(return_paths, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct return_path);
 MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * MAX_RANKS, BPF_F_NO_PREALLOC, struct port_key, struct port);
 /* Each attached interface, by its index. Unlike XDP_TX this wakes a veth peer on every kernel. */
 MAP(interfaces, BPF_MAP_TYPE_DEVMAP_HASH, MAX_INTERFACES, 0, __u32, struct bpf_devmap_val);
 MAP(cursors, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, struct cursors);
 
-INLINE void note_arrival(struct xdp_md *context, const struct frame *frame, __u16 tag)
+INLINE void learn_return_path(struct xdp_md *context, const struct frame *frame, __u16 tag)
 {
 	const struct macs *macs = frame_start(context);
-	struct arrival arrival;
+	struct return_path path;
 
 	if ((void *)(macs + 1) > frame_end(context))
 		return;
-	arrival = (struct arrival){ ingress(), route_back(macs, frame, arrival_vlan(frame, tag)) };
-	bpf_map_update_elem(&arrivals, &arrival.back.addresses, &arrival, BPF_ANY);
+	path = (struct return_path){ ingress(), route_back(macs, frame, arrival_vlan(frame, tag)) };
+	bpf_map_update_elem(&return_paths, &path.back.addresses, &path, BPF_ANY);
 }
 
 INLINE int echo(struct xdp_md *context, __u16 tag)
@@ -76,7 +76,7 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 		return drop(DROPPED_MALFORMED);
 	if (header->kind >= KIND_JOIN || header->kind == KIND_ECHO) {
 		if (header->kind == KIND_JOIN || header->kind == KIND_RELAYED || header->kind == KIND_ECHO)
-			note_arrival(context, frame, tag);
+			learn_return_path(context, frame, tag);
 		return XDP_PASS;
 	}
 

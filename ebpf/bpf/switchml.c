@@ -1,7 +1,7 @@
 /* The program that a SwitchML switch attaches. It hands well-formed packets to the session's. */
 
 #include "events.h"
-#include "listener.h"
+#include "ingress_filter.h"
 #include "switchml.h"
 #include "wire.h"
 
@@ -35,7 +35,7 @@ SECTION("xdp.frags") int wiresum_switchml(struct xdp_md *context)
 	    swap16(frame->udp_length) != UDP_LEN + sizeof(*packet) + len ||
 	    PACKET_HEADERS_LEN + len > (__u64)(end - (void *)frame))
 		return drop(DROPPED_MALFORMED);
-	stamp_arrival(frame, ingress(), arrival_vlan(frame, tag));
+	stamp_origin(frame, ingress(), arrival_vlan(frame, tag));
 	if (pop_tag(context))
 		return drop(DROPPED_MALFORMED);
 	bpf_tail_call(context, &session, 0);

@@ -30,7 +30,7 @@ INLINE __u32 slot_of(const struct packet *packet)
 }
 
 /* A session has maps of its own, so it learns how a frame came from three fields that it never reads. */
-INLINE void stamp_arrival(struct frame *frame, __u32 interface, __u16 vlan)
+INLINE void stamp_origin(struct frame *frame, __u32 interface, __u16 vlan)
 {
 	frame->ip_length = interface;
 	frame->ip_checksum = interface >> 16;

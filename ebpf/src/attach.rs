@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use crate::device::link_head;
-use crate::door::Door;
+use crate::dispatcher::Dispatcher;
+use crate::netlink::device::link_head;
 use crate::netlink::{attribute, request};
 use crate::syscall::{self, BPF_XDP};
 use crate::{Device, Error};
@@ -28,7 +28,11 @@ pub struct Attachment {
 
 impl Attachment {
     /// For a program that sends by redirecting frames to the interface.
-    pub(crate) fn for_replying(program: Door, name: &str, index: u32) -> Result<Attachment, Error> {
+    pub(crate) fn for_replying(
+        program: Dispatcher,
+        name: &str,
+        index: u32,
+    ) -> Result<Attachment, Error> {
         let attachment = Attachment::new(program, name, index)?;
         // Most drivers make their queues for that only once a program is attached.
         match Device::read(index).is_ok_and(|device| device.drops_redirects()) {
@@ -87,7 +91,7 @@ fn explain(program: impl AsFd, interface: String, index: u32, source: io::Error)
             interface,
             program: device.program,
         },
-        _ => match ask_why(program, index) {
+        _ => match driver_message(program, index) {
             Some(reason) if reason.contains("does not support XDP in native mode") => {
                 Error::NoNativeXdp { interface }
             }
@@ -101,7 +105,7 @@ fn explain(program: impl AsFd, interface: String, index: u32, source: io::Error)
 }
 
 /// Only netlink passes a driver's reason on, so this tries that way too, and undoes a success.
-fn ask_why(program: impl AsFd, index: u32) -> Option<String> {
+fn driver_message(program: impl AsFd, index: u32) -> Option<String> {
     let set = |descriptor: i32, flags: u32| {
         let flags = (flags | XDP_FLAGS_DRV_MODE).to_ne_bytes();
         let parts = [

@@ -5,7 +5,7 @@ use std::io;
 use rustix::thread::{CapabilitySet, capabilities};
 use wiresum_protocol::Peer;
 
-use crate::Program;
+use crate::ProgramInfo;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -25,11 +25,11 @@ pub enum Error {
     TooManyAddresses(usize),
     #[error(
         "{interface} already has an XDP program ({}), which wiresum will not replace; stop its owner, or use another interface",
-        program.as_ref().map_or("on a device above or below it".to_owned(), Program::to_string)
+        program.as_ref().map_or("on a device above or below it".to_owned(), ProgramInfo::to_string)
     )]
     Occupied {
         interface: String,
-        program: Option<Program>,
+        program: Option<ProgramInfo>,
     },
     #[error(
         "the driver of {interface} has no native XDP; use another interface, or the udp engine and transport"
@@ -70,7 +70,7 @@ impl Error {
         let chain =
             || std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
         let mut codes = chain().filter_map(|e| e.downcast_ref::<io::Error>()?.raw_os_error());
-        if codes.any(|code| code == libc::EPERM || (code == libc::EACCES && is_distrusted())) {
+        if codes.any(|code| code == libc::EPERM || (code == libc::EACCES && lacks_perfmon())) {
             return Error::NoPrivilege;
         }
         let causes = Vec::from_iter(chain().map(|cause| abridge(&cause.to_string())));
@@ -79,7 +79,7 @@ impl Error {
 }
 
 /// Whether the verifier forbids this process arithmetic on pointers, which every program does.
-fn is_distrusted() -> bool {
+fn lacks_perfmon() -> bool {
     let either = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
     capabilities(None).is_ok_and(|sets| !sets.effective.intersects(either))
 }

@@ -9,7 +9,7 @@ use wiresum_protocol::switch::{Counters, Event, JobSpec, Progress};
 use wiresum_protocol::{MAX_RANKS, Rank, RankSet, Seq, Shape};
 
 use crate::Error;
-use crate::layout::{Arrival, JobSettings, Route, Slot};
+use crate::maps::{JobSettings, ReturnPath, Route, Slot};
 use crate::object::{self, Object};
 
 pub type CounterMap = PerCpuArray<MapData, [u64; Event::COUNT]>;
@@ -22,10 +22,10 @@ pub fn read_counters(map: &CounterMap) -> Counters {
     total
 }
 
-/// The ways to a job's ranks, by place, and for a leaf the way upstream.
-pub struct Ways {
-    pub down: Vec<Arrival>,
-    pub up: Option<Arrival>,
+/// The paths to a job's ranks, by place, and for a leaf the path upstream.
+pub struct JobPaths {
+    pub down: Vec<ReturnPath>,
+    pub up: Option<ReturnPath>,
 }
 
 pub struct JobProgram {
@@ -40,7 +40,7 @@ impl JobProgram {
     pub fn load(
         loader: &mut EbpfLoader,
         job: &JobSpec,
-        ways: &Ways,
+        paths: &JobPaths,
         fan_out: &ProgramFd,
     ) -> Result<JobProgram, Error> {
         let settings = JobSettings {
@@ -64,17 +64,17 @@ impl JobProgram {
         let mut settings_map: Array<_, JobSettings> = object.take_map("settings")?;
         settings_map.set(0, settings, 0).map_err(Error::from_aya)?;
         let mut routes: Array<_, Route> = object.take_map("routes")?;
-        for (name, ways, first_route) in [
-            ("ranks", &ways.down[..], 0),
-            ("uplink", ways.up.as_slice(), MAX_RANKS as u32),
+        for (name, paths, first_route) in [
+            ("ranks", &paths.down[..], 0),
+            ("uplink", paths.up.as_slice(), MAX_RANKS as u32),
         ] {
             let mut devices: DevMap<_> = object.take_map(name)?;
-            for (index, way) in (0..).zip(ways) {
+            for (index, path) in (0..).zip(paths) {
                 devices
-                    .set(index, way.interface, Some(fan_out), 0)
+                    .set(index, path.interface, Some(fan_out), 0)
                     .map_err(Error::from_aya)?;
                 routes
-                    .set(first_route + index, way.back, 0)
+                    .set(first_route + index, path.back, 0)
                     .map_err(Error::from_aya)?;
             }
         }

@@ -3,28 +3,32 @@
 //! This crate serves the rest of the workspace; its items are not a stable interface.
 
 mod attach;
-mod device;
-mod door;
+mod dispatcher;
 mod egress;
 mod error;
-mod intake;
+mod ingress_filter;
 mod job;
-mod layout;
-mod listener;
+mod maps;
 pub mod netlink;
 mod object;
 mod steer;
 mod switch;
 mod switchml;
 mod syscall;
+mod xsk_redirect;
 
 pub use attach::Attachment;
-pub use device::{BridgeVlan, Device, Features, Losses, Program};
 pub use error::{Error, missed_program};
-pub use intake::Intake;
-pub use listener::Listener;
-pub use steer::{Sighting, Steering, Strays};
+pub use ingress_filter::IngressFilter;
+pub use netlink::device::{BridgeVlan, Device, Losses, ProgramInfo, XdpFeatures};
+pub use steer::{Miss, MissAction, Steering};
 pub use switch::{SwitchProgram, Verdict};
 pub use switchml::SwitchMlProgram;
+pub use xsk_redirect::XskRedirect;
 
-include!("../limits.rs");
+include!("limits.rs");
+
+pub use IngressFilter as Listener; // RENAME-SHIM
+pub use Miss as Sighting; // RENAME-SHIM
+pub use MissAction as Strays; // RENAME-SHIM
+pub use XskRedirect as Intake; // RENAME-SHIM

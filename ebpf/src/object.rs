@@ -21,7 +21,7 @@ macro_rules! compiled {
 pub static SWITCH: &[u8] = compiled!("switch");
 pub static JOB: &[u8] = compiled!("job");
 pub static STEER: &[u8] = compiled!("steer");
-pub static INTAKE: &[u8] = compiled!("intake");
+pub static XSK_REDIRECT: &[u8] = compiled!("xsk_redirect");
 pub static SWITCHML: &[u8] = compiled!("switchml");
 pub static POOL: &[u8] = compiled!("pool");
 

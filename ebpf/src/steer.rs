@@ -7,27 +7,27 @@ use aya::EbpfLoader;
 use aya::maps::{Array, MapData, XskMap};
 use aya::programs::ProgramFd;
 
-use crate::layout::{Addresses, SteeredFlow, Stray};
+use crate::maps::{Addresses, LatestMiss, SteeredFlow};
 use crate::object::{self, Object};
 use crate::{Attachment, Error};
 
 pub struct Steering {
     program: ProgramFd,
     flow: Array<MapData, SteeredFlow>,
-    stray: Array<MapData, Stray>,
-    strays_seen: u32,
+    miss: Array<MapData, LatestMiss>,
+    misses_seen: u32,
     sockets: XskMap<MapData>,
 }
 
 /// What becomes of a frame of the flow on a queue that has no socket.
 #[derive(Clone, Copy)]
-pub enum Strays {
+pub enum MissAction {
     Drop = 1,
     PassToKernel = 2,
 }
 
 /// Where such a frame came in.
-pub struct Sighting {
+pub struct Miss {
     pub queue: u32,
     pub own_mac: [u8; 6],
     pub sender_mac: [u8; 6],
@@ -41,11 +41,11 @@ impl Steering {
         let mut steering = Steering {
             program,
             flow: object.take_map("flow")?,
-            stray: object.take_map("stray")?,
-            strays_seen: 0,
+            miss: object.take_map("miss")?,
+            misses_seen: 0,
             sockets: object.take_map("sockets")?,
         };
-        steering.follow(remote, local, Strays::PassToKernel)?;
+        steering.follow(remote, local, MissAction::PassToKernel)?;
         Ok(steering)
     }
 
@@ -54,23 +54,23 @@ impl Steering {
         &mut self,
         remote: SocketAddrV4,
         local: SocketAddrV4,
-        strays: Strays,
+        on_miss: MissAction,
     ) -> Result<(), Error> {
         let flow = SteeredFlow {
             addresses: Addresses::new(remote, local),
-            otherwise: strays as u32,
+            miss_action: on_miss as u32,
         };
         self.flow.set(0, flow, 0).map_err(Error::from_aya)
     }
 
     /// The latest frame that no socket took, if there has been one since the last call.
-    pub fn take_stray(&mut self) -> Option<Sighting> {
-        let stray = self.stray.get(&0, 0).ok()?;
-        let is_new = std::mem::replace(&mut self.strays_seen, stray.count) != stray.count;
-        is_new.then_some(Sighting {
-            queue: stray.queue,
-            own_mac: stray.destination_mac,
-            sender_mac: stray.source_mac,
+    pub fn take_stray(&mut self) -> Option<Miss> {
+        let miss = self.miss.get(&0, 0).ok()?;
+        let is_new = std::mem::replace(&mut self.misses_seen, miss.count) != miss.count;
+        is_new.then_some(Miss {
+            queue: miss.queue,
+            own_mac: miss.destination_mac,
+            sender_mac: miss.source_mac,
         })
     }
 

@@ -11,27 +11,27 @@ use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{Counters, Dataplane, JobSpec, Limits, Peer, Progress};
 use zerocopy::FromZeros;
 
-use crate::door::Doors;
+use crate::dispatcher::DispatcherLoader;
 use crate::egress::EgressCounter;
-use crate::job::{CounterMap, JobProgram, Ways, read_counters};
-use crate::layout::{Addresses, Arrival, Port, PortKey};
+use crate::job::{CounterMap, JobPaths, JobProgram, read_counters};
+use crate::maps::{Addresses, Port, PortKey, ReturnPath};
 use crate::object::{self, Object};
-use crate::{Attachment, Error, Listener, MAX_PAYLOAD, missed_program};
+use crate::{Attachment, Error, IngressFilter, MAX_PAYLOAD, missed_program};
 
 const RECEIVE: &str = "wiresum_switch";
 
 pub struct SwitchProgram {
-    pub listener: Listener,
+    pub listener: IngressFilter,
     egress: EgressCounter,
     /// Kept because making one parses the kernel's BTF, which is slow.
     loader: EbpfLoader<'static>,
     object: Object,
-    doors: Doors,
+    dispatchers: DispatcherLoader,
     fan_out: ProgramFd,
     port: u16,
     programs: ProgramArray<MapData>,
     interfaces: DevMapHash<MapData>,
-    arrivals: HashMap<MapData, Addresses, Arrival>,
+    return_paths: HashMap<MapData, Addresses, ReturnPath>,
     ports: HashMap<MapData, PortKey, Port>,
     counters: CounterMap,
     jobs: BTreeMap<JobId, Installed>,
@@ -62,12 +62,12 @@ impl SwitchProgram {
         let mut egress = EgressCounter::attach(&mut object)?;
         egress.watch(&object.device_map_ids()?)?;
         Ok(SwitchProgram {
-            listener: Listener::new(&mut object, addresses, port)?,
+            listener: IngressFilter::new(&mut object, addresses, port)?,
             egress,
-            doors: Doors::new(&mut object, RECEIVE, &receive)?,
+            dispatchers: DispatcherLoader::new(&mut object, RECEIVE, &receive)?,
             programs: object.take_map("jobs")?,
             interfaces: object.take_map("interfaces")?,
-            arrivals: object.take_map("arrivals")?,
+            return_paths: object.take_map("return_paths")?,
             ports: object.take_map("ports")?,
             counters: object.take_map("counters")?,
             jobs: BTreeMap::new(),
@@ -81,7 +81,7 @@ impl SwitchProgram {
 
     pub fn attach(&mut self, name: &str, index: u32) -> Result<Attachment, Error> {
         self.egress.watch_driver(&mut self.object, index)?;
-        let attachment = Attachment::for_replying(self.doors.open(index)?, name, index)?;
+        let attachment = Attachment::for_replying(self.dispatchers.load_for(index)?, name, index)?;
         self.interfaces
             .insert(index, index, Some(&self.fan_out), 0)
             .map_err(Error::from_aya)?;
@@ -99,21 +99,21 @@ impl SwitchProgram {
         self.object.time_frame(RECEIVE, frame)
     }
 
-    fn arrival(&self, peer: Peer) -> Result<Arrival, String> {
+    fn return_path(&self, peer: Peer) -> Result<ReturnPath, String> {
         let back = Addresses::new(SocketAddrV4::new(peer.local, self.port), peer.remote);
-        let arrival = self.arrivals.get(&back, 0);
-        arrival.map_err(|_| missed_program(peer))
+        let return_path = self.return_paths.get(&back, 0);
+        return_path.map_err(|_| missed_program(peer))
     }
 
-    fn try_install(&mut self, job: &JobSpec, ways: &Ways) -> Result<(), Error> {
-        let program = JobProgram::load(&mut self.loader, job, ways, &self.fan_out)?;
+    fn try_install(&mut self, job: &JobSpec, paths: &JobPaths) -> Result<(), Error> {
+        let program = JobProgram::load(&mut self.loader, job, paths, &self.fan_out)?;
         let installed = Installed {
             job: program,
             ports: Vec::new(),
         };
         let installed = self.jobs.entry(job.key.id).or_insert(installed);
         self.egress.watch(&installed.job.device_maps)?;
-        for (interface, port) in ports_of(&ways.down) {
+        for (interface, port) in ports_of(&paths.down) {
             let key = PortKey {
                 token: job.key.token.0,
                 interface: interface.into(),
@@ -128,14 +128,14 @@ impl SwitchProgram {
 }
 
 /// Groups the ranks by the interface that they lie behind.
-fn ports_of(arrivals: &[Arrival]) -> BTreeMap<u32, Port> {
+fn ports_of(return_paths: &[ReturnPath]) -> BTreeMap<u32, Port> {
     let mut ports = BTreeMap::new();
-    for (cursor, arrival) in (0..).zip(arrivals) {
-        let port = ports.entry(arrival.interface).or_insert(Port {
+    for (cursor, return_path) in (0..).zip(return_paths) {
+        let port = ports.entry(return_path.interface).or_insert(Port {
             cursor,
             ..Port::new_zeroed()
         });
-        port.routes[port.count as usize] = arrival.back;
+        port.routes[port.count as usize] = return_path.back;
         port.count += 1;
     }
     ports
@@ -152,22 +152,22 @@ impl Dataplane for SwitchProgram {
     }
 
     fn check_path(&self, peer: Peer) -> Result<(), String> {
-        self.arrival(peer).map(drop)
+        self.return_path(peer).map(drop)
     }
 
     fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        let ways = Ways {
+        let paths = JobPaths {
             down: job
                 .peers
                 .iter()
-                .map(|&peer| self.arrival(peer))
+                .map(|&peer| self.return_path(peer))
                 .collect::<Result<_, _>>()?,
             up: job
                 .uplink
-                .map(|uplink| self.arrival(uplink.peer))
+                .map(|uplink| self.return_path(uplink.peer))
                 .transpose()?,
         };
-        self.try_install(job, &ways).map_err(|error| {
+        self.try_install(job, &paths).map_err(|error| {
             self.remove(job.key.id);
             error.to_string()
         })

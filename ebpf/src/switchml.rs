@@ -11,21 +11,21 @@ use wiresum_protocol::switchml::packet::MAX_PAYLOAD;
 use wiresum_protocol::{JobId, RankSet};
 use zerocopy::FromZeros;
 
-use crate::door::Doors;
+use crate::dispatcher::DispatcherLoader;
 use crate::egress::EgressCounter;
 use crate::job::{CounterMap, read_counters};
-use crate::layout::{PoolSettings, PoolSlot, PoolWays};
+use crate::maps::{PoolSettings, PoolSlot, WorkerLocations};
 use crate::object::{self, Object};
-use crate::{Attachment, Error, Listener, Verdict};
+use crate::{Attachment, Error, IngressFilter, Verdict};
 
 const RECEIVE: &str = "wiresum_switchml";
 
 pub struct SwitchMlProgram {
-    pub listener: Listener,
+    pub listener: IngressFilter,
     /// Kept because making one parses the kernel's BTF, which is slow.
     loader: EbpfLoader<'static>,
     object: Object,
-    doors: Doors,
+    dispatchers: DispatcherLoader,
     programs: ProgramArray<MapData>,
     counters: CounterMap,
     interfaces: Vec<u32>,
@@ -41,8 +41,8 @@ impl SwitchMlProgram {
         let mut object = Object::open(&mut loader, object::SWITCHML)?;
         let receive = object.load(RECEIVE)?;
         Ok(SwitchMlProgram {
-            listener: Listener::new(&mut object, addresses, port)?,
-            doors: Doors::new(&mut object, RECEIVE, &receive)?,
+            listener: IngressFilter::new(&mut object, addresses, port)?,
+            dispatchers: DispatcherLoader::new(&mut object, RECEIVE, &receive)?,
             programs: object.take_map("session")?,
             counters: object.take_map("counters")?,
             interfaces: Vec::new(),
@@ -55,7 +55,7 @@ impl SwitchMlProgram {
 
     /// Sessions that are installed later are served there.
     pub fn attach(&mut self, name: &str, index: u32) -> Result<Attachment, Error> {
-        let attachment = Attachment::for_replying(self.doors.open(index)?, name, index)?;
+        let attachment = Attachment::for_replying(self.dispatchers.load_for(index)?, name, index)?;
         self.interfaces.push(index);
         Ok(attachment)
     }
@@ -82,8 +82,8 @@ struct Pool {
     ranks: u16,
     counters: CounterMap,
     slots: Array<MapData, PoolSlot>,
-    ways: Array<MapData, PoolWays>,
-    settled: Array<MapData, u32>,
+    locations: Array<MapData, WorkerLocations>,
+    synced_moves: Array<MapData, u32>,
     workers: DevMap<MapData>,
 }
 
@@ -129,17 +129,17 @@ impl Pool {
             ranks: job.shape.ranks,
             counters: object.take_map("counters")?,
             slots: object.take_map("slots")?,
-            ways: object.take_map("ways")?,
-            settled: object.take_map("settled")?,
+            locations: object.take_map("locations")?,
+            synced_moves: object.take_map("synced_moves")?,
             workers: object.take_map("workers")?,
         })
     }
 
     /// Aims one copy of a sum at each worker, once all have shown where they are.
-    fn follow_workers(&mut self) -> Result<(), aya::maps::MapError> {
-        let ways = self.ways.get(&0, 0)?;
-        let interfaces = &ways.interfaces[..self.ranks.into()];
-        if interfaces.contains(&0) || ways.moves == self.settled.get(&0, 0)? {
+    fn sync_workers(&mut self) -> Result<(), aya::maps::MapError> {
+        let locations = self.locations.get(&0, 0)?;
+        let interfaces = &locations.interfaces[..self.ranks.into()];
+        if interfaces.contains(&0) || locations.moves == self.synced_moves.get(&0, 0)? {
             return Ok(());
         }
         for (rank, &index) in (0..).zip(interfaces) {
@@ -151,7 +151,7 @@ impl Pool {
                 return Ok(());
             }
         }
-        self.settled.set(0, ways.moves, 0)
+        self.synced_moves.set(0, locations.moves, 0)
     }
 
     /// Reads the slots without their locks, which is good enough for a status.
@@ -197,7 +197,7 @@ impl Dataplane for SwitchMlProgram {
 
     fn tick(&mut self) {
         // Until this succeeds, sums go to every interface, which is slower but as right.
-        let _ = self.pool.as_mut().map(Pool::follow_workers);
+        let _ = self.pool.as_mut().map(Pool::sync_workers);
     }
 
     fn counters(&self) -> Counters {

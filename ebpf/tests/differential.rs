@@ -46,17 +46,17 @@ fn framed(flow: Flow, datagram: &[u8]) -> Vec<u8> {
     frame
 }
 
-struct Twins {
+struct Implementations {
     kernel: SwitchProgram,
     rust: Tables,
 }
 
-impl Twins {
-    fn new() -> Twins {
+impl Implementations {
+    fn new() -> Implementations {
         let kernel =
             SwitchProgram::load(&[Ipv4Addr::LOCALHOST, *SWITCH.ip()], SWITCH.port()).unwrap();
         let rust = Tables::new(kernel.limits());
-        Twins { kernel, rust }
+        Implementations { kernel, rust }
     }
 
     fn install(&mut self, key: JobKey, shape: Shape, place: Option<Rank>) -> JobSpec {
@@ -125,8 +125,8 @@ impl Twins {
     }
 }
 
-/// What `rank` honestly sends for `seq`.
-fn honest(job: &JobSpec, rank: u16, seq: u64) -> (Header, Vec<u8>) {
+/// What a correct `rank` sends for `seq`.
+fn valid_packet(job: &JobSpec, rank: u16, seq: u64) -> (Header, Vec<u8>) {
     let call = CallHash(job.key.token.0).with(seq);
     let most = usize::from(job.shape.payload) / PAYLOAD_UNIT;
     let blocks = [0, 1, most, call.0 as usize % (most + 1)][(call.0 >> 40) as usize % 4];
@@ -142,8 +142,8 @@ fn honest(job: &JobSpec, rank: u16, seq: u64) -> (Header, Vec<u8>) {
     (header, payload)
 }
 
-/// Spoils a packet in one way. Spoiling the call poisons a slot, and so ends the job's progress.
-fn spoil(
+/// Corrupts a packet in one way. Corrupting the call poisons a slot, and so ends the job's progress.
+fn corrupt(
     rng: &mut fastrand::Rng,
     mut header: Header,
     mut payload: Vec<u8>,
@@ -171,7 +171,7 @@ fn spoil(
     header.with_payload(&payload)
 }
 
-fn run_job(twins: &mut Twins, job: &JobSpec, rng: &mut fastrand::Rng) {
+fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut fastrand::Rng) {
     let (ranks, slots) = (job.shape.ranks, job.shape.slots());
     let steps = 5000 + 600 * usize::from(ranks);
     let mut done = std::collections::BTreeSet::new();
@@ -183,24 +183,24 @@ fn run_job(twins: &mut Twins, job: &JobSpec, rng: &mut fastrand::Rng) {
             _ => oldest,
         };
         let rank = rng.u16(..ranks);
-        let (mut header, payload) = honest(job, rank, seq);
-        let from_above = job.uplink.is_some() && rng.u16(..ranks + 3) < 2;
-        if from_above {
+        let (mut header, payload) = valid_packet(job, rank, seq);
+        let from_upstream = job.uplink.is_some() && rng.u16(..ranks + 3) < 2;
+        if from_upstream {
             header.kind = [Kind::Sum, Kind::SumAgain, Kind::Missing][rng.usize(..3)];
             header.rank.0 = rng.u16(..3);
         }
         let datagram = match rng.u8(..8) {
-            0 => spoil(rng, header, payload, step > steps * 9 / 10),
+            0 => corrupt(rng, header, payload, step > steps * 9 / 10),
             _ => header.with_payload(&payload),
         };
         assert!(!is_control(&datagram));
-        if twins.feed(if from_above { UPSTREAM } else { rank }, &datagram) == Some(Kind::Sum) {
+        if both.feed(if from_upstream { UPSTREAM } else { rank }, &datagram) == Some(Kind::Sum) {
             done.insert(seq);
         }
         if step % 64 == 0 {
             let [c, rust] = [
-                twins.kernel.progress(job.key.id),
-                twins.rust.progress(job.key.id),
+                both.kernel.progress(job.key.id),
+                both.rust.progress(job.key.id),
             ];
             assert_eq!(
                 c,
@@ -222,7 +222,7 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let mut twins = Twins::new();
+    let mut both = Implementations::new();
     let shapes = [
         (1, 1, 32),
         (2, 2, 1440),
@@ -239,8 +239,8 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
             id: JobId([0, 255][rng.usize(..2)]),
             token: Token(rng.u64(..)),
         };
-        twins.remove(key.id);
-        let job = twins.install(
+        both.remove(key.id);
+        let job = both.install(
             key,
             Shape {
                 ranks,
@@ -249,14 +249,10 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
             },
             (seed % 2 == 1).then_some(Rank(1)),
         );
-        run_job(&mut twins, &job, &mut rng);
-        assert_eq!(
-            twins.kernel.counters(),
-            twins.rust.counters(),
-            "seed {seed}"
-        );
+        run_job(&mut both, &job, &mut rng);
+        assert_eq!(both.kernel.counters(), both.rust.counters(), "seed {seed}");
     }
-    let counters = twins.rust.counters();
+    let counters = both.rust.counters();
     assert!(
         Event::ALL[..Event::DroppedWrongKey as usize]
             .iter()
@@ -270,12 +266,12 @@ fn a_removed_job_takes_no_more_packets() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let mut twins = Twins::new();
+    let mut both = Implementations::new();
     let key = JobKey {
         id: JobId(3),
         token: Token(9),
     };
-    let job = twins.install(
+    let job = both.install(
         key,
         Shape {
             ranks: 1,
@@ -285,13 +281,13 @@ fn a_removed_job_takes_no_more_packets() {
         None,
     );
     let packet = |seq| {
-        let (header, payload) = honest(&job, 0, seq);
+        let (header, payload) = valid_packet(&job, 0, seq);
         header.with_payload(&payload)
     };
-    assert_eq!(twins.feed(0, &packet(0)), Some(Kind::Sum));
-    twins.remove(key.id);
-    assert_eq!(twins.feed(0, &packet(1)), None);
-    assert_eq!(twins.kernel.counters(), twins.rust.counters());
+    assert_eq!(both.feed(0, &packet(0)), Some(Kind::Sum));
+    both.remove(key.id);
+    assert_eq!(both.feed(0, &packet(1)), None);
+    assert_eq!(both.kernel.counters(), both.rust.counters());
 }
 
 #[test]
@@ -299,7 +295,7 @@ fn frames_that_are_not_ours_reach_the_kernel_untouched() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let mut kernel = Twins::new().kernel;
+    let mut kernel = Implementations::new().kernel;
     let ours = framed(flow(1), &[0; 64]);
     let edits = [
         ("ARP", 13, 0x06),
@@ -328,8 +324,8 @@ fn a_frame_shorter_than_its_udp_length_is_not_added() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let mut twins = Twins::new();
-    let job = twins.install(
+    let mut both = Implementations::new();
+    let job = both.install(
         JobKey::default(),
         Shape {
             ranks: 1,
@@ -338,12 +334,12 @@ fn a_frame_shorter_than_its_udp_length_is_not_added() {
         },
         None,
     );
-    let frame = framed(flow(0), &honest(&job, 0, 0).0.with_payload(&[1; 64]));
+    let frame = framed(flow(0), &valid_packet(&job, 0, 0).0.with_payload(&[1; 64]));
     assert_eq!(
-        twins.kernel.try_frame(&frame[..frame.len() - 32]).unwrap(),
+        both.kernel.try_frame(&frame[..frame.len() - 32]).unwrap(),
         Verdict::Drop
     );
-    assert_eq!(twins.kernel.counters()[Event::DroppedMalformed], 1);
+    assert_eq!(both.kernel.counters()[Event::DroppedMalformed], 1);
 }
 
 fn probe(kind: Kind) -> Vec<u8> {
@@ -362,7 +358,7 @@ fn a_frame_in_several_buffers_is_counted_and_not_answered() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let mut kernel = Twins::new().kernel;
+    let mut kernel = Implementations::new().kernel;
     let mut frame = framed(flow(0), &probe(Kind::Probe));
     frame.resize(rustix::param::page_size() + 1000, 0);
     assert_eq!(kernel.try_frame(&frame).unwrap(), Verdict::Drop);
@@ -375,7 +371,7 @@ fn the_c_program_finds_a_packets_vlan_as_the_rust_rule_does() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let (mut kernel, mut rng) = (Twins::new().kernel, fastrand::Rng::with_seed(1));
+    let (mut kernel, mut rng) = (Implementations::new().kernel, fastrand::Rng::with_seed(1));
     let address = |rng: &mut fastrand::Rng| Ipv4Addr::new(10, 0, rng.u8(..4), rng.u8(1..4));
     let mut outcomes = std::collections::BTreeSet::new();
     for _ in 0..200 {

@@ -27,7 +27,7 @@ fn flow(worker: u8, port: u16) -> Flow {
     }
 }
 
-/// Most are well-formed, and come in any order at all, so slots reach their spoilt states too.
+/// Most are well-formed, and come in any order at all, so slots reach their corrupt states too.
 fn datagram(random: &mut fastrand::Rng) -> Vec<u8> {
     let header = Header {
         size: if random.bool() {

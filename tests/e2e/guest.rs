@@ -41,7 +41,7 @@ fn bits(folder: &Folder, model: &str) -> Vec<u64> {
     tensors.concat().into_iter().map(f64::to_bits).collect()
 }
 
-struct Trial {
+struct Fixture {
     switch: Switch,
     nics: Nics,
     folder: Folder,
@@ -49,9 +49,9 @@ struct Trial {
     engine: Engine,
 }
 
-impl Trial {
+impl Fixture {
     /// Trains on loopback, and starts a switch on a NIC.
-    fn start(engine: Engine) -> Option<Trial> {
+    fn start(engine: Engine) -> Option<Fixture> {
         let (data, folder) = (fashion_mnist()?, Folder::with(&[]));
         folder.write(
             "images",
@@ -76,7 +76,7 @@ impl Trial {
         if !config.eal_args.is_empty() {
             command.args(["--eal-args", &config.eal_args.join(" ")]);
         }
-        Some(Trial {
+        Some(Fixture {
             switch: inside(nics.switch(), || Switch::from_command(command)),
             loopback: bits(&folder, "model"),
             nics,
@@ -154,35 +154,35 @@ fn is_spread(frames: impl IntoIterator<Item = u64>) -> bool {
 #[test]
 #[ignore = "run by tests/guest/suite"]
 fn training_through_xdp_gives_the_weights_of_loopback_in_the_guest() {
-    let Some(trial) = Trial::start(Engine::Xdp) else {
+    let Some(fixture) = Fixture::start(Engine::Xdp) else {
         return;
     };
-    trial.train_on_several_queues("udp");
-    assert_eq!(trial.port()["mode"], "native");
-    assert!(shell(trial.nics.switch(), "ip link show eth0").contains(" xdp "));
+    fixture.train_on_several_queues("udp");
+    assert_eq!(fixture.port()["mode"], "native");
+    assert!(shell(fixture.nics.switch(), "ip link show eth0").contains(" xdp "));
 }
 
 #[test]
 #[ignore = "run by tests/guest/suite"]
 fn training_through_zero_copy_afxdp_gives_the_weights_of_loopback_in_the_guest() {
-    let Some(trial) = Trial::start(Engine::AfXdp) else {
+    let Some(fixture) = Fixture::start(Engine::AfXdp) else {
         return;
     };
-    trial.train_on_several_queues("afxdp");
-    assert_eq!(trial.port()["mode"], "zero-copy");
-    assert_eq!(xsk_modes(trial.nics.switch()), ["zero-copy"; 2]);
+    fixture.train_on_several_queues("afxdp");
+    assert_eq!(fixture.port()["mode"], "zero-copy");
+    assert_eq!(xsk_modes(fixture.nics.switch()), ["zero-copy"; 2]);
     eventually("the status shows both queues", || {
-        is_spread(trial.reported_frames())
+        is_spread(fixture.reported_frames())
     });
 }
 
 #[test]
 #[ignore = "run by tests/guest/suite"]
 fn training_through_dpdk_on_vfio_gives_the_weights_of_loopback_in_the_guest() {
-    let Some(trial) = Trial::start(Engine::Dpdk) else {
+    let Some(fixture) = Fixture::start(Engine::Dpdk) else {
         return;
     };
-    trial.train_on_several_queues("udp");
-    assert_eq!(trial.port()["mode"], "vfio-pci");
-    assert_uses_vfio(trial.switch.process.0.id(), &trial.nics.pci_address(0));
+    fixture.train_on_several_queues("udp");
+    assert_eq!(fixture.port()["mode"], "vfio-pci");
+    assert_uses_vfio(fixture.switch.process.0.id(), &fixture.nics.pci_address(0));
 }

@@ -16,24 +16,24 @@ const ETHTOOL_SFEATURES: u32 = 0x3b;
 const FEATURE_WORDS: u32 = 2;
 
 /// A program stays on its interface until this is dropped.
-pub struct Attached {
+pub struct NicAttachment {
     attachment: Option<Attachment>,
     nics: Vec<Interface>,
 }
 
-impl Attached {
+impl NicAttachment {
     /// Has `attach` put a program on `port`, which is one of `nics` or their bond.
     pub fn new(
         port: &Interface,
         nics: &[Interface],
         usage: XdpUse,
         attach: impl FnOnce(&str, u32) -> Result<Attachment, XdpError>,
-    ) -> Result<Attached, Error> {
+    ) -> Result<NicAttachment, Error> {
         let facts: Vec<Nic> = nics.iter().map(Nic::read).collect::<Result<_, _>>()?;
         facts
             .iter()
             .try_for_each(|nic| nic.check(usage))
-            .map_err(Error::Unfit)?;
+            .map_err(Error::Misconfigured)?;
         let has_link = |nic: &&Interface| nic.device().is_ok_and(|device| device.has_carrier);
         let linked = Vec::from_iter(nics.iter().filter(has_link));
         let attachment = attach(&port.name, port.index).map_err(|error| explain(error, facts))?;
@@ -41,14 +41,14 @@ impl Attached {
         while !linked.iter().all(has_link) && start.elapsed() < LINK_RETURNS_IN {
             thread::sleep(LINK_POLL);
         }
-        Ok(Attached {
+        Ok(NicAttachment {
             attachment: Some(attachment),
             nics: nics.to_vec(),
         })
     }
 }
 
-/// What is known of the driver gives the cure, which its own words never do.
+/// What is known of the driver gives the fix, which its own words never do.
 fn explain(error: XdpError, mut facts: Vec<Nic>) -> Error {
     match error {
         XdpError::NoNativeXdp { .. } => {}
@@ -58,11 +58,11 @@ fn explain(error: XdpError, mut facts: Vec<Nic>) -> Error {
             .for_each(|nic| nic.xdp = nic.xdp.filter(|it| it.native)),
         _ => return error.into(),
     }
-    let foreseen = facts.iter().find_map(Nic::foresee_refusal);
-    foreseen.map_or(error.into(), Error::Unfit)
+    let predicted = facts.iter().find_map(Nic::foresee_refusal);
+    predicted.map_or(error.into(), Error::Misconfigured)
 }
 
-impl Drop for Attached {
+impl Drop for NicAttachment {
     /// vmxnet3 turns LRO off for a program and leaves it so. A request to change no offload makes
     /// the kernel turn on again those that the administrator wants.
     fn drop(&mut self) {

@@ -14,9 +14,9 @@ pub enum Error {
     NoSuchInterface(String),
     #[error("{0} is down; bring it up with `ip link set {0} up`")]
     InterfaceDown(String),
-    /// A NIC as it is set now, with the cure.
+    /// A NIC as it is set now, with the fix.
     #[error("{0}")]
-    Unfit(String),
+    Misconfigured(String),
     #[error(
         "{0} has two VLAN tags, an 802.1ad tag, or its parent in another namespace, so XDP cannot serve it; use the udp engine and transport"
     )]

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 /// A wait that has lasted this long gains little from polling.
 const POLL_FOR: Duration = Duration::from_millis(2);
-/// How long a poller that seems alone spins before it offers its core.
+/// How long a poller that seems alone spins before it yields its core.
 const SPIN_FOR: Duration = Duration::from_micros(20);
 /// A round trip on a fast network takes less than this.
 const SHORT_WAIT: Duration = Duration::from_micros(50);
@@ -22,28 +22,28 @@ const STARVED: Duration = Duration::from_micros(700);
 const STARVED_LIMIT: Duration = Duration::from_millis(20);
 const PERIOD: Duration = Duration::from_millis(50);
 
-pub struct Idler {
+pub struct IdleStrategy {
     poll_for: Duration,
     waiting_since: Option<Instant>,
     last_was_short: bool,
     spin_until: Instant,
     shared: u32,
-    displaced: libc::c_long,
+    switches: libc::c_long,
     period_start: Instant,
     starved: Duration,
     sleep_until: Instant,
 }
 
-impl Default for Idler {
-    fn default() -> Idler {
+impl Default for IdleStrategy {
+    fn default() -> IdleStrategy {
         let now = Instant::now();
-        Idler {
+        IdleStrategy {
             poll_for: POLL_FOR,
             waiting_since: None,
             last_was_short: false,
             spin_until: now,
             shared: SHARED_FOR,
-            displaced: times_displaced(),
+            switches: involuntary_switches(),
             period_start: now,
             starved: Duration::ZERO,
             sleep_until: now,
@@ -51,12 +51,12 @@ impl Default for Idler {
     }
 }
 
-impl Idler {
+impl IdleStrategy {
     /// For waits that are not worth a moment's polling.
-    pub fn never_polling() -> Idler {
-        Idler {
+    pub fn never_polling() -> IdleStrategy {
+        IdleStrategy {
             poll_for: Duration::ZERO,
-            ..Idler::default()
+            ..IdleStrategy::default()
         }
     }
 
@@ -88,12 +88,12 @@ impl Idler {
             return true;
         }
         if self.shared > 0 || now >= self.spin_until {
-            self.offer_core();
+            self.yield_core();
         }
         false
     }
 
-    fn offer_core(&mut self) {
+    fn yield_core(&mut self) {
         let before = Instant::now();
         std::thread::yield_now();
         let after = Instant::now();
@@ -101,8 +101,8 @@ impl Idler {
         self.spin_until = after + SPIN_FOR;
         self.shared = self.shared.saturating_sub(1);
         if self.shared == 0 {
-            let displaced = times_displaced();
-            if std::mem::replace(&mut self.displaced, displaced) != displaced {
+            let switches = involuntary_switches();
+            if std::mem::replace(&mut self.switches, switches) != switches {
                 self.shared = SHARED_FOR;
             }
         }
@@ -120,7 +120,7 @@ impl Idler {
 
 /// How often another thread has run in place of this one. A yield's duration cannot tell: one that
 /// runs nobody takes as long on some machines as two switches do on others.
-fn times_displaced() -> libc::c_long {
+fn involuntary_switches() -> libc::c_long {
     // SAFETY: the structure holds only integers, and outlives the call that fills it.
     unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();

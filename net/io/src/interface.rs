@@ -9,8 +9,8 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, netdevice};
 use wiresum_ebpf::Device;
 
 use crate::error::{During, Error};
+use crate::ethtool::Ethtool;
 use crate::nic::Channels;
-use crate::nic::ethtool::Ethtool;
 
 /// An interface that existed when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]

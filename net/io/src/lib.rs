@@ -7,6 +7,7 @@ mod burst;
 mod cpu;
 pub mod dpdk;
 mod error;
+mod ethtool;
 mod frames;
 pub mod grpc;
 mod idle;
@@ -21,20 +22,20 @@ pub mod status;
 mod topology;
 mod xsk;
 
-pub use attach::Attached;
-pub use burst::Inbox;
+pub use attach::NicAttachment;
+pub use burst::RecvBuffer;
 pub use cpu::{allowed_cpus, pin_to_cpu};
 pub use error::Error;
 pub use frames::{FramePorts, FrameSender};
-pub use idle::{Idler, sleep_until_readable};
+pub use idle::{IdleStrategy, sleep_until_readable};
 pub use interface::{Interface, local_addresses};
 pub use key::{key_file_or_variable, make_key, read_key};
-pub use nic::{LiveNic, Nic, XdpUse, ZeroCopy};
+pub use nic::{Nic, NicMonitor, XdpUse, ZeroCopy};
 pub use port::{Port, PortUser, Route, Sources, Transport, UdpPort};
 pub use resolve::{ResolveError, resolve};
-pub use server::{Server, SharedSender, SocketLosses};
-pub use topology::{Changes, Topology};
-pub use xsk::{Room, XskPorts, XskSet};
+pub use server::{SharedSender, SocketLosses, UdpServer};
+pub use topology::{Topology, TopologyWatcher};
+pub use xsk::{UmemConfig, XskPorts, XskSet};
 
 /// Bytes from the kernel's cryptographic generator.
 pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
@@ -45,3 +46,11 @@ pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
     })?;
     Ok(bytes)
 }
+
+pub use IdleStrategy as Idler; // RENAME-SHIM
+pub use NicAttachment as Attached; // RENAME-SHIM
+pub use NicMonitor as LiveNic; // RENAME-SHIM
+pub use RecvBuffer as Inbox; // RENAME-SHIM
+pub use TopologyWatcher as Changes; // RENAME-SHIM
+pub use UdpServer as Server; // RENAME-SHIM
+pub use UmemConfig as Room; // RENAME-SHIM

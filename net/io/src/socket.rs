@@ -36,7 +36,7 @@ pub fn bind(address: SocketAddrV4) -> io::Result<UdpSocket> {
 /// Makes reads without `MSG_DONTWAIT` poll the queue that the last datagram came from, and then
 /// sleep for as short a time as the kernel can. The reader's core then does the work of
 /// receiving, with no interrupt. It fails where there is no such queue, as on loopback.
-pub fn enable_queue_polling(socket: &UdpSocket) -> io::Result<()> {
+pub fn enable_busy_polling(socket: &UdpSocket) -> io::Result<()> {
     const POLL_MICROSECONDS: libc::c_int = 100;
     if get_option(socket, libc::SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? == 0 {
         return Err(io::ErrorKind::Unsupported.into());
@@ -51,9 +51,9 @@ pub fn enable_queue_polling(socket: &UdpSocket) -> io::Result<()> {
     socket.set_nonblocking(false)
 }
 
-/// Asks the kernel not to cut the batches that arrive, and to join datagrams into batches.
+/// Asks the kernel not to segment the batches that arrive, and to coalesce datagrams into batches.
 /// One that cannot do so delivers them singly.
-pub fn join_batches(socket: &UdpSocket) {
+pub fn enable_gro(socket: &UdpSocket) {
     let _ = set_option(socket, libc::SOL_UDP, libc::UDP_GRO, 1);
 }
 
@@ -137,3 +137,6 @@ fn get_words<const N: usize>(
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+pub use enable_busy_polling as enable_queue_polling; // RENAME-SHIM
+pub use enable_gro as join_batches; // RENAME-SHIM

@@ -12,7 +12,8 @@ use wiresum_protocol::{Key, Nonce};
 use crate::{ResolveError, random_bytes, read_key, resolve};
 
 /// The first wait for an answer. It doubles at each silence, up to the second.
-const REPEAT: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
+const RETRY_INTERVAL: (Duration, Duration) =
+    (Duration::from_millis(20), Duration::from_millis(250));
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -72,11 +73,11 @@ impl Client {
         let failed = |source| failure(&self.switch, source);
         let nonce = Nonce(u64::from_le_bytes(random_bytes().map_err(failed)?));
         let mut inquiry = Inquiry::new(nonce, self.key.clone());
-        let (mut heard, mut wait) = (Instant::now(), REPEAT.0);
+        let (mut heard, mut wait) = (Instant::now(), RETRY_INTERVAL.0);
         while heard.elapsed() < self.timeout {
             match self.exchange(&mut inquiry, wait).map_err(failed)? {
-                Step::Ignored => wait = (wait * 2).min(REPEAT.1),
-                Step::Advanced => (heard, wait) = (Instant::now(), REPEAT.0),
+                Step::Ignored => wait = (wait * 2).min(RETRY_INTERVAL.1),
+                Step::Advanced => (heard, wait) = (Instant::now(), RETRY_INTERVAL.0),
                 Step::Finished(outcome) => {
                     return outcome.map_err(|reason| Error::Refused {
                         switch: self.switch.clone(),

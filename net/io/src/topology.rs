@@ -178,26 +178,26 @@ impl From<&Device> for Interface {
     }
 }
 
-/// The kernel's news of links and addresses, in the namespace where this was opened.
-pub struct Changes(OwnedFd);
+/// The kernel's notifications of changes to links and addresses, in the namespace where this was opened.
+pub struct TopologyWatcher(OwnedFd);
 
-impl Changes {
-    pub fn open() -> Result<Changes, Error> {
+impl TopologyWatcher {
+    pub fn open() -> Result<TopologyWatcher, Error> {
         const ACTION: &str = "watch the network interfaces";
         let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
         let socket =
             rustix::net::socket_with(family, SocketType::RAW, flags, None).during(ACTION)?;
         let groups = (libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR) as u32;
         rustix::net::bind(&socket, &SocketAddrNetlink::new(0, groups)).during(ACTION)?;
-        Ok(Changes(socket))
+        Ok(TopologyWatcher(socket))
     }
 
     /// Whether anything has changed since the last call.
     pub fn take(&self) -> bool {
         let next = || rustix::net::recv(&self.0, &mut [0; 0], RecvFlags::DONTWAIT);
-        // A full socket has lost news, which is news too.
-        let news =
+        // A full socket has lost notifications, which counts as a change.
+        let events =
             std::iter::repeat_with(next).take_while(|it| matches!(it, Ok(_) | Err(Errno::NOBUFS)));
-        news.count() > 0
+        events.count() > 0
     }
 }

@@ -1,17 +1,17 @@
-//! A test bed for the tests in `tests/`, which hold every engine and transport to one behaviour
+//! A testbed for the tests in `tests/`, which hold every engine and transport to one behaviour
 //! over real links. Ranks are threads, each inside its worker's network namespace.
 
-mod bed;
 pub mod guest;
 mod switch;
+mod testbed;
 
 use std::process::Command;
 
 use wiresum_collective::Group;
 use wiresum_lab::Host;
 
-pub use bed::Bed;
 pub use switch::RunningSwitch;
+pub use testbed::Testbed;
 
 /// Runs `work` inside `host`, or with none on the calling thread.
 pub fn inside<T: Send>(host: Option<&Host>, work: impl FnOnce() -> T + Send) -> T {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use wiresum_collective::Transport;
-use wiresum_conformance::{Bed, check_sum};
+use wiresum_conformance::{Testbed, check_sum};
 use wiresum_dataplane::Engine;
 
 const SUMS: usize = 10_000;
@@ -39,8 +39,8 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-fn assert_no_allocation_per_packet(bed: &Bed) {
-    let spans = bed.run(|group| {
+fn assert_no_allocation_per_packet(testbed: &Testbed) {
+    let spans = testbed.run(|group| {
         IS_RANK.set(true);
         group.barrier().unwrap();
         let (before, start) = (COUNT.load(Ordering::Relaxed), Instant::now());
@@ -59,12 +59,12 @@ fn assert_no_allocation_per_packet(bed: &Bed) {
 
 #[test]
 fn user_space_engines_allocate_nothing_for_a_packet() {
-    assert_no_allocation_per_packet(&Bed::loopback(2, 0.0));
+    assert_no_allocation_per_packet(&Testbed::loopback(2, 0.0));
     if wiresum_testkit::privileged() {
         let mut layout = wiresum_lab::Layout::new(2);
         layout.queues = 2;
         for engine in [Engine::AfXdp, Engine::Dpdk] {
-            assert_no_allocation_per_packet(&Bed::on(&layout, engine, Transport::Udp));
+            assert_no_allocation_per_packet(&Testbed::on_veth(&layout, engine, Transport::Udp));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 
 use wiresum_collective::Transport;
-use wiresum_conformance::Bed;
+use wiresum_conformance::Testbed;
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
 use wiresum_protocol::client::{Handshake, JoinRequest, Joiner, Membership};
@@ -109,13 +109,13 @@ fn two_jobs_on_several_queues_and_cpus_get_each_sum_exactly_once() {
     ] {
         let mut layout = Layout::new(JOBS * usize::from(RANKS));
         (layout.single_nic, layout.queues) = (single_nic, 4);
-        let mut bed = Bed::on(&layout, engine, Transport::Udp);
-        bed.on_workers(|worker| {
+        let mut testbed = Testbed::on_veth(&layout, engine, Transport::Udp);
+        testbed.on_workers(|worker| {
             let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
-            socket.connect(bed.address()).unwrap();
+            socket.connect(testbed.address()).unwrap();
             exchange(&socket, &join(&socket, worker));
         });
-        let counters = bed.stop_switch();
+        let counters = testbed.stop_switch();
         assert_eq!(counters.completed(), JOBS as u64 * SUMS);
         assert_eq!(
             counters[Event::Added],

@@ -1,5 +1,6 @@
-//! Bugs in the C slot rule, which a soak on real links must catch. Each is compiled from a copy of
-//! the source and written over the program in a copy of the binary, so the product has no hook.
+//! Mutation tests: bugs in the C slot rule, which a soak on real links must catch. Each is compiled
+//! from a copy of the source and written over the program in a copy of the binary, so the product
+//! has no hook.
 
 use std::fs;
 use std::path::Path;
@@ -10,8 +11,8 @@ use assert_cmd::assert::Assert;
 
 use crate::common::stderr;
 
-/// A line's part, what takes its place, and what the soak must then say.
-const BUGS: [(&str, &str, &str); 4] = [
+/// A line's part, what replaces it, and what the soak must then say.
+const MUTATIONS: [(&str, &str, &str); 4] = [
     // A repeat is added again.
     (
         "(slot->seen & rank)",
@@ -30,14 +31,14 @@ const BUGS: [(&str, &str, &str); 4] = [
     ("? SENT_AGAIN :", "? REPORTED_MISSING :", "hang"),
 ];
 
-fn compile(folder: &Path, sound: &str, flawed: &str) -> Vec<u8> {
+fn compile(folder: &Path, original: &str, mutated: &str) -> Vec<u8> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../ebpf/bpf");
     for file in fs::read_dir(&source).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), folder.join(file.file_name())).unwrap();
     }
     let rule = fs::read_to_string(source.join("slot.h")).unwrap();
-    assert_eq!(rule.matches(sound).count(), 1, "{sound}");
-    fs::write(folder.join("slot.h"), rule.replace(sound, flawed)).unwrap();
+    assert_eq!(rule.matches(original).count(), 1, "{original}");
+    fs::write(folder.join("slot.h"), rule.replace(original, mutated)).unwrap();
     // Leaner debugging information leaves room for a bug that takes more code.
     let flags = format!(
         "-target bpfel -mcpu=v3 -O2 -g -gno-column-info -fdebug-compilation-dir=. \
@@ -66,18 +67,18 @@ fn find_object(binary: &[u8], like: &[u8]) -> std::ops::Range<usize> {
 }
 
 /// A soak stops at its first finding, so `sums` only bounds the search.
-fn soak_with(sound: &str, flawed: &str, sums: u32) -> Assert {
+fn soak_with(original: &str, mutated: &str, sums: u32) -> Assert {
     let folder = tempfile::tempdir().unwrap();
-    let object = compile(folder.path(), sound, flawed);
+    let object = compile(folder.path(), original, mutated);
     let mut binary = fs::read(env!("CARGO_BIN_EXE_wiresum")).unwrap();
-    let place = find_object(&binary, &object);
-    binary[place][..object.len()].copy_from_slice(&object);
+    let range = find_object(&binary, &object);
+    binary[range][..object.len()].copy_from_slice(&object);
     // A file that this process wrote could still be open in another test's fork, and not run.
-    let planted = folder.path().join("wiresum");
+    let mutant = folder.path().join("wiresum");
     let mut install = Command::new("install");
-    install.arg("/dev/stdin").arg(&planted).write_stdin(binary);
+    install.arg("/dev/stdin").arg(&mutant).write_stdin(binary);
     install.assert().success();
-    Command::new(planted)
+    Command::new(mutant)
         .args(format!("soak --runs 0 --sums {sums} --engine xdp --job-seconds 1").split(' '))
         .timeout(Duration::from_secs(180))
         .assert()
@@ -91,11 +92,11 @@ fn a_soak_catches_bugs_planted_in_the_c_rule_and_says_how_to_repeat_them() {
     }
     // They mostly wait, so they run side by side.
     std::thread::scope(|scope| {
-        for (sound, flawed, finding) in BUGS {
+        for (original, mutated, finding) in MUTATIONS {
             scope.spawn(move || {
-                let said = stderr(&soak_with(sound, flawed, 1_000_000).code(1));
-                println!("{flawed:?} for {sound:?}: {said}");
-                assert!(said.contains(finding), "{sound}: {said}");
+                let said = stderr(&soak_with(original, mutated, 1_000_000).code(1));
+                println!("{mutated:?} for {original:?}: {said}");
+                assert!(said.contains(finding), "{original}: {said}");
                 assert!(said.contains("wiresum soak --runs 0 --sums 1 --engine xdp --seed "));
             });
         }

@@ -53,12 +53,12 @@ impl Batch {
         self.count
     }
 
-    /// Where the kernel must cut it, if anywhere.
+    /// Where the kernel must segment it, if anywhere.
     pub fn segment(&self) -> Option<usize> {
         (self.count > 1).then_some(self.segment)
     }
 
-    /// A shorter one must look like a data packet, so that a capture can be cut apart again.
+    /// A shorter one must look like a data packet, so that a capture can be split again.
     #[inline]
     pub fn takes(&self, datagram: &Range<usize>) -> bool {
         self.bytes.end == datagram.start

@@ -10,22 +10,22 @@ use wiresum_protocol::switch::{BatchReplies, Event, Peer, Replies};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{JobKey, Rank, Seq};
 
-use super::Inbox;
-use crate::{Server, UdpPort, socket};
+use super::RecvBuffer;
+use crate::{UdpPort, UdpServer, socket};
 
 const LIMIT: Duration = Duration::from_secs(10);
 
-struct Link {
-    server: Server,
+struct SocketPair {
+    server: UdpServer,
     port: UdpPort,
-    inbox: Inbox,
+    received: RecvBuffer,
 }
 
 /// Runs that pass a batch's limits in count and in bytes, end short, grow, and stand alone.
 fn datagrams() -> Vec<Vec<u8>> {
     let runs = [(70, 64), (1, 32), (8, 8960), (1, 96), (2, 64), (3, 1472)];
     let lengths = runs.into_iter().flat_map(|(count, len)| vec![len; count]);
-    let datagram = |(place, len)| Vec::from_iter((0..len).map(|i| (place + 7 * i) as u8));
+    let datagram = |(index, len)| Vec::from_iter((0..len).map(|i| (index + 7 * i) as u8));
     lengths.enumerate().map(datagram).collect()
 }
 
@@ -34,10 +34,10 @@ fn refuse_batches(socket: impl AsFd) {
     socket::set_option(socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap();
 }
 
-impl Link {
+impl SocketPair {
     /// Both ends are told that batches arrive.
-    fn new(accepts: bool) -> Link {
-        let mut server = Server::bind(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
+    fn new(accepts: bool) -> SocketPair {
+        let mut server = UdpServer::bind(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
         let mut port = UdpPort::open(server.address(), None).unwrap();
         if accepts {
             server.accept_batches();
@@ -45,10 +45,10 @@ impl Link {
         server.count_queue_drops().unwrap();
         server.set_batching(port.local_address(), true);
         port.set_batching(true);
-        Link {
+        SocketPair {
             server,
             port,
-            inbox: Inbox::default(),
+            received: RecvBuffer::default(),
         }
     }
 
@@ -56,9 +56,9 @@ impl Link {
     fn at_switch(&mut self, count: usize) -> (Vec<Vec<u8>>, usize) {
         let (start, mut datagrams, mut messages) = (Instant::now(), Vec::new(), 0);
         while datagrams.len() < count && start.elapsed() < LIMIT {
-            self.server.receive(&mut self.inbox);
-            datagrams.extend(self.inbox.iter().map(|(_, datagram)| datagram.to_vec()));
-            messages += self.inbox.message_count();
+            self.server.receive(&mut self.received);
+            datagrams.extend(self.received.iter().map(|(_, datagram)| datagram.to_vec()));
+            messages += self.received.message_count();
         }
         (datagrams, messages)
     }
@@ -87,50 +87,50 @@ impl Link {
 
 #[test]
 fn batches_carry_every_datagram_whole_and_in_order() {
-    let mut link = Link::new(true);
-    assert_eq!(link.up(&datagrams()), 6);
-    link.down(&datagrams());
+    let mut pair = SocketPair::new(true);
+    assert_eq!(pair.up(&datagrams()), 6);
+    pair.down(&datagrams());
 }
 
 #[test]
 fn a_switch_that_asks_for_no_batches_gets_single_datagrams() {
-    let mut link = Link::new(false);
-    assert_eq!(link.up(&datagrams()), datagrams().len());
-    link.down(&datagrams());
+    let mut pair = SocketPair::new(false);
+    assert_eq!(pair.up(&datagrams()), datagrams().len());
+    pair.down(&datagrams());
 }
 
 #[test]
 fn a_port_sends_singly_when_told_to() {
-    let mut link = Link::new(true);
-    link.port.set_batching(false);
-    assert_eq!(link.up(&datagrams()), datagrams().len());
+    let mut pair = SocketPair::new(true);
+    pair.port.set_batching(false);
+    assert_eq!(pair.up(&datagrams()), datagrams().len());
 }
 
 #[test]
 fn a_batch_that_the_kernel_refuses_goes_singly() {
-    let mut link = Link::new(true);
-    refuse_batches(&link.server);
-    link.down(&datagrams());
-    assert_eq!(link.server.losses().read().dropped(), 0);
-    refuse_batches(&link.port);
-    assert_eq!(link.up(&datagrams()), datagrams().len());
+    let mut pair = SocketPair::new(true);
+    refuse_batches(&pair.server);
+    pair.down(&datagrams());
+    assert_eq!(pair.server.losses().read().dropped(), 0);
+    refuse_batches(&pair.port);
+    assert_eq!(pair.up(&datagrams()), datagrams().len());
 }
 
 #[test]
 fn shared_replies_are_batched_only_for_those_who_take_batches() {
-    let mut links = [(); 3].map(|()| Link::new(true));
-    let peers = [1, 2].map(|i| Peer::new(links[i].server.address(), Ipv4Addr::LOCALHOST));
-    let (sender, sums) = (&mut links[0].server, &datagrams()[..20]);
+    let mut pairs = [(); 3].map(|()| SocketPair::new(true));
+    let peers = [1, 2].map(|i| Peer::new(pairs[i].server.address(), Ipv4Addr::LOCALHOST));
+    let (sender, sums) = (&mut pairs[0].server, &datagrams()[..20]);
     sender.set_batching(peers[0].remote, true);
     (sums.iter()).for_each(|sum| sender.send_to_all(peers.into_iter(), sum, &[]));
     sender.flush();
-    assert_eq!(links[1].at_switch(20), (sums.to_vec(), 1));
-    assert_eq!(links[2].at_switch(20), (sums.to_vec(), 20));
+    assert_eq!(pairs[1].at_switch(20), (sums.to_vec(), 1));
+    assert_eq!(pairs[2].at_switch(20), (sums.to_vec(), 20));
 }
 
 #[test]
 fn a_short_batch_that_came_as_one_datagram_does_not_pass_for_a_contribution() {
-    let mut link = Link::new(true);
+    let mut pair = SocketPair::new(true);
     let packets = [0, 1].map(|seq| {
         let header = Header {
             kind: Kind::Contribution,
@@ -141,15 +141,15 @@ fn a_short_batch_that_came_as_one_datagram_does_not_pass_for_a_contribution() {
         };
         header.with_payload(&[0; 64])
     });
-    assert_eq!(link.up(&packets), 1);
-    assert_eq!(link.up(&packets[..1]), 1);
-    link.port.send_alone(&packets.concat());
-    assert_eq!(Header::parse(&link.at_switch(1).0[0]), None);
+    assert_eq!(pair.up(&packets), 1);
+    assert_eq!(pair.up(&packets[..1]), 1);
+    pair.port.send_alone(&packets.concat());
+    assert_eq!(Header::parse(&pair.at_switch(1).0[0]), None);
 }
 
 #[test]
 fn echoes_are_never_batched() {
-    let [mut sender, mut receiver] = [(); 2].map(|()| Link::new(true));
+    let [mut sender, mut receiver] = [(); 2].map(|()| SocketPair::new(true));
     let to = Peer::new(receiver.server.address(), Ipv4Addr::LOCALHOST);
     sender.server.set_batching(to.remote, true);
     for kind in [7, 7, 2, 2, 7] {
@@ -161,32 +161,32 @@ fn echoes_are_never_batched() {
 
 #[test]
 fn refused_replies_count_by_the_datagram() {
-    let mut link = Link::new(true);
+    let mut pair = SocketPair::new(true);
     // The socket may not broadcast.
     let forbidden = "127.255.255.255:9".parse().unwrap();
-    link.server.set_batching(forbidden, true);
+    pair.server.set_batching(forbidden, true);
     let to = Peer::new(forbidden, Ipv4Addr::LOCALHOST);
-    (0..5).for_each(|_| link.server.send(to, &[0; 64], &[]));
-    link.down(&datagrams());
-    let losses = link.server.losses().read();
+    (0..5).for_each(|_| pair.server.send(to, &[0; 64], &[]));
+    pair.down(&datagrams());
+    let losses = pair.server.losses().read();
     assert_eq!((losses[Event::TxError], losses.dropped()), (5, 5));
 }
 
 #[test]
 fn a_peer_that_has_gone_costs_the_others_no_reply_and_leaves_the_socket_idle() {
-    let mut link = Link::new(true);
+    let mut pair = SocketPair::new(true);
     // It holds the port and takes only its own datagrams, so ours bring ICMP errors.
     let gone = UdpSocket::bind("127.0.0.1:0").unwrap();
     gone.connect(gone.local_addr().unwrap()).unwrap();
     let to = Peer::new(socket::local_address(&gone).unwrap(), Ipv4Addr::LOCALHOST);
     for count in 1..4 {
-        (0..count).for_each(|_| link.server.send(to, &[0; 64], &[]));
-        link.down(&datagrams());
+        (0..count).for_each(|_| pair.server.send(to, &[0; 64], &[]));
+        pair.down(&datagrams());
     }
-    link.server.send(to, &[0; 64], &[]);
-    link.server.flush();
-    link.server.receive(&mut link.inbox);
-    let mut sources = [PollFd::new(&link.server, PollFlags::IN)];
+    pair.server.send(to, &[0; 64], &[]);
+    pair.server.flush();
+    pair.server.receive(&mut pair.received);
+    let mut sources = [PollFd::new(&pair.server, PollFlags::IN)];
     assert_eq!(poll(&mut sources, Some(&Timespec::default())), Ok(0));
-    assert_eq!(link.server.losses().read().dropped(), 0);
+    assert_eq!(pair.server.losses().read().dropped(), 0);
 }

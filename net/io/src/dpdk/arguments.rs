@@ -11,7 +11,7 @@ const NETVSC: &str = "net_vdev_netvsc";
 
 #[derive(Debug, Default)]
 pub struct Arguments {
-    pub devices: Vec<Named>,
+    pub devices: Vec<DeviceArg>,
     pub no_pci: bool,
     pub no_huge: bool,
     pub in_memory: bool,
@@ -19,25 +19,25 @@ pub struct Arguments {
 
 /// A device that was given with `-a` or `--vdev`.
 #[derive(Debug)]
-pub struct Named {
+pub struct DeviceArg {
     /// As [`canonical_name`] spells it.
     pub name: String,
     /// That name and the device's options.
     pub devargs: String,
 }
 
-impl Named {
-    fn parse(given: &str) -> Named {
+impl DeviceArg {
+    fn parse(given: &str) -> DeviceArg {
         let (device, options) = given.split_at(given.find(',').unwrap_or(given.len()));
         let name = canonical_name(device);
         let devargs = format!("{name}{options}");
-        Named { name, devargs }
+        DeviceArg { name, devargs }
     }
 }
 
 /// The devices off the PCI bus that DPDK would take on this machine, whatever `-a` says of PCI.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Unasked {
+pub struct AutoProbed {
     pub mlx5_subfunctions: bool,
     /// On Hyper-V and Azure: every interface that has no route.
     pub netvsc_interfaces: bool,
@@ -55,7 +55,7 @@ impl Arguments {
             let is = |name: &str, least| option.len() >= least && name.starts_with(option);
             let mut value = || attached.or_else(|| words.next().map(String::as_str));
             if option == "a" || is("allow", 2) || is("vdev", 2) {
-                parsed.devices.extend(value().map(Named::parse));
+                parsed.devices.extend(value().map(DeviceArg::parse));
             } else if option == "b" || is("block", 2) {
                 return Err(Error::Blocklist(value().unwrap_or_default().to_owned()));
             }
@@ -72,16 +72,16 @@ impl Arguments {
     }
 
     /// The arguments to add so that nothing else is probed.
-    pub fn confinement(&self, unasked: Unasked) -> Vec<String> {
+    pub fn probe_limits(&self, auto_probed: AutoProbed) -> Vec<String> {
         let names = |part| self.devices.iter().any(|it| it.name.contains(part));
         let mut added = Vec::new();
         if !self.no_pci && self.pci_addresses().next().is_none() {
             added.push("--no-pci".to_owned());
         }
-        if unasked.mlx5_subfunctions && !names("mlx5_core.sf.") {
+        if auto_probed.mlx5_subfunctions && !names("mlx5_core.sf.") {
             added.push(format!("--allow={NO_SUBFUNCTION}"));
         }
-        if unasked.netvsc_interfaces && !names(NETVSC) {
+        if auto_probed.netvsc_interfaces && !names(NETVSC) {
             added.push(format!("--vdev={NETVSC},ignore=1"));
         }
         added
@@ -96,8 +96,8 @@ fn split(word: &str) -> Option<(&str, Option<&str>)> {
     }
     // Short options may be run together, up to the first that takes a value.
     let letters = word.strip_prefix('-')?;
-    let place = letters.find(|letter| WITH_VALUE.contains(letter))?;
-    let (name, value) = letters[place..].split_at(1);
+    let position = letters.find(|letter| WITH_VALUE.contains(letter))?;
+    let (name, value) = letters[position..].split_at(1);
     Some((name, Some(value).filter(|value| !value.is_empty())))
 }
 
@@ -137,14 +137,17 @@ mod tests {
             ("auxiliary:mlx5_core.sf.2", "", "mlx5_core.sf.2"),
             ("net_tap0", ",mac=02:00:00:00:00:01", "net_tap0"),
         ] {
-            let device = Named::parse(&format!("{given}{options}"));
+            let device = DeviceArg::parse(&format!("{given}{options}"));
             assert_eq!(device.name, name);
             assert_eq!(device.devargs, format!("{name}{options}"));
         }
     }
 
-    fn added(line: &str, unasked: Unasked) -> String {
-        parse_line(line).unwrap().confinement(unasked).join(" ")
+    fn added(line: &str, auto_probed: AutoProbed) -> String {
+        parse_line(line)
+            .unwrap()
+            .probe_limits(auto_probed)
+            .join(" ")
     }
 
     #[test]
@@ -158,7 +161,7 @@ mod tests {
         ] {
             let found: Vec<_> = parse_line(line).unwrap().pci_addresses().collect();
             assert_eq!(found, ["0000:3b:00.1"], "{line}");
-            assert_eq!(added(line, Unasked::default()), "");
+            assert_eq!(added(line, AutoProbed::default()), "");
         }
     }
 
@@ -171,9 +174,9 @@ mod tests {
             "-dlibrte_a.so",
             "-l 1 -- -a 3b:00.0",
         ] {
-            assert_eq!(added(line, Unasked::default()), "--no-pci", "{line}");
+            assert_eq!(added(line, AutoProbed::default()), "--no-pci", "{line}");
         }
-        assert_eq!(added("--no-pci", Unasked::default()), "");
+        assert_eq!(added("--no-pci", AutoProbed::default()), "");
     }
 
     #[test]
@@ -187,7 +190,7 @@ mod tests {
 
     #[test]
     fn subfunctions_and_hyper_v_interfaces_are_hidden_unless_named() {
-        let both = Unasked {
+        let both = AutoProbed {
             mlx5_subfunctions: true,
             netvsc_interfaces: true,
         };

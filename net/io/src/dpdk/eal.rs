@@ -6,22 +6,22 @@ use std::{fs, io, process, thread};
 
 use super::Error;
 use super::arguments::Arguments;
-use super::preflight::{self, Machine};
+use super::preflight::{self, Host};
 use super::shim::{Shim, text};
 use crate::allowed_cpus;
 
 /// Pages are touched only as pools are made, so most of this is never resident.
 const DEFAULT_MEGABYTES: &str = "1024";
 const MAX_LISTED: usize = 1024;
-const PROBLEMS_KEPT: usize = 4;
+const WARNINGS_KEPT: usize = 4;
 
 static STARTED: Mutex<Option<Started>> = Mutex::new(None);
 /// DPDK's latest warnings and errors, which say more than its error numbers.
-static PROBLEMS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 struct Started {
     arguments: Vec<String>,
-    /// What DPDK complained of while it started.
+    /// What DPDK warned of while it started.
     outcome: Result<Vec<String>, Error>,
 }
 
@@ -29,32 +29,35 @@ struct Started {
 /// not thread-safe.
 pub struct Eal {
     pub shim: &'static Shim,
-    turn: MutexGuard<'static, Option<Started>>,
+    guard: MutexGuard<'static, Option<Started>>,
 }
 
 impl Eal {
     /// With no `arguments` it takes an EAL that is running, or starts one that needs no set-up.
     pub fn start(arguments: &[String]) -> Result<Eal, Error> {
         let shim = Shim::get()?;
-        let mut turn = lock(&STARTED);
-        let started = match &mut *turn {
+        let mut guard = lock(&STARTED);
+        let started = match &mut *guard {
             Some(started) => started,
             none => none.insert(Started {
                 arguments: arguments.to_vec(),
-                outcome: init(shim, &vet(shim, arguments)?),
+                outcome: init(shim, &validate(shim, arguments)?),
             }),
         };
         if !arguments.is_empty() && arguments != started.arguments {
             return Err(Error::AlreadyStarted);
         }
         started.outcome.clone()?;
-        lock(&PROBLEMS).clear();
-        Ok(Eal { shim, turn })
+        lock(&WARNINGS).clear();
+        Ok(Eal { shim, guard })
     }
 
     /// DPDK's last warnings and errors from when it probed the devices.
-    pub fn complaints(&self) -> &[String] {
-        let outcome = self.turn.as_ref().map(|started| started.outcome.as_deref());
+    pub fn warnings(&self) -> &[String] {
+        let outcome = self
+            .guard
+            .as_ref()
+            .map(|started| started.outcome.as_deref());
         outcome.and_then(Result::ok).unwrap_or_default()
     }
 
@@ -76,7 +79,7 @@ impl Eal {
 
 /// Turns a result of the shim into a number, or into what DPDK has said about the failure.
 pub fn check(result: c_int) -> Result<u16, String> {
-    let problems = std::mem::take(&mut *lock(&PROBLEMS));
+    let problems = std::mem::take(&mut *lock(&WARNINGS));
     u16::try_from(result).map_err(|_| match problems.is_empty() {
         true => io::Error::from_raw_os_error(-result).to_string(),
         false => problems.join("; "),
@@ -89,24 +92,24 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Makes the checks that starting the EAL with these arguments would, and starts nothing.
 pub fn check_arguments(given: &[String]) -> Result<(), Error> {
-    vet(Shim::get()?, given).map(drop)
+    validate(Shim::get()?, given).map(drop)
 }
 
 /// Refuses what cannot work on this machine, and keeps the EAL from probing what was not named.
-fn vet(shim: &Shim, given: &[String]) -> Result<Vec<String>, Error> {
+fn validate(shim: &Shim, given: &[String]) -> Result<Vec<String>, Error> {
     let words = match given {
-        [] => alone(),
+        [] => default_arguments(),
         _ => given.to_vec(),
     };
     let arguments = Arguments::parse(&words)?;
     // SAFETY: the call returns a static string.
-    let machine = Machine::read(&unsafe { text((shim.driver_folder)()) });
-    preflight::check(&arguments, &machine)?;
-    Ok([arguments.confinement(machine.unasked), words].concat())
+    let host = Host::read(&unsafe { text((shim.driver_folder)()) });
+    preflight::check(&arguments, &host)?;
+    Ok([arguments.probe_limits(host.auto_probed), words].concat())
 }
 
 /// Uses no huge pages, no PCI device and no file, so any number of these run on one machine.
-fn alone() -> Vec<String> {
+fn default_arguments() -> Vec<String> {
     let cpus = allowed_cpus().unwrap_or_default();
     let arguments = format!(
         "--no-huge -m {DEFAULT_MEGABYTES} --no-pci --no-shconf --no-telemetry --log-level=warning \
@@ -139,8 +142,8 @@ fn init(shim: &'static Shim, arguments: &[String]) -> Result<Vec<String>, Error>
     // The EAL makes this folder even when it will put nothing there. One in use is not empty.
     // SAFETY: the call returns a static string.
     let _ = fs::remove_dir(unsafe { text((shim.runtime_folder)()) });
-    let complaints = lock(&PROBLEMS).clone();
-    check(result).map(|_| complaints).map_err(failed)
+    let warnings = lock(&WARNINGS).clone();
+    check(result).map(|_| warnings).map_err(failed)
 }
 
 /// # Safety
@@ -151,8 +154,8 @@ unsafe extern "C" fn log(is_problem: c_int, text: *const u8, len: usize) {
     let line = text.trim_end().trim_end_matches('.');
     tracing::info!("dpdk: {line}");
     if is_problem != 0 {
-        let mut problems = lock(&PROBLEMS);
-        if problems.len() == PROBLEMS_KEPT {
+        let mut problems = lock(&WARNINGS);
+        if problems.len() == WARNINGS_KEPT {
             problems.remove(0);
         }
         problems.push(line.to_owned());

@@ -32,8 +32,8 @@ pub enum Error {
         "DPDK found no port, as --eal-args names none; add `-a PCI_ADDRESS` or `--vdev`, or give --iface"
     )]
     NoPort,
-    #[error("DPDK cannot use {device}: {obstacle}")]
-    Unusable { device: String, obstacle: Obstacle },
+    #[error("DPDK cannot use {device}: {cause}")]
+    Unusable { device: String, cause: DeviceError },
     #[error("DPDK's arguments cannot carry the name {0:?}; rename the interface")]
     Name(String),
     #[error(
@@ -50,9 +50,9 @@ pub enum Error {
     },
 }
 
-/// What stands between DPDK and one device.
+/// Why DPDK cannot use one device.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Obstacle {
+pub enum DeviceError {
     #[error("this machine has no such PCI device; `dpdk-devbind.py --status` lists its NICs")]
     Absent,
     #[error("--eal-args also has --no-pci; leave that out")]
@@ -117,10 +117,10 @@ pub enum Obstacle {
 }
 
 impl Error {
-    pub(super) fn unusable(device: &str) -> impl FnOnce(Obstacle) -> Error {
-        move |obstacle| Error::Unusable {
+    pub(super) fn unusable(device: &str) -> impl FnOnce(DeviceError) -> Error {
+        move |cause| Error::Unusable {
             device: device.to_owned(),
-            obstacle,
+            cause,
         }
     }
 

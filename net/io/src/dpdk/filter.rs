@@ -54,19 +54,19 @@ pub fn pass_only(socket: impl AsFd, ports: [u16; 2], other_vlans: &[Vlan]) -> io
 
 /// The interfaces on which the kernel gets its own copy of what some ports receive.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Copies {
+pub struct KernelCopies {
     /// The ports' own, and the VLANs, bonds and bridges on them.
     interfaces: Vec<u32>,
     /// A later interface may be on a port too, so it waits until that is known.
     newest: u32,
 }
 
-impl Copies {
-    pub fn of(ports: &[Interface], network: &Topology) -> Copies {
+impl KernelCopies {
+    pub fn of(ports: &[Interface], network: &Topology) -> KernelCopies {
         let all = || network.devices().iter().map(|device| device.index);
         let is_on = |upper, port: &Interface| network.tag_on(port.index, upper).is_some();
         let copied = all().filter(|&upper| ports.iter().any(|port| is_on(upper, port)));
-        Copies {
+        KernelCopies {
             interfaces: copied.collect(),
             newest: all().max().unwrap_or(0),
         }

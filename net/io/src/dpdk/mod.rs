@@ -1,18 +1,18 @@
 //! DPDK ports, on the system's libdpdk, which is loaded when the first is opened.
 
+mod af_packet;
 mod arguments;
+mod config;
 mod eal;
 mod error;
 mod filter;
-mod guard;
 mod monitor;
 mod numa;
-mod packet;
 mod pci;
-mod plan;
 mod port;
 mod preflight;
 mod queues;
+mod seccomp;
 mod shim;
 mod start;
 
@@ -21,13 +21,13 @@ use std::sync::Arc;
 
 use wiresum_protocol::wire::vlan::Vlan;
 
+pub use af_packet::check_gro;
+pub use config::Sharing;
 pub use eal::check_arguments;
-pub use error::{Error, Obstacle};
-pub use filter::Copies;
+pub use error::{DeviceError, Error};
+pub use filter::KernelCopies;
 pub use monitor::{Monitor, PortState};
-pub use packet::refuse_merging;
-pub use plan::Sharing;
-pub use port::Link;
+pub use port::PortInfo;
 pub use queues::Queues;
 
 use crate::{Interface, Topology, allowed_cpus};
@@ -44,7 +44,7 @@ pub fn version() -> Result<String, Error> {
 
 /// Started ports. They close when this and all its [`Queues`] have been dropped.
 pub struct Ports {
-    opened: Arc<Opened>,
+    opened: Arc<OpenPorts>,
     cpus: Vec<usize>,
 }
 
@@ -58,7 +58,7 @@ impl Ports {
         max_threads: usize,
         vlan: Option<u16>,
     ) -> Result<Ports, Error> {
-        let mut opened = Opened {
+        let mut opened = OpenPorts {
             shim: Shim::get()?,
             ports: Vec::new(),
         };
@@ -87,22 +87,27 @@ impl Ports {
         }
         let nodes = Vec::from_iter(opened.ports.iter().filter_map(|port| port.node.as_ref()));
         numa::nearest_first(&mut cpus, &nodes);
-        let facts = Vec::from_iter(opened.ports.iter().map(|port| &port.facts));
-        cpus.truncate(plan::threads_for(&facts, cores));
+        let capabilities = Vec::from_iter(opened.ports.iter().map(|port| &port.capabilities));
+        cpus.truncate(config::threads_for(&capabilities, cores));
         let mut pooled = 0;
         for port in &mut opened.ports {
-            port.start(&eal, port.facts.queues_for(cpus.len()), vlan, &mut pooled)?;
-            let remark = port.node.as_ref().and_then(|node| node.remark(&cpus));
-            port.link.fallbacks.extend(remark);
+            port.start(
+                &eal,
+                port.capabilities.queues_for(cpus.len()),
+                vlan,
+                &mut pooled,
+            )?;
+            let warning = port.node.as_ref().and_then(|node| node.warning(&cpus));
+            port.info.fallbacks.extend(warning);
         }
         let opened = Arc::new(opened);
         Ok(Ports { opened, cpus })
     }
 
     /// In the order in which [`Queues`] numbers the ports.
-    pub fn links(&self) -> Vec<Link> {
+    pub fn links(&self) -> Vec<PortInfo> {
         let ports = self.opened.ports.iter();
-        ports.map(|port| port.link.clone()).collect()
+        ports.map(|port| port.info.clone()).collect()
     }
 
     /// On the ports that are shared with the kernel, asks for the UDP to `address`, which may be
@@ -115,11 +120,11 @@ impl Ports {
     ) -> Result<(), Error> {
         let eal = Eal::start(&[])?;
         let ports = &self.opened.ports;
-        let index_of = |port: &Port| Some(port.link.interface.as_ref()?.index);
+        let index_of = |port: &Port| Some(port.info.interface.as_ref()?.index);
         let mut distinct = udp_ports.to_vec();
         distinct.dedup();
         for port in ports {
-            if port.link.sharing == Sharing::Isolated {
+            if port.info.sharing == Sharing::Isolated {
                 let take = |&udp_port| port.take_flow(&eal, address, udp_port);
                 distinct.iter().try_for_each(take)?;
             }
@@ -130,7 +135,7 @@ impl Ports {
             for socket in &port.sockets {
                 let filtered = filter::pass_only(socket, udp_ports, &tags);
                 let filtered = filtered.map_err(|error| error.to_string());
-                filtered.map_err(Error::port("filter", &port.link.name))?;
+                filtered.map_err(Error::port("filter", &port.info.name))?;
             }
         }
         Ok(())
@@ -148,12 +153,12 @@ impl Ports {
     }
 }
 
-struct Opened {
+struct OpenPorts {
     shim: &'static Shim,
     ports: Vec<Port>,
 }
 
-impl Drop for Opened {
+impl Drop for OpenPorts {
     fn drop(&mut self) {
         if self.ports.is_empty() {
             return;
@@ -165,3 +170,7 @@ impl Drop for Opened {
         }
     }
 }
+
+pub use KernelCopies as Copies; // RENAME-SHIM
+pub use PortInfo as Link; // RENAME-SHIM
+pub use check_gro as refuse_merging; // RENAME-SHIM

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use wiresum_protocol::switch::{Counters, Event};
 
-use super::plan::AF_XDP_DRIVER;
-use super::port::{Link, Port};
+use super::config::AF_XDP_DRIVER;
+use super::port::{Port, PortInfo};
 use super::shim::PortStats;
-use super::{Opened, packet};
+use super::{OpenPorts, af_packet};
 
 /// What the polling threads count for one port.
 #[derive(Default)]
-pub struct Tally {
+pub struct PortCounters {
     received: Box<[QueueCount]>,
     pub too_long_to_receive: AtomicU64,
     pub too_long_to_send: AtomicU64,
@@ -26,11 +26,11 @@ pub struct Tally {
 #[repr(align(128))]
 struct QueueCount(AtomicU64);
 
-impl Tally {
-    pub fn new(queues: usize) -> Tally {
-        Tally {
+impl PortCounters {
+    pub fn new(queues: usize) -> PortCounters {
+        PortCounters {
             received: (0..queues).map(|_| QueueCount::default()).collect(),
-            ..Tally::default()
+            ..PortCounters::default()
         }
     }
 
@@ -43,7 +43,7 @@ impl Tally {
 }
 
 pub struct PortState<'a> {
-    pub link: &'a Link,
+    pub link: &'a PortInfo,
     pub is_up: bool,
     /// The frames that each queue has received.
     pub queue_frames: Vec<u64>,
@@ -51,13 +51,13 @@ pub struct PortState<'a> {
 
 /// It keeps the ports open, and must be used in their network namespace.
 pub struct Monitor {
-    opened: Arc<Opened>,
-    reports: Vec<Reports>,
+    opened: Arc<OpenPorts>,
+    reports: Vec<DriverCounts>,
 }
 
 /// What others have counted for one port.
 #[derive(Default)]
-struct Reports {
+struct DriverCounts {
     /// Some NICs count from when they were powered.
     first: PortStats,
     latest: PortStats,
@@ -65,9 +65,9 @@ struct Reports {
 }
 
 impl Monitor {
-    pub(super) fn new(opened: &Arc<Opened>) -> Monitor {
+    pub(super) fn new(opened: &Arc<OpenPorts>) -> Monitor {
         let reports = opened.ports.iter().map(|port| {
-            let mut reports = Reports::default();
+            let mut reports = DriverCounts::default();
             reports.read(opened, port);
             // So far a packet socket has had all the host's traffic, and no reader.
             (reports.first, reports.socket_drops) = (reports.latest, 0);
@@ -84,12 +84,12 @@ impl Monitor {
         let mut losses = Counters::default();
         for (port, reports) in self.opened.ports.iter().zip(&mut self.reports) {
             reports.read(&self.opened, port);
-            reports.add_to(&mut losses, &port.link.driver);
-            let tally = &port.tally;
-            losses[Event::SplitFrame] += tally.too_long_to_receive.load(Relaxed);
-            losses[Event::TxError] += tally.too_long_to_send.load(Relaxed);
-            losses[Event::NoBuffer] += tally.no_buffer.load(Relaxed);
-            losses[Event::TxRingFull] += tally.ring_full.load(Relaxed);
+            reports.add_to(&mut losses, &port.info.driver);
+            let counts = &port.counts;
+            losses[Event::SplitFrame] += counts.too_long_to_receive.load(Relaxed);
+            losses[Event::TxError] += counts.too_long_to_send.load(Relaxed);
+            losses[Event::NoBuffer] += counts.no_buffer.load(Relaxed);
+            losses[Event::TxRingFull] += counts.ring_full.load(Relaxed);
         }
         losses
     }
@@ -97,23 +97,23 @@ impl Monitor {
     pub fn ports(&self) -> impl Iterator<Item = PortState<'_>> {
         let shim = self.opened.shim;
         self.opened.ports.iter().map(move |port| PortState {
-            link: &port.link,
-            is_up: match &port.link.interface {
+            link: &port.info,
+            is_up: match &port.info.interface {
                 // The virtual drivers report a link that is always up.
                 Some(it) => (shim.interface_flags)(it.index) & libc::IFF_RUNNING != 0,
                 // SAFETY: the port is open while `opened` is held.
                 None => (unsafe { (shim.is_up)(port.id) }) != 0,
             },
-            queue_frames: Vec::from_iter(port.tally.received.iter().map(|it| it.0.load(Relaxed))),
+            queue_frames: Vec::from_iter(port.counts.received.iter().map(|it| it.0.load(Relaxed))),
         })
     }
 }
 
-impl Reports {
-    fn read(&mut self, opened: &Opened, port: &Port) {
+impl DriverCounts {
+    fn read(&mut self, opened: &OpenPorts, port: &Port) {
         // SAFETY: the port is open while `opened` is held. A failure leaves `latest` as it was.
         unsafe { (opened.shim.read_stats)(port.id, &mut self.latest) };
-        let drops = port.sockets.iter().map(packet::take_drops);
+        let drops = port.sockets.iter().map(af_packet::take_drops);
         self.socket_drops += drops.filter_map(io::Result::ok).sum::<u64>();
     }
 
@@ -121,13 +121,13 @@ impl Reports {
         let since = |of: fn(&PortStats) -> u64| of(&self.latest).saturating_sub(of(&self.first));
         // Later releases read a packet socket's drops too. Each reading clears them.
         let missed = match driver {
-            packet::DRIVER | AF_XDP_DRIVER => Event::RxRingFull,
+            af_packet::DRIVER | AF_XDP_DRIVER => Event::RxRingFull,
             _ => Event::NicMissed,
         };
         losses[missed] += since(|it| it.missed) + self.socket_drops;
         losses[Event::NicError] += since(|it| it.receive_errors);
         losses[Event::NoBuffer] += since(|it| it.no_buffer);
-        // That driver's send errors are the frames that its ring refused, which are in the tally.
+        // That driver's send errors are the frames that its ring refused, which are in the port's counters.
         if driver != AF_XDP_DRIVER {
             losses[Event::TxError] += since(|it| it.send_errors);
         }
@@ -147,7 +147,7 @@ mod tests {
             send_errors: 4 * base,
         };
         let counts = |driver, socket_drops| {
-            let reports = Reports {
+            let reports = DriverCounts {
                 first: stats(100),
                 latest: stats(101),
                 socket_drops,

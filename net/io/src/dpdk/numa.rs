@@ -32,7 +32,7 @@ impl Node {
     }
 
     /// What to say if some of `cpus`, which poll a port on this node, are on another.
-    pub fn remark(&self, cpus: &[usize]) -> Option<String> {
+    pub fn warning(&self, cpus: &[usize]) -> Option<String> {
         let far = cpus.iter().filter(|&&cpu| !self.has(cpu));
         let far: Vec<_> = far.map(usize::to_string).collect();
         let (list, Node { number, cpus }) = (far.join(","), self);
@@ -63,8 +63,11 @@ mod tests {
         let mut cpus = [0, 1, 4, 5, 6, 12];
         nearest_first(&mut cpus, &[&node]);
         assert_eq!(cpus, [4, 5, 12, 0, 1, 6]);
-        assert_eq!(node.remark(&cpus[..3]), None);
-        let remark = node.remark(&cpus[..5]).unwrap();
-        assert!(remark.contains("(CPU 0,1); choose from 4-5,12"), "{remark}");
+        assert_eq!(node.warning(&cpus[..3]), None);
+        let warning = node.warning(&cpus[..5]).unwrap();
+        assert!(
+            warning.contains("(CPU 0,1); choose from 4-5,12"),
+            "{warning}"
+        );
     }
 }

@@ -24,7 +24,7 @@ pub struct IommuGroup {
     pub file: String,
     pub is_denied: bool,
     /// Another member that a kernel driver uses for DMA, and that driver.
-    pub rival: Option<(String, String)>,
+    pub conflict: Option<(String, String)>,
 }
 
 impl PciDevice {
@@ -57,7 +57,7 @@ impl IommuGroup {
             "vfio-noiommu" => format!("/dev/vfio/noiommu-{number}"),
             _ => format!("/dev/vfio/{number}"),
         };
-        let rival = entries(&device.join("iommu_group/devices")).find_map(|other| {
+        let conflict = entries(&device.join("iommu_group/devices")).find_map(|other| {
             let driver = link(&other, "driver")?;
             let is_harmless = name_of(&other) == name_of(device)
                 || driver.contains("vfio")
@@ -68,7 +68,7 @@ impl IommuGroup {
         Some(IommuGroup {
             is_denied: access(&file, Access::READ_OK | Access::WRITE_OK).is_err(),
             file,
-            rival,
+            conflict,
         })
     }
 }

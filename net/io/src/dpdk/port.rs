@@ -9,15 +9,15 @@ use std::sync::{Arc, Mutex};
 use rustix::net::{AddressFamily, SocketType, netdevice};
 
 use super::arguments::{Arguments, canonical_name};
+use super::config::{self, AF_XDP_DRIVER, Capabilities, InterfaceSettings, JUMBO_MTU, Sharing};
 use super::eal::{Eal, check, lock};
-use super::error::Obstacle;
-use super::monitor::Tally;
+use super::error::DeviceError;
+use super::monitor::PortCounters;
 use super::numa::Node;
 use super::pci::PciDevice;
-use super::plan::{self, AF_XDP_DRIVER, Facts, InterfaceFacts, JUMBO_MTU, Sharing};
 use super::preflight::Privileges;
-use super::shim::{Pool, PortInfo, PortSetup};
-use super::{Error, packet};
+use super::shim::{DevInfo, Pool, PortSetup};
+use super::{Error, af_packet};
 use crate::{Interface, Topology};
 
 /// The ports that belong to some switch of this process.
@@ -27,7 +27,7 @@ static CLOSED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// What a port is, for those who send through it.
 #[derive(Clone, Debug)]
-pub struct Link {
+pub struct PortInfo {
     pub name: String,
     /// DPDK's.
     pub driver: String,
@@ -49,18 +49,18 @@ pub struct Link {
 /// It must be given to [`Port::close`].
 pub struct Port {
     pub id: u16,
-    pub link: Link,
-    pub facts: Facts,
+    pub info: PortInfo,
+    pub capabilities: Capabilities,
     pub node: Option<Node>,
     pub setup: PortSetup,
     pub pool: Pool,
     /// The longest frame that a buffer holds.
-    pub room: usize,
+    pub data_room: usize,
     /// Those of failed starts, whose buffers the driver may hold until it closes.
     pub old_pools: Vec<Pool>,
     /// For each queue, or none if the driver has nothing to sleep on.
     pub sockets: Vec<OwnedFd>,
-    pub tally: Arc<Tally>,
+    pub counts: Arc<PortCounters>,
     /// The device's name, if we added it.
     plugged: Option<CString>,
 }
@@ -76,7 +76,7 @@ impl Port {
             .map(|id| Ok((id, describe(eal, id)?)));
         let mut ports = ports.collect::<Result<Vec<_>, Error>>()?;
         let is_missing = |name: &String| ports.iter().all(|(_, it)| device_name(it) != *name);
-        let said = eal.complaints().join("; ");
+        let said = eal.warnings().join("; ");
         // A virtual device need not be a port, so only DPDK's word tells that it has failed.
         let failed = named
             .devices
@@ -89,8 +89,8 @@ impl Port {
             .find(is_missing)
         {
             return Err(Error::unusable(&name)(match said.contains(&name) {
-                true => Obstacle::Probe(said),
-                false => Obstacle::NoDriver,
+                true => DeviceError::Probe(said),
+                false => DeviceError::NoDriver,
             }));
         }
         let claimed = lock(&CLAIMED);
@@ -106,34 +106,34 @@ impl Port {
         }
         // Two ports of one process on one interface would each get half of its traffic.
         let namespace = std::fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| file.ino());
-        let device = format!("{}_{namespace}_{index}", packet::DRIVER);
+        let device = format!("{}_{namespace}_{index}", af_packet::DRIVER);
         if lock(&CLAIMED).iter().any(|(_, other)| *other == device) {
             return Err(Error::Taken(name.clone()));
         }
         let mtu = interface.mtu().map_err(|error| error.to_string());
         let mtu = mtu.map_err(Error::port("open", name))?.min(JUMBO_MTU);
-        let allowed = Privileges::read().check_for_rings(packet::ring_bytes(mtu, queues));
+        let allowed = Privileges::read().check_for_rings(af_packet::ring_bytes(mtu, queues));
         allowed.map_err(Error::unusable(name))?;
-        let [device, arguments] = [device, packet::arguments(name, mtu, queues)]
+        let [device, arguments] = [device, af_packet::arguments(name, mtu, queues)]
             .map(|text| CString::new(text).expect("names have no NUL"));
         // SAFETY: both strings end in NUL, and `eal` is the right to change ports.
         let id = check(unsafe { (eal.shim.plug)(device.as_ptr(), arguments.as_ptr()) });
         let mut port = Port::claim(eal, id.map_err(Error::port("open", name))?)?;
-        (port.plugged, port.link.name) = (Some(device), name.clone());
+        (port.plugged, port.info.name) = (Some(device), name.clone());
         Ok(port)
     }
 
     pub fn claim(eal: &Eal, id: u16) -> Result<Port, Error> {
         let info = describe(eal, id)?;
         let (name, driver) = (device_name(&info), text(&info.driver));
-        let is_borrowed = info.interface != 0 && plan::borrows_interface(&driver);
+        let is_borrowed = info.interface != 0 && config::borrows_interface(&driver);
         let host = is_borrowed.then(|| host_interface(eal, info.interface));
         let host = host.transpose().map_err(Error::port("use", &name))?;
         let (interface, of_interface) = host.unzip();
         if let Some(interface) = interface.as_ref().filter(|_| driver == AF_XDP_DRIVER) {
             check_for_af_xdp(&name, interface)?;
         }
-        let facts = Facts {
+        let capabilities = Capabilities {
             driver: driver.clone(),
             max_queues: info.max_queues.into(),
             max_mtu: info.max_mtu.into(),
@@ -146,12 +146,12 @@ impl Port {
         Ok(Port {
             id,
             node: Node::read(info.node).or_else(below),
-            link: Link {
+            info: PortInfo {
                 name,
                 is_pci: kernel_driver.is_some(),
                 mode: kernel_driver.unwrap_or_else(|| driver.replace("net_", "")),
                 driver,
-                sharing: facts.sharing(),
+                sharing: capabilities.sharing(),
                 interface,
                 mac: info.mac,
                 mtu: 0,
@@ -159,13 +159,13 @@ impl Port {
                 send_capacity: 0,
                 fallbacks: Vec::new(),
             },
-            facts,
+            capabilities,
             setup: PortSetup::default(),
             pool: Pool::NONE,
-            room: 0,
+            data_room: 0,
             old_pools: Vec::new(),
             sockets: Vec::new(),
-            tally: Arc::default(),
+            counts: Arc::default(),
             plugged: None,
         })
     }
@@ -184,7 +184,7 @@ impl Port {
             // SAFETY: the name ends in NUL, and the device's only port is closed.
             unsafe { (eal.shim.unplug)(device.as_ptr()) };
         } else {
-            lock(&CLOSED).insert(self.link.name);
+            lock(&CLOSED).insert(self.info.name);
         }
         lock(&CLAIMED).retain(|&(id, _)| id != self.id);
     }
@@ -206,16 +206,16 @@ fn restore_closed(eal: &Eal, named: &Arguments) -> Result<(), Error> {
     Ok(())
 }
 
-fn describe(eal: &Eal, id: u16) -> Result<PortInfo, Error> {
-    // SAFETY: all zeros is a valid `PortInfo`, which holds only integers.
-    let mut info: PortInfo = unsafe { std::mem::zeroed() };
+fn describe(eal: &Eal, id: u16) -> Result<DevInfo, Error> {
+    // SAFETY: all zeros is a valid `DevInfo`, which holds only integers.
+    let mut info: DevInfo = unsafe { std::mem::zeroed() };
     // SAFETY: DPDK checks the number, and `eal` keeps the port from going away.
     check(unsafe { (eal.shim.describe)(id, &mut info) })
         .map_err(Error::port("read", &id.to_string()))?;
     Ok(info)
 }
 
-fn device_name(info: &PortInfo) -> String {
+fn device_name(info: &DevInfo) -> String {
     canonical_name(&text(&info.name))
 }
 
@@ -224,18 +224,18 @@ fn text(bytes: &[u8]) -> String {
     text.to_string_lossy().into_owned()
 }
 
-fn host_interface(eal: &Eal, index: u32) -> Result<(Interface, InterfaceFacts), String> {
+fn host_interface(eal: &Eal, index: u32) -> Result<(Interface, InterfaceSettings), String> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None);
     let name = socket.and_then(|socket| netdevice::index_to_name(socket, index));
     let name = name.map_err(|error| error.to_string())?;
     let interface = Interface::by_name(&name).map_err(|error| error.to_string())?;
     let flags = (eal.shim.interface_flags)(index);
-    let facts = InterfaceFacts {
+    let capabilities = InterfaceSettings {
         mtu: interface.mtu().map_err(|error| error.to_string())?,
         promiscuous: flags & libc::IFF_PROMISC != 0,
         all_multicast: flags & libc::IFF_ALLMULTI != 0,
     };
-    Ok((interface, facts))
+    Ok((interface, capabilities))
 }
 
 fn check_for_af_xdp(port: &str, interface: &Interface) -> Result<(), Error> {
@@ -252,7 +252,7 @@ fn check_for_af_xdp(port: &str, interface: &Interface) -> Result<(), Error> {
         }));
     }
     match subnets.first().map(|subnet| subnet.address) {
-        Some(address) => Err(Error::unusable(port)(Obstacle::InUse {
+        Some(address) => Err(Error::unusable(port)(DeviceError::InUse {
             interface,
             address,
         })),

@@ -8,22 +8,22 @@ use rustix::fs::{Access, access};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::arguments::{Arguments, Unasked};
-use super::error::{Error, Obstacle};
+use super::arguments::{Arguments, AutoProbed};
+use super::error::{DeviceError, Error};
 use super::pci::{PciDevice, entries, name_of, text};
 
 /// VFIO locks all of DPDK's memory, and no port starts with less than this.
-const LEAST_LOCKED: u64 = 16 << 20;
+const MIN_LOCKED: u64 = 16 << 20;
 const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages";
 
 #[derive(Clone, Debug, Default)]
-pub struct Machine {
+pub struct Host {
     /// Of any size, and with those that the kernel may add on demand.
     pub huge_pages: u64,
     pub free_huge_pages: u64,
     pub can_write_hugetlbfs: bool,
     pub privileges: Privileges,
-    pub unasked: Unasked,
+    pub auto_probed: AutoProbed,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,9 +34,9 @@ pub struct Privileges {
     pub lock_limit: Option<u64>,
 }
 
-impl Machine {
+impl Host {
     /// `drivers` is the folder from which the EAL loads them.
-    pub fn read(drivers: &str) -> Machine {
+    pub fn read(drivers: &str) -> Host {
         let holds = |folder: &str, prefix| {
             entries(Path::new(folder)).any(|path| name_of(&path).starts_with(prefix))
         };
@@ -52,12 +52,12 @@ impl Machine {
             [_, path, "hugetlbfs", ..] => access(path, Access::WRITE_OK).is_ok(),
             _ => false,
         };
-        Machine {
+        Host {
             huge_pages: pages("nr_hugepages"),
             free_huge_pages: pages("free_hugepages"),
             can_write_hugetlbfs: mounts.lines().any(is_usable),
             privileges: Privileges::read(),
-            unasked: Unasked {
+            auto_probed: AutoProbed {
                 mlx5_subfunctions: holds("/sys/bus/auxiliary/devices", "mlx5_core.sf.")
                     && holds(drivers, "librte_common_mlx5."),
                 netvsc_interfaces: holds("/sys/bus/vmbus/devices", "")
@@ -68,7 +68,7 @@ impl Machine {
 }
 
 /// Why DPDK, on huge pages, had not `megabytes` for buffers.
-pub fn explain_shortage(megabytes: usize) -> Obstacle {
+pub fn explain_shortage(megabytes: usize) -> DeviceError {
     let free = entries(Path::new(HUGE_PAGES)).filter_map(|size| {
         let name = name_of(&size);
         let kibibytes = name.strip_prefix("hugepages-")?.strip_suffix("kB")?;
@@ -76,8 +76,8 @@ pub fn explain_shortage(megabytes: usize) -> Obstacle {
         Some(pages * kibibytes.parse::<usize>().ok()? * 1024)
     });
     match free.sum::<usize>() / 1_000_000 {
-        free if free <= megabytes => Obstacle::FewHugePages { megabytes, free },
-        free => Obstacle::HugePagesWithheld { megabytes, free },
+        free if free <= megabytes => DeviceError::FewHugePages { megabytes, free },
+        free => DeviceError::HugePagesWithheld { megabytes, free },
     }
 }
 
@@ -93,7 +93,7 @@ impl Privileges {
     }
 
     /// For packet sockets whose rings take `bytes`.
-    pub fn check_for_rings(self, bytes: u64) -> Result<(), Obstacle> {
+    pub fn check_for_rings(self, bytes: u64) -> Result<(), DeviceError> {
         let lacking = [
             (self.net_raw, "CAP_NET_RAW"),
             (self.net_admin, "CAP_NET_ADMIN"),
@@ -102,46 +102,46 @@ impl Privileges {
         let lacking: Vec<_> = lacking.map(|&(_, name)| name).collect();
         match lacking[..] {
             [] => self.check_lock_limit(bytes),
-            _ => Err(Obstacle::Capabilities(lacking.join(" and "))),
+            _ => Err(DeviceError::Capabilities(lacking.join(" and "))),
         }
     }
 
     /// For PCI ports whose buffers take `bytes` in all. DPDK only logs that it cannot map memory for
     /// the device, and the port would then start and get no frame.
-    pub fn check_for_buffers(self, bytes: u64) -> Result<(), Obstacle> {
-        self.check_lock_limit(LEAST_LOCKED + bytes)
+    pub fn check_for_buffers(self, bytes: u64) -> Result<(), DeviceError> {
+        self.check_lock_limit(MIN_LOCKED + bytes)
     }
 
-    fn check_lock_limit(self, needed: u64) -> Result<(), Obstacle> {
+    fn check_lock_limit(self, needed: u64) -> Result<(), DeviceError> {
         match self.lock_limit.filter(|&limit| limit < needed) {
-            Some(limit) => Err(Obstacle::LockLimit(limit >> 10)),
+            Some(limit) => Err(DeviceError::LockLimit(limit >> 10)),
             None => Ok(()),
         }
     }
 }
 
-pub fn check(arguments: &Arguments, machine: &Machine) -> Result<(), Error> {
+pub fn check(arguments: &Arguments, host: &Host) -> Result<(), Error> {
     for address in arguments.pci_addresses() {
         let verdict = match arguments.no_pci {
-            true => Err(Obstacle::NoPci),
-            false => check_device(&address, PciDevice::read(&address), machine.privileges),
+            true => Err(DeviceError::NoPci),
+            false => check_device(&address, PciDevice::read(&address), host.privileges),
         };
         verdict.map_err(Error::unusable(&address))?;
     }
-    check_memory(arguments, machine)
+    check_memory(arguments, host)
 }
 
-fn check_memory(arguments: &Arguments, machine: &Machine) -> Result<(), Error> {
+fn check_memory(arguments: &Arguments, host: &Host) -> Result<(), Error> {
     // The files of an earlier run may hold every page, and DPDK deletes those as it starts.
     let within_reach = match arguments.in_memory {
-        true => machine.free_huge_pages,
-        false => machine.huge_pages,
+        true => host.free_huge_pages,
+        false => host.huge_pages,
     };
     if arguments.no_huge {
         Ok(())
     } else if within_reach == 0 {
         Err(Error::NoHugePages)
-    } else if !arguments.in_memory && !machine.can_write_hugetlbfs {
+    } else if !arguments.in_memory && !host.can_write_hugetlbfs {
         Err(Error::NoHugetlbfs)
     } else {
         Ok(())
@@ -152,24 +152,24 @@ fn check_device(
     address: &str,
     device: Option<PciDevice>,
     privileges: Privileges,
-) -> Result<(), Obstacle> {
-    let device = device.ok_or(Obstacle::Absent)?;
+) -> Result<(), DeviceError> {
+    let device = device.ok_or(DeviceError::Absent)?;
     match device.driver.as_deref() {
         Some(driver @ ("mlx5_core" | "mlx4_core")) => check_shared(driver, &device, privileges),
         // Their DPDK drivers work beside the kernel's too, but have no flow isolation.
-        Some(driver @ ("mana" | "nfb")) => Err(Obstacle::NoIsolation(driver.to_owned())),
+        Some(driver @ ("mana" | "nfb")) => Err(DeviceError::NoIsolation(driver.to_owned())),
         Some("igb_uio" | "uio_pci_generic") => Ok(()),
         Some("vfio-pci") => {
-            let group = device.group.ok_or(Obstacle::NoIommu)?;
-            match group.rival {
-                Some((other, driver)) => Err(Obstacle::SharedGroup { other, driver }),
-                None if group.is_denied => Err(Obstacle::Denied(group.file)),
-                None => privileges.check_lock_limit(LEAST_LOCKED),
+            let group = device.group.ok_or(DeviceError::NoIommu)?;
+            match group.conflict {
+                Some((other, driver)) => Err(DeviceError::SharedGroup { other, driver }),
+                None if group.is_denied => Err(DeviceError::Denied(group.file)),
+                None => privileges.check_lock_limit(MIN_LOCKED),
             }
         }
-        _ if device.group.is_none() => Err(Obstacle::NoIommu),
-        None => Err(Obstacle::Unbound(address.to_owned())),
-        Some(driver) => Err(Obstacle::KernelDriver {
+        _ if device.group.is_none() => Err(DeviceError::NoIommu),
+        None => Err(DeviceError::Unbound(address.to_owned())),
+        Some(driver) => Err(DeviceError::KernelDriver {
             address: address.to_owned(),
             holder: match device.interfaces.first() {
                 Some((interface, _)) => format!("{driver}, as {interface}"),
@@ -179,18 +179,22 @@ fn check_device(
     }
 }
 
-fn check_shared(driver: &str, device: &PciDevice, privileges: Privileges) -> Result<(), Obstacle> {
+fn check_shared(
+    driver: &str,
+    device: &PciDevice,
+    privileges: Privileges,
+) -> Result<(), DeviceError> {
     if !device.has_verbs {
-        Err(Obstacle::NoVerbs(driver.replace("_core", "_ib")))
+        Err(DeviceError::NoVerbs(driver.replace("_core", "_ib")))
     } else if device.interfaces.is_empty() {
-        Err(Obstacle::NoInterface)
+        Err(DeviceError::NoInterface)
     } else if let Some((name, _)) = device.interfaces.iter().find(|(_, is_up)| !is_up) {
         // Probing would bring it up, for good.
-        Err(Obstacle::Down(name.clone()))
+        Err(DeviceError::Down(name.clone()))
     } else if !privileges.net_raw {
-        Err(Obstacle::Capabilities("CAP_NET_RAW".to_owned()))
+        Err(DeviceError::Capabilities("CAP_NET_RAW".to_owned()))
     } else {
-        privileges.check_lock_limit(LEAST_LOCKED)
+        privileges.check_lock_limit(MIN_LOCKED)
     }
 }
 
@@ -221,11 +225,11 @@ mod tests {
 
     fn verdict(device: PciDevice, privileges: Privileges) -> String {
         let verdict = check_device("0000:3b:00.0", Some(device), privileges);
-        verdict.map_or_else(|obstacle| obstacle.to_string(), |()| "fit".to_owned())
+        verdict.map_or_else(|cause| cause.to_string(), |()| "fit".to_owned())
     }
 
     #[test]
-    fn each_obstacle_on_a_pci_device_is_named_with_its_cure() {
+    fn each_error_of_a_pci_device_is_named_with_its_fix() {
         type Change = fn(&mut PciDevice);
         let cases: [(&str, Change, &str); 13] = [
             ("vfio-pci", |_| (), "fit"),
@@ -242,7 +246,7 @@ mod tests {
             ),
             (
                 "vfio-pci",
-                |it| it.group.as_mut().unwrap().rival = Some(("3b:00.1".into(), "ice".into())),
+                |it| it.group.as_mut().unwrap().conflict = Some(("3b:00.1".into(), "ice".into())),
                 "--bind vfio-pci 3b:00.1",
             ),
             (
@@ -289,12 +293,12 @@ mod tests {
     #[test]
     fn huge_pages_are_demanded_only_as_the_arguments_need_them() {
         let verdict = |line, free_huge_pages| {
-            let machine = Machine {
+            let host = Host {
                 huge_pages: 64,
                 free_huge_pages,
-                ..Machine::default()
+                ..Host::default()
             };
-            check_memory(&parse_line(line).unwrap(), &machine)
+            check_memory(&parse_line(line).unwrap(), &host)
         };
         verdict("--no-huge", 0).unwrap();
         verdict("--in-memory", 64).unwrap();

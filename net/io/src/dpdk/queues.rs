@@ -7,23 +7,23 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::Opened;
-use super::monitor::Tally;
+use super::OpenPorts;
+use super::monitor::PortCounters;
 use super::shim::{BURST, Frame, Pool, Shim};
 use crate::{FramePorts, FrameSender};
 
 /// How long ports with nothing to sleep on go unpolled while a job runs.
-const SHORT_NAP: Duration = Duration::from_micros(50);
-/// While none does, all threads together wake this often, though none sleeps past the longest nap.
+const SHORT_SLEEP: Duration = Duration::from_micros(50);
+/// While none does, all threads together wake this often, though none sleeps past `MAX_SLEEP`.
 const IDLE_PERIOD: Duration = Duration::from_millis(10);
-const LONGEST_NAP: Duration = Duration::from_millis(200);
+const MAX_SLEEP: Duration = Duration::from_millis(200);
 
 pub struct Queues {
-    /// Each is a port's place among the open ones, and a queue of it that no other thread reads.
+    /// Each is a port's position among the open ones, and a queue of it that no other thread reads.
     sources: Vec<(u8, u16)>,
     /// One for each source, unless some source has nothing to sleep on.
     sockets: Option<Vec<PollFd<'static>>>,
-    idle_nap: Duration,
+    idle_sleep: Duration,
     sender: Sender,
 }
 
@@ -31,63 +31,65 @@ pub struct Sender {
     shim: &'static Shim,
     /// This thread's send queue on every port.
     queue: u16,
-    outlets: Vec<Outlet>,
-    _opened: Arc<Opened>,
+    tx_ports: Vec<TxPort>,
+    _opened: Arc<OpenPorts>,
 }
 
-/// Buffers for one port: `frames[..filled]` wait to be sent, and `frames[filled..stocked]` are spare.
-struct Outlet {
+/// Buffers for one port: `frames[..filled]` wait to be sent, and `frames[filled..allocated]` are spare.
+struct TxPort {
     id: u16,
     pool: Pool,
-    room: usize,
+    data_room: usize,
     frames: [Frame; BURST],
     filled: usize,
-    stocked: usize,
-    tally: Arc<Tally>,
+    allocated: usize,
+    counts: Arc<PortCounters>,
 }
 
 impl Queues {
     /// The share of thread `index` of `threads`. Each index may be used once.
-    pub(super) fn new(opened: &Arc<Opened>, index: u16, threads: usize) -> Queues {
+    pub(super) fn new(opened: &Arc<OpenPorts>, index: u16, threads: usize) -> Queues {
         let ports = opened.ports.iter().zip(0..);
-        let sources = ports.flat_map(|(port, place)| {
+        let sources = ports.flat_map(|(port, position)| {
             let queues = (index..port.setup.queues).step_by(threads);
-            queues.map(move |queue| (place, queue))
+            queues.map(move |queue| (position, queue))
         });
         let sources: Vec<(u8, u16)> = sources.collect();
-        let sockets = sources.iter().map(|&(place, queue)| {
-            let sockets = &opened.ports[usize::from(place)].sockets;
+        let sockets = sources.iter().map(|&(position, queue)| {
+            let sockets = &opened.ports[usize::from(position)].sockets;
             let number = sockets.get(usize::from(queue))?.as_raw_fd();
             // SAFETY: the socket is open while `opened` is held, which is as long as this is used.
             let socket = unsafe { BorrowedFd::borrow_raw(number) };
             Some(PollFd::from_borrowed_fd(socket, PollFlags::IN))
         });
-        let outlets = opened.ports.iter().map(|port| Outlet {
+        let tx_ports = opened.ports.iter().map(|port| TxPort {
             id: port.id,
             pool: port.pool,
-            room: port.room,
+            data_room: port.data_room,
             frames: [Frame::NONE; BURST],
             filled: 0,
-            stocked: 0,
-            tally: Arc::clone(&port.tally),
+            allocated: 0,
+            counts: Arc::clone(&port.counts),
         });
         Queues {
             sockets: sockets.collect(),
             sources,
-            idle_nap: LONGEST_NAP.min(IDLE_PERIOD * threads as u32),
+            idle_sleep: MAX_SLEEP.min(IDLE_PERIOD * threads as u32),
             sender: Sender {
                 shim: opened.shim,
                 queue: index,
-                outlets: outlets.collect(),
+                tx_ports: tx_ports.collect(),
                 _opened: Arc::clone(opened),
             },
         }
     }
 
     pub fn links_are_up(&self) -> bool {
-        let Sender { shim, outlets, .. } = &self.sender;
+        let Sender { shim, tx_ports, .. } = &self.sender;
         // SAFETY: the ports are open while `opened` is held.
-        outlets.iter().all(|it| unsafe { (shim.is_up)(it.id) } != 0)
+        tx_ports
+            .iter()
+            .all(|it| unsafe { (shim.is_up)(it.id) } != 0)
     }
 }
 
@@ -100,24 +102,24 @@ impl FramePorts for Queues {
         REGISTRATION.with(|_| ());
         let mut frames = [Frame::NONE; BURST];
         let mut total = 0;
-        for &(place, queue) in &self.sources {
-            let id = self.sender.outlets[usize::from(place)].id;
+        for &(position, queue) in &self.sources {
+            let id = self.sender.tx_ports[usize::from(position)].id;
             // SAFETY: the port is open while `opened` is held, and only we read this queue.
             let count = unsafe { (shim.receive)(id, queue, &mut frames) };
             if count == 0 {
                 continue;
             }
-            let tally = &self.sender.outlets[usize::from(place)].tally;
-            tally.count_received(queue, count);
+            let counts = &self.sender.tx_ports[usize::from(position)].counts;
+            counts.count_received(queue, count);
             for frame in &frames[..count] {
                 if frame.len == 0 {
-                    let tally = &self.sender.outlets[usize::from(place)].tally;
-                    lose(&tally.too_long_to_receive, 1);
+                    let counts = &self.sender.tx_ports[usize::from(position)].counts;
+                    count_lost(&counts.too_long_to_receive, 1);
                     continue;
                 }
                 // SAFETY: the buffer holds `len` bytes, and is ours until it is released below.
                 let bytes = unsafe { std::slice::from_raw_parts(frame.bytes, frame.len) };
-                visit(place, bytes, &mut self.sender);
+                visit(position, bytes, &mut self.sender);
             }
             // SAFETY: these buffers are ours, and are not used again.
             unsafe { (shim.release)(frames.as_ptr(), count) };
@@ -133,9 +135,9 @@ impl FramePorts for Queues {
     fn sleep(&mut self, limit: Duration, expecting: bool) {
         let Some(sockets) = &mut self.sockets else {
             return std::thread::sleep(limit.min(if expecting {
-                SHORT_NAP
+                SHORT_SLEEP
             } else {
-                self.idle_nap
+                self.idle_sleep
             }));
         };
         // Whatever ended the sleep, the caller polls again.
@@ -153,35 +155,35 @@ impl FramePorts for Queues {
 impl FrameSender for Sender {
     #[inline]
     fn send_with(&mut self, port: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let Some(outlet) = self.outlets.get_mut(usize::from(port)) else {
+        let Some(tx) = self.tx_ports.get_mut(usize::from(port)) else {
             return;
         };
-        if len > outlet.room {
-            return lose(&outlet.tally.too_long_to_send, 1);
+        if len > tx.data_room {
+            return count_lost(&tx.counts.too_long_to_send, 1);
         }
-        if outlet.filled == outlet.stocked {
-            outlet.send(self.shim, self.queue);
+        if tx.filled == tx.allocated {
+            tx.send(self.shim, self.queue);
             // SAFETY: the pool lives as long as its port. No frame is held that this overwrites.
-            outlet.stocked = unsafe { (self.shim.allocate)(outlet.pool, &mut outlet.frames) };
+            tx.allocated = unsafe { (self.shim.allocate)(tx.pool, &mut tx.frames) };
         }
-        if let Some(frame) = outlet.frames[..outlet.stocked].get_mut(outlet.filled) {
+        if let Some(frame) = tx.frames[..tx.allocated].get_mut(tx.filled) {
             frame.len = len;
-            // SAFETY: the buffer is ours and has `room` bytes, all mapped and so initialised.
+            // SAFETY: the buffer is ours and has `data_room` bytes, all mapped and so initialised.
             fill(unsafe { std::slice::from_raw_parts_mut(frame.bytes, len) });
-            outlet.filled += 1;
+            tx.filled += 1;
         } else {
-            lose(&outlet.tally.no_buffer, 1);
+            count_lost(&tx.counts.no_buffer, 1);
         }
     }
 
     fn flush(&mut self) {
-        for outlet in &mut self.outlets {
-            outlet.send(self.shim, self.queue);
+        for tx in &mut self.tx_ports {
+            tx.send(self.shim, self.queue);
         }
     }
 }
 
-impl Outlet {
+impl TxPort {
     fn send(&mut self, shim: &Shim, queue: u16) {
         if self.filled == 0 {
             return;
@@ -189,23 +191,23 @@ impl Outlet {
         // SAFETY: only this thread sends on `queue`. The buffers are ours, and are forgotten below.
         let refused = unsafe { (shim.send)(self.id, queue, self.frames.as_ptr(), self.filled) };
         if refused > 0 {
-            lose(&self.tally.ring_full, refused);
+            count_lost(&self.counts.ring_full, refused);
         }
-        self.frames.copy_within(self.filled..self.stocked, 0);
-        (self.stocked, self.filled) = (self.stocked - self.filled, 0);
+        self.frames.copy_within(self.filled..self.allocated, 0);
+        (self.allocated, self.filled) = (self.allocated - self.filled, 0);
     }
 }
 
 #[cold]
-fn lose(counter: &AtomicU64, frames: usize) {
+fn count_lost(counter: &AtomicU64, frames: usize) {
     counter.fetch_add(frames as u64, Ordering::Relaxed);
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        for outlet in &self.outlets {
+        for tx in &self.tx_ports {
             // SAFETY: these buffers are ours, and `opened` still keeps their pool.
-            unsafe { (self.shim.release)(outlet.frames.as_ptr(), outlet.stocked) };
+            unsafe { (self.shim.release)(tx.frames.as_ptr(), tx.allocated) };
         }
     }
 }

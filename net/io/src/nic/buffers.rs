@@ -34,7 +34,7 @@ impl Nic {
         let (name, mtu, driver) = (&self.name, self.mtu, self.known_driver());
         let offered = self.xdp.map(|xdp| xdp.zero_copy);
         if offered.or(driver.map(|it| it.has_zero_copy_in_6_1)) == Some(false) {
-            return ZeroCopy::No(format!("{} has no zero-copy", self.driver_here()));
+            return ZeroCopy::No(format!("{} has no zero-copy", self.driver_and_kernel()));
         }
         if self.virtio().is_some_and(|it| !it.access_platform) {
             return ZeroCopy::No(format!(
@@ -50,7 +50,7 @@ impl Nic {
         }
         ZeroCopy::No(format!(
             "with zero-copy {} would drop the host's longest frames, as the MTU is {mtu}; {} allows it",
-            self.driver_here(),
+            self.driver_and_kernel(),
             self.set_mtu(most),
         ))
     }
@@ -86,7 +86,7 @@ impl Nic {
         self.bus.as_ref()?.virtio
     }
 
-    pub(super) fn driver_here(&self) -> String {
+    pub(super) fn driver_and_kernel(&self) -> String {
         match (&self.driver, self.kernel.split(['-', '+']).next()) {
             (Some(driver), Some(version)) => format!("{driver} in Linux {version}"),
             _ => format!("the driver of {}", self.name),

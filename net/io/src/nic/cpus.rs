@@ -57,8 +57,8 @@ impl FromStr for Cpus {
 
 impl fmt::Display for Cpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (place, run) in self.0.chunk_by(|a, b| a + 1 == *b).enumerate() {
-            write!(f, "{}{}", if place == 0 { "" } else { "," }, run[0])?;
+        for (index, run) in self.0.chunk_by(|a, b| a + 1 == *b).enumerate() {
+            write!(f, "{}{}", if index == 0 { "" } else { "," }, run[0])?;
             if let [_, .., last] = run {
                 write!(f, "-{last}")?;
             }

@@ -3,14 +3,13 @@
 //! Reading the facts changes nothing. The decisions use nothing but the facts and the table of
 //! drivers, so they can be tested for hardware that is not at hand.
 
+mod attach_errors;
 mod buffers;
+mod bus;
 mod cpus;
 mod driver;
-pub(crate) mod ethtool;
-mod hazard;
-mod live;
-mod refusal;
-mod sysfs;
+mod misconfiguration;
+mod monitor;
 #[cfg(test)]
 mod tests;
 mod tuning;
@@ -19,14 +18,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ethtool::Ethtool;
+pub use crate::ethtool::{Channels, Coalescing, Rings};
 use crate::{Error, Interface};
 pub use buffers::ZeroCopy;
+pub use bus::{Bus, Interrupt, Iommu, Virtio};
 pub use cpus::Cpus;
-use ethtool::Ethtool;
-pub use ethtool::{Channels, Coalescing, Rings};
-pub use hazard::XdpUse;
-pub use live::{LiveNic, losses_between};
-pub use sysfs::{Bus, Interrupt, Iommu, Virtio};
+pub use misconfiguration::XdpUse;
+pub use monitor::{NicMonitor, losses_between};
 pub use tuning::Advice;
 
 /// What the driver or the kernel does not tell is `None`, or empty.
@@ -80,7 +79,7 @@ impl Nic {
             mtu: device.mtu,
             kernel: rustix::system::uname().release().to_string_lossy().into(),
             page_bytes: rustix::param::page_size() as u32,
-            online_cpus: sysfs::online_cpus(),
+            online_cpus: bus::online_cpus(),
             channels: ethtool.channels(),
             rss_queues: ethtool.rss_queues(),
             rss_hashes_udp_ports: ethtool.rss_hashes_udp_ports(),

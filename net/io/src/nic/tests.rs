@@ -88,8 +88,8 @@ fn an_interrupt_past_the_channels_is_refused_where_the_cpu_picks_the_send_queue(
     for name in ["mlx5", "i40e"] {
         let mut nic = narrowed(name, [2, 3, 4, 5]);
         assert_says(nic.check(Redirect).err(), "queue 2 interrupts CPU 4");
-        let cure = "`ethtool -L eth1 combined 16 && ethtool -X eth1 equal 4`";
-        assert_says(nic.check(Redirect).err(), cure);
+        let fix = "`ethtool -L eth1 combined 16 && ethtool -X eth1 equal 4`";
+        assert_says(nic.check(Redirect).err(), fix);
         assert_eq!(nic.check(Socket), Ok(()));
         nic.rss_queues = Some(vec![0, 1]);
         assert_works(&nic);
@@ -121,8 +121,8 @@ fn another_nics_interrupt_past_the_channels_is_refused_too() {
 fn interrupts_are_moved_where_the_channels_cannot_cover_the_cpus() {
     let mut nic = narrowed("mlx5", [2, 3, 4, 5]);
     nic.online_cpus = "0-127".parse().unwrap();
-    let cure = "for irq in 122 123; do echo 0-3 > /proc/irq/$irq/smp_affinity_list; done";
-    assert_says(nic.check(Redirect).err(), cure);
+    let fix = "for irq in 122 123; do echo 0-3 > /proc/irq/$irq/smp_affinity_list; done";
+    assert_says(nic.check(Redirect).err(), fix);
 }
 
 #[test]
@@ -136,13 +136,13 @@ fn too_few_channels_are_refused_where_any_cpu_may_poll() {
 
 #[test]
 fn a_jumbo_mtu_on_mlx5_needs_the_legacy_receive_queue() {
-    let cure = "`ethtool --set-priv-flags eth1 rx_striding_rq off`";
+    let fix = "`ethtool --set-priv-flags eth1 rx_striding_rq off`";
     assert_works(&at_mtu("mlx5", 3498));
     for usage in [Redirect, Socket] {
-        assert_says(at_mtu("mlx5", 3499).check(usage).err(), cure);
+        assert_says(at_mtu("mlx5", 3499).check(usage).err(), fix);
     }
     assert_eq!(at_mtu("mlx5", 9000).foresee_refusal(), None);
-    assert_says(on_6_1("mlx5", 9000).foresee_refusal(), cure);
+    assert_says(on_6_1("mlx5", 9000).foresee_refusal(), fix);
     let legacy = json!({"mtu": 9000, "private_flags": {"rx_striding_rq": false}});
     let legacy = nic("mlx5", legacy);
     assert_works(&legacy);
@@ -189,8 +189,8 @@ fn a_driver_of_single_buffers_names_its_largest_mtu() {
         (on_6_1("ice", 9000), 3046),
         (on_6_1("i40e", 9000), 3046),
     ] {
-        let cure = format!("`ip link set eth1 mtu {most}`");
-        assert_says(nic.foresee_refusal(), &cure);
+        let fix = format!("`ip link set eth1 mtu {most}`");
+        assert_says(nic.foresee_refusal(), &fix);
         nic.mtu = most;
         assert!(!nic.foresee_refusal().unwrap_or_default().contains("MTU"));
     }
@@ -219,9 +219,9 @@ fn cloud_nics_need_half_their_channels() {
 }
 
 #[test]
-fn the_rules_of_single_drivers_are_foreseen() {
+fn the_rules_of_single_drivers_are_predicted() {
     let split = json!({"channels": {"rx": 4, "tx": 4, "combined": 0}});
-    for (name, changes, cure) in [
+    for (name, changes, fix) in [
         ("bnxt", split, "rx 0 tx 0 combined 4"),
         ("ixgbe", json!({"offloads": {"rx-lro": true}}), "rx-lro off"),
         (
@@ -231,7 +231,7 @@ fn the_rules_of_single_drivers_are_foreseen() {
         ),
         ("ixgbe", json!({"online_cpus": "0-191"}), "nr_cpus=128"),
     ] {
-        assert_says(nic(name, changes).foresee_refusal(), cure);
+        assert_says(nic(name, changes).foresee_refusal(), fix);
     }
 }
 
@@ -292,8 +292,8 @@ fn advice_sets_only_what_the_driver_reports() {
 
 #[test]
 fn channels_are_advised_for_every_cpu_before_an_interrupt_strays() {
-    let cure = "ethtool -L eth1 combined 16 && ethtool -X eth1 equal 4";
-    assert_eq!(advice(&narrowed("mlx5", [0, 1, 2, 3]))[0], cure);
+    let fix = "ethtool -L eth1 combined 16 && ethtool -X eth1 equal 4";
+    assert_eq!(advice(&narrowed("mlx5", [0, 1, 2, 3]))[0], fix);
     assert!(
         !advice(&narrowed("ice", [0, 1, 2, 3]))
             .concat()
@@ -344,8 +344,8 @@ fn emulated_nics_are_judged_as_they_behave() {
 fn an_mtu_that_attaches_but_overflows_the_buffer_is_refused() {
     for (name, most) in [("vmxnet3", 3050), ("virtio-6.1", 3478)] {
         assert_works(&at_mtu(name, most));
-        let cure = format!("eth0 mtu {most}");
-        assert_says(at_mtu(name, most + 1).check(Socket).err(), &cure);
+        let fix = format!("eth0 mtu {most}");
+        assert_says(at_mtu(name, most + 1).check(Socket).err(), &fix);
     }
 }
 

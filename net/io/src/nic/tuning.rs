@@ -1,4 +1,4 @@
-//! Settings of a NIC that work, but cost speed or invite loss, with the commands that mend them.
+//! Settings of a NIC that work, but cost speed or invite loss, with the commands that fix them.
 
 use serde::Serialize;
 
@@ -118,12 +118,16 @@ impl Nic {
             let all = self.bus.iter().flat_map(|bus| &bus.interrupts);
             interrupts = all.take(cpus.len()).collect();
         }
-        let turns = interrupts.len().div_ceil(cpus.len().max(1));
-        let mut places = Vec::from_iter((0..turns).flat_map(|_| cpus.iter()));
+        let rounds = interrupts.len().div_ceil(cpus.len().max(1));
+        let mut free_cpus = Vec::from_iter((0..rounds).flat_map(|_| cpus.iter()));
         interrupts.retain(|interrupt| {
             let is_near = interrupt.cpus.iter().all(|cpu| cpus.contains(cpu));
-            let held = places.iter().position(|&cpu| interrupt.cpus.contains(cpu));
-            let kept = held.filter(|_| is_near).map(|place| places.remove(place));
+            let held = free_cpus
+                .iter()
+                .position(|&cpu| interrupt.cpus.contains(cpu));
+            let kept = held
+                .filter(|_| is_near)
+                .map(|index| free_cpus.remove(index));
             kept.is_none()
         });
         let first = interrupts.first().filter(|_| !cpus.is_empty())?;
@@ -137,7 +141,7 @@ impl Nic {
                 false => format!("but only CPUs {cpus} suit it"),
             }
         );
-        let moves = interrupts.iter().zip(places);
+        let moves = interrupts.iter().zip(free_cpus);
         let moves =
             moves.map(|(it, cpu)| format!("echo {cpu} > /proc/irq/{}/smp_affinity_list", it.irq));
         advise(

@@ -12,18 +12,18 @@ use crate::socket;
 
 /// The datagrams that the kernel would not send.
 #[derive(Default)]
-pub(super) struct Refusals {
+pub(super) struct SendErrors {
     queue_full: AtomicU64,
     other: AtomicU64,
 }
 
-impl Refusals {
+impl SendErrors {
     pub fn is_queue_full(error: Errno) -> bool {
         matches!(error, Errno::AGAIN | Errno::NOBUFS)
     }
 
     pub fn count(&self, error: Errno, datagrams: usize) {
-        let count = match Refusals::is_queue_full(error) {
+        let count = match SendErrors::is_queue_full(error) {
             true => &self.queue_full,
             false => &self.other,
         };
@@ -31,28 +31,28 @@ impl Refusals {
     }
 }
 
-/// Sends on a [`super::Server`]'s socket from other threads, and adds to its losses.
+/// Sends on a [`super::UdpServer`]'s socket from other threads, and adds to its losses.
 #[derive(Clone)]
 pub struct SharedSender {
     pub(super) socket: Arc<UdpSocket>,
-    pub(super) refusals: Arc<Refusals>,
+    pub(super) send_errors: Arc<SendErrors>,
 }
 
 impl SharedSender {
     pub fn send_to(&self, datagram: &[u8], to: SocketAddrV4) {
         if let Err(error) = rustix::net::sendto(&self.socket, datagram, SendFlags::DONTWAIT, &to) {
-            self.refusals.count(error, 1);
+            self.send_errors.count(error, 1);
         }
     }
 }
 
-/// The losses of a [`super::Server`], for another thread in its network namespace to read.
+/// The losses of a [`super::UdpServer`], for another thread in its network namespace to read.
 ///
 /// A socket has one count for all that it drops, even what its filter discards on purpose. Only
 /// the namespace counts by cause, so a drop gets a cause as far as both counts grew together.
 pub struct SocketLosses {
     socket: Arc<UdpSocket>,
-    refusals: Arc<Refusals>,
+    send_errors: Arc<SendErrors>,
     received: Mutex<Received>,
 }
 
@@ -88,7 +88,7 @@ impl Causes {
 }
 
 impl SocketLosses {
-    pub(super) fn new(socket: Arc<UdpSocket>, refusals: Arc<Refusals>) -> SocketLosses {
+    pub(super) fn new(socket: Arc<UdpSocket>, send_errors: Arc<SendErrors>) -> SocketLosses {
         let received = Received {
             counters: Counters::default(),
             drops: socket::drops(&socket).unwrap_or(0),
@@ -97,7 +97,7 @@ impl SocketLosses {
         };
         SocketLosses {
             socket,
-            refusals,
+            send_errors,
             received: Mutex::new(received),
         }
     }
@@ -109,8 +109,8 @@ impl SocketLosses {
             received.update(drops, causes);
         }
         let mut counters = received.counters;
-        counters[Event::TxRingFull] = self.refusals.queue_full.load(Ordering::Relaxed);
-        counters[Event::TxError] = self.refusals.other.load(Ordering::Relaxed);
+        counters[Event::TxRingFull] = self.send_errors.queue_full.load(Ordering::Relaxed);
+        counters[Event::TxError] = self.send_errors.other.load(Ordering::Relaxed);
         counters
     }
 }

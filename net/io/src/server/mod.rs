@@ -16,16 +16,16 @@ use wiresum_protocol::MAX_RANKS;
 use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
 
-use crate::burst::{BURST, Batch, Envelope, Inbox};
+use crate::burst::{BURST, Batch, MsgStorage, RecvBuffer};
 use crate::socket;
-use losses::Refusals;
+use losses::SendErrors;
 pub use losses::{SharedSender, SocketLosses};
 
 /// Replies wait for the end of their burst, or until there are this many bytes or batches.
 const QUEUE_BYTES: usize = 2 * Batch::MAX_BYTES;
 const QUEUE_BATCHES: usize = 2 * MAX_RANKS;
 
-pub struct Server {
+pub struct UdpServer {
     socket: Arc<UdpSocket>,
     address: SocketAddrV4,
     bytes: Vec<u8>,
@@ -36,16 +36,16 @@ pub struct Server {
     batching: HashSet<SocketAddrV4>,
     /// Those that would, but to which the kernel has refused one.
     refused: HashSet<SocketAddrV4>,
-    refusals: Arc<Refusals>,
+    send_errors: Arc<SendErrors>,
 }
 
-impl Server {
-    pub fn bind(address: SocketAddrV4) -> io::Result<Server> {
+impl UdpServer {
+    pub fn bind(address: SocketAddrV4) -> io::Result<UdpServer> {
         let socket = socket::bind(address)?;
         if address.ip().is_unspecified() {
             socket::set_option(&socket, libc::IPPROTO_IP, libc::IP_PKTINFO, 1)?;
         }
-        Ok(Server {
+        Ok(UdpServer {
             address: socket::local_address(&socket)?,
             socket: Arc::new(socket),
             bytes: Vec::with_capacity(QUEUE_BYTES + MAX_DATAGRAM),
@@ -53,14 +53,14 @@ impl Server {
             offers_batches: false,
             batching: HashSet::new(),
             refused: HashSet::new(),
-            refusals: Arc::default(),
+            send_errors: Arc::default(),
         })
     }
 
     /// From now on batches arrive whole, and peers can ask for theirs. A kernel that cannot do this
-    /// goes on cutting them.
+    /// goes on segmenting them.
     pub fn accept_batches(&mut self) {
-        socket::join_batches(&self.socket);
+        socket::enable_gro(&self.socket);
         self.offers_batches = Batch::check_kernel(&self.socket).is_ok();
     }
 
@@ -71,13 +71,13 @@ impl Server {
     }
 
     pub fn losses(&self) -> SocketLosses {
-        SocketLosses::new(Arc::clone(&self.socket), Arc::clone(&self.refusals))
+        SocketLosses::new(Arc::clone(&self.socket), Arc::clone(&self.send_errors))
     }
 
     pub fn shared_sender(&self) -> SharedSender {
         SharedSender {
             socket: Arc::clone(&self.socket),
-            refusals: Arc::clone(&self.refusals),
+            send_errors: Arc::clone(&self.send_errors),
         }
     }
 
@@ -90,34 +90,34 @@ impl Server {
         socket::queue_bytes(&self.socket)
     }
 
-    /// Replaces the contents of `inbox` with the datagrams that are waiting, if any.
-    pub fn receive(&mut self, inbox: &mut Inbox) {
-        let read = inbox.fill(&self.socket, *self.address.ip(), BURST, RecvFlags::DONTWAIT);
+    /// Replaces the contents of `received` with the datagrams that are waiting, if any.
+    pub fn receive(&mut self, received: &mut RecvBuffer) {
+        let read = received.fill(&self.socket, *self.address.ip(), BURST, RecvFlags::DONTWAIT);
         if read.is_err_and(|error| error != Errno::AGAIN) {
             socket::discard_errors(&self.socket);
         }
-        inbox.spoil_uncut();
+        received.reject_unsegmented();
     }
 
     /// Sends the queued replies, and counts those that the kernel refuses.
     pub fn flush(&mut self) {
         let mut queued = std::mem::take(&mut self.queued);
         for burst in queued.chunks(BURST) {
-            let mut envelopes = [const { MaybeUninit::uninit() }; BURST];
+            let mut storages = [const { MaybeUninit::uninit() }; BURST];
             let mut headers = [const { MaybeUninit::uninit() }; BURST];
             for (i, (to, batch)) in burst.iter().enumerate() {
-                let envelope = envelopes[i].write(Envelope::new(&self.bytes[batch.bytes.clone()]));
-                headers[i].write(self.address_to(envelope, *to, batch.segment()));
+                let storage = storages[i].write(MsgStorage::new(&self.bytes[batch.bytes.clone()]));
+                headers[i].write(self.address_to(storage, *to, batch.segment()));
             }
             // SAFETY: that many headers are written.
             let headers =
                 unsafe { std::slice::from_raw_parts_mut(headers.as_mut_ptr().cast(), burst.len()) };
             let mut sent = 0;
             while let Some((to, batch)) = burst.get(sent) {
-                // SAFETY: the envelopes and bytes have not moved.
+                // SAFETY: the storage and bytes have not moved.
                 let outcome = unsafe { self.send_messages(&mut headers[sent..]) };
                 if let Err(error) = outcome {
-                    self.salvage(*to, batch, error);
+                    self.recover(*to, batch, error);
                 }
                 sent += outcome.unwrap_or(1);
             }
@@ -127,37 +127,37 @@ impl Server {
         self.bytes.clear();
     }
 
-    /// As [`Envelope::send`], past any ICMP error about an earlier datagram: that fails one call.
+    /// As [`MsgStorage::send`], past any ICMP error about an earlier datagram: that fails one call.
     ///
     /// # Safety
-    /// The headers' envelopes and bytes are still in place.
+    /// The headers' storage and bytes are still in place.
     unsafe fn send_messages(&self, headers: &mut [libc::mmsghdr]) -> Result<usize, Errno> {
         let mut attempt = || {
             // SAFETY: the caller vouches for the headers.
-            let outcome = unsafe { Envelope::send(&self.socket, headers) };
+            let outcome = unsafe { MsgStorage::send(&self.socket, headers) };
             if outcome != Ok(headers.len()) {
                 socket::discard_errors(&self.socket);
             }
             outcome
         };
         match attempt() {
-            Err(error) if !Refusals::is_queue_full(error) => attempt(),
+            Err(error) if !SendErrors::is_queue_full(error) => attempt(),
             outcome => outcome,
         }
     }
 
     fn send_now(&self, to: Peer, bytes: &[u8], segment: Option<usize>) -> Result<(), Errno> {
-        let mut envelope = Envelope::new(bytes);
-        let header = self.address_to(&mut envelope, to, segment);
-        // SAFETY: the envelope and the bytes outlive the call.
+        let mut storage = MsgStorage::new(bytes);
+        let header = self.address_to(&mut storage, to, segment);
+        // SAFETY: the storage and the bytes outlive the call.
         unsafe { self.send_messages(&mut [header]) }.map(drop)
     }
 
     /// Sends singly what was refused for being a batch, and counts anything else.
     #[cold]
-    fn salvage(&mut self, to: Peer, batch: &Batch, error: Errno) {
+    fn recover(&mut self, to: Peer, batch: &Batch, error: Errno) {
         if batch.count() == 1 || !Batch::is_refusal(error) {
-            return self.refusals.count(error, batch.count());
+            return self.send_errors.count(error, batch.count());
         }
         if self.batching.remove(&to.remote) {
             self.refused.insert(to.remote);
@@ -165,7 +165,7 @@ impl Server {
         }
         for datagram in batch.datagrams(&self.bytes) {
             if let Err(error) = self.send_now(to, datagram, None) {
-                self.refusals.count(error, 1);
+                self.send_errors.count(error, 1);
             }
         }
     }
@@ -173,16 +173,16 @@ impl Server {
     /// A socket on every address must answer from the one that the peer used.
     fn address_to(
         &self,
-        envelope: &mut Envelope,
+        storage: &mut MsgStorage,
         to: Peer,
         segment: Option<usize>,
     ) -> libc::mmsghdr {
         let from = self.address.ip().is_unspecified().then_some(to.local);
-        envelope.header_for_sending(Some(to.remote), from, segment)
+        storage.header_for_sending(Some(to.remote), from, segment)
     }
 
     #[inline]
-    fn keep(&mut self, head: &[u8], payload: &[u8]) -> Range<usize> {
+    fn enqueue(&mut self, head: &[u8], payload: &[u8]) -> Range<usize> {
         if self.bytes.len() >= QUEUE_BYTES || self.queued.len() >= QUEUE_BATCHES {
             self.flush();
         }
@@ -200,11 +200,11 @@ fn log_refusal(to: Peer, bytes: usize, error: Errno) {
     );
 }
 
-impl Replies for Server {
+impl Replies for UdpServer {
     /// Control messages and echoes go alone, as they must arrive where batches do not.
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
         if is_control(head) {
-            let datagram = self.keep(head, payload);
+            let datagram = self.enqueue(head, payload);
             self.queued.push((to, Batch::alone(datagram)));
         } else {
             self.send_to_all(std::iter::once(to), head, payload);
@@ -212,7 +212,7 @@ impl Replies for Server {
     }
 
     fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
-        let datagram = self.keep(head, payload);
+        let datagram = self.enqueue(head, payload);
         for peer in peers {
             let open = (self.queued.iter_mut())
                 .find(|(to, batch)| batch.takes(&datagram) && *to == peer)
@@ -229,7 +229,7 @@ impl Replies for Server {
     }
 }
 
-impl BatchReplies for Server {
+impl BatchReplies for UdpServer {
     fn send_batch(&mut self, to: Peer, bytes: &[u8], segment: usize) -> bool {
         self.flush();
         if self.refused.contains(&to.remote) {
@@ -240,7 +240,7 @@ impl BatchReplies for Server {
                 log_refusal(to, bytes.len(), error);
                 return false;
             }
-            Err(error) => self.refusals.count(error, bytes.len().div_ceil(segment)),
+            Err(error) => self.send_errors.count(error, bytes.len().div_ceil(segment)),
             Ok(()) => {}
         }
         true
@@ -256,7 +256,7 @@ impl BatchReplies for Server {
     }
 }
 
-impl AsFd for Server {
+impl AsFd for UdpServer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -1,4 +1,4 @@
-//! Making a socket's rings, and binding it in the best mode that the NIC can bear.
+//! Making a socket's rings, and binding it in the best mode that the NIC supports.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -12,7 +12,7 @@ use xdp::socket::XdpSocketBuilder;
 use xdp::umem::{FrameSize, UmemCfgBuilder};
 use xdp::{CompletionRing, RingConfigBuilder, RxRing, Umem, WakableFillRing, WakableTxRing};
 
-use super::umem::{Layout, PAGE, Room};
+use super::umem::{PAGE, UmemConfig, UmemLayout};
 use crate::{Error, Nic, ZeroCopy};
 
 /// The kernel frees a closed socket's queue in the background, which takes this long at most.
@@ -20,38 +20,38 @@ pub const RELEASED_IN: Duration = Duration::from_secs(5);
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
 
 /// A bound socket.
-pub struct Rings {
+pub struct XskRings {
     pub receive: RxRing,
     pub fill: WakableFillRing,
     pub transmit: WakableTxRing,
     pub completion: CompletionRing,
     /// Only with zero-copy.
-    pub backlog: Option<Backlog>,
+    pub tx_cursors: Option<TxCursors>,
     /// The frames that are set aside for receiving, and how many of them the kernel has.
-    pub stock: usize,
-    pub stocked: usize,
+    pub rx_frames: usize,
+    pub posted: usize,
     pub longest: usize,
     socket: XdpSocketBuilder,
     // Last, since everything above refers to its memory.
     pub umem: Umem,
 }
 
-impl Rings {
-    /// Waits for a queue that is taken as long as `patience`. Also says why it copies frames, if it does.
+impl XskRings {
+    /// Waits for a queue that is taken for up to `timeout`. Also says why it copies frames, if it does.
     pub fn bind(
         nic: &Nic,
         index: u32,
         queue: u32,
-        room: Room,
-        patience: Duration,
-    ) -> Result<(Rings, Option<String>), Error> {
+        config: UmemConfig,
+        timeout: Duration,
+    ) -> Result<(XskRings, Option<String>), Error> {
         let failed = |error: io::Error| Error::AfXdp {
             interface: nic.name.clone(),
             queue,
             cause: explain(&error),
         };
         let bind = |mode| {
-            Rings::bind_when_free(nic, SocketAddrXdp::new(mode, index, queue), room, patience)
+            XskRings::bind_when_free(nic, SocketAddrXdp::new(mode, index, queue), config, timeout)
         };
         let reason = match nic.zero_copy() {
             ZeroCopy::No(reason) => reason,
@@ -77,31 +77,31 @@ impl Rings {
     fn bind_when_free(
         nic: &Nic,
         mut address: SocketAddrXdp,
-        room: Room,
-        patience: Duration,
-    ) -> io::Result<Rings> {
+        config: UmemConfig,
+        timeout: Duration,
+    ) -> io::Result<XskRings> {
         // A driver that has nothing to do then waits for us instead of spinning.
         address.set_flags(address.flags() | Flags::XDP_USE_NEED_WAKEUP);
         let start = Instant::now();
         loop {
             // A socket whose bind has failed has lost its rings.
-            let rings = Rings::new(nic, room, address.flags().contains(Flags::XDP_ZEROCOPY))?;
+            let rings = XskRings::new(nic, config, address.flags().contains(Flags::XDP_ZEROCOPY))?;
             match rustix::net::bind(rings.descriptor(), &address) {
-                Err(Errno::BUSY) if start.elapsed() < patience => std::thread::sleep(BUSY_PAUSE),
+                Err(Errno::BUSY) if start.elapsed() < timeout => std::thread::sleep(BUSY_PAUSE),
                 outcome => return outcome.map(|()| rings).map_err(io::Error::from),
             }
         }
     }
 
-    fn new(nic: &Nic, room: Room, zero_copy: bool) -> io::Result<Rings> {
-        let Layout {
-            stock,
+    fn new(nic: &Nic, config: UmemConfig, zero_copy: bool) -> io::Result<XskRings> {
+        let UmemLayout {
+            rx_frames,
             send,
             chunk,
             longest,
-        } = Layout::new(nic, room, zero_copy);
+        } = UmemLayout::new(nic, config, zero_copy);
         let memory = UmemCfgBuilder {
-            frame_count: stock + send,
+            frame_count: rx_frames + send,
             frame_size: match chunk {
                 PAGE => FrameSize::FourK,
                 _ => FrameSize::TwoK,
@@ -109,8 +109,8 @@ impl Rings {
             ..Default::default()
         };
         let sizes = RingConfigBuilder {
-            rx_count: room.receive,
-            fill_count: stock.next_power_of_two(),
+            rx_count: config.receive,
+            fill_count: rx_frames.next_power_of_two(),
             tx_count: send,
             completion_count: send,
         };
@@ -120,33 +120,33 @@ impl Rings {
         let (rings, _) = socket
             .build_wakable_rings(&umem, sizes)
             .map_err(root_cause)?;
-        let mut rings = Rings {
+        let mut rings = XskRings {
             receive: rings.rx_ring.expect("it has a size"),
             transmit: rings.tx_ring.expect("it has a size"),
             fill: rings.fill_ring,
             completion: rings.completion_ring,
-            backlog: None,
-            stock: stock as usize,
-            stocked: 0,
+            tx_cursors: None,
+            rx_frames: rx_frames as usize,
+            posted: 0,
             longest,
             socket,
             umem,
         };
         if zero_copy {
-            rings.backlog = Some(Backlog::map(rings.descriptor())?);
+            rings.tx_cursors = Some(TxCursors::map(rings.descriptor())?);
             // The driver fills its ring as we bind, and ice posts nothing if it finds too few.
-            rings.stock_up(rings.stock);
+            rings.post(rings.rx_frames);
         }
         Ok(rings)
     }
 
     /// Gives the kernel up to `count` more frames to receive into.
     #[inline]
-    pub fn stock_up(&mut self, count: usize) {
-        let count = count.min(self.stock - self.stocked);
+    pub fn post(&mut self, count: usize) {
+        let count = count.min(self.rx_frames - self.posted);
         // SAFETY: the ring and the memory stay together in `self`, and the ring is dropped first.
         let added = unsafe { self.fill.enqueue(&mut self.umem, count, false) };
-        self.stocked += added.unwrap_or(0);
+        self.posted += added.unwrap_or(0);
     }
 
     #[inline]
@@ -157,16 +157,16 @@ impl Rings {
 }
 
 /// A second view of the transmit ring's two cursors, which the library keeps to itself.
-pub struct Backlog {
+pub struct TxCursors {
     start: *mut libc::c_void,
     len: usize,
     producer: usize,
     consumer: usize,
 }
 
-impl Backlog {
+impl TxCursors {
     /// Before Linux 6.4 only a socket that is not yet bound can be mapped.
-    fn map(socket: BorrowedFd) -> io::Result<Backlog> {
+    fn map(socket: BorrowedFd) -> io::Result<TxCursors> {
         let ring = rustix::net::sockopt::xdp_mmap_offsets(socket)?.tx;
         let (len, offset) = (ring.desc as usize, libc::XDP_PGOFF_TX_RING);
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
@@ -183,7 +183,7 @@ impl Backlog {
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        Ok(Backlog {
+        Ok(TxCursors {
             start,
             len,
             producer: ring.producer as usize,
@@ -202,7 +202,7 @@ impl Backlog {
     }
 }
 
-impl Drop for Backlog {
+impl Drop for TxCursors {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `map` made, and nothing refers to it any more.
         unsafe { libc::munmap(self.start, self.len) };

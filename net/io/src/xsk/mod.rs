@@ -1,16 +1,18 @@
 //! AF_XDP: one socket, and a switch's sockets on every queue of its NICs.
 
+mod assign;
 mod bind;
-mod deal;
-mod member;
+mod nic_sockets;
 mod ports;
-mod queue;
 mod set;
-mod tally;
+mod socket;
+mod stats;
 mod umem;
 
 pub(crate) use bind::RELEASED_IN;
 pub use ports::XskPorts;
-pub(crate) use queue::Xsk;
 pub use set::XskSet;
-pub use umem::Room;
+pub(crate) use socket::Xsk;
+pub use umem::UmemConfig;
+
+pub(crate) use UmemConfig as Room; // RENAME-SHIM

@@ -6,12 +6,12 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use wiresum_ebpf::{Intake, Listener};
+use wiresum_ebpf::{IngressFilter, XskRedirect};
 use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::wire::status::PortStatus;
 
-use super::deal::{Mailbox, Queue, deal, gather};
-use super::member::Member;
+use super::assign::{Mailbox, QueueSocket, assign, recall_all};
+use super::nic_sockets::NicSockets;
 use super::umem::MAX_MTU;
 use super::{RELEASED_IN, Xsk, XskPorts};
 use crate::{Error, Interface, Topology, XdpUse};
@@ -27,11 +27,11 @@ pub struct XskSet {
     pub shares: Vec<XskPorts>,
     ports: Vec<Interface>,
     /// By index. A socket on a bond gets no frames, so its members have the program and the sockets.
-    members: BTreeMap<u32, Member>,
+    members: BTreeMap<u32, NicSockets>,
     /// The members that the threads send on.
     active: BTreeSet<u32>,
     mailboxes: Vec<Arc<Mailbox>>,
-    intake: Intake,
+    redirect: XskRedirect,
     /// The losses of sockets that have closed.
     retired: Counters,
 }
@@ -57,7 +57,7 @@ impl XskSet {
             members: BTreeMap::new(),
             active: BTreeSet::new(),
             mailboxes: Vec::new(),
-            intake: Intake::load(addresses, port)?,
+            redirect: XskRedirect::load(addresses, port)?,
             retired: Counters::default(),
         };
         // Attaching comes first: it names a program that is in the way, where binding would wait.
@@ -69,12 +69,12 @@ impl XskSet {
         let share = |mailbox| XskPorts::new(Arc::clone(mailbox), ports.len());
         set.shares = set.mailboxes.iter().map(share).collect();
         set.active = set.active_members(&network);
-        set.deal(queues);
+        set.assign(queues);
         Ok(set)
     }
 
-    pub fn listener(&self) -> &Listener {
-        &self.intake.listener
+    pub fn listener(&self) -> &IngressFilter {
+        &self.redirect.listener
     }
 
     /// Catches up with new queues, MTUs and members of bonds. After an error it serves what it can,
@@ -88,11 +88,12 @@ impl XskSet {
         let active = self.active_members(network);
         if !fresh.is_empty() || active != self.active {
             self.active = active;
-            fresh.append(&mut gather(&self.mailboxes));
-            self.deal(fresh);
+            fresh.append(&mut recall_all(&self.mailboxes));
+            self.assign(fresh);
         }
         let mut nics = self.members.values().map(|member| &member.nic.facts);
-        outcome.and(nics.try_for_each(|nic| nic.check(XdpUse::Socket).map_err(Error::Unfit)))
+        outcome
+            .and(nics.try_for_each(|nic| nic.check(XdpUse::Socket).map_err(Error::Misconfigured)))
     }
 
     fn active_members(&self, network: &Topology) -> BTreeSet<u32> {
@@ -106,19 +107,19 @@ impl XskSet {
         let mut outcome = Ok(());
         for (port, interface) in (0..=u8::MAX).zip(&self.ports) {
             for device in network.members(interface.index) {
-                if let Entry::Vacant(place) = self.members.entry(device.index) {
-                    let member = Member::attach(&self.intake, port, device);
-                    outcome = outcome.and(member.map(|member| _ = place.insert(member)));
+                if let Entry::Vacant(entry) = self.members.entry(device.index) {
+                    let member = NicSockets::attach(&self.redirect, port, device);
+                    outcome = outcome.and(member.map(|member| _ = entry.insert(member)));
                 }
             }
         }
         outcome
     }
 
-    /// Closes the sockets of NICs that have left, and those that another MTU makes unfit.
+    /// Closes the sockets of NICs that have left, and those that another MTU makes unusable.
     fn close_outdated(&mut self, network: &Topology) {
         let (mut outdated, mut gone) = (BTreeSet::new(), BTreeSet::new());
-        for (&index, Member { port, nic, .. }) in &mut self.members {
+        for (&index, NicSockets { port, nic, .. }) in &mut self.members {
             let mut present = network.members(self.ports[usize::from(*port)].index);
             let Some(device) = present.find(|device| device.index == index) else {
                 gone.insert(index);
@@ -135,19 +136,23 @@ impl XskSet {
         if outdated.is_empty() {
             return;
         }
-        let mut queues = gather(&self.mailboxes);
+        let mut queues = recall_all(&self.mailboxes);
         queues.retain(|queue| !outdated.contains(&queue.nic));
-        self.deal(queues);
+        self.assign(queues);
         for (index, member) in &mut self.members {
             if outdated.contains(index) {
                 self.retired += member.losses();
-                member.close(&mut self.intake);
+                member.close(&mut self.redirect);
             }
         }
         self.members.retain(|index, _| !gone.contains(index));
     }
 
-    fn bind_new_queues(&mut self, patience: Duration, fresh: &mut Vec<Queue>) -> Result<(), Error> {
+    fn bind_new_queues(
+        &mut self,
+        timeout: Duration,
+        fresh: &mut Vec<QueueSocket>,
+    ) -> Result<(), Error> {
         let counts = self
             .members
             .values()
@@ -155,20 +160,21 @@ impl XskSet {
         let total = counts.sum();
         let members = self.members.values_mut();
         let outcomes =
-            Vec::from_iter(members.map(|it| it.bind(&mut self.intake, total, patience, fresh)));
+            Vec::from_iter(members.map(|it| it.bind(&mut self.redirect, total, timeout, fresh)));
         outcomes.into_iter().collect()
     }
 
-    fn deal(&self, mut queues: Vec<Queue>) {
+    fn assign(&self, mut queues: Vec<QueueSocket>) {
         queues.sort_by_key(|queue| (queue.port, queue.nic, queue.number));
         // The kernel sends nothing, and reports no error, for a socket past the send queues.
-        let can_send = |queue: &Queue| {
+        let can_send = |queue: &QueueSocket| {
             let channels = self.members[&queue.nic].nic.facts.channels;
             self.active.contains(&queue.nic)
                 && queue.number < channels.map_or(1, |it| it.send_queues())
         };
-        let hands = deal(queues, self.ports.len(), self.mailboxes.len(), can_send);
-        (self.mailboxes.iter().zip(hands)).for_each(|(mailbox, hand)| mailbox.post(hand));
+        let assignments = assign(queues, self.ports.len(), self.mailboxes.len(), can_send);
+        (self.mailboxes.iter().zip(assignments))
+            .for_each(|(mailbox, assignment)| mailbox.post(assignment));
     }
 
     /// The longest IP packet that some socket carries. Ranks probe their own paths, so a narrow
@@ -182,7 +188,7 @@ impl XskSet {
 
     pub fn losses(&self) -> Counters {
         let mut total = self.retired;
-        total += self.intake.counters();
+        total += self.redirect.counters();
         for member in self.members.values() {
             total += member.losses();
         }
@@ -193,6 +199,6 @@ impl XskSet {
     }
 
     pub fn status(&self) -> Vec<PortStatus> {
-        self.members.values().map(Member::status).collect()
+        self.members.values().map(NicSockets::status).collect()
     }
 }

@@ -26,27 +26,27 @@ const FEWEST_WITH_QUEUES: u32 = 1024;
 
 /// The frames that a socket's user needs room for. Both are powers of two.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct UmemConfig {
     /// Those that can wait to be read.
     pub receive: u32,
     /// Those that can be on their way out.
     pub send: u32,
 }
 
-impl Room {
-    pub const WORKER: Room = Room {
+impl UmemConfig {
+    pub const WORKER: UmemConfig = UmemConfig {
         receive: 1024,
         send: 256,
     };
 
     /// For each queue of `nic`, where the switch has `total` on all its NICs.
-    pub fn of_switch(nic: &Nic, total: u32) -> Room {
+    pub fn of_switch(nic: &Nic, total: u32) -> UmemConfig {
         let fewest = match nic.receive_queues() {
             1 => FEWEST_FRAMES,
             _ => FEWEST_WITH_QUEUES,
         };
         let frames = 1 << (RECEIVE_FRAMES / total).clamp(fewest, MOST_FRAMES).ilog2();
-        Room {
+        UmemConfig {
             receive: frames,
             send: frames,
         }
@@ -54,8 +54,8 @@ impl Room {
 
     /// What such a socket on `nic` locks, in the mode that it tries first.
     pub fn locked_bytes(self, nic: &Nic) -> u64 {
-        let layout = Layout::new(nic, self, matches!(nic.zero_copy(), ZeroCopy::Try { .. }));
-        u64::from(layout.stock + layout.send) * layout.chunk as u64
+        let layout = UmemLayout::new(nic, self, matches!(nic.zero_copy(), ZeroCopy::Try { .. }));
+        u64::from(layout.rx_frames + layout.send) * layout.chunk as u64
     }
 }
 
@@ -68,31 +68,31 @@ pub fn socket_mtu(nic: &Nic) -> usize {
     most.min(nic.single_buffer_mtu() as usize)
 }
 
-pub struct Layout {
+pub struct UmemLayout {
     /// The frames for receiving, and for sending.
-    pub stock: u32,
+    pub rx_frames: u32,
     pub send: u32,
     /// The bytes of each, and of the longest frame.
     pub chunk: usize,
     pub longest: usize,
 }
 
-impl Layout {
+impl UmemLayout {
     /// With zero-copy all the queue's traffic arrives in our memory, the host's too. So chunks are
     /// whole pages, of which drivers that round down to 1 KiB still use enough. And the NIC's ring
     /// gets frames of its own, so that it goes on when our reader has stopped.
-    pub fn new(nic: &Nic, room: Room, zero_copy: bool) -> Layout {
+    pub fn new(nic: &Nic, config: UmemConfig, zero_copy: bool) -> UmemLayout {
         let longest = ETHERNET_LEN + socket_mtu(nic);
-        let (mut stock, mut send) = (room.receive, room.send);
+        let (mut rx_frames, mut send) = (config.receive, config.send);
         if zero_copy {
-            stock += nic.receive_ring().unwrap_or(USUAL_RING) + REFILL_STEP;
+            rx_frames += nic.receive_ring().unwrap_or(USUAL_RING) + REFILL_STEP;
             // Intel's drivers give sent frames back a quarter of a ring at a time.
             let half_ring = nic.xdp_send_frames().unwrap_or(0) / 2;
             send = send.max(half_ring.next_power_of_two());
         }
         let is_small = !zero_copy && HEADROOM + longest <= PAGE / 2;
-        Layout {
-            stock,
+        UmemLayout {
+            rx_frames,
             send,
             chunk: if is_small { PAGE / 2 } else { PAGE },
             longest,

@@ -1,7 +1,7 @@
-//! The network of every [`Bed`](crate::Bed) in a guest whose NICs are cabled in pairs.
+//! The network of every [`Testbed`](crate::Testbed) in a guest whose NICs are cabled in pairs.
 //!
 //! Each host has one NIC of a pair. The other is a port of a bridge, where frames can be lost
-//! however they were sent. Links take seconds to come up, so the beds of a process share one fabric.
+//! however they were sent. Links take seconds to come up, so the testbeds of a process share one fabric.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Deref;
@@ -10,7 +10,7 @@ use std::sync::{Condvar, LazyLock, Mutex};
 use wiresum_dataplane::{Config, Engine};
 use wiresum_lab::{Host, Layout, Loss};
 
-use super::nics::{await_carrier, await_ports, eal_args, fetch, make_hosts, on_each};
+use super::nics::{await_carrier, await_ports, eal_args, make_hosts, move_into, on_each};
 use super::pci::Device;
 use super::{Guest, assert_uses_vfio, setting};
 use crate::switch::PORT;
@@ -68,7 +68,7 @@ impl Fabric {
             "ip link add br0 up type bridge forward_delay 0 mcast_snooping 0",
         );
         for (index, device) in far.iter().enumerate() {
-            fetch(&bridge, &device.interface(), &format!("port{index}"));
+            move_into(&bridge, &device.interface(), &format!("port{index}"));
             shell(
                 &bridge,
                 &format!("ip link set port{index} mtu 9000 master br0 up"),
@@ -94,7 +94,7 @@ impl Fabric {
         }
     }
 
-    /// ARP is spared, as the beds on veth have none.
+    /// ARP is spared, as the testbeds on veth have none.
     fn set_loss(&mut self, loss: Loss) {
         if std::mem::replace(&mut self.loss, loss) != loss {
             let steps = (loss.fraction() * LOSS_STEPS) as u32;

@@ -25,8 +25,8 @@
 //!
 //! To run one alone: `make guest RUN='target/debug/deps/suite-HASH --ignored NAME'`.
 
-mod evidence;
 mod fabric;
+mod inspect;
 mod nics;
 mod pci;
 
@@ -36,8 +36,8 @@ use std::time::{Duration, Instant};
 use wiresum_collective::Transport;
 use wiresum_dataplane::Engine;
 
-pub use evidence::{assert_uses_vfio, queue_packets, xsk_modes};
 pub(crate) use fabric::{Fabric, Lease};
+pub use inspect::{assert_uses_vfio, queue_packets, xsk_modes};
 pub use nics::{Nics, await_carrier};
 
 /// A kind of NIC on one kernel, and what its driver can do there.

@@ -14,7 +14,7 @@ use super::{Guest, eventually};
 use crate::switch::PORT;
 use crate::{RunningSwitch, inside, shell};
 
-static TURN: Mutex<()> = Mutex::new(());
+static IN_USE: Mutex<()> = Mutex::new(());
 
 /// A switch's host, 10.77.0.254, and workers from 10.77.0.1 on. Each is a network namespace with one
 /// NIC, `eth0`. Dropping this gives the NICs back with their first settings; drop switches before it.
@@ -23,18 +23,18 @@ static TURN: Mutex<()> = Mutex::new(());
 pub struct Nics {
     hosts: Vec<Host>,
     devices: Vec<Device>,
-    _turn: MutexGuard<'static, ()>,
+    _lock: MutexGuard<'static, ()>,
 }
 
 impl Nics {
     /// Returns once all `count` have their link.
     pub fn take(count: usize) -> Nics {
-        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
         let devices = Device::take(count);
         Nics {
             hosts: make_hosts(&devices),
             devices,
-            _turn: turn,
+            _lock: lock,
         }
     }
 
@@ -108,7 +108,7 @@ impl Nics {
 
 impl Drop for Nics {
     fn drop(&mut self) {
-        Device::give_back(&self.devices);
+        Device::release(&self.devices);
     }
 }
 
@@ -154,7 +154,7 @@ pub(super) fn make_hosts(devices: &[Device]) -> Vec<Host> {
     };
     on_each(&hosts, |index| {
         let (host, address) = (&hosts[index], hosts[index].address());
-        fetch(host, &names[index], "eth0");
+        move_into(host, &names[index], "eth0");
         let script = format!(
             "{offloads}
              ip -batch - <<END
@@ -169,7 +169,7 @@ pub(super) fn make_hosts(devices: &[Device]) -> Vec<Host> {
 }
 
 /// Moves an interface from the guest's first namespace into `host`.
-pub(super) fn fetch(host: &Host, interface: &str, name: &str) {
+pub(super) fn move_into(host: &Host, interface: &str, name: &str) {
     shell(
         host,
         &format!("nsenter --net=/proc/1/ns/net ip link set {interface} netns $$ name {name}"),

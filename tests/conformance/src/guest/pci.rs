@@ -21,7 +21,7 @@ impl Device {
             "this test needs {count} NICs, and the guest has {present}; boot it with `tests/guest/run --nic {nic} --nics {count}`"
         );
         let devices = Vec::from_iter((0..count).map(Device));
-        Device::give_back(&devices);
+        Device::release(&devices);
         for device in &devices {
             fs::write(device.mark(), "").expect("/run is writable");
         }
@@ -30,7 +30,7 @@ impl Device {
 
     /// DPDK may hold a device until its process ends, and unbinding would wait for that. Then the
     /// next process gives it back.
-    pub fn give_back(devices: &[Device]) {
+    pub fn release(devices: &[Device]) {
         let used = |device: &&Device| device.mark().exists() && !device.is_held_here();
         let used = Vec::from_iter(devices.iter().filter(used));
         // A NIC gets the first free name, so all go before any comes back.
@@ -88,7 +88,7 @@ impl Device {
     }
 
     fn is_held_here(self) -> bool {
-        super::evidence::holds_vfio_group(std::process::id(), &self.address())
+        super::inspect::holds_vfio_group(std::process::id(), &self.address())
     }
 
     fn file(self, name: &str) -> PathBuf {

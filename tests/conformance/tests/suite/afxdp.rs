@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use wiresum_collective::{Group, Transport};
 use wiresum_conformance::guest::eventually;
-use wiresum_conformance::{Bed, assert_error, check_sum, shell};
+use wiresum_conformance::{Testbed, assert_error, check_sum, shell};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
 
@@ -16,11 +16,11 @@ fn interfaces_with_different_numbers_of_queues_are_all_served() {
     }
     let mut layout = Layout::new(3);
     layout.queues = 5;
-    let mut bed = Bed::on(&layout, Engine::AfXdp, Transport::Udp);
-    bed.stop_switch();
+    let mut testbed = Testbed::on_veth(&layout, Engine::AfXdp, Transport::Udp);
+    testbed.stop_switch();
     for (worker, queues) in [(0, 1), (1, 2)] {
         let channels = format!("rx {queues} tx {queues}");
-        let network = bed.network();
+        let network = testbed.network();
         shell(network.worker(worker), "ethtool -K eth0 gro off");
         shell(
             network.worker(worker),
@@ -32,32 +32,32 @@ fn interfaces_with_different_numbers_of_queues_are_all_served() {
             shell(network.switch(), &set).is_empty()
         });
     }
-    bed.start_switch();
+    testbed.start_switch();
     // Each job has new ports, which land on other queues.
     for job in 0..12 {
-        bed.run(|group| check_sum(group, 360 * 100, job).unwrap());
+        testbed.run(|group| check_sum(group, 360 * 100, job).unwrap());
     }
-    assert_eq!(bed.stop_switch().completed(), 12 * 100);
+    assert_eq!(testbed.stop_switch().completed(), 12 * 100);
 }
 
 #[test]
 fn a_port_for_each_of_64_ranks_is_served() {
     if wiresum_testkit::privileged() {
-        let mut bed = Bed::on(&Layout::new(64), Engine::AfXdp, Transport::Udp);
-        bed.run(|group| check_sum(group, 360 * 50, 0).unwrap());
-        assert_eq!(bed.stop_switch().completed(), 50);
+        let mut testbed = Testbed::on_veth(&Layout::new(64), Engine::AfXdp, Transport::Udp);
+        testbed.run(|group| check_sum(group, 360 * 50, 0).unwrap());
+        assert_eq!(testbed.stop_switch().completed(), 50);
     }
 }
 
 #[test]
 fn a_link_that_goes_down_and_comes_back_is_served_again() {
     if wiresum_testkit::privileged() {
-        let bed = Bed::on(&Layout::new(2), Engine::AfXdp, Transport::Udp);
-        bed.run(|group| {
+        let testbed = Testbed::on_veth(&Layout::new(2), Engine::AfXdp, Transport::Udp);
+        testbed.run(|group| {
             check_sum(group, 360 * 100, 0).unwrap();
             if group.rank() == 0 {
                 let flap = "ip link set port1 down; sleep 0.2; ip link set port1 up";
-                shell(bed.network().switch(), flap);
+                shell(testbed.network().switch(), flap);
             }
             check_sum(group, 360 * 100, 1).unwrap();
         });
@@ -69,15 +69,15 @@ fn only_datagrams_for_the_switchs_port_are_taken_from_the_kernel() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let bed = Bed::on(&Layout::new(2), Engine::AfXdp, Transport::Udp);
-    let switch = bed.network().switch();
+    let testbed = Testbed::on_veth(&Layout::new(2), Engine::AfXdp, Transport::Udp);
+    let switch = testbed.network().switch();
     let other = switch
         .run(|| UdpSocket::bind("0.0.0.0:7"))
         .unwrap()
         .unwrap();
-    let patience = Some(Duration::from_secs(20));
-    other.set_read_timeout(patience).unwrap();
-    bed.run(|group| {
+    let timeout = Some(Duration::from_secs(20));
+    other.set_read_timeout(timeout).unwrap();
+    testbed.run(|group| {
         check_sum(group, 360 * 1000, 0).unwrap();
         let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
         socket.send_to(b"not ours", (switch.address(), 7)).unwrap();
@@ -94,10 +94,14 @@ fn a_rank_whose_packets_miss_the_program_is_refused_with_the_cause() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let bed = Bed::on(&Layout::new(1), Engine::AfXdp, Transport::Udp);
-    let config = bed.config("j", 0, 1);
+    let testbed = Testbed::on_veth(&Layout::new(1), Engine::AfXdp, Transport::Udp);
+    let config = testbed.config("j", 0, 1);
     assert_error(
-        bed.network().switch().run(|| Group::join(&config)).unwrap(),
+        testbed
+            .network()
+            .switch()
+            .run(|| Group::join(&config))
+            .unwrap(),
         &["do not pass the switch's XDP program"],
     );
 }

@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use wiresum_collective::{Config, Group, Transport};
 use wiresum_conformance::guest::Nics;
-use wiresum_conformance::{Bed, check_sum, shell};
+use wiresum_conformance::{Testbed, check_sum, shell};
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Host, Layout, Network};
-use wiresum_netio::{Inbox, Server, sleep_until_readable};
+use wiresum_netio::{RecvBuffer, UdpServer, sleep_until_readable};
 use wiresum_protocol::switch::{Peer, Replies};
 use wiresum_protocol::wire::MAX_DATAGRAM;
 
@@ -23,11 +23,11 @@ const PACKETS: u64 = 1000;
 const MOST_CALLS: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Way {
+enum Direction {
     Up,
     Down,
 }
-use Way::{Down, Up};
+use Direction::{Down, Up};
 
 /// Counts, on the bridge, the packets between worker 0 and the switch that are longer than the MTU.
 /// A veth passes a batch on whole, so those are the batches.
@@ -36,13 +36,13 @@ struct Bridge<'a>(&'a Network);
 impl<'a> Bridge<'a> {
     fn watch(network: &'a Network) -> Bridge<'a> {
         let (bridge, worker) = (Bridge(network), network.worker(0).address());
-        for (way, port, end) in [(Up, "port0", "saddr"), (Down, "uplink", "daddr")] {
+        for (direction, port, end) in [(Up, "port0", "saddr"), (Down, "uplink", "daddr")] {
             bridge.nft(&format!(
                 "table netdev batches {{
-                    counter {way:?} {{}}
-                    chain {way:?} {{
+                    counter {direction:?} {{}}
+                    chain {direction:?} {{
                         type filter hook ingress device {port} priority 0
-                        ip {end} {worker} meta length > 1500 counter name {way:?}
+                        ip {end} {worker} meta length > 1500 counter name {direction:?}
                     }}
                 }}"
             ));
@@ -60,34 +60,37 @@ impl<'a> Bridge<'a> {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    fn drop_where(&self, way: Way, condition: &str) {
-        self.nft(&format!("add rule netdev batches {way:?} {condition} drop"));
+    fn drop_where(&self, direction: Direction, condition: &str) {
+        self.nft(&format!(
+            "add rule netdev batches {direction:?} {condition} drop"
+        ));
     }
 
-    fn batches(&self, way: Way) -> u64 {
-        let listing = self.nft(&format!("list counter netdev batches {way:?}"));
+    fn batches(&self, direction: Direction) -> u64 {
+        let listing = self.nft(&format!("list counter netdev batches {direction:?}"));
         let mut words = listing
             .split_whitespace()
             .skip_while(|&word| word != "packets");
         words.nth(1).unwrap().parse().unwrap()
     }
 
-    /// Whether each way carried batches during `work`.
+    /// Whether each direction carried batches during `work`.
     fn batching(&self, work: impl FnOnce()) -> [bool; 2] {
-        let before = [Up, Down].map(|way| self.batches(way));
+        let before = [Up, Down].map(|direction| self.batches(direction));
         work();
-        [(Up, before[0]), (Down, before[1])].map(|(way, count)| self.batches(way) > count)
+        [(Up, before[0]), (Down, before[1])]
+            .map(|(direction, count)| self.batches(direction) > count)
     }
 }
 
-fn bed(workers: usize) -> Option<Bed> {
+fn testbed(workers: usize) -> Option<Testbed> {
     let mut layout = Layout::new(workers);
     layout.single_nic = true;
-    wiresum_testkit::privileged().then(|| Bed::on(&layout, Engine::Udp, Transport::Udp))
+    wiresum_testkit::privileged().then(|| Testbed::on_veth(&layout, Engine::Udp, Transport::Udp))
 }
 
-fn join_all(bed: &Bed, ranks: usize) -> Vec<Group> {
-    bed.on_workers(|rank| bed.join(&bed.config("j", rank, ranks)).unwrap())
+fn join_all(testbed: &Testbed, ranks: usize) -> Vec<Group> {
+    testbed.on_workers(|rank| testbed.join(&testbed.config("j", rank, ranks)).unwrap())
 }
 
 /// One checked call of all `groups`, of this many bytes. Returns the first's repeats.
@@ -101,33 +104,33 @@ fn call(groups: &mut [Group], bytes: u64) -> u64 {
     groups[0].stats().retransmits - before
 }
 
-/// Makes calls until just the ways that are not `broken` carry batches.
+/// Makes calls until just the directions that are not `broken` carry batches.
 #[track_caller]
-fn assert_settles(bridge: &Bridge, groups: &mut [Group], broken: &[Way]) {
-    let expected = [Up, Down].map(|way| !broken.contains(&way));
+fn assert_settles(bridge: &Bridge, groups: &mut [Group], broken: &[Direction]) {
+    let expected = [Up, Down].map(|direction| !broken.contains(&direction));
     let settles = |_| bridge.batching(|| _ = call(groups, PACKETS * 1440)) == expected;
     assert!((0..MOST_CALLS).any(settles), "with {broken:?} broken");
 }
 
-const BREAKAGES: [&[Way]; 3] = [&[Up], &[Down], &[Up, Down]];
+const BREAKAGES: [&[Direction]; 3] = [&[Up], &[Down], &[Up, Down]];
 
 #[test]
-fn a_way_that_loses_long_batches_carries_only_their_trials() {
+fn a_direction_that_loses_long_batches_carries_only_their_trials() {
     for broken in BREAKAGES {
-        let Some(bed) = bed(2) else { return };
-        let bridge = Bridge::watch(bed.network());
+        let Some(testbed) = testbed(2) else { return };
+        let bridge = Bridge::watch(testbed.network());
         broken
             .iter()
-            .for_each(|&way| bridge.drop_where(way, "meta length > 1500"));
-        let mut groups = join_all(&bed, 2);
+            .for_each(|&direction| bridge.drop_where(direction, "meta length > 1500"));
+        let mut groups = join_all(&testbed, 2);
         (0..3).for_each(|_| _ = call(&mut groups, PACKETS * 1440));
-        for way in [Up, Down] {
+        for direction in [Up, Down] {
             // Three calls take 68 batches at the least.
-            let (count, is_broken) = (bridge.batches(way), broken.contains(&way));
+            let (count, is_broken) = (bridge.batches(direction), broken.contains(&direction));
             assert_eq!(
                 count < 30,
                 is_broken,
-                "{count} batches {way:?} with {broken:?} broken"
+                "{count} batches {direction:?} with {broken:?} broken"
             );
         }
         assert_settles(&bridge, &mut groups, broken);
@@ -135,60 +138,63 @@ fn a_way_that_loses_long_batches_carries_only_their_trials() {
 }
 
 #[test]
-fn batches_end_on_the_way_that_starts_to_lose_them() {
+fn batches_end_in_the_direction_that_starts_to_lose_them() {
     for (broken, longest) in BREAKAGES.into_iter().zip([1500, 1500, 10_000]) {
-        let Some(bed) = bed(2) else { return };
-        let (bridge, mut groups) = (Bridge::watch(bed.network()), join_all(&bed, 2));
+        let Some(testbed) = testbed(2) else { return };
+        let (bridge, mut groups) = (Bridge::watch(testbed.network()), join_all(&testbed, 2));
         assert_settles(&bridge, &mut groups, &[]);
         let condition = format!("meta length > {longest}");
         broken
             .iter()
-            .for_each(|&way| bridge.drop_where(way, &condition));
+            .for_each(|&direction| bridge.drop_where(direction, &condition));
         assert_settles(&bridge, &mut groups, broken);
     }
 }
 
 #[test]
 fn batches_outlast_random_loss() {
-    let Some(bed) = bed(2) else { return };
-    let (bridge, mut groups) = (Bridge::watch(bed.network()), join_all(&bed, 2));
-    for way in [Up, Down] {
-        bridge.drop_where(way, "numgen random mod 100 < 10");
+    let Some(testbed) = testbed(2) else { return };
+    let (bridge, mut groups) = (Bridge::watch(testbed.network()), join_all(&testbed, 2));
+    for direction in [Up, Down] {
+        bridge.drop_where(direction, "numgen random mod 100 < 10");
     }
     let repeats: u64 = (0..20).map(|_| call(&mut groups, PACKETS * 1440)).sum();
     assert!(repeats > PACKETS, "{repeats}");
     bridge.nft("flush table netdev batches");
-    assert_settles(&Bridge::watch(bed.network()), &mut groups, &[]);
+    assert_settles(&Bridge::watch(testbed.network()), &mut groups, &[]);
 }
 
 #[test]
 fn an_afxdp_rank_gets_no_batch_beside_a_rank_that_does() {
-    let Some(bed) = bed(2) else { return };
-    let bridge = Bridge::watch(bed.network());
-    let mut groups = bed.on_workers(|rank| {
-        let mut config = bed.config("j", rank, 2);
+    let Some(testbed) = testbed(2) else { return };
+    let bridge = Bridge::watch(testbed.network());
+    let mut groups = testbed.on_workers(|rank| {
+        let mut config = testbed.config("j", rank, 2);
         config.transport = [Transport::AfXdp, Transport::Udp][rank];
-        bed.join(&config).unwrap()
+        testbed.join(&config).unwrap()
     });
     call(&mut groups, PACKETS * 1440);
-    assert_eq!([Up, Down].map(|way| bridge.batches(way)), [0, 0]);
+    assert_eq!(
+        [Up, Down].map(|direction| bridge.batches(direction)),
+        [0, 0]
+    );
 }
 
 /// One end of a relay on loopback. It takes batches whole, and passes them on cut or as they are.
-struct End {
-    server: Server,
+struct RelaySocket {
+    server: UdpServer,
     raw: UdpSocket,
 }
 
-impl End {
-    fn open() -> End {
-        let mut server = Server::bind(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
+impl RelaySocket {
+    fn open() -> RelaySocket {
+        let mut server = UdpServer::bind(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
         server.accept_batches();
         let raw = server.as_fd().try_clone_to_owned().unwrap().into();
-        End { server, raw }
+        RelaySocket { server, raw }
     }
 
-    fn read(&mut self, inbox: &mut Inbox, merges: bool) -> Vec<(SocketAddrV4, Vec<u8>)> {
+    fn read(&mut self, received: &mut RecvBuffer, merges: bool) -> Vec<(SocketAddrV4, Vec<u8>)> {
         if merges {
             let mut bytes = vec![0; 1 << 16];
             let message = self.raw.recv_from(&mut bytes).ok();
@@ -197,9 +203,9 @@ impl End {
                 message.map(|(len, from)| (v4(from.port()), bytes[..len].to_vec())),
             );
         }
-        self.server.receive(inbox);
+        self.server.receive(received);
         Vec::from_iter(
-            inbox
+            received
                 .iter()
                 .map(|(from, bytes)| (from.remote, bytes.to_vec())),
         )
@@ -212,7 +218,7 @@ impl End {
     }
 }
 
-/// Passes the batches of one way on as one datagram each, while `merges` is set.
+/// Passes the batches of one direction on as one datagram each, while `merges` is set.
 #[derive(Default)]
 struct Relay {
     merges: AtomicBool,
@@ -222,12 +228,12 @@ struct Relay {
 
 impl Relay {
     /// It has a socket towards the switch for each sender, as a NAT has.
-    fn run(&self, mut front: End, switch: SocketAddrV4, way: Way) {
-        let (mut inbox, mut backs) = (Inbox::default(), HashMap::new());
-        let mut read = |end: &mut End, this: Way| {
+    fn run(&self, mut front: RelaySocket, switch: SocketAddrV4, direction: Direction) {
+        let (mut received, mut backs) = (RecvBuffer::default(), HashMap::new());
+        let mut read = |end: &mut RelaySocket, this: Direction| {
             let messages = end.read(
-                &mut inbox,
-                this == way && self.merges.load(Ordering::Relaxed),
+                &mut received,
+                this == direction && self.merges.load(Ordering::Relaxed),
             );
             let merged = messages
                 .iter()
@@ -240,7 +246,7 @@ impl Relay {
             for (from, bytes) in read(&mut front, Up) {
                 backs
                     .entry(from)
-                    .or_insert_with(End::open)
+                    .or_insert_with(RelaySocket::open)
                     .send(switch, &bytes);
             }
             for (client, back) in &mut backs {
@@ -255,10 +261,14 @@ impl Relay {
 }
 
 #[test]
-fn batches_end_on_the_way_that_delivers_them_as_one_datagram() {
-    for (way, from_the_start) in [(Up, true), (Down, true), (Up, false), (Down, false)] {
-        let (bed, front, relay) = (Bed::loopback(1, 0.0), End::open(), Relay::default());
-        let (mut config, switch) = (bed.config("j", 0, 1), bed.address());
+fn batches_end_in_the_direction_that_delivers_them_as_one_datagram() {
+    for (direction, from_the_start) in [(Up, true), (Down, true), (Up, false), (Down, false)] {
+        let (testbed, front, relay) = (
+            Testbed::loopback(1, 0.0),
+            RelaySocket::open(),
+            Relay::default(),
+        );
+        let (mut config, switch) = (testbed.config("j", 0, 1), testbed.address());
         config.switch = front.server.address().to_string();
         relay.merges.store(from_the_start, Ordering::Relaxed);
         let merged = || relay.merged.load(Ordering::Relaxed);
@@ -272,13 +282,16 @@ fn batches_end_on_the_way_that_delivers_them_as_one_datagram() {
                 call(groups, PACKETS * 8928);
                 merged() == before
             };
-            assert!((0..MOST_CALLS).any(is_clean), "{way:?}");
+            assert!((0..MOST_CALLS).any(is_clean), "{direction:?}");
             // One call takes 143 batches at the least, and only trials may have been among them.
-            assert!(at_first < 20, "{at_first} batches went {way:?}");
-            assert!(from_the_start || merged() > 0, "no batch went {way:?}");
+            assert!(at_first < 20, "{at_first} batches went {direction:?}");
+            assert!(
+                from_the_start || merged() > 0,
+                "no batch went {direction:?}"
+            );
         };
         thread::scope(|scope| {
-            scope.spawn(|| relay.run(front, switch, way));
+            scope.spawn(|| relay.run(front, switch, direction));
             let outcome = scope.spawn(job).join();
             relay.stop.store(true, Ordering::Relaxed);
             outcome.unwrap();

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use wiresum_collective::{Element, Endpoint, Group, Op, Transport};
-use wiresum_conformance::{Bed, assert_error, check_sum};
+use wiresum_conformance::{Testbed, assert_error, check_sum};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
 
@@ -84,9 +84,9 @@ fn check_movement(group: &mut Group) {
 
 #[test]
 fn every_type_and_operation_gives_the_plain_result() {
-    for bed in Bed::each(3, 0.0) {
-        bed.run(|group| {
-            assert_eq!(group.engine(), bed.engine().to_string());
+    for testbed in Testbed::each(3, 0.0) {
+        testbed.run(|group| {
+            assert_eq!(group.engine(), testbed.engine().to_string());
             check_integers!(group, i8, u8, i16, u16, i32, u32, i64, u64);
             check_floats!(group, f32, f64);
             check_movement(group);
@@ -96,8 +96,8 @@ fn every_type_and_operation_gives_the_plain_result() {
 
 #[test]
 fn results_are_the_same_with_five_percent_loss() {
-    for bed in Bed::each(4, 0.05) {
-        let stats = bed.run(|group| {
+    for testbed in Testbed::each(4, 0.05) {
+        let stats = testbed.run(|group| {
             check_integers!(group, i64);
             check_floats!(group, f32);
             check_movement(group);
@@ -116,8 +116,8 @@ fn special_floats_give_the_same_bits_on_every_rank() {
         [1.0, f32::NEG_INFINITY, tiny, -0.0, f32::MAX],
     ];
     let expected = [f32::NAN, f32::NAN, f32::from_bits(2), -0.0, f32::INFINITY];
-    for bed in Bed::each(2, 0.0) {
-        bed.run(|group| {
+    for testbed in Testbed::each(2, 0.0) {
+        testbed.run(|group| {
             let (mut exact, mut block) = (inputs[group.rank()], inputs[group.rank()]);
             group.allreduce(&mut exact, Op::Sum).unwrap();
             group.block_sum(&mut block).unwrap();
@@ -134,8 +134,8 @@ fn a_block_sum_has_the_same_bits_on_every_path() {
     let value = |rank: usize, i: usize| {
         ((i * 31 + rank * 17) as f64).sin() * 10_f64.powi(i as i32 / 256 - 5)
     };
-    let sums = Bed::each(3, 0.02).flat_map(|bed| {
-        bed.run(|group| {
+    let sums = Testbed::each(3, 0.02).flat_map(|testbed| {
+        testbed.run(|group| {
             let mut data: Vec<f64> = (0..3000).map(|i| value(group.rank(), i)).collect();
             group.block_sum(&mut data).unwrap();
             data
@@ -151,8 +151,8 @@ fn a_block_sum_has_the_same_bits_on_every_path() {
 
 #[test]
 fn started_calls_can_be_awaited_in_any_order() {
-    for bed in Bed::each(3, 0.02) {
-        bed.run(|group| {
+    for testbed in Testbed::each(3, 0.02) {
+        testbed.run(|group| {
             let start = |call: usize| {
                 group
                     .start_allreduce(&vec![call as i32; call * 3], Op::Sum)
@@ -177,9 +177,9 @@ fn started_calls_can_be_awaited_in_any_order() {
 
 #[test]
 fn a_group_of_one_goes_through_the_switch() {
-    for mut bed in Bed::each(1, 0.0) {
-        bed.run(|group| [0, 1, 8].map(|len| check_sum(group, len, 0).unwrap()));
-        assert_eq!(bed.stop_switch().completed(), 3);
+    for mut testbed in Testbed::each(1, 0.0) {
+        testbed.run(|group| [0, 1, 8].map(|len| check_sum(group, len, 0).unwrap()));
+        assert_eq!(testbed.stop_switch().completed(), 3);
     }
 }
 
@@ -190,21 +190,21 @@ fn sixty_four_ranks_sum_rightly() {
         check_sum(group, 20_000, 0).unwrap();
         check(group, Op::Sum, |bits| bits, u64::wrapping_add);
     };
-    Bed::loopback(64, 0.0).run(work);
+    Testbed::loopback(64, 0.0).run(work);
     if wiresum_testkit::privileged() {
         for single_nic in [false, true] {
             let mut layout = Layout::new(64);
             layout.single_nic = single_nic;
-            Bed::on(&layout, Engine::Xdp, Transport::Udp).run(work);
+            Testbed::on_veth(&layout, Engine::Xdp, Transport::Udp).run(work);
         }
     }
 }
 
 #[test]
 fn one_endpoint_serves_several_groups() {
-    for bed in Bed::each(2, 0.02) {
-        bed.on_workers(|rank| {
-            let endpoint = Endpoint::open(&bed.config("unused", 0, 1)).unwrap();
+    for testbed in Testbed::each(2, 0.02) {
+        testbed.on_workers(|rank| {
+            let endpoint = Endpoint::open(&testbed.config("unused", 0, 1)).unwrap();
             let mut groups = [
                 endpoint.join("a", rank, 2).unwrap(),
                 endpoint.join("b", 1 - rank, 2).unwrap(),
@@ -235,8 +235,8 @@ fn one_endpoint_serves_several_groups() {
 
 #[test]
 fn a_wrong_argument_is_an_error_that_leaves_the_group_usable() {
-    let bed = Bed::loopback(2, 0.0);
-    bed.run(|group| {
+    let testbed = Testbed::loopback(2, 0.0);
+    testbed.run(|group| {
         assert_error(
             group.allreduce(&mut [1.0_f32], Op::BitAnd),
             &["BitAnd", "f32"],
@@ -250,7 +250,7 @@ fn a_wrong_argument_is_an_error_that_leaves_the_group_usable() {
             group.allgather(&[1_u8], &mut [0; 3]),
             &["2 elements", "has 3"],
         );
-        let mut other = Group::join(&bed.config("other", group.rank(), 2)).unwrap();
+        let mut other = Group::join(&testbed.config("other", group.rank(), 2)).unwrap();
         assert_error(
             group.wait(other.start_barrier().unwrap(), &mut []),
             &["another group"],

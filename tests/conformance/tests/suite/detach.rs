@@ -1,4 +1,4 @@
-//! A switch that stops under load must not take the kernel with it; `ebpf/bpf/door.h` has the race.
+//! A switch that stops under load must not take the kernel with it; `ebpf/bpf/dispatcher.h` has the race.
 
 use std::net::{SocketAddrV4, UdpSocket};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use wiresum_conformance::shell;
 use wiresum_dataplane::{allowed_cpus, pin_to_cpu};
-use wiresum_ebpf::{Intake, SwitchProgram};
+use wiresum_ebpf::{SwitchProgram, XskRedirect};
 use wiresum_lab::{Layout, Network};
 use wiresum_netio::Interface;
 use wiresum_protocol::switch::{Dataplane, Event};
@@ -50,11 +50,11 @@ fn a_switch_with_gro_can_stop_amid_traffic_on_veth_in_the_guest() {
         pin_to_cpu(cpus[cpus.len() - 1]).unwrap();
         let (addresses, port) = ([*address.ip()], address.port());
         let index = Interface::by_name("port0").unwrap().index;
-        let intake = Intake::load(&addresses, port)?;
+        let redirect = XskRedirect::load(&addresses, port)?;
         let mut switch = SwitchProgram::load(&addresses, port)?;
         for stop in 0..STOPS {
             let _attached = match stop % 2 {
-                0 => intake.attach("port0", index)?,
+                0 => redirect.attach("port0", index)?,
                 _ => switch.attach("port0", index)?,
             };
             let before = sent.load(Ordering::Relaxed);

@@ -1,4 +1,4 @@
-//! The doctor on real drivers: every command that it prints must run, and cure what it names.
+//! The doctor on real drivers: every command that it prints must run, and fix what it names.
 
 use serde_json::Value;
 use wiresum_conformance::guest::{Guest, Nics};
@@ -21,7 +21,7 @@ fn run(nics: &Nics, line: &str) {
 
 /// Runs the command in the first problem of a verdict, which must hold `words`.
 #[track_caller]
-fn cure(nics: &Nics, verdict: &Value, words: &str) {
+fn fix(nics: &Nics, verdict: &Value, words: &str) {
     let problem = verdict["problems"][0].as_str().unwrap_or_default();
     assert!(problem.contains(words), "{words:?} is not in {verdict}");
     run(nics, problem.split('`').nth(1).unwrap());
@@ -78,7 +78,7 @@ fn following_the_advice_ends_it_on_every_nic_in_the_guest() {
 
 #[test]
 #[ignore = "needs a guest"]
-fn verdicts_are_the_drivers_and_their_commands_cure_on_every_nic_in_the_guest() {
+fn verdicts_are_the_drivers_and_their_commands_fix_them_on_every_nic_in_the_guest() {
     let (nics, guest) = (Nics::take(1), Guest::this());
     let first = eth0(&nics);
     let nic = &first["interfaces"][0];
@@ -91,14 +91,14 @@ fn verdicts_are_the_drivers_and_their_commands_cure_on_every_nic_in_the_guest() 
     let xdp = || eth0(&nics)["engines"]["xdp"].take();
     run(&nics, "ip link set eth0 mtu 9000");
     if nic["facts"]["xdp"]["multi_buffer"] != true {
-        cure(&nics, &xdp(), "9000, is too large");
+        fix(&nics, &xdp(), "9000, is too large");
     }
     if guest.nic == "igb" {
         run(&nics, "ethtool --set-priv-flags eth0 legacy-rx on");
         let problems = xdp()["problems"].to_string();
         assert!(problems.contains("mtu 2022"), "{problems}");
         run(&nics, "ip link set eth0 mtu 2022");
-        cure(&nics, &xdp(), "legacy-rx is on");
+        fix(&nics, &xdp(), "legacy-rx is on");
         run(&nics, "ip link set eth0 mtu 3046");
     }
     assert_eq!(xdp()["ready"], true);
@@ -119,10 +119,10 @@ fn a_vlan_on_a_bond_is_judged_by_the_nic_below_in_the_guest() {
     );
     run(&nics, "ethtool --set-priv-flags eth0 legacy-rx on");
     let stacked = found(&nics, Some("bond0.7"));
-    let names = [0, 1].map(|place| &stacked["interfaces"][place]["name"]);
+    let names = [0, 1].map(|index| &stacked["interfaces"][index]["name"]);
     assert_eq!(names, ["bond0.7", "eth0"]);
     assert_eq!(stacked["engines"]["afxdp"]["ready"], true);
-    cure(&nics, &stacked["engines"]["xdp"], "eth0 legacy-rx off");
+    fix(&nics, &stacked["engines"]["xdp"], "eth0 legacy-rx off");
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn a_port_is_led_to_vfio_and_back_by_its_address_in_the_guest() {
     assert_eq!(port()["interfaces"][0]["name"], "eth0");
     let driver = format!("/sys/bus/pci/devices/{address}/driver");
     run(&nics, &format!("echo {address} > {driver}/unbind"));
-    cure(&nics, &port()["engines"]["dpdk"], "has no driver");
+    fix(&nics, &port()["engines"]["dpdk"], "has no driver");
     let bound = port();
     assert_eq!(bound["engines"]["dpdk"]["ready"], true);
     let listed = found(&nics, None)["pci_ports"][0].take();
@@ -142,6 +142,6 @@ fn a_port_is_led_to_vfio_and_back_by_its_address_in_the_guest() {
         [&listed["address"], &listed["driver"]],
         [&address, "vfio-pci"]
     );
-    cure(&nics, &bound["engines"]["udp"], "has no interface");
+    fix(&nics, &bound["engines"]["udp"], "has no interface");
     assert!(std::fs::read_link(driver).unwrap().ends_with("igb"));
 }

@@ -133,11 +133,8 @@ fn a_pci_port_is_taken_only_if_it_is_named_and_free_in_the_guest() {
     let nics = Nics::take(2);
     let start = |line: &str| RunningSwitch::start(Some(nics.switch()), &with_eal(&nics, line));
     let (own, spare) = (nics.pci_address(0), nics.bind_to_vfio(1));
-    let cure = format!("--bind vfio-pci {own}");
-    assert_error(
-        start(&format!("-a {own}")).map(drop),
-        &["driver igb", &cure],
-    );
+    let fix = format!("--bind vfio-pci {own}");
+    assert_error(start(&format!("-a {own}")).map(drop), &["driver igb", &fix]);
     assert_error(start(&format!("-b {own}")).map(drop), &["-a ADDRESS"]);
     for _ in 0..2 {
         let switch = start("--in-memory --no-telemetry --vdev net_ring0").unwrap();

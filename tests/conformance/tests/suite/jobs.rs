@@ -7,24 +7,25 @@ use std::thread;
 use std::time::Duration;
 
 use wiresum_collective::{Config, Error, Group, Op};
-use wiresum_conformance::{Bed, assert_error, check_sum};
+use wiresum_conformance::{Testbed, assert_error, check_sum};
 
 const SHORT: Duration = Duration::from_secs(2);
 
-/// Runs `test` on every bed at once, since these tests mostly wait.
-fn on_each_bed(workers: usize, timeout: Duration, test: impl Fn(Bed) + Sync) {
+/// Runs `test` on every testbed at once, since these tests mostly wait.
+fn on_each_testbed(workers: usize, timeout: Duration, test: impl Fn(Testbed) + Sync) {
     thread::scope(|scope| {
-        for mut bed in Bed::each(workers, 0.0) {
-            bed.timeout = timeout;
-            scope.spawn(|| test(bed));
+        for mut testbed in Testbed::each(workers, 0.0) {
+            testbed.timeout = timeout;
+            scope.spawn(|| test(testbed));
         }
     });
 }
 
 #[test]
 fn a_rank_that_never_starts_is_named() {
-    on_each_bed(2, 2 * SHORT, |bed| {
-        for result in bed.on_workers(|worker| Group::join(&bed.config("j", 2 * worker, 3))) {
+    on_each_testbed(2, 2 * SHORT, |testbed| {
+        for result in testbed.on_workers(|worker| Group::join(&testbed.config("j", 2 * worker, 3)))
+        {
             assert_error(result, &["rank 1 of 3 did not join", "\"j\""]);
         }
     });
@@ -32,8 +33,8 @@ fn a_rank_that_never_starts_is_named() {
 
 #[test]
 fn a_rank_that_leaves_early_is_named_and_earlier_calls_finish() {
-    for bed in Bed::each(3, 0.05) {
-        bed.run(|group| {
+    for testbed in Testbed::each(3, 0.05) {
+        testbed.run(|group| {
             check_sum(group, 50_000, 0).unwrap();
             if group.rank() != 1 {
                 assert_error(group.barrier(), &["rank 1 of 3 left"]);
@@ -45,15 +46,16 @@ fn a_rank_that_leaves_early_is_named_and_earlier_calls_finish() {
 
 #[test]
 fn a_second_claim_on_a_live_rank_or_another_world_size_is_refused() {
-    on_each_bed(3, 15 * SHORT, |bed| {
-        let gate = Barrier::new(3);
-        bed.on_workers(|worker| {
-            let mut group = (worker < 2).then(|| Group::join(&bed.config("j", worker, 2)).unwrap());
-            gate.wait();
+    on_each_testbed(3, 15 * SHORT, |testbed| {
+        let barrier = Barrier::new(3);
+        testbed.on_workers(|worker| {
+            let mut group =
+                (worker < 2).then(|| Group::join(&testbed.config("j", worker, 2)).unwrap());
+            barrier.wait();
             let claims = (worker == 2).then(|| {
-                [(1, 2), (2, 5)].map(|(rank, size)| Group::join(&bed.config("j", rank, size)))
+                [(1, 2), (2, 5)].map(|(rank, size)| Group::join(&testbed.config("j", rank, size)))
             });
-            gate.wait();
+            barrier.wait();
             if let Some([same_rank, other_size]) = claims {
                 assert_error(same_rank, &["rank 1 is held by a live process"]);
                 assert_error(other_size, &["world size 5", "world size 2"]);
@@ -75,9 +77,9 @@ fn different_calls_are_an_error_on_every_rank() {
         |group| group.allreduce(&mut [1_i32; 8], Op::Max),
         Group::barrier,
     ];
-    on_each_bed(3, 15 * SHORT, |bed| {
+    on_each_testbed(3, 15 * SHORT, |testbed| {
         for odd in odd_calls {
-            bed.run(|group| {
+            testbed.run(|group| {
                 check_sum(group, 8, 0).unwrap();
                 let mut data = [1_i32; 8];
                 let result = if group.rank() == 2 {
@@ -107,22 +109,23 @@ fn no_switch_at_the_address_is_named() {
 fn a_switch_that_stops_or_restarts_is_named() {
     // A NIC loses its link for seconds when a switch starts on it.
     for (restart, timeout) in [(false, SHORT), (true, 15 * SHORT)] {
-        on_each_bed(2, timeout, |mut bed| {
-            let groups =
-                bed.on_workers(|rank| Mutex::new(Group::join(&bed.config("j", rank, 2)).unwrap()));
-            bed.on_workers(|rank| check_sum(&mut groups[rank].lock().unwrap(), 8, 0).unwrap());
-            bed.stop_switch();
+        on_each_testbed(2, timeout, |mut testbed| {
+            let groups = testbed
+                .on_workers(|rank| Mutex::new(Group::join(&testbed.config("j", rank, 2)).unwrap()));
+            testbed.on_workers(|rank| check_sum(&mut groups[rank].lock().unwrap(), 8, 0).unwrap());
+            testbed.stop_switch();
             if restart {
-                bed.start_switch();
+                testbed.start_switch();
             }
             let cause = if restart {
                 "restarted"
             } else {
                 "the switch sent nothing"
             };
-            for result in bed.on_workers(|rank| check_sum(&mut groups[rank].lock().unwrap(), 8, 1))
+            for result in
+                testbed.on_workers(|rank| check_sum(&mut groups[rank].lock().unwrap(), 8, 1))
             {
-                assert_error(result, &[cause, &bed.address().to_string()]);
+                assert_error(result, &[cause, &testbed.address().to_string()]);
             }
         });
     }
@@ -130,11 +133,11 @@ fn a_switch_that_stops_or_restarts_is_named() {
 
 #[test]
 fn a_job_can_run_again_and_again_under_one_name() {
-    on_each_bed(3, 15 * SHORT, |bed| {
-        bed.on_workers(|rank| {
+    on_each_testbed(3, 15 * SHORT, |testbed| {
+        testbed.on_workers(|rank| {
             for run in 0..5 {
                 check_sum(
-                    &mut Group::join(&bed.config("j", rank, 3)).unwrap(),
+                    &mut Group::join(&testbed.config("j", rank, 3)).unwrap(),
                     1000,
                     run,
                 )
@@ -146,8 +149,8 @@ fn a_job_can_run_again_and_again_under_one_name() {
 
 #[test]
 fn a_rank_that_is_busy_past_the_timeout_is_waited_for_without_a_flood() {
-    on_each_bed(2, SHORT, |bed| {
-        let stats = bed.run(|group| {
+    on_each_testbed(2, SHORT, |testbed| {
+        let stats = testbed.run(|group| {
             if group.rank() == 1 {
                 thread::sleep(2 * SHORT);
             }
@@ -160,9 +163,9 @@ fn a_rank_that_is_busy_past_the_timeout_is_waited_for_without_a_flood() {
 
 #[test]
 fn a_call_that_nobody_waits_for_does_not_hang_the_other_ranks() {
-    let bed = Bed::loopback(2, 0.05);
-    bed.run(|first| {
-        let mut second = Group::join(&bed.config("second", first.rank(), 2)).unwrap();
+    let testbed = Testbed::loopback(2, 0.05);
+    testbed.run(|first| {
+        let mut second = Group::join(&testbed.config("second", first.rank(), 2)).unwrap();
         // Many windows long, and rank 0 blocks in another group until rank 1 has all of it.
         let mut data = vec![1_u32; 1 << 20];
         let pending = first.start_allreduce(&data, Op::Sum).unwrap();

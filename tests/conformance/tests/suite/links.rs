@@ -4,7 +4,7 @@ use std::net::{SocketAddrV4, UdpSocket};
 use std::time::Duration;
 
 use wiresum_collective::{Group, Transport};
-use wiresum_conformance::{Bed, assert_error, check_sum, shell};
+use wiresum_conformance::{Testbed, assert_error, check_sum, shell};
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_lab::{Layout, Network};
 
@@ -22,8 +22,8 @@ fn open_xdp(
 }
 
 /// Sums 100 standard packets' worth, and returns how many packets that took.
-fn packets_for_a_vector(bed: &Bed) -> u64 {
-    let counts = bed.run(|group| {
+fn packets_for_a_vector(testbed: &Testbed) -> u64 {
+    let counts = testbed.run(|group| {
         check_sum(group, 36_000, 0).unwrap();
         group.stats().packets
     });
@@ -34,8 +34,8 @@ fn packets_for_a_vector(bed: &Bed) -> u64 {
 fn one_nic_with_several_queues_serves_every_transport() {
     let mut layout = Layout::new(3);
     (layout.single_nic, layout.queues) = (true, 4);
-    for bed in Bed::each_on(&layout) {
-        assert_eq!(packets_for_a_vector(&bed), 100);
+    for testbed in Testbed::each_on(&layout) {
+        assert_eq!(packets_for_a_vector(&testbed), 100);
     }
 }
 
@@ -43,8 +43,8 @@ fn one_nic_with_several_queues_serves_every_transport() {
 fn larger_frames_are_used_where_the_path_has_them() {
     let mut layout = Layout::new(2);
     layout.mtu = 3000;
-    for bed in Bed::each_on(&layout) {
-        assert_eq!(packets_for_a_vector(&bed), 50);
+    for testbed in Testbed::each_on(&layout) {
+        assert_eq!(packets_for_a_vector(&testbed), 50);
     }
 }
 
@@ -52,31 +52,37 @@ fn larger_frames_are_used_where_the_path_has_them() {
 fn a_jumbo_mtu_gives_xdp_the_packets_that_fit_one_buffer() {
     let mut layout = Layout::new(2);
     layout.mtu = 9000;
-    for bed in Bed::each_on(&layout) {
-        let has_xdp = matches!(bed.engine(), Engine::Xdp | Engine::AfXdp)
-            || bed.transport == Transport::AfXdp;
+    for testbed in Testbed::each_on(&layout) {
+        let has_xdp = matches!(testbed.engine(), Engine::Xdp | Engine::AfXdp)
+            || testbed.transport == Transport::AfXdp;
         let payload = if has_xdp { 3424 } else { 8928 };
-        assert_eq!(packets_for_a_vector(&bed), 36_000_u64.div_ceil(payload / 4));
+        assert_eq!(
+            packets_for_a_vector(&testbed),
+            36_000_u64.div_ceil(payload / 4)
+        );
     }
 }
 
 #[test]
 fn batches_that_lose_packets_or_end_short_give_right_sums() {
     // The switch drops single packets from a batch. A link drops them after it was cut.
-    let mut beds = vec![
-        (Bed::loopback(3, 0.0), 8928),
-        (Bed::loopback(3, 0.05), 8928),
+    let mut testbeds = vec![
+        (Testbed::loopback(3, 0.0), 8928),
+        (Testbed::loopback(3, 0.05), 8928),
     ];
     for (mtu, payload, loss) in [(1500, 1440, "0"), (9000, 8928, "0.05")] {
         let mut layout = Layout::new(3);
         (layout.mtu, layout.loss) = (mtu, loss.parse().unwrap());
         if wiresum_testkit::privileged() {
-            beds.push((Bed::on(&layout, Engine::Udp, Transport::Udp), payload));
+            testbeds.push((
+                Testbed::on_veth(&layout, Engine::Udp, Transport::Udp),
+                payload,
+            ));
         }
     }
-    for (bed, payload) in beds {
+    for (testbed, payload) in testbeds {
         let (words, batch) = (payload / 4, 65_507 / (payload + 32));
-        bed.run(|group| {
+        testbed.run(|group| {
             for packets in [2, batch, batch + 1, 300] {
                 for len in [0, 1, words - 1].map(|short| packets * words - short) {
                     check_sum(group, len, len as u32).unwrap();
@@ -93,9 +99,12 @@ fn batches_that_lose_packets_or_end_short_give_right_sums() {
 
 #[test]
 fn a_smaller_mtu_in_the_middle_of_one_path_is_found_at_join() {
-    for bed in Bed::each_on(&Layout::new(2)) {
-        shell(bed.network().switch(), "ip link set port1 mtu 1300");
-        assert_eq!(packets_for_a_vector(&bed), 36_000_u64.div_ceil(1216 / 4));
+    for testbed in Testbed::each_on(&Layout::new(2)) {
+        shell(testbed.network().switch(), "ip link set port1 mtu 1300");
+        assert_eq!(
+            packets_for_a_vector(&testbed),
+            36_000_u64.div_ceil(1216 / 4)
+        );
     }
 }
 
@@ -104,8 +113,8 @@ fn with_xdp_the_switchs_socket_sees_no_data_and_other_traffic_passes() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let mut bed = Bed::on(&Layout::new(2), Engine::Xdp, Transport::AfXdp);
-    let other = bed
+    let mut testbed = Testbed::on_veth(&Layout::new(2), Engine::Xdp, Transport::AfXdp);
+    let other = testbed
         .network()
         .switch()
         .run(|| UdpSocket::bind("0.0.0.0:7"))
@@ -114,20 +123,20 @@ fn with_xdp_the_switchs_socket_sees_no_data_and_other_traffic_passes() {
     other
         .set_read_timeout(Some(Duration::from_secs(20)))
         .unwrap();
-    bed.run(|group| {
+    testbed.run(|group| {
         check_sum(group, 360 * 20_000, 0).unwrap();
         let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
         socket
-            .send_to(b"not ours", (*bed.address().ip(), 7))
+            .send_to(b"not ours", (*testbed.address().ip(), 7))
             .unwrap();
     });
     assert_eq!(other.recv(&mut [0; 100]).unwrap(), 8);
     let received = shell(
-        bed.network().switch(),
+        testbed.network().switch(),
         "awk '/^Udp: [0-9]/ { print $2 }' /proc/net/snmp",
     );
     assert!(received.trim().parse::<u64>().unwrap() < 2000, "{received}");
-    assert_eq!(bed.stop_switch().completed(), 20_000);
+    assert_eq!(testbed.stop_switch().completed(), 20_000);
 }
 
 #[test]
@@ -135,16 +144,26 @@ fn a_rank_whose_packets_miss_the_xdp_program_is_refused() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let bed = Bed::on(&Layout::new(1), Engine::Xdp, Transport::Udp);
-    let mut config = bed.config("j", 0, 1);
-    let on_the_switch = |config| bed.network().switch().run(|| Group::join(config)).unwrap();
+    let testbed = Testbed::on_veth(&Layout::new(1), Engine::Xdp, Transport::Udp);
+    let mut config = testbed.config("j", 0, 1);
+    let on_the_switch = |config| {
+        testbed
+            .network()
+            .switch()
+            .run(|| Group::join(config))
+            .unwrap()
+    };
     assert_error(
         on_the_switch(&config.clone()),
         &["do not pass the switch's XDP program"],
     );
     config.transport = Transport::AfXdp;
     assert_error(
-        bed.network().switch().run(|| Group::join(&config)).unwrap(),
+        testbed
+            .network()
+            .switch()
+            .run(|| Group::join(&config))
+            .unwrap(),
         &["the switch is on this host"],
     );
 }
@@ -154,10 +173,10 @@ fn a_veth_peer_that_cannot_take_xdp_frames_is_told_so() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let bed = Bed::on(&Layout::new(1), Engine::Xdp, Transport::Udp);
-    shell(bed.network().worker(0), "ethtool -K eth0 gro off");
+    let testbed = Testbed::on_veth(&Layout::new(1), Engine::Xdp, Transport::Udp);
+    shell(testbed.network().worker(0), "ethtool -K eth0 gro off");
     assert_error(
-        bed.at(0, || Group::join(&bed.config("j", 0, 1))),
+        testbed.on_worker(0, || Group::join(&testbed.config("j", 0, 1))),
         &["not data packets", "wiresum status"],
     );
 }

@@ -6,7 +6,7 @@ use wiresum_collective::Transport;
 use wiresum_conformance::guest::{Nics, await_carrier, eventually};
 use wiresum_conformance::{RunningSwitch, check_sum, inside, shell};
 use wiresum_dataplane::{Config, Counters, Engine, Switch};
-use wiresum_ebpf::Intake;
+use wiresum_ebpf::XskRedirect;
 use wiresum_lab::{Host, Network};
 use wiresum_netio::Interface;
 use wiresum_protocol::switch::Event;
@@ -44,7 +44,7 @@ fn assert_unsent_replies_count_as(causes: &[Event], setup: &str) {
         shell(network.switch(), &format!("address={address}/24; {setup}"));
         RunningSwitch::start(Some(network.switch()), config).unwrap()
     };
-    let [broken, sound] = networks.each_ref().map(start);
+    let [broken, healthy] = networks.each_ref().map(start);
     shell(networks[0].0.worker(0), "ethtool -K eth0 gro off");
     for (network, config) in &networks {
         send_probes(network.worker(0), config.listen, 10, 32);
@@ -53,10 +53,10 @@ fn assert_unsent_replies_count_as(causes: &[Event], setup: &str) {
     let unsent = |counts: &Counters| causes.iter().map(|&cause| counts[cause]).max();
     await_counts(&broken, "all are counted", |it| unsent(it) >= Some(10));
     assert_eq!(unsent(&broken.stop()), Some(10));
-    await_counts(&sound, "all are echoed", |counts| {
+    await_counts(&healthy, "all are echoed", |counts| {
         counts[Event::Echoed] == 10
     });
-    assert_eq!(unsent(&sound.stop()), Some(0));
+    assert_eq!(unsent(&healthy.stop()), Some(0));
 }
 
 #[test]
@@ -84,12 +84,12 @@ fn frames_on_a_queue_that_has_no_socket_yet_are_counted() {
         return;
     }
     let (network, config) = on_veth(Engine::AfXdp);
-    let intake = Intake::load(&[*config.listen.ip()], config.listen.port()).unwrap();
-    let attach = || intake.attach("eth0", Interface::by_name("eth0").unwrap().index);
+    let redirect = XskRedirect::load(&[*config.listen.ip()], config.listen.port()).unwrap();
+    let attach = || redirect.attach("eth0", Interface::by_name("eth0").unwrap().index);
     let _attachment = inside(Some(network.switch()), attach).unwrap();
     send_probes(network.worker(0), config.listen, 10, 32);
     eventually("all are counted", || {
-        intake.counters()[Event::UnservedQueue] == 10
+        redirect.counters()[Event::UnservedQueue] == 10
     });
 }
 

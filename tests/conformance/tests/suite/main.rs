@@ -13,7 +13,7 @@ mod links;
 mod losses;
 mod nics;
 mod roce;
-mod sites;
 mod socket;
 mod stacking;
 mod switchml;
+mod topologies;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use wiresum_collective::{Group, Op, Protocol, Transport};
-use wiresum_conformance::{Bed, assert_error, check_sum};
+use wiresum_conformance::{Testbed, assert_error, check_sum};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
 
@@ -12,8 +12,8 @@ fn sums_are_right_through_loss_on_small_and_large_frames() {
     for (mtu, loss) in [(1500, "0.05"), (3000, "0")] {
         let mut layout = Layout::new(3);
         (layout.mtu, layout.loss) = (mtu, loss.parse().unwrap());
-        for mut bed in Bed::each_on_in(Protocol::Roce, &layout) {
-            let retransmits = bed.run(|group| {
+        for mut testbed in Testbed::each_on_with(Protocol::Roce, &layout) {
+            let retransmits = testbed.run(|group| {
                 check_sum(group, 248 * 63, 0).unwrap();
                 for (salt, len) in (0..).zip([0, 1, 248, 249, 504, 505]) {
                     check_sum(group, len, salt).unwrap();
@@ -23,19 +23,19 @@ fn sums_are_right_through_loss_on_small_and_large_frames() {
             assert!(loss == "0" || retransmits.iter().sum::<u64>() > 0);
             // A packet holds 1,024 or 2,048 bytes, of which 32 are the header.
             let packets = if mtu == 1500 { 63 + 11 } else { 31 + 7 };
-            assert_eq!(bed.stop_switch().completed(), packets);
+            assert_eq!(testbed.stop_switch().completed(), packets);
         }
     }
 }
 
 #[test]
 fn a_rank_that_leaves_or_makes_another_call_is_found_out() {
-    for bed in Bed::each_on_in(Protocol::Roce, &Layout::new(2)) {
-        bed.run(|group| {
+    for testbed in Testbed::each_on_with(Protocol::Roce, &Layout::new(2)) {
+        testbed.run(|group| {
             let mut data = vec![0; 4 + group.rank()];
             assert_error(group.allreduce(&mut data, Op::Sum), &["different calls"]);
         });
-        bed.run(|group| {
+        testbed.run(|group| {
             if group.rank() == 0 {
                 assert_error(group.barrier(), &["rank 1 of 2 left"]);
             }
@@ -46,16 +46,19 @@ fn a_rank_that_leaves_or_makes_another_call_is_found_out() {
 #[test]
 fn a_rank_and_a_switch_that_differ_in_protocol_are_told_so() {
     let layout = Layout::new(1);
-    let join = |bed: &Bed, protocol| {
-        let mut config = bed.config("odd", 0, 1);
+    let join = |testbed: &Testbed, protocol| {
+        let mut config = testbed.config("odd", 0, 1);
         (config.protocol, config.timeout) = (protocol, Duration::from_secs(2));
-        bed.at(0, || Group::join(&config).map(drop))
+        testbed.on_worker(0, || Group::join(&config).map(drop))
     };
-    for bed in Bed::each_on_in(Protocol::Roce, &layout) {
-        assert_error(join(&bed, Protocol::Native), &["it speaks roce"]);
+    for testbed in Testbed::each_on_with(Protocol::Roce, &layout) {
+        assert_error(join(&testbed, Protocol::Native), &["it speaks roce"]);
     }
     if wiresum_testkit::privileged() {
-        let bed = Bed::on(&layout, Engine::Xdp, Transport::AfXdp);
-        assert_error(join(&bed, Protocol::Roce), &["runs with --protocol roce"]);
+        let testbed = Testbed::on_veth(&layout, Engine::Xdp, Transport::AfXdp);
+        assert_error(
+            join(&testbed, Protocol::Roce),
+            &["runs with --protocol roce"],
+        );
     }
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use wiresum_collective::Transport;
-use wiresum_conformance::{Bed, check_sum, shell};
+use wiresum_conformance::{Testbed, check_sum, shell};
 use wiresum_dataplane::status::Reader;
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_lab::{Layout, Network};
@@ -95,9 +95,9 @@ fn the_copies_that_the_dpdk_engine_discards_are_no_overflow() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let mut bed = Bed::on(&Layout::new(2), Engine::Dpdk, Transport::Udp);
-    bed.run(|group| check_sum(group, 36_000, 0).unwrap());
-    assert_eq!(bed.stop_switch()[Event::SocketFull], 0);
+    let mut testbed = Testbed::on_veth(&Layout::new(2), Engine::Dpdk, Transport::Udp);
+    testbed.run(|group| check_sum(group, 36_000, 0).unwrap());
+    assert_eq!(testbed.stop_switch()[Event::SocketFull], 0);
 }
 
 #[test]
@@ -107,10 +107,11 @@ fn the_status_says_why_a_jobs_packets_are_small() {
     }
     let mut layout = Layout::new(2);
     layout.mtu = 9000;
-    let bed = Bed::on(&layout, Engine::Udp, Transport::Udp);
+    let testbed = Testbed::on_veth(&layout, Engine::Udp, Transport::Udp);
     let assert_says = |job: &str, expected: &str| {
-        let _groups = bed.on_workers(|rank| bed.join(&bed.config(job, rank, 2)).unwrap());
-        let text = bed.at(0, || status_text(bed.address()));
+        let _groups =
+            testbed.on_workers(|rank| testbed.join(&testbed.config(job, rank, 2)).unwrap());
+        let text = testbed.on_worker(0, || status_text(testbed.address()));
         let line = text
             .lines()
             .find(|line| line.starts_with(&format!("{job} has")));
@@ -118,7 +119,7 @@ fn the_status_says_why_a_jobs_packets_are_small() {
     };
     assert_says("a", "");
     let port = "ip link set port1 mtu 3000";
-    let narrowed = bed.network().at_bridge(|| {
+    let narrowed = testbed.network().at_bridge(|| {
         let line = format!("PATH=$PATH:/usr/sbin:/sbin; {port}; ip link set br0 mtu 9000");
         std::process::Command::new("sh")
             .args(["-ec", &line])
@@ -130,7 +131,7 @@ fn the_status_says_why_a_jobs_packets_are_small() {
         "b has packets of 2912 bytes, as rank 1's probes above 2912 bytes were lost on the path, \
          though its interface has MTU 9000",
     );
-    shell(bed.network().worker(1), "ip link set eth0 mtu 1500");
+    shell(testbed.network().worker(1), "ip link set eth0 mtu 1500");
     assert_says(
         "c",
         "c has packets of 1440 bytes, as rank 1's interface has MTU 1500",

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use wiresum_collective::switchml::loopback_address;
 use wiresum_collective::{Endpoint, Group, Op, Protocol, Transport};
-use wiresum_conformance::{Bed, assert_error, check_sum};
+use wiresum_conformance::{Testbed, assert_error, check_sum};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
 use wiresum_protocol::switchml::packet::{Header, Size};
@@ -47,19 +47,19 @@ fn mixed_calls(group: &mut Group) -> (Vec<i64>, Vec<f32>, Vec<u8>) {
 
 #[test]
 fn every_engine_and_transport_gives_the_sums_of_the_native_protocol_through_loss() {
-    let native = Bed::loopback(3, 0.0).run(mixed_calls);
+    let native = Testbed::loopback(3, 0.0).run(mixed_calls);
     let mut layout = Layout::new(3);
     layout.loss = "0.05".parse().unwrap();
-    let loopback = Bed::loopback_in(SWITCHML, 3, 0.05);
-    for bed in [loopback]
+    let loopback = Testbed::loopback_with(SWITCHML, 3, 0.05);
+    for testbed in [loopback]
         .into_iter()
-        .chain(Bed::each_on_in(SWITCHML, &layout))
+        .chain(Testbed::each_on_with(SWITCHML, &layout))
     {
         let work = |group: &mut Group| {
-            assert_eq!(group.engine(), bed.engine().name());
+            assert_eq!(group.engine(), testbed.engine().name());
             (mixed_calls(group), group.stats().retransmits)
         };
-        let (results, retransmits): (Vec<_>, Vec<_>) = bed.run(work).into_iter().unzip();
+        let (results, retransmits): (Vec<_>, Vec<_>) = testbed.run(work).into_iter().unzip();
         assert_eq!(results, native);
         assert!(retransmits.iter().sum::<u64>() > 0);
     }
@@ -78,13 +78,13 @@ fn each_worker_gets_each_sum_once_at_the_port_that_it_sent_from() {
     {
         let mut layout = Layout::new(3);
         (layout.single_nic, layout.queues) = (single_nic, 2);
-        let bed = Bed::on_in(SWITCHML, &layout, engine, Transport::Udp);
-        bed.run(|group| {
+        let testbed = Testbed::on_veth_with(SWITCHML, &layout, engine, Transport::Udp);
+        testbed.run(|group| {
             let open = |port| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, port)).unwrap();
             let sockets = [4001, 4002].map(open);
             group.barrier().unwrap();
             for turn in 0..600 {
-                exchange(&sockets[turn % 2], bed.address(), group.rank(), turn);
+                exchange(&sockets[turn % 2], testbed.address(), group.rank(), turn);
             }
         });
     }
@@ -128,7 +128,7 @@ fn a_path_too_narrow_for_large_packets_gets_small_ones() {
     }
     let mut layout = Layout::new(2);
     layout.mtu = 1000;
-    let packets = Bed::on_in(SWITCHML, &layout, Engine::Udp, Transport::Udp).run(|group| {
+    let packets = Testbed::on_veth_with(SWITCHML, &layout, Engine::Udp, Transport::Udp).run(|group| {
         check_sum(group, 1024, 0).unwrap();
         group.stats().packets
     });
@@ -137,43 +137,45 @@ fn a_path_too_narrow_for_large_packets_gets_small_ones() {
 
 #[test]
 fn two_ranks_on_one_address_are_refused_on_all_ranks_and_the_next_job_runs() {
-    let bed = Bed::loopback_in(SWITCHML, 3, 0.0);
-    let source = |rank: usize| Some(loopback_address(bed.address(), rank.min(1)));
-    for outcome in bed.on_workers(|rank| join_from(&bed.config("j", rank, 3), source(rank))) {
+    let testbed = Testbed::loopback_with(SWITCHML, 3, 0.0);
+    let source = |rank: usize| Some(loopback_address(testbed.address(), rank.min(1)));
+    for outcome in testbed.on_workers(|rank| join_from(&testbed.config("j", rank, 3), source(rank)))
+    {
         assert_error(outcome, &["ranks 1 and 2 both have the address 127."]);
     }
     for salt in 0..2 {
-        bed.run(|group| check_sum(group, 1000, salt).unwrap());
+        testbed.run(|group| check_sum(group, 1000, salt).unwrap());
     }
 }
 
 #[test]
 fn a_rank_that_never_starts_is_named_and_the_next_job_runs() {
-    let mut bed = Bed::loopback_in(SWITCHML, 3, 0.0);
+    let mut testbed = Testbed::loopback_with(SWITCHML, 3, 0.0);
     for (absent, message) in [
         (0, "rank 0 of 3 did not join"),
         (2, "rank 2 of 3 did not join"),
     ] {
-        bed.timeout = Duration::from_secs(1);
-        let join = |rank| (rank != absent).then(|| bed.join(&bed.config("j", rank, 3)));
-        for outcome in bed.on_workers(join).into_iter().flatten() {
+        testbed.timeout = Duration::from_secs(1);
+        let join = |rank| (rank != absent).then(|| testbed.join(&testbed.config("j", rank, 3)));
+        for outcome in testbed.on_workers(join).into_iter().flatten() {
             assert_error(outcome, &[message]);
         }
-        bed.timeout = Duration::from_secs(30);
-        bed.run(|group| check_sum(group, 8, 0).unwrap());
+        testbed.timeout = Duration::from_secs(30);
+        testbed.run(|group| check_sum(group, 8, 0).unwrap());
     }
 }
 
 #[test]
 fn a_dead_rank_or_switch_ends_a_call_in_an_error_that_says_which() {
-    let mut bed = Bed::loopback_in(SWITCHML, 2, 0.0);
-    bed.timeout = Duration::from_secs(2);
-    let mut groups = bed.on_workers(|rank| bed.join(&bed.config("j", rank, 2)).unwrap());
+    let mut testbed = Testbed::loopback_with(SWITCHML, 2, 0.0);
+    testbed.timeout = Duration::from_secs(2);
+    let mut groups =
+        testbed.on_workers(|rank| testbed.join(&testbed.config("j", rank, 2)).unwrap());
     assert_error(
         groups[0].barrier(),
         &["no sum came for 2.", "waits for rank 1"],
     );
-    bed.stop_switch();
+    testbed.stop_switch();
     assert_error(
         groups[1].barrier(),
         &["no sum came", "the switch does not answer"],
@@ -182,15 +184,16 @@ fn a_dead_rank_or_switch_ends_a_call_in_an_error_that_says_which() {
 
 #[test]
 fn a_second_job_does_not_take_the_switch_from_one_that_is_summing() {
-    let bed = Bed::loopback_in(SWITCHML, 1, 0.0);
-    let config = bed.config("j", 0, 1);
-    let mut first = bed.join(&config).unwrap();
+    let testbed = Testbed::loopback_with(SWITCHML, 1, 0.0);
+    let config = testbed.config("j", 0, 1);
+    let mut first = testbed.join(&config).unwrap();
     while first.stats().calls < 100 {
         first.barrier().unwrap();
         std::thread::sleep(Duration::from_millis(1));
     }
     std::thread::scope(|scope| {
-        let second = scope.spawn(|| join_from(&config, Some(loopback_address(bed.address(), 9))));
+        let second =
+            scope.spawn(|| join_from(&config, Some(loopback_address(testbed.address(), 9))));
         while !second.is_finished() {
             check_sum(&mut first, 8, 0).unwrap();
         }
@@ -200,10 +203,10 @@ fn a_second_job_does_not_take_the_switch_from_one_that_is_summing() {
 
 #[test]
 fn an_endpoint_has_one_group_at_a_time_and_a_refused_one_leaves_the_first_running() {
-    let bed = Bed::loopback_in(SWITCHML, 2, 0.0);
-    bed.on_workers(|rank| {
-        let mut config = bed.config("j", rank, 2);
-        config.source_address = Some(loopback_address(bed.address(), rank));
+    let testbed = Testbed::loopback_with(SWITCHML, 2, 0.0);
+    testbed.on_workers(|rank| {
+        let mut config = testbed.config("j", rank, 2);
+        config.source_address = Some(loopback_address(testbed.address(), rank));
         let endpoint = Endpoint::open(&config).unwrap();
         let mut first = endpoint.join("first", rank, 2).unwrap();
         assert_error(endpoint.join("second", rank, 2), &["one job at a time"]);
@@ -216,8 +219,8 @@ fn an_endpoint_has_one_group_at_a_time_and_a_refused_one_leaves_the_first_runnin
 
 #[test]
 fn a_call_that_is_left_alone_still_finishes_for_the_other_rank() {
-    let bed = Bed::loopback_in(SWITCHML, 2, 0.0);
-    let mut groups = bed.on_workers(|rank| bed.join(&bed.config("j", rank, 2)).unwrap());
+    let testbed = Testbed::loopback_with(SWITCHML, 2, 0.0);
+    let mut groups = testbed.on_workers(|rank| testbed.join(&testbed.config("j", rank, 2)).unwrap());
     let mut data = vec![1; 100_000];
     let _alone = groups[0].start_allreduce(&data, Op::Sum).unwrap();
     groups[1].allreduce(&mut data, Op::Sum).unwrap();
@@ -226,8 +229,8 @@ fn a_call_that_is_left_alone_still_finishes_for_the_other_rank() {
 
 #[test]
 fn a_native_rank_is_told_the_switchs_protocol() {
-    let bed = Bed::loopback_in(SWITCHML, 1, 0.0);
-    let mut config = bed.config("j", 0, 1);
+    let testbed = Testbed::loopback_with(SWITCHML, 1, 0.0);
+    let mut config = testbed.config("j", 0, 1);
     (config.protocol, config.controller) = (Protocol::Native, None);
     assert_error(Group::join(&config), &["--protocol switchml"]);
 }
@@ -286,9 +289,9 @@ fn answer(stream: &mut TcpStream) -> Option<Vec<u8>> {
 
 #[test]
 fn the_controller_has_switchmls_field_numbers_and_survives_garbage() {
-    let bed = Bed::loopback_in(SWITCHML, 2, 0.0);
+    let testbed = Testbed::loopback_with(SWITCHML, 2, 0.0);
     let send = |bytes: &[u8]| {
-        let mut stream = TcpStream::connect(bed.controller().unwrap()).unwrap();
+        let mut stream = TcpStream::connect(testbed.controller().unwrap()).unwrap();
         stream
             .set_read_timeout(Some(Duration::from_secs(30)))
             .unwrap();
@@ -335,5 +338,5 @@ fn the_controller_has_switchmls_field_numbers_and_survives_garbage() {
     let _idle = [b"", &b"PRI * HT"[..]].map(send);
     // Its answer shows that the server has seen the others hang up.
     call("Sync/Barrier", &message(b"\x08\x01")).unwrap();
-    bed.run(|group| check_sum(group, 1000, 0).unwrap());
+    testbed.run(|group| check_sum(group, 1000, 0).unwrap());
 }

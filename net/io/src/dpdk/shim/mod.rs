@@ -51,7 +51,7 @@ unsafe impl Send for Pool {}
 unsafe impl Sync for Pool {}
 
 #[repr(C)]
-pub struct PortInfo {
+pub struct DevInfo {
     pub name: [u8; 64],
     pub driver: [u8; 64],
     pub interface: u32,
@@ -100,7 +100,7 @@ pub struct Shim {
     pub plug: unsafe extern "C" fn(*const c_char, *const c_char) -> c_int,
     pub unplug: unsafe extern "C" fn(*const c_char),
     pub probe_again: unsafe extern "C" fn(*const c_char) -> c_int,
-    pub describe: unsafe extern "C" fn(u16, &mut PortInfo) -> c_int,
+    pub describe: unsafe extern "C" fn(u16, &mut DevInfo) -> c_int,
     pub isolate: unsafe extern "C" fn(u16) -> c_int,
     pub configure: unsafe extern "C" fn(u16, &mut PortSetup) -> c_int,
     pub make_pool: unsafe extern "C" fn(*const c_char, u32, u32, u16, c_int, &mut Pool) -> c_int,

@@ -1,6 +1,6 @@
-/* Setting a port up, and asking about it. plan.rs makes the decisions. */
+/* Setting a port up, and asking about it. config.rs makes the decisions. */
 
-struct port_info {
+struct dev_info {
 	char name[64];
 	char driver[64];
 	uint32_t interface;
@@ -40,7 +40,7 @@ static uint64_t hashes_of(const struct rte_eth_dev_info *info)
 	return info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP);
 }
 
-static int describe(uint16_t port, struct port_info *out)
+static int describe(uint16_t port, struct dev_info *out)
 {
 	struct rte_eth_dev_info info;
 	struct rte_ether_addr mac;

@@ -7,26 +7,26 @@ use super::{Nic, Virtio};
 const IXGBE_MOST_CPUS: u32 = 128;
 
 impl Nic {
-    /// Why the driver will not attach a program, with the cure.
+    /// Why the driver will not attach a program, with the fix.
     pub fn foresee_refusal(&self) -> Option<String> {
         // First, because mlx5 announces no XDP at all while it merges packets.
-        self.merges_packets()
+        self.has_lro()
             .or_else(|| self.lacks_native_xdp())
-            .or_else(|| self.exceeds_one_buffer())
+            .or_else(|| self.exceeds_single_buffer())
             .or_else(|| self.lacks_channels())
-            .or_else(|| self.refuses_by_own_rule())
+            .or_else(|| self.driver_specific_refusal())
     }
 
-    fn merges_packets(&self) -> Option<String> {
-        let cure = self.stop_merging()?;
+    fn has_lro(&self) -> Option<String> {
+        let fix = self.disable_lro()?;
         let is_cause = self.kernel_has(self.known_driver()?.xdp_since);
         is_cause.then(|| {
-            let driver = self.driver_here();
-            format!("{driver} refuses XDP while the NIC merges packets; run `{cure}`")
+            let driver = self.driver_and_kernel();
+            format!("{driver} refuses XDP while the NIC merges packets; run `{fix}`")
         })
     }
 
-    pub(super) fn stop_merging(&self) -> Option<String> {
+    pub(super) fn disable_lro(&self) -> Option<String> {
         let name = &self.name;
         let offloads = self.known_driver()?.refuses_offloads.iter();
         let on = offloads.filter(|it| self.has_offload(it));
@@ -45,12 +45,12 @@ impl Nic {
             format!(
                 "{} has no native XDP ({}); use another interface, or the udp engine and transport",
                 self.name,
-                self.driver_here()
+                self.driver_and_kernel()
             )
         })
     }
 
-    pub(super) fn exceeds_one_buffer(&self) -> Option<String> {
+    pub(super) fn exceeds_single_buffer(&self) -> Option<String> {
         let (most, advised) = match self.known_driver() {
             Some(driver) => (self.mtu_of(driver.buffer), self.mtu_of(driver.buffer)),
             // No driver takes more than a page, and all take the standard.
@@ -62,7 +62,7 @@ impl Nic {
                  and transport",
                 self.name,
                 self.mtu,
-                self.driver_here(),
+                self.driver_and_kernel(),
                 self.set_mtu(advised),
             )
         })
@@ -76,20 +76,20 @@ impl Nic {
             return None;
         }
         let count = half.min(receive);
-        let cure = match channels.combined {
+        let fix = match channels.combined {
             _ if half == 0 => "use a larger instance, or the udp engine and transport".to_owned(),
             0 => format!("run `ethtool -L {name} rx {count} tx {count}`"),
             _ => format!("run `ethtool -L {name} combined {count}`"),
         };
         Some(format!(
             "{name} has {receive} receive and {send} send queues, and for XDP {} needs as many of \
-             each, and at most {half}; {cure}",
-            self.driver_here()
+             each, and at most {half}; {fix}",
+            self.driver_and_kernel()
         ))
     }
 
     /// The rules that one driver has alone.
-    fn refuses_by_own_rule(&self) -> Option<String> {
+    fn driver_specific_refusal(&self) -> Option<String> {
         let name = &self.name;
         let functions = self.bus.as_ref().map_or(0, |bus| bus.virtual_functions);
         let cpus = self.online_cpus.highest().map_or(0, |cpu| cpu + 1);
@@ -123,6 +123,6 @@ impl Nic {
             }
             _ => return None,
         };
-        Some(format!("{} refuses XDP {reason}", self.driver_here()))
+        Some(format!("{} refuses XDP {reason}", self.driver_and_kernel()))
     }
 }

@@ -1,6 +1,7 @@
-//! A small program for each interface, which notes the interface's index and calls the shared one.
+//! The XDP dispatcher: a small program for each interface, which stores the interface's index and
+//! tail-calls the shared program.
 //!
-//! `bpf/door.h` says why. It is assembled here, since aya cannot give two objects the same map.
+//! `bpf/dispatcher.h` says why. It is assembled here, since aya cannot give two objects the same map.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -67,57 +68,60 @@ struct Load {
     attach_type: u32,
 }
 
-pub(crate) struct Doors {
+pub(crate) struct DispatcherLoader {
     name: &'static str,
-    taken: OwnedFd,
-    behind: Arc<OwnedFd>,
+    ingress_index: OwnedFd,
+    target: Arc<OwnedFd>,
 }
 
-pub(crate) struct Door {
+pub(crate) struct Dispatcher {
     program: OwnedFd,
     /// The kernel empties a program array that no process holds.
-    _behind: Arc<OwnedFd>,
+    _target: Arc<OwnedFd>,
 }
 
-impl AsFd for Door {
+impl AsFd for Dispatcher {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.program.as_fd()
     }
 }
 
-impl Doors {
-    /// For the loaded `program` of an object that includes `door.h`. Doors bear its `name`.
+impl DispatcherLoader {
+    /// For the loaded `program` of an object that includes `dispatcher.h`. Dispatchers take its `name`.
     pub(crate) fn new(
         object: &mut Object,
         name: &'static str,
         program: &ProgramFd,
-    ) -> Result<Doors, Error> {
-        let (taken, behind) = (object.share("door_taken")?, object.share("behind_doors")?);
-        let mut programs: ProgramArray<_> = object.take_map("behind_doors")?;
+    ) -> Result<DispatcherLoader, Error> {
+        let (ingress_index, target) = (
+            object.share("ingress_index")?,
+            object.share("dispatch_target")?,
+        );
+        let mut programs: ProgramArray<_> = object.take_map("dispatch_target")?;
         programs.set(0, program, 0).map_err(Error::from_aya)?;
-        Ok(Doors {
+        Ok(DispatcherLoader {
             name,
-            taken,
-            behind: Arc::new(behind),
+            ingress_index,
+            target: Arc::new(target),
         })
     }
 
-    /// Loads the door of an interface.
-    pub(crate) fn open(&self, interface: u32) -> Result<Door, Error> {
+    /// Loads the dispatcher of an interface.
+    pub(crate) fn load_for(&self, interface: u32) -> Result<Dispatcher, Error> {
         let code = [
             op(MOVE, 6, 1, 0, 0),
-            // door_taken[0] = interface
+            // ingress_index[0] = interface
             op(STORE_WORD, STACK, 0, -4, 0),
-            op(LOAD_WIDE, 1, MAP, 0, self.taken.as_raw_fd()),
+            op(LOAD_WIDE, 1, MAP, 0, self.ingress_index.as_raw_fd()),
             op(0, 0, 0, 0, 0),
             op(MOVE, 2, STACK, 0, 0),
             op(ADD, 2, 0, 0, -4),
             op(CALL, 0, 0, 0, MAP_LOOKUP),
             op(SKIP_IF_EQUAL, 0, 0, 1, 0),
             op(STORE_WORD, 0, 0, 0, interface as i32),
-            // bpf_tail_call(context, &behind_doors, 0)
+            // bpf_tail_call(context, &dispatch_target, 0)
             op(MOVE, 1, 6, 0, 0),
-            op(LOAD_WIDE, 2, MAP, 0, self.behind.as_raw_fd()),
+            op(LOAD_WIDE, 2, MAP, 0, self.target.as_raw_fd()),
             op(0, 0, 0, 0, 0),
             op(SET, 3, 0, 0, 0),
             op(CALL, 0, 0, 0, TAIL_CALL),
@@ -125,9 +129,9 @@ impl Doors {
             op(EXIT, 0, 0, 0, 0),
         ];
         let refused = |error| Error::Kernel(format!("an interface's program: {error}"));
-        Ok(Door {
+        Ok(Dispatcher {
             program: self.load(&code).map_err(refused)?,
-            _behind: Arc::clone(&self.behind),
+            _target: Arc::clone(&self.target),
         })
     }
 

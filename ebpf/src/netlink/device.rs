@@ -62,9 +62,9 @@ pub struct Device {
     pub is_backup: bool,
     /// `None` while it reports no packets at all, as ice and mlx5 do during a reset.
     pub losses: Option<Losses>,
-    pub program: Option<Program>,
+    pub program: Option<ProgramInfo>,
     /// Linux tells from 6.3 on.
-    pub features: Option<Features>,
+    pub features: Option<XdpFeatures>,
 }
 
 /// The frames that a NIC and its driver have lost, whoever they were for.
@@ -79,14 +79,14 @@ pub struct Losses {
 
 /// An XDP program that is attached.
 #[derive(Clone, Debug)]
-pub struct Program {
+pub struct ProgramInfo {
     pub id: u32,
     /// Reading it takes `CAP_SYS_ADMIN`.
     pub name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Features {
+pub struct XdpFeatures {
     pub native: bool,
     pub redirect: bool,
     pub takes_redirects: bool,
@@ -111,8 +111,10 @@ pub struct BridgeVlan {
 impl Device {
     pub fn read(index: u32) -> io::Result<Device> {
         let mut device = Device::parse(&ask(None, libc::RTM_GETLINK, &link_head(index), &[])?);
-        device.program = device.program.map(|program| Program::with_id(program.id));
-        device.features = Features::read(index);
+        device.program = device
+            .program
+            .map(|program| ProgramInfo::with_id(program.id));
+        device.features = XdpFeatures::read(index);
         Ok(device)
     }
 
@@ -158,7 +160,7 @@ impl Device {
             filters_vlans: setting("bridge", BRIDGE_VLAN_FILTERING) == Some(&[1]),
             is_backup: in_bond.as_deref() == Some("bond") && find(all, &state) != Some(&[0]),
             losses: Losses::parse(find(all, &[libc::IFLA_STATS64]).unwrap_or_default()),
-            program: program.map(|id| Program { id, name: None }),
+            program: program.map(|id| ProgramInfo { id, name: None }),
             features: None,
             kind,
         }
@@ -247,17 +249,17 @@ impl BridgeVlan {
     }
 }
 
-impl Program {
-    fn with_id(id: u32) -> Program {
+impl ProgramInfo {
+    fn with_id(id: u32) -> ProgramInfo {
         let mut loaded = aya::programs::loaded_programs().flatten();
         let found = loaded.find(|program| program.id() == id);
         let name = found.and_then(|program| program.name_as_str().map(str::to_owned));
         let name = name.filter(|name| !name.is_empty());
-        Program { id, name }
+        ProgramInfo { id, name }
     }
 }
 
-impl fmt::Display for Program {
+impl fmt::Display for ProgramInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.name {
             Some(name) => write!(f, "{name}, id {}", self.id),
@@ -266,14 +268,14 @@ impl fmt::Display for Program {
     }
 }
 
-impl Features {
-    fn read(index: u32) -> Option<Features> {
+impl XdpFeatures {
+    fn read(index: u32) -> Option<XdpFeatures> {
         let question = (DEV_IFINDEX, &index.to_ne_bytes()[..]);
         let bits = ask_family(c"netdev", DEV_GET, question, DEV_XDP_FEATURES)?;
         let bits = u64::from_ne_bytes(bits.try_into().ok()?);
         let segments = ask_family(c"netdev", DEV_GET, question, DEV_ZERO_COPY_SEGMENTS);
         let segments = segments.and_then(|count| count.try_into().ok());
-        Some(Features {
+        Some(XdpFeatures {
             multi_buffer: bits & 32 != 0,
             zero_copy_segments: segments.map_or(1, u32::from_ne_bytes),
             native: bits & 1 != 0,
@@ -291,9 +293,9 @@ mod tests {
     #[test]
     fn only_a_nic_that_says_so_is_taken_to_drop_redirected_frames() {
         let drops = |kind: Option<&str>, takes: Option<bool>| {
-            let features = takes.map(|takes_redirects| Features {
+            let features = takes.map(|takes_redirects| XdpFeatures {
                 takes_redirects,
-                ..Features::default()
+                ..XdpFeatures::default()
             });
             let device = Device {
                 kind: kind.map(str::to_owned),

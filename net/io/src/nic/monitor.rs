@@ -10,15 +10,15 @@ use crate::{Error, Interface};
 /// Nothing announces that an interrupt has moved or a ring has changed.
 const STALE_AFTER: Duration = Duration::from_secs(10);
 
-pub struct LiveNic {
+pub struct NicMonitor {
     pub facts: Nic,
     pub has_link: bool,
     read_at: Instant,
 }
 
-impl LiveNic {
-    pub fn read(device: &Device) -> Result<LiveNic, Error> {
-        Ok(LiveNic {
+impl NicMonitor {
+    pub fn read(device: &Device) -> Result<NicMonitor, Error> {
+        Ok(NicMonitor {
             facts: Nic::read(&device.into())?,
             has_link: device.has_carrier,
             read_at: Instant::now(),
@@ -34,7 +34,7 @@ impl LiveNic {
                 == (&old.name, old.mtu, self.has_link)
             && queues == old.receive_queues();
         // Reading fails for a NIC that has gone meanwhile.
-        let new = (!is_fresh).then(|| LiveNic::read(device))?.ok()?;
+        let new = (!is_fresh).then(|| NicMonitor::read(device))?.ok()?;
         Some(std::mem::replace(self, new).facts)
     }
 }

@@ -86,8 +86,8 @@ impl Bus {
         if address.is_empty() || address.starts_with('.') || address.contains('/') {
             return None;
         }
-        let places = ["pci", "platform"].map(|bus| format!("/sys/bus/{bus}/devices/{address}"));
-        let device = places
+        let folders = ["pci", "platform"].map(|bus| format!("/sys/bus/{bus}/devices/{address}"));
+        let device = folders
             .map(PathBuf::from)
             .into_iter()
             .find(|it| it.exists())?;

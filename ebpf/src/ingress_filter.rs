@@ -1,4 +1,4 @@
-//! The maps of `bpf/listener.h`, which say what a switch's program takes for its own.
+//! The maps of `bpf/ingress_filter.h`, which say what a switch's program takes for its own.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -8,7 +8,7 @@ use aya::maps::lpm_trie::{Key, LpmTrie};
 use aya::maps::{Array, HashMap, MapData, MapError};
 use wiresum_protocol::wire::vlan::{Subnet, Vlan};
 
-use crate::layout::{ListenerSettings, VlanKey};
+use crate::maps::{FilterSettings, VlanKey};
 use crate::object::Object;
 use crate::{Error, MAX_ADDRESSES};
 
@@ -20,37 +20,37 @@ const FIXED_BITS: u32 = 64;
 
 /// It can change them while the program runs. Clones are of the same maps.
 #[derive(Clone)]
-pub struct Listener(Arc<Mutex<Maps>>);
+pub struct IngressFilter(Arc<Mutex<Maps>>);
 
 struct Maps {
     port: u16,
-    settings: Array<MapData, ListenerSettings>,
+    settings: Array<MapData, FilterSettings>,
     addresses: HashMap<MapData, [u8; 4], u8>,
     vlans: LpmTrie<MapData, VlanKey, u16>,
     known_addresses: BTreeMap<[u8; 4], u8>,
-    known_vlans: BTreeMap<Clue, u16>,
+    known_vlans: BTreeMap<VlanMatch, u16>,
 }
 
-/// An interface, the kind of clue, its value, and how many bits of that count.
-type Clue = (u32, u32, [u8; 4], u8);
+/// An interface, what is matched, its value, and how many bits of that count.
+type VlanMatch = (u32, u32, [u8; 4], u8);
 
-impl Listener {
+impl IngressFilter {
     /// For an object whose programs are loaded.
     pub(crate) fn new(
         object: &mut Object,
         addresses: &[Ipv4Addr],
         port: u16,
-    ) -> Result<Listener, Error> {
-        let listener = Listener(Arc::new(Mutex::new(Maps {
+    ) -> Result<IngressFilter, Error> {
+        let filter = IngressFilter(Arc::new(Mutex::new(Maps {
             port,
-            settings: object.take_map("listener")?,
+            settings: object.take_map("filter")?,
             addresses: object.take_map("addresses")?,
             vlans: object.take_map("vlans")?,
             known_addresses: BTreeMap::new(),
             known_vlans: BTreeMap::new(),
         })));
-        listener.update(addresses, &[])?;
-        Ok(listener)
+        filter.update(addresses, &[])?;
+        Ok(filter)
     }
 
     /// `subnets` has those of each interface with VLANs, by its index. What stays the same is
@@ -66,7 +66,7 @@ impl Listener {
             return Err(Error::TooManyAddresses(count));
         }
         let mut maps = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        maps.update(addresses, clues(subnets))
+        maps.update(addresses, vlan_matches(subnets))
             .map_err(Error::from_aya)
     }
 }
@@ -75,12 +75,12 @@ impl Maps {
     fn update(
         &mut self,
         addresses: &[Ipv4Addr],
-        clues: BTreeMap<Clue, u16>,
+        vlan_matches: BTreeMap<VlanMatch, u16>,
     ) -> Result<(), MapError> {
-        let settings = ListenerSettings {
+        let settings = FilterSettings {
             first_address: addresses.first().map_or([0; 4], Ipv4Addr::octets),
             port: self.port.to_be_bytes(),
-            has_vlans: u16::from(!clues.is_empty()),
+            has_vlans: u16::from(!vlan_matches.is_empty()),
         };
         let wanted = addresses.iter().map(|own| (own.octets(), 0)).collect();
         mirror(
@@ -93,11 +93,11 @@ impl Maps {
         )?;
         mirror(
             &mut self.known_vlans,
-            clues,
-            |(interface, clue, value, bits), entry| {
+            vlan_matches,
+            |(interface, kind, value, bits), entry| {
                 let key = VlanKey {
                     interface,
-                    clue,
+                    kind,
                     value,
                 };
                 let key = Key::new(FIXED_BITS + u32::from(bits), key);
@@ -112,8 +112,8 @@ impl Maps {
 }
 
 /// Of two subnets that are alike the later counts, as in the Rust twin.
-fn clues(interfaces: &[(u32, &[Subnet])]) -> BTreeMap<Clue, u16> {
-    let mut clues = BTreeMap::new();
+fn vlan_matches(interfaces: &[(u32, &[Subnet])]) -> BTreeMap<VlanMatch, u16> {
+    let mut vlan_matches = BTreeMap::new();
     for &(interface, subnets) in interfaces {
         for &Subnet {
             address,
@@ -123,15 +123,15 @@ fn clues(interfaces: &[(u32, &[Subnet])]) -> BTreeMap<Clue, u16> {
         {
             let host_bits = u32::MAX.checked_shr(prefix_len.into()).unwrap_or(0);
             let network = (address.to_bits() & !host_bits).to_be_bytes();
-            clues.insert((interface, BY_SOURCE, network, prefix_len), vlan.0);
-            clues.insert((interface, BY_DESTINATION, address.octets(), 32), vlan.0);
+            vlan_matches.insert((interface, BY_SOURCE, network, prefix_len), vlan.0);
+            vlan_matches.insert((interface, BY_DESTINATION, address.octets(), 32), vlan.0);
             if vlan != Vlan::NONE {
                 let tag = u32::from(vlan.0).to_ne_bytes();
-                clues.insert((interface, BY_TAG, tag, 32), vlan.0);
+                vlan_matches.insert((interface, BY_TAG, tag, 32), vlan.0);
             }
         }
     }
-    clues
+    vlan_matches
 }
 
 /// Makes a map that holds `known` hold `wanted`, by having `write` set or remove what differs.

@@ -10,16 +10,16 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use xdp::slab::{HeapSlab, Slab};
 
-use super::bind::Rings;
-use super::tally::Tally;
-use super::umem::{Room, socket_mtu};
+use super::bind::XskRings;
+use super::stats::SocketStats;
+use super::umem::{UmemConfig, socket_mtu};
 use crate::frames::enlarge_send_buffer;
 use crate::{Error, Nic, socket};
 
 /// In copy mode, the room for frames that nobody has announced with [`Xsk::expect`].
-const MIN_STOCK: usize = 32;
+const MIN_POSTED: usize = 32;
 /// Announced frames borrow from that room until there are this many, as each refill costs a fence.
-const REFILL_BATCH: usize = MIN_STOCK / 2;
+const REFILL_BATCH: usize = MIN_POSTED / 2;
 /// What the kernel sends for one system call in copy mode.
 pub const BURST: usize = 32;
 /// The most that the kernel charges for its copy of a frame.
@@ -29,17 +29,17 @@ const BUSY_POLL_MICROSECONDS: libc::c_int = 20;
 pub struct Xsk {
     /// Why the kernel copies frames, if it does.
     pub fallback: Option<String>,
-    pub(super) tally: Arc<Tally>,
+    pub(super) stats: Arc<SocketStats>,
     received: HeapSlab,
     outgoing: HeapSlab,
     /// Frames given to the kernel to send, and not yet given back.
-    unfinished: usize,
+    in_flight: usize,
     /// The fewest frames that the kernel may have to receive into.
-    min_stock: usize,
+    min_posted: usize,
     /// Frames that count as the kernel's, and that it gets with the next refill.
-    owed: usize,
+    deferred: usize,
     // Last, since the frames above are in its memory.
-    rings: Rings,
+    rings: XskRings,
 }
 
 // SAFETY: the only parts that are not `Send` point into the socket's own mappings, and move with it.
@@ -51,21 +51,21 @@ impl Xsk {
         nic: &Nic,
         index: u32,
         queue: u32,
-        room: Room,
-        patience: Duration,
+        config: UmemConfig,
+        timeout: Duration,
     ) -> Result<Xsk, Error> {
-        let (rings, fallback) = Rings::bind(nic, index, queue, room, patience)?;
+        let (rings, fallback) = XskRings::bind(nic, index, queue, config, timeout)?;
         let mut xsk = Xsk {
             fallback,
-            tally: Arc::default(),
+            stats: Arc::default(),
             received: HeapSlab::with_capacity(BURST),
             outgoing: HeapSlab::with_capacity(BURST),
-            unfinished: 0,
-            min_stock: MIN_STOCK.max(rings.stocked),
-            owed: 0,
+            in_flight: 0,
+            min_posted: MIN_POSTED.max(rings.posted),
+            deferred: 0,
             rings,
         };
-        xsk.restock(0);
+        xsk.refill(0);
         if xsk.is_zero_copy() {
             // Where the kernel lacks it, interrupts do the same job.
             let _ = xsk.prefer_busy_polling();
@@ -73,7 +73,7 @@ impl Xsk {
         } else {
             // A frame counts against the buffer until the NIC has sent it, and the usual buffer
             // holds less than a window.
-            enlarge_send_buffer(&xsk, room.send as usize * COPY_COST);
+            enlarge_send_buffer(&xsk, config.send as usize * COPY_COST);
         }
         Ok(xsk)
     }
@@ -91,7 +91,7 @@ impl Xsk {
 
     #[inline]
     fn is_zero_copy(&self) -> bool {
-        self.rings.backlog.is_some()
+        self.rings.tx_cursors.is_some()
     }
 
     /// Lets [`Xsk::drive`] and [`Xsk::flush`] run the driver on this core, ahead of interrupts. In
@@ -118,20 +118,20 @@ impl Xsk {
         }
     }
 
-    /// Makes room for `count` more frames to arrive. The kernel goes through its stock in
-    /// order, so a small one stays in the cache, which saves about 7% of a round trip.
+    /// Makes room for `count` more frames to arrive. The kernel goes through its fill ring in
+    /// order, so a short one stays in the cache, which saves about 7% of a round trip.
     #[inline]
     pub fn expect(&mut self, count: usize) {
-        self.owed += count;
-        if self.owed >= REFILL_BATCH || self.min_stock > MIN_STOCK {
-            self.rings.stock_up(std::mem::take(&mut self.owed));
+        self.deferred += count;
+        if self.deferred >= REFILL_BATCH || self.min_posted > MIN_POSTED {
+            self.rings.post(std::mem::take(&mut self.deferred));
         }
     }
 
     /// Keeps all the room open from now on, for a reader that cannot foresee what will come.
     pub fn expect_any(&mut self) {
-        self.min_stock = self.rings.stock;
-        self.restock(0);
+        self.min_posted = self.rings.rx_frames;
+        self.refill(0);
     }
 
     /// Shows `visit` one burst of the frames that are waiting, and returns their number.
@@ -147,7 +147,7 @@ impl Xsk {
             visit(&frame);
             self.rings.umem.free_packet(frame);
         }
-        self.restock(count);
+        self.refill(count);
         count
     }
 
@@ -167,7 +167,7 @@ impl Xsk {
             }
         }
         self.flush();
-        self.restock(count);
+        self.refill(count);
         count
     }
 
@@ -176,28 +176,28 @@ impl Xsk {
     /// # Safety
     /// They point into this socket's memory, and must not outlive it.
     #[inline]
-    pub unsafe fn lend(&mut self, burst: &mut HeapSlab) -> usize {
+    pub unsafe fn receive_into(&mut self, burst: &mut HeapSlab) -> usize {
         // SAFETY: the caller's promise is the one that this asks for.
         unsafe { self.rings.receive.recv(&self.rings.umem, burst) }
     }
 
-    /// Takes back the frames of [`Xsk::lend`].
+    /// Releases the frames of [`Xsk::receive_into`].
     #[inline]
-    pub fn take_back(&mut self, burst: &mut HeapSlab) {
+    pub fn release(&mut self, burst: &mut HeapSlab) {
         let count = burst.len();
         while let Some(frame) = burst.pop_back() {
             self.rings.umem.free_packet(frame);
         }
-        self.tally.frames.add(count);
-        self.restock(count);
+        self.stats.frames.add(count);
+        self.refill(count);
     }
 
     #[inline]
-    fn restock(&mut self, used: usize) {
-        self.rings.stocked -= used;
+    fn refill(&mut self, used: usize) {
+        self.rings.posted -= used;
         self.expect(
-            self.min_stock
-                .saturating_sub(self.rings.stocked + self.owed),
+            self.min_posted
+                .saturating_sub(self.rings.posted + self.deferred),
         );
     }
 
@@ -210,15 +210,15 @@ impl Xsk {
         // SAFETY: the frame points into our memory, and goes to the kernel or back to it.
         let Some(mut frame) = (unsafe { self.rings.umem.alloc() }) else {
             // Every frame that is not for receiving waits to be sent.
-            return self.tally.tx_ring_full.add(1);
+            return self.stats.tx_ring_full.add(1);
         };
         if len > self.rings.longest || frame.adjust_tail(len as i32).is_err() {
-            self.tally.tx_error.add(1);
+            self.stats.tx_error.add(1);
             return self.rings.umem.free_packet(frame);
         }
         fill(&mut frame);
         if let Some(refused) = self.outgoing.push_front(frame) {
-            self.tally.tx_ring_full.add(1);
+            self.stats.tx_ring_full.add(1);
             self.rings.umem.free_packet(refused);
         }
     }
@@ -228,7 +228,7 @@ impl Xsk {
     pub fn flush(&mut self) -> bool {
         // SAFETY: the frames point into our memory, which outlives the socket.
         let queued = unsafe { self.rings.transmit.send(&mut self.outgoing, false) };
-        self.unfinished += queued.unwrap_or(0);
+        self.in_flight += queued.unwrap_or(0);
         let taken = match self.is_zero_copy() {
             true => self.send_in_place(),
             false => self.send_copies(),
@@ -240,7 +240,7 @@ impl Xsk {
     /// but virtio, and igb with unpaired queues, leave the frames until they are woken.
     #[inline]
     fn send_in_place(&mut self) -> bool {
-        let is_taken = |xsk: &Xsk| xsk.rings.backlog.as_ref().is_none_or(|it| it.is_empty());
+        let is_taken = |xsk: &Xsk| xsk.rings.tx_cursors.as_ref().is_none_or(|it| it.is_empty());
         if !is_taken(self) {
             // It fails while the link is down, and the frames then wait.
             let _ = rustix::net::send(&*self, &[], SendFlags::DONTWAIT);
@@ -256,13 +256,13 @@ impl Xsk {
     #[inline]
     fn send_copies(&mut self) -> bool {
         let mut stalled = false;
-        for _ in 0..self.unfinished {
+        for _ in 0..self.in_flight {
             let result = rustix::net::send(&*self, &[], SendFlags::DONTWAIT);
             if result == Err(Errno::BUSY) {
-                self.tally.tx_error.add(1);
+                self.stats.tx_error.add(1);
             }
             self.reclaim();
-            stalled = matches!(result, Err(Errno::AGAIN | Errno::BUSY)) && self.unfinished > 0;
+            stalled = matches!(result, Err(Errno::AGAIN | Errno::BUSY)) && self.in_flight > 0;
             if !stalled {
                 break;
             }
@@ -272,7 +272,7 @@ impl Xsk {
 
     #[inline]
     fn reclaim(&mut self) {
-        self.unfinished -= (self.rings.completion).dequeue(&mut self.rings.umem, self.unfinished);
+        self.in_flight -= (self.rings.completion).dequeue(&mut self.rings.umem, self.in_flight);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Settings with which a driver takes an XDP program, and then fails without a word.
+//! Settings with which a driver takes an XDP program, and then fails silently.
 
 use super::driver::STANDARD_MTU;
 use super::{Cpus, Nic};
@@ -12,7 +12,7 @@ pub enum XdpUse {
 }
 
 impl Nic {
-    /// Refuses what would attach, and then lose frames or harm the host. The error has the cure.
+    /// Refuses what would attach, and then lose frames or harm the host. The error has the fix.
     pub fn check(&self, usage: XdpUse) -> Result<(), String> {
         let redirecting = || match usage {
             XdpUse::Redirect => self
@@ -56,39 +56,39 @@ impl Nic {
     /// For frames that `receiver` brings, where only the `usable` CPUs have a send queue.
     fn lacks_send_queue_for(&self, receiver: &Nic, usable: &Cpus) -> Option<String> {
         let (name, channels, source) = (&self.name, self.channels?, &receiver.name);
-        let fault = |place: String, cure: String| {
+        let fault = |cause: String, fix: String| {
             Some(format!(
                 "{} drops what XDP sends from any CPU but {usable}, as {name} has {} channels, and \
-                 {place}; {cure}",
-                self.driver_here(),
+                 {cause}; {fix}",
+                self.driver_and_kernel(),
                 channels.combined,
             ))
         };
         let widen = self.channel_for_each_cpu().map(|it| format!("run `{it}`"));
         if receiver.bus.as_ref().is_some_and(|bus| bus.threaded_napi) {
             let stop = format!("run `echo 0 > /sys/class/net/{source}/threaded`");
-            let place = format!("the NAPI threads of {source} run on any CPU");
-            return fault(place, widen.unwrap_or(stop));
+            let cause = format!("the NAPI threads of {source} run on any CPU");
+            return fault(cause, widen.unwrap_or(stop));
         }
-        let mut strays = receiver.interrupts_in_use();
-        if strays.is_empty() {
+        let mut misplaced = receiver.interrupts_in_use();
+        if misplaced.is_empty() {
             return fault(
                 format!("the CPUs of the interrupts of {source} cannot be read"),
                 widen?,
             );
         }
-        strays.retain(|it| it.cpus.iter().any(|cpu| !usable.contains(cpu)));
-        let first = strays.first()?;
-        let irqs = Vec::from_iter(strays.iter().map(|it| it.irq.to_string())).join(" ");
+        misplaced.retain(|it| it.cpus.iter().any(|cpu| !usable.contains(cpu)));
+        let first = misplaced.first()?;
+        let irqs = Vec::from_iter(misplaced.iter().map(|it| it.irq.to_string())).join(" ");
         let pin = format!(
             "stop irqbalance, and run `for irq in {irqs}; do echo {usable} > \
              /proc/irq/$irq/smp_affinity_list; done`"
         );
-        let place = format!(
+        let cause = format!(
             "on {source} queue {} interrupts CPU {}",
             first.queue, first.cpus
         );
-        fault(place, widen.unwrap_or(pin))
+        fault(cause, widen.unwrap_or(pin))
     }
 
     fn lacks_headroom(&self) -> Option<String> {
@@ -107,7 +107,7 @@ impl Nic {
         let (name, most) = (&self.name, self.mtu_of(self.known_driver()?.buffer));
         (self.has_private_flag("rx_striding_rq") && self.mtu > most).then(|| {
             // It keeps the striding queue for as long as it merges packets.
-            let first = self.stop_merging().map_or(String::new(), |it| it + " && ");
+            let first = self.disable_lro().map_or(String::new(), |it| it + " && ");
             format!(
                 "the MTU of {name} is {}, and above {most} its striding receive queue hides frames \
                  from XDP; run `{first}ethtool --set-priv-flags {name} rx_striding_rq off`",
@@ -146,6 +146,6 @@ impl Nic {
     fn mishandles_long_frames(&self) -> Option<String> {
         let is_prone = self.is_driven_by("vmxnet3") || self.is_driven_by("virtio_net");
         let applies = is_prone && self.lacks_native_xdp().is_none();
-        self.exceeds_one_buffer().filter(|_| applies)
+        self.exceeds_single_buffer().filter(|_| applies)
     }
 }

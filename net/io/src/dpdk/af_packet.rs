@@ -43,7 +43,7 @@ pub fn arguments(interface: &str, mtu: usize, queues: usize) -> String {
 }
 
 /// The driver gets frames after GRO, and cannot tell where datagrams that it has merged part.
-pub fn refuse_merging(interface: &Interface) -> Result<(), Error> {
+pub fn check_gro(interface: &Interface) -> Result<(), Error> {
     let is_on = |name| Device::has_offload(interface.index, name);
     let mut merging = [c"rx-udp-gro-forwarding", c"rx-gro-list"].into_iter();
     match merging.find(|name| is_on(name) && is_on(c"rx-gro")) {
@@ -56,7 +56,7 @@ pub fn refuse_merging(interface: &Interface) -> Result<(), Error> {
 }
 
 /// A copy of the driver's descriptor `number`, to sleep on, if it is a packet socket.
-pub fn adopt(number: libc::c_int) -> Option<OwnedFd> {
+pub fn duplicate_socket(number: libc::c_int) -> Option<OwnedFd> {
     // SAFETY: duplicating touches no memory, and fails on a number that is not open.
     let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) };
     // SAFETY: the call returned a new descriptor that nothing else owns.

@@ -1,4 +1,4 @@
-//! Receiving a burst, and cutting its batches into datagrams.
+//! Receiving a burst, and splitting its batches into datagrams.
 
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
@@ -10,21 +10,21 @@ use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::{MAX_DATAGRAM, PAYLOAD_UNIT};
 
-use super::{BURST, Envelope};
+use super::{BURST, MsgStorage};
 
 /// Holds any batch, and is no power of two, so that short messages do not share cache sets.
-const ROOM: usize = (64 << 10) + 1536;
-/// Past the longest datagram, so that a longer one still looks too long once it is cut.
+const BUFFER_LEN: usize = (64 << 10) + 1536;
+/// Past the longest datagram, so that a longer one still looks too long once it is truncated.
 const LONGEST: usize = MAX_DATAGRAM + PAYLOAD_UNIT;
 /// Bursts aim at this size, so that they are still in the cache when they are read.
 const BURST_BYTES: usize = 128 << 10;
 
 /// Room for one burst. Only the pages that messages reach take memory.
-pub struct Inbox {
+pub struct RecvBuffer {
     bytes: Vec<u8>,
     messages: Vec<Message>,
     /// How many of the latest messages would make a burst.
-    fitting: usize,
+    burst_len: usize,
 }
 
 struct Message {
@@ -33,17 +33,17 @@ struct Message {
     segment: Option<usize>,
 }
 
-impl Default for Inbox {
-    fn default() -> Inbox {
-        Inbox {
-            bytes: vec![0; BURST * ROOM],
+impl Default for RecvBuffer {
+    fn default() -> RecvBuffer {
+        RecvBuffer {
+            bytes: vec![0; BURST * BUFFER_LEN],
             messages: Vec::with_capacity(BURST),
-            fitting: BURST,
+            burst_len: BURST,
         }
     }
 }
 
-impl Inbox {
+impl RecvBuffer {
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty()
     }
@@ -51,16 +51,19 @@ impl Inbox {
     /// Each datagram, with its sender.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (Peer, &[u8])> {
-        let rooms = self.bytes.as_chunks::<ROOM>().0;
-        self.messages.iter().zip(rooms).flat_map(|(message, room)| {
-            let mut rest = Some(&room[..message.len]);
-            std::iter::from_fn(move || {
-                let bytes = rest?;
-                let len = bytes.len().min(message.segment.unwrap_or(ROOM));
-                rest = Some(&bytes[len..]).filter(|rest| !rest.is_empty());
-                Some((message.from, &bytes[..len.min(LONGEST)]))
+        let buffers = self.bytes.as_chunks::<BUFFER_LEN>().0;
+        self.messages
+            .iter()
+            .zip(buffers)
+            .flat_map(|(message, buffer)| {
+                let mut rest = Some(&buffer[..message.len]);
+                std::iter::from_fn(move || {
+                    let bytes = rest?;
+                    let len = bytes.len().min(message.segment.unwrap_or(BUFFER_LEN));
+                    rest = Some(&bytes[len..]).filter(|rest| !rest.is_empty());
+                    Some((message.from, &bytes[..len.min(LONGEST)]))
+                })
             })
-        })
     }
 
     /// How many messages the datagrams came in.
@@ -68,12 +71,12 @@ impl Inbox {
         self.messages.len()
     }
 
-    /// Cuts down to a malformed stub each batch of contributions that came as one datagram. A short
+    /// Truncates to a malformed stub each batch of contributions that came as one datagram. A short
     /// one would pass for a packet of another call, and end the job where a loss does not.
-    pub(crate) fn spoil_uncut(&mut self) {
-        let rooms = self.bytes.as_chunks::<ROOM>().0;
-        for (message, room) in self.messages.iter_mut().zip(rooms) {
-            if message.segment.is_none() && is_uncut(&room[..message.len.min(LONGEST)]) {
+    pub(crate) fn reject_unsegmented(&mut self) {
+        let buffers = self.bytes.as_chunks::<BUFFER_LEN>().0;
+        for (message, buffer) in self.messages.iter_mut().zip(buffers) {
+            if message.segment.is_none() && is_unsegmented(&buffer[..message.len.min(LONGEST)]) {
                 message.len = HEADER_LEN - 1;
             }
         }
@@ -88,14 +91,19 @@ impl Inbox {
         most: usize,
         flags: RecvFlags,
     ) -> Result<(), Errno> {
-        let most = most.min(self.fitting);
-        let mut envelopes = [const { MaybeUninit::<Envelope>::uninit() }; BURST];
+        let most = most.min(self.burst_len);
+        let mut storages = [const { MaybeUninit::<MsgStorage>::uninit() }; BURST];
         let mut headers = [const { MaybeUninit::<libc::mmsghdr>::uninit() }; BURST];
-        for (i, room) in self.bytes.chunks_exact_mut(ROOM).take(most).enumerate() {
-            let envelope = envelopes[i].write(Envelope::new(&raw mut *room));
-            headers[i].write(envelope.header_for_receiving());
+        for (i, buffer) in self
+            .bytes
+            .chunks_exact_mut(BUFFER_LEN)
+            .take(most)
+            .enumerate()
+        {
+            let storage = storages[i].write(MsgStorage::new(&raw mut *buffer));
+            headers[i].write(storage.header_for_receiving());
         }
-        // SAFETY: each of the first `most` headers points at its envelope and that at its own room,
+        // SAFETY: each of the first `most` headers points at its storage and that at its own buffer,
         // with the right lengths, and none of them moves or is touched until the call returns.
         let count = unsafe {
             libc::recvmmsg(
@@ -110,22 +118,22 @@ impl Inbox {
         if count < 0 {
             return Err(super::last_error());
         }
-        for (envelope, header) in envelopes.iter().zip(&headers).take(count as usize) {
+        for (storage, header) in storages.iter().zip(&headers).take(count as usize) {
             // SAFETY: the kernel has filled these, which were written above and are still in place.
             let (len, (from, segment)) = unsafe {
-                let (envelope, header) = (envelope.assume_init_ref(), header.assume_init_ref());
-                (header.msg_len, envelope.open(&header.msg_hdr, local))
+                let (storage, header) = (storage.assume_init_ref(), header.assume_init_ref());
+                (header.msg_len, storage.decode(&header.msg_hdr, local))
             };
             let len = len as usize;
             self.messages.push(Message { from, len, segment });
         }
         if let Some(longest) = self.messages.iter().map(|message| message.len).max() {
-            self.fitting = (BURST_BYTES / longest.max(1)).clamp(1, BURST);
+            self.burst_len = (BURST_BYTES / longest.max(1)).clamp(1, BURST);
         }
         Ok(())
     }
 
-    /// The same for one datagram, a little faster, on a connected socket that joins no batches.
+    /// The same for one datagram, a little faster, on a connected socket without GRO.
     /// Its sender is not recorded.
     #[inline]
     pub(crate) fn fill_with_one(&mut self, socket: &UdpSocket, flags: RecvFlags) {
@@ -141,7 +149,7 @@ impl Inbox {
 }
 
 /// Whether a contribution's words hold another header of its rank, with the job's secret token.
-fn is_uncut(datagram: &[u8]) -> bool {
+fn is_unsegmented(datagram: &[u8]) -> bool {
     const UP_TO_SEQ: usize = 16;
     Header::parse(datagram).is_some_and(|(header, payload)| {
         let mut blocks = payload.as_chunks::<PAYLOAD_UNIT>().0.iter();

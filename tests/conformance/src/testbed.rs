@@ -14,7 +14,7 @@ use crate::switch::PORT;
 use crate::{RunningSwitch, inside};
 
 /// The fields are dropped in order, so the switch stops before its links go.
-pub struct Bed {
+pub struct Testbed {
     pub transport: Transport,
     /// Long, so that a busy machine fails no test that is not about timeouts.
     pub timeout: Duration,
@@ -30,55 +30,68 @@ enum Links {
     Nics(Lease),
 }
 
-impl Bed {
+impl Testbed {
     /// The `udp` engine on loopback, which needs no privileges.
-    pub fn loopback(workers: usize, loss: f64) -> Bed {
-        Bed::loopback_in(Protocol::Native, workers, loss)
+    pub fn loopback(workers: usize, loss: f64) -> Testbed {
+        Testbed::loopback_with(Protocol::Native, workers, loss)
     }
 
-    pub fn loopback_in(protocol: Protocol, workers: usize, loss: f64) -> Bed {
+    pub fn loopback_with(protocol: Protocol, workers: usize, loss: f64) -> Testbed {
         let mut config =
             wiresum_dataplane::Config::new(Engine::Udp, SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
         (config.protocol, config.loss) = (protocol, loss);
-        Bed::start(config, Transport::Udp, Links::Loopback, workers)
+        Testbed::start(config, Transport::Udp, Links::Loopback, workers)
     }
 
     /// On veth, in a guest too.
-    pub fn on(layout: &Layout, engine: Engine, transport: Transport) -> Bed {
-        Bed::on_in(Protocol::Native, layout, engine, transport)
+    pub fn on_veth(layout: &Layout, engine: Engine, transport: Transport) -> Testbed {
+        Testbed::on_veth_with(Protocol::Native, layout, engine, transport)
     }
 
-    pub fn on_in(protocol: Protocol, layout: &Layout, engine: Engine, transport: Transport) -> Bed {
+    pub fn on_veth_with(
+        protocol: Protocol,
+        layout: &Layout,
+        engine: Engine,
+        transport: Transport,
+    ) -> Testbed {
         let network = Network::build(layout).expect("the network is built");
         let mut config =
             wiresum_dataplane::Config::new(engine, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, PORT));
         config.protocol = protocol;
         match engine {
             Engine::Udp => {}
-            // A process has few DPDK ports, so each bed takes the one interface with the address.
+            // A process has few DPDK ports, so each testbed takes the one interface with the address.
             Engine::Dpdk => config.listen.set_ip(network.switch().address()),
             _ => config.interfaces = network.switch().interfaces().to_vec(),
         }
-        Bed::start(config, transport, Links::Veth(network), layout.workers)
+        Testbed::start(config, transport, Links::Veth(network), layout.workers)
     }
 
-    /// Waits until no other bed has the guest's NICs.
-    fn on_nics(protocol: Protocol, layout: &Layout, engine: Engine, transport: Transport) -> Bed {
+    /// Waits until no other testbed has the guest's NICs.
+    fn on_nics(
+        protocol: Protocol,
+        layout: &Layout,
+        engine: Engine,
+        transport: Transport,
+    ) -> Testbed {
         let fabric = Fabric::lease(layout);
         let mut config = fabric.config(engine);
         config.protocol = protocol;
-        Bed::start(config, transport, Links::Nics(fabric), layout.workers)
+        Testbed::start(config, transport, Links::Nics(fabric), layout.workers)
     }
 
     /// Every engine with every transport on `layout`, or none without privileges. In a guest whose
-    /// NICs are cabled in pairs, those that the NICs can serve, on the NICs; there a bed must be
+    /// NICs are cabled in pairs, those that the NICs can serve, on the NICs; there a testbed must be
     /// dropped before the next can be had.
-    pub fn each_on(layout: &Layout) -> impl Iterator<Item = Bed> + use<> {
-        Bed::each_on_in(Protocol::Native, layout)
+    pub fn each_on(layout: &Layout) -> impl Iterator<Item = Testbed> + use<> {
+        Testbed::each_on_with(Protocol::Native, layout)
     }
 
     /// Those of them that can speak `protocol`.
-    pub fn each_on_in(protocol: Protocol, layout: &Layout) -> impl Iterator<Item = Bed> + use<> {
+    pub fn each_on_with(
+        protocol: Protocol,
+        layout: &Layout,
+    ) -> impl Iterator<Item = Testbed> + use<> {
         let layout = layout.clone();
         let engines = Engine::ALL
             .into_iter()
@@ -96,20 +109,20 @@ impl Bed {
                 .parse()
                 .expect("a carrier names its transport");
             match Fabric::is_present() {
-                false => Some(Bed::on_in(protocol, &layout, engine, transport)),
+                false => Some(Testbed::on_veth_with(protocol, &layout, engine, transport)),
                 true => (Guest::this().serves(engine, transport))
-                    .then(|| Bed::on_nics(protocol, &layout, engine, transport)),
+                    .then(|| Testbed::on_nics(protocol, &layout, engine, transport)),
             }
         })
     }
 
     /// Loopback, then every engine with every transport.
-    pub fn each(workers: usize, loss: f64) -> impl Iterator<Item = Bed> {
+    pub fn each(workers: usize, loss: f64) -> impl Iterator<Item = Testbed> {
         let mut layout = Layout::new(workers);
         layout.loss = loss.to_string().parse().expect("the loss is a fraction");
-        [Bed::loopback(workers, loss)]
+        [Testbed::loopback(workers, loss)]
             .into_iter()
-            .chain(Bed::each_on(&layout))
+            .chain(Testbed::each_on(&layout))
     }
 
     fn start(
@@ -117,9 +130,9 @@ impl Bed {
         transport: Transport,
         links: Links,
         workers: usize,
-    ) -> Bed {
+    ) -> Testbed {
         let timeout = Duration::from_secs(30);
-        let mut bed = Bed {
+        let mut testbed = Testbed {
             transport,
             timeout,
             config,
@@ -127,8 +140,8 @@ impl Bed {
             links,
             workers,
         };
-        bed.start_switch();
-        bed
+        testbed.start_switch();
+        testbed
     }
 
     pub fn start_switch(&mut self) {
@@ -169,7 +182,7 @@ impl Bed {
     pub fn network(&self) -> &Network {
         match &self.links {
             Links::Veth(network) => network,
-            _ => panic!("this bed is not on veth"),
+            _ => panic!("this testbed is not on veth"),
         }
     }
 
@@ -218,7 +231,7 @@ impl Bed {
     }
 
     /// Runs `work` on the calling thread's behalf inside one worker.
-    pub fn at<T: Send>(&self, worker: usize, work: impl FnOnce() -> T + Send) -> T {
+    pub fn on_worker<T: Send>(&self, worker: usize, work: impl FnOnce() -> T + Send) -> T {
         let host = match &self.links {
             Links::Loopback => None,
             Links::Veth(network) => Some(network.worker(worker)),
@@ -236,7 +249,7 @@ impl Bed {
             work(worker)
         };
         thread::scope(|scope| {
-            let spawn = |worker| scope.spawn(move || self.at(worker, || pinned(worker)));
+            let spawn = |worker| scope.spawn(move || self.on_worker(worker, || pinned(worker)));
             let threads: Vec<_> = (0..self.workers).map(spawn).collect();
             threads
                 .into_iter()

@@ -1,4 +1,4 @@
-//! The program that feeds the `afxdp` engine's sockets, and its twin that only forwards.
+//! The program that feeds the `afxdp` engine's sockets, and a variant that only forwards.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -8,46 +8,46 @@ use aya::EbpfLoader;
 use aya::maps::{HashMap, MapData, XskMap};
 use wiresum_protocol::switch::Counters;
 
-use crate::door::Doors;
+use crate::dispatcher::DispatcherLoader;
 use crate::job::{CounterMap, read_counters};
 use crate::object::{self, Object};
-use crate::{Attachment, Error, Listener};
+use crate::{Attachment, Error, IngressFilter};
 
 /// Takes the datagrams for one port of some addresses, on any number of interfaces.
-pub struct Intake {
-    pub listener: Listener,
-    doors: Doors,
+pub struct XskRedirect {
+    pub listener: IngressFilter,
+    dispatchers: DispatcherLoader,
     queues: HashMap<MapData, [u32; 2], u32>,
     sockets: XskMap<MapData>,
-    /// The interface and the queue at each place of `sockets` that is in use.
-    places: BTreeMap<u32, [u32; 2]>,
+    /// The interface and the queue at each index of `sockets` that is in use.
+    entries: BTreeMap<u32, [u32; 2]>,
     counters: CounterMap,
 }
 
-impl Intake {
+impl XskRedirect {
     /// Loads a program that hands them to AF_XDP sockets.
-    pub fn load(addresses: &[Ipv4Addr], port: u16) -> Result<Intake, Error> {
-        Intake::load_program("wiresum_intake", addresses, port)
+    pub fn load(addresses: &[Ipv4Addr], port: u16) -> Result<XskRedirect, Error> {
+        XskRedirect::load_program("wiresum_xsk", addresses, port)
     }
 
     /// Loads a program that sends each of them straight back.
-    pub fn reflector(addresses: &[Ipv4Addr], port: u16) -> Result<Intake, Error> {
-        Intake::load_program("wiresum_reflect", addresses, port)
+    pub fn reflector(addresses: &[Ipv4Addr], port: u16) -> Result<XskRedirect, Error> {
+        XskRedirect::load_program("wiresum_reflect", addresses, port)
     }
 
     fn load_program(
         name: &'static str,
         addresses: &[Ipv4Addr],
         port: u16,
-    ) -> Result<Intake, Error> {
-        let mut object = Object::open(&mut EbpfLoader::new(), object::INTAKE)?;
+    ) -> Result<XskRedirect, Error> {
+        let mut object = Object::open(&mut EbpfLoader::new(), object::XSK_REDIRECT)?;
         let program = object.load(name)?;
-        Ok(Intake {
-            listener: Listener::new(&mut object, addresses, port)?,
-            doors: Doors::new(&mut object, name, &program)?,
+        Ok(XskRedirect {
+            listener: IngressFilter::new(&mut object, addresses, port)?,
+            dispatchers: DispatcherLoader::new(&mut object, name, &program)?,
             queues: object.take_map("queues")?,
             sockets: object.take_map("sockets")?,
-            places: BTreeMap::new(),
+            entries: BTreeMap::new(),
             counters: object.take_map("counters")?,
         })
     }
@@ -58,19 +58,19 @@ impl Intake {
         queue: u32,
         socket: BorrowedFd,
     ) -> Result<(), Error> {
-        let used = (0..).zip(self.places.keys());
-        let place = used.take_while(|&(count, &place)| count == place).count() as u32;
+        let used = (0..).zip(self.entries.keys());
+        let index = used.take_while(|&(count, &index)| count == index).count() as u32;
         let key = [interface, queue];
-        (self.sockets.set(place, socket.as_raw_fd(), 0))
-            .and_then(|()| self.queues.insert(key, place, 0))
+        (self.sockets.set(index, socket.as_raw_fd(), 0))
+            .and_then(|()| self.queues.insert(key, index, 0))
             .map_err(Error::from_aya)?;
-        self.places.insert(place, key);
+        self.entries.insert(index, key);
         Ok(())
     }
 
     /// For an interface whose sockets are about to close, which takes them out of their map.
     pub fn remove_sockets(&mut self, interface: u32) {
-        (self.places).retain(|_, key| key[0] != interface || self.queues.remove(key).is_err());
+        (self.entries).retain(|_, key| key[0] != interface || self.queues.remove(key).is_err());
     }
 
     /// Of the frames that no socket could be given.
@@ -79,6 +79,6 @@ impl Intake {
     }
 
     pub fn attach(&self, name: &str, index: u32) -> Result<Attachment, Error> {
-        Attachment::new(self.doors.open(index)?, name, index)
+        Attachment::new(self.dispatchers.load_for(index)?, name, index)
     }
 }

@@ -8,16 +8,16 @@ use wiresum_protocol::switch::{Counters, Event};
 /// Only the thread that holds the socket writes these, and any may read them.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Tally {
-    pub frames: Count,
-    pub tx_ring_full: Count,
-    pub tx_error: Count,
+pub struct SocketStats {
+    pub frames: Counter,
+    pub tx_ring_full: Counter,
+    pub tx_error: Counter,
 }
 
 #[derive(Default)]
-pub struct Count(AtomicU64);
+pub struct Counter(AtomicU64);
 
-impl Count {
+impl Counter {
     #[inline]
     pub fn add(&self, more: usize) {
         self.0.store(self.get() + more as u64, Ordering::Relaxed);
@@ -29,7 +29,7 @@ impl Count {
     }
 }
 
-impl Tally {
+impl SocketStats {
     /// Its own, and those that the kernel has counted for `socket`.
     pub fn losses(&self, socket: impl AsFd) -> Counters {
         // SAFETY: the structure holds only integers.

@@ -1,7 +1,7 @@
 /* Programs that take the UDP datagrams for the switch's addresses, and leave all else to the kernel. */
 
 #include "events.h"
-#include "listener.h"
+#include "ingress_filter.h"
 
 struct queue {
 	__u32 interface;
@@ -13,10 +13,10 @@ MAP(queues, BPF_MAP_TYPE_HASH, MAX_SOCKETS, BPF_F_NO_PREALLOC, struct queue, __u
 MAP(sockets, BPF_MAP_TYPE_XSKMAP, MAX_SOCKETS, 0, __u32, __u32);
 
 /* Hands them to the AF_XDP socket of their queue. */
-SECTION("xdp.frags") int wiresum_intake(struct xdp_md *context)
+SECTION("xdp.frags") int wiresum_xsk(struct xdp_md *context)
 {
 	struct queue queue = { .index = context->rx_queue_index };
-	const __u32 *place;
+	const __u32 *index;
 	__u16 tag;
 
 	if (!our_headers(context, &tag))
@@ -24,8 +24,8 @@ SECTION("xdp.frags") int wiresum_intake(struct xdp_md *context)
 	if (is_split(context))
 		return drop(SPLIT_FRAME);
 	queue.interface = ingress();
-	place = bpf_map_lookup_elem(&queues, &queue);
-	if (!place || bpf_redirect_map(&sockets, *place, XDP_DROP) != XDP_REDIRECT)
+	index = bpf_map_lookup_elem(&queues, &queue);
+	if (!index || bpf_redirect_map(&sockets, *index, XDP_DROP) != XDP_REDIRECT)
 		return drop(UNSERVED_QUEUE);
 	return XDP_REDIRECT;
 }

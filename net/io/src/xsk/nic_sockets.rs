@@ -1,38 +1,38 @@
-//! One NIC of a switch's port, with its program and what the dealer keeps of its sockets.
+//! One NIC of a switch's port, with its program and the statistics of its sockets.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use wiresum_ebpf::{Device, Intake};
+use wiresum_ebpf::{Device, XskRedirect};
 use wiresum_protocol::switch::Counters;
 use wiresum_protocol::wire::status::PortStatus;
 
-use super::deal::Queue;
-use super::tally::Tally;
-use super::{Room, Xsk};
+use super::assign::QueueSocket;
+use super::stats::SocketStats;
+use super::{UmemConfig, Xsk};
 use crate::error::{During, Error};
-use crate::{Attached, Interface, LiveNic, XdpUse};
+use crate::{Interface, NicAttachment, NicMonitor, XdpUse};
 
-pub struct Member {
+pub struct NicSockets {
     pub port: u8,
-    pub nic: LiveNic,
+    pub nic: NicMonitor,
     index: u32,
     fallback: Option<String>,
     /// By queue. A thread has the socket itself.
-    sockets: Vec<(OwnedFd, Arc<Tally>)>,
-    _attached: Attached,
+    sockets: Vec<(OwnedFd, Arc<SocketStats>)>,
+    _attached: NicAttachment,
 }
 
-impl Member {
-    pub fn attach(intake: &Intake, port: u8, device: &Device) -> Result<Member, Error> {
+impl NicSockets {
+    pub fn attach(redirect: &XskRedirect, port: u8, device: &Device) -> Result<NicSockets, Error> {
         let nics = [Interface::from(device)];
-        let attach = |name: &str, index| intake.attach(name, index);
-        Ok(Member {
-            _attached: Attached::new(&nics[0], &nics, XdpUse::Socket, attach)?,
+        let attach = |name: &str, index| redirect.attach(name, index);
+        Ok(NicSockets {
+            _attached: NicAttachment::new(&nics[0], &nics, XdpUse::Socket, attach)?,
             port,
             // Only now, as virtio adds queues for a program.
-            nic: LiveNic::read(device)?,
+            nic: NicMonitor::read(device)?,
             index: device.index,
             fallback: None,
             sockets: Vec::new(),
@@ -42,10 +42,10 @@ impl Member {
     /// Adds a socket to `fresh` for each queue that has none, of `total` on all NICs.
     pub fn bind(
         &mut self,
-        intake: &mut Intake,
+        redirect: &mut XskRedirect,
         total: u32,
-        patience: Duration,
-        fresh: &mut Vec<Queue>,
+        timeout: Duration,
+        fresh: &mut Vec<QueueSocket>,
     ) -> Result<(), Error> {
         let (port, nic, count) = (self.port, self.index, self.nic.facts.receive_queues());
         for number in self.sockets.len() as u32..count {
@@ -53,16 +53,16 @@ impl Member {
                 &self.nic.facts,
                 nic,
                 number,
-                Room::of_switch(&self.nic.facts, total),
-                patience,
+                UmemConfig::of_switch(&self.nic.facts, total),
+                timeout,
             )?;
             xsk.expect_any();
             let copy = xsk.as_fd().try_clone_to_owned();
             let copy = copy.during("copy a descriptor")?;
-            intake.add_socket(nic, number, xsk.as_fd())?;
-            self.sockets.push((copy, Arc::clone(&xsk.tally)));
+            redirect.add_socket(nic, number, xsk.as_fd())?;
+            self.sockets.push((copy, Arc::clone(&xsk.stats)));
             self.fallback = self.fallback.take().or(xsk.fallback.take());
-            fresh.push(Queue {
+            fresh.push(QueueSocket {
                 port,
                 nic,
                 number,
@@ -73,22 +73,22 @@ impl Member {
     }
 
     /// For sockets that no thread has any more.
-    pub fn close(&mut self, intake: &mut Intake) {
-        intake.remove_sockets(self.index);
+    pub fn close(&mut self, redirect: &mut XskRedirect) {
+        redirect.remove_sockets(self.index);
         self.sockets.clear();
         self.fallback = None;
     }
 
     pub fn losses(&self) -> Counters {
         let mut total = Counters::default();
-        for (socket, tally) in &self.sockets {
-            total += tally.losses(socket);
+        for (socket, stats) in &self.sockets {
+            total += stats.losses(socket);
         }
         total
     }
 
     pub fn status(&self) -> PortStatus {
-        let (facts, tallies) = (&self.nic.facts, self.sockets.iter().map(|(_, tally)| tally));
+        let (facts, all_stats) = (&self.nic.facts, self.sockets.iter().map(|(_, stats)| stats));
         let mode = match self.fallback {
             _ if self.sockets.is_empty() => "unserved",
             Some(_) => "copy",
@@ -100,7 +100,7 @@ impl Member {
             up: self.nic.has_link,
             mode: mode.to_owned(),
             mtu: facts.mtu,
-            queue_frames: tallies.map(|tally| tally.frames.get()).collect(),
+            queue_frames: all_stats.map(|stats| stats.frames.get()).collect(),
             fallback: self.fallback.clone(),
         }
     }

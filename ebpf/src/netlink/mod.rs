@@ -1,5 +1,7 @@
 //! Questions to the kernel over netlink, and the attributes of its answers.
 
+pub(crate) mod device;
+
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};

@@ -29,22 +29,22 @@ struct Controls {
 }
 
 /// What one `mmsghdr` points at.
-pub(crate) struct Envelope {
+pub(crate) struct MsgStorage {
     name: libc::sockaddr_in,
     data: libc::iovec,
     controls: Controls,
 }
 
-impl Envelope {
+impl MsgStorage {
     /// For bytes that the kernel will read, or write if they were borrowed mutably.
-    pub fn new(bytes: *const [u8]) -> Envelope {
+    pub fn new(bytes: *const [u8]) -> MsgStorage {
         // SAFETY: these are C structs of integers and pointers, for which zeros are valid.
-        let mut envelope: Envelope = unsafe { std::mem::zeroed() };
-        envelope.data = libc::iovec {
+        let mut storage: MsgStorage = unsafe { std::mem::zeroed() };
+        storage.data = libc::iovec {
             iov_base: bytes.cast_mut().cast(),
             iov_len: bytes.len(),
         };
-        envelope
+        storage
     }
 
     /// Like the other headers it points into `self`, which must not move while it is in use.
@@ -98,11 +98,15 @@ impl Envelope {
         header
     }
 
-    /// The sender of a received message, and where to cut it if it is a batch.
+    /// The sender of a received message, and its segment size if it is a batch.
     ///
     /// # Safety
-    /// `header` came from this envelope, which has not moved, and the kernel has filled both.
-    pub unsafe fn open(&self, header: &libc::msghdr, mut local: Ipv4Addr) -> (Peer, Option<usize>) {
+    /// `header` came from this storage, which has not moved, and the kernel has filled both.
+    pub unsafe fn decode(
+        &self,
+        header: &libc::msghdr,
+        mut local: Ipv4Addr,
+    ) -> (Peer, Option<usize>) {
         let ip = |address: libc::in_addr| Ipv4Addr::from_bits(u32::from_be(address.s_addr));
         let mut segment = None;
         // SAFETY: the kernel has written whole control messages, each with the type of value that
@@ -116,7 +120,7 @@ impl Envelope {
                         local = ip(value.cast::<libc::in_pktinfo>().read().ipi_spec_dst);
                     }
                     (libc::SOL_UDP, libc::UDP_GRO) => {
-                        // The lone rest of a batch that was cut on the way has a size of 0.
+                        // The lone rest of a batch that was segmented on the way has a size of 0.
                         let size = usize::try_from(value.cast::<libc::c_int>().read());
                         segment = size.ok().filter(|&size| size > 0);
                     }
@@ -132,7 +136,7 @@ impl Envelope {
     /// Sends the first messages without blocking, and returns how many: at least one.
     ///
     /// # Safety
-    /// The headers' envelopes and bytes are still in place.
+    /// The headers' storage and bytes are still in place.
     pub unsafe fn send(socket: impl AsFd, headers: &mut [libc::mmsghdr]) -> Result<usize, Errno> {
         let (fd, count) = (socket.as_fd().as_raw_fd(), headers.len() as _);
         // SAFETY: the pointer and count describe `headers`, and the caller vouches for the rest.

@@ -36,7 +36,7 @@ plain_data! {
         unused: u16,
     }
 
-    struct ListenerSettings {
+    struct FilterSettings {
         first_address: [u8; 4],
         port: [u8; 2],
         has_vlans: u16,
@@ -44,23 +44,23 @@ plain_data! {
 
     struct VlanKey {
         interface: u32,
-        clue: u32,
+        kind: u32,
         value: [u8; 4],
     }
 
     struct SteeredFlow {
         addresses: Addresses,
-        otherwise: u32,
+        miss_action: u32,
     }
 
-    struct Stray {
+    struct LatestMiss {
         count: u32,
         queue: u32,
         destination_mac: [u8; 6],
         source_mac: [u8; 6],
     }
 
-    struct Arrival {
+    struct ReturnPath {
         interface: u32,
         back: Route,
     }
@@ -103,7 +103,7 @@ plain_data! {
         addresses: [[u8; 4]; MAX_WORKERS],
     }
 
-    struct PoolWays {
+    struct WorkerLocations {
         moves: u32,
         interfaces: [u32; MAX_WORKERS],
         back: [Route; MAX_WORKERS],

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_collective::{Group, Protocol, Transport};
 use wiresum_conformance::guest::{Nics, await_carrier, eventually, xsk_modes};
-use wiresum_conformance::{Bed, RunningSwitch, assert_error, check_sum, shell};
+use wiresum_conformance::{RunningSwitch, Testbed, assert_error, check_sum, shell};
 use wiresum_dataplane::{Config, Engine};
 use wiresum_lab::{Host, Layout, Network};
 
@@ -104,8 +104,8 @@ fn every_protocol_is_served_on_a_vlan_that_comes_later_on_veth_in_the_guest() {
         (Protocol::SwitchMl, Engine::AfXdp),
         (Protocol::Roce, Engine::AfXdp),
     ] {
-        let bed = Bed::on_in(protocol, &layout, engine, Transport::AfXdp);
-        let network = bed.network();
+        let testbed = Testbed::on_veth_with(protocol, &layout, engine, Transport::AfXdp);
+        let network = testbed.network();
         ([network.switch()].into_iter().chain(network.workers())).for_each(move_to_vlan);
         for offload in ["on", "off"] {
             let each = format!(
@@ -117,7 +117,7 @@ fn every_protocol_is_served_on_a_vlan_that_comes_later_on_veth_in_the_guest() {
                     .status()
             };
             assert!(network.at_bridge(set).unwrap().unwrap().success());
-            bed.run(|group| check_sum(group, 20_000, 0).unwrap());
+            testbed.run(|group| check_sum(group, 20_000, 0).unwrap());
         }
     }
 }
@@ -138,16 +138,16 @@ fn a_vlan_below_a_bridge_is_served_on_veth_in_the_guest() {
     for (setup, is_tagged) in [(plain, true), (filtering, true), (&access_port, false)] {
         let mut layout = Layout::new(1);
         layout.single_nic = true;
-        let bed = Bed::on(&layout, Engine::Xdp, Transport::Udp);
-        move_address(bed.network().switch(), "top", setup);
+        let testbed = Testbed::on_veth(&layout, Engine::Xdp, Transport::Udp);
+        move_address(testbed.network().switch(), "top", setup);
         match is_tagged {
-            true => move_to_vlan(bed.network().worker(0)),
+            true => move_to_vlan(testbed.network().worker(0)),
             false => drop(shell(
-                bed.network().worker(0),
+                testbed.network().worker(0),
                 "ip neighbour flush dev eth0 nud all",
             )),
         }
-        bed.run(sum_full_packets);
+        testbed.run(sum_full_packets);
     }
 }
 
@@ -206,8 +206,8 @@ fn a_job_outlives_the_failover_of_a_bond_at_either_end_in_the_guest() {
 fn a_rank_follows_its_bond_to_a_member_that_comes_later_on_veth_in_the_guest() {
     let mut layout = Layout::new(1);
     layout.single_nic = true;
-    let bed = Bed::on_in(Protocol::Roce, &layout, Engine::AfXdp, Transport::AfXdp);
-    let worker = bed.network().worker(0);
+    let testbed = Testbed::on_veth_with(Protocol::Roce, &layout, Engine::AfXdp, Transport::AfXdp);
+    let worker = testbed.network().worker(0);
     let setup = "ip link add hub up arp off type bridge; ip link set eth0 master hub
         ip link add bond0 type bond mode active-backup miimon 100
         for n in 1 2; do
@@ -216,10 +216,10 @@ fn a_rank_follows_its_bond_to_a_member_that_comes_later_on_veth_in_the_guest() {
         ip link set eth1 master bond0";
     move_address(worker, "bond0", setup);
     shell(
-        bed.network().switch(),
+        testbed.network().switch(),
         "ip neighbour flush dev eth0 nud all",
     );
-    bed.run(|group| {
+    testbed.run(|group| {
         check_sum(group, 1000, 0).unwrap();
         shell(worker, "ip link set eth2 master bond0");
         fail_over(worker);
