@@ -4,19 +4,16 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use netlink_packet_route::link::{LinkAttribute, LinkMessage, LinkXdp};
+
 use crate::dispatcher::Dispatcher;
-use crate::netlink::device::link_head;
-use crate::netlink::{attribute, request};
 use crate::syscall::{self, BPF_XDP};
-use crate::{Device, Error};
+use crate::{Device, Error, netlink};
 
 const BPF_LINK_CREATE: libc::c_int = 28;
 /// Generic mode is never used: its broadcast copies share one buffer, so cannot be addressed.
 const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
 const XDP_FLAGS_UPDATE_IF_NOEXIST: u32 = 1;
-/// Attributes within `IFLA_XDP`.
-const XDP_FD: u16 = 1;
-const XDP_FLAGS: u16 = 3;
 /// A link that was just closed lives on in a dying process, or in a child that has yet to exec.
 const BUSY_FOR: Duration = Duration::from_secs(1);
 
@@ -107,15 +104,13 @@ fn explain(program: impl AsFd, interface: String, index: u32, source: io::Error)
 /// Only netlink passes a driver's reason on, so this tries that way too, and undoes a success.
 fn driver_message(program: impl AsFd, index: u32) -> Option<String> {
     let set = |descriptor: i32, flags: u32| {
-        let flags = (flags | XDP_FLAGS_DRV_MODE).to_ne_bytes();
-        let parts = [
-            attribute(XDP_FD, &descriptor.to_ne_bytes()),
-            attribute(XDP_FLAGS, &flags),
-        ];
-        let xdp = attribute(libc::IFLA_XDP | libc::NLA_F_NESTED as u16, &parts.concat());
-        request(libc::RTM_SETLINK, &link_head(index), &xdp)
+        let flags = LinkXdp::Flags(flags | XDP_FLAGS_DRV_MODE);
+        let mut message = LinkMessage::default();
+        message.header.index = index;
+        message.attributes = vec![LinkAttribute::Xdp(vec![LinkXdp::Fd(descriptor), flags])];
+        netlink::request(libc::RTM_SETLINK, &message)
     };
     let outcome = set(program.as_fd().as_raw_fd(), XDP_FLAGS_UPDATE_IF_NOEXIST);
-    let refusal = outcome.and_then(|()| set(-1, 0)).err()?;
+    let refusal = outcome.and_then(|_| set(-1, 0)).err()?;
     refusal.get_ref().map(ToString::to_string)
 }

@@ -1,189 +1,140 @@
-//! Questions to the kernel over netlink, and the attributes of its answers.
+//! Netlink requests, in the calling thread's network namespace.
+//!
+//! Replies are parsed one attribute at a time, and only those that are needed. The library's parser
+//! of whole messages fails on any attribute that another kernel sizes differently.
 
+pub(crate) mod address;
 pub(crate) mod device;
 
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use netlink_packet_core::{
+    DefaultNla, Emitable, ErrorBuffer, NLA_HEADER_SIZE, NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR,
+    NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkHeader, NlaBuffer, NlasIterator,
+    Parseable, parse_string, parse_u16,
+};
 use rustix::net::netlink::GENERIC;
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
-const HEADER_LEN: usize = 16;
-const REQUEST: u16 = libc::NLM_F_REQUEST as u16;
-const ERROR: u16 = libc::NLMSG_ERROR as u16;
-const DONE: u16 = libc::NLMSG_DONE as u16;
-/// The bits of an attribute's type that are not flags.
-const TYPE_MASK: u16 = 0x3fff;
 /// The most that the kernel puts in one part of a dump. It is far more than the description of
 /// one link, which leaves its virtual functions out.
-const MAX_ANSWER: usize = 32 << 10;
+const MAX_REPLY: usize = 32 << 10;
 /// How often a dump starts again because what it lists has changed meanwhile.
 const DUMP_TRIES: usize = 8;
+const NLMSGERR_ATTR_MSG: u16 = 1;
 
-/// Within an error, after its code and the header of the request.
-const ERROR_TEXT: u16 = 1;
-static ON: i32 = 1;
-
-/// One message of an answer.
-struct Message {
-    kind: u16,
-    flags: u16,
-    body: Vec<u8>,
-}
-
-/// Sends a message of type `kind`, in the calling thread's network namespace.
-fn send(
-    protocol: Option<Protocol>,
-    kind: u16,
-    flags: u16,
-    body: [&[u8]; 2],
-) -> io::Result<OwnedFd> {
-    let mut message = [&[0; HEADER_LEN], body[0], body[1]].concat();
-    let len = message.len() as u32;
-    message[..4].copy_from_slice(&len.to_ne_bytes());
-    message[4..6].copy_from_slice(&kind.to_ne_bytes());
-    message[6..8].copy_from_slice(&(REQUEST | flags).to_ne_bytes());
-
+/// With no `protocol` it is for rtnetlink.
+pub fn socket(protocol: Option<Protocol>) -> io::Result<OwnedFd> {
     let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
     let socket = rustix::net::socket_with(family, SocketType::RAW, flags, protocol)?;
     for option in [libc::NETLINK_EXT_ACK, libc::NETLINK_CAP_ACK] {
-        let (on, descriptor) = (&raw const ON, socket.as_raw_fd());
-        // SAFETY: the pointer and length describe a static integer.
-        unsafe { libc::setsockopt(descriptor, libc::SOL_NETLINK, option, on.cast(), 4) };
+        let (on, fd) = (std::ptr::from_ref(&1_i32), socket.as_raw_fd());
+        // SAFETY: the pointer and length describe a constant integer.
+        unsafe { libc::setsockopt(fd, libc::SOL_NETLINK, option, on.cast(), 4) };
     }
-    rustix::net::send(&socket, &message, SendFlags::empty())?;
     Ok(socket)
 }
 
-/// The kernel makes each part of its answer before the call that asks for it returns.
-fn receive(socket: &OwnedFd) -> io::Result<Vec<Message>> {
-    let mut answer = vec![0; MAX_ANSWER];
-    let (len, _) = rustix::net::recv(socket, &mut answer[..], RecvFlags::DONTWAIT)?;
-    let (mut rest, mut messages) = (&answer[..len], Vec::new());
-    while let Some(&[a, b, c, d, e, f, g, h]) = rest.first_chunk() {
-        let len = u32::from_ne_bytes([a, b, c, d]) as usize;
-        let body = rest
-            .get(HEADER_LEN..len)
-            .ok_or(io::ErrorKind::UnexpectedEof)?;
-        let (kind, flags) = (u16::from_ne_bytes([e, f]), u16::from_ne_bytes([g, h]));
-        if let (ERROR, Some((&code, details))) = (kind, body.split_first_chunk())
-            && code != [0; 4]
-        {
-            return Err(refusal(-i32::from_ne_bytes(code), details));
+/// Sends one message, and returns the payload of each reply.
+fn exchange(socket: OwnedFd, kind: u16, flags: u16, payload: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+    let mut header = NetlinkHeader::default();
+    header.length = (header.buffer_len() + payload.len()) as u32;
+    (header.message_type, header.flags) = (kind, NLM_F_REQUEST | flags);
+    let request = [&emit(&header), payload].concat();
+    rustix::net::send(&socket, &request, SendFlags::empty())?;
+    let (mut buffer, mut replies) = (vec![0; MAX_REPLY], Vec::new());
+    loop {
+        // The kernel makes each part of its reply before the call that asks for it returns.
+        let (len, _) = rustix::net::recv(&socket, &mut buffer[..], RecvFlags::DONTWAIT)?;
+        let mut rest = &buffer[..len];
+        while !rest.is_empty() {
+            let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
+            match message.message_type() {
+                _ if message.flags() & NLM_F_DUMP_INTR != 0 => {
+                    return Err(io::ErrorKind::Interrupted.into());
+                }
+                NLMSG_ERROR => return check_ack(message.payload()).map(|()| replies),
+                NLMSG_DONE => return Ok(replies),
+                _ => replies.push(message.payload().to_vec()),
+            }
+            let len = (message.length() as usize).next_multiple_of(4);
+            rest = rest.get(len..).unwrap_or_default();
         }
-        let body = body.to_vec();
-        messages.push(Message { kind, flags, body });
-        rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
     }
-    Ok(messages)
 }
 
-/// It holds the kernel's own words, if there are any.
-fn refusal(code: i32, details: &[u8]) -> io::Error {
-    let error = io::Error::from_raw_os_error(code);
-    match find(details.get(HEADER_LEN..).unwrap_or_default(), &[ERROR_TEXT]) {
-        Some(text) => io::Error::new(
-            error.kind(),
-            String::from_utf8_lossy(text).replace('\0', ""),
-        ),
+/// The error holds the kernel's message, if there is one.
+fn check_ack(payload: &[u8]) -> io::Result<()> {
+    let ack = ErrorBuffer::new_checked(payload).map_err(io::Error::other)?;
+    let Some(code) = ack.code() else {
+        return Ok(());
+    };
+    let error = io::Error::from_raw_os_error(-code.get());
+    // The attributes follow a copy of the request's header.
+    let attributes = ack.payload().get(NetlinkHeader::default().buffer_len()..);
+    let message = attributes.and_then(|it| parse_string(find(it, &[NLMSGERR_ATTR_MSG])?).ok());
+    Err(match message {
+        Some(message) => io::Error::new(error.kind(), message),
         None => error,
-    }
+    })
 }
 
-/// Asks for a change to a link.
-pub fn request(kind: u16, head: &[u8], attributes: &[u8]) -> io::Result<()> {
-    receive(&send(
-        None,
-        kind,
-        libc::NLM_F_ACK as u16,
-        [head, attributes],
-    )?)
-    .map(drop)
+/// An rtnetlink request about one object. Returns the reply's payload, which may be empty.
+pub(crate) fn request(kind: u16, message: &impl Emitable) -> io::Result<Vec<u8>> {
+    Ok(exchange(socket(None)?, kind, NLM_F_ACK, &emit(message))?.concat())
 }
 
-/// Returns the answer's body, which starts with a head of the same size as `head`.
-pub fn ask(
-    protocol: Option<Protocol>,
-    kind: u16,
-    head: &[u8],
-    attributes: &[u8],
-) -> io::Result<Vec<u8>> {
-    let answer = receive(&send(protocol, kind, 0, [head, attributes])?)?.pop();
-    let body = answer.map(|it| it.body).filter(|it| it.len() >= head.len());
-    body.ok_or(io::ErrorKind::UnexpectedEof.into())
-}
-
-/// The same for a question with an answer for each of many things.
-pub fn dump(kind: u16, head: &[u8], attributes: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+/// The same about all objects of a kind.
+fn dump(kind: u16, message: &impl Emitable) -> io::Result<Vec<Vec<u8>>> {
     for _ in 0..DUMP_TRIES {
-        let socket = send(None, kind, libc::NLM_F_DUMP as u16, [head, attributes])?;
-        let mut messages = Vec::<Message>::new();
-        while messages.last().is_none_or(|last| last.kind != DONE) {
-            messages.extend(receive(&socket)?);
-        }
-        if messages
-            .iter()
-            .all(|it| it.flags & libc::NLM_F_DUMP_INTR as u16 == 0)
-        {
-            messages.retain(|it| it.kind != DONE && it.body.len() >= head.len());
-            return Ok(messages.into_iter().map(|it| it.body).collect());
+        match exchange(socket(None)?, kind, NLM_F_DUMP, &emit(message)) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
         }
     }
     Err(io::ErrorKind::Interrupted.into())
 }
 
-/// Asks a family of generic netlink, and returns the attribute `wanted` of its answer.
-pub fn ask_family(
-    name: &CStr,
-    command: u8,
-    question: (u16, &[u8]),
-    wanted: u16,
-) -> Option<Vec<u8>> {
-    let get = |family, command, (kind, value), wanted| {
-        let head = [command, 1, 0, 0];
-        let answer = ask(Some(GENERIC), family, &head, &attribute(kind, value)).ok()?;
-        find(&answer[head.len()..], &[wanted]).map(<[u8]>::to_vec)
+/// Sends a command with one attribute to a family of generic netlink. Returns the reply's attributes.
+pub fn generic(family: &CStr, command: u8, attribute: &[u8]) -> Option<Vec<u8>> {
+    let get = |family, command, attribute: &[u8]| {
+        let header = [command, 1, 0, 0];
+        let (socket, payload) = (socket(Some(GENERIC)).ok()?, [&header, attribute].concat());
+        let reply = exchange(socket, family, NLM_F_ACK, &payload).ok()?.pop()?;
+        reply.get(header.len()..).map(<[u8]>::to_vec)
     };
-    let family = get(
-        libc::GENL_ID_CTRL as u16,
-        libc::CTRL_CMD_GETFAMILY as u8,
-        (libc::CTRL_ATTR_FAMILY_NAME as u16, name.to_bytes_with_nul()),
-        libc::CTRL_ATTR_FAMILY_ID as u16,
+    let name = self::attribute(libc::CTRL_ATTR_FAMILY_NAME as _, family.to_bytes_with_nul());
+    let found = get(
+        libc::GENL_ID_CTRL as _,
+        libc::CTRL_CMD_GETFAMILY as _,
+        &name,
     )?;
-    get(
-        u16::from_ne_bytes(family.try_into().ok()?),
-        command,
-        question,
-        wanted,
-    )
+    let id = parse_u16(find(&found, &[libc::CTRL_ATTR_FAMILY_ID as _])?).ok()?;
+    get(id, command, attribute)
 }
 
 pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    let len = 4 + value.len() as u16;
-    let mut bytes = [&len.to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
-    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    emit(&DefaultNla::new(kind, value.to_vec()))
+}
+
+fn emit(item: &impl Emitable) -> Vec<u8> {
+    let mut bytes = vec![0; item.buffer_len()];
+    item.emit(&mut bytes);
     bytes
 }
 
-/// The type and the value of each attribute in `bytes`.
-pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    std::iter::from_fn(move || {
-        let &[a, b, c, d] = bytes.first_chunk()?;
-        let len = usize::from(u16::from_ne_bytes([a, b]));
-        let value = bytes.get(4..len)?;
-        bytes = bytes.get(len.next_multiple_of(4)..).unwrap_or_default();
-        Some((u16::from_ne_bytes([c, d]) & TYPE_MASK, value))
-    })
-}
-
 /// The value at `path`, which names an attribute and then those nested in it.
-pub fn find<'a>(bytes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
-    path.iter().try_fold(bytes, |within, &wanted| {
-        attributes(within).find_map(|(kind, value)| (kind == wanted).then_some(value))
+pub fn find<'a>(attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
+    path.iter().try_fold(attributes, |within, &kind| {
+        let nla = (NlasIterator::new(within).flatten()).find(|nla| nla.kind() == kind)?;
+        Some(&nla.into_inner()[NLA_HEADER_SIZE..nla.length().into()])
     })
 }
 
-pub fn find_bytes<const N: usize>(attributes: &[u8], path: &[u16]) -> Option<[u8; N]> {
-    find(attributes, path)?.try_into().ok()
+/// Those of `attributes` that the library can parse.
+fn parse_each<'a, T: Parseable<NlaBuffer<&'a [u8]>>>(attributes: Option<&'a [u8]>) -> Vec<T> {
+    let each = NlasIterator::new(attributes.unwrap_or_default()).flatten();
+    each.filter_map(|nla| T::parse(&nla).ok()).collect()
 }

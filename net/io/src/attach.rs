@@ -5,15 +5,12 @@ use std::time::{Duration, Instant};
 
 use wiresum_ebpf::{Attachment, Error as XdpError};
 
-use crate::interface::{control_socket, ioctl};
+use crate::ethtool::Ethtool;
 use crate::{Error, Interface, Nic, XdpUse};
 
 /// Many drivers restart the link to attach a program, and copper takes seconds to negotiate.
 const LINK_RETURNS_IN: Duration = Duration::from_secs(10);
 const LINK_POLL: Duration = Duration::from_millis(20);
-const ETHTOOL_SFEATURES: u32 = 0x3b;
-/// The kernel's offloads take this many words, and it refuses any other count.
-const FEATURE_WORDS: u32 = 2;
 
 /// A program stays on its interface until this is dropped.
 pub struct NicAttachment {
@@ -63,20 +60,13 @@ fn explain(error: XdpError, mut facts: Vec<Nic>) -> Error {
 }
 
 impl Drop for NicAttachment {
-    /// vmxnet3 turns LRO off for a program and leaves it so. A request to change no offload makes
-    /// the kernel turn on again those that the administrator wants.
+    /// vmxnet3 turns LRO off for a program and leaves it so.
     fn drop(&mut self) {
         self.attachment = None;
-        for nic in self
-            .nics
-            .iter()
-            .filter(|nic| nic.driver().as_deref() == Some("vmxnet3"))
-        {
-            let mut request = [ETHTOOL_SFEATURES, FEATURE_WORDS, 0, 0, 0, 0];
-            let data = request.as_mut_ptr().cast();
-            // SAFETY: for this command the kernel reads two words, and two for each that it counts.
-            let _ = control_socket()
-                .map(|socket| unsafe { ioctl(&socket, nic, libc::SIOCETHTOOL, data) });
+        for nic in &self.nics {
+            if nic.driver().as_deref() == Some("vmxnet3") {
+                Ethtool(&nic.name).restore_offloads();
+            }
         }
     }
 }

@@ -1,15 +1,12 @@
-//! The questions of `linux/ethtool.h`, none of which needs a privilege. They are asked in the
-//! calling thread's network namespace.
+//! The commands of `linux/ethtool.h`, in the calling thread's network namespace. Those that only
+//! read need no privilege.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
-use wiresum_ebpf::netlink::{ask_family, attribute};
+use wiresum_ebpf::netlink;
 
-use crate::error::During;
-use crate::interface::{control_socket, ioctl};
-use crate::{Error, Interface};
+use crate::socket::ioctl;
 
 const GDRVINFO: u32 = 0x03;
 const GCOALESCE: u32 = 0x0e;
@@ -19,12 +16,15 @@ const GPFLAGS: u32 = 0x27;
 const GRXFH: u32 = 0x29;
 const GRXFHINDIR: u32 = 0x38;
 const GFEATURES: u32 = 0x3a;
+const SFEATURES: u32 = 0x3b;
 const GCHANNELS: u32 = 0x3c;
 
 const SS_PRIV_FLAGS: u32 = 2;
 const SS_FEATURES: u32 = 4;
 const UDP_V4_FLOW: u32 = 2;
 const RXH_L4_PORTS: u32 = 0b11 << 6;
+/// The kernel's offloads take this many words, and it refuses any other count.
+const FEATURE_WORDS: u32 = 2;
 
 /// From `linux/ethtool_netlink.h`: the ioctl has no field for header split.
 const MSG_RINGS_GET: u8 = 15;
@@ -37,16 +37,6 @@ const TCP_DATA_SPLIT_ENABLED: u8 = 2;
 const NAME_WORDS: usize = 8;
 /// Room for any answer: 256 names, where features and private flags are bits of at most 64.
 const ANSWER_WORDS: usize = 3 + 256 * NAME_WORDS;
-
-const OFFLOADS: [&str; 7] = [
-    "rx-checksum",
-    "rx-gro",
-    "rx-gro-hw",
-    "rx-hashing",
-    "rx-lro",
-    "rx-vlan-hw-parse",
-    "tx-udp-segmentation",
-];
 
 /// Most NICs count their queues as combined; veth and gve count each direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,26 +81,19 @@ pub(crate) struct DriverInfo {
     pub bus: String,
 }
 
-pub(crate) struct Ethtool<'a> {
-    interface: &'a Interface,
-    socket: OwnedFd,
-}
+/// For the interface of this name.
+pub(crate) struct Ethtool<'a>(pub &'a str);
 
 impl Ethtool<'_> {
-    pub fn open(interface: &Interface) -> Result<Ethtool<'_>, Error> {
-        let socket = control_socket().during("open a socket")?;
-        Ok(Ethtool { interface, socket })
-    }
-
-    /// `question` is the start of the command's structure. The answer is all of it, with room for
+    /// `request` is the start of the command's structure. The answer is all of it, with room for
     /// `extra` words beyond the usual.
-    fn ask(&self, question: &[u32], extra: usize) -> Option<Vec<u32>> {
+    fn ask(&self, request: &[u32], extra: usize) -> Option<Vec<u32>> {
         let mut words = vec![0; ANSWER_WORDS + extra];
-        words[..question.len()].copy_from_slice(question);
+        words[..request.len()].copy_from_slice(request);
         let data = words.as_mut_ptr().cast();
         // SAFETY: each command of this file has a structure without pointers, which `words` holds:
-        // it is of a fixed size, or a list of names, or as long as the question says.
-        unsafe { ioctl(&self.socket, self.interface, libc::SIOCETHTOOL, data) }.ok()?;
+        // it is of a fixed size, or a list of names, or as long as the request says.
+        unsafe { ioctl(self.0, libc::SIOCETHTOOL, data) }.ok()?;
         Some(words)
     }
 
@@ -137,6 +120,11 @@ impl Ethtool<'_> {
         })
     }
 
+    /// A driver that does not say has one.
+    pub fn receive_queues(&self) -> u32 {
+        self.channels().unwrap_or_default().receive_queues()
+    }
+
     pub fn rings(&self) -> Option<Rings> {
         let [_, max_rx, _, _, max_tx, rx, _, _, tx] = *self.ask(&[GRINGPARAM], 0)?.first_chunk()?;
         (rx > 0 && tx > 0).then_some(Rings {
@@ -145,13 +133,6 @@ impl Ethtool<'_> {
             max_rx,
             max_tx,
         })
-    }
-
-    pub fn header_split(&self) -> Option<bool> {
-        let header = attribute(HEADER_DEV_INDEX, &self.interface.index.to_ne_bytes());
-        let question = (RINGS_HEADER, &header[..]);
-        let state = ask_family(c"ethtool", MSG_RINGS_GET, question, RINGS_TCP_DATA_SPLIT)?;
-        Some(state == [TCP_DATA_SPLIT_ENABLED])
     }
 
     pub fn coalescing(&self) -> Option<Coalescing> {
@@ -177,16 +158,22 @@ impl Ethtool<'_> {
         Some(fields & RXH_L4_PORTS == RXH_L4_PORTS)
     }
 
+    /// By the kernel's names, such as `rx-gro`, but for those that are fixed off.
     pub fn offloads(&self) -> Option<BTreeMap<String, bool>> {
         let names = self.names(SS_FEATURES)?;
         let words = self.ask(&[GFEATURES, names.len().div_ceil(32) as u32], 0)?;
         let known = names.into_iter().enumerate().filter_map(|(bit, name)| {
             // Each block of 32 features is four words, of which two say changeable and active.
             let is_set = |word: usize| words[2 + bit / 32 * 4 + word] >> (bit % 32) & 1 != 0;
-            let is_wanted = OFFLOADS.contains(&name.as_str()) && (is_set(0) || is_set(2));
-            is_wanted.then(|| (name, is_set(2)))
+            (is_set(0) || is_set(2)).then(|| (name, is_set(2)))
         });
         Some(known.collect())
+    }
+
+    /// A request to change no offload makes the kernel turn on again those that the administrator
+    /// wants.
+    pub fn restore_offloads(&self) {
+        self.ask(&[SFEATURES, FEATURE_WORDS], 0);
     }
 
     pub fn private_flags(&self) -> Option<BTreeMap<String, bool>> {
@@ -200,6 +187,13 @@ impl Ethtool<'_> {
         let names = words[3..].chunks(NAME_WORDS).take(words[2] as usize);
         Some(names.map(name).collect())
     }
+}
+
+pub(crate) fn header_split(index: u32) -> Option<bool> {
+    let device = netlink::attribute(HEADER_DEV_INDEX, &index.to_ne_bytes());
+    let header = netlink::attribute(RINGS_HEADER, &device);
+    let rings = netlink::generic(c"ethtool", MSG_RINGS_GET, &header)?;
+    Some(netlink::find(&rings, &[RINGS_TCP_DATA_SPLIT])? == [TCP_DATA_SPLIT_ENABLED])
 }
 
 fn name(words: &[u32]) -> String {

@@ -1,9 +1,7 @@
 //! What a switch needs of a port that moves whole Ethernet frames.
 
-use std::os::fd::AsFd;
 use std::time::Duration;
 
-use rustix::net::sockopt;
 use wiresum_protocol::wire::vlan::Vlan;
 
 /// One thread's share of the switch's ports, which are numbered from 0: some receive queues, and
@@ -34,10 +32,4 @@ pub trait FrameSender {
 
     /// Sends what is queued.
     fn flush(&mut self);
-}
-
-/// For a socket that sends from a ring. It gets as much of `bytes` as the process may ask for.
-pub(crate) fn enlarge_send_buffer(socket: impl AsFd, bytes: usize) {
-    let _ = sockopt::set_socket_send_buffer_size_force(&socket, bytes)
-        .or_else(|_| sockopt::set_socket_send_buffer_size(&socket, bytes));
 }

@@ -1,14 +1,15 @@
-//! Socket options, and the settings that all our UDP sockets share.
+//! Socket options and ioctls, and the settings that all our UDP sockets share.
 
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::net::{RecvFlags, sockopt};
+use libc::c_int;
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 
 /// Asked for in each direction. Without privileges `net.core.rmem_max` may allow less.
-const BUFFER_BYTES: libc::c_int = 8 << 20;
+const BUFFER_BYTES: usize = 8 << 20;
 /// A queued datagram costs the kernel up to this many times its length.
 const BUFFER_OVERHEAD: usize = 3;
 
@@ -17,36 +18,28 @@ pub fn bind(address: SocketAddrV4) -> io::Result<UdpSocket> {
     let socket = UdpSocket::bind(address)?;
     socket.set_nonblocking(true)?;
     // Sets "don't fragment" but ignores the path MTU: ranks probe the path themselves when they join.
-    set_option(
-        &socket,
-        libc::IPPROTO_IP,
-        libc::IP_MTU_DISCOVER,
-        libc::IP_PMTUDISC_PROBE,
-    )?;
-    for (forced, plain) in [
-        (libc::SO_RCVBUFFORCE, libc::SO_RCVBUF),
-        (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF),
-    ] {
-        set_option(&socket, libc::SOL_SOCKET, forced, BUFFER_BYTES)
-            .or_else(|_| set_option(&socket, libc::SOL_SOCKET, plain, BUFFER_BYTES))?;
-    }
+    sockopt::set_ip_mtu_discover(&socket, sockopt::Ipv4PathMtuDiscovery::PROBE)?;
+    sockopt::set_socket_recv_buffer_size_force(&socket, BUFFER_BYTES)
+        .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES))?;
+    enlarge_send_buffer(&socket, BUFFER_BYTES)?;
     Ok(socket)
+}
+
+/// It gets as much of `bytes` as the process may ask for.
+pub fn enlarge_send_buffer(socket: impl AsFd, bytes: usize) -> rustix::io::Result<()> {
+    sockopt::set_socket_send_buffer_size_force(&socket, bytes)
+        .or_else(|_| sockopt::set_socket_send_buffer_size(&socket, bytes))
 }
 
 /// Makes reads without `MSG_DONTWAIT` poll the queue that the last datagram came from, and then
 /// sleep for as short a time as the kernel can. The reader's core then does the work of
 /// receiving, with no interrupt. It fails where there is no such queue, as on loopback.
 pub fn enable_busy_polling(socket: &UdpSocket) -> io::Result<()> {
-    const POLL_MICROSECONDS: libc::c_int = 100;
-    if get_option(socket, libc::SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? == 0 {
+    const MICROSECONDS: c_int = 100;
+    if get_option(socket, libc::SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? == [0] {
         return Err(io::ErrorKind::Unsupported.into());
     }
-    set_option(
-        socket,
-        libc::SOL_SOCKET,
-        libc::SO_BUSY_POLL,
-        POLL_MICROSECONDS,
-    )?;
+    set_option(socket, libc::SOL_SOCKET, libc::SO_BUSY_POLL, MICROSECONDS)?;
     socket.set_read_timeout(Some(Duration::from_micros(1)))?;
     socket.set_nonblocking(false)
 }
@@ -72,8 +65,8 @@ pub fn queue_bytes(socket: &UdpSocket) -> io::Result<usize> {
 /// How many packets it has dropped, for any reason. The count wraps.
 pub fn drops(socket: &UdpSocket) -> io::Result<u32> {
     const SK_MEMINFO_DROPS: usize = 8;
-    get_words::<{ SK_MEMINFO_DROPS + 1 }>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO)
-        .map(|counts| counts[SK_MEMINFO_DROPS] as u32)
+    get_option::<{ SK_MEMINFO_DROPS + 1 }>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO)
+        .map(|counts| counts[SK_MEMINFO_DROPS])
 }
 
 /// Reads what `IP_RECVERR` has queued, which would keep the socket ready. After an ICMP error the
@@ -81,59 +74,61 @@ pub fn drops(socket: &UdpSocket) -> io::Result<u32> {
 #[cold]
 pub fn discard_errors(socket: &UdpSocket) {
     const MOST: usize = 256;
-    let read = || {
-        rustix::net::recv(
-            socket,
-            &mut [0; 0],
-            RecvFlags::ERRQUEUE | RecvFlags::DONTWAIT,
-        )
-    };
+    let flags = RecvFlags::ERRQUEUE | RecvFlags::DONTWAIT;
+    let read = || rustix::net::recv(socket, &mut [0; 0], flags);
     (0..MOST).take_while(|_| read().is_ok()).count();
 }
 
-pub fn set_option(
-    socket: impl AsFd,
-    level: libc::c_int,
-    name: libc::c_int,
-    value: libc::c_int,
-) -> io::Result<()> {
-    let len = size_of_val(&value) as libc::socklen_t;
-    // SAFETY: the pointer and length describe `value`, which outlives the call.
-    match unsafe {
-        libc::setsockopt(
-            socket.as_fd().as_raw_fd(),
-            level,
-            name,
-            (&raw const value).cast(),
-            len,
-        )
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+/// `T` is the option's C type.
+pub fn set_option<T>(socket: impl AsFd, level: c_int, name: c_int, value: T) -> io::Result<()> {
+    let (fd, len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as _);
+    // SAFETY: the pointer and length describe `value`, which the kernel only reads.
+    check(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), len) })
 }
 
-pub fn get_option(
-    socket: impl AsFd,
-    level: libc::c_int,
-    name: libc::c_int,
-) -> io::Result<libc::c_int> {
-    get_words(socket, level, name).map(|[value]| value)
-}
-
-fn get_words<const N: usize>(
-    socket: impl AsFd,
-    level: libc::c_int,
-    name: libc::c_int,
-) -> io::Result<[libc::c_int; N]> {
+/// An option that is `N` 32-bit words long.
+pub fn get_option<const N: usize>(
+    fd: impl AsFd,
+    level: c_int,
+    name: c_int,
+) -> io::Result<[u32; N]> {
     let mut value = [0; N];
-    let (fd, mut len) = (
-        socket.as_fd().as_raw_fd(),
-        size_of_val(&value) as libc::socklen_t,
-    );
+    let (fd, mut len) = (fd.as_fd().as_raw_fd(), size_of_val(&value) as _);
     // SAFETY: the pointer and length describe `value`, which outlives the call.
-    match unsafe { libc::getsockopt(fd, level, name, (&raw mut value).cast(), &raw mut len) } {
-        0 => Ok(value),
+    check(unsafe { libc::getsockopt(fd, level, name, (&raw mut value).cast(), &raw mut len) })?;
+    Ok(value)
+}
+
+/// A socket through which to ask about the interfaces of this thread's network namespace.
+pub fn control_socket() -> rustix::io::Result<OwnedFd> {
+    let (family, flags) = (AddressFamily::INET, SocketFlags::CLOEXEC);
+    rustix::net::socket_with(family, SocketType::DGRAM, flags, None)
+}
+
+/// # Safety
+/// `request` must take an `ifreq`, and `data` be valid for whatever it does with it.
+pub unsafe fn ioctl(
+    interface: &str,
+    request: libc::c_ulong,
+    data: *mut libc::c_char,
+) -> io::Result<libc::ifreq> {
+    // SAFETY: all zeros is a valid `ifreq`.
+    let (socket, mut query) = (control_socket()?, unsafe {
+        std::mem::zeroed::<libc::ifreq>()
+    });
+    let name = interface.bytes().take(libc::IFNAMSIZ - 1);
+    for (to, byte) in query.ifr_name.iter_mut().zip(name) {
+        *to = byte as libc::c_char;
+    }
+    query.ifr_ifru.ifru_data = data;
+    // SAFETY: `query` outlives the call and its name ends in a zero; the caller answers for the rest.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), request as _, &raw mut query) })?;
+    Ok(query)
+}
+
+fn check(result: c_int) -> io::Result<()> {
+    match result {
+        0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
 }

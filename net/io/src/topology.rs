@@ -3,11 +3,10 @@
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
-use if_addrs::IfAddr;
 use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
-use wiresum_ebpf::{BridgeVlan, Device};
+use wiresum_ebpf::{BridgeVlan, Device, InterfaceAddress, netlink};
 use wiresum_protocol::wire::vlan::{Subnet, Vlan};
 
 use crate::Interface;
@@ -18,8 +17,7 @@ use crate::error::{During, Error};
 pub struct Topology {
     devices: Vec<Device>,
     bridge_vlans: Vec<BridgeVlan>,
-    /// Each with its interface's index, and its prefix's length.
-    addresses: Vec<(u32, Ipv4Addr, u8)>,
+    addresses: Vec<InterfaceAddress>,
 }
 
 impl Topology {
@@ -30,15 +28,10 @@ impl Topology {
             true => BridgeVlan::list().during(ACTION)?,
             false => Vec::new(),
         };
-        let entries = if_addrs::get_if_addrs().during(ACTION)?.into_iter();
-        let addresses = entries.filter_map(|entry| match entry.addr {
-            IfAddr::V4(own) => Some((entry.index?, own.ip, own.prefixlen)),
-            IfAddr::V6(_) => None,
-        });
         Ok(Topology {
             devices,
             bridge_vlans,
-            addresses: addresses.collect(),
+            addresses: InterfaceAddress::list().during(ACTION)?,
         })
     }
 
@@ -63,7 +56,7 @@ impl Topology {
 
     /// Every IPv4 address, with the index of its interface.
     pub fn addresses(&self) -> impl Iterator<Item = (u32, Ipv4Addr)> {
-        self.addresses.iter().map(|&(index, own, _)| (index, own))
+        self.addresses.iter().map(|it| (it.index, it.address))
     }
 
     /// Where XDP meets the frames of `interface`: on itself, or on what its VLAN is on.
@@ -113,17 +106,14 @@ impl Topology {
     /// The addresses that the frames of `port` can be for, each with its VLAN there.
     pub fn subnets(&self, port: u32) -> Vec<Subnet> {
         let mut subnets = Vec::new();
-        for &(holder, address, prefix_len) in &self.addresses {
-            let stack = self.stack(holder, Vlan::NONE).into_iter();
-            subnets.extend(
-                stack
-                    .filter(|(device, _)| device.index == port)
-                    .map(|(_, vlan)| Subnet {
-                        address,
-                        prefix_len,
-                        vlan,
-                    }),
-            );
+        for own in &self.addresses {
+            let stack = self.stack(own.index, Vlan::NONE).into_iter();
+            let on_port = stack.filter(|(device, _)| device.index == port);
+            subnets.extend(on_port.map(|(_, vlan)| Subnet {
+                address: own.address,
+                prefix_len: own.prefix_len,
+                vlan,
+            }));
         }
         subnets
     }
@@ -169,24 +159,13 @@ impl Topology {
     }
 }
 
-impl From<&Device> for Interface {
-    fn from(device: &Device) -> Interface {
-        Interface {
-            name: device.name.clone(),
-            index: device.index,
-        }
-    }
-}
-
 /// The kernel's notifications of changes to links and addresses, in the namespace where this was opened.
 pub struct TopologyWatcher(OwnedFd);
 
 impl TopologyWatcher {
     pub fn open() -> Result<TopologyWatcher, Error> {
         const ACTION: &str = "watch the network interfaces";
-        let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
-        let socket =
-            rustix::net::socket_with(family, SocketType::RAW, flags, None).during(ACTION)?;
+        let socket = netlink::socket(None).during(ACTION)?;
         let groups = (libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR) as u32;
         rustix::net::bind(&socket, &SocketAddrNetlink::new(0, groups)).during(ACTION)?;
         Ok(TopologyWatcher(socket))

@@ -23,7 +23,7 @@ impl Batch {
 
     /// A kernel that does not know the option would send a batch as one datagram.
     pub fn check_kernel(socket: &UdpSocket) -> Result<(), Errno> {
-        let known = socket::get_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT);
+        let known = socket::get_option::<1>(socket, libc::SOL_UDP, libc::UDP_SEGMENT);
         known.map(drop).map_err(|_| Errno::NOPROTOOPT)
     }
 

@@ -4,15 +4,14 @@
 //! takes all traffic from the kernel, with a program that stays attached if the process is killed.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{AddressFamily, sockopt};
-use wiresum_ebpf::Device;
 
 use super::Error;
-use crate::Interface;
-use crate::frames::enlarge_send_buffer;
+use crate::ethtool::Ethtool;
+use crate::{Interface, socket};
 
 pub const DRIVER: &str = "net_af_packet";
 /// In each of a queue's two rings.
@@ -44,13 +43,14 @@ pub fn arguments(interface: &str, mtu: usize, queues: usize) -> String {
 
 /// The driver gets frames after GRO, and cannot tell where datagrams that it has merged part.
 pub fn check_gro(interface: &Interface) -> Result<(), Error> {
-    let is_on = |name| Device::has_offload(interface.index, name);
-    let mut merging = [c"rx-udp-gro-forwarding", c"rx-gro-list"].into_iter();
-    match merging.find(|name| is_on(name) && is_on(c"rx-gro")) {
+    let offloads = Ethtool(&interface.name).offloads().unwrap_or_default();
+    let is_on = |name: &str| offloads.get(name) == Some(&true);
+    let mut merging = ["rx-udp-gro-forwarding", "rx-gro-list"].into_iter();
+    match merging.find(|name| is_on(name) && is_on("rx-gro")) {
         None => Ok(()),
         Some(offload) => Err(Error::Merging {
             interface: interface.name.clone(),
-            offload: offload.to_string_lossy().into_owned(),
+            offload: offload.to_owned(),
         }),
     }
 }
@@ -68,21 +68,12 @@ pub fn duplicate_socket(number: libc::c_int) -> Option<OwnedFd> {
     // SAFETY: the driver holds `number` open until its port closes.
     let _ = fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC);
     // With a buffer smaller than the ring, part of a burst would wait for the next burst.
-    enlarge_send_buffer(&socket, FRAMES * 16 * 1024);
+    let _ = socket::enlarge_send_buffer(&socket, FRAMES * 16 * 1024);
     Some(socket)
 }
 
 /// The frames that `socket` had no room for since anyone last asked.
 pub fn take_drops(socket: &OwnedFd) -> io::Result<u64> {
-    let mut stats = libc::tpacket_stats {
-        tp_packets: 0,
-        tp_drops: 0,
-    };
-    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&stats) as libc::socklen_t);
-    let (name, value) = (libc::PACKET_STATISTICS, (&raw mut stats).cast());
-    // SAFETY: the pointer and length describe `stats`.
-    match unsafe { libc::getsockopt(fd, libc::SOL_PACKET, name, value, &raw mut len) } {
-        0 => Ok(stats.tp_drops.into()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    let [_packets, drops] = socket::get_option(socket, libc::SOL_PACKET, libc::PACKET_STATISTICS)?;
+    Ok(drops.into())
 }

@@ -2,7 +2,7 @@
 //! exactly one is served.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::AsFd;
 
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET,
@@ -10,7 +10,7 @@ use libc::{
 };
 use wiresum_protocol::wire::vlan::Vlan;
 
-use crate::{Interface, Topology};
+use crate::{Interface, Topology, socket};
 
 const PASS: sock_filter = step(BPF_RET, u32::MAX, 0, 0);
 const DISCARD: sock_filter = step(BPF_RET, 0, 0, 0);
@@ -49,7 +49,7 @@ pub fn pass_only(socket: impl AsFd, ports: [u16; 2], other_vlans: &[Vlan]) -> io
         PASS,
         DISCARD,
     ]);
-    attach(socket.as_fd(), &program)
+    attach(socket, &program)
 }
 
 /// The interfaces on which the kernel gets its own copy of what some ports receive.
@@ -77,7 +77,7 @@ impl KernelCopies {
         let mut program = vec![load_extension(libc::SKF_AD_IFINDEX)];
         program.extend(self.interfaces.iter().flat_map(|&index| discard_if(index)));
         program.extend([jump(BPF_JGT, self.newest, 0, 1), DISCARD, PASS]);
-        attach(socket.as_fd(), &program)
+        attach(socket, &program)
     }
 }
 
@@ -110,13 +110,6 @@ pub fn program(steps: &[sock_filter]) -> sock_fprog {
     }
 }
 
-fn attach(socket: BorrowedFd, steps: &[sock_filter]) -> io::Result<()> {
-    let program = program(steps);
-    let (fd, len) = (socket.as_raw_fd(), size_of_val(&program) as libc::socklen_t);
-    let value = (&raw const program).cast();
-    // SAFETY: the pointer and length describe `program`. The kernel only reads it and `steps`.
-    match unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, len) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+fn attach(fd: impl AsFd, steps: &[sock_filter]) -> io::Result<()> {
+    socket::set_option(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program(steps))
 }

@@ -100,7 +100,7 @@ impl Monitor {
             link: &port.info,
             is_up: match &port.info.interface {
                 // The virtual drivers report a link that is always up.
-                Some(it) => (shim.interface_flags)(it.index) & libc::IFF_RUNNING != 0,
+                Some(it) => it.device().is_ok_and(|device| device.is_running),
                 // SAFETY: the port is open while `opened` is held.
                 None => (unsafe { (shim.is_up)(port.id) }) != 0,
             },

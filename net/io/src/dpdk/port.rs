@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
-use rustix::net::{AddressFamily, SocketType, netdevice};
+use wiresum_ebpf::Device;
 
 use super::arguments::{Arguments, canonical_name};
 use super::config::{self, AF_XDP_DRIVER, Capabilities, InterfaceSettings, JUMBO_MTU, Sharing};
@@ -127,7 +127,7 @@ impl Port {
         let info = describe(eal, id)?;
         let (name, driver) = (device_name(&info), text(&info.driver));
         let is_borrowed = info.interface != 0 && config::borrows_interface(&driver);
-        let host = is_borrowed.then(|| host_interface(eal, info.interface));
+        let host = is_borrowed.then(|| host_interface(info.interface));
         let host = host.transpose().map_err(Error::port("use", &name))?;
         let (interface, of_interface) = host.unzip();
         if let Some(interface) = interface.as_ref().filter(|_| driver == AF_XDP_DRIVER) {
@@ -224,18 +224,17 @@ fn text(bytes: &[u8]) -> String {
     text.to_string_lossy().into_owned()
 }
 
-fn host_interface(eal: &Eal, index: u32) -> Result<(Interface, InterfaceSettings), String> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None);
-    let name = socket.and_then(|socket| netdevice::index_to_name(socket, index));
-    let name = name.map_err(|error| error.to_string())?;
-    let interface = Interface::by_name(&name).map_err(|error| error.to_string())?;
-    let flags = (eal.shim.interface_flags)(index);
-    let capabilities = InterfaceSettings {
-        mtu: interface.mtu().map_err(|error| error.to_string())?,
-        promiscuous: flags & libc::IFF_PROMISC != 0,
-        all_multicast: flags & libc::IFF_ALLMULTI != 0,
+fn host_interface(index: u32) -> Result<(Interface, InterfaceSettings), String> {
+    let device = Device::read(index).map_err(|error| error.to_string())?;
+    if !device.is_up {
+        return Err(crate::Error::InterfaceDown(device.name).to_string());
+    }
+    let settings = InterfaceSettings {
+        mtu: device.mtu as usize,
+        promiscuous: device.is_promiscuous,
+        all_multicast: device.is_all_multicast,
     };
-    Ok((interface, capabilities))
+    Ok((Interface::from(&device), settings))
 }
 
 fn check_for_af_xdp(port: &str, interface: &Interface) -> Result<(), Error> {

@@ -18,8 +18,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ethtool::Ethtool;
 pub use crate::ethtool::{Channels, Coalescing, Rings};
+use crate::ethtool::{Ethtool, header_split};
 use crate::{Error, Interface};
 pub use buffers::ZeroCopy;
 pub use bus::{Bus, Interrupt, Iommu, Virtio};
@@ -27,6 +27,16 @@ pub use cpus::Cpus;
 pub use misconfiguration::XdpUse;
 pub use monitor::{NicMonitor, losses_between};
 pub use tuning::Advice;
+
+const OFFLOADS: [&str; 7] = [
+    "rx-checksum",
+    "rx-gro",
+    "rx-gro-hw",
+    "rx-hashing",
+    "rx-lro",
+    "rx-vlan-hw-parse",
+    "tx-udp-segmentation",
+];
 
 /// What the driver or the kernel does not tell is `None`, or empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,9 +80,11 @@ pub struct XdpFeatures {
 impl Nic {
     pub fn read(interface: &Interface) -> Result<Nic, Error> {
         let device = interface.device()?;
-        let ethtool = Ethtool::open(interface)?;
+        let ethtool = Ethtool(&interface.name);
         let info = ethtool.driver_info();
         let rings = ethtool.rings();
+        let mut offloads = ethtool.offloads().unwrap_or_default();
+        offloads.retain(|name, _| OFFLOADS.contains(&name.as_str()));
         let mut nic = Nic {
             name: interface.name.clone(),
             driver: info.as_ref().map(|info| info.driver.clone()),
@@ -84,8 +96,8 @@ impl Nic {
             rss_queues: ethtool.rss_queues(),
             rss_hashes_udp_ports: ethtool.rss_hashes_udp_ports(),
             rings,
-            header_split: rings.and_then(|_| ethtool.header_split()),
-            offloads: ethtool.offloads().unwrap_or_default(),
+            header_split: rings.and_then(|_| header_split(interface.index)),
+            offloads,
             coalescing: ethtool.coalescing(),
             private_flags: ethtool.private_flags().unwrap_or_default(),
             xdp: device.features.map(|features| XdpFeatures {

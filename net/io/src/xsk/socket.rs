@@ -13,7 +13,6 @@ use xdp::slab::{HeapSlab, Slab};
 use super::bind::XskRings;
 use super::stats::SocketStats;
 use super::umem::{UmemConfig, socket_mtu};
-use crate::frames::enlarge_send_buffer;
 use crate::{Error, Nic, socket};
 
 /// In copy mode, the room for frames that nobody has announced with [`Xsk::expect`].
@@ -73,7 +72,7 @@ impl Xsk {
         } else {
             // A frame counts against the buffer until the NIC has sent it, and the usual buffer
             // holds less than a window.
-            enlarge_send_buffer(&xsk, config.send as usize * COPY_COST);
+            let _ = socket::enlarge_send_buffer(&xsk, config.send as usize * COPY_COST);
         }
         Ok(xsk)
     }
@@ -97,7 +96,8 @@ impl Xsk {
     /// Lets [`Xsk::drive`] and [`Xsk::flush`] run the driver on this core, ahead of interrupts. In
     /// copy mode that would move the driver's work onto the core that adds.
     fn prefer_busy_polling(&self) -> io::Result<()> {
-        let set = |name, value| socket::set_option(self, libc::SOL_SOCKET, name, value);
+        let set =
+            |name, value: libc::c_int| socket::set_option(self, libc::SOL_SOCKET, name, value);
         set(libc::SO_PREFER_BUSY_POLL, 1)?;
         set(libc::SO_BUSY_POLL, BUSY_POLL_MICROSECONDS)?;
         set(libc::SO_BUSY_POLL_BUDGET, 2 * BURST as libc::c_int)

@@ -109,7 +109,6 @@ pub struct Shim {
     pub close: unsafe extern "C" fn(u16),
     pub free_pool: unsafe extern "C" fn(Pool),
     pub is_up: unsafe extern "C" fn(u16) -> c_int,
-    pub interface_flags: extern "C" fn(u32) -> c_int,
     pub read_stats: unsafe extern "C" fn(u16, &mut PortStats) -> c_int,
     pub packet_socket: unsafe extern "C" fn(u16, u16) -> c_int,
     pub enter_thread: unsafe extern "C" fn() -> c_int,

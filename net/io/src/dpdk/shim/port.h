@@ -205,17 +205,6 @@ static int is_up(uint16_t port)
 	return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
 }
 
-/* The IFF_ flags of a kernel interface in this thread's namespace, or none if it has gone. */
-static int interface_flags(uint32_t index)
-{
-	struct ifreq request = { .ifr_ifindex = index };
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	int found = ioctl(fd, SIOCGIFNAME, &request) == 0 && ioctl(fd, SIOCGIFFLAGS, &request) == 0;
-
-	close(fd);
-	return found ? (uint16_t)request.ifr_flags : 0;
-}
-
 static int read_stats(uint16_t port, struct port_stats *out)
 {
 	struct rte_eth_stats stats;

@@ -6,13 +6,9 @@
 #define _GNU_SOURCE
 
 #include <errno.h>
-#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include <rte_bus.h>
 #include <rte_dev.h>
@@ -114,6 +110,6 @@ const void *const wiresum_shim[] = {
 	rte_version, init, rte_eal_get_runtime_dir, driver_folder, rte_eal_has_hugepages,
 	list_cpus, list_ports, plug, unplug, probe_again,
 	describe, isolate, configure, make_pool, start, take_flow, close_port, rte_mempool_free,
-	is_up, interface_flags, read_stats, packet_socket,
+	is_up, read_stats, packet_socket,
 	enter_thread, rte_thread_unregister, receive, allocate, release, send_frames,
 };
