@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
 use wiresum_ebpf::netlink;
 
 use crate::socket::ioctl;
@@ -39,8 +38,10 @@ const NAME_WORDS: usize = 8;
 const ANSWER_WORDS: usize = 3 + 256 * NAME_WORDS;
 
 /// Most NICs count their queues as combined; veth and gve count each direction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(test, derive(serde::Deserialize))]
+#[cfg_attr(test, serde(default, deny_unknown_fields))]
 pub struct Channels {
     pub rx: u32,
     pub tx: u32,
@@ -61,7 +62,9 @@ impl Channels {
 }
 
 /// In descriptors.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(test, derive(serde::Deserialize))]
 pub struct Rings {
     pub rx: u32,
     pub tx: u32,
@@ -70,7 +73,9 @@ pub struct Rings {
 }
 
 /// Of receive interrupts.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(test, derive(serde::Deserialize))]
 pub struct Coalescing {
     pub rx_usecs: u32,
     pub adaptive_rx: bool,

@@ -1,11 +1,12 @@
 //! Finding, reading and making a key file. Each error is a sentence for the user.
 
 use std::env;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use wiresum_protocol::Key;
 
 use crate::random_bytes;
@@ -44,16 +45,7 @@ pub fn read_key(path: &Path) -> Result<Key, String> {
 /// Writes a random key that only this user can read, whole or not at all. Returns false if `path`
 /// holds a key already, which stays.
 pub fn make_key(path: &Path) -> Result<bool, String> {
-    let write = || -> io::Result<()> {
-        let secret = String::from_iter(random_bytes::<32>()?.map(|byte| format!("{byte:02x}")));
-        // Its mode is 600 from the start.
-        let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        writeln!(draft, "{secret}")?;
-        draft.as_file().sync_all()?;
-        draft.persist_noclobber(path)?;
-        Ok(())
-    };
-    match write() {
+    match write_new_key(path) {
         Ok(()) => Ok(true),
         Err(_) if path.symlink_metadata().is_ok() => read_key(path).map(|_| false),
         Err(error) => Err(format!(
@@ -62,4 +54,19 @@ pub fn make_key(path: &Path) -> Result<bool, String> {
             error.kind()
         )),
     }
+}
+
+fn write_new_key(path: &Path) -> io::Result<()> {
+    let secret = String::from_iter(random_bytes::<32>()?.map(|byte| format!("{byte:02x}")));
+    let temporary = path.with_file_name(format!(".key{:x}", u64::from_ne_bytes(random_bytes()?)));
+    let mut options = File::options();
+    let mut file = (options.write(true).create_new(true).mode(0o600)).open(&temporary)?;
+    let written = writeln!(file, "{secret}").and_then(|()| file.sync_all());
+    // Neither call replaces a file. NFS has only the second, and FAT only the first.
+    let published = written.and_then(|()| {
+        renameat_with(CWD, &temporary, CWD, path, RenameFlags::NOREPLACE)
+            .or_else(|_| fs::hard_link(&temporary, path))
+    });
+    let _ = fs::remove_file(&temporary);
+    published
 }

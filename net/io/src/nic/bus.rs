@@ -5,8 +5,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Cpus, Nic};
 
 /// What precedes the number in the name of a receive queue's interrupt, with one driver or another.
@@ -22,8 +20,10 @@ const QUEUE_STEMS: [&str; 7] = [
 /// The first half of these are for sending.
 const GVE_STEM: &str = "gve-ntfy-blk";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(test, derive(serde::Deserialize))]
+#[cfg_attr(test, serde(default, deny_unknown_fields))]
 pub struct Bus {
     pub address: String,
     /// The driver of the device itself, such as `vfio-pci`.
@@ -41,8 +41,10 @@ pub struct Bus {
 }
 
 /// How the device's addresses for DMA are treated.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(test, derive(serde::Deserialize))]
+#[cfg_attr(any(test, feature = "serde"), serde(rename_all = "snake_case"))]
 pub enum Iommu {
     Off,
     Passthrough,
@@ -54,7 +56,9 @@ pub enum Iommu {
     Unmanaged,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(test, derive(serde::Deserialize))]
 pub struct Interrupt {
     pub queue: u32,
     pub irq: u32,
@@ -65,8 +69,10 @@ pub struct Interrupt {
 }
 
 /// What the guest and its hypervisor have agreed on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(test, derive(serde::Deserialize))]
+#[cfg_attr(test, serde(default, deny_unknown_fields))]
 pub struct Virtio {
     pub mergeable_buffers: bool,
     pub access_platform: bool,

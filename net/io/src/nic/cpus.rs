@@ -4,11 +4,8 @@ use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 /// In ascending order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cpus(Vec<u32>);
 
 impl Cpus {
@@ -67,23 +64,23 @@ impl fmt::Display for Cpus {
     }
 }
 
-impl TryFrom<String> for Cpus {
-    type Error = ParseIntError;
-
-    fn try_from(list: String) -> Result<Cpus, ParseIntError> {
-        list.parse()
-    }
-}
-
-impl From<Cpus> for String {
-    fn from(cpus: Cpus) -> String {
-        cpus.to_string()
+#[cfg(feature = "serde")]
+impl serde::Serialize for Cpus {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl<'de> serde::Deserialize<'de> for Cpus {
+        fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Cpus, D::Error> {
+            let list = String::deserialize(deserializer)?;
+            list.parse().map_err(serde::de::Error::custom)
+        }
+    }
 
     #[test]
     fn lists_are_read_and_written_as_the_kernel_does() {

@@ -16,8 +16,6 @@ mod tuning;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 pub use crate::ethtool::{Channels, Coalescing, Rings};
 use crate::ethtool::{Ethtool, header_split};
 use crate::{Error, Interface};
@@ -39,8 +37,10 @@ const OFFLOADS: [&str; 7] = [
 ];
 
 /// What the driver or the kernel does not tell is `None`, or empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(test, derive(serde::Deserialize))]
+#[cfg_attr(test, serde(default, deny_unknown_fields))]
 pub struct Nic {
     pub name: String,
     pub driver: Option<String>,
@@ -66,8 +66,10 @@ pub struct Nic {
     pub bus: Option<Bus>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(test, derive(serde::Deserialize))]
+#[cfg_attr(test, serde(default, deny_unknown_fields))]
 pub struct XdpFeatures {
     pub native: bool,
     pub redirect: bool,

@@ -1,7 +1,5 @@
 //! Settings of a NIC that work, but cost speed or invite loss, with the commands that fix them.
 
-use serde::Serialize;
-
 use super::{Cpus, Iommu, Nic};
 
 /// Four ranks' widest windows, and two polls' worth of the xdp engine's replies.
@@ -9,7 +7,8 @@ const AMPLE_RING: u32 = 1024;
 /// What a NIC with one queue is advised to take, if it has the CPUs.
 const SOME_QUEUES: u32 = 8;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Advice {
     pub topic: &'static str,
     pub finding: String,
