@@ -98,7 +98,7 @@ impl DispatcherLoader {
             object.share("dispatch_target")?,
         );
         let mut programs: ProgramArray<_> = object.take_map("dispatch_target")?;
-        programs.set(0, program, 0).map_err(Error::from_aya)?;
+        programs.set(0, program, 0)?;
         Ok(DispatcherLoader {
             name,
             ingress_index,

@@ -36,8 +36,7 @@ impl EgressCounter {
 
     /// Counts the failed redirects to the maps with these ids.
     pub(crate) fn watch(&mut self, maps: &BTreeSet<u32>) -> Result<(), Error> {
-        let mut inserts = maps.iter().map(|id| self.device_maps.insert(id, 0, 0));
-        inserts.try_for_each(|outcome| outcome.map_err(Error::from_aya))
+        (maps.iter()).try_for_each(|id| Ok(self.device_maps.insert(id, 0, 0)?))
     }
 
     pub(crate) fn forget(&mut self, maps: &BTreeSet<u32>) {

@@ -2,6 +2,9 @@
 
 use std::io;
 
+use aya::maps::MapError;
+use aya::maps::xdp::XdpMapError;
+use aya::programs::ProgramError;
 use rustix::thread::{CapabilitySet, capabilities};
 use wiresum_protocol::Peer;
 
@@ -63,6 +66,18 @@ pub fn missed_program(peer: Peer) -> String {
     };
     format!("packets from {remote} do not pass the switch's XDP program: {cause}")
 }
+
+macro_rules! from_aya {
+    ($($kind:ty),*) => {$(
+        impl From<$kind> for Error {
+            fn from(error: $kind) -> Error {
+                Error::from_aya(error)
+            }
+        }
+    )*};
+}
+
+from_aya!(MapError, XdpMapError, ProgramError);
 
 impl Error {
     /// Sorts one of aya's errors by its root cause.

@@ -66,8 +66,7 @@ impl IngressFilter {
             return Err(Error::TooManyAddresses(count));
         }
         let mut maps = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        maps.update(addresses, vlan_matches(subnets))
-            .map_err(Error::from_aya)
+        Ok(maps.update(addresses, vlan_matches(subnets))?)
     }
 }
 
@@ -83,30 +82,24 @@ impl Maps {
             has_vlans: u16::from(!vlan_matches.is_empty()),
         };
         let wanted = addresses.iter().map(|own| (own.octets(), 0)).collect();
-        mirror(
-            &mut self.known_addresses,
-            wanted,
-            |own, entry| match entry {
-                Some(value) => self.addresses.insert(own, value, 0),
-                None => self.addresses.remove(&own),
-            },
-        )?;
-        mirror(
-            &mut self.known_vlans,
-            vlan_matches,
-            |(interface, kind, value, bits), entry| {
-                let key = VlanKey {
-                    interface,
-                    kind,
-                    value,
-                };
-                let key = Key::new(FIXED_BITS + u32::from(bits), key);
-                match entry {
-                    Some(vlan) => self.vlans.insert(&key, vlan, 0),
-                    None => self.vlans.remove(&key),
-                }
-            },
-        )?;
+        let write_address = |own, entry| match entry {
+            Some(value) => self.addresses.insert(own, value, 0),
+            None => self.addresses.remove(&own),
+        };
+        mirror(&mut self.known_addresses, wanted, write_address)?;
+        let write_vlan = |(interface, kind, value, bits): VlanMatch, entry| {
+            let key = VlanKey {
+                interface,
+                kind,
+                value,
+            };
+            let key = Key::new(FIXED_BITS + u32::from(bits), key);
+            match entry {
+                Some(vlan) => self.vlans.insert(&key, vlan, 0),
+                None => self.vlans.remove(&key),
+            }
+        };
+        mirror(&mut self.known_vlans, vlan_matches, write_vlan)?;
         self.settings.set(0, settings, 0)
     }
 }

@@ -3,24 +3,14 @@
 use std::collections::BTreeSet;
 
 use aya::EbpfLoader;
-use aya::maps::{Array, DevMap, MapData, PerCpuArray};
+use aya::maps::{Array, DevMap, MapData};
 use aya::programs::ProgramFd;
-use wiresum_protocol::switch::{Counters, Event, JobSpec, Progress};
+use wiresum_protocol::switch::{Counters, JobSpec, Progress};
 use wiresum_protocol::{MAX_RANKS, Rank, RankSet, Seq, Shape};
 
 use crate::Error;
-use crate::maps::{JobSettings, ReturnPath, Route, Slot};
+use crate::maps::{CounterMap, JobSettings, ReturnPath, Route, Slot, read_counters};
 use crate::object::{self, Object};
-
-pub type CounterMap = PerCpuArray<MapData, [u64; Event::COUNT]>;
-
-pub fn read_counters(map: &CounterMap) -> Counters {
-    let mut total = Counters::default();
-    for per_cpu in map.get(&0, 0).iter().flat_map(|values| values.iter()) {
-        total += Counters::from(*per_cpu);
-    }
-    total
-}
 
 /// The paths to a job's ranks, by place, and for a leaf the path upstream.
 pub struct JobPaths {
@@ -49,11 +39,7 @@ impl JobProgram {
             ranks: job.shape.ranks.into(),
             slots: job.shape.slots() as u32,
             payload: job.shape.payload.into(),
-            place: job
-                .uplink
-                .map_or(Rank::NONE, |uplink| uplink.place)
-                .0
-                .into(),
+            place: job.uplink.map_or(Rank::NONE, |it| it.place).0.into(),
         };
         loader
             .map_max_entries("slots", settings.slots)
@@ -62,7 +48,7 @@ impl JobProgram {
         let program = object.load("wiresum_job")?;
         let device_maps = object.device_map_ids()?;
         let mut settings_map: Array<_, JobSettings> = object.take_map("settings")?;
-        settings_map.set(0, settings, 0).map_err(Error::from_aya)?;
+        settings_map.set(0, settings, 0)?;
         let mut routes: Array<_, Route> = object.take_map("routes")?;
         for (name, paths, first_route) in [
             ("ranks", &paths.down[..], 0),
@@ -70,12 +56,8 @@ impl JobProgram {
         ] {
             let mut devices: DevMap<_> = object.take_map(name)?;
             for (index, path) in (0..).zip(paths) {
-                devices
-                    .set(index, path.interface, Some(fan_out), 0)
-                    .map_err(Error::from_aya)?;
-                routes
-                    .set(first_route + index, path.back, 0)
-                    .map_err(Error::from_aya)?;
+                devices.set(index, path.interface, Some(fan_out), 0)?;
+                routes.set(first_route + index, path.back, 0)?;
             }
         }
         Ok(JobProgram {

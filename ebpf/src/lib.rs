@@ -8,6 +8,7 @@ mod egress;
 mod error;
 mod ingress_filter;
 mod job;
+mod limits;
 mod maps;
 pub mod netlink;
 mod object;
@@ -20,14 +21,14 @@ mod xsk_redirect;
 pub use attach::Attachment;
 pub use error::{Error, missed_program};
 pub use ingress_filter::IngressFilter;
+pub use limits::*;
 pub use netlink::address::{BridgeVlan, InterfaceAddress};
 pub use netlink::device::{Device, Losses, ProgramInfo, XdpFeatures};
+pub use object::Verdict;
 pub use steer::{Miss, MissAction, Steering};
-pub use switch::{SwitchProgram, Verdict};
+pub use switch::SwitchProgram;
 pub use switchml::SwitchMlProgram;
 pub use xsk_redirect::XskRedirect;
-
-include!("limits.rs");
 
 pub use IngressFilter as Listener; // RENAME-SHIM
 pub use Miss as Sighting; // RENAME-SHIM

@@ -2,7 +2,9 @@
 
 use std::net::SocketAddrV4;
 
+use aya::maps::{MapData, PerCpuArray};
 use wiresum_protocol::MAX_RANKS;
+use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::switchml::{MAX_WORKERS, packet};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -128,4 +130,14 @@ impl Addresses {
             destination_port: destination.port().to_be_bytes(),
         }
     }
+}
+
+pub type CounterMap = PerCpuArray<MapData, [u64; Event::COUNT]>;
+
+pub fn read_counters(map: &CounterMap) -> Counters {
+    let mut total = Counters::default();
+    for per_cpu in map.get(&0, 0).iter().flat_map(|values| values.iter()) {
+        total += Counters::from(*per_cpu);
+    }
+    total
 }

@@ -10,7 +10,7 @@ use aya::programs::{ProgramFd, RawTracePoint, TestRun, TestRunOptions, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use wiresum_protocol::wire::vlan::TAG_LEN;
 
-use crate::{Error, Verdict};
+use crate::Error;
 
 macro_rules! compiled {
     ($name:literal) => {
@@ -25,6 +25,15 @@ pub static XSK_REDIRECT: &[u8] = compiled!("xsk_redirect");
 pub static SWITCHML: &[u8] = compiled!("switchml");
 pub static POOL: &[u8] = compiled!("pool");
 
+/// What the programs decided for a frame.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Drop,
+    PassToKernel(Vec<u8>),
+    /// A sum is addressed to each rank later; any other frame is addressed already.
+    Send(Vec<u8>),
+}
+
 pub struct Object(Ebpf);
 
 impl Object {
@@ -37,28 +46,23 @@ impl Object {
 
     pub fn program(&mut self, name: &str) -> Result<&mut Xdp, Error> {
         let program = self.0.program_mut(name).ok_or_else(|| absent(name))?;
-        program.try_into().map_err(Error::from_aya)
+        Ok(program.try_into()?)
     }
 
     /// Passes the program through the verifier.
     pub fn load(&mut self, name: &str) -> Result<ProgramFd, Error> {
         let program = self.program(name)?;
-        program.load().map_err(Error::from_aya)?;
-        program
-            .fd()
-            .map_err(Error::from_aya)?
-            .try_clone()
-            .map_err(Error::from_aya)
+        program.load()?;
+        program.fd()?.try_clone().map_err(Error::from_aya)
     }
 
     /// Loads a program, and attaches it to a tracepoint until the link is dropped.
     pub fn trace(&mut self, name: &str, point: &str) -> Result<RawTracePointLink, Error> {
         let program = self.0.program_mut(name).ok_or_else(|| absent(name))?;
-        let program: &mut RawTracePoint = program.try_into().map_err(Error::from_aya)?;
-        (program.load())
-            .and_then(|()| program.attach(point))
-            .and_then(|link| program.take_link(link))
-            .map_err(Error::from_aya)
+        let program: &mut RawTracePoint = program.try_into()?;
+        program.load()?;
+        let link = program.attach(point)?;
+        Ok(program.take_link(link)?)
     }
 
     /// The kernel's ids of the device maps that have not been taken.
@@ -67,8 +71,7 @@ impl Object {
             Map::DevMap(map) | Map::DevMapHash(map) => Some(map.info()),
             _ => None,
         });
-        let ids = infos.map(|info| info.map(|it| it.id()).map_err(Error::from_aya));
-        ids.collect()
+        infos.map(|info| Ok(info?.id())).collect()
     }
 
     /// Runs a loaded program on `frame`, sends nothing, and says how long that took.
@@ -79,10 +82,7 @@ impl Object {
             data_out: Some(&mut after),
             ..TestRunOptions::new()
         };
-        let run = self
-            .program(name)?
-            .test_run(options)
-            .map_err(Error::from_aya)?;
+        let run = self.program(name)?.test_run(options)?;
         after.truncate(run.data_size_out as usize);
         let verdict = match run.return_value {
             1 => Ok(Verdict::Drop),
@@ -107,7 +107,7 @@ impl Object {
     /// Load the programs first: a map that is dropped can no longer be linked to them.
     pub fn take_map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, Error> {
         let map = self.0.take_map(name).ok_or_else(|| absent(name))?;
-        map.try_into().map_err(Error::from_aya)
+        Ok(map.try_into()?)
     }
 }
 

@@ -60,7 +60,7 @@ impl Steering {
             addresses: Addresses::new(remote, local),
             miss_action: on_miss as u32,
         };
-        self.flow.set(0, flow, 0).map_err(Error::from_aya)
+        Ok(self.flow.set(0, flow, 0)?)
     }
 
     /// The latest frame that no socket took, if there has been one since the last call.
@@ -75,14 +75,11 @@ impl Steering {
     }
 
     pub fn add_socket(&mut self, queue: u32, socket: BorrowedFd) -> Result<(), Error> {
-        (self.sockets.set(queue, socket.as_raw_fd(), 0)).map_err(Error::from_aya)
+        Ok(self.sockets.set(queue, socket.as_raw_fd(), 0)?)
     }
 
     pub fn attach(&self, name: &str, index: u32) -> Result<Attachment, Error> {
-        Attachment::new(
-            self.program.try_clone().map_err(Error::from_aya)?,
-            name,
-            index,
-        )
+        let program = self.program.try_clone().map_err(Error::from_aya)?;
+        Attachment::new(program, name, index)
     }
 }

@@ -13,10 +13,10 @@ use zerocopy::FromZeros;
 
 use crate::dispatcher::DispatcherLoader;
 use crate::egress::EgressCounter;
-use crate::job::{CounterMap, JobPaths, JobProgram, read_counters};
-use crate::maps::{Addresses, Port, PortKey, ReturnPath};
+use crate::job::{JobPaths, JobProgram};
+use crate::maps::{Addresses, CounterMap, Port, PortKey, ReturnPath, read_counters};
 use crate::object::{self, Object};
-use crate::{Attachment, Error, IngressFilter, MAX_PAYLOAD, missed_program};
+use crate::{Attachment, Error, IngressFilter, MAX_PAYLOAD, Verdict, missed_program};
 
 const RECEIVE: &str = "wiresum_switch";
 
@@ -42,15 +42,6 @@ pub struct SwitchProgram {
 struct Installed {
     job: JobProgram,
     ports: Vec<PortKey>,
-}
-
-/// What the programs decided for a frame.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Drop,
-    PassToKernel(Vec<u8>),
-    /// A sum is addressed to each rank later; any other frame is addressed already.
-    Send(Vec<u8>),
 }
 
 impl SwitchProgram {
@@ -83,8 +74,7 @@ impl SwitchProgram {
         self.egress.watch_driver(&mut self.object, index)?;
         let attachment = Attachment::for_replying(self.dispatchers.load_for(index)?, name, index)?;
         self.interfaces
-            .insert(index, index, Some(&self.fan_out), 0)
-            .map_err(Error::from_aya)?;
+            .insert(index, index, Some(&self.fan_out), 0)?;
         Ok(attachment)
     }
 
@@ -118,12 +108,11 @@ impl SwitchProgram {
                 token: job.key.token.0,
                 interface: interface.into(),
             };
-            self.ports.insert(key, port, 0).map_err(Error::from_aya)?;
+            self.ports.insert(key, port, 0)?;
             installed.ports.push(key);
         }
-        self.programs
-            .set(job.key.id.0.into(), &installed.job.program, 0)
-            .map_err(Error::from_aya)
+        let index = job.key.id.0.into();
+        Ok(self.programs.set(index, &installed.job.program, 0)?)
     }
 }
 
@@ -156,16 +145,11 @@ impl Dataplane for SwitchProgram {
     }
 
     fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+        let down = job.peers.iter().map(|&peer| self.return_path(peer));
+        let up = job.uplink.map(|uplink| self.return_path(uplink.peer));
         let paths = JobPaths {
-            down: job
-                .peers
-                .iter()
-                .map(|&peer| self.return_path(peer))
-                .collect::<Result<_, _>>()?,
-            up: job
-                .uplink
-                .map(|uplink| self.return_path(uplink.peer))
-                .transpose()?,
+            down: down.collect::<Result<_, _>>()?,
+            up: up.transpose()?,
         };
         self.try_install(job, &paths).map_err(|error| {
             self.remove(job.key.id);

@@ -13,8 +13,7 @@ use zerocopy::FromZeros;
 
 use crate::dispatcher::DispatcherLoader;
 use crate::egress::EgressCounter;
-use crate::job::{CounterMap, read_counters};
-use crate::maps::{PoolSettings, PoolSlot, WorkerLocations};
+use crate::maps::{CounterMap, PoolSettings, PoolSlot, WorkerLocations, read_counters};
 use crate::object::{self, Object};
 use crate::{Attachment, Error, IngressFilter, Verdict};
 
@@ -67,9 +66,7 @@ impl SwitchMlProgram {
 
     fn try_install(&mut self, job: &JobSpec) -> Result<(), Error> {
         let pool = Pool::load(&mut self.loader, job, &self.interfaces)?;
-        self.programs
-            .set(0, &pool.program, 0)
-            .map_err(Error::from_aya)?;
+        self.programs.set(0, &pool.program, 0)?;
         self.pool = Some(pool);
         Ok(())
     }
@@ -109,18 +106,14 @@ impl Pool {
             egress.watch_driver(&mut object, index)?;
         }
         let mut settings_map: Array<_, PoolSettings> = object.take_map("settings")?;
-        settings_map.set(0, settings, 0).map_err(Error::from_aya)?;
+        settings_map.set(0, settings, 0)?;
         let mut by_index: DevMapHash<_> = object.take_map("interfaces")?;
         for &index in interfaces {
-            by_index
-                .insert(index, index, Some(&fan_out), 0)
-                .map_err(Error::from_aya)?;
+            by_index.insert(index, index, Some(&fan_out), 0)?;
         }
         let mut everywhere: DevMap<_> = object.take_map("everywhere")?;
         for (entry, &index) in (0..copies).zip(interfaces.iter().cycle()) {
-            everywhere
-                .set(entry, index, Some(&fan_out), 0)
-                .map_err(Error::from_aya)?;
+            everywhere.set(entry, index, Some(&fan_out), 0)?;
         }
         Ok(Pool {
             _egress: egress,
@@ -136,22 +129,16 @@ impl Pool {
     }
 
     /// Aims one copy of a sum at each worker, once all have shown where they are.
-    fn sync_workers(&mut self) -> Result<(), aya::maps::MapError> {
+    fn sync_workers(&mut self) -> Result<(), Error> {
         let locations = self.locations.get(&0, 0)?;
         let interfaces = &locations.interfaces[..self.ranks.into()];
         if interfaces.contains(&0) || locations.moves == self.synced_moves.get(&0, 0)? {
             return Ok(());
         }
         for (rank, &index) in (0..).zip(interfaces) {
-            if self
-                .workers
-                .set(rank, index, Some(&self.fan_out), 0)
-                .is_err()
-            {
-                return Ok(());
-            }
+            self.workers.set(rank, index, Some(&self.fan_out), 0)?;
         }
-        self.synced_moves.set(0, locations.moves, 0)
+        Ok(self.synced_moves.set(0, locations.moves, 0)?)
     }
 
     /// Reads the slots without their locks, which is good enough for a status.

@@ -9,7 +9,7 @@ use aya::maps::{HashMap, MapData, XskMap};
 use wiresum_protocol::switch::Counters;
 
 use crate::dispatcher::DispatcherLoader;
-use crate::job::{CounterMap, read_counters};
+use crate::maps::{CounterMap, read_counters};
 use crate::object::{self, Object};
 use crate::{Attachment, Error, IngressFilter};
 
@@ -61,9 +61,8 @@ impl XskRedirect {
         let used = (0..).zip(self.entries.keys());
         let index = used.take_while(|&(count, &index)| count == index).count() as u32;
         let key = [interface, queue];
-        (self.sockets.set(index, socket.as_raw_fd(), 0))
-            .and_then(|()| self.queues.insert(key, index, 0))
-            .map_err(Error::from_aya)?;
+        self.sockets.set(index, socket.as_raw_fd(), 0)?;
+        self.queues.insert(key, index, 0)?;
         self.entries.insert(index, key);
         Ok(())
     }

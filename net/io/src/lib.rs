@@ -1,4 +1,4 @@
-//! Moving packets: a worker's ports, the switch's socket, and waiting well for both.
+//! Moving packets: UDP sockets, AF_XDP and DPDK ports, and the NICs and interfaces below them.
 //!
 //! This crate serves the rest of the workspace; its items are not a stable interface.
 
@@ -15,10 +15,13 @@ mod interface;
 mod key;
 pub mod nic;
 mod port;
+mod random;
 mod resolve;
 mod server;
 mod socket;
 pub mod status;
+mod sync;
+mod sysfs;
 mod topology;
 mod xsk;
 
@@ -32,20 +35,11 @@ pub use interface::{Interface, local_addresses};
 pub use key::{key_file_or_variable, make_key, read_key};
 pub use nic::{Nic, NicMonitor, XdpUse, ZeroCopy};
 pub use port::{Port, PortUser, Route, Sources, Transport, UdpPort};
+pub use random::random_bytes;
 pub use resolve::{ResolveError, resolve};
 pub use server::{SharedSender, SocketLosses, UdpServer};
 pub use topology::{Topology, TopologyWatcher};
 pub use xsk::{UmemConfig, XskPorts, XskSet};
-
-/// Bytes from the kernel's cryptographic generator.
-pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
-    const { assert!(N <= 256, "longer reads can come back short") };
-    let mut bytes = [0; N];
-    rustix::io::retry_on_intr(|| {
-        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
-    })?;
-    Ok(bytes)
-}
 
 pub use IdleStrategy as Idler; // RENAME-SHIM
 pub use NicAttachment as Attached; // RENAME-SHIM

@@ -6,6 +6,13 @@ use std::os::fd::{AsFd, AsRawFd};
 use rustix::io::Errno;
 use wiresum_protocol::switch::Peer;
 
+/// The most messages in one system call.
+pub(crate) const BURST: usize = 32;
+
+pub(super) fn last_error() -> Errno {
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
+
 /// A control message, as `CMSG_SPACE` would lay it out.
 #[repr(C)]
 struct Control<T> {
@@ -142,7 +149,7 @@ impl MsgStorage {
         // SAFETY: the pointer and count describe `headers`, and the caller vouches for the rest.
         match unsafe { libc::sendmmsg(fd, headers.as_mut_ptr(), count, libc::MSG_DONTWAIT as _) } {
             sent @ 1.. => Ok(sent as usize),
-            _ => Err(super::last_error()),
+            _ => Err(last_error()),
         }
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! A batch is a run of equally long datagrams for one peer, of which the last may be shorter. It
 //! crosses the kernel as one packet: the sender's device or kernel segments it (GSO), and the
-//! receiver's kernel coalesces it again for a socket that asks (GRO). On a virtual link nothing segments it,
-//! so a peer that reads frames would take it for one datagram. Some paths lose or mangle it.
+//! receiver's kernel coalesces it again for a socket that asks (GRO). On a virtual link nothing
+//! segments it, so a peer that reads frames would take it for one datagram. Some paths lose or
+//! mangle it.
 //! Hence batches go only where [`wiresum_protocol::client::Batcher`] has seen them arrive.
 
 mod batch;
@@ -12,18 +13,9 @@ mod recv_buffer;
 #[cfg(test)]
 mod tests;
 
-use rustix::io::Errno;
-
 pub(crate) use batch::Batch;
-pub(crate) use mmsg::MsgStorage;
+pub(crate) use mmsg::{BURST, MsgStorage};
 pub use recv_buffer::RecvBuffer;
-
-/// The most messages in one system call.
-pub(crate) const BURST: usize = 32;
-
-fn last_error() -> Errno {
-    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
-}
 
 pub(crate) use MsgStorage as Envelope; // RENAME-SHIM
 pub(crate) use RecvBuffer as Inbox; // RENAME-SHIM

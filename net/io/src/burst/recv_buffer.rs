@@ -10,7 +10,7 @@ use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::{MAX_DATAGRAM, PAYLOAD_UNIT};
 
-use super::{BURST, MsgStorage};
+use super::mmsg::{BURST, MsgStorage, last_error};
 
 /// Holds any batch, and is no power of two, so that short messages do not share cache sets.
 const BUFFER_LEN: usize = (64 << 10) + 1536;
@@ -116,7 +116,7 @@ impl RecvBuffer {
         };
         self.messages.clear();
         if count < 0 {
-            return Err(super::last_error());
+            return Err(last_error());
         }
         for (storage, header) in storages.iter().zip(&headers).take(count as usize) {
             // SAFETY: the kernel has filled these, which were written above and are still in place.

@@ -9,7 +9,7 @@ use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{AddressFamily, sockopt};
 
-use super::Error;
+use super::error::Error;
 use crate::ethtool::Ethtool;
 use crate::{Interface, socket};
 

@@ -1,7 +1,7 @@
 //! What the EAL's arguments ask for. Left to itself the EAL probes every device that it has a driver
 //! for, and probing alone can change one, so it is held to those that are named.
 
-use super::Error;
+use super::error::Error;
 
 /// The EAL's short options that take a value.
 const WITH_VALUE: &str = "abcdlmnrsS";

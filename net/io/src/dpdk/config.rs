@@ -3,7 +3,7 @@
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
-use super::packet;
+use super::af_packet;
 use super::shim::{BURST, PortSetup};
 
 pub const AF_XDP_DRIVER: &str = "net_af_xdp";

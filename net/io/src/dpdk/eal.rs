@@ -1,14 +1,15 @@
 //! DPDK's environment, the EAL. It starts once in a process and stays; ports come and go.
 
 use std::ffi::{CString, c_int};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::{fs, io, process, thread};
 
-use super::Error;
 use super::arguments::Arguments;
+use super::error::Error;
 use super::preflight::{self, Host};
 use super::shim::{Shim, text};
 use crate::allowed_cpus;
+use crate::sync::lock;
 
 /// Pages are touched only as pools are made, so most of this is never resident.
 const DEFAULT_MEGABYTES: &str = "1024";
@@ -84,10 +85,6 @@ pub fn check(result: c_int) -> Result<u16, String> {
         true => io::Error::from_raw_os_error(-result).to_string(),
         false => problems.join("; "),
     })
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Makes the checks that starting the EAL with these arguments would, and starts nothing.

@@ -3,6 +3,7 @@
 mod af_packet;
 mod arguments;
 mod config;
+mod counters;
 mod eal;
 mod error;
 mod filter;
@@ -33,7 +34,7 @@ pub use queues::Queues;
 use crate::{Interface, Topology, allowed_cpus};
 use arguments::Arguments;
 use eal::Eal;
-use port::Port;
+use port::{OpenPorts, Port};
 use shim::Shim;
 
 /// The release of DPDK that this machine has, such as "DPDK 22.11.11", or how to get one.
@@ -73,14 +74,10 @@ impl Ports {
         for id in found {
             opened.ports.push(Port::claim(&eal, id)?);
         }
-        let queues = interfaces
-            .iter()
-            .map(Interface::receive_queues)
-            .max()
-            .unwrap_or(1) as usize;
+        let queues = interfaces.iter().map(Interface::receive_queues).max();
+        let queues = cores.min(queues.unwrap_or(1) as usize);
         for interface in interfaces {
-            let port = Port::plug(&eal, interface, queues.min(cores))?;
-            opened.ports.push(port);
+            opened.ports.push(Port::plug(&eal, interface, queues)?);
         }
         if opened.ports.is_empty() {
             return Err(Error::NoPort);
@@ -91,12 +88,8 @@ impl Ports {
         cpus.truncate(config::threads_for(&capabilities, cores));
         let mut pooled = 0;
         for port in &mut opened.ports {
-            port.start(
-                &eal,
-                port.capabilities.queues_for(cpus.len()),
-                vlan,
-                &mut pooled,
-            )?;
+            let queues = port.capabilities.queues_for(cpus.len());
+            port.start(&eal, queues, vlan, &mut pooled)?;
             let warning = port.node.as_ref().and_then(|node| node.warning(&cpus));
             port.info.fallbacks.extend(warning);
         }
@@ -150,24 +143,6 @@ impl Ports {
     pub fn split(self) -> Vec<(Queues, usize)> {
         let share = |(index, &cpu)| (Queues::new(&self.opened, index, self.cpus.len()), cpu);
         (0..).zip(&self.cpus).map(share).collect()
-    }
-}
-
-struct OpenPorts {
-    shim: &'static Shim,
-    ports: Vec<Port>,
-}
-
-impl Drop for OpenPorts {
-    fn drop(&mut self) {
-        if self.ports.is_empty() {
-            return;
-        }
-        let eal = Eal::start(&[]).expect("there are ports, so the EAL has started");
-        for port in self.ports.drain(..) {
-            // SAFETY: whatever polls a port or holds its buffers also holds `self`.
-            unsafe { port.close(&eal) };
-        }
     }
 }
 

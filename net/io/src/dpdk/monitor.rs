@@ -2,45 +2,14 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use wiresum_protocol::switch::{Counters, Event};
 
+use super::af_packet;
 use super::config::AF_XDP_DRIVER;
-use super::port::{Port, PortInfo};
+use super::port::{OpenPorts, Port, PortInfo};
 use super::shim::PortStats;
-use super::{OpenPorts, af_packet};
-
-/// What the polling threads count for one port.
-#[derive(Default)]
-pub struct PortCounters {
-    received: Box<[QueueCount]>,
-    pub too_long_to_receive: AtomicU64,
-    pub too_long_to_send: AtomicU64,
-    pub no_buffer: AtomicU64,
-    pub ring_full: AtomicU64,
-}
-
-/// It has cache lines to itself, as each has another writer.
-#[derive(Default)]
-#[repr(align(128))]
-struct QueueCount(AtomicU64);
-
-impl PortCounters {
-    pub fn new(queues: usize) -> PortCounters {
-        PortCounters {
-            received: (0..queues).map(|_| QueueCount::default()).collect(),
-            ..PortCounters::default()
-        }
-    }
-
-    /// Only the thread that reads `queue` may call it.
-    #[inline]
-    pub fn count_received(&self, queue: u16, frames: usize) {
-        let QueueCount(count) = &self.received[usize::from(queue)];
-        count.store(count.load(Relaxed) + frames as u64, Relaxed);
-    }
-}
 
 pub struct PortState<'a> {
     pub link: &'a PortInfo,
@@ -104,7 +73,7 @@ impl Monitor {
                 // SAFETY: the port is open while `opened` is held.
                 None => (unsafe { (shim.is_up)(port.id) }) != 0,
             },
-            queue_frames: Vec::from_iter(port.counts.received.iter().map(|it| it.0.load(Relaxed))),
+            queue_frames: port.counts.received(),
         })
     }
 }
@@ -127,7 +96,7 @@ impl DriverCounts {
         losses[missed] += since(|it| it.missed) + self.socket_drops;
         losses[Event::NicError] += since(|it| it.receive_errors);
         losses[Event::NoBuffer] += since(|it| it.no_buffer);
-        // That driver's send errors are the frames that its ring refused, which are in the port's counters.
+        // That driver's send errors are the frames that its ring refused, which the port has counted.
         if driver != AF_XDP_DRIVER {
             losses[Event::TxError] += since(|it| it.send_errors);
         }

@@ -1,34 +1,27 @@
 //! Keeping a port's threads on its NIC's NUMA node.
 
-use std::path::Path;
+use crate::nic::Cpus;
+use crate::sysfs::value;
 
-use super::pci::text;
-
-/// A node, with its CPUs as the kernel and the EAL list them, such as `0-7,16-23`.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub number: i32,
-    cpus: String,
+    cpus: Cpus,
 }
 
 impl Node {
     /// `None` for -1, which is a device's node where the machine has only one.
     pub fn read(number: i32) -> Option<Node> {
-        let folder = format!("/sys/devices/system/node/node{number}");
-        let cpus = text(Path::new(&folder), "cpulist");
+        let cpus: Cpus = value(format!("/sys/devices/system/node/node{number}/cpulist"))?;
         (!cpus.is_empty()).then_some(Node { number, cpus })
     }
 
     pub fn of_interface(name: &str) -> Option<Node> {
-        let number = text(&Path::new("/sys/class/net").join(name), "device/numa_node");
-        Node::read(number.parse().ok()?)
+        Node::read(value(format!("/sys/class/net/{name}/device/numa_node"))?)
     }
 
-    pub fn has(&self, cpu: usize) -> bool {
-        self.cpus.split(',').any(|range| {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            matches!((first.parse(), last.parse()), (Ok(a), Ok(b)) if (a..=b).contains(&cpu))
-        })
+    fn has(&self, cpu: usize) -> bool {
+        self.cpus.contains(cpu as u32)
     }
 
     /// What to say if some of `cpus`, which poll a port on this node, are on another.
@@ -58,7 +51,7 @@ mod tests {
     fn near_cpus_are_used_first_and_far_ones_are_named() {
         let node = Node {
             number: 1,
-            cpus: "4-5,12".to_owned(),
+            cpus: "4-5,12".parse().unwrap(),
         };
         let mut cpus = [0, 1, 4, 5, 6, 12];
         nearest_first(&mut cpus, &[&node]);

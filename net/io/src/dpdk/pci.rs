@@ -1,9 +1,10 @@
 //! What sysfs says of a PCI device. Reading it changes nothing.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{Access, access};
+
+use crate::sysfs::{entries, link, name_of, text};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 const BRIDGE_CLASS: &str = "0x0604";
@@ -71,24 +72,4 @@ impl IommuGroup {
             conflict,
         })
     }
-}
-
-pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path())
-}
-
-pub fn name_of(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default();
-    name.to_string_lossy().into_owned()
-}
-
-/// Empty if it cannot be read.
-pub fn text(folder: &Path, file: &str) -> String {
-    let text = fs::read_to_string(folder.join(file)).unwrap_or_default();
-    text.trim().to_owned()
-}
-
-fn link(folder: &Path, name: &str) -> Option<String> {
-    Some(name_of(&fs::read_link(folder.join(name)).ok()?))
 }

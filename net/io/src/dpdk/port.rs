@@ -8,16 +8,17 @@ use std::sync::{Arc, Mutex};
 
 use wiresum_ebpf::Device;
 
+use super::af_packet;
 use super::arguments::{Arguments, canonical_name};
 use super::config::{self, AF_XDP_DRIVER, Capabilities, InterfaceSettings, JUMBO_MTU, Sharing};
-use super::eal::{Eal, check, lock};
-use super::error::DeviceError;
-use super::monitor::PortCounters;
+use super::counters::PortCounters;
+use super::eal::{Eal, check};
+use super::error::{DeviceError, Error};
 use super::numa::Node;
 use super::pci::PciDevice;
 use super::preflight::Privileges;
-use super::shim::{DevInfo, Pool, PortSetup};
-use super::{Error, af_packet};
+use super::shim::{DevInfo, Pool, PortSetup, Shim};
+use crate::sync::lock;
 use crate::{Interface, Topology};
 
 /// The ports that belong to some switch of this process.
@@ -187,6 +188,24 @@ impl Port {
             lock(&CLOSED).insert(self.info.name);
         }
         lock(&CLAIMED).retain(|&(id, _)| id != self.id);
+    }
+}
+
+pub struct OpenPorts {
+    pub shim: &'static Shim,
+    pub ports: Vec<Port>,
+}
+
+impl Drop for OpenPorts {
+    fn drop(&mut self) {
+        if self.ports.is_empty() {
+            return;
+        }
+        let eal = Eal::start(&[]).expect("there are ports, so the EAL has started");
+        for port in self.ports.drain(..) {
+            // SAFETY: whatever polls a port or holds its buffers also holds `self`.
+            unsafe { port.close(&eal) };
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::arguments::{Arguments, AutoProbed};
 use super::error::{DeviceError, Error};
-use super::pci::{PciDevice, entries, name_of, text};
+use super::pci::PciDevice;
+use crate::sysfs::{entries, name_of, text};
 
 /// VFIO locks all of DPDK's memory, and no port starts with less than this.
 const MIN_LOCKED: u64 = 16 << 20;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::OpenPorts;
-use super::monitor::PortCounters;
+use super::counters::PortCounters;
+use super::port::OpenPorts;
 use super::shim::{BURST, Frame, Pool, Shim};
 use crate::{FramePorts, FrameSender};
 

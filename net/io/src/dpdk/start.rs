@@ -5,13 +5,13 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use super::config::{POOL_CACHE, PortConfig, Sharing};
+use super::counters::PortCounters;
 use super::eal::{Eal, check};
-use super::error::DeviceError;
-use super::monitor::PortCounters;
+use super::error::{DeviceError, Error};
 use super::port::Port;
 use super::preflight::{Privileges, explain_shortage};
 use super::shim::Pool;
-use super::{Error, af_packet, seccomp};
+use super::{af_packet, seccomp};
 
 const ANY_NODE: c_int = -1;
 /// DPDK's own bytes for each buffer.

@@ -1,11 +1,10 @@
 //! What sysfs and procfs say of a NIC. It is found by its bus address, since `/sys/class/net` shows
 //! the network namespace of whoever mounted it, and there the same name can be another device's.
 
-use std::fs;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
-use super::{Cpus, Nic};
+use super::cpus::Cpus;
+use crate::sysfs::{entries, link, name_of, value};
 
 /// What precedes the number in the name of a receive queue's interrupt, with one driver or another.
 const QUEUE_STEMS: [&str; 7] = [
@@ -87,8 +86,8 @@ pub struct Virtio {
 }
 
 impl Bus {
-    /// `nic` is the device's interface, if it has one.
-    pub fn read(address: &str, nic: Option<&Nic>) -> Option<Bus> {
+    /// `interface` is the device's, if it has one: its name and its number of receive queues.
+    pub fn read(address: &str, interface: Option<(&str, u32)>) -> Option<Bus> {
         if address.is_empty() || address.starts_with('.') || address.contains('/') {
             return None;
         }
@@ -97,21 +96,19 @@ impl Bus {
             .map(PathBuf::from)
             .into_iter()
             .find(|it| it.exists())?;
-        let virtio = entries(&device).find(|name| name.starts_with("virtio"));
-        let virtio = virtio.map(|name| device.join(name));
+        let virtio = entries(&device).find(|path| name_of(path).starts_with("virtio"));
         let net = virtio.as_ref().unwrap_or(&device).join("net");
-        let threaded = nic.and_then(|nic| value::<u8>(net.join(&nic.name).join("threaded")));
-        let driver = fs::read_link(device.join("driver")).ok();
+        let threaded = interface.and_then(|(name, _)| value::<u8>(net.join(name).join("threaded")));
         Some(Bus {
             address: address.to_owned(),
-            driver: driver.and_then(|path| Some(path.file_name()?.to_str()?.to_owned())),
+            driver: link(&device, "driver"),
             // A machine without nodes says -1.
             numa_node: value(device.join("numa_node")),
             local_cpus: value(device.join("local_cpulist")),
             iommu: iommu(&device),
             virtual_functions: value(device.join("sriov_numvfs")).unwrap_or(0),
             threaded_napi: threaded.is_some_and(|mode| mode != 0),
-            interrupts: interrupts(&device, nic.map_or(0, Nic::receive_queues)),
+            interrupts: interrupts(&device, interface.map_or(0, |(_, queues)| queues)),
             virtio: virtio.and_then(|path| Virtio::read(&path)),
         })
     }
@@ -133,10 +130,6 @@ impl Virtio {
     }
 }
 
-pub(super) fn online_cpus() -> Cpus {
-    value("/sys/devices/system/cpu/online").unwrap_or_default()
-}
-
 fn iommu(device: &Path) -> Option<Iommu> {
     let group = device.join("iommu_group");
     if !group.exists() {
@@ -152,7 +145,7 @@ fn iommu(device: &Path) -> Option<Iommu> {
 }
 
 fn interrupts(device: &Path, queues: u32) -> Vec<Interrupt> {
-    let irqs = entries(&device.join("msi_irqs")).filter_map(|name| name.parse::<u32>().ok());
+    let irqs = entries(&device.join("msi_irqs")).filter_map(|it| name_of(&it).parse::<u32>().ok());
     let named =
         irqs.filter_map(|irq| Some((irq, value(format!("/sys/kernel/irq/{irq}/actions"))?)));
     let read = |(queue, irq)| {
@@ -186,15 +179,6 @@ fn receive_irqs(named: Vec<(u32, String)>) -> Vec<u32> {
     let is_gve = named.iter().any(|(_, name)| name.starts_with(GVE_STEM));
     let first = if is_gve { numbered.len() / 2 } else { 0 };
     numbered[first..].iter().map(|&(_, irq)| irq).collect()
-}
-
-fn entries(directory: &Path) -> impl Iterator<Item = String> + use<> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().into_string().ok())
-}
-
-fn value<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
-    fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
 #[cfg(test)]

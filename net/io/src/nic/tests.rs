@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::XdpUse::{Redirect, Socket};
 use super::*;
+use crate::Interface;
 
 /// The facts of a NIC, with `changes` laid over them.
 fn nic(name: &str, changes: Value) -> Nic {

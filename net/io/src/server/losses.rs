@@ -2,13 +2,14 @@
 
 use std::net::{SocketAddrV4, UdpSocket};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 use wiresum_protocol::switch::{Counters, Event};
 
 use crate::socket;
+use crate::sync::lock;
 
 /// The datagrams that the kernel would not send.
 #[derive(Default)]
@@ -104,7 +105,7 @@ impl SocketLosses {
 
     /// Replies count by the datagram. A batch that arrived whole and found no room counts as one.
     pub fn read(&self) -> Counters {
-        let received = &mut *self.received.lock().unwrap_or_else(PoisonError::into_inner);
+        let received = &mut *lock(&self.received);
         if let (Ok(drops), Some(causes)) = (socket::drops(&self.socket), Causes::read()) {
             received.update(drops, causes);
         }

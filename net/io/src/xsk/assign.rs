@@ -2,13 +2,13 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
 use super::Xsk;
-use super::stats::Counter;
+use crate::sync::{Counter, lock};
 
 /// A thread that has not answered by then has ended.
 const ANSWERS_IN: Duration = Duration::from_secs(10);
@@ -184,8 +184,4 @@ impl Mailbox {
             self.returned.notify_one();
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

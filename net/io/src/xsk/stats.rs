@@ -1,9 +1,10 @@
 //! What one socket has received and lost.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use wiresum_protocol::switch::{Counters, Event};
+
+use crate::sync::Counter;
 
 /// Only the thread that holds the socket writes these, and any may read them.
 #[derive(Default)]
@@ -12,21 +13,6 @@ pub struct SocketStats {
     pub frames: Counter,
     pub tx_ring_full: Counter,
     pub tx_error: Counter,
-}
-
-#[derive(Default)]
-pub struct Counter(AtomicU64);
-
-impl Counter {
-    #[inline]
-    pub fn add(&self, more: usize) {
-        self.0.store(self.get() + more as u64, Ordering::Relaxed);
-    }
-
-    #[inline]
-    pub fn get(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
-    }
 }
 
 impl SocketStats {
