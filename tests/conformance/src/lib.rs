@@ -10,7 +10,7 @@ use std::process::Command;
 use wiresum_collective::Group;
 use wiresum_lab::Host;
 
-pub use switch::RunningSwitch;
+pub use switch::CheckedSwitch;
 pub use testbed::Testbed;
 
 /// Runs `work` inside `host`, or with none on the calling thread.

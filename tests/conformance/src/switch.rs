@@ -1,8 +1,8 @@
 //! A switch in one of the test's hosts.
 
-use std::net::{SocketAddr, SocketAddrV4};
+use std::ops::Deref;
 
-use wiresum_dataplane::{Config, Counters, Error, Handle, Switch};
+use wiresum_dataplane::{Config, Counters, Error, RunningSwitch, Switch};
 use wiresum_lab::Host;
 use wiresum_protocol::wire::status::PortStatus;
 
@@ -10,31 +10,15 @@ use crate::inside;
 
 pub(crate) const PORT: u16 = 9471;
 
-/// It stops when dropped, and fails the test if it has failed.
-pub struct RunningSwitch(Option<wiresum_dataplane::RunningSwitch>);
+/// Dropping it fails the test if the switch has failed, which a plain [`RunningSwitch`] only logs.
+pub struct CheckedSwitch(Option<RunningSwitch>);
 
-impl RunningSwitch {
+impl CheckedSwitch {
     /// Inside `host`, or with none in the caller's namespace.
-    pub fn start(host: Option<&Host>, config: &Config) -> Result<RunningSwitch, Error> {
+    pub fn start(host: Option<&Host>, config: &Config) -> Result<CheckedSwitch, Error> {
         inside(host, || {
-            Ok(RunningSwitch(Some(Switch::open(config)?.spawn()?)))
+            Ok(CheckedSwitch(Some(Switch::open(config)?.spawn()?)))
         })
-    }
-
-    fn running(&self) -> &wiresum_dataplane::RunningSwitch {
-        self.0.as_ref().expect("only stopping takes it")
-    }
-
-    pub fn address(&self) -> SocketAddrV4 {
-        self.running().local_addr()
-    }
-
-    pub fn controller(&self) -> Option<SocketAddr> {
-        self.running().controller_addr()
-    }
-
-    pub fn handle(&self) -> &Handle {
-        self.running().handle()
     }
 
     /// The status of its only port, which may be a second old.
@@ -51,7 +35,15 @@ impl RunningSwitch {
     }
 }
 
-impl Drop for RunningSwitch {
+impl Deref for CheckedSwitch {
+    type Target = RunningSwitch;
+
+    fn deref(&self) -> &RunningSwitch {
+        self.0.as_ref().expect("only stopping takes it")
+    }
+}
+
+impl Drop for CheckedSwitch {
     fn drop(&mut self) {
         if let Some(Err(error)) = self.0.take().map(|switch| switch.stop()) {
             assert!(std::thread::panicking(), "the switch failed: {error}");

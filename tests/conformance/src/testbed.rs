@@ -11,7 +11,7 @@ use wiresum_lab::{Host, Layout, Network};
 
 use crate::guest::{Fabric, Guest, Lease, eventually};
 use crate::switch::PORT;
-use crate::{RunningSwitch, inside};
+use crate::{CheckedSwitch, inside};
 
 /// The fields are dropped in order, so the switch stops before its links go.
 pub struct Testbed {
@@ -19,7 +19,7 @@ pub struct Testbed {
     /// Long, so that a busy machine fails no test that is not about timeouts.
     pub timeout: Duration,
     config: wiresum_dataplane::Config,
-    switch: Option<RunningSwitch>,
+    switch: Option<CheckedSwitch>,
     links: Links,
     workers: usize,
 }
@@ -149,9 +149,9 @@ impl Testbed {
             (self.config.protocol == Protocol::SwitchMl).then(|| (self.host_address(), 0).into());
         let switch = match &self.links {
             Links::Nics(fabric) => fabric.start(&self.config),
-            _ => RunningSwitch::start(self.switch_host(), &self.config).expect("the switch opens"),
+            _ => CheckedSwitch::start(self.switch_host(), &self.config).expect("the switch opens"),
         };
-        self.config.listen = switch.address();
+        self.config.listen = switch.local_addr();
         self.switch = Some(switch);
     }
 
@@ -217,7 +217,7 @@ impl Testbed {
 
     /// Where a SwitchML switch has its controller.
     pub fn controller(&self) -> Option<SocketAddr> {
-        let port = self.switch.as_ref()?.controller()?.port();
+        let port = self.switch.as_ref()?.controller_addr()?.port();
         Some((self.host_address(), port).into())
     }
 

@@ -14,7 +14,7 @@ use super::nics::{await_carrier, await_ports, eal_args, make_hosts, move_into, o
 use super::pci::Device;
 use super::{Guest, assert_uses_vfio, setting};
 use crate::switch::PORT;
-use crate::{RunningSwitch, shell};
+use crate::{CheckedSwitch, shell};
 
 const WORKERS: usize = 4;
 /// For the switch's host, the workers, and the port that DPDK owns.
@@ -125,9 +125,9 @@ impl Fabric {
     }
 
     /// Waits for its link, and asserts that it runs in the mode that is to be tested.
-    pub fn start(&self, config: &Config) -> RunningSwitch {
+    pub fn start(&self, config: &Config) -> CheckedSwitch {
         let engine = config.engine;
-        let switch = RunningSwitch::start(Some(self.switch()), config).expect("the switch opens");
+        let switch = CheckedSwitch::start(Some(self.switch()), config).expect("the switch opens");
         await_ports(&switch);
         let port = switch.port();
         assert_eq!(port.mode, Guest::this().mode(engine), "{port:?}");

@@ -19,7 +19,7 @@
 //! let nics = Nics::take(3);
 //! shell(nics.switch(), "ethtool -L eth0 combined 1");
 //! let switch = nics.start(&nics.config(Engine::AfXdp));
-//! nics.run(switch.address(), Transport::Udp, |group| check_sum(group, 1000, 0).unwrap());
+//! nics.run(switch.local_addr(), Transport::Udp, |group| check_sum(group, 1000, 0).unwrap());
 //! assert_eq!(switch.port().mode, "zero-copy");
 //! ```
 //!

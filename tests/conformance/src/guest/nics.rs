@@ -12,7 +12,7 @@ use wiresum_lab::Host;
 use super::pci::Device;
 use super::{Guest, eventually};
 use crate::switch::PORT;
-use crate::{RunningSwitch, inside, shell};
+use crate::{CheckedSwitch, inside, shell};
 
 static IN_USE: Mutex<()> = Mutex::new(());
 
@@ -82,8 +82,8 @@ impl Nics {
     }
 
     /// Returns once the switch's ports have their links, which attaching a program takes away.
-    pub fn start(&self, config: &Config) -> RunningSwitch {
-        let switch = RunningSwitch::start(Some(self.switch()), config).expect("the switch opens");
+    pub fn start(&self, config: &Config) -> CheckedSwitch {
+        let switch = CheckedSwitch::start(Some(self.switch()), config).expect("the switch opens");
         await_ports(&switch);
         switch
     }
@@ -124,7 +124,7 @@ pub fn await_carrier(host: &Host, interface: &str) {
     inside(Some(host), || eventually(&what, is_ready));
 }
 
-pub(super) fn await_ports(switch: &RunningSwitch) {
+pub(super) fn await_ports(switch: &CheckedSwitch) {
     eventually("the switch's ports have their links", || {
         switch.handle().status().ports.iter().all(|port| port.up)
     });

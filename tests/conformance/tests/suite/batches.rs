@@ -317,7 +317,7 @@ fn batches_end_on_a_nic_that_fragments_them_in_the_guest() {
     for from_the_start in [true, false] {
         offload(if from_the_start { "on" } else { "off" });
         let join = |(rank, host): (usize, &Host)| {
-            let config = Config::new(&switch.address().to_string(), "j", rank, 2);
+            let config = Config::new(&switch.local_addr().to_string(), "j", rank, 2);
             host.run(|| Group::join(&config).unwrap()).unwrap()
         };
         let groups = &mut thread::scope(|scope| {

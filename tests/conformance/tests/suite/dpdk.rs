@@ -2,12 +2,10 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 
 use wiresum_collective::Transport;
 use wiresum_conformance::guest::{Nics, await_carrier, eventually};
-use wiresum_conformance::{RunningSwitch, assert_error, check_sum, inside, shell};
+use wiresum_conformance::{CheckedSwitch, assert_error, check_sum, inside, shell};
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_lab::Host;
 use wiresum_protocol::switch::Event;
@@ -72,7 +70,7 @@ fn a_vfio_port_carries_full_jumbo_frames_with_and_without_a_tag_on_every_nic_in_
     let nics = Nics::take(3);
     nics.workers().iter().for_each(|it| set_mtu(it, 9000));
     let switch = nics.start(&nics.config(Engine::Dpdk));
-    let (port, address) = (switch.port(), switch.address());
+    let (port, address) = (switch.port(), switch.local_addr());
     assert_eq!((port.mtu, port.fallback), (9000, None));
     let megabytes = huge_megabytes() / port.queue_frames.len();
     assert!(megabytes < 45, "{megabytes} MB a queue");
@@ -108,7 +106,7 @@ fn fallback_to_standard_frames(arguments: &[String]) -> String {
     let switch = nics.start(&config);
     let port = switch.port();
     assert_eq!(port.mtu, 1500);
-    assert_eq!(run_job(&nics, switch.address()), 100);
+    assert_eq!(run_job(&nics, switch.local_addr()), 100);
     port.fallback.unwrap()
 }
 
@@ -118,12 +116,12 @@ fn a_leaf_on_a_vfio_port_finds_its_upstream_on_a_vlan_in_the_guest() {
     let nics = Nics::take(3);
     nics.workers().iter().for_each(move_to_vlan);
     let above = SocketAddrV4::new(nics.worker(1).address(), 9471);
-    let root = RunningSwitch::start(Some(nics.worker(1)), &Config::new(Engine::Udp, above));
+    let root = CheckedSwitch::start(Some(nics.worker(1)), &Config::new(Engine::Udp, above));
     let root = root.unwrap();
     let mut config = nics.config(Engine::Dpdk);
     (config.upstream, config.vlan) = (Some(above.to_string()), Some(7));
     let leaf = nics.start(&config);
-    assert_eq!(run_job(&nics, leaf.address()), 100);
+    assert_eq!(run_job(&nics, leaf.local_addr()), 100);
     assert!(root.stop().completed() >= 100);
 }
 
@@ -131,7 +129,7 @@ fn a_leaf_on_a_vfio_port_finds_its_upstream_on_a_vlan_in_the_guest() {
 #[ignore = "needs a guest"]
 fn a_pci_port_is_taken_only_if_it_is_named_and_free_in_the_guest() {
     let nics = Nics::take(2);
-    let start = |line: &str| RunningSwitch::start(Some(nics.switch()), &with_eal(&nics, line));
+    let start = |line: &str| CheckedSwitch::start(Some(nics.switch()), &with_eal(&nics, line));
     let (own, spare) = (nics.pci_address(0), nics.bind_to_vfio(1));
     let fix = format!("--bind vfio-pci {own}");
     assert_error(start(&format!("-a {own}")).map(drop), &["driver igb", &fix]);
@@ -155,7 +153,7 @@ fn a_port_with_a_short_address_serves_one_switch_after_another_in_the_guest() {
         let switch = nics.start(&config);
         let port = switch.port();
         assert_eq!((&*port.name, &*port.mode), (&*address, "vfio-pci"));
-        assert_eq!(run_job(&nics, switch.address()), 100);
+        assert_eq!(run_job(&nics, switch.local_addr()), 100);
     }
 }
 
@@ -168,25 +166,18 @@ fn frames_that_a_nic_has_no_room_for_are_counted_on_vmxnet3_in_the_guest() {
     let (config, worker) = (nics.config(Engine::Dpdk), nics.worker(0));
     let entry = format!("{} lladdr 52:54:00:00:00:01 dev eth0", config.listen.ip());
     shell(worker, &format!("ip neighbour add {entry}"));
-    let mut switch = inside(Some(nics.switch()), || Switch::open(&config)).unwrap();
+    let switch = inside(Some(nics.switch()), || Switch::open(&config)).unwrap();
     let socket = inside(Some(worker), || UdpSocket::bind("0.0.0.0:0")).unwrap();
     for _ in 0..SENT {
         socket.send_to(b"x", config.listen).unwrap();
     }
-    let (handle, stop) = (switch.handle(), AtomicBool::new(false));
-    let all_counted = || {
-        let status = handle.status();
+    let switch = inside(Some(nics.switch()), || switch.spawn()).unwrap();
+    eventually("every frame is counted", || {
+        let status = switch.handle().status();
         let read: u64 = status.ports[0].queue_frames.iter().sum();
         read + status.counters[Event::NicMissed] >= SENT
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| inside(Some(nics.switch()), || switch.run(&stop)).unwrap());
-        let waited = scope.spawn(|| eventually("every frame is counted", all_counted));
-        let outcome = waited.join();
-        stop.store(true, Ordering::Relaxed);
-        outcome.unwrap();
     });
-    assert!((1..SENT).contains(&switch.counters()[Event::NicMissed]));
+    assert!((1..SENT).contains(&switch.stop().unwrap()[Event::NicMissed]));
 }
 
 #[test]
@@ -208,7 +199,7 @@ fn a_vlan_is_served_once_on_its_interface_or_its_parent_stripped_or_not_in_the_g
         let mut config = with_eal(&nics, "");
         config.interfaces = interfaces.iter().map(|&it| it.to_owned()).collect();
         let switch = nics.start(&config);
-        assert_eq!(run_job(&nics, switch.address()), 100);
+        assert_eq!(run_job(&nics, switch.local_addr()), 100);
         assert_eq!(through_sockets(host).trim(), "0");
         let frames = |port: usize| -> u64 {
             let status = switch.handle().status();
@@ -247,7 +238,7 @@ fn a_job_outlives_the_failover_of_an_active_backup_bond_in_the_guest() {
         )
     };
     let first = active();
-    nics.run(switch.address(), Transport::Udp, |group| {
+    nics.run(switch.local_addr(), Transport::Udp, |group| {
         check_sum(group, WORDS, 0).unwrap();
         if group.rank() == 0 {
             let member = first.trim().trim_start_matches("active_slave ");

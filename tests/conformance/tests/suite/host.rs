@@ -5,7 +5,7 @@ use std::net::{SocketAddrV4, UdpSocket};
 
 use wiresum_collective::Transport;
 use wiresum_conformance::guest::{Guest, Nics, await_carrier, eventually, xsk_modes};
-use wiresum_conformance::{RunningSwitch, assert_error, check_sum, inside, shell};
+use wiresum_conformance::{CheckedSwitch, assert_error, check_sum, inside, shell};
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_lab::{Host, Layout, Network};
 use wiresum_protocol::switch::Event;
@@ -38,8 +38,8 @@ fn set_mtu(nics: &Nics, mtu: usize) {
 }
 
 /// The bytes in each packet of a job.
-fn payload(nics: &Nics, switch: &RunningSwitch, transport: Transport) -> u16 {
-    let shapes = nics.run(switch.address(), transport, |group| {
+fn payload(nics: &Nics, switch: &CheckedSwitch, transport: Transport) -> u16 {
+    let shapes = nics.run(switch.local_addr(), transport, |group| {
         check_sum(group, 20_000, 0).unwrap();
         let shape = switch.handle().status().jobs[0].shape;
         check_sum(group, 1, 0).unwrap();
@@ -64,7 +64,7 @@ fn the_hosts_traffic_passes_and_its_settings_come_back_on_every_nic_in_the_guest
         assert_full_frames_pass(worker, host, 1500);
         assert_eq!(payload(&nics, &switch, Transport::Udp), 1440, "{engine}");
         if engine == Engine::Udp && guest.serves(engine, Transport::AfXdp) {
-            nics.run(switch.address(), Transport::AfXdp, |group| {
+            nics.run(switch.local_addr(), Transport::AfXdp, |group| {
                 check_sum(group, 20_000, 0).unwrap();
                 assert_full_frames_pass(host, worker, 1500);
             });
@@ -86,11 +86,11 @@ fn a_spinning_switch_answers_and_a_rank_has_one_socket_on_every_nic_in_the_guest
     let mut config = nics.config(Engine::AfXdp);
     (config.spin, config.pin) = (true, false);
     if !guest.native_xdp {
-        let refusal = RunningSwitch::start(Some(nics.switch()), &config).map(drop);
+        let refusal = CheckedSwitch::start(Some(nics.switch()), &config).map(drop);
         return assert_error(refusal, &["has no native XDP"]);
     }
     let switch = nics.start(&config);
-    nics.run(switch.address(), Transport::AfXdp, |group| {
+    nics.run(switch.local_addr(), Transport::AfXdp, |group| {
         (0..20).for_each(|salt| check_sum(group, 1, salt).unwrap());
         check_sum(group, 20_000, 0).unwrap();
         assert_eq!(xsk_modes(nics.worker(0)), [guest.mode(Engine::AfXdp)]);
@@ -106,7 +106,7 @@ fn a_switch_that_has_stopped_reading_holds_no_other_traffic_up_in_the_guest() {
     let (host, worker) = (nics.switch(), nics.worker(0));
     shell(host, "ethtool -L eth0 combined 1");
     await_carrier(host, "eth0");
-    let mut switch = inside(Some(host), || Switch::open(&nics.config(Engine::AfXdp))).unwrap();
+    let switch = inside(Some(host), || Switch::open(&nics.config(Engine::AfXdp))).unwrap();
     assert_full_frames_pass(worker, host, 1500);
     let socket = inside(Some(worker), || UdpSocket::bind("0.0.0.0:0")).unwrap();
     let has_room = || shell(host, "ss --xdp --all --extended").contains("rx queue full:0");
@@ -116,8 +116,8 @@ fn a_switch_that_has_stopped_reading_holds_no_other_traffic_up_in_the_guest() {
     });
     assert_eq!(xsk_modes(host), ["zero-copy"]);
     assert_full_frames_pass(worker, host, 1500);
-    inside(Some(host), || switch.run(&true.into())).unwrap();
-    assert!(switch.counters()[Event::RxRingFull] > 0);
+    let switch = inside(Some(host), || switch.spawn()).unwrap();
+    assert!(switch.stop().unwrap()[Event::RxRingFull] > 0);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn an_mtu_past_the_drivers_limit_is_refused_with_one_that_works_in_the_guest() {
     let nics = Nics::take(2);
     set_mtu(&nics, 9000);
     for engine in WITH_XDP {
-        let refusal = RunningSwitch::start(Some(nics.switch()), &nics.config(engine)).map(drop);
+        let refusal = CheckedSwitch::start(Some(nics.switch()), &nics.config(engine)).map(drop);
         assert_error(
             refusal,
             &["9000, is too large", "`ip link set eth0 mtu 3046`"],
@@ -149,7 +149,7 @@ fn a_jumbo_mtu_is_served_and_kept_on_virtio_in_the_guest() {
     // It starts with zero-copy, which would drop the host's frames once the MTU has grown.
     let switch = nics.start(&nics.config(Engine::AfXdp));
     assert_eq!(switch.port().mode, "zero-copy");
-    nics.run(switch.address(), Transport::AfXdp, |group| {
+    nics.run(switch.local_addr(), Transport::AfXdp, |group| {
         assert_eq!(xsk_modes(worker), ["zero-copy"]);
         set_mtu(&nics, 9000);
         eventually("both ends copy, with no call made", || {
@@ -158,7 +158,7 @@ fn a_jumbo_mtu_is_served_and_kept_on_virtio_in_the_guest() {
         check_sum(group, 1000, 0).unwrap();
     });
     assert!(switch.port().fallback.unwrap().contains("the MTU is 9000"));
-    let check = |switch: RunningSwitch| {
+    let check = |switch: CheckedSwitch| {
         // The driver's ring holds short buffers from before it had a program.
         shell(
             worker,
@@ -184,7 +184,7 @@ fn the_hosts_jumbo_frames_pass_the_program() {
         (layout.single_nic, layout.mtu) = (true, 9000);
         let network = Network::build(&layout).unwrap();
         let config = Config::new(engine, SocketAddrV4::new(network.switch().address(), 9471));
-        let _switch = RunningSwitch::start(Some(network.switch()), &config).unwrap();
+        let _switch = CheckedSwitch::start(Some(network.switch()), &config).unwrap();
         assert_full_frames_pass(network.worker(0), network.switch(), 9000);
     }
 }

@@ -4,7 +4,7 @@ use std::net::{SocketAddrV4, UdpSocket};
 
 use wiresum_collective::Transport;
 use wiresum_conformance::guest::{Nics, await_carrier, eventually};
-use wiresum_conformance::{RunningSwitch, check_sum, inside, shell};
+use wiresum_conformance::{CheckedSwitch, check_sum, inside, shell};
 use wiresum_dataplane::{Config, Counters, Engine, Switch};
 use wiresum_ebpf::XskRedirect;
 use wiresum_lab::{Host, Network};
@@ -32,7 +32,7 @@ fn on_veth(engine: Engine) -> (Network, Config) {
     (network, config)
 }
 
-fn await_counts(switch: &RunningSwitch, what: &str, holds: impl Fn(&Counters) -> bool) {
+fn await_counts(switch: &CheckedSwitch, what: &str, holds: impl Fn(&Counters) -> bool) {
     eventually(what, || holds(&switch.handle().status().counters));
 }
 
@@ -42,7 +42,7 @@ fn assert_unsent_replies_count_as(causes: &[Event], setup: &str) {
     let start = |(network, config): &(Network, Config)| {
         let address = config.listen.ip();
         shell(network.switch(), &format!("address={address}/24; {setup}"));
-        RunningSwitch::start(Some(network.switch()), config).unwrap()
+        CheckedSwitch::start(Some(network.switch()), config).unwrap()
     };
     let [broken, healthy] = networks.each_ref().map(start);
     shell(networks[0].0.worker(0), "ethtool -K eth0 gro off");
@@ -98,7 +98,7 @@ fn frames_on_a_queue_that_has_no_socket_yet_are_counted() {
 fn replies_that_find_the_transmit_ring_full_are_counted_in_the_guest() {
     let nics = Nics::take(4);
     let switch = nics.start(&nics.config(Engine::Xdp));
-    nics.run(switch.address(), Transport::Udp, |group| {
+    nics.run(switch.local_addr(), Transport::Udp, |group| {
         // The job has its window, and each of its sums is three frames.
         if group.rank() == 0 {
             shell(nics.switch(), "ethtool -G eth0 tx 80");
@@ -122,11 +122,11 @@ fn frames_that_an_af_xdp_socket_has_no_room_for_are_counted() {
         return;
     }
     let (network, config) = on_veth(Engine::AfXdp);
-    let mut switch = inside(Some(network.switch()), || Switch::open(&config)).unwrap();
+    let switch = inside(Some(network.switch()), || Switch::open(&config)).unwrap();
     send_probes(network.worker(0), config.listen, 3000, 32);
-    inside(Some(network.switch()), || switch.run(&true.into())).unwrap();
+    let switch = inside(Some(network.switch()), || switch.spawn()).unwrap();
     // The socket holds 2,048. A busy machine loses some more in the veth's own ring.
-    let counts = switch.counters();
+    let counts = switch.stop().unwrap();
     let lost = counts[Event::NoBuffer];
     assert!((1..=3000 - 2048).contains(&lost), "{counts:?}");
 }
@@ -138,7 +138,7 @@ fn the_sums_of_a_window_fit_a_small_transmit_ring_in_the_guest() {
     shell(nics.switch(), "ethtool -G eth0 tx 80");
     await_carrier(nics.switch(), "eth0");
     let switch = nics.start(&nics.config(Engine::Xdp));
-    let shapes = nics.run(switch.address(), Transport::Udp, |group| {
+    let shapes = nics.run(switch.local_addr(), Transport::Udp, |group| {
         let shape = switch.handle().status().jobs[0].shape;
         check_sum(group, 360 * 300, 0).unwrap();
         shape
@@ -155,7 +155,7 @@ fn frames_that_the_nic_refuses_are_counted_in_the_guest() {
     await_carrier(nics.worker(0), "eth0");
     let switch = nics.start(&nics.config(Engine::Xdp));
     eventually("long frames are counted", || {
-        send_probes(nics.worker(0), switch.address(), 1, 8000);
+        send_probes(nics.worker(0), switch.local_addr(), 1, 8000);
         switch.handle().status().counters[Event::NicError] > 0
     });
 }

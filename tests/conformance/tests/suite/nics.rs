@@ -6,7 +6,7 @@ use wiresum_collective::{Config, Group, Transport};
 use wiresum_conformance::guest::{
     Guest, Nics, assert_uses_vfio, eventually, queue_packets, xsk_modes,
 };
-use wiresum_conformance::{RunningSwitch, assert_error, check_sum, inside, shell};
+use wiresum_conformance::{CheckedSwitch, assert_error, check_sum, inside, shell};
 use wiresum_dataplane::Engine;
 
 /// What each rank sends in a job. No other traffic comes near that.
@@ -41,7 +41,7 @@ fn is_spread(frames: &[u64]) -> bool {
 }
 
 /// Runs jobs until they have come in on several queues, by the driver's count or else by the switch's.
-fn assert_rss(nics: &Nics, switch: &RunningSwitch, engine: Engine) {
+fn assert_rss(nics: &Nics, switch: &CheckedSwitch, engine: Engine) {
     let frames = || match engine {
         Engine::Dpdk => switch.port().queue_frames,
         _ => queue_packets(nics.switch()),
@@ -49,7 +49,7 @@ fn assert_rss(nics: &Nics, switch: &RunningSwitch, engine: Engine) {
     let mut jobs = 0;
     while !is_spread(&frames()) {
         assert!(jobs < MAX_JOBS, "the queues got {:?}", frames());
-        run_job(nics, switch.address(), Transport::Udp);
+        run_job(nics, switch.local_addr(), Transport::Udp);
         jobs += 1;
     }
     if engine == Engine::AfXdp {
@@ -67,11 +67,11 @@ fn assert_serves_or_is_refused(engine: Engine) {
     }
     let config = nics.config(engine);
     if !guest.serves(engine, Transport::Udp) {
-        let outcome = RunningSwitch::start(Some(nics.switch()), &config).map(drop);
+        let outcome = CheckedSwitch::start(Some(nics.switch()), &config).map(drop);
         return assert_error(outcome, &[guest.nic, "no native XDP"]);
     }
     let switch = nics.start(&config);
-    run_job(&nics, switch.address(), Transport::Udp);
+    run_job(&nics, switch.local_addr(), Transport::Udp);
     assert_eq!(
         switch.port().mode,
         guest.mode(engine),
@@ -92,10 +92,10 @@ fn assert_serves_or_is_refused(engine: Engine) {
     }
 
     if guest.serves(engine, Transport::AfXdp) {
-        let ranks = run_job(&nics, switch.address(), Transport::AfXdp);
+        let ranks = run_job(&nics, switch.local_addr(), Transport::AfXdp);
         ranks.iter().for_each(|modes| assert_sockets(modes));
     } else {
-        let mut config = Config::new(&switch.address().to_string(), "refused", 0, 1);
+        let mut config = Config::new(&switch.local_addr().to_string(), "refused", 0, 1);
         config.transport = Transport::AfXdp;
         let outcome = inside(Some(nics.worker(0)), || Group::join(&config));
         assert_error(outcome, &[guest.nic, "no native XDP"]);

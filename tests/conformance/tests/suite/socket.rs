@@ -2,11 +2,10 @@
 //! packets are small.
 
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::Duration;
 
 use wiresum_collective::Transport;
+use wiresum_conformance::guest::eventually;
 use wiresum_conformance::{Testbed, check_sum, shell};
 use wiresum_dataplane::status::Reader;
 use wiresum_dataplane::{Config, Engine, Switch};
@@ -22,37 +21,20 @@ fn status_text(switch: SocketAddrV4) -> String {
     reader.report().unwrap().to_string()
 }
 
-/// Runs the switch until `done`, which is asked at most for 20 s.
-fn run_until(switch: &mut Switch, mut done: impl FnMut() -> bool + Send) {
-    let stop = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| switch.run(&stop).unwrap());
-        let asker = scope.spawn(|| {
-            (0..200).any(|_| {
-                thread::sleep(LIMIT / 200);
-                done()
-            })
-        });
-        let outcome = asker.join();
-        stop.store(true, Ordering::Relaxed);
-        outcome.unwrap();
-    });
-}
-
 #[test]
 fn a_flood_at_a_stopped_switch_shows_in_its_status() {
     // More than twice what the largest buffer holds.
     const SENT: u64 = 5000;
     let config = Config::new(Engine::Udp, SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
-    let mut switch = Switch::open(&config).unwrap();
+    let switch = Switch::open(&config).unwrap();
     let (address, sender) = (switch.local_addr(), UdpSocket::bind("127.0.0.1:0").unwrap());
     (0..SENT).for_each(|_| _ = sender.send_to(&[0; 8000], address).unwrap());
-    let mut text = String::new();
-    run_until(&mut switch, || {
+    let (switch, mut text) = (switch.spawn().unwrap(), String::new());
+    eventually("the status shows the overflow", || {
         text = status_text(address);
         text.contains("socket_full")
     });
-    let counters = switch.counters();
+    let counters = switch.stop().unwrap();
     let (full, read) = (
         counters[Event::SocketFull],
         counters[Event::DroppedMalformed],
@@ -79,13 +61,13 @@ fn replies_that_the_interfaces_queue_drops_are_counted() {
     let sender = network.worker(0).run(|| UdpSocket::bind("0.0.0.0:0"));
     let sender = sender.unwrap().unwrap();
     let counters = network.switch().run(|| {
-        let mut switch = Switch::open(&Config::new(Engine::Udp, address)).unwrap();
+        let switch = Switch::open(&Config::new(Engine::Udp, address)).unwrap();
         (0..10).for_each(|_| _ = sender.send_to(&probe.to_bytes(), address).unwrap());
-        let handle = switch.handle();
-        run_until(&mut switch, || {
-            handle.status().counters[Event::Echoed] == 10
+        let switch = switch.spawn().unwrap();
+        eventually("all are echoed", || {
+            switch.handle().status().counters[Event::Echoed] == 10
         });
-        switch.counters()
+        switch.stop().unwrap()
     });
     assert_eq!(counters.unwrap()[Event::TxRingFull], 10);
 }

@@ -1,68 +1,32 @@
 //! Jobs through two levels of real switches.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::sync::Mutex;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use wiresum_collective::{Config, Group, Op};
-use wiresum_conformance::{assert_error, check_sum, inside, shell};
-use wiresum_dataplane::{Engine, Handle, Switch};
+use wiresum_conformance::guest::eventually;
+use wiresum_conformance::{CheckedSwitch, assert_error, check_sum, inside, shell};
+use wiresum_dataplane::Engine;
 use wiresum_lab::{Host, Layout, Network};
 
-struct Running {
-    address: SocketAddrV4,
-    handle: Handle,
-    stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
+fn start(engine: Engine, host: Option<&Host>, upstream: Option<&CheckedSwitch>) -> CheckedSwitch {
+    let listen = host.map_or(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0), |host| {
+        SocketAddrV4::new(host.address(), 9471)
+    });
+    let mut config = wiresum_dataplane::Config::new(engine, listen);
+    config.upstream = upstream.map(|above| above.local_addr().to_string());
+    if engine != Engine::Udp {
+        config.interfaces = host.unwrap().interfaces().to_vec();
+    }
+    CheckedSwitch::start(host, &config).unwrap()
 }
 
-impl Running {
-    fn start(engine: Engine, host: Option<&Host>, upstream: Option<&Running>) -> Running {
-        let listen = host.map_or(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0), |host| {
-            SocketAddrV4::new(host.address(), 9471)
-        });
-        let mut config = wiresum_dataplane::Config::new(engine, listen);
-        config.upstream = upstream.map(|above| above.address.to_string());
-        if engine != Engine::Udp {
-            config.interfaces = host.unwrap().interfaces().to_vec();
-        }
-        inside(host, || {
-            let mut switch = Switch::open(&config).unwrap();
-            let (address, handle, stop) = (
-                switch.local_addr(),
-                switch.handle(),
-                Arc::<AtomicBool>::default(),
-            );
-            let stopped = Arc::clone(&stop);
-            let thread = Some(thread::spawn(move || switch.run(&stopped).unwrap()));
-            Running {
-                address,
-                handle,
-                stop,
-                thread,
-            }
-        })
-    }
-
-    fn await_no_jobs(&self) {
-        let start = Instant::now();
-        while !self.handle.status().jobs.is_empty() {
-            assert!(
-                start.elapsed() < Duration::from_secs(60),
-                "a job was never freed"
-            );
-            thread::sleep(Duration::from_millis(20));
-        }
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.stop.store(true, Ordering::Relaxed);
-        self.thread.take().unwrap().join().unwrap();
-    }
+fn await_no_jobs(switch: &CheckedSwitch) {
+    eventually("the jobs are freed", || {
+        switch.handle().status().jobs.is_empty()
+    });
 }
 
 /// Runs a rank for each entry of `switches`, all on `host`.
@@ -105,34 +69,34 @@ fn collectives(group: &mut Group) {
 
 /// The root on the switch's host, two leaves on workers 0 and 1, and worker 2 for the ranks.
 /// The network comes first, so that it is dropped after the switches.
-fn tree(engines: [Engine; 3]) -> (Network, [Running; 3]) {
+fn tree(engines: [Engine; 3]) -> (Network, [CheckedSwitch; 3]) {
     let network = Network::build(&Layout::new(3)).unwrap();
     shell(
         network.switch(),
         "ethtool -K port0 gro on; ethtool -K port1 gro on",
     );
-    let root = Running::start(engines[0], Some(network.switch()), None);
-    let [left, right] = [0, 1]
-        .map(|leaf| Running::start(engines[1 + leaf], Some(network.worker(leaf)), Some(&root)));
+    let root = start(engines[0], Some(network.switch()), None);
+    let [left, right] =
+        [0, 1].map(|leaf| start(engines[1 + leaf], Some(network.worker(leaf)), Some(&root)));
     (network, [root, left, right])
 }
 
-fn assert_128_ranks_sum(host: Option<&Host>, [root, left, right]: &[Running; 3]) {
-    let switches = [left.address, right.address].repeat(64);
+fn assert_128_ranks_sum(host: Option<&Host>, [root, left, right]: &[CheckedSwitch; 3]) {
+    let switches = [left.local_addr(), right.local_addr()].repeat(64);
     let packets = run(host, &switches, |group| {
         collectives(group);
         group.stats().packets
     });
     for switch in [root, left, right] {
-        switch.await_no_jobs();
-        assert_eq!(switch.handle.status().counters.completed(), packets[0]);
+        await_no_jobs(switch);
+        assert_eq!(switch.handle().status().counters.completed(), packets[0]);
     }
 }
 
 #[test]
 fn two_leaves_carry_128_ranks_on_loopback() {
-    let root = Running::start(Engine::Udp, None, None);
-    let [left, right] = [(); 2].map(|()| Running::start(Engine::Udp, None, Some(&root)));
+    let root = start(Engine::Udp, None, None);
+    let [left, right] = [(); 2].map(|()| start(Engine::Udp, None, Some(&root)));
     assert_128_ranks_sum(None, &[root, left, right]);
 }
 
@@ -154,7 +118,10 @@ fn ranks_on_the_root_and_on_unlike_leaves_share_a_job_and_its_errors() {
         return;
     }
     let (network, switches) = tree([Engine::Udp, Engine::Xdp, Engine::Udp]);
-    let addresses = switches.each_ref().map(|switch| switch.address).repeat(2);
+    let addresses = switches
+        .each_ref()
+        .map(|switch| switch.local_addr())
+        .repeat(2);
     run(Some(network.worker(2)), &addresses, |group| {
         collectives(group);
         let len = if group.rank() == 4 { 9 } else { 8 };
@@ -164,10 +131,10 @@ fn ranks_on_the_root_and_on_unlike_leaves_share_a_job_and_its_errors() {
 
 #[test]
 fn status_names_the_awaited_rank_on_the_root_and_on_its_leaf() {
-    let root = Running::start(Engine::Udp, None, None);
-    let leaves = [(); 2].map(|()| Running::start(Engine::Udp, None, Some(&root)));
-    let awaited = |switch: &Running| -> Vec<u16> {
-        let members = switch.handle.status().jobs.remove(0).members;
+    let root = start(Engine::Udp, None, None);
+    let leaves = [(); 2].map(|()| start(Engine::Udp, None, Some(&root)));
+    let awaited = |switch: &CheckedSwitch| -> Vec<u16> {
+        let members = switch.handle().status().jobs.remove(0).members;
         members
             .iter()
             .filter(|member| member.awaited)
@@ -176,7 +143,7 @@ fn status_names_the_awaited_rank_on_the_root_and_on_its_leaf() {
     };
     run(
         None,
-        &[0, 0, 1, 1].map(|leaf| leaves[leaf].address),
+        &[0, 0, 1, 1].map(|leaf| leaves[leaf].local_addr()),
         |group| {
             group.barrier().unwrap();
             let start = Instant::now();
@@ -187,7 +154,7 @@ fn status_names_the_awaited_rank_on_the_root_and_on_its_leaf() {
                 thread::sleep(Duration::from_millis(20));
             }
             if group.rank() == 3 {
-                assert!(leaves[0].handle.status().jobs[0].awaits_upstream);
+                assert!(leaves[0].handle().status().jobs[0].awaits_upstream);
             }
             group.barrier().unwrap();
         },
@@ -196,9 +163,9 @@ fn status_names_the_awaited_rank_on_the_root_and_on_its_leaf() {
 
 #[test]
 fn a_leaf_that_stops_is_named_and_so_are_its_ranks() {
-    let root = Running::start(Engine::Udp, None, None);
-    let leaf = Running::start(Engine::Udp, None, Some(&root));
-    let switches = [root.address, leaf.address].map(|address| address.to_string());
+    let root = start(Engine::Udp, None, None);
+    let leaf = start(Engine::Udp, None, Some(&root));
+    let switches = [root.local_addr(), leaf.local_addr()].map(|address| address.to_string());
     let leaf = Mutex::new(Some(leaf));
     thread::scope(|scope| {
         for (rank, expected) in [(0, "rank 1 of 2 sent nothing"), (1, &switches[1])] {
@@ -223,7 +190,7 @@ fn a_leaf_follows_its_root_to_a_new_mac_address_and_mtu() {
         return;
     }
     let (network, switches) = tree([Engine::Udp, Engine::AfXdp, Engine::Dpdk]);
-    let leaves = [switches[1].address, switches[2].address];
+    let leaves = [switches[1].local_addr(), switches[2].local_addr()];
     let packets = || {
         let sum = |group: &mut Group| check_sum(group, 36_000, 0).map(|()| group.stats().packets);
         run(Some(network.worker(2)), &leaves, sum)
@@ -231,7 +198,7 @@ fn a_leaf_follows_its_root_to_a_new_mac_address_and_mtu() {
             .unwrap()
     };
     assert_eq!(packets(), 100);
-    switches.iter().for_each(Running::await_no_jobs);
+    switches.iter().for_each(await_no_jobs);
     shell(
         network.switch(),
         "ip link set br0 address 02:00:00:00:00:99 mtu 1300",
@@ -244,19 +211,19 @@ fn a_leaf_follows_its_root_to_a_new_mac_address_and_mtu() {
 
 #[test]
 fn a_draining_leaf_stays_for_a_rank_that_already_waits() {
-    let root = Running::start(Engine::Udp, None, None);
-    let leaf = Running::start(Engine::Udp, None, Some(&root));
-    let rank = |switch: &Running, rank| {
-        let mut group = Group::join(&Config::new(&switch.address.to_string(), "j", rank, 2));
+    let root = start(Engine::Udp, None, None);
+    let leaf = start(Engine::Udp, None, Some(&root));
+    let rank = |switch: &CheckedSwitch, rank| {
+        let mut group = Group::join(&Config::new(&switch.local_addr().to_string(), "j", rank, 2));
         check_sum(group.as_mut().unwrap(), 8, 0).unwrap();
     };
     thread::scope(|scope| {
         let early = scope.spawn(|| rank(&leaf, 0));
-        while root.handle.status().jobs.is_empty() && !early.is_finished() {
+        while root.handle().status().jobs.is_empty() && !early.is_finished() {
             thread::sleep(Duration::from_millis(20));
         }
         thread::sleep(Duration::from_millis(200));
-        leaf.handle.drain();
+        leaf.handle().drain();
         thread::sleep(Duration::from_millis(1500));
         rank(&root, 1);
     });

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_collective::{Group, Protocol, Transport};
 use wiresum_conformance::guest::{Nics, await_carrier, eventually, xsk_modes};
-use wiresum_conformance::{RunningSwitch, Testbed, assert_error, check_sum, shell};
+use wiresum_conformance::{CheckedSwitch, Testbed, assert_error, check_sum, shell};
 use wiresum_dataplane::{Config, Engine};
 use wiresum_lab::{Host, Layout, Network};
 
@@ -86,7 +86,7 @@ fn a_vlan_is_served_whether_or_not_the_nic_strips_tags_in_the_guest() {
             }
             for transport in TRANSPORTS {
                 println!("{engine}, {transport}, stripping {stripping}");
-                nics.run(switch.address(), transport, sum_full_packets);
+                nics.run(switch.local_addr(), transport, sum_full_packets);
             }
         }
     }
@@ -160,7 +160,7 @@ fn two_tags_are_refused_with_the_cause_on_veth_in_the_guest() {
     move_address(host, "inner", setup);
     let config = Config::new(Engine::Xdp, SocketAddrV4::new(host.address(), 9471));
     assert_error(
-        RunningSwitch::start(Some(host), &config).map(drop),
+        CheckedSwitch::start(Some(host), &config).map(drop),
         &["inner has two VLAN tags"],
     );
 }
@@ -181,7 +181,8 @@ fn a_job_outlives_the_failover_of_a_bond_at_either_end_in_the_guest() {
         .for_each(|it| move_to_bond(it, "active-backup"));
     for engine in WITH_XDP {
         let switch = nics.start(&nics.config(engine));
-        let mut config = wiresum_collective::Config::new(&switch.address().to_string(), "j", 0, 1);
+        let mut config =
+            wiresum_collective::Config::new(&switch.local_addr().to_string(), "j", 0, 1);
         config.transport = Transport::AfXdp;
         let job = || {
             let mut group = Group::join(&config).unwrap();
@@ -238,7 +239,7 @@ fn queues_that_come_later_are_served_with_zero_copy_in_the_guest() {
     };
     set_queues("ethtool -L eth0 combined 1");
     let switch = nics.start(&nics.config(Engine::AfXdp));
-    nics.run(switch.address(), Transport::AfXdp, |group| {
+    nics.run(switch.local_addr(), Transport::AfXdp, |group| {
         sum_full_packets(group);
         set_queues("ethtool -L eth0 combined 2; ethtool -X eth0 weight 0 1");
         sum_full_packets(group);
@@ -268,11 +269,11 @@ fn ranks_on_queues_that_come_later_are_served() {
     shell(host, "ethtool -L port0 rx 1");
     let mut config = Config::new(Engine::AfXdp, SocketAddrV4::new(host.address(), 9471));
     config.interfaces = host.interfaces().to_vec();
-    let switch = RunningSwitch::start(Some(host), &config).unwrap();
+    let switch = CheckedSwitch::start(Some(host), &config).unwrap();
     shell(host, "ethtool -L port0 rx 4");
     shell(worker, "ethtool -L eth0 tx 4");
     // Each job has a new port, which lands on a queue by its hash.
-    let config = wiresum_collective::Config::new(&switch.address().to_string(), "j", 0, 1);
+    let config = wiresum_collective::Config::new(&switch.local_addr().to_string(), "j", 0, 1);
     eventually("a later queue has frames", || {
         worker
             .run(|| sum_full_packets(&mut Group::join(&config).unwrap()))
@@ -298,7 +299,7 @@ fn an_address_that_comes_later_is_served_at_once() {
         config
             .interfaces
             .extend((engine != Engine::Udp).then(|| "eth0".to_owned()));
-        let _switch = RunningSwitch::start(Some(host), &config).unwrap();
+        let _switch = CheckedSwitch::start(Some(host), &config).unwrap();
         for last in [200, 201] {
             shell(host, &format!("ip address add 10.77.0.{last}/24 dev eth0"));
             let config =
