@@ -65,14 +65,17 @@ pub struct ProgramInfo {
     pub name: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(default, deny_unknown_fields))]
 pub struct XdpFeatures {
     pub native: bool,
     pub redirect: bool,
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub takes_redirects: bool,
-    pub zero_copy: bool,
     /// XDP takes frames that lie in several buffers.
     pub multi_buffer: bool,
+    pub zero_copy: bool,
     /// The most buffers of a frame with zero-copy.
     pub zero_copy_segments: u32,
 }

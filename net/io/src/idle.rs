@@ -143,10 +143,7 @@ pub fn sleep_until_readable(sources: &[impl AsFd], limit: Duration) {
             rustix::event::poll(&mut both, Some(&limit))
         }
         _ => {
-            let mut all: Vec<_> = sources
-                .iter()
-                .map(|fd| PollFd::new(fd, PollFlags::IN))
-                .collect();
+            let mut all = Vec::from_iter(sources.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
             rustix::event::poll(&mut all, Some(&limit))
         }
     };

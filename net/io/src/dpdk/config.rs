@@ -26,9 +26,10 @@ const ONE_RECEIVE_RING: [&str; 9] = [
 const AF_XDP_BUFFERS: usize = 5120;
 
 /// How a port shares its traffic with the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Sharing {
     /// The kernel sees nothing of its traffic.
+    #[default]
     Owned,
     /// It gets a copy of what the kernel gets.
     Copied,
@@ -131,10 +132,7 @@ impl Capabilities {
 
     /// All that the rings, the threads' caches and the bursts in progress can hold at once.
     pub fn buffers(&self, setup: &PortSetup) -> usize {
-        let (receive, send) = (
-            usize::from(setup.receive_ring),
-            usize::from(setup.send_ring),
-        );
+        let [receive, send] = [setup.receive_ring, setup.send_ring].map(usize::from);
         let in_rings = match self.driver.as_str() {
             af_packet::DRIVER => 0,
             AF_XDP_DRIVER => AF_XDP_BUFFERS,

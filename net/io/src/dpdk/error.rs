@@ -124,11 +124,11 @@ impl Error {
         }
     }
 
-    pub(super) fn port(action: &'static str, port: &str) -> impl FnOnce(String) -> Error {
+    pub(super) fn port<E: ToString>(action: &'static str, port: &str) -> impl FnOnce(E) -> Error {
         move |cause| Error::Port {
             action,
             port: port.to_owned(),
-            cause,
+            cause: cause.to_string(),
         }
     }
 }

@@ -127,7 +127,6 @@ impl Ports {
             let tags = Vec::from_iter(tags.filter(|&tag| tag != Vlan::NONE));
             for socket in &port.sockets {
                 let filtered = filter::pass_only(socket, udp_ports, &tags);
-                let filtered = filtered.map_err(|error| error.to_string());
                 filtered.map_err(Error::port("filter", &port.info.name))?;
             }
         }

@@ -27,7 +27,7 @@ static CLAIMED: Mutex<Vec<(u16, String)>> = Mutex::new(Vec::new());
 static CLOSED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// What a port is, for those who send through it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PortInfo {
     pub name: String,
     /// DPDK's.
@@ -48,6 +48,7 @@ pub struct PortInfo {
 }
 
 /// It must be given to [`Port::close`].
+#[derive(Default)]
 pub struct Port {
     pub id: u16,
     pub info: PortInfo,
@@ -71,24 +72,15 @@ impl Port {
     /// some could not be probed, which here is an error.
     pub fn unclaimed(eal: &Eal, named: &Arguments) -> Result<Vec<u16>, Error> {
         restore_closed(eal, named)?;
-        let ports = eal
-            .ports()
-            .into_iter()
-            .map(|id| Ok((id, describe(eal, id)?)));
-        let mut ports = ports.collect::<Result<Vec<_>, Error>>()?;
+        let describe = |id| Ok((id, describe(eal, id)?));
+        let ports: Result<Vec<_>, Error> = eal.ports().into_iter().map(describe).collect();
+        let mut ports = ports?;
         let is_missing = |name: &String| ports.iter().all(|(_, it)| device_name(it) != *name);
         let said = eal.warnings().join("; ");
         // A virtual device need not be a port, so only DPDK's word tells that it has failed.
-        let failed = named
-            .devices
-            .iter()
-            .map(|device| &device.name)
-            .filter(|name| said.contains(&format!(" {name} ")));
-        if let Some(name) = named
-            .pci_addresses()
-            .chain(failed.cloned())
-            .find(is_missing)
-        {
+        let names = named.devices.iter().map(|device| device.name.clone());
+        let failed = names.filter(|name| said.contains(&format!(" {name} ")));
+        if let Some(name) = named.pci_addresses().chain(failed).find(is_missing) {
             return Err(Error::unusable(&name)(match said.contains(&name) {
                 true => DeviceError::Probe(said),
                 false => DeviceError::NoDriver,
@@ -111,8 +103,7 @@ impl Port {
         if lock(&CLAIMED).iter().any(|(_, other)| *other == device) {
             return Err(Error::Taken(name.clone()));
         }
-        let mtu = interface.mtu().map_err(|error| error.to_string());
-        let mtu = mtu.map_err(Error::port("open", name))?.min(JUMBO_MTU);
+        let mtu = JUMBO_MTU.min(interface.mtu().map_err(Error::port("open", name))?);
         let allowed = Privileges::read().check_for_rings(af_packet::ring_bytes(mtu, queues));
         allowed.map_err(Error::unusable(name))?;
         let [device, arguments] = [device, af_packet::arguments(name, mtu, queues)]
@@ -155,19 +146,10 @@ impl Port {
                 sharing: capabilities.sharing(),
                 interface,
                 mac: info.mac,
-                mtu: 0,
-                capacity: 0,
-                send_capacity: 0,
-                fallbacks: Vec::new(),
+                ..PortInfo::default()
             },
             capabilities,
-            setup: PortSetup::default(),
-            pool: Pool::NONE,
-            data_room: 0,
-            old_pools: Vec::new(),
-            sockets: Vec::new(),
-            counts: Arc::default(),
-            plugged: None,
+            ..Port::default()
         })
     }
 
@@ -257,17 +239,14 @@ fn host_interface(index: u32) -> Result<(Interface, InterfaceSettings), String> 
 }
 
 fn check_for_af_xdp(port: &str, interface: &Interface) -> Result<(), Error> {
-    let failed = |error: &dyn ToString| Error::port("use", port)(error.to_string());
-    let device = interface.device().map_err(|error| failed(&error))?;
-    let network = Topology::read().map_err(|error| failed(&error))?;
+    let device = interface.device().map_err(Error::port("use", port))?;
+    let network = Topology::read().map_err(Error::port("use", port))?;
     let subnets = network.subnets(interface.index);
     let (interface, program) = (interface.name.clone(), device.program);
     // Closing the port removes whatever program is there, even if it never started.
     if program.is_some() {
-        return Err(failed(&wiresum_ebpf::Error::Occupied {
-            interface,
-            program,
-        }));
+        let occupied = wiresum_ebpf::Error::Occupied { interface, program };
+        return Err(Error::port("use", port)(occupied));
     }
     match subnets.first().map(|subnet| subnet.address) {
         Some(address) => Err(Error::unusable(port)(DeviceError::InUse {

@@ -37,10 +37,8 @@ fn ignore_changes() -> io::Result<()> {
         // The error's number is 0.
         step(BPF_RET, libc::SECCOMP_RET_ERRNO, 0, 0),
     ];
-    let (mode, program) = (
-        libc::c_ulong::from(libc::SECCOMP_MODE_FILTER),
-        program(&steps),
-    );
+    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    let program = program(&steps);
     rustix::thread::set_no_new_privs(true)?;
     // SAFETY: the kernel only reads `program` and `steps`. The filter binds this thread alone.
     match unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) } {

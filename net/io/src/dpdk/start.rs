@@ -35,11 +35,9 @@ impl Port {
             (Sharing::Isolated, _) => {
                 // SAFETY: the port has not started, and `eal` is the right to change it.
                 let isolated = check(unsafe { (eal.shim.isolate)(self.id) });
-                isolated.map_err(|cause| Error::Port {
-                    action: "isolate",
-                    port: self.info.name.clone(),
-                    cause: format!("{cause}; name its interface with --iface instead"),
-                })?;
+                let advise = |cause| format!("{cause}; name its interface with --iface instead");
+                let failed = Error::port("isolate", &self.info.name);
+                isolated.map_err(advise).map_err(failed)?;
             }
             _ => {}
         }
@@ -114,7 +112,7 @@ impl Port {
         let name = format!("wiresum{}_{}", self.id, self.old_pools.len());
         let name = CString::new(name).expect("it has no NUL");
         let on = |node| {
-            let (mut pool, make) = (Pool::NONE, eal.shim.make_pool);
+            let (mut pool, make) = (Pool::default(), eal.shim.make_pool);
             let (count, cache) = (count as u32, POOL_CACHE as u32);
             // SAFETY: the name ends in NUL, and the EAL has started.
             let result = unsafe {

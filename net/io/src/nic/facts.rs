@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use wiresum_ebpf::XdpFeatures;
+
 use super::bus::{Bus, Interrupt};
 use super::cpus::Cpus;
 use crate::ethtool::{Channels, Coalescing, Ethtool, Rings, header_split};
@@ -47,19 +49,6 @@ pub struct Nic {
     pub bus: Option<Bus>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-#[cfg_attr(test, derive(serde::Deserialize))]
-#[cfg_attr(test, serde(default, deny_unknown_fields))]
-pub struct XdpFeatures {
-    pub native: bool,
-    pub redirect: bool,
-    pub multi_buffer: bool,
-    pub zero_copy: bool,
-    /// The most buffers of one frame under zero-copy.
-    pub zero_copy_segments: u32,
-}
-
 impl Nic {
     pub fn read(interface: &Interface) -> Result<Nic, Error> {
         let device = interface.device()?;
@@ -83,13 +72,7 @@ impl Nic {
             offloads,
             coalescing: ethtool.coalescing(),
             private_flags: ethtool.private_flags().unwrap_or_default(),
-            xdp: device.features.map(|features| XdpFeatures {
-                native: features.native,
-                redirect: features.redirect,
-                multi_buffer: features.multi_buffer,
-                zero_copy: features.zero_copy,
-                zero_copy_segments: features.zero_copy_segments,
-            }),
+            xdp: device.features,
             bus: None,
         };
         let queues = nic.receive_queues();

@@ -18,7 +18,7 @@ mod tuning;
 pub use buffers::ZeroCopy;
 pub use bus::{Bus, Interrupt, Iommu, Virtio};
 pub use cpus::Cpus;
-pub use facts::{Nic, XdpFeatures};
+pub use facts::Nic;
 pub use misconfiguration::XdpUse;
 pub use monitor::{NicMonitor, losses_between};
 pub use tuning::Advice;

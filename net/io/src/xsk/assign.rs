@@ -93,12 +93,8 @@ pub fn assign(
     for (index, (queue, senders)) in queues.into_iter().zip(senders).enumerate() {
         let (reader, port) = (index % threads, queue.port);
         if senders.iter().all(|&sender| sender == reader) {
-            assignments[reader].add(
-                Socket::Own(Box::new(queue)),
-                port,
-                true,
-                !senders.is_empty(),
-            );
+            let socket = Socket::Own(Box::new(queue));
+            assignments[reader].add(socket, port, true, !senders.is_empty());
             continue;
         }
         let shared = Arc::new(Mutex::new(queue));

@@ -6,8 +6,10 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+use libc::{MAP_SHARED, PROT_READ, XDP_PGOFF_TX_RING};
 use rustix::io::Errno;
 use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags as Flags};
+use xdp::slab::HeapSlab;
 use xdp::socket::XdpSocketBuilder;
 use xdp::umem::{FrameSize, UmemCfgBuilder};
 use xdp::{CompletionRing, RingConfigBuilder, RxRing, Umem, WakableFillRing, WakableTxRing};
@@ -21,8 +23,8 @@ const BUSY_PAUSE: Duration = Duration::from_millis(10);
 
 /// A bound socket.
 pub struct XskRings {
-    pub receive: RxRing,
-    pub fill: WakableFillRing,
+    receive: RxRing,
+    fill: WakableFillRing,
     pub transmit: WakableTxRing,
     pub completion: CompletionRing,
     /// Only with zero-copy.
@@ -37,7 +39,7 @@ pub struct XskRings {
 }
 
 impl XskRings {
-    /// Waits for a queue that is taken for up to `timeout`. Also says why it copies frames, if it does.
+    /// Waits up to `timeout` for a queue that is taken. Also says why it copies frames, if it does.
     pub fn bind(
         nic: &Nic,
         index: u32,
@@ -56,12 +58,9 @@ impl XskRings {
         let reason = match nic.zero_copy() {
             ZeroCopy::No(reason) => reason,
             ZeroCopy::Try { multi_buffer } => {
-                let chains = if multi_buffer {
-                    Flags::XDP_USE_SG
-                } else {
-                    Flags::empty()
-                };
-                match bind(Flags::XDP_ZEROCOPY | chains) {
+                let mut mode = Flags::XDP_ZEROCOPY;
+                mode.set(Flags::XDP_USE_SG, multi_buffer);
+                match bind(mode) {
                     Ok(rings) => return Ok((rings, None)),
                     // That says nothing of the mode.
                     Err(busy) if busy.kind() == io::ErrorKind::ResourceBusy => {
@@ -94,15 +93,11 @@ impl XskRings {
     }
 
     fn new(nic: &Nic, config: UmemConfig, zero_copy: bool) -> io::Result<XskRings> {
-        let UmemLayout {
-            rx_frames,
-            send,
-            chunk,
-            longest,
-        } = UmemLayout::new(nic, config, zero_copy);
+        let layout = UmemLayout::new(nic, config, zero_copy);
+        let (rx_frames, send) = (layout.rx_frames, layout.send);
         let memory = UmemCfgBuilder {
             frame_count: rx_frames + send,
-            frame_size: match chunk {
+            frame_size: match layout.chunk {
                 PAGE => FrameSize::FourK,
                 _ => FrameSize::TwoK,
             },
@@ -128,7 +123,7 @@ impl XskRings {
             tx_cursors: None,
             rx_frames: rx_frames as usize,
             posted: 0,
-            longest,
+            longest: layout.longest,
             socket,
             umem,
         };
@@ -138,6 +133,14 @@ impl XskRings {
             rings.post(rings.rx_frames);
         }
         Ok(rings)
+    }
+
+    /// # Safety
+    /// The frames point into this socket's memory, and must not outlive it.
+    #[inline]
+    pub unsafe fn recv(&mut self, burst: &mut HeapSlab) -> usize {
+        // SAFETY: the caller's promise is the one that this asks for.
+        unsafe { self.receive.recv(&self.umem, burst) }
     }
 
     /// Gives the kernel up to `count` more frames to receive into.
@@ -168,18 +171,9 @@ impl TxCursors {
     /// Before Linux 6.4 only a socket that is not yet bound can be mapped.
     fn map(socket: BorrowedFd) -> io::Result<TxCursors> {
         let ring = rustix::net::sockopt::xdp_mmap_offsets(socket)?.tx;
-        let (len, offset) = (ring.desc as usize, libc::XDP_PGOFF_TX_RING);
+        let (len, fd, offset) = (ring.desc as usize, socket.as_raw_fd(), XDP_PGOFF_TX_RING);
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let start = unsafe {
-            libc::mmap(
-                null_mut(),
-                len,
-                libc::PROT_READ,
-                libc::MAP_SHARED,
-                socket.as_raw_fd(),
-                offset,
-            )
-        };
+        let start = unsafe { libc::mmap(null_mut(), len, PROT_READ, MAP_SHARED, fd, offset) };
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }

@@ -49,13 +49,8 @@ impl NicSockets {
     ) -> Result<(), Error> {
         let (port, nic, count) = (self.port, self.index, self.nic.facts.receive_queues());
         for number in self.sockets.len() as u32..count {
-            let mut xsk = Xsk::bind(
-                &self.nic.facts,
-                nic,
-                number,
-                UmemConfig::of_switch(&self.nic.facts, total),
-                timeout,
-            )?;
+            let config = UmemConfig::of_switch(&self.nic.facts, total);
+            let mut xsk = Xsk::bind(&self.nic.facts, nic, number, config, timeout)?;
             xsk.expect_any();
             let copy = xsk.as_fd().try_clone_to_owned();
             let copy = copy.during("copy a descriptor")?;

@@ -85,7 +85,7 @@ impl FramePorts for XskPorts {
             let (port, index) = self.sender.assignment.readers[reader];
             let count = self.sender.assignment.sockets[index].with(|xsk| {
                 // SAFETY: the frames go back to the socket below, and `self` holds it till then.
-                let count = unsafe { xsk.receive_into(&mut self.unread) };
+                let count = unsafe { xsk.rings.recv(&mut self.unread) };
                 if count == 0 {
                     xsk.drive();
                 }

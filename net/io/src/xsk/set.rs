@@ -14,7 +14,7 @@ use super::assign::{Mailbox, QueueSocket, assign, recall_all};
 use super::nic_sockets::NicSockets;
 use super::umem::MAX_MTU;
 use super::{RELEASED_IN, Xsk, XskPorts};
-use crate::{Error, Interface, Topology, XdpUse};
+use crate::{Error, Interface, Nic, Topology, XdpUse};
 
 /// A port's number is a byte.
 const MAX_PORTS: usize = 256;
@@ -91,9 +91,13 @@ impl XskSet {
             fresh.append(&mut recall_all(&self.mailboxes));
             self.assign(fresh);
         }
-        let mut nics = self.members.values().map(|member| &member.nic.facts);
+        let mut nics = self.nics();
         outcome
             .and(nics.try_for_each(|nic| nic.check(XdpUse::Socket).map_err(Error::Misconfigured)))
+    }
+
+    fn nics(&self) -> impl Iterator<Item = &Nic> {
+        self.members.values().map(|member| &member.nic.facts)
     }
 
     fn active_members(&self, network: &Topology) -> BTreeSet<u32> {
@@ -125,10 +129,8 @@ impl XskSet {
                 gone.insert(index);
                 continue;
             };
-            if nic
-                .refresh(device)
-                .is_some_and(|old| !Xsk::outlasts(&old, &nic.facts))
-            {
+            let old = nic.refresh(device);
+            if old.is_some_and(|old| !Xsk::outlasts(&old, &nic.facts)) {
                 outdated.insert(index);
             }
         }
@@ -153,11 +155,7 @@ impl XskSet {
         timeout: Duration,
         fresh: &mut Vec<QueueSocket>,
     ) -> Result<(), Error> {
-        let counts = self
-            .members
-            .values()
-            .map(|it| it.nic.facts.receive_queues());
-        let total = counts.sum();
+        let total = self.nics().map(Nic::receive_queues).sum();
         let members = self.members.values_mut();
         let outcomes =
             Vec::from_iter(members.map(|it| it.bind(&mut self.redirect, total, timeout, fresh)));
@@ -180,10 +178,7 @@ impl XskSet {
     /// The longest IP packet that some socket carries. Ranks probe their own paths, so a narrow
     /// NIC holds back only the jobs that use it.
     pub fn mtu(&self) -> Option<usize> {
-        self.members
-            .values()
-            .map(|it| Xsk::mtu(&it.nic.facts))
-            .max()
+        self.nics().map(Xsk::mtu).max()
     }
 
     pub fn losses(&self) -> Counters {

@@ -38,7 +38,7 @@ pub struct Xsk {
     /// Frames that count as the kernel's, and that it gets with the next refill.
     deferred: usize,
     // Last, since the frames above are in its memory.
-    rings: XskRings,
+    pub(super) rings: XskRings,
 }
 
 // SAFETY: the only parts that are not `Send` point into the socket's own mappings, and move with it.
@@ -138,11 +138,7 @@ impl Xsk {
     #[inline]
     pub fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> usize {
         // SAFETY: the frames point into our memory, and are given back before this returns.
-        let count = unsafe {
-            self.rings
-                .receive
-                .recv(&self.rings.umem, &mut self.received)
-        };
+        let count = unsafe { self.rings.recv(&mut self.received) };
         while let Some(frame) = self.received.pop_back() {
             visit(&frame);
             self.rings.umem.free_packet(frame);
@@ -155,11 +151,7 @@ impl Xsk {
     #[inline]
     pub fn reflect(&mut self, mut edit: impl FnMut(&mut [u8])) -> usize {
         // SAFETY: the frames point into our memory, and go to the kernel or back to it.
-        let count = unsafe {
-            self.rings
-                .receive
-                .recv(&self.rings.umem, &mut self.received)
-        };
+        let count = unsafe { self.rings.recv(&mut self.received) };
         while let Some(mut frame) = self.received.pop_back() {
             edit(&mut frame);
             if let Some(refused) = self.outgoing.push_front(frame) {
@@ -171,17 +163,7 @@ impl Xsk {
         count
     }
 
-    /// Moves waiting frames to `burst`, so that they can be read while the socket sends.
-    ///
-    /// # Safety
-    /// They point into this socket's memory, and must not outlive it.
-    #[inline]
-    pub unsafe fn receive_into(&mut self, burst: &mut HeapSlab) -> usize {
-        // SAFETY: the caller's promise is the one that this asks for.
-        unsafe { self.rings.receive.recv(&self.rings.umem, burst) }
-    }
-
-    /// Releases the frames of [`Xsk::receive_into`].
+    /// Releases frames that [`XskRings::recv`] gave, to be read while the socket sends.
     #[inline]
     pub fn release(&mut self, burst: &mut HeapSlab) {
         let count = burst.len();

@@ -37,13 +37,9 @@ impl Frame {
 // SAFETY: a frame is the only way to its buffer, which any thread may use or return.
 unsafe impl Send for Frame {}
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub struct Pool(*mut c_void);
-
-impl Pool {
-    pub const NONE: Pool = Pool(null_mut());
-}
 
 // SAFETY: DPDK's pools are made for many producers and consumers.
 unsafe impl Send for Pool {}
