@@ -1,4 +1,4 @@
-/* The addresses, VLANs and port that a switch serves. src/ingress_filter.rs keeps the maps up to date. */
+/* The addresses, VLANs and port that a switch serves. src/ingress_filter.rs fills the maps. */
 #pragma once
 
 #include "dispatcher.h"

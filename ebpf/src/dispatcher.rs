@@ -87,7 +87,7 @@ impl AsFd for Dispatcher {
 }
 
 impl DispatcherLoader {
-    /// For the loaded `program` of an object that includes `dispatcher.h`. Dispatchers take its `name`.
+    /// For the loaded `program`, called `name`, of an object that includes `dispatcher.h`.
     pub(crate) fn new(
         object: &mut Object,
         name: &'static str,

@@ -159,7 +159,7 @@ impl Topology {
     }
 }
 
-/// The kernel's notifications of changes to links and addresses, in the namespace where this was opened.
+/// Notifications of changes to links and addresses, in the namespace where this was opened.
 pub struct TopologyWatcher(OwnedFd);
 
 impl TopologyWatcher {

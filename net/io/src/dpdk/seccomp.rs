@@ -10,7 +10,7 @@ use libc::{BPF_JEQ, BPF_RET, BPF_W};
 
 use super::filter::{jump, load, program, step};
 
-/// Places in `struct seccomp_data`: the call's number, and the low half of its second argument.
+/// Offsets in `struct seccomp_data`: the call's number, and the low half of its second argument.
 const NUMBER: u32 = 0;
 const REQUEST: u32 = if cfg!(target_endian = "big") { 28 } else { 24 };
 

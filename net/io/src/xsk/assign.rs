@@ -54,7 +54,7 @@ impl Assignment {
     fn add(&mut self, mut socket: Socket, port: u8, reads: bool, sends: bool) {
         if reads {
             let descriptor = socket.with(|xsk| xsk.as_fd().as_raw_fd());
-            // SAFETY: the socket is open for as long as this assignment, which alone uses the descriptor.
+            // SAFETY: the socket is open while this assignment, its only user, lives.
             let source = unsafe { BorrowedFd::borrow_raw(descriptor) };
             self.watched
                 .push(PollFd::from_borrowed_fd(source, PollFlags::IN));

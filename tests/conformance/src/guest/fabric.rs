@@ -1,7 +1,7 @@
 //! The network of every [`Testbed`](crate::Testbed) in a guest whose NICs are cabled in pairs.
 //!
 //! Each host has one NIC of a pair. The other is a port of a bridge, where frames can be lost
-//! however they were sent. Links take seconds to come up, so the testbeds of a process share one fabric.
+//! however they were sent. Links take seconds to come up, so a process's testbeds share it.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Deref;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::{Guest, eventually, setting};
 
-/// By its place in the guest's list.
+/// By its index in the guest's list.
 #[derive(Clone, Copy)]
 pub(super) struct Device(usize);
 

@@ -1,4 +1,5 @@
-//! A switch that stops under load must not take the kernel with it; `ebpf/bpf/dispatcher.h` has the race.
+//! A switch that stops under load must not take the kernel with it.
+//! `ebpf/bpf/dispatcher.h` has the race.
 
 use std::net::{SocketAddrV4, UdpSocket};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};

@@ -104,11 +104,11 @@ static int configure(uint16_t port, struct port_setup *setup)
 	return rte_eth_dev_adjust_nb_rx_tx_desc(port, &setup->receive_ring, &setup->send_ring);
 }
 
-/* room is the longest frame that a buffer holds. A node of -1 is any. */
-static int make_pool(const char *name, uint32_t count, uint32_t cache, uint16_t room, int node,
+/* data_room is the longest frame that a buffer holds. A node of -1 is any. */
+static int make_pool(const char *name, uint32_t count, uint32_t cache, uint16_t data_room, int node,
 		     struct rte_mempool **pool)
 {
-	*pool = rte_pktmbuf_pool_create(name, count, cache, 0, room + RTE_PKTMBUF_HEADROOM, node);
+	*pool = rte_pktmbuf_pool_create(name, count, cache, 0, data_room + RTE_PKTMBUF_HEADROOM, node);
 	return *pool ? 0 : -rte_errno;
 }
 

@@ -45,7 +45,7 @@ static int init(int argc, char **argv, log_fn log)
 }
 
 /* The first CPU of each of the EAL's cores. */
-static size_t list_cpus(uint32_t *cpus, size_t room)
+static size_t list_cpus(uint32_t *cpus, size_t capacity)
 {
 	size_t count = 0;
 	unsigned int lcore;
@@ -56,19 +56,19 @@ static size_t list_cpus(uint32_t *cpus, size_t room)
 
 		while (cpu < CPU_SETSIZE && !CPU_ISSET(cpu, &set))
 			cpu++;
-		if (cpu < CPU_SETSIZE && count < room)
+		if (cpu < CPU_SETSIZE && count < capacity)
 			cpus[count++] = cpu;
 	}
 	return count;
 }
 
-static size_t list_ports(uint16_t *ports, size_t room)
+static size_t list_ports(uint16_t *ports, size_t capacity)
 {
 	size_t count = 0;
 	uint16_t port;
 
 	RTE_ETH_FOREACH_DEV(port)
-		if (count < room)
+		if (count < capacity)
 			ports[count++] = port;
 	return count;
 }
