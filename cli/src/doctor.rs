@@ -1,7 +1,7 @@
 //! `wiresum doctor`: what this machine can run, and how to enable the rest.
 
 use clap::Args;
-use wiresum_dataplane::doctor::{Verdict, examine};
+use wiresum_dataplane::doctor::{Readiness, examine};
 use wiresum_lab::{Layout, Network};
 use wiresum_trainer::Device;
 
@@ -20,7 +20,7 @@ Run it as the user that will run wiresum. It attaches nothing, and changes no in
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Doctor {
-    /// Judge the engines and transports on this interface or PCI address, and say how to tune it
+    /// Check the engines and transports on this interface or PCI address, and say how to tune it
     #[arg(long, value_name = "NAME")]
     iface: Option<String>,
     /// Print one JSON object
@@ -30,27 +30,27 @@ pub(crate) struct Doctor {
 
 impl Doctor {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        let mut examination = examine(self.iface.as_deref()).map_err(Failure::run)?;
+        let mut diagnosis = examine(self.iface.as_deref()).map_err(Failure::run)?;
         let open_mpi = wiresum_bench::allreduce::check_mpi();
-        examination.tools.extend([
+        diagnosis.tools.extend([
             ("gpu", try_gpu()),
-            ("lab", Verdict::of(try_lab())),
-            ("openmpi", Verdict::of(open_mpi)),
+            ("lab", Readiness::of(try_lab())),
+            ("openmpi", Readiness::of(open_mpi)),
         ]);
         match self.json {
-            true => output::print_json(&examination),
-            false => output::print(examination),
+            true => output::print_json(&diagnosis),
+            false => output::print(diagnosis),
         }
     }
 }
 
-fn try_gpu() -> Verdict {
+fn try_gpu() -> Readiness {
     let outcome = Device::Gpu.probe();
-    let mut verdict = Verdict::of(outcome.as_ref().map(drop));
+    let mut readiness = Readiness::of(outcome.as_ref().map(drop));
     if let Ok(Some(caveat)) = outcome {
-        verdict.advise(caveat);
+        readiness.advise(caveat);
     }
-    verdict
+    readiness
 }
 
 /// Builds a private network with loss and a rate, which takes every tool that a lab can need.

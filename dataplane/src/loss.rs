@@ -15,7 +15,7 @@ impl Loss {
         }
     }
 
-    pub fn strikes(&mut self) -> bool {
+    pub fn drops_next(&mut self) -> bool {
         self.fraction > 0.0 && self.random.f64() < self.fraction
     }
 }
@@ -28,14 +28,14 @@ pub struct Lossy<R> {
 
 impl<R: Replies> Replies for Lossy<R> {
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
-        if !self.loss.strikes() {
+        if !self.loss.drops_next() {
             self.inner.send(to, head, payload);
         }
     }
 
     fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
-        let lucky = peers.filter(|_| !self.loss.strikes());
-        self.inner.send_to_all(lucky, head, payload);
+        let kept = peers.filter(|_| !self.loss.drops_next());
+        self.inner.send_to_all(kept, head, payload);
     }
 
     fn batches(&mut self) -> Option<&mut dyn BatchReplies> {

@@ -13,9 +13,9 @@ use wiresum_protocol::wire::status::Status;
 use wiresum_protocol::{Combination, MAX_JOBS, Protocol, Shape, Time};
 
 use crate::engine::monitor::Monitor;
-use crate::engine::{self, Started};
-use crate::serve::{Brain, Core, Poller};
-use crate::switchml::{self, Controller, Directions, Whereabouts};
+use crate::engine::{self, OpenEngine};
+use crate::poller::{ControlPlane, Poller, SwitchState};
+use crate::switchml::{self, Controller, SessionInfo, SwitchAddress};
 use crate::{Config, Engine, Error};
 
 /// How often the calling thread looks for a reason to stop.
@@ -32,22 +32,24 @@ pub struct Switch {
 
 /// A running switch, for other threads.
 #[derive(Clone)]
-pub struct Handle(Arc<Core>, Whereabouts);
+pub struct Handle(Arc<SwitchState>, SwitchAddress);
 
 impl Handle {
     pub fn status(&self) -> Status {
-        let brain = self.0.brain();
-        brain.control.status(self.0.origin.elapsed(), &*brain.plane)
+        let control_plane = self.0.control_plane();
+        control_plane
+            .control
+            .status(self.0.origin.elapsed(), &*control_plane.dataplane)
     }
 
     /// Adds a worker to the session of a SwitchML switch. Call it in the switch's network namespace.
-    pub fn enrol(&self, worker: &Enrolment) -> Result<Directions, Rejection> {
+    pub fn enrol(&self, worker: &Enrolment) -> Result<SessionInfo, Rejection> {
         switchml::enrol(&self.0, self.1, worker)
     }
 
     /// Refuses new jobs. [`Switch::run`] returns when the last has ended.
     pub fn drain(&self) {
-        self.0.brain().control.drain();
+        self.0.control_plane().control.drain();
     }
 }
 
@@ -68,27 +70,31 @@ impl Switch {
 
     fn assemble(
         config: &Config,
-        start: impl FnOnce(&Config) -> Result<Started, Error>,
+        start: impl FnOnce(&Config) -> Result<OpenEngine, Error>,
     ) -> Result<Switch, Error> {
         let policy = policy(config)?;
-        let Started {
+        let OpenEngine {
             address,
             mac,
-            plane,
+            dataplane,
             pollers,
             interfaces,
             ports,
         } = start(config)?;
-        let (monitor, plane) = Monitor::start(*address.ip(), interfaces, ports, plane)?;
+        let (monitor, dataplane) = Monitor::start(*address.ip(), interfaces, ports, dataplane)?;
         let control = match config.protocol {
             Protocol::SwitchMl => Control::switchml(Time::ZERO, policy.secret),
             _ => Control::new(Time::ZERO, policy),
         };
-        let core = Core::new(Brain { control, plane }, config.spin, pollers.len());
+        let core = SwitchState::new(
+            ControlPlane { control, dataplane },
+            config.spin,
+            pollers.len(),
+        );
         let (engine, listen) = (config.engine, *address.ip());
         let handle = Handle(
             Arc::new(core),
-            Whereabouts {
+            SwitchAddress {
                 engine,
                 listen,
                 mac,
@@ -121,15 +127,15 @@ impl Switch {
 
     /// What has become of the packets so far.
     pub fn counters(&self) -> Counters {
-        let brain = self.handle.0.brain();
-        brain.control.counters(&*brain.plane)
+        let control_plane = self.handle.0.control_plane();
+        control_plane.control.counters(&*control_plane.dataplane)
     }
 
     /// Serves until `stop` is set or it has drained, which it notices within 0.1 s, or with
     /// dozens of idle threads within a second.
     pub fn run(&mut self, stop: &AtomicBool) -> Result<(), Error> {
         let core = &*self.handle.0;
-        core.halt.store(false, Ordering::Relaxed);
+        core.stopping.store(false, Ordering::Relaxed);
         thread::scope(|scope| {
             let mut threads = Vec::new();
             let started = self
@@ -147,7 +153,7 @@ impl Switch {
                 stop.load(Ordering::Relaxed) || threads.iter().any(|thread| thread.is_finished())
             };
             let watched = started.and_then(|()| watch(core, &mut self.monitor, must_stop));
-            core.halt.store(true, Ordering::Relaxed);
+            core.stopping.store(true, Ordering::Relaxed);
             let ends = threads.into_iter().map(|thread| {
                 thread
                     .join()
@@ -214,11 +220,18 @@ fn policy(config: &Config) -> Result<Policy, Error> {
 }
 
 /// Logging happens here, so that a slow reader of the log never holds a packet up.
-fn watch(core: &Core, monitor: &mut Monitor, must_stop: impl Fn() -> bool) -> Result<(), Error> {
+fn watch(
+    core: &SwitchState,
+    monitor: &mut Monitor,
+    must_stop: impl Fn() -> bool,
+) -> Result<(), Error> {
     loop {
-        let mut brain = core.brain();
-        let (notices, drained) = (brain.control.take_notices(), brain.control.is_drained());
-        drop(brain);
+        let mut control_plane = core.control_plane();
+        let (notices, drained) = (
+            control_plane.control.take_notices(),
+            control_plane.control.is_drained(),
+        );
+        drop(control_plane);
         notices.into_iter().for_each(log);
         if drained || must_stop() {
             return Ok(());

@@ -5,7 +5,7 @@ use wiresum_ebpf::{Device, Error as XdpError};
 use wiresum_netio::nic::{Advice, Cpus};
 use wiresum_netio::{Interface, Nic, XdpUse, ZeroCopy, allowed_cpus};
 
-use super::Verdict;
+use super::Readiness;
 use crate::Error;
 
 #[derive(Debug, Serialize)]
@@ -60,11 +60,11 @@ impl InterfaceReport {
     }
 
     /// Foresees what the driver would say to a program, and what it would then do.
-    pub fn judge(&self, usage: XdpUse, verdict: &mut Verdict) {
+    pub fn check(&self, usage: XdpUse, readiness: &mut Readiness) {
         let (name, nic) = (&self.name, &self.facts);
         if let program @ Some(_) = self.device.program.clone() {
             let interface = name.clone();
-            verdict.refuse(XdpError::Occupied { interface, program });
+            readiness.add_problem(XdpError::Occupied { interface, program });
         }
         let refusal = nic.foresee_refusal().or_else(|| {
             let interface = name.clone();
@@ -74,27 +74,29 @@ impl InterfaceReport {
         let hazard = nic.check(usage).err();
         let problems = Vec::from_iter(refusal.into_iter().chain(hazard));
         if !problems.is_empty() {
-            return problems.into_iter().for_each(|it| verdict.refuse(it));
+            return problems
+                .into_iter()
+                .for_each(|it| readiness.add_problem(it));
         }
         if self.native_xdp.is_none() && !nic.has_known_driver() {
-            verdict.advise(format!(
+            readiness.advise(format!(
                 "before Linux 6.3 only starting it shows whether {name} has native XDP"
             ));
         }
         // Some drivers announce redirection only while they have a program.
         if self.xdp_redirect == Some(false) {
-            verdict.advise(format!(
+            readiness.advise(format!(
                 "the driver of {name} does not announce XDP redirect, which this needs"
             ));
         }
         if self.single_buffer_mtu < self.mtu {
-            verdict.advise(format!(
+            readiness.advise(format!(
                 "on {name} its packets keep to one buffer, of {} bytes; the host's are not limited",
                 self.single_buffer_mtu
             ));
         }
         if let (XdpUse::Socket, Some(reason)) = (usage, &self.no_zero_copy_reason) {
-            verdict.advise(format!("each frame is copied: {reason}"));
+            readiness.advise(format!("each frame is copied: {reason}"));
         }
     }
 }

@@ -3,8 +3,8 @@
 
 mod interface;
 mod machine;
-mod needs;
 mod pci;
+mod requirements;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,36 +16,36 @@ use wiresum_netio::{Interface, Nic, Topology, local_addresses};
 use crate::{Carrier, Combination, Engine, Error, Protocol};
 use interface::InterfaceReport;
 use machine::Machine;
-use needs::{Needs, Subject};
 use pci::PciPort;
+use requirements::{Requirements, Target};
 
 /// It serialises to JSON, and displays as text.
 #[derive(Debug, Serialize)]
-pub struct Examination {
+pub struct Diagnosis {
     #[serde(flatten)]
     machine: Machine,
     /// With `iface`, that one and then the NICs below it.
     interfaces: Vec<InterfaceReport>,
     /// Network devices without an interface.
     pci_ports: Vec<PciPort>,
-    /// The interface that the verdicts hold for.
+    /// The interface that readiness is checked for.
     iface: Option<String>,
-    engines: BTreeMap<&'static str, Verdict>,
-    transports: BTreeMap<&'static str, Verdict>,
-    protocols: BTreeMap<&'static str, Speakers>,
+    engines: BTreeMap<&'static str, Readiness>,
+    transports: BTreeMap<&'static str, Readiness>,
+    protocols: BTreeMap<&'static str, ProtocolSupport>,
     /// For callers to fill, with what this crate knows nothing of.
-    pub tools: BTreeMap<&'static str, Verdict>,
+    pub tools: BTreeMap<&'static str, Readiness>,
 }
 
 /// What can speak a protocol, on any machine.
 #[derive(Debug, Serialize)]
-struct Speakers {
+struct ProtocolSupport {
     engines: Vec<&'static str>,
     transports: Vec<&'static str>,
 }
 
-impl Speakers {
-    fn of(protocol: Protocol) -> Speakers {
+impl ProtocolSupport {
+    fn of(protocol: Protocol) -> ProtocolSupport {
         let works = |engine, carrier| {
             let combination = Combination {
                 protocol,
@@ -56,7 +56,7 @@ impl Speakers {
         };
         let engines = Engine::ALL.into_iter().filter(|&it| works(Some(it), None));
         let carriers = Carrier::ALL.into_iter().filter(|&it| works(None, Some(it)));
-        Speakers {
+        ProtocolSupport {
             engines: engines.map(Engine::name).collect(),
             transports: carriers.map(Carrier::name).collect(),
         }
@@ -64,7 +64,7 @@ impl Speakers {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Verdict {
+pub struct Readiness {
     ready: bool,
     /// Why it cannot run, each with the fix.
     problems: Vec<String>,
@@ -72,15 +72,15 @@ pub struct Verdict {
     advice: Vec<String>,
 }
 
-impl Verdict {
-    pub fn of(outcome: Result<(), impl Display>) -> Verdict {
-        let mut verdict = Verdict::ready();
-        verdict.require(outcome);
-        verdict
+impl Readiness {
+    pub fn of(outcome: Result<(), impl Display>) -> Readiness {
+        let mut readiness = Readiness::ready();
+        readiness.require(outcome);
+        readiness
     }
 
-    fn ready() -> Verdict {
-        Verdict {
+    fn ready() -> Readiness {
+        Readiness {
             ready: true,
             problems: Vec::new(),
             advice: Vec::new(),
@@ -89,11 +89,11 @@ impl Verdict {
 
     fn require(&mut self, outcome: Result<(), impl Display>) {
         if let Err(problem) = outcome {
-            self.refuse(problem);
+            self.add_problem(problem);
         }
     }
 
-    fn refuse(&mut self, problem: impl Display) {
+    fn add_problem(&mut self, problem: impl Display) {
         self.ready = false;
         let problem = problem.to_string();
         if !self.problems.contains(&problem) {
@@ -106,45 +106,47 @@ impl Verdict {
     }
 }
 
-/// `target` is an interface's name or a PCI address. Without one, it describes the interfaces that
-/// have an address and the ports that are left to DPDK, and judges only the machine.
-pub fn examine(target: Option<&str>) -> Result<Examination, Error> {
-    let subject = target.map_or(Ok(Subject::Machine), find)?;
+/// `iface` is an interface's name or a PCI address. Without one, it describes the interfaces that
+/// have an address and the ports that are left to DPDK, and checks only the machine.
+pub fn examine(iface: Option<&str>) -> Result<Diagnosis, Error> {
+    let target = iface.map_or(Ok(Target::Machine), find)?;
     let machine = Machine::read();
-    let needs = Needs {
+    let requirements = Requirements {
         machine: &machine,
-        subject: &subject,
+        target: &target,
     };
-    let (engines, transports) = (needs.engines(), needs.transports());
-    let (interfaces, pci_ports) = match subject {
-        Subject::Machine => (addressed_interfaces()?, PciPort::spare()),
-        Subject::Port(port) => (Vec::new(), vec![port]),
-        Subject::Interface { named, nics } => {
+    let (engines, transports) = (requirements.engines(), requirements.transports());
+    let (interfaces, pci_ports) = match target {
+        Target::Machine => (addressed_interfaces()?, PciPort::spare()),
+        Target::Port(port) => (Vec::new(), vec![port]),
+        Target::Interface { named, nics } => {
             let mut all = nics.unwrap_or_default();
             all.retain(|nic| nic.name != named.name);
             all.insert(0, *named);
             (all, Vec::new())
         }
     };
-    Ok(Examination {
+    Ok(Diagnosis {
         machine,
         interfaces,
         pci_ports,
-        iface: target.map(str::to_owned),
+        iface: iface.map(str::to_owned),
         engines,
         transports,
-        protocols: Protocol::ALL.map(|it| (it.name(), Speakers::of(it))).into(),
+        protocols: Protocol::ALL
+            .map(|it| (it.name(), ProtocolSupport::of(it)))
+            .into(),
         tools: BTreeMap::new(),
     })
 }
 
-fn find(target: &str) -> Result<Subject, Error> {
+fn find(iface: &str) -> Result<Target, Error> {
     let topology = Topology::read().map_err(Error::device)?;
-    let interface = match PciPort::find(target) {
-        None => Interface::find(target).map_err(Error::device)?,
+    let interface = match PciPort::find(iface) {
+        None => Interface::find(iface).map_err(Error::device)?,
         Some(port) => match interface_of(&port)? {
             Some(interface) => interface,
-            None => return Ok(Subject::Port(port)),
+            None => return Ok(Target::Port(port)),
         },
     };
     let nics = match topology.nics_below(&interface) {
@@ -155,7 +157,7 @@ fn find(target: &str) -> Result<Subject, Error> {
         Err(refusal) => Err(refusal),
     };
     let named = Box::new(InterfaceReport::read(&interface)?);
-    Ok(Subject::Interface { named, nics })
+    Ok(Target::Interface { named, nics })
 }
 
 fn interface_of(port: &PciPort) -> Result<Option<Interface>, Error> {

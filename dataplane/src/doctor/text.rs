@@ -1,16 +1,16 @@
-//! An examination for a terminal.
+//! A diagnosis for a terminal.
 
 use std::fmt::{self, Display, Formatter};
 
 use wiresum_netio::Nic;
 use wiresum_netio::nic::{Bus, Cpus, Iommu};
 
-use super::{Examination, InterfaceReport, Machine, Verdict};
+use super::{Diagnosis, InterfaceReport, Machine, Readiness};
 use crate::status::{printable, size};
 
 const LABEL: usize = 17;
 
-impl Display for Examination {
+impl Display for Diagnosis {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         machine(f, &self.machine)?;
         for report in &self.interfaces {
@@ -26,22 +26,21 @@ impl Display for Examination {
                 &port.bus.address,
                 format!("no interface, driver {driver}"),
             )?;
-            line(f, "", place(&port.bus))?;
+            line(f, "", locality(&port.bus))?;
         }
         writeln!(f)?;
-        for (suffix, verdicts) in [
+        for (suffix, group) in [
             (" engine", &self.engines),
             (" transport", &self.transports),
             ("", &self.tools),
         ] {
-            for (name, one) in verdicts {
-                verdict(f, &format!("{name}{suffix}"), one)?;
+            for (name, one) in group {
+                readiness(f, &format!("{name}{suffix}"), one)?;
             }
         }
         writeln!(f)?;
-        for (protocol, speakers) in &self.protocols {
-            let (engines, transports) =
-                (speakers.engines.join(", "), speakers.transports.join(", "));
+        for (protocol, support) in &self.protocols {
+            let (engines, transports) = (support.engines.join(", "), support.transports.join(", "));
             line(
                 f,
                 protocol,
@@ -130,13 +129,13 @@ fn settings(nic: &Nic) -> impl Iterator<Item = String> {
     let bus = nic
         .bus
         .as_ref()
-        .map(|bus| format!("at {}, {}", bus.address, place(bus)));
+        .map(|bus| format!("at {}, {}", bus.address, locality(bus)));
     [bus, rings, rss, interrupts, coalescing, offloads]
         .into_iter()
         .flatten()
 }
 
-fn place(bus: &Bus) -> String {
+fn locality(bus: &Bus) -> String {
     let iommu = match bus.iommu {
         Some(Iommu::Off) => "off",
         Some(Iommu::Passthrough) => "passthrough",
@@ -168,12 +167,20 @@ fn tuning(f: &mut Formatter<'_>, report: &InterfaceReport) -> fmt::Result {
     Ok(())
 }
 
-fn verdict(f: &mut Formatter<'_>, label: &str, verdict: &Verdict) -> fmt::Result {
-    line(f, label, if verdict.ready { "ready" } else { "NOT READY" })?;
-    for problem in &verdict.problems {
+fn readiness(f: &mut Formatter<'_>, label: &str, readiness: &Readiness) -> fmt::Result {
+    line(
+        f,
+        label,
+        if readiness.ready {
+            "ready"
+        } else {
+            "NOT READY"
+        },
+    )?;
+    for problem in &readiness.problems {
         line(f, "", format!("- {problem}"))?;
     }
-    for advice in &verdict.advice {
+    for advice in &readiness.advice {
         line(f, "", format!("note: {advice}"))?;
     }
     Ok(())

@@ -57,7 +57,7 @@ impl AddressTable {
         ports: impl Iterator<Item = Option<&'a Interface>>,
     ) -> Result<AddressTable, Error> {
         let table = AddressTable::new(listen, ports.map(|port| Some(port?.index)).collect());
-        table.follow(&Topology::read().map_err(Error::device)?);
+        table.sync(&Topology::read().map_err(Error::device)?);
         Ok(table)
     }
 
@@ -83,7 +83,7 @@ impl AddressTable {
     }
 
     /// Brings every view up to date.
-    pub fn follow(&self, network: &Topology) {
+    pub fn sync(&self, network: &Topology) {
         let Shared { listen, ports, .. } = &*self.shared;
         let mut local = match listen.is_unspecified() {
             true => network.addresses().map(|(_, own)| own).collect(),
@@ -105,7 +105,7 @@ impl AddressTable {
     }
 
     /// Brings an XDP program up to date too. `hooks` gives the interfaces that have it for a port.
-    pub fn tell(
+    pub fn update_program(
         &self,
         listener: &Listener,
         hooks: impl Fn(u32) -> Vec<u32>,

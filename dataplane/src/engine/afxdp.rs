@@ -12,16 +12,16 @@ use wiresum_protocol::wire::roce;
 use wiresum_protocol::wire::status::PortStatus;
 
 use super::addresses::AddressTable;
-use super::framed::{Framed, Host};
-use super::monitor::{Ports, Warning};
-use super::plane::Plane;
+use super::frame_dataplane::FrameDataplane;
+use super::frame_io::{FrameIo, NetworkStack};
+use super::monitor::{EnginePorts, Warning};
 use super::roce::{QueuePairs, max_payload};
 use super::udp::{Socket, SocketLosses};
-use super::{Started, xdp_ports};
-use crate::serve::Poller;
+use super::{OpenEngine, xdp_ports};
+use crate::poller::Poller;
 use crate::{Config, Error, Protocol};
 
-pub fn start(config: &Config) -> Result<Started, Error> {
+pub fn start(config: &Config) -> Result<OpenEngine, Error> {
     let (socket, network) = (
         Socket::bind(config)?,
         Topology::read().map_err(Error::device)?,
@@ -57,7 +57,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
             queue_frames: usize::MAX,
         },
     );
-    let kernel = Arc::new(Kernel {
+    let kernel = Arc::new(KernelStack {
         socket: socket.shared_sender(),
         damaged,
     });
@@ -65,19 +65,19 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     // The socket's thread comes first, so that the control plane's clock holds no queue up.
     let mut pollers = vec![Poller::new(socket, None, None)];
     for (ports, cpu) in shares.into_iter().zip(cpus) {
-        let wire = Framed {
+        let io = FrameIo {
             ports,
-            host: Arc::clone(&kernel),
+            stack: Arc::clone(&kernel),
             addresses: addresses.clone(),
             udp_port: address.port(),
             roce: roce.clone(),
         };
-        pollers.push(Poller::new(wire, Some(tables.clone()), cpu));
+        pollers.push(Poller::new(io, Some(tables.clone()), cpu));
     }
-    Ok(Started {
+    Ok(OpenEngine {
         address,
         mac: None,
-        plane: Box::new(Plane {
+        dataplane: Box::new(FrameDataplane {
             tables,
             damaged: Arc::clone(&kernel.damaged),
             frames_only: true,
@@ -103,12 +103,12 @@ struct AfXdpPorts {
     warning: Warning,
 }
 
-impl Ports for AfXdpPorts {
-    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
+impl EnginePorts for AfXdpPorts {
+    fn sync(&mut self, network: &Topology) -> Result<(), Error> {
         // The threads must know an address before the program gives them its frames.
-        self.addresses.follow(network);
+        self.addresses.sync(network);
         let sockets = self.set.follow(network);
-        let program = self.addresses.tell(self.set.listener(), |port| {
+        let program = self.addresses.update_program(self.set.listener(), |port| {
             network.members(port).map(|it| it.index).collect()
         });
         self.warning
@@ -116,7 +116,7 @@ impl Ports for AfXdpPorts {
         Ok(())
     }
 
-    fn narrow(&self, limits: &mut Limits) {
+    fn clamp_limits(&self, limits: &mut Limits) {
         if let Some(mtu) = self.set.mtu() {
             limits.max_payload = max_payload(self.protocol, mtu);
         }
@@ -133,19 +133,19 @@ impl Ports for AfXdpPorts {
     }
 }
 
-struct Kernel {
+struct KernelStack {
     /// Routes to the switch upstream, until its answer has shown the next hop.
     socket: SharedSender,
     damaged: Arc<AtomicU64>,
 }
 
-impl Host for Arc<Kernel> {
+impl NetworkStack for Arc<KernelStack> {
     /// The program takes only our UDP frames, so this one is shorter than its header says.
     fn other_frame(&mut self, _: u8, _: &[u8], _: &mut impl FrameSender) {
         self.damaged.fetch_add(1, Ordering::Relaxed);
     }
 
-    fn send_unlinked(&mut self, to: Peer, datagram: &[u8], _: &mut impl FrameSender) {
+    fn send_routed(&mut self, to: Peer, datagram: &[u8], _: &mut impl FrameSender) {
         self.socket.send_to(datagram, to.remote);
     }
 }

@@ -6,39 +6,39 @@ use wiresum_netio::{FramePorts, FrameSender};
 use wiresum_protocol::switch::{Limits, Peer, Tables};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 
-use super::Started;
+use super::OpenEngine;
 use super::addresses::AddressTable;
-use super::framed::{Framed, Host};
-use crate::serve::Poller;
+use super::frame_io::{FrameIo, NetworkStack};
+use crate::poller::Poller;
 
-pub fn start(address: SocketAddrV4, ports: impl FramePorts + 'static) -> Started {
+pub fn start(address: SocketAddrV4, ports: impl FramePorts + 'static) -> OpenEngine {
     let tables = Tables::new(Limits {
         engine: "bare",
         max_payload: MAX_PAYLOAD as u16,
         queue_bytes: usize::MAX,
         queue_frames: usize::MAX,
     });
-    let wire = Framed {
+    let io = FrameIo {
         ports,
-        host: Deaf,
+        stack: NoStack,
         addresses: AddressTable::fixed(*address.ip()),
         udp_port: address.port(),
         roce: None,
     };
-    Started {
+    OpenEngine {
         address,
         mac: None,
-        pollers: vec![Poller::new(wire, Some(tables.clone()), None)],
-        plane: Box::new(tables),
+        pollers: vec![Poller::new(io, Some(tables.clone()), None)],
+        dataplane: Box::new(tables),
         interfaces: Vec::new(),
         ports: Box::new(()),
     }
 }
 
-struct Deaf;
+struct NoStack;
 
-impl Host for Deaf {
+impl NetworkStack for NoStack {
     fn other_frame(&mut self, _: u8, _: &[u8], _: &mut impl FrameSender) {}
 
-    fn send_unlinked(&mut self, _: Peer, _: &[u8], _: &mut impl FrameSender) {}
+    fn send_routed(&mut self, _: Peer, _: &[u8], _: &mut impl FrameSender) {}
 }

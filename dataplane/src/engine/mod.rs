@@ -4,9 +4,9 @@ mod addresses;
 mod afxdp;
 pub(crate) mod bare;
 mod dpdk;
-pub(crate) mod framed;
+mod frame_dataplane;
+pub(crate) mod frame_io;
 pub(crate) mod monitor;
-mod plane;
 pub(crate) mod roce;
 mod udp;
 mod xdp;
@@ -17,25 +17,25 @@ use std::net::SocketAddrV4;
 use wiresum_netio::{Interface, Topology};
 use wiresum_protocol::switch::Dataplane;
 
-use self::monitor::Ports;
-use crate::serve::Poller;
+use self::monitor::EnginePorts;
+use crate::poller::Poller;
 use crate::{Config, Engine, Error};
 
 /// An engine with its ports open.
-pub struct Started {
+pub struct OpenEngine {
     pub address: SocketAddrV4,
     /// Of a port that the engine has taken from the kernel.
     pub mac: Option<[u8; 6]>,
-    pub plane: Box<dyn Dataplane + Send>,
+    pub dataplane: Box<dyn Dataplane + Send>,
     /// The first also keeps the control plane's clock, and sends what that has to say.
     pub pollers: Vec<Poller>,
     /// The switch stops if one of these disappears.
     pub interfaces: Vec<Interface>,
     /// It also holds whatever must last as long as the switch, such as attachments.
-    pub ports: Box<dyn Ports>,
+    pub ports: Box<dyn EnginePorts>,
 }
 
-pub fn start(config: &Config) -> Result<Started, Error> {
+pub fn start(config: &Config) -> Result<OpenEngine, Error> {
     if !config.eal_args.is_empty() && config.engine != Engine::Dpdk {
         let engine = config.engine;
         return Err(Error::Invalid(format!(

@@ -1,7 +1,7 @@
 //! Keeping an engine in step with the host's network, and gathering what is lost below it.
 //!
 //! The thread that watches the switch does this, so a polling thread never waits for the kernel's
-//! answers. The control plane sees the latest readings through [`Monitored`].
+//! answers. The control plane sees the latest readings through [`MonitoredDataplane`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -22,13 +22,13 @@ use crate::Error;
 const PERIOD: Duration = Duration::from_secs(1);
 
 /// An engine's ports, apart from their packets.
-pub trait Ports: Send {
+pub trait EnginePorts: Send {
     /// Called at the start, when the host's links or addresses have changed, and once a second.
     /// An error ends the switch.
-    fn follow(&mut self, network: &Topology) -> Result<(), Error>;
+    fn sync(&mut self, network: &Topology) -> Result<(), Error>;
 
     /// Lowers what the engine can take to what its NICs can.
-    fn narrow(&self, _: &mut Limits) {}
+    fn clamp_limits(&self, _: &mut Limits) {}
 
     /// What has been lost since the start, but for the counters of the kernel's interfaces.
     fn losses(&self) -> Counters;
@@ -37,8 +37,8 @@ pub trait Ports: Send {
 }
 
 /// For ports that the caller brings.
-impl Ports for () {
-    fn follow(&mut self, _: &Topology) -> Result<(), Error> {
+impl EnginePorts for () {
+    fn sync(&mut self, _: &Topology) -> Result<(), Error> {
         Ok(())
     }
 
@@ -58,8 +58,8 @@ pub struct Warning(Option<String>);
 impl Warning {
     pub fn update(&mut self, outcome: Result<(), impl ToString>) {
         let fault = outcome.err().map(|fault| fault.to_string());
-        if let Some(news) = fault.as_ref().filter(|_| fault != self.0) {
-            tracing::warn!("{news}");
+        if let Some(new) = fault.as_ref().filter(|_| fault != self.0) {
+            tracing::warn!("{new}");
         }
         self.0 = fault;
     }
@@ -82,8 +82,8 @@ impl KernelPorts {
     }
 }
 
-impl Ports for KernelPorts {
-    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
+impl EnginePorts for KernelPorts {
+    fn sync(&mut self, network: &Topology) -> Result<(), Error> {
         let nics = nics(network, self.listen, &[]).into_iter();
         self.status = nics.map(|nic| port_status(nic, "socket")).collect();
         Ok(())
@@ -125,7 +125,7 @@ fn nics<'a>(network: &'a Topology, listen: Ipv4Addr, interfaces: &[Interface]) -
 pub struct Monitor {
     listen: Ipv4Addr,
     interfaces: Vec<Interface>,
-    ports: Box<dyn Ports>,
+    ports: Box<dyn EnginePorts>,
     /// `None` where netlink is forbidden. Only the `udp` engine starts there.
     changes: Option<Changes>,
     due: Instant,
@@ -147,14 +147,14 @@ struct Readings {
 }
 
 impl Monitor {
-    /// Returns `plane` too, as the control plane is to see it.
+    /// Returns `dataplane` too, as the control plane is to see it.
     pub fn start(
         listen: Ipv4Addr,
         interfaces: Vec<Interface>,
-        ports: Box<dyn Ports>,
-        plane: Box<dyn Dataplane + Send>,
+        ports: Box<dyn EnginePorts>,
+        dataplane: Box<dyn Dataplane + Send>,
     ) -> Result<(Monitor, Box<dyn Dataplane + Send>), Error> {
-        let limits = plane.limits();
+        let limits = dataplane.limits();
         let readings = Readings {
             limits,
             losses: Counters::default(),
@@ -175,7 +175,13 @@ impl Monitor {
         };
         monitor.poll()?;
         let readings = Arc::clone(&monitor.readings);
-        Ok((monitor, Box::new(Monitored { plane, readings })))
+        Ok((
+            monitor,
+            Box::new(MonitoredDataplane {
+                dataplane,
+                readings,
+            }),
+        ))
     }
 
     pub fn poll(&mut self) -> Result<(), Error> {
@@ -188,7 +194,7 @@ impl Monitor {
         let network = Topology::read().ok();
         if let Some(network) = &network {
             self.check_interfaces(network)?;
-            self.ports.follow(network)?;
+            self.ports.sync(network)?;
             let mut readings = lock(&self.readings);
             readings.addresses = network.addresses().map(|(_, own)| own).collect();
             readings.changed = changed.then(Instant::now).or(readings.changed);
@@ -220,7 +226,7 @@ impl Monitor {
         let (mut losses, ports) = (self.ports.losses(), self.ports.status());
         losses += self.nic_losses;
         let mut limits = self.limits;
-        self.ports.narrow(&mut limits);
+        self.ports.clamp_limits(&mut limits);
         let earlier = {
             let mut readings = lock(&self.readings);
             (readings.limits, readings.losses) = (limits, losses);
@@ -268,18 +274,18 @@ fn lock(readings: &Mutex<Readings>) -> MutexGuard<'_, Readings> {
 }
 
 /// An engine's data plane, with what its [`Monitor`] knows.
-struct Monitored {
-    plane: Box<dyn Dataplane + Send>,
+struct MonitoredDataplane {
+    dataplane: Box<dyn Dataplane + Send>,
     readings: Arc<Mutex<Readings>>,
 }
 
-impl Dataplane for Monitored {
+impl Dataplane for MonitoredDataplane {
     fn limits(&self) -> Limits {
         lock(&self.readings).limits
     }
 
     fn check_path(&self, peer: Peer) -> Result<(), String> {
-        self.plane.check_path(peer)
+        self.dataplane.check_path(peer)
     }
 
     /// The kernel's socket hears of a new address before the engine does, and a join that came
@@ -294,19 +300,19 @@ impl Dataplane for Monitored {
     }
 
     fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        self.plane.install(job)
+        self.dataplane.install(job)
     }
 
     fn remove(&mut self, job: JobId) {
-        self.plane.remove(job);
+        self.dataplane.remove(job);
     }
 
     fn tick(&mut self) {
-        self.plane.tick();
+        self.dataplane.tick();
     }
 
     fn counters(&self) -> Counters {
-        let mut counters = self.plane.counters();
+        let mut counters = self.dataplane.counters();
         counters += lock(&self.readings).losses;
         counters
     }
@@ -316,6 +322,6 @@ impl Dataplane for Monitored {
     }
 
     fn progress(&self, job: JobId) -> Progress {
-        self.plane.progress(job)
+        self.dataplane.progress(job)
     }
 }

@@ -10,13 +10,13 @@ use wiresum_netio::{Inbox, Server, SharedSender, sleep_until_readable};
 use wiresum_protocol::switch::{Limits, Peer, Tables};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 
-use super::Started;
+use super::OpenEngine;
 use super::monitor::KernelPorts;
 use crate::loss::{Loss, Lossy};
-use crate::serve::{Poller, Wire};
+use crate::poller::{DatagramIo, Poller};
 use crate::{Config, Error};
 
-pub fn start(config: &Config) -> Result<Started, Error> {
+pub fn start(config: &Config) -> Result<OpenEngine, Error> {
     if !config.interfaces.is_empty() {
         return Err(Error::UnusedInterface);
     }
@@ -36,11 +36,11 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         },
     );
     let losses = socket.losses();
-    Ok(Started {
+    Ok(OpenEngine {
         address,
         mac: None,
         pollers: vec![Poller::new(socket, Some(tables.clone()), None)],
-        plane: Box::new(tables),
+        dataplane: Box::new(tables),
         interfaces: Vec::new(),
         ports: Box::new(KernelPorts::new(address, losses)),
     })
@@ -82,13 +82,13 @@ impl Socket {
     }
 }
 
-impl Wire for Socket {
+impl DatagramIo for Socket {
     type Out<'a> = Lossy<Server>;
 
     fn receive(&mut self, mut visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
         self.out.inner.receive(&mut self.inbox);
         for (from, datagram) in self.inbox.iter() {
-            if !self.out.loss.strikes() {
+            if !self.out.loss.drops_next() {
                 visit(from, datagram, &mut self.out);
             }
         }
@@ -96,8 +96,8 @@ impl Wire for Socket {
         !self.inbox.is_empty()
     }
 
-    fn speak(&mut self, say: impl FnOnce(&mut Self::Out<'_>)) {
-        say(&mut self.out);
+    fn send_with(&mut self, fill: impl FnOnce(&mut Self::Out<'_>)) {
+        fill(&mut self.out);
         self.out.inner.flush();
     }
 

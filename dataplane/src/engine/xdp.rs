@@ -10,13 +10,13 @@ use wiresum_protocol::wire::payload_for_mtu;
 use wiresum_protocol::wire::status::PortStatus;
 
 use super::addresses::AddressTable;
-use super::monitor::{Ports, Warning, port_status};
+use super::monitor::{EnginePorts, Warning, port_status};
 use super::udp::{Socket, SocketLosses};
-use super::{Started, xdp_ports};
-use crate::serve::Poller;
+use super::{OpenEngine, xdp_ports};
+use crate::poller::Poller;
 use crate::{Config, Error, Protocol};
 
-pub fn start(config: &Config) -> Result<Started, Error> {
+pub fn start(config: &Config) -> Result<OpenEngine, Error> {
     match config.protocol {
         Protocol::SwitchMl => start_with(
             config,
@@ -35,7 +35,7 @@ fn start_with<P: Dataplane + Send + 'static>(
     load: fn(&[Ipv4Addr], u16) -> Result<P, wiresum_ebpf::Error>,
     attach: fn(&mut P, &str, u32) -> Result<Attachment, wiresum_ebpf::Error>,
     listener: fn(&P) -> &Listener,
-) -> Result<Started, Error> {
+) -> Result<OpenEngine, Error> {
     let (socket, network) = (
         Socket::bind(config)?,
         Topology::read().map_err(Error::device)?,
@@ -65,10 +65,10 @@ fn start_with<P: Dataplane + Send + 'static>(
         has_started: false,
         warning: Warning::default(),
     };
-    Ok(Started {
+    Ok(OpenEngine {
         address,
         mac: None,
-        plane: Box::new(program),
+        dataplane: Box::new(program),
         pollers: vec![Poller::new(socket, None, None)],
         interfaces,
         ports: Box::new(ports),
@@ -82,22 +82,22 @@ struct XdpPorts {
     listener: Listener,
     socket: SocketLosses,
     /// By index.
-    nics: BTreeMap<u32, Examined>,
+    nics: BTreeMap<u32, NicState>,
     has_started: bool,
     warning: Warning,
 }
 
-struct Examined {
+struct NicState {
     nic: LiveNic,
     status: PortStatus,
     warning: Warning,
-    /// Its `tx_dropped` when it was first examined.
+    /// Its `tx_dropped` when it was first read.
     first_unsent: u64,
 }
 
-impl Examined {
+impl NicState {
     /// `None` for a NIC that has gone meanwhile.
-    fn update(earlier: Option<Examined>, device: &Device) -> Option<Examined> {
+    fn update(earlier: Option<NicState>, device: &Device) -> Option<NicState> {
         let (nic, mut warning, first_unsent) = match earlier {
             Some(mut earlier) => match earlier.nic.refresh(device) {
                 Some(_) => (earlier.nic, earlier.warning, earlier.first_unsent),
@@ -109,10 +109,10 @@ impl Examined {
                 unsent(device),
             ),
         };
-        let fitness = nic.facts.check(XdpUse::Redirect);
-        warning.update(fitness.and_then(|()| check_veth_peer(device, first_unsent)));
+        let checked = nic.facts.check(XdpUse::Redirect);
+        warning.update(checked.and_then(|()| check_veth_peer(device, first_unsent)));
         let status = port_status(device, "native");
-        Some(Examined {
+        Some(NicState {
             nic,
             status,
             warning,
@@ -142,33 +142,35 @@ fn check_veth_peer(device: &Device, first_unsent: u64) -> Result<(), String> {
     ))
 }
 
-impl Ports for XdpPorts {
-    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
-        self.addresses.follow(network);
-        let told = self.addresses.tell(&self.listener, |port| vec![port]);
+impl EnginePorts for XdpPorts {
+    fn sync(&mut self, network: &Topology) -> Result<(), Error> {
+        self.addresses.sync(network);
+        let updated = self
+            .addresses
+            .update_program(&self.listener, |port| vec![port]);
         let mut earlier = std::mem::take(&mut self.nics);
         for device in self
             .interfaces
             .iter()
             .flat_map(|port| network.members(port.index))
         {
-            let examined = Examined::update(earlier.remove(&device.index), device);
-            self.nics.extend(examined.map(|it| (device.index, it)));
+            let state = NicState::update(earlier.remove(&device.index), device);
+            self.nics.extend(state.map(|it| (device.index, it)));
         }
         let nics = Vec::from_iter(self.nics.values().map(|it| &it.nic.facts));
-        let fitness = Nic::check_together(&nics);
+        let checked = Nic::check_together(&nics);
         // Only at the start is that a reason to refuse.
         if !std::mem::replace(&mut self.has_started, true) {
-            fitness.clone().map_err(Error::Device)?;
+            checked.clone().map_err(Error::Device)?;
         }
         self.warning
-            .update(fitness.and(told.map_err(|it| it.to_string())));
+            .update(checked.and(updated.map_err(|it| it.to_string())));
         Ok(())
     }
 
     /// Nothing drains a transmit ring until the driver's poll ends, so it must hold all the sums
     /// that a job can have in flight.
-    fn narrow(&self, limits: &mut Limits) {
+    fn clamp_limits(&self, limits: &mut Limits) {
         let nics = || self.nics.values().map(|it| &it.nic.facts);
         let mtu = nics().map(Nic::single_buffer_mtu).max();
         let payload = mtu.map_or(usize::MAX, |mtu| payload_for_mtu(mtu as usize));

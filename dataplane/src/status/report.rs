@@ -25,12 +25,12 @@ pub struct Report {
     pub(super) dropped: u64,
     pub(super) packets: BTreeMap<&'static str, u64>,
     pub(super) drops: BTreeMap<&'static str, u64>,
-    pub(super) ports: Vec<Port>,
-    pub(super) jobs: Vec<Job>,
+    pub(super) ports: Vec<PortReport>,
+    pub(super) jobs: Vec<JobReport>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Port {
+pub(super) struct PortReport {
     pub name: String,
     pub driver: String,
     pub up: bool,
@@ -41,7 +41,7 @@ pub(super) struct Port {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Job {
+pub(super) struct JobReport {
     pub name: String,
     pub state: &'static str,
     /// Why it is ending.
@@ -50,25 +50,25 @@ pub(super) struct Job {
     pub window: Option<u16>,
     pub payload_bytes: Option<u16>,
     /// Why that is less than some rank's interface could carry.
-    pub payload_limit: Option<Limit>,
+    pub payload_limit: Option<PayloadLimit>,
     pub age_seconds: f64,
     pub completed: u64,
     pub sums_per_second: f64,
     pub memory_bytes: u64,
-    pub waiting_for: Option<Wait>,
-    pub ranks: Vec<Member>,
+    pub waiting_for: Option<WaitingFor>,
+    pub ranks: Vec<RankReport>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Limit {
+pub(super) struct PayloadLimit {
     pub cause: &'static str,
     pub rank: Option<u16>,
     pub message: String,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Wait {
-    pub reason: Reason,
+pub(super) struct WaitingFor {
+    pub reason: WaitReason,
     pub count: u16,
     /// The first few.
     pub ranks: Vec<u16>,
@@ -76,14 +76,14 @@ pub(super) struct Wait {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Reason {
+pub(super) enum WaitReason {
     Join,
     Packet,
     Upstream,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Member {
+pub(super) struct RankReport {
     pub rank: u16,
     pub address: SocketAddrV4,
     pub relayed: bool,
@@ -98,8 +98,8 @@ impl Report {
             let events = Event::ALL.into_iter().filter(|e| e.is_drop() == drops);
             events.map(|e| (e.name(), status.counters[e])).collect()
         };
-        let job = |job| Job::new(job, rate(job, status, earlier));
-        let mut jobs: Vec<Job> = status.jobs.iter().map(job).collect();
+        let job = |job| JobReport::new(job, rate(job, status, earlier));
+        let mut jobs: Vec<JobReport> = status.jobs.iter().map(job).collect();
         jobs.sort_by(|a, b| a.name.cmp(&b.name));
         let memory = status.jobs.iter().map(|job| job.memory_bytes);
         Report {
@@ -116,15 +116,15 @@ impl Report {
             dropped: status.counters.dropped(),
             packets: counts(false),
             drops: counts(true),
-            ports: status.ports.iter().cloned().map(Port::new).collect(),
+            ports: status.ports.iter().cloned().map(PortReport::new).collect(),
             jobs,
         }
     }
 }
 
-impl Port {
-    fn new(port: PortStatus) -> Port {
-        Port {
+impl PortReport {
+    fn new(port: PortStatus) -> PortReport {
+        PortReport {
             name: port.name,
             driver: port.driver,
             up: port.up,
@@ -136,16 +136,16 @@ impl Port {
     }
 }
 
-impl Job {
-    fn new(job: &JobStatus, sums_per_second: f64) -> Job {
-        Job {
+impl JobReport {
+    fn new(job: &JobStatus, sums_per_second: f64) -> JobReport {
+        JobReport {
             name: job.name.clone(),
             state: state(job),
             fault: job.fault.map(describe),
             world_size: job.world_size,
             window: job.shape.map(|shape| shape.window),
             payload_bytes: job.shape.map(|shape| shape.payload),
-            payload_limit: job.payload_limit.map(|limit| Limit {
+            payload_limit: job.payload_limit.map(|limit| PayloadLimit {
                 cause: limit.name(),
                 rank: limit.rank().map(|rank| rank.0),
                 message: limit.to_string(),
@@ -154,26 +154,26 @@ impl Job {
             completed: job.completed,
             sums_per_second,
             memory_bytes: job.memory_bytes,
-            waiting_for: Wait::of(job),
-            ranks: job.members.iter().map(Member::new).collect(),
+            waiting_for: WaitingFor::of(job),
+            ranks: job.members.iter().map(RankReport::new).collect(),
         }
     }
 }
 
-impl Wait {
-    fn of(job: &JobStatus) -> Option<Wait> {
+impl WaitingFor {
+    fn of(job: &JobStatus) -> Option<WaitingFor> {
         let awaited = job.members.iter().filter(|member| member.awaited);
         let late: RankList = awaited.map(|member| member.rank).collect();
         let (reason, ranks) = if !job.absent.is_empty() {
-            (Reason::Join, &job.absent)
+            (WaitReason::Join, &job.absent)
         } else if !late.is_empty() {
-            (Reason::Packet, &late)
+            (WaitReason::Packet, &late)
         } else if job.awaits_upstream {
-            (Reason::Upstream, &late)
+            (WaitReason::Upstream, &late)
         } else {
             return None;
         };
-        Some(Wait {
+        Some(WaitingFor {
             reason,
             count: ranks.count,
             ranks: ranks.first.iter().map(|rank| rank.0).collect(),
@@ -181,9 +181,9 @@ impl Wait {
     }
 }
 
-impl Member {
-    fn new(member: &MemberStatus) -> Member {
-        Member {
+impl RankReport {
+    fn new(member: &MemberStatus) -> RankReport {
+        RankReport {
             rank: member.rank.0,
             address: member.address,
             relayed: member.relayed,

@@ -6,10 +6,10 @@ use std::fmt::{self, Display, Formatter};
 use wiresum_protocol::{MAX_NAME, Rank, RankList};
 
 use super::printable;
-use super::report::{Job, Port, Reason, Report};
+use super::report::{JobReport, PortReport, Report, WaitReason};
 
 /// Heartbeats come ten times a second, so a silence of this many seconds is worth a mention.
-const QUIET: f64 = 1.0;
+const NOTABLE_SILENCE: f64 = 1.0;
 const HEADINGS: [&str; 8] = [
     "JOB",
     "STATE",
@@ -24,7 +24,7 @@ const HEADINGS: [&str; 8] = [
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (version, engine) = (printable(&self.version), printable(&self.engine));
-        let (switch, uptime) = (&self.switch, span(self.uptime_seconds));
+        let (switch, uptime) = (&self.switch, duration(self.uptime_seconds));
         write!(
             f,
             "{switch}: wiresum {version}, {engine} engine, up {uptime}"
@@ -58,14 +58,14 @@ impl Display for Report {
     }
 }
 
-fn payload_limit(job: &Job) -> Option<String> {
+fn payload_limit(job: &JobReport) -> Option<String> {
     let (payload, why) = (job.payload_bytes?, &job.payload_limit.as_ref()?.message);
     let name = printable(&job.name);
     Some(format!("{name} has packets of {payload} bytes, as {why}"))
 }
 
-fn describe(port: &Port) -> String {
-    let Port {
+fn describe(port: &PortReport) -> String {
+    let PortReport {
         name,
         driver,
         mode,
@@ -84,9 +84,9 @@ fn describe(port: &Port) -> String {
     text
 }
 
-fn row(job: &Job) -> [String; HEADINGS.len()] {
+fn row(job: &JobReport) -> [String; HEADINGS.len()] {
     let absent = job.waiting_for.as_ref();
-    let ranks = match absent.filter(|wait| matches!(wait.reason, Reason::Join)) {
+    let ranks = match absent.filter(|wait| matches!(wait.reason, WaitReason::Join)) {
         Some(wait) => {
             let joined = job.world_size.saturating_sub(wait.count);
             format!("{joined}/{}", job.world_size)
@@ -97,15 +97,15 @@ fn row(job: &Job) -> [String; HEADINGS.len()] {
         printable(&job.name),
         job.state.to_owned(),
         ranks,
-        span(job.age_seconds),
+        duration(job.age_seconds),
         job.completed.to_string(),
         format!("{:.0}", job.sums_per_second),
         size(job.memory_bytes),
-        hold_up(job),
+        waits_for(job),
     ]
 }
 
-fn hold_up(job: &Job) -> String {
+fn waits_for(job: &JobReport) -> String {
     if let Some(fault) = &job.fault {
         return format!("its ranks to leave: {fault}");
     }
@@ -117,14 +117,14 @@ fn hold_up(job: &Job) -> String {
         first: wait.ranks.iter().copied().map(Rank).collect(),
     };
     match wait.reason {
-        Reason::Join => format!("{ranks}: not joined yet"),
-        Reason::Upstream => "the switch upstream".to_owned(),
-        Reason::Packet => format!("{ranks}: late{}", whereabouts(job)),
+        WaitReason::Join => format!("{ranks}: not joined yet"),
+        WaitReason::Upstream => "the switch upstream".to_owned(),
+        WaitReason::Packet => format!("{ranks}: late{}", straggler_location(job)),
     }
 }
 
 /// Where to look, if the late ranks are in one place.
-fn whereabouts(job: &Job) -> String {
+fn straggler_location(job: &JobReport) -> String {
     let mut late = job.ranks.iter().filter(|member| member.awaited);
     let first = late.next();
     let Some(first) = first.filter(|first| late.all(|other| other.address == first.address)) else {
@@ -132,8 +132,12 @@ fn whereabouts(job: &Job) -> String {
     };
     match (first.relayed, first.silent_seconds) {
         (true, _) => format!(", behind {}", first.address),
-        (false, Some(silence)) if silence >= QUIET => {
-            format!(", at {}, silent for {}", first.address.ip(), span(silence))
+        (false, Some(silence)) if silence >= NOTABLE_SILENCE => {
+            format!(
+                ", at {}, silent for {}",
+                first.address.ip(),
+                duration(silence)
+            )
         }
         (false, _) => format!(", at {}", first.address.ip()),
     }
@@ -163,7 +167,7 @@ fn counts(counts: &BTreeMap<&str, u64>) -> String {
     }
 }
 
-fn span(seconds: f64) -> String {
+fn duration(seconds: f64) -> String {
     match seconds as u64 {
         s @ ..60 => format!("{s}s"),
         s @ ..3600 => format!("{}m{:02}s", s / 60, s % 60),
@@ -190,8 +194,8 @@ mod tests {
     }
 
     #[test]
-    fn a_span_has_its_two_largest_units() {
-        let spans = [59.9, 60.0, 3599.0, 3660.0, 90_000.0].map(span);
-        assert_eq!(spans, ["59s", "1m00s", "59m59s", "1h01m", "1d01h"]);
+    fn a_duration_has_its_two_largest_units() {
+        let durations = [59.9, 60.0, 3599.0, 3660.0, 90_000.0].map(duration);
+        assert_eq!(durations, ["59s", "1m00s", "59m59s", "1h01m", "1d01h"]);
     }
 }

@@ -9,14 +9,14 @@ use wiresum_netio::{Interface, UdpPort, local_addresses};
 use wiresum_protocol::switch::{Enrolment, Limits, Peer, Rejection};
 use wiresum_protocol::switchml::WORKER_PORT;
 
-use crate::serve::{Brain, Core};
+use crate::poller::{ControlPlane, SwitchState};
 use crate::{Config, Engine, Error};
 pub(crate) use controller::Controller;
 pub use rendezvous::Rendezvous;
 
-/// What an enrolled worker is told.
+/// What an enrolled worker is updated.
 #[derive(Clone, Copy, Debug)]
-pub struct Directions {
+pub struct SessionInfo {
     /// SwitchML's own clients use no ARP: they send their frames to these two.
     pub mac: [u8; 6],
     pub address: Ipv4Addr,
@@ -25,7 +25,7 @@ pub struct Directions {
 
 /// Where a switch is found.
 #[derive(Clone, Copy)]
-pub(crate) struct Whereabouts {
+pub(crate) struct SwitchAddress {
     pub engine: Engine,
     pub listen: Ipv4Addr,
     /// Of a port that the kernel does not know.
@@ -47,21 +47,21 @@ pub(crate) fn check(config: &Config) -> Result<(), Error> {
 }
 
 pub(crate) fn enrol(
-    core: &Core,
-    us: Whereabouts,
+    core: &SwitchState,
+    us: SwitchAddress,
     worker: &Enrolment,
-) -> Result<Directions, Rejection> {
+) -> Result<SessionInfo, Rejection> {
     let (mac, address) = us.seen_from(worker.address).map_err(Rejection::Unable)?;
-    let Brain { control, plane } = &mut *core.brain();
-    control.enrol(core.origin.elapsed(), worker, &mut **plane)?;
-    Ok(Directions {
+    let ControlPlane { control, dataplane } = &mut *core.control_plane();
+    control.enrol(core.origin.elapsed(), worker, &mut **dataplane)?;
+    Ok(SessionInfo {
         mac,
         address,
-        limits: plane.limits(),
+        limits: dataplane.limits(),
     })
 }
 
-impl Whereabouts {
+impl SwitchAddress {
     fn seen_from(self, worker: Ipv4Addr) -> Result<([u8; 6], Ipv4Addr), String> {
         let text = |error: wiresum_netio::Error| error.to_string();
         let own = local_addresses().map_err(text)?;

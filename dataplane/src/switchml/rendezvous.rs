@@ -19,7 +19,7 @@ use wiresum_netio::grpc::{Code, Status};
 /// Past this many unfinished broadcasts, the oldest is dropped.
 const MAX_BROADCASTS: usize = 64;
 /// A value whose root has hung up is kept until it is this old.
-const ORPHAN_LIFE: Duration = Duration::from_secs(5);
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Rendezvous(Mutex<State>);
@@ -34,15 +34,15 @@ struct State {
 struct Broadcast {
     ranks: u32,
     root: u32,
-    gift: Option<Gift>,
+    root_value: Option<RootValue>,
     served: RankSet,
     waiting: Vec<(Rank, Sender<u64>)>,
 }
 
-struct Gift {
+struct RootValue {
     value: u64,
-    giver: Weak<Caller>,
-    given: Instant,
+    connection: Weak<Caller>,
+    sent: Instant,
 }
 
 impl Rendezvous {
@@ -55,12 +55,12 @@ impl Rendezvous {
         let ranks = check_ranks(request.num_workers)?;
         let (sender, released) = oneshot::channel();
         self.state().arrive(ranks, sender);
-        let mut wait = Wait {
+        let mut guard = BarrierGuard {
             rendezvous: self,
-            deserter: Some(&call.caller),
+            unreleased: Some(&call.caller),
         };
         match timeout(call.patience, released).await {
-            Ok(Ok(outcome)) => outcome.inspect(|()| wait.deserter = None),
+            Ok(Ok(outcome)) => outcome.inspect(|()| guard.unreleased = None),
             _ => Err(self.state().break_barrier(ranks, call.patience)),
         }
     }
@@ -75,7 +75,7 @@ impl Rendezvous {
             return Err(Status::new(Code::InvalidArgument, message));
         }
         let (sender, value) = oneshot::channel();
-        self.state().take_part(&request, &call.caller, sender);
+        self.state().join_broadcast(&request, &call.caller, sender);
         match timeout(call.patience, value).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(_)) => Err(Status::new(
@@ -92,17 +92,17 @@ impl Rendezvous {
 }
 
 /// A caller that leaves a barrier unreleased has given its job up, and the values that it offered.
-struct Wait<'a> {
+struct BarrierGuard<'a> {
     rendezvous: &'a Rendezvous,
-    deserter: Option<&'a Arc<Caller>>,
+    unreleased: Option<&'a Arc<Caller>>,
 }
 
-impl Drop for Wait<'_> {
+impl Drop for BarrierGuard<'_> {
     fn drop(&mut self) {
-        if let Some(deserter) = self.deserter.map(Arc::downgrade) {
-            let is_its = |gift: &Gift| gift.giver.ptr_eq(&deserter);
+        if let Some(unreleased) = self.unreleased.map(Arc::downgrade) {
+            let is_its = |root_value: &RootValue| root_value.connection.ptr_eq(&unreleased);
             let broadcasts = &mut self.rendezvous.state().broadcasts;
-            broadcasts.retain(|broadcast| !broadcast.gift.as_ref().is_some_and(is_its));
+            broadcasts.retain(|broadcast| !broadcast.root_value.as_ref().is_some_and(is_its));
         }
     }
 }
@@ -124,7 +124,7 @@ impl State {
         let before = self
             .broadcasts
             .iter()
-            .rfind(|it| it.ranks == ranks && it.gift.is_some());
+            .rfind(|it| it.ranks == ranks && it.root_value.is_some());
         let missing = before.map(|broadcast| broadcast.unserved().iter().collect());
         let status = absent(&missing.unwrap_or_default(), ranks, waited);
         for sender in self.barriers.remove(&ranks).unwrap_or_default() {
@@ -133,37 +133,42 @@ impl State {
         status
     }
 
-    fn take_part(&mut self, request: &BroadcastRequest, caller: &Arc<Caller>, sender: Sender<u64>) {
+    fn join_broadcast(
+        &mut self,
+        request: &BroadcastRequest,
+        caller: &Arc<Caller>,
+        sender: Sender<u64>,
+    ) {
         let (ranks, root, rank) = (request.num_workers, request.root, Rank(request.rank as u16));
         self.broadcasts.retain_mut(Broadcast::is_alive);
         let is_next = |it: &Broadcast| (it.ranks, it.root) == (ranks, root) && !it.has(rank);
-        let place = self.broadcasts.iter().position(is_next).unwrap_or_else(|| {
+        let index = self.broadcasts.iter().position(is_next).unwrap_or_else(|| {
             if self.broadcasts.len() == MAX_BROADCASTS {
                 self.broadcasts.pop_front();
             }
-            let (gift, served, waiting) = Default::default();
+            let (root_value, served, waiting) = Default::default();
             self.broadcasts.push_back(Broadcast {
                 ranks,
                 root,
-                gift,
+                root_value,
                 served,
                 waiting,
             });
             self.broadcasts.len() - 1
         });
-        let broadcast = &mut self.broadcasts[place];
+        let broadcast = &mut self.broadcasts[index];
         broadcast.waiting.push((rank, sender));
         if request.rank == root {
-            broadcast.gift = Some(Gift {
+            broadcast.root_value = Some(RootValue {
                 value: request.value,
-                giver: Arc::downgrade(caller),
-                given: Instant::now(),
+                connection: Arc::downgrade(caller),
+                sent: Instant::now(),
             });
         }
-        if let Some(gift) = &broadcast.gift {
+        if let Some(root_value) = &broadcast.root_value {
             for (rank, sender) in broadcast.waiting.drain(..) {
                 broadcast.served = broadcast.served.with(rank);
-                let _ = sender.send(gift.value);
+                let _ = sender.send(root_value.value);
             }
         }
     }
@@ -180,10 +185,13 @@ impl Broadcast {
 
     fn is_alive(&mut self) -> bool {
         self.waiting.retain(|(_, sender)| !sender.is_closed());
-        match &self.gift {
+        match &self.root_value {
             None => !self.waiting.is_empty(),
             Some(_) if self.unserved().is_empty() => false,
-            Some(gift) => gift.giver.strong_count() > 0 || gift.given.elapsed() < ORPHAN_LIFE,
+            Some(root_value) => {
+                root_value.connection.strong_count() > 0
+                    || root_value.sent.elapsed() < ORPHAN_TIMEOUT
+            }
         }
     }
 }

@@ -8,11 +8,11 @@ use wiresum_netio::grpc::client::Channel;
 
 use super::cap::Switch;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 fn connect(address: &str) -> TcpStream {
     let stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 
@@ -81,7 +81,7 @@ fn the_controller_takes_256_connections_of_64_calls() {
 #[test]
 fn a_message_to_the_controller_has_1_kib() {
     let (_switch, address) = controller();
-    let channel = Channel::open(address.parse().unwrap(), PATIENCE).unwrap();
+    let channel = Channel::open(address.parse().unwrap(), TIMEOUT).unwrap();
     // The field of bytes has a tag and a length, which take 3.
     let call = |length: usize| {
         let answer = channel.call::<()>("/none", &vec![0_u8; length - 3]);

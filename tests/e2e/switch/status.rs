@@ -144,8 +144,8 @@ fn switch_with_metrics() -> (Switch, String) {
 
 fn ask(address: &str, request: &[u8]) -> String {
     let mut stream = TcpStream::connect(address).unwrap();
-    let patience = Duration::from_secs(30);
-    stream.set_read_timeout(Some(patience)).unwrap();
+    let timeout = Duration::from_secs(30);
+    stream.set_read_timeout(Some(timeout)).unwrap();
     // A server that has heard enough may reset the connection.
     let mut response = String::new();
     let _ = stream.write_all(request);

@@ -17,7 +17,7 @@ use crate::common::{Running, background, eventually, json, wiresum};
 
 pub const ENGINES: [&str; 4] = ["udp", "xdp", "afxdp", "dpdk"];
 
-const LOG_PATIENCE: Duration = Duration::from_secs(120);
+const LOG_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Switch {
     pub process: Running,
@@ -63,7 +63,7 @@ impl Switch {
         let found = thread::scope(|scope| {
             // Ending the switch ends its log.
             scope.spawn(move || {
-                if waiting.recv_timeout(LOG_PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                if waiting.recv_timeout(LOG_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
                     process.signal(Signal::KILL);
                 }
             });

@@ -13,8 +13,8 @@ pub const PAYLOAD: usize = 64;
 pub fn socket(switch: &str) -> UdpSocket {
     let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
     socket.connect(switch).unwrap();
-    let patience = Duration::from_secs(30);
-    socket.set_read_timeout(Some(patience)).unwrap();
+    let timeout = Duration::from_secs(30);
+    socket.set_read_timeout(Some(timeout)).unwrap();
     socket
 }
 

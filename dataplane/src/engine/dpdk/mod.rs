@@ -3,9 +3,9 @@
 //! A port is either shared with the kernel, which then has the address and answers for it, or
 //! owned, and then [`neighbour`] does.
 
-mod host;
 mod neighbour;
-mod watch;
+mod ports;
+mod stack;
 
 use std::net::{SocketAddrV4, UdpSocket};
 use std::sync::Arc;
@@ -19,22 +19,22 @@ use wiresum_protocol::wire::roce;
 use wiresum_protocol::wire::vlan::Vlan;
 
 use super::addresses::AddressTable;
-use super::framed::Framed;
-use super::plane::Plane;
+use super::frame_dataplane::FrameDataplane;
+use super::frame_io::FrameIo;
 use super::roce::{QueuePairs, max_payload};
 use super::udp::Socket;
-use super::{Started, interfaces};
-use crate::serve::{Poller, Wire};
+use super::{OpenEngine, interfaces};
+use crate::poller::{DatagramIo, Poller};
 use crate::{Config, Error};
-use host::Stack;
-use neighbour::Identity;
-use watch::Watch;
+use neighbour::OwnedPort;
+use ports::DpdkPorts;
+use stack::DpdkStack;
 
 /// What a queue's entry is taken to hold when windows are sized: half a standard frame, so that
 /// one job leaves room for others.
 const BYTES_PER_ENTRY: usize = 1472 / 2;
 
-pub fn start(config: &Config) -> Result<Started, Error> {
+pub fn start(config: &Config) -> Result<OpenEngine, Error> {
     let ports = open(config)?;
     let links = ports.links();
     let socket = kernel_socket(config)?;
@@ -59,17 +59,17 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     }
 
     let tables = Tables::speaking(config.protocol, limits(config.protocol, &links));
-    let mac = owned.first().map(|identity| identity.mac);
+    let mac = owned.first().map(|port| port.mac);
     let vlan = Vlan(config.vlan.unwrap_or(0));
     let kernel = socket.as_ref().map(Socket::shared_sender);
-    let stack = Stack::new(address.port(), owned, vlan, kernel, Arc::clone(&damaged));
+    let stack = DpdkStack::new(address.port(), owned, vlan, kernel, Arc::clone(&damaged));
     let shared = links.iter().map(|link| {
         let is_shared = link.sharing != Sharing::Owned && socket.is_some();
         link.interface.as_ref().filter(|_| is_shared)
     });
     let addresses = AddressTable::read(*address.ip(), shared)?;
     let copied = links.iter().filter(|it| it.sharing == Sharing::Copied);
-    let watch = Watch {
+    let monitored = DpdkPorts {
         monitor: ports.monitor().into(),
         addresses: addresses.clone(),
         copied: copied.filter_map(|it| it.interface.clone()).collect(),
@@ -79,15 +79,15 @@ pub fn start(config: &Config) -> Result<Started, Error> {
     };
     let mut pollers = Vec::new();
     for (ports, cpu) in ports.split() {
-        let wire = Framed {
+        let io = FrameIo {
             ports,
-            host: stack.clone(),
+            stack: stack.clone(),
             addresses: addresses.clone(),
             udp_port: address.port(),
             roce: roce.clone(),
         };
         let cpu = config.pin.then_some(cpu);
-        pollers.push(Poller::new(wire, Some(tables.clone()), cpu));
+        pollers.push(Poller::new(io, Some(tables.clone()), cpu));
     }
     for Link {
         name, driver, mtu, ..
@@ -96,11 +96,11 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         let threads = pollers.len();
         tracing::info!("serving {name} ({driver}, MTU {mtu}) on {threads} threads");
     }
-    pollers.extend(socket.map(|socket| Poller::new(Detour(socket), Some(tables.clone()), None)));
-    Ok(Started {
+    pollers.extend(socket.map(|socket| Poller::new(SlowPath(socket), Some(tables.clone()), None)));
+    Ok(OpenEngine {
         address,
         mac,
-        plane: Box::new(Plane {
+        dataplane: Box::new(FrameDataplane {
             tables,
             damaged,
             frames_only: false,
@@ -108,7 +108,7 @@ pub fn start(config: &Config) -> Result<Started, Error> {
         }),
         pollers,
         interfaces,
-        ports: Box::new(watch),
+        ports: Box::new(monitored),
     })
 }
 
@@ -140,7 +140,7 @@ fn owned_ports(
     links: &[Link],
     listen: SocketAddrV4,
     kernel_has_address: bool,
-) -> Result<Vec<Identity>, Error> {
+) -> Result<Vec<OwnedPort>, Error> {
     let (address, mut owned) = (*listen.ip(), Vec::new());
     for (port, link) in (0..=u8::MAX).zip(links) {
         if link.sharing != Sharing::Owned && kernel_has_address {
@@ -170,7 +170,7 @@ fn owned_ports(
             )));
         }
         let mac = link.mac;
-        owned.push(Identity { port, mac, address });
+        owned.push(OwnedPort { port, mac, address });
     }
     Ok(owned)
 }
@@ -191,10 +191,10 @@ fn limits(protocol: Protocol, links: &[Link]) -> Limits {
 
 /// The datagrams that come by no port, such as those from the switch's own host. They are served
 /// like any others, by a thread that never spins.
-struct Detour(Socket);
+struct SlowPath(Socket);
 
-impl Wire for Detour {
-    type Out<'a> = <Socket as Wire>::Out<'a>;
+impl DatagramIo for SlowPath {
+    type Out<'a> = <Socket as DatagramIo>::Out<'a>;
 
     fn receive(&mut self, visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
         let received = self.0.receive(visit);
@@ -204,8 +204,8 @@ impl Wire for Detour {
         received
     }
 
-    fn speak(&mut self, say: impl FnOnce(&mut Self::Out<'_>)) {
-        self.0.speak(say);
+    fn send_with(&mut self, fill: impl FnOnce(&mut Self::Out<'_>)) {
+        self.0.send_with(fill);
     }
 
     fn sleep(&mut self, _: Duration, _: bool) {}

@@ -16,13 +16,13 @@ const TIME_TO_LIVE: u8 = 64;
 
 /// The switch as its neighbours on one port see it.
 #[derive(Clone, Copy, Debug)]
-pub struct Identity {
+pub struct OwnedPort {
     pub port: u8,
     pub mac: [u8; 6],
     pub address: Ipv4Addr,
 }
 
-impl Identity {
+impl OwnedPort {
     /// Replies if `frame` asks who has our address, or pings it, on the VLAN that it came on.
     pub fn answer(&self, frame: &[u8], out: &mut impl FrameSender) {
         let Some((source, vlan, packet)) = parse(frame) else {
@@ -44,7 +44,7 @@ impl Identity {
     }
 
     /// Asks who has `address`. [`sender_of`] reads the reply.
-    pub fn ask_for(&self, address: Ipv4Addr, vlan: Vlan, out: &mut impl FrameSender) {
+    pub fn request_arp(&self, address: Ipv4Addr, vlan: Vlan, out: &mut impl FrameSender) {
         self.send_arp(None, vlan, address, out);
     }
 
@@ -125,21 +125,21 @@ fn arp(packet: &SlicedPacket) -> Option<ArpEthIpv4Packet> {
 mod tests {
     use super::*;
 
-    const SWITCH: Identity = Identity {
+    const SWITCH: OwnedPort = OwnedPort {
         port: 0,
         mac: [2, 0, 0, 0, 0, 1],
         address: Ipv4Addr::new(10, 0, 0, 1),
     };
-    const OTHER: Identity = Identity {
+    const OTHER: OwnedPort = OwnedPort {
         port: 0,
         mac: [2, 0, 0, 0, 0, 2],
         address: Ipv4Addr::new(10, 0, 0, 2),
     };
 
     #[derive(Default)]
-    struct Wire(Vec<Vec<u8>>);
+    struct SentFrames(Vec<Vec<u8>>);
 
-    impl FrameSender for Wire {
+    impl FrameSender for SentFrames {
         fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
             let mut frame = vec![0xaa; len];
             fill(&mut frame);
@@ -150,15 +150,15 @@ mod tests {
     }
 
     fn answers(frame: &[u8]) -> Vec<Vec<u8>> {
-        let mut wire = Wire::default();
-        SWITCH.answer(frame, &mut wire);
-        wire.0
+        let mut sent = SentFrames::default();
+        SWITCH.answer(frame, &mut sent);
+        sent.0
     }
 
     fn request_for(address: Ipv4Addr) -> Vec<u8> {
-        let mut wire = Wire::default();
-        OTHER.ask_for(address, Vlan::NONE, &mut wire);
-        wire.0.remove(0)
+        let mut sent = SentFrames::default();
+        OTHER.request_arp(address, Vlan::NONE, &mut sent);
+        sent.0.remove(0)
     }
 
     fn ping(from: Ipv4Addr, to: Ipv4Addr) -> Vec<u8> {
@@ -181,9 +181,9 @@ mod tests {
             Some((SWITCH.address, SWITCH.mac, Vlan::NONE))
         );
         assert!(answers(&request_for(Ipv4Addr::new(10, 0, 0, 3))).is_empty());
-        let mut wire = Wire::default();
-        OTHER.answer(&reply, &mut wire);
-        assert!(wire.0.is_empty());
+        let mut sent = SentFrames::default();
+        OTHER.answer(&reply, &mut sent);
+        assert!(sent.0.is_empty());
     }
 
     #[test]

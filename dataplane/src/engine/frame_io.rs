@@ -10,42 +10,42 @@ use wiresum_protocol::wire::roce;
 
 use super::addresses::AddressTable;
 use super::roce::QueuePairs;
-use crate::serve::Wire;
+use crate::poller::DatagramIo;
 
 /// The part of a network stack that an engine supplies for itself, one for each thread.
-pub trait Host: Send {
+pub trait NetworkStack: Send {
     /// Takes a frame that is not UDP to the switch, such as ARP or ping.
     fn other_frame(&mut self, port: u8, frame: &[u8], sender: &mut impl FrameSender);
 
     /// Sends to a peer that has no link yet: the switch upstream, until it has answered. The
     /// datagram may be dropped, as it is sent again.
-    fn send_unlinked(&mut self, to: Peer, datagram: &[u8], sender: &mut impl FrameSender);
+    fn send_routed(&mut self, to: Peer, datagram: &[u8], sender: &mut impl FrameSender);
 }
 
-/// One thread's ports, as a wire for [`crate::serve::Poller`].
-pub struct Framed<P, H> {
+/// One thread's ports, as a wire for [`crate::poller::Poller`].
+pub struct FrameIo<P, H> {
     pub ports: P,
-    pub host: H,
+    pub stack: H,
     pub addresses: AddressTable,
     pub udp_port: u16,
     /// Present if the switch speaks RoCE, beside plain control messages on `udp_port`.
     pub roce: Option<QueuePairs>,
 }
 
-pub struct Framer<'a, S, H> {
+pub struct FrameReplies<'a, S, H> {
     sender: &'a mut S,
-    host: &'a mut H,
+    stack: &'a mut H,
     udp_port: u16,
     roce: Option<&'a QueuePairs>,
 }
 
-impl<S: FrameSender, H: Host> Replies for Framer<'_, S, H> {
+impl<S: FrameSender, H: NetworkStack> Replies for FrameReplies<'_, S, H> {
     #[inline(always)]
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
         let Some(link) = to.link else {
             return self
-                .host
-                .send_unlinked(to, &[head, payload].concat(), self.sender);
+                .stack
+                .send_routed(to, &[head, payload].concat(), self.sender);
         };
         if let Some(roce) = self.roce.filter(|_| link.roce) {
             return roce.send(to, link, [head, payload], self.sender);
@@ -74,12 +74,12 @@ pub fn send_datagram(
     sender.send_on(link.port, link.vlan, HEADERS_LEN + len, write);
 }
 
-impl<P: FramePorts + 'static, H: Host + 'static> Wire for Framed<P, H> {
-    type Out<'a> = Framer<'a, P::Sender, H>;
+impl<P: FramePorts + 'static, H: NetworkStack + 'static> DatagramIo for FrameIo<P, H> {
+    type Out<'a> = FrameReplies<'a, P::Sender, H>;
 
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
-        let (host, udp_port, roce) = (&mut self.host, self.udp_port, self.roce.as_ref());
+        let (stack, udp_port, roce) = (&mut self.stack, self.udp_port, self.roce.as_ref());
         let addresses = self.addresses.current();
         let count = self.ports.receive(|port, frame, sender| {
             let ours = Flow::parse(frame)
@@ -92,12 +92,12 @@ impl<P: FramePorts + 'static, H: Host + 'static> Wire for Framed<P, H> {
                 (Some(parsed), Some(pairs)) if to == Some(roce::UDP_PORT) => {
                     pairs.receive(port, frame, parsed)
                 }
-                _ => return host.other_frame(port, frame, sender),
+                _ => return stack.other_frame(port, frame, sender),
             };
             if let Some((from, datagram)) = received {
-                let mut out = Framer {
+                let mut out = FrameReplies {
                     sender,
-                    host,
+                    stack,
                     udp_port,
                     roce,
                 };
@@ -108,11 +108,11 @@ impl<P: FramePorts + 'static, H: Host + 'static> Wire for Framed<P, H> {
         count > 0
     }
 
-    fn speak(&mut self, say: impl FnOnce(&mut Self::Out<'_>)) {
-        let (sender, host, udp_port) = (self.ports.sender(), &mut self.host, self.udp_port);
-        say(&mut Framer {
+    fn send_with(&mut self, fill: impl FnOnce(&mut Self::Out<'_>)) {
+        let (sender, stack, udp_port) = (self.ports.sender(), &mut self.stack, self.udp_port);
+        fill(&mut FrameReplies {
             sender,
-            host,
+            stack,
             udp_port,
             roce: self.roce.as_ref(),
         });

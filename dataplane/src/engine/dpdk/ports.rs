@@ -10,10 +10,10 @@ use wiresum_protocol::wire::status::PortStatus;
 
 use crate::Error;
 use crate::engine::addresses::AddressTable;
-use crate::engine::monitor::Ports;
+use crate::engine::monitor::EnginePorts;
 use crate::engine::udp::SocketLosses;
 
-pub struct Watch {
+pub struct DpdkPorts {
     pub monitor: RefCell<Monitor>,
     pub addresses: AddressTable,
     /// The interfaces whose frames both the engine and the kernel get.
@@ -24,9 +24,9 @@ pub struct Watch {
     pub socket_losses: Option<SocketLosses>,
 }
 
-impl Ports for Watch {
-    fn follow(&mut self, network: &Topology) -> Result<(), Error> {
-        self.addresses.follow(network);
+impl EnginePorts for DpdkPorts {
+    fn sync(&mut self, network: &Topology) -> Result<(), Error> {
+        self.addresses.sync(network);
         let copies = Copies::of(&self.copied, network);
         if !self.copied.is_empty() && copies != self.copies {
             let mut sockets = self.sockets.iter();

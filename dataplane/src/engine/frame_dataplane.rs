@@ -8,7 +8,7 @@ use wiresum_protocol::switch::{
     Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress, Tables,
 };
 
-pub struct Plane {
+pub struct FrameDataplane {
     pub tables: Tables,
     /// Frames that were too damaged to reach the tables.
     pub damaged: Arc<AtomicU64>,
@@ -18,7 +18,7 @@ pub struct Plane {
     pub roce_only: bool,
 }
 
-impl Dataplane for Plane {
+impl Dataplane for FrameDataplane {
     fn limits(&self) -> Limits {
         self.tables.limits()
     }

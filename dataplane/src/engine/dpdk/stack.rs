@@ -11,69 +11,69 @@ use wiresum_protocol::Link;
 use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::frame::{Flow, Vlan};
 
-use super::neighbour::{Identity, sender_of};
-use crate::engine::framed::{Host, send_datagram};
+use super::neighbour::{OwnedPort, sender_of};
+use crate::engine::frame_io::{NetworkStack, send_datagram};
 
 /// The least time between two ARP requests.
-const ASK_EVERY: Duration = Duration::from_millis(200);
+const ARP_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A clone is for another thread.
 #[derive(Clone)]
-pub struct Stack {
+pub struct DpdkStack {
     udp_port: u16,
-    owned: Vec<Identity>,
+    owned: Vec<OwnedPort>,
     /// Where to look for the switch upstream.
     vlan: Vlan,
     /// It finds the way by the host's routes.
     kernel: Option<SharedSender>,
     /// Shared, because an ARP reply may arrive on any queue.
-    search: Arc<Mutex<Option<Search>>>,
+    entry: Arc<Mutex<Option<ArpEntry>>>,
     damaged: Arc<AtomicU64>,
 }
 
 /// For the MAC address of the switch upstream.
-struct Search {
+struct ArpEntry {
     address: Ipv4Addr,
     asked: Instant,
     found: Option<Link>,
 }
 
-impl Stack {
+impl DpdkStack {
     pub fn new(
         udp_port: u16,
-        owned: Vec<Identity>,
+        owned: Vec<OwnedPort>,
         vlan: Vlan,
         kernel: Option<SharedSender>,
         damaged: Arc<AtomicU64>,
-    ) -> Stack {
-        Stack {
+    ) -> DpdkStack {
+        DpdkStack {
             udp_port,
             owned,
             vlan,
             kernel,
-            search: Arc::default(),
+            entry: Arc::default(),
             damaged,
         }
     }
 
-    fn search(&self) -> MutexGuard<'_, Option<Search>> {
-        self.search.lock().unwrap_or_else(PoisonError::into_inner)
+    fn entry(&self) -> MutexGuard<'_, Option<ArpEntry>> {
+        self.entry.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Goes on asking while it is called, so that a peer which has changed its NIC is found again.
     fn link_to(&self, address: Ipv4Addr, sender: &mut impl FrameSender) -> Option<Link> {
-        let mut search = self.search();
-        let same = search.as_ref().filter(|search| search.address == address);
-        let found = same.and_then(|search| search.found);
-        if search
+        let mut entry = self.entry();
+        let same = entry.as_ref().filter(|entry| entry.address == address);
+        let found = same.and_then(|entry| entry.found);
+        if entry
             .as_ref()
-            .is_none_or(|search| search.asked.elapsed() >= ASK_EVERY)
+            .is_none_or(|entry| entry.asked.elapsed() >= ARP_INTERVAL)
         {
             self.owned
                 .iter()
-                .for_each(|us| us.ask_for(address, self.vlan, sender));
+                .for_each(|us| us.request_arp(address, self.vlan, sender));
             let asked = Instant::now();
-            *search = Some(Search {
+            *entry = Some(ArpEntry {
                 address,
                 asked,
                 found,
@@ -82,12 +82,12 @@ impl Stack {
         found
     }
 
-    fn learn(&self, us: &Identity, frame: &[u8]) {
+    fn learn(&self, us: &OwnedPort, frame: &[u8]) {
         if let Some((address, remote_mac, vlan)) = sender_of(frame)
             && vlan == self.vlan
-            && let Some(search) = self.search().as_mut().filter(|it| it.address == address)
+            && let Some(entry) = self.entry().as_mut().filter(|it| it.address == address)
         {
-            search.found = Some(Link {
+            entry.found = Some(Link {
                 port: us.port,
                 remote_mac,
                 local_mac: us.mac,
@@ -111,7 +111,7 @@ impl Stack {
     }
 }
 
-impl Host for Stack {
+impl NetworkStack for DpdkStack {
     fn other_frame(&mut self, port: u8, frame: &[u8], sender: &mut impl FrameSender) {
         if self.is_damaged(frame) {
             self.damaged.fetch_add(1, Ordering::Relaxed);
@@ -121,7 +121,7 @@ impl Host for Stack {
         }
     }
 
-    fn send_unlinked(&mut self, to: Peer, datagram: &[u8], sender: &mut impl FrameSender) {
+    fn send_routed(&mut self, to: Peer, datagram: &[u8], sender: &mut impl FrameSender) {
         if let Some(kernel) = &self.kernel {
             kernel.send_to(datagram, to.remote);
         }
