@@ -26,7 +26,7 @@ impl Failure {
     }
 
     pub(crate) fn exit_code(&self) -> ExitCode {
-        ExitCode::from(if self.is_usage { 2 } else { 1 })
+        wiresum_switch::console::exit_code(self.is_usage)
     }
 }
 
@@ -38,6 +38,12 @@ impl Display for Failure {
 
 impl From<wiresum_collective::Error> for Failure {
     fn from(error: wiresum_collective::Error) -> Failure {
+        Failure::new(error.is_usage(), error)
+    }
+}
+
+impl From<wiresum_dataplane::Error> for Failure {
+    fn from(error: wiresum_dataplane::Error) -> Failure {
         Failure::new(error.is_usage(), error)
     }
 }

@@ -17,12 +17,13 @@ mod report;
 mod run;
 mod soak;
 mod status;
-mod switch;
 mod train;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use wiresum_dataplane::SWITCH_THREAD;
+use wiresum_switch::console;
 
 use failure::Failure;
 
@@ -57,7 +58,7 @@ enum Command {
     #[command(subcommand, after_help = fed::EXAMPLES)]
     Fed(fed::Fed),
     /// Run a switch until SIGINT or SIGTERM
-    Switch(switch::Switch),
+    Switch(wiresum_switch::Options),
     /// Make a key for a switch and its ranks
     Keygen(keygen::Keygen),
     /// Show a running switch's jobs, ranks and counters
@@ -85,7 +86,7 @@ impl Command {
             Command::Predict(command) => command.execute(),
             Command::Export(command) => command.execute(),
             Command::Fed(command) => command.execute(),
-            Command::Switch(command) => command.execute(),
+            Command::Switch(options) => Ok(wiresum_switch::run(&options)?),
             Command::Keygen(command) => command.execute(),
             Command::Status(command) => command.execute(),
             Command::Doctor(command) => command.execute(),
@@ -105,7 +106,10 @@ fn main() -> ExitCode {
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
     let command = Cli::parse().command;
-    let outcome = output::start_logging().and_then(|()| command.execute());
+    // A lab's user need not hear of the one job on its switch.
+    let quiet_thread = (!matches!(command, Command::Switch(_))).then_some(SWITCH_THREAD);
+    let logging = console::start_logging(quiet_thread).map_err(Failure::usage);
+    let outcome = logging.and_then(|()| command.execute());
     wiresum_lab::exit_if_signalled();
     let Err(failure) = outcome else {
         return ExitCode::SUCCESS;

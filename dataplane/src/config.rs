@@ -3,7 +3,8 @@
 use std::net::{SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
-use wiresum_protocol::{Engine, MAX_JOBS, Protocol};
+use wiresum_protocol::wire::roce;
+use wiresum_protocol::{Combination, Engine, MAX_JOBS, Protocol};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -16,6 +17,8 @@ pub struct Config {
     pub interfaces: Vec<String>,
     /// Where to serve SwitchML's controller. Port 0 picks a free one.
     pub controller: Option<SocketAddr>,
+    /// Where to serve Prometheus metrics. Port 0 picks a free one.
+    pub metrics: Option<SocketAddr>,
     /// The fraction of packets that the `udp` engine drops each way, to imitate a lossy link.
     pub loss: f64,
     /// `HOST:PORT` of the switch above. It makes this one a leaf.
@@ -43,6 +46,7 @@ impl Config {
             listen,
             interfaces: Vec::new(),
             controller: None,
+            metrics: None,
             loss: 0.0,
             upstream: None,
             key_file: None,
@@ -52,5 +56,59 @@ impl Config {
             eal_args: Vec::new(),
             vlan: None,
         }
+    }
+
+    /// Refuses what is wrong on any machine.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let (engine, loss, max_jobs) = (self.engine, self.loss, self.max_jobs);
+        let combination = Combination {
+            protocol: self.protocol,
+            engine: Some(engine),
+            carrier: None,
+        };
+        combination.check()?;
+        let problem = match self.protocol {
+            Protocol::SwitchMl if self.key_file.is_some() => {
+                "switchml has no key: its packets and its controller take anyone; give --open in \
+                 place of the key, and keep the switch on a network that you trust"
+            }
+            Protocol::SwitchMl if self.upstream.is_some() => {
+                "switchml cannot be stacked: its packets have no way to pass a partial sum on; \
+                 leave --upstream out"
+            }
+            Protocol::Roce if self.listen.port() == roce::UDP_PORT => {
+                "roce always uses UDP port 4791 for its frames; --listen names another, such as \
+                 9471, for heartbeats and status"
+            }
+            Protocol::Roce if self.upstream.is_some() => {
+                "switches that speak roce cannot be stacked; leave out --upstream, or use \
+                 --protocol native"
+            }
+            _ if !(0.0..1.0).contains(&loss) || (loss > 0.0 && engine != Engine::Udp) => {
+                return Err(format!(
+                    "the {engine} engine cannot imitate a loss of {loss}; only udp can, from 0 to below 1"
+                ));
+            }
+            _ if !(1..=MAX_JOBS).contains(&max_jobs) => {
+                return Err(format!(
+                    "a switch holds 1 to {MAX_JOBS} jobs, not {max_jobs}"
+                ));
+            }
+            _ if !self.eal_args.is_empty() && engine != Engine::Dpdk => {
+                return Err(format!("--eal-args is for the dpdk engine, not {engine}"));
+            }
+            _ if !self.interfaces.is_empty() && engine == Engine::Udp => {
+                "the udp engine serves every interface that has the --listen address, and takes \
+                 no --iface"
+            }
+            _ if self.controller.is_some() && !cfg!(feature = "switchml") => {
+                "this build has no SwitchML controller"
+            }
+            _ if self.metrics.is_some() && !cfg!(feature = "metrics") => {
+                "this build has no metrics"
+            }
+            _ => return Ok(()),
+        };
+        Err(problem.to_owned())
     }
 }

@@ -3,8 +3,6 @@
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4};
 
-use crate::Engine;
-
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -20,16 +18,15 @@ pub enum Error {
         address: SocketAddr,
         source: io::Error,
     },
+    #[error("cannot serve metrics on {address}: {source}")]
+    Metrics {
+        address: SocketAddr,
+        source: io::Error,
+    },
     #[error("the switch panicked")]
     Panicked,
     #[error("this engine needs --iface, or a --listen address that belongs to one interface")]
     NoInterface,
-    #[error(
-        "the udp engine serves every interface that has the --listen address, and takes no --iface"
-    )]
-    UnusedInterface,
-    #[error("the {engine} engine cannot imitate a loss of {loss}; only udp can, from 0 to below 1")]
-    Loss { engine: Engine, loss: f64 },
     #[error("cannot get random bytes: {0}")]
     Random(io::Error),
     #[error("{0}")]
@@ -44,10 +41,7 @@ pub enum Error {
 impl Error {
     /// Whether the request itself is wrong, on any machine.
     pub fn is_usage(&self) -> bool {
-        matches!(
-            self,
-            Error::Invalid(_) | Error::NoInterface | Error::UnusedInterface | Error::Loss { .. }
-        )
+        matches!(self, Error::Invalid(_) | Error::NoInterface)
     }
 
     pub(crate) fn device(cause: impl std::error::Error) -> Error {

@@ -1,24 +1,31 @@
 //! The switch: an engine that adds, and the control plane that admits jobs to it.
 
 mod config;
+#[cfg(feature = "diagnostics")]
 pub mod doctor;
 mod engine;
 mod error;
-pub mod http;
+#[cfg(any(feature = "diagnostics", feature = "metrics"))]
+mod job_state;
 mod loss;
-mod metrics;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 mod poller;
 mod running;
+#[cfg(any(feature = "metrics", feature = "switchml"))]
+mod service;
+mod state;
+#[cfg(feature = "diagnostics")]
 pub mod status;
 mod switch;
-mod switchml;
+#[cfg(feature = "switchml")]
+pub mod switchml;
 
 pub use config::Config;
 pub use error::Error;
-pub use metrics::Metrics;
 pub use running::{RunningSwitch, SWITCH_THREAD};
-pub use switch::{Handle, Switch};
-pub use switchml::{Rendezvous, SessionInfo};
+pub use state::Handle;
+pub use switch::Switch;
 pub use wiresum_netio::{allowed_cpus, key_file_or_variable, make_key, pin_to_cpu};
 pub use wiresum_protocol::switch::Counters;
 pub use wiresum_protocol::{Carrier, Combination, Engine, Protocol};

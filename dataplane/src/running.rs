@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
-use crate::{Counters, Error, Handle, Switch};
+use wiresum_protocol::switch::Counters;
+
+use crate::{Error, Handle, Switch};
 
 /// The name of the thread, by which a logger can tell the switch's events from the program's own.
 pub const SWITCH_THREAD: &str = "wiresum-switch";

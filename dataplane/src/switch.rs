@@ -1,4 +1,4 @@
-//! A switch from start to stop: its threads, its log, and the handle through which it is watched.
+//! A switch from start to stop: its threads and its log.
 
 use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Arc;
@@ -7,56 +7,41 @@ use std::thread;
 use std::time::Duration;
 
 use wiresum_netio::{FramePorts, random_bytes, read_key, resolve};
-use wiresum_protocol::switch::{Control, Counters, Enrolment, Notice, Peer, Policy, Rejection};
+use wiresum_protocol::switch::{Control, Counters, Notice, Peer, Policy};
 use wiresum_protocol::wire::control::Fault;
-use wiresum_protocol::wire::status::Status;
-use wiresum_protocol::{Combination, MAX_JOBS, Protocol, Shape, Time};
+use wiresum_protocol::{Engine, Protocol, Time};
 
 use crate::engine::monitor::Monitor;
-use crate::engine::{self, OpenEngine};
-use crate::poller::{ControlPlane, Poller, SwitchState};
-use crate::switchml::{self, Controller, SessionInfo, SwitchAddress};
-use crate::{Config, Engine, Error};
+use crate::engine::{OpenEngine, afxdp, bare, dpdk, udp, xdp};
+use crate::poller::{PollOptions, Poller};
+use crate::state::{ControlPlane, Handle, SwitchState};
+use crate::{Config, Error};
 
 /// How often the calling thread looks for a reason to stop.
-const WATCH: Duration = Duration::from_millis(50);
+const MONITOR_INTERVAL: Duration = Duration::from_millis(50);
 
-/// A switch that is ready to [`run`](Switch::run). XDP programs stay attached until it is dropped.
+/// A switch that is ready to [`spawn`](Switch::spawn). XDP programs stay attached until it is dropped.
 pub struct Switch {
-    address: SocketAddrV4,
-    controller: Option<Controller>,
+    /// With the ports that it got.
+    config: Config,
+    /// The controller and the metrics server, which run until they are dropped.
+    _services: Vec<Box<dyn Send + Sync>>,
     pollers: Vec<Poller>,
     handle: Handle,
     monitor: Monitor,
 }
 
-/// A running switch, for other threads.
-#[derive(Clone)]
-pub struct Handle(Arc<SwitchState>, SwitchAddress);
-
-impl Handle {
-    pub fn status(&self) -> Status {
-        let control_plane = self.0.control_plane();
-        control_plane
-            .control
-            .status(self.0.origin.elapsed(), &*control_plane.dataplane)
-    }
-
-    /// Adds a worker to the session of a SwitchML switch. Call it in the switch's network namespace.
-    pub fn enrol(&self, worker: &Enrolment) -> Result<SessionInfo, Rejection> {
-        switchml::enrol(&self.0, self.1, worker)
-    }
-
-    /// Refuses new jobs. [`Switch::run`] returns when the last has ended.
-    pub fn drain(&self) {
-        self.0.control_plane().control.drain();
-    }
-}
-
 impl Switch {
     /// Binds and attaches in the calling thread's network namespace, where it must also run.
     pub fn open(config: &Config) -> Result<Switch, Error> {
-        Switch::assemble(config, engine::start)
+        let policy = policy(config)?;
+        let engine = match config.engine {
+            Engine::Udp => udp::open(config),
+            Engine::Xdp => xdp::open(config),
+            Engine::AfXdp => afxdp::open(config),
+            Engine::Dpdk => dpdk::open(config),
+        };
+        Switch::new(config.clone(), policy, engine?)
     }
 
     /// A switch with one unpinned thread on the caller's ports, for measuring the frame loop.
@@ -65,60 +50,57 @@ impl Switch {
         ports: impl FramePorts + 'static,
     ) -> Result<Switch, Error> {
         let config = Config::new(Engine::AfXdp, address);
-        Switch::assemble(&config, |_| Ok(engine::bare::start(address, ports)))
+        let policy = policy(&config)?;
+        Switch::new(config, policy, bare::open(address, ports))
     }
 
-    fn assemble(
-        config: &Config,
-        start: impl FnOnce(&Config) -> Result<OpenEngine, Error>,
-    ) -> Result<Switch, Error> {
-        let policy = policy(config)?;
-        let OpenEngine {
-            address,
-            mac,
-            dataplane,
-            pollers,
-            interfaces,
-            ports,
-        } = start(config)?;
-        let (monitor, dataplane) = Monitor::start(*address.ip(), interfaces, ports, dataplane)?;
+    fn new(mut config: Config, policy: Policy, engine: OpenEngine) -> Result<Switch, Error> {
+        config.listen = engine.address;
+        let listen = *config.listen.ip();
+        let (interfaces, ports) = (engine.interfaces, engine.ports);
+        let (monitor, dataplane) =
+            Monitor::start(listen, interfaces, ports, engine.dataplane, engine.checks)?;
         let control = match config.protocol {
             Protocol::SwitchMl => Control::switchml(Time::ZERO, policy.secret),
             _ => Control::new(Time::ZERO, policy),
         };
-        let core = SwitchState::new(
-            ControlPlane { control, dataplane },
-            config.spin,
-            pollers.len(),
-        );
-        let (engine, listen) = (config.engine, *address.ip());
-        let handle = Handle(
-            Arc::new(core),
-            SwitchAddress {
-                engine,
+        let handle = Handle(Arc::new(SwitchState::new(control, dataplane)));
+        #[allow(unused_mut, reason = "a build may have neither service")]
+        let mut services: Vec<Box<dyn Send + Sync>> = Vec::new();
+        #[cfg(feature = "switchml")]
+        if let Some(address) = &mut config.controller {
+            let controller = crate::switchml::Controller {
+                switch: handle.clone(),
+                engine: config.engine,
                 listen,
-                mac,
-            },
-        );
-        let controller = config.controller.map(|address| {
-            Controller::serve(address, handle.clone())
-                .map_err(|source| Error::Controller { address, source })
-        });
+                mac: engine.mac,
+                rendezvous: Default::default(),
+            };
+            services.push(Box::new(crate::switchml::serve(address, controller)?));
+        }
+        #[cfg(feature = "metrics")]
+        if let Some(address) = &mut config.metrics {
+            services.push(Box::new(crate::metrics::serve(address, handle.clone())?));
+        }
         Ok(Switch {
-            address,
-            controller: controller.transpose()?,
-            pollers,
+            config,
+            _services: services,
+            pollers: engine.pollers,
             handle,
             monitor,
         })
     }
 
     pub fn local_addr(&self) -> SocketAddrV4 {
-        self.address
+        self.config.listen
     }
 
     pub fn controller_addr(&self) -> Option<SocketAddr> {
-        self.controller.as_ref().map(Controller::local_addr)
+        self.config.controller
+    }
+
+    pub fn metrics_addr(&self) -> Option<SocketAddr> {
+        self.config.metrics
     }
 
     pub fn handle(&self) -> Handle {
@@ -127,39 +109,37 @@ impl Switch {
 
     /// What has become of the packets so far.
     pub fn counters(&self) -> Counters {
-        let control_plane = self.handle.0.control_plane();
-        control_plane.control.counters(&*control_plane.dataplane)
+        let ControlPlane { control, dataplane } = &*self.handle.0.lock();
+        control.counters(&**dataplane)
     }
 
     /// Serves until `stop` is set or it has drained, which it notices within 0.1 s, or with
     /// dozens of idle threads within a second.
     pub fn run(&mut self, stop: &AtomicBool) -> Result<(), Error> {
-        let core = &*self.handle.0;
-        core.stopping.store(false, Ordering::Relaxed);
+        let (state, spin, count) = (&*self.handle.0, self.config.spin, self.pollers.len());
+        state.stopping.store(false, Ordering::Relaxed);
         thread::scope(|scope| {
             let mut threads = Vec::new();
-            let started = self
-                .pollers
-                .iter_mut()
-                .enumerate()
-                .try_for_each(|(index, poller)| {
-                    let builder = thread::Builder::new().name(format!("poller-{index}"));
-                    let thread = builder.spawn_scoped(scope, move || poller.run(core, index == 0));
-                    thread
-                        .map(|thread| threads.push(thread))
-                        .map_err(Error::Thread)
-                });
+            let mut pollers = self.pollers.iter_mut().enumerate();
+            let started = pollers.try_for_each(|(index, poller)| {
+                let options = PollOptions {
+                    spin,
+                    runs_timers: index == 0,
+                    threads: count,
+                };
+                let builder = thread::Builder::new().name(format!("poller-{index}"));
+                let thread = builder.spawn_scoped(scope, move || poller.run(state, options));
+                threads.push(thread.map_err(Error::Thread)?);
+                Ok(())
+            });
             let must_stop = || {
                 stop.load(Ordering::Relaxed) || threads.iter().any(|thread| thread.is_finished())
             };
-            let watched = started.and_then(|()| watch(core, &mut self.monitor, must_stop));
-            core.stopping.store(true, Ordering::Relaxed);
-            let ends = threads.into_iter().map(|thread| {
-                thread
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            });
-            let outcome = ends.fold(watched, Result::and);
+            let supervised = started.and_then(|()| supervise(state, &mut self.monitor, must_stop));
+            state.stopping.store(true, Ordering::Relaxed);
+            let joined = threads.into_iter().map(|thread| thread.join());
+            let ends = joined.map(|end| end.unwrap_or_else(|it| std::panic::resume_unwind(it)));
+            let outcome = ends.fold(supervised, Result::and);
             self.monitor.count_losses();
             outcome
         })
@@ -167,77 +147,40 @@ impl Switch {
 }
 
 fn policy(config: &Config) -> Result<Policy, Error> {
-    let Config {
-        engine,
-        loss,
-        max_jobs,
-        ..
-    } = *config;
-    let combination = Combination {
-        protocol: config.protocol,
-        engine: Some(engine),
-        carrier: None,
-    };
-    combination.check().map_err(Error::Invalid)?;
-    if config.protocol == Protocol::SwitchMl {
-        switchml::check(config)?;
-    } else if config.protocol == Protocol::Roce {
-        engine::roce::check(config)?;
-    }
-    if !(0.0..1.0).contains(&loss) || (loss > 0.0 && engine != Engine::Udp) {
-        return Err(Error::Loss { engine, loss });
-    }
-    if !(1..=MAX_JOBS).contains(&max_jobs) {
-        return Err(Error::Invalid(format!(
-            "a switch holds 1 to {MAX_JOBS} jobs, not {max_jobs}"
-        )));
-    }
-    let upstream = config
-        .upstream
-        .as_deref()
-        .map(resolve)
-        .transpose()
-        .map_err(|error| match error.is_usage() {
-            true => Error::Invalid(format!("--upstream: {error}")),
-            false => Error::device(error),
-        })?;
+    config.check().map_err(Error::Invalid)?;
+    let upstream = config.upstream.as_deref().map(resolve).transpose();
+    let upstream = upstream.map_err(|error| match error.is_usage() {
+        true => Error::Invalid(format!("--upstream: {error}")),
+        false => Error::device(error),
+    })?;
     if upstream == Some(config.listen) {
-        return Err(Error::Invalid(
-            "--upstream names this switch itself".to_owned(),
-        ));
+        return Err(Error::Invalid("--upstream names this switch itself".into()));
     }
+    let key = config.key_file.as_deref().map(read_key).transpose();
     Ok(Policy {
         secret: random_bytes().map_err(Error::Random)?,
-        key: config
-            .key_file
-            .as_deref()
-            .map(read_key)
-            .transpose()
-            .map_err(Error::Invalid)?,
-        max_jobs,
+        key: key.map_err(Error::Invalid)?,
+        max_jobs: config.max_jobs,
         upstream: upstream.map(|remote| Peer::new(remote, *config.listen.ip())),
     })
 }
 
 /// Logging happens here, so that a slow reader of the log never holds a packet up.
-fn watch(
-    core: &SwitchState,
+fn supervise(
+    state: &SwitchState,
     monitor: &mut Monitor,
     must_stop: impl Fn() -> bool,
 ) -> Result<(), Error> {
     loop {
-        let mut control_plane = core.control_plane();
-        let (notices, drained) = (
-            control_plane.control.take_notices(),
-            control_plane.control.is_drained(),
-        );
-        drop(control_plane);
+        let mut locked = state.lock();
+        let (notices, drained) = (locked.control.take_notices(), locked.control.is_drained());
+        drop(locked);
         notices.into_iter().for_each(log);
         if drained || must_stop() {
             return Ok(());
         }
         monitor.poll()?;
-        thread::sleep(WATCH);
+        thread::sleep(MONITOR_INTERVAL);
     }
 }
 
@@ -245,14 +188,10 @@ fn log(notice: Notice) {
     match notice {
         Notice::Started {
             name,
-            shape:
-                Shape {
-                    ranks,
-                    window,
-                    payload,
-                },
+            shape,
             payload_limit,
         } => {
+            let (ranks, window, payload) = (shape.ranks, shape.window, shape.payload);
             let why = payload_limit.map(|limit| format!("; no larger, as {limit}"));
             let why = why.unwrap_or_default();
             tracing::info!(

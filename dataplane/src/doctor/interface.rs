@@ -5,7 +5,7 @@ use wiresum_ebpf::{Device, Error as XdpError};
 use wiresum_netio::nic::{Advice, Cpus};
 use wiresum_netio::{Interface, Nic, XdpUse, ZeroCopy, allowed_cpus};
 
-use super::Readiness;
+use super::readiness::Readiness;
 use crate::Error;
 
 #[derive(Debug, Serialize)]

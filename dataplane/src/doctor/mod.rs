@@ -4,11 +4,11 @@
 mod interface;
 mod machine;
 mod pci;
+mod readiness;
 mod requirements;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 
 use serde::Serialize;
 use wiresum_netio::{Interface, Nic, Topology, local_addresses};
@@ -17,6 +17,7 @@ use crate::{Carrier, Combination, Engine, Error, Protocol};
 use interface::InterfaceReport;
 use machine::Machine;
 use pci::PciPort;
+pub use readiness::Readiness;
 use requirements::{Requirements, Target};
 
 /// It serialises to JSON, and displays as text.
@@ -60,49 +61,6 @@ impl ProtocolSupport {
             engines: engines.map(Engine::name).collect(),
             transports: carriers.map(Carrier::name).collect(),
         }
-    }
-}
-
-#[derive(Debug, Serialize)]
-pub struct Readiness {
-    ready: bool,
-    /// Why it cannot run, each with the fix.
-    problems: Vec<String>,
-    /// What would make it run better, or might yet stop it.
-    advice: Vec<String>,
-}
-
-impl Readiness {
-    pub fn of(outcome: Result<(), impl Display>) -> Readiness {
-        let mut readiness = Readiness::ready();
-        readiness.require(outcome);
-        readiness
-    }
-
-    fn ready() -> Readiness {
-        Readiness {
-            ready: true,
-            problems: Vec::new(),
-            advice: Vec::new(),
-        }
-    }
-
-    fn require(&mut self, outcome: Result<(), impl Display>) {
-        if let Err(problem) = outcome {
-            self.add_problem(problem);
-        }
-    }
-
-    fn add_problem(&mut self, problem: impl Display) {
-        self.ready = false;
-        let problem = problem.to_string();
-        if !self.problems.contains(&problem) {
-            self.problems.push(problem);
-        }
-    }
-
-    pub fn advise(&mut self, advice: impl Display) {
-        self.advice.push(advice.to_string());
     }
 }
 
@@ -150,10 +108,7 @@ fn find(iface: &str) -> Result<Target, Error> {
         },
     };
     let nics = match topology.nics_below(&interface) {
-        Ok(nics) => Ok(nics
-            .iter()
-            .map(InterfaceReport::read)
-            .collect::<Result<_, _>>()?),
+        Ok(nics) => Ok(Result::from_iter(nics.iter().map(InterfaceReport::read))?),
         Err(refusal) => Err(refusal),
     };
     let named = Box::new(InterfaceReport::read(&interface)?);

@@ -7,7 +7,10 @@ use rustix::net::{AddressFamily, SocketType, socket};
 use wiresum_ebpf::{Error as XdpError, Intake, Steering, SwitchProgram};
 use wiresum_netio::{Error as PortError, Interface, Nic, Room, XdpUse, dpdk};
 
-use super::{InterfaceReport, Machine, PciPort, Readiness};
+use super::interface::InterfaceReport;
+use super::machine::Machine;
+use super::pci::PciPort;
+use super::readiness::Readiness;
 
 /// The socket buffer with which the `udp` engine and transport never shrink a window.
 const RECOMMENDED_RMEM: u64 = 8 << 20;
@@ -111,7 +114,7 @@ impl Requirements<'_> {
             .is_some_and(|it| it < RECOMMENDED_RMEM);
         if is_small && !self.machine.holds("CAP_NET_ADMIN") {
             readiness.advise(format!(
-                "large vectors get small windows; `sysctl -w net.core.rmem_max={RECOMMENDED_RMEM}` mends that"
+                "large vectors get small windows; `sysctl -w net.core.rmem_max={RECOMMENDED_RMEM}` fixes that"
             ));
         }
         readiness

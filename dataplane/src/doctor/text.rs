@@ -4,9 +4,10 @@ use std::fmt::{self, Display, Formatter};
 
 use wiresum_netio::Nic;
 use wiresum_netio::nic::{Bus, Cpus, Iommu};
+use wiresum_netio::status::printable;
 
 use super::{Diagnosis, InterfaceReport, Machine, Readiness};
-use crate::status::{printable, size};
+use crate::status::size;
 
 const LABEL: usize = 17;
 
@@ -21,11 +22,8 @@ impl Display for Diagnosis {
         }
         for port in &self.pci_ports {
             let driver = port.bus.driver.as_deref().unwrap_or("none");
-            line(
-                f,
-                &port.bus.address,
-                format!("no interface, driver {driver}"),
-            )?;
+            let text = format!("no interface, driver {driver}");
+            line(f, &port.bus.address, text)?;
             line(f, "", locality(&port.bus))?;
         }
         writeln!(f)?;
@@ -40,16 +38,14 @@ impl Display for Diagnosis {
         }
         writeln!(f)?;
         for (protocol, support) in &self.protocols {
-            let (engines, transports) = (support.engines.join(", "), support.transports.join(", "));
-            line(
-                f,
-                protocol,
-                format!("a protocol for engines {engines}; transports {transports}"),
-            )?;
+            let engines = support.engines.join(", ");
+            let transports = support.transports.join(", ");
+            let text = format!("a protocol for engines {engines}; transports {transports}");
+            line(f, protocol, text)?;
         }
         match self.iface {
             Some(_) => self.interfaces.iter().try_for_each(|it| tuning(f, it)),
-            None => writeln!(f, "\nAdd --iface NAME to have an interface judged too."),
+            None => writeln!(f, "\nAdd --iface NAME to have an interface checked too."),
         }
     }
 }
@@ -64,11 +60,8 @@ fn machine(f: &mut Formatter<'_>, machine: &Machine) -> fmt::Result {
     let bytes = |value: Option<u64>, otherwise: &str| value.map_or(otherwise.to_owned(), size);
     line(f, "kernel", &machine.kernel)?;
     line(f, "CPUs", machine.cpus)?;
-    line(
-        f,
-        "capabilities",
-        if held.is_empty() { "none" } else { &held },
-    )?;
+    let held = if held.is_empty() { "none" } else { &held };
+    line(f, "capabilities", held)?;
     line(f, "rmem_max", bytes(machine.rmem_max_bytes, "unknown"))?;
     line(f, "memlock", bytes(machine.memlock_bytes, "unlimited"))?;
     line(f, "DPDK", machine.dpdk.as_deref().unwrap_or("absent"))?;

@@ -69,14 +69,14 @@ impl AddressTable {
     }
 
     fn new(listen: Ipv4Addr, ports: Vec<Option<u32>>) -> AddressTable {
-        let (latest, version) = Default::default();
+        let shared = Shared {
+            listen,
+            ports,
+            latest: Mutex::default(),
+            version: AtomicU64::new(0),
+        };
         AddressTable {
-            shared: Arc::new(Shared {
-                listen,
-                ports,
-                latest,
-                version,
-            }),
+            shared: Arc::new(shared),
             version: 0,
             view: Addresses::default(),
         }

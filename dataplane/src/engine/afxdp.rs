@@ -6,26 +6,24 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use wiresum_netio::{FrameSender, SharedSender, Topology, XskSet, allowed_cpus};
+use wiresum_netio::{FrameSender, SharedSender, SocketLosses, Topology, XskSet, allowed_cpus};
 use wiresum_protocol::switch::{Counters, Limits, Peer, Tables};
 use wiresum_protocol::wire::roce;
 use wiresum_protocol::wire::status::PortStatus;
 
 use super::addresses::AddressTable;
-use super::frame_dataplane::FrameDataplane;
+use super::frame_checks::FrameChecks;
 use super::frame_io::{FrameIo, NetworkStack};
 use super::monitor::{EnginePorts, Warning};
 use super::roce::{QueuePairs, max_payload};
-use super::udp::{Socket, SocketLosses};
+use super::udp::Socket;
 use super::{OpenEngine, xdp_ports};
 use crate::poller::Poller;
 use crate::{Config, Error, Protocol};
 
-pub fn start(config: &Config) -> Result<OpenEngine, Error> {
-    let (socket, network) = (
-        Socket::bind(config)?,
-        Topology::read().map_err(Error::device)?,
-    );
+pub fn open(config: &Config) -> Result<OpenEngine, Error> {
+    let socket = Socket::bind(config)?;
+    let network = Topology::read().map_err(Error::device)?;
     let interfaces = xdp_ports(config, &network)?;
     let address = socket.address();
     let mut addresses = AddressTable::read(*address.ip(), interfaces.iter().map(Some))?;
@@ -77,12 +75,12 @@ pub fn start(config: &Config) -> Result<OpenEngine, Error> {
     Ok(OpenEngine {
         address,
         mac: None,
-        dataplane: Box::new(FrameDataplane {
-            tables,
+        dataplane: Box::new(tables),
+        checks: FrameChecks {
             damaged: Arc::clone(&kernel.damaged),
             frames_only: true,
             roce_only: roce.is_some(),
-        }),
+        },
         pollers,
         interfaces,
         ports: Box::new(AfXdpPorts {

@@ -11,7 +11,7 @@ use super::addresses::AddressTable;
 use super::frame_io::{FrameIo, NetworkStack};
 use crate::poller::Poller;
 
-pub fn start(address: SocketAddrV4, ports: impl FramePorts + 'static) -> OpenEngine {
+pub fn open(address: SocketAddrV4, ports: impl FramePorts + 'static) -> OpenEngine {
     let tables = Tables::new(Limits {
         engine: "bare",
         max_payload: MAX_PAYLOAD as u16,
@@ -30,6 +30,7 @@ pub fn start(address: SocketAddrV4, ports: impl FramePorts + 'static) -> OpenEng
         mac: None,
         pollers: vec![Poller::new(io, Some(tables.clone()), None)],
         dataplane: Box::new(tables),
+        checks: Default::default(),
         interfaces: Vec::new(),
         ports: Box::new(()),
     }

@@ -22,7 +22,7 @@ pub trait NetworkStack: Send {
     fn send_routed(&mut self, to: Peer, datagram: &[u8], sender: &mut impl FrameSender);
 }
 
-/// One thread's ports, as a wire for [`crate::poller::Poller`].
+/// One thread's ports, as datagrams for [`crate::poller::Poller`].
 pub struct FrameIo<P, H> {
     pub ports: P,
     pub stack: H,

@@ -1,15 +1,15 @@
 //! The engines. Each is a data plane for the control plane to drive, and some threads that poll.
 
 mod addresses;
-mod afxdp;
-pub(crate) mod bare;
-mod dpdk;
-mod frame_dataplane;
-pub(crate) mod frame_io;
-pub(crate) mod monitor;
-pub(crate) mod roce;
-mod udp;
-mod xdp;
+pub mod afxdp;
+pub mod bare;
+pub mod dpdk;
+mod frame_checks;
+mod frame_io;
+pub mod monitor;
+mod roce;
+pub mod udp;
+pub mod xdp;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddrV4;
@@ -17,37 +17,25 @@ use std::net::SocketAddrV4;
 use wiresum_netio::{Interface, Topology};
 use wiresum_protocol::switch::Dataplane;
 
+use self::frame_checks::FrameChecks;
 use self::monitor::EnginePorts;
 use crate::poller::Poller;
-use crate::{Config, Engine, Error};
+use crate::{Config, Error};
 
 /// An engine with its ports open.
 pub struct OpenEngine {
     pub address: SocketAddrV4,
     /// Of a port that the engine has taken from the kernel.
+    #[cfg_attr(not(feature = "switchml"), allow(dead_code))]
     pub mac: Option<[u8; 6]>,
     pub dataplane: Box<dyn Dataplane + Send>,
-    /// The first also keeps the control plane's clock, and sends what that has to say.
+    pub checks: FrameChecks,
+    /// The first also runs the control plane's timers, and sends their messages.
     pub pollers: Vec<Poller>,
     /// The switch stops if one of these disappears.
     pub interfaces: Vec<Interface>,
     /// It also holds whatever must last as long as the switch, such as attachments.
     pub ports: Box<dyn EnginePorts>,
-}
-
-pub fn start(config: &Config) -> Result<OpenEngine, Error> {
-    if !config.eal_args.is_empty() && config.engine != Engine::Dpdk {
-        let engine = config.engine;
-        return Err(Error::Invalid(format!(
-            "--eal-args is for the dpdk engine, not {engine}"
-        )));
-    }
-    match config.engine {
-        Engine::Udp => udp::start(config),
-        Engine::Xdp => xdp::start(config),
-        Engine::AfXdp => afxdp::start(config),
-        Engine::Dpdk => dpdk::start(config),
-    }
 }
 
 /// Those that were named, or else the one with the listening address.

@@ -1,10 +1,11 @@
 //! Keeping an engine in step with the host's network, and gathering what is lost below it.
 //!
-//! The thread that watches the switch does this, so a polling thread never waits for the kernel's
+//! The thread that supervises the switch does this, so a polling thread never waits for the kernel's
 //! answers. The control plane sees the latest readings through [`MonitoredDataplane`].
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress};
 use wiresum_protocol::wire::status::PortStatus;
 
-use super::udp::SocketLosses;
+use super::frame_checks::FrameChecks;
 use crate::Error;
 
 /// The kernel announces neither counters nor queues, so they are read this often.
@@ -25,23 +26,14 @@ const PERIOD: Duration = Duration::from_secs(1);
 pub trait EnginePorts: Send {
     /// Called at the start, when the host's links or addresses have changed, and once a second.
     /// An error ends the switch.
-    fn sync(&mut self, network: &Topology) -> Result<(), Error>;
+    fn sync(&mut self, _: &Topology) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Lowers what the engine can take to what its NICs can.
     fn clamp_limits(&self, _: &mut Limits) {}
 
     /// What has been lost since the start, but for the counters of the kernel's interfaces.
-    fn losses(&self) -> Counters;
-
-    fn status(&self) -> Vec<PortStatus>;
-}
-
-/// For ports that the caller brings.
-impl EnginePorts for () {
-    fn sync(&mut self, _: &Topology) -> Result<(), Error> {
-        Ok(())
-    }
-
     fn losses(&self) -> Counters {
         Counters::default()
     }
@@ -50,6 +42,9 @@ impl EnginePorts for () {
         Vec::new()
     }
 }
+
+/// For ports that the caller brings.
+impl EnginePorts for () {}
 
 /// A fault that the switch outlives. It is logged when it appears, not each time that it is seen.
 #[derive(Default)]
@@ -65,39 +60,6 @@ impl Warning {
     }
 }
 
-/// The NICs through which the kernel brings datagrams to a socket.
-pub struct KernelPorts {
-    listen: Ipv4Addr,
-    socket: SocketLosses,
-    status: Vec<PortStatus>,
-}
-
-impl KernelPorts {
-    pub fn new(address: SocketAddrV4, socket: SocketLosses) -> KernelPorts {
-        KernelPorts {
-            listen: *address.ip(),
-            socket,
-            status: Vec::new(),
-        }
-    }
-}
-
-impl EnginePorts for KernelPorts {
-    fn sync(&mut self, network: &Topology) -> Result<(), Error> {
-        let nics = nics(network, self.listen, &[]).into_iter();
-        self.status = nics.map(|nic| port_status(nic, "socket")).collect();
-        Ok(())
-    }
-
-    fn losses(&self) -> Counters {
-        self.socket.read()
-    }
-
-    fn status(&self) -> Vec<PortStatus> {
-        self.status.clone()
-    }
-}
-
 pub fn port_status(nic: &Device, mode: &str) -> PortStatus {
     PortStatus {
         name: nic.name.clone(),
@@ -110,7 +72,11 @@ pub fn port_status(nic: &Device, mode: &str) -> PortStatus {
 }
 
 /// Those under `interfaces`, or with none those under the addresses that `listen` stands for.
-fn nics<'a>(network: &'a Topology, listen: Ipv4Addr, interfaces: &[Interface]) -> Vec<&'a Device> {
+pub fn nics<'a>(
+    network: &'a Topology,
+    listen: Ipv4Addr,
+    interfaces: &[Interface],
+) -> Vec<&'a Device> {
     let is_ours = |own: Ipv4Addr| !own.is_loopback() && (listen.is_unspecified() || own == listen);
     let holders = network.addresses().filter(|&(_, own)| is_ours(own));
     let tops: BTreeSet<u32> = match interfaces {
@@ -153,6 +119,7 @@ impl Monitor {
         interfaces: Vec<Interface>,
         ports: Box<dyn EnginePorts>,
         dataplane: Box<dyn Dataplane + Send>,
+        checks: FrameChecks,
     ) -> Result<(Monitor, Box<dyn Dataplane + Send>), Error> {
         let limits = dataplane.limits();
         let readings = Readings {
@@ -175,13 +142,12 @@ impl Monitor {
         };
         monitor.poll()?;
         let readings = Arc::clone(&monitor.readings);
-        Ok((
-            monitor,
-            Box::new(MonitoredDataplane {
-                dataplane,
-                readings,
-            }),
-        ))
+        let dataplane = MonitoredDataplane {
+            dataplane,
+            checks,
+            readings,
+        };
+        Ok((monitor, Box::new(dataplane)))
     }
 
     pub fn poll(&mut self) -> Result<(), Error> {
@@ -276,6 +242,7 @@ fn lock(readings: &Mutex<Readings>) -> MutexGuard<'_, Readings> {
 /// An engine's data plane, with what its [`Monitor`] knows.
 struct MonitoredDataplane {
     dataplane: Box<dyn Dataplane + Send>,
+    checks: FrameChecks,
     readings: Arc<Mutex<Readings>>,
 }
 
@@ -285,6 +252,7 @@ impl Dataplane for MonitoredDataplane {
     }
 
     fn check_path(&self, peer: Peer) -> Result<(), String> {
+        self.checks.check_path(peer)?;
         self.dataplane.check_path(peer)
     }
 
@@ -313,6 +281,7 @@ impl Dataplane for MonitoredDataplane {
 
     fn counters(&self) -> Counters {
         let mut counters = self.dataplane.counters();
+        counters[Event::DroppedMalformed] += self.checks.damaged.load(Ordering::Relaxed);
         counters += lock(&self.readings).losses;
         counters
     }

@@ -9,7 +9,7 @@ use wiresum_protocol::wire::roce::{self, Connection, UDP_PORT};
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
 use wiresum_protocol::{Link, Peer, Protocol};
 
-use crate::{Config, Error};
+use crate::Config;
 
 /// The switch's end of every connection, shared by its threads.
 #[derive(Clone)]
@@ -66,19 +66,6 @@ impl QueuePairs {
             });
         });
     }
-}
-
-/// Refuses what a RoCE switch cannot do.
-pub fn check(config: &Config) -> Result<(), Error> {
-    let problem = if config.listen.port() == UDP_PORT {
-        "roce always uses UDP port 4791 for its frames; --listen names another, such as 9471, for \
-         heartbeats and status"
-    } else if config.upstream.is_some() {
-        "switches that speak roce cannot be stacked; leave out --upstream, or use --protocol native"
-    } else {
-        return Ok(());
-    };
-    Err(Error::Invalid(problem.to_owned()))
 }
 
 /// The largest payload that `protocol` fits into frames on a link of `mtu` bytes.

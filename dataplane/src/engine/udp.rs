@@ -1,25 +1,22 @@
 //! The `udp` engine: the slot rule in Rust, behind a socket.
 
 use std::io;
-use std::net::{SocketAddrV4, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-pub use wiresum_netio::SocketLosses;
-use wiresum_netio::{Inbox, Server, SharedSender, sleep_until_readable};
-use wiresum_protocol::switch::{Limits, Peer, Tables};
+use wiresum_netio::{Inbox, Server, SharedSender, SocketLosses, Topology, sleep_until_readable};
+use wiresum_protocol::switch::{Counters, Limits, Peer, Tables};
 use wiresum_protocol::wire::MAX_PAYLOAD;
+use wiresum_protocol::wire::status::PortStatus;
 
 use super::OpenEngine;
-use super::monitor::KernelPorts;
+use super::monitor::{EnginePorts, nics, port_status};
 use crate::loss::{Loss, Lossy};
 use crate::poller::{DatagramIo, Poller};
 use crate::{Config, Error};
 
-pub fn start(config: &Config) -> Result<OpenEngine, Error> {
-    if !config.interfaces.is_empty() {
-        return Err(Error::UnusedInterface);
-    }
+pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let mut socket = Socket::bind(config)?;
     let (address, server) = (socket.address(), &mut socket.out.inner);
     server.accept_batches();
@@ -35,14 +32,19 @@ pub fn start(config: &Config) -> Result<OpenEngine, Error> {
             queue_frames: usize::MAX,
         },
     );
-    let losses = socket.losses();
+    let ports = KernelPorts {
+        listen: *address.ip(),
+        socket: socket.losses(),
+        status: Vec::new(),
+    };
     Ok(OpenEngine {
         address,
         mac: None,
         pollers: vec![Poller::new(socket, Some(tables.clone()), None)],
         dataplane: Box::new(tables),
+        checks: Default::default(),
         interfaces: Vec::new(),
-        ports: Box::new(KernelPorts::new(address, losses)),
+        ports: Box::new(ports),
     })
 }
 
@@ -103,5 +105,28 @@ impl DatagramIo for Socket {
 
     fn sleep(&mut self, limit: Duration, _: bool) {
         sleep_until_readable(&[&self.out.inner], limit);
+    }
+}
+
+/// The NICs through which the kernel brings datagrams to a socket.
+struct KernelPorts {
+    listen: Ipv4Addr,
+    socket: SocketLosses,
+    status: Vec<PortStatus>,
+}
+
+impl EnginePorts for KernelPorts {
+    fn sync(&mut self, network: &Topology) -> Result<(), Error> {
+        let nics = nics(network, self.listen, &[]).into_iter();
+        self.status = nics.map(|nic| port_status(nic, "socket")).collect();
+        Ok(())
+    }
+
+    fn losses(&self) -> Counters {
+        self.socket.read()
+    }
+
+    fn status(&self) -> Vec<PortStatus> {
+        self.status.clone()
     }
 }

@@ -4,42 +4,40 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use wiresum_ebpf::{Attachment, Device, Listener, MAX_INTERFACES, SwitchMlProgram, SwitchProgram};
-use wiresum_netio::{Attached, Interface, LiveNic, Nic, Topology, XdpUse};
+use wiresum_netio::{Attached, Interface, LiveNic, Nic, SocketLosses, Topology, XdpUse};
 use wiresum_protocol::switch::{Counters, Dataplane, Limits};
 use wiresum_protocol::wire::payload_for_mtu;
 use wiresum_protocol::wire::status::PortStatus;
 
 use super::addresses::AddressTable;
 use super::monitor::{EnginePorts, Warning, port_status};
-use super::udp::{Socket, SocketLosses};
+use super::udp::Socket;
 use super::{OpenEngine, xdp_ports};
 use crate::poller::Poller;
 use crate::{Config, Error, Protocol};
 
-pub fn start(config: &Config) -> Result<OpenEngine, Error> {
+pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     match config.protocol {
-        Protocol::SwitchMl => start_with(
+        Protocol::SwitchMl => open_with(
             config,
             SwitchMlProgram::load,
             SwitchMlProgram::attach,
             |it| &it.listener,
         ),
-        _ => start_with(config, SwitchProgram::load, SwitchProgram::attach, |it| {
+        _ => open_with(config, SwitchProgram::load, SwitchProgram::attach, |it| {
             &it.listener
         }),
     }
 }
 
-fn start_with<P: Dataplane + Send + 'static>(
+fn open_with<P: Dataplane + Send + 'static>(
     config: &Config,
     load: fn(&[Ipv4Addr], u16) -> Result<P, wiresum_ebpf::Error>,
     attach: fn(&mut P, &str, u32) -> Result<Attachment, wiresum_ebpf::Error>,
     listener: fn(&P) -> &Listener,
 ) -> Result<OpenEngine, Error> {
-    let (socket, network) = (
-        Socket::bind(config)?,
-        Topology::read().map_err(Error::device)?,
-    );
+    let socket = Socket::bind(config)?;
+    let network = Topology::read().map_err(Error::device)?;
     let interfaces = xdp_ports(config, &network)?;
     if interfaces.len() > MAX_INTERFACES {
         return Err(Error::Device(format!(
@@ -69,6 +67,7 @@ fn start_with<P: Dataplane + Send + 'static>(
         address,
         mac: None,
         dataplane: Box::new(program),
+        checks: Default::default(),
         pollers: vec![Poller::new(socket, None, None)],
         interfaces,
         ports: Box::new(ports),

@@ -12,9 +12,7 @@ pub use wiresum_netio::status::Error;
 use wiresum_protocol::wire::status::Status;
 
 pub use report::Report;
-pub(crate) use report::{STATES, state};
 pub(crate) use text::size;
-pub(crate) use wiresum_netio::status::printable;
 
 /// A first report measures rates over this time.
 const FIRST_INTERVAL: Duration = Duration::from_millis(200);

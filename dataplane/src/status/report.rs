@@ -9,6 +9,8 @@ use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
 
+use crate::job_state::state;
+
 /// It serialises to JSON, and displays as text.
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -190,18 +192,6 @@ impl RankReport {
             silent_seconds: member.silent_ms.map(seconds),
             awaited: member.awaited,
         }
-    }
-}
-
-/// Every value of [`state`].
-pub(crate) const STATES: [&str; 3] = ["forming", "running", "ending"];
-
-pub(crate) fn state(job: &JobStatus) -> &'static str {
-    let [forming, running, ending] = STATES;
-    match (job.fault, job.shape) {
-        (Some(_), _) => ending,
-        (None, Some(_)) => running,
-        (None, None) => forming,
     }
 }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use wiresum_protocol::{MAX_NAME, Rank, RankList};
+use comfy_table::{Table, presets};
+use wiresum_netio::status::printable;
+use wiresum_protocol::{Rank, RankList};
 
-use super::printable;
 use super::report::{JobReport, PortReport, Report, WaitReason};
 
 /// Heartbeats come ten times a second, so a silence of this many seconds is worth a mention.
@@ -46,10 +47,13 @@ impl Display for Report {
         if self.jobs.is_empty() {
             return Ok(());
         }
-        writeln!(f)?;
-        let headings = HEADINGS.map(str::to_owned);
-        let rows = [headings].into_iter().chain(self.jobs.iter().map(row));
-        table(f, &rows.collect::<Vec<_>>())?;
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(HEADINGS);
+        table.add_rows(self.jobs.iter().map(row));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
+        writeln!(f, "\n{}", table.trim_fmt())?;
         let limits = Vec::from_iter(self.jobs.iter().filter_map(payload_limit));
         match limits.is_empty() {
             true => Ok(()),
@@ -65,13 +69,7 @@ fn payload_limit(job: &JobReport) -> Option<String> {
 }
 
 fn describe(port: &PortReport) -> String {
-    let PortReport {
-        name,
-        driver,
-        mode,
-        mtu,
-        ..
-    } = port;
+    let (name, driver, mode, mtu) = (&port.name, &port.driver, &port.mode, port.mtu);
     let link = if port.up { "up" } else { "NO LINK" };
     let mut text = format!("{name}: {link}, {driver}, MTU {mtu}, {mode}");
     if let Some(reason) = &port.fallback {
@@ -141,20 +139,6 @@ fn straggler_location(job: &JobReport) -> String {
         }
         (false, _) => format!(", at {}", first.address.ip()),
     }
-}
-
-fn table<const N: usize>(f: &mut Formatter<'_>, rows: &[[String; N]]) -> fmt::Result {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let lengths = rows.iter().map(|row| row[column].chars().count());
-        lengths.max().unwrap_or(0).min(MAX_NAME)
-    });
-    for row in rows {
-        for (cell, width) in row[..N - 1].iter().zip(widths) {
-            write!(f, "{cell:width$}  ")?;
-        }
-        writeln!(f, "{}", row[N - 1])?;
-    }
-    Ok(())
 }
 
 /// Those that are not zero.

@@ -1,133 +1,143 @@
-//! SwitchML's controller service, in front of our switch.
+//! The controller's methods.
 
-use std::io;
-use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::net::{Ipv4Addr, SocketAddrV4};
 
-use http::{HeaderMap, HeaderValue};
-use tokio::sync::oneshot;
-use wiresum_protocol::switch::{BUSY_FOR, Enrolment, Rejection};
-
+use prost::Message;
+use tonic::body::Body;
+use tonic::metadata::MetadataValue;
+use tonic::server::{Grpc, UnaryService};
+use tonic::{Request, Response, Status};
+use wiresum_netio::grpc::Protobuf;
 use wiresum_netio::grpc::messages::{
     self, BroadcastResponse, UdpSessionRequest, UdpSessionResponse,
 };
-use wiresum_netio::grpc::server::{self, Answer, Call, Service};
-use wiresum_netio::grpc::{self, Code, Status, decode, encode};
+use wiresum_netio::{Interface, UdpPort, local_addresses};
+use wiresum_protocol::Engine;
+use wiresum_protocol::switch::{BUSY_FOR, Enrolment, Limits, Peer, Rejection};
+use wiresum_protocol::switchml::WORKER_PORT;
 
-use super::Rendezvous;
-use crate::Handle;
+use super::rendezvous::{Call, Rendezvous};
+use crate::state::{ControlPlane, Handle};
 
 /// A session that has only just finished still counts as busy, so a new one asks this often.
 const ATTEMPTS: u32 = 3;
 
-/// The service, on a thread of its own until this is dropped.
 pub struct Controller {
-    address: SocketAddr,
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    pub switch: Handle,
+    pub engine: Engine,
+    pub listen: Ipv4Addr,
+    /// Of a port that the kernel does not know.
+    pub mac: Option<[u8; 6]>,
+    pub rendezvous: Rendezvous,
 }
 
 impl Controller {
-    /// Call it in the network namespace of the switch. Port 0 picks a free one.
-    pub fn serve(address: SocketAddr, switch: Handle) -> io::Result<Controller> {
-        let listener = TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        let (address, runtime) = (listener.local_addr()?, grpc::runtime()?);
-        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        let rendezvous = Rendezvous::default();
-        runtime.spawn(server::serve(
-            listener,
-            Arc::new(Methods { switch, rendezvous }),
-        ));
-        let (stop, stopped) = oneshot::channel();
-        let builder = thread::Builder::new().name("controller".to_owned());
-        let thread = builder.spawn(move || drop(runtime.block_on(stopped)))?;
-        Ok(Controller {
-            address,
-            running: Some((stop, thread)),
-        })
-    }
-
-    pub fn local_addr(&self) -> SocketAddr {
-        self.address
-    }
-}
-
-impl Drop for Controller {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
-            drop(stop);
-            // A panic there has been printed already.
-            let _ = thread.join();
-        }
-    }
-}
-
-struct Methods {
-    switch: Handle,
-    rendezvous: Rendezvous,
-}
-
-impl Service for Methods {
-    async fn answer(&self, call: Call) -> Result<Answer, Status> {
-        let unimplemented = |message| Err(Status::new(Code::Unimplemented, message));
-        let body = match call.method.as_str() {
-            messages::BARRIER => {
-                encode(&self.rendezvous.barrier(decode(&call.body)?, &call).await?)
-            }
-            messages::BROADCAST => {
-                let value = self
-                    .rendezvous
-                    .broadcast(decode(&call.body)?, &call)
-                    .await?;
-                encode(&BroadcastResponse { value })
-            }
-            messages::UDP_SESSION => return self.enrol(decode(&call.body)?).await,
-            messages::RDMA_SESSION => {
-                return unimplemented(
-                    "this switch speaks SwitchML over UDP only; use the client's dpdk backend",
-                );
-            }
-            _ => return unimplemented("SwitchML's controller has no such method"),
+    /// The future is dropped if the client gives up.
+    pub async fn route(&self, request: http::Request<Body>, call: &Call) -> http::Response<Body> {
+        let barrier = |it| async { self.rendezvous.barrier(it, call).await.map(Response::new) };
+        let broadcast = |request| async {
+            let value = self.rendezvous.broadcast(request, call).await?;
+            Ok(Response::new(BroadcastResponse { value }))
         };
-        Ok((body, HeaderMap::new()))
+        let unimplemented = match request.uri().path() {
+            messages::BARRIER => return unary(request, barrier).await,
+            messages::BROADCAST => return unary(request, broadcast).await,
+            messages::UDP_SESSION => return unary(request, |it| self.udp_session(it)).await,
+            messages::RDMA_SESSION => {
+                "this switch speaks SwitchML over UDP only; use the client's dpdk backend"
+            }
+            _ => "SwitchML's controller has no such method",
+        };
+        Status::unimplemented(unimplemented).into_http()
     }
-}
 
-impl Methods {
-    async fn enrol(&self, request: UdpSessionRequest) -> Result<Answer, Status> {
+    async fn udp_session(
+        &self,
+        request: UdpSessionRequest,
+    ) -> Result<Response<UdpSessionResponse>, Status> {
         let worker = Enrolment {
             session: request.session_id,
             rank: request.rank,
             ranks: request.num_workers,
             address: request.ipv4.into(),
         };
-        let mut outcome = self.switch.enrol(&worker);
+        let status = |rejection: Rejection| match rejection {
+            Rejection::Invalid(_) => Status::invalid_argument(rejection.to_string()),
+            _ => Status::failed_precondition(rejection.to_string()),
+        };
+        let next_hop = self.addresses_for(worker.address);
+        let (mac, address) = next_hop.map_err(Rejection::Unable).map_err(status)?;
+        let mut outcome = self.register(&worker);
         for _ in 1..ATTEMPTS {
             if matches!(outcome, Err(Rejection::Busy)) {
                 tokio::time::sleep(BUSY_FOR).await;
-                outcome = self.switch.enrol(&worker);
+                outcome = self.register(&worker);
             }
         }
-        let directions = outcome.map_err(|rejection| match rejection {
-            Rejection::Invalid(_) => Status::new(Code::InvalidArgument, rejection),
-            _ => Status::new(Code::FailedPrecondition, rejection),
-        })?;
-        let mut metadata = HeaderMap::new();
-        metadata.insert(
-            messages::ENGINE,
-            HeaderValue::from_static(directions.limits.engine),
-        );
-        metadata.insert(messages::QUEUE_BYTES, directions.limits.queue_bytes.into());
-        metadata.insert(
-            messages::QUEUE_FRAMES,
-            directions.limits.queue_frames.into(),
-        );
-        let response = UdpSessionResponse {
+        let limits = outcome.map_err(status)?;
+        let mut response = Response::new(UdpSessionResponse {
             session_id: request.session_id,
-            mac: messages::mac_number(directions.mac),
-            ipv4: directions.address.to_bits(),
+            mac: messages::mac_number(mac),
+            ipv4: address.to_bits(),
+        });
+        let metadata = response.metadata_mut();
+        metadata.insert(messages::ENGINE, MetadataValue::from_static(limits.engine));
+        metadata.insert(messages::QUEUE_BYTES, limits.queue_bytes.into());
+        metadata.insert(messages::QUEUE_FRAMES, limits.queue_frames.into());
+        Ok(response)
+    }
+
+    fn register(&self, worker: &Enrolment) -> Result<Limits, Rejection> {
+        let ControlPlane { control, dataplane } = &mut *self.switch.0.lock();
+        control.enrol(self.switch.0.origin.elapsed(), worker, &mut **dataplane)?;
+        Ok(dataplane.limits())
+    }
+
+    /// Where `worker` is to send its frames. SwitchML's own clients use no ARP.
+    fn addresses_for(&self, worker: Ipv4Addr) -> Result<([u8; 6], Ipv4Addr), String> {
+        let text = |error: wiresum_netio::Error| error.to_string();
+        let own = local_addresses().map_err(text)?;
+        let is_local = worker.is_loopback() || own.iter().any(|&(_, address)| address == worker);
+        let remote = SocketAddrV4::new(worker, WORKER_PORT);
+        if is_local && matches!(self.engine, Engine::Xdp | Engine::AfXdp) {
+            return Err(wiresum_ebpf::missed_program(Peer::new(remote, worker)));
+        }
+        let address = match self.listen.is_unspecified() {
+            // Connecting sends nothing, and shows which of our addresses the route has.
+            true => UdpPort::open(remote, None)
+                .map(|port| *port.local_address().ip())
+                .map_err(|_| format!("the switch has no route to {worker}"))?,
+            false => self.listen,
         };
-        Ok((encode(&response), metadata))
+        let mac = self.mac.map_or_else(|| Interface::mac_of(address), Ok);
+        Ok((mac.map_err(text)?, address))
+    }
+}
+
+async fn unary<In, Out, F>(
+    request: http::Request<Body>,
+    method: impl FnMut(In) -> F,
+) -> http::Response<Body>
+where
+    In: Message + Default + 'static,
+    Out: Message + Default + 'static,
+    F: Future<Output = Result<Response<Out>, Status>>,
+{
+    let mut grpc = Grpc::new(Protobuf::default());
+    grpc.unary(Method(method), request).await
+}
+
+struct Method<M>(M);
+
+impl<In, Out, F, M> UnaryService<In> for Method<M>
+where
+    M: FnMut(In) -> F,
+    F: Future<Output = Result<Response<Out>, Status>>,
+{
+    type Response = Out;
+    type Future = F;
+
+    fn call(&mut self, request: Request<In>) -> F {
+        self.0(request.into_inner())
     }
 }

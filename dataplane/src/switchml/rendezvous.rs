@@ -9,17 +9,22 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::{self, Sender};
 use tokio::time::timeout;
+use tonic::Status;
+use wiresum_netio::grpc::messages::{BarrierRequest, BroadcastRequest};
 use wiresum_protocol::switchml::MAX_WORKERS;
 use wiresum_protocol::{Rank, RankList, RankSet};
-
-use wiresum_netio::grpc::messages::{BarrierRequest, BroadcastRequest};
-use wiresum_netio::grpc::server::{Call, Caller};
-use wiresum_netio::grpc::{Code, Status};
 
 /// Past this many unfinished broadcasts, the oldest is dropped.
 const MAX_BROADCASTS: usize = 64;
 /// A value whose root has hung up is kept until it is this old.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Call {
+    /// How long the client waits.
+    pub timeout: Duration,
+    /// Its address identifies the client's connection, and it lives as long as that.
+    pub connection: Arc<()>,
+}
 
 #[derive(Default)]
 pub struct Rendezvous(Mutex<State>);
@@ -41,7 +46,7 @@ struct Broadcast {
 
 struct RootValue {
     value: u64,
-    connection: Weak<Caller>,
+    connection: Weak<()>,
     sent: Instant,
 }
 
@@ -57,11 +62,11 @@ impl Rendezvous {
         self.state().arrive(ranks, sender);
         let mut guard = BarrierGuard {
             rendezvous: self,
-            unreleased: Some(&call.caller),
+            unreleased: Some(&call.connection),
         };
-        match timeout(call.patience, released).await {
+        match timeout(call.timeout, released).await {
             Ok(Ok(outcome)) => outcome.inspect(|()| guard.unreleased = None),
-            _ => Err(self.state().break_barrier(ranks, call.patience)),
+            _ => Err(self.state().break_barrier(ranks, call.timeout)),
         }
     }
 
@@ -72,21 +77,18 @@ impl Rendezvous {
         if rank.max(root) >= ranks {
             let message =
                 format!("rank {rank} and root {root} must be below the number of workers, {ranks}");
-            return Err(Status::new(Code::InvalidArgument, message));
+            return Err(Status::invalid_argument(message));
         }
         let (sender, value) = oneshot::channel();
-        self.state().join_broadcast(&request, &call.caller, sender);
-        match timeout(call.patience, value).await {
+        self.state()
+            .join_broadcast(&request, &call.connection, sender);
+        match timeout(call.timeout, value).await {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(_)) => Err(Status::new(
-                Code::Aborted,
-                "too many broadcasts are unfinished",
-            )),
-            Err(_) => Err(absent(
-                &[Rank(root as u16)].into_iter().collect(),
-                ranks,
-                call.patience,
-            )),
+            Ok(Err(_)) => Err(Status::aborted("too many broadcasts are unfinished")),
+            Err(_) => {
+                let missing = RankList::from_iter([Rank(root as u16)]);
+                Err(absent(&missing, ranks, call.timeout))
+            }
         }
     }
 }
@@ -94,7 +96,7 @@ impl Rendezvous {
 /// A caller that leaves a barrier unreleased has given its job up, and the values that it offered.
 struct BarrierGuard<'a> {
     rendezvous: &'a Rendezvous,
-    unreleased: Option<&'a Arc<Caller>>,
+    unreleased: Option<&'a Arc<()>>,
 }
 
 impl Drop for BarrierGuard<'_> {
@@ -136,7 +138,7 @@ impl State {
     fn join_broadcast(
         &mut self,
         request: &BroadcastRequest,
-        caller: &Arc<Caller>,
+        connection: &Arc<()>,
         sender: Sender<u64>,
     ) {
         let (ranks, root, rank) = (request.num_workers, request.root, Rank(request.rank as u16));
@@ -161,7 +163,7 @@ impl State {
         if request.rank == root {
             broadcast.root_value = Some(RootValue {
                 value: request.value,
-                connection: Arc::downgrade(caller),
+                connection: Arc::downgrade(connection),
                 sent: Instant::now(),
             });
         }
@@ -201,7 +203,7 @@ fn check_ranks(ranks: u32) -> Result<u32, Status> {
         return Ok(ranks);
     }
     let message = format!("a session has 1 to {MAX_WORKERS} workers, not {ranks}");
-    Err(Status::new(Code::InvalidArgument, message))
+    Err(Status::invalid_argument(message))
 }
 
 fn absent(missing: &RankList, ranks: u32, waited: Duration) -> Status {
@@ -212,5 +214,5 @@ fn absent(missing: &RankList, ranks: u32, waited: Duration) -> Status {
     };
     let seconds = waited.as_secs_f64();
     let message = format!("{who} of {ranks} did not join within {seconds} s");
-    Status::new(Code::DeadlineExceeded, message)
+    Status::deadline_exceeded(message)
 }

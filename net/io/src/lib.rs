@@ -9,6 +9,7 @@ pub mod dpdk;
 mod error;
 mod ethtool;
 mod frames;
+#[cfg(feature = "grpc")]
 pub mod grpc;
 mod idle;
 mod interface;

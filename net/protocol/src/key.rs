@@ -1,7 +1,6 @@
 //! The secret that lets a client join jobs and read status.
 
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::Sha256;
+use hmac_sha256::HMAC;
 
 use crate::Nonce;
 
@@ -10,7 +9,7 @@ use crate::Nonce;
 pub type Proof = [u8; 16];
 
 #[derive(Clone)]
-pub struct Key(Hmac<Sha256>);
+pub struct Key(HMAC);
 
 impl Key {
     /// A proof can be guessed at offline, so the secret must not be a short password.
@@ -19,24 +18,28 @@ impl Key {
     /// White space around the secret does not count. `None` if it is too short.
     pub fn new(secret: &[u8]) -> Option<Key> {
         let secret = Some(secret.trim_ascii()).filter(|secret| secret.len() >= Key::MIN_LEN)?;
-        Hmac::new_from_slice(secret).ok().map(Key)
+        Some(Key(HMAC::new(secret)))
     }
 
-    fn mac(&self, cookie: u64, nonce: Nonce) -> Hmac<Sha256> {
-        self.0
-            .clone()
-            .chain_update(cookie.to_le_bytes())
-            .chain_update(nonce.0.to_le_bytes())
+    fn mac(&self, cookie: u64, nonce: Nonce) -> HMAC {
+        let mut mac = self.0.clone();
+        mac.update(cookie.to_le_bytes());
+        mac.update(nonce.0.to_le_bytes());
+        mac
     }
 
     pub fn prove(&self, cookie: u64, nonce: Nonce) -> Proof {
-        let mac = self.mac(cookie, nonce).finalize().into_bytes();
+        let mac = self.mac(cookie, nonce).finalize();
         std::array::from_fn(|i| mac[i])
     }
 
-    /// Compares in constant time.
+    /// Compares in constant time. The library compares only whole tags, so the half that a proof
+    /// leaves out is filled in.
     pub fn accepts(&self, cookie: u64, nonce: Nonce, proof: &Proof) -> bool {
-        self.mac(cookie, nonce).verify_truncated_left(proof).is_ok()
+        let mac = self.mac(cookie, nonce);
+        let mut claimed = mac.clone().finalize();
+        claimed[..proof.len()].copy_from_slice(proof);
+        mac.finalize_verify(&claimed)
     }
 }
 

@@ -1,5 +1,5 @@
-//! Calls to SwitchML's controller, and what they feed: its rendezvous, the switch's roster, and the
-//! slots of a session. HTTP/2 itself is the `h2` crate's.
+//! Calls to SwitchML's controller, and what they feed: its rendezvous, the switch's list of workers, and the
+//! slots of a session. HTTP/2 is the `h2` crate's, and gRPC's framing is `tonic`'s.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::pin::Pin;
@@ -8,10 +8,11 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue};
-use wiresum_dataplane::Rendezvous;
+use prost::Message;
+use tonic::Status;
+use wiresum_dataplane::switchml::{Call, Rendezvous, parse_timeout};
+use wiresum_netio::grpc::client::CallError;
 use wiresum_netio::grpc::messages::{BarrierRequest, BroadcastRequest, UdpSessionRequest};
-use wiresum_netio::grpc::server::{Call, Caller};
-use wiresum_netio::grpc::{self, Status, decode, encode, read_timeout};
 use wiresum_protocol::switch::{Control, Enrolment, TICK, Tables};
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::{Peer, Protocol, Time};
@@ -48,7 +49,10 @@ const MOST_STEPS: usize = 80;
 type Waiting<'a> = Pin<Box<dyn Future<Output = Result<(), Status>> + 'a>>;
 
 fn run(input: &[u8]) -> bool {
-    let runtime = grpc::runtime().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()
+        .unwrap();
     let _timers = runtime.enter();
     let (rendezvous, mut switch) = (&Rendezvous::default(), Switch::new());
     let (mut input, mut waiting, mut is_good) = (Input(input), Vec::<Waiting>::new(), true);
@@ -58,22 +62,20 @@ fn run(input: &[u8]) -> bool {
         }
         let (step, bytes) = (input.choose(&STEPS), input.bytes());
         let call = Call {
-            method: String::new(),
-            body: bytes.to_vec(),
-            patience: Duration::from_secs(3600),
-            caller: Arc::new(Caller),
+            timeout: Duration::from_secs(3600),
+            connection: Arc::default(),
         };
         match step {
             Step::Barrier => waiting.push(Box::pin(async move {
-                rendezvous.barrier(decode(&call.body)?, &call).await
+                rendezvous.barrier(decode(bytes)?, &call).await
             })),
             Step::Broadcast => waiting.push(Box::pin(async move {
-                let request = decode(&call.body)?;
+                let request = decode(bytes)?;
                 rendezvous.broadcast(request, &call).await.map(drop)
             })),
             Step::Enrol => is_good &= switch.enrol(bytes),
             Step::Packet => switch.send(bytes),
-            Step::Timeout => is_good &= read_timeout(&String::from_utf8_lossy(bytes)).is_some(),
+            Step::Timeout => is_good &= parse_timeout(&String::from_utf8_lossy(bytes)).is_some(),
             Step::Trailers => read_trailers(bytes),
             Step::HangUp => drop(waiting.pop()),
         }
@@ -82,7 +84,7 @@ fn run(input: &[u8]) -> bool {
             let context = &mut Context::from_waker(Waker::noop());
             waiting.retain_mut(|call| match call.as_mut().poll(context) {
                 Poll::Ready(outcome) => {
-                    is_good &= outcome.map_err(|it| assert_printable(it.message)).is_ok();
+                    is_good &= outcome.map_err(|it| assert_printable(it.message())).is_ok();
                     false
                 }
                 Poll::Pending => true,
@@ -100,11 +102,23 @@ fn read_trailers(bytes: &[u8]) {
             headers.insert(name, value);
         }
     }
-    if let Some(Err(status)) = Status::read(&headers) {
-        assert!(!status.message.contains(char::is_control));
-        status.write(&mut headers);
-        assert_eq!(Status::read(&headers), Some(Err(status)));
+    if let Some(status) = Status::from_header_map(&headers) {
+        let error = CallError::from(status.clone());
+        assert!(!error.message.contains(char::is_control));
+        status.add_header(&mut headers).unwrap();
+        let passed_on = Status::from_header_map(&headers).unwrap();
+        assert_eq!((passed_on.code(), passed_on.into()), (status.code(), error));
     }
+}
+
+fn encode(message: &impl Message) -> Vec<u8> {
+    let bytes = message.encode_to_vec();
+    assert_eq!(bytes.len(), message.encoded_len());
+    bytes
+}
+
+fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, Status> {
+    M::decode(bytes).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
 struct Switch {

@@ -1,6 +1,6 @@
 //! A request to the metrics page.
 
-use wiresum_dataplane::http::Site;
+use wiresum_dataplane::metrics::respond;
 
 use crate::Target;
 
@@ -19,16 +19,10 @@ pub const TARGET: Target = Target {
 
 /// Every answer is whole, and only a request for the page gets it.
 fn run(request: &[u8]) -> bool {
-    let mut site = Site {
-        path: "/metrics",
-        content_type: "text/plain",
-        page: || PAGE.to_owned(),
-    };
-    let Some(answer) = site.answer(request) else {
+    let Some(answer) = respond(request, || PAGE.to_owned()) else {
         assert!(!request.windows(4).any(|end| end == b"\r\n\r\n"));
         return false;
     };
-    let answer = String::from_utf8(answer).unwrap();
     let (head, body) = answer.split_once("\r\n\r\n").unwrap();
     let is_served = head.starts_with("HTTP/1.1 200 ");
     let is_get = request.starts_with(b"GET /metrics");

@@ -19,7 +19,7 @@ use wiresum_protocol::wire::roce;
 use wiresum_protocol::wire::vlan::Vlan;
 
 use super::addresses::AddressTable;
-use super::frame_dataplane::FrameDataplane;
+use super::frame_checks::FrameChecks;
 use super::frame_io::FrameIo;
 use super::roce::{QueuePairs, max_payload};
 use super::udp::Socket;
@@ -34,8 +34,8 @@ use stack::DpdkStack;
 /// one job leaves room for others.
 const BYTES_PER_ENTRY: usize = 1472 / 2;
 
-pub fn start(config: &Config) -> Result<OpenEngine, Error> {
-    let ports = open(config)?;
+pub fn open(config: &Config) -> Result<OpenEngine, Error> {
+    let ports = open_ports(config)?;
     let links = ports.links();
     let socket = kernel_socket(config)?;
     let address = socket.as_ref().map_or(config.listen, Socket::address);
@@ -60,9 +60,14 @@ pub fn start(config: &Config) -> Result<OpenEngine, Error> {
 
     let tables = Tables::speaking(config.protocol, limits(config.protocol, &links));
     let mac = owned.first().map(|port| port.mac);
-    let vlan = Vlan(config.vlan.unwrap_or(0));
-    let kernel = socket.as_ref().map(Socket::shared_sender);
-    let stack = DpdkStack::new(address.port(), owned, vlan, kernel, Arc::clone(&damaged));
+    let stack = DpdkStack {
+        udp_port: address.port(),
+        owned,
+        vlan: Vlan(config.vlan.unwrap_or(0)),
+        kernel: socket.as_ref().map(Socket::shared_sender),
+        upstream: Arc::default(),
+        damaged: Arc::clone(&damaged),
+    };
     let shared = links.iter().map(|link| {
         let is_shared = link.sharing != Sharing::Owned && socket.is_some();
         link.interface.as_ref().filter(|_| is_shared)
@@ -89,30 +94,27 @@ pub fn start(config: &Config) -> Result<OpenEngine, Error> {
         let cpu = config.pin.then_some(cpu);
         pollers.push(Poller::new(io, Some(tables.clone()), cpu));
     }
-    for Link {
-        name, driver, mtu, ..
-    } in &links
-    {
-        let threads = pollers.len();
+    for link in &links {
+        let (name, driver, mtu, threads) = (&link.name, &link.driver, link.mtu, pollers.len());
         tracing::info!("serving {name} ({driver}, MTU {mtu}) on {threads} threads");
     }
     pollers.extend(socket.map(|socket| Poller::new(SlowPath(socket), Some(tables.clone()), None)));
     Ok(OpenEngine {
         address,
         mac,
-        dataplane: Box::new(FrameDataplane {
-            tables,
+        dataplane: Box::new(tables),
+        checks: FrameChecks {
             damaged,
             frames_only: false,
             roce_only: roce.is_some(),
-        }),
+        },
         pollers,
         interfaces,
         ports: Box::new(monitored),
     })
 }
 
-fn open(config: &Config) -> Result<Ports, Error> {
+fn open_ports(config: &Config) -> Result<Ports, Error> {
     dpdk::version().map_err(Error::device)?;
     let interfaces: Vec<Interface> = match (&config.eal_args[..], &config.interfaces[..]) {
         ([_, ..], []) => Vec::new(),

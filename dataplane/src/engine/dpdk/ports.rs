@@ -4,14 +4,13 @@ use std::cell::RefCell;
 use std::net::UdpSocket;
 
 use wiresum_netio::dpdk::{Copies, Monitor, PortState};
-use wiresum_netio::{Interface, Topology};
+use wiresum_netio::{Interface, SocketLosses, Topology};
 use wiresum_protocol::switch::Counters;
 use wiresum_protocol::wire::status::PortStatus;
 
 use crate::Error;
 use crate::engine::addresses::AddressTable;
 use crate::engine::monitor::EnginePorts;
-use crate::engine::udp::SocketLosses;
 
 pub struct DpdkPorts {
     pub monitor: RefCell<Monitor>,

@@ -20,44 +20,27 @@ const ARP_INTERVAL: Duration = Duration::from_millis(200);
 /// A clone is for another thread.
 #[derive(Clone)]
 pub struct DpdkStack {
-    udp_port: u16,
-    owned: Vec<OwnedPort>,
+    pub udp_port: u16,
+    pub owned: Vec<OwnedPort>,
     /// Where to look for the switch upstream.
-    vlan: Vlan,
+    pub vlan: Vlan,
     /// It finds the way by the host's routes.
-    kernel: Option<SharedSender>,
+    pub kernel: Option<SharedSender>,
     /// Shared, because an ARP reply may arrive on any queue.
-    entry: Arc<Mutex<Option<ArpEntry>>>,
-    damaged: Arc<AtomicU64>,
+    pub upstream: Arc<Mutex<Option<ArpEntry>>>,
+    pub damaged: Arc<AtomicU64>,
 }
 
 /// For the MAC address of the switch upstream.
-struct ArpEntry {
+pub struct ArpEntry {
     address: Ipv4Addr,
     asked: Instant,
     found: Option<Link>,
 }
 
 impl DpdkStack {
-    pub fn new(
-        udp_port: u16,
-        owned: Vec<OwnedPort>,
-        vlan: Vlan,
-        kernel: Option<SharedSender>,
-        damaged: Arc<AtomicU64>,
-    ) -> DpdkStack {
-        DpdkStack {
-            udp_port,
-            owned,
-            vlan,
-            kernel,
-            entry: Arc::default(),
-            damaged,
-        }
-    }
-
     fn entry(&self) -> MutexGuard<'_, Option<ArpEntry>> {
-        self.entry.lock().unwrap_or_else(PoisonError::into_inner)
+        self.upstream.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Goes on asking while it is called, so that a peer which has changed its NIC is found again.

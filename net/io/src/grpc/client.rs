@@ -1,17 +1,23 @@
 //! A connection on which the calling thread makes one call at a time.
 
 use std::net::SocketAddrV4;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
-use http::{HeaderMap, Request};
+use http::{HeaderMap, Request, Response};
 use prost::Message;
 use tokio::net::TcpStream;
-use tokio::runtime::Runtime;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::{self, Instant, sleep, timeout_at};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::client::{Grpc, GrpcService};
 
-use super::{CONTENT_TYPE, Code, MAX_HEADERS, Status, decode, encode, read_body, write_timeout};
+use super::body::{MAX_HEADERS, STATUS_DETAILS, read_body, send_body, unavailable};
+use super::codec::Protobuf;
 
 /// How often a server that is not there yet is tried.
 const RETRY: Duration = Duration::from_millis(50);
@@ -19,81 +25,94 @@ const RETRY: Duration = Duration::from_millis(50);
 const GRACE: Duration = Duration::from_millis(500);
 
 pub struct Channel {
-    address: SocketAddrV4,
-    patience: Duration,
-    sender: SendRequest<Bytes>,
+    grpc: Grpc<Connection>,
+    timeout: Duration,
+    /// It works only while a call blocks on it.
     runtime: Runtime,
 }
 
+/// Why a call failed, as one line that is safe to print.
+#[derive(Debug, PartialEq, Eq)]
+pub struct CallError {
+    pub message: String,
+}
+
+impl From<Status> for CallError {
+    fn from(status: Status) -> CallError {
+        let message = match status.message() {
+            "" => format!("gRPC status {}", status.code() as i32),
+            text => text.replace(char::is_control, " "),
+        };
+        CallError { message }
+    }
+}
+
 impl Channel {
-    /// `patience` limits the wait for the server, and then each call.
-    pub fn open(address: SocketAddrV4, patience: Duration) -> Result<Channel, String> {
-        let runtime = super::runtime().map_err(|error| error.to_string())?;
-        let sender = runtime.block_on(async {
-            let stream = connect(address, patience).await?;
-            let mut builder = h2::client::Builder::new();
-            builder.enable_push(false).max_header_list_size(MAX_HEADERS);
-            let handshake = builder.handshake(stream).await;
-            let (sender, connection) = handshake.map_err(|error| error.to_string())?;
-            tokio::spawn(connection);
-            Ok::<_, String>(sender)
-        })?;
+    /// `timeout` limits the wait for the server, and then each call.
+    pub fn open(address: SocketAddrV4, timeout: Duration) -> Result<Channel, String> {
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| error.to_string())?;
+        let stream = runtime.block_on(connect(address, timeout))?;
+        let mut builder = h2::client::Builder::new();
+        builder.enable_push(false).max_header_list_size(MAX_HEADERS);
+        let handshake = runtime.block_on(builder.handshake(stream));
+        let (sender, connection) = handshake.map_err(|error| error.to_string())?;
+        runtime.spawn(connection);
+        let origin = format!("http://{address}").parse().expect("it is a URI");
+        let grpc = Grpc::with_origin(Connection(sender), origin);
         Ok(Channel {
-            address,
-            patience,
-            sender,
+            grpc,
+            timeout,
             runtime,
         })
     }
 
-    /// Returns the answer and its metadata.
-    pub fn call<M: Message + Default>(
+    /// Returns the response and its metadata.
+    pub fn call<M: Message + Default + 'static>(
         &self,
-        method: &str,
-        request: &impl Message,
-    ) -> Result<(M, HeaderMap), Status> {
-        let call = self.exchange(method, encode(request));
-        let outcome = self
-            .runtime
-            .block_on(async { timeout(self.patience + GRACE, call).await });
-        let seconds = self.patience.as_secs_f64();
-        let late = |_| {
-            Status::new(
-                Code::DeadlineExceeded,
-                format!("no answer came in {seconds} s"),
-            )
-        };
-        let (body, metadata) = outcome.map_err(late)??;
-        Ok((decode(&body)?, metadata))
-    }
-
-    async fn exchange(&self, method: &str, body: Bytes) -> Result<(Vec<u8>, HeaderMap), Status> {
-        let request = Request::post(format!("http://{}{method}", self.address))
-            .header("content-type", CONTENT_TYPE)
-            .header("te", "trailers")
-            .header("grpc-timeout", write_timeout(self.patience))
-            .body(())
-            .map_err(|error| Status::new(Code::InvalidArgument, error))?;
-        let mut sender = self.sender.clone().ready().await.map_err(Status::broken)?;
-        let (response, mut stream) = sender
-            .send_request(request, false)
-            .map_err(Status::broken)?;
-        stream.send_data(body, true).map_err(Status::broken)?;
-        let (head, mut stream) = response.await.map_err(Status::broken)?.into_parts();
-        Status::read(&head.headers).transpose()?;
-        let body = read_body(&mut stream).await?;
-        let trailers = stream.trailers().await.map_err(Status::broken)?;
-        let not_grpc = || Status::new(Code::Unimplemented, "the answer is not gRPC");
-        trailers
-            .as_ref()
-            .and_then(Status::read)
-            .ok_or_else(not_grpc)??;
-        Ok((body, head.headers))
+        method: &'static str,
+        request: &(impl Message + Clone + Default + 'static),
+    ) -> Result<(M, HeaderMap), CallError> {
+        let (mut grpc, mut request) = (self.grpc.clone(), tonic::Request::new(request.clone()));
+        request.set_timeout(self.timeout);
+        let path = http::uri::PathAndQuery::from_static(method);
+        let call = grpc.unary(request, path, Protobuf::default());
+        let bounded = async { time::timeout(self.timeout + GRACE, call).await };
+        let seconds = self.timeout.as_secs_f64();
+        let late = |_| Status::deadline_exceeded(format!("no answer came in {seconds} s"));
+        let (metadata, response, _) = self.runtime.block_on(bounded).map_err(late)??.into_parts();
+        Ok((response, metadata.into_headers()))
     }
 }
 
-async fn connect(address: SocketAddrV4, patience: Duration) -> Result<TcpStream, String> {
-    let deadline = Instant::now() + patience;
+#[derive(Clone)]
+struct Connection(SendRequest<Bytes>);
+
+impl GrpcService<Body> for Connection {
+    type ResponseBody = Body;
+    type Error = Status;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, Status>>>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let (ready, (head, body)) = (self.0.clone().ready(), request.into_parts());
+        Box::pin(async move {
+            let mut sender = ready.await.map_err(unavailable)?;
+            let sent = sender.send_request(Request::from_parts(head, ()), false);
+            let (response, stream) = sent.map_err(unavailable)?;
+            send_body(body, stream).await?;
+            let (mut head, stream) = response.await.map_err(unavailable)?.into_parts();
+            head.headers.remove(STATUS_DETAILS);
+            Ok(Response::from_parts(head, read_body(stream).await?))
+        })
+    }
+}
+
+async fn connect(address: SocketAddrV4, timeout: Duration) -> Result<TcpStream, String> {
+    let deadline = Instant::now() + timeout;
     loop {
         match timeout_at(deadline, TcpStream::connect(address)).await {
             Ok(Ok(stream)) => {

@@ -1,6 +1,8 @@
 //! The methods and messages of the protobuf package `switchml_proto` that UDP workers use.
 
-use prost::Message;
+use bytes::{Buf, BufMut};
+use prost::encoding::{self, DecodeContext, WireType};
+use prost::{DecodeError, Message};
 
 pub const BARRIER: &str = "/switchml_proto.Sync/Barrier";
 pub const BROADCAST: &str = "/switchml_proto.Sync/Broadcast";
@@ -13,56 +15,70 @@ pub const ENGINE: &str = "wiresum-engine";
 pub const QUEUE_BYTES: &str = "wiresum-queue-bytes";
 pub const QUEUE_FRAMES: &str = "wiresum-queue-frames";
 
-#[derive(Message)]
-pub struct BarrierRequest {
-    #[prost(uint32, tag = "1")]
-    pub num_workers: u32,
+/// `prost`'s derive for integer fields, without the four crates that it takes to build.
+macro_rules! messages {
+    ($($(#[$doc:meta])* $name:ident {
+        $($(#[$field_doc:meta])* $field:ident: $type:ty as $encoding:ident = $tag:literal,)*
+    })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default)]
+        pub struct $name {
+            $($(#[$field_doc])* pub $field: $type,)*
+        }
+
+        impl Message for $name {
+            fn encode_raw(&self, buffer: &mut impl BufMut) {
+                $(if self.$field != 0 { encoding::$encoding::encode($tag, &self.$field, buffer) })*
+            }
+
+            fn encoded_len(&self) -> usize {
+                0 $(+ usize::from(self.$field != 0) * encoding::$encoding::encoded_len($tag, &self.$field))*
+            }
+
+            fn merge_field(
+                &mut self, tag: u32, wire: WireType, buffer: &mut impl Buf, context: DecodeContext,
+            ) -> Result<(), DecodeError> {
+                match tag {
+                    $($tag => encoding::$encoding::merge(wire, &mut self.$field, buffer, context),)*
+                    _ => encoding::skip_field(wire, tag, buffer, context),
+                }
+            }
+
+            fn clear(&mut self) {
+                *self = Self::default();
+            }
+        }
+    )*};
 }
 
-#[derive(Message)]
-pub struct BroadcastRequest {
-    #[prost(uint64, tag = "1")]
-    pub value: u64,
-    #[prost(uint32, tag = "2")]
-    pub rank: u32,
-    #[prost(uint32, tag = "3")]
-    pub num_workers: u32,
-    #[prost(uint32, tag = "4")]
-    pub root: u32,
-}
-
-#[derive(Message)]
-pub struct BroadcastResponse {
-    #[prost(uint64, tag = "1")]
-    pub value: u64,
-}
-
-#[derive(Message)]
-pub struct UdpSessionRequest {
-    #[prost(uint64, tag = "1")]
-    pub session_id: u64,
-    #[prost(uint32, tag = "2")]
-    pub rank: u32,
-    #[prost(uint32, tag = "3")]
-    pub num_workers: u32,
-    #[prost(uint64, tag = "4")]
-    pub mac: u64,
-    #[prost(uint32, tag = "5")]
-    pub ipv4: u32,
-    /// No controller acts on it: each packet states its own size.
-    #[prost(int32, tag = "7")]
-    pub packet_size: i32,
-}
-
-/// All zeros is how SwitchML's own controller refuses.
-#[derive(Message)]
-pub struct UdpSessionResponse {
-    #[prost(uint64, tag = "1")]
-    pub session_id: u64,
-    #[prost(uint64, tag = "2")]
-    pub mac: u64,
-    #[prost(uint32, tag = "3")]
-    pub ipv4: u32,
+messages! {
+    BarrierRequest {
+        num_workers: u32 as uint32 = 1,
+    }
+    BroadcastRequest {
+        value: u64 as uint64 = 1,
+        rank: u32 as uint32 = 2,
+        num_workers: u32 as uint32 = 3,
+        root: u32 as uint32 = 4,
+    }
+    BroadcastResponse {
+        value: u64 as uint64 = 1,
+    }
+    UdpSessionRequest {
+        session_id: u64 as uint64 = 1,
+        rank: u32 as uint32 = 2,
+        num_workers: u32 as uint32 = 3,
+        mac: u64 as uint64 = 4,
+        ipv4: u32 as uint32 = 5,
+        /// No controller acts on it: each packet states its own size.
+        packet_size: i32 as int32 = 7,
+    }
+    /// All zeros is how SwitchML's own controller refuses.
+    UdpSessionResponse {
+        session_id: u64 as uint64 = 1,
+        mac: u64 as uint64 = 2,
+        ipv4: u32 as uint32 = 3,
+    }
 }
 
 /// A MAC address as the number that its usual spelling shows.

@@ -1,0 +1,25 @@
+//! The `wiresum-switch` binary: the switch and nothing else, as it runs with privileges.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use wiresum_dataplane::Error;
+use wiresum_switch::{EXAMPLES, Options, console};
+
+/// A software aggregation switch for AllReduce. It runs until SIGINT or SIGTERM
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES.replace("wiresum switch", "wiresum-switch"))]
+struct Cli {
+    #[command(flatten)]
+    options: Options,
+}
+
+fn main() -> ExitCode {
+    let options = Cli::parse().options;
+    let logging = console::start_logging(None).map_err(Error::Invalid);
+    let Err(error) = logging.and_then(|()| wiresum_switch::run(&options)) else {
+        return ExitCode::SUCCESS;
+    };
+    console::print_error(&error);
+    console::exit_code(error.is_usage())
+}

@@ -1,0 +1,121 @@
+//! The options of `wiresum switch` and `wiresum-switch`.
+
+use std::net::{SocketAddr, SocketAddrV4};
+use std::path::PathBuf;
+
+use clap::Args;
+use wiresum_dataplane::{Config, key_file_or_variable};
+use wiresum_protocol::switchml::CONTROLLER_PORT;
+use wiresum_protocol::{Engine, Protocol};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  wiresum switch --listen 127.0.0.1:9471
+  wiresum keygen team.key
+  sudo wiresum switch --engine xdp --listen 0.0.0.0:9471 --key-file team.key --iface eth1 --iface eth2
+  sudo wiresum switch --engine afxdp --listen 10.0.0.1:9471 --key-file team.key --metrics 127.0.0.1:9472
+  sudo wiresum switch --engine dpdk --listen 10.0.0.1:9471 --key-file team.key --eal-args '-l 2-5 -a 0000:3b:00.0'
+  wiresum switch --listen 10.0.1.1:9471 --key-file team.key --upstream 10.0.0.1:9471
+  sudo wiresum switch --engine xdp --listen 10.0.0.1:48864 --protocol switchml --open
+
+On an address other than loopback it needs a key, or else --open.
+
+SIGINT, SIGTERM and SIGHUP stop it at once. SIGUSR1 drains it: new jobs are refused, and it
+exits when the last has ended.";
+
+#[derive(Args, Debug)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// Where the sums happen: udp (unprivileged), xdp (in the driver), afxdp or dpdk (by polling)
+    #[arg(long, default_value_t)]
+    engine: Engine,
+    /// The IPv4 address and UDP port to serve; 0.0.0.0 for every address
+    #[arg(long, value_name = "ADDR:PORT")]
+    listen: SocketAddrV4,
+    /// An interface for any engine but udp; repeat it for several [default: the one with ADDR]
+    #[arg(long = "iface", value_name = "NAME")]
+    interfaces: Vec<String>,
+    /// The wire format: native, roce or switchml
+    #[arg(long, default_value_t)]
+    protocol: Protocol,
+    /// Where switchml serves its gRPC controller [default: port 50099 of the --listen address]
+    #[arg(long, value_name = "ADDR:PORT")]
+    controller: Option<SocketAddr>,
+    /// Be a leaf below this switch
+    #[arg(long, value_name = "HOST:PORT")]
+    upstream: Option<String>,
+    /// Let only holders of this key join or read status [env: WIRESUM_KEY_FILE]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// Use no key: anyone who can reach the switch may join its jobs and read their sums
+    #[arg(long, conflicts_with = "key_file")]
+    open: bool,
+    /// Refuse jobs past this many [default: 256, the most]
+    #[arg(long, value_name = "N")]
+    max_jobs: Option<usize>,
+    /// Poll without ever sleeping, which takes a whole core for each thread
+    #[arg(long)]
+    spin: bool,
+    /// Serve Prometheus metrics at http://ADDR:PORT/metrics
+    #[arg(long, value_name = "ADDR:PORT")]
+    metrics: Option<SocketAddr>,
+    /// The arguments of DPDK's EAL, which name the dpdk engine's ports and cores
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
+    eal_args: Option<String>,
+    /// The VLAN of a port that the dpdk engine owns, for a leaf or a virtual function
+    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u16).range(1..=4094))]
+    vlan: Option<u16>,
+}
+
+impl Options {
+    /// An error means that they are wrong.
+    pub(crate) fn config(&self) -> Result<Config, String> {
+        let is_switchml = self.protocol == Protocol::SwitchMl;
+        if self.controller.is_some() && !is_switchml {
+            return Err("--controller is for --protocol switchml".into());
+        }
+        if is_switchml && self.max_jobs.is_some_and(|jobs| jobs != 1) {
+            return Err("switchml has one job at a time; leave --max-jobs out".into());
+        }
+        if self.vlan.is_some() && self.engine != Engine::Dpdk {
+            return Err(
+                "--vlan is for the dpdk engine; the others use the host's VLAN interfaces".into(),
+            );
+        }
+        let mut config = Config::new(self.engine, self.listen);
+        config.protocol = self.protocol;
+        let beside = (*self.listen.ip(), CONTROLLER_PORT).into();
+        config.controller = is_switchml.then(|| self.controller.unwrap_or(beside));
+        config.interfaces = self.interfaces.clone();
+        config.upstream = self.upstream.clone();
+        config.key_file = self.key_file()?;
+        config.max_jobs = self.max_jobs.unwrap_or(config.max_jobs);
+        config.metrics = self.metrics;
+        config.spin = self.spin;
+        config.vlan = self.vlan;
+        config.eal_args = shlex::split(self.eal_args.as_deref().unwrap_or_default())
+            .ok_or("--eal-args has a quote that is not closed")?;
+        Ok(config)
+    }
+
+    /// `None` only on loopback, or with `--open`.
+    fn key_file(&self) -> Result<Option<PathBuf>, String> {
+        let key_file = key_file_or_variable(self.key_file.clone())?;
+        if self.open {
+            return Ok(None);
+        }
+        let mut addresses = [self.listen.into()].into_iter().chain(self.controller);
+        let exposed = addresses.find(|address: &SocketAddr| !address.ip().is_loopback());
+        match (exposed, key_file) {
+            (Some(address), None) if self.protocol == Protocol::SwitchMl => Err(format!(
+                "switchml has no key, so anyone who can reach {address} could take the switch \
+                 or change a sum; on a network that you trust, give --open"
+            )),
+            (Some(address), None) => Err(format!(
+                "without a key, anyone who can reach {address} could join a job and read its sums; \
+                 make one with `wiresum keygen FILE` and name it with --key-file, or give --open"
+            )),
+            (_, key_file) => Ok(key_file),
+        }
+    }
+}
