@@ -1,20 +1,24 @@
 PREFIX ?= /usr/local
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
-BINARY = target/release/wiresum
-
 # `install` builds first, unless BINARY is given, or there is a build and this is `sudo make install`
-# or a user without cargo.
-ifeq ($(origin BINARY),file)
+# or a user without cargo. After `make switch` alone, that build is the switch.
+ifneq ($(origin BINARY),command line)
+BUILT = $(firstword $(wildcard target/release/wiresum) $(wildcard target/release/wiresum-switch))
 HAS_CARGO = $(shell PATH="$(PATH)"; command -v cargo)
-REBUILD = $(if $(wildcard $(BINARY)),$(if $(SUDO_USER),,$(if $(HAS_CARGO),build)),build)
+REBUILD := $(if $(BUILT),$(if $(SUDO_USER),,$(if $(HAS_CARGO),build)),build)
+BINARY = $(if $(REBUILD),target/release/wiresum,$(BUILT))
 endif
 
-.PHONY: binary build demo install uninstall guest test test-all test-guest test-planted check-arm fuzz lint
+.PHONY: binary switch build demo install uninstall guest test test-all test-guest test-planted check-arm fuzz lint
 
 binary:
 	@scripts/setup build
 	cargo build --release --locked
+
+switch:
+	@scripts/setup build
+	cargo build --release --locked --package wiresum-switch
 
 build: binary
 	@scripts/setup mpi python
@@ -82,5 +86,5 @@ lint:
 	mpicc -fsyntax-only -Wall -Wextra -Werror bench/baselines/allreduce/mpi.c
 	mpicc -fsyntax-only -Wall -Wextra -Werror -D_GNU_SOURCE -Iintegrations/c/include integrations/openmpi/src/*.c
 	scripts/lint-python
-	shellcheck .ci/run scripts/* docker/make-base docker/enable-gro packaging/install bench/baselines/allreduce/agent.sh \
+	shellcheck .ci/run scripts/* docker/entrypoint docker/make-base docker/enable-gro packaging/install bench/baselines/allreduce/agent.sh \
 		integrations/*/build integrations/c/pkg-config tests/guest/* tests/sim/plant-bugs tests/fuzz/run tests/fuzz/rustc

@@ -45,6 +45,7 @@ services:
         BASE: ${WIRESUM_BASE:-debian:bookworm-slim}
         BINARY: ${WIRESUM_BINARY:-source}
 
+  # The image's default command, which is wiresum-switch.
   switch:
     <<: *container
     environment: *key

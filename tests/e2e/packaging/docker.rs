@@ -7,13 +7,13 @@ use serde_json::Value;
 use tempfile::TempDir;
 use wiresum_testkit::{fashion_mnist, program};
 
-use super::tools::{Image, printed, repository, tool};
+use super::tools::{Image, printed, repository, switch_binary, tool};
 use crate::common::{BINARY, eventually, stderr, stdout};
 
 /// Fashion-MNIST's smaller file is the training set here, to save time.
 const IMAGES: &str = "/data/t10k-images-idx3-ubyte.gz";
 
-/// A copy of the Docker files, with the binary under test in the place of a release build.
+/// A copy of the Docker files, with the binaries under test in the place of a release build.
 struct Project {
     tree: TempDir,
     has_plugin: bool,
@@ -34,6 +34,8 @@ impl Project {
         printed(copy.arg(tree.path()).current_dir(repository()));
         fs::create_dir_all(tree.path().join("target/release")).unwrap();
         fs::copy(BINARY, tree.path().join("target/release/wiresum")).unwrap();
+        let switch = tree.path().join("target/release/wiresum-switch");
+        fs::copy(switch_binary(), switch).unwrap();
         let project = Project {
             tree,
             has_plugin,
@@ -142,6 +144,7 @@ fn containers_train_after_a_killed_worker_and_xdp_gives_the_same_model() {
     let switch = project.container("switch");
     let model = project.train("udp");
     assert_eq!(project.container("switch"), switch);
+    assert!(printed(tool("docker", "top").arg(&switch)).contains("wiresum-switch --listen"));
     assert_eq!(logs(&switch).matches("\"compose\" started").count(), 2);
     project.assert_only_its_own_key_opens();
     let predictions = project.in_volume("", &format!("predict model.safetensors {IMAGES}"));

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use wiresum_testkit::program;
 
-use super::tools::{assignment, install, make, open_folder, printed, repository, tool};
-use crate::common::{assert_fails, background, stderr, wiresum};
+use super::tools::{
+    assignment, install, make, open_folder, printed, repository, switch_binary, tool,
+};
+use crate::common::{assert_fails, background, stderr, stdout, wiresum};
 
 fn files(folder: &Path) -> Vec<String> {
     let mut find = tool("find", ". -type f -printf");
@@ -23,6 +25,7 @@ fn install_fills_destdir_and_uninstall_takes_only_its_own_files() {
     let root = destdir.path().join("opt/r&d 100%");
     let expected = [
         "bin/wiresum 755",
+        "bin/wiresum-switch 755",
         "lib/systemd/system/wiresum-key.service 644",
         "lib/systemd/system/wiresum-switch.service 644",
         "share/bash-completion/completions/wiresum 644",
@@ -37,7 +40,7 @@ fn install_fills_destdir_and_uninstall_takes_only_its_own_files() {
     assert_eq!(files(&root), expected);
     assert!(printed(&mut tool(root.join("bin/wiresum"), "--version")).starts_with("wiresum "));
     let unit = fs::read_to_string(root.join("lib/systemd/system/wiresum-switch.service")).unwrap();
-    let start = "\nExecStart=\"/opt/r&d 100%%/bin/wiresum\" switch ";
+    let start = "\nExecStart=\"/opt/r&d 100%%/bin/wiresum-switch\" --engine ";
     assert!(unit.contains(start), "{unit}");
     assert!(!unit.contains("/usr/local"), "{unit}");
 
@@ -60,7 +63,10 @@ fn the_c_library_and_the_component_beside_the_binary_are_installed_and_removed()
         fs::write(built.path().join(name), name).unwrap();
     }
     let place = assignment("PREFIX", prefix.path());
-    printed(make("install").args([&place, &assignment("BINARY", &binary)]));
+    let run = make("install")
+        .args([&place, &assignment("BINARY", &binary)])
+        .assert();
+    assert!(stderr(&run.success()).contains("the service is left out"));
     let read = |path: &str| fs::read_to_string(prefix.path().join(path)).unwrap();
     assert_eq!(read("lib/libwiresum.so.1"), "libwiresum.so");
     assert_eq!(
@@ -92,6 +98,44 @@ fn install_builds_first_except_under_sudo_or_without_cargo() {
     std::os::unix::fs::symlink(make, tree.path().join("make")).unwrap();
     let bare = tree.path().to_str().unwrap();
     assert!(!builds(&[("PATH", bare), ("HOME", bare)]));
+}
+
+#[test]
+fn after_make_switch_alone_sudo_make_install_installs_the_service_and_no_more() {
+    let (tree, prefix) = (open_folder(), open_folder());
+    let mut copy = tool("cp", "-r Makefile packaging");
+    printed(copy.arg(tree.path()).current_dir(repository()));
+    let built = tree.path().join("target/release");
+    fs::create_dir_all(&built).unwrap();
+    std::os::unix::fs::symlink(switch_binary(), built.join("wiresum-switch")).unwrap();
+    let mut make = make("install");
+    make.current_dir(tree.path()).env("SUDO_USER", "ada");
+    printed(make.arg(assignment("PREFIX", prefix.path())));
+    let expected = [
+        "bin/wiresum-switch 755",
+        "lib/systemd/system/wiresum-key.service 644",
+        "lib/systemd/system/wiresum-switch.service 644",
+        "share/wiresum/engines/afxdp.conf 644",
+        "share/wiresum/engines/dpdk.conf 644",
+        "share/wiresum/engines/xdp.conf 644",
+        "share/wiresum/switch.env 644",
+    ];
+    assert_eq!(files(prefix.path()), expected);
+}
+
+#[test]
+fn wiresum_switch_has_the_options_of_the_switch_command() {
+    let options = |help: &str| {
+        let lines = help.lines().skip_while(|line| *line != "Options:");
+        let lines = lines.take_while(|line| *line != "Examples:");
+        let lines = lines.filter(|line| !line.is_empty() && !line.contains("--version"));
+        Vec::from_iter(lines.map(str::to_owned))
+    };
+    let alone = printed(&mut tool(switch_binary(), "--help"));
+    let command = stdout(&wiresum("switch --help").assert().success());
+    assert!(options(&alone).len() > 10, "{alone}");
+    assert_eq!(options(&alone), options(&command));
+    assert!(alone.contains("\n  wiresum-switch --listen"), "{alone}");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use wiresum_lab::{Layout, Network};
 use wiresum_testkit::{privileged, program};
 
 use super::tools::{Logged, install, open_folder, printed, tool};
-use crate::common::{Running, background, stderr};
+use crate::common::{Running, background, stderr, wiresum};
 
 pub const ENGINES: [&str; 4] = ["udp", "xdp", "afxdp", "dpdk"];
 /// The kernel's default before 5.16. The later 8 MiB would hold a few queues, but not a NIC's.
@@ -62,7 +62,7 @@ impl Unit {
         let line = format!(
             "--memlock={MEMLOCK} setpriv --reuid {user} --regid {user} --clear-groups --no-new-privs \
              --bounding-set {set} --inh-caps {set} --ambient-caps {set} \
-             bin/wiresum switch --open --engine {engine} --listen {}:9471",
+             bin/wiresum-switch --open --engine {engine} --listen {}:9471",
             network.switch().address()
         );
         let mut command = Command::new("prlimit");
@@ -97,7 +97,7 @@ fn assert_has_just_what_it_needs(engine: &str) {
             "bench allreduce --sizes 32,64KiB --iterations 20 --switch {}:9471 --job j --rank {rank} --world-size 2",
             network.switch().address()
         ));
- command.stdout(Stdio::null());
+        command.stdout(Stdio::null());
         Running(network.worker(rank).run(|| command.spawn().unwrap()).unwrap())
     });
     for mut rank in ranks {
@@ -157,4 +157,22 @@ fn systemd_accepts_the_unit_and_rates_its_exposure_low() {
         let mut security = tool("systemd-analyze", "security --offline=true --threshold=25");
         printed(security.arg(&unit.path));
     }
+}
+
+#[test]
+fn the_key_units_command_writes_a_key_as_keygen_does() {
+    let unit = fs::read_to_string(Unit::new("udp").path.with_file_name("wiresum-key.service"));
+    let (unit, folder) = (unit.unwrap(), open_folder());
+    let command = unit
+        .lines()
+        .find_map(|line| line.strip_prefix("ExecStart="));
+    printed(tool("sh", "-c").arg(command.unwrap()).current_dir(&folder));
+    let key = fs::read_to_string(folder.path().join("key")).unwrap();
+    assert!(key.len() == 65 && key.trim_end().bytes().all(|it| it.is_ascii_hexdigit()));
+    let kept = wiresum("keygen key")
+        .current_dir(&folder)
+        .assert()
+        .success();
+    assert!(stderr(&kept).contains("kept the key"));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 }

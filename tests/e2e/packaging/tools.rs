@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 use std::time::Duration;
 
@@ -15,6 +15,16 @@ use crate::common::{BINARY, Running, eventually, stdout};
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// `wiresum-switch` is another package's program, which cargo leaves beside `wiresum`.
+pub fn switch_binary() -> PathBuf {
+    let path = Path::new(BINARY).with_file_name("wiresum-switch");
+    assert!(
+        path.exists(),
+        "run `cargo test --workspace`, or `cargo build -p wiresum-switch` first"
+    );
+    path
 }
 
 /// A program with these arguments, which are split at spaces, and a limit on its time.
@@ -48,8 +58,9 @@ pub fn assignment(name: &str, path: &Path) -> String {
     format!("{name}={}", path.display())
 }
 
-/// Runs `make install` with the binary under test.
+/// Runs `make install` with the binaries under test.
 pub fn install(destdir: &Path, prefix: &Path) {
+    switch_binary();
     let places = [assignment("DESTDIR", destdir), assignment("PREFIX", prefix)];
     printed(make("install").args(places).arg(format!("BINARY={BINARY}")));
 }
