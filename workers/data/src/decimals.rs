@@ -2,7 +2,6 @@
 
 use crate::dialect::Decimal;
 use crate::error::{Fault, quoted, refuse};
-
 use crate::text;
 
 const CHOOSE: &str = "give --decimal point or --decimal comma";

@@ -4,46 +4,46 @@
 //! every rank works out the same split of the columns. The second loads one rank's [`Shard`].
 //! Neither holds a whole row, so a worker needs little memory besides its shard.
 
-mod balance;
 mod bits;
+mod convert;
 mod decimals;
-mod destination;
 mod dialect;
+mod double_float;
 mod error;
 mod file;
-mod fill;
 mod formats;
-mod grid;
+mod histogram;
 mod input;
 mod labels;
 mod labels_file;
 mod matrix;
-mod packed;
-mod pages;
-mod remainders;
-mod rounding;
-mod share;
+mod memory;
+mod output_file;
+mod quantiser;
+mod row_partition;
+mod shard_builder;
 mod source;
-mod survey;
+mod stats;
 mod text;
 
 pub use bits::Bits;
-pub use destination::{Destination, Draft};
+pub use convert::{Conversion, convert};
 pub use dialect::{Decimal, Delimiter, Dialect};
+pub use double_float::tolerance_for;
 pub use error::{Error, quoted};
 pub use file::DataFile;
-pub use fill::{DenseFill, SparseFill};
-pub use formats::{Conversion, RowSink, convert, fold_name};
-pub use grid::Grid;
+pub use formats::{RowSink, fold_name};
 pub use labels::{Label, Labels};
+pub use matrix::grid::Grid;
+pub use matrix::packed::PackedMatrix;
 pub use matrix::{DenseMatrix, LANES, Matrix, Shard, SparseMatrix};
-pub use packed::PackedMatrix;
-pub use pages::filled;
-pub use remainders::tolerance_for;
-pub use rounding::{Extents, Packer};
-pub use share::RowShare;
+pub use memory::filled;
+pub use output_file::{Destination, Draft};
+pub use quantiser::{Extents, Packer};
+pub use row_partition::RowShare;
+pub use shard_builder::{DenseFill, SparseFill};
 pub use source::{IndexBase, Schema, Source};
-pub use survey::Survey;
+pub use stats::Survey;
 pub use text::decode;
 
 /// The most features that a file may have, and the highest LIBSVM index.

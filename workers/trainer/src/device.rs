@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::exchange::gather;
+use crate::collectives::gather;
 use crate::{Error, Exchange};
 
 /// What runs a rank's kernel. The ranks of a job need not agree on it.

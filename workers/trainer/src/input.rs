@@ -2,7 +2,7 @@
 
 use wiresum_data::{RowShare, Shard};
 
-use crate::model::checkpoint::Store;
+use crate::checkpoint::Store;
 use crate::{Coefficients, Error, Family, Parallel, Settings, Targets};
 
 /// Rows are numbered with 32 bits.

@@ -4,15 +4,14 @@ use std::time::Instant;
 
 use wiresum_data::Matrix;
 
-use crate::agreement::{agree, all_succeed};
-use crate::exchange::gather;
+use crate::batching::{Plan, Size};
+use crate::collectives::{Numbered, Timed, agree, all_succeed, gather};
 use crate::kernel::simd::Isa;
 use crate::kernel::{DenseKernel, Kernel, PackedKernel, SparseKernel};
 use crate::loss::{Linear, Logistic, Poisson, Softmax, Svm};
-use crate::plan::{Plan, Size};
+use crate::parallel::data_parallel;
 use crate::solver::{Job, solve};
-use crate::waiting::{Numbered, Timed};
-use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Parallel, Settings, parallel};
+use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Parallel, Settings};
 
 /// A stored value of a sparse shard takes about as much time and cache as this many dense ones.
 const SPARSE_COST: usize = 8;
@@ -47,7 +46,7 @@ fn train_over(
     let mut isa = agree(exchange, input, settings, valid.and(Isa::from_env()))?;
     let replicated = input.parallel == Parallel::Data && exchange.world_size() > 1;
     if replicated {
-        isa = parallel::common_isa(exchange, isa, &input.shard.matrix)?;
+        isa = data_parallel::common_isa(exchange, isa, &input.shard.matrix)?;
     }
     // The ranks have just met, so the time that any took to load is not counted.
     let began = Instant::now();
@@ -116,7 +115,7 @@ fn train_over(
             if !replicated {
                 return Ok(SparseKernel::new(isa, sparse, outputs, batch));
             }
-            let usage = parallel::usage(exchange, sparse)?;
+            let usage = data_parallel::usage(exchange, sparse)?;
             Ok(SparseKernel::with_usage(isa, sparse, usage, outputs, batch))
         }),
     }?;

@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use super::DataFile;
 use crate::bits::Bits;
+use crate::double_float::{Digits, tolerance_for};
 use crate::error::{Error, Fault};
-use crate::fill::{DenseFill, SparseFill};
 use crate::formats::{Pass, RowSink};
 use crate::matrix::Shard;
-use crate::packed::PackedMatrix;
-use crate::remainders::{Digits, tolerance_for};
-use crate::rounding::Extents;
-use crate::share::RowShare;
-use crate::survey::Survey;
+use crate::matrix::packed::PackedMatrix;
+use crate::quantiser::Extents;
+use crate::row_partition::RowShare;
+use crate::shard_builder::{DenseFill, SparseFill};
+use crate::stats::Survey;
 
 /// The part of a surveyed file that is to be loaded.
 struct Part<'a> {

@@ -5,17 +5,16 @@ mod load;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::MAX_ROWS;
 use crate::bits::Bits;
 use crate::error::{Error, Fault, refuse};
 use crate::formats::{self, Pass, Reader, Request, RowSink};
 use crate::input::Input;
 use crate::labels::{Labels, LabelsBuilder};
-use crate::labels_file;
 use crate::matrix::Shard;
-use crate::share::RowShare;
+use crate::row_partition::RowShare;
 use crate::source::{IndexBase, Schema, Source};
-use crate::survey::{Census, Survey};
+use crate::stats::{Census, Survey};
+use crate::{MAX_ROWS, labels_file};
 
 /// A data file whose format is known.
 ///

@@ -1,7 +1,7 @@
 //! The file formats. A new one is a module with an `open` function, and a line in [`FORMATS`].
 
 mod array;
-mod converted;
+pub(crate) mod converted;
 mod csv;
 mod element;
 mod idx;
@@ -10,15 +10,15 @@ mod npy;
 
 use std::ops::{ControlFlow, Range};
 
-use self::converted::Converted;
-pub use self::converted::{Conversion, convert};
-pub use self::csv::fold as fold_name;
 use crate::dialect::Decimal;
 use crate::error::{Fault, refuse};
 use crate::input::{self, Bytes, Input};
 use crate::labels::LabelsBuilder;
 use crate::source::{Schema, Source};
 use crate::text;
+use converted::Converted;
+
+pub use self::csv::fold as fold_name;
 
 /// Gives a reader if the file, which starts with these bytes, is of this format.
 type Open = fn(&[u8], &mut Request) -> Result<Option<Box<dyn Reader>>, Fault>;

@@ -3,9 +3,9 @@
 //! A sparse kernel steps only the rare columns that the batch used. So their gradient is followed
 //! by a small counter for each column, of the ranks that used it.
 
-use super::records::Touched;
-use super::table::*;
-use crate::loss::math::power_of_two;
+use super::sparse::records::Touched;
+use super::weight_table::*;
+use crate::math::power_of_two;
 
 /// Turns values within ±2^range into words within ±2^bits, and notes the largest that it met.
 #[derive(Clone, Copy)]

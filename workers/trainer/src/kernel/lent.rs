@@ -2,9 +2,12 @@
 
 use wiresum_data::Matrix;
 
+use super::Kernel;
+use super::dense::DenseKernel;
 use super::simd::Isa;
-use super::table::*;
-use super::{DenseKernel, Kernel, SparseKernel, Usage};
+use super::sparse::SparseKernel;
+use super::sparse::columns::Usage;
+use super::weight_table::*;
 use crate::Error;
 
 pub(crate) type Lent<'a> = Box<dyn Kernel<Weights = Table> + Send + 'a>;

@@ -6,8 +6,6 @@
 //!
 //! Those are SAGA's kernels, in `f32`. An [`Operator`] has only the two products, in `f64`.
 
-mod block;
-mod census;
 mod dense;
 mod design;
 #[cfg(feature = "gpu")]
@@ -15,29 +13,27 @@ pub(crate) mod gpu;
 mod gradient;
 mod lent;
 mod packed;
-mod records;
 pub(crate) mod simd;
 mod snapshot;
 mod sparse;
 mod step;
-mod table;
 #[cfg(test)]
 mod tests;
-mod tile;
+mod weight_table;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::visitor::Visitor;
-pub(crate) use census::Usage;
+use crate::archive::Visitor;
 pub(crate) use dense::DenseKernel;
+pub(crate) use dense::gemv::TILE;
 pub(crate) use design::{Design, Operator, Power};
 pub(crate) use gradient::{Gradient, Quantiser};
 pub(crate) use lent::{Lent, lend};
 pub(crate) use packed::PackedKernel;
 pub(crate) use snapshot::{FLAT, FLATTEST};
 pub(crate) use sparse::SparseKernel;
+pub(crate) use sparse::columns::Usage;
 pub(crate) use step::Step;
-pub(crate) use tile::TILE;
 
 /// The penalty on the weights.
 #[derive(Clone, Copy, Debug)]

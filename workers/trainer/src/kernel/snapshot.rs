@@ -6,9 +6,10 @@
 //!   out of it, so it can be taken to lie in the flattest direction;
 //! - for the gradient now, which is noisier, but shows even where steps are too small for `f32`.
 
+use super::Summary;
 use super::simd::{MAX_LANES, Vector};
-use super::table::*;
-use super::{Step, Summary};
+use super::step::Step;
+use super::weight_table::*;
 
 /// The curvature assumed for the epoch's gradient, as a share of the column's own, beside L2.
 pub(crate) const FLATTEST: f64 = 1e-6;

@@ -2,8 +2,12 @@
 
 use wiresum_data::{DenseMatrix, SparseMatrix};
 
+use super::dense::DenseKernel;
 use super::simd::Isa;
+use super::sparse::SparseKernel;
+use super::step::Step;
 use super::*;
+use super::{Curvature, Kernel, Partials, Penalty, Sample, Summary, Version, Weights};
 
 const ROWS: usize = 45;
 const BATCH: usize = 15;

@@ -1,7 +1,7 @@
 //! Least squares.
 
-use super::math::power_of_two;
 use super::{Affine, Loss, Units, weighted_mean};
+use crate::math::power_of_two;
 
 pub(crate) struct Linear;
 

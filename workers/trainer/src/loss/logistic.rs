@@ -1,9 +1,9 @@
 //! The logistic loss. A residual is the probability of class 1, less the class.
 
-use super::math::{exp, ln, max, min, x_ln_x};
 use super::{
     LEAST_SHARE, Loss, anchor, chord_slope, flushed, peak_variance, vanishes, weighted_mean,
 };
+use crate::math::{exp, ln, max, min, x_ln_x};
 
 pub(crate) struct Logistic;
 

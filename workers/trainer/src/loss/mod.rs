@@ -5,7 +5,6 @@
 
 mod linear;
 mod logistic;
-pub(crate) mod math;
 mod poisson;
 mod softmax;
 mod svm;
@@ -18,7 +17,7 @@ pub(crate) use poisson::Poisson;
 pub(crate) use softmax::Softmax;
 pub(crate) use svm::Svm;
 
-use math::{max, min};
+use crate::math::{max, min};
 
 /// Rows are taken this many at a time, which the compiler turns into vectors.
 pub(crate) const LANES: usize = 8;

@@ -1,9 +1,9 @@
 //! Poisson regression with a log link. A residual is the rate, less the count.
 
-use super::math::{exp, ln, max, min, x_ln_x};
 use super::{
     Affine, LEAST_SHARE, Loss, Units, anchor, chord_slope, flushed, vanishes, weighted_mean,
 };
+use crate::math::{exp, ln, max, min, x_ln_x};
 
 pub(crate) struct Poisson;
 

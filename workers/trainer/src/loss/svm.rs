@@ -1,7 +1,7 @@
 //! The squared hinge.
 
-use super::math::max;
 use super::{Loss, weighted_mean};
+use crate::math::max;
 
 pub(crate) struct Svm;
 

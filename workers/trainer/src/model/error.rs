@@ -17,16 +17,16 @@ impl Error {
         self.is_usage
     }
 
-    pub(super) fn new(is_usage: bool, message: impl Display) -> Error {
+    pub(crate) fn new(is_usage: bool, message: impl Display) -> Error {
         let message = message.to_string();
         Error { message, is_usage }
     }
 
-    pub(super) fn usage(message: impl Display) -> Error {
+    pub(crate) fn usage(message: impl Display) -> Error {
         Error::new(true, message)
     }
 
-    pub(super) fn in_file(path: &Path, problem: impl Display) -> Error {
+    pub(crate) fn in_file(path: &Path, problem: impl Display) -> Error {
         Error::usage(format!("{}: {problem}", path.display()))
     }
 }
@@ -44,7 +44,7 @@ impl From<crate::Error> for Error {
 }
 
 /// An empty vector with room for `count` items, or an error that names `what`.
-pub(super) fn room_for<T>(count: usize, what: &str) -> Result<Vec<T>, Error> {
+pub(crate) fn room_for<T>(count: usize, what: &str) -> Result<Vec<T>, Error> {
     let mut items = Vec::new();
     match items.try_reserve_exact(count) {
         Ok(()) => Ok(items),

@@ -5,11 +5,11 @@ use std::ops::{ControlFlow, Range};
 use wiresum_data::{DataFile, Label, Labels, Survey};
 
 use super::classes::{find, list};
-use super::description::Description;
 use super::error::Error;
+use super::metadata::Description;
 use super::predict::{class_of, value_of};
 use super::scores::Scorer;
-use crate::exchange::sum_exactly;
+use crate::collectives::sum_exactly;
 use crate::{Coefficients, Exchange, Family};
 
 /// Scores that are summed over the ranks at a time.

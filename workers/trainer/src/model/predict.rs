@@ -6,8 +6,8 @@ use std::path::Path;
 
 use wiresum_data::{DataFile, Label, Schema};
 
-use super::description::Description;
 use super::error::Error;
+use super::metadata::Description;
 use super::read::ModelFile;
 use super::scores::Scorer;
 use crate::{Coefficients, Family};

@@ -10,8 +10,8 @@ use safetensors::tensor::Metadata;
 use twox_hash::XxHash3_64;
 use wiresum_data::MAX_FEATURES;
 
-use super::description::{Description, Version, damaged};
 use super::error::{Error, room_for};
+use super::metadata::{Description, Version, damaged};
 use crate::Coefficients;
 
 /// The limit of the safetensors format.

@@ -2,14 +2,14 @@
 
 use super::error::Error;
 use crate::Exchange;
-use crate::exchange::{gather, sum};
+use crate::collectives::{gather, sum};
 
 /// The longest message that is passed on, in bytes.
 const MAX_MESSAGE: usize = 4096;
 
 /// Passes `local` on if it is a success on every rank. Otherwise every rank gets the error of the
 /// first that failed, with its rank unless that is 0.
-pub(super) fn together<T>(
+pub(crate) fn together<T>(
     exchange: &mut impl Exchange,
     local: Result<T, Error>,
 ) -> Result<T, Error> {
@@ -42,7 +42,7 @@ pub(super) fn together<T>(
 }
 
 /// Fails on every rank unless all have the same digest of `what`, or all have none.
-pub(super) fn agree(
+pub(crate) fn agree(
     exchange: &mut impl Exchange,
     what: &'static str,
     digest: Option<u64>,

@@ -2,8 +2,8 @@
 
 use wiresum_data::{Destination, Label, Schema};
 
-use super::description::Description;
 use super::error::Error;
+use super::metadata::Description;
 use super::write::save;
 use crate::{Coefficients, Family, Solo};
 

@@ -6,10 +6,10 @@ use serde_json::json;
 use wiresum_data::{Destination, Draft};
 use zerocopy::IntoBytes;
 
-use super::description::{Description, Version};
 use super::error::Error;
+use super::metadata::{Description, Version};
 use super::together::together;
-use crate::exchange::{PIECE, gather, sum_in_pieces};
+use crate::collectives::{PIECE, gather, sum_in_pieces};
 use crate::{Coefficients, Exchange};
 
 /// Every rank calls this with its own `columns` of the model. Rank 0 has the destination.

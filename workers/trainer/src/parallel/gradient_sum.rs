@@ -5,13 +5,13 @@
 //! those of the batches before. Words are clamped to ±2^bits, so no sum wraps. If the exponents
 //! show that some were, all ranks widen the range alike and send again.
 
-use crate::exchange::sum_exactly;
+use super::model_parallel::Health;
+use crate::archive::Visitor;
+use crate::collectives::sum_exactly;
 use crate::kernel::simd::{Isa, vectorised};
 use crate::kernel::{Gradient, Quantiser};
-use crate::loss::math::power_of_two;
+use crate::math::power_of_two;
 use crate::memory::filled;
-use crate::pipeline::Health;
-use crate::visitor::Visitor;
 use crate::{Error, Exchange};
 
 /// Ranges are exponents of two, in units where one row's gradient is about 1.

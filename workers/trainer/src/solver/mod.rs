@@ -4,32 +4,32 @@
 //! finishes in `f64`, and only its proof makes a run converged. All ranks decide alike, from sums
 //! that all have received.
 
-mod course;
-mod finish;
+mod checkpoint;
+mod final_model;
 mod newton;
 mod objective;
 mod problem;
 mod random;
 mod saga;
-mod stored;
+mod training_loop;
 
 use std::time::Instant;
 
-use crate::agreement::all_succeed;
+use crate::batching::Plan;
+use crate::checkpoint::Header;
+use crate::collectives::all_succeed;
 use crate::kernel::Kernel;
 use crate::kernel::simd::Isa;
 use crate::loss::Loss;
 use crate::memory::check_room;
-use crate::model::checkpoint::Header;
-use crate::plan::Plan;
 use crate::{Epoch, Error, Exchange, Input, Outcome, Settings, SolverKind};
-use course::{Course, Driver, Stop};
-use finish::{Candidate, Finished, Verdict};
+use checkpoint::Resumed;
+use final_model::{Candidate, Finished, Verdict};
 use newton::Newton;
 use objective::Objective;
 use problem::Problem;
 use saga::Saga;
-use stored::Resumed;
+use training_loop::{Course, Driver, Stop};
 
 /// When Newton's method judges another solver's model, its bound is this much finer.
 const JUDGE_STRICTNESS: f64 = 0.1;
@@ -171,7 +171,7 @@ impl Run<'_> {
             }
             let candidates = saga.candidates()?;
             let objective = Objective::<L, E>::new(saga.exchange(), job, problem)?;
-            let finished = finish::finish(objective, candidates, verdict)?;
+            let finished = final_model::finish(objective, candidates, verdict)?;
             saga.check_divergence(finished.objective, self.driver.course.epochs)?;
             let finished = finished.in_range()?;
             let is_refuted = verdict.stop == Stop::Converged && finished.shortfall.is_some();
@@ -203,7 +203,7 @@ impl Run<'_> {
         let candidates = newton.candidates()?;
         drop(newton);
         let objective = Objective::<L, E>::new(exchange, job, problem)?;
-        finish::finish(objective, candidates, verdict)?.in_range()
+        final_model::finish(objective, candidates, verdict)?.in_range()
     }
 }
 

@@ -10,14 +10,13 @@ use wiresum_data::{Matrix, RowShare};
 
 use super::Job;
 use super::problem::Problem;
-use crate::agreement::all_succeed;
-use crate::exchange::{gather, sum_exactly};
+use crate::collectives::{all_succeed, gather, sum_exactly, sum_wide};
 use crate::kernel::{Design, Operator, Power, Usage};
+use crate::linalg::dot;
 use crate::loss::Loss;
 use crate::memory::filled;
-use crate::slices::dot;
-use crate::wide_sum::sum_wide;
-use crate::{Coefficients, Error, Exchange, parallel};
+use crate::parallel::data_parallel;
+use crate::{Coefficients, Error, Exchange};
 
 /// This rank's part of a model for the raw features, in the user's units. Its weights lie as a
 /// point's do, so the unused columns of a sparse shard take no room.
@@ -48,7 +47,7 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
         let shard = job.input.shard;
         let usage = match &shard.matrix {
             Matrix::Sparse(sparse) if job.replicated => {
-                Ok(Some(parallel::usage(exchange, sparse)?))
+                Ok(Some(data_parallel::usage(exchange, sparse)?))
             }
             Matrix::Sparse(sparse) => Usage::of(sparse).map(Some),
             _ => Ok(None),

@@ -1,7 +1,7 @@
 //! Random numbers that are the same on every machine and in every release.
 
+use crate::archive::Visitor;
 use crate::kernel::TILE;
-use crate::visitor::Visitor;
 
 /// The SplitMix64 generator.
 pub(super) struct Random(u64);

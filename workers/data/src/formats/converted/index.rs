@@ -8,24 +8,24 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::fields::{FieldReader, FieldWriter};
 use super::{MAGIC, damaged};
-use crate::balance::Histogram;
+use crate::double_float::Digits;
 use crate::error::{Fault, refuse};
-use crate::grid::Extent;
+use crate::histogram::Histogram;
 use crate::labels::{Label, Store};
-use crate::pages::zeroed;
-use crate::remainders::Digits;
+use crate::matrix::grid::Extent;
+use crate::memory::zeroed;
 use crate::source::{IndexBase, Schema};
-use crate::survey::Survey;
+use crate::stats::Survey;
 use crate::{MAX_FEATURES, MAX_ROWS, text};
 
 /// The latest. Version 1 has only `f32`s, and is written where those hold all of the source.
 const VERSION: u64 = 2;
 /// The most rows in a band, which lets 16 bits number them.
-pub(super) const MAX_BAND_ROWS: usize = 1 << 16;
+pub(crate) const MAX_BAND_ROWS: usize = 1 << 16;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Header {
+pub(crate) struct Header {
     magic: [u8; 8],
     version: u64,
     /// Of the whole file, which ends with the index.
@@ -35,9 +35,9 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub(super) const BYTES: u64 = size_of::<Header>() as u64;
+    pub(crate) const BYTES: u64 = size_of::<Header>() as u64;
 
-    pub(super) fn new(version: u64, index_offset: u64, index: &[u8]) -> Header {
+    pub(crate) fn new(version: u64, index_offset: u64, index: &[u8]) -> Header {
         Header {
             magic: MAGIC,
             version,
@@ -78,40 +78,40 @@ impl Header {
 
 /// Where the tiles are. See the [module's description](super).
 #[derive(Default)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     /// The first column of each panel, and the end of the last. The same for the next two.
-    pub(super) panels: Vec<u64>,
-    pub(super) bands: Vec<u64>,
-    pub(super) tiles: Vec<u64>,
+    pub(crate) panels: Vec<u64>,
+    pub(crate) bands: Vec<u64>,
+    pub(crate) tiles: Vec<u64>,
 }
 
-pub(super) struct Index {
+pub(crate) struct Index {
     /// That of the source, so that training splits and checks both files alike.
-    pub(super) survey: Survey,
-    pub(super) fixed_width: bool,
-    pub(super) labels: Store,
+    pub(crate) survey: Survey,
+    pub(crate) fixed_width: bool,
+    pub(crate) labels: Store,
     /// Where the source has its first label that is no number.
-    pub(super) first_word: Option<String>,
-    pub(super) clash: Option<[String; 2]>,
+    pub(crate) first_word: Option<String>,
+    pub(crate) clash: Option<[String; 2]>,
     /// The columns of dense data that `--bits` refuses.
-    pub(super) too_fine: Vec<u64>,
+    pub(crate) too_fine: Vec<u64>,
     /// One a column, if the data is dense.
-    pub(super) extents: Vec<Extent>,
-    pub(super) layout: Layout,
+    pub(crate) extents: Vec<Extent>,
+    pub(crate) layout: Layout,
 }
 
 impl Index {
-    pub(super) fn is_dense(&self) -> bool {
+    pub(crate) fn is_dense(&self) -> bool {
         !self.extents.is_empty()
     }
 
     /// Whether the values that are not rounded are `f64`s.
-    pub(super) fn has_f64(&self) -> bool {
+    pub(crate) fn has_f64(&self) -> bool {
         self.survey.digits != Digits::F32
     }
 
     /// The earliest that can hold it.
-    pub(super) fn version(&self) -> u64 {
+    pub(crate) fn version(&self) -> u64 {
         let mut digits = self.survey.digits;
         if let Store::Values(values) = &self.labels {
             digits.add(values);
@@ -124,11 +124,11 @@ impl Index {
     }
 
     /// The precisions that are stored.
-    pub(super) fn sections(&self) -> usize {
+    pub(crate) fn sections(&self) -> usize {
         if self.is_dense() { 9 } else { 1 }
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let (survey, schema, layout) = (&self.survey, &self.survey.schema, &self.layout);
         let mut fields = FieldWriter::default();
         for number in [
@@ -176,7 +176,7 @@ impl Index {
         fields.0
     }
 
-    pub(super) fn read(file: &File, length: u64) -> Result<Index, Fault> {
+    pub(crate) fn read(file: &File, length: u64) -> Result<Index, Fault> {
         let header = Header::read(file, length)?;
         let size = length.checked_sub(header.index_offset);
         let size = size.ok_or_else(|| damaged("its header"))?;

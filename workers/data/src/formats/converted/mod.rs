@@ -6,9 +6,8 @@
 //! `docs/precision.md` has the layout.
 
 mod fields;
-mod index;
-mod tiles;
-mod write;
+pub(crate) mod index;
+pub(crate) mod tiles;
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -16,18 +15,17 @@ use std::path::Path;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use self::tiles::{Entry, Float, Tile, Tiles, row_bytes, unpack};
-pub use self::write::{Conversion, convert};
 use super::{Pass, Reader, Request, csv};
 use crate::bits::Bits;
 use crate::error::{Fault, refuse};
 use crate::input::Bytes;
 use crate::labels::Labels;
-use crate::packed::PackedMatrix;
-use crate::rounding::grids;
-use crate::share::RowShare;
+use crate::matrix::packed::PackedMatrix;
+use crate::quantiser::grids;
+use crate::row_partition::RowShare;
 use crate::source::Schema;
-use crate::survey::Survey;
+use crate::stats::Survey;
+use tiles::{Entry, Float, Tile, Tiles, row_bytes, unpack};
 
 const MAGIC: [u8; 8] = *b"\x89WIRESUM";
 

@@ -14,20 +14,20 @@ use super::index::Index;
 use crate::bits::Bits;
 use crate::error::Fault;
 use crate::formats::Pass;
-use crate::pages::zeroed;
+use crate::memory::zeroed;
 
 /// A non-zero of a sparse tile. They are ordered by row, then by column.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C, packed)]
-pub(super) struct Entry<T> {
+pub(crate) struct Entry<T> {
     /// Counted from the band's first.
-    pub(super) row: u16,
-    pub(super) column: u32,
-    pub(super) value: T,
+    pub(crate) row: u16,
+    pub(crate) column: u32,
+    pub(crate) value: T,
 }
 
 /// The type in which a file stores the values that are not rounded.
-pub(super) trait Float: Copy + Into<f64> + FromBytes + IntoBytes + Immutable {
+pub(crate) trait Float: Copy + Into<f64> + FromBytes + IntoBytes + Immutable {
     fn from_f64(value: f64) -> Self;
 
     /// Hands on neighbouring values.
@@ -59,12 +59,12 @@ impl Float for f64 {
 }
 
 /// The bytes of one row of a tile of codes.
-pub(super) fn row_bytes(columns: usize, bits: Bits) -> usize {
+pub(crate) fn row_bytes(columns: usize, bits: Bits) -> usize {
     columns.div_ceil(8) * bits.get()
 }
 
 /// Appends a row of codes, every eight of them as one little-endian number of `bits` bytes.
-pub(super) fn pack(codes: &[u8], bits: Bits, tile: &mut Vec<u8>) {
+pub(crate) fn pack(codes: &[u8], bits: Bits, tile: &mut Vec<u8>) {
     for eight in codes.chunks(8) {
         let number = eight
             .iter()
@@ -74,7 +74,7 @@ pub(super) fn pack(codes: &[u8], bits: Bits, tile: &mut Vec<u8>) {
 }
 
 /// The reverse of [`pack`]. It gives a multiple of eight codes.
-pub(super) fn unpack(row: &[u8], bits: Bits, codes: &mut [u8]) {
+pub(crate) fn unpack(row: &[u8], bits: Bits, codes: &mut [u8]) {
     for (bytes, codes) in row.chunks(bits.get()).zip(codes.as_chunks_mut::<8>().0) {
         let number = bytes
             .iter()
@@ -84,25 +84,25 @@ pub(super) fn unpack(row: &[u8], bits: Bits, codes: &mut [u8]) {
 }
 
 /// What follows a tile. It also shows a tile that is intact, but of another place or file.
-pub(super) fn checksum(tile: &[u8], fingerprint: u64, offset: u64) -> [u8; 8] {
+pub(crate) fn checksum(tile: &[u8], fingerprint: u64, offset: u64) -> [u8; 8] {
     XxHash3_64::oneshot_with_seed(fingerprint ^ offset, tile).to_le_bytes()
 }
 
 /// One panel of one band, at one precision.
-pub(super) struct Tile<'a> {
-    pub(super) columns: Range<usize>,
-    pub(super) bytes: &'a [u8],
+pub(crate) struct Tile<'a> {
+    pub(crate) columns: Range<usize>,
+    pub(crate) bytes: &'a [u8],
 }
 
 /// An open converted file.
-pub(super) struct Tiles {
+pub(crate) struct Tiles {
     file: File,
     opened: Metadata,
-    pub(super) index: Index,
+    pub(crate) index: Index,
 }
 
 impl Tiles {
-    pub(super) fn open(file: File) -> Result<Tiles, Fault> {
+    pub(crate) fn open(file: File) -> Result<Tiles, Fault> {
         let opened = file.metadata()?;
         let index = Index::read(&file, opened.len())?;
         refuse_read_ahead(&file);
@@ -115,7 +115,7 @@ impl Tiles {
 
     /// Gives `visit` each band's rows, and its checked tiles that have any of `columns`. Nothing
     /// else is read, and only one band at a time.
-    pub(super) fn for_each_band(
+    pub(crate) fn for_each_band(
         &self,
         bits: Bits,
         columns: &Range<usize>,

@@ -8,12 +8,8 @@ mod sample;
 
 use std::fmt;
 
-use self::cells::{Cell, Cells};
-use self::columns::{Columns, Role};
 pub(super) use self::columns::{check_names_digest, match_names};
-use self::header::Header;
 pub use self::header::fold;
-use self::layout::Layout;
 use super::{Pass, Reader, Request};
 use crate::decimals::Decimals;
 use crate::dialect::Decimal;
@@ -21,6 +17,10 @@ use crate::error::{Fault, quoted, refuse};
 use crate::input::Bytes;
 use crate::source::Schema;
 use crate::text;
+use cells::{Cell, Cells};
+use columns::{Columns, Role};
+use header::Header;
+use layout::Layout;
 
 pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
     let Some(head) = request.text_head()? else {

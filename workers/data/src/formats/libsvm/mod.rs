@@ -1,16 +1,15 @@
 //! LIBSVM and SVMlight text: `label index:value index:value ... # comment`.
 
-mod plain;
-mod words;
+mod fast_path;
+mod tokeniser;
 
-use self::words::{Token, Words};
 use super::{Pass, Reader, Request};
-use crate::MAX_FEATURES;
 use crate::dialect::Dialect;
 use crate::error::{Fault, quoted, refuse};
 use crate::input::Bytes;
 use crate::source::{IndexBase, Schema};
-use crate::text;
+use crate::{MAX_FEATURES, text};
+use tokeniser::{Token, Words};
 
 pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
     let Some(head) = request.text_head()? else {
@@ -154,15 +153,15 @@ fn read_label(word: &[u8], pass: &mut Pass, place: std::fmt::Arguments) -> Resul
 impl Libsvm {
     /// Reads pairs until one is not plain, or has a problem. Gives the number of bytes read.
     fn read_plain_pairs(&self, text: &[u8], seen: &mut Seen, pass: &mut Pass) -> usize {
-        let mut read_pair = |window: &[u8; plain::WINDOW]| {
-            let (index, start) = plain::index(window)?;
+        let mut read_pair = |window: &[u8; fast_path::WINDOW]| {
+            let (index, start) = fast_path::index(window)?;
             let column = index.checked_sub(self.base as usize)?;
             if !pass.wants(column) {
                 let length = window[start..].iter().position(|&byte| byte <= b'#')?;
                 let plain = length > 0 && matches!(window[start + length], b' ' | b'\n');
                 return (plain && seen.insert(column)).then_some(start + length);
             }
-            let (value, end) = plain::value(window, start)?;
+            let (value, end) = fast_path::value(window, start)?;
             let value = text::in_range(value)?;
             seen.insert(column).then(|| pass.value(column, value))?;
             Some(end)

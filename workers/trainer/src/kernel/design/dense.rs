@@ -11,8 +11,8 @@ use wiresum_data::{DenseMatrix, LANES as LINE, Matrix};
 use super::{Design, Power};
 use crate::Error;
 use crate::kernel::simd::prefetch;
+use crate::linalg::cut;
 use crate::memory::filled;
-use crate::slices::cut;
 
 /// The neighbouring columns that one shift and mask take from a packed line.
 pub(super) const GROUP: usize = 32;

@@ -11,9 +11,8 @@ use std::borrow::Cow;
 
 use wiresum_data::{Matrix, Shard};
 
-use super::Usage;
-use super::census::drop_unused;
 use super::simd::{Isa, vectorised};
+use super::sparse::columns::{Usage, drop_unused};
 use crate::Error;
 use crate::memory::filled;
 

@@ -3,7 +3,7 @@
 use wiresum_data::SparseMatrix;
 
 use super::{Design, Power};
-use crate::slices::add_multiple;
+use crate::linalg::add_multiple;
 
 #[inline(always)]
 pub(super) fn entries(

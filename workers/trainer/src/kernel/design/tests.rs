@@ -6,6 +6,9 @@ use wiresum_data::{DenseMatrix, Extents, RowShare, RowSink, SparseMatrix};
 
 use super::*;
 
+use super::{Design, Operator, Power};
+use crate::kernel::simd::Isa;
+
 /// Column 0 has this offset, of which an `f32` keeps nothing else.
 const OFFSET: f64 = 1.7e12;
 

@@ -5,10 +5,11 @@
 
 use std::collections::VecDeque;
 
-use super::resident::Resident;
+use super::device_state::Resident;
 use crate::Error;
-use crate::kernel::{Partials, Step};
-use crate::plan::Plan;
+use crate::batching::Plan;
+use crate::kernel::Partials;
+use crate::kernel::step::Step;
 
 pub(super) struct Lookahead {
     batch: usize,

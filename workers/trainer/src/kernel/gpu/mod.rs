@@ -8,27 +8,31 @@
 
 mod adapter;
 mod context;
+mod device_state;
 mod lookahead;
 mod operator;
 mod panel;
 mod program;
-mod resident;
 mod shaders;
 #[cfg(test)]
 mod tests;
 
 use wiresum_data::Matrix;
 
+use super::dense::DenseKernel;
+use super::packed::PackedKernel;
 use super::simd::Isa;
-use super::table::Table;
-use super::{Curvature, DenseKernel, Kernel, PackedKernel, Partials, Products, SparseKernel, Step};
+use super::sparse::SparseKernel;
+use super::step::Step;
+use super::weight_table::Table;
+use super::{Curvature, Kernel, Partials, Products, Weights};
 use crate::Error;
-use crate::plan::Plan;
-use crate::visitor::Visitor;
+use crate::archive::Visitor;
+use crate::batching::Plan;
 use context::Context;
+use device_state::Resident;
 use lookahead::Lookahead;
 pub(crate) use operator::GpuOperator;
-use resident::Resident;
 use shaders::Storage;
 
 /// This keeps two rows of partials, and the workgroups over the outputs, within any GPU's limits.

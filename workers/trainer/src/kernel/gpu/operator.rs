@@ -9,8 +9,8 @@ use zerocopy::{Immutable, IntoBytes};
 use super::context::Context;
 use super::program::{Program, bind};
 use crate::Error;
-use crate::kernel::{Design, Operator, Power};
-use crate::slices::cut;
+use crate::kernel::design::{Design, Operator, Power};
+use crate::linalg::cut;
 
 const THREADS: usize = 64;
 /// The most workgroups along one axis.

@@ -10,8 +10,8 @@ use wiresum_data::{DenseMatrix, PackedMatrix};
 use super::context::Context;
 use super::shaders::lanes;
 use crate::Error;
-use crate::kernel::census::Rows;
-use crate::kernel::table::*;
+use crate::kernel::sparse::columns::Rows;
+use crate::kernel::weight_table::*;
 use crate::memory::filled;
 
 /// Columns times lanes. This keeps workgroup counts, and the turns of any loop, below 65,535.

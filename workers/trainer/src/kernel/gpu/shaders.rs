@@ -7,7 +7,7 @@ use super::context::Context;
 use super::panel::Panel;
 use super::program::{Program, dispatch};
 use crate::Error;
-use crate::kernel::Step;
+use crate::kernel::step::Step;
 
 /// The threads of every workgroup. The shaders' reductions count on this number.
 const THREADS: usize = 64;

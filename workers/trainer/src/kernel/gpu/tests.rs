@@ -4,11 +4,19 @@ use std::time::Duration;
 
 use wiresum_data::{DenseMatrix, SparseMatrix};
 
+use super::GpuKernel;
+use super::context::Context;
+use super::operator::GpuOperator;
 use super::*;
+use crate::batching::Plan;
+use crate::kernel::dense::DenseKernel;
 use crate::kernel::design::tests as design;
+use crate::kernel::simd::Isa;
+use crate::kernel::sparse::SparseKernel;
+use crate::kernel::step::Step;
 use crate::kernel::tests::widened;
-use crate::kernel::{Penalty, Sample, Version, Weights};
-use crate::{Family, Settings};
+use crate::kernel::{Curvature, Kernel, Partials, Penalty, Sample, Version, Weights};
+use crate::{Error, Family, Settings};
 
 fn context() -> Option<Context> {
     let context = Context::open(0);
@@ -61,7 +69,7 @@ impl Case {
         context.most_words = context.most_words.min(self.most_words);
         let mut settings = Settings::new(Family::Softmax);
         (settings.batch, settings.micro_batch) = (Some(self.batch), Some(self.micro_batch));
-        let size = crate::plan::Size {
+        let size = crate::batching::Size {
             rows: self.rows,
             outputs: self.outputs,
             ranks: 2,

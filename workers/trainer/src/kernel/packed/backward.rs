@@ -4,10 +4,9 @@ use super::columns::{Columns, floats, load, store, vectors};
 use super::integers::Pair;
 use super::weights::{in_units, unit};
 use super::{PackedKernel, WAITING};
-use crate::kernel::Step;
 use crate::kernel::simd::{Vector, vectorised};
-use crate::kernel::step::Rule;
-use crate::kernel::table::*;
+use crate::kernel::step::{Rule, Step};
+use crate::kernel::weight_table::*;
 
 /// One output's share of the waiting rows, ready for the integer loop.
 struct Changes<'a> {

@@ -10,7 +10,7 @@ use super::aligned::Aligned;
 use super::integers::{Line, TILE, WORDS};
 use crate::Error;
 use crate::kernel::simd::{MAX_LANES, Vector, prefetch};
-use crate::kernel::table::{Moments, ORIGIN, SCALE, Table};
+use crate::kernel::weight_table::{Moments, ORIGIN, SCALE, Table};
 use crate::kernel::{Products, Sample};
 
 /// Rows whose moments are summed in `f32` before they are added to those in `f64`.

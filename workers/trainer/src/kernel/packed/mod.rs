@@ -20,17 +20,19 @@ mod x86;
 
 use wiresum_data::PackedMatrix;
 
-use self::aligned::Aligned;
-use self::blocks::{Blocks, MAX_BLOCK};
-use self::columns::Columns;
-use self::integers::{Integers, Line, TILE};
-use self::weights::Rounded;
+use super::gradient::Gradient;
 use super::simd::{Isa, Vector, vectorised};
-use super::table::*;
-use super::{Curvature, Gradient, Kernel, Partials, Products, Step};
+use super::step::Step;
+use super::weight_table::*;
+use super::{Curvature, Kernel, Partials, Products};
 use crate::Error;
+use crate::archive::Visitor;
 use crate::memory::filled;
-use crate::visitor::Visitor;
+use aligned::Aligned;
+use blocks::{Blocks, MAX_BLOCK};
+use columns::Columns;
+use integers::{Integers, Line, TILE};
+use weights::Rounded;
 
 /// The rows that the backward pass waits for.
 const WAITING: usize = 64;

@@ -2,9 +2,14 @@
 
 use wiresum_data::{Bits, DenseMatrix, Extents, Matrix, RowShare, RowSink};
 
-use super::integers::{MAX_ROWS, Pair, WORDS};
+use super::blocks::MAX_BLOCK;
+use super::integers::{Integers, Line, MAX_ROWS, Pair, TILE, WORDS};
 use super::*;
-use crate::kernel::{DenseKernel, Penalty, Sample, Version, Weights};
+use super::{PackedKernel, WAITING};
+use crate::kernel::dense::DenseKernel;
+use crate::kernel::simd::Isa;
+use crate::kernel::step::Step;
+use crate::kernel::{Curvature, Kernel, Partials, Penalty, Sample, Version, Weights};
 
 const ROWS: usize = 150;
 const STEP: Step = Step {

@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use super::Blocks;
 use super::aligned::Aligned;
+use super::blocks::Blocks;
 use super::columns::{Columns, load, store, vectors};
 use crate::Error;
 use crate::kernel::simd::Vector;

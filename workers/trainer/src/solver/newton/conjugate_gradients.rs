@@ -3,8 +3,8 @@
 use super::preconditioner::Preconditioner;
 use super::quadratic::Quadratic;
 use super::rounding::worth;
+use crate::linalg::add_multiple;
 use crate::loss::Loss;
-use crate::slices::add_multiple;
 use crate::solver::objective::Objective;
 use crate::{Error, Exchange};
 

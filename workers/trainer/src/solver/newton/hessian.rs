@@ -6,14 +6,12 @@ use std::ops::Range;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::quadratic::Quadratic;
-use crate::agreement::all_succeed;
-use crate::cholesky::Cholesky;
-use crate::exchange::{gather, sum_in_pieces};
+use crate::collectives::{all_succeed, gather, sum_in_pieces};
 use crate::kernel::Power;
 use crate::kernel::simd::vectorised;
+use crate::linalg::{Cholesky, dot};
 use crate::loss::Loss;
 use crate::memory::filled;
-use crate::slices::dot;
 use crate::solver::objective::Objective;
 use crate::solver::random::Random;
 use crate::{Error, Exchange};

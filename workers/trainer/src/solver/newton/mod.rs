@@ -3,6 +3,7 @@
 //! It is the only solver that can prove a gap, so it also judges the others' results. Every choice
 //! rests on sums that all ranks have received.
 
+mod checkpoint;
 mod conjugate_gradients;
 mod duality;
 mod hessian;
@@ -13,22 +14,21 @@ mod outliers;
 mod preconditioner;
 mod quadratic;
 mod rounding;
-mod saving;
 mod step;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::course::{Course, Stop};
-use super::finish::{Candidate, Verdict};
+use super::final_model::{Candidate, Verdict};
 use super::objective::Objective;
+use super::training_loop::{Course, Stop};
 use super::{Job, Solver};
+use crate::checkpoint::Header;
 use crate::loss::Loss;
-use crate::model::checkpoint::Header;
 use crate::{Error, Exchange, Shortfall};
+pub(super) use checkpoint::REVISION;
 use hessian::Blocks;
 use outliers::{Outliers, TEMPERED};
 use preconditioner::centre;
-pub(super) use saving::REVISION;
 
 /// Steps in a row that gain nothing, after which rounding is taken to have the last word.
 const PATIENCE: u64 = 200;

@@ -1,6 +1,6 @@
 //! Finds the columns that lie far from zero, such as times, and has the design count from there.
 
-use crate::agreement::all_succeed;
+use crate::collectives::all_succeed;
 use crate::loss::Loss;
 use crate::solver::objective::Objective;
 use crate::{Error, Exchange};

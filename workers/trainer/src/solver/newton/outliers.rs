@@ -6,7 +6,7 @@
 //! residuals, scaled alike, bound the true one.
 
 use crate::loss::Loss;
-use crate::loss::math::{exp, ln};
+use crate::math::{exp, ln};
 use crate::solver::objective::Objective;
 use crate::{Error, Exchange};
 

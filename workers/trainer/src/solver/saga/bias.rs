@@ -1,7 +1,7 @@
 //! The bias, which every rank holds and steps alike.
 
+use crate::archive::Visitor;
 use crate::kernel::{FLAT, FLATTEST, Step, Summary, Version};
-use crate::visitor::Visitor;
 
 /// The bias of the centred features, one an output, in the same versions as the weights.
 pub(super) struct Bias {

@@ -3,9 +3,9 @@
 
 use super::Saga;
 use super::bias::Bias;
-use super::pace::Geometry;
 use super::residuals::Row;
-use crate::exchange::{gather, sum_exactly};
+use super::step_size::Geometry;
+use crate::collectives::{gather, sum_exactly};
 use crate::kernel::{Curvature, FLATTEST, Kernel, Products, Sample, Version, Weights};
 use crate::loss::Loss;
 use crate::solver::random::Random;

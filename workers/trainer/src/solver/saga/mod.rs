@@ -4,35 +4,35 @@
 //! epoch before ended, so the true objective and the duality gap cost no pass of their own.
 //! Everything here is computed alike on every rank, from sums that all have received.
 
+mod batches;
 mod bias;
 mod conditioning;
-mod pace;
-mod progress;
-mod replica;
+mod monitor;
 mod residuals;
-mod resuming;
-mod saving;
+mod resume;
+mod save;
+mod step_size;
 #[cfg(test)]
 mod tests;
 
-use super::course::{Course, Stop};
-use super::finish::Candidate;
+use super::final_model::Candidate;
 use super::objective::Model;
 use super::problem::Problem;
 use super::random::Random;
+use super::training_loop::{Course, Stop};
 use super::{Job, Solver};
-use crate::agreement::all_succeed;
+use crate::checkpoint::Header;
+use crate::collectives::all_succeed;
 use crate::kernel::{Kernel, Step, Summary, Version, Weights};
 use crate::loss::Loss;
 use crate::memory::filled;
-use crate::model::checkpoint::Header;
-use crate::pipeline::Health;
+use crate::parallel::Health;
 use crate::{Error, Exchange, SolverKind};
+use batches::Batches;
 use bias::Bias;
-use pace::Pace;
-use progress::Progress;
-use replica::Batches;
+use monitor::Progress;
 use residuals::{Residuals, Row, Totals, Treatment};
+use step_size::{Geometry, Pace};
 
 /// The scales are reviewed after epochs 2, 4, 8 and so on, and then this often.
 const REVIEW_EVERY: usize = 32;
@@ -85,7 +85,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Saga<'a, L, K, E> {
             job,
             batches: Batches::new(exchange, &mut kernel, job)?,
             kernel,
-            pace: Pace::new(&pace::Geometry::default(), job.plan, residuals.rows.len()),
+            pace: Pace::new(&Geometry::default(), job.plan, residuals.rows.len()),
             progress: Progress::new(problem),
             random: Random::new(job.settings.seed),
             summary: Summary::default(),

@@ -6,13 +6,13 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::bias::Bias;
 use crate::Error;
+use crate::archive::Visitor;
 use crate::kernel::Version;
 use crate::kernel::simd::{Isa, prefetch, vectorised};
-use crate::loss::math::max;
 use crate::loss::{LANES, Lanes, Loss};
+use crate::math::max;
 use crate::memory::filled;
-use crate::pipeline::{Activations, Consumer};
-use crate::visitor::Visitor;
+use crate::parallel::{Activations, Consumer};
 
 /// Smaller residuals are stored as zero, so that none decays into slow subnormal numbers.
 const NEGLIGIBLE: f64 = 1e-20;

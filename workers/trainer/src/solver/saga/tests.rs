@@ -4,7 +4,7 @@ use super::bias::Bias;
 use super::residuals::{Residuals, Row, Treatment};
 use crate::kernel::simd::Isa;
 use crate::loss::{Linear, Logistic, Loss, Poisson, Softmax, Svm};
-use crate::pipeline::{Activations, Consumer};
+use crate::parallel::{Activations, Consumer};
 use crate::solver::random::Random;
 
 const ROWS: usize = 37;

@@ -1,0 +1,194 @@
+//! Moves state between the ranks and rank 0's file, a piece at a time. Every rank makes the same
+//! calls. Rank 0 goes on after a failure of the file, so that all hear of it together.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use zerocopy::IntoBytes;
+
+use super::Store;
+use super::file::{Reader, Writer, damaged};
+use super::header::Header;
+use crate::Exchange;
+use crate::archive::Visitor;
+use crate::collectives::{PIECE, broadcast, gather, sum_in_pieces};
+use crate::model::Error;
+use crate::model::together::together;
+
+const PIECE_BYTES: usize = 4 * PIECE;
+/// Far more than the longest list of class weights needs.
+const MAX_HEADER: usize = 1 << 25;
+
+/// Each piece's start and length, in bytes.
+fn pieces(length: usize) -> impl Iterator<Item = (usize, usize)> {
+    let starts = (0..length).step_by(PIECE_BYTES);
+    starts.map(move |start| (start, PIECE_BYTES.min(length - start)))
+}
+
+pub(crate) struct Saver<'a> {
+    file: Option<(&'a Store, Writer<'a>)>,
+    words: Vec<i32>,
+}
+
+impl<'a> Saver<'a> {
+    pub(crate) fn begin(store: Option<&'a Store>, header: &Header) -> Self {
+        let file = store.map(|store| {
+            let (mut writer, json) = (Writer::new(&store.destination), header.to_json());
+            writer.write(&[&(json.len() as u32).to_le_bytes()[..], &json].concat());
+            (store, writer)
+        });
+        Self {
+            file,
+            words: vec![0; PIECE],
+        }
+    }
+
+    /// Writes state of which rank 0 has all.
+    pub(crate) fn write(&mut self, mut visit: impl FnMut(&mut Visitor<'_>)) {
+        let Some((_, writer)) = &mut self.file else {
+            return;
+        };
+        for (start, length) in pieces(Visitor::length(&mut visit)) {
+            let window = &mut self.words.as_mut_bytes()[..length];
+            visit(&mut Visitor::saving(start, window));
+            writer.write(window);
+        }
+    }
+
+    /// Writes state of which each byte is on one rank, and is skipped or zero on the others.
+    pub(crate) fn collect(
+        &mut self,
+        exchange: &mut impl Exchange,
+        mut visit: impl FnMut(&mut Visitor<'_>),
+    ) -> Result<(), crate::Error> {
+        for (start, length) in pieces(Visitor::length(&mut visit)) {
+            let words = &mut self.words[..length.div_ceil(4)];
+            words.fill(0);
+            visit(&mut Visitor::saving(
+                start,
+                &mut words.as_mut_bytes()[..length],
+            ));
+            if exchange.world_size() > 1 {
+                sum_in_pieces(exchange, words)?;
+            }
+            if let Some((_, writer)) = &mut self.file {
+                writer.write(&words.as_bytes()[..length]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the file in place of the last one.
+    pub(crate) fn finish(self, exchange: &mut impl Exchange) -> Result<(), crate::Error> {
+        let written = self.file.map_or(Ok(()), |(store, writer)| {
+            let failed = |error| Error::new(false, store.destination.problem(&error));
+            writer.finish().map_err(failed)
+        });
+        Ok(together(exchange, written)?)
+    }
+}
+
+pub(crate) struct Loader<'a> {
+    file: Option<(&'a Store, io::Result<Reader<'a>>)>,
+    words: Vec<i32>,
+}
+
+impl<'a> Loader<'a> {
+    /// Opens the checkpoint to resume from, if there is one. It must be of the run that `now`
+    /// describes, and not past the epoch `cap`.
+    pub(crate) fn begin(
+        exchange: &mut impl Exchange,
+        store: Option<&'a Store>,
+        now: &Header,
+        cap: Option<usize>,
+    ) -> Result<Option<(Self, Header)>, crate::Error> {
+        let earlier = store.and_then(|store| Some((store, store.earlier.as_ref()?)));
+        let opened = earlier.map(|(store, file)| {
+            let opened = open(file, now, cap, store.replaces_init);
+            let (reader, json) = opened.map_err(|error| problem(store, error))?;
+            Ok(((store, Ok(reader)), json))
+        });
+        let (file, json) = together(exchange, opened.transpose())?.unzip();
+        let mut json: Vec<u8> = json.unwrap_or_default();
+        json.resize(gather(exchange, &[json.len() as u64])?[0] as usize, 0);
+        let mut words = vec![0; json.len().div_ceil(4)];
+        words.as_mut_bytes()[..json.len()].copy_from_slice(&json);
+        broadcast(exchange, 0, &mut words)?;
+        Ok(
+            Header::from_json(&words.as_bytes()[..json.len()]).map(|header| {
+                let words = vec![0; PIECE];
+                (Self { file, words }, header)
+            }),
+        )
+    }
+
+    /// Gives every rank the next bytes, as many as `visit` shows.
+    pub(crate) fn read(
+        &mut self,
+        exchange: &mut impl Exchange,
+        mut visit: impl FnMut(&mut Visitor<'_>),
+    ) -> Result<(), crate::Error> {
+        for (start, length) in pieces(Visitor::length(&mut visit)) {
+            self.fetch(length);
+            let words = &mut self.words[..length.div_ceil(4)];
+            broadcast(exchange, 0, words)?;
+            visit(&mut Visitor::restoring(
+                start,
+                &mut words.as_mut_bytes()[..length],
+            ));
+        }
+        let failure = self.file.take_if(|(_, reader)| reader.is_err());
+        let status = failure.map_or(Ok(()), |(store, reader)| {
+            reader.map(drop).map_err(|error| problem(store, error))
+        });
+        Ok(together(exchange, status)?)
+    }
+
+    /// Passes over the next bytes.
+    pub(crate) fn skip(&mut self, length: usize) {
+        pieces(length).for_each(|(_, length)| self.fetch(length));
+    }
+
+    fn fetch(&mut self, length: usize) {
+        if let Some((_, state)) = &mut self.file
+            && let Ok(reader) = state
+            && let Err(error) = reader.read_exact(&mut self.words.as_mut_bytes()[..length])
+        {
+            *state = Err(error);
+        }
+    }
+}
+
+/// Reads the header and checks it.
+fn open<'a>(
+    file: &'a File,
+    now: &Header,
+    cap: Option<usize>,
+    replaces_init: bool,
+) -> io::Result<(Reader<'a>, Vec<u8>)> {
+    let (mut reader, mut length) = (Reader::new(file)?, [0; 4]);
+    reader.read_exact(&mut length)?;
+    let mut json = vec![0; MAX_HEADER.min(u32::from_le_bytes(length) as usize)];
+    reader.read_exact(&mut json)?;
+    let mut header =
+        Header::from_json(&json).ok_or_else(|| damaged("its header cannot be read"))?;
+    // The history is never left out as zeros, and gets its memory before it is read.
+    if (header.epochs - 1) as u64 > file.metadata()?.len() / size_of::<[f64; 2]>() as u64 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    if replaces_init {
+        header.adopt_init_of(now);
+    }
+    match header.objection(now, cap) {
+        Some(objection) => Err(io::Error::other(objection)),
+        None => Ok((reader, json)),
+    }
+}
+
+fn problem(store: &Store, error: io::Error) -> Error {
+    let error = match error.kind() {
+        io::ErrorKind::UnexpectedEof => damaged("it is shorter than its header says"),
+        _ => error,
+    };
+    Error::in_file(store.path(), error)
+}

@@ -1,0 +1,273 @@
+//! The kernel for sparse shards. A batch costs in proportion to its non-zeros.
+//!
+//! A *common* column, which most batches use, is centred and is stepped by every batch. Centres
+//! are never subtracted from the zeros: they form one more row, whose scores are subtracted. A
+//! *rare* column is not centred, and only a batch that uses it steps it, over a longer span.
+
+pub(super) mod columns;
+pub(super) mod records;
+
+use wiresum_data::SparseMatrix;
+
+use super::gradient::Gradient;
+use super::simd::{Isa, Vector, vectorised};
+use super::step::{Rule, Step};
+use super::weight_table::*;
+use super::{Curvature, Kernel, Partials, Products, Sample};
+use crate::Error;
+use crate::archive::Visitor;
+use columns::{Row, Rows, Usage, survey};
+use records::Touched;
+
+pub(crate) struct SparseKernel<'a> {
+    pub(super) rows: Rows<'a>,
+    pub(super) table: Table,
+    common: Vec<u32>,
+    /// One for each common column.
+    centres: Vec<f32>,
+    /// The partials of the centres, and whether the weights have changed since.
+    offsets: Vec<f32>,
+    offsets_stale: bool,
+    /// `‖scale × shift‖²`.
+    shift_norm: f64,
+    touched: Touched,
+    scratch: Vec<f32>,
+}
+
+impl<'a> SparseKernel<'a> {
+    pub(crate) fn new(
+        isa: Isa,
+        matrix: &'a SparseMatrix,
+        outputs: usize,
+        batch: usize,
+    ) -> Result<Self, Error> {
+        Self::with_usage(isa, matrix, Usage::of(matrix)?, outputs, batch)
+    }
+
+    /// For a matrix that holds some of the rows that `usage` describes.
+    pub(crate) fn with_usage(
+        isa: Isa,
+        matrix: &'a SparseMatrix,
+        usage: Usage,
+        outputs: usize,
+        batch: usize,
+    ) -> Result<Self, Error> {
+        let most_touched = usage.longest.saturating_mul(batch);
+        let (rows, table) = survey(isa, matrix, usage, outputs, batch)?;
+        let most_touched = most_touched.min(table.columns);
+        Ok(Self {
+            rows,
+            common: table.centred.iter().map(|centred| centred.column).collect(),
+            centres: vec![0.0; table.centred.len()],
+            offsets: vec![0.0; Partials::per_row(outputs)],
+            offsets_stale: true,
+            shift_norm: 0.0,
+            touched: Touched::new(most_touched),
+            scratch: records::scratch(outputs),
+            table,
+        })
+    }
+
+    /// Follows a change of the table's centres or scales.
+    pub(super) fn note_centres(&mut self) {
+        for (centre, centred) in self.centres.iter_mut().zip(&self.table.centred) {
+            *centre = self.table.get(centred.column as usize, centred.centre);
+        }
+        let shifts = self
+            .common
+            .iter()
+            .map(|&column| self.scaled(column as usize, 0.0).1);
+        self.shift_norm = shifts.map(|shift| shift * shift).sum();
+        self.offsets_stale = true;
+    }
+
+    #[inline(always)]
+    fn forward_with<V: Vector>(&mut self, upcoming: &[u32], step: &Step, out: Partials<'_>) {
+        let (outputs, rule) = (self.table.outputs, Rule::<V>::new(step));
+        let offsets = Partials::split(&mut self.offsets, outputs);
+        if std::mem::take(&mut self.offsets_stale) {
+            let centres = Row {
+                columns: &self.common,
+                values: &self.centres,
+            };
+            offsets.norms[0] = records::score(
+                &self.table,
+                centres,
+                &rule,
+                &mut self.scratch,
+                offsets.live,
+                offsets.snapshot,
+            );
+        }
+        let scores = out
+            .live
+            .chunks_exact_mut(outputs)
+            .zip(out.snapshot.chunks_exact_mut(outputs));
+        for (index, (live, snapshot)) in scores.enumerate() {
+            self.rows.prefetch(&upcoming[index..], &self.table);
+            let norm = records::score(
+                &self.table,
+                self.rows.get(upcoming[index]),
+                &rule,
+                &mut self.scratch,
+                live,
+                snapshot,
+            );
+            out.norms[index] = norm - offsets.norms[0];
+            for output in 0..outputs {
+                live[output] -= offsets.live[output];
+                snapshot[output] -= offsets.snapshot[output];
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn backward_with<V: Vector>(&mut self, rows: &[u32], changes: &[f32]) {
+        for (&row, changes) in rows.iter().zip(changes.chunks_exact(self.table.outputs)) {
+            let changes = changes.iter().copied();
+            records::accumulate::<V>(
+                &mut self.table,
+                self.rows.get(row),
+                changes,
+                &mut self.scratch,
+                &mut self.touched,
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn step_with<V: Vector>(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
+        let centres = Row {
+            columns: &self.common,
+            values: &self.centres,
+        };
+        let changes = change_sums.iter().map(|&sum| -sum as f32);
+        records::accumulate::<V>(
+            &mut self.table,
+            centres,
+            changes,
+            &mut self.scratch,
+            &mut self.touched,
+        );
+        let rule = Rule::<V>::new(step);
+        records::step(&mut self.table, &self.common, &rule, rows);
+        records::step(&mut self.table, self.touched.take(), &rule, rows);
+        self.offsets_stale = true;
+    }
+
+    fn moments(&self, sample: &Sample<'_>) -> Moments {
+        let mut moments = Moments::new(self.table.columns, sample.weights);
+        // One bit a column stays in the cache, which the table does not.
+        let mut is_common = vec![0_u64; self.table.columns.div_ceil(64)];
+        for &column in &self.common {
+            is_common[column as usize / 64] |= 1 << (column % 64);
+        }
+        for (&row, &weight) in sample.rows.iter().zip(sample.weights) {
+            for (column, value) in self.rows.get(row).entries() {
+                let mut distance = f64::from(value);
+                if is_common[column / 64] >> (column % 64) & 1 == 1 {
+                    distance -= f64::from(self.table.get(column, ORIGIN));
+                    moments.first[column] += f64::from(weight) * distance;
+                }
+                moments.second[column] += f64::from(weight) * distance * distance;
+            }
+        }
+        moments
+    }
+
+    /// `(scale × u)·(scale × u')` of two rows.
+    fn product(&self, first: u32, second: u32) -> f64 {
+        let (first, second) = (self.rows.get(first), self.rows.get(second));
+        let mut product = self.shift_norm;
+        let mut others = second.entries().peekable();
+        for (column, value) in first.entries() {
+            let (value, shift) = self.scaled(column, value);
+            product -= value * shift;
+            while let Some((other, other_value)) = others.next_if(|&(other, _)| other <= column) {
+                if other == column {
+                    product += value * self.scaled(column, other_value).0;
+                }
+            }
+        }
+        let shifted = second
+            .entries()
+            .map(|(column, value)| self.scaled(column, value));
+        product - shifted.map(|(value, shift)| value * shift).sum::<f64>()
+    }
+
+    /// A stored value's distance from its origin, and the column's shift, both scaled.
+    fn scaled(&self, column: usize, value: f32) -> (f64, f64) {
+        let [origin, shift, scale] =
+            [ORIGIN, SHIFT, SCALE].map(|field| f64::from(self.table.get(column, field)));
+        ((f64::from(value) - origin) * scale, shift * scale)
+    }
+}
+
+impl Kernel for SparseKernel<'_> {
+    type Weights = Table;
+
+    fn name(&self) -> String {
+        format!("sparse-{}", self.table.isa.name())
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.table.bytes()
+            + self.rows.bytes()
+            + self.touched.bytes()
+            + 2 * size_of_val(&*self.common)
+    }
+
+    fn weights(&mut self) -> &mut Table {
+        self.offsets_stale = true;
+        &mut self.table
+    }
+
+    fn forward(&mut self, upcoming: &[u32], step: &Step, out: Partials<'_>) {
+        vectorised!(self.table.isa, V => { self.forward_with::<V>(upcoming, step, out) });
+    }
+
+    fn backward(&mut self, rows: &[u32], changes: &[f32]) {
+        vectorised!(self.table.isa, V => { self.backward_with::<V>(rows, changes) });
+    }
+
+    fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
+        vectorised!(self.table.isa, V => { self.step_with::<V>(step, rows, change_sums) });
+    }
+
+    fn recondition(&mut self, curvature: &Curvature<'_>) {
+        let moments = self.moments(&curvature.all);
+        self.table.recondition(moments, curvature);
+        self.note_centres();
+    }
+
+    fn products(&self, first: u32, second: u32) -> Products {
+        [
+            self.product(first, first),
+            self.product(second, second),
+            self.product(first, second),
+        ]
+    }
+
+    fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            centres,
+            shift_norm,
+            rows: _,
+            table: _,
+            common: _,
+            offsets: _,
+            offsets_stale: _,
+            touched: _,
+            scratch: _,
+        } = self;
+        state.value(&mut **centres);
+        state.value(shift_norm);
+    }
+
+    fn gradient(&mut self) -> Option<Gradient<'_>> {
+        Some(Gradient {
+            table: &mut self.table,
+            touched: Some(&mut self.touched),
+        })
+    }
+}

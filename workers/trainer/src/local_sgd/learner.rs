@@ -1,0 +1,281 @@
+//! Passes and steps over one matrix, on the trainer's kernels.
+
+use wiresum_data::Matrix;
+
+use super::row_loss::{Link, error};
+use super::standardisation::Frame;
+use crate::kernel::{Lent, Partials, Penalty, Step, lend};
+use crate::memory::filled;
+use crate::{Error, Family};
+
+/// Rows that are scored at a time, so that the backward pass finds them in the cache.
+const BLOCK: usize = 32;
+/// A gradient is summed in `f32` over at most this many rows.
+const RUN: usize = 4096;
+const POWER_ROWS: usize = 512;
+const POWER_TURNS: usize = 12;
+
+/// How a model fits some rows. All are means over the rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fit {
+    pub loss: f64,
+    /// The share that a classifier gets wrong, or a regression's squared error.
+    pub error: f64,
+    /// A row's squared norm in the frame.
+    pub norm: f64,
+    /// That norm times the curvature of the row's loss.
+    pub stiffness: f64,
+}
+
+/// One step: `y ← (y − size·(gradient + drift)) / (1 + size·penalty)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Stride {
+    pub size: f64,
+    /// The L2 penalty on the raw weights.
+    pub l2: f64,
+    /// That on the bias.
+    pub bias_l2: f64,
+}
+
+/// A model on some rows.
+pub struct Learner<'a> {
+    kernel: Lent<'a>,
+    matrix: &'a Matrix,
+    frame: &'a Frame,
+    family: Family,
+    link: Link,
+    /// Each row's value, or the number of its class.
+    targets: &'a [f64],
+    bias: Vec<f64>,
+    bias_drift: Vec<f64>,
+    /// Each row's residuals at the anchor, if there is one.
+    anchor: Vec<f32>,
+    partials: Vec<f32>,
+    changes: Vec<f32>,
+    change_sums: Vec<f64>,
+}
+
+impl<'a> Learner<'a> {
+    /// # Panics
+    /// If the targets or the frame do not fit the matrix.
+    pub fn new(
+        matrix: &'a Matrix,
+        targets: &'a [f64],
+        family: Family,
+        outputs: usize,
+        frame: &'a Frame,
+    ) -> Result<Self, Error> {
+        assert_eq!(
+            (matrix.rows(), matrix.columns()),
+            (targets.len(), frame.scales.len())
+        );
+        Ok(Learner {
+            kernel: lend(matrix, outputs, &frame.centres, &frame.scales)?,
+            matrix,
+            frame,
+            family,
+            link: Link::new(family, targets),
+            targets,
+            bias: vec![0.0; outputs],
+            bias_drift: vec![0.0; outputs],
+            anchor: Vec::new(),
+            partials: vec![0.0; BLOCK * Partials::per_row(outputs)],
+            changes: vec![0.0; BLOCK * outputs],
+            change_sums: vec![0.0; outputs],
+        })
+    }
+
+    /// Starts from `model`, with no anchor and no drift.
+    pub fn load(&mut self, model: &[f32]) {
+        let table = self.kernel.weights();
+        table
+            .for_each_weight(|at, scale, weight, mean| (*weight, *mean) = (model[at] * scale, 0.0));
+        let biases = &model[model.len() - self.bias.len()..];
+        for (bias, &given) in self.bias.iter_mut().zip(biases) {
+            *bias = f64::from(given) * f64::from(self.frame.bias_scale);
+        }
+        self.bias_drift.fill(0.0);
+        self.anchor.clear();
+    }
+
+    /// How far the steps have moved the model since `start` was loaded.
+    pub fn change_from(&mut self, start: &[f32]) -> Vec<f32> {
+        let mut change = vec![0.0; start.len()];
+        let table = self.kernel.weights();
+        table.for_each_weight(|at, scale, weight, _| {
+            change[at] = (*weight - start[at] * scale) / scale;
+        });
+        for (at, bias) in (start.len() - self.bias.len()..).zip(&self.bias) {
+            change[at] = (bias / f64::from(self.frame.bias_scale) - f64::from(start[at])) as f32;
+        }
+        change
+    }
+
+    /// Adds `drift(place, scale)`, in the frame's units, to the gradient of every later step.
+    pub fn add_drift(&mut self, drift: impl Fn(usize, f32) -> f32) {
+        let table = self.kernel.weights();
+        table.for_each_weight(|at, scale, _, mean| *mean += drift(at, scale) / scale);
+        let (first, scale) = (
+            self.bias.len() * self.matrix.columns(),
+            self.frame.bias_scale,
+        );
+        for (at, bias_drift) in (first..).zip(&mut self.bias_drift) {
+            *bias_drift += f64::from(drift(at, scale) / scale);
+        }
+    }
+
+    /// Scores the model on every row.
+    pub fn fit(&mut self) -> Fit {
+        self.pass(false)
+    }
+
+    /// As [`fit`](Self::fit), and makes the model the anchor of later steps, as in SVRG: they take
+    /// its full gradient, and from their own rows only what has changed since.
+    pub fn anchor(&mut self) -> Result<Fit, Error> {
+        let length = self.targets.len() * self.bias.len();
+        if self.anchor.capacity() < length {
+            self.anchor = filled(length, 0.0)?;
+        }
+        self.anchor.resize(length, 0.0);
+        Ok(self.pass(true))
+    }
+
+    fn pass(&mut self, anchoring: bool) -> Fit {
+        let (count, outputs) = (self.targets.len(), self.bias.len());
+        let (mut fit, share) = (Fit::default(), 1.0 / count as f64);
+        let (mut anchor, none) = (std::mem::take(&mut self.anchor), vec![0.0; outputs]);
+        let (family, Link { value, advance, .. }) = (self.family, &self.link);
+        let (value, advance) = (*value, *advance);
+        for first in (0..count).step_by(RUN) {
+            let rows: Vec<u32> = (first..count.min(first + RUN)).map(|r| r as u32).collect();
+            self.sweep(&rows, anchoring, &mut |row, z, y, norm, residual| {
+                let curvature = advance(z, y, &none, 0.0, residual);
+                fit.loss += share * value(z, y);
+                fit.error += error(family, z, y);
+                fit.norm += share * norm;
+                fit.stiffness += share * norm * curvature;
+                if anchoring {
+                    for (kept, &new) in anchor[row * outputs..].iter_mut().zip(&*residual) {
+                        *kept = new as f32;
+                    }
+                }
+            });
+            if anchoring {
+                self.record_gradient(rows.len(), share);
+            }
+        }
+        self.anchor = anchor;
+        fit.loss += self.link.infimum;
+        fit.error /= count as f64;
+        fit
+    }
+
+    /// Takes a step on a batch. With an anchor, a row of large norm is damped so that it cannot
+    /// overshoot, which changes no fixed point.
+    pub fn step(&mut self, rows: &[u32], stride: Stride) {
+        let (outputs, gain) = (self.bias.len(), stride.size / rows.len() as f64);
+        let (anchor, advance) = (std::mem::take(&mut self.anchor), self.link.advance);
+        let damping = if anchor.is_empty() { 0.0 } else { gain };
+        let mut stored = vec![0.0; outputs];
+        self.sweep(rows, true, &mut |row, z, y, norm, change| {
+            for (stored, &kept) in stored.iter_mut().zip(anchor.iter().skip(row * outputs)) {
+                *stored = f64::from(kept);
+            }
+            advance(z, y, &stored, damping * norm, change);
+            change
+                .iter_mut()
+                .zip(&stored)
+                .for_each(|(new, old)| *new -= old);
+        });
+        self.anchor = anchor;
+        let step = rule(gain, stride.l2, 0.0);
+        self.kernel.step(&step, rows.len(), &self.change_sums);
+        let reach = stride.size * f64::from(self.frame.bias_scale).powi(2);
+        let gradients = self.change_sums.iter().zip(&self.bias_drift);
+        for (bias, (sum, drift)) in self.bias.iter_mut().zip(gradients) {
+            let gradient = sum / rows.len() as f64 + drift;
+            *bias = (*bias - reach * gradient) / (1.0 + reach * stride.bias_l2);
+        }
+    }
+
+    /// The largest eigenvalue of the rows' second moment in the frame, from a sample of them.
+    pub fn top_eigenvalue(&self) -> Result<f64, Error> {
+        let mut probe = Learner::new(self.matrix, self.targets, Family::Linear, 1, self.frame)?;
+        let count = self.targets.len();
+        let every = count.div_ceil(POWER_ROWS);
+        let rows: Vec<u32> = (0..count as u32).step_by(every).collect();
+        let features = self.matrix.columns();
+        // Any start will do that no data is likely to be orthogonal to.
+        let mut vector: Vec<f32> = (0..=features).map(|at| (at as f32).sin() + 0.5).collect();
+        let mut length = 0.0;
+        for turn in 0..=POWER_TURNS {
+            if turn > 0 {
+                probe.load(&vector);
+                probe.sweep(&rows, true, &mut |_, z, _, _, change| change[0] = z[0]);
+                probe.record_gradient(rows.len(), 1.0 / rows.len() as f64);
+                let table = probe.kernel.weights();
+                table.for_each_weight(|at, scale, _, mean| vector[at] = *mean * scale);
+                vector[features] = probe.bias_drift[0] as f32 * self.frame.bias_scale;
+            }
+            let squares = vector.iter().map(|&value| f64::from(value).powi(2));
+            length = squares.sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
+            vector
+                .iter_mut()
+                .for_each(|value| *value = (f64::from(*value) / length) as f32);
+        }
+        Ok(length)
+    }
+
+    /// Adds `share` times the gradient of the last sweep to the drift, and moves no weight.
+    fn record_gradient(&mut self, rows: usize, share: f64) {
+        self.kernel
+            .step(&rule(0.0, 0.0, share), rows, &self.change_sums);
+        for (drift, sum) in self.bias_drift.iter_mut().zip(&self.change_sums) {
+            *drift += share * sum;
+        }
+    }
+
+    /// Gives `respond` each row's number, scores, target and norm. It fills in the row's change,
+    /// which goes through the backward pass if that is asked for.
+    fn sweep(&mut self, rows: &[u32], backward: bool, respond: &mut Respond<'_>) {
+        let (outputs, scoring) = (self.bias.len(), rule(0.0, 0.0, 0.0));
+        let (mut z, mut change) = (vec![0.0; outputs], vec![0.0; outputs]);
+        let bias_norm = f64::from(self.frame.bias_scale).powi(2);
+        self.change_sums.fill(0.0);
+        for (number, block) in rows.chunks(BLOCK).enumerate() {
+            let partials = &mut self.partials[..block.len() * Partials::per_row(outputs)];
+            let out = Partials::split(partials, outputs);
+            self.kernel.forward(&rows[number * BLOCK..], &scoring, out);
+            let Partials { live, norms, .. } = Partials::split(partials, outputs);
+            let changes = &mut self.changes[..block.len() * outputs];
+            for (place, &row) in block.iter().enumerate() {
+                let (row, at) = (row as usize, place * outputs);
+                for output in 0..outputs {
+                    z[output] = f64::from(live[at + output]) + self.bias[output];
+                }
+                let norm = f64::from(norms[place].max(0.0)) + bias_norm;
+                respond(row, &z, self.targets[row], norm, &mut change);
+                for output in 0..outputs {
+                    changes[at + output] = change[output] as f32;
+                    self.change_sums[output] += f64::from(changes[at + output]);
+                }
+            }
+            if backward {
+                self.kernel.backward(block, changes);
+            }
+        }
+    }
+}
+
+type Respond<'a> = dyn FnMut(usize, &[f64], f64, f64, &mut [f64]) + 'a;
+
+/// The kernel's mean gradient serves as the drift.
+fn rule(gain: f64, l2: f64, row_share: f64) -> Step {
+    Step {
+        gain,
+        penalty: Penalty { l2, l1: 0.0 },
+        row_share,
+        variance_reduced: true,
+        look_ahead: false,
+    }
+}

@@ -1,0 +1,11 @@
+//! Steps on one's own rows from a model that others share, as federated learning takes them.
+//!
+//! A model here is one vector in the units of a [`Frame`]: outputs × features weights, then one
+//! bias an output. Gradients have the same layout.
+
+mod learner;
+mod row_loss;
+mod standardisation;
+
+pub use learner::{Fit, Learner, Stride};
+pub use standardisation::Frame;

@@ -1,0 +1,172 @@
+//! The outer layer of a checkpoint, which is fixed for good and the same for every solver: the
+//! history, the best and the last model, and the rows' residuals. The solver's own state follows.
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Job;
+use super::problem::Problem;
+use super::training_loop::{Course, Stop};
+use crate::archive::Visitor;
+use crate::checkpoint::{Header, Inner, Loader, Saver, options};
+use crate::collectives::all_succeed;
+use crate::kernel::Version;
+use crate::memory::filled;
+use crate::{Coefficients, Epoch, Error, Exchange};
+
+/// The models, in their order.
+pub(super) const MODELS: [Version; 2] = [Version::Best, Version::Live];
+
+/// This run's header, with no epochs and no inner state yet.
+pub(super) fn header(job: &Job<'_>, problem: &Problem<'_>) -> Header {
+    Header {
+        options: options(job.input, job.settings),
+        epochs: 0,
+        seconds: 0.0,
+        converged: false,
+        shape: [job.input.targets.rows(), job.features, job.outputs],
+        residual_unit: problem.residual_unit(),
+        inner: Inner::default(),
+    }
+}
+
+/// Starts a checkpoint, up to its models.
+pub(super) fn begin<'a>(
+    job: &Job<'a>,
+    header: &Header,
+    inner: Inner,
+    course: &Course,
+) -> Saver<'a> {
+    let header = Header {
+        epochs: course.epochs,
+        seconds: course.seconds,
+        converged: course.stop == Some(Stop::Converged),
+        inner,
+        ..header.clone()
+    };
+    let mut saver = Saver::begin(job.input.checkpoints, &header);
+    let point = |epoch: &Epoch| [epoch.seconds, epoch.objective];
+    let mut history: Vec<_> = course.history.iter().map(point).collect();
+    saver.write(|state| state.value(&mut *history));
+    saver
+}
+
+/// The walk over a model's outputs × features weights, of which this rank has `mine`.
+pub(super) fn weights_of<T: FromBytes + IntoBytes>(
+    job: &Job<'_>,
+    mine: &mut [T],
+) -> impl FnMut(&mut Visitor<'_>) {
+    let (outputs, features, columns) = (job.outputs, job.features, job.input.shard.columns.clone());
+    move |state| {
+        for output in 0..outputs {
+            state.skip(columns.start * size_of::<T>());
+            state.value(&mut mine[output * columns.len()..][..columns.len()]);
+            state.skip((features - columns.end) * size_of::<T>());
+        }
+    }
+}
+
+pub(super) fn save_weights<T: FromBytes + IntoBytes>(
+    saver: &mut Saver<'_>,
+    exchange: &mut impl Exchange,
+    job: &Job<'_>,
+    mine: &mut [T],
+) -> Result<(), Error> {
+    match job.replicated {
+        true => saver.write(weights_of(job, mine)),
+        false => saver.collect(exchange, weights_of(job, mine))?,
+    }
+    Ok(())
+}
+
+pub(super) fn save_model(
+    saver: &mut Saver<'_>,
+    exchange: &mut impl Exchange,
+    job: &Job<'_>,
+    bias: &mut [f64],
+    mut weights: Vec<f32>,
+) -> Result<(), Error> {
+    saver.write(|state| state.value(bias));
+    save_weights(saver, exchange, job, &mut weights)
+}
+
+/// A replica's `residuals` are zero for the rows of the others.
+pub(super) fn save_residuals(
+    saver: &mut Saver<'_>,
+    exchange: &mut impl Exchange,
+    job: &Job<'_>,
+    residuals: &mut [f32],
+) -> Result<(), Error> {
+    let visit = |state: &mut Visitor<'_>| state.value(residuals);
+    match job.replicated {
+        true => saver.collect(exchange, visit)?,
+        false => saver.write(visit),
+    }
+    Ok(())
+}
+
+pub(super) fn model_bytes(job: &Job<'_>) -> usize {
+    job.outputs * (size_of::<f64>() + job.features * size_of::<f32>())
+}
+
+pub(super) fn residual_bytes(job: &Job<'_>) -> usize {
+    job.outputs * job.input.targets.rows() * size_of::<f32>()
+}
+
+pub(super) fn load_model(
+    loader: &mut Loader<'_>,
+    exchange: &mut impl Exchange,
+    job: &Job<'_>,
+) -> Result<Coefficients, Error> {
+    let weights = filled(job.outputs * job.input.shard.columns.len(), 0.0_f32);
+    let (mut weights, mut bias) = (all_succeed(exchange, weights)?, vec![0.0; job.outputs]);
+    loader.read(exchange, |state| state.value(&mut *bias))?;
+    loader.read(exchange, weights_of(job, &mut weights))?;
+    let weights = weights.into_iter().map(f64::from).collect();
+    Ok(Coefficients { weights, bias })
+}
+
+/// A checkpoint that has been read up to its models.
+pub(super) struct Resumed<'a> {
+    pub loader: Loader<'a>,
+    pub header: Header,
+}
+
+impl<'a> Resumed<'a> {
+    /// Every rank calls it. `None` if there is no checkpoint to resume.
+    pub(super) fn open(
+        exchange: &mut impl Exchange,
+        job: &Job<'a>,
+        now: &Header,
+    ) -> Result<Option<(Self, Course)>, Error> {
+        let opened = Loader::begin(exchange, job.input.checkpoints, now, job.settings.epochs)?;
+        let Some((mut loader, header)) = opened else {
+            return Ok(None);
+        };
+        let mut history = all_succeed(exchange, filled(header.epochs - 1, [0.0; 2]))?;
+        loader.read(exchange, |state| state.value(&mut *history))?;
+        let point = |(epoch, [seconds, objective]): (usize, [f64; 2])| Epoch {
+            epoch,
+            seconds,
+            objective,
+        };
+        let course = Course {
+            epochs: header.epochs,
+            seconds: header.seconds,
+            stop: header.converged.then_some(Stop::Converged),
+            history: (1..).zip(history).map(point).collect(),
+        };
+        Ok(Some((Self { loader, header }, course)))
+    }
+
+    /// Tells the user, given the inner state that this run would write.
+    pub(super) fn announce(&self, job: &Job<'_>, now: &Inner) {
+        let caveat = match self.header.inner == *now {
+            true => "",
+            false => "; workers, kernels or release differ, so the last digits will too",
+        };
+        if let Some(store) = job.input.checkpoints {
+            let (path, epochs) = (store.path().display(), self.header.epochs);
+            tracing::info!("resuming from {path} after epoch {epochs}{caveat}");
+        }
+    }
+}

@@ -1,0 +1,331 @@
+//! The solver's steps that depend on how the job is split.
+//!
+//! Under data parallelism a rank is a *replica*: it steps all weights, with the gradient of all
+//! ranks, but visits only its own rows. Rank `r` of `n` has the places `r`, `r + n` and so on of an
+//! epoch's order, so every batch is shared evenly. The solver numbers rows as the data set does,
+//! and the kernel as its shard does.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use wiresum_data::RowShare;
+
+use super::Saga;
+use super::residuals::{Residuals, Row, Totals};
+use crate::archive::Visitor;
+use crate::collectives::{all_succeed, broadcast, sum_exactly, sum_in_pieces};
+use crate::kernel::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step};
+use crate::loss::Loss;
+use crate::memory::filled;
+use crate::parallel::{Activations, Consumer, Extras, GradientSum, Health, LARGEST, Pipeline};
+use crate::solver::Job;
+use crate::solver::random::Random;
+use crate::{Error, Exchange};
+
+/// Rows whose state is passed round at a time.
+const PIECE: usize = 1 << 15;
+
+/// Takes batches through a kernel, however the job is split.
+pub(super) struct Batches<'a, E: Exchange> {
+    pub pipeline: Pipeline<'a, E>,
+    pub replica: Option<Replica>,
+    /// This epoch's order of the shard's rows.
+    pub order: Vec<u32>,
+}
+
+pub(super) struct Replica {
+    share: RowShare,
+    ranks: usize,
+    outputs: usize,
+    sum: GradientSum,
+    /// Whether the state of other ranks' rows is up to date here.
+    knows_all_rows: bool,
+    /// A micro-batch: its rows as the data set numbers them, its partials, and those as `f64`.
+    rows: Vec<u32>,
+    partials: Vec<f32>,
+    activations: Vec<f64>,
+}
+
+fn gradient(kernel: &mut impl Kernel) -> Gradient<'_> {
+    let gradient = kernel.gradient();
+    gradient.expect("Parallel::check lets only kernels that show their gradient be replicas")
+}
+
+impl Replica {
+    fn new(
+        exchange: &mut impl Exchange,
+        kernel: &mut impl Kernel,
+        job: &Job<'_>,
+    ) -> Result<Self, Error> {
+        let (ranks, size) = (exchange.world_size(), job.plan.micro_batch);
+        let values = size * Partials::per_row(job.outputs);
+        let replica = GradientSum::new(job.isa, &gradient(kernel), ranks).and_then(|sum| {
+            Ok(Self {
+                share: job.input.parallel.rows(exchange),
+                ranks,
+                outputs: job.outputs,
+                sum,
+                knows_all_rows: true,
+                rows: filled(size, 0)?,
+                partials: filled(values, 0.0)?,
+                activations: filled(values, 0.0)?,
+            })
+        });
+        let replica = all_succeed(exchange, replica)?;
+        gradient(kernel).share_origins(|origins| broadcast(exchange, 0, origins))?;
+        Ok(replica)
+    }
+
+    /// The shard's number for a row, if it is this rank's.
+    pub(super) fn local(&self, row: u32) -> Option<u32> {
+        let local = row as usize / self.ranks;
+        (self.share.row(local) == row as usize).then_some(local as u32)
+    }
+
+    /// Runs the first `length` of `upcoming`, which needs no other rank.
+    fn run(
+        &mut self,
+        kernel: &mut impl Kernel,
+        step: &Step,
+        (upcoming, length): (&[u32], usize),
+        consumer: &mut impl Consumer,
+    ) -> Health {
+        let size = self.rows.len();
+        for (number, local) in upcoming[..length].chunks(size).enumerate() {
+            let rows = &mut self.rows[..local.len()];
+            for (row, &local) in rows.iter_mut().zip(local) {
+                *row = self.share.row(local as usize) as u32;
+            }
+            consumer.expect(rows);
+            let partials = &mut self.partials[..rows.len() * Partials::per_row(self.outputs)];
+            let out = Partials::split(partials, self.outputs);
+            kernel.forward(&upcoming[number * size..], step, out);
+
+            let mut finite = true;
+            for (activation, &partial) in self.activations.iter_mut().zip(&*partials) {
+                *activation = partial.into();
+                finite &= activation.abs() <= LARGEST;
+            }
+            if !finite {
+                return Health::Diverged;
+            }
+            let activations = Activations::split(&self.activations, rows.len(), self.outputs);
+            if let Some(changes) = consumer.consume(rows, activations) {
+                kernel.backward(local, changes);
+            }
+        }
+        Health::Finite
+    }
+
+    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+        let Self {
+            sum,
+            share: _,
+            ranks: _,
+            outputs: _,
+            knows_all_rows: _,
+            rows: _,
+            partials: _,
+            activations: _,
+        } = self;
+        sum.visit(state);
+    }
+
+    fn own_part(&self, sample: Sample<'_>) -> (Vec<u32>, Vec<f32>) {
+        let pairs = sample.rows.iter().zip(sample.weights);
+        pairs
+            .filter_map(|(&row, &weight)| Some((self.local(row)?, weight)))
+            .unzip()
+    }
+}
+
+impl<'a, E: Exchange> Batches<'a, E> {
+    pub(super) fn new(
+        exchange: &'a mut E,
+        kernel: &mut impl Kernel,
+        job: &Job<'_>,
+    ) -> Result<Self, Error> {
+        let replica = job.replicated.then(|| Replica::new(exchange, kernel, job));
+        Ok(Self {
+            replica: replica.transpose()?,
+            pipeline: Pipeline::new(exchange, job.isa, &job.plan, job.outputs)?,
+            order: (0..job.input.shard.rows as u32).collect(),
+        })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let message = self.replica.as_ref().map(|replica| replica.sum.bytes());
+        size_of_val(&*self.order) + message.unwrap_or(0)
+    }
+
+    /// Rows whose numbers differ by a multiple of this lie on one rank.
+    pub(super) fn shares(&self) -> u32 {
+        self.replica.as_ref().map_or(1, |replica| replica.ranks) as u32
+    }
+
+    pub(super) fn shuffle(&mut self, random: &mut Random, run: usize) {
+        match self.replica {
+            None => random.order_rows(&mut self.order, run),
+            Some(_) => random
+                .branch(self.pipeline.exchange.rank())
+                .order_rows(&mut self.order, run),
+        }
+    }
+
+    /// Runs these places of the order. A replica's answer holds for its own rows only.
+    pub(super) fn run(
+        &mut self,
+        kernel: &mut impl Kernel,
+        step: &Step,
+        places: Range<usize>,
+        consumer: &mut impl Consumer,
+    ) -> Result<Health, Error> {
+        let Some(replica) = &mut self.replica else {
+            let rows = &self.order[places.start..];
+            return self
+                .pipeline
+                .run(kernel, step, rows, places.len(), consumer);
+        };
+        replica.knows_all_rows = false;
+        let [start, end] = [places.start, places.end].map(|place| replica.share.count(place));
+        Ok(replica.run(kernel, step, (&self.order[start..], end - start), consumer))
+    }
+
+    /// Completes the gradient of a batch of `rows` rows, and the damping since it was `damping`.
+    pub(super) fn sum_gradient<L>(
+        &mut self,
+        kernel: &mut impl Kernel,
+        residuals: &mut Residuals<L>,
+        (rows, damping): (usize, f64),
+        health: Health,
+    ) -> Result<Health, Error> {
+        let Some(replica) = &mut self.replica else {
+            return Ok(health);
+        };
+        let mut added = residuals.totals.damping - damping;
+        let extras = Extras {
+            bias: &mut residuals.bias.batch_gradient,
+            bias_scale: residuals.bias.norm.sqrt(),
+            damping: &mut added,
+            rows,
+            health,
+        };
+        let health = replica
+            .sum
+            .run(self.pipeline.exchange, gradient(kernel), extras)?;
+        residuals.totals.damping = damping + added;
+        Ok(health)
+    }
+
+    /// Completes sums over this rank's rows.
+    pub(super) fn sum_over_rows(&mut self, values: &mut [f64]) -> Result<(), Error> {
+        match self.replica {
+            None => Ok(()),
+            Some(_) => sum_exactly(self.pipeline.exchange, values),
+        }
+    }
+
+    /// Completes sums over this rank's columns. Replicas take those of rank 0.
+    pub(super) fn sum_over_columns(&mut self, values: &mut [f64]) -> Result<(), Error> {
+        if self.replica.is_some() && self.pipeline.exchange.rank() != 0 {
+            values.fill(0.0);
+        }
+        sum_exactly(self.pipeline.exchange, values)
+    }
+
+    /// Completes an epoch's totals. The damping is complete already.
+    pub(super) fn sum_totals(&mut self, totals: &mut Totals) -> Result<(), Error> {
+        let Totals {
+            loss,
+            slack,
+            travel,
+            undamped_travel,
+            smoothness,
+            damping: _,
+        } = totals;
+        let fields = [loss, slack, travel, undamped_travel, smoothness];
+        let mut sums = fields.each_ref().map(|field| **field);
+        self.sum_over_rows(&mut sums)?;
+        for (field, sum) in fields.into_iter().zip(sums) {
+            *field = sum;
+        }
+        Ok(())
+    }
+
+    /// [`Kernel::recondition`], by the rows of all ranks.
+    pub(super) fn recondition(
+        &mut self,
+        kernel: &mut impl Kernel,
+        curvature: &Curvature<'_>,
+    ) -> Result<(), Error> {
+        let Some(replica) = &self.replica else {
+            kernel.recondition(curvature);
+            return Ok(());
+        };
+        let [all, few] = [curvature.all, curvature.few].map(|sample| replica.own_part(sample));
+        let [all, few] = [&all, &few].map(|(rows, weights)| Sample { rows, weights });
+        let sums = RefCell::new((&mut *self.pipeline.exchange, Ok(())));
+        let complete = |values: &mut [f64]| {
+            let (exchange, result) = &mut *sums.borrow_mut();
+            if result.is_ok() {
+                *result = sum_exactly(*exchange, values);
+            }
+        };
+        kernel.recondition(&Curvature {
+            all,
+            few,
+            complete: &complete,
+            ..*curvature
+        });
+        sums.into_inner().1
+    }
+
+    /// This rank's share of [`Kernel::products`]. Where two rows lie on different ranks, the
+    /// second gives way to the nearest after it that lies with the first.
+    pub(super) fn products(&self, kernel: &impl Kernel, first: u32, second: u32) -> Products {
+        let Some(replica) = &self.replica else {
+            return kernel.products(first, second);
+        };
+        let second = replica.share.count(second as usize);
+        replica.local(first).map_or([0.0; 3], |first| {
+            kernel.products(first, (second % self.order.len()) as u32)
+        })
+    }
+}
+
+impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
+    /// Fetches what other replicas have learnt about their rows. Call it before reading all rows.
+    pub(super) fn share_rows(&mut self) -> Result<(), Error> {
+        let Some(replica) = &mut self.batches.replica else {
+            return Ok(());
+        };
+        if std::mem::replace(&mut replica.knows_all_rows, true) {
+            return Ok(());
+        }
+        let mut words = Vec::new();
+        for (number, rows) in self.residuals.rows.chunks_mut(PIECE).enumerate() {
+            words.clear();
+            for (index, row) in (number * PIECE..).zip(&mut *rows) {
+                let mine = replica.local(index as u32).is_some();
+                words.extend(learnt(row).map(|value| i32::from(mine) * value.to_bits() as i32));
+            }
+            sum_in_pieces(self.batches.pipeline.exchange, &mut words)?;
+            for (value, &word) in rows.iter_mut().flat_map(learnt).zip(&words) {
+                *value = f32::from_bits(word as u32);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What a visit changes about a row.
+fn learnt(row: &mut Row) -> [&mut f32; 2] {
+    let Row {
+        curvature,
+        norm,
+        target: _,
+        weight: _,
+        assumed_curvature: _,
+    } = row;
+    [curvature, norm]
+}

@@ -1,0 +1,176 @@
+//! SAGA in a checkpoint. Its inner layer is every bit that later epochs depend on, in the [`Part`]s.
+
+use twox_hash::XxHash3_64;
+use zerocopy::IntoBytes;
+
+use super::Saga;
+use super::batches::Batches;
+use crate::archive::Visitor;
+use crate::batching::Plan;
+use crate::checkpoint::{Header, Inner};
+use crate::collectives::{all_succeed, gather};
+use crate::kernel::{Kernel, Weights};
+use crate::loss::Loss;
+use crate::solver::training_loop::Course;
+use crate::solver::{Solver, checkpoint};
+use crate::{Error, Exchange};
+
+/// Raise it with any change to what a `visit` method shows, or to what that means. Checkpoints of
+/// other revisions are resumed from their outer layer.
+pub(super) const REVISION: u64 = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Part {
+    /// The rows' curvature and the step size, which hold for any layout.
+    Experience,
+    /// All else that the ranks have alike.
+    Solver,
+    Weights,
+    Kernel,
+}
+
+impl Part {
+    pub(super) const ALL: [Part; 4] = [Part::Experience, Part::Solver, Part::Weights, Part::Kernel];
+}
+
+/// The bytes of a part that lie before this rank's and after them.
+pub(super) type Margins = [usize; 2];
+
+/// How this run's state lies in a checkpoint.
+pub(super) struct Layout {
+    pub inner: Inner,
+    pub margins: [Margins; 4],
+}
+
+impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
+    /// The walk over one part, and the exchange, which the walk leaves alone.
+    pub(super) fn part(
+        &mut self,
+        part: Part,
+        [before, after]: Margins,
+    ) -> (&mut E, impl FnMut(&mut Visitor<'_>)) {
+        let Self {
+            kernel,
+            batches,
+            residuals,
+            pace,
+            progress,
+            random,
+            summary,
+            best_penalty,
+            outlier_doubts,
+            refreshed,
+            doubtful,
+            first_epoch,
+            job: _,
+            problem: _,
+        } = self;
+        let Batches {
+            pipeline,
+            replica,
+            // Each epoch draws its own.
+            order: _,
+        } = batches;
+        let codec = &mut pipeline.codec;
+        let visit = move |state: &mut Visitor<'_>| {
+            state.skip(before);
+            match part {
+                Part::Experience => {
+                    state.value(&mut *residuals.rows);
+                    pace.visit(state);
+                }
+                Part::Solver => {
+                    residuals.visit(state);
+                    progress.visit(state);
+                    random.visit(state);
+                    state.value(summary);
+                    state.value(best_penalty);
+                    state.value(outlier_doubts);
+                    state.flag(refreshed);
+                    state.flag(doubtful);
+                    state.value(first_epoch);
+                    codec.visit(state);
+                    replica.iter_mut().for_each(|replica| replica.visit(state));
+                }
+                Part::Weights => kernel.weights().visit(state),
+                Part::Kernel => kernel.visit(state),
+            }
+            state.skip(after);
+        };
+        (&mut *pipeline.exchange, visit)
+    }
+
+    /// Whether each rank has its own bytes of a part.
+    fn is_split(&self, part: Part) -> bool {
+        part == Part::Kernel || (part == Part::Weights && !self.job.replicated)
+    }
+
+    pub(super) fn layout(&mut self) -> Result<Layout, Error> {
+        let (job, columns) = (self.job, &self.job.input.shard.columns);
+        // None of these changes any weight.
+        let plan = Plan {
+            max_epochs: 0,
+            max_iterations: 0,
+            depth: 0,
+            ..job.plan
+        };
+        let kernel = self.kernel.name();
+        let setup = format!("{plan:?} {kernel} {columns:?} {}", job.replicated);
+        let mine = [XxHash3_64::oneshot(setup.as_bytes())];
+        let all = gather(self.batches.pipeline.exchange, &mine)?;
+
+        let (mut margins, mut lengths) = ([[0; 2]; 4], Vec::new());
+        for (part, margins) in Part::ALL.into_iter().zip(&mut margins) {
+            let is_split = self.is_split(part);
+            let (exchange, visit) = self.part(part, [0; 2]);
+            let mine = Visitor::length(visit);
+            if is_split {
+                let (all, rank) = (gather(exchange, &[mine as u64])?, exchange.rank());
+                *margins = [&all[..rank], &all[rank + 1..]]
+                    .map(|ranks| ranks.iter().sum::<u64>() as usize);
+            }
+            lengths.push(margins[0] + mine + margins[1]);
+        }
+        let inner = Inner {
+            revision: REVISION,
+            layout: XxHash3_64::oneshot(all.as_bytes()),
+            lengths,
+        };
+        Ok(Layout { inner, margins })
+    }
+
+    pub(super) fn write_checkpoint(
+        &mut self,
+        header: &Header,
+        course: &Course,
+    ) -> Result<(), Error> {
+        let (job, layout) = (self.job, self.layout()?);
+        let mut saver = checkpoint::begin(job, header, layout.inner, course);
+        for version in checkpoint::MODELS {
+            let (mut bias, factor) = (self.raw_bias(version)?, self.problem.units.score.factor);
+            let weights = self.kernel.weights().export(version, factor);
+            checkpoint::save_model(
+                &mut saver,
+                self.batches.pipeline.exchange,
+                job,
+                &mut bias,
+                weights,
+            )?;
+        }
+        let residuals = self.residuals.stored_mut();
+        checkpoint::save_residuals(&mut saver, self.batches.pipeline.exchange, job, residuals)?;
+
+        self.share_rows()?;
+        for (part, margins) in Part::ALL.into_iter().zip(layout.margins) {
+            let is_split = self.is_split(part);
+            let (exchange, visit) = self.part(part, margins);
+            match is_split {
+                true => saver.collect(exchange, visit)?,
+                false => saver.write(visit),
+            }
+        }
+        // What a lost GPU has left must not replace a good checkpoint.
+        all_succeed(self.batches.pipeline.exchange, self.kernel.check())?;
+        saver.finish(self.batches.pipeline.exchange)
+    }
+}
