@@ -161,8 +161,3 @@ impl From<wiresum_trainer::Error> for Failure {
     }
 }
 
-impl From<wiresum_trainer::model::Error> for Failure {
-    fn from(error: wiresum_trainer::model::Error) -> Failure {
-        Failure::new(error.is_usage(), error)
-    }
-}

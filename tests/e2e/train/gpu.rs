@@ -243,7 +243,7 @@ fn without_a_driver_every_rank_fails_and_doctor_says_why() {
     );
     let said = stderr(&folder.as_ranks("-n 2", &script).assert().failure());
     assert!(said.contains("Vulkan finds no GPU"), "{said}");
-    assert!(said.contains("rank 1 could not go on"), "{said}");
+    assert!(said.contains("rank 1: Vulkan finds no GPU"), "{said}");
 
     let found = json(wiresum("doctor --json").env(variable, value));
     assert_eq!(found["tools"]["gpu"]["ready"], false);

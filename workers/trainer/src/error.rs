@@ -1,10 +1,13 @@
 //! Why training was refused or failed.
 
-/// Why training was refused or failed. If one rank of a job fails, all do.
+use std::fmt::Display;
+use std::path::Path;
+
+/// Why training was refused or failed, or a file could not be used. If one rank of a job fails, all do.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A setting is out of range, or the data, targets and initial model do not fit together.
+    /// A setting is out of range, a file cannot be read, or the inputs do not fit together.
     #[error("{0}")]
     Invalid(String),
 
@@ -47,15 +50,20 @@ pub enum Error {
     #[error("{0}")]
     Gpu(String),
 
-    /// A checkpoint could not be written. The one before it is still in place.
+    /// A file could not be written, and the one before it is still in place; or one did not fit in
+    /// memory.
     #[error("{0}")]
-    Checkpoint(String),
+    Failed(String),
 
-    /// Another rank could not go on, for a reason that only it knows.
-    #[error("rank {rank} could not go on with training; see its own message")]
+    /// Another rank could not go on.
+    #[error("{}{message}", if *rank == 0 { String::new() } else { format!("rank {rank}: ") })]
     RankFailed {
         /// The first such rank.
         rank: usize,
+        /// Whether its arguments or its input were wrong.
+        is_usage: bool,
+        /// Its own message.
+        message: String,
     },
 
     /// A sum could not be completed: a rank or the switch is gone.
@@ -66,6 +74,45 @@ pub enum Error {
 impl Error {
     /// Whether the arguments or the input were wrong, as against a run that failed.
     pub fn is_usage(&self) -> bool {
-        matches!(self, Self::Invalid(_) | Self::Disagreement { .. })
+        match self {
+            Self::RankFailed { is_usage, .. } => *is_usage,
+            _ => matches!(self, Self::Invalid(_) | Self::Disagreement { .. }),
+        }
+    }
+
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::Invalid(message.to_string())
+    }
+
+    pub(crate) fn in_file(path: &Path, problem: impl Display) -> Self {
+        Self::Invalid(format!("{}: {problem}", path.display()))
+    }
+
+    /// For a name that is none of the enum `T`'s.
+    pub(crate) fn no_such<T: strum::VariantNames>(what: &str, name: &str) -> Self {
+        let names = T::VARIANTS.join(", ");
+        Self::Invalid(format!(
+            "there is no {what} {name:?}; choose one of {names}"
+        ))
     }
 }
+
+impl From<wiresum_data::Error> for Error {
+    fn from(error: wiresum_data::Error) -> Self {
+        match error.is_out_of_memory() {
+            true => Self::Failed(error.to_string()),
+            false => Self::usage(error),
+        }
+    }
+}
+
+/// Returns an [`Error::Invalid`] with a formatted message, unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($message:tt)*) => {
+        match $holds {
+            true => {}
+            false => return Err($crate::Error::Invalid(format!($($message)*))),
+        }
+    };
+}
+pub(crate) use ensure;

@@ -1,12 +1,23 @@
 //! The kinds of model, and what they are fitted to.
 
-use std::fmt;
-use std::str::FromStr;
-
 use crate::Error;
 
 /// A kind of generalised linear model. `z` is a row's score, `w·x + b`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+    strum::VariantArray,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase", parse_err_ty = Error, parse_err_fn = no_such_model)]
 #[non_exhaustive]
 pub enum Family {
     /// `log(1 + exp(−y z))`, where `y` is −1 for class 0 and +1 for class 1.
@@ -22,25 +33,17 @@ pub enum Family {
     Softmax,
 }
 
+fn no_such_model(name: &str) -> Error {
+    Error::no_such::<Family>("model", name)
+}
+
 impl Family {
     /// Every family.
-    pub const ALL: &[Self] = &[
-        Self::Logistic,
-        Self::Linear,
-        Self::Svm,
-        Self::Poisson,
-        Self::Softmax,
-    ];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     /// The name on the command line and in model files.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Logistic => "logistic",
-            Self::Linear => "linear",
-            Self::Svm => "svm",
-            Self::Poisson => "poisson",
-            Self::Softmax => "softmax",
-        }
+        self.into()
     }
 
     /// Whether it is fitted to [`Targets::Classes`] and not to [`Targets::Values`].
@@ -51,27 +54,6 @@ impl Family {
     /// The number of scores a row has, given the number of classes (which only softmax heeds).
     pub fn outputs(self, classes: usize) -> usize {
         if self == Self::Softmax { classes } else { 1 }
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Family {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.iter().find(|family| family.name() == name);
-        found.copied().ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|family| family.name()).collect();
-            Error::Invalid(format!(
-                "there is no model {name:?}; choose one of {}",
-                names.join(", ")
-            ))
-        })
     }
 }
 

@@ -22,13 +22,15 @@ mod solver;
 mod train;
 
 pub use collectives::{Exchange, Solo, SoloTicket};
-pub use device::Device;
+
 pub use error::Error;
 pub use family::{Family, Targets};
 pub use input::Input;
 pub use outcome::{Coefficients, Epoch, Outcome, Shortfall};
-pub use parallel::Parallel;
-pub use settings::{Settings, SolverKind};
+
+pub use settings::{Device, Parallel, Settings, SolverKind};
 pub use train::train;
 
 pub use local_sgd as local; // RENAME-SHIM
+
+mod shim; // RENAME-SHIM

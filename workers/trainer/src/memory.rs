@@ -18,3 +18,14 @@ pub(crate) fn check_room(length: usize) -> Result<(), Error> {
         bytes: length.saturating_mul(size_of::<f32>()),
     })
 }
+
+/// An empty vector with room for `count` items, or an error that names `what`.
+pub(crate) fn room_for<T>(count: usize, what: &str) -> Result<Vec<T>, Error> {
+    let mut items = Vec::new();
+    match items.try_reserve_exact(count) {
+        Ok(()) => Ok(items),
+        Err(_) => Err(Error::Failed(format!(
+            "not enough memory for {count} {what}"
+        ))),
+    }
+}

@@ -1,12 +1,24 @@
 //! What the user chooses about a training run.
 
-use std::fmt;
-use std::str::FromStr;
+use wiresum_data::RowShare;
 
-use crate::{Device, Error, Family};
+use crate::error::ensure;
+use crate::{Error, Exchange, Family};
 
 /// How the objective is minimised.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "lowercase", parse_err_ty = Error, parse_err_fn = no_such_solver)]
 #[non_exhaustive]
 pub enum SolverKind {
     /// SAGA, and then Newton steps.
@@ -20,37 +32,91 @@ pub enum SolverKind {
     Newton,
 }
 
-impl SolverKind {
-    /// Every solver.
-    pub const ALL: &[Self] = &[Self::Auto, Self::Saga, Self::Sgd, Self::Newton];
+fn no_such_solver(name: &str) -> Error {
+    Error::no_such::<SolverKind>("solver", name)
+}
 
-    /// As `--solver` spells it.
-    pub fn name(self) -> &'static str {
+/// What runs a rank's kernel. The ranks of a job need not agree on it.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "lowercase", parse_err_ty = Error, parse_err_fn = no_such_device)]
+#[non_exhaustive]
+pub enum Device {
+    /// One core.
+    #[default]
+    Cpu,
+    /// A GPU, through Vulkan. The variable `WIRESUM_GPU` picks one by number or name.
+    Gpu,
+}
+
+fn no_such_device(name: &str) -> Error {
+    Error::no_such::<Device>("device", name)
+}
+
+impl Device {
+    pub(crate) fn validate(self) -> Result<(), Error> {
+        ensure!(
+            self != Self::Gpu || cfg!(feature = "gpu"),
+            "this build has no GPU kernels; build it with `cargo build --release --features gpu`, \
+             or give --device cpu"
+        );
+        Ok(())
+    }
+}
+
+/// How the data is split among the ranks.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "lowercase", parse_err_ty = Error, parse_err_fn = no_such_parallelism)]
+#[non_exhaustive]
+pub enum Parallel {
+    /// A rank holds some columns of every row, and their weights. Scores are summed.
+    #[default]
+    Model,
+    /// A rank holds the rows of its [`RowShare`], and all weights. Gradients are summed.
+    Data,
+}
+
+fn no_such_parallelism(name: &str) -> Error {
+    Error::no_such::<Parallel>("parallelism", name)
+}
+
+impl Parallel {
+    /// Whether a job that is split this way runs on `device`.
+    pub fn check(self, device: Device) -> Result<(), Error> {
+        ensure!(
+            (self, device) != (Self::Data, Device::Gpu),
+            "--parallel data runs on the CPU only; give --device cpu or --parallel model"
+        );
+        Ok(())
+    }
+
+    /// The rows of a rank.
+    pub fn rows(self, exchange: &impl Exchange) -> RowShare {
         match self {
-            Self::Auto => "auto",
-            Self::Saga => "saga",
-            Self::Sgd => "sgd",
-            Self::Newton => "newton",
+            Self::Model => RowShare::ALL,
+            Self::Data => RowShare::new(exchange.rank(), exchange.world_size()),
         }
-    }
-}
-
-impl fmt::Display for SolverKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for SolverKind {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.iter().find(|solver| solver.name() == name);
-        found.copied().ok_or_else(|| {
-            Error::Invalid(format!(
-                "there is no solver {name:?}; choose auto, saga, newton or sgd"
-            ))
-        })
     }
 }
 
@@ -135,39 +201,36 @@ impl Settings {
             .into_iter()
             .chain(class_weights.map(|&weight| ("--class-weight", weight)));
         for (name, value) in weights {
-            if !(0.0..=MAX_WEIGHT).contains(&value) {
-                return Err(Error::Invalid(format!(
-                    "{name} is {value:?}; give a number from 0 to {MAX_WEIGHT:e}"
-                )));
-            }
+            ensure!(
+                (0.0..=MAX_WEIGHT).contains(&value),
+                "{name} is {value:?}; give a number from 0 to {MAX_WEIGHT:e}"
+            );
         }
-        if let Some(step) = self.step.filter(|step| !(step.is_finite() && *step > 0.0)) {
-            return Err(Error::Invalid(format!(
+        if let Some(step) = self.step {
+            ensure!(
+                step.is_finite() && step > 0.0,
                 "--step is {step:?}; give a finite number above 0"
-            )));
+            );
+            ensure!(
+                self.solver != SolverKind::Newton,
+                "--solver newton chooses its own steps; leave out --step"
+            );
         }
-        if self.step.is_some() && self.solver == SolverKind::Newton {
-            return Err(Error::Invalid(
-                "--solver newton chooses its own steps; leave out --step".into(),
-            ));
-        }
-        if !(LEAST_TOL..1.0).contains(&self.tol) {
-            return Err(Error::Invalid(format!(
-                "--tol is {:?}; give a number from {LEAST_TOL:e} to below 1",
-                self.tol
-            )));
-        }
+        let tol = self.tol;
+        ensure!(
+            (LEAST_TOL..1.0).contains(&tol),
+            "--tol is {tol:?}; give a number from {LEAST_TOL:e} to below 1"
+        );
         for (name, rows) in [("--batch", self.batch), ("--micro-batch", self.micro_batch)] {
-            if rows == Some(0) {
-                return Err(Error::Invalid(format!("{name} is 0; give 1 or more")));
-            }
+            ensure!(rows != Some(0), "{name} is 0; give 1 or more");
         }
-        match (self.micro_batch, self.batch) {
-            (Some(micro), Some(batch)) if micro > batch => Err(Error::Invalid(format!(
+        if let (Some(micro), Some(batch)) = (self.micro_batch, self.batch) {
+            ensure!(
+                micro <= batch,
                 "--micro-batch {micro} is larger than --batch {batch}; a batch is made of micro-batches"
-            ))),
-            _ => Ok(()),
+            );
         }
+        Ok(())
     }
 }
 

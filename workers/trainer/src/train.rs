@@ -1,17 +1,18 @@
-//! The entry point: checks the job, picks the kernel and the loss, and runs the solver.
+//! The entry point: checks the job, sizes the batches, and runs the solver.
 
 use std::time::Instant;
 
-use wiresum_data::Matrix;
+use wiresum_data::{Matrix, RowShare};
 
 use crate::batching::{Plan, Size};
-use crate::collectives::{Numbered, Timed, agree, all_succeed, gather};
+use crate::collectives::World;
+use crate::error::ensure;
 use crate::kernel::simd::Isa;
-use crate::kernel::{DenseKernel, Kernel, PackedKernel, SparseKernel};
-use crate::loss::{Linear, Logistic, Poisson, Softmax, Svm};
+use crate::memory::check_room;
+
 use crate::parallel::data_parallel;
-use crate::solver::{Job, solve};
-use crate::{Epoch, Error, Exchange, Family, Input, Outcome, Parallel, Settings};
+use crate::solver::{Job, Problem, solve};
+use crate::{Epoch, Error, Exchange, Input, Outcome, Parallel, Settings};
 
 /// A stored value of a sparse shard takes about as much time and cache as this many dense ones.
 const SPARSE_COST: usize = 8;
@@ -32,115 +33,83 @@ pub fn train(
     settings: &Settings,
     mut on_epoch: impl FnMut(&Epoch),
 ) -> Result<Outcome, Error> {
-    let exchange = &mut Numbered::new(exchange);
-    train_over(&mut Timed::new(exchange), input, settings, &mut on_epoch)
+    World::with(exchange, |world| {
+        train_in(world, input, settings, &mut on_epoch)
+    })
 }
 
-fn train_over(
-    exchange: &mut Timed<'_>,
+fn train_in(
+    world: &World,
     input: &Input<'_>,
     settings: &Settings,
     on_epoch: &mut dyn FnMut(&Epoch),
 ) -> Result<Outcome, Error> {
-    let valid = input.validate(settings, input.parallel.rows(exchange));
-    let mut isa = agree(exchange, input, settings, valid.and(Isa::from_env()))?;
-    let replicated = input.parallel == Parallel::Data && exchange.world_size() > 1;
+    let replicated = input.parallel == Parallel::Data && world.size > 1;
+    let share = match replicated {
+        true => RowShare::new(world.rank, world.size),
+        false => RowShare::ALL,
+    };
+    input.check_ranks_agree(world, settings)?;
+    let (features, values_per_row) = gather_shapes(world, input)?;
+    let mut isa = world.all_succeed(input.validate(settings, share).and(Isa::from_env()))?;
     if replicated {
-        isa = data_parallel::common_isa(exchange, isa, &input.shard.matrix)?;
+        isa = data_parallel::common_isa(world, isa, &input.shard.matrix)?;
     }
     // The ranks have just met, so the time that any took to load is not counted.
     let began = Instant::now();
-    exchange.take_seconds();
+    world.take_seconds();
 
-    let (rows, outputs) = (
-        input.targets.rows(),
-        settings.family.outputs(input.targets.classes()),
-    );
+    let rows = input.targets.rows();
+    let outputs = settings.family.outputs(input.targets.classes());
+    // The passes over the targets take minutes where the residuals would not fit.
+    world.all_succeed(check_room(rows.saturating_mul(outputs)))?;
+    let replicas = if replicated { world.size } else { 1 };
+    let size = Size {
+        rows,
+        outputs,
+        // A replica works through whole rows without waiting, as a lone rank does.
+        ranks: world.size / replicas,
+        values_per_row,
+    };
+    let job = Job {
+        world,
+        input,
+        settings,
+        problem: Problem::new(input.targets, settings, outputs),
+        plan: Plan::new(size, settings),
+        features,
+        outputs,
+        pass_work: rows as f64 * (outputs * (values_per_row + ROW_COST)) as f64 / replicas as f64,
+        isa,
+        gpu_seat: settings.device.gpu_seat(world)?,
+        replicated,
+        share,
+        began,
+    };
+    solve(&job, on_epoch)
+}
+
+/// The features of all ranks, and the work of a row on the busiest. Fails if the ranks' columns
+/// overlap or leave a gap.
+fn gather_shapes(world: &World, input: &Input<'_>) -> Result<(usize, usize), Error> {
     let values_per_row = match &input.shard.matrix {
         Matrix::Dense(dense) => dense.stride(),
         Matrix::Sparse(sparse) => (SPARSE_COST * sparse.nonzeros()).div_ceil(sparse.rows().max(1)),
         Matrix::Packed(packed) => packed.columns().div_ceil(PACKED_GAIN),
     };
-    let shapes = gather(
-        exchange,
-        &[values_per_row as u64, input.shard.columns.end as u64],
-    )?;
-    let most = |field: usize| {
-        shapes[field..]
-            .iter()
-            .step_by(2)
-            .max()
-            .map_or(0, |&most| most as usize)
-    };
-    let size = Size {
-        rows,
-        outputs,
-        // A replica works through whole rows without waiting, as a lone rank does.
-        ranks: if replicated { 1 } else { exchange.world_size() },
-        values_per_row: most(0),
-    };
-    let job = Job {
-        input,
-        settings,
-        plan: Plan::new(size, settings),
-        features: most(1),
-        outputs,
-        pass_work: rows as f64 * (outputs * (most(0) + ROW_COST)) as f64
-            / if replicated {
-                exchange.world_size() as f64
-            } else {
-                1.0
-            },
-        isa,
-        gpu_seat: settings.device.gpu_seat(exchange)?,
-        replicated,
-        began,
-    };
-
-    let outcome = match (&input.shard.matrix, job.gpu_seat) {
-        #[cfg(feature = "gpu")]
-        (matrix, Some(seat)) => with_kernel(exchange, &job, on_epoch, |_| {
-            Ok(crate::kernel::gpu::GpuKernel::new(
-                seat, isa, matrix, outputs, &job.plan,
-            ))
-        }),
-        (Matrix::Dense(dense), _) => with_kernel(exchange, &job, on_epoch, |_| {
-            Ok(DenseKernel::new(isa, dense, outputs))
-        }),
-        (Matrix::Packed(packed), _) => with_kernel(exchange, &job, on_epoch, |_| {
-            Ok(PackedKernel::new(isa, packed, outputs))
-        }),
-        (Matrix::Sparse(sparse), _) => with_kernel(exchange, &job, on_epoch, |exchange| {
-            let batch = job.plan.batch;
-            if !replicated {
-                return Ok(SparseKernel::new(isa, sparse, outputs, batch));
-            }
-            let usage = data_parallel::usage(exchange, sparse)?;
-            Ok(SparseKernel::with_usage(isa, sparse, usage, outputs, batch))
-        }),
-    }?;
-    Ok(Outcome {
-        wait_seconds: exchange.take_seconds(),
-        ..outcome
-    })
-}
-
-/// `kernel` gives an outer error on every rank, and an inner one on this rank alone.
-fn with_kernel<'e, K: Kernel>(
-    exchange: &mut Timed<'e>,
-    job: &Job<'_>,
-    on_epoch: &mut dyn FnMut(&Epoch),
-    kernel: impl FnOnce(&mut Timed<'e>) -> Result<Result<K, Error>, Error>,
-) -> Result<Outcome, Error> {
-    let kernel = |exchange: &mut Timed<'e>| {
-        let mine = kernel(exchange)?;
-        all_succeed(exchange, mine)
-    };
-    match job.settings.family {
-        Family::Logistic => solve::<Logistic, _, _>(exchange, kernel, job, on_epoch),
-        Family::Linear => solve::<Linear, _, _>(exchange, kernel, job, on_epoch),
-        Family::Svm => solve::<Svm, _, _>(exchange, kernel, job, on_epoch),
-        Family::Poisson => solve::<Poisson, _, _>(exchange, kernel, job, on_epoch),
-        Family::Softmax => solve::<Softmax, _, _>(exchange, kernel, job, on_epoch),
+    let columns = &input.shard.columns;
+    let mine = [columns.start, columns.end, values_per_row].map(|word| word as u64);
+    let (mut next, mut features, mut busiest) = (0, 0, 0);
+    for (rank, &[start, end, values]) in world.allgather(&mine)?.as_chunks().0.iter().enumerate() {
+        if input.parallel == Parallel::Model && start < end {
+            ensure!(
+                start == next,
+                "rank {rank} holds columns {start}..{end}, but the ranks before it end at {next}; \
+                 give every rank the same files and options"
+            );
+            next = end;
+        }
+        (features, busiest) = (end.max(features), values.max(busiest));
     }
+    Ok((features as usize, busiest as usize))
 }

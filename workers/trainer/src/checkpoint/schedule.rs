@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use super::Store;
-use crate::collectives::gather;
-use crate::{Error, Exchange};
+use super::store::Store;
+use crate::Error;
+use crate::collectives::World;
 
 /// Training goes on for this many times as long as the last save took,
 const WORK_PER_SAVE: f64 = 40.0;
@@ -24,13 +24,10 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     /// That of rank 0's store, on every rank. None if it has no store.
-    pub(crate) fn agree(
-        exchange: &mut impl Exchange,
-        store: Option<&Store>,
-    ) -> Result<Option<Self>, Error> {
+    pub(crate) fn agree(world: &World, store: Option<&Store>) -> Result<Option<Self>, Error> {
         let every = store.and_then(|store| store.wanted.every);
         let every = every.map_or(0, |every| every.get() as u64);
-        let all = gather(exchange, &[store.is_some().into(), every])?;
+        let all = world.allgather(&[store.is_some().into(), every])?;
         Ok((all[0] != 0).then(|| Self {
             every: all[1] as usize,
             since: (Instant::now(), 0),
@@ -46,11 +43,7 @@ impl Schedule {
     }
 
     /// Every rank calls it at the end of each epoch, and gets the same answer.
-    pub(crate) fn is_due(
-        &mut self,
-        exchange: &mut impl Exchange,
-        epoch: usize,
-    ) -> Result<bool, Error> {
+    pub(crate) fn is_due(&mut self, world: &World, epoch: usize) -> Result<bool, Error> {
         if self.every > 0 {
             return Ok(epoch.is_multiple_of(self.every));
         }
@@ -59,7 +52,7 @@ impl Schedule {
         }
         let worked = self.since.0.elapsed().as_secs_f64();
         let wait = epochs_to_wait(epoch - self.since.1, worked, self.interval);
-        let wait = gather(exchange, &[wait as u64])?[0] as usize;
+        let wait = world.allgather(&[wait as u64])?[0] as usize;
         self.not_before = epoch + wait;
         Ok(wait == 0)
     }

@@ -6,40 +6,36 @@ use std::io::{self, Read};
 
 use zerocopy::IntoBytes;
 
-use super::Store;
 use super::file::{Reader, Writer, damaged};
 use super::header::Header;
-use crate::Exchange;
+use super::store::Store;
+use crate::Error;
 use crate::archive::Visitor;
-use crate::collectives::{PIECE, broadcast, gather, sum_in_pieces};
-use crate::model::Error;
-use crate::model::together::together;
+use crate::collectives::{CHUNK_WORDS, World};
+use crate::linalg::cut;
 
-const PIECE_BYTES: usize = 4 * PIECE;
+const PIECE_BYTES: usize = 4 * CHUNK_WORDS;
 /// Far more than the longest list of class weights needs.
 const MAX_HEADER: usize = 1 << 25;
 
-/// Each piece's start and length, in bytes.
-fn pieces(length: usize) -> impl Iterator<Item = (usize, usize)> {
-    let starts = (0..length).step_by(PIECE_BYTES);
-    starts.map(move |start| (start, PIECE_BYTES.min(length - start)))
-}
-
 pub(crate) struct Saver<'a> {
+    world: &'a World<'a>,
     file: Option<(&'a Store, Writer<'a>)>,
     words: Vec<i32>,
 }
 
 impl<'a> Saver<'a> {
-    pub(crate) fn begin(store: Option<&'a Store>, header: &Header) -> Self {
+    pub(crate) fn begin(world: &'a World<'a>, store: Option<&'a Store>, header: &Header) -> Self {
         let file = store.map(|store| {
-            let (mut writer, json) = (Writer::new(&store.destination), header.to_json());
+            let mut writer = Writer::new(&store.destination);
+            let json = serde_json::to_vec(header).expect("its keys are strings");
             writer.write(&[&(json.len() as u32).to_le_bytes()[..], &json].concat());
             (store, writer)
         });
         Self {
+            world,
             file,
-            words: vec![0; PIECE],
+            words: vec![0; CHUNK_WORDS],
         }
     }
 
@@ -48,47 +44,44 @@ impl<'a> Saver<'a> {
         let Some((_, writer)) = &mut self.file else {
             return;
         };
-        for (start, length) in pieces(Visitor::length(&mut visit)) {
-            let window = &mut self.words.as_mut_bytes()[..length];
-            visit(&mut Visitor::saving(start, window));
+        for piece in cut(Visitor::length(&mut visit), PIECE_BYTES) {
+            let window = &mut self.words.as_mut_bytes()[..piece.len()];
+            visit(&mut Visitor::saving(piece.start, window));
             writer.write(window);
         }
     }
 
     /// Writes state of which each byte is on one rank, and is skipped or zero on the others.
-    pub(crate) fn collect(
-        &mut self,
-        exchange: &mut impl Exchange,
-        mut visit: impl FnMut(&mut Visitor<'_>),
-    ) -> Result<(), crate::Error> {
-        for (start, length) in pieces(Visitor::length(&mut visit)) {
-            let words = &mut self.words[..length.div_ceil(4)];
+    pub(crate) fn collect(&mut self, mut visit: impl FnMut(&mut Visitor<'_>)) -> Result<(), Error> {
+        for piece in cut(Visitor::length(&mut visit), PIECE_BYTES) {
+            let words = &mut self.words[..piece.len().div_ceil(4)];
             words.fill(0);
             visit(&mut Visitor::saving(
-                start,
-                &mut words.as_mut_bytes()[..length],
+                piece.start,
+                &mut words.as_mut_bytes()[..piece.len()],
             ));
-            if exchange.world_size() > 1 {
-                sum_in_pieces(exchange, words)?;
+            if self.world.size > 1 {
+                self.world.allreduce_chunked(words)?;
             }
             if let Some((_, writer)) = &mut self.file {
-                writer.write(&words.as_bytes()[..length]);
+                writer.write(&words.as_bytes()[..piece.len()]);
             }
         }
         Ok(())
     }
 
     /// Puts the file in place of the last one.
-    pub(crate) fn finish(self, exchange: &mut impl Exchange) -> Result<(), crate::Error> {
+    pub(crate) fn finish(self) -> Result<(), Error> {
         let written = self.file.map_or(Ok(()), |(store, writer)| {
-            let failed = |error| Error::new(false, store.destination.problem(&error));
+            let failed = |error| Error::Failed(store.destination.problem(&error));
             writer.finish().map_err(failed)
         });
-        Ok(together(exchange, written)?)
+        self.world.all_succeed(written)
     }
 }
 
 pub(crate) struct Loader<'a> {
+    world: &'a World<'a>,
     file: Option<(&'a Store, io::Result<Reader<'a>>)>,
     words: Vec<i32>,
 }
@@ -97,56 +90,44 @@ impl<'a> Loader<'a> {
     /// Opens the checkpoint to resume from, if there is one. It must be of the run that `now`
     /// describes, and not past the epoch `cap`.
     pub(crate) fn begin(
-        exchange: &mut impl Exchange,
+        world: &'a World<'a>,
         store: Option<&'a Store>,
         now: &Header,
         cap: Option<usize>,
-    ) -> Result<Option<(Self, Header)>, crate::Error> {
+    ) -> Result<Option<(Self, Header)>, Error> {
         let earlier = store.and_then(|store| Some((store, store.earlier.as_ref()?)));
         let opened = earlier.map(|(store, file)| {
             let opened = open(file, now, cap, store.replaces_init);
             let (reader, json) = opened.map_err(|error| problem(store, error))?;
             Ok(((store, Ok(reader)), json))
         });
-        let (file, json) = together(exchange, opened.transpose())?.unzip();
-        let mut json: Vec<u8> = json.unwrap_or_default();
-        json.resize(gather(exchange, &[json.len() as u64])?[0] as usize, 0);
-        let mut words = vec![0; json.len().div_ceil(4)];
-        words.as_mut_bytes()[..json.len()].copy_from_slice(&json);
-        broadcast(exchange, 0, &mut words)?;
-        Ok(
-            Header::from_json(&words.as_bytes()[..json.len()]).map(|header| {
-                let words = vec![0; PIECE];
-                (Self { file, words }, header)
-            }),
-        )
+        let (file, json): (_, Option<Vec<u8>>) = world.all_succeed(opened.transpose())?.unzip();
+        let header = Header::from_json(&world.broadcast_bytes(0, &json.unwrap_or_default())?);
+        let words = vec![0; CHUNK_WORDS];
+        Ok(header.map(|header| (Self { world, file, words }, header)))
     }
 
     /// Gives every rank the next bytes, as many as `visit` shows.
-    pub(crate) fn read(
-        &mut self,
-        exchange: &mut impl Exchange,
-        mut visit: impl FnMut(&mut Visitor<'_>),
-    ) -> Result<(), crate::Error> {
-        for (start, length) in pieces(Visitor::length(&mut visit)) {
-            self.fetch(length);
-            let words = &mut self.words[..length.div_ceil(4)];
-            broadcast(exchange, 0, words)?;
+    pub(crate) fn read(&mut self, mut visit: impl FnMut(&mut Visitor<'_>)) -> Result<(), Error> {
+        for piece in cut(Visitor::length(&mut visit), PIECE_BYTES) {
+            self.fetch(piece.len());
+            let words = &mut self.words[..piece.len().div_ceil(4)];
+            self.world.broadcast(0, words)?;
             visit(&mut Visitor::restoring(
-                start,
-                &mut words.as_mut_bytes()[..length],
+                piece.start,
+                &mut words.as_mut_bytes()[..piece.len()],
             ));
         }
         let failure = self.file.take_if(|(_, reader)| reader.is_err());
         let status = failure.map_or(Ok(()), |(store, reader)| {
             reader.map(drop).map_err(|error| problem(store, error))
         });
-        Ok(together(exchange, status)?)
+        self.world.all_succeed(status)
     }
 
     /// Passes over the next bytes.
     pub(crate) fn skip(&mut self, length: usize) {
-        pieces(length).for_each(|(_, length)| self.fetch(length));
+        cut(length, PIECE_BYTES).for_each(|piece| self.fetch(piece.len()));
     }
 
     fn fetch(&mut self, length: usize) {

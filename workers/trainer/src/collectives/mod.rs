@@ -5,8 +5,7 @@ mod communicator;
 mod wide_sum;
 mod world;
 
-pub(crate) use agreement::{agree, all_succeed};
+pub(crate) use agreement::{or_none, show_digest};
 pub use communicator::{Exchange, Solo, SoloTicket};
-pub(crate) use communicator::{PIECE, broadcast, gather, sum, sum_exactly, sum_in_pieces};
 pub(crate) use wide_sum::sum_wide;
-pub(crate) use world::{Numbered, Timed};
+pub(crate) use world::{CHUNK_WORDS, World};

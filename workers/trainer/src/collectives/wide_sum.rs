@@ -3,9 +3,9 @@
 //! Gathering the doubles themselves takes two words for every rank, which is left for values of
 //! wildly different sizes.
 
-use super::communicator::{PIECE, gather, sum, sum_exactly};
+use super::world::{CHUNK_WORDS, World};
+use crate::Error;
 use crate::math::power_of_two;
-use crate::{Error, Exchange};
 
 /// The bits that are kept of the largest value, and of the smallest that is not zero.
 const OF_LARGEST: i32 = 56;
@@ -14,7 +14,7 @@ const OF_SMALLEST: i32 = 28;
 const EXPONENTS: std::ops::Range<i32> = -900..900;
 
 /// Replaces each value by its sum over the ranks. All get the same bits.
-pub(crate) fn sum_wide(exchange: &mut impl Exchange, values: &mut [f64]) -> Result<(), Error> {
+pub(crate) fn sum_wide(world: &World, values: &mut [f64]) -> Result<(), Error> {
     // As integers, magnitudes are in order, with NaN above all numbers.
     let sizes = values.iter().map(|value| value.abs().to_bits());
     let ends = sizes
@@ -22,25 +22,25 @@ pub(crate) fn sum_wide(exchange: &mut impl Exchange, values: &mut [f64]) -> Resu
         .fold([u64::MAX, 0], |[least, most], size| {
             [least.min(size), most.max(size)]
         });
-    let all = gather(exchange, &ends)?;
+    let all = world.allgather(&ends)?;
     let exponent = |size: Option<&u64>| (size.unwrap_or(&0) >> 52) as i32 - 1022;
     let smallest = exponent(all.iter().step_by(2).min());
     let largest = exponent(all.iter().skip(1).step_by(2).max());
 
     // The words of all ranks add up without wrapping.
-    let ranks = exchange.world_size();
+    let ranks = world.size;
     let per_word = 31 - ranks.next_power_of_two().ilog2() as i32;
     let bits = OF_LARGEST.max(largest - smallest + OF_SMALLEST);
     let words = (bits as usize).div_ceil(per_word as usize);
     if words >= 2 * ranks || !EXPONENTS.contains(&smallest) || !EXPONENTS.contains(&largest) {
-        return sum_exactly(exchange, values);
+        return world.allreduce_f64(values);
     }
     let unit = |word: usize| largest - per_word * (word as i32 + 1);
     let units: Vec<_> = (0..words)
         .map(|word| [unit(word), -unit(word)].map(power_of_two))
         .collect();
     let mut message = Vec::new();
-    for piece in values.chunks_mut(PIECE) {
+    for piece in values.chunks_mut(CHUNK_WORDS) {
         message.clear();
         for [unit, per_unit] in &units {
             message.extend(piece.iter_mut().map(|rest| {
@@ -49,7 +49,7 @@ pub(crate) fn sum_wide(exchange: &mut impl Exchange, values: &mut [f64]) -> Resu
                 word
             }));
         }
-        sum(exchange, &mut message)?;
+        world.allreduce(&mut message)?;
         piece.fill(0.0);
         for (words, [unit, _]) in message.chunks(piece.len()).zip(&units).rev() {
             (piece.iter_mut().zip(words))
@@ -99,7 +99,7 @@ mod tests {
             let mut values: Vec<_> = (0..999).map(|at| f64::from(at - 500) / 300.0).collect();
             (values[0], values[1]) = (f64::next_down(outlier), -outlier);
             let (mut sums, mut exchange) = (values.clone(), Twins(Solo::new(), ranks, 0));
-            sum_wide(&mut exchange, &mut sums).unwrap();
+            World::with(&mut exchange, |world| sum_wide(world, &mut sums)).unwrap();
             assert_eq!(exchange.2, words * values.len());
             for (sum, value) in sums.iter().zip(&values) {
                 let error = sum / ranks as f64 - value;

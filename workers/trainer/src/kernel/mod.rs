@@ -34,6 +34,7 @@ pub(crate) use snapshot::{FLAT, FLATTEST};
 pub(crate) use sparse::SparseKernel;
 pub(crate) use sparse::columns::Usage;
 pub(crate) use step::Step;
+pub(crate) use weight_table::Table;
 
 /// The penalty on the weights.
 #[derive(Clone, Copy, Debug)]

@@ -2,9 +2,9 @@
 
 use wiresum_data::Matrix;
 
-use super::row_loss::{Link, error};
 use super::standardisation::Frame;
 use crate::kernel::{Lent, Partials, Penalty, Step, lend};
+use crate::loss::LossFunction;
 use crate::memory::filled;
 use crate::{Error, Family};
 
@@ -42,8 +42,9 @@ pub struct Learner<'a> {
     kernel: Lent<'a>,
     matrix: &'a Matrix,
     frame: &'a Frame,
-    family: Family,
-    link: Link,
+    loss: LossFunction,
+    /// What the loss leaves out of its mean over these targets.
+    infimum: f64,
     /// Each row's value, or the number of its class.
     targets: &'a [f64],
     bias: Vec<f64>,
@@ -73,8 +74,8 @@ impl<'a> Learner<'a> {
             kernel: lend(matrix, outputs, &frame.centres, &frame.scales)?,
             matrix,
             frame,
-            family,
-            link: Link::new(family, targets),
+            loss: LossFunction(family),
+            infimum: LossFunction(family).units(targets).loss.offset,
             targets,
             bias: vec![0.0; outputs],
             bias_drift: vec![0.0; outputs],
@@ -144,14 +145,13 @@ impl<'a> Learner<'a> {
         let (count, outputs) = (self.targets.len(), self.bias.len());
         let (mut fit, share) = (Fit::default(), 1.0 / count as f64);
         let (mut anchor, none) = (std::mem::take(&mut self.anchor), vec![0.0; outputs]);
-        let (family, Link { value, advance, .. }) = (self.family, &self.link);
-        let (value, advance) = (*value, *advance);
+        let loss = self.loss;
         for first in (0..count).step_by(RUN) {
             let rows: Vec<u32> = (first..count.min(first + RUN)).map(|r| r as u32).collect();
             self.sweep(&rows, anchoring, &mut |row, z, y, norm, residual| {
-                let curvature = advance(z, y, &none, 0.0, residual);
-                fit.loss += share * value(z, y);
-                fit.error += error(family, z, y);
+                let curvature = loss.advance(z, y, &none, 0.0, residual);
+                fit.loss += share * loss.value(z, y);
+                fit.error += error(loss.0, z, y);
                 fit.norm += share * norm;
                 fit.stiffness += share * norm * curvature;
                 if anchoring {
@@ -165,7 +165,7 @@ impl<'a> Learner<'a> {
             }
         }
         self.anchor = anchor;
-        fit.loss += self.link.infimum;
+        fit.loss += self.infimum;
         fit.error /= count as f64;
         fit
     }
@@ -174,14 +174,14 @@ impl<'a> Learner<'a> {
     /// overshoot, which changes no fixed point.
     pub fn step(&mut self, rows: &[u32], stride: Stride) {
         let (outputs, gain) = (self.bias.len(), stride.size / rows.len() as f64);
-        let (anchor, advance) = (std::mem::take(&mut self.anchor), self.link.advance);
+        let (anchor, loss) = (std::mem::take(&mut self.anchor), self.loss);
         let damping = if anchor.is_empty() { 0.0 } else { gain };
         let mut stored = vec![0.0; outputs];
         self.sweep(rows, true, &mut |row, z, y, norm, change| {
             for (stored, &kept) in stored.iter_mut().zip(anchor.iter().skip(row * outputs)) {
                 *stored = f64::from(kept);
             }
-            advance(z, y, &stored, damping * norm, change);
+            loss.advance(z, y, &stored, damping * norm, change);
             change
                 .iter_mut()
                 .zip(&stored)
@@ -277,5 +277,16 @@ fn rule(gain: f64, l2: f64, row_share: f64) -> Step {
         row_share,
         variance_reduced: true,
         look_ahead: false,
+    }
+}
+
+/// The squared error of a regression, or 1 if a classifier is wrong and else 0.
+fn error(family: Family, z: &[f64], y: f64) -> f64 {
+    let best = |best: usize, next: usize| if z[next] > z[best] { next } else { best };
+    match family {
+        Family::Linear => (z[0] - y).powi(2),
+        Family::Poisson => (z[0].exp() - y).powi(2),
+        Family::Logistic | Family::Svm => f64::from((z[0] > 0.0) != (y > 0.0)),
+        Family::Softmax => f64::from((1..z.len()).fold(0, best) as f64 != y),
     }
 }

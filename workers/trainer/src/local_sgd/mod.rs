@@ -4,7 +4,7 @@
 //! bias an output. Gradients have the same layout.
 
 mod learner;
-mod row_loss;
+
 mod standardisation;
 
 pub use learner::{Fit, Learner, Stride};

@@ -1,6 +1,8 @@
 //! Least squares.
 
-use super::{Affine, Loss, Units, weighted_mean};
+use super::common::weighted_mean;
+use super::traits::Loss;
+use super::units::{Affine, Units};
 use crate::math::power_of_two;
 
 pub(crate) struct Linear;

@@ -1,8 +1,9 @@
 //! The logistic loss. A residual is the probability of class 1, less the class.
 
-use super::{
-    LEAST_SHARE, Loss, anchor, chord_slope, flushed, peak_variance, vanishes, weighted_mean,
+use super::common::{
+    LEAST_SHARE, anchor, chord_slope, flushed, peak_variance, vanishes, weighted_mean,
 };
+use super::traits::Loss;
 use crate::math::{exp, ln, max, min, x_ln_x};
 
 pub(crate) struct Logistic;

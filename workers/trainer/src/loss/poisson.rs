@@ -1,8 +1,8 @@
 //! Poisson regression with a log link. A residual is the rate, less the count.
 
-use super::{
-    Affine, LEAST_SHARE, Loss, Units, anchor, chord_slope, flushed, vanishes, weighted_mean,
-};
+use super::common::{LEAST_SHARE, anchor, chord_slope, flushed, vanishes, weighted_mean};
+use super::traits::Loss;
+use super::units::{Affine, Units};
 use crate::math::{exp, ln, max, min, x_ln_x};
 
 pub(crate) struct Poisson;

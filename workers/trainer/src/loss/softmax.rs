@@ -6,7 +6,8 @@
 // One index walks several arrays in step, in the form that the compiler vectorises.
 #![allow(clippy::needless_range_loop)]
 
-use super::{LEAST_SHARE, Lanes, Loss, anchor, flushed, peak_variance, vanishes};
+use super::common::{LEAST_SHARE, anchor, flushed, peak_variance, vanishes};
+use super::traits::{Lanes, Loss};
 use crate::math::{exp, ln, max, min, x_ln_x};
 
 pub(crate) struct Softmax;

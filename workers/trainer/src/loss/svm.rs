@@ -1,6 +1,7 @@
 //! The squared hinge.
 
-use super::{Loss, weighted_mean};
+use super::common::weighted_mean;
+use super::traits::Loss;
 use crate::math::max;
 
 pub(crate) struct Svm;

@@ -1,11 +1,11 @@
 //! Each loss's methods, held to one another.
 
-use super::Loss;
 use super::linear::Linear;
 use super::logistic::Logistic;
 use super::poisson::Poisson;
 use super::softmax::Softmax;
 use super::svm::Svm;
+use super::traits::Loss;
 
 fn advance<L: Loss>(z: &[f64], y: f64, stored: &[f64], stiffness: f64) -> Vec<f64> {
     let mut moved = vec![0.0; z.len()];

@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use wiresum_data::{Label, Labels, quoted};
 
-use super::error::{Error, room_for};
-use crate::{Family, Targets};
+use crate::memory::room_for;
+use crate::{Error, Family, Targets};
 
 /// Past this many classes, labels that hardly repeat are taken for a mistake.
 const MANY_CLASSES: usize = 1000;

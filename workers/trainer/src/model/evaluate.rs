@@ -5,12 +5,11 @@ use std::ops::{ControlFlow, Range};
 use wiresum_data::{DataFile, Label, Labels, Survey};
 
 use super::classes::{find, list};
-use super::error::Error;
 use super::metadata::Description;
 use super::predict::{class_of, value_of};
 use super::scores::Scorer;
-use crate::collectives::sum_exactly;
-use crate::{Coefficients, Exchange, Family};
+use crate::collectives::World;
+use crate::{Coefficients, Error, Family};
 
 /// Scores that are summed over the ranks at a time.
 const BLOCK: usize = 2048;
@@ -62,7 +61,7 @@ impl TestSet {
 
     pub(super) fn score(
         &self,
-        exchange: &mut impl Exchange,
+        world: &World,
         family: Family,
         columns: &Range<usize>,
         mine: &Coefficients,
@@ -71,14 +70,14 @@ impl TestSet {
         if let Some((_, of_row)) = self.labels.classes().filter(|_| family.is_classifier()) {
             let mut expected = of_row.iter().map(|&label| self.classes[usize::from(label)]);
             let mut right = 0;
-            self.for_each_row(exchange, columns, mine, |products| {
+            self.for_each_row(world, columns, mine, |products| {
                 right += usize::from(expected.next() == Some(Some(class_of(products, &mine.bias))));
             })?;
             return Ok(TestScore::Accuracy(right as f64 / rows as f64));
         }
         let mut expected = self.labels.values()?;
         let mut squares = 0.0;
-        self.for_each_row(exchange, columns, mine, |products| {
+        self.for_each_row(world, columns, mine, |products| {
             let value = value_of(family, products, &mine.bias);
             squares += expected.next().map_or(0.0, |label| (label - value).powi(2));
         })?;
@@ -88,7 +87,7 @@ impl TestSet {
     /// Gives `on_row` each row's products with the weights of all ranks.
     fn for_each_row(
         &self,
-        exchange: &mut impl Exchange,
+        world: &World,
         columns: &Range<usize>,
         mine: &Coefficients,
         mut on_row: impl FnMut(&[f64]),
@@ -97,7 +96,7 @@ impl TestSet {
         let mut flush = |block: &mut Vec<f64>| {
             block
                 .chunks_mut(BLOCK)
-                .try_for_each(|piece| sum_exactly(exchange, piece))?;
+                .try_for_each(|piece| world.allreduce_f64(piece))?;
             block.chunks(outputs).for_each(&mut on_row);
             block.clear();
             Ok::<(), Error>(())

@@ -6,9 +6,8 @@ use std::path::Path;
 use wiresum_data::{Destination, Draft, IndexBase, Label};
 
 use super::classes::list;
-use super::error::Error;
 use super::predict::Model;
-use crate::Family;
+use crate::{Error, Family};
 
 /// Bytes written at a time.
 const PIECE: usize = 1 << 16;
@@ -26,7 +25,7 @@ pub fn export_liblinear(input: &Path, output: &Path) -> Result<(), Error> {
         .begin()
         .and_then(|draft| write_weights(&model, draft.write(header.as_bytes())?))
         .and_then(Draft::publish);
-    written.map_err(|error| Error::new(false, destination.problem(&error)))
+    written.map_err(|error| Error::Failed(destination.problem(&error)))
 }
 
 fn header(model: &Model) -> Result<String, String> {

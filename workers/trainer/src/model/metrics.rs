@@ -4,11 +4,11 @@ use std::ops::ControlFlow;
 
 use wiresum_data::{DataFile, Label, Labels, Survey};
 
-use super::error::{Error, room_for};
 use super::evaluate::match_classes;
 use super::predict::{Model, class_of, log_probabilities, value_of};
 use super::scores::Scorer;
-use crate::Family;
+use crate::memory::room_for;
+use crate::{Error, Family};
 
 /// The figures of a model on a file. Those that the model or the file does not define are `None`.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,6 @@
 //! A [`Job`] is one rank's part in training on files. A [`Model`] is what it leaves behind.
 
 mod classes;
-pub(crate) mod error;
 mod evaluate;
 mod liblinear;
 mod metadata;
@@ -12,16 +11,16 @@ mod predict;
 mod read;
 mod scores;
 mod task;
-pub(crate) mod together;
-mod whole;
 mod write;
 
 pub use crate::checkpoint::Checkpoint;
 pub use classes::{ClassWeights, find as find_class, list as list_labels};
-pub use error::Error;
+
 pub use evaluate::TestScore;
 pub use liblinear::export_liblinear;
 pub use metrics::{ClassMetrics, Metrics};
 pub use predict::{Model, Prediction};
 pub use task::{Files, Job};
-pub use whole::save_model;
+pub use write::save_model;
+
+pub use crate::shim::ModelError as Error; // RENAME-SHIM

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use wiresum_data::{DataFile, Label, Schema};
 
-use super::error::Error;
 use super::metadata::Description;
 use super::read::ModelFile;
 use super::scores::Scorer;
-use crate::{Coefficients, Family};
+use crate::error::ensure;
+use crate::{Coefficients, Error, Family};
 
 /// A whole model, read from its file.
 #[derive(Clone, Debug)]
@@ -98,12 +98,11 @@ impl Model {
         file: &DataFile,
         mut on_row: impl FnMut(&[f64]) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        if !self.has_probabilities() {
-            return Err(Error::usage(format!(
-                "the {} model gives no probabilities; logistic and softmax models do",
-                self.family()
-            )));
-        }
+        ensure!(
+            self.has_probabilities(),
+            "the {} model gives no probabilities; logistic and softmax models do",
+            self.family()
+        );
         self.check_lined_up(file)?;
         let Coefficients { weights, bias } = &self.coefficients;
         let mut shares = vec![0.0; self.classes().len()];

@@ -10,9 +10,9 @@ use safetensors::tensor::Metadata;
 use twox_hash::XxHash3_64;
 use wiresum_data::MAX_FEATURES;
 
-use super::error::{Error, room_for};
 use super::metadata::{Description, Version, damaged};
-use crate::Coefficients;
+use crate::memory::room_for;
+use crate::{Coefficients, Error};
 
 /// The limit of the safetensors format.
 const MAX_HEADER: u64 = 100_000_000;

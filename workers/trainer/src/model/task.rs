@@ -6,15 +6,14 @@ use std::path::PathBuf;
 use wiresum_data::{DataFile, Destination, IndexBase, Label, RowShare, Shard, Source};
 
 use super::classes::{self, ClassWeights, list};
-use super::error::Error;
 use super::evaluate::{TestScore, TestSet};
 use super::metadata::Description;
 use super::read::ModelFile;
-use super::together::{agree, together};
 use super::write::save;
 use crate::checkpoint::{Checkpoint, Store};
-use crate::collectives::gather;
-use crate::{Coefficients, Exchange, Family, Input, Parallel, Targets};
+use crate::collectives::{World, or_none, show_digest};
+use crate::error::ensure;
+use crate::{Coefficients, Error, Exchange, Family, Input, Parallel, Targets};
 
 /// The files of a training job.
 #[derive(Clone, Debug)]
@@ -92,13 +91,24 @@ impl Job {
         family: Family,
         mut note: impl FnMut(String),
     ) -> Result<Job, Error> {
-        let (rank, world_size) = (exchange.rank(), exchange.world_size());
-        let opened = Opened::new(files, rank, &mut note);
-        let opened = together(exchange, opened)?;
-        let job = opened.load(files, family, rank, world_size, &mut note);
-        let job = together(exchange, job)?;
-        let test = job.test.as_ref().map(TestSet::fingerprint);
-        agree(exchange, "the test file (--test)", test)?;
+        World::with(exchange, |world| {
+            Job::load_in(world, files, family, &mut note)
+        })
+    }
+
+    fn load_in(
+        world: &World,
+        files: &Files,
+        family: Family,
+        note: &mut dyn FnMut(String),
+    ) -> Result<Job, Error> {
+        let opened = world.all_succeed(Opened::new(files, world.rank, note))?;
+        let job = world.all_succeed(opened.load(files, family, world, note))?;
+        let test = job
+            .test
+            .as_ref()
+            .map(|test| show_digest(test.fingerprint()));
+        world.check_equal(&[("the test file (--test)", or_none(test))])?;
         Ok(job)
     }
 
@@ -147,17 +157,13 @@ impl Job {
     /// Has rank 0 write the whole model, if it has an output file. `mine` is this rank's part.
     pub fn save(&self, exchange: &mut impl Exchange, mine: &Coefficients) -> Result<(), Error> {
         self.check_shape(mine)?;
-        let destination = self.destination.as_ref();
-        if gather(exchange, &[destination.is_some().into()])?[0] == 0 {
-            return Ok(());
-        }
-        save(
-            exchange,
-            destination,
-            &self.description,
-            &self.own_columns(exchange),
-            mine,
-        )
+        let (destination, columns) = (self.destination.as_ref(), self.own_columns(exchange));
+        World::with(exchange, |world| {
+            match world.allgather(&[destination.is_some().into()])?[0] {
+                0 => Ok(()),
+                _ => save(world, destination, &self.description, &columns, mine),
+            }
+        })
     }
 
     /// Scores the model on the test file, if there is one. `mine` is this rank's part.
@@ -173,7 +179,9 @@ impl Job {
             bias: mine.bias.clone(),
         };
         let mine = if columns.is_empty() { &nothing } else { mine };
-        let score = |test: &TestSet| test.score(exchange, family, &columns, mine);
+        let score = |test: &TestSet| {
+            World::with(exchange, |world| test.score(world, family, &columns, mine))
+        };
         self.test.as_ref().map(score).transpose()
     }
 
@@ -187,12 +195,11 @@ impl Job {
 
     fn check_shape(&self, mine: &Coefficients) -> Result<(), Error> {
         let (outputs, columns) = (self.description.outputs(), self.shard.columns.len());
-        if mine.bias.len() == outputs && mine.weights.len() == outputs * columns {
-            return Ok(());
-        }
-        Err(Error::usage(format!(
+        ensure!(
+            mine.bias.len() == outputs && mine.weights.len() == outputs * columns,
             "the weights are not {outputs} outputs of {columns} columns"
-        )))
+        );
+        Ok(())
     }
 }
 
@@ -219,7 +226,7 @@ impl Opened {
         let init_and_output = files.init.as_ref().zip(destination.as_ref());
         let replaces_init = init_and_output.is_some_and(|(init, output)| output.is(init));
         let checkpoints = checkpoint
-            .map(|wanted| Store::open(wanted, files, replaces_init, note))
+            .map(|wanted| Store::open(wanted, files.inputs(), output, replaces_init, note))
             .transpose()?;
         let init = files.init.as_deref().map(ModelFile::open).transpose()?;
         let mut source = files.data.clone();
@@ -242,14 +249,13 @@ impl Opened {
         mut self,
         files: &Files,
         family: Family,
-        rank: usize,
-        world_size: usize,
+        world: &World,
         note: &mut dyn FnMut(String),
     ) -> Result<Job, Error> {
         let (survey, labels) = self.data.survey()?;
         self.data.take_notes().for_each(&mut *note);
         // A doubtful class is often why the labels are refused.
-        if rank == 0 && family.is_classifier() {
+        if world.rank == 0 && family.is_classifier() {
             for doubt in labels.doubts() {
                 tracing::warn!("{doubt}");
             }
@@ -262,7 +268,7 @@ impl Opened {
             schema: survey.schema().clone(),
         };
         let columns = match files.parallel {
-            Parallel::Model => survey.columns(rank, world_size),
+            Parallel::Model => survey.columns(world.rank, world.size),
             Parallel::Data => 0..survey.features(),
         };
         let initial = self.init.map(|init| {
@@ -283,7 +289,7 @@ impl Opened {
                 Parallel::Model => self.data.shard(&survey, columns)?,
                 Parallel::Data => self
                     .data
-                    .shard_of_rows(&survey, RowShare::new(rank, world_size))?,
+                    .shard_of_rows(&survey, RowShare::new(world.rank, world.size))?,
             },
             parallel: files.parallel,
             nonzeros: survey.nonzeros(),

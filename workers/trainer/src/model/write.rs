@@ -3,24 +3,41 @@
 use std::ops::Range;
 
 use serde_json::json;
-use wiresum_data::{Destination, Draft};
+use wiresum_data::{Destination, Draft, Label, Schema};
 use zerocopy::IntoBytes;
 
-use super::error::Error;
 use super::metadata::{Description, Version};
-use super::together::together;
-use crate::collectives::{PIECE, gather, sum_in_pieces};
-use crate::{Coefficients, Exchange};
+use crate::collectives::{CHUNK_WORDS, World};
+use crate::{Coefficients, Error, Family, Solo};
+
+/// Writes a model that one process holds whole. `classes` is empty for regression.
+pub fn save_model(
+    destination: &Destination,
+    family: Family,
+    classes: &[Label],
+    schema: &Schema,
+    coefficients: &Coefficients,
+) -> Result<(), Error> {
+    let description = Description {
+        family,
+        classes: classes.to_vec(),
+        schema: schema.clone(),
+    };
+    let all = 0..schema.features;
+    World::with(&mut Solo::new(), |world| {
+        save(world, Some(destination), &description, &all, coefficients)
+    })
+}
 
 /// Every rank calls this with its own `columns` of the model. Rank 0 has the destination.
 pub(super) fn save(
-    exchange: &mut impl Exchange,
+    world: &World,
     destination: Option<&Destination>,
     description: &Description,
     columns: &Range<usize>,
     mine: &Coefficients,
 ) -> Result<(), Error> {
-    let version = match gather(exchange, &[mine.fits_f32().into()])?.contains(&0) {
+    let version = match world.allgather(&[mine.fits_f32().into()])?.contains(&0) {
         true => Version::F64,
         false => Version::F32,
     };
@@ -34,8 +51,8 @@ pub(super) fn save(
 
     let features = description.schema.features;
     let total = description.outputs() * features;
-    for start in (0..total).step_by(PIECE) {
-        let weights = (start..total.min(start + PIECE)).map(|at| {
+    for start in (0..total).step_by(CHUNK_WORDS) {
+        let weights = (start..total.min(start + CHUNK_WORDS)).map(|at| {
             let (output, column) = (at / features, at % features);
             match columns.contains(&column) {
                 true => mine.weights[output * columns.len() + column - columns.start],
@@ -45,7 +62,7 @@ pub(super) fn save(
         // Each word is some rank's bits plus the others' zeros, so it arrives unchanged.
         encode(weights, version, &mut words);
         // Unused indices and the L1 penalty leave long runs of zeros, which need not travel.
-        sum_in_pieces(exchange, &mut words)?;
+        world.allreduce_chunked(&mut words)?;
         write(words.as_bytes());
     }
 
@@ -53,9 +70,9 @@ pub(super) fn save(
         .zip(draft)
         .map_or(Ok(()), |(destination, draft)| {
             let published = draft.and_then(Draft::publish);
-            published.map_err(|error| Error::new(false, destination.problem(&error)))
+            published.map_err(|error| Error::Failed(destination.problem(&error)))
         });
-    together(exchange, written)
+    world.all_succeed(written)
 }
 
 /// Replaces `words` by the values, with the bytes in the file's order.

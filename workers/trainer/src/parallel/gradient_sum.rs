@@ -7,7 +7,7 @@
 
 use super::model_parallel::Health;
 use crate::archive::Visitor;
-use crate::collectives::sum_exactly;
+use crate::collectives::World;
 use crate::kernel::simd::{Isa, vectorised};
 use crate::kernel::{Gradient, Quantiser};
 use crate::math::power_of_two;
@@ -87,15 +87,14 @@ impl GradientSum {
     /// Replaces this rank's gradient and extras by the sums over all ranks.
     pub(crate) fn run(
         &mut self,
-        exchange: &mut impl Exchange,
+        world: &World,
         mut gradient: Gradient<'_>,
         extras: Extras<'_>,
     ) -> Result<Health, Error> {
-        let ranks = exchange.world_size();
+        let ranks = world.size;
         loop {
-            self.encode(&gradient, &extras, exchange.rank(), ranks);
-            let ticket = exchange.start_sum(&self.message)?;
-            exchange.wait_sum(ticket, &mut self.message)?;
+            self.encode(&gradient, &extras, world.rank, ranks);
+            world.allreduce(&mut self.message)?;
 
             let bytes = self.message[self.starts[2]..].iter();
             let byte = bytes.flat_map(|word| word.to_le_bytes()).max().unwrap_or(0);
@@ -108,7 +107,7 @@ impl GradientSum {
             gradient.note_used(&self.message, ranks);
             *extras.damping = f64::from(self.message[self.starts[1]]) / self.per_damping(&extras);
             if is_outlier {
-                sum_as_floats(exchange, &mut gradient, extras.bias)?;
+                sum_as_floats(world, &mut gradient, extras.bias)?;
             } else {
                 self.decode(&mut gradient, extras.bias, extras.bias_scale);
             }
@@ -181,15 +180,15 @@ fn exponent_of_byte(byte: u8) -> i32 {
 /// At many times the traffic, but for any values, NaN included.
 #[cold]
 fn sum_as_floats(
-    exchange: &mut impl Exchange,
+    world: &World,
     gradient: &mut Gradient<'_>,
     bias: &mut [f64],
 ) -> Result<(), Error> {
     let mut values = filled(gradient.values(), 0.0)?;
     gradient.for_each(|index, value, _| values[index] = f64::from(*value));
-    sum_exactly(exchange, &mut values)?;
+    world.allreduce_f64(&mut values)?;
     gradient.for_each(|index, value, _| *value = values[index] as f32);
-    sum_exactly(exchange, bias)
+    world.allreduce_f64(bias)
 }
 
 #[cfg(test)]

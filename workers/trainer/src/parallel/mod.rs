@@ -6,6 +6,5 @@ mod fixed_point;
 mod gradient_sum;
 mod model_parallel;
 
-pub use data_parallel::Parallel;
 pub(crate) use gradient_sum::{Extras, GradientSum};
 pub(crate) use model_parallel::{Activations, Consumer, Health, LARGEST, Pipeline};

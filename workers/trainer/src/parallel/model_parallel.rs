@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 
 use super::fixed_point::{Codec, Decoded, Ranges};
 use crate::batching::Plan;
-use crate::collectives::sum_exactly;
+use crate::collectives::World;
 use crate::kernel::simd::{Isa, vectorised};
-use crate::kernel::{Kernel, Partials, Step};
+use crate::kernel::{Kernel, Partials, Step, Table};
 use crate::memory::filled;
 use crate::{Error, Exchange};
 
@@ -53,38 +53,37 @@ pub(crate) enum Health {
     Diverged,
 }
 
-pub(crate) struct Pipeline<'a, E: Exchange> {
-    pub exchange: &'a mut E,
+pub(crate) struct Pipeline<'a> {
+    world: &'a World<'a>,
     pub codec: Codec,
     isa: Isa,
     outputs: usize,
     micro_batch: usize,
     depth: usize,
-    in_flight: VecDeque<Flight<E::Ticket>>,
+    in_flight: VecDeque<Flight>,
     /// A slot for each micro-batch in flight, kept in case it must be sent again.
     partials: Vec<f32>,
     message: Vec<i32>,
     sums: Vec<f64>,
 }
 
-struct Flight<Ticket> {
-    ticket: Ticket,
+struct Flight {
     ranges: Ranges,
     slot: usize,
     rows: usize,
 }
 
-impl<'a, E: Exchange> Pipeline<'a, E> {
+impl<'a> Pipeline<'a> {
     pub(crate) fn new(
-        exchange: &'a mut E,
+        world: &'a World<'a>,
         isa: Isa,
         plan: &Plan,
         outputs: usize,
     ) -> Result<Self, Error> {
         let values = plan.micro_batch * Partials::per_row(outputs);
         Ok(Self {
-            codec: Codec::new(exchange.world_size()),
-            exchange,
+            codec: Codec::new(world.size),
+            world,
             isa,
             outputs,
             micro_batch: plan.micro_batch,
@@ -99,11 +98,11 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
     /// Runs the first `length` of `rows` as a batch. The rows after them are prefetched.
     pub(crate) fn run(
         &mut self,
-        kernel: &mut impl Kernel,
+        kernel: &mut dyn Kernel<Weights = Table>,
         step: &Step,
         rows: &[u32],
         length: usize,
-        consumer: &mut impl Consumer,
+        consumer: &mut dyn Consumer,
     ) -> Result<Health, Error> {
         let (size, outputs) = (self.micro_batch, self.outputs);
         let mut sent = 0;
@@ -142,31 +141,20 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
         let ranges = vectorised!(self.isa, {
             self.codec.encode(values, rows, ahead, message)
         });
-        let ticket = self.exchange.start_sum(message)?;
-        self.in_flight.push_back(Flight {
-            ticket,
-            ranges,
-            slot,
-            rows,
-        });
+        self.world.start_sum(message)?;
+        self.in_flight.push_back(Flight { ranges, slot, rows });
         Ok(())
     }
 
     /// Leaves the oldest micro-batch in `sums`.
     fn receive(&mut self) -> Result<Health, Error> {
-        while let Some(Flight {
-            ticket,
-            ranges,
-            slot,
-            rows,
-        }) = self.in_flight.pop_front()
-        {
+        while let Some(Flight { ranges, slot, rows }) = self.in_flight.pop_front() {
             let values = self.span(slot, rows).len();
             let (message, sums) = (
                 &mut self.message[..Codec::words(values)],
                 &mut self.sums[..values],
             );
-            self.exchange.wait_sum(ticket, message)?;
+            self.world.wait_sum(message)?;
             let decoded = vectorised!(self.isa, { self.codec.decode(message, ranges, rows, sums) });
             match decoded {
                 Decoded::Values => return Ok(Health::Finite),
@@ -197,7 +185,7 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
         for (sum, &partial) in sums.iter_mut().zip(partials) {
             *sum = partial.into();
         }
-        sum_exactly(self.exchange, sums)?;
+        self.world.allreduce_f64(sums)?;
         if !sums.iter().all(|sum| sum.abs() <= LARGEST) {
             return Ok(Health::Diverged);
         }
@@ -213,8 +201,7 @@ impl<'a, E: Exchange> Pipeline<'a, E> {
             return Ok(None);
         };
         let words = Codec::words(self.span(flight.slot, flight.rows).len());
-        self.exchange
-            .wait_sum(flight.ticket, &mut self.message[..words])?;
+        self.world.wait_sum(&mut self.message[..words])?;
         Ok(Some((flight.slot, flight.rows)))
     }
 }

@@ -3,28 +3,28 @@
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Job;
-use super::problem::Problem;
-use super::training_loop::{Course, Stop};
+use super::context::Job;
+use super::run_options::options;
+use super::traits::{Course, Stop};
 use crate::archive::Visitor;
-use crate::checkpoint::{Header, Inner, Loader, Saver, options};
-use crate::collectives::all_succeed;
+use crate::checkpoint::{Header, Inner, Loader, Saver};
 use crate::kernel::Version;
-use crate::memory::filled;
-use crate::{Coefficients, Epoch, Error, Exchange};
+use crate::{Coefficients, Epoch, Error};
 
 /// The models, in their order.
 pub(super) const MODELS: [Version; 2] = [Version::Best, Version::Live];
 
 /// This run's header, with no epochs and no inner state yet.
-pub(super) fn header(job: &Job<'_>, problem: &Problem<'_>) -> Header {
+pub(super) fn header(job: &Job<'_>) -> Header {
     Header {
         options: options(job.input, job.settings),
         epochs: 0,
         seconds: 0.0,
         converged: false,
-        shape: [job.input.targets.rows(), job.features, job.outputs],
-        residual_unit: problem.residual_unit(),
+        rows: job.input.targets.rows(),
+        features: job.features,
+        outputs: job.outputs,
+        residual_unit: job.problem.residual_unit(),
         inner: Inner::default(),
     }
 }
@@ -43,7 +43,7 @@ pub(super) fn begin<'a>(
         inner,
         ..header.clone()
     };
-    let mut saver = Saver::begin(job.input.checkpoints, &header);
+    let mut saver = Saver::begin(job.world, job.input.checkpoints, &header);
     let point = |epoch: &Epoch| [epoch.seconds, epoch.objective];
     let mut history: Vec<_> = course.history.iter().map(point).collect();
     saver.write(|state| state.value(&mut *history));
@@ -67,38 +67,35 @@ pub(super) fn weights_of<T: FromBytes + IntoBytes>(
 
 pub(super) fn save_weights<T: FromBytes + IntoBytes>(
     saver: &mut Saver<'_>,
-    exchange: &mut impl Exchange,
     job: &Job<'_>,
     mine: &mut [T],
 ) -> Result<(), Error> {
     match job.replicated {
         true => saver.write(weights_of(job, mine)),
-        false => saver.collect(exchange, weights_of(job, mine))?,
+        false => saver.collect(weights_of(job, mine))?,
     }
     Ok(())
 }
 
 pub(super) fn save_model(
     saver: &mut Saver<'_>,
-    exchange: &mut impl Exchange,
     job: &Job<'_>,
     bias: &mut [f64],
     mut weights: Vec<f32>,
 ) -> Result<(), Error> {
     saver.write(|state| state.value(bias));
-    save_weights(saver, exchange, job, &mut weights)
+    save_weights(saver, job, &mut weights)
 }
 
 /// A replica's `residuals` are zero for the rows of the others.
 pub(super) fn save_residuals(
     saver: &mut Saver<'_>,
-    exchange: &mut impl Exchange,
     job: &Job<'_>,
     residuals: &mut [f32],
 ) -> Result<(), Error> {
     let visit = |state: &mut Visitor<'_>| state.value(residuals);
     match job.replicated {
-        true => saver.collect(exchange, visit)?,
+        true => saver.collect(visit)?,
         false => saver.write(visit),
     }
     Ok(())
@@ -112,15 +109,11 @@ pub(super) fn residual_bytes(job: &Job<'_>) -> usize {
     job.outputs * job.input.targets.rows() * size_of::<f32>()
 }
 
-pub(super) fn load_model(
-    loader: &mut Loader<'_>,
-    exchange: &mut impl Exchange,
-    job: &Job<'_>,
-) -> Result<Coefficients, Error> {
-    let weights = filled(job.outputs * job.input.shard.columns.len(), 0.0_f32);
-    let (mut weights, mut bias) = (all_succeed(exchange, weights)?, vec![0.0; job.outputs]);
-    loader.read(exchange, |state| state.value(&mut *bias))?;
-    loader.read(exchange, weights_of(job, &mut weights))?;
+pub(super) fn load_model(loader: &mut Loader<'_>, job: &Job<'_>) -> Result<Coefficients, Error> {
+    let mut weights = job.zeros::<f32>(job.outputs * job.input.shard.columns.len())?;
+    let mut bias = vec![0.0; job.outputs];
+    loader.read(|state| state.value(&mut *bias))?;
+    loader.read(weights_of(job, &mut weights))?;
     let weights = weights.into_iter().map(f64::from).collect();
     Ok(Coefficients { weights, bias })
 }
@@ -133,17 +126,13 @@ pub(super) struct Resumed<'a> {
 
 impl<'a> Resumed<'a> {
     /// Every rank calls it. `None` if there is no checkpoint to resume.
-    pub(super) fn open(
-        exchange: &mut impl Exchange,
-        job: &Job<'a>,
-        now: &Header,
-    ) -> Result<Option<(Self, Course)>, Error> {
-        let opened = Loader::begin(exchange, job.input.checkpoints, now, job.settings.epochs)?;
+    pub(super) fn open(job: &Job<'a>, now: &Header) -> Result<Option<(Self, Course)>, Error> {
+        let opened = Loader::begin(job.world, job.input.checkpoints, now, job.settings.epochs)?;
         let Some((mut loader, header)) = opened else {
             return Ok(None);
         };
-        let mut history = all_succeed(exchange, filled(header.epochs - 1, [0.0; 2]))?;
-        loader.read(exchange, |state| state.value(&mut *history))?;
+        let mut history = job.zeros::<[f64; 2]>(header.epochs - 1)?;
+        loader.read(|state| state.value(&mut *history))?;
         let point = |(epoch, [seconds, objective]): (usize, [f64; 2])| Epoch {
             epoch,
             seconds,

@@ -3,57 +3,17 @@
 use twox_hash::XxHash3_64;
 use zerocopy::IntoBytes;
 
+use super::context::Job;
 use super::objective::{Model, Objective};
-use super::training_loop::Stop;
-use crate::collectives::gather;
+use super::traits::{Candidate, Stop, Verdict};
+use crate::collectives::World;
 use crate::loss::Loss;
-use crate::{Coefficients, Error, Exchange, Shortfall};
+use crate::{Coefficients, Error, Shortfall};
 
 /// The share of the tolerance that rounding to `f32` may cost. A model that loses more stays `f64`.
 const ROUNDING_ALLOWANCE: f64 = 0.01;
 /// A bias may always move the scores this far, in the problem's units, unless the gap is at stake.
 const HARMLESS_SHIFT: f64 = 1e-6;
-/// An objective that was measured in `f32` is about this far off.
-const ESTIMATE_ERROR: f64 = 1e-6;
-
-pub(super) struct Candidate {
-    pub model: Model,
-    /// Its objective as its solver measured it, which spares scoring it if another is better.
-    pub estimate: f64,
-}
-
-impl Candidate {
-    pub(super) fn may_beat(&self, objective: f64) -> bool {
-        self.estimate * (1.0 + ESTIMATE_ERROR) < objective
-    }
-
-    pub(super) fn unscored(model: Model) -> Self {
-        Self {
-            model,
-            estimate: f64::NEG_INFINITY,
-        }
-    }
-}
-
-/// What is known when the solvers have stopped.
-#[derive(Clone, Copy)]
-pub(super) struct Verdict {
-    pub stop: Stop,
-    /// No model has a lower objective.
-    pub bound: Option<f64>,
-    /// A column that keeps the run from converging.
-    pub obstacle: Option<Shortfall>,
-}
-
-impl Verdict {
-    pub(super) fn unproven(stop: Stop) -> Self {
-        Self {
-            stop,
-            bound: None,
-            obstacle: None,
-        }
-    }
-}
 
 pub(super) struct Finished {
     pub model: Coefficients,
@@ -86,11 +46,12 @@ struct Scored {
 }
 
 /// Takes the first of the best `candidates`, of which there is at least one.
-pub(super) fn finish<L: Loss, E: Exchange>(
-    mut objective: Objective<'_, L, E>,
+pub(super) fn finish(
+    job: &Job<'_>,
     candidates: Vec<Candidate>,
     verdict: Verdict,
 ) -> Result<Finished, Error> {
+    let objective = Objective::new(job)?;
     let mut best: Option<Scored> = None;
     for candidate in objective.with_initial(candidates) {
         let least = best.as_ref().map(|best| best.value);
@@ -102,8 +63,8 @@ pub(super) fn finish<L: Loss, E: Exchange>(
         }
     }
     let best = best.expect("a solver leaves a model");
-    if objective.job.replicated {
-        check_copies(objective.exchange, &best.model.weights)?;
+    if job.replicated {
+        check_copies(objective.job.world, &best.model.weights)?;
     }
 
     let problem = objective.problem;
@@ -125,7 +86,7 @@ pub(super) fn finish<L: Loss, E: Exchange>(
     })
 }
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+impl Objective<'_> {
     /// Puts the initial model first, if it may be the result: with a fixed step only the last model
     /// is, and with no epochs only this one.
     pub(super) fn with_initial(&self, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
@@ -138,7 +99,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         candidates
     }
 
-    fn score(&mut self, model: Model) -> Result<Scored, Error> {
+    fn score(&self, model: Model) -> Result<Scored, Error> {
         let (point, mut scores) = (self.import(&model)?, self.new_scores()?);
         let value = self.value(&point, &mut scores)?;
         // A loss may be flat enough to hide an infinite score.
@@ -152,14 +113,8 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
     }
 
     /// The model in `f32`, unless that would cost it something.
-    fn round(&mut self, candidate: Candidate, bound: Option<f64>) -> Result<Scored, Error> {
-        let (
-            problem,
-            Candidate {
-                mut model,
-                estimate,
-            },
-        ) = (self.problem, candidate);
+    fn round(&self, candidate: Candidate, bound: Option<f64>) -> Result<Scored, Error> {
+        let (problem, mut model, estimate) = (self.problem, candidate.model, candidate.estimate);
         let round = |number: &f64| f64::from(*number as f32);
         let most_shift = HARMLESS_SHIFT * problem.units.score.factor;
         let is_harmless = model.weights.iter().all(|weight| round(weight) == *weight)
@@ -189,8 +144,8 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
 }
 
 /// Replicas take the same steps with the same instructions, so this fails only on a faulty host.
-fn check_copies(exchange: &mut impl Exchange, weights: &[f64]) -> Result<(), Error> {
-    let digests = gather(exchange, &[XxHash3_64::oneshot(weights.as_bytes())])?;
+fn check_copies(world: &World, weights: &[f64]) -> Result<(), Error> {
+    let digests = world.allgather(&[XxHash3_64::oneshot(weights.as_bytes())])?;
     match digests.iter().position(|&digest| digest != digests[0]) {
         None => Ok(()),
         Some(rank) => Err(Error::Exchange(

@@ -5,73 +5,36 @@
 //! that all have received.
 
 mod checkpoint;
+mod context;
 mod final_model;
 mod newton;
 mod objective;
 mod problem;
 mod random;
+mod run_options;
 mod saga;
 mod training_loop;
+mod traits;
 
-use std::time::Instant;
+pub(crate) use context::Job;
+pub(crate) use problem::Problem;
 
-use crate::batching::Plan;
-use crate::checkpoint::Header;
-use crate::collectives::all_succeed;
 use crate::kernel::Kernel;
-use crate::kernel::simd::Isa;
 use crate::loss::Loss;
-use crate::memory::check_room;
-use crate::{Epoch, Error, Exchange, Input, Outcome, Settings, SolverKind};
+use crate::{Epoch, Error, Outcome, SolverKind};
 use checkpoint::Resumed;
-use final_model::{Candidate, Finished, Verdict};
+use final_model::{Finished, finish};
 use newton::Newton;
-use objective::Objective;
-use problem::Problem;
 use saga::Saga;
-use training_loop::{Course, Driver, Stop};
+use training_loop::Driver;
+use traits::{Candidate, Solver, Stop, Verdict};
 
 /// When Newton's method judges another solver's model, its bound is this much finer.
 const JUDGE_STRICTNESS: f64 = 0.1;
 
-/// A job on which all ranks agree.
-pub(crate) struct Job<'a> {
-    pub input: &'a Input<'a>,
-    pub settings: &'a Settings,
-    pub plan: Plan,
-    /// Of all ranks.
-    pub features: usize,
-    pub outputs: usize,
-    /// The multiplications that take the busiest rank as long as a pass over the data.
-    pub pass_work: f64,
-    pub isa: Isa,
-    /// This rank's number among those on its host that use a GPU, if it does.
-    pub gpu_seat: Option<usize>,
-    /// Whether several ranks hold all weights, and a share of the rows each.
-    pub replicated: bool,
-    pub began: Instant,
-}
-
-/// A way to lower the objective, an epoch at a time. Every rank makes the same calls.
-trait Solver {
-    type Exchange: Exchange;
-
-    fn exchange(&mut self) -> &mut Self::Exchange;
-
-    /// Runs the epoch of this number. Returns the objective with which the one before ended, since
-    /// scoring that costs no pass of its own, and why this one is the last if it is.
-    fn epoch(&mut self, number: usize) -> Result<(f64, Option<Stop>), Error>;
-
-    /// The models that it offers as its result, the last one first.
-    fn candidates(&mut self) -> Result<Vec<Candidate>, Error>;
-
-    /// Writes a checkpoint between two epochs, and changes nothing that later ones depend on.
-    fn save(&mut self, header: &Header, course: &Course) -> Result<(), Error>;
-}
-
 struct Run<'a> {
     job: &'a Job<'a>,
-    problem: &'a Problem<'a>,
+
     driver: Driver<'a>,
     resumed: Option<Resumed<'a>>,
     kernel: String,
@@ -85,23 +48,13 @@ enum Lead {
     Handover(Vec<Candidate>),
 }
 
-/// `kernel` makes SAGA's kernel, if that runs.
-pub(crate) fn solve<L: Loss, K: Kernel, E: Exchange>(
-    exchange: &mut E,
-    kernel: impl FnOnce(&mut E) -> Result<K, Error>,
-    job: &Job<'_>,
-    on_epoch: &mut dyn FnMut(&Epoch),
-) -> Result<Outcome, Error> {
-    // The passes over the targets take minutes where the residuals would not fit.
-    let room = check_room(job.input.targets.rows().saturating_mul(job.outputs));
-    all_succeed(exchange, room)?;
-    let problem = &Problem::new::<L>(job);
-    let (driver, resumed) = Driver::new(exchange, job, problem, on_epoch)?;
+pub(crate) fn solve(job: &Job<'_>, on_epoch: &mut dyn FnMut(&Epoch)) -> Result<Outcome, Error> {
+    let problem = &job.problem;
+    let (driver, resumed) = Driver::new(job, on_epoch)?;
     let resumes_newton =
         (resumed.iter()).any(|from| from.header.inner.revision == newton::REVISION);
     let mut run = Run {
         job,
-        problem,
         driver,
         resumed,
         kernel: String::new(),
@@ -112,14 +65,11 @@ pub(crate) fn solve<L: Loss, K: Kernel, E: Exchange>(
         SolverKind::Newton => Lead::Handover(Vec::new()),
         SolverKind::Auto if problem.may_separate() => Lead::Handover(Vec::new()),
         _ if resumes_newton => Lead::Handover(Vec::new()),
-        _ => {
-            let kernel = kernel(exchange)?;
-            run.saga(Saga::<L, K, E>::start(exchange, kernel, job, problem)?)?
-        }
+        _ => run.saga()?,
     };
     let finished = match lead {
         Lead::Finished(finished) => finished,
-        Lead::Handover(candidates) => run.newton::<L, E>(exchange, candidates)?,
+        Lead::Handover(candidates) => run.newton(candidates)?,
     };
     run.driver.record(finished.objective);
     Ok(Outcome {
@@ -131,7 +81,7 @@ pub(crate) fn solve<L: Loss, K: Kernel, E: Exchange>(
         passes: run.driver.course.epochs + run.extra_passes,
         seconds: run.driver.seconds(),
         history: run.driver.course.history,
-        wait_seconds: 0.0,
+        wait_seconds: job.world.take_seconds(),
         kernel: run.kernel,
         batch: job.plan.batch,
         micro_batch: job.plan.micro_batch,
@@ -141,11 +91,8 @@ pub(crate) fn solve<L: Loss, K: Kernel, E: Exchange>(
 }
 
 impl Run<'_> {
-    fn saga<L: Loss, K: Kernel, E: Exchange>(
-        &mut self,
-        mut saga: Saga<'_, L, K, E>,
-    ) -> Result<Lead, Error> {
-        let (job, problem) = (self.job, self.problem);
+    fn saga(&mut self) -> Result<Lead, Error> {
+        let (job, mut saga) = (self.job, Saga::start(self.job)?);
         if let Some(resumed) = self.resumed.take() {
             saga.resume(resumed)?;
         }
@@ -160,18 +107,14 @@ impl Run<'_> {
             }
             let mut verdict = Verdict::unproven(stop.unwrap_or(Stop::Capped));
             // Separable classes are the usual reason to reach the default cap.
-            let is_suspect = problem.may_separate() && job.settings.epochs.is_none();
+            let is_suspect = job.problem.may_separate() && job.settings.epochs.is_none();
             if verdict.stop == Stop::Converged || is_suspect {
-                let candidates = saga.candidates()?;
-                let objective = Objective::<L, E>::new(saga.exchange(), job, problem)?;
-                let judged = judge(objective, candidates)?;
+                let judged = judge(job, saga.candidates()?)?;
                 if verdict.stop == Stop::Converged || judged.stop == Stop::Separable {
                     verdict = judged;
                 }
             }
-            let candidates = saga.candidates()?;
-            let objective = Objective::<L, E>::new(saga.exchange(), job, problem)?;
-            let finished = final_model::finish(objective, candidates, verdict)?;
+            let finished = finish(job, saga.candidates()?, verdict)?;
             saga.check_divergence(finished.objective, self.driver.course.epochs)?;
             let finished = finished.in_range()?;
             let is_refuted = verdict.stop == Stop::Converged && finished.shortfall.is_some();
@@ -182,13 +125,8 @@ impl Run<'_> {
         }
     }
 
-    fn newton<L: Loss, E: Exchange>(
-        &mut self,
-        exchange: &mut E,
-        candidates: Vec<Candidate>,
-    ) -> Result<Finished, Error> {
-        let (job, problem) = (self.job, self.problem);
-        let mut newton = Newton::new(Objective::<L, E>::new(exchange, job, problem)?, candidates)?;
+    fn newton(&mut self, candidates: Vec<Candidate>) -> Result<Finished, Error> {
+        let mut newton = Newton::new(self.job, candidates)?;
         if let Some(resumed) = self.resumed.take() {
             newton.resume(resumed)?;
         }
@@ -202,17 +140,13 @@ impl Run<'_> {
         let verdict = newton.verdict(stop.unwrap_or(Stop::Capped))?;
         let candidates = newton.candidates()?;
         drop(newton);
-        let objective = Objective::<L, E>::new(exchange, job, problem)?;
-        final_model::finish(objective, candidates, verdict)?.in_range()
+        finish(self.job, candidates, verdict)?.in_range()
     }
 }
 
 /// Finds how low the objective can go, by Newton steps on a copy of another solver's model.
-fn judge<L: Loss, E: Exchange>(
-    objective: Objective<'_, L, E>,
-    candidates: Vec<Candidate>,
-) -> Result<Verdict, Error> {
-    let mut newton = Newton::new(objective, candidates)?;
+fn judge(job: &Job<'_>, candidates: Vec<Candidate>) -> Result<Verdict, Error> {
+    let mut newton = Newton::new(job, candidates)?;
     newton.strictness = JUDGE_STRICTNESS;
     let mut stop = newton.check()?;
     loop {

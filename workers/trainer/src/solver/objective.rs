@@ -4,19 +4,14 @@
 //! all ranks hold alike. It is in the problem's units, and the bias is that of the design's origins.
 
 use std::borrow::Cow;
-use std::marker::PhantomData;
 
-use wiresum_data::{Matrix, RowShare};
-
-use super::Job;
+use super::context::Job;
 use super::problem::Problem;
-use crate::collectives::{all_succeed, gather, sum_exactly, sum_wide};
-use crate::kernel::{Design, Operator, Power, Usage};
+use crate::collectives::sum_wide;
+use crate::kernel::{Design, Operator, Power};
 use crate::linalg::dot;
-use crate::loss::Loss;
-use crate::memory::filled;
-use crate::parallel::data_parallel;
-use crate::{Coefficients, Error, Exchange};
+use crate::loss::{Loss, LossFunction};
+use crate::{Coefficients, Error};
 
 /// This rank's part of a model for the raw features, in the user's units. Its weights lie as a
 /// point's do, so the unused columns of a sparse shard take no room.
@@ -25,43 +20,28 @@ pub(super) struct Model {
     pub bias: Vec<f64>,
 }
 
-pub(super) struct Objective<'a, L, E> {
-    pub exchange: &'a mut E,
+pub(super) struct Objective<'a> {
     pub job: &'a Job<'a>,
     pub problem: &'a Problem<'a>,
     pub design: Design<'a>,
     /// Takes the products over from the design.
     pub accelerator: Option<Box<dyn Operator>>,
-    pub share: RowShare,
+
     /// Rows whose scores are scaled down, in their order, and by what. Usually there are none.
     pub tempered: Vec<(usize, f64)>,
-    loss: PhantomData<L>,
+    pub loss: LossFunction,
 }
 
-impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
-    pub(super) fn new(
-        exchange: &'a mut E,
-        job: &'a Job<'a>,
-        problem: &'a Problem<'a>,
-    ) -> Result<Self, Error> {
-        let shard = job.input.shard;
-        let usage = match &shard.matrix {
-            Matrix::Sparse(sparse) if job.replicated => {
-                Ok(Some(data_parallel::usage(exchange, sparse)?))
-            }
-            Matrix::Sparse(sparse) => Usage::of(sparse).map(Some),
-            _ => Ok(None),
-        };
-        let design = usage.and_then(|usage| Design::new(job.isa, shard, usage, job.outputs));
+impl<'a> Objective<'a> {
+    pub(super) fn new(job: &'a Job<'a>) -> Result<Self, Error> {
+        let design = Design::new(job.isa, job.input.shard, job.usage()?, job.outputs);
         Ok(Self {
-            design: all_succeed(exchange, design)?,
+            job,
+            problem: &job.problem,
+            loss: job.problem.loss,
+            design: job.world.all_succeed(design)?,
             accelerator: None,
             tempered: Vec::new(),
-            share: job.input.parallel.rows(exchange),
-            exchange,
-            job,
-            problem,
-            loss: PhantomData,
         })
     }
 
@@ -70,7 +50,7 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
     pub(super) fn accelerate(&mut self) -> Result<(), Error> {
         let open = |seat| self.design.on_gpu(seat);
         let gpu = self.job.gpu_seat.map_or(Ok(None), open);
-        self.accelerator = all_succeed(self.exchange, gpu)?;
+        self.accelerator = self.job.world.all_succeed(gpu)?;
         Ok(())
     }
 
@@ -85,61 +65,36 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
     }
 
     /// Zeros, as long as a point.
-    pub(super) fn new_point(&mut self) -> Result<Vec<f64>, Error> {
-        let point = filled(self.weights() + self.job.outputs, 0.0);
-        all_succeed(self.exchange, point)
+    pub(super) fn new_point(&self) -> Result<Vec<f64>, Error> {
+        self.job.zeros(self.weights() + self.job.outputs)
     }
 
     /// A zero for each output of each of this rank's rows.
-    pub(super) fn new_scores(&mut self) -> Result<Vec<f64>, Error> {
-        let scores = filled(self.design.rows().saturating_mul(self.job.outputs), 0.0);
-        all_succeed(self.exchange, scores)
+    pub(super) fn new_scores(&self) -> Result<Vec<f64>, Error> {
+        self.job
+            .zeros(self.design.rows().saturating_mul(self.job.outputs))
     }
 
     /// The target of each of this rank's rows, and its weight in the mean loss.
-    pub(super) fn rows(&self) -> impl Iterator<Item = (f64, f64)> + use<'a, L, E> {
+    pub(super) fn rows(&self) -> impl Iterator<Item = (f64, f64)> + use<'a> {
         let (problem, rows) = (self.problem, self.job.input.targets.rows());
         let per_row = 1.0 / rows as f64;
-        self.share.rows(rows).map(move |row| {
+        self.job.share.rows(rows).map(move |row| {
             let (target, weight) = problem.row(row);
             (target, weight * per_row)
         })
     }
 
-    /// Whether the ranks hold different columns.
-    pub(super) fn splits_columns(&self) -> bool {
-        !self.job.replicated && self.exchange.world_size() > 1
-    }
-
-    /// Completes sums over this rank's columns.
-    pub(super) fn sum_over_columns(&mut self, values: &mut [f64]) -> Result<(), Error> {
-        match self.splits_columns() {
-            true => sum_exactly(self.exchange, values),
-            false => Ok(()),
-        }
-    }
-
-    /// Completes sums over this rank's rows.
-    pub(super) fn sum_over_rows(&mut self, values: &mut [f64]) -> Result<(), Error> {
-        match self.job.replicated {
-            true => sum_exactly(self.exchange, values),
-            false => Ok(()),
-        }
-    }
-
     /// The largest value of any rank.
-    pub(super) fn max_over_ranks(
-        &mut self,
-        values: impl Iterator<Item = f64>,
-    ) -> Result<f64, Error> {
+    pub(super) fn max_over_ranks(&self, values: impl Iterator<Item = f64>) -> Result<f64, Error> {
         let mine = values.fold(f64::NEG_INFINITY, f64::max);
-        let all = gather(self.exchange, &[mine.to_bits()])?.into_iter();
+        let all = self.job.world.allgather(&[mine.to_bits()])?.into_iter();
         Ok(all.map(f64::from_bits).fold(f64::NEG_INFINITY, f64::max))
     }
 
     /// The largest `size` of any rank's weights by their places, and the feature that has it.
     pub(super) fn largest_feature(
-        &mut self,
+        &self,
         size: impl Fn(&Self, usize) -> f64,
     ) -> Result<(f64, usize), Error> {
         let sizes = (0..self.weights()).map(|place| (size(self, place), place));
@@ -155,7 +110,7 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
 
     /// The sums of `terms` over the places of a point, on all ranks.
     pub(super) fn sum_over_point<const N: usize>(
-        &mut self,
+        &self,
         terms: impl Fn(usize) -> [f64; N],
     ) -> Result<[f64; N], Error> {
         let add = |mut sums: [f64; N], place| {
@@ -163,17 +118,15 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
             sums
         };
         let mut sums = (0..self.weights()).fold([0.0; N], add);
-        self.sum_over_columns(&mut sums)?;
+        self.job.sum_over_columns(&mut sums)?;
         Ok((self.weights()..self.weights() + self.job.outputs).fold(sums, add))
     }
 
-    pub(super) fn dot(&mut self, first: &[f64], second: &[f64]) -> Result<f64, Error> {
-        let ((first, first_bias), (second, second_bias)) = (
-            first.split_at(self.weights()),
-            second.split_at(self.weights()),
-        );
+    pub(super) fn dot(&self, first: &[f64], second: &[f64]) -> Result<f64, Error> {
+        let (first, first_bias) = first.split_at(self.weights());
+        let (second, second_bias) = second.split_at(self.weights());
         let mut sum = [dot(first, second)];
-        self.sum_over_columns(&mut sum)?;
+        self.job.sum_over_columns(&mut sum)?;
         Ok(sum[0] + dot(first_bias, second_bias))
     }
 
@@ -192,16 +145,16 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
 
     /// The scores of a point: the forward pass, and one AllReduce where columns are split.
     pub(super) fn forward(
-        &mut self,
+        &self,
         power: Power,
         point: &[f64],
         scores: &mut [f64],
     ) -> Result<(), Error> {
         let (weights, bias) = point.split_at(self.weights());
         let done = self.operator().forward(power, weights, scores);
-        all_succeed(self.exchange, done)?;
-        if self.splits_columns() {
-            sum_wide(self.exchange, scores)?;
+        self.job.world.all_succeed(done)?;
+        if self.job.splits_columns() {
+            sum_wide(self.job.world, scores)?;
         }
         for scores in scores.chunks_exact_mut(bias.len()) {
             (scores.iter_mut().zip(bias)).for_each(|(score, bias)| *score += bias);
@@ -212,7 +165,7 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
 
     /// Its transpose: the backward pass, and one AllReduce where rows are split.
     pub(super) fn backward(
-        &mut self,
+        &self,
         power: Power,
         of_rows: &[f64],
         point: &mut [f64],
@@ -223,40 +176,41 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
         }
         let (weights, bias) = point.split_at_mut(self.weights());
         let done = self.operator().backward(power, &of_rows, weights);
-        all_succeed(self.exchange, done)?;
+        self.job.world.all_succeed(done)?;
         bias.fill(0.0);
         for terms in of_rows.chunks_exact(bias.len()) {
             (bias.iter_mut().zip(terms)).for_each(|(sum, term)| *sum += term);
         }
-        self.sum_over_rows(point)
+        self.job.sum_over_rows(point)
     }
 
-    pub(super) fn penalty(&mut self, point: &[f64]) -> Result<f64, Error> {
+    pub(super) fn penalty(&self, point: &[f64]) -> Result<f64, Error> {
         let (penalty, weights) = (self.problem.penalty, &point[..self.weights()]);
         let term = |weight: &f64| (0.5 * penalty.l2 * weight.abs() + penalty.l1) * weight.abs();
         let mut sum = [weights.iter().map(term).sum()];
-        self.sum_over_columns(&mut sum).map(|()| sum[0])
+        self.job.sum_over_columns(&mut sum).map(|()| sum[0])
     }
 
     /// The objective of a point, or infinity if that is no number. It leaves the point's scores.
-    pub(super) fn value(&mut self, point: &[f64], scores: &mut [f64]) -> Result<f64, Error> {
+    pub(super) fn value(&self, point: &[f64], scores: &mut [f64]) -> Result<f64, Error> {
         self.forward(Power::Plain, point, scores)?;
         let rows = self.rows().zip(scores.chunks_exact(self.job.outputs));
-        let losses = rows.map(|((target, weight), scores)| weight * L::value(scores, target));
+        let losses =
+            rows.map(|((target, weight), scores)| weight * self.loss.value(scores, target));
         let mut loss = [losses.sum()];
-        self.sum_over_rows(&mut loss)?;
+        self.job.sum_over_rows(&mut loss)?;
         Ok((loss[0] + self.penalty(point)?).min(f64::INFINITY))
     }
 
     /// Whether these scores put every row on its right side, so that no optimum exists.
-    pub(super) fn separates(&mut self, scores: &[f64]) -> Result<bool, Error> {
+    pub(super) fn separates(&self, scores: &[f64]) -> Result<bool, Error> {
         if !self.problem.may_separate() {
             return Ok(false);
         }
         let rows = self.rows().zip(scores.chunks_exact(self.job.outputs));
         let errors = rows
             .filter(|((_, weight), _)| *weight > 0.0)
-            .map(|((target, _), scores)| -L::margin(scores, target));
+            .map(|((target, _), scores)| -self.loss.margin(scores, target));
         Ok(self.max_over_ranks(errors)? < 0.0)
     }
 
@@ -270,14 +224,14 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
     }
 
     /// What the origins add to each output's score.
-    fn origin_scores(&mut self, point: &[f64]) -> Result<Vec<f64>, Error> {
+    fn origin_scores(&self, point: &[f64]) -> Result<Vec<f64>, Error> {
         let mut scores = vec![0.0; self.job.outputs];
         for (column, weights) in point[..self.weights()].chunks(scores.len()).enumerate() {
             for (score, weight) in scores.iter_mut().zip(weights) {
                 *score += self.design.origin(column) * weight;
             }
         }
-        self.sum_over_columns(&mut scores).map(|()| scores)
+        self.job.sum_over_columns(&mut scores).map(|()| scores)
     }
 
     /// A column that no row uses may lose its weights.
@@ -296,7 +250,7 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
         whole
     }
 
-    pub(super) fn import(&mut self, model: &Model) -> Result<Vec<f64>, Error> {
+    pub(super) fn import(&self, model: &Model) -> Result<Vec<f64>, Error> {
         assert_eq!(
             model.weights.len(),
             self.weights(),
@@ -313,7 +267,7 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
         Ok(point)
     }
 
-    pub(super) fn export(&mut self, point: &[f64]) -> Result<Model, Error> {
+    pub(super) fn export(&self, point: &[f64]) -> Result<Model, Error> {
         let (units, (weights, bias)) = (self.problem.units.score, point.split_at(self.weights()));
         let biases = bias.iter().zip(self.origin_scores(point)?);
         Ok(Model {
@@ -325,7 +279,7 @@ impl<'a, L: Loss, E: Exchange> Objective<'a, L, E> {
     }
 
     /// The point of the best bias without weights.
-    pub(super) fn null_point(&mut self) -> Result<Vec<f64>, Error> {
+    pub(super) fn null_point(&self) -> Result<Vec<f64>, Error> {
         let mut point = self.new_point()?;
         point[self.weights()..].copy_from_slice(&self.problem.null_bias);
         Ok(point)

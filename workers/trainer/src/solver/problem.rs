@@ -1,8 +1,7 @@
 //! The problem in the solvers' own units, where targets, scores and the loss are about 1.
 
-use super::Job;
 use crate::kernel::Penalty;
-use crate::loss::{Loss, Units};
+use crate::loss::{Loss, LossFunction, Units, with_loss};
 use crate::{Settings, Targets};
 
 /// A gap within `--tol` of the gain must also be within this many times that of the objective that
@@ -11,7 +10,8 @@ const OF_REMAINDER: f64 = 30.0;
 /// No gap need be below this share of the objective, where `f64` sums end.
 const FINEST: f64 = 1e-10;
 
-pub(super) struct Problem<'a> {
+pub(crate) struct Problem<'a> {
+    pub loss: LossFunction,
     pub units: Units,
     pub penalty: Penalty,
     /// The best bias of a model without weights.
@@ -20,17 +20,14 @@ pub(super) struct Problem<'a> {
     pub null_objective: f64,
     targets: &'a Targets,
     settings: &'a Settings,
-    /// See [`Loss::RESOLUTION`].
-    resolution: f64,
-    has_margin: bool,
 }
 
 impl<'a> Problem<'a> {
-    pub(super) fn new<L: Loss>(job: &Job<'a>) -> Self {
-        let (targets, settings) = (job.input.targets, job.settings);
+    pub(crate) fn new(targets: &'a Targets, settings: &'a Settings, outputs: usize) -> Self {
+        let loss = LossFunction(settings.family);
         let mut units = Units::NATURAL;
         match (targets, &settings.class_weights) {
-            (Targets::Values(values), _) => units = L::units(values),
+            (Targets::Values(values), _) => units = loss.units(values),
             (Targets::Classes { of_row, .. }, Some(weights)) => {
                 let total: f64 = of_row.iter().map(|&class| weights[class as usize]).sum();
                 units.loss.factor = total / of_row.len() as f64;
@@ -39,6 +36,7 @@ impl<'a> Problem<'a> {
         }
         let ratio = units.score.factor / units.loss.factor;
         let mut problem = Self {
+            loss,
             units,
             penalty: Penalty {
                 l2: settings.l2 * ratio * units.score.factor,
@@ -48,12 +46,10 @@ impl<'a> Problem<'a> {
             null_objective: 0.0,
             targets,
             settings,
-            resolution: L::RESOLUTION,
-            has_margin: L::HAS_MARGIN,
         };
         let rows = || (0..targets.rows()).map(|row| problem.row(row));
-        let bias = L::null_bias(rows(), job.outputs);
-        let losses = rows().map(|(target, weight)| weight * L::value(&bias, target));
+        let bias = loss.null_bias(rows(), outputs);
+        let losses = rows().map(|(target, weight)| weight * loss.value(&bias, target));
         problem.null_objective = losses.sum::<f64>() / targets.rows() as f64;
         problem.null_bias = bias;
         problem
@@ -77,7 +73,8 @@ impl<'a> Problem<'a> {
 
     /// Whether classes that can be separated would leave it without an optimum.
     pub(super) fn may_separate(&self) -> bool {
-        self.has_margin && self.penalty.l2 == 0.0 && self.penalty.l1 == 0.0
+        let has_margin = with_loss!(self.loss.0, |L| L::HAS_MARGIN);
+        has_margin && self.penalty.l2 == 0.0 && self.penalty.l1 == 0.0
     }
 
     /// A step size of the user's in these units.
@@ -99,7 +96,7 @@ impl<'a> Problem<'a> {
     }
 
     fn finest_gap(&self, objective: f64) -> f64 {
-        FINEST * objective.min(self.null_objective) + self.resolution
+        FINEST * objective.min(self.null_objective) + with_loss!(self.loss.0, |L| L::RESOLUTION)
     }
 
     /// The gap at which a model with this objective has converged.

@@ -1,40 +1,18 @@
-//! The course of a run: its epochs one after another, their history, and the checkpoints between.
+//! The training loop: the epochs one after another, their history, and the checkpoints between.
 
 use std::time::Instant;
 
 use super::checkpoint::{self, Resumed};
-use super::problem::Problem;
-use super::{Job, Solver};
+use super::context::Job;
+use super::traits::{Course, Solver, Stop};
 use crate::checkpoint::{Header, Schedule};
-use crate::{Epoch, Error, Exchange};
-
-/// Why a solver takes no more epochs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
-    /// By the solver's own measure, which only that of Newton's method proves.
-    Converged,
-    Separable,
-    /// Its arithmetic takes it no further.
-    Stalled,
-    Capped,
-}
-
-/// How far a run has come.
-#[derive(Default)]
-pub(super) struct Course {
-    pub epochs: usize,
-    /// At the end of the last epoch, those before a checkpoint included.
-    pub seconds: f64,
-    pub stop: Option<Stop>,
-    /// Of all epochs but the last, whose objective the next one measures.
-    pub history: Vec<Epoch>,
-}
+use crate::{Epoch, Error};
 
 /// Takes solvers through their epochs.
 pub(super) struct Driver<'a> {
     pub course: Course,
     job: &'a Job<'a>,
-    problem: &'a Problem<'a>,
+
     checkpoints: Option<(Schedule, Header)>,
     /// The seconds of earlier sittings.
     earlier: f64,
@@ -44,15 +22,14 @@ pub(super) struct Driver<'a> {
 impl<'a> Driver<'a> {
     /// Also opens the checkpoint to resume from, if there is one.
     pub(super) fn new(
-        exchange: &mut impl Exchange,
         job: &'a Job<'a>,
-        problem: &'a Problem<'a>,
+
         on_epoch: &'a mut dyn FnMut(&Epoch),
     ) -> Result<(Self, Option<Resumed<'a>>), Error> {
-        let schedule = Schedule::agree(exchange, job.input.checkpoints)?;
-        let checkpoints = schedule.map(|schedule| (schedule, checkpoint::header(job, problem)));
+        let schedule = Schedule::agree(job.world, job.input.checkpoints)?;
+        let checkpoints = schedule.map(|schedule| (schedule, checkpoint::header(job)));
         let (resumed, course) = match &checkpoints {
-            Some((_, header)) => Resumed::open(exchange, job, header)?.unzip(),
+            Some((_, header)) => Resumed::open(job, header)?.unzip(),
             None => (None, None),
         };
         let course = course.unwrap_or_default();
@@ -60,7 +37,6 @@ impl<'a> Driver<'a> {
             earlier: course.seconds,
             course,
             job,
-            problem,
             checkpoints,
             on_epoch,
         };
@@ -79,7 +55,7 @@ impl<'a> Driver<'a> {
     /// Runs epochs until the solver stops, or the run has had `handover` epochs.
     pub(super) fn run(
         &mut self,
-        solver: &mut impl Solver,
+        solver: &mut dyn Solver,
         handover: usize,
     ) -> Result<Option<Stop>, Error> {
         if let Some((schedule, _)) = &mut self.checkpoints {
@@ -93,7 +69,7 @@ impl<'a> Driver<'a> {
             (self.course.seconds, self.course.stop) = (self.seconds(), stop);
             let is_last = is_over(self);
             if let Some((schedule, header)) = &mut self.checkpoints
-                && (is_last || schedule.is_due(solver.exchange(), self.course.epochs)?)
+                && (is_last || schedule.is_due(self.job.world, self.course.epochs)?)
             {
                 let began = Instant::now();
                 solver.save(header, &self.course)?;
@@ -109,7 +85,7 @@ impl<'a> Driver<'a> {
             let epoch = Epoch {
                 epoch: self.course.epochs,
                 seconds: self.course.seconds,
-                objective: self.problem.units.loss.outward(objective),
+                objective: self.job.problem.units.loss.outward(objective),
             };
             self.course.history.push(epoch);
             (self.on_epoch)(&epoch);

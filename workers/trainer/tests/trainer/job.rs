@@ -280,7 +280,7 @@ fn one_ranks_own_bad_input_stops_the_others_and_is_named() {
         train(exchange, &input, &settings, |_| {})
     });
     assert!(
-        matches!(&results[..], [Err(Error::RankFailed { rank: 1 }), Err(Error::Invalid(why))] if why.contains("NaN"))
+        matches!(&results[..], [Err(Error::RankFailed { rank: 1, .. }), Err(Error::Invalid(why))] if why.contains("NaN"))
     );
 }
 

@@ -4,24 +4,23 @@ use twox_hash::XxHash3_64;
 use zerocopy::IntoBytes;
 
 use super::Newton;
+use crate::Error;
 use crate::archive::Visitor;
 use crate::checkpoint::{Header, Inner};
-use crate::collectives::gather;
 use crate::loss::Loss;
 use crate::solver::checkpoint::{self, Resumed};
-use crate::solver::training_loop::Course;
-use crate::{Error, Exchange};
+use crate::solver::traits::Course;
 
 /// Raise it with any change to [`State`](super::State), to the origins, or to what they mean.
 /// Those of SAGA stay below 1,000.
 pub(in crate::solver) const REVISION: u64 = 1001;
 
-impl<L: Loss, E: Exchange> Newton<'_, L, E> {
+impl Newton<'_> {
     fn inner(&mut self) -> Result<Inner, Error> {
         let job = self.objective.job;
         let on_gpu = self.objective.accelerator.is_some();
         let mine = [job.input.shard.columns.end as u64, on_gpu.into()];
-        let layout = gather(self.objective.exchange, &mine)?;
+        let layout = self.objective.job.world.allgather(&mine)?;
         let numbers = [job.outputs, job.outputs * job.features];
         let [bias, weights] = numbers.map(|count| count * size_of::<f64>());
         Ok(Inner {
@@ -37,18 +36,12 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
         course: &Course,
     ) -> Result<(), Error> {
         let (job, inner) = (self.objective.job, self.inner()?);
-        let objective = &mut self.objective;
+        let objective = &self.objective;
         let mut saver = checkpoint::begin(job, header, inner, course);
         let mut model = objective.export(&self.point)?;
         for _ in checkpoint::MODELS {
             let weights = objective.spread(model.weights.iter().map(|&weight| weight as f32));
-            checkpoint::save_model(
-                &mut saver,
-                objective.exchange,
-                job,
-                &mut model.bias,
-                weights,
-            )?;
+            checkpoint::save_model(&mut saver, job, &mut model.bias, weights)?;
         }
 
         let mut stored = vec![0.0; job.input.targets.rows() * job.outputs];
@@ -58,19 +51,21 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
             .zip(self.scores.chunks(job.outputs))
             .enumerate()
         {
-            L::derivatives(scores, target, &mut residuals, &mut ignored);
-            let stored = &mut stored[objective.share.row(row) * job.outputs..];
+            objective
+                .loss
+                .derivatives(scores, target, &mut residuals, &mut ignored);
+            let stored = &mut stored[job.share.row(row) * job.outputs..];
             (stored.iter_mut().zip(&residuals)).for_each(|(to, &from)| *to = from as f32);
         }
-        checkpoint::save_residuals(&mut saver, objective.exchange, job, &mut stored)?;
+        checkpoint::save_residuals(&mut saver, job, &mut stored)?;
 
         saver.write(|state: &mut Visitor<'_>| {
             state.value(&mut self.state);
             state.value(&mut self.point[objective.weights()..]);
         });
         let mut weights = objective.spread(model.weights.into_iter());
-        checkpoint::save_weights(&mut saver, objective.exchange, job, &mut weights)?;
-        saver.finish(objective.exchange)
+        checkpoint::save_weights(&mut saver, job, &mut weights)?;
+        saver.finish()
     }
 
     /// Takes the checkpoint's point if Newton's method wrote it, and otherwise its best model.
@@ -78,22 +73,19 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
         let (job, now) = (self.objective.job, self.inner()?);
         resumed.announce(job, &now);
         let Resumed { mut loader, header } = resumed;
-        let objective = &mut self.objective;
-        let mut model = checkpoint::load_model(&mut loader, objective.exchange, job)?;
+        let objective = &self.objective;
+        let mut model = checkpoint::load_model(&mut loader, job)?;
         if (header.inner.revision, &header.inner.lengths) != (now.revision, &now.lengths) {
             let point = objective.import(&objective.compact(&model))?;
             return self.offer(point, self.value);
         }
         loader.skip(checkpoint::model_bytes(job) + checkpoint::residual_bytes(job));
         let mut bias = vec![0.0; job.outputs];
-        loader.read(objective.exchange, |state| {
+        loader.read(|state| {
             state.value(&mut self.state);
             state.value(&mut *bias);
         })?;
-        loader.read(
-            objective.exchange,
-            checkpoint::weights_of(job, &mut model.weights),
-        )?;
+        loader.read(checkpoint::weights_of(job, &mut model.weights))?;
         let mut point = objective.import(&objective.compact(&model))?;
         point[objective.weights()..].copy_from_slice(&bias);
         self.offer(point, f64::INFINITY)

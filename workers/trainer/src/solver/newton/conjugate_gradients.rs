@@ -3,10 +3,9 @@
 use super::preconditioner::Preconditioner;
 use super::quadratic::Quadratic;
 use super::rounding::worth;
+use crate::Error;
 use crate::linalg::add_multiple;
-use crate::loss::Loss;
 use crate::solver::objective::Objective;
-use crate::{Error, Exchange};
 
 /// While the step gains more than this many tolerances, the model is not yet worth solving exactly,
 const FAR: f64 = 30.0;
@@ -49,10 +48,10 @@ struct Smoothed {
     gradient: Vec<f64>,
 }
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+impl Objective<'_> {
     /// The most that the model can gain from where its gradient is this. Unlike the progress of
     /// the iterations, it sees the directions that they have not reached yet.
-    fn most_gain(&mut self, model: &Quadratic, gradient: &[f64], goal: Goal) -> Result<f64, Error> {
+    fn most_gain(&self, model: &Quadratic, gradient: &[f64], goal: Goal) -> Result<f64, Error> {
         let mut sums = [0.0; 2];
         for (place, &slope) in gradient[..self.weights()].iter().enumerate() {
             // The proof's own sums will need the other half.
@@ -60,7 +59,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             sums[0] += worth(slope, error, model.ridge[place]);
             sums[1] += slope * slope;
         }
-        self.sum_over_columns(&mut sums)?;
+        self.job.sum_over_columns(&mut sums)?;
         let by_l1 = (goal.l1_norm).map_or(f64::INFINITY, |norm| 2.0 * norm * sums[1].sqrt());
         let (of_weights, of_bias) = (
             sums[0].min(by_l1),
@@ -70,7 +69,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
     }
 
     fn smooth(
-        &mut self,
+        &self,
         model: &Quadratic,
         smoothed: &mut Smoothed,
         (point, gradient): (&[f64], &[f64]),
@@ -94,7 +93,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
 
     /// Starts from a slope of `gradient`. Only the places that are `free` move.
     pub(super) fn minimise(
-        &mut self,
+        &self,
         model: &Quadratic,
         preconditioner: &Preconditioner,
         (mut gradient, free): (Vec<f64>, &[bool]),

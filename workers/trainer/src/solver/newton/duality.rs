@@ -7,10 +7,10 @@
 
 use super::quadratic::Quadratic;
 use super::rounding::worth;
+use crate::Error;
 use crate::kernel::Power;
 use crate::loss::Loss;
 use crate::solver::objective::Objective;
-use crate::{Error, Exchange};
 
 pub(super) struct Certificate {
     /// The point's objective is at most this far above the minimum.
@@ -30,11 +30,11 @@ pub(super) fn with_bias(gap: f64, worth_of_bias: f64) -> f64 {
     root * root
 }
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+impl Objective<'_> {
     /// Judges the point at which a step has ended. `duals` holds the change of the scores that
     /// solves the step's model, and is used up.
     pub(super) fn certify(
-        &mut self,
+        &self,
         model: &Quadratic,
         point: &[f64],
         scores: &[f64],
@@ -46,15 +46,15 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             self.rows().zip(duals.chunks_mut(outputs)).enumerate()
         {
             let curvatures = &model.curvatures[row * outputs..][..outputs];
-            L::curve(curvatures, duals);
+            self.loss.curve(curvatures, duals);
             let residuals = &model.residuals[row * outputs..];
             (duals.iter_mut().zip(residuals)).for_each(|(dual, residual)| *dual += residual);
-            L::confine(duals, curvatures, target);
+            self.loss.confine(duals, curvatures, target);
             let is_halved = |(dual, residual): (&f64, &f64)| dual.abs() < 0.5 * residual.abs();
             halved[0] += weight * f64::from(duals.iter().zip(residuals).any(is_halved));
             duals.iter_mut().for_each(|dual| *dual *= weight);
         }
-        self.sum_over_rows(&mut halved)?;
+        self.job.sum_over_rows(&mut halved)?;
         let mut gradient = self.new_point()?;
         self.backward(Power::Plain, duals, &mut gradient)?;
 
@@ -68,7 +68,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             .iter()
             .map(|&factor| self.slack(scores, duals, factor));
         let mut slacks: Vec<_> = slacks.collect();
-        self.sum_over_rows(&mut slacks)?;
+        self.job.sum_over_rows(&mut slacks)?;
 
         let errors = self.rounding((&model.curvatures, &model.second_moments), duals)?;
         let of_weight = |factor: f64, place: usize| {
@@ -80,7 +80,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         let mut gap = f64::INFINITY;
         for (factor, slack) in factors.into_iter().zip(slacks) {
             let mut of_weights = [(0..weights).map(|place| of_weight(factor, place)).sum()];
-            self.sum_over_columns(&mut of_weights)?;
+            self.job.sum_over_columns(&mut of_weights)?;
             // Rounding may leave it just below 0, and a NaN must stay one.
             let of_rest = (slack + of_weights[0]).abs();
             gap = gap.min(with_bias(of_rest, model.worth_of_bias(&gradient, &errors)));
@@ -104,10 +104,10 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
                 continue;
             }
             (own.iter_mut().zip(duals)).for_each(|(own, dual)| *own = factor * dual / weight);
-            slack += weight * L::slack(scores, target, &own);
+            slack += weight * self.loss.slack(scores, target, &own);
             // In the true problem such a row's residual is all but zero, and so is its conjugate.
             if self.tempered.binary_search_by_key(&row, |it| it.0).is_ok() {
-                slack -= weight * L::conjugate(&own, target);
+                slack -= weight * self.loss.conjugate(&own, target);
             }
         }
         slack

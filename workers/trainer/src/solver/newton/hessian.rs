@@ -6,12 +6,10 @@ use std::ops::Range;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::quadratic::Quadratic;
-use crate::collectives::{all_succeed, gather, sum_in_pieces};
 use crate::kernel::Power;
-use crate::kernel::simd::vectorised;
+use crate::kernel::simd::{Isa, vectorised};
 use crate::linalg::{Cholesky, dot};
 use crate::loss::Loss;
-use crate::memory::filled;
 use crate::solver::objective::Objective;
 use crate::solver::random::Random;
 use crate::{Error, Exchange};
@@ -83,9 +81,9 @@ pub(super) struct Factors {
 }
 
 impl Factors {
-    pub(super) fn solve<L: Loss, E: Exchange>(
+    pub(super) fn solve(
         &self,
-        objective: &mut Objective<'_, L, E>,
+        objective: &Objective<'_>,
         gradient: &[f64],
         step: &mut [f64],
     ) -> Result<(), Error> {
@@ -111,30 +109,33 @@ fn places(blocks: Blocks, block: usize, outputs: usize) -> impl Iterator<Item = 
     own.flat_map(move |output| (0..blocks.width).map(move |column| column * outputs + output))
 }
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+impl Objective<'_> {
     /// This rank's columns among those of all, and the number of those.
-    pub(super) fn column_range(&mut self) -> Result<(Range<usize>, usize), Error> {
+    pub(super) fn column_range(&self) -> Result<(Range<usize>, usize), Error> {
         let mine = self.design.columns();
-        if !self.splits_columns() {
+        if !self.job.splits_columns() {
             return Ok((0..mine, mine));
         }
-        let all = gather(self.exchange, &[mine as u64])?;
-        let start = all[..self.exchange.rank()].iter().sum::<u64>() as usize;
+        let all = self.job.world.allgather(&[mine as u64])?;
+        let start = all[..self.job.world.rank].iter().sum::<u64>() as usize;
         Ok((start..start + mine, all.iter().sum::<u64>() as usize))
     }
 
     /// Fills in the numbers of other ranks' columns, which are zeros here.
-    fn complete(&mut self, numbers: &mut [f64]) -> Result<(), Error> {
+    fn complete(&self, numbers: &mut [f64]) -> Result<(), Error> {
         let words = <[i32]>::mut_from_bytes(numbers.as_mut_bytes());
-        match self.splits_columns() {
-            true => sum_in_pieces(self.exchange, words.expect("a double is two words")),
+        match self.job.splits_columns() {
+            true => self
+                .job
+                .world
+                .allreduce_chunked(words.expect("a double is two words")),
             false => Ok(()),
         }
     }
 
     /// A point with the columns of all ranks.
     fn join_columns(
-        &mut self,
+        &self,
         point: &[f64],
         mine: &Range<usize>,
         width: usize,
@@ -149,7 +150,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
 
     /// `None` if rounding leaves a block without a factor. `leverages` is as long as the scores.
     pub(super) fn factor(
-        &mut self,
+        &self,
         model: &Quadratic,
         blocks: Blocks,
         free: &[bool],
@@ -192,7 +193,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
 
     /// Some of this rank's rows, drawn by their leverage, and the weight of each in the block.
     fn sample(
-        &mut self,
+        &self,
         model: &Quadratic,
         blocks: Blocks,
         own: Range<usize>,
@@ -204,13 +205,13 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         let outputs = self.job.outputs;
         let share = |(row, (_, weight)): (usize, (f64, f64))| {
             let curvatures = &model.curvatures[row * outputs..][..outputs];
-            let term = |at| L::hessian(curvatures, at, at) * leverages[row * outputs + at];
+            let term = |at| self.loss.hessian(curvatures, at, at) * leverages[row * outputs + at];
             (row, weight, weight * own.clone().map(term).sum::<f64>())
         };
         let shares = self.rows().enumerate().map(share);
         let mut total = [shares.map(|(.., share)| share).sum()];
-        self.sum_over_rows(&mut total)?;
-        let mut random = Random::new(self.job.settings.seed).branch(self.share.row(0));
+        self.job.sum_over_rows(&mut total)?;
+        let mut random = Random::new(self.job.settings.seed).branch(self.job.share.row(0));
         let draw = |(row, weight, share): (usize, f64, f64)| {
             let chance = blocks.sample_rows() as f64 * share / total[0];
             (random.unit() < chance).then(|| (row, weight / chance.min(1.0)))
@@ -225,7 +226,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
 
     /// The lower triangle of the loss's Hessian over the sample, for the outputs `own`.
     fn sum_products(
-        &mut self,
+        &self,
         model: &Quadratic,
         blocks: Blocks,
         own: Range<usize>,
@@ -233,7 +234,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         mut sample: Vec<(usize, f64)>,
     ) -> Result<Vec<f64>, Error> {
         let (outputs, width) = (self.job.outputs, blocks.width);
-        let mut lower = all_succeed(self.exchange, filled(blocks.entries(), 0.0))?;
+        let mut lower = self.job.zeros(blocks.entries())?;
         let (mut columns, mut scaled) = (Vec::new(), Vec::new());
         for &(row, factor) in &self.tempered {
             if let Ok(at) = sample.binary_search_by_key(&row, |&(row, _)| row) {
@@ -253,7 +254,10 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             for (first, second) in (0..own.len()).flat_map(|a| (0..=a).map(move |b| (a, b))) {
                 let curvature = |&(row, weight): &(usize, f64)| {
                     let curvatures = &model.curvatures[row * outputs..][..outputs];
-                    weight * L::hessian(curvatures, own.start + first, own.start + second)
+                    weight
+                        * self
+                            .loss
+                            .hessian(curvatures, own.start + first, own.start + second)
                 };
                 let curvatures: Vec<_> = rows.iter().map(curvature).collect();
                 for (column, values) in columns.chunks(rows.len()).enumerate() {
@@ -270,12 +274,12 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
                 }
             }
         }
-        self.sum_over_rows(&mut lower).map(|()| lower)
+        self.job.sum_over_rows(&mut lower).map(|()| lower)
     }
 }
 
 /// Adds to each sum the dot product of `values` with one of the `columns`.
-fn add_dots(isa: crate::kernel::simd::Isa, sums: &mut [f64], values: &[f64], columns: &[f64]) {
+fn add_dots(isa: Isa, sums: &mut [f64], values: &[f64], columns: &[f64]) {
     vectorised!(isa, {
         for (sum, column) in sums.iter_mut().zip(columns.chunks_exact(values.len())) {
             *sum += dot(values, column);

@@ -1,8 +1,8 @@
 //! How far to go along a direction. The scores are linear in that, so a trial reads no features.
 
+use crate::Error;
 use crate::loss::Loss;
 use crate::solver::objective::Objective;
-use crate::{Error, Exchange};
 
 /// A length is good enough once the slope has fallen to this share of the first.
 const LEVEL: f64 = 0.1;
@@ -40,10 +40,10 @@ pub(super) struct Trial {
     slope: f64,
 }
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+impl Objective<'_> {
     /// `changes` are the scores of `direction`.
     pub(super) fn line<'a>(
-        &mut self,
+        &self,
         (point, scores): (&[f64], &'a [f64]),
         (direction, changes): (&[f64], &'a [f64]),
         longest: f64,
@@ -54,7 +54,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             sums[0] += (penalty.l2 * weight + penalty.l1 * sign) * step;
             sums[1] += penalty.l2 * step * step;
         }
-        self.sum_over_columns(&mut sums)?;
+        self.job.sum_over_columns(&mut sums)?;
         Ok(Line {
             scores,
             changes,
@@ -63,7 +63,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         })
     }
 
-    fn try_length(&mut self, line: &Line<'_>, length: f64) -> Result<Trial, Error> {
+    fn try_length(&self, line: &Line<'_>, length: f64) -> Result<Trial, Error> {
         let outputs = self.job.outputs;
         let [mut moved, mut residuals, mut ignored] = [(); 3].map(|()| vec![0.0; outputs]);
         let rows = line
@@ -75,12 +75,13 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             for ((moved, score), change) in moved.iter_mut().zip(scores).zip(changes) {
                 *moved = score + length * change;
             }
-            L::derivatives(&moved, target, &mut residuals, &mut ignored);
+            self.loss
+                .derivatives(&moved, target, &mut residuals, &mut ignored);
             let slope: f64 = residuals.iter().zip(changes).map(|(a, b)| a * b).sum();
-            sums[0] += weight * L::value(&moved, target);
+            sums[0] += weight * self.loss.value(&moved, target);
             sums[1] += weight * slope;
         }
-        self.sum_over_rows(&mut sums)?;
+        self.job.sum_over_rows(&mut sums)?;
         let [value, slope, curvature] = line.penalty;
         Ok(Trial {
             length,
@@ -90,7 +91,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
     }
 
     /// A length near the best. It goes by the slope, which rounding hides far later than the value.
-    pub(super) fn search(&mut self, line: &Line<'_>) -> Result<Trial, Error> {
+    pub(super) fn search(&self, line: &Line<'_>) -> Result<Trial, Error> {
         let start = self.try_length(line, 0.0)?;
         let is_as_good = |trial: &Trial, other: &Trial| is_no_worse(trial.value, other.value);
         let (mut short, mut long) = (start, None);
@@ -136,7 +137,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
     /// A row with one huge value keeps its column's curvature huge long after its loss has stopped
     /// mattering, and each Newton step moves its score by only 1. This takes many such steps at
     /// once, if that costs nothing.
-    pub(super) fn leap(&mut self, line: &Line<'_>, value: f64) -> Result<Option<Trial>, Error> {
+    pub(super) fn leap(&self, line: &Line<'_>, value: f64) -> Result<Option<Trial>, Error> {
         for length in LEAPS.into_iter().filter(|&length| length <= line.longest) {
             let trial = self.try_length(line, length)?;
             if is_no_worse(trial.value, value) {

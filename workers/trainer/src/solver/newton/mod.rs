@@ -18,13 +18,12 @@ mod step;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::final_model::{Candidate, Verdict};
+use super::context::Job;
 use super::objective::Objective;
-use super::training_loop::{Course, Stop};
-use super::{Job, Solver};
+use super::traits::{Candidate, Course, Solver, Stop, Verdict};
 use crate::checkpoint::Header;
 use crate::loss::Loss;
-use crate::{Error, Exchange, Shortfall};
+use crate::{Error, Shortfall};
 pub(super) use checkpoint::REVISION;
 use hessian::Blocks;
 use outliers::{Outliers, TEMPERED};
@@ -59,8 +58,8 @@ pub(super) fn handover_epoch(job: &Job<'_>) -> usize {
     (work / job.pass_work).clamp(HANDOVER.0, HANDOVER.1) as usize
 }
 
-pub(super) struct Newton<'a, L, E> {
-    objective: Objective<'a, L, E>,
+pub(super) struct Newton<'a> {
+    objective: Objective<'a>,
     point: Vec<f64>,
     /// Those of the point.
     scores: Vec<f64>,
@@ -105,13 +104,11 @@ impl State {
     }
 }
 
-impl<'a, L: Loss, E: Exchange> Newton<'a, L, E> {
+impl<'a> Newton<'a> {
     /// Starts from the best of these models, the initial one, and the bias alone.
-    pub(super) fn new(
-        mut objective: Objective<'a, L, E>,
-        candidates: Vec<Candidate>,
-    ) -> Result<Self, Error> {
-        let (job, coarse_column) = (objective.job, objective.find_origins()?);
+    pub(super) fn new(job: &'a Job<'a>, candidates: Vec<Candidate>) -> Result<Self, Error> {
+        let mut objective = Objective::new(job)?;
+        let coarse_column = objective.find_origins()?;
         objective.accelerate()?;
         let (_, columns) = objective.column_range()?;
         let mut scores = objective.new_scores()?;
@@ -250,13 +247,7 @@ impl<'a, L: Loss, E: Exchange> Newton<'a, L, E> {
     }
 }
 
-impl<L: Loss, E: Exchange> Solver for Newton<'_, L, E> {
-    type Exchange = E;
-
-    fn exchange(&mut self) -> &mut E {
-        self.objective.exchange
-    }
-
+impl Solver for Newton<'_> {
     fn epoch(&mut self, _: usize) -> Result<(f64, Option<Stop>), Error> {
         let before = self.value;
         self.state.epochs += 1;

@@ -1,9 +1,8 @@
 //! Finds the columns that lie far from zero, such as times, and has the design count from there.
 
-use crate::collectives::all_succeed;
+use crate::Error;
 use crate::loss::Loss;
 use crate::solver::objective::Objective;
-use crate::{Error, Exchange};
 
 /// A value and its remainder hold about 14 digits, and the model file's bias 16. A column whose
 /// values share this much of them has too few left.
@@ -12,16 +11,16 @@ const WHOLE_NUMBERS: f64 = (1_u64 << 48) as f64;
 /// A column that cannot move a score this far does not matter.
 const NEGLIGIBLE_SCORE: f64 = 1e-4;
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+impl Objective<'_> {
     /// A column whose values are all within a factor of two of its first gets that as its origin,
     /// and the subtraction is exact. Returns the data set's number for a column that varies too
     /// little beside its size, if one does.
     pub(super) fn find_origins(&mut self) -> Result<Option<usize>, Error> {
         let mut firsts = vec![0.0; self.design.columns()];
-        if self.share.row(0) == 0 {
+        if self.job.share.row(0) == 0 {
             (self.design).for_each(0, |column, value| firsts[column] = value);
         }
-        self.sum_over_rows(&mut firsts)?;
+        self.job.sum_over_rows(&mut firsts)?;
         let columns = (0..).zip(firsts).filter(|&(_, first)| first != 0.0);
         let columns: Vec<(usize, f64)> = columns.collect();
 
@@ -38,7 +37,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
                 ranges[at].is_finite()
             });
         }
-        self.sum_over_rows(&mut ranges)?;
+        self.job.sum_over_rows(&mut ranges)?;
 
         let largest_weight = (2.0 * self.problem.null_objective / self.problem.penalty.l2).sqrt();
         let (mut done, mut coarse) = (Ok(()), None);
@@ -52,7 +51,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
                 coarse = Some(self.feature(column));
             }
         }
-        all_succeed(self.exchange, done)?;
+        self.job.world.all_succeed(done)?;
         let coarse = self.max_over_ranks(coarse.iter().map(|&column| column as f64))?;
         Ok(coarse.is_finite().then_some(coarse as usize))
     }

@@ -5,10 +5,9 @@
 //! scaled down until the value is merely large. That problem has almost the same optimum, and its
 //! residuals, scaled alike, bound the true one.
 
-use crate::loss::Loss;
+use crate::Error;
 use crate::math::{exp, ln};
 use crate::solver::objective::Objective;
-use crate::{Error, Exchange};
 
 /// A tempered value is this many times the typical one of its column.
 pub(super) const TEMPERED: f64 = 1e7;
@@ -26,8 +25,8 @@ pub(super) struct Outliers {
     pub factors: Vec<(usize, f64)>,
 }
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
-    pub(super) fn find_outliers(&mut self) -> Result<Outliers, Error> {
+impl Objective<'_> {
+    pub(super) fn find_outliers(&self) -> Result<Outliers, Error> {
         // A few huge values hardly move the geometric mean of the non-zeros.
         let mut sums = vec![[0.0; 2]; self.design.columns()];
         for row in 0..self.design.rows() {
@@ -38,7 +37,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
                 }
             });
         }
-        self.sum_over_rows(sums.as_flattened_mut())?;
+        self.job.sum_over_rows(sums.as_flattened_mut())?;
         let inverse = |&[logs, count]: &[f64; 2]| exp(-logs / count.max(1.0));
         let inverses: Vec<_> = sums.iter().map(inverse).collect();
 
@@ -52,8 +51,8 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
                 counts[row] += f64::from(ratio > CANCELLING);
             });
         }
-        self.sum_over_columns(&mut ratios)?;
-        self.sum_over_columns(&mut counts)?;
+        self.job.sum_over_columns(&mut ratios)?;
+        self.job.sum_over_columns(&mut counts)?;
         let outputs = self.job.outputs;
         let (ratio, column) = self.largest_feature(|_, place| of_columns[place / outputs])?;
         let rows = (0..).zip(ratios).filter(|&(_, ratio)| ratio > TEMPERED);

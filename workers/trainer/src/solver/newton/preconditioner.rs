@@ -3,9 +3,8 @@
 
 use super::hessian::{Blocks, Factors};
 use super::quadratic::Quadratic;
-use crate::loss::Loss;
+use crate::Error;
 use crate::solver::objective::Objective;
-use crate::{Error, Exchange};
 
 /// A centred moment below this share of the plain one is lost in rounding.
 const LEAST_VARIANCE: f64 = 1e-14;
@@ -19,8 +18,8 @@ pub(super) enum Preconditioner {
 
 impl Preconditioner {
     /// `work` is as long as the scores.
-    pub(super) fn new<L: Loss, E: Exchange>(
-        objective: &mut Objective<'_, L, E>,
+    pub(super) fn new(
+        objective: &Objective<'_>,
         model: &Quadratic,
         blocks: Option<Blocks>,
         free: &[bool],
@@ -31,9 +30,9 @@ impl Preconditioner {
     }
 
     /// Places that are not `free` have no gradient, and get no step.
-    pub(super) fn apply<L: Loss, E: Exchange>(
+    pub(super) fn apply(
         &self,
-        objective: &mut Objective<'_, L, E>,
+        objective: &Objective<'_>,
         model: &Quadratic,
         free: &[bool],
         gradient: &[f64],
@@ -50,11 +49,11 @@ impl Preconditioner {
     }
 }
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+impl Objective<'_> {
     /// Whether only L2 sees a number that is added to a column's weights for all classes. Their sum
     /// is then best at 0, and steps that keep it there avoid as many flat directions as columns.
     pub(super) fn is_shift_invariant(&self) -> bool {
-        !L::SCALAR && self.problem.penalty.l1 == 0.0
+        self.job.outputs > 1 && self.problem.penalty.l1 == 0.0
     }
 }
 
@@ -66,8 +65,8 @@ pub(super) fn centre(point: &mut [f64], outputs: usize) {
     }
 }
 
-fn divide<L: Loss, E: Exchange>(
-    objective: &mut Objective<'_, L, E>,
+fn divide(
+    objective: &Objective<'_>,
     model: &Quadratic,
     free: &[bool],
     gradient: &[f64],
@@ -87,7 +86,7 @@ fn divide<L: Loss, E: Exchange>(
         step[place] = f64::from(free[place]) * centred * inverse(variance + model.ridge[place]);
         bias[output] -= mean * step[place];
     }
-    objective.sum_over_columns(bias)?;
+    objective.job.sum_over_columns(bias)?;
     for ((bias, slope), per_mass) in bias.iter_mut().zip(&gradient[weights..]).zip(per_mass) {
         *bias += slope * per_mass;
     }

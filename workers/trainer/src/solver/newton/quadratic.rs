@@ -1,10 +1,10 @@
 //! The objective's quadratic model around a point.
 
 use super::rounding::worth;
+use crate::Error;
 use crate::kernel::Power;
 use crate::loss::Loss;
 use crate::solver::objective::Objective;
-use crate::{Error, Exchange};
 
 /// The share of a column's curvature that is added to it, so that no direction is wholly flat.
 const FLATTEST: f64 = 1e-27;
@@ -31,10 +31,10 @@ pub(super) struct Quadratic {
     pub bias_floors: Vec<f64>,
 }
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+impl Objective<'_> {
     /// `work` is as long as the scores.
     pub(super) fn expand(
-        &mut self,
+        &self,
         point: &[f64],
         scores: &[f64],
         work: &mut [f64],
@@ -55,7 +55,8 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             let span = row * outputs..(row + 1) * outputs;
             let residuals = &mut model.residuals[span.clone()];
             let curvatures = &mut model.curvatures[span.clone()];
-            L::derivatives(&scores[span.clone()], target, residuals, curvatures);
+            self.loss
+                .derivatives(&scores[span.clone()], target, residuals, curvatures);
             (work[span].iter_mut().zip(residuals)).for_each(|(term, r)| *term = weight * *r);
         }
         self.backward(Power::Plain, work, &mut model.gradient)?;
@@ -65,7 +66,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             .zip(model.curvatures.chunks(outputs));
         for ((_, weight), (terms, curvatures)) in self.rows().zip(rows) {
             for (output, term) in terms.iter_mut().enumerate() {
-                *term = weight * L::hessian(curvatures, output, output);
+                *term = weight * self.loss.hessian(curvatures, output, output);
             }
         }
         self.backward(Power::Plain, work, &mut model.first_moments)?;
@@ -97,7 +98,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
 
     /// One forward pass, one AllReduce and one backward pass.
     pub(super) fn hessian_times(
-        &mut self,
+        &self,
         model: &Quadratic,
         point: &[f64],
         work: &mut [f64],
@@ -109,7 +110,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             .chunks_mut(outputs)
             .zip(model.curvatures.chunks(outputs));
         for ((_, weight), (changes, curvatures)) in self.rows().zip(rows) {
-            L::curve(curvatures, changes);
+            self.loss.curve(curvatures, changes);
             changes.iter_mut().for_each(|change| *change *= weight);
         }
         self.backward(Power::Plain, work, product)?;

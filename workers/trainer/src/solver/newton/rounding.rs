@@ -1,10 +1,10 @@
 //! How much of a gradient is only rounding. That much is forgiven, or no proof could close where
 //! the features are large and the penalty small. It is all that the proof takes on trust.
 
+use crate::Error;
 use crate::kernel::Power;
-use crate::loss::Loss;
+use crate::loss::{Loss, with_loss};
 use crate::solver::objective::Objective;
-use crate::{Error, Exchange};
 
 /// Values hold 14 digits, and files often no more. Their errors are independent, so this bounds
 /// the share of the terms' norm that they add up to.
@@ -12,7 +12,7 @@ const OF_VALUE: f64 = 2e-13;
 /// Rounding cannot matter while no column's curvature is this many times L2's.
 const STEEP: f64 = 1e12;
 
-impl<L: Loss, E: Exchange> Objective<'_, L, E> {
+impl Objective<'_> {
     /// The sum of a column's raw values squared, times the rows' curvature. `moments` are those of
     /// the design's values.
     pub(super) fn raw_moment(&self, moments: &[f64], place: usize) -> f64 {
@@ -25,7 +25,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
 
     /// The error of each place of the gradient of these weighted `residuals`, which it uses up.
     pub(super) fn rounding(
-        &mut self,
+        &self,
         (curvatures, moments): (&[f64], &[f64]),
         residuals: &mut [f64],
     ) -> Result<Vec<f64>, Error> {
@@ -36,6 +36,7 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
         if self.max_over_ranks(steepest)? < STEEP * self.problem.penalty.l2 {
             return Ok(errors);
         }
+        let is_smooth = with_loss!(self.loss.0, |L| L::IS_SMOOTH);
         let rows = residuals
             .chunks_mut(outputs)
             .zip(curvatures.chunks(outputs));
@@ -43,8 +44,8 @@ impl<L: Loss, E: Exchange> Objective<'_, L, E> {
             for (output, residual) in residuals.iter_mut().enumerate() {
                 // A residual is also as uncertain as its score, unless its row has been let go:
                 // that may be the one with a huge value.
-                let slope = weight * L::hessian(curvatures, output, output);
-                let is_held = L::IS_SMOOTH && *residual != 0.0;
+                let slope = weight * self.loss.hessian(curvatures, output, output);
+                let is_held = is_smooth && *residual != 0.0;
                 *residual = *residual * *residual + f64::from(is_held) * slope * slope;
             }
         }

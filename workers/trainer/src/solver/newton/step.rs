@@ -6,9 +6,9 @@ use super::orthant::Orthant;
 use super::preconditioner::Preconditioner;
 use super::quadratic::Quadratic;
 use super::{HOPELESS, Newton};
+use crate::Error;
 use crate::kernel::Power;
 use crate::loss::Loss;
-use crate::{Error, Exchange};
 
 /// The most iterations of conjugate gradients for one direction.
 const MAX_ITERATIONS: usize = 1000;
@@ -24,7 +24,7 @@ const MISLEADING: f64 = 1e4;
 /// Where larger terms than this cancel, the 14 digits of a value leave a score too few.
 const LARGEST_TERM: f64 = 1e12;
 
-impl<L: Loss, E: Exchange> Newton<'_, L, E> {
+impl Newton<'_> {
     /// The Hessian is factored once conjugate gradients alone have spent what that takes. Returns
     /// its blocks if so, and otherwise the iterations until then.
     fn budget(&self) -> (Option<Blocks>, usize) {
@@ -59,13 +59,13 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
                 l1_norm,
                 most_iterations,
             };
-            let (objective, free) = (&mut self.objective, &*orthant.free);
+            let (objective, free) = (&self.objective, &*orthant.free);
             let preconditioner = Preconditioner::new(objective, model, blocks, free, work)?;
             let start = (orthant.gradient(&model.gradient), free);
             let mut found = objective.minimise(model, &preconditioner, start, goal, work)?;
             self.state.iterations += found.iterations as u64;
             let mut held = [orthant.hold_zeros(&self.point, &mut found.point) as f64];
-            objective.sum_over_columns(&mut held)?;
+            objective.job.sum_over_columns(&mut held)?;
             rounds += 1;
             if held == [0.0] || rounds == MAX_ROUNDS {
                 return Ok(found);
@@ -107,7 +107,7 @@ impl<L: Loss, E: Exchange> Newton<'_, L, E> {
     ) -> Result<Vec<f64>, Error> {
         let is_hidden = self.state.doubted == 1 && found.gain <= NOTHING * self.tolerance();
         let watches = self.watches_separation()?;
-        let (objective, here) = (&mut self.objective, (&*self.point, &*self.scores));
+        let (objective, here) = (&self.objective, (&*self.point, &*self.scores));
         let kinks = orthant.kinks(&self.point, &found.point);
         let first_kink = -objective.max_over_ranks(kinks.map(|length| -length))?;
         let line = objective.line(here, (&found.point, changes), first_kink)?;

@@ -5,7 +5,7 @@
 //! epoch's order, so every batch is shared evenly. The solver numbers rows as the data set does,
 //! and the kernel as its shard does.
 
-use std::cell::RefCell;
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use wiresum_data::RowShare;
@@ -13,12 +13,12 @@ use wiresum_data::RowShare;
 use super::Saga;
 use super::residuals::{Residuals, Row, Totals};
 use crate::archive::Visitor;
-use crate::collectives::{all_succeed, broadcast, sum_exactly, sum_in_pieces};
-use crate::kernel::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step};
-use crate::loss::Loss;
+use crate::kernel::{
+    Curvature, Gradient, Kernel, Partials, Products, Sample, Step, Table, Weights,
+};
 use crate::memory::filled;
 use crate::parallel::{Activations, Consumer, Extras, GradientSum, Health, LARGEST, Pipeline};
-use crate::solver::Job;
+use crate::solver::context::Job;
 use crate::solver::random::Random;
 use crate::{Error, Exchange};
 
@@ -26,8 +26,9 @@ use crate::{Error, Exchange};
 const PIECE: usize = 1 << 15;
 
 /// Takes batches through a kernel, however the job is split.
-pub(super) struct Batches<'a, E: Exchange> {
-    pub pipeline: Pipeline<'a, E>,
+pub(super) struct Batches<'a> {
+    pub job: &'a Job<'a>,
+    pub pipeline: Pipeline<'a>,
     pub replica: Option<Replica>,
     /// This epoch's order of the shard's rows.
     pub order: Vec<u32>,
@@ -46,22 +47,19 @@ pub(super) struct Replica {
     activations: Vec<f64>,
 }
 
-fn gradient(kernel: &mut impl Kernel) -> Gradient<'_> {
+fn gradient(kernel: &mut dyn Kernel<Weights = Table>) -> Gradient<'_> {
     let gradient = kernel.gradient();
     gradient.expect("Parallel::check lets only kernels that show their gradient be replicas")
 }
 
 impl Replica {
-    fn new(
-        exchange: &mut impl Exchange,
-        kernel: &mut impl Kernel,
-        job: &Job<'_>,
-    ) -> Result<Self, Error> {
-        let (ranks, size) = (exchange.world_size(), job.plan.micro_batch);
+    fn new(job: &Job<'_>, kernel: &mut dyn Kernel<Weights = Table>) -> Result<Self, Error> {
+        let world = job.world;
+        let (ranks, size) = (world.size, job.plan.micro_batch);
         let values = size * Partials::per_row(job.outputs);
         let replica = GradientSum::new(job.isa, &gradient(kernel), ranks).and_then(|sum| {
             Ok(Self {
-                share: job.input.parallel.rows(exchange),
+                share: job.share,
                 ranks,
                 outputs: job.outputs,
                 sum,
@@ -71,8 +69,8 @@ impl Replica {
                 activations: filled(values, 0.0)?,
             })
         });
-        let replica = all_succeed(exchange, replica)?;
-        gradient(kernel).share_origins(|origins| broadcast(exchange, 0, origins))?;
+        let replica = world.all_succeed(replica)?;
+        gradient(kernel).share_origins(|origins| world.broadcast(0, origins))?;
         Ok(replica)
     }
 
@@ -85,10 +83,10 @@ impl Replica {
     /// Runs the first `length` of `upcoming`, which needs no other rank.
     fn run(
         &mut self,
-        kernel: &mut impl Kernel,
+        kernel: &mut dyn Kernel<Weights = Table>,
         step: &Step,
         (upcoming, length): (&[u32], usize),
-        consumer: &mut impl Consumer,
+        consumer: &mut dyn Consumer,
     ) -> Health {
         let size = self.rows.len();
         for (number, local) in upcoming[..length].chunks(size).enumerate() {
@@ -139,16 +137,16 @@ impl Replica {
     }
 }
 
-impl<'a, E: Exchange> Batches<'a, E> {
+impl<'a> Batches<'a> {
     pub(super) fn new(
-        exchange: &'a mut E,
-        kernel: &mut impl Kernel,
-        job: &Job<'_>,
+        job: &'a Job<'a>,
+        kernel: &mut dyn Kernel<Weights = Table>,
     ) -> Result<Self, Error> {
-        let replica = job.replicated.then(|| Replica::new(exchange, kernel, job));
+        let replica = job.replicated.then(|| Replica::new(job, kernel));
         Ok(Self {
+            job,
             replica: replica.transpose()?,
-            pipeline: Pipeline::new(exchange, job.isa, &job.plan, job.outputs)?,
+            pipeline: Pipeline::new(job.world, job.isa, &job.plan, job.outputs)?,
             order: (0..job.input.shard.rows as u32).collect(),
         })
     }
@@ -167,7 +165,7 @@ impl<'a, E: Exchange> Batches<'a, E> {
         match self.replica {
             None => random.order_rows(&mut self.order, run),
             Some(_) => random
-                .branch(self.pipeline.exchange.rank())
+                .branch(self.job.world.rank)
                 .order_rows(&mut self.order, run),
         }
     }
@@ -175,10 +173,10 @@ impl<'a, E: Exchange> Batches<'a, E> {
     /// Runs these places of the order. A replica's answer holds for its own rows only.
     pub(super) fn run(
         &mut self,
-        kernel: &mut impl Kernel,
+        kernel: &mut dyn Kernel<Weights = Table>,
         step: &Step,
         places: Range<usize>,
-        consumer: &mut impl Consumer,
+        consumer: &mut dyn Consumer,
     ) -> Result<Health, Error> {
         let Some(replica) = &mut self.replica else {
             let rows = &self.order[places.start..];
@@ -192,10 +190,10 @@ impl<'a, E: Exchange> Batches<'a, E> {
     }
 
     /// Completes the gradient of a batch of `rows` rows, and the damping since it was `damping`.
-    pub(super) fn sum_gradient<L>(
+    pub(super) fn sum_gradient(
         &mut self,
-        kernel: &mut impl Kernel,
-        residuals: &mut Residuals<L>,
+        kernel: &mut dyn Kernel<Weights = Table>,
+        residuals: &mut Residuals,
         (rows, damping): (usize, f64),
         health: Health,
     ) -> Result<Health, Error> {
@@ -210,27 +208,17 @@ impl<'a, E: Exchange> Batches<'a, E> {
             rows,
             health,
         };
-        let health = replica
-            .sum
-            .run(self.pipeline.exchange, gradient(kernel), extras)?;
+        let health = replica.sum.run(self.job.world, gradient(kernel), extras)?;
         residuals.totals.damping = damping + added;
         Ok(health)
     }
 
-    /// Completes sums over this rank's rows.
-    pub(super) fn sum_over_rows(&mut self, values: &mut [f64]) -> Result<(), Error> {
-        match self.replica {
-            None => Ok(()),
-            Some(_) => sum_exactly(self.pipeline.exchange, values),
-        }
-    }
-
     /// Completes sums over this rank's columns. Replicas take those of rank 0.
     pub(super) fn sum_over_columns(&mut self, values: &mut [f64]) -> Result<(), Error> {
-        if self.replica.is_some() && self.pipeline.exchange.rank() != 0 {
+        if self.replica.is_some() && self.job.world.rank != 0 {
             values.fill(0.0);
         }
-        sum_exactly(self.pipeline.exchange, values)
+        self.job.world.allreduce_f64(values)
     }
 
     /// Completes an epoch's totals. The damping is complete already.
@@ -245,7 +233,7 @@ impl<'a, E: Exchange> Batches<'a, E> {
         } = totals;
         let fields = [loss, slack, travel, undamped_travel, smoothness];
         let mut sums = fields.each_ref().map(|field| **field);
-        self.sum_over_rows(&mut sums)?;
+        self.job.sum_over_rows(&mut sums)?;
         for (field, sum) in fields.into_iter().zip(sums) {
             *field = sum;
         }
@@ -255,7 +243,7 @@ impl<'a, E: Exchange> Batches<'a, E> {
     /// [`Kernel::recondition`], by the rows of all ranks.
     pub(super) fn recondition(
         &mut self,
-        kernel: &mut impl Kernel,
+        kernel: &mut dyn Kernel<Weights = Table>,
         curvature: &Curvature<'_>,
     ) -> Result<(), Error> {
         let Some(replica) = &self.replica else {
@@ -264,11 +252,12 @@ impl<'a, E: Exchange> Batches<'a, E> {
         };
         let [all, few] = [curvature.all, curvature.few].map(|sample| replica.own_part(sample));
         let [all, few] = [&all, &few].map(|(rows, weights)| Sample { rows, weights });
-        let sums = RefCell::new((&mut *self.pipeline.exchange, Ok(())));
+        let failure = OnceCell::new();
         let complete = |values: &mut [f64]| {
-            let (exchange, result) = &mut *sums.borrow_mut();
-            if result.is_ok() {
-                *result = sum_exactly(*exchange, values);
+            if failure.get().is_none()
+                && let Err(error) = self.job.sum_over_rows(values)
+            {
+                failure.get_or_init(|| error);
             }
         };
         kernel.recondition(&Curvature {
@@ -277,12 +266,17 @@ impl<'a, E: Exchange> Batches<'a, E> {
             complete: &complete,
             ..*curvature
         });
-        sums.into_inner().1
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// This rank's share of [`Kernel::products`]. Where two rows lie on different ranks, the
     /// second gives way to the nearest after it that lies with the first.
-    pub(super) fn products(&self, kernel: &impl Kernel, first: u32, second: u32) -> Products {
+    pub(super) fn products(
+        &self,
+        kernel: &dyn Kernel<Weights = Table>,
+        first: u32,
+        second: u32,
+    ) -> Products {
         let Some(replica) = &self.replica else {
             return kernel.products(first, second);
         };
@@ -293,7 +287,7 @@ impl<'a, E: Exchange> Batches<'a, E> {
     }
 }
 
-impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
+impl Saga<'_> {
     /// Fetches what other replicas have learnt about their rows. Call it before reading all rows.
     pub(super) fn share_rows(&mut self) -> Result<(), Error> {
         let Some(replica) = &mut self.batches.replica else {
@@ -309,7 +303,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
                 let mine = replica.local(index as u32).is_some();
                 words.extend(learnt(row).map(|value| i32::from(mine) * value.to_bits() as i32));
             }
-            sum_in_pieces(self.batches.pipeline.exchange, &mut words)?;
+            self.job.world.allreduce_chunked(&mut words)?;
             for (value, &word) in rows.iter_mut().flat_map(learnt).zip(&words) {
                 *value = f32::from_bits(word as u32);
             }

@@ -5,11 +5,9 @@ use super::Saga;
 use super::bias::Bias;
 use super::residuals::Row;
 use super::step_size::Geometry;
-use crate::collectives::{gather, sum_exactly};
+use crate::Error;
 use crate::kernel::{Curvature, FLATTEST, Kernel, Products, Sample, Version, Weights};
-use crate::loss::Loss;
 use crate::solver::random::Random;
-use crate::{Error, Exchange};
 
 /// The scales are out of date once the rows' curvature has changed by this share.
 const STALE: f64 = 0.3;
@@ -106,7 +104,7 @@ fn curvature_sample(
         .unzip()
 }
 
-impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
+impl Saga<'_> {
     /// Whether outliers that have gone flat may be hiding some of the gap. They cannot if L2 alone
     /// bounds the gap of every column.
     pub(super) fn outliers_may_hide_gap(&mut self) -> Result<bool, Error> {
@@ -114,7 +112,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
             return Ok(false);
         }
         let steep = FLATTEST * self.kernel.weights().most_curvature() > self.problem.penalty.l2;
-        Ok(gather(self.batches.pipeline.exchange, &[steep.into()])?.contains(&1))
+        Ok(self.job.world.allgather(&[steep.into()])?.contains(&1))
     }
 
     /// The live weights must equal the snapshot. `first` reads every row.
@@ -160,7 +158,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
             precondition,
             complete: &|_| {},
         };
-        self.batches.recondition(&mut self.kernel, &curvature)?;
+        self.batches.recondition(&mut *self.kernel, &curvature)?;
         self.shift_bias(1.0)?;
         self.measure_rows(&weights)
     }
@@ -237,10 +235,10 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
 
     fn compare(&mut self, pairs: impl Iterator<Item = (u32, u32)>) -> Result<Vec<Products>, Error> {
         let mut products: Vec<_> = pairs
-            .map(|(first, second)| self.batches.products(&self.kernel, first, second))
+            .map(|(first, second)| self.batches.products(&*self.kernel, first, second))
             .collect();
         if !products.is_empty() {
-            sum_exactly(self.batches.pipeline.exchange, products.as_flattened_mut())?;
+            self.job.world.allreduce_f64(products.as_flattened_mut())?;
         }
         Ok(products)
     }

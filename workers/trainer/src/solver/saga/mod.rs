@@ -15,34 +15,35 @@ mod step_size;
 #[cfg(test)]
 mod tests;
 
-use super::final_model::Candidate;
+use super::context::Job;
 use super::objective::Model;
 use super::problem::Problem;
 use super::random::Random;
-use super::training_loop::{Course, Stop};
-use super::{Job, Solver};
+use super::traits::{Candidate, Course, Solver, Stop};
 use crate::checkpoint::Header;
-use crate::collectives::all_succeed;
-use crate::kernel::{Kernel, Step, Summary, Version, Weights};
+use crate::kernel::{
+    DenseKernel, Kernel, PackedKernel, SparseKernel, Step, Summary, Table, Version, Weights,
+};
 use crate::loss::Loss;
 use crate::memory::filled;
 use crate::parallel::Health;
-use crate::{Error, Exchange, SolverKind};
+use crate::{Error, SolverKind};
 use batches::Batches;
 use bias::Bias;
 use monitor::Progress;
 use residuals::{Residuals, Row, Totals, Treatment};
 use step_size::{Geometry, Pace};
+use wiresum_data::Matrix;
 
 /// The scales are reviewed after epochs 2, 4, 8 and so on, and then this often.
 const REVIEW_EVERY: usize = 32;
 
-pub(super) struct Saga<'a, L, K, E: Exchange> {
+pub(super) struct Saga<'a> {
     job: &'a Job<'a>,
     problem: &'a Problem<'a>,
-    kernel: K,
-    batches: Batches<'a, E>,
-    residuals: Residuals<L>,
+    kernel: Box<dyn Kernel<Weights = Table> + 'a>,
+    batches: Batches<'a>,
+    residuals: Residuals,
     pace: Pace,
     progress: Progress,
     random: Random,
@@ -60,22 +61,25 @@ pub(super) struct Saga<'a, L, K, E: Exchange> {
     first_epoch: usize,
 }
 
-impl<'a, L: Loss, K: Kernel, E: Exchange> Saga<'a, L, K, E> {
-    pub(super) fn start(
-        exchange: &'a mut E,
-        mut kernel: K,
-        job: &'a Job<'a>,
-        problem: &'a Problem<'a>,
-    ) -> Result<Self, Error> {
+impl<'a> Saga<'a> {
+    pub(super) fn start(job: &'a Job<'a>) -> Result<Self, Error> {
+        let (problem, mut kernel) = (&job.problem, new_kernel(job)?);
         let score = problem.units.score;
         let bias = match (job.input.initial, job.settings.step) {
             (Some(initial), _) => initial.bias.iter().map(|&it| score.inward(it)).collect(),
             (None, Some(_)) => vec![score.inward(0.0); job.outputs],
             (None, None) => problem.null_bias.clone(),
         };
-        let residuals = first_rows::<L>(job, problem)
-            .and_then(|rows| Residuals::new(job.isa, rows, Bias::new(bias), job.plan.micro_batch));
-        let residuals = all_succeed(exchange, residuals)?;
+        let residuals = first_rows(job).and_then(|rows| {
+            Residuals::new(
+                job.isa,
+                job.settings.family,
+                rows,
+                Bias::new(bias),
+                job.plan.micro_batch,
+            )
+        });
+        let residuals = job.world.all_succeed(residuals)?;
         if let Some(initial) = job.input.initial {
             kernel
                 .weights()
@@ -83,7 +87,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Saga<'a, L, K, E> {
         }
         let mut training = Self {
             job,
-            batches: Batches::new(exchange, &mut kernel, job)?,
+            batches: Batches::new(job, &mut *kernel)?,
             kernel,
             pace: Pace::new(&Geometry::default(), job.plan, residuals.rows.len()),
             progress: Progress::new(problem),
@@ -112,6 +116,11 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Saga<'a, L, K, E> {
 
     pub(super) fn kernel_name(&self) -> String {
         self.kernel.name()
+    }
+
+    /// Fails on every rank if the device of any has failed.
+    fn check_kernel(&self) -> Result<(), Error> {
+        self.job.world.all_succeed(self.kernel.check())
     }
 
     fn export(&mut self, version: Version) -> Result<Model, Error> {
@@ -274,7 +283,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Saga<'a, L, K, E> {
             let places = start..start + length;
             let health = self
                 .batches
-                .run(&mut self.kernel, &step, places, &mut self.residuals)?;
+                .run(&mut *self.kernel, &step, places, &mut self.residuals)?;
             let health = self.end_batch(&step, (length, damping), health)?;
             if health == Health::Diverged {
                 return Ok(health);
@@ -292,7 +301,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Saga<'a, L, K, E> {
         (rows, damping): (usize, f64),
         health: Health,
     ) -> Result<Health, Error> {
-        let (kernel, residuals) = (&mut self.kernel, &mut self.residuals);
+        let (kernel, residuals) = (&mut *self.kernel, &mut self.residuals);
         let health = self
             .batches
             .sum_gradient(kernel, residuals, (rows, damping), health)?;
@@ -305,7 +314,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Saga<'a, L, K, E> {
         let step = self.step();
         let mine = self.kernel.weights().take_snapshot(keep, &step);
         let mut sums = [mine.penalty, mine.gap, mine.travel, mine.scaled_travel];
-        all_succeed(self.batches.pipeline.exchange, self.kernel.check())?;
+        self.check_kernel()?;
         self.batches.sum_over_columns(&mut sums)?;
         let [penalty, gap, travel, scaled_travel] = sums;
         let bias = self.residuals.bias.take_snapshot(keep, &step);
@@ -339,13 +348,7 @@ impl<'a, L: Loss, K: Kernel, E: Exchange> Saga<'a, L, K, E> {
     }
 }
 
-impl<L: Loss, K: Kernel, E: Exchange> Solver for Saga<'_, L, K, E> {
-    type Exchange = E;
-
-    fn exchange(&mut self) -> &mut E {
-        self.batches.pipeline.exchange
-    }
-
+impl Solver for Saga<'_> {
     fn epoch(&mut self, number: usize) -> Result<(f64, Option<Stop>), Error> {
         self.run_epoch(number)
     }
@@ -357,7 +360,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Solver for Saga<'_, L, K, E> {
             let (model, estimate) = (self.export(Version::Best)?, self.progress.best);
             candidates.push(Candidate { model, estimate });
         }
-        all_succeed(self.batches.pipeline.exchange, self.kernel.check())?;
+        self.check_kernel()?;
         Ok(candidates)
     }
 
@@ -367,14 +370,43 @@ impl<L: Loss, K: Kernel, E: Exchange> Solver for Saga<'_, L, K, E> {
 }
 
 /// The rows, with the curvature that they have under the bias alone.
-fn first_rows<L: Loss>(job: &Job<'_>, problem: &Problem<'_>) -> Result<Vec<Row>, Error> {
+fn first_rows(job: &Job<'_>) -> Result<Vec<Row>, Error> {
+    let problem = &job.problem;
     let mut rows = filled(job.input.targets.rows(), Row::default())?;
     let (zeros, mut ignored) = (vec![0.0; job.outputs], vec![0.0; job.outputs]);
     for (number, row) in rows.iter_mut().enumerate() {
         let (target, weight) = problem.row(number);
-        let curvature = L::advance(&problem.null_bias, target, &zeros, 0.0, &mut ignored);
+        let curvature = problem
+            .loss
+            .advance(&problem.null_bias, target, &zeros, 0.0, &mut ignored);
         (row.target, row.weight) = (target, weight as f32);
         row.assumed_curvature = (row.weight * curvature as f32).max(conditioning::LEAST_CURVATURE);
     }
     Ok(rows)
+}
+
+fn new_kernel<'a>(job: &Job<'a>) -> Result<Box<dyn Kernel<Weights = Table> + 'a>, Error> {
+    fn boxed<'a>(
+        kernel: impl Kernel<Weights = Table> + 'a,
+    ) -> Box<dyn Kernel<Weights = Table> + 'a> {
+        Box::new(kernel)
+    }
+    let (isa, outputs, usage) = (job.isa, job.outputs, job.usage()?);
+    let kernel = match (&job.input.shard.matrix, job.gpu_seat) {
+        #[cfg(feature = "gpu")]
+        (matrix, Some(seat)) => {
+            crate::kernel::gpu::GpuKernel::new(seat, isa, matrix, outputs, &job.plan).map(boxed)
+        }
+        (Matrix::Dense(dense), _) => DenseKernel::new(isa, dense, outputs).map(boxed),
+        (Matrix::Packed(packed), _) => PackedKernel::new(isa, packed, outputs).map(boxed),
+        (Matrix::Sparse(sparse), _) => SparseKernel::with_usage(
+            isa,
+            sparse,
+            usage.expect("it is sparse"),
+            outputs,
+            job.plan.batch,
+        )
+        .map(boxed),
+    };
+    job.world.all_succeed(kernel)
 }

@@ -1,18 +1,16 @@
 //! What every rank remembers about each row, and the work on a micro-batch between its two passes.
 
-use std::marker::PhantomData;
-
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::bias::Bias;
-use crate::Error;
 use crate::archive::Visitor;
 use crate::kernel::Version;
 use crate::kernel::simd::{Isa, prefetch, vectorised};
-use crate::loss::{LANES, Lanes, Loss};
+use crate::loss::{LANES, Lanes, Loss, with_loss};
 use crate::math::max;
 use crate::memory::filled;
 use crate::parallel::{Activations, Consumer};
+use crate::{Error, Family};
 
 /// Smaller residuals are stored as zero, so that none decays into slow subnormal numbers.
 const NEGLIGIBLE: f64 = 1e-20;
@@ -60,7 +58,7 @@ pub(super) struct Totals {
     pub damping: f64,
 }
 
-pub(super) struct Residuals<L> {
+pub(super) struct Residuals {
     pub rows: Vec<Row>,
     pub bias: Bias,
     pub treatment: Treatment,
@@ -69,7 +67,7 @@ pub(super) struct Residuals<L> {
     stored: Vec<f32>,
     work: Work,
     isa: Isa,
-    loss: PhantomData<L>,
+    family: Family,
 }
 
 /// A micro-batch's numbers side by side, padded to whole groups of [`LANES`] rows.
@@ -92,9 +90,10 @@ fn place(row: usize, output: usize, outputs: usize) -> usize {
     (row / LANES * outputs + output) * LANES + row % LANES
 }
 
-impl<L: Loss> Residuals<L> {
+impl Residuals {
     pub(super) fn new(
         isa: Isa,
+        family: Family,
         rows: Vec<Row>,
         bias: Bias,
         micro_batch: usize,
@@ -122,7 +121,7 @@ impl<L: Loss> Residuals<L> {
             treatment: Treatment::default(),
             totals: Totals::default(),
             isa,
-            loss: PhantomData,
+            family,
         })
     }
 
@@ -145,16 +144,16 @@ impl<L: Loss> Residuals<L> {
             totals: _,
             work: _,
             isa: _,
-            loss: _,
+            family: _,
         } = self;
         bias.visit(state);
     }
 
     /// The summed loss of the snapshot on these rows. It changes nothing.
     pub(super) fn snapshot_loss(&mut self, rows: &[u32], activations: &Activations<'_>) -> f64 {
-        vectorised!(self.isa, {
-            self.load(rows, activations);
-            self.sum_losses(rows.len())
+        with_loss!(self.family, |L| {
+            self.load::<L>(rows, activations);
+            self.sum_losses::<L>(rows.len())
         })
     }
 
@@ -165,14 +164,14 @@ impl<L: Loss> Residuals<L> {
     }
 
     #[inline(always)]
-    fn outputs(&self) -> usize {
+    fn outputs<L: Loss>(&self) -> usize {
         if L::SCALAR { 1 } else { self.bias.live.len() }
     }
 
     /// Fetches the rows' state, and completes their scores with the bias.
     #[inline(always)]
-    fn load(&mut self, rows: &[u32], activations: &Activations<'_>) {
-        let (outputs, work, bias) = (self.outputs(), &mut self.work, &self.bias);
+    fn load<L: Loss>(&mut self, rows: &[u32], activations: &Activations<'_>) {
+        let (outputs, work, bias) = (self.outputs::<L>(), &mut self.work, &self.bias);
         for (index, &row) in rows.iter().enumerate() {
             let Row { target, weight, .. } = self.rows[row as usize];
             (work.targets[index], work.weights[index]) = (target, weight.into());
@@ -191,13 +190,13 @@ impl<L: Loss> Residuals<L> {
     /// Sets each group's results, and perhaps its `after`, from its scores, targets, residuals and
     /// stiffness.
     #[inline(always)]
-    fn map_rows(
+    fn map_rows<L: Loss>(
         &mut self,
         rows: usize,
         version: Version,
         compute: impl Fn(&[Lanes], Lanes, &[Lanes], Lanes, &mut [Lanes]) -> Lanes,
     ) {
-        let (outputs, work) = (self.outputs(), &mut self.work);
+        let (outputs, work) = (self.outputs::<L>(), &mut self.work);
         let scores = if version == Version::Live {
             &work.live
         } else {
@@ -223,8 +222,8 @@ impl<L: Loss> Residuals<L> {
     }
 
     #[inline(always)]
-    fn sum_losses(&mut self, rows: usize) -> f64 {
-        self.map_rows(
+    fn sum_losses<L: Loss>(&mut self, rows: usize) -> f64 {
+        self.map_rows::<L>(
             rows,
             Version::Snapshot,
             #[inline(always)]
@@ -235,8 +234,8 @@ impl<L: Loss> Residuals<L> {
 
     /// The loss that the stored residuals predict for the snapshot, which is at most the true one.
     #[inline(always)]
-    fn sum_lower_bounds(&mut self, rows: usize) -> f64 {
-        self.map_rows(
+    fn sum_lower_bounds<L: Loss>(&mut self, rows: usize) -> f64 {
+        self.map_rows::<L>(
             rows,
             Version::Snapshot,
             #[inline(always)]
@@ -255,11 +254,11 @@ impl<L: Loss> Residuals<L> {
 
     /// Leaves the new residuals in `after`, and the curvatures in `results`.
     #[inline(always)]
-    fn advance(&mut self, rows: usize) {
+    fn advance<L: Loss>(&mut self, rows: usize) {
         if !self.treatment.variance_reduced {
             self.work.before.fill(0.0);
         }
-        self.map_rows(
+        self.map_rows::<L>(
             rows,
             Version::Live,
             #[inline(always)]
@@ -269,10 +268,23 @@ impl<L: Loss> Residuals<L> {
         );
     }
 
+    fn update<L: Loss>(&mut self, rows: &[u32], activations: Activations<'_>) {
+        vectorised!(self.isa, {
+            self.load::<L>(rows, &activations);
+            let loss = self.sum_losses::<L>(rows.len());
+            self.totals.loss += loss;
+            if self.treatment.measure_slack {
+                self.totals.slack += loss - self.sum_lower_bounds::<L>(rows.len());
+            }
+            self.advance::<L>(rows.len());
+            self.store::<L>(rows, activations.norms);
+        });
+    }
+
     /// Stores the rows' new state, and leaves the weighted changes in `changes`.
     #[inline(always)]
-    fn store(&mut self, rows: &[u32], norms: &[f64]) {
-        let (outputs, work, mut totals) = (self.outputs(), &mut self.work, self.totals);
+    fn store<L: Loss>(&mut self, rows: &[u32], norms: &[f64]) {
+        let (outputs, work, mut totals) = (self.outputs::<L>(), &mut self.work, self.totals);
         for (index, &row) in rows.iter().enumerate() {
             let (weight, norm) = (work.weights[index], max(norms[index], 0.0) + self.bias.norm);
             let stored = &mut self.stored[row as usize * outputs..][..outputs];
@@ -305,29 +317,21 @@ impl<L: Loss> Residuals<L> {
     }
 }
 
-impl<L: Loss> Consumer for Residuals<L> {
+impl Consumer for Residuals {
     fn expect(&self, rows: &[u32]) {
         for &row in rows {
             prefetch(self.rows.as_ptr().wrapping_add(row as usize));
             prefetch(
                 self.stored
                     .as_ptr()
-                    .wrapping_add(row as usize * self.outputs()),
+                    .wrapping_add(row as usize * self.bias.live.len()),
             );
         }
     }
 
     fn consume(&mut self, rows: &[u32], activations: Activations<'_>) -> Option<&[f32]> {
-        vectorised!(self.isa, {
-            self.load(rows, &activations);
-            let loss = self.sum_losses(rows.len());
-            self.totals.loss += loss;
-            if self.treatment.measure_slack {
-                self.totals.slack += loss - self.sum_lower_bounds(rows.len());
-            }
-            self.advance(rows.len());
-            self.store(rows, activations.norms);
-        });
-        Some(&self.work.changes[..activations.live.len()])
+        let scores = activations.live.len();
+        with_loss!(self.family, |L| self.update::<L>(rows, activations));
+        Some(&self.work.changes[..scores])
     }
 }

@@ -4,16 +4,15 @@
 use super::Saga;
 use super::residuals::Residuals;
 use super::save::{Layout, Part, REVISION};
+use crate::Error;
 use crate::checkpoint::{Header, Inner, Loader};
-use crate::collectives::all_succeed;
 use crate::kernel::{Kernel, Step, Version, Weights};
 use crate::loss::Loss;
 use crate::parallel::{Activations, Consumer, Health};
 use crate::solver::checkpoint::{self, Resumed};
 use crate::solver::final_model;
-use crate::{Error, Exchange};
 
-impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
+impl Saga<'_> {
     /// Every rank calls it before the first epoch.
     pub(in crate::solver) fn resume(&mut self, resumed: Resumed<'_>) -> Result<(), Error> {
         let layout = self.layout()?;
@@ -31,18 +30,14 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
         loader.skip(checkpoint::MODELS.len() * checkpoint::model_bytes(self.job));
         self.load_residuals(loader)?;
         for (part, margins) in Part::ALL.into_iter().zip(layout.margins) {
-            let (exchange, visit) = self.part(part, margins);
-            loader.read(exchange, visit)?;
+            loader.read(self.part(part, margins))?;
         }
         Ok(())
     }
 
     fn load_residuals(&mut self, loader: &mut Loader<'_>) -> Result<(), Error> {
-        let (exchange, stored) = (
-            &mut *self.batches.pipeline.exchange,
-            self.residuals.stored_mut(),
-        );
-        loader.read(exchange, |state| state.value(stored))?;
+        let stored = self.residuals.stored_mut();
+        loader.read(|state| state.value(stored))?;
         if let Some(replica) = &self.batches.replica {
             for (row, residuals) in (0..).zip(stored.chunks_mut(self.job.outputs)) {
                 if replica.local(row).is_none() {
@@ -78,8 +73,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
         self.first_epoch = saved.epochs;
 
         if saved.inner.revision == REVISION && saved.inner.lengths.first() == now.lengths.first() {
-            let (exchange, visit) = self.part(Part::Experience, [0; 2]);
-            loader.read(exchange, visit)?;
+            loader.read(self.part(Part::Experience, [0; 2]))?;
             self.review_scales()?;
         }
         Ok(())
@@ -88,7 +82,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
     /// Overwrites the live weights, or for the best ones all versions.
     fn load_model(&mut self, loader: &mut Loader<'_>, version: Version) -> Result<(), Error> {
         let units = self.problem.units.score;
-        let model = checkpoint::load_model(loader, self.batches.pipeline.exchange, self.job)?;
+        let model = checkpoint::load_model(loader, self.job)?;
         let (weights, bias) = (model.weights, model.bias);
 
         let versions: &[Version] = if version == Version::Live {
@@ -126,27 +120,26 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
             let places = start..rows.min(start + batch);
             let health = self
                 .batches
-                .run(&mut self.kernel, &step, places.clone(), &mut replay)?;
+                .run(&mut *self.kernel, &step, places.clone(), &mut replay)?;
             let damping = self.residuals.totals.damping;
             if self.end_batch(&step, (places.len(), damping), health)? == Health::Diverged {
-                all_succeed(self.batches.pipeline.exchange, self.kernel.check())?;
+                self.check_kernel()?;
                 return Err(final_model::out_of_range());
             }
         }
-        self.batches
-            .sum_over_rows(std::slice::from_mut(&mut loss))?;
+        self.job.sum_over_rows(std::slice::from_mut(&mut loss))?;
         Ok(loss / rows as f64)
     }
 }
 
 /// Sums the snapshot's loss, and gives each row's whole residual as its change.
-struct Replay<'a, L> {
-    residuals: &'a mut Residuals<L>,
+struct Replay<'a> {
+    residuals: &'a mut Residuals,
     loss: &'a mut f64,
     changes: &'a mut Vec<f32>,
 }
 
-impl<L: Loss> Consumer for Replay<'_, L> {
+impl Consumer for Replay<'_> {
     fn consume(&mut self, rows: &[u32], activations: Activations<'_>) -> Option<&[f32]> {
         *self.loss += self.residuals.snapshot_loss(rows, &activations);
         let outputs = self.residuals.bias.live.len();

@@ -8,11 +8,10 @@ use super::batches::Batches;
 use crate::archive::Visitor;
 use crate::batching::Plan;
 use crate::checkpoint::{Header, Inner};
-use crate::collectives::{all_succeed, gather};
 use crate::kernel::{Kernel, Weights};
 use crate::loss::Loss;
-use crate::solver::training_loop::Course;
-use crate::solver::{Solver, checkpoint};
+use crate::solver::checkpoint;
+use crate::solver::traits::Course;
 use crate::{Error, Exchange};
 
 /// Raise it with any change to what a `visit` method shows, or to what that means. Checkpoints of
@@ -42,13 +41,13 @@ pub(super) struct Layout {
     pub margins: [Margins; 4],
 }
 
-impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
-    /// The walk over one part, and the exchange, which the walk leaves alone.
+impl Saga<'_> {
+    /// The walk over one part.
     pub(super) fn part(
         &mut self,
         part: Part,
         [before, after]: Margins,
-    ) -> (&mut E, impl FnMut(&mut Visitor<'_>)) {
+    ) -> impl FnMut(&mut Visitor<'_>) {
         let Self {
             kernel,
             batches,
@@ -66,13 +65,14 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
             problem: _,
         } = self;
         let Batches {
+            job: _,
             pipeline,
             replica,
             // Each epoch draws its own.
             order: _,
         } = batches;
         let codec = &mut pipeline.codec;
-        let visit = move |state: &mut Visitor<'_>| {
+        move |state: &mut Visitor<'_>| {
             state.skip(before);
             match part {
                 Part::Experience => {
@@ -96,8 +96,7 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
                 Part::Kernel => kernel.visit(state),
             }
             state.skip(after);
-        };
-        (&mut *pipeline.exchange, visit)
+        }
     }
 
     /// Whether each rank has its own bytes of a part.
@@ -117,15 +116,14 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
         let kernel = self.kernel.name();
         let setup = format!("{plan:?} {kernel} {columns:?} {}", job.replicated);
         let mine = [XxHash3_64::oneshot(setup.as_bytes())];
-        let all = gather(self.batches.pipeline.exchange, &mine)?;
+        let all = self.job.world.allgather(&mine)?;
 
         let (mut margins, mut lengths) = ([[0; 2]; 4], Vec::new());
         for (part, margins) in Part::ALL.into_iter().zip(&mut margins) {
             let is_split = self.is_split(part);
-            let (exchange, visit) = self.part(part, [0; 2]);
-            let mine = Visitor::length(visit);
+            let mine = Visitor::length(self.part(part, [0; 2]));
             if is_split {
-                let (all, rank) = (gather(exchange, &[mine as u64])?, exchange.rank());
+                let (all, rank) = (job.world.allgather(&[mine as u64])?, job.world.rank);
                 *margins = [&all[..rank], &all[rank + 1..]]
                     .map(|ranks| ranks.iter().sum::<u64>() as usize);
             }
@@ -149,28 +147,20 @@ impl<L: Loss, K: Kernel, E: Exchange> Saga<'_, L, K, E> {
         for version in checkpoint::MODELS {
             let (mut bias, factor) = (self.raw_bias(version)?, self.problem.units.score.factor);
             let weights = self.kernel.weights().export(version, factor);
-            checkpoint::save_model(
-                &mut saver,
-                self.batches.pipeline.exchange,
-                job,
-                &mut bias,
-                weights,
-            )?;
+            checkpoint::save_model(&mut saver, job, &mut bias, weights)?;
         }
         let residuals = self.residuals.stored_mut();
-        checkpoint::save_residuals(&mut saver, self.batches.pipeline.exchange, job, residuals)?;
+        checkpoint::save_residuals(&mut saver, job, residuals)?;
 
         self.share_rows()?;
         for (part, margins) in Part::ALL.into_iter().zip(layout.margins) {
-            let is_split = self.is_split(part);
-            let (exchange, visit) = self.part(part, margins);
-            match is_split {
-                true => saver.collect(exchange, visit)?,
-                false => saver.write(visit),
+            match self.is_split(part) {
+                true => saver.collect(self.part(part, margins))?,
+                false => saver.write(self.part(part, margins)),
             }
         }
         // What a lost GPU has left must not replace a good checkpoint.
-        all_succeed(self.batches.pipeline.exchange, self.kernel.check())?;
-        saver.finish(self.batches.pipeline.exchange)
+        self.check_kernel()?;
+        saver.finish()
     }
 }

@@ -2,15 +2,15 @@
 
 use super::bias::Bias;
 use super::residuals::{Residuals, Row, Treatment};
+use crate::Family;
 use crate::kernel::simd::Isa;
-use crate::loss::{Linear, Logistic, Loss, Poisson, Softmax, Svm};
 use crate::parallel::{Activations, Consumer};
 use crate::solver::random::Random;
 
 const ROWS: usize = 37;
 
 /// Every number that a few visits of all rows produce, with all its digits.
-fn visit<L: Loss>(isa: Isa, outputs: usize) -> String {
+fn visit(family: Family, isa: Isa, outputs: usize) -> String {
     let mut random = Random::new(5);
     let row = |row| Row {
         target: (row % 2) as f64,
@@ -18,7 +18,8 @@ fn visit<L: Loss>(isa: Isa, outputs: usize) -> String {
         ..Row::default()
     };
     let bias = Bias::new(vec![0.25; outputs]);
-    let mut residuals = Residuals::<L>::new(isa, (0..ROWS).map(row).collect(), bias, ROWS).unwrap();
+    let mut residuals =
+        Residuals::new(isa, family, (0..ROWS).map(row).collect(), bias, ROWS).unwrap();
     residuals.treatment = Treatment {
         stiffness: 0.3,
         variance_reduced: true,
@@ -51,11 +52,11 @@ fn visit<L: Loss>(isa: Isa, outputs: usize) -> String {
 fn residuals_are_the_same_bits_on_every_instruction_set() {
     let all = |isa| {
         [
-            visit::<Logistic>(isa, 1),
-            visit::<Linear>(isa, 1),
-            visit::<Svm>(isa, 1),
-            visit::<Poisson>(isa, 1),
-            visit::<Softmax>(isa, 19),
+            visit(Family::Logistic, isa, 1),
+            visit(Family::Linear, isa, 1),
+            visit(Family::Svm, isa, 1),
+            visit(Family::Poisson, isa, 1),
+            visit(Family::Softmax, isa, 19),
         ]
     };
     let portable = all(Isa::named("portable").unwrap());
