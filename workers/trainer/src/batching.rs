@@ -94,6 +94,14 @@ impl Size {
 }
 
 impl Plan {
+    /// The rows of a batch, and of each window in which it goes to a GPU.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn gpu_sizes(&self) -> [usize; 2] {
+        // With no sums to overlap, a second window would only cost a second wait.
+        let window = self.batch.div_ceil(self.depth.min(2));
+        [self.batch, window.next_multiple_of(self.micro_batch)]
+    }
+
     pub(crate) fn new(size: Size, settings: &Settings) -> Self {
         let batch = settings
             .batch

@@ -62,7 +62,7 @@ pub(crate) fn sum_wide(world: &World, values: &mut [f64]) -> Result<(), Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Solo, SoloTicket};
+    use crate::{Exchange, Solo, SoloTicket};
 
     /// The first of some ranks that all send the same, and the most words that it sent at once.
     struct Twins(Solo, usize, usize);

@@ -1,7 +1,13 @@
 //! The rule that moves a weight, shared by all kernels.
 
-use super::Penalty;
 use super::simd::Vector;
+
+/// The penalty on the weights.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Penalty {
+    pub l2: f64,
+    pub l1: f64,
+}
 
 /// The step of a batch.
 ///

@@ -5,9 +5,10 @@ use wiresum_data::{DenseMatrix, SparseMatrix};
 use super::dense::DenseKernel;
 use super::simd::Isa;
 use super::sparse::SparseKernel;
-use super::step::Step;
+use super::step::{Penalty, Step};
+use super::traits::{Kernel, Partials};
+use super::weight_table::{Curvature, Sample, Table, Version};
 use super::*;
-use super::{Curvature, Kernel, Partials, Penalty, Sample, Summary, Version, Weights};
 
 const ROWS: usize = 45;
 const BATCH: usize = 15;
@@ -50,34 +51,46 @@ fn matrices(values: &[Vec<f32>]) -> (DenseMatrix, SparseMatrix) {
 }
 
 /// Runs three epochs with made-up changes, and returns every number that the kernel gave.
-fn exercise(mut kernel: impl Kernel, values: &[Vec<f32>], outputs: usize) -> Vec<f64> {
+fn exercise(
+    (mut kernel, mut table): (impl Kernel, Table),
+    values: &[Vec<f32>],
+    outputs: usize,
+) -> Vec<f64> {
     let mut random = fastrand::Rng::with_seed(1);
     let rows: Vec<_> = (0..ROWS as u32).collect();
     let weights: Vec<_> = (0..outputs * values[0].len())
         .map(|_| random.f32() - 0.5)
         .collect();
-    kernel.weights().import(&widened(&weights), 1.0);
+    table.import(&widened(&weights), 1.0);
     let all = Sample {
         rows: &rows,
         weights: &[1.0 / ROWS as f32; ROWS],
     };
-    kernel.recondition(&Curvature {
-        all,
-        few: all,
-        mean_residual: &vec![0.0; outputs],
-        l2: 0.01,
-        precondition: true,
-        complete: &|_| {},
-    });
+    kernel.recondition(
+        &mut table,
+        &Curvature {
+            all,
+            few: all,
+            mean_residual: &vec![0.0; outputs],
+            l2: 0.01,
+            precondition: true,
+            complete: &|_| {},
+        },
+    );
 
-    let mut seen = kernel.products(3, 4).to_vec();
+    let mut seen = kernel.products(&table, 3, 4).to_vec();
     for _ in 0..3 {
         for batch in rows.chunks(BATCH) {
             let mut partials = vec![0.0; BATCH * Partials::per_row(outputs)];
-            kernel.forward(batch, &STEP, Partials::split(&mut partials, outputs));
+            kernel.forward(
+                &table,
+                batch,
+                &STEP,
+                Partials::split(&mut partials, outputs),
+            );
             let Partials { live, snapshot, .. } = Partials::split(&mut partials, outputs);
-            assert_scores(kernel.weights(), Version::Live, values, batch, live);
-            assert_scores(kernel.weights(), Version::Snapshot, values, batch, snapshot);
+            assert_scores(&table, Version::Live, values, batch, live);
+            assert_scores(&table, Version::Snapshot, values, batch, snapshot);
             seen.extend(partials.iter().map(|&value| f64::from(value)));
 
             let changes: Vec<_> = (0..BATCH * outputs).map(|_| random.f32() - 0.5).collect();
@@ -88,36 +101,30 @@ fn exercise(mut kernel: impl Kernel, values: &[Vec<f32>], outputs: usize) -> Vec
                     .map(|&change| f64::from(change))
                     .sum()
             };
-            kernel.backward(batch, &changes);
-            kernel.step(&STEP, BATCH, &(0..outputs).map(sum).collect::<Vec<_>>());
+            kernel.backward(&mut table, batch, &changes);
+            kernel.step(
+                &mut table,
+                &STEP,
+                BATCH,
+                &(0..outputs).map(sum).collect::<Vec<_>>(),
+            );
         }
-        let Summary {
-            penalty,
-            gap,
-            travel,
-            scaled_travel,
-        } = kernel.weights().take_snapshot(true, &STEP);
-        seen.extend([penalty, gap, travel, scaled_travel]);
+        let sums = released(&mut kernel, &mut table).take_snapshot(true, &STEP);
+        seen.extend([sums.penalty, sums.gap, sums.travel, sums.scaled_travel]);
     }
-    seen.extend(
-        kernel
-            .weights()
-            .export(Version::Best, 1.0)
-            .into_iter()
-            .map(f64::from),
-    );
+    seen.extend(table.export(Version::Best, 1.0).into_iter().map(f64::from));
     seen
 }
 
 /// The scores are those of the exported weights on the raw rows, less the centres'.
 fn assert_scores(
-    kernel: &impl Weights,
+    table: &Table,
     version: Version,
     values: &[Vec<f32>],
     batch: &[u32],
     scores: &[f32],
 ) {
-    let (weights, centres) = (kernel.export(version, 1.0), kernel.centre_scores(version));
+    let (weights, centres) = (table.export(version, 1.0), table.centre_scores(version));
     for (index, &score) in scores.iter().enumerate() {
         let (row, output) = (
             &values[batch[index / centres.len()] as usize],
@@ -209,4 +216,10 @@ fn unknown_kernel_is_refused_with_the_choices() {
 
 pub(super) fn widened(values: &[f32]) -> Vec<f64> {
     values.iter().copied().map(f64::from).collect()
+}
+
+/// The table, for changes between passes.
+pub(super) fn released<'t>(kernel: &mut impl Kernel, table: &'t mut Table) -> &'t mut Table {
+    kernel.release(table);
+    table
 }

@@ -1,32 +1,32 @@
-//! The weights and all else that a CPU kernel knows about each column, in either layout.
+//! The weights, the gradients, and the centre and scale of each column.
+//!
+//! The solver owns this table and lends it to a kernel for each call. The kernel chooses only its
+//! layout, so that the fused backward pass and step finds a column's numbers where it needs them.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::simd::{Isa, vectorised};
-use super::step::Step;
-use super::{Curvature, Summary, Version, Weights, snapshot};
+use super::simd::Isa;
 use crate::Error;
-use crate::archive::Visitor;
 use crate::memory::filled;
 
 /// Subtracted from each stored value. It is the centre of a column that every row stores.
-pub(super) const ORIGIN: usize = 0;
+pub(crate) const ORIGIN: usize = 0;
 /// The centre of a column that some rows lack, which has no origin.
-pub(super) const SHIFT: usize = 1;
+pub(crate) const SHIFT: usize = 1;
 /// One over the root of the column's curvature.
-pub(super) const SCALE: usize = 2;
+pub(crate) const SCALE: usize = 2;
 /// The span of a rare column's steps. It is 0 for a column that every batch steps.
-pub(super) const SPAN: usize = 3;
+pub(crate) const SPAN: usize = 3;
 
 /// These four follow for each output; see [`field`].
-pub(super) const LIVE: usize = 0;
-pub(super) const SNAPSHOT: usize = 1;
-pub(super) const BATCH_GRADIENT: usize = 2;
-pub(super) const MEAN_GRADIENT: usize = 3;
+pub(crate) const LIVE: usize = 0;
+pub(crate) const SNAPSHOT: usize = 1;
+pub(crate) const BATCH_GRADIENT: usize = 2;
+pub(crate) const MEAN_GRADIENT: usize = 3;
 
 /// The number of one of an output's fields.
 #[inline(always)]
-pub(super) const fn field(output: usize, which: usize) -> usize {
+pub(crate) const fn field(output: usize, which: usize) -> usize {
     4 + 4 * output + which
 }
 
@@ -35,7 +35,7 @@ const MAX_SCALE: f64 = 1e30;
 
 /// How the fields are arranged in memory.
 #[derive(Clone, Copy)]
-pub(super) enum Layout {
+pub(crate) enum Layout {
     /// A field's values lie together, padded with zeros to whole cache lines.
     Planes,
     /// A column's fields lie together. Sixteen records of zeros follow the last column.
@@ -44,10 +44,10 @@ pub(super) enum Layout {
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C, align(64))]
-struct CacheLine([f32; 16]);
+pub(crate) struct CacheLine([f32; 16]);
 
 /// Weighted sums of a column's distances from its origin, and of their squares.
-pub(super) struct Moments {
+pub(crate) struct Moments {
     /// Needed only for centred columns.
     pub first: Vec<f64>,
     pub second: Vec<f64>,
@@ -56,7 +56,7 @@ pub(super) struct Moments {
 }
 
 impl Moments {
-    pub(super) fn new(columns: usize, weights: &[f32]) -> Self {
+    pub(crate) fn new(columns: usize, weights: &[f32]) -> Self {
         Self {
             first: vec![0.0; columns],
             second: vec![0.0; columns],
@@ -65,34 +65,68 @@ impl Moments {
     }
 }
 
+/// One of the three sets of weights that a table holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    /// The weights that steps change.
+    Live,
+    /// The live weights as they were when the last epoch ended.
+    Snapshot,
+    /// The best snapshot so far.
+    Best,
+}
+
+/// Rows that stand for the curvature of the loss: `Σ weight × x xᵀ` estimates its Hessian.
+#[derive(Clone, Copy)]
+pub(crate) struct Sample<'a> {
+    pub rows: &'a [u32],
+    pub weights: &'a [f32],
+}
+
+/// What a kernel needs to choose each column's centre and scale.
+pub(crate) struct Curvature<'a> {
+    /// Every row.
+    pub all: Sample<'a>,
+    /// Fewer rows, which will do for columns that most rows use.
+    pub few: Sample<'a>,
+    /// The mean of the stored residuals, one an output.
+    pub mean_residual: &'a [f64],
+    /// Added to each column's curvature.
+    pub l2: f64,
+    /// If false, steps stay those of the raw features and the curvature is only recorded.
+    pub precondition: bool,
+    /// Turns sums over these rows into sums over those of all ranks.
+    pub complete: &'a dyn Fn(&mut [f64]),
+}
+
 /// A column that is centred, and stepped by every batch.
 #[derive(Clone, Copy)]
-pub(super) struct Centred {
+pub(crate) struct Centred {
     pub column: u32,
     /// [`ORIGIN`] or [`SHIFT`].
     pub centre: usize,
 }
 
 pub(crate) struct Table {
-    pub(super) isa: Isa,
-    pub(super) layout: Layout,
-    pub(super) columns: usize,
-    pub(super) outputs: usize,
-    pub(super) column_stride: usize,
-    pub(super) field_stride: usize,
-    pub(super) centred: Vec<Centred>,
-    lines: Vec<CacheLine>,
+    pub isa: Isa,
+    pub layout: Layout,
+    pub columns: usize,
+    pub outputs: usize,
+    pub column_stride: usize,
+    pub field_stride: usize,
+    pub centred: Vec<Centred>,
+    pub lines: Vec<CacheLine>,
     /// Outputs × columns, which are padded to whole cache lines like the next.
-    pub(super) best: Vec<f32>,
+    pub best: Vec<f32>,
     /// The root of the loss's curvature along each column; 0 for a constant one.
-    pub(super) spread: Vec<f32>,
+    pub spread: Vec<f32>,
     /// The shard's number for each column, if the table leaves out unused ones.
-    kept: Option<Vec<u32>>,
-    shard_columns: usize,
+    pub kept: Option<Vec<u32>>,
+    pub shard_columns: usize,
 }
 
 impl Table {
-    pub(super) fn new(
+    pub(crate) fn new(
         isa: Isa,
         layout: Layout,
         shard_columns: usize,
@@ -126,7 +160,31 @@ impl Table {
         })
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    /// For a shard that stores every value. Its first row gives the first origins.
+    pub(crate) fn dense(
+        isa: Isa,
+        columns: usize,
+        outputs: usize,
+        first_row: impl Fn(usize) -> f32,
+    ) -> Result<Self, Error> {
+        let mut table = Self::new(isa, Layout::Planes, columns, None, outputs)?;
+        for column in 0..columns {
+            *table.at(column, ORIGIN) = first_row(column);
+            table.centred.push(Centred {
+                column: column as u32,
+                centre: ORIGIN,
+            });
+        }
+        Ok(table)
+    }
+
+    /// One field of every column, as long as a padded row. For [`Layout::Planes`].
+    #[inline(always)]
+    pub(crate) fn plane(&self, field: usize) -> &[f32] {
+        &self.values()[field * self.field_stride..][..self.spread.len()]
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
         size_of_val(&*self.lines)
             + size_of_val(&*self.best)
             + size_of_val(&*self.spread)
@@ -135,53 +193,31 @@ impl Table {
     }
 
     #[inline(always)]
-    pub(super) fn values(&self) -> &[f32] {
+    pub(crate) fn values(&self) -> &[f32] {
         let lines: &[[f32; 16]] = zerocopy::transmute_ref!(self.lines.as_slice());
         lines.as_flattened()
     }
 
     #[inline(always)]
-    pub(super) fn values_mut(&mut self) -> &mut [f32] {
+    pub(crate) fn values_mut(&mut self) -> &mut [f32] {
         let lines: &mut [[f32; 16]] = zerocopy::transmute_mut!(self.lines.as_mut_slice());
         lines.as_flattened_mut()
     }
 
     #[inline(always)]
-    pub(super) fn get(&self, column: usize, field: usize) -> f32 {
+    pub(crate) fn get(&self, column: usize, field: usize) -> f32 {
         self.values()[column * self.column_stride + field * self.field_stride]
     }
 
     #[inline(always)]
-    pub(super) fn at(&mut self, column: usize, field: usize) -> &mut f32 {
+    pub(crate) fn at(&mut self, column: usize, field: usize) -> &mut f32 {
         let index = column * self.column_stride + field * self.field_stride;
         &mut self.values_mut()[index]
     }
 
-    fn weight(&self, version: Version, column: usize, output: usize) -> f32 {
-        match version {
-            Version::Live => self.get(column, field(output, LIVE)),
-            Version::Snapshot => self.get(column, field(output, SNAPSHOT)),
-            Version::Best => self.best[output * self.spread.len() + column],
-        }
-    }
-
-    fn set_all_versions(&mut self, column: usize, output: usize, weight: f32) {
-        *self.at(column, field(output, LIVE)) = weight;
-        *self.at(column, field(output, SNAPSHOT)) = weight;
-        self.best[output * self.spread.len() + column] = weight;
-    }
-
-    fn shard_index(&self, column: usize, output: usize) -> usize {
-        let column = self
-            .kept
-            .as_ref()
-            .map_or(column, |kept| kept[column] as usize);
-        output * self.shard_columns + column
-    }
-
     /// Moves each centre to the column's weighted mean, and sets the scales to suit. Returns the
     /// mass of the rows of all ranks.
-    pub(super) fn recondition(&mut self, mut moments: Moments, curvature: &Curvature<'_>) -> f64 {
+    pub(crate) fn recondition(&mut self, mut moments: Moments, curvature: &Curvature<'_>) -> f64 {
         (curvature.complete)(&mut moments.first);
         (curvature.complete)(&mut moments.second);
         (curvature.complete)(std::slice::from_mut(&mut moments.mass));
@@ -223,119 +259,38 @@ impl Table {
         }
         moments.mass
     }
-}
 
-impl Weights for Table {
-    fn import(&mut self, weights: &[f64], factor: f64) {
-        for output in 0..self.outputs {
-            for column in 0..self.columns {
-                let weight = weights[self.shard_index(column, output)] * factor;
-                self.set_all_versions(column, output, weight as f32);
-            }
+    /// For a table in which every column is centred.
+    pub(crate) fn adopt(&mut self, centres: &[f32], scales: &[f32]) {
+        for index in 0..self.centred.len() {
+            let Centred { column, centre } = self.centred[index];
+            let column = column as usize;
+            *self.at(column, centre) = centres[column];
+            *self.at(column, SCALE) = scales[column];
         }
     }
 
-    fn import_live(&mut self, weights: &[f64], factor: f64) {
-        for output in 0..self.outputs {
-            for column in 0..self.columns {
-                let weight = weights[self.shard_index(column, output)] * factor;
-                *self.at(column, field(output, LIVE)) = weight as f32;
-            }
-        }
-    }
-
-    fn visit(&mut self, state: &mut Visitor<'_>) {
-        let Self {
-            lines,
-            best,
-            spread,
-            isa: _,
-            layout: _,
-            columns: _,
-            outputs: _,
-            column_stride: _,
-            field_stride: _,
-            centred: _,
-            kept: _,
-            shard_columns: _,
-        } = self;
-        state.value(&mut **lines);
-        state.value(&mut **best);
-        state.value(&mut **spread);
-    }
-
-    fn export(&self, version: Version, factor: f64) -> Vec<f32> {
-        let mut weights = vec![0.0; self.outputs * self.shard_columns];
-        for column in 0..self.columns {
-            for output in 0..self.outputs {
-                let weight = f64::from(self.weight(version, column, output)) * factor;
-                weights[self.shard_index(column, output)] = weight as f32;
-            }
-        }
-        weights
-    }
-
-    fn export_used(&self, version: Version, factor: f64) -> Vec<f64> {
-        let mut weights = Vec::with_capacity(self.outputs * self.columns);
-        for column in 0..self.columns {
-            let weight = |output| f64::from(self.weight(version, column, output)) * factor;
-            weights.extend((0..self.outputs).map(weight));
-        }
-        weights
-    }
-
-    fn clear_constant_columns(&mut self) {
-        for column in 0..self.columns {
-            if self.spread[column] == 0.0 {
-                (0..self.outputs).for_each(|output| self.set_all_versions(column, output, 0.0));
-            }
-        }
-    }
-
-    fn most_curvature(&self) -> f64 {
-        f64::from(self.spread.iter().copied().fold(0.0, f32::max)).powi(2)
-    }
-
-    fn loss_shares(&self, l2: f64) -> [f64; 2] {
-        let varying = self.spread.iter().filter(|&&spread| spread > 0.0);
-        let shares = varying.map(|&spread| 1.0 / (1.0 + l2 / f64::from(spread).powi(2)));
-        shares.fold([0.0; 2], |[sum, squares], share| {
-            [sum + share, squares + share * share]
-        })
-    }
-
-    fn centre_scores(&self, version: Version) -> Vec<f64> {
-        let score = |output| {
-            let terms = self.centred.iter().map(|&Centred { column, centre }| {
-                let weight = self.weight(version, column as usize, output);
-                f64::from(self.get(column as usize, centre)) * f64::from(weight)
-            });
-            terms.sum()
-        };
-        (0..self.outputs).map(score).collect()
-    }
-
-    fn take_snapshot(&mut self, keep: bool, step: &Step) -> Summary {
-        vectorised!(self.isa, V => { snapshot::take::<V>(self, keep, step) })
-    }
-
-    fn recall_best(&mut self, version: Version) {
-        let which = match version {
-            Version::Live => LIVE,
-            Version::Snapshot => SNAPSHOT,
-            Version::Best => return,
-        };
-        for column in 0..self.columns {
-            for output in 0..self.outputs {
-                *self.at(column, field(output, which)) = self.weight(Version::Best, column, output);
-            }
-        }
-    }
-
-    fn forget_gradient(&mut self) {
-        for column in 0..self.columns {
-            for output in 0..self.outputs {
-                *self.at(column, field(output, MEAN_GRADIENT)) = 0.0;
+    /// Visits each weight with its place in outputs × columns, its scale and its mean gradient.
+    #[inline]
+    pub(crate) fn for_each_weight(
+        &mut self,
+        mut visit: impl FnMut(usize, f32, &mut f32, &mut f32),
+    ) {
+        let (columns, outputs) = (self.columns, self.outputs);
+        let (across, along) = (self.column_stride, self.field_stride);
+        let values = self.values_mut();
+        for output in 0..outputs {
+            let [live, mean] = [LIVE, MEAN_GRADIENT].map(|which| field(output, which) * along);
+            for column in 0..columns {
+                let fields = &mut values[column * across..];
+                let (head, tail) = fields.split_at_mut(mean);
+                let scale = head[SCALE * along];
+                visit(
+                    output * columns + column,
+                    scale,
+                    &mut head[live],
+                    &mut tail[0],
+                );
             }
         }
     }

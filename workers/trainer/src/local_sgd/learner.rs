@@ -3,7 +3,8 @@
 use wiresum_data::Matrix;
 
 use super::standardisation::Frame;
-use crate::kernel::{Lent, Partials, Penalty, Step, lend};
+use crate::kernel::select::fixed_scale_kernel;
+use crate::kernel::{Kernel, Partials, Penalty, Step, Table};
 use crate::loss::LossFunction;
 use crate::memory::filled;
 use crate::{Error, Family};
@@ -39,7 +40,8 @@ pub struct Stride {
 
 /// A model on some rows.
 pub struct Learner<'a> {
-    kernel: Lent<'a>,
+    kernel: Box<dyn Kernel + 'a>,
+    table: Table,
     matrix: &'a Matrix,
     frame: &'a Frame,
     loss: LossFunction,
@@ -70,8 +72,10 @@ impl<'a> Learner<'a> {
             (matrix.rows(), matrix.columns()),
             (targets.len(), frame.scales.len())
         );
+        let (kernel, table) = fixed_scale_kernel(matrix, outputs, &frame.centres, &frame.scales)?;
         Ok(Learner {
-            kernel: lend(matrix, outputs, &frame.centres, &frame.scales)?,
+            kernel,
+            table,
             matrix,
             frame,
             loss: LossFunction(family),
@@ -86,9 +90,14 @@ impl<'a> Learner<'a> {
         })
     }
 
+    fn table(&mut self) -> &mut Table {
+        self.kernel.release(&mut self.table);
+        &mut self.table
+    }
+
     /// Starts from `model`, with no anchor and no drift.
     pub fn load(&mut self, model: &[f32]) {
-        let table = self.kernel.weights();
+        let table = self.table();
         table
             .for_each_weight(|at, scale, weight, mean| (*weight, *mean) = (model[at] * scale, 0.0));
         let biases = &model[model.len() - self.bias.len()..];
@@ -102,7 +111,7 @@ impl<'a> Learner<'a> {
     /// How far the steps have moved the model since `start` was loaded.
     pub fn change_from(&mut self, start: &[f32]) -> Vec<f32> {
         let mut change = vec![0.0; start.len()];
-        let table = self.kernel.weights();
+        let table = self.table();
         table.for_each_weight(|at, scale, weight, _| {
             change[at] = (*weight - start[at] * scale) / scale;
         });
@@ -114,7 +123,7 @@ impl<'a> Learner<'a> {
 
     /// Adds `drift(place, scale)`, in the frame's units, to the gradient of every later step.
     pub fn add_drift(&mut self, drift: impl Fn(usize, f32) -> f32) {
-        let table = self.kernel.weights();
+        let table = self.table();
         table.for_each_weight(|at, scale, _, mean| *mean += drift(at, scale) / scale);
         let (first, scale) = (
             self.bias.len() * self.matrix.columns(),
@@ -189,7 +198,8 @@ impl<'a> Learner<'a> {
         });
         self.anchor = anchor;
         let step = rule(gain, stride.l2, 0.0);
-        self.kernel.step(&step, rows.len(), &self.change_sums);
+        self.kernel
+            .step(&mut self.table, &step, rows.len(), &self.change_sums);
         let reach = stride.size * f64::from(self.frame.bias_scale).powi(2);
         let gradients = self.change_sums.iter().zip(&self.bias_drift);
         for (bias, (sum, drift)) in self.bias.iter_mut().zip(gradients) {
@@ -213,7 +223,7 @@ impl<'a> Learner<'a> {
                 probe.load(&vector);
                 probe.sweep(&rows, true, &mut |_, z, _, _, change| change[0] = z[0]);
                 probe.record_gradient(rows.len(), 1.0 / rows.len() as f64);
-                let table = probe.kernel.weights();
+                let table = probe.table();
                 table.for_each_weight(|at, scale, _, mean| vector[at] = *mean * scale);
                 vector[features] = probe.bias_drift[0] as f32 * self.frame.bias_scale;
             }
@@ -228,8 +238,12 @@ impl<'a> Learner<'a> {
 
     /// Adds `share` times the gradient of the last sweep to the drift, and moves no weight.
     fn record_gradient(&mut self, rows: usize, share: f64) {
-        self.kernel
-            .step(&rule(0.0, 0.0, share), rows, &self.change_sums);
+        self.kernel.step(
+            &mut self.table,
+            &rule(0.0, 0.0, share),
+            rows,
+            &self.change_sums,
+        );
         for (drift, sum) in self.bias_drift.iter_mut().zip(&self.change_sums) {
             *drift += share * sum;
         }
@@ -245,7 +259,8 @@ impl<'a> Learner<'a> {
         for (number, block) in rows.chunks(BLOCK).enumerate() {
             let partials = &mut self.partials[..block.len() * Partials::per_row(outputs)];
             let out = Partials::split(partials, outputs);
-            self.kernel.forward(&rows[number * BLOCK..], &scoring, out);
+            self.kernel
+                .forward(&self.table, &rows[number * BLOCK..], &scoring, out);
             let Partials { live, norms, .. } = Partials::split(partials, outputs);
             let changes = &mut self.changes[..block.len() * outputs];
             for (place, &row) in block.iter().enumerate() {
@@ -261,7 +276,7 @@ impl<'a> Learner<'a> {
                 }
             }
             if backward {
-                self.kernel.backward(block, changes);
+                self.kernel.backward(&mut self.table, block, changes);
             }
         }
     }

@@ -98,7 +98,8 @@ impl<'a> Pipeline<'a> {
     /// Runs the first `length` of `rows` as a batch. The rows after them are prefetched.
     pub(crate) fn run(
         &mut self,
-        kernel: &mut dyn Kernel<Weights = Table>,
+        kernel: &mut dyn Kernel,
+        table: &mut Table,
         step: &Step,
         rows: &[u32],
         length: usize,
@@ -114,7 +115,7 @@ impl<'a> Pipeline<'a> {
                 let span = self.span(slot, leaving.len());
                 let partials = Partials::split(&mut self.partials[span], outputs);
                 consumer.expect(leaving);
-                kernel.forward(&rows[sent - leaving.len()..], step, partials);
+                kernel.forward(table, &rows[sent - leaving.len()..], step, partials);
                 self.send(slot, leaving.len(), self.in_flight.len())?;
             }
             if self.receive()? == Health::Diverged {
@@ -122,7 +123,7 @@ impl<'a> Pipeline<'a> {
             }
             let activations = Activations::split(&self.sums, arriving.len(), outputs);
             if let Some(changes) = consumer.consume(arriving, activations) {
-                kernel.backward(arriving, changes);
+                kernel.backward(table, arriving, changes);
             }
         }
         Ok(Health::Finite)

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use super::context::Job;
 use super::problem::Problem;
 use crate::collectives::sum_wide;
+use crate::kernel::select::gpu_operator;
 use crate::kernel::{Design, Operator, Power};
 use crate::linalg::dot;
 use crate::loss::{Loss, LossFunction};
@@ -48,7 +49,7 @@ impl<'a> Objective<'a> {
     /// Moves the products to this rank's GPU, if it has one that can take them. Every rank calls it,
     /// once the origins are set.
     pub(super) fn accelerate(&mut self) -> Result<(), Error> {
-        let open = |seat| self.design.on_gpu(seat);
+        let open = |seat| gpu_operator(seat, &self.design);
         let gpu = self.job.gpu_seat.map_or(Ok(None), open);
         self.accelerator = self.job.world.all_succeed(gpu)?;
         Ok(())

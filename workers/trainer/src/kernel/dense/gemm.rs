@@ -8,8 +8,8 @@ use std::ops::Range;
 use wiresum_data::{DenseMatrix, LANES as LINE};
 
 use super::gemv::TILE;
-use crate::kernel::Partials;
 use crate::kernel::simd::{Vector, prefetch};
+use crate::kernel::traits::Partials;
 use crate::kernel::weight_table::*;
 
 /// The most planes of weights in a forward block.

@@ -12,8 +12,8 @@ use wiresum_data::DenseMatrix;
 use super::gradient::Gradient;
 use super::simd::{Isa, Vector, prefetch, vectorised};
 use super::step::{Rule, Step};
+use super::traits::{Kernel, Partials, Products};
 use super::weight_table::*;
-use super::{Curvature, Kernel, Partials, Products, Sample};
 use crate::Error;
 use crate::archive::Visitor;
 use crate::memory::filled;
@@ -28,7 +28,6 @@ const ROWS_AHEAD: usize = 8;
 
 pub(crate) struct DenseKernel<'a> {
     matrix: &'a DenseMatrix,
-    table: Table,
     norms: Vec<f32>,
     centre_each_value: bool,
     /// What is still to be subtracted from each output's live and snapshot scores.
@@ -39,56 +38,37 @@ pub(crate) struct DenseKernel<'a> {
 }
 
 impl<'a> DenseKernel<'a> {
-    pub(crate) fn new(isa: Isa, matrix: &'a DenseMatrix, outputs: usize) -> Result<Self, Error> {
-        let mut table = Table::new(isa, Layout::Planes, matrix.columns(), None, outputs)?;
-        for column in 0..matrix.columns() {
-            *table.at(column, ORIGIN) = matrix.values().get(column).copied().unwrap_or(0.0);
-            table.centred.push(Centred {
-                column: column as u32,
-                centre: ORIGIN,
-            });
-        }
-        Ok(Self {
+    pub(crate) fn new(
+        isa: Isa,
+        matrix: &'a DenseMatrix,
+        outputs: usize,
+    ) -> Result<(Self, Table), Error> {
+        let first_row = |column| matrix.values().get(column).copied().unwrap_or(0.0);
+        let table = Table::dense(isa, matrix.columns(), outputs, first_row)?;
+        let kernel = Self {
             matrix,
-            table,
             norms: filled(matrix.rows(), UNKNOWN)?,
             centre_each_value: true,
             offsets: vec![[0.0; 2]; outputs],
             offsets_stale: true,
             next_rows: Vec::with_capacity(ROWS_AHEAD),
-        })
+        };
+        Ok((kernel, table))
     }
 
     /// Takes centres and scales that were chosen elsewhere.
     pub(super) fn adopt(&mut self, centres: &[f32], scales: &[f32]) {
-        self.table.adopt(centres, scales);
         let is_far = |(centre, scale): (&f32, &f32)| f64::from(centre * scale).abs() > FAR_CENTRE;
         self.centre_each_value = centres.iter().zip(scales).any(is_far);
     }
 
-    /// One field of every column, as long as a padded row.
     #[inline(always)]
-    fn plane(&self, field: usize) -> &[f32] {
-        &self.table.values()[field * self.table.field_stride..][..self.matrix.stride()]
-    }
-
-    #[inline(always)]
-    fn planes(&self, output: usize) -> Planes<'_> {
-        Planes {
-            origins: self.plane(ORIGIN),
-            scales: self.plane(SCALE),
-            live: self.plane(field(output, LIVE)),
-            snapshot: self.plane(field(output, SNAPSHOT)),
-        }
-    }
-
-    #[inline(always)]
-    fn update_offsets<V: Vector>(&mut self) {
-        for output in 0..self.table.outputs {
+    fn update_offsets<V: Vector>(&mut self, table: &Table) {
+        for output in 0..table.outputs {
             let [live, snapshot, _] = match self.centre_each_value {
                 true => [0.0; 3],
-                false => Tile::repeat(self.plane(ORIGIN))
-                    .forward::<V, false, false>(self.planes(output), false)[0],
+                false => Tile::repeat(table.plane(ORIGIN))
+                    .forward::<V, false, false>(planes(table, output), false)[0],
             };
             self.offsets[output] = [live, snapshot];
         }
@@ -96,14 +76,14 @@ impl<'a> DenseKernel<'a> {
 
     /// The forward pass for one output, which measures norms as it goes.
     #[inline(always)]
-    fn forward_one<V: Vector>(&mut self, upcoming: &[u32], out: Partials<'_>) {
+    fn forward_one<V: Vector>(&mut self, table: &Table, upcoming: &[u32], out: Partials<'_>) {
         let (count, [live_offset, snapshot_offset]) = (out.norms.len(), self.offsets[0]);
         for (number, rows) in upcoming[..count].chunks(TILE).enumerate() {
             let (first, later) = (number * TILE, &upcoming[number * TILE + rows.len()..]);
             for &row in later.iter().skip(2 * TILE).take(TILE) {
                 prefetch(self.norms.as_ptr().wrapping_add(row as usize));
             }
-            let (tile, planes) = (Tile::new(self.matrix, rows, later), self.planes(0));
+            let (tile, planes) = (Tile::new(self.matrix, rows, later), planes(table, 0));
             let measure = self.lacks_norms(rows);
             let totals = match (self.centre_each_value, measure) {
                 (false, false) => tile.forward::<V, false, false>(planes, true),
@@ -127,8 +107,8 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn forward_many<V: Vector>(&mut self, upcoming: &[u32], mut out: Partials<'_>) {
-        let outputs = self.table.outputs;
+    fn forward_many<V: Vector>(&mut self, table: &Table, upcoming: &[u32], mut out: Partials<'_>) {
+        let outputs = table.outputs;
         let scores = out.live.chunks_exact_mut(outputs);
         for (live, snapshot) in scores.zip(out.snapshot.chunks_exact_mut(outputs)) {
             for (output, offsets) in self.offsets.iter().enumerate() {
@@ -136,14 +116,14 @@ impl<'a> DenseKernel<'a> {
             }
         }
         match self.centre_each_value {
-            true => gemm::add_scores::<V, true>(self.matrix, &self.table, upcoming, &mut out),
-            false => gemm::add_scores::<V, false>(self.matrix, &self.table, upcoming, &mut out),
+            true => gemm::add_scores::<V, true>(self.matrix, table, upcoming, &mut out),
+            false => gemm::add_scores::<V, false>(self.matrix, table, upcoming, &mut out),
         }
         for (norms, rows) in out.norms.chunks_mut(TILE).zip(upcoming.chunks(TILE)) {
             let rows = &rows[..norms.len()];
             if self.lacks_norms(rows) {
                 let tile = Tile::new(self.matrix, rows, &[]);
-                let totals = tile.forward::<V, true, true>(self.planes(0), false);
+                let totals = tile.forward::<V, true, true>(planes(table, 0), false);
                 for (&row, [.., norm]) in rows.iter().zip(totals) {
                     self.norms[row as usize] = norm;
                 }
@@ -160,13 +140,17 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn backward_with<V: Vector, const CENTRE: bool>(&mut self, rows: &[u32], changes: &[f32]) {
-        if self.table.outputs > 1 {
-            return gemm::add_gradients::<V, CENTRE>(self.matrix, &mut self.table, rows, changes);
+    fn backward_with<V: Vector, const CENTRE: bool>(
+        &mut self,
+        table: &mut Table,
+        rows: &[u32],
+        changes: &[f32],
+    ) {
+        if table.outputs > 1 {
+            return gemm::add_gradients::<V, CENTRE>(self.matrix, table, rows, changes);
         }
-        let plane = self.table.field_stride;
-        let (head, gradients) = self
-            .table
+        let plane = table.field_stride;
+        let (head, gradients) = table
             .values_mut()
             .split_at_mut(field(0, BATCH_GRADIENT) * plane);
         for (rows, changes) in rows.chunks(TILE).zip(changes.chunks(TILE)) {
@@ -180,11 +164,17 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn step_with<V: Vector>(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
+    fn step_with<V: Vector>(
+        &mut self,
+        table: &mut Table,
+        step: &Step,
+        rows: usize,
+        change_sums: &[f64],
+    ) {
         let (rule, span) = (Rule::<V>::new(step), V::splat(rows as f32));
-        let plane = self.table.field_stride;
-        let base = self.table.values_mut().as_mut_ptr();
-        for (output, &change_sum) in change_sums[..self.table.outputs].iter().enumerate() {
+        let plane = table.field_stride;
+        let base = table.values_mut().as_mut_ptr();
+        for (output, &change_sum) in change_sums[..table.outputs].iter().enumerate() {
             let centring = V::splat(if self.centre_each_value {
                 0.0
             } else {
@@ -221,7 +211,7 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn moments(&self, sample: &Sample<'_>) -> Moments {
+    fn moments(&self, table: &Table, sample: &Sample<'_>) -> Moments {
         let mut moments = Moments::new(self.matrix.stride(), sample.weights);
         for (number, weights) in sample.weights.chunks(TILE).enumerate() {
             let (rows, later) = sample.rows[number * TILE..].split_at(weights.len());
@@ -230,20 +220,20 @@ impl<'a> DenseKernel<'a> {
             let tile = Tile::new(self.matrix, rows, later);
             tile.add_moments(
                 weights,
-                self.plane(ORIGIN),
+                table.plane(ORIGIN),
                 &mut moments.first,
                 &mut moments.second,
             );
         }
-        moments.second.truncate(self.table.columns);
+        moments.second.truncate(table.columns);
         moments
     }
 
     #[inline(always)]
-    fn products_with<V: Vector>(&self, first: u32, second: u32) -> Products {
+    fn products_with<V: Vector>(&self, table: &Table, first: u32, second: u32) -> Products {
         let [first, second] =
             [first, second].map(|row| self.matrix.padded_row(row as usize).as_ptr());
-        let (origins, scales) = (self.plane(ORIGIN).as_ptr(), self.plane(SCALE).as_ptr());
+        let (origins, scales) = (table.plane(ORIGIN).as_ptr(), table.plane(SCALE).as_ptr());
         let [mut firsts, mut seconds, mut cross] = [V::splat(0.0); 3];
         for column in (0..self.matrix.stride()).step_by(V::LANES) {
             // SAFETY: rows and planes are equally long, and made of whole lines.
@@ -261,66 +251,62 @@ impl<'a> DenseKernel<'a> {
 }
 
 impl Kernel for DenseKernel<'_> {
-    type Weights = Table;
-
-    fn name(&self) -> String {
-        format!("dense-{}", self.table.isa.name())
+    fn name(&self, isa: Isa) -> String {
+        format!("dense-{}", isa.name())
     }
 
     fn state_bytes(&self) -> usize {
-        self.table.bytes() + size_of_val(&*self.norms)
+        size_of_val(&*self.norms)
     }
 
-    fn weights(&mut self) -> &mut Table {
+    fn release(&mut self, _: &mut Table) {
         self.offsets_stale = true;
-        &mut self.table
     }
 
-    fn forward(&mut self, upcoming: &[u32], _: &Step, out: Partials<'_>) {
-        vectorised!(self.table.isa, V => {
+    fn forward(&mut self, table: &Table, upcoming: &[u32], _: &Step, out: Partials<'_>) {
+        vectorised!(table.isa, V => {
             if std::mem::take(&mut self.offsets_stale) {
-                self.update_offsets::<V>();
+                self.update_offsets::<V>(table);
             }
-            match self.table.outputs {
-                1 => self.forward_one::<V>(upcoming, out),
-                _ => self.forward_many::<V>(upcoming, out),
+            match table.outputs {
+                1 => self.forward_one::<V>(table, upcoming, out),
+                _ => self.forward_many::<V>(table, upcoming, out),
             }
         });
     }
 
-    fn backward(&mut self, rows: &[u32], changes: &[f32]) {
-        vectorised!(self.table.isa, V => {
+    fn backward(&mut self, table: &mut Table, rows: &[u32], changes: &[f32]) {
+        vectorised!(table.isa, V => {
             match self.centre_each_value {
-                true => self.backward_with::<V, true>(rows, changes),
-                false => self.backward_with::<V, false>(rows, changes),
+                true => self.backward_with::<V, true>(table, rows, changes),
+                false => self.backward_with::<V, false>(table, rows, changes),
             }
         });
     }
 
-    fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
-        vectorised!(self.table.isa, V => { self.step_with::<V>(step, rows, change_sums) });
+    fn step(&mut self, table: &mut Table, step: &Step, rows: usize, change_sums: &[f64]) {
+        vectorised!(table.isa, V => { self.step_with::<V>(table, step, rows, change_sums) });
     }
 
-    fn recondition(&mut self, curvature: &Curvature<'_>) {
-        let moments = vectorised!(self.table.isa, { self.moments(&curvature.few) });
-        let limit = FAR_CENTRE / self.table.recondition(moments, curvature).sqrt();
-        let mut columns = self.plane(ORIGIN).iter().zip(&self.table.spread);
+    fn recondition(&mut self, table: &mut Table, curvature: &Curvature<'_>) {
+        let moments = vectorised!(table.isa, { self.moments(table, &curvature.few) });
+        let limit = FAR_CENTRE / table.recondition(moments, curvature).sqrt();
+        let mut columns = table.plane(ORIGIN).iter().zip(&table.spread);
         self.centre_each_value =
             columns.any(|(&centre, &spread)| f64::from(centre.abs()) > limit * f64::from(spread));
         self.norms.fill(UNKNOWN);
         self.offsets_stale = true;
     }
 
-    fn products(&self, first: u32, second: u32) -> Products {
-        vectorised!(self.table.isa, V => { self.products_with::<V>(first, second) })
+    fn products(&self, table: &Table, first: u32, second: u32) -> Products {
+        vectorised!(table.isa, V => { self.products_with::<V>(table, first, second) })
     }
 
-    fn visit(&mut self, state: &mut Visitor<'_>) {
+    fn visit(&mut self, _: &Table, state: &mut Visitor<'_>) {
         let Self {
             norms,
             centre_each_value,
             matrix: _,
-            table: _,
             offsets: _,
             offsets_stale: _,
             next_rows: _,
@@ -329,10 +315,20 @@ impl Kernel for DenseKernel<'_> {
         state.flag(centre_each_value);
     }
 
-    fn gradient(&mut self) -> Option<Gradient<'_>> {
+    fn gradient<'t>(&'t mut self, table: &'t mut Table) -> Option<Gradient<'t>> {
         Some(Gradient {
-            table: &mut self.table,
+            table,
             touched: None,
         })
+    }
+}
+
+#[inline(always)]
+fn planes(table: &Table, output: usize) -> Planes<'_> {
+    Planes {
+        origins: table.plane(ORIGIN),
+        scales: table.plane(SCALE),
+        live: table.plane(field(output, LIVE)),
+        snapshot: table.plane(field(output, SNAPSHOT)),
     }
 }

@@ -8,14 +8,12 @@ use std::ops::Range;
 
 use wiresum_data::{DenseMatrix, LANES as LINE, Matrix};
 
-use super::{Design, Power};
+use super::matrix::{Design, GROUP, Power};
 use crate::Error;
 use crate::kernel::simd::prefetch;
 use crate::linalg::cut;
 use crate::memory::filled;
 
-/// The neighbouring columns that one shift and mask take from a packed line.
-pub(super) const GROUP: usize = 32;
 const ROWS: usize = 4;
 const STRIP: usize = 256;
 const LANES: usize = 4;

@@ -2,22 +2,8 @@
 
 use wiresum_data::SparseMatrix;
 
-use super::{Design, Power};
+use super::matrix::{Design, Power};
 use crate::linalg::add_multiple;
-
-#[inline(always)]
-pub(super) fn entries(
-    design: &Design<'_>,
-    matrix: &SparseMatrix,
-    row: usize,
-    power: Power,
-) -> impl Iterator<Item = (usize, f64)> {
-    (matrix.offsets()[row]..matrix.offsets()[row + 1]).map(move |at| {
-        let column = design.indices[at] as usize;
-        let value = design.stored(matrix.values(), at) - design.origin(column);
-        (column, power.of(value))
-    })
-}
 
 #[inline(always)]
 pub(super) fn forward(
@@ -29,7 +15,7 @@ pub(super) fn forward(
 ) {
     let outputs = design.outputs;
     for (row, sums) in of_rows.chunks_exact_mut(outputs).enumerate() {
-        let entries = entries(design, matrix, row, power);
+        let entries = design.entries(matrix, row, power);
         if let [sum] = sums {
             let terms = entries.map(|(column, value)| value * of_columns[column]);
             *sum = terms.sum();
@@ -51,7 +37,7 @@ pub(super) fn backward(
 ) {
     let outputs = design.outputs;
     for (row, terms) in of_rows.chunks_exact(outputs).enumerate() {
-        let entries = entries(design, matrix, row, power);
+        let entries = design.entries(matrix, row, power);
         if let [term] = terms {
             entries.for_each(|(column, value)| of_columns[column] += value * term);
             continue;

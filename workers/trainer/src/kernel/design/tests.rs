@@ -2,11 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use wiresum_data::{DenseMatrix, Extents, RowShare, RowSink, SparseMatrix};
+use wiresum_data::{DenseMatrix, Extents, Matrix, RowShare, RowSink, Shard, SparseMatrix};
 
-use super::*;
-
-use super::{Design, Operator, Power};
+use super::matrix::{Design, Operator, Power};
 use crate::kernel::simd::Isa;
 
 /// Column 0 has this offset, of which an `f32` keeps nothing else.

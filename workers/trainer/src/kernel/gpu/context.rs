@@ -9,13 +9,18 @@ use wgpu::{Buffer, BufferUsages, CommandEncoder, Features};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::adapter;
-use super::shaders::Call;
 use crate::Error;
 
 /// A GPU that takes longer than this over one submission is taken to hang.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Large transfers go in pieces of this many words, so that their staging takes little memory.
 const PIECE: usize = 1 << 22;
+
+/// This keeps two rows of partials, and the workgroups over the outputs, within any GPU's limits.
+const MAX_OUTPUTS: usize = 1 << 16;
+
+/// The most bytes of a dispatch's arguments.
+const MAX_ARGUMENTS: u32 = 64;
 
 pub(super) struct Context {
     pub device: wgpu::Device,
@@ -41,7 +46,7 @@ impl Context {
                 max_storage_buffer_binding_size: most_bytes,
                 max_buffer_size: most_bytes,
                 max_storage_buffers_per_shader_stage: 8,
-                max_immediate_size: size_of::<Call>() as u32,
+                max_immediate_size: MAX_ARGUMENTS,
                 ..wgpu::Limits::downlevel_defaults()
             },
             memory_hints: wgpu::MemoryHints::MemoryUsage,
@@ -74,6 +79,15 @@ impl Context {
             patience: PATIENCE,
             fault,
         })
+    }
+
+    pub(super) fn check_outputs(&self, outputs: usize) -> Result<(), Error> {
+        if outputs > MAX_OUTPUTS {
+            return Err(self.error(&format!(
+                "takes at most {MAX_OUTPUTS} classes, not {outputs}; give --device cpu"
+            )));
+        }
+        Ok(())
     }
 
     pub(super) fn has_f64(&self) -> bool {

@@ -10,8 +10,8 @@ use super::panel::Panel;
 use super::program::bind;
 use super::shaders::{BATCH_AT, Call, Shaders, Storage};
 use crate::Error;
-use crate::kernel::Partials;
 use crate::kernel::step::Step;
+use crate::kernel::traits::Partials;
 use crate::kernel::weight_table::Table;
 
 /// The most words of a forward pass's shares, and of its partials.

@@ -7,9 +7,8 @@ use std::collections::VecDeque;
 
 use super::device_state::Resident;
 use crate::Error;
-use crate::batching::Plan;
-use crate::kernel::Partials;
 use crate::kernel::step::Step;
+use crate::kernel::traits::Partials;
 
 pub(super) struct Lookahead {
     batch: usize,
@@ -25,12 +24,10 @@ pub(super) struct Lookahead {
 }
 
 impl Lookahead {
-    pub(super) fn new(plan: &Plan) -> Self {
-        // With no sums to overlap, a second window would only cost a second wait.
-        let windows = plan.depth.min(2);
+    pub(super) fn new(batch: usize, window: usize) -> Self {
         Self {
-            batch: plan.batch,
-            window: (plan.batch.div_ceil(windows)).next_multiple_of(plan.micro_batch),
+            batch,
+            window,
             handed_out: 0,
             expected: VecDeque::new(),
             under_way: false,

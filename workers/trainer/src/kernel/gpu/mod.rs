@@ -1,7 +1,7 @@
 //! The kernels for `--device gpu`: forward, backward and step as compute shaders.
 //!
-//! Within an epoch the data and the weights stay on the GPU. Between epochs the weights visit the
-//! table of a CPU kernel, which takes the snapshots and chooses the centres and scales.
+//! Within a pass the data and the weights stay on the GPU. Then the weights return to the solver's
+//! table, where it takes the snapshot, and a CPU kernel chooses the centres and scales.
 //!
 //! A GPU that has failed gives scores that are no numbers. That ends the pass on every rank, and
 //! the solver then learns the cause from [`Kernel::check`].
@@ -24,28 +24,15 @@ use super::packed::PackedKernel;
 use super::simd::Isa;
 use super::sparse::SparseKernel;
 use super::step::Step;
-use super::weight_table::Table;
-use super::{Curvature, Kernel, Partials, Products, Weights};
+use super::traits::{Kernel, Partials, Products, boxed};
+use super::weight_table::{Curvature, Table};
 use crate::Error;
 use crate::archive::Visitor;
-use crate::batching::Plan;
 use context::Context;
 use device_state::Resident;
 use lookahead::Lookahead;
 pub(crate) use operator::GpuOperator;
 use shaders::Storage;
-
-/// This keeps two rows of partials, and the workgroups over the outputs, within any GPU's limits.
-const MAX_OUTPUTS: usize = 1 << 16;
-
-fn check_outputs(context: &Context, outputs: usize) -> Result<(), Error> {
-    if outputs > MAX_OUTPUTS {
-        return Err(context.error(&format!(
-            "takes at most {MAX_OUTPUTS} classes, not {outputs}; give --device cpu"
-        )));
-    }
-    Ok(())
-}
 
 /// Whether a GPU can be opened, and what its user should know.
 pub(crate) fn probe() -> Result<Option<String>, Error> {
@@ -62,7 +49,7 @@ enum Newer {
 
 pub(crate) struct GpuKernel<'a> {
     name: String,
-    host: Box<dyn Kernel<Weights = Table> + 'a>,
+    host: Box<dyn Kernel + 'a>,
     outputs: usize,
     newer: Newer,
     lookahead: Lookahead,
@@ -70,21 +57,22 @@ pub(crate) struct GpuKernel<'a> {
 }
 
 impl<'a> GpuKernel<'a> {
-    /// `seat` is this rank's number among those on its host that use a GPU.
+    /// `seat` is this rank's number among those on its host that use a GPU. A batch goes to the
+    /// GPU in windows of `window` rows.
     pub(crate) fn new(
         seat: usize,
         isa: Isa,
         matrix: &'a Matrix,
         outputs: usize,
-        plan: &Plan,
-    ) -> Result<Self, Error> {
+        [batch, window]: [usize; 2],
+    ) -> Result<(Self, Table), Error> {
         let context = Context::open(seat)?;
         match adapter::caveat(&context.info) {
             Some(caveat) if seat == 0 => tracing::warn!("{caveat}"),
             Some(_) => {}
             None => tracing::info!("computing on the GPU {:?}", context.info.name),
         }
-        Self::on(context, isa, matrix, outputs, plan)
+        Self::on(context, isa, matrix, outputs, [batch, window])
     }
 
     fn on(
@@ -92,56 +80,48 @@ impl<'a> GpuKernel<'a> {
         isa: Isa,
         matrix: &'a Matrix,
         outputs: usize,
-        plan: &Plan,
-    ) -> Result<Self, Error> {
-        check_outputs(&context, outputs)?;
-        let (name, host, panels, storage): (String, Box<dyn Kernel<Weights = Table>>, _, _);
+        [batch, window]: [usize; 2],
+    ) -> Result<(Self, Table), Error> {
+        context.check_outputs(outputs)?;
+        let (name, host, table, panels, storage);
         match matrix {
             Matrix::Dense(dense) => {
                 panels = panel::dense(&context, dense, outputs)?;
-                host = Box::new(DenseKernel::new(isa, dense, outputs)?);
+                (host, table) = boxed(DenseKernel::new(isa, dense, outputs)?);
                 (name, storage) = ("dense".into(), Storage::Dense { bits: 32 });
             }
             Matrix::Sparse(sparse) => {
-                let kernel = SparseKernel::new(isa, sparse, outputs, plan.batch)?;
-                panels = panel::sparse(&context, &kernel.rows, sparse.rows(), &kernel.table)?;
-                host = Box::new(kernel);
+                let built = SparseKernel::new(isa, sparse, outputs, batch)?;
+                panels = panel::sparse(&context, &built.0.rows, sparse.rows(), &built.1)?;
+                (host, table) = boxed(built);
                 let centres_row = sparse.rows() as u32;
                 (name, storage) = ("sparse".into(), Storage::Sparse { centres_row });
             }
             Matrix::Packed(packed) => {
                 panels = panel::packed(&context, packed, outputs)?;
-                host = Box::new(PackedKernel::new(isa, packed, outputs)?);
+                (host, table) = boxed(PackedKernel::new(isa, packed, outputs)?);
                 let bits = packed.width();
                 (name, storage) = (format!("packed{}", packed.bits()), Storage::Dense { bits });
             }
         }
-        let gpu = Resident::new(context, panels, storage, outputs, plan.batch)?;
+        let gpu = Resident::new(context, panels, storage, outputs, batch)?;
         gpu.context.check()?;
-        Ok(Self {
+        let kernel = Self {
             name: name + "-gpu",
             host,
             outputs,
             newer: Newer::Host,
-            lookahead: Lookahead::new(plan),
+            lookahead: Lookahead::new(batch, window),
             gpu,
-        })
+        };
+        Ok((kernel, table))
     }
 
-    fn bring_to_gpu(&mut self) -> Result<(), Error> {
+    fn bring_to_gpu(&mut self, table: &Table) -> Result<(), Error> {
         self.gpu.context.check()?;
         if self.newer == Newer::Host {
             self.newer = Newer::Neither;
-            self.gpu.upload(self.host.weights())?;
-        }
-        Ok(())
-    }
-
-    fn bring_to_host(&mut self) -> Result<(), Error> {
-        let newer = std::mem::replace(&mut self.newer, Newer::Host);
-        self.lookahead.reset(&mut self.gpu)?;
-        if newer == Newer::Gpu {
-            self.gpu.download(self.host.weights())?;
+            self.gpu.upload(table)?;
         }
         Ok(())
     }
@@ -149,9 +129,7 @@ impl<'a> GpuKernel<'a> {
 
 // The errors that are dropped here stay with the context, for `check`.
 impl Kernel for GpuKernel<'_> {
-    type Weights = Table;
-
-    fn name(&self) -> String {
+    fn name(&self, _: Isa) -> String {
         self.name.clone()
     }
 
@@ -163,44 +141,45 @@ impl Kernel for GpuKernel<'_> {
         self.gpu.context.check()
     }
 
-    fn weights(&mut self) -> &mut Table {
-        let _ = self.bring_to_host();
-        self.host.weights()
+    fn release(&mut self, table: &mut Table) {
+        let newer = std::mem::replace(&mut self.newer, Newer::Host);
+        if self.lookahead.reset(&mut self.gpu).is_ok() && newer == Newer::Gpu {
+            let _ = self.gpu.download(table);
+        }
     }
 
-    fn forward(&mut self, upcoming: &[u32], step: &Step, mut out: Partials<'_>) {
+    fn forward(&mut self, table: &Table, upcoming: &[u32], step: &Step, mut out: Partials<'_>) {
         let done = self
-            .bring_to_gpu()
+            .bring_to_gpu(table)
             .and_then(|()| (self.lookahead).forward(&mut self.gpu, upcoming, step, &mut out));
         if done.is_err() {
             out.live.fill(f32::NAN);
         }
     }
 
-    fn backward(&mut self, rows: &[u32], changes: &[f32]) {
+    fn backward(&mut self, _: &mut Table, rows: &[u32], changes: &[f32]) {
         for (&row, changes) in rows.iter().zip(changes.chunks_exact(self.outputs)) {
             self.gpu.add_row(row, changes.iter().copied());
         }
     }
 
-    fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
-        if self.bring_to_gpu().is_ok() && self.lookahead.reset(&mut self.gpu).is_ok() {
+    fn step(&mut self, table: &mut Table, step: &Step, rows: usize, change_sums: &[f64]) {
+        if self.bring_to_gpu(table).is_ok() && self.lookahead.reset(&mut self.gpu).is_ok() {
             self.gpu.step(step, rows, change_sums);
             self.newer = Newer::Gpu;
         }
     }
 
-    fn recondition(&mut self, curvature: &Curvature<'_>) {
-        let _ = self.bring_to_host();
-        self.host.recondition(curvature);
+    fn recondition(&mut self, table: &mut Table, curvature: &Curvature<'_>) {
+        self.host.recondition(table, curvature);
     }
 
-    fn products(&self, first: u32, second: u32) -> Products {
-        self.host.products(first, second)
+    fn products(&self, table: &Table, first: u32, second: u32) -> Products {
+        self.host.products(table, first, second)
     }
 
     /// The GPU holds only copies of what the host has between epochs.
-    fn visit(&mut self, state: &mut Visitor<'_>) {
+    fn visit(&mut self, table: &Table, state: &mut Visitor<'_>) {
         let Self {
             host,
             name: _,
@@ -209,6 +188,6 @@ impl Kernel for GpuKernel<'_> {
             lookahead: _,
             gpu: _,
         } = self;
-        host.visit(state);
+        host.visit(table, state);
     }
 }

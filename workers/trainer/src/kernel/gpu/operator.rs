@@ -7,7 +7,7 @@ use wiresum_data::Matrix;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::context::Context;
-use super::program::{Program, bind};
+use super::program::{Program, bind, dispatch};
 use crate::Error;
 use crate::kernel::design::{Design, Operator, Power};
 use crate::linalg::cut;
@@ -76,7 +76,7 @@ impl GpuOperator {
     }
 
     pub(super) fn on(context: Context, design: &Design<'_>, outputs: usize) -> Result<Self, Error> {
-        super::check_outputs(&context, outputs)?;
+        context.check_outputs(outputs)?;
         let sparse = matches!(design.shard().matrix, Matrix::Sparse(_));
         let words = if design.fits_f32() { 1 } else { 2 };
         let side = (context.most_words / 2 / outputs).min(MAX_SIDE);
@@ -234,7 +234,7 @@ impl GpuOperator {
             let mut commands = context.encoder();
             let mut pass = commands.begin_compute_pass(&Default::default());
             pass.set_bind_group(0, &product.bindings, &[]);
-            super::program::dispatch(&mut pass, pipeline, call, [x, y, outputs.div_ceil(4)]);
+            dispatch(&mut pass, pipeline, call, [x, y, outputs.div_ceil(4)]);
             drop(pass);
 
             let sums = &mut result[numbers(&product.lines)];

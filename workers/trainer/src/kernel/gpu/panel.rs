@@ -8,7 +8,6 @@ use wgpu::Buffer;
 use wiresum_data::{DenseMatrix, PackedMatrix};
 
 use super::context::Context;
-use super::shaders::lanes;
 use crate::Error;
 use crate::kernel::sparse::columns::Rows;
 use crate::kernel::weight_table::*;
@@ -35,6 +34,11 @@ pub(super) struct Panel {
     pub data: Vec<Buffer>,
     /// Whether a column's quads lie together, as against those of an output.
     records: bool,
+}
+
+/// The outputs that neighbouring threads of a sparse shader share out.
+pub(super) fn lanes(outputs: usize) -> usize {
+    outputs.next_power_of_two().min(16)
 }
 
 /// The most columns whose state fits a buffer.

@@ -4,7 +4,7 @@ use wgpu::{BindGroupLayout, ComputePass, ComputePipeline};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::context::Context;
-use super::panel::Panel;
+use super::panel::{Panel, lanes};
 use super::program::{Program, dispatch};
 use crate::Error;
 use crate::kernel::step::Step;
@@ -67,11 +67,6 @@ impl Call {
             ..self
         }
     }
-}
-
-/// The outputs that neighbouring threads of a sparse shader share out.
-pub(super) fn lanes(outputs: usize) -> usize {
-    outputs.next_power_of_two().min(16)
 }
 
 /// How a shard's values lie on the GPU.

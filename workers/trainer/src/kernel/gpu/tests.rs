@@ -13,9 +13,10 @@ use crate::kernel::dense::DenseKernel;
 use crate::kernel::design::tests as design;
 use crate::kernel::simd::Isa;
 use crate::kernel::sparse::SparseKernel;
-use crate::kernel::step::Step;
-use crate::kernel::tests::widened;
-use crate::kernel::{Curvature, Kernel, Partials, Penalty, Sample, Version, Weights};
+use crate::kernel::step::{Penalty, Step};
+use crate::kernel::tests::{released, widened};
+use crate::kernel::traits::{Kernel, Partials};
+use crate::kernel::weight_table::{Curvature, Sample, Table, Version};
 use crate::{Error, Family, Settings};
 
 fn context() -> Option<Context> {
@@ -65,7 +66,11 @@ impl Case {
         [dense.into(), sparse.into()]
     }
 
-    fn on_gpu(self, mut context: Context, matrix: &Matrix) -> Result<GpuKernel<'_>, Error> {
+    fn on_gpu(
+        self,
+        mut context: Context,
+        matrix: &Matrix,
+    ) -> Result<(GpuKernel<'_>, Table), Error> {
         context.most_words = context.most_words.min(self.most_words);
         let mut settings = Settings::new(Family::Softmax);
         (settings.batch, settings.micro_batch) = (Some(self.batch), Some(self.micro_batch));
@@ -76,7 +81,13 @@ impl Case {
             values_per_row: 1,
         };
         let plan = Plan::new(size, &settings);
-        GpuKernel::on(context, Isa::available()[0], matrix, self.outputs, &plan)
+        GpuKernel::on(
+            context,
+            Isa::available()[0],
+            matrix,
+            self.outputs,
+            plan.gpu_sizes(),
+        )
     }
 
     fn on_cpu(self, matrix: &Matrix) -> Vec<f32> {
@@ -101,54 +112,61 @@ impl Case {
     }
 
     /// Runs three epochs with made-up changes. Returns all partials, and each epoch's weights.
-    fn run(self, kernel: &mut impl Kernel) -> Vec<f32> {
+    fn run(self, (kernel, table): &mut (impl Kernel, Table)) -> Vec<f32> {
         let mut random = fastrand::Rng::with_seed(1);
         let mut draw = |count| (0..count).map(|_| random.f32() - 0.5).collect::<Vec<_>>();
-        kernel
-            .weights()
-            .import(&widened(&draw(self.outputs * self.columns)), 1.0);
+        table.import(&widened(&draw(self.outputs * self.columns)), 1.0);
         let order: Vec<_> = (0..self.rows as u32).rev().collect();
         let all = Sample {
             rows: &order,
             weights: &vec![1.0 / self.rows as f32; self.rows],
         };
-        kernel.recondition(&Curvature {
-            all,
-            few: all,
-            mean_residual: &vec![0.0; self.outputs],
-            l2: 0.01,
-            precondition: true,
-            complete: &|_| {},
-        });
+        kernel.recondition(
+            table,
+            &Curvature {
+                all,
+                few: all,
+                mean_residual: &vec![0.0; self.outputs],
+                l2: 0.01,
+                precondition: true,
+                complete: &|_| {},
+            },
+        );
         let mut seen = Vec::new();
         for step in (0..3).map(|epoch| self.step(epoch)) {
             let mut done = 0;
             for batch in order.chunks(self.batch) {
                 let mut sums = vec![0.0; self.outputs];
                 for rows in batch.chunks(self.micro_batch) {
-                    seen.extend(self.forward(kernel, &order[done..], rows.len()));
+                    seen.extend(self.forward(kernel, table, &order[done..], rows.len()));
                     let changes = draw(rows.len() * self.outputs);
                     for (index, &change) in changes.iter().enumerate() {
                         sums[index % self.outputs] += f64::from(change);
                     }
-                    kernel.backward(rows, &changes);
+                    kernel.backward(table, rows, &changes);
                     done += rows.len();
                 }
-                kernel.step(&step, batch.len(), &sums);
+                kernel.step(table, &step, batch.len(), &sums);
             }
-            kernel.weights().take_snapshot(true, &step);
-            seen.extend(kernel.weights().export(Version::Live, 1.0));
+            released(kernel, table).take_snapshot(true, &step);
+            seen.extend(table.export(Version::Live, 1.0));
         }
         // Rows that are scored without a step, and then others than were announced.
-        seen.extend(self.forward(kernel, &order, self.rows / 2));
-        seen.extend(self.forward(kernel, &order, self.rows));
+        seen.extend(self.forward(kernel, table, &order, self.rows / 2));
+        seen.extend(self.forward(kernel, table, &order, self.rows));
         seen
     }
 
-    fn forward(self, kernel: &mut impl Kernel, upcoming: &[u32], rows: usize) -> Vec<f32> {
+    fn forward(
+        self,
+        kernel: &mut impl Kernel,
+        table: &Table,
+        upcoming: &[u32],
+        rows: usize,
+    ) -> Vec<f32> {
         let mut partials = vec![0.0; rows * Partials::per_row(self.outputs)];
         let out = Partials::split(&mut partials, self.outputs);
-        kernel.forward(upcoming, &self.step(0), out);
+        kernel.forward(table, upcoming, &self.step(0), out);
         partials
     }
 
@@ -157,7 +175,7 @@ impl Case {
             let Some(context) = context() else { return };
             let mut kernel = self.on_gpu(context, &matrix).unwrap();
             let (ours, twins) = (self.run(&mut kernel), self.on_cpu(&matrix));
-            kernel.check().unwrap();
+            kernel.0.check().unwrap();
             assert_eq!(ours.len(), twins.len());
             // Rounding errors grow with the terms of a score, which cancel.
             let floor = (self.columns as f32).sqrt();
@@ -167,7 +185,7 @@ impl Case {
                 assert!(
                     (ours - twin).abs() <= share * (floor + twin.abs()),
                     "{} on {self:?}: number {index} is {ours}, not {twin}",
-                    kernel.name
+                    kernel.0.name
                 );
             }
         }
@@ -251,7 +269,7 @@ fn sparse_results_repeat_bit_for_bit_even_when_the_stamps_wrap() {
     let [_, matrix] = case.matrices();
     let run = |stamp| {
         let mut kernel = case.on_gpu(context()?, &matrix).unwrap();
-        kernel.gpu.stamp = stamp;
+        kernel.0.gpu.stamp = stamp;
         Some(case.run(&mut kernel))
     };
     assert_eq!(run(0), run((1 << 24) - 3));
@@ -286,9 +304,9 @@ fn error_after(case: Case, break_it: impl Fn(&mut Context)) -> Option<String> {
     let [matrix, _] = case.matrices();
     let mut kernel = case.on_gpu(context()?, &matrix).unwrap();
     assert!(case.run(&mut kernel).iter().all(|value| value.is_finite()));
-    break_it(&mut kernel.gpu.context);
+    break_it(&mut kernel.0.gpu.context);
     assert!(case.run(&mut kernel).iter().any(|value| value.is_nan()));
-    Some(kernel.check().unwrap_err().to_string())
+    Some(kernel.0.check().unwrap_err().to_string())
 }
 
 #[test]

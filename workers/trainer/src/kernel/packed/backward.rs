@@ -1,7 +1,7 @@
 //! The backward pass of the waiting rows, and the step, block by block.
 
 use super::columns::{Columns, floats, load, store, vectors};
-use super::integers::Pair;
+use super::scalar::Pair;
 use super::weights::{in_units, unit};
 use super::{PackedKernel, WAITING};
 use crate::kernel::simd::{Vector, vectorised};
@@ -20,7 +20,7 @@ struct Changes<'a> {
 impl<'a> PackedKernel<'a> {
     /// Rounds one output's changes. Rows that change by less than half a unit are left out.
     fn changes(&self, output: usize) -> Changes<'a> {
-        let outputs = self.table.outputs;
+        let outputs = self.rounded.len();
         let changes = self.changes[output..].iter().step_by(outputs);
         let changes = changes.take(self.waiting.len());
         let unit = unit(
@@ -59,6 +59,7 @@ impl<'a> PackedKernel<'a> {
     #[inline(always)]
     fn settle_block<V: Vector>(
         &mut self,
+        table: &mut Table,
         (output, block): (usize, usize),
         changes: &Changes<'_>,
         step: Option<(Rule<V>, V)>,
@@ -68,12 +69,12 @@ impl<'a> PackedKernel<'a> {
         self.integers
             .sums(&changes.pairs[..changes.count], lines.start, sums);
 
-        let plane = self.table.field_stride;
+        let plane = table.field_stride;
         let [live, batch, mean] =
             [LIVE, BATCH_GRADIENT, MEAN_GRADIENT].map(|which| field(output, which));
         let ranges = [SCALE, live, batch, mean]
             .map(|field| field * plane + span.start..field * plane + span.end);
-        let planes = self.table.values_mut().get_disjoint_mut(ranges);
+        let planes = table.values_mut().get_disjoint_mut(ranges);
         let planes = planes.expect("a table's planes do not overlap");
         let [scales, live, batch, mean] = planes.map(|plane| &mut plane[..span.len()]);
         let Columns {
@@ -111,17 +112,17 @@ impl<'a> PackedKernel<'a> {
     }
 
     /// Runs the backward pass of the waiting rows, and then the step over so many rows, if any.
-    pub(super) fn settle(&mut self, step: Option<(&Step, usize)>) {
-        vectorised!(self.table.isa, V => {
-            for output in 0..self.table.outputs {
+    pub(super) fn settle(&mut self, table: &mut Table, step: Option<(&Step, usize)>) {
+        vectorised!(table.isa, V => {
+            for output in 0..table.outputs {
                 let changes = self.changes(output);
                 for block in 0..self.blocks.count() {
                     if let Some((step, rows)) = step {
                         let step = (Rule::new(step), V::splat(rows as f32));
-                        self.settle_block((output, block), &changes, Some(step));
-                        self.round::<V>(output, LIVE, block);
+                        self.settle_block(table, (output, block), &changes, Some(step));
+                        self.round::<V>(table, output, LIVE, block);
                     } else {
-                        self.settle_block::<V>((output, block), &changes, None);
+                        self.settle_block::<V>(table, (output, block), &changes, None);
                     }
                 }
             }

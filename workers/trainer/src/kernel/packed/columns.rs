@@ -7,11 +7,11 @@ use std::ops::Range;
 use wiresum_data::PackedMatrix;
 
 use super::aligned::Aligned;
-use super::integers::{Line, TILE, WORDS};
+use super::scalar::{Line, TILE, WORDS};
 use crate::Error;
 use crate::kernel::simd::{MAX_LANES, Vector, prefetch};
-use crate::kernel::weight_table::{Moments, ORIGIN, SCALE, Table};
-use crate::kernel::{Products, Sample};
+use crate::kernel::traits::Products;
+use crate::kernel::weight_table::*;
 
 /// Rows whose moments are summed in `f32` before they are added to those in `f64`.
 const MOMENT_ROWS: usize = 32;

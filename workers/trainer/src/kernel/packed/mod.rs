@@ -12,6 +12,7 @@ mod backward;
 mod blocks;
 mod columns;
 mod integers;
+mod scalar;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -23,15 +24,16 @@ use wiresum_data::PackedMatrix;
 use super::gradient::Gradient;
 use super::simd::{Isa, Vector, vectorised};
 use super::step::Step;
+use super::traits::{Kernel, Partials, Products};
 use super::weight_table::*;
-use super::{Curvature, Kernel, Partials, Products};
 use crate::Error;
 use crate::archive::Visitor;
 use crate::memory::filled;
 use aligned::Aligned;
 use blocks::{Blocks, MAX_BLOCK};
 use columns::Columns;
-use integers::{Integers, Line, TILE};
+use integers::Integers;
+use scalar::{Line, TILE};
 use weights::Rounded;
 
 /// The rows that the backward pass waits for.
@@ -41,7 +43,6 @@ const UNKNOWN: f32 = -1.0;
 
 pub(crate) struct PackedKernel<'a> {
     matrix: &'a PackedMatrix,
-    table: Table,
     integers: Integers,
     blocks: Blocks,
     columns: Columns,
@@ -57,23 +58,21 @@ pub(crate) struct PackedKernel<'a> {
 }
 
 impl<'a> PackedKernel<'a> {
-    pub(crate) fn new(isa: Isa, matrix: &'a PackedMatrix, outputs: usize) -> Result<Self, Error> {
-        let mut table = Table::new(isa, Layout::Planes, matrix.columns(), None, outputs)?;
-        for column in 0..matrix.columns() {
-            if matrix.rows() > 0 {
-                *table.at(column, ORIGIN) = matrix.value(0, column);
-            }
-            table.centred.push(Centred {
-                column: column as u32,
-                centre: ORIGIN,
-            });
-        }
+    pub(crate) fn new(
+        isa: Isa,
+        matrix: &'a PackedMatrix,
+        outputs: usize,
+    ) -> Result<(Self, Table), Error> {
+        let first_row = |column| match matrix.rows() {
+            0 => 0.0,
+            _ => matrix.value(0, column),
+        };
+        let table = Table::dense(isa, matrix.columns(), outputs, first_row)?;
         let (blocks, mut columns) = (Blocks::new(matrix), Columns::new(matrix)?);
         columns.follow(matrix, &table);
         let versions = |_| Ok([Rounded::new(&blocks)?, Rounded::new(&blocks)?]);
-        Ok(Self {
+        let kernel = Self {
             matrix,
-            table,
             integers: Integers::available(isa, matrix.width())[0],
             blocks,
             columns,
@@ -84,20 +83,14 @@ impl<'a> PackedKernel<'a> {
             changes: filled(WAITING * outputs, 0.0)?,
             sums: Aligned::zeros(MAX_BLOCK)?,
             scratch: Aligned::zeros(MAX_BLOCK)?,
-        })
-    }
-
-    /// Drops all that was derived from the table's origins and scales.
-    fn follow_table(&mut self) {
-        self.columns.follow(self.matrix, &self.table);
-        self.norms.fill(UNKNOWN);
-        self.rounded_stale = true;
+        };
+        Ok((kernel, table))
     }
 
     #[inline(always)]
-    fn round<V: Vector>(&mut self, output: usize, which: usize, block: usize) {
+    fn round<V: Vector>(&mut self, table: &Table, output: usize, which: usize, block: usize) {
         let span = self.blocks.columns(block);
-        let weights = &self.table.values()[field(output, which) * self.table.field_stride..];
+        let weights = &table.values()[field(output, which) * table.field_stride..];
         self.rounded[output][usize::from(which == SNAPSHOT)].set::<V>(
             (block, &span),
             &weights[span.start..],
@@ -106,12 +99,12 @@ impl<'a> PackedKernel<'a> {
         );
     }
 
-    fn round_all(&mut self) {
-        vectorised!(self.table.isa, V => {
-            for output in 0..self.table.outputs {
+    fn round_all(&mut self, table: &Table) {
+        vectorised!(table.isa, V => {
+            for output in 0..table.outputs {
                 for block in 0..self.blocks.count() {
                     for which in [LIVE, SNAPSHOT] {
-                        self.round::<V>(output, which, block);
+                        self.round::<V>(table, output, which, block);
                     }
                 }
             }
@@ -151,27 +144,24 @@ impl<'a> PackedKernel<'a> {
 }
 
 impl Kernel for PackedKernel<'_> {
-    type Weights = Table;
-
-    fn name(&self) -> String {
+    fn name(&self, _: Isa) -> String {
         format!("packed{}-{}", self.matrix.bits(), self.integers.name)
     }
 
     fn state_bytes(&self) -> usize {
         let rounded: usize = self.rounded.iter().flatten().map(Rounded::bytes).sum();
-        self.table.bytes() + self.columns.bytes() + rounded + size_of_val(&*self.norms)
+        self.columns.bytes() + rounded + size_of_val(&*self.norms)
     }
 
-    fn weights(&mut self) -> &mut Table {
+    fn release(&mut self, _: &mut Table) {
         self.rounded_stale = true;
-        &mut self.table
     }
 
-    fn forward(&mut self, upcoming: &[u32], _: &Step, out: Partials<'_>) {
+    fn forward(&mut self, table: &Table, upcoming: &[u32], _: &Step, out: Partials<'_>) {
         if std::mem::take(&mut self.rounded_stale) {
-            self.round_all();
+            self.round_all(table);
         }
-        let outputs = self.table.outputs;
+        let outputs = table.outputs;
         for (number, rows) in upcoming[..out.norms.len()].chunks(TILE).enumerate() {
             let (first, later) = (number * TILE, &upcoming[number * TILE + rows.len()..]);
             let tile = self.tile(rows);
@@ -188,7 +178,8 @@ impl Kernel for PackedKernel<'_> {
                 }
             }
             if rows.iter().any(|&row| self.norms[row as usize] == UNKNOWN) {
-                let norms = vectorised!(self.table.isa, V => { self.columns.norms::<V>(self.matrix, tile) });
+                let norms =
+                    vectorised!(table.isa, V => { self.columns.norms::<V>(self.matrix, tile) });
                 for (&row, norm) in rows.iter().zip(norms) {
                     self.norms[row as usize] = norm;
                 }
@@ -199,39 +190,40 @@ impl Kernel for PackedKernel<'_> {
         }
     }
 
-    fn backward(&mut self, rows: &[u32], changes: &[f32]) {
-        let outputs = self.table.outputs;
+    fn backward(&mut self, table: &mut Table, rows: &[u32], changes: &[f32]) {
+        let outputs = table.outputs;
         for (&row, changes) in rows.iter().zip(changes.chunks(outputs)) {
             if self.waiting.len() == WAITING {
-                self.settle(None);
+                self.settle(table, None);
             }
             self.changes[self.waiting.len() * outputs..][..outputs].copy_from_slice(changes);
             self.waiting.push(row);
         }
     }
 
-    fn step(&mut self, step: &Step, rows: usize, _: &[f64]) {
-        self.settle(Some((step, rows)));
+    fn step(&mut self, table: &mut Table, step: &Step, rows: usize, _: &[f64]) {
+        self.settle(table, Some((step, rows)));
     }
 
-    fn recondition(&mut self, curvature: &Curvature<'_>) {
+    fn recondition(&mut self, table: &mut Table, curvature: &Curvature<'_>) {
         // Data parallelism replaces the first origins by those of rank 0.
-        self.columns.follow(self.matrix, &self.table);
-        let moments = vectorised!(self.table.isa, V => {
+        self.columns.follow(self.matrix, table);
+        let moments = vectorised!(table.isa, V => {
             self.columns.moments::<V>(self.matrix, &curvature.few)
         });
-        self.table.recondition(moments, curvature);
-        self.follow_table();
+        table.recondition(moments, curvature);
+        self.columns.follow(self.matrix, table);
+        self.norms.fill(UNKNOWN);
+        self.rounded_stale = true;
     }
 
-    fn products(&self, first: u32, second: u32) -> Products {
-        vectorised!(self.table.isa, V => { self.columns.products::<V>(self.matrix, [first, second]) })
+    fn products(&self, table: &Table, first: u32, second: u32) -> Products {
+        vectorised!(table.isa, V => { self.columns.products::<V>(self.matrix, [first, second]) })
     }
 
-    fn visit(&mut self, state: &mut Visitor<'_>) {
+    fn visit(&mut self, table: &Table, state: &mut Visitor<'_>) {
         let Self {
             matrix,
-            table,
             columns,
             norms,
             integers: _,
@@ -249,10 +241,10 @@ impl Kernel for PackedKernel<'_> {
         }
     }
 
-    fn gradient(&mut self) -> Option<Gradient<'_>> {
-        self.settle(None);
+    fn gradient<'t>(&'t mut self, table: &'t mut Table) -> Option<Gradient<'t>> {
+        self.settle(table, None);
         Some(Gradient {
-            table: &mut self.table,
+            table,
             touched: None,
         })
     }

@@ -3,13 +3,16 @@
 use wiresum_data::{Bits, DenseMatrix, Extents, Matrix, RowShare, RowSink};
 
 use super::blocks::MAX_BLOCK;
-use super::integers::{Integers, Line, MAX_ROWS, Pair, TILE, WORDS};
+use super::integers::{Integers, MAX_ROWS};
+use super::scalar::{Line, Pair, TILE, WORDS};
 use super::*;
 use super::{PackedKernel, WAITING};
 use crate::kernel::dense::DenseKernel;
 use crate::kernel::simd::Isa;
-use crate::kernel::step::Step;
-use crate::kernel::{Curvature, Kernel, Partials, Penalty, Sample, Version, Weights};
+use crate::kernel::step::{Penalty, Step};
+use crate::kernel::tests::{released, widened};
+use crate::kernel::traits::{Kernel, Partials};
+use crate::kernel::weight_table::{Curvature, Sample, Table, Version};
 
 const ROWS: usize = 150;
 const STEP: Step = Step {
@@ -100,7 +103,7 @@ fn mixed(row: usize, column: usize) -> f32 {
 
 /// Runs two epochs with made-up changes, and returns what the kernel gave, kind by kind.
 fn exercise(
-    mut kernel: impl Kernel,
+    (mut kernel, mut table): (impl Kernel, Table),
     columns: usize,
     outputs: usize,
     precondition: bool,
@@ -110,9 +113,7 @@ fn exercise(
     let weights: Vec<_> = (0..outputs * columns)
         .map(|_| 0.1 * (random.f32() - 0.5))
         .collect();
-    kernel
-        .weights()
-        .import(&crate::kernel::tests::widened(&weights), 1.0);
+    table.import(&widened(&weights), 1.0);
     let [mut scores, mut norms, mut products] = [const { Vec::new() }; 3];
     for _ in 0..2 {
         let weights: Vec<_> = rows.iter().map(|_| random.f32() / ROWS as f32).collect();
@@ -120,19 +121,27 @@ fn exercise(
             rows: &rows,
             weights: &weights,
         };
-        kernel.recondition(&Curvature {
-            all,
-            few: all,
-            mean_residual: &vec![0.01; outputs],
-            l2: 0.01,
-            precondition,
-            complete: &|_| {},
-        });
-        products.extend(kernel.products(3, 4).map(|product| product as f32));
+        kernel.recondition(
+            &mut table,
+            &Curvature {
+                all,
+                few: all,
+                mean_residual: &vec![0.01; outputs],
+                l2: 0.01,
+                precondition,
+                complete: &|_| {},
+            },
+        );
+        products.extend(kernel.products(&table, 3, 4).map(|product| product as f32));
         // The first batch is longer than the backward pass waits for, and neither is whole tiles.
         for batch in rows.chunks(WAITING + 37) {
             let mut partials = vec![0.0; batch.len() * Partials::per_row(outputs)];
-            kernel.forward(batch, &STEP, Partials::split(&mut partials, outputs));
+            kernel.forward(
+                &table,
+                batch,
+                &STEP,
+                Partials::split(&mut partials, outputs),
+            );
             norms.extend(partials.drain(2 * outputs * batch.len()..));
             scores.extend(partials);
             let changes: Vec<_> = (0..batch.len() * outputs)
@@ -140,21 +149,17 @@ fn exercise(
                 .collect();
             let sum =
                 |output: usize| f64::from(changes[output..].iter().step_by(outputs).sum::<f32>());
-            kernel.backward(batch, &changes);
+            kernel.backward(&mut table, batch, &changes);
             kernel.step(
+                &mut table,
                 &STEP,
                 batch.len(),
                 &(0..outputs).map(sum).collect::<Vec<_>>(),
             );
         }
-        kernel.weights().take_snapshot(true, &STEP);
+        released(&mut kernel, &mut table).take_snapshot(true, &STEP);
     }
-    [
-        scores,
-        norms,
-        products,
-        kernel.weights().export(Version::Live, 1.0),
-    ]
+    [scores, norms, products, table.export(Version::Live, 1.0)]
 }
 
 #[test]
@@ -195,9 +200,9 @@ fn it_matches_the_dense_kernel_on_the_rounded_values() {
     }
 }
 
-fn first_score(kernel: &mut PackedKernel<'_>) -> f32 {
+fn first_score(kernel: &mut PackedKernel<'_>, table: &Table) -> f32 {
     let mut partials = [0.0; 3];
-    kernel.forward(&[0], &STEP, Partials::split(&mut partials, 1));
+    kernel.forward(table, &[0], &STEP, Partials::split(&mut partials, 1));
     partials[0]
 }
 
@@ -206,10 +211,10 @@ fn the_largest_codes_and_weights_do_not_overflow_a_block() {
     const COLUMNS: usize = 2 * MAX_BLOCK;
     for bits in Bits::reduced() {
         let packed = pack(bits, COLUMNS, |row, _| f32::from(row == 0));
-        let mut kernel = PackedKernel::new(Isa::available()[0], &packed, 1).unwrap();
-        kernel.weights().import(&[1.0; COLUMNS], 1.0);
+        let (mut kernel, mut table) = PackedKernel::new(Isa::available()[0], &packed, 1).unwrap();
+        table.import(&[1.0; COLUMNS], 1.0);
         // Row 0 is the origin, so a sum that wrapped would be thousands away from this.
-        assert!(first_score(&mut kernel).abs() < 0.1, "{bits} bits");
+        assert!(first_score(&mut kernel, &table).abs() < 0.1, "{bits} bits");
     }
 }
 
@@ -217,13 +222,11 @@ fn the_largest_codes_and_weights_do_not_overflow_a_block() {
 fn weights_and_changes_that_are_no_numbers_show_in_the_scores() {
     let packed = pack(Bits::new(4).unwrap(), 5, mixed);
     for bad in [f32::NAN, f32::INFINITY] {
-        let mut kernel = PackedKernel::new(Isa::available()[0], &packed, 1).unwrap();
-        kernel.backward(&[1, 2], &[1.0, bad]);
-        kernel.step(&STEP, 2, &[bad.into()]);
-        assert!(!first_score(&mut kernel).is_finite());
-        kernel
-            .weights()
-            .import(&[0.0, bad.into(), 0.0, 0.0, 0.0], 1.0);
-        assert!(!first_score(&mut kernel).is_finite());
+        let (mut kernel, mut table) = PackedKernel::new(Isa::available()[0], &packed, 1).unwrap();
+        kernel.backward(&mut table, &[1, 2], &[1.0, bad]);
+        kernel.step(&mut table, &STEP, 2, &[bad.into()]);
+        assert!(!first_score(&mut kernel, &table).is_finite());
+        released(&mut kernel, &mut table).import(&[0.0, bad.into(), 0.0, 0.0, 0.0], 1.0);
+        assert!(!first_score(&mut kernel, &table).is_finite());
     }
 }

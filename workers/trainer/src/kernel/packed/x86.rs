@@ -7,7 +7,7 @@
 /// Defines `dots` and `sums` on the module's `LANES` and operations.
 macro_rules! loops {
     ($features:literal) => {
-        use crate::kernel::packed::integers::{Line, Pair, TILE, WORDS};
+        use crate::kernel::packed::scalar::{Line, Pair, TILE, WORDS};
 
         #[target_feature(enable = $features)]
         pub(in crate::kernel::packed) fn dots<const WIDTH: usize>(

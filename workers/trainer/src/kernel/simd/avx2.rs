@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Vector, lanewise, quad_offset, transpose};
+use super::vector::{Vector, lanewise, quad_offset, transpose};
 
 /// Runs `work`, which is inlined here and so compiled for AVX2.
 #[target_feature(enable = "avx2,fma")]

@@ -1,6 +1,6 @@
 //! Four lanes in plain Rust: the twin that runs anywhere, and that tests hold the others to.
 
-use super::{Vector, quad_offset};
+use super::vector::{Vector, quad_offset};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Portable([f32; 4]);

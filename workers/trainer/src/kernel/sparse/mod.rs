@@ -12,8 +12,8 @@ use wiresum_data::SparseMatrix;
 use super::gradient::Gradient;
 use super::simd::{Isa, Vector, vectorised};
 use super::step::{Rule, Step};
+use super::traits::{Kernel, Partials, Products};
 use super::weight_table::*;
-use super::{Curvature, Kernel, Partials, Products, Sample};
 use crate::Error;
 use crate::archive::Visitor;
 use columns::{Row, Rows, Usage, survey};
@@ -21,7 +21,6 @@ use records::Touched;
 
 pub(crate) struct SparseKernel<'a> {
     pub(super) rows: Rows<'a>,
-    pub(super) table: Table,
     common: Vec<u32>,
     /// One for each common column.
     centres: Vec<f32>,
@@ -40,7 +39,7 @@ impl<'a> SparseKernel<'a> {
         matrix: &'a SparseMatrix,
         outputs: usize,
         batch: usize,
-    ) -> Result<Self, Error> {
+    ) -> Result<(Self, Table), Error> {
         Self::with_usage(isa, matrix, Usage::of(matrix)?, outputs, batch)
     }
 
@@ -51,11 +50,11 @@ impl<'a> SparseKernel<'a> {
         usage: Usage,
         outputs: usize,
         batch: usize,
-    ) -> Result<Self, Error> {
+    ) -> Result<(Self, Table), Error> {
         let most_touched = usage.longest.saturating_mul(batch);
         let (rows, table) = survey(isa, matrix, usage, outputs, batch)?;
         let most_touched = most_touched.min(table.columns);
-        Ok(Self {
+        let kernel = Self {
             rows,
             common: table.centred.iter().map(|centred| centred.column).collect(),
             centres: vec![0.0; table.centred.len()],
@@ -64,26 +63,32 @@ impl<'a> SparseKernel<'a> {
             shift_norm: 0.0,
             touched: Touched::new(most_touched),
             scratch: records::scratch(outputs),
-            table,
-        })
+        };
+        Ok((kernel, table))
     }
 
     /// Follows a change of the table's centres or scales.
-    pub(super) fn note_centres(&mut self) {
-        for (centre, centred) in self.centres.iter_mut().zip(&self.table.centred) {
-            *centre = self.table.get(centred.column as usize, centred.centre);
+    pub(super) fn note_centres(&mut self, table: &Table) {
+        for (centre, centred) in self.centres.iter_mut().zip(&table.centred) {
+            *centre = table.get(centred.column as usize, centred.centre);
         }
         let shifts = self
             .common
             .iter()
-            .map(|&column| self.scaled(column as usize, 0.0).1);
+            .map(|&column| scaled(table, column as usize, 0.0).1);
         self.shift_norm = shifts.map(|shift| shift * shift).sum();
         self.offsets_stale = true;
     }
 
     #[inline(always)]
-    fn forward_with<V: Vector>(&mut self, upcoming: &[u32], step: &Step, out: Partials<'_>) {
-        let (outputs, rule) = (self.table.outputs, Rule::<V>::new(step));
+    fn forward_with<V: Vector>(
+        &mut self,
+        table: &Table,
+        upcoming: &[u32],
+        step: &Step,
+        out: Partials<'_>,
+    ) {
+        let (outputs, rule) = (table.outputs, Rule::<V>::new(step));
         let offsets = Partials::split(&mut self.offsets, outputs);
         if std::mem::take(&mut self.offsets_stale) {
             let centres = Row {
@@ -91,7 +96,7 @@ impl<'a> SparseKernel<'a> {
                 values: &self.centres,
             };
             offsets.norms[0] = records::score(
-                &self.table,
+                table,
                 centres,
                 &rule,
                 &mut self.scratch,
@@ -104,9 +109,9 @@ impl<'a> SparseKernel<'a> {
             .chunks_exact_mut(outputs)
             .zip(out.snapshot.chunks_exact_mut(outputs));
         for (index, (live, snapshot)) in scores.enumerate() {
-            self.rows.prefetch(&upcoming[index..], &self.table);
+            self.rows.prefetch(&upcoming[index..], table);
             let norm = records::score(
-                &self.table,
+                table,
                 self.rows.get(upcoming[index]),
                 &rule,
                 &mut self.scratch,
@@ -122,11 +127,11 @@ impl<'a> SparseKernel<'a> {
     }
 
     #[inline(always)]
-    fn backward_with<V: Vector>(&mut self, rows: &[u32], changes: &[f32]) {
-        for (&row, changes) in rows.iter().zip(changes.chunks_exact(self.table.outputs)) {
+    fn backward_with<V: Vector>(&mut self, table: &mut Table, rows: &[u32], changes: &[f32]) {
+        for (&row, changes) in rows.iter().zip(changes.chunks_exact(table.outputs)) {
             let changes = changes.iter().copied();
             records::accumulate::<V>(
-                &mut self.table,
+                table,
                 self.rows.get(row),
                 changes,
                 &mut self.scratch,
@@ -136,29 +141,35 @@ impl<'a> SparseKernel<'a> {
     }
 
     #[inline(always)]
-    fn step_with<V: Vector>(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
+    fn step_with<V: Vector>(
+        &mut self,
+        table: &mut Table,
+        step: &Step,
+        rows: usize,
+        change_sums: &[f64],
+    ) {
         let centres = Row {
             columns: &self.common,
             values: &self.centres,
         };
         let changes = change_sums.iter().map(|&sum| -sum as f32);
         records::accumulate::<V>(
-            &mut self.table,
+            table,
             centres,
             changes,
             &mut self.scratch,
             &mut self.touched,
         );
         let rule = Rule::<V>::new(step);
-        records::step(&mut self.table, &self.common, &rule, rows);
-        records::step(&mut self.table, self.touched.take(), &rule, rows);
+        records::step(table, &self.common, &rule, rows);
+        records::step(table, self.touched.take(), &rule, rows);
         self.offsets_stale = true;
     }
 
-    fn moments(&self, sample: &Sample<'_>) -> Moments {
-        let mut moments = Moments::new(self.table.columns, sample.weights);
+    fn moments(&self, table: &Table, sample: &Sample<'_>) -> Moments {
+        let mut moments = Moments::new(table.columns, sample.weights);
         // One bit a column stays in the cache, which the table does not.
-        let mut is_common = vec![0_u64; self.table.columns.div_ceil(64)];
+        let mut is_common = vec![0_u64; table.columns.div_ceil(64)];
         for &column in &self.common {
             is_common[column as usize / 64] |= 1 << (column % 64);
         }
@@ -166,7 +177,7 @@ impl<'a> SparseKernel<'a> {
             for (column, value) in self.rows.get(row).entries() {
                 let mut distance = f64::from(value);
                 if is_common[column / 64] >> (column % 64) & 1 == 1 {
-                    distance -= f64::from(self.table.get(column, ORIGIN));
+                    distance -= f64::from(table.get(column, ORIGIN));
                     moments.first[column] += f64::from(weight) * distance;
                 }
                 moments.second[column] += f64::from(weight) * distance * distance;
@@ -176,84 +187,70 @@ impl<'a> SparseKernel<'a> {
     }
 
     /// `(scale × u)·(scale × u')` of two rows.
-    fn product(&self, first: u32, second: u32) -> f64 {
+    fn product(&self, table: &Table, first: u32, second: u32) -> f64 {
         let (first, second) = (self.rows.get(first), self.rows.get(second));
         let mut product = self.shift_norm;
         let mut others = second.entries().peekable();
         for (column, value) in first.entries() {
-            let (value, shift) = self.scaled(column, value);
+            let (value, shift) = scaled(table, column, value);
             product -= value * shift;
             while let Some((other, other_value)) = others.next_if(|&(other, _)| other <= column) {
                 if other == column {
-                    product += value * self.scaled(column, other_value).0;
+                    product += value * scaled(table, column, other_value).0;
                 }
             }
         }
         let shifted = second
             .entries()
-            .map(|(column, value)| self.scaled(column, value));
+            .map(|(column, value)| scaled(table, column, value));
         product - shifted.map(|(value, shift)| value * shift).sum::<f64>()
-    }
-
-    /// A stored value's distance from its origin, and the column's shift, both scaled.
-    fn scaled(&self, column: usize, value: f32) -> (f64, f64) {
-        let [origin, shift, scale] =
-            [ORIGIN, SHIFT, SCALE].map(|field| f64::from(self.table.get(column, field)));
-        ((f64::from(value) - origin) * scale, shift * scale)
     }
 }
 
 impl Kernel for SparseKernel<'_> {
-    type Weights = Table;
-
-    fn name(&self) -> String {
-        format!("sparse-{}", self.table.isa.name())
+    fn name(&self, isa: Isa) -> String {
+        format!("sparse-{}", isa.name())
     }
 
     fn state_bytes(&self) -> usize {
-        self.table.bytes()
-            + self.rows.bytes()
-            + self.touched.bytes()
-            + 2 * size_of_val(&*self.common)
+        self.rows.bytes() + self.touched.bytes() + 2 * size_of_val(&*self.common)
     }
 
-    fn weights(&mut self) -> &mut Table {
+    fn release(&mut self, _: &mut Table) {
         self.offsets_stale = true;
-        &mut self.table
     }
 
-    fn forward(&mut self, upcoming: &[u32], step: &Step, out: Partials<'_>) {
-        vectorised!(self.table.isa, V => { self.forward_with::<V>(upcoming, step, out) });
+    fn forward(&mut self, table: &Table, upcoming: &[u32], step: &Step, out: Partials<'_>) {
+        vectorised!(table.isa, V => { self.forward_with::<V>(table, upcoming, step, out) });
     }
 
-    fn backward(&mut self, rows: &[u32], changes: &[f32]) {
-        vectorised!(self.table.isa, V => { self.backward_with::<V>(rows, changes) });
+    fn backward(&mut self, table: &mut Table, rows: &[u32], changes: &[f32]) {
+        vectorised!(table.isa, V => { self.backward_with::<V>(table, rows, changes) });
     }
 
-    fn step(&mut self, step: &Step, rows: usize, change_sums: &[f64]) {
-        vectorised!(self.table.isa, V => { self.step_with::<V>(step, rows, change_sums) });
+    fn step(&mut self, table: &mut Table, step: &Step, rows: usize, change_sums: &[f64]) {
+        vectorised!(table.isa, V => { self.step_with::<V>(table, step, rows, change_sums) });
     }
 
-    fn recondition(&mut self, curvature: &Curvature<'_>) {
-        let moments = self.moments(&curvature.all);
-        self.table.recondition(moments, curvature);
-        self.note_centres();
+    fn recondition(&mut self, table: &mut Table, curvature: &Curvature<'_>) {
+        let moments = self.moments(table, &curvature.all);
+        table.recondition(moments, curvature);
+        self.note_centres(table);
     }
 
-    fn products(&self, first: u32, second: u32) -> Products {
+    fn products(&self, table: &Table, first: u32, second: u32) -> Products {
         [
-            self.product(first, first),
-            self.product(second, second),
-            self.product(first, second),
+            self.product(table, first, first),
+            self.product(table, second, second),
+            self.product(table, first, second),
         ]
     }
 
-    fn visit(&mut self, state: &mut Visitor<'_>) {
+    fn visit(&mut self, _: &Table, state: &mut Visitor<'_>) {
         let Self {
             centres,
             shift_norm,
             rows: _,
-            table: _,
             common: _,
             offsets: _,
             offsets_stale: _,
@@ -264,10 +261,17 @@ impl Kernel for SparseKernel<'_> {
         state.value(shift_norm);
     }
 
-    fn gradient(&mut self) -> Option<Gradient<'_>> {
+    fn gradient<'t>(&'t mut self, table: &'t mut Table) -> Option<Gradient<'t>> {
         Some(Gradient {
-            table: &mut self.table,
+            table,
             touched: Some(&mut self.touched),
         })
     }
+}
+
+/// A stored value's distance from its origin, and the column's shift, both scaled.
+fn scaled(table: &Table, column: usize, value: f32) -> (f64, f64) {
+    let [origin, shift, scale] =
+        [ORIGIN, SHIFT, SCALE].map(|field| f64::from(table.get(column, field)));
+    ((f64::from(value) - origin) * scale, shift * scale)
 }

@@ -3,7 +3,7 @@
 use twox_hash::XxHash3_64;
 use zerocopy::IntoBytes;
 
-use super::Newton;
+use super::state::Newton;
 use crate::Error;
 use crate::archive::Visitor;
 use crate::checkpoint::{Header, Inner};
@@ -11,7 +11,7 @@ use crate::loss::Loss;
 use crate::solver::checkpoint::{self, Resumed};
 use crate::solver::traits::Course;
 
-/// Raise it with any change to [`State`](super::State), to the origins, or to what they mean.
+/// Raise it with any change to [`State`](super::state::State), to the origins, or to what they mean.
 /// Those of SAGA stay below 1,000.
 pub(in crate::solver) const REVISION: u64 = 1001;
 

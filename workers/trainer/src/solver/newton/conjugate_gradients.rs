@@ -1,5 +1,6 @@
 //! Minimises the quadratic model, until what it could still gain is provably small.
 
+use super::duality::with_bias;
 use super::preconditioner::Preconditioner;
 use super::quadratic::Quadratic;
 use super::rounding::worth;
@@ -65,7 +66,7 @@ impl Objective<'_> {
             sums[0].min(by_l1),
             model.worth_of_bias(gradient, &model.errors),
         );
-        Ok(super::duality::with_bias(of_weights, of_bias))
+        Ok(with_bias(of_weights, of_bias))
     }
 
     fn smooth(

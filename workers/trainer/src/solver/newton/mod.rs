@@ -14,9 +14,8 @@ mod outliers;
 mod preconditioner;
 mod quadratic;
 mod rounding;
+mod state;
 mod step;
-
-use zerocopy::{FromBytes, IntoBytes};
 
 use super::context::Job;
 use super::objective::Objective;
@@ -28,18 +27,14 @@ pub(super) use checkpoint::REVISION;
 use hessian::Blocks;
 use outliers::{Outliers, TEMPERED};
 use preconditioner::centre;
+pub(super) use state::Newton;
+use state::State;
 
 /// Steps in a row that gain nothing, after which rounding is taken to have the last word.
 const PATIENCE: u64 = 200;
-/// One that promised nothing counts as this many. One that did promise was stopped by a hinge or a
-/// zero, which the next step knows of.
-const HOPELESS: u64 = 16;
 /// A run that needs this epoch looks for outliers, and spends it on at most this many steps with
 /// them tempered.
 const TEMPERING: (u64, usize) = (8, 200);
-/// Without a penalty, steps that have closed the gap settle within a few more if an optimum exists.
-/// If this many each take most of some row's residual, the rows are being separated.
-const SEPARATING_STEPS: u64 = 8;
 
 /// The vectors that a step holds at once, as long as a point and as long as the scores.
 const POINTS: usize = 13;
@@ -56,52 +51,6 @@ pub(super) fn handover_epoch(job: &Job<'_>) -> usize {
     let blocks = Blocks::new(job.input.targets.rows(), job.features, job.outputs);
     let work = blocks.map_or(f64::INFINITY, |blocks| TYPICAL_STEPS * blocks.work());
     (work / job.pass_work).clamp(HANDOVER.0, HANDOVER.1) as usize
-}
-
-pub(super) struct Newton<'a> {
-    objective: Objective<'a>,
-    point: Vec<f64>,
-    /// Those of the point.
-    scores: Vec<f64>,
-    value: f64,
-    state: State,
-    blocks: Option<Blocks>,
-    /// The data set's number for a column whose values differ in too few of their digits.
-    coarse_column: Option<usize>,
-    /// Looked for only when they could matter.
-    outliers: Option<Outliers>,
-    /// The share of the problem's tolerance that it works to.
-    pub strictness: f64,
-}
-
-/// All that steps remember beside the point.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes)]
-#[repr(C)]
-struct State {
-    /// No model has a lower objective.
-    bound: f64,
-    /// Of conjugate gradients, in all steps.
-    iterations: u64,
-    /// Counts the steps in a row that have gained nothing.
-    idle: u64,
-    /// 1 if the last step's proof left the gap open.
-    doubted: u64,
-    /// The steps in a row that had little left to gain, but did not show that an optimum exists.
-    unsettled: u64,
-    /// Those of Newton's method alone.
-    epochs: u64,
-    /// The one with most of the last proof's gap.
-    worst_feature: u64,
-    /// 1 if that proof forgave any rounding.
-    forgives: u64,
-    /// One whose terms in the scores are too large for their digits, counted from 1; or else 0.
-    cancelling_feature: u64,
-}
-
-impl State {
-    fn suspects_separation(&self) -> bool {
-        self.unsettled >= SEPARATING_STEPS
-    }
 }
 
 impl<'a> Newton<'a> {
@@ -138,21 +87,6 @@ impl<'a> Newton<'a> {
         Ok(this)
     }
 
-    /// Moves to a point, unless its objective is above `most`.
-    fn offer(&mut self, point: Vec<f64>, most: f64) -> Result<(), Error> {
-        let mut scores = self.objective.new_scores()?;
-        let value = self.objective.value(&point, &mut scores)?;
-        if value <= most {
-            (self.point, self.scores, self.value) = (point, scores, value);
-        }
-        Ok(())
-    }
-
-    fn outliers(&mut self) -> Result<&Outliers, Error> {
-        let found = (self.outliers.take()).map_or_else(|| self.objective.find_outliers(), Ok)?;
-        Ok(self.outliers.insert(found))
-    }
-
     /// Solves the problem with its outliers tempered, and keeps the bound and the better point.
     fn temper(&mut self) -> Result<(), Error> {
         let (point, value, state) = (self.point.clone(), self.value, self.state);
@@ -172,10 +106,6 @@ impl<'a> Newton<'a> {
         self.offer(found, value)?;
         self.state.idle = if self.value < value { 0 } else { state.idle };
         Ok(())
-    }
-
-    fn tolerance(&self) -> f64 {
-        self.strictness * self.objective.problem.tolerance(self.value)
     }
 
     /// Why no more steps are needed, if none are.
@@ -239,11 +169,6 @@ impl<'a> Newton<'a> {
     /// The most that a step holds, without the factors of the Hessian.
     pub(super) fn state_bytes(&self) -> usize {
         (POINTS * self.point.len() + SCORES * self.scores.len()) * size_of::<f64>()
-    }
-
-    /// The passes over the data beyond one an epoch.
-    pub(super) fn iterations(&self) -> usize {
-        self.state.iterations as usize
     }
 }
 

@@ -5,7 +5,7 @@ use super::hessian::{Blocks, TRIFLE};
 use super::orthant::Orthant;
 use super::preconditioner::Preconditioner;
 use super::quadratic::Quadratic;
-use super::{HOPELESS, Newton};
+use super::state::Newton;
 use crate::Error;
 use crate::kernel::Power;
 use crate::loss::Loss;
@@ -16,6 +16,10 @@ const MAX_ITERATIONS: usize = 1000;
 const MAX_ROUNDS: usize = 8;
 /// A gain below this share of the tolerance is nothing.
 const NOTHING: f64 = 1e-3;
+/// An idle step that promised nothing counts as this many. One that did promise was stopped by a
+/// hinge or a zero, which the next step knows of.
+const HOPELESS: u64 = 16;
+
 /// The share of the objective that its own rounding may cost a bound.
 const ROUNDING: f64 = 1e-13;
 /// A value this many times the typical one makes its row look separable for several steps.

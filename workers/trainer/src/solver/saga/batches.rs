@@ -10,20 +10,14 @@ use std::ops::Range;
 
 use wiresum_data::RowShare;
 
-use super::Saga;
-use super::residuals::{Residuals, Row, Totals};
+use super::residuals::{Residuals, Totals};
 use crate::archive::Visitor;
-use crate::kernel::{
-    Curvature, Gradient, Kernel, Partials, Products, Sample, Step, Table, Weights,
-};
+use crate::kernel::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step, Table};
 use crate::memory::filled;
 use crate::parallel::{Activations, Consumer, Extras, GradientSum, Health, LARGEST, Pipeline};
 use crate::solver::context::Job;
 use crate::solver::random::Random;
 use crate::{Error, Exchange};
-
-/// Rows whose state is passed round at a time.
-const PIECE: usize = 1 << 15;
 
 /// Takes batches through a kernel, however the job is split.
 pub(super) struct Batches<'a> {
@@ -40,24 +34,24 @@ pub(super) struct Replica {
     outputs: usize,
     sum: GradientSum,
     /// Whether the state of other ranks' rows is up to date here.
-    knows_all_rows: bool,
+    pub knows_all_rows: bool,
     /// A micro-batch: its rows as the data set numbers them, its partials, and those as `f64`.
     rows: Vec<u32>,
     partials: Vec<f32>,
     activations: Vec<f64>,
 }
 
-fn gradient(kernel: &mut dyn Kernel<Weights = Table>) -> Gradient<'_> {
-    let gradient = kernel.gradient();
+fn gradient<'t>(kernel: &'t mut dyn Kernel, table: &'t mut Table) -> Gradient<'t> {
+    let gradient = kernel.gradient(table);
     gradient.expect("Parallel::check lets only kernels that show their gradient be replicas")
 }
 
 impl Replica {
-    fn new(job: &Job<'_>, kernel: &mut dyn Kernel<Weights = Table>) -> Result<Self, Error> {
+    fn new(job: &Job<'_>, kernel: &mut dyn Kernel, table: &mut Table) -> Result<Self, Error> {
         let world = job.world;
         let (ranks, size) = (world.size, job.plan.micro_batch);
         let values = size * Partials::per_row(job.outputs);
-        let replica = GradientSum::new(job.isa, &gradient(kernel), ranks).and_then(|sum| {
+        let replica = GradientSum::new(job.isa, &gradient(kernel, table), ranks).and_then(|sum| {
             Ok(Self {
                 share: job.share,
                 ranks,
@@ -70,7 +64,7 @@ impl Replica {
             })
         });
         let replica = world.all_succeed(replica)?;
-        gradient(kernel).share_origins(|origins| world.broadcast(0, origins))?;
+        gradient(kernel, table).share_origins(|origins| world.broadcast(0, origins))?;
         Ok(replica)
     }
 
@@ -83,7 +77,8 @@ impl Replica {
     /// Runs the first `length` of `upcoming`, which needs no other rank.
     fn run(
         &mut self,
-        kernel: &mut dyn Kernel<Weights = Table>,
+        kernel: &mut dyn Kernel,
+        table: &mut Table,
         step: &Step,
         (upcoming, length): (&[u32], usize),
         consumer: &mut dyn Consumer,
@@ -97,7 +92,7 @@ impl Replica {
             consumer.expect(rows);
             let partials = &mut self.partials[..rows.len() * Partials::per_row(self.outputs)];
             let out = Partials::split(partials, self.outputs);
-            kernel.forward(&upcoming[number * size..], step, out);
+            kernel.forward(table, &upcoming[number * size..], step, out);
 
             let mut finite = true;
             for (activation, &partial) in self.activations.iter_mut().zip(&*partials) {
@@ -109,7 +104,7 @@ impl Replica {
             }
             let activations = Activations::split(&self.activations, rows.len(), self.outputs);
             if let Some(changes) = consumer.consume(rows, activations) {
-                kernel.backward(local, changes);
+                kernel.backward(table, local, changes);
             }
         }
         Health::Finite
@@ -140,9 +135,10 @@ impl Replica {
 impl<'a> Batches<'a> {
     pub(super) fn new(
         job: &'a Job<'a>,
-        kernel: &mut dyn Kernel<Weights = Table>,
+        kernel: &mut dyn Kernel,
+        table: &mut Table,
     ) -> Result<Self, Error> {
-        let replica = job.replicated.then(|| Replica::new(job, kernel));
+        let replica = job.replicated.then(|| Replica::new(job, kernel, table));
         Ok(Self {
             job,
             replica: replica.transpose()?,
@@ -173,7 +169,8 @@ impl<'a> Batches<'a> {
     /// Runs these places of the order. A replica's answer holds for its own rows only.
     pub(super) fn run(
         &mut self,
-        kernel: &mut dyn Kernel<Weights = Table>,
+        kernel: &mut dyn Kernel,
+        table: &mut Table,
         step: &Step,
         places: Range<usize>,
         consumer: &mut dyn Consumer,
@@ -182,17 +179,24 @@ impl<'a> Batches<'a> {
             let rows = &self.order[places.start..];
             return self
                 .pipeline
-                .run(kernel, step, rows, places.len(), consumer);
+                .run(kernel, table, step, rows, places.len(), consumer);
         };
         replica.knows_all_rows = false;
         let [start, end] = [places.start, places.end].map(|place| replica.share.count(place));
-        Ok(replica.run(kernel, step, (&self.order[start..], end - start), consumer))
+        Ok(replica.run(
+            kernel,
+            table,
+            step,
+            (&self.order[start..], end - start),
+            consumer,
+        ))
     }
 
     /// Completes the gradient of a batch of `rows` rows, and the damping since it was `damping`.
     pub(super) fn sum_gradient(
         &mut self,
-        kernel: &mut dyn Kernel<Weights = Table>,
+        kernel: &mut dyn Kernel,
+        table: &mut Table,
         residuals: &mut Residuals,
         (rows, damping): (usize, f64),
         health: Health,
@@ -208,7 +212,9 @@ impl<'a> Batches<'a> {
             rows,
             health,
         };
-        let health = replica.sum.run(self.job.world, gradient(kernel), extras)?;
+        let health = replica
+            .sum
+            .run(self.job.world, gradient(kernel, table), extras)?;
         residuals.totals.damping = damping + added;
         Ok(health)
     }
@@ -243,11 +249,12 @@ impl<'a> Batches<'a> {
     /// [`Kernel::recondition`], by the rows of all ranks.
     pub(super) fn recondition(
         &mut self,
-        kernel: &mut dyn Kernel<Weights = Table>,
+        kernel: &mut dyn Kernel,
+        table: &mut Table,
         curvature: &Curvature<'_>,
     ) -> Result<(), Error> {
         let Some(replica) = &self.replica else {
-            kernel.recondition(curvature);
+            kernel.recondition(table, curvature);
             return Ok(());
         };
         let [all, few] = [curvature.all, curvature.few].map(|sample| replica.own_part(sample));
@@ -260,12 +267,15 @@ impl<'a> Batches<'a> {
                 failure.get_or_init(|| error);
             }
         };
-        kernel.recondition(&Curvature {
-            all,
-            few,
-            complete: &complete,
-            ..*curvature
-        });
+        kernel.recondition(
+            table,
+            &Curvature {
+                all,
+                few,
+                complete: &complete,
+                ..*curvature
+            },
+        );
         failure.into_inner().map_or(Ok(()), Err)
     }
 
@@ -273,53 +283,17 @@ impl<'a> Batches<'a> {
     /// second gives way to the nearest after it that lies with the first.
     pub(super) fn products(
         &self,
-        kernel: &dyn Kernel<Weights = Table>,
+        kernel: &dyn Kernel,
+        table: &Table,
         first: u32,
         second: u32,
     ) -> Products {
         let Some(replica) = &self.replica else {
-            return kernel.products(first, second);
+            return kernel.products(table, first, second);
         };
         let second = replica.share.count(second as usize);
         replica.local(first).map_or([0.0; 3], |first| {
-            kernel.products(first, (second % self.order.len()) as u32)
+            kernel.products(table, first, (second % self.order.len()) as u32)
         })
     }
-}
-
-impl Saga<'_> {
-    /// Fetches what other replicas have learnt about their rows. Call it before reading all rows.
-    pub(super) fn share_rows(&mut self) -> Result<(), Error> {
-        let Some(replica) = &mut self.batches.replica else {
-            return Ok(());
-        };
-        if std::mem::replace(&mut replica.knows_all_rows, true) {
-            return Ok(());
-        }
-        let mut words = Vec::new();
-        for (number, rows) in self.residuals.rows.chunks_mut(PIECE).enumerate() {
-            words.clear();
-            for (index, row) in (number * PIECE..).zip(&mut *rows) {
-                let mine = replica.local(index as u32).is_some();
-                words.extend(learnt(row).map(|value| i32::from(mine) * value.to_bits() as i32));
-            }
-            self.job.world.allreduce_chunked(&mut words)?;
-            for (value, &word) in rows.iter_mut().flat_map(learnt).zip(&words) {
-                *value = f32::from_bits(word as u32);
-            }
-        }
-        Ok(())
-    }
-}
-
-/// What a visit changes about a row.
-fn learnt(row: &mut Row) -> [&mut f32; 2] {
-    let Row {
-        curvature,
-        norm,
-        target: _,
-        weight: _,
-        assumed_curvature: _,
-    } = row;
-    [curvature, norm]
 }

@@ -1,7 +1,8 @@
 //! The bias, which every rank holds and steps alike.
 
+use super::snapshot::{FLAT, FLATTEST, Summary};
 use crate::archive::Visitor;
-use crate::kernel::{FLAT, FLATTEST, Step, Summary, Version};
+use crate::kernel::{Step, Version};
 
 /// The bias of the centred features, one an output, in the same versions as the weights.
 pub(super) struct Bias {

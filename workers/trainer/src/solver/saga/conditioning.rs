@@ -1,12 +1,13 @@
 //! Fits the columns' centres and scales to the loss's present curvature, and measures the rows
 //! that result. A change of coordinates only: no score changes.
 
-use super::Saga;
 use super::bias::Bias;
 use super::residuals::Row;
+use super::snapshot::FLATTEST;
+use super::state::Saga;
 use super::step_size::Geometry;
 use crate::Error;
-use crate::kernel::{Curvature, FLATTEST, Kernel, Products, Sample, Version, Weights};
+use crate::kernel::{Curvature, Kernel, Products, Sample, Version};
 use crate::solver::random::Random;
 
 /// The scales are out of date once the rows' curvature has changed by this share.
@@ -111,7 +112,7 @@ impl Saga<'_> {
         if !has_flat_outliers(&self.residuals.rows) {
             return Ok(false);
         }
-        let steep = FLATTEST * self.kernel.weights().most_curvature() > self.problem.penalty.l2;
+        let steep = FLATTEST * self.table.most_curvature() > self.problem.penalty.l2;
         Ok(self.job.world.allgather(&[steep.into()])?.contains(&1))
     }
 
@@ -158,9 +159,17 @@ impl Saga<'_> {
             precondition,
             complete: &|_| {},
         };
-        self.batches.recondition(&mut *self.kernel, &curvature)?;
+        self.batches
+            .recondition(&mut *self.kernel, &mut self.table, &curvature)?;
         self.shift_bias(1.0)?;
         self.measure_rows(&weights)
+    }
+
+    pub(super) fn review_scales(&mut self) -> Result<(), Error> {
+        let geometry = self.recondition(false)?;
+        self.pace.set_geometry(&geometry);
+        self.batches.pipeline.codec.reset(geometry.typical_norm);
+        Ok(())
     }
 
     /// Turns the bias of the raw features into that of the centred ones (+1), or back (−1).
@@ -172,12 +181,6 @@ impl Saga<'_> {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn centre_scores(&mut self, version: Version) -> Result<Vec<f64>, Error> {
-        let mut scores = self.kernel.weights().centre_scores(version);
-        self.batches.sum_over_columns(&mut scores)?;
-        Ok(scores)
     }
 
     /// Compares rows drawn by curvature with each other, and with their neighbours in the file.
@@ -209,7 +212,7 @@ impl Saga<'_> {
                 .map(|&row| (row, (row + 1) % weights.len() as u32)),
         )?;
 
-        let mut shares = self.kernel.weights().loss_shares(self.problem.penalty.l2);
+        let mut shares = self.table.loss_shares(self.problem.penalty.l2);
         self.batches.sum_over_columns(&mut shares)?;
         let [dimensions, squared_shares] = shares;
 
@@ -235,7 +238,10 @@ impl Saga<'_> {
 
     fn compare(&mut self, pairs: impl Iterator<Item = (u32, u32)>) -> Result<Vec<Products>, Error> {
         let mut products: Vec<_> = pairs
-            .map(|(first, second)| self.batches.products(&*self.kernel, first, second))
+            .map(|(first, second)| {
+                self.batches
+                    .products(&*self.kernel, &self.table, first, second)
+            })
             .collect();
         if !products.is_empty() {
             self.job.world.allreduce_f64(products.as_flattened_mut())?;

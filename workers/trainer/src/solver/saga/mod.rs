@@ -11,19 +11,22 @@ mod monitor;
 mod residuals;
 mod resume;
 mod save;
+mod snapshot;
+mod state;
 mod step_size;
 #[cfg(test)]
 mod tests;
+mod weights;
+
+pub(super) use state::Saga;
 
 use super::context::Job;
 use super::objective::Model;
-use super::problem::Problem;
 use super::random::Random;
 use super::traits::{Candidate, Course, Solver, Stop};
 use crate::checkpoint::Header;
-use crate::kernel::{
-    DenseKernel, Kernel, PackedKernel, SparseKernel, Step, Summary, Table, Version, Weights,
-};
+use crate::kernel::select::cpu_kernel;
+use crate::kernel::{Kernel, Table, Version};
 use crate::loss::Loss;
 use crate::memory::filled;
 use crate::parallel::Health;
@@ -32,38 +35,15 @@ use batches::Batches;
 use bias::Bias;
 use monitor::Progress;
 use residuals::{Residuals, Row, Totals, Treatment};
+use snapshot::Summary;
 use step_size::{Geometry, Pace};
-use wiresum_data::Matrix;
 
 /// The scales are reviewed after epochs 2, 4, 8 and so on, and then this often.
 const REVIEW_EVERY: usize = 32;
 
-pub(super) struct Saga<'a> {
-    job: &'a Job<'a>,
-    problem: &'a Problem<'a>,
-    kernel: Box<dyn Kernel<Weights = Table> + 'a>,
-    batches: Batches<'a>,
-    residuals: Residuals,
-    pace: Pace,
-    progress: Progress,
-    random: Random,
-    /// Of the snapshot, over all ranks and the bias.
-    summary: Summary,
-    /// The penalty on the best snapshot.
-    best_penalty: f64,
-    /// How often outliers have put off the end.
-    outlier_doubts: usize,
-    /// Whether the mean gradient has been started afresh, to shed an outlier's rounding errors.
-    refreshed: bool,
-    /// Whether the last epoch closed the gap, but with scales that must be reviewed first.
-    doubtful: bool,
-    /// The epochs that lie before this solver's first: those of a checkpoint that it rebuilt.
-    first_epoch: usize,
-}
-
 impl<'a> Saga<'a> {
     pub(super) fn start(job: &'a Job<'a>) -> Result<Self, Error> {
-        let (problem, mut kernel) = (&job.problem, new_kernel(job)?);
+        let (problem, (mut kernel, mut table)) = (&job.problem, new_kernel(job)?);
         let score = problem.units.score;
         let bias = match (job.input.initial, job.settings.step) {
             (Some(initial), _) => initial.bias.iter().map(|&it| score.inward(it)).collect(),
@@ -81,14 +61,13 @@ impl<'a> Saga<'a> {
         });
         let residuals = job.world.all_succeed(residuals)?;
         if let Some(initial) = job.input.initial {
-            kernel
-                .weights()
-                .import(&initial.weights, 1.0 / problem.units.score.factor);
+            table.import(&initial.weights, 1.0 / problem.units.score.factor);
         }
         let mut training = Self {
             job,
-            batches: Batches::new(job, &mut *kernel)?,
+            batches: Batches::new(job, &mut *kernel, &mut table)?,
             kernel,
+            table,
             pace: Pace::new(&Geometry::default(), job.plan, residuals.rows.len()),
             progress: Progress::new(problem),
             random: Random::new(job.settings.seed),
@@ -106,7 +85,7 @@ impl<'a> Saga<'a> {
         training.batches.pipeline.codec.reset(geometry.typical_norm);
         if job.input.initial.is_some() {
             if job.settings.step.is_none() {
-                training.kernel.weights().clear_constant_columns();
+                training.table.clear_constant_columns();
             }
             training.take_snapshot(false)?;
             training.best_penalty = training.summary.penalty;
@@ -115,29 +94,15 @@ impl<'a> Saga<'a> {
     }
 
     pub(super) fn kernel_name(&self) -> String {
-        self.kernel.name()
-    }
-
-    /// Fails on every rank if the device of any has failed.
-    fn check_kernel(&self) -> Result<(), Error> {
-        self.job.world.all_succeed(self.kernel.check())
+        self.kernel.name(self.job.isa)
     }
 
     fn export(&mut self, version: Version) -> Result<Model, Error> {
         let factor = self.problem.units.score.factor;
         Ok(Model {
-            weights: self.kernel.weights().export_used(version, factor),
+            weights: self.table.export_used(version, factor),
             bias: self.raw_bias(version)?,
         })
-    }
-
-    /// For the raw features, in the user's units.
-    fn raw_bias(&mut self, version: Version) -> Result<Vec<f64>, Error> {
-        let (centres, units) = (self.centre_scores(version)?, self.problem.units.score);
-        let biases = self.residuals.bias.version(version).iter().zip(centres);
-        Ok(biases
-            .map(|(bias, centre)| units.outward(bias - centre))
-            .collect())
     }
 
     /// Fails if a fixed step has left the objective far above that of the start.
@@ -159,6 +124,7 @@ impl<'a> Saga<'a> {
         }
         let near = self.progress.is_near(self.problem, self.summary.gap);
         let health = self.pass(near)?;
+        self.kernel.release(&mut self.table);
         self.batches.sum_totals(&mut self.residuals.totals)?;
         let (totals, rows) = (self.residuals.totals, self.rows() as f64);
         let objective = match health {
@@ -206,7 +172,7 @@ impl<'a> Saga<'a> {
             return Ok(false);
         }
         self.refreshed = true;
-        self.kernel.weights().forget_gradient();
+        self.table.forget_gradient();
         self.residuals.forget();
         Ok(true)
     }
@@ -214,7 +180,7 @@ impl<'a> Saga<'a> {
     /// After this solver has run `epoch` epochs.
     fn prepare_next(&mut self, epoch: usize) -> Result<(), Error> {
         if self.job.settings.solver == SolverKind::Sgd {
-            self.kernel.weights().forget_gradient();
+            self.table.forget_gradient();
             self.residuals.bias.mean_gradient.fill(0.0);
         }
         let review = epoch > 1 && (epoch.is_power_of_two() || epoch.is_multiple_of(REVIEW_EVERY));
@@ -229,36 +195,11 @@ impl<'a> Saga<'a> {
         Ok(())
     }
 
-    fn review_scales(&mut self) -> Result<(), Error> {
-        let geometry = self.recondition(false)?;
-        self.pace.set_geometry(&geometry);
-        self.batches.pipeline.codec.reset(geometry.typical_norm);
-        Ok(())
-    }
-
-    /// Of all ranks.
-    fn rows(&self) -> usize {
-        self.residuals.rows.len()
-    }
-
     pub(super) fn state_bytes(&self) -> usize {
-        self.kernel.state_bytes() + self.residuals.bytes() + self.batches.bytes()
-    }
-
-    fn step(&self) -> Step {
-        let (step, is_saga) = (
-            self.job.settings.step,
-            self.job.settings.solver != SolverKind::Sgd,
-        );
-        Step {
-            gain: step.map_or(self.pace.gain, |step| {
-                self.problem.step_size(step) / self.job.plan.batch as f64
-            }),
-            penalty: self.problem.penalty,
-            row_share: 1.0 / self.rows() as f64,
-            variance_reduced: is_saga,
-            look_ahead: is_saga && step.is_none(),
-        }
+        self.kernel.state_bytes()
+            + self.table.bytes()
+            + self.residuals.bytes()
+            + self.batches.bytes()
     }
 
     /// Steps through all rows in a new order, and leaves their totals in the residuals.
@@ -281,9 +222,13 @@ impl<'a> Saga<'a> {
             let damping = self.residuals.totals.damping;
 
             let places = start..start + length;
-            let health = self
-                .batches
-                .run(&mut *self.kernel, &step, places, &mut self.residuals)?;
+            let health = self.batches.run(
+                &mut *self.kernel,
+                &mut self.table,
+                &step,
+                places,
+                &mut self.residuals,
+            )?;
             let health = self.end_batch(&step, (length, damping), health)?;
             if health == Health::Diverged {
                 return Ok(health);
@@ -294,45 +239,12 @@ impl<'a> Saga<'a> {
         Ok(Health::Finite)
     }
 
-    /// Moves the weights after a batch of `rows` rows, which began with this total of damping.
-    fn end_batch(
-        &mut self,
-        step: &Step,
-        (rows, damping): (usize, f64),
-        health: Health,
-    ) -> Result<Health, Error> {
-        let (kernel, residuals) = (&mut *self.kernel, &mut self.residuals);
-        let health = self
-            .batches
-            .sum_gradient(kernel, residuals, (rows, damping), health)?;
-        kernel.step(step, rows, &residuals.bias.batch_gradient);
-        residuals.bias.step(step, rows);
-        Ok(health)
-    }
-
-    fn take_snapshot(&mut self, keep: bool) -> Result<(), Error> {
-        let step = self.step();
-        let mine = self.kernel.weights().take_snapshot(keep, &step);
-        let mut sums = [mine.penalty, mine.gap, mine.travel, mine.scaled_travel];
-        self.check_kernel()?;
-        self.batches.sum_over_columns(&mut sums)?;
-        let [penalty, gap, travel, scaled_travel] = sums;
-        let bias = self.residuals.bias.take_snapshot(keep, &step);
-        self.summary = Summary {
-            penalty,
-            gap: gap + bias.gap,
-            travel,
-            scaled_travel: scaled_travel + bias.scaled_travel,
-        };
-        Ok(())
-    }
-
     /// Sets the step size for the next epoch, and goes back to the best snapshot if need be.
     fn adapt(&mut self, health: Health, improved: bool) -> Result<(), Error> {
         if health == Health::Diverged || self.progress.take_setback() {
             self.pace.retreat();
-            self.kernel.weights().recall_best(Version::Live);
-            self.kernel.weights().forget_gradient();
+            self.table.recall_best(Version::Live);
+            self.table.forget_gradient();
             self.residuals.forget();
             let bias = &mut self.residuals.bias;
             bias.live.copy_from_slice(&bias.best);
@@ -385,28 +297,15 @@ fn first_rows(job: &Job<'_>) -> Result<Vec<Row>, Error> {
     Ok(rows)
 }
 
-fn new_kernel<'a>(job: &Job<'a>) -> Result<Box<dyn Kernel<Weights = Table> + 'a>, Error> {
-    fn boxed<'a>(
-        kernel: impl Kernel<Weights = Table> + 'a,
-    ) -> Box<dyn Kernel<Weights = Table> + 'a> {
-        Box::new(kernel)
-    }
-    let (isa, outputs, usage) = (job.isa, job.outputs, job.usage()?);
-    let kernel = match (&job.input.shard.matrix, job.gpu_seat) {
+fn new_kernel<'a>(job: &Job<'a>) -> Result<(Box<dyn Kernel + 'a>, Table), Error> {
+    let (isa, matrix, outputs, usage) =
+        (job.isa, &job.input.shard.matrix, job.outputs, job.usage()?);
+    job.world.all_succeed(match job.gpu_seat {
         #[cfg(feature = "gpu")]
-        (matrix, Some(seat)) => {
-            crate::kernel::gpu::GpuKernel::new(seat, isa, matrix, outputs, &job.plan).map(boxed)
+        Some(seat) => {
+            crate::kernel::gpu::GpuKernel::new(seat, isa, matrix, outputs, job.plan.gpu_sizes())
+                .map(|(kernel, table)| (Box::new(kernel) as _, table))
         }
-        (Matrix::Dense(dense), _) => DenseKernel::new(isa, dense, outputs).map(boxed),
-        (Matrix::Packed(packed), _) => PackedKernel::new(isa, packed, outputs).map(boxed),
-        (Matrix::Sparse(sparse), _) => SparseKernel::with_usage(
-            isa,
-            sparse,
-            usage.expect("it is sparse"),
-            outputs,
-            job.plan.batch,
-        )
-        .map(boxed),
-    };
-    job.world.all_succeed(kernel)
+        _ => cpu_kernel(isa, matrix, usage, outputs, job.plan.batch),
+    })
 }

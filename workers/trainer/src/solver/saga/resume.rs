@@ -1,12 +1,12 @@
 //! Going on from a checkpoint: bit for bit if its inner layer fits this run, and otherwise from
 //! its models and residuals.
 
-use super::Saga;
 use super::residuals::Residuals;
 use super::save::{Layout, Part, REVISION};
+use super::state::Saga;
 use crate::Error;
 use crate::checkpoint::{Header, Inner, Loader};
-use crate::kernel::{Kernel, Step, Version, Weights};
+use crate::kernel::{Kernel, Step, Version};
 use crate::loss::Loss;
 use crate::parallel::{Activations, Consumer, Health};
 use crate::solver::checkpoint::{self, Resumed};
@@ -86,12 +86,10 @@ impl Saga<'_> {
         let (weights, bias) = (model.weights, model.bias);
 
         let versions: &[Version] = if version == Version::Live {
-            self.kernel
-                .weights()
-                .import_live(&weights, 1.0 / units.factor);
+            self.table.import_live(&weights, 1.0 / units.factor);
             &[Version::Live]
         } else {
-            self.kernel.weights().import(&weights, 1.0 / units.factor);
+            self.table.import(&weights, 1.0 / units.factor);
             &[Version::Live, Version::Snapshot, Version::Best]
         };
         for (output, centre) in self.centre_scores(version)?.into_iter().enumerate() {
@@ -118,15 +116,20 @@ impl Saga<'_> {
                 changes: &mut changes,
             };
             let places = start..rows.min(start + batch);
-            let health = self
-                .batches
-                .run(&mut *self.kernel, &step, places.clone(), &mut replay)?;
+            let health = self.batches.run(
+                &mut *self.kernel,
+                &mut self.table,
+                &step,
+                places.clone(),
+                &mut replay,
+            )?;
             let damping = self.residuals.totals.damping;
             if self.end_batch(&step, (places.len(), damping), health)? == Health::Diverged {
                 self.check_kernel()?;
                 return Err(final_model::out_of_range());
             }
         }
+        self.kernel.release(&mut self.table);
         self.job.sum_over_rows(std::slice::from_mut(&mut loss))?;
         Ok(loss / rows as f64)
     }

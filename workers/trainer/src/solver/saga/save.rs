@@ -3,12 +3,12 @@
 use twox_hash::XxHash3_64;
 use zerocopy::IntoBytes;
 
-use super::Saga;
 use super::batches::Batches;
+use super::state::Saga;
 use crate::archive::Visitor;
 use crate::batching::Plan;
 use crate::checkpoint::{Header, Inner};
-use crate::kernel::{Kernel, Weights};
+use crate::kernel::Kernel;
 use crate::loss::Loss;
 use crate::solver::checkpoint;
 use crate::solver::traits::Course;
@@ -50,6 +50,7 @@ impl Saga<'_> {
     ) -> impl FnMut(&mut Visitor<'_>) {
         let Self {
             kernel,
+            table,
             batches,
             residuals,
             pace,
@@ -92,8 +93,8 @@ impl Saga<'_> {
                     codec.visit(state);
                     replica.iter_mut().for_each(|replica| replica.visit(state));
                 }
-                Part::Weights => kernel.weights().visit(state),
-                Part::Kernel => kernel.visit(state),
+                Part::Weights => table.visit(state),
+                Part::Kernel => kernel.visit(table, state),
             }
             state.skip(after);
         }
@@ -113,7 +114,7 @@ impl Saga<'_> {
             depth: 0,
             ..job.plan
         };
-        let kernel = self.kernel.name();
+        let kernel = self.kernel.name(self.job.isa);
         let setup = format!("{plan:?} {kernel} {columns:?} {}", job.replicated);
         let mine = [XxHash3_64::oneshot(setup.as_bytes())];
         let all = self.job.world.allgather(&mine)?;
@@ -146,7 +147,7 @@ impl Saga<'_> {
         let mut saver = checkpoint::begin(job, header, layout.inner, course);
         for version in checkpoint::MODELS {
             let (mut bias, factor) = (self.raw_bias(version)?, self.problem.units.score.factor);
-            let weights = self.kernel.weights().export(version, factor);
+            let weights = self.table.export(version, factor);
             checkpoint::save_model(&mut saver, job, &mut bias, weights)?;
         }
         let residuals = self.residuals.stored_mut();

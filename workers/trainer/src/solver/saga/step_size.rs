@@ -10,9 +10,9 @@
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::residuals::Totals;
+use super::snapshot::Summary;
 use crate::archive::Visitor;
 use crate::batching::Plan;
-use crate::kernel::Summary;
 
 /// A typical row's first stiffness times its curvature, where rows far outnumber features. Early
 /// noise is costly there, so it is small.

@@ -6,10 +6,11 @@
 //!   out of it, so it can be taken to lie in the flattest direction;
 //! - for the gradient now, which is noisier, but shows even where steps are too small for `f32`.
 
-use super::Summary;
-use super::simd::{MAX_LANES, Vector};
-use super::step::Step;
-use super::weight_table::*;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::kernel::simd::{MAX_LANES, Vector};
+use crate::kernel::weight_table::*;
+use crate::kernel::{Step, Table};
 
 /// The curvature assumed for the epoch's gradient, as a share of the column's own, beside L2.
 pub(crate) const FLATTEST: f64 = 1e-6;
@@ -19,6 +20,20 @@ pub(crate) const FLAT: f64 = 0.1;
 /// Columns between two flushes of the `f32` sums, which keeps the penalty exact to about 1e-7.
 const BLOCK: usize = 256;
 const LANE_NUMBERS: [u32; MAX_LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+
+/// Sums over this rank's weights at the end of an epoch.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes)]
+#[repr(C)]
+pub(crate) struct Summary {
+    /// The penalty on the live weights.
+    pub penalty: f64,
+    /// The columns' share of the duality gap, estimated as above.
+    pub gap: f64,
+    /// `l2 × ‖live − snapshot‖²`.
+    pub travel: f64,
+    /// `‖(live − snapshot) / scale‖²`.
+    pub scaled_travel: f64,
+}
 
 #[inline(always)]
 pub(super) fn take<V: Vector>(table: &mut Table, keep: bool, step: &Step) -> Summary {
