@@ -44,12 +44,7 @@ impl Convert {
         let source = self.data.source();
         let done = convert(&source, &self.output, |note| tracing::info!("{note}"));
         let done = done.map_err(|error| Failure::new(error.is_usage(), error))?;
-        let summary @ Summary {
-            rows,
-            features,
-            nonzeros,
-            bytes,
-        } = Summary {
+        let summary = Summary {
             rows: done.rows,
             features: done.features,
             nonzeros: done.nonzeros,
@@ -59,8 +54,12 @@ impl Convert {
             return output::print_json(&summary);
         }
         output::print(format_args!(
-            "{}: {rows} rows, {features} features, {nonzeros} non-zeros, {bytes} bytes\n",
-            self.output.display()
+            "{}: {} rows, {} features, {} non-zeros, {} bytes\n",
+            self.output.display(),
+            done.rows,
+            done.features,
+            done.nonzeros,
+            done.bytes
         ))
     }
 }

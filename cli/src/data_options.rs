@@ -10,7 +10,7 @@ const FILES: &str = "Files";
 
 #[derive(Args, Debug)]
 pub(crate) struct DataOptions {
-    /// The data: LIBSVM, CSV, IDX or .npy, gzipped or not
+    /// The data: LIBSVM, CSV, IDX or .npy, plain, .gz or .bz2
     data: PathBuf,
     /// The label column of a CSV file: a name, a number from 1, or `last` [default: the column
     /// named label, target, class or y, or a column of words at either end, or the first]

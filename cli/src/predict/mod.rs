@@ -16,14 +16,14 @@ const EXAMPLES: &str = "\
 Examples:
   wiresum predict a9a.safetensors a9a.t
   wiresum predict a9a.safetensors a9a.t --metrics
-  bzcat new-rows.bz2 | wiresum predict model.safetensors - --probabilities";
+  xzcat new-rows.xz | wiresum predict model.safetensors - --probabilities";
 
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Predict {
     /// A model from `wiresum train --output`
     model: PathBuf,
-    /// The rows: LIBSVM, CSV, IDX or .npy, gzipped or not. Only --metrics needs labels
+    /// The rows: LIBSVM, CSV, IDX or .npy, plain, .gz or .bz2. Only --metrics needs labels
     data: PathBuf,
     /// The label column of a CSV file, if it is not where it was in training
     #[arg(long, value_name = "COLUMN")]

@@ -24,7 +24,7 @@ use crate::relaunch::relaunch;
 const FILES: &str = "Files";
 
 const DATA: &str =
-    "The data: LIBSVM, CSV, IDX or .npy, gzipped or not, or a file from `wiresum convert`";
+    "The data: LIBSVM, CSV, IDX or .npy, plain, .gz or .bz2, or a file from `wiresum convert`";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -98,7 +98,7 @@ impl Train {
         let (outcome, mut summary) = worker.train(&job.input(), &settings, name)?;
         job.save(&mut worker, &outcome.coefficients)?;
         summary.set_test(job.test(&mut worker, &outcome.coefficients)?);
-        summary.set_output(self.output);
+        summary.output = self.output;
         worker.report(&summary, self.options.json)
     }
 
@@ -160,4 +160,3 @@ impl From<wiresum_trainer::Error> for Failure {
         Failure::new(error.is_usage(), error)
     }
 }
-

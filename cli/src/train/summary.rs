@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use wiresum_collective::Group;
 use wiresum_trainer::model::TestScore;
-use wiresum_trainer::{Outcome, Shortfall};
+use wiresum_trainer::{Epoch, Outcome, Shortfall};
 
 use super::progress::figure;
 
@@ -32,16 +32,9 @@ pub(crate) struct Summary {
     kernel: String,
     allreduces: u64,
     retransmits: u64,
-    history: Vec<Point>,
+    history: Vec<Epoch>,
     #[serde(skip)]
-    output: Option<PathBuf>,
-}
-
-#[derive(Debug, Serialize)]
-struct Point {
-    epoch: usize,
-    seconds: f64,
-    objective: f64,
+    pub(super) output: Option<PathBuf>,
 }
 
 /// What training sent through the switch.
@@ -60,11 +53,7 @@ impl Summary {
         traffic: Traffic,
     ) -> Summary {
         let samples = rows as f64 * outcome.passes as f64;
-        let history = outcome.history.iter().map(|epoch| Point {
-            epoch: epoch.epoch,
-            seconds: epoch.seconds,
-            objective: epoch.objective,
-        });
+
         Summary {
             objective: outcome.objective,
             epochs: outcome.epochs,
@@ -84,7 +73,7 @@ impl Summary {
             kernel: outcome.kernel.clone(),
             allreduces: traffic.allreduces,
             retransmits: traffic.retransmits,
-            history: history.collect(),
+            history: outcome.history.clone(),
             output: None,
         }
     }
@@ -95,10 +84,6 @@ impl Summary {
             Some(TestScore::Rmse(rmse)) => self.test_rmse = Some(rmse),
             _ => {}
         }
-    }
-
-    pub(super) fn set_output(&mut self, output: Option<PathBuf>) {
-        self.output = output;
     }
 }
 

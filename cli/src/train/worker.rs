@@ -20,9 +20,7 @@ impl Worker {
     }
 
     pub(crate) fn join(config: &Config) -> Result<Worker, Failure> {
-        Ok(Worker::Rank(Box::new(wiresum_collective::Group::join(
-            config,
-        )?)))
+        Ok(Worker::Rank(Box::new(Group::join(config)?)))
     }
 
     /// Whether this is the rank that prints.

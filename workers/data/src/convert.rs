@@ -12,12 +12,12 @@ use crate::bits::Bits;
 use crate::double_float::Digits;
 use crate::error::{Error, Fault, refuse};
 use crate::file::DataFile;
-use crate::formats::RowSink;
 use crate::formats::converted::index::{Header, Index, Layout, MAX_BAND_ROWS};
 use crate::formats::converted::tiles::{Entry, Float, checksum, pack};
 use crate::matrix::grid::{Grid, dither};
 use crate::output_file::{Destination, Draft};
 use crate::quantiser::{Extents, grids};
+use crate::sink::RowSink;
 use crate::source::Source;
 use crate::stats::Survey;
 

@@ -1,6 +1,5 @@
 //! What the user says of how a CSV file is written.
 
-use std::fmt;
 use std::str::FromStr;
 
 /// How a CSV file is written. What is `None` is told from the file, if it shows that.
@@ -34,12 +33,17 @@ impl FromStr for Delimiter {
 }
 
 /// What stands before a number's fraction.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", parse_err_ty = String, parse_err_fn = no_such_mark)]
 pub enum Decimal {
     /// `1,234.5`
     Point,
     /// `1.234,5`
     Comma,
+}
+
+fn no_such_mark(_: &str) -> String {
+    "the decimal mark is `point` or `comma`".into()
 }
 
 impl Decimal {
@@ -55,26 +59,5 @@ impl Decimal {
             Decimal::Point => Decimal::Comma,
             Decimal::Comma => Decimal::Point,
         }
-    }
-}
-
-impl FromStr for Decimal {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Decimal, Self::Err> {
-        match text {
-            "point" => Ok(Decimal::Point),
-            "comma" => Ok(Decimal::Comma),
-            _ => Err("the decimal mark is `point` or `comma`"),
-        }
-    }
-}
-
-impl fmt::Display for Decimal {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Decimal::Point => "point",
-            Decimal::Comma => "comma",
-        })
     }
 }

@@ -1,13 +1,13 @@
-//! A file that can be read several times, unpacked on the way if it is gzipped.
+//! A file that can be read several times, decompressed on the way if need be.
 
 use std::fs::File;
 use std::hash::Hasher;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::Path;
 
-use flate2::bufread::MultiGzDecoder;
+use niffler::Format;
 use twox_hash::XxHash3_64;
 
 use crate::error::{Fault, refuse};
@@ -15,13 +15,12 @@ use crate::error::{Fault, refuse};
 /// How much is read at a time, and how much of a file decides its format.
 pub(crate) const BUFFER: usize = 64 << 10;
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-
 /// An open file. Holding it open makes every pass see the same file, even if its name is reused.
 #[derive(Debug)]
 pub(crate) struct Input {
     file: File,
-    gzipped: bool,
+    /// The name of its compression, if it has one that is read.
+    compression: Option<&'static str>,
 }
 
 impl Input {
@@ -40,9 +39,18 @@ impl Input {
         } else if !kind.is_file() {
             refuse!("this is a device; name a data file or a pipe");
         }
-        let mut magic = [0; 2];
-        let gzipped = file.read_exact_at(&mut magic, 0).is_ok() && magic == GZIP_MAGIC;
-        Ok(Input { file, gzipped })
+        let compression = match compression_of(&head(
+            ReadAt {
+                file: &file,
+                offset: 0,
+            }
+            .take(8),
+        )?) {
+            Format::Gzip => Some("gzip"),
+            Format::Bzip if cfg!(feature = "bzip2") => Some("bzip2"),
+            _ => None,
+        };
+        Ok(Input { file, compression })
     }
 
     /// The content from its start.
@@ -51,11 +59,12 @@ impl Input {
             file: &self.file,
             offset: 0,
         };
-        let source: Box<dyn Read> = if self.gzipped {
-            let buffered = BufReader::with_capacity(BUFFER, raw);
-            Box::new(Gunzip(MultiGzDecoder::new(buffered)))
-        } else {
-            Box::new(raw)
+        let source: Box<dyn Read> = match self.compression {
+            Some(name) => Box::new(Decompressor {
+                name,
+                decoder: niffler::get_reader(Box::new(raw)).map(|(decoder, _)| decoder),
+            }),
+            None => Box::new(raw),
         };
         Bytes {
             source,
@@ -65,7 +74,7 @@ impl Input {
 
     /// The content as a file that can be read at any offset.
     pub(crate) fn unpacked(&self) -> Result<File, Fault> {
-        if self.gzipped {
+        if self.compression.is_some() {
             spool(self.bytes())
         } else {
             Ok(self.file.try_clone()?)
@@ -78,6 +87,15 @@ pub(crate) fn head(source: impl Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     source.take(BUFFER as u64).read_to_end(&mut head)?;
     Ok(head)
+}
+
+/// The compression of a file that starts with these bytes.
+pub(crate) fn compression_of(head: &[u8]) -> Format {
+    // niffler needs five bytes, and takes text that starts with `BZ` for bzip2.
+    match niffler::sniff(Box::new(head.chain(io::repeat(0)))) {
+        Ok((_, format)) if format != Format::Bzip || head.starts_with(b"BZh") => format,
+        _ => Format::No,
+    }
 }
 
 fn spool(mut source: impl Read) -> Result<File, Fault> {
@@ -130,15 +148,22 @@ impl Read for ReadAt<'_> {
     }
 }
 
-/// Says that an error comes from the gzip layer, which the decoder's own messages do not.
-struct Gunzip<R>(R);
+/// Says that an error comes from the compression, which the decoders' own messages do not.
+struct Decompressor<'a> {
+    name: &'static str,
+    decoder: Result<Box<dyn Read + 'a>, niffler::Error>,
+}
 
-impl<R: Read> Read for Gunzip<R> {
+impl Read for Decompressor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| {
-            io::Error::other(format!(
-                "the gzip data is cut short or damaged ({error}); copy the file again"
-            ))
-        })
+        let cause = match self.decoder.as_mut().map(|decoder| decoder.read(buffer)) {
+            Ok(Ok(count)) => return Ok(count),
+            Ok(Err(error)) => error.to_string(),
+            Err(error) => error.to_string(),
+        };
+        let name = self.name;
+        Err(io::Error::other(format!(
+            "the {name} data is cut short or damaged ({cause}); copy the file again"
+        )))
     }
 }

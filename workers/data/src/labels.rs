@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Fault, quoted};
-use crate::text::{self};
+use crate::text;
 
 /// With more different labels than this, only their values are kept.
 const MAX_DISTINCT: usize = 1 << 16;

@@ -16,12 +16,14 @@ mod histogram;
 mod input;
 mod labels;
 mod labels_file;
+mod limits;
 mod matrix;
 mod memory;
 mod output_file;
 mod quantiser;
 mod row_partition;
 mod shard_builder;
+mod sink;
 mod source;
 mod stats;
 mod text;
@@ -32,8 +34,9 @@ pub use dialect::{Decimal, Delimiter, Dialect};
 pub use double_float::tolerance_for;
 pub use error::{Error, quoted};
 pub use file::DataFile;
-pub use formats::{RowSink, fold_name};
+pub use formats::fold_name;
 pub use labels::{Label, Labels};
+pub use limits::{MAX_FEATURES, MAX_ROWS};
 pub use matrix::grid::Grid;
 pub use matrix::packed::PackedMatrix;
 pub use matrix::{DenseMatrix, LANES, Matrix, Shard, SparseMatrix};
@@ -42,12 +45,7 @@ pub use output_file::{Destination, Draft};
 pub use quantiser::{Extents, Packer};
 pub use row_partition::RowShare;
 pub use shard_builder::{DenseFill, SparseFill};
+pub use sink::RowSink;
 pub use source::{IndexBase, Schema, Source};
 pub use stats::Survey;
 pub use text::decode;
-
-/// The most features that a file may have, and the highest LIBSVM index.
-pub const MAX_FEATURES: usize = 1 << 27;
-
-/// The most rows that a training or test file may have.
-pub const MAX_ROWS: usize = u32::MAX as usize;

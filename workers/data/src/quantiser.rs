@@ -9,12 +9,12 @@ use std::ops::{ControlFlow, Range};
 use zerocopy::FromZeros;
 
 use crate::bits::Bits;
-use crate::formats::RowSink;
 use crate::matrix::Shard;
 use crate::matrix::grid::{Extent, Grid, dither};
 use crate::matrix::packed::PackedMatrix;
 use crate::memory::{filled, zeroed};
 use crate::row_partition::RowShare;
+use crate::sink::RowSink;
 
 /// The sink that finds where the values of some columns lie. It must see every row.
 #[derive(Debug)]

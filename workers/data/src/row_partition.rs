@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use crate::formats::RowSink;
+use crate::sink::RowSink;
 
 /// The rows of one worker: rank `r` of `n` has rows `r`, `r + n`, `r + 2n` and so on.
 ///

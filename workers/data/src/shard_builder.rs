@@ -6,8 +6,8 @@ use std::iter::once;
 use std::ops::ControlFlow;
 
 use crate::double_float::{Remainders, split};
-use crate::formats::RowSink;
 use crate::matrix::{DenseMatrix, Shard, SparseMatrix};
+use crate::sink::RowSink;
 
 /// The sink that builds a dense [`Shard`].
 #[derive(Debug)]

@@ -1,8 +1,6 @@
 //! What the user named, and what a model remembers of its training file.
 
-use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use crate::bits::Bits;
 use crate::dialect::Dialect;
@@ -49,31 +47,20 @@ impl Source {
 }
 
 /// The LIBSVM index that stands for column 0.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, strum::Display, strum::EnumString)]
+#[strum(parse_err_ty = String, parse_err_fn = no_such_base)]
 pub enum IndexBase {
     /// As scikit-learn and XGBoost write.
+    #[strum(serialize = "0")]
     Zero = 0,
     /// As LIBSVM itself writes.
     #[default]
+    #[strum(serialize = "1")]
     One = 1,
 }
 
-impl FromStr for IndexBase {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<IndexBase, Self::Err> {
-        match text {
-            "0" => Ok(IndexBase::Zero),
-            "1" => Ok(IndexBase::One),
-            _ => Err("the index base is 0 or 1"),
-        }
-    }
-}
-
-impl fmt::Display for IndexBase {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (*self as u8).fmt(formatter)
-    }
+fn no_such_base(_: &str) -> String {
+    "the index base is 0 or 1".into()
 }
 
 /// The columns of a training file: what it takes to line another file up with them.

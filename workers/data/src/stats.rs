@@ -5,9 +5,10 @@ use std::ops::{ControlFlow, Range};
 use twox_hash::XxHash3_64;
 
 use crate::double_float::Digits;
-use crate::formats::RowSink;
 use crate::histogram::Histogram;
+use crate::limits::MAX_ROWS;
 use crate::matrix::LANES;
+use crate::sink::RowSink;
 use crate::source::Schema;
 
 /// What the first pass over a file found. Ranks that read the same content get the same survey.
@@ -156,7 +157,7 @@ impl RowSink for Census {
 
     fn end_row(&mut self) -> ControlFlow<()> {
         self.rows += 1;
-        if self.rows > crate::MAX_ROWS {
+        if self.rows > MAX_ROWS {
             return ControlFlow::Break(());
         }
         ControlFlow::Continue(())

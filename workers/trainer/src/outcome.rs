@@ -18,7 +18,7 @@ impl Coefficients {
 }
 
 /// The state of training after an epoch.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Epoch {
     /// Counted from 1.

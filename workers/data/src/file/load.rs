@@ -6,12 +6,13 @@ use super::DataFile;
 use crate::bits::Bits;
 use crate::double_float::{Digits, tolerance_for};
 use crate::error::{Error, Fault};
-use crate::formats::{Pass, RowSink};
+use crate::formats::Pass;
 use crate::matrix::Shard;
 use crate::matrix::packed::PackedMatrix;
 use crate::quantiser::Extents;
 use crate::row_partition::RowShare;
 use crate::shard_builder::{DenseFill, SparseFill};
+use crate::sink::RowSink;
 use crate::stats::Survey;
 
 /// The part of a surveyed file that is to be loaded.
@@ -87,7 +88,7 @@ impl Part<'_> {
     fn packed(&self, bits: Bits) -> Result<Shard, Error> {
         let row_bytes = PackedMatrix::row_bytes(bits, self.columns.len());
         let too_large = || self.too_large(self.survey.rows as u64 * row_bytes as u64);
-        let stored = self.file.reader.converted();
+        let stored = self.file.converted();
         if let Some(stored) = stored.filter(|stored| stored.is_as_surveyed()) {
             let mut too_fine = stored.too_fine().filter(|it| self.columns.contains(it));
             self.refuse_too_fine(too_fine.next())?;

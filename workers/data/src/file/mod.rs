@@ -2,19 +2,23 @@
 
 mod load;
 
+use std::any::Any;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::bits::Bits;
 use crate::error::{Error, Fault, refuse};
-use crate::formats::{self, Pass, Reader, Request, RowSink};
+use crate::formats::converted::Converted;
+use crate::formats::{self, Pass, Reader, Request};
 use crate::input::Input;
 use crate::labels::{Labels, LabelsBuilder};
+use crate::labels_file;
+use crate::limits::MAX_ROWS;
 use crate::matrix::Shard;
 use crate::row_partition::RowShare;
+use crate::sink::RowSink;
 use crate::source::{IndexBase, Schema, Source};
 use crate::stats::{Census, Survey};
-use crate::{MAX_ROWS, labels_file};
 
 /// A data file whose format is known.
 ///
@@ -92,7 +96,7 @@ impl DataFile {
     /// The first pass: checks every value, and reads the labels.
     pub fn survey(&mut self) -> Result<(Survey, Labels), Error> {
         let labels_file = self.labels_file().map_err(|fault| self.error(fault))?;
-        let (survey, labels) = match self.reader.converted() {
+        let (survey, labels) = match self.converted() {
             Some(stored) if stored.is_as_surveyed() => {
                 (stored.survey(), stored.labels(self.path()))
             }
@@ -168,6 +172,11 @@ impl DataFile {
         Ok((survey, labels))
     }
 
+    /// A converted file has its survey, labels and codes ready.
+    fn converted(&self) -> Option<&Converted> {
+        (&*self.reader as &dyn Any).downcast_ref()
+    }
+
     fn all_columns(&self) -> Range<usize> {
         let schema = self.model.as_ref().or(self.reader.schema());
         0..schema.map_or(usize::MAX, |schema| schema.features)
@@ -180,7 +189,7 @@ impl DataFile {
         if pass.rows() == 0 {
             refuse!("the file has no rows of data");
         }
-        match self.reader.converted() {
+        match self.converted() {
             Some(stored) => Ok(stored.content()[0]),
             None => Ok(bytes.fingerprint()?),
         }
@@ -242,9 +251,7 @@ impl DataFile {
             Ok(content) if content == survey.content => Ok(()),
             Err(fault @ (Fault::Io(_) | Fault::OutOfMemory(_))) => Err(self.error(fault)),
             // The survey of a converted file reads no values, so damage shows only now.
-            Err(fault @ Fault::Invalid(_)) if self.reader.converted().is_some() => {
-                Err(self.error(fault))
-            }
+            Err(fault @ Fault::Invalid(_)) if self.converted().is_some() => Err(self.error(fault)),
             _ => Err(self.error(Fault::Changed)),
         }
     }

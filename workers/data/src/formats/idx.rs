@@ -3,14 +3,8 @@
 
 use super::array::Array;
 use super::element::{Element, Kind};
-use super::{Reader, Request};
+use super::reader::Reader;
 use crate::error::{Fault, refuse};
-
-pub(super) fn open(head: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
-    header(head)?
-        .map(|array| array.into_reader(request))
-        .transpose()
-}
 
 pub(super) fn header(head: &[u8]) -> Result<Option<Array>, Fault> {
     let &[0, 0, code, dimensions, ref rest @ ..] = head else {

@@ -3,17 +3,11 @@
 
 use super::array::Array;
 use super::element::{Element, Kind};
-use super::{Reader, Request};
+use super::reader::Reader;
 use crate::error::{Fault, quoted, refuse};
 
 /// The longest string element, in characters.
 const MAX_STRING: usize = 4096;
-
-pub(super) fn open(head: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
-    header(head)?
-        .map(|array| array.into_reader(request))
-        .transpose()
-}
 
 pub(super) fn header(head: &[u8]) -> Result<Option<Array>, Fault> {
     let Some(rest) = head.strip_prefix(b"\x93NUMPY") else {

@@ -45,43 +45,6 @@ impl Shard {
             remainders: None,
         }
     }
-
-    /// As [`Matrix::for_each_nonzero`], with each value's remainder added.
-    #[inline]
-    pub fn for_each_exact(&self, row: usize, mut visit: impl FnMut(usize, f64)) {
-        let mut visit = |column, value: f64| {
-            if value != 0.0 {
-                visit(column, value);
-            }
-        };
-        let sum = |(&value, &remainder): (&f32, &f32)| f64::from(value) + f64::from(remainder);
-        match (&self.matrix, &self.remainders) {
-            (Matrix::Dense(dense), Some(remainders)) => {
-                let pairs = dense
-                    .row(row)
-                    .iter()
-                    .zip(&remainders[row * dense.stride()..]);
-                for (column, value) in pairs.map(sum).enumerate() {
-                    visit(column, value);
-                }
-            }
-            (Matrix::Sparse(sparse), Some(remainders)) => {
-                let (indices, values) = sparse.row(row);
-                let pairs = values.iter().zip(&remainders[sparse.offsets[row]..]);
-                for (&column, value) in indices.iter().zip(pairs.map(sum)) {
-                    visit(column as usize, value);
-                }
-            }
-            (Matrix::Packed(packed), _) => {
-                for (column, grid) in packed.grids().iter().enumerate() {
-                    visit(column, grid.value(packed.code(row, column)));
-                }
-            }
-            (matrix, None) => {
-                matrix.for_each_nonzero(row, |column, value| visit(column, value.into()));
-            }
-        }
-    }
 }
 
 /// A matrix, stored in the way that suits its density and precision.

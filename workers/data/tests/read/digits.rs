@@ -9,7 +9,30 @@ const MILLIS: f64 = 1_700_000_006_186.0;
 fn exact(shard: &Shard) -> Vec<Vec<f64>> {
     let mut rows = vec![vec![0.0; shard.columns.len()]; shard.rows];
     for (index, row) in rows.iter_mut().enumerate() {
-        shard.for_each_exact(index, |column, value| row[column] = value);
+        let remainder = |at: usize| {
+            shard
+                .remainders
+                .as_ref()
+                .map_or(0.0, |all| f64::from(all[at]))
+        };
+        match &shard.matrix {
+            Matrix::Dense(dense) => {
+                for (column, &value) in dense.row(index).iter().enumerate() {
+                    row[column] = f64::from(value) + remainder(index * dense.stride() + column);
+                }
+            }
+            Matrix::Sparse(sparse) => {
+                for at in sparse.offsets()[index]..sparse.offsets()[index + 1] {
+                    row[sparse.indices()[at] as usize] =
+                        f64::from(sparse.values()[at]) + remainder(at);
+                }
+            }
+            Matrix::Packed(packed) => {
+                for (column, grid) in packed.grids().iter().enumerate() {
+                    row[column] = grid.value(packed.code(index, column));
+                }
+            }
+        }
     }
     rows
 }

@@ -20,7 +20,7 @@ fn gzip_is_recognised_by_content_and_read_through_all_its_members() {
 #[test]
 fn gzip_that_is_cut_short_or_damaged_is_refused() {
     let whole = gzip(TEXT.repeat(20_000));
-    for length in [5, whole.len() / 2, whole.len() - 1] {
+    for length in [2, 5, whole.len() / 2, whole.len() - 1] {
         assert_refused(&whole[..length], &["gzip", "cut short or damaged"]);
     }
     let mut wrong_checksum = whole.clone();
@@ -28,11 +28,49 @@ fn gzip_that_is_cut_short_or_damaged_is_refused() {
     assert_refused(wrong_checksum, &["gzip"]);
 }
 
+#[cfg(feature = "bzip2")]
+fn bzip2(content: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+    encoder.write_all(content.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+#[cfg(feature = "bzip2")]
+fn bzip2_is_recognised_by_content_and_read_through_all_its_streams() {
+    assert_eq!(read(bzip2(TEXT)).rows, ROWS);
+    assert_eq!(
+        read([bzip2(&TEXT[..7]), bzip2(&TEXT[7..])].concat()).rows,
+        ROWS
+    );
+}
+
+#[test]
+#[cfg(feature = "bzip2")]
+fn bzip2_that_is_cut_short_or_damaged_is_refused() {
+    let whole = bzip2(TEXT.repeat(20_000));
+    for length in [3, 11, whole.len() / 2, whole.len() - 1] {
+        assert_refused(&whole[..length], &["bzip2", "cut short or damaged"]);
+    }
+    let mut wrong_checksum = whole.clone();
+    wrong_checksum[whole.len() - 2] ^= 1;
+    assert_refused(wrong_checksum, &["bzip2", "cut short or damaged"]);
+}
+
+#[test]
+fn text_that_starts_like_bzip2_or_is_shorter_than_a_magic_is_text() {
+    assert_eq!(read("BZ_score,b,y\n1,2,1\n0,3,0\n").rows, ROWS);
+    assert_eq!(read("1,2").rows, [[2.0]]);
+}
+
 #[test]
 fn what_is_no_data_file_is_refused_with_what_it_is() {
     assert_refused("", &["empty"]);
     assert_refused("\n\n# nothing\n", &["no rows"]);
-    assert_refused(b"BZh91AY&SY\x01", &["bunzip2"]);
+    assert_refused(gzip(b"BZh91AY&SY\x01"), &["bunzip2"]);
+    assert_refused(gzip(gzip(TEXT)), &["gunzip"]);
+    assert_refused(b"\xfd7zXZ\0\0\x04", &["unxz"]);
+    assert_refused(b"\x28\xb5\x2f\xfd\x24", &["unzstd"]);
     assert_refused(b"PK\x03\x04\x14\x00", &[".npz"]);
     assert_refused(b"\x7fELF\x02\x01\x01\x00", &["NUL"]);
     let folder = Folder::new();

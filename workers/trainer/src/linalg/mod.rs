@@ -4,4 +4,4 @@ mod cholesky;
 mod vector;
 
 pub(crate) use cholesky::Cholesky;
-pub(crate) use vector::{add_multiple, cut, dot};
+pub(crate) use vector::{add_multiple, cut, dot, dot_in_lanes};

@@ -4,19 +4,44 @@ use std::ops::Range;
 
 const LANES: usize = 8;
 
-/// The dot product of two slices of one length, in an order that fills vectors.
+/// The products of two slices of one length, summed in lanes that fill vectors; and those of the
+/// values after the last whole vector.
 #[inline(always)]
-pub(crate) fn dot(first: &[f64], second: &[f64]) -> f64 {
+fn lane_products<T: Copy + Into<f64>>(
+    first: &[f64],
+    second: &[T],
+) -> ([f64; LANES], impl Iterator<Item = f64>) {
     let (first, first_rest) = first.as_chunks::<LANES>();
     let (second, second_rest) = second.as_chunks::<LANES>();
     let mut sums = [0.0; LANES];
     for (first, second) in first.iter().zip(second) {
         for lane in 0..LANES {
-            sums[lane] += first[lane] * second[lane];
+            sums[lane] += first[lane] * second[lane].into();
         }
     }
-    let rest = first_rest.iter().zip(second_rest).map(|(a, b)| a * b);
+    (
+        sums,
+        first_rest
+            .iter()
+            .zip(second_rest)
+            .map(|(a, &b)| a * b.into()),
+    )
+}
+
+/// The dot product in the order of training: the last products are added to the total.
+#[inline(always)]
+pub(crate) fn dot(first: &[f64], second: &[f64]) -> f64 {
+    let (sums, rest) = lane_products(first, second);
     sums.into_iter().chain(rest).sum()
+}
+
+/// The dot product in the order of prediction: the last products are added to the lanes.
+pub(crate) fn dot_in_lanes(first: &[f64], second: &[impl Copy + Into<f64>]) -> f64 {
+    let (mut sums, rest) = lane_products(first, second);
+    sums.iter_mut()
+        .zip(rest)
+        .for_each(|(sum, product)| *sum += product);
+    sums.iter().sum()
 }
 
 #[inline(always)]

@@ -115,6 +115,7 @@ impl TestSet {
         });
         self.file
             .replay(&self.survey, columns.clone(), &mut scorer)?;
+        drop(scorer);
         flushed?;
         flush(&mut block)
     }

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 
 use super::{Array, pieces};
 use crate::error::Fault;
-use crate::formats::Pass;
 use crate::formats::element::Buffers;
+use crate::formats::reader::Pass;
 use crate::input::BUFFER;
 
 /// How much of a column-major array is turned into rows at a time.

@@ -9,12 +9,13 @@ use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
 use super::element::{Buffers, Decoded, Element};
-use super::{Pass, Reader, Request};
+use super::reader::{Pass, Reader, Request};
 use crate::error::{Fault, refuse};
 use crate::input::{BUFFER, Bytes};
 use crate::labels::LabelsBuilder;
+use crate::limits::{MAX_FEATURES, MAX_ROWS};
 use crate::source::Schema;
-use crate::{MAX_FEATURES, MAX_ROWS, text};
+use crate::text;
 
 /// An array's header.
 pub(crate) struct Array {

@@ -1,5 +1,6 @@
 //! The two ends of a converted file: the header, and the index of all that is not a feature value.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
@@ -7,16 +8,18 @@ use twox_hash::XxHash3_64;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::fields::{FieldReader, FieldWriter};
-use super::{MAGIC, damaged};
 use crate::double_float::Digits;
 use crate::error::{Fault, refuse};
 use crate::histogram::Histogram;
 use crate::labels::{Label, Store};
+use crate::limits::{MAX_FEATURES, MAX_ROWS};
 use crate::matrix::grid::Extent;
 use crate::memory::zeroed;
 use crate::source::{IndexBase, Schema};
 use crate::stats::Survey;
-use crate::{MAX_FEATURES, MAX_ROWS, text};
+use crate::text;
+
+pub(super) const MAGIC: [u8; 8] = *b"\x89WIRESUM";
 
 /// The latest. Version 1 has only `f32`s, and is written where those hold all of the source.
 const VERSION: u64 = 2;
@@ -303,4 +306,10 @@ impl Index {
                 }
             }
     }
+}
+
+pub(super) fn damaged(place: impl Display) -> Fault {
+    Fault::Invalid(format!(
+        "the converted file is damaged ({place} fails its check); copy or convert it again"
+    ))
 }

@@ -9,13 +9,13 @@ mod fields;
 pub(crate) mod index;
 pub(crate) mod tiles;
 
-use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Pass, Reader, Request, csv};
+use super::csv;
+use super::reader::{Pass, Reader, Request};
 use crate::bits::Bits;
 use crate::error::{Fault, refuse};
 use crate::input::Bytes;
@@ -25,15 +25,8 @@ use crate::quantiser::grids;
 use crate::row_partition::RowShare;
 use crate::source::Schema;
 use crate::stats::Survey;
+use index::{MAGIC, damaged};
 use tiles::{Entry, Float, Tile, Tiles, row_bytes, unpack};
-
-const MAGIC: [u8; 8] = *b"\x89WIRESUM";
-
-fn damaged(place: impl Display) -> Fault {
-    Fault::Invalid(format!(
-        "the converted file is damaged ({place} fails its check); copy or convert it again"
-    ))
-}
 
 pub(super) fn open(head: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
     if !head.starts_with(&MAGIC) && !MAGIC.starts_with(head) {
@@ -117,10 +110,6 @@ impl Reader for Converted {
 
     fn has_labels(&self) -> bool {
         true
-    }
-
-    fn converted(&self) -> Option<&Converted> {
-        Some(self)
     }
 
     fn read(&self, _: &mut Bytes, pass: &mut Pass) -> Result<(), Fault> {

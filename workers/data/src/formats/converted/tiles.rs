@@ -9,11 +9,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use twox_hash::XxHash3_64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::damaged;
-use super::index::Index;
+use super::index::{Index, damaged};
 use crate::bits::Bits;
 use crate::error::Fault;
-use crate::formats::Pass;
+use crate::formats::reader::Pass;
 use crate::memory::zeroed;
 
 /// A non-zero of a sparse tile. They are ordered by row, then by column.

@@ -10,7 +10,8 @@ use super::header::{Header, fold, name_of};
 use super::layout::Layout;
 use super::sample::Content;
 use crate::error::{Fault, quoted, refuse};
-use crate::formats::Request;
+use crate::formats::reader::Request;
+use crate::labels::Label;
 use crate::source::{Schema, Source};
 
 pub(super) enum Role {

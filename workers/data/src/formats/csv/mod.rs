@@ -10,7 +10,7 @@ use std::fmt;
 
 pub(super) use self::columns::{check_names_digest, match_names};
 pub use self::header::fold;
-use super::{Pass, Reader, Request};
+use super::reader::{Pass, Reader, Request};
 use crate::decimals::Decimals;
 use crate::dialect::Decimal;
 use crate::error::{Fault, quoted, refuse};

@@ -6,7 +6,8 @@ use super::cells::Cells;
 use super::header::is_label_name;
 use crate::decimals::is_grouped;
 use crate::error::{Fault, refuse};
-use crate::{MAX_FEATURES, text};
+use crate::limits::MAX_FEATURES;
+use crate::text;
 
 /// How many records decide the layout, unless they have more than [`SAMPLE_CELLS`] cells.
 pub(super) const SAMPLE_RECORDS: usize = 100;

@@ -3,12 +3,13 @@
 mod fast_path;
 mod tokeniser;
 
-use super::{Pass, Reader, Request};
+use super::reader::{Pass, Reader, Request};
 use crate::dialect::Dialect;
 use crate::error::{Fault, quoted, refuse};
 use crate::input::Bytes;
+use crate::limits::MAX_FEATURES;
 use crate::source::{IndexBase, Schema};
-use crate::{MAX_FEATURES, text};
+use crate::text;
 use tokeniser::{Token, Words};
 
 pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {

@@ -107,15 +107,22 @@ impl Saga<'_> {
 
     pub(super) fn layout(&mut self) -> Result<Layout, Error> {
         let (job, columns) = (self.job, &self.job.input.shard.columns);
-        // None of these changes any weight.
-        let plan = Plan {
-            max_epochs: 0,
-            max_iterations: 0,
-            depth: 0,
-            ..job.plan
-        };
-        let kernel = self.kernel.name(self.job.isa);
-        let setup = format!("{plan:?} {kernel} {columns:?} {}", job.replicated);
+        // Checkpoints store a digest of this text. The zeros stand for sizes that change no weight.
+        let Plan {
+            batch,
+            micro_batch,
+            run,
+            sample_rows,
+            depth: _,
+            max_epochs: _,
+            max_iterations: _,
+        } = job.plan;
+        let setup = format!(
+            "Plan {{ batch: {batch}, micro_batch: {micro_batch}, depth: 0, run: {run}, \
+             max_epochs: 0, max_iterations: 0, sample_rows: {sample_rows} }} {} {columns:?} {}",
+            self.kernel.name(job.isa),
+            job.replicated
+        );
         let mine = [XxHash3_64::oneshot(setup.as_bytes())];
         let all = self.job.world.allgather(&mine)?;
 
