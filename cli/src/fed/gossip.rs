@@ -3,10 +3,12 @@
 use std::net::{SocketAddr, SocketAddrV4, ToSocketAddrs};
 
 use clap::Args;
-use wiresum_federated::{Holding, Peer, Topology, gossip};
+use wiresum_federated::{LocalDataset, Peer, Topology, gossip};
 
-use super::keys::Admission;
-use super::options::{NETWORK, Results, Training, Waiting, parse_address, refuse_overlap};
+use super::keys::AdmissionOptions;
+use super::options::{
+    NETWORK, ResultOptions, TimeoutOptions, TrainingOptions, parse_address, refuse_overlap,
+};
 use super::{serve, summary};
 use crate::data_options::DataOptions;
 use crate::failure::Failure;
@@ -32,16 +34,16 @@ pub(crate) struct Gossip {
     #[arg(long, default_value = "ring")]
     topology: Topology,
     #[command(flatten)]
-    training: Training,
+    training: TrainingOptions,
     #[command(flatten)]
-    results: Results,
+    results: ResultOptions,
     #[command(flatten)]
-    admission: Admission,
+    admission: AdmissionOptions,
     /// Where to listen [default: this peer's address in --peers]
     #[arg(long, value_name = "ADDR:PORT", help_heading = NETWORK)]
     listen: Option<SocketAddrV4>,
     #[command(flatten)]
-    waiting: Waiting,
+    timeouts: TimeoutOptions,
 }
 
 impl Gossip {
@@ -62,7 +64,7 @@ impl Gossip {
         refuse_overlap(&[&self.results.output], inputs)?;
         let address = self.listen.map_or_else(|| resolve(own), Ok)?;
         self.admission.check(address)?;
-        let holding = Holding::open_private(&self.data.source())?;
+        let dataset = LocalDataset::open_private(&self.data.source())?;
         let peer = Peer {
             plan,
             topology: self.topology,
@@ -70,12 +72,12 @@ impl Gossip {
             credentials: self.admission.keys.credentials(&format!("peer-{rank}"))?,
             listener: serve::listen(address)?.0,
             addresses: self.peers,
-            patience: self.waiting.patience(),
+            timeouts: self.timeouts.timeouts(),
             dropout: None,
             test: self.results.test(self.data.source().dialect),
             output: self.results.output.clone(),
         };
-        summary::print(&gossip(peer, &holding)?, &self.results)
+        summary::print(&gossip(peer, &dataset)?, &self.results)
     }
 }
 

@@ -4,16 +4,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{self, Path, PathBuf};
 
 use clap::Args;
-use wiresum_federated::{Demands, Holding, Owner, join};
+use wiresum_federated::{Client, LocalDataset, PrivacyPolicy, join};
 
-use super::keys::Keys;
-use super::options::{FILES, Route, Waiting, parse_address, refuse_overlap};
+use super::keys::KeyOptions;
+use super::options::{FILES, SwitchOptions, TimeoutOptions, parse_address, refuse_overlap};
 use super::summary::Clients;
 use crate::data_options::DataOptions;
 use crate::failure::Failure;
 use crate::output;
 
-const DEMANDS: &str = "What this owner insists on";
+const POLICY: &str = "What this client insists on";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -28,29 +28,29 @@ pub(crate) struct Join {
     /// Where `fed serve` listens
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     coordinator: String,
-    /// This owner's name, where there is no --identity [default: from the host and the file]
+    /// This client's name, where there is no --identity [default: from the host and the file]
     #[arg(long, conflicts_with = "identity")]
     name: Option<String>,
     /// Write the final model here, as safetensors
     #[arg(long, value_name = "FILE", help_heading = FILES)]
     output: Option<PathBuf>,
-    /// Refuse a coordinator that would see this owner's update unmasked
-    #[arg(long, help_heading = DEMANDS)]
+    /// Refuse a coordinator that would see this client's update unmasked
+    #[arg(long, help_heading = POLICY)]
     secure: bool,
-    /// Refuse one that would reveal a sum of fewer owners. Implies --secure [default: 3 in a
+    /// Refuse one that would reveal a sum of fewer clients. Implies --secure [default: 3 in a
     /// secure run]
-    #[arg(long, value_name = "K", help_heading = DEMANDS)]
+    #[arg(long, value_name = "K", help_heading = POLICY)]
     threshold: Option<usize>,
     /// Refuse one without differential privacy, or whose plan would spend more than this.
     /// Implies --secure
-    #[arg(long, value_name = "EPSILON", help_heading = DEMANDS)]
+    #[arg(long, value_name = "EPSILON", help_heading = POLICY)]
     max_epsilon: Option<f64>,
     #[command(flatten)]
-    keys: Keys,
+    keys: KeyOptions,
     #[command(flatten)]
-    route: Route,
+    switch_options: SwitchOptions,
     #[command(flatten)]
-    waiting: Waiting,
+    timeouts: TimeoutOptions,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -58,29 +58,29 @@ pub(crate) struct Join {
 
 impl Join {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        let (source, patience) = (self.data.source(), self.waiting.patience());
+        let (source, timeouts) = (self.data.source(), self.timeouts.timeouts());
         let inputs = self
             .data
             .inputs()
             .chain(self.keys.inputs())
-            .chain(&self.route.key_file);
+            .chain(&self.switch_options.key_file);
         refuse_overlap(&[&self.output], inputs)?;
         let credentials = self
             .keys
             .credentials(&self.name.unwrap_or_else(|| name_for(&source.path)))?;
-        let mut owner = Owner::new(
+        let mut client = Client::new(
             self.coordinator,
             credentials,
-            self.route.options(patience),
-            patience,
+            self.switch_options.options(timeouts),
+            timeouts,
         );
-        owner.demands = Demands {
+        client.policy = PrivacyPolicy {
             secure: self.secure,
             threshold: self.threshold,
             epsilon: self.max_epsilon,
         };
-        owner.output = self.output.clone();
-        let report = join(owner, &Holding::open_private(&source)?)?;
+        client.output = self.output.clone();
+        let report = join(client, &LocalDataset::open_private(&source)?)?;
         if report.converged == Some(false) && report.epsilon.is_none() {
             tracing::warn!("the model is not known to have converged; the coordinator says why");
         }
@@ -94,7 +94,7 @@ impl Join {
     }
 }
 
-/// The same each time that this file is offered from this host, so that an owner can come back.
+/// The same each time that this file is offered from this host, so that a client can come back.
 fn name_for(data: &Path) -> String {
     let system = rustix::system::uname();
     let host = system

@@ -19,7 +19,7 @@ Examples:
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Keygen {
-    /// An owner's name, or `coordinator`
+    /// A client's name, or `coordinator`
     name: String,
     /// The file for the secret key, which must not exist yet
     #[arg(long, value_name = "FILE")]
@@ -35,7 +35,7 @@ impl Keygen {
 }
 
 #[derive(Args, Debug)]
-pub(super) struct Keys {
+pub(super) struct KeyOptions {
     /// This party's secret key, from `fed keygen`
     #[arg(long, value_name = "FILE", requires = "roster", help_heading = KEYS)]
     identity: Option<PathBuf>,
@@ -46,15 +46,15 @@ pub(super) struct Keys {
 
 /// The keys of a party that others call.
 #[derive(Args, Debug)]
-pub(super) struct Admission {
+pub(super) struct AdmissionOptions {
     #[command(flatten)]
-    pub(super) keys: Keys,
+    pub(super) keys: KeyOptions,
     /// Admit anyone who can reach the port, on an address other than loopback
     #[arg(long, conflicts_with = "roster", help_heading = KEYS)]
     open: bool,
 }
 
-impl Admission {
+impl AdmissionOptions {
     pub(super) fn check(&self, address: SocketAddrV4) -> Result<(), Failure> {
         if self.open || self.keys.roster.is_some() || address.ip().is_loopback() {
             return Ok(());
@@ -66,7 +66,7 @@ impl Admission {
     }
 }
 
-impl Keys {
+impl KeyOptions {
     /// `name` serves if there is no identity.
     pub(super) fn credentials(&self, name: &str) -> Result<Credentials, Failure> {
         let identity = self

@@ -25,11 +25,11 @@ Examples:
 pub(crate) enum Fed {
     /// Split one file among client processes on this machine, and train on the parts
     Simulate(simulate::Simulate),
-    /// Coordinate owners who each keep their own file
+    /// Coordinate clients who each keep their own file
     Serve(serve::Serve),
     /// Take part in a federation with one's own file
     Join(join::Join),
-    /// Train with other owners as peers, with no coordinator and no switch
+    /// Train with other clients as peers, with no coordinator and no switch
     Gossip(gossip::Gossip),
     /// Make an identity, and print its line for the roster
     Keygen(keys::Keygen),

@@ -7,7 +7,7 @@ use clap::Args;
 use wiresum_collective::{Options, Protocol, Transport, parse_timeout};
 use wiresum_data::{Destination, Dialect, Source};
 use wiresum_federated::{
-    Algorithm, LocalWork, MAX_ROUNDS, Patience, Plan, Privacy, SAFE_THRESHOLD,
+    Algorithm, LocalWork, MAX_ROUNDS, Privacy, SAFE_THRESHOLD, Timeouts, TrainingPlan,
 };
 use wiresum_trainer::Family;
 
@@ -16,17 +16,17 @@ use crate::failure::Failure;
 pub(super) const FILES: &str = "Files";
 pub(super) const NETWORK: &str = "The network";
 const TRAINING: &str = "Training";
-const SUMS: &str = "The sums";
+const AGGREGATION: &str = "The sums";
 
 /// For algorithms that stop by themselves, and for those with local steps.
-const SEARCH_ROUNDS: usize = 1000;
-const STEP_ROUNDS: u32 = 20;
+const FULL_BATCH_ROUNDS: usize = 1000;
+const AVERAGING_ROUNDS: u32 = 20;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) const WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Args, Debug)]
-pub(super) struct Training {
+pub(super) struct TrainingOptions {
     /// The most rounds [default: 1000 for newton and lbfgs, or more with --sample; else 20]
     #[arg(long, value_name = "R", help_heading = TRAINING)]
     rounds: Option<u32>,
@@ -70,14 +70,14 @@ pub(super) struct Training {
     allow_mismatch: bool,
 }
 
-impl Training {
+impl TrainingOptions {
     pub(super) fn plan(
         &self,
         clients: usize,
-        sums: Option<&Sums>,
+        aggregation: Option<&AggregationOptions>,
         gossips: bool,
-    ) -> Result<Plan, Failure> {
-        let mut plan = Plan::new(self.model, clients, STEP_ROUNDS);
+    ) -> Result<TrainingPlan, Failure> {
+        let mut plan = TrainingPlan::new(self.model, clients, AVERAGING_ROUNDS);
         plan.mu = match (self.algorithm, self.mu) {
             (Algorithm::FedProx, mu) => mu.unwrap_or(0.01),
             (_, None) => 0.0,
@@ -91,8 +91,8 @@ impl Training {
         (plan.l2, plan.algorithm, plan.seed) = (self.l2, self.algorithm, self.seed);
         (plan.batch, plan.step) = (self.batch, self.step);
         (plan.tol, plan.allow_mismatch) = (self.tol, self.allow_mismatch);
-        if let Some(sums) = sums {
-            plan = sums.add_to(plan)?;
+        if let Some(aggregation) = aggregation {
+            plan = aggregation.add_to(plan)?;
         }
         if plan.algorithm == Algorithm::Auto {
             if gossips || plan.step.is_some() || plan.privacy.is_some() {
@@ -103,9 +103,11 @@ impl Training {
         }
         if !plan.algorithm.has_local_steps() {
             let turns = clients.div_ceil(plan.sample.max(1)).max(1);
-            plan.rounds = SEARCH_ROUNDS.saturating_mul(turns).min(MAX_ROUNDS as usize) as u32;
+            plan.rounds = FULL_BATCH_ROUNDS
+                .saturating_mul(turns)
+                .min(MAX_ROUNDS as usize) as u32;
         } else if plan.secure && plan.sample == SAFE_THRESHOLD {
-            // Owners refuse a sum of two. Stored runs of these algorithms mean a majority by `None`.
+            // Clients refuse a sum of two. Stored runs of these algorithms mean a majority by `None`.
             plan.threshold.get_or_insert(SAFE_THRESHOLD);
         }
         plan.rounds = self.rounds.unwrap_or(plan.rounds);
@@ -114,33 +116,33 @@ impl Training {
 }
 
 #[derive(Args, Debug)]
-pub(super) struct Sums {
+pub(super) struct AggregationOptions {
     /// The clients that a round asks: a number, or a share below 1 [default: all]
-    #[arg(long, value_name = "K", allow_hyphen_values = true, help_heading = SUMS)]
+    #[arg(long, value_name = "K", allow_hyphen_values = true, help_heading = AGGREGATION)]
     sample: Option<f64>,
     /// Mask the updates, so that only their sum is ever seen
-    #[arg(long, help_heading = SUMS)]
+    #[arg(long, help_heading = AGGREGATION)]
     secure: bool,
     /// Abort a round with fewer survivors [default: a majority of those asked with --secure,
     /// --ledger or --dp-noise, else 1; with --secure at least 3, if so many are asked]
-    #[arg(long, value_name = "K", help_heading = SUMS)]
+    #[arg(long, value_name = "K", help_heading = AGGREGATION)]
     threshold: Option<usize>,
     /// Differential privacy: noise of this many times --dp-clip in each sum
-    #[arg(long, value_name = "MULTIPLIER", allow_hyphen_values = true, help_heading = SUMS)]
+    #[arg(long, value_name = "MULTIPLIER", allow_hyphen_values = true, help_heading = AGGREGATION)]
     dp_noise: Option<f64>,
     /// The largest L2 norm of a client's update
-    #[arg(long, value_name = "NORM", default_value = "1", requires = "dp_noise", allow_hyphen_values = true, help_heading = SUMS)]
+    #[arg(long, value_name = "NORM", default_value = "1", requires = "dp_noise", allow_hyphen_values = true, help_heading = AGGREGATION)]
     dp_clip: f64,
     /// The δ at which ε is reported
-    #[arg(long, value_name = "DELTA", default_value = "1e-5", requires = "dp_noise", allow_hyphen_values = true, help_heading = SUMS)]
+    #[arg(long, value_name = "DELTA", default_value = "1e-5", requires = "dp_noise", allow_hyphen_values = true, help_heading = AGGREGATION)]
     dp_delta: f64,
     /// Keep a signed record of every round here
     #[arg(long, value_name = "FILE", help_heading = FILES)]
     pub(super) ledger: Option<PathBuf>,
 }
 
-impl Sums {
-    fn add_to(&self, mut plan: Plan) -> Result<Plan, Failure> {
+impl AggregationOptions {
+    fn add_to(&self, mut plan: TrainingPlan) -> Result<TrainingPlan, Failure> {
         plan.sample = match self.sample {
             None => plan.clients,
             Some(share) if share > 0.0 && share < 1.0 => {
@@ -162,7 +164,7 @@ impl Sums {
 }
 
 #[derive(Args, Debug)]
-pub(super) struct Results {
+pub(super) struct ResultOptions {
     /// Score the model on this file after every round
     #[arg(long, value_name = "FILE", help_heading = FILES)]
     test: Option<PathBuf>,
@@ -177,7 +179,7 @@ pub(super) struct Results {
     pub(super) json: bool,
 }
 
-impl Results {
+impl ResultOptions {
     pub(super) fn test(&self, dialect: Dialect) -> Option<Source> {
         let mut test = Source::new(self.test.as_ref()?);
         test.labels = self.test_labels.clone();
@@ -210,7 +212,7 @@ pub(super) fn refuse_overlap<'a>(
 }
 
 #[derive(Args, Debug)]
-pub(super) struct Waiting {
+pub(super) struct TimeoutOptions {
     /// How long another party or the switch may be silent [default: 30]
     #[arg(long, value_name = "SECONDS", env = "WIRESUM_TIMEOUT", value_parser = parse_timeout, help_heading = NETWORK)]
     timeout: Option<Duration>,
@@ -219,9 +221,9 @@ pub(super) struct Waiting {
     wait: Option<Duration>,
 }
 
-impl Waiting {
-    pub(super) fn patience(&self) -> Patience {
-        Patience {
+impl TimeoutOptions {
+    pub(super) fn timeouts(&self) -> Timeouts {
+        Timeouts {
             timeout: self.timeout.unwrap_or(TIMEOUT),
             wait: self.wait.unwrap_or(WAIT),
         }
@@ -229,7 +231,7 @@ impl Waiting {
 }
 
 #[derive(Args, Debug)]
-pub(super) struct Route {
+pub(super) struct SwitchOptions {
     /// A running switch, of any engine [default: one that the coordinator runs or names]
     #[arg(long, value_name = "HOST:PORT", env = "WIRESUM_SWITCH", help_heading = NETWORK)]
     switch: Option<String>,
@@ -247,12 +249,12 @@ pub(super) struct Route {
     iface: Option<String>,
 }
 
-impl Route {
-    pub(super) fn options(&self, patience: Patience) -> Options {
+impl SwitchOptions {
+    pub(super) fn options(&self, timeouts: Timeouts) -> Options {
         let mut options = Options::default();
         (options.switch, options.key_file) = (self.switch.clone(), self.key_file.clone());
         (options.transport, options.protocol) = (self.transport, self.protocol);
-        (options.interface, options.timeout) = (self.iface.clone(), Some(patience.timeout));
+        (options.interface, options.timeout) = (self.iface.clone(), Some(timeouts.timeout));
         options
     }
 }

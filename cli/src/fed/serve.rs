@@ -11,8 +11,11 @@ use wiresum_collective::parse_timeout;
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_federated::{COORDINATOR, Coordinator, Report, SwitchKey, serve};
 
-use super::keys::Admission;
-use super::options::{FILES, NETWORK, Results, Route, Sums, Training, Waiting, refuse_overlap};
+use super::keys::AdmissionOptions;
+use super::options::{
+    AggregationOptions, FILES, NETWORK, ResultOptions, SwitchOptions, TimeoutOptions,
+    TrainingOptions, refuse_overlap,
+};
 use super::summary;
 use crate::data_options::CsvOptions;
 use crate::failure::Failure;
@@ -26,18 +29,18 @@ Examples:
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Serve {
-    /// Where owners call, over TCP. Without --switch, a switch listens on the same port, for UDP
+    /// Where clients call, over TCP. Without --switch, a switch listens on the same port, for UDP
     #[arg(long, value_name = "ADDR:PORT")]
     listen: SocketAddrV4,
-    /// The number of owners to wait for
+    /// The number of clients to wait for
     #[arg(long, value_name = "N")]
     clients: usize,
     #[command(flatten)]
-    training: Training,
+    training: TrainingOptions,
     #[command(flatten)]
-    sums: Sums,
+    aggregation: AggregationOptions,
     #[command(flatten)]
-    results: Results,
+    results: ResultOptions,
     #[command(flatten)]
     csv: CsvOptions,
     /// Save the state of the run here after every round
@@ -47,12 +50,12 @@ pub(crate) struct Serve {
     #[arg(long, requires = "checkpoint", help_heading = FILES)]
     resume: bool,
     #[command(flatten)]
-    admission: Admission,
+    admission: AdmissionOptions,
     #[command(flatten)]
-    route: Route,
+    switch_options: SwitchOptions,
     #[command(flatten)]
-    waiting: Waiting,
-    /// End a round without the owners that are still training after this long [default: wait
+    timeouts: TimeoutOptions,
+    /// End a round without the clients that are still training after this long [default: wait
     /// for all that are alive]
     #[arg(long, value_name = "SECONDS", value_parser = parse_timeout, help_heading = NETWORK)]
     deadline: Option<Duration>,
@@ -60,35 +63,41 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        let plan = self.training.plan(self.clients, Some(&self.sums), false)?;
+        let plan = self
+            .training
+            .plan(self.clients, Some(&self.aggregation), false)?;
         plan.check()?;
         self.admission.check(self.listen)?;
         let inputs = self
             .results
             .inputs()
             .chain(self.admission.keys.inputs())
-            .chain(&self.route.key_file);
+            .chain(&self.switch_options.key_file);
         refuse_overlap(
-            &[&self.results.output, &self.sums.ledger, &self.checkpoint],
+            &[
+                &self.results.output,
+                &self.aggregation.ledger,
+                &self.checkpoint,
+            ],
             inputs,
         )?;
-        let (credentials, patience) = (
+        let (credentials, timeouts) = (
             self.admission.keys.credentials(COORDINATOR)?,
-            self.waiting.patience(),
+            self.timeouts.timeouts(),
         );
         let (listener, address) = listen(self.listen)?;
         let mut coordinator = Coordinator::new(
             plan,
             listener,
             credentials,
-            self.route.options(patience),
-            patience,
+            self.switch_options.options(timeouts),
+            timeouts,
         );
         (coordinator.test, coordinator.output) = (
             self.results.test(self.csv.dialect()),
             self.results.output.clone(),
         );
-        (coordinator.ledger, coordinator.checkpoint) = (self.sums.ledger, self.checkpoint);
+        (coordinator.ledger, coordinator.checkpoint) = (self.aggregation.ledger, self.checkpoint);
         (coordinator.resume, coordinator.deadline) = (self.resume, self.deadline);
         let report = match coordinator.switch.switch {
             Some(_) => serve(coordinator)?,

@@ -6,10 +6,12 @@ use std::net::Ipv4Addr;
 
 use clap::Args;
 use wiresum_collective::Protocol;
-use wiresum_federated::{Dropout, Partition, Patience, Simulation, Topology};
+use wiresum_federated::{Dropout, Partition, Simulation, Timeouts, Topology};
 use wiresum_lab::{Lab, Spec};
 
-use super::options::{Results, Sums, TIMEOUT, Training, WAIT, refuse_overlap};
+use super::options::{
+    AggregationOptions, ResultOptions, TIMEOUT, TrainingOptions, WAIT, refuse_overlap,
+};
 use super::summary;
 use crate::data_options::DataOptions;
 use crate::failure::Failure;
@@ -43,11 +45,11 @@ pub(crate) struct Simulate {
     #[arg(long, default_value = "switch", value_parser = ["switch", "ring", "expander"])]
     topology: String,
     #[command(flatten)]
-    training: Training,
+    training: TrainingOptions,
     #[command(flatten)]
-    sums: Sums,
+    aggregation: AggregationOptions,
     #[command(flatten)]
-    results: Results,
+    results: ResultOptions,
     #[command(flatten)]
     placement: Placement,
 }
@@ -102,18 +104,18 @@ impl Simulate {
         Ok(Simulation {
             plan: self
                 .training
-                .plan(clients, Some(&self.sums), topology.is_some())?,
+                .plan(clients, Some(&self.aggregation), topology.is_some())?,
             partition: self.partition,
             dropout: Dropout::new(self.dropout)?,
             topology,
-            patience: Patience {
+            timeouts: Timeouts {
                 timeout: self.placement.timeout_or_variable()?.unwrap_or(TIMEOUT),
                 wait: WAIT,
             },
             data: self.data.source(),
             test: self.results.test(self.data.source().dialect),
             output: self.results.output.clone(),
-            ledger: self.sums.ledger.clone(),
+            ledger: self.aggregation.ledger.clone(),
         })
     }
 
@@ -122,7 +124,7 @@ impl Simulate {
             .inputs()
             .try_for_each(|path| refuse_pipe(path))?;
         refuse_overlap(
-            &[&self.results.output, &self.sums.ledger],
+            &[&self.results.output, &self.aggregation.ledger],
             self.data.inputs().chain(self.results.inputs()),
         )?;
         simulation.check()?;

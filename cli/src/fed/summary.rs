@@ -5,15 +5,15 @@ use std::fmt;
 use wiresum_bench::write_table;
 use wiresum_federated::{ClientReport, Report};
 
-use super::options::Results;
+use super::options::ResultOptions;
 use crate::failure::Failure;
 use crate::output;
 
-pub(super) fn print(report: &Report, results: &Results) -> Result<(), Failure> {
+pub(super) fn print(report: &Report, results: &ResultOptions) -> Result<(), Failure> {
     if results.json {
         return output::print_json(report);
     }
-    let shortened: u32 = report
+    let clipped_updates: u32 = report
         .clients
         .iter()
         .filter_map(|client| client.clipped_updates)
@@ -42,7 +42,8 @@ pub(super) fn print(report: &Report, results: &Results) -> Result<(), Failure> {
             .epsilon
             .zip(report.delta)
             .map(|(epsilon, delta)| format!("privacy: ε = {epsilon:.3} at δ = {delta:e}")),
-        (shortened > 0).then(|| format!("{shortened} updates were shortened to --dp-clip")),
+        (clipped_updates > 0)
+            .then(|| format!("{clipped_updates} updates were shortened to --dp-clip")),
         report
             .objective
             .map(|objective| format!("objective {objective:.6}")),

@@ -42,10 +42,10 @@ impl Verify {
             return output::print_json(&audit);
         }
         output::print(format_args!(
-            "the ledger is sound: {} rounds ({} aborted), {} owners, {} signatures\nmodel {}\nhead  {}\n",
+            "the ledger is sound: {} rounds ({} aborted), {} clients, {} signatures\nmodel {}\nhead  {}\n",
             audit.rounds,
             audit.aborted_rounds,
-            audit.owners.len(),
+            audit.clients.len(),
             audit.signatures,
             audit.model,
             audit.head

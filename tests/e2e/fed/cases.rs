@@ -4,76 +4,89 @@ use std::fs;
 use std::path::Path;
 
 use super::Party;
-use super::site::Site;
+use super::federation::Federation;
 use crate::train_folder::{Folder, assert_close, number};
 
-fn site() -> Site {
+fn federation() -> Federation {
     let folder = Folder::with(&[]);
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/federated");
     for entry in fs::read_dir(stored).unwrap().map(Result::unwrap) {
         let bytes = fs::read(entry.path()).unwrap();
         folder.write(entry.file_name().to_str().unwrap(), bytes);
     }
-    Site::in_folder(folder)
+    Federation::in_folder(folder)
 }
 
-fn join<'a, const N: usize>(site: &'a Site, name: &str, options: &str) -> [Party<'a>; N] {
-    std::array::from_fn(|owner| site.join_only(owner, &format!("{name}-{owner}.csv {options}")))
+fn join<'a, const N: usize>(
+    federation: &'a Federation,
+    name: &str,
+    options: &str,
+) -> [Party<'a>; N] {
+    std::array::from_fn(|client| {
+        federation.join_only(client, &format!("{name}-{client}.csv {options}"))
+    })
 }
 
 #[test]
 fn skewed_counts_reach_the_optimum() {
-    let site = site();
-    let owners = join::<3>(&site, "visits", "");
-    let result = site.serve_only("--model poisson").result();
+    let federation = federation();
+    let clients = join::<3>(&federation, "visits", "");
+    let result = federation.serve_only("--model poisson").result();
     assert_close(number(&result, "objective"), 0.500566, 2e-6);
     assert_eq!(result["converged"], true);
-    for owner in owners {
-        assert!(!owner.log().contains("deviations away"), "{}", owner.log());
-        assert_eq!(owner.result()["converged"], true);
+    for client in clients {
+        assert!(
+            !client.log().contains("deviations away"),
+            "{}",
+            client.log()
+        );
+        assert_eq!(client.result()["converged"], true);
     }
 }
 
 #[test]
 fn no_record_id_leaves_its_host() {
-    let site = site();
-    let coordinator = site.serve_only("--model softmax --secure --dp-noise 2 --output model");
-    let with_y = String::from_utf8(site.folder.read("ids-0.csv")).unwrap();
-    site.folder
+    let federation = federation();
+    let coordinator = federation.serve_only("--model softmax --secure --dp-noise 2 --output model");
+    let with_y = String::from_utf8(federation.folder.read("ids-0.csv")).unwrap();
+    federation
+        .folder
         .write("unnamed.csv", with_y.replace(",y", ",grade"));
-    site.join_only(0, "unnamed.csv")
+    federation
+        .join_only(0, "unnamed.csv")
         .fails(2, "their column is not guessed");
-    for owner in join::<3>(&site, "ids", "") {
-        owner.fails(2, "REC-");
+    for client in join::<3>(&federation, "ids", "") {
+        client.fails(2, "REC-");
     }
     assert!(!coordinator.log().contains("joined") && !coordinator.log().contains("REC-"));
 }
 
 #[test]
 fn a_budget_that_cannot_cover_the_plan_is_refused_before_any_is_spent() {
-    let site = site();
-    let coordinator = site.serve_only("--secure --step 0.1 --dp-noise 2 --dp-clip 0.5");
-    for owner in join::<3>(&site, "clinic", "--max-epsilon 8") {
-        owner.fails(1, "taking part in 20 noisy sums would spend");
+    let federation = federation();
+    let coordinator = federation.serve_only("--secure --step 0.1 --dp-noise 2 --dp-clip 0.5");
+    for client in join::<3>(&federation, "clinic", "--max-epsilon 8") {
+        client.fails(1, "taking part in 20 noisy sums would spend");
     }
     assert!(!coordinator.log().contains("joined"));
 }
 
 #[test]
 fn a_fixed_step_on_raw_features_fails_as_diverged() {
-    let site = site();
-    let owners = join::<3>(&site, "raw", "");
-    site.serve_only("--step 0.1 --output model")
+    let federation = federation();
+    let clients = join::<3>(&federation, "raw", "");
+    federation
+        .serve_only("--step 0.1 --output model")
         .fails(1, "diverged");
-    assert!(!site.folder.path("model").exists());
-    for owner in owners {
-        owner.fails(1, "diverged");
+    assert!(!federation.folder.path("model").exists());
+    for client in clients {
+        client.fails(1, "diverged");
     }
 }
 
 #[test]
 fn another_label_or_a_missing_column_is_refused_unless_the_coordinator_allows_it() {
-    let site = site();
+    let federation = federation();
     let cases = [
         (
             "survived",
@@ -82,47 +95,53 @@ fn another_label_or_a_missing_column_is_refused_unless_the_coordinator_allows_it
         ("lacks", "2 lacks 1 of the columns of 0: \"creatinine\""),
     ];
     for (name, cause) in cases {
-        let odd = || site.join_only(2, &format!("clinic-2-{name}.csv"));
-        let (coordinator, _first) = (site.serve_only(""), join::<1>(&site, "clinic", ""));
+        let odd = || federation.join_only(2, &format!("clinic-2-{name}.csv"));
+        let (coordinator, _first) = (
+            federation.serve_only(""),
+            join::<1>(&federation, "clinic", ""),
+        );
         coordinator.logs("0 joined");
         odd().fails(1, cause);
         coordinator.logs(cause);
         drop((coordinator, _first));
 
-        let _owners = (join::<2>(&site, "clinic", ""), odd());
-        site.serve_only("--allow-mismatch").result();
+        let _clients = (join::<2>(&federation, "clinic", ""), odd());
+        federation.serve_only("--allow-mismatch").result();
     }
 }
 
 #[test]
-fn an_owner_whose_column_has_other_units_is_told_how_far_it_lies() {
-    let site = site();
-    let [first, _second] = join(&site, "clinic", "");
-    let third = site.join_only(2, "clinic-2-units.csv");
-    site.serve_only("--secure").result();
-    third.logs("\"creatinine\" is 87.18 ± 27.19 here, but 0.9972 ± 0.3055 at the other owners");
+fn a_client_whose_column_has_other_units_is_told_how_far_it_lies() {
+    let federation = federation();
+    let [first, _second] = join(&federation, "clinic", "");
+    let third = federation.join_only(2, "clinic-2-units.csv");
+    federation.serve_only("--secure").result();
+    third.logs("\"creatinine\" is 87.18 ± 27.19 here, but 0.9972 ± 0.3055 at the other clients");
     assert!(!third.log().contains("\"age\"") && !first.log().contains("deviations away"));
 }
 
 #[test]
 fn resuming_a_finished_run_is_an_error_and_writes_no_model() {
-    let site = site();
-    let owners = join::<3>(&site, "clinic", "");
-    site.serve_only("--checkpoint state --resume --output old")
+    let federation = federation();
+    let clients = join::<3>(&federation, "clinic", "");
+    federation
+        .serve_only("--checkpoint state --resume --output old")
         .result();
-    drop(owners.map(Party::result));
-    let _owners = (
-        join::<2>(&site, "clinic", ""),
-        site.join_only(2, "clinic-2-new.csv"),
+    drop(clients.map(Party::result));
+    let _clients = (
+        join::<2>(&federation, "clinic", ""),
+        federation.join_only(2, "clinic-2-new.csv"),
     );
-    site.serve_only("--checkpoint state --resume --output new")
+    federation
+        .serve_only("--checkpoint state --resume --output new")
         .fails(2, "has finished");
-    assert!(!site.folder.path("new").exists());
-    site.folder
+    assert!(!federation.folder.path("new").exists());
+    federation
+        .folder
         .wiresum("fed export state --output again")
         .assert()
         .success();
-    assert!(site.folder.read("again") == site.folder.read("old"));
+    assert!(federation.folder.read("again") == federation.folder.read("old"));
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! `wiresum fed`, as real processes.
 
 mod cases;
+mod federation;
 mod gossip;
-mod route;
 mod serve;
 mod simulate;
-mod site;
+mod switch;
 
 use std::fs::File;
 use std::net::{TcpListener, UdpSocket};
@@ -18,7 +18,7 @@ use crate::train_folder::{Folder, Sample};
 const LABELS: [&str; 3] = ["ant", "bee", "cow"];
 
 /// `all.csv`, `test.csv`, and the rows of the first as `0.csv` and so on, most with one label.
-fn folder(owners: usize) -> Folder {
+fn folder(clients: usize) -> Folder {
     let table = |seed, rows| {
         Sample::new(seed, rows, 6, 3)
             .csv(&LABELS)
@@ -28,9 +28,9 @@ fn folder(owners: usize) -> Folder {
     let folder = Folder::with(&[("all.csv", &all), ("test.csv", &table(2, 200))]);
     let mut lines: Vec<_> = all.lines().collect();
     lines[1..].sort_unstable();
-    for (owner, rows) in lines[1..].chunks(400_usize.div_ceil(owners)).enumerate() {
+    for (client, rows) in lines[1..].chunks(400_usize.div_ceil(clients)).enumerate() {
         folder.write(
-            &format!("{owner}.csv"),
+            &format!("{client}.csv"),
             [&lines[..1], rows].concat().join("\n"),
         );
     }

@@ -79,7 +79,7 @@ fn secure_gives_the_plain_model_under_dropout_and_loss_and_its_ledger_verifies()
         .wiresum("fed verify ledger --model secure")
         .assert()
         .success();
-    assert!(stdout(&verified).contains("5 rounds (0 aborted), 5 owners"));
+    assert!(stdout(&verified).contains("5 rounds (0 aborted), 5 clients"));
     let ledger = String::from_utf8(folder.read("ledger")).unwrap();
     let kept = ledger
         .split_inclusive('\n')

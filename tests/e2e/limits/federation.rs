@@ -13,7 +13,7 @@ fn rows(count: usize) -> String {
 }
 
 #[test]
-fn more_owners_peers_rounds_or_parameters_are_refused() {
+fn more_clients_peers_rounds_or_parameters_are_refused() {
     let folder = empty();
     folder.write("data", rows(300));
     folder.write("wide", format!("0 1:1\n1 {}:1\n", 1 << 24));
@@ -31,7 +31,7 @@ fn more_owners_peers_rounds_or_parameters_are_refused() {
 
 #[test]
 #[ignore = "slow: run by make test-all"]
-fn the_most_owners_peers_and_parameters_train() {
+fn the_most_clients_peers_and_parameters_train() {
     let folder = empty();
     folder.write("data", rows(300));
     folder.write("wide", format!("0 1:1\n1 {}:1\n", (1 << 24) - 1));

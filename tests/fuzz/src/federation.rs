@@ -46,13 +46,13 @@ pub const OTHERS: Target = Target {
         file.until(b'\n');
         let length = u32::from_le_bytes(*file.0.first_chunk().unwrap());
         let (head, numbers) = file.0[8..].split_at(length as usize);
-        let charter = &serde_json::from_slice::<Value>(head).unwrap()["charter"];
-        let offer = json!({"rows": 9, "columns": charter["columns"], "labels": charter["classes"]});
-        let card = json!({"key": "1".repeat(64), "signature": "2".repeat(128)});
+        let config = &serde_json::from_slice::<Value>(head).unwrap()["charter"];
+        let info = json!({"rows": 9, "columns": config["columns"], "labels": config["classes"]});
+        let public_key = json!({"key": "1".repeat(64), "signature": "2".repeat(128)});
         let messages = [
-            json!({"invite": charter["plan"]}),
-            json!({"charter": {"charter": charter, "switch": {"port": 1}}}),
-            json!({"offer": offer, "card": card, "serial": 0}),
+            json!({"invite": config["plan"]}),
+            json!({"charter": {"charter": config, "switch": {"port": 1}}}),
+            json!({"offer": info, "card": public_key, "serial": 0}),
             json!({"serial": 1, "answer": {"finished": null}}),
         ];
         let files = [

@@ -1,16 +1,16 @@
-//! Owners that leave a round on purpose, for experiments.
+//! Clients that leave a round on purpose, for experiments.
 
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
 use crate::Error;
-use crate::charter::Seat;
+use crate::config::ClientId;
 use crate::error::ensure;
 use crate::random::seeded;
 
-/// The step of a sum before which an owner leaves it.
+/// The step of a sum before which a client leaves it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Exit {
+pub(crate) enum DropoutPoint {
     /// It shares no keys.
     Start,
     /// It has shared its keys, and sends no update.
@@ -23,7 +23,7 @@ pub(crate) enum Exit {
     Sign,
 }
 
-/// A share of each round's owners, to within one, who leave before their update is complete.
+/// A share of each round's clients, to within one, who leave before their update is complete.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Dropout(f64);
 
@@ -37,14 +37,24 @@ impl Dropout {
         Ok(Dropout(share))
     }
 
-    /// Every owner works out the same draw.
-    pub(crate) fn exit(self, seed: u64, round: u32, asked: &[Seat], me: Seat) -> Option<Exit> {
+    /// Every client works out the same draw.
+    pub(crate) fn exit(
+        self,
+        seed: u64,
+        round: u32,
+        selected: &[ClientId],
+        me: ClientId,
+    ) -> Option<DropoutPoint> {
         let mut rng = seeded("dropout", &[seed, round.into()]);
-        let leaving = (self.0 * asked.len() as f64 + rng.random::<f64>()) as usize;
-        let mut order = asked.to_vec();
+        let leaving = (self.0 * selected.len() as f64 + rng.random::<f64>()) as usize;
+        let mut order = selected.to_vec();
         order.shuffle(&mut rng);
-        let place = order.iter().take(leaving).position(|&seat| seat == me)?;
-        let exits = [Exit::MidVector, Exit::Update, Exit::Start];
+        let place = order.iter().take(leaving).position(|&id| id == me)?;
+        let exits = [
+            DropoutPoint::MidVector,
+            DropoutPoint::Update,
+            DropoutPoint::Start,
+        ];
         Some(exits[(place + round as usize) % exits.len()])
     }
 }

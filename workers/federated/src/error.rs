@@ -14,8 +14,8 @@ pub struct Error {
 enum Kind {
     Usage,
     Run,
-    Hopeless,
-    Hearsay,
+    Unrecoverable,
+    Remote,
 }
 
 impl Error {
@@ -42,24 +42,24 @@ impl Error {
     }
 
     /// A failure that a resumed run would meet again.
-    pub(crate) fn hopeless(message: impl Display) -> Error {
-        Error::of(Kind::Hopeless, message)
+    pub(crate) fn unrecoverable(message: impl Display) -> Error {
+        Error::of(Kind::Unrecoverable, message)
     }
 
-    pub(crate) fn is_hopeless(&self) -> bool {
-        self.kind == Kind::Hopeless
+    pub(crate) fn is_unrecoverable(&self) -> bool {
+        self.kind == Kind::Unrecoverable
     }
 
-    /// The reason for which the coordinator sent this owner away.
-    pub(crate) fn hearsay(why: &str) -> Error {
+    /// The reason for which the coordinator sent this client away.
+    pub(crate) fn remote(why: &str) -> Error {
         Error::of(
-            Kind::Hearsay,
-            format!("the coordinator says: {}", tame(why)),
+            Kind::Remote,
+            format!("the coordinator says: {}", sanitise(why)),
         )
     }
 
-    pub(crate) fn is_hearsay(&self) -> bool {
-        self.kind == Kind::Hearsay
+    pub(crate) fn is_remote(&self) -> bool {
+        self.kind == Kind::Remote
     }
 }
 
@@ -92,7 +92,7 @@ macro_rules! ensure {
 pub(crate) use ensure;
 
 /// Another party's words, made safe for a terminal.
-pub(crate) fn tame(text: &str) -> String {
+pub(crate) fn sanitise(text: &str) -> String {
     let shown = text.chars().take(1000);
     shown
         .map(|c| if c.is_control() { '?' } else { c })

@@ -188,7 +188,7 @@ impl Roster {
     }
 
     /// How many it lists beside the coordinator.
-    pub fn owners(&self) -> usize {
+    pub fn clients(&self) -> usize {
         self.0
             .iter()
             .filter(|party| party.name != COORDINATOR)

@@ -1,12 +1,14 @@
 //! Federated learning on the switch.
 //!
-//! A [coordinator](serve) and its [owners](join) talk over TCP, and only the updates cross the
+//! A [coordinator](serve) and its [clients](join) talk over TCP, and only the updates cross the
 //! switch, as wrapping integers. [Gossip](gossip) needs neither coordinator nor switch.
 
 #![forbid(unsafe_code)]
 
+mod allreduce;
 mod bytes;
-mod charter;
+mod client;
+mod config;
 mod coordinator;
 mod data;
 mod dropout;
@@ -15,11 +17,10 @@ mod gossip;
 mod identity;
 mod learning;
 pub mod ledger;
-mod message;
 mod net;
-mod owner;
 mod plan;
 mod privacy;
+mod protocol;
 mod random;
 mod report;
 mod secure;
@@ -27,25 +28,24 @@ mod simulation;
 mod switch_key;
 #[cfg(test)]
 mod tests;
-mod uplink;
 
+pub use allreduce::NO_SWITCHML;
+pub use client::{Client, PrivacyPolicy, SAFE_THRESHOLD, join};
 pub use coordinator::{Coordinator, export, serve};
-pub use data::{Holding, Partition};
+pub use data::{LocalDataset, Partition};
 pub use dropout::Dropout;
 pub use error::Error;
 pub use gossip::{Peer, Topology, gossip};
 pub use identity::{COORDINATOR, Credentials, Identity, Roster};
-pub use net::Patience;
-pub use owner::{Demands, Owner, SAFE_THRESHOLD, join};
-pub use plan::{Algorithm, LocalWork, Plan};
+pub use net::Timeouts;
+pub use plan::{Algorithm, LocalWork, TrainingPlan};
 pub use privacy::Privacy;
 pub use report::{ClientReport, Report, RoundReport};
 pub use simulation::Simulation;
 pub use switch_key::SwitchKey;
-pub use uplink::NO_SWITCHML;
 
-/// The most owners in a federation: a secret is shared over the field of 256 elements.
-pub const MAX_OWNERS: usize = 255;
+/// The most clients in a federation: a secret is shared over the field of 256 elements.
+pub const MAX_CLIENTS: usize = 255;
 /// The most peers that gossip. All talk to all at the start and at the end.
 pub const MAX_PEERS: usize = 64;
 /// The most weights and biases of a model.
@@ -60,5 +60,5 @@ pub fn is_readable(bytes: &[u8]) -> bool {
     Roster::parse(bytes).is_ok()
         | Identity::parse(bytes).is_ok()
         | coordinator::is_checkpoint_body(bytes)
-        | message::is_readable(bytes)
+        | protocol::is_readable(bytes)
 }

@@ -8,7 +8,7 @@ use wiresum_trainer::{Family, Settings};
 
 use crate::error::ensure;
 use crate::learning::PRIVATE_SUMS;
-use crate::{Error, MAX_OWNERS, MAX_ROUNDS, Privacy, SAFE_THRESHOLD};
+use crate::{Error, MAX_CLIENTS, MAX_ROUNDS, Privacy, SAFE_THRESHOLD};
 
 /// Rows in a batch, unless the plan or sparse data asks for more.
 pub(crate) const BATCH: usize = 64;
@@ -39,7 +39,7 @@ impl Algorithm {
         (Self::Scaffold, "scaffold"),
     ];
 
-    /// Whether owners take steps of their own, as against sending derivatives.
+    /// Whether clients take steps of their own, as against sending derivatives.
     pub fn has_local_steps(self) -> bool {
         matches!(self, Self::FedAvg | Self::FedProx | Self::Scaffold)
     }
@@ -61,7 +61,7 @@ impl fmt::Display for Algorithm {
     }
 }
 
-/// How many steps each owner takes in a round. All take the same number, or the sum would lean
+/// How many steps each client takes in a round. All take the same number, or the sum would lean
 /// towards those who took more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -75,7 +75,7 @@ pub enum LocalWork {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct TrainingPlan {
     #[serde(with = "family")]
     pub model: Family,
     pub l2: f64,
@@ -101,14 +101,14 @@ pub struct Plan {
     /// The share of the gain over a constant that may be left. `None` has it chosen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tol: Option<f64>,
-    /// Owners' files may differ in their columns and in how they name their labels.
+    /// Clients' files may differ in their columns and in how they name their labels.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_mismatch: bool,
 }
 
-impl Plan {
-    pub fn new(model: Family, clients: usize, rounds: u32) -> Plan {
-        Plan {
+impl TrainingPlan {
+    pub fn new(model: Family, clients: usize, rounds: u32) -> TrainingPlan {
+        TrainingPlan {
             model,
             l2: Settings::new(model).l2,
             algorithm: Algorithm::default(),
@@ -130,7 +130,7 @@ impl Plan {
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        let Plan {
+        let TrainingPlan {
             clients,
             rounds,
             sample,
@@ -146,9 +146,9 @@ impl Plan {
             "--mu is {mu:?}; give a number from 0 to 1e15"
         );
         ensure!(
-            (1..=MAX_OWNERS).contains(&clients),
+            (1..=MAX_CLIENTS).contains(&clients),
             usage,
-            "--clients is {clients}; a federation has 1 to {MAX_OWNERS}"
+            "--clients is {clients}; a federation has 1 to {MAX_CLIENTS}"
         );
         ensure!(
             (1..=MAX_ROUNDS).contains(&rounds),
@@ -200,7 +200,7 @@ impl Plan {
             self.algorithm != Algorithm::Scaffold,
             usage,
             "differential privacy does not go with scaffold, whose control variates carry an \
-             owner's own noise into its later updates; use fedavg or fedprox"
+             client's own noise into its later updates; use fedavg or fedprox"
         );
         Ok(())
     }
@@ -216,44 +216,44 @@ impl Plan {
         self.step.is_none() && self.privacy.is_none()
     }
 
-    /// Whether every total must hold all owners. That of a search without one owner, taken from one
-    /// with it, is that owner's own part, so a secure run allows it only with a stated threshold.
-    pub(crate) fn needs_all_owners(&self) -> bool {
+    /// Whether every total must hold all clients. That of a search without one client, taken from one
+    /// with it, is that client's own part, so a secure run allows it only with a stated threshold.
+    pub(crate) fn needs_all_clients(&self) -> bool {
         self.secure && self.threshold.is_none() && !self.algorithm.has_local_steps()
     }
 
-    /// The owners who must be there for a sum to begin.
+    /// The clients who must be there for a sum to begin.
     pub(crate) fn quorum(&self) -> usize {
-        match self.needs_all_owners() {
+        match self.needs_all_clients() {
             true => self.clients,
             false => self.threshold(0),
         }
     }
 
-    /// The noisy sums that an owner should expect to be in.
+    /// The noisy sums that a client should expect to be in.
     pub(crate) fn planned_releases(&self) -> u32 {
         let rounds = (self.rounds as usize * self.sample).div_ceil(self.clients);
         rounds as u32 + if self.step.is_none() { PRIVATE_SUMS } else { 0 }
     }
 
-    /// The fewest owners whose noise hides each other. Without masks each is seen alone.
-    pub(crate) fn crowd(&self, asked: usize) -> usize {
+    /// The fewest clients whose noise hides each other. Without masks each is seen alone.
+    pub(crate) fn noise_parties(&self, selected: usize) -> usize {
         if self.secure {
-            self.threshold(asked)
+            self.threshold(selected)
         } else {
             1
         }
     }
 
-    /// The fewest survivors of `asked` owners whose sum is used.
-    pub(crate) fn threshold(&self, asked: usize) -> usize {
+    /// The fewest survivors of `selected` clients whose sum is used.
+    pub(crate) fn threshold(&self, selected: usize) -> usize {
         let guarded = self.secure || self.ledger || self.privacy.is_some();
         let mut usual = if guarded { self.sample / 2 + 1 } else { 1 };
-        if self.needs_all_owners() {
+        if self.needs_all_clients() {
             usual = usual.max(SAFE_THRESHOLD.min(self.sample));
         }
         // Two disjoint sets must never both be large enough to unmask.
-        let majority = if self.secure { asked / 2 + 1 } else { 1 };
+        let majority = if self.secure { selected / 2 + 1 } else { 1 };
         self.threshold.unwrap_or(usual).max(majority)
     }
 
@@ -268,10 +268,10 @@ impl Plan {
     }
 
     /// The first setting in which `other` differs, with both values.
-    pub(crate) fn difference(&self, other: &Plan) -> Option<String> {
+    pub(crate) fn difference(&self, other: &TrainingPlan) -> Option<String> {
         let [ours, theirs] = [self, other].map(|plan| {
-            serde_json::json!(Plan {
-                threshold: (!plan.needs_all_owners()).then(|| plan.threshold(0)),
+            serde_json::json!(TrainingPlan {
+                threshold: (!plan.needs_all_clients()).then(|| plan.threshold(0)),
                 ..plan.clone()
             })
         });

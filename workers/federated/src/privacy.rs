@@ -1,4 +1,4 @@
-//! Differential privacy for an owner's whole data set: clipping, noise, and the ε that is spent.
+//! Differential privacy for a client's whole data set: clipping, noise, and the ε that is spent.
 
 use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
@@ -37,7 +37,7 @@ impl Privacy {
         Ok(())
     }
 
-    /// An owner's share of the noise: that of any `threshold` owners is enough.
+    /// A client's share of the noise: that of any `threshold` clients is enough.
     pub(crate) fn deviation(&self, threshold: usize) -> f64 {
         self.noise * self.clip / (threshold as f64).sqrt()
     }
@@ -48,7 +48,12 @@ impl Privacy {
     }
 
     /// Clips an update and adds noise. Returns whether it was too long.
-    pub(crate) fn blur(&self, update: &mut [f32], threshold: usize, rng: &mut dyn Rng) -> bool {
+    pub(crate) fn clip_and_add_noise(
+        &self,
+        update: &mut [f32],
+        threshold: usize,
+        rng: &mut dyn Rng,
+    ) -> bool {
         if !update.iter().all(|value| value.is_finite()) {
             update.fill(0.0);
         }
@@ -62,7 +67,7 @@ impl Privacy {
         factor < 1.0
     }
 
-    /// The ε of an owner that took part in `rounds` sums.
+    /// The ε of a client that took part in `rounds` sums.
     ///
     /// Gaussian mechanisms compose into one, whose privacy curve is known exactly (Balle and Wang,
     /// ICML 2018, theorem 8). Sampling earns no credit, as the coordinator knows whom it asked.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use wiresum_trainer::Family;
 
 use crate::Algorithm;
-use crate::charter::Charter;
-use crate::learning::Verdict;
+use crate::config::Configuration;
+use crate::learning::StopReason;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -19,7 +19,7 @@ pub struct Report {
     pub secure: bool,
     /// Those that were run.
     pub rounds: u32,
-    /// The model is shown to be near the optimum of all owners' rows.
+    /// The model is shown to be near the optimum of all clients' rows.
     pub converged: bool,
     /// Rounds with too few survivors, which revealed and changed nothing.
     pub aborted_rounds: usize,
@@ -31,7 +31,7 @@ pub struct Report {
     pub train_seconds: f64,
     /// Values that did not fit the fixed-point range.
     pub clipped: u64,
-    /// That of the owner who took part most often.
+    /// That of the client who took part most often.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub epsilon: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,18 +51,18 @@ pub struct Report {
 }
 
 impl Report {
-    pub(crate) fn new(charter: &Charter, history: Vec<RoundReport>) -> Report {
-        let client = |seat| ClientReport::new(charter, seat);
+    pub(crate) fn new(config: &Configuration, history: Vec<RoundReport>) -> Report {
+        let client = |id| ClientReport::new(config, id);
         Report {
-            model: charter.plan.model.to_string(),
-            algorithm: charter.algorithm(),
-            secure: charter.plan.secure,
+            model: config.plan.model.to_string(),
+            algorithm: config.algorithm(),
+            secure: config.plan.secure,
             rounds: history.len() as u32,
             aborted_rounds: history.iter().filter(|round| round.survivors == 0).count(),
-            parameters: charter.parameters(),
+            parameters: config.parameters(),
             train_seconds: history.iter().map(|round| round.seconds).sum(),
             clipped: history.iter().map(|round| round.clipped).sum(),
-            clients: charter.seats().map(client).collect(),
+            clients: config.ids().map(client).collect(),
             history,
             ..Report::default()
         }
@@ -121,7 +121,7 @@ impl RoundReport {
     }
 }
 
-/// Only an owner itself knows the optional fields.
+/// Only a client itself knows the optional fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ClientReport {
     pub name: String,
@@ -147,8 +147,8 @@ pub struct ClientReport {
 }
 
 impl ClientReport {
-    pub(crate) fn new(charter: &Charter, seat: crate::charter::Seat) -> ClientReport {
-        let member = charter.member(seat);
+    pub(crate) fn new(config: &Configuration, id: crate::config::ClientId) -> ClientReport {
+        let member = config.member(id);
         ClientReport {
             name: member.party.name.clone(),
             rows: member.rows,
@@ -156,31 +156,37 @@ impl ClientReport {
         }
     }
 
-    /// Adds what only the owner knows: its targets, and the final model's mean error on them.
-    pub(crate) fn describe(&mut self, charter: &Charter, targets: &[f64], error: f64) {
-        (self.accuracy, self.rmse) = accuracy_or_rmse(charter.plan.model, error);
-        self.labels = charter.plan.model.is_classifier().then(|| {
-            let mut counts = vec![0; charter.classes.len()];
+    /// Adds what only the client knows: its targets, and the final model's mean error on them.
+    pub(crate) fn describe(&mut self, config: &Configuration, targets: &[f64], error: f64) {
+        (self.accuracy, self.rmse) = accuracy_or_rmse(config.plan.model, error);
+        self.labels = config.plan.model.is_classifier().then(|| {
+            let mut counts = vec![0; config.classes.len()];
             targets
                 .iter()
                 .for_each(|&class| counts[class as usize] += 1);
-            let all = charter.classes.iter().cloned().zip(counts);
+            let all = config.classes.iter().cloned().zip(counts);
             all.filter(|&(_, count)| count > 0).collect()
         });
     }
 }
 
 /// Says why a model is not known to be the optimum.
-pub(crate) fn warn_unconverged(charter: &Charter, verdict: Option<Verdict>, rounds: usize) {
+pub(crate) fn warn_unconverged(
+    config: &Configuration,
+    stop_reason: Option<StopReason>,
+    rounds: usize,
+) {
     let outliers;
-    let plan = &charter.plan;
-    let why = match verdict {
-        Some(Verdict::Converged) => return,
-        Some(Verdict::Separable) => "the classes are separable, so there is no optimum; give --l2",
-        Some(Verdict::Outliers(feature)) => {
+    let plan = &config.plan;
+    let why = match stop_reason {
+        Some(StopReason::Converged) => return,
+        Some(StopReason::Separable) => {
+            "the classes are separable, so there is no optimum; give --l2"
+        }
+        Some(StopReason::Outliers(feature)) => {
             outliers = format!(
                 "{} has values that dwarf its others; if they stand for missing ones, replace them",
-                charter.columns.describe(feature)
+                config.columns.describe(feature)
             );
             &outliers
         }
@@ -188,12 +194,12 @@ pub(crate) fn warn_unconverged(charter: &Charter, verdict: Option<Verdict>, roun
             return tracing::info!("with differential privacy, convergence is not checked");
         }
         _ if plan.step.is_some() => "with --step, convergence is not checked",
-        _ if plan.l2 == 0.0 && !charter.is_newton() => "only newton can show that without --l2",
-        Some(Verdict::Stalled) => {
+        _ if plan.l2 == 0.0 && !config.is_newton() => "only newton can show that without --l2",
+        Some(StopReason::Stalled) => {
             "no step lowers the objective any further; a larger --l2 may help"
         }
         None if matches!(plan.algorithm, Algorithm::FedAvg | Algorithm::FedProx) => {
-            "where owners' data differ, only newton, lbfgs and scaffold reach the optimum"
+            "where clients' data differ, only newton, lbfgs and scaffold reach the optimum"
         }
         None => "allow more --rounds",
     };

@@ -12,17 +12,17 @@ use wiresum_collective::Options;
 use wiresum_data::{Destination, Source, convert};
 
 use crate::bytes::json;
-use crate::charter::Charter;
+use crate::config::Configuration;
 use crate::error::ensure;
 use crate::*;
 
 pub struct Simulation {
-    pub plan: Plan,
+    pub plan: TrainingPlan,
     pub partition: Partition,
     pub dropout: Dropout,
     /// `None` for a coordinator and a switch.
     pub topology: Option<Topology>,
-    pub patience: Patience,
+    pub timeouts: Timeouts,
     pub data: Source,
     pub test: Option<Source>,
     pub output: Option<PathBuf>,
@@ -90,17 +90,17 @@ impl Simulation {
                     .replace(&*copy.to_string_lossy(), &own.to_string_lossy()),
             )
         };
-        let mut whole = Holding::open(&Source::new(folder.join("data")))?;
-        let (party, offer) = (
+        let mut whole = LocalDataset::open(&Source::new(folder.join("data")))?;
+        let (party, info) = (
             Identity::unproven("all")?.party(),
-            whole.offer(self.plan.model).map_err(renamed)?,
+            whole.info(self.plan.model).map_err(renamed)?,
         );
-        let alone = Plan {
+        let alone = TrainingPlan {
             algorithm: self.plan.algorithm,
-            ..Plan::new(self.plan.model, 1, 1)
+            ..TrainingPlan::new(self.plan.model, 1, 1)
         };
-        Charter::draft(&alone, &[(&party, &offer)])?;
-        whole.narrow(self.partition, &self.plan, 0)
+        Configuration::draft(&alone, &[(&party, &info)])?;
+        whole.keep_partition(self.partition, &self.plan, 0)
     }
 
     /// Runs one process. `switch` says how it reaches the switch.
@@ -109,29 +109,29 @@ impl Simulation {
         self.plan.allow_mismatch = true;
         let identity = Identity::read(&folder.join(format!("identity-{process}")))?;
         let credentials = Credentials::new(identity, Some(Roster::read(&folder.join("roster"))?))?;
-        let (patience, result) = (self.patience, format!("report-{process}"));
+        let (timeouts, result) = (self.timeouts, format!("report-{process}"));
         let address =
-            |process| read::<String>(folder, &format!("address-{process}"), patience.wait);
+            |process| read::<String>(folder, &format!("address-{process}"), timeouts.wait);
         let Some(client) = self.client(process) else {
             let mut coordinator = Coordinator::new(
                 self.plan,
                 listen(folder, process)?,
                 credentials,
                 switch,
-                patience,
+                timeouts,
             );
             (coordinator.test, coordinator.output) = (self.test, self.output);
             coordinator.ledger = self.ledger.map(|_| folder.join("ledger"));
             return post(folder, &result, &serve(coordinator)?);
         };
-        let mut holding = Holding::open(&Source::new(folder.join("data")))?;
-        holding.narrow(self.partition, &self.plan, client)?;
+        let mut dataset = LocalDataset::open(&Source::new(folder.join("data")))?;
+        dataset.keep_partition(self.partition, &self.plan, client)?;
         let Some(topology) = self.topology else {
-            let mut owner = Owner::new(address(0)?, credentials, switch, patience);
-            owner.simulate(self.dropout);
-            return match join(owner, &holding) {
+            let mut member = Client::new(address(0)?, credentials, switch, timeouts);
+            member.simulate(self.dropout);
+            return match join(member, &dataset) {
                 // The coordinator reports its own failure.
-                Err(error) if error.is_hearsay() => Ok(()),
+                Err(error) if error.is_remote() => Ok(()),
                 joined => post(folder, &result, &joined?),
             };
         };
@@ -144,12 +144,12 @@ impl Simulation {
             topology,
             rank: client,
             credentials,
-            patience,
+            timeouts,
             dropout: Some(self.dropout),
             test: self.test.filter(|_| client == 0),
             output: self.output.filter(|_| client == 0),
         };
-        post(folder, &result, &gossip(peer, &holding)?)
+        post(folder, &result, &gossip(peer, &dataset)?)
     }
 
     /// Once all processes have ended: the report of the first, with what each client knows.

@@ -1,4 +1,4 @@
-//! A key for the coordinator's own switch, which it hands to the owners that it admits.
+//! A key for the coordinator's own switch, which it hands to the clients that it admits.
 
 use std::fs::File;
 use std::io::Write;

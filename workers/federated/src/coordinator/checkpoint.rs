@@ -1,6 +1,6 @@
 //! All that a coordinator needs to go on after its last round.
 //!
-//! The file is a line with the format's name and version, a [`Packet`], and the digest of both.
+//! The file is a line with the format's name and version, a [`Message`], and the digest of both.
 //! The packet's numbers are the scaling, and then the vectors of the method.
 
 use std::fs::File;
@@ -10,13 +10,13 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use wiresum_data::Destination;
 
-use super::method::Method;
+use super::strategy::Strategy;
 use crate::bytes::{Digest, Hex, digest};
-use crate::charter::Charter;
+use crate::config::Configuration;
 use crate::identity::Party;
-use crate::learning::{Global, Scaling, Search, Tuning, Verdict};
-use crate::ledger::Bookmark;
-use crate::net::Packet;
+use crate::learning::{GlobalModel, Optimiser, Scaling, StepSizeController, StopReason};
+use crate::ledger::LedgerTail;
+use crate::net::Message;
 use crate::{Error, MAX_PARAMETERS, RoundReport};
 
 const FORMAT: &[u8] = b"wiresum-fed-checkpoint ";
@@ -25,9 +25,9 @@ const VERSION: &[u8] = b"2\n";
 const FIRST_VERSION: &[u8] = b"1\n";
 const MAX_FILE: u64 = (128 << 20) + 128 * MAX_PARAMETERS as u64;
 
-/// What is known of one owner.
+/// What is known of one client.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Standing {
+pub(super) struct ClientRecord {
     /// The rounds in which its update counted.
     pub rounds: u32,
     /// The sums in which its update may have been revealed.
@@ -42,62 +42,67 @@ pub(super) struct Standing {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Progress {
-    pub standings: Vec<Standing>,
+pub(super) struct RunProgress {
+    #[serde(rename = "standings")]
+    pub records: Vec<ClientRecord>,
     pub history: Vec<RoundReport>,
-    pub ledger: Option<Bookmark>,
-    /// The owners have been given the final model.
+    pub ledger: Option<LedgerTail>,
+    /// The clients have been given the final model.
     pub finished: bool,
     pub objective: Option<f64>,
     /// Set once the rounds have ended early, or their result has been checked.
     #[serde(default)]
-    pub verdict: Option<Verdict>,
+    #[serde(rename = "verdict")]
+    pub stop_reason: Option<StopReason>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Head<C, P, T, S> {
     coordinator: Party,
-    charter: C,
+    #[serde(rename = "charter")]
+    config: C,
     progress: P,
     #[serde(default)]
     summarised: bool,
     /// There is this or the next.
-    tuning: Option<T>,
-    search: Option<S>,
+    #[serde(rename = "tuning")]
+    controller: Option<T>,
+    #[serde(rename = "search")]
+    optimiser: Option<S>,
 }
 
-pub(super) struct Saved {
+pub(super) struct Checkpoint {
     pub coordinator: Party,
-    pub charter: Charter,
-    pub progress: Progress,
+    pub config: Configuration,
+    pub progress: RunProgress,
     pub scaling: Scaling,
-    pub method: Method,
+    pub strategy: Strategy,
 }
 
 pub(super) fn save(
     to: &Destination,
     coordinator: Party,
-    charter: &Charter,
-    progress: &Progress,
+    config: &Configuration,
+    progress: &RunProgress,
     scaling: &Scaling,
-    method: &Method,
+    strategy: &Strategy,
 ) -> Result<(), Error> {
-    let (tuning, search, vectors) = match method {
-        Method::Steps(global) => (Some(&global.tuning), None, global.vectors().to_vec()),
-        Method::Search(search) => (None, Some(search), search.vectors().to_vec()),
+    let (controller, optimiser, vectors) = match strategy {
+        Strategy::Averaging(global) => (Some(&global.controller), None, global.vectors().to_vec()),
+        Strategy::FullBatch(optimiser) => (None, Some(optimiser), optimiser.vectors().to_vec()),
     };
     let scales = scaling.to_bytes();
     let numbers = [vec![&scales[..]], vectors].concat();
     let head = Head {
         coordinator,
-        charter,
+        config,
         progress,
         summarised: scaling.summary.is_some(),
-        tuning,
-        search,
+        controller,
+        optimiser,
     };
-    let packet = Packet::with(&head, numbers.concat().into());
-    let body = [FORMAT, VERSION, &packet.text, &packet.numbers].concat();
+    let message = Message::with(&head, numbers.concat().into());
+    let body = [FORMAT, VERSION, &message.text, &message.numbers].concat();
     let written = to.begin().and_then(|draft| {
         draft
             .write(&body)?
@@ -108,7 +113,7 @@ pub(super) fn save(
 }
 
 /// `None` if there is no such file yet.
-pub(super) fn load(path: &Path) -> Result<Option<Saved>, Error> {
+pub(super) fn load(path: &Path) -> Result<Option<Checkpoint>, Error> {
     let mut bytes = Vec::new();
     let parsed = match File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut bytes))
     {
@@ -119,7 +124,7 @@ pub(super) fn load(path: &Path) -> Result<Option<Saved>, Error> {
     parsed.map_err(|problem| Error::usage(format!("{}: {problem}", path.display())))
 }
 
-fn parse(bytes: &[u8]) -> Result<Saved, String> {
+fn parse(bytes: &[u8]) -> Result<Checkpoint, String> {
     let versioned = bytes
         .strip_prefix(FORMAT)
         .ok_or("it is not a checkpoint of wiresum fed serve")?;
@@ -127,33 +132,35 @@ fn parse(bytes: &[u8]) -> Result<Saved, String> {
         .strip_prefix(VERSION)
         .or_else(|| versioned.strip_prefix(FIRST_VERSION))
         .ok_or("its format is of a later release; upgrade wiresum")?;
-    let (packet, sum) = rest
+    let (message, sum) = rest
         .split_last_chunk()
         .ok_or("the checkpoint is cut short")?;
     if digest("checkpoint", &[&bytes[..bytes.len() - sum.len()]]) != Hex(*sum) {
         return Err("the checkpoint is damaged or cut short".into());
     }
-    parse_packet(packet).ok_or_else(|| "the checkpoint contradicts itself".into())
+    parse_body(message).ok_or_else(|| "the checkpoint contradicts itself".into())
 }
 
-pub(super) fn parse_packet(packet: &[u8]) -> Option<Saved> {
-    let (head, numbers) = Packet::parse::<Head<Charter, Progress, Tuning, Search>>(packet).ok()?;
-    let (charter, progress) = (head.charter, head.progress);
-    charter.check().ok()?;
-    let plan = &charter.plan;
-    let (scaling, vectors) = Scaling::from_bytes(numbers, &charter, head.summarised)?;
-    let method = match plan.algorithm.has_local_steps() {
-        true => Method::Steps(Global::restore(&charter, head.tuning?, vectors)?),
-        false => Method::Search(head.search?.with_vectors(&charter, vectors)?),
+pub(super) fn parse_body(message: &[u8]) -> Option<Checkpoint> {
+    let (head, numbers) =
+        Message::parse::<Head<Configuration, RunProgress, StepSizeController, Optimiser>>(message)
+            .ok()?;
+    let (config, progress) = (head.config, head.progress);
+    config.check().ok()?;
+    let plan = &config.plan;
+    let (scaling, vectors) = Scaling::from_bytes(numbers, &config, head.summarised)?;
+    let strategy = match plan.algorithm.has_local_steps() {
+        true => Strategy::Averaging(GlobalModel::restore(&config, head.controller?, vectors)?),
+        false => Strategy::FullBatch(head.optimiser?.with_vectors(&config, vectors)?),
     };
-    let sound = progress.standings.len() == plan.clients
+    let sound = progress.records.len() == plan.clients
         && progress.history.len() <= plan.rounds as usize
         && progress.ledger.is_some() == plan.ledger;
-    sound.then_some(Saved {
+    sound.then_some(Checkpoint {
         coordinator: head.coordinator,
-        charter,
+        config,
         progress,
         scaling,
-        method,
+        strategy,
     })
 }

@@ -1,17 +1,17 @@
 //! The coordinator: it holds the model, asks for sums, and keeps the ledger.
 
+mod aggregator;
+mod averaging;
 mod checkpoint;
-mod closing;
-mod lobby;
-mod method;
-mod opening;
-mod probing;
+mod client_manager;
+mod connection_manager;
+mod finish;
+mod full_batch;
 mod rounds;
+mod setup;
 mod signing;
-mod stepping;
-mod summing;
-mod table;
-mod teams;
+mod strategy;
+mod switch_jobs;
 
 use std::net::{SocketAddrV4, TcpListener};
 use std::path::{Path, PathBuf};
@@ -20,29 +20,32 @@ use std::time::Duration;
 use wiresum_collective::Options;
 use wiresum_data::{DataFile, Destination, Source};
 
-use self::checkpoint::Saved;
-use self::lobby::Lobby;
+use self::aggregator::Aggregator;
+use self::checkpoint::Checkpoint;
+use self::client_manager::ClientManager;
+use self::connection_manager::ConnectionManager;
 use self::rounds::{Files, Run};
-use self::summing::Summing;
-use self::table::Table;
-use self::teams::Teams;
+use self::switch_jobs::SwitchJobs;
 use crate::error::ensure;
-use crate::ledger::{Book, Header};
-use crate::message::{Order, SwitchAt, setting};
-use crate::{COORDINATOR, Credentials, Error, Holding, Patience, Plan, Report, SwitchKey, uplink};
+use crate::ledger::{Header, LedgerWriter};
+use crate::protocol::{Instruction, SwitchAddress, setup_digest};
+use crate::{
+    COORDINATOR, Credentials, Error, LocalDataset, Report, SwitchKey, Timeouts, TrainingPlan,
+    allreduce,
+};
 
 /// What a coordinator is to do.
 pub struct Coordinator {
-    pub plan: Plan,
+    pub plan: TrainingPlan,
     pub listener: TcpListener,
     pub credentials: Credentials,
-    /// How it reaches the switch. Owners are given the address, with their own name for this host
+    /// How it reaches the switch. Clients are given the address, with their own name for this host
     /// in place of a loopback one.
     pub switch: Options,
-    /// The key that `switch` names, if owners are to be given it.
+    /// The key that `switch` names, if clients are to be given it.
     pub switch_key: Option<SwitchKey>,
-    pub patience: Patience,
-    /// How long a round waits for an owner that is still training.
+    pub timeouts: Timeouts,
+    /// How long a round waits for a client that is still training.
     pub deadline: Option<Duration>,
     pub test: Option<Source>,
     pub output: Option<PathBuf>,
@@ -57,11 +60,11 @@ pub struct Coordinator {
 
 impl Coordinator {
     pub fn new(
-        plan: Plan,
+        plan: TrainingPlan,
         listener: TcpListener,
         credentials: Credentials,
         switch: Options,
-        patience: Patience,
+        timeouts: Timeouts,
     ) -> Coordinator {
         Coordinator {
             plan,
@@ -69,7 +72,7 @@ impl Coordinator {
             credentials,
             switch,
             switch_key: None,
-            patience,
+            timeouts,
             deadline: None,
             test: None,
             output: None,
@@ -81,8 +84,8 @@ impl Coordinator {
         }
     }
 
-    /// Refuses all that can be refused before any owner has come.
-    fn prepare(&self) -> Result<(Files, Option<Saved>), Error> {
+    /// Refuses all that can be refused before any client has come.
+    fn prepare(&self) -> Result<(Files, Option<Checkpoint>), Error> {
         let Coordinator {
             plan, credentials, ..
         } = self;
@@ -96,11 +99,11 @@ impl Coordinator {
         match &credentials.roster {
             Some(roster) => {
                 ensure!(
-                    roster.owners() >= plan.clients,
+                    roster.clients() >= plan.clients,
                     usage,
-                    "--clients is {}, but the roster lists {} owners",
+                    "--clients is {}, but the roster lists {} clients",
                     plan.clients,
-                    roster.owners()
+                    roster.clients()
                 );
             }
             None => {
@@ -117,7 +120,7 @@ impl Coordinator {
                 usage,
                 "--test cannot be standard input"
             );
-            // Whether its columns fit is known only once the owners have come.
+            // Whether its columns fit is known only once the clients have come.
             if !test.path.is_file() {
                 DataFile::open(test)?;
             }
@@ -146,7 +149,7 @@ impl Coordinator {
             None => None,
         };
         if let Some(saved) = &saved {
-            if let Some(difference) = plan.difference(&saved.charter.plan) {
+            if let Some(difference) = plan.difference(&saved.config.plan) {
                 return Err(Error::usage(format!(
                     "the checkpoint is of a run with other settings: {difference}"
                 )));
@@ -157,15 +160,15 @@ impl Coordinator {
                 "the checkpoint is of a coordinator with another --identity"
             );
         }
-        let mut book = self
+        let mut ledger = self
             .ledger
             .as_ref()
-            .map(|path| Book::open(path, saved.is_some()))
+            .map(|path| LedgerWriter::open(path, saved.is_some()))
             .transpose()?;
         if let Some(saved) = saved.as_ref().filter(|saved| saved.progress.finished) {
             // Its last line may have been cut short.
-            if let Some((book, mark)) = book.as_mut().zip(saved.progress.ledger.as_ref()) {
-                book.write(mark)?;
+            if let Some((ledger, tail)) = ledger.as_mut().zip(saved.progress.ledger.as_ref()) {
+                ledger.write(tail)?;
             }
             return Err(Error::usage(
                 "the run in the checkpoint has finished, so there is nothing to resume; for a new \
@@ -176,20 +179,20 @@ impl Coordinator {
             Files {
                 output,
                 checkpoint,
-                book,
+                ledger,
             },
             saved,
         ))
     }
 }
 
-fn switch_at(address: String) -> SwitchAt {
+fn switch_address(address: String) -> SwitchAddress {
     match address
         .replacen("localhost:", "127.0.0.1:", 1)
         .parse::<SocketAddrV4>()
     {
-        Ok(local) if local.ip().is_loopback() => SwitchAt::Port(local.port()),
-        _ => SwitchAt::Address(address),
+        Ok(local) if local.ip().is_loopback() => SwitchAddress::Port(local.port()),
+        _ => SwitchAddress::Address(address),
     }
 }
 
@@ -197,61 +200,69 @@ fn switch_at(address: String) -> SwitchAt {
 pub fn serve(mut coordinator: Coordinator) -> Result<Report, Error> {
     coordinator.plan.ledger = coordinator.ledger.is_some();
     let (files, saved) = coordinator.prepare()?;
-    let (endpoint, switch) = uplink::open(coordinator.switch)?;
+    let (endpoint, switch) = allreduce::open(coordinator.switch)?;
     let Coordinator {
         plan,
         credentials,
-        patience,
+        timeouts,
         deadline,
         ..
     } = coordinator;
     // A stored plan may spell the same settings differently.
-    let plan = (saved.as_ref()).map_or(plan, |saved| saved.charter.plan.clone());
-    let lobby = Lobby::open(coordinator.listener, &credentials, &plan, patience)?;
-    let (charter, callers, resumed) = match saved {
-        Some(Saved {
-            charter,
+    let plan = (saved.as_ref()).map_or(plan, |saved| saved.config.plan.clone());
+    let connections = ConnectionManager::open(coordinator.listener, &credentials, &plan, timeouts)?;
+    let (config, registered, resumed) = match saved {
+        Some(Checkpoint {
+            config,
             progress,
             scaling,
-            method,
+            strategy,
             ..
-        }) => (charter, Vec::new(), Some((progress, scaling, method))),
+        }) => (config, Vec::new(), Some((progress, scaling, strategy))),
         None => {
-            let (charter, callers) = lobby.enrol(&plan, patience.wait)?;
-            (charter, callers, None)
+            let (config, registered) = connections.register_all(&plan, timeouts.wait)?;
+            (config, registered, None)
         }
     };
-    let header = Header::entry(&charter, &credentials.identity.party());
+    let header = Header::entry(&config, &credentials.identity.party());
     let federation = Header::federation(&header);
-    let briefing = Order::Charter {
-        charter: charter.clone(),
-        switch: switch_at(switch),
+    let setup = Instruction::Configure {
+        config: config.clone(),
+        switch: switch_address(switch),
         key: coordinator.switch_key.as_ref().map(|key| key.secret),
     };
-    let mut summing = Summing {
-        charter: &charter,
+    let mut aggregator = Aggregator {
+        config: &config,
         federation,
-        setting: setting(&federation, &charter, &[]),
-        table: Table::new(lobby, &charter, &briefing, patience, callers),
-        teams: Teams::new(endpoint),
-        timeout: patience.timeout,
+        setup_digest: setup_digest(&federation, &config, &[]),
+        clients: ClientManager::new(connections, &config, &setup, timeouts, registered),
+        jobs: SwitchJobs::new(endpoint),
+        timeout: timeouts.timeout,
         deadline,
     };
     let test = coordinator
         .test
-        .map(|source| Holding::load_test(&source, &charter))
+        .map(|source| LocalDataset::load_test(&source, &config))
         .transpose();
     let report = test.and_then(|test| {
-        let run = Run::start(&mut summing, &credentials.identity, &header, files, resumed)?;
+        let run = Run::start(
+            &mut aggregator,
+            &credentials.identity,
+            &header,
+            files,
+            resumed,
+        )?;
         #[cfg(test)]
         let run = run.with_tap(coordinator.tap);
         run.complete(&test)
     });
-    // Where a checkpoint can bring the run back, the owners had better wait for that.
+    // Where a checkpoint can bring the run back, the clients had better wait for that.
     if let Err(error) = report.as_ref().map(drop)
-        && (coordinator.checkpoint.is_none() || error.is_hopeless())
+        && (coordinator.checkpoint.is_none() || error.is_unrecoverable())
     {
-        summing.table.dismiss(&format!("the run failed: {error}"));
+        aggregator
+            .clients
+            .disconnect(&format!("the run failed: {error}"));
     }
     report
 }
@@ -261,10 +272,10 @@ pub fn export(checkpoint: &Path, output: &Path) -> Result<(usize, bool), Error> 
     let output = Destination::check(output, "model").map_err(Error::usage)?;
     let absent = || Error::usage(format!("{}: there is no such file", checkpoint.display()));
     let saved = checkpoint::load(checkpoint)?.ok_or_else(absent)?;
-    (saved.charter).save(&output, &saved.method.result(&saved.scaling))?;
+    (saved.config).save(&output, &saved.strategy.result(&saved.scaling))?;
     Ok((saved.progress.history.len(), saved.progress.finished))
 }
 
 pub(crate) fn is_checkpoint_body(bytes: &[u8]) -> bool {
-    checkpoint::parse_packet(bytes).is_some()
+    checkpoint::parse_body(bytes).is_some()
 }

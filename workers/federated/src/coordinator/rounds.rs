@@ -5,81 +5,81 @@ use std::time::Instant;
 use rand::seq::SliceRandom;
 use wiresum_data::Destination;
 
-use super::checkpoint::{self, Progress, Standing};
-use super::method::Method;
-use super::opening::{open, resume};
-use super::probing::Gathering;
-use super::summing::{Summing, Total};
-use crate::charter::{Charter, Seat};
+use super::aggregator::{Aggregate, Aggregator};
+use super::checkpoint::{self, ClientRecord, RunProgress};
+use super::full_batch::PartialSum;
+use super::setup::{resume, start};
+use super::strategy::Strategy;
+use crate::config::{ClientId, Configuration};
 use crate::data::Rows;
 use crate::error::ensure;
-use crate::learning::{Scaling, Tester};
-use crate::ledger::{Book, Bookmark};
+use crate::learning::{Scaling, TestSet};
+use crate::ledger::{LedgerTail, LedgerWriter};
 use crate::random::seeded;
 use crate::{Error, Identity, Report, RoundReport};
 
-/// An owner that misses so many rounds in a row is no longer counted on.
+/// A client that misses so many rounds in a row is no longer counted on.
 pub(super) const STALE_AFTER: u32 = 10;
 
 /// A round's sum if it counts, or why the round was aborted.
-pub(super) type Played = Result<Result<Total, String>, Error>;
+pub(super) type RoundOutcome = Result<Result<Aggregate, String>, Error>;
 
 pub(super) struct Files {
     pub output: Option<Destination>,
     pub checkpoint: Option<Destination>,
-    pub book: Option<Book>,
+    pub ledger: Option<LedgerWriter>,
 }
 
 pub(super) struct Run<'r, 'a> {
-    pub summing: &'r mut Summing<'a>,
-    pub charter: &'a Charter,
+    pub aggregator: &'r mut Aggregator<'a>,
+    pub config: &'a Configuration,
     pub identity: &'r Identity,
     pub files: Files,
-    pub progress: Progress,
+    pub progress: RunProgress,
     pub scaling: Scaling,
-    pub method: Method,
+    pub strategy: Strategy,
     /// The probes of the trial point that are in so far.
-    pub gathering: Option<Gathering>,
+    pub partial: Option<PartialSum>,
     #[cfg(test)]
     tap: Option<crate::tests::Tap>,
 }
 
 impl<'r, 'a> Run<'r, 'a> {
     pub(super) fn start(
-        summing: &'r mut Summing<'a>,
+        aggregator: &'r mut Aggregator<'a>,
         identity: &'r Identity,
         header: &[u8],
         files: Files,
-        resumed: Option<(Progress, Scaling, Method)>,
+        resumed: Option<(RunProgress, Scaling, Strategy)>,
     ) -> Result<Self, Error> {
-        let charter = summing.charter;
-        let (progress, scaling, method) = match resumed {
-            Some((mut progress, scaling, method)) => {
-                resume(summing, &mut progress, &scaling);
-                (progress, scaling, method)
+        let config = aggregator.config;
+        let (progress, scaling, strategy) = match resumed {
+            Some((mut progress, scaling, strategy)) => {
+                resume(aggregator, &mut progress, &scaling);
+                (progress, scaling, strategy)
             }
             None => {
-                let mut progress = Progress {
-                    standings: vec![Standing::default(); charter.members.len()],
-                    ledger: charter
+                let mut progress = RunProgress {
+                    records: vec![ClientRecord::default(); config.members.len()],
+                    ledger: config
                         .plan
                         .ledger
-                        .then(|| Bookmark::header(header, identity)),
-                    ..Progress::default()
+                        .then(|| LedgerTail::header(header, identity)),
+                    ..RunProgress::default()
                 };
-                let (scaling, method) = open(summing, &mut progress.standings)?;
-                (progress, scaling, method)
+                let (scaling, strategy) = start(aggregator, &mut progress.records)?;
+                (progress, scaling, strategy)
             }
         };
         let mut run = Run {
-            summing,
-            charter,
+            aggregator,
+            config,
             identity,
             files,
             progress,
             scaling,
-            method,
-            gathering: None,
+            strategy,
+            partial: None,
             #[cfg(test)]
             tap: None,
         };
@@ -97,49 +97,50 @@ impl<'r, 'a> Run<'r, 'a> {
     }
 
     pub(super) fn complete(mut self, test: &Option<(Rows, usize)>) -> Result<Report, Error> {
-        let (plan, tester) = (
-            &self.charter.plan,
-            Tester::new(self.charter, test, &self.scaling),
+        let (plan, test_set) = (
+            &self.config.plan,
+            TestSet::new(self.config, test, &self.scaling),
         );
         for round in self.progress.history.len() as u32 + 1..=plan.rounds {
-            if self.progress.verdict.is_some() || self.has_search_ended() {
+            if self.progress.stop_reason.is_some() || self.has_optimiser_stopped() {
                 break;
             }
             let mut report = self.round(round)?;
-            report.test = tester.score(|| self.method.result(&self.scaling));
+            report.test = test_set.score(|| self.strategy.result(&self.scaling));
             tracing::info!("{}", report.line(plan.rounds));
             self.progress.history.push(report);
             self.store()?;
         }
         ensure!(
             (self.progress.history.iter()).any(|round| round.survivors > 0),
-            hopeless,
+            unrecoverable,
             "every round was aborted, so there is no model"
         );
-        self.close(&tester)
+        self.close(&test_set)
     }
 
     fn round(&mut self, round: u32) -> Result<RoundReport, Error> {
-        let (mut free, began) = (self.summing.table.muster()?, Instant::now());
-        free.shuffle(&mut seeded(
+        let (mut available, began) = (self.aggregator.clients.wait_for_quorum()?, Instant::now());
+        available.shuffle(&mut seeded(
             "sample",
-            &[self.charter.plan.seed, round.into()],
+            &[self.config.plan.seed, round.into()],
         ));
         let mut report = RoundReport {
             round,
             ..RoundReport::default()
         };
-        let played = match self.method {
-            Method::Steps(_) => self.step_round(&free, &mut report)?,
-            Method::Search(_) => self.probe_round(&free, &mut report)?,
+        let outcome = match self.strategy {
+            Strategy::Averaging(_) => self.averaging_round(&available, &mut report)?,
+            Strategy::FullBatch(_) => self.derivative_round(&available, &mut report)?,
         };
-        match played {
-            Ok(total) => {
+        match outcome {
+            Ok(aggregate) => {
                 #[cfg(test)]
-                (self.tap.iter()).for_each(|tap| tap(round, &total.survivors, &total.words));
-                report.survivors = total.survivors.len();
-                for seat in total.survivors {
-                    self.progress.standings[seat.index()].rounds += 1;
+                (self.tap.iter())
+                    .for_each(|tap| tap(round, &aggregate.survivors, &aggregate.words));
+                report.survivors = aggregate.survivors.len();
+                for id in aggregate.survivors {
+                    self.progress.records[id.index()].rounds += 1;
                 }
             }
             Err(why) => {
@@ -155,32 +156,36 @@ impl<'r, 'a> Run<'r, 'a> {
     }
 
     /// As many of `preferred` as a round asks, in the order of their seats.
-    pub(super) fn sample(&self, preferred: &[Seat]) -> Vec<Seat> {
-        let mut asked = preferred[..preferred.len().min(self.charter.plan.sample)].to_vec();
-        asked.sort_unstable();
-        asked
+    pub(super) fn sample(&self, preferred: &[ClientId]) -> Vec<ClientId> {
+        let mut selected = preferred[..preferred.len().min(self.config.plan.sample)].to_vec();
+        selected.sort_unstable();
+        selected
     }
 
     pub(super) fn store(&mut self) -> Result<(), Error> {
         if let Some(to) = &self.files.checkpoint {
-            let standings = self.progress.standings.iter_mut();
-            for (standing, &known) in standings.zip(&self.summing.table.fingerprints) {
-                standing.fingerprint = known;
+            let records = self.progress.records.iter_mut();
+            for (record, &known) in records.zip(&self.aggregator.clients.fingerprints) {
+                record.fingerprint = known;
             }
             checkpoint::save(
                 to,
                 self.identity.party(),
-                self.charter,
+                self.config,
                 &self.progress,
                 &self.scaling,
-                &self.method,
+                &self.strategy,
             )?;
         }
         self.write_ledger()
     }
 
     fn write_ledger(&mut self) -> Result<(), Error> {
-        let both = self.files.book.as_mut().zip(self.progress.ledger.as_ref());
-        both.map_or(Ok(()), |(book, mark)| book.write(mark))
+        let both = self
+            .files
+            .ledger
+            .as_mut()
+            .zip(self.progress.ledger.as_ref());
+        both.map_or(Ok(()), |(ledger, tail)| ledger.write(tail))
     }
 }

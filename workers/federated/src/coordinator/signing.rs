@@ -2,52 +2,61 @@
 
 use std::time::Duration;
 
-use super::method::Method;
+use super::aggregator::Aggregate;
 use super::rounds::Run;
-use super::summing::Total;
+use super::strategy::Strategy;
 use crate::bytes::Digest;
-use crate::charter::Seat;
-use crate::ledger::{Participant, Record, Signed};
-use crate::message::{Answer, Order};
-use crate::net::Packet;
+use crate::config::ClientId;
+use crate::ledger::{Participant, Record, SignedRecord};
+use crate::net::Message;
+use crate::protocol::{Answer, Instruction};
 
 impl Run<'_, '_> {
     /// The state that a round began with, if a ledger will need it.
-    pub(super) fn snapshot(&self) -> Option<Method> {
-        self.charter.plan.ledger.then(|| self.method.clone())
+    pub(super) fn snapshot(&self) -> Option<Strategy> {
+        self.config.plan.ledger.then(|| self.strategy.clone())
     }
 
     /// With a ledger, has the survivors sign the round, and enters it. If too few do, the state is
     /// the snapshot again.
-    pub(super) fn endorse(
+    pub(super) fn sign_round(
         &mut self,
         round: u32,
-        total: &Total,
-        snapshot: Option<Method>,
+        aggregate: &Aggregate,
+        snapshot: Option<Strategy>,
     ) -> Result<(), String> {
         let Some(before) = snapshot else {
             return Ok(());
         };
-        let participants = (total.survivors.iter().copied()).zip(total.commitments.iter().copied());
-        let models = [&before, &self.method].map(|method| self.digest(method));
+        let participants =
+            (aggregate.survivors.iter().copied()).zip(aggregate.commitments.iter().copied());
+        let models = [&before, &self.strategy].map(|strategy| self.digest(strategy));
         let record = self.record(Some(round), models, participants.collect());
-        let (order, limit) = (Order::Sign(record.clone()), Some(self.summing.timeout));
-        self.collect_signatures(record, &total.survivors, &Packet::new(&order), limit)
-            .inspect_err(|_| self.method = before)
+        let (instruction, limit) = (
+            Instruction::Sign(record.clone()),
+            Some(self.aggregator.timeout),
+        );
+        self.collect_signatures(
+            record,
+            &aggregate.survivors,
+            &Message::new(&instruction),
+            limit,
+        )
+        .inspect_err(|_| self.strategy = before)
     }
 
     /// With a ledger, enters that a round was aborted.
     pub(super) fn enter_aborted(&mut self, round: u32) {
-        if self.charter.plan.ledger {
-            self.enter(&Signed {
-                record: self.record(Some(round), [self.digest(&self.method); 2], Vec::new()),
+        if self.config.plan.ledger {
+            self.enter(&SignedRecord {
+                record: self.record(Some(round), [self.digest(&self.strategy); 2], Vec::new()),
                 signatures: Vec::new(),
             });
         }
     }
 
-    fn digest(&self, method: &Method) -> Digest {
-        self.charter.digest(&method.trial(&self.scaling))
+    fn digest(&self, strategy: &Strategy) -> Digest {
+        self.config.digest(&strategy.trial(&self.scaling))
     }
 
     /// # Panics
@@ -56,10 +65,10 @@ impl Run<'_, '_> {
         &self,
         round: Option<u32>,
         [start, model]: [Digest; 2],
-        participants: Vec<(Seat, Digest)>,
+        participants: Vec<(ClientId, Digest)>,
     ) -> Record {
-        let participant = |(seat, commitment)| Participant {
-            name: self.charter.name(seat).into(),
+        let participant = |(id, commitment)| Participant {
+            name: self.config.name(id).into(),
             commitment,
         };
         let last = self.progress.ledger.as_ref();
@@ -75,18 +84,18 @@ impl Run<'_, '_> {
     pub(super) fn collect_signatures(
         &mut self,
         record: Record,
-        seats: &[Seat],
-        order: &Packet,
+        ids: &[ClientId],
+        instruction: &Message,
         limit: Option<Duration>,
     ) -> Result<(), String> {
-        let (statement, charter) = (record.statement(&self.summing.federation), self.charter);
-        let signed = self.summing.table.ask(
-            seats,
+        let (statement, config) = (record.statement(&self.aggregator.federation), self.config);
+        let signed = self.aggregator.clients.request(
+            ids,
             limit,
-            |_| order.clone(),
-            |seat, answer| match answer {
-                Answer::Signature(signature) | Answer::Finished(Some(signature)) => charter
-                    .member(seat)
+            |_| instruction.clone(),
+            |id, answer| match answer {
+                Answer::Signature(signature) | Answer::Finished(Some(signature)) => config
+                    .member(id)
                     .party
                     .signed(&statement, &signature)
                     .then_some(signature),
@@ -97,27 +106,27 @@ impl Run<'_, '_> {
             return Err(format!(
                 "only {} of {} participants signed the record",
                 signed.len(),
-                seats.len()
+                ids.len()
             ));
         }
-        let of = |seat| {
+        let of = |id| {
             signed
                 .iter()
-                .find(|(signer, _)| signer == seat)
+                .find(|(signer, _)| signer == id)
                 .map(|(_, signature)| *signature)
         };
-        self.enter(&Signed {
+        self.enter(&SignedRecord {
             record,
-            signatures: seats.iter().map(of).collect(),
+            signatures: ids.iter().map(of).collect(),
         });
         Ok(())
     }
 
-    fn enter(&mut self, signed: &Signed) {
+    fn enter(&mut self, signed: &SignedRecord) {
         self.progress.ledger = self
             .progress
             .ledger
             .as_ref()
-            .map(|mark| mark.next(signed, self.identity));
+            .map(|tail| tail.next(signed, self.identity));
     }
 }

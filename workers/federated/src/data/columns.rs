@@ -62,11 +62,11 @@ impl Columns {
         Ok(())
     }
 
-    /// Columns that hold those of every owner. Named ones are matched by name.
-    pub(crate) fn unite(owners: &[(&str, &Columns)]) -> Result<Columns, Error> {
-        let (first_name, first) = owners[0];
+    /// Columns that hold those of every client. Named ones are matched by name.
+    pub(crate) fn unite(clients: &[(&str, &Columns)]) -> Result<Columns, Error> {
+        let (first_name, first) = clients[0];
         let mut all = first.clone();
-        for &(name, own) in owners {
+        for &(name, own) in clients {
             own.check()?;
             ensure!(
                 own.names.is_some() == first.names.is_some(),
@@ -75,7 +75,7 @@ impl Columns {
                  columns; give both one, or neither"
             );
             if let (Some(ours), Some(theirs)) = (&first.label_name, &own.label_name) {
-                // Otherwise one owner's label would be another's feature.
+                // Otherwise one client's label would be another's feature.
                 let is_feature = |of: &Columns, label: &str| {
                     of.names
                         .iter()
@@ -95,7 +95,7 @@ impl Columns {
             all.from_zero |= own.from_zero && own.indexed;
             all.indexed &= own.indexed;
         }
-        for &(_, own) in owners {
+        for &(_, own) in clients {
             let places = own.names.as_ref().map(|_| all.places(own));
             if let (Some(names), Some(places)) = (&mut all.names, places) {
                 let new = own
@@ -113,7 +113,7 @@ impl Columns {
         if all.features != first.features {
             all.label_position = None;
         }
-        for &(name, own) in owners {
+        for &(name, own) in clients {
             ensure!(
                 own.names.is_some() || own.indexed || own.features == all.features,
                 usage,
@@ -147,10 +147,10 @@ impl Columns {
                 .map(|place| (place < self.features).then_some(place))
                 .collect();
         };
-        let exact: HashMap<_, _> = names.iter().zip(0..).collect();
+        let evaluator: HashMap<_, _> = names.iter().zip(0..).collect();
         let mut places: Vec<Option<usize>> = own_names
             .iter()
-            .map(|name| exact.get(name).copied())
+            .map(|name| evaluator.get(name).copied())
             .collect();
         let mut taken = vec![false; names.len()];
         places

@@ -1,13 +1,13 @@
-//! From an owner's file to rows in the federation's columns and classes.
+//! From a client's file to rows in the federation's columns and classes.
 
-mod agreement;
 mod columns;
-mod holding;
+mod compatibility;
+mod dataset;
 mod partition;
 mod rows;
 
-pub(crate) use agreement::{check_alike, far_columns};
 pub(crate) use columns::Columns;
-pub use holding::Holding;
+pub(crate) use compatibility::{check_compatible, skewed_columns};
+pub use dataset::LocalDataset;
 pub use partition::Partition;
 pub(crate) use rows::Rows;

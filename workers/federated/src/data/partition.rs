@@ -63,7 +63,7 @@ impl fmt::Display for Partition {
 
 impl Partition {
     /// The client of each row, given its label. Every client gets at least one.
-    pub(crate) fn deal(
+    pub(crate) fn assign(
         self,
         labels: &[f64],
         are_classes: bool,
@@ -85,7 +85,7 @@ impl Partition {
         if self != Self::Iid {
             order.sort_by(|&a, &b| labels[a].total_cmp(&labels[b]));
         }
-        let mut hands = vec![Vec::new(); clients];
+        let mut parts = vec![Vec::new(); clients];
         if let Self::Dirichlet(alpha) = self {
             let classes: Vec<&[usize]> = match are_classes {
                 true => order.chunk_by(|&a, &b| labels[a] == labels[b]).collect(),
@@ -93,34 +93,34 @@ impl Partition {
             };
             for class in classes {
                 let mut dealt = 0;
-                for (hand, share) in hands
+                for (part, share) in parts
                     .iter_mut()
                     .zip(running_shares(alpha, clients, &mut rng))
                 {
                     let end = (share * class.len() as f64).round() as usize;
-                    hand.extend(&class[std::mem::replace(&mut dealt, end)..end]);
+                    part.extend(&class[std::mem::replace(&mut dealt, end)..end]);
                 }
             }
-            while let Some(empty) = hands.iter().position(Vec::is_empty) {
-                let spare = hands
+            while let Some(empty) = parts.iter().position(Vec::is_empty) {
+                let spare = parts
                     .iter_mut()
-                    .max_by_key(|hand| hand.len())
+                    .max_by_key(|part| part.len())
                     .and_then(Vec::pop);
-                hands[empty].extend(spare);
+                parts[empty].extend(spare);
             }
         } else {
-            let mut takers: Vec<usize> = (0..pieces).map(|piece| piece % clients).collect();
-            takers.shuffle(&mut rng);
-            for (piece, taker) in takers.into_iter().enumerate() {
-                hands[taker].extend(&order[piece * rows / pieces..(piece + 1) * rows / pieces]);
+            let mut recipients: Vec<usize> = (0..pieces).map(|piece| piece % clients).collect();
+            recipients.shuffle(&mut rng);
+            for (piece, recipient) in recipients.into_iter().enumerate() {
+                parts[recipient].extend(&order[piece * rows / pieces..(piece + 1) * rows / pieces]);
             }
         }
-        let mut owners = vec![0; rows];
-        for (client, hand) in hands.iter().enumerate() {
-            hand.iter()
-                .for_each(|&row: &usize| owners[row] = client as u8);
+        let mut assignment = vec![0; rows];
+        for (client, part) in parts.iter().enumerate() {
+            part.iter()
+                .for_each(|&row: &usize| assignment[row] = client as u8);
         }
-        Ok(owners)
+        Ok(assignment)
     }
 }
 

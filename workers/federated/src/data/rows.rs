@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 
 use crate::Error;
 use crate::bytes::{Digest, Hex};
-use crate::charter::Charter;
+use crate::config::Configuration;
 use crate::error::ensure;
 
 #[derive(Clone)]
@@ -115,7 +115,7 @@ impl Rows {
         match &self.matrix {
             Matrix::Sparse(sparse) => take(sparse),
             Matrix::Dense(dense) => hash.update(dense.values().as_bytes()),
-            Matrix::Packed(_) => unreachable!("owners' rows are never packed"),
+            Matrix::Packed(_) => unreachable!("clients' rows are never packed"),
         }
         hash.update(self.targets.as_bytes());
         Hex(hash.finalize().into())
@@ -123,10 +123,10 @@ impl Rows {
 
     pub(crate) fn learner<'a>(
         &'a self,
-        charter: &Charter,
+        config: &Configuration,
         frame: &'a Frame,
     ) -> Result<Learner<'a>, Error> {
-        let (family, outputs) = (charter.plan.model, charter.outputs());
+        let (family, outputs) = (config.plan.model, config.outputs());
         Ok(Learner::new(
             &self.matrix,
             &self.targets,

@@ -1,9 +1,9 @@
 //! Gossip: each peer trains on its own rows, and averages its model with its neighbours'.
 
-mod board;
-mod circle;
-mod graph;
-mod opening;
+mod mailbox;
+mod peer_group;
+mod setup;
+mod topology;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -11,25 +11,26 @@ use std::time::Instant;
 
 use wiresum_data::{Destination, Source};
 
-use self::board::{Board, Stage};
-use self::circle::Circle;
-use self::graph::Graph;
-pub use self::graph::Topology;
-use crate::charter::Seat;
-use crate::data::far_columns;
+use self::mailbox::{Mailbox, Stage};
+use self::peer_group::PeerGroup;
+use self::topology::Graph;
+pub use self::topology::Topology;
+use crate::config::ClientId;
+use crate::data::skewed_columns;
 use crate::error::ensure;
 use crate::learning::{
-    Exact, Global, Local, Objective, Scaling, Summary, Tally, Tester, Verdict, diverged,
-    is_optimal, moments, probe,
+    ColumnSummary, Evaluator, GlobalModel, LocalTrainer, Metrics, Objective, Scaling, StopReason,
+    TestSet, diverged, is_optimal, local_derivatives, moments,
 };
 use crate::report::warn_unconverged;
 use crate::{
-    Algorithm, Credentials, Dropout, Error, Holding, MAX_PEERS, Patience, Plan, Report, RoundReport,
+    Algorithm, Credentials, Dropout, Error, LocalDataset, MAX_PEERS, Report, RoundReport, Timeouts,
+    TrainingPlan,
 };
 
 /// What a peer is to do. All give the same plan, topology and addresses.
 pub struct Peer {
-    pub plan: Plan,
+    pub plan: TrainingPlan,
     pub topology: Topology,
     /// `HOST:PORT` of every peer, this one included.
     pub addresses: Vec<String>,
@@ -37,7 +38,7 @@ pub struct Peer {
     pub rank: usize,
     pub listener: TcpListener,
     pub credentials: Credentials,
-    pub patience: Patience,
+    pub timeouts: Timeouts,
     /// In a simulation, the peers that sit a round out.
     pub dropout: Option<Dropout>,
     pub test: Option<Source>,
@@ -46,7 +47,7 @@ pub struct Peer {
 
 impl Topology {
     /// Refuses what gossip cannot do.
-    pub fn check(self, plan: &Plan) -> Result<(), Error> {
+    pub fn check(self, plan: &TrainingPlan) -> Result<(), Error> {
         let refused = [
             (
                 plan.secure,
@@ -93,7 +94,7 @@ impl Topology {
 
 /// Runs one peer. Its report's history is that of its own model, and the final model is the mean
 /// of those of all who stayed.
-pub fn gossip(peer: Peer, holding: &Holding) -> Result<Report, Error> {
+pub fn gossip(peer: Peer, dataset: &LocalDataset) -> Result<Report, Error> {
     let Peer {
         plan,
         topology,
@@ -113,62 +114,62 @@ pub fn gossip(peer: Peer, holding: &Holding) -> Result<Report, Error> {
         .output
         .map(|path| Destination::check(&path, "model").map_err(Error::usage))
         .transpose()?;
-    let mut board = Board::open(peer.listener, &addresses, &credentials, peer.patience)?;
-    let charter = opening::agree(
-        &mut board,
+    let mut mailbox = Mailbox::open(peer.listener, &addresses, &credentials, peer.timeouts)?;
+    let config = setup::agree(
+        &mut mailbox,
         &plan,
         topology,
         rank,
         credentials.identity.party(),
-        holding,
+        dataset,
     )?;
-    let (rows, me) = (holding.load(&charter)?, Seat(rank as u8));
+    let (rows, me) = (dataset.load(&config)?, ClientId(rank as u8));
     let test = peer
         .test
-        .map(|source| Holding::load_test(&source, &charter))
+        .map(|source| LocalDataset::load_test(&source, &config))
         .transpose()?;
-    let mut circle = Circle {
-        board,
-        charter: &charter,
+    let mut group = PeerGroup {
+        mailbox,
+        config: &config,
         me,
     };
-    let share = charter.weight([me]) / charter.weight(charter.seats());
+    let share = config.weight([me]) / config.weight(config.ids());
 
     let chosen = plan.step.is_none();
     let mut pass = 0;
     let measure = |origins: &[f64]| {
         pass += 1;
-        let own = moments(&charter, &rows, origins, share)?;
-        let sum = circle.sum_of_all(Stage::Moments(pass), own)?;
-        Ok((sum, 1.0, charter.weight(charter.seats())))
+        let own = moments(&config, &rows, origins, share)?;
+        let sum = group.sum_of_all(Stage::Moments(pass), own)?;
+        Ok((sum, 1.0, config.weight(config.ids())))
     };
     let scaling = match chosen {
-        true => Scaling::new(&charter, Summary::measure(&charter, measure)?),
-        false => Scaling::raw(&charter),
+        true => Scaling::new(&config, ColumnSummary::measure(&config, measure)?),
+        false => Scaling::raw(&config),
     };
     if let Some(summary) = scaling.summary.as_ref().filter(|_| peer.dropout.is_none()) {
-        (far_columns(&charter, &rows, summary).iter()).for_each(|far| tracing::warn!("{far}"));
+        (skewed_columns(&config, &rows, summary).iter()).for_each(|far| tracing::warn!("{far}"));
     }
-    let (mut global, mut model) = (Global::new(&charter, &scaling), scaling.start());
-    let (exact, shifted) = (
-        Exact::new(&charter, &rows, &scaling),
+    let (mut global, mut model) = (GlobalModel::new(&config, &scaling), scaling.start());
+    let (evaluator, shifted) = (
+        Evaluator::new(&config, &rows, &scaling),
         rows.less(&scaling.origins)?,
     );
-    let (mut local, tester) = (
-        Local::new(&charter, me, &shifted, &scaling, &exact)?,
-        Tester::new(&charter, &test, &scaling),
+    let (mut trainer, test_set) = (
+        LocalTrainer::new(&config, me, &shifted, &scaling, &evaluator)?,
+        TestSet::new(&config, &test, &scaling),
     );
     if chosen {
-        let own = local.score(&model, share)?.append_to(Vec::new());
+        let own = trainer.score(&model, share)?.append_to(Vec::new());
         global.calibrate(
-            &Tally::split(&circle.sum_of_all(Stage::Smoothness, own)?).1,
+            &Metrics::split(&group.sum_of_all(Stage::Smoothness, own)?).1,
             1.0,
         );
     }
 
-    let (graph, seats) = (
+    let (graph, ids) = (
         Graph::new(topology, plan.clients, plan.seed),
-        charter.seats().collect::<Vec<_>>(),
+        config.ids().collect::<Vec<_>>(),
     );
     let (mut history, mut trained) = (Vec::new(), 0);
     for round in 1..=plan.rounds {
@@ -179,37 +180,37 @@ pub fn gossip(peer: Peer, holding: &Holding) -> Result<Report, Error> {
                 ..RoundReport::default()
             },
         );
-        let present =
-            (peer.dropout).is_none_or(|it| it.exit(plan.seed, round, &seats, me).is_none());
+        let present = (peer.dropout).is_none_or(|it| it.exit(plan.seed, round, &ids, me).is_none());
         if present {
-            let (update, tally) = local.descend_safely(&model, &global.pace(&charter, round, 1))?;
-            ensure!(tally.diverged == 0, run, "{}", diverged(&charter, round));
+            let (update, metrics) =
+                trainer.train_with_backtracking(&model, &global.round_config(&config, round, 1))?;
+            ensure!(metrics.diverged == 0, run, "{}", diverged(&config, round));
             report.objective =
-                Objective::new(&charter, &tally, 1.0, scaling.weights(&model)).value();
+                Objective::new(&config, &metrics, 1.0, scaling.weights(&model)).value();
             model
                 .iter_mut()
                 .zip(update)
                 .for_each(|(value, change)| *value += change);
             trained += 1;
         }
-        (report.asked, report.survivors) = circle.exchange(&graph, round, present, &mut model);
+        (report.asked, report.survivors) = group.exchange(&graph, round, present, &mut model);
         (report.seconds, report.test) = (
             began.elapsed().as_secs_f64(),
-            tester.score(|| scaling.point(&model)),
+            test_set.score(|| scaling.point(&model)),
         );
         tracing::info!("{}", report.line(plan.rounds));
         history.push(report);
     }
 
-    let (stayed, spread) = circle.average(&mut model);
+    let (stayed, spread) = group.average(&mut model);
     let mut point = scaling.point(&model);
-    let (objective, converged) = judge(&mut circle, &exact, &scaling, &mut point);
+    let (objective, converged) = evaluate(&mut group, &evaluator, &scaling, &mut point);
     let has_diverged = !chosen && objective.has_diverged();
     let output = output.filter(|_| !has_diverged);
-    let saved = output.map_or(Ok(()), |output| charter.save(&output, &point));
-    circle.part();
+    let saved = output.map_or(Ok(()), |output| config.save(&output, &point));
+    group.leave();
     saved?;
-    ensure!(!has_diverged, run, "{}", diverged(&charter, plan.rounds));
+    ensure!(!has_diverged, run, "{}", diverged(&config, plan.rounds));
     ensure!(
         stayed > 1 || plan.clients == 2,
         run,
@@ -219,58 +220,55 @@ pub fn gossip(peer: Peer, holding: &Holding) -> Result<Report, Error> {
         tracing::warn!("the model is that of the {stayed} peers who stayed in touch");
     }
     warn_unconverged(
-        &charter,
-        converged.then_some(Verdict::Converged),
+        &config,
+        converged.then_some(StopReason::Converged),
         history.len(),
     );
-    let mut report = Report::new(&charter, history);
+    let mut report = Report::new(&config, history);
     (report.topology, report.aborted_rounds) = (topology.to_string(), 0);
     (report.objective, report.converged) = (objective.value(), converged);
     (report.peers_at_end, report.disagreement) = (Some(stayed), Some(spread));
     report.clients = vec![report.clients.swap_remove(rank)];
     report.clients[0].rounds = trained;
-    report.clients[0].describe(&charter, &rows.targets, exact.error(&point));
-    report.test = tester.score(|| point);
+    report.clients[0].describe(&config, &rows.targets, evaluator.error(&point));
+    report.test = test_set.score(|| point);
     Ok(report)
 }
 
 /// The objective of the final point, and whether it has converged. If chosen steps have made it
 /// worse than a constant, it becomes that.
-fn judge(
-    circle: &mut Circle<'_>,
-    exact: &Exact<'_>,
+fn evaluate(
+    group: &mut PeerGroup<'_>,
+    evaluator: &Evaluator<'_>,
     scaling: &Scaling,
     point: &mut Vec<f64>,
 ) -> (Objective, bool) {
-    let (charter, all) = (
-        circle.charter,
-        circle.charter.weight(circle.charter.seats()),
-    );
-    let share = charter.weight([circle.me]) / all;
-    let (sum, scored) = circle.sum(
+    let (config, all) = (group.config, group.config.weight(group.config.ids()));
+    let share = config.weight([group.me]) / all;
+    let (sum, scored) = group.sum(
         Stage::Score,
-        exact.score(point, share).append_to(Vec::new()),
+        evaluator.score(point, share).append_to(Vec::new()),
     );
     let mut objective = Objective::at(
-        charter,
-        &Tally::split(&sum).1,
-        charter.weight(scored) / all,
+        config,
+        &Metrics::split(&sum).1,
+        config.weight(scored) / all,
         point,
     );
-    if !charter.plan.is_measured() {
+    if !config.plan.is_measured() {
         return (objective, false);
     }
     if objective.is_worse_than_start() {
         tracing::warn!("the rounds did no better than a constant, so the model is that");
         (*point, objective.excess) = (scaling.point(&scaling.start()), objective.baseline);
     }
-    let (sum, probed) = circle.sum(
+    let (sum, probed) = group.sum(
         Stage::Gradient,
-        probe(charter, exact, scaling, point, share),
+        local_derivatives(config, evaluator, scaling, point, share),
     );
-    let is_whole = probed.len() == charter.members.len();
+    let is_whole = probed.len() == config.members.len();
     (
         objective,
-        is_whole && is_optimal(charter, scaling, point, &sum),
+        is_whole && is_optimal(config, scaling, point, &sum),
     )
 }

@@ -38,7 +38,7 @@ pub(super) fn loss(family: Family, z: &[f64], y: f64, residual: &mut [f64]) -> f
 }
 
 fn softmax(z: &[f64], class: usize, residual: &mut [f64]) -> f64 {
-    let top = z[likeliest(z)];
+    let top = z[argmax(z)];
     for (odds, &score) in residual.iter_mut().zip(z) {
         *odds = libm::exp(score - top);
     }
@@ -77,10 +77,10 @@ pub(super) fn error(family: Family, z: &[f64], y: f64) -> f64 {
         Family::Linear => (z[0] - y).powi(2),
         Family::Poisson => (libm::exp(z[0]) - y).powi(2),
         Family::Logistic | Family::Svm => f64::from((z[0] > 0.0) != (y > 0.0)),
-        _ => f64::from(likeliest(z) as f64 != y),
+        _ => f64::from(argmax(z) as f64 != y),
     }
 }
 
-fn likeliest(z: &[f64]) -> usize {
+fn argmax(z: &[f64]) -> usize {
     (1..z.len()).fold(0, |best, next| if z[next] > z[best] { next } else { best })
 }

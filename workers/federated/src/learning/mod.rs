@@ -3,23 +3,23 @@
 //! A *point* is a model for the raw features, in `f64`: the bias of each output, then each
 //! feature's weight for each output.
 
-mod exact;
-mod global;
-mod local;
+mod evaluator;
+mod fixed_point;
+mod global_model;
+mod local_trainer;
 mod losses;
 mod moments;
 mod objective;
+mod optimiser;
 mod private_scales;
 mod scaling;
-mod search;
-mod words;
 
-pub(crate) use exact::{Exact, Tester};
-pub(crate) use global::{Global, Pace, Tuning, diverged};
-pub(crate) use local::Local;
-pub(crate) use moments::{Summary, moment_words, moments, own_moments};
-pub(crate) use objective::{Objective, Verdict, coefficients};
+pub(crate) use evaluator::{Evaluator, TestSet};
+pub(crate) use fixed_point::{METRICS_LEN, Metrics, accumulate, quantise, resolution};
+pub(crate) use global_model::{GlobalModel, RoundConfig, StepSizeController, diverged};
+pub(crate) use local_trainer::LocalTrainer;
+pub(crate) use moments::{ColumnSummary, moments, moments_len, own_moments};
+pub(crate) use objective::{Objective, StopReason, coefficients};
+pub(crate) use optimiser::{Optimiser, derivatives_len, is_optimal, local_derivatives, query_len};
 pub(crate) use private_scales::{PRIVATE_SUMS, PrivateScales, votes};
 pub(crate) use scaling::Scaling;
-pub(crate) use search::{Search, is_optimal, probe, probe_numbers, probe_words};
-pub(crate) use words::{TALLY_WORDS, Tally, add_words, quantise, resolution};

@@ -2,10 +2,10 @@
 
 use zerocopy::IntoBytes;
 
-use super::words::{TALLY_WORDS, Tally, WIDE, from_limbs, to_limbs};
+use super::fixed_point::{METRICS_LEN, Metrics, WIDE, from_limbs, to_limbs};
 use crate::Error;
 use crate::bytes::doubles;
-use crate::charter::Charter;
+use crate::config::Configuration;
 use crate::data::Rows;
 
 /// A column whose mean is this many times its spread loses too much of that to rounding.
@@ -15,17 +15,17 @@ const LARGE_OFFSET: f64 = 1e3;
 const FEW_FEATURES: usize = 4096;
 
 /// The limbs of a moment, and the power of two that their last bit is worth.
-fn width(charter: &Charter) -> (usize, i32) {
-    match charter.columns.features <= FEW_FEATURES {
+fn width(config: &Configuration) -> (usize, i32) {
+    match config.columns.features <= FEW_FEATURES {
         true => (2 * WIDE, -108),
         false => (WIDE, -80),
     }
 }
 
-/// What is known of the rows of all owners together. The *columns* are the features, and then a
+/// What is known of the rows of all clients together. The *columns* are the features, and then a
 /// regression's label.
 #[derive(Clone, Debug)]
-pub(crate) struct Summary {
+pub(crate) struct ColumnSummary {
     pub means: Vec<f64>,
     pub variances: Vec<f64>,
     /// The share of each class.
@@ -35,18 +35,18 @@ pub(crate) struct Summary {
 }
 
 /// The length of the vector.
-pub(crate) fn moment_words(charter: &Charter) -> usize {
-    width(charter).0 * (2 * (charter.columns.features + 1) + charter.classes.len()) + TALLY_WORDS
+pub(crate) fn moments_len(config: &Configuration) -> usize {
+    width(config).0 * (2 * (config.columns.features + 1) + config.classes.len()) + METRICS_LEN
 }
 
 /// The mean and the mean square of each column's distance from its origin.
-pub(crate) fn own_moments(charter: &Charter, rows: &Rows, origins: &[f64]) -> Vec<[f64; 2]> {
-    let (features, count) = (charter.columns.features, rows.targets.len());
+pub(crate) fn own_moments(config: &Configuration, rows: &Rows, origins: &[f64]) -> Vec<[f64; 2]> {
+    let (features, count) = (config.columns.features, rows.targets.len());
     let (mut sums, mut zeros) = (vec![[0.0; 2]; features + 1], vec![count; features + 1]);
     let mut entries = Vec::new();
     for (row, &target) in rows.targets.iter().enumerate() {
         rows.read(row, &mut entries);
-        entries.extend((!charter.plan.model.is_classifier()).then_some((features, target)));
+        entries.extend((!config.plan.model.is_classifier()).then_some((features, target)));
         for &(column, value) in &entries {
             let distance = value - origins[column];
             sums[column][0] += distance;
@@ -63,26 +63,26 @@ pub(crate) fn own_moments(charter: &Charter, rows: &Rows, origins: &[f64]) -> Ve
 
 /// `share` times [`own_moments`], and then the share of each class.
 pub(crate) fn moments(
-    charter: &Charter,
+    config: &Configuration,
     rows: &Rows,
     origins: &[f64],
     share: f64,
 ) -> Result<Vec<i32>, Error> {
-    let mut classes = vec![0.0; charter.classes.len()];
-    if charter.plan.model.is_classifier() {
+    let mut classes = vec![0.0; config.classes.len()];
+    if config.plan.model.is_classifier() {
         let each = 1.0 / rows.targets.len() as f64;
         (rows.targets.iter()).for_each(|&class| classes[class as usize] += each);
     }
-    let own = own_moments(charter, rows, origins);
-    let mut words = Vec::with_capacity(moment_words(charter));
+    let own = own_moments(config, rows, origins);
+    let mut words = Vec::with_capacity(moments_len(config));
     for (at, value) in own.as_flattened().iter().chain(&classes).enumerate() {
         let too_large = || {
             Error::usage(format!(
                 "{} has values too large for this federation to sum; rescale it",
-                charter.columns.describe(at / 2)
+                config.columns.describe(at / 2)
             ))
         };
-        match width(charter) {
+        match width(config) {
             (WIDE, last) => {
                 words.extend(to_limbs::<WIDE>(value * share, last).ok_or_else(too_large)?)
             }
@@ -91,20 +91,20 @@ pub(crate) fn moments(
             }
         }
     }
-    Ok(Tally::default().append_to(words))
+    Ok(Metrics::default().append_to(words))
 }
 
-impl Summary {
+impl ColumnSummary {
     /// `sum` adds the [`moments`] about some origins, and gives the part of the shares and the
     /// rows that it holds. It is asked a second time if a column has a large offset.
     pub(crate) fn measure(
-        charter: &Charter,
+        config: &Configuration,
         mut sum: impl FnMut(&[f64]) -> Result<(Vec<i32>, f64, f64), Error>,
-    ) -> Result<Summary, Error> {
+    ) -> Result<ColumnSummary, Error> {
         let mut about = |origins: &[f64]| {
             let (words, share, rows) = sum(origins)?;
-            let (limbs, last) = width(charter);
-            let numbers = Tally::split(&words).0.chunks_exact(limbs);
+            let (limbs, last) = width(config);
+            let numbers = Metrics::split(&words).0.chunks_exact(limbs);
             let mut numbers: Vec<_> = numbers
                 .map(|limbs| from_limbs(limbs, last) / share)
                 .collect();
@@ -121,14 +121,14 @@ impl Summary {
                 .zip(origins)
                 .map(column)
                 .unzip();
-            Ok(Summary {
+            Ok(ColumnSummary {
                 means,
                 variances,
                 classes,
                 rows,
             })
         };
-        let first = about(&vec![0.0; charter.columns.features + 1])?;
+        let first = about(&vec![0.0; config.columns.features + 1])?;
         let origins = first.origins();
         match origins.iter().any(|&origin| origin != 0.0) {
             true => about(&origins),
@@ -155,17 +155,17 @@ impl Summary {
         parts.map(IntoBytes::as_bytes).concat()
     }
 
-    pub(super) fn count(charter: &Charter) -> usize {
-        2 * (charter.columns.features + 1) + charter.classes.len() + 1
+    pub(super) fn count(config: &Configuration) -> usize {
+        2 * (config.columns.features + 1) + config.classes.len() + 1
     }
 
-    pub(super) fn from_bytes(bytes: &[u8], charter: &Charter) -> Option<Summary> {
-        let mut means = doubles(bytes, Summary::count(charter))?;
-        let (rows, columns) = (means.pop()?, charter.columns.features + 1);
+    pub(super) fn from_bytes(bytes: &[u8], config: &Configuration) -> Option<ColumnSummary> {
+        let mut means = doubles(bytes, ColumnSummary::count(config))?;
+        let (rows, columns) = (means.pop()?, config.columns.features + 1);
         let classes = means.split_off(2 * columns);
         let variances = means.split_off(columns);
         let sound = variances.iter().all(|&variance| variance >= 0.0);
-        sound.then_some(Summary {
+        sound.then_some(ColumnSummary {
             means,
             variances,
             classes,

@@ -3,16 +3,16 @@
 use serde::{Deserialize, Serialize};
 use wiresum_trainer::Coefficients;
 
-use super::Tally;
-use crate::charter::Charter;
+use super::Metrics;
+use crate::config::Configuration;
 
 /// A run that ends above this many times the start's objective has diverged.
 const WORST_END: f64 = 1.5;
 
-/// The trainer's objective on some owners' rows.
+/// The trainer's objective on some clients' rows.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Objective {
-    /// Counted from the floor. Infinite if some owner's numbers overflowed.
+    /// Counted from the floor. Infinite if some client's numbers overflowed.
     pub excess: f64,
     /// The same for the starting model.
     pub baseline: f64,
@@ -21,26 +21,31 @@ pub(crate) struct Objective {
 }
 
 impl Objective {
-    /// From the tallies of owners whose shares add up to `share`, and the raw weights.
+    /// From the tallies of clients whose shares add up to `share`, and the raw weights.
     pub(crate) fn new(
-        charter: &Charter,
-        tally: &Tally,
+        config: &Configuration,
+        metrics: &Metrics,
         share: f64,
         weights: impl IntoIterator<Item = f64>,
     ) -> Objective {
         let squares: f64 = weights.into_iter().map(|weight| weight * weight).sum();
-        let excess = tally.loss / share + 0.5 * charter.plan.l2 * squares;
-        let is_sound = tally.diverged == 0 && excess.is_finite();
+        let excess = metrics.loss / share + 0.5 * config.plan.l2 * squares;
+        let is_sound = metrics.diverged == 0 && excess.is_finite();
         Objective {
             excess: if is_sound { excess } else { f64::INFINITY },
-            baseline: tally.baseline / share,
-            floor: tally.floor / share,
+            baseline: metrics.baseline / share,
+            floor: metrics.floor / share,
         }
     }
 
-    pub(crate) fn at(charter: &Charter, tally: &Tally, share: f64, point: &[f64]) -> Objective {
-        let weights = point[charter.outputs()..].iter().copied();
-        Objective::new(charter, tally, share, weights)
+    pub(crate) fn at(
+        config: &Configuration,
+        metrics: &Metrics,
+        share: f64,
+        point: &[f64],
+    ) -> Objective {
+        let weights = point[config.outputs()..].iter().copied();
+        Objective::new(config, metrics, share, weights)
     }
 
     /// As it is reported.
@@ -77,7 +82,7 @@ impl Objective {
 /// Why more rounds would be of no use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Verdict {
+pub(crate) enum StopReason {
     Converged,
     /// There is no optimum.
     Separable,

@@ -4,9 +4,9 @@ use wiresum_trainer::Family;
 use wiresum_trainer::local::Frame;
 use zerocopy::IntoBytes;
 
-use super::Summary;
+use super::ColumnSummary;
 use crate::bytes::floats;
-use crate::charter::Charter;
+use crate::config::Configuration;
 
 /// Keeps a scale, and a weight times a value, within `f32`.
 const MAX_SCALE: f64 = 1e15;
@@ -17,7 +17,7 @@ const LEAST: f64 = 1e-12;
 #[derive(Clone)]
 pub(crate) struct Scaling {
     /// `None` where only a frame is known.
-    pub summary: Option<Summary>,
+    pub summary: Option<ColumnSummary>,
     /// What is taken off each column, the label too, before it is rounded to `f32`. It is empty if
     /// no column needs that.
     pub origins: Vec<f64>,
@@ -31,23 +31,23 @@ pub(crate) struct Scaling {
 
 impl Scaling {
     /// The features as they are, and a start at zero.
-    pub(crate) fn raw(charter: &Charter) -> Scaling {
-        Scaling::of_frame(charter, Frame::raw(charter.columns.features))
+    pub(crate) fn raw(config: &Configuration) -> Scaling {
+        Scaling::of_frame(config, Frame::raw(config.columns.features))
     }
 
-    fn of_frame(charter: &Charter, frame: Frame) -> Scaling {
+    fn of_frame(config: &Configuration, frame: Frame) -> Scaling {
         Scaling {
             summary: None,
             origins: Vec::new(),
             frame,
-            biases: vec![0.0; charter.outputs()],
+            biases: vec![0.0; config.outputs()],
             unit: 1.0,
         }
     }
 
     /// Standardised features, and a start at the best constant.
-    pub(crate) fn new(charter: &Charter, summary: Summary) -> Scaling {
-        let (features, family) = (charter.columns.features, charter.plan.model);
+    pub(crate) fn new(config: &Configuration, summary: ColumnSummary) -> Scaling {
+        let (features, family) = (config.columns.features, config.plan.model);
         let (mean, variance) = (summary.means[features], summary.variances[features]);
         let (rate, shares) = (mean.max(LEAST), &summary.classes);
         let logs: Vec<_> = (shares.iter().map(|share| libm::log(share.max(LEAST)))).collect();
@@ -62,7 +62,7 @@ impl Scaling {
                 (0.25, logs.iter().map(|log| log - level).collect(), 1.0)
             }
         };
-        let scale = |variance: &f64| match curvature * variance + charter.plan.l2 {
+        let scale = |variance: &f64| match curvature * variance + config.plan.l2 {
             0.0 => 1.0,
             total => (1.0 / total.sqrt()).clamp(1e-36, MAX_SCALE) as f32,
         };
@@ -144,15 +144,15 @@ impl Scaling {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote, and gives back what follows.
     pub(crate) fn from_bytes<'a>(
         bytes: &'a [u8],
-        charter: &Charter,
+        config: &Configuration,
         summarised: bool,
     ) -> Option<(Scaling, &'a [u8])> {
         if summarised {
-            let (own, rest) = bytes.split_at_checked(8 * Summary::count(charter))?;
-            let summary = Summary::from_bytes(own, charter)?;
-            return Some((Scaling::new(charter, summary), rest));
+            let (own, rest) = bytes.split_at_checked(8 * ColumnSummary::count(config))?;
+            let summary = ColumnSummary::from_bytes(own, config)?;
+            return Some((Scaling::new(config, summary), rest));
         }
-        let features = charter.columns.features;
+        let features = config.columns.features;
         let (own, rest) = bytes.split_at_checked(4 * (2 * features + 1))?;
         let mut centres = floats(own, 2 * features + 1)?;
         let mut scales = centres.split_off(features);
@@ -162,6 +162,6 @@ impl Scaling {
             centres,
             scales,
         };
-        Some((Scaling::of_frame(charter, frame), rest))
+        Some((Scaling::of_frame(config, frame), rest))
     }
 }

@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 
 use crate::Identity;
 use crate::bytes::{Digest, Hex, digest, json};
-use crate::charter::{Charter, Member};
+use crate::config::{Configuration, Member};
 use crate::identity::{Party, Signature};
 
 pub(super) const FORMAT: &str = "wiresum-ledger";
@@ -20,7 +20,8 @@ pub(crate) struct Header {
     pub format: String,
     pub version: u32,
     pub coordinator: Party,
-    pub owners: Vec<Member>,
+    #[serde(rename = "owners")]
+    pub clients: Vec<Member>,
     /// The most that are run.
     pub rounds: u32,
     /// The fewest participants of a round that changes the model.
@@ -31,15 +32,15 @@ pub(crate) struct Header {
 
 impl Header {
     /// The header's entry. Its digest names the federation, with or without a ledger.
-    pub(crate) fn entry(charter: &Charter, coordinator: &Party) -> Vec<u8> {
+    pub(crate) fn entry(config: &Configuration, coordinator: &Party) -> Vec<u8> {
         json(&Header {
             format: FORMAT.into(),
             version: VERSION,
             coordinator: coordinator.clone(),
-            owners: charter.members.clone(),
-            rounds: charter.plan.rounds,
-            threshold: charter.plan.threshold(0),
-            settings: serde_json::json!(charter.plan),
+            clients: config.members.clone(),
+            rounds: config.plan.rounds,
+            threshold: config.plan.threshold(0),
+            settings: serde_json::json!(config.plan),
         })
     }
 
@@ -93,14 +94,14 @@ impl Record {
 
 /// The entry of every line but the first.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Signed {
+pub(crate) struct SignedRecord {
     #[serde(flatten)]
     pub record: Record,
     /// One for each participant, or `None` for one that did not sign.
     pub signatures: Vec<Option<Signature>>,
 }
 
-/// Of the words that an owner sent to the switch, masks and all.
+/// Of the words that a client sent to the switch, masks and all.
 pub(crate) fn commitment(words: &[i32]) -> Digest {
     digest("vector", &[words.as_bytes()])
 }

@@ -1,10 +1,10 @@
 //! The ledger: a header, one line a round and a closing line, each chained to the one before.
 //! docs/ledger.md specifies it.
 
-mod book;
 mod entry;
 mod verify;
+mod writer;
 
-pub(crate) use book::{Book, Bookmark};
-pub(crate) use entry::{Header, Participant, Record, Signed, commitment, model_digest};
+pub(crate) use entry::{Header, Participant, Record, SignedRecord, commitment, model_digest};
 pub use verify::{Audit, verify, verify_file};
+pub(crate) use writer::{LedgerTail, LedgerWriter};

@@ -8,13 +8,15 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use wiresum_trainer::model::Model;
 
-use super::entry::{FORMAT, Header, Signed, VERSION, is_sealed, line_digest, model_digest, split};
+use super::entry::{
+    FORMAT, Header, SignedRecord, VERSION, is_sealed, line_digest, model_digest, split,
+};
 use crate::bytes::Digest;
-use crate::error::{ensure, tame};
+use crate::error::{ensure, sanitise};
 use crate::identity::check_name;
 use crate::{Error, Roster};
 
-/// Several times the longest line that 255 owners make.
+/// Several times the longest line that 255 clients make.
 const MAX_LINE: u64 = 1 << 20;
 
 /// What a sound ledger says.
@@ -22,7 +24,8 @@ const MAX_LINE: u64 = 1 << 20;
 pub struct Audit {
     pub rounds: u32,
     pub aborted_rounds: u32,
-    pub owners: Vec<String>,
+    #[serde(rename = "owners")]
+    pub clients: Vec<String>,
     pub signatures: usize,
     /// The digest of the final model.
     pub model: String,
@@ -91,17 +94,17 @@ pub fn verify(mut ledger: impl BufRead, roster: Option<&Roster>) -> Result<Audit
     ensure!(
         aborted_rounds < rounds,
         run,
-        "every round is marked as aborted, so no owner has signed for any training"
+        "every round is marked as aborted, so no client has signed for any training"
     );
     Ok(Audit {
         rounds,
         aborted_rounds,
         signatures,
-        owners: chain
+        clients: chain
             .header
-            .owners
+            .clients
             .into_iter()
-            .map(|owner| owner.party.name)
+            .map(|client| client.party.name)
             .collect(),
         model: chain
             .model
@@ -146,12 +149,12 @@ impl Chain {
             return Err(UNSEALED.into());
         }
         let mut parties = vec![&header.coordinator];
-        for party in header.owners.iter().map(|owner| &owner.party) {
+        for party in header.clients.iter().map(|client| &client.party) {
             if parties
                 .iter()
                 .any(|other| other.name == party.name || other.key == party.key)
             {
-                return Err(format!("lists {} twice", tame(&party.name)));
+                return Err(format!("lists {} twice", sanitise(&party.name)));
             }
             parties.push(party);
         }
@@ -174,7 +177,7 @@ impl Chain {
         let sealed =
             split(line).filter(|(entry, seal)| is_sealed(entry, seal, &self.header.coordinator));
         let signed = sealed.and_then(|(entry, _)| serde_json::from_slice(entry).ok());
-        signed.is_some_and(|Signed { record, .. }| {
+        signed.is_some_and(|SignedRecord { record, .. }| {
             record.round.is_none() && record.previous == self.previous
         })
     }
@@ -185,7 +188,8 @@ impl Chain {
         if !is_sealed(entry, &seal, &self.header.coordinator) {
             return Err(UNSEALED.into());
         }
-        let Signed { record, signatures } = serde_json::from_slice(entry).map_err(|_| MALFORMED)?;
+        let SignedRecord { record, signatures } =
+            serde_json::from_slice(entry).map_err(|_| MALFORMED)?;
         if record.round != round {
             let found = record.round.map_or("the closing record".into(), |other| {
                 format!("round {other}")
@@ -205,19 +209,19 @@ impl Chain {
         if (aborted || round.is_none()) && record.model != record.start {
             return Err("changes the model, though nobody trained".into());
         }
-        let (statement, mut owners, mut signed) = (
+        let (statement, mut clients, mut signed) = (
             record.statement(&self.federation),
-            self.header.owners.iter(),
+            self.header.clients.iter(),
             0,
         );
         for (participant, signature) in record.participants.iter().zip(&signatures) {
             // Both lists are in the same order, so nobody can be counted twice.
-            let owner = owners.find(|owner| owner.party.name == participant.name);
-            let party = &owner
+            let client = clients.find(|client| client.party.name == participant.name);
+            let party = &client
                 .ok_or_else(|| {
                     format!(
-                        "lists {}, who is no owner, or twice",
-                        tame(&participant.name)
+                        "lists {}, who is no client, or twice",
+                        sanitise(&participant.name)
                     )
                 })?
                 .party;

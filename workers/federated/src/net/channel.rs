@@ -9,14 +9,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use snow::StatelessTransportState;
 
-use super::Packet;
+use super::Message;
 use crate::Credentials;
 use crate::bytes::digest;
-use crate::error::tame;
+use crate::error::sanitise;
 use crate::identity::{Party, Signature};
 
 /// Both ends send this first. The digit is the version of all that follows.
-const GREETING: &[u8; 14] = b"wiresum fed 2\n";
+const PREAMBLE: &[u8; 14] = b"wiresum fed 2\n";
 const NOISE: &str = "Noise_NN_25519_ChaChaPoly_SHA256";
 const TAG: usize = 16;
 const FRAME: usize = u16::MAX as usize;
@@ -24,7 +24,7 @@ const HANDSHAKE_LIMIT: usize = 4096;
 
 /// Why a connection is of no more use.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum ConnectionError {
     /// Another connection may do better.
     #[error("{0}")]
     Lost(String),
@@ -33,9 +33,9 @@ pub(crate) enum Fault {
     Refused(String),
 }
 
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Fault {
-        Fault::Lost(match error.kind() {
+impl From<io::Error> for ConnectionError {
+    fn from(error: io::Error) -> ConnectionError {
+        ConnectionError::Lost(match error.kind() {
             ErrorKind::UnexpectedEof => "the connection was closed".into(),
             ErrorKind::WouldBlock | ErrorKind::TimedOut => "it was silent for too long".into(),
             _ => error.to_string(),
@@ -43,9 +43,9 @@ impl From<io::Error> for Fault {
     }
 }
 
-impl From<snow::Error> for Fault {
-    fn from(error: snow::Error) -> Fault {
-        Fault::Lost(format!("a frame was damaged or forged ({error})"))
+impl From<snow::Error> for ConnectionError {
+    fn from(error: snow::Error) -> ConnectionError {
+        ConnectionError::Lost(format!("a frame was damaged or forged ({error})"))
     }
 }
 
@@ -67,8 +67,8 @@ impl Channel {
         address: &str,
         credentials: &Credentials,
         timeout: Duration,
-    ) -> Result<Channel, Fault> {
-        let mut failure = Fault::Lost("it has no IPv4 address".into());
+    ) -> Result<Channel, ConnectionError> {
+        let mut failure = ConnectionError::Lost("it has no IPv4 address".into());
         for address in address
             .to_socket_addrs()?
             .filter(|address| address.is_ipv4())
@@ -84,10 +84,10 @@ impl Channel {
     /// The whole handshake must take less than `timeout`.
     pub(crate) fn open(
         stream: TcpStream,
-        calling: bool,
+        is_initiator: bool,
         credentials: &Credentials,
         timeout: Duration,
-    ) -> Result<Channel, Fault> {
+    ) -> Result<Channel, ConnectionError> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(timeout))?;
         stream.set_write_timeout(Some(timeout))?;
@@ -97,7 +97,7 @@ impl Channel {
             deadline: Some(Instant::now() + timeout),
             frame: Vec::new(),
         };
-        let (cipher, hash) = shake_hands(&stream, &mut frames, calling)?;
+        let (cipher, hash) = handshake(&stream, &mut frames, is_initiator)?;
         let cipher = Arc::new(cipher);
         let mut writer = Writer {
             stream,
@@ -109,13 +109,13 @@ impl Channel {
             frames,
             cipher,
             nonce: 0,
-            packet: Vec::new(),
+            message: Vec::new(),
         };
 
-        let statement = |calling: bool| digest("channel", &[&[calling.into()], &hash]);
-        writer.send(&Packet::new(&Proof {
+        let statement = |is_initiator: bool| digest("channel", &[&[is_initiator.into()], &hash]);
+        writer.send(&Message::new(&Proof {
             party: credentials.identity.party(),
-            signature: credentials.identity.sign(&statement(calling)),
+            signature: credentials.identity.sign(&statement(is_initiator)),
         }))?;
         let (
             Proof {
@@ -124,16 +124,18 @@ impl Channel {
             },
             _,
         ) = reader.receive(HANDSHAKE_LIMIT)?;
-        let verdict = match peer.signed(&statement(!calling), &signature) {
+        let verdict = match peer.signed(&statement(!is_initiator), &signature) {
             true => credentials.check(&peer),
             false => Err("its signature is wrong".into()),
         };
-        writer.send(&Packet::new(&verdict))?;
+        writer.send(&Message::new(&verdict))?;
         let theirs = reader
             .receive::<Result<(), String>>(HANDSHAKE_LIMIT)
             .map(|(verdict, _)| verdict);
-        verdict.map_err(Fault::Refused)?;
-        theirs?.map_err(|why| Fault::Refused(format!("it refused us: {}", tame(&why))))?;
+        verdict.map_err(ConnectionError::Refused)?;
+        theirs?.map_err(|why| {
+            ConnectionError::Refused(format!("it refused us: {}", sanitise(&why)))
+        })?;
         reader.set_deadline(None);
         Ok(Channel {
             peer,
@@ -145,27 +147,27 @@ impl Channel {
 }
 
 /// Returns the keys, and the hash that stands for this connection alone.
-fn shake_hands(
+fn handshake(
     mut stream: &TcpStream,
     frames: &mut Frames,
-    calling: bool,
-) -> Result<(StatelessTransportState, Vec<u8>), Fault> {
-    stream.write_all(GREETING)?;
-    match frames.read(GREETING.len())? {
-        greeting if greeting == GREETING => {}
-        greeting if greeting.starts_with(&GREETING[..12]) => {
-            return Err(Fault::Refused(
+    is_initiator: bool,
+) -> Result<(StatelessTransportState, Vec<u8>), ConnectionError> {
+    stream.write_all(PREAMBLE)?;
+    match frames.read(PREAMBLE.len())? {
+        preamble if preamble == PREAMBLE => {}
+        preamble if preamble.starts_with(&PREAMBLE[..12]) => {
+            return Err(ConnectionError::Refused(
                 "it runs a later release of wiresum; upgrade".into(),
             ));
         }
         _ => {
-            return Err(Fault::Refused(
+            return Err(ConnectionError::Refused(
                 "it does not speak the protocol of wiresum fed".into(),
             ));
         }
     }
-    let builder = snow::Builder::new(NOISE.parse()?).prologue(GREETING)?;
-    let mut noise = if calling {
+    let builder = snow::Builder::new(NOISE.parse()?).prologue(PREAMBLE)?;
+    let mut noise = if is_initiator {
         builder.build_initiator()?
     } else {
         builder.build_responder()?
@@ -231,7 +233,7 @@ pub(crate) struct Reader {
     frames: Frames,
     cipher: Arc<StatelessTransportState>,
     nonce: u64,
-    packet: Vec<u8>,
+    message: Vec<u8>,
 }
 
 impl Reader {
@@ -243,28 +245,29 @@ impl Reader {
     pub(crate) fn receive<T: DeserializeOwned>(
         &mut self,
         limit: usize,
-    ) -> Result<(T, &[u8]), Fault> {
-        self.packet.clear();
+    ) -> Result<(T, &[u8]), ConnectionError> {
+        self.message.clear();
         loop {
-            let (frame, start) = (self.frames.next()?, self.packet.len());
-            self.packet.resize(start + frame.len(), 0);
+            let (frame, start) = (self.frames.next()?, self.message.len());
+            self.message.resize(start + frame.len(), 0);
             let length = self
                 .cipher
-                .read_message(self.nonce, frame, &mut self.packet[start..])?;
+                .read_message(self.nonce, frame, &mut self.message[start..])?;
             self.nonce += 1;
-            self.packet.truncate(start + length);
-            match Packet::length(&self.packet) {
+            self.message.truncate(start + length);
+            match Message::length(&self.message) {
                 Some(length) if length > limit => {
-                    return Err(Fault::Refused(format!(
+                    return Err(ConnectionError::Refused(format!(
                         "it sent {length} bytes at once, and the limit is {limit}"
                     )));
                 }
-                Some(length) if length <= self.packet.len() => break,
+                Some(length) if length <= self.message.len() => break,
                 _ => {}
             }
         }
-        Packet::parse(&self.packet)
-            .map_err(|why| Fault::Refused(format!("it sent a message that cannot be read: {why}")))
+        Message::parse(&self.message).map_err(|why| {
+            ConnectionError::Refused(format!("it sent a message that cannot be read: {why}"))
+        })
     }
 }
 
@@ -276,19 +279,19 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn send(&mut self, packet: &Packet) -> Result<(), Fault> {
-        let parts = [&packet.text[..], &packet.numbers].into_iter();
+    pub(crate) fn send(&mut self, message: &Message) -> Result<(), ConnectionError> {
+        let parts = [&message.text[..], &message.numbers].into_iter();
         parts
             .flat_map(|part| part.chunks(FRAME - TAG))
             .try_for_each(|piece| self.write(piece))
     }
 
     /// An empty frame, which says that this end is alive.
-    pub(crate) fn heartbeat(&mut self) -> Result<(), Fault> {
+    pub(crate) fn heartbeat(&mut self) -> Result<(), ConnectionError> {
         self.write(&[])
     }
 
-    fn write(&mut self, piece: &[u8]) -> Result<(), Fault> {
+    fn write(&mut self, piece: &[u8]) -> Result<(), ConnectionError> {
         self.frame
             .resize(self.frame.len().max(2 + piece.len() + TAG), 0);
         let length = self

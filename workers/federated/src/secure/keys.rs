@@ -1,4 +1,4 @@
-//! The keys with which two owners talk past the coordinator.
+//! The keys with which two clients talk past the coordinator.
 
 use std::collections::HashMap;
 
@@ -11,23 +11,23 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use x25519_dalek::{PublicKey, StaticSecret};
 
-use super::Objection;
+use super::AbortReason;
 use crate::Identity;
 use crate::bytes::{Digest, Hex, digest};
-use crate::charter::Seat;
+use crate::config::ClientId;
 use crate::identity::{Party, Signature};
 
-/// The public key of one process of an owner, signed by that owner.
+/// The public key of one process of a client, signed by that client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Card {
+pub(crate) struct SignedKey {
     pub key: Hex<32>,
     signature: Signature,
 }
 
-impl Card {
-    pub(super) fn new(key: Hex<32>, identity: &Identity) -> Card {
+impl SignedKey {
+    pub(super) fn new(key: Hex<32>, identity: &Identity) -> SignedKey {
         let signature = identity.sign(&digest("card", &[&key.0]));
-        Card { key, signature }
+        SignedKey { key, signature }
     }
 
     pub(crate) fn is_of(&self, party: &Party) -> bool {
@@ -38,9 +38,9 @@ impl Card {
 /// The secret behind a card. It is never stored, so it ends with its process.
 pub(crate) struct Keyring {
     secret: StaticSecret,
-    pub card: Card,
+    pub public_key: SignedKey,
     /// The last card of each signing key, and what was agreed with it.
-    agreed: HashMap<Hex<32>, (Card, [u8; 32])>,
+    agreed: HashMap<Hex<32>, (SignedKey, [u8; 32])>,
 }
 
 impl Keyring {
@@ -49,31 +49,34 @@ impl Keyring {
         let key = Hex(PublicKey::from(&secret).to_bytes());
         Keyring {
             secret,
-            card: Card::new(key, identity),
+            public_key: SignedKey::new(key, identity),
             agreed: HashMap::new(),
         }
     }
 
-    /// The keys depend on both seats too, since one owner could put another's key on its own card.
+    /// The keys depend on both seats too, since one client could put another's key on its own card.
     pub(super) fn pair(
         &mut self,
-        [one, other]: [Seat; 2],
+        [one, other]: [ClientId; 2],
         party: &Party,
-        card: &Card,
+        public_key: &SignedKey,
         context: &Digest,
-    ) -> Result<Pair, Objection> {
+    ) -> Result<PairwiseKeys, AbortReason> {
         if self
             .agreed
             .get(&party.key)
-            .is_none_or(|(known, _)| known != card)
+            .is_none_or(|(known, _)| known != public_key)
         {
-            let secret = agree(&self.secret, &card.key).filter(|_| card.is_of(party));
+            let secret = agree(&self.secret, &public_key.key).filter(|_| public_key.is_of(party));
             let secret =
                 secret.ok_or_else(|| format!("the key given for {} is not its own", party.name))?;
-            self.agreed.insert(party.key, (*card, secret));
+            self.agreed.insert(party.key, (*public_key, secret));
         }
         let salt = [&context.0[..], &[one.min(other).0, one.max(other).0]].concat();
-        Ok(Pair(Hkdf::new(Some(&salt), &self.agreed[&party.key].1)))
+        Ok(PairwiseKeys(Hkdf::new(
+            Some(&salt),
+            &self.agreed[&party.key].1,
+        )))
     }
 }
 
@@ -94,7 +97,7 @@ pub(super) fn expand<const N: usize>(source: &Hkdf<Sha256>, purpose: &[u8]) -> [
     key
 }
 
-/// What an owner tells another in one sum. Each is said once, and has a key of its own.
+/// What a client tells another in one sum. Each is said once, and has a key of its own.
 #[derive(Clone, Copy)]
 pub(super) enum Topic {
     Shares,
@@ -102,15 +105,15 @@ pub(super) enum Topic {
     Survivors,
 }
 
-/// The keys of two owners for one sum.
-pub(super) struct Pair(Hkdf<Sha256>);
+/// The keys of two clients for one sum.
+pub(super) struct PairwiseKeys(Hkdf<Sha256>);
 
-impl Pair {
+impl PairwiseKeys {
     pub(super) fn secret(&self) -> [u8; 32] {
         expand(&self.0, b"pair secret")
     }
 
-    fn cipher(&self, topic: Topic, from: Seat) -> ChaCha20Poly1305 {
+    fn cipher(&self, topic: Topic, from: ClientId) -> ChaCha20Poly1305 {
         ChaCha20Poly1305::new(&expand::<32>(&self.0, &[topic as u8, from.0]).into())
     }
 
@@ -118,7 +121,7 @@ impl Pair {
     pub(super) fn seal<const N: usize>(
         &self,
         topic: Topic,
-        from: Seat,
+        from: ClientId,
         aad: &[u8],
         msg: &[u8],
     ) -> Hex<N> {
@@ -131,7 +134,13 @@ impl Pair {
             .expect("the length is fixed"))
     }
 
-    pub(super) fn open(&self, topic: Topic, from: Seat, aad: &[u8], msg: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn open(
+        &self,
+        topic: Topic,
+        from: ClientId,
+        aad: &[u8],
+        msg: &[u8],
+    ) -> Option<Vec<u8>> {
         self.cipher(topic, from)
             .decrypt(&[0; 12].into(), Payload { msg, aad })
             .ok()

@@ -1,19 +1,19 @@
-//! An owner's side of one secure sum. Each step can be taken once, and only after the one before.
+//! A client's side of one secure sum. Each step can be taken once, and only after the one before.
 
 use std::collections::BTreeMap;
 
 use vsss_rs::Gf256;
 use x25519_dalek::{PublicKey, StaticSecret};
 
-use super::keys::{Keyring, Pair, Topic};
+use super::keys::{Keyring, PairwiseKeys, Topic};
 use super::masks::{Mask, add_masks};
-use super::{Objection, Parcel, Parcels, SECRET, Share, Tag};
+use super::{AbortReason, EncryptedShare, SECRET, Share, ShareBundle, Tag};
 use crate::bytes::{Digest, Hex};
-use crate::charter::{Charter, Seat};
-use crate::message::Sum;
+use crate::config::{ClientId, Configuration};
+use crate::protocol::Aggregation;
 
-/// The shares of another owner's secrets.
-struct Held {
+/// The shares of another client's secrets.
+struct HeldShares {
     of_key: Share,
     of_seed: Share,
 }
@@ -24,20 +24,20 @@ enum Stage {
         seed: Hex<SECRET>,
     },
     Masked {
-        held: BTreeMap<Seat, Held>,
+        held: BTreeMap<ClientId, HeldShares>,
     },
     Confirmed {
-        held: BTreeMap<Seat, Held>,
-        survivors: Vec<Seat>,
+        held: BTreeMap<ClientId, HeldShares>,
+        survivors: Vec<ClientId>,
     },
     Over,
 }
 
 pub(crate) struct Masker {
-    me: Seat,
+    me: ClientId,
     context: Digest,
     threshold: usize,
-    pairs: BTreeMap<Seat, Pair>,
+    pairs: BTreeMap<ClientId, PairwiseKeys>,
     stage: Stage,
 }
 
@@ -47,25 +47,25 @@ impl Masker {
     /// Makes fresh secrets, and splits them among all who were asked. `sum` must be sound.
     pub(crate) fn start(
         keyring: &mut Keyring,
-        charter: &Charter,
-        me: Seat,
-        sum: &Sum,
+        config: &Configuration,
+        me: ClientId,
+        sum: &Aggregation,
         context: Digest,
-    ) -> Result<(Masker, Parcels), Objection> {
+    ) -> Result<(Masker, ShareBundle), AbortReason> {
         let mut pairs = BTreeMap::new();
-        for (&seat, card) in sum.asked.iter().zip(&sum.cards) {
-            if seat == me && *card != keyring.card {
-                return Err("the key given for this owner is not that of this process".into());
+        for (&id, public_key) in sum.selected.iter().zip(&sum.public_keys) {
+            if id == me && *public_key != keyring.public_key {
+                return Err("the key given for this client is not that of this process".into());
             }
             pairs.insert(
-                seat,
-                keyring.pair([me, seat], &charter.member(seat).party, card, &context)?,
+                id,
+                keyring.pair([me, id], &config.member(id).party, public_key, &context)?,
             );
         }
         let (key, seed) = (StaticSecret::from(Hex::random().0), Hex::random());
         let (public, threshold) = (
             PublicKey::from(&key).to_bytes(),
-            charter.plan.threshold(pairs.len()),
+            config.plan.threshold(pairs.len()),
         );
         // Each byte has a polynomial of its own, so the halves of a share are independent.
         let secrets = [key.to_bytes(), seed.0];
@@ -73,9 +73,10 @@ impl Masker {
             Gf256::split_bytes(threshold, pairs.len(), secrets.as_flattened(), rand::rng())
                 .map_err(|error| format!("the secrets cannot be shared: {error}"))?;
         // A share begins with its number, which is its holder's place among those asked, plus 1.
-        let seal =
-            |(pair, share): (&Pair, &Vec<u8>)| pair.seal(Topic::Shares, me, &public, &share[1..]);
-        let parcels = Parcels {
+        let seal = |(pair, share): (&PairwiseKeys, &Vec<u8>)| {
+            pair.seal(Topic::Shares, me, &public, &share[1..])
+        };
+        let parcels = ShareBundle {
             key: Hex(public),
             sealed: pairs.values().zip(&shares).map(seal).collect(),
         };
@@ -95,9 +96,9 @@ impl Masker {
     /// Masks `words` with all who shared keys, and tells each of them who those were.
     pub(crate) fn mask(
         &mut self,
-        parcels: &[Parcel],
+        parcels: &[EncryptedShare],
         words: &mut [i32],
-    ) -> Result<Vec<Tag>, Objection> {
+    ) -> Result<Vec<Tag>, AbortReason> {
         let Stage::Shared { key, seed } = std::mem::replace(&mut self.stage, Stage::Over) else {
             return Err(OUT_OF_TURN.into());
         };
@@ -107,7 +108,7 @@ impl Masker {
             let from = parcel.from;
             let forged = || {
                 format!(
-                    "the keys of owner {} were forged, or made for another sum",
+                    "the keys of client {} were forged, or made for another sum",
                     from.0
                 )
             };
@@ -118,7 +119,7 @@ impl Masker {
             };
             held.insert(
                 from,
-                Held {
+                HeldShares {
                     of_key: Hex(of_key),
                     of_seed: Hex(of_seed),
                 },
@@ -135,15 +136,15 @@ impl Masker {
         Ok(self.tags(Topic::Sharers, &sharers))
     }
 
-    /// Takes the one set of survivors that this owner will ever vouch for.
+    /// Takes the one set of survivors that this client will ever vouch for.
     ///
-    /// Each must have masked with the same owners as this one. Otherwise a coordinator could pair
-    /// its victim only with owners whom it then calls dropped.
-    pub(crate) fn confirm(&mut self, tags: &[(Seat, Tag)]) -> Result<Vec<Tag>, Objection> {
+    /// Each must have masked with the same clients as this one. Otherwise a coordinator could pair
+    /// its victim only with clients whom it then calls dropped.
+    pub(crate) fn confirm(&mut self, tags: &[(ClientId, Tag)]) -> Result<Vec<Tag>, AbortReason> {
         let Stage::Masked { held } = std::mem::replace(&mut self.stage, Stage::Over) else {
             return Err(OUT_OF_TURN.into());
         };
-        let sharers: Vec<Seat> = held.keys().copied().collect();
+        let sharers: Vec<ClientId> = held.keys().copied().collect();
         let survivors = self.check_tags(Topic::Sharers, &sharers, tags, "survived")?;
         let tags = self.tags(Topic::Survivors, &survivors);
         self.stage = Stage::Confirmed { held, survivors };
@@ -151,8 +152,8 @@ impl Masker {
     }
 
     /// Gives up the share of each survivor's seed, and of each other sharer's key, once enough
-    /// owners have vouched for the same survivors that no other set can be.
-    pub(crate) fn reveal(&mut self, tags: &[(Seat, Tag)]) -> Result<Vec<Share>, Objection> {
+    /// clients have vouched for the same survivors that no other set can be.
+    pub(crate) fn reveal(&mut self, tags: &[(ClientId, Tag)]) -> Result<Vec<Share>, AbortReason> {
         let Stage::Confirmed { held, survivors } = std::mem::replace(&mut self.stage, Stage::Over)
         else {
             return Err(OUT_OF_TURN.into());
@@ -163,7 +164,7 @@ impl Masker {
             tags,
             "confirmed the survivors",
         )?;
-        let share = |(seat, held): (&Seat, &Held)| match survivors.contains(seat) {
+        let share = |(id, held): (&ClientId, &HeldShares)| match survivors.contains(id) {
             true => held.of_seed,
             false => held.of_key,
         };
@@ -171,27 +172,31 @@ impl Masker {
     }
 
     /// Checks that the seats are enough, all different, all asked, and include this one.
-    fn quorum(&self, seats: impl Iterator<Item = Seat>, did: &str) -> Result<Vec<Seat>, Objection> {
-        let seats: Vec<Seat> = seats.collect();
-        let known = seats.iter().all(|seat| self.pairs.contains_key(seat));
-        if !(known && seats.is_sorted_by(|a, b| a < b) && seats.contains(&self.me)) {
+    fn quorum(
+        &self,
+        ids: impl Iterator<Item = ClientId>,
+        did: &str,
+    ) -> Result<Vec<ClientId>, AbortReason> {
+        let ids: Vec<ClientId> = ids.collect();
+        let known = ids.iter().all(|id| self.pairs.contains_key(id));
+        if !(known && ids.is_sorted_by(|a, b| a < b) && ids.contains(&self.me)) {
             return Err(format!("the list of those who {did} is malformed"));
         }
-        match seats.len() >= self.threshold {
-            true => Ok(seats),
+        match ids.len() >= self.threshold {
+            true => Ok(ids),
             false => Err(format!(
-                "only {} owners {did}, and the threshold is {}",
-                seats.len(),
+                "only {} clients {did}, and the threshold is {}",
+                ids.len(),
                 self.threshold
             )),
         }
     }
 
     /// A tag on `set` for each of its members.
-    fn tags(&self, topic: Topic, set: &[Seat]) -> Vec<Tag> {
+    fn tags(&self, topic: Topic, set: &[ClientId]) -> Vec<Tag> {
         let (me, spelled) = (self.me, spell(set));
         set.iter()
-            .map(|seat| self.pairs[seat].seal(topic, me, &spelled, &[]))
+            .map(|id| self.pairs[id].seal(topic, me, &spelled, &[]))
             .collect()
     }
 
@@ -199,12 +204,12 @@ impl Masker {
     fn check_tags(
         &self,
         topic: Topic,
-        set: &[Seat],
-        tags: &[(Seat, Tag)],
+        set: &[ClientId],
+        tags: &[(ClientId, Tag)],
         did: &str,
-    ) -> Result<Vec<Seat>, Objection> {
+    ) -> Result<Vec<ClientId>, AbortReason> {
         let (makers, spelled) = (
-            self.quorum(tags.iter().map(|(seat, _)| *seat), did)?,
+            self.quorum(tags.iter().map(|(id, _)| *id), did)?,
             spell(set),
         );
         for (from, tag) in tags {
@@ -214,7 +219,7 @@ impl Masker {
                     .is_none()
             {
                 return Err(format!(
-                    "owner {} was told of other owners than this one",
+                    "client {} was told of other clients than this one",
                     from.0
                 ));
             }
@@ -223,6 +228,6 @@ impl Masker {
     }
 }
 
-fn spell(set: &[Seat]) -> Vec<u8> {
-    set.iter().map(|seat| seat.0).collect()
+fn spell(set: &[ClientId]) -> Vec<u8> {
+    set.iter().map(|id| id.0).collect()
 }

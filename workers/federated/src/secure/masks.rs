@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::keys::{agree, expand};
 use crate::bytes::{Digest, Hex};
-use crate::charter::Seat;
+use crate::config::ClientId;
 
 /// Words that stay in the first cache while every mask is added to them.
 const PIECE: usize = 2048;
@@ -28,7 +28,7 @@ impl Mask {
         }
     }
 
-    /// An owner's own mask.
+    /// A client's own mask.
     pub(super) fn own(context: &Digest, seed: &[u8]) -> Mask {
         Mask::new(context, seed, b"own mask", false)
     }
@@ -36,9 +36,9 @@ impl Mask {
     /// The mask that `me` adds for `other`, who adds its opposite. `None` if the key is weak.
     pub(super) fn shared(
         context: &Digest,
-        me: Seat,
+        me: ClientId,
         secret: &StaticSecret,
-        other: Seat,
+        other: ClientId,
         key: &Hex<32>,
     ) -> Option<Mask> {
         let pair = [me.min(other).0, me.max(other).0];

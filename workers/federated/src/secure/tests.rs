@@ -1,71 +1,71 @@
-//! Owners against a coordinator that lies.
+//! Clients against a coordinator that lies.
 
 use wiresum_trainer::Family;
 
 use super::*;
-use crate::charter::{Charter, Offer};
+use crate::config::{Configuration, DatasetInfo};
 use crate::data::Columns;
-use crate::message::{Sum, Task};
-use crate::{Identity, Plan};
+use crate::protocol::{Aggregation, Task};
+use crate::{Identity, TrainingPlan};
 
 const ALL: &[u8] = &[0, 1, 2, 3, 4];
 
-/// Five owners, with a threshold of three, who have shared their keys.
+/// Five clients, with a threshold of three, who have shared their keys.
 struct Round {
     maskers: Vec<Masker>,
-    parcels: Vec<(Seat, Parcels)>,
+    parcels: Vec<(ClientId, ShareBundle)>,
     words: Vec<Vec<i32>>,
-    /// The set that each owner last vouched for, and its tags.
+    /// The set that each client last vouched for, and its tags.
     tags: Vec<(Vec<u8>, Vec<Tag>)>,
 }
 
-fn setting() -> (Charter, Vec<Keyring>, Sum) {
+fn setup_digest() -> (Configuration, Vec<Keyring>, Aggregation) {
     let identities: Vec<_> = ALL
         .iter()
-        .map(|owner| Identity::generate(&owner.to_string()).unwrap())
+        .map(|client| Identity::generate(&client.to_string()).unwrap())
         .collect();
     let (parties, keyrings): (Vec<_>, Vec<_>) = identities
         .iter()
         .map(|own| (own.party(), Keyring::new(own)))
         .unzip();
-    let offer = Offer {
+    let info = DatasetInfo {
         rows: 1,
         columns: Columns::of(&wiresum_data::Schema::new(1), true),
         labels: Vec::new(),
     };
-    let plan = Plan {
+    let plan = TrainingPlan {
         secure: true,
-        ..Plan::new(Family::Linear, 5, 1)
+        ..TrainingPlan::new(Family::Linear, 5, 1)
     };
-    let charter = Charter::draft(
+    let config = Configuration::draft(
         &plan,
         &parties
             .iter()
-            .map(|party| (party, &offer))
+            .map(|party| (party, &info))
             .collect::<Vec<_>>(),
     )
     .unwrap();
-    let cards = keyrings.iter().map(|keyring| keyring.card).collect();
-    let sum = Sum {
+    let public_keys = keyrings.iter().map(|keyring| keyring.public_key).collect();
+    let sum = Aggregation {
         serial: 1,
         task: Task::Score,
-        asked: charter.seats().collect(),
-        cards,
+        selected: config.ids().collect(),
+        public_keys,
     };
-    (charter, keyrings, sum)
+    (config, keyrings, sum)
 }
 
 impl Round {
-    /// `model` gives what each owner is told the model is.
+    /// `model` gives what each client is told the model is.
     fn new(model: impl Fn(u8) -> u8) -> Round {
-        let (charter, mut keyrings, sum) = setting();
-        let start = |(seat, keyring): (Seat, _)| {
+        let (config, mut keyrings, sum) = setup_digest();
+        let start = |(id, keyring): (ClientId, _)| {
             let (masker, parcels) =
-                Masker::start(keyring, &charter, seat, &sum, Hex([model(seat.0); 32])).unwrap();
-            (masker, (seat, parcels))
+                Masker::start(keyring, &config, id, &sum, Hex([model(id.0); 32])).unwrap();
+            (masker, (id, parcels))
         };
-        let (maskers, parcels) = charter.seats().zip(&mut keyrings).map(start).unzip();
-        let words = ALL.iter().map(|&owner| vec![1 << owner; 3000]).collect();
+        let (maskers, parcels) = config.ids().zip(&mut keyrings).map(start).unzip();
+        let words = ALL.iter().map(|&client| vec![1 << client; 3000]).collect();
         Round {
             maskers,
             parcels,
@@ -74,51 +74,55 @@ impl Round {
         }
     }
 
-    fn mask(&mut self, owner: usize, sharers: &[u8]) -> Result<(), Objection> {
-        let parcel = |&from: &u8| self.parcels[usize::from(from)].1.parcel(Seat(from), owner);
+    fn mask(&mut self, client: usize, sharers: &[u8]) -> Result<(), AbortReason> {
+        let parcel = |&from: &u8| {
+            self.parcels[usize::from(from)]
+                .1
+                .parcel(ClientId(from), client)
+        };
         let parcels: Vec<_> = sharers.iter().map(parcel).collect();
-        self.tags[owner] = (
+        self.tags[client] = (
             sharers.into(),
-            self.maskers[owner].mask(&parcels, &mut self.words[owner])?,
+            self.maskers[client].mask(&parcels, &mut self.words[client])?,
         );
         Ok(())
     }
 
-    /// The tags that the `makers` have for `owner`, or for someone else if they have none.
-    fn tags_for(&self, owner: usize, makers: &[u8]) -> Vec<(Seat, Tag)> {
+    /// The tags that the `makers` have for `client`, or for someone else if they have none.
+    fn tags_for(&self, client: usize, makers: &[u8]) -> Vec<(ClientId, Tag)> {
         let tag = |&from: &u8| {
             let (set, tags) = &self.tags[usize::from(from)];
             (
-                Seat(from),
+                ClientId(from),
                 tags[set
                     .iter()
-                    .position(|&seat| usize::from(seat) == owner)
+                    .position(|&id| usize::from(id) == client)
                     .unwrap_or(0)],
             )
         };
         makers.iter().map(tag).collect()
     }
 
-    /// Tells each owner its own set of survivors.
-    fn confirm(&mut self, told: &[(usize, &[u8])]) -> Result<(), Objection> {
+    /// Tells each client its own set of survivors.
+    fn confirm(&mut self, told: &[(usize, &[u8])]) -> Result<(), AbortReason> {
         let tags: Vec<_> = told
             .iter()
-            .map(|&(owner, survivors)| self.tags_for(owner, survivors))
+            .map(|&(client, survivors)| self.tags_for(client, survivors))
             .collect();
-        for (&(owner, survivors), tags) in told.iter().zip(tags) {
-            self.tags[owner] = (survivors.into(), self.maskers[owner].confirm(&tags)?);
+        for (&(client, survivors), tags) in told.iter().zip(tags) {
+            self.tags[client] = (survivors.into(), self.maskers[client].confirm(&tags)?);
         }
         Ok(())
     }
 
-    fn reveal(&mut self, owner: usize, confirmers: &[u8]) -> Result<Vec<Share>, Objection> {
-        let tags = self.tags_for(owner, confirmers);
-        self.maskers[owner].reveal(&tags)
+    fn reveal(&mut self, client: usize, confirmers: &[u8]) -> Result<Vec<Share>, AbortReason> {
+        let tags = self.tags_for(client, confirmers);
+        self.maskers[client].reveal(&tags)
     }
 
     fn masked() -> Round {
         let mut round = Round::new(|_| 0);
-        (0..5).for_each(|owner| round.mask(owner, ALL).unwrap());
+        (0..5).for_each(|client| round.mask(client, ALL).unwrap());
         round
     }
 }
@@ -129,17 +133,17 @@ fn the_survivors_sum_comes_out_but_not_from_too_few_shares_or_a_wrong_one() {
     round
         .confirm(&[(0, survivors), (1, survivors), (3, survivors)])
         .unwrap();
-    let mut revealed = [0, 1, 3].map(|owner| (owner, round.reveal(owner, &[0, 1, 3]).unwrap()));
+    let mut revealed = [0, 1, 3].map(|client| (client, round.reveal(client, &[0, 1, 3]).unwrap()));
     let recover = |revealed: &[(usize, Vec<Share>)]| {
         let mut sum = vec![0; 3000];
         round.words[..4]
             .iter()
-            .for_each(|words| crate::learning::add_words(&mut sum, words));
+            .for_each(|words| crate::learning::accumulate(&mut sum, words));
         unmask(
             &mut sum,
             &Hex([0; 32]),
             &round.parcels,
-            &[0, 1, 2, 3].map(Seat),
+            &[0, 1, 2, 3].map(ClientId),
             revealed,
         )
         .map(|()| sum)
@@ -151,7 +155,7 @@ fn the_survivors_sum_comes_out_but_not_from_too_few_shares_or_a_wrong_one() {
 }
 
 #[test]
-fn below_the_threshold_an_owner_masks_confirms_and_reveals_nothing() {
+fn below_the_threshold_a_client_masks_confirms_and_reveals_nothing() {
     assert!(
         Round::new(|_| 0)
             .mask(0, &[0, 1])
@@ -181,7 +185,7 @@ fn below_the_threshold_an_owner_masks_confirms_and_reveals_nothing() {
 }
 
 #[test]
-fn an_owner_answers_once_so_it_never_gives_both_shares_of_another() {
+fn a_client_answers_once_so_it_never_gives_both_shares_of_another() {
     let mut round = Round::masked();
     let without_4 = round.tags_for(0, &ALL[..4]);
     round.confirm(&[(0, ALL), (1, ALL), (2, ALL)]).unwrap();
@@ -191,7 +195,7 @@ fn an_owner_answers_once_so_it_never_gives_both_shares_of_another() {
 }
 
 #[test]
-fn owners_who_were_told_of_different_survivors_reveal_nothing() {
+fn clients_who_were_told_of_different_survivors_reveal_nothing() {
     let mut round = Round::masked();
     round
         .confirm(&[(0, ALL), (1, ALL), (2, &ALL[..4]), (3, &ALL[..4])])
@@ -200,33 +204,33 @@ fn owners_who_were_told_of_different_survivors_reveal_nothing() {
         round
             .reveal(0, &[0, 1, 2])
             .unwrap_err()
-            .contains("was told of other owners")
+            .contains("was told of other clients")
     );
     assert!(
         round
             .reveal(3, &[1, 2, 3])
             .unwrap_err()
-            .contains("was told of other owners")
+            .contains("was told of other clients")
     );
 }
 
 #[test]
-fn an_owner_that_was_paired_only_with_the_dropped_is_not_unmasked() {
+fn a_client_that_was_paired_only_with_the_dropped_is_not_unmasked() {
     let mut round = Round::new(|_| 0);
     round.mask(0, &[0, 3, 4]).unwrap();
-    (1..3).for_each(|owner| round.mask(owner, ALL).unwrap());
+    (1..3).for_each(|client| round.mask(client, ALL).unwrap());
     assert!(
         round
             .confirm(&[(1, &[0, 1, 2])])
             .unwrap_err()
-            .contains("owner 0 was told of other owners")
+            .contains("client 0 was told of other clients")
     );
 }
 
 #[test]
-fn an_owner_that_was_given_another_model_or_a_changed_key_masks_nothing() {
+fn a_client_that_was_given_another_model_or_a_changed_key_masks_nothing() {
     assert!(
-        Round::new(|owner| (owner == 2).into())
+        Round::new(|client| (client == 2).into())
             .mask(2, ALL)
             .unwrap_err()
             .contains("another sum")
@@ -237,30 +241,35 @@ fn an_owner_that_was_given_another_model_or_a_changed_key_masks_nothing() {
         round
             .mask(0, ALL)
             .unwrap_err()
-            .contains("owner 1 were forged")
+            .contains("client 1 were forged")
     );
     assert_eq!(round.words[0], [1; 3000]);
 }
 
 #[test]
-fn a_card_that_its_owner_did_not_sign_is_refused() {
-    let (charter, mut keyrings, mut sum) = setting();
-    sum.cards[3] = Keyring::new(&Identity::generate("3").unwrap()).card;
-    let refusal = Masker::start(&mut keyrings[0], &charter, Seat(0), &sum, Hex([0; 32])).err();
+fn a_card_that_its_client_did_not_sign_is_refused() {
+    let (config, mut keyrings, mut sum) = setup_digest();
+    sum.public_keys[3] = Keyring::new(&Identity::generate("3").unwrap()).public_key;
+    let refusal = Masker::start(&mut keyrings[0], &config, ClientId(0), &sum, Hex([0; 32])).err();
     assert_eq!(refusal.unwrap(), "the key given for 3 is not its own");
 }
 
 #[test]
-fn an_owner_that_copies_the_key_of_another_does_not_share_its_cipher() {
+fn a_client_that_copies_the_key_of_another_does_not_share_its_cipher() {
     let [own, honest, copier] = ["0", "1", "2"].map(|name| Identity::generate(name).unwrap());
-    let (mut keyring, card) = (Keyring::new(&own), Keyring::new(&honest).card);
+    let (mut keyring, public_key) = (Keyring::new(&own), Keyring::new(&honest).public_key);
     let holders = [
-        (1, &honest, card),
-        (2, &copier, Card::new(card.key, &copier)),
+        (1, &honest, public_key),
+        (2, &copier, SignedKey::new(public_key.key, &copier)),
     ];
-    let [first, second] = holders.map(|(seat, holder, card)| {
-        let pair = keyring.pair([Seat(0), Seat(seat)], &holder.party(), &card, &Hex([0; 32]));
-        (pair.unwrap()).seal::<48>(keys::Topic::Shares, Seat(0), &[], &[0; 32])
+    let [first, second] = holders.map(|(id, holder, public_key)| {
+        let pair = keyring.pair(
+            [ClientId(0), ClientId(id)],
+            &holder.party(),
+            &public_key,
+            &Hex([0; 32]),
+        );
+        (pair.unwrap()).seal::<48>(keys::Topic::Shares, ClientId(0), &[], &[0; 32])
     });
     assert_ne!(first.0[..32], second.0[..32]);
 }

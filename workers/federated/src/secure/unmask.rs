@@ -4,17 +4,17 @@ use vsss_rs::Gf256;
 use x25519_dalek::{PublicKey, StaticSecret};
 
 use super::masks::{Mask, add_masks};
-use super::{Parcels, SECRET, Share};
+use super::{SECRET, Share, ShareBundle};
 use crate::bytes::Digest;
-use crate::charter::Seat;
+use crate::config::ClientId;
 
-/// `revealed` has, for exactly a threshold of owners, the place among those asked and one share
+/// `revealed` has, for exactly a threshold of clients, the place among those asked and one share
 /// of each of the `sharers`. Fails if the shares are not those that were dealt.
 pub(crate) fn unmask(
     sum: &mut [i32],
     context: &Digest,
-    sharers: &[(Seat, Parcels)],
-    survivors: &[Seat],
+    sharers: &[(ClientId, ShareBundle)],
+    survivors: &[ClientId],
     revealed: &[(usize, Vec<Share>)],
 ) -> Option<()> {
     // Bytes are shared one by one, so all secrets can be recovered as one.
@@ -26,19 +26,19 @@ pub(crate) fn unmask(
             .collect::<Vec<u8>>()
     };
     let secrets = Gf256::combine_bytes(revealed.iter().map(joined).collect::<Vec<_>>()).ok()?;
-    for ((seat, parcels), secret) in sharers.iter().zip(secrets.as_chunks::<SECRET>().0) {
-        if survivors.contains(seat) {
+    for ((id, parcels), secret) in sharers.iter().zip(secrets.as_chunks::<SECRET>().0) {
+        if survivors.contains(id) {
             add_masks(sum, vec![Mask::own(context, secret).opposite()]);
             continue;
         }
-        // Adding the masks that a dropped owner would have added cancels the survivors'.
+        // Adding the masks that a dropped client would have added cancels the survivors'.
         let key = StaticSecret::from(*secret);
         (PublicKey::from(&key).to_bytes() == parcels.key.0).then_some(())?;
         let others = sharers
             .iter()
             .filter(|(other, _)| survivors.contains(other));
         let masks =
-            others.map(|(other, theirs)| Mask::shared(context, *seat, &key, *other, &theirs.key));
+            others.map(|(other, theirs)| Mask::shared(context, *id, &key, *other, &theirs.key));
         add_masks(sum, masks.collect::<Option<_>>()?);
     }
     Some(())

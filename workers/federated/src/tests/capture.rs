@@ -1,4 +1,4 @@
-//! What the switch sees of one owner.
+//! What the switch sees of one client.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{SocketAddr, SocketAddrV4, UdpSocket};
@@ -9,10 +9,10 @@ use std::time::Duration;
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_trainer::Family;
 
-use super::rig::*;
+use super::harness::*;
 use crate::LocalWork;
-use crate::charter::Seat;
-use crate::learning::TALLY_WORDS;
+use crate::config::ClientId;
+use crate::learning::METRICS_LEN;
 
 /// So that both pieces of the vector end without padding.
 const WORDS: usize = 16_384;
@@ -26,12 +26,12 @@ fn bind() -> UdpSocket {
 }
 
 /// Stands at the switch's door, passes all packets on, and keeps rank 1's payloads by number.
-fn capture(door: &UdpSocket, switch: SocketAddrV4, stop: &AtomicBool) -> Vec<u8> {
+fn capture(proxy: &UdpSocket, switch: SocketAddrV4, stop: &AtomicBool) -> Vec<u8> {
     let (mut payloads, mut buffer) = (BTreeMap::new(), [0; 65_536]);
     thread::scope(|scope| {
         let mut inner: HashMap<SocketAddr, UdpSocket> = HashMap::new();
         while !stop.load(Ordering::Relaxed) {
-            let Ok((length, sender)) = door.recv_from(&mut buffer) else {
+            let Ok((length, sender)) = proxy.recv_from(&mut buffer) else {
                 continue;
             };
             if let Some((header, payload)) = Header::parse(&buffer[..length])
@@ -46,7 +46,7 @@ fn capture(door: &UdpSocket, switch: SocketAddrV4, stop: &AtomicBool) -> Vec<u8>
                     while !stop.load(Ordering::Relaxed) {
                         let _ = back
                             .recv(&mut buffer)
-                            .map(|length| door.send_to(&buffer[..length], sender));
+                            .map(|length| proxy.send_to(&buffer[..length], sender));
                     }
                 });
                 socket
@@ -57,22 +57,22 @@ fn capture(door: &UdpSocket, switch: SocketAddrV4, stop: &AtomicBool) -> Vec<u8>
     payloads.into_values().flatten().collect()
 }
 
-/// The first owner's words in each of two rounds: as captured, and before any mask.
+/// The first client's words in each of two rounds: as captured, and before any mask.
 fn seen(secure: bool) -> [(Vec<i32>, Vec<i32>); 2] {
-    let (switch, door, stop) = (RunningSwitch::start(), bind(), AtomicBool::new(false));
-    let data: Vec<Vec<Row>> = owners(Family::Logistic, 3, WORDS - TALLY_WORDS - 1)
+    let (switch, proxy, stop) = (RunningSwitch::start(), bind(), AtomicBool::new(false));
+    let data: Vec<Vec<Row>> = clients(Family::Logistic, 3, WORDS - METRICS_LEN - 1)
         .into_iter()
         .map(|rows| rows[..6].to_vec())
         .collect();
     let mut federation = Federation::new(Family::Logistic, &data, 2).with(|plan| {
         (plan.secure, plan.step, plan.work) = (secure, Some(1e-4), LocalWork::Steps(1))
     });
-    federation.switch = door.local_addr().unwrap().to_string().parse().ok();
-    let (ran, bytes) = thread::scope(|scope| {
-        let captured = scope.spawn(|| capture(&door, switch.address, &stop));
-        let ran = scope.spawn(|| federation.run()).join();
+    federation.switch = proxy.local_addr().unwrap().to_string().parse().ok();
+    let (finished, bytes) = thread::scope(|scope| {
+        let captured = scope.spawn(|| capture(&proxy, switch.address, &stop));
+        let finished = scope.spawn(|| federation.run()).join();
         stop.store(true, Ordering::Relaxed);
-        (ran.unwrap(), captured.join().unwrap())
+        (finished.unwrap(), captured.join().unwrap())
     });
     let words: Vec<i32> = bytes
         .as_chunks()
@@ -83,7 +83,7 @@ fn seen(secure: bool) -> [(Vec<i32>, Vec<i32>); 2] {
     [1, 2].map(|round| {
         (
             words[(round - 1) * WORDS..][..WORDS].to_vec(),
-            ran.vectors[&(round as u32, Seat(0))].clone(),
+            finished.vectors[&(round as u32, ClientId(0))].clone(),
         )
     })
 }
@@ -117,12 +117,12 @@ fn correlation(a: &[i32], b: &[i32]) -> f64 {
             .map(|(&a, &b)| f64::from(a) * f64::from(b))
             .sum::<f64>()
     };
-    let (a, b) = (&a[..WORDS - TALLY_WORDS], &b[..WORDS - TALLY_WORDS]);
+    let (a, b) = (&a[..WORDS - METRICS_LEN], &b[..WORDS - METRICS_LEN]);
     dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()
 }
 
 #[test]
-fn at_the_switch_a_secure_owners_payload_passes_for_uniform_noise() {
+fn at_the_switch_a_secure_clients_payload_passes_for_uniform_noise() {
     let [(first, update), (second, _)] = seen(true);
     assert!(passes_for_noise(&first) && passes_for_noise(&second));
     assert!(correlation(&first, &update).abs() < 0.05);
@@ -138,7 +138,7 @@ fn at_the_switch_a_secure_owners_payload_passes_for_uniform_noise() {
 }
 
 #[test]
-fn at_the_switch_a_plain_owners_payload_is_its_update() {
+fn at_the_switch_a_plain_clients_payload_is_its_update() {
     for (captured, update) in seen(false) {
         assert!(captured == update && !passes_for_noise(&captured));
     }

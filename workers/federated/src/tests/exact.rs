@@ -2,7 +2,7 @@
 
 use wiresum_trainer::Family;
 
-use super::rig::*;
+use super::harness::*;
 use crate::{Algorithm, LocalWork};
 
 fn with_one(x: &[f64]) -> impl Iterator<Item = f64> {
@@ -45,13 +45,13 @@ fn fedavg_with_one_full_batch_step_is_central_gradient_descent() {
         .iter()
         .flat_map(|family| [(family, 5), (family, 200)])
     {
-        let (mut data, step, l2) = (owners(family, 3, features), 0.1, 0.05);
+        let (mut data, step, l2) = (clients(family, 3, features), 0.1, 0.05);
         for (number, (_, x)) in data.iter_mut().flatten().enumerate() {
             (5..features)
                 .filter(|column| (column + number) % 40 != 0)
                 .for_each(|column| x[column] = 0.0);
         }
-        let ran = Federation::new(family, &data, 8).with(|plan| {
+        let finished = Federation::new(family, &data, 8).with(|plan| {
             (plan.step, plan.work, plan.batch, plan.l2) =
                 (Some(step), LocalWork::Steps(1), Some(1000), l2);
         });
@@ -71,13 +71,13 @@ fn fedavg_with_one_full_batch_step_is_central_gradient_descent() {
                     .for_each(|column| w[column] = (w[column] - step * g[column]) / shrink(column));
             }
         }
-        assert_near(&ran.run().parameters(), &central, 1e-5);
+        assert_near(&finished.run().parameters(), &central, 1e-5);
     }
 }
 
 #[test]
 fn fedprox_with_no_pull_is_fedavg_and_with_one_stays_nearer_the_start() {
-    let data = owners(Family::Logistic, 3, 5);
+    let data = clients(Family::Logistic, 3, 5);
     for step in [None, Some(0.2)] {
         let fedavg = Federation::new(Family::Logistic, &data, 3).with(|plan| plan.step = step);
         let fedprox = |mu| {
@@ -85,8 +85,8 @@ fn fedprox_with_no_pull_is_fedavg_and_with_one_stays_nearer_the_start() {
                 .with(|plan| (plan.algorithm, plan.mu) = (Algorithm::FedProx, mu))
                 .run()
         };
-        let (fedavg, length) = (fedavg.run(), |ran: &Ran| {
-            ran.parameters()[0].iter().map(|w| w * w).sum::<f64>()
+        let (fedavg, length) = (fedavg.run(), |finished: &Finished| {
+            finished.parameters()[0].iter().map(|w| w * w).sum::<f64>()
         });
         assert_eq!(fedprox(0.0).bytes(), fedavg.bytes());
         assert!(length(&fedprox(5.0)) < 0.2 * length(&fedavg));
@@ -123,7 +123,7 @@ pub fn ridge(rows: &[Row], l2: f64) -> Vec<f64> {
 
 #[test]
 fn scaffold_reaches_the_central_optimum_of_ridge_regression_and_fedavg_does_not() {
-    let data = owners(Family::Linear, 4, 5);
+    let data = clients(Family::Linear, 4, 5);
     let optimum = [ridge(&data.concat(), 0.01)];
     let fedavg = Federation::new(Family::Linear, &data, 150).with(|plan| plan.l2 = 0.01);
     let scaffold = fedavg.with(|plan| plan.algorithm = Algorithm::Scaffold);
@@ -160,18 +160,18 @@ fn scaffold_reaches_the_central_optimum_of_ridge_regression_and_fedavg_does_not(
 #[test]
 fn scaffold_finds_the_optimum_of_every_model_on_features_of_wildly_different_scales() {
     for &family in Family::ALL {
-        let data = owners(family, 3, 4);
+        let data = clients(family, 3, 4);
         let stretch = |(y, x): &Row| (*y, vec![x[0] * 4096.0 + 1e6, x[1] / 1024.0, x[2], x[3]]);
         let wild: Vec<Vec<Row>> = data
             .iter()
             .map(|rows| rows.iter().map(stretch).collect())
             .collect();
-        let ran = Federation::new(family, &wild, 120)
+        let finished = Federation::new(family, &wild, 120)
             .with(|plan| (plan.algorithm, plan.l2) = (Algorithm::Scaffold, 0.0))
             .run();
         let unstretch =
             |w: &Vec<f64>| vec![w[0] * 4096.0, w[1] / 1024.0, w[2], w[3], w[4] + w[0] * 1e6];
-        let model: Vec<_> = ran.parameters().iter().map(unstretch).collect();
+        let model: Vec<_> = finished.parameters().iter().map(unstretch).collect();
         assert_near(
             &gradient(family, &data.concat(), &model),
             &vec![vec![0.0; 5]; model.len()],
@@ -182,7 +182,7 @@ fn scaffold_finds_the_optimum_of_every_model_on_features_of_wildly_different_sca
 
 #[test]
 fn the_secure_sum_and_model_equal_the_plain_ones_bit_for_bit() {
-    let plain = Federation::new(Family::Softmax, &owners(Family::Softmax, 5, 300), 4);
+    let plain = Federation::new(Family::Softmax, &clients(Family::Softmax, 5, 300), 4);
     let variants = [
         plain.clone(),
         plain.with(|plan| (plan.algorithm, plan.sample) = (Algorithm::Scaffold, 3)),
@@ -197,25 +197,25 @@ fn the_secure_sum_and_model_equal_the_plain_ones_bit_for_bit() {
 
 #[test]
 fn an_update_beyond_the_range_is_counted_and_the_range_widens() {
-    let mut data = owners(Family::Linear, 2, 3);
+    let mut data = clients(Family::Linear, 2, 3);
     data.iter_mut().flatten().for_each(|(y, _)| *y *= 1e6);
     let federation = Federation::new(Family::Linear, &data, 60);
-    let ran = federation
+    let finished = federation
         .with(|plan| {
             (plan.step, plan.secure, plan.algorithm, plan.l2) =
                 (Some(0.1), true, Algorithm::Scaffold, 0.0)
         })
         .run();
-    let history = &ran.report().history;
-    assert!(history[0].clipped > 0 && ran.report().clipped >= history[0].clipped);
+    let history = &finished.report().history;
+    assert!(history[0].clipped > 0 && finished.report().clipped >= history[0].clipped);
     assert!(history[4..].iter().all(|round| round.clipped == 0));
-    assert_near(&ran.parameters(), &[ridge(&data.concat(), 0.0)], 1e3);
+    assert_near(&finished.parameters(), &[ridge(&data.concat(), 0.0)], 1e3);
 }
 
 #[test]
 fn a_step_that_is_too_large_is_an_error_and_leaves_no_model() {
-    let ran = Federation::new(Family::Linear, &owners(Family::Linear, 2, 3), 50)
+    let finished = Federation::new(Family::Linear, &clients(Family::Linear, 2, 3), 50)
         .with(|plan| plan.step = Some(1e3))
         .run();
-    ran.assert_fails_with_no_model("give a smaller --step");
+    finished.assert_fails_with_no_model("give a smaller --step");
 }

@@ -1,21 +1,22 @@
-//! Owners whose files differ.
+//! Clients whose files differ.
 
 use wiresum_data::IndexBase;
 use wiresum_trainer::Family;
 
-use super::rig::*;
-use crate::charter::{Charter, Offer};
+use super::harness::*;
+use crate::config::{Configuration, DatasetInfo};
 use crate::data::Columns;
-use crate::{Identity, Plan};
+use crate::{Identity, TrainingPlan};
 
-fn run(family: Family, files: &[&str]) -> Ran {
+fn run(family: Family, files: &[&str]) -> Finished {
     let files = files.iter().map(|&text| text.into()).collect();
     let federation = Federation::on_files(family, files, 3);
     federation.with(|plan| plan.allow_mismatch = true).run()
 }
 
-fn classes(ran: &Ran) -> Vec<String> {
-    ran.model()
+fn classes(finished: &Finished) -> Vec<String> {
+    finished
+        .model()
         .classes()
         .iter()
         .map(|label| label.text().into())
@@ -74,7 +75,7 @@ fn csv_columns_are_matched_by_name_and_a_missing_one_is_zero_where_that_is_allow
 }
 
 #[test]
-fn owners_who_all_have_one_and_the_same_label_are_told_so() {
+fn clients_who_all_have_one_and_the_same_label_are_told_so() {
     let error = run(Family::Logistic, &["1 1:1\n", "1 1:2\n"])
         .report
         .unwrap_err();
@@ -136,13 +137,13 @@ fn files_that_cannot_go_together_are_refused_with_the_cause() {
     ];
     let [a, b] = ["a", "b"].map(|name| Identity::unproven(name).unwrap().party());
     for (first, second, cause) in cases {
-        let [first, second] = [first, second].map(|(columns, labels)| Offer {
+        let [first, second] = [first, second].map(|(columns, labels)| DatasetInfo {
             rows: 1,
             columns,
             labels: labels.split(' ').map(String::from).collect(),
         });
-        let error = Charter::draft(
-            &Plan::new(Family::Logistic, 2, 1),
+        let error = Configuration::draft(
+            &TrainingPlan::new(Family::Logistic, 2, 1),
             &[(&a, &first), (&b, &second)],
         )
         .unwrap_err();

@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 
 use wiresum_trainer::Family;
 
-use super::rig::*;
-use crate::ledger::{Book, Bookmark, Signed, verify, verify_file};
+use super::harness::*;
+use crate::ledger::{LedgerTail, LedgerWriter, SignedRecord, verify, verify_file};
 use crate::{COORDINATOR, Identity};
 
-static RAN: LazyLock<Ran> = LazyLock::new(|| {
-    let federation = Federation::new(Family::Logistic, &owners(Family::Logistic, 2, 3), 3);
+static FINISHED: LazyLock<Finished> = LazyLock::new(|| {
+    let federation = Federation::new(Family::Logistic, &clients(Family::Logistic, 2, 3), 3);
     federation
         .with(|plan| (plan.ledger, plan.secure) = (true, true))
         .run()
@@ -25,7 +25,7 @@ const NAMES: [&str; 5] = [
 ];
 
 fn lines() -> Vec<Vec<u8>> {
-    let bytes = fs::read(RAN.path("ledger")).unwrap();
+    let bytes = fs::read(FINISHED.path("ledger")).unwrap();
     bytes
         .split_inclusive(|&byte| byte == b'\n')
         .map(<[u8]>::to_vec)
@@ -41,18 +41,18 @@ fn assert_names(lines: &[Vec<u8>], name: &str) -> String {
 
 #[test]
 fn a_sound_ledger_passes_only_with_its_own_roster_and_model() {
-    let (ledger, model) = (RAN.path("ledger"), RAN.path("model"));
-    let audit = verify_file(&ledger, Some(&RAN.roster), Some(&model)).unwrap();
+    let (ledger, model) = (FINISHED.path("ledger"), FINISHED.path("model"));
+    let audit = verify_file(&ledger, Some(&FINISHED.roster), Some(&model)).unwrap();
     assert_eq!((audit.rounds, audit.signatures), (3, 8));
     let error = verify_file(&ledger, Some(&credentials(2).1), None).unwrap_err();
     assert!(
         error.to_string().contains("another key than the roster"),
         "{error}"
     );
-    let mut other = RAN.bytes();
+    let mut other = FINISHED.bytes();
     *other.iter_mut().nth_back(3).unwrap() ^= 1;
-    fs::write(RAN.path("other"), other).unwrap();
-    let error = verify_file(&ledger, None, Some(&RAN.path("other"))).unwrap_err();
+    fs::write(FINISHED.path("other"), other).unwrap();
+    let error = verify_file(&ledger, None, Some(&FINISHED.path("other"))).unwrap_err();
     assert!(error.to_string().contains("is not the model"), "{error}");
 }
 
@@ -87,17 +87,17 @@ fn any_removed_moved_or_added_line_is_found_and_named() {
 }
 
 /// The ledger under a coordinator's key of our own, with `change` made to round 2.
-fn resealed(change: impl Fn(&mut Signed)) -> Vec<Vec<u8>> {
-    use crate::charter::Member;
+fn resealed(change: impl Fn(&mut SignedRecord)) -> Vec<Vec<u8>> {
+    use crate::config::Member;
     use crate::ledger::{Header, Participant, Record};
     let [coordinator, a, b] = [COORDINATOR, "a", "b"].map(|name| Identity::generate(name).unwrap());
     let header = crate::bytes::json(&Header {
         format: "wiresum-ledger".into(),
         version: 1,
         coordinator: coordinator.party(),
-        owners: [&a, &b]
-            .map(|owner| Member {
-                party: owner.party(),
+        clients: [&a, &b]
+            .map(|client| Member {
+                party: client.party(),
                 rows: 1,
             })
             .into(),
@@ -106,38 +106,38 @@ fn resealed(change: impl Fn(&mut Signed)) -> Vec<Vec<u8>> {
         settings: serde_json::Value::Null,
     });
     let folder = tempfile::tempdir().unwrap();
-    let (path, mut mark) = (
+    let (path, mut tail) = (
         folder.path().join("ledger"),
-        Bookmark::header(&header, &coordinator),
+        LedgerTail::header(&header, &coordinator),
     );
-    let (mut book, model) = (
-        Book::open(&path, false).unwrap(),
+    let (mut ledger, model) = (
+        LedgerWriter::open(&path, false).unwrap(),
         crate::bytes::Hex([7; 32]),
     );
-    book.write(&mark).unwrap();
+    ledger.write(&tail).unwrap();
     for round in [Some(1), Some(2), None] {
-        let participants = [&a, &b].map(|owner| Participant {
-            name: owner.name().into(),
+        let participants = [&a, &b].map(|client| Participant {
+            name: client.name().into(),
             commitment: model,
         });
         let record = Record {
             round,
-            previous: mark.digest(),
+            previous: tail.digest(),
             start: model,
             model,
             participants: participants.into(),
         };
-        let signatures =
-            [&a, &b].map(|owner| Some(owner.sign(&record.statement(&Header::federation(&header)))));
-        let mut signed = Signed {
+        let signatures = [&a, &b]
+            .map(|client| Some(client.sign(&record.statement(&Header::federation(&header)))));
+        let mut signed = SignedRecord {
             record,
             signatures: signatures.into(),
         };
         if round == Some(2) {
             change(&mut signed);
         }
-        mark = mark.next(&signed, &coordinator);
-        book.write(&mark).unwrap();
+        tail = tail.next(&signed, &coordinator);
+        ledger.write(&tail).unwrap();
     }
     vec![fs::read(path).unwrap()]
 }
@@ -145,7 +145,7 @@ fn resealed(change: impl Fn(&mut Signed)) -> Vec<Vec<u8>> {
 #[test]
 fn the_coordinator_alone_cannot_rewrite_a_round() {
     assert!(verify(&resealed(|_| ())[0][..], None).is_ok());
-    type Forgery = fn(&mut Signed);
+    type Forgery = fn(&mut SignedRecord);
     let cases: [(Forgery, &str); 5] = [
         (|signed| signed.record.model.0[0] ^= 1, "after a signed it"),
         (
@@ -175,19 +175,25 @@ fn a_line_that_a_crash_cut_short_is_completed_and_another_ledger_is_left_alone()
         folder.path().join("ledger"),
         Identity::generate(COORDINATOR).unwrap(),
     );
-    let mark = Bookmark::header(b"{}", &identity);
-    Book::open(&path, false).unwrap().write(&mark).unwrap();
+    let tail = LedgerTail::header(b"{}", &identity);
+    LedgerWriter::open(&path, false)
+        .unwrap()
+        .write(&tail)
+        .unwrap();
     let whole = fs::read(&path).unwrap();
     for length in [0, 5, whole.len()] {
         fs::write(&path, &whole[..length]).unwrap();
-        Book::open(&path, true).unwrap().write(&mark).unwrap();
+        LedgerWriter::open(&path, true)
+            .unwrap()
+            .write(&tail)
+            .unwrap();
         assert_eq!(fs::read(&path).unwrap(), whole);
     }
-    assert!(Book::open(&path, false).is_err());
+    assert!(LedgerWriter::open(&path, false).is_err());
     assert!(
-        Book::open(&path, true)
+        LedgerWriter::open(&path, true)
             .unwrap()
-            .write(&Bookmark::header(b"[]", &identity))
+            .write(&LedgerTail::header(b"[]", &identity))
             .is_err()
     );
     assert_eq!(fs::read(&path).unwrap(), whole);

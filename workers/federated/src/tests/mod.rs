@@ -3,16 +3,16 @@
 mod capture;
 mod exact;
 mod files;
+pub(crate) mod harness;
 mod ledger;
+mod optimiser;
 mod parts;
-pub(crate) mod rig;
 mod safeguards;
-mod search;
 mod survivors;
 
 use std::sync::Arc;
 
-use crate::charter::Seat;
+use crate::config::ClientId;
 
 /// Sees a round's words before any mask, or their sum after all are off, with whose they are.
-pub(crate) type Tap = Arc<dyn Fn(u32, &[Seat], &[i32]) + Send + Sync>;
+pub(crate) type Tap = Arc<dyn Fn(u32, &[ClientId], &[i32]) + Send + Sync>;

@@ -6,16 +6,16 @@ use crate::{Identity, Partition, Privacy, Roster};
 /// The rows of each of 10 classes that each of 10 clients gets.
 fn mixes(partition: &str, seed: u64) -> Vec<[usize; 10]> {
     let labels: Vec<f64> = (0..10_000).map(|row| f64::from(row / 1000)).collect();
-    let owners = partition
+    let clients = partition
         .parse::<Partition>()
         .unwrap()
-        .deal(&labels, true, 10, seed)
+        .assign(&labels, true, 10, seed)
         .unwrap();
     let mut counts = vec![[0; 10]; 10];
-    owners
+    clients
         .iter()
         .zip(labels)
-        .for_each(|(&owner, label)| counts[usize::from(owner)][label as usize] += 1);
+        .for_each(|(&client, label)| counts[usize::from(client)][label as usize] += 1);
     counts
 }
 
@@ -89,7 +89,10 @@ fn an_update_is_clipped_and_a_threshold_of_them_has_all_the_noise() {
         seeded("test", &[]),
     );
     let (mut long, mut short) = ([30.0, -40.0], [0.3, -0.4]);
-    assert!(privacy.blur(&mut long, 100, &mut rng) && !privacy.blur(&mut short, 100, &mut rng));
+    assert!(
+        privacy.clip_and_add_noise(&mut long, 100, &mut rng)
+            && !privacy.clip_and_add_noise(&mut short, 100, &mut rng)
+    );
     assert!((long[0] - 1.2).abs() + (long[1] + 1.6).abs() + (short[0] - 0.3).abs() < 0.01);
 
     let mut sum = vec![0.0; 20_000];
@@ -99,7 +102,7 @@ fn an_update_is_clipped_and_a_threshold_of_them_has_all_the_noise() {
             noise: 1.5,
             ..privacy
         }
-        .blur(&mut update, 4, &mut rng);
+        .clip_and_add_noise(&mut update, 4, &mut rng);
         sum.iter_mut()
             .zip(update)
             .for_each(|(sum, value)| *sum += value);
@@ -116,7 +119,7 @@ fn a_roster_is_read_as_people_save_it_and_a_slip_is_named_by_line() {
         a.trim().replace(' ', "\t"),
         b.trim()
     );
-    assert_eq!(Roster::parse(typed.as_bytes()).unwrap().owners(), 2);
+    assert_eq!(Roster::parse(typed.as_bytes()).unwrap().clients(), 2);
     let cases = [
         (
             format!("{a}{}", b.replacen('b', "a", 1)),

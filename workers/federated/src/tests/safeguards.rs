@@ -3,8 +3,8 @@
 use rand::RngExt;
 use wiresum_trainer::Family;
 
-use super::rig::*;
-use crate::learning::Tally;
+use super::harness::*;
+use crate::learning::Metrics;
 use crate::random::seeded;
 use crate::{Algorithm, Privacy};
 
@@ -22,10 +22,10 @@ fn local_steps_on_skewed_counts_are_undone_where_they_do_harm() {
     let federation = Federation::on_files(Family::Poisson, visits.map(String::from).into(), 20);
     for algorithm in [Algorithm::FedAvg, Algorithm::Scaffold] {
         for rounds in [1, 2, 3, 20] {
-            let ran = federation
+            let finished = federation
                 .with(|plan| (plan.algorithm, plan.rounds) = (algorithm, rounds))
                 .run();
-            let report = ran.report();
+            let report = finished.report();
             let kept = report.history.iter().filter(|round| !round.undone);
             let course: Vec<_> = kept
                 .map(|round| round.objective)
@@ -45,7 +45,7 @@ fn local_steps_on_skewed_counts_are_undone_where_they_do_harm() {
 
 #[test]
 fn scaffold_stops_at_the_optimum_even_with_large_offsets_and_fedavg_says_that_it_is_not_there() {
-    let mut data = owners(Family::Linear, 4, 5);
+    let mut data = clients(Family::Linear, 4, 5);
     for (y, x) in data.iter_mut().flatten() {
         (*y, x[0]) = (*y + 1e9, x[0] + 1.7e9);
     }
@@ -61,20 +61,20 @@ fn scaffold_stops_at_the_optimum_even_with_large_offsets_and_fedavg_says_that_it
 
 #[test]
 fn a_fixed_step_that_ends_far_above_the_start_is_an_error() {
-    let mut data = owners(Family::Logistic, 2, 3);
+    let mut data = clients(Family::Logistic, 2, 3);
     data.iter_mut().flatten().for_each(|(_, x)| x[2] += 30.0);
-    let ran = Federation::new(Family::Logistic, &data, 3)
+    let finished = Federation::new(Family::Logistic, &data, 3)
         .with(|plan| plan.step = Some(0.1))
         .run();
-    ran.assert_fails_with_no_model("diverged in round 3");
+    finished.assert_fails_with_no_model("diverged in round 3");
 }
 
 #[test]
-fn rounds_do_not_tell_how_often_an_owner_has_each_class() {
+fn rounds_do_not_tell_how_often_a_client_has_each_class() {
     let rows = |ones| Vec::from_iter((0..20).map(|row| (f64::from(row < ones), vec![row.into()])));
-    let ran = Federation::new(Family::Logistic, &[rows(6), rows(7)], 1).run();
-    let baseline = |words: &Vec<i32>| Tally::split(words).1.baseline;
-    let sent: Vec<_> = ran.vectors.values().map(baseline).collect();
+    let finished = Federation::new(Family::Logistic, &[rows(6), rows(7)], 1).run();
+    let baseline = |words: &Vec<i32>| Metrics::split(words).1.baseline;
+    let sent: Vec<_> = finished.vectors.values().map(baseline).collect();
     assert_eq!(sent, [0.5, 0.5]);
 }
 
@@ -101,7 +101,7 @@ fn private_training_needs_no_step_on_raw_features() {
             .with(|plan| (plan.secure, plan.privacy) = (true, Some(privacy)))
             .run();
         assert_eq!(private.report().epsilon, Some(privacy.epsilon(10 + 12)));
-        let exact = Federation::by_default(family, &data).run();
+        let evaluator = Federation::by_default(family, &data).run();
         let loss = |(y, x): &Row, w: &[f64]| {
             let z = w[3] + x.iter().zip(w).map(|(x, w)| x * w).sum::<f64>();
             match family {
@@ -118,8 +118,8 @@ fn private_training_needs_no_step_on_raw_features() {
             .sum::<f64>()
             / 640.0;
         let (constant, best) = (
-            exact.report().history[0].objective,
-            exact.report().objective,
+            evaluator.report().history[0].objective,
+            evaluator.report().objective,
         );
         let left = (found - best.unwrap()) / (constant.unwrap() - best.unwrap());
         assert!(left < 0.1, "{family}: {left} of the gain is left");
@@ -127,14 +127,14 @@ fn private_training_needs_no_step_on_raw_features() {
 }
 
 #[test]
-fn without_masks_each_owner_adds_all_of_the_noise() {
+fn without_masks_each_client_adds_all_of_the_noise() {
     let privacy = Privacy {
         clip: 1.0,
         noise: 4.0,
         delta: 1e-5,
     };
-    let federation =
-        Federation::new(Family::Logistic, &owners(Family::Logistic, 4, 2000), 1).with(|plan| {
+    let federation = Federation::new(Family::Logistic, &clients(Family::Logistic, 4, 2000), 1)
+        .with(|plan| {
             (plan.step, plan.privacy, plan.threshold) = (Some(1e-9), Some(privacy), Some(4))
         });
     for (secure, expected) in [(true, 1.0), (false, 2.0)] {

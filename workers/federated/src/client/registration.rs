@@ -1,0 +1,80 @@
+//! What a client tells of its file before the sums, and what it checks in return.
+
+use super::connection::Connection;
+use super::state::ClientState;
+use super::{Client, SessionError, violation};
+use crate::bytes::{Digest, digest};
+use crate::config::Configuration;
+use crate::data::Rows;
+use crate::protocol::{Instruction, Registration, SwitchAddress};
+use crate::{Error, LocalDataset, SwitchKey};
+
+/// Answers the invitation, and checks the charter that follows.
+pub(super) fn register(
+    client: &Client,
+    dataset: &LocalDataset,
+    connection: &mut Connection,
+    state: &mut ClientState,
+) -> Result<(Configuration, SwitchAddress, Option<SwitchKey>), SessionError> {
+    let (Instruction::Invite(plan), _) = connection.next()? else {
+        return Err(violation("it sent no invitation"));
+    };
+    client.policy.check(&plan)?;
+    if client.credentials.roster.is_none() && (plan.secure || plan.ledger) {
+        return Err(Error::usage("this federation needs --identity and --roster").into());
+    }
+    let (info, public_key, serial) = (
+        dataset.info(plan.model)?,
+        state.keyring.public_key,
+        state.serial,
+    );
+    let rows = info.rows;
+    connection.send(&Registration {
+        info,
+        public_key,
+        serial,
+    });
+    let masked = if plan.secure { "masked" } else { "not masked" };
+    tracing::info!(
+        "joining up to {} rounds on a {} model; updates are {masked}",
+        plan.rounds,
+        plan.model
+    );
+    state.was_connected = true;
+    let (
+        Instruction::Configure {
+            config,
+            switch,
+            key,
+        },
+        _,
+    ) = connection.next()?
+    else {
+        return Err(violation("it sent no charter"));
+    };
+    if config.plan != plan {
+        return Err(violation("it changed its plan"));
+    }
+    config.check()?;
+    let own = client.credentials.identity.party();
+    if (config.members.iter()).any(|member| member.party == own && member.rows != rows) {
+        return Err(violation("it changed this client's number of rows"));
+    }
+    for member in &config.members {
+        client
+            .credentials
+            .check(&member.party)
+            .map_err(|why| Error::run(format!("a client is not trusted here: {why}")))?;
+    }
+    Ok((config, switch, key.map(SwitchKey::hold).transpose()?))
+}
+
+/// Tells these rows from others, and nothing else to anyone without this client's secret key.
+pub(super) fn fingerprint(client: &Client, config: &Configuration, rows: &Rows) -> Option<Digest> {
+    // Without a roster that key is no secret, and a guess at the file could be checked.
+    let is_safe = client.credentials.roster.is_some() || config.plan.privacy.is_none();
+    is_safe.then(|| {
+        let rows = digest("rows", &[&rows.digest().0]);
+        digest("fingerprint", &[&client.credentials.identity.sign(&rows).0])
+    })
+}
