@@ -13,12 +13,14 @@ mod coordinator;
 mod data;
 mod dropout;
 mod error;
+mod fuzzing;
 mod gossip;
 mod identity;
 mod learning;
 pub mod ledger;
+mod limits;
 mod net;
-mod plan;
+
 mod privacy;
 mod protocol;
 mod random;
@@ -30,35 +32,20 @@ mod switch_key;
 mod tests;
 
 pub use allreduce::NO_SWITCHML;
-pub use client::{Client, PrivacyPolicy, SAFE_THRESHOLD, join};
+pub use client::{Client, PrivacyPolicy, join};
+pub use config::{Algorithm, LocalWork, TrainingPlan};
 pub use coordinator::{Coordinator, export, serve};
 pub use data::{LocalDataset, Partition};
 pub use dropout::Dropout;
 pub use error::Error;
+pub use fuzzing::is_readable;
 pub use gossip::{Peer, Topology, gossip};
 pub use identity::{COORDINATOR, Credentials, Identity, Roster};
+pub use limits::{
+    MAX_CLIENTS, MAX_NEWTON_PARAMETERS, MAX_PARAMETERS, MAX_PEERS, MAX_ROUNDS, SAFE_THRESHOLD,
+};
 pub use net::Timeouts;
-pub use plan::{Algorithm, LocalWork, TrainingPlan};
 pub use privacy::Privacy;
 pub use report::{ClientReport, Report, RoundReport};
 pub use simulation::Simulation;
 pub use switch_key::SwitchKey;
-
-/// The most clients in a federation: a secret is shared over the field of 256 elements.
-pub const MAX_CLIENTS: usize = 255;
-/// The most peers that gossip. All talk to all at the start and at the end.
-pub const MAX_PEERS: usize = 64;
-/// The most weights and biases of a model.
-pub const MAX_PARAMETERS: usize = 1 << 24;
-/// The most for Newton's method, whose sums hold about half their square.
-pub const MAX_NEWTON_PARAMETERS: usize = 1024;
-pub const MAX_ROUNDS: u32 = 100_000;
-
-/// For the fuzzer: whether `bytes` are a roster, an identity, a checkpoint's body or a message.
-#[doc(hidden)]
-pub fn is_readable(bytes: &[u8]) -> bool {
-    Roster::parse(bytes).is_ok()
-        | Identity::parse(bytes).is_ok()
-        | coordinator::is_checkpoint_body(bytes)
-        | protocol::is_readable(bytes)
-}

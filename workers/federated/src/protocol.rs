@@ -9,7 +9,8 @@ use crate::learning::{
     GlobalModel, METRICS_LEN, RoundConfig, derivatives_len, moments_len, query_len,
 };
 use crate::ledger::Record;
-use crate::net::Message;
+
+pub(crate) use crate::secure::Cohort;
 use crate::secure::{EncryptedShare, Share, ShareBundle, SignedKey, Tag};
 use crate::{MAX_PARAMETERS, TrainingPlan};
 
@@ -88,17 +89,6 @@ pub(crate) struct Participation {
     pub idle: bool,
 }
 
-/// The clients whose probes of one point make one total, over as many sums as that takes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Cohort {
-    /// In order.
-    #[serde(rename = "seats")]
-    pub ids: Vec<ClientId>,
-    /// One for each of them, if the sums are secure.
-    #[serde(rename = "cards")]
-    pub public_keys: Vec<SignedKey>,
-}
-
 /// One sum over some clients.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Aggregation {
@@ -151,13 +141,6 @@ impl Task {
             Task::Round(_) => (parameters + GlobalModel::control_length(config), 0),
             Task::Derivatives { .. } => (0, query_len(config)),
         }
-    }
-}
-
-impl Cohort {
-    /// What the masks that span its sums are tied to.
-    pub(crate) fn context(&self, setup_digest: &Digest, numbers: &[u8]) -> Digest {
-        digest("cohort", &[&setup_digest.0, &json(self), numbers])
     }
 }
 
@@ -255,21 +238,4 @@ pub(crate) enum Answer {
     Finished(Option<Signature>),
     /// It takes no further part in this sum.
     Absent,
-}
-
-/// Reads `bytes` as each kind of message, and runs the checks that follow the reading.
-pub(crate) fn is_readable(bytes: &[u8]) -> bool {
-    let draft = |info: &DatasetInfo| {
-        let parties = ["a", "b"].map(|name| crate::Identity::unproven(name).map(|own| own.party()));
-        let clients = parties.iter().flatten().map(|party| (party, info));
-        let plan = TrainingPlan::new(wiresum_trainer::Family::Softmax, 2, 1);
-        Configuration::draft(&plan, &clients.collect::<Vec<_>>())
-    };
-    match (Message::parse(bytes), Message::parse(bytes)) {
-        (Ok((Instruction::Invite(plan), _)), _) => plan.check().is_ok(),
-        (Ok((Instruction::Configure { config, .. }, _)), _) => config.check().is_ok(),
-        (Ok(_), _) => true,
-        (_, Ok((Registration { info, .. }, _))) => draft(&info).is_ok(),
-        _ => Message::parse::<Reply>(bytes).is_ok(),
-    }
 }

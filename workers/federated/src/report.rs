@@ -7,7 +7,8 @@ use wiresum_trainer::Family;
 
 use crate::Algorithm;
 use crate::config::Configuration;
-use crate::learning::StopReason;
+use crate::data::Rows;
+use crate::learning::{Evaluator, Scaling, StopReason};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -75,6 +76,40 @@ pub struct TestScore {
     pub test_accuracy: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test_rmse: Option<f64>,
+}
+
+/// Scores models on a test file, if there is one.
+pub(crate) struct TestSet<'a> {
+    /// With the share of the file's rows that it holds. The others count as wrong.
+    test: Option<(Evaluator<'a>, f64)>,
+}
+
+impl<'a> TestSet<'a> {
+    pub(crate) fn new(
+        config: &Configuration,
+        test: &'a Option<(Rows, usize)>,
+        scaling: &Scaling,
+    ) -> Self {
+        let held = |(rows, all): &'a (Rows, usize)| {
+            let share = rows.targets.len() as f64 / *all as f64;
+            (Evaluator::new(config, rows, scaling), share)
+        };
+        TestSet {
+            test: test.as_ref().map(held),
+        }
+    }
+
+    pub(crate) fn score(&self, point: impl FnOnce() -> Vec<f64>) -> TestScore {
+        let Some((evaluator, held)) = &self.test else {
+            return TestScore::default();
+        };
+        let error = evaluator.error(&point()) * held + (1.0 - held);
+        let (test_accuracy, test_rmse) = accuracy_or_rmse(evaluator.family, error);
+        TestScore {
+            test_accuracy,
+            test_rmse,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -206,7 +241,7 @@ pub(crate) fn warn_unconverged(
     tracing::warn!("the model is not known to have converged after {rounds} rounds: {why}");
 }
 
-pub(crate) fn accuracy_or_rmse(family: Family, error: f64) -> (Option<f64>, Option<f64>) {
+fn accuracy_or_rmse(family: Family, error: f64) -> (Option<f64>, Option<f64>) {
     match family.is_classifier() {
         true => (Some((1.0 - error).clamp(0.0, 1.0)), None),
         false => (None, Some(error.sqrt()).filter(|rmse| rmse.is_finite())),

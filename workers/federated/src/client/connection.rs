@@ -9,7 +9,8 @@ use std::time::Duration;
 use serde::Serialize;
 use wiresum_collective::{Endpoint, Group};
 
-use super::{Client, SessionError};
+use super::error::SessionError;
+use super::settings::Client;
 use crate::identity::Party;
 use crate::net::{Channel, ConnectionError, Message, Reader, Sender};
 use crate::protocol::{INSTRUCTION_LIMIT, Instruction};

@@ -1,13 +1,15 @@
 //! A client's vector for one sum, before the masks of that sum.
 
 use rand::Rng;
+use wiresum_collective::Endpoint;
 use zerocopy::IntoBytes;
 
-use super::session::Membership;
+use super::error::{SessionError, violation};
+use super::settings::Client;
 use super::state::ClientState;
-use super::{SessionError, violation};
-use crate::bytes::{doubles, floats};
-use crate::config::Configuration;
+use crate::bytes::{Digest, doubles, floats};
+use crate::config::{ClientId, Configuration};
+use crate::data::Rows;
 use crate::learning::{
     Evaluator, LocalTrainer, Metrics, PrivateScales, RoundConfig, Scaling, derivatives_len,
     local_derivatives, moments, quantise, votes,
@@ -16,6 +18,17 @@ use crate::protocol::{Aggregation, Participation, Task};
 use crate::random::seeded;
 use crate::secure::mask_with_cohort;
 use crate::{Error, Privacy};
+
+/// What stays the same throughout a federation.
+pub(super) struct Membership<'a> {
+    pub client: &'a Client,
+    pub config: &'a Configuration,
+    pub rows: &'a Rows,
+    pub id: ClientId,
+    pub setup_digest: Digest,
+    pub federation: Digest,
+    pub endpoint: Endpoint,
+}
 
 /// A client's rows, once there is a scaling.
 pub(super) struct ScaledData<'a> {

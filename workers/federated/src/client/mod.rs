@@ -2,103 +2,26 @@
 
 mod connection;
 mod contribution;
+mod error;
 mod policy;
 mod registration;
 mod session;
+mod settings;
 mod state;
 
-use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use wiresum_collective::Options;
 use wiresum_data::Destination;
 
-pub use self::policy::{PrivacyPolicy, SAFE_THRESHOLD};
+use self::error::SessionError;
+pub use self::policy::PrivacyPolicy;
+pub use self::settings::Client;
 use self::state::ClientState;
-use crate::config::ClientId;
-use crate::dropout::DropoutPoint;
 use crate::error::ensure;
-use crate::net::ConnectionError;
-use crate::{COORDINATOR, ClientReport, Credentials, Dropout, Error, LocalDataset, Timeouts};
+use crate::{COORDINATOR, ClientReport, Error, LocalDataset};
 
 const RETRY: Duration = Duration::from_millis(100);
-
-/// Given the seed, the round, those asked and this client: where it leaves the round, if at all.
-type DropoutSchedule = Box<dyn Fn(u64, u32, &[ClientId], ClientId) -> Option<DropoutPoint> + Send>;
-
-/// What a client is to do.
-pub struct Client {
-    /// `HOST:PORT`.
-    pub coordinator: String,
-    pub credentials: Credentials,
-    /// How it reaches the switch. With no address, the coordinator gives one.
-    pub switch: Options,
-    pub timeouts: Timeouts,
-    pub policy: PrivacyPolicy,
-    pub output: Option<PathBuf>,
-    /// Only in a simulation, where the noise of differential privacy follows from the seed too.
-    pub(crate) dropout: Option<DropoutSchedule>,
-    #[cfg(test)]
-    pub(crate) tap: Option<crate::tests::Tap>,
-}
-
-impl Client {
-    pub fn new(
-        coordinator: String,
-        credentials: Credentials,
-        switch: Options,
-        timeouts: Timeouts,
-    ) -> Client {
-        Client {
-            coordinator,
-            credentials,
-            switch,
-            timeouts,
-            policy: PrivacyPolicy::default(),
-            output: None,
-            dropout: None,
-            #[cfg(test)]
-            tap: None,
-        }
-    }
-
-    /// Makes it a client of an experiment: it drops out of rounds, and its noise is repeatable.
-    pub(crate) fn simulate(&mut self, dropout: Dropout) {
-        self.policy.threshold = Some(1);
-        self.dropout = Some(Box::new(move |seed, round, selected, me| {
-            dropout.exit(seed, round, selected, me)
-        }));
-    }
-}
-
-/// Why a connection to the coordinator ended early.
-enum SessionError {
-    /// It is worth calling again.
-    Lost(String),
-    Failed(Error),
-}
-
-fn violation(what: &str) -> SessionError {
-    Error::run(format!("the coordinator broke the protocol: {what}")).into()
-}
-
-impl From<Error> for SessionError {
-    fn from(error: Error) -> SessionError {
-        SessionError::Failed(error)
-    }
-}
-
-impl From<ConnectionError> for SessionError {
-    fn from(error: ConnectionError) -> SessionError {
-        match error {
-            ConnectionError::Lost(why) => SessionError::Lost(why),
-            ConnectionError::Refused(why) => {
-                SessionError::Failed(Error::run(format!("no deal with the coordinator: {why}")))
-            }
-        }
-    }
-}
 
 /// Takes part in a federation to its end. It outlasts a coordinator that is restarted.
 pub fn join(client: Client, dataset: &LocalDataset) -> Result<ClientReport, Error> {

@@ -1,13 +1,10 @@
 //! What a client insists on, whatever the coordinator plans.
 
 use crate::error::ensure;
-use crate::{Credentials, Error, Privacy, TrainingPlan};
+use crate::{Credentials, Error, Privacy, SAFE_THRESHOLD, TrainingPlan};
 
 /// An ε means little beside a large δ, so a demand is judged at no larger one than this.
 const DELTA: f64 = 1e-5;
-
-/// In a sum of fewer, each client can take its own part off and has the other's.
-pub const SAFE_THRESHOLD: usize = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PrivacyPolicy {

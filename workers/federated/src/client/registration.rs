@@ -1,8 +1,9 @@
 //! What a client tells of its file before the sums, and what it checks in return.
 
 use super::connection::Connection;
+use super::error::{SessionError, violation};
+use super::settings::Client;
 use super::state::ClientState;
-use super::{Client, SessionError, violation};
 use crate::bytes::{Digest, digest};
 use crate::config::Configuration;
 use crate::data::Rows;

@@ -2,36 +2,24 @@
 
 use std::rc::Rc;
 
-use wiresum_collective::Endpoint;
 use wiresum_data::Destination;
 
 use super::connection::Connection;
-use super::contribution::{ScaledData, TaskInput, contribution};
+use super::contribution::{Membership, ScaledData, TaskInput, contribution};
+use super::error::{SessionError, violation};
 use super::registration::{fingerprint, register};
+use super::settings::Client;
 use super::state::ClientState;
-use super::{Client, SessionError, violation};
 use crate::bytes::{Digest, doubles};
-use crate::config::{ClientId, Configuration};
-use crate::data::{Rows, skewed_columns};
+
 use crate::dropout::DropoutPoint;
-use crate::learning::{Evaluator, GlobalModel, LocalTrainer, Objective, Scaling};
-use crate::ledger::{Header, Participant, Record, commitment};
+use crate::learning::{Evaluator, GlobalModel, LocalTrainer, Objective, Scaling, skewed_columns};
+use crate::ledger::{Header, Participant, Record, commitment, point_digest};
 use crate::protocol::{
     Aggregation, Answer, Instruction, Participation, Reply, SwitchAddress, Task, setup_digest,
 };
 use crate::secure::{AbortReason, EncryptedShare, Keyring, Masker};
 use crate::{ClientReport, LocalDataset, allreduce};
-
-/// What stays the same throughout a federation.
-pub(super) struct Membership<'a> {
-    pub client: &'a Client,
-    pub config: &'a Configuration,
-    pub rows: &'a Rows,
-    pub id: ClientId,
-    pub setup_digest: Digest,
-    federation: Digest,
-    endpoint: Endpoint,
-}
 
 /// The sum in hand.
 struct Pending {
@@ -150,7 +138,7 @@ impl Session<'_> {
             .ok_or_else(|| violation("its final model is malformed"))?;
         drop(bytes);
         let signature = closing.and_then(|record| {
-            let digest = config.digest(&point);
+            let digest = point_digest(config, &point);
             (self.sign(&record, None, digest, digest)).filter(|_| record.model == digest)
         });
         self.state.serial = self.state.serial.max(serial);
@@ -285,7 +273,14 @@ impl Session<'_> {
         let answer = match (instruction, &mut job.masker, &job.vector) {
             (Instruction::Work { .. }, ..) if config.plan.secure => {
                 let context = job.sum.context(&self.membership.setup_digest, numbers);
-                let started = Masker::start(&mut self.state.keyring, config, id, &job.sum, context);
+                let started = Masker::start(
+                    &mut self.state.keyring,
+                    config,
+                    id,
+                    &job.sum.selected,
+                    &job.sum.public_keys,
+                    context,
+                );
                 let (masker, parcels) = match started {
                     Ok(started) => started,
                     Err(why) => return Ok(Step::Leave(Some(why))),
@@ -338,7 +333,7 @@ impl Session<'_> {
                 let (Some(round), Some(data)) = (job.sum.task.round(), data) else {
                     return Err(violation("it asked for a signature outside a round"));
                 };
-                let start = config.digest(&job.input.point(config, data.scaling));
+                let start = point_digest(config, &job.input.point(config, data.scaling));
                 let signature = self.sign(&record, Some(round), start, commitment(vector));
                 // One record a sum.
                 job.vector = None;

@@ -3,7 +3,7 @@
 use zerocopy::IntoBytes;
 
 use super::checkpoint::ClientRecord;
-use super::rounds::{RoundOutcome, Run, STALE_AFTER};
+use super::run::{RoundOutcome, Run, STALE_AFTER};
 use super::strategy::Strategy;
 use crate::config::ClientId;
 use crate::learning::{GlobalModel, Metrics, StopReason, is_optimal};

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use zerocopy::IntoBytes;
 
-use super::rounds::Run;
+use super::run::Run;
 use super::strategy::Strategy;
 use crate::config::ClientId;
 use crate::error::ensure;
-use crate::learning::{Metrics, Objective, StopReason, TestSet, diverged};
+use crate::learning::{Metrics, Objective, StopReason, diverged};
+use crate::ledger::point_digest;
 use crate::net::Message;
 use crate::protocol::{Instruction, Participation, Task};
-use crate::report::warn_unconverged;
+use crate::report::{TestSet, warn_unconverged};
 use crate::{Error, Report};
 
 impl Run<'_, '_> {
@@ -123,7 +124,7 @@ impl Run<'_, '_> {
     fn distribute(&mut self, point: &[f64], converged: bool) -> Result<(), Error> {
         let (config, present) = (self.config, self.aggregator.clients.connected());
         let closing = config.plan.ledger.then(|| {
-            let model = config.digest(point);
+            let model = point_digest(config, point);
             let participants = present.iter().map(|&id| (id, model));
             self.record(None, [model; 2], participants.collect())
         });

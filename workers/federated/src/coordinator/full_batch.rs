@@ -3,21 +3,13 @@
 //! Each trial point is measured on the rows of a whole cohort. Where clients drop out or are
 //! sampled, that takes several rounds at the same point, and those whose probe is in add zeros.
 
-use super::rounds::{RoundOutcome, Run, STALE_AFTER};
+use super::run::{PartialSum, RoundOutcome, Run, STALE_AFTER};
 use super::strategy::Strategy;
 use crate::RoundReport;
-use crate::bytes::Hex;
+
 use crate::config::ClientId;
 use crate::learning::{Metrics, Optimiser, accumulate, derivatives_len};
 use crate::protocol::{Cohort, Participation, Task};
-
-/// The probes of one point.
-pub(super) struct PartialSum {
-    cohort: Cohort,
-    /// Those whose probe is not in yet, each with the process that holds its masks.
-    due: Vec<(ClientId, Option<Hex<32>>)>,
-    words: Vec<i32>,
-}
 
 impl Strategy {
     fn optimiser(&mut self) -> &mut Optimiser {

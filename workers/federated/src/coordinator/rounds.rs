@@ -3,46 +3,19 @@
 use std::time::Instant;
 
 use rand::seq::SliceRandom;
-use wiresum_data::Destination;
 
-use super::aggregator::{Aggregate, Aggregator};
-use super::checkpoint::{self, ClientRecord, RunProgress};
-use super::full_batch::PartialSum;
+use super::aggregator::Aggregator;
+use super::checkpoint::{ClientRecord, RunProgress};
+use super::run::{Files, Run};
 use super::setup::{resume, start};
 use super::strategy::Strategy;
-use crate::config::{ClientId, Configuration};
 use crate::data::Rows;
 use crate::error::ensure;
-use crate::learning::{Scaling, TestSet};
-use crate::ledger::{LedgerTail, LedgerWriter};
+use crate::learning::Scaling;
+use crate::ledger::LedgerTail;
 use crate::random::seeded;
+use crate::report::TestSet;
 use crate::{Error, Identity, Report, RoundReport};
-
-/// A client that misses so many rounds in a row is no longer counted on.
-pub(super) const STALE_AFTER: u32 = 10;
-
-/// A round's sum if it counts, or why the round was aborted.
-pub(super) type RoundOutcome = Result<Result<Aggregate, String>, Error>;
-
-pub(super) struct Files {
-    pub output: Option<Destination>,
-    pub checkpoint: Option<Destination>,
-    pub ledger: Option<LedgerWriter>,
-}
-
-pub(super) struct Run<'r, 'a> {
-    pub aggregator: &'r mut Aggregator<'a>,
-    pub config: &'a Configuration,
-    pub identity: &'r Identity,
-    pub files: Files,
-    pub progress: RunProgress,
-    pub scaling: Scaling,
-    pub strategy: Strategy,
-    /// The probes of the trial point that are in so far.
-    pub partial: Option<PartialSum>,
-    #[cfg(test)]
-    tap: Option<crate::tests::Tap>,
-}
 
 impl<'r, 'a> Run<'r, 'a> {
     pub(super) fn start(
@@ -153,39 +126,5 @@ impl<'r, 'a> Run<'r, 'a> {
             self.check_model()?;
         }
         Ok(report)
-    }
-
-    /// As many of `preferred` as a round asks, in the order of their seats.
-    pub(super) fn sample(&self, preferred: &[ClientId]) -> Vec<ClientId> {
-        let mut selected = preferred[..preferred.len().min(self.config.plan.sample)].to_vec();
-        selected.sort_unstable();
-        selected
-    }
-
-    pub(super) fn store(&mut self) -> Result<(), Error> {
-        if let Some(to) = &self.files.checkpoint {
-            let records = self.progress.records.iter_mut();
-            for (record, &known) in records.zip(&self.aggregator.clients.fingerprints) {
-                record.fingerprint = known;
-            }
-            checkpoint::save(
-                to,
-                self.identity.party(),
-                self.config,
-                &self.progress,
-                &self.scaling,
-                &self.strategy,
-            )?;
-        }
-        self.write_ledger()
-    }
-
-    fn write_ledger(&mut self) -> Result<(), Error> {
-        let both = self
-            .files
-            .ledger
-            .as_mut()
-            .zip(self.progress.ledger.as_ref());
-        both.map_or(Ok(()), |(ledger, tail)| ledger.write(tail))
     }
 }

@@ -9,9 +9,9 @@ use super::aggregator::{Aggregate, Aggregator};
 use super::checkpoint::{ClientRecord, RunProgress};
 use super::strategy::Strategy;
 use crate::learning::{
-    ColumnSummary, GlobalModel, Metrics, Optimiser, PRIVATE_SUMS, PrivateScales, Scaling,
-    resolution,
+    ColumnSummary, GlobalModel, Metrics, Optimiser, PrivateScales, Scaling, resolution,
 };
+use crate::limits::PRIVATE_SUMS;
 use crate::net::Message;
 use crate::protocol::{Instruction, Participation, Task, setup_digest};
 use crate::{Error, Privacy};

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::aggregator::Aggregate;
-use super::rounds::Run;
+use super::run::Run;
 use super::strategy::Strategy;
 use crate::bytes::Digest;
 use crate::config::ClientId;
-use crate::ledger::{Participant, Record, SignedRecord};
+use crate::ledger::{Participant, Record, SignedRecord, point_digest};
 use crate::net::Message;
 use crate::protocol::{Answer, Instruction};
 
@@ -56,7 +56,7 @@ impl Run<'_, '_> {
     }
 
     fn digest(&self, strategy: &Strategy) -> Digest {
-        self.config.digest(&strategy.trial(&self.scaling))
+        point_digest(self.config, &strategy.trial(&self.scaling))
     }
 
     /// # Panics

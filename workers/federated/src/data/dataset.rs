@@ -5,8 +5,8 @@ use wiresum_trainer::Family;
 use wiresum_trainer::model::{find_class, list_labels};
 
 use super::rows::load;
-use super::{Columns, Partition, Rows};
-use crate::config::{Configuration, DatasetInfo};
+use super::{Partition, Rows};
+use crate::config::{Columns, Configuration, DatasetInfo};
 use crate::error::ensure;
 use crate::{Error, TrainingPlan};
 

@@ -16,13 +16,13 @@ use self::peer_group::PeerGroup;
 use self::topology::Graph;
 pub use self::topology::Topology;
 use crate::config::ClientId;
-use crate::data::skewed_columns;
+
 use crate::error::ensure;
 use crate::learning::{
     ColumnSummary, Evaluator, GlobalModel, LocalTrainer, Metrics, Objective, Scaling, StopReason,
-    TestSet, diverged, is_optimal, local_derivatives, moments,
+    diverged, is_optimal, local_derivatives, moments, skewed_columns,
 };
-use crate::report::warn_unconverged;
+use crate::report::{TestSet, warn_unconverged};
 use crate::{
     Algorithm, Credentials, Dropout, Error, LocalDataset, MAX_PEERS, Report, RoundReport, Timeouts,
     TrainingPlan,

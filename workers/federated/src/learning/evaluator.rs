@@ -6,10 +6,9 @@ use super::losses::{error, infimum, loss};
 use super::{Metrics, Scaling};
 use crate::config::Configuration;
 use crate::data::Rows;
-use crate::report::{TestScore, accuracy_or_rmse};
 
 pub(crate) struct Evaluator<'a> {
-    pub(super) family: Family,
+    pub family: Family,
     pub(super) outputs: usize,
     pub(super) rows: &'a Rows,
     /// The mean infimum of the rows' losses.
@@ -75,39 +74,5 @@ impl<'a> Evaluator<'a> {
             total += measure(&entries, &z, y);
         }
         total / self.rows.targets.len() as f64
-    }
-}
-
-/// Scores models on a test file, if there is one.
-pub(crate) struct TestSet<'a> {
-    /// With the share of the file's rows that it holds. The others count as wrong.
-    test: Option<(Evaluator<'a>, f64)>,
-}
-
-impl<'a> TestSet<'a> {
-    pub(crate) fn new(
-        config: &Configuration,
-        test: &'a Option<(Rows, usize)>,
-        scaling: &Scaling,
-    ) -> Self {
-        let held = |(rows, all): &'a (Rows, usize)| {
-            let share = rows.targets.len() as f64 / *all as f64;
-            (Evaluator::new(config, rows, scaling), share)
-        };
-        TestSet {
-            test: test.as_ref().map(held),
-        }
-    }
-
-    pub(crate) fn score(&self, point: impl FnOnce() -> Vec<f64>) -> TestScore {
-        let Some((evaluator, held)) = &self.test else {
-            return TestScore::default();
-        };
-        let error = evaluator.error(&point()) * held + (1.0 - held);
-        let (test_accuracy, test_rmse) = accuracy_or_rmse(evaluator.family, error);
-        TestScore {
-            test_accuracy,
-            test_rmse,
-        }
     }
 }

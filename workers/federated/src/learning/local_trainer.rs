@@ -5,9 +5,9 @@ use wiresum_data::Matrix;
 use wiresum_trainer::local::{Fit, Learner, Stride};
 
 use super::{Evaluator, Metrics, Objective, RoundConfig, Scaling};
-use crate::config::{ClientId, Configuration};
+use crate::config::{BATCH, ClientId, Configuration};
 use crate::data::Rows;
-use crate::plan::BATCH;
+
 use crate::random::seeded;
 use crate::{Algorithm, Error};
 

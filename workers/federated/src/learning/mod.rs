@@ -13,13 +13,15 @@ mod objective;
 mod optimiser;
 mod private_scales;
 mod scaling;
+mod skew;
 
-pub(crate) use evaluator::{Evaluator, TestSet};
+pub(crate) use evaluator::Evaluator;
 pub(crate) use fixed_point::{METRICS_LEN, Metrics, accumulate, quantise, resolution};
 pub(crate) use global_model::{GlobalModel, RoundConfig, StepSizeController, diverged};
 pub(crate) use local_trainer::LocalTrainer;
 pub(crate) use moments::{ColumnSummary, moments, moments_len, own_moments};
-pub(crate) use objective::{Objective, StopReason, coefficients};
+pub(crate) use objective::{Objective, StopReason};
 pub(crate) use optimiser::{Optimiser, derivatives_len, is_optimal, local_derivatives, query_len};
-pub(crate) use private_scales::{PRIVATE_SUMS, PrivateScales, votes};
+pub(crate) use private_scales::{PrivateScales, votes};
 pub(crate) use scaling::Scaling;
+pub(crate) use skew::skewed_columns;

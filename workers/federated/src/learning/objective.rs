@@ -1,7 +1,6 @@
 //! How good a model is, and whether that is good enough.
 
 use serde::{Deserialize, Serialize};
-use wiresum_trainer::Coefficients;
 
 use super::Metrics;
 use crate::config::Configuration;
@@ -90,14 +89,4 @@ pub(crate) enum StopReason {
     Stalled,
     /// The same, where this feature has values that dwarf its others.
     Outliers(usize),
-}
-
-/// A point as a model file holds it.
-pub(crate) fn coefficients(point: &[f64], outputs: usize) -> Coefficients {
-    let (biases, weights) = point.split_at(outputs);
-    let of_output = |output| weights.iter().skip(output).step_by(outputs).copied();
-    Coefficients {
-        weights: (0..outputs).flat_map(of_output).collect(),
-        bias: biases.to_vec(),
-    }
 }

@@ -10,9 +10,7 @@ use super::{ColumnSummary, own_moments};
 use crate::config::Configuration;
 use crate::data::Rows;
 
-/// The most sums that it takes. Each costs as much ε as a round.
-pub(crate) const PRIVATE_SUMS: u32 = 12;
-/// With more noise than this on the mean vote, those sums would find nothing.
+/// With more noise than this on the mean vote, the [`PRIVATE_SUMS`](crate::limits::PRIVATE_SUMS) would find nothing.
 const MOST_NOISE: f64 = 1.5;
 /// A vote of ±1 on a centre stands for this many scales.
 const CENTRE_REACH: f64 = 1.5;

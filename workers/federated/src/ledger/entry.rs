@@ -106,8 +106,12 @@ pub(crate) fn commitment(words: &[i32]) -> Digest {
     digest("vector", &[words.as_bytes()])
 }
 
+pub(crate) fn point_digest(config: &Configuration, point: &[f64]) -> Digest {
+    model_digest(&config.coefficients(point))
+}
+
 /// Of the tensors of a model file.
-pub(crate) fn model_digest(model: &Coefficients) -> Digest {
+pub(super) fn model_digest(model: &Coefficients) -> Digest {
     if !model.fits_f32() {
         return digest("model", &[model.weights.as_bytes(), model.bias.as_bytes()]);
     }

@@ -5,6 +5,6 @@ mod entry;
 mod verify;
 mod writer;
 
-pub(crate) use entry::{Header, Participant, Record, SignedRecord, commitment, model_digest};
+pub(crate) use entry::{Header, Participant, Record, SignedRecord, commitment, point_digest};
 pub use verify::{Audit, verify, verify_file};
 pub(crate) use writer::{LedgerTail, LedgerWriter};

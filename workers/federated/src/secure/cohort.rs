@@ -4,11 +4,31 @@
 //! client's. So each pair of its clients shares one more mask. No share of it is ever revealed, and
 //! the parts stay noise until the last is in.
 
+use serde::{Deserialize, Serialize};
+
+use super::keys::{Keyring, SignedKey};
 use super::masks::{Mask, add_masks};
-use super::{AbortReason, Keyring};
-use crate::bytes::Digest;
+use super::shares::AbortReason;
+use crate::bytes::{Digest, digest, json};
 use crate::config::{ClientId, Configuration};
-use crate::protocol::Cohort;
+
+/// The clients whose probes of one point make one total, over as many sums as that takes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Cohort {
+    /// In order.
+    #[serde(rename = "seats")]
+    pub ids: Vec<ClientId>,
+    /// One for each of them, if the sums are secure.
+    #[serde(rename = "cards")]
+    pub public_keys: Vec<SignedKey>,
+}
+
+impl Cohort {
+    /// What the masks that span its sums are tied to.
+    pub(crate) fn context(&self, setup_digest: &Digest, numbers: &[u8]) -> Digest {
+        digest("cohort", &[&setup_digest.0, &json(self), numbers])
+    }
+}
 
 /// `words` must follow from `context`, since the same one gives the same masks.
 pub(crate) fn mask_with_cohort(

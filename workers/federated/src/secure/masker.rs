@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use vsss_rs::Gf256;
 use x25519_dalek::{PublicKey, StaticSecret};
 
-use super::keys::{Keyring, PairwiseKeys, Topic};
+use super::keys::{Keyring, PairwiseKeys, SignedKey, Topic};
 use super::masks::{Mask, add_masks};
-use super::{AbortReason, EncryptedShare, SECRET, Share, ShareBundle, Tag};
+use super::shares::{AbortReason, EncryptedShare, SECRET, Share, ShareBundle, Tag};
 use crate::bytes::{Digest, Hex};
 use crate::config::{ClientId, Configuration};
-use crate::protocol::Aggregation;
 
 /// The shares of another client's secrets.
 struct HeldShares {
@@ -44,16 +43,17 @@ pub(crate) struct Masker {
 const OUT_OF_TURN: &str = "a step came out of turn";
 
 impl Masker {
-    /// Makes fresh secrets, and splits them among all who were asked. `sum` must be sound.
+    /// Makes fresh secrets, and splits them among the `selected` of a sound aggregation.
     pub(crate) fn start(
         keyring: &mut Keyring,
         config: &Configuration,
         me: ClientId,
-        sum: &Aggregation,
+        selected: &[ClientId],
+        public_keys: &[SignedKey],
         context: Digest,
     ) -> Result<(Masker, ShareBundle), AbortReason> {
         let mut pairs = BTreeMap::new();
-        for (&id, public_key) in sum.selected.iter().zip(&sum.public_keys) {
+        for (&id, public_key) in selected.iter().zip(public_keys) {
             if id == me && *public_key != keyring.public_key {
                 return Err("the key given for this client is not that of this process".into());
             }

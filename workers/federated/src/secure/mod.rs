@@ -8,57 +8,13 @@ mod cohort;
 mod keys;
 mod masker;
 mod masks;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod unmask;
 
-use serde::{Deserialize, Serialize};
-
-pub(crate) use cohort::mask_with_cohort;
+pub(crate) use cohort::{Cohort, mask_with_cohort};
 pub(crate) use keys::{Keyring, SignedKey};
 pub(crate) use masker::Masker;
+pub(crate) use shares::{AbortReason, EncryptedShare, Share, ShareBundle, Tag};
 pub(crate) use unmask::unmask;
-
-use crate::bytes::Hex;
-use crate::config::ClientId;
-
-/// The length of a client's masking key, of its seed, and of a share of either.
-const SECRET: usize = 32;
-const TAG: usize = 16;
-
-pub(crate) type Share = Hex<SECRET>;
-/// Proves to one client that another holds some set of seats.
-pub(crate) type Tag = Hex<TAG>;
-/// A share of the masking key and one of the seed, which only one client can read.
-type Ciphertext = Hex<{ 2 * SECRET + TAG }>;
-
-/// What a client shares at the start of a sum.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct ShareBundle {
-    /// Its public masking key, made for this sum.
-    pub key: Hex<32>,
-    /// One for each who was asked.
-    pub sealed: Vec<Ciphertext>,
-}
-
-/// One client's part of another's [`ShareBundle`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct EncryptedShare {
-    pub from: ClientId,
-    key: Hex<32>,
-    sealed: Ciphertext,
-}
-
-impl ShareBundle {
-    /// For the client at `place` among those asked.
-    pub(crate) fn parcel(&self, from: ClientId, place: usize) -> EncryptedShare {
-        EncryptedShare {
-            from,
-            key: self.key,
-            sealed: self.sealed[place],
-        }
-    }
-}
-
-/// Why a client takes no further part in a sum.
-pub(crate) type AbortReason = String;

@@ -3,8 +3,9 @@
 use wiresum_trainer::Family;
 
 use super::*;
-use crate::config::{Configuration, DatasetInfo};
-use crate::data::Columns;
+use crate::bytes::Hex;
+use crate::config::{ClientId, Columns, Configuration, DatasetInfo};
+
 use crate::protocol::{Aggregation, Task};
 use crate::{Identity, TrainingPlan};
 
@@ -19,7 +20,7 @@ struct Round {
     tags: Vec<(Vec<u8>, Vec<Tag>)>,
 }
 
-fn setup_digest() -> (Configuration, Vec<Keyring>, Aggregation) {
+fn federation() -> (Configuration, Vec<Keyring>, Aggregation) {
     let identities: Vec<_> = ALL
         .iter()
         .map(|client| Identity::generate(&client.to_string()).unwrap())
@@ -58,10 +59,17 @@ fn setup_digest() -> (Configuration, Vec<Keyring>, Aggregation) {
 impl Round {
     /// `model` gives what each client is told the model is.
     fn new(model: impl Fn(u8) -> u8) -> Round {
-        let (config, mut keyrings, sum) = setup_digest();
+        let (config, mut keyrings, sum) = federation();
         let start = |(id, keyring): (ClientId, _)| {
-            let (masker, parcels) =
-                Masker::start(keyring, &config, id, &sum, Hex([model(id.0); 32])).unwrap();
+            let (masker, parcels) = Masker::start(
+                keyring,
+                &config,
+                id,
+                &sum.selected,
+                &sum.public_keys,
+                Hex([model(id.0); 32]),
+            )
+            .unwrap();
             (masker, (id, parcels))
         };
         let (maskers, parcels) = config.ids().zip(&mut keyrings).map(start).unzip();
@@ -248,9 +256,17 @@ fn a_client_that_was_given_another_model_or_a_changed_key_masks_nothing() {
 
 #[test]
 fn a_card_that_its_client_did_not_sign_is_refused() {
-    let (config, mut keyrings, mut sum) = setup_digest();
+    let (config, mut keyrings, mut sum) = federation();
     sum.public_keys[3] = Keyring::new(&Identity::generate("3").unwrap()).public_key;
-    let refusal = Masker::start(&mut keyrings[0], &config, ClientId(0), &sum, Hex([0; 32])).err();
+    let refusal = Masker::start(
+        &mut keyrings[0],
+        &config,
+        ClientId(0),
+        &sum.selected,
+        &sum.public_keys,
+        Hex([0; 32]),
+    )
+    .err();
     assert_eq!(refusal.unwrap(), "the key given for 3 is not its own");
 }
 

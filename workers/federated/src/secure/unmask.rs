@@ -4,7 +4,7 @@ use vsss_rs::Gf256;
 use x25519_dalek::{PublicKey, StaticSecret};
 
 use super::masks::{Mask, add_masks};
-use super::{SECRET, Share, ShareBundle};
+use super::shares::{SECRET, Share, ShareBundle};
 use crate::bytes::Digest;
 use crate::config::ClientId;
 

@@ -1,14 +1,14 @@
 //! Whole federations on threads, over TCP and a real switch on loopback.
 
 mod capture;
-mod exact;
-mod files;
+mod components;
+mod datasets;
+mod dropout;
 pub(crate) mod harness;
 mod ledger;
 mod optimiser;
-mod parts;
+mod reference;
 mod safeguards;
-mod survivors;
 
 use std::sync::Arc;
 

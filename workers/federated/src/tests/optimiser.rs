@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rand::RngExt;
 use wiresum_trainer::Family;
 
-use super::exact::{gradient, ridge};
 use super::harness::*;
+use super::reference::{gradient, ridge};
 use crate::dropout::DropoutPoint;
 use crate::learning::{Metrics, accumulate};
 use crate::random::seeded;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use wiresum_trainer::{Family, Settings};
 
 use crate::error::ensure;
-use crate::learning::PRIVATE_SUMS;
+use crate::limits::PRIVATE_SUMS;
 use crate::{Error, MAX_CLIENTS, MAX_ROUNDS, Privacy, SAFE_THRESHOLD};
 
 /// Rows in a batch, unless the plan or sparse data asks for more.

@@ -4,8 +4,8 @@ use wiresum_data::IndexBase;
 use wiresum_trainer::Family;
 
 use super::harness::*;
-use crate::config::{Configuration, DatasetInfo};
-use crate::data::Columns;
+use crate::config::{Columns, Configuration, DatasetInfo};
+
 use crate::{Identity, TrainingPlan};
 
 fn run(family: Family, files: &[&str]) -> Finished {

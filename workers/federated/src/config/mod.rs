@@ -1,19 +1,24 @@
 //! What all parties hold in common: the plan, the clients, and one set of columns and classes.
 
+mod columns;
+mod compatibility;
+mod plan;
+
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use wiresum_data::{Destination, Label};
-use wiresum_trainer::Family;
 use wiresum_trainer::model::{list_labels, save_model};
+use wiresum_trainer::{Coefficients, Family};
 
-use crate::bytes::Digest;
-use crate::data::{Columns, check_compatible};
+pub(crate) use self::columns::Columns;
+pub(crate) use self::compatibility::DatasetInfo;
+use self::compatibility::{check_compatible, unite_labels};
+pub(crate) use self::plan::BATCH;
+pub use self::plan::{Algorithm, LocalWork, TrainingPlan};
 use crate::error::ensure;
 use crate::identity::{COORDINATOR, Party, check_name};
-use crate::learning::coefficients;
-use crate::ledger::model_digest;
-use crate::{Algorithm, Error, MAX_NEWTON_PARAMETERS, MAX_PARAMETERS, TrainingPlan};
+use crate::{Error, MAX_NEWTON_PARAMETERS, MAX_PARAMETERS};
 
 /// A client's place in the charter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,15 +28,6 @@ impl ClientId {
     pub(crate) fn index(self) -> usize {
         self.0.into()
     }
-}
-
-/// What a client tells of its file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct DatasetInfo {
-    pub rows: usize,
-    pub columns: Columns,
-    /// Its different labels. Empty for regression.
-    pub labels: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -213,43 +209,19 @@ impl Configuration {
         self.outputs() * (self.columns.features + 1)
     }
 
-    /// What a ledger calls a point.
-    pub(crate) fn digest(&self, point: &[f64]) -> Digest {
-        model_digest(&coefficients(point, self.outputs()))
+    /// A point as a model file holds it.
+    pub(crate) fn coefficients(&self, point: &[f64]) -> Coefficients {
+        let outputs = self.outputs();
+        let (biases, weights) = point.split_at(outputs);
+        let of_output = |output| weights.iter().skip(output).step_by(outputs).copied();
+        Coefficients {
+            weights: (0..outputs).flat_map(of_output).collect(),
+            bias: biases.to_vec(),
+        }
     }
 
     pub(crate) fn save(&self, to: &Destination, point: &[f64]) -> Result<(), Error> {
-        let (schema, coefficients) = (self.columns.schema(), coefficients(point, self.outputs()));
-        Ok(save_model(
-            to,
-            self.plan.model,
-            &self.labels(),
-            &schema,
-            &coefficients,
-        )?)
+        let (family, labels, schema) = (self.plan.model, self.labels(), self.columns.schema());
+        save_model(to, family, &labels, &schema, &self.coefficients(point)).map_err(Error::from)
     }
-}
-
-/// In the order that one file with all rows would give. The first client's spelling stands.
-fn unite_labels(family: Family, clients: &[(&Party, &DatasetInfo)]) -> Result<Vec<String>, Error> {
-    let texts = clients.iter().flat_map(|(_, info)| &info.labels);
-    let mut labels: Vec<Label> = texts
-        .filter(|_| family.is_classifier())
-        .map(Label::new)
-        .collect();
-    let as_words = labels
-        .iter()
-        .any(|label| !label.number().is_some_and(f64::is_finite));
-    labels.sort_by(|a, b| a.order(b, as_words));
-    for pair in labels.windows(2) {
-        ensure!(
-            as_words || !pair[0].clashes_with(&pair[1]),
-            usage,
-            "the clients' labels {} and {} are one number but may be two classes; spell them alike",
-            wiresum_data::quoted(pair[0].text()),
-            wiresum_data::quoted(pair[1].text())
-        );
-    }
-    labels.dedup_by(|a, b| a.order(b, as_words).is_eq());
-    Ok(labels.iter().map(|label| label.text().to_owned()).collect())
 }

@@ -1,23 +1,30 @@
-//! Signs that clients' files do not mean the same thing.
+//! Whether the clients' data sets mean the same thing, and their common classes.
 
 use std::collections::HashMap;
 
 use wiresum_data::{Label, fold_name, quoted};
 
-use super::{Columns, Rows};
-use crate::Error;
-use crate::config::{Configuration, DatasetInfo};
-use crate::identity::Party;
-use crate::learning::{ColumnSummary, own_moments};
+use serde::{Deserialize, Serialize};
+use wiresum_trainer::Family;
 
-/// A column is far if its mean is this many of the others' standard deviations from theirs, or its
-/// own deviation is the next many times theirs.
-const FAR: f64 = 3.0;
-const WIDER: f64 = 10.0;
+use super::columns::Columns;
+use crate::Error;
+use crate::error::ensure;
+use crate::identity::Party;
+
 const SHOWN: usize = 5;
 
+/// What a client tells of its file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DatasetInfo {
+    pub rows: usize,
+    pub columns: Columns,
+    /// Its different labels. Empty for regression.
+    pub labels: Vec<String>,
+}
+
 /// Refuses files that would go together only by a guess.
-pub(crate) fn check_compatible(clients: &[(&Party, &DatasetInfo)]) -> Result<(), Error> {
+pub(super) fn check_compatible(clients: &[(&Party, &DatasetInfo)]) -> Result<(), Error> {
     let named = |at: usize| (&*clients[at].0.name, clients[at].1);
     let mut spellings = HashMap::new();
     for at in 0..clients.len() {
@@ -98,64 +105,29 @@ fn spelling<'a>(
     })
 }
 
-/// A sentence on each of the columns in which these rows lie furthest from the other clients'.
-pub(crate) fn skewed_columns(
-    config: &Configuration,
-    rows: &Rows,
-    all: &ColumnSummary,
-) -> Vec<String> {
-    let (columns, count): (&Columns, _) = (&config.columns, rows.targets.len() as f64);
-    let (mut filled, mut entries) = (vec![0.0; columns.features], Vec::new());
-    for row in 0..rows.targets.len() {
-        rows.read(row, &mut entries);
-        (entries.iter()).for_each(|&(column, _)| filled[column] += 1.0 / count);
+/// In the order that one file with all rows would give. The first client's spelling stands.
+pub(super) fn unite_labels(
+    family: Family,
+    clients: &[(&Party, &DatasetInfo)],
+) -> Result<Vec<String>, Error> {
+    let texts = clients.iter().flat_map(|(_, info)| &info.labels);
+    let mut labels: Vec<Label> = texts
+        .filter(|_| family.is_classifier())
+        .map(Label::new)
+        .collect();
+    let as_words = labels
+        .iter()
+        .any(|label| !label.number().is_some_and(f64::is_finite));
+    labels.sort_by(|a, b| a.order(b, as_words));
+    for pair in labels.windows(2) {
+        ensure!(
+            as_words || !pair[0].clashes_with(&pair[1]),
+            usage,
+            "the clients' labels {} and {} are one number but may be two classes; spell them alike",
+            quoted(pair[0].text()),
+            quoted(pair[1].text())
+        );
     }
-    filled.push(f64::from(!config.plan.model.is_classifier()));
-    // A private estimate is too rough to take one's own part out of.
-    let is_private = all.rows == 0.0;
-    let share = if is_private { 0.0 } else { count / all.rows };
-    let mut found = Vec::new();
-    for (column, [offset, square]) in own_moments(config, rows, &all.means)
-        .into_iter()
-        .enumerate()
-    {
-        // One client often has a rare feature to itself.
-        if filled[column] < 0.5 || share >= 1.0 {
-            continue;
-        }
-        let their_offset = -share * offset / (1.0 - share);
-        let their_square = (all.variances[column] - share * square) / (1.0 - share);
-        let rounding = 1e-9 * all.variances[column] + (1e-12 * all.means[column]).powi(2);
-        let theirs = (their_square - their_offset.powi(2)).max(rounding).sqrt();
-        let own = (square - offset * offset).max(0.0).sqrt();
-        let distance = (offset - their_offset).abs() / theirs;
-        let excess = (distance / if is_private { WIDER } else { FAR }).max(own / theirs / WIDER);
-        if excess > 1.0 && theirs > 0.0 {
-            let (whose, cause) = match is_private {
-                true => (
-                    "in the private estimate",
-                    "its noise or the units may be at fault",
-                ),
-                false => ("at the other clients", "check its units"),
-            };
-            let sentence = format!(
-                "{} is {} ± {} here, but {} ± {} {whose}, which is {distance:.1} of those \
-                 deviations away; {cause}",
-                columns.describe(column),
-                short(all.means[column] + offset),
-                short(own),
-                short(all.means[column] + their_offset),
-                short(theirs),
-            );
-            found.push((excess, sentence));
-        }
-    }
-    found.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let worst = found.into_iter().take(SHOWN);
-    worst.map(|(_, sentence)| sentence).collect()
-}
-
-/// To four digits.
-fn short(value: f64) -> f64 {
-    format!("{value:.3e}").parse().unwrap_or(value)
+    labels.dedup_by(|a, b| a.order(b, as_words).is_eq());
+    Ok(labels.iter().map(|label| label.text().to_owned()).collect())
 }
