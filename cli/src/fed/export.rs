@@ -24,15 +24,12 @@ pub(crate) struct Export {
 
 impl Export {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        refuse_overlap(
-            &[&Some(self.output.clone())],
-            [&self.checkpoint].into_iter(),
-        )?;
+        let output = Some(self.output.clone());
+        refuse_overlap(&[&output], [&self.checkpoint].into_iter())?;
         let (rounds, finished) = wiresum_federated::export(&self.checkpoint, &self.output)?;
-        let state = if finished {
-            "a finished"
-        } else {
-            "an unfinished"
+        let state = match finished {
+            true => "a finished",
+            false => "an unfinished",
         };
         output::print(format_args!(
             "the model of {state} run, after {rounds} rounds, is written to {}\n",

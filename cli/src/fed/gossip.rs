@@ -56,12 +56,9 @@ impl Gossip {
                 self.peers.len()
             ))
         })?;
-        let inputs = self
-            .data
-            .inputs()
-            .chain(self.results.inputs())
-            .chain(self.admission.keys.inputs());
-        refuse_overlap(&[&self.results.output], inputs)?;
+        let keys = &self.admission.keys;
+        let inputs = self.data.inputs().chain(self.results.inputs());
+        refuse_overlap(&[&self.results.output], inputs.chain(keys.inputs()))?;
         let address = self.listen.map_or_else(|| resolve(own), Ok)?;
         self.admission.check(address)?;
         let dataset = LocalDataset::open_private(&self.data.source())?;
@@ -69,7 +66,7 @@ impl Gossip {
             plan,
             topology: self.topology,
             rank,
-            credentials: self.admission.keys.credentials(&format!("peer-{rank}"))?,
+            credentials: keys.credentials(&format!("peer-{rank}"))?,
             listener: serve::listen(address)?.0,
             addresses: self.peers,
             timeouts: self.timeouts.timeouts(),
@@ -82,13 +79,10 @@ impl Gossip {
 }
 
 fn resolve(address: &str) -> Result<SocketAddrV4, Failure> {
-    let found = address
-        .to_socket_addrs()
-        .into_iter()
-        .flatten()
-        .find_map(|found| match found {
-            SocketAddr::V4(found) => Some(found),
-            SocketAddr::V6(_) => None,
-        });
+    let mut all = address.to_socket_addrs().into_iter().flatten();
+    let found = all.find_map(|found| match found {
+        SocketAddr::V4(found) => Some(found),
+        SocketAddr::V6(_) => None,
+    });
     found.ok_or_else(|| Failure::usage(format!("{address} has no IPv4 address; give --listen")))
 }

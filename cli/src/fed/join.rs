@@ -13,7 +13,7 @@ use crate::data_options::DataOptions;
 use crate::failure::Failure;
 use crate::output;
 
-const POLICY: &str = "What this client insists on";
+const POLICY: &str = "This client's privacy policy";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,21 +59,12 @@ pub(crate) struct Join {
 impl Join {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         let (source, timeouts) = (self.data.source(), self.timeouts.timeouts());
-        let inputs = self
-            .data
-            .inputs()
-            .chain(self.keys.inputs())
-            .chain(&self.switch_options.key_file);
-        refuse_overlap(&[&self.output], inputs)?;
-        let credentials = self
-            .keys
-            .credentials(&self.name.unwrap_or_else(|| name_for(&source.path)))?;
-        let mut client = Client::new(
-            self.coordinator,
-            credentials,
-            self.switch_options.options(timeouts),
-            timeouts,
-        );
+        let inputs = self.data.inputs().chain(self.keys.inputs());
+        refuse_overlap(&[&self.output], inputs.chain(&self.switch_options.key_file))?;
+        let name = self.name.unwrap_or_else(|| name_for(&source.path));
+        let credentials = self.keys.credentials(&name)?;
+        let switch = self.switch_options.options(timeouts);
+        let mut client = Client::new(self.coordinator, credentials, switch, timeouts);
         client.policy = PrivacyPolicy {
             secure: self.secure,
             threshold: self.threshold,
@@ -97,10 +88,8 @@ impl Join {
 /// The same each time that this file is offered from this host, so that a client can come back.
 fn name_for(data: &Path) -> String {
     let system = rustix::system::uname();
-    let host = system
-        .nodename()
-        .to_string_lossy()
-        .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let host = system.nodename().to_string_lossy();
+    let host = host.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     let mut hasher = DefaultHasher::new();
     path::absolute(data).unwrap_or_default().hash(&mut hasher);
     format!("{host}-{:08x}", hasher.finish() as u32)

@@ -9,7 +9,7 @@ use wiresum_federated::{Credentials, Identity, Roster};
 use crate::failure::Failure;
 use crate::output;
 
-const KEYS: &str = "Who is who";
+const KEYS: &str = "Authentication";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,7 +44,7 @@ pub(super) struct KeyOptions {
     roster: Option<PathBuf>,
 }
 
-/// The keys of a party that others call.
+/// The keys of a party to which others connect.
 #[derive(Args, Debug)]
 pub(super) struct AdmissionOptions {
     #[command(flatten)]
@@ -69,10 +69,8 @@ impl AdmissionOptions {
 impl KeyOptions {
     /// `name` serves if there is no identity.
     pub(super) fn credentials(&self, name: &str) -> Result<Credentials, Failure> {
-        let identity = self
-            .identity
-            .as_deref()
-            .map_or_else(|| Identity::unproven(name), Identity::read)?;
+        let identity =
+            (self.identity.as_deref()).map_or_else(|| Identity::unproven(name), Identity::read)?;
         let roster = self.roster.as_deref().map(Roster::read).transpose()?;
         Ok(Credentials::new(identity, roster)?)
     }

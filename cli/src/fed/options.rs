@@ -16,7 +16,7 @@ use crate::failure::Failure;
 pub(super) const FILES: &str = "Files";
 pub(super) const NETWORK: &str = "The network";
 const TRAINING: &str = "Training";
-const AGGREGATION: &str = "The sums";
+const AGGREGATION: &str = "Aggregation";
 
 /// For algorithms that stop by themselves, and for those with local steps.
 const FULL_BATCH_ROUNDS: usize = 1000;
@@ -44,7 +44,7 @@ pub(super) struct TrainingOptions {
     /// to 1,024 parameters and lbfgs beyond, unless other options need local steps
     #[arg(long, default_value_t, help_heading = TRAINING)]
     algorithm: Algorithm,
-    /// How hard fedprox pulls towards the shared model [default: 0.01]
+    /// How hard fedprox pulls towards the global model [default: 0.01]
     #[arg(long, value_name = "WEIGHT", allow_hyphen_values = true, help_heading = TRAINING)]
     mu: Option<f64>,
     /// A round's steps, as passes over the clients' mean number of rows [default: 1, and at
@@ -61,7 +61,7 @@ pub(super) struct TrainingOptions {
     /// standardised features]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true, help_heading = TRAINING)]
     step: Option<f64>,
-    /// Decides the order of the rows, who is asked, and all else but keys and masks
+    /// Decides the order of the rows, who is selected, and all else but keys and masks
     #[arg(long, value_name = "N", default_value_t, help_heading = TRAINING)]
     seed: u64,
     /// Admit files whose columns or labels are named differently. A column that a file lacks
@@ -83,16 +83,13 @@ impl TrainingOptions {
             (_, None) => 0.0,
             (_, Some(_)) => return Err(Failure::usage("--mu is for --algorithm fedprox")),
         };
-        let (epochs, steps) = (
-            self.local_epochs.map(LocalWork::Epochs),
-            self.local_steps.map(LocalWork::Steps),
-        );
-        plan.work = epochs.or(steps).unwrap_or_default();
+        let epochs = self.local_epochs.map(LocalWork::Epochs);
+        plan.work = (epochs.or(self.local_steps.map(LocalWork::Steps))).unwrap_or_default();
         (plan.l2, plan.algorithm, plan.seed) = (self.l2, self.algorithm, self.seed);
         (plan.batch, plan.step) = (self.batch, self.step);
         (plan.tol, plan.allow_mismatch) = (self.tol, self.allow_mismatch);
         if let Some(aggregation) = aggregation {
-            plan = aggregation.add_to(plan)?;
+            aggregation.add_to(&mut plan)?;
         }
         if plan.algorithm == Algorithm::Auto {
             if gossips || plan.step.is_some() || plan.privacy.is_some() {
@@ -107,7 +104,8 @@ impl TrainingOptions {
                 .saturating_mul(turns)
                 .min(MAX_ROUNDS as usize) as u32;
         } else if plan.secure && plan.sample == SAFE_THRESHOLD {
-            // Clients refuse a sum of two. Stored runs of these algorithms mean a majority by `None`.
+            // Clients refuse a sum of two. Stored runs of these algorithms mean a majority by
+            // `None`.
             plan.threshold.get_or_insert(SAFE_THRESHOLD);
         }
         plan.rounds = self.rounds.unwrap_or(plan.rounds);
@@ -117,14 +115,14 @@ impl TrainingOptions {
 
 #[derive(Args, Debug)]
 pub(super) struct AggregationOptions {
-    /// The clients that a round asks: a number, or a share below 1 [default: all]
+    /// The clients that a round selects: a number, or a share below 1 [default: all]
     #[arg(long, value_name = "K", allow_hyphen_values = true, help_heading = AGGREGATION)]
     sample: Option<f64>,
     /// Mask the updates, so that only their sum is ever seen
     #[arg(long, help_heading = AGGREGATION)]
     secure: bool,
-    /// Abort a round with fewer survivors [default: a majority of those asked with --secure,
-    /// --ledger or --dp-noise, else 1; with --secure at least 3, if so many are asked]
+    /// Abort a round with fewer survivors [default: a majority of those selected with --secure,
+    /// --ledger or --dp-noise, else 1; with --secure at least 3, if so many are selected]
     #[arg(long, value_name = "K", help_heading = AGGREGATION)]
     threshold: Option<usize>,
     /// Differential privacy: noise of this many times --dp-clip in each sum
@@ -142,7 +140,7 @@ pub(super) struct AggregationOptions {
 }
 
 impl AggregationOptions {
-    fn add_to(&self, mut plan: TrainingPlan) -> Result<TrainingPlan, Failure> {
+    fn add_to(&self, plan: &mut TrainingPlan) -> Result<(), Failure> {
         plan.sample = match self.sample {
             None => plan.clients,
             Some(share) if share > 0.0 && share < 1.0 => {
@@ -159,7 +157,7 @@ impl AggregationOptions {
         plan.privacy = self.dp_noise.map(|noise| Privacy { clip, noise, delta });
         (plan.secure, plan.threshold, plan.ledger) =
             (self.secure, self.threshold, self.ledger.is_some());
-        Ok(plan)
+        Ok(())
     }
 }
 
@@ -261,10 +259,7 @@ impl SwitchOptions {
 
 /// Checks the form of an address whose host may not be up, or known, yet.
 pub(super) fn parse_address(text: &str) -> Result<String, String> {
-    let port = text
-        .trim()
-        .rsplit_once(':')
-        .filter(|(host, _)| !host.is_empty());
+    let port = text.trim().rsplit_once(':').filter(|it| !it.0.is_empty());
     match port.and_then(|(_, port)| port.parse::<u16>().ok()) {
         Some(1..) => Ok(text.trim().into()),
         _ => Err("give HOST:PORT, such as hub:9481".into()),

@@ -2,14 +2,13 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
+
 use std::time::Duration;
 
 use clap::Args;
 use wiresum_collective::parse_timeout;
-use wiresum_dataplane::{Config, Engine, Switch};
-use wiresum_federated::{COORDINATOR, Coordinator, Report, SwitchKey, serve};
+use wiresum_dataplane::{Config, Engine, RunningSwitch, Switch};
+use wiresum_federated::{COORDINATOR, Coordinator, SwitchKey, serve};
 
 use super::keys::AdmissionOptions;
 use super::options::{
@@ -29,7 +28,8 @@ Examples:
 #[derive(Args, Debug)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Serve {
-    /// Where clients call, over TCP. Without --switch, a switch listens on the same port, for UDP
+    /// Where clients connect, over TCP. Without --switch, a switch listens on the same port, for
+    /// UDP
     #[arg(long, value_name = "ADDR:PORT")]
     listen: SocketAddrV4,
     /// The number of clients to wait for
@@ -46,7 +46,8 @@ pub(crate) struct Serve {
     /// Save the state of the run here after every round
     #[arg(long, value_name = "FILE", help_heading = FILES)]
     checkpoint: Option<PathBuf>,
-    /// Go on from the checkpoint, or start afresh if there is none yet. Its run must not have finished
+    /// Go on from the checkpoint, or start afresh if there is none yet. Its run must not have
+    /// finished
     #[arg(long, requires = "checkpoint", help_heading = FILES)]
     resume: bool,
     #[command(flatten)]
@@ -63,46 +64,27 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        let plan = self
-            .training
-            .plan(self.clients, Some(&self.aggregation), false)?;
+        let plan = (self.training).plan(self.clients, Some(&self.aggregation), false)?;
         plan.check()?;
         self.admission.check(self.listen)?;
-        let inputs = self
-            .results
-            .inputs()
-            .chain(self.admission.keys.inputs())
-            .chain(&self.switch_options.key_file);
-        refuse_overlap(
-            &[
-                &self.results.output,
-                &self.aggregation.ledger,
-                &self.checkpoint,
-            ],
-            inputs,
-        )?;
-        let (credentials, timeouts) = (
-            self.admission.keys.credentials(COORDINATOR)?,
-            self.timeouts.timeouts(),
-        );
+        let (keys, output) = (&self.admission.keys, &self.results.output);
+        let inputs = self.results.inputs().chain(keys.inputs());
+        let outputs = [output, &self.aggregation.ledger, &self.checkpoint];
+        refuse_overlap(&outputs, inputs.chain(&self.switch_options.key_file))?;
+        let (credentials, timeouts) = (keys.credentials(COORDINATOR)?, self.timeouts.timeouts());
         let (listener, address) = listen(self.listen)?;
-        let mut coordinator = Coordinator::new(
-            plan,
-            listener,
-            credentials,
-            self.switch_options.options(timeouts),
-            timeouts,
-        );
-        (coordinator.test, coordinator.output) = (
-            self.results.test(self.csv.dialect()),
-            self.results.output.clone(),
-        );
+        let switch = self.switch_options.options(timeouts);
+        let mut coordinator = Coordinator::new(plan, listener, credentials, switch, timeouts);
+        coordinator.test = self.results.test(self.csv.dialect());
+        coordinator.output = output.clone();
         (coordinator.ledger, coordinator.checkpoint) = (self.aggregation.ledger, self.checkpoint);
         (coordinator.resume, coordinator.deadline) = (self.resume, self.deadline);
-        let report = match coordinator.switch.switch {
-            Some(_) => serve(coordinator)?,
-            None => serve_with_switch(coordinator, address)?,
+        let switch = match coordinator.switch.switch {
+            Some(_) => None,
+            None => Some(start_switch(&mut coordinator, address)?),
         };
+        let report = serve(coordinator)?;
+        drop(switch);
         summary::print(&report, &self.results)
     }
 }
@@ -117,35 +99,20 @@ pub(super) fn listen(address: SocketAddrV4) -> Result<(TcpListener, SocketAddrV4
     Ok((listener, address))
 }
 
-fn serve_with_switch(
-    mut coordinator: Coordinator,
+/// Starts a switch in this process, and points the coordinator at it.
+fn start_switch(
+    coordinator: &mut Coordinator,
     address: SocketAddrV4,
-) -> Result<Report, Failure> {
+) -> Result<RunningSwitch, Failure> {
     if coordinator.switch.key_file.is_none() {
         let key = coordinator.switch_key.insert(SwitchKey::generate()?);
         coordinator.switch.key_file = Some(key.path());
     }
     let mut config = Config::new(Engine::Udp, address);
     config.key_file = coordinator.switch.key_file.clone();
-    let mut switch =
-        Switch::open(&config).map_err(|error| Failure::new(error.is_usage(), error))?;
     let host = Some(*address.ip()).filter(|host| !host.is_unspecified());
-    coordinator.switch.switch = Some(format!(
-        "{}:{}",
-        host.unwrap_or(Ipv4Addr::LOCALHOST),
-        address.port()
-    ));
-    let stop = AtomicBool::new(false);
-    thread::scope(|scope| {
-        let builder = thread::Builder::new().name(wiresum_dataplane::SWITCH_THREAD.into());
-        let run = || {
-            switch
-                .run(&stop)
-                .inspect_err(|error| tracing::error!("the switch failed: {error}"))
-        };
-        builder.spawn_scoped(scope, run).map_err(Failure::run)?;
-        let report = serve(coordinator);
-        stop.store(true, Ordering::Relaxed);
-        Ok(report?)
-    })
+    let host = host.unwrap_or(Ipv4Addr::LOCALHOST);
+    coordinator.switch.switch = Some(format!("{host}:{}", address.port()));
+    let running = Switch::open(&config).and_then(Switch::spawn);
+    running.map_err(|error| Failure::new(error.is_usage(), error))
 }

@@ -34,8 +34,8 @@ pub(crate) struct Simulate {
     /// The number of clients, each a process. -n says the same
     #[arg(long, value_name = "N", required_unless_present = "workers")]
     clients: Option<usize>,
-    /// How the rows are dealt out: iid, dirichlet:A (the smaller A, the fewer labels each has) or
-    /// shards:K
+    /// How the rows are partitioned: iid, or non-IID by dirichlet:A (the smaller A, the fewer
+    /// labels each has) or shards:K
     #[arg(long, default_value_t)]
     partition: Partition,
     /// The share of each round's clients that drop out of it, at various steps
@@ -74,7 +74,7 @@ impl Simulate {
             relauncher.folder(),
             &(0..spec.workers).map(host).collect::<Vec<_>>(),
         )?;
-        // The first process tells the story, and the others only what goes wrong.
+        // The first process logs the run, and the others only what goes wrong.
         let is_first = Cell::new(true);
         let command = || {
             let mut command = relauncher.command();
@@ -102,9 +102,7 @@ impl Simulate {
         };
         let topology = self.topology.parse::<Topology>().ok();
         Ok(Simulation {
-            plan: self
-                .training
-                .plan(clients, Some(&self.aggregation), topology.is_some())?,
+            plan: (self.training).plan(clients, Some(&self.aggregation), topology.is_some())?,
             partition: self.partition,
             dropout: Dropout::new(self.dropout)?,
             topology,

@@ -63,7 +63,7 @@ fn a_coordinator_that_is_killed_resumes_to_the_same_model_and_a_sound_ledger() {
 }
 
 #[test]
-fn a_search_that_is_killed_resumes_to_the_same_model_and_refuses_other_rows() {
+fn a_full_batch_run_that_is_killed_resumes_to_the_same_model_and_refuses_other_rows() {
     let federation = Federation::new();
     for algorithm in ["newton", "lbfgs"] {
         let options = format!("--algorithm {algorithm} --rounds 120 --secure --threshold 3");
@@ -94,7 +94,7 @@ fn a_search_that_is_killed_resumes_to_the_same_model_and_refuses_other_rows() {
 }
 
 #[test]
-fn a_secure_search_waits_for_a_client_that_has_left_and_fails_by_name() {
+fn a_secure_full_batch_run_waits_for_a_client_that_has_left_and_fails_by_name() {
     let federation = Federation::in_folder(folder(4));
     let keygen = federation
         .folder
@@ -178,9 +178,9 @@ fn strangers_and_clients_who_ask_for_more_are_turned_away_and_the_run_goes_on() 
     let federation = Federation::new();
     let (folder, address) = (&federation.folder, &federation.address);
     let coordinator = federation.serve("--rounds 2");
-    for demand in ["--secure", "--threshold 2", "--max-epsilon 8"] {
+    for policy in ["--secure", "--threshold 2", "--max-epsilon 8"] {
         federation
-            .join(0, demand)
+            .join(0, policy)
             .fails(1, "does not run with --secure");
     }
     Party::start(
@@ -273,7 +273,7 @@ fn a_client_refuses_a_lower_threshold_or_no_privacy() {
 #[test]
 fn a_client_that_is_sampled_more_often_than_its_budget_allows_sits_out() {
     let federation = Federation::new();
-    // Each can expect 4 of the 6 rounds, for an ε of 4.38, and this seed asks one for more.
+    // Each can expect 4 of the 6 rounds, for an ε of 4.38, and this seed selects one for more.
     let coordinator = federation.serve("--rounds 6 --sample 2 --secure --step 0.1 --dp-noise 2");
     let clients = federation.join_all("--max-epsilon 4.5");
     assert!(number(&coordinator.result(), "aborted_rounds") > 0.0);
@@ -331,7 +331,7 @@ fn the_noise_of_real_clients_has_the_stated_size_and_is_new_in_each_run() {
 }
 
 #[test]
-fn a_second_process_of_a_client_gets_the_seat_only_once_the_first_is_dead() {
+fn a_second_process_of_a_client_takes_over_only_once_the_first_is_dead() {
     let federation = Federation::new();
     let coordinator = federation.serve("--rounds 100000 --secure --threshold 3 --timeout 600");
     let [_first, _second, third] = federation.join_all("");
@@ -346,8 +346,8 @@ fn a_second_process_of_a_client_gets_the_seat_only_once_the_first_is_dead() {
     twin("twin").fails(1, "connected already");
     // A host that has crashed leaves its connection open.
     third.process.signal(Signal::STOP);
-    let _heir = twin("heir");
-    eventually("the heir", || {
+    let _standby = twin("standby");
+    eventually("the standby", || {
         coordinator.log().matches("2 has connected").count() == 2
     });
     drop(third);

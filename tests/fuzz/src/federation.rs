@@ -31,15 +31,15 @@ pub const LEDGER: Target = Target {
     },
 };
 
-/// The input is tried as a file, and as a line of JSON with the numbers of a packet after it.
+/// The input is tried as a file, and as a line of JSON with the numbers of a message after it.
 pub const OTHERS: Target = Target {
     name: "federation",
     run: |input| {
         let mut rest = Input(input);
         let text = rest.until(b'\n');
         let lengths = [text.len(), rest.0.len()].map(|length| (length as u32).to_le_bytes());
-        let packet = [lengths.as_flattened(), text, rest.0].concat();
-        wiresum_federated::is_readable(input) | wiresum_federated::is_readable(&packet)
+        let message = [lengths.as_flattened(), text, rest.0].concat();
+        wiresum_federated::is_readable(input) | wiresum_federated::is_readable(&message)
     },
     seeds: || {
         let mut file = Input(&CHECKPOINT[..CHECKPOINT.len() - 32]);
@@ -65,7 +65,7 @@ pub const OTHERS: Target = Target {
     },
 };
 
-/// A line as docs/ledger.md specifies it.
+/// A line as docs/federated-security.md specifies it.
 fn seal(entry: &[u8]) -> Vec<u8> {
     let mut hash = Sha256::new();
     for part in [b"seal", entry] {

@@ -1,15 +1,15 @@
-//! Adding a vector through the switch, in a way that can be called off.
+//! Adding a vector through the switch, in a way that can be cancelled.
 
 use std::time::Duration;
 
 use wiresum_collective::{Endpoint, Error, Group, Op, Options, Protocol};
 
-use crate::error::ensure;
+use crate::error::ensure_usage;
 
 /// How often a waiting call asks whether it is still wanted.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// The most words in one call.
-const PIECE: usize = 1 << 20;
+const MAX_CHUNK: usize = 1 << 20;
 
 pub const NO_SWITCHML: &str =
     "switchml cannot say which client is missing, or start again without it; use native or roce";
@@ -17,31 +17,26 @@ pub const NO_SWITCHML: &str =
 /// Opens a port to the switch that `options` or the variables name, and gives its address.
 pub(crate) fn open(mut options: Options) -> Result<(Endpoint, String), crate::Error> {
     (options.job, options.rank, options.world_size) = (Some("fed".into()), Some(0), Some(1));
-    let config = options
-        .resolve()?
-        .ok_or_else(|| crate::Error::usage("no switch is named"))?;
-    ensure!(
-        config.protocol != Protocol::SwitchMl,
-        usage,
-        "{NO_SWITCHML}"
-    );
+    let unnamed = || crate::Error::usage("no switch is named");
+    let config = options.resolve()?.ok_or_else(unnamed)?;
+    ensure_usage!(config.protocol != Protocol::SwitchMl, "{NO_SWITCHML}");
     Ok((Endpoint::open(&config)?, config.switch))
 }
 
 /// The calls in which a vector is sent. There are at least two, so that an experiment can stop
 /// between them.
-pub(crate) fn pieces(words: &[i32]) -> std::slice::Chunks<'_, i32> {
-    words.chunks(words.len().div_ceil(2).min(PIECE))
+pub(crate) fn chunks(words: &[i32]) -> std::slice::Chunks<'_, i32> {
+    words.chunks(words.len().div_ceil(2).min(MAX_CHUNK))
 }
 
 /// Returns the sum, or `None` once `wanted` says no. Unless it gives a sum, the group is spent.
 pub(crate) fn add<'a>(
     group: &mut Group,
-    pieces: impl Iterator<Item = &'a [i32]>,
+    chunks: impl Iterator<Item = &'a [i32]>,
     wanted: &mut dyn FnMut() -> bool,
 ) -> Result<Option<Vec<i32>>, Error> {
-    let start = |piece: &[i32]| Ok((piece.len(), group.start_allreduce(piece, Op::Sum)?));
-    let calls = pieces.map(start).collect::<Result<Vec<_>, Error>>()?;
+    let start = |chunk: &[i32]| Ok((chunk.len(), group.start_allreduce(chunk, Op::Sum)?));
+    let calls = chunks.map(start).collect::<Result<Vec<_>, Error>>()?;
     let (mut sum, mut done) = (vec![0; calls.iter().map(|(length, _)| length).sum()], 0);
     for (length, mut call) in calls {
         while let Some(unfinished) =

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest as _, Sha256};
+use zerocopy::{FromBytes, IntoBytes};
 
 /// Bytes that are spelled in lower-case hexadecimal, and in no other way.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -66,20 +67,18 @@ pub(crate) fn json(value: &impl Serialize) -> Vec<u8> {
 // Vectors are sent, hashed and stored as they lie in memory.
 const _: () = assert!(cfg!(target_endian = "little"));
 
-/// As [`floats`], in double precision.
-pub(crate) fn doubles(bytes: &[u8], count: usize) -> Option<Vec<f64>> {
-    let (words, rest) = bytes.as_chunks();
-    let values: Vec<f64> = words.iter().map(|&word| f64::from_le_bytes(word)).collect();
-    let finite = values.iter().all(|value| value.is_finite());
-    (rest.is_empty() && values.len() == count && finite).then_some(values)
+/// The numbers in `bytes`, if there are `count` of them and all are finite.
+pub(crate) fn decode<T>(bytes: &[u8], count: usize) -> Option<Vec<T>>
+where
+    T: Copy + FromBytes + IntoBytes + Into<f64>,
+{
+    let mut values =
+        (bytes.len() == count * size_of::<T>()).then(|| vec![T::new_zeroed(); count])?;
+    values.as_mut_bytes().copy_from_slice(bytes);
+    all_finite(&values).then_some(values)
 }
 
-/// The numbers in `bytes`, if there are `count` of them and all are finite.
-pub(crate) fn floats(bytes: &[u8], count: usize) -> Option<Vec<f32>> {
-    let (words, rest) = bytes.as_chunks();
-    let values: Vec<f32> = words.iter().map(|&word| f32::from_le_bytes(word)).collect();
-    let finite = values
-        .iter()
-        .fold(true, |all, value| all & value.is_finite());
-    (rest.is_empty() && values.len() == count && finite).then_some(values)
+/// It does not stop early, so that it vectorises.
+pub(crate) fn all_finite<T: Copy + Into<f64>>(values: &[T]) -> bool {
+    (values.iter()).fold(true, |all, &value| all & value.into().is_finite())
 }

@@ -5,7 +5,7 @@ use rand::seq::SliceRandom;
 
 use crate::Error;
 use crate::config::ClientId;
-use crate::error::ensure;
+use crate::error::ensure_usage;
 use crate::random::seeded;
 
 /// The step of a sum before which a client leaves it.
@@ -29,16 +29,15 @@ pub struct Dropout(f64);
 
 impl Dropout {
     pub fn new(share: f64) -> Result<Dropout, Error> {
-        ensure!(
+        ensure_usage!(
             (0.0..1.0).contains(&share),
-            usage,
             "--dropout is {share:?}; give a share from 0 to below 1, such as 0.3"
         );
         Ok(Dropout(share))
     }
 
     /// Every client works out the same draw.
-    pub(crate) fn exit(
+    pub(crate) fn point(
         self,
         seed: u64,
         round: u32,
@@ -50,11 +49,11 @@ impl Dropout {
         let mut order = selected.to_vec();
         order.shuffle(&mut rng);
         let place = order.iter().take(leaving).position(|&id| id == me)?;
-        let exits = [
+        let points = [
             DropoutPoint::MidVector,
             DropoutPoint::Update,
             DropoutPoint::Start,
         ];
-        Some(exits[(place + round as usize) % exits.len()])
+        Some(points[(place + round as usize) % points.len()])
     }
 }

@@ -52,10 +52,8 @@ impl Error {
 
     /// The reason for which the coordinator sent this client away.
     pub(crate) fn remote(why: &str) -> Error {
-        Error::of(
-            Kind::Remote,
-            format!("the coordinator says: {}", sanitise(why)),
-        )
+        let why = sanitise(why);
+        Error::of(Kind::Remote, format!("the coordinator says: {why}"))
     }
 
     pub(crate) fn is_remote(&self) -> bool {
@@ -80,21 +78,23 @@ from_errors!(
     wiresum_trainer::model::Error
 );
 
-/// Returns the formatted text as an error, of the kind that `$make` makes, unless `$holds`.
+/// Returns the formatted text as the error of a failed run, unless the condition holds.
 macro_rules! ensure {
-    ($holds:expr, $make:ident, $($text:tt)*) => {{
-        let holds: bool = $holds;
-        if !holds {
-            return Err($crate::Error::$make(format!($($text)*)));
-        }
-    }};
+    ($holds:expr, $($text:tt)*) => {
+        bool::then_some($holds, ()).ok_or_else(|| $crate::Error::run(format!($($text)*)))?
+    };
 }
-pub(crate) use ensure;
 
-/// Another party's words, made safe for a terminal.
+/// As [`ensure`], for wrong arguments or input.
+macro_rules! ensure_usage {
+    ($holds:expr, $($text:tt)*) => {
+        bool::then_some($holds, ()).ok_or_else(|| $crate::Error::usage(format!($($text)*)))?
+    };
+}
+pub(crate) use {ensure, ensure_usage};
+
+/// Another party's text, made safe for a terminal.
 pub(crate) fn sanitise(text: &str) -> String {
-    let shown = text.chars().take(1000);
-    shown
-        .map(|c| if c.is_control() { '?' } else { c })
-        .collect()
+    let printable = |c: char| if c.is_control() { '?' } else { c };
+    text.chars().take(1000).map(printable).collect()
 }

@@ -21,14 +21,11 @@ fn is_message(bytes: &[u8]) -> bool {
     let draft = |info: &DatasetInfo| {
         let parties = ["a", "b"].map(|name| Identity::unproven(name).map(|own| own.party()));
         let clients = parties.iter().flatten().map(|party| (party, info));
-        Configuration::draft(
-            &TrainingPlan::new(Family::Softmax, 2, 1),
-            &clients.collect::<Vec<_>>(),
-        )
+        Configuration::draft(&TrainingPlan::new(Family::Softmax, 2, 1), clients)
     };
     match (Message::parse(bytes), Message::parse(bytes)) {
         (Ok((Instruction::Invite(plan), _)), _) => plan.check().is_ok(),
-        (Ok((Instruction::Configure { config, .. }, _)), _) => config.check().is_ok(),
+        (Ok((Instruction::Configure(setup), _)), _) => setup.config.check().is_ok(),
         (Ok(_), _) => true,
         (_, Ok((Registration { info, .. }, _))) => draft(&info).is_ok(),
         _ => Message::parse::<Reply>(bytes).is_ok(),

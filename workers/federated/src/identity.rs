@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -10,8 +10,8 @@ use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 use wiresum_data::quoted;
 
-use crate::Error;
 use crate::bytes::{Digest, Hex, digest};
+use crate::{Error, files};
 
 /// The coordinator's name in a roster.
 pub const COORDINATOR: &str = "coordinator";
@@ -19,6 +19,7 @@ const MAX_NAME: usize = 100;
 const MAX_FILE: u64 = 1 << 20;
 const FORMAT: &str = "wiresum-identity";
 const VERSION: &str = "1";
+const SECRET_LISTED: &str = "this is a secret key; list the line that keygen printed";
 
 pub(crate) type Signature = Hex<64>;
 
@@ -79,7 +80,7 @@ impl Identity {
 
     pub(crate) fn parse(bytes: &[u8]) -> Result<Identity, String> {
         let text = String::from_utf8_lossy(bytes);
-        let words: Vec<_> = without_mark(&text).split_whitespace().collect();
+        let words: Vec<_> = without_bom(&text).split_whitespace().collect();
         match words[..] {
             [FORMAT, VERSION, name, secret] => {
                 Identity::new(name, Hex::parse(secret).ok_or("its key is damaged")?)
@@ -150,16 +151,12 @@ impl Roster {
         let mut parties: Vec<Party> = Vec::new();
         let unix = text.replace("\r\n", "\n");
         for (number, line) in (1..).zip(unix.split(['\n', '\r'])) {
-            // Files that were joined with `cat` may each have begun with a mark.
-            let line = without_mark(line.split('#').next().unwrap_or_default());
+            // Files that were joined with `cat` may each have begun with a byte-order mark.
+            let line = without_bom(line.split('#').next().unwrap_or_default());
             let at = |problem: &str| format!("line {number}: {problem}");
             let party = match line.split_whitespace().collect::<Vec<_>>()[..] {
                 [] => continue,
-                [FORMAT, ..] => {
-                    return Err(at(
-                        "this is a secret key; list the line that keygen printed",
-                    ));
-                }
+                [FORMAT, ..] => return Err(at(SECRET_LISTED)),
                 [name, key] => Party {
                     name: check_name(name).map(|()| name.into()).map_err(|e| at(&e))?,
                     key: Hex::parse(key.to_ascii_lowercase())
@@ -167,16 +164,11 @@ impl Roster {
                 },
                 _ => return Err(at("expected a name and a key, as `fed keygen` prints them")),
             };
-            match parties
-                .iter()
-                .find(|p| p.name == party.name || p.key == party.key)
-            {
+            let clashes = |other: &&Party| other.name == party.name || other.key == party.key;
+            match parties.iter().find(clashes) {
                 Some(same) if *same == party => {}
-                Some(other) => {
-                    return Err(at(&format!(
-                        "it shares its name or key with {}",
-                        other.name
-                    )));
+                Some(Party { name, .. }) => {
+                    return Err(at(&format!("it shares its name or key with {name}")));
                 }
                 None => parties.push(party),
             }
@@ -189,20 +181,16 @@ impl Roster {
 
     /// How many it lists beside the coordinator.
     pub fn clients(&self) -> usize {
-        self.0
-            .iter()
-            .filter(|party| party.name != COORDINATOR)
-            .count()
+        let is_client = |party: &&Party| party.name != COORDINATOR;
+        self.0.iter().filter(is_client).count()
     }
 
     pub(crate) fn check(&self, party: &Party) -> Result<(), String> {
-        match self.0.iter().find(|listed| listed.name == party.name) {
+        let name = &party.name;
+        match self.0.iter().find(|listed| listed.name == *name) {
             Some(listed) if listed == party => Ok(()),
-            Some(_) => Err(format!(
-                "{} has another key than the roster gives",
-                party.name
-            )),
-            None => Err(format!("{} is not in the roster", quoted(&party.name))),
+            Some(_) => Err(format!("{name} has another key than the roster gives")),
+            None => Err(format!("{} is not in the roster", quoted(name))),
         }
     }
 }
@@ -224,24 +212,17 @@ impl Credentials {
 
     pub(crate) fn check(&self, party: &Party) -> Result<(), String> {
         check_name(&party.name)?;
-        self.roster
-            .as_ref()
-            .map_or(Ok(()), |roster| roster.check(party))
+        self.roster.iter().try_for_each(|it| it.check(party))
     }
 }
 
-fn without_mark(text: &str) -> &str {
+fn without_bom(text: &str) -> &str {
     text.trim_start_matches('\u{feff}')
 }
 
 fn read<T>(path: &Path, parse: fn(&[u8]) -> Result<T, String>) -> Result<T, Error> {
-    let mut bytes = Vec::new();
-    let parsed = match File::open(path).and_then(|f| f.take(MAX_FILE + 1).read_to_end(&mut bytes)) {
-        Ok(length) if length as u64 > MAX_FILE => {
-            Err("it is larger than the limit of 1 MiB".into())
-        }
-        Ok(_) => parse(&bytes),
-        Err(error) => Err(error.to_string()),
-    };
-    parsed.map_err(|problem| Error::usage(format!("{}: {problem}", path.display())))
+    files::read(path, MAX_FILE + 1, |bytes| match bytes.len() as u64 {
+        ..=MAX_FILE => parse(bytes),
+        _ => Err("it is larger than the limit of 1 MiB".into()),
+    })
 }

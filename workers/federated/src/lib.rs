@@ -1,7 +1,7 @@
 //! Federated learning on the switch.
 //!
 //! A [coordinator](serve) and its [clients](join) talk over TCP, and only the updates cross the
-//! switch, as wrapping integers. [Gossip](gossip) needs neither coordinator nor switch.
+//! switch, as wrapping integers. [Gossip](gossip()) needs neither coordinator nor switch.
 
 #![forbid(unsafe_code)]
 
@@ -13,6 +13,7 @@ mod coordinator;
 mod data;
 mod dropout;
 mod error;
+mod files;
 mod fuzzing;
 mod gossip;
 mod identity;

@@ -5,7 +5,8 @@ use rand_distr::StandardNormal;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::error::ensure;
+use crate::bytes::all_finite;
+use crate::error::ensure_usage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Privacy {
@@ -19,19 +20,16 @@ pub struct Privacy {
 impl Privacy {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let Privacy { clip, noise, delta } = *self;
-        ensure!(
+        ensure_usage!(
             (1e-12..=1e12).contains(&clip),
-            usage,
             "--dp-clip is {clip:?}; give 1e-12 to 1e12"
         );
-        ensure!(
+        ensure_usage!(
             (1e-3..=1e4).contains(&noise),
-            usage,
             "--dp-noise is {noise:?}; give 0.001 to 10000"
         );
-        ensure!(
+        ensure_usage!(
             (1e-20..1.0).contains(&delta),
-            usage,
             "--dp-delta is {delta:?}; give 1e-20 or more, and less than 1"
         );
         Ok(())
@@ -54,7 +52,7 @@ impl Privacy {
         threshold: usize,
         rng: &mut dyn Rng,
     ) -> bool {
-        if !update.iter().all(|value| value.is_finite()) {
+        if !all_finite(update) {
             update.fill(0.0);
         }
         let squares = update.iter().map(|&value| f64::from(value).powi(2));
@@ -83,11 +81,10 @@ impl Privacy {
         let (mut low, mut high) = (0.0, mu * (mu / 2.0 + 10.0));
         for _ in 0..100 {
             let middle = 0.5 * (low + high);
-            *(if delta_at(middle) > self.delta {
-                &mut low
-            } else {
-                &mut high
-            }) = middle;
+            match delta_at(middle) > self.delta {
+                true => low = middle,
+                false => high = middle,
+            }
         }
         high
     }

@@ -1,4 +1,6 @@
-//! What a coordinator and a client say to each other. docs/federated-protocol.md has the order.
+//! What a coordinator and a client say to each other. docs/federated-security.md has the order.
+//!
+//! The serialised names are the protocol's, and some are hashed into keys, so they never change.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +12,7 @@ use crate::learning::{
 };
 use crate::ledger::Record;
 
-pub(crate) use crate::secure::Cohort;
-use crate::secure::{EncryptedShare, Share, ShareBundle, SignedKey, Tag};
+use crate::secure::{Cohort, EncryptedShare, Share, ShareBundle, SignedKey, Tag};
 use crate::{MAX_PARAMETERS, TrainingPlan};
 
 /// The longest message that describes columns and classes.
@@ -28,13 +29,7 @@ pub(crate) enum Instruction {
     /// The client is to stop, and not come back.
     Refuse(String),
     #[serde(rename = "charter")]
-    Configure {
-        #[serde(rename = "charter")]
-        config: Configuration,
-        switch: SwitchAddress,
-        /// The switch's key, if the coordinator made one.
-        key: Option<Hex<32>>,
-    },
+    Configure(Setup),
     /// Its numbers are the summary of the columns, or else their centres and scales.
     Scaling {
         summarised: bool,
@@ -48,11 +43,7 @@ pub(crate) enum Instruction {
     /// The keys that others have shared with this client.
     Deliver(Vec<EncryptedShare>),
     /// Send the vector through this job of the switch.
-    Add {
-        job: String,
-        rank: usize,
-        ranks: usize,
-    },
+    Add(JobAssignment),
     Leave {
         job: String,
     },
@@ -61,13 +52,33 @@ pub(crate) enum Instruction {
     /// Tags on the set of survivors.
     Reveal(Vec<(ClientId, Tag)>),
     Sign(Record),
-    /// Its numbers are the final point. `rounds` says how often each client's update counted.
-    Finish {
-        serial: u64,
-        rounds: Vec<u32>,
-        converged: bool,
-        closing: Option<Record>,
-    },
+    /// Its numbers are the final point.
+    Finish(Finish),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    #[serde(rename = "charter")]
+    pub config: Configuration,
+    pub switch: SwitchAddress,
+    /// The switch's key, if the coordinator made one.
+    pub key: Option<Hex<32>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct JobAssignment {
+    pub job: String,
+    pub rank: usize,
+    pub ranks: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Finish {
+    pub serial: u64,
+    /// How often each client's update counted.
+    pub rounds: Vec<u32>,
+    pub converged: bool,
+    pub closing: Option<Record>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,11 +96,11 @@ pub(crate) struct Participation {
     pub counted: u32,
     /// The noisy sums that it has been in, under any of its processes.
     pub releases: u32,
-    /// No probe of it is due, so it adds zeros.
+    /// Its derivatives are not due, so it adds zeros.
     pub idle: bool,
 }
 
-/// One sum over some clients.
+/// One sum over the selected clients.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Aggregation {
     /// It only ever rises, so no client can be made to mask twice under one context.
@@ -108,11 +119,11 @@ pub(crate) struct Aggregation {
 pub(crate) enum Task {
     /// About the origins that come with it.
     Moments,
-    /// On the private question that comes with it.
+    /// On the private query that comes with it.
     Votes,
-    /// Only the tally, with the smoothness, for a model in the frame.
+    /// Only the metrics, with the smoothness, for a model in the frame.
     Smoothness,
-    /// Only the tally, for a point.
+    /// Only the metrics, for a point.
     Score,
     /// Local steps from a model in the frame, which SCAFFOLD's mean control variate follows.
     Round(RoundConfig),
@@ -124,7 +135,7 @@ pub(crate) enum Task {
 impl Task {
     pub(crate) fn round(&self) -> Option<u32> {
         match *self {
-            Task::Round(round_config) => Some(round_config.round),
+            Task::Round(round) => Some(round.number),
             Task::Derivatives { round, .. } => round,
             _ => None,
         }
@@ -156,7 +167,7 @@ impl Aggregation {
         digest("context", &[&setup_digest.0, &json(self), numbers])
     }
 
-    pub(crate) fn words(&self, config: &Configuration) -> usize {
+    pub(crate) fn vector_len(&self, config: &Configuration) -> usize {
         match self.task {
             Task::Moments => moments_len(config),
             Task::Votes => config.columns.features + 1 + METRICS_LEN,
@@ -166,13 +177,8 @@ impl Aggregation {
         }
     }
 
-    /// Whether `me` can work on it without surprises.
-    pub(crate) fn is_sound(
-        &self,
-        config: &Configuration,
-        me: ClientId,
-        participation: &Participation,
-    ) -> bool {
+    /// Whether `me` can work on it without surprises. An `idle` client may be outside the cohort.
+    pub(crate) fn is_sound(&self, config: &Configuration, me: ClientId, idle: bool) -> bool {
         let (plan, steps) = (&config.plan, config.plan.algorithm.has_local_steps());
         let is_quorum = |ids: &[ClientId], public_keys: &[SignedKey]| {
             ids.is_sorted_by(|a, b| a < b)
@@ -185,11 +191,11 @@ impl Aggregation {
             Task::Votes => plan.privacy.is_some() && plan.step.is_none(),
             Task::Smoothness => plan.is_measured() && steps,
             Task::Score => plan.privacy.is_none(),
-            Task::Round(round_config) => round_config.is_sound() && steps,
+            Task::Round(round) => round.is_sound() && steps,
             Task::Derivatives { cohort, .. } => {
                 plan.is_measured()
                     && is_quorum(&cohort.ids, &cohort.public_keys)
-                    && (participation.idle || cohort.ids.contains(&me))
+                    && (idle || cohort.ids.contains(&me))
             }
         };
         allowed
@@ -206,7 +212,7 @@ pub(crate) struct Registration {
     pub info: DatasetInfo,
     #[serde(rename = "card")]
     pub public_key: SignedKey,
-    /// The last sum that it was asked for.
+    /// The last sum that it was selected for.
     pub serial: u64,
 }
 

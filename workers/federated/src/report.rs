@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wiresum_trainer::Family;
 
 use crate::Algorithm;
-use crate::config::Configuration;
+use crate::config::{ClientId, Configuration};
 use crate::data::Rows;
 use crate::learning::{Evaluator, Scaling, StopReason};
 
@@ -78,11 +78,18 @@ pub struct TestScore {
     pub test_rmse: Option<f64>,
 }
 
-/// Scores models on a test file, if there is one.
-pub(crate) struct TestSet<'a> {
-    /// With the share of the file's rows that it holds. The others count as wrong.
-    test: Option<(Evaluator<'a>, f64)>,
+impl TestScore {
+    /// For people, if there is a score. A model has one kind only.
+    pub fn describe(&self) -> Option<String> {
+        let accuracy = |share| format!("test accuracy {:.2}%", 100.0 * share);
+        let rmse = self.test_rmse.map(|error| format!("test RMSE {error:.6}"));
+        self.test_accuracy.map(accuracy).or(rmse)
+    }
 }
+
+/// Scores models on a test file, if there is one.
+/// It has the share of the file's rows that it holds. The others count as wrong.
+pub(crate) struct TestSet<'a>(Option<(Evaluator<'a>, f64)>);
 
 impl<'a> TestSet<'a> {
     pub(crate) fn new(
@@ -94,13 +101,11 @@ impl<'a> TestSet<'a> {
             let share = rows.targets.len() as f64 / *all as f64;
             (Evaluator::new(config, rows, scaling), share)
         };
-        TestSet {
-            test: test.as_ref().map(held),
-        }
+        TestSet(test.as_ref().map(held))
     }
 
     pub(crate) fn score(&self, point: impl FnOnce() -> Vec<f64>) -> TestScore {
-        let Some((evaluator, held)) = &self.test else {
+        let Some((evaluator, held)) = &self.0 else {
             return TestScore::default();
         };
         let error = evaluator.error(&point()) * held + (1.0 - held);
@@ -132,24 +137,20 @@ pub struct RoundReport {
 }
 
 impl RoundReport {
+    pub(crate) fn new(round: u32) -> RoundReport {
+        RoundReport {
+            round,
+            ..RoundReport::default()
+        }
+    }
+
     /// For the log.
     pub(crate) fn line(&self, rounds: u32) -> String {
-        let RoundReport {
-            round,
-            survivors,
-            asked,
-            ..
-        } = self;
+        let (round, survivors, asked) = (self.round, self.survivors, self.asked);
         let figures = [
-            self.objective
-                .map(|value| format!(", objective {value:.6}")),
+            (self.objective).map(|value| format!(", objective {value:.6}")),
             self.undone.then(|| " (undone)".into()),
-            self.test
-                .test_accuracy
-                .map(|value| format!(", test accuracy {:.2}%", 100.0 * value)),
-            self.test
-                .test_rmse
-                .map(|value| format!(", test RMSE {value:.6}")),
+            self.test.describe().map(|score| format!(", {score}")),
         ];
         let figures: String = figures.into_iter().flatten().collect();
         format!("round {round} of {rounds}: {survivors} of {asked} clients{figures}")
@@ -173,7 +174,7 @@ pub struct ClientReport {
     pub rmse: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub epsilon: Option<f64>,
-    /// Updates that differential privacy shortened.
+    /// Updates that differential privacy clipped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clipped_updates: Option<u32>,
     /// What the coordinator says of the final model.
@@ -182,7 +183,7 @@ pub struct ClientReport {
 }
 
 impl ClientReport {
-    pub(crate) fn new(config: &Configuration, id: crate::config::ClientId) -> ClientReport {
+    pub(crate) fn new(config: &Configuration, id: ClientId) -> ClientReport {
         let member = config.member(id);
         ClientReport {
             name: member.party.name.clone(),
@@ -196,9 +197,7 @@ impl ClientReport {
         (self.accuracy, self.rmse) = accuracy_or_rmse(config.plan.model, error);
         self.labels = config.plan.model.is_classifier().then(|| {
             let mut counts = vec![0; config.classes.len()];
-            targets
-                .iter()
-                .for_each(|&class| counts[class as usize] += 1);
+            (targets.iter()).for_each(|&class| counts[class as usize] += 1);
             let all = config.classes.iter().cloned().zip(counts);
             all.filter(|&(_, count)| count > 0).collect()
         });

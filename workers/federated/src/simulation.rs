@@ -9,12 +9,17 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wiresum_collective::Options;
-use wiresum_data::{Destination, Source, convert};
+use wiresum_data::{Source, convert};
 
 use crate::bytes::json;
 use crate::config::Configuration;
 use crate::error::ensure;
-use crate::*;
+use crate::files::destination;
+use crate::{
+    COORDINATOR, Client, ClientReport, Coordinator, Credentials, Dropout, Error, Identity,
+    LocalDataset, Partition, Peer, Report, Roster, Timeouts, Topology, TrainingPlan, gossip, join,
+    serve,
+};
 
 pub struct Simulation {
     pub plan: TrainingPlan,
@@ -31,21 +36,12 @@ pub struct Simulation {
 
 impl Simulation {
     pub fn check(&self) -> Result<(), Error> {
-        self.topology
-            .map_or_else(|| self.plan.check(), |topology| topology.check(&self.plan))?;
-        self.output
-            .iter()
-            .try_for_each(|path| Destination::check(path, "model").map(drop))
-            .map_err(Error::usage)?;
-        self.ledger_place().map(drop)
-    }
-
-    fn ledger_place(&self) -> Result<Option<Destination>, Error> {
-        let place = self
-            .ledger
-            .as_ref()
-            .map(|path| Destination::check(path, "ledger"));
-        place.transpose().map_err(Error::usage)
+        match self.topology {
+            Some(topology) => topology.check(&self.plan)?,
+            None => self.plan.check()?,
+        }
+        destination(&self.output, "model")?;
+        destination(&self.ledger, "ledger").map(drop)
     }
 
     /// The coordinator, if there is one, is process 0.
@@ -66,9 +62,8 @@ impl Simulation {
 
     /// Reads the data once, and makes the keys. `hosts` has the address of each process.
     pub fn prepare(&self, folder: &Path, hosts: &[Ipv4Addr]) -> Result<(), Error> {
-        convert(&self.data, &folder.join("data"), |note| {
-            tracing::info!("{note}")
-        })?;
+        let copy = folder.join("data");
+        convert(&self.data, &copy, |note| tracing::info!("{note}"))?;
         let mut roster = String::new();
         for process in 0..self.processes() {
             let identity = Identity::generate(&self.name(process))?;
@@ -79,27 +74,16 @@ impl Simulation {
         write(folder, "hosts", &json(&hosts))?;
         // So that a fault of the whole file is named once, and by the file's own name.
         let renamed = |error: Error| {
-            let (copy, own) = (
-                folder.join("data"),
-                self.data.labels.as_ref().unwrap_or(&self.data.path),
-            );
-            Error::new(
-                error.is_usage(),
-                error
-                    .to_string()
-                    .replace(&*copy.to_string_lossy(), &own.to_string_lossy()),
-            )
+            let own = self.data.labels.as_ref().unwrap_or(&self.data.path);
+            let message =
+                (error.to_string()).replace(&*copy.to_string_lossy(), &own.to_string_lossy());
+            Error::new(error.is_usage(), message)
         };
-        let mut whole = LocalDataset::open(&Source::new(folder.join("data")))?;
-        let (party, info) = (
-            Identity::unproven("all")?.party(),
-            whole.info(self.plan.model).map_err(renamed)?,
-        );
-        let alone = TrainingPlan {
-            algorithm: self.plan.algorithm,
-            ..TrainingPlan::new(self.plan.model, 1, 1)
-        };
-        Configuration::draft(&alone, &[(&party, &info)])?;
+        let mut whole = LocalDataset::open(&Source::new(&copy))?;
+        let info = whole.info(self.plan.model).map_err(renamed)?;
+        let mut alone = TrainingPlan::new(self.plan.model, 1, 1);
+        alone.algorithm = self.plan.algorithm;
+        Configuration::draft(&alone, [(&Identity::unproven("all")?.party(), &info)])?;
         whole.keep_partition(self.partition, &self.plan, 0)
     }
 
@@ -113,13 +97,9 @@ impl Simulation {
         let address =
             |process| read::<String>(folder, &format!("address-{process}"), timeouts.wait);
         let Some(client) = self.client(process) else {
-            let mut coordinator = Coordinator::new(
-                self.plan,
-                listen(folder, process)?,
-                credentials,
-                switch,
-                timeouts,
-            );
+            let listener = listen(folder, process)?;
+            let mut coordinator =
+                Coordinator::new(self.plan, listener, credentials, switch, timeouts);
             (coordinator.test, coordinator.output) = (self.test, self.output);
             coordinator.ledger = self.ledger.map(|_| folder.join("ledger"));
             return post(folder, &result, &serve(coordinator)?);
@@ -137,9 +117,7 @@ impl Simulation {
         };
         let peer = Peer {
             listener: listen(folder, process)?,
-            addresses: (0..self.plan.clients)
-                .map(address)
-                .collect::<Result<_, _>>()?,
+            addresses: Result::from_iter((0..self.plan.clients).map(address))?,
             plan: self.plan,
             topology,
             rank: client,
@@ -158,9 +136,8 @@ impl Simulation {
         let mut report: Report = read(folder, &result(0), Duration::ZERO)?;
         for process in 1..self.processes() {
             if self.topology.is_some() {
-                report
-                    .clients
-                    .extend(read::<Report>(folder, &result(process), Duration::ZERO)?.clients);
+                let own: Report = read(folder, &result(process), Duration::ZERO)?;
+                report.clients.extend(own.clients);
             } else if let Ok(own) = read::<ClientReport>(folder, &result(process), Duration::ZERO) {
                 let known = &mut report.clients[process - 1];
                 *known = ClientReport {
@@ -171,7 +148,7 @@ impl Simulation {
             }
         }
         report.partition = Some(self.partition.to_string());
-        if let Some(place) = self.ledger_place()? {
+        if let Some(place) = destination(&self.ledger, "ledger")? {
             let copied = fs::read(folder.join("ledger"))
                 .and_then(|bytes| place.begin()?.write(&bytes)?.publish());
             copied.map_err(|error| Error::run(place.problem(&error)))?;
@@ -205,15 +182,13 @@ fn write(folder: &Path, name: &str, bytes: &[u8]) -> Result<(), Error> {
 fn read<T: DeserializeOwned>(folder: &Path, name: &str, wait: Duration) -> Result<T, Error> {
     let (path, start) = (folder.join(name), Instant::now());
     loop {
-        if let Some(value) = fs::read(&path)
-            .ok()
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        if let Ok(bytes) = fs::read(&path)
+            && let Ok(value) = serde_json::from_slice(&bytes)
         {
             return Ok(value);
         }
         ensure!(
             start.elapsed() < wait,
-            run,
             "a process of the simulation did not write {}",
             path.display()
         );

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
+
 use std::time::Duration;
 
 use serde::Serialize;
@@ -12,11 +12,11 @@ use wiresum_collective::{Endpoint, Group};
 use super::error::SessionError;
 use super::settings::Client;
 use crate::identity::Party;
-use crate::net::{Channel, ConnectionError, Message, Reader, Sender};
-use crate::protocol::{INSTRUCTION_LIMIT, Instruction};
+use crate::net::{Channel, ConnectionError, Message, Reader, Sender, spawn};
+use crate::protocol::{INSTRUCTION_LIMIT, Instruction, JobAssignment};
 use crate::{COORDINATOR, Error, allreduce};
 
-/// An honest coordinator is never this many orders ahead.
+/// An honest coordinator is never this many instructions ahead.
 const BACKLOG: usize = 64;
 
 type Received = Result<(Instruction, Vec<u8>), ConnectionError>;
@@ -26,36 +26,26 @@ pub(super) struct Connection {
     pub address: IpAddr,
     sender: Sender,
     instructions: Receiver<Received>,
-    /// Orders that came while it was busy with the switch.
+    /// Those that came while it was busy with the switch.
     backlog: VecDeque<Received>,
     job: Option<(String, Group)>,
 }
 
 impl Connection {
     pub(super) fn open(client: &Client) -> Result<Connection, SessionError> {
-        let channel = Channel::connect(
-            &client.coordinator,
-            &client.credentials,
-            client.timeouts.timeout,
-        )?;
-        let Channel {
-            peer,
-            peer_address,
-            reader,
-            writer,
-        } = channel;
-        if peer.name != COORDINATOR {
-            return Err(ConnectionError::Refused(format!(
-                "{} is {}, a client",
-                client.coordinator, peer.name
-            ))
-            .into());
+        let (address, timeouts) = (&client.coordinator, client.timeouts);
+        let channel = Channel::connect(address, &client.credentials, timeouts.timeout)?;
+        if channel.peer.name != COORDINATOR {
+            ConnectionError::refused::<()>(format!(
+                "{address} is {}, a client",
+                channel.peer.name
+            ))?;
         }
         Ok(Connection {
-            coordinator: peer,
-            address: peer_address,
-            sender: Sender::start(writer, client.timeouts)?,
-            instructions: listen(reader)?,
+            coordinator: channel.peer,
+            address: channel.peer_address,
+            sender: Sender::start(channel.writer, timeouts)?,
+            instructions: listen(channel.reader)?,
             backlog: VecDeque::new(),
             job: None,
         })
@@ -65,16 +55,12 @@ impl Connection {
         self.sender.send(Message::new(message));
     }
 
-    /// The next order that is not about leaving, and its numbers.
+    /// The next instruction that is not about leaving, and its numbers.
     pub(super) fn next(&mut self) -> Result<(Instruction, Vec<u8>), SessionError> {
         loop {
-            let received = self
-                .backlog
-                .pop_front()
-                .or_else(|| self.instructions.recv().ok());
-            match received
-                .ok_or_else(|| SessionError::Lost("the connection was closed".into()))??
-            {
+            let received = (self.backlog.pop_front()).or_else(|| self.instructions.recv().ok());
+            let closed = || SessionError::Lost("the connection was closed".into());
+            match received.ok_or_else(closed)?? {
                 (Instruction::Refuse(why), _) => return Err(Error::remote(&why).into()),
                 (Instruction::Leave { job }, _) => drop(self.job.take_if(|(name, _)| *name == job)),
                 instruction => return Ok(instruction),
@@ -82,39 +68,37 @@ impl Connection {
         }
     }
 
-    /// Sends some pieces of a vector through a job. After a failure it has left the job, which is
+    /// Sends some chunks of a vector through a job. After a failure it has left the job, which is
     /// how the coordinator hears of it.
     pub(super) fn add<'a>(
         &mut self,
         endpoint: &Endpoint,
-        job: String,
-        rank: usize,
-        ranks: usize,
-        pieces: impl Iterator<Item = &'a [i32]>,
+        JobAssignment { job, rank, ranks }: JobAssignment,
+        chunks: impl Iterator<Item = &'a [i32]>,
     ) {
         let kept = self.job.take().filter(|(name, _)| *name == job);
-        let mut called_off = false;
+        let mut cancelled = false;
         let mut wanted = || {
             let room = BACKLOG.saturating_sub(self.backlog.len());
             self.backlog.extend(self.instructions.try_iter().take(room));
-            called_off = self.backlog.iter().any(|received| match received {
+            cancelled = self.backlog.iter().any(|received| match received {
                 Ok((Instruction::Leave { job: left }, _)) => *left == job,
                 Ok((instruction, _)) => matches!(instruction, Instruction::Refuse(_)),
                 Err(_) => true,
             });
-            !called_off
+            !cancelled
         };
         let group = match kept {
             Some((_, group)) => Ok(group),
             None => endpoint.join_while(&job, rank, ranks, &mut wanted),
         };
         let added = group.and_then(|mut group| {
-            Ok(allreduce::add(&mut group, pieces, &mut wanted)?.map(|_| group))
+            Ok(allreduce::add(&mut group, chunks, &mut wanted)?.map(|_| group))
         });
         match added {
             Ok(group) => self.job = group.map(|group| (job, group)),
             // Another client's leaving is the coordinator's news.
-            Err(error) if called_off || error.rank().is_some() => tracing::debug!("{error}"),
+            Err(error) if cancelled || error.rank().is_some() => tracing::debug!("{error}"),
             Err(error) => tracing::warn!("{error}"),
         }
     }
@@ -125,31 +109,22 @@ impl Connection {
 
     /// Waits, for no longer than `limit`, until the coordinator has read all that was sent.
     pub(super) fn close(self, limit: Duration) {
-        let Connection {
-            sender,
-            instructions,
-            job,
-            ..
-        } = self;
-        drop((job, sender));
-        let _ = instructions.recv_timeout(limit);
+        drop((self.job, self.sender));
+        let _ = self.instructions.recv_timeout(limit);
     }
 }
 
 fn listen(mut reader: Reader) -> Result<Receiver<Received>, ConnectionError> {
-    let (post, instructions) = mpsc::sync_channel(BACKLOG);
-    thread::Builder::new()
-        .name("fed-receive".into())
-        .spawn(move || {
-            loop {
-                let received = reader
-                    .receive(INSTRUCTION_LIMIT)
-                    .map(|(instruction, numbers)| (instruction, numbers.to_vec()));
-                let is_last = received.is_err();
-                if post.send(received).is_err() || is_last {
-                    return;
-                }
+    let (queue, instructions) = mpsc::sync_channel(BACKLOG);
+    spawn("fed-receive", move || {
+        loop {
+            let received = reader.receive(INSTRUCTION_LIMIT);
+            let received = received.map(|(instruction, numbers)| (instruction, numbers.to_vec()));
+            let is_last = received.is_err();
+            if queue.send(received).is_err() || is_last {
+                return;
             }
-        })?;
+        }
+    })?;
     Ok(instructions)
 }

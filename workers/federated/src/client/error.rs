@@ -4,7 +4,7 @@ use crate::Error;
 use crate::net::ConnectionError;
 
 pub(super) enum SessionError {
-    /// It is worth calling again.
+    /// It is worth connecting again.
     Lost(String),
     Failed(Error),
 }
@@ -23,9 +23,9 @@ impl From<ConnectionError> for SessionError {
     fn from(error: ConnectionError) -> SessionError {
         match error {
             ConnectionError::Lost(why) => SessionError::Lost(why),
-            ConnectionError::Refused(why) => {
-                SessionError::Failed(Error::run(format!("no deal with the coordinator: {why}")))
-            }
+            ConnectionError::Refused(why) => SessionError::Failed(Error::run(format!(
+                "cannot connect to the coordinator: {why}"
+            ))),
         }
     }
 }

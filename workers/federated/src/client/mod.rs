@@ -12,34 +12,25 @@ mod state;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use wiresum_data::Destination;
-
 use self::error::SessionError;
 pub use self::policy::PrivacyPolicy;
 pub use self::settings::Client;
 use self::state::ClientState;
-use crate::error::ensure;
+use crate::error::{ensure, ensure_usage};
+use crate::files::destination;
 use crate::{COORDINATOR, ClientReport, Error, LocalDataset};
 
 const RETRY: Duration = Duration::from_millis(100);
 
 /// Takes part in a federation to its end. It outlasts a coordinator that is restarted.
 pub fn join(client: Client, dataset: &LocalDataset) -> Result<ClientReport, Error> {
-    ensure!(
+    ensure_usage!(
         client.credentials.identity.name() != COORDINATOR,
-        usage,
         "a client cannot be named {COORDINATOR}"
     );
-    client.policy.check_alone(&client.credentials)?;
-    let output = client
-        .output
-        .as_ref()
-        .map(|path| Destination::check(path, "model"));
-    let output = output.transpose().map_err(Error::usage)?;
-    let (mut state, address) = (
-        ClientState::new(&client.credentials.identity),
-        &client.coordinator,
-    );
+    client.policy.check_credentials(&client.credentials)?;
+    let (output, address) = (destination(&client.output, "model")?, &client.coordinator);
+    let mut state = ClientState::new(&client.credentials.identity);
     let (mut since, mut told) = (Instant::now(), false);
     loop {
         let why = match session::run(&client, dataset, output.as_ref(), &mut state) {
@@ -53,7 +44,6 @@ pub fn join(client: Client, dataset: &LocalDataset) -> Result<ClientReport, Erro
         let wait = client.timeouts.wait;
         ensure!(
             since.elapsed() < wait,
-            run,
             "no coordinator at {address} for {} s: {why}; --wait allows longer",
             wait.as_secs_f64()
         );

@@ -1,9 +1,9 @@
 //! What a client insists on, whatever the coordinator plans.
 
-use crate::error::ensure;
+use crate::error::{ensure, ensure_usage};
 use crate::{Credentials, Error, Privacy, SAFE_THRESHOLD, TrainingPlan};
 
-/// An ε means little beside a large δ, so a demand is judged at no larger one than this.
+/// An ε means little beside a large δ, so a budget is checked at no larger one than this.
 const DELTA: f64 = 1e-5;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,20 +17,19 @@ pub struct PrivacyPolicy {
 }
 
 impl PrivacyPolicy {
-    /// Without masks the switch sees each update, whatever the threshold, and with too little noise.
+    /// Without masks the switch sees each update, whatever the threshold, and with too little
+    /// noise.
     fn needs_masks(&self) -> bool {
         self.secure || self.threshold > Some(1) || self.epsilon.is_some()
     }
 
-    pub(super) fn check_alone(&self, credentials: &Credentials) -> Result<(), Error> {
-        ensure!(
+    pub(super) fn check_credentials(&self, credentials: &Credentials) -> Result<(), Error> {
+        ensure_usage!(
             !self.needs_masks() || credentials.roster.is_some(),
-            usage,
             "--secure, --threshold and --max-epsilon need --identity and --roster; `wiresum fed keygen` makes the keys"
         );
-        ensure!(
+        ensure_usage!(
             self.epsilon.is_none_or(|epsilon| epsilon > 0.0),
-            usage,
             "--max-epsilon must be above 0"
         );
         Ok(())
@@ -40,19 +39,16 @@ impl PrivacyPolicy {
         plan.check()?;
         ensure!(
             plan.secure || !self.needs_masks(),
-            run,
             "the coordinator does not run with --secure, so nothing was sent"
         );
         let threshold = plan.threshold(0);
         match self.threshold {
             Some(least) => ensure!(
                 threshold >= least,
-                run,
                 "the coordinator would reveal a sum of {threshold} clients, and --threshold asks for {least}"
             ),
             None => ensure!(
                 threshold >= SAFE_THRESHOLD || !plan.secure,
-                run,
                 "the coordinator would reveal a sum of 2 clients, each of whom can work out the \
                  other's update, so nothing was sent; join with --threshold 2 to agree to that"
             ),
@@ -68,14 +64,10 @@ impl PrivacyPolicy {
         let privacy = plan.privacy.ok_or_else(|| {
             Error::run("the coordinator runs without differential privacy, so nothing was sent")
         })?;
-        let spent = Privacy {
-            delta: privacy.delta.min(DELTA),
-            ..privacy
-        }
-        .epsilon(releases);
+        let delta = privacy.delta.min(DELTA);
+        let spent = Privacy { delta, ..privacy }.epsilon(releases);
         ensure!(
             spent <= most,
-            run,
             "taking part in {releases} noisy sums would spend ε = {spent:.3}, and --max-epsilon is {most}"
         );
         Ok(())

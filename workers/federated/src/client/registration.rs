@@ -7,16 +7,16 @@ use super::state::ClientState;
 use crate::bytes::{Digest, digest};
 use crate::config::Configuration;
 use crate::data::Rows;
-use crate::protocol::{Instruction, Registration, SwitchAddress};
-use crate::{Error, LocalDataset, SwitchKey};
+use crate::protocol::{Instruction, Registration, Setup};
+use crate::{Error, LocalDataset};
 
-/// Answers the invitation, and checks the charter that follows.
+/// Answers the invitation, and checks the configuration that follows.
 pub(super) fn register(
     client: &Client,
     dataset: &LocalDataset,
     connection: &mut Connection,
     state: &mut ClientState,
-) -> Result<(Configuration, SwitchAddress, Option<SwitchKey>), SessionError> {
+) -> Result<Setup, SessionError> {
     let (Instruction::Invite(plan), _) = connection.next()? else {
         return Err(violation("it sent no invitation"));
     };
@@ -24,35 +24,21 @@ pub(super) fn register(
     if client.credentials.roster.is_none() && (plan.secure || plan.ledger) {
         return Err(Error::usage("this federation needs --identity and --roster").into());
     }
-    let (info, public_key, serial) = (
-        dataset.info(plan.model)?,
-        state.keyring.public_key,
-        state.serial,
-    );
+    let info = dataset.info(plan.model)?;
     let rows = info.rows;
     connection.send(&Registration {
         info,
-        public_key,
-        serial,
+        public_key: state.keyring.public_key,
+        serial: state.serial,
     });
     let masked = if plan.secure { "masked" } else { "not masked" };
-    tracing::info!(
-        "joining up to {} rounds on a {} model; updates are {masked}",
-        plan.rounds,
-        plan.model
-    );
+    let (rounds, model) = (plan.rounds, plan.model);
+    tracing::info!("joining up to {rounds} rounds on a {model} model; updates are {masked}");
     state.was_connected = true;
-    let (
-        Instruction::Configure {
-            config,
-            switch,
-            key,
-        },
-        _,
-    ) = connection.next()?
-    else {
-        return Err(violation("it sent no charter"));
+    let (Instruction::Configure(setup), _) = connection.next()? else {
+        return Err(violation("it sent no configuration"));
     };
+    let config = &setup.config;
     if config.plan != plan {
         return Err(violation("it changed its plan"));
     }
@@ -62,12 +48,10 @@ pub(super) fn register(
         return Err(violation("it changed this client's number of rows"));
     }
     for member in &config.members {
-        client
-            .credentials
-            .check(&member.party)
-            .map_err(|why| Error::run(format!("a client is not trusted here: {why}")))?;
+        let trusted = client.credentials.check(&member.party);
+        trusted.map_err(|why| Error::run(format!("a client is not trusted here: {why}")))?;
     }
-    Ok((config, switch, key.map(SwitchKey::hold).transpose()?))
+    Ok(setup)
 }
 
 /// Tells these rows from others, and nothing else to anyone without this client's secret key.

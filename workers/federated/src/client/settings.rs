@@ -9,7 +9,7 @@ use crate::config::ClientId;
 use crate::dropout::DropoutPoint;
 use crate::{Credentials, Dropout, Timeouts};
 
-/// Given the seed, the round, those asked and this client: where it leaves the round, if at all.
+/// Given the seed, the round, those selected and this client: where it leaves the round, if at all.
 type DropoutSchedule = Box<dyn Fn(u64, u32, &[ClientId], ClientId) -> Option<DropoutPoint> + Send>;
 
 /// What a client is to do.
@@ -52,7 +52,7 @@ impl Client {
     pub(crate) fn simulate(&mut self, dropout: Dropout) {
         self.policy.threshold = Some(1);
         self.dropout = Some(Box::new(move |seed, round, selected, me| {
-            dropout.exit(seed, round, selected, me)
+            dropout.point(seed, round, selected, me)
         }));
     }
 }

@@ -9,11 +9,11 @@ use crate::secure::Keyring;
 
 pub(super) struct ClientState {
     pub keyring: Keyring,
-    /// That of the last sum it was asked for.
+    /// That of the last sum it was selected for.
     pub serial: u64,
     pub loaded: Option<Rc<(Configuration, Rows)>>,
     pub variate: ControlVariate,
-    /// The noisy vectors that it has made, and the updates that privacy shortened.
+    /// The noisy vectors that it has made, and the updates that privacy clipped.
     pub releases: u32,
     pub clipped_updates: u32,
     pub was_connected: bool,
@@ -44,10 +44,8 @@ pub(super) struct ControlVariate {
 impl ControlVariate {
     /// Goes to the variate of round `counted`, or to zero for 0. False if it has no such one.
     pub(super) fn settle(&mut self, counted: u32) -> bool {
-        let known = [self.proposed.take(), self.settled.take()]
-            .into_iter()
-            .flatten();
-        self.settled = known.into_iter().find(|(round, _)| *round == counted);
+        let known = [self.proposed.take(), self.settled.take()];
+        self.settled = known.into_iter().flatten().find(|it| it.0 == counted);
         self.settled.is_some() || counted == 0
     }
 
@@ -59,16 +57,11 @@ impl ControlVariate {
         }
     }
 
-    /// The mean gradient along the way, which `update` covered in steps that add up to `total_step`.
-    pub(super) fn propose(
-        &mut self,
-        round: u32,
-        correction: &[f32],
-        update: &[f32],
-        total_step: f64,
-    ) {
+    /// The mean gradient along the way, which `update` covered in step sizes that add up to
+    /// `steps`.
+    pub(super) fn propose(&mut self, round: u32, correction: &[f32], update: &[f32], steps: f64) {
         let next = |(&correction, &change): (&f32, &f32)| {
-            (-f64::from(correction) - f64::from(change) / total_step) as f32
+            (-f64::from(correction) - f64::from(change) / steps) as f32
         };
         self.proposed = Some((round, correction.iter().zip(update).map(next).collect()));
     }

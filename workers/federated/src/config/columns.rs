@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wiresum_data::{IndexBase, MAX_FEATURES, Schema, fold_name, quoted};
 
 use crate::Error;
-use crate::error::ensure;
+use crate::error::ensure_usage;
 
 /// The columns of one file, or of all.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,10 +34,9 @@ impl Columns {
 
     pub(crate) fn schema(&self) -> Schema {
         let mut schema = Schema::new(self.features);
-        schema.index_base = if self.from_zero {
-            IndexBase::Zero
-        } else {
-            IndexBase::One
+        schema.index_base = match self.from_zero {
+            true => IndexBase::Zero,
+            false => IndexBase::One,
         };
         schema.feature_names = self.names.clone();
         schema.label_name = self.label_name.clone();
@@ -46,19 +45,11 @@ impl Columns {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
+        let named = self.names.as_ref().map_or(self.features, Vec::len);
         let sound = (1..=MAX_FEATURES).contains(&self.features)
-            && self
-                .names
-                .as_ref()
-                .is_none_or(|names| names.len() == self.features)
-            && self
-                .label_position
-                .is_none_or(|position| position <= self.features);
-        ensure!(
-            sound,
-            usage,
-            "the description of the columns contradicts itself"
-        );
+            && named == self.features
+            && self.label_position <= Some(self.features);
+        ensure_usage!(sound, "the description of the columns contradicts itself");
         Ok(())
     }
 
@@ -68,24 +59,19 @@ impl Columns {
         let mut all = first.clone();
         for &(name, own) in clients {
             own.check()?;
-            ensure!(
+            ensure_usage!(
                 own.names.is_some() == first.names.is_some(),
-                usage,
                 "of the files of {first_name} and {name}, only one has a header that names its \
                  columns; give both one, or neither"
             );
             if let (Some(ours), Some(theirs)) = (&first.label_name, &own.label_name) {
                 // Otherwise one client's label would be another's feature.
                 let is_feature = |of: &Columns, label: &str| {
-                    of.names
-                        .iter()
-                        .flatten()
-                        .any(|name| fold_name(name) == fold_name(label))
+                    (of.names.iter().flatten()).any(|name| fold_name(name) == fold_name(label))
                 };
-                ensure!(
+                ensure_usage!(
                     fold_name(ours) == fold_name(theirs)
                         || !(is_feature(own, ours) || is_feature(first, theirs)),
-                    usage,
                     "the label of {first_name} is the column {}, but that of {name} is {}; choose \
                      the same with --label",
                     quoted(ours),
@@ -98,12 +84,8 @@ impl Columns {
         for &(_, own) in clients {
             let places = own.names.as_ref().map(|_| all.places(own));
             if let (Some(names), Some(places)) = (&mut all.names, places) {
-                let new = own
-                    .names
-                    .iter()
-                    .flatten()
-                    .zip(places)
-                    .filter(|(_, place)| place.is_none());
+                let placed = own.names.iter().flatten().zip(places);
+                let new = placed.filter(|(_, place)| place.is_none());
                 names.extend(new.map(|(name, _)| name.clone()));
                 all.features = names.len();
             } else {
@@ -114,9 +96,8 @@ impl Columns {
             all.label_position = None;
         }
         for &(name, own) in clients {
-            ensure!(
+            ensure_usage!(
                 own.names.is_some() || own.indexed || own.features == all.features,
-                usage,
                 "the file of {name} has {} features with no names, and another has {}; give the \
                  files headers, so that their columns can be matched",
                 own.features,
@@ -143,29 +124,20 @@ impl Columns {
     pub(crate) fn places(&self, own: &Columns) -> Vec<Option<usize>> {
         let (Some(names), Some(own_names)) = (&self.names, &own.names) else {
             let places = (0..own.features).map(|column| column + self.offset(own));
-            return places
-                .map(|place| (place < self.features).then_some(place))
-                .collect();
+            let within = |place| (place < self.features).then_some(place);
+            return places.map(within).collect();
         };
-        let evaluator: HashMap<_, _> = names.iter().zip(0..).collect();
-        let mut places: Vec<Option<usize>> = own_names
-            .iter()
-            .map(|name| evaluator.get(name).copied())
-            .collect();
+        let exact: HashMap<_, usize> = names.iter().zip(0..).collect();
+        let mut places = Vec::from_iter(own_names.iter().map(|name| exact.get(name).copied()));
         let mut taken = vec![false; names.len()];
-        places
-            .iter()
-            .flatten()
-            .for_each(|&place| taken[place] = true);
+        for &place in places.iter().flatten() {
+            taken[place] = true;
+        }
         let free = names.iter().zip(0..).filter(|&(_, place)| !taken[place]);
         let mut similar: HashMap<_, _> =
             free.map(|(name, place)| (fold_name(name), place)).collect();
-        for (place, name) in places
-            .iter_mut()
-            .zip(own_names)
-            .filter(|(place, _)| place.is_none())
-        {
-            *place = similar.remove(&fold_name(name));
+        for (place, name) in places.iter_mut().zip(own_names) {
+            *place = place.or_else(|| similar.remove(&fold_name(name)));
         }
         places
     }

@@ -9,7 +9,7 @@ use wiresum_trainer::Family;
 
 use super::columns::Columns;
 use crate::Error;
-use crate::error::ensure;
+use crate::error::ensure_usage;
 use crate::identity::Party;
 
 const SHOWN: usize = 5;
@@ -35,9 +35,8 @@ pub(super) fn check_compatible(clients: &[(&Party, &DatasetInfo)]) -> Result<(),
             .or_else(|| kind_of_labels(first, own))
             .or_else(|| spelling(&mut spellings, own));
         if let Some(difference) = difference {
-            return Err(Error::usage(format!(
-                "{difference}; make the files alike, or run with --allow-mismatch"
-            )));
+            let advice = "make the files alike, or run with --allow-mismatch";
+            return Err(Error::usage(format!("{difference}; {advice}")));
         }
     }
     Ok(())
@@ -49,11 +48,8 @@ fn label_column((one, ours): Named<'_>, (other, theirs): Named<'_>) -> Option<St
     let (ours, theirs) =
         (ours.columns.label_name.as_ref()).zip(theirs.columns.label_name.as_ref())?;
     (fold_name(ours) != fold_name(theirs)).then(|| {
-        format!(
-            "the label of {one} is the column {}, but that of {other} is {}",
-            quoted(ours),
-            quoted(theirs)
-        )
+        let (ours, theirs) = (quoted(ours), quoted(theirs));
+        format!("the label of {one} is the column {ours}, but that of {other} is {theirs}")
     })
 }
 
@@ -63,11 +59,8 @@ fn missing_columns((one, ours): Named<'_>, (other, theirs): Named<'_>) -> Option
     let missing: Vec<_> = places.filter(|(_, place)| place.is_none()).collect();
     let shown: Vec<_> = (missing.iter().take(SHOWN).map(|(name, _)| quoted(name))).collect();
     (!missing.is_empty()).then(|| {
-        format!(
-            "{other} lacks {} of the columns of {one}: {}",
-            missing.len(),
-            shown.join(", ")
-        )
+        let (count, shown) = (missing.len(), shown.join(", "));
+        format!("{other} lacks {count} of the columns of {one}: {shown}")
     })
 }
 
@@ -79,11 +72,8 @@ fn kind_of_labels((one, ours): Named<'_>, (other, theirs): Named<'_>) -> Option<
     let clash = |a: &DatasetInfo, b: &DatasetInfo| numbers(a) == a.labels.len() && numbers(b) == 0;
     let (our_first, their_first) = ours.labels.first().zip(theirs.labels.first())?;
     (clash(ours, theirs) || clash(theirs, ours)).then(|| {
-        format!(
-            "{one} has labels such as {}, but {other} such as {}",
-            quoted(our_first),
-            quoted(their_first)
-        )
+        let (ours, theirs) = (quoted(our_first), quoted(their_first));
+        format!("{one} has labels such as {ours}, but {other} such as {theirs}")
     })
 }
 
@@ -96,11 +86,8 @@ fn spelling<'a>(
         let (other, theirs) = *seen.entry(label.to_lowercase()).or_insert((name, label));
         let is_respelled = theirs != label && !info.labels.contains(theirs);
         (is_respelled && Label::new(label).number().is_none()).then(|| {
-            format!(
-                "{other} has the label {}, but {name} spells it {}",
-                quoted(theirs),
-                quoted(label)
-            )
+            let (theirs, label) = (quoted(theirs), quoted(label));
+            format!("{other} has the label {theirs}, but {name} spells it {label}")
         })
     })
 }
@@ -111,18 +98,13 @@ pub(super) fn unite_labels(
     clients: &[(&Party, &DatasetInfo)],
 ) -> Result<Vec<String>, Error> {
     let texts = clients.iter().flat_map(|(_, info)| &info.labels);
-    let mut labels: Vec<Label> = texts
-        .filter(|_| family.is_classifier())
-        .map(Label::new)
-        .collect();
-    let as_words = labels
-        .iter()
-        .any(|label| !label.number().is_some_and(f64::is_finite));
+    let mut labels = Vec::from_iter(texts.filter(|_| family.is_classifier()).map(Label::new));
+    let is_number = |label: &Label| label.number().is_some_and(f64::is_finite);
+    let as_words = !labels.iter().all(is_number);
     labels.sort_by(|a, b| a.order(b, as_words));
     for pair in labels.windows(2) {
-        ensure!(
+        ensure_usage!(
             as_words || !pair[0].clashes_with(&pair[1]),
-            usage,
             "the clients' labels {} and {} are one number but may be two classes; spell them alike",
             quoted(pair[0].text()),
             quoted(pair[1].text())

@@ -7,7 +7,7 @@ mod plan;
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
-use wiresum_data::{Destination, Label};
+use wiresum_data::{Destination, Label, MAX_ROWS};
 use wiresum_trainer::model::{list_labels, save_model};
 use wiresum_trainer::{Coefficients, Family};
 
@@ -16,11 +16,11 @@ pub(crate) use self::compatibility::DatasetInfo;
 use self::compatibility::{check_compatible, unite_labels};
 pub(crate) use self::plan::BATCH;
 pub use self::plan::{Algorithm, LocalWork, TrainingPlan};
-use crate::error::ensure;
+use crate::error::ensure_usage;
 use crate::identity::{COORDINATOR, Party, check_name};
 use crate::{Error, MAX_NEWTON_PARAMETERS, MAX_PARAMETERS};
 
-/// A client's place in the charter.
+/// A client's index in the configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct ClientId(pub u8);
 
@@ -46,18 +46,17 @@ pub(crate) struct Configuration {
 }
 
 impl Configuration {
-    /// Seats the clients in the order given. With fewer than the plan's, it only checks that they
+    /// Numbers the clients in the order given. With fewer than the plan's, it only checks that they
     /// do not contradict each other.
-    pub(crate) fn draft(
+    pub(crate) fn draft<'a>(
         plan: &TrainingPlan,
-        clients: &[(&Party, &DatasetInfo)],
+        clients: impl IntoIterator<Item = (&'a Party, &'a DatasetInfo)>,
     ) -> Result<Configuration, Error> {
+        let clients = &Vec::from_iter(clients);
         if !plan.allow_mismatch {
             check_compatible(clients)?;
         }
-        let columns = clients
-            .iter()
-            .map(|(party, info)| (&*party.name, &info.columns));
+        let columns = (clients.iter()).map(|(party, info)| (&*party.name, &info.columns));
         let member = |(party, info): &(&Party, &DatasetInfo)| Member {
             party: (*party).clone(),
             rows: info.rows,
@@ -79,68 +78,47 @@ impl Configuration {
         self.columns.check()?;
         let mut names = HashSet::from([COORDINATOR]);
         for Member { party, rows } in &self.members {
-            check_name(&party.name).map_err(Error::usage)?;
-            ensure!(
-                names.insert(&party.name),
-                usage,
-                "the name {} is taken; each client needs its own",
-                party.name
+            let name = &party.name;
+            check_name(name).map_err(Error::usage)?;
+            ensure_usage!(
+                names.insert(name),
+                "the name {name} is taken; each client needs its own"
             );
-            ensure!(
-                (1..=wiresum_data::MAX_ROWS).contains(rows),
-                usage,
-                "{} has {rows} rows",
-                party.name
-            );
+            ensure_usage!((1..=MAX_ROWS).contains(rows), "{name} has {rows} rows");
         }
         let (family, count) = (self.plan.model, self.classes.len());
-        ensure!(
+        ensure_usage!(
             count <= 2 || family == Family::Softmax,
-            usage,
             "the {family} model takes two classes, but the clients have {count} labels: {}; use \
              --model softmax, or label the files alike",
             list_labels(&self.labels())
         );
-        ensure!(
-            !self
-                .classes
-                .iter()
-                .any(|label| label.contains(char::is_control)),
-            usage,
-            "a label holds a control character"
-        );
+        let is_plain = self.classes.iter().all(|it| !it.contains(char::is_control));
+        ensure_usage!(is_plain, "a label holds a control character");
         let parameters = self.outputs().saturating_mul(self.columns.features + 1);
-        ensure!(
+        ensure_usage!(
             parameters <= MAX_PARAMETERS,
-            usage,
             "the model would have {parameters} parameters, and the limit is {MAX_PARAMETERS}"
         );
-        ensure!(
+        ensure_usage!(
             parameters <= MAX_NEWTON_PARAMETERS || self.plan.algorithm != Algorithm::Newton,
-            usage,
             "the model would have {parameters} parameters, and the limit for newton is \
              {MAX_NEWTON_PARAMETERS}; use --algorithm lbfgs"
         );
         Ok(())
     }
 
-    /// All that the rest of this crate takes for granted of a charter.
+    /// All that the rest of this crate takes for granted.
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.plan.check()?;
         self.check_so_far()?;
         let family = self.plan.model;
-        ensure!(
+        ensure_usage!(
             self.members.len() == self.plan.clients,
-            usage,
             "not every client is listed"
         );
-        ensure!(
-            if family.is_classifier() {
-                self.classes.len() >= 2
-            } else {
-                self.classes.is_empty()
-            },
-            usage,
+        ensure_usage!(
+            self.classes.len() != 1 && self.classes.is_empty() != family.is_classifier(),
             "the labels of all clients together are {}, which does not suit the {family} model",
             list_labels(&self.labels())
         );
@@ -161,12 +139,22 @@ impl Configuration {
 
     /// What some clients count for. Differential privacy bounds each client alike, so there all
     /// count the same.
-    pub(crate) fn weight(&self, ids: impl IntoIterator<Item = ClientId>) -> f64 {
-        let one = |id| match self.plan.privacy {
+    pub(crate) fn weight(&self, ids: &[ClientId]) -> f64 {
+        let one = |&id| match self.plan.privacy {
             Some(_) => 1.0,
             None => self.member(id).rows as f64,
         };
-        ids.into_iter().map(one).sum()
+        ids.iter().map(one).sum()
+    }
+
+    /// The part of the weight of `whole` that `part` has.
+    pub(crate) fn share(&self, part: &[ClientId], whole: &[ClientId]) -> f64 {
+        self.weight(part) / self.weight(whole)
+    }
+
+    /// The same for all clients as the whole.
+    pub(crate) fn share_of_all(&self, part: &[ClientId]) -> f64 {
+        self.share(part, &Vec::from_iter(self.ids()))
     }
 
     /// The plan's, with the choice made.
@@ -190,6 +178,11 @@ impl Configuration {
 
     pub(crate) fn name(&self, id: ClientId) -> &str {
         &self.member(id).party.name
+    }
+
+    /// The names of the clients that `filter` takes, for a message.
+    pub(crate) fn names(&self, filter: impl FnMut(&ClientId) -> bool) -> String {
+        Vec::from_iter(self.ids().filter(filter).map(|id| self.name(id))).join(", ")
     }
 
     pub(crate) fn steps(&self) -> usize {

@@ -1,12 +1,10 @@
 //! What a federation trains, and how.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
 use wiresum_trainer::{Family, Settings};
 
-use crate::error::ensure;
+use crate::error::ensure_usage;
 use crate::limits::PRIVATE_SUMS;
 use crate::{Error, MAX_CLIENTS, MAX_ROUNDS, Privacy, SAFE_THRESHOLD};
 
@@ -16,8 +14,11 @@ pub(crate) const BATCH: usize = 64;
 const FEWEST_STEPS: usize = 20;
 const MAX_STEPS: usize = 100_000_000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", parse_err_ty = String, parse_err_fn = choices)]
 pub enum Algorithm {
     /// Newton's method if the model is small enough, and else L-BFGS.
     #[default]
@@ -30,35 +31,14 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
-    const NAMES: [(Algorithm, &str); 6] = [
-        (Self::Auto, "auto"),
-        (Self::Newton, "newton"),
-        (Self::Lbfgs, "lbfgs"),
-        (Self::FedAvg, "fedavg"),
-        (Self::FedProx, "fedprox"),
-        (Self::Scaffold, "scaffold"),
-    ];
-
     /// Whether clients take steps of their own, as against sending derivatives.
     pub fn has_local_steps(self) -> bool {
         matches!(self, Self::FedAvg | Self::FedProx | Self::Scaffold)
     }
 }
 
-impl FromStr for Algorithm {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let found = Self::NAMES.iter().find(|(_, own)| *own == name);
-        (found.map(|(algorithm, _)| *algorithm))
-            .ok_or("choose auto, newton, lbfgs, fedavg, fedprox or scaffold")
-    }
-}
-
-impl fmt::Display for Algorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(Self::NAMES[*self as usize].1)
-    }
+fn choices(_: &str) -> String {
+    "choose auto, newton, lbfgs, fedavg, fedprox or scaffold".into()
 }
 
 /// How many steps each client takes in a round. All take the same number, or the sum would lean
@@ -85,7 +65,7 @@ pub struct TrainingPlan {
     pub clients: usize,
     /// The most that are run.
     pub rounds: u32,
-    /// The clients that a round asks.
+    /// The clients that a round selects.
     pub sample: usize,
     /// The fewest whose sum may be revealed. `None` has it chosen.
     pub threshold: Option<usize>,
@@ -130,75 +110,57 @@ impl TrainingPlan {
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        let TrainingPlan {
-            clients,
-            rounds,
-            sample,
-            mu,
-            ..
-        } = *self;
+        let (clients, rounds, sample, mu) = (self.clients, self.rounds, self.sample, self.mu);
         let mut settings = Settings::new(self.model);
         (settings.l2, settings.step, settings.batch) = (self.l2, self.step, self.batch);
         settings.validate()?;
-        ensure!(
+        ensure_usage!(
             (0.0..=1e15).contains(&mu),
-            usage,
             "--mu is {mu:?}; give a number from 0 to 1e15"
         );
-        ensure!(
+        ensure_usage!(
             (1..=MAX_CLIENTS).contains(&clients),
-            usage,
             "--clients is {clients}; a federation has 1 to {MAX_CLIENTS}"
         );
-        ensure!(
+        ensure_usage!(
             (1..=MAX_ROUNDS).contains(&rounds),
-            usage,
             "--rounds is {rounds}; give 1 to {MAX_ROUNDS}"
         );
-        ensure!(
+        ensure_usage!(
             (1..=clients).contains(&sample),
-            usage,
             "--sample is {sample}; give 1 to the {clients} clients"
         );
-        ensure!(
+        ensure_usage!(
             !matches!(self.work, LocalWork::Epochs(0) | LocalWork::Steps(0)),
-            usage,
             "a round needs local steps; give 1 or more"
         );
-        ensure!(
-            self.tol.is_none_or(|tol| (0.0..1.0).contains(&tol)),
-            usage,
-            "--tol is {:?}; give 0 or more, and less than 1",
-            self.tol.unwrap_or_default()
+        let tol = self.tol.unwrap_or_default();
+        ensure_usage!(
+            (0.0..1.0).contains(&tol),
+            "--tol is {tol:?}; give 0 or more, and less than 1"
         );
-        ensure!(
+        ensure_usage!(
             self.algorithm.has_local_steps() || !self.needs_local_steps(),
-            usage,
             "in {} clients take no steps, so --step, --batch, --local-steps, --local-epochs and \
              --dp-noise need another --algorithm",
             self.algorithm
         );
-        ensure!(
+        ensure_usage!(
             !self.secure || sample >= 2,
-            usage,
             "--secure needs at least 2 clients a round: the sum of one is its update"
         );
         let least = if self.secure { sample / 2 + 1 } else { 1 };
-        let threshold = self.threshold(sample);
-        ensure!(
-            self.threshold
-                .is_none_or(|given| (least..=sample).contains(&given)),
-            usage,
-            "--threshold is {}; with {sample} clients a round give {least} to {sample}",
-            self.threshold.unwrap_or(threshold)
+        let given = self.threshold.unwrap_or(least);
+        ensure_usage!(
+            (least..=sample).contains(&given),
+            "--threshold is {given}; with {sample} clients a round give {least} to {sample}"
         );
         let Some(privacy) = &self.privacy else {
             return Ok(());
         };
         privacy.check()?;
-        ensure!(
+        ensure_usage!(
             self.algorithm != Algorithm::Scaffold,
-            usage,
             "differential privacy does not go with scaffold, whose control variates carry an \
              client's own noise into its later updates; use fedavg or fedprox"
         );
@@ -216,8 +178,9 @@ impl TrainingPlan {
         self.step.is_none() && self.privacy.is_none()
     }
 
-    /// Whether every total must hold all clients. That of a search without one client, taken from one
-    /// with it, is that client's own part, so a secure run allows it only with a stated threshold.
+    /// Whether every total must hold all clients. A full-batch total without one client, taken
+    /// from one with it,  is that client's own part, so a secure run allows it only with a stated
+    /// threshold.
     pub(crate) fn needs_all_clients(&self) -> bool {
         self.secure && self.threshold.is_none() && !self.algorithm.has_local_steps()
     }
@@ -238,10 +201,9 @@ impl TrainingPlan {
 
     /// The fewest clients whose noise hides each other. Without masks each is seen alone.
     pub(crate) fn noise_parties(&self, selected: usize) -> usize {
-        if self.secure {
-            self.threshold(selected)
-        } else {
-            1
+        match self.secure {
+            true => self.threshold(selected),
+            false => 1,
         }
     }
 
@@ -277,10 +239,8 @@ impl TrainingPlan {
         });
         let mut names = ours.as_object()?.keys().chain(theirs.as_object()?.keys());
         let name = names.find(|name| ours[name] != theirs[name])?;
-        Some(format!(
-            "{name} is {} here, and {} there",
-            ours[name], theirs[name]
-        ))
+        let (here, there) = (&ours[name], &theirs[name]);
+        Some(format!("{name} is {here} here, and {there} there"))
     }
 }
 
@@ -293,8 +253,7 @@ mod family {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Family, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map_err(de::Error::custom)
+        let name = String::deserialize(deserializer)?;
+        name.parse().map_err(de::Error::custom)
     }
 }

@@ -1,4 +1,4 @@
-//! One sum, from asking the clients to taking off the masks.
+//! One sum, from instructing the clients to taking off the masks.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,24 +13,33 @@ use crate::net::Message;
 use crate::protocol::{Aggregation, Answer, Instruction, Participation, Task};
 use crate::secure::{ShareBundle, Tag, unmask};
 
-/// A sum that came out.
+/// The result of a sum.
 pub(super) struct Aggregate {
+    /// They end with the metrics.
     pub words: Vec<i32>,
+    pub metrics: Metrics,
     /// Exactly those whose vectors it holds.
     pub survivors: Vec<ClientId>,
+    /// Their part of the weight of those selected.
+    pub share: f64,
     /// One for each of them, if there is a ledger.
     pub commitments: Vec<Digest>,
 }
 
 impl Aggregate {
-    /// The part of the weight of those asked that its survivors have.
-    pub(super) fn share(&self, config: &Configuration, selected: &[ClientId]) -> f64 {
-        config.weight(self.survivors.iter().copied()) / config.weight(selected.iter().copied())
+    /// The words before the metrics.
+    pub(super) fn payload(&self) -> &[i32] {
+        Metrics::split(&self.words).0
     }
 }
 
 /// The sum, or why it was aborted.
 pub(super) type Outcome = Result<Aggregate, String>;
+
+/// Those whose vectors a sum may have revealed, which counts against their privacy budget.
+pub(super) fn exposed<'a>(outcome: &'a Outcome, selected: &'a [ClientId]) -> &'a [ClientId] {
+    outcome.as_ref().map_or(selected, |it| &it.survivors)
+}
 
 pub(super) struct Aggregator<'a> {
     pub config: &'a Configuration,
@@ -42,6 +51,8 @@ pub(super) struct Aggregator<'a> {
     pub timeout: Duration,
     /// For training.
     pub deadline: Option<Duration>,
+    #[cfg(test)]
+    pub tap: Option<crate::tests::Tap>,
 }
 
 struct Ready {
@@ -50,20 +61,30 @@ struct Ready {
 }
 
 impl Aggregator<'_> {
-    /// `selected` are free clients, and `participation` gives what each alone is told.
+    /// A sum in which no client is told anything of its own.
     pub(super) fn sum(
+        &mut self,
+        task: Task,
+        ids: &[ClientId],
+        numbers: &[u8],
+    ) -> Result<Outcome, Error> {
+        self.sum_with(task, ids, numbers.into(), |_| Participation::default())
+    }
+
+    /// `selected` are available clients, and `participation` gives what each alone is told.
+    pub(super) fn sum_with(
         &mut self,
         task: Task,
         selected: &[ClientId],
         numbers: Arc<[u8]>,
         participation: impl Fn(ClientId) -> Participation,
     ) -> Result<Outcome, Error> {
-        let (plan, clients) = (&self.config.plan, &mut self.clients);
-        // The parts of a probe's total have masks of their own until all are in.
-        let threshold = match plan.needs_all_clients() && !matches!(task, Task::Derivatives { .. })
-        {
+        let (plan, clients, count) = (&self.config.plan, &mut self.clients, selected.len());
+        // The parts of a cohort's total have masks of their own until all are in.
+        let is_part = matches!(task, Task::Derivatives { .. });
+        let threshold = match plan.needs_all_clients() && !is_part {
             true => plan.clients,
-            false => plan.threshold(selected.len()),
+            false => plan.threshold(count),
         };
         let sum = Aggregation {
             serial: clients.begin(selected),
@@ -72,86 +93,59 @@ impl Aggregator<'_> {
             public_keys: clients.public_keys(selected),
         };
         let work = |id| {
-            Message::with(
-                &Instruction::Work {
-                    sum: sum.clone(),
-                    participation: participation(id),
-                },
-                numbers.clone(),
-            )
+            let (sum, participation) = (sum.clone(), participation(id));
+            Message::with(&Instruction::Work { sum, participation }, numbers.clone())
         };
-        let too_few = |did| {
-            Ok(Err(format!(
-                "fewer than {threshold} of {} clients {did}",
-                selected.len()
-            )))
-        };
+        let too_few = |did| Err(format!("fewer than {threshold} of {count} clients {did}"));
 
         let mut sharers = Vec::new();
         if plan.secure {
             // The time that a large model takes to arrive is no sign of a fault.
             sharers = clients.request(selected, self.deadline, work, |_, answer| match answer {
-                Answer::ShareBundle(parcels) if parcels.sealed.len() == selected.len() => {
-                    Some(parcels)
-                }
+                Answer::ShareBundle(bundle) if bundle.sealed.len() == count => Some(bundle),
                 _ => None,
             });
             if sharers.len() < threshold {
-                return too_few("shared keys");
+                return Ok(too_few("shared keys"));
             }
         }
         let deliver = |id| {
-            let parcels = sharers
-                .iter()
-                .map(|(from, parcels)| parcels.parcel(*from, place(selected, id)));
-            Message::new(&Instruction::Deliver(parcels.collect()))
+            let shares = (sharers.iter()).map(|(from, it)| it.share(*from, place(selected, id)));
+            Message::new(&Instruction::Deliver(shares.collect()))
         };
-        let instruction = |id| {
-            if plan.secure { deliver(id) } else { work(id) }
-        };
-        let ready = clients.request(
-            selected,
-            self.deadline,
-            instruction,
-            |_, answer| match answer {
-                Answer::Ready { commitment, tags }
-                    if tags.len() == sharers.len() && commitment.is_some() == plan.ledger =>
-                {
-                    Some(Ready { commitment, tags })
-                }
-                _ => None,
-            },
-        );
+        let next = |id| if plan.secure { deliver(id) } else { work(id) };
+        let mut ready = clients.request(selected, self.deadline, next, |_, answer| match answer {
+            Answer::Ready { commitment, tags }
+                if tags.len() == sharers.len() && commitment.is_some() == plan.ledger =>
+            {
+                Some(Ready { commitment, tags })
+            }
+            _ => None,
+        });
 
-        let words = sum.words(self.config);
-        let Some((survivors, mut words)) =
-            self.jobs.add(clients, &ids(&ready), words, threshold)?
-        else {
-            return too_few("sent a whole vector");
+        let length = sum.vector_len(self.config);
+        let added = self.jobs.add(clients, &ids(&ready), length, threshold)?;
+        let Some((survivors, mut words)) = added else {
+            return Ok(too_few("sent a whole vector"));
         };
-        let ready: Vec<_> = ready
-            .into_iter()
-            .filter(|(id, _)| survivors.contains(id))
-            .collect();
+        ready.retain(|(id, _)| survivors.contains(id));
         if plan.secure {
             let context = sum.context(&self.setup_digest, &numbers);
             if let Err(why) = self.unmask(&mut words, &context, selected, &sharers, &ready) {
                 return Ok(Err(why));
             }
         }
-        if Metrics::split(&words).1.clients != survivors.len() as i32 {
-            return Ok(Err(
-                "the sum fails its check: a client sent a wrong vector or share".into(),
-            ));
+        let metrics = Metrics::split(&words).1;
+        if metrics.clients != survivors.len() as i32 {
+            let why = "the sum fails its check: a client sent a wrong vector or share";
+            return Ok(Err(why.into()));
         }
-        let commitments = ready
-            .iter()
-            .filter_map(|(_, ready)| ready.commitment)
-            .collect();
         Ok(Ok(Aggregate {
             words,
+            metrics,
+            share: self.config.share(&survivors, selected),
             survivors,
-            commitments,
+            commitments: ready.iter().filter_map(|(_, it)| it.commitment).collect(),
         }))
     }
 
@@ -164,43 +158,31 @@ impl Aggregator<'_> {
         ready: &[(ClientId, Ready)],
     ) -> Result<(), String> {
         let (sharing, survivors, limit) = (ids(sharers), ids(ready), Some(self.timeout));
-        let threshold = self.config.plan.threshold(selected.len());
-        let too_few = || {
-            format!(
-                "fewer than {threshold} of {} clients stayed to unmask the sum",
-                selected.len()
-            )
-        };
+        let (clients, count) = (&mut self.clients, selected.len());
+        let threshold = self.config.plan.threshold(count);
+        let too_few =
+            || format!("fewer than {threshold} of {count} clients stayed to unmask the sum");
         let confirm = |id| {
-            let tags = ready
-                .iter()
-                .map(|(from, ready)| (*from, ready.tags[place(&sharing, id)]));
+            let tags = (ready.iter()).map(|(from, it)| (*from, it.tags[place(&sharing, id)]));
             Message::new(&Instruction::Confirm(tags.collect()))
         };
-        let confirmed =
-            self.clients
-                .request(&survivors, limit, confirm, |_, answer| match answer {
-                    Answer::Tags(tags) if tags.len() == survivors.len() => Some(tags),
-                    _ => None,
-                });
+        let confirmed = clients.request(&survivors, limit, confirm, |_, answer| match answer {
+            Answer::Tags(tags) if tags.len() == survivors.len() => Some(tags),
+            _ => None,
+        });
         if confirmed.len() < threshold {
             return Err(too_few());
         }
         let reveal = |id| {
-            let tags = confirmed
-                .iter()
-                .map(|(from, tags)| (*from, tags[place(&survivors, id)]));
+            let tags = (confirmed.iter()).map(|(from, tags)| (*from, tags[place(&survivors, id)]));
             Message::new(&Instruction::Reveal(tags.collect()))
         };
-        let revealed = self
-            .clients
-            .request(&ids(&confirmed), limit, reveal, |id, answer| match answer {
-                Answer::Shares(shares) if shares.len() == sharers.len() => {
-                    Some((place(selected, id), shares))
-                }
-                _ => None,
-            });
-        let revealed: Vec<_> = revealed.into_iter().map(|(_, shares)| shares).collect();
+        let revealed = clients.request(&ids(&confirmed), limit, reveal, |_, answer| match answer {
+            Answer::Shares(shares) if shares.len() == sharers.len() => Some(shares),
+            _ => None,
+        });
+        let placed = |(id, shares)| (place(selected, id), shares);
+        let revealed = Vec::from_iter(revealed.into_iter().map(placed));
         let revealed = revealed.get(..threshold).ok_or_else(too_few)?;
         unmask(words, context, sharers, &survivors, revealed)
             .ok_or_else(|| "a client revealed a wrong share".into())
@@ -211,7 +193,7 @@ fn ids<T>(answers: &[(ClientId, T)]) -> Vec<ClientId> {
     answers.iter().map(|(id, _)| *id).collect()
 }
 
-/// The place of a seat in a sorted list that has it.
+/// The place of a client in a sorted list that has it.
 fn place(ids: &[ClientId], id: ClientId) -> usize {
     ids.partition_point(|&other| other < id)
 }

@@ -1,10 +1,8 @@
 //! All that a coordinator needs to go on after its last round.
 //!
 //! The file is a line with the format's name and version, a [`Message`], and the digest of both.
-//! The packet's numbers are the scaling, and then the vectors of the method.
+//! The message's numbers are the scaling, and then the vectors of the strategy.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -17,7 +15,7 @@ use crate::identity::Party;
 use crate::learning::{GlobalModel, Optimiser, Scaling, StepSizeController, StopReason};
 use crate::ledger::LedgerTail;
 use crate::net::Message;
-use crate::{Error, MAX_PARAMETERS, RoundReport};
+use crate::{Error, MAX_PARAMETERS, RoundReport, files};
 
 const FORMAT: &[u8] = b"wiresum-fed-checkpoint ";
 const VERSION: &[u8] = b"2\n";
@@ -34,7 +32,7 @@ pub(super) struct ClientRecord {
     pub releases: u32,
     /// The last round that changed its control variate, and the process that holds that.
     pub counted: Option<(u32, Hex<32>)>,
-    /// The rounds since then for which it was asked in vain, or could not be asked.
+    /// The rounds since then for which it was selected in vain, or was not available.
     pub missed: u32,
     /// That of the rows with which it began.
     #[serde(default)]
@@ -51,13 +49,12 @@ pub(super) struct RunProgress {
     pub finished: bool,
     pub objective: Option<f64>,
     /// Set once the rounds have ended early, or their result has been checked.
-    #[serde(default)]
-    #[serde(rename = "verdict")]
+    #[serde(default, rename = "verdict")]
     pub stop_reason: Option<StopReason>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Head<C, P, T, S> {
+struct Head<C = Configuration, P = RunProgress, T = StepSizeController, S = Optimiser> {
     coordinator: Party,
     #[serde(rename = "charter")]
     config: C,
@@ -101,40 +98,29 @@ pub(super) fn save(
         controller,
         optimiser,
     };
-    let message = Message::with(&head, numbers.concat().into());
+    let message = Message::with(&head, numbers.concat());
     let body = [FORMAT, VERSION, &message.text, &message.numbers].concat();
-    let written = to.begin().and_then(|draft| {
-        draft
-            .write(&body)?
-            .write(&digest("checkpoint", &[&body]).0)?
-            .publish()
-    });
+    let checksum = digest("checkpoint", &[&body]).0;
+    let written = (to.begin()).and_then(|draft| draft.write(&body)?.write(&checksum)?.publish());
     written.map_err(|error| Error::run(to.problem(&error)))
 }
 
 /// `None` if there is no such file yet.
 pub(super) fn load(path: &Path) -> Result<Option<Checkpoint>, Error> {
-    let mut bytes = Vec::new();
-    let parsed = match File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut bytes))
-    {
-        Ok(_) => parse(&bytes).map(Some),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.to_string()),
-    };
-    parsed.map_err(|problem| Error::usage(format!("{}: {problem}", path.display())))
+    match path.try_exists() {
+        Ok(false) => Ok(None),
+        _ => files::read(path, MAX_FILE, parse).map(Some),
+    }
 }
 
 fn parse(bytes: &[u8]) -> Result<Checkpoint, String> {
-    let versioned = bytes
-        .strip_prefix(FORMAT)
-        .ok_or("it is not a checkpoint of wiresum fed serve")?;
+    let versioned =
+        (bytes.strip_prefix(FORMAT)).ok_or("it is not a checkpoint of wiresum fed serve")?;
     let rest = versioned
         .strip_prefix(VERSION)
         .or_else(|| versioned.strip_prefix(FIRST_VERSION))
         .ok_or("its format is of a later release; upgrade wiresum")?;
-    let (message, sum) = rest
-        .split_last_chunk()
-        .ok_or("the checkpoint is cut short")?;
+    let (message, sum) = (rest.split_last_chunk()).ok_or("the checkpoint is cut short")?;
     if digest("checkpoint", &[&bytes[..bytes.len() - sum.len()]]) != Hex(*sum) {
         return Err("the checkpoint is damaged or cut short".into());
     }
@@ -142,9 +128,7 @@ fn parse(bytes: &[u8]) -> Result<Checkpoint, String> {
 }
 
 pub(super) fn parse_body(message: &[u8]) -> Option<Checkpoint> {
-    let (head, numbers) =
-        Message::parse::<Head<Configuration, RunProgress, StepSizeController, Optimiser>>(message)
-            .ok()?;
+    let (head, numbers) = Message::parse::<Head>(message).ok()?;
     let (config, progress) = (head.config, head.progress);
     config.check().ok()?;
     let plan = &config.plan;

@@ -1,4 +1,4 @@
-//! Who sits in each seat just now, and what they have answered.
+//! Which clients are connected and available, and what they have answered.
 
 use std::time::{Duration, Instant};
 
@@ -8,13 +8,15 @@ use crate::bytes::{Digest, Hex};
 use crate::config::{ClientId, Configuration};
 use crate::error::ensure;
 use crate::net::{Message, Timeouts};
-use crate::protocol::{Answer, Instruction, Reply};
-use crate::secure::SignedKey;
+use crate::protocol::{Answer, Reply};
+use crate::secure::{Cohort, SignedKey};
 
 /// A client that is dropped from this many sums in a row, though connected, is sent away.
 const MAX_FAILURES: u32 = 3;
 const NEEDS_ALL: &str = "; a sum without a client would reveal that client's part of the sums \
                          before, which a new run with --threshold accepts";
+const OTHER_ROWS: &str =
+    "its rows are not those with which this run began; give it the same file, or start a new run";
 
 struct ConnectedClient {
     connection: ClientConnection,
@@ -26,16 +28,22 @@ struct ConnectedClient {
     failures: u32,
     /// It has the final model.
     finished: bool,
-    /// Another process of the same client. It gets the seat if this one turns out to be dead.
+    /// Another process of the same client. It takes over if this one turns out to be dead.
     standby: Option<ClientConnection>,
 }
 
+impl ConnectedClient {
+    fn name(&self) -> &str {
+        &self.connection.party.name
+    }
+}
+
 pub(super) struct ClientManager<'a> {
-    manager: ConnectionManager,
+    connections: ConnectionManager,
     config: &'a Configuration,
     timeouts: Timeouts,
     clients: Vec<Option<ConnectedClient>>,
-    /// What a newcomer is told: the charter, and later the scaling.
+    /// What a newcomer is told: the configuration, and later the scaling.
     setup: Vec<Message>,
     serial: u64,
     /// That of the rows with which each client began.
@@ -44,35 +52,28 @@ pub(super) struct ClientManager<'a> {
 
 impl<'a> ClientManager<'a> {
     pub(super) fn new(
-        manager: ConnectionManager,
+        connections: ConnectionManager,
         config: &'a Configuration,
-        setup: &Instruction,
+        setup: Message,
         timeouts: Timeouts,
-        connections: Vec<ClientConnection>,
     ) -> ClientManager<'a> {
-        let mut clients = ClientManager {
-            manager,
+        ClientManager {
+            connections,
             config,
             timeouts,
             clients: config.ids().map(|_| None).collect(),
-            setup: vec![Message::new(setup)],
+            setup: vec![setup],
             serial: 0,
             fingerprints: vec![None; config.members.len()],
-        };
-        connections
-            .into_iter()
-            .for_each(|connection| clients.admit(connection));
-        clients
+        }
     }
 
-    fn admit(&mut self, mut connection: ClientConnection) {
+    pub(super) fn admit(&mut self, mut connection: ClientConnection) {
         let Some(id) = self.config.id_of(&connection.party) else {
             return connection.refuse("the federation has started, with other clients");
         };
-        let (rows, known) = (
-            connection.registration.info.rows,
-            self.config.member(id).rows,
-        );
+        let rows = connection.registration.info.rows;
+        let known = self.config.member(id).rows;
         if rows != known {
             return connection.refuse(&format!(
                 "it began with {known} rows, and now has {rows}; give it the same file"
@@ -80,17 +81,11 @@ impl<'a> ClientManager<'a> {
         }
         let slot = &mut self.clients[id.index()];
         if let Some(client) = slot
-            .as_mut()
-            .filter(|it| !connection.resumes(&it.connection))
+            && !connection.resumes(&client.connection)
         {
-            return client
-                .standby
-                .replace(connection)
-                .map_or((), |it| it.refuse(TAKEN));
+            return (client.standby.replace(connection)).map_or((), |it| it.refuse(TAKEN));
         }
-        self.setup
-            .iter()
-            .for_each(|message| connection.sender.send(message.clone()));
+        (self.setup.iter()).for_each(|message| connection.sender.send(message.clone()));
         *slot = Some(ConnectedClient {
             connection,
             busy: true,
@@ -104,89 +99,69 @@ impl<'a> ClientManager<'a> {
 
     /// Tells all clients something, and each that comes later.
     pub(super) fn broadcast(&mut self, message: Message) {
-        self.clients
-            .iter_mut()
-            .flatten()
-            .for_each(|client| client.connection.sender.send(message.clone()));
+        for client in self.clients.iter_mut().flatten() {
+            client.connection.sender.send(message.clone());
+        }
         self.setup.push(message);
     }
 
     /// Takes one event, if it comes within `limit`.
     fn handle_event(&mut self, limit: Duration) -> bool {
-        let Some(event) = self.manager.next(limit) else {
-            return false;
-        };
-        let of = |connection_id| {
-            move |slot: &&mut Option<ConnectedClient>| {
-                slot.as_ref()
-                    .is_some_and(|client| client.connection.connection_id == connection_id)
-            }
-        };
-        match event {
-            Event::Connected(connection) => {
+        match self.connections.next(limit) {
+            None => return false,
+            Some(Event::Connected(connection)) => {
                 tracing::info!("{} has connected", connection.party.name);
                 self.admit(*connection);
             }
-            Event::Replied(connection_id, Reply { serial, answer }) => {
-                if let Answer::Loaded(Some(fingerprint)) = answer {
-                    self.check_rows(connection_id, fingerprint);
-                }
-                if let Some(Some(client)) = self.clients.iter_mut().find(of(connection_id)) {
-                    if let Some(standby) = client.standby.take() {
-                        standby.refuse(TAKEN);
-                    }
-                    client.busy = false;
-                    client.finished = matches!(answer, Answer::Finished(_));
-                    match answer {
-                        Answer::Loaded(_) => {}
-                        // Its word may come after the switch's, and after the sum has ended.
-                        Answer::Absent => {
-                            client.taking_part &= serial != self.serial;
-                            client.failures = 0;
-                        }
-                        _ if serial != self.serial => {}
-                        answer => client.answer = Some(answer),
-                    }
+            Some(Event::Replied(connection, reply)) => {
+                if let Some(index) = self.index_of(connection) {
+                    self.handle_reply(index, reply);
                 }
             }
-            Event::Disconnected(connection_id, error) => {
-                if let Some(client) = self
-                    .clients
-                    .iter_mut()
-                    .find(of(connection_id))
-                    .and_then(Option::take)
+            Some(Event::Disconnected(connection, error)) => {
+                if let Some(index) = self.index_of(connection)
+                    && let Some(client) = self.clients[index].take()
                 {
                     if !client.finished {
-                        tracing::warn!("lost {}: {error}", client.connection.party.name);
+                        tracing::warn!("lost {}: {error}", client.name());
                     }
-                    client
-                        .standby
-                        .into_iter()
-                        .for_each(|standby| self.admit(standby));
+                    client.standby.into_iter().for_each(|it| self.admit(it));
                 }
                 for client in self.clients.iter_mut().flatten() {
-                    client
-                        .standby
-                        .take_if(|standby| standby.connection_id == connection_id);
+                    client.standby.take_if(|it| it.id == connection);
                 }
             }
         }
         true
     }
 
-    /// Sends away a client that has come back with other rows.
-    fn check_rows(&mut self, connection_id: ConnectionId, fingerprint: Digest) {
-        for (slot, known) in self.clients.iter_mut().zip(&mut self.fingerprints) {
-            let has_changed = |client: &mut ConnectedClient| {
-                client.connection.connection_id == connection_id
-                    && *known.get_or_insert(fingerprint) != fingerprint
-            };
-            if let Some(client) = slot.take_if(has_changed) {
-                client.connection.refuse(
-                    "its rows are not those with which this run began; give it the same file, or \
-                     start a new run",
-                );
+    fn index_of(&self, connection: ConnectionId) -> Option<usize> {
+        (self.config.ids()).position(|id| self.connection_id(id) == Some(connection))
+    }
+
+    fn handle_reply(&mut self, index: usize, Reply { serial, answer }: Reply) {
+        if let Answer::Loaded(Some(fingerprint)) = answer
+            && *self.fingerprints[index].get_or_insert(fingerprint) != fingerprint
+            && let Some(client) = self.clients[index].take()
+        {
+            client.connection.refuse(OTHER_ROWS);
+        }
+        let Some(client) = &mut self.clients[index] else {
+            return;
+        };
+        if let Some(standby) = client.standby.take() {
+            standby.refuse(TAKEN);
+        }
+        (client.busy, client.finished) = (false, matches!(answer, Answer::Finished(_)));
+        match answer {
+            Answer::Loaded(_) => {}
+            // This may come after the switch's news of it, and after the sum has ended.
+            Answer::Absent => {
+                client.taking_part &= serial != self.serial;
+                client.failures = 0;
             }
+            _ if serial != self.serial => {}
+            answer => client.answer = Some(answer),
         }
     }
 
@@ -205,10 +180,8 @@ impl<'a> ClientManager<'a> {
 
     pub(super) fn connected(&mut self) -> Vec<ClientId> {
         self.poll();
-        self.config
-            .ids()
-            .filter(|&id| self.client(id).is_some())
-            .collect()
+        let is_connected = |&id: &ClientId| self.client(id).is_some();
+        self.config.ids().filter(is_connected).collect()
     }
 
     /// The clients that could start on a sum.
@@ -230,15 +203,13 @@ impl<'a> ClientManager<'a> {
         }
     }
 
-    /// Waits until enough clients are free for a sum, and returns all that are.
+    /// Waits until enough clients are available for a sum, and returns all that are.
     pub(super) fn wait_for_quorum(&mut self) -> Result<Vec<ClientId>, Error> {
         let plan = &self.config.plan;
-        let reason = if plan.needs_all_clients() {
-            NEEDS_ALL
-        } else {
-            ""
-        };
-        self.wait_for(plan.quorum(), reason)
+        match plan.needs_all_clients() {
+            true => self.wait_for(plan.quorum(), NEEDS_ALL),
+            false => self.wait_for(plan.quorum(), ""),
+        }
     }
 
     /// The same for so many. `reason` ends the error if they stay away.
@@ -256,21 +227,18 @@ impl<'a> ClientManager<'a> {
                 );
             }
             let wait = self.timeouts.wait;
-            let gone = self.config.ids().filter(|&id| self.client(id).is_none());
+
             ensure!(
                 since.elapsed() < wait,
-                run,
                 "a round needs {needed} clients, but these did not come back within {} s: {}{reason}",
                 wait.as_secs_f64(),
-                gone.map(|id| &*self.config.member(id).party.name)
-                    .collect::<Vec<_>>()
-                    .join(", ")
+                self.config.names(|&id| self.client(id).is_none())
             );
             self.handle_event(self.timeouts.heartbeat());
         }
     }
 
-    /// Starts a new sum among some free clients, and returns its serial.
+    /// Starts a new sum among some available clients, and returns its serial.
     pub(super) fn begin(&mut self, selected: &[ClientId]) -> u64 {
         for (id, slot) in self.config.ids().zip(&mut self.clients) {
             if let Some(client) = slot {
@@ -287,8 +255,7 @@ impl<'a> ClientManager<'a> {
     }
 
     fn public_key(&self, id: ClientId) -> Option<SignedKey> {
-        self.client(id)
-            .map(|client| client.connection.registration.public_key)
+        Some(self.client(id)?.connection.registration.public_key)
     }
 
     /// Those of some connected clients, if the sums are secure.
@@ -297,14 +264,18 @@ impl<'a> ClientManager<'a> {
         wanted.filter_map(|&id| self.public_key(id)).collect()
     }
 
+    pub(super) fn cohort(&self, ids: Vec<ClientId>) -> Cohort {
+        let public_keys = self.public_keys(&ids);
+        Cohort { ids, public_keys }
+    }
+
     /// What tells one process of a client from the next.
     pub(super) fn process_key(&self, id: ClientId) -> Option<Hex<32>> {
         self.public_key(id).map(|public_key| public_key.key)
     }
 
     pub(super) fn connection_id(&self, id: ClientId) -> Option<ConnectionId> {
-        self.client(id)
-            .map(|client| client.connection.connection_id)
+        Some(self.client(id)?.connection.id)
     }
 
     /// Sends to a client, whether or not it takes part in the current sum.
@@ -314,7 +285,7 @@ impl<'a> ClientManager<'a> {
         }
     }
 
-    /// Sends each of `ids` that still takes part its order, and waits for the answers: for
+    /// Sends each of `ids` that still takes part its instruction, and waits for the answers: for
     /// `limit`, or as long as they are alive. One that gives none that `accept` takes is left out
     /// of the rest of the sum.
     pub(super) fn request<T>(
@@ -325,9 +296,8 @@ impl<'a> ClientManager<'a> {
         accept: impl Fn(ClientId, Answer) -> Option<T>,
     ) -> Vec<(ClientId, T)> {
         for &id in ids {
-            if let Some(client) = self.clients[id.index()]
-                .as_mut()
-                .filter(|client| client.taking_part)
+            if let Some(client) = &mut self.clients[id.index()]
+                && client.taking_part
             {
                 client.answer = None;
                 client.connection.sender.send(instruction(id));
@@ -344,15 +314,14 @@ impl<'a> ClientManager<'a> {
                 };
                 let accepted = accept(id, answer);
                 if accepted.is_none() {
-                    tracing::warn!("{} gave a malformed answer", client.connection.party.name);
+                    tracing::warn!("{} gave a malformed answer", client.name());
                     client.taking_part = false;
                 }
                 answers.extend(accepted.map(|value| (id, value)));
                 false
             });
-            let left = limit.map_or(self.timeouts.timeout, |limit| {
-                limit.saturating_sub(start.elapsed())
-            });
+            let left = limit.map(|limit| limit.saturating_sub(start.elapsed()));
+            let left = left.unwrap_or(self.timeouts.timeout);
             if waiting.is_empty() || left.is_zero() {
                 break;
             }
@@ -360,10 +329,7 @@ impl<'a> ClientManager<'a> {
         }
         for id in waiting {
             if let Some(client) = &mut self.clients[id.index()] {
-                tracing::warn!(
-                    "{} is late, and is left out of this sum",
-                    client.connection.party.name
-                );
+                tracing::warn!("{} is late, and is left out of this sum", client.name());
                 (client.taking_part, client.busy) = (false, true);
             }
         }
@@ -376,10 +342,7 @@ impl<'a> ClientManager<'a> {
         let slot = &mut self.clients[id.index()];
         if let Some(client) = slot.as_mut().filter(|client| client.taking_part) {
             (client.taking_part, client.failures) = (false, client.failures + 1);
-            tracing::debug!(
-                "{} is left out of this sum: {cause}",
-                client.connection.party.name
-            );
+            tracing::debug!("{} is left out of this sum: {cause}", client.name());
         }
         if let Some(client) = slot.take_if(|client| client.failures >= MAX_FAILURES) {
             client.connection.refuse(&format!(
@@ -397,14 +360,7 @@ impl<'a> ClientManager<'a> {
 
     /// Sends all clients away with a reason.
     pub(super) fn disconnect(self, why: &str) {
-        let connections = self
-            .clients
-            .into_iter()
-            .flatten()
-            .map(|client| client.connection)
-            .collect();
-        let last = Message::new(&Instruction::Refuse(why.into()));
-        self.manager
-            .disconnect(connections, &last, Duration::from_secs(1));
+        let clients = self.clients.into_iter().flatten().map(|it| it.connection);
+        self.connections.disconnect(clients, why);
     }
 }

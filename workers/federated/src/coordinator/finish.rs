@@ -1,4 +1,4 @@
-//! The end of a run: judging its model, and handing that over.
+//! The end of a run: evaluating its model, and sending that to the clients.
 
 use std::time::Duration;
 
@@ -7,24 +7,24 @@ use zerocopy::IntoBytes;
 use super::run::Run;
 use super::strategy::Strategy;
 use crate::config::ClientId;
-use crate::error::ensure;
-use crate::learning::{Metrics, Objective, StopReason, diverged};
+
+use crate::learning::{Objective, StopReason, diverged};
 use crate::ledger::point_digest;
 use crate::net::Message;
-use crate::protocol::{Instruction, Participation, Task};
+use crate::protocol::{Finish, Instruction, Task};
 use crate::report::{TestSet, warn_unconverged};
 use crate::{Error, Report};
 
 impl Run<'_, '_> {
-    pub(super) fn close(mut self, test_set: &TestSet<'_>) -> Result<Report, Error> {
+    pub(super) fn finish(mut self, test_set: &TestSet<'_>) -> Result<Report, Error> {
         let (config, plan) = (self.config, &self.config.plan);
         // A client that is late for a round should still get the model.
-        (self.aggregator.clients)
-            .wait_for_stragglers(Duration::ZERO, Some(self.aggregator.timeout));
-        let evaluated = self.evaluate();
-        if evaluated.as_ref().is_err_and(Error::is_unrecoverable) {
-            return Err(evaluated.expect_err("checked above"));
-        }
+        let limit = Some(self.aggregator.timeout);
+        (self.aggregator.clients).wait_for_stragglers(Duration::ZERO, limit);
+        let evaluated = match self.evaluate() {
+            Err(error) if error.is_unrecoverable() => return Err(error),
+            other => other,
+        };
         // Whatever else goes wrong from here on, the model is trained.
         let point = self.strategy.result(&self.scaling);
         if let Some(output) = &self.files.output {
@@ -57,22 +57,15 @@ impl Run<'_, '_> {
                 let kept = self.progress.history.iter().filter(|round| !round.undone);
                 self.progress.objective = kept.rev().find_map(|round| round.objective);
             }
-            let absent = config.ids().filter(|id| !optimiser.cohort.contains(id));
-            let absent: Vec<_> = absent.map(|id| config.name(id)).collect();
+            let absent = config.names(|id| !optimiser.cohort.contains(id));
             if !absent.is_empty() {
-                tracing::warn!(
-                    "the model has not converged: it leaves out the rows of {}",
-                    absent.join(", ")
-                );
+                tracing::warn!("the model has not converged: it leaves out the rows of {absent}");
                 return Ok(false);
             }
         } else if config.plan.step.is_some() {
-            ensure!(
-                scored.is_none_or(|(objective, _)| !objective.has_diverged()),
-                unrecoverable,
-                "{}",
-                diverged(config, rounds as u32)
-            );
+            if scored.is_some_and(|(objective, _)| objective.has_diverged()) {
+                return Err(diverged(config, rounds as u32));
+            }
         } else if self.progress.stop_reason.is_none() {
             // No round has seen the last update's effect.
             let global = self.strategy.global();
@@ -106,17 +99,11 @@ impl Run<'_, '_> {
             return Ok(None);
         }
         let point = self.strategy.result(&self.scaling);
-        let numbers = point.as_bytes().into();
-        let outcome =
-            (self.aggregator).sum(Task::Score, &present, numbers, |_| Participation::default())?;
-        Ok(outcome.ok().map(|aggregate| {
-            let (metrics, share) = (
-                Metrics::split(&aggregate.words).1,
-                aggregate.share(config, &present),
-            );
-            let objective = Objective::at(config, &metrics, share, &point);
+        let outcome = (self.aggregator).sum(Task::Score, &present, point.as_bytes())?;
+        Ok(outcome.ok().map(|sum| {
+            let objective = Objective::at(config, &sum.metrics, sum.share, &point);
             self.progress.objective = objective.value();
-            (objective, aggregate.survivors)
+            (objective, sum.survivors)
         }))
     }
 
@@ -129,33 +116,28 @@ impl Run<'_, '_> {
             self.record(None, [model; 2], participants.collect())
         });
         let records = self.progress.records.iter();
-        let finish = Instruction::Finish {
+        let finish = Finish {
             serial: self.aggregator.clients.begin(&present),
             rounds: records.map(|record| record.rounds).collect(),
             converged,
             closing: closing.clone(),
         };
-        let instruction = Message::with(&finish, point.as_bytes().into());
-        let limit =
-            (self.aggregator.deadline).map(|deadline| deadline.max(self.aggregator.timeout));
-        match closing {
-            Some(record) => {
-                let enough = match present.len() >= config.plan.threshold(0) {
-                    true => self.collect_signatures(record, &present, &instruction, limit),
-                    false => Err("too few clients are left".into()),
-                };
-                enough.map_err(|why| {
-                    Error::run(format!(
-                        "the model is trained, but the ledger cannot be closed: {why}"
-                    ))
-                })?;
-            }
-            None => drop((self.aggregator.clients).request(
+        let message = Message::with(&Instruction::Finish(finish), point.as_bytes());
+        let limit = (self.aggregator.deadline).map(|it| it.max(self.aggregator.timeout));
+        if let Some(record) = closing {
+            let signed = match present.len() >= config.plan.threshold(0) {
+                true => self.collect_signatures(record, &present, &message, limit),
+                false => Err("too few clients are left".into()),
+            };
+            let problem = "the model is trained, but the ledger cannot be closed";
+            signed.map_err(|why| Error::run(format!("{problem}: {why}")))?;
+        } else {
+            (self.aggregator.clients).request(
                 &present,
                 limit,
-                |_| instruction.clone(),
+                |_| message.clone(),
                 |_, _| Some(()),
-            )),
+            );
         }
         self.progress.finished = true;
         self.store()

@@ -1,36 +1,25 @@
 //! A round of Newton's method or L-BFGS.
 //!
 //! Each trial point is measured on the rows of a whole cohort. Where clients drop out or are
-//! sampled, that takes several rounds at the same point, and those whose probe is in add zeros.
+//! sampled, that takes several rounds at the same point, and those whose part is in add zeros.
 
 use super::run::{PartialSum, RoundOutcome, Run, STALE_AFTER};
 use super::strategy::Strategy;
 use crate::RoundReport;
 
 use crate::config::ClientId;
-use crate::learning::{Metrics, Optimiser, accumulate, derivatives_len};
-use crate::protocol::{Cohort, Participation, Task};
-
-impl Strategy {
-    fn optimiser(&mut self) -> &mut Optimiser {
-        match self {
-            Strategy::FullBatch(optimiser) => optimiser,
-            Strategy::Averaging(_) => unreachable!("the algorithm has no local steps"),
-        }
-    }
-}
+use crate::learning::{Metrics, accumulate, derivatives_len};
+use crate::protocol::{Participation, Task};
 
 impl Run<'_, '_> {
     fn is_reliable(&self, id: ClientId) -> bool {
         self.progress.records[id.index()].missed < STALE_AFTER
     }
 
-    /// The gathering in hand, or a new one if a client that it waits for has gone.
+    /// The current partial sum, or a new one if a client that it waits for has gone.
     fn partial_sum(&mut self, available: &[ClientId]) -> PartialSum {
-        let (clients, is_fixed) = (
-            &self.aggregator.clients,
-            self.config.plan.needs_all_clients(),
-        );
+        let clients = &self.aggregator.clients;
+        let is_fixed = self.config.plan.needs_all_clients();
         let can_come = |&(id, process_key): &(ClientId, _)| {
             available.contains(&id)
                 && clients.process_key(id) == process_key
@@ -50,21 +39,21 @@ impl Run<'_, '_> {
         let optimiser = self.strategy.optimiser();
         if optimiser.cohort != ids {
             if !optimiser.cohort.is_empty() {
-                tracing::info!("the search goes on with the rows of {} clients", ids.len());
+                tracing::info!("training goes on with the rows of {} clients", ids.len());
             }
             optimiser.cohort.clone_from(&ids);
             optimiser.restart(self.config, &self.scaling);
         }
-        let public_keys = clients.public_keys(&ids);
+
         PartialSum {
             due: (ids.iter().map(|&id| (id, clients.process_key(id)))).collect(),
-            cohort: Cohort { ids, public_keys },
+            cohort: clients.cohort(ids),
             words: vec![0; derivatives_len(self.config)],
         }
     }
 
     /// `available` are in the order in which they are to be sampled.
-    pub(super) fn derivative_round(
+    pub(super) fn full_batch_round(
         &mut self,
         available: &[ClientId],
         report: &mut RoundReport,
@@ -85,23 +74,17 @@ impl Run<'_, '_> {
             ..Participation::default()
         };
         let query = self.strategy.optimiser().query(config).into();
-        let aggregate = match self.aggregator.sum(task, &selected, query, participation)? {
-            Ok(aggregate) => aggregate,
-            aborted => {
-                self.partial = Some(partial);
-                return Ok(aborted);
-            }
+        let outcome = (self.aggregator).sum_with(task, &selected, query, participation)?;
+        let Ok(sum) = outcome else {
+            self.partial = Some(partial);
+            return Ok(outcome);
         };
         for id in &selected {
             let missed = &mut self.progress.records[id.index()].missed;
-            *missed = if aggregate.survivors.contains(id) {
-                0
-            } else {
-                *missed + 1
-            };
+            *missed = (*missed + 1) * u32::from(!sum.survivors.contains(id));
         }
-        accumulate(&mut partial.words, Metrics::split(&aggregate.words).0);
-        (partial.due).retain(|(id, _)| !aggregate.survivors.contains(id));
+        accumulate(&mut partial.words, sum.payload());
+        (partial.due).retain(|(id, _)| !sum.survivors.contains(id));
 
         let (snapshot, mut measured) = (self.snapshot(), None);
         self.partial = None;
@@ -109,26 +92,25 @@ impl Run<'_, '_> {
         if !partial.due.is_empty() {
             self.partial = Some(partial);
         } else if Metrics::split(&partial.words).1.clients == optimiser.cohort.len() as i32 {
-            measured = Some(optimiser.take(config, &self.scaling, &partial.words)?);
+            measured = Some(optimiser.step(config, &self.scaling, &partial.words)?);
         } else {
-            return Ok(Err(
-                "the probes fail their check: a client sent a wrong vector".into(),
-            ));
+            let why = "the derivatives fail their check: a client sent a wrong vector";
+            return Ok(Err(why.into()));
         }
         if round == config.plan.rounds {
             optimiser.conclude(&self.scaling);
         }
-        if let Err(why) = self.sign_round(round, &aggregate, snapshot) {
+        if let Err(why) = self.sign_round(round, &sum, snapshot) {
             self.partial = None;
             return Ok(Err(why));
         }
         if let Some((objective, is_kept)) = measured {
             (report.objective, report.undone) = (objective.value(), !is_kept);
         }
-        Ok(Ok(aggregate))
+        Ok(Ok(sum))
     }
 
-    /// Whether a search has its verdict. If that lacks some clients, they get one more chance.
+    /// If it has stopped without some clients, they get one more chance.
     pub(super) fn has_optimiser_stopped(&mut self) -> bool {
         let Strategy::FullBatch(optimiser) = &self.strategy else {
             return false;
@@ -140,10 +122,9 @@ impl Run<'_, '_> {
         }
         let grace = self.aggregator.timeout;
         tracing::info!("waiting up to {} s for absent clients", grace.as_secs_f64());
-        self.aggregator
-            .clients
-            .wait_for_stragglers(grace, Some(grace));
-        let available = self.aggregator.clients.available();
-        (available.into_iter()).all(|id| optimiser.cohort.contains(&id) || !self.is_reliable(id))
+        let clients = &mut self.aggregator.clients;
+        clients.wait_for_stragglers(grace, Some(grace));
+        (clients.available().into_iter())
+            .all(|id| optimiser.cohort.contains(&id) || !self.is_reliable(id))
     }
 }

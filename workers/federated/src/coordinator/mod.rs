@@ -27,12 +27,14 @@ use self::client_manager::ClientManager;
 use self::connection_manager::ConnectionManager;
 use self::run::{Files, Run};
 use self::switch_jobs::SwitchJobs;
-use crate::error::ensure;
+use crate::error::ensure_usage;
+use crate::files::destination;
 use crate::ledger::{Header, LedgerWriter};
-use crate::protocol::{Instruction, SwitchAddress, setup_digest};
+use crate::net::Message;
+use crate::protocol::{Instruction, Setup, SwitchAddress, setup_digest};
 use crate::{
-    COORDINATOR, Credentials, Error, LocalDataset, Report, SwitchKey, Timeouts, TrainingPlan,
-    allreduce,
+    COORDINATOR, Credentials, Error, LocalDataset, Report, Roster, SwitchKey, Timeouts,
+    TrainingPlan, allreduce,
 };
 
 /// What a coordinator is to do.
@@ -87,38 +89,27 @@ impl Coordinator {
 
     /// Refuses all that can be refused before any client has come.
     fn prepare(&self) -> Result<(Files, Option<Checkpoint>), Error> {
-        let Coordinator {
-            plan, credentials, ..
-        } = self;
+        let (plan, credentials) = (&self.plan, &self.credentials);
         plan.check()?;
         let name = credentials.identity.name();
-        ensure!(
+        ensure_usage!(
             name == COORDINATOR,
-            usage,
             "the coordinator's identity must be named {COORDINATOR}, not {name}"
         );
-        match &credentials.roster {
-            Some(roster) => {
-                ensure!(
-                    roster.clients() >= plan.clients,
-                    usage,
-                    "--clients is {}, but the roster lists {} clients",
-                    plan.clients,
-                    roster.clients()
-                );
-            }
-            None => {
-                ensure!(
-                    !plan.secure && !plan.ledger,
-                    usage,
-                    "--secure and --ledger need --identity and --roster; `wiresum fed keygen` makes the keys"
-                );
-            }
+        match credentials.roster.as_ref().map(Roster::clients) {
+            Some(listed) => ensure_usage!(
+                listed >= plan.clients,
+                "--clients is {}, but the roster lists {listed} clients",
+                plan.clients
+            ),
+            None => ensure_usage!(
+                !plan.secure && !plan.ledger,
+                "--secure and --ledger need --identity and --roster; `wiresum fed keygen` makes the keys"
+            ),
         }
         if let Some(test) = &self.test {
-            ensure!(
+            ensure_usage!(
                 test.path != Path::new("-"),
-                usage,
                 "--test cannot be standard input"
             );
             // Whether its columns fit is known only once the clients have come.
@@ -126,49 +117,19 @@ impl Coordinator {
                 DataFile::open(test)?;
             }
         }
-        let place = |path: &Option<PathBuf>, what| {
-            path.as_ref()
-                .map(|path| Destination::check(path, what).map_err(Error::usage))
-                .transpose()
+        let mut files = Files {
+            output: destination(&self.output, "model")?,
+            checkpoint: destination(&self.checkpoint, "checkpoint")?,
+            ledger: None,
         };
-        let (output, checkpoint) = (
-            place(&self.output, "model")?,
-            place(&self.checkpoint, "checkpoint")?,
-        );
-        if let Some(path) = self.checkpoint.as_ref().filter(|_| !self.resume) {
-            ensure!(
-                !path
-                    .metadata()
-                    .is_ok_and(|file| file.is_file() && file.len() > 0),
-                usage,
-                "the checkpoint {} holds another run; go on with that by --resume, or name a new file",
-                path.display()
-            );
+        let saved = self.load_checkpoint()?;
+        if let Some(path) = &self.ledger {
+            files.ledger = Some(LedgerWriter::open(path, saved.is_some())?);
         }
-        let saved = match self.checkpoint.as_ref().filter(|_| self.resume) {
-            Some(path) => checkpoint::load(path)?,
-            None => None,
-        };
-        if let Some(saved) = &saved {
-            if let Some(difference) = plan.difference(&saved.config.plan) {
-                return Err(Error::usage(format!(
-                    "the checkpoint is of a run with other settings: {difference}"
-                )));
-            }
-            ensure!(
-                saved.coordinator == credentials.identity.party(),
-                usage,
-                "the checkpoint is of a coordinator with another --identity"
-            );
-        }
-        let mut ledger = self
-            .ledger
-            .as_ref()
-            .map(|path| LedgerWriter::open(path, saved.is_some()))
-            .transpose()?;
         if let Some(saved) = saved.as_ref().filter(|saved| saved.progress.finished) {
             // Its last line may have been cut short.
-            if let Some((ledger, tail)) = ledger.as_mut().zip(saved.progress.ledger.as_ref()) {
+            if let Some((ledger, tail)) = files.ledger.as_mut().zip(saved.progress.ledger.as_ref())
+            {
                 ledger.write(tail)?;
             }
             return Err(Error::usage(
@@ -176,22 +137,41 @@ impl Coordinator {
                  run name a new --checkpoint, and for the old model use `wiresum fed export`",
             ));
         }
-        Ok((
-            Files {
-                output,
-                checkpoint,
-                ledger,
-            },
-            saved,
-        ))
+        Ok((files, saved))
+    }
+
+    /// The run to resume, if there is one.
+    fn load_checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
+        let Some(path) = &self.checkpoint else {
+            return Ok(None);
+        };
+        if !self.resume {
+            ensure_usage!(
+                !path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0),
+                "the checkpoint {} holds another run; go on with that by --resume, or name a new file",
+                path.display()
+            );
+            return Ok(None);
+        }
+        let saved = checkpoint::load(path)?;
+        if let Some(saved) = &saved {
+            if let Some(difference) = self.plan.difference(&saved.config.plan) {
+                let problem =
+                    format!("the checkpoint is of a run with other settings: {difference}");
+                return Err(Error::usage(problem));
+            }
+            ensure_usage!(
+                saved.coordinator == self.credentials.identity.party(),
+                "the checkpoint is of a coordinator with another --identity"
+            );
+        }
+        Ok(saved)
     }
 }
 
 fn switch_address(address: String) -> SwitchAddress {
-    match address
-        .replacen("localhost:", "127.0.0.1:", 1)
-        .parse::<SocketAddrV4>()
-    {
+    let numeric = address.replacen("localhost:", "127.0.0.1:", 1);
+    match numeric.parse::<SocketAddrV4>() {
         Ok(local) if local.ip().is_loopback() => SwitchAddress::Port(local.port()),
         _ => SwitchAddress::Address(address),
     }
@@ -202,68 +182,49 @@ pub fn serve(mut coordinator: Coordinator) -> Result<Report, Error> {
     coordinator.plan.ledger = coordinator.ledger.is_some();
     let (files, saved) = coordinator.prepare()?;
     let (endpoint, switch) = allreduce::open(coordinator.switch)?;
-    let Coordinator {
-        plan,
-        credentials,
-        timeouts,
-        deadline,
-        ..
-    } = coordinator;
+    let (credentials, timeouts) = (&coordinator.credentials, coordinator.timeouts);
     // A stored plan may spell the same settings differently.
-    let plan = (saved.as_ref()).map_or(plan, |saved| saved.config.plan.clone());
-    let connections = ConnectionManager::open(coordinator.listener, &credentials, &plan, timeouts)?;
-    let (config, registered, resumed) = match saved {
-        Some(Checkpoint {
-            config,
-            progress,
-            scaling,
-            strategy,
-            ..
-        }) => (config, Vec::new(), Some((progress, scaling, strategy))),
-        None => {
-            let (config, registered) = connections.register_all(&plan, timeouts.wait)?;
-            (config, registered, None)
-        }
+    let plan = (saved.as_ref()).map_or(&coordinator.plan, |saved| &saved.config.plan);
+    let connections = ConnectionManager::open(coordinator.listener, credentials, plan, timeouts)?;
+    let (config, registered) = match &saved {
+        Some(saved) => (saved.config.clone(), Vec::new()),
+        None => connections.register_all(plan, timeouts.wait)?,
     };
     let header = Header::entry(&config, &credentials.identity.party());
     let federation = Header::federation(&header);
-    let setup = Instruction::Configure {
+    let setup = Message::new(&Instruction::Configure(Setup {
         config: config.clone(),
         switch: switch_address(switch),
         key: coordinator.switch_key.as_ref().map(|key| key.secret),
-    };
+    }));
+    let mut clients = ClientManager::new(connections, &config, setup, timeouts);
+    registered.into_iter().for_each(|it| clients.admit(it));
     let mut aggregator = Aggregator {
         config: &config,
         federation,
         setup_digest: setup_digest(&federation, &config, &[]),
-        clients: ClientManager::new(connections, &config, &setup, timeouts, registered),
+        clients,
         jobs: SwitchJobs::new(endpoint),
         timeout: timeouts.timeout,
-        deadline,
+        deadline: coordinator.deadline,
+        #[cfg(test)]
+        tap: coordinator.tap,
     };
-    let test = coordinator
-        .test
-        .map(|source| LocalDataset::load_test(&source, &config))
-        .transpose();
-    let report = test.and_then(|test| {
-        let run = Run::start(
+    let report = LocalDataset::load_test(&coordinator.test, &config).and_then(|test| {
+        Run::start(
             &mut aggregator,
             &credentials.identity,
             &header,
             files,
-            resumed,
-        )?;
-        #[cfg(test)]
-        let run = run.with_tap(coordinator.tap);
-        run.complete(&test)
+            saved,
+        )?
+        .complete(&test)
     });
     // Where a checkpoint can bring the run back, the clients had better wait for that.
-    if let Err(error) = report.as_ref().map(drop)
+    if let Err(error) = &report
         && (coordinator.checkpoint.is_none() || error.is_unrecoverable())
     {
-        aggregator
-            .clients
-            .disconnect(&format!("the run failed: {error}"));
+        (aggregator.clients).disconnect(&format!("the run failed: {error}"));
     }
     report
 }

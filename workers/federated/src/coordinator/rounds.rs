@@ -1,79 +1,20 @@
-//! The course of a run.
+//! The loop of rounds.
 
 use std::time::Instant;
 
 use rand::seq::SliceRandom;
 
-use super::aggregator::Aggregator;
-use super::checkpoint::{ClientRecord, RunProgress};
-use super::run::{Files, Run};
-use super::setup::{resume, start};
+use super::run::Run;
 use super::strategy::Strategy;
 use crate::data::Rows;
-use crate::error::ensure;
-use crate::learning::Scaling;
-use crate::ledger::LedgerTail;
 use crate::random::seeded;
 use crate::report::TestSet;
-use crate::{Error, Identity, Report, RoundReport};
+use crate::{Error, Report, RoundReport};
 
-impl<'r, 'a> Run<'r, 'a> {
-    pub(super) fn start(
-        aggregator: &'r mut Aggregator<'a>,
-        identity: &'r Identity,
-        header: &[u8],
-        files: Files,
-        resumed: Option<(RunProgress, Scaling, Strategy)>,
-    ) -> Result<Self, Error> {
-        let config = aggregator.config;
-        let (progress, scaling, strategy) = match resumed {
-            Some((mut progress, scaling, strategy)) => {
-                resume(aggregator, &mut progress, &scaling);
-                (progress, scaling, strategy)
-            }
-            None => {
-                let mut progress = RunProgress {
-                    records: vec![ClientRecord::default(); config.members.len()],
-                    ledger: config
-                        .plan
-                        .ledger
-                        .then(|| LedgerTail::header(header, identity)),
-                    ..RunProgress::default()
-                };
-                let (scaling, strategy) = start(aggregator, &mut progress.records)?;
-                (progress, scaling, strategy)
-            }
-        };
-        let mut run = Run {
-            aggregator,
-            config,
-            identity,
-            files,
-            progress,
-            scaling,
-            strategy,
-            partial: None,
-            #[cfg(test)]
-            tap: None,
-        };
-        // A ledger that does not go with the checkpoint must stop the run before that is replaced.
-        if !run.progress.history.is_empty() {
-            run.write_ledger()?;
-        }
-        run.store()?;
-        Ok(run)
-    }
-
-    #[cfg(test)]
-    pub(super) fn with_tap(self, tap: Option<crate::tests::Tap>) -> Self {
-        Run { tap, ..self }
-    }
-
+impl Run<'_, '_> {
     pub(super) fn complete(mut self, test: &Option<(Rows, usize)>) -> Result<Report, Error> {
-        let (plan, test_set) = (
-            &self.config.plan,
-            TestSet::new(self.config, test, &self.scaling),
-        );
+        let plan = &self.config.plan;
+        let test_set = TestSet::new(self.config, test, &self.scaling);
         for round in self.progress.history.len() as u32 + 1..=plan.rounds {
             if self.progress.stop_reason.is_some() || self.has_optimiser_stopped() {
                 break;
@@ -84,35 +25,29 @@ impl<'r, 'a> Run<'r, 'a> {
             self.progress.history.push(report);
             self.store()?;
         }
-        ensure!(
-            (self.progress.history.iter()).any(|round| round.survivors > 0),
-            unrecoverable,
-            "every round was aborted, so there is no model"
-        );
-        self.close(&test_set)
+        if self.progress.history.iter().all(|it| it.survivors == 0) {
+            return Err(Error::unrecoverable(
+                "every round was aborted, so there is no model",
+            ));
+        }
+        self.finish(&test_set)
     }
 
     fn round(&mut self, round: u32) -> Result<RoundReport, Error> {
         let (mut available, began) = (self.aggregator.clients.wait_for_quorum()?, Instant::now());
-        available.shuffle(&mut seeded(
-            "sample",
-            &[self.config.plan.seed, round.into()],
-        ));
-        let mut report = RoundReport {
-            round,
-            ..RoundReport::default()
-        };
+        let seed = self.config.plan.seed;
+        available.shuffle(&mut seeded("sample", &[seed, round.into()]));
+        let mut report = RoundReport::new(round);
         let outcome = match self.strategy {
             Strategy::Averaging(_) => self.averaging_round(&available, &mut report)?,
-            Strategy::FullBatch(_) => self.derivative_round(&available, &mut report)?,
+            Strategy::FullBatch(_) => self.full_batch_round(&available, &mut report)?,
         };
         match outcome {
-            Ok(aggregate) => {
+            Ok(sum) => {
                 #[cfg(test)]
-                (self.tap.iter())
-                    .for_each(|tap| tap(round, &aggregate.survivors, &aggregate.words));
-                report.survivors = aggregate.survivors.len();
-                for id in aggregate.survivors {
+                (self.aggregator.tap.iter()).for_each(|tap| tap(round, &sum.survivors, &sum.words));
+                report.survivors = sum.survivors.len();
+                for id in sum.survivors {
                     self.progress.records[id.index()].rounds += 1;
                 }
             }

@@ -32,22 +32,20 @@ pub(super) struct Run<'r, 'a> {
     pub progress: RunProgress,
     pub scaling: Scaling,
     pub strategy: Strategy,
-    /// The probes of the trial point that are in so far.
+    /// The derivatives at the trial point that are in so far.
     pub partial: Option<PartialSum>,
-    #[cfg(test)]
-    pub tap: Option<crate::tests::Tap>,
 }
 
-/// The probes of one point.
+/// A cohort's derivatives at one point.
 pub(super) struct PartialSum {
     pub cohort: Cohort,
-    /// Those whose probe is not in yet, each with the process that holds its masks.
+    /// Those whose part is not in yet, each with the process that holds its masks.
     pub due: Vec<(ClientId, Option<Hex<32>>)>,
     pub words: Vec<i32>,
 }
 
 impl Run<'_, '_> {
-    /// As many of `preferred` as a round asks, in the order of their seats.
+    /// As many of `preferred` as a round selects, in order.
     pub(super) fn sample(&self, preferred: &[ClientId]) -> Vec<ClientId> {
         let mut selected = preferred[..preferred.len().min(self.config.plan.sample)].to_vec();
         selected.sort_unstable();
@@ -60,11 +58,12 @@ impl Run<'_, '_> {
             for (record, &known) in records.zip(&self.aggregator.clients.fingerprints) {
                 record.fingerprint = known;
             }
+            let (party, progress) = (self.identity.party(), &self.progress);
             checkpoint::save(
                 to,
-                self.identity.party(),
+                party,
                 self.config,
-                &self.progress,
+                progress,
                 &self.scaling,
                 &self.strategy,
             )?;
@@ -73,11 +72,7 @@ impl Run<'_, '_> {
     }
 
     pub(super) fn write_ledger(&mut self) -> Result<(), Error> {
-        let both = self
-            .files
-            .ledger
-            .as_mut()
-            .zip(self.progress.ledger.as_ref());
+        let both = (self.files.ledger.as_mut()).zip(self.progress.ledger.as_ref());
         both.map_or(Ok(()), |(ledger, tail)| ledger.write(tail))
     }
 }

@@ -1,45 +1,82 @@
 //! What comes before the first round of a new run, or of a resumed one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use zerocopy::IntoBytes;
 
-use super::aggregator::{Aggregate, Aggregator};
-use super::checkpoint::{ClientRecord, RunProgress};
+use super::aggregator::{Aggregate, Aggregator, exposed};
+use super::checkpoint::{Checkpoint, ClientRecord, RunProgress};
+use super::run::{Files, Run};
 use super::strategy::Strategy;
-use crate::learning::{
-    ColumnSummary, GlobalModel, Metrics, Optimiser, PrivateScales, Scaling, resolution,
-};
+use crate::learning::{ColumnSummary, GlobalModel, Optimiser, PrivateScales, Scaling, resolution};
+use crate::ledger::LedgerTail;
 use crate::limits::PRIVATE_SUMS;
 use crate::net::Message;
-use crate::protocol::{Instruction, Participation, Task, setup_digest};
-use crate::{Error, Privacy};
+use crate::protocol::{Instruction, Task, setup_digest};
+use crate::{Error, Identity, Privacy};
 
 /// How often a sum that the run cannot do without is tried.
 const ATTEMPTS: usize = 3;
 
+impl<'r, 'a> Run<'r, 'a> {
+    pub(super) fn start(
+        aggregator: &'r mut Aggregator<'a>,
+        identity: &'r Identity,
+        header: &[u8],
+        files: Files,
+        saved: Option<Checkpoint>,
+    ) -> Result<Self, Error> {
+        let config = aggregator.config;
+        let (progress, (scaling, strategy)) = match saved {
+            Some(mut saved) => {
+                resume(aggregator, &mut saved);
+                (saved.progress, (saved.scaling, saved.strategy))
+            }
+            None => {
+                let mut progress = RunProgress {
+                    records: vec![ClientRecord::default(); config.members.len()],
+                    ledger: (config.plan.ledger).then(|| LedgerTail::header(header, identity)),
+                    ..RunProgress::default()
+                };
+                let initial = initialise(aggregator, &mut progress.records)?;
+                (progress, initial)
+            }
+        };
+        let mut run = Run {
+            aggregator,
+            config,
+            identity,
+            files,
+            progress,
+            scaling,
+            strategy,
+            partial: None,
+        };
+        // A ledger that does not go with the checkpoint must stop the run before that is replaced.
+        if !run.progress.history.is_empty() {
+            run.write_ledger()?;
+        }
+        run.store()?;
+        Ok(run)
+    }
+}
+
 /// The sums from which a new run gets its scaling and its first step.
-pub(super) fn start(
+fn initialise(
     aggregator: &mut Aggregator<'_>,
     records: &mut [ClientRecord],
 ) -> Result<(Scaling, Strategy), Error> {
     let (config, plan) = (aggregator.config, &aggregator.config.plan);
     aggregator.clients.wait_for_stragglers(Duration::ZERO, None);
-    let scaling = match (plan.step, &plan.privacy) {
-        (Some(_), _) => Scaling::raw(config),
-        (None, Some(privacy)) => {
-            Scaling::new(config, estimate_privately(aggregator, privacy, records)?)
-        }
-        (None, None) => {
-            let moments = |origins: &[f64]| {
-                let (aggregate, share) =
-                    aggregate_all(aggregator, Task::Moments, origins.as_bytes().into())?;
-                Ok((aggregate.words, share, config.weight(aggregate.survivors)))
-            };
-            Scaling::new(config, ColumnSummary::measure(config, moments)?)
-        }
+    let summary = match (plan.step, &plan.privacy) {
+        (Some(_), _) => None,
+        (None, Some(privacy)) => Some(estimate_privately(aggregator, privacy, records)?),
+        (None, None) => Some(ColumnSummary::measure(config, |origins| {
+            let sum = sum_over_all(aggregator, Task::Moments, origins.as_bytes())?;
+            Ok((sum.words, sum.share, config.weight(&sum.survivors)))
+        })?),
     };
+    let scaling = summary.map_or_else(|| Scaling::raw(config), |it| Scaling::new(config, it));
     send_scaling(aggregator, &scaling);
     if !plan.algorithm.has_local_steps() {
         let optimiser = Optimiser::new(config, &scaling);
@@ -47,9 +84,8 @@ pub(super) fn start(
     }
     let mut global = GlobalModel::new(config, &scaling);
     if plan.is_measured() {
-        let (aggregate, share) =
-            aggregate_all(aggregator, Task::Smoothness, global.model.as_bytes().into())?;
-        global.calibrate(&Metrics::split(&aggregate.words).1, share);
+        let sum = sum_over_all(aggregator, Task::Smoothness, global.model.as_bytes())?;
+        global.calibrate(&sum.metrics, sum.share);
     }
     Ok((scaling, Strategy::Averaging(global)))
 }
@@ -77,73 +113,51 @@ fn estimate_privately(
     }
     for number in 1..=PRIVATE_SUMS {
         let selected = aggregator.clients.wait_for_quorum()?;
-        let query = scales.query().as_bytes().into();
-        let outcome =
-            aggregator.sum(Task::Votes, &selected, query, |_| Participation::default())?;
-        let exposed = outcome
-            .as_ref()
-            .map_or(&selected, |aggregate| &aggregate.survivors);
-        (exposed.iter()).for_each(|id| records[id.index()].releases += 1);
-        if let Ok(aggregate) = outcome {
+        let outcome = aggregator.sum(Task::Votes, &selected, scales.query().as_bytes())?;
+        for id in exposed(&outcome, &selected) {
+            records[id.index()].releases += 1;
+        }
+        if let Ok(sum) = outcome {
             let range = privacy.range(plan.noise_parties(selected.len()));
-            let worth = resolution(range) / aggregate.share(config, &selected) / length;
-            let words = Metrics::split(&aggregate.words).0.iter();
-            scales.update(
-                words.map(|&word| f64::from(word) * worth),
-                noise(selected.len(), aggregate.survivors.len()),
-                number == PRIVATE_SUMS,
-            );
+            let worth = resolution(range) / sum.share / length;
+            let votes = sum.payload().iter().map(|&word| f64::from(word) * worth);
+            let noise = noise(selected.len(), sum.survivors.len());
+            scales.update(votes, noise, number == PRIVATE_SUMS);
         }
     }
     Ok(scales.summary(config))
 }
 
-pub(super) fn resume(
-    aggregator: &mut Aggregator<'_>,
-    progress: &mut RunProgress,
-    scaling: &Scaling,
-) {
-    tracing::info!("resuming after round {}", progress.history.len());
-    let records = progress.records.iter();
-    aggregator.clients.fingerprints = records.map(|record| record.fingerprint).collect();
-    send_scaling(aggregator, scaling);
-    if progress.history.len() < aggregator.config.plan.rounds as usize {
+fn resume(aggregator: &mut Aggregator<'_>, saved: &mut Checkpoint) {
+    let (rounds, records) = (saved.progress.history.len(), &mut saved.progress.records);
+    tracing::info!("resuming after round {rounds}");
+    aggregator.clients.fingerprints = records.iter().map(|it| it.fingerprint).collect();
+    send_scaling(aggregator, &saved.scaling);
+    if rounds < aggregator.config.plan.rounds as usize {
         // The round that was cut short may have been revealed.
-        progress
-            .records
-            .iter_mut()
-            .for_each(|record| record.releases += 1);
+        records.iter_mut().for_each(|record| record.releases += 1);
     }
-    aggregator
-        .clients
-        .wait_for_stragglers(aggregator.timeout, None);
+    (aggregator.clients).wait_for_stragglers(aggregator.timeout, None);
 }
 
 fn send_scaling(aggregator: &mut Aggregator<'_>, scaling: &Scaling) {
     let (bytes, summarised) = (scaling.to_bytes(), scaling.summary.is_some());
     aggregator.setup_digest = setup_digest(&aggregator.federation, aggregator.config, &bytes);
-    (aggregator.clients).broadcast(Message::with(
-        &Instruction::Scaling { summarised },
-        bytes.into(),
-    ));
+    let message = Message::with(&Instruction::Scaling { summarised }, bytes);
+    aggregator.clients.broadcast(message);
 }
 
-/// A sum over all who are there, and its survivors' share of them.
-fn aggregate_all(
+/// A sum over all who are available.
+fn sum_over_all(
     aggregator: &mut Aggregator<'_>,
     task: Task,
-    numbers: Arc<[u8]>,
-) -> Result<(Aggregate, f64), Error> {
+    numbers: &[u8],
+) -> Result<Aggregate, Error> {
     let mut last = String::new();
     for _ in 0..ATTEMPTS {
         let selected = aggregator.clients.wait_for_quorum()?;
-        match aggregator.sum(task.clone(), &selected, numbers.clone(), |_| {
-            Participation::default()
-        })? {
-            Ok(aggregate) => {
-                let share = aggregate.share(aggregator.config, &selected);
-                return Ok((aggregate, share));
-            }
+        match aggregator.sum(task.clone(), &selected, numbers)? {
+            Ok(sum) => return Ok(sum),
             Err(why) => last = why,
         }
     }

@@ -22,25 +22,21 @@ impl Run<'_, '_> {
     pub(super) fn sign_round(
         &mut self,
         round: u32,
-        aggregate: &Aggregate,
+        sum: &Aggregate,
         snapshot: Option<Strategy>,
     ) -> Result<(), String> {
         let Some(before) = snapshot else {
             return Ok(());
         };
-        let participants =
-            (aggregate.survivors.iter().copied()).zip(aggregate.commitments.iter().copied());
+        let participants = (sum.survivors.iter().copied()).zip(sum.commitments.iter().copied());
         let models = [&before, &self.strategy].map(|strategy| self.digest(strategy));
         let record = self.record(Some(round), models, participants.collect());
-        let (instruction, limit) = (
-            Instruction::Sign(record.clone()),
-            Some(self.aggregator.timeout),
-        );
+        let message = Message::new(&Instruction::Sign(record.clone()));
         self.collect_signatures(
             record,
-            &aggregate.survivors,
-            &Message::new(&instruction),
-            limit,
+            &sum.survivors,
+            &message,
+            Some(self.aggregator.timeout),
         )
         .inspect_err(|_| self.strategy = before)
     }
@@ -89,44 +85,28 @@ impl Run<'_, '_> {
         limit: Option<Duration>,
     ) -> Result<(), String> {
         let (statement, config) = (record.statement(&self.aggregator.federation), self.config);
-        let signed = self.aggregator.clients.request(
-            ids,
-            limit,
-            |_| instruction.clone(),
-            |id, answer| match answer {
-                Answer::Signature(signature) | Answer::Finished(Some(signature)) => config
-                    .member(id)
-                    .party
-                    .signed(&statement, &signature)
-                    .then_some(signature),
-                _ => None,
-            },
-        );
-        if signed.len() < record.quorum() {
+        let accept = |id, answer| match answer {
+            Answer::Signature(signature) | Answer::Finished(Some(signature)) => {
+                Some(signature).filter(|it| config.member(id).party.signed(&statement, it))
+            }
+            _ => None,
+        };
+        let signed = (self.aggregator.clients).request(ids, limit, |_| instruction.clone(), accept);
+        let (count, all) = (signed.len(), ids.len());
+        if count < record.quorum() {
             return Err(format!(
-                "only {} of {} participants signed the record",
-                signed.len(),
-                ids.len()
+                "only {count} of {all} participants signed the record"
             ));
         }
-        let of = |id| {
-            signed
-                .iter()
-                .find(|(signer, _)| signer == id)
-                .map(|(_, signature)| *signature)
-        };
-        self.enter(&SignedRecord {
-            record,
-            signatures: ids.iter().map(of).collect(),
-        });
+        let of = |id: &ClientId| signed.iter().find(|it| it.0 == *id).map(|it| it.1);
+        let signatures = ids.iter().map(of).collect();
+        self.enter(&SignedRecord { record, signatures });
         Ok(())
     }
 
     fn enter(&mut self, signed: &SignedRecord) {
-        self.progress.ledger = self
-            .progress
-            .ledger
-            .as_ref()
-            .map(|tail| tail.next(signed, self.identity));
+        if let Some(tail) = &mut self.progress.ledger {
+            *tail = tail.next(signed, self.identity);
+        }
     }
 }

@@ -11,6 +11,20 @@ pub(super) enum Strategy {
 }
 
 impl Strategy {
+    pub(super) fn global(&mut self) -> &mut GlobalModel {
+        match self {
+            Strategy::Averaging(global) => global,
+            Strategy::FullBatch(_) => unreachable!("the algorithm has local steps"),
+        }
+    }
+
+    pub(super) fn optimiser(&mut self) -> &mut Optimiser {
+        match self {
+            Strategy::FullBatch(optimiser) => optimiser,
+            Strategy::Averaging(_) => unreachable!("the algorithm has no local steps"),
+        }
+    }
+
     /// The point that the next round's clients are given.
     pub(super) fn trial(&self, scaling: &Scaling) -> Vec<f64> {
         match self {

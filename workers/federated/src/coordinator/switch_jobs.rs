@@ -12,8 +12,8 @@ use crate::bytes::Hex;
 use crate::config::ClientId;
 use crate::learning::accumulate;
 use crate::net::Message;
-use crate::protocol::Instruction;
-use crate::{Error, allreduce};
+use crate::protocol::{Instruction, JobAssignment};
+use crate::{Error, MAX_CLIENTS, allreduce};
 
 /// The survivors, and the sum of their words.
 type Added = (Vec<ClientId>, Vec<i32>);
@@ -52,10 +52,10 @@ impl SwitchJobs {
         &mut self,
         clients: &mut ClientManager<'_>,
         ready: &[ClientId],
-        words: usize,
+        length: usize,
         threshold: usize,
     ) -> Result<Option<Added>, Error> {
-        let (zeros, mut total) = (vec![0; words], vec![0; words]);
+        let (zeros, mut total) = (vec![0; length], vec![0; length]);
         let (mut waiting, mut done, mut failures) = (ready.to_vec(), Vec::new(), 0);
         loop {
             clients.poll();
@@ -94,28 +94,20 @@ impl SwitchJobs {
         }
     }
 
-    /// The team of exactly these clients. Each leaves any other.
+    /// The job of exactly these clients. Each leaves any other.
     fn job(&mut self, clients: &mut ClientManager<'_>, ids: &[ClientId]) -> SwitchJob {
-        let members: Vec<_> = ids
-            .iter()
-            .map(|&id| (id, clients.connection_id(id)))
-            .collect();
+        let members = Vec::from_iter(ids.iter().map(|&id| (id, clients.connection_id(id))));
         if let Some(place) = self.jobs.iter().position(|job| job.members == members) {
             return self.jobs.swap_remove(place);
         }
         // More than a round needs would only hold the switch's memory.
-        let mut excess = self
-            .jobs
-            .len()
-            .saturating_sub(crate::MAX_CLIENTS / CLIENTS_PER_JOB);
+        let mut excess = (self.jobs.len()).saturating_sub(MAX_CLIENTS / CLIENTS_PER_JOB);
         let is_stale = |job: &mut SwitchJob| {
             let crowded = excess > 0;
             excess = excess.saturating_sub(1);
             crowded || job.members.iter().any(|(id, _)| ids.contains(id))
         };
-        self.jobs
-            .extract_if(.., is_stale)
-            .for_each(|job| end_job(clients, job));
+        (self.jobs.extract_if(.., is_stale)).for_each(|job| end_job(clients, job));
         SwitchJob {
             members,
             name: format!("fed-{}", Hex::<12>::random()),
@@ -130,21 +122,12 @@ impl SwitchJobs {
         job: &mut SwitchJob,
         zeros: &[i32],
     ) -> Result<Option<Vec<i32>>, wiresum_collective::Error> {
-        let SwitchJob {
-            members,
-            name,
-            group,
-        } = job;
+        let (members, name, group) = (&job.members, &job.name, &mut job.group);
         let ranks = members.len() + 1;
-        for (rank, &(id, _)) in (1..).zip(&*members) {
-            clients.send(
-                id,
-                Message::new(&Instruction::Add {
-                    job: name.clone(),
-                    rank,
-                    ranks,
-                }),
-            );
+        for (rank, &(id, _)) in (1..).zip(members) {
+            let job = name.clone();
+            let add = Instruction::Add(JobAssignment { job, rank, ranks });
+            clients.send(id, Message::new(&add));
         }
         let mut wanted = || {
             clients.poll();
@@ -159,13 +142,11 @@ impl SwitchJobs {
             },
         };
         self.route = Some((group.engine().into(), group.transport().to_string()));
-        allreduce::add(group, allreduce::pieces(zeros), &mut wanted)
+        allreduce::add(group, allreduce::chunks(zeros), &mut wanted)
     }
 }
 
 fn end_job(clients: &mut ClientManager<'_>, job: SwitchJob) {
     let instruction = Message::new(&Instruction::Leave { job: job.name });
-    job.members
-        .iter()
-        .for_each(|&(id, _)| clients.send(id, instruction.clone()));
+    (job.members.iter()).for_each(|&(id, _)| clients.send(id, instruction.clone()));
 }

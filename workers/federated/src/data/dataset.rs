@@ -7,7 +7,7 @@ use wiresum_trainer::model::{find_class, list_labels};
 use super::rows::load;
 use super::{Partition, Rows};
 use crate::config::{Columns, Configuration, DatasetInfo};
-use crate::error::ensure;
+use crate::error::ensure_usage;
 use crate::{Error, TrainingPlan};
 
 pub struct LocalDataset {
@@ -61,28 +61,17 @@ impl LocalDataset {
         plan: &TrainingPlan,
         client: usize,
     ) -> Result<(), Error> {
-        let assignment = partition.assign(
-            &self.keys(plan.model)?,
-            plan.model.is_classifier(),
-            plan.clients,
-            plan.seed,
-        )?;
-        self.held = assignment
-            .iter()
-            .map(|&assigned| usize::from(assigned) == client)
-            .collect();
+        let (keys, are_classes) = (self.keys(plan.model)?, plan.model.is_classifier());
+        let assigned = partition.assign(&keys, are_classes, plan.clients, plan.seed)?;
+        self.held = Vec::from_iter(assigned.iter().map(|&id| usize::from(id) == client));
         Ok(())
     }
 
     /// Each row's value, or its place among the file's own labels.
     fn keys(&self, family: Family) -> Result<Vec<f64>, Error> {
         if family.is_classifier() {
-            return Ok(self
-                .classes(family)?
-                .1
-                .iter()
-                .map(|&class| class.into())
-                .collect());
+            let classes = self.classes(family)?.1;
+            return Ok(classes.iter().map(|&class| class.into()).collect());
         }
         let values: Vec<f64> = self.labels.values()?.collect();
         let negative = values.iter().position(|&value| value < 0.0);
@@ -123,26 +112,21 @@ impl LocalDataset {
                 used[key as usize] = true;
             }
             labels.extend(
-                classes
-                    .iter()
-                    .zip(used)
-                    .filter_map(|(label, used)| used.then_some(label)),
+                (classes.iter().zip(used)).filter_map(|(label, used)| used.then_some(label)),
             );
             if let Some(refusal) = &self.guessed {
                 // The two usual pairs say nothing of any row.
                 let numbers: Vec<_> = labels.iter().map(|label| label.number()).collect();
-                ensure!(
+                ensure_usage!(
                     matches!(numbers[..], [Some(0.0 | -1.0), Some(1.0)]),
-                    usage,
                     "the labels are told to the other parties, so their column is not guessed: \
                      {refusal}"
                 );
             }
             // Checked here, so that a column of measurements is never sent off as a list of labels.
-            let most = if family == Family::Softmax {
-                1000.max(keys.len() / 2)
-            } else {
-                2
+            let most = match family {
+                Family::Softmax => 1000.max(keys.len() / 2),
+                _ => 2,
             };
             if labels.len() > most {
                 return Err(self.refusal(format!(
@@ -162,24 +146,17 @@ impl LocalDataset {
 
     /// Loads its rows. A column that the file lacks is 0 in all of them.
     pub(crate) fn load(&self, config: &Configuration) -> Result<Rows, Error> {
-        let places: Option<Vec<_>> = config.columns.places(&self.columns()).into_iter().collect();
-        let places = places.ok_or_else(|| {
-            self.refusal("it has columns that the federation's model lacks".into())
-        })?;
-        if let Some(names) = config
-            .columns
-            .names
-            .as_ref()
-            .filter(|names| names.len() > places.len())
+        let places = Option::<Vec<_>>::from_iter(config.columns.places(&self.columns()));
+        let foreign =
+            |what| self.refusal(format!("it has {what} that the federation's model lacks"));
+        let places = places.ok_or_else(|| foreign("columns"))?;
+        if let Some(names) = &config.columns.names
+            && names.len() > places.len()
         {
             let mut lacking = vec![true; names.len()];
             places.iter().for_each(|&place| lacking[place] = false);
-            let shown = names
-                .iter()
-                .zip(lacking)
-                .filter(|(_, lacks)| *lacks)
-                .take(10);
-            let shown: Vec<_> = shown.map(|(name, _)| quoted(name)).collect();
+            let shown = names.iter().zip(lacking).filter(|(_, lacks)| *lacks);
+            let shown: Vec<_> = shown.take(10).map(|(name, _)| quoted(name)).collect();
             tracing::warn!(
                 "{} lacks {} of the other clients' columns, which count as 0 here: {}",
                 self.file.path().display(),
@@ -188,30 +165,22 @@ impl LocalDataset {
             );
         }
         let targets = self.targets(config)?;
-        let unknown = targets
-            .iter()
-            .zip(&self.held)
-            .any(|(target, &held)| held && target.is_none());
-        ensure!(
-            !unknown,
-            usage,
-            "{}: it has labels that the federation's model lacks",
-            self.labels.path().display()
-        );
-        load(
-            &self.file,
-            &self.survey,
-            &targets,
-            &places,
-            config.columns.features,
-        )
+        if (targets.iter().zip(&self.held)).any(|(target, &held)| held && target.is_none()) {
+            return Err(foreign("labels"));
+        }
+        let features = config.columns.features;
+        load(&self.file, &self.survey, &targets, &places, features)
     }
 
-    /// Loads a test file, and counts its rows. Those of a class that no client has are left out.
+    /// Loads the test file, if there is one, and counts its rows. Those of a class that no client
+    /// has are left out.
     pub(crate) fn load_test(
-        source: &Source,
+        source: &Option<Source>,
         config: &Configuration,
-    ) -> Result<(Rows, usize), Error> {
+    ) -> Result<Option<(Rows, usize)>, Error> {
+        let Some(source) = source else {
+            return Ok(None);
+        };
         let test = LocalDataset::survey(DataFile::open_for(source, &config.columns.schema())?)?;
         let (targets, rows) = (test.targets(config)?, test.held.len());
         let unknown = targets.iter().filter(|target| target.is_none()).count();
@@ -226,34 +195,24 @@ impl LocalDataset {
             tracing::warn!("{problem}; those rows count as wrong");
         }
         let places: Vec<_> = (0..config.columns.features).collect();
-        Ok((
-            load(&test.file, &test.survey, &targets, &places, places.len())?,
-            rows,
-        ))
+        let loaded = load(&test.file, &test.survey, &targets, &places, places.len())?;
+        Ok(Some((loaded, rows)))
     }
 
-    /// `None` for a row that is not held, or whose class is not in the charter.
+    /// `None` for a row that is not held, or whose class is not the federation's.
     fn targets(&self, config: &Configuration) -> Result<Vec<Option<f64>>, Error> {
         let (family, agreed) = (config.plan.model, config.labels());
         let mut classes = Vec::new();
         if family.is_classifier() {
-            classes.extend(
-                self.classes(family)?
-                    .0
-                    .iter()
-                    .map(|label| find_class(&agreed, label)),
-            );
+            let own = self.classes(family)?.0;
+            classes.extend(own.iter().map(|label| find_class(&agreed, label)));
         }
         let target = |(key, &held): (f64, &bool)| match family.is_classifier() {
             _ if !held => None,
             true => classes[key as usize].map(|class| class as f64),
             false => Some(key),
         };
-        Ok(self
-            .keys(family)?
-            .into_iter()
-            .zip(&self.held)
-            .map(target)
-            .collect())
+        let keys = self.keys(family)?.into_iter();
+        Ok(keys.zip(&self.held).map(target).collect())
     }
 }

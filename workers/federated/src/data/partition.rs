@@ -1,6 +1,5 @@
-//! Dealing the rows of one file out to simulated clients.
+//! IID and non-IID partitions of one file among simulated clients.
 
-use std::fmt;
 use std::str::FromStr;
 
 use rand::seq::SliceRandom;
@@ -8,20 +7,23 @@ use rand::{Rng, RngExt};
 use rand_distr::Gamma;
 
 use crate::Error;
-use crate::error::ensure;
+use crate::error::ensure_usage;
 use crate::random::seeded;
 
 /// A regression's rows are cut into this many classes by their label.
-const BANDS: usize = 10;
+const LABEL_BINS: usize = 10;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::Display)]
 pub enum Partition {
     /// Equal shares of the shuffled rows.
     #[default]
+    #[strum(to_string = "iid")]
     Iid,
     /// Each class is split by shares drawn from a Dirichlet distribution of this concentration.
+    #[strum(to_string = "dirichlet:{0}")]
     Dirichlet(f64),
     /// The rows are sorted by label and cut into equal shards, of which each client gets this many.
+    #[strum(to_string = "shards:{0}")]
     Shards(usize),
 }
 
@@ -31,32 +33,15 @@ impl FromStr for Partition {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.split_once(':') {
             None if text == "iid" => Ok(Self::Iid),
-            Some(("dirichlet", alpha)) => {
-                let alpha = alpha
-                    .parse()
-                    .ok()
-                    .filter(|alpha| (1e-6..=1e9).contains(alpha));
-                alpha
-                    .map(Self::Dirichlet)
-                    .ok_or("in dirichlet:A, A is from 1e-6 to 1e9, such as 0.1")
-            }
-            Some(("shards", count)) => {
-                let count = count.parse().ok().filter(|&count| count > 0);
-                count
-                    .map(Self::Shards)
-                    .ok_or("in shards:K, K is a whole number from 1, such as 2")
-            }
+            Some(("dirichlet", alpha)) => match alpha.parse() {
+                Ok(alpha @ 1e-6..=1e9) => Ok(Self::Dirichlet(alpha)),
+                _ => Err("in dirichlet:A, A is from 1e-6 to 1e9, such as 0.1"),
+            },
+            Some(("shards", count)) => match count.parse() {
+                Ok(count @ 1..) => Ok(Self::Shards(count)),
+                _ => Err("in shards:K, K is a whole number from 1, such as 2"),
+            },
             _ => Err("choose iid, dirichlet:A or shards:K"),
-        }
-    }
-}
-
-impl fmt::Display for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Iid => f.write_str("iid"),
-            Self::Dirichlet(alpha) => write!(f, "dirichlet:{alpha}"),
-            Self::Shards(count) => write!(f, "shards:{count}"),
         }
     }
 }
@@ -71,13 +56,12 @@ impl Partition {
         seed: u64,
     ) -> Result<Vec<u8>, Error> {
         let (rows, mut rng) = (labels.len(), seeded("partition", &[seed]));
-        let pieces = match self {
+        let shards = match self {
             Self::Shards(each) => clients.saturating_mul(each),
             _ => clients,
         };
-        ensure!(
-            rows >= pieces,
-            usage,
+        ensure_usage!(
+            rows >= shards,
             "{rows} rows are too few for {clients} clients with --partition {self}"
         );
         let mut order: Vec<usize> = (0..rows).collect();
@@ -89,36 +73,31 @@ impl Partition {
         if let Self::Dirichlet(alpha) = self {
             let classes: Vec<&[usize]> = match are_classes {
                 true => order.chunk_by(|&a, &b| labels[a] == labels[b]).collect(),
-                false => order.chunks(rows.div_ceil(BANDS)).collect(),
+                false => order.chunks(rows.div_ceil(LABEL_BINS)).collect(),
             };
             for class in classes {
-                let mut dealt = 0;
-                for (part, share) in parts
-                    .iter_mut()
-                    .zip(running_shares(alpha, clients, &mut rng))
-                {
+                let mut start = 0;
+                let shares = running_shares(alpha, clients, &mut rng);
+                for (part, share) in parts.iter_mut().zip(shares) {
                     let end = (share * class.len() as f64).round() as usize;
-                    part.extend(&class[std::mem::replace(&mut dealt, end)..end]);
+                    part.extend(&class[std::mem::replace(&mut start, end)..end]);
                 }
             }
             while let Some(empty) = parts.iter().position(Vec::is_empty) {
-                let spare = parts
-                    .iter_mut()
-                    .max_by_key(|part| part.len())
-                    .and_then(Vec::pop);
+                let largest = parts.iter_mut().max_by_key(|part| part.len());
+                let spare = largest.and_then(Vec::pop);
                 parts[empty].extend(spare);
             }
         } else {
-            let mut recipients: Vec<usize> = (0..pieces).map(|piece| piece % clients).collect();
+            let mut recipients: Vec<usize> = (0..shards).map(|shard| shard % clients).collect();
             recipients.shuffle(&mut rng);
-            for (piece, recipient) in recipients.into_iter().enumerate() {
-                parts[recipient].extend(&order[piece * rows / pieces..(piece + 1) * rows / pieces]);
+            for (shard, recipient) in recipients.into_iter().enumerate() {
+                parts[recipient].extend(&order[shard * rows / shards..(shard + 1) * rows / shards]);
             }
         }
         let mut assignment = vec![0; rows];
         for (client, part) in parts.iter().enumerate() {
-            part.iter()
-                .for_each(|&row: &usize| assignment[row] = client as u8);
+            (part.iter()).for_each(|&row: &usize| assignment[row] = client as u8);
         }
         Ok(assignment)
     }

@@ -5,20 +5,20 @@ use std::ops::ControlFlow;
 
 use sha2::{Digest as _, Sha256};
 use wiresum_data::{DataFile, DenseMatrix, LANES, Matrix, RowSink, SparseMatrix, Survey};
-use wiresum_trainer::local::{Frame, Learner};
+
 use zerocopy::IntoBytes;
 
 use crate::Error;
 use crate::bytes::{Digest, Hex};
-use crate::config::Configuration;
-use crate::error::ensure;
+
+use crate::error::ensure_usage;
 
 #[derive(Clone)]
 pub(crate) struct Rows {
     pub matrix: Matrix,
     /// What rounding to `f32` took off the matrix's values, where that is not 0.
     remainders: SparseMatrix,
-    /// Each row's value, or its place among the charter's classes.
+    /// Each row's value, or its place among the federation's classes.
     pub targets: Vec<f64>,
 }
 
@@ -33,9 +33,8 @@ impl Rows {
             }
         };
         let lack = |_| {
-            Error::run(format!(
-                "not enough memory for {rows} rows of {features} features"
-            ))
+            let size = format!("{rows} rows of {features} features");
+            Error::run(format!("not enough memory for {size}"))
         };
         Ok(Rows {
             matrix: matrix.map_err(lack)?,
@@ -48,9 +47,7 @@ impl Rows {
         entries.retain(|&(_, value)| value as f32 != 0.0);
         entries.sort_unstable_by_key(|&(column, _)| column);
         let split = |part: fn(f64) -> f32| {
-            let parts = entries
-                .iter()
-                .map(move |&(at, value)| (at as u32, part(value)));
+            let parts = (entries.iter()).map(move |&(at, value)| (at as u32, part(value)));
             parts.filter(|&(_, part)| part != 0.0)
         };
         let rounded = split(|value| value as f32);
@@ -78,7 +75,7 @@ impl Rows {
     }
 
     /// With its origin taken off each column, and the last one off the targets.
-    pub(crate) fn less(&self, origins: &[f64]) -> Result<Cow<'_, Rows>, Error> {
+    pub(crate) fn shifted(&self, origins: &[f64]) -> Result<Cow<'_, Rows>, Error> {
         let Some((of_targets, origins)) = origins.split_last() else {
             return Ok(Cow::Borrowed(self));
         };
@@ -120,21 +117,6 @@ impl Rows {
         hash.update(self.targets.as_bytes());
         Hex(hash.finalize().into())
     }
-
-    pub(crate) fn learner<'a>(
-        &'a self,
-        config: &Configuration,
-        frame: &'a Frame,
-    ) -> Result<Learner<'a>, Error> {
-        let (family, outputs) = (config.plan.model, config.outputs());
-        Ok(Learner::new(
-            &self.matrix,
-            &self.targets,
-            family,
-            outputs,
-            frame,
-        )?)
-    }
 }
 
 /// Loads the rows that have a target, with each column of the file at its place.
@@ -148,23 +130,22 @@ pub(super) fn load(
     let (count, path) = (targets.iter().flatten().count(), file.path().display());
     let per_row = survey.nonzeros().div_ceil(survey.rows() as u64) as usize;
     let rows = Rows::new(count, features, per_row);
-    let mut fill = Fill {
+    let mut loader = Loader {
         rows: rows.map_err(|error| Error::run(format!("{path}: {error}")))?,
         targets,
         places,
         has_grown: false,
         entries: Vec::new(),
     };
-    file.replay(survey, 0..survey.features(), &mut fill)?;
-    ensure!(
-        !fill.has_grown && fill.targets.is_empty(),
-        usage,
+    file.replay(survey, 0..survey.features(), &mut loader)?;
+    ensure_usage!(
+        !loader.has_grown && loader.targets.is_empty(),
         "{path}: the file changed while it was read"
     );
-    Ok(fill.rows)
+    Ok(loader.rows)
 }
 
-struct Fill<'a> {
+struct Loader<'a> {
     rows: Rows,
     /// Those of this row and the later ones.
     targets: &'a [Option<f64>],
@@ -173,7 +154,7 @@ struct Fill<'a> {
     entries: Vec<(usize, f64)>,
 }
 
-impl RowSink for Fill<'_> {
+impl RowSink for Loader<'_> {
     fn value(&mut self, column: usize, value: f64) {
         if let (Some(Some(_)), Some(&place)) = (self.targets.first(), self.places.get(column)) {
             self.entries.push((place, value));

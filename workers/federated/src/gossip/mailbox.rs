@@ -40,7 +40,7 @@ struct Posts {
 }
 
 enum PeerState {
-    Unmet,
+    Unconnected,
     Open(Box<(Party, Reader, Sender)>),
     Gone,
 }
@@ -66,7 +66,7 @@ impl<'a> Mailbox<'a> {
         let serve = move |channel| drop(answer(channel, &served, timeouts));
         Ok(Mailbox {
             _acceptor: Acceptor::open(listener, credentials.clone(), timeouts.timeout, serve)?,
-            peers: addresses.iter().map(|_| PeerState::Unmet).collect(),
+            peers: addresses.iter().map(|_| PeerState::Unconnected).collect(),
             posts,
             addresses,
             credentials,
@@ -93,18 +93,12 @@ impl<'a> Mailbox<'a> {
     pub(super) fn connect(&mut self, peer: usize) -> Result<Party, Error> {
         let (address, start) = (&self.addresses[peer], Instant::now());
         loop {
-            let opened = Channel::connect(address, self.credentials, self.timeouts.timeout)
-                .and_then(|channel| {
-                    Ok((
-                        channel.peer,
-                        channel.reader,
-                        Sender::start(channel.writer, self.timeouts)?,
-                    ))
-                });
-            match opened {
-                Ok(contact) => {
-                    let party = contact.0.clone();
-                    self.peers[peer] = PeerState::Open(Box::new(contact));
+            let channel = Channel::connect(address, self.credentials, self.timeouts.timeout);
+            let start_sender =
+                |it: Channel| Ok((Sender::start(it.writer, self.timeouts)?, it.peer, it.reader));
+            match channel.and_then(start_sender) {
+                Ok((sender, party, reader)) => {
+                    self.peers[peer] = PeerState::Open(Box::new((party.clone(), reader, sender)));
                     return Ok(party);
                 }
                 Err(ConnectionError::Lost(_)) if start.elapsed() < self.timeouts.wait => {
@@ -124,17 +118,15 @@ impl<'a> Mailbox<'a> {
         stage: Stage,
         read: impl FnOnce(M, &[u8]) -> Option<T>,
     ) -> Option<T> {
-        let PeerState::Open(contact) = &mut self.peers[peer] else {
+        let PeerState::Open(open) = &mut self.peers[peer] else {
             return None;
         };
-        let (party, reader, sender) = &mut **contact;
+        let (party, reader, sender) = &mut **open;
         sender.send(Message::new(&stage));
-        let post = reader
-            .receive(INSTRUCTION_LIMIT)
-            .map_err(|error| error.to_string());
-        match post.and_then(|(message, numbers)| {
-            read(message, numbers).ok_or("its post is malformed".into())
-        }) {
+        let post = (reader.receive(INSTRUCTION_LIMIT)).map_err(|error| error.to_string());
+        let parse =
+            |(message, numbers)| read(message, numbers).ok_or("its post is malformed".into());
+        match post.and_then(parse) {
             Ok(value) => return Some(value),
             Err(_) if stage == Stage::Done => {}
             Err(why) => tracing::warn!("{} has left: {why}", party.name),
@@ -150,12 +142,13 @@ impl Drop for Mailbox<'_> {
     }
 }
 
-/// Serves one caller. For a round that is no longer held it gets the next that is.
+/// Serves one peer. For a round that is no longer held it gets the next that is.
 ///
-/// Heartbeats go out only while it waits: a caller that is no neighbour reads nothing for a whole run.
+/// Heartbeats go out only while it waits: a peer that is no neighbour reads nothing for a whole
+/// run.
 fn answer(
     mut channel: Channel,
-    (posts, news): &(Mutex<Posts>, Condvar),
+    (posts, changed): &(Mutex<Posts>, Condvar),
     timeouts: Timeouts,
 ) -> Result<(), ConnectionError> {
     loop {
@@ -164,7 +157,7 @@ fn answer(
         let is_early = |posts: &mut Posts| !posts.closed && next(posts).is_none();
         let message = loop {
             let held = posts.lock().unwrap_or_else(PoisonError::into_inner);
-            let (held, _) = news
+            let (held, _) = changed
                 .wait_timeout_while(held, timeouts.heartbeat(), is_early)
                 .unwrap_or_else(PoisonError::into_inner);
             match next(&held) {

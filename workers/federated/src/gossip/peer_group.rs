@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 use super::mailbox::{Mailbox, Stage};
 use super::topology::Graph;
 use crate::Error;
-use crate::bytes::floats;
+use crate::bytes::decode;
 use crate::config::{ClientId, Configuration};
 use crate::error::ensure;
 use crate::learning::accumulate;
@@ -28,18 +28,11 @@ impl PeerGroup<'_> {
 
     /// The sum of the words of all who are still there, and who those are.
     pub(super) fn sum(&mut self, stage: Stage, mut words: Vec<i32>) -> (Vec<i32>, Vec<ClientId>) {
-        self.mailbox
-            .post(stage, Message::with(&(), words.as_bytes().into()));
+        (self.mailbox).post(stage, Message::with(&(), words.as_bytes()));
         let mut ids = vec![self.me];
         for id in self.others() {
             let add = |(), bytes: &[u8]| {
-                let theirs: Vec<i32> = bytes
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|&word| i32::from_le_bytes(word))
-                    .collect();
-                (theirs.len() == words.len()).then(|| accumulate(&mut words, &theirs))
+                decode(bytes, words.len()).map(|theirs| accumulate(&mut words, &theirs))
             };
             ids.extend(self.mailbox.fetch(id.index(), stage, add).map(|()| id));
         }
@@ -51,7 +44,6 @@ impl PeerGroup<'_> {
         let (sum, ids) = self.sum(stage, words);
         ensure!(
             ids.len() == self.config.members.len(),
-            run,
             "a peer left before the first round; start all again"
         );
         Ok(sum)
@@ -61,7 +53,7 @@ impl PeerGroup<'_> {
     fn model(&mut self, peer: usize, stage: Stage) -> Option<(bool, Vec<f32>)> {
         let count = self.config.parameters();
         self.mailbox.fetch(peer, stage, |present, bytes| {
-            Some((present, floats(bytes, count)?))
+            Some((present, decode(bytes, count)?))
         })
     }
 
@@ -74,15 +66,12 @@ impl PeerGroup<'_> {
         model: &mut [f32],
     ) -> (usize, usize) {
         let stage = Stage::Round(round);
-        self.mailbox
-            .post(stage, Message::with(&present, model.as_bytes().into()));
+        (self.mailbox).post(stage, Message::with(&present, model.as_bytes()));
         let (mut posts, mut edges) = (BTreeMap::new(), Vec::new());
         for direction in graph.directions(self.me.index()) {
             let mut answers = |&peer: &usize| {
-                posts
-                    .entry(peer)
-                    .or_insert_with(|| self.model(peer, stage))
-                    .is_some()
+                let post = posts.entry(peer).or_insert_with(|| self.model(peer, stage));
+                post.is_some()
             };
             edges.extend(direction.into_iter().find(&mut answers));
         }
@@ -99,40 +88,32 @@ impl PeerGroup<'_> {
     /// Replaces `model` with the mean of all, by rows. Returns how many those were, and their
     /// root-mean-square distance from the mean over its length.
     pub(super) fn average(&mut self, model: &mut [f32]) -> (usize, f64) {
-        self.mailbox
-            .post(Stage::Final, Message::with(&true, model.as_bytes().into()));
+        (self.mailbox).post(Stage::Final, Message::with(&true, model.as_bytes()));
         let (mut sum, mut squares, mut weight, mut count) = (vec![0.0; model.len()], 0.0, 0.0, 0);
         for id in self.config.ids() {
-            let post = if id == self.me {
-                Some((true, model.to_vec()))
-            } else {
-                self.model(id.index(), Stage::Final)
+            let post = match id == self.me {
+                true => Some((true, model.to_vec())),
+                false => self.model(id.index(), Stage::Final),
             };
             let Some((_, theirs)) = post else { continue };
-            let rows = self.config.weight([id]);
+            let rows = self.config.weight(&[id]);
             for (sum, value) in sum.iter_mut().zip(theirs.into_iter().map(f64::from)) {
                 *sum += rows * value;
                 squares += rows * value * value;
             }
             (weight, count) = (weight + rows, count + 1);
         }
-        model
-            .iter_mut()
-            .zip(&sum)
-            .for_each(|(value, sum)| *value = (sum / weight) as f32);
+        (model.iter_mut().zip(&sum)).for_each(|(value, sum)| *value = (sum / weight) as f32);
         let length: f64 = sum.iter().map(|sum| (sum / weight).powi(2)).sum();
-        (
-            count,
-            ((squares / weight - length).max(0.0) / length.max(1e-300)).sqrt(),
-        )
+        let variance = (squares / weight - length).max(0.0);
+        (count, (variance / length.max(1e-300)).sqrt())
     }
 
     /// Stays until nobody needs its posts.
     pub(super) fn leave(mut self) {
         self.mailbox.post(Stage::Done, Message::new(&()));
         for id in self.others() {
-            self.mailbox
-                .fetch(id.index(), Stage::Done, |(), _| Some(()));
+            (self.mailbox).fetch(id.index(), Stage::Done, |(), _| Some(()));
         }
     }
 }

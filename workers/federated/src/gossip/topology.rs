@@ -1,40 +1,24 @@
-//! Who talks to whom, and how much of a neighbour's model each takes.
-
-use std::fmt;
-use std::str::FromStr;
+//! The communication graph, and the rows of its mixing matrix.
 
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
 
 use crate::random::seeded;
 
 /// A union of this many random cycles is an expander with high probability (Law and Siu, 2003).
 const EXPANDER_CYCLES: u64 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", parse_err_ty = String, parse_err_fn = choices)]
 pub enum Topology {
     Ring,
     Expander,
 }
 
-impl FromStr for Topology {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let mut all = [Self::Ring, Self::Expander].into_iter();
-        all.find(|topology| topology.to_string() == name)
-            .ok_or("choose ring or expander")
-    }
-}
-
-impl fmt::Display for Topology {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Ring => "ring",
-            Self::Expander => "expander",
-        })
-    }
+fn choices(_: &str) -> String {
+    "choose ring or expander".into()
 }
 
 /// Cycles through all peers. Each closes over a peer that has left, so the graph stays connected.
@@ -54,21 +38,14 @@ impl Graph {
         }
     }
 
-    /// For each way round each cycle, the others in the order met. The first that has not left is
-    /// a neighbour.
+    /// For each direction round each cycle, the others in the order met. The first that has not
+    /// left is a neighbour.
     pub(crate) fn directions(&self, me: usize) -> Vec<Vec<usize>> {
         let both = |cycle: &Vec<usize>| {
-            let mut onward: Vec<_> = cycle
-                .iter()
-                .cycle()
-                .skip_while(|&&peer| peer != me)
-                .skip(1)
-                .take(cycle.len() - 1)
-                .copied()
-                .collect();
-            let forward = onward.clone();
-            onward.reverse();
-            [forward, onward]
+            let after = cycle.iter().cycle().skip_while(|&&peer| peer != me).skip(1);
+            let forward = Vec::from_iter(after.take(cycle.len() - 1).copied());
+            let backward = forward.iter().rev().copied().collect();
+            [forward, backward]
         };
         self.0.iter().flat_map(both).collect()
     }
@@ -79,17 +56,13 @@ impl Graph {
     /// of all models, weighted by rows, stays as it is.
     pub(crate) fn mix(&self, model: &mut [f32], rows: usize, neighbours: &[(usize, &[f32])]) {
         let scale = (rows * (2 * self.0.len() + 1)) as f64;
-        let weights: Vec<f64> = neighbours
-            .iter()
-            .map(|(theirs, _)| rows.min(*theirs) as f64 / scale)
-            .collect();
+        let weight = |(theirs, _): &(usize, _)| rows.min(*theirs) as f64 / scale;
+        let weights = Vec::from_iter(neighbours.iter().map(weight));
         for (at, value) in model.iter_mut().enumerate() {
             let own = f64::from(*value);
-            let pulls = neighbours.iter().zip(&weights);
-            *value = (own
-                + pulls
-                    .map(|((_, other), weight)| weight * (f64::from(other[at]) - own))
-                    .sum::<f64>()) as f32;
+            let pairs = neighbours.iter().zip(&weights);
+            let pulls = pairs.map(|((_, other), weight)| weight * (f64::from(other[at]) - own));
+            *value = (own + pulls.sum::<f64>()) as f32;
         }
     }
 }

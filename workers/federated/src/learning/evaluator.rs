@@ -2,6 +2,7 @@
 
 use wiresum_trainer::Family;
 
+use super::linalg::axpy;
 use super::losses::{error, infimum, loss};
 use super::{Metrics, Scaling};
 use crate::config::Configuration;
@@ -56,8 +57,26 @@ impl<'a> Evaluator<'a> {
         self.mean(point, |_, z, y| error(self.family, z, y))
     }
 
+    /// The mean loss, and the gradient of the summed loss by the raw parameters.
+    pub(super) fn gradient(&self, point: &[f64]) -> (f64, Vec<f64>) {
+        let (mut gradient, mut residual) = (vec![0.0; point.len()], vec![0.0; self.outputs]);
+        let mean = self.mean(point, |entries, z, y| {
+            let value = loss(self.family, z, y, &mut residual);
+            axpy(&mut gradient, 1.0, &residual);
+            for &(column, value) in entries {
+                axpy(
+                    &mut gradient[(column + 1) * self.outputs..],
+                    value,
+                    &residual,
+                );
+            }
+            value
+        });
+        (mean, gradient)
+    }
+
     /// The mean of what `measure` makes of each row's non-zeros, scores and target.
-    pub(super) fn mean(
+    fn mean(
         &self,
         point: &[f64],
         mut measure: impl FnMut(&[(usize, f64)], &[f64], f64) -> f64,
@@ -68,8 +87,7 @@ impl<'a> Evaluator<'a> {
             self.rows.read(row, &mut entries);
             z.copy_from_slice(biases);
             for &(column, value) in &entries {
-                let pairs = z.iter_mut().zip(&weights[column * self.outputs..]);
-                pairs.for_each(|(score, weight)| *score += weight * value);
+                axpy(&mut z, value, &weights[column * self.outputs..]);
             }
             total += measure(&entries, &z, y);
         }

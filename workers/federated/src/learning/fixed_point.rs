@@ -1,44 +1,57 @@
-//! Numbers as words that the switch can add, for up to 255 clients, without wrapping.
+//! Fixed-point encodings as 32-bit words that the switch can add, for up to 255 clients, without
+//! wrapping.
 
-/// A wide number has this many limbs, each with room for the carries of all clients.
-pub(crate) const WIDE: usize = 8;
+/// A limb leaves room for the carries of all clients.
 const LIMB_BITS: i32 = 23;
-/// Its last bit is worth this power of two, so it holds magnitudes below 2¹⁰⁴.
-const LAST_BIT: i32 = -80;
-/// The shares of all clients add up to 1 at most, so the sum of updates stays within this many bits.
+/// The shares of all clients add up to 1 at most, so the sum of updates stays within this many
+/// bits.
 const UPDATE_BITS: i32 = 30;
 /// An update is *large* within this many bits of its range, and *fair* within the next.
 const LARGE_BITS: i32 = 5;
 const FAIR_BITS: i32 = 11;
 
-/// A normal power of two.
-fn limb_value(limb: usize, last_bit: i32) -> f64 {
-    f64::from_bits(((1023 + last_bit + LIMB_BITS * limb as i32) as u64) << 52)
+/// A number that is spread over several words.
+#[derive(Clone, Copy)]
+pub(super) struct FixedPoint {
+    pub limbs: usize,
+    /// The power of two that the last bit is worth.
+    pub last_bit: i32,
 }
 
-/// `None` if it is too large, or no number.
-pub(crate) fn to_limbs<const N: usize>(mut value: f64, last_bit: i32) -> Option<[i32; N]> {
-    let mut limbs = (value.abs() < limb_value(N, last_bit)).then_some([0; N])?;
-    for (place, limb) in limbs.iter_mut().enumerate().rev() {
-        *limb = (value / limb_value(place, last_bit)) as i32;
-        value -= f64::from(*limb) * limb_value(place, last_bit);
+/// For magnitudes below 2¹⁰⁴.
+pub(super) const WIDE: FixedPoint = FixedPoint::new(8, -80);
+/// For the product of any two `f32`.
+pub(super) const EXTRA_WIDE: FixedPoint = FixedPoint::new(16, -108);
+
+impl FixedPoint {
+    pub(super) const fn new(limbs: usize, last_bit: i32) -> FixedPoint {
+        FixedPoint { limbs, last_bit }
     }
-    Some(limbs)
-}
 
-pub(crate) fn from_limbs(limbs: &[i32], last_bit: i32) -> f64 {
-    let values = limbs.iter().enumerate().rev();
-    values
-        .map(|(place, &limb)| f64::from(limb) * limb_value(place, last_bit))
-        .sum()
-}
+    /// A normal power of two.
+    fn limb_value(self, limb: usize) -> f64 {
+        f64::from_bits(((1023 + self.last_bit + LIMB_BITS * limb as i32) as u64) << 52)
+    }
 
-pub(crate) fn to_wide(value: f64) -> Option<[i32; WIDE]> {
-    to_limbs(value, LAST_BIT)
-}
+    /// Appends `value`, and says whether it fits. One that is too large, or no number, becomes 0.
+    #[inline]
+    pub(super) fn encode(self, mut value: f64, words: &mut Vec<i32>) -> bool {
+        let (start, fits) = (words.len(), value.abs() < self.limb_value(self.limbs));
+        words.resize(start + self.limbs, 0);
+        for place in (0..self.limbs).rev().filter(|_| fits) {
+            let limb = (value / self.limb_value(place)) as i32;
+            value -= f64::from(limb) * self.limb_value(place);
+            words[start + place] = limb;
+        }
+        fits
+    }
 
-pub(crate) fn from_wide(limbs: &[i32]) -> f64 {
-    from_limbs(limbs, LAST_BIT)
+    #[inline]
+    pub(super) fn decode(self, words: &[i32]) -> impl Iterator<Item = f64> {
+        let part = move |(place, &limb)| f64::from(limb) * self.limb_value(place);
+        (words.chunks_exact(self.limbs))
+            .map(move |limbs| limbs.iter().enumerate().rev().map(part).sum())
+    }
 }
 
 /// What one word of an update is worth, if its values lie within ±2^`range`.
@@ -64,10 +77,8 @@ pub(crate) fn quantise(
     let limit = libm::ldexpf(1.0, range);
     let beyond = |bits: i32| {
         let bound = libm::ldexpf(limit, -bits);
-        update
-            .iter()
-            .map(|value| i32::from(value.abs() > bound))
-            .sum::<i32>()
+        let flags = update.iter().map(|value| i32::from(value.abs() > bound));
+        flags.sum::<i32>()
     };
     metrics.clipped = beyond(0).min(1 << LIMB_BITS);
     (metrics.large, metrics.fair) = (beyond(LARGE_BITS).min(1), beyond(FAIR_BITS).min(1));
@@ -81,7 +92,7 @@ pub(crate) fn quantise(
     words
 }
 
-pub(crate) const METRICS_LEN: usize = 5 + 4 * WIDE;
+pub(crate) const METRICS_LEN: usize = 5 + 4 * WIDE.limbs;
 
 /// What ends every vector. Like the rest, only its sum is ever seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -106,27 +117,34 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub(crate) fn append_to(mut self, mut words: Vec<i32>) -> Vec<i32> {
-        let wide = [self.loss, self.floor, self.baseline, self.smoothness].map(to_wide);
-        self.diverged |= i32::from(wide.contains(&None));
+        let mut wide = Vec::new();
+        for value in [self.loss, self.floor, self.baseline, self.smoothness] {
+            self.diverged |= i32::from(!WIDE.encode(value, &mut wide));
+        }
         words.extend([1, self.diverged, self.clipped, self.large, self.fair]);
-        words.extend(wide.map(Option::unwrap_or_default).as_flattened());
+        words.extend(wide);
         words
     }
 
-    /// Splits the tally off the end of a sum.
+    /// As a vector that holds nothing else.
+    pub(crate) fn to_words(self) -> Vec<i32> {
+        self.append_to(Vec::new())
+    }
+
+    /// Splits the metrics off the end of a sum.
     pub(crate) fn split(sum: &[i32]) -> (&[i32], Metrics) {
         let (words, end) = sum.split_at(sum.len() - METRICS_LEN);
-        let wide = |place: usize| from_wide(&end[5 + place * WIDE..][..WIDE]);
+        let wide = Vec::from_iter(WIDE.decode(&end[5..]));
         let metrics = Metrics {
             clients: end[0],
             diverged: end[1],
             clipped: end[2],
             large: end[3],
             fair: end[4],
-            loss: wide(0),
-            floor: wide(1),
-            baseline: wide(2),
-            smoothness: wide(3),
+            loss: wide[0],
+            floor: wide[1],
+            baseline: wide[2],
+            smoothness: wide[3],
         };
         (words, metrics)
     }

@@ -1,13 +1,13 @@
-//! The shared model of the algorithms in which clients take steps, and how a round's sum moves it.
+//! The global model of the algorithms in which clients take steps, and how a round's sum moves it.
 
 use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
 use super::fixed_point::{Metrics, resolution};
 use super::{Objective, Scaling};
-use crate::bytes::floats;
+use crate::bytes::{all_finite, decode};
 use crate::config::{ClientId, Configuration};
-use crate::error::ensure;
+
 use crate::{Algorithm, Error};
 
 /// The first range leaves this many bits above a parameter's usual size.
@@ -19,12 +19,13 @@ const MARGIN: f64 = 2.0;
 /// A rise by less than this share of the start's objective may be the rounding of `f32`.
 const SLACK: f64 = 1e-6;
 const MIN_STEP_SCALE: f64 = 1e-9;
-pub(crate) const RANGES: std::ops::RangeInclusive<i32> = -90..=100;
+const RANGES: std::ops::RangeInclusive<i32> = -90..=100;
 
 /// What a round's clients are told beside the model.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RoundConfig {
-    pub round: u32,
+    #[serde(rename = "round")]
+    pub number: u32,
     /// The size of a step.
     pub step: f64,
     /// A client whose loss is steeper than this takes more and smaller steps, to the same end.
@@ -39,7 +40,7 @@ impl RoundConfig {
     }
 }
 
-/// What the next round's pace follows from.
+/// What the next round's step size and range follow from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StepSizeController {
     smoothness: f64,
@@ -63,7 +64,7 @@ pub(crate) struct GlobalModel {
     pub model: Vec<f32>,
     /// SCAFFOLD's mean control variate. Empty for the others.
     pub control: Vec<f32>,
-    pub last_change: Vec<f32>,
+    last_change: Vec<f32>,
     /// The last model that was found to be no worse than the one before. Empty if there is none.
     pub kept: Vec<f32>,
     pub controller: StepSizeController,
@@ -97,7 +98,7 @@ impl GlobalModel {
         let parameters = config.parameters();
         let before_kept = 2 * parameters + GlobalModel::control_length(config);
         let kept = controller.kept.as_ref().map_or(0, |_| parameters);
-        let mut model = floats(bytes, before_kept + kept)?;
+        let mut model = decode(bytes, before_kept + kept)?;
         let global = GlobalModel {
             kept: model.split_off(before_kept),
             control: model.split_off(2 * parameters),
@@ -105,10 +106,7 @@ impl GlobalModel {
             model,
             controller,
         };
-        global
-            .round_config(config, 1, 1)
-            .is_sound()
-            .then_some(global)
+        global.round(config, 1, 1).is_sound().then_some(global)
     }
 
     pub(crate) fn vectors(&self) -> [&[u8]; 4] {
@@ -128,37 +126,27 @@ impl GlobalModel {
         self.controller.min_smoothness = self.controller.smoothness / 4.0;
     }
 
-    pub(crate) fn round_config(
-        &self,
-        config: &Configuration,
-        round: u32,
-        threshold: usize,
-    ) -> RoundConfig {
-        let StepSizeController {
-            smoothness,
-            step_scale,
-            range,
-            ..
-        } = self.controller;
+    /// The noise of differential privacy is shared among `parties`.
+    pub(crate) fn round(&self, config: &Configuration, number: u32, parties: usize) -> RoundConfig {
+        let (plan, controller) = (&config.plan, &self.controller);
         RoundConfig {
-            round,
-            step: config.plan.step.unwrap_or(step_scale / smoothness),
-            smoothness,
-            range: config
-                .plan
-                .privacy
-                .map_or(range, |privacy| privacy.range(threshold)),
+            number,
+            step: (plan.step).unwrap_or(controller.step_scale / controller.smoothness),
+            smoothness: controller.smoothness,
+            range: (plan.privacy).map_or(controller.range, |privacy| privacy.range(parties)),
         }
     }
 
     /// Whether the model, with this objective on the rows of `clients`, is worse than the kept one.
     pub(crate) fn has_risen(&self, objective: &Objective, clients: &[ClientId]) -> bool {
         let StepSizeController { baseline, kept, .. } = &self.controller;
-        kept.as_ref()
-            .is_some_and(|(kept, then)| match then == clients {
-                true => objective.excess > kept + SLACK * baseline,
-                false => objective.excess > MARGIN * kept.max(objective.baseline).max(*baseline),
-            })
+        match kept {
+            None => false,
+            Some((kept, then)) if then == clients => objective.excess > kept + SLACK * baseline,
+            Some((kept, _)) => {
+                objective.excess > MARGIN * kept.max(objective.baseline).max(*baseline)
+            }
+        }
     }
 
     /// Takes the sum of a round's survivors. Returns the objective of the model that they were
@@ -167,42 +155,33 @@ impl GlobalModel {
         &mut self,
         config: &Configuration,
         scaling: &Scaling,
-        round_config: &RoundConfig,
+        round: &RoundConfig,
         sum: &[i32],
         [survivors, selected]: [&[ClientId]; 2],
     ) -> Result<(Objective, bool), Error> {
         let (plan, (words, metrics)) = (&config.plan, Metrics::split(sum));
-        let weight = config.weight(survivors.iter().copied());
-        let (of_selected, of_all) = (
-            weight / config.weight(selected.iter().copied()),
-            weight / config.weight(config.ids()),
-        );
+        let of_selected = config.share(survivors, selected);
+        let of_all = config.share_of_all(survivors);
         let objective = Objective::new(config, &metrics, of_selected, scaling.weights(&self.model));
         self.controller.baseline = self.controller.baseline.max(objective.baseline);
-        let mut worth = resolution(round_config.range) / of_selected;
+        let mut worth = resolution(round.range) / of_selected;
         match (plan.privacy, plan.step) {
             (Some(_), Some(_)) => {}
             // The second half of the rounds averages their noise out.
             (Some(_), None) => {
-                let late = round_config.round.saturating_sub(plan.rounds / 2).max(1);
+                let late = round.number.saturating_sub(plan.rounds / 2).max(1);
                 worth *= scaling.unit * 2.0 / f64::from(late + 1);
             }
             (None, Some(_)) => {
                 let limit = DIVERGENCE_FACTOR * self.controller.baseline + objective.noise();
-                ensure!(
-                    objective.excess <= limit,
-                    unrecoverable,
-                    "{}",
-                    diverged(config, round_config.round)
-                );
+                if limit.is_nan() || objective.excess > limit {
+                    return Err(diverged(config, round.number));
+                }
             }
             (None, None) if metrics.diverged > 0 || self.has_risen(&objective, survivors) => {
-                ensure!(
-                    metrics.diverged == 0 || self.controller.step_scale > MIN_STEP_SCALE,
-                    unrecoverable,
-                    "{}",
-                    diverged(config, round_config.round)
-                );
+                if metrics.diverged != 0 && self.controller.step_scale <= MIN_STEP_SCALE {
+                    return Err(diverged(config, round.number));
+                }
                 self.undo();
                 return Ok((objective, false));
             }
@@ -211,15 +190,13 @@ impl GlobalModel {
                 self.controller.kept = Some((objective.excess, survivors.to_vec()));
             }
         }
-        let total_step = round_config.step * config.steps() as f64;
+        let total_step = round.step * config.steps() as f64;
         let [mut along, mut before, mut now] = [0.0; 3];
         for ((value, last), &word) in self.model.iter_mut().zip(&mut self.last_change).zip(words) {
             let (change, previous) = (f64::from(word) * worth, f64::from(*last));
-            (along, before, now) = (
-                along + change * previous,
-                before + previous * previous,
-                now + change * change,
-            );
+            along += change * previous;
+            before += previous * previous;
+            now += change * change;
             (*value, *last) = ((f64::from(*value) + change) as f32, change as f32);
         }
         // All clients step equally far, so the change of their control variates follows from that
@@ -228,17 +205,9 @@ impl GlobalModel {
             let old = f64::from(*control);
             *control = (old - of_all * (old + f64::from(word) * worth / total_step)) as f32;
         }
-        let finite = self
-            .model
-            .iter()
-            .chain(&self.control)
-            .fold(true, |all, v| all & v.is_finite());
-        ensure!(
-            finite,
-            unrecoverable,
-            "{}",
-            diverged(config, round_config.round)
-        );
+        if !(all_finite(&self.model) && all_finite(&self.control)) {
+            return Err(diverged(config, round.number));
+        }
         if plan.privacy.is_none() {
             let cosine = along / (before * now).sqrt();
             self.controller.adapt(&metrics, of_selected, cosine);
@@ -276,10 +245,10 @@ impl StepSizeController {
     }
 }
 
-pub(crate) fn diverged(config: &Configuration, round: u32) -> String {
+pub(crate) fn diverged(config: &Configuration, round: u32) -> Error {
     let remedy = match config.plan.step {
         Some(_) => "give a smaller --step, or none",
         None => "give fewer --local-steps, a larger --l2, or another --algorithm",
     };
-    format!("training diverged in round {round}; {remedy}")
+    Error::unrecoverable(format!("training diverged in round {round}; {remedy}"))
 }

@@ -5,13 +5,15 @@ use wiresum_data::Matrix;
 use wiresum_trainer::local::{Fit, Learner, Stride};
 
 use super::{Evaluator, Metrics, Objective, RoundConfig, Scaling};
+use crate::bytes::all_finite;
 use crate::config::{BATCH, ClientId, Configuration};
 use crate::data::Rows;
 
 use crate::random::seeded;
 use crate::{Algorithm, Error};
 
-/// How often steps that raise a client's own objective are taken again, each time a quarter as long.
+/// How often steps that raise a client's own objective are taken again, each time a quarter as
+/// long.
 const RETRIES: usize = 8;
 /// However steep its loss, a client takes at most this many times the usual number of steps.
 const MOST_EXTRA: f64 = 16.0;
@@ -43,21 +45,17 @@ impl<'a> LocalTrainer<'a> {
             }
             _ => BATCH,
         };
+        let (family, outputs) = (config.plan.model, config.outputs());
         Ok(LocalTrainer {
             config,
             id,
             scaling,
             evaluator,
-            learner: rows.learner(config, &scaling.frame)?,
+            learner: Learner::new(&rows.matrix, &rows.targets, family, outputs, &scaling.frame)?,
             rows: rows.targets.len(),
             batch: config.plan.batch.unwrap_or(usual).min(rows.targets.len()),
             eigenvalue: None,
         })
-    }
-
-    fn fit(&mut self, model: &[f32]) -> Fit {
-        self.learner.load(model);
-        self.learner.fit()
     }
 
     fn metrics(&mut self, fit: &Fit, share: f64) -> Result<Metrics, Error> {
@@ -71,23 +69,24 @@ impl<'a> LocalTrainer<'a> {
 
     /// The loss of `model`, and its smoothness there, both times `share`.
     pub(crate) fn score(&mut self, model: &[f32], share: f64) -> Result<Metrics, Error> {
-        let fit = self.fit(model);
+        self.learner.load(model);
+        let fit = self.learner.fit();
         self.metrics(&fit, share)
     }
 
     /// As [`train`](Self::train), where no coordinator sees the objective and could undo a
     /// round. A chosen step is cut until it lowers this client's own.
-    pub(crate) fn train_with_backtracking(
+    pub(crate) fn train_safely(
         &mut self,
         model: &[f32],
-        round_config: &RoundConfig,
+        round: &RoundConfig,
     ) -> Result<(Vec<f32>, Metrics), Error> {
-        let (mut round_config, config, scaling) = (*round_config, self.config, self.scaling);
+        let (mut round, config, scaling) = (*round, self.config, self.scaling);
         let objective = |metrics: &Metrics, model: &[f32]| {
             Objective::new(config, metrics, 1.0, scaling.weights(model)).excess
         };
         for _ in 0..RETRIES {
-            let (update, metrics) = self.train(model, &[], &round_config, 1.0)?;
+            let (update, metrics) = self.train(model, &[], &round, 1.0)?;
             if config.plan.step.is_some() {
                 return Ok((update, metrics));
             }
@@ -96,7 +95,7 @@ impl<'a> LocalTrainer<'a> {
             if metrics.diverged == 0 && objective(&self.score(&after, 1.0)?, &after) <= allowed {
                 return Ok((update, metrics));
             }
-            round_config.step /= 4.0;
+            round.step /= 4.0;
         }
         Ok((vec![0.0; model.len()], self.score(model, 1.0)?))
     }
@@ -120,7 +119,7 @@ impl<'a> LocalTrainer<'a> {
         &mut self,
         model: &[f32],
         correction: &[f32],
-        round_config: &RoundConfig,
+        round: &RoundConfig,
         share: f64,
     ) -> Result<(Vec<f32>, Metrics), Error> {
         let plan = &self.config.plan;
@@ -130,33 +129,25 @@ impl<'a> LocalTrainer<'a> {
             Some(_) if plan.privacy.is_some() => Fit::default(),
             Some(_) => self.learner.fit(),
         };
-        let mu = if plan.algorithm == Algorithm::FedProx {
-            plan.mu
-        } else {
-            0.0
-        };
+        let mut mu = 0.0;
         match plan.algorithm {
-            Algorithm::FedProx => self
-                .learner
-                .add_drift(|at, scale| -(mu as f32) * scale * model[at] * scale),
+            Algorithm::FedProx => {
+                mu = plan.mu;
+                (self.learner).add_drift(|at, scale| -(mu as f32) * scale * model[at] * scale);
+            }
             Algorithm::Scaffold => self.learner.add_drift(|at, _| correction[at]),
             _ => {}
         }
         let smoothness = self.smoothness(&fit)?;
-        let (usual, steeper) = (
-            self.config.steps() as f64,
-            (smoothness / round_config.smoothness).max(1.0),
-        );
+        let usual = self.config.steps() as f64;
+        let steeper = (smoothness / round.smoothness).max(1.0);
         let needed = (usual * steeper).round();
         let stride = Stride {
-            size: round_config.step * (usual / needed),
+            size: round.step * (usual / needed),
             l2: plan.l2 + mu,
             bias_l2: mu,
         };
-        let mut rng = seeded(
-            "rows",
-            &[plan.seed, round_config.round.into(), self.id.0.into()],
-        );
+        let mut rng = seeded("rows", &[plan.seed, round.number.into(), self.id.0.into()]);
         let (mut order, mut next): (Vec<u32>, _) = ((0..self.rows as u32).collect(), self.rows);
         for _ in 0..needed.min(usual * MOST_EXTRA) as usize {
             if next + self.batch > self.rows {
@@ -167,16 +158,12 @@ impl<'a> LocalTrainer<'a> {
             next += self.batch;
         }
         let mut update = self.learner.change_from(model);
-        let finite = update
-            .iter()
-            .fold(true, |all, value| all & value.is_finite());
+        let finite = all_finite(&update);
         if !finite {
             update.fill(0.0);
         }
-        let metrics = Metrics {
-            diverged: i32::from(!finite),
-            ..self.metrics(&fit, share)?
-        };
+        let mut metrics = self.metrics(&fit, share)?;
+        metrics.diverged = i32::from(!finite);
         Ok((update, metrics))
     }
 }

@@ -2,11 +2,12 @@
 
 use zerocopy::IntoBytes;
 
-use super::fixed_point::{METRICS_LEN, Metrics, WIDE, from_limbs, to_limbs};
+use super::fixed_point::{EXTRA_WIDE, FixedPoint, METRICS_LEN, Metrics, WIDE};
 use crate::Error;
-use crate::bytes::doubles;
+use crate::bytes::decode;
 use crate::config::Configuration;
 use crate::data::Rows;
+use crate::error::ensure_usage;
 
 /// A column whose mean is this many times its spread loses too much of that to rounding.
 const LARGE_OFFSET: f64 = 1e3;
@@ -14,11 +15,10 @@ const LARGE_OFFSET: f64 = 1e3;
 /// Up to so many features, moments have twice the limbs, and hold the square of any `f32`.
 const FEW_FEATURES: usize = 4096;
 
-/// The limbs of a moment, and the power of two that their last bit is worth.
-fn width(config: &Configuration) -> (usize, i32) {
+fn encoding(config: &Configuration) -> FixedPoint {
     match config.columns.features <= FEW_FEATURES {
-        true => (2 * WIDE, -108),
-        false => (WIDE, -80),
+        true => EXTRA_WIDE,
+        false => WIDE,
     }
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct ColumnSummary {
 
 /// The length of the vector.
 pub(crate) fn moments_len(config: &Configuration) -> usize {
-    width(config).0 * (2 * (config.columns.features + 1) + config.classes.len()) + METRICS_LEN
+    encoding(config).limbs * (ColumnSummary::count(config) - 1) + METRICS_LEN
 }
 
 /// The mean and the mean square of each column's distance from its origin.
@@ -76,51 +76,34 @@ pub(crate) fn moments(
     let own = own_moments(config, rows, origins);
     let mut words = Vec::with_capacity(moments_len(config));
     for (at, value) in own.as_flattened().iter().chain(&classes).enumerate() {
-        let too_large = || {
-            Error::usage(format!(
-                "{} has values too large for this federation to sum; rescale it",
-                config.columns.describe(at / 2)
-            ))
-        };
-        match width(config) {
-            (WIDE, last) => {
-                words.extend(to_limbs::<WIDE>(value * share, last).ok_or_else(too_large)?)
-            }
-            (_, last) => {
-                words.extend(to_limbs::<{ 2 * WIDE }>(value * share, last).ok_or_else(too_large)?)
-            }
-        }
+        ensure_usage!(
+            encoding(config).encode(value * share, &mut words),
+            "{} has values too large for this federation to sum; rescale it",
+            config.columns.describe(at / 2)
+        );
     }
     Ok(Metrics::default().append_to(words))
 }
 
 impl ColumnSummary {
     /// `sum` adds the [`moments`] about some origins, and gives the part of the shares and the
-    /// rows that it holds. It is asked a second time if a column has a large offset.
+    /// rows that it holds. It is called a second time if a column has a large offset.
     pub(crate) fn measure(
         config: &Configuration,
         mut sum: impl FnMut(&[f64]) -> Result<(Vec<i32>, f64, f64), Error>,
     ) -> Result<ColumnSummary, Error> {
         let mut about = |origins: &[f64]| {
             let (words, share, rows) = sum(origins)?;
-            let (limbs, last) = width(config);
-            let numbers = Metrics::split(&words).0.chunks_exact(limbs);
-            let mut numbers: Vec<_> = numbers
-                .map(|limbs| from_limbs(limbs, last) / share)
-                .collect();
+            let numbers = encoding(config).decode(Metrics::split(&words).0);
+            let mut numbers = Vec::from_iter(numbers.map(|number| number / share));
             let classes = numbers.split_off(2 * origins.len());
             // Rounding makes a variance of less than this meaningless.
             let column = |(&[mean, square], origin): (&[f64; 2], &f64)| {
                 let variance = (square - mean * mean).max(square * 1e-12).max(0.0);
                 (origin + mean, variance)
             };
-            let (means, variances) = numbers
-                .as_chunks()
-                .0
-                .iter()
-                .zip(origins)
-                .map(column)
-                .unzip();
+            let pairs = numbers.as_chunks().0.iter();
+            let (means, variances) = pairs.zip(origins).map(column).unzip();
             Ok(ColumnSummary {
                 means,
                 variances,
@@ -147,12 +130,12 @@ impl ColumnSummary {
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         let parts = [
-            &self.means[..],
+            &self.means,
             &self.variances,
             &self.classes,
-            &[self.rows],
+            &vec![self.rows],
         ];
-        parts.map(IntoBytes::as_bytes).concat()
+        parts.map(|part| part.as_bytes()).concat()
     }
 
     pub(super) fn count(config: &Configuration) -> usize {
@@ -160,7 +143,7 @@ impl ColumnSummary {
     }
 
     pub(super) fn from_bytes(bytes: &[u8], config: &Configuration) -> Option<ColumnSummary> {
-        let mut means = doubles(bytes, ColumnSummary::count(config))?;
+        let mut means = decode(bytes, ColumnSummary::count(config))?;
         let (rows, columns) = (means.pop()?, config.columns.features + 1);
         let classes = means.split_off(2 * columns);
         let variances = means.split_off(columns);

@@ -20,7 +20,7 @@ pub(crate) struct Objective {
 }
 
 impl Objective {
-    /// From the tallies of clients whose shares add up to `share`, and the raw weights.
+    /// From the metrics of clients whose shares add up to `share`, and the raw weights.
     pub(crate) fn new(
         config: &Configuration,
         metrics: &Metrics,
@@ -70,10 +70,9 @@ impl Objective {
     pub(crate) fn allowed_gap(&self, tol: f64) -> f64 {
         let (gained, remaining) = (self.baseline - self.excess, self.excess);
         let allowed = (tol * gained).min(tol.max(1e-3) * remaining);
-        if tol > 0.0 {
-            allowed.max(self.noise())
-        } else {
-            -1.0
+        match tol > 0.0 {
+            true => allowed.max(self.noise()),
+            false => -1.0,
         }
     }
 }

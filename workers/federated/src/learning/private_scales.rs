@@ -1,16 +1,17 @@
 //! Finding each column's centre and scale under differential privacy.
 //!
 //! Nothing bounds a raw column, so clients only vote: each says, from −1 to 1, on which side of the
-//! present guess its own value lies. Votes are clipped and blurred like an update, and a Kalman
-//! filter on each scale's logarithm narrows the question from sum to sum.
+//! present estimate its own value lies. Votes are clipped and noised like an update, and a
+//! Kalman filter on each scale's logarithm narrows the query from sum to sum.
 
 use wiresum_trainer::Family;
 
-use super::{ColumnSummary, own_moments};
+use super::moments::{ColumnSummary, own_moments};
 use crate::config::Configuration;
 use crate::data::Rows;
 
-/// With more noise than this on the mean vote, the [`PRIVATE_SUMS`](crate::limits::PRIVATE_SUMS) would find nothing.
+/// With more noise than this on the mean vote, the [`PRIVATE_SUMS`](crate::limits::PRIVATE_SUMS)
+/// would find nothing.
 const MOST_NOISE: f64 = 1.5;
 /// A vote of ±1 on a centre stands for this many scales.
 const CENTRE_REACH: f64 = 1.5;
@@ -27,7 +28,7 @@ struct Estimate {
 }
 
 impl Estimate {
-    /// The levels that a vote of ±1 stands for, or 0 in a vote on the centre.
+    /// The change of log-scale that a vote of ±1 stands for, or 0 in a vote on the centre.
     fn reach(&self) -> f64 {
         match self.centring {
             true => 0.0,
@@ -84,7 +85,7 @@ impl PrivateScales {
         noise < MOST_NOISE
     }
 
-    /// Each column's centre, level and reach.
+    /// Each column's centre, log-scale and reach.
     pub(crate) fn query(&self) -> Vec<f64> {
         let numbers = |estimate: &Estimate| [estimate.centre, estimate.log_scale, estimate.reach()];
         self.0.iter().flat_map(numbers).collect()
@@ -123,7 +124,7 @@ impl PrivateScales {
     }
 }
 
-/// A client's answer to a question, each from −1 to 1.
+/// A client's answer to a query, each from −1 to 1.
 pub(crate) fn votes(config: &Configuration, rows: &Rows, query: &[f64]) -> Vec<f64> {
     let query: &[[f64; 3]] = query.as_chunks().0;
     let centres: Vec<_> = query.iter().map(|[centre, ..]| *centre).collect();
@@ -133,10 +134,9 @@ pub(crate) fn votes(config: &Configuration, rows: &Rows, query: &[f64]) -> Vec<f
             _ => (0.5 * libm::log2(square) - log_scale) / reach,
         };
         // A column with nothing in it has no opinion.
-        if square > 0.0 && !vote.is_nan() {
-            vote.clamp(-1.0, 1.0)
-        } else {
-            0.0
+        match square > 0.0 && !vote.is_nan() {
+            true => vote.clamp(-1.0, 1.0),
+            false => 0.0,
         }
     };
     let own = own_moments(config, rows, &centres);

@@ -5,7 +5,7 @@ use wiresum_trainer::local::Frame;
 use zerocopy::IntoBytes;
 
 use super::ColumnSummary;
-use crate::bytes::floats;
+use crate::bytes::decode;
 use crate::config::Configuration;
 
 /// Keeps a scale, and a weight times a value, within `f32`.
@@ -154,7 +154,7 @@ impl Scaling {
         }
         let features = config.columns.features;
         let (own, rest) = bytes.split_at_checked(4 * (2 * features + 1))?;
-        let mut centres = floats(own, 2 * features + 1)?;
+        let mut centres = decode(own, 2 * features + 1)?;
         let mut scales = centres.split_off(features);
         scales.iter().all(|&scale| scale > 0.0).then_some(())?;
         let frame = Frame {

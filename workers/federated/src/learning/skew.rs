@@ -1,7 +1,8 @@
 //! Feature skew: columns in which a client's rows lie far from the others'.
 
-use super::moments::{ColumnSummary, own_moments};
-use crate::config::{Columns, Configuration};
+use super::moments::own_moments;
+use super::scaling::Scaling;
+use crate::config::Configuration;
 use crate::data::Rows;
 
 /// A column is far if its mean is this many of the others' standard deviations from theirs, or its
@@ -10,13 +11,10 @@ const FAR: f64 = 3.0;
 const WIDER: f64 = 10.0;
 const SHOWN: usize = 5;
 
-/// A sentence on each of the columns in which these rows lie furthest from the other clients'.
-pub(crate) fn skewed_columns(
-    config: &Configuration,
-    rows: &Rows,
-    all: &ColumnSummary,
-) -> Vec<String> {
-    let (columns, count): (&Columns, _) = (&config.columns, rows.targets.len() as f64);
+/// Warns of the columns in which these rows lie furthest from the other clients'.
+pub(crate) fn warn_of_skew(config: &Configuration, rows: &Rows, scaling: &Scaling) {
+    let Some(all) = &scaling.summary else { return };
+    let (columns, count) = (&config.columns, rows.targets.len() as f64);
     let (mut filled, mut entries) = (vec![0.0; columns.features], Vec::new());
     for row in 0..rows.targets.len() {
         rows.read(row, &mut entries);
@@ -27,10 +25,7 @@ pub(crate) fn skewed_columns(
     let is_private = all.rows == 0.0;
     let share = if is_private { 0.0 } else { count / all.rows };
     let mut found = Vec::new();
-    for (column, [offset, square]) in own_moments(config, rows, &all.means)
-        .into_iter()
-        .enumerate()
-    {
+    for (column, [offset, square]) in (0..).zip(own_moments(config, rows, &all.means)) {
         // One client often has a rare feature to itself.
         if filled[column] < 0.5 || share >= 1.0 {
             continue;
@@ -63,8 +58,7 @@ pub(crate) fn skewed_columns(
         }
     }
     found.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let worst = found.into_iter().take(SHOWN);
-    worst.map(|(_, sentence)| sentence).collect()
+    (found.iter().take(SHOWN)).for_each(|(_, sentence)| tracing::warn!("{sentence}"));
 }
 
 /// To four digits.

@@ -73,13 +73,8 @@ impl Record {
     /// What a participant signs.
     pub(crate) fn statement(&self, federation: &Digest) -> Digest {
         let round = self.round.unwrap_or(0).to_le_bytes();
-        let mut parts: Vec<&[u8]> = vec![
-            &federation.0,
-            &round,
-            &self.previous.0,
-            &self.start.0,
-            &self.model.0,
-        ];
+        let mut parts: Vec<&[u8]> = vec![&federation.0, &round];
+        parts.extend([&self.previous, &self.start, &self.model].map(|it| &it.0[..]));
         for participant in &self.participants {
             parts.extend([participant.name.as_bytes(), &participant.commitment.0]);
         }

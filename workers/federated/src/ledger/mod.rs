@@ -1,5 +1,5 @@
 //! The ledger: a header, one line a round and a closing line, each chained to the one before.
-//! docs/ledger.md specifies it.
+//! docs/federated-security.md specifies it.
 
 mod entry;
 mod verify;

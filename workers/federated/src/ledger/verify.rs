@@ -12,6 +12,7 @@ use super::entry::{
     FORMAT, Header, SignedRecord, VERSION, is_sealed, line_digest, model_digest, split,
 };
 use crate::bytes::Digest;
+use crate::config::Member;
 use crate::error::{ensure, sanitise};
 use crate::identity::check_name;
 use crate::{Error, Roster};
@@ -46,7 +47,6 @@ pub fn verify_file(
         let digest = model_digest(Model::open(model)?.coefficients());
         ensure!(
             digest.to_string() == audit.model,
-            run,
             "{} is not the model with which the ledger ends",
             model.display()
         );
@@ -69,17 +69,13 @@ pub fn verify(mut ledger: impl BufRead, roster: Option<&Roster>) -> Result<Audit
         let line = next_line()?;
         // A run that has converged closes early.
         let round = Some(rounds + 1).filter(|_| rounds < chain.header.rounds && !chain.ends(&line));
-        let what = round.map_or("the closing record".into(), |round| {
-            format!("round {round}")
-        });
+        let what = name(round);
         ensure!(
             !line.is_empty(),
-            run,
             "{what} is missing: the ledger ends before it, so it was cut short or its run has not finished"
         );
-        let count = chain
-            .extend(&line, round)
-            .map_err(|flaw| Error::run(format!("{what} {flaw}")))?;
+        let count =
+            (chain.extend(&line, round)).map_err(|flaw| Error::run(format!("{what} {flaw}")))?;
         signatures += count;
         if round.is_none() {
             break;
@@ -88,30 +84,25 @@ pub fn verify(mut ledger: impl BufRead, roster: Option<&Roster>) -> Result<Audit
     }
     ensure!(
         next_line()?.is_empty(),
-        run,
         "something was added after the closing record"
     );
     ensure!(
         aborted_rounds < rounds,
-        run,
         "every round is marked as aborted, so no client has signed for any training"
     );
+    let clients = chain.header.clients.into_iter();
     Ok(Audit {
         rounds,
         aborted_rounds,
         signatures,
-        clients: chain
-            .header
-            .clients
-            .into_iter()
-            .map(|client| client.party.name)
-            .collect(),
-        model: chain
-            .model
-            .map(|model| model.to_string())
-            .unwrap_or_default(),
+        clients: clients.map(|client| client.party.name).collect(),
+        model: chain.model.map(|it| it.to_string()).unwrap_or_default(),
         head: chain.previous.to_string(),
     })
+}
+
+fn name(round: Option<u32>) -> String {
+    round.map_or("the closing record".into(), |it| format!("round {it}"))
 }
 
 struct Chain {
@@ -129,16 +120,15 @@ const UNSEALED: &str = "was changed: the coordinator's seal does not fit it";
 impl Chain {
     fn start(line: &[u8], roster: Option<&Roster>) -> Result<Chain, String> {
         #[derive(Deserialize)]
-        struct Mark {
+        struct Format {
             format: String,
             version: u32,
         }
         let absent = "was changed or removed, or this is not a ledger";
         let (entry, seal) = split(line).ok_or(absent)?;
-        let mark = serde_json::from_slice::<Mark>(entry)
-            .ok()
-            .filter(|mark| mark.format == FORMAT);
-        let version = mark.ok_or(absent)?.version;
+        let stated = serde_json::from_slice::<Format>(entry).ok();
+        let stated = stated.filter(|stated| stated.format == FORMAT);
+        let version = stated.ok_or(absent)?.version;
         if version != VERSION {
             return Err(format!(
                 "was changed, or needs a later wiresum: it has format version {version}, and this one reads {VERSION}"
@@ -150,10 +140,7 @@ impl Chain {
         }
         let mut parties = vec![&header.coordinator];
         for party in header.clients.iter().map(|client| &client.party) {
-            if parties
-                .iter()
-                .any(|other| other.name == party.name || other.key == party.key)
-            {
+            if (parties.iter()).any(|other| other.name == party.name || other.key == party.key) {
                 return Err(format!("lists {} twice", sanitise(&party.name)));
             }
             parties.push(party);
@@ -191,9 +178,7 @@ impl Chain {
         let SignedRecord { record, signatures } =
             serde_json::from_slice(entry).map_err(|_| MALFORMED)?;
         if record.round != round {
-            let found = record.round.map_or("the closing record".into(), |other| {
-                format!("round {other}")
-            });
+            let found = name(record.round);
             return Err(format!("is missing: {found} stands in its place"));
         }
         if record.previous != self.previous {
@@ -202,29 +187,20 @@ impl Chain {
         if self.model.is_some() && !self.models.contains(&record.start) {
             return Err("begins with a model that no round before had".into());
         }
-        let (aborted, count) = (
-            record.participants.is_empty() && round.is_some(),
-            record.participants.len(),
-        );
+        let count = record.participants.len();
+        let aborted = count == 0 && round.is_some();
         if (aborted || round.is_none()) && record.model != record.start {
             return Err("changes the model, though nobody trained".into());
         }
-        let (statement, mut clients, mut signed) = (
-            record.statement(&self.federation),
-            self.header.clients.iter(),
-            0,
-        );
+        let statement = record.statement(&self.federation);
+        let (mut clients, mut signed) = (self.header.clients.iter(), 0);
         for (participant, signature) in record.participants.iter().zip(&signatures) {
             // Both lists are in the same order, so nobody can be counted twice.
             let client = clients.find(|client| client.party.name == participant.name);
-            let party = &client
-                .ok_or_else(|| {
-                    format!(
-                        "lists {}, who is no client, or twice",
-                        sanitise(&participant.name)
-                    )
-                })?
-                .party;
+            let Some(Member { party, .. }) = client else {
+                let name = sanitise(&participant.name);
+                return Err(format!("lists {name}, who is no client, or twice"));
+            };
             match signature {
                 Some(signature) if party.signed(&statement, signature) => signed += 1,
                 Some(_) => return Err(format!("was changed after {} signed it", party.name)),

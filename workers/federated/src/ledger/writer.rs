@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{SignedRecord, line_digest, seal};
 use crate::bytes::{Digest, json};
-use crate::error::ensure;
+use crate::error::ensure_usage;
 use crate::{Error, Identity};
 
 /// The latest line, and where it belongs.
@@ -48,60 +48,41 @@ pub(crate) struct LedgerWriter {
 impl LedgerWriter {
     /// Opens a ledger for this process alone. Unless a run is resumed, it must hold nothing.
     pub(crate) fn open(path: &Path, resumed: bool) -> Result<LedgerWriter, Error> {
-        let problem = |error| {
-            Error::usage(format!(
-                "cannot write the ledger {}: {error}",
-                path.display()
-            ))
-        };
+        let shown = path.display();
+        let problem = |error| Error::usage(format!("cannot write the ledger {shown}: {error}"));
         let mut options = File::options();
-        let file = options
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(path)
-            .map_err(problem)?;
-        let (status, shown) = (file.metadata().map_err(problem)?, path.display());
-        ensure!(
-            status.is_file(),
-            usage,
-            "the ledger {shown} must be a plain file"
-        );
-        ensure!(
+        let opened = options.read(true).append(true).create(true).open(path);
+        let file = opened.map_err(problem)?;
+        let status = file.metadata().map_err(problem)?;
+        ensure_usage!(status.is_file(), "the ledger {shown} must be a plain file");
+        ensure_usage!(
             file.try_lock().is_ok(),
-            usage,
             "another coordinator is writing the ledger {shown}"
         );
-        ensure!(
+        ensure_usage!(
             resumed || status.len() == 0,
-            usage,
             "the ledger {shown} holds another run; name a new file, or go on with that run with \
              its --checkpoint and --resume"
         );
-        Ok(LedgerWriter {
-            path: path.to_owned(),
-            file,
-        })
+        let path = path.to_owned();
+        Ok(LedgerWriter { path, file })
     }
 
-    /// Writes as much of the marked line as the file lacks.
+    /// Writes as much of the latest line as the file lacks.
     pub(crate) fn write(&mut self, tail: &LedgerTail) -> Result<(), Error> {
         let (shown, line, file) = (self.path.display(), tail.line.as_bytes(), &mut self.file);
         let problem =
             |error: io::Error| Error::run(format!("cannot write the ledger {shown}: {error}"));
         let (length, mut there) = (file.metadata().map_err(problem)?.len(), Vec::new());
-        file.seek(SeekFrom::Start(tail.offset.min(length)))
-            .map_err(problem)?;
-        file.take(line.len() as u64 + 1)
-            .read_to_end(&mut there)
-            .map_err(problem)?;
-        ensure!(
+        let start = SeekFrom::Start(tail.offset.min(length));
+        file.seek(start).map_err(problem)?;
+        let mut rest = file.take(line.len() as u64 + 1);
+        rest.read_to_end(&mut there).map_err(problem)?;
+        ensure_usage!(
             length >= tail.offset && line.starts_with(&there),
-            usage,
             "the ledger {shown} does not end where the checkpoint does; give the two files of one run"
         );
-        file.write_all(&line[there.len()..])
-            .and_then(|()| file.sync_data())
-            .map_err(problem)
+        file.write_all(&line[there.len()..]).map_err(problem)?;
+        file.sync_data().map_err(problem)
     }
 }

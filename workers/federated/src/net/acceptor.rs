@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use super::sender::spawn;
 use super::{Channel, ConnectionError};
 use crate::{Credentials, Error};
 
@@ -19,7 +20,7 @@ pub(crate) struct Acceptor {
 }
 
 impl Acceptor {
-    /// `serve` gets each caller that the credentials accept.
+    /// `serve` gets each peer that the credentials accept.
     pub(crate) fn open(
         listener: TcpListener,
         credentials: Credentials,
@@ -34,7 +35,7 @@ impl Acceptor {
             match Channel::open(stream, false, &credentials, timeout) {
                 Ok(channel) => serve(channel),
                 Err(ConnectionError::Refused(why)) => {
-                    tracing::warn!("no entry for {address}: {why}")
+                    tracing::warn!("refused {address}: {why}")
                 }
                 Err(ConnectionError::Lost(why)) => tracing::debug!("lost {address}: {why}"),
             }
@@ -44,20 +45,16 @@ impl Acceptor {
             while !closed.load(Ordering::Relaxed) {
                 match listener.accept() {
                     Ok((stream, address)) if Arc::strong_count(&handle) <= MAX_CONNECTIONS => {
-                        let (handle, builder) = (Arc::clone(&handle), thread::Builder::new());
-                        let _ = builder
-                            .name("fed-serve".into())
-                            .spawn(move || handle(stream, address));
+                        let handle = Arc::clone(&handle);
+                        let _ = spawn("fed-serve", move || handle(stream, address));
                     }
                     // Out of descriptors, most likely.
                     _ => thread::sleep(Duration::from_millis(10)),
                 }
             }
         };
-        let started = thread::Builder::new()
-            .name("fed-accept".into())
-            .spawn(accept);
-        started.map_err(|error| Error::run(format!("cannot start a thread: {error}")))?;
+        spawn("fed-accept", accept)
+            .map_err(|error| Error::run(format!("cannot start a thread: {error}")))?;
         Ok(acceptor)
     }
 }

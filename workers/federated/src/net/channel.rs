@@ -1,7 +1,7 @@
 //! One connection: a Noise handshake whose hash both ends sign, then encrypted frames.
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::{IpAddr, Shutdown, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,6 +31,12 @@ pub(crate) enum ConnectionError {
     /// It would not.
     #[error("{0}")]
     Refused(String),
+}
+
+impl ConnectionError {
+    pub(crate) fn refused<T>(why: impl Into<String>) -> Result<T, ConnectionError> {
+        Err(ConnectionError::Refused(why.into()))
+    }
 }
 
 impl From<io::Error> for ConnectionError {
@@ -69,10 +75,7 @@ impl Channel {
         timeout: Duration,
     ) -> Result<Channel, ConnectionError> {
         let mut failure = ConnectionError::Lost("it has no IPv4 address".into());
-        for address in address
-            .to_socket_addrs()?
-            .filter(|address| address.is_ipv4())
-        {
+        for address in address.to_socket_addrs()?.filter(SocketAddr::is_ipv4) {
             match TcpStream::connect_timeout(&address, timeout) {
                 Ok(stream) => return Channel::open(stream, true, credentials, timeout),
                 Err(error) => failure = error.into(),
@@ -117,28 +120,20 @@ impl Channel {
             party: credentials.identity.party(),
             signature: credentials.identity.sign(&statement(is_initiator)),
         }))?;
-        let (
-            Proof {
-                party: peer,
-                signature,
-            },
-            _,
-        ) = reader.receive(HANDSHAKE_LIMIT)?;
-        let verdict = match peer.signed(&statement(!is_initiator), &signature) {
-            true => credentials.check(&peer),
+        let Proof { party, signature } = reader.receive(HANDSHAKE_LIMIT)?.0;
+        let verdict = match party.signed(&statement(!is_initiator), &signature) {
+            true => credentials.check(&party),
             false => Err("its signature is wrong".into()),
         };
         writer.send(&Message::new(&verdict))?;
-        let theirs = reader
-            .receive::<Result<(), String>>(HANDSHAKE_LIMIT)
-            .map(|(verdict, _)| verdict);
+        let theirs = reader.receive::<Result<(), String>>(HANDSHAKE_LIMIT);
         verdict.map_err(ConnectionError::Refused)?;
-        theirs?.map_err(|why| {
+        (theirs?.0).map_err(|why| {
             ConnectionError::Refused(format!("it refused us: {}", sanitise(&why)))
         })?;
         reader.set_deadline(None);
         Ok(Channel {
-            peer,
+            peer: party,
             peer_address,
             reader,
             writer,
@@ -153,24 +148,16 @@ fn handshake(
     is_initiator: bool,
 ) -> Result<(StatelessTransportState, Vec<u8>), ConnectionError> {
     stream.write_all(PREAMBLE)?;
-    match frames.read(PREAMBLE.len())? {
-        preamble if preamble == PREAMBLE => {}
-        preamble if preamble.starts_with(&PREAMBLE[..12]) => {
-            return Err(ConnectionError::Refused(
-                "it runs a later release of wiresum; upgrade".into(),
-            ));
-        }
-        _ => {
-            return Err(ConnectionError::Refused(
-                "it does not speak the protocol of wiresum fed".into(),
-            ));
-        }
+    let preamble = frames.read(PREAMBLE.len())?;
+    if !preamble.starts_with(&PREAMBLE[..12]) {
+        return ConnectionError::refused("it does not speak the protocol of wiresum fed");
+    } else if preamble != PREAMBLE {
+        return ConnectionError::refused("it runs a later release of wiresum; upgrade");
     }
     let builder = snow::Builder::new(NOISE.parse()?).prologue(PREAMBLE)?;
-    let mut noise = if is_initiator {
-        builder.build_initiator()?
-    } else {
-        builder.build_responder()?
+    let mut noise = match is_initiator {
+        true => builder.build_initiator()?,
+        false => builder.build_responder()?,
     };
     let mut buffer = [0; 256];
     while !noise.is_handshake_finished() {
@@ -212,10 +199,7 @@ impl Frames {
         self.frame.resize(length.max(self.frame.len()), 0);
         let mut filled = 0;
         while filled < length {
-            if self
-                .deadline
-                .is_some_and(|deadline| Instant::now() > deadline)
-            {
+            if self.deadline.is_some_and(|it| Instant::now() > it) {
                 return Err(ErrorKind::TimedOut.into());
             }
             match self.stream.read(&mut self.frame[filled..length]) {
@@ -250,24 +234,21 @@ impl Reader {
         loop {
             let (frame, start) = (self.frames.next()?, self.message.len());
             self.message.resize(start + frame.len(), 0);
-            let length = self
-                .cipher
-                .read_message(self.nonce, frame, &mut self.message[start..])?;
+            let room = &mut self.message[start..];
+            let length = self.cipher.read_message(self.nonce, frame, room)?;
             self.nonce += 1;
             self.message.truncate(start + length);
             match Message::length(&self.message) {
                 Some(length) if length > limit => {
-                    return Err(ConnectionError::Refused(format!(
-                        "it sent {length} bytes at once, and the limit is {limit}"
-                    )));
+                    let why = format!("it sent {length} bytes at once, and the limit is {limit}");
+                    return ConnectionError::refused(why);
                 }
                 Some(length) if length <= self.message.len() => break,
                 _ => {}
             }
         }
-        Message::parse(&self.message).map_err(|why| {
-            ConnectionError::Refused(format!("it sent a message that cannot be read: {why}"))
-        })
+        let unreadable = |why| format!("it sent a message that cannot be read: {why}");
+        Message::parse(&self.message).or_else(|why| ConnectionError::refused(unreadable(why)))
     }
 }
 
@@ -281,9 +262,8 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn send(&mut self, message: &Message) -> Result<(), ConnectionError> {
         let parts = [&message.text[..], &message.numbers].into_iter();
-        parts
-            .flat_map(|part| part.chunks(FRAME - TAG))
-            .try_for_each(|piece| self.write(piece))
+        let mut pieces = parts.flat_map(|part| part.chunks(FRAME - TAG));
+        pieces.try_for_each(|piece| self.write(piece))
     }
 
     /// An empty frame, which says that this end is alive.
@@ -292,11 +272,9 @@ impl Writer {
     }
 
     fn write(&mut self, piece: &[u8]) -> Result<(), ConnectionError> {
-        self.frame
-            .resize(self.frame.len().max(2 + piece.len() + TAG), 0);
-        let length = self
-            .cipher
-            .write_message(self.nonce, piece, &mut self.frame[2..])?;
+        let frame = &mut self.frame;
+        frame.resize(frame.len().max(2 + piece.len() + TAG), 0);
+        let length = (self.cipher).write_message(self.nonce, piece, &mut frame[2..])?;
         self.nonce += 1;
         self.frame[..2].copy_from_slice(&(length as u16).to_le_bytes());
         Ok((&*self.stream).write_all(&self.frame[..2 + length])?)

@@ -18,12 +18,12 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    pub(crate) fn new(message: &impl Serialize) -> Message {
-        Message::with(message, Arc::default())
+    pub(crate) fn new(content: &impl Serialize) -> Message {
+        Message::with(content, [])
     }
 
-    pub(crate) fn with(message: &impl Serialize, numbers: Arc<[u8]>) -> Message {
-        let text = json(message);
+    pub(crate) fn with(content: &impl Serialize, numbers: impl Into<Arc<[u8]>>) -> Message {
+        let (text, numbers) = (json(content), numbers.into());
         let lengths = [text.len(), numbers.len()].map(|length| (length as u32).to_le_bytes());
         Message {
             text: [lengths.as_flattened(), &text].concat(),
@@ -31,7 +31,7 @@ impl Message {
         }
     }
 
-    /// The length of the packet that begins with `bytes`, once that can be told.
+    /// The length of the message that begins with `bytes`, once that can be told.
     pub(crate) fn length(bytes: &[u8]) -> Option<usize> {
         Message::lengths(bytes).map(|[text, numbers]| HEAD + text + numbers)
     }
@@ -41,7 +41,7 @@ impl Message {
         Some(lengths.map(|length| u32::from_le_bytes(length) as usize))
     }
 
-    /// The message of a whole packet, and its numbers.
+    /// The content of a whole message, and its numbers.
     pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), String> {
         let whole = Message::lengths(bytes).filter(|_| Message::length(bytes) == Some(bytes.len()));
         let [text, _] = whole.ok_or("its length is wrong")?;

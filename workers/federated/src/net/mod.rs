@@ -9,5 +9,5 @@ mod timeouts;
 pub(crate) use acceptor::Acceptor;
 pub(crate) use channel::{Channel, ConnectionError, Reader};
 pub(crate) use message::Message;
-pub(crate) use sender::Sender;
+pub(crate) use sender::{Sender, spawn};
 pub use timeouts::Timeouts;

@@ -2,7 +2,7 @@
 
 use std::net::Shutdown;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
-use std::thread;
+use std::{io, thread};
 
 use super::channel::{ConnectionError, Writer};
 use super::{Message, Timeouts};
@@ -16,21 +16,19 @@ pub(crate) struct Sender(Option<SyncSender<Message>>);
 impl Sender {
     pub(crate) fn start(mut writer: Writer, timeouts: Timeouts) -> Result<Sender, ConnectionError> {
         let (queue, messages) = mpsc::sync_channel(BACKLOG);
-        thread::Builder::new()
-            .name("fed-send".into())
-            .spawn(move || {
-                loop {
-                    let sent = match messages.recv_timeout(timeouts.heartbeat()) {
-                        Ok(message) => writer.send(&message),
-                        Err(RecvTimeoutError::Timeout) => writer.heartbeat(),
-                        // Closing both ways could make TCP discard what the peer has yet to read.
-                        Err(RecvTimeoutError::Disconnected) => return writer.shut(Shutdown::Write),
-                    };
-                    if sent.is_err() {
-                        return writer.shut(Shutdown::Both);
-                    }
+        spawn("fed-send", move || {
+            loop {
+                let sent = match messages.recv_timeout(timeouts.heartbeat()) {
+                    Ok(message) => writer.send(&message),
+                    Err(RecvTimeoutError::Timeout) => writer.heartbeat(),
+                    // Closing both ways could make TCP discard what the peer has yet to read.
+                    Err(RecvTimeoutError::Disconnected) => return writer.shut(Shutdown::Write),
+                };
+                if sent.is_err() {
+                    return writer.shut(Shutdown::Both);
                 }
-            })?;
+            }
+        })?;
         Ok(Sender(Some(queue)))
     }
 
@@ -38,4 +36,10 @@ impl Sender {
     pub(crate) fn send(&mut self, message: Message) {
         self.0.take_if(|queue| queue.try_send(message).is_err());
     }
+}
+
+/// Starts a named thread that nobody joins.
+pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let builder = thread::Builder::new().name(name.into());
+    builder.spawn(run).map(drop)
 }

@@ -12,8 +12,8 @@ use super::shares::AbortReason;
 use crate::bytes::{Digest, digest, json};
 use crate::config::{ClientId, Configuration};
 
-/// The clients whose probes of one point make one total, over as many sums as that takes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The clients whose derivatives at one point make one total, over as many sums as that takes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Cohort {
     /// In order.
     #[serde(rename = "seats")]
@@ -28,24 +28,24 @@ impl Cohort {
     pub(crate) fn context(&self, setup_digest: &Digest, numbers: &[u8]) -> Digest {
         digest("cohort", &[&setup_digest.0, &json(self), numbers])
     }
-}
 
-/// `words` must follow from `context`, since the same one gives the same masks.
-pub(crate) fn mask_with_cohort(
-    keyring: &mut Keyring,
-    config: &Configuration,
-    me: ClientId,
-    cohort: &Cohort,
-    context: &Digest,
-    words: &mut [i32],
-) -> Result<(), AbortReason> {
-    let mut masks = Vec::new();
-    for (&id, public_key) in cohort.ids.iter().zip(&cohort.public_keys) {
-        if id != me {
-            let pair = keyring.pair([me, id], &config.member(id).party, public_key, context)?;
-            masks.push(Mask::new(context, &pair.secret(), b"cohort", me > id));
+    /// `words` must follow from `context`, since the same one gives the same masks.
+    pub(crate) fn mask(
+        &self,
+        keyring: &mut Keyring,
+        config: &Configuration,
+        me: ClientId,
+        context: &Digest,
+        words: &mut [i32],
+    ) -> Result<(), AbortReason> {
+        let mut masks = Vec::new();
+        for (&id, public_key) in self.ids.iter().zip(&self.public_keys) {
+            if id != me {
+                let pair = keyring.pair([me, id], &config.member(id).party, public_key, context)?;
+                masks.push(Mask::new(context, &pair.secret(), b"cohort", me > id));
+            }
         }
+        add_masks(words, masks);
+        Ok(())
     }
-    add_masks(words, masks);
-    Ok(())
 }

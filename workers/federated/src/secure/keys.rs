@@ -35,11 +35,11 @@ impl SignedKey {
     }
 }
 
-/// The secret behind a card. It is never stored, so it ends with its process.
+/// The secret behind a [`SignedKey`]. It is never stored, so it ends with its process.
 pub(crate) struct Keyring {
     secret: StaticSecret,
     pub public_key: SignedKey,
-    /// The last card of each signing key, and what was agreed with it.
+    /// The last public key of each signing key, and what was agreed with it.
     agreed: HashMap<Hex<32>, (SignedKey, [u8; 32])>,
 }
 
@@ -54,7 +54,7 @@ impl Keyring {
         }
     }
 
-    /// The keys depend on both seats too, since one client could put another's key on its own card.
+    /// The keys depend on both ids too, since one client could sign another's key as its own.
     pub(super) fn pair(
         &mut self,
         [one, other]: [ClientId; 2],
@@ -62,11 +62,7 @@ impl Keyring {
         public_key: &SignedKey,
         context: &Digest,
     ) -> Result<PairwiseKeys, AbortReason> {
-        if self
-            .agreed
-            .get(&party.key)
-            .is_none_or(|(known, _)| known != public_key)
-        {
+        if (self.agreed.get(&party.key)).is_none_or(|(known, _)| known != public_key) {
             let secret = agree(&self.secret, &public_key.key).filter(|_| public_key.is_of(party));
             let secret =
                 secret.ok_or_else(|| format!("the key given for {} is not its own", party.name))?;
@@ -91,9 +87,7 @@ pub(super) fn agree(secret: &StaticSecret, public: &Hex<32>) -> Option<[u8; 32]>
 
 pub(super) fn expand<const N: usize>(source: &Hkdf<Sha256>, purpose: &[u8]) -> [u8; N] {
     let mut key = [0; N];
-    source
-        .expand(purpose, &mut key)
-        .expect("a key is far shorter than HKDF allows");
+    (source.expand(purpose, &mut key)).expect("a key is far shorter than HKDF allows");
     key
 }
 
@@ -125,13 +119,9 @@ impl PairwiseKeys {
         aad: &[u8],
         msg: &[u8],
     ) -> Hex<N> {
-        let sealed = self
-            .cipher(topic, from)
-            .encrypt(&[0; 12].into(), Payload { msg, aad });
-        Hex(sealed
-            .ok()
-            .and_then(|bytes| bytes.try_into().ok())
-            .expect("the length is fixed"))
+        let sealed = (self.cipher(topic, from)).encrypt(&[0; 12].into(), Payload { msg, aad });
+        let sealed = sealed.ok().and_then(|bytes| bytes.try_into().ok());
+        Hex(sealed.expect("the length is fixed"))
     }
 
     pub(super) fn open(
@@ -141,8 +131,7 @@ impl PairwiseKeys {
         aad: &[u8],
         msg: &[u8],
     ) -> Option<Vec<u8>> {
-        self.cipher(topic, from)
-            .decrypt(&[0; 12].into(), Payload { msg, aad })
-            .ok()
+        let opened = (self.cipher(topic, from)).decrypt(&[0; 12].into(), Payload { msg, aad });
+        opened.ok()
     }
 }

@@ -57,78 +57,61 @@ impl Masker {
             if id == me && *public_key != keyring.public_key {
                 return Err("the key given for this client is not that of this process".into());
             }
-            pairs.insert(
-                id,
-                keyring.pair([me, id], &config.member(id).party, public_key, &context)?,
-            );
+            let party = &config.member(id).party;
+            pairs.insert(id, keyring.pair([me, id], party, public_key, &context)?);
         }
         let (key, seed) = (StaticSecret::from(Hex::random().0), Hex::random());
-        let (public, threshold) = (
-            PublicKey::from(&key).to_bytes(),
-            config.plan.threshold(pairs.len()),
-        );
+        let public = PublicKey::from(&key).to_bytes();
+        let threshold = config.plan.threshold(pairs.len());
         // Each byte has a polynomial of its own, so the halves of a share are independent.
         let secrets = [key.to_bytes(), seed.0];
         let shares =
             Gf256::split_bytes(threshold, pairs.len(), secrets.as_flattened(), rand::rng())
                 .map_err(|error| format!("the secrets cannot be shared: {error}"))?;
-        // A share begins with its number, which is its holder's place among those asked, plus 1.
+        // A share begins with its number, which is its holder's place among those selected, plus 1.
         let seal = |(pair, share): (&PairwiseKeys, &Vec<u8>)| {
             pair.seal(Topic::Shares, me, &public, &share[1..])
         };
-        let parcels = ShareBundle {
+        let bundle = ShareBundle {
             key: Hex(public),
             sealed: pairs.values().zip(&shares).map(seal).collect(),
         };
         let stage = Stage::Shared { key, seed };
-        Ok((
-            Masker {
-                me,
-                context,
-                threshold,
-                pairs,
-                stage,
-            },
-            parcels,
-        ))
+        let masker = Masker {
+            me,
+            context,
+            threshold,
+            pairs,
+            stage,
+        };
+        Ok((masker, bundle))
     }
 
     /// Masks `words` with all who shared keys, and tells each of them who those were.
     pub(crate) fn mask(
         &mut self,
-        parcels: &[EncryptedShare],
+        shares: &[EncryptedShare],
         words: &mut [i32],
     ) -> Result<Vec<Tag>, AbortReason> {
         let Stage::Shared { key, seed } = std::mem::replace(&mut self.stage, Stage::Over) else {
             return Err(OUT_OF_TURN.into());
         };
-        let sharers = self.quorum(parcels.iter().map(|parcel| parcel.from), "shared keys")?;
-        let (mut held, mut masks) = (BTreeMap::new(), vec![Mask::own(&self.context, &seed.0)]);
-        for parcel in parcels {
-            let from = parcel.from;
-            let forged = || {
-                format!(
-                    "the keys of client {} were forged, or made for another sum",
-                    from.0
-                )
-            };
-            let opened =
-                self.pairs[&from].open(Topic::Shares, from, &parcel.key.0, &parcel.sealed.0);
+        let sharers = self.quorum(shares.iter().map(|share| share.from), "shared keys")?;
+        let mut masks = vec![Mask::self_mask(&self.context, &seed.0)];
+        let mut held = BTreeMap::new();
+        for share in shares {
+            let (from @ ClientId(number), public) = (share.from, &share.key);
+            let forged =
+                || format!("the keys of client {number} were forged, or made for another sum");
+            let opened = self.pairs[&from].open(Topic::Shares, from, &public.0, &share.sealed.0);
             let Some((&[of_key, of_seed], _)) = opened.as_deref().map(<[u8]>::as_chunks) else {
                 return Err(forged());
             };
-            held.insert(
-                from,
-                HeldShares {
-                    of_key: Hex(of_key),
-                    of_seed: Hex(of_seed),
-                },
-            );
+            let (of_key, of_seed) = (Hex(of_key), Hex(of_seed));
+            held.insert(from, HeldShares { of_key, of_seed });
             if from != self.me {
-                masks.push(
-                    Mask::shared(&self.context, self.me, &key, from, &parcel.key)
-                        .ok_or_else(forged)?,
-                );
+                let mask = Mask::pairwise(&self.context, self.me, &key, from, public);
+                masks.push(mask.ok_or_else(forged)?);
             }
         }
         add_masks(words, masks);
@@ -158,12 +141,8 @@ impl Masker {
         else {
             return Err(OUT_OF_TURN.into());
         };
-        self.check_tags(
-            Topic::Survivors,
-            &survivors,
-            tags,
-            "confirmed the survivors",
-        )?;
+        let did = "confirmed the survivors";
+        self.check_tags(Topic::Survivors, &survivors, tags, did)?;
         let share = |(id, held): (&ClientId, &HeldShares)| match survivors.contains(id) {
             true => held.of_seed,
             false => held.of_key,
@@ -171,7 +150,7 @@ impl Masker {
         Ok(held.iter().map(share).collect())
     }
 
-    /// Checks that the seats are enough, all different, all asked, and include this one.
+    /// Checks that the clients are enough, all different, all selected, and include this one.
     fn quorum(
         &self,
         ids: impl Iterator<Item = ClientId>,
@@ -182,22 +161,20 @@ impl Masker {
         if !(known && ids.is_sorted_by(|a, b| a < b) && ids.contains(&self.me)) {
             return Err(format!("the list of those who {did} is malformed"));
         }
-        match ids.len() >= self.threshold {
+        let (count, threshold) = (ids.len(), self.threshold);
+        match count >= threshold {
             true => Ok(ids),
             false => Err(format!(
-                "only {} clients {did}, and the threshold is {}",
-                ids.len(),
-                self.threshold
+                "only {count} clients {did}, and the threshold is {threshold}"
             )),
         }
     }
 
     /// A tag on `set` for each of its members.
     fn tags(&self, topic: Topic, set: &[ClientId]) -> Vec<Tag> {
-        let (me, spelled) = (self.me, spell(set));
-        set.iter()
-            .map(|id| self.pairs[id].seal(topic, me, &spelled, &[]))
-            .collect()
+        let members = to_bytes(set);
+        let tag = |id| self.pairs[id].seal(topic, self.me, &members, &[]);
+        set.iter().map(tag).collect()
     }
 
     /// Returns who made the tags, if enough members of `set` did, each on `set`.
@@ -208,26 +185,20 @@ impl Masker {
         tags: &[(ClientId, Tag)],
         did: &str,
     ) -> Result<Vec<ClientId>, AbortReason> {
-        let (makers, spelled) = (
-            self.quorum(tags.iter().map(|(id, _)| *id), did)?,
-            spell(set),
-        );
-        for (from, tag) in tags {
-            if !set.contains(from)
-                || self.pairs[from]
-                    .open(topic, *from, &spelled, &tag.0)
-                    .is_none()
-            {
-                return Err(format!(
-                    "client {} was told of other clients than this one",
-                    from.0
-                ));
-            }
+        let makers = self.quorum(tags.iter().map(|(id, _)| *id), did)?;
+        let members = to_bytes(set);
+        let is_valid = |(from, tag): &(ClientId, Tag)| {
+            set.contains(from) && (self.pairs[from].open(topic, *from, &members, &tag.0)).is_some()
+        };
+        match tags.iter().find(|tag| !is_valid(tag)) {
+            Some((ClientId(from), _)) => Err(format!(
+                "client {from} was told of other clients than this one"
+            )),
+            None => Ok(makers),
         }
-        Ok(makers)
     }
 }
 
-fn spell(set: &[ClientId]) -> Vec<u8> {
+fn to_bytes(set: &[ClientId]) -> Vec<u8> {
     set.iter().map(|id| id.0).collect()
 }

@@ -12,7 +12,7 @@ use crate::bytes::{Digest, Hex};
 use crate::config::ClientId;
 
 /// Words that stay in the first cache while every mask is added to them.
-const PIECE: usize = 2048;
+const CHUNK: usize = 2048;
 
 pub(super) struct Mask {
     stream: Ctr32LE<Aes128>,
@@ -28,13 +28,12 @@ impl Mask {
         }
     }
 
-    /// A client's own mask.
-    pub(super) fn own(context: &Digest, seed: &[u8]) -> Mask {
+    pub(super) fn self_mask(context: &Digest, seed: &[u8]) -> Mask {
         Mask::new(context, seed, b"own mask", false)
     }
 
     /// The mask that `me` adds for `other`, who adds its opposite. `None` if the key is weak.
-    pub(super) fn shared(
+    pub(super) fn pairwise(
         context: &Digest,
         me: ClientId,
         secret: &StaticSecret,
@@ -52,8 +51,8 @@ impl Mask {
 }
 
 pub(super) fn add_masks(words: &mut [i32], mut masks: Vec<Mask>) {
-    let mut stream = [0_i32; PIECE];
-    for words in words.chunks_mut(PIECE) {
+    let mut stream = [0_i32; CHUNK];
+    for words in words.chunks_mut(CHUNK) {
         let stream = &mut stream[..words.len()];
         for mask in &mut masks {
             mask.stream.write_keystream(stream.as_mut_bytes());

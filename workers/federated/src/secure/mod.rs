@@ -1,7 +1,7 @@
 //! Secure aggregation after Bonawitz et al. (CCS 2017), as state machines that do no I/O.
 //!
-//! Each client adds a mask of its own, and one that it shares with each other client. The shared
-//! ones cancel in the sum. The secrets behind both kinds are split among all clients, who later
+//! Each client adds a self mask, and a pairwise mask for each other client. The pairwise ones
+//! cancel in the sum. The secrets behind both kinds are split among all clients, who later
 //! reveal, for any one client, the shares of one kind only.
 
 mod cohort;
@@ -13,7 +13,7 @@ mod shares;
 mod tests;
 mod unmask;
 
-pub(crate) use cohort::{Cohort, mask_with_cohort};
+pub(crate) use cohort::Cohort;
 pub(crate) use keys::{Keyring, SignedKey};
 pub(crate) use masker::Masker;
 pub(crate) use shares::{AbortReason, EncryptedShare, Share, ShareBundle, Tag};

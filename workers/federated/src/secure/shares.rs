@@ -10,7 +10,7 @@ pub(super) const SECRET: usize = 32;
 const TAG: usize = 16;
 
 pub(crate) type Share = Hex<SECRET>;
-/// Proves to one client that another holds some set of seats.
+/// Proves to one client that another holds some set of clients.
 pub(crate) type Tag = Hex<TAG>;
 /// A share of the masking key and one of the seed, which only one client can read.
 type Ciphertext = Hex<{ 2 * SECRET + TAG }>;
@@ -20,7 +20,7 @@ type Ciphertext = Hex<{ 2 * SECRET + TAG }>;
 pub(crate) struct ShareBundle {
     /// Its public masking key, made for this sum.
     pub key: Hex<32>,
-    /// One for each who was asked.
+    /// One for each who was selected.
     pub sealed: Vec<Ciphertext>,
 }
 
@@ -33,13 +33,10 @@ pub(crate) struct EncryptedShare {
 }
 
 impl ShareBundle {
-    /// For the client at `place` among those asked.
-    pub(crate) fn parcel(&self, from: ClientId, place: usize) -> EncryptedShare {
-        EncryptedShare {
-            from,
-            key: self.key,
-            sealed: self.sealed[place],
-        }
+    /// For the client at `place` among those selected.
+    pub(crate) fn share(&self, from: ClientId, place: usize) -> EncryptedShare {
+        let (key, sealed) = (self.key, self.sealed[place]);
+        EncryptedShare { from, key, sealed }
     }
 }
 

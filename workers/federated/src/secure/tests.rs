@@ -14,7 +14,7 @@ const ALL: &[u8] = &[0, 1, 2, 3, 4];
 /// Five clients, with a threshold of three, who have shared their keys.
 struct Round {
     maskers: Vec<Masker>,
-    parcels: Vec<(ClientId, ShareBundle)>,
+    bundles: Vec<(ClientId, ShareBundle)>,
     words: Vec<Vec<i32>>,
     /// The set that each client last vouched for, and its tags.
     tags: Vec<(Vec<u8>, Vec<Tag>)>,
@@ -38,14 +38,7 @@ fn federation() -> (Configuration, Vec<Keyring>, Aggregation) {
         secure: true,
         ..TrainingPlan::new(Family::Linear, 5, 1)
     };
-    let config = Configuration::draft(
-        &plan,
-        &parties
-            .iter()
-            .map(|party| (party, &info))
-            .collect::<Vec<_>>(),
-    )
-    .unwrap();
+    let config = Configuration::draft(&plan, parties.iter().map(|party| (party, &info))).unwrap();
     let public_keys = keyrings.iter().map(|keyring| keyring.public_key).collect();
     let sum = Aggregation {
         serial: 1,
@@ -61,7 +54,7 @@ impl Round {
     fn new(model: impl Fn(u8) -> u8) -> Round {
         let (config, mut keyrings, sum) = federation();
         let start = |(id, keyring): (ClientId, _)| {
-            let (masker, parcels) = Masker::start(
+            let (masker, bundles) = Masker::start(
                 keyring,
                 &config,
                 id,
@@ -70,28 +63,28 @@ impl Round {
                 Hex([model(id.0); 32]),
             )
             .unwrap();
-            (masker, (id, parcels))
+            (masker, (id, bundles))
         };
-        let (maskers, parcels) = config.ids().zip(&mut keyrings).map(start).unzip();
+        let (maskers, bundles) = config.ids().zip(&mut keyrings).map(start).unzip();
         let words = ALL.iter().map(|&client| vec![1 << client; 3000]).collect();
         Round {
             maskers,
-            parcels,
+            bundles,
             words,
             tags: vec![Default::default(); 5],
         }
     }
 
     fn mask(&mut self, client: usize, sharers: &[u8]) -> Result<(), AbortReason> {
-        let parcel = |&from: &u8| {
-            self.parcels[usize::from(from)]
+        let share = |&from: &u8| {
+            self.bundles[usize::from(from)]
                 .1
-                .parcel(ClientId(from), client)
+                .share(ClientId(from), client)
         };
-        let parcels: Vec<_> = sharers.iter().map(parcel).collect();
+        let shares: Vec<_> = sharers.iter().map(share).collect();
         self.tags[client] = (
             sharers.into(),
-            self.maskers[client].mask(&parcels, &mut self.words[client])?,
+            self.maskers[client].mask(&shares, &mut self.words[client])?,
         );
         Ok(())
     }
@@ -150,7 +143,7 @@ fn the_survivors_sum_comes_out_but_not_from_too_few_shares_or_a_wrong_one() {
         unmask(
             &mut sum,
             &Hex([0; 32]),
-            &round.parcels,
+            &round.bundles,
             &[0, 1, 2, 3].map(ClientId),
             revealed,
         )
@@ -244,7 +237,7 @@ fn a_client_that_was_given_another_model_or_a_changed_key_masks_nothing() {
             .contains("another sum")
     );
     let mut round = Round::new(|_| 0);
-    round.parcels[1].1.key = round.parcels[3].1.key;
+    round.bundles[1].1.key = round.bundles[3].1.key;
     assert!(
         round
             .mask(0, ALL)
@@ -255,7 +248,7 @@ fn a_client_that_was_given_another_model_or_a_changed_key_masks_nothing() {
 }
 
 #[test]
-fn a_card_that_its_client_did_not_sign_is_refused() {
+fn a_public_key_that_its_client_did_not_sign_is_refused() {
     let (config, mut keyrings, mut sum) = federation();
     sum.public_keys[3] = Keyring::new(&Identity::generate("3").unwrap()).public_key;
     let refusal = Masker::start(

@@ -25,7 +25,7 @@ fn bind() -> UdpSocket {
     socket
 }
 
-/// Stands at the switch's door, passes all packets on, and keeps rank 1's payloads by number.
+/// Stands in front of the switch, passes all packets on, and keeps rank 1's payloads by number.
 fn capture(proxy: &UdpSocket, switch: SocketAddrV4, stop: &AtomicBool) -> Vec<u8> {
     let (mut payloads, mut buffer) = (BTreeMap::new(), [0; 65_536]);
     thread::scope(|scope| {
@@ -59,7 +59,7 @@ fn capture(proxy: &UdpSocket, switch: SocketAddrV4, stop: &AtomicBool) -> Vec<u8
 
 /// The first client's words in each of two rounds: as captured, and before any mask.
 fn seen(secure: bool) -> [(Vec<i32>, Vec<i32>); 2] {
-    let (switch, proxy, stop) = (RunningSwitch::start(), bind(), AtomicBool::new(false));
+    let (switch, proxy, stop) = (start_switch(), bind(), AtomicBool::new(false));
     let data: Vec<Vec<Row>> = clients(Family::Logistic, 3, WORDS - METRICS_LEN - 1)
         .into_iter()
         .map(|rows| rows[..6].to_vec())
@@ -69,7 +69,7 @@ fn seen(secure: bool) -> [(Vec<i32>, Vec<i32>); 2] {
     });
     federation.switch = proxy.local_addr().unwrap().to_string().parse().ok();
     let (finished, bytes) = thread::scope(|scope| {
-        let captured = scope.spawn(|| capture(&proxy, switch.address, &stop));
+        let captured = scope.spawn(|| capture(&proxy, switch.local_addr(), &stop));
         let finished = scope.spawn(|| federation.run()).join();
         stop.store(true, Ordering::Relaxed);
         (finished.unwrap(), captured.join().unwrap())

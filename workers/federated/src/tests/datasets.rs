@@ -144,7 +144,7 @@ fn files_that_cannot_go_together_are_refused_with_the_cause() {
         });
         let error = Configuration::draft(
             &TrainingPlan::new(Family::Logistic, 2, 1),
-            &[(&a, &first), (&b, &second)],
+            [(&a, &first), (&b, &second)],
         )
         .unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");

@@ -31,27 +31,27 @@ fn secure(count: usize, features: usize, rounds: u32) -> Federation {
 fn clients_may_drop_at_any_two_steps_of_a_round() {
     let mut federation = secure(5, 1500, 36)
         .with(|plan| (plan.ledger, plan.work) = (true, crate::LocalWork::Steps(1)));
-    let exits = |round: u32| {
+    let dropouts = |round: u32| {
         [
             (round % 5, (round - 1) % 6),
             ((round + 2) % 5, (round - 1) / 6),
         ]
-        .map(|(id, exit)| (ClientId(id as u8), POINTS[exit as usize]))
+        .map(|(id, point)| (ClientId(id as u8), POINTS[point as usize]))
     };
     federation.dropout = Arc::new(move |round, _, me| {
-        exits(round)
+        dropouts(round)
             .into_iter()
             .find(|(id, _)| *id == me)
-            .map(|(_, exit)| exit)
+            .map(|(_, point)| point)
     });
     let finished = federation.run();
     assert_eq!(finished.report().aborted_rounds, 0);
     finished.assert_each_sum_is_that_of_its_survivors();
     for (&round, (survivors, _)) in &finished.sums {
         let left_early = |id: &ClientId| {
-            exits(round)
+            dropouts(round)
                 .iter()
-                .any(|(left, exit)| left == id && POINTS[..3].contains(exit))
+                .any(|(left, point)| left == id && POINTS[..3].contains(point))
         };
         assert_eq!(
             *survivors,
@@ -67,7 +67,7 @@ fn clients_may_drop_at_any_two_steps_of_a_round() {
 fn with_30_percent_dropout_every_sum_is_exactly_that_of_its_survivors() {
     let mut federation = secure(16, 800, 10);
     federation.dropout =
-        Arc::new(|round, selected, me| Dropout::new(0.3).unwrap().exit(0, round, selected, me));
+        Arc::new(|round, selected, me| Dropout::new(0.3).unwrap().point(0, round, selected, me));
     let (finished, plain) = (
         federation.run(),
         federation.with(|plan| plan.secure = false).run(),

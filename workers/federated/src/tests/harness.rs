@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use rand::RngExt;
 use tempfile::TempDir;
 use wiresum_collective::Options;
 use wiresum_data::Source;
-use wiresum_dataplane::{Config, Engine, Switch};
+use wiresum_dataplane::{Config, Engine, RunningSwitch, Switch};
 use wiresum_trainer::model::Model;
 use wiresum_trainer::{Coefficients, Family};
 
@@ -65,35 +65,9 @@ pub fn libsvm(rows: &[Row]) -> String {
     rows.iter().map(line).collect()
 }
 
-pub struct RunningSwitch {
-    pub address: SocketAddrV4,
-    stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl RunningSwitch {
-    pub fn start() -> RunningSwitch {
-        let mut switch = Switch::open(&Config::new(
-            Engine::Udp,
-            SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0),
-        ))
-        .unwrap();
-        let (address, stop) = (switch.local_addr(), Arc::<AtomicBool>::default());
-        let stopped = Arc::clone(&stop);
-        let thread = Some(thread::spawn(move || switch.run(&stopped).unwrap()));
-        RunningSwitch {
-            address,
-            stop,
-            thread,
-        }
-    }
-}
-
-impl Drop for RunningSwitch {
-    fn drop(&mut self) {
-        self.stop.store(true, Ordering::Relaxed);
-        self.thread.take().map(JoinHandle::join);
-    }
+pub fn start_switch() -> RunningSwitch {
+    let config = Config::new(Engine::Udp, SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
+    Switch::open(&config).unwrap().spawn().unwrap()
 }
 
 pub fn credentials(clients: usize) -> (Vec<Credentials>, Roster) {
@@ -177,9 +151,9 @@ impl Federation {
     }
 
     pub fn run(&self) -> Finished {
-        let (folder, switch) = (tempfile::tempdir().unwrap(), RunningSwitch::start());
+        let (folder, switch) = (tempfile::tempdir().unwrap(), start_switch());
         let mut options = Options::default();
-        options.switch = Some(self.switch.unwrap_or(switch.address).to_string());
+        options.switch = Some(self.switch.unwrap_or(switch.local_addr()).to_string());
         let (mut parties, roster) = credentials(self.files.len());
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
@@ -227,6 +201,7 @@ impl Federation {
             }
             serve(coordinator)
         });
+        switch.stop().unwrap();
         let (vectors, sums) = (
             vectors.lock().unwrap().clone(),
             sums.lock().unwrap().clone(),

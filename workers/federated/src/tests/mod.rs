@@ -9,6 +9,7 @@ mod ledger;
 mod optimiser;
 mod reference;
 mod safeguards;
+mod wire;
 
 use std::sync::Arc;
 

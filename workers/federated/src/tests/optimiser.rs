@@ -65,8 +65,9 @@ fn dropout_sampling_and_masks_cost_rounds_and_change_no_bit() {
             .with(|plan| plan.algorithm = algorithm);
         let mut rough =
             plain.with(|plan| (plan.sample, plan.secure, plan.ledger) = (5, true, true));
-        rough.dropout =
-            Arc::new(|round, selected, me| Dropout::new(0.3).unwrap().exit(0, round, selected, me));
+        rough.dropout = Arc::new(|round, selected, me| {
+            Dropout::new(0.3).unwrap().point(0, round, selected, me)
+        });
         let (plain, rough) = (plain.run(), rough.run());
         assert!(rough.report().converged && rough.report().rounds >= 2 * plain.report().rounds);
         assert!(plain.bytes() == rough.bytes());
@@ -108,7 +109,7 @@ fn a_model_without_some_client_is_that_of_the_rest_and_has_not_converged() {
 }
 
 #[test]
-fn a_secure_search_shows_no_total_without_a_client_unless_a_threshold_is_given() {
+fn a_secure_full_batch_run_shows_no_total_without_a_client_unless_a_threshold_is_given() {
     let mut federation = Federation::by_default(Family::Linear, &clients(Family::Linear, 4, 3))
         .with(|plan| (plan.secure, plan.rounds) = (true, 20));
     // The first sum held all clients, so even one who is in no round must not be left out.

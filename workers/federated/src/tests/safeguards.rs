@@ -27,17 +27,17 @@ fn local_steps_on_skewed_counts_are_undone_where_they_do_harm() {
                 .run();
             let report = finished.report();
             let kept = report.history.iter().filter(|round| !round.undone);
-            let course: Vec<_> = kept
+            let objectives: Vec<_> = kept
                 .map(|round| round.objective)
                 .chain([report.objective])
                 .collect();
             assert!(
-                course.is_sorted_by(|a, b| b.unwrap() <= a.unwrap() + 1e-5),
-                "{course:?}"
+                objectives.is_sorted_by(|a, b| b.unwrap() <= a.unwrap() + 1e-5),
+                "{objectives:?}"
             );
             assert!(
                 rounds < 20 || report.objective.unwrap() < 0.52,
-                "{course:?}"
+                "{objectives:?}"
             );
         }
     }
@@ -101,7 +101,7 @@ fn private_training_needs_no_step_on_raw_features() {
             .with(|plan| (plan.secure, plan.privacy) = (true, Some(privacy)))
             .run();
         assert_eq!(private.report().epsilon, Some(privacy.epsilon(10 + 12)));
-        let evaluator = Federation::by_default(family, &data).run();
+        let exact = Federation::by_default(family, &data).run();
         let loss = |(y, x): &Row, w: &[f64]| {
             let z = w[3] + x.iter().zip(w).map(|(x, w)| x * w).sum::<f64>();
             match family {
@@ -118,8 +118,8 @@ fn private_training_needs_no_step_on_raw_features() {
             .sum::<f64>()
             / 640.0;
         let (constant, best) = (
-            evaluator.report().history[0].objective,
-            evaluator.report().objective,
+            exact.report().history[0].objective,
+            exact.report().objective,
         );
         let left = (found - best.unwrap()) / (constant.unwrap() - best.unwrap());
         assert!(left < 0.1, "{family}: {left} of the gain is left");

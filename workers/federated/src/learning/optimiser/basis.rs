@@ -4,8 +4,8 @@
 //! at each step so that the curvature is about the identity. Columns that nearly repeat each other
 //! are then told apart row by row, at the precision of the data and not of its square.
 
-use super::linalg::{Cholesky, add, dot, row, size};
 use crate::learning::Scaling;
+use crate::learning::linalg::{Cholesky, axpy, dot, row, size};
 
 #[derive(Clone, Default)]
 pub(super) struct Basis {
@@ -76,15 +76,15 @@ impl Basis {
         for (feature, step) in step[outputs..].chunks(outputs).enumerate() {
             let (first, row) = self.row(feature);
             for (change, &factor) in change[first * outputs..].chunks_mut(outputs).zip(row) {
-                add(change, factor, step);
+                axpy(change, factor, step);
             }
         }
         let (biases, weights) = point.split_at_mut(outputs);
-        add(biases, length * self.bias_scale(), step);
+        axpy(biases, length * self.bias_scale(), step);
         for (change, centre) in change.chunks(outputs).zip(self.centres()) {
-            add(biases, -length * centre, change);
+            axpy(biases, -length * centre, change);
         }
-        add(weights, length, &change);
+        axpy(weights, length, &change);
     }
 
     /// Adds the gradient of the penalty at a point.
@@ -93,7 +93,7 @@ impl Basis {
         for (feature, gradient) in gradient[outputs..].chunks_mut(outputs).enumerate() {
             let (first, row) = self.row(feature);
             for (weights, factor) in point[(first + 1) * outputs..].chunks(outputs).zip(row) {
-                add(gradient, l2 * factor, weights);
+                axpy(gradient, l2 * factor, weights);
             }
         }
     }
@@ -110,12 +110,12 @@ impl Basis {
             let mean = row(lower, feature + 1)[0] * bias_scale;
             shifts.push((mean - dot(&shifts, own)) / own[feature]);
         }
-        add(&mut head[1..], 1.0, &shifts);
+        axpy(&mut head[1..], 1.0, &shifts);
         for feature in 0..features {
             let (done, own) = matrix[..size(feature + 1)].split_at_mut(size(feature));
             let factors = &row(lower, feature + 1)[1..];
             for (earlier, factor) in factors[..feature].iter().enumerate() {
-                add(own, -factor, row(done, earlier));
+                axpy(own, -factor, row(done, earlier));
             }
             own.iter_mut().for_each(|value| *value /= factors[feature]);
         }
@@ -123,7 +123,7 @@ impl Basis {
         step.fill(0.0);
         for (coordinate, old) in old.chunks(outputs).enumerate() {
             for (new, &factor) in step.chunks_mut(outputs).zip(row(lower, coordinate)) {
-                add(new, factor, old);
+                axpy(new, factor, old);
             }
         }
     }

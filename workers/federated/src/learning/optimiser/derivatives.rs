@@ -1,17 +1,16 @@
 //! The loss and its derivatives at a point: a client's part, and what the sum means.
 
 use super::basis::Basis;
-use super::linalg::{add, at, dot, size};
 use super::outliers;
 use crate::config::Configuration;
-use crate::learning::fixed_point::{WIDE, from_limbs, from_wide, to_limbs, to_wide};
+use crate::learning::fixed_point::{FixedPoint, WIDE};
+use crate::learning::linalg::{at, axpy, dot, size};
 use crate::learning::losses::{curvature, loss};
 use crate::learning::{Evaluator, METRICS_LEN, Metrics, Objective, Scaling};
 
-/// A gradient that comes without a Hessian may be long, so it has few limbs.
-const SHORT: usize = 2;
-/// Their last bit, in standardised units.
-const SHORT_LAST_BIT: i32 = -38;
+/// A gradient that comes without a Hessian may be long, so it has few limbs. It is in
+/// standardised units.
+const NARROW: FixedPoint = FixedPoint::new(2, -38);
 /// Rows that are added to the Hessian at a time.
 const BLOCK: usize = 32;
 /// A bound is looser than an estimate, so it is held to no finer tolerance than this.
@@ -23,17 +22,17 @@ pub(crate) fn query_len(config: &Configuration) -> usize {
     config.parameters() + basis.unwrap_or(0)
 }
 
-/// The length of what [`local_derivatives`] gives.
+/// The length of what [`derivatives`] gives.
 pub(crate) fn derivatives_len(config: &Configuration) -> usize {
     let parameters = config.parameters();
     match config.is_newton() {
-        true => WIDE * (parameters + size(parameters)) + outliers::words(config) + METRICS_LEN,
-        false => SHORT * parameters + METRICS_LEN,
+        true => WIDE.limbs * (parameters + size(parameters)) + outliers::len(config) + METRICS_LEN,
+        false => NARROW.limbs * parameters + METRICS_LEN,
     }
 }
 
-/// `share` times the derivatives of the mean loss, and its tally.
-pub(crate) fn local_derivatives(
+/// `share` times the derivatives of the mean loss, and its metrics.
+pub(crate) fn derivatives(
     config: &Configuration,
     evaluator: &Evaluator<'_>,
     scaling: &Scaling,
@@ -50,18 +49,14 @@ pub(crate) fn local_derivatives(
         };
         let (mean, gradient, hessian) = second_order(evaluator, point, &basis);
         for value in gradient.iter().chain(&hessian) {
-            let limbs = to_wide(value * factor);
-            fits &= limbs.is_some();
-            words.extend(limbs.unwrap_or_default());
+            fits &= WIDE.encode(value * factor, &mut words);
         }
         fits &= outliers::append(&mut words, evaluator, scaling, point, factor);
         mean
     } else {
         let (mean, gradient) = first_order(evaluator, point, scaling);
         for value in gradient {
-            let limbs = to_limbs::<SHORT>(value * factor / scaling.unit, SHORT_LAST_BIT);
-            fits &= limbs.is_some();
-            words.extend(limbs.unwrap_or_default());
+            fits &= NARROW.encode(value * factor / scaling.unit, &mut words);
         }
         mean
     };
@@ -72,22 +67,13 @@ pub(crate) fn local_derivatives(
 
 /// The mean loss, and the summed gradient for standardised features.
 fn first_order(evaluator: &Evaluator<'_>, point: &[f64], scaling: &Scaling) -> (f64, Vec<f64>) {
-    let outputs = evaluator.outputs;
-    let (mut gradient, mut residual) = (vec![0.0; point.len()], vec![0.0; outputs]);
+    let (outputs, (mean, mut gradient)) = (evaluator.outputs, evaluator.gradient(point));
     let (of_biases, of_weights) = gradient.split_at_mut(outputs);
-    let mean = evaluator.mean(point, |entries, z, y| {
-        let value = loss(evaluator.family, z, y, &mut residual);
-        add(of_biases, 1.0, &residual);
-        for &(column, value) in entries {
-            add(&mut of_weights[column * outputs..], value, &residual);
-        }
-        value
-    });
     let scale = |values: &mut [f64], factor: f32| {
         (values.iter_mut()).for_each(|value| *value *= f64::from(factor));
     };
     for (feature, sums) in of_weights.chunks_mut(outputs).enumerate() {
-        add(sums, -scaling.centre(feature), of_biases);
+        axpy(sums, -scaling.centre(feature), of_biases);
         scale(sums, scaling.frame.scales[feature]);
     }
     scale(of_biases, scaling.frame.bias_scale);
@@ -104,7 +90,7 @@ fn second_order(
     let (mut gradient, mut hessian) = (vec![0.0; point.len()], vec![0.0; size(point.len())]);
     let (mut biases, weights) = (point[..outputs].to_vec(), &point[outputs..]);
     for (weights, &centre) in weights.chunks(outputs).zip(basis.centres()) {
-        add(&mut biases, centre, weights);
+        axpy(&mut biases, centre, weights);
     }
     // Each coordinate and each second derivative, for a block of rows side by side.
     let mut coordinates = vec![[0.0; BLOCK]; basis.features + 1];
@@ -119,7 +105,7 @@ fn second_order(
             (entries.iter()).for_each(|&(column, value)| centred[column] += value);
             z.copy_from_slice(&biases);
             for (weights, &value) in weights.chunks(outputs).zip(&centred) {
-                add(&mut z, value, weights);
+                axpy(&mut z, value, weights);
             }
             total += loss(family, &z, y, &mut residual);
             coordinates[0][lane] = basis.bias_scale();
@@ -127,7 +113,7 @@ fn second_order(
                 coordinate[lane] = dot(basis.row(feature).1, &centred);
             }
             for (gradient, coordinate) in gradient.chunks_mut(outputs).zip(&coordinates) {
-                add(gradient, coordinate[lane], &residual);
+                axpy(gradient, coordinate[lane], &residual);
             }
             let pairs = (0..outputs).flat_map(|one| (0..=one).map(move |other| [one, other]));
             for (second, pair) in curvatures.iter_mut().zip(pairs) {
@@ -146,10 +132,8 @@ fn add_block(
     outputs: usize,
 ) {
     for place in 0..coordinates.len() * outputs {
-        let (own, row) = (
-            &coordinates[place / outputs],
-            &mut hessian[size(place)..size(place + 1)],
-        );
+        let own = &coordinates[place / outputs];
+        let row = &mut hessian[size(place)..size(place + 1)];
         for output in 0..outputs.min(place + 1) {
             let second = &curvatures[at(place % outputs, output)];
             let weighted: [f64; BLOCK] = std::array::from_fn(|lane| own[lane] * second[lane]);
@@ -171,7 +155,7 @@ pub(super) struct Evaluation {
 }
 
 impl Evaluation {
-    /// From the sum of probes whose shares add up to 1.
+    /// From the sum of derivatives whose shares add up to 1.
     pub(super) fn new(
         config: &Configuration,
         scaling: &Scaling,
@@ -181,14 +165,12 @@ impl Evaluation {
     ) -> Evaluation {
         let (words, metrics) = Metrics::split(sum);
         let objective = Objective::at(config, &metrics, 1.0, point);
-        let tail = usize::from(config.is_newton()) * outliers::words(config);
+        let tail = usize::from(config.is_newton()) * outliers::len(config);
         let (words, tail) = words.split_at(words.len() - tail);
         let allowed = objective.allowed_gap(config.tol().max(BOUND_TOL));
         let mut gradient: Vec<f64> = match config.is_newton() {
-            true => words.chunks(WIDE).map(from_wide).collect(),
-            false => (words.chunks(SHORT))
-                .map(|limbs| from_limbs(limbs, SHORT_LAST_BIT) * scaling.unit)
-                .collect(),
+            true => WIDE.decode(words).collect(),
+            false => NARROW.decode(words).map(|it| it * scaling.unit).collect(),
         };
         let hessian = gradient.split_off(point.len());
         basis.penalise(&mut gradient, config.plan.l2, point);
@@ -205,13 +187,11 @@ impl Evaluation {
     pub(super) fn gap_bound(&self, config: &Configuration, scaling: &Scaling) -> f64 {
         /// The bias has no penalty, and is taken to keep this much of its first curvature.
         const FLATTEST_BIAS: f64 = 1e-4;
-        let rounding = config.members.len() as f64 * libm::ldexp(scaling.unit, SHORT_LAST_BIT);
+        let rounding = config.members.len() as f64 * libm::ldexp(scaling.unit, NARROW.last_bit);
         let scales = scaling.frame.scales.iter();
         let of_weights = scales.map(|&scale| config.plan.l2 * f64::from(scale).powi(2));
         let part = |(gradient, curvature): (&[f64], f64)| {
-            let squares = gradient
-                .iter()
-                .map(|value| (value.abs() + rounding).powi(2));
+            let squares = gradient.iter().map(|it| (it.abs() + rounding).powi(2));
             0.5 * squares.sum::<f64>() / curvature
         };
         (self.gradient.chunks(config.outputs()))

@@ -1,6 +1,6 @@
 //! Limited-memory BFGS. The memory is a row of pairs: a step, then the change of the gradient.
 
-use super::linalg::{add, dot};
+use crate::learning::linalg::{axpy, dot};
 
 /// The numbers that the memory may hold, unless that is less than two pairs.
 const ROOM: usize = 1 << 25;
@@ -24,7 +24,7 @@ pub(super) fn direction(memory: &[f64], gradient: &[f64]) -> Vec<f64> {
     for (step, change) in pairs.clone().rev() {
         let curvature = dot(step, change);
         let along = dot(step, &direction) / curvature;
-        add(&mut direction, -along, change);
+        axpy(&mut direction, -along, change);
         terms.push((along, curvature));
     }
     if let Some((step, change)) = pairs.clone().next_back() {
@@ -33,7 +33,7 @@ pub(super) fn direction(memory: &[f64], gradient: &[f64]) -> Vec<f64> {
     }
     for ((step, change), (along, curvature)) in pairs.zip(terms.into_iter().rev()) {
         let back = dot(change, &direction) / curvature;
-        add(&mut direction, along - back, step);
+        axpy(&mut direction, along - back, step);
     }
     direction
 }

@@ -1,4 +1,4 @@
-//! Choosing a step's length, one trial a sum.
+//! A line search for the Wolfe conditions, one trial a sum.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ struct Sample {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct LineSearch {
-    /// That of the trial in hand.
+    /// That of the current trial.
     pub length: f64,
     start: Sample,
     /// A rise of this much is rounding.

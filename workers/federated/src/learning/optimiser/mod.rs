@@ -1,12 +1,11 @@
 //! Newton's method and L-BFGS on the summed derivatives of all clients.
 //!
 //! Clients take no steps. They are given a trial point, and the sum says exactly how good it is, so
-//! the course of a run does not depend on how the rows are spread.
+//! a run does not depend on how the rows are spread.
 
 mod basis;
 mod derivatives;
 mod lbfgs;
-mod linalg;
 mod line_search;
 mod newton;
 mod outliers;
@@ -17,16 +16,15 @@ use zerocopy::IntoBytes;
 
 use self::basis::Basis;
 use self::derivatives::Evaluation;
-pub(crate) use self::derivatives::{derivatives_len, local_derivatives, query_len};
-use self::linalg::{add, dot};
+pub(crate) use self::derivatives::{derivatives, derivatives_len, query_len};
 use self::line_search::{LineSearch, Outcome};
 use super::{Objective, Scaling, StopReason};
 use crate::Error;
-use crate::bytes::doubles;
+use crate::bytes::{all_finite, decode};
 use crate::config::{ClientId, Configuration};
-use crate::error::ensure;
+use crate::learning::linalg::{axpy, dot};
 
-/// The search has stalled after so many steps in a row that gain nothing. A huge outlier can hold
+/// It has stalled after so many steps in a row that gain nothing. A huge outlier can hold
 /// Newton's method up for most of them.
 const MAX_IDLE_STEPS: u32 = 200;
 /// It has also stalled after so many that see no gap, but cannot prove that there is none.
@@ -90,7 +88,7 @@ impl Optimiser {
         self.basis = Basis::new(scaling, config.is_newton());
     }
 
-    /// What clients need for their probes.
+    /// What clients need for their derivatives.
     pub(crate) fn query(&self, config: &Configuration) -> Vec<u8> {
         let basis = (config.is_newton()).then(|| self.basis.numbers.as_bytes());
         [self.trial.as_bytes(), basis.unwrap_or_default()].concat()
@@ -98,15 +96,15 @@ impl Optimiser {
 
     /// The model so far.
     pub(crate) fn result(&self) -> &[f64] {
-        if self.concluded {
-            &self.trial
-        } else {
-            &self.best
+        match self.concluded {
+            true => &self.trial,
+            false => &self.best,
         }
     }
 
-    /// Takes the sum of the cohort's probes. Returns the trial's objective, and whether it is kept.
-    pub(crate) fn take(
+    /// Takes the sum of the cohort's derivatives. Returns the trial's objective, and whether it is
+    /// kept.
+    pub(crate) fn step(
         &mut self,
         config: &Configuration,
         scaling: &Scaling,
@@ -123,11 +121,10 @@ impl Optimiser {
                     self.restart(config, scaling);
                     return Ok((objective, false));
                 }
-                ensure!(
-                    objective.value().is_some(),
-                    unrecoverable,
-                    "the loss of a constant model overflows; rescale the label"
-                );
+                if objective.value().is_none() {
+                    let why = "the loss of a constant model overflows; rescale the label";
+                    return Err(Error::unrecoverable(why));
+                }
                 Outcome::Accepted
             }
             None => Outcome::Accepted,
@@ -140,7 +137,7 @@ impl Optimiser {
         if let Some(line) = self.line.filter(|_| self.stop_reason.is_none()) {
             self.trial.copy_from_slice(&self.best);
             (self.basis).advance(&mut self.trial, line.length, &self.direction);
-            if !self.trial.iter().all(|value| value.is_finite()) {
+            if !all_finite(&self.trial) {
                 self.stop_reason = Some(StopReason::Stalled);
             }
         }
@@ -172,7 +169,7 @@ impl Optimiser {
             (gap, is_trusted) = (evaluation.gap_bound(config, scaling), true);
             if let Some(length) = length {
                 let mut change = evaluation.gradient.clone();
-                add(&mut change, -1.0, &self.gradient);
+                axpy(&mut change, -1.0, &self.gradient);
                 (self.direction.iter_mut()).for_each(|value| *value *= length);
                 lbfgs::remember(&mut self.memory, &self.direction, &change);
             }
@@ -203,7 +200,7 @@ impl Optimiser {
 
     /// Whether every row is on its right side, with no penalty to stop the weights from growing.
     fn separates(&self, config: &Configuration) -> bool {
-        let rows = config.weight(self.cohort.iter().copied());
+        let rows = config.weight(&self.cohort);
         matches!(config.plan.model, Family::Logistic | Family::Softmax)
             && config.plan.l2 == 0.0
             && self.excess * rows < 0.5
@@ -254,7 +251,7 @@ impl Optimiser {
         mut bytes: &[u8],
     ) -> Option<Optimiser> {
         let (parameters, features) = (config.parameters(), config.columns.features);
-        let mut next = |count: usize| doubles(bytes.split_off(..8 * count)?, count);
+        let mut next = |count: usize| decode(bytes.split_off(..8 * count)?, count);
         (self.trial, self.best) = (next(parameters)?, next(parameters)?);
         (self.gradient, self.direction) = (next(parameters)?, next(parameters)?);
         let (basis, piece) = match config.is_newton() {
@@ -263,14 +260,14 @@ impl Optimiser {
         };
         let numbers = next(basis)?;
         self.basis = Basis { features, numbers };
-        self.memory = doubles(bytes, bytes.len() / 8)?;
-        let is_seated = |id: &ClientId| id.index() < config.members.len();
-        (self.memory.len().is_multiple_of(piece) && self.cohort.iter().all(is_seated))
+        self.memory = decode(bytes, bytes.len() / 8)?;
+        let is_member = |id: &ClientId| id.index() < config.members.len();
+        (self.memory.len().is_multiple_of(piece) && self.cohort.iter().all(is_member))
             .then_some(self)
     }
 }
 
-/// Whether the sum of all clients' probes shows a point to be near enough to the optimum.
+/// Whether the sum of all clients' derivatives shows a point to be near enough to the optimum.
 pub(crate) fn is_optimal(
     config: &Configuration,
     scaling: &Scaling,

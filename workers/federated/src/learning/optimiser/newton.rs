@@ -2,7 +2,7 @@
 
 use super::basis::Basis;
 use super::derivatives::Evaluation;
-use super::linalg::{Cholesky, Pivot, at, dot, size};
+use crate::learning::linalg::{Cholesky, Pivot, at, dot, size};
 
 /// A pivot below this share of its diagonal element is lost in the rounding of the sums.
 const RESOLUTION: f64 = 1e-11;
@@ -56,10 +56,9 @@ pub(super) fn step(
         }
     }
 
-    let least = if l2 > 0.0 {
-        ALIASED
-    } else {
-        ALIASED_UNPENALISED
+    let least = match l2 > 0.0 {
+        true => ALIASED,
+        false => ALIASED_UNPENALISED,
     };
     let mut aliased = vec![false; width];
     let shared = Cholesky::new(mean, width, |coordinate, pivot, diagonal| {

@@ -3,11 +3,10 @@
 //! Rounding hides the other rows of such a column from the Hessian, so a small Newton decrement
 //! proves nothing there. The plain gradient must be small too, against the penalty's curvature.
 
-use super::linalg::add;
 use crate::config::Configuration;
 use crate::data::Rows;
-use crate::learning::fixed_point::{WIDE, from_limbs, to_limbs};
-use crate::learning::losses::loss;
+use crate::learning::fixed_point::EXTRA_WIDE;
+
 use crate::learning::{Evaluator, Scaling};
 
 /// A column has outliers if its standard deviation is this many times the spread of most of some
@@ -15,13 +14,10 @@ use crate::learning::{Evaluator, Scaling};
 const OUTLIER_RATIO: f64 = 1e10;
 /// That spread is judged by so many different values.
 const SAMPLE: usize = 32;
-/// A raw gradient has this many limbs, and this last bit, to hold any `f32` times a residual.
-const LIMBS: usize = 2 * WIDE;
-const LAST_BIT: i32 = -108;
 
 /// The length of what [`append`] adds.
-pub(super) fn words(config: &Configuration) -> usize {
-    config.columns.features * (1 + LIMBS * config.outputs())
+pub(super) fn len(config: &Configuration) -> usize {
+    config.columns.features * (1 + EXTRA_WIDE.limbs * config.outputs())
 }
 
 /// Adds for each feature whether it has outliers, and `factor` times the summed gradient of its raw
@@ -34,22 +30,13 @@ pub(super) fn append(
     factor: f64,
 ) -> bool {
     let outputs = evaluator.outputs;
-    let (mut gradient, mut residual) = (vec![0.0; point.len() - outputs], vec![0.0; outputs]);
-    evaluator.mean(point, |entries, z, y| {
-        let value = loss(evaluator.family, z, y, &mut residual);
-        for &(column, value) in entries {
-            add(&mut gradient[column * outputs..], value, &residual);
-        }
-        value
-    });
+    let gradient = &evaluator.gradient(point).1[outputs..];
     let (spreads, mut fits) = (spreads(evaluator.rows, gradient.len() / outputs), true);
     for (feature, gradient) in gradient.chunks(outputs).enumerate() {
         let deviation = (scaling.summary.as_ref()).map_or(0.0, |all| all.variances[feature].sqrt());
         words.push((deviation > OUTLIER_RATIO * spreads[feature]).into());
         for value in gradient {
-            let limbs = to_limbs::<LIMBS>(value * factor, LAST_BIT);
-            fits &= limbs.is_some();
-            words.extend(limbs.unwrap_or_default());
+            fits &= EXTRA_WIDE.encode(value * factor, words);
         }
     }
     fits
@@ -86,15 +73,15 @@ pub(super) fn unproven(
     allowed: f64,
 ) -> Option<usize> {
     let (outputs, l2) = (config.outputs(), config.plan.l2);
-    let square =
-        |(limbs, weight): (&[i32], f64)| (from_limbs(limbs, LAST_BIT) + l2 * weight).powi(2);
+    let square = |(gradient, weight): (f64, &f64)| (gradient + l2 * weight).powi(2);
     let mut squares = 0.0;
-    let mut features = (sum.chunks(1 + LIMBS * outputs)).zip(point[outputs..].chunks(outputs));
+    let mut features =
+        (sum.chunks(1 + EXTRA_WIDE.limbs * outputs)).zip(point[outputs..].chunks(outputs));
     features.position(|(words, weights)| {
         if words[0] == 0 {
             return false;
         }
-        let pairs = words[1..].chunks(LIMBS).zip(weights.iter().copied());
+        let pairs = EXTRA_WIDE.decode(&words[1..]).zip(weights);
         squares += pairs.map(square).sum::<f64>();
         squares >= 2.0 * l2 * allowed
     })

@@ -1,4 +1,4 @@
-//! Lower triangular and symmetric matrices, packed row by row.
+//! Vectors, and lower triangular and symmetric matrices that are packed row by row.
 
 /// The numbers in a triangle of so many rows.
 pub(super) fn size(rows: usize) -> usize {
@@ -27,7 +27,7 @@ pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 /// `to += factor × from`.
-pub(super) fn add(to: &mut [f64], factor: f64, from: &[f64]) {
+pub(super) fn axpy(to: &mut [f64], factor: f64, from: &[f64]) {
     (to.iter_mut().zip(from)).for_each(|(to, from)| *to += factor * from);
 }
 
@@ -82,7 +82,7 @@ impl Cholesky {
             let own = row(&self.lower, number);
             let value = values[number] / own[number];
             values[number] = value;
-            add(&mut values[..number], -value, own);
+            axpy(&mut values[..number], -value, own);
         }
     }
 }
