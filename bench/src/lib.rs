@@ -1,11 +1,4 @@
-//! Measurements.
+//! RENAME-SHIM: this crate goes once `cli/src/doctor.rs` and `cli/src/fed/summary.rs` name the new ones.
 
-pub mod allreduce;
-pub mod engine;
-pub mod fed;
-mod python;
-pub mod soak;
-mod table;
-pub mod train;
-
-pub use table::write_table;
+pub use wiresum_bench_allreduce as allreduce; // RENAME-SHIM
+pub use wiresum_bench_common::write_table; // RENAME-SHIM

@@ -4,8 +4,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use clap::Args;
-use wiresum_bench::soak::{self, Plan};
 use wiresum_dataplane::Engine;
+use wiresum_soak::{self as soak, Plan};
 
 use crate::failure::Failure;
 use crate::output;

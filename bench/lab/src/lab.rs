@@ -166,6 +166,11 @@ impl Lab {
         self.cpus[rank % self.cpus.len()]
     }
 
+    /// Ranks are pinned round-robin, so two share a CPU exactly if there are more ranks than CPUs.
+    pub fn is_oversubscribed(&self) -> bool {
+        self.spec.workers > self.cpus.len()
+    }
+
     /// The number of sums that the switch has finished, over all runs so far.
     pub fn completed(&self) -> u64 {
         self.completed

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use wiresum_bench::allreduce::{self, Baseline, ElementType, Error, Report, Settings, Size};
+use wiresum_bench_allreduce::{
+    self as allreduce, Baseline, ElementType, Error, Report, Settings, Size,
+};
 use wiresum_lab::Spec;
 
 use crate::failure::Failure;

@@ -28,9 +28,9 @@ pub(crate) struct EngineBench {
 impl EngineBench {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         if let Some(order) = &self.generate {
-            return wiresum_bench::engine::generate(order).map_err(Failure::run);
+            return wiresum_bench_engine::generate(order).map_err(Failure::run);
         }
-        let report = wiresum_bench::engine::measure(self.engine).map_err(Failure::run)?;
+        let report = wiresum_bench_engine::measure(self.engine).map_err(Failure::run)?;
         match self.json {
             true => output::print_json(&report),
             false => output::print(report),

@@ -1,7 +1,7 @@
 //! `wiresum bench fed`.
 
 use clap::{Args, value_parser};
-use wiresum_bench::fed::{Error, Settings, run};
+use wiresum_bench_federated::{Error, Settings, run};
 use wiresum_collective::Transport;
 use wiresum_dataplane::Engine;
 

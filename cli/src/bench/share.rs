@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use wiresum_bench::allreduce::share::{self, Settings};
+use wiresum_bench_allreduce::share::{self, Settings};
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Loss, Rate, Spec};
 

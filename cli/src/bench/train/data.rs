@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use wiresum_bench::train::compare::About;
-use wiresum_bench::train::{Density, Generated, NamedShape};
+use wiresum_bench_train::compare::About;
+use wiresum_bench_train::{Density, Generated, NamedShape};
 use wiresum_data::{Bits, IndexBase, Source};
 use wiresum_trainer::model::{Files, Job};
 use wiresum_trainer::{Exchange, Family, Input, Parallel, Settings};

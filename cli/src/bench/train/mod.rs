@@ -7,8 +7,8 @@ use std::path::Path;
 
 use clap::Args;
 use serde::Serialize;
-use wiresum_bench::train::Report;
-use wiresum_bench::train::compare::{Case, Comparison, Error, Readers};
+use wiresum_bench_train::Report;
+use wiresum_bench_train::compare::{Case, Comparison, Error, Readers};
 use wiresum_lab::{Scratch, Spec};
 
 use self::data::{Data, DataOptions, Loaded};

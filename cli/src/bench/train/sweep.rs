@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use wiresum_bench::train::compare::{Baseline, Sweep};
+use wiresum_bench_train::compare::{Baseline, Sweep};
 use wiresum_data::Bits;
 use wiresum_trainer::Parallel;
 

@@ -1,0 +1,172 @@
+//! Where and how a run was made, so that its figures can be cited.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::fs;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use wiresum_lab::{Host as LabHost, Lab};
+use wiresum_netio::Interface;
+
+use crate::Settings;
+
+/// What may differ between the hosts of a job.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Host {
+    cpu: String,
+    kernel: String,
+}
+
+impl Host {
+    pub(crate) fn here() -> Host {
+        let system = rustix::system::uname();
+        let cpu = value_in("/proc/cpuinfo", "model name", ':');
+        Host {
+            cpu: cpu.unwrap_or_else(|| system.machine().to_string_lossy().into()),
+            kernel: system.release().to_string_lossy().into(),
+        }
+    }
+}
+
+/// A flat object of texts and numbers. It is published, so it holds no path, address or host name,
+/// and not `--mpi-args`, which may hold any of them.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Machine(Map<String, Value>);
+
+impl Machine {
+    pub(crate) fn timing(settings: &Settings) -> Machine {
+        let mut machine = Machine::here(settings.warm_up);
+        machine.set("precision", settings.block.then_some("block"));
+        machine
+    }
+
+    pub(crate) fn here(warm_up: Duration) -> Machine {
+        let (mut machine, host) = (Machine::default(), Host::here());
+        let now = SystemTime::now().duration_since(UNIX_EPOCH);
+        machine.set("cpu", host.cpu);
+        machine.set("cores", cores());
+        machine.set("kernel", host.kernel);
+        machine.set("os", value_in("/etc/os-release", "PRETTY_NAME", '='));
+        machine.set("wiresum_version", env!("CARGO_PKG_VERSION"));
+        machine.set("date", date(now.unwrap_or_default().as_secs()));
+        machine.set("warm_up_seconds", warm_up.as_secs_f64());
+        machine
+    }
+
+    /// What is not known is left out.
+    pub(crate) fn set(&mut self, name: &str, value: impl Into<Value>) {
+        let value = value.into();
+        if !value.is_null() {
+            self.0.insert(name.into(), value);
+        }
+    }
+
+    pub(crate) fn add_lab(&mut self, lab: &Lab) {
+        let mtu = |name: &str| Interface::find(name).ok()?.mtu().ok();
+        let in_host = |host: &LabHost| host.run(|| mtu(&host.interfaces()[0])).ok().flatten();
+        let (links, mtu) = match lab.network() {
+            Some(network) => ("veth", in_host(network.worker(0))),
+            None => ("loopback", mtu("lo")),
+        };
+        let spec = lab.spec();
+        let cpus = wiresum_dataplane::allowed_cpus().ok();
+        self.set("allowed_cores", cpus.map(|cpus| cpus.len()));
+        self.set("links", links);
+        self.set("mtu", mtu);
+        self.set("loss", spec.loss.fraction());
+        self.set("rate", spec.rate.map(|rate| rate.to_string()));
+        self.set("switch_rate", spec.switch_rate.map(|rate| rate.to_string()));
+    }
+
+    /// Lists the ranks' CPUs and kernels, where they differ.
+    pub(crate) fn add_ranks(&mut self, hosts: &[Host]) {
+        let cpus = BTreeSet::from_iter(hosts.iter().map(|host| host.cpu.as_str()));
+        let kernels = BTreeSet::from_iter(hosts.iter().map(|host| host.kernel.as_str()));
+        for (name, kinds) in [("cpus", cpus), ("kernels", kernels)] {
+            if kinds.len() > 1 {
+                self.set(name, Vec::from_iter(kinds).join("; "));
+            }
+        }
+    }
+}
+
+/// One line, for the table.
+impl fmt::Display for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = |(label, name): (&str, &str)| match self.0.get(name)? {
+            Value::String(text) => Some(format!("{label}{text}")),
+            number => Some(format!("{label}{number}")),
+        };
+        let parts = [
+            ("", "cpu"),
+            ("cores: ", "cores"),
+            ("hosts: ", "hosts"),
+            ("Linux ", "kernel"),
+            ("MTU ", "mtu"),
+            ("precision: ", "precision"),
+            ("wiresum ", "wiresum_version"),
+        ];
+        f.write_str(&Vec::from_iter(parts.into_iter().filter_map(part)).join(", "))
+    }
+}
+
+fn cores() -> Option<usize> {
+    let text = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let cpus = text.lines().filter(|line| line.starts_with("processor"));
+    Some(cpus.count())
+}
+
+fn value_in(file: &str, name: &str, separator: char) -> Option<String> {
+    let text = fs::read_to_string(file).ok()?;
+    let mut pairs = text.lines().filter_map(|line| line.split_once(separator));
+    let (_, value) = pairs.find(|(key, _)| key.trim() == name)?;
+    Some(value.trim().trim_matches('"').into())
+}
+
+/// RFC 3339, in UTC.
+fn date(unix_seconds: u64) -> String {
+    let (mut days, seconds) = (unix_seconds / 86_400, unix_seconds % 86_400);
+    let (mut year, mut month) = (1970_u64, 1);
+    loop {
+        let leap = year.is_multiple_of(4) && !year.is_multiple_of(100) || year.is_multiple_of(400);
+        let length = match month {
+            2 => 28 + u64::from(leap),
+            4 | 6 | 9 | 11 => 30,
+            _ => 31,
+        };
+        if days < length {
+            break;
+        }
+        days -= length;
+        (year, month) = (year + month / 12, month % 12 + 1);
+    }
+    let (day, hour, minute) = (days + 1, seconds / 3600, seconds / 60 % 60);
+    let second = seconds % 60;
+    format!("{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_know_leap_years() {
+        assert_eq!(date(0), "1970-01-01T00:00:00Z");
+        assert_eq!(date(951_868_799), "2000-02-29T23:59:59Z");
+        assert_eq!(date(4_107_542_400), "2100-03-01T00:00:00Z");
+    }
+
+    #[test]
+    fn only_what_differs_between_hosts_is_listed() {
+        let hosts = ["6.8", "6.1", "6.8"].map(|kernel| Host {
+            cpu: "one".into(),
+            kernel: kernel.into(),
+        });
+        let mut machine = Machine::default();
+        machine.add_ranks(&hosts);
+        let json = serde_json::to_string(&machine).unwrap();
+        assert_eq!(json, r#"{"kernels":"6.1; 6.8"}"#);
+    }
+}

@@ -1,0 +1,86 @@
+//! One rank's part: making timed calls. `mpi.c` and `torch_rank.py` do the same for the baselines.
+
+use std::time::Instant;
+
+use wiresum_collective::{Element, Group, Op, Protocol};
+
+use crate::pattern::{self, Value};
+use crate::plan::{Limits, Plan};
+use crate::{ElementType, Error, Size};
+
+/// For each size, the slowest rank's time for each call, in nanoseconds.
+pub(crate) fn measure(group: &mut Group, plan: &Plan) -> Result<Vec<Vec<u64>>, Error> {
+    let one_size = match plan.element {
+        ElementType::I32 => one_size::<i32>,
+        ElementType::F32 => one_size::<f32>,
+        ElementType::F64 => one_size::<f64>,
+    };
+    plan.sizes
+        .iter()
+        .map(|&size| one_size(group, size, plan))
+        .collect()
+}
+
+fn one_size<T: Value>(group: &mut Group, size: Size, plan: &Plan) -> Result<Vec<u64>, Error> {
+    let switchml = group.protocol() == Protocol::SwitchMl;
+    let mut caller = Caller {
+        scaled: plan.block || switchml && T::TYPE == f32::TYPE,
+        rounded: plan.block && !switchml,
+        group,
+        data: vec![T::from_integer(0); size.bytes() / size_of::<T>()],
+        call: 0,
+    };
+    caller.phase(plan.warm_up)?;
+    caller.phase(plan.limits)
+}
+
+struct Caller<'a, T> {
+    group: &'a mut Group,
+    data: Vec<T>,
+    call: u32,
+    /// Floats are summed in blocks. SwitchML's way of doing that is exact for the pattern.
+    scaled: bool,
+    /// Ours is not.
+    rounded: bool,
+}
+
+impl<T: Value> Caller<'_, T> {
+    /// After each batch the ranks agree on the calls' times and on the time spent, and so on
+    /// whether to go on.
+    fn phase(&mut self, limits: Limits) -> Result<Vec<u64>, Error> {
+        let (start, mut times, mut elapsed_ns) = (Instant::now(), Vec::new(), 0);
+        while let batch @ 1.. = limits.next_batch(times.len() as u64, elapsed_ns) {
+            let done = times.len();
+            times.reserve(batch as usize + 1);
+            self.group.barrier()?;
+            for _ in 0..batch {
+                times.push(self.timed_call()?);
+            }
+            times.push(nanoseconds_since(start));
+            self.group.allreduce(&mut times[done..], Op::Max)?;
+            elapsed_ns = times.pop().unwrap_or_default();
+        }
+        Ok(times)
+    }
+
+    fn timed_call(&mut self) -> Result<u64, Error> {
+        self.call += 1;
+        pattern::fill(&mut self.data, self.call, self.group.rank());
+        let start = Instant::now();
+        match self.scaled {
+            true => self.group.block_sum(&mut self.data)?,
+            false => self.group.allreduce(&mut self.data, Op::Sum)?,
+        }
+        let took = nanoseconds_since(start);
+        let check = match self.rounded {
+            true => pattern::check_rounded,
+            false => pattern::check,
+        };
+        check(&self.data, self.call, self.group.world_size())?;
+        Ok(took)
+    }
+}
+
+fn nanoseconds_since(start: Instant) -> u64 {
+    start.elapsed().as_nanos() as u64
+}

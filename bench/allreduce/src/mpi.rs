@@ -1,0 +1,280 @@
+//! The Open MPI baseline: builds `mpi.c`, and runs it on a lab's hosts, links and cores.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Output, Stdio};
+
+use wiresum_lab::{Lab, Network, Scratch};
+
+use crate::baseline::Runner;
+use crate::machine::Machine;
+use crate::plan::Plan;
+use crate::report::Subject;
+use crate::series::{self, Series};
+use crate::{Baseline, Error, TIMES};
+
+pub(crate) const PROGRAM: &str = "allreduce";
+const LOG: &str = "log";
+const LOG_LINES: usize = 25;
+
+/// By their values of `coll_tuned_allreduce_algorithm`.
+const ALGORITHMS: [&str; 7] = [
+    "default",
+    "basic_linear",
+    "nonoverlapping",
+    "recursive_doubling",
+    "ring",
+    "segmented_ring",
+    "rabenseifner",
+];
+
+pub(crate) struct Mpi {
+    folder: Scratch,
+    arguments: Vec<String>,
+    version: Option<String>,
+}
+
+impl Mpi {
+    pub(crate) fn build(arguments: &[String]) -> Result<Mpi, Error> {
+        let version = output(Command::new("mpirun").arg("--version"))?.stdout;
+        let version = String::from_utf8_lossy(&version);
+        if !version.contains("Open MPI") && !version.contains("OpenRTE") {
+            return Err(Error::NoMpi(
+                "the mpirun on the PATH is not Open MPI's".into(),
+            ));
+        }
+        let mpi = Mpi {
+            folder: Scratch::new()?,
+            arguments: arguments.to_vec(),
+            version: version
+                .lines()
+                .next()
+                .and_then(|line| Some(format!("Open MPI {}", line.rsplit_once(' ')?.1))),
+        };
+        for (name, text) in [
+            ("mpi.c", include_str!("../../baselines/allreduce/mpi.c")),
+            ("agent", include_str!("../../baselines/allreduce/agent.sh")),
+        ] {
+            fs::write(mpi.file(name), text).map_err(Error::file(&mpi.file(name)))?;
+        }
+        // Our own filling and checking is vectorised, which GCC at -O2 does only when asked.
+        let flags = ["-O2", "-ftree-vectorize", "mpi.c", "-o", PROGRAM];
+        let built = output(
+            Command::new("mpicc")
+                .args(flags)
+                .current_dir(mpi.folder.path()),
+        )?;
+        if !built.status.success() {
+            let complaint = excerpt(&built.stderr);
+            return Err(Error::NoMpi(format!("mpicc failed:\n{complaint}\n")));
+        }
+        Ok(mpi)
+    }
+
+    /// `tcp`, unless the user's arguments choose how messages travel.
+    pub(crate) fn transport(&self) -> &'static str {
+        let chooses = |word: &String| ["btl", "pml", "mtl"].contains(&word.as_str());
+        if self.arguments.iter().any(chooses) {
+            "custom"
+        } else {
+            "tcp"
+        }
+    }
+
+    fn algorithm(&self, series: &Series) -> Option<&'static str> {
+        if self.user_chooses_algorithm() {
+            return Some("custom");
+        }
+        ALGORITHMS.get(series.algorithm? as usize).copied()
+    }
+
+    fn user_chooses_algorithm(&self) -> bool {
+        let stock = |word: &&String| !word.starts_with("coll_wiresum_");
+        let mut words = self.arguments.iter().filter(stock);
+        words.any(|word| word == "coll" || word.starts_with("coll_"))
+    }
+
+    /// The command for one round. The first finds the fastest algorithm for each size, and later
+    /// ones keep it.
+    pub(crate) fn command(&self, lab: &Lab, plan: &Plan, all: &[Series]) -> Result<Command, Error> {
+        let log = self.file(LOG);
+        let stdout = File::create(&log).map_err(Error::file(&log))?;
+        let stderr = stdout.try_clone().map_err(Error::file(&log))?;
+        let mut command = self.mpirun(lab)?;
+        let cpus = (0..lab.spec().workers).map(|rank| Some(lab.cpu(rank)));
+        command
+            .arg(format!("./{PROGRAM}"))
+            .args(self.work(cpus, plan, all))
+            .stdout(stdout)
+            .stderr(stderr);
+        Ok(command)
+    }
+
+    /// Adds the times of the round that has ended with `status`.
+    pub(crate) fn absorb(&self, status: ExitStatus, all: &mut [Series]) -> Result<(), Error> {
+        if !status.success() || !self.file(TIMES).exists() {
+            let log = self.log();
+            return Err(Error::Mpi { status, log });
+        }
+        series::absorb(&self.file(TIMES), all)
+    }
+
+    pub(crate) fn log(&self) -> String {
+        excerpt(&fs::read(self.file(LOG)).unwrap_or_default())
+    }
+
+    /// Our settings go into the environment, where the user's arguments override them.
+    fn mpirun(&self, lab: &Lab) -> Result<Command, Error> {
+        let mut command = Command::new("mpirun");
+        command.current_dir(self.folder.path()).stdin(Stdio::null());
+        command.args(["--allow-run-as-root", "--oversubscribe", "-n"]);
+        command.arg(lab.spec().workers.to_string());
+        if let Some(network) = lab.network() {
+            command.arg("--host").arg(self.name_hosts(network)?);
+        }
+        for (name, value) in placement(lab).into_iter().chain(tuning(lab)) {
+            command.env(format!("OMPI_MCA_{name}"), value);
+        }
+        // Open MPI keeps its session's files there.
+        command
+            .env("TMPDIR", self.folder.path())
+            .args(&self.arguments);
+        Ok(command)
+    }
+
+    /// Makes the links by which `agent.sh` finds the hosts, and returns their names.
+    fn name_hosts(&self, network: &Network) -> Result<String, Error> {
+        let mut names = Vec::new();
+        for (rank, host) in network.workers().iter().enumerate() {
+            let name = format!("rank{rank}");
+            let link = self.file(&name);
+            let _ = fs::remove_file(&link);
+            symlink(host.namespace_path(), &link).map_err(Error::file(&link))?;
+            names.push(name);
+        }
+        Ok(names.join(","))
+    }
+
+    /// The program's arguments for one round. `cpus` has the CPU, if any, for each rank.
+    pub(crate) fn work(
+        &self,
+        cpus: impl Iterator<Item = Option<usize>>,
+        plan: &Plan,
+        all: &[Series],
+    ) -> Vec<String> {
+        let mut words = vec![TIMES.into(), plan.element.to_string()];
+        let limits = plan.limits;
+        let numbers = [
+            plan.warm_up.budget_ns,
+            limits.budget_ns,
+            limits.min_calls,
+            limits.max_calls,
+        ];
+        words.extend(numbers.map(|number| number.to_string()));
+        words.extend(cpus.map(|cpu| cpu.map_or("-1".into(), |cpu| cpu.to_string())));
+        let at_first = if self.user_chooses_algorithm() {
+            "0"
+        } else {
+            "-1"
+        };
+        for (size, series) in plan.sizes.iter().zip(all) {
+            words.push(size.bytes().to_string());
+            words.push(
+                series
+                    .algorithm
+                    .map_or(at_first.into(), |number| number.to_string()),
+            );
+        }
+        words
+    }
+
+    pub(crate) fn file(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
+
+impl Runner for Mpi {
+    fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
+        let status = lab.run_instead_of_switch(self.command(lab, plan, all)?)?;
+        self.absorb(status, all)
+    }
+
+    fn describe(&self, machine: &mut Machine) {
+        machine.set("mpi_version", self.version.clone());
+    }
+
+    fn subject(&self, ours: &Subject, series: &Series) -> Subject {
+        Subject {
+            system: Baseline::Mpi.name(),
+            engine: "none".into(),
+            transport: self.transport().into(),
+            protocol: "mpi",
+            algorithm: self.algorithm(series),
+            ..*ours
+        }
+    }
+}
+
+type Parameters = Vec<(&'static str, &'static str)>;
+
+/// The MCA parameters that put the ranks on the lab's hosts and links.
+fn placement(lab: &Lab) -> Parameters {
+    let mut parameters = vec![
+        ("pml", "ob1"),
+        ("btl", "tcp,self"),
+        // The ranks pin themselves, to the CPUs that ours have.
+        ("hwloc_base_binding_policy", "none"),
+        ("rtc", "^hwloc"),
+    ];
+    match lab.network() {
+        None => parameters.extend([("btl_tcp_if_include", "lo"), ("oob_tcp_if_include", "lo")]),
+        Some(_) => parameters.extend([
+            ("plm", "rsh"),
+            ("plm_rsh_agent", "sh agent"),
+            ("plm_rsh_no_tree_spawn", "1"),
+            ("routed", "direct"),
+            ("orte_leave_session_attached", "1"),
+        ]),
+    }
+    parameters
+}
+
+/// The MCA parameters that measured fastest on any links.
+pub(crate) fn tuning_for(workers: usize, oversubscribed: bool) -> Parameters {
+    let mut parameters = vec![("coll_tuned_use_dynamic_rules", "1")];
+    let yields = if oversubscribed { "1" } else { "0" };
+    parameters.push(("mpi_yield_when_idle", yields));
+    if workers > 2 {
+        parameters.push(("opal_event_include", "epoll"));
+    }
+    parameters
+}
+
+/// Those that measured fastest in each kind of lab.
+fn tuning(lab: &Lab) -> Parameters {
+    let mut parameters = tuning_for(lab.spec().workers, lab.is_oversubscribed());
+    if lab.spec().rate.is_some() {
+        // A rendezvous would wait behind the data in a shaped link's queue, and idle the link.
+        let limits = ["btl_tcp_eager_limit", "btl_tcp_max_send_size"];
+        parameters.extend(limits.map(|limit| (limit, "4194304")));
+    }
+    parameters
+}
+
+pub(crate) fn output(command: &mut Command) -> Result<Output, Error> {
+    command.output().map_err(|error| {
+        let program = command.get_program().display();
+        Error::NoMpi(match error.kind() {
+            io::ErrorKind::NotFound => format!("{program} is not on the PATH"),
+            _ => format!("{program} did not start: {error}"),
+        })
+    })
+}
+
+/// The start of a program's output, which is where the cause is.
+fn excerpt(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    text.lines().take(LOG_LINES).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,75 @@
+//! The Open MPI baseline's program again, with our component loaded and the switch running.
+
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::Command;
+
+use wiresum_lab::Lab;
+
+use crate::baseline::Runner;
+use crate::machine::Machine;
+use crate::mpi::{Mpi, output};
+use crate::plan::Plan;
+use crate::report::Subject;
+use crate::series::Series;
+use crate::{Baseline, Error};
+
+const COMPONENT: &str = "mca_coll_wiresum.so";
+
+pub(crate) struct Offloaded {
+    mpi: Mpi,
+    component_path: String,
+}
+
+impl Offloaded {
+    pub(crate) fn build(arguments: &[String]) -> Result<Offloaded, Error> {
+        let mpi = Mpi::build(arguments)?;
+        // The ranks run in that folder, and a path with a colon could not stand in a list.
+        let link = mpi.file(COMPONENT);
+        symlink(component()?, &link).map_err(Error::file(&link))?;
+        let answer = output(Command::new("ompi_info").args(["--parsable", "--path", "pkglibdir"]))?;
+        let answer = String::from_utf8_lossy(&answer.stdout);
+        let stock = answer.trim().trim_start_matches("path:pkglibdir:");
+        Ok(Offloaded {
+            mpi,
+            component_path: format!("{stock}:."),
+        })
+    }
+}
+
+/// It is where `make build` or `make install` puts it.
+fn component() -> Result<PathBuf, Error> {
+    let program = std::env::current_exe().unwrap_or_default();
+    let places = [".", "../lib/openmpi"].map(|to| program.with_file_name(to).join(COMPONENT));
+    let found = places.into_iter().find(|place| place.is_file());
+    found.ok_or(Error::NoComponent(program))
+}
+
+impl Runner for Offloaded {
+    fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
+        let mut command = self.mpi.command(lab, plan, all)?;
+        command
+            .env("OMPI_MCA_mca_base_component_path", &self.component_path)
+            .env("OMPI_MCA_coll_wiresum_single_host", "1");
+        let before = lab.completed();
+        let status = lab.run_beside_switch(command)?;
+        self.mpi.absorb(status, all)?;
+        // Its barriers go to the switch whatever the sizes are.
+        match lab.completed() > before {
+            true => Ok(()),
+            false => Err(Error::NotOffloaded(self.mpi.log())),
+        }
+    }
+
+    fn describe(&self, machine: &mut Machine) {
+        self.mpi.describe(machine);
+    }
+
+    fn subject(&self, ours: &Subject, _: &Series) -> Subject {
+        Subject {
+            system: Baseline::MpiWiresum.name(),
+            replaces: Some(Baseline::Mpi.name()),
+            ..ours.clone()
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! How jobs and TCP streams share the limited links of a lab. All are threads of this process.
+
+mod job;
+mod ping;
+mod report;
+mod stream;
+
+use std::net::SocketAddrV4;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, Scope, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+use wiresum_collective::Config;
+use wiresum_lab::{Lab, Network, Spec};
+
+pub use report::Report;
+
+use crate::Error;
+use crate::machine::Machine;
+use job::Meter;
+use ping::Ping;
+use report::{FORMAT_VERSION, JobRow, StreamRow};
+use stream::Stream;
+
+/// For the windows to settle, once every job has begun.
+const WARM_UP: Duration = Duration::from_secs(1);
+const NAP: Duration = Duration::from_millis(10);
+
+/// Who shares the links.
+pub struct Settings {
+    /// Each has a rank on every worker's host.
+    pub jobs: usize,
+    /// The congestion control of each TCP stream, from the first worker's host to the switch's.
+    pub streams: Vec<String>,
+    pub time: Duration,
+}
+
+pub fn measure(spec: &Spec, settings: &Settings) -> Result<Report, Error> {
+    if spec.rate.or(spec.switch_rate).is_none() {
+        return Err(Error::Invalid(
+            "there is no limited link to share: give --rate or --switch-rate, such as 250mbit"
+                .into(),
+        ));
+    }
+    let mut lab = Lab::build(spec)?;
+    let mut machine = Machine::here(WARM_UP);
+    machine.add_lab(&lab);
+    let key_file = lab.key_file().map(Path::to_owned);
+    lab.with_switch(|network, switch| {
+        let network = network.expect("a lab with a rate has a network");
+        Contest::new(network, key_file, settings)?.run(switch, machine)
+    })?
+}
+
+struct Contest<'a> {
+    network: &'a Network,
+    key_file: Option<PathBuf>,
+    time: Duration,
+    /// By job and rank.
+    meters: Vec<Vec<Meter>>,
+    streams: Vec<Stream>,
+    stop: AtomicBool,
+}
+
+/// The counters at one moment.
+struct Reading {
+    at: Instant,
+    /// For each job, over all its ranks.
+    jobs: Vec<job::Counts>,
+    streamed: Vec<u64>,
+    dropped: u64,
+}
+
+type Task<'scope> = ScopedJoinHandle<'scope, Result<(), Error>>;
+
+impl<'a> Contest<'a> {
+    fn new(
+        network: &'a Network,
+        key_file: Option<PathBuf>,
+        settings: &Settings,
+    ) -> Result<Contest<'a>, Error> {
+        let meters = |_| network.workers().iter().map(|_| Meter::default()).collect();
+        let connect = |name: &String| Stream::connect(network.worker(0), network.switch(), name);
+        Ok(Contest {
+            network,
+            key_file,
+            time: settings.time,
+            meters: (0..settings.jobs).map(meters).collect(),
+            streams: settings
+                .streams
+                .iter()
+                .map(connect)
+                .collect::<Result<_, _>>()?,
+            stop: AtomicBool::new(false),
+        })
+    }
+
+    fn run(&self, switch: SocketAddrV4, machine: Machine) -> Result<Report, Error> {
+        let (before, delay, after) = thread::scope(|scope| {
+            let tasks = self.start(scope, switch);
+            let watched = self.watch(|| tasks.iter().any(Task::is_finished));
+            self.stop.store(true, Relaxed);
+            self.streams.iter().for_each(Stream::close);
+            let ends = tasks
+                .into_iter()
+                .map(|task| task.join().expect("a task does not panic"));
+            // A wrong sum makes its rank leave, and is the cause of the others' errors.
+            let errors = ends.filter_map(Result::err);
+            let first = errors.min_by_key(|error| !matches!(error, Error::WrongSum(_)));
+            first.map_or(watched, Err)
+        })?;
+        let seconds = (after.at - before.at).as_secs_f64();
+        let gbit_per_s = |bytes: f64| 8e-9 * bytes / seconds;
+        let job = |(index, meters): (usize, &Vec<Meter>)| {
+            let (from, to) = (before.jobs[index], after.jobs[index]);
+            let packets = to.packets - from.packets;
+            let bytes = packets as f64 * meters[0].bytes_per_packet() / meters.len() as f64;
+            JobRow {
+                gbit_per_s: gbit_per_s(bytes),
+                packets,
+                retransmits: to.retransmits - from.retransmits,
+            }
+        };
+        let stream = |(index, stream): (usize, &Stream)| StreamRow {
+            congestion_control: stream.name.clone(),
+            gbit_per_s: gbit_per_s((after.streamed[index] - before.streamed[index]) as f64),
+        };
+        Ok(Report {
+            format_version: FORMAT_VERSION,
+            machine,
+            workers: self.network.workers().len(),
+            seconds,
+            jobs: self.meters.iter().enumerate().map(job).collect(),
+            streams: self.streams.iter().enumerate().map(stream).collect(),
+            dropped: after.dropped - before.dropped,
+            round_trip_us: delay.map(|delay| delay.as_nanos() as f64 / 1e3),
+        })
+    }
+
+    fn start<'s>(&'s self, scope: &'s Scope<'s, '_>, switch: SocketAddrV4) -> Vec<Task<'s>> {
+        let mut tasks = Vec::new();
+        for (job, meters) in self.meters.iter().enumerate() {
+            for (rank, (meter, host)) in meters.iter().zip(self.network.workers()).enumerate() {
+                let name = format!("job-{job}");
+                let mut config = Config::new(&switch.to_string(), &name, rank, meters.len());
+                config.key_file.clone_from(&self.key_file);
+                tasks.push(scope.spawn(move || {
+                    host.enter()?;
+                    job::run_rank(&config, meter, &self.stop)
+                }));
+            }
+        }
+        for stream in &self.streams {
+            tasks.push(scope.spawn(|| stream.send(&self.stop)));
+            tasks.push(scope.spawn(|| stream.receive(&self.stop)));
+        }
+        tasks
+    }
+
+    /// The counters before and after the timed span, and the median round trip in it.
+    fn watch(
+        &self,
+        failed: impl Fn() -> bool,
+    ) -> Result<(Reading, Option<Duration>, Reading), Error> {
+        let mut ping = Ping::open(self.network.worker(0), self.network.switch())?;
+        while !self.meters.iter().flatten().all(Meter::has_begun) && !failed() {
+            thread::sleep(NAP);
+        }
+        thread::sleep(WARM_UP);
+        let (before, mut delays) = (self.read()?, Vec::new());
+        while before.at.elapsed() < self.time && !failed() {
+            delays.extend(ping.round_trip());
+            thread::sleep(NAP);
+        }
+        delays.sort();
+        Ok((before, delays.get(delays.len() / 2).copied(), self.read()?))
+    }
+
+    fn read(&self) -> Result<Reading, Error> {
+        Ok(Reading {
+            dropped: self.network.dropped()?,
+            at: Instant::now(),
+            jobs: self.meters.iter().map(|ranks| job::total(ranks)).collect(),
+            streamed: self.streams.iter().map(Stream::received).collect(),
+        })
+    }
+}

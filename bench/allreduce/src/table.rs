@@ -1,0 +1,132 @@
+//! Results as a table for the terminal.
+
+use std::fmt;
+
+use crate::report::{Report, Row, Subject};
+
+const HEADINGS: [&str; 13] = [
+    "system", "path", "size", "workers", "calls", "mean", "p50", "p90", "p99", "p99.9", "p99.99",
+    "spread", "Gbit/s",
+];
+/// The columns of words, which are set to the left.
+const WORD_COLUMNS: usize = 2;
+
+/// The histograms have three digits.
+fn microseconds(time: f64) -> String {
+    match time {
+        ..9.995 => format!("{time:.2}"),
+        ..99.95 => format!("{time:.1}"),
+        _ => format!("{time:.0}"),
+    }
+}
+
+fn cells(row: &Row) -> [String; HEADINGS.len()] {
+    let subject = &row.subject;
+    let system = match row.name.as_str() {
+        name if name == subject.system => name.into(),
+        name => format!("{} ({})", subject.system, name.escape_debug()),
+    };
+    let path = match subject.algorithm {
+        Some(algorithm) => format!("{}, {algorithm}", subject.transport),
+        None if subject.engine == "none" => subject.transport.clone(),
+        None => format!("{} to {} switch", subject.transport, subject.engine),
+    };
+    let mark = if subject.oversubscribed { "*" } else { " " };
+    let if_known = |time: Option<f64>| time.map_or("-".into(), microseconds);
+    let spread = 100.0 * (row.p50_max_us - row.p50_min_us) / row.p50_us;
+    [
+        system,
+        path,
+        row.bytes.to_string(),
+        format!("{}{mark}", subject.workers),
+        row.iterations.to_string(),
+        microseconds(row.mean_us),
+        microseconds(row.p50_us),
+        if_known(row.p90_us),
+        microseconds(row.p99_us),
+        if_known(row.p999_us),
+        if_known(row.p9999_us),
+        match row.repeats {
+            1 => "-".into(),
+            _ => format!("{spread:.0}%"),
+        },
+        format!("{:.4}", row.gbit_per_s),
+    ]
+}
+
+/// Pairs of one of our rows and a baseline's. The library's row comes first for each size and
+/// number of workers.
+fn comparisons(results: &[Row]) -> Vec<(&Row, &Row)> {
+    let mut pairs = Vec::new();
+    let follows = |_: &Row, next: &Row| next.subject.system != Subject::OURS;
+    for rows in results.chunk_by(follows) {
+        pairs.extend(rows[1..].iter().map(|baseline| (&rows[0], baseline)));
+        for row in rows {
+            let replaced = |other: &&Row| Some(other.subject.system) == row.subject.replaces;
+            pairs.extend(rows.iter().find(replaced).map(|other| (row, other)));
+        }
+    }
+    pairs
+}
+
+impl Report {
+    fn write_notes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(first) = self.results.first() {
+            let (element, protocol) = (first.element, first.subject.protocol);
+            write!(f, "Times in µs, for {element} and the {protocol} protocol.")?;
+            match first.repeats {
+                1 => writeln!(f, " One repeat has no spread.")?,
+                n => writeln!(f, " Spread: the range of {n} repeats' medians, over p50.")?,
+            }
+        }
+        if self.results.iter().any(|row| row.p9999_us.is_none()) {
+            writeln!(
+                f,
+                "- too few calls: p90 needs 10, p99.9 1,000 and p99.99 10,000 (--iterations)"
+            )?;
+        }
+        if self.results.iter().any(|row| row.subject.oversubscribed) {
+            writeln!(f, "* oversubscribed: more workers than cores")?;
+        }
+        writeln!(f, "{}", self.machine)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = vec![HEADINGS.map(String::from)];
+        lines.extend(self.results.iter().map(cells));
+        wiresum_bench_common::write_table(f, &lines, WORD_COLUMNS)?;
+        self.write_notes(f)?;
+        for (ours, baseline) in comparisons(&self.results) {
+            let ratio = baseline.p50_us / ours.p50_us;
+            let Subject {
+                system, workers, ..
+            } = baseline.subject;
+            let plural = if workers == 1 { "" } else { "s" };
+            writeln!(
+                f,
+                "{}, {workers} worker{plural}: median of {system} / median of {} = {ratio:.2}",
+                ours.bytes, ours.subject.system
+            )?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::report::tests::report;
+
+    #[test]
+    fn the_table_escapes_names_explains_gaps_and_ends_with_the_ratio_of_medians() {
+        let table = report(100).to_string();
+        assert!(table.contains(r"mpi (a\u{1b}b)"), "{table}");
+        assert!(table.contains("  -  ") && table.contains("- too few calls"));
+        assert!(
+            table.ends_with("median of mpi / median of wiresum = 2.00\n"),
+            "{table}"
+        );
+        assert!(!report(10_000).to_string().contains("too few"));
+    }
+}

@@ -1,0 +1,98 @@
+//! How the ranks of a job keep in step outside the measurements, and fail together.
+
+use std::net::TcpListener;
+use std::thread;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use wiresum_collective::{Config, Group, Op};
+
+use crate::Error;
+use crate::site::Site;
+
+/// While a baseline runs, the ranks ask this often whether it has failed on any.
+const BEAT: Duration = Duration::from_secs(2);
+/// They sleep while they wait for the answer, since polling would take the baseline's core.
+const NAP: Duration = Duration::from_millis(10);
+
+/// Whether a task is done.
+pub(crate) type Progress = Result<bool, Error>;
+
+pub(crate) struct Team {
+    pub(crate) group: Group,
+    beat: Duration,
+}
+
+impl Team {
+    pub(crate) fn join(config: &Config) -> Result<Team, Error> {
+        Ok(Team {
+            group: wiresum_collective::Group::join(config)?,
+            // SwitchML's timeout limits the wait for any one sum.
+            beat: BEAT.min(config.timeout / 4),
+        })
+    }
+
+    /// Every rank's `mine`, in rank order.
+    pub(crate) fn gather<T>(&mut self, mine: &T) -> Result<Vec<T>, Error>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let garbled = |error: serde_json::Error| Error::io("read the ranks' notes")(error.into());
+        let mut json = serde_json::to_vec(mine).map_err(garbled)?;
+        let mut longest = [json.len() as u64];
+        self.group.allreduce(&mut longest, Op::Max)?;
+        json.resize(longest[0] as usize, b' ');
+        let mut all = vec![0; json.len() * self.group.world_size()];
+        self.group.allgather(&json, &mut all)?;
+        let notes = all.chunks(json.len()).map(serde_json::from_slice::<T>);
+        notes.collect::<Result<_, _>>().map_err(garbled)
+    }
+
+    /// Fails on all ranks if `mine` has on any, with the lowest one's reason.
+    pub(crate) fn agree<T>(&mut self, mine: Result<T, Error>) -> Result<T, Error> {
+        let complaint = mine.as_ref().err();
+        let complaint = complaint.map(|error| (error.is_usage(), error.to_string()));
+        let mut all = self.gather(&complaint)?.into_iter().enumerate();
+        match all.find_map(|(rank, complaint)| Some((rank, complaint?))) {
+            Some((rank, (is_usage, reason))) => Err(Error::Rank {
+                rank,
+                is_usage,
+                reason,
+            }),
+            None => mine,
+        }
+    }
+
+    /// Calls `step`, which blocks for at most the time that it is given, until it is done on all
+    /// ranks or has failed on one.
+    pub(crate) fn wait_for_all(
+        &mut self,
+        mut step: impl FnMut(Duration) -> Progress,
+    ) -> Result<(), Error> {
+        let mut mine = Ok(false);
+        loop {
+            if matches!(mine, Ok(false)) {
+                mine = step(self.beat);
+            }
+            let mut counts = [matches!(mine, Ok(false)), mine.is_err()].map(i32::from);
+            let mut call = self.group.start_allreduce(&counts, Op::Sum)?;
+            while let Some(open) = self.group.wait_for(call, &mut counts, Duration::ZERO)? {
+                call = open;
+                thread::sleep(NAP);
+            }
+            match counts {
+                [0, 0] => return Ok(()),
+                [_, 0] => {}
+                _ => return self.agree(mine).map(drop),
+            }
+        }
+    }
+
+    /// `HOST:PORT` at which rank 0's baseline can listen for the others. The port is free now.
+    pub(crate) fn store(&mut self, site: &Site) -> Result<String, Error> {
+        let free = TcpListener::bind((site.address, 0)).and_then(|socket| socket.local_addr());
+        let free = self.agree(free.map_err(Error::io("find a free TCP port")))?;
+        Ok(self.gather(&free.to_string())?.swap_remove(0))
+    }
+}

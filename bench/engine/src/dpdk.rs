@@ -1,0 +1,231 @@
+//! The `dpdk` engine and `dpdk-testpmd` on a memif link. In each round one of them serves the link,
+//! with the same EAL arguments, and the generator connects to it. Each is a process of its own.
+//!
+//! The generator's end copies nothing, to leave it time for checking. DPDK allows that only to a
+//! client, and only for one connection in a process's life.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+use serde::{Deserialize, Serialize};
+use wiresum_dataplane::pin_to_cpu;
+use wiresum_lab::Scratch;
+use wiresum_netio::dpdk::{self, Ports};
+
+use crate::feed::{self, SWITCH};
+use crate::generator::{self, Load, Tally, Target};
+use crate::rig::{Cpus, Rig};
+use crate::{Error, members};
+
+/// No huge pages, files or privileges. The memif socket is abstract, so it has no file either.
+const EAL: &str = "--no-huge -m 256 --single-file-segments --no-pci --no-shconf --no-telemetry \
+                   --log-level=warning";
+const TESTPMD: &str = "dpdk-testpmd";
+/// Its cheapest mode: it sends each buffer back without reading it.
+const FORWARDING: &str =
+    "--forward-mode=io --total-num-mbufs=8192 --disable-link-check --no-mlockall";
+const START_LIMIT: Duration = Duration::from_secs(30);
+const LINK_LIMIT: Duration = Duration::from_secs(1);
+const SETTLE: Duration = Duration::from_millis(200);
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// What the generator's process is told.
+#[derive(Serialize, Deserialize)]
+struct Order {
+    socket: String,
+    cpu: usize,
+    load: Load,
+}
+
+/// The generator's process for a round of the `dpdk` engine, which [`measure`](crate::measure)
+/// starts as `bench engine --generate ORDER`.
+///
+/// It prints its tally, or `null` if the other end is not ready. Then it waits to be killed, because
+/// DPDK unmaps a departed client's memory under the server's feet.
+pub fn generate(order: &str) -> Result<(), Error> {
+    let Order { socket, cpu, load } = serde_json::from_str(order).map_err(Error::setup)?;
+    let arguments = eal_arguments(&format!("0@{cpu}"), "client,zero-copy=yes", &socket);
+    let arguments: Vec<_> = arguments.split(' ').map(str::to_owned).collect();
+    let ports = Ports::open(&arguments, &[], 1, None).map_err(Error::setup)?;
+    let (mut queues, _) = ports.split().remove(0);
+    pin_to_cpu(cpu).map_err(Error::io("pin a thread"))?;
+    let start = Instant::now();
+    while !queues.links_are_up() && start.elapsed() < LINK_LIMIT {
+        thread::sleep(PAUSE);
+    }
+    let ready = queues.links_are_up();
+    let tally = ready.then(|| generator::run(&mut queues, &feed::flows(), load));
+    let line = serde_json::to_string(&tally.transpose()?).map_err(Error::setup)?;
+    writeln!(io::stdout(), "{line}").map_err(Error::io("print a tally"))?;
+    let _ = io::stdin().read(&mut [0]);
+    Ok(())
+}
+
+pub(crate) struct Memif {
+    cpus: Cpus,
+    socket: String,
+    /// For the folder that each EAL makes.
+    scratch: Scratch,
+}
+
+impl Memif {
+    pub(crate) fn new(cpus: Cpus) -> Result<Memif, Error> {
+        dpdk::version().map_err(Error::setup)?;
+        Ok(Memif {
+            cpus,
+            socket: format!("wiresum-{:016x}", members::random()?),
+            scratch: Scratch::new()?,
+        })
+    }
+
+    fn command(&self, target: Target) -> Result<Command, Error> {
+        let cpu = self.cpus.engine;
+        let arguments = |cores: String| eal_arguments(&cores, "server", &self.socket);
+        if target == Target::Engine {
+            // Its address exists only on the memif link.
+            let mut command = ourselves("switch --engine=dpdk --open")?;
+            command
+                .arg(format!("--listen={}", SWITCH.address))
+                .arg(format!("--eal-args={}", arguments(format!("0@{cpu}"))))
+                .env_remove("WIRESUM_KEY_FILE");
+            return Ok(command);
+        }
+        // Its main core only waits for standard input.
+        let mut command = Command::new(TESTPMD);
+        command.args(arguments(format!("0@{cpu},1@{cpu}")).split(' '));
+        command.arg("--").args(FORWARDING.split(' '));
+        Ok(command)
+    }
+
+    /// Starts `target`, and returns once it has the link's socket.
+    fn serve(&self, target: Target) -> Result<Process, Error> {
+        let mut server = Process::start(self.command(target)?, &self.scratch)?;
+        let start = Instant::now();
+        while start.elapsed() < START_LIMIT {
+            let sockets = fs::read("/proc/net/unix").map_err(Error::io("read /proc/net/unix"))?;
+            if String::from_utf8_lossy(&sockets).contains(&self.socket) {
+                return Ok(server);
+            }
+            server.check()?;
+            thread::sleep(PAUSE);
+        }
+        Err(no_link())
+    }
+}
+
+impl Rig for Memif {
+    fn ports(&self) -> &'static str {
+        "memif"
+    }
+
+    fn round(&mut self, load: Load) -> Result<Tally, Error> {
+        let (socket, cpu) = (self.socket.clone(), self.cpus.generator);
+        let order = serde_json::to_string(&Order { socket, cpu, load }).map_err(Error::setup)?;
+        let mut server = self.serve(load.target)?;
+        let start = Instant::now();
+        while start.elapsed() < START_LIMIT {
+            let mut command = ourselves("bench engine --generate")?;
+            command.arg(&order);
+            let mut generator = Process::start(command, &self.scratch)?;
+            let tally = generator.tally();
+            if let Ok(Some(tally)) = tally {
+                drop(server);
+                return Ok(tally);
+            }
+            tally.and_then(|_| server.check())?;
+        }
+        Err(no_link())
+    }
+
+    fn idle_share(&mut self, span: Duration) -> Result<f64, Error> {
+        let mut switch = self.serve(Target::Engine)?;
+        let used = || time_used(&switch.0).map_err(Error::io("read the switch's CPU time"));
+        thread::sleep(SETTLE);
+        let before = used()?;
+        thread::sleep(span);
+        let share = used()?.saturating_sub(before).div_duration_f64(span);
+        switch.check().map(|()| share)
+    }
+}
+
+fn eal_arguments(cores: &str, role: &str, socket: &str) -> String {
+    format!("{EAL} --lcores={cores} --vdev=net_memif0,role={role},socket={socket}")
+}
+
+fn ourselves(arguments: &str) -> Result<Command, Error> {
+    let mut command = Command::new(env::current_exe().map_err(Error::io("find this program"))?);
+    command.args(arguments.split(' '));
+    Ok(command)
+}
+
+fn no_link() -> Error {
+    Error::Setup(format!("the memif link is not up after {START_LIMIT:?}"))
+}
+
+/// By all of a process's threads.
+fn time_used(process: &Child) -> io::Result<Duration> {
+    let mut nanoseconds = 0;
+    for thread in fs::read_dir(format!("/proc/{}/task", process.id()))? {
+        let line = fs::read_to_string(thread?.path().join("schedstat"))?;
+        let first = line.split(' ').next().unwrap_or_default();
+        nanoseconds += first.parse::<u64>().map_err(io::Error::other)?;
+    }
+    Ok(Duration::from_nanos(nanoseconds))
+}
+
+/// A process that ends when this is dropped, or when we are killed.
+struct Process(Child);
+
+impl Process {
+    fn start(mut command: Command, scratch: &Scratch) -> Result<Process, Error> {
+        command
+            .env("RUNTIME_DIRECTORY", scratch.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        // SAFETY: the closure makes one system call, which may follow a fork.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        command.spawn().map(Process).map_err(|error| {
+            let program = command.get_program().display();
+            Error::Setup(match command.get_program() == TESTPMD {
+                true => format!("cannot run {program}: {error}; `apt install dpdk-dev` has it"),
+                false => format!("cannot run {program}: {error}"),
+            })
+        })
+    }
+
+    fn tally(&mut self) -> Result<Option<Tally>, Error> {
+        let mut line = String::new();
+        if let Some(stdout) = &mut self.0.stdout {
+            let _ = BufReader::new(stdout).read_line(&mut line);
+        }
+        serde_json::from_str(&line).map_err(|_| self.failure("the load generator"))
+    }
+
+    fn check(&mut self) -> Result<(), Error> {
+        match self.0.try_wait() {
+            Ok(None) => Ok(()),
+            _ => Err(self.failure("the memif link's server")),
+        }
+    }
+
+    fn failure(&mut self, who: &str) -> Error {
+        let _ = self.0.kill();
+        let mut said = String::new();
+        if let Some(stderr) = &mut self.0.stderr {
+            let _ = stderr.read_to_string(&mut said);
+        }
+        Error::Setup(format!("{who} failed, saying:\n{}", said.trim_end()))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

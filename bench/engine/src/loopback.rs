@@ -1,0 +1,203 @@
+//! The `udp` engine and a UDP reflector on loopback, which need no privileges.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::{Duration, Instant};
+
+use wiresum_dataplane::{Config, Engine, Switch};
+use wiresum_netio::{FramePorts, FrameSender, Inbox, Server, sleep_until_readable};
+use wiresum_protocol::Nonce;
+use wiresum_protocol::client::{BatchOutbox, Batcher};
+use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
+use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
+
+use crate::generator::{self, Load, Tally, Target};
+use crate::members::{Flows, addressee, random};
+use crate::rig::{Cpus, Rig, Seat, Shift, side_by_side};
+use crate::{Error, PAYLOAD, RANKS, cpu};
+
+const ANY_PORT: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0);
+
+pub(crate) struct Loopback(pub(crate) Cpus);
+
+impl Loopback {
+    fn seats(&self) -> [Seat<'static>; 2] {
+        [self.0.engine, self.0.generator].map(|cpu| Seat { host: None, cpu })
+    }
+}
+
+impl Rig for Loopback {
+    fn ports(&self) -> &'static str {
+        "loopback"
+    }
+
+    fn round(&mut self, load: Load) -> Result<Tally, Error> {
+        let serve = match load.target {
+            Target::Engine => add,
+            Target::Forwarder { .. } => reflect,
+        };
+        side_by_side(self.seats(), serve, |switch| {
+            let mut sockets = Sockets::open(switch, load.target)?;
+            let flows = sockets.sender.flows;
+            generator::run(&mut sockets, &flows, load)
+        })
+    }
+
+    fn idle_share(&mut self, span: Duration) -> Result<f64, Error> {
+        side_by_side(self.seats(), add, |_| Ok(cpu::own_share(span)))
+    }
+}
+
+fn bind() -> Result<Server, Error> {
+    let mut server = Server::bind(ANY_PORT).map_err(Error::io("open a UDP socket"))?;
+    server.accept_batches();
+    Ok(server)
+}
+
+fn add(shift: Shift) -> Result<(), Error> {
+    shift.run(Switch::open(&Config::new(Engine::Udp, ANY_PORT))?)
+}
+
+/// It has the engine's socket and bursts, and never sleeps.
+fn reflect(shift: Shift) -> Result<(), Error> {
+    let (mut server, mut inbox) = (bind()?, Inbox::default());
+    shift.repeat(server.address(), || {
+        server.receive(&mut inbox);
+        let mut last = None;
+        for (from, datagram) in inbox.iter() {
+            if last.replace(from) != Some(from) {
+                server.set_batching(from.remote, true);
+            }
+            server.send(from, datagram, &[]);
+        }
+        server.flush();
+    });
+    Ok(())
+}
+
+/// A socket for each rank, dressed as a port that moves frames.
+struct Sockets {
+    inbox: Inbox,
+    frame: Vec<u8>,
+    sender: SocketSender,
+    /// One for each rank, to ask the engine for batches. A reflector needs none.
+    batchers: Vec<Batcher>,
+    origin: Instant,
+}
+
+/// One rank's socket, and the switch.
+struct Trials<'a>(&'a mut Server, Peer);
+
+impl BatchOutbox for Trials<'_> {
+    fn send_alone(&mut self, datagram: &[u8]) {
+        self.0.flush();
+        self.0.send(self.1, datagram, &[]);
+        self.0.flush();
+    }
+
+    fn send_batch(&mut self, bytes: &[u8], segment: usize) -> bool {
+        self.0.send_batch(self.1, bytes, segment)
+    }
+
+    fn set_batching(&mut self, on: bool) {
+        self.0.set_batching(self.1.remote, on);
+    }
+}
+
+struct SocketSender {
+    flows: Flows,
+    sockets: Vec<Server>,
+    frame: Vec<u8>,
+}
+
+impl Sockets {
+    fn open(switch: SocketAddrV4, target: Target) -> Result<Sockets, Error> {
+        let mut sockets = (0..RANKS).map(|_| bind()).collect::<Result<Vec<_>, _>>()?;
+        let mut batchers = Vec::new();
+        for socket in &mut sockets {
+            if matches!(target, Target::Engine) {
+                let mut batcher = Batcher::new(Nonce(random()?), None, MAX_DATAGRAM);
+                batcher.start(PAYLOAD as u16);
+                batchers.push(batcher);
+            } else {
+                socket.set_batching(switch, true);
+            }
+        }
+        let station = |address| Station {
+            mac: [0; 6],
+            address,
+        };
+        let flows = std::array::from_fn(|rank| Flow {
+            vlan: Vlan::NONE,
+            source: station(sockets[rank].address()),
+            destination: station(switch),
+        });
+        let frame = vec![0; HEADERS_LEN + MAX_DATAGRAM];
+        Ok(Sockets {
+            inbox: Inbox::default(),
+            frame: frame.clone(),
+            sender: SocketSender {
+                flows,
+                sockets,
+                frame,
+            },
+            batchers,
+            origin: Instant::now(),
+        })
+    }
+}
+
+impl FramePorts for Sockets {
+    type Sender = SocketSender;
+
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut SocketSender)) -> usize {
+        let (now, mut count) = (self.origin.elapsed(), 0);
+        for rank in 0..RANKS {
+            self.sender.sockets[rank].receive(&mut self.inbox);
+            let flow = self.sender.flows[rank].reversed();
+            let mut batcher = self.batchers.get_mut(rank);
+            if let Some(batcher) = batcher.as_mut().filter(|it| it.deadline() <= now) {
+                let switch = Peer::new(flow.source.address, *flow.destination.address.ip());
+                batcher.poll(now, &mut Trials(&mut self.sender.sockets[rank], switch));
+            }
+            for (_, datagram) in self.inbox.iter() {
+                if is_control(datagram)
+                    && batcher.as_mut().is_some_and(|it| it.handle(now, datagram))
+                {
+                    continue;
+                }
+                self.frame.clear();
+                self.frame.extend(flow.headers(datagram.len()));
+                self.frame.extend(datagram);
+                visit(0, &self.frame, &mut self.sender);
+                count += 1;
+            }
+        }
+        count
+    }
+
+    fn sender(&mut self) -> &mut SocketSender {
+        &mut self.sender
+    }
+
+    fn sleep(&mut self, limit: Duration, _: bool) {
+        sleep_until_readable(&self.sender.sockets, limit);
+    }
+}
+
+impl FrameSender for SocketSender {
+    fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let frame = &mut self.frame[..len];
+        fill(frame);
+        if let Some((flow, datagram)) = Flow::parse(frame)
+            && let Some(rank) = addressee(&self.flows, &flow.reversed())
+        {
+            let to = Peer::new(flow.destination.address, *flow.source.address.ip());
+            self.sockets[rank].send(to, datagram, &[]);
+        }
+    }
+
+    fn flush(&mut self) {
+        self.sockets.iter_mut().for_each(Server::flush);
+    }
+}

@@ -1,0 +1,138 @@
+//! The user-space path with no ports: a real switch, whose frame loop is fed from memory.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use wiresum_dataplane::Switch;
+use wiresum_netio::{FramePorts, FrameSender};
+use wiresum_protocol::JobKey;
+
+use crate::feed::{self, Feed, SWITCH, Sink};
+use crate::rig::{Cpus, Seat, side_by_side};
+use crate::{Error, members};
+
+const NAP: Duration = Duration::from_millis(1);
+
+pub(crate) fn ns_per_packet(cpus: Cpus, span: Duration) -> Result<f64, Error> {
+    let (mut near, far) = Pipe::pair();
+    let ((start, job), (outcome, end)) = (mpsc::channel(), mpsc::channel());
+    let ports = Memory {
+        pipe: far,
+        job,
+        feed: None,
+        span,
+        outcome,
+    };
+    side_by_side(
+        [cpus.engine, cpus.generator].map(|cpu| Seat { host: None, cpu }),
+        |shift| shift.run(Switch::on_ports(SWITCH.address, ports)?),
+        move |_| {
+            let members = members::join(&mut near, &feed::flows())?;
+            start.send(members[0].job).map_err(|_| Error::NoResult)?;
+            end.recv().map_err(|_| Error::NoResult)?
+        },
+    )
+}
+
+/// One end of a link between two threads, over which the ranks join.
+struct Pipe {
+    inlet: Receiver<Vec<u8>>,
+    outlet: Outlet,
+}
+
+enum Outlet {
+    Pipe(Sender<Vec<u8>>),
+    Sink(Sink),
+}
+
+impl Pipe {
+    fn pair() -> (Pipe, Pipe) {
+        let ((to_far, far), (to_near, near)) = (mpsc::channel(), mpsc::channel());
+        let end = |inlet, outlet| Pipe {
+            inlet,
+            outlet: Outlet::Pipe(outlet),
+        };
+        (end(near, to_far), end(far, to_near))
+    }
+}
+
+impl FramePorts for Pipe {
+    type Sender = Outlet;
+
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Outlet)) -> usize {
+        let frames = self.inlet.try_iter();
+        frames
+            .map(|frame| visit(0, &frame, &mut self.outlet))
+            .count()
+    }
+
+    fn sender(&mut self) -> &mut Outlet {
+        &mut self.outlet
+    }
+
+    fn sleep(&mut self, limit: Duration, _: bool) {
+        std::thread::sleep(limit.min(NAP));
+    }
+}
+
+impl FrameSender for Outlet {
+    #[inline]
+    fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut frame = Vec::new();
+        fill(match self {
+            Outlet::Sink(sink) => sink.next_buffer(len),
+            Outlet::Pipe(_) => {
+                frame.resize(len, 0);
+                &mut frame
+            }
+        });
+        if let Outlet::Pipe(pipe) = self {
+            let _ = pipe.send(frame);
+        }
+    }
+
+    fn flush(&mut self) {}
+}
+
+/// The switch's ports: a pipe until the job has started, and then the feed for `span`.
+struct Memory {
+    pipe: Pipe,
+    job: Receiver<JobKey>,
+    feed: Option<Feed>,
+    span: Duration,
+    outcome: Sender<Result<f64, Error>>,
+}
+
+impl FramePorts for Memory {
+    type Sender = Outlet;
+
+    #[inline]
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Outlet)) -> usize {
+        let Some(feed) = &mut self.feed else {
+            let count = self.pipe.receive(&mut visit);
+            if let Ok(job) = self.job.try_recv() {
+                self.pipe.outlet = Outlet::Sink(Sink::new());
+                self.feed = Some(Feed::new(job));
+            }
+            return count;
+        };
+        let count = feed.burst(|frame| visit(0, frame, &mut self.pipe.outlet));
+        let elapsed = feed.elapsed();
+        if elapsed >= self.span
+            && let Outlet::Sink(sink) = &self.pipe.outlet
+        {
+            let ns = elapsed.as_nanos() as f64 / feed.packets() as f64;
+            let _ = self.outcome.send(sink.check(feed).map(|()| ns));
+            self.feed = None;
+        }
+        count
+    }
+
+    fn sender(&mut self) -> &mut Outlet {
+        self.pipe.sender()
+    }
+
+    fn sleep(&mut self, limit: Duration, expecting: bool) {
+        self.pipe.sleep(limit, expecting);
+    }
+}

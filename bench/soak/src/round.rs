@@ -1,0 +1,205 @@
+//! One round on real links: a network, a switch that is killed once, and a series of jobs.
+
+use std::fmt;
+use std::net::SocketAddrV4;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use wiresum_dataplane::Engine;
+use wiresum_lab::{Faults, Layout, Network};
+
+use crate::job::{Expected, Job, TIMEOUT};
+use crate::report::Tally;
+use crate::switch::{self, Switch};
+use crate::{Error, Launcher, memory, rank};
+
+/// The chance that a frame is struck: in the long job, and in all others.
+const MILD: f64 = 0.0005;
+const HARSH: f64 = 0.08;
+/// The ranks' timeout in a job where it has to run out.
+const VICTIMS_TIMEOUT: Duration = Duration::from_secs(2);
+/// The long job takes as long as this many short ones.
+const SHORT_JOBS: u32 = 40;
+const PORT: u16 = 9471;
+
+pub(crate) struct Round {
+    seed: u64,
+    engine: Engine,
+    afxdp: bool,
+    layout: Layout,
+    job_time: Duration,
+}
+
+impl Round {
+    pub fn draw(seed: u64, engine: Engine, job_time: Duration) -> Round {
+        let mut rng = Rng::with_seed(seed).fork();
+        let mut layout = Layout::new([2, 2, 2, 3, 3, 4, 5, 8][rng.usize(..8)]);
+        layout.single_nic = true;
+        layout.mtu = [576, 576, 1500, 3000][rng.usize(..4)];
+        layout.queues = rng.usize(1..=2);
+        Round {
+            seed,
+            engine,
+            afxdp: rng.u8(..3) == 0,
+            layout,
+            job_time,
+        }
+    }
+
+    pub fn blame(&self, error: Error) -> Error {
+        let (seed, engine, seconds) = (self.seed, self.engine, self.job_time.as_secs_f64());
+        let options =
+            format!("--runs 0 --sums 1 --engine {engine} --seed {seed} --job-seconds {seconds}");
+        error.found_in(self.to_string(), options)
+    }
+
+    pub fn play(&self, launcher: Launcher) -> Result<Tally, Error> {
+        let start = Instant::now();
+        let network = Network::build(&self.layout)?;
+        let order = switch::Order {
+            engine: self.engine.to_string(),
+            listen: SocketAddrV4::new(network.switch().address(), PORT),
+            pin: self.layout.queues > 1,
+        };
+        let mut stage = Stage {
+            round: self,
+            launcher,
+            network: &network,
+            faults: Faults::install(&network)?,
+            switch: Switch::start(launcher, network.switch(), &order, Error::NoEngine)?,
+            order,
+            rng: Rng::with_seed(self.seed),
+            tally: Tally::default(),
+        };
+        stage.play()?;
+        stage.tally.rounds = 1;
+        stage.tally.seconds = start.elapsed().as_secs_f64();
+        Ok(stage.tally)
+    }
+}
+
+impl fmt::Display for Round {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Layout { workers, mtu, .. } = self.layout;
+        let transport = if self.afxdp { "afxdp" } else { "udp" };
+        let queues = ["one queue", "two queues"][self.layout.queues - 1];
+        write!(
+            f,
+            "round {} ({} engine, {workers} {transport} ranks, MTU {mtu}, {queues})",
+            self.seed, self.engine
+        )
+    }
+}
+
+/// A round while it is played.
+struct Stage<'a> {
+    round: &'a Round,
+    launcher: Launcher<'a>,
+    network: &'a Network,
+    faults: Faults<'a>,
+    switch: Switch,
+    order: switch::Order,
+    rng: Rng,
+    tally: Tally,
+}
+
+impl Stage<'_> {
+    /// Each job starts as soon as the last has ended, among its late packets.
+    fn play(&mut self) -> Result<(), Error> {
+        self.faults.set_chance(HARSH)?;
+        self.finish_short_job()?;
+        let before = self.switch.read_when_idle()?.footprint;
+        self.kill_one_rank()?;
+        self.kill_all_ranks()?;
+        self.finish_short_job()?;
+        self.finish_long_job()?;
+        let after = self.switch.read_when_idle()?.footprint;
+        self.tally.switch_growth_bytes = memory::growth("the idle switch", &[before, after])?;
+        self.restart_switch()?;
+        self.finish_short_job()?;
+        self.tally.answers.count(&self.switch.kill()?);
+        self.tally.faults.count(self.faults.counts()?);
+        Ok(())
+    }
+
+    fn start_job(&mut self, time: Option<Duration>, timeout: Duration) -> Result<Job, Error> {
+        let order = rank::Order {
+            switch: self.order.listen.to_string(),
+            rank: 0,
+            ranks: self.round.layout.workers,
+            afxdp: self.round.afxdp,
+            timeout,
+            seed: self.rng.u64(..),
+            time,
+            warms_up: time == Some(self.round.job_time),
+        };
+        Job::start(self.launcher, self.network, &order)
+    }
+
+    /// A job in full flow, with no end of its own.
+    fn start_victim(&mut self) -> Result<Job, Error> {
+        let mut job = self.start_job(None, VICTIMS_TIMEOUT)?;
+        job.let_run((self.round.job_time / SHORT_JOBS).mul_f64(self.rng.f64()))?;
+        Ok(job)
+    }
+
+    fn wait_for(&mut self, job: &mut Job) -> Result<u64, Error> {
+        let tally = job.wait()?;
+        self.tally.merge(&tally);
+        Ok(tally.sums)
+    }
+
+    fn finish_short_job(&mut self) -> Result<(), Error> {
+        let mut job = self.start_job(Some(self.round.job_time / SHORT_JOBS), TIMEOUT)?;
+        self.wait_for(&mut job).map(drop)
+    }
+
+    /// It is alone on the switch, so both must count the same sums.
+    fn finish_long_job(&mut self) -> Result<(), Error> {
+        let before = self.switch.read_when_idle()?.counters().completed();
+        self.faults.set_chance(MILD)?;
+        let mut job = self.start_job(Some(self.round.job_time), TIMEOUT)?;
+        let checked = self.wait_for(&mut job)?;
+        self.faults.set_chance(HARSH)?;
+        self.tally.rank_growth_bytes = job.growth()?;
+        match self.switch.read_when_idle()?.counters().completed() - before {
+            completed if completed == checked => Ok(()),
+            completed => Err(Error::Misbehaved(format!(
+                "the ranks checked {checked} sums, and the switch completed {completed}"
+            ))),
+        }
+    }
+
+    fn kill_one_rank(&mut self) -> Result<(), Error> {
+        let mut job = self.start_victim()?;
+        let victim = self.rng.usize(..self.round.layout.workers);
+        job.kill(victim);
+        job.expected = Expected::BlameRank(victim);
+        self.tally.faults.killed_ranks += 1;
+        self.wait_for(&mut job).map(drop)
+    }
+
+    /// The switch still holds this job when the next comes under its name.
+    fn kill_all_ranks(&mut self) -> Result<(), Error> {
+        let mut job = self.start_victim()?;
+        for rank in 0..self.round.layout.workers {
+            job.kill(rank);
+            self.tally.faults.killed_ranks += 1;
+        }
+        self.wait_for(&mut job).map(drop)
+    }
+
+    /// The new switch starts while the ranks still send, or after they have given up.
+    fn restart_switch(&mut self) -> Result<(), Error> {
+        let mut job = self.start_victim()?;
+        self.tally.answers.count(&self.switch.kill()?);
+        job.expected = Expected::BlameSwitch;
+        if self.rng.u8(..4) == 0 {
+            job.wait()?;
+        }
+        let refused = |why| Error::Misbehaved(format!("the switch did not start again: {why}"));
+        self.switch = Switch::start(self.launcher, self.network.switch(), &self.order, refused)?;
+        self.tally.faults.switch_restarts += 1;
+        self.wait_for(&mut job).map(drop)
+    }
+}

@@ -1,0 +1,133 @@
+//! The soak's switch: the process, and the soak's handle on it.
+
+use std::io;
+use std::net::SocketAddrV4;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use wiresum_dataplane::{Config, Counters, Handle};
+use wiresum_lab::Host;
+use wiresum_protocol::switch::Event;
+
+use crate::job::PATIENCE;
+use crate::memory::Footprint;
+use crate::part::{self, Part, tell};
+use crate::{Error, Launcher};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub engine: String,
+    pub listen: SocketAddrV4,
+    /// A polling engine has a thread for each queue.
+    pub pin: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reading {
+    jobs: usize,
+    counts: [u64; Event::COUNT],
+    pub footprint: Footprint,
+}
+
+impl Reading {
+    pub fn counters(&self) -> Counters {
+        self.counts.into()
+    }
+}
+
+/// A reading at the start and for each line of input, or why the switch cannot run.
+type News = Result<Reading, String>;
+
+pub(crate) fn serve(order: &Order) -> Result<(), Error> {
+    static STOP: AtomicBool = AtomicBool::new(false);
+    let run = || -> Result<(), Box<dyn std::error::Error>> {
+        let mut config = Config::new(order.engine.parse()?, order.listen);
+        config.pin = order.pin;
+        let mut switch = wiresum_dataplane::Switch::open(&config)?;
+        let handle = switch.handle();
+        thread::Builder::new().spawn(move || {
+            while report(&handle).is_ok() && io::stdin().lines().next().is_some() {}
+            STOP.store(true, Ordering::Relaxed);
+        })?;
+        Ok(switch.run(&STOP)?)
+    };
+    run().or_else(|error| tell(&News::Err(error.to_string())))
+}
+
+fn report(switch: &Handle) -> Result<(), Error> {
+    let status = switch.status();
+    tell(&News::Ok(Reading {
+        jobs: status.jobs.len(),
+        counts: Event::ALL.map(|event| status.counters[event]),
+        footprint: Footprint::of_this_process()?,
+    }))
+}
+
+pub(crate) struct Switch {
+    part: Part,
+    news: Receiver<(usize, Option<News>)>,
+}
+
+impl Switch {
+    /// Returns once it listens. `refused` makes the error if it says that it cannot.
+    pub fn start(
+        launcher: Launcher,
+        host: &Host,
+        order: &Order,
+        refused: fn(String) -> Error,
+    ) -> Result<Switch, Error> {
+        let (listener, news) = mpsc::channel();
+        let order = part::Order::Switch(order.clone());
+        let part = Part::start(launcher, host, &order, (0, listener))?;
+        let mut switch = Switch { part, news };
+        switch.listen()?.map_err(refused)?;
+        Ok(switch)
+    }
+
+    pub fn read(&mut self) -> Result<Reading, Error> {
+        self.part.prompt();
+        self.listen()?
+            .map_err(|why| Error::Misbehaved(format!("the switch failed: {why}")))
+    }
+
+    /// The first reading in which it holds no job.
+    pub fn read_when_idle(&mut self) -> Result<Reading, Error> {
+        let start = Instant::now();
+        while start.elapsed() < PATIENCE {
+            match self.read()? {
+                reading if reading.jobs == 0 => {
+                    // Each thread lets go of the slots at its next tick.
+                    thread::sleep(Duration::from_millis(200));
+                    return self.read();
+                }
+                _ => thread::sleep(Duration::from_millis(20)),
+            }
+        }
+        Err(Error::Growth(format!(
+            "the switch still holds a job {PATIENCE:?} after its end"
+        )))
+    }
+
+    /// Returns what it had counted.
+    pub fn kill(&mut self) -> Result<Counters, Error> {
+        let counters = self.read()?.counters();
+        self.part.kill();
+        Ok(counters)
+    }
+
+    fn listen(&mut self) -> Result<News, Error> {
+        match self.news.recv_timeout(PATIENCE) {
+            Ok((_, Some(news))) => Ok(news),
+            Err(RecvTimeoutError::Timeout) => Err(Error::Hang(format!(
+                "the switch gave no status for {PATIENCE:?}"
+            ))),
+            _ => Err(Error::Misbehaved(format!(
+                "the switch died ({})",
+                self.part.kill()
+            ))),
+        }
+    }
+}

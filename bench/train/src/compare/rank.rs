@@ -1,0 +1,130 @@
+//! A rank's side of a case, and what it leaves for the launcher.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use wiresum_data::Shard;
+use wiresum_trainer::{Exchange, Input, Settings, Solo, train};
+
+use super::run::{Point, Run};
+use super::{Case, Error, files};
+
+const CASE: &str = "case.json";
+
+/// What one rank measured.
+#[derive(Serialize, Deserialize)]
+struct Part {
+    run: Run,
+    plan: Plan,
+    first_column: usize,
+    weights: Vec<f64>,
+    bias: Vec<f64>,
+}
+
+/// The choices of rank 0.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub(crate) batch: usize,
+    pub(crate) micro_batch: usize,
+    pub(crate) kernel: String,
+}
+
+/// What all ranks measured.
+pub(crate) struct Whole {
+    pub(crate) run: Run,
+    pub(crate) plan: Plan,
+    parts: Vec<Part>,
+}
+
+impl Case {
+    /// The case that the launcher has left in `folder`.
+    pub fn read(folder: &Path) -> Result<Case, Error> {
+        files::read_json(&folder.join(CASE))
+    }
+
+    pub(crate) fn write(&self, folder: &Path) -> Result<(), Error> {
+        files::write_json(&folder.join(CASE), self)
+    }
+
+    /// Trains as one rank, on data and with settings that follow this case.
+    pub fn run(
+        &self,
+        exchange: &mut impl Exchange,
+        input: &Input<'_>,
+        settings: &Settings,
+        folder: &Path,
+    ) -> Result<(), Error> {
+        let outcome = if self.unconnected {
+            let shard = Shard::new(0, input.shard.matrix.clone());
+            // All start together, so that they compete for memory as connected workers do.
+            let ticket = exchange.start_sum(&[0])?;
+            exchange.wait_sum(ticket, &mut [0])?;
+            let input = Input::new(&shard, input.targets);
+            train(&mut Solo::new(), &input, settings, |_| {})?
+        } else {
+            train(exchange, input, settings, |_| {})?
+        };
+        let history = outcome.history.iter().map(|epoch| Point {
+            epoch: epoch.epoch,
+            seconds: epoch.seconds,
+            objective: epoch.objective,
+        });
+        let mut run = Run::new(outcome.seconds, outcome.wait_seconds, outcome.objective);
+        run.figures.epochs = Some(outcome.epochs);
+        run.figures.epoch_seconds = crate::report::epoch_seconds(&outcome);
+        let samples = input.targets.rows() as f64 * outcome.epochs as f64;
+        run.figures.samples_per_second = Some(samples / outcome.seconds.max(1e-9));
+        run.history = history.collect();
+        let kept = self.keep_weights.then_some(outcome.coefficients);
+        let kept = kept.unwrap_or_default();
+        let part = Part {
+            run,
+            plan: Plan {
+                batch: outcome.batch,
+                micro_batch: outcome.micro_batch,
+                kernel: outcome.kernel,
+            },
+            first_column: input.shard.columns.start,
+            weights: kept.weights,
+            bias: kept.bias,
+        };
+        files::write_json(&folder.join(part_name(exchange.rank())), &part)
+    }
+}
+
+fn part_name(rank: usize) -> String {
+    format!("rank-{rank}.json")
+}
+
+impl Whole {
+    /// A run is as slow as its slowest rank. Its share of waiting is the mean of all.
+    pub(crate) fn collect(case: &Case, folder: &Path) -> Result<Whole, Error> {
+        let read = |rank| files::take_json::<Part>(&folder.join(part_name(rank)));
+        let parts: Vec<_> = (0..case.workers).map(read).collect::<Result<_, _>>()?;
+        let rate = |part: &&Part| part.run.figures.samples_per_second.unwrap_or(0.0);
+        let slowest = parts.iter().min_by(|a, b| rate(a).total_cmp(&rate(b)));
+        let mut run = slowest.expect("a case has workers").run.clone();
+        let waited: f64 = parts.iter().map(|part| part.run.figures.wait_seconds).sum();
+        run.figures.wait_seconds = waited / parts.len() as f64;
+        run.figures.compute_seconds = run.seconds - run.figures.wait_seconds;
+        let plan = parts[0].plan.clone();
+        Ok(Whole { run, plan, parts })
+    }
+
+    /// The model, in the layout of [`Problem`](super::Problem).
+    pub(crate) fn weights(&self, features: usize) -> Vec<f64> {
+        let outputs = self.parts[0].bias.len();
+        let mut all = vec![0.0; outputs * (features + 1)];
+        for part in &self.parts {
+            let columns = part.weights.len() / outputs;
+            for (output, row) in all.chunks_mut(features + 1).enumerate() {
+                let mine = &part.weights[output * columns..][..columns];
+                for (weight, &value) in row[part.first_column..].iter_mut().zip(mine) {
+                    *weight = value;
+                }
+                row[features] = part.bias[output];
+            }
+        }
+        all
+    }
+}

@@ -1,0 +1,172 @@
+//! The time to load a data file, beside scikit-learn's.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use wiresum_data::{DataFile, Source};
+use wiresum_trainer::Input;
+
+use super::peers::{Installed, write_libsvm};
+use super::results::OURS;
+use super::run::Spread;
+use super::{About, Baseline, Error, Peer, files};
+use wiresum_bench_common::write_table;
+
+/// Times readers on one file after another.
+pub struct Readers<'a> {
+    folder: &'a Path,
+    repeats: usize,
+    sklearn: Option<Installed>,
+    readings: Readings,
+}
+
+/// The results of [`Readers`].
+#[derive(Debug, Default, Serialize)]
+pub struct Readings {
+    results: Vec<Reading>,
+}
+
+#[derive(Debug, Serialize)]
+struct Reading {
+    system: &'static str,
+    #[serde(flatten)]
+    about: About,
+    bytes: u64,
+    #[serde(flatten)]
+    time: Spread,
+    mbyte_per_s: f64,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    seconds: f64,
+    rows: usize,
+    nonzeros: u64,
+}
+
+impl<'a> Readers<'a> {
+    /// `folder` must be private to this run.
+    pub fn new(baselines: &[Baseline], repeats: usize, folder: &'a Path) -> Result<Self, Error> {
+        if let Some(other) = baselines
+            .iter()
+            .find(|&&one| one != Baseline::Peer(Peer::Sklearn))
+        {
+            return Err(Error::Invalid(format!(
+                "--baseline {other} has no reader to time; --reader takes --baseline sklearn"
+            )));
+        }
+        let sklearn = baselines.first().map(|_| Peer::Sklearn.install(folder));
+        Ok(Readers {
+            folder,
+            repeats,
+            sklearn: sklearn.transpose()?,
+            readings: Readings::default(),
+        })
+    }
+
+    /// Writes generated data as a LIBSVM file, and times that.
+    pub fn generated(&mut self, name: &str, whole: &Input<'_>) -> Result<(), Error> {
+        let path: PathBuf = self.folder.join("data.libsvm");
+        write_libsvm(&whole.shard.matrix, whole.targets, &path)?;
+        self.time(name, true, &Source::new(path))
+    }
+
+    /// Times a user's file.
+    pub fn file(&mut self, source: &Source) -> Result<(), Error> {
+        self.time(&source.path.to_string_lossy(), false, source)
+    }
+
+    /// The results of all files so far.
+    pub fn finish(self) -> Readings {
+        self.readings
+    }
+
+    fn time(&mut self, name: &str, generated: bool, source: &Source) -> Result<(), Error> {
+        // This pass also brings the file into the page cache.
+        let mut file = DataFile::open(source)?;
+        let (survey, _) = file.survey()?;
+        if self.sklearn.is_some() && file.has_fixed_width() {
+            return Err(Error::Invalid(format!(
+                "{name} is not LIBSVM text, which is all that --baseline sklearn reads"
+            )));
+        }
+        let about = About {
+            name: name.into(),
+            generated,
+            rows: survey.rows(),
+            features: survey.features(),
+            nonzeros: survey.nonzeros(),
+        };
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for _ in 0..self.repeats {
+            ours.push(load(source)?);
+            if let Some(sklearn) = &self.sklearn {
+                theirs.push(load_with(sklearn, &source.path, &about)?);
+            }
+        }
+        let status = source.path.metadata().map_err(Error::file(&source.path))?;
+        for (system, times) in [(OURS, ours), (Peer::Sklearn.name(), theirs)] {
+            let reading = Spread::of(times.into_iter()).map(|time| Reading {
+                system,
+                about: about.clone(),
+                bytes: status.len(),
+                time,
+                mbyte_per_s: status.len() as f64 / time.seconds / 1e6,
+            });
+            self.readings.results.extend(reading);
+        }
+        Ok(())
+    }
+}
+
+/// The seconds for both passes, as a lone worker makes them.
+fn load(source: &Source) -> Result<f64, Error> {
+    let began = Instant::now();
+    let mut file = DataFile::open(source)?;
+    let (survey, _labels) = file.survey()?;
+    let _shard = file.shard(&survey, survey.columns(0, 1))?;
+    Ok(began.elapsed().as_secs_f64())
+}
+
+fn load_with(sklearn: &Installed, path: &Path, about: &About) -> Result<f64, Error> {
+    match sklearn.command("peer_reader.py").arg(path).status() {
+        Ok(status) if status.success() => {}
+        Ok(status) => return Err(sklearn.failed(status)),
+        Err(error) => return Err(sklearn.failed(error)),
+    }
+    let answer: Answer = files::take_json(&sklearn.answer_file())?;
+    if (answer.rows, answer.nonzeros) != (about.rows, about.nonzeros) {
+        return Err(Error::Failed(format!(
+            "sklearn read {} rows and {} non-zeros, but wiresum read {about}",
+            answer.rows, answer.nonzeros
+        )));
+    }
+    Ok(answer.seconds)
+}
+
+impl fmt::Display for Readings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for readings in self.results.chunk_by(|_, next| next.system != OURS) {
+            let ours = &readings[0];
+            writeln!(f, "{}; {} bytes", ours.about, ours.bytes)?;
+            let mut lines = vec![["reader", "seconds", "range", "MB/s"].map(String::from)];
+            lines.extend(readings.iter().map(|reading| {
+                let [seconds, range] = reading.time.cells();
+                let rate = format!("{:.0}", reading.mbyte_per_s);
+                [reading.system.into(), seconds, range, rate]
+            }));
+            write_table(f, &lines, 1)?;
+            for theirs in &readings[1..] {
+                let ratio = theirs.time.seconds / ours.time.seconds;
+                writeln!(
+                    f,
+                    "{}: takes {ratio:.2} times as long as wiresum",
+                    theirs.system
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
