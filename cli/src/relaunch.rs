@@ -56,11 +56,11 @@ impl Relauncher {
         let Error::Ranks(failed) = error else { return };
         let mut printed = Vec::new();
         for rank in failed.ranks() {
-            if let Ok(complaint) = fs::read_to_string(complaint_file(self.folder(), rank))
-                && !printed.contains(&complaint)
+            if let Ok(message) = fs::read_to_string(error_file(self.folder(), rank))
+                && !printed.contains(&message)
             {
-                output::print_error(&complaint);
-                printed.push(complaint);
+                output::print_error(&message);
+                printed.push(message);
             }
         }
     }
@@ -83,12 +83,14 @@ pub(crate) fn rank() -> Option<usize> {
 }
 
 /// Leaves a failure for the launcher to print. False if there is none to take it.
-pub(crate) fn complain_to_launcher(failure: &Failure) -> bool {
+pub(crate) fn report_to_launcher(failure: &Failure) -> bool {
     launcher_folder().zip(rank()).is_some_and(|(folder, rank)| {
-        fs::write(complaint_file(&folder, rank), failure.to_string()).is_ok()
+        fs::write(error_file(&folder, rank), failure.to_string()).is_ok()
     })
 }
 
-fn complaint_file(folder: &Path, rank: usize) -> PathBuf {
+pub(crate) use report_to_launcher as complain_to_launcher; // RENAME-SHIM
+
+fn error_file(folder: &Path, rank: usize) -> PathBuf {
     folder.join(format!("error-{rank}"))
 }

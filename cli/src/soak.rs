@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use wiresum_dataplane::Engine;
-use wiresum_soak::{self as soak, Plan};
+use wiresum_soak::{self as soak, Settings};
 
 use crate::failure::Failure;
 use crate::output;
@@ -19,7 +19,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Soak {
-    /// How many scenarios the simulator plays
+    /// How many scenarios the simulator runs
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     runs: u64,
     /// Check at least this many sums, of one packet each, over real links; any but 0 needs root
@@ -38,21 +38,21 @@ pub(crate) struct Soak {
     #[arg(long)]
     json: bool,
     /// Be a switch or a rank of a soak
-    #[arg(long, hide = true, value_name = "ORDER")]
-    part: Option<String>,
+    #[arg(long, hide = true, value_name = "ROLE")]
+    child: Option<String>,
 }
 
 impl Soak {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        if let Some(order) = &self.part {
-            return soak::serve(order).map_err(Failure::run);
+        if let Some(role) = &self.child {
+            return soak::serve(role).map_err(Failure::run);
         }
         if self.runs == 0 && self.sums == 0 {
             return Err(Failure::usage(
                 "--runs and --sums are both 0: there is nothing to do",
             ));
         }
-        let plan = Plan {
+        let settings = Settings {
             seed: self.seed,
             runs: self.runs,
             sums: self.sums,
@@ -62,7 +62,7 @@ impl Soak {
             },
             job_time: self.job_seconds,
         };
-        let report = soak::run(&plan, &part).map_err(Failure::run)?;
+        let report = soak::run(&settings, &child).map_err(Failure::run)?;
         match self.json {
             true => output::print_json(&report),
             false => output::print(report),
@@ -71,9 +71,9 @@ impl Soak {
 }
 
 /// A soak runs for long, and its binary may be replaced meanwhile. The link stays the same.
-fn part(order: &str) -> Command {
+fn child(role: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.args(["soak", "--part", order]);
+    command.args(["soak", "--child", role]);
     if std::env::var_os("WIRESUM_LOG").is_none() {
         command.env("WIRESUM_LOG", "warn");
     }

@@ -31,7 +31,7 @@ pub enum Error {
     #[error("the PyTorch baseline gave no result ({ranks}):\n{log}")]
     Torch { ranks: String, log: String },
     #[error("the {baseline} baseline {what}\n{log}")]
-    Resident {
+    Coprocess {
         baseline: Baseline,
         what: String,
         log: String,

@@ -1,25 +1,22 @@
 //! The latency and throughput of AllReduce, beside other systems' on the same links and cores.
 
 mod baseline;
+mod communicator;
+
 mod error;
-mod files;
+
+mod locality;
 mod machine;
 mod measure;
-mod mpi;
-mod mpi_rank;
-mod offloaded;
+
 mod pattern;
-mod plan;
 mod rank;
 mod report;
-mod resident;
 mod series;
 mod settings;
 pub mod share;
-mod site;
-mod table;
-mod team;
-mod torch;
+
+mod workload;
 
 use std::fs;
 use std::path::Path;
@@ -34,15 +31,15 @@ pub use report::Report;
 pub use settings::{ElementType, Settings, Size, parse_warm_up};
 
 use baseline::Runner;
-use files::Files;
+use baseline::mpi::Mpi;
 use machine::Machine;
-use mpi::Mpi;
-use plan::Plan;
-use report::Subject;
+use report::SystemUnderTest;
+use report::files::Files;
 use series::Series;
+use workload::Workload;
 
 /// The files through which a launcher and its ranks speak.
-const PLAN: &str = "plan.json";
+const WORKLOAD: &str = "workload.json";
 const TIMES: &str = "times";
 const LOG_LINES: usize = 15;
 
@@ -68,13 +65,13 @@ pub fn in_labs(
     for spec in specs {
         let mut spec = spec.clone();
         spec.baseline = !runners.is_empty();
-        let mut contest = Contest::new(Lab::build(&spec)?, settings, &runners);
-        report.machine.add_lab(&contest.lab);
-        for plan in Plan::rounds(settings) {
-            contest.round(&plan, folder, &rank)?;
+        let mut comparison = Comparison::new(Lab::build(&spec)?, settings, &runners);
+        report.machine.add_lab(&comparison.lab);
+        for workload in Workload::rounds(settings) {
+            comparison.round(&workload, folder, &rank)?;
         }
-        contest.lab.log_summary();
-        contest.add_to(&mut report, settings);
+        comparison.lab.log_summary();
+        comparison.add_to(&mut report, settings);
     }
     Ok(report)
 }
@@ -85,16 +82,16 @@ pub fn check_mpi() -> Result<(), Error> {
 }
 
 /// The systems in one lab, with a series for each size.
-struct Contest<'a> {
+struct Comparison<'a> {
     lab: Lab,
     ours: Vec<Series>,
     baselines: Vec<(&'a dyn Runner, Vec<Series>)>,
 }
 
-impl<'a> Contest<'a> {
-    fn new(lab: Lab, settings: &Settings, runners: &'a [Box<dyn Runner>]) -> Contest<'a> {
+impl<'a> Comparison<'a> {
+    fn new(lab: Lab, settings: &Settings, runners: &'a [Box<dyn Runner>]) -> Comparison<'a> {
         let empty = || settings.empty_series();
-        Contest {
+        Comparison {
             lab,
             ours: empty(),
             baselines: runners.iter().map(|runner| (&**runner, empty())).collect(),
@@ -103,26 +100,26 @@ impl<'a> Contest<'a> {
 
     fn round(
         &mut self,
-        plan: &Plan,
+        workload: &Workload,
         folder: &Path,
         rank: impl Fn() -> Command,
     ) -> Result<(), Error> {
-        let file = folder.join(PLAN);
-        let json = serde_json::to_vec(plan).map_err(Into::into);
+        let file = folder.join(WORKLOAD);
+        let json = serde_json::to_vec(workload).map_err(Into::into);
         json.and_then(|json| fs::write(&file, json))
             .map_err(Error::file(&file))?;
         self.lab.run(rank)?;
-        series::absorb(&folder.join(TIMES), &mut self.ours)?;
+        series::read_round(&folder.join(TIMES), &mut self.ours)?;
         for (runner, all) in &mut self.baselines {
-            runner.round(&mut self.lab, plan, all)?;
+            runner.round(&mut self.lab, workload, all)?;
         }
         Ok(())
     }
 
     fn add_to(&self, report: &mut Report, settings: &Settings) {
         let spec = self.lab.spec();
-        let ours = Subject {
-            system: Subject::OURS,
+        let ours = SystemUnderTest {
+            system: SystemUnderTest::OURS,
             engine: spec.engine.to_string(),
             transport: spec.transport().into(),
             protocol: spec.protocol.name(),

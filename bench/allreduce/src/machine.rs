@@ -7,23 +7,23 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use wiresum_lab::{Host as LabHost, Lab};
+use wiresum_lab::{Host, Lab};
 use wiresum_netio::Interface;
 
 use crate::Settings;
 
 /// What may differ between the hosts of a job.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Host {
+pub(crate) struct HostInfo {
     cpu: String,
     kernel: String,
 }
 
-impl Host {
-    pub(crate) fn here() -> Host {
+impl HostInfo {
+    pub(crate) fn here() -> HostInfo {
         let system = rustix::system::uname();
         let cpu = value_in("/proc/cpuinfo", "model name", ':');
-        Host {
+        HostInfo {
             cpu: cpu.unwrap_or_else(|| system.machine().to_string_lossy().into()),
             kernel: system.release().to_string_lossy().into(),
         }
@@ -43,7 +43,7 @@ impl Machine {
     }
 
     pub(crate) fn here(warm_up: Duration) -> Machine {
-        let (mut machine, host) = (Machine::default(), Host::here());
+        let (mut machine, host) = (Machine::default(), HostInfo::here());
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
         machine.set("cpu", host.cpu);
         machine.set("cores", cores());
@@ -65,7 +65,7 @@ impl Machine {
 
     pub(crate) fn add_lab(&mut self, lab: &Lab) {
         let mtu = |name: &str| Interface::find(name).ok()?.mtu().ok();
-        let in_host = |host: &LabHost| host.run(|| mtu(&host.interfaces()[0])).ok().flatten();
+        let in_host = |host: &Host| host.run(|| mtu(&host.interfaces()[0])).ok().flatten();
         let (links, mtu) = match lab.network() {
             Some(network) => ("veth", in_host(network.worker(0))),
             None => ("loopback", mtu("lo")),
@@ -81,7 +81,7 @@ impl Machine {
     }
 
     /// Lists the ranks' CPUs and kernels, where they differ.
-    pub(crate) fn add_ranks(&mut self, hosts: &[Host]) {
+    pub(crate) fn add_ranks(&mut self, hosts: &[HostInfo]) {
         let cpus = BTreeSet::from_iter(hosts.iter().map(|host| host.cpu.as_str()));
         let kernels = BTreeSet::from_iter(hosts.iter().map(|host| host.kernel.as_str()));
         for (name, kinds) in [("cpus", cpus), ("kernels", kernels)] {
@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn only_what_differs_between_hosts_is_listed() {
-        let hosts = ["6.8", "6.1", "6.8"].map(|kernel| Host {
+        let hosts = ["6.8", "6.1", "6.8"].map(|kernel| HostInfo {
             cpu: "one".into(),
             kernel: kernel.into(),
         });

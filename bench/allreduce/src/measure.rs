@@ -5,36 +5,41 @@ use std::time::Instant;
 use wiresum_collective::{Element, Group, Op, Protocol};
 
 use crate::pattern::{self, Value};
-use crate::plan::{Limits, Plan};
+use crate::workload::{Limits, Workload};
 use crate::{ElementType, Error, Size};
 
 /// For each size, the slowest rank's time for each call, in nanoseconds.
-pub(crate) fn measure(group: &mut Group, plan: &Plan) -> Result<Vec<Vec<u64>>, Error> {
-    let one_size = match plan.element {
+pub(crate) fn measure(group: &mut Group, workload: &Workload) -> Result<Vec<Vec<u64>>, Error> {
+    let one_size = match workload.element {
         ElementType::I32 => one_size::<i32>,
         ElementType::F32 => one_size::<f32>,
         ElementType::F64 => one_size::<f64>,
     };
-    plan.sizes
+    workload
+        .sizes
         .iter()
-        .map(|&size| one_size(group, size, plan))
+        .map(|&size| one_size(group, size, workload))
         .collect()
 }
 
-fn one_size<T: Value>(group: &mut Group, size: Size, plan: &Plan) -> Result<Vec<u64>, Error> {
+fn one_size<T: Value>(
+    group: &mut Group,
+    size: Size,
+    workload: &Workload,
+) -> Result<Vec<u64>, Error> {
     let switchml = group.protocol() == Protocol::SwitchMl;
-    let mut caller = Caller {
-        scaled: plan.block || switchml && T::TYPE == f32::TYPE,
-        rounded: plan.block && !switchml,
+    let mut timer = CallTimer {
+        scaled: workload.block || switchml && T::TYPE == f32::TYPE,
+        rounded: workload.block && !switchml,
         group,
         data: vec![T::from_integer(0); size.bytes() / size_of::<T>()],
         call: 0,
     };
-    caller.phase(plan.warm_up)?;
-    caller.phase(plan.limits)
+    timer.phase(workload.warm_up)?;
+    timer.phase(workload.limits)
 }
 
-struct Caller<'a, T> {
+struct CallTimer<'a, T> {
     group: &'a mut Group,
     data: Vec<T>,
     call: u32,
@@ -44,7 +49,7 @@ struct Caller<'a, T> {
     rounded: bool,
 }
 
-impl<T: Value> Caller<'_, T> {
+impl<T: Value> CallTimer<'_, T> {
     /// After each batch the ranks agree on the calls' times and on the time spent, and so on
     /// whether to go on.
     fn phase(&mut self, limits: Limits) -> Result<Vec<u64>, Error> {

@@ -6,16 +6,16 @@ use std::path::Path;
 use wiresum_collective::Config;
 
 use crate::baseline::Runner;
-use crate::files::Files;
-use crate::machine::{Host, Machine};
+use crate::baseline::coprocess::Coprocess;
+use crate::communicator::Communicator;
+use crate::locality::{self, Locality};
+use crate::machine::{HostInfo, Machine};
 use crate::measure::measure;
-use crate::plan::Plan;
-use crate::report::Subject;
-use crate::resident::Resident;
+use crate::report::SystemUnderTest;
+use crate::report::files::Files;
 use crate::series;
-use crate::site::{self, Site};
-use crate::team::Team;
-use crate::{Error, PLAN, Report, Settings, TIMES};
+use crate::workload::Workload;
+use crate::{Error, Report, Settings, TIMES, WORKLOAD};
 
 /// Measures as one rank of a job on a running switch. Rank 0 gets the report.
 pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, Error> {
@@ -23,70 +23,70 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, E
     for baseline in settings.baselines() {
         baseline.check_for_rank(config, settings)?;
     }
-    let team = &mut Team::join(config)?;
-    check_alike(team, settings)?;
-    let files = team.agree(match config.rank {
+    let comm = &mut Communicator::join(config)?;
+    check_same_options(comm, settings)?;
+    let files = comm.agree(match config.rank {
         0 => Files::check(settings),
         _ => Ok(Files::default()),
     })?;
-    let (hosts, oversubscribed) = site::survey(&mut team.group)?;
-    let site = Site::find(config, oversubscribed);
+    let (hosts, oversubscribed) = locality::survey(&mut comm.group)?;
+    let locality = Locality::find(config, oversubscribed);
 
     let mut machine = Machine::timing(settings);
-    machine.add_ranks(&team.gather(&Host::here())?);
+    machine.add_ranks(&comm.gather(&HostInfo::here())?);
     machine.set("hosts", hosts);
     machine.set("launcher", wiresum_collective::launcher());
-    if let Ok(site) = &site {
-        machine.set("mtu", site.interface.mtu().ok());
+    if let Ok(locality) = &locality {
+        machine.set("mtu", locality.interface.mtu().ok());
     }
 
     let mut ours = settings.empty_series();
     let mut baselines = Vec::new();
     if !settings.baselines.is_empty() {
-        let site = team.agree(site)?;
+        let locality = comm.agree(locality)?;
         for baseline in settings.baselines() {
-            let guest = team.agree(baseline.prepare_for_rank(settings))?;
-            guest.describe(&mut machine);
-            let resident = Resident::start(baseline, guest, &site, team)?;
-            baselines.push((resident, settings.empty_series()));
+            let runner = comm.agree(baseline.prepare_for_rank(settings))?;
+            runner.describe(&mut machine);
+            let coprocess = Coprocess::start(baseline, runner, &locality, comm)?;
+            baselines.push((coprocess, settings.empty_series()));
         }
     }
-    for plan in Plan::rounds(settings) {
-        for (series, times) in ours.iter_mut().zip(measure(&mut team.group, &plan)?) {
+    for workload in Workload::rounds(settings) {
+        for (series, times) in ours.iter_mut().zip(measure(&mut comm.group, &workload)?) {
             series.record(times);
         }
-        for (resident, all) in &mut baselines {
-            resident.round(team, &plan, all)?;
+        for (coprocess, all) in &mut baselines {
+            coprocess.round(comm, &workload, all)?;
         }
     }
-    for (resident, _) in &mut baselines {
-        resident.finish(team)?;
+    for (coprocess, _) in &mut baselines {
+        coprocess.finish(comm)?;
     }
     if config.rank != 0 {
         return Ok(None);
     }
 
-    let subject = Subject {
-        system: Subject::OURS,
-        engine: team.group.engine().into(),
-        transport: team.group.transport().to_string(),
+    let sut = SystemUnderTest {
+        system: SystemUnderTest::OURS,
+        engine: comm.group.engine().into(),
+        transport: comm.group.transport().to_string(),
         protocol: config.protocol.name(),
         algorithm: None,
         replaces: None,
         workers: config.world_size,
         oversubscribed,
     };
-    let theirs = baselines.iter().map(|(resident, all)| {
-        let runner: &dyn Runner = &*resident.guest;
+    let theirs = baselines.iter().map(|(coprocess, all)| {
+        let runner: &dyn Runner = &*coprocess.runner;
         (runner, all.clone())
     });
     let mut report = Report::new(machine, files);
-    report.add_all(settings, &subject, &ours, &Vec::from_iter(theirs));
+    report.add_all(settings, &sut, &ours, &Vec::from_iter(theirs));
     Ok(Some(report))
 }
 
 /// Ranks with other options would wait for one another's baselines.
-fn check_alike(team: &mut Team, settings: &Settings) -> Result<(), Error> {
+fn check_same_options(comm: &mut Communicator, settings: &Settings) -> Result<(), Error> {
     let baselines = Vec::from_iter(settings.baselines().map(|baseline| baseline.name()));
     let options = [
         ("--sizes", format!("{:?}", settings.sizes)),
@@ -98,7 +98,7 @@ fn check_alike(team: &mut Team, settings: &Settings) -> Result<(), Error> {
         ("--baseline", baselines.join(",")),
     ];
     for (option, value) in options {
-        let all = team.gather(&value)?;
+        let all = comm.gather(&value)?;
         if let Some(rank) = all.iter().position(|other| *other != all[0]) {
             return Err(Error::Invalid(format!(
                 "ranks 0 and {rank} differ in {option}: give every rank the same options"
@@ -110,10 +110,10 @@ fn check_alike(team: &mut Team, settings: &Settings) -> Result<(), Error> {
 
 /// Runs the round that [`in_labs`](crate::in_labs) has left in `folder`.
 pub fn as_rank_in_lab(config: &Config, folder: &Path) -> Result<(), Error> {
-    let file = folder.join(PLAN);
-    let plan = fs::read(&file).and_then(|json| Ok(serde_json::from_slice(&json)?));
-    let plan: Plan = plan.map_err(Error::file(&file))?;
-    let times = measure(&mut wiresum_collective::Group::join(config)?, &plan)?;
+    let file = folder.join(WORKLOAD);
+    let workload = fs::read(&file).and_then(|json| Ok(serde_json::from_slice(&json)?));
+    let workload: Workload = workload.map_err(Error::file(&file))?;
+    let times = measure(&mut wiresum_collective::Group::join(config)?, &workload)?;
     if config.rank == 0 {
         series::write(&folder.join(TIMES), &times)?;
     }

@@ -66,7 +66,7 @@ pub(crate) fn write(file: &Path, times: &[Vec<u64>]) -> Result<(), Error> {
 }
 
 /// Adds a round to `all`, and removes its file so that it cannot pass for a later round's.
-pub(crate) fn absorb(file: &Path, all: &mut [Series]) -> Result<(), Error> {
+pub(crate) fn read_round(file: &Path, all: &mut [Series]) -> Result<(), Error> {
     let text = fs::read_to_string(file).map_err(Error::file(file))?;
     fs::remove_file(file).map_err(Error::file(file))?;
     let mut lines = text.lines();

@@ -5,7 +5,7 @@
  * each rank, then BYTES ALGORITHM for each size. Rank 0 writes a line for each size: the algorithm
  * used, and each call's time in nanoseconds.
  *
- * With only RANK RANKS as arguments it stays, as resident.rs describes, and takes the words above
+ * With only RANK RANKS as arguments it stays, as coprocess.rs describes, and takes the words above
  * from a line for each round. */
 
 #define _GNU_SOURCE
@@ -40,13 +40,13 @@ struct vector {
 };
 
 static int rank, ranks;
-static bool resident;
+static bool coprocess;
 
 static _Noreturn void fail(const char *why)
 {
     fprintf(stderr, "rank %d: %s\n", rank, why);
     /* An abort would have the launcher kill our parent before it has given the reason. */
-    if (!resident)
+    if (!coprocess)
         MPI_Abort(MPI_COMM_WORLD, 1);
     _exit(1);
 }
@@ -297,12 +297,12 @@ static void serve(void)
 int main(int argc, char **argv)
 {
     int threading;
-    resident = argc == 3;
+    coprocess = argc == 3;
     MPI_Init(&argc, &argv);
     MPI_T_init_thread(MPI_THREAD_SINGLE, &threading);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (!resident)
+    if (!coprocess)
         run_round(argc - 1, argv + 1);
     else if (rank == atoi(argv[1]) && ranks == atoi(argv[2]))
         serve();

@@ -2,7 +2,7 @@
 
 This is the twin of measure.rs and pattern.rs: the same inputs, checks, batches and clock. The
 arguments are the backend, and either one round as JSON or a tcp:// address at which to meet. Rounds
-then come as resident.rs describes. Rank 0 writes `times` beside this file.
+then come as coprocess.rs describes. Rank 0 writes `times` beside this file.
 """
 
 import importlib
@@ -25,7 +25,7 @@ MAX_RUN, RUN_BYTES = 64, 1 << 16
 TRIAL_NS = 100_000_000
 TYPES = {"i32": np.int32, "f32": np.float32, "f64": np.float64}
 # Gloo would wait half an hour for a rank that is gone.
-PATIENCE = timedelta(minutes=5)
+TIMEOUT = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Limits:
         return min(fit, done, self.max_calls - done, MAX_BATCH)
 
 
-class Caller:
+class CallTimer:
     """Makes checked calls of one size.
 
     Filling and checking a small vector takes NumPy longer than the call, so a run of them is
@@ -102,24 +102,24 @@ def place(placement: int, cpus: list[int]) -> None:
                 os.sched_setaffinity(thread, cpus if placement & 2 else [cpus[dist.get_rank()]])
 
 
-def fastest_placement(caller: Caller, cpus: list[int]) -> int:
+def fastest_placement(timer: CallTimer, cpus: list[int]) -> int:
     def median(placement: int) -> float:
         place(placement, cpus)
-        return statistics.median(caller.phase(Limits(TRIAL_NS, 3, MAX_BATCH)))
+        return statistics.median(timer.phase(Limits(TRIAL_NS, 3, MAX_BATCH)))
 
     return min(range(4) if cpus else (2, 3), key=median)
 
 
-def run_round(backend: str, order: str) -> None:
-    work = json.loads(order)
-    plan, lines = work["plan"], []
-    for size, placement in zip(plan["sizes"], work["placements"], strict=True):
-        caller = Caller(plan["element"], size)
+def run_round(backend: str, request: str) -> None:
+    work = json.loads(request)
+    workload, lines = work["workload"], []
+    for size, placement in zip(workload["sizes"], work["placements"], strict=True):
+        timer = CallTimer(workload["element"], size)
         if placement is None:
-            placement = fastest_placement(caller, work["cpus"]) if backend == "gloo" else 0
+            placement = fastest_placement(timer, work["cpus"]) if backend == "gloo" else 0
         place(placement, work["cpus"])
-        caller.phase(Limits(**plan["warm_up"]))
-        times = caller.phase(Limits(**plan["limits"]))
+        timer.phase(Limits(**workload["warm_up"]))
+        times = timer.phase(Limits(**workload["limits"]))
         lines.append(" ".join(map(str, [placement, *times])) + "\n")
     if dist.get_rank() == 0:
         Path(__file__).with_name("times").write_text("".join(lines))
@@ -128,22 +128,22 @@ def run_round(backend: str, order: str) -> None:
 
 def main() -> None:
     backend, task = sys.argv[1:]
-    resident = task.startswith("tcp://")
+    coprocess = task.startswith("tcp://")
     if backend == "wiresum":
         importlib.import_module("wiresum.torch")
     torch.set_num_threads(1)
     dist.init_process_group(
         backend,
-        init_method=task if resident else f"file://{Path(__file__).with_name('store')}",
+        init_method=task if coprocess else f"file://{Path(__file__).with_name('store')}",
         rank=int(os.environ["WIRESUM_RANK"]),
         world_size=int(os.environ["WIRESUM_WORLD_SIZE"]),
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
-    if resident:
+    if coprocess:
         dist.barrier()
         os.write(0, b".")
-        for order in sys.stdin:
-            run_round(backend, order)
+        for request in sys.stdin:
+            run_round(backend, request)
             os.write(0, b".")
     else:
         run_round(backend, task)

@@ -1,4 +1,4 @@
-"""What every peer does for the launcher: read `request.json`, tune or time, and answer."""
+"""What every external trainer does for the launcher: read `request.json`, tune or time, and respond."""
 
 import contextlib
 import json
@@ -26,9 +26,9 @@ class Fit:
     wait_seconds: float = 0.0
 
 
-class Peer(ABC):
+class Trainer(ABC):
     version: str
-    speaks = True
+    is_root = True
 
     def __init__(self, problem: Problem, request: dict[str, Any]) -> None:
         self.problem = problem
@@ -39,7 +39,7 @@ class Peer(ABC):
         """The options that tuning starts with."""
 
     @abstractmethod
-    def rivals(self, best: Options) -> list[Candidate]:
+    def alternatives(self, best: Options) -> list[Candidate]:
         """The options that might beat `best`."""
 
     @abstractmethod
@@ -50,12 +50,12 @@ class Peer(ABC):
         """The options that are tried beside the leader in every round."""
         return []
 
-    def agree(self, trial: Trial) -> Trial:
+    def broadcast(self, trial: Trial) -> Trial:
         """The trial as all ranks are to see it."""
         return trial
 
 
-def confine(cpus: list[int], policy: int = os.SCHED_OTHER) -> None:
+def set_affinity(cpus: list[int], policy: int = os.SCHED_OTHER) -> None:
     """Keeps to these cores, as do the threads that imports have started."""
     for thread in os.listdir("/proc/self/task"):
         with contextlib.suppress(ProcessLookupError):
@@ -63,15 +63,15 @@ def confine(cpus: list[int], policy: int = os.SCHED_OTHER) -> None:
             os.sched_setscheduler(int(thread), policy, os.sched_param(0))
 
 
-def serve(kind: type[Peer]) -> None:
+def serve(kind: type[Trainer]) -> None:
     folder = Path(sys.argv[1])
     request = json.loads((folder / "request.json").read_text())
-    peer = kind(Problem(folder), request)
+    trainer = kind(Problem(folder), request)
     writing = threading.Lock()
     fits: list[Fit] = []
 
-    def answer(options: Options, effort: int, earlier: list[Trial]) -> None:
-        if not peer.speaks:
+    def respond(options: Options, effort: int, earlier: list[Trial]) -> None:
+        if not trainer.is_root:
             return
         history = [
             {"epoch": trial.effort, "seconds": trial.seconds, "objective": trial.objective}
@@ -79,7 +79,7 @@ def serve(kind: type[Peer]) -> None:
             if trial.effort < effort and math.isfinite(trial.objective)
         ]
         fields = {
-            "version": peer.version,
+            "version": trainer.version,
             "choice": {"options": options, "effort": effort},
             "seconds": fits[0].seconds,
             "wait_seconds": fits[0].wait_seconds,
@@ -87,47 +87,47 @@ def serve(kind: type[Peer]) -> None:
         }
         with writing:
             fits[0].weights.tofile(folder / "weights")
-            (folder / "answer.json").write_text(json.dumps(fields))
+            (folder / "response.json").write_text(json.dumps(fields))
 
     def attempt(options: Options, effort: int) -> Trial:
-        fits[:] = [peer.fit(options, effort)]
-        objective = peer.problem.objective(fits[0].weights)
-        trial = peer.agree(Trial(effort, fits[0].seconds, objective))
-        if request["verbose"] and peer.speaks:
+        fits[:] = [trainer.fit(options, effort)]
+        objective = trainer.problem.objective(fits[0].weights)
+        trial = trainer.broadcast(Trial(effort, fits[0].seconds, objective))
+        if request["verbose"] and trainer.is_root:
             print(options, trial, file=sys.stderr)
         return trial
 
     def give_up() -> None:
-        # A solver cannot be interrupted, and the best answer so far is written already.
+        # A solver cannot be interrupted, and the best response so far is written already.
         with writing:
             (folder / "cut-short").touch()
             os._exit(0)
 
     if choice := request["choice"]:
         # The first fit of a process also pays for page faults and thread pools.
-        peer.fit(choice["options"], 1)
-        # A solver that shuffles at random can miss where tuning arrived. Only the last try counts.
+        trainer.fit(choice["options"], 1)
+        # A solver that shuffles at random can miss where tuning reached the target. Only the last try counts.
         effort = choice["effort"]
         for _ in range(TRIES):
             trial = attempt(choice["options"], effort)
             if trial.objective <= request["target"] or trial.seconds > request["time_limit"]:
                 break
             effort += math.ceil(effort / 10)
-        answer(choice["options"], trial.effort, [])
+        respond(choice["options"], trial.effort, [])
         return
     watchdog = threading.Timer(max(TUNING_LIMITS * request["time_limit"], 10), give_up)
     watchdog.daemon = True
     watchdog.start()
-    first = peer.candidates()
-    peer.fit(first[0].options, 1)
+    first = trainer.candidates()
+    trainer.fit(first[0].options, 1)
     tuner = Tuner(
         attempt,
         request["target"],
         request["time_limit"],
-        lambda candidate, trial: answer(candidate.options, trial.effort, candidate.trials),
+        lambda candidate, trial: respond(candidate.options, trial.effort, candidate.trials),
     )
     try:
-        tuner.tune(first, peer.neighbours, peer.rivals)
+        tuner.tune(first, trainer.neighbours, trainer.alternatives)
     except RuntimeError:
         # Gloo's complaint that another rank's watchdog was the first to fire.
         if not (folder / "cut-short").exists():

@@ -16,13 +16,13 @@ class Problem:
     """`x` is a float32 array or CSR matrix, and `y` holds values or the numbers of classes."""
 
     def __init__(self, folder: Path) -> None:
-        about = json.loads((folder / "problem.json").read_text())
-        self.family: str = about["model"]
-        self.l2: float = about["l2"]
-        self.rows: int = about["rows"]
-        self.features: int = about["features"]
-        self.outputs: int = about["outputs"]
-        self.dense: bool = about["dense"]
+        dataset = json.loads((folder / "problem.json").read_text())
+        self.family: str = dataset["model"]
+        self.l2: float = dataset["l2"]
+        self.rows: int = dataset["rows"]
+        self.features: int = dataset["features"]
+        self.outputs: int = dataset["outputs"]
+        self.dense: bool = dataset["dense"]
         self.y: NDArray[np.float64] = np.fromfile(folder / "targets", np.float64)
         values = np.fromfile(folder / "values", np.float32)
         shape = (self.rows, self.features)

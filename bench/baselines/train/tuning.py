@@ -1,4 +1,4 @@
-"""Finds the options with which a peer reaches an objective soonest.
+"""Finds the options with which a trainer reaches an objective soonest.
 
 An *effort* is a whole number that makes a fit longer and better, such as a count of epochs.
 Every decision follows from the trials alone, so ranks that agree on those stay in step.
@@ -52,33 +52,33 @@ class Tuner:
     best: tuple[Candidate, Trial] | None = None
     known: list[Candidate] = field(default_factory=list)
 
-    def tune(self, first: list[Candidate], neighbours: Related, rivals: Related) -> None:
-        """Halves the field until one arrives. Then its rivals get as much time as it took."""
+    def tune(self, first: list[Candidate], neighbours: Related, alternatives: Related) -> None:
+        """Halves the candidates until one reaches the target. Then its alternatives get as much time as it took."""
         self.halve(first, neighbours)
-        challenged: list[Options] = []
-        while self.best and self.arrived(self.best[1]):
-            fresh = [one for one in rivals(self.best[0].options) if one.options not in challenged]
+        tried: list[Options] = []
+        while self.best and self.reached(self.best[1]):
+            fresh = [one for one in alternatives(self.best[0].options) if one.options not in tried]
             if not fresh:
                 return
-            challenged.append(fresh[0].options)
-            self.advance(self.enter(fresh[0]), self.best[1].seconds)
+            tried.append(fresh[0].options)
+            self.advance(self.register(fresh[0]), self.best[1].seconds)
 
     def halve(self, first: list[Candidate], neighbours: Related) -> None:
-        budget = min(self.enter(candidate).longest().seconds for candidate in first)
-        places = len(self.known)
-        while self.best and not self.arrived(self.best[1]) and budget < self.time_limit:
+        budget = min(self.register(candidate).longest().seconds for candidate in first)
+        survivors = len(self.known)
+        while self.best and not self.reached(self.best[1]) and budget < self.time_limit:
             budget = min(max(2 * budget, 1e-3), self.time_limit)
             # None is said to have missed the limit before it has had all of that time.
             is_last = budget == self.time_limit
-            places = len(self.known) if is_last else max(2, math.ceil(places / 2))
-            ready = [one for one in self.known if self.has_room(one, budget)]
-            leaders = sorted(ready, key=Candidate.lowest)[:places]
+            survivors = len(self.known) if is_last else max(2, math.ceil(survivors / 2))
+            ready = [one for one in self.known if self.can_continue(one, budget)]
+            leaders = sorted(ready, key=Candidate.lowest)[:survivors]
             # The best step size moves as fits get longer, so the search follows it.
             for candidate in leaders[:1] + neighbours(self.best[0].options) + leaders[1:]:
-                if not self.arrived(self.best[1]):
-                    self.advance(self.enter(candidate), budget)
+                if not self.reached(self.best[1]):
+                    self.advance(self.register(candidate), budget)
 
-    def enter(self, candidate: Candidate) -> Candidate:
+    def register(self, candidate: Candidate) -> Candidate:
         """The known candidate with these options. A new one first runs with the least effort."""
         for known in self.known:
             if known.options == candidate.options:
@@ -87,18 +87,18 @@ class Tuner:
         self.run(candidate, 1)
         return candidate
 
-    def has_room(self, candidate: Candidate, budget: float) -> bool:
+    def can_continue(self, candidate: Candidate, budget: float) -> bool:
         last = candidate.longest()
         return (
             last.effort < candidate.max_effort
             and last.seconds < ENOUGH * budget
             and math.isfinite(last.objective)
-            and not any(self.arrived(trial) for trial in candidate.trials)
+            and not any(self.reached(trial) for trial in candidate.trials)
         )
 
     def advance(self, candidate: Candidate, budget: float) -> None:
-        """Raises the effort until the budget is used up, and narrows it down if it arrives."""
-        while self.has_room(candidate, budget):
+        """Raises the effort until the budget is used up, and narrows it down if it reaches the target."""
+        while self.can_continue(candidate, budget):
             last = candidate.longest()
             factor = min(candidate.growth, budget / max(last.seconds, 1e-9))
             effort = max(last.effort + 1, int(last.effort * factor))
@@ -108,7 +108,7 @@ class Tuner:
     def narrow(self, candidate: Candidate) -> None:
         while True:
             trials = sorted(candidate.trials, key=lambda trial: trial.effort)
-            first = next((at for at, trial in enumerate(trials) if self.arrived(trial)), 0)
+            first = next((at for at, trial in enumerate(trials) if self.reached(trial)), 0)
             if first == 0:
                 return
             short, long = trials[first - 1].effort, trials[first].effort
@@ -123,8 +123,8 @@ class Tuner:
             self.best = (candidate, trial)
             self.on_best(candidate, trial)
 
-    def arrived(self, trial: Trial) -> bool:
+    def reached(self, trial: Trial) -> bool:
         return trial.objective <= self.target
 
     def rank(self, trial: Trial) -> tuple[bool, float]:
-        return (False, trial.seconds) if self.arrived(trial) else (True, trial.objective)
+        return (False, trial.seconds) if self.reached(trial) else (True, trial.objective)

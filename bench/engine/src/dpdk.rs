@@ -17,8 +17,8 @@ use wiresum_lab::Scratch;
 use wiresum_netio::dpdk::{self, Ports};
 
 use crate::feed::{self, SWITCH};
-use crate::generator::{self, Load, Tally, Target};
-use crate::rig::{Cpus, Rig};
+use crate::generator::{self, Load, RoundStats, Target};
+use crate::harness::{Cpus, Harness};
 use crate::{Error, members};
 
 /// No huge pages, files or privileges. The memif socket is abstract, so it has no file either.
@@ -31,23 +31,24 @@ const FORWARDING: &str =
 const START_LIMIT: Duration = Duration::from_secs(30);
 const LINK_LIMIT: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(200);
-const PAUSE: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// What the generator's process is told.
 #[derive(Serialize, Deserialize)]
-struct Order {
+struct GeneratorConfig {
     socket: String,
     cpu: usize,
     load: Load,
 }
 
 /// The generator's process for a round of the `dpdk` engine, which [`measure`](crate::measure)
-/// starts as `bench engine --generate ORDER`.
+/// starts as `bench engine --generate CONFIG`.
 ///
-/// It prints its tally, or `null` if the other end is not ready. Then it waits to be killed, because
+/// It prints its statistics, or `null` if the other end is not ready. Then it waits to be killed, because
 /// DPDK unmaps a departed client's memory under the server's feet.
-pub fn generate(order: &str) -> Result<(), Error> {
-    let Order { socket, cpu, load } = serde_json::from_str(order).map_err(Error::setup)?;
+pub fn generate(config: &str) -> Result<(), Error> {
+    let GeneratorConfig { socket, cpu, load } =
+        serde_json::from_str(config).map_err(Error::setup)?;
     let arguments = eal_arguments(&format!("0@{cpu}"), "client,zero-copy=yes", &socket);
     let arguments: Vec<_> = arguments.split(' ').map(str::to_owned).collect();
     let ports = Ports::open(&arguments, &[], 1, None).map_err(Error::setup)?;
@@ -55,12 +56,12 @@ pub fn generate(order: &str) -> Result<(), Error> {
     pin_to_cpu(cpu).map_err(Error::io("pin a thread"))?;
     let start = Instant::now();
     while !queues.links_are_up() && start.elapsed() < LINK_LIMIT {
-        thread::sleep(PAUSE);
+        thread::sleep(POLL_INTERVAL);
     }
     let ready = queues.links_are_up();
-    let tally = ready.then(|| generator::run(&mut queues, &feed::flows(), load));
-    let line = serde_json::to_string(&tally.transpose()?).map_err(Error::setup)?;
-    writeln!(io::stdout(), "{line}").map_err(Error::io("print a tally"))?;
+    let stats = ready.then(|| generator::run(&mut queues, &feed::flows(), load));
+    let line = serde_json::to_string(&stats.transpose()?).map_err(Error::setup)?;
+    writeln!(io::stdout(), "{line}").map_err(Error::io("print the statistics"))?;
     let _ = io::stdin().read(&mut [0]);
     Ok(())
 }
@@ -111,32 +112,33 @@ impl Memif {
                 return Ok(server);
             }
             server.check()?;
-            thread::sleep(PAUSE);
+            thread::sleep(POLL_INTERVAL);
         }
         Err(no_link())
     }
 }
 
-impl Rig for Memif {
+impl Harness for Memif {
     fn ports(&self) -> &'static str {
         "memif"
     }
 
-    fn round(&mut self, load: Load) -> Result<Tally, Error> {
+    fn round(&mut self, load: Load) -> Result<RoundStats, Error> {
         let (socket, cpu) = (self.socket.clone(), self.cpus.generator);
-        let order = serde_json::to_string(&Order { socket, cpu, load }).map_err(Error::setup)?;
+        let config =
+            serde_json::to_string(&GeneratorConfig { socket, cpu, load }).map_err(Error::setup)?;
         let mut server = self.serve(load.target)?;
         let start = Instant::now();
         while start.elapsed() < START_LIMIT {
             let mut command = ourselves("bench engine --generate")?;
-            command.arg(&order);
+            command.arg(&config);
             let mut generator = Process::start(command, &self.scratch)?;
-            let tally = generator.tally();
-            if let Ok(Some(tally)) = tally {
+            let stats = generator.stats();
+            if let Ok(Some(stats)) = stats {
                 drop(server);
-                return Ok(tally);
+                return Ok(stats);
             }
-            tally.and_then(|_| server.check())?;
+            stats.and_then(|_| server.check())?;
         }
         Err(no_link())
     }
@@ -198,7 +200,7 @@ impl Process {
         })
     }
 
-    fn tally(&mut self) -> Result<Option<Tally>, Error> {
+    fn stats(&mut self) -> Result<Option<RoundStats>, Error> {
         let mut line = String::new();
         if let Some(stdout) = &mut self.0.stdout {
             let _ = BufReader::new(stdout).read_line(&mut line);

@@ -9,7 +9,7 @@ use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::{BASIC_WINDOW, JobKey, Seq};
 
 use crate::generator::contribution;
-use crate::members::{Flows, addressee};
+use crate::members::{Flows, destination_rank};
 use crate::pattern::Pattern;
 use crate::{Error, PAYLOAD, RANKS};
 
@@ -19,7 +19,7 @@ pub(crate) const SWITCH: Station = Station {
 };
 const FRAME_LEN: usize = HEADERS_LEN + HEADER_LEN + PAYLOAD;
 /// Each rank has this many frames, as with a full window.
-const LAP: u64 = BASIC_WINDOW as u64;
+const PERIOD: u64 = BASIC_WINDOW as u64;
 /// Sums in one burst, which then has 32 frames.
 const BURST: u64 = 4;
 const SEND_RING: usize = 256;
@@ -43,7 +43,7 @@ pub(crate) fn flows() -> Flows {
 /// The contributions of one job.
 pub(crate) struct Feed {
     job: JobKey,
-    /// By `seq` modulo [`LAP`], and then by rank.
+    /// By `seq` modulo [`PERIOD`], and then by rank.
     frames: Vec<Buffer>,
     next: u64,
     start: Instant,
@@ -61,7 +61,7 @@ impl Feed {
         };
         Feed {
             job,
-            frames: (0..LAP as usize * RANKS).map(frame).collect(),
+            frames: (0..PERIOD as usize * RANKS).map(frame).collect(),
             next: 0,
             start: Instant::now(),
         }
@@ -70,7 +70,7 @@ impl Feed {
     /// Shows `visit` the next frames, and returns their number.
     #[inline]
     pub(crate) fn burst(&mut self, mut visit: impl FnMut(&[u8])) -> usize {
-        let first = (self.next % LAP) as usize * RANKS;
+        let first = (self.next % PERIOD) as usize * RANKS;
         let frames = &mut self.frames[first..first + BURST as usize * RANKS];
         for (place, Buffer(frame)) in frames.iter_mut().enumerate() {
             let seq = Seq(self.next + (place / RANKS) as u64);
@@ -95,7 +95,7 @@ impl Feed {
 pub(crate) fn right_sum(frame: &[u8], total: &Pattern) -> Option<(Flow, Seq)> {
     let (flow, datagram) = Flow::parse(frame)?;
     let (header, sum) = Header::parse(datagram)?;
-    let right = header.kind == Kind::Sum && total.matches(Seq(header.seq.0 % LAP), sum);
+    let right = header.kind == Kind::Sum && total.matches(Seq(header.seq.0 % PERIOD), sum);
     right.then_some((flow, header.seq))
 }
 
@@ -128,7 +128,7 @@ impl Sink {
         let (flows, total) = (flows(), Pattern::total());
         let replies = self.ring.iter().filter_map(|Buffer(frame)| {
             let (flow, seq) = right_sum(frame, &total)?;
-            Some((seq.0, addressee(&flows, &flow)?))
+            Some((seq.0, destination_rank(&flows, &flow)?))
         });
         let mut replies: Vec<_> = replies.collect();
         replies.sort_unstable();

@@ -1,6 +1,6 @@
 //! The load generator: it keeps every rank's window full, and checks every word that comes back.
 //!
-//! It needs nothing but its ports, and a [`Load`] and a [`Tally`] can be serialised, so it can run
+//! It needs nothing but its ports, and a [`Load`] and a [`RoundStats`] can be serialised, so it can run
 //! in another process.
 
 use std::time::{Duration, Instant};
@@ -12,14 +12,14 @@ use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::frame::Flow;
 use wiresum_protocol::{JobKey, Rank, Seq, Token};
 
-use crate::members::{self, Flows, Path};
+use crate::members::{self, Flows, RankPort};
 use crate::pattern::Pattern;
 use crate::{Error, PAYLOAD, RANKS, cpu};
 
 /// Untimed, from the first result on.
 const WARM_UP: Duration = Duration::from_millis(50);
-/// A packet that is unanswered at two looks this far apart is sent again.
-const REPEAT_AFTER: Duration = Duration::from_millis(20);
+/// A packet that is unanswered at two checks this far apart is sent again.
+const RETRANSMIT_TIMEOUT: Duration = Duration::from_millis(20);
 const FIRST_RESULT_LIMIT: Duration = Duration::from_secs(10);
 
 /// One round's work.
@@ -40,7 +40,7 @@ pub(crate) enum Target {
 
 /// What happened in the timed part of a round.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Tally {
+pub(crate) struct RoundStats {
     /// Results that were checked. Each answers one packet of one rank.
     pub(crate) packets: u64,
     pub(crate) retransmits: u64,
@@ -53,7 +53,11 @@ pub(crate) struct Tally {
 }
 
 /// Runs one round on the calling thread, which should have a core of its own.
-pub(crate) fn run(ports: &mut impl FramePorts, flows: &Flows, load: Load) -> Result<Tally, Error> {
+pub(crate) fn run(
+    ports: &mut impl FramePorts,
+    flows: &Flows,
+    load: Load,
+) -> Result<RoundStats, Error> {
     let (members, job, window) = match load.target {
         Target::Engine => {
             let members = members::join(ports, flows)?;
@@ -69,16 +73,16 @@ pub(crate) fn run(ports: &mut impl FramePorts, flows: &Flows, load: Load) -> Res
         }
     };
     let mut ranks = Ranks::new(flows, job, window, load.target);
-    let tally = ranks.measure(ports, load.span);
+    let stats = ranks.measure(ports, load.span);
     members::leave(ports.sender(), flows, &members);
-    tally
+    stats
 }
 
 /// A place in a rank's window.
 #[derive(Clone, Copy)]
 struct InFlight {
     seq: Seq,
-    /// It was unanswered at the last look.
+    /// It was unanswered at the last check.
     overdue: bool,
 }
 
@@ -91,13 +95,13 @@ struct Ranks<'a> {
     total: Pattern,
     /// By rank, and then by `seq` modulo the window.
     in_flight: [Vec<InFlight>; RANKS],
-    tally: Tally,
+    stats: RoundStats,
     wrong: Option<(usize, Seq)>,
 }
 
 impl Ranks<'_> {
     fn new(flows: &Flows, job: JobKey, window: u16, target: Target) -> Ranks<'_> {
-        // The first look sends these.
+        // The first check sends these.
         let unsent = |seq| InFlight {
             seq: Seq(seq),
             overdue: true,
@@ -110,39 +114,43 @@ impl Ranks<'_> {
             patterns: std::array::from_fn(Pattern::of),
             total: Pattern::total(),
             in_flight: std::array::from_fn(|_| (0..window.into()).map(unsent).collect()),
-            tally: Tally::default(),
+            stats: RoundStats::default(),
             wrong: None,
         }
     }
 
-    fn measure(&mut self, ports: &mut impl FramePorts, span: Duration) -> Result<Tally, Error> {
+    fn measure(
+        &mut self,
+        ports: &mut impl FramePorts,
+        span: Duration,
+    ) -> Result<RoundStats, Error> {
         let start = Instant::now();
-        while self.tally.packets == 0 {
+        while self.stats.packets == 0 {
             if start.elapsed() > FIRST_RESULT_LIMIT {
                 return Err(Error::NoResult);
             }
-            self.repeat_overdue(ports.sender());
-            self.exchange(ports, REPEAT_AFTER)?;
+            self.retransmit_overdue(ports.sender());
+            self.exchange(ports, RETRANSMIT_TIMEOUT)?;
         }
         self.exchange(ports, WARM_UP)?;
-        self.tally = Tally::default();
+        self.stats = RoundStats::default();
         let (cpu, start) = (cpu::machine_time()?, Instant::now());
         self.exchange(ports, span)?;
-        Ok(Tally {
+        Ok(RoundStats {
             wall: start.elapsed(),
             cpu: cpu::machine_time()?.saturating_sub(cpu),
             window: self.window,
-            ..self.tally
+            ..self.stats
         })
     }
 
     fn exchange(&mut self, ports: &mut impl FramePorts, span: Duration) -> Result<(), Error> {
         let mut now = Instant::now();
-        let (end, mut next_look) = (now + span, now + REPEAT_AFTER);
+        let (end, mut next_check) = (now + span, now + RETRANSMIT_TIMEOUT);
         while now < end {
-            if now >= next_look {
-                self.repeat_overdue(ports.sender());
-                next_look = now + REPEAT_AFTER;
+            if now >= next_check {
+                self.retransmit_overdue(ports.sender());
+                next_check = now + RETRANSMIT_TIMEOUT;
             }
             let count = ports.receive(|_, frame, sender| self.take(frame, sender));
             ports.sender().flush();
@@ -151,7 +159,7 @@ impl Ranks<'_> {
             }
             let before = std::mem::replace(&mut now, Instant::now());
             if count == 0 {
-                self.tally.waiting += now - before;
+                self.stats.waiting += now - before;
             }
         }
         Ok(())
@@ -179,7 +187,7 @@ impl Ranks<'_> {
             seq: next,
             overdue: false,
         };
-        self.tally.packets += 1;
+        self.stats.packets += 1;
         self.send(rank, next, sender);
     }
 
@@ -189,7 +197,9 @@ impl Ranks<'_> {
         let (flow, datagram) = Flow::parse(frame)?;
         let (header, payload) = Header::parse(datagram)?;
         let rank = match (self.target, header.kind) {
-            (Target::Engine, Kind::Sum | Kind::SumAgain) => members::addressee(self.flows, &flow)?,
+            (Target::Engine, Kind::Sum | Kind::SumAgain) => {
+                members::destination_rank(self.flows, &flow)?
+            }
             (Target::Forwarder { .. }, Kind::Contribution) => header.rank.index(),
             _ => return None,
         };
@@ -199,20 +209,20 @@ impl Ranks<'_> {
     #[inline]
     fn send(&self, rank: usize, seq: Seq, sender: &mut impl FrameSender) {
         let header = contribution(self.job, rank, seq);
-        Path(sender, &self.flows[rank]).send_with(HEADER_LEN + PAYLOAD, |datagram| {
+        RankPort(sender, &self.flows[rank]).send_with(HEADER_LEN + PAYLOAD, |datagram| {
             let (head, payload) = datagram.split_at_mut(HEADER_LEN);
             head.copy_from_slice(&header.to_bytes());
             self.patterns[rank].write(seq, payload);
         });
     }
 
-    fn repeat_overdue(&mut self, sender: &mut impl FrameSender) {
+    fn retransmit_overdue(&mut self, sender: &mut impl FrameSender) {
         for place in 0..usize::from(self.window) {
             for rank in 0..RANKS {
                 let packet = &mut self.in_flight[rank][place];
                 if std::mem::replace(&mut packet.overdue, true) {
                     let seq = packet.seq;
-                    self.tally.retransmits += 1;
+                    self.stats.retransmits += 1;
                     self.send(rank, seq, sender);
                 }
             }
@@ -239,13 +249,13 @@ mod tests {
     use crate::feed::flows;
 
     /// A forwarder that passes each frame to a fault, with its number. An empty frame is lost.
-    struct Mirror {
+    struct Reflector {
         frames: VecDeque<Vec<u8>>,
         sent: usize,
         fault: fn(usize, &mut Vec<u8>),
     }
 
-    impl FrameSender for Mirror {
+    impl FrameSender for Reflector {
         fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
             let mut frame = vec![0; len];
             fill(&mut frame);
@@ -257,23 +267,23 @@ mod tests {
         fn flush(&mut self) {}
     }
 
-    impl FramePorts for Mirror {
-        type Sender = Mirror;
+    impl FramePorts for Reflector {
+        type Sender = Reflector;
 
-        fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Mirror)) -> usize {
+        fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Reflector)) -> usize {
             let frame = self.frames.pop_front();
             frame.map(|frame| visit(0, &frame, self)).iter().count()
         }
 
-        fn sender(&mut self) -> &mut Mirror {
+        fn sender(&mut self) -> &mut Reflector {
             self
         }
 
         fn sleep(&mut self, _: Duration, _: bool) {}
     }
 
-    fn run_with(fault: fn(usize, &mut Vec<u8>)) -> Result<Tally, Error> {
-        let mut mirror = Mirror {
+    fn run_with(fault: fn(usize, &mut Vec<u8>)) -> Result<RoundStats, Error> {
+        let mut reflector = Reflector {
             frames: VecDeque::new(),
             sent: 0,
             fault,
@@ -282,7 +292,7 @@ mod tests {
             target: Target::Forwarder { window: 2 },
             span: Duration::from_millis(300),
         };
-        run(&mut mirror, &flows(), load)
+        run(&mut reflector, &flows(), load)
     }
 
     #[test]
@@ -293,7 +303,7 @@ mod tests {
 
     #[test]
     fn lost_packets_are_sent_again_and_counted() {
-        let tally = run_with(|sent, frame| frame.retain(|_| sent % 5 != 0)).unwrap();
-        assert!(tally.retransmits > 0 && tally.packets > 0, "{tally:?}");
+        let stats = run_with(|sent, frame| frame.retain(|_| sent % 5 != 0)).unwrap();
+        assert!(stats.retransmits > 0 && stats.packets > 0, "{stats:?}");
     }
 }

@@ -5,14 +5,14 @@ mod dpdk;
 mod error;
 mod feed;
 mod generator;
+mod harness;
 mod loopback;
 mod members;
 mod memory;
 mod pattern;
-mod program;
 mod report;
-mod rig;
 mod veth;
+mod xdp;
 
 use std::time::Duration;
 
@@ -22,9 +22,9 @@ use wiresum_protocol::wire::payload_for_mtu;
 pub use dpdk::generate;
 pub use error::Error;
 use generator::{Load, Target};
+use harness::{Cpus, Harness};
 pub use report::Report;
 use report::Rounds;
-use rig::{Cpus, Rig};
 
 const RANKS: usize = 8;
 const PAYLOAD: usize = payload_for_mtu(1500);
@@ -37,33 +37,33 @@ const IDLE_SPAN: Duration = Duration::from_millis(500);
 /// Measures `engine` for a few seconds, on the first two CPUs that the caller may use.
 pub fn measure(engine: Engine) -> Result<Report, Error> {
     let cpus = Cpus::choose()?;
-    let mut rig = rig(engine, cpus)?;
-    let idle_share = rig.idle_share(IDLE_SPAN)?;
+    let mut harness = harness(engine, cpus)?;
+    let idle_share = harness.idle_share(IDLE_SPAN)?;
     let [mut delivered, mut forwarded] = <[Rounds; 2]>::default();
     for _ in 0..ROUNDS {
         let mut round = |target| {
-            let tally = rig.round(Load {
+            let stats = harness.round(Load {
                 target,
                 span: ROUND,
             })?;
-            (tally.packets > 0).then_some(tally).ok_or(Error::NoResult)
+            (stats.packets > 0).then_some(stats).ok_or(Error::NoResult)
         };
         let sums = round(Target::Engine)?;
         let window = sums.window;
         delivered.0.push(sums);
         forwarded.0.push(round(Target::Forwarder { window })?);
     }
-    let ports = rig.ports();
-    drop(rig);
+    let ports = harness.ports();
+    drop(harness);
     let memory = match engine {
-        Engine::Xdp => program::ns_per_packet(MEMORY_SPAN)?,
+        Engine::Xdp => xdp::ns_per_packet(MEMORY_SPAN)?,
         _ => memory::ns_per_packet(cpus, MEMORY_SPAN)?,
     };
     let rounds = [delivered, forwarded];
     Ok(Report::new(engine, ports, memory, &rounds, idle_share))
 }
 
-fn rig(engine: Engine, cpus: Cpus) -> Result<Box<dyn Rig>, Error> {
+fn harness(engine: Engine, cpus: Cpus) -> Result<Box<dyn Harness>, Error> {
     Ok(match engine {
         Engine::Udp => Box::new(loopback::Loopback(cpus)),
         Engine::Dpdk => Box::new(dpdk::Memif::new(cpus)?),

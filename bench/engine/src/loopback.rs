@@ -11,9 +11,9 @@ use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
 
-use crate::generator::{self, Load, Tally, Target};
-use crate::members::{Flows, addressee, random};
-use crate::rig::{Cpus, Rig, Seat, Shift, side_by_side};
+use crate::generator::{self, Load, RoundStats, Target};
+use crate::harness::{Cpus, Harness, Seat, Shift, side_by_side};
+use crate::members::{Flows, destination_rank, random};
 use crate::{Error, PAYLOAD, RANKS, cpu};
 
 const ANY_PORT: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0);
@@ -26,12 +26,12 @@ impl Loopback {
     }
 }
 
-impl Rig for Loopback {
+impl Harness for Loopback {
     fn ports(&self) -> &'static str {
         "loopback"
     }
 
-    fn round(&mut self, load: Load) -> Result<Tally, Error> {
+    fn round(&mut self, load: Load) -> Result<RoundStats, Error> {
         let serve = match load.target {
             Target::Engine => add,
             Target::Forwarder { .. } => reflect,
@@ -86,9 +86,9 @@ struct Sockets {
 }
 
 /// One rank's socket, and the switch.
-struct Trials<'a>(&'a mut Server, Peer);
+struct BatchPort<'a>(&'a mut Server, Peer);
 
-impl BatchOutbox for Trials<'_> {
+impl BatchOutbox for BatchPort<'_> {
     fn send_alone(&mut self, datagram: &[u8]) {
         self.0.flush();
         self.0.send(self.1, datagram, &[]);
@@ -158,7 +158,7 @@ impl FramePorts for Sockets {
             let mut batcher = self.batchers.get_mut(rank);
             if let Some(batcher) = batcher.as_mut().filter(|it| it.deadline() <= now) {
                 let switch = Peer::new(flow.source.address, *flow.destination.address.ip());
-                batcher.poll(now, &mut Trials(&mut self.sender.sockets[rank], switch));
+                batcher.poll(now, &mut BatchPort(&mut self.sender.sockets[rank], switch));
             }
             for (_, datagram) in self.inbox.iter() {
                 if is_control(datagram)
@@ -190,7 +190,7 @@ impl FrameSender for SocketSender {
         let frame = &mut self.frame[..len];
         fill(frame);
         if let Some((flow, datagram)) = Flow::parse(frame)
-            && let Some(rank) = addressee(&self.flows, &flow.reversed())
+            && let Some(rank) = destination_rank(&self.flows, &flow.reversed())
         {
             let to = Peer::new(flow.destination.address, *flow.source.address.ip());
             self.sockets[rank].send(to, datagram, &[]);

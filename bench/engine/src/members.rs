@@ -20,12 +20,12 @@ const JOIN_LIMIT: Duration = Duration::from_secs(20);
 const LEASE: Duration = Duration::from_secs(600);
 
 /// One rank's side of a port.
-pub(crate) struct Path<'a, S>(pub(crate) &'a mut S, pub(crate) &'a Flow);
+pub(crate) struct RankPort<'a, S>(pub(crate) &'a mut S, pub(crate) &'a Flow);
 
-impl<S: FrameSender> Outbox for Path<'_, S> {
+impl<S: FrameSender> Outbox for RankPort<'_, S> {
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let Path(sender, flow) = self;
+        let RankPort(sender, flow) = self;
         sender.send_with(0, HEADERS_LEN + len, |frame| {
             let (headers, datagram) = frame.split_at_mut(HEADERS_LEN);
             headers.copy_from_slice(&flow.headers(len));
@@ -36,7 +36,7 @@ impl<S: FrameSender> Outbox for Path<'_, S> {
 
 /// The rank to which `flow` leads.
 #[inline]
-pub(crate) fn addressee(flows: &Flows, flow: &Flow) -> Option<usize> {
+pub(crate) fn destination_rank(flows: &Flows, flow: &Flow) -> Option<usize> {
     let is_its = |own: &Flow| own.source.address == flow.destination.address;
     flows.iter().position(is_its)
 }
@@ -67,7 +67,7 @@ pub(crate) fn join(ports: &mut impl FramePorts, flows: &Flows) -> Result<Vec<Mem
     while start.elapsed() < JOIN_LIMIT {
         let mut members = Vec::new();
         for (joiner, flow) in joiners.iter_mut().zip(flows) {
-            let outcome = joiner.poll(start.elapsed(), &mut Path(ports.sender(), flow));
+            let outcome = joiner.poll(start.elapsed(), &mut RankPort(ports.sender(), flow));
             members.extend(
                 outcome
                     .transpose()
@@ -84,7 +84,7 @@ pub(crate) fn join(ports: &mut impl FramePorts, flows: &Flows) -> Result<Vec<Mem
         }
         let count = ports.receive(|_, frame, _| {
             if let Some((flow, datagram)) = Flow::parse(frame)
-                && let Some(rank) = addressee(flows, &flow)
+                && let Some(rank) = destination_rank(flows, &flow)
             {
                 joiners[rank].handle(start.elapsed(), datagram);
             }
@@ -105,7 +105,7 @@ pub(crate) fn leave(sender: &mut impl FrameSender, flows: &Flows, members: &[Mem
         };
         let mut lease = Lease::new(Time::ZERO, member);
         lease.leave(Time::ZERO, farewell);
-        lease.poll(Time::ZERO, &mut Path(sender, flow));
+        lease.poll(Time::ZERO, &mut RankPort(sender, flow));
     }
     sender.flush();
 }

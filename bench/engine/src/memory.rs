@@ -8,15 +8,15 @@ use wiresum_netio::{FramePorts, FrameSender};
 use wiresum_protocol::JobKey;
 
 use crate::feed::{self, Feed, SWITCH, Sink};
-use crate::rig::{Cpus, Seat, side_by_side};
+use crate::harness::{Cpus, Seat, side_by_side};
 use crate::{Error, members};
 
-const NAP: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 pub(crate) fn ns_per_packet(cpus: Cpus, span: Duration) -> Result<f64, Error> {
     let (mut near, far) = Pipe::pair();
     let ((start, job), (outcome, end)) = (mpsc::channel(), mpsc::channel());
-    let ports = Memory {
+    let ports = MemoryPorts {
         pipe: far,
         job,
         feed: None,
@@ -36,11 +36,11 @@ pub(crate) fn ns_per_packet(cpus: Cpus, span: Duration) -> Result<f64, Error> {
 
 /// One end of a link between two threads, over which the ranks join.
 struct Pipe {
-    inlet: Receiver<Vec<u8>>,
-    outlet: Outlet,
+    receiver: Receiver<Vec<u8>>,
+    transmitter: Transmitter,
 }
 
-enum Outlet {
+enum Transmitter {
     Pipe(Sender<Vec<u8>>),
     Sink(Sink),
 }
@@ -48,45 +48,45 @@ enum Outlet {
 impl Pipe {
     fn pair() -> (Pipe, Pipe) {
         let ((to_far, far), (to_near, near)) = (mpsc::channel(), mpsc::channel());
-        let end = |inlet, outlet| Pipe {
-            inlet,
-            outlet: Outlet::Pipe(outlet),
+        let end = |receiver, transmitter| Pipe {
+            receiver,
+            transmitter: Transmitter::Pipe(transmitter),
         };
         (end(near, to_far), end(far, to_near))
     }
 }
 
 impl FramePorts for Pipe {
-    type Sender = Outlet;
+    type Sender = Transmitter;
 
-    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Outlet)) -> usize {
-        let frames = self.inlet.try_iter();
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Transmitter)) -> usize {
+        let frames = self.receiver.try_iter();
         frames
-            .map(|frame| visit(0, &frame, &mut self.outlet))
+            .map(|frame| visit(0, &frame, &mut self.transmitter))
             .count()
     }
 
-    fn sender(&mut self) -> &mut Outlet {
-        &mut self.outlet
+    fn sender(&mut self) -> &mut Transmitter {
+        &mut self.transmitter
     }
 
     fn sleep(&mut self, limit: Duration, _: bool) {
-        std::thread::sleep(limit.min(NAP));
+        std::thread::sleep(limit.min(POLL_INTERVAL));
     }
 }
 
-impl FrameSender for Outlet {
+impl FrameSender for Transmitter {
     #[inline]
     fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
         let mut frame = Vec::new();
         fill(match self {
-            Outlet::Sink(sink) => sink.next_buffer(len),
-            Outlet::Pipe(_) => {
+            Transmitter::Sink(sink) => sink.next_buffer(len),
+            Transmitter::Pipe(_) => {
                 frame.resize(len, 0);
                 &mut frame
             }
         });
-        if let Outlet::Pipe(pipe) = self {
+        if let Transmitter::Pipe(pipe) = self {
             let _ = pipe.send(frame);
         }
     }
@@ -95,7 +95,7 @@ impl FrameSender for Outlet {
 }
 
 /// The switch's ports: a pipe until the job has started, and then the feed for `span`.
-struct Memory {
+struct MemoryPorts {
     pipe: Pipe,
     job: Receiver<JobKey>,
     feed: Option<Feed>,
@@ -103,23 +103,23 @@ struct Memory {
     outcome: Sender<Result<f64, Error>>,
 }
 
-impl FramePorts for Memory {
-    type Sender = Outlet;
+impl FramePorts for MemoryPorts {
+    type Sender = Transmitter;
 
     #[inline]
-    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Outlet)) -> usize {
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Transmitter)) -> usize {
         let Some(feed) = &mut self.feed else {
             let count = self.pipe.receive(&mut visit);
             if let Ok(job) = self.job.try_recv() {
-                self.pipe.outlet = Outlet::Sink(Sink::new());
+                self.pipe.transmitter = Transmitter::Sink(Sink::new());
                 self.feed = Some(Feed::new(job));
             }
             return count;
         };
-        let count = feed.burst(|frame| visit(0, frame, &mut self.pipe.outlet));
+        let count = feed.burst(|frame| visit(0, frame, &mut self.pipe.transmitter));
         let elapsed = feed.elapsed();
         if elapsed >= self.span
-            && let Outlet::Sink(sink) = &self.pipe.outlet
+            && let Transmitter::Sink(sink) = &self.pipe.transmitter
         {
             let ns = elapsed.as_nanos() as f64 / feed.packets() as f64;
             let _ = self.outcome.send(sink.check(feed).map(|()| ns));
@@ -128,7 +128,7 @@ impl FramePorts for Memory {
         count
     }
 
-    fn sender(&mut self) -> &mut Outlet {
+    fn sender(&mut self) -> &mut Transmitter {
         self.pipe.sender()
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use wiresum_dataplane::Engine;
 
-use crate::generator::Tally;
+use crate::generator::RoundStats;
 use crate::{PAYLOAD, RANKS};
 
 #[derive(Clone, Debug, Serialize)]
@@ -34,18 +34,18 @@ pub struct Report {
 
 /// Several rounds against one target.
 #[derive(Default)]
-pub(crate) struct Rounds(pub(crate) Vec<Tally>);
+pub(crate) struct Rounds(pub(crate) Vec<RoundStats>);
 
 impl Rounds {
     fn packets(&self) -> u64 {
         self.0.iter().map(|round| round.packets).sum()
     }
 
-    fn time(&self, part: impl Fn(&Tally) -> Duration) -> Duration {
+    fn time(&self, part: impl Fn(&RoundStats) -> Duration) -> Duration {
         self.0.iter().map(part).sum()
     }
 
-    fn ns_per_packet(&self, part: impl Fn(&Tally) -> Duration) -> f64 {
+    fn ns_per_packet(&self, part: impl Fn(&RoundStats) -> Duration) -> f64 {
         self.time(part).as_nanos() as f64 / self.packets() as f64
     }
 

@@ -9,8 +9,8 @@ use wiresum_lab::{Host, Network};
 use wiresum_netio::{Interface, XskSet};
 use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
 
-use crate::generator::{self, Load, Tally, Target};
-use crate::rig::{Cpus, Rig, Seat, Shift, side_by_side};
+use crate::generator::{self, Load, RoundStats, Target};
+use crate::harness::{Cpus, Harness, Seat, Shift, side_by_side};
 use crate::{Error, RANKS, cpu};
 
 /// The switch's and the ranks'.
@@ -68,7 +68,7 @@ impl Veth {
         Ok(())
     }
 
-    fn generate(&self, switch: SocketAddrV4, load: Load) -> Result<Tally, Error> {
+    fn generate(&self, switch: SocketAddrV4, load: Load) -> Result<RoundStats, Error> {
         let host = self.network.worker(0);
         let addresses: [_; RANKS] =
             std::array::from_fn(|rank| Ipv4Addr::from_bits(host.address().to_bits() + rank as u32));
@@ -88,12 +88,12 @@ impl Veth {
     }
 }
 
-impl Rig for Veth {
+impl Harness for Veth {
     fn ports(&self) -> &'static str {
         "veth"
     }
 
-    fn round(&mut self, load: Load) -> Result<Tally, Error> {
+    fn round(&mut self, load: Load) -> Result<RoundStats, Error> {
         side_by_side(
             self.seats(),
             |shift| self.serve(load.target, shift),

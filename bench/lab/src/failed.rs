@@ -1,4 +1,4 @@
-//! The account of a run in which ranks failed.
+//! The report of a run in which ranks failed.
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
@@ -89,13 +89,13 @@ mod tests {
     #[test]
     fn ranks_that_failed_alike_are_named_together_after_the_first_failure() {
         let (killed, one) = (ExitStatus::from_raw(9), ExitStatus::from_raw(1 << 8));
-        let account = FailedRanks {
+        let failure = FailedRanks {
             failed: vec![(3, killed), (5, one), (1, one), (0, one), (2, one)],
             stopped: 2,
             workers: 7,
         };
         assert_eq!(
-            account.to_string(),
+            failure.to_string(),
             "rank 3 of 7 was killed by SIGKILL; ranks 0-2, 5 of 7 exited with status 1; \
              the lab stopped 2 still running"
         );

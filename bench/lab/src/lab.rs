@@ -10,8 +10,8 @@ use wiresum_dataplane::{
     Carrier, Combination, Config, Engine, Protocol, RunningSwitch, SWITCH_THREAD, Switch,
 };
 
-use crate::crew::{Crew, Ending, Seat};
 use crate::key::LabKey;
+use crate::supervisor::{Binding, Ending, Supervisor};
 use crate::{Error, FailedRanks, Host, Layout, Loss, Network, Rate};
 
 /// The switch's port in a network of its own. On loopback the kernel picks a free one.
@@ -186,7 +186,7 @@ impl Lab {
     pub fn run(&mut self, command: impl Fn() -> Command) -> Result<(), Error> {
         let switch = self.start_switch()?;
         let ending = self.start_ranks(command, Some(&switch));
-        let ending = ending.and_then(|crew| crew.wait(|| switch.is_finished()));
+        let ending = ending.and_then(|supervisor| supervisor.wait(|| switch.is_finished()));
         self.completed += switch.stop()?.completed();
         self.judge(ending?)
     }
@@ -210,10 +210,10 @@ impl Lab {
     /// Runs one process, such as another system's launcher, on the switch's host with no switch
     /// there. It is cleaned up after as a rank is.
     pub fn run_instead_of_switch(&self, command: Command) -> Result<ExitStatus, Error> {
-        let mut crew = Crew::new()?;
+        let mut supervisor = Supervisor::new()?;
         let host = self.network().map(|network| network.switch().clone());
-        crew.start(command, Seat { host, cpu: None })?;
-        let failed = crew.wait(|| false)?.failed;
+        supervisor.start(command, Binding { host, cpu: None })?;
+        let failed = supervisor.wait(|| false)?.failed;
         Ok(failed
             .first()
             .map(|&(_, status)| status)
@@ -251,9 +251,9 @@ impl Lab {
         config.key_file = self.key_file().map(Path::to_owned);
         config.controller =
             (config.protocol == Protocol::SwitchMl).then(|| (*config.listen.ip(), 0).into());
-        let seat = self.switch_seat();
+        let binding = self.switch_binding();
         let start = move || {
-            seat.take()?;
+            binding.apply()?;
             Ok(Switch::open(&config)?.spawn()?)
         };
         let thread = std::thread::Builder::new()
@@ -276,13 +276,13 @@ impl Lab {
             config.interfaces = host.interfaces().to_vec();
         }
         // On the workers' cores, pinned pollers make the slowest calls many times slower.
-        config.pin = self.switch_seat().cpu.is_some();
+        config.pin = self.switch_binding().cpu.is_some();
         config
     }
 
     /// The switch gets a CPU of its own if there is one to spare.
-    fn switch_seat(&self) -> Seat {
-        Seat {
+    fn switch_binding(&self) -> Binding {
+        Binding {
             host: self.network().map(|network| network.switch().clone()),
             cpu: self.cpus.get(self.spec.workers).copied(),
         }
@@ -302,8 +302,8 @@ impl Lab {
         &self,
         command: impl Fn() -> Command,
         switch: Option<&RunningSwitch>,
-    ) -> Result<Crew, Error> {
-        let mut crew = Crew::new()?;
+    ) -> Result<Supervisor, Error> {
+        let mut supervisor = Supervisor::new()?;
         let store = self.torch_store()?;
         // The lab's own key is for its own switch.
         let key_file = match switch {
@@ -351,8 +351,8 @@ impl Lab {
                 command.stdin(Stdio::null());
             }
             let cpu = self.spec.pinned.then(|| self.cpu(rank));
-            crew.start(command, Seat { host, cpu })?;
+            supervisor.start(command, Binding { host, cpu })?;
         }
-        Ok(crew)
+        Ok(supervisor)
     }
 }

@@ -46,8 +46,8 @@ fn counter(host: &Host, protocol: &str, name: &str) -> f64 {
 fn connect(from: &Host, to: &Host) -> (TcpStream, TcpListener) {
     let listener = to.run(|| TcpListener::bind((to.address(), 0)));
     let listener = listener.unwrap().unwrap();
-    let (address, patience) = (listener.local_addr().unwrap(), Duration::from_millis(10));
-    let attempt = |_| TcpStream::connect_timeout(&address, patience).ok();
+    let (address, timeout) = (listener.local_addr().unwrap(), Duration::from_millis(10));
+    let attempt = |_| TcpStream::connect_timeout(&address, timeout).ok();
     let sender = from.run(|| (0..1000).find_map(attempt));
     (sender.unwrap().unwrap(), listener)
 }

@@ -27,13 +27,13 @@ type Labelled = ((String, usize), bool, Point);
 
 struct Builder<'a> {
     results: &'a Results,
-    looks: BTreeMap<String, usize>,
+    styles: BTreeMap<String, usize>,
 }
 
 pub(crate) fn sections(results: &Results) -> Vec<Section> {
     let mut builder = Builder {
         results,
-        looks: BTreeMap::new(),
+        styles: BTreeMap::new(),
     };
     let sections = [
         (
@@ -120,9 +120,9 @@ impl<'a> Builder<'a> {
     /// file gets a line of its own.
     fn lines(&mut self, points: impl Iterator<Item = Labelled>) -> Vec<Line> {
         let points = Vec::from_iter(points);
-        let (mut owners, mut clashing) = (BTreeMap::new(), BTreeSet::new());
+        let (mut sources, mut clashing) = (BTreeMap::new(), BTreeSet::new());
         for ((label, source), _, Point { x, .. }) in &points {
-            if *owners.entry((label, x.to_bits())).or_insert(source) != source {
+            if *sources.entry((label, x.to_bits())).or_insert(source) != source {
                 clashing.insert(label);
             }
         }
@@ -132,11 +132,11 @@ impl<'a> Builder<'a> {
                 true => format!("{label} [{}]", self.results.source_name(*source)),
                 false => label.clone(),
             };
-            let next = self.looks.len();
-            let look = *self.looks.entry(label.clone()).or_insert(next);
-            let line = lines.entry((*published, look)).or_insert_with(|| Line {
+            let next = self.styles.len();
+            let style = *self.styles.entry(label.clone()).or_insert(next);
+            let line = lines.entry((*published, style)).or_insert_with(|| Line {
                 label,
-                look,
+                style,
                 published: *published,
                 points: Vec::new(),
             });
@@ -146,39 +146,41 @@ impl<'a> Builder<'a> {
     }
 
     /// For each number of workers, its results and those that belong beside any.
-    fn by_crowd(&self) -> Vec<(String, Vec<&'a Latency>)> {
+    fn by_worker_count(&self) -> Vec<(String, Vec<&'a Latency>)> {
         let all = &self.results.latencies;
-        let crowd = |it: &Latency| it.workers.filter(|_| !it.published);
-        let mut crowds = BTreeSet::from_iter(all.iter().filter_map(crowd).map(Some));
-        if crowds.is_empty() {
-            crowds.insert(None);
+        let count_of = |it: &Latency| it.workers.filter(|_| !it.published);
+        let mut counts = BTreeSet::from_iter(all.iter().filter_map(count_of).map(Some));
+        if counts.is_empty() {
+            counts.insert(None);
         }
         let group = |workers: Option<u64>| {
-            let members = all.iter().filter(|it| [None, workers].contains(&crowd(it)));
+            let members = all
+                .iter()
+                .filter(|it| [None, workers].contains(&count_of(it)));
             let name = workers.map(|workers| format!(", {}", workers_name(workers)));
             (name.unwrap_or_default(), members.collect())
         };
-        crowds.into_iter().take(MOST_PLOTS + 1).map(group).collect()
+        counts.into_iter().take(MOST_PLOTS + 1).map(group).collect()
     }
 
     fn by_size(&mut self, what: &str, quantity: &Quantity) -> Vec<Plot> {
         let mut plots = Vec::new();
-        for (crowd, latencies) in self.by_crowd() {
+        for (suffix, latencies) in self.by_worker_count() {
             let points = latencies.iter().map(|it| {
                 let mut point = labelled(it, quantity.point(it.bytes as f64, it));
-                if it.workers.is_none() && !it.published && !crowd.is_empty() {
+                if it.workers.is_none() && !it.published && !suffix.is_empty() {
                     point.0.0 += " (workers not stated)";
                 }
                 point
             });
             let mut lines = self.lines(points);
             note_oversubscription(&mut lines, &latencies, false);
-            plots.push(quantity.plot(format!("{what}{crowd}"), SIZE, lines));
+            plots.push(quantity.plot(format!("{what}{suffix}"), SIZE, lines));
         }
         plots
     }
 
-    /// At the least, the middle and the largest size at which some system had several crowds.
+    /// At the least, the middle and the largest size at which some system had several numbers of workers.
     fn by_workers(&mut self) -> Vec<Plot> {
         let mut by_size: BTreeMap<u64, Vec<&Latency>> = BTreeMap::new();
         for latency in self
@@ -190,9 +192,9 @@ impl<'a> Builder<'a> {
             by_size.entry(latency.bytes).or_default().push(latency);
         }
         by_size.retain(|_, all| {
-            let mut crowds = BTreeMap::new();
+            let mut counts = BTreeMap::new();
             let mut swept = all.iter();
-            swept.any(|it| *crowds.entry(&it.label).or_insert(it.workers) != it.workers)
+            swept.any(|it| *counts.entry(&it.label).or_insert(it.workers) != it.workers)
         });
         let count = by_size.len();
         let chosen = by_size.into_iter().enumerate();
@@ -209,10 +211,10 @@ impl<'a> Builder<'a> {
         chosen.map(plot).collect()
     }
 
-    /// At each crowd's least size that has percentiles.
+    /// At the least size that has percentiles, for each number of workers.
     fn tails(&mut self) -> Vec<Plot> {
         let mut plots = Vec::new();
-        for (crowd, mut latencies) in self.by_crowd() {
+        for (suffix, mut latencies) in self.by_worker_count() {
             latencies.retain(|it| it.percentiles.iter().any(Option::is_some));
             let Some(bytes) = latencies.iter().map(|it| it.bytes).min() else {
                 continue;
@@ -225,7 +227,7 @@ impl<'a> Builder<'a> {
             let mut lines = self.lines(points);
             note_oversubscription(&mut lines, &latencies, false);
             plots.push(Plot {
-                title: format!("AllReduce of {}{crowd}", size_name(bytes)),
+                title: format!("AllReduce of {}{suffix}", size_name(bytes)),
                 x: ("Percentile", Scale::Percentile),
                 y: ("Time of a call, µs", Scale::Log),
                 lines,
@@ -292,9 +294,9 @@ impl<'a> Builder<'a> {
                 if sources[&run.label].len() > 1 {
                     label += &format!(" [{}]", self.results.source_name(run.source));
                 }
-                let next = self.looks.len();
+                let next = self.styles.len();
                 lines.push(Line {
-                    look: *self.looks.entry(label.clone()).or_insert(next),
+                    style: *self.styles.entry(label.clone()).or_insert(next),
                     label,
                     published: false,
                     points: run

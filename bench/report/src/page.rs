@@ -24,7 +24,7 @@ th:first-child, td:first-child { text-align: left; white-space: normal; min-widt
 "#;
 
 const CAVEAT: &str = "<p>Grey, dashed lines are published figures from <strong>other hardware</strong>, \
-    with other networks and numbers of hosts. They give an order of magnitude, and are no race. \
+    with other networks and numbers of hosts. They give an order of magnitude, and are no fair comparison. \
     mpitofino's client sends 16 KiB however small the call is, so its small calls are not like ours.</p>\n";
 
 /// `drawings` has the SVG of each section's plots.

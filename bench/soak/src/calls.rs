@@ -14,30 +14,30 @@ const LONG: usize = 16 << 10;
 /// It fits a packet on any path.
 const SHORT: usize = 64;
 
-pub(crate) enum Stop {
+pub(crate) enum CallError {
     Wrong(String),
     Failed(wiresum_collective::Error),
 }
 
-impl From<wiresum_collective::Error> for Stop {
-    fn from(error: wiresum_collective::Error) -> Stop {
-        Stop::Failed(error)
+impl From<wiresum_collective::Error> for CallError {
+    fn from(error: wiresum_collective::Error) -> CallError {
+        CallError::Failed(error)
     }
 }
 
 /// Waits for a call that is under way, and checks its result.
-type Check = Box<dyn FnOnce(&mut Group) -> Result<(), Stop>>;
+type Check = Box<dyn FnOnce(&mut Group) -> Result<(), CallError>>;
 
 /// All ranks of a job draw the same calls.
-pub(crate) struct Calls(Rng);
+pub(crate) struct CallGenerator(Rng);
 
-impl Calls {
-    pub fn new(seed: u64) -> Calls {
-        Calls(Rng::with_seed(seed))
+impl CallGenerator {
+    pub fn new(seed: u64) -> CallGenerator {
+        CallGenerator(Rng::with_seed(seed))
     }
 
     /// Starts some calls, and checks them in any order. None is left under way.
-    pub fn make_batch(&mut self, group: &mut Group) -> Result<(), Stop> {
+    pub fn make_batch(&mut self, group: &mut Group) -> Result<(), CallError> {
         let (count, longest) = match self.0.u8(..8) {
             0..5 => (self.0.usize(1..=16), LONG),
             5 => (self.0.usize(1..=256), SHORT),
@@ -47,7 +47,7 @@ impl Calls {
     }
 
     /// Batches as large as any, which fill the buffers and rings that are filled only once.
-    pub fn warm_up(&mut self, group: &mut Group) -> Result<(), Stop> {
+    pub fn warm_up(&mut self, group: &mut Group) -> Result<(), CallError> {
         self.make(group, 256, SHORT..=SHORT)?;
         (0..6).try_for_each(|_| self.make(group, 16, LONG..=LONG))
     }
@@ -57,14 +57,18 @@ impl Calls {
         group: &mut Group,
         count: usize,
         lens: RangeInclusive<usize>,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), CallError> {
         let started = (0..count).map(|_| self.start(group, lens.clone()));
         let mut checks = started.collect::<Result<Vec<_>, _>>()?;
         self.0.shuffle(&mut checks);
         checks.into_iter().try_for_each(|check| check(group))
     }
 
-    fn start(&mut self, group: &mut Group, lens: RangeInclusive<usize>) -> Result<Check, Stop> {
+    fn start(
+        &mut self,
+        group: &mut Group,
+        lens: RangeInclusive<usize>,
+    ) -> Result<Check, CallError> {
         let (salt, len) = (self.0.u64(..), self.0.usize(lens));
         let (rank, ranks) = (group.rank(), group.world_size());
         let (own, all) = (weight(rank), (0..ranks).map(weight).sum::<u64>());
@@ -124,7 +128,7 @@ fn check<T: Element + Copy + Debug + 'static>(
         let mut results = buffer.iter().enumerate();
         match results.find(|&(place, &found)| !is_right(place, found)) {
             None => Ok(()),
-            Some((place, found)) => Err(Stop::Wrong(format!(
+            Some((place, found)) => Err(CallError::Wrong(format!(
                 "{found:?} for element {place} of {}, of type {}",
                 buffer.len(),
                 std::any::type_name::<T>()

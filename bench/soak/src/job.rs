@@ -5,143 +5,149 @@ use std::time::{Duration, Instant};
 
 use wiresum_lab::Network;
 
+use crate::child::{Child, Role};
 use crate::memory::{self, Footprint};
-use crate::part::{Order, Part};
-use crate::rank::{self, News, Progress};
-use crate::report::Tally;
+use crate::rank::{self, RankEvent, RankStats};
+use crate::report::Totals;
 use crate::{Error, Launcher};
 
 /// The ranks' timeout in a job that nothing disturbs. It is long for the sake of a busy machine.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 /// A process that neither advances nor fails for this long hangs.
-pub(crate) const PATIENCE: Duration = TIMEOUT.saturating_mul(2);
+pub(crate) const HANG_TIMEOUT: Duration = TIMEOUT.saturating_mul(2);
 
 /// How the ranks that were not killed must end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Expected {
     Finish,
-    BlameRank(usize),
-    BlameSwitch,
+    RankFailure(usize),
+    SwitchFailure,
 }
 
-struct Member {
-    part: Part,
-    progress: Progress,
+struct RankProcess {
+    child: Child,
+    progress: RankStats,
     footprints: Vec<Footprint>,
-    heard: Instant,
+    last_event: Instant,
     has_ended: bool,
 }
 
-pub(crate) struct Job {
-    members: Vec<Member>,
-    news: Receiver<(usize, Option<News>)>,
+pub(crate) struct JobRanks {
+    ranks: Vec<RankProcess>,
+    news: Receiver<(usize, Option<RankEvent>)>,
     pub expected: Expected,
 }
 
-impl Job {
-    /// Starts a rank on each worker, with `order` but for its number.
-    pub fn start(launcher: Launcher, network: &Network, order: &rank::Order) -> Result<Job, Error> {
+impl JobRanks {
+    /// Starts a rank on each worker, with `config` but for its number.
+    pub fn start(
+        launcher: Launcher,
+        network: &Network,
+        config: &rank::RankConfig,
+    ) -> Result<JobRanks, Error> {
         let (listener, news) = mpsc::channel();
         let start = |(rank, host)| {
-            let mut order = order.clone();
-            order.rank = rank;
+            let mut config = config.clone();
+            config.rank = rank;
             let listener = (rank, listener.clone());
-            Ok(Member {
-                part: Part::start(launcher, host, &Order::Rank(order), listener)?,
-                progress: Progress::default(),
+            Ok(RankProcess {
+                child: Child::start(launcher, host, &Role::Rank(config), listener)?,
+                progress: RankStats::default(),
                 footprints: Vec::new(),
-                heard: Instant::now(),
+                last_event: Instant::now(),
                 has_ended: false,
             })
         };
-        let members = network.workers().iter().enumerate().map(start);
-        Ok(Job {
-            members: members.collect::<Result<_, Error>>()?,
+        let ranks = network.workers().iter().enumerate().map(start);
+        Ok(JobRanks {
+            ranks: ranks.collect::<Result<_, Error>>()?,
             news,
             expected: Expected::Finish,
         })
     }
 
     /// Returns `time` after every rank has checked its first sums.
-    pub fn let_run(&mut self, time: Duration) -> Result<(), Error> {
-        while self.members.iter().any(|member| member.progress.sums == 0) {
-            self.listen()?;
+    pub fn run_for(&mut self, time: Duration) -> Result<(), Error> {
+        while self.ranks.iter().any(|process| process.progress.sums == 0) {
+            self.poll()?;
         }
         let start = Instant::now();
         while start.elapsed() < time {
-            self.listen()?;
+            self.poll()?;
         }
         Ok(())
     }
 
     pub fn kill(&mut self, rank: usize) {
-        self.members[rank].part.kill();
-        self.members[rank].has_ended = true;
+        self.ranks[rank].child.kill();
+        self.ranks[rank].has_ended = true;
     }
 
     /// Waits for every rank to end as expected.
-    pub fn wait(&mut self) -> Result<Tally, Error> {
-        while self.members.iter().any(|member| !member.has_ended) {
-            self.listen()?;
+    pub fn wait(&mut self) -> Result<Totals, Error> {
+        while self.ranks.iter().any(|process| !process.has_ended) {
+            self.poll()?;
         }
-        let progress = || self.members.iter().map(|member| member.progress);
-        Ok(Tally {
+        let progress = || self.ranks.iter().map(|process| process.progress);
+        Ok(Totals {
             jobs: 1,
             sums: progress().map(|rank| rank.sums).min().unwrap_or(0),
             calls: progress().map(|rank| rank.calls).min().unwrap_or(0),
             retransmits: progress().map(|rank| rank.retransmits).sum(),
-            ..Tally::default()
+            ..Totals::default()
         })
     }
 
     /// The most by which a rank's memory grew.
     pub fn growth(&self) -> Result<u64, Error> {
-        let mut members = self.members.iter().enumerate();
-        members.try_fold(0, |most, (rank, member)| {
-            Ok(memory::growth(&format!("rank {rank}"), &member.footprints)?.max(most))
+        let mut ranks = self.ranks.iter().enumerate();
+        ranks.try_fold(0, |most, (rank, process)| {
+            Ok(memory::growth(&format!("rank {rank}"), &process.footprints)?.max(most))
         })
     }
 
-    fn listen(&mut self) -> Result<(), Error> {
+    fn poll(&mut self) -> Result<(), Error> {
         if let Ok((rank, news)) = self.news.recv_timeout(Duration::from_millis(20)) {
-            return self.hear(rank, news);
+            return self.handle(rank, news);
         }
-        let is_stuck = |member: &Member| !member.has_ended && member.heard.elapsed() > PATIENCE;
-        match self.members.iter().position(is_stuck) {
+        let is_stuck = |process: &RankProcess| {
+            !process.has_ended && process.last_event.elapsed() > HANG_TIMEOUT
+        };
+        match self.ranks.iter().position(is_stuck) {
             None => Ok(()),
             Some(rank) => Err(Error::Hang(format!(
-                "rank {rank} neither advanced nor failed for {PATIENCE:?}, after {} calls",
-                self.members[rank].progress.calls
+                "rank {rank} neither advanced nor failed for {HANG_TIMEOUT:?}, after {} calls",
+                self.ranks[rank].progress.calls
             ))),
         }
     }
 
-    fn hear(&mut self, rank: usize, news: Option<News>) -> Result<(), Error> {
-        let (member, expected) = (&mut self.members[rank], self.expected);
-        member.heard = Instant::now();
+    fn handle(&mut self, rank: usize, news: Option<RankEvent>) -> Result<(), Error> {
+        let (process, expected) = (&mut self.ranks[rank], self.expected);
+        process.last_event = Instant::now();
         let (ending, how) = match news {
-            Some(News::Progress(progress)) => {
-                member.progress = progress;
-                member.footprints.push(progress.footprint);
+            Some(RankEvent::Progress(progress)) => {
+                process.progress = progress;
+                process.footprints.push(progress.footprint);
                 return Ok(());
             }
-            Some(News::Wrong(what)) => {
+            Some(RankEvent::Wrong(what)) => {
                 return Err(Error::WrongSum(format!("rank {rank} got {what}")));
             }
-            _ if member.has_ended => return Ok(()),
-            Some(News::Finished) => (Some(Expected::Finish), "finished".to_owned()),
-            Some(News::Failed { why, culprit }) => (
-                Some(culprit.map_or(Expected::BlameSwitch, Expected::BlameRank)),
+            _ if process.has_ended => return Ok(()),
+            Some(RankEvent::Finished) => (Some(Expected::Finish), "finished".to_owned()),
+            Some(RankEvent::Failed { why, failed_rank }) => (
+                Some(failed_rank.map_or(Expected::SwitchFailure, Expected::RankFailure)),
                 format!("failed: {why}"),
             ),
-            None => (None, format!("died ({})", member.part.kill())),
+            None => (None, format!("died ({})", process.child.kill())),
         };
-        member.has_ended = true;
+        process.has_ended = true;
         let killed = match expected {
             _ if ending == Some(expected) => return Ok(()),
             Expected::Finish => "nothing".to_owned(),
-            Expected::BlameRank(victim) => format!("rank {victim}"),
-            Expected::BlameSwitch => "the switch".to_owned(),
+            Expected::RankFailure(victim) => format!("rank {victim}"),
+            Expected::SwitchFailure => "the switch".to_owned(),
         };
         Err(Error::Misbehaved(format!(
             "{killed} was killed, and rank {rank} {how}"

@@ -3,14 +3,14 @@
 //! It stops at the first wrong sum, hang, failure without a cause, or growth in memory.
 
 mod calls;
+mod child;
 mod error;
 mod job;
 mod memory;
-mod part;
 mod rank;
 mod report;
 mod round;
-mod simulated;
+mod simulator;
 mod switch;
 
 use std::process::Command;
@@ -18,14 +18,14 @@ use std::time::Duration;
 
 use wiresum_dataplane::Engine;
 
+pub use child::serve;
 pub use error::Error;
-pub use part::serve;
 pub use report::Report;
-use report::{Links, Tally};
+use report::{RealLinks, Totals};
 use round::Round;
 
 /// How much to do.
-pub struct Plan {
+pub struct Settings {
     /// Of the first simulator run and of the first round on real links. The others count up.
     pub seed: u64,
     pub runs: u64,
@@ -40,24 +40,32 @@ pub struct Plan {
 pub type Launcher<'a> = &'a dyn Fn(&str) -> Command;
 
 /// Real links come first, so that a lack of privileges shows at once.
-pub fn run(plan: &Plan, launcher: Launcher) -> Result<Report, Error> {
+pub fn run(settings: &Settings, launcher: Launcher) -> Result<Report, Error> {
     Ok(Report {
-        seed: plan.seed,
-        links: play_rounds(plan, launcher)?,
-        simulator: simulated::run(plan.seed, plan.runs)?,
+        seed: settings.seed,
+        links: run_rounds(settings, launcher)?,
+        simulator: simulator::run(settings.seed, settings.runs)?,
     })
 }
 
-fn play_rounds(plan: &Plan, launcher: Launcher) -> Result<Links, Error> {
-    let mut links = Links::default();
-    for (count, &engine) in plan.engines.iter().cycle().enumerate() {
-        if plan.sums == 0 || (links.total.sums >= plan.sums && count >= plan.engines.len()) {
+fn run_rounds(settings: &Settings, launcher: Launcher) -> Result<RealLinks, Error> {
+    let mut links = RealLinks::default();
+    for (count, &engine) in settings.engines.iter().cycle().enumerate() {
+        if settings.sums == 0
+            || (links.total.sums >= settings.sums && count >= settings.engines.len())
+        {
             break;
         }
-        let round = Round::draw(plan.seed.wrapping_add(count as u64), engine, plan.job_time);
-        let tally: Tally = round.play(launcher).map_err(|error| round.blame(error))?;
-        links.add(engine, &tally);
-        tracing::info!("{round}: {} sums, {} in all", tally.sums, links.total.sums);
+        let round = Round::from_seed(
+            settings.seed.wrapping_add(count as u64),
+            engine,
+            settings.job_time,
+        );
+        let totals: Totals = round
+            .run(launcher)
+            .map_err(|error| round.in_context(error))?;
+        links.add(engine, &totals);
+        tracing::info!("{round}: {} sums, {} in all", totals.sums, links.total.sums);
     }
     Ok(links)
 }

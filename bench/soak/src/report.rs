@@ -13,30 +13,30 @@ use wiresum_bench_common::write_table;
 #[derive(Serialize)]
 pub struct Report {
     pub(crate) seed: u64,
-    pub(crate) simulator: Simulated,
-    pub(crate) links: Links,
+    pub(crate) simulator: SimulatorTotals,
+    pub(crate) links: RealLinks,
 }
 
 #[derive(Default, Serialize)]
-pub(crate) struct Simulated {
+pub(crate) struct SimulatorTotals {
     runs: u64,
     pub seconds: f64,
     /// Each rank's result of each call.
     results: u64,
-    faults: Faults,
-    answers: Answers,
+    faults: FaultTotals,
+    answers: SwitchCounts,
 }
 
 #[derive(Default, Serialize)]
-pub(crate) struct Links {
+pub(crate) struct RealLinks {
     #[serde(flatten)]
-    pub total: Tally,
-    engines: BTreeMap<String, Tally>,
+    pub total: Totals,
+    engines: BTreeMap<String, Totals>,
 }
 
 /// Of some jobs on real links.
 #[derive(Default, Serialize)]
-pub(crate) struct Tally {
+pub(crate) struct Totals {
     pub rounds: u64,
     pub jobs: u64,
     pub seconds: f64,
@@ -45,15 +45,15 @@ pub(crate) struct Tally {
     pub sums: u64,
     pub calls: u64,
     pub retransmits: u64,
-    pub faults: Faults,
-    pub answers: Answers,
+    pub faults: FaultTotals,
+    pub answers: SwitchCounts,
     /// The most in any round.
     pub switch_growth_bytes: u64,
     pub rank_growth_bytes: u64,
 }
 
 #[derive(Default, Serialize)]
-pub(crate) struct Faults {
+pub(crate) struct FaultTotals {
     lost: u64,
     duplicated: u64,
     reordered: u64,
@@ -65,7 +65,7 @@ pub(crate) struct Faults {
 
 /// The switches' own counts, which show that the faults reached the slot rule.
 #[derive(Default, Serialize)]
-pub(crate) struct Answers {
+pub(crate) struct SwitchCounts {
     completed: u64,
     sent_again: u64,
     reported_missing: u64,
@@ -79,7 +79,7 @@ macro_rules! add_fields {
     }};
 }
 
-impl Simulated {
+impl SimulatorTotals {
     pub fn add(&mut self, run: &wiresum_sim::Report) {
         self.runs += 1;
         let outcomes = run.runs.iter().flatten();
@@ -89,23 +89,23 @@ impl Simulated {
         self.answers.count(&run.counters);
     }
 
-    pub fn merge(&mut self, part: &Simulated) {
+    pub fn merge(&mut self, part: &SimulatorTotals) {
         add_fields!(self, part, runs, results);
         self.faults.merge(&part.faults);
         self.answers.merge(&part.answers);
     }
 }
 
-impl Links {
-    pub fn add(&mut self, engine: Engine, round: &Tally) {
+impl RealLinks {
+    pub fn add(&mut self, engine: Engine, round: &Totals) {
         self.total.merge(round);
         let of_engine = self.engines.entry(engine.to_string()).or_default();
         of_engine.merge(round);
     }
 }
 
-impl Tally {
-    pub fn merge(&mut self, part: &Tally) {
+impl Totals {
+    pub fn merge(&mut self, part: &Totals) {
         add_fields!(self, part, rounds, jobs, seconds, sums, calls, retransmits);
         self.faults.merge(&part.faults);
         self.answers.merge(&part.answers);
@@ -138,12 +138,12 @@ impl Tally {
 
 type Rows = Vec<(&'static str, u64)>;
 
-impl Faults {
+impl FaultTotals {
     pub fn count(&mut self, frames: FaultCounts) {
         add_fields!(self, frames, lost, duplicated, reordered, late);
     }
 
-    fn merge(&mut self, part: &Faults) {
+    fn merge(&mut self, part: &FaultTotals) {
         add_fields!(self, part, lost, duplicated, reordered, late);
         add_fields!(self, part, killed_ranks, switch_restarts);
     }
@@ -160,9 +160,9 @@ impl Faults {
     }
 }
 
-impl Answers {
+impl SwitchCounts {
     pub fn count(&mut self, switch: &Counters) {
-        self.merge(&Answers {
+        self.merge(&SwitchCounts {
             completed: switch.completed(),
             sent_again: switch[Event::SentAgain],
             reported_missing: switch[Event::ReportedMissing],
@@ -171,7 +171,7 @@ impl Answers {
         });
     }
 
-    fn merge(&mut self, part: &Answers) {
+    fn merge(&mut self, part: &SwitchCounts) {
         add_fields!(self, part, completed, sent_again, reported_missing);
         add_fields!(self, part, stale, wrong_token);
     }
@@ -201,7 +201,7 @@ impl fmt::Display for Report {
         }
         if links.total.rounds > 0 {
             let engines = links.engines.iter();
-            let engines = engines.map(|(name, tally)| (name.as_str(), tally.rows()));
+            let engines = engines.map(|(name, totals)| (name.as_str(), totals.rows()));
             let columns: Vec<_> = engines.chain([("all", links.total.rows())]).collect();
             write_columns(f, "Real links", &columns)?;
         }

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use wiresum_dataplane::Engine;
-use wiresum_lab::{Faults, Layout, Network};
+use wiresum_lab::{FaultInjector, Layout, Network};
 
-use crate::job::{Expected, Job, TIMEOUT};
-use crate::report::Tally;
+use crate::job::{Expected, JobRanks, TIMEOUT};
+use crate::report::Totals;
 use crate::switch::{self, Switch};
 use crate::{Error, Launcher, memory, rank};
 
-/// The chance that a frame is struck: in the long job, and in all others.
-const MILD: f64 = 0.0005;
-const HARSH: f64 = 0.08;
+/// The probability of a fault for each frame: in the long job, and in all others.
+const LOW_FAULT_RATE: f64 = 0.0005;
+const HIGH_FAULT_RATE: f64 = 0.08;
 /// The ranks' timeout in a job where it has to run out.
 const VICTIMS_TIMEOUT: Duration = Duration::from_secs(2);
 /// The long job takes as long as this many short ones.
@@ -31,7 +31,7 @@ pub(crate) struct Round {
 }
 
 impl Round {
-    pub fn draw(seed: u64, engine: Engine, job_time: Duration) -> Round {
+    pub fn from_seed(seed: u64, engine: Engine, job_time: Duration) -> Round {
         let mut rng = Rng::with_seed(seed).fork();
         let mut layout = Layout::new([2, 2, 2, 3, 3, 4, 5, 8][rng.usize(..8)]);
         layout.single_nic = true;
@@ -46,35 +46,35 @@ impl Round {
         }
     }
 
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn in_context(&self, error: Error) -> Error {
         let (seed, engine, seconds) = (self.seed, self.engine, self.job_time.as_secs_f64());
         let options =
             format!("--runs 0 --sums 1 --engine {engine} --seed {seed} --job-seconds {seconds}");
         error.found_in(self.to_string(), options)
     }
 
-    pub fn play(&self, launcher: Launcher) -> Result<Tally, Error> {
+    pub fn run(&self, launcher: Launcher) -> Result<Totals, Error> {
         let start = Instant::now();
         let network = Network::build(&self.layout)?;
-        let order = switch::Order {
+        let switch_config = switch::SwitchConfig {
             engine: self.engine.to_string(),
             listen: SocketAddrV4::new(network.switch().address(), PORT),
             pin: self.layout.queues > 1,
         };
-        let mut stage = Stage {
+        let mut runner = RoundRunner {
             round: self,
             launcher,
             network: &network,
-            faults: Faults::install(&network)?,
-            switch: Switch::start(launcher, network.switch(), &order, Error::NoEngine)?,
-            order,
+            faults: FaultInjector::install(&network)?,
+            switch: Switch::start(launcher, network.switch(), &switch_config, Error::NoEngine)?,
+            switch_config,
             rng: Rng::with_seed(self.seed),
-            tally: Tally::default(),
+            totals: Totals::default(),
         };
-        stage.play()?;
-        stage.tally.rounds = 1;
-        stage.tally.seconds = start.elapsed().as_secs_f64();
-        Ok(stage.tally)
+        runner.run()?;
+        runner.totals.rounds = 1;
+        runner.totals.seconds = start.elapsed().as_secs_f64();
+        Ok(runner.totals)
     }
 }
 
@@ -91,22 +91,22 @@ impl fmt::Display for Round {
     }
 }
 
-/// A round while it is played.
-struct Stage<'a> {
+/// A round while it runs.
+struct RoundRunner<'a> {
     round: &'a Round,
     launcher: Launcher<'a>,
     network: &'a Network,
-    faults: Faults<'a>,
+    faults: FaultInjector<'a>,
     switch: Switch,
-    order: switch::Order,
+    switch_config: switch::SwitchConfig,
     rng: Rng,
-    tally: Tally,
+    totals: Totals,
 }
 
-impl Stage<'_> {
+impl RoundRunner<'_> {
     /// Each job starts as soon as the last has ended, among its late packets.
-    fn play(&mut self) -> Result<(), Error> {
-        self.faults.set_chance(HARSH)?;
+    fn run(&mut self) -> Result<(), Error> {
+        self.faults.set_probability(HIGH_FAULT_RATE)?;
         self.finish_short_job()?;
         let before = self.switch.read_when_idle()?.footprint;
         self.kill_one_rank()?;
@@ -114,17 +114,17 @@ impl Stage<'_> {
         self.finish_short_job()?;
         self.finish_long_job()?;
         let after = self.switch.read_when_idle()?.footprint;
-        self.tally.switch_growth_bytes = memory::growth("the idle switch", &[before, after])?;
+        self.totals.switch_growth_bytes = memory::growth("the idle switch", &[before, after])?;
         self.restart_switch()?;
         self.finish_short_job()?;
-        self.tally.answers.count(&self.switch.kill()?);
-        self.tally.faults.count(self.faults.counts()?);
+        self.totals.answers.count(&self.switch.kill()?);
+        self.totals.faults.count(self.faults.counts()?);
         Ok(())
     }
 
-    fn start_job(&mut self, time: Option<Duration>, timeout: Duration) -> Result<Job, Error> {
-        let order = rank::Order {
-            switch: self.order.listen.to_string(),
+    fn start_job(&mut self, time: Option<Duration>, timeout: Duration) -> Result<JobRanks, Error> {
+        let config = rank::RankConfig {
+            switch: self.switch_config.listen.to_string(),
             rank: 0,
             ranks: self.round.layout.workers,
             afxdp: self.round.afxdp,
@@ -133,20 +133,20 @@ impl Stage<'_> {
             time,
             warms_up: time == Some(self.round.job_time),
         };
-        Job::start(self.launcher, self.network, &order)
+        JobRanks::start(self.launcher, self.network, &config)
     }
 
     /// A job in full flow, with no end of its own.
-    fn start_victim(&mut self) -> Result<Job, Error> {
+    fn start_victim(&mut self) -> Result<JobRanks, Error> {
         let mut job = self.start_job(None, VICTIMS_TIMEOUT)?;
-        job.let_run((self.round.job_time / SHORT_JOBS).mul_f64(self.rng.f64()))?;
+        job.run_for((self.round.job_time / SHORT_JOBS).mul_f64(self.rng.f64()))?;
         Ok(job)
     }
 
-    fn wait_for(&mut self, job: &mut Job) -> Result<u64, Error> {
-        let tally = job.wait()?;
-        self.tally.merge(&tally);
-        Ok(tally.sums)
+    fn wait_for(&mut self, job: &mut JobRanks) -> Result<u64, Error> {
+        let totals = job.wait()?;
+        self.totals.merge(&totals);
+        Ok(totals.sums)
     }
 
     fn finish_short_job(&mut self) -> Result<(), Error> {
@@ -157,11 +157,11 @@ impl Stage<'_> {
     /// It is alone on the switch, so both must count the same sums.
     fn finish_long_job(&mut self) -> Result<(), Error> {
         let before = self.switch.read_when_idle()?.counters().completed();
-        self.faults.set_chance(MILD)?;
+        self.faults.set_probability(LOW_FAULT_RATE)?;
         let mut job = self.start_job(Some(self.round.job_time), TIMEOUT)?;
         let checked = self.wait_for(&mut job)?;
-        self.faults.set_chance(HARSH)?;
-        self.tally.rank_growth_bytes = job.growth()?;
+        self.faults.set_probability(HIGH_FAULT_RATE)?;
+        self.totals.rank_growth_bytes = job.growth()?;
         match self.switch.read_when_idle()?.counters().completed() - before {
             completed if completed == checked => Ok(()),
             completed => Err(Error::Misbehaved(format!(
@@ -174,8 +174,8 @@ impl Stage<'_> {
         let mut job = self.start_victim()?;
         let victim = self.rng.usize(..self.round.layout.workers);
         job.kill(victim);
-        job.expected = Expected::BlameRank(victim);
-        self.tally.faults.killed_ranks += 1;
+        job.expected = Expected::RankFailure(victim);
+        self.totals.faults.killed_ranks += 1;
         self.wait_for(&mut job).map(drop)
     }
 
@@ -184,7 +184,7 @@ impl Stage<'_> {
         let mut job = self.start_victim()?;
         for rank in 0..self.round.layout.workers {
             job.kill(rank);
-            self.tally.faults.killed_ranks += 1;
+            self.totals.faults.killed_ranks += 1;
         }
         self.wait_for(&mut job).map(drop)
     }
@@ -192,14 +192,19 @@ impl Stage<'_> {
     /// The new switch starts while the ranks still send, or after they have given up.
     fn restart_switch(&mut self) -> Result<(), Error> {
         let mut job = self.start_victim()?;
-        self.tally.answers.count(&self.switch.kill()?);
-        job.expected = Expected::BlameSwitch;
+        self.totals.answers.count(&self.switch.kill()?);
+        job.expected = Expected::SwitchFailure;
         if self.rng.u8(..4) == 0 {
             job.wait()?;
         }
         let refused = |why| Error::Misbehaved(format!("the switch did not start again: {why}"));
-        self.switch = Switch::start(self.launcher, self.network.switch(), &self.order, refused)?;
-        self.tally.faults.switch_restarts += 1;
+        self.switch = Switch::start(
+            self.launcher,
+            self.network.switch(),
+            &self.switch_config,
+            refused,
+        )?;
+        self.totals.faults.switch_restarts += 1;
         self.wait_for(&mut job).map(drop)
     }
 }

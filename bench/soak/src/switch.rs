@@ -12,13 +12,13 @@ use wiresum_dataplane::{Config, Counters, Handle};
 use wiresum_lab::Host;
 use wiresum_protocol::switch::Event;
 
-use crate::job::PATIENCE;
+use crate::child::{self, Child, tell};
+use crate::job::HANG_TIMEOUT;
 use crate::memory::Footprint;
-use crate::part::{self, Part, tell};
 use crate::{Error, Launcher};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Order {
+pub(crate) struct SwitchConfig {
     pub engine: String,
     pub listen: SocketAddrV4,
     /// A polling engine has a thread for each queue.
@@ -26,27 +26,27 @@ pub(crate) struct Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Reading {
+pub(crate) struct Snapshot {
     jobs: usize,
     counts: [u64; Event::COUNT],
     pub footprint: Footprint,
 }
 
-impl Reading {
+impl Snapshot {
     pub fn counters(&self) -> Counters {
         self.counts.into()
     }
 }
 
-/// A reading at the start and for each line of input, or why the switch cannot run.
-type News = Result<Reading, String>;
+/// A snapshot at the start and for each line of input, or why the switch cannot run.
+type SwitchReply = Result<Snapshot, String>;
 
-pub(crate) fn serve(order: &Order) -> Result<(), Error> {
+pub(crate) fn serve(config: &SwitchConfig) -> Result<(), Error> {
     static STOP: AtomicBool = AtomicBool::new(false);
     let run = || -> Result<(), Box<dyn std::error::Error>> {
-        let mut config = Config::new(order.engine.parse()?, order.listen);
-        config.pin = order.pin;
-        let mut switch = wiresum_dataplane::Switch::open(&config)?;
+        let mut switch_config = Config::new(config.engine.parse()?, config.listen);
+        switch_config.pin = config.pin;
+        let mut switch = wiresum_dataplane::Switch::open(&switch_config)?;
         let handle = switch.handle();
         thread::Builder::new().spawn(move || {
             while report(&handle).is_ok() && io::stdin().lines().next().is_some() {}
@@ -54,12 +54,12 @@ pub(crate) fn serve(order: &Order) -> Result<(), Error> {
         })?;
         Ok(switch.run(&STOP)?)
     };
-    run().or_else(|error| tell(&News::Err(error.to_string())))
+    run().or_else(|error| tell(&SwitchReply::Err(error.to_string())))
 }
 
 fn report(switch: &Handle) -> Result<(), Error> {
     let status = switch.status();
-    tell(&News::Ok(Reading {
+    tell(&SwitchReply::Ok(Snapshot {
         jobs: status.jobs.len(),
         counts: Event::ALL.map(|event| status.counters[event]),
         footprint: Footprint::of_this_process()?,
@@ -67,8 +67,8 @@ fn report(switch: &Handle) -> Result<(), Error> {
 }
 
 pub(crate) struct Switch {
-    part: Part,
-    news: Receiver<(usize, Option<News>)>,
+    part: Child,
+    news: Receiver<(usize, Option<SwitchReply>)>,
 }
 
 impl Switch {
@@ -76,29 +76,29 @@ impl Switch {
     pub fn start(
         launcher: Launcher,
         host: &Host,
-        order: &Order,
+        config: &SwitchConfig,
         refused: fn(String) -> Error,
     ) -> Result<Switch, Error> {
         let (listener, news) = mpsc::channel();
-        let order = part::Order::Switch(order.clone());
-        let part = Part::start(launcher, host, &order, (0, listener))?;
+        let config = Role::Switch(config.clone());
+        let part = Child::start(launcher, host, &config, (0, listener))?;
         let mut switch = Switch { part, news };
-        switch.listen()?.map_err(refused)?;
+        switch.receive()?.map_err(refused)?;
         Ok(switch)
     }
 
-    pub fn read(&mut self) -> Result<Reading, Error> {
+    pub fn read(&mut self) -> Result<Snapshot, Error> {
         self.part.prompt();
-        self.listen()?
+        self.receive()?
             .map_err(|why| Error::Misbehaved(format!("the switch failed: {why}")))
     }
 
-    /// The first reading in which it holds no job.
-    pub fn read_when_idle(&mut self) -> Result<Reading, Error> {
+    /// The first snapshot in which it holds no job.
+    pub fn read_when_idle(&mut self) -> Result<Snapshot, Error> {
         let start = Instant::now();
-        while start.elapsed() < PATIENCE {
+        while start.elapsed() < HANG_TIMEOUT {
             match self.read()? {
-                reading if reading.jobs == 0 => {
+                snapshot if snapshot.jobs == 0 => {
                     // Each thread lets go of the slots at its next tick.
                     thread::sleep(Duration::from_millis(200));
                     return self.read();
@@ -107,7 +107,7 @@ impl Switch {
             }
         }
         Err(Error::Growth(format!(
-            "the switch still holds a job {PATIENCE:?} after its end"
+            "the switch still holds a job {HANG_TIMEOUT:?} after its end"
         )))
     }
 
@@ -118,11 +118,11 @@ impl Switch {
         Ok(counters)
     }
 
-    fn listen(&mut self) -> Result<News, Error> {
-        match self.news.recv_timeout(PATIENCE) {
+    fn receive(&mut self) -> Result<SwitchReply, Error> {
+        match self.news.recv_timeout(HANG_TIMEOUT) {
             Ok((_, Some(news))) => Ok(news),
             Err(RecvTimeoutError::Timeout) => Err(Error::Hang(format!(
-                "the switch gave no status for {PATIENCE:?}"
+                "the switch gave no status for {HANG_TIMEOUT:?}"
             ))),
             _ => Err(Error::Misbehaved(format!(
                 "the switch died ({})",

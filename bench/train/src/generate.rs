@@ -64,7 +64,7 @@ impl Generated {
         columns: Range<usize>,
     ) -> Result<Generated, Error> {
         let per_row = ((shape.features as f64 * density.0).round() as usize).max(1);
-        let recipe = Recipe {
+        let generator = Generator {
             shape,
             share,
             family,
@@ -72,12 +72,12 @@ impl Generated {
             trace: SIGNAL / (per_row as f32).sqrt(),
         };
         let shard = match (density.0 < 1.0, bits) {
-            (false, Bits::FULL) => Shard::new(columns.start, recipe.dense(&columns)?),
-            (false, _) => recipe.packed(&columns, bits)?,
-            (true, Bits::FULL) => Shard::new(columns.start, recipe.sparse(&columns)?),
+            (false, Bits::FULL) => Shard::new(columns.start, generator.dense(&columns)?),
+            (false, _) => generator.packed(&columns, bits)?,
+            (true, Bits::FULL) => Shard::new(columns.start, generator.sparse(&columns)?),
             (true, _) => {
-                let mut shard = Shard::new(columns.start, recipe.sparse(&columns)?);
-                let extents = recipe.extents(&columns)?;
+                let mut shard = Shard::new(columns.start, generator.sparse(&columns)?);
+                let extents = generator.extents(&columns)?;
                 extents.round_nonzeros(bits, share, &mut shard);
                 shard
             }
@@ -85,7 +85,7 @@ impl Generated {
         Ok(Generated {
             shard,
             parallel: Parallel::Model,
-            targets: recipe.targets(),
+            targets: generator.targets(),
             fingerprint: hash(Stream::Value, shape.features, per_row),
         })
     }
@@ -128,16 +128,16 @@ fn uniform(stream: Stream, major: usize, minor: usize) -> f32 {
     (hash(stream, major, minor) >> 32) as i32 as f32 / (1_u32 << 31) as f32
 }
 
-struct Recipe {
+struct Generator {
     shape: Shape,
     share: RowShare,
     family: Family,
-    /// A row is cut into this many equal stretches, and has a non-zero in each.
+    /// A row is cut into this many equal strata, and has a non-zero in each.
     per_row: usize,
     trace: f32,
 }
 
-impl Recipe {
+impl Generator {
     /// Which pattern of loadings a row shows, and how strongly.
     fn factor(&self, row: usize) -> (usize, f32) {
         let draw = uniform(Stream::Factor, row, 0);
@@ -191,10 +191,7 @@ impl Recipe {
     }
 
     fn sparse(&self, columns: &Range<usize>) -> Result<Matrix, Error> {
-        let (rows, longest) = (
-            self.share.rows(self.shape.rows),
-            self.stretches(columns).len(),
-        );
+        let (rows, longest) = (self.share.rows(self.shape.rows), self.strata(columns).len());
         let bytes = self.claim(8 + 8 * longest)?;
         let mut matrix =
             SparseMatrix::with_capacity(rows.len(), columns.len(), rows.len() * longest)
@@ -235,19 +232,19 @@ impl Recipe {
         }
     }
 
-    /// The stretches that reach into `columns`.
-    fn stretches(&self, columns: &Range<usize>) -> Range<usize> {
+    /// The strata that reach into `columns`.
+    fn strata(&self, columns: &Range<usize>) -> Range<usize> {
         let features = self.shape.features;
         columns.start * self.per_row / features..(columns.end * self.per_row).div_ceil(features)
     }
 
     /// A row's non-zeros among `columns`, which are counted from the first of them.
     fn entries(&self, row: usize, columns: &Range<usize>) -> impl Iterator<Item = (u32, f32)> {
-        let start = |stretch: usize| stretch * self.shape.features / self.per_row;
+        let start = |stratum: usize| stratum * self.shape.features / self.per_row;
         let factor = self.factor(row);
-        let places = self.stretches(columns).map(move |stretch| {
-            let width = start(stretch + 1) - start(stretch);
-            start(stretch) + (hash(Stream::Place, row, stretch) >> 32) as usize % width
+        let places = self.strata(columns).map(move |stratum| {
+            let width = start(stratum + 1) - start(stratum);
+            start(stratum) + (hash(Stream::Place, row, stratum) >> 32) as usize % width
         });
         let mine = places.filter(|column| columns.contains(column));
         mine.map(move |column| {

@@ -1,10 +1,10 @@
 //! Training: one run beside a plain read of the same memory, or several ways side by side.
 
+mod bandwidth;
 pub mod compare;
 mod generate;
 mod report;
 mod shape;
-mod yardstick;
 
 pub use generate::Generated;
 pub use report::Report;

@@ -7,7 +7,7 @@ use wiresum_data::Matrix;
 use wiresum_trainer::Outcome;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::{Generated, yardstick};
+use crate::{Generated, bandwidth};
 
 /// The figures that the benchmark adds to those of training. All are of one rank.
 #[derive(Debug, Serialize)]
@@ -58,7 +58,7 @@ impl Report {
             state_bytes: outcome.state_bytes,
             peak_rss_bytes: proc_bytes("/proc/self/status", "VmHWM:"),
             epoch_gbyte_per_s: epoch_seconds.map(|seconds| rate(shard_bytes, seconds)),
-            sum_gbyte_per_s: rate(size_of_val(values), yardstick::seconds(values)),
+            sum_gbyte_per_s: rate(size_of_val(values), bandwidth::seconds(values)),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use wiresum_data::{MAX_FEATURES, MAX_ROWS};
 
 use crate::Error;
-use crate::compare::About;
+use crate::compare::DatasetInfo;
 
 /// The sets of P4SGD's experiments, with their densities. Avazu has 40 times these rows.
 const NAMES: [(&str, usize, usize, f64); 4] = [
@@ -75,9 +75,9 @@ pub struct NamedShape {
 
 impl NamedShape {
     /// The data that is generated from it.
-    pub fn about(&self) -> About {
+    pub fn dataset(&self) -> DatasetInfo {
         let Shape { rows, features } = self.shape;
-        About {
+        DatasetInfo {
             name: self.name.clone(),
             generated: true,
             rows,

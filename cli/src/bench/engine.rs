@@ -21,14 +21,14 @@ pub(crate) struct EngineBench {
     #[arg(long)]
     json: bool,
     /// Be the load generator's process in a measurement of the dpdk engine
-    #[arg(long, hide = true, value_name = "ORDER")]
+    #[arg(long, hide = true, value_name = "CONFIG")]
     generate: Option<String>,
 }
 
 impl EngineBench {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        if let Some(order) = &self.generate {
-            return wiresum_bench_engine::generate(order).map_err(Failure::run);
+        if let Some(config) = &self.generate {
+            return wiresum_bench_engine::generate(config).map_err(Failure::run);
         }
         let report = wiresum_bench_engine::measure(self.engine).map_err(Failure::run)?;
         match self.json {

@@ -25,7 +25,7 @@ pub(crate) enum Bench {
     Engine(engine::EngineBench),
     /// Measure how jobs and TCP streams share a limited link (needs root)
     Share(share::Share),
-    /// Measure training: an epoch, sweeps of its options, and the time to a gap beside peers
+    /// Measure training: an epoch, sweeps of its options, and the time to a gap beside other trainers
     Train(train::Train),
     /// Measure a federated round, plain and secure, beside Flower's if asked
     Fed(fed::FedBench),

@@ -1,4 +1,4 @@
-//! `wiresum bench train` with sweeps, a gap or peers.
+//! `wiresum bench train` with sweeps, a gap or external trainers.
 
 use serde_json::{Value, json};
 
@@ -152,8 +152,8 @@ fn comparisons_that_make_no_sense_are_refused() {
     assert_fails(&mut wiresum("bench train -"), 2, "pipe");
 }
 
-/// `None` if the peers are not installed.
-fn with_peers(arguments: &str) -> Option<Value> {
+/// `None` if the external trainers are not installed.
+fn with_trainers(arguments: &str) -> Option<Value> {
     let python = wiresum_testkit::python(&["liblinear", "sklearn", "torch"])?;
     let mut command = wiresum(&format!("bench train --repeats 1 --json {arguments}"));
     Some(json(command.env("WIRESUM_PYTHON", python)))
@@ -161,7 +161,7 @@ fn with_peers(arguments: &str) -> Option<Value> {
 
 #[test]
 #[ignore = "slow: run by make test-all"]
-fn peers_solve_the_same_problem_or_are_left_out() {
+fn external_trainers_solve_the_same_problem_or_are_left_out() {
     for (model, density, baselines) in [
         ("logistic", 1.0, "liblinear,sklearn,torch"),
         ("softmax", 0.1, "liblinear,sklearn,torch"),
@@ -169,7 +169,7 @@ fn peers_solve_the_same_problem_or_are_left_out() {
         ("linear", 0.1, "liblinear,sklearn"),
         ("poisson", 1.0, "sklearn"),
     ] {
-        let Some(object) = with_peers(&format!(
+        let Some(object) = with_trainers(&format!(
             "--shape 200x40 --density {density} --model {model} --l2 0.1 --gap 1e-3 -n 2 \
              --baseline {baselines}"
         )) else {
@@ -189,9 +189,9 @@ fn peers_solve_the_same_problem_or_are_left_out() {
 
 #[test]
 #[ignore = "slow: run by make test-all"]
-fn a_peer_that_misses_the_time_limit_is_reported_as_such() {
+fn a_trainer_that_misses_the_time_limit_is_reported_as_such() {
     let arguments = "--shape 200x40 --gap 1e-3 --time-limit 1e-6 --baseline liblinear";
-    let Some(object) = with_peers(arguments) else {
+    let Some(object) = with_trainers(arguments) else {
         return;
     };
     let row = &results(&object)[1];
@@ -202,7 +202,7 @@ fn a_peer_that_misses_the_time_limit_is_reported_as_such() {
 #[test]
 #[ignore = "slow: run by make test-all"]
 fn both_readers_load_the_same_file() {
-    let Some(object) = with_peers("--shape 300x50 --density 0.2 --reader --baseline sklearn")
+    let Some(object) = with_trainers("--shape 300x50 --density 0.2 --reader --baseline sklearn")
     else {
         return;
     };

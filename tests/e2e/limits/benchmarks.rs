@@ -2,7 +2,7 @@
 
 use std::net::UdpSocket;
 
-use super::cap::{Cap, ONCE, SMALL, empty, refused, works};
+use super::cap::{ONCE, Rlimits, SMALL, empty, refused, works};
 
 #[test]
 fn a_run_has_64_sizes_and_100_repeats() {
@@ -21,12 +21,12 @@ fn a_run_has_64_sizes_and_100_repeats() {
 #[test]
 #[ignore = "slow: run by make test-all"]
 fn a_vector_has_1_gib() {
-    let cap = Cap {
+    let limits = Rlimits {
         mebibytes: SMALL.mebibytes + 3 * 1024,
         cpu_seconds: 60,
     };
     let job = |size| format!("bench allreduce -n 1 --sizes {size} {ONCE}");
-    cap.works(&empty(), &job("1GiB"));
+    limits.works(&empty(), &job("1GiB"));
     refused(&empty(), &job("1073741828"), "1 GiB");
 }
 

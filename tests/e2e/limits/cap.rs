@@ -15,20 +15,22 @@ use crate::train_folder::Folder;
 
 /// Processor time makes "quick" mean the same on a busy machine. The clock catches a wait.
 #[derive(Clone, Copy)]
-pub struct Cap {
+pub struct Rlimits {
     pub mebibytes: u64,
     pub cpu_seconds: u64,
 }
 
+pub use Rlimits as Cap; // RENAME-SHIM
+
 pub const DEADLINE: Duration = Duration::from_secs(180);
 
 /// For all that is not large by nature, and so for every refusal.
-pub const SMALL: Cap = Cap {
+pub const SMALL: Rlimits = Rlimits {
     mebibytes: 256,
     cpu_seconds: 10,
 };
 
-impl Cap {
+impl Rlimits {
     pub fn command(self, arguments: &str) -> Command {
         let mut command = background(arguments);
         // Otherwise glibc sets 64 MiB of addresses aside for each thread.

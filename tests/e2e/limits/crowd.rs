@@ -14,18 +14,18 @@ use crate::switch_rig::raw;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
-pub struct Member {
+pub struct RawRank {
     socket: UdpSocket,
     join: Join,
     welcome: Option<Welcome>,
 }
 
 /// A job with a rank on each of `switches`, once it has started. The error is a refusal.
-pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<Member>, String> {
+pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<RawRank>, String> {
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
     setrlimit(Resource::Nofile, files).unwrap();
-    let member = |(rank, switch): (u16, &&Switch)| Member {
+    let raw_rank = |(rank, switch): (u16, &&Switch)| RawRank {
         socket: raw::socket(&switch.address),
         join: Join {
             nonce: Nonce(fastrand::u64(..)),
@@ -42,46 +42,46 @@ pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<Member>, String> {
         },
         welcome: None,
     };
-    let (mut members, start) = (
-        Vec::from_iter((0..).zip(switches).map(member)),
+    let (mut ranks, start) = (
+        Vec::from_iter((0..).zip(switches).map(raw_rank)),
         Instant::now(),
     );
-    while members.iter().any(|it| it.welcome.is_none()) {
-        for member in members.iter_mut().filter(|it| it.welcome.is_none()) {
+    while ranks.iter().any(|it| it.welcome.is_none()) {
+        for raw_rank in ranks.iter_mut().filter(|it| it.welcome.is_none()) {
             assert!(start.elapsed() < DEADLINE, "the job never started");
-            member.ask_to_join()?;
+            raw_rank.ask_to_join()?;
         }
     }
-    Ok(members)
+    Ok(ranks)
 }
 
 /// Each rank sends ones, and must get the number of ranks.
-pub fn assert_sum(members: &[Member]) {
+pub fn assert_sum(ranks: &[RawRank]) {
     let (start, words) = (Instant::now(), |word: u32| word.to_le_bytes().repeat(8));
-    let packet = |member: &Member| {
-        let Welcome { job, place, .. } = member.welcome.clone().unwrap();
+    let packet = |raw_rank: &RawRank| {
+        let Welcome { job, place, .. } = raw_rank.welcome.clone().unwrap();
         raw::packet(Kind::Contribution, job, place.0, &words(1))
     };
-    let mut waiting = Vec::from_iter(members);
+    let mut waiting = Vec::from_iter(ranks);
     while !waiting.is_empty() {
         assert!(start.elapsed() < DEADLINE, "the sum never came");
-        for member in &waiting {
-            member.socket.send(&packet(member)).unwrap();
+        for raw_rank in &waiting {
+            raw_rank.socket.send(&packet(raw_rank)).unwrap();
         }
-        waiting.retain(|member| {
+        waiting.retain(|raw_rank| {
             let is_sum = |datagram: &Vec<u8>| match Header::parse(datagram) {
                 Some((header, sum)) if matches!(header.kind, Kind::Sum | Kind::SumAgain) => {
-                    assert_eq!(sum, words(members.len() as u32));
+                    assert_eq!(sum, words(ranks.len() as u32));
                     true
                 }
                 _ => false,
             };
-            !member.replies().iter().any(is_sum)
+            !raw_rank.replies().iter().any(is_sum)
         });
     }
 }
 
-impl Member {
+impl RawRank {
     pub fn shape(&self) -> Shape {
         self.welcome.as_ref().unwrap().shape
     }
@@ -105,8 +105,8 @@ impl Member {
     fn replies(&self) -> Vec<Vec<u8>> {
         let (socket, mut buffer, mut replies) = (&self.socket, [0; 1500], Vec::new());
         socket.set_nonblocking(false).unwrap();
-        let patience = Duration::from_millis(50);
-        socket.set_read_timeout(Some(patience)).unwrap();
+        let timeout = Duration::from_millis(50);
+        socket.set_read_timeout(Some(timeout)).unwrap();
         while let Ok(length) = socket.recv(&mut buffer) {
             replies.push(buffer[..length].to_vec());
             socket.set_nonblocking(true).unwrap();

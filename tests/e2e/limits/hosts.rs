@@ -2,7 +2,7 @@
 
 use wiresum_lab::Host;
 
-use super::cap::{Cap, ONCE, SMALL, Switch, empty, refused, works};
+use super::cap::{ONCE, Rlimits, SMALL, Switch, empty, refused, works};
 use crate::common::stderr;
 use crate::switch_rig::{self, inside, options, shell};
 
@@ -79,7 +79,7 @@ fn xdp_serves_256_interfaces() {
 #[test]
 #[ignore = "slow: run by make test-all"]
 fn dpdk_serves_32_ports() {
-    let cap = Cap {
+    let limits = Rlimits {
         mebibytes: 8192,
         cpu_seconds: 30,
     };
@@ -90,21 +90,21 @@ fn dpdk_serves_32_ports() {
             let ports = String::from_iter((0..count).map(|n| format!(" --vdev net_ring{n}")));
             format!("--eal-args=--no-huge -m 4096 --no-pci --no-shconf --no-telemetry{ports}")
         };
-        let mut command = cap.command(&start);
+        let mut command = limits.command(&start);
         command.arg(more_ports(31));
         let switch = inside(host, || Switch::spawn(command));
         inside(network.worker(0), || {
             works(&empty(), &switch.lone_rank("--job j"))
         });
         drop(switch);
-        let run = inside(host, || fail(cap, &start, &[more_ports(32)]));
+        let run = inside(host, || fail(limits, &start, &[more_ports(32)]));
         assert!(run.contains("maximum number of Ethernet ports"), "{run}");
     }
 }
 
 /// What a switch that must not start has to say.
-fn fail(cap: Cap, arguments: &str, more: &[String]) -> String {
-    let mut command = assert_cmd::Command::from_std(cap.command(arguments));
+fn fail(limits: Rlimits, arguments: &str, more: &[String]) -> String {
+    let mut command = assert_cmd::Command::from_std(limits.command(arguments));
     let run = command.args(more).timeout(super::cap::DEADLINE).assert();
     assert!(
         matches!(run.get_output().status.code(), Some(1 | 2)),

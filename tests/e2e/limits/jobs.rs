@@ -4,7 +4,7 @@ use std::iter;
 
 use serde_json::Value;
 
-use super::cap::{Cap, ONCE, SMALL, Switch, empty, refused, works};
+use super::cap::{ONCE, Rlimits, SMALL, Switch, empty, refused, works};
 use super::crowd::{assert_sum, form};
 
 #[test]
@@ -18,14 +18,14 @@ fn a_switch_takes_64_ranks_of_a_job() {
 #[test]
 #[ignore = "slow: run by make test-all"]
 fn stacked_switches_take_4096_ranks() {
-    let cap = Cap {
+    let limits = Rlimits {
         cpu_seconds: 60,
         ..SMALL
     };
-    let root = cap.switch("--listen 127.0.0.1:0");
+    let root = limits.switch("--listen 127.0.0.1:0");
     let leaves = Vec::from_iter(iter::repeat_with(|| root.leaf()).take(64));
-    let seats = Vec::from_iter(leaves.iter().flat_map(|leaf| [leaf; 64]));
-    assert_sum(&form("world", &seats).unwrap());
+    let switches = Vec::from_iter(leaves.iter().flat_map(|leaf| [leaf; 64]));
+    assert_sum(&form("world", &switches).unwrap());
     let rank = root.lone_rank("--job j").replace("size 1", "size 4097");
     refused(&empty(), &rank, "1 to 4096 ranks");
 }
@@ -41,11 +41,11 @@ fn a_rank_may_be_behind_3_leaves() {
 
 #[test]
 fn a_switch_holds_256_jobs_of_the_largest_size() {
-    let cap = Cap {
+    let limits = Rlimits {
         mebibytes: SMALL.mebibytes + 256 * 12 / 10,
         ..SMALL
     };
-    let (switch, folder) = (cap.switch("--listen 127.0.0.1:0"), empty());
+    let (switch, folder) = (limits.switch("--listen 127.0.0.1:0"), empty());
     let job = |number: u32| form(&number.to_string(), &[&switch]).unwrap();
     let jobs = Vec::from_iter((0..256).map(job));
     jobs.iter().for_each(|job| assert_sum(job));

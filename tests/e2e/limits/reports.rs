@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::cap::{Cap, SMALL, empty, refused, works};
+use super::cap::{Rlimits, SMALL, empty, refused, works};
 use crate::train_folder::Folder;
 
 const FILE_BYTES: usize = 64 << 20;
@@ -45,7 +45,7 @@ fn a_report_has_20000_results() {
 #[ignore = "slow: run by make test-all"]
 fn small_results_and_long_labels_take_no_more_memory_than_others() {
     let (folder, osu) = (empty(), "# OSU MPI Allreduce Latency Test\n");
-    let cap = Cap {
+    let limits = Rlimits {
         cpu_seconds: 60,
         ..SMALL
     };
@@ -54,7 +54,7 @@ fn small_results_and_long_labels_take_no_more_memory_than_others() {
         format!("{{\"results\": [{}{{}}]}}", "{},".repeat(2_000_000)),
     ] {
         folder.write("times", text);
-        cap.fails(&folder, "report times", 2, "result");
+        limits.fails(&folder, "report times", 2, "result");
     }
     let (kind, rows) = ("x".repeat(1 << 20), "4 1.25\n".repeat(1000));
     folder.write(
@@ -69,11 +69,11 @@ fn a_plot_has_16_lines_and_a_kind_24_plots() {
     let system = |number| format!("system {number},2,32,1,");
     assert_eq!(plots(&table(16, system), "latency"), 1);
     assert_eq!(plots(&table(17, system), "latency"), 2);
-    for crowds in [24, 25] {
-        let folder = table(crowds, |workers| format!("one,{workers},32,1,"));
+    for counts in [24, 25] {
+        let folder = table(counts, |workers| format!("one,{workers},32,1,"));
         assert_eq!(plots(&folder, "latency"), 24);
         let page = String::from_utf8(folder.read("report.html")).unwrap();
-        assert_eq!(page.contains("are left out"), crowds > 24);
+        assert_eq!(page.contains("are left out"), counts > 24);
     }
 }
 

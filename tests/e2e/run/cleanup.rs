@@ -21,14 +21,14 @@ until [ -s status$WIRESUM_RANK ]; do sleep 0.05; done
 exit $(cat status$WIRESUM_RANK)
 "#;
 
-struct Job {
+struct RunningLab {
     launcher: Running,
     folder: TempDir,
     pids: Vec<String>,
 }
 
-impl Job {
-    fn start(options: &str) -> Job {
+impl RunningLab {
+    fn start(options: &str) -> RunningLab {
         let folder = tempfile::tempdir().unwrap();
         let mut command = background(&format!("run -n 2 {options} -- sh -c"));
         command.arg(RANK).current_dir(&folder).stderr(Stdio::null());
@@ -38,7 +38,7 @@ impl Job {
         let pids = files.map(|file| fs::read_to_string(file).unwrap()).concat();
         let pids: Vec<_> = pids.split_whitespace().map(String::from).collect();
         assert_eq!(pids.iter().filter(|pid| is_alive(pid)).count(), 4);
-        Job {
+        RunningLab {
             launcher,
             folder,
             pids,
@@ -77,12 +77,12 @@ impl Job {
     }
 }
 
-const ENDINGS: [fn(&mut Job); 5] = [
-    Job::succeed,
-    Job::fail,
-    |job| job.end_by(Signal::INT),
-    |job| job.end_by(Signal::TERM),
-    |job| job.end_by(Signal::KILL),
+const ENDINGS: [fn(&mut RunningLab); 5] = [
+    RunningLab::succeed,
+    RunningLab::fail,
+    |lab| lab.end_by(Signal::INT),
+    |lab| lab.end_by(Signal::TERM),
+    |lab| lab.end_by(Signal::KILL),
 ];
 
 fn is_alive(pid: &str) -> bool {
@@ -93,9 +93,9 @@ fn is_alive(pid: &str) -> bool {
 #[test]
 fn no_rank_or_child_of_a_rank_outlives_the_lab() {
     for end in ENDINGS {
-        let mut job = Job::start("");
-        end(&mut job);
-        job.assert_no_process_is_left();
+        let mut lab = RunningLab::start("");
+        end(&mut lab);
+        lab.assert_no_process_is_left();
     }
 }
 
@@ -118,8 +118,8 @@ fn no_namespace_outlives_the_lab() {
     };
     let ties = || ip("-brief link").matches("tie").count();
     for end in ENDINGS {
-        let mut job = Job::start("--engine xdp --loss 0.01 --switch-rate 1gbit");
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", job.launcher.0.id())).unwrap();
+        let mut lab = RunningLab::start("--engine xdp --loss 0.01 --switch-rate 1gbit");
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", lab.launcher.0.id())).unwrap();
         for entry in descriptors.flatten() {
             let (number, path) = (entry.file_name(), entry.path());
             if fs::read_link(&path).is_ok_and(|link| link.to_string_lossy().starts_with("net:")) {
@@ -129,16 +129,20 @@ fn no_namespace_outlives_the_lab() {
                 ));
             }
         }
-        assert_eq!(ties(), 5, "two workers, the hop, the bridge and the switch");
-        end(&mut job);
-        job.assert_no_process_is_left();
+        assert_eq!(
+            ties(),
+            5,
+            "two workers, the link emulator, the bridge and the switch"
+        );
+        end(&mut lab);
+        lab.assert_no_process_is_left();
         eventually("all namespaces go", || ties() == 0);
     }
 }
 
 /// The second lab runs a whole job while the first holds its addresses and ports.
 fn assert_two_labs_coexist(options: &str) {
-    let mut first = Job::start(options);
+    let mut first = RunningLab::start(options);
     let second = format!("bench allreduce -n 2 {options} --sizes 32 --iterations 10");
     crate::common::wiresum(&second).assert().success();
     assert!(first.pids.iter().all(|pid| is_alive(pid)));

@@ -8,10 +8,10 @@ use crate::common::{Unprivileged, assert_fails, json, stdout, wiresum};
 use crate::switch_rig::ENGINES;
 
 #[track_caller]
-fn assert_all_happened(tally: &Value) {
+fn assert_all_happened(totals: &Value) {
     for kind in ["faults", "answers"] {
-        for (name, count) in tally[kind].as_object().unwrap() {
-            assert!(count.as_u64().unwrap() > 0, "no {name} in {tally}");
+        for (name, count) in totals[kind].as_object().unwrap() {
+            assert!(count.as_u64().unwrap() > 0, "no {name} in {totals}");
         }
     }
 }

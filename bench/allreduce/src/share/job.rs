@@ -4,14 +4,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use wiresum_collective::{Config, Group, Op};
 
-use super::NAP;
+use super::POLL_INTERVAL;
 use crate::{Error, pattern};
 
 const VECTOR_BYTES: usize = 1 << 20;
 
 /// What a rank has done, kept up to date during its calls.
 #[derive(Default)]
-pub(crate) struct Meter {
+pub(crate) struct RankCounters {
     calls: AtomicU64,
     packets: AtomicU64,
     retransmits: AtomicU64,
@@ -23,7 +23,7 @@ pub(crate) struct Counts {
     pub retransmits: u64,
 }
 
-impl Meter {
+impl RankCounters {
     pub fn has_begun(&self) -> bool {
         self.packets.load(Relaxed) > 0
     }
@@ -41,15 +41,19 @@ impl Meter {
     }
 }
 
-pub(crate) fn total(meters: &[Meter]) -> Counts {
+pub(crate) fn total(counters: &[RankCounters]) -> Counts {
     Counts {
-        packets: meters.iter().map(|it| it.packets.load(Relaxed)).sum(),
-        retransmits: meters.iter().map(|it| it.retransmits.load(Relaxed)).sum(),
+        packets: counters.iter().map(|it| it.packets.load(Relaxed)).sum(),
+        retransmits: counters.iter().map(|it| it.retransmits.load(Relaxed)).sum(),
     }
 }
 
 /// The first element counts the ranks that have seen `stop`, so that all end with the same call.
-pub(crate) fn run_rank(config: &Config, meter: &Meter, stop: &AtomicBool) -> Result<(), Error> {
+pub(crate) fn run_rank(
+    config: &Config,
+    counters: &RankCounters,
+    stop: &AtomicBool,
+) -> Result<(), Error> {
     let mut group = Group::join(config)?;
     let (mut data, mut call) = (vec![0; VECTOR_BYTES / size_of::<i32>()], 0);
     while data[0] == 0 {
@@ -58,8 +62,8 @@ pub(crate) fn run_rank(config: &Config, meter: &Meter, stop: &AtomicBool) -> Res
         pattern::fill(&mut data[1..], call, config.rank);
         let mut pending = Some(group.start_allreduce(&data, Op::Sum)?);
         while let Some(open) = pending {
-            pending = group.wait_for(open, &mut data, NAP)?;
-            meter.update(&group);
+            pending = group.wait_for(open, &mut data, POLL_INTERVAL)?;
+            counters.update(&group);
         }
         pattern::check(&data[1..], call, config.world_size)?;
     }

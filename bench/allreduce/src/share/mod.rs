@@ -18,14 +18,14 @@ pub use report::Report;
 
 use crate::Error;
 use crate::machine::Machine;
-use job::Meter;
+use job::RankCounters;
 use ping::Ping;
 use report::{FORMAT_VERSION, JobRow, StreamRow};
 use stream::Stream;
 
 /// For the windows to settle, once every job has begun.
 const WARM_UP: Duration = Duration::from_secs(1);
-const NAP: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Who shares the links.
 pub struct Settings {
@@ -49,22 +49,22 @@ pub fn measure(spec: &Spec, settings: &Settings) -> Result<Report, Error> {
     let key_file = lab.key_file().map(Path::to_owned);
     lab.with_switch(|network, switch| {
         let network = network.expect("a lab with a rate has a network");
-        Contest::new(network, key_file, settings)?.run(switch, machine)
+        Experiment::new(network, key_file, settings)?.run(switch, machine)
     })?
 }
 
-struct Contest<'a> {
+struct Experiment<'a> {
     network: &'a Network,
     key_file: Option<PathBuf>,
     time: Duration,
     /// By job and rank.
-    meters: Vec<Vec<Meter>>,
+    counters: Vec<Vec<RankCounters>>,
     streams: Vec<Stream>,
     stop: AtomicBool,
 }
 
 /// The counters at one moment.
-struct Reading {
+struct Snapshot {
     at: Instant,
     /// For each job, over all its ranks.
     jobs: Vec<job::Counts>,
@@ -74,19 +74,25 @@ struct Reading {
 
 type Task<'scope> = ScopedJoinHandle<'scope, Result<(), Error>>;
 
-impl<'a> Contest<'a> {
+impl<'a> Experiment<'a> {
     fn new(
         network: &'a Network,
         key_file: Option<PathBuf>,
         settings: &Settings,
-    ) -> Result<Contest<'a>, Error> {
-        let meters = |_| network.workers().iter().map(|_| Meter::default()).collect();
+    ) -> Result<Experiment<'a>, Error> {
+        let counters = |_| {
+            network
+                .workers()
+                .iter()
+                .map(|_| RankCounters::default())
+                .collect()
+        };
         let connect = |name: &String| Stream::connect(network.worker(0), network.switch(), name);
-        Ok(Contest {
+        Ok(Experiment {
             network,
             key_file,
             time: settings.time,
-            meters: (0..settings.jobs).map(meters).collect(),
+            counters: (0..settings.jobs).map(counters).collect(),
             streams: settings
                 .streams
                 .iter()
@@ -112,10 +118,10 @@ impl<'a> Contest<'a> {
         })?;
         let seconds = (after.at - before.at).as_secs_f64();
         let gbit_per_s = |bytes: f64| 8e-9 * bytes / seconds;
-        let job = |(index, meters): (usize, &Vec<Meter>)| {
+        let job = |(index, counters): (usize, &Vec<RankCounters>)| {
             let (from, to) = (before.jobs[index], after.jobs[index]);
             let packets = to.packets - from.packets;
-            let bytes = packets as f64 * meters[0].bytes_per_packet() / meters.len() as f64;
+            let bytes = packets as f64 * counters[0].bytes_per_packet() / counters.len() as f64;
             JobRow {
                 gbit_per_s: gbit_per_s(bytes),
                 packets,
@@ -131,7 +137,7 @@ impl<'a> Contest<'a> {
             machine,
             workers: self.network.workers().len(),
             seconds,
-            jobs: self.meters.iter().enumerate().map(job).collect(),
+            jobs: self.counters.iter().enumerate().map(job).collect(),
             streams: self.streams.iter().enumerate().map(stream).collect(),
             dropped: after.dropped - before.dropped,
             round_trip_us: delay.map(|delay| delay.as_nanos() as f64 / 1e3),
@@ -140,14 +146,15 @@ impl<'a> Contest<'a> {
 
     fn start<'s>(&'s self, scope: &'s Scope<'s, '_>, switch: SocketAddrV4) -> Vec<Task<'s>> {
         let mut tasks = Vec::new();
-        for (job, meters) in self.meters.iter().enumerate() {
-            for (rank, (meter, host)) in meters.iter().zip(self.network.workers()).enumerate() {
+        for (job, counters) in self.counters.iter().enumerate() {
+            for (rank, (counters, host)) in counters.iter().zip(self.network.workers()).enumerate()
+            {
                 let name = format!("job-{job}");
-                let mut config = Config::new(&switch.to_string(), &name, rank, meters.len());
+                let mut config = Config::new(&switch.to_string(), &name, rank, counters.len());
                 config.key_file.clone_from(&self.key_file);
                 tasks.push(scope.spawn(move || {
                     host.enter()?;
-                    job::run_rank(&config, meter, &self.stop)
+                    job::run_rank(&config, counters, &self.stop)
                 }));
             }
         }
@@ -162,26 +169,30 @@ impl<'a> Contest<'a> {
     fn watch(
         &self,
         failed: impl Fn() -> bool,
-    ) -> Result<(Reading, Option<Duration>, Reading), Error> {
+    ) -> Result<(Snapshot, Option<Duration>, Snapshot), Error> {
         let mut ping = Ping::open(self.network.worker(0), self.network.switch())?;
-        while !self.meters.iter().flatten().all(Meter::has_begun) && !failed() {
-            thread::sleep(NAP);
+        while !self.counters.iter().flatten().all(RankCounters::has_begun) && !failed() {
+            thread::sleep(POLL_INTERVAL);
         }
         thread::sleep(WARM_UP);
         let (before, mut delays) = (self.read()?, Vec::new());
         while before.at.elapsed() < self.time && !failed() {
             delays.extend(ping.round_trip());
-            thread::sleep(NAP);
+            thread::sleep(POLL_INTERVAL);
         }
         delays.sort();
         Ok((before, delays.get(delays.len() / 2).copied(), self.read()?))
     }
 
-    fn read(&self) -> Result<Reading, Error> {
-        Ok(Reading {
+    fn read(&self) -> Result<Snapshot, Error> {
+        Ok(Snapshot {
             dropped: self.network.dropped()?,
             at: Instant::now(),
-            jobs: self.meters.iter().map(|ranks| job::total(ranks)).collect(),
+            jobs: self
+                .counters
+                .iter()
+                .map(|ranks| job::total(ranks))
+                .collect(),
             streamed: self.streams.iter().map(Stream::received).collect(),
         })
     }

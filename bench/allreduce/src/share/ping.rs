@@ -9,7 +9,7 @@ use wiresum_lab::Host;
 use crate::Error;
 
 /// A datagram that takes longer than this, one way, counts as lost.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(crate) struct Ping {
     ends: [UdpSocket; 2],
@@ -24,7 +24,7 @@ impl Ping {
             let ends = [near?, far?];
             for (one, other) in [(&ends[0], &ends[1]), (&ends[1], &ends[0])] {
                 one.connect(other.local_addr()?)?;
-                one.set_read_timeout(Some(PATIENCE))?;
+                one.set_read_timeout(Some(TIMEOUT))?;
             }
             Ok(Ping { ends, count: 0 })
         };

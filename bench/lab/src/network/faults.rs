@@ -1,6 +1,6 @@
 //! Loss, duplication and reordering on the bridge, with a count of each.
 //!
-//! Not every kernel has netem, so a delay is a side path behind a token bucket. A few filler
+//! Not every kernel has netem, so a delay is a delay line behind a token bucket. A few filler
 //! frames go round it for ever, and any other frame has to queue behind them.
 
 use std::net::{Ipv4Addr, UdpSocket};
@@ -11,9 +11,9 @@ use crate::Error;
 
 const TABLE: &str = "netdev faults";
 const FILLER_BYTES: u32 = 8000;
-const CHANCE_STEPS: f64 = 1e6;
+const PROBABILITY_STEPS: f64 = 1e6;
 
-struct SidePath {
+struct DelayLine {
     name: &'static str,
     /// The third byte of its addresses.
     subnet: u8,
@@ -22,21 +22,21 @@ struct SidePath {
 }
 
 /// Holds a frame for 2 ms or more, in which hundreds overtake it.
-const BRIEF: SidePath = SidePath {
-    name: "brief",
+const SHORT: DelayLine = DelayLine {
+    name: "short",
     subnet: 1,
     bytes_per_second: 4_000_000,
     fillers: 2,
 };
 /// Holds a frame for about 2 s or more, which can outlast its job.
-const LONG: SidePath = SidePath {
+const LONG: DelayLine = DelayLine {
     name: "long",
     subnet: 2,
     bytes_per_second: 32_000,
     fillers: 9,
 };
 
-/// What has befallen frames. A batch that the sender's stack has not yet cut up counts once.
+/// The faults that were injected. A batch that the sender's stack has not yet cut up counts once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FaultCounts {
     pub lost: u64,
@@ -48,50 +48,52 @@ pub struct FaultCounts {
     pub late: u64,
 }
 
-/// Strikes frames in both directions between the workers and the switch.
-pub struct Faults<'a>(&'a Network);
+/// Injects faults into frames in both directions between the workers and the switch.
+pub struct FaultInjector<'a>(&'a Network);
 
-impl<'a> Faults<'a> {
-    /// The network must have a single NIC. Nothing is struck before [`Faults::set_chance`].
-    pub fn install(network: &'a Network) -> Result<Faults<'a>, Error> {
+impl<'a> FaultInjector<'a> {
+    /// The network must have a single NIC. It does nothing before [`FaultInjector::set_probability`].
+    pub fn install(network: &'a Network) -> Result<FaultInjector<'a>, Error> {
         let ports = (0..network.workers.len()).map(|rank| format!("port{rank}"));
         let entries = ports.chain(["uplink".to_owned()]);
-        let entries: Vec<_> = entries.map(|port| hook(&port, "jump draw")).collect();
+        let entries: Vec<_> = entries.map(|port| hook(&port, "jump sample")).collect();
         let rules = format!(
             "table {TABLE} {{
                 counter lost {{}}; counter reordered {{}}; counter duplicated {{}}; counter late {{}}
-                chain draw {{}}
-                chain strike {{
+                chain sample {{}}
+                chain inject {{
                     numgen random mod 4 0 counter name lost drop
-                    numgen random mod 3 0 {brief} counter name reordered fwd to \"brief\"
-                    numgen random mod 2 0 {brief} counter name duplicated dup to \"brief\" accept
+                    numgen random mod 3 0 {short} counter name reordered fwd to \"short\"
+                    numgen random mod 2 0 {short} counter name duplicated dup to \"short\" accept
                     {long} dup to \"long\"
                 }}
                 {}
                 {}
                 {}
             }}",
-            BRIEF.exit(""),
+            SHORT.exit(""),
             LONG.exit("counter name late"),
             entries.join("\n"),
-            // Two rules share the brief path.
-            brief = BRIEF.admission(4),
+            // Two rules share the short line.
+            short = SHORT.admission(4),
             long = LONG.admission(2),
         );
         network.at_bridge(|| {
-            [BRIEF, LONG].iter().try_for_each(SidePath::lay)?;
+            [SHORT, LONG].iter().try_for_each(DelayLine::create)?;
             NFT.batch(&["--file", "-"], &[rules])?;
-            [BRIEF, LONG].iter().try_for_each(SidePath::fill)
+            [SHORT, LONG].iter().try_for_each(DelayLine::fill)
         })??;
-        Ok(Faults(network))
+        Ok(FaultInjector(network))
     }
 
-    /// From now on each frame is struck with this chance, by one of the four faults.
-    pub fn set_chance(&self, chance: f64) -> Result<(), Error> {
-        let steps = (chance * CHANCE_STEPS) as u32;
+    /// From now on each frame meets one of the four faults with this probability.
+    pub fn set_probability(&self, probability: f64) -> Result<(), Error> {
+        let steps = (probability * PROBABILITY_STEPS) as u32;
         let rules = [
-            format!("flush chain {TABLE} draw"),
-            format!("add rule {TABLE} draw numgen random mod {CHANCE_STEPS} < {steps} jump strike"),
+            format!("flush chain {TABLE} sample"),
+            format!(
+                "add rule {TABLE} sample numgen random mod {PROBABILITY_STEPS} < {steps} jump inject"
+            ),
         ];
         self.0.at_bridge(|| NFT.batch(&["--file", "-"], &rules))?
     }
@@ -114,13 +116,13 @@ impl<'a> Faults<'a> {
     }
 }
 
-impl SidePath {
+impl DelayLine {
     fn address(&self, host: u8) -> Ipv4Addr {
         Ipv4Addr::new(10, 77, self.subnet, host)
     }
 
     /// A veth pair whose far end is a port of the bridge.
-    fn lay(&self) -> Result<(), Error> {
+    fn create(&self) -> Result<(), Error> {
         let (name, near, far) = (self.name, self.address(1), self.address(2));
         let links = [
             format!("link add name {name} mtu 9000 type veth peer name {name}-end mtu 9000"),
@@ -136,7 +138,7 @@ impl SidePath {
         TC.batch(&["-batch", "-"], &[bucket])
     }
 
-    /// Lets in one `share` of the path's rate, so that its queue never overflows.
+    /// Lets in one `share` of the line's rate, so that its queue never overflows.
     fn admission(&self, share: u32) -> String {
         let rate = self.bytes_per_second / share;
         format!("limit rate {rate} bytes/second burst 64 kbytes")
@@ -156,7 +158,7 @@ impl SidePath {
                 let send = |_| socket.send_to(&filler, (self.address(2), 9)).map(drop);
                 (0..self.fillers).try_for_each(send)
             })
-            .map_err(Error::io("fill a side path"))
+            .map_err(Error::io("fill a delay line"))
     }
 }
 

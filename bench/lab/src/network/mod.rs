@@ -1,16 +1,16 @@
 //! A private network on this machine: a namespace for each worker and one for the switch.
 
+mod builder;
 mod faults;
 mod namespace;
-mod site;
+mod setup;
 mod tool;
-mod wiring;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use crate::{Error, Loss, Rate};
-pub use faults::{FaultCounts, Faults};
+pub use faults::{FaultCounts, FaultInjector};
 pub(crate) use namespace::Namespace;
 use tool::TC;
 
@@ -68,7 +68,7 @@ pub struct Network {
     switch: Host,
     workers: Vec<Host>,
     /// Namespaces that only forward. Nothing else keeps them alive.
-    relays: Vec<Namespace>,
+    transit: Vec<Namespace>,
     /// Whether the first of them holds the bridge.
     has_fabric: bool,
 }
@@ -82,13 +82,13 @@ impl Network {
                 layout.workers
             )));
         }
-        wiring::build(layout)
+        builder::build(layout)
     }
 
     /// The switch and one worker on a single veth pair, with no bridge. The switch also finds the
     /// addresses that follow the worker's there, `addresses` in all, as a load generator needs.
     pub fn back_to_back(addresses: u8) -> Result<Network, Error> {
-        wiring::back_to_back(&Layout::new(MAX_WORKERS.min(addresses.into())))
+        builder::back_to_back(&Layout::new(MAX_WORKERS.min(addresses.into())))
     }
 
     pub fn switch(&self) -> &Host {
@@ -109,8 +109,8 @@ impl Network {
     /// How many packets have found the queue of a limited link full.
     pub fn dropped(&self) -> Result<u64, Error> {
         let mut total = 0;
-        for relay in &self.relays {
-            let text = relay.run(|| TC.run(&["-statistics", "qdisc", "show"], ""))??;
+        for namespace in &self.transit {
+            let text = namespace.run(|| TC.run(&["-statistics", "qdisc", "show"], ""))??;
             let counts = text.split("(dropped ").skip(1);
             let count = |rest: &str| rest.split(',').next()?.parse::<u64>().ok();
             total += counts.filter_map(count).sum::<u64>();
@@ -122,7 +122,7 @@ impl Network {
     /// all of the switch's frames, even those that bypass the kernel at both ends.
     pub fn at_bridge<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
         match self.has_fabric {
-            true => self.relays[0].run(work),
+            true => self.transit[0].run(work),
             false => self.switch.run(work),
         }
     }
@@ -152,7 +152,7 @@ impl Host {
 
     /// The MAC address that goes with that.
     pub fn mac(&self) -> [u8; 6] {
-        wiring::mac_bytes(self.address)
+        builder::mac_bytes(self.address)
     }
 
     /// The veths on which its packets arrive, which is where an XDP program belongs.

@@ -14,7 +14,7 @@ use crate::Error;
 
 /// Settings under `/proc/sys/net`. IPv6 would chatter on every new link, and bridge netfilter
 /// would slow the baselines alone.
-const QUIET: [(&str, &str); 4] = [
+const SYSCTLS: [(&str, &str); 4] = [
     ("ipv6/conf/default/disable_ipv6", "1"),
     ("bridge/bridge-nf-call-iptables", "0"),
     ("bridge/bridge-nf-call-ip6tables", "0"),
@@ -32,7 +32,7 @@ impl Namespace {
                 Err(Errno::PERM) => return Err(Error::Unprivileged { need: "this lab" }),
                 result => result.map_err(Error::io("make a network namespace"))?,
             }
-            quieten();
+            apply_sysctls();
             let file = File::open("/proc/thread-self/ns/net");
             let file = file.map_err(Error::io("open /proc/thread-self/ns/net"))?;
             Ok(Namespace(Arc::new(file.into())))
@@ -70,9 +70,9 @@ fn on_new_thread<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Res
     })
 }
 
-fn quieten() {
+fn apply_sysctls() {
     static WARNED: std::sync::Once = std::sync::Once::new();
-    for (name, value) in QUIET {
+    for (name, value) in SYSCTLS {
         match fs::write(format!("/proc/sys/net/{name}"), value) {
             // A kernel without the feature has nothing to turn off.
             Err(error) if error.kind() != io::ErrorKind::NotFound => WARNED.call_once(|| {

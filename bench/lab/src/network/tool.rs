@@ -39,9 +39,9 @@ impl Tool {
         let output = child.wait_with_output();
         let output = output.map_err(|error| self.failed(error.to_string()))?;
         if !output.status.success() {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            let complaint: Vec<_> = complaint.lines().take(3).collect();
-            return Err(self.failed(format!("{} ({})", complaint.join("; "), output.status)));
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let stderr: Vec<_> = stderr.lines().take(3).collect();
+            return Err(self.failed(format!("{} ({})", stderr.join("; "), output.status)));
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }

@@ -2,7 +2,7 @@
 
 use wiresum_data::quoted;
 
-use super::{Problem, parse_count, parse_time};
+use super::{ParseError, parse_count, parse_time};
 use crate::results::Latency;
 
 /// Each line that has words, with its number, and without the tag that a launcher may add.
@@ -30,7 +30,7 @@ pub(super) struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// `None` for a line that is no row. A row must have `width` words, which only a note may follow.
-    pub fn of(line: usize, text: &'a str, width: usize) -> Result<Option<Row<'a>>, Problem> {
+    pub fn of(line: usize, text: &'a str, width: usize) -> Result<Option<Row<'a>>, ParseError> {
         let words: Vec<_> = text.split_whitespace().collect();
         if words[0].parse::<u64>().is_err() {
             // Such as `1,024` or `4K`, which no tool prints. Skipping it would lose a result.
@@ -40,25 +40,25 @@ impl<'a> Row<'a> {
                     "the size is {}; write it in bytes, with digits alone",
                     quoted(words[0])
                 );
-                return Err(Problem(line, problem));
+                return Err(ParseError(line, problem));
             }
             return Ok(None);
         }
         // A size such as `1 024` would move every column.
         if words.get(width).is_some_and(|word| is_number(word)) {
             let problem = format!("the row has more than the header's {width} columns");
-            return Err(Problem(line, problem));
+            return Err(ParseError(line, problem));
         }
         if words.len() < width {
             let found = words.len();
             let problem = format!("the row is cut short: it has {found} of {width} columns");
-            return Err(Problem(line, problem));
+            return Err(ParseError(line, problem));
         }
         Ok(Some(Row { line, words }))
     }
 
     /// With the time in the given column. A row of 0 bytes measures nothing, and gives `None`.
-    pub fn latency(&self, time: usize, label: &str) -> Result<Option<Latency>, Problem> {
+    pub fn latency(&self, time: usize, label: &str) -> Result<Option<Latency>, ParseError> {
         let bytes = parse_count(self.line, "the size", self.words[0])?;
         if bytes == 0 {
             return Ok(None);
@@ -76,6 +76,6 @@ fn is_number(word: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_digit()) && word.replace(',', "").parse::<f64>().is_ok()
 }
 
-pub(super) fn wrong_results(line: usize) -> Problem {
-    Problem(line, "the benchmark found wrong results".into())
+pub(super) fn wrong_results(line: usize) -> ParseError {
+    ParseError(line, "the benchmark found wrong results".into())
 }

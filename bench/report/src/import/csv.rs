@@ -4,9 +4,9 @@ use csv::{Reader, ReaderBuilder, StringRecord, Trim};
 use wiresum_data::quoted;
 
 use super::decimal::{self, Decimal};
-use super::json::{Path, check_version};
+use super::json::{SystemFields, check_version};
 use super::summary::{Labels, check_sums};
-use super::{Import, Input, MAX_RESULTS, Problem, parse_count, parse_time};
+use super::{Import, Input, MAX_RESULTS, ParseError, parse_count, parse_time};
 use crate::results::{Latency, PERCENTILES};
 
 /// The header may follow a title and comments.
@@ -64,7 +64,7 @@ struct Table<'a> {
     columns: Vec<(&'static str, usize)>,
 }
 
-pub(super) fn read(input: Input) -> Result<Import, Problem> {
+pub(super) fn read(input: Input) -> Result<Import, ParseError> {
     let table = Table::open(input.text)?;
     let mut labels = Labels::default();
     for (line, row) in table.rows().take(MAX_RESULTS + 1).flatten() {
@@ -91,7 +91,7 @@ pub(super) fn read(input: Input) -> Result<Import, Problem> {
 }
 
 impl<'a> Table<'a> {
-    fn open(text: &'a str) -> Result<Table<'a>, Problem> {
+    fn open(text: &'a str) -> Result<Table<'a>, ParseError> {
         let (lines_above, delimiter) = find_header(text).unwrap_or((0, b','));
         let preamble = text.split_inclusive('\n').take(lines_above);
         let mut table = Table {
@@ -101,7 +101,7 @@ impl<'a> Table<'a> {
             headings: Vec::new(),
             columns: Vec::new(),
         };
-        let refuse = |problem: String| Problem(lines_above + 1, problem);
+        let refuse = |problem: String| ParseError(lines_above + 1, problem);
         let mut reader = table.reader();
         let header = reader.headers().map_err(|it| refuse(it.to_string()))?;
         table.headings = header.iter().take(filled(header)).map(heading).collect();
@@ -129,11 +129,13 @@ impl<'a> Table<'a> {
     }
 
     /// Each with its line, and without comments and empty rows.
-    fn rows(&self) -> impl Iterator<Item = Result<(usize, StringRecord), Problem>> {
+    fn rows(&self) -> impl Iterator<Item = Result<(usize, StringRecord), ParseError>> {
         self.reader().into_records().filter_map(|row| {
             let row = match row {
                 Ok(row) => row,
-                Err(error) => return Some(Err(Problem(self.lines_above + 1, error.to_string()))),
+                Err(error) => {
+                    return Some(Err(ParseError(self.lines_above + 1, error.to_string())));
+                }
             };
             let line = self.lines_above + row.position().map_or(0, |at| at.line() as usize);
             let is_comment = filled(&row) == 1 && row[0].starts_with('#');
@@ -162,7 +164,7 @@ impl<'a> Table<'a> {
         is_printed.then_some(Decimal::Point)
     }
 
-    fn check_shape(&self, line: usize, row: &StringRecord) -> Result<(), Problem> {
+    fn check_shape(&self, line: usize, row: &StringRecord) -> Result<(), ParseError> {
         let (cells, width) = (row.len(), self.headings.len());
         let problem = if cells < width || filled(row) > width {
             format!("the row has {cells} cells, and the header {width}")
@@ -171,7 +173,7 @@ impl<'a> Table<'a> {
         } else {
             return Ok(());
         };
-        Err(Problem(line, problem))
+        Err(ParseError(line, problem))
     }
 
     fn latency(
@@ -180,11 +182,11 @@ impl<'a> Table<'a> {
         row: &StringRecord,
         decimal: Option<Decimal>,
         label: &str,
-    ) -> Result<Latency, Problem> {
+    ) -> Result<Latency, ParseError> {
         self.check_shape(line, row)?;
         let cell = |name: &str| self.cell(row, name);
         let refuse =
-            |name: &str, cell, why| Problem(line, format!("{name} is {}, {why}", quoted(cell)));
+            |name: &str, cell, why| ParseError(line, format!("{name} is {}, {why}", quoted(cell)));
         let number = |name| {
             let plain = |cell| decimal::plain(cell, decimal).map_err(|why| refuse(name, cell, why));
             cell(name).map(plain).transpose()
@@ -199,8 +201,8 @@ impl<'a> Table<'a> {
                 .map(|it| parse_time(line, name, &it))
                 .transpose()
         };
-        let required = |name| Problem(line, format!("{name} is empty or 0"));
-        check_version(count("format_version")?).map_err(|it| Problem(line, it))?;
+        let required = |name| ParseError(line, format!("{name} is empty or 0"));
+        check_version(count("format_version")?).map_err(|it| ParseError(line, it))?;
         let mut percentiles = [None; PERCENTILES.len()];
         for (value, (name, _)) in percentiles.iter_mut().zip(PERCENTILES) {
             *value = time(name)?;
@@ -212,7 +214,7 @@ impl<'a> Table<'a> {
             _ => return Err(refuse("oversubscribed", flag, "not true or false")),
         };
         let text = |name| cell(name).map(|text| unguarded(text).to_owned());
-        let path = Path {
+        let fields = SystemFields {
             system: text("system"),
             name: text("name"),
             engine: text("engine"),
@@ -222,7 +224,7 @@ impl<'a> Table<'a> {
         };
         let bytes = count("bytes")?.filter(|&bytes| bytes > 0);
         Ok(Latency {
-            label: path.label(label),
+            label: fields.label(label),
             bytes: bytes.ok_or_else(|| required("bytes"))?,
             workers: count("workers")?,
             oversubscribed,

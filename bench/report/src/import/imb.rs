@@ -1,7 +1,7 @@
 //! The output of `IMB-MPI1`, from Intel's MPI benchmarks.
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Input, Problem, at_end, parse_count};
+use super::{Import, Input, ParseError, at_end, parse_count};
 
 /// What stands in the row of a size that was not measured.
 const GAVE_UP: [&str; 3] = ["time-out", "out-of-mem", "int-overflow"];
@@ -23,7 +23,7 @@ fn groups_at_once(line: &str) -> Option<(&str, &str)> {
     Some((count, rest.split_once(" processes")?.0))
 }
 
-pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> {
+pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, ParseError> {
     let mut import = Import {
         description: "IMB-MPI1: t_max, the slowest rank's mean over calls.".into(),
         ..Import::default()

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::first::First;
-use super::{Import, Input, MAX_RESULTS, Problem, TIMES, TOO_MANY};
+use super::prefix::Prefix;
+use super::{Import, Input, MAX_RESULTS, ParseError, TIMES, TOO_MANY};
 use crate::results::{Latency, Training};
 
 const FORMAT_VERSION: u64 = 1;
@@ -21,7 +21,7 @@ struct Entry<Results = IgnoredAny> {
     #[serde(default)]
     results: Results,
     #[serde(flatten)]
-    path: Path,
+    fields: SystemFields,
     workers: Option<u64>,
     #[serde(default)]
     oversubscribed: bool,
@@ -46,12 +46,12 @@ struct Entry<Results = IgnoredAny> {
     start: Option<f64>,
     optimum: Option<f64>,
     #[serde(default)]
-    runs: First<Run, 1>,
+    runs: Prefix<Run, 1>,
     history: Option<Vec<Point>>,
 }
 
 /// A document's own `results`. One too many are kept, to be refused.
-type Listed = First<Entry, { MAX_RESULTS + 1 }>;
+type Listed = Prefix<Entry, { MAX_RESULTS + 1 }>;
 
 #[derive(Deserialize)]
 struct Run {
@@ -66,7 +66,7 @@ struct Point {
 
 /// What a result says of its system.
 #[derive(Deserialize)]
-pub(super) struct Path {
+pub(super) struct SystemFields {
     pub system: Option<String>,
     pub name: Option<String>,
     pub engine: Option<String>,
@@ -76,7 +76,7 @@ pub(super) struct Path {
     pub element: Option<String>,
 }
 
-impl Path {
+impl SystemFields {
     /// Its name, and whatever else tells it from the usual case.
     pub(super) fn label(&self, unnamed: &str) -> String {
         let (name, system) = (self.name.as_deref(), self.system.as_deref());
@@ -110,7 +110,7 @@ pub(super) fn recognise(text: &str) -> bool {
     text.trim_start().starts_with('{')
 }
 
-pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> {
+pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, ParseError> {
     let mut import = Import::default();
     let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Entry<Listed>>();
     let (mut line, mut offset) = (1, 0);
@@ -118,8 +118,8 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> 
     let mut machines = BTreeSet::new();
     while let Some(document) = documents.next() {
         let mut document = document.map_err(|error| match error.is_eof() {
-            true => Problem(error.line(), "the JSON is cut short".into()),
-            false => Problem(error.line(), error.to_string()),
+            true => ParseError(error.line(), "the JSON is cut short".into()),
+            false => ParseError(error.line(), error.to_string()),
         })?;
         let spanned = &text[offset..documents.byte_offset()];
         let first =
@@ -128,14 +128,14 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> 
             line + spanned.matches('\n').count(),
             documents.byte_offset(),
         );
-        check_version(document.format_version).map_err(|problem| Problem(first, problem))?;
+        check_version(document.format_version).map_err(|problem| ParseError(first, problem))?;
         for (key, value) in std::mem::take(&mut document.machine) {
             let value = value
                 .as_str()
                 .map_or_else(|| value.to_string(), String::from);
             machines.insert((key, value));
         }
-        let refuse = |number, problem| Problem(first, format!("result {number} {problem}"));
+        let refuse = |number, problem| ParseError(first, format!("result {number} {problem}"));
         if document.results.0.is_empty() {
             let added = document.add_to(&mut import, label);
             added.map_err(|problem| refuse(1, problem))?;
@@ -145,7 +145,7 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> 
             added.map_err(|problem| refuse(number, problem))?;
         }
         if import.latencies.len() + import.trainings.len() > MAX_RESULTS {
-            return Err(Problem(first, TOO_MANY.into()));
+            return Err(ParseError(first, TOO_MANY.into()));
         }
     }
     import.description = match import.latencies.is_empty() {
@@ -176,7 +176,7 @@ impl<Results> Entry<Results> {
                 return Err("has a size or a time that is not above 0");
             }
             import.latencies.push(Latency {
-                label: self.path.label(label),
+                label: self.fields.label(label),
                 bytes,
                 workers: self.workers,
                 oversubscribed: self.oversubscribed,
@@ -198,7 +198,7 @@ impl<Results> Entry<Results> {
     }
 
     fn training(&self, workers: u64, unnamed: &str) -> Training {
-        let system = self.path.system.as_deref();
+        let system = self.fields.system.as_deref();
         let options = [
             Some(system.unwrap_or(unnamed).to_owned()),
             self.batch.map(|rows| format!("batch {rows}")),

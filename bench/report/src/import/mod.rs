@@ -3,11 +3,11 @@
 mod columns;
 mod csv;
 mod decimal;
-mod first;
 mod imb;
 mod json;
 mod nccl;
 mod osu;
+mod prefix;
 mod summary;
 
 use std::collections::HashMap;
@@ -29,7 +29,7 @@ const TOO_MANY: &str = "a report takes at most 20,000 results";
 const TIMES: std::ops::RangeInclusive<f64> = 1e-6..=1e12;
 
 /// Whether a text is of a format, and its reader.
-type Format = (fn(&str) -> bool, fn(Input) -> Result<Import, Problem>);
+type Format = (fn(&str) -> bool, fn(Input) -> Result<Import, ParseError>);
 
 const FORMATS: [Format; 5] = [
     (json::recognise, json::read),
@@ -57,9 +57,9 @@ struct Import {
 
 impl Import {
     /// Adds the result on `line`. A file of short rows would otherwise take 50 times its size.
-    fn push(&mut self, line: usize, latency: Latency) -> Result<(), Problem> {
+    fn push(&mut self, line: usize, latency: Latency) -> Result<(), ParseError> {
         if self.latencies.len() == MAX_RESULTS {
-            return Err(Problem(line, TOO_MANY.into()));
+            return Err(ParseError(line, TOO_MANY.into()));
         }
         self.latencies.push(latency);
         Ok(())
@@ -67,7 +67,7 @@ impl Import {
 }
 
 /// What is wrong, and on which line.
-struct Problem(usize, String);
+struct ParseError(usize, String);
 
 impl Results {
     /// Adds the results in a file of any known kind.
@@ -80,7 +80,7 @@ impl Results {
             label: &stem,
             decimal: self.decimal,
         };
-        let import = parse(input).map_err(|Problem(line, problem)| Error::Input {
+        let import = parse(input).map_err(|ParseError(line, problem)| Error::Input {
             path: path.to_owned(),
             line,
             problem,
@@ -112,11 +112,11 @@ impl Results {
     }
 }
 
-fn parse(input: Input) -> Result<Import, Problem> {
+fn parse(input: Input) -> Result<Import, ParseError> {
     let text = input.text;
     let Some((_, read)) = FORMATS.iter().find(|(recognise, _)| recognise(text)) else {
         let first = text.lines().position(|line| !line.trim().is_empty());
-        return Err(Problem(
+        return Err(ParseError(
             first.unwrap_or(0) + 1,
             "this is not wiresum's JSON, the output of osu_allreduce, all_reduce_perf or IMB-MPI1, \
              or a CSV file with the columns bytes and mean_us in its first 100 lines"
@@ -141,14 +141,19 @@ fn read_text(path: &Path) -> Result<String, Error> {
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-fn at_end(text: &str, problem: &str) -> Problem {
-    Problem(text.lines().count().max(1), problem.into())
+fn at_end(text: &str, problem: &str) -> ParseError {
+    ParseError(text.lines().count().max(1), problem.into())
 }
 
 /// Data frames write a column of whole numbers as floats once it has a gap: `32.0` or `3.2e+01`.
-fn parse_count(line: usize, what: &str, token: &str) -> Result<u64, Problem> {
+fn parse_count(line: usize, what: &str, token: &str) -> Result<u64, ParseError> {
     const EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
-    let refuse = |why| Err(Problem(line, format!("{what} is {}, {why}", quoted(token))));
+    let refuse = |why| {
+        Err(ParseError(
+            line,
+            format!("{what} is {}, {why}", quoted(token)),
+        ))
+    };
     let is_whole = |number: f64| (0.0..EXACT).contains(&number) && number.fract() == 0.0;
     match (token.parse(), token.parse()) {
         (Ok(count), _) => Ok(count),
@@ -166,8 +171,8 @@ fn could_be_thousands(token: &str) -> bool {
     })
 }
 
-fn parse_time(line: usize, what: &str, token: &str) -> Result<f64, Problem> {
+fn parse_time(line: usize, what: &str, token: &str) -> Result<f64, ParseError> {
     let time = token.parse().ok().filter(|time| TIMES.contains(time));
     let problem = || format!("{what} is {}, not a time in µs above 0", quoted(token));
-    time.ok_or_else(|| Problem(line, problem()))
+    time.ok_or_else(|| ParseError(line, problem()))
 }

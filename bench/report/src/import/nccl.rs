@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use wiresum_data::quoted;
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Input, Problem, at_end};
+use super::{Import, Input, ParseError, at_end};
 
 pub(super) fn recognise(text: &str) -> bool {
     let is_ours = |line: &str| line.starts_with("# nThread ") || is_heading(line);
@@ -28,7 +28,7 @@ fn is_scattered(kind: &str, words: &[&str]) -> bool {
     bytes.map(|bytes| bytes / width) != count
 }
 
-pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> {
+pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, ParseError> {
     let mut import = Import {
         description: "all_reduce_perf: the mean of calls in place, which are queued back to back."
             .into(),
@@ -41,11 +41,11 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> 
         if let Some(test) = comment.strip_prefix("Collective test starting: ") {
             if !test.starts_with("all_reduce") {
                 let problem = format!("this is {}, not all_reduce_perf", quoted(test));
-                return Err(Problem(number, problem));
+                return Err(ParseError(number, problem));
             }
         } else if comment.starts_with("nThread ") {
             if !headings.is_empty() {
-                return Err(Problem(
+                return Err(ParseError(
                     number,
                     "the run before this one is cut short".into(),
                 ));
@@ -57,7 +57,7 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> 
         } else if is_heading(line) {
             (headings, ended) = (comment.split_whitespace().collect(), false);
         } else if comment.starts_with("(B) ") && !comment.contains(" (us) ") {
-            return Err(Problem(number, "the times are not in (us)".into()));
+            return Err(ParseError(number, "the times are not in (us)".into()));
         } else if let Some(verdict) = comment.strip_prefix("Out of bounds values") {
             if verdict.contains("FAILED") {
                 return Err(wrong_results(number));
@@ -70,10 +70,10 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> 
             let word = |name| column(name).map(|index| row.words[index]);
             let (Some(kind), Some(op)) = (word("type"), word("redop").filter(|&op| op != "none"))
             else {
-                return Err(Problem(number, "this collective reduces nothing".into()));
+                return Err(ParseError(number, "this collective reduces nothing".into()));
             };
             if word("root").is_some_and(|root| root != "-1") || is_scattered(kind, &row.words) {
-                return Err(Problem(number, "this reduction is no AllReduce".into()));
+                return Err(ParseError(number, "this reduction is no AllReduce".into()));
             }
             if let Some(mut latency) = row.latency(time, &format!("{label}, {kind} {op}"))? {
                 latency.workers = (!ranks.is_empty()).then_some(ranks.len() as u64);

@@ -1,27 +1,27 @@
 //! The output of `osu_allreduce`, from the OSU micro-benchmarks.
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Input, Problem, at_end, parse_count};
+use super::{Import, Input, ParseError, at_end, parse_count};
 
 pub(super) fn recognise(text: &str) -> bool {
     lines(text).any(|(_, line)| line.starts_with("# OSU "))
 }
 
 /// The number of columns under a header, of which the second must be the mean time in µs.
-fn columns(line: usize, header: &str) -> Result<usize, Problem> {
+fn columns(line: usize, header: &str) -> Result<usize, ParseError> {
     let letters = header.replace(char::is_whitespace, "");
     if !["#SizeAvgLatency(us)", "#SizeLatency(us)"]
         .iter()
         .any(|it| letters.starts_with(it))
     {
         let problem = "the column after Size is not Avg Latency(us)";
-        return Err(Problem(line, problem.into()));
+        return Err(ParseError(line, problem.into()));
     }
     let ends = ["Size", "(us)", "Iterations", "Errors", "Validation"];
     Ok(ends.iter().map(|end| letters.matches(end).count()).sum())
 }
 
-pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, Problem> {
+pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, ParseError> {
     let mut import = Import {
         description: "osu_allreduce: the mean over calls and ranks.".into(),
         ..Import::default()

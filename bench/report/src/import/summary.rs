@@ -5,7 +5,7 @@
 use csv::StringRecord;
 use wiresum_data::quoted;
 
-use super::Problem;
+use super::ParseError;
 use crate::results::Latency;
 
 #[rustfmt::skip]
@@ -24,7 +24,7 @@ const OPERATIONS: [&str; 4] = ["op", "operation", "redop", "reduction"];
 pub(super) struct Labels {
     above: StringRecord,
     /// The first cell with such a label in each column, and whether the column has another value.
-    columns: Vec<(Option<Problem>, bool)>,
+    columns: Vec<(Option<ParseError>, bool)>,
 }
 
 fn words(cell: &str) -> Vec<String> {
@@ -57,14 +57,14 @@ impl Labels {
                     "{} looks like a summary of other rows; delete the row, or rename it if it is a result",
                     quoted(cell)
                 );
-                *found = Some(Problem(line, problem));
+                *found = Some(ParseError(line, problem));
             }
         }
         self.above = row;
     }
 
     /// A word that every row has tells none from the others.
-    pub(super) fn check(self) -> Result<(), Problem> {
+    pub(super) fn check(self) -> Result<(), ParseError> {
         let telling = self.columns.into_iter().filter(|(_, varies)| *varies);
         let first = telling.filter_map(|(found, _)| found).min_by_key(|it| it.0);
         first.map_or(Ok(()), Err)
@@ -104,7 +104,7 @@ impl Sums {
 }
 
 /// Finds summaries by their numbers, whatever their language: at the end, or under a new label.
-pub(super) fn check_sums(lines: &[usize], rows: &[Latency]) -> Result<(), Problem> {
+pub(super) fn check_sums(lines: &[usize], rows: &[Latency]) -> Result<(), ParseError> {
     let (mut all, mut group) = (Sums::default(), Sums::default());
     for (index, row) in rows.iter().enumerate() {
         let is_relabelled = index > 0 && rows[index - 1].label != row.label;
@@ -113,7 +113,7 @@ pub(super) fn check_sums(lines: &[usize], rows: &[Latency]) -> Result<(), Proble
         {
             let problem = "this row's size and time are the sum or the average of those above it; \
                            delete it, or move it to the top if it is a result";
-            return Err(Problem(lines[index], problem.into()));
+            return Err(ParseError(lines[index], problem.into()));
         }
         if is_relabelled {
             group = Sums::default();

@@ -72,7 +72,7 @@ impl Point {
 pub(crate) struct Line {
     pub label: String,
     /// Lines with one number look alike in every plot.
-    pub look: usize,
+    pub style: usize,
     /// Grey and dashed.
     pub published: bool,
     pub points: Vec<Point>,
@@ -96,12 +96,12 @@ impl Line {
         if self.published {
             GREY
         } else {
-            COLOURS[self.look % COLOURS.len()]
+            COLOURS[self.style % COLOURS.len()]
         }
     }
 
     fn mark(&self, area: &Area, (x, y): (i32, i32), is_hollow: bool) -> Drawn {
-        let corners = MARKS[self.look % MARKS.len()].iter();
+        let corners = MARKS[self.style % MARKS.len()].iter();
         let corners = Vec::from_iter(corners.map(|(dx, dy)| (x + dx, y + dy)));
         if !is_hollow {
             return area.draw(&Polygon::new(corners, self.colour().filled()));

@@ -4,16 +4,16 @@
 //! change in the machine's speed hits all alike.
 
 mod case;
-mod entrant;
 mod error;
+mod external;
 mod files;
-mod peers;
 mod problem;
 mod rank;
 mod reader;
 mod reference;
 mod results;
 mod run;
+mod system;
 mod table;
 
 use std::path::Path;
@@ -24,15 +24,15 @@ use wiresum_trainer::Input;
 
 pub use case::{Baseline, Case, Sweep};
 pub use error::Error;
-pub use peers::Peer;
-pub use reader::{Readers, Readings};
-pub use results::{About, Results};
+pub use external::Peer;
+pub use reader::{ReaderBenchmark, ReaderResults};
+pub use results::{DatasetInfo, Results};
 
-use entrant::{Entrant, Judge, Kind, Track};
-use peers::Installed;
+use external::ExternalTrainer;
 use problem::Problem;
 use reference::Reference;
 use results::Row;
+use system::{Evaluator, Harness, Kind, SystemUnderTest};
 
 /// The launcher's side of a comparison.
 pub struct Comparison<'a> {
@@ -40,7 +40,7 @@ pub struct Comparison<'a> {
     folder: &'a Path,
     rank: &'a dyn Fn() -> Command,
     labs: Vec<Lab>,
-    peers: Vec<Installed>,
+    peers: Vec<ExternalTrainer>,
     rows: Vec<Row>,
 }
 
@@ -75,40 +75,45 @@ impl<'a> Comparison<'a> {
     }
 
     /// Runs all cases on the command's data set number `data`. A sweep with a gap needs it `whole`.
-    pub fn run(&mut self, data: usize, about: &About, whole: Option<Input>) -> Result<(), Error> {
-        let judge = match self.sweep.gap.zip(whole) {
-            Some((gap, whole)) => Some(self.judge(about, &whole, gap)?),
+    pub fn run(
+        &mut self,
+        data: usize,
+        dataset: &DatasetInfo,
+        whole: Option<Input>,
+    ) -> Result<(), Error> {
+        let evaluator = match self.sweep.gap.zip(whole) {
+            Some((gap, whole)) => Some(self.evaluator(dataset, &whole, gap)?),
             None => None,
         };
-        let mut entrants = Vec::new();
+        let mut systems = Vec::new();
         for (at, lab) in self.labs.iter().enumerate() {
             let cases = self.sweep.cases(data, lab.spec().workers);
             let kinds = cases.into_iter().map(Kind::Ours);
             for kind in kinds.chain(self.peers.iter().map(Kind::Peer)) {
-                entrants.push((at, Entrant::new(kind, lab, about, self.sweep)));
+                systems.push((at, SystemUnderTest::new(kind, lab, dataset, self.sweep)));
             }
         }
         // Round 0 finds what each needs to reach the gap, and is not counted.
-        for round in usize::from(judge.is_none())..=self.sweep.repeats {
+        for round in usize::from(evaluator.is_none())..=self.sweep.repeats {
             if round > 0 {
-                tracing::info!("{}: round {round} of {}", about.name, self.sweep.repeats);
+                tracing::info!("{}: round {round} of {}", dataset.name, self.sweep.repeats);
             }
-            for (at, entrant) in &mut entrants {
-                let mut track = Track {
+            for (at, system) in &mut systems {
+                let mut harness = Harness {
                     lab: &mut self.labs[*at],
                     sweep: self.sweep,
                     folder: self.folder,
                     rank: self.rank,
-                    judge: judge.as_ref(),
+                    evaluator: evaluator.as_ref(),
                 };
-                match (round, &judge) {
-                    (0, Some(judge)) => entrant.prepare(&mut track, judge)?,
-                    _ => entrant.time(&mut track)?,
+                match (round, &evaluator) {
+                    (0, Some(evaluator)) => system.prepare(&mut harness, evaluator)?,
+                    _ => system.time(&mut harness)?,
                 }
             }
         }
-        let finish = |(_, entrant): (usize, Entrant)| entrant.finish(judge.as_ref());
-        self.rows.extend(entrants.into_iter().map(finish));
+        let finish = |(_, system): (usize, SystemUnderTest)| system.finish(evaluator.as_ref());
+        self.rows.extend(systems.into_iter().map(finish));
         Ok(())
     }
 
@@ -117,18 +122,23 @@ impl<'a> Comparison<'a> {
         Results::new(self.rows)
     }
 
-    fn judge<'d>(&self, about: &About, whole: &Input<'d>, gap: f64) -> Result<Judge<'d>, Error> {
+    fn evaluator<'d>(
+        &self,
+        dataset: &DatasetInfo,
+        whole: &Input<'d>,
+        gap: f64,
+    ) -> Result<Evaluator<'d>, Error> {
         if self.sweep.optimum.is_none() {
             tracing::info!(
                 "{}: finding the optimum, which --optimum would skip",
-                about.name
+                dataset.name
             );
         }
         let reference = Reference::find(whole, self.sweep, gap)?;
         let problem = Problem::new(whole, &self.sweep.settings);
         if !self.peers.is_empty() {
-            peers::export(&problem, about.nonzeros, self.folder)?;
+            external::export(&problem, dataset.nonzeros, self.folder)?;
         }
-        Ok(Judge { problem, reference })
+        Ok(Evaluator { problem, reference })
     }
 }

@@ -6,16 +6,16 @@ use serde::{Deserialize, Serialize};
 use wiresum_data::Shard;
 use wiresum_trainer::{Exchange, Input, Settings, Solo, train};
 
-use super::run::{Point, Run};
+use super::run::{HistoryPoint, Run};
 use super::{Case, Error, files};
 
 const CASE: &str = "case.json";
 
 /// What one rank measured.
 #[derive(Serialize, Deserialize)]
-struct Part {
+struct RankResult {
     run: Run,
-    plan: Plan,
+    parameters: Parameters,
     first_column: usize,
     weights: Vec<f64>,
     bias: Vec<f64>,
@@ -23,17 +23,17 @@ struct Part {
 
 /// The choices of rank 0.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Plan {
+pub(crate) struct Parameters {
     pub(crate) batch: usize,
     pub(crate) micro_batch: usize,
     pub(crate) kernel: String,
 }
 
 /// What all ranks measured.
-pub(crate) struct Whole {
+pub(crate) struct CaseResult {
     pub(crate) run: Run,
-    pub(crate) plan: Plan,
-    parts: Vec<Part>,
+    pub(crate) parameters: Parameters,
+    parts: Vec<RankResult>,
 }
 
 impl Case {
@@ -64,22 +64,22 @@ impl Case {
         } else {
             train(exchange, input, settings, |_| {})?
         };
-        let history = outcome.history.iter().map(|epoch| Point {
+        let history = outcome.history.iter().map(|epoch| HistoryPoint {
             epoch: epoch.epoch,
             seconds: epoch.seconds,
             objective: epoch.objective,
         });
         let mut run = Run::new(outcome.seconds, outcome.wait_seconds, outcome.objective);
-        run.figures.epochs = Some(outcome.epochs);
-        run.figures.epoch_seconds = crate::report::epoch_seconds(&outcome);
+        run.metrics.epochs = Some(outcome.epochs);
+        run.metrics.epoch_seconds = crate::report::epoch_seconds(&outcome);
         let samples = input.targets.rows() as f64 * outcome.epochs as f64;
-        run.figures.samples_per_second = Some(samples / outcome.seconds.max(1e-9));
+        run.metrics.samples_per_second = Some(samples / outcome.seconds.max(1e-9));
         run.history = history.collect();
         let kept = self.keep_weights.then_some(outcome.coefficients);
         let kept = kept.unwrap_or_default();
-        let part = Part {
+        let part = RankResult {
             run,
-            plan: Plan {
+            parameters: Parameters {
                 batch: outcome.batch,
                 micro_batch: outcome.micro_batch,
                 kernel: outcome.kernel,
@@ -96,19 +96,23 @@ fn part_name(rank: usize) -> String {
     format!("rank-{rank}.json")
 }
 
-impl Whole {
+impl CaseResult {
     /// A run is as slow as its slowest rank. Its share of waiting is the mean of all.
-    pub(crate) fn collect(case: &Case, folder: &Path) -> Result<Whole, Error> {
-        let read = |rank| files::take_json::<Part>(&folder.join(part_name(rank)));
+    pub(crate) fn collect(case: &Case, folder: &Path) -> Result<CaseResult, Error> {
+        let read = |rank| files::take_json::<RankResult>(&folder.join(part_name(rank)));
         let parts: Vec<_> = (0..case.workers).map(read).collect::<Result<_, _>>()?;
-        let rate = |part: &&Part| part.run.figures.samples_per_second.unwrap_or(0.0);
+        let rate = |part: &&RankResult| part.run.metrics.samples_per_second.unwrap_or(0.0);
         let slowest = parts.iter().min_by(|a, b| rate(a).total_cmp(&rate(b)));
         let mut run = slowest.expect("a case has workers").run.clone();
-        let waited: f64 = parts.iter().map(|part| part.run.figures.wait_seconds).sum();
-        run.figures.wait_seconds = waited / parts.len() as f64;
-        run.figures.compute_seconds = run.seconds - run.figures.wait_seconds;
-        let plan = parts[0].plan.clone();
-        Ok(Whole { run, plan, parts })
+        let waited: f64 = parts.iter().map(|part| part.run.metrics.wait_seconds).sum();
+        run.metrics.wait_seconds = waited / parts.len() as f64;
+        run.metrics.compute_seconds = run.seconds - run.metrics.wait_seconds;
+        let parameters = parts[0].parameters.clone();
+        Ok(CaseResult {
+            run,
+            parameters,
+            parts,
+        })
     }
 
     /// The model, in the layout of [`Problem`](super::Problem).

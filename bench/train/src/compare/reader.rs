@@ -8,31 +8,31 @@ use serde::{Deserialize, Serialize};
 use wiresum_data::{DataFile, Source};
 use wiresum_trainer::Input;
 
-use super::peers::{Installed, write_libsvm};
+use super::external::{ExternalTrainer, write_libsvm};
 use super::results::OURS;
 use super::run::Spread;
-use super::{About, Baseline, Error, Peer, files};
+use super::{Baseline, DatasetInfo, Error, Peer, files};
 use wiresum_bench_common::write_table;
 
 /// Times readers on one file after another.
-pub struct Readers<'a> {
+pub struct ReaderBenchmark<'a> {
     folder: &'a Path,
     repeats: usize,
-    sklearn: Option<Installed>,
-    readings: Readings,
+    sklearn: Option<ExternalTrainer>,
+    results: ReaderResults,
 }
 
-/// The results of [`Readers`].
+/// The results of [`ReaderBenchmark`].
 #[derive(Debug, Default, Serialize)]
-pub struct Readings {
-    results: Vec<Reading>,
+pub struct ReaderResults {
+    results: Vec<ReaderRow>,
 }
 
 #[derive(Debug, Serialize)]
-struct Reading {
+struct ReaderRow {
     system: &'static str,
     #[serde(flatten)]
-    about: About,
+    dataset: DatasetInfo,
     bytes: u64,
     #[serde(flatten)]
     time: Spread,
@@ -40,13 +40,13 @@ struct Reading {
 }
 
 #[derive(Deserialize)]
-struct Answer {
+struct Response {
     seconds: f64,
     rows: usize,
     nonzeros: u64,
 }
 
-impl<'a> Readers<'a> {
+impl<'a> ReaderBenchmark<'a> {
     /// `folder` must be private to this run.
     pub fn new(baselines: &[Baseline], repeats: usize, folder: &'a Path) -> Result<Self, Error> {
         if let Some(other) = baselines
@@ -58,11 +58,11 @@ impl<'a> Readers<'a> {
             )));
         }
         let sklearn = baselines.first().map(|_| Peer::Sklearn.install(folder));
-        Ok(Readers {
+        Ok(ReaderBenchmark {
             folder,
             repeats,
             sklearn: sklearn.transpose()?,
-            readings: Readings::default(),
+            results: ReaderResults::default(),
         })
     }
 
@@ -79,8 +79,8 @@ impl<'a> Readers<'a> {
     }
 
     /// The results of all files so far.
-    pub fn finish(self) -> Readings {
-        self.readings
+    pub fn finish(self) -> ReaderResults {
+        self.results
     }
 
     fn time(&mut self, name: &str, generated: bool, source: &Source) -> Result<(), Error> {
@@ -92,7 +92,7 @@ impl<'a> Readers<'a> {
                 "{name} is not LIBSVM text, which is all that --baseline sklearn reads"
             )));
         }
-        let about = About {
+        let dataset = DatasetInfo {
             name: name.into(),
             generated,
             rows: survey.rows(),
@@ -103,19 +103,19 @@ impl<'a> Readers<'a> {
         for _ in 0..self.repeats {
             ours.push(load(source)?);
             if let Some(sklearn) = &self.sklearn {
-                theirs.push(load_with(sklearn, &source.path, &about)?);
+                theirs.push(load_with(sklearn, &source.path, &dataset)?);
             }
         }
         let status = source.path.metadata().map_err(Error::file(&source.path))?;
         for (system, times) in [(OURS, ours), (Peer::Sklearn.name(), theirs)] {
-            let reading = Spread::of(times.into_iter()).map(|time| Reading {
+            let row = Spread::of(times.into_iter()).map(|time| ReaderRow {
                 system,
-                about: about.clone(),
+                dataset: dataset.clone(),
                 bytes: status.len(),
                 time,
                 mbyte_per_s: status.len() as f64 / time.seconds / 1e6,
             });
-            self.readings.results.extend(reading);
+            self.results.results.extend(row);
         }
         Ok(())
     }
@@ -130,35 +130,35 @@ fn load(source: &Source) -> Result<f64, Error> {
     Ok(began.elapsed().as_secs_f64())
 }
 
-fn load_with(sklearn: &Installed, path: &Path, about: &About) -> Result<f64, Error> {
-    match sklearn.command("peer_reader.py").arg(path).status() {
+fn load_with(sklearn: &ExternalTrainer, path: &Path, dataset: &DatasetInfo) -> Result<f64, Error> {
+    match sklearn.command("run_reader.py").arg(path).status() {
         Ok(status) if status.success() => {}
         Ok(status) => return Err(sklearn.failed(status)),
         Err(error) => return Err(sklearn.failed(error)),
     }
-    let answer: Answer = files::take_json(&sklearn.answer_file())?;
-    if (answer.rows, answer.nonzeros) != (about.rows, about.nonzeros) {
+    let response: Response = files::take_json(&sklearn.response_file())?;
+    if (response.rows, response.nonzeros) != (dataset.rows, dataset.nonzeros) {
         return Err(Error::Failed(format!(
-            "sklearn read {} rows and {} non-zeros, but wiresum read {about}",
-            answer.rows, answer.nonzeros
+            "sklearn read {} rows and {} non-zeros, but wiresum read {dataset}",
+            response.rows, response.nonzeros
         )));
     }
-    Ok(answer.seconds)
+    Ok(response.seconds)
 }
 
-impl fmt::Display for Readings {
+impl fmt::Display for ReaderResults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for readings in self.results.chunk_by(|_, next| next.system != OURS) {
-            let ours = &readings[0];
-            writeln!(f, "{}; {} bytes", ours.about, ours.bytes)?;
+        for rows in self.results.chunk_by(|_, next| next.system != OURS) {
+            let ours = &rows[0];
+            writeln!(f, "{}; {} bytes", ours.dataset, ours.bytes)?;
             let mut lines = vec![["reader", "seconds", "range", "MB/s"].map(String::from)];
-            lines.extend(readings.iter().map(|reading| {
-                let [seconds, range] = reading.time.cells();
-                let rate = format!("{:.0}", reading.mbyte_per_s);
-                [reading.system.into(), seconds, range, rate]
+            lines.extend(rows.iter().map(|row| {
+                let [seconds, range] = row.time.cells();
+                let rate = format!("{:.0}", row.mbyte_per_s);
+                [row.system.into(), seconds, range, rate]
             }));
             write_table(f, &lines, 1)?;
-            for theirs in &readings[1..] {
+            for theirs in &rows[1..] {
                 let ratio = theirs.time.seconds / ours.time.seconds;
                 writeln!(
                     f,

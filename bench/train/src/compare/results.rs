@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Case;
-use super::peers::Choice;
-use super::rank::Plan;
+use super::external::Hyperparameters;
+use super::rank::Parameters;
 use super::reference::Reference;
 use super::run::{Medians, Run};
 
@@ -12,7 +12,7 @@ pub(crate) const OURS: &str = "wiresum";
 
 /// A data set, as results describe it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct About {
+pub struct DatasetInfo {
     /// The file's or the shape's name.
     #[serde(rename = "data")]
     pub name: String,
@@ -32,7 +32,7 @@ pub struct About {
 pub(crate) enum Setup {
     Ours {
         #[serde(flatten)]
-        plan: Plan,
+        parameters: Parameters,
         bits: u32,
         pipeline: bool,
         parallel: String,
@@ -42,7 +42,7 @@ pub(crate) enum Setup {
     Peer {
         version: String,
         #[serde(flatten)]
-        choice: Choice,
+        choice: Hyperparameters,
     },
     NotRun {},
 }
@@ -52,7 +52,7 @@ pub(crate) enum Setup {
 pub(crate) struct Row {
     pub(crate) system: &'static str,
     #[serde(flatten)]
-    pub(crate) about: About,
+    pub(crate) dataset: DatasetInfo,
     pub(crate) model: &'static str,
     pub(crate) workers: usize,
     pub(crate) oversubscribed: bool,
@@ -63,7 +63,7 @@ pub(crate) struct Row {
     #[serde(flatten)]
     pub(crate) medians: Option<Medians>,
     #[serde(flatten)]
-    pub(crate) race: Option<Race>,
+    pub(crate) convergence: Option<Convergence>,
     /// The samples a second over those of one worker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) scaling: Option<f64>,
@@ -74,7 +74,7 @@ pub(crate) struct Row {
 
 /// How a system did against the gap.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Race {
+pub(crate) struct Convergence {
     pub(crate) reached: bool,
     pub(crate) gap: Option<f64>,
     #[serde(flatten)]
@@ -90,7 +90,7 @@ impl Row {
     }
 
     pub(crate) fn rate(&self) -> Option<f64> {
-        self.medians?.figures.samples_per_second
+        self.medians?.metrics.samples_per_second
     }
 
     /// Whether both are wiresum's, on the same data with the same batch and precision.
@@ -100,7 +100,7 @@ impl Row {
     }
 
     fn values_per_row(&self) -> f64 {
-        self.about.nonzeros as f64 / self.about.rows as f64
+        self.dataset.nonzeros as f64 / self.dataset.rows as f64
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Point {
+pub(crate) struct HistoryPoint {
     pub(crate) epoch: usize,
     pub(crate) seconds: f64,
     /// JSON has no infinity, and so gives `null` for an epoch that diverged.
@@ -20,13 +20,13 @@ fn or_infinity<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Erro
 pub(crate) struct Run {
     pub(crate) seconds: f64,
     #[serde(flatten)]
-    pub(crate) figures: Figures,
-    pub(crate) history: Vec<Point>,
+    pub(crate) metrics: Metrics,
+    pub(crate) history: Vec<HistoryPoint>,
 }
 
 /// What is measured beside the time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Figures {
+pub(crate) struct Metrics {
     pub(crate) compute_seconds: f64,
     pub(crate) wait_seconds: f64,
     pub(crate) objective: f64,
@@ -42,7 +42,7 @@ impl Run {
     pub(crate) fn new(seconds: f64, wait_seconds: f64, objective: f64) -> Run {
         Run {
             seconds,
-            figures: Figures {
+            metrics: Metrics {
                 compute_seconds: seconds - wait_seconds,
                 wait_seconds,
                 objective,
@@ -60,24 +60,24 @@ pub(crate) struct Medians {
     #[serde(flatten)]
     pub(crate) time: Spread,
     #[serde(flatten)]
-    pub(crate) figures: Figures,
+    pub(crate) metrics: Metrics,
 }
 
 impl Medians {
     pub(crate) fn of(runs: &[Run]) -> Option<Medians> {
-        let all = runs.iter().map(|run| run.figures);
-        let of = |figure: fn(Figures) -> Option<f64>| median(all.clone().filter_map(figure));
+        let all = runs.iter().map(|run| run.metrics);
+        let of = |metric: fn(Metrics) -> Option<f64>| median(all.clone().filter_map(metric));
         let time = Spread::of(runs.iter().map(|run| run.seconds))?;
         let wait_seconds = of(|run| Some(run.wait_seconds))?;
-        let figures = Figures {
+        let metrics = Metrics {
             compute_seconds: time.seconds - wait_seconds,
             wait_seconds,
             objective: of(|run| Some(run.objective))?,
-            epochs: runs[0].figures.epochs,
+            epochs: runs[0].metrics.epochs,
             epoch_seconds: of(|run| run.epoch_seconds),
             samples_per_second: of(|run| run.samples_per_second),
         };
-        Some(Medians { time, figures })
+        Some(Medians { time, metrics })
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::Baseline;
-use super::results::{About, BreakEven, OURS, Results, Row, Setup};
+use super::results::{BreakEven, DatasetInfo, OURS, Results, Row, Setup};
 use super::run::Spread;
 use wiresum_bench_common::write_table;
 
@@ -23,7 +23,7 @@ const HEADINGS: [&str; 11] = [
     "gap",
 ];
 
-impl fmt::Display for About {
+impl fmt::Display for DatasetInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let origin = if self.generated { " (generated)" } else { "" };
         let (name, rows, features) = (self.name.escape_debug(), self.rows, self.features);
@@ -45,8 +45,10 @@ impl Spread {
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Setup::Ours { plan, case, .. } => {
-                let batch = Some(plan.batch);
+            Setup::Ours {
+                parameters, case, ..
+            } => {
+                let batch = Some(parameters.batch);
                 f.write_str(&options(
                     batch,
                     case.bits,
@@ -82,18 +84,18 @@ fn cells(row: &Row) -> Vec<String> {
     let mark = if row.oversubscribed { "*" } else { "" };
     let medians = row.medians.as_ref();
     let [seconds, range] = medians.map(|all| all.time.cells()).unwrap_or_default();
-    let waiting = medians.map(|all| 100.0 * all.figures.wait_seconds / all.time.seconds.max(1e-9));
-    let epoch = medians.and_then(|all| all.figures.epoch_seconds);
-    let gap = row.race.and_then(|race| {
-        let missed = if race.reached { "" } else { "missed: " };
-        Some(format!("{missed}{:.1e}", race.gap?))
+    let waiting = medians.map(|all| 100.0 * all.metrics.wait_seconds / all.time.seconds.max(1e-9));
+    let epoch = medians.and_then(|all| all.metrics.epoch_seconds);
+    let gap = row.convergence.and_then(|convergence| {
+        let missed = if convergence.reached { "" } else { "missed: " };
+        Some(format!("{missed}{:.1e}", convergence.gap?))
     });
     let cells = [
         Some(row.system.into()),
         Some(row.setup.to_string()),
         Some(format!("{}{mark}", row.workers)),
         medians
-            .and_then(|all| all.figures.epochs)
+            .and_then(|all| all.metrics.epochs)
             .map(|n| n.to_string()),
         Some(seconds),
         Some(range),
@@ -117,7 +119,7 @@ fn write_rows(f: &mut fmt::Formatter<'_>, rows: &[Row]) -> fmt::Result {
 }
 
 /// Sets a baseline against the fastest like run of wiresum.
-fn verdict(row: &Row, rows: &[Row]) -> Option<String> {
+fn summary_line(row: &Row, rows: &[Row]) -> Option<String> {
     let ours = rows
         .iter()
         .filter(|one| one.system == OURS && one.workers == row.workers);
@@ -128,8 +130,11 @@ fn verdict(row: &Row, rows: &[Row]) -> Option<String> {
             "wiresum reaches {share:.0}% of its samples a second"
         ));
     }
-    let arrived = |row: &Row| row.race.is_some_and(|race| race.reached);
-    let time = |row: &Row| row.medians.filter(|_| arrived(row));
+    let reached = |row: &Row| {
+        row.convergence
+            .is_some_and(|convergence| convergence.reached)
+    };
+    let time = |row: &Row| row.medians.filter(|_| reached(row));
     let times = ours.filter_map(time).map(|medians| medians.time.seconds);
     let ratio = time(row)?.time.seconds / times.reduce(f64::min)?;
     (row.system != OURS).then(|| format!("takes {ratio:.2} times as long as wiresum"))
@@ -161,16 +166,20 @@ impl fmt::Display for BreakEven {
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (at, rows) in self.results.chunk_by(|a, b| a.about == b.about).enumerate() {
+        for (at, rows) in self
+            .results
+            .chunk_by(|a, b| a.dataset == b.dataset)
+            .enumerate()
+        {
             let space = if at > 0 { "\n" } else { "" };
-            write!(f, "{space}{}; {}", rows[0].about, rows[0].model)?;
-            match rows[0].race {
-                Some(race) => writeln!(f, ", optimum {:.9}", race.reference.optimum)?,
+            write!(f, "{space}{}; {}", rows[0].dataset, rows[0].model)?;
+            match rows[0].convergence {
+                Some(convergence) => writeln!(f, ", optimum {:.9}", convergence.reference.optimum)?,
                 None => writeln!(f)?,
             }
             write_rows(f, rows)?;
             for row in rows {
-                let remarks = verdict(row, rows).into_iter();
+                let remarks = summary_line(row, rows).into_iter();
                 for remark in remarks.chain(row.note.map(String::from)) {
                     let setup = row.case().map(|_| format!(", {}", row.setup));
                     let (system, setup) = (row.system, setup.unwrap_or_default());

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use wiresum_bench_train::compare::About;
+use wiresum_bench_train::compare::DatasetInfo;
 use wiresum_bench_train::{Density, Generated, NamedShape};
 use wiresum_data::{Bits, IndexBase, Source};
 use wiresum_trainer::model::{Files, Job};
@@ -113,24 +113,24 @@ impl Data {
         &self,
         family: Family,
         keep: bool,
-    ) -> Result<(About, Option<Loaded>), Failure> {
+    ) -> Result<(DatasetInfo, Option<Loaded>), Failure> {
         match self {
             Data::Generated(shape) => {
                 let whole = keep.then(|| self.whole(family));
-                Ok((shape.about(), whole.transpose()?))
+                Ok((shape.dataset(), whole.transpose()?))
             }
             Data::File(source) => {
                 let note = |note| tracing::info!("{note}");
                 let files = Files::new(source.clone());
                 let job = Job::load(&mut Worker::alone(), &files, family, note)?;
-                let about = About {
+                let dataset = DatasetInfo {
                     name: source.path.to_string_lossy().into(),
                     generated: false,
                     rows: job.input().targets.rows(),
                     features: job.features(),
                     nonzeros: job.nonzeros(),
                 };
-                Ok((about, keep.then(|| Loaded::File(job.into()))))
+                Ok((dataset, keep.then(|| Loaded::File(job.into()))))
             }
         }
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use clap::Args;
 use serde::Serialize;
 use wiresum_bench_train::Report;
-use wiresum_bench_train::compare::{Case, Comparison, Error, Readers};
+use wiresum_bench_train::compare::{Case, Comparison, Error, ReaderBenchmark};
 use wiresum_lab::{Scratch, Spec};
 
 use self::data::{Data, DataOptions, Loaded};
@@ -119,8 +119,8 @@ impl Train {
         let rank = || relauncher.command();
         let mut comparison = Comparison::new(&sweep, spec, relauncher.folder(), &rank)?;
         for (at, data) in sets.iter().enumerate() {
-            let (about, whole) = data.inspect(sweep.settings.family, sweep.gap.is_some())?;
-            let outcome = comparison.run(at, &about, whole.as_ref().map(Loaded::input));
+            let (dataset, whole) = data.inspect(sweep.settings.family, sweep.gap.is_some())?;
+            let outcome = comparison.run(at, &dataset, whole.as_ref().map(Loaded::input));
             if let Err(Error::Lab(error)) = &outcome {
                 relauncher.print_complaints(error);
             }
@@ -131,12 +131,13 @@ impl Train {
 
     fn time_readers(&self, sets: &[Data]) -> Result<(), Failure> {
         let (scratch, family) = (Scratch::new()?, self.options.settings()?.family);
-        let mut readers = Readers::new(&self.sweep.baseline, self.sweep.repeats(), scratch.path())?;
+        let mut readers =
+            ReaderBenchmark::new(&self.sweep.baseline, self.sweep.repeats(), scratch.path())?;
         for data in sets {
             match data {
                 Data::File(source) => readers.file(source)?,
                 Data::Generated(shape) => {
-                    readers.generated(&shape.about().name, &data.whole(family)?.input())?;
+                    readers.generated(&shape.dataset().name, &data.whole(family)?.input())?;
                 }
             }
         }

@@ -44,7 +44,7 @@ pub(super) struct SweepOptions {
     /// The minimum of the objective, if it is known [default: found]
     #[arg(long, value_name = "F", value_parser = within(-1e300..=1e300), allow_hyphen_values = true, requires = "gap", help_heading = SWEEPS)]
     optimum: Option<f64>,
-    /// How long a system may take to reach the gap; a peer's tuning gets five times as long
+    /// How long a system may take to reach the gap; another trainer's tuning gets five times as long
     #[arg(long, value_name = "SECONDS", value_parser = within(1e-6..=1e6), default_value = "60", allow_hyphen_values = true, requires = "gap", help_heading = SWEEPS)]
     time_limit: f64,
     /// Time the loading of the data instead of training; generated data is written as LIBSVM text

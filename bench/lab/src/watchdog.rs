@@ -1,6 +1,6 @@
 //! Cleaning up after a launcher that was killed outright.
 //!
-//! A guard is a shell that reads a pipe from us. The pipe closes when we die, of whatever cause,
+//! A watchdog is a shell that reads a pipe from us. The pipe closes when we die, of whatever cause,
 //! and the shell then does its one task. In an orderly end we do that task ourselves.
 
 use std::ffi::OsStr;
@@ -16,31 +16,31 @@ use tempfile::TempDir;
 use crate::Error;
 
 #[derive(Debug)]
-pub(crate) struct Guard(Child);
+pub(crate) struct Watchdog(Child);
 
-impl Guard {
-    /// A guard that kills the process groups it was told to [`watch`](Guard::watch).
-    pub(crate) fn of_groups() -> Result<Guard, Error> {
+impl Watchdog {
+    /// A watchdog that kills the process groups it was told to [`watch`](Watchdog::watch).
+    pub(crate) fn of_groups() -> Result<Watchdog, Error> {
         let script = r#"while read -r id; do set -- "$@" "-$id"; done; kill -s KILL -- "$@""#;
-        Guard::start(script, &[])
+        Watchdog::start(script, &[])
     }
 
     pub(crate) fn watch(&mut self, group: u32) -> io::Result<()> {
         let mut pipe = self.0.stdin.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
-        // One write, so that the guard never reads half a number.
+        // One write, so that the watchdog never reads half a number.
         pipe.write_all(format!("{group}\n").as_bytes())
     }
 
-    fn start(script: &str, arguments: &[&OsStr]) -> Result<Guard, Error> {
+    fn start(script: &str, arguments: &[&OsStr]) -> Result<Watchdog, Error> {
         Command::new("/bin/sh")
-            .args(["-c", script, "lab-guard"])
+            .args(["-c", script, "lab-watchdog"])
             .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
-            .map(Guard)
+            .map(Watchdog)
             .map_err(Error::io("start /bin/sh"))
     }
 
@@ -50,7 +50,7 @@ impl Guard {
     }
 }
 
-impl Drop for Guard {
+impl Drop for Watchdog {
     fn drop(&mut self) {
         self.dismiss();
     }
@@ -60,7 +60,7 @@ impl Drop for Guard {
 #[derive(Debug)]
 pub struct Scratch {
     folder: TempDir,
-    _guard: Guard,
+    _watchdog: Watchdog,
 }
 
 impl Scratch {
@@ -72,8 +72,8 @@ impl Scratch {
         let folder = folder.map_err(Error::io("make a temporary folder (set TMPDIR)"))?;
         // The pause lets the processes that write there die first.
         let script = r#"read -r _; sleep 1; rm -rf -- "$1""#;
-        let _guard = Guard::start(script, &[folder.path().as_os_str()])?;
-        Ok(Scratch { folder, _guard })
+        let _watchdog = Watchdog::start(script, &[folder.path().as_os_str()])?;
+        Ok(Scratch { folder, _watchdog })
     }
 
     pub fn path(&self) -> &Path {

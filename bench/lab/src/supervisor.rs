@@ -10,24 +10,24 @@ use std::time::{Duration, Instant};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 
-use crate::guard::Guard;
+use crate::watchdog::Watchdog;
 use crate::{Error, Host, signals};
 
 /// How long the others have to report a failure, and then to act on a signal.
-const GRACE: Duration = Duration::from_secs(1);
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
 /// How often a waiting launcher wakes. Rarely, since it shares cores with ranks that are timed.
-const PULSE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Where a process or thread runs. What is left out is as for the launcher.
 #[derive(Clone, Default)]
-pub(crate) struct Seat {
+pub(crate) struct Binding {
     pub(crate) host: Option<Host>,
     pub(crate) cpu: Option<usize>,
 }
 
-impl Seat {
+impl Binding {
     /// Moves the calling thread there.
-    pub(crate) fn take(&self) -> Result<(), Error> {
+    pub(crate) fn apply(&self) -> Result<(), Error> {
         self.host.as_ref().map_or(Ok(()), Host::enter)?;
         let pinned = self.cpu.map_or(Ok(()), wiresum_dataplane::pin_to_cpu);
         pinned.map_err(Error::io("pin to a CPU"))
@@ -36,10 +36,10 @@ impl Seat {
 
 /// Each member leads a process group, so that its own children are ended with it. No member is
 /// reaped before the last signal is sent, so no signal can reach a stranger that got its number.
-pub(crate) struct Crew {
+pub(crate) struct Supervisor {
     members: Vec<Child>,
     running: usize,
-    guard: Guard,
+    watchdog: Watchdog,
     exits: (Sender<Exit>, Receiver<Exit>),
 }
 
@@ -48,7 +48,7 @@ struct Exit {
     succeeded: bool,
 }
 
-/// How a crew ended.
+/// How a supervisor ended.
 pub(crate) struct Ending {
     /// The members that failed by themselves, earliest first.
     pub(crate) failed: Vec<(usize, ExitStatus)>,
@@ -56,23 +56,23 @@ pub(crate) struct Ending {
     pub(crate) stopped: usize,
 }
 
-impl Crew {
-    pub(crate) fn new() -> Result<Crew, Error> {
-        Ok(Crew {
+impl Supervisor {
+    pub(crate) fn new() -> Result<Supervisor, Error> {
+        Ok(Supervisor {
             members: Vec::new(),
             running: 0,
-            guard: Guard::of_groups()?,
+            watchdog: Watchdog::of_groups()?,
             exits: mpsc::channel(),
         })
     }
 
-    /// The process inherits its seat from a thread that then waits for it. That thread has to
+    /// The process inherits its binding from a thread that then waits for it. That thread has to
     /// stay, since the parent-death signal follows the thread and not the process.
-    pub(crate) fn start(&mut self, command: Command, seat: Seat) -> Result<(), Error> {
+    pub(crate) fn start(&mut self, command: Command, binding: Binding) -> Result<(), Error> {
         let (member, exits) = (self.members.len(), self.exits.0.clone());
         let (report, started) = mpsc::channel();
         let watch = move || {
-            let child = seat.take().and_then(|()| spawn(command));
+            let child = binding.apply().and_then(|()| spawn(command));
             let pid = child.as_ref().ok().map(Pid::from_child);
             let _ = report.send(child);
             if let Some(pid) = pid {
@@ -88,23 +88,23 @@ impl Crew {
         let group = child.id();
         self.members.push(child);
         self.running += 1;
-        self.guard
+        self.watchdog
             .watch(group)
-            .map_err(Error::io("reach the lab's guard process"))
+            .map_err(Error::io("reach the lab's watchdog process"))
     }
 
     /// Waits until all have exited, one has failed, a signal has come or `give_up` is true.
     pub(crate) fn wait(mut self, give_up: impl Fn() -> bool) -> Result<Ending, Error> {
         let mut failed = Vec::new();
         while self.running > 0 && failed.is_empty() && signals::caught().is_none() && !give_up() {
-            failed.extend(self.next_failure(PULSE));
+            failed.extend(self.next_failure(POLL_INTERVAL));
         }
         if !failed.is_empty() {
-            failed.extend(self.failures_within(GRACE));
+            failed.extend(self.failures_within(GRACE_PERIOD));
         }
         let stopped = self.running;
         self.signal(signals::caught().unwrap_or(Signal::TERM));
-        self.failures_within(GRACE);
+        self.failures_within(GRACE_PERIOD);
         let statuses = self.finish();
         if signals::caught().is_some() {
             return Err(Error::Interrupted);
@@ -117,16 +117,16 @@ impl Crew {
         })
     }
 
-    fn next_failure(&mut self, patience: Duration) -> Option<usize> {
-        let Exit { member, succeeded } = self.exits.1.recv_timeout(patience).ok()?;
+    fn next_failure(&mut self, timeout: Duration) -> Option<usize> {
+        let Exit { member, succeeded } = self.exits.1.recv_timeout(timeout).ok()?;
         self.running -= 1;
         (!succeeded).then_some(member)
     }
 
-    fn failures_within(&mut self, patience: Duration) -> Vec<usize> {
+    fn failures_within(&mut self, timeout: Duration) -> Vec<usize> {
         let (start, mut failed) = (Instant::now(), Vec::new());
         while self.running > 0
-            && let Some(left) = patience.checked_sub(start.elapsed())
+            && let Some(left) = timeout.checked_sub(start.elapsed())
         {
             failed.extend(self.next_failure(left));
         }
@@ -141,7 +141,7 @@ impl Crew {
 
     fn finish(&mut self) -> io::Result<Vec<ExitStatus>> {
         self.signal(Signal::KILL);
-        self.guard.dismiss();
+        self.watchdog.dismiss();
         let reap = |mut member: Child| {
             // It may have left its group.
             let _ = member.kill();
@@ -151,7 +151,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         let _ = self.finish();
     }

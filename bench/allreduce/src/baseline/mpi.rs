@@ -10,9 +10,9 @@ use wiresum_lab::{Lab, Network, Scratch};
 
 use crate::baseline::Runner;
 use crate::machine::Machine;
-use crate::plan::Plan;
-use crate::report::Subject;
+use crate::report::SystemUnderTest;
 use crate::series::{self, Series};
+use crate::workload::Workload;
 use crate::{Baseline, Error, TIMES};
 
 pub(crate) const PROGRAM: &str = "allreduce";
@@ -54,8 +54,11 @@ impl Mpi {
                 .and_then(|line| Some(format!("Open MPI {}", line.rsplit_once(' ')?.1))),
         };
         for (name, text) in [
-            ("mpi.c", include_str!("../../baselines/allreduce/mpi.c")),
-            ("agent", include_str!("../../baselines/allreduce/agent.sh")),
+            ("mpi.c", include_str!("../../../baselines/allreduce/mpi.c")),
+            (
+                "agent",
+                include_str!("../../../baselines/allreduce/agent.sh"),
+            ),
         ] {
             fs::write(mpi.file(name), text).map_err(Error::file(&mpi.file(name)))?;
         }
@@ -67,8 +70,8 @@ impl Mpi {
                 .current_dir(mpi.folder.path()),
         )?;
         if !built.status.success() {
-            let complaint = excerpt(&built.stderr);
-            return Err(Error::NoMpi(format!("mpicc failed:\n{complaint}\n")));
+            let message = excerpt(&built.stderr);
+            return Err(Error::NoMpi(format!("mpicc failed:\n{message}\n")));
         }
         Ok(mpi)
     }
@@ -98,7 +101,12 @@ impl Mpi {
 
     /// The command for one round. The first finds the fastest algorithm for each size, and later
     /// ones keep it.
-    pub(crate) fn command(&self, lab: &Lab, plan: &Plan, all: &[Series]) -> Result<Command, Error> {
+    pub(crate) fn command(
+        &self,
+        lab: &Lab,
+        workload: &Workload,
+        all: &[Series],
+    ) -> Result<Command, Error> {
         let log = self.file(LOG);
         let stdout = File::create(&log).map_err(Error::file(&log))?;
         let stderr = stdout.try_clone().map_err(Error::file(&log))?;
@@ -106,19 +114,19 @@ impl Mpi {
         let cpus = (0..lab.spec().workers).map(|rank| Some(lab.cpu(rank)));
         command
             .arg(format!("./{PROGRAM}"))
-            .args(self.work(cpus, plan, all))
+            .args(self.work(cpus, workload, all))
             .stdout(stdout)
             .stderr(stderr);
         Ok(command)
     }
 
     /// Adds the times of the round that has ended with `status`.
-    pub(crate) fn absorb(&self, status: ExitStatus, all: &mut [Series]) -> Result<(), Error> {
+    pub(crate) fn read_round(&self, status: ExitStatus, all: &mut [Series]) -> Result<(), Error> {
         if !status.success() || !self.file(TIMES).exists() {
             let log = self.log();
             return Err(Error::Mpi { status, log });
         }
-        series::absorb(&self.file(TIMES), all)
+        series::read_round(&self.file(TIMES), all)
     }
 
     pub(crate) fn log(&self) -> String {
@@ -161,13 +169,13 @@ impl Mpi {
     pub(crate) fn work(
         &self,
         cpus: impl Iterator<Item = Option<usize>>,
-        plan: &Plan,
+        workload: &Workload,
         all: &[Series],
     ) -> Vec<String> {
-        let mut words = vec![TIMES.into(), plan.element.to_string()];
-        let limits = plan.limits;
+        let mut words = vec![TIMES.into(), workload.element.to_string()];
+        let limits = workload.limits;
         let numbers = [
-            plan.warm_up.budget_ns,
+            workload.warm_up.budget_ns,
             limits.budget_ns,
             limits.min_calls,
             limits.max_calls,
@@ -179,7 +187,7 @@ impl Mpi {
         } else {
             "-1"
         };
-        for (size, series) in plan.sizes.iter().zip(all) {
+        for (size, series) in workload.sizes.iter().zip(all) {
             words.push(size.bytes().to_string());
             words.push(
                 series
@@ -196,17 +204,17 @@ impl Mpi {
 }
 
 impl Runner for Mpi {
-    fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
-        let status = lab.run_instead_of_switch(self.command(lab, plan, all)?)?;
-        self.absorb(status, all)
+    fn round(&self, lab: &mut Lab, workload: &Workload, all: &mut [Series]) -> Result<(), Error> {
+        let status = lab.run_instead_of_switch(self.command(lab, workload, all)?)?;
+        self.read_round(status, all)
     }
 
     fn describe(&self, machine: &mut Machine) {
         machine.set("mpi_version", self.version.clone());
     }
 
-    fn subject(&self, ours: &Subject, series: &Series) -> Subject {
-        Subject {
+    fn system_under_test(&self, ours: &SystemUnderTest, series: &Series) -> SystemUnderTest {
+        SystemUnderTest {
             system: Baseline::Mpi.name(),
             engine: "none".into(),
             transport: self.transport().into(),

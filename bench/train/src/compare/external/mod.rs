@@ -13,7 +13,7 @@ use wiresum_lab::Lab;
 use wiresum_trainer::Family;
 
 pub(crate) use self::export::{export, write_libsvm};
-use super::run::Point;
+use super::run::HistoryPoint;
 use super::{Error, files};
 
 const SCRIPTS: [(&str, &str); 7] = [
@@ -34,8 +34,8 @@ const SCRIPTS: [(&str, &str); 7] = [
         include_str!("../../../../baselines/train/peer_liblinear.py"),
     ),
     (
-        "peer_reader.py",
-        include_str!("../../../../baselines/train/peer_reader.py"),
+        "run_reader.py",
+        include_str!("../../../../baselines/train/run_reader.py"),
     ),
     (
         "peer_sklearn.py",
@@ -69,7 +69,7 @@ impl Peer {
     }
 
     /// Why it cannot be compared on this model, if so.
-    pub(crate) fn objection(self, family: Family) -> Option<&'static str> {
+    pub(crate) fn unsupported(self, family: Family) -> Option<&'static str> {
         match (self, family) {
             (Peer::Liblinear, Family::Softmax) => {
                 Some("not run: it fits one class against the rest, which is another problem")
@@ -80,7 +80,7 @@ impl Peer {
     }
 
     /// Finds an interpreter for it, and puts the scripts in `folder`.
-    pub(crate) fn install(self, folder: &Path) -> Result<Installed, Error> {
+    pub(crate) fn install(self, folder: &Path) -> Result<ExternalTrainer, Error> {
         let packages = match self {
             Peer::Liblinear => "liblinear-multicore scipy",
             Peer::Sklearn => "scikit-learn",
@@ -96,7 +96,7 @@ impl Peer {
         for (name, text) in SCRIPTS {
             files::write(&folder.join(name), |file| file.write_all(text.as_bytes()))?;
         }
-        Ok(Installed {
+        Ok(ExternalTrainer {
             peer: self,
             python,
             folder: folder.to_owned(),
@@ -105,7 +105,7 @@ impl Peer {
 }
 
 /// A peer that can be run.
-pub(crate) struct Installed {
+pub(crate) struct ExternalTrainer {
     pub(crate) peer: Peer,
     python: PathBuf,
     folder: PathBuf,
@@ -113,27 +113,27 @@ pub(crate) struct Installed {
 
 /// A peer's options, and how long it is to work: its epochs, iterations or tolerance.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Choice {
+pub(crate) struct Hyperparameters {
     pub(crate) options: Value,
     pub(crate) effort: usize,
 }
 
 /// What a peer is asked. Without a `choice` it tunes, and answers with its best trial.
 pub(crate) struct Request<'a> {
-    pub(crate) choice: Option<&'a Choice>,
+    pub(crate) choice: Option<&'a Hyperparameters>,
     pub(crate) batch: Option<usize>,
     pub(crate) target: f64,
     pub(crate) time_limit: f64,
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Answer {
+pub(crate) struct Response {
     pub(crate) version: String,
-    pub(crate) choice: Choice,
+    pub(crate) choice: Hyperparameters,
     pub(crate) seconds: f64,
     pub(crate) wait_seconds: f64,
     /// Tuning's shorter fits with the same options.
-    pub(crate) history: Vec<Point>,
+    pub(crate) history: Vec<HistoryPoint>,
     #[serde(skip)]
     pub(crate) weights: Vec<f64>,
     /// Tuning ran out of time.
@@ -141,9 +141,9 @@ pub(crate) struct Answer {
     pub(crate) cut_short: bool,
 }
 
-impl Installed {
+impl ExternalTrainer {
     /// Runs on the cores of the lab's workers. `None` means that no fit ended in time.
-    pub(crate) fn ask(&self, lab: &Lab, request: &Request<'_>) -> Result<Option<Answer>, Error> {
+    pub(crate) fn run(&self, lab: &Lab, request: &Request<'_>) -> Result<Option<Response>, Error> {
         let mut cpus: Vec<_> = (0..lab.spec().workers).map(|rank| lab.cpu(rank)).collect();
         cpus.sort_unstable();
         cpus.dedup();
@@ -163,7 +163,7 @@ impl Installed {
             cpus.len()
         };
         let command = || {
-            let mut command = self.command(&format!("peer_{}.py", self.peer.name()));
+            let mut command = self.command(&format!("run_{}.py", self.peer.name()));
             let pools = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
             command.envs(pools.map(|pool| (pool, threads.to_string())));
             command
@@ -177,25 +177,25 @@ impl Installed {
                 return Err(self.failed(status));
             }
         }
-        self.answer()
+        self.response()
     }
 
-    fn answer(&self) -> Result<Option<Answer>, Error> {
+    fn response(&self) -> Result<Option<Response>, Error> {
         let cut_short = fs::remove_file(self.folder.join("cut-short")).is_ok();
-        if cut_short && !self.answer_file().exists() {
+        if cut_short && !self.response_file().exists() {
             return Ok(None);
         }
-        let mut answer: Answer = files::take_json(&self.answer_file())?;
+        let mut response: Response = files::take_json(&self.response_file())?;
         let path = self.folder.join("weights");
         let bytes = fs::read(&path).map_err(Error::file(&path))?;
         let words = bytes.as_chunks().0.iter().copied();
-        answer.weights = words.map(f64::from_ne_bytes).collect();
-        answer.cut_short = cut_short;
-        Ok(Some(answer))
+        response.weights = words.map(f64::from_ne_bytes).collect();
+        response.cut_short = cut_short;
+        Ok(Some(response))
     }
 
-    pub(crate) fn answer_file(&self) -> PathBuf {
-        self.folder.join("answer.json")
+    pub(crate) fn response_file(&self) -> PathBuf {
+        self.folder.join("response.json")
     }
 
     pub(crate) fn command(&self, script: &str) -> Command {

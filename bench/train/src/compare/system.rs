@@ -5,22 +5,22 @@ use std::process::Command;
 
 use wiresum_lab::Lab;
 
-use super::peers::{Answer, Installed, Request};
-use super::rank::Whole;
-use super::results::{OURS, Race, Row, Setup};
-use super::run::{Medians, Point, Run};
-use super::{About, Baseline, Case, Error, Peer, Problem, Reference, Sweep};
+use super::external::{ExternalTrainer, Request, Response};
+use super::rank::CaseResult;
+use super::results::{Convergence, OURS, Row, Setup};
+use super::run::{HistoryPoint, Medians, Run};
+use super::{Baseline, Case, DatasetInfo, Error, Peer, Problem, Reference, Sweep};
 
 const TOO_SLOW: &str = "did not reach the gap within the time limit";
 const CUT_SHORT: &str = "tuning ran out of time; a larger --time-limit may help it";
 
 /// Scores the weights of every system alike.
-pub(crate) struct Judge<'a> {
+pub(crate) struct Evaluator<'a> {
     pub(crate) problem: Problem<'a>,
     pub(crate) reference: Reference,
 }
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     fn score(&self, system: &str, weights: &[f64]) -> Result<f64, Error> {
         let (given, unknowns) = (weights.len(), self.problem.unknowns());
         if given != unknowns {
@@ -38,53 +38,57 @@ impl Judge<'_> {
     }
 }
 
-/// Where and how an entrant runs.
-pub(crate) struct Track<'a> {
+/// Where and how a system runs.
+pub(crate) struct Harness<'a> {
     pub(crate) lab: &'a mut Lab,
     pub(crate) sweep: &'a Sweep,
     pub(crate) folder: &'a Path,
     pub(crate) rank: &'a dyn Fn() -> Command,
-    pub(crate) judge: Option<&'a Judge<'a>>,
+    pub(crate) evaluator: Option<&'a Evaluator<'a>>,
 }
 
-impl Track<'_> {
-    fn ours(&mut self, case: &Case) -> Result<Whole, Error> {
+impl Harness<'_> {
+    fn ours(&mut self, case: &Case) -> Result<CaseResult, Error> {
         case.write(self.folder)?;
         match case.workers {
             1 => self.lab.run_without_switch(self.rank)?,
             _ => self.lab.run(self.rank)?,
         }
-        let mut whole = Whole::collect(case, self.folder)?;
-        if let Some(judge) = self.judge {
-            let weights = whole.weights(judge.problem.matrix.columns());
-            whole.run.figures.objective = judge.score(OURS, &weights)?;
+        let mut whole = CaseResult::collect(case, self.folder)?;
+        if let Some(evaluator) = self.evaluator {
+            let weights = whole.weights(evaluator.problem.matrix.columns());
+            whole.run.metrics.objective = evaluator.score(OURS, &weights)?;
         }
         Ok(whole)
     }
 
     /// Sets the fewest epochs that reach the gap, and gives such a run. Or else the longest tried.
-    fn find_epochs(&mut self, case: &mut Case, judge: &Judge<'_>) -> Result<Whole, Error> {
+    fn find_epochs(
+        &mut self,
+        case: &mut Case,
+        evaluator: &Evaluator<'_>,
+    ) -> Result<CaseResult, Error> {
         let (most, limit) = (case.epochs.unwrap_or(usize::MAX), self.sweep.time_limit);
         let mut cap = most.min(8);
         let longest = loop {
             case.epochs = Some(cap);
             let whole = self.ours(case)?;
             let Run { seconds, .. } = whole.run;
-            if judge.passes(whole.run.figures.objective) {
+            if evaluator.passes(whole.run.metrics.objective) {
                 break whole;
-            } else if whole.run.figures.epochs < Some(cap) || cap == most || seconds >= limit {
+            } else if whole.run.metrics.epochs < Some(cap) || cap == most || seconds >= limit {
                 return Ok(whole);
             }
             cap = most.min((cap as f64 * (limit / seconds).min(3.0)) as usize + 1);
         };
         // The history is only a hint: with few bits it is not of the true objective.
         let mut history = longest.run.history.iter();
-        let hint = history.find(|point| judge.passes(point.objective));
+        let hint = history.find(|point| evaluator.passes(point.objective));
         let mut epochs = hint.map_or(cap / 3 + 1, |point| point.epoch);
         while epochs < cap {
             case.epochs = Some(epochs);
             let whole = self.ours(case)?;
-            if judge.passes(whole.run.figures.objective) {
+            if evaluator.passes(whole.run.metrics.objective) {
                 return Ok(whole);
             }
             epochs += epochs.div_ceil(8);
@@ -96,20 +100,25 @@ impl Track<'_> {
 
 pub(crate) enum Kind<'a> {
     Ours(Case),
-    Peer(&'a Installed),
+    Peer(&'a ExternalTrainer),
 }
 
-pub(crate) struct Entrant<'a> {
+pub(crate) struct SystemUnderTest<'a> {
     kind: Kind<'a>,
     row: Row,
     /// A peer's shorter fits, which stand for the history that it does not give.
-    earlier: Vec<Point>,
+    earlier: Vec<HistoryPoint>,
     /// It cannot reach the gap, and is not timed again.
-    retired: bool,
+    gave_up: bool,
 }
 
-impl<'a> Entrant<'a> {
-    pub(crate) fn new(kind: Kind<'a>, lab: &Lab, about: &About, sweep: &Sweep) -> Entrant<'a> {
+impl<'a> SystemUnderTest<'a> {
+    pub(crate) fn new(
+        kind: Kind<'a>,
+        lab: &Lab,
+        dataset: &DatasetInfo,
+        sweep: &Sweep,
+    ) -> SystemUnderTest<'a> {
         let (spec, none) = (lab.spec(), || String::from("none"));
         let (system, engine, transport) = match &kind {
             Kind::Ours(case) if case.unconnected => (Baseline::Unconnected.name(), none(), "none"),
@@ -122,7 +131,7 @@ impl<'a> Entrant<'a> {
         };
         let row = Row {
             system,
-            about: about.clone(),
+            dataset: dataset.clone(),
             model: sweep.settings.family.name(),
             workers: spec.workers,
             oversubscribed: lab.is_oversubscribed(),
@@ -130,67 +139,67 @@ impl<'a> Entrant<'a> {
             transport,
             setup: Setup::NotRun {},
             medians: None,
-            race: None,
+            convergence: None,
             scaling: None,
             note: None,
             runs: Vec::new(),
         };
-        Entrant {
+        SystemUnderTest {
             kind,
             row,
             earlier: Vec::new(),
-            retired: false,
+            gave_up: false,
         }
     }
 
     /// Finds the quickest way to the gap. If there is none, the closest attempt is the result.
     pub(crate) fn prepare(
         &mut self,
-        track: &mut Track<'_>,
-        judge: &Judge<'_>,
+        harness: &mut Harness<'_>,
+        evaluator: &Evaluator<'_>,
     ) -> Result<(), Error> {
         let mut miss = TOO_SLOW;
         let run = match &mut self.kind {
             Kind::Ours(case) => {
-                let whole = track.find_epochs(case, judge)?;
-                if whole.run.seconds < track.sweep.time_limit {
+                let whole = harness.find_epochs(case, evaluator)?;
+                if whole.run.seconds < harness.sweep.time_limit {
                     miss = "stopped short of the gap, as converged or at --epochs";
                 }
                 self.row.setup = setup(case, &whole);
                 Some(whole.run)
             }
-            Kind::Peer(installed) => match installed.peer.objection(judge.problem.family) {
-                Some(objection) => {
-                    miss = objection;
+            Kind::Peer(trainer) => match trainer.baseline.unsupported(evaluator.problem.family) {
+                Some(unsupported) => {
+                    miss = unsupported;
                     None
                 }
                 None => {
-                    tracing::info!("{}: tuning {}", self.row.about.name, self.row.system);
-                    let installed = *installed;
-                    self.peer(installed, track, judge)?
+                    tracing::info!("{}: tuning {}", self.row.dataset.name, self.row.system);
+                    let trainer = *trainer;
+                    self.peer(trainer, harness, evaluator)?
                 }
             },
         };
-        let in_time = |run: &Run| run.seconds <= track.sweep.time_limit;
+        let in_time = |run: &Run| run.seconds <= harness.sweep.time_limit;
         if !run
             .as_ref()
-            .is_some_and(|run| judge.passes(run.figures.objective) && in_time(run))
+            .is_some_and(|run| evaluator.passes(run.metrics.objective) && in_time(run))
         {
-            (self.retired, self.row.note) = (true, self.row.note.or(Some(miss)));
+            (self.gave_up, self.row.note) = (true, self.row.note.or(Some(miss)));
             self.row.runs.extend(run);
         }
         Ok(())
     }
 
-    pub(crate) fn time(&mut self, track: &mut Track<'_>) -> Result<(), Error> {
-        let run = match (&self.kind, track.judge) {
-            _ if self.retired => None,
+    pub(crate) fn time(&mut self, harness: &mut Harness<'_>) -> Result<(), Error> {
+        let run = match (&self.kind, harness.evaluator) {
+            _ if self.gave_up => None,
             (Kind::Ours(case), _) => {
-                let whole = track.ours(case)?;
+                let whole = harness.ours(case)?;
                 self.row.setup = setup(case, &whole);
                 Some(whole.run)
             }
-            (Kind::Peer(installed), Some(judge)) => self.peer(installed, track, judge)?,
+            (Kind::Peer(trainer), Some(evaluator)) => self.peer(trainer, harness, evaluator)?,
             (Kind::Peer(_), None) => None,
         };
         self.row.runs.extend(run);
@@ -200,72 +209,76 @@ impl<'a> Entrant<'a> {
     /// Tunes the first time, and from then on repeats what tuning chose.
     fn peer(
         &mut self,
-        installed: &Installed,
-        track: &Track<'_>,
-        judge: &Judge<'_>,
+        trainer: &ExternalTrainer,
+        harness: &Harness<'_>,
+        evaluator: &Evaluator<'_>,
     ) -> Result<Option<Run>, Error> {
         let choice = match &self.row.setup {
             Setup::Peer { choice, .. } => Some(choice),
             _ => None,
         };
-        let (optimum, target) = (judge.reference.optimum, judge.reference.target);
+        let (optimum, target) = (evaluator.reference.optimum, evaluator.reference.target);
         let request = Request {
             choice,
-            batch: track.sweep.settings.batch,
+            batch: harness.sweep.settings.batch,
             // Tuning scores in single precision, and must not settle on a fit that then misses.
             target: target - 1e-3 * (target - optimum),
-            time_limit: track.sweep.time_limit,
+            time_limit: harness.sweep.time_limit,
         };
-        let Some(answer) = installed.ask(track.lab, &request)? else {
+        let Some(response) = trainer.run(harness.lab, &request)? else {
             self.row.note = Some(CUT_SHORT);
             return Ok(None);
         };
-        let objective = judge.score(self.row.system, &answer.weights)?;
-        let Answer { seconds, .. } = answer;
-        let mut run = Run::new(seconds, answer.wait_seconds, objective);
-        let epoch = answer.choice.effort;
-        if installed.peer == Peer::Torch {
-            run.figures.epochs = Some(epoch);
-            run.figures.epoch_seconds = Some(seconds / epoch as f64);
-            run.figures.samples_per_second =
-                Some(self.row.about.rows as f64 * epoch as f64 / seconds);
+        let objective = evaluator.score(self.row.system, &response.weights)?;
+        let Response { seconds, .. } = response;
+        let mut run = Run::new(seconds, response.wait_seconds, objective);
+        let epoch = response.choice.effort;
+        if trainer.baseline == Peer::Torch {
+            run.metrics.epochs = Some(epoch);
+            run.metrics.epoch_seconds = Some(seconds / epoch as f64);
+            run.metrics.samples_per_second =
+                Some(self.row.dataset.rows as f64 * epoch as f64 / seconds);
         }
-        if answer.cut_short {
+        if response.cut_short {
             self.row.note = Some(CUT_SHORT);
         }
-        self.earlier.extend(answer.history);
+        self.earlier.extend(response.history);
         run.history.clone_from(&self.earlier);
-        run.history.push(Point {
+        run.history.push(HistoryPoint {
             epoch,
             seconds,
             objective,
         });
         self.row.setup = Setup::Peer {
-            version: answer.version,
-            choice: answer.choice,
+            version: response.version,
+            choice: response.choice,
         };
         Ok(Some(run))
     }
 
-    pub(crate) fn finish(self, judge: Option<&Judge<'_>>) -> Row {
+    pub(crate) fn finish(self, evaluator: Option<&Evaluator<'_>>) -> Row {
         let mut row = self.row;
         row.medians = Medians::of(&row.runs);
-        let objective = row.medians.map(|medians| medians.figures.objective);
-        row.race = judge.map(|judge| Race {
-            reached: !self.retired && objective.is_some_and(|value| judge.passes(value)),
-            gap: objective.map(|value| judge.reference.gap(value)),
-            reference: judge.reference,
+        let objective = row.medians.map(|medians| medians.metrics.objective);
+        row.convergence = evaluator.map(|evaluator| Convergence {
+            reached: !self.gave_up && objective.is_some_and(|value| evaluator.passes(value)),
+            gap: objective.map(|value| evaluator.reference.gap(value)),
+            reference: evaluator.reference,
         });
-        if !self.retired && row.race.is_some_and(|race| !race.reached) {
+        if !self.gave_up
+            && row
+                .convergence
+                .is_some_and(|convergence| !convergence.reached)
+        {
             row.note = Some("reached the gap in tuning, but not when it was timed");
         }
         row
     }
 }
 
-fn setup(case: &Case, whole: &Whole) -> Setup {
+fn setup(case: &Case, whole: &CaseResult) -> Setup {
     Setup::Ours {
-        plan: whole.plan.clone(),
+        parameters: whole.parameters.clone(),
         bits: case.bits,
         pipeline: case.pipeline,
         parallel: case.parallel().to_string(),

@@ -10,7 +10,7 @@ use crate::Error;
 
 const LINK_UP_LIMIT: Duration = Duration::from_secs(10);
 
-pub(super) struct Site {
+pub(super) struct NamespaceSetup {
     pub(super) namespace: Namespace,
     pub(super) ip: Vec<String>,
     pub(super) tc: Vec<String>,
@@ -19,9 +19,9 @@ pub(super) struct Site {
     pub(super) features: Vec<String>,
 }
 
-impl Site {
-    pub(super) fn new() -> Result<Site, Error> {
-        Ok(Site {
+impl NamespaceSetup {
+    pub(super) fn new() -> Result<NamespaceSetup, Error> {
+        Ok(NamespaceSetup {
             namespace: Namespace::new()?,
             ip: vec!["link set lo up".into()],
             tc: Vec::new(),

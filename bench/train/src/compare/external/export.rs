@@ -18,7 +18,7 @@ pub(crate) fn export(problem: &Problem<'_>, nonzeros: u64, folder: &Path) -> Res
     let matrix = problem.matrix;
     let (rows, features) = (matrix.rows(), matrix.columns());
     let dense = nonzeros as f64 >= DENSE_FROM * rows as f64 * features as f64;
-    let about = json!({
+    let dataset = json!({
         "model": problem.family.name(),
         "l2": problem.l2,
         "rows": rows,
@@ -26,7 +26,7 @@ pub(crate) fn export(problem: &Problem<'_>, nonzeros: u64, folder: &Path) -> Res
         "outputs": problem.outputs(),
         "dense": dense,
     });
-    files::write_json(&folder.join("problem.json"), &about)?;
+    files::write_json(&folder.join("problem.json"), &dataset)?;
     let array = |name: &str, fill: &mut dyn FnMut(usize, &mut Vec<u8>)| {
         files::write(&folder.join(name), |file| by_row(file, rows, fill))
     };

@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 use wiresum_sim::{Scenario, Violation};
 
 use crate::Error;
-use crate::report::Simulated;
+use crate::report::SimulatorTotals;
 
-const WATCH: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// The simulator catches a hang on its own clock. This many watches catch a loop in the code.
 const STUCK_AFTER: u32 = 120;
 const LOG_EVERY: u64 = 50_000;
 const NONE: u64 = u64::MAX;
 
 /// The runs are numbered from 0.
-struct Work {
+struct RunQueue {
     first_seed: u64,
     runs: u64,
     next: AtomicU64,
@@ -26,9 +26,9 @@ struct Work {
     current: Vec<AtomicU64>,
 }
 
-pub(crate) fn run(first_seed: u64, runs: u64) -> Result<Simulated, Error> {
+pub(crate) fn run(first_seed: u64, runs: u64) -> Result<SimulatorTotals, Error> {
     let threads = thread::available_parallelism().map_or(1, usize::from);
-    let work = Arc::new(Work {
+    let queue = Arc::new(RunQueue {
         first_seed,
         runs,
         next: AtomicU64::new(0),
@@ -38,20 +38,20 @@ pub(crate) fn run(first_seed: u64, runs: u64) -> Result<Simulated, Error> {
     let start = Instant::now();
     // Not scoped, since a thread that is stuck cannot be joined.
     for (index, sender) in vec![sender; threads].into_iter().enumerate() {
-        let work = Arc::clone(&work);
+        let queue = Arc::clone(&queue);
         thread::Builder::new()
-            .spawn(move || work.play(index, &sender))
+            .spawn(move || queue.run(index, &sender))
             .map_err(Error::io("start a thread"))?;
     }
-    let (mut total, mut seen) = (Simulated::default(), vec![(NONE, 0); threads]);
+    let (mut total, mut seen) = (SimulatorTotals::default(), vec![(NONE, 0); threads]);
     loop {
-        match results.recv_timeout(WATCH) {
+        match results.recv_timeout(WATCH_INTERVAL) {
             Ok(Ok(part)) => total.merge(&part),
             Ok(Err(Violation { seed, what, .. })) => {
-                work.next.store(runs, Ordering::Relaxed);
-                return Err(blame(seed, Error::Misbehaved(what)));
+                queue.next.store(runs, Ordering::Relaxed);
+                return Err(in_context(seed, Error::Misbehaved(what)));
             }
-            Err(RecvTimeoutError::Timeout) => work.watch(&mut seen)?,
+            Err(RecvTimeoutError::Timeout) => queue.watch(&mut seen)?,
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
@@ -59,9 +59,9 @@ pub(crate) fn run(first_seed: u64, runs: u64) -> Result<Simulated, Error> {
     Ok(total)
 }
 
-impl Work {
-    fn play(&self, thread: usize, results: &Sender<Result<Simulated, Violation>>) {
-        let mut part = Simulated::default();
+impl RunQueue {
+    fn run(&self, thread: usize, results: &Sender<Result<SimulatorTotals, Violation>>) {
+        let mut part = SimulatorTotals::default();
         let taken = std::iter::repeat_with(|| self.next.fetch_add(1, Ordering::Relaxed));
         let outcome = taken
             .take_while(|&run| run < self.runs)
@@ -88,15 +88,16 @@ impl Work {
             };
             *run = now;
             if *watches == STUCK_AFTER {
-                let hang = Error::Hang(format!("it has run for {:?}", WATCH * STUCK_AFTER));
-                return Err(blame(self.first_seed.wrapping_add(now), hang));
+                let hang =
+                    Error::Hang(format!("it has run for {:?}", WATCH_INTERVAL * STUCK_AFTER));
+                return Err(in_context(self.first_seed.wrapping_add(now), hang));
             }
         }
         Ok(())
     }
 }
 
-fn blame(seed: u64, finding: Error) -> Error {
+fn in_context(seed: u64, finding: Error) -> Error {
     finding.found_in(
         format!("simulator run {seed}"),
         format!("--sums 0 --runs 1 --seed {seed}"),

@@ -10,15 +10,15 @@ use wiresum_dataplane::{SWITCH_THREAD, Switch, allowed_cpus, pin_to_cpu};
 use wiresum_lab::Host;
 
 use crate::Error;
-use crate::generator::{Load, Tally};
+use crate::generator::{Load, RoundStats};
 
 /// An engine, a plain forwarder of its kind, and the ports that both use.
-pub(crate) trait Rig {
+pub(crate) trait Harness {
     /// The kind of the ports, for the report.
     fn ports(&self) -> &'static str;
 
     /// Runs the generator against the load's target.
-    fn round(&mut self, load: Load) -> Result<Tally, Error>;
+    fn round(&mut self, load: Load) -> Result<RoundStats, Error>;
 
     /// The share of a core that the engine uses with no job, over `span`.
     fn idle_share(&mut self, span: Duration) -> Result<f64, Error>;

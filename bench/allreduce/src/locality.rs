@@ -15,19 +15,19 @@ use crate::Error;
 const MASK_WORDS: usize = 16;
 
 /// A rank's machine, and then the mask of the CPUs that it may use there.
-type Seat = [u64; 1 + MASK_WORDS];
+type Affinity = [u64; 1 + MASK_WORDS];
 
 /// What a baseline needs in order to use the same link and cores as this rank.
-pub(crate) struct Site {
+pub(crate) struct Locality {
     pub(crate) config: Config,
     pub(crate) address: Ipv4Addr,
     pub(crate) interface: Interface,
     pub(crate) oversubscribed: bool,
 }
 
-impl Site {
-    pub(crate) fn find(config: &Config, oversubscribed: bool) -> Result<Site, Error> {
-        let find = || -> io::Result<Site> {
+impl Locality {
+    pub(crate) fn find(config: &Config, oversubscribed: bool) -> Result<Locality, Error> {
+        let find = || -> io::Result<Locality> {
             let switch = wiresum_netio::resolve(&config.switch).map_err(io::Error::other)?;
             let port = UdpPort::open(switch, config.interface.as_deref());
             let address = *port.map_err(io::Error::other)?.local_address().ip();
@@ -35,7 +35,7 @@ impl Site {
                 Some(name) => Interface::by_name(name),
                 None => Interface::by_address(address),
             };
-            Ok(Site {
+            Ok(Locality {
                 config: config.clone(),
                 address,
                 interface: interface.map_err(io::Error::other)?,
@@ -48,29 +48,29 @@ impl Site {
 
 /// The number of machines that the ranks are on, and whether any is oversubscribed.
 pub(crate) fn survey(group: &mut Group) -> Result<(usize, bool), Error> {
-    let mut seats = vec![Seat::default(); group.world_size()];
-    group.allgather(&own_seat(), seats.as_flattened_mut())?;
-    let machines = BTreeSet::from_iter(seats.iter().map(|seat| seat[0]));
-    Ok((machines.len(), oversubscribed(&seats)))
+    let mut affinities = vec![Affinity::default(); group.world_size()];
+    group.allgather(&own_affinity(), affinities.as_flattened_mut())?;
+    let machines = BTreeSet::from_iter(affinities.iter().map(|affinity| affinity[0]));
+    Ok((machines.len(), oversubscribed(&affinities)))
 }
 
 /// Containers on one machine share its boot ID, as they share its cores.
-fn own_seat() -> Seat {
-    let (mut seat, mut hasher) = (Seat::default(), DefaultHasher::new());
+fn own_affinity() -> Affinity {
+    let (mut affinity, mut hasher) = (Affinity::default(), DefaultHasher::new());
     fs::read("/proc/sys/kernel/random/boot_id")
         .ok()
         .hash(&mut hasher);
-    seat[0] = hasher.finish();
+    affinity[0] = hasher.finish();
     for cpu in wiresum_dataplane::allowed_cpus().unwrap_or_default() {
-        seat[1 + cpu / 64 % MASK_WORDS] |= 1 << (cpu % 64);
+        affinity[1 + cpu / 64 % MASK_WORDS] |= 1 << (cpu % 64);
     }
-    seat
+    affinity
 }
 
 /// Whether some machine has more ranks than CPUs that they may use.
-fn oversubscribed(seats: &[Seat]) -> bool {
-    seats.iter().any(|seat| {
-        let neighbours = || seats.iter().filter(|other| other[0] == seat[0]);
+fn oversubscribed(affinities: &[Affinity]) -> bool {
+    affinities.iter().any(|affinity| {
+        let neighbours = || affinities.iter().filter(|other| other[0] == affinity[0]);
         let cpus = |word: usize| {
             neighbours()
                 .fold(0, |mask, other| mask | other[word])
@@ -84,21 +84,21 @@ fn oversubscribed(seats: &[Seat]) -> bool {
 mod tests {
     use super::*;
 
-    fn seat(machine: u64, mask: u64) -> Seat {
-        let mut seat = Seat::default();
-        (seat[0], seat[1]) = (machine, mask);
-        seat
+    fn affinity(machine: u64, mask: u64) -> Affinity {
+        let mut affinity = Affinity::default();
+        (affinity[0], affinity[1]) = (machine, mask);
+        affinity
     }
 
     #[test]
     fn only_ranks_on_one_machine_compete_for_its_cpus() {
-        assert!(!oversubscribed(&[seat(1, 0b01), seat(2, 0b01)]));
-        assert!(!oversubscribed(&[seat(1, 0b01), seat(1, 0b10)]));
+        assert!(!oversubscribed(&[affinity(1, 0b01), affinity(2, 0b01)]));
+        assert!(!oversubscribed(&[affinity(1, 0b01), affinity(1, 0b10)]));
         assert!(oversubscribed(&[
-            seat(1, 0b01),
-            seat(1, 0b01),
-            seat(2, 0b11)
+            affinity(1, 0b01),
+            affinity(1, 0b01),
+            affinity(2, 0b11)
         ]));
-        assert!(oversubscribed(&[seat(1, 0b11); 3]));
+        assert!(oversubscribed(&[affinity(1, 0b11); 3]));
     }
 }

@@ -1,10 +1,13 @@
 //! Results and their statistics.
 
+pub(crate) mod files;
+mod table;
+
 use serde::Serialize;
 
 use crate::baseline::Runner;
-use crate::files::Files;
 use crate::machine::Machine;
+use crate::report::files::Files;
 use crate::series::{Series, histogram};
 use crate::{ElementType, Error, Settings, Size};
 
@@ -23,7 +26,7 @@ pub struct Report {
 
 /// What was measured, apart from the size.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Subject {
+pub(crate) struct SystemUnderTest {
     pub(crate) system: &'static str,
     pub(crate) engine: String,
     pub(crate) transport: String,
@@ -37,14 +40,14 @@ pub(crate) struct Subject {
     pub(crate) oversubscribed: bool,
 }
 
-impl Subject {
+impl SystemUnderTest {
     pub(crate) const OURS: &str = "wiresum";
 }
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Row {
     #[serde(flatten)]
-    pub(crate) subject: Subject,
+    pub(crate) sut: SystemUnderTest,
     pub(crate) name: String,
     #[serde(rename = "type")]
     pub(crate) element: ElementType,
@@ -71,7 +74,7 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    fn new(settings: &Settings, subject: Subject, size: Size, series: &Series) -> Row {
+    fn new(settings: &Settings, sut: SystemUnderTest, size: Size, series: &Series) -> Row {
         let times = histogram(&series.repeats);
         let us = |ns: u64| ns.max(1) as f64 / 1e3;
         // The time that one call in `calls` exceeds. Fewer calls than that cannot show it.
@@ -83,8 +86,8 @@ impl Row {
         let medians = Vec::from_iter(series.repeats.iter().map(median));
         let median_ns = times.value_at_quantile(0.5).max(1);
         Row {
-            name: settings.name.as_deref().unwrap_or(subject.system).into(),
-            subject,
+            name: settings.name.as_deref().unwrap_or(sut.system).into(),
+            sut,
             element: settings.element,
             bytes: size,
             iterations: times.len(),
@@ -107,7 +110,7 @@ impl Row {
 
     /// Names the result in a histogram log. It holds no text of the user's.
     pub(crate) fn tag(&self) -> String {
-        let (system, workers) = (self.subject.system, self.subject.workers);
+        let (system, workers) = (self.sut.system, self.sut.workers);
         let (element, bytes) = (self.element, self.bytes.bytes());
         format!("{system}_{element}_{bytes}B_{workers}w")
     }
@@ -132,15 +135,15 @@ impl Report {
     pub(crate) fn add_all(
         &mut self,
         settings: &Settings,
-        subject: &Subject,
+        sut: &SystemUnderTest,
         ours: &[Series],
         baselines: &[(&dyn Runner, Vec<Series>)],
     ) {
         for (index, &size) in settings.sizes.iter().enumerate() {
-            let row = |subject, series: &Series| Row::new(settings, subject, size, series);
-            self.results.push(row(subject.clone(), &ours[index]));
+            let row = |sut, series: &Series| Row::new(settings, sut, size, series);
+            self.results.push(row(sut.clone(), &ours[index]));
             for (runner, all) in baselines {
-                let theirs = runner.subject(subject, &all[index]);
+                let theirs = runner.system_under_test(sut, &all[index]);
                 self.results.push(row(theirs, &all[index]));
             }
         }
@@ -157,7 +160,7 @@ pub(crate) mod tests {
         settings.name = Some("a\x1bb".into());
         let mut report = Report::new(Machine::default(), Files::default());
         for (system, algorithm, step) in [("wiresum", None, 10), ("mpi", Some("ring"), 20)] {
-            let subject = Subject {
+            let sut = SystemUnderTest {
                 system,
                 engine: "xdp".into(),
                 transport: "udp".into(),
@@ -170,7 +173,7 @@ pub(crate) mod tests {
             let mut series = Series::default();
             series.record((1..=calls / 2).map(|call| call * step));
             series.record((calls / 2 + 1..=calls).map(|call| call * step));
-            let row = Row::new(&settings, subject, "1000".parse().unwrap(), &series);
+            let row = Row::new(&settings, sut, "1000".parse().unwrap(), &series);
             report.results.push(row);
         }
         report

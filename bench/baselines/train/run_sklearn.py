@@ -1,4 +1,4 @@
-"""scikit-learn, with the solver, type and thread count that arrive first. Effort is `max_iter`."""
+"""scikit-learn, with the solver, type and thread count that reach the target first. Effort is `max_iter`."""
 
 import time
 import warnings
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from harness import Fit, Peer, confine, serve
+from harness import Fit, Trainer, set_affinity, serve
 from problem import Problem
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.svm import LinearSVC
@@ -19,12 +19,12 @@ DIRECT_UNKNOWNS = 2048
 TOLERANCE = 1e-15
 
 
-class ScikitLearn(Peer):
+class ScikitLearn(Trainer):
     version = sklearn.__version__
 
     def __init__(self, problem: Problem, request: dict[str, Any]) -> None:
         super().__init__(problem, request)
-        confine(request["cpus"])
+        set_affinity(request["cpus"])
         self.data = {"float32": problem.x}
         # wiresum's clock does not run while it checks its data either.
         sklearn.set_config(assume_finite=True)
@@ -52,7 +52,7 @@ class ScikitLearn(Peer):
         common = {"dtype": "float32", "threads": self.cores}
         return [self.candidate({"solver": solver, **common}) for solver in self.solvers()]
 
-    def rivals(self, best: Options) -> list[Candidate]:
+    def alternatives(self, best: Options) -> list[Candidate]:
         variants = [{**best, "dtype": "float64"}, {**best, "threads": 1}]
         return self.candidates() + [self.candidate(one) for one in variants if one != best]
 

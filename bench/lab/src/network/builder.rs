@@ -1,12 +1,12 @@
-//! Lays the cables of a [`Layout`].
+//! Builds the links of a [`Layout`].
 //!
-//! A plain cable is a veth pair. XDP and AF_XDP bypass the qdiscs and netfilter of their own
-//! device, so a cable with loss or a rate is two pairs that meet in a namespace of their own, the
-//! hop, where every frame is an ordinary packet whoever sent it.
+//! A plain link is a veth pair. XDP and AF_XDP bypass the qdiscs and netfilter of their own
+//! device, so a link with loss or a rate is two pairs that meet in a namespace of their own, the
+//! emulator, where every frame is an ordinary packet whoever sent it.
 
 use std::net::Ipv4Addr;
 
-use super::site::Site;
+use super::setup::NamespaceSetup;
 use super::tool::IP;
 use super::{Host, Layout, Network};
 use crate::{Error, Loss, Rate};
@@ -17,125 +17,130 @@ const BRIDGE: &str = "br0";
 const ETHERNET_HEADER: u64 = 14;
 const LOSS_STEPS: f64 = 1e9;
 
-/// An index into `Wiring::sites`.
-type SiteId = usize;
+/// An index into `NetworkBuilder::setups`.
+type NamespaceId = usize;
 
 /// One end of a veth pair.
 #[derive(Clone)]
 struct End {
-    site: SiteId,
+    setup: NamespaceId,
     device: String,
 }
 
 impl End {
-    fn new(site: SiteId, device: impl Into<String>) -> End {
+    fn new(setup: NamespaceId, device: impl Into<String>) -> End {
         let device = device.into();
-        End { site, device }
+        End { setup, device }
     }
 }
 
-struct Wiring<'a> {
+struct NetworkBuilder<'a> {
     layout: &'a Layout,
-    sites: Vec<Site>,
-    hop: Option<SiteId>,
+    setups: Vec<NamespaceSetup>,
+    emulator: Option<NamespaceId>,
     /// The `ip` commands that make every veth pair, each end in its own namespace.
     pairs: Vec<String>,
 }
 
 pub(super) fn build(layout: &Layout) -> Result<Network, Error> {
-    let mut wiring = Wiring::new(layout);
-    let switch = wiring.add_site()?;
+    let mut builder = NetworkBuilder::new(layout);
+    let switch = builder.add_namespace()?;
     let single_nic = layout.single_nic || layout.switch_rate.is_some();
     let fabric = if single_nic {
-        wiring.add_site()?
+        builder.add_namespace()?
     } else {
         switch
     };
-    wiring.add_bridge(fabric);
+    builder.add_bridge(fabric);
     if layout.loss != Loss::NONE || layout.rate.or(layout.switch_rate).is_some() {
-        wiring.hop = Some(wiring.add_site()?);
+        builder.emulator = Some(builder.add_namespace()?);
     }
-    let first_worker = wiring.sites.len();
-    let workers = (0..layout.workers).map(|rank| wiring.add_worker(rank, fabric, !single_nic));
+    let first_worker = builder.setups.len();
+    let workers = (0..layout.workers).map(|rank| builder.add_worker(rank, fabric, !single_nic));
     let workers = workers.collect::<Result<_, _>>()?;
     let switch = if single_nic {
-        wiring.add_uplink(switch, fabric)
+        builder.add_uplink(switch, fabric)
     } else {
         let ports = (0..layout.workers).map(port_name).collect();
-        wiring.add_host(&End::new(switch, BRIDGE), SWITCH_ADDRESS, ports)
+        builder.add_host(&End::new(switch, BRIDGE), SWITCH_ADDRESS, ports)
     };
-    wiring.apply(first_worker)?;
-    let relays = wiring.sites.drain(1..first_worker);
+    builder.apply(first_worker)?;
+    let transit = builder.setups.drain(1..first_worker);
     Ok(Network {
         switch,
         workers,
-        relays: relays.map(|site| site.namespace).collect(),
+        transit: transit.map(|setup| setup.namespace).collect(),
         has_fabric: single_nic,
     })
 }
 
 pub(super) fn back_to_back(layout: &Layout) -> Result<Network, Error> {
-    let mut wiring = Wiring::new(layout);
-    let (far, near) = (wiring.add_site()?, wiring.add_site()?);
+    let mut builder = NetworkBuilder::new(layout);
+    let (far, near) = (builder.add_namespace()?, builder.add_namespace()?);
     let (far, near) = (End::new(far, NIC), End::new(near, NIC));
-    wiring.pair(&near, &far);
-    wiring.accept_xdp_frames(&near);
-    let switch = wiring.add_host(&far, SWITCH_ADDRESS, vec![NIC.into()]);
-    let worker = wiring.add_host(&near, worker_address(0), vec![NIC.into()]);
-    wiring.apply(near.site)?;
+    builder.pair(&near, &far);
+    builder.accept_xdp_frames(&near);
+    let switch = builder.add_host(&far, SWITCH_ADDRESS, vec![NIC.into()]);
+    let worker = builder.add_host(&near, worker_address(0), vec![NIC.into()]);
+    builder.apply(near.setup)?;
     Ok(Network {
         switch,
         workers: vec![worker],
-        relays: Vec::new(),
+        transit: Vec::new(),
         has_fabric: false,
     })
 }
 
-impl Wiring<'_> {
-    fn new(layout: &Layout) -> Wiring<'_> {
-        Wiring {
+impl NetworkBuilder<'_> {
+    fn new(layout: &Layout) -> NetworkBuilder<'_> {
+        NetworkBuilder {
             layout,
-            sites: Vec::new(),
-            hop: None,
+            setups: Vec::new(),
+            emulator: None,
             pairs: Vec::new(),
         }
     }
 
-    fn add_site(&mut self) -> Result<SiteId, Error> {
-        self.sites.push(Site::new()?);
-        Ok(self.sites.len() - 1)
+    fn add_namespace(&mut self) -> Result<NamespaceId, Error> {
+        self.setups.push(NamespaceSetup::new()?);
+        Ok(self.setups.len() - 1)
     }
 
-    fn add_bridge(&mut self, site: SiteId) {
+    fn add_bridge(&mut self, setup: NamespaceId) {
         let mtu = self.layout.mtu;
-        self.sites[site].ip.push(format!(
+        self.setups[setup].ip.push(format!(
             "link add {BRIDGE} mtu {mtu} up type bridge forward_delay 0 mcast_snooping 0"
         ));
     }
 
-    fn add_worker(&mut self, rank: usize, fabric: SiteId, at_switch: bool) -> Result<Host, Error> {
+    fn add_worker(
+        &mut self,
+        rank: usize,
+        fabric: NamespaceId,
+        at_switch: bool,
+    ) -> Result<Host, Error> {
         let Layout { loss, rate, .. } = *self.layout;
-        let nic = End::new(self.add_site()?, NIC);
+        let nic = End::new(self.add_namespace()?, NIC);
         let port = End::new(fabric, port_name(rank));
-        let facing_port = self.cable(&nic, &port, loss, rate);
+        let facing_port = self.link(&nic, &port, loss, rate);
         self.plug_into_bridge(&port);
         if at_switch {
             self.accept_xdp_frames(&facing_port);
         }
         if loss != Loss::NONE {
-            // The hop must see wire-size packets, or one draw would decide the fate of 64 KB.
+            // The emulator must see wire-size packets, or one draw would decide the fate of 64 KB.
             // The worker's stack still builds large ones, and cuts them at the last moment.
             let cut = format!("{NIC} tso off tx-udp-segmentation off");
-            self.sites[nic.site].features.push(cut);
+            self.setups[nic.setup].features.push(cut);
             // The port keeps TSO: without it, its peer's GRO would merge the packets again.
             self.ip(&port, "gso_max_segs 1");
         }
         Ok(self.add_host(&nic, worker_address(rank), vec![NIC.into()]))
     }
 
-    fn add_uplink(&mut self, switch: SiteId, fabric: SiteId) -> Host {
+    fn add_uplink(&mut self, switch: NamespaceId, fabric: NamespaceId) -> Host {
         let (uplink, nic) = (End::new(fabric, "uplink"), End::new(switch, NIC));
-        let facing_nic = self.cable(&uplink, &nic, Loss::NONE, self.layout.switch_rate);
+        let facing_nic = self.link(&uplink, &nic, Loss::NONE, self.layout.switch_rate);
         self.plug_into_bridge(&uplink);
         self.accept_xdp_frames(&facing_nic);
         self.add_host(&nic, SWITCH_ADDRESS, vec![NIC.into()])
@@ -145,43 +150,48 @@ impl Wiring<'_> {
     /// kernel's table, which all namespaces share, at about 32 workers.
     fn add_host(&mut self, end: &End, address: Ipv4Addr, interfaces: Vec<String>) -> Host {
         self.ip(end, &format!("address {}", mac(address)));
-        let (site, device) = (&mut self.sites[end.site], &end.device);
-        site.ip
+        let (setup, device) = (&mut self.setups[end.setup], &end.device);
+        setup
+            .ip
             .push(format!("address add {address}/24 dev {device}"));
         let everyone = (0..self.layout.workers).map(worker_address);
         let others = everyone
             .chain([SWITCH_ADDRESS])
             .filter(|&other| other != address);
-        site.ip.extend(others.map(|other| {
+        setup.ip.extend(others.map(|other| {
             format!(
                 "neighbour add {other} lladdr {} dev {device} nud permanent",
                 mac(other)
             )
         }));
         Host {
-            namespace: site.namespace.clone(),
+            namespace: setup.namespace.clone(),
             address,
             interfaces,
         }
     }
 
     /// Joins two ends, and returns the veth peer of `far`.
-    fn cable(&mut self, near: &End, far: &End, loss: Loss, rate: Option<Rate>) -> End {
-        let Some(hop) = self.hop.filter(|_| loss != Loss::NONE || rate.is_some()) else {
+    fn link(&mut self, near: &End, far: &End, loss: Loss, rate: Option<Rate>) -> End {
+        let Some(emulator) = self
+            .emulator
+            .filter(|_| loss != Loss::NONE || rate.is_some())
+        else {
             self.pair(near, far);
             return near.clone();
         };
         let name = &far.device;
         let (a, b) = (
-            End::new(hop, format!("{name}a")),
-            End::new(hop, format!("{name}b")),
+            End::new(emulator, format!("{name}a")),
+            End::new(emulator, format!("{name}b")),
         );
         self.pair(near, &a);
         self.pair(&b, far);
         for (from, to) in [(&a.device, &b.device), (&b.device, &a.device)] {
-            let hop = &mut self.sites[hop];
-            hop.nft.push(forwarding(from, to, loss));
-            hop.tc
+            let emulator = &mut self.setups[emulator];
+            emulator.nft.push(forwarding(from, to, loss));
+            emulator
+                .tc
                 .extend(rate.map(|rate| shaping(to, rate, self.layout.mtu)));
         }
         b
@@ -195,7 +205,7 @@ impl Wiring<'_> {
             format!(
                 "name {} index {index} netns {} mtu {mtu} numtxqueues {queues} numrxqueues {queues}",
                 end.device,
-                self.sites[end.site].namespace.path()
+                self.setups[end.setup].namespace.path()
             )
         });
         self.pairs
@@ -211,22 +221,22 @@ impl Wiring<'_> {
     /// A veth takes frames from its peer's XDP program only while it polls, which GRO makes it do.
     fn accept_xdp_frames(&mut self, end: &End) {
         let line = format!("{} gro on", end.device);
-        self.sites[end.site].features.push(line);
+        self.setups[end.setup].features.push(line);
     }
 
     fn ip(&mut self, end: &End, setting: &str) {
         let line = format!("link set dev {} {setting}", end.device);
-        self.sites[end.site].ip.push(line);
+        self.setups[end.setup].ip.push(line);
     }
 
     /// A worker's device comes up after its peer, so it has its carrier at once.
-    fn apply(&self, first_worker: SiteId) -> Result<(), Error> {
+    fn apply(&self, first_worker: NamespaceId) -> Result<(), Error> {
         let make_pairs = || IP.batch(&["-batch", "-"], &self.pairs);
-        self.sites[0].namespace.run(make_pairs)??;
-        self.sites.iter().try_for_each(Site::configure)?;
-        self.sites[..first_worker]
+        self.setups[0].namespace.run(make_pairs)??;
+        self.setups.iter().try_for_each(NamespaceSetup::configure)?;
+        self.setups[..first_worker]
             .iter()
-            .try_for_each(Site::await_links)
+            .try_for_each(NamespaceSetup::await_links)
     }
 }
 
@@ -250,19 +260,19 @@ pub(super) fn mac_bytes(address: Ipv4Addr) -> [u8; 6] {
     [2, 0, a, b, c, d]
 }
 
-/// The nftables rules that carry one direction of a cable across the hop.
+/// The nftables rules that carry one direction of a link across the emulator.
 fn forwarding(from: &str, to: &str, loss: Loss) -> String {
     let drop = match (loss.fraction() * LOSS_STEPS) as u32 {
         0 => String::new(),
         steps => format!("numgen random mod {LOSS_STEPS} < {steps} drop;"),
     };
     format!(
-        "table netdev hop {{ chain {from} {{ \
+        "table netdev emulator {{ chain {from} {{ \
          type filter hook ingress device \"{from}\" priority 0; {drop} fwd to \"{to}\"; }}; }}"
     )
 }
 
-/// The token bucket for one direction of a cable. Its burst is as small as late timers allow,
+/// The token bucket for one direction of a link. Its burst is as small as late timers allow,
 /// since a burst passes unshaped. Its queue is that of a common NIC, or 10 ms if that is more.
 fn shaping(device: &str, rate: Rate, mtu: u32) -> String {
     let bits = rate.bits_per_second();

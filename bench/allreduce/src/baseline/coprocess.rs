@@ -17,47 +17,47 @@ use std::time::{Duration, Instant};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use wiresum_lab::Scratch;
 
-use crate::baseline::Guest;
-use crate::plan::Plan;
+use crate::baseline::CoprocessRunner;
+use crate::communicator::{Communicator, Progress};
+use crate::locality::Locality;
 use crate::series::{self, Series};
-use crate::site::Site;
-use crate::team::{Progress, Team};
+use crate::workload::Workload;
 use crate::{Baseline, Error, TIMES, last_lines};
 
 /// For the processes to meet, and to part. A firewall would keep them waiting for good.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const LOG: &str = "log";
 
-pub(crate) struct Resident {
+pub(crate) struct Coprocess {
     baseline: Baseline,
-    pub(crate) guest: Box<dyn Guest>,
+    pub(crate) runner: Box<dyn CoprocessRunner>,
     child: Child,
     socket: UnixStream,
     folder: Scratch,
 }
 
-impl Resident {
+impl Coprocess {
     /// Starts it on all ranks, or fails on all.
     pub(crate) fn start(
         baseline: Baseline,
-        guest: Box<dyn Guest>,
-        site: &Site,
-        team: &mut Team,
-    ) -> Result<Resident, Error> {
-        let store = team.store(site)?;
-        let mut resident = team.agree(Resident::spawn(baseline, guest, site, &store))?;
-        resident.wait(team, Resident::answered, Some("meet the other ranks'"))?;
-        Ok(resident)
+        runner: Box<dyn CoprocessRunner>,
+        locality: &Locality,
+        comm: &mut Communicator,
+    ) -> Result<Coprocess, Error> {
+        let store = comm.store(locality)?;
+        let mut coprocess = comm.agree(Coprocess::spawn(baseline, runner, locality, &store))?;
+        coprocess.wait(comm, Coprocess::answered, Some("meet the other ranks'"))?;
+        Ok(coprocess)
     }
 
     fn spawn(
         baseline: Baseline,
-        guest: Box<dyn Guest>,
-        site: &Site,
+        runner: Box<dyn CoprocessRunner>,
+        locality: &Locality,
         store: &str,
-    ) -> Result<Resident, Error> {
+    ) -> Result<Coprocess, Error> {
         let folder = Scratch::new()?;
-        let mut command = guest.resident(site, store, folder.path())?;
+        let mut command = runner.coprocess_command(locality, store, folder.path())?;
         // SAFETY: the closure makes one system call, which is sound between fork and exec.
         unsafe {
             command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
@@ -73,9 +73,9 @@ impl Resident {
             Ok((command.stdout(log).spawn()?, ours))
         };
         let (child, socket) = spawn().map_err(Error::io("start the baseline"))?;
-        Ok(Resident {
+        Ok(Coprocess {
             baseline,
-            guest,
+            runner,
             child,
             socket,
             folder,
@@ -85,21 +85,21 @@ impl Resident {
     /// Runs one round. Only rank 0 gets the times.
     pub(crate) fn round(
         &mut self,
-        team: &mut Team,
-        plan: &Plan,
+        comm: &mut Communicator,
+        workload: &Workload,
         all: &mut [Series],
     ) -> Result<(), Error> {
-        let line = self.guest.order(team.group.world_size(), plan, all) + "\n";
+        let line = self.runner.request(comm.group.world_size(), workload, all) + "\n";
         // If it has died, the wait says why.
         let _ = self.socket.write_all(line.as_bytes());
-        self.wait(team, Resident::answered, None)?;
-        let absorbed = match team.group.rank() {
-            0 => series::absorb(&self.folder.path().join(TIMES), all),
+        self.wait(comm, Coprocess::answered, None)?;
+        let absorbed = match comm.group.rank() {
+            0 => series::read_round(&self.folder.path().join(TIMES), all),
             _ => Ok(()),
         };
-        team.agree(absorbed)?;
+        comm.agree(absorbed)?;
         let mut algorithms = Vec::from_iter(all.iter().map(|one| one.algorithm.unwrap_or(0)));
-        team.group.broadcast(&mut algorithms, 0)?;
+        comm.group.broadcast(&mut algorithms, 0)?;
         for (series, algorithm) in all.iter_mut().zip(algorithms) {
             series.algorithm = Some(algorithm);
         }
@@ -107,22 +107,22 @@ impl Resident {
     }
 
     /// `mpirun` fails a job in which MPI was started and not finalised.
-    pub(crate) fn finish(&mut self, team: &mut Team) -> Result<(), Error> {
+    pub(crate) fn finish(&mut self, comm: &mut Communicator) -> Result<(), Error> {
         let _ = self.socket.shutdown(Shutdown::Write);
-        self.wait(team, Resident::ended, Some("end"))
+        self.wait(comm, Coprocess::ended, Some("end"))
     }
 
-    /// Waits until `step` is done on all ranks. A `task` must be done within [`PATIENCE`].
+    /// Waits until `step` is done on all ranks. A `task` must be done within [`TIMEOUT`].
     fn wait(
         &mut self,
-        team: &mut Team,
-        step: fn(&mut Resident, Duration) -> Progress,
+        comm: &mut Communicator,
+        step: fn(&mut Coprocess, Duration) -> Progress,
         task: Option<&str>,
     ) -> Result<(), Error> {
         let start = Instant::now();
-        team.wait_for_all(|limit| match (step(self, limit), task) {
-            (Ok(false), Some(task)) if start.elapsed() > PATIENCE => {
-                Err(self.failure(format!("did not {task} in {} s", PATIENCE.as_secs())))
+        comm.wait_for_all(|limit| match (step(self, limit), task) {
+            (Ok(false), Some(task)) if start.elapsed() > TIMEOUT => {
+                Err(self.failure(format!("did not {task} in {} s", TIMEOUT.as_secs())))
             }
             (progress, _) => progress,
         })
@@ -155,7 +155,7 @@ impl Resident {
     }
 
     fn failure(&self, what: String) -> Error {
-        Error::Resident {
+        Error::Coprocess {
             baseline: self.baseline,
             what,
             log: last_lines(&fs::read(self.folder.path().join(LOG)).unwrap_or_default()),
@@ -163,7 +163,7 @@ impl Resident {
     }
 }
 
-impl Drop for Resident {
+impl Drop for Coprocess {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

@@ -1,5 +1,11 @@
 //! The systems that can be measured beside the library.
 
+pub(crate) mod coprocess;
+pub(crate) mod mpi;
+mod mpi_offload;
+mod mpi_rank;
+mod torch;
+
 use std::fmt;
 use std::path::Path;
 use std::process::Command;
@@ -8,15 +14,15 @@ use std::str::FromStr;
 use wiresum_collective::{Config, Protocol, Transport};
 use wiresum_lab::Lab;
 
+use crate::baseline::mpi::Mpi;
+use crate::baseline::mpi_offload::MpiOffload;
+use crate::locality::Locality;
 use crate::machine::Machine;
-use crate::mpi::Mpi;
-use crate::mpi_rank;
-use crate::offloaded::Offloaded;
-use crate::plan::Plan;
-use crate::report::Subject;
+
+use crate::baseline::torch::{Backend, Torch};
+use crate::report::SystemUnderTest;
 use crate::series::Series;
-use crate::site::Site;
-use crate::torch::{Backend, Torch};
+use crate::workload::Workload;
 use crate::{Error, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +61,7 @@ impl Baseline {
     pub(crate) fn prepare(self, settings: &Settings) -> Result<Box<dyn Runner>, Error> {
         Ok(match self {
             Baseline::Mpi => Box::new(Mpi::build(&settings.mpi_args)?),
-            Baseline::MpiWiresum => Box::new(Offloaded::build(&settings.mpi_args)?),
+            Baseline::MpiWiresum => Box::new(MpiOffload::build(&settings.mpi_args)?),
             Baseline::Gloo => Box::new(Torch::find(Backend::Gloo, settings)?),
             Baseline::TorchWiresum => Box::new(Torch::find(Backend::Wiresum, settings)?),
         })
@@ -85,7 +91,10 @@ impl Baseline {
     }
 
     /// As [`Baseline::prepare`], for one that [`Baseline::check_for_rank`] has let pass.
-    pub(crate) fn prepare_for_rank(self, settings: &Settings) -> Result<Box<dyn Guest>, Error> {
+    pub(crate) fn prepare_for_rank(
+        self,
+        settings: &Settings,
+    ) -> Result<Box<dyn CoprocessRunner>, Error> {
         Ok(match self {
             Baseline::Mpi => Box::new(Mpi::build(&mpi_rank::given_parameters())?),
             Baseline::MpiWiresum => unreachable!("it is refused"),
@@ -114,21 +123,26 @@ impl fmt::Display for Baseline {
 /// A baseline that is ready to run.
 pub(crate) trait Runner {
     /// Runs one round, and adds its times to `all`, which has a series for each size.
-    fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error>;
+    fn round(&self, lab: &mut Lab, workload: &Workload, all: &mut [Series]) -> Result<(), Error>;
 
     /// Describes the row of `series`. `ours` is the library's row in the same lab.
-    fn subject(&self, ours: &Subject, series: &Series) -> Subject;
+    fn system_under_test(&self, ours: &SystemUnderTest, series: &Series) -> SystemUnderTest;
 
     /// Adds its version.
     fn describe(&self, machine: &mut Machine);
 }
 
-/// A baseline that can also run as a [`Resident`](crate::resident::Resident).
-pub(crate) trait Guest: Runner {
+/// A baseline that can also run as a [`Coprocess`](crate::baseline::coprocess::Coprocess).
+pub(crate) trait CoprocessRunner: Runner {
     /// The command of this rank's process. Rank 0's may listen at `store`, and writes each
     /// round's times into `folder`.
-    fn resident(&self, site: &Site, store: &str, folder: &Path) -> Result<Command, Error>;
+    fn coprocess_command(
+        &self,
+        locality: &Locality,
+        store: &str,
+        folder: &Path,
+    ) -> Result<Command, Error>;
 
     /// The line that asks it for one round.
-    fn order(&self, ranks: usize, plan: &Plan, all: &[Series]) -> String;
+    fn request(&self, ranks: usize, workload: &Workload, all: &[Series]) -> String;
 }

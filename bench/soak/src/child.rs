@@ -15,16 +15,16 @@ use wiresum_lab::Host;
 use crate::{Error, Launcher, rank, switch};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
-    Switch(switch::Order),
-    Rank(rank::Order),
+pub(crate) enum Role {
+    Switch(switch::SwitchConfig),
+    Rank(rank::RankConfig),
 }
 
 /// Makes this process the part that `order` describes.
 pub fn serve(order: &str) -> Result<(), Error> {
     match serde_json::from_str(order).map_err(Error::io("read the order"))? {
-        Order::Switch(order) => switch::serve(&order),
-        Order::Rank(order) => rank::serve(&order),
+        Role::Switch(order) => switch::serve(&order),
+        Role::Rank(order) => rank::serve(&order),
     }
 }
 
@@ -34,21 +34,21 @@ pub(crate) fn tell(news: &impl Serialize) -> Result<(), Error> {
 }
 
 /// It is killed when dropped.
-pub(crate) struct Part(Child);
+pub(crate) struct Child(Child);
 
-impl Part {
+impl Child {
     /// Its news goes to `listener` under `label`, and ends with `None`.
     pub fn start<N: DeserializeOwned + Send + 'static>(
         launcher: Launcher,
         host: &Host,
-        order: &Order,
+        order: &Role,
         (label, listener): (usize, Sender<(usize, Option<N>)>),
-    ) -> Result<Part, Error> {
+    ) -> Result<Child, Error> {
         let order = serde_json::to_string(order).map_err(Error::io("write JSON"))?;
         let mut command = launcher(&order);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let child = host.run(|| command.spawn())?;
-        let mut part = Part(child.map_err(Error::io("start a process"))?);
+        let mut part = Child(child.map_err(Error::io("start a process"))?);
         let output = part.0.stdout.take().map(BufReader::new);
         let relay = move || {
             let lines = output.into_iter().flat_map(BufRead::lines);
@@ -81,7 +81,7 @@ impl Part {
     }
 }
 
-impl Drop for Part {
+impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
     }

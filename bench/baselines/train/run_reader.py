@@ -1,4 +1,4 @@
-"""Times scikit-learn's reader on a LIBSVM file: `peer_reader.py FOLDER FILE`."""
+"""Times scikit-learn's reader on a LIBSVM file: `run_reader.py FOLDER FILE`."""
 
 import json
 import sys
@@ -16,4 +16,4 @@ if __name__ == "__main__":
         "rows": x.shape[0],
         "nonzeros": int(np.count_nonzero(x.data)),
     }
-    (Path(sys.argv[1]) / "answer.json").write_text(json.dumps(fields))
+    (Path(sys.argv[1]) / "response.json").write_text(json.dumps(fields))

@@ -6,21 +6,21 @@ use serde::de::{IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 /// The first `N` items of a list, so that a long one takes no more memory.
-pub(super) struct First<T, const N: usize>(pub Vec<T>);
+pub(super) struct Prefix<T, const N: usize>(pub Vec<T>);
 
-impl<T, const N: usize> Default for First<T, N> {
+impl<T, const N: usize> Default for Prefix<T, N> {
     fn default() -> Self {
-        First(Vec::new())
+        Prefix(Vec::new())
     }
 }
 
-impl<'de, T: Deserialize<'de>, const N: usize> Deserialize<'de> for First<T, N> {
+impl<'de, T: Deserialize<'de>, const N: usize> Deserialize<'de> for Prefix<T, N> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_seq(Self::default())
     }
 }
 
-impl<'de, T: Deserialize<'de>, const N: usize> Visitor<'de> for First<T, N> {
+impl<'de, T: Deserialize<'de>, const N: usize> Visitor<'de> for Prefix<T, N> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

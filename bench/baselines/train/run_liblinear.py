@@ -6,7 +6,7 @@ from importlib import metadata
 from typing import Any
 
 import numpy as np
-from harness import Fit, Peer, confine, serve
+from harness import Fit, Trainer, set_affinity, serve
 from liblinear import liblinear
 from problem import Problem
 from scipy import sparse
@@ -18,10 +18,10 @@ SOLVERS = {"logistic": (0, 7), "svm": (2, 1), "linear": (11, 12)}
 PARALLEL = (0, 1, 2, 11)
 
 
-class Liblinear(Peer):
+class Liblinear(Trainer):
     def __init__(self, problem: Problem, request: dict[str, Any]) -> None:
         super().__init__(problem, request)
-        confine(request["cpus"])
+        set_affinity(request["cpus"])
         packages = metadata.packages_distributions().get("liblinear", [])
         self.version = " ".join(f"{name} {metadata.version(name)}" for name in packages)
         defaults = liblinear.parameter("-q")
@@ -39,7 +39,7 @@ class Liblinear(Peer):
             all_flags = [f"{flags} -m {self.cores}" for flags in parallel] + all_flags
         return [Candidate({"flags": flags}, max_effort=60, growth=1.5) for flags in all_flags]
 
-    def rivals(self, best: Options) -> list[Candidate]:
+    def alternatives(self, best: Options) -> list[Candidate]:
         return self.candidates()
 
     def fit(self, options: Options, effort: int) -> Fit:

@@ -7,12 +7,12 @@ use std::process::Command;
 
 use wiresum_lab::{Lab, Scratch};
 
-use crate::baseline::{Guest, Runner};
+use crate::baseline::{CoprocessRunner, Runner};
+use crate::locality::Locality;
 use crate::machine::Machine;
-use crate::plan::Plan;
-use crate::report::Subject;
+use crate::report::SystemUnderTest;
 use crate::series::{self, Series};
-use crate::site::Site;
+use crate::workload::Workload;
 use crate::{Baseline, Error, Settings, TIMES, last_lines};
 
 const SCRIPT: &str = "torch_rank.py";
@@ -64,13 +64,13 @@ impl Torch {
     fn rank(
         &self,
         lab: &Lab,
-        plan: &Plan,
+        workload: &Workload,
         all: &[Series],
         folder: &Scratch,
     ) -> impl Fn() -> Command + use<> {
         let (backend, precision) = (self.backend.name(), self.precision);
         let cpus = Vec::from_iter((0..lab.spec().workers).map(|rank| lab.cpu(rank)));
-        let work = work(&cpus, plan, all);
+        let work = work(&cpus, workload, all);
         let interface = lab.network().map_or("lo".into(), |network| {
             network.worker(0).interfaces()[0].clone()
         });
@@ -86,13 +86,13 @@ impl Torch {
 }
 
 impl Runner for Torch {
-    fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
+    fn round(&self, lab: &mut Lab, workload: &Workload, all: &mut [Series]) -> Result<(), Error> {
         // A folder for each round, since the ranks meet through a file in it.
         let folder = Scratch::new()?;
         let [log, times] = ["log", TIMES].map(|name| folder.path().join(name));
         write_script(folder.path())?;
         let output = File::create(&log).map_err(Error::file(&log))?;
-        let rank = self.rank(lab, plan, all, &folder);
+        let rank = self.rank(lab, workload, all, &folder);
         let logged = || {
             let mut command = rank();
             if let (Ok(stdout), Ok(stderr)) = (output.try_clone(), output.try_clone()) {
@@ -111,7 +111,7 @@ impl Runner for Torch {
             });
         }
         ended?;
-        series::absorb(&times, all)
+        series::read_round(&times, all)
     }
 
     fn describe(&self, machine: &mut Machine) {
@@ -123,9 +123,9 @@ impl Runner for Torch {
         }
     }
 
-    fn subject(&self, ours: &Subject, series: &Series) -> Subject {
+    fn system_under_test(&self, ours: &SystemUnderTest, series: &Series) -> SystemUnderTest {
         match self.backend {
-            Backend::Gloo => Subject {
+            Backend::Gloo => SystemUnderTest {
                 system: Baseline::Gloo.name(),
                 engine: "none".into(),
                 transport: "tcp".into(),
@@ -135,7 +135,7 @@ impl Runner for Torch {
                     .and_then(|number| PLACEMENTS.get(number as usize).copied()),
                 ..*ours
             },
-            Backend::Wiresum => Subject {
+            Backend::Wiresum => SystemUnderTest {
                 system: Baseline::TorchWiresum.name(),
                 replaces: Some(Baseline::Gloo.name()),
                 ..ours.clone()
@@ -144,10 +144,15 @@ impl Runner for Torch {
     }
 }
 
-impl Guest for Torch {
-    fn resident(&self, site: &Site, store: &str, folder: &Path) -> Result<Command, Error> {
+impl CoprocessRunner for Torch {
+    fn coprocess_command(
+        &self,
+        locality: &Locality,
+        store: &str,
+        folder: &Path,
+    ) -> Result<Command, Error> {
         write_script(folder)?;
-        let (config, mut command) = (&site.config, Command::new(&self.python));
+        let (config, mut command) = (&locality.config, Command::new(&self.python));
         command
             .arg(folder.join(SCRIPT))
             .args([self.backend.name(), &format!("tcp://{store}")])
@@ -162,13 +167,13 @@ impl Guest for Torch {
             // Under torchrun, rank 0 would expect the launcher to listen at `store`.
             .env_remove("TORCHELASTIC_USE_AGENT_STORE");
         if env::var_os("GLOO_SOCKET_IFNAME").is_none() {
-            command.env("GLOO_SOCKET_IFNAME", &site.interface.name);
+            command.env("GLOO_SOCKET_IFNAME", &locality.interface.name);
         }
         Ok(command)
     }
 
-    fn order(&self, _: usize, plan: &Plan, all: &[Series]) -> String {
-        work(&[], plan, all)
+    fn request(&self, _: usize, workload: &Workload, all: &[Series]) -> String {
+        work(&[], workload, all)
     }
 }
 
@@ -176,13 +181,13 @@ fn write_script(folder: &Path) -> Result<(), Error> {
     let script = folder.join(SCRIPT);
     fs::write(
         &script,
-        include_str!("../../baselines/allreduce/torch_rank.py"),
+        include_str!("../../../baselines/allreduce/torch_rank.py"),
     )
     .map_err(Error::file(&script))
 }
 
 /// One round, as the script reads it. `cpus` has each rank's, or is empty if a launcher binds them.
-fn work(cpus: &[usize], plan: &Plan, all: &[Series]) -> String {
+fn work(cpus: &[usize], workload: &Workload, all: &[Series]) -> String {
     let placements = Vec::from_iter(all.iter().map(|series| series.algorithm));
-    serde_json::json!({ "plan": plan, "cpus": cpus, "placements": placements }).to_string()
+    serde_json::json!({ "workload": workload, "cpus": cpus, "placements": placements }).to_string()
 }

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::Error;
-use crate::baseline::Guest;
-use crate::mpi::{Mpi, PROGRAM, tuning_for};
-use crate::plan::Plan;
+use crate::baseline::CoprocessRunner;
+use crate::baseline::mpi::{Mpi, PROGRAM, tuning_for};
+use crate::locality::Locality;
 use crate::series::Series;
-use crate::site::Site;
+use crate::workload::Workload;
 
 const PREFIX: &str = "OMPI_MCA_";
 
@@ -30,18 +30,24 @@ pub(crate) fn given_parameters() -> Vec<String> {
         .collect()
 }
 
-impl Guest for Mpi {
-    fn resident(&self, site: &Site, _: &str, folder: &Path) -> Result<Command, Error> {
-        let (config, given) = (&site.config, given_parameters());
+impl CoprocessRunner for Mpi {
+    fn coprocess_command(
+        &self,
+        locality: &Locality,
+        _: &str,
+        folder: &Path,
+    ) -> Result<Command, Error> {
+        let (config, given) = (&locality.config, given_parameters());
         let is_given = |name: &str| given.iter().any(|other| other == name);
-        let mut parameters: Vec<(&str, &str)> = tuning_for(config.world_size, site.oversubscribed);
+        let mut parameters: Vec<(&str, &str)> =
+            tuning_for(config.world_size, locality.oversubscribed);
         // Our component may be installed on the cluster.
         parameters.push(("coll", "^wiresum"));
         if self.transport() == "tcp" {
             parameters.extend([("pml", "ob1"), ("btl", "tcp,self")]);
         }
         if !is_given("btl_tcp_if_exclude") {
-            parameters.push(("btl_tcp_if_include", site.interface.name.as_str()));
+            parameters.push(("btl_tcp_if_include", locality.interface.name.as_str()));
         }
         let mut command = Command::new(self.file(PROGRAM));
         command.current_dir(folder).env_remove("WIRESUM_SWITCH");
@@ -53,7 +59,8 @@ impl Guest for Mpi {
     }
 
     /// The ranks stay where the launcher has bound them.
-    fn order(&self, ranks: usize, plan: &Plan, all: &[Series]) -> String {
-        self.work(iter::repeat_n(None, ranks), plan, all).join(" ")
+    fn request(&self, ranks: usize, workload: &Workload, all: &[Series]) -> String {
+        self.work(iter::repeat_n(None, ranks), workload, all)
+            .join(" ")
     }
 }

@@ -7,22 +7,22 @@ use std::process::Command;
 use wiresum_lab::Lab;
 
 use crate::baseline::Runner;
+use crate::baseline::mpi::{Mpi, output};
 use crate::machine::Machine;
-use crate::mpi::{Mpi, output};
-use crate::plan::Plan;
-use crate::report::Subject;
+use crate::report::SystemUnderTest;
 use crate::series::Series;
+use crate::workload::Workload;
 use crate::{Baseline, Error};
 
 const COMPONENT: &str = "mca_coll_wiresum.so";
 
-pub(crate) struct Offloaded {
+pub(crate) struct MpiOffload {
     mpi: Mpi,
     component_path: String,
 }
 
-impl Offloaded {
-    pub(crate) fn build(arguments: &[String]) -> Result<Offloaded, Error> {
+impl MpiOffload {
+    pub(crate) fn build(arguments: &[String]) -> Result<MpiOffload, Error> {
         let mpi = Mpi::build(arguments)?;
         // The ranks run in that folder, and a path with a colon could not stand in a list.
         let link = mpi.file(COMPONENT);
@@ -30,7 +30,7 @@ impl Offloaded {
         let answer = output(Command::new("ompi_info").args(["--parsable", "--path", "pkglibdir"]))?;
         let answer = String::from_utf8_lossy(&answer.stdout);
         let stock = answer.trim().trim_start_matches("path:pkglibdir:");
-        Ok(Offloaded {
+        Ok(MpiOffload {
             mpi,
             component_path: format!("{stock}:."),
         })
@@ -45,15 +45,15 @@ fn component() -> Result<PathBuf, Error> {
     found.ok_or(Error::NoComponent(program))
 }
 
-impl Runner for Offloaded {
-    fn round(&self, lab: &mut Lab, plan: &Plan, all: &mut [Series]) -> Result<(), Error> {
-        let mut command = self.mpi.command(lab, plan, all)?;
+impl Runner for MpiOffload {
+    fn round(&self, lab: &mut Lab, workload: &Workload, all: &mut [Series]) -> Result<(), Error> {
+        let mut command = self.mpi.command(lab, workload, all)?;
         command
             .env("OMPI_MCA_mca_base_component_path", &self.component_path)
             .env("OMPI_MCA_coll_wiresum_single_host", "1");
         let before = lab.completed();
         let status = lab.run_beside_switch(command)?;
-        self.mpi.absorb(status, all)?;
+        self.mpi.read_round(status, all)?;
         // Its barriers go to the switch whatever the sizes are.
         match lab.completed() > before {
             true => Ok(()),
@@ -65,8 +65,8 @@ impl Runner for Offloaded {
         self.mpi.describe(machine);
     }
 
-    fn subject(&self, ours: &Subject, _: &Series) -> Subject {
-        Subject {
+    fn system_under_test(&self, ours: &SystemUnderTest, _: &Series) -> SystemUnderTest {
+        SystemUnderTest {
             system: Baseline::MpiWiresum.name(),
             replaces: Some(Baseline::Mpi.name()),
             ..ours.clone()

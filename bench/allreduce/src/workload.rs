@@ -12,7 +12,7 @@ const DEFAULT_MAX_CALLS: u64 = 50_000;
 
 /// One round's work, the same for every system.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Plan {
+pub(crate) struct Workload {
     pub(crate) sizes: Vec<Size>,
     pub(crate) element: ElementType,
     pub(crate) block: bool,
@@ -28,17 +28,17 @@ pub(crate) struct Limits {
     pub(crate) max_calls: u64,
 }
 
-impl Plan {
+impl Workload {
     /// One for each repeat, or for each call if there are too few calls to go round.
-    pub(crate) fn rounds(settings: &Settings) -> impl Iterator<Item = Plan> {
-        let plans = (0..settings.repeats).map(|round| Plan::new(settings, round));
-        plans.filter(|plan| plan.limits.max_calls > 0)
+    pub(crate) fn rounds(settings: &Settings) -> impl Iterator<Item = Workload> {
+        let workloads = (0..settings.repeats).map(|round| Workload::new(settings, round));
+        workloads.filter(|workload| workload.limits.max_calls > 0)
     }
 
-    fn new(settings: &Settings, round: u64) -> Plan {
+    fn new(settings: &Settings, round: u64) -> Workload {
         let share = |calls| (calls + round) / settings.repeats;
         let share = settings.iterations.map(share);
-        Plan {
+        Workload {
             sizes: settings.sizes.clone(),
             element: settings.element,
             block: settings.block,
@@ -83,8 +83,10 @@ mod tests {
     fn calls(iterations: Option<u64>, call_ns: u64) -> u64 {
         let mut settings = Settings::new(Vec::new());
         settings.iterations = iterations;
-        let rounds = Plan::rounds(&settings);
-        rounds.map(|plan| calls_within(plan.limits, call_ns)).sum()
+        let rounds = Workload::rounds(&settings);
+        rounds
+            .map(|workload| calls_within(workload.limits, call_ns))
+            .sum()
     }
 
     #[test]
@@ -92,7 +94,7 @@ mod tests {
         for (milliseconds, calls) in [(0, 0..=0), (2000, 199_000..=200_000)] {
             let mut settings = Settings::new(Vec::new());
             settings.warm_up = std::time::Duration::from_millis(milliseconds);
-            assert!(calls.contains(&calls_within(Plan::new(&settings, 0).warm_up, 10_000)));
+            assert!(calls.contains(&calls_within(Workload::new(&settings, 0).warm_up, 10_000)));
         }
     }
 

@@ -9,27 +9,27 @@ use serde::de::DeserializeOwned;
 use wiresum_collective::{Config, Group, Op};
 
 use crate::Error;
-use crate::site::Site;
+use crate::locality::Locality;
 
 /// While a baseline runs, the ranks ask this often whether it has failed on any.
-const BEAT: Duration = Duration::from_secs(2);
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// They sleep while they wait for the answer, since polling would take the baseline's core.
-const NAP: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Whether a task is done.
 pub(crate) type Progress = Result<bool, Error>;
 
-pub(crate) struct Team {
+pub(crate) struct Communicator {
     pub(crate) group: Group,
-    beat: Duration,
+    check_interval: Duration,
 }
 
-impl Team {
-    pub(crate) fn join(config: &Config) -> Result<Team, Error> {
-        Ok(Team {
+impl Communicator {
+    pub(crate) fn join(config: &Config) -> Result<Communicator, Error> {
+        Ok(Communicator {
             group: wiresum_collective::Group::join(config)?,
             // SwitchML's timeout limits the wait for any one sum.
-            beat: BEAT.min(config.timeout / 4),
+            check_interval: CHECK_INTERVAL.min(config.timeout / 4),
         })
     }
 
@@ -38,23 +38,23 @@ impl Team {
     where
         T: Serialize + DeserializeOwned,
     {
-        let garbled = |error: serde_json::Error| Error::io("read the ranks' notes")(error.into());
-        let mut json = serde_json::to_vec(mine).map_err(garbled)?;
+        let malformed = |error: serde_json::Error| Error::io("read the ranks' JSON")(error.into());
+        let mut json = serde_json::to_vec(mine).map_err(malformed)?;
         let mut longest = [json.len() as u64];
         self.group.allreduce(&mut longest, Op::Max)?;
         json.resize(longest[0] as usize, b' ');
         let mut all = vec![0; json.len() * self.group.world_size()];
         self.group.allgather(&json, &mut all)?;
-        let notes = all.chunks(json.len()).map(serde_json::from_slice::<T>);
-        notes.collect::<Result<_, _>>().map_err(garbled)
+        let values = all.chunks(json.len()).map(serde_json::from_slice::<T>);
+        values.collect::<Result<_, _>>().map_err(malformed)
     }
 
     /// Fails on all ranks if `mine` has on any, with the lowest one's reason.
     pub(crate) fn agree<T>(&mut self, mine: Result<T, Error>) -> Result<T, Error> {
-        let complaint = mine.as_ref().err();
-        let complaint = complaint.map(|error| (error.is_usage(), error.to_string()));
-        let mut all = self.gather(&complaint)?.into_iter().enumerate();
-        match all.find_map(|(rank, complaint)| Some((rank, complaint?))) {
+        let message = mine.as_ref().err();
+        let message = message.map(|error| (error.is_usage(), error.to_string()));
+        let mut all = self.gather(&message)?.into_iter().enumerate();
+        match all.find_map(|(rank, message)| Some((rank, message?))) {
             Some((rank, (is_usage, reason))) => Err(Error::Rank {
                 rank,
                 is_usage,
@@ -73,13 +73,13 @@ impl Team {
         let mut mine = Ok(false);
         loop {
             if matches!(mine, Ok(false)) {
-                mine = step(self.beat);
+                mine = step(self.check_interval);
             }
             let mut counts = [matches!(mine, Ok(false)), mine.is_err()].map(i32::from);
             let mut call = self.group.start_allreduce(&counts, Op::Sum)?;
             while let Some(open) = self.group.wait_for(call, &mut counts, Duration::ZERO)? {
                 call = open;
-                thread::sleep(NAP);
+                thread::sleep(POLL_INTERVAL);
             }
             match counts {
                 [0, 0] => return Ok(()),
@@ -90,8 +90,8 @@ impl Team {
     }
 
     /// `HOST:PORT` at which rank 0's baseline can listen for the others. The port is free now.
-    pub(crate) fn store(&mut self, site: &Site) -> Result<String, Error> {
-        let free = TcpListener::bind((site.address, 0)).and_then(|socket| socket.local_addr());
+    pub(crate) fn store(&mut self, locality: &Locality) -> Result<String, Error> {
+        let free = TcpListener::bind((locality.address, 0)).and_then(|socket| socket.local_addr());
         let free = self.agree(free.map_err(Error::io("find a free TCP port")))?;
         Ok(self.gather(&free.to_string())?.swap_remove(0))
     }

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from harness import Fit, Peer, confine, serve
+from harness import Fit, Trainer, set_affinity, serve
 from problem import Problem
 from tuning import Candidate, Options, Trial
 
@@ -33,14 +33,14 @@ CURVATURE = {"logistic": 0.25, "softmax": 0.5, "svm": 2.0, "linear": 1.0, "poiss
 Batch = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
-class Torch(Peer):
+class Torch(Trainer):
     version = str(torch.__version__)
 
     def __init__(self, problem: Problem, request: dict[str, Any]) -> None:
         super().__init__(problem, request)
         self.rank = int(os.environ["WIRESUM_RANK"])
         self.ranks = int(os.environ["WIRESUM_WORLD_SIZE"])
-        self.speaks = self.rank == 0
+        self.is_root = self.rank == 0
         self.fixed_batch: int | None = request["batch"]
         warnings.simplefilter("ignore")
         torch.set_num_threads(1)
@@ -48,34 +48,34 @@ class Torch(Peer):
         torch.set_grad_enabled(False)
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ.get("WIRESUM_IFACE", "lo")
         store = dist.FileStore(os.path.join(sys.argv[1], "store"), self.ranks)
-        patience = timedelta(seconds=max(120, request["time_limit"]))
+        timeout = timedelta(seconds=max(120, request["time_limit"]))
         dist.init_process_group(
-            "gloo", store=store, rank=self.rank, world_size=self.ranks, timeout=patience
+            "gloo", store=store, rank=self.rank, world_size=self.ranks, timeout=timeout
         )
         self.cut: dict[int, list[Batch]] = {}
         # Gloo's threads spin, and can keep each other off a core for milliseconds.
-        self.seats = {
+        self.affinities = {
             "pinned": (list(os.sched_getaffinity(0)), os.SCHED_OTHER),
             "unpinned": (request["cpus"], os.SCHED_OTHER),
             "unpinned batch": (request["cpus"], os.SCHED_BATCH),
         }
-        self.seat = "pinned"
+        self.affinity = "pinned"
 
     def candidate(self, batch: int, step: float, momentum: float = MOMENTA[0]) -> Candidate:
         batch = self.fixed_batch or min(max(batch, 16), self.problem.rows)
-        options = {"batch": batch, "step": step, "momentum": momentum, "threads": self.seat}
+        options = {"batch": batch, "step": step, "momentum": momentum, "threads": self.affinity}
         return Candidate(options, growth=GROWTH)
 
-    def seat_seconds(self, seat: str) -> float:
+    def affinity_seconds(self, affinity: str) -> float:
         """The time of about 50 steps with the threads placed in this way."""
-        options = {**self.candidate(BATCHES[1], 0.0).options, "threads": seat}
+        options = {**self.candidate(BATCHES[1], 0.0).options, "threads": affinity}
         steps = len(self.batches(options["batch"]))
-        return self.agree(Trial(0, self.fit(options, math.ceil(50 / steps)).seconds, 0.0)).seconds
+        return self.broadcast(Trial(0, self.fit(options, math.ceil(50 / steps)).seconds, 0.0)).seconds
 
     def candidates(self) -> list[Candidate]:
         if self.ranks > 1:
-            self.seat = min(self.seats, key=self.seat_seconds)
-        unit = self.agree(Trial(0, 0.0, 1 / self.curvature())).objective
+            self.affinity = min(self.affinities, key=self.affinity_seconds)
+        unit = self.broadcast(Trial(0, 0.0, 1 / self.curvature())).objective
         # A power of two, so that neighbouring steps meet exactly.
         unit = 2.0 ** round(math.log2(unit))
         grid = [self.candidate(batch, step * unit) for batch in BATCHES for step in STEPS]
@@ -83,7 +83,7 @@ class Torch(Peer):
 
     def moved(self, best: Options, moves: list[tuple[float, float]]) -> list[Candidate]:
         batch, step, momentum = best["batch"], best["step"], best["momentum"]
-        self.seat = best["threads"]
+        self.affinity = best["threads"]
         return [self.candidate(int(batch * a), step * b, momentum) for a, b in moves]
 
     def neighbours(self, best: Options) -> list[Candidate]:
@@ -92,10 +92,10 @@ class Torch(Peer):
         other = self.candidate(best["batch"], factor * best["step"], momentum)
         return [*self.moved(best, [(1, 0.5), (1, 2)]), other]
 
-    def rivals(self, best: Options) -> list[Candidate]:
-        seats = [seat for seat in self.seats if seat != best["threads"] and self.ranks > 1]
-        reseated = [Candidate({**best, "threads": seat}, growth=GROWTH) for seat in seats]
-        return self.neighbours(best) + self.moved(best, [(2, 1), (0.5, 1)]) + reseated
+    def alternatives(self, best: Options) -> list[Candidate]:
+        others = [name for name in self.affinities if name != best["threads"] and self.ranks > 1]
+        rebound = [Candidate({**best, "threads": name}, growth=GROWTH) for name in others]
+        return self.neighbours(best) + self.moved(best, [(2, 1), (0.5, 1)]) + rebound
 
     def curvature(self) -> float:
         """By power iteration on a sample of the rows."""
@@ -146,7 +146,7 @@ class Torch(Peer):
         gradient, velocity = torch.zeros_like(model), torch.zeros_like(model)
         w, bias, w_gradient, bias_gradient = model[:-1], model[-1], gradient[:-1], gradient[-1]
         step, momentum, waited = options["step"], options["momentum"], 0.0
-        confine(*self.seats[options["threads"]])
+        set_affinity(*self.affinities[options["threads"]])
         dist.barrier()
         began = time.perf_counter()
         for done, at in enumerate(order):
@@ -164,7 +164,7 @@ class Torch(Peer):
         seconds = time.perf_counter() - began
         return Fit(model.T.double().numpy(), seconds, waited)
 
-    def agree(self, trial: Trial) -> Trial:
+    def broadcast(self, trial: Trial) -> Trial:
         both = torch.tensor([trial.seconds, trial.objective], dtype=torch.float64)
         dist.broadcast(both, 0)
         return Trial(trial.effort, float(both[0]), float(both[1]))

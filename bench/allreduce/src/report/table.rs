@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::report::{Report, Row, Subject};
+use crate::report::{Report, Row, SystemUnderTest};
 
 const HEADINGS: [&str; 13] = [
     "system", "path", "size", "workers", "calls", "mean", "p50", "p90", "p99", "p99.9", "p99.99",
@@ -21,24 +21,24 @@ fn microseconds(time: f64) -> String {
 }
 
 fn cells(row: &Row) -> [String; HEADINGS.len()] {
-    let subject = &row.subject;
+    let sut = &row.sut;
     let system = match row.name.as_str() {
-        name if name == subject.system => name.into(),
-        name => format!("{} ({})", subject.system, name.escape_debug()),
+        name if name == sut.system => name.into(),
+        name => format!("{} ({})", sut.system, name.escape_debug()),
     };
-    let path = match subject.algorithm {
-        Some(algorithm) => format!("{}, {algorithm}", subject.transport),
-        None if subject.engine == "none" => subject.transport.clone(),
-        None => format!("{} to {} switch", subject.transport, subject.engine),
+    let path = match sut.algorithm {
+        Some(algorithm) => format!("{}, {algorithm}", sut.transport),
+        None if sut.engine == "none" => sut.transport.clone(),
+        None => format!("{} to {} switch", sut.transport, sut.engine),
     };
-    let mark = if subject.oversubscribed { "*" } else { " " };
+    let mark = if sut.oversubscribed { "*" } else { " " };
     let if_known = |time: Option<f64>| time.map_or("-".into(), microseconds);
     let spread = 100.0 * (row.p50_max_us - row.p50_min_us) / row.p50_us;
     [
         system,
         path,
         row.bytes.to_string(),
-        format!("{}{mark}", subject.workers),
+        format!("{}{mark}", sut.workers),
         row.iterations.to_string(),
         microseconds(row.mean_us),
         microseconds(row.p50_us),
@@ -58,11 +58,11 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
 /// number of workers.
 fn comparisons(results: &[Row]) -> Vec<(&Row, &Row)> {
     let mut pairs = Vec::new();
-    let follows = |_: &Row, next: &Row| next.subject.system != Subject::OURS;
+    let follows = |_: &Row, next: &Row| next.sut.system != SystemUnderTest::OURS;
     for rows in results.chunk_by(follows) {
         pairs.extend(rows[1..].iter().map(|baseline| (&rows[0], baseline)));
         for row in rows {
-            let replaced = |other: &&Row| Some(other.subject.system) == row.subject.replaces;
+            let replaced = |other: &&Row| Some(other.sut.system) == row.sut.replaces;
             pairs.extend(rows.iter().find(replaced).map(|other| (row, other)));
         }
     }
@@ -72,7 +72,7 @@ fn comparisons(results: &[Row]) -> Vec<(&Row, &Row)> {
 impl Report {
     fn write_notes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(first) = self.results.first() {
-            let (element, protocol) = (first.element, first.subject.protocol);
+            let (element, protocol) = (first.element, first.sut.protocol);
             write!(f, "Times in µs, for {element} and the {protocol} protocol.")?;
             match first.repeats {
                 1 => writeln!(f, " One repeat has no spread.")?,
@@ -85,7 +85,7 @@ impl Report {
                 "- too few calls: p90 needs 10, p99.9 1,000 and p99.99 10,000 (--iterations)"
             )?;
         }
-        if self.results.iter().any(|row| row.subject.oversubscribed) {
+        if self.results.iter().any(|row| row.sut.oversubscribed) {
             writeln!(f, "* oversubscribed: more workers than cores")?;
         }
         writeln!(f, "{}", self.machine)
@@ -100,14 +100,14 @@ impl fmt::Display for Report {
         self.write_notes(f)?;
         for (ours, baseline) in comparisons(&self.results) {
             let ratio = baseline.p50_us / ours.p50_us;
-            let Subject {
+            let SystemUnderTest {
                 system, workers, ..
-            } = baseline.subject;
+            } = baseline.sut;
             let plural = if workers == 1 { "" } else { "s" };
             writeln!(
                 f,
                 "{}, {workers} worker{plural}: median of {system} / median of {} = {ratio:.2}",
-                ours.bytes, ours.subject.system
+                ours.bytes, ours.sut.system
             )?;
         }
         Ok(())
