@@ -117,24 +117,12 @@ impl Placement {
 
     /// Whether any option is about the switch, or the way to it.
     pub(crate) fn shapes_switch(&self) -> bool {
-        let Placement {
-            engine,
-            loss,
-            switch_rate,
-            transport,
-            protocol,
-            key_file,
-            ..
-        } = self;
-        let given = [
-            engine.is_some(),
-            loss.is_some(),
-            switch_rate.is_some(),
-            transport.is_some(),
-            protocol.is_some(),
-            key_file.is_some(),
-        ];
-        given.contains(&true)
+        self.engine.is_some()
+            || self.loss.is_some()
+            || self.switch_rate.is_some()
+            || self.transport.is_some()
+            || self.protocol.is_some()
+            || self.key_file.is_some()
     }
 
     pub(crate) fn timeout_or_variable(&self) -> Result<Option<Duration>, Failure> {

@@ -1,14 +1,13 @@
 //! `wiresum soak`.
 
-use std::process::Command;
 use std::time::Duration;
 
 use clap::Args;
 use wiresum_dataplane::Engine;
 use wiresum_soak::{self as soak, Settings};
 
+use crate::bench::print::print_report;
 use crate::failure::Failure;
-use crate::output;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,14 +37,14 @@ pub(crate) struct Soak {
     #[arg(long)]
     json: bool,
     /// Be a switch or a rank of a soak
-    #[arg(long, hide = true, value_name = "ROLE")]
+    #[arg(long, hide = true, value_name = "CONFIG")]
     child: Option<String>,
 }
 
 impl Soak {
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        if let Some(role) = &self.child {
-            return soak::serve(role).map_err(Failure::run);
+        if let Some(config) = &self.child {
+            return soak::serve(config).map_err(Failure::run);
         }
         if self.runs == 0 && self.sums == 0 {
             return Err(Failure::usage(
@@ -62,22 +61,9 @@ impl Soak {
             },
             job_time: self.job_seconds,
         };
-        let report = soak::run(&settings, &child).map_err(Failure::run)?;
-        match self.json {
-            true => output::print_json(&report),
-            false => output::print(report),
-        }
+        let report = soak::run(&settings).map_err(Failure::run)?;
+        print_report(&report, self.json)
     }
-}
-
-/// A soak runs for long, and its binary may be replaced meanwhile. The link stays the same.
-fn child(role: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.args(["soak", "--child", role]);
-    if std::env::var_os("WIRESUM_LOG").is_none() {
-        command.env("WIRESUM_LOG", "warn");
-    }
-    command
 }
 
 fn job_time(text: &str) -> Result<Duration, &'static str> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use wiresum_collective::{Config, Group, Op};
+use wiresum_collective::{Config, Group, Op, RankError, first_error};
 
 use crate::Error;
 use crate::locality::Locality;
@@ -17,7 +17,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Whether a task is done.
-pub(crate) type Progress = Result<bool, Error>;
+pub(crate) type IsDone = Result<bool, Error>;
 
 pub(crate) struct Communicator {
     pub(crate) group: Group,
@@ -27,7 +27,7 @@ pub(crate) struct Communicator {
 impl Communicator {
     pub(crate) fn join(config: &Config) -> Result<Communicator, Error> {
         Ok(Communicator {
-            group: wiresum_collective::Group::join(config)?,
+            group: Group::join(config)?,
             // SwitchML's timeout limits the wait for any one sum.
             check_interval: CHECK_INTERVAL.min(config.timeout / 4),
         })
@@ -51,24 +51,21 @@ impl Communicator {
 
     /// Fails on all ranks if `mine` has on any, with the lowest one's reason.
     pub(crate) fn agree<T>(&mut self, mine: Result<T, Error>) -> Result<T, Error> {
-        let message = mine.as_ref().err();
-        let message = message.map(|error| (error.is_usage(), error.to_string()));
-        let mut all = self.gather(&message)?.into_iter().enumerate();
-        match all.find_map(|(rank, message)| Some((rank, message?))) {
-            Some((rank, (is_usage, reason))) => Err(Error::Rank {
-                rank,
-                is_usage,
-                reason,
-            }),
-            None => mine,
-        }
+        let own = mine.as_ref().err().map(|error| RankError {
+            rank: self.group.rank(),
+            is_usage: error.is_usage(),
+            message: error.to_string(),
+        });
+        let ranks = self.group.world_size();
+        let first = first_error(own, ranks, |words| self.group.allreduce(words, Op::Sum))?;
+        first.map_or(mine, |error| Err(Error::Rank(error)))
     }
 
     /// Calls `step`, which blocks for at most the time that it is given, until it is done on all
     /// ranks or has failed on one.
     pub(crate) fn wait_for_all(
         &mut self,
-        mut step: impl FnMut(Duration) -> Progress,
+        mut step: impl FnMut(Duration) -> IsDone,
     ) -> Result<(), Error> {
         let mut mine = Ok(false);
         loop {
@@ -90,7 +87,7 @@ impl Communicator {
     }
 
     /// `HOST:PORT` at which rank 0's baseline can listen for the others. The port is free now.
-    pub(crate) fn store(&mut self, locality: &Locality) -> Result<String, Error> {
+    pub(crate) fn rendezvous_address(&mut self, locality: &Locality) -> Result<String, Error> {
         let free = TcpListener::bind((locality.address, 0)).and_then(|socket| socket.local_addr());
         let free = self.agree(free.map_err(Error::io("find a free TCP port")))?;
         Ok(self.gather(&free.to_string())?.swap_remove(0))

@@ -1,10 +1,11 @@
 //! What can go wrong in a benchmark of AllReduce.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use crate::Baseline;
+use wiresum_bench_common::files::FileError;
+use wiresum_collective::RankError;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -32,17 +33,13 @@ pub enum Error {
     Torch { ranks: String, log: String },
     #[error("the {baseline} baseline {what}\n{log}")]
     Coprocess {
-        baseline: Baseline,
+        baseline: &'static str,
         what: String,
         log: String,
     },
     /// One rank's error, as all ranks report it.
-    #[error("rank {rank}: {}", reason.trim_end())]
-    Rank {
-        rank: usize,
-        is_usage: bool,
-        reason: String,
-    },
+    #[error("rank {}: {}", .0.rank, .0.message.trim_end())]
+    Rank(RankError),
     #[error("could not {action}: {source}")]
     Io {
         action: &'static str,
@@ -50,8 +47,8 @@ pub enum Error {
     },
     #[error("{0}")]
     Output(String),
-    #[error("{}: {source}", path.display())]
-    File { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    File(#[from] FileError),
     #[error(transparent)]
     Collective(#[from] wiresum_collective::Error),
     #[error(transparent)]
@@ -63,7 +60,7 @@ impl Error {
     pub fn is_usage(&self) -> bool {
         match self {
             Error::Invalid(_) => true,
-            Error::Rank { is_usage, .. } => *is_usage,
+            Error::Rank(error) => error.is_usage,
             Error::Collective(error) => error.is_usage(),
             Error::Lab(error) => error.is_usage(),
             _ => false,
@@ -73,13 +70,5 @@ impl Error {
     /// For `map_err`.
     pub(crate) fn io(action: &'static str) -> impl FnOnce(io::Error) -> Error {
         move |source| Error::Io { action, source }
-    }
-
-    /// For `map_err`.
-    pub(crate) fn file(path: &Path) -> impl FnOnce(io::Error) -> Error {
-        move |source| Error::File {
-            path: path.into(),
-            source,
-        }
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use wiresum_bench_common::procfs;
 use wiresum_lab::{Host, Lab};
 use wiresum_netio::Interface;
 
@@ -22,7 +23,7 @@ pub(crate) struct HostInfo {
 impl HostInfo {
     pub(crate) fn here() -> HostInfo {
         let system = rustix::system::uname();
-        let cpu = value_in("/proc/cpuinfo", "model name", ':');
+        let cpu = procfs::value("/proc/cpuinfo", "model name", ':');
         HostInfo {
             cpu: cpu.unwrap_or_else(|| system.machine().to_string_lossy().into()),
             kernel: system.release().to_string_lossy().into(),
@@ -48,7 +49,7 @@ impl Machine {
         machine.set("cpu", host.cpu);
         machine.set("cores", cores());
         machine.set("kernel", host.kernel);
-        machine.set("os", value_in("/etc/os-release", "PRETTY_NAME", '='));
+        machine.set("os", procfs::value("/etc/os-release", "PRETTY_NAME", '='));
         machine.set("wiresum_version", env!("CARGO_PKG_VERSION"));
         machine.set("date", date(now.unwrap_or_default().as_secs()));
         machine.set("warm_up_seconds", warm_up.as_secs_f64());
@@ -118,33 +119,9 @@ fn cores() -> Option<usize> {
     Some(cpus.count())
 }
 
-fn value_in(file: &str, name: &str, separator: char) -> Option<String> {
-    let text = fs::read_to_string(file).ok()?;
-    let mut pairs = text.lines().filter_map(|line| line.split_once(separator));
-    let (_, value) = pairs.find(|(key, _)| key.trim() == name)?;
-    Some(value.trim().trim_matches('"').into())
-}
-
 /// RFC 3339, in UTC.
 fn date(unix_seconds: u64) -> String {
-    let (mut days, seconds) = (unix_seconds / 86_400, unix_seconds % 86_400);
-    let (mut year, mut month) = (1970_u64, 1);
-    loop {
-        let leap = year.is_multiple_of(4) && !year.is_multiple_of(100) || year.is_multiple_of(400);
-        let length = match month {
-            2 => 28 + u64::from(leap),
-            4 | 6 | 9 | 11 => 30,
-            _ => 31,
-        };
-        if days < length {
-            break;
-        }
-        days -= length;
-        (year, month) = (year + month / 12, month % 12 + 1);
-    }
-    let (day, hour, minute) = (days + 1, seconds / 3600, seconds / 60 % 60);
-    let second = seconds % 60;
-    format!("{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z")
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(unix_seconds)).to_string()
 }
 
 #[cfg(test)]

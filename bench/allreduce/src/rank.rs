@@ -1,27 +1,27 @@
 //! The benchmark as one rank of a job sees it.
 
-use std::fs;
 use std::path::Path;
 
-use wiresum_collective::Config;
+use wiresum_bench_common::files;
+use wiresum_collective::{Config, Group};
 
-use crate::baseline::Runner;
 use crate::baseline::coprocess::Coprocess;
+use crate::baseline::{self, runner::Runner};
 use crate::communicator::Communicator;
 use crate::locality::{self, Locality};
 use crate::machine::{HostInfo, Machine};
 use crate::measure::measure;
-use crate::report::SystemUnderTest;
 use crate::report::files::Files;
 use crate::series;
+use crate::system::SystemUnderTest;
 use crate::workload::Workload;
-use crate::{Error, Report, Settings, TIMES, WORKLOAD};
+use crate::{Error, Report, Settings};
 
 /// Measures as one rank of a job on a running switch. Rank 0 gets the report.
 pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, Error> {
     settings.check(1)?;
     for baseline in settings.baselines() {
-        baseline.check_for_rank(config, settings)?;
+        baseline::check_for_rank(baseline, config, settings)?;
     }
     let comm = &mut Communicator::join(config)?;
     check_same_options(comm, settings)?;
@@ -45,7 +45,7 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, E
     if !settings.baselines.is_empty() {
         let locality = comm.agree(locality)?;
         for baseline in settings.baselines() {
-            let runner = comm.agree(baseline.prepare_for_rank(settings))?;
+            let runner = comm.agree(baseline::prepare_for_rank(baseline, settings))?;
             runner.describe(&mut machine);
             let coprocess = Coprocess::start(baseline, runner, &locality, comm)?;
             baselines.push((coprocess, settings.empty_series()));
@@ -110,12 +110,10 @@ fn check_same_options(comm: &mut Communicator, settings: &Settings) -> Result<()
 
 /// Runs the round that [`in_labs`](crate::in_labs) has left in `folder`.
 pub fn as_rank_in_lab(config: &Config, folder: &Path) -> Result<(), Error> {
-    let file = folder.join(WORKLOAD);
-    let workload = fs::read(&file).and_then(|json| Ok(serde_json::from_slice(&json)?));
-    let workload: Workload = workload.map_err(Error::file(&file))?;
-    let times = measure(&mut wiresum_collective::Group::join(config)?, &workload)?;
+    let workload = files::read_json(&folder.join(Workload::FILE))?;
+    let times = measure(&mut Group::join(config)?, &workload)?;
     if config.rank == 0 {
-        series::write(&folder.join(TIMES), &times)?;
+        series::write_round(folder, &times)?;
     }
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! A round's times on their way from rank 0 to the launcher, and the rounds of one result.
 
-use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use hdrhistogram::Histogram;
+use wiresum_bench_common::files::{self, FileError};
 
-use crate::Error;
+/// Where rank 0 leaves a round's times.
+pub(crate) const TIMES: &str = "times";
 
 /// A day. Other languages' readers of a log need a bound that fits a signed number.
 const LONGEST_NS: u64 = 86_400_000_000_000;
@@ -57,24 +59,27 @@ pub(crate) fn histogram<'a>(repeats: impl IntoIterator<Item = &'a Repeat>) -> Hi
 }
 
 /// Writes what `mpi.c` writes: for each size a line with an algorithm's number and the times.
-pub(crate) fn write(file: &Path, times: &[Vec<u64>]) -> Result<(), Error> {
+pub(crate) fn write_round(folder: &Path, times: &[Vec<u64>]) -> Result<(), FileError> {
     let line = |times: &Vec<u64>| {
         let numbers = [0].iter().chain(times).map(u64::to_string);
         numbers.collect::<Vec<_>>().join(" ") + "\n"
     };
-    fs::write(file, times.iter().map(line).collect::<String>()).map_err(Error::file(file))
+    files::write(
+        &folder.join(TIMES),
+        String::from_iter(times.iter().map(line)),
+    )
 }
 
-/// Adds a round to `all`, and removes its file so that it cannot pass for a later round's.
-pub(crate) fn read_round(file: &Path, all: &mut [Series]) -> Result<(), Error> {
-    let text = fs::read_to_string(file).map_err(Error::file(file))?;
-    fs::remove_file(file).map_err(Error::file(file))?;
+/// Adds the round whose times are in `folder` to `all`.
+pub(crate) fn read_round(folder: &Path, all: &mut [Series]) -> Result<(), FileError> {
+    let file = folder.join(TIMES);
+    let text = String::from_utf8(files::take(&file)?).unwrap_or_default();
     let mut lines = text.lines();
     for series in all {
         let words = lines.next().unwrap_or_default().split(' ');
         let numbers: Result<Vec<u64>, _> = words.map(str::parse).collect();
         let Ok([algorithm, times @ ..]) = numbers.as_deref() else {
-            return Err(Error::file(file)(std::io::ErrorKind::InvalidData.into()));
+            return Err(FileError::at(&file)(ErrorKind::InvalidData));
         };
         series.algorithm = Some(*algorithm);
         series.record(times.iter().copied());

@@ -1,31 +1,20 @@
 //! What to measure, and the limits on it.
 
-use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::series::Series;
-use crate::{Baseline, Error};
+use crate::{Error, Size};
 
-/// The narrowest element type is this wide.
-const ELEMENT_BYTES: usize = 4;
-const MAX_BYTES: usize = 1 << 30;
 const MAX_SIZES: usize = 64;
 const MAX_ITERATIONS: u64 = 10_000_000;
 const MAX_REPEATS: u64 = 100;
 const MAX_WARM_UP: Duration = Duration::from_secs(60);
-const UNITS: [(&str, usize); 4] = [
-    ("GiB", 1 << 30),
-    ("MiB", 1 << 20),
-    ("KiB", 1 << 10),
-    ("B", 1),
-];
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Settings {
     pub sizes: Vec<Size>,
     pub element: ElementType,
@@ -49,22 +38,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(sizes: Vec<Size>) -> Settings {
-        Settings {
-            sizes,
-            element: ElementType::I32,
-            block: false,
-            iterations: None,
-            warm_up: Duration::from_millis(50),
-            repeats: 3,
-            name: None,
-            baselines: Vec::new(),
-            mpi_args: Vec::new(),
-            csv: None,
-            hdr_log: None,
-        }
-    }
-
     /// Each once, in the order of their rows.
     pub(crate) fn baselines(&self) -> impl Iterator<Item = Baseline> {
         let all = Baseline::ALL.iter().copied();
@@ -82,10 +55,8 @@ impl Settings {
         if !(1..=MAX_SIZES).contains(&count) {
             return invalid(format!("a run takes 1 to {MAX_SIZES} sizes, not {count}"));
         }
-        if let Some(calls) = self
-            .iterations
-            .filter(|k| !(1..=MAX_ITERATIONS).contains(k))
-        {
+        let calls = self.iterations.unwrap_or(1);
+        if !(1..=MAX_ITERATIONS).contains(&calls) {
             return invalid(format!(
                 "a run takes 1 to {MAX_ITERATIONS} iterations, not {calls}"
             ));
@@ -100,13 +71,14 @@ impl Settings {
             return invalid("--precision block is for floats: add --type f32 or f64".into());
         }
         let (element, width) = (self.element, self.element.bytes());
-        if let Some(size) = self.sizes.iter().find(|size| size.0 % width != 0) {
+        if let Some(size) = self.sizes.iter().find(|size| size.bytes() % width != 0) {
             return invalid(format!(
                 "{size} is not a whole number of {element}: give a multiple of {width} bytes"
             ));
         }
         // A rank holds its vector, and either library may hold two more of that size.
-        let fits = |size: &&Size| (3 * size.0 as u64).saturating_mul(ranks as u64) <= memory();
+        let fits =
+            |size: &&Size| (3 * size.bytes() as u64).saturating_mul(ranks as u64) <= memory();
         match self.sizes.iter().find(|size| !fits(size)) {
             Some(size) => invalid(format!(
                 "{ranks} vectors of {size} and their copies do not fit in this machine's {} MiB: \
@@ -142,70 +114,32 @@ fn memory() -> u64 {
     u64::from(info.totalram) * u64::from(info.mem_unit)
 }
 
-/// The length of one rank's vector, in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Size(usize);
+/// A system that can be measured beside the library. They are in the order of their rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Baseline {
+    /// Open MPI.
+    Mpi,
+    /// The same program with our component.
+    MpiWiresum,
+    /// `torch.distributed` with its Gloo backend.
+    Gloo,
+    /// The same script with our backend.
+    TorchWiresum,
+}
 
-impl Size {
-    pub fn bytes(self) -> usize {
-        self.0
-    }
+impl Baseline {
+    pub const ALL: &[Baseline] = Baseline::VARIANTS;
 
-    /// Reads one size, or a range such as `4..1MiB`: the powers of two, with both ends.
-    pub fn parse_range(text: &str) -> Result<Vec<Size>, Error> {
-        let Some((first, last)) = text.split_once("..") else {
-            return Ok(vec![text.parse()?]);
-        };
-        let (Size(first), Size(last)) = (first.parse()?, last.parse()?);
-        if !(first.is_power_of_two() && last.is_power_of_two() && first <= last) {
-            return Err(Error::Invalid(format!(
-                "{text:?} is not a range of sizes: write two powers of two, the smaller first, \
-                 as in 4..1MiB"
-            )));
-        }
-        let powers = first.ilog2()..=last.ilog2();
-        Ok(powers.map(|power| Size(1 << power)).collect())
+    /// The value of `--baseline`, and of `system` in the results.
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 }
 
-impl FromStr for Size {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Size, Error> {
-        let lower = text.trim().to_ascii_lowercase();
-        let split = |(unit, scale): (&str, usize)| {
-            Some((lower.strip_suffix(&unit.to_ascii_lowercase())?, scale))
-        };
-        let (number, scale) = UNITS.into_iter().find_map(split).unwrap_or((&lower, 1));
-        let bytes = number
-            .trim()
-            .parse()
-            .ok()
-            .and_then(|n: usize| n.checked_mul(scale));
-        match bytes {
-            Some(bytes @ 1..=MAX_BYTES) if bytes.is_multiple_of(ELEMENT_BYTES) => Ok(Size(bytes)),
-            _ => Err(Error::Invalid(format!(
-                "{text:?} is not a size: write a multiple of {ELEMENT_BYTES} bytes up to {}, \
-                 as in 32, 1KiB or 4MiB",
-                Size(MAX_BYTES)
-            ))),
-        }
-    }
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let whole = UNITS
-            .into_iter()
-            .find(|(_, scale)| self.0.is_multiple_of(*scale));
-        let (unit, scale) = whole.unwrap_or(("B", 1));
-        write!(f, "{} {unit}", self.0 / scale)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
+#[strum(serialize_all = "lowercase", parse_err_ty = Error, parse_err_fn = unknown_type)]
 pub enum ElementType {
     I32,
     F32,
@@ -221,64 +155,29 @@ impl ElementType {
     }
 }
 
-impl FromStr for ElementType {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<ElementType, Error> {
-        match text {
-            "i32" => Ok(ElementType::I32),
-            "f32" => Ok(ElementType::F32),
-            "f64" => Ok(ElementType::F64),
-            _ => Err(Error::Invalid(format!(
-                "{text:?} is not a type: use i32, f32 or f64"
-            ))),
-        }
-    }
-}
-
-impl fmt::Display for ElementType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            ElementType::I32 => "i32",
-            ElementType::F32 => "f32",
-            ElementType::F64 => "f64",
-        })
-    }
+fn unknown_type(text: &str) -> Error {
+    Error::Invalid(format!("{text:?} is not a type: use i32, f32 or f64"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn sizes_take_binary_units() {
-        for (text, bytes) in [("32", 32), ("32B", 32), ("1KiB", 1024), (" 4 mib", 4 << 20)] {
-            assert_eq!(text.parse::<Size>().unwrap().bytes(), bytes);
-        }
-    }
-
-    #[test]
-    fn sizes_that_are_not_whole_elements_or_too_large_are_refused() {
-        for text in [
-            "",
-            "0",
-            "6",
-            "-4",
-            "1kB",
-            "1.5KiB",
-            "2GiB",
-            "17179869184GiB",
-        ] {
-            assert!(text.parse::<Size>().is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_range_is_the_powers_of_two_with_both_ends() {
-        let sizes = Size::parse_range("256..1KiB").unwrap();
-        assert_eq!(sizes, [256, 512, 1024].map(Size));
-        for text in ["8..4", "12..64", "4..100", "4..", "..4", "4..8..16"] {
-            assert!(Size::parse_range(text).is_err(), "{text}");
+    impl Settings {
+        pub(crate) fn new(sizes: Vec<Size>) -> Settings {
+            Settings {
+                sizes,
+                element: ElementType::I32,
+                block: false,
+                iterations: None,
+                warm_up: Duration::from_millis(50),
+                repeats: 3,
+                name: None,
+                baselines: Vec::new(),
+                mpi_args: Vec::new(),
+                csv: None,
+                hdr_log: None,
+            }
         }
     }
 
@@ -294,7 +193,7 @@ mod tests {
 
     #[test]
     fn vectors_beyond_the_machines_memory_are_refused() {
-        let settings = Settings::new(vec![Size(MAX_BYTES)]);
+        let settings = Settings::new(vec!["1GiB".parse().unwrap()]);
         let error = settings.check(1 << 20).unwrap_err();
         assert!(error.to_string().contains("do not fit"), "{error}");
     }

@@ -29,6 +29,9 @@ pub(crate) struct Limits {
 }
 
 impl Workload {
+    /// Where a launcher leaves it for its ranks.
+    pub(crate) const FILE: &str = "workload.json";
+
     /// One for each repeat, or for each call if there are too few calls to go round.
     pub(crate) fn rounds(settings: &Settings) -> impl Iterator<Item = Workload> {
         let workloads = (0..settings.repeats).map(|round| Workload::new(settings, round));

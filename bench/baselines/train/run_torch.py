@@ -70,7 +70,9 @@ class Torch(Trainer):
         """The time of about 50 steps with the threads placed in this way."""
         options = {**self.candidate(BATCHES[1], 0.0).options, "threads": affinity}
         steps = len(self.batches(options["batch"]))
-        return self.broadcast(Trial(0, self.fit(options, math.ceil(50 / steps)).seconds, 0.0)).seconds
+        return self.broadcast(
+            Trial(0, self.fit(options, math.ceil(50 / steps)).seconds, 0.0)
+        ).seconds
 
     def candidates(self) -> list[Candidate]:
         if self.ranks > 1:

@@ -1,6 +1,9 @@
 //! What several benchmarks need.
 
+pub mod files;
+mod format;
+pub mod json_lines;
+pub mod procfs;
 pub mod python;
-mod table;
 
-pub use table::write_table;
+pub use format::{format_bytes, write_table};

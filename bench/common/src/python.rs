@@ -10,7 +10,7 @@ sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))";
 
 /// An interpreter that has `modules`: that of `WIRESUM_PYTHON` if it is set, and otherwise
 /// `python3` or the one that `scripts/setup-python` makes. The error says which were tried.
-pub fn with(modules: &[&str]) -> Result<PathBuf, String> {
+pub fn find(modules: &[&str]) -> Result<PathBuf, String> {
     let candidates = match variable("WIRESUM_PYTHON") {
         Some(python) => vec![python],
         None => ["python3".into()].into_iter().chain(of_setup()).collect(),
@@ -18,10 +18,7 @@ pub fn with(modules: &[&str]) -> Result<PathBuf, String> {
     if let Some(python) = candidates.iter().find(|python| has(python, modules)) {
         return Ok(python.clone());
     }
-    let tried: Vec<_> = candidates
-        .iter()
-        .map(|path| path.to_string_lossy())
-        .collect();
+    let tried = Vec::from_iter(candidates.iter().map(|path| path.to_string_lossy()));
     Err(format!(
         "found no Python with {} (tried {}); name one with WIRESUM_PYTHON",
         modules.join(" and "),

@@ -4,16 +4,16 @@
 //! The generator's end copies nothing, to leave it time for checking. DPDK allows that only to a
 //! client, and only for one connection in a process's life.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::io::{self, Read};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
+use wiresum_bench_common::json_lines;
 use wiresum_dataplane::pin_to_cpu;
-use wiresum_lab::Scratch;
+use wiresum_lab::{Binding, Pipes, Scratch, Supervisor};
 use wiresum_netio::dpdk::{self, Ports};
 
 use crate::feed::{self, SWITCH};
@@ -29,6 +29,8 @@ const TESTPMD: &str = "dpdk-testpmd";
 const FORWARDING: &str =
     "--forward-mode=io --total-num-mbufs=8192 --disable-link-check --no-mlockall";
 const START_LIMIT: Duration = Duration::from_secs(30);
+/// Longer than the generator's own limits on joining and on its first result together.
+const ROUND_LIMIT: Duration = Duration::from_secs(120);
 const LINK_LIMIT: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(200);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -60,8 +62,7 @@ pub fn generate(config: &str) -> Result<(), Error> {
     }
     let ready = queues.links_are_up();
     let stats = ready.then(|| generator::run(&mut queues, &feed::flows(), load));
-    let line = serde_json::to_string(&stats.transpose()?).map_err(Error::setup)?;
-    writeln!(io::stdout(), "{line}").map_err(Error::io("print the statistics"))?;
+    json_lines::send(&stats.transpose()?).map_err(Error::io("print the statistics"))?;
     let _ = io::stdin().read(&mut [0]);
     Ok(())
 }
@@ -145,7 +146,8 @@ impl Harness for Memif {
 
     fn idle_share(&mut self, span: Duration) -> Result<f64, Error> {
         let mut switch = self.serve(Target::Engine)?;
-        let used = || time_used(&switch.0).map_err(Error::io("read the switch's CPU time"));
+        let used =
+            || time_used(switch.supervisor.id()).map_err(Error::io("read the switch's CPU time"));
         thread::sleep(SETTLE);
         let before = used()?;
         thread::sleep(span);
@@ -169,9 +171,9 @@ fn no_link() -> Error {
 }
 
 /// By all of a process's threads.
-fn time_used(process: &Child) -> io::Result<Duration> {
+fn time_used(pid: u32) -> io::Result<Duration> {
     let mut nanoseconds = 0;
-    for thread in fs::read_dir(format!("/proc/{}/task", process.id()))? {
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
         let line = fs::read_to_string(thread?.path().join("schedstat"))?;
         let first = line.split(' ').next().unwrap_or_default();
         nanoseconds += first.parse::<u64>().map_err(io::Error::other)?;
@@ -179,8 +181,11 @@ fn time_used(process: &Child) -> io::Result<Duration> {
     Ok(Duration::from_nanos(nanoseconds))
 }
 
-/// A process that ends when this is dropped, or when we are killed.
-struct Process(Child);
+struct Process {
+    supervisor: Supervisor,
+    /// It runs for as long as its input is open.
+    pipes: Pipes,
+}
 
 impl Process {
     fn start(mut command: Command, scratch: &Scratch) -> Result<Process, Error> {
@@ -189,45 +194,35 @@ impl Process {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        // SAFETY: the closure makes one system call, which may follow a fork.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        command.spawn().map(Process).map_err(|error| {
-            let program = command.get_program().display();
-            Error::Setup(match command.get_program() == TESTPMD {
-                true => format!("cannot run {program}: {error}; `apt install dpdk-dev` has it"),
-                false => format!("cannot run {program}: {error}"),
-            })
-        })
+        let is_testpmd = command.get_program() == TESTPMD;
+        match Supervisor::spawn(command, Binding::default()) {
+            Ok((supervisor, pipes)) => Ok(Process { supervisor, pipes }),
+            Err(error) if is_testpmd => Err(Error::Setup(format!(
+                "{error}; `apt install dpdk-dev` has it"
+            ))),
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn stats(&mut self) -> Result<Option<RoundStats>, Error> {
-        let mut line = String::new();
-        if let Some(stdout) = &mut self.0.stdout {
-            let _ = BufReader::new(stdout).read_line(&mut line);
-        }
-        serde_json::from_str(&line).map_err(|_| self.failure("the load generator"))
+        let (sender, messages) = mpsc::channel();
+        json_lines::receive(self.pipes.stdout.take(), move |it| _ = sender.send(it))
+            .map_err(Error::io("start a thread"))?;
+        let message = messages.recv_timeout(ROUND_LIMIT).ok().flatten();
+        message.ok_or_else(|| self.failure("the load generator"))
     }
 
     fn check(&mut self) -> Result<(), Error> {
-        match self.0.try_wait() {
-            Ok(None) => Ok(()),
-            _ => Err(self.failure("the memif link's server")),
+        match self.supervisor.wait_for(Duration::ZERO) {
+            None => Ok(()),
+            Some(_) => Err(self.failure("the memif link's server")),
         }
     }
 
     fn failure(&mut self, who: &str) -> Error {
-        let _ = self.0.kill();
-        let mut said = String::new();
-        if let Some(stderr) = &mut self.0.stderr {
-            let _ = stderr.read_to_string(&mut said);
-        }
-        Error::Setup(format!("{who} failed, saying:\n{}", said.trim_end()))
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        self.supervisor.kill();
+        let log = self.pipes.stderr.take().map(io::read_to_string);
+        let log = log.and_then(Result::ok).unwrap_or_default();
+        Error::Setup(format!("{who} failed, saying:\n{}", log.trim_end()))
     }
 }

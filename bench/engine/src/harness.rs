@@ -1,13 +1,11 @@
 //! What the benchmark needs of each kind of engine, and the threads that most kinds run on.
 
 use std::net::SocketAddrV4;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc;
 use std::time::Duration;
 use std::{panic, thread};
 
-use wiresum_dataplane::{SWITCH_THREAD, Switch, allowed_cpus, pin_to_cpu};
-use wiresum_lab::Host;
+use wiresum_dataplane::{Switch, allowed_cpus};
+use wiresum_lab::{Binding, Network};
 
 use crate::Error;
 use crate::generator::{Load, RoundStats};
@@ -40,69 +38,67 @@ impl Cpus {
     }
 }
 
-/// Where a thread runs.
-#[derive(Clone, Copy)]
-pub(crate) struct Seat<'a> {
-    pub(crate) host: Option<&'a Host>,
-    pub(crate) cpu: usize,
+/// Where the two ends run, for the kinds of engine that share a process with the generator.
+pub(crate) struct Threads {
+    server: Binding,
+    generator: Binding,
 }
 
-impl Seat<'_> {
-    fn take(self) -> Result<(), Error> {
-        self.host.map_or(Ok(()), Host::enter)?;
-        pin_to_cpu(self.cpu).map_err(Error::io("pin a thread"))
-    }
-}
-
-/// How an engine or a forwarder says that it listens, and learns when to stop.
-pub(crate) struct Shift<'a> {
-    pub(crate) stop: &'a AtomicBool,
-    address: mpsc::Sender<SocketAddrV4>,
-}
-
-impl Shift<'_> {
-    pub(crate) fn begin(&self, address: SocketAddrV4) {
-        let _ = self.address.send(address);
-    }
-
-    /// Begins, and takes `step` until it is time to stop.
-    pub(crate) fn repeat(&self, address: SocketAddrV4, mut step: impl FnMut()) {
-        self.begin(address);
-        while !self.stop.load(Ordering::Relaxed) {
-            step();
+impl Threads {
+    pub(crate) fn new(cpus: Cpus, network: Option<&Network>) -> Threads {
+        Threads {
+            server: Binding {
+                host: network.map(|network| network.switch().clone()),
+                cpu: Some(cpus.engine),
+            },
+            generator: Binding {
+                host: network.map(|network| network.worker(0).clone()),
+                cpu: Some(cpus.generator),
+            },
         }
     }
 
-    pub(crate) fn run(&self, mut switch: Switch) -> Result<(), Error> {
-        self.begin(switch.local_addr());
-        Ok(switch.run(self.stop)?)
+    /// Runs `generate` against a switch that lasts as long.
+    pub(crate) fn with_switch<T: Send>(
+        &self,
+        open: impl FnOnce() -> Result<Switch, wiresum_dataplane::Error> + Send,
+        generate: impl FnOnce(SocketAddrV4) -> Result<T, Error> + Send,
+    ) -> Result<T, Error> {
+        let switch = self.server.start_switch(open)?;
+        let address = switch.local_addr();
+        let outcome = run_at(&self.generator, || generate(address), None::<fn()>);
+        switch.stop()?;
+        outcome
+    }
+
+    /// Runs `serve` in the switch's place. It opens a forwarder, and calls [`Threads::forward`].
+    pub(crate) fn with_forwarder(
+        &self,
+        serve: impl FnOnce() -> Result<RoundStats, Error> + Send,
+    ) -> Result<RoundStats, Error> {
+        run_at(&self.server, serve, None::<fn()>)
+    }
+
+    /// Repeats `step` on the calling thread for as long as `generate` runs.
+    pub(crate) fn forward(
+        &self,
+        step: impl FnMut(),
+        generate: impl FnOnce() -> Result<RoundStats, Error> + Send,
+    ) -> Result<RoundStats, Error> {
+        run_at(&self.generator, generate, Some(step))
     }
 }
 
-/// Runs `serve` in the first seat, and `work` in the second from when `serve` has begun.
-pub(crate) fn side_by_side<T: Send>(
-    [server_seat, work_seat]: [Seat; 2],
-    serve: impl FnOnce(Shift) -> Result<(), Error> + Send,
-    work: impl FnOnce(SocketAddrV4) -> Result<T, Error> + Send,
+fn run_at<T: Send>(
+    binding: &Binding,
+    work: impl FnOnce() -> Result<T, Error> + Send,
+    mut meanwhile: Option<impl FnMut()>,
 ) -> Result<T, Error> {
-    let stop = &AtomicBool::new(false);
-    let (address, begun) = mpsc::channel();
     thread::scope(|scope| {
-        let server = thread::Builder::new().name(SWITCH_THREAD.into());
-        let server = server.spawn_scoped(scope, move || {
-            server_seat.take()?;
-            serve(Shift { stop, address })
-        });
-        let server = server.map_err(Error::io("start a thread"))?;
-        let worker = scope.spawn(move || {
-            work_seat.take()?;
-            work(begun.recv().map_err(|_| Error::NoResult)?)
-        });
-        let outcome = worker.join();
-        stop.store(true, Ordering::Relaxed);
-        server
-            .join()
-            .unwrap_or_else(|it| panic::resume_unwind(it))?;
-        outcome.unwrap_or_else(|it| panic::resume_unwind(it))
+        let thread = scope.spawn(|| binding.apply().map(|()| work())?);
+        while let Some(step) = meanwhile.as_mut().filter(|_| !thread.is_finished()) {
+            step();
+        }
+        thread.join().unwrap_or_else(|it| panic::resume_unwind(it))
     })
 }

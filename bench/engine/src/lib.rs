@@ -22,7 +22,7 @@ use wiresum_protocol::wire::payload_for_mtu;
 pub use dpdk::generate;
 pub use error::Error;
 use generator::{Load, Target};
-use harness::{Cpus, Harness};
+use harness::{Cpus, Harness, Threads};
 pub use report::Report;
 use report::Rounds;
 
@@ -65,7 +65,7 @@ pub fn measure(engine: Engine) -> Result<Report, Error> {
 
 fn harness(engine: Engine, cpus: Cpus) -> Result<Box<dyn Harness>, Error> {
     Ok(match engine {
-        Engine::Udp => Box::new(loopback::Loopback(cpus)),
+        Engine::Udp => Box::new(loopback::Loopback(Threads::new(cpus, None))),
         Engine::Dpdk => Box::new(dpdk::Memif::new(cpus)?),
         _ => Box::new(veth::Veth::new(engine, cpus)?),
     })

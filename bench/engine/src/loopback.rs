@@ -12,19 +12,13 @@ use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
 
 use crate::generator::{self, Load, RoundStats, Target};
-use crate::harness::{Cpus, Harness, Seat, Shift, side_by_side};
+use crate::harness::{Harness, Threads};
 use crate::members::{Flows, destination_rank, random};
 use crate::{Error, PAYLOAD, RANKS, cpu};
 
 const ANY_PORT: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0);
 
-pub(crate) struct Loopback(pub(crate) Cpus);
-
-impl Loopback {
-    fn seats(&self) -> [Seat<'static>; 2] {
-        [self.0.engine, self.0.generator].map(|cpu| Seat { host: None, cpu })
-    }
-}
+pub(crate) struct Loopback(pub(crate) Threads);
 
 impl Harness for Loopback {
     fn ports(&self) -> &'static str {
@@ -32,19 +26,25 @@ impl Harness for Loopback {
     }
 
     fn round(&mut self, load: Load) -> Result<RoundStats, Error> {
-        let serve = match load.target {
-            Target::Engine => add,
-            Target::Forwarder { .. } => reflect,
-        };
-        side_by_side(self.seats(), serve, |switch| {
+        let generate = |switch| {
             let mut sockets = Sockets::open(switch, load.target)?;
             let flows = sockets.sender.flows;
             generator::run(&mut sockets, &flows, load)
-        })
+        };
+        match load.target {
+            Target::Engine => self.0.with_switch(open_switch, generate),
+            Target::Forwarder { .. } => self.0.with_forwarder(|| {
+                let (mut server, mut inbox) = (bind()?, Inbox::default());
+                let address = server.address();
+                let step = || reflect(&mut server, &mut inbox);
+                self.0.forward(step, || generate(address))
+            }),
+        }
     }
 
     fn idle_share(&mut self, span: Duration) -> Result<f64, Error> {
-        side_by_side(self.seats(), add, |_| Ok(cpu::own_share(span)))
+        self.0
+            .with_switch(open_switch, |_| Ok(cpu::own_share(span)))
     }
 }
 
@@ -54,25 +54,21 @@ fn bind() -> Result<Server, Error> {
     Ok(server)
 }
 
-fn add(shift: Shift) -> Result<(), Error> {
-    shift.run(Switch::open(&Config::new(Engine::Udp, ANY_PORT))?)
+fn open_switch() -> Result<Switch, wiresum_dataplane::Error> {
+    Switch::open(&Config::new(Engine::Udp, ANY_PORT))
 }
 
-/// It has the engine's socket and bursts, and never sleeps.
-fn reflect(shift: Shift) -> Result<(), Error> {
-    let (mut server, mut inbox) = (bind()?, Inbox::default());
-    shift.repeat(server.address(), || {
-        server.receive(&mut inbox);
-        let mut last = None;
-        for (from, datagram) in inbox.iter() {
-            if last.replace(from) != Some(from) {
-                server.set_batching(from.remote, true);
-            }
-            server.send(from, datagram, &[]);
+/// The forwarder has the engine's socket and bursts, and never sleeps.
+fn reflect(server: &mut Server, inbox: &mut Inbox) {
+    server.receive(inbox);
+    let mut last = None;
+    for (from, datagram) in inbox.iter() {
+        if last.replace(from) != Some(from) {
+            server.set_batching(from.remote, true);
         }
-        server.flush();
-    });
-    Ok(())
+        server.send(from, datagram, &[]);
+    }
+    server.flush();
 }
 
 /// A socket for each rank, dressed as a port that moves frames.

@@ -8,7 +8,7 @@ use wiresum_netio::{FramePorts, FrameSender};
 use wiresum_protocol::JobKey;
 
 use crate::feed::{self, Feed, SWITCH, Sink};
-use crate::harness::{Cpus, Seat, side_by_side};
+use crate::harness::{Cpus, Threads};
 use crate::{Error, members};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -23,9 +23,8 @@ pub(crate) fn ns_per_packet(cpus: Cpus, span: Duration) -> Result<f64, Error> {
         span,
         outcome,
     };
-    side_by_side(
-        [cpus.engine, cpus.generator].map(|cpu| Seat { host: None, cpu }),
-        |shift| shift.run(Switch::on_ports(SWITCH.address, ports)?),
+    Threads::new(cpus, None).with_switch(
+        || Switch::on_ports(SWITCH.address, ports),
         move |_| {
             let members = members::join(&mut near, &feed::flows())?;
             start.send(members[0].job).map_err(|_| Error::NoResult)?;

@@ -96,24 +96,37 @@ impl fmt::Display for Report {
             "{} engine on {}: {} ranks, each with {} packets of {} bytes in flight",
             self.engine, self.ports, self.ranks, self.window, self.payload_bytes
         )?;
-        writeln!(f, "              Gbit/s  CPU ns/packet  generator busy")?;
-        let (rate, ns) = (self.memory_gbit_per_s, self.memory_ns_per_packet);
-        writeln!(f, "from memory {rate:8.1} {ns:14.0}")?;
-        let mut row = |name, rate: f64, ns: f64, share: f64| {
-            writeln!(f, "{name:11} {rate:8.1} {ns:14.0} {:14.0}%", 100.0 * share)
+        let row = |name: &str, rate: f64, ns: f64, share: Option<f64>| {
+            let share = share.map(|share| format!("{:.0}%", 100.0 * share));
+            [
+                name.into(),
+                format!("{rate:.1}"),
+                format!("{ns:.0}"),
+                share.unwrap_or_default(),
+            ]
         };
-        row(
-            "delivered",
-            self.delivered_gbit_per_s,
-            self.delivered_cpu_ns_per_packet,
-            self.delivered_generator_share,
-        )?;
-        row(
-            "forwarding",
-            self.forwarding_gbit_per_s,
-            self.forwarding_cpu_ns_per_packet,
-            self.forwarding_generator_share,
-        )?;
+        let lines = [
+            ["", "Gbit/s", "CPU ns/packet", "generator busy"].map(String::from),
+            row(
+                "from memory",
+                self.memory_gbit_per_s,
+                self.memory_ns_per_packet,
+                None,
+            ),
+            row(
+                "delivered",
+                self.delivered_gbit_per_s,
+                self.delivered_cpu_ns_per_packet,
+                Some(self.delivered_generator_share),
+            ),
+            row(
+                "forwarding",
+                self.forwarding_gbit_per_s,
+                self.forwarding_cpu_ns_per_packet,
+                Some(self.forwarding_generator_share),
+            ),
+        ];
+        wiresum_bench_common::write_table(f, &lines, 1)?;
         writeln!(
             f,
             "delivered is {:.0}% of forwarding; {} results checked, {} packets sent again",

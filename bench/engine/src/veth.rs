@@ -10,7 +10,7 @@ use wiresum_netio::{Interface, XskSet};
 use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
 
 use crate::generator::{self, Load, RoundStats, Target};
-use crate::harness::{Cpus, Harness, Seat, Shift, side_by_side};
+use crate::harness::{Cpus, Harness, Threads};
 use crate::{Error, RANKS, cpu};
 
 /// The switch's and the ranks'.
@@ -20,55 +20,44 @@ const ADDRESSES: [(usize, usize); 3] = [(0, 6), (26, 4), (34, 2)];
 
 pub(crate) struct Veth {
     engine: Engine,
-    cpus: Cpus,
+    threads: Threads,
     network: Network,
 }
 
 impl Veth {
     pub(crate) fn new(engine: Engine, cpus: Cpus) -> Result<Veth, Error> {
-        let network = Network::back_to_back(RANKS as u8).map_err(|error| match error {
-            wiresum_lab::Error::Unprivileged { .. } => wiresum_lab::Error::Unprivileged {
-                need: "an engine other than udp",
-            },
-            other => other,
-        })?;
+        let network = Network::back_to_back(RANKS as u8);
+        let network = network.map_err(|error| error.needed_for("an engine other than udp"))?;
         Ok(Veth {
             engine,
-            cpus,
+            threads: Threads::new(cpus, Some(&network)),
             network,
         })
     }
 
-    fn seats(&self) -> [Seat<'_>; 2] {
-        let seat = |host, cpu| Seat {
-            host: Some(host),
-            cpu,
-        };
-        [
-            seat(self.network.switch(), self.cpus.engine),
-            seat(self.network.worker(0), self.cpus.generator),
-        ]
+    fn address(&self) -> SocketAddrV4 {
+        SocketAddrV4::new(self.network.switch().address(), PORT)
     }
 
-    fn serve(&self, target: Target, shift: Shift) -> Result<(), Error> {
-        let host = self.network.switch();
-        let address = SocketAddrV4::new(host.address(), PORT);
-        if target == Target::Engine {
-            return shift.run(Switch::open(&Config::new(self.engine, address))?);
-        }
+    fn open_switch(&self) -> Result<Switch, wiresum_dataplane::Error> {
+        Switch::open(&Config::new(self.engine, self.address()))
+    }
+
+    fn forward(&self, load: Load) -> Result<RoundStats, Error> {
+        let (host, generate) = (self.network.switch(), || self.generate(load));
         if self.engine == Engine::Xdp {
             let Interface { name, index, .. } = interface(host)?;
             let program = Intake::reflector(&[host.address()], PORT).map_err(Error::setup)?;
             let _attachment = program.attach(&name, index).map_err(Error::setup)?;
-            shift.repeat(address, || std::thread::sleep(Duration::from_millis(10)));
-        } else {
-            let mut sockets = open_sockets(host, &[host.address()])?;
-            shift.repeat(address, || sockets.shares[0].reflect(swap_addresses));
+            let sleep = || std::thread::sleep(Duration::from_millis(10));
+            return self.threads.forward(sleep, generate);
         }
-        Ok(())
+        let mut sockets = open_sockets(host, &[host.address()])?;
+        let reflect = || sockets.shares[0].reflect(swap_addresses);
+        self.threads.forward(reflect, generate)
     }
 
-    fn generate(&self, switch: SocketAddrV4, load: Load) -> Result<RoundStats, Error> {
+    fn generate(&self, load: Load) -> Result<RoundStats, Error> {
         let host = self.network.worker(0);
         let addresses: [_; RANKS] =
             std::array::from_fn(|rank| Ipv4Addr::from_bits(host.address().to_bits() + rank as u32));
@@ -80,7 +69,7 @@ impl Veth {
             },
             destination: Station {
                 mac: self.network.switch().mac(),
-                address: switch,
+                address: self.address(),
             },
         });
         let mut sockets = open_sockets(host, &addresses)?;
@@ -94,19 +83,16 @@ impl Harness for Veth {
     }
 
     fn round(&mut self, load: Load) -> Result<RoundStats, Error> {
-        side_by_side(
-            self.seats(),
-            |shift| self.serve(load.target, shift),
-            |switch| self.generate(switch, load),
-        )
+        let open = || self.open_switch();
+        match load.target {
+            Target::Engine => self.threads.with_switch(open, |_| self.generate(load)),
+            Target::Forwarder { .. } => self.threads.with_forwarder(|| self.forward(load)),
+        }
     }
 
     fn idle_share(&mut self, span: Duration) -> Result<f64, Error> {
-        side_by_side(
-            self.seats(),
-            |shift| self.serve(Target::Engine, shift),
-            |_| Ok(cpu::own_share(span)),
-        )
+        let open = || self.open_switch();
+        self.threads.with_switch(open, |_| Ok(cpu::own_share(span)))
     }
 }
 

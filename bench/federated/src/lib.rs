@@ -4,16 +4,18 @@
 
 mod results;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{fs, io};
 
 use serde::de::DeserializeOwned;
+use wiresum_bench_common::files::{self, FileError};
+use wiresum_bench_common::python;
 use wiresum_federated::Report;
-use wiresum_lab::Scratch;
+use wiresum_lab::{Binding, Scratch, Supervisor};
 
 pub use self::results::Results;
-use self::results::{Entry, System};
+use self::results::System;
 
 const FLOWER: &str = include_str!("../../baselines/federated/flower.py");
 const ROWS: usize = 2;
@@ -24,12 +26,10 @@ pub enum Error {
     Usage(String),
     #[error("{0}")]
     Run(String),
-}
-
-impl From<io::Error> for Error {
-    fn from(error: io::Error) -> Error {
-        Error::Run(format!("cannot use the benchmark's files: {error}"))
-    }
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Lab(#[from] wiresum_lab::Error),
 }
 
 pub struct Settings {
@@ -47,55 +47,42 @@ pub struct Settings {
 
 /// The systems take turns, on the same cores.
 pub fn run(settings: &Settings) -> Result<Results, Error> {
-    let python = (!settings.flower.is_empty())
-        .then(|| wiresum_bench_common::python::with(&["flwr"]))
-        .transpose();
-    let python = python.map_err(|problem| Error::Usage(format!("--baseline flower: {problem}")))?;
-    let scratch = Scratch::new().map_err(|error| Error::Run(error.to_string()))?;
+    let python = (!settings.flower.is_empty()).then(|| python::find(&["flwr"]));
+    let missing = |problem| Error::Usage(format!("--baseline flower: {problem}"));
+    let python = python.transpose().map_err(missing)?;
+    let scratch = Scratch::new()?;
     let folder = scratch.path();
     write_data(folder, settings)?;
-    let flower = settings
-        .flower
-        .iter()
-        .map(|&shares| System::Flower { shares });
-    let systems: Vec<_> = [System::Plain, System::Secure]
-        .into_iter()
-        .chain(flower)
-        .collect();
-    let mut times = vec![Vec::new(); systems.len()];
+    let mut systems = vec![(System::Plain, Vec::new()), (System::Secure, Vec::new())];
+    let flower = |&shares| (System::Flower { shares }, Vec::new());
+    systems.extend(settings.flower.iter().map(flower));
     for _ in 0..settings.repeats {
-        for (system, times) in systems.iter().zip(&mut times) {
+        for (system, times) in &mut systems {
             let seconds = match (*system, &python) {
                 (System::Flower { shares }, Some(python)) => {
-                    flower_rounds(python, settings, shares)?
+                    flower_rounds(folder, python, settings, shares)?
                 }
                 (system, _) => our_rounds(folder, settings, system == System::Secure)?,
             };
             times.extend(seconds.into_iter().skip(1));
         }
-        if fs::read(folder.join("model-true"))? != fs::read(folder.join("model-false"))? {
+        if files::read(&folder.join("model-true"))? != files::read(&folder.join("model-false"))? {
             return Err(Error::Run(
                 "the secure run gave another model than the plain one".into(),
             ));
         }
     }
-    let entries = systems
-        .into_iter()
-        .zip(times)
-        .map(|(system, times)| Entry::new(system, times));
-    Ok(Results::new(settings, entries.collect()))
+    Ok(Results::new(settings.clients, settings.parameters, systems))
 }
 
 /// An IDX file of bytes, and its labels.
-fn write_data(folder: &Path, settings: &Settings) -> io::Result<()> {
+fn write_data(folder: &Path, settings: &Settings) -> Result<(), FileError> {
     let (rows, features) = (ROWS * settings.clients, settings.parameters - 1);
     let head = [0x0802, rows as u32, features as u32].map(u32::to_be_bytes);
     let values = (0..rows * features).map(|at| (at.wrapping_mul(0x9e37_79b9) >> 13) as u8);
-    fs::write(
-        folder.join("data"),
-        head.into_iter().flatten().chain(values).collect::<Vec<_>>(),
-    )?;
-    fs::write(folder.join("labels"), "0\n1\n".repeat(rows / 2))
+    let data = Vec::from_iter(head.into_iter().flatten().chain(values));
+    files::write(&folder.join("data"), data)?;
+    files::write(&folder.join("labels"), "0\n1\n".repeat(rows / 2))
 }
 
 fn our_rounds(folder: &Path, settings: &Settings, secure: bool) -> Result<Vec<f64>, Error> {
@@ -109,49 +96,43 @@ fn our_rounds(folder: &Path, settings: &Settings, secure: bool) -> Result<Vec<f6
         .args(line.split(' '))
         .args(secure.then_some("--secure"))
         .args(&settings.placement);
-    let report: Report = output_of(
-        command.current_dir(folder).env("WIRESUM_LOG", "error"),
-        "wiresum",
-    )?;
-    if report
-        .history
-        .iter()
-        .any(|round| round.survivors != clients)
-    {
+    command.current_dir(folder).env("WIRESUM_LOG", "error");
+    let Report { history, .. } = output_of(command, "wiresum", folder)?;
+    if history.iter().any(|round| round.survivors != clients) {
         return Err(Error::Run("a round went on without some client".into()));
     }
-    Ok(report.history.iter().map(|round| round.seconds).collect())
+    Ok(history.iter().map(|round| round.seconds).collect())
 }
 
-fn flower_rounds(python: &Path, settings: &Settings, shares: usize) -> Result<Vec<f64>, Error> {
-    let numbers = [
-        settings.clients,
-        settings.parameters,
-        settings.rounds as usize + 1,
-        shares,
-    ];
+fn flower_rounds(
+    folder: &Path,
+    python: &Path,
+    settings: &Settings,
+    shares: usize,
+) -> Result<Vec<f64>, Error> {
+    let rounds = settings.rounds as usize + 1;
+    let numbers = [settings.clients, settings.parameters, rounds, shares];
     let mut command = Command::new(python);
     command
         .args(["-c", FLOWER])
-        .args(numbers.map(|number| number.to_string()));
-    command
+        .args(numbers.map(|number| number.to_string()))
         .env("PYTHONSAFEPATH", "1")
         .env("FLWR_TELEMETRY_ENABLED", "0");
-    output_of(&mut command, "Flower")
+    output_of(command, "Flower", folder)
 }
 
-fn output_of<T: DeserializeOwned>(command: &mut Command, name: &str) -> Result<T, Error> {
-    let failed = |why: String| Error::Run(format!("the run of {name} failed: {why}"));
-    let output = command
-        .stdin(Stdio::null())
-        .stderr(Stdio::inherit())
-        .output();
-    let output = output.map_err(|error| failed(error.to_string()))?;
-    match output.status.code() {
-        Some(0) => {
-            serde_json::from_slice(&output.stdout).map_err(|error| failed(error.to_string()))
-        }
+fn output_of<T: DeserializeOwned>(
+    mut command: Command,
+    name: &str,
+    folder: &Path,
+) -> Result<T, Error> {
+    let file = folder.join("output.json");
+    let output = File::create(&file).map_err(FileError::at(&file))?;
+    command.stdin(Stdio::null()).stdout(output);
+    let status = Supervisor::run(command, Binding::default())?;
+    match status.code() {
+        Some(0) => Ok(files::read_json(&file)?),
         Some(2) => Err(Error::Usage(format!("{name} refused its options"))),
-        _ => Err(failed(output.status.to_string())),
+        _ => Err(Error::Run(format!("the run of {name} failed: {status}"))),
     }
 }

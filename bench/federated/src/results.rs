@@ -3,8 +3,6 @@
 use std::fmt;
 
 use serde::Serialize;
-
-use crate::Settings;
 use wiresum_bench_common::write_table;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -21,7 +19,7 @@ pub(crate) enum System {
 
 /// Over the rounds of all repeats.
 #[derive(Debug, Serialize)]
-pub(crate) struct Entry {
+struct Entry {
     #[serde(flatten)]
     system: System,
     p50_ms: f64,
@@ -29,20 +27,6 @@ pub(crate) struct Entry {
     max_ms: f64,
     /// Its median over that of our secure round.
     over_secure: f64,
-}
-
-impl Entry {
-    pub(crate) fn new(system: System, mut seconds: Vec<f64>) -> Entry {
-        seconds.sort_by(f64::total_cmp);
-        let ms = |at: usize| seconds.get(at).map_or(f64::NAN, |seconds| 1e3 * seconds);
-        Entry {
-            system,
-            p50_ms: ms(seconds.len() / 2),
-            min_ms: ms(0),
-            max_ms: ms(seconds.len().saturating_sub(1)),
-            over_secure: 1.0,
-        }
-    }
 }
 
 #[derive(Debug, Serialize)]
@@ -54,17 +38,30 @@ pub struct Results {
 }
 
 impl Results {
-    /// The first two entries are our plain and secure rounds.
-    pub(crate) fn new(settings: &Settings, mut rounds: Vec<Entry>) -> Results {
-        let (plain, secure) = (rounds[0].p50_ms, rounds[1].p50_ms);
-        rounds
-            .iter_mut()
-            .for_each(|entry| entry.over_secure = entry.p50_ms / secure);
+    /// Each system has the seconds of its rounds. The first two are our plain and secure ones.
+    pub(crate) fn new(
+        clients: usize,
+        parameters: usize,
+        mut systems: Vec<(System, Vec<f64>)>,
+    ) -> Results {
+        for (_, seconds) in &mut systems {
+            seconds.sort_by(f64::total_cmp);
+        }
+        let ms = |seconds: Option<&f64>| seconds.map_or(f64::NAN, |seconds| 1e3 * seconds);
+        let median = |seconds: &[f64]| ms(seconds.get(seconds.len() / 2));
+        let (plain, secure) = (median(&systems[0].1), median(&systems[1].1));
+        let entry = |(system, seconds): (System, Vec<f64>)| Entry {
+            system,
+            p50_ms: median(&seconds),
+            min_ms: ms(seconds.first()),
+            max_ms: ms(seconds.last()),
+            over_secure: median(&seconds) / secure,
+        };
         Results {
-            clients: settings.clients,
-            parameters: settings.parameters,
+            clients,
+            parameters,
             secure_over_plain: secure / plain,
-            rounds,
+            rounds: systems.into_iter().map(entry).collect(),
         }
     }
 }
@@ -84,15 +81,10 @@ impl fmt::Display for Results {
             lines.push([name, p50, min, max, format!("{:.2}", entry.over_secure)]);
         }
         write_table(f, &lines, 1)?;
-        let Results {
-            clients,
-            parameters,
-            secure_over_plain,
-            ..
-        } = self;
         writeln!(
             f,
-            "{clients} clients, {parameters} parameters; secure takes {secure_over_plain:.2} times as long as plain"
+            "{} clients, {} parameters; secure takes {:.2} times as long as plain",
+            self.clients, self.parameters, self.secure_over_plain
         )
     }
 }

@@ -39,8 +39,6 @@ pub enum Error {
     Key(String),
     #[error("the lab's switch failed: {0}")]
     Switch(#[from] wiresum_dataplane::Error),
-    #[error("the lab's switch panicked")]
-    SwitchPanicked,
     /// SIGINT or SIGTERM came, and the ranks have been ended.
     #[error("interrupted")]
     Interrupted,
@@ -63,6 +61,14 @@ impl Error {
             Error::Ranks(ranks) => ranks.is_usage(),
             Error::Switch(error) => error.is_usage(),
             _ => false,
+        }
+    }
+
+    /// If privileges were lacking, says what they are needed for.
+    pub fn needed_for(self, need: &'static str) -> Error {
+        match self {
+            Error::Unprivileged { .. } => Error::Unprivileged { need },
+            other => other,
         }
     }
 

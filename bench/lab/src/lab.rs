@@ -2,17 +2,13 @@
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use wiresum_collective::switchml::loopback_address;
-use wiresum_dataplane::{
-    Carrier, Combination, Config, Engine, Protocol, RunningSwitch, SWITCH_THREAD, Switch,
-};
+use wiresum_dataplane::{Carrier, Combination, Config, Engine, Protocol, RunningSwitch, Switch};
 
-use crate::key::LabKey;
-use crate::supervisor::{Binding, Ending, Supervisor};
-use crate::{Error, FailedRanks, Host, Layout, Loss, Network, Rate};
+use crate::{Binding, Error, Host, Layout, Loss, Network, Rate, Scratch, Supervisor};
 
 /// The switch's port in a network of its own. On loopback the kernel picks a free one.
 const PORT: u16 = 9471;
@@ -112,12 +108,8 @@ impl Spec {
         let mut layout = Layout::new(self.workers);
         (layout.loss, layout.rate, layout.switch_rate) = (self.loss, self.rate, self.switch_rate);
         layout.mtu = self.mtu.unwrap_or(layout.mtu);
-        Network::build(&layout)
-            .map(Some)
-            .map_err(|error| match error {
-                Error::Unprivileged { .. } => Error::Unprivileged { need },
-                other => other,
-            })
+        let network = Network::build(&layout).map_err(|error| error.needed_for(need))?;
+        Ok(Some(network))
     }
 }
 
@@ -125,7 +117,8 @@ impl Spec {
 #[derive(Debug)]
 pub struct Lab {
     spec: Spec,
-    own_key: Option<LabKey>,
+    /// Other users of the host can reach loopback too, so a lab that is given no key makes one.
+    own_key: Option<(PathBuf, Scratch)>,
     network: Option<Network>,
     cpus: Vec<usize>,
     completed: u64,
@@ -141,7 +134,7 @@ impl Lab {
             spec: spec.clone(),
             cpus: cpus.map_err(Error::io("list the allowed CPUs"))?,
             network: spec.network()?,
-            own_key: needs_key.then(LabKey::new).transpose()?,
+            own_key: needs_key.then(make_key).transpose()?,
             completed: 0,
         })
     }
@@ -152,7 +145,7 @@ impl Lab {
 
     /// The key of the lab's switch.
     pub fn key_file(&self) -> Option<&Path> {
-        let own = self.own_key.as_ref().map(LabKey::path);
+        let own = self.own_key.as_ref().map(|(file, _)| file.as_path());
         own.or(self.spec.key_file.as_deref())
     }
 
@@ -161,9 +154,10 @@ impl Lab {
         self.network.as_ref()
     }
 
-    /// The CPU to which a rank is pinned.
-    pub fn cpu(&self, rank: usize) -> usize {
-        self.cpus[rank % self.cpus.len()]
+    /// By rank, the CPU to which it is pinned.
+    pub fn rank_cpus(&self) -> Vec<usize> {
+        let round_robin = self.cpus.iter().copied().cycle();
+        round_robin.take(self.spec.workers).collect()
     }
 
     /// Ranks are pinned round-robin, so two share a CPU exactly if there are more ranks than CPUs.
@@ -184,93 +178,57 @@ impl Lab {
 
     /// Starts a switch, runs `command()` once for each rank, and removes the switch again.
     pub fn run(&mut self, command: impl Fn() -> Command) -> Result<(), Error> {
-        let switch = self.start_switch()?;
-        let ending = self.start_ranks(command, Some(&switch));
-        let ending = ending.and_then(|supervisor| supervisor.wait(|| switch.is_finished()));
-        self.completed += switch.stop()?.completed();
-        self.judge(ending?)
+        self.with_switch(|lab, switch| {
+            lab.start_ranks(command, Some(switch))?
+                .wait(|| switch.is_finished())
+        })?
     }
 
     /// Runs `command()` once for each rank, as [`Lab::run`] does, with no switch running.
     pub fn run_without_switch(&self, command: impl Fn() -> Command) -> Result<(), Error> {
-        self.judge(self.start_ranks(command, None)?.wait(|| false)?)
-    }
-
-    fn judge(&self, Ending { failed, stopped }: Ending) -> Result<(), Error> {
-        if failed.is_empty() {
-            return Ok(());
-        }
-        Err(Error::Ranks(FailedRanks {
-            failed,
-            stopped,
-            workers: self.spec.workers,
-        }))
+        self.start_ranks(command, None)?.wait(|| false)
     }
 
     /// Runs one process, such as another system's launcher, on the switch's host with no switch
     /// there. It is cleaned up after as a rank is.
     pub fn run_instead_of_switch(&self, command: Command) -> Result<ExitStatus, Error> {
-        let mut supervisor = Supervisor::new()?;
         let host = self.network().map(|network| network.switch().clone());
-        supervisor.start(command, Binding { host, cpu: None })?;
-        let failed = supervisor.wait(|| false)?.failed;
-        Ok(failed
-            .first()
-            .map(|&(_, status)| status)
-            .unwrap_or_default())
+        Supervisor::run(command, Binding { host, cpu: None })
     }
 
     /// As [`Lab::run_instead_of_switch`], with a switch there that the process's variables name.
     pub fn run_beside_switch(&mut self, mut command: Command) -> Result<ExitStatus, Error> {
-        let switch = self.start_switch()?;
-        command
-            .env("WIRESUM_SWITCH", switch.local_addr().to_string())
-            .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
-            .env("WIRESUM_TRANSPORT", self.spec.transport())
-            .env_remove("WIRESUM_IFACE")
-            .envs(self.key_file().map(|file| ("WIRESUM_KEY_FILE", file)));
-        let status = self.run_instead_of_switch(command);
-        self.completed += switch.stop()?.completed();
-        status
+        self.with_switch(|lab, switch| {
+            lab.set_variables(&mut command, Some(switch));
+            lab.run_instead_of_switch(command)
+        })?
     }
 
-    /// Runs `work` in this process, with the address of a switch that lasts as long.
+    /// Runs `work` in this process, with a switch that lasts as long.
     pub fn with_switch<T>(
         &mut self,
-        work: impl FnOnce(Option<&Network>, SocketAddrV4) -> T,
+        work: impl FnOnce(&Lab, &RunningSwitch) -> T,
     ) -> Result<T, Error> {
-        let switch = self.start_switch()?;
-        let outcome = work(self.network(), switch.local_addr());
+        let config = self.switch_config();
+        let switch = self
+            .switch_binding()
+            .start_switch(|| Switch::open(&config))?;
+        let outcome = work(self, &switch);
         self.completed += switch.stop()?.completed();
         Ok(outcome)
     }
 
-    fn start_switch(&self) -> Result<RunningSwitch, Error> {
-        let mut config = self.switch_config();
+    fn switch_config(&self) -> Config {
+        let (engine, host) = (self.spec.engine, self.network().map(Network::switch));
+        let (ip, port) = host.map_or((Ipv4Addr::LOCALHOST, 0), |host| (host.address(), PORT));
+        let mut config = Config::new(engine, SocketAddrV4::new(ip, port));
         config.protocol = self.spec.protocol;
         config.key_file = self.key_file().map(Path::to_owned);
-        config.controller =
-            (config.protocol == Protocol::SwitchMl).then(|| (*config.listen.ip(), 0).into());
-        let binding = self.switch_binding();
-        let start = move || {
-            binding.apply()?;
-            Ok(Switch::open(&config)?.spawn()?)
-        };
-        let thread = std::thread::Builder::new()
-            .name(SWITCH_THREAD.into())
-            .spawn(start);
-        let started = thread.map_err(Error::io("start a thread"))?.join();
-        started.map_err(|_| Error::SwitchPanicked)?
-    }
-
-    fn switch_config(&self) -> Config {
-        let engine = self.spec.engine;
-        let Some(host) = self.network().map(Network::switch) else {
-            let mut config = Config::new(engine, SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
+        config.controller = (config.protocol == Protocol::SwitchMl).then(|| (ip, 0).into());
+        let Some(host) = host else {
             config.loss = self.spec.loss.fraction();
             return config;
         };
-        let mut config = Config::new(engine, SocketAddrV4::new(host.address(), PORT));
         // DPDK has few ports, so it takes the one interface with the address.
         if !matches!(engine, Engine::Udp | Engine::Dpdk) {
             config.interfaces = host.interfaces().to_vec();
@@ -298,6 +256,18 @@ impl Lab {
         }
     }
 
+    /// Those that do not depend on the rank.
+    fn set_variables(&self, command: &mut Command, switch: Option<&RunningSwitch>) {
+        // The lab's own key is for its own switch.
+        let key_file = switch.map_or(self.spec.key_file.as_deref(), |_| self.key_file());
+        command
+            .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.local_addr().to_string())))
+            .envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)))
+            .env("WIRESUM_TRANSPORT", self.spec.transport())
+            .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
+            .env_remove("WIRESUM_IFACE");
+    }
+
     fn start_ranks(
         &self,
         command: impl Fn() -> Command,
@@ -305,27 +275,17 @@ impl Lab {
     ) -> Result<Supervisor, Error> {
         let mut supervisor = Supervisor::new()?;
         let store = self.torch_store()?;
-        // The lab's own key is for its own switch.
-        let key_file = match switch {
-            Some(_) => self.key_file(),
-            None => self.spec.key_file.as_deref(),
-        };
-        for rank in 0..self.spec.workers {
+        for (rank, cpu) in self.rank_cpus().into_iter().enumerate() {
             let host = self.network().map(|network| network.worker(rank).clone());
             let mut command = command();
+            self.set_variables(&mut command, switch);
+            let interface = host.as_ref().map(|host| &host.interfaces()[0]);
             command
-                .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.local_addr().to_string())))
                 .env("WIRESUM_JOB", "lab")
                 .env("WIRESUM_RANK", rank.to_string())
                 .env("WIRESUM_WORLD_SIZE", self.spec.workers.to_string())
-                .env("WIRESUM_TRANSPORT", self.spec.transport())
-                .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
-                .env_remove("WIRESUM_CONTROLLER")
-                .env_remove("WIRESUM_IFACE")
-                .envs(
-                    host.as_ref()
-                        .map(|host| ("WIRESUM_IFACE", &host.interfaces()[0])),
-                );
+                .envs(interface.map(|name| ("WIRESUM_IFACE", name)))
+                .env_remove("WIRESUM_CONTROLLER");
             // What torchrun would set, so that a PyTorch script runs as it is.
             command
                 .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
@@ -345,14 +305,22 @@ impl Lab {
                         address.to_string(),
                     );
             }
-            command.envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)));
             // Ranks are not in the terminal's foreground group, so reading it would stop them.
             if rank > 0 || io::stdin().is_terminal() {
                 command.stdin(Stdio::null());
             }
-            let cpu = self.spec.pinned.then(|| self.cpu(rank));
-            supervisor.start(command, Binding { host, cpu })?;
+            let cpu = self.spec.pinned.then_some(cpu);
+            supervisor.add(command, Binding { host, cpu })?;
         }
         Ok(supervisor)
     }
+}
+
+fn make_key() -> Result<(PathBuf, Scratch), Error> {
+    let folder = Scratch::new()?;
+    // A rank may change its folder before it joins.
+    let file = path::absolute(folder.path().join("key"));
+    let file = file.map_err(Error::io("find the temporary folder"))?;
+    wiresum_dataplane::make_key(&file).map_err(Error::Key)?;
+    Ok((file, folder))
 }

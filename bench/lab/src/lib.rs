@@ -1,9 +1,9 @@
 //! A switch and N ranks on one machine, on loopback or in network namespaces with loss and rate
 //! limits. Nothing is left behind, however the launching process ends.
 
+mod binding;
 mod error;
 mod failed;
-mod key;
 mod lab;
 mod link;
 mod network;
@@ -11,10 +11,12 @@ mod signals;
 mod supervisor;
 mod watchdog;
 
+pub use binding::Binding;
 pub use error::Error;
 pub use failed::FailedRanks;
 pub use lab::{Lab, Spec};
 pub use link::{Loss, Rate};
 pub use network::{FaultCounts, FaultInjector, Host, Layout, Network};
 pub use signals::{catch_signals, exit_if_signalled};
+pub use supervisor::{Pipes, Supervisor};
 pub use watchdog::Scratch;

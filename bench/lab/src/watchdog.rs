@@ -44,7 +44,7 @@ impl Watchdog {
             .map_err(Error::io("start /bin/sh"))
     }
 
-    pub(crate) fn dismiss(&mut self) {
+    pub(crate) fn stop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
@@ -52,7 +52,7 @@ impl Watchdog {
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        self.dismiss();
+        self.stop();
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use wiresum_bench_common::format_bytes;
+
 use crate::plot::{Line, MOST_LINES, Plot, Point, Scale};
-use crate::results::{Latency, Results, Training, size_name};
+use crate::results::{Latency, Results, Training};
 use crate::statistic::{Quantity, RATE, TIME};
 
 /// The most plots of one kind. The page's table has every time.
@@ -86,11 +88,8 @@ fn workers_name(workers: u64) -> String {
 }
 
 fn labelled(latency: &Latency, point: Point) -> Labelled {
-    (
-        (latency.label.clone(), latency.source),
-        latency.published,
-        point,
-    )
+    let key = (latency.label.clone(), latency.source);
+    (key, latency.published, point)
 }
 
 /// Says in each label from how many workers on they shared cores.
@@ -116,6 +115,11 @@ fn note_oversubscription(lines: &mut [Line], latencies: &[&Latency], is_swept: b
 }
 
 impl<'a> Builder<'a> {
+    fn style(&mut self, label: &str) -> usize {
+        let next = self.styles.len();
+        *self.styles.entry(label.into()).or_insert(next)
+    }
+
     /// Joins points of one label. Where two files give one label a point at the same place, each
     /// file gets a line of its own.
     fn lines(&mut self, points: impl Iterator<Item = Labelled>) -> Vec<Line> {
@@ -132,8 +136,7 @@ impl<'a> Builder<'a> {
                 true => format!("{label} [{}]", self.results.source_name(*source)),
                 false => label.clone(),
             };
-            let next = self.styles.len();
-            let style = *self.styles.entry(label.clone()).or_insert(next);
+            let style = self.style(&label);
             let line = lines.entry((*published, style)).or_insert_with(|| Line {
                 label,
                 style,
@@ -180,15 +183,11 @@ impl<'a> Builder<'a> {
         plots
     }
 
-    /// At the least, the middle and the largest size at which some system had several numbers of workers.
+    /// At the least, the middle and the largest size at which some system had several worker counts.
     fn by_workers(&mut self) -> Vec<Plot> {
         let mut by_size: BTreeMap<u64, Vec<&Latency>> = BTreeMap::new();
-        for latency in self
-            .results
-            .latencies
-            .iter()
-            .filter(|it| it.workers.is_some())
-        {
+        let all = self.results.latencies.iter();
+        for latency in all.filter(|it| it.workers.is_some()) {
             by_size.entry(latency.bytes).or_default().push(latency);
         }
         by_size.retain(|_, all| {
@@ -205,7 +204,7 @@ impl<'a> Builder<'a> {
                 .filter_map(|it| Some(labelled(it, TIME.point(it.workers? as f64, it))));
             let mut lines = self.lines(points);
             note_oversubscription(&mut lines, &latencies, true);
-            let title = format!("AllReduce of {}", size_name(bytes));
+            let title = format!("AllReduce of {}", format_bytes(bytes));
             TIME.plot(title, WORKERS, lines)
         };
         chosen.map(plot).collect()
@@ -227,7 +226,7 @@ impl<'a> Builder<'a> {
             let mut lines = self.lines(points);
             note_oversubscription(&mut lines, &latencies, false);
             plots.push(Plot {
-                title: format!("AllReduce of {}{suffix}", size_name(bytes)),
+                title: format!("AllReduce of {}{suffix}", format_bytes(bytes)),
                 x: ("Percentile", Scale::Percentile),
                 y: ("Time of a call, µs", Scale::Log),
                 lines,
@@ -294,16 +293,12 @@ impl<'a> Builder<'a> {
                 if sources[&run.label].len() > 1 {
                     label += &format!(" [{}]", self.results.source_name(run.source));
                 }
-                let next = self.styles.len();
+                let point = |&(time, it)| Point::at(time, height(run, it));
                 lines.push(Line {
-                    style: *self.styles.entry(label.clone()).or_insert(next),
+                    style: self.style(&label),
                     label,
                     published: false,
-                    points: run
-                        .history
-                        .iter()
-                        .map(|&(time, it)| Point::at(time, height(run, it)))
-                        .collect(),
+                    points: run.history.iter().map(point).collect(),
                 });
             }
             plots.push(Plot {

@@ -1,5 +1,6 @@
 //! One page of plots from benchmark results: ours, other programs' and published ones.
 
+mod error;
 mod figures;
 mod import;
 mod page;
@@ -9,45 +10,7 @@ mod results;
 mod save;
 mod statistic;
 
-use std::path::{Path, PathBuf};
-
-pub use import::Decimal;
+pub use error::Error;
 pub use results::Results;
 pub use save::save;
-
-/// Why there is no report.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    #[error("{}:{line}: {problem}", path.display())]
-    Input {
-        path: PathBuf,
-        line: usize,
-        problem: String,
-    },
-    #[error("{}: {problem}", path.display())]
-    File { path: PathBuf, problem: String },
-    #[error("{0}")]
-    Place(String),
-    #[error("{0}")]
-    Write(String),
-    #[error("cannot draw {title:?}: {cause}")]
-    Draw { title: String, cause: String },
-}
-
-impl Error {
-    /// Whether an argument or an input was wrong.
-    pub fn is_usage(&self) -> bool {
-        matches!(
-            self,
-            Error::Input { .. } | Error::File { .. } | Error::Place(_)
-        )
-    }
-
-    fn file(path: &Path, problem: impl ToString) -> Error {
-        Error::File {
-            path: path.to_owned(),
-            problem: problem.to_string(),
-        }
-    }
-}
+pub use wiresum_data::Decimal;

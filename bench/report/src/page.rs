@@ -1,7 +1,9 @@
 //! The HTML page. It has no script, and loads nothing.
 
+use wiresum_bench_common::format_bytes;
+
 use crate::figures::Section;
-use crate::results::{PERCENTILES, Results, size_name};
+use crate::results::{PERCENTILES, Results};
 
 const HEAD: &str = r#"<!DOCTYPE html>
 <html lang="en">
@@ -75,7 +77,7 @@ fn table(results: &Results) -> String {
             &latency.label,
             &sources[latency.source],
             &workers,
-            &size_name(latency.bytes),
+            &format_bytes(latency.bytes),
         ];
         table += "\n<tr>";
         table.extend(words.map(|cell| format!("<td>{}", escaped(cell))));

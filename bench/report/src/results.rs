@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::Decimal;
+use wiresum_data::Decimal;
 
 /// The percentiles that a result may have, by their field.
 pub(crate) const PERCENTILES: [(&str, &str); 5] = [
@@ -78,16 +78,6 @@ pub(crate) struct Training {
     pub bounds: Option<(f64, f64)>,
     /// Seconds and objectives.
     pub history: Vec<(f64, f64)>,
-}
-
-/// A length in bytes, in the largest unit that divides it.
-pub(crate) fn size_name(bytes: u64) -> String {
-    let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
-    let mut units = units.into_iter();
-    let (unit, scale) = units
-        .find(|&(_, scale)| bytes.is_multiple_of(scale))
-        .unwrap_or(("B", 1));
-    format!("{} {unit}", bytes / scale)
 }
 
 /// Text from a file, without the characters that XML forbids or that reorder what follows.

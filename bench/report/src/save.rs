@@ -19,13 +19,11 @@ pub fn save(results: &Results, output: &Path, svg: Option<&Path>) -> Result<Vec<
     let drawings: Vec<Vec<String>> = drawings.collect::<Result<_, _>>()?;
     let mut files = vec![(output.to_owned(), page(results, &sections, &drawings))];
     if let Some(folder) = svg {
+        fs::create_dir_all(folder).map_err(|error| Error::file(folder, error))?;
         for (section, drawings) in sections.iter().zip(drawings) {
             let path = |number| folder.join(format!("{}-{number}.svg", section.name));
             files.extend((1..).map(path).zip(drawings));
         }
-    }
-    if let Some(folder) = svg {
-        fs::create_dir_all(folder).map_err(|error| Error::file(folder, error))?;
     }
     let places = files.iter().map(|(path, _)| destination(results, path));
     let places: Vec<_> = places.collect::<Result<_, _>>()?;

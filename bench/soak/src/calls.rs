@@ -14,15 +14,15 @@ const LONG: usize = 16 << 10;
 /// It fits a packet on any path.
 const SHORT: usize = 64;
 
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum CallError {
+    #[error("{0}")]
     Wrong(String),
-    Failed(wiresum_collective::Error),
-}
-
-impl From<wiresum_collective::Error> for CallError {
-    fn from(error: wiresum_collective::Error) -> CallError {
-        CallError::Failed(error)
-    }
+    #[error(transparent)]
+    Failed(#[from] wiresum_collective::Error),
+    /// The rank could not do its own part, which says nothing of the job.
+    #[error(transparent)]
+    Own(#[from] crate::Error),
 }
 
 /// Waits for a call that is under way, and checks its result.

@@ -1,88 +1,61 @@
 //! Switches and ranks as processes of their own, which can be killed and whose memory can be read.
-//!
-//! A part gets its order as an argument, writes its news as lines of JSON, and exits when its
-//! standard input closes, so none outlives the soak.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::process::{Child, Stdio};
-use std::sync::mpsc::Sender;
-use std::thread;
+use std::env;
+use std::io::Write;
+use std::process::{ChildStdin, Command, Stdio};
+use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use wiresum_lab::Host;
+use wiresum_bench_common::json_lines;
+use wiresum_lab::{Binding, Host, Supervisor};
 
-use crate::{Error, Launcher, rank, switch};
+use crate::Error;
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Role {
-    Switch(switch::SwitchConfig),
-    Rank(rank::RankConfig),
+/// The ranks' timeout in a job that nothing disturbs. It is long for the sake of a busy machine.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
+/// A process that neither advances nor fails for this long hangs.
+pub(crate) const HANG_TIMEOUT: Duration = TIMEOUT.saturating_mul(2);
+
+pub(crate) fn send(message: &impl Serialize) -> Result<(), Error> {
+    json_lines::send(message).map_err(Error::io("reach the soak's process"))
 }
 
-/// Makes this process the part that `order` describes.
-pub fn serve(order: &str) -> Result<(), Error> {
-    match serde_json::from_str(order).map_err(Error::io("read the order"))? {
-        Role::Switch(order) => switch::serve(&order),
-        Role::Rank(order) => rank::serve(&order),
-    }
+pub(crate) struct Child {
+    supervisor: Supervisor,
+    input: Option<ChildStdin>,
 }
-
-pub(crate) fn tell(news: &impl Serialize) -> Result<(), Error> {
-    let line = serde_json::to_string(news).map_err(Error::io("write JSON"))?;
-    writeln!(io::stdout(), "{line}").map_err(Error::io("reach the soak's process"))
-}
-
-/// It is killed when dropped.
-pub(crate) struct Child(Child);
 
 impl Child {
-    /// Its news goes to `listener` under `label`, and ends with `None`.
-    pub fn start<N: DeserializeOwned + Send + 'static>(
-        launcher: Launcher,
+    /// Runs this program as `soak --child CONFIG`. Its messages go to `deliver`, and end with `None`.
+    pub fn start<T: DeserializeOwned>(
         host: &Host,
-        order: &Role,
-        (label, listener): (usize, Sender<(usize, Option<N>)>),
+        config: &impl Serialize,
+        deliver: impl FnMut(Option<T>) + Send + 'static,
     ) -> Result<Child, Error> {
-        let order = serde_json::to_string(order).map_err(Error::io("write JSON"))?;
-        let mut command = launcher(&order);
+        let config = serde_json::to_string(config).map_err(Error::io("write JSON"))?;
+        // A soak runs for long, and its binary may be replaced meanwhile. The link stays the same.
+        let mut command = Command::new("/proc/self/exe");
+        command.args(["soak", "--child", &config]);
+        if env::var_os("WIRESUM_LOG").is_none() {
+            command.env("WIRESUM_LOG", "warn");
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let child = host.run(|| command.spawn())?;
-        let mut part = Child(child.map_err(Error::io("start a process"))?);
-        let output = part.0.stdout.take().map(BufReader::new);
-        let relay = move || {
-            let lines = output.into_iter().flat_map(BufRead::lines);
-            // DPDK's drivers print lines of their own.
-            let news = lines
-                .map_while(Result::ok)
-                .filter_map(|line| serde_json::from_str(&line).ok());
-            let mut all = news.map(Some).chain([None]);
-            all.try_for_each(|news| listener.send((label, news)))
-        };
-        let relay = thread::Builder::new().spawn(relay);
-        relay.map_err(Error::io("start a thread"))?;
-        Ok(part)
+        let host = Some(host.clone());
+        let (supervisor, pipes) = Supervisor::spawn(command, Binding { host, cpu: None })?;
+        json_lines::receive(pipes.stdout, deliver).map_err(Error::io("start a thread"))?;
+        let input = pipes.stdin;
+        Ok(Child { supervisor, input })
     }
 
-    /// Sends an empty line. If the part is dead, the end of its news says so.
+    /// Sends an empty line. If the child is dead, the end of its messages says so.
     pub fn prompt(&mut self) {
-        if let Some(input) = &mut self.0.stdin {
-            let _ = input.write_all(b"\n");
-        }
+        let _ = self.input.as_mut().map(|input| input.write_all(b"\n"));
     }
 
     /// Sends SIGKILL if it still runs, and says how it ended.
     pub fn kill(&mut self) -> String {
-        let _ = self.0.kill();
-        match self.0.wait() {
-            Ok(status) => status.to_string(),
-            Err(error) => error.to_string(),
-        }
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        self.kill();
+        let status = self.supervisor.kill();
+        status.map_or("stuck in the kernel".into(), |status| status.to_string())
     }
 }

@@ -1,20 +1,15 @@
-//! The ranks of one job, and what they have said.
+//! The ranks of one job, and the events that they have sent.
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use wiresum_lab::Network;
 
-use crate::child::{Child, Role};
+use crate::Error;
+use crate::child::{Child, HANG_TIMEOUT};
 use crate::memory::{self, Footprint};
-use crate::rank::{self, RankEvent, RankStats};
+use crate::rank::{RankConfig, RankEvent, RankStats};
 use crate::report::Totals;
-use crate::{Error, Launcher};
-
-/// The ranks' timeout in a job that nothing disturbs. It is long for the sake of a busy machine.
-pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
-/// A process that neither advances nor fails for this long hangs.
-pub(crate) const HANG_TIMEOUT: Duration = TIMEOUT.saturating_mul(2);
 
 /// How the ranks that were not killed must end.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,24 +29,20 @@ struct RankProcess {
 
 pub(crate) struct JobRanks {
     ranks: Vec<RankProcess>,
-    news: Receiver<(usize, Option<RankEvent>)>,
+    events: Receiver<(usize, Option<RankEvent>)>,
     pub expected: Expected,
 }
 
 impl JobRanks {
     /// Starts a rank on each worker, with `config` but for its number.
-    pub fn start(
-        launcher: Launcher,
-        network: &Network,
-        config: &rank::RankConfig,
-    ) -> Result<JobRanks, Error> {
-        let (listener, news) = mpsc::channel();
+    pub fn start(network: &Network, config: &RankConfig) -> Result<JobRanks, Error> {
+        let (sender, events) = mpsc::channel();
         let start = |(rank, host)| {
             let mut config = config.clone();
             config.rank = rank;
-            let listener = (rank, listener.clone());
+            let sender = sender.clone();
             Ok(RankProcess {
-                child: Child::start(launcher, host, &Role::Rank(config), listener)?,
+                child: Child::start(host, &config, move |it| _ = sender.send((rank, it)))?,
                 progress: RankStats::default(),
                 footprints: Vec::new(),
                 last_event: Instant::now(),
@@ -61,7 +52,7 @@ impl JobRanks {
         let ranks = network.workers().iter().enumerate().map(start);
         Ok(JobRanks {
             ranks: ranks.collect::<Result<_, Error>>()?,
-            news,
+            events,
             expected: Expected::Finish,
         })
     }
@@ -107,8 +98,8 @@ impl JobRanks {
     }
 
     fn poll(&mut self) -> Result<(), Error> {
-        if let Ok((rank, news)) = self.news.recv_timeout(Duration::from_millis(20)) {
-            return self.handle(rank, news);
+        if let Ok((rank, event)) = self.events.recv_timeout(Duration::from_millis(20)) {
+            return self.handle(rank, event);
         }
         let is_stuck = |process: &RankProcess| {
             !process.has_ended && process.last_event.elapsed() > HANG_TIMEOUT
@@ -122,10 +113,10 @@ impl JobRanks {
         }
     }
 
-    fn handle(&mut self, rank: usize, news: Option<RankEvent>) -> Result<(), Error> {
+    fn handle(&mut self, rank: usize, event: Option<RankEvent>) -> Result<(), Error> {
         let (process, expected) = (&mut self.ranks[rank], self.expected);
         process.last_event = Instant::now();
-        let (ending, how) = match news {
+        let (ending, how) = match event {
             Some(RankEvent::Progress(progress)) => {
                 process.progress = progress;
                 process.footprints.push(progress.footprint);

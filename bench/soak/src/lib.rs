@@ -13,15 +13,14 @@ mod round;
 mod simulator;
 mod switch;
 
-use std::process::Command;
 use std::time::Duration;
 
+use serde::Deserialize;
 use wiresum_dataplane::Engine;
 
-pub use child::serve;
 pub use error::Error;
+use report::RealLinks;
 pub use report::Report;
-use report::{RealLinks, Totals};
 use round::Round;
 
 /// How much to do.
@@ -36,34 +35,39 @@ pub struct Settings {
     pub job_time: Duration,
 }
 
-/// Makes the command of a process that passes its argument to [`serve`].
-pub type Launcher<'a> = &'a dyn Fn(&str) -> Command;
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ChildConfig {
+    Switch(switch::SwitchConfig),
+    Rank(rank::RankConfig),
+}
+
+/// Makes this process a switch or a rank of a soak, which [`run`] starts as `soak --child CONFIG`.
+pub fn serve(config: &str) -> Result<(), Error> {
+    match serde_json::from_str(config).map_err(Error::io("read the configuration"))? {
+        ChildConfig::Switch(config) => switch::serve(&config),
+        ChildConfig::Rank(config) => rank::serve(&config),
+    }
+}
 
 /// Real links come first, so that a lack of privileges shows at once.
-pub fn run(settings: &Settings, launcher: Launcher) -> Result<Report, Error> {
+pub fn run(settings: &Settings) -> Result<Report, Error> {
     Ok(Report {
         seed: settings.seed,
-        links: run_rounds(settings, launcher)?,
+        links: run_rounds(settings)?,
         simulator: simulator::run(settings.seed, settings.runs)?,
     })
 }
 
-fn run_rounds(settings: &Settings, launcher: Launcher) -> Result<RealLinks, Error> {
-    let mut links = RealLinks::default();
-    for (count, &engine) in settings.engines.iter().cycle().enumerate() {
-        if settings.sums == 0
-            || (links.total.sums >= settings.sums && count >= settings.engines.len())
-        {
+fn run_rounds(settings: &Settings) -> Result<RealLinks, Error> {
+    let (mut links, Settings { sums, engines, .. }) = (RealLinks::default(), settings);
+    for (count, &engine) in engines.iter().cycle().enumerate() {
+        if *sums == 0 || (links.total.sums >= *sums && count >= engines.len()) {
             break;
         }
-        let round = Round::from_seed(
-            settings.seed.wrapping_add(count as u64),
-            engine,
-            settings.job_time,
-        );
-        let totals: Totals = round
-            .run(launcher)
-            .map_err(|error| round.in_context(error))?;
+        let seed = settings.seed.wrapping_add(count as u64);
+        let round = Round::from_seed(seed, engine, settings.job_time);
+        let totals = round.run().map_err(|error| round.in_context(error))?;
         links.add(engine, &totals);
         tracing::info!("{round}: {} sums, {} in all", totals.sums, links.total.sums);
     }

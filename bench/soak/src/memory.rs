@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde::{Deserialize, Serialize};
+use wiresum_bench_common::procfs;
 
 use crate::Error;
 
@@ -24,15 +25,12 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub fn of_this_process() -> Result<Footprint, Error> {
-        let status = fs::read_to_string("/proc/self/status");
-        let status = status.map_err(Error::io("read /proc/self/status"))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmData:"));
-        let kib = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
-        let kib = kib.ok_or(std::io::ErrorKind::InvalidData);
+        let mapped = procfs::bytes("/proc/self/status", "VmData");
+        let mapped = mapped.ok_or(std::io::ErrorKind::InvalidData);
         let descriptors = fs::read_dir("/proc/self/fd").map_err(Error::io("list /proc/self/fd"))?;
         Ok(Footprint {
             bytes: allocated(),
-            mapped: 1024 * kib.map_err(Error::io("find VmData in /proc/self/status"))?,
+            mapped: mapped.map_err(Error::io("find VmData in /proc/self/status"))?,
             descriptors: descriptors.count() as u64,
         })
     }

@@ -1,14 +1,13 @@
 //! The process of one rank, which makes checked calls and says how far it has come.
 
 use std::time::{Duration, Instant};
-use std::{io, process, thread};
 
 use serde::{Deserialize, Serialize};
 use wiresum_collective::{Config, Group, Op, Transport};
 
 use crate::Error;
 use crate::calls::{CallError, CallGenerator};
-use crate::child::tell;
+use crate::child::send;
 use crate::memory::Footprint;
 
 const REPORT_EVERY: Duration = Duration::from_millis(50);
@@ -50,51 +49,38 @@ pub(crate) enum RankEvent {
 }
 
 pub(crate) fn serve(config: &RankConfig) -> Result<(), Error> {
-    let exit_with_soak = || {
-        io::stdin().lines().map_while(Result::ok).for_each(drop);
-        process::exit(1)
-    };
-    let watcher = thread::Builder::new().spawn::<_, ()>(exit_with_soak);
-    watcher.map_err(Error::io("start a thread"))?;
     // Every job has one name, as when a user starts a job again.
     let mut group_config = Config::new(&config.switch, "soak", config.rank, config.ranks);
     group_config.timeout = config.timeout;
     if config.afxdp {
         group_config.transport = Transport::AfXdp;
     }
-    let stop = match Group::join(&group_config) {
-        Ok(group) => work(group, config)?,
-        Err(error) => Some(CallError::Failed(error)),
-    };
-    tell(&match stop {
-        None => RankEvent::Finished,
-        Some(CallError::Wrong(what)) => RankEvent::Wrong(what),
-        Some(CallError::Failed(error)) => RankEvent::Failed {
+    let outcome = Group::join(&group_config).map_err(CallError::Failed);
+    send(&match outcome.and_then(|group| work(group, config)) {
+        Ok(()) => RankEvent::Finished,
+        Err(CallError::Wrong(what)) => RankEvent::Wrong(what),
+        Err(CallError::Failed(error)) => RankEvent::Failed {
             why: error.to_string(),
             failed_rank: error.rank(),
         },
+        Err(CallError::Own(error)) => return Err(error),
     })
 }
 
-fn work(mut group: Group, config: &RankConfig) -> Result<Option<CallError>, Error> {
+fn work(mut group: Group, config: &RankConfig) -> Result<(), CallError> {
     let mut calls = CallGenerator::new(config.seed);
-    if config.warms_up
-        && let Err(stop) = calls.warm_up(&mut group)
-    {
-        return Ok(Some(stop));
+    if config.warms_up {
+        calls.warm_up(&mut group)?;
     }
     let (start, mut next_report) = (Instant::now(), Duration::ZERO);
     loop {
         let time_is_up = config.time.is_some_and(|time| start.elapsed() >= time);
-        let made = (0..BATCHES).try_for_each(|_| calls.make_batch(&mut group));
-        let is_over = match made.and_then(|()| is_any(&mut group, time_is_up)) {
-            Ok(is_over) => is_over,
-            Err(stop) => return Ok(Some(stop)),
-        };
+        (0..BATCHES).try_for_each(|_| calls.make_batch(&mut group))?;
+        let is_over = is_any(&mut group, time_is_up)?;
         if is_over || start.elapsed() >= next_report {
             next_report = start.elapsed() + REPORT_EVERY;
             let stats = group.stats();
-            tell(&RankEvent::Progress(RankStats {
+            send(&RankEvent::Progress(RankStats {
                 calls: stats.calls,
                 sums: stats.packets,
                 retransmits: stats.retransmits,
@@ -102,7 +88,7 @@ fn work(mut group: Group, config: &RankConfig) -> Result<Option<CallError>, Erro
             }))?;
         }
         if is_over {
-            return Ok(None);
+            return Ok(());
         }
     }
 }

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
+use wiresum_bench_common::write_table;
 use wiresum_dataplane::{Counters, Engine};
 use wiresum_lab::FaultCounts;
 use wiresum_protocol::switch::Event;
-
-use wiresum_bench_common::write_table;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -52,31 +51,67 @@ pub(crate) struct Totals {
     pub rank_growth_bytes: u64,
 }
 
-#[derive(Default, Serialize)]
-pub(crate) struct FaultTotals {
-    lost: u64,
-    duplicated: u64,
-    reordered: u64,
-    /// Held for far longer than a round trip.
-    late: u64,
-    pub killed_ranks: u64,
-    pub switch_restarts: u64,
-}
-
-/// The switches' own counts, which show that the faults reached the slot rule.
-#[derive(Default, Serialize)]
-pub(crate) struct SwitchCounts {
-    completed: u64,
-    sent_again: u64,
-    reported_missing: u64,
-    stale: u64,
-    wrong_token: u64,
-}
+type Rows = Vec<(&'static str, u64)>;
 
 macro_rules! add_fields {
     ($total:expr, $part:expr, $($field:ident),*) => {{
         $($total.$field += $part.$field;)*
     }};
+}
+
+/// A struct of counts. Each has its JSON field's name, and a label for the table.
+macro_rules! counts {
+    ($name:ident { $($field:ident: $label:literal,)* }) => {
+        #[derive(Default, Serialize)]
+        pub(crate) struct $name {
+            $(pub $field: u64,)*
+        }
+
+        impl $name {
+            fn merge(&mut self, part: &$name) {
+                add_fields!(self, part, $($field),*);
+            }
+
+            fn rows(&self) -> Rows {
+                vec![$(($label, self.$field)),*]
+            }
+        }
+    };
+}
+
+counts!(FaultTotals {
+    lost: "packets lost",
+    duplicated: "packets duplicated",
+    reordered: "packets reordered",
+    // Held for far longer than a round trip.
+    late: "packets very late",
+    killed_ranks: "ranks killed",
+    switch_restarts: "switch restarts",
+});
+
+// The switches' own counts, which show that the faults reached the slot rule.
+counts!(SwitchCounts {
+    completed: "switch: completed",
+    sent_again: "switch: sent again",
+    reported_missing: "switch: reported missing",
+    stale: "switch: stale",
+    wrong_token: "switch: wrong token",
+});
+
+impl FaultTotals {
+    pub fn count(&mut self, frames: FaultCounts) {
+        add_fields!(self, frames, lost, duplicated, reordered, late);
+    }
+}
+
+impl SwitchCounts {
+    pub fn count(&mut self, switch: &Counters) {
+        self.completed += switch.completed();
+        self.sent_again += switch[Event::SentAgain];
+        self.reported_missing += switch[Event::ReportedMissing];
+        self.stale += switch[Event::DroppedStale];
+        self.wrong_token += switch[Event::DroppedWrongToken];
+    }
 }
 
 impl SimulatorTotals {
@@ -126,64 +161,8 @@ impl Totals {
             ("most growth of a switch, bytes", self.switch_growth_bytes),
             ("most growth of a rank, bytes", self.rank_growth_bytes),
         ];
-        [
-            &amounts[..],
-            &self.faults.rows(),
-            &self.answers.rows(),
-            &growth,
-        ]
-        .concat()
-    }
-}
-
-type Rows = Vec<(&'static str, u64)>;
-
-impl FaultTotals {
-    pub fn count(&mut self, frames: FaultCounts) {
-        add_fields!(self, frames, lost, duplicated, reordered, late);
-    }
-
-    fn merge(&mut self, part: &FaultTotals) {
-        add_fields!(self, part, lost, duplicated, reordered, late);
-        add_fields!(self, part, killed_ranks, switch_restarts);
-    }
-
-    fn rows(&self) -> Rows {
-        vec![
-            ("packets lost", self.lost),
-            ("packets duplicated", self.duplicated),
-            ("packets reordered", self.reordered),
-            ("packets very late", self.late),
-            ("ranks killed", self.killed_ranks),
-            ("switch restarts", self.switch_restarts),
-        ]
-    }
-}
-
-impl SwitchCounts {
-    pub fn count(&mut self, switch: &Counters) {
-        self.merge(&SwitchCounts {
-            completed: switch.completed(),
-            sent_again: switch[Event::SentAgain],
-            reported_missing: switch[Event::ReportedMissing],
-            stale: switch[Event::DroppedStale],
-            wrong_token: switch[Event::DroppedWrongToken],
-        });
-    }
-
-    fn merge(&mut self, part: &SwitchCounts) {
-        add_fields!(self, part, completed, sent_again, reported_missing);
-        add_fields!(self, part, stale, wrong_token);
-    }
-
-    fn rows(&self) -> Rows {
-        vec![
-            ("switch: completed", self.completed),
-            ("switch: sent again", self.sent_again),
-            ("switch: reported missing", self.reported_missing),
-            ("switch: stale", self.stale),
-            ("switch: wrong token", self.wrong_token),
-        ]
+        let (faults, answers) = (self.faults.rows(), self.answers.rows());
+        [&amounts[..], &faults, &answers, &growth].concat()
     }
 }
 

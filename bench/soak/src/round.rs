@@ -8,10 +8,11 @@ use fastrand::Rng;
 use wiresum_dataplane::Engine;
 use wiresum_lab::{FaultInjector, Layout, Network};
 
-use crate::job::{Expected, JobRanks, TIMEOUT};
+use crate::child::TIMEOUT;
+use crate::job::{Expected, JobRanks};
 use crate::report::Totals;
-use crate::switch::{self, Switch};
-use crate::{Error, Launcher, memory, rank};
+use crate::switch::{Switch, SwitchConfig};
+use crate::{Error, memory, rank};
 
 /// The probability of a fault for each frame: in the long job, and in all others.
 const LOW_FAULT_RATE: f64 = 0.0005;
@@ -53,20 +54,19 @@ impl Round {
         error.found_in(self.to_string(), options)
     }
 
-    pub fn run(&self, launcher: Launcher) -> Result<Totals, Error> {
+    pub fn run(&self) -> Result<Totals, Error> {
         let start = Instant::now();
         let network = Network::build(&self.layout)?;
-        let switch_config = switch::SwitchConfig {
+        let switch_config = SwitchConfig {
             engine: self.engine.to_string(),
             listen: SocketAddrV4::new(network.switch().address(), PORT),
             pin: self.layout.queues > 1,
         };
         let mut runner = RoundRunner {
             round: self,
-            launcher,
             network: &network,
             faults: FaultInjector::install(&network)?,
-            switch: Switch::start(launcher, network.switch(), &switch_config, Error::NoEngine)?,
+            switch: Switch::start(network.switch(), &switch_config, Error::NoEngine)?,
             switch_config,
             rng: Rng::with_seed(self.seed),
             totals: Totals::default(),
@@ -94,11 +94,10 @@ impl fmt::Display for Round {
 /// A round while it runs.
 struct RoundRunner<'a> {
     round: &'a Round,
-    launcher: Launcher<'a>,
     network: &'a Network,
     faults: FaultInjector<'a>,
     switch: Switch,
-    switch_config: switch::SwitchConfig,
+    switch_config: SwitchConfig,
     rng: Rng,
     totals: Totals,
 }
@@ -133,7 +132,7 @@ impl RoundRunner<'_> {
             time,
             warms_up: time == Some(self.round.job_time),
         };
-        JobRanks::start(self.launcher, self.network, &config)
+        JobRanks::start(self.network, &config)
     }
 
     /// A job in full flow, with no end of its own.
@@ -198,12 +197,7 @@ impl RoundRunner<'_> {
             job.wait()?;
         }
         let refused = |why| Error::Misbehaved(format!("the switch did not start again: {why}"));
-        self.switch = Switch::start(
-            self.launcher,
-            self.network.switch(),
-            &self.switch_config,
-            refused,
-        )?;
+        self.switch = Switch::start(self.network.switch(), &self.switch_config, refused)?;
         self.totals.faults.switch_restarts += 1;
         self.wait_for(&mut job).map(drop)
     }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::SocketAddrV4;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,10 +11,9 @@ use wiresum_dataplane::{Config, Counters, Handle};
 use wiresum_lab::Host;
 use wiresum_protocol::switch::Event;
 
-use crate::child::{self, Child, tell};
-use crate::job::HANG_TIMEOUT;
+use crate::Error;
+use crate::child::{Child, HANG_TIMEOUT, send};
 use crate::memory::Footprint;
-use crate::{Error, Launcher};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SwitchConfig {
@@ -42,24 +40,22 @@ impl Snapshot {
 type SwitchReply = Result<Snapshot, String>;
 
 pub(crate) fn serve(config: &SwitchConfig) -> Result<(), Error> {
-    static STOP: AtomicBool = AtomicBool::new(false);
     let run = || -> Result<(), Box<dyn std::error::Error>> {
         let mut switch_config = Config::new(config.engine.parse()?, config.listen);
         switch_config.pin = config.pin;
-        let mut switch = wiresum_dataplane::Switch::open(&switch_config)?;
-        let handle = switch.handle();
-        thread::Builder::new().spawn(move || {
-            while report(&handle).is_ok() && io::stdin().lines().next().is_some() {}
-            STOP.store(true, Ordering::Relaxed);
-        })?;
-        Ok(switch.run(&STOP)?)
+        let switch = wiresum_dataplane::Switch::open(&switch_config)?.spawn()?;
+        while !switch.is_finished()
+            && report(switch.handle()).is_ok()
+            && io::stdin().lines().next().is_some()
+        {}
+        Ok(switch.stop().map(drop)?)
     };
-    run().or_else(|error| tell(&SwitchReply::Err(error.to_string())))
+    run().or_else(|error| send(&SwitchReply::Err(error.to_string())))
 }
 
 fn report(switch: &Handle) -> Result<(), Error> {
     let status = switch.status();
-    tell(&SwitchReply::Ok(Snapshot {
+    send(&SwitchReply::Ok(Snapshot {
         jobs: status.jobs.len(),
         counts: Event::ALL.map(|event| status.counters[event]),
         footprint: Footprint::of_this_process()?,
@@ -67,28 +63,26 @@ fn report(switch: &Handle) -> Result<(), Error> {
 }
 
 pub(crate) struct Switch {
-    part: Child,
-    news: Receiver<(usize, Option<SwitchReply>)>,
+    child: Child,
+    replies: Receiver<Option<SwitchReply>>,
 }
 
 impl Switch {
     /// Returns once it listens. `refused` makes the error if it says that it cannot.
     pub fn start(
-        launcher: Launcher,
         host: &Host,
         config: &SwitchConfig,
         refused: fn(String) -> Error,
     ) -> Result<Switch, Error> {
-        let (listener, news) = mpsc::channel();
-        let config = Role::Switch(config.clone());
-        let part = Child::start(launcher, host, &config, (0, listener))?;
-        let mut switch = Switch { part, news };
+        let (sender, replies) = mpsc::channel();
+        let child = Child::start(host, config, move |it| _ = sender.send(it))?;
+        let mut switch = Switch { child, replies };
         switch.receive()?.map_err(refused)?;
         Ok(switch)
     }
 
     pub fn read(&mut self) -> Result<Snapshot, Error> {
-        self.part.prompt();
+        self.child.prompt();
         self.receive()?
             .map_err(|why| Error::Misbehaved(format!("the switch failed: {why}")))
     }
@@ -114,19 +108,19 @@ impl Switch {
     /// Returns what it had counted.
     pub fn kill(&mut self) -> Result<Counters, Error> {
         let counters = self.read()?.counters();
-        self.part.kill();
+        self.child.kill();
         Ok(counters)
     }
 
     fn receive(&mut self) -> Result<SwitchReply, Error> {
-        match self.news.recv_timeout(HANG_TIMEOUT) {
-            Ok((_, Some(news))) => Ok(news),
+        match self.replies.recv_timeout(HANG_TIMEOUT) {
+            Ok(Some(reply)) => Ok(reply),
             Err(RecvTimeoutError::Timeout) => Err(Error::Hang(format!(
                 "the switch gave no status for {HANG_TIMEOUT:?}"
             ))),
             _ => Err(Error::Misbehaved(format!(
                 "the switch died ({})",
-                self.part.kill()
+                self.child.kill()
             ))),
         }
     }

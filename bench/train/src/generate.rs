@@ -28,42 +28,22 @@ pub struct Generated {
 }
 
 impl Generated {
-    /// Makes an equal share of the columns. Softmax gets 10 classes.
+    /// Makes a rank's equal share of the columns, or for data parallelism of the rows. The targets
+    /// are those of all rows. Softmax gets 10 classes.
     pub fn new(
         shape: Shape,
         density: Density,
         bits: Bits,
         family: Family,
-        rank: usize,
-        world_size: usize,
+        parallel: Parallel,
+        (rank, ranks): (usize, usize),
     ) -> Result<Generated, Error> {
-        let columns = shape.features * rank / world_size..shape.features * (rank + 1) / world_size;
-        Generated::part(shape, density, bits, family, RowShare::ALL, columns)
-    }
-
-    /// Makes every column of some rows of the same data. The targets are those of all rows.
-    pub fn of_rows(
-        shape: Shape,
-        density: Density,
-        bits: Bits,
-        family: Family,
-        share: RowShare,
-    ) -> Result<Generated, Error> {
-        Ok(Generated {
-            parallel: Parallel::Data,
-            ..Generated::part(shape, density, bits, family, share, 0..shape.features)?
-        })
-    }
-
-    fn part(
-        shape: Shape,
-        density: Density,
-        bits: Bits,
-        family: Family,
-        share: RowShare,
-        columns: Range<usize>,
-    ) -> Result<Generated, Error> {
-        let per_row = ((shape.features as f64 * density.0).round() as usize).max(1);
+        let edge = |rank| shape.features * rank / ranks;
+        let (share, columns) = match parallel {
+            Parallel::Data => (RowShare::new(rank, ranks), 0..shape.features),
+            _ => (RowShare::ALL, edge(rank)..edge(rank + 1)),
+        };
+        let per_row = density.per_row(shape);
         let generator = Generator {
             shape,
             share,
@@ -84,7 +64,7 @@ impl Generated {
         };
         Ok(Generated {
             shard,
-            parallel: Parallel::Model,
+            parallel,
             targets: generator.targets(),
             fingerprint: hash(Stream::Value, shape.features, per_row),
         })
@@ -167,11 +147,10 @@ impl Generator {
                 of_row: factors.map(|(_, sign)| u32::from(sign > 0.0)).collect(),
                 count: 2,
             },
-            Family::Poisson => Targets::Values(
-                factors
-                    .map(|(_, level)| f64::from(level + 2.0).powi(2).floor())
-                    .collect(),
-            ),
+            Family::Poisson => {
+                let count = |(_, level): (_, f32)| f64::from(level + 2.0).powi(2).floor();
+                Targets::Values(factors.map(count).collect())
+            }
             _ => Targets::Values(factors.map(|(_, level)| level.into()).collect()),
         }
     }
@@ -247,12 +226,8 @@ impl Generator {
             start(stratum) + (hash(Stream::Place, row, stratum) >> 32) as usize % width
         });
         let mine = places.filter(|column| columns.contains(column));
-        mine.map(move |column| {
-            (
-                (column - columns.start) as u32,
-                self.value(row, column, factor),
-            )
-        })
+        let start = columns.start;
+        mine.map(move |column| ((column - start) as u32, self.value(row, column, factor)))
     }
 
     /// The shard's bytes, if there is memory for them. The allocator alone would promise too much.
@@ -260,7 +235,7 @@ impl Generator {
         // The targets and the solver take about this much for each row.
         const STATE: u64 = 48;
         let bytes = self.share.count(self.shape.rows) as u64 * (bytes_per_row as u64 + STATE);
-        match crate::report::proc_bytes("/proc/meminfo", "MemAvailable:") {
+        match wiresum_bench_common::procfs::bytes("/proc/meminfo", "MemAvailable") {
             Some(available) if bytes > available => Err(Error::TooLarge { bytes }),
             _ => Ok(bytes),
         }
@@ -279,8 +254,8 @@ mod tests {
                 density.parse().unwrap(),
                 bits,
                 Family::Logistic,
-                rank,
-                ranks,
+                Parallel::Model,
+                (rank, ranks),
             );
             let Shard {
                 rows,
@@ -327,10 +302,18 @@ mod tests {
         ] {
             let bits = Bits::new(bits).unwrap();
             let mut dealt = Vec::new();
-            for share in (0..3).map(|rank| RowShare::new(rank, 3)) {
+            for rank in 0..3 {
+                let share = RowShare::new(rank, 3);
                 let (shape, density) = (shape.parse().unwrap(), density.parse().unwrap());
-                let data =
-                    Generated::of_rows(shape, density, bits, Family::Logistic, share).unwrap();
+                let data = Generated::new(
+                    shape,
+                    density,
+                    bits,
+                    Family::Logistic,
+                    Parallel::Data,
+                    (rank, 3),
+                )
+                .unwrap();
                 for local in 0..data.shard.rows {
                     data.shard.matrix.for_each_nonzero(local, |column, value| {
                         dealt.push((share.row(local), column, value.to_bits()))

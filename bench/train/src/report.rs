@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use wiresum_bench_common::procfs;
 use wiresum_data::Matrix;
 use wiresum_trainer::Outcome;
 use zerocopy::{FromBytes, IntoBytes};
@@ -56,7 +57,7 @@ impl Report {
             },
             shard_bytes,
             state_bytes: outcome.state_bytes,
-            peak_rss_bytes: proc_bytes("/proc/self/status", "VmHWM:"),
+            peak_rss_bytes: procfs::bytes("/proc/self/status", "VmHWM"),
             epoch_gbyte_per_s: epoch_seconds.map(|seconds| rate(shard_bytes, seconds)),
             sum_gbyte_per_s: rate(size_of_val(values), bandwidth::seconds(values)),
         }
@@ -74,13 +75,6 @@ pub(crate) fn epoch_seconds(outcome: &Outcome) -> Option<f64> {
     }
 }
 
-/// A line such as `VmHWM:  1234 kB`, in bytes.
-pub(crate) fn proc_bytes(path: &str, key: &str) -> Option<u64> {
-    let text = std::fs::read_to_string(path).ok()?;
-    let line = text.lines().find_map(|line| line.strip_prefix(key))?;
-    Some(1024 * line.trim().strip_suffix(" kB")?.parse::<u64>().ok()?)
-}
-
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
@@ -89,10 +83,8 @@ impl fmt::Display for Report {
             "batch", self.batch, self.micro_batch
         )?;
         if let (Some(seconds), Some(rate)) = (self.epoch_seconds, self.epoch_gbyte_per_s) {
-            let (sum, share) = (
-                self.sum_gbyte_per_s,
-                100.0 * rate / self.sum_gbyte_per_s.max(1e-9),
-            );
+            let sum = self.sum_gbyte_per_s;
+            let share = 100.0 * rate / sum.max(1e-9);
             writeln!(
                 f,
                 "{:<15}{:.3} ms, {rate:.1} GB/s: {share:.0}% of a plain sum's {sum:.1} GB/s",

@@ -4,8 +4,7 @@ use std::str::FromStr;
 
 use wiresum_data::{MAX_FEATURES, MAX_ROWS};
 
-use crate::Error;
-use crate::compare::DatasetInfo;
+use crate::{DatasetInfo, Error};
 
 /// The sets of P4SGD's experiments, with their densities. Avazu has 40 times these rows.
 const NAMES: [(&str, usize, usize, f64); 4] = [
@@ -27,11 +26,9 @@ impl FromStr for Shape {
 
     fn from_str(text: &str) -> Result<Shape, Error> {
         let (rows, features) = text.split_once(['x', 'X', '×']).ok_or(Error::Shape)?;
-        let count = |text: &str, most: usize| {
-            let count = text.trim().parse().ok();
-            count
-                .filter(|count| (1..=most).contains(count))
-                .ok_or(Error::Shape)
+        let count = |text: &str, most: usize| match text.trim().parse() {
+            Ok(count) if (1..=most).contains(&count) => Ok(count),
+            _ => Err(Error::Shape),
         };
         Ok(Shape {
             rows: count(rows, MAX_ROWS)?,
@@ -48,11 +45,10 @@ impl FromStr for Density {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Density, Error> {
-        let share = text
-            .parse()
-            .ok()
-            .filter(|&share| share > 0.0 && share <= 1.0);
-        share.map(Density).ok_or(Error::Density)
+        match text.parse() {
+            Ok(share) if share > 0.0 && share <= 1.0 => Ok(Density(share)),
+            _ => Err(Error::Density),
+        }
     }
 }
 
@@ -67,9 +63,7 @@ impl Density {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NamedShape {
     name: String,
-    /// Its rows and features.
     pub shape: Shape,
-    /// Its share of non-zeros.
     pub density: Density,
 }
 

@@ -10,8 +10,8 @@ use wiresum_bench_allreduce::{
 };
 use wiresum_lab::Spec;
 
+use super::print::print_report;
 use crate::failure::Failure;
-use crate::output;
 use crate::placement::{Placement, Role, parse_workers};
 use crate::relaunch::{self, Relauncher};
 
@@ -90,11 +90,9 @@ fn baselines() -> impl TypedValueParser<Value = Baseline> {
 impl Allreduce {
     pub(crate) fn execute(mut self) -> Result<(), Failure> {
         let settings = self.settings()?;
-        self.placement.workers = self
-            .sweep_workers
-            .first()
-            .copied()
-            .or(self.placement.workers);
+        if let Some(&first) = self.sweep_workers.first() {
+            self.placement.workers = Some(first);
+        }
         match (self.placement.role()?, relaunch::launcher_folder()) {
             (Role::Launcher(spec), _) => self.publish(&in_labs(&self.sweep(spec), &settings)?),
             (Role::Rank(config), Some(folder)) => Ok(allreduce::as_rank_in_lab(&config, &folder)?),
@@ -115,18 +113,19 @@ impl Allreduce {
                 "--mpi-args {mpi_args:?} has a quote that is not closed"
             ))
         })?;
-        let mut settings = Settings::new(self.sizes.concat());
-        settings.element = self.element;
-        settings.block = self.precision == "block";
-        settings.iterations = self.iterations;
-        settings.warm_up = self.warm_up;
-        settings.repeats = self.repeats;
-        settings.csv = self.csv.clone();
-        settings.hdr_log = self.hdr_log.clone();
-        settings.name = self.name.clone();
-        settings.baselines = self.baseline.clone();
-        settings.mpi_args = mpi_args;
-        Ok(settings)
+        Ok(Settings {
+            sizes: self.sizes.concat(),
+            element: self.element,
+            block: self.precision == "block",
+            iterations: self.iterations,
+            warm_up: self.warm_up,
+            repeats: self.repeats,
+            name: self.name.clone(),
+            baselines: self.baseline.clone(),
+            mpi_args,
+            csv: self.csv.clone(),
+            hdr_log: self.hdr_log.clone(),
+        })
     }
 
     fn sweep(&self, first: Spec) -> Vec<Spec> {
@@ -140,11 +139,7 @@ impl Allreduce {
     fn publish(&self, report: &Report) -> Result<(), Failure> {
         // Neither failure should cost the other copy of a long run.
         let saved = report.save();
-        if self.json {
-            output::print_json(report)?;
-        } else {
-            output::print(report)?;
-        }
+        print_report(report, self.json)?;
         Ok(saved?)
     }
 }

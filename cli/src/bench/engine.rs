@@ -3,8 +3,8 @@
 use clap::Args;
 use wiresum_dataplane::Engine;
 
+use super::print::print_report;
 use crate::failure::Failure;
-use crate::output;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,9 +31,6 @@ impl EngineBench {
             return wiresum_bench_engine::generate(config).map_err(Failure::run);
         }
         let report = wiresum_bench_engine::measure(self.engine).map_err(Failure::run)?;
-        match self.json {
-            true => output::print_json(&report),
-            false => output::print(report),
-        }
+        print_report(&report, self.json)
     }
 }

@@ -5,8 +5,9 @@ use wiresum_bench_federated::{Error, Settings, run};
 use wiresum_collective::Transport;
 use wiresum_dataplane::Engine;
 
+use super::print::print_report;
 use crate::failure::Failure;
-use crate::{output, relaunch};
+use crate::relaunch;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,11 +48,7 @@ pub(crate) struct FedBench {
 
 impl FedBench {
     pub(crate) fn execute(mut self) -> Result<(), Failure> {
-        if self
-            .flower_shares
-            .iter()
-            .any(|&shares| shares > self.clients)
-        {
+        if self.flower_shares.iter().max() > Some(&self.clients) {
             return Err(Failure::usage(
                 "--flower-shares cannot be more than --clients",
             ));
@@ -72,9 +69,6 @@ impl FedBench {
         });
         let results =
             results.map_err(|error| Failure::new(matches!(error, Error::Usage(_)), error))?;
-        match self.json {
-            true => output::print_json(&results),
-            false => output::print(results),
-        }
+        print_report(&results, self.json)
     }
 }

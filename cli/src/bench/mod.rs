@@ -3,6 +3,7 @@
 mod allreduce;
 mod engine;
 mod fed;
+pub(crate) mod print;
 mod share;
 mod train;
 

@@ -7,8 +7,8 @@ use wiresum_bench_allreduce::share::{self, Settings};
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Loss, Rate, Spec};
 
+use super::print::print_report;
 use crate::failure::Failure;
-use crate::output;
 use crate::placement::parse_workers;
 
 const EXAMPLES: &str = "\
@@ -60,9 +60,6 @@ impl Share {
             time: Duration::from_secs(self.seconds),
         };
         let report = share::measure(&spec, &settings)?;
-        match self.json {
-            true => output::print_json(&report),
-            false => output::print(report),
-        }
+        print_report(&report, self.json)
     }
 }

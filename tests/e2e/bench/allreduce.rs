@@ -1,14 +1,14 @@
 //! `wiresum bench allreduce` on its own: fields, checks, and links that bind every transport.
 
 use std::fs;
-use std::net::{SocketAddr, SocketAddrV4, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use wiresum_dataplane::{Config, Engine, Switch};
+use wiresum_dataplane::{Config, Engine, RunningSwitch, Switch};
 use wiresum_testkit::privileged;
 
 use crate::common::{Running, assert_fails, background, json, stderr, wiresum};
@@ -222,39 +222,32 @@ impl Drop for Stop<'_> {
     }
 }
 
-fn with_switch(test: impl FnOnce(SocketAddrV4, &AtomicBool)) {
+fn local_switch() -> RunningSwitch {
     let config = Config::new(Engine::Udp, "127.0.0.1:0".parse().unwrap());
-    let (mut switch, stop) = (Switch::open(&config).unwrap(), AtomicBool::new(false));
-    let address = switch.local_addr();
-    thread::scope(|scope| {
-        let _stop = Stop(&stop);
-        scope.spawn(|| switch.run(&stop).unwrap());
-        test(address, &stop);
-    });
+    Switch::open(&config).unwrap().spawn().unwrap()
 }
 
 #[test]
 fn on_a_running_switch_only_rank_0_prints() {
-    with_switch(|switch, _| {
-        let rank = |rank| {
-            format!(
-                "--switch {switch} --job j --world-size 2 --rank {rank} --sizes 32 --iterations 9"
-            )
-        };
-        thread::scope(|scope| {
-            let mut other = wiresum(&format!("bench allreduce --json {}", rank(1)));
-            scope.spawn(move || other.assert().success().stdout(""));
-            let result = &results(&rank(0))[0];
-            assert_eq!(
-                (&result["workers"], &result["iterations"]),
-                (&json!(2), &json!(9))
-            );
-            assert_eq!(
-                (&result["engine"], &result["type"]),
-                (&json!("udp"), &json!("i32"))
-            );
-        });
+    let running = local_switch();
+    let switch = running.local_addr();
+    let rank = |rank| {
+        format!("--switch {switch} --job j --world-size 2 --rank {rank} --sizes 32 --iterations 9")
+    };
+    thread::scope(|scope| {
+        let mut other = wiresum(&format!("bench allreduce --json {}", rank(1)));
+        scope.spawn(move || other.assert().success().stdout(""));
+        let result = &results(&rank(0))[0];
+        assert_eq!(
+            (&result["workers"], &result["iterations"]),
+            (&json!(2), &json!(9))
+        );
+        assert_eq!(
+            (&result["engine"], &result["type"]),
+            (&json!("udp"), &json!("i32"))
+        );
     });
+    running.stop().unwrap();
 }
 
 /// Relays one rank's packets, and flips a bit in the answers that carry about 1,000 bytes.
@@ -279,17 +272,17 @@ fn corrupt(relay: &UdpSocket, switch: SocketAddr, stop: &AtomicBool) {
 
 #[test]
 fn a_wrong_sum_fails_the_run() {
-    with_switch(|switch, stop| {
-        let relay = UdpSocket::bind("127.0.0.1:0").unwrap();
-        let rank = format!(
-            "--switch {} --job j --rank 0 --world-size 1",
-            relay.local_addr().unwrap()
-        );
-        thread::scope(|scope| {
-            let _stop = Stop(stop);
-            scope.spawn(|| corrupt(&relay, switch.into(), stop));
-            let mut command = wiresum(&format!("bench allreduce {rank} --sizes 1000 --json"));
-            assert_fails(&mut command, 1, "wrong sum: element");
-        });
+    let (switch, stop) = (local_switch(), &AtomicBool::new(false));
+    let relay = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let rank = format!(
+        "--switch {} --job j --rank 0 --world-size 1",
+        relay.local_addr().unwrap()
+    );
+    thread::scope(|scope| {
+        let _stop = Stop(stop);
+        scope.spawn(|| corrupt(&relay, switch.local_addr().into(), stop));
+        let mut command = wiresum(&format!("bench allreduce {rank} --sizes 1000 --json"));
+        assert_fails(&mut command, 1, "wrong sum: element");
     });
+    switch.stop().unwrap();
 }

@@ -4,35 +4,31 @@
 //! Its standard input is a socket. It writes a byte there when it has met the others, and another
 //! after each line of work. It ends when the socket does.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::Child;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Signal, set_parent_process_death_signal};
-use wiresum_lab::Scratch;
+use wiresum_lab::{Binding, Scratch, Supervisor};
 
-use crate::baseline::CoprocessRunner;
-use crate::communicator::{Communicator, Progress};
+use super::log::Log;
+use super::runner::CoprocessRunner;
+use crate::communicator::{Communicator, IsDone};
 use crate::locality::Locality;
 use crate::series::{self, Series};
 use crate::workload::Workload;
-use crate::{Baseline, Error, TIMES, last_lines};
+use crate::{Baseline, Error};
 
 /// For the processes to meet, and to part. A firewall would keep them waiting for good.
 const TIMEOUT: Duration = Duration::from_secs(120);
-const LOG: &str = "log";
 
 pub(crate) struct Coprocess {
     baseline: Baseline,
     pub(crate) runner: Box<dyn CoprocessRunner>,
-    child: Child,
+    supervisor: Supervisor,
     socket: UnixStream,
+    log: Log,
     folder: Scratch,
 }
 
@@ -44,7 +40,7 @@ impl Coprocess {
         locality: &Locality,
         comm: &mut Communicator,
     ) -> Result<Coprocess, Error> {
-        let store = comm.store(locality)?;
+        let store = comm.rendezvous_address(locality)?;
         let mut coprocess = comm.agree(Coprocess::spawn(baseline, runner, locality, &store))?;
         coprocess.wait(comm, Coprocess::answered, Some("meet the other ranks'"))?;
         Ok(coprocess)
@@ -58,26 +54,20 @@ impl Coprocess {
     ) -> Result<Coprocess, Error> {
         let folder = Scratch::new()?;
         let mut command = runner.coprocess_command(locality, store, folder.path())?;
-        // SAFETY: the closure makes one system call, which is sound between fork and exec.
-        unsafe {
-            command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
+        let log = Log::create(folder.path())?;
+        let (socket, theirs) = UnixStream::pair().map_err(Error::io("open a socket pair"))?;
+        command.stdin(OwnedFd::from(theirs)).stdout(log.stdio());
+        // Open MPI may have the launcher kill the job at once, and a log would go with it.
+        if baseline != Baseline::Mpi {
+            command.stderr(log.stdio());
         }
-        let mut spawn = || -> io::Result<_> {
-            let log = File::create(folder.path().join(LOG))?;
-            let (ours, theirs) = UnixStream::pair()?;
-            command.stdin(OwnedFd::from(theirs));
-            // Open MPI may have the launcher kill the job at once, and a log would go with it.
-            if baseline != Baseline::Mpi {
-                command.stderr(log.try_clone()?);
-            }
-            Ok((command.stdout(log).spawn()?, ours))
-        };
-        let (child, socket) = spawn().map_err(Error::io("start the baseline"))?;
+        let (supervisor, _) = Supervisor::spawn(command, Binding::default())?;
         Ok(Coprocess {
             baseline,
             runner,
-            child,
+            supervisor,
             socket,
+            log,
             folder,
         })
     }
@@ -93,11 +83,11 @@ impl Coprocess {
         // If it has died, the wait says why.
         let _ = self.socket.write_all(line.as_bytes());
         self.wait(comm, Coprocess::answered, None)?;
-        let absorbed = match comm.group.rank() {
-            0 => series::read_round(&self.folder.path().join(TIMES), all),
+        let read = match comm.group.rank() {
+            0 => series::read_round(self.folder.path(), all).map_err(Error::File),
             _ => Ok(()),
         };
-        comm.agree(absorbed)?;
+        comm.agree(read)?;
         let mut algorithms = Vec::from_iter(all.iter().map(|one| one.algorithm.unwrap_or(0)));
         comm.group.broadcast(&mut algorithms, 0)?;
         for (series, algorithm) in all.iter_mut().zip(algorithms) {
@@ -116,7 +106,7 @@ impl Coprocess {
     fn wait(
         &mut self,
         comm: &mut Communicator,
-        step: fn(&mut Coprocess, Duration) -> Progress,
+        step: fn(&mut Coprocess, Duration) -> IsDone,
         task: Option<&str>,
     ) -> Result<(), Error> {
         let start = Instant::now();
@@ -124,11 +114,11 @@ impl Coprocess {
             (Ok(false), Some(task)) if start.elapsed() > TIMEOUT => {
                 Err(self.failure(format!("did not {task} in {} s", TIMEOUT.as_secs())))
             }
-            (progress, _) => progress,
+            (is_done, _) => is_done,
         })
     }
 
-    fn answered(&mut self, limit: Duration) -> Progress {
+    fn answered(&mut self, limit: Duration) -> IsDone {
         let timed = self.socket.set_read_timeout(Some(limit));
         match timed.and_then(|()| self.socket.read(&mut [0])) {
             Ok(1) => Ok(true),
@@ -141,31 +131,18 @@ impl Coprocess {
         }
     }
 
-    fn ended(&mut self, limit: Duration) -> Progress {
-        let start = Instant::now();
-        while start.elapsed() < limit {
-            let status = self.child.try_wait();
-            match status.map_err(Error::io("wait for the baseline"))? {
-                Some(status) if status.success() => return Ok(true),
-                Some(status) => return Err(self.failure(format!("failed ({status})"))),
-                None => thread::sleep(Duration::from_millis(5)),
-            }
+    fn ended(&mut self, limit: Duration) -> IsDone {
+        match self.supervisor.wait_for(limit) {
+            Some(status) if !status.success() => Err(self.failure(format!("failed ({status})"))),
+            status => Ok(status.is_some()),
         }
-        Ok(false)
     }
 
     fn failure(&self, what: String) -> Error {
         Error::Coprocess {
-            baseline: self.baseline,
+            baseline: self.baseline.name(),
             what,
-            log: last_lines(&fs::read(self.folder.path().join(LOG)).unwrap_or_default()),
+            log: self.log.tail(),
         }
-    }
-}
-
-impl Drop for Coprocess {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }

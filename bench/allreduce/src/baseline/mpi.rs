@@ -1,23 +1,25 @@
 //! The Open MPI baseline: builds `mpi.c`, and runs it on a lab's hosts, links and cores.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Output, Stdio};
 
+use wiresum_bench_common::files::{self, FileError};
 use wiresum_lab::{Lab, Network, Scratch};
 
-use crate::baseline::Runner;
+use super::log::{self, Log};
+use super::runner::Runner;
 use crate::machine::Machine;
-use crate::report::SystemUnderTest;
-use crate::series::{self, Series};
+use crate::series::{self, Series, TIMES};
+use crate::system::SystemUnderTest;
 use crate::workload::Workload;
-use crate::{Baseline, Error, TIMES};
+use crate::{Baseline, Error};
 
+const SOURCE: &str = include_str!("../../../baselines/allreduce/mpi.c");
+const AGENT: &str = include_str!("../../../baselines/allreduce/agent.sh");
 pub(crate) const PROGRAM: &str = "allreduce";
-const LOG: &str = "log";
-const LOG_LINES: usize = 25;
 
 /// By their values of `coll_tuned_allreduce_algorithm`.
 const ALGORITHMS: [&str; 7] = [
@@ -45,32 +47,20 @@ impl Mpi {
                 "the mpirun on the PATH is not Open MPI's".into(),
             ));
         }
+        let number = version.lines().next().and_then(|it| it.rsplit_once(' '));
         let mpi = Mpi {
             folder: Scratch::new()?,
             arguments: arguments.to_vec(),
-            version: version
-                .lines()
-                .next()
-                .and_then(|line| Some(format!("Open MPI {}", line.rsplit_once(' ')?.1))),
+            version: number.map(|(_, number)| format!("Open MPI {number}")),
         };
-        for (name, text) in [
-            ("mpi.c", include_str!("../../../baselines/allreduce/mpi.c")),
-            (
-                "agent",
-                include_str!("../../../baselines/allreduce/agent.sh"),
-            ),
-        ] {
-            fs::write(mpi.file(name), text).map_err(Error::file(&mpi.file(name)))?;
-        }
+        files::write(&mpi.file("mpi.c"), SOURCE)?;
+        files::write(&mpi.file("agent"), AGENT)?;
         // Our own filling and checking is vectorised, which GCC at -O2 does only when asked.
         let flags = ["-O2", "-ftree-vectorize", "mpi.c", "-o", PROGRAM];
-        let built = output(
-            Command::new("mpicc")
-                .args(flags)
-                .current_dir(mpi.folder.path()),
-        )?;
+        let mut mpicc = Command::new("mpicc");
+        let built = output(mpicc.args(flags).current_dir(mpi.folder.path()))?;
         if !built.status.success() {
-            let message = excerpt(&built.stderr);
+            let message = log::head(&built.stderr);
             return Err(Error::NoMpi(format!("mpicc failed:\n{message}\n")));
         }
         Ok(mpi)
@@ -79,11 +69,8 @@ impl Mpi {
     /// `tcp`, unless the user's arguments choose how messages travel.
     pub(crate) fn transport(&self) -> &'static str {
         let chooses = |word: &String| ["btl", "pml", "mtl"].contains(&word.as_str());
-        if self.arguments.iter().any(chooses) {
-            "custom"
-        } else {
-            "tcp"
-        }
+        let is_custom = self.arguments.iter().any(chooses);
+        if is_custom { "custom" } else { "tcp" }
     }
 
     fn algorithm(&self, series: &Series) -> Option<&'static str> {
@@ -99,38 +86,28 @@ impl Mpi {
         words.any(|word| word == "coll" || word.starts_with("coll_"))
     }
 
-    /// The command for one round. The first finds the fastest algorithm for each size, and later
-    /// ones keep it.
-    pub(crate) fn command(
+    /// Has `run` run `mpirun` for one round, and adds its times to `all`. The first round finds the
+    /// fastest algorithm for each size, and later ones keep it.
+    pub(crate) fn run_round(
         &self,
-        lab: &Lab,
+        lab: &mut Lab,
         workload: &Workload,
-        all: &[Series],
-    ) -> Result<Command, Error> {
-        let log = self.file(LOG);
-        let stdout = File::create(&log).map_err(Error::file(&log))?;
-        let stderr = stdout.try_clone().map_err(Error::file(&log))?;
-        let mut command = self.mpirun(lab)?;
-        let cpus = (0..lab.spec().workers).map(|rank| Some(lab.cpu(rank)));
+        all: &mut [Series],
+        run: impl FnOnce(&mut Lab, Command) -> Result<ExitStatus, wiresum_lab::Error>,
+    ) -> Result<Log, Error> {
+        let (log, mut command) = (Log::create(self.folder.path())?, self.mpirun(lab)?);
+        let cpus = lab.rank_cpus().into_iter().map(Some);
         command
             .arg(format!("./{PROGRAM}"))
-            .args(self.work(cpus, workload, all))
-            .stdout(stdout)
-            .stderr(stderr);
-        Ok(command)
-    }
-
-    /// Adds the times of the round that has ended with `status`.
-    pub(crate) fn read_round(&self, status: ExitStatus, all: &mut [Series]) -> Result<(), Error> {
+            .args(self.round_arguments(cpus, workload, all));
+        command.stdout(log.stdio()).stderr(log.stdio());
+        let status = run(lab, command)?;
         if !status.success() || !self.file(TIMES).exists() {
-            let log = self.log();
+            let log = log.head();
             return Err(Error::Mpi { status, log });
         }
-        series::read_round(&self.file(TIMES), all)
-    }
-
-    pub(crate) fn log(&self) -> String {
-        excerpt(&fs::read(self.file(LOG)).unwrap_or_default())
+        series::read_round(self.folder.path(), all)?;
+        Ok(log)
     }
 
     /// Our settings go into the environment, where the user's arguments override them.
@@ -159,14 +136,14 @@ impl Mpi {
             let name = format!("rank{rank}");
             let link = self.file(&name);
             let _ = fs::remove_file(&link);
-            symlink(host.namespace_path(), &link).map_err(Error::file(&link))?;
+            symlink(host.namespace_path(), &link).map_err(FileError::at(&link))?;
             names.push(name);
         }
         Ok(names.join(","))
     }
 
     /// The program's arguments for one round. `cpus` has the CPU, if any, for each rank.
-    pub(crate) fn work(
+    pub(crate) fn round_arguments(
         &self,
         cpus: impl Iterator<Item = Option<usize>>,
         workload: &Workload,
@@ -182,18 +159,11 @@ impl Mpi {
         ];
         words.extend(numbers.map(|number| number.to_string()));
         words.extend(cpus.map(|cpu| cpu.map_or("-1".into(), |cpu| cpu.to_string())));
-        let at_first = if self.user_chooses_algorithm() {
-            "0"
-        } else {
-            "-1"
-        };
+        // To the program, 0 is Open MPI's own choice, and -1 a trial of all algorithms.
+        let at_first = -i64::from(!self.user_chooses_algorithm());
         for (size, series) in workload.sizes.iter().zip(all) {
-            words.push(size.bytes().to_string());
-            words.push(
-                series
-                    .algorithm
-                    .map_or(at_first.into(), |number| number.to_string()),
-            );
+            let algorithm = series.algorithm.map_or(at_first, |number| number as i64);
+            words.extend([size.bytes().to_string(), algorithm.to_string()]);
         }
         words
     }
@@ -205,8 +175,8 @@ impl Mpi {
 
 impl Runner for Mpi {
     fn round(&self, lab: &mut Lab, workload: &Workload, all: &mut [Series]) -> Result<(), Error> {
-        let status = lab.run_instead_of_switch(self.command(lab, workload, all)?)?;
-        self.read_round(status, all)
+        let run = |lab: &mut Lab, command| lab.run_instead_of_switch(command);
+        self.run_round(lab, workload, all, run).map(drop)
     }
 
     fn describe(&self, machine: &mut Machine) {
@@ -279,10 +249,4 @@ pub(crate) fn output(command: &mut Command) -> Result<Output, Error> {
             _ => format!("{program} did not start: {error}"),
         })
     })
-}
-
-/// The start of a program's output, which is where the cause is.
-fn excerpt(output: &[u8]) -> String {
-    let text = String::from_utf8_lossy(output);
-    text.lines().take(LOG_LINES).collect::<Vec<_>>().join("\n")
 }

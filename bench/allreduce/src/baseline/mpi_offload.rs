@@ -4,13 +4,14 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
+use wiresum_bench_common::files::FileError;
 use wiresum_lab::Lab;
 
-use crate::baseline::Runner;
-use crate::baseline::mpi::{Mpi, output};
+use super::mpi::{Mpi, output};
+use super::runner::Runner;
 use crate::machine::Machine;
-use crate::report::SystemUnderTest;
 use crate::series::Series;
+use crate::system::SystemUnderTest;
 use crate::workload::Workload;
 use crate::{Baseline, Error};
 
@@ -26,7 +27,7 @@ impl MpiOffload {
         let mpi = Mpi::build(arguments)?;
         // The ranks run in that folder, and a path with a colon could not stand in a list.
         let link = mpi.file(COMPONENT);
-        symlink(component()?, &link).map_err(Error::file(&link))?;
+        symlink(component()?, &link).map_err(FileError::at(&link))?;
         let answer = output(Command::new("ompi_info").args(["--parsable", "--path", "pkglibdir"]))?;
         let answer = String::from_utf8_lossy(&answer.stdout);
         let stock = answer.trim().trim_start_matches("path:pkglibdir:");
@@ -47,17 +48,17 @@ fn component() -> Result<PathBuf, Error> {
 
 impl Runner for MpiOffload {
     fn round(&self, lab: &mut Lab, workload: &Workload, all: &mut [Series]) -> Result<(), Error> {
-        let mut command = self.mpi.command(lab, workload, all)?;
-        command
-            .env("OMPI_MCA_mca_base_component_path", &self.component_path)
-            .env("OMPI_MCA_coll_wiresum_single_host", "1");
         let before = lab.completed();
-        let status = lab.run_beside_switch(command)?;
-        self.mpi.read_round(status, all)?;
+        let log = self.mpi.run_round(lab, workload, all, |lab, mut command| {
+            command
+                .env("OMPI_MCA_mca_base_component_path", &self.component_path)
+                .env("OMPI_MCA_coll_wiresum_single_host", "1");
+            lab.run_beside_switch(command)
+        })?;
         // Its barriers go to the switch whatever the sizes are.
         match lab.completed() > before {
             true => Ok(()),
-            false => Err(Error::NotOffloaded(self.mpi.log())),
+            false => Err(Error::NotOffloaded(log.head())),
         }
     }
 

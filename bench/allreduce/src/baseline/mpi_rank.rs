@@ -2,13 +2,14 @@
 //! launcher's variables and so takes that rank's place in MPI.
 
 use std::env;
+use std::ffi::OsString;
 use std::iter;
 use std::path::Path;
 use std::process::Command;
 
+use super::mpi::{Mpi, PROGRAM, tuning_for};
+use super::runner::CoprocessRunner;
 use crate::Error;
-use crate::baseline::CoprocessRunner;
-use crate::baseline::mpi::{Mpi, PROGRAM, tuning_for};
 use crate::locality::Locality;
 use crate::series::Series;
 use crate::workload::Workload;
@@ -24,10 +25,8 @@ pub(crate) fn can_start() -> bool {
 
 /// The names of the MCA parameters that the user gave the launcher.
 pub(crate) fn given_parameters() -> Vec<String> {
-    let names = env::vars_os().map(|(name, _)| name);
-    names
-        .filter_map(|name| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()))
-        .collect()
+    let strip = |name: OsString| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned());
+    env::vars_os().filter_map(|(name, _)| strip(name)).collect()
 }
 
 impl CoprocessRunner for Mpi {
@@ -60,7 +59,7 @@ impl CoprocessRunner for Mpi {
 
     /// The ranks stay where the launcher has bound them.
     fn request(&self, ranks: usize, workload: &Workload, all: &[Series]) -> String {
-        self.work(iter::repeat_n(None, ranks), workload, all)
-            .join(" ")
+        let cpus = iter::repeat_n(None, ranks);
+        self.round_arguments(cpus, workload, all).join(" ")
     }
 }

@@ -1,58 +1,47 @@
 //! The PyTorch baselines: runs `torch_rank.py` in a lab, or beside each rank of a job.
 
 use std::env;
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use wiresum_bench_common::{files, python};
 use wiresum_lab::{Lab, Scratch};
 
-use crate::baseline::{CoprocessRunner, Runner};
+use super::log::Log;
+use super::runner::{CoprocessRunner, Runner};
 use crate::locality::Locality;
 use crate::machine::Machine;
-use crate::report::SystemUnderTest;
 use crate::series::{self, Series};
+use crate::system::SystemUnderTest;
 use crate::workload::Workload;
-use crate::{Baseline, Error, Settings, TIMES, last_lines};
+use crate::{Baseline, Error, Settings};
 
-const SCRIPT: &str = "torch_rank.py";
+const SCRIPT: &str = include_str!("../../../baselines/allreduce/torch_rank.py");
+const GLOO: &str = "gloo";
 const PRECISION: &str = "WIRESUM_TORCH_PRECISION";
 const VERSION: &str = "import importlib.metadata as m; print(m.version('torch'))";
 /// How Gloo's threads are scheduled, by the numbers in the script.
 const PLACEMENTS: [&str; 4] = ["pinned", "pinned_batch", "free", "free_batch"];
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Backend {
-    Gloo,
-    Wiresum,
-}
-
-impl Backend {
-    fn name(self) -> &'static str {
-        match self {
-            Backend::Gloo => "gloo",
-            Backend::Wiresum => "wiresum",
-        }
-    }
-}
-
 pub(crate) struct Torch {
-    backend: Backend,
+    /// `gloo` or `wiresum`.
+    backend: &'static str,
     python: PathBuf,
     /// Of our backend's sums. It follows `--precision`, whatever the caller's environment says.
     precision: &'static str,
 }
 
 impl Torch {
-    pub(crate) fn find(backend: Backend, settings: &Settings) -> Result<Torch, Error> {
-        let (modules, remedy): (&[&str], _) = match backend {
-            Backend::Gloo => (&["torch", "numpy"], "PyTorch (scripts/setup-python torch)"),
-            Backend::Wiresum => (
-                &["torch", "wiresum"],
+    pub(crate) fn find(baseline: Baseline, settings: &Settings) -> Result<Torch, Error> {
+        let (backend, module, remedy) = match baseline {
+            Baseline::Gloo => (GLOO, "numpy", "PyTorch (scripts/setup-python torch)"),
+            _ => (
+                "wiresum",
+                "wiresum",
                 "PyTorch and our package (pip install torch integrations/python)",
             ),
         };
-        let python = wiresum_bench_common::python::with(modules);
+        let python = python::find(&["torch", module]);
         let python = python.map_err(|cause| Error::NoTorch { remedy, cause })?;
         Ok(Torch {
             backend,
@@ -61,27 +50,12 @@ impl Torch {
         })
     }
 
-    fn rank(
-        &self,
-        lab: &Lab,
-        workload: &Workload,
-        all: &[Series],
-        folder: &Scratch,
-    ) -> impl Fn() -> Command + use<> {
-        let (backend, precision) = (self.backend.name(), self.precision);
-        let cpus = Vec::from_iter((0..lab.spec().workers).map(|rank| lab.cpu(rank)));
-        let work = work(&cpus, workload, all);
-        let interface = lab.network().map_or("lo".into(), |network| {
-            network.worker(0).interfaces()[0].clone()
-        });
-        let (python, script) = (self.python.clone(), folder.path().join(SCRIPT));
-        move || {
-            let mut command = Command::new(&python);
-            command.arg(&script).args([backend, &work]);
-            command.env("GLOO_SOCKET_IFNAME", &interface);
-            command.env(PRECISION, precision);
-            command
-        }
+    /// `task` is a round, or the address at which coprocesses meet.
+    fn command(&self, script: &Path, task: &str) -> Command {
+        let mut command = Command::new(&self.python);
+        command.arg(script).args([self.backend, task]);
+        command.env(PRECISION, self.precision);
+        command
     }
 }
 
@@ -89,29 +63,26 @@ impl Runner for Torch {
     fn round(&self, lab: &mut Lab, workload: &Workload, all: &mut [Series]) -> Result<(), Error> {
         // A folder for each round, since the ranks meet through a file in it.
         let folder = Scratch::new()?;
-        let [log, times] = ["log", TIMES].map(|name| folder.path().join(name));
-        write_script(folder.path())?;
-        let output = File::create(&log).map_err(Error::file(&log))?;
-        let rank = self.rank(lab, workload, all, &folder);
-        let logged = || {
-            let mut command = rank();
-            if let (Ok(stdout), Ok(stderr)) = (output.try_clone(), output.try_clone()) {
-                command.stdout(stdout).stderr(stderr);
-            }
+        let (script, log) = (write_script(folder.path())?, Log::create(folder.path())?);
+        let task = round_json(&lab.rank_cpus(), workload, all);
+        let worker = lab.network().map(|network| network.worker(0).clone());
+        let interface = worker.as_ref().map_or("lo", |host| &host.interfaces()[0]);
+        let rank = || {
+            let mut command = self.command(&script, &task);
+            command.env("GLOO_SOCKET_IFNAME", interface);
+            command.stdout(log.stdio()).stderr(log.stdio());
             command
         };
         let ended = match self.backend {
-            Backend::Gloo => lab.run_without_switch(logged),
-            Backend::Wiresum => lab.run(logged),
+            GLOO => lab.run_without_switch(rank),
+            _ => lab.run(rank),
         };
         if let Err(ranks @ wiresum_lab::Error::Ranks(_)) = ended {
-            return Err(Error::Torch {
-                ranks: ranks.to_string(),
-                log: last_lines(&fs::read(&log).unwrap_or_default()),
-            });
+            let (ranks, log) = (ranks.to_string(), log.tail());
+            return Err(Error::Torch { ranks, log });
         }
         ended?;
-        series::read_round(&times, all)
+        Ok(series::read_round(folder.path(), all)?)
     }
 
     fn describe(&self, machine: &mut Machine) {
@@ -125,7 +96,7 @@ impl Runner for Torch {
 
     fn system_under_test(&self, ours: &SystemUnderTest, series: &Series) -> SystemUnderTest {
         match self.backend {
-            Backend::Gloo => SystemUnderTest {
+            GLOO => SystemUnderTest {
                 system: Baseline::Gloo.name(),
                 engine: "none".into(),
                 transport: "tcp".into(),
@@ -135,7 +106,7 @@ impl Runner for Torch {
                     .and_then(|number| PLACEMENTS.get(number as usize).copied()),
                 ..*ours
             },
-            Backend::Wiresum => SystemUnderTest {
+            _ => SystemUnderTest {
                 system: Baseline::TorchWiresum.name(),
                 replaces: Some(Baseline::Gloo.name()),
                 ..ours.clone()
@@ -151,12 +122,9 @@ impl CoprocessRunner for Torch {
         store: &str,
         folder: &Path,
     ) -> Result<Command, Error> {
-        write_script(folder)?;
-        let (config, mut command) = (&locality.config, Command::new(&self.python));
+        let mut command = self.command(&write_script(folder)?, &format!("tcp://{store}"));
+        let config = &locality.config;
         command
-            .arg(folder.join(SCRIPT))
-            .args([self.backend.name(), &format!("tcp://{store}")])
-            .env(PRECISION, self.precision)
             .env("WIRESUM_RANK", config.rank.to_string())
             .env("WIRESUM_WORLD_SIZE", config.world_size.to_string())
             .env("WIRESUM_SWITCH", &config.switch)
@@ -173,21 +141,18 @@ impl CoprocessRunner for Torch {
     }
 
     fn request(&self, _: usize, workload: &Workload, all: &[Series]) -> String {
-        work(&[], workload, all)
+        round_json(&[], workload, all)
     }
 }
 
-fn write_script(folder: &Path) -> Result<(), Error> {
-    let script = folder.join(SCRIPT);
-    fs::write(
-        &script,
-        include_str!("../../../baselines/allreduce/torch_rank.py"),
-    )
-    .map_err(Error::file(&script))
+fn write_script(folder: &Path) -> Result<PathBuf, Error> {
+    let script = folder.join("torch_rank.py");
+    files::write(&script, SCRIPT)?;
+    Ok(script)
 }
 
 /// One round, as the script reads it. `cpus` has each rank's, or is empty if a launcher binds them.
-fn work(cpus: &[usize], workload: &Workload, all: &[Series]) -> String {
+fn round_json(cpus: &[usize], workload: &Workload, all: &[Series]) -> String {
     let placements = Vec::from_iter(all.iter().map(|series| series.algorithm));
     serde_json::json!({ "workload": workload, "cpus": cpus, "placements": placements }).to_string()
 }

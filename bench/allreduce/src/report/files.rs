@@ -9,7 +9,8 @@ use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde_json::Value;
 use wiresum_data::Destination;
 
-use crate::report::{FORMAT_VERSION, Report};
+use super::row::{FORMAT_VERSION, Row};
+use crate::machine::Machine;
 use crate::series::histogram;
 use crate::{Error, Settings};
 
@@ -47,20 +48,20 @@ impl Files {
     }
 
     /// A file that fails does not cost the other.
-    pub(crate) fn write(&self, report: &Report) -> Result<(), Error> {
-        let write = |file: &Option<Destination>, format: fn(&Report) -> io::Result<Vec<u8>>| {
+    pub(crate) fn write(&self, machine: &Machine, rows: &[Row]) -> Result<(), Error> {
+        let write = |file: &Option<Destination>, format: &dyn Fn() -> io::Result<Vec<u8>>| {
             let Some(file) = file else { return Ok(()) };
-            let written = format(report).and_then(|bytes| file.begin()?.write(&bytes)?.publish());
+            let written = format().and_then(|bytes| file.begin()?.write(&bytes)?.publish());
             written.map_err(|error| Error::Output(file.problem(&error)))
         };
-        write(&self.csv, csv).and(write(&self.hdr_log, hdr_log))
+        write(&self.csv, &|| csv(rows)).and(write(&self.hdr_log, &|| hdr_log(machine, rows)))
     }
 }
 
-fn csv(report: &Report) -> io::Result<Vec<u8>> {
+fn csv(rows: &[Row]) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
     writeln!(text, "{COLUMNS}")?;
-    for row in &report.results {
+    for row in rows {
         let mut fields = serde_json::to_value(row)?;
         fields["format_version"] = FORMAT_VERSION.into();
         let cells = COLUMNS.split(',').map(|column| cell(&fields[column]));
@@ -86,16 +87,16 @@ fn cell(value: &Value) -> String {
     }
 }
 
-fn hdr_log(report: &Report) -> io::Result<Vec<u8>> {
+fn hdr_log(machine: &Machine, rows: &[Row]) -> io::Result<Vec<u8>> {
     let mut intervals = Vec::new();
-    for row in &report.results {
+    for row in rows {
         intervals.extend(row.series.repeats.iter().map(|repeat| (row.tag(), repeat)));
     }
     intervals.sort_by_key(|(_, repeat)| repeat.start);
     let start = intervals.first().map_or(UNIX_EPOCH, |first| first.1.start);
 
     let (mut text, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
-    let machine = serde_json::to_string(&report.machine)?;
+    let machine = serde_json::to_string(machine)?;
     let mut header = IntervalLogWriterBuilder::new();
     header
         .add_comment("[Histogram log format version 1.3]")
@@ -148,7 +149,7 @@ mod tests {
 
     #[test]
     fn the_log_has_a_tagged_interval_for_each_result_and_repeat() {
-        let log = hdr_log(&report(100)).unwrap();
+        let log = hdr_log(&Machine::default(), &report(100).results).unwrap();
         let tags = IntervalLogIterator::new(&log).filter_map(|entry| match entry.unwrap() {
             LogEntry::Interval(interval) => Some(interval.tag().unwrap().to_string()),
             _ => None,

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::report::{Report, Row, SystemUnderTest};
+use super::Report;
+use super::row::Row;
+use crate::system::SystemUnderTest;
 
 const HEADINGS: [&str; 13] = [
     "system", "path", "size", "workers", "calls", "mean", "p50", "p90", "p99", "p99.9", "p99.99",
@@ -100,9 +102,7 @@ impl fmt::Display for Report {
         self.write_notes(f)?;
         for (ours, baseline) in comparisons(&self.results) {
             let ratio = baseline.p50_us / ours.p50_us;
-            let SystemUnderTest {
-                system, workers, ..
-            } = baseline.sut;
+            let (system, workers) = (baseline.sut.system, baseline.sut.workers);
             let plural = if workers == 1 { "" } else { "s" };
             writeln!(
                 f,

@@ -6,7 +6,7 @@ mod report;
 mod stream;
 
 use std::net::SocketAddrV4;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
@@ -46,16 +46,14 @@ pub fn measure(spec: &Spec, settings: &Settings) -> Result<Report, Error> {
     let mut lab = Lab::build(spec)?;
     let mut machine = Machine::here(WARM_UP);
     machine.add_lab(&lab);
-    let key_file = lab.key_file().map(Path::to_owned);
-    lab.with_switch(|network, switch| {
-        let network = network.expect("a lab with a rate has a network");
-        Experiment::new(network, key_file, settings)?.run(switch, machine)
+    lab.with_switch(|lab, switch| {
+        Experiment::new(lab, settings)?.run(switch.local_addr(), machine)
     })?
 }
 
 struct Experiment<'a> {
     network: &'a Network,
-    key_file: Option<PathBuf>,
+    key_file: Option<&'a Path>,
     time: Duration,
     /// By job and rank.
     counters: Vec<Vec<RankCounters>>,
@@ -75,11 +73,8 @@ struct Snapshot {
 type Task<'scope> = ScopedJoinHandle<'scope, Result<(), Error>>;
 
 impl<'a> Experiment<'a> {
-    fn new(
-        network: &'a Network,
-        key_file: Option<PathBuf>,
-        settings: &Settings,
-    ) -> Result<Experiment<'a>, Error> {
+    fn new(lab: &'a Lab, settings: &Settings) -> Result<Experiment<'a>, Error> {
+        let network = lab.network().expect("a lab with a rate has a network");
         let counters = |_| {
             network
                 .workers()
@@ -88,16 +83,13 @@ impl<'a> Experiment<'a> {
                 .collect()
         };
         let connect = |name: &String| Stream::connect(network.worker(0), network.switch(), name);
+        let streams = settings.streams.iter().map(connect);
         Ok(Experiment {
             network,
-            key_file,
+            key_file: lab.key_file(),
             time: settings.time,
             counters: (0..settings.jobs).map(counters).collect(),
-            streams: settings
-                .streams
-                .iter()
-                .map(connect)
-                .collect::<Result<_, _>>()?,
+            streams: streams.collect::<Result<_, _>>()?,
             stop: AtomicBool::new(false),
         })
     }
@@ -147,11 +139,12 @@ impl<'a> Experiment<'a> {
     fn start<'s>(&'s self, scope: &'s Scope<'s, '_>, switch: SocketAddrV4) -> Vec<Task<'s>> {
         let mut tasks = Vec::new();
         for (job, counters) in self.counters.iter().enumerate() {
+            let ranks = counters.len();
             for (rank, (counters, host)) in counters.iter().zip(self.network.workers()).enumerate()
             {
                 let name = format!("job-{job}");
-                let mut config = Config::new(&switch.to_string(), &name, rank, counters.len());
-                config.key_file.clone_from(&self.key_file);
+                let mut config = Config::new(&switch.to_string(), &name, rank, ranks);
+                config.key_file = self.key_file.map(Path::to_owned);
                 tasks.push(scope.spawn(move || {
                     host.enter()?;
                     job::run_rank(&config, counters, &self.stop)

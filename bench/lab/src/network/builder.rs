@@ -2,7 +2,7 @@
 //!
 //! A plain link is a veth pair. XDP and AF_XDP bypass the qdiscs and netfilter of their own
 //! device, so a link with loss or a rate is two pairs that meet in a namespace of their own, the
-//! emulator, where every frame is an ordinary packet whoever sent it.
+//! link emulator, where every frame is an ordinary packet whoever sent it.
 
 use std::net::Ipv4Addr;
 

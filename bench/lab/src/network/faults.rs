@@ -1,6 +1,6 @@
 //! Loss, duplication and reordering on the bridge, with a count of each.
 //!
-//! Not every kernel has netem, so a delay is a delay line behind a token bucket. A few filler
+//! Not every kernel has netem, so a delay line is a veth pair behind a token bucket. A few filler
 //! frames go round it for ever, and any other frame has to queue behind them.
 
 use std::net::{Ipv4Addr, UdpSocket};

@@ -168,9 +168,7 @@ impl Host {
 
     /// Moves the calling thread into this host for good.
     pub fn enter(&self) -> Result<(), Error> {
-        self.namespace
-            .enter()
-            .map_err(Error::io("enter a network namespace"))
+        self.namespace.enter()
     }
 
     /// A file for `nsenter --net=`, valid while this host is held.

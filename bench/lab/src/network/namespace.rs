@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::{panic, process, thread};
 
 use rustix::io::Errno;
-use rustix::thread::{LinkNameSpaceType, UnshareFlags};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::Error;
 
@@ -39,21 +39,14 @@ impl Namespace {
         })
     }
 
-    /// Moves the calling thread in. It makes one system call, so it may follow a `fork`.
-    pub(crate) fn enter(&self) -> io::Result<()> {
-        let network = Some(LinkNameSpaceType::Network);
-        Ok(rustix::thread::move_into_link_name_space(
-            self.0.as_fd(),
-            network,
-        )?)
+    /// Moves the calling thread in.
+    pub(crate) fn enter(&self) -> Result<(), Error> {
+        move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))
+            .map_err(Error::io("enter a network namespace"))
     }
 
     pub(crate) fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
-        on_new_thread(|| {
-            self.enter()
-                .map_err(Error::io("enter a network namespace"))?;
-            Ok(work())
-        })
+        on_new_thread(|| self.enter().map(|()| work()))
     }
 
     /// The file by which other programs can reach this namespace while we hold it.

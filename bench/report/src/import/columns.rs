@@ -2,7 +2,7 @@
 
 use wiresum_data::quoted;
 
-use super::{ParseError, parse_count, parse_time};
+use super::{ParseError, parse_count, parse_time, refuse};
 use crate::results::Latency;
 
 /// Each line that has words, with its number, and without the tag that a launcher may add.
@@ -40,19 +40,19 @@ impl<'a> Row<'a> {
                     "the size is {}; write it in bytes, with digits alone",
                     quoted(words[0])
                 );
-                return Err(ParseError(line, problem));
+                return refuse(line, problem);
             }
             return Ok(None);
         }
         // A size such as `1 024` would move every column.
         if words.get(width).is_some_and(|word| is_number(word)) {
             let problem = format!("the row has more than the header's {width} columns");
-            return Err(ParseError(line, problem));
+            return refuse(line, problem);
         }
         if words.len() < width {
             let found = words.len();
             let problem = format!("the row is cut short: it has {found} of {width} columns");
-            return Err(ParseError(line, problem));
+            return refuse(line, problem);
         }
         Ok(Some(Row { line, words }))
     }

@@ -1,9 +1,9 @@
 //! A plain table of AllReduce times, such as the CSV of `bench allreduce`.
 
 use csv::{Reader, ReaderBuilder, StringRecord, Trim};
-use wiresum_data::quoted;
+use wiresum_data::{Decimal, quoted};
 
-use super::decimal::{self, Decimal};
+use super::decimal;
 use super::json::{SystemFields, check_version};
 use super::summary::{Labels, check_sums};
 use super::{Import, Input, MAX_RESULTS, ParseError, parse_count, parse_time};
@@ -155,7 +155,7 @@ impl<'a> Table<'a> {
         for (_, row) in self.rows().take(MAX_RESULTS + 1).flatten() {
             let times = || time_columns().filter_map(|name| self.cell(&row, name));
             let counts = COUNTS.into_iter().filter_map(|name| self.cell(&row, name));
-            if let Some(shown) = times().chain(counts.clone()).find_map(Decimal::shown_by) {
+            if let Some(shown) = times().chain(counts.clone()).find_map(decimal::shown_by) {
                 return Some(shown);
             }
             is_printed &= times().all(|time| time.contains('.'))

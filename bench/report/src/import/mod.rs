@@ -15,9 +15,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use wiresum_data::{decode, quoted};
-
-pub use decimal::Decimal;
+use wiresum_data::{Decimal, decode, quoted};
 
 use crate::Error;
 use crate::results::{Latency, Results, Source, Training, printable};
@@ -59,7 +57,7 @@ impl Import {
     /// Adds the result on `line`. A file of short rows would otherwise take 50 times its size.
     fn push(&mut self, line: usize, latency: Latency) -> Result<(), ParseError> {
         if self.latencies.len() == MAX_RESULTS {
-            return Err(ParseError(line, TOO_MANY.into()));
+            return refuse(line, TOO_MANY);
         }
         self.latencies.push(latency);
         Ok(())
@@ -68,6 +66,10 @@ impl Import {
 
 /// What is wrong, and on which line.
 struct ParseError(usize, String);
+
+fn refuse<T>(line: usize, problem: impl Into<String>) -> Result<T, ParseError> {
+    Err(ParseError(line, problem.into()))
+}
 
 impl Results {
     /// Adds the results in a file of any known kind.
@@ -148,12 +150,7 @@ fn at_end(text: &str, problem: &str) -> ParseError {
 /// Data frames write a column of whole numbers as floats once it has a gap: `32.0` or `3.2e+01`.
 fn parse_count(line: usize, what: &str, token: &str) -> Result<u64, ParseError> {
     const EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
-    let refuse = |why| {
-        Err(ParseError(
-            line,
-            format!("{what} is {}, {why}", quoted(token)),
-        ))
-    };
+    let refuse = |why| refuse(line, format!("{what} is {}, {why}", quoted(token)));
     let is_whole = |number: f64| (0.0..EXACT).contains(&number) && number.fract() == 0.0;
     match (token.parse(), token.parse()) {
         (Ok(count), _) => Ok(count),

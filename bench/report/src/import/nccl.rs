@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use wiresum_data::quoted;
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Input, ParseError, at_end};
+use super::{Import, Input, ParseError, at_end, refuse};
 
 pub(super) fn recognise(text: &str) -> bool {
     let is_ours = |line: &str| line.starts_with("# nThread ") || is_heading(line);
@@ -41,14 +41,11 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, ParseErro
         if let Some(test) = comment.strip_prefix("Collective test starting: ") {
             if !test.starts_with("all_reduce") {
                 let problem = format!("this is {}, not all_reduce_perf", quoted(test));
-                return Err(ParseError(number, problem));
+                return refuse(number, problem);
             }
         } else if comment.starts_with("nThread ") {
             if !headings.is_empty() {
-                return Err(ParseError(
-                    number,
-                    "the run before this one is cut short".into(),
-                ));
+                return refuse(number, "the run before this one is cut short");
             }
             ranks.clear();
             ended = false;
@@ -57,7 +54,7 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, ParseErro
         } else if is_heading(line) {
             (headings, ended) = (comment.split_whitespace().collect(), false);
         } else if comment.starts_with("(B) ") && !comment.contains(" (us) ") {
-            return Err(ParseError(number, "the times are not in (us)".into()));
+            return refuse(number, "the times are not in (us)");
         } else if let Some(verdict) = comment.strip_prefix("Out of bounds values") {
             if verdict.contains("FAILED") {
                 return Err(wrong_results(number));
@@ -70,10 +67,10 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, ParseErro
             let word = |name| column(name).map(|index| row.words[index]);
             let (Some(kind), Some(op)) = (word("type"), word("redop").filter(|&op| op != "none"))
             else {
-                return Err(ParseError(number, "this collective reduces nothing".into()));
+                return refuse(number, "this collective reduces nothing");
             };
             if word("root").is_some_and(|root| root != "-1") || is_scattered(kind, &row.words) {
-                return Err(ParseError(number, "this reduction is no AllReduce".into()));
+                return refuse(number, "this reduction is no AllReduce");
             }
             if let Some(mut latency) = row.latency(time, &format!("{label}, {kind} {op}"))? {
                 latency.workers = (!ranks.is_empty()).then_some(ranks.len() as u64);

@@ -1,7 +1,7 @@
 //! The output of `osu_allreduce`, from the OSU micro-benchmarks.
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Input, ParseError, at_end, parse_count};
+use super::{Import, Input, ParseError, at_end, parse_count, refuse};
 
 pub(super) fn recognise(text: &str) -> bool {
     lines(text).any(|(_, line)| line.starts_with("# OSU "))
@@ -15,7 +15,7 @@ fn columns(line: usize, header: &str) -> Result<usize, ParseError> {
         .any(|it| letters.starts_with(it))
     {
         let problem = "the column after Size is not Avg Latency(us)";
-        return Err(ParseError(line, problem.into()));
+        return refuse(line, problem);
     }
     let ends = ["Size", "(us)", "Iterations", "Errors", "Validation"];
     Ok(ends.iter().map(|end| letters.matches(end).count()).sum())

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
+use wiresum_bench_common::format_bytes;
 
-use crate::results::{PERCENTILES, size_name};
+use crate::results::PERCENTILES;
 
 const MOST_TICKS: usize = 9;
 /// Values beyond these are left out, which keeps all arithmetic on a range finite.
@@ -161,7 +162,7 @@ impl Ranged for Axis {
 impl ValueFormatter<f64> for Axis {
     fn format_ext(&self, value: &f64) -> String {
         match self.scale {
-            Scale::Bytes => size_name(*value as u64),
+            Scale::Bytes => format_bytes(*value as u64),
             Scale::Workers => value.to_string(),
             Scale::Percentile => format!("p{}", PERCENTILES[*value as usize].1),
             _ => number(*value),

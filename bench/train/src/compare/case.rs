@@ -1,54 +1,31 @@
 //! What is to be compared, and the cases that follow from it.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use wiresum_data::Bits;
 use wiresum_trainer::{Parallel, Settings};
 
-use super::{Error, Peer};
+use crate::Error;
 
 /// Something to measure beside wiresum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Baseline {
-    /// As many lone workers at once, each with its share of the features.
+    /// As many lone workers at once, each with its share of the features. The others are external
+    /// trainers.
     Unconnected,
-    /// Another trainer.
-    Peer(Peer),
+    Liblinear,
+    Sklearn,
+    /// PyTorch over Gloo.
+    Torch,
 }
 
 impl Baseline {
-    /// Every baseline.
-    pub const ALL: [Baseline; 4] = [
-        Baseline::Unconnected,
-        Baseline::Peer(Peer::Liblinear),
-        Baseline::Peer(Peer::Sklearn),
-        Baseline::Peer(Peer::Torch),
-    ];
+    pub const ALL: &[Baseline] = Baseline::VARIANTS;
 
     /// The name on the command line and in results.
     pub fn name(self) -> &'static str {
-        match self {
-            Baseline::Unconnected => "unconnected",
-            Baseline::Peer(peer) => peer.name(),
-        }
-    }
-}
-
-impl fmt::Display for Baseline {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Baseline {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Baseline, Error> {
-        let found = Baseline::ALL.into_iter().find(|one| one.name() == name);
-        found.ok_or_else(|| Error::Invalid(format!("there is no baseline {name:?}")))
+        self.into()
     }
 }
 
@@ -84,21 +61,24 @@ pub struct Sweep {
 pub struct Case {
     /// Which of the command's data sets to load.
     pub data: usize,
-    /// As in [`Sweep::batches`].
     pub batch: Option<usize>,
-    /// As in [`Sweep::pipelines`].
-    pub pipeline: bool,
+    pub options: CaseOptions,
     /// The cap on epochs.
     pub epochs: Option<usize>,
-    /// The number of processes.
     pub workers: usize,
-    pub(crate) bits: u32,
-    pub(crate) data_parallel: bool,
     pub(crate) unconnected: bool,
     pub(crate) keep_weights: bool,
 }
 
-impl Case {
+/// Those that results name as they were asked for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CaseOptions {
+    pub(crate) bits: u32,
+    pub pipeline: bool,
+    pub(crate) parallel: String,
+}
+
+impl CaseOptions {
     /// The precision to load the features at.
     pub fn bits(&self) -> Bits {
         Bits::new(self.bits).unwrap_or_default()
@@ -106,21 +86,14 @@ impl Case {
 
     /// How to split the data.
     pub fn parallel(&self) -> Parallel {
-        match self.data_parallel {
-            true => Parallel::Data,
-            false => Parallel::Model,
-        }
+        self.parallel.parse().unwrap_or(Parallel::Model)
     }
 }
 
 impl Sweep {
-    pub(crate) fn peers(&self) -> impl Iterator<Item = Peer> {
-        let asked = Baseline::ALL.into_iter();
-        let asked = asked.filter(|baseline| self.baselines.contains(baseline));
-        asked.filter_map(|baseline| match baseline {
-            Baseline::Peer(peer) => Some(peer),
-            Baseline::Unconnected => None,
-        })
+    pub(crate) fn external(&self) -> impl Iterator<Item = Baseline> {
+        let is_asked = |it: &Baseline| *it != Baseline::Unconnected && self.baselines.contains(it);
+        Baseline::ALL.iter().copied().filter(is_asked)
     }
 
     /// A lone worker has no pipeline and no split, so it runs once for all of those.
@@ -132,12 +105,14 @@ impl Sweep {
         let mut cases = Vec::new();
         for &batch in &self.batches {
             for &bits in &self.bits {
-                let case = |pipeline, split, unconnected| Case {
+                let case = |pipeline, split: Parallel, unconnected| Case {
                     data,
                     batch,
-                    bits: bits.get() as u32,
-                    pipeline,
-                    data_parallel: split == Parallel::Data,
+                    options: CaseOptions {
+                        bits: bits.get() as u32,
+                        pipeline,
+                        parallel: split.to_string(),
+                    },
                     epochs: self.settings.epochs,
                     workers,
                     unconnected,
@@ -175,11 +150,10 @@ impl Sweep {
         } else if self.settings.epochs == Some(0) {
             return refuse("--epochs 0 leaves nothing to compare; give 1 or more");
         }
-        match (self.gap, self.peers().next()) {
+        match (self.gap, self.external().next()) {
             (None, None) => Ok(()),
-            (None, Some(peer)) => refuse(&format!(
-                "--baseline {} is compared by its time to a gap: add one, such as --gap 1e-3",
-                peer.name()
+            (None, Some(baseline)) => refuse(&format!(
+                "--baseline {baseline} is compared by its time to a gap: add one, such as --gap 1e-3"
             )),
             _ if unconnected => {
                 refuse("--baseline unconnected trains no whole model, so it cannot go with --gap")

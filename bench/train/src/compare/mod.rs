@@ -4,9 +4,8 @@
 //! change in the machine's speed hits all alike.
 
 mod case;
-mod error;
 mod external;
-mod files;
+mod harness;
 mod problem;
 mod rank;
 mod reader;
@@ -23,16 +22,16 @@ use wiresum_lab::{Lab, Spec};
 use wiresum_trainer::Input;
 
 pub use case::{Baseline, Case, Sweep};
-pub use error::Error;
-pub use external::Peer;
 pub use reader::{ReaderBenchmark, ReaderResults};
-pub use results::{DatasetInfo, Results};
+pub use results::Results;
 
+use crate::{DatasetInfo, Error};
 use external::ExternalTrainer;
+use harness::{Evaluator, Harness};
 use problem::Problem;
 use reference::Reference;
 use results::Row;
-use system::{Evaluator, Harness, Kind, SystemUnderTest};
+use system::{Kind, SystemUnderTest};
 
 /// The launcher's side of a comparison.
 pub struct Comparison<'a> {
@@ -40,7 +39,7 @@ pub struct Comparison<'a> {
     folder: &'a Path,
     rank: &'a dyn Fn() -> Command,
     labs: Vec<Lab>,
-    peers: Vec<ExternalTrainer>,
+    trainers: Vec<ExternalTrainer>,
     rows: Vec<Row>,
 }
 
@@ -56,12 +55,12 @@ impl<'a> Comparison<'a> {
         rank: &'a dyn Fn() -> Command,
     ) -> Result<Comparison<'a>, Error> {
         sweep.check()?;
-        let peers = sweep.peers().map(|peer| peer.install(folder));
-        let peers = peers.collect::<Result<_, _>>()?;
+        let trainers = sweep.external().map(|it| ExternalTrainer::find(it, folder));
+        let trainers = trainers.collect::<Result<_, _>>()?;
         let lab = |&workers: &usize| {
             let mut spec = spec.clone();
             spec.workers = workers;
-            spec.baseline = sweep.peers().any(|peer| peer == Peer::Torch);
+            spec.baseline = sweep.baselines.contains(&Baseline::Torch);
             Lab::build(&spec)
         };
         Ok(Comparison {
@@ -70,7 +69,7 @@ impl<'a> Comparison<'a> {
             sweep,
             folder,
             rank,
-            peers,
+            trainers,
         })
     }
 
@@ -89,7 +88,7 @@ impl<'a> Comparison<'a> {
         for (at, lab) in self.labs.iter().enumerate() {
             let cases = self.sweep.cases(data, lab.spec().workers);
             let kinds = cases.into_iter().map(Kind::Ours);
-            for kind in kinds.chain(self.peers.iter().map(Kind::Peer)) {
+            for kind in kinds.chain(self.trainers.iter().map(Kind::External)) {
                 systems.push((at, SystemUnderTest::new(kind, lab, dataset, self.sweep)));
             }
         }
@@ -136,7 +135,7 @@ impl<'a> Comparison<'a> {
         }
         let reference = Reference::find(whole, self.sweep, gap)?;
         let problem = Problem::new(whole, &self.sweep.settings);
-        if !self.peers.is_empty() {
+        if !self.trainers.is_empty() {
             external::export(&problem, dataset.nonzeros, self.folder)?;
         }
         Ok(Evaluator { problem, reference })

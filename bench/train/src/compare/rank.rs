@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use wiresum_bench_common::files;
 use wiresum_data::Shard;
 use wiresum_trainer::{Exchange, Input, Settings, Solo, train};
 
+use super::Case;
 use super::run::{HistoryPoint, Run};
-use super::{Case, Error, files};
+use crate::Error;
 
 const CASE: &str = "case.json";
 
@@ -39,11 +41,11 @@ pub(crate) struct CaseResult {
 impl Case {
     /// The case that the launcher has left in `folder`.
     pub fn read(folder: &Path) -> Result<Case, Error> {
-        files::read_json(&folder.join(CASE))
+        Ok(files::read_json(&folder.join(CASE))?)
     }
 
     pub(crate) fn write(&self, folder: &Path) -> Result<(), Error> {
-        files::write_json(&folder.join(CASE), self)
+        Ok(files::write_json(&folder.join(CASE), self)?)
     }
 
     /// Trains as one rank, on data and with settings that follow this case.
@@ -88,7 +90,10 @@ impl Case {
             weights: kept.weights,
             bias: kept.bias,
         };
-        files::write_json(&folder.join(part_name(exchange.rank())), &part)
+        Ok(files::write_json(
+            &folder.join(part_name(exchange.rank())),
+            &part,
+        )?)
     }
 }
 
@@ -115,7 +120,7 @@ impl CaseResult {
         })
     }
 
-    /// The model, in the layout of [`Problem`](super::Problem).
+    /// The model, in the layout of [`Problem`](super::problem::Problem).
     pub(crate) fn weights(&self, features: usize) -> Vec<f64> {
         let outputs = self.parts[0].bias.len();
         let mut all = vec![0.0; outputs * (features + 1)];

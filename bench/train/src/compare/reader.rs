@@ -1,18 +1,19 @@
 //! The time to load a data file, beside scikit-learn's.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use wiresum_bench_common::{files::FileError, write_table};
 use wiresum_data::{DataFile, Source};
 use wiresum_trainer::Input;
 
+use super::Baseline;
 use super::external::{ExternalTrainer, write_libsvm};
 use super::results::OURS;
 use super::run::Spread;
-use super::{Baseline, DatasetInfo, Error, Peer, files};
-use wiresum_bench_common::write_table;
+use crate::{DatasetInfo, Error};
 
 /// Times readers on one file after another.
 pub struct ReaderBenchmark<'a> {
@@ -49,15 +50,14 @@ struct Response {
 impl<'a> ReaderBenchmark<'a> {
     /// `folder` must be private to this run.
     pub fn new(baselines: &[Baseline], repeats: usize, folder: &'a Path) -> Result<Self, Error> {
-        if let Some(other) = baselines
-            .iter()
-            .find(|&&one| one != Baseline::Peer(Peer::Sklearn))
-        {
+        if let Some(other) = baselines.iter().find(|&&it| it != Baseline::Sklearn) {
             return Err(Error::Invalid(format!(
                 "--baseline {other} has no reader to time; --reader takes --baseline sklearn"
             )));
         }
-        let sklearn = baselines.first().map(|_| Peer::Sklearn.install(folder));
+        let sklearn = baselines
+            .first()
+            .map(|&it| ExternalTrainer::find(it, folder));
         Ok(ReaderBenchmark {
             folder,
             repeats,
@@ -68,7 +68,7 @@ impl<'a> ReaderBenchmark<'a> {
 
     /// Writes generated data as a LIBSVM file, and times that.
     pub fn generated(&mut self, name: &str, whole: &Input<'_>) -> Result<(), Error> {
-        let path: PathBuf = self.folder.join("data.libsvm");
+        let path = self.folder.join("data.libsvm");
         write_libsvm(&whole.shard.matrix, whole.targets, &path)?;
         self.time(name, true, &Source::new(path))
     }
@@ -106,8 +106,11 @@ impl<'a> ReaderBenchmark<'a> {
                 theirs.push(load_with(sklearn, &source.path, &dataset)?);
             }
         }
-        let status = source.path.metadata().map_err(Error::file(&source.path))?;
-        for (system, times) in [(OURS, ours), (Peer::Sklearn.name(), theirs)] {
+        let status = source
+            .path
+            .metadata()
+            .map_err(FileError::at(&source.path))?;
+        for (system, times) in [(OURS, ours), (Baseline::Sklearn.name(), theirs)] {
             let row = Spread::of(times.into_iter()).map(|time| ReaderRow {
                 system,
                 dataset: dataset.clone(),
@@ -131,12 +134,7 @@ fn load(source: &Source) -> Result<f64, Error> {
 }
 
 fn load_with(sklearn: &ExternalTrainer, path: &Path, dataset: &DatasetInfo) -> Result<f64, Error> {
-    match sklearn.command("run_reader.py").arg(path).status() {
-        Ok(status) if status.success() => {}
-        Ok(status) => return Err(sklearn.failed(status)),
-        Err(error) => return Err(sklearn.failed(error)),
-    }
-    let response: Response = files::take_json(&sklearn.response_file())?;
+    let response: Response = sklearn.run_script("run_reader.py", path)?;
     if (response.rows, response.nonzeros) != (dataset.rows, dataset.nonzeros) {
         return Err(Error::Failed(format!(
             "sklearn read {} rows and {} non-zeros, but wiresum read {dataset}",
@@ -160,11 +158,8 @@ impl fmt::Display for ReaderResults {
             write_table(f, &lines, 1)?;
             for theirs in &rows[1..] {
                 let ratio = theirs.time.seconds / ours.time.seconds;
-                writeln!(
-                    f,
-                    "{}: takes {ratio:.2} times as long as wiresum",
-                    theirs.system
-                )?;
+                let system = theirs.system;
+                writeln!(f, "{system}: takes {ratio:.2} times as long as wiresum")?;
             }
         }
         Ok(())

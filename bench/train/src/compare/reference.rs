@@ -9,7 +9,9 @@ use std::time::Instant;
 use serde::Serialize;
 use wiresum_trainer::{Input, Settings, Solo, train};
 
-use super::{Error, Problem, Sweep};
+use super::Sweep;
+use super::problem::Problem;
+use crate::Error;
 
 /// The steps that L-BFGS remembers, and over which its progress is judged.
 const MEMORY: usize = 12;
@@ -36,12 +38,8 @@ impl Reference {
             Some(optimum) => optimum,
             None => {
                 let tolerance = |objective: f64| ACCURACY * gap * (start - objective);
-                minimise(
-                    &problem,
-                    trained(whole, &problem)?,
-                    tolerance,
-                    sweep.time_limit,
-                )?
+                let weights = trained(whole, &problem)?;
+                minimise(&problem, weights, tolerance, sweep.time_limit)?
             }
         };
         if optimum >= start {
@@ -193,7 +191,7 @@ fn add(sum: &mut [f64], factor: f64, terms: &[f64]) {
 
 #[cfg(test)]
 mod tests {
-    use wiresum_trainer::Family;
+    use wiresum_trainer::{Family, Parallel};
 
     use super::*;
     use crate::Generated;
@@ -202,7 +200,15 @@ mod tests {
     fn from_zero_it_finds_what_the_trainer_finds_for_every_model() {
         for &family in Family::ALL {
             let (shape, density) = ("300x40".parse().unwrap(), "0.3".parse().unwrap());
-            let data = Generated::new(shape, density, Default::default(), family, 0, 1).unwrap();
+            let data = Generated::new(
+                shape,
+                density,
+                Default::default(),
+                family,
+                Parallel::Model,
+                (0, 1),
+            )
+            .unwrap();
             let mut settings = Settings::new(family);
             settings.l2 = 0.01;
             let problem = Problem::new(&data.input(), &settings);

@@ -2,29 +2,14 @@
 
 use serde::Serialize;
 
-use super::Case;
+use super::case::{Case, CaseOptions};
 use super::external::Hyperparameters;
 use super::rank::Parameters;
 use super::reference::Reference;
 use super::run::{Medians, Run};
+use crate::DatasetInfo;
 
 pub(crate) const OURS: &str = "wiresum";
-
-/// A data set, as results describe it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct DatasetInfo {
-    /// The file's or the shape's name.
-    #[serde(rename = "data")]
-    pub name: String,
-    /// Whether it was generated.
-    pub generated: bool,
-    /// The number of rows.
-    pub rows: usize,
-    /// The number of features.
-    pub features: usize,
-    /// The number of values that are not zero.
-    pub nonzeros: u64,
-}
 
 /// How a system was run.
 #[derive(Clone, Debug, Serialize)]
@@ -33,13 +18,12 @@ pub(crate) enum Setup {
     Ours {
         #[serde(flatten)]
         parameters: Parameters,
-        bits: u32,
-        pipeline: bool,
-        parallel: String,
+        #[serde(flatten)]
+        options: CaseOptions,
         #[serde(skip)]
         case: Case,
     },
-    Peer {
+    External {
         version: String,
         #[serde(flatten)]
         choice: Hyperparameters,
@@ -95,7 +79,10 @@ impl Row {
 
     /// Whether both are wiresum's, on the same data with the same batch and precision.
     pub(crate) fn is_like(&self, other: &Row) -> bool {
-        let key = |row: &Row| row.case().map(|case| (case.data, case.batch, case.bits));
+        let key = |row: &Row| {
+            row.case()
+                .map(|case| (case.data, case.batch, case.options.bits))
+        };
         key(self).is_some() && key(self) == key(other)
     }
 
@@ -109,9 +96,8 @@ impl Row {
 pub(crate) struct BreakEven {
     pub(crate) workers: usize,
     pub(crate) batch: Option<usize>,
-    pub(crate) bits: u32,
-    pub(crate) pipeline: bool,
-    pub(crate) parallel: String,
+    #[serde(flatten)]
+    pub(crate) options: CaseOptions,
     /// The most non-zeros a row at which one worker was as fast.
     pub(crate) loses_at: Option<f64>,
     /// The next larger number that was tried.
@@ -162,9 +148,7 @@ fn break_even(rows: &[Row]) -> Vec<BreakEven> {
         (series.count() > 1).then(|| BreakEven {
             workers: case.workers,
             batch: case.batch,
-            bits: case.bits,
-            pipeline: case.pipeline,
-            parallel: case.parallel().to_string(),
+            options: case.options.clone(),
             loses_at,
             pays_from: above.map(|(_, work, _)| work).reduce(f64::min),
         })

@@ -1,112 +1,27 @@
 //! One system with one set of options: finding what it needs to reach the gap, and timing it.
 
-use std::path::Path;
-use std::process::Command;
-
 use wiresum_lab::Lab;
 
-use super::external::{ExternalTrainer, Request, Response};
+use super::external::{ExternalTrainer, Request};
+use super::harness::{Evaluator, Harness};
 use super::rank::CaseResult;
 use super::results::{Convergence, OURS, Row, Setup};
 use super::run::{HistoryPoint, Medians, Run};
-use super::{Baseline, Case, DatasetInfo, Error, Peer, Problem, Reference, Sweep};
+use super::{Baseline, Case, Sweep};
+use crate::{DatasetInfo, Error};
 
 const TOO_SLOW: &str = "did not reach the gap within the time limit";
 const CUT_SHORT: &str = "tuning ran out of time; a larger --time-limit may help it";
 
-/// Scores the weights of every system alike.
-pub(crate) struct Evaluator<'a> {
-    pub(crate) problem: Problem<'a>,
-    pub(crate) reference: Reference,
-}
-
-impl Evaluator<'_> {
-    fn score(&self, system: &str, weights: &[f64]) -> Result<f64, Error> {
-        let (given, unknowns) = (weights.len(), self.problem.unknowns());
-        if given != unknowns {
-            return Err(Error::Failed(format!(
-                "{system} gave {given} weights for a model of {unknowns}"
-            )));
-        }
-        let objective = self.problem.objective(weights);
-        self.reference.check(system, objective)?;
-        Ok(objective)
-    }
-
-    fn passes(&self, objective: f64) -> bool {
-        objective <= self.reference.target
-    }
-}
-
-/// Where and how a system runs.
-pub(crate) struct Harness<'a> {
-    pub(crate) lab: &'a mut Lab,
-    pub(crate) sweep: &'a Sweep,
-    pub(crate) folder: &'a Path,
-    pub(crate) rank: &'a dyn Fn() -> Command,
-    pub(crate) evaluator: Option<&'a Evaluator<'a>>,
-}
-
-impl Harness<'_> {
-    fn ours(&mut self, case: &Case) -> Result<CaseResult, Error> {
-        case.write(self.folder)?;
-        match case.workers {
-            1 => self.lab.run_without_switch(self.rank)?,
-            _ => self.lab.run(self.rank)?,
-        }
-        let mut whole = CaseResult::collect(case, self.folder)?;
-        if let Some(evaluator) = self.evaluator {
-            let weights = whole.weights(evaluator.problem.matrix.columns());
-            whole.run.metrics.objective = evaluator.score(OURS, &weights)?;
-        }
-        Ok(whole)
-    }
-
-    /// Sets the fewest epochs that reach the gap, and gives such a run. Or else the longest tried.
-    fn find_epochs(
-        &mut self,
-        case: &mut Case,
-        evaluator: &Evaluator<'_>,
-    ) -> Result<CaseResult, Error> {
-        let (most, limit) = (case.epochs.unwrap_or(usize::MAX), self.sweep.time_limit);
-        let mut cap = most.min(8);
-        let longest = loop {
-            case.epochs = Some(cap);
-            let whole = self.ours(case)?;
-            let Run { seconds, .. } = whole.run;
-            if evaluator.passes(whole.run.metrics.objective) {
-                break whole;
-            } else if whole.run.metrics.epochs < Some(cap) || cap == most || seconds >= limit {
-                return Ok(whole);
-            }
-            cap = most.min((cap as f64 * (limit / seconds).min(3.0)) as usize + 1);
-        };
-        // The history is only a hint: with few bits it is not of the true objective.
-        let mut history = longest.run.history.iter();
-        let hint = history.find(|point| evaluator.passes(point.objective));
-        let mut epochs = hint.map_or(cap / 3 + 1, |point| point.epoch);
-        while epochs < cap {
-            case.epochs = Some(epochs);
-            let whole = self.ours(case)?;
-            if evaluator.passes(whole.run.metrics.objective) {
-                return Ok(whole);
-            }
-            epochs += epochs.div_ceil(8);
-        }
-        case.epochs = Some(cap);
-        Ok(longest)
-    }
-}
-
 pub(crate) enum Kind<'a> {
     Ours(Case),
-    Peer(&'a ExternalTrainer),
+    External(&'a ExternalTrainer),
 }
 
 pub(crate) struct SystemUnderTest<'a> {
     kind: Kind<'a>,
     row: Row,
-    /// A peer's shorter fits, which stand for the history that it does not give.
+    /// An external trainer's shorter fits, which stand for the history that it does not give.
     earlier: Vec<HistoryPoint>,
     /// It cannot reach the gap, and is not timed again.
     gave_up: bool,
@@ -119,15 +34,19 @@ impl<'a> SystemUnderTest<'a> {
         dataset: &DatasetInfo,
         sweep: &Sweep,
     ) -> SystemUnderTest<'a> {
-        let (spec, none) = (lab.spec(), || String::from("none"));
+        let spec = lab.spec();
         let (system, engine, transport) = match &kind {
-            Kind::Ours(case) if case.unconnected => (Baseline::Unconnected.name(), none(), "none"),
-            Kind::Ours(case) if case.workers == 1 => (OURS, none(), "none"),
-            Kind::Ours(_) => (OURS, spec.engine.to_string(), spec.transport()),
-            Kind::Peer(one) if one.peer == Peer::Torch && spec.workers > 1 => {
-                (one.peer.name(), none(), "gloo")
+            Kind::Ours(case) if case.unconnected => (Baseline::Unconnected.name(), None, "none"),
+            Kind::Ours(case) if case.workers == 1 => (OURS, None, "none"),
+            Kind::Ours(_) => (OURS, Some(spec.engine), spec.transport()),
+            Kind::External(trainer) => {
+                let uses_gloo = trainer.baseline == Baseline::Torch && spec.workers > 1;
+                (
+                    trainer.baseline.name(),
+                    None,
+                    if uses_gloo { "gloo" } else { "none" },
+                )
             }
-            Kind::Peer(one) => (one.peer.name(), none(), "none"),
         };
         let row = Row {
             system,
@@ -135,7 +54,7 @@ impl<'a> SystemUnderTest<'a> {
             model: sweep.settings.family.name(),
             workers: spec.workers,
             oversubscribed: lab.is_oversubscribed(),
-            engine,
+            engine: engine.map_or("none".into(), |engine| engine.to_string()),
             transport,
             setup: Setup::NotRun {},
             medians: None,
@@ -161,30 +80,28 @@ impl<'a> SystemUnderTest<'a> {
         let mut miss = TOO_SLOW;
         let run = match &mut self.kind {
             Kind::Ours(case) => {
-                let whole = harness.find_epochs(case, evaluator)?;
-                if whole.run.seconds < harness.sweep.time_limit {
+                let result = harness.find_epochs(case, evaluator)?;
+                if result.run.seconds < harness.sweep.time_limit {
                     miss = "stopped short of the gap, as converged or at --epochs";
                 }
-                self.row.setup = setup(case, &whole);
-                Some(whole.run)
+                self.row.setup = setup(case, &result);
+                Some(result.run)
             }
-            Kind::Peer(trainer) => match trainer.baseline.unsupported(evaluator.problem.family) {
-                Some(unsupported) => {
-                    miss = unsupported;
+            Kind::External(trainer) => match trainer.unsupported(evaluator.problem.family) {
+                Some(reason) => {
+                    miss = reason;
                     None
                 }
                 None => {
                     tracing::info!("{}: tuning {}", self.row.dataset.name, self.row.system);
                     let trainer = *trainer;
-                    self.peer(trainer, harness, evaluator)?
+                    self.run_external(trainer, harness, evaluator)?
                 }
             },
         };
-        let in_time = |run: &Run| run.seconds <= harness.sweep.time_limit;
-        if !run
-            .as_ref()
-            .is_some_and(|run| evaluator.passes(run.metrics.objective) && in_time(run))
-        {
+        let limit = harness.sweep.time_limit;
+        let succeeds = |run: &Run| evaluator.passes(run.metrics.objective) && run.seconds <= limit;
+        if !run.as_ref().is_some_and(succeeds) {
             (self.gave_up, self.row.note) = (true, self.row.note.or(Some(miss)));
             self.row.runs.extend(run);
         }
@@ -195,26 +112,28 @@ impl<'a> SystemUnderTest<'a> {
         let run = match (&self.kind, harness.evaluator) {
             _ if self.gave_up => None,
             (Kind::Ours(case), _) => {
-                let whole = harness.ours(case)?;
-                self.row.setup = setup(case, &whole);
-                Some(whole.run)
+                let result = harness.ours(case)?;
+                self.row.setup = setup(case, &result);
+                Some(result.run)
             }
-            (Kind::Peer(trainer), Some(evaluator)) => self.peer(trainer, harness, evaluator)?,
-            (Kind::Peer(_), None) => None,
+            (Kind::External(trainer), Some(evaluator)) => {
+                self.run_external(trainer, harness, evaluator)?
+            }
+            (Kind::External(_), None) => None,
         };
         self.row.runs.extend(run);
         Ok(())
     }
 
     /// Tunes the first time, and from then on repeats what tuning chose.
-    fn peer(
+    fn run_external(
         &mut self,
         trainer: &ExternalTrainer,
         harness: &Harness<'_>,
         evaluator: &Evaluator<'_>,
     ) -> Result<Option<Run>, Error> {
         let choice = match &self.row.setup {
-            Setup::Peer { choice, .. } => Some(choice),
+            Setup::External { choice, .. } => Some(choice),
             _ => None,
         };
         let (optimum, target) = (evaluator.reference.optimum, evaluator.reference.target);
@@ -230,10 +149,10 @@ impl<'a> SystemUnderTest<'a> {
             return Ok(None);
         };
         let objective = evaluator.score(self.row.system, &response.weights)?;
-        let Response { seconds, .. } = response;
+        let seconds = response.seconds;
         let mut run = Run::new(seconds, response.wait_seconds, objective);
         let epoch = response.choice.effort;
-        if trainer.baseline == Peer::Torch {
+        if trainer.baseline == Baseline::Torch {
             run.metrics.epochs = Some(epoch);
             run.metrics.epoch_seconds = Some(seconds / epoch as f64);
             run.metrics.samples_per_second =
@@ -249,7 +168,7 @@ impl<'a> SystemUnderTest<'a> {
             seconds,
             objective,
         });
-        self.row.setup = Setup::Peer {
+        self.row.setup = Setup::External {
             version: response.version,
             choice: response.choice,
         };
@@ -265,23 +184,17 @@ impl<'a> SystemUnderTest<'a> {
             gap: objective.map(|value| evaluator.reference.gap(value)),
             reference: evaluator.reference,
         });
-        if !self.gave_up
-            && row
-                .convergence
-                .is_some_and(|convergence| !convergence.reached)
-        {
+        if !self.gave_up && row.convergence.is_some_and(|it| !it.reached) {
             row.note = Some("reached the gap in tuning, but not when it was timed");
         }
         row
     }
 }
 
-fn setup(case: &Case, whole: &CaseResult) -> Setup {
+fn setup(case: &Case, result: &CaseResult) -> Setup {
     Setup::Ours {
-        parameters: whole.parameters.clone(),
-        bits: case.bits,
-        pipeline: case.pipeline,
-        parallel: case.parallel().to_string(),
+        parameters: result.parameters.clone(),
+        options: case.options.clone(),
         case: case.clone(),
     }
 }

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use serde_json::Value;
-
-use super::Baseline;
-use super::results::{BreakEven, DatasetInfo, OURS, Results, Row, Setup};
-use super::run::Spread;
 use wiresum_bench_common::write_table;
+
+use super::case::{Baseline, CaseOptions};
+use super::results::{BreakEven, OURS, Results, Row, Setup};
+use super::run::Spread;
 
 const HEADINGS: [&str; 11] = [
     "system",
@@ -23,18 +23,6 @@ const HEADINGS: [&str; 11] = [
     "gap",
 ];
 
-impl fmt::Display for DatasetInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let origin = if self.generated { " (generated)" } else { "" };
-        let (name, rows, features) = (self.name.escape_debug(), self.rows, self.features);
-        let nonzeros = self.nonzeros;
-        write!(
-            f,
-            "{name}{origin}: {rows} rows, {features} features, {nonzeros} non-zeros"
-        )
-    }
-}
-
 impl Spread {
     pub(crate) fn cells(&self) -> [String; 2] {
         let range = format!("{:.4}-{:.4}", self.min_seconds, self.max_seconds);
@@ -46,17 +34,11 @@ impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Setup::Ours {
-                parameters, case, ..
-            } => {
-                let batch = Some(parameters.batch);
-                f.write_str(&options(
-                    batch,
-                    case.bits,
-                    case.pipeline,
-                    case.data_parallel,
-                ))
-            }
-            Setup::Peer { choice, .. } => {
+                parameters,
+                options,
+                ..
+            } => f.write_str(&describe(Some(parameters.batch), options)),
+            Setup::External { choice, .. } => {
                 let option = |(name, value): (&String, &Value)| match value {
                     Value::String(text) => text.clone(),
                     number => format!("{name} {number}"),
@@ -70,12 +52,12 @@ impl fmt::Display for Setup {
 }
 
 /// Names only what differs from the defaults.
-fn options(batch: Option<usize>, bits: u32, pipeline: bool, data_parallel: bool) -> String {
+fn describe(batch: Option<usize>, options: &CaseOptions) -> String {
     let parts = [
         Some(batch.map_or("the default batch".into(), |rows| format!("batch {rows}"))),
-        (bits != 32).then(|| format!("{bits} bits")),
-        (!pipeline).then(|| "no pipeline".into()),
-        data_parallel.then(|| "data-parallel".into()),
+        (options.bits != 32).then(|| format!("{} bits", options.bits)),
+        (!options.pipeline).then(|| "no pipeline".into()),
+        (options.parallel == "data").then(|| "data-parallel".into()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
@@ -130,10 +112,7 @@ fn summary_line(row: &Row, rows: &[Row]) -> Option<String> {
             "wiresum reaches {share:.0}% of its samples a second"
         ));
     }
-    let reached = |row: &Row| {
-        row.convergence
-            .is_some_and(|convergence| convergence.reached)
-    };
+    let reached = |row: &Row| row.convergence.is_some_and(|it| it.reached);
     let time = |row: &Row| row.medians.filter(|_| reached(row));
     let times = ours.filter_map(time).map(|medians| medians.time.seconds);
     let ratio = time(row)?.time.seconds / times.reduce(f64::min)?;
@@ -142,12 +121,7 @@ fn summary_line(row: &Row, rows: &[Row]) -> Option<String> {
 
 impl fmt::Display for BreakEven {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let options = options(
-            self.batch,
-            self.bits,
-            self.pipeline,
-            self.parallel == "data",
-        );
+        let options = describe(self.batch, &self.options);
         write!(f, "{} workers, {options}: ", self.workers)?;
         match (self.loses_at, self.pays_from) {
             (Some(loses), Some(pays)) => write!(
@@ -166,11 +140,8 @@ impl fmt::Display for BreakEven {
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (at, rows) in self
-            .results
-            .chunk_by(|a, b| a.dataset == b.dataset)
-            .enumerate()
-        {
+        let datasets = self.results.chunk_by(|a, b| a.dataset == b.dataset);
+        for (at, rows) in datasets.enumerate() {
             let space = if at > 0 { "\n" } else { "" };
             write!(f, "{space}{}; {}", rows[0].dataset, rows[0].model)?;
             match rows[0].convergence {

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use wiresum_bench_train::compare::DatasetInfo;
-use wiresum_bench_train::{Density, Generated, NamedShape};
+use wiresum_bench_train::{DatasetInfo, Density, Generated, NamedShape};
 use wiresum_data::{Bits, IndexBase, Source};
 use wiresum_trainer::model::{Files, Job};
 use wiresum_trainer::{Exchange, Family, Input, Parallel, Settings};
@@ -100,12 +99,8 @@ impl Data {
 
     /// All of it, at full precision.
     pub(super) fn whole(&self, family: Family) -> Result<Loaded, Failure> {
-        self.part(
-            &mut Worker::alone(),
-            &Settings::new(family),
-            Parallel::Model,
-            Bits::FULL,
-        )
+        let (mut worker, settings) = (Worker::alone(), Settings::new(family));
+        self.part(&mut worker, &settings, Parallel::Model, Bits::FULL)
     }
 
     /// Its description, and all of it if the launcher is to `keep` it.
@@ -142,16 +137,12 @@ impl Data {
         parallel: Parallel,
         bits: Bits,
     ) -> Result<Loaded, Failure> {
-        let (rank, world_size, family) = (worker.rank(), worker.world_size(), settings.family);
+        let family = settings.family;
         match self {
             Data::Generated(NamedShape { shape, density, .. }) => {
-                let data = match parallel {
-                    Parallel::Data => {
-                        Generated::of_rows(*shape, *density, bits, family, parallel.rows(worker))
-                    }
-                    _ => Generated::new(*shape, *density, bits, family, rank, world_size),
-                };
-                Ok(Loaded::Generated(data.map_err(Failure::usage)?.into()))
+                let rank_of = (worker.rank(), worker.world_size());
+                let data = Generated::new(*shape, *density, bits, family, parallel, rank_of);
+                Ok(Loaded::Generated(data?.into()))
             }
             Data::File(source) => {
                 let mut files = Files::new(source.clone());

@@ -7,12 +7,13 @@ use std::path::Path;
 
 use clap::Args;
 use serde::Serialize;
-use wiresum_bench_train::Report;
-use wiresum_bench_train::compare::{Case, Comparison, Error, ReaderBenchmark};
+use wiresum_bench_train::compare::{Case, Comparison, ReaderBenchmark};
+use wiresum_bench_train::{Error, Report};
 use wiresum_lab::{Scratch, Spec};
 
 use self::data::{Data, DataOptions, Loaded};
 use self::sweep::SweepOptions;
+use super::print::print_report;
 use crate::failure::Failure;
 use crate::output;
 use crate::placement::{Placement, Role};
@@ -42,7 +43,7 @@ pub(crate) struct Train {
 
 /// Training's own JSON fields, and the benchmark's beside them.
 #[derive(Serialize)]
-struct Both<S> {
+struct JsonReport<S> {
     #[serde(flatten)]
     report: Report,
     #[serde(flatten)]
@@ -86,7 +87,7 @@ impl Train {
         };
         let report = Report::measure(data, &outcome);
         if self.options.json {
-            output::print_json(&Both { report, summary })
+            output::print_json(&JsonReport { report, summary })
         } else {
             output::print(format_args!("{summary}{report}"))
         }
@@ -97,8 +98,8 @@ impl Train {
         let case = Case::read(folder)?;
         let mut settings = self.options.settings()?;
         (settings.batch, settings.epochs) = (case.batch, case.epochs);
-        settings.pipeline = case.pipeline;
-        (self.options.bits, self.options.parallel) = (case.bits(), case.parallel());
+        settings.pipeline = case.options.pipeline;
+        (self.options.bits, self.options.parallel) = (case.options.bits(), case.options.parallel());
         let role = (case.workers > 1).then(|| self.placement.role());
         let mut worker = match role.transpose()? {
             Some(Role::Rank(config)) => Worker::join(&config)?,
@@ -126,7 +127,7 @@ impl Train {
             }
             outcome?;
         }
-        self.print(&comparison.finish())
+        print_report(&comparison.finish(), self.options.json)
     }
 
     fn time_readers(&self, sets: &[Data]) -> Result<(), Failure> {
@@ -141,15 +142,7 @@ impl Train {
                 }
             }
         }
-        self.print(&readers.finish())
-    }
-
-    fn print(&self, results: &(impl Serialize + std::fmt::Display)) -> Result<(), Failure> {
-        if self.options.json {
-            output::print_json(results)
-        } else {
-            output::print(results)
-        }
+        print_report(&readers.finish(), self.options.json)
     }
 }
 

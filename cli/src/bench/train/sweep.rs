@@ -53,19 +53,15 @@ pub(super) struct SweepOptions {
 }
 
 fn baselines() -> impl TypedValueParser<Value = Baseline> {
-    PossibleValuesParser::new(Baseline::ALL.map(Baseline::name)).try_map(|name| name.parse())
+    PossibleValuesParser::new(Baseline::ALL.iter().map(|baseline| baseline.name()))
+        .try_map(|name| name.parse())
 }
 
 fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
     move |text| {
         let number = text.parse().ok().filter(|number| range.contains(number));
-        number.ok_or_else(|| {
-            format!(
-                "give a number from {:?} to {:?}",
-                range.start(),
-                range.end()
-            )
-        })
+        let (least, most) = (range.start(), range.end());
+        number.ok_or_else(|| format!("give a number from {least:?} to {most:?}"))
     }
 }
 
@@ -120,8 +116,7 @@ fn values<G, T: PartialEq>(given: &[G], meaning: impl Fn(&G) -> T, plain: T) -> 
         }
     }
     if values.is_empty() {
-        vec![plain]
-    } else {
-        values
+        values.push(plain);
     }
+    values
 }

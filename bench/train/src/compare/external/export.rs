@@ -1,20 +1,20 @@
-//! Writing a data set for peers to load.
+//! Writing a data set for external trainers to load.
 
 use std::io::{self, Write};
 use std::path::Path;
 
 use serde_json::json;
+use wiresum_bench_common::files::{self, FileError};
 use wiresum_data::Matrix;
 use wiresum_trainer::Targets;
 
 use crate::compare::problem::{Problem, target};
-use crate::compare::{Error, files};
 
-/// From this share of non-zeros on, peers get a dense array, on which BLAS is faster.
+/// From this share of non-zeros on, they get a dense array, on which BLAS is faster.
 const DENSE_FROM: f64 = 0.15;
 
 /// Writes the arrays that `problem.py` reads.
-pub(crate) fn export(problem: &Problem<'_>, nonzeros: u64, folder: &Path) -> Result<(), Error> {
+pub(crate) fn export(problem: &Problem<'_>, nonzeros: u64, folder: &Path) -> Result<(), FileError> {
     let matrix = problem.matrix;
     let (rows, features) = (matrix.rows(), matrix.columns());
     let dense = nonzeros as f64 >= DENSE_FROM * rows as f64 * features as f64;
@@ -28,7 +28,7 @@ pub(crate) fn export(problem: &Problem<'_>, nonzeros: u64, folder: &Path) -> Res
     });
     files::write_json(&folder.join("problem.json"), &dataset)?;
     let array = |name: &str, fill: &mut dyn FnMut(usize, &mut Vec<u8>)| {
-        files::write(&folder.join(name), |file| by_row(file, rows, fill))
+        files::write_with(&folder.join(name), |file| by_row(file, rows, fill))
     };
     array("targets", &mut |row, bytes| {
         bytes.extend(target(problem.targets, row).to_ne_bytes());
@@ -57,7 +57,11 @@ pub(crate) fn export(problem: &Problem<'_>, nonzeros: u64, folder: &Path) -> Res
 }
 
 /// Writes LIBSVM text, with the six decimals that scaled public sets tend to have.
-pub(crate) fn write_libsvm(matrix: &Matrix, targets: &Targets, path: &Path) -> Result<(), Error> {
+pub(crate) fn write_libsvm(
+    matrix: &Matrix,
+    targets: &Targets,
+    path: &Path,
+) -> Result<(), FileError> {
     let mut line = |row: usize, text: &mut Vec<u8>| {
         // Writing to a vector cannot fail.
         let _ = write!(text, "{}", target(targets, row));
@@ -66,7 +70,7 @@ pub(crate) fn write_libsvm(matrix: &Matrix, targets: &Targets, path: &Path) -> R
         });
         text.push(b'\n');
     };
-    files::write(path, |file| by_row(file, matrix.rows(), &mut line))
+    files::write_with(path, |file| by_row(file, matrix.rows(), &mut line))
 }
 
 fn by_row(

@@ -2,123 +2,55 @@
 
 mod export;
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use wiresum_lab::Lab;
+use wiresum_bench_common::{files, python};
+use wiresum_lab::{Binding, Lab, Supervisor};
 use wiresum_trainer::Family;
 
 pub(crate) use self::export::{export, write_libsvm};
+use super::Baseline;
 use super::run::HistoryPoint;
-use super::{Error, files};
+use crate::Error;
 
-const SCRIPTS: [(&str, &str); 7] = [
-    (
-        "harness.py",
-        include_str!("../../../../baselines/train/harness.py"),
-    ),
-    (
-        "problem.py",
-        include_str!("../../../../baselines/train/problem.py"),
-    ),
-    (
-        "tuning.py",
-        include_str!("../../../../baselines/train/tuning.py"),
-    ),
-    (
-        "peer_liblinear.py",
-        include_str!("../../../../baselines/train/peer_liblinear.py"),
-    ),
-    (
-        "run_reader.py",
-        include_str!("../../../../baselines/train/run_reader.py"),
-    ),
-    (
-        "peer_sklearn.py",
-        include_str!("../../../../baselines/train/peer_sklearn.py"),
-    ),
-    (
-        "peer_torch.py",
-        include_str!("../../../../baselines/train/peer_torch.py"),
-    ),
+macro_rules! scripts {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../../../baselines/train/", $name)))),*]
+    };
+}
+
+const SCRIPTS: [(&str, &str); 7] = scripts![
+    "harness.py",
+    "problem.py",
+    "tuning.py",
+    "run_liblinear.py",
+    "run_reader.py",
+    "run_sklearn.py",
+    "run_torch.py"
 ];
 
-/// Another trainer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Peer {
-    /// LIBLINEAR.
-    Liblinear,
-    /// scikit-learn.
-    Sklearn,
-    /// PyTorch over Gloo.
-    Torch,
-}
-
-impl Peer {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Peer::Liblinear => "liblinear",
-            Peer::Sklearn => "sklearn",
-            Peer::Torch => "torch",
-        }
-    }
-
-    /// Why it cannot be compared on this model, if so.
-    pub(crate) fn unsupported(self, family: Family) -> Option<&'static str> {
-        match (self, family) {
-            (Peer::Liblinear, Family::Softmax) => {
-                Some("not run: it fits one class against the rest, which is another problem")
-            }
-            (Peer::Liblinear, Family::Poisson) => Some("not run: it has no Poisson model"),
-            _ => None,
-        }
-    }
-
-    /// Finds an interpreter for it, and puts the scripts in `folder`.
-    pub(crate) fn install(self, folder: &Path) -> Result<ExternalTrainer, Error> {
-        let packages = match self {
-            Peer::Liblinear => "liblinear-multicore scipy",
-            Peer::Sklearn => "scikit-learn",
-            Peer::Torch => "torch scipy",
-        };
-        let name = self.name();
-        let python = wiresum_bench_common::python::with(&[name, "scipy"]).map_err(|problem| {
-            Error::Invalid(format!(
-                "--baseline {name}: {problem}, or install it with `python3 -m pip install \
-                 {packages}`"
-            ))
-        })?;
-        for (name, text) in SCRIPTS {
-            files::write(&folder.join(name), |file| file.write_all(text.as_bytes()))?;
-        }
-        Ok(ExternalTrainer {
-            peer: self,
-            python,
-            folder: folder.to_owned(),
-        })
-    }
-}
-
-/// A peer that can be run.
+/// One that is installed, and can be run.
 pub(crate) struct ExternalTrainer {
-    pub(crate) peer: Peer,
+    pub(crate) baseline: Baseline,
     python: PathBuf,
     folder: PathBuf,
 }
 
-/// A peer's options, and how long it is to work: its epochs, iterations or tolerance.
+/// A trainer's options, and how long it is to work: its epochs, iterations or tolerance.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hyperparameters {
     pub(crate) options: Value,
     pub(crate) effort: usize,
 }
 
-/// What a peer is asked. Without a `choice` it tunes, and answers with its best trial.
+/// What a trainer is asked. Without a `choice` it tunes, and answers with its best trial.
+#[derive(Serialize)]
 pub(crate) struct Request<'a> {
     pub(crate) choice: Option<&'a Hyperparameters>,
     pub(crate) batch: Option<usize>,
@@ -142,40 +74,62 @@ pub(crate) struct Response {
 }
 
 impl ExternalTrainer {
+    /// Finds an interpreter for it, and puts the scripts in `folder`.
+    pub(crate) fn find(baseline: Baseline, folder: &Path) -> Result<ExternalTrainer, Error> {
+        let packages = match baseline {
+            Baseline::Liblinear => "liblinear-multicore scipy",
+            Baseline::Sklearn => "scikit-learn",
+            Baseline::Torch => "torch scipy",
+            Baseline::Unconnected => unreachable!("it is our own trainer"),
+        };
+        let python = python::find(&[baseline.name(), "scipy"]).map_err(|problem| {
+            Error::Invalid(format!(
+                "--baseline {baseline}: {problem}, or install it with `python3 -m pip install \
+                 {packages}`"
+            ))
+        })?;
+        for (name, text) in SCRIPTS {
+            files::write(&folder.join(name), text)?;
+        }
+        Ok(ExternalTrainer {
+            baseline,
+            python,
+            folder: folder.to_owned(),
+        })
+    }
+
+    /// Why it cannot be compared on this model, if so.
+    pub(crate) fn unsupported(&self, family: Family) -> Option<&'static str> {
+        match (self.baseline, family) {
+            (Baseline::Liblinear, Family::Softmax) => {
+                Some("not run: it fits one class against the rest, which is another problem")
+            }
+            (Baseline::Liblinear, Family::Poisson) => Some("not run: it has no Poisson model"),
+            _ => None,
+        }
+    }
+
     /// Runs on the cores of the lab's workers. `None` means that no fit ended in time.
     pub(crate) fn run(&self, lab: &Lab, request: &Request<'_>) -> Result<Option<Response>, Error> {
-        let mut cpus: Vec<_> = (0..lab.spec().workers).map(|rank| lab.cpu(rank)).collect();
-        cpus.sort_unstable();
-        cpus.dedup();
-        let fields = json!({
-            "choice": request.choice,
-            "batch": request.batch,
-            "target": request.target,
-            "time_limit": request.time_limit,
-            "cpus": cpus,
-            "verbose": tracing::enabled!(tracing::Level::DEBUG),
-        });
+        let cpus = BTreeSet::from_iter(lab.rank_cpus());
+        let mut fields = json!(request);
+        fields["cpus"] = json!(cpus);
+        fields["verbose"] = json!(tracing::enabled!(tracing::Level::DEBUG));
         files::write_json(&self.folder.join("request.json"), &fields)?;
         let _ = fs::remove_file(self.folder.join("store"));
-        let threads = if self.peer == Peer::Torch {
-            1
-        } else {
-            cpus.len()
-        };
+        let is_torch = self.baseline == Baseline::Torch;
+        let threads = if is_torch { 1 } else { cpus.len() };
         let command = || {
-            let mut command = self.command(&format!("run_{}.py", self.peer.name()));
+            let mut command = self.command(&format!("run_{}.py", self.baseline));
             let pools = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
             command.envs(pools.map(|pool| (pool, threads.to_string())));
             command
         };
-        if self.peer == Peer::Torch {
+        if is_torch {
             lab.run_without_switch(command)
                 .map_err(|error| self.failed(error))?;
         } else {
-            let status = lab.run_instead_of_switch(command())?;
-            if !status.success() {
-                return Err(self.failed(status));
-            }
+            self.check(lab.run_instead_of_switch(command())?)?;
         }
         self.response()
     }
@@ -186,19 +140,37 @@ impl ExternalTrainer {
             return Ok(None);
         }
         let mut response: Response = files::take_json(&self.response_file())?;
-        let path = self.folder.join("weights");
-        let bytes = fs::read(&path).map_err(Error::file(&path))?;
+        let bytes = files::read(&self.folder.join("weights"))?;
         let words = bytes.as_chunks().0.iter().copied();
         response.weights = words.map(f64::from_ne_bytes).collect();
         response.cut_short = cut_short;
         Ok(Some(response))
     }
 
-    pub(crate) fn response_file(&self) -> PathBuf {
+    /// Runs a script that takes one file, and returns its response.
+    pub(crate) fn run_script<T: DeserializeOwned>(
+        &self,
+        script: &str,
+        file: &Path,
+    ) -> Result<T, Error> {
+        let mut command = self.command(script);
+        command.arg(file);
+        self.check(Supervisor::run(command, Binding::default())?)?;
+        Ok(files::take_json(&self.response_file())?)
+    }
+
+    fn check(&self, status: ExitStatus) -> Result<(), Error> {
+        status
+            .success()
+            .then_some(())
+            .ok_or_else(|| self.failed(status))
+    }
+
+    fn response_file(&self) -> PathBuf {
         self.folder.join("response.json")
     }
 
-    pub(crate) fn command(&self, script: &str) -> Command {
+    fn command(&self, script: &str) -> Command {
         let mut command = Command::new(&self.python);
         command.arg(self.folder.join(script)).arg(&self.folder);
         // The scripts import each other, and standard output is for our results alone.
@@ -207,10 +179,10 @@ impl ExternalTrainer {
         command
     }
 
-    pub(crate) fn failed(&self, how: impl std::fmt::Display) -> Error {
+    fn failed(&self, how: impl std::fmt::Display) -> Error {
         Error::Failed(format!(
             "the baseline {} failed under {}: {how}",
-            self.peer.name(),
+            self.baseline,
             self.python.display()
         ))
     }

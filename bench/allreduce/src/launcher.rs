@@ -1,0 +1,61 @@
+//! The benchmark as the process that starts the labs sees it.
+
+use std::path::Path;
+use std::process::Command;
+
+use wiresum_bench_common::files;
+use wiresum_lab::{Lab, Spec};
+
+use crate::machine::Machine;
+use crate::report::files::Files;
+use crate::system::SystemUnderTest;
+use crate::workload::Workload;
+use crate::{Error, Report, Settings, baseline, series};
+
+/// Measures in each of the labs in turn. `rank` gives the command of a process that calls
+/// [`as_rank_in_lab`](crate::as_rank_in_lab) with `folder`, which must be private to this run.
+pub fn in_labs(
+    specs: &[Spec],
+    settings: &Settings,
+    folder: &Path,
+    rank: impl Fn() -> Command,
+) -> Result<Report, Error> {
+    for spec in specs {
+        settings.check(spec.workers)?;
+    }
+    let mut report = Report::new(Machine::timing(settings), Files::check(settings)?);
+    let mut runners = Vec::new();
+    for baseline in settings.baselines() {
+        let runner = baseline::prepare(baseline, settings)?;
+        runner.describe(&mut report.machine);
+        runners.push(runner);
+    }
+    for mut spec in specs.iter().cloned() {
+        spec.baseline = !runners.is_empty();
+        let mut lab = Lab::build(&spec)?;
+        report.machine.add_lab(&lab);
+        let mut ours = settings.empty_series();
+        let mut theirs = Vec::from_iter(runners.iter().map(|runner| (&**runner, ours.clone())));
+        for workload in Workload::rounds(settings) {
+            files::write_json(&folder.join(Workload::FILE), &workload)?;
+            lab.run(&rank)?;
+            series::read_round(folder, &mut ours)?;
+            for (runner, all) in &mut theirs {
+                runner.round(&mut lab, &workload, all)?;
+            }
+        }
+        lab.log_summary();
+        let sut = SystemUnderTest {
+            system: SystemUnderTest::OURS,
+            engine: spec.engine.to_string(),
+            transport: spec.transport().into(),
+            protocol: spec.protocol.name(),
+            algorithm: None,
+            replaces: None,
+            workers: spec.workers,
+            oversubscribed: lab.is_oversubscribed(),
+        };
+        report.add_all(settings, &sut, &ours, &theirs);
+    }
+    Ok(report)
+}

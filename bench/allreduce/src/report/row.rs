@@ -1,0 +1,87 @@
+//! The statistics of one system at one size.
+
+use serde::Serialize;
+
+use crate::series::{Series, histogram};
+use crate::system::SystemUnderTest;
+use crate::{ElementType, Settings, Size};
+
+/// Of the JSON and the CSV. Adding a field does not change it.
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Row {
+    #[serde(flatten)]
+    pub(crate) sut: SystemUnderTest,
+    pub(crate) name: String,
+    #[serde(rename = "type")]
+    pub(crate) element: ElementType,
+    pub(crate) bytes: Size,
+    pub(crate) iterations: u64,
+    pub(crate) mean_us: f64,
+    pub(crate) min_us: f64,
+    pub(crate) p50_us: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) p90_us: Option<f64>,
+    pub(crate) p99_us: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) p999_us: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) p9999_us: Option<f64>,
+    pub(crate) max_us: f64,
+    pub(crate) gbit_per_s: f64,
+    pub(crate) repeats: usize,
+    pub(crate) repeat_p50_us: Vec<f64>,
+    pub(crate) p50_min_us: f64,
+    pub(crate) p50_max_us: f64,
+    #[serde(skip)]
+    pub(crate) series: Series,
+}
+
+impl Row {
+    pub(crate) fn new(
+        settings: &Settings,
+        sut: SystemUnderTest,
+        size: Size,
+        series: &Series,
+    ) -> Row {
+        let times = histogram(&series.repeats);
+        let us = |ns: u64| ns.max(1) as f64 / 1e3;
+        // The time that one call in `calls` exceeds. Fewer calls than that cannot show it.
+        let tail = |calls: u64| {
+            let quantile = 1.0 - 1.0 / calls as f64;
+            (times.len() >= calls).then(|| us(times.value_at_quantile(quantile)))
+        };
+        let median = |repeat| us(histogram([repeat]).value_at_quantile(0.5));
+        let medians = Vec::from_iter(series.repeats.iter().map(median));
+        let median_ns = times.value_at_quantile(0.5).max(1);
+        Row {
+            name: settings.name.as_deref().unwrap_or(sut.system).into(),
+            sut,
+            element: settings.element,
+            bytes: size,
+            iterations: times.len(),
+            mean_us: times.mean().round() / 1e3,
+            min_us: us(times.min()),
+            p50_us: us(median_ns),
+            p90_us: tail(10),
+            p99_us: us(times.value_at_quantile(0.99)),
+            p999_us: tail(1000),
+            p9999_us: tail(10_000),
+            max_us: us(times.max()),
+            gbit_per_s: 8.0 * size.bytes() as f64 / median_ns as f64,
+            repeats: medians.len(),
+            p50_min_us: medians.iter().copied().fold(f64::INFINITY, f64::min),
+            p50_max_us: medians.iter().copied().fold(0.0, f64::max),
+            repeat_p50_us: medians,
+            series: series.clone(),
+        }
+    }
+
+    /// Names the result in a histogram log. It holds no text of the user's.
+    pub(crate) fn tag(&self) -> String {
+        let (system, workers) = (self.sut.system, self.sut.workers);
+        let (element, bytes) = (self.element, self.bytes.bytes());
+        format!("{system}_{element}_{bytes}B_{workers}w")
+    }
+}

@@ -1,0 +1,23 @@
+//! The system under test.
+
+use serde::Serialize;
+
+/// What was measured, apart from the size.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct SystemUnderTest {
+    pub(crate) system: &'static str,
+    pub(crate) engine: String,
+    pub(crate) transport: String,
+    pub(crate) protocol: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) algorithm: Option<&'static str>,
+    /// The system whose place this one takes in an unchanged program, and is compared with.
+    #[serde(skip)]
+    pub(crate) replaces: Option<&'static str>,
+    pub(crate) workers: usize,
+    pub(crate) oversubscribed: bool,
+}
+
+impl SystemUnderTest {
+    pub(crate) const OURS: &str = "wiresum";
+}
