@@ -1,11 +1,11 @@
 //! The C library, as a C program meets it.
 
-mod rig;
+mod harness;
 
 use std::os::unix::fs::symlink;
 use std::process::{Command, Stdio};
 
-use rig::{Running, STRICT, library, source, succeed};
+use harness::{Running, STRICT, library, source, succeed};
 use wiresum_testkit::program;
 
 #[test]

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "roll.h"
-#include "team.h"
+#include "modex.h"
+#include "coll_wiresum.h"
 
 /* The priority is above tuned and han, and below the components that stage GPU buffers. */
 struct settings settings = {.priority = 60};
-int world_rank = NOBODY;
+int world_rank = NO_RANK;
 
 static const struct {
     const char *name;
@@ -22,7 +22,7 @@ static const struct {
 };
 
 static _Atomic uint64_t counts[COLLECTIVES][2];
-static struct team *_Atomic world;
+static struct comm_state *_Atomic world;
 
 extern struct ompi_component mca_coll_wiresum_component;
 
@@ -62,47 +62,47 @@ void *allocate(size_t bytes)
 
 static int enable(struct ompi_module *module, MPI_Comm comm)
 {
-    struct team *team = (struct team *)module;
+    struct comm_state *state = (struct comm_state *)module;
     const struct ompi_provider *providers = ompi_providers(comm);
     for (int i = 0; i < COLLECTIVES; i++) {
         if (!providers || !providers[collectives[i].place].function)
             return OMPI_UNAVAILABLE;
-        team->next_provider[i] = providers[collectives[i].place];
-        ompi_retain(team->next_provider[i].module);
+        state->previous[i] = providers[collectives[i].place];
+        ompi_retain(state->previous[i].module);
     }
     if (comm == MPI_COMM_WORLD)
-        world = team;
+        world = state;
     return MPI_SUCCESS;
 }
 
 /* han in Open MPI 4.1 calls some entries of the table with another entry's module. */
-struct team *team_of(struct ompi_module *module, MPI_Comm comm, enum collective collective)
+struct comm_state *state_of(struct ompi_module *module, MPI_Comm comm, enum collective collective)
 {
     if (module->enable != enable)
         module = ompi_providers(comm)[collectives[collective].place].module;
-    return (struct team *)module;
+    return (struct comm_state *)module;
 }
 
 /* han gives a communicator up by replacing itself in the table and calling what then stands there.
  * If that were still this component, the two would call each other without end. Open MPI may read
  * the nonblocking entry from any thread, so that one stays. */
-void step_aside(struct team *team, struct ompi_provider saved[COLLECTIVES])
+void step_aside(struct comm_state *state, struct ompi_provider saved[COLLECTIVES])
 {
-    struct ompi_provider *providers = ompi_providers(team->comm);
+    struct ompi_provider *providers = ompi_providers(state->comm);
     for (int i = 0; i < COLLECTIVES; i++) {
         if (i != IALLREDUCE) {
             saved[i] = providers[collectives[i].place];
-            providers[collectives[i].place] = team->next_provider[i];
+            providers[collectives[i].place] = state->previous[i];
         }
     }
 }
 
-void step_back(struct team *team, const struct ompi_provider saved[COLLECTIVES])
+void step_back(struct comm_state *state, const struct ompi_provider saved[COLLECTIVES])
 {
-    struct ompi_provider *providers = ompi_providers(team->comm);
+    struct ompi_provider *providers = ompi_providers(state->comm);
     for (int i = 0; i < COLLECTIVES; i++) {
         if (i != IALLREDUCE) {
-            team->next_provider[i] = providers[collectives[i].place];
+            state->previous[i] = providers[collectives[i].place];
             providers[collectives[i].place] = saved[i];
         }
     }
@@ -110,39 +110,39 @@ void step_back(struct team *team, const struct ompi_provider saved[COLLECTIVES])
 
 static void destruct(void *module)
 {
-    struct team *team = module;
-    if (team == world)
+    struct comm_state *state = module;
+    if (state == world)
         world = NULL;
-    watch_remove(team);
-    setup_leave(team);
+    watchdog_remove(state);
+    leave_job(state);
     for (int i = 0; i < COLLECTIVES; i++)
-        if (team->next_provider[i].module)
-            ompi_release(team->next_provider[i].module);
-    free(team->seats);
-    free(team->leaders);
+        if (state->previous[i].module)
+            ompi_release(state->previous[i].module);
+    free(state->procs);
+    free(state->leaders);
 }
 
 /* This sends nothing, so that making a communicator costs no more than it did. */
 static struct ompi_module *comm_query(MPI_Comm comm, int *priority)
 {
     static struct ompi_class class;
-    struct team *team = ompi_new_module(&class, sizeof *team, destruct);
-    if (!team)
+    struct comm_state *state = ompi_new_module(&class, sizeof *state, destruct);
+    if (!state)
         return NULL;
-    team->comm = comm;
-    team->module.enable = enable;
+    state->comm = comm;
+    state->module.enable = enable;
     for (int i = 0; i < COLLECTIVES; i++)
-        team->module.collectives[collectives[i].place] = collectives[i].function;
+        state->module.collectives[collectives[i].place] = collectives[i].function;
     *priority = settings.priority;
-    return &team->module;
+    return &state->module;
 }
 
 /* Tasks may move while MPI_Finalize waits for the other ranks, but not once it frees the world. */
 static int progress(void)
 {
-    if (world && roll_may_agree())
-        watch_poll();
-    return world || !ompi_is_finalized() ? queue_progress() : 0;
+    if (world && modex_may_agree())
+        watchdog_poll();
+    return world || !ompi_is_finalized() ? progress_poll() : 0;
 }
 
 /* Ranks whose settings differ would offload different calls. */
@@ -166,15 +166,15 @@ static int open_component(void)
 {
     if (!ompi_adapt(&mca_coll_wiresum_component))
         return OMPI_UNAVAILABLE;
-    roll_sign(hash_settings());
+    modex_publish(hash_settings());
     return MPI_SUCCESS;
 }
 
 static int close_component(void)
 {
     opal_progress_unregister(progress);
-    setup_finish();
-    if (settings.verbose && world_rank != NOBODY)
+    leave_all_jobs();
+    if (settings.verbose && world_rank != NO_RANK)
         print_counts();
     return MPI_SUCCESS;
 }

@@ -2,8 +2,8 @@
 
 use wiresum_testkit::privileged;
 
+use crate::harness::Running;
 use crate::launch::{Job, OpenMpi};
-use crate::rig::Running;
 use crate::{scenario, switch};
 
 on_both! {

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use wiresum_testkit::{program, require};
 
-use crate::rig::{Running, STRICT, library, source, succeed};
+use crate::harness::{Running, STRICT, library, source, succeed};
 
 /// An installation of Open MPI, with the component and the programs that its `mpicc` has built.
 pub struct OpenMpi {
@@ -45,7 +45,7 @@ impl OpenMpi {
         let mut build = Command::new(source("openmpi/build"));
         build.arg(&built).arg(library("libwiresum.a"));
         succeed(build.env("MPICC", bin.join("mpicc")));
-        for name in ["hangs", "numbers", "scenarios"] {
+        for name in ["hangs", "datatypes", "scenarios"] {
             let mut mpicc = Command::new(bin.join("mpicc"));
             mpicc.arg(source(&format!("openmpi/tests/{name}.c")));
             mpicc.env("OMPI_CC", "cc").args(STRICT).args(["-lm", "-o"]);

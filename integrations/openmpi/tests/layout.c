@@ -10,8 +10,8 @@
 
 #include <pmix_common.h>
 
-#include "../src/roll.h"
-#include "../src/team.h"
+#include "../src/modex.h"
+#include "../src/coll_wiresum.h"
 
 #define WORD sizeof(void *)
 #define EXTRA (OMPI_MAJOR_VERSION == 5)
@@ -58,9 +58,9 @@ SAME(LEVEL_BASIC, OPAL_INFO_LVL_1);
 SAME(SCOPE_READ_ONLY, MCA_BASE_VAR_SCOPE_READONLY);
 SAME(SEND_STANDARD, MCA_PML_BASE_SEND_STANDARD);
 
-SAME(sizeof(struct roll_directive), sizeof(pmix_info_t));
-FIELD(roll_directive, value.data, pmix_info_t, value.data);
-FIELD(roll_process, rank, pmix_proc_t, rank);
-SAME(ROLL_BOOL, PMIX_BOOL);
-SAME(ROLL_GLOBAL, PMIX_GLOBAL);
-SAME(ROLL_UINT64, PMIX_UINT64);
+SAME(sizeof(struct modex_info), sizeof(pmix_info_t));
+FIELD(modex_info, value.data, pmix_info_t, value.data);
+FIELD(modex_proc, rank, pmix_proc_t, rank);
+SAME(MODEX_BOOL, PMIX_BOOL);
+SAME(MODEX_GLOBAL, PMIX_GLOBAL);
+SAME(MODEX_UINT64, PMIX_UINT64);

@@ -1,16 +1,16 @@
 //! The component under stock `mpirun`. Each check runs on the system's Open MPI, and among the
 //! slow tests on Open MPI 5.
 
+#[path = "../../c/tests/harness/mod.rs"]
+mod harness;
 mod launch;
-#[path = "../../c/tests/rig/mod.rs"]
-mod rig;
 
 use std::net::UdpSocket;
 use std::process::Command;
 use std::time::Duration;
 
+use harness::{Running, source, succeed};
 use launch::{Job, OpenMpi, Outcome};
-use rig::{Running, source, succeed};
 use wiresum_collective::{Config, Group};
 use wiresum_testkit::privileged;
 
@@ -81,8 +81,8 @@ fn loopback_payload() -> u16 {
     switch.handle.status().jobs[0].shape.unwrap().payload
 }
 
-fn compare_numbers(mpi: &OpenMpi, hosts: &str, members: u16, losses: &[f64]) {
-    let program = format!("numbers {members} {}", loopback_payload());
+fn compare_datatypes(mpi: &OpenMpi, hosts: &str, members: u16, losses: &[f64]) {
+    let program = format!("datatypes {members} {}", loopback_payload());
     let stock = mpi.job(&"a".repeat(hosts.len()), &program).run().printed;
     let calls: u64 = stock.lines().last().unwrap().parse().unwrap();
     assert!(calls > 1900, "{calls}");
@@ -100,12 +100,12 @@ fn compare_numbers(mpi: &OpenMpi, hosts: &str, members: u16, losses: &[f64]) {
 }
 
 fn every_type_and_operation_gives_the_stock_result_with_and_without_loss(mpi: &OpenMpi) {
-    compare_numbers(mpi, "aaa", 3, &[0.0, 0.02]);
+    compare_datatypes(mpi, "aaa", 3, &[0.0, 0.02]);
 }
 
 fn ranks_of_a_host_give_the_stock_result_and_join_as_one(mpi: &OpenMpi) {
     if privileged() {
-        compare_numbers(mpi, "abaaa", 2, &[0.01]);
+        compare_datatypes(mpi, "abaaa", 2, &[0.01]);
     }
 }
 

@@ -16,7 +16,7 @@ import pytest
 
 import wiresum
 
-PATIENCE = 120
+TIMEOUT = 120
 _names = (f"test-{number}" for number in itertools.count())
 
 
@@ -50,7 +50,7 @@ class Switch:
 
         with ThreadPoolExecutor(size) as pool:
             futures = [pool.submit(rank, number) for number in range(size)]
-            return [future.exception(PATIENCE) or future.result() for future in futures]
+            return [future.exception(TIMEOUT) or future.result() for future in futures]
 
 
 @pytest.fixture(scope="session")
@@ -126,6 +126,6 @@ def script(start, switch, job):
 
 def output(process):
     """What a process that succeeds prints."""
-    out, err = process.communicate(timeout=PATIENCE)
+    out, err = process.communicate(timeout=TIMEOUT)
     assert process.returncode == 0, out + err
     return out

@@ -8,7 +8,7 @@ import threading
 
 import numpy as np
 import pytest
-from conftest import PATIENCE, output
+from conftest import TIMEOUT, output
 
 import wiresum
 
@@ -199,7 +199,7 @@ def test_a_call_timeout_ends_the_wait_for_a_live_rank(switch):
 
     def work(group):
         if group.rank == 1:
-            given_up.wait(PATIENCE)
+            given_up.wait(TIMEOUT)
             group.call_timeout = None
             group.allreduce(np.ones(3))
             return group.barrier()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import PATIENCE, output
+from conftest import TIMEOUT, output
 
 import wiresum
 
@@ -26,7 +26,7 @@ def interrupt(process):
     assert process.stdout.readline(), process.stderr.read()
     time.sleep(0.3)
     process.send_signal(signal.SIGINT)
-    complaint = process.communicate(timeout=PATIENCE)[1]
+    complaint = process.communicate(timeout=TIMEOUT)[1]
     assert process.returncode == -signal.SIGINT, complaint
     assert complaint.endswith("KeyboardInterrupt\n")
 
@@ -134,7 +134,7 @@ def test_exit_leaves_the_job_though_a_daemon_thread_is_in_a_call(script, peer):
     """
     process = script(code, 1, 2, WIRESUM_TIMEOUT=FOREVER)
     with peer() as group:
-        assert process.communicate(timeout=PATIENCE) == ("", "")
+        assert process.communicate(timeout=TIMEOUT) == ("", "")
         assert process.returncode == 0
         with pytest.raises(wiresum.Error, match="rank 1 of 2 left"):
             [group.barrier() for _ in range(2)]

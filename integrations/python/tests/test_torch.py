@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import PATIENCE, needs, output
+from conftest import TIMEOUT, needs, output
 
 pytestmark = pytest.mark.torch
 HERE = Path(__file__).parent
@@ -48,7 +48,7 @@ def test_a_rank_that_dies_in_ddp_is_named(start, switch, tmp_path):
         "STORE": tmp_path / "store",
     }
     ranks = [start(sys.executable, HERE / "ranks/dying.py", RANK=r, **variables) for r in range(2)]
-    complaint = ranks[0].communicate(timeout=PATIENCE)[1]
+    complaint = ranks[0].communicate(timeout=TIMEOUT)[1]
     assert ranks[0].returncode == 1, complaint
     assert "rank 1 of 2 sent nothing for 2 s" in complaint
 

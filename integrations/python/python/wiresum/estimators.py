@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._columns import Columns
+from ._partition import Columns
 from ._errors import Error, UsageError
 from ._native import Group, rounding_tolerance, train
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .._errors import Error, UsageError
 from .._native import Group
-from ._meeting import meet
+from ._rendezvous import agree_on_job_name
 from ._tensors import (
     Tensors,
     block_scaled,
@@ -55,7 +55,7 @@ class ProcessGroup(dist.ProcessGroup):
         most_exact, seconds = block_scaled(), options.timeout.total_seconds()
         silence = max(min(seconds, _SILENCE), _LEAST_SILENCE)
         self._group = Group(
-            job=meet(options.store, self._rank, self._size, seconds),
+            job=agree_on_job_name(options.store, self._rank, self._size, seconds),
             rank=self._rank,
             world_size=self._size,
             timeout=None if os.environ.get("WIRESUM_TIMEOUT") else silence,

@@ -16,7 +16,7 @@ from .._errors import Error
 _LONGEST_PAUSE = 0.05
 
 
-def meet(store: Store, rank: int, size: int, seconds: float) -> str:
+def agree_on_job_name(store: Store, rank: int, size: int, seconds: float) -> str:
     """Returns the same new name on all ranks, once all have come."""
     deadline = time.monotonic() + seconds
     name = _lead(store, size, deadline) if rank == 0 else _follow(store, rank, deadline)

@@ -1,11 +1,11 @@
-#include "numbers.h"
+#include "datatype.h"
 
 #include <limits.h>
 #include <math.h>
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
-enum family { SIGNED, UNSIGNED, REAL, COMPLEX, TRUTH, BITS };
+enum family { SIGNED, UNSIGNED, REAL, COMPLEX, LOGICAL, BYTE };
 
 /* The most used come first. */
 static const struct {
@@ -39,9 +39,9 @@ static const struct {
     {MPI_AINT, SIGNED},
     {MPI_OFFSET, SIGNED},
     {MPI_COUNT, SIGNED},
-    {MPI_BYTE, BITS},
-    {MPI_C_BOOL, TRUTH},
-    {MPI_CXX_BOOL, TRUTH},
+    {MPI_BYTE, BYTE},
+    {MPI_C_BOOL, LOGICAL},
+    {MPI_CXX_BOOL, LOGICAL},
     {MPI_C_FLOAT_COMPLEX, COMPLEX},
     {MPI_C_DOUBLE_COMPLEX, COMPLEX},
     {MPI_CXX_FLOAT_COMPLEX, COMPLEX},
@@ -75,12 +75,12 @@ static int library_type(enum family family, int size)
         return part == 4 ? WIRESUM_F32 : part == 8 ? WIRESUM_F64 : 0;
     }
     for (int type = WIRESUM_I8; type <= WIRESUM_I64; type += 2)
-        if (numbers_width(type) == (size_t)size)
+        if (datatype_size(type) == (size_t)size)
             return type + (family != SIGNED);
     return 0;
 }
 
-void numbers_init(void)
+void datatype_init(void)
 {
     for (size_t i = 0; i < LENGTH(types); i++) {
         int size = 0;
@@ -96,16 +96,16 @@ static bool allows(enum family family, int op)
         return op <= WIRESUM_MAX;
     case COMPLEX:
         return op == WIRESUM_SUM;
-    case TRUTH:
+    case LOGICAL:
         return op >= WIRESUM_LOGICAL_AND;
-    case BITS:
+    case BYTE:
         return op >= WIRESUM_BIT_AND && op <= WIRESUM_BIT_XOR;
     default:
         return true;
     }
 }
 
-bool numbers_translate(int count, MPI_Datatype type, MPI_Op op, struct shape *shape)
+bool signature_of(int count, MPI_Datatype type, MPI_Op op, struct signature *signature)
 {
     size_t t = 0, o = 0;
     while (o < LENGTH(ops) && ops[o] != op)
@@ -114,32 +114,32 @@ bool numbers_translate(int count, MPI_Datatype type, MPI_Op op, struct shape *sh
         t++;
     if (o == LENGTH(ops) || t == LENGTH(types) || !library_types[t] || count < 0)
         return false;
-    shape->count = (uint64_t)count * (types[t].family == COMPLEX ? 2 : 1);
-    shape->type = library_types[t];
-    shape->op = WIRESUM_SUM + (int)o;
-    return allows(types[t].family, shape->op);
+    signature->count = (uint64_t)count * (types[t].family == COMPLEX ? 2 : 1);
+    signature->type = library_types[t];
+    signature->op = WIRESUM_SUM + (int)o;
+    return allows(types[t].family, signature->op);
 }
 
-uint64_t numbers_traffic(struct shape shape, int members)
+uint64_t signature_wire_bytes(struct signature signature, int leader_count)
 {
-    uint64_t width = numbers_width(shape.type);
-    if (shape.op == WIRESUM_SUM && !numbers_are_floats(shape))
-        return shape.count * (width == 8 ? 12 : 4);
-    return shape.count * width * (uint64_t)members;
+    uint64_t width = datatype_size(signature.type);
+    if (signature.op == WIRESUM_SUM && !signature_is_float(signature))
+        return signature.count * (width == 8 ? 12 : 4);
+    return signature.count * width * (uint64_t)leader_count;
 }
 
 /* MPI_Reduce_local would not do: some of Open MPI's vector code saturates short integers, and its
  * minimum and maximum depend on where a NaN stands. Results would change with the ranks' hosts. */
 #define EACH(T, result)                                                                            \
-    for (size_t i = 0; i < shape.count; i++) {                                                     \
+    for (size_t i = 0; i < signature.count; i++) {                                                 \
         const T a = ((T *)total)[i], b = ((const T *)other)[i];                                    \
         ((T *)total)[i] = (T)(result);                                                             \
     }                                                                                              \
     return
 
 /* clang-format off */
-#define FOLD_INTEGERS(T)                                                                           \
-    switch (shape.op) {                                                                            \
+#define REDUCE_INTEGERS(T)                                                                           \
+    switch (signature.op) {                                                                            \
     case WIRESUM_SUM:         EACH(T, (uint64_t)a + (uint64_t)b);                                  \
     case WIRESUM_PRODUCT:     EACH(T, (uint64_t)a * (uint64_t)b);                                  \
     case WIRESUM_MIN:         EACH(T, b < a ? b : a);                                              \
@@ -152,27 +152,27 @@ uint64_t numbers_traffic(struct shape shape, int members)
     default:                  EACH(T, !a != !b);                                                   \
     }
 
-#define FOLD_FLOATS(T)                                                                             \
-    switch (shape.op) {                                                                            \
+#define REDUCE_FLOATS(T)                                                                             \
+    switch (signature.op) {                                                                            \
     case WIRESUM_PRODUCT: EACH(T, a * b);                                                          \
     case WIRESUM_MIN:     EACH(T, isnan(b) || b < a || (b == a && signbit(b)) ? b : a);            \
     case WIRESUM_MAX:     EACH(T, isnan(b) || b > a || (b == a && signbit(a)) ? b : a);            \
     default:              EACH(T, a + b);                                                          \
     }
 
-void numbers_fold(struct shape shape, void *total, const void *other)
+void reduce_local(struct signature signature, void *total, const void *other)
 {
-    switch (shape.type) {
-    case WIRESUM_I8:  FOLD_INTEGERS(int8_t)
-    case WIRESUM_U8:  FOLD_INTEGERS(uint8_t)
-    case WIRESUM_I16: FOLD_INTEGERS(int16_t)
-    case WIRESUM_U16: FOLD_INTEGERS(uint16_t)
-    case WIRESUM_I32: FOLD_INTEGERS(int32_t)
-    case WIRESUM_U32: FOLD_INTEGERS(uint32_t)
-    case WIRESUM_I64: FOLD_INTEGERS(int64_t)
-    case WIRESUM_U64: FOLD_INTEGERS(uint64_t)
-    case WIRESUM_F32: FOLD_FLOATS(float)
-    case WIRESUM_F64: FOLD_FLOATS(double)
+    switch (signature.type) {
+    case WIRESUM_I8:  REDUCE_INTEGERS(int8_t)
+    case WIRESUM_U8:  REDUCE_INTEGERS(uint8_t)
+    case WIRESUM_I16: REDUCE_INTEGERS(int16_t)
+    case WIRESUM_U16: REDUCE_INTEGERS(uint16_t)
+    case WIRESUM_I32: REDUCE_INTEGERS(int32_t)
+    case WIRESUM_U32: REDUCE_INTEGERS(uint32_t)
+    case WIRESUM_I64: REDUCE_INTEGERS(int64_t)
+    case WIRESUM_U64: REDUCE_INTEGERS(uint64_t)
+    case WIRESUM_F32: REDUCE_FLOATS(float)
+    case WIRESUM_F64: REDUCE_FLOATS(double)
     }
 }
 /* clang-format on */

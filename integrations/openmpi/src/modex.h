@@ -1,13 +1,14 @@
 /* All that the component uses of PMIx, whose headers come with few packages of Open MPI either.
- * These layouts have been fixed since PMIx 3, and tests/layout.c compares them with the real ones. */
+ * These layouts have been fixed since PMIx 3, and tests/layout.c compares them with the real ones.
+ */
 
-#ifndef WIRESUM_ROLL_H
-#define WIRESUM_ROLL_H
+#ifndef WIRESUM_MODEX_H
+#define WIRESUM_MODEX_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-struct roll_value {
+struct modex_value {
     uint16_t type;
     union {
         bool flag;
@@ -16,28 +17,28 @@ struct roll_value {
     } data;
 };
 
-struct roll_directive {
+struct modex_info {
     char key[512];
     uint32_t flags;
-    struct roll_value value;
+    struct modex_value value;
 };
 
-struct roll_process {
+struct modex_proc {
     char job[256];
     uint32_t rank;
 };
 
-enum { ROLL_BOOL = 1, ROLL_UINT64 = 15, ROLL_GLOBAL = 3 };
+enum { MODEX_BOOL = 1, MODEX_UINT64 = 15, MODEX_GLOBAL = 3 };
 
 /* Notes that this process has the component, with these settings. It must come before MPI_Init
  * exchanges such notes. */
-void roll_sign(uint64_t settings);
+void modex_publish(uint64_t settings);
 
 /* Whether all ranks of MPI_COMM_WORLD are known to have signed alike. If not, one says why. It
  * sends nothing to other ranks, and every rank gets the same answer. */
-bool roll_call(int rank, int world_size);
+bool modex_all_agree(int rank, int world_size);
 
 /* False once this process knows that the answer is no. */
-bool roll_may_agree(void);
+bool modex_may_agree(void);
 
 #endif

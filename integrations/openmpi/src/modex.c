@@ -1,7 +1,7 @@
 /* Who has the component. A rank without it would never answer the others' talks, so they must know
  * beforehand: from the notes that MPI_Init exchanges through PMIx. */
 
-#include "roll.h"
+#include "modex.h"
 
 #include <dlfcn.h>
 #include <stdatomic.h>
@@ -11,12 +11,12 @@
 #define KEY "coll.wiresum"
 #define WITHOUT "wiresum: running without the switch, because "
 
-typedef int put_function(uint8_t scope, const char *key, struct roll_value *);
-typedef int get_function(const struct roll_process *, const char *key,
-                         const struct roll_directive *, size_t count, struct roll_value **);
+typedef int put_function(uint8_t scope, const char *key, struct modex_value *);
+typedef int get_function(const struct modex_proc *, const char *key, const struct modex_info *,
+                         size_t count, struct modex_value **);
 
 static get_function *get;
-static struct roll_process self;
+static struct modex_proc self;
 static uint64_t own_settings;
 /* Why this process cannot read the others' notes. It then leaves none, so they stand aside too. */
 static const char *obstacle;
@@ -28,7 +28,7 @@ static bool is_set(const char *variable)
     return value && *value;
 }
 
-void roll_sign(uint64_t settings)
+void modex_publish(uint64_t settings)
 {
     own_settings = settings;
     /* Otherwise notes are fetched on demand, and one that is not here may yet come. */
@@ -44,27 +44,27 @@ void roll_sign(uint64_t settings)
     snprintf(self.job, sizeof self.job, "%s", job);
     put_function *put = (put_function *)dlsym(pmix, "PMIx_Put");
     get = (get_function *)dlsym(pmix, "PMIx_Get");
-    struct roll_value note = {ROLL_UINT64, {.number = settings}};
-    if (put && get && put(ROLL_GLOBAL, KEY, &note) == 0)
+    struct modex_value note = {MODEX_UINT64, {.number = settings}};
+    if (put && get && put(MODEX_GLOBAL, KEY, &note) == 0)
         obstacle = NULL;
     may_agree = !obstacle;
     dlclose(pmix);
 }
 
-static enum signature { ALIKE, UNLIKE, ABSENT } signature_of(int rank)
+static enum agreement { ALIKE, UNLIKE, ABSENT } value_of(int rank)
 {
-    static const struct roll_directive at_once = {"pmix.immediate", 0, {ROLL_BOOL, {true}}};
-    struct roll_process process = self;
+    static const struct modex_info at_once = {"pmix.immediate", 0, {MODEX_BOOL, {true}}};
+    struct modex_proc process = self;
     process.rank = (uint32_t)rank;
-    struct roll_value *note = NULL;
+    struct modex_value *note = NULL;
     if (get(&process, KEY, &at_once, 1, &note) != 0 || !note)
         return ABSENT;
-    bool alike = note->type == ROLL_UINT64 && note->data.number == own_settings;
+    bool alike = note->type == MODEX_UINT64 && note->data.number == own_settings;
     free(note);
     return alike ? ALIKE : UNLIKE;
 }
 
-bool roll_call(int rank, int world_size)
+bool modex_all_agree(int rank, int world_size)
 {
     if (obstacle) {
         if (rank == 0)
@@ -72,18 +72,18 @@ bool roll_call(int rank, int world_size)
                     obstacle);
         return false;
     }
-    int odd = 0, speaker = 0;
-    while (odd < world_size && signature_of(odd) == ALIKE)
+    int odd = 0, reporter = 0;
+    while (odd < world_size && value_of(odd) == ALIKE)
         odd++;
     if (odd == world_size)
         return true;
     may_agree = false;
-    while (speaker < rank && signature_of(speaker) == ABSENT)
-        speaker++;
-    if (speaker == rank && signature_of(odd) == ABSENT)
+    while (reporter < rank && value_of(reporter) == ABSENT)
+        reporter++;
+    if (reporter == rank && value_of(odd) == ABSENT)
         fprintf(stderr,
                 WITHOUT "rank %d has not loaded mca_coll_wiresum.so; put it on every host\n", odd);
-    else if (speaker == rank)
+    else if (reporter == rank)
         fprintf(stderr,
                 WITHOUT "ranks %d and %d differ in their coll_wiresum parameters, or in the "
                         "component's release\n",
@@ -91,7 +91,7 @@ bool roll_call(int rank, int world_size)
     return false;
 }
 
-bool roll_may_agree(void)
+bool modex_may_agree(void)
 {
     return may_agree;
 }

@@ -1,0 +1,43 @@
+/* MPI's types and operations in the library's terms. */
+
+#ifndef WIRESUM_DATATYPE_H
+#define WIRESUM_DATATYPE_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <wiresum.h>
+
+/* What all ranks must agree on. A barrier is an empty sum. */
+struct signature {
+    uint64_t count;
+    int32_t type, op;
+};
+
+/* Asks MPI for the sizes of its types. */
+void datatype_init(void);
+
+/* False if the library cannot do this exactly. */
+bool signature_of(int count, MPI_Datatype type, MPI_Op op, struct signature *signature);
+
+static inline size_t datatype_size(int type)
+{
+    return type == WIRESUM_F32 ? 4 : type == WIRESUM_F64 ? 8 : (size_t)1 << (type - 1) / 2;
+}
+
+static inline size_t signature_bytes(struct signature signature)
+{
+    return signature.count * datatype_size(signature.type);
+}
+
+static inline bool signature_is_float(struct signature signature)
+{
+    return signature.type >= WIRESUM_F32;
+}
+
+/* The bytes that each of `members` sends to the switch. */
+uint64_t signature_wire_bytes(struct signature signature, int leader_count);
+
+/* Combines `other` into `total` by the library's rules. */
+void reduce_local(struct signature signature, void *total, const void *other);
+
+#endif

@@ -1,0 +1,271 @@
+/* The talks by which a team's ranks all join a job, or all go without.
+ *
+ * They vote on whether to try, learn each other's hosts, and then vote again and again on how the
+ * leaders' joins are going. So one rank's refusal ends the others' wait at once, and patience is
+ * counted in rounds, which do not pass while a rank computes. */
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "coll_wiresum.h"
+
+#define ROUND_TIME (10 * MS)
+enum { MAX_ROUNDS = 200, REASON_BYTES = 512 };
+/* A process is in this many jobs at most, so that one program cannot fill a switch. */
+enum { MAX_JOBS = 16 };
+/* A join costs as much as hundreds of calls. Once a process has made this many that did not pay
+ * off, a team must first show that it makes many calls. */
+enum { MAX_JOIN_CREDITS = 64 };
+
+/* Each field of the outcome is the largest of the ranks'. */
+struct vote {
+    int64_t not_now, never, still_joining, warned, has_rank_0, name;
+    /* Of the ranks with a reason to give, that with the most telling one speaks. */
+    int64_t reporter;
+};
+
+static const struct signature VOTE = {sizeof(struct vote) / 8, WIRESUM_I64, WIRESUM_MAX};
+
+struct negotiation {
+    enum { PREPARE, EXCHANGE_PROCS, JOINING } phase;
+    int round;
+    uint64_t round_ends;
+    bool holds_job;
+    int64_t reporter;
+
+    /* The library's join blocks, and heartbeats must start as soon as it ends, so it has a thread.
+     */
+    pthread_t thread;
+    bool has_thread;
+    atomic_bool cancelled, ended;
+    wiresum_options options;
+    char job[32];
+    wiresum_group *group;
+    char reason[REASON_BYTES];
+    bool blames_others;
+};
+
+static atomic_int jobs, join_credits = MAX_JOIN_CREDITS;
+static atomic_bool warned, unreachable;
+static char deferred_warning[REASON_BYTES];
+static pthread_mutex_t joined_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct comm_state *joined;
+
+static int keep_waiting(void *negotiation)
+{
+    return !((struct negotiation *)negotiation)->cancelled;
+}
+
+static void *join(void *argument)
+{
+    struct negotiation *negotiation = argument;
+    if (wiresum_join(&negotiation->options, &negotiation->group) != WIRESUM_OK) {
+        snprintf(negotiation->reason, sizeof negotiation->reason, "%s", wiresum_error());
+        negotiation->blames_others = wiresum_error_rank() >= 0;
+    }
+    negotiation->ended = true;
+    return NULL;
+}
+
+static void start_join(struct negotiation *negotiation, int member, int leader_count)
+{
+    negotiation->options = (wiresum_options)WIRESUM_OPTIONS_INIT;
+    negotiation->options.job = negotiation->job;
+    negotiation->options.rank = member;
+    negotiation->options.world_size = leader_count;
+    negotiation->options.keep_waiting = keep_waiting;
+    negotiation->options.context = negotiation;
+    int error = pthread_create(&negotiation->thread, NULL, join, negotiation);
+    negotiation->has_thread = !error;
+    if (error)
+        snprintf(negotiation->reason, sizeof negotiation->reason, "cannot start a thread: %s",
+                 strerror(error));
+}
+
+static void end_join(struct negotiation *negotiation)
+{
+    negotiation->cancelled = true;
+    if (negotiation->has_thread)
+        pthread_join(negotiation->thread, NULL);
+    negotiation->has_thread = false;
+}
+
+struct request *negotiation_new(struct comm_state *state, struct position position)
+{
+    struct request *request = request_new(state, position, VOTE, NULL, NULL);
+    request->negotiation = allocate(sizeof *request->negotiation);
+    return request;
+}
+
+void negotiation_free(struct negotiation *negotiation)
+{
+    if (!negotiation)
+        return;
+    end_join(negotiation);
+    wiresum_leave(negotiation->group);
+    jobs -= negotiation->holds_job;
+    free(negotiation);
+}
+
+static void vote_on_joining(const struct comm_state *state, struct negotiation *negotiation,
+                            struct vote *vote)
+{
+    const char *address = getenv("WIRESUM_SWITCH");
+    if (!address || !*address)
+        strcpy(negotiation->reason,
+               "WIRESUM_SWITCH is not set; pass it on with mpirun -x WIRESUM_SWITCH");
+    vote->never = unreachable || *negotiation->reason;
+    negotiation->holds_job = true;
+    vote->not_now = ++jobs > MAX_JOBS || (join_credits <= 0 && !state->retry_interval);
+    if (state->rank == 0) {
+        uint64_t name = now_ns();
+        if (getrandom(&name, sizeof name, GRND_NONBLOCK) < 0)
+            name ^= (uint64_t)local_proc().node;
+        vote->name = (int64_t)(name >> 1);
+    }
+}
+
+bool negotiation_is_ready(struct request *request)
+{
+    struct comm_state *state = request->state;
+    struct negotiation *negotiation = request->negotiation;
+    if (negotiation->phase == EXCHANGE_PROCS)
+        return true;
+    if (negotiation->phase == PREPARE && !watchdog_handshake_done(state))
+        return false;
+    if (negotiation->has_thread && !negotiation->ended && now_ns() < negotiation->round_ends)
+        return false;
+    struct vote *vote = request_load(request, VOTE, NULL);
+    if (negotiation->phase == PREPARE)
+        vote_on_joining(state, negotiation, vote);
+    else if (negotiation->ended || negotiation->round == MAX_ROUNDS)
+        end_join(negotiation);
+    vote->warned = warned;
+    vote->has_rank_0 = world_rank == 0;
+    vote->still_joining = negotiation->has_thread;
+    if (!negotiation->has_thread && *negotiation->reason)
+        vote->reporter = (int64_t)!negotiation->blames_others << 32 | (state->size - state->rank);
+    negotiation->reporter = vote->reporter;
+    return true;
+}
+
+static void warn(const char *reason)
+{
+    if (!warned)
+        fprintf(stderr, "wiresum: running without the switch, because on rank %d: %s\n", world_rank,
+                reason);
+}
+
+/* The parts of a split would each warn. So those without the world's rank 0 keep their reason
+ * until the end, by when they have usually heard that the warning was given. */
+static void decline(struct comm_state *state, const struct negotiation *negotiation,
+                    const struct vote *outcome)
+{
+    state->may_retry = !outcome->never && negotiation->round < MAX_ROUNDS;
+    warned = warned || outcome->warned;
+    if (!outcome->reporter)
+        return;
+    if (outcome->reporter == negotiation->reporter && outcome->has_rank_0)
+        warn(negotiation->reason);
+    else if (outcome->reporter == negotiation->reporter)
+        strcpy(deferred_warning, negotiation->reason);
+    warned = warned || outcome->has_rank_0;
+    join_credits = 0;
+    if (negotiation->round == MAX_ROUNDS)
+        unreachable = true;
+}
+
+static void adopt_job(struct comm_state *state, struct negotiation *negotiation)
+{
+    state->group = negotiation->group;
+    state->tree = node_tree(state);
+    state->joined = true;
+    negotiation->group = NULL;
+    negotiation->holds_job = false;
+    pthread_mutex_lock(&joined_lock);
+    state->next_joined = joined;
+    joined = state;
+    pthread_mutex_unlock(&joined_lock);
+}
+
+/* Each rank fills its own seat and leaves the others zero. */
+static void start_proc_exchange(struct request *request)
+{
+    struct signature all = {(uint64_t)request->state->size * sizeof(struct proc) / 8, WIRESUM_U64,
+                            WIRESUM_BIT_OR};
+    struct proc *procs = request_load(request, all, NULL);
+    procs[request->state->rank] = local_proc();
+}
+
+static void finish_proc_exchange(struct request *request)
+{
+    struct comm_state *state = request->state;
+    size_t bytes = signature_bytes(request->signature);
+    free(state->procs);
+    state->procs = memcpy(allocate(bytes), request_result(request), bytes);
+    int member = elect_node_leaders(state);
+    if (member != NO_RANK)
+        start_join(request->negotiation, member, state->leader_count);
+}
+
+bool negotiation_continues(struct request *request)
+{
+    struct negotiation *negotiation = request->negotiation;
+    const struct vote *outcome = request_result(request);
+    if (negotiation->phase == EXCHANGE_PROCS) {
+        finish_proc_exchange(request);
+        negotiation->phase = JOINING;
+    } else if (outcome->never || outcome->not_now || outcome->reporter) {
+        decline(request->state, negotiation, outcome);
+        return false;
+    } else if (negotiation->phase == PREPARE) {
+        snprintf(negotiation->job, sizeof negotiation->job, "mpi-%016" PRIx64, outcome->name);
+        if (join_credits > 0)
+            join_credits--;
+        negotiation->phase = EXCHANGE_PROCS;
+        start_proc_exchange(request);
+    } else if (!outcome->still_joining) {
+        adopt_job(request->state, negotiation);
+        return false;
+    } else {
+        negotiation->round++;
+    }
+    negotiation->round_ends = now_ns() + ROUND_TIME;
+    request->stage = WAITING;
+    return true;
+}
+
+void return_join_credit(void)
+{
+    if (join_credits < MAX_JOIN_CREDITS)
+        join_credits++;
+}
+
+void leave_job(struct comm_state *state)
+{
+    if (!state->joined)
+        return;
+    pthread_mutex_lock(&joined_lock);
+    struct comm_state **link = &joined;
+    while (*link != state)
+        link = &(*link)->next_joined;
+    *link = state->next_joined;
+    pthread_mutex_unlock(&joined_lock);
+    wiresum_leave(state->group);
+    state->group = NULL;
+    state->joined = false;
+    jobs--;
+}
+
+void leave_all_jobs(void)
+{
+    if (*deferred_warning)
+        warn(deferred_warning);
+    /* A program need not free its communicators. */
+    while (joined)
+        leave_job(joined);
+}
