@@ -16,7 +16,7 @@ _BLOCK = 1 << 20
 _SMALLEST = float(np.finfo(np.float32).smallest_normal)
 
 
-class Columns:
+class ColumnPartition:
     """One rank's share of `matrix`, which is a NumPy array or a SciPy CSR matrix.
 
     `tolerance` is the error that rounding a value to `float32` may leave in a large matrix.
@@ -32,20 +32,20 @@ class Columns:
         if tolerance < _SMALLEST:
             _refuse_underflow(matrix)
         rounding = (matrix.size, tolerance)
-        self.edges = _edges(matrix, ranks)
-        start, end = self.edges[rank : rank + 2]
+        self.bounds = _bounds(matrix, ranks)
+        start, end = self.bounds[rank : rank + 2]
         own = matrix[:, start:end] if ranks > 1 else matrix
         if dense:
             self.shard = Shard.dense(start, len(own), end - start, _blocks(own), rounding)
         else:
-            self.shard = Shard.sparse(start, end - start, *_parts(own), rounding)
-        self.fingerprint = _digest(matrix) if ranks > 1 else 0
+            self.shard = Shard.sparse(start, end - start, *_csr_arrays(own), rounding)
+        self.fingerprint = _fingerprint(matrix) if ranks > 1 else 0
 
-    def whole(self, weights: bytes, outputs: int) -> NDArray[np.float64]:
+    def gather_weights(self, weights: bytes, outputs: int) -> NDArray[np.float64]:
         """All ranks' weights, outputs × features, from this rank's."""
         own = np.frombuffer(weights, np.float64)
         parts = []
-        for rank, (start, end) in enumerate(pairwise(self.edges)):
+        for rank, (start, end) in enumerate(pairwise(self.bounds)):
             part = np.empty((outputs, end - start), np.float64)
             if self.group is None or rank == self.group.rank:
                 part[:] = own.reshape(part.shape)
@@ -55,7 +55,7 @@ class Columns:
         return np.hstack(parts)
 
 
-def _edges(matrix: Any, ranks: int) -> list[int]:
+def _bounds(matrix: Any, ranks: int) -> list[int]:
     """Where each rank's columns start, and where the last one's end."""
     features = matrix.shape[1]
     if ranks == 1 or isinstance(matrix, np.ndarray):
@@ -63,7 +63,7 @@ def _edges(matrix: Any, ranks: int) -> list[int]:
     # A column costs its stored values, and one more for its weight.
     work = np.cumsum(np.bincount(matrix.indices, minlength=features) + 1)
     shares = work[-1] * np.arange(ranks + 1) // ranks
-    return [int(edge) for edge in np.searchsorted(work, shares, side="right")]
+    return [int(bound) for bound in np.searchsorted(work, shares, side="right")]
 
 
 def _refuse_underflow(matrix: Any) -> None:
@@ -85,14 +85,14 @@ def _blocks(dense: NDArray[Any]) -> Iterator[NDArray[np.floating]]:
     return (_contiguous(dense[start : start + rows]) for start in range(0, len(dense), rows))
 
 
-def _parts(sparse: Any) -> tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.floating]]:
+def _csr_arrays(sparse: Any) -> tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.floating]]:
     offsets, indices = sparse.indptr.astype(np.uint64), sparse.indices.astype(np.uint32)
     return offsets, indices, _contiguous(sparse.data)
 
 
-def _digest(matrix: Any) -> int:
+def _fingerprint(matrix: Any) -> int:
     """Tells apart ranks that were given different data."""
     checksum = 0
-    for piece in _blocks(matrix) if isinstance(matrix, np.ndarray) else _parts(matrix):
+    for piece in _blocks(matrix) if isinstance(matrix, np.ndarray) else _csr_arrays(matrix):
         checksum = zlib.crc32(piece.data, checksum)
     return int(matrix.shape[1]) << 32 | checksum

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._partition import Columns
 from ._errors import Error, UsageError
 from ._native import Group, rounding_tolerance, train
+from ._partition import ColumnPartition
 
 try:
     from scipy.special import log_softmax
@@ -69,11 +69,12 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
             seed = 0 if seed is None else check_random_state(seed).randint(2**31)
         return {**parameters, "seed": seed}
 
-    def _columns(self, matrix: Any, group: Group | None) -> Columns:
-        return Columns(matrix, group, rounding_tolerance(self.l2))
+    def _partition(self, matrix: Any, group: Group | None) -> ColumnPartition:
+        return ColumnPartition(matrix, group, rounding_tolerance(self.l2))
 
-    def _keep(self, columns: Columns, fits: list["_Fitted"]) -> None:
-        weights = np.vstack([columns.whole(fit["weights"], len(fit["bias"])) for fit in fits])
+    def _set_fitted(self, columns: ColumnPartition, fits: list["_Fitted"]) -> None:
+        parts = [columns.gather_weights(fit["weights"], len(fit["bias"])) for fit in fits]
+        weights = np.vstack(parts)
         bias = np.array([bias for fit in fits for bias in fit["bias"]])
         dtype = np.float32 if _fits_float32(weights) and _fits_float32(bias) else np.float64
         self.coef_, self.intercept_ = weights.astype(dtype), bias.astype(dtype)
@@ -176,7 +177,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
             if len(classes) < 2:
                 raise UsageError(f"y has only one class, {classes[0]}; a classifier needs two")
             weights = compute_class_weight(self.class_weight, classes=classes, y=labels)
-            columns = self._columns(matrix, group)
+            columns = self._partition(matrix, group)
 
         def fit_one(targets: NDArray[Any], weights: list[float]) -> "_Fitted":
             own = parameters | ({"class_weights": weights} if self.class_weight else {})
@@ -188,7 +189,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         else:
             parameters["model"] = self.model if len(classes) == 2 else "softmax"
             fits = [fit_one(of_row, weights.tolist())]
-        self._keep(columns, fits)
+        self._set_fitted(columns, fits)
         self.classes_ = classes
         return self
 
@@ -264,9 +265,9 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
             parameters = self._parameters()
             matrix, values = validate_data(self, X, y, y_numeric=True, **_MATRIX)
             targets = np.array(values, np.float64)
-            columns = self._columns(matrix, group)
+            columns = self._partition(matrix, group)
         fit = train(columns.shard, targets, 0, parameters, columns.fingerprint, group)
-        self._keep(columns, [fit])
+        self._set_fitted(columns, [fit])
         self.coef_, self.intercept_ = self.coef_[0], float(self.intercept_[0])
         return self
 

@@ -16,12 +16,12 @@ from .._errors import Error, UsageError
 from .._native import Group
 from ._rendezvous import agree_on_job_name
 from ._tensors import (
-    Tensors,
-    block_scaled,
+    TensorOps,
+    block_scaling_thresholds,
     check,
     check_parts,
     check_reducible,
-    check_whole,
+    check_size,
     fill,
 )
 from ._work import Call, Worker
@@ -31,7 +31,7 @@ _NO_SWITCH = (
     "running `wiresum switch`, or start this script with `wiresum run -n N -- python ...`"
 )
 # The library's default and least limits on a rank's silence, in seconds.
-_SILENCE, _LEAST_SILENCE = 30.0, 0.1
+_LIVENESS_TIMEOUT, _MIN_TIMEOUT = 30.0, 0.1
 
 
 def _unsupported(what: str) -> Callable[..., NoReturn]:
@@ -52,23 +52,23 @@ class ProcessGroup(dist.ProcessGroup):
         super().__init__(self._rank, self._size)  # type: ignore[call-arg]
         if not os.environ.get("WIRESUM_SWITCH"):
             raise UsageError(_NO_SWITCH)
-        most_exact, seconds = block_scaled(), options.timeout.total_seconds()
-        silence = max(min(seconds, _SILENCE), _LEAST_SILENCE)
+        thresholds, seconds = block_scaling_thresholds(), options.timeout.total_seconds()
+        liveness_timeout = max(min(seconds, _LIVENESS_TIMEOUT), _MIN_TIMEOUT)
         self._group = Group(
             job=agree_on_job_name(options.store, self._rank, self._size, seconds),
             rank=self._rank,
             world_size=self._size,
-            timeout=None if os.environ.get("WIRESUM_TIMEOUT") else silence,
+            timeout=None if os.environ.get("WIRESUM_TIMEOUT") else liveness_timeout,
         )
-        self._timeout: float = max(seconds, _LEAST_SILENCE)
+        self._timeout: float = max(seconds, _MIN_TIMEOUT)
         self._name: str = options.group_id
         self._global_ranks: list[int] = options.global_ranks_in_group
-        self._tensors = Tensors(self._group, most_exact)
+        self._ops = TensorOps(self._group, thresholds)
         self._worker = Worker()
         # A thread that is inside PyTorch when the interpreter ends would abort the process.
         atexit.register(self.abort)
 
-    def _make(self, call: Call, tensors: list[Tensor], opts: Any) -> dist.Work:
+    def _submit(self, call: Call, tensors: list[Tensor], opts: Any) -> dist.Work:
         timeout = _timeout(opts) or self._timeout
 
         def naming_global_ranks() -> None:
@@ -81,18 +81,18 @@ class ProcessGroup(dist.ProcessGroup):
                 rank = self._global_ranks[error.rank]
                 raise Error(f"{error}; that is global rank {rank}", rank) from None
 
-        return self._worker.make(naming_global_ranks, tensors, getattr(opts, "asyncOp", True))
+        return self._worker.submit(naming_global_ranks, tensors, getattr(opts, "asyncOp", True))
 
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
-        tensors, op = _listed(tensors), _op(opts)
+        tensors, op = _as_list(tensors), _op(opts)
         for tensor in tensors:
             check_reducible(tensor, op)
 
         def call() -> None:
             for tensor in tensors:
-                self._tensors.allreduce(tensor, op)
+                self._ops.allreduce(tensor, op)
 
-        return self._make(call, tensors, opts)
+        return self._submit(call, tensors, opts)
 
     allreduce_coalesced = allreduce
 
@@ -102,16 +102,16 @@ class ProcessGroup(dist.ProcessGroup):
         is_root = self._root(opts) == self._rank
 
         def call() -> None:
-            total = self._tensors.reduced(tensors, op)
+            total = self._ops.reduced(tensors, op)
             if is_root:
                 fill(tensor, total)
 
-        return self._make(call, tensors, opts)
+        return self._submit(call, tensors, opts)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> dist.Work:
-        [tensor], root = _listed(tensors), self._root(opts)
+        [tensor], root = _as_list(tensors), self._root(opts)
         check(tensor)
-        return self._make(lambda: self._tensors.broadcast(tensor, root), [tensor], opts)
+        return self._submit(lambda: self._ops.broadcast(tensor, root), [tensor], opts)
 
     def allgather(
         self, outputs: list[list[Tensor]], tensors: list[Tensor], opts: Any = None
@@ -127,21 +127,21 @@ class ProcessGroup(dist.ProcessGroup):
 
     def _gather(self, parts: list[Tensor], tensor: Tensor, opts: Any) -> dist.Work:
         def call() -> None:
-            for part, row in zip(parts, self._tensors.gathered(tensor), strict=False):
+            for part, row in zip(parts, self._ops.gathered(tensor), strict=False):
                 fill(part, row)
 
-        return self._make(call, parts, opts)
+        return self._submit(call, parts, opts)
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> dist.Work:
-        check_whole(output, tensor, self._size)
-        return self._make(lambda: fill(output, self._tensors.gathered(tensor)), [output], opts)
+        check_size(output, tensor, self._size)
+        return self._submit(lambda: fill(output, self._ops.gathered(tensor)), [output], opts)
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> dist.Work:
         [output], root = outputs, self._root(opts)
         parts = inputs[0] if root == self._rank else []
         check(output)
         check_parts(parts, output, self._size if root == self._rank else 0)
-        return self._keep_own(output, lambda: self._tensors.scattered(parts, output, root), opts)
+        return self._scatter(output, lambda: self._ops.scattered(parts, output, root), opts)
 
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
@@ -150,22 +150,22 @@ class ProcessGroup(dist.ProcessGroup):
         return self._reduce_scatter(outputs[0], inputs[0], opts)
 
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> dist.Work:
-        check_whole(tensor, output, self._size)
+        check_size(tensor, output, self._size)
         return self._reduce_scatter(output, [tensor], opts)
 
     def _reduce_scatter(self, output: Tensor, parts: list[Tensor], opts: Any) -> dist.Work:
         op = _op(opts)
         check_reducible(output, op)
-        return self._keep_own(output, lambda: self._tensors.reduced(parts, op), opts)
+        return self._scatter(output, lambda: self._ops.reduced(parts, op), opts)
 
-    def _keep_own(self, output: Tensor, whole: Callable[[], Tensor], opts: Any) -> dist.Work:
+    def _scatter(self, output: Tensor, whole: Callable[[], Tensor], opts: Any) -> dist.Work:
         def call() -> None:
             fill(output, whole().view(self._size, output.numel())[self._rank])
 
-        return self._make(call, [output], opts)
+        return self._submit(call, [output], opts)
 
     def barrier(self, opts: Any = None) -> dist.Work:
-        return self._make(self._group.barrier, [], opts)
+        return self._submit(self._group.barrier, [], opts)
 
     # Their names in earlier releases of PyTorch.
     _allgather_base = all_gather_single
@@ -205,7 +205,7 @@ class ProcessGroup(dist.ProcessGroup):
         return self._name
 
 
-def _listed(tensors: Tensor | list[Tensor]) -> list[Tensor]:
+def _as_list(tensors: Tensor | list[Tensor]) -> list[Tensor]:
     """A group's own methods also take a bare tensor, with a bare operation or root."""
     return tensors if isinstance(tensors, list) else [tensors]
 

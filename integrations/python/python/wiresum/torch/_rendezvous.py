@@ -13,7 +13,7 @@ from torch.distributed import Store
 
 from .._errors import Error
 
-_LONGEST_PAUSE = 0.05
+_MAX_BACKOFF = 0.05
 
 
 def agree_on_job_name(store: Store, rank: int, size: int, seconds: float) -> str:
@@ -35,7 +35,7 @@ def _lead(store: Store, size: int, deadline: float) -> str:
         return not missing
 
     if not _poll(all_have_come, deadline):
-        raise _late(min(missing))
+        raise _timed_out(min(missing))
     store.set(f"{name}/0", "")
     return name
 
@@ -44,7 +44,7 @@ def _follow(store: Store, rank: int, deadline: float) -> str:
     nonce = secrets.token_hex(8)
     store.set(f"nonce/{rank}", nonce)
     if not _poll(lambda: store.check([f"answer/{nonce}"]), deadline):
-        raise _late(0)
+        raise _timed_out(0)
     name = store.get(f"answer/{nonce}").decode()
     store.set(f"{name}/{rank}", "")
     if not _poll(lambda: store.check([f"{name}/0"]), deadline):
@@ -53,14 +53,14 @@ def _follow(store: Store, rank: int, deadline: float) -> str:
 
 
 def _poll(condition: Callable[[], bool], deadline: float) -> bool:
-    pause = 0.001
+    backoff = 0.001
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        time.sleep(backoff)
+        backoff = min(2 * backoff, _MAX_BACKOFF)
     return True
 
 
-def _late(rank: int) -> Error:
+def _timed_out(rank: int) -> Error:
     return Error(f"rank {rank} did not make the process group within its timeout", rank)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _PRECISION = "WIRESUM_TORCH_PRECISION"
 # "auto" keeps sums of up to this many elements exact: one round trip is worth the extra traffic.
-_MOST_EXACT = 1024
+_AUTO_THRESHOLD = 1024
 
 _OPS: dict[int, "_Op"] = {
     ReduceOp.SUM.value: "sum",
@@ -30,8 +30,8 @@ _OPS: dict[int, "_Op"] = {
 }
 _AVERAGE = ReduceOp.AVG.value
 # These are reduced as float32, and rounded once.
-_NARROW = (torch.float16, torch.bfloat16)
-_FLOATS = (torch.float32, *_NARROW, torch.float64)
+_HALF_FLOATS = (torch.float16, torch.bfloat16)
+_FLOATS = (torch.float32, *_HALF_FLOATS, torch.float64)
 _REDUCIBLE = frozenset(
     [*_FLOATS, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 )
@@ -60,10 +60,10 @@ def check_parts(parts: list[Tensor], like: Tensor, count: int) -> None:
     if len(parts) != count:
         raise UsageError(f"the list must have a tensor for each of {count} ranks, not {len(parts)}")
     for part in parts:
-        check_whole(part, like, 1)
+        check_size(part, like, 1)
 
 
-def check_whole(whole: Tensor, like: Tensor, count: int) -> None:
+def check_size(whole: Tensor, like: Tensor, count: int) -> None:
     """`whole` must be able to hold `like`, `count` times over."""
     check(whole)
     check(like)
@@ -74,12 +74,12 @@ def check_whole(whole: Tensor, like: Tensor, count: int) -> None:
         )
 
 
-def block_scaled() -> dict[torch.dtype, int]:
+def block_scaling_thresholds() -> dict[torch.dtype, int]:
     """For each type whose sums may be block-scaled, the most elements that are summed exactly."""
     choice = os.environ.get(_PRECISION) or "exact"
     limits: dict[str, dict[torch.dtype, int]] = {
         "exact": {},
-        "auto": {torch.float32: _MOST_EXACT},
+        "auto": {torch.float32: _AUTO_THRESHOLD},
         "block": {torch.float32: 0, torch.float64: 0},
     }
     if choice not in limits:
@@ -87,20 +87,20 @@ def block_scaled() -> dict[torch.dtype, int]:
     return limits[choice]
 
 
-class Tensors:
+class TensorOps:
     """A group's calls on tensors that have passed the checks above."""
 
-    def __init__(self, group: Group, most_exact: dict[torch.dtype, int]) -> None:
+    def __init__(self, group: Group, thresholds: dict[torch.dtype, int]) -> None:
         self._group = group
         self._size = group.world_size
-        self._most_exact = most_exact if self._size > 1 else {}
+        self._thresholds = thresholds if self._size > 1 else {}
 
     def allreduce(self, tensor: Tensor, op: int) -> None:
         if tensor.requires_grad:
             tensor = tensor.detach()
-        work = (tensor.float() if tensor.dtype in _NARROW else tensor).contiguous()
+        work = (tensor.float() if tensor.dtype in _HALF_FLOATS else tensor).contiguous()
         array, name = work.numpy(), _OPS[op]
-        block = name == "sum" and array.size > self._most_exact.get(work.dtype, array.size)
+        block = name == "sum" and array.size > self._thresholds.get(work.dtype, array.size)
         self._group.allreduce(array, name, "block" if block else "exact")
         if op == _AVERAGE:
             work.div_(self._size)
@@ -109,12 +109,12 @@ class Tensors:
 
     def reduced(self, parts: list[Tensor], op: int) -> Tensor:
         """The reduction of `parts`, laid end to end, which stay as they are."""
-        whole = _joined(parts)
+        whole = _concatenated(parts)
         self.allreduce(whole, op)
         return whole
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
-        work = _packed(tensor)
+        work = _contiguous(tensor)
         self._group.broadcast(_bytes(work), root)
         if work.data_ptr() != tensor.data_ptr():
             fill(tensor, work)
@@ -122,12 +122,12 @@ class Tensors:
     def gathered(self, tensor: Tensor) -> Tensor:
         """Every rank's `tensor`, a row each."""
         rows = torch.empty((self._size, tensor.numel()), dtype=tensor.dtype, device="cpu")
-        self._group.allgather(_bytes(_packed(tensor)), _bytes(rows))
+        self._group.allgather(_bytes(_contiguous(tensor)), _bytes(rows))
         return rows
 
     def scattered(self, parts: list[Tensor], like: Tensor, root: int) -> Tensor:
         """The root's `parts`, end to end. Other ranks pass none."""
-        whole = _joined(parts) if parts else like.new_empty(self._size * like.numel())
+        whole = _concatenated(parts) if parts else like.new_empty(self._size * like.numel())
         self.broadcast(whole, root)
         return whole
 
@@ -136,15 +136,15 @@ def fill(target: Tensor, values: Tensor) -> None:
     target.detach().copy_(values.view(target.shape))
 
 
-def _joined(parts: list[Tensor]) -> Tensor:
+def _concatenated(parts: list[Tensor]) -> Tensor:
     return torch.cat([part.detach().reshape(-1) for part in parts])
 
 
-def _packed(tensor: Tensor) -> Tensor:
+def _contiguous(tensor: Tensor) -> Tensor:
     """The tensor with its values in order in memory: itself, if they are."""
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
 
-def _bytes(packed: Tensor) -> NDArray[Any]:
+def _bytes(contiguous: Tensor) -> NDArray[Any]:
     # A contiguous tensor of one element or none may have any stride, which `view` would refuse.
-    return packed.as_strided([packed.numel()], [1]).view(torch.uint8).numpy()
+    return contiguous.as_strided([contiguous.numel()], [1]).view(torch.uint8).numpy()

@@ -15,7 +15,7 @@ from .._errors import Error, UsageError
 Call = Callable[[], object]
 
 
-class Done(dist.Work):
+class CompletedWork(dist.Work):
     """A call that was made at once."""
 
     def __init__(self, tensors: list[Tensor]) -> None:
@@ -43,7 +43,7 @@ class Done(dist.Work):
         return future
 
 
-class Queued(Done):
+class QueuedWork(CompletedWork):
     """A call that the group's thread makes."""
 
     def __init__(self, call: Call, tensors: list[Tensor]) -> None:
@@ -92,32 +92,32 @@ class Worker:
     """Makes queued calls one at a time, while the program computes."""
 
     def __init__(self) -> None:
-        self._queue: SimpleQueue[Queued | None] = SimpleQueue()
+        self._queue: SimpleQueue[QueuedWork | None] = SimpleQueue()
         self._lock = threading.Lock()
         # The thread is idle when these are equal. A call's callbacks count as part of it.
-        self._queued = self._made = 0
+        self._queued = self._completed = 0
         self._stopped = False
         # Nobody asks a blocking call for its tensors, and making a Work takes microseconds.
-        self._done = Done([])
-        self._thread = threading.Thread(target=self._serve, name="wiresum", daemon=True)
+        self._done = CompletedWork([])
+        self._thread = threading.Thread(target=self._run, name="wiresum", daemon=True)
         self._thread.start()
 
-    def make(self, call: Call, tensors: list[Tensor], asynchronous: bool) -> dist.Work:
+    def submit(self, call: Call, tensors: list[Tensor], asynchronous: bool) -> dist.Work:
         """Makes `call` after all earlier ones. A blocking call skips an idle thread."""
-        if not asynchronous and self._queued == self._made:
+        if not asynchronous and self._queued == self._completed:
             call()
             return self._done
-        work = Queued(call, tensors)
+        work = QueuedWork(call, tensors)
         with self._lock:
-            served = self._can_serve()
-            if served:
+            queued = self._can_queue()
+            if queued:
                 self._queued += 1
                 self._queue.put(work)
-        if not served:
+        if not queued:
             work.run()
         return work
 
-    def _can_serve(self) -> bool:
+    def _can_queue(self) -> bool:
         # A callback, which runs on the thread, may wait for a call of its own, as PowerSGD's do.
         if self._thread is threading.current_thread():
             return False
@@ -132,9 +132,9 @@ class Worker:
         if self._thread is not threading.current_thread():
             self._thread.join()
 
-    def _serve(self) -> None:
+    def _run(self) -> None:
         while work := self._queue.get():
             work.run()
             # Or its tensors would be kept until the next call.
             del work
-            self._made += 1
+            self._completed += 1
