@@ -5,12 +5,12 @@ mod harness;
 use std::os::unix::fs::symlink;
 use std::process::{Command, Stdio};
 
-use harness::{Running, STRICT, library, source, succeed};
+use harness::{STRICT, library, source, spawn_switch, succeed};
 use wiresum_testkit::program;
 
 #[test]
 fn every_function_works_and_refuses_wrong_arguments() {
-    let (folder, switch) = (tempfile::tempdir().unwrap(), Running::start(|_| ()));
+    let (folder, switch) = (tempfile::tempdir().unwrap(), spawn_switch(|_| ()));
     let calls = folder.path().join("calls");
     let mut cc = Command::new("cc");
     cc.args(STRICT).arg("-I").arg(source("c/include"));
@@ -18,7 +18,9 @@ fn every_function_works_and_refuses_wrong_arguments() {
     succeed(cc.args(["-lpthread", "-ldl", "-lm", "-o"]).arg(&calls));
     let rank = |rank: &str| {
         let mut command = Command::new(&calls);
-        command.env_clear().args([&switch.address, rank]);
+        command
+            .env_clear()
+            .args([&switch.local_addr().to_string(), rank]);
         command
     };
     let mut first = rank("0").stdout(Stdio::piped()).spawn().unwrap();
@@ -31,7 +33,7 @@ fn the_example_builds_with_pkg_config_as_c_and_as_cpp() {
     if !(program("pkg-config") && program("clang++")) {
         return;
     }
-    let (folder, switch) = (tempfile::tempdir().unwrap(), Running::start(|_| ()));
+    let (folder, switch) = (tempfile::tempdir().unwrap(), spawn_switch(|_| ()));
     let folder = folder.path();
     symlink(library("libwiresum.so"), folder.join("libwiresum.so")).unwrap();
     succeed(Command::new(source("c/build")).arg(folder));
@@ -43,14 +45,17 @@ fn the_example_builds_with_pkg_config_as_c_and_as_cpp() {
         succeed(sh.env("PKG_CONFIG_PATH", folder));
         let mut sum = Command::new(folder.join(rank));
         sum.env("LD_LIBRARY_PATH", folder)
-            .envs([("WIRESUM_SWITCH", &*switch.address), ("WIRESUM_JOB", "sum")])
+            .envs([
+                ("WIRESUM_SWITCH", &*switch.local_addr().to_string()),
+                ("WIRESUM_JOB", "sum"),
+            ])
             .envs([("WIRESUM_RANK", rank), ("WIRESUM_WORLD_SIZE", "2")]);
         sum
     });
     let running = ranks.map(|mut rank| rank.stdout(Stdio::piped()).spawn().unwrap());
     let printed = running.map(|rank| rank.wait_with_output().unwrap().stdout);
     assert_eq!(printed, [&b"1 + ... + 2 = 3\n"[..], b""]);
-    assert_eq!(switch.handle.status().counters.completed(), 1);
+    assert_eq!(switch.handle().status().counters.completed(), 1);
 
     let (needs, _) = succeed(Command::new("ldd").arg(library("libwiresum.so")));
     assert!(

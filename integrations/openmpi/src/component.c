@@ -1,35 +1,19 @@
-/* What Open MPI sees: the component, its parameters, and a module for each communicator. */
+/* What Open MPI loads: the component, with its parameters and its progress callback. */
+
+#include "coll_wiresum.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "modex.h"
-#include "coll_wiresum.h"
 
 /* The priority is above tuned and han, and below the components that stage GPU buffers. */
 struct settings settings = {.priority = 60};
-int world_rank = NO_RANK;
-
-static const struct {
-    const char *name;
-    int place;
-    any_function *function;
-} collectives[COLLECTIVES] = {
-    [ALLREDUCE] = {"MPI_Allreduce", AT_ALLREDUCE, (any_function *)call_allreduce},
-    [IALLREDUCE] = {"MPI_Iallreduce", AT_IALLREDUCE, (any_function *)call_iallreduce},
-    [BARRIER] = {"MPI_Barrier", AT_BARRIER, (any_function *)call_barrier},
-};
+int world_rank = NO_RANK, world_size;
+const char *const collective_names[] = {"MPI_Allreduce", "MPI_Iallreduce", "MPI_Barrier"};
 
 static _Atomic uint64_t counts[COLLECTIVES][2];
-static struct comm_state *_Atomic world;
 
-extern struct ompi_component mca_coll_wiresum_component;
-
-const char *collective_name(enum collective collective)
-{
-    return collectives[collective].name;
-}
+extern mca_coll_base_component_t mca_coll_wiresum_component;
 
 void count_call(enum collective collective, bool offloaded)
 {
@@ -44,7 +28,7 @@ static void print_counts(void)
     int used = sprintf(line, "wiresum: rank %d:", world_rank);
     for (int i = 0; i < COLLECTIVES; i++)
         used += sprintf(line + used, " %s %" PRIu64 " offloaded, %" PRIu64 " not%c",
-                        collectives[i].name, counts[i][true], counts[i][false],
+                        collective_names[i], counts[i][true], counts[i][false],
                         i + 1 < COLLECTIVES ? ';' : '\n');
     fputs(line, stderr);
 }
@@ -53,96 +37,18 @@ void *allocate(size_t bytes)
 {
     void *memory = calloc(1, bytes);
     if (!memory) {
-        fprintf(stderr, "wiresum: rank %d has no memory for %zu bytes\n", world_rank, bytes);
-        ompi_abort(MPI_ERR_NO_MEM);
+        ABORT(MPI_ERR_NO_MEM, "rank %d has no memory for %zu bytes", world_rank, bytes);
         abort();
     }
     return memory;
 }
 
-static int enable(struct ompi_module *module, MPI_Comm comm)
-{
-    struct comm_state *state = (struct comm_state *)module;
-    const struct ompi_provider *providers = ompi_providers(comm);
-    for (int i = 0; i < COLLECTIVES; i++) {
-        if (!providers || !providers[collectives[i].place].function)
-            return OMPI_UNAVAILABLE;
-        state->previous[i] = providers[collectives[i].place];
-        ompi_retain(state->previous[i].module);
-    }
-    if (comm == MPI_COMM_WORLD)
-        world = state;
-    return MPI_SUCCESS;
-}
-
-/* han in Open MPI 4.1 calls some entries of the table with another entry's module. */
-struct comm_state *state_of(struct ompi_module *module, MPI_Comm comm, enum collective collective)
-{
-    if (module->enable != enable)
-        module = ompi_providers(comm)[collectives[collective].place].module;
-    return (struct comm_state *)module;
-}
-
-/* han gives a communicator up by replacing itself in the table and calling what then stands there.
- * If that were still this component, the two would call each other without end. Open MPI may read
- * the nonblocking entry from any thread, so that one stays. */
-void step_aside(struct comm_state *state, struct ompi_provider saved[COLLECTIVES])
-{
-    struct ompi_provider *providers = ompi_providers(state->comm);
-    for (int i = 0; i < COLLECTIVES; i++) {
-        if (i != IALLREDUCE) {
-            saved[i] = providers[collectives[i].place];
-            providers[collectives[i].place] = state->previous[i];
-        }
-    }
-}
-
-void step_back(struct comm_state *state, const struct ompi_provider saved[COLLECTIVES])
-{
-    struct ompi_provider *providers = ompi_providers(state->comm);
-    for (int i = 0; i < COLLECTIVES; i++) {
-        if (i != IALLREDUCE) {
-            state->previous[i] = providers[collectives[i].place];
-            providers[collectives[i].place] = saved[i];
-        }
-    }
-}
-
-static void destruct(void *module)
-{
-    struct comm_state *state = module;
-    if (state == world)
-        world = NULL;
-    watchdog_remove(state);
-    leave_job(state);
-    for (int i = 0; i < COLLECTIVES; i++)
-        if (state->previous[i].module)
-            ompi_release(state->previous[i].module);
-    free(state->procs);
-    free(state->leaders);
-}
-
-/* This sends nothing, so that making a communicator costs no more than it did. */
-static struct ompi_module *comm_query(MPI_Comm comm, int *priority)
-{
-    static struct ompi_class class;
-    struct comm_state *state = ompi_new_module(&class, sizeof *state, destruct);
-    if (!state)
-        return NULL;
-    state->comm = comm;
-    state->module.enable = enable;
-    for (int i = 0; i < COLLECTIVES; i++)
-        state->module.collectives[collectives[i].place] = collectives[i].function;
-    *priority = settings.priority;
-    return &state->module;
-}
-
-/* Tasks may move while MPI_Finalize waits for the other ranks, but not once it frees the world. */
+/* Requests may move while MPI_Finalize waits for other ranks, but not once it frees the world. */
 static int progress(void)
 {
-    if (world && modex_may_agree())
+    if (world_state && modex_may_agree())
         watchdog_poll();
-    return world || !ompi_is_finalized() ? progress_poll() : 0;
+    return world_state || !is_finalized() ? progress_poll() : 0;
 }
 
 /* Ranks whose settings differ would offload different calls. */
@@ -164,8 +70,8 @@ static int init_query(bool progress_threads, bool mpi_threads)
 
 static int open_component(void)
 {
-    if (!ompi_adapt(&mca_coll_wiresum_component))
-        return OMPI_UNAVAILABLE;
+    if (!adapt_to_library(&mca_coll_wiresum_component.collm_version))
+        return OMPI_ERR_NOT_AVAILABLE;
     modex_publish(hash_settings());
     return MPI_SUCCESS;
 }
@@ -179,34 +85,38 @@ static int close_component(void)
     return MPI_SUCCESS;
 }
 
+#define PARAMETER(name, type, help)                                                                \
+    mca_base_component_var_register(&mca_coll_wiresum_component.collm_version, #name, help,        \
+                                    MCA_BASE_VAR_TYPE_##type, NULL, 0, 0, OPAL_INFO_LVL_1,         \
+                                    MCA_BASE_VAR_SCOPE_READONLY, &settings.name)
+
 static int register_parameters(void)
 {
-    struct ompi_component *self = &mca_coll_wiresum_component;
-    ompi_add_parameter(self, "priority", PARAMETER_INT, &settings.priority,
-                       "Must exceed that of the components that take the calls it leaves");
-    ompi_add_parameter(self, "verbose", PARAMETER_INT, &settings.verbose,
-                       "If not 0, each rank prints at the end how many calls were offloaded");
-    ompi_add_parameter(self, "single_host", PARAMETER_BOOL, &settings.single_host,
-                       "Also offload communicators that lie on one host");
-    ompi_add_parameter(self, "block_floats", PARAMETER_BOOL, &settings.block_floats,
-                       "Offload float sums that are too large to be exact, as block-scaled sums");
-    ompi_add_parameter(self, "max_bytes", PARAMETER_SIZE, &settings.max_bytes,
-                       "The most bytes that an exact call may send from each host; "
-                       "0 chooses by the number of hosts");
+    PARAMETER(priority, INT, "Must exceed that of the components that take the calls it leaves");
+    PARAMETER(verbose, INT, "If not 0, each rank prints at the end how many calls were offloaded");
+    PARAMETER(single_host, BOOL, "Also offload communicators that lie on one host");
+    PARAMETER(block_floats, BOOL,
+              "Offload float sums that are too large to be exact, as block-scaled sums");
+    PARAMETER(max_bytes, SIZE_T,
+              "The most bytes that an exact call may send from each host; "
+              "0 chooses by the number of hosts");
     return MPI_SUCCESS;
 }
 
-__attribute__((visibility("default"))) struct ompi_component mca_coll_wiresum_component = {
-    .mca_version = {2, 1, 0},
-    .project = "ompi",
-    .project_version = {OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION},
-    .framework = "coll",
-    .framework_version = {2, 0, 0},
-    .name = "wiresum",
-    .version = {1, 0, 0},
-    .open = open_component,
-    .close = close_component,
-    .register_parameters = register_parameters,
-    .init_query = init_query,
-    .comm_query = comm_query,
+__attribute__((visibility("default"))) mca_coll_base_component_t mca_coll_wiresum_component = {
+    .collm_version = {.mca_major_version = 2,
+                      .mca_minor_version = 1,
+                      .mca_project_name = "ompi",
+                      .mca_project_major_version = OMPI_MAJOR_VERSION,
+                      .mca_project_minor_version = OMPI_MINOR_VERSION,
+                      .mca_project_release_version = OMPI_RELEASE_VERSION,
+                      .mca_type_name = "coll",
+                      .mca_type_major_version = 2,
+                      .mca_component_name = "wiresum",
+                      .mca_component_major_version = 1,
+                      .mca_open_component = open_component,
+                      .mca_close_component = close_component,
+                      .mca_register_component_params = register_parameters},
+    .collm_init_query = init_query,
+    .collm_comm_query = module_query,
 };

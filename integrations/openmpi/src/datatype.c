@@ -120,12 +120,12 @@ bool signature_of(int count, MPI_Datatype type, MPI_Op op, struct signature *sig
     return allows(types[t].family, signature->op);
 }
 
-uint64_t signature_wire_bytes(struct signature signature, int leader_count)
+uint64_t signature_wire_bytes(struct signature signature, int nodes)
 {
     uint64_t width = datatype_size(signature.type);
     if (signature.op == WIRESUM_SUM && !signature_is_float(signature))
         return signature.count * (width == 8 ? 12 : 4);
-    return signature.count * width * (uint64_t)leader_count;
+    return signature.count * width * (uint64_t)nodes;
 }
 
 /* MPI_Reduce_local would not do: some of Open MPI's vector code saturates short integers, and its

@@ -34,8 +34,8 @@ static inline bool signature_is_float(struct signature signature)
     return signature.type >= WIRESUM_F32;
 }
 
-/* The bytes that each of `members` sends to the switch. */
-uint64_t signature_wire_bytes(struct signature signature, int leader_count);
+/* The bytes that each of `nodes` sends to the switch. */
+uint64_t signature_wire_bytes(struct signature signature, int nodes);
 
 /* Combines `other` into `total` by the library's rules. */
 void reduce_local(struct signature signature, void *total, const void *other);

@@ -1,4 +1,4 @@
-/* Carrying out the calls that calls.c has taken. */
+/* Carrying out the calls that offload.c has chosen. */
 
 #include "coll_wiresum.h"
 
@@ -9,16 +9,16 @@ enum { CALLS_PER_PROGRESS = 64 };
 /* A slower call moves to the queue, where the watchdog sees it. */
 #define LONGEST_DIRECT (10 * MS)
 
-static struct position begin(struct comm_state *state, enum collective collective)
+static struct position begin(comm_state *state, enum collective collective)
 {
-    if (++state->offloaded == FIRST_RETRY)
+    if (++state->offloaded == CALLS_WORTH_A_JOIN)
         return_join_credit();
     return watchdog_next_position(state, collective);
 }
 
 /* Returns false if the call of `ticket` is still under way. */
-static bool execute_directly(struct comm_state *state, struct signature signature,
-                             uint64_t fallbacks, const void *in, void *out, uint64_t *ticket)
+static bool execute_directly(comm_state *state, struct signature signature, uint64_t fallbacks,
+                             const void *in, void *out, uint64_t *ticket)
 {
     int status = start_on_switch(state, signature, fallbacks, in, ticket);
     if (state->offloaded % CALLS_PER_PROGRESS == 0)
@@ -38,8 +38,8 @@ static bool execute_directly(struct comm_state *state, struct signature signatur
     return status != WIRESUM_PENDING;
 }
 
-int execute_blocking(struct comm_state *state, enum collective collective,
-                     struct signature signature, const void *in, void *out)
+int execute_blocking(comm_state *state, enum collective collective, struct signature signature,
+                     const void *in, void *out)
 {
     if (in == MPI_IN_PLACE)
         in = out;
@@ -69,43 +69,38 @@ static int query_request(void *request, MPI_Status *status)
     return status->MPI_ERROR = ((struct request *)request)->error;
 }
 
-static int free_request(void *request)
-{
-    request_free_with_comm(request);
-    return MPI_SUCCESS;
-}
-
 static int cancel_request(void *request, int complete)
 {
     (void)request, (void)complete;
     return MPI_ERR_REQUEST;
 }
 
-int execute_nonblocking(struct comm_state *state, struct signature signature, const void *in,
-                        void *out, MPI_Request *handle)
+int execute_nonblocking(comm_state *state, struct signature signature, const void *in, void *out,
+                        MPI_Request *handle)
 {
     struct position position = begin(state, IALLREDUCE);
     struct request *request =
         request_new(state, position, signature, in == MPI_IN_PLACE ? out : in, out);
-    int error = PMPI_Grequest_start(query_request, free_request, cancel_request, request, handle);
+    int error =
+        PMPI_Grequest_start(query_request, request_free_with_comm, cancel_request, request, handle);
     if (error) {
         request_free(request);
         return error;
     }
     /* The program may free the communicator before the call ends. */
-    ompi_retain(state->comm);
+    OBJ_RETAIN(state->comm);
     request->handle = *handle;
     progress_enqueue(request);
     return MPI_SUCCESS;
 }
 
-void execute_placeholder(struct comm_state *state)
+void execute_placeholder(comm_state *state)
 {
-    /* No call of a program has this shape: a barrier is an empty sum. */
+    /* No call of a program has this signature: a barrier is an empty sum. */
     static const struct signature signature = {0, WIRESUM_I32, WIRESUM_MAX};
     struct request *request =
         request_new(state, watchdog_next_position(state, IALLREDUCE), signature, NULL, NULL);
     request->is_placeholder = true;
-    ompi_retain(state->comm);
+    OBJ_RETAIN(state->comm);
     progress_enqueue(request);
 }

@@ -1,8 +1,4 @@
-/* Ending a team with an MPI error that gives the first cause, on every rank. */
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* Failing a communicator with an MPI error that gives the first cause, on every rank. */
 
 #include "coll_wiresum.h"
 
@@ -15,9 +11,9 @@ enum { NOTICE_BYTES = sizeof(struct message) + MPI_MAX_ERROR_STRING };
 static bool wait_until(MPI_Request *handle, uint64_t deadline)
 {
     int ended = 0;
-    while (ompi_test(handle, &ended) == MPI_SUCCESS && !ended) {
+    while (ompi_request_test(handle, &ended, MPI_STATUS_IGNORE) == MPI_SUCCESS && !ended) {
         if (now_ns() > deadline) {
-            ompi_give_up(handle);
+            pml_cancel(handle);
             break;
         }
         progress_yield();
@@ -25,9 +21,9 @@ static bool wait_until(MPI_Request *handle, uint64_t deadline)
     return ended;
 }
 
-/* The other hosts hear from the switch only that this host's leader has left, so with `far` they
- * are told why. */
-static void propagate(struct comm_state *state, int source, bool to_leaders, const char *text)
+/* The other nodes hear from the switch only that this node's leader has left, so with `to_leaders`
+ * they are told why. */
+static void propagate(comm_state *state, int source, bool to_leaders, const char *text)
 {
     const struct tree *tree = &state->tree;
     struct message *notice = allocate(NOTICE_BYTES);
@@ -40,11 +36,10 @@ static void propagate(struct comm_state *state, int source, bool to_leaders, con
                  : i < near ? tree->children[i - 1]
                             : state->leaders[i - near];
         if (to != NO_RANK && to != source && to != state->rank)
-            sent += !ompi_isend(notice, NOTICE_BYTES, to, i < near ? TAG_TREE : TAG_NOTICE,
-                                state->comm, &requests[sent]);
+            sent += !pml_isend(notice, NOTICE_BYTES, to, i < near ? TAG_TREE : TAG_NOTICE,
+                               state->comm, &requests[sent]);
     }
-    /* They answer our connection only inside MPI, and look for the notice only once we have left.
-     */
+    /* They answer our connection only inside MPI, and seek the notice only once we have left. */
     wiresum_leave(state->group);
     state->group = NULL;
     bool all_ended = true;
@@ -55,7 +50,7 @@ static void propagate(struct comm_state *state, int source, bool to_leaders, con
         free(notice);
 }
 
-static void fail(struct comm_state *state, int source, bool to_leaders, const char *cause)
+static void fail(comm_state *state, int source, bool to_leaders, const char *cause)
 {
     if (state->error)
         return;
@@ -65,18 +60,18 @@ static void fail(struct comm_state *state, int source, bool to_leaders, const ch
     /* Open MPI's own report is often lost when the job is aborted. */
     fprintf(stderr, "wiresum: a call failed on rank %d: %s\n", world_rank,
             text + strlen("wiresum: "));
-    if (!ompi_is_finalized() && PMPI_Add_error_code(MPI_ERR_OTHER, &code) == MPI_SUCCESS)
+    if (!is_finalized() && PMPI_Add_error_code(MPI_ERR_OTHER, &code) == MPI_SUCCESS)
         PMPI_Add_error_string(code, text);
     propagate(state, source, to_leaders, cause);
     state->error = code;
 }
 
-void fail_with(struct comm_state *state, int source, const char *text)
+void fail_with(comm_state *state, int source, const char *text)
 {
     fail(state, source, state->group != NULL, text);
 }
 
-static void fail_for_rank(struct comm_state *state, int rank, bool to_leaders, const char *what)
+static void fail_for_rank(comm_state *state, int rank, bool to_leaders, const char *what)
 {
     char text[MPI_MAX_ERROR_STRING];
     snprintf(text, sizeof text, "rank %d of MPI_COMM_WORLD %s", state->procs[rank].world_rank,
@@ -84,17 +79,17 @@ static void fail_for_rank(struct comm_state *state, int rank, bool to_leaders, c
     fail(state, rank, to_leaders, text);
 }
 
-void fail_for_neighbour(struct comm_state *state, int rank, const char *what)
+void fail_for_neighbour(comm_state *state, int rank, const char *what)
 {
     fail_for_rank(state, rank, state->group != NULL, what);
 }
 
 /* Returns whether the leader said why it left. */
-static bool fail_for_notice(struct comm_state *state, int leader)
+static bool fail_for_notice(comm_state *state, int leader)
 {
     MPI_Request handle;
     struct message *notice = allocate(NOTICE_BYTES);
-    if (ompi_irecv(notice, NOTICE_BYTES, leader, TAG_NOTICE, state->comm, &handle) ||
+    if (pml_irecv(notice, NOTICE_BYTES, leader, TAG_NOTICE, state->comm, &handle) ||
         !wait_until(&handle, now_ns() + NOTICE_TIMEOUT))
         return false;
     fail(state, NO_RANK, false, notice->data);
@@ -103,31 +98,29 @@ static bool fail_for_notice(struct comm_state *state, int leader)
 }
 
 /* The call that a placeholder stands for may be stuck inside Open MPI, beyond an error's reach. */
-static void abort_if_in_fallback(const struct comm_state *state, const char *cause)
+static void abort_if_in_fallback(const comm_state *state, const char *cause)
 {
-    for (const struct request *request = state->first; request; request = request->next) {
-        if (request->is_placeholder && strstr(cause, "different calls")) {
-            fprintf(stderr,
-                    "wiresum: the ranks made different calls: rank %d of MPI_COMM_WORLD has an "
-                    "MPI_Iallreduce that is not offloaded; compare their counts, types and "
-                    "operations\n",
-                    world_rank);
-            ompi_abort(MPI_ERR_OTHER);
-        }
-    }
+    const struct request *request;
+    STAILQ_FOREACH(request, &state->queue, in_queue)
+        if (request->is_placeholder && strstr(cause, "different calls"))
+            ABORT(MPI_ERR_OTHER,
+                  "the ranks made different calls: rank %d of MPI_COMM_WORLD has an "
+                  "MPI_Iallreduce that is not offloaded; compare their counts, types and "
+                  "operations",
+                  world_rank);
 }
 
-void fail_for_switch(struct comm_state *state)
+void fail_for_switch(comm_state *state)
 {
     const char *cause = wiresum_error();
-    int member = wiresum_error_rank(), numbering = 0;
+    int leader = wiresum_error_rank(), prefix = 0;
     abort_if_in_fallback(state, cause);
-    if (member < 0 || member >= state->leader_count) {
+    if (leader < 0 || leader >= state->leader_count) {
         fail(state, NO_RANK, false, cause);
     } else if (state->leader_count == state->size ||
-               !fail_for_notice(state, state->leaders[member])) {
-        /* The library counts the job's members, which would mislead here. */
-        sscanf(cause, "rank %*d of %*d %n", &numbering);
-        fail_for_rank(state, state->leaders[member], false, cause + numbering);
+               !fail_for_notice(state, state->leaders[leader])) {
+        /* The library numbers only the node leaders, which would mislead here. */
+        sscanf(cause, "rank %*d of %*d %n", &prefix);
+        fail_for_rank(state, state->leaders[leader], false, cause + prefix);
     }
 }

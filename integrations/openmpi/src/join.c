@@ -1,30 +1,26 @@
-/* The talks by which a team's ranks all join a job, or all go without.
+/* The negotiation by which a communicator's ranks all join a job, or all fall back.
  *
- * They vote on whether to try, learn each other's hosts, and then vote again and again on how the
- * leaders' joins are going. So one rank's refusal ends the others' wait at once, and patience is
- * counted in rounds, which do not pass while a rank computes. */
-
-#include <inttypes.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/random.h>
+ * They vote on whether to try, learn each other's nodes, and then vote again and again on how the
+ * node leaders' joins are going. So one rank's refusal ends the others' wait at once, and the
+ * timeout is counted in rounds, which do not pass while a rank computes. */
 
 #include "coll_wiresum.h"
+
+#include <inttypes.h>
+#include <sys/random.h>
 
 #define ROUND_TIME (10 * MS)
 enum { MAX_ROUNDS = 200, REASON_BYTES = 512 };
 /* A process is in this many jobs at most, so that one program cannot fill a switch. */
 enum { MAX_JOBS = 16 };
 /* A join costs as much as hundreds of calls. Once a process has made this many that did not pay
- * off, a team must first show that it makes many calls. */
+ * off, a communicator must first show that it makes many calls. */
 enum { MAX_JOIN_CREDITS = 64 };
 
 /* Each field of the outcome is the largest of the ranks'. */
 struct vote {
     int64_t not_now, never, still_joining, warned, has_rank_0, name;
-    /* Of the ranks with a reason to give, that with the most telling one speaks. */
+    /* Of the ranks with a reason to give, that with the most telling one prints it. */
     int64_t reporter;
 };
 
@@ -37,8 +33,7 @@ struct negotiation {
     bool holds_job;
     int64_t reporter;
 
-    /* The library's join blocks, and heartbeats must start as soon as it ends, so it has a thread.
-     */
+    /* The library's join blocks, and heartbeats must start once it ends, so it has a thread. */
     pthread_t thread;
     bool has_thread;
     atomic_bool cancelled, ended;
@@ -53,7 +48,7 @@ static atomic_int jobs, join_credits = MAX_JOIN_CREDITS;
 static atomic_bool warned, unreachable;
 static char deferred_warning[REASON_BYTES];
 static pthread_mutex_t joined_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct comm_state *joined;
+static LIST_HEAD(, comm_state) joined;
 
 static int keep_waiting(void *negotiation)
 {
@@ -71,11 +66,11 @@ static void *join(void *argument)
     return NULL;
 }
 
-static void start_join(struct negotiation *negotiation, int member, int leader_count)
+static void start_join(struct negotiation *negotiation, int leader, int leader_count)
 {
     negotiation->options = (wiresum_options)WIRESUM_OPTIONS_INIT;
     negotiation->options.job = negotiation->job;
-    negotiation->options.rank = member;
+    negotiation->options.rank = leader;
     negotiation->options.world_size = leader_count;
     negotiation->options.keep_waiting = keep_waiting;
     negotiation->options.context = negotiation;
@@ -94,7 +89,7 @@ static void end_join(struct negotiation *negotiation)
     negotiation->has_thread = false;
 }
 
-struct request *negotiation_new(struct comm_state *state, struct position position)
+struct request *negotiation_new(comm_state *state, struct position position)
 {
     struct request *request = request_new(state, position, VOTE, NULL, NULL);
     request->negotiation = allocate(sizeof *request->negotiation);
@@ -111,7 +106,7 @@ void negotiation_free(struct negotiation *negotiation)
     free(negotiation);
 }
 
-static void vote_on_joining(const struct comm_state *state, struct negotiation *negotiation,
+static void vote_on_joining(const comm_state *state, struct negotiation *negotiation,
                             struct vote *vote)
 {
     const char *address = getenv("WIRESUM_SWITCH");
@@ -131,7 +126,7 @@ static void vote_on_joining(const struct comm_state *state, struct negotiation *
 
 bool negotiation_is_ready(struct request *request)
 {
-    struct comm_state *state = request->state;
+    comm_state *state = request->state;
     struct negotiation *negotiation = request->negotiation;
     if (negotiation->phase == EXCHANGE_PROCS)
         return true;
@@ -162,7 +157,7 @@ static void warn(const char *reason)
 
 /* The parts of a split would each warn. So those without the world's rank 0 keep their reason
  * until the end, by when they have usually heard that the warning was given. */
-static void decline(struct comm_state *state, const struct negotiation *negotiation,
+static void decline(comm_state *state, const struct negotiation *negotiation,
                     const struct vote *outcome)
 {
     state->may_retry = !outcome->never && negotiation->round < MAX_ROUNDS;
@@ -179,7 +174,7 @@ static void decline(struct comm_state *state, const struct negotiation *negotiat
         unreachable = true;
 }
 
-static void adopt_job(struct comm_state *state, struct negotiation *negotiation)
+static void adopt_job(comm_state *state, struct negotiation *negotiation)
 {
     state->group = negotiation->group;
     state->tree = node_tree(state);
@@ -187,12 +182,11 @@ static void adopt_job(struct comm_state *state, struct negotiation *negotiation)
     negotiation->group = NULL;
     negotiation->holds_job = false;
     pthread_mutex_lock(&joined_lock);
-    state->next_joined = joined;
-    joined = state;
+    LIST_INSERT_HEAD(&joined, state, in_joined);
     pthread_mutex_unlock(&joined_lock);
 }
 
-/* Each rank fills its own seat and leaves the others zero. */
+/* Each rank fills its own entry and leaves the others zero. */
 static void start_proc_exchange(struct request *request)
 {
     struct signature all = {(uint64_t)request->state->size * sizeof(struct proc) / 8, WIRESUM_U64,
@@ -203,13 +197,13 @@ static void start_proc_exchange(struct request *request)
 
 static void finish_proc_exchange(struct request *request)
 {
-    struct comm_state *state = request->state;
+    comm_state *state = request->state;
     size_t bytes = signature_bytes(request->signature);
     free(state->procs);
     state->procs = memcpy(allocate(bytes), request_result(request), bytes);
-    int member = elect_node_leaders(state);
-    if (member != NO_RANK)
-        start_join(request->negotiation, member, state->leader_count);
+    int leader = elect_node_leaders(state);
+    if (leader != NO_RANK)
+        start_join(request->negotiation, leader, state->leader_count);
 }
 
 bool negotiation_continues(struct request *request)
@@ -245,15 +239,12 @@ void return_join_credit(void)
         join_credits++;
 }
 
-void leave_job(struct comm_state *state)
+void leave_job(comm_state *state)
 {
     if (!state->joined)
         return;
     pthread_mutex_lock(&joined_lock);
-    struct comm_state **link = &joined;
-    while (*link != state)
-        link = &(*link)->next_joined;
-    *link = state->next_joined;
+    LIST_REMOVE(state, in_joined);
     pthread_mutex_unlock(&joined_lock);
     wiresum_leave(state->group);
     state->group = NULL;
@@ -266,6 +257,6 @@ void leave_all_jobs(void)
     if (*deferred_warning)
         warn(deferred_warning);
     /* A program need not free its communicators. */
-    while (joined)
-        leave_job(joined);
+    while (!LIST_EMPTY(&joined))
+        leave_job(LIST_FIRST(&joined));
 }

@@ -30,12 +30,12 @@ struct modex_proc {
 
 enum { MODEX_BOOL = 1, MODEX_UINT64 = 15, MODEX_GLOBAL = 3 };
 
-/* Notes that this process has the component, with these settings. It must come before MPI_Init
- * exchanges such notes. */
+/* Publishes that this process has the component, with these settings. It must come before the modex
+ * in MPI_Init. */
 void modex_publish(uint64_t settings);
 
-/* Whether all ranks of MPI_COMM_WORLD are known to have signed alike. If not, one says why. It
- * sends nothing to other ranks, and every rank gets the same answer. */
+/* Whether all ranks of MPI_COMM_WORLD are known to have published the same. If not, one says why.
+ * It sends nothing to other ranks, and every rank gets the same answer. */
 bool modex_all_agree(int rank, int world_size);
 
 /* False once this process knows that the answer is no. */

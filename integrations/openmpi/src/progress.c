@@ -1,17 +1,16 @@
-/* Each team's tasks in the order of the program's calls, moved by Open MPI's progress engine. */
-
-#include <pthread.h>
-#include <sched.h>
+/* Each communicator's requests in the order of its calls, moved by Open MPI's progress engine. */
 
 #include "coll_wiresum.h"
 
-/* How long a task is the first before the watchdog hears of it. */
+#include <sched.h>
+
+/* How long a request is the first before the watchdog hears of it. */
 #define SLOW (100 * MS)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Threads that wait for the lock. One that polls would otherwise keep it from them. */
 static atomic_int waiting;
-static struct comm_state *_Atomic busy;
+static comm_state *_Atomic busy;
 
 void progress_lock(void)
 {
@@ -42,10 +41,12 @@ static void report_if_slow(struct request *request)
         request->report_at = UINT64_MAX;
 }
 
-static void advance(struct comm_state *state)
+static void advance(comm_state *state)
 {
-    struct request *request = state->first;
-    for (; request && !state->error; request = request->next) {
+    struct request *request;
+    STAILQ_FOREACH(request, &state->queue, in_queue) {
+        if (state->error)
+            break;
         if (request->negotiation)
             advance_negotiation(request);
         else
@@ -54,22 +55,20 @@ static void advance(struct comm_state *state)
             break;
     }
     if (state->error)
-        for (request = state->first; request; request = request->next)
+        STAILQ_FOREACH(request, &state->queue, in_queue)
             request_abandon(request);
 }
 
-/* Moves the tasks that are done to the end of a list, and returns how many. */
-static int collect(struct comm_state *state, struct request ***end)
+/* Moves the requests that are done to another queue, and returns how many. */
+static int collect(comm_state *state, struct request_queue *done)
 {
     int count = 0;
-    for (; state->first && state->first->stage == DONE; count++) {
-        struct request *request = state->first;
-        state->first = request->next;
-        if (!request->negotiation && !request->is_placeholder)
-            count_call(request->position.collective, true);
-        request->next = NULL;
-        **end = request;
-        *end = &request->next;
+    for (struct request *first; (first = STAILQ_FIRST(&state->queue)) && first->stage == DONE;) {
+        STAILQ_REMOVE_HEAD(&state->queue, in_queue);
+        STAILQ_INSERT_TAIL(done, first, in_queue);
+        if (!first->negotiation && !first->is_placeholder)
+            count_call(first->position.collective, true);
+        count++;
     }
     return count;
 }
@@ -79,56 +78,53 @@ static int complete(struct request *request)
 {
     int count = 0;
     for (struct request *next; request; request = next, count++) {
-        next = request->next;
+        next = STAILQ_NEXT(request, in_queue);
         if (request->negotiation)
             request_free(request);
-        else if (request->handle != MPI_REQUEST_NULL)
-            ompi_complete(request->handle);
         else if (request->is_placeholder)
             request_free_with_comm(request);
-        else
+        else if (request->handle == MPI_REQUEST_NULL)
             request->finished = true;
+        else if (!is_finalized())
+            PMPI_Grequest_complete(request->handle);
     }
     return count;
 }
 
 static int advance_all_and_unlock(void)
 {
-    struct request *done = NULL, **end = &done;
-    struct comm_state *still_busy = NULL;
-    for (struct comm_state *state = busy, *next; state; state = next) {
+    struct request_queue done = STAILQ_HEAD_INITIALIZER(done);
+    comm_state *still_busy = NULL;
+    for (comm_state *state = busy, *next; state; state = next) {
         next = state->next_busy;
         advance(state);
-        int collected = collect(state, &end);
-        if (state->first) {
-            report_if_slow(state->first);
+        int collected = collect(state, &done);
+        if (!STAILQ_EMPTY(&state->queue)) {
+            report_if_slow(STAILQ_FIRST(&state->queue));
             state->next_busy = still_busy;
             still_busy = state;
         }
-        /* Last, because once it is 0 a caller may use the group, or free the team. */
+        /* Last, because once it is 0 a caller may use the group, or free the state. */
         if (collected)
             state->queued -= collected;
     }
     busy = still_busy;
     progress_unlock();
-    return complete(done);
+    return complete(STAILQ_FIRST(&done));
 }
 
 void progress_enqueue(struct request *request)
 {
-    struct comm_state *state = request->state;
+    comm_state *state = request->state;
     progress_lock();
-    if (state->first) {
-        state->last->next = request;
-    } else {
-        state->first = request;
+    if (STAILQ_EMPTY(&state->queue)) {
         state->next_busy = busy;
         busy = state;
     }
-    state->last = request;
+    STAILQ_INSERT_TAIL(&state->queue, request, in_queue);
     state->queued++;
-    /* Tasks overlap only where there is no tree. There this hands the rank's part to the library,
-     * however many tasks are ahead. */
+    /* Requests overlap only where there is no tree. There this hands the rank's contribution to the
+     * library, however many are ahead. */
     if (!request->negotiation)
         request_advance(request, UPSTREAM);
     advance_all_and_unlock();

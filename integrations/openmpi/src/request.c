@@ -1,14 +1,13 @@
-/* One reduction's way up a team's tree, through the switch if the root has one, and down again. */
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* One reduction's way up a communicator's tree, through the switch if the root has one, and down
+ * again. */
 
 #include "coll_wiresum.h"
 
 #define CHECK_INTERVAL (100 * MS)
 
+/* The messages of a request. */
 enum { CONTRIBUTION, RESULT, FIRST_CHILD };
+enum direction { SEND, RECEIVE };
 
 static struct message *message(const struct request *request, int index)
 {
@@ -38,8 +37,8 @@ void *request_load(struct request *request, struct signature signature, const vo
     return message(request, CONTRIBUTION)->data;
 }
 
-struct request *request_new(struct comm_state *state, struct position position,
-                            struct signature signature, const void *in, void *out)
+struct request *request_new(comm_state *state, struct position position, struct signature signature,
+                            const void *in, void *out)
 {
     struct request *request = allocate(sizeof *request);
     request->state = state;
@@ -57,15 +56,16 @@ void request_free(struct request *request)
     free(request);
 }
 
-void request_free_with_comm(struct request *request)
+int request_free_with_comm(void *request)
 {
-    MPI_Comm comm = request->state->comm;
+    MPI_Comm comm = ((struct request *)request)->state->comm;
     request_free(request);
-    ompi_release(comm);
+    OBJ_RELEASE(comm);
+    return MPI_SUCCESS;
 }
 
-/* A rank that has passed on a call which the others offloaded must not add its next one to it. */
-int start_on_switch(struct comm_state *state, struct signature signature, uint64_t fallbacks,
+/* A rank that fell back for a call which the others offloaded must not add its next one to it. */
+int start_on_switch(comm_state *state, struct signature signature, uint64_t fallbacks,
                     const void *in, uint64_t *ticket)
 {
     int status = fallbacks ? wiresum_assert_same(state->group, fallbacks) : WIRESUM_OK;
@@ -75,29 +75,17 @@ int start_on_switch(struct comm_state *state, struct signature signature, uint64
                                    ticket);
 }
 
-static void note_post(struct request *request, int peer, int error)
+static void post(struct request *request, enum direction direction, int index, int peer)
 {
-    if (error)
+    MPI_Request *handle = &request->transfers[request->posted];
+    MPI_Comm comm = request->state->comm;
+    void *data = message(request, index);
+    size_t used = sizeof(struct message) + signature_bytes(request->signature);
+    if (direction == SEND ? pml_isend(data, used, peer, TAG_TREE, comm, handle)
+                          : pml_irecv(data, request->message_bytes, peer, TAG_TREE, comm, handle))
         fail_with(request->state, peer, "Open MPI could not start a message between two ranks");
     else
         request->peers[request->posted++] = peer;
-}
-
-static void post_send(struct request *request, int index, int to)
-{
-    size_t bytes = sizeof(struct message) + signature_bytes(request->signature);
-    MPI_Request *handle = &request->transfers[request->posted];
-    note_post(
-        request, to,
-        ompi_isend(message(request, index), bytes, to, TAG_TREE, request->state->comm, handle));
-}
-
-static void post_receive(struct request *request, int index, int from)
-{
-    MPI_Request *handle = &request->transfers[request->posted];
-    note_post(request, from,
-              ompi_irecv(message(request, index), request->message_bytes, from, TAG_TREE,
-                         request->state->comm, handle));
 }
 
 /* The library's own, which it has checked by now. */
@@ -107,8 +95,8 @@ static double timeout_seconds(void)
     return text && atof(text) > 0 ? atof(text) : 30;
 }
 
-/* The switch hears only from leaders, so the ranks of a host must watch each other. */
-static void check_on(struct request *request, int peer)
+/* The switch hears only from node leaders, so the ranks of a node must watch each other. */
+static void check_liveness(struct request *request, int peer)
 {
     enum liveness liveness = liveness_of(request->state, peer);
     request->stops = liveness == STOPPED ? request->stops + 1 : 0;
@@ -122,7 +110,8 @@ static void check_on(struct request *request, int peer)
 static bool next_has_ended(struct request *request)
 {
     int ended = 0, peer = request->peers[request->completed];
-    int error = ompi_test(&request->transfers[request->completed], &ended);
+    int error =
+        ompi_request_test(&request->transfers[request->completed], &ended, MPI_STATUS_IGNORE);
     if (error) {
         fail_with(request->state, NO_RANK,
                   "a message between two ranks failed, as if they made different calls");
@@ -132,7 +121,7 @@ static bool next_has_ended(struct request *request)
         request->stops = 0;
     } else if (now_ns() >= request->next_check) {
         if (request->next_check)
-            check_on(request, peer);
+            check_liveness(request, peer);
         request->next_check = now_ns() + CHECK_INTERVAL;
     }
     return ended && !error;
@@ -166,11 +155,11 @@ static bool start_fan_in(struct request *request, const struct tree *tree)
 {
     request->posted = request->completed = 0;
     for (int i = 0; i < tree->child_count; i++)
-        post_receive(request, FIRST_CHILD + i, tree->children[i]);
+        post(request, RECEIVE, FIRST_CHILD + i, tree->children[i]);
     return true;
 }
 
-/* Folds the children's parts in rank order, and passes the total on. */
+/* Reduces the children's contributions in rank order, and passes the total on. */
 static bool finish_fan_in(struct request *request, const struct tree *tree)
 {
     struct signature signature = request->signature;
@@ -183,8 +172,8 @@ static bool finish_fan_in(struct request *request, const struct tree *tree)
     }
     request->posted = request->completed = 0;
     if (tree->parent != NO_RANK) {
-        post_receive(request, RESULT, tree->parent);
-        post_send(request, CONTRIBUTION, tree->parent);
+        post(request, RECEIVE, RESULT, tree->parent);
+        post(request, SEND, CONTRIBUTION, tree->parent);
     } else if (!group) {
         memcpy(request_result(request), total, signature_bytes(signature));
     } else if (start_on_switch(request->state, signature, request->position.fallbacks, total,
@@ -197,7 +186,7 @@ static bool finish_fan_in(struct request *request, const struct tree *tree)
 static bool has_result(struct request *request, const struct tree *tree)
 {
     if (tree->parent != NO_RANK) {
-        /* A parent that has failed will not take our part, so look at its answer first. */
+        /* A parent that has failed will not take our contribution, so look at its answer first. */
         bool answered = request->completed > 0 || next_has_ended(request);
         return answered && matches(request, RESULT, tree->parent) && all_have_ended(request);
     }
@@ -216,28 +205,30 @@ static bool start_fan_out(struct request *request, const struct tree *tree)
     request->posted = request->completed = 0;
     /* The last child has the most ranks below it. */
     for (int i = tree->child_count - 1; i >= 0; i--)
-        post_send(request, RESULT, tree->children[i]);
+        post(request, SEND, RESULT, tree->children[i]);
     if (request->out)
         memcpy(request->out, request_result(request), signature_bytes(request->signature));
     return true;
 }
 
-static bool finish_fan_out(struct request *request, const struct tree *tree)
+static bool finish_stage(struct request *request, const struct tree *tree)
 {
-    (void)tree;
-    return all_have_ended(request);
+    switch (request->stage) {
+    case WAITING:
+        return start_fan_in(request, tree);
+    case FAN_IN:
+        return finish_fan_in(request, tree);
+    case UPSTREAM:
+        return start_fan_out(request, tree);
+    default:
+        return all_have_ended(request);
+    }
 }
 
 void request_advance(struct request *request, enum stage limit)
 {
-    static bool (*const leave[])(struct request *, const struct tree *) = {
-        [WAITING] = start_fan_in,
-        [FAN_IN] = finish_fan_in,
-        [UPSTREAM] = start_fan_out,
-        [FAN_OUT] = finish_fan_out,
-    };
-    struct comm_state *state = request->state;
-    while (request->stage < limit && !state->error && leave[request->stage](request, &state->tree))
+    comm_state *state = request->state;
+    while (request->stage < limit && !state->error && finish_stage(request, &state->tree))
         request->stage++;
 }
 
@@ -248,7 +239,7 @@ void request_abandon(struct request *request)
     for (; request->completed < request->posted; request->completed++) {
         MPI_Request *transfer = &request->transfers[request->completed];
         if (*transfer != MPI_REQUEST_NULL) {
-            ompi_give_up(transfer);
+            pml_cancel(transfer);
             /* Open MPI may go on using the memory, so it is never freed. */
             request->messages = NULL;
         }

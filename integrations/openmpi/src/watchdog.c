@@ -1,19 +1,15 @@
 /* The watchdog, which ends the waits that stock Open MPI would not have had.
  *
- * A rank chooses with no message whether a blocking call is a step of ours or is passed to the next
- * provider. If the ranks' arguments differ, one may wait in a step that another has passed. So a
+ * A rank chooses with no message whether a blocking call is offloaded or falls back. If the
+ * ranks' arguments differ, one may wait in an offloaded call while another has fallen back. So a
  * rank that waits long sends its position to the next rank in the communicator, which compares it
- * with its own from the progress engine. Somewhere around that ring a waiting rank has a passing
- * one next to it. That one cannot leave its call without the other's part, so it still has the
+ * with its own from the progress engine. Somewhere around that ring a waiting rank is followed by
+ * one that fell back. That one cannot leave its call without the other's data, so it still has the
  * communicator and runs the engine. No error can be returned from there, so it aborts the job.
  *
  * A message that comes after its communicator was freed would corrupt the next one with that
- * number. So they travel on MPI_COMM_WORLD, but for a hello that the talks wait for, which tells
- * the neighbour what the sender calls the team. */
-
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
+ * context id. So they travel on MPI_COMM_WORLD, but for a hello that the negotiation waits for,
+ * which tells the neighbour the sender's id for the communicator. */
 
 #include "coll_wiresum.h"
 
@@ -28,98 +24,84 @@ struct report {
 
 static _Atomic uint64_t comm_count, next_poll;
 
-/* Guards the letters and what teams have heard. It is only ever tried, since each test of a
- * request runs the progress engine, and so this file, again. */
+/* Guards the reports and what communicators have received. It is only ever tried, since each test
+ * of a request runs the progress engine, and so this file, again. */
 static pthread_mutex_t report_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct report *reports;
 
 /* Never held while Open MPI runs, which may free a communicator. */
-static pthread_mutex_t ring_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct comm_state *ring;
+static pthread_mutex_t watched_lock = PTHREAD_MUTEX_INITIALIZER;
+static TAILQ_HEAD(, comm_state) watched = TAILQ_HEAD_INITIALIZER(watched);
 
-void watchdog_add(struct comm_state *state, int next)
+void watchdog_add(comm_state *state, int next)
 {
-    struct watchdog *watchdog = &state->watchdog;
-    watchdog->next = next;
-    watchdog->name = (uint64_t)world_rank << 32 | (uint32_t)++comm_count;
-    pthread_mutex_lock(&ring_lock);
-    watchdog->after = ring ? ring : state;
-    watchdog->before = ring ? ring->watchdog.before : state;
-    watchdog->after->watchdog.before = state;
-    watchdog->before->watchdog.after = state;
-    ring = state;
-    pthread_mutex_unlock(&ring_lock);
+    state->watchdog.next = next;
+    state->watchdog.comm_id = (uint64_t)world_rank << 32 | (uint32_t)++comm_count;
+    pthread_mutex_lock(&watched_lock);
+    TAILQ_INSERT_HEAD(&watched, state, in_watched);
+    pthread_mutex_unlock(&watched_lock);
 }
 
-void watchdog_remove(struct comm_state *state)
+void watchdog_remove(comm_state *state)
 {
-    struct watchdog *watchdog = &state->watchdog;
-    pthread_mutex_lock(&ring_lock);
-    if (watchdog->after) {
-        watchdog->after->watchdog.before = watchdog->before;
-        watchdog->before->watchdog.after = watchdog->after;
-        if (ring == state)
-            ring = watchdog->after == state ? NULL : watchdog->after;
-    }
-    pthread_mutex_unlock(&ring_lock);
+    pthread_mutex_lock(&watched_lock);
+    if (state->watchdog.comm_id)
+        TAILQ_REMOVE(&watched, state, in_watched);
+    pthread_mutex_unlock(&watched_lock);
 }
 
-struct position watchdog_next_position(struct comm_state *state, enum collective collective)
+struct position watchdog_next_position(comm_state *state, enum collective collective)
 {
     struct watchdog *watchdog = &state->watchdog;
     return (struct position){.collective = collective,
                              .from = world_rank,
                              .to = watchdog->next,
-                             .comm_id = watchdog->name,
+                             .comm_id = watchdog->comm_id,
                              .seq = ++watchdog->seq,
                              .fallbacks = watchdog->fallbacks};
 }
 
-static void compare(const struct comm_state *state)
+static void compare(const comm_state *state)
 {
     const struct position *theirs = &state->watchdog.received;
     /* In this order, as another thread may be making calls. */
     if (state->watchdog.fallbacks > theirs->fallbacks && state->watchdog.seq < theirs->seq &&
-        !state->error) {
-        fprintf(stderr,
-                "wiresum: ranks %d and %d of MPI_COMM_WORLD made different calls: rank %d is in an "
-                "offloaded %s, and rank %d made a call there that is not; compare their counts, "
-                "types and operations\n",
-                theirs->from, theirs->to, theirs->from, collective_name(theirs->collective),
-                theirs->to);
-        ompi_abort(MPI_ERR_OTHER);
-    }
+        !state->error)
+        ABORT(MPI_ERR_OTHER,
+              "ranks %d and %d of MPI_COMM_WORLD made different calls: rank %d is in an "
+              "offloaded %s, and rank %d made a call there that is not; compare their counts, "
+              "types and operations",
+              theirs->from, theirs->to, theirs->from, collective_names[theirs->collective],
+              theirs->to);
 }
 
-static void record(struct comm_state *state, const struct position *position)
+static void record(comm_state *state, const struct position *position)
 {
     if (position->seq > state->watchdog.received.seq)
         state->watchdog.received = *position;
 }
 
-static void receive_hello(struct comm_state *state)
+static void receive_hello(comm_state *state)
 {
     struct position hello;
     int from = (state->rank + state->size - 1) % state->size;
-    if (ompi_try_receive(&hello, sizeof hello, from, TAG_HELLO, state->comm)) {
+    if (pml_try_recv(&hello, sizeof hello, from, TAG_HELLO, state->comm)) {
         record(state, &hello);
         state->watchdog.hellos_owed--;
     }
 }
 
-void watchdog_send_hello(struct comm_state *state, struct position position)
+void watchdog_send_hello(comm_state *state, struct position position)
 {
     struct watchdog *watchdog = &state->watchdog;
     watchdog->hello = position;
     watchdog->hellos_owed++;
-    if (ompi_isend(&watchdog->hello, sizeof position, (state->rank + 1) % state->size, TAG_HELLO,
-                   state->comm, &watchdog->hello_handle)) {
-        fprintf(stderr, "wiresum: Open MPI could not start a message from rank %d\n", world_rank);
-        ompi_abort(MPI_ERR_OTHER);
-    }
+    if (pml_isend(&watchdog->hello, sizeof position, (state->rank + 1) % state->size, TAG_HELLO,
+                  state->comm, &watchdog->hello_handle))
+        ABORT(MPI_ERR_OTHER, "Open MPI could not start a message from rank %d", world_rank);
 }
 
-bool watchdog_handshake_done(struct comm_state *state)
+bool watchdog_handshake_done(comm_state *state)
 {
     struct watchdog *watchdog = &state->watchdog;
     if (watchdog->hellos_owed > 0 && pthread_mutex_trylock(&report_lock) == 0) {
@@ -127,7 +109,7 @@ bool watchdog_handshake_done(struct comm_state *state)
         pthread_mutex_unlock(&report_lock);
     }
     int sent = 0;
-    ompi_test(&watchdog->hello_handle, &sent);
+    ompi_request_test(&watchdog->hello_handle, &sent, MPI_STATUS_IGNORE);
     return sent && watchdog->hellos_owed <= 0;
 }
 
@@ -138,8 +120,8 @@ bool watchdog_report(struct position position)
     struct report *report = allocate(sizeof *report);
     *report = (struct report){.next = reports, .position = position};
     reports = report;
-    if (ompi_isend(&report->position, sizeof position, position.to, TAG_WATCHDOG, MPI_COMM_WORLD,
-                   &report->handle))
+    if (pml_isend(&report->position, sizeof position, position.to, TAG_WATCHDOG, MPI_COMM_WORLD,
+                  &report->handle))
         report->handle = MPI_REQUEST_NULL;
     pthread_mutex_unlock(&report_lock);
     return true;
@@ -149,7 +131,7 @@ static void free_sent_reports(void)
 {
     for (struct report **link = &reports, *report; (report = *link);) {
         int sent = 0;
-        if (ompi_test(&report->handle, &sent) || sent) {
+        if (ompi_request_test(&report->handle, &sent, MPI_STATUS_IGNORE) || sent) {
             *link = report->next;
             free(report);
         } else {
@@ -158,38 +140,35 @@ static void free_sent_reports(void)
     }
 }
 
-static void record_on_its_comm(const struct position *position)
-{
-    pthread_mutex_lock(&ring_lock);
-    for (struct comm_state *state = ring; state; state = state->watchdog.after) {
-        if (state->watchdog.received.comm_id == position->comm_id)
-            record(state, position);
-        if (state->watchdog.after == ring)
-            break;
-    }
-    pthread_mutex_unlock(&ring_lock);
-}
-
 static void receive_reports(void)
 {
-    struct position got;
-    while (ompi_try_receive(&got, sizeof got, MPI_ANY_SOURCE, TAG_WATCHDOG, MPI_COMM_WORLD))
-        record_on_its_comm(&got);
+    struct position position;
+    while (pml_try_recv(&position, sizeof position, MPI_ANY_SOURCE, TAG_WATCHDOG, MPI_COMM_WORLD)) {
+        comm_state *state;
+        pthread_mutex_lock(&watched_lock);
+        TAILQ_FOREACH(state, &watched, in_watched)
+            if (state->watchdog.received.comm_id == position.comm_id)
+                record(state, &position);
+        pthread_mutex_unlock(&watched_lock);
+    }
 }
 
-/* One team a poll, so that the cost does not grow with the communicators. */
+/* One communicator a poll, so that the cost does not grow with their number. */
 static void check_next_comm(void)
 {
-    pthread_mutex_lock(&ring_lock);
-    struct comm_state *state = ring;
-    if (state)
-        ring = state->watchdog.after;
-    bool is_ours = state && state->watchdog.fallbacks && ompi_retain_if_alive(state->comm);
-    pthread_mutex_unlock(&ring_lock);
-    if (is_ours) {
+    pthread_mutex_lock(&watched_lock);
+    comm_state *state = TAILQ_FIRST(&watched);
+    if (state) {
+        TAILQ_REMOVE(&watched, state, in_watched);
+        TAILQ_INSERT_TAIL(&watched, state, in_watched);
+    }
+    bool retained = state && state->watchdog.fallbacks && comm_retain_if_alive(state->comm);
+    pthread_mutex_unlock(&watched_lock);
+    if (retained) {
+        MPI_Comm comm = state->comm;
         receive_hello(state);
         compare(state);
-        ompi_release(state->comm);
+        OBJ_RELEASE(comm);
     }
 }
 

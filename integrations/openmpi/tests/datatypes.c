@@ -12,7 +12,7 @@
 #define NAMED(handle, families) {handle, #handle, families}
 
 enum { MAX_BYTES = 20000 };
-enum { C_INTEGER = 1, OTHER_INTEGER = 2, REAL = 4, COMPLEX = 8, TRUTH = 16, BYTE = 32 };
+enum { C_INTEGER = 1, OTHER_INTEGER = 2, REAL = 4, COMPLEX = 8, LOGICAL = 16, BYTE = 32 };
 enum { INTEGER = C_INTEGER | OTHER_INTEGER };
 
 static const struct {
@@ -37,7 +37,7 @@ static const struct {
     NAMED(MPI_C_DOUBLE_COMPLEX, COMPLEX), NAMED(MPI_CXX_FLOAT_COMPLEX, COMPLEX),
     NAMED(MPI_CXX_DOUBLE_COMPLEX, COMPLEX), NAMED(MPI_COMPLEX, COMPLEX),
     NAMED(MPI_DOUBLE_COMPLEX, COMPLEX), NAMED(MPI_COMPLEX8, COMPLEX), NAMED(MPI_COMPLEX16, COMPLEX),
-    NAMED(MPI_C_BOOL, TRUTH), NAMED(MPI_CXX_BOOL, TRUTH), NAMED(MPI_BYTE, BYTE),
+    NAMED(MPI_C_BOOL, LOGICAL), NAMED(MPI_CXX_BOOL, LOGICAL), NAMED(MPI_BYTE, BYTE),
 };
 
 static const struct {
@@ -48,12 +48,12 @@ static const struct {
     NAMED(MPI_SUM, INTEGER | REAL | COMPLEX), NAMED(MPI_PROD, INTEGER | REAL),
     NAMED(MPI_MIN, INTEGER | REAL), NAMED(MPI_MAX, INTEGER | REAL),
     NAMED(MPI_BAND, INTEGER | BYTE), NAMED(MPI_BOR, INTEGER | BYTE),
-    NAMED(MPI_BXOR, INTEGER | BYTE), NAMED(MPI_LAND, C_INTEGER | TRUTH),
-    NAMED(MPI_LOR, C_INTEGER | TRUTH), NAMED(MPI_LXOR, C_INTEGER | TRUTH),
+    NAMED(MPI_BXOR, INTEGER | BYTE), NAMED(MPI_LAND, C_INTEGER | LOGICAL),
+    NAMED(MPI_LOR, C_INTEGER | LOGICAL), NAMED(MPI_LXOR, C_INTEGER | LOGICAL),
 };
 /* clang-format on */
 
-static int rank, ranks, calls, members, payload;
+static int rank, ranks, calls, leaders, payload;
 static uint64_t state;
 
 static uint64_t next_random(void)
@@ -69,7 +69,7 @@ static void fill(unsigned char *data, int bytes, int family, int width, int top_
         uint64_t bits = next_random() % 3 ? next_random() >> !top_bit : 0;
         double wide = (double)(2 * (int)(bits % 16) - 15) / 4;
         float narrow = (float)wide;
-        if (family == TRUTH)
+        if (family == LOGICAL)
             bits = bits != 0;
         if (family & (REAL | COMPLEX))
             memcpy(data + at, width == 4 ? (void *)&narrow : (void *)&wide, (size_t)width);
@@ -81,7 +81,7 @@ static void fill(unsigned char *data, int bytes, int family, int width, int top_
 /* Takes the ways to reduce in turn. The first call joins, so it must block. */
 static void reduce(void *in, void *out, int count, MPI_Datatype type, MPI_Op op)
 {
-    int blocks = calls % 2 == 0 || members < ranks, in_place = calls / 2 % 2, size;
+    int blocks = calls % 2 == 0 || leaders < ranks, in_place = calls / 2 % 2, size;
     MPI_Request request;
     MPI_Type_size(type, &size);
     calls++;
@@ -102,7 +102,7 @@ static uint64_t hash_results(MPI_Datatype type, int family, MPI_Op op)
     static _Alignas(16) unsigned char in[MAX_BYTES], out[MAX_BYTES];
     int size;
     MPI_Type_size(type, &size);
-    int cost = op == MPI_SUM && (family & INTEGER) ? (size == 8 ? 12 : 4) : size * members;
+    int cost = op == MPI_SUM && (family & INTEGER) ? (size == 8 ? 12 : 4) : size * leaders;
     int full = payload / cost, counts[] = {1, 3, full - 1, full, full + 1, 2 * full, 2 * full + 1};
     /* Stock Open MPI has the signs of these two wrong. */
     int top_bit =
@@ -119,13 +119,13 @@ static uint64_t hash_results(MPI_Datatype type, int family, MPI_Op op)
     return hash;
 }
 
-/* The arguments are the number of the job's members and its payload, which set the borders. */
+/* The arguments are the number of node leaders and the job's payload, which set the borders. */
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    members = atoi(argv[1]);
+    leaders = atoi(argv[1]);
     payload = atoi(argv[2]);
     state = (uint64_t)rank + 1;
     for (int t = 0; t < LENGTH(types); t++)

@@ -1,15 +1,16 @@
 //! Programs that stock Open MPI ends, in one way or another, end with the component too.
 
+use wiresum_dataplane::RunningSwitch;
 use wiresum_testkit::privileged;
 
-use crate::harness::Running;
-use crate::launch::{Job, OpenMpi};
+use crate::harness::spawn_switch;
+use crate::launch::{Mpirun, OpenMpi};
 use crate::{scenario, switch};
 
 on_both! {
     lengths_on_either_side_of_the_limit_are_an_error,
     other_calls_that_only_some_ranks_offload_are_an_error,
-    a_mismatch_ends_the_job_though_the_passing_rank_has_moved_on,
+    a_mismatch_ends_the_job_though_the_rank_that_fell_back_has_moved_on,
     a_rank_may_wait_outside_mpi_after_a_reduce,
     a_rank_may_wait_outside_mpi_during_an_iallreduce,
     slow_ranks_are_not_taken_for_different_calls,
@@ -19,11 +20,11 @@ on_both! {
 }
 
 /// `program` is a name in hangs.c, the odd rank, and the barriers before the calls.
-fn job(mpi: &OpenMpi, hosts: &str, program: &str, switch: &Running) -> Job {
+fn job(mpi: &OpenMpi, hosts: &str, program: &str, switch: &RunningSwitch) -> Mpirun {
     mpi.offloaded(hosts, &format!("hangs {program}")).on(switch)
 }
 
-fn stock(mpi: &OpenMpi, hosts: &str, program: &str) -> Job {
+fn stock(mpi: &OpenMpi, hosts: &str, program: &str) -> Mpirun {
     mpi.job(hosts, &format!("hangs {program}"))
 }
 
@@ -58,7 +59,7 @@ fn other_calls_that_only_some_ranks_offload_are_an_error(mpi: &OpenMpi) {
     assert_errors(mpi, &runs, "made different calls");
 }
 
-fn a_mismatch_ends_the_job_though_the_passing_rank_has_moved_on(mpi: &OpenMpi) {
+fn a_mismatch_ends_the_job_though_the_rank_that_fell_back_has_moved_on(mpi: &OpenMpi) {
     let switch = switch();
     let programs = [
         "freed_after_reduce 1 0",
@@ -84,10 +85,10 @@ fn a_rank_may_wait_outside_mpi_after_a_reduce(mpi: &OpenMpi) {
 }
 
 fn a_rank_may_wait_outside_mpi_during_an_iallreduce(mpi: &OpenMpi) {
-    let switch = Running::start(|config| config.loss = 0.05);
+    let switch = spawn_switch(|config| config.loss = 0.05);
     let program = |barriers| format!("iallreduce_then_wait_outside 1 {barriers}");
     stock(mpi, "aaaa", &program(1)).run();
-    // With a job, before the talks, and as the leader of a host.
+    // With a job, before the negotiation, and as the leader of a host.
     let runs = [
         ("aaaa", 1, (51, 0)),
         ("aaaa", 0, (0, 50)),
@@ -102,7 +103,7 @@ fn a_rank_may_wait_outside_mpi_during_an_iallreduce(mpi: &OpenMpi) {
 }
 
 fn slow_ranks_are_not_taken_for_different_calls(mpi: &OpenMpi) {
-    let switch = Running::start(|config| config.loss = 0.05);
+    let switch = spawn_switch(|config| config.loss = 0.05);
     let run = |hosts| {
         let outcome = job(mpi, hosts, "stragglers 0 0", &switch).run();
         assert!(outcome.warnings().is_empty(), "{}", outcome.log);

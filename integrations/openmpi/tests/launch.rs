@@ -7,15 +7,17 @@ use std::sync::OnceLock;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use wiresum_dataplane::RunningSwitch;
 use wiresum_testkit::{program, require};
 
-use crate::harness::{Running, STRICT, library, source, succeed};
+use crate::harness::{STRICT, library, source, succeed};
 
 /// An installation of Open MPI, with the component and the programs that its `mpicc` has built.
 pub struct OpenMpi {
     /// Empty for the one on the `PATH`.
     bin: PathBuf,
     pub built: PathBuf,
+    pub build_log: String,
     stock_components: String,
 }
 
@@ -44,7 +46,7 @@ impl OpenMpi {
         std::fs::create_dir_all(&built).unwrap();
         let mut build = Command::new(source("openmpi/build"));
         build.arg(&built).arg(library("libwiresum.a"));
-        succeed(build.env("MPICC", bin.join("mpicc")));
+        let (_, build_log) = succeed(build.env("MPICC", bin.join("mpicc")));
         for name in ["hangs", "datatypes", "scenarios"] {
             let mut mpicc = Command::new(bin.join("mpicc"));
             mpicc.arg(source(&format!("openmpi/tests/{name}.c")));
@@ -57,13 +59,14 @@ impl OpenMpi {
         OpenMpi {
             bin,
             built,
+            build_log,
             stock_components,
         }
     }
 
     /// A run of `program`, with a rank for each letter of `hosts`. If the letters differ they
     /// become host names, which takes root.
-    pub fn job(&self, hosts: &str, program: &str) -> Job {
+    pub fn job(&self, hosts: &str, program: &str) -> Mpirun {
         let (name, arguments) = program.split_once(' ').unwrap_or((program, ""));
         let folder = tempfile::tempdir().unwrap();
         let mut mpirun = Command::new("timeout");
@@ -90,7 +93,7 @@ impl OpenMpi {
         mpirun.arg(self.built.join(name)).stdin(Stdio::null());
         mpirun.env("AFTER", "exit 1").env("TMPDIR", folder.path());
         mpirun.env_remove("WIRESUM_SWITCH");
-        let job = Job {
+        let job = Mpirun {
             mpirun,
             stock_components: self.stock_components.clone(),
             _folder: folder,
@@ -105,44 +108,44 @@ impl OpenMpi {
     }
 
     /// The same with the component loaded, which prints its counts and offloads on one host too.
-    pub fn offloaded(&self, hosts: &str, program: &str) -> Job {
+    pub fn offloaded(&self, hosts: &str, program: &str) -> Mpirun {
         self.job(hosts, program).with_component(&self.built)
     }
 }
 
-pub struct Job {
+pub struct Mpirun {
     mpirun: Command,
     stock_components: String,
     _folder: TempDir,
 }
 
-impl Job {
-    pub fn with_component(self, folder: &Path) -> Job {
+impl Mpirun {
+    pub fn with_component(self, folder: &Path) -> Mpirun {
         let path = format!("{}:{}", self.stock_components, folder.display());
         self.set("mca_base_component_path", &path)
             .set("coll_wiresum_verbose", "1")
             .set("coll_wiresum_single_host", "1")
     }
 
-    pub fn set(self, parameter: &str, value: &str) -> Job {
+    pub fn set(self, parameter: &str, value: &str) -> Mpirun {
         self.env(&format!("OMPI_MCA_{parameter}"), value)
     }
 
-    pub fn env(mut self, name: &str, value: &str) -> Job {
+    pub fn env(mut self, name: &str, value: &str) -> Mpirun {
         self.mpirun.env(name, value);
         self
     }
 
-    pub fn on(self, switch: &Running) -> Job {
-        self.env("WIRESUM_SWITCH", &switch.address)
+    pub fn on(self, switch: &RunningSwitch) -> Mpirun {
+        self.env("WIRESUM_SWITCH", &switch.local_addr().to_string())
     }
 
-    pub fn over_tcp(self) -> Job {
+    pub fn over_tcp(self) -> Mpirun {
         self.set("btl", "tcp,self").set("btl_tcp_if_include", "lo")
     }
 
     /// Gives each of two ranks what Open MPI 4.1 itself takes for a host, which takes root.
-    pub fn on_two_hosts(self) -> Job {
+    pub fn on_two_hosts(self) -> Mpirun {
         let shell = source("openmpi/tests/remote-shell");
         self.set("orte_default_dash_host", "127.0.0.2,127.0.0.3")
             .set("plm_rsh_agent", &shell.display().to_string())
@@ -152,7 +155,7 @@ impl Job {
     }
 
     /// Runs a shell command before that rank starts.
-    pub fn on_rank(self, rank: usize, command: &str) -> Job {
+    pub fn on_rank(self, rank: usize, command: &str) -> Mpirun {
         let before = format!("if [ $OMPI_COMM_WORLD_RANK = {rank} ]; then {command}; fi");
         self.env("BEFORE", &before)
     }

@@ -9,9 +9,10 @@ use std::net::UdpSocket;
 use std::process::Command;
 use std::time::Duration;
 
-use harness::{Running, source, succeed};
-use launch::{Job, OpenMpi, Outcome};
+use harness::{source, spawn_switch, succeed};
+use launch::{Mpirun, OpenMpi, Outcome};
 use wiresum_collective::{Config, Group};
+use wiresum_dataplane::RunningSwitch;
 use wiresum_testkit::privileged;
 
 macro_rules! on_both {
@@ -39,7 +40,7 @@ on_both! {
     every_type_and_operation_gives_the_stock_result_with_and_without_loss,
     ranks_of_a_host_give_the_stock_result_and_join_as_one,
     calls_threads_and_other_traffic_all_move,
-    what_the_switch_cannot_do_exactly_goes_to_the_next_provider,
+    what_the_switch_cannot_do_exactly_falls_back,
     large_float_sums_are_offloaded_only_on_request,
     one_host_is_left_alone_by_default,
     many_communicators_take_few_jobs_and_a_busy_one_gets_its_own,
@@ -50,22 +51,22 @@ on_both! {
     different_calls_are_an_error_on_every_rank,
 }
 
-fn switch() -> Running {
-    Running::start(|_| ())
+fn switch() -> RunningSwitch {
+    spawn_switch(|_| ())
 }
 
-fn scenario(mpi: &OpenMpi, hosts: &str, name: &str, switch: &Running) -> Job {
+fn scenario(mpi: &OpenMpi, hosts: &str, name: &str, switch: &RunningSwitch) -> Mpirun {
     mpi.offloaded(hosts, &format!("scenarios {name}"))
         .on(switch)
 }
 
 /// Runs the job, and returns too the world size of each job in the fullest status that was seen.
-fn watch(job: Job, switch: &Running) -> (Outcome, Vec<u16>) {
+fn run_and_poll_status(job: Mpirun, switch: &RunningSwitch) -> (Outcome, Vec<u16>) {
     std::thread::scope(|scope| {
         let run = scope.spawn(|| job.run());
         let mut fullest = Vec::new();
         while !run.is_finished() {
-            let jobs = switch.handle.status().jobs;
+            let jobs = switch.handle().status().jobs;
             if jobs.len() > fullest.len() {
                 fullest = jobs.iter().map(|job| job.world_size).collect();
             }
@@ -77,25 +78,34 @@ fn watch(job: Job, switch: &Running) -> (Outcome, Vec<u16>) {
 
 fn loopback_payload() -> u16 {
     let switch = switch();
-    let _member = Group::join(&Config::new(&switch.address, "probe", 0, 1)).unwrap();
-    switch.handle.status().jobs[0].shape.unwrap().payload
+    let _group = Group::join(&Config::new(
+        &switch.local_addr().to_string(),
+        "probe",
+        0,
+        1,
+    ))
+    .unwrap();
+    switch.handle().status().jobs[0].shape.unwrap().payload
 }
 
-fn compare_datatypes(mpi: &OpenMpi, hosts: &str, members: u16, losses: &[f64]) {
-    let program = format!("datatypes {members} {}", loopback_payload());
+fn compare_datatypes(mpi: &OpenMpi, hosts: &str, leaders: u16, losses: &[f64]) {
+    let program = format!("datatypes {leaders} {}", loopback_payload());
     let stock = mpi.job(&"a".repeat(hosts.len()), &program).run().printed;
     let calls: u64 = stock.lines().last().unwrap().parse().unwrap();
     assert!(calls > 1900, "{calls}");
     for &loss in losses {
-        let switch = Running::start(|config| config.loss = loss);
+        let switch = spawn_switch(|config| config.loss = loss);
         let job = mpi.offloaded(hosts, &program).on(&switch);
-        let (ours, jobs) = watch(job.set("coll_wiresum_max_bytes", "65536"), &switch);
+        let (ours, jobs) = run_and_poll_status(job.set("coll_wiresum_max_bytes", "65536"), &switch);
         for (ours, stock) in ours.printed.lines().zip(stock.lines()) {
             assert_eq!(ours, stock, "with a loss of {loss}");
         }
-        assert_eq!((ours.counts(), jobs), ((calls, 0), vec![members]));
+        assert_eq!((ours.counts(), jobs), ((calls, 0), vec![leaders]));
         // The seven lengths take 1, 1, 1, 1, 2, 2 and 3 packets.
-        assert_eq!(switch.handle.status().counters.completed(), calls / 7 * 11);
+        assert_eq!(
+            switch.handle().status().counters.completed(),
+            calls / 7 * 11
+        );
     }
 }
 
@@ -130,11 +140,11 @@ fn calls_threads_and_other_traffic_all_move(mpi: &OpenMpi) {
             assert!(matches!(counts("progress"), (3.., 1)));
         }
     }
-    assert!(switch.handle.status().jobs.is_empty());
+    assert!(switch.handle().status().jobs.is_empty());
 }
 
-fn what_the_switch_cannot_do_exactly_goes_to_the_next_provider(mpi: &OpenMpi) {
-    let outcome = scenario(mpi, "aaaa", "leftovers", &switch()).run();
+fn what_the_switch_cannot_do_exactly_falls_back(mpi: &OpenMpi) {
+    let outcome = scenario(mpi, "aaaa", "fallbacks", &switch()).run();
     assert_eq!(outcome.counts(), (6, 5));
 }
 
@@ -152,27 +162,29 @@ fn one_host_is_left_alone_by_default(mpi: &OpenMpi) {
     let job = scenario(mpi, "aa", "basics", &switch);
     let outcome = job.set("coll_wiresum_single_host", "0").run();
     assert_eq!((outcome.counts(), outcome.warnings()), ((0, 43), vec![]));
-    assert_eq!(switch.handle.status().counters.completed(), 0);
+    assert_eq!(switch.handle().status().counters.completed(), 0);
 }
 
 fn many_communicators_take_few_jobs_and_a_busy_one_gets_its_own(mpi: &OpenMpi) {
     let switch = switch();
-    let (outcome, jobs) = watch(scenario(mpi, "aa", "many_communicators", &switch), &switch);
+    let (outcome, jobs) =
+        run_and_poll_status(scenario(mpi, "aa", "many_communicators", &switch), &switch);
     // 64 join at once. The last does after its first call and 999 more.
     assert_eq!(outcome.counts().0, 64 + 100);
     assert!(jobs.len() <= 16 && outcome.warnings().is_empty());
 }
 
 fn without_a_switch_for_every_rank_all_go_on_and_one_warns(mpi: &OpenMpi) {
-    let (good, full) = (switch(), Running::start(|config| config.max_jobs = 1));
-    let _holder = Group::join(&Config::new(&full.address, "holder", 0, 1)).unwrap();
-    let deaf = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let astray = format!("export WIRESUM_SWITCH={}", deaf.local_addr().unwrap());
+    let (good, full) = (switch(), spawn_switch(|config| config.max_jobs = 1));
+    let _holder =
+        Group::join(&Config::new(&full.local_addr().to_string(), "holder", 0, 1)).unwrap();
+    let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let misdirected = format!("export WIRESUM_SWITCH={}", silent.local_addr().unwrap());
     let job = |name, switch| scenario(mpi, "aaaa", name, switch);
     let cases = [
         (job("communicators", &full), "the switch is full"),
         (
-            job("basics", &good).on_rank(2, &astray),
+            job("basics", &good).on_rank(2, &misdirected),
             "rank 2: no switch answered",
         ),
         (
@@ -196,7 +208,7 @@ fn without_a_switch_for_every_rank_all_go_on_and_one_warns(mpi: &OpenMpi) {
     }
 }
 
-fn assert_goes_on_without(job: Job, rank: usize) {
+fn assert_goes_on_without(job: Mpirun, rank: usize) {
     let outcome = job.on_rank(rank, "export OMPI_MCA_coll=^wiresum").run();
     let (warnings, cause) = (outcome.warnings(), format!("rank {rank} has not loaded"));
     assert!(
@@ -212,15 +224,15 @@ fn without_the_component_on_every_rank_all_go_on_and_one_warns(mpi: &OpenMpi) {
     assert_goes_on_without(scenario(mpi, "aaaa", "communicators", &switch), 2);
 }
 
-fn assert_all_fail(mpi: &OpenMpi, hosts: &str, name: &str, speakers: usize, cause: &str) {
+fn assert_all_fail(mpi: &OpenMpi, hosts: &str, name: &str, survivors: usize, cause: &str) {
     let switch = switch();
     let mut job = scenario(mpi, hosts, name, &switch).env("WIRESUM_TIMEOUT", "2");
     if !hosts.contains('b') {
         job = job.env("ALL_JOIN", "1");
     }
-    let lines = job.first_lines(speakers);
+    let lines = job.first_lines(survivors);
     let named = lines.iter().filter(|line| line.contains(cause));
-    assert_eq!(named.count(), speakers, "{hosts}, {name}: {lines:#?}");
+    assert_eq!(named.count(), survivors, "{hosts}, {name}: {lines:#?}");
 }
 
 fn a_dead_rank_is_named(mpi: &OpenMpi) {
@@ -235,10 +247,10 @@ fn a_dead_rank_is_named(mpi: &OpenMpi) {
 
 fn a_dead_rank_is_named_wherever_it_stands_on_its_host(mpi: &OpenMpi) {
     // Its host's leader, an inner rank of the host's tree, and a leaf below that one.
-    for (fate, rank) in [("death", 2), ("death", 4), ("freeze", 5)] {
+    for (fault, rank) in [("death", 2), ("death", 4), ("freeze", 5)] {
         if privileged() {
             let cause = format!("rank {rank} of MPI_COMM_WORLD");
-            assert_all_fail(mpi, "aabbbb", &format!("{fate} {rank}"), 5, &cause);
+            assert_all_fail(mpi, "aabbbb", &format!("{fault} {rank}"), 5, &cause);
         }
     }
 }
@@ -261,7 +273,7 @@ fn two_hosts_are_offloaded_with_han_below_or_above() {
             let job = scenario(mpi, "aa", name, &switch).on_two_hosts();
             job.set("coll_han_priority", priority).run().counts()
         };
-        assert_eq!(counts("leftovers", "50"), (6, 5));
+        assert_eq!(counts("fallbacks", "50"), (6, 5));
         assert!(matches!(counts("barrier", "100"), (1.., 0)));
         assert!(matches!(counts("basics", "50"), (43.., _)));
         assert_goes_on_without(scenario(mpi, "aa", "basics", &switch).on_two_hosts(), 1);
@@ -270,13 +282,23 @@ fn two_hosts_are_offloaded_with_han_below_or_above() {
 
 #[test]
 fn the_declared_layouts_are_those_of_the_internal_headers() {
-    if OpenMpi::system().is_some() {
-        let mut mpicc = Command::new("mpicc");
-        let (pmix, _) = succeed(Command::new("pkg-config").args(["--cflags", "pmix"]));
-        mpicc.args(pmix.split_whitespace());
-        mpicc.args(["-fsyntax-only", "-I"]).arg(source("c/include"));
-        succeed(mpicc.arg(source("openmpi/tests/layout.c")));
-    }
+    let Some(mpi) = OpenMpi::system() else { return };
+    assert!(
+        !mpi.build_log.contains("ompi_subset.h"),
+        "{}",
+        mpi.build_log
+    );
+    let (pmix, _) = succeed(Command::new("pkg-config").args(["--cflags", "pmix"]));
+    let layouts = |headers| {
+        let (mut mpicc, program) = (Command::new("mpicc"), mpi.built.join("layout"));
+        mpicc.args(pmix.split_whitespace()).args([headers, "-o"]);
+        succeed(mpicc.arg(&program).arg(source("openmpi/tests/layout.c")));
+        succeed(&mut Command::new(program)).0
+    };
+    assert_eq!(
+        layouts("-UHAVE_OMPI_HEADERS"),
+        layouts("-DHAVE_OMPI_HEADERS")
+    );
 }
 
 #[test]

@@ -79,8 +79,8 @@ static void add_ints(void *in, void *total, int *count, MPI_Datatype *type)
         ((int *)total)[i] += ((int *)in)[i];
 }
 
-/* 5 calls for the next provider, each followed by one for the switch, and one on odd addresses. */
-static void leftovers(void)
+/* 5 calls that fall back, each followed by one for the switch, and one on odd addresses. */
+static void fallbacks(void)
 {
     static int large[1 << 16];
     int own = 1, place[2] = {rank, rank};
@@ -319,7 +319,7 @@ int main(int argc, char **argv)
         void (*run)(void);
     } scenarios[] = {
         {"basics", basics},
-        {"leftovers", leftovers},
+        {"fallbacks", fallbacks},
         {"special_floats", special_floats},
         {"large_floats", large_floats},
         {"communicators", communicators},
