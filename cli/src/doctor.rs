@@ -31,7 +31,7 @@ pub(crate) struct Doctor {
 impl Doctor {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         let mut diagnosis = examine(self.iface.as_deref()).map_err(Failure::run)?;
-        let open_mpi = wiresum_bench::allreduce::check_mpi();
+        let open_mpi = wiresum_bench_allreduce::check_mpi();
         diagnosis.tools.extend([
             ("gpu", try_gpu()),
             ("lab", Readiness::of(try_lab())),

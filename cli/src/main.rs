@@ -114,7 +114,7 @@ fn main() -> ExitCode {
     let Err(failure) = outcome else {
         return ExitCode::SUCCESS;
     };
-    if !relaunch::complain_to_launcher(&failure) {
+    if !relaunch::report_to_launcher(&failure) {
         output::print_error(&failure);
     }
     failure.exit_code()

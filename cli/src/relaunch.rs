@@ -89,8 +89,6 @@ pub(crate) fn report_to_launcher(failure: &Failure) -> bool {
     })
 }
 
-pub(crate) use report_to_launcher as complain_to_launcher; // RENAME-SHIM
-
 fn error_file(folder: &Path, rank: usize) -> PathBuf {
     folder.join(format!("error-{rank}"))
 }

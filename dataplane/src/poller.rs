@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use wiresum_netio::{Idler, pin_to_cpu};
+use wiresum_netio::{IdleStrategy, pin_to_cpu};
 use wiresum_protocol::switch::{Peer, Replies, TICK, Tables};
 use wiresum_protocol::wire::is_control;
 
@@ -67,7 +67,7 @@ fn poll(
     let spin = options.spin && tables.is_some();
     // With no job, the threads without timers together wake about once a tick.
     let idle_sleep = LONGEST_SLEEP.min(TICK * options.threads as u32);
-    let (mut idler, mut polling) = (Idler::default(), false);
+    let (mut idle, mut polling) = (IdleStrategy::default(), false);
     let mut next_tick = Instant::now();
     while !state.stopping.load(Ordering::Relaxed) {
         let now = Instant::now();
@@ -86,10 +86,10 @@ fn poll(
             _ => state.control(Some((from, datagram)), out),
         });
         if received {
-            idler.reset(now);
+            idle.reset(now);
         } else if spin {
             std::hint::spin_loop();
-        } else if !polling || idler.pause(now) {
+        } else if !polling || idle.pause(now) {
             polling = false;
             let has_jobs = state.has_jobs.load(Ordering::Relaxed);
             let limit = match options.runs_timers || has_jobs {

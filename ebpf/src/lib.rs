@@ -29,8 +29,3 @@ pub use steer::{Miss, MissAction, Steering};
 pub use switch::SwitchProgram;
 pub use switchml::SwitchMlProgram;
 pub use xsk_redirect::XskRedirect;
-
-pub use IngressFilter as Listener; // RENAME-SHIM
-pub use Miss as Sighting; // RENAME-SHIM
-pub use MissAction as Strays; // RENAME-SHIM
-pub use XskRedirect as Intake; // RENAME-SHIM

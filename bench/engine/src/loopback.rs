@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::{Duration, Instant};
 
 use wiresum_dataplane::{Config, Engine, Switch};
-use wiresum_netio::{FramePorts, FrameSender, Inbox, Server, sleep_until_readable};
+use wiresum_netio::{FramePorts, FrameSender, RecvBuffer, UdpServer, sleep_until_readable};
 use wiresum_protocol::Nonce;
 use wiresum_protocol::client::{BatchOutbox, Batcher};
 use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
@@ -34,9 +34,9 @@ impl Harness for Loopback {
         match load.target {
             Target::Engine => self.0.with_switch(open_switch, generate),
             Target::Forwarder { .. } => self.0.with_forwarder(|| {
-                let (mut server, mut inbox) = (bind()?, Inbox::default());
+                let (mut server, mut received) = (bind()?, RecvBuffer::default());
                 let address = server.address();
-                let step = || reflect(&mut server, &mut inbox);
+                let step = || reflect(&mut server, &mut received);
                 self.0.forward(step, || generate(address))
             }),
         }
@@ -48,8 +48,8 @@ impl Harness for Loopback {
     }
 }
 
-fn bind() -> Result<Server, Error> {
-    let mut server = Server::bind(ANY_PORT).map_err(Error::io("open a UDP socket"))?;
+fn bind() -> Result<UdpServer, Error> {
+    let mut server = UdpServer::bind(ANY_PORT).map_err(Error::io("open a UDP socket"))?;
     server.accept_batches();
     Ok(server)
 }
@@ -59,10 +59,10 @@ fn open_switch() -> Result<Switch, wiresum_dataplane::Error> {
 }
 
 /// The forwarder has the engine's socket and bursts, and never sleeps.
-fn reflect(server: &mut Server, inbox: &mut Inbox) {
-    server.receive(inbox);
+fn reflect(server: &mut UdpServer, received: &mut RecvBuffer) {
+    server.receive(received);
     let mut last = None;
-    for (from, datagram) in inbox.iter() {
+    for (from, datagram) in received.iter() {
         if last.replace(from) != Some(from) {
             server.set_batching(from.remote, true);
         }
@@ -73,7 +73,7 @@ fn reflect(server: &mut Server, inbox: &mut Inbox) {
 
 /// A socket for each rank, dressed as a port that moves frames.
 struct Sockets {
-    inbox: Inbox,
+    received: RecvBuffer,
     frame: Vec<u8>,
     sender: SocketSender,
     /// One for each rank, to ask the engine for batches. A reflector needs none.
@@ -82,7 +82,7 @@ struct Sockets {
 }
 
 /// One rank's socket, and the switch.
-struct BatchPort<'a>(&'a mut Server, Peer);
+struct BatchPort<'a>(&'a mut UdpServer, Peer);
 
 impl BatchOutbox for BatchPort<'_> {
     fn send_alone(&mut self, datagram: &[u8]) {
@@ -102,7 +102,7 @@ impl BatchOutbox for BatchPort<'_> {
 
 struct SocketSender {
     flows: Flows,
-    sockets: Vec<Server>,
+    sockets: Vec<UdpServer>,
     frame: Vec<u8>,
 }
 
@@ -130,7 +130,7 @@ impl Sockets {
         });
         let frame = vec![0; HEADERS_LEN + MAX_DATAGRAM];
         Ok(Sockets {
-            inbox: Inbox::default(),
+            received: RecvBuffer::default(),
             frame: frame.clone(),
             sender: SocketSender {
                 flows,
@@ -149,14 +149,14 @@ impl FramePorts for Sockets {
     fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut SocketSender)) -> usize {
         let (now, mut count) = (self.origin.elapsed(), 0);
         for rank in 0..RANKS {
-            self.sender.sockets[rank].receive(&mut self.inbox);
+            self.sender.sockets[rank].receive(&mut self.received);
             let flow = self.sender.flows[rank].reversed();
             let mut batcher = self.batchers.get_mut(rank);
             if let Some(batcher) = batcher.as_mut().filter(|it| it.deadline() <= now) {
                 let switch = Peer::new(flow.source.address, *flow.destination.address.ip());
                 batcher.poll(now, &mut BatchPort(&mut self.sender.sockets[rank], switch));
             }
-            for (_, datagram) in self.inbox.iter() {
+            for (_, datagram) in self.received.iter() {
                 if is_control(datagram)
                     && batcher.as_mut().is_some_and(|it| it.handle(now, datagram))
                 {
@@ -194,6 +194,6 @@ impl FrameSender for SocketSender {
     }
 
     fn flush(&mut self) {
-        self.sockets.iter_mut().for_each(Server::flush);
+        self.sockets.iter_mut().for_each(UdpServer::flush);
     }
 }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use wiresum_dataplane::{Config, Engine, Switch};
-use wiresum_ebpf::Intake;
+use wiresum_ebpf::XskRedirect;
 use wiresum_lab::{Host, Network};
 use wiresum_netio::{Interface, XskSet};
 use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
@@ -47,7 +47,7 @@ impl Veth {
         let (host, generate) = (self.network.switch(), || self.generate(load));
         if self.engine == Engine::Xdp {
             let Interface { name, index, .. } = interface(host)?;
-            let program = Intake::reflector(&[host.address()], PORT).map_err(Error::setup)?;
+            let program = XskRedirect::reflector(&[host.address()], PORT).map_err(Error::setup)?;
             let _attachment = program.attach(&name, index).map_err(Error::setup)?;
             let sleep = || std::thread::sleep(Duration::from_millis(10));
             return self.threads.forward(sleep, generate);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use wiresum_bench::write_table;
+use wiresum_bench_common::write_table;
 use wiresum_federated::{ClientReport, Report};
 
 use super::options::ResultOptions;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use rustix::net::{AddressFamily, SocketType, socket};
-use wiresum_ebpf::{Error as XdpError, Intake, Steering, SwitchProgram};
-use wiresum_netio::{Error as PortError, Interface, Nic, Room, XdpUse, dpdk};
+use wiresum_ebpf::{Error as XdpError, Steering, SwitchProgram, XskRedirect};
+use wiresum_netio::{Error as PortError, Interface, Nic, UmemConfig, XdpUse, dpdk};
 
 use super::interface::InterfaceReport;
 use super::machine::Machine;
@@ -34,11 +34,11 @@ pub(super) struct Requirements<'a> {
 impl Requirements<'_> {
     pub fn engines(&self) -> BTreeMap<&'static str, Readiness> {
         let switch = SwitchProgram::load(&[], 0).map(drop);
-        let intake = Intake::load(&[], 0).map(drop);
+        let redirect = XskRedirect::load(&[], 0).map(drop);
         BTreeMap::from([
             ("udp", self.udp()),
             ("xdp", self.xdp(switch, XdpUse::Redirect)),
-            ("afxdp", self.afxdp(intake, self.engine_locked_bytes())),
+            ("afxdp", self.afxdp(redirect, self.engine_locked_bytes())),
             ("dpdk", self.dpdk()),
         ])
     }
@@ -73,14 +73,15 @@ impl Requirements<'_> {
     fn engine_locked_bytes(&self) -> u64 {
         let nics = self.facts();
         let total = nics.iter().map(Nic::receive_queues).sum();
-        let locked =
-            |nic| Room::of_switch(nic, total).locked_bytes(nic) * u64::from(nic.receive_queues());
+        let locked = |nic| {
+            UmemConfig::of_switch(nic, total).locked_bytes(nic) * u64::from(nic.receive_queues())
+        };
         nics.iter().map(locked).sum()
     }
 
     /// It has a socket on the queue that its replies reach.
     fn transport_locked_bytes(&self) -> u64 {
-        let locked = |nic| Room::WORKER.locked_bytes(nic);
+        let locked = |nic| UmemConfig::WORKER.locked_bytes(nic);
         self.facts().iter().map(locked).max().unwrap_or(0)
     }
 
@@ -189,7 +190,7 @@ impl Requirements<'_> {
         }
         readiness.require(dpdk::version().map(drop));
         if let Target::Interface { named, .. } = self.target {
-            readiness.require(dpdk::refuse_merging(&Interface::from(&named.device)));
+            readiness.require(dpdk::check_gro(&Interface::from(&named.device)));
         }
         if self.machine.free_huge_page_bytes == 0 {
             readiness.advise(

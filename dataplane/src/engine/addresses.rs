@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use wiresum_ebpf::Listener;
+use wiresum_ebpf::IngressFilter;
 use wiresum_netio::{Interface, Topology};
 use wiresum_protocol::wire::frame::Flow;
 use wiresum_protocol::wire::vlan::{Subnet, Vlan, arrival_vlan};
@@ -107,7 +107,7 @@ impl AddressTable {
     /// Brings an XDP program up to date too. `hooks` gives the interfaces that have it for a port.
     pub fn update_program(
         &self,
-        listener: &Listener,
+        listener: &IngressFilter,
         hooks: impl Fn(u32) -> Vec<u32>,
     ) -> Result<(), wiresum_ebpf::Error> {
         let Addresses { local, subnets } = self.shared.latest().clone();

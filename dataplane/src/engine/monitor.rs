@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use wiresum_ebpf::{Device, Losses};
 use wiresum_netio::nic::losses_between;
-use wiresum_netio::{Changes, Interface, Topology};
+use wiresum_netio::{Interface, Topology, TopologyWatcher};
 use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress};
 use wiresum_protocol::wire::status::PortStatus;
@@ -93,7 +93,7 @@ pub struct Monitor {
     interfaces: Vec<Interface>,
     ports: Box<dyn EnginePorts>,
     /// `None` where netlink is forbidden. Only the `udp` engine starts there.
-    changes: Option<Changes>,
+    changes: Option<TopologyWatcher>,
     due: Instant,
     /// The engine's own.
     limits: Limits,
@@ -134,7 +134,7 @@ impl Monitor {
             listen,
             interfaces,
             ports,
-            changes: Changes::open().ok(),
+            changes: TopologyWatcher::open().ok(),
             due: Instant::now(),
             nic_readings: BTreeMap::new(),
             nic_losses: Counters::default(),
@@ -151,7 +151,7 @@ impl Monitor {
     }
 
     pub fn poll(&mut self) -> Result<(), Error> {
-        let changed = self.changes.as_ref().is_some_and(Changes::take);
+        let changed = self.changes.as_ref().is_some_and(TopologyWatcher::take);
         if !changed && Instant::now() < self.due {
             return Ok(());
         }

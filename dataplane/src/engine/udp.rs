@@ -5,7 +5,9 @@ use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use wiresum_netio::{Inbox, Server, SharedSender, SocketLosses, Topology, sleep_until_readable};
+use wiresum_netio::{
+    RecvBuffer, SharedSender, SocketLosses, Topology, UdpServer, sleep_until_readable,
+};
 use wiresum_protocol::switch::{Counters, Limits, Peer, Tables};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 use wiresum_protocol::wire::status::PortStatus;
@@ -50,16 +52,16 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
 
 /// The switch's address, as a socket of the kernel's.
 pub struct Socket {
-    inbox: Inbox,
-    out: Lossy<Server>,
+    received: RecvBuffer,
+    out: Lossy<UdpServer>,
 }
 
 impl Socket {
     pub fn bind(config: &Config) -> Result<Socket, Error> {
         let address = config.listen;
-        let inner = Server::bind(address).map_err(|source| Error::Listen { address, source })?;
+        let inner = UdpServer::bind(address).map_err(|source| Error::Listen { address, source })?;
         Ok(Socket {
-            inbox: Inbox::default(),
+            received: RecvBuffer::default(),
             out: Lossy {
                 inner,
                 loss: Loss::new(config.loss),
@@ -85,17 +87,17 @@ impl Socket {
 }
 
 impl DatagramIo for Socket {
-    type Out<'a> = Lossy<Server>;
+    type Out<'a> = Lossy<UdpServer>;
 
     fn receive(&mut self, mut visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
-        self.out.inner.receive(&mut self.inbox);
-        for (from, datagram) in self.inbox.iter() {
+        self.out.inner.receive(&mut self.received);
+        for (from, datagram) in self.received.iter() {
             if !self.out.loss.drops_next() {
                 visit(from, datagram, &mut self.out);
             }
         }
         self.out.inner.flush();
-        !self.inbox.is_empty()
+        !self.received.is_empty()
     }
 
     fn send_with(&mut self, fill: impl FnOnce(&mut Self::Out<'_>)) {

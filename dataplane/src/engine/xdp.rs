@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use wiresum_ebpf::{Attachment, Device, Listener, MAX_INTERFACES, SwitchMlProgram, SwitchProgram};
-use wiresum_netio::{Attached, Interface, LiveNic, Nic, SocketLosses, Topology, XdpUse};
+use wiresum_ebpf::{
+    Attachment, Device, IngressFilter, MAX_INTERFACES, SwitchMlProgram, SwitchProgram,
+};
+use wiresum_netio::{Interface, Nic, NicAttachment, NicMonitor, SocketLosses, Topology, XdpUse};
 use wiresum_protocol::switch::{Counters, Dataplane, Limits};
 use wiresum_protocol::wire::payload_for_mtu;
 use wiresum_protocol::wire::status::PortStatus;
@@ -34,7 +36,7 @@ fn open_with<P: Dataplane + Send + 'static>(
     config: &Config,
     load: fn(&[Ipv4Addr], u16) -> Result<P, wiresum_ebpf::Error>,
     attach: fn(&mut P, &str, u32) -> Result<Attachment, wiresum_ebpf::Error>,
-    listener: fn(&P) -> &Listener,
+    listener: fn(&P) -> &IngressFilter,
 ) -> Result<OpenEngine, Error> {
     let socket = Socket::bind(config)?;
     let network = Topology::read().map_err(Error::device)?;
@@ -51,7 +53,7 @@ fn open_with<P: Dataplane + Send + 'static>(
     // A bond passes its program on to its members, and sends on the active one.
     let attached = interfaces.iter().map(|port| {
         let attach = |name: &str, index| attach(&mut program, name, index);
-        Attached::new(port, &network.nics_below(port)?, XdpUse::Redirect, attach)
+        NicAttachment::new(port, &network.nics_below(port)?, XdpUse::Redirect, attach)
     });
     let ports = XdpPorts {
         _attached: attached.collect::<Result<_, _>>().map_err(Error::device)?,
@@ -75,10 +77,10 @@ fn open_with<P: Dataplane + Send + 'static>(
 }
 
 struct XdpPorts {
-    _attached: Vec<Attached>,
+    _attached: Vec<NicAttachment>,
     interfaces: Vec<Interface>,
     addresses: AddressTable,
-    listener: Listener,
+    listener: IngressFilter,
     socket: SocketLosses,
     /// By index.
     nics: BTreeMap<u32, NicState>,
@@ -87,7 +89,7 @@ struct XdpPorts {
 }
 
 struct NicState {
-    nic: LiveNic,
+    nic: NicMonitor,
     status: PortStatus,
     warning: Warning,
     /// Its `tx_dropped` when it was first read.
@@ -103,7 +105,7 @@ impl NicState {
                 None => return Some(earlier),
             },
             None => (
-                LiveNic::read(device).ok()?,
+                NicMonitor::read(device).ok()?,
                 Warning::default(),
                 unsent(device),
             ),

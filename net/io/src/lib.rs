@@ -41,11 +41,3 @@ pub use resolve::{ResolveError, resolve};
 pub use server::{SharedSender, SocketLosses, UdpServer};
 pub use topology::{Topology, TopologyWatcher};
 pub use xsk::{UmemConfig, XskPorts, XskSet};
-
-pub use IdleStrategy as Idler; // RENAME-SHIM
-pub use NicAttachment as Attached; // RENAME-SHIM
-pub use NicMonitor as LiveNic; // RENAME-SHIM
-pub use RecvBuffer as Inbox; // RENAME-SHIM
-pub use TopologyWatcher as Changes; // RENAME-SHIM
-pub use UdpServer as Server; // RENAME-SHIM
-pub use UmemConfig as Room; // RENAME-SHIM

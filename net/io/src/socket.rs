@@ -132,6 +132,3 @@ fn check(result: c_int) -> io::Result<()> {
         _ => Err(io::Error::last_os_error()),
     }
 }
-
-pub use enable_busy_polling as enable_queue_polling; // RENAME-SHIM
-pub use enable_gro as join_batches; // RENAME-SHIM

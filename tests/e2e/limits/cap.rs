@@ -20,8 +20,6 @@ pub struct Rlimits {
     pub cpu_seconds: u64,
 }
 
-pub use Rlimits as Cap; // RENAME-SHIM
-
 pub const DEADLINE: Duration = Duration::from_secs(180);
 
 /// For all that is not large by nature, and so for every refusal.

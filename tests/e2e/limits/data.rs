@@ -1,6 +1,6 @@
 //! Data files.
 
-use super::cap::{Cap, SMALL, empty, refused, works};
+use super::cap::{Rlimits, SMALL, empty, refused, works};
 use crate::train_folder::npy_header;
 
 const FEATURES: usize = 1 << 27;
@@ -18,7 +18,7 @@ fn the_highest_index_trains_in_little_memory() {
 
     folder.write("data", format!("0 1:1\n1 {FEATURES}:1\n"));
     let said = "out of memory";
-    let roomy = Cap {
+    let roomy = Rlimits {
         mebibytes: 2048,
         ..SMALL
     };

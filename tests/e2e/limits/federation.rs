@@ -1,9 +1,9 @@
 //! The limits of a federation.
 
-use super::cap::{Cap, empty, refused};
+use super::cap::{Rlimits, empty, refused};
 
 /// For each of the processes.
-const ROOMY: Cap = Cap {
+const ROOMY: Rlimits = Rlimits {
     mebibytes: 2048,
     cpu_seconds: 60,
 };

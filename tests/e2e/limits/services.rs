@@ -81,9 +81,10 @@ fn the_controller_takes_256_connections_of_64_calls() {
 #[test]
 fn a_message_to_the_controller_has_1_kib() {
     let (_switch, address) = controller();
-    let channel = Channel::open(address.parse().unwrap(), TIMEOUT).unwrap();
+    let mut keep_waiting = || true;
+    let mut channel = Channel::open(address.parse().unwrap(), TIMEOUT, &mut keep_waiting).unwrap();
     // The field of bytes has a tag and a length, which take 3.
-    let call = |length: usize| {
+    let mut call = |length: usize| {
         let answer = channel.call::<()>("/none", &vec![0_u8; length - 3]);
         answer.unwrap_err().message
     };

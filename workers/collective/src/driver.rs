@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use wiresum_netio::{Idler, Port, UdpPort, random_bytes};
+use wiresum_netio::{IdleStrategy, Port, UdpPort, random_bytes};
 use wiresum_protocol::client::{
     Batcher, CallId, CallQueue, Endpoint, Failure, Handshake, JoinRequest, Membership,
 };
@@ -37,7 +37,7 @@ pub(crate) struct PortLimits {
 
 /// How a caller waits.
 pub(crate) struct Wait<'a> {
-    pub idler: &'a mut Idler,
+    pub idle: &'a mut IdleStrategy,
     pub limit: Option<Duration>,
     /// No other thread can want the port, so the lock may be held while waiting.
     pub is_alone: bool,
@@ -147,7 +147,7 @@ impl<P: Port + 'static, H: Handshake + 'static> EventLoop<P, H> {
     fn block_on<T>(
         &self,
         Wait {
-            idler,
+            idle,
             limit,
             is_alone,
         }: Wait,
@@ -162,7 +162,7 @@ impl<P: Port + 'static, H: Handshake + 'static> EventLoop<P, H> {
             state.poll(now);
             let value = finished(state, now);
             if received || value.is_some() {
-                idler.reset(instant);
+                idle.reset(instant);
             }
             if value.is_some() {
                 return value;
@@ -186,13 +186,13 @@ impl<P: Port + 'static, H: Handshake + 'static> EventLoop<P, H> {
             // This keeps the lock, and wakes late for timers.
             if is_alone
                 && sleep == MAX_SLEEP
-                && idler.starts_short_wait(instant)
+                && idle.starts_short_wait(instant)
                 && state.port.poll_queue()
             {
                 continue;
             }
             drop(guard);
-            if idler.pause(instant) {
+            if idle.pause(instant) {
                 let sources = lock(&self.state).port.sources().clone();
                 sources.sleep(sleep.min(left));
             }
@@ -222,7 +222,7 @@ impl<P: Port + 'static, H: Handshake + 'static> Driver for EventLoop<P, H> {
             return Err(Cause::AlreadyJoining);
         }
         // Many ranks on one host, all polling for slow replies, would starve each other.
-        let (mut idler, mut is_cancelled) = (Idler::never_polling(), false);
+        let (mut idle, mut is_cancelled) = (IdleStrategy::never_polling(), false);
         loop {
             let finished = |State { port, endpoint, .. }: &mut State<P, H>, now| {
                 if let Err(error) = port.check() {
@@ -236,7 +236,7 @@ impl<P: Port + 'static, H: Handshake + 'static> Driver for EventLoop<P, H> {
                 .map(|outcome| outcome.map_err(Cause::Job))
             };
             let wait = Wait {
-                idler: &mut idler,
+                idle: &mut idle,
                 limit: Some(MAX_SLEEP),
                 is_alone: false,
             };

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use wiresum_netio::Idler;
+use wiresum_netio::IdleStrategy;
 use wiresum_protocol::JobKey;
 use wiresum_protocol::client::{CallId, CallQueue, Membership, Stats};
 use wiresum_protocol::encoding::{Call, Collective, Element, Op};
@@ -27,7 +27,7 @@ pub struct Group {
     engine: String,
     /// Only SwitchML has one.
     enrolment: Option<Enrolment>,
-    idler: Idler,
+    idle: IdleStrategy,
     /// The first, which every later call repeats.
     error: Option<Error>,
 }
@@ -56,7 +56,7 @@ impl Group {
             job: membership.job,
             engine: membership.engine,
             enrolment,
-            idler: Idler::default(),
+            idle: IdleStrategy::default(),
             error: None,
         }
     }
@@ -192,7 +192,7 @@ impl Group {
         }
         check_len(pending.len, out.len())?;
         let wait = Wait {
-            idler: &mut self.idler,
+            idle: &mut self.idle,
             limit,
             is_alone: Arc::strong_count(&self.driver) == 1,
         };

@@ -74,8 +74,7 @@ macro_rules! from_errors {
 from_errors!(
     wiresum_collective::Error,
     wiresum_data::Error,
-    wiresum_trainer::Error,
-    wiresum_trainer::model::Error
+    wiresum_trainer::Error
 );
 
 /// Returns the formatted text as the error of a failed run, unless the condition holds.

@@ -30,7 +30,3 @@ pub use outcome::{Coefficients, Epoch, Outcome, Shortfall};
 
 pub use settings::{Device, Parallel, Settings, SolverKind};
 pub use train::train;
-
-pub use local_sgd as local; // RENAME-SHIM
-
-mod shim; // RENAME-SHIM

@@ -11,7 +11,7 @@ use std::net::{SocketAddrV4, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
-use wiresum_netio::dpdk::{self, Copies, Link, Ports, Sharing};
+use wiresum_netio::dpdk::{self, KernelCopies, PortInfo, Ports, Sharing};
 use wiresum_netio::{Interface, Topology, local_addresses};
 use wiresum_protocol::Protocol;
 use wiresum_protocol::switch::{Limits, Peer, TICK, Tables};
@@ -79,7 +79,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
         addresses: addresses.clone(),
         copied: copied.filter_map(|it| it.interface.clone()).collect(),
         sockets,
-        copies: Copies::default(),
+        copies: KernelCopies::default(),
         socket_losses: socket.as_ref().map(Socket::losses),
     };
     let mut pollers = Vec::new();
@@ -139,7 +139,7 @@ fn hold_roce_port(mut address: SocketAddrV4) -> Result<UdpSocket, Error> {
 }
 
 fn owned_ports(
-    links: &[Link],
+    links: &[PortInfo],
     listen: SocketAddrV4,
     kernel_has_address: bool,
 ) -> Result<Vec<OwnedPort>, Error> {
@@ -177,7 +177,7 @@ fn owned_ports(
     Ok(owned)
 }
 
-fn limits(protocol: Protocol, links: &[Link]) -> Limits {
+fn limits(protocol: Protocol, links: &[PortInfo]) -> Limits {
     // Ranks probe their own paths, so a narrow port holds back only the jobs that use it.
     let mtu = links.iter().map(|link| link.mtu).max().unwrap_or(0);
     let entries = links.iter().map(|link| link.capacity).min().unwrap_or(0);

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::net::UdpSocket;
 
-use wiresum_netio::dpdk::{Copies, Monitor, PortState};
+use wiresum_netio::dpdk::{KernelCopies, Monitor, PortState};
 use wiresum_netio::{Interface, SocketLosses, Topology};
 use wiresum_protocol::switch::Counters;
 use wiresum_protocol::wire::status::PortStatus;
@@ -19,14 +19,14 @@ pub struct DpdkPorts {
     pub copied: Vec<Interface>,
     /// The kernel's sockets on the switch's UDP ports, and what they now discard.
     pub sockets: Vec<UdpSocket>,
-    pub copies: Copies,
+    pub copies: KernelCopies,
     pub socket_losses: Option<SocketLosses>,
 }
 
 impl EnginePorts for DpdkPorts {
     fn sync(&mut self, network: &Topology) -> Result<(), Error> {
         self.addresses.sync(network);
-        let copies = Copies::of(&self.copied, network);
+        let copies = KernelCopies::of(&self.copied, network);
         if !self.copied.is_empty() && copies != self.copies {
             let mut sockets = self.sockets.iter();
             let filtered = sockets.try_for_each(|socket| copies.discard_at(socket));

@@ -16,6 +16,3 @@ mod tests;
 pub(crate) use batch::Batch;
 pub(crate) use mmsg::{BURST, MsgStorage};
 pub use recv_buffer::RecvBuffer;
-
-pub(crate) use MsgStorage as Envelope; // RENAME-SHIM
-pub(crate) use RecvBuffer as Inbox; // RENAME-SHIM

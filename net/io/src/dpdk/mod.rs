@@ -144,7 +144,3 @@ impl Ports {
         (0..).zip(&self.cpus).map(share).collect()
     }
 }
-
-pub use KernelCopies as Copies; // RENAME-SHIM
-pub use PortInfo as Link; // RENAME-SHIM
-pub use check_gro as refuse_merging; // RENAME-SHIM

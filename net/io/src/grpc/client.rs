@@ -1,7 +1,7 @@
 //! A connection on which the calling thread makes one call at a time.
 
 use std::net::SocketAddrV4;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -23,16 +23,38 @@ use super::codec::Protobuf;
 const RETRY: Duration = Duration::from_millis(50);
 /// The server gets this long to say why a call has run out of time.
 const GRACE: Duration = Duration::from_millis(500);
+/// How often a caller is asked whether it keeps waiting.
+const ASK_EVERY: Duration = Duration::from_millis(10);
 
-pub struct Channel {
+pub struct Channel<'a> {
     grpc: Grpc<Connection>,
     timeout: Duration,
-    /// It works only while a call blocks on it.
+    executor: Executor<'a>,
+}
+
+/// It works only while a call blocks on it.
+struct Executor<'a> {
     runtime: Runtime,
+    keep_waiting: &'a mut dyn FnMut() -> bool,
+}
+
+impl Executor<'_> {
+    fn block_on<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Status> {
+        let mut work = pin!(work);
+        loop {
+            let slice = async { time::timeout(ASK_EVERY, &mut work).await };
+            match self.runtime.block_on(slice) {
+                Ok(output) => return Ok(output),
+                Err(_) if (self.keep_waiting)() => {}
+                Err(_) => return Err(Status::cancelled("the wait was given up")),
+            }
+        }
+    }
 }
 
 /// Why a call failed, as one line that is safe to print.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct CallError {
     pub message: String,
 }
@@ -47,29 +69,36 @@ impl From<Status> for CallError {
     }
 }
 
-impl Channel {
-    /// `timeout` limits the wait for the server, and then each call.
-    pub fn open(address: SocketAddrV4, timeout: Duration) -> Result<Channel, String> {
+impl<'a> Channel<'a> {
+    /// `timeout` limits the wait for the server, and then each call. So does `keep_waiting`.
+    pub fn open(
+        address: SocketAddrV4,
+        timeout: Duration,
+        keep_waiting: &'a mut dyn FnMut() -> bool,
+    ) -> Result<Channel<'a>, CallError> {
         let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| error.to_string())?;
-        let stream = runtime.block_on(connect(address, timeout))?;
+        let mut executor = Executor {
+            runtime: runtime.map_err(Status::from)?,
+            keep_waiting,
+        };
+        let stream = executor.block_on(connect(address, timeout))??;
         let mut builder = h2::client::Builder::new();
         builder.enable_push(false).max_header_list_size(MAX_HEADERS);
-        let handshake = runtime.block_on(builder.handshake(stream));
-        let (sender, connection) = handshake.map_err(|error| error.to_string())?;
-        runtime.spawn(connection);
+        let handshake = executor.block_on(builder.handshake(stream))?;
+        let (sender, connection) = handshake.map_err(unavailable)?;
+        executor.runtime.spawn(connection);
         let origin = format!("http://{address}").parse().expect("it is a URI");
         let grpc = Grpc::with_origin(Connection(sender), origin);
         Ok(Channel {
             grpc,
             timeout,
-            runtime,
+            executor,
         })
     }
 
     /// Returns the response and its metadata.
     pub fn call<M: Message + Default + 'static>(
-        &self,
+        &mut self,
         method: &'static str,
         request: &(impl Message + Clone + Default + 'static),
     ) -> Result<(M, HeaderMap), CallError> {
@@ -80,7 +109,8 @@ impl Channel {
         let bounded = async { time::timeout(self.timeout + GRACE, call).await };
         let seconds = self.timeout.as_secs_f64();
         let late = |_| Status::deadline_exceeded(format!("no answer came in {seconds} s"));
-        let (metadata, response, _) = self.runtime.block_on(bounded).map_err(late)??.into_parts();
+        let answer = self.executor.block_on(bounded)?.map_err(late)??;
+        let (metadata, response, _) = answer.into_parts();
         Ok((response, metadata.into_headers()))
     }
 }
@@ -111,7 +141,7 @@ impl GrpcService<Body> for Connection {
     }
 }
 
-async fn connect(address: SocketAddrV4, timeout: Duration) -> Result<TcpStream, String> {
+async fn connect(address: SocketAddrV4, timeout: Duration) -> Result<TcpStream, Status> {
     let deadline = Instant::now() + timeout;
     loop {
         match timeout_at(deadline, TcpStream::connect(address)).await {
@@ -120,8 +150,8 @@ async fn connect(address: SocketAddrV4, timeout: Duration) -> Result<TcpStream, 
                 return Ok(stream);
             }
             Ok(Err(_)) if Instant::now() + RETRY < deadline => sleep(RETRY).await,
-            Ok(Err(error)) => return Err(error.to_string()),
-            Err(_) => return Err("it is silent".to_owned()),
+            Ok(Err(error)) => return Err(Status::unavailable(error.to_string())),
+            Err(_) => return Err(Status::unavailable("it is silent")),
         }
     }
 }

@@ -9,5 +9,4 @@ mod codec;
 pub mod messages;
 
 pub use body::{MAX_HEADERS, read_body, send_body};
-pub use client::CallError as Status; // RENAME-SHIM
 pub use codec::Protobuf;

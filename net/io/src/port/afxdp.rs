@@ -4,7 +4,7 @@ use std::net::SocketAddrV4;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use wiresum_ebpf::{MAX_PAYLOAD, Sighting};
+use wiresum_ebpf::{MAX_PAYLOAD, Miss};
 use wiresum_protocol::Time;
 use wiresum_protocol::client::{Outbox, Socket};
 use wiresum_protocol::wire::data::HEADER_LEN;
@@ -141,7 +141,7 @@ impl AfXdpPort {
         received
     }
 
-    fn way_back(&self, reply: &Sighting) -> Flow {
+    fn way_back(&self, reply: &Miss) -> Flow {
         Flow {
             source: Station {
                 mac: reply.own_mac,

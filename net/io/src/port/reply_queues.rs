@@ -7,12 +7,12 @@ use std::net::SocketAddrV4;
 use std::ops::BitOr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use wiresum_ebpf::{Device, Sighting, Steering, Strays};
+use wiresum_ebpf::{Device, Miss, MissAction, Steering};
 
 use super::Sources;
 use crate::error::{During, Error};
-use crate::xsk::{RELEASED_IN, Room, Xsk};
-use crate::{Attached, Changes, Interface, LiveNic, Topology, XdpUse};
+use crate::xsk::{RELEASED_IN, UmemConfig, Xsk};
+use crate::{Interface, NicAttachment, NicMonitor, Topology, TopologyWatcher, XdpUse};
 
 pub struct ReplyQueues {
     pub sockets: Vec<Xsk>,
@@ -28,7 +28,7 @@ pub struct ReplyQueues {
     flow: [SocketAddrV4; 2],
     /// Whether the kernel has a socket for the flow, and so can stand in for ours.
     pub has_kernel_path: bool,
-    changes: Changes,
+    changes: TopologyWatcher,
     is_behind: bool,
     active: Option<usize>,
     kernel: OwnedFd,
@@ -36,19 +36,19 @@ pub struct ReplyQueues {
 
 struct Member {
     index: u32,
-    nic: LiveNic,
+    nic: NicMonitor,
     steering: Steering,
-    _attached: Attached,
+    _attached: NicAttachment,
 }
 
 impl Member {
     fn attach(device: &Device, [remote, local]: [SocketAddrV4; 2]) -> Result<Member, Error> {
         let (steering, nics) = (Steering::load(remote, local)?, [Interface::from(device)]);
         let attach = |name: &str, index| steering.attach(name, index);
-        let _attached = Attached::new(&nics[0], &nics, XdpUse::Socket, attach)?;
+        let _attached = NicAttachment::new(&nics[0], &nics, XdpUse::Socket, attach)?;
         Ok(Member {
             index: nics[0].index,
-            nic: LiveNic::read(device)?,
+            nic: NicMonitor::read(device)?,
             steering,
             _attached,
         })
@@ -70,7 +70,7 @@ impl ReplyQueues {
             sockets: Vec::new(),
             sender: None,
             places: Vec::new(),
-            changes: Changes::open()?,
+            changes: TopologyWatcher::open()?,
             is_behind: false,
             members: members.collect::<Result<_, Error>>()?,
             port: port.index,
@@ -109,13 +109,13 @@ impl ReplyQueues {
     pub fn follow(&mut self, [remote, local]: [SocketAddrV4; 2]) -> Result<(), Error> {
         (self.flow, self.has_kernel_path) = ([remote, local], false);
         let mut programs = self.members.iter_mut().map(|member| &mut member.steering);
-        Ok(programs.try_for_each(|it| it.follow(remote, local, Strays::Drop))?)
+        Ok(programs.try_for_each(|it| it.follow(remote, local, MissAction::Drop))?)
     }
 
     /// Opens sockets where replies have found none, and follows a bond's failover and the MTU.
     /// Returns the last such reply. After an error no socket sends.
     #[cold]
-    pub fn catch_up(&mut self) -> Result<Option<Sighting>, Error> {
+    pub fn catch_up(&mut self) -> Result<Option<Miss>, Error> {
         self.sender = None;
         let mut latest = None;
         for member in 0..self.members.len() {
@@ -197,7 +197,7 @@ impl ReplyQueues {
             ..
         } = &mut self.members[member];
         let nic = &nic.facts;
-        let mut xsk = Xsk::bind(nic, *index, queue, Room::WORKER, RELEASED_IN)?;
+        let mut xsk = Xsk::bind(nic, *index, queue, UmemConfig::WORKER, RELEASED_IN)?;
         match (self.sockets.is_empty(), &xsk.fallback) {
             // A window of replies may be on its way.
             (false, _) => xsk.expect_any(),

@@ -11,7 +11,7 @@ use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
 use super::{Port, Sources};
-use crate::burst::{BURST, Batch, Envelope, Inbox};
+use crate::burst::{BURST, Batch, MsgStorage, RecvBuffer};
 use crate::error::{During, Error};
 use crate::{Interface, socket};
 
@@ -31,8 +31,8 @@ pub struct UdpPort {
     outgoing: Vec<u8>,
     /// What waits in `outgoing`.
     batch: Batch,
-    inbox: Inbox,
-    /// Whether the inbox has not been shown.
+    received: RecvBuffer,
+    /// Whether the received has not been shown.
     held: bool,
     /// Whether the kernel has been asked for whole batches. That waits for the first one that we
     /// send, as it makes each read a little dearer.
@@ -75,7 +75,7 @@ impl UdpPort {
             refused: false,
             outgoing: vec![0; Batch::MAX_BYTES],
             batch: Batch::default(),
-            inbox: Inbox::default(),
+            received: RecvBuffer::default(),
             held: false,
             joins_batches: false,
             appetite: 1,
@@ -90,11 +90,15 @@ impl UdpPort {
     #[inline]
     fn read(&mut self, most: usize, flags: RecvFlags) {
         match self.joins_batches {
-            true => _ = self.inbox.fill(&self.socket, *self.local.ip(), most, flags),
-            false => self.inbox.fill_with_one(&self.socket, flags),
+            true => {
+                _ = self
+                    .received
+                    .fill(&self.socket, *self.local.ip(), most, flags)
+            }
+            false => self.received.fill_with_one(&self.socket, flags),
         }
-        self.held = !self.inbox.is_empty();
-        self.appetite = match self.inbox.message_count() {
+        self.held = !self.received.is_empty();
+        self.appetite = match self.received.message_count() {
             0 => self.appetite,
             1 => (self.appetite - 1).max(1),
             _ => BURST,
@@ -108,10 +112,10 @@ impl UdpPort {
 
     /// The error is the kernel's reason not to send batches this way.
     fn send_segments(&self, bytes: &[u8], segment: usize) -> Result<(), Errno> {
-        let mut envelope = Envelope::new(bytes);
-        let mut header = [envelope.header_for_sending(None, None, Some(segment))];
-        // SAFETY: the envelope and the bytes outlive the call.
-        let outcome = persist(|| unsafe { Envelope::send(&self.socket, &mut header) });
+        let mut storage = MsgStorage::new(bytes);
+        let mut header = [storage.header_for_sending(None, None, Some(segment))];
+        // SAFETY: the storage and the bytes outlive the call.
+        let outcome = persist(|| unsafe { MsgStorage::send(&self.socket, &mut header) });
         outcome
             .err()
             .filter(|&error| Batch::is_refusal(error))
@@ -128,7 +132,7 @@ impl UdpPort {
 
     fn flush_batch(&mut self, batch: &Batch, segment: usize) {
         if !std::mem::replace(&mut self.joins_batches, true) {
-            socket::join_batches(&self.socket);
+            socket::enable_gro(&self.socket);
         }
         self.appetite = BURST;
         if let Err(error) = self.send_segments(&self.outgoing[batch.bytes.clone()], segment) {
@@ -205,7 +209,9 @@ impl Socket for UdpPort {
         if !self.held {
             self.read(self.appetite, RecvFlags::DONTWAIT);
         }
-        self.inbox.iter().for_each(|(_, datagram)| visit(datagram));
+        self.received
+            .iter()
+            .for_each(|(_, datagram)| visit(datagram));
         std::mem::take(&mut self.held)
     }
 
@@ -216,7 +222,7 @@ impl Socket for UdpPort {
 
 impl Port for UdpPort {
     fn poll_queue(&mut self) -> bool {
-        let enable = || socket::enable_queue_polling(&self.socket).is_ok();
+        let enable = || socket::enable_busy_polling(&self.socket).is_ok();
         let can_poll = *self.can_poll.get_or_insert_with(enable);
         if can_poll && !self.held {
             self.read(1, RecvFlags::empty());

@@ -14,5 +14,3 @@ pub use ports::XskPorts;
 pub use set::XskSet;
 pub(crate) use socket::Xsk;
 pub use umem::UmemConfig;
-
-pub(crate) use UmemConfig as Room; // RENAME-SHIM

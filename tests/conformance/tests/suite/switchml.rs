@@ -128,10 +128,11 @@ fn a_path_too_narrow_for_large_packets_gets_small_ones() {
     }
     let mut layout = Layout::new(2);
     layout.mtu = 1000;
-    let packets = Testbed::on_veth_with(SWITCHML, &layout, Engine::Udp, Transport::Udp).run(|group| {
-        check_sum(group, 1024, 0).unwrap();
-        group.stats().packets
-    });
+    let packets =
+        Testbed::on_veth_with(SWITCHML, &layout, Engine::Udp, Transport::Udp).run(|group| {
+            check_sum(group, 1024, 0).unwrap();
+            group.stats().packets
+        });
     assert_eq!(packets, [1024_u64.div_ceil(63); 2]);
 }
 
@@ -220,7 +221,8 @@ fn an_endpoint_has_one_group_at_a_time_and_a_refused_one_leaves_the_first_runnin
 #[test]
 fn a_call_that_is_left_alone_still_finishes_for_the_other_rank() {
     let testbed = Testbed::loopback_with(SWITCHML, 2, 0.0);
-    let mut groups = testbed.on_workers(|rank| testbed.join(&testbed.config("j", rank, 2)).unwrap());
+    let mut groups =
+        testbed.on_workers(|rank| testbed.join(&testbed.config("j", rank, 2)).unwrap());
     let mut data = vec![1; 100_000];
     let _alone = groups[0].start_allreduce(&data, Op::Sum).unwrap();
     groups[1].allreduce(&mut data, Op::Sum).unwrap();

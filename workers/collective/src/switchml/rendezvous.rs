@@ -6,26 +6,24 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use wiresum_netio::grpc::client::{CallError, Channel};
+use wiresum_netio::grpc::messages::{
+    self, BarrierRequest, BroadcastRequest, BroadcastResponse, UdpSessionRequest,
+    UdpSessionResponse,
+};
 use wiresum_netio::{Interface, random_bytes, resolve};
 use wiresum_protocol::CallHash;
 use wiresum_protocol::switchml::CONTROLLER_PORT;
 use wiresum_protocol::switchml::packet::Size;
 
-use wiresum_netio::grpc::Status;
-use wiresum_netio::grpc::client::Channel;
-use wiresum_netio::grpc::messages::{
-    self, BarrierRequest, BroadcastRequest, BroadcastResponse, UdpSessionRequest,
-    UdpSessionResponse,
-};
-
 use super::Enrolment;
 use crate::{Config, Error};
 
-struct Rendezvous {
+struct Rendezvous<'a> {
     source: Ipv4Addr,
     mac: [u8; 6],
     controller: SocketAddrV4,
-    channel: Channel,
+    channel: Channel<'a>,
     job: String,
     rank: u32,
     ranks: u32,
@@ -77,14 +75,13 @@ pub(crate) fn enrol<P>(
         None => Interface::mac_of(*local.ip()),
     };
     let mac = mac.map_err(|error| failed(error.to_string()))?;
-    let _ = keep_waiting;
-    let channel = Channel::open(controller, config.timeout).map_err(|cause| {
+    let channel = Channel::open(controller, config.timeout, keep_waiting).map_err(|cause| {
         failed(format!(
             "no SwitchML controller answers at {controller}: {cause}; name it with \
              --controller, or start the switch with --protocol switchml"
         ))
     })?;
-    let rendezvous = Rendezvous {
+    let mut rendezvous = Rendezvous {
         source: *local.ip(),
         mac,
         controller,
@@ -96,8 +93,8 @@ pub(crate) fn enrol<P>(
     rendezvous.run(port).map_err(failed)
 }
 
-impl Rendezvous {
-    fn run<P>(&self, port: Result<P, String>) -> Result<(P, Enrolment), String> {
+impl Rendezvous<'_> {
+    fn run<P>(&mut self, port: Result<P, String>) -> Result<(P, Enrolment), String> {
         let (id, peers) = match self.all_gather(port.is_ok()) {
             Ok(gathered) => gathered,
             Err(cause) => return Err(port.err().unwrap_or(cause)),
@@ -116,7 +113,7 @@ impl Rendezvous {
     }
 
     /// Agrees on the session's id, and gathers every rank's facts.
-    fn all_gather(&self, has_port: bool) -> Result<(u64, Vec<PeerInfo>), String> {
+    fn all_gather(&mut self, has_port: bool) -> Result<(u64, Vec<PeerInfo>), String> {
         let random = random_bytes().map_err(|error| format!("cannot get random bytes: {error}"))?;
         let id = self.broadcast(u64::from_le_bytes(random), 0)?;
         let hash = self
@@ -161,7 +158,7 @@ impl Rendezvous {
         Ok(())
     }
 
-    fn broadcast(&self, value: u64, root: u32) -> Result<u64, String> {
+    fn broadcast(&mut self, value: u64, root: u32) -> Result<u64, String> {
         let request = BroadcastRequest {
             value,
             rank: self.rank,
@@ -175,7 +172,7 @@ impl Rendezvous {
         Ok(value)
     }
 
-    fn barrier(&self) -> Result<(), String> {
+    fn barrier(&mut self) -> Result<(), String> {
         let request = BarrierRequest {
             num_workers: self.ranks,
         };
@@ -185,7 +182,7 @@ impl Rendezvous {
             .map_err(self.while_doing("waiting for all ranks"))
     }
 
-    fn enrol(&self, id: u64) -> Result<Enrolment, String> {
+    fn enrol(&mut self, id: u64) -> Result<Enrolment, String> {
         let request = UdpSessionRequest {
             session_id: id,
             rank: self.rank,
@@ -216,11 +213,11 @@ impl Rendezvous {
         })
     }
 
-    fn while_doing(&self, step: &str) -> impl FnOnce(Status) -> String {
-        move |status| {
+    fn while_doing(&self, step: &str) -> impl FnOnce(CallError) -> String {
+        move |error| {
             format!(
-                "{}, while {step} at the controller {}",
-                status.message, self.controller
+                "{error}, while {step} at the controller {}",
+                self.controller
             )
         }
     }

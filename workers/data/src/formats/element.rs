@@ -2,8 +2,6 @@
 
 use half::f16;
 
-use crate::input::Bytes;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Bool,

@@ -3,7 +3,6 @@
 
 use super::array::Array;
 use super::element::{Element, Kind};
-use super::reader::Reader;
 use crate::error::{Fault, refuse};
 
 pub(super) fn header(head: &[u8]) -> Result<Option<Array>, Fault> {

@@ -3,7 +3,6 @@
 
 use super::array::Array;
 use super::element::{Element, Kind};
-use super::reader::Reader;
 use crate::error::{Fault, quoted, refuse};
 
 /// The longest string element, in characters.

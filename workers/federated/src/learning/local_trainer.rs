@@ -2,7 +2,7 @@
 
 use rand::seq::SliceRandom;
 use wiresum_data::Matrix;
-use wiresum_trainer::local::{Fit, Learner, Stride};
+use wiresum_trainer::local_sgd::{Fit, Learner, Stride};
 
 use super::{Evaluator, Metrics, Objective, RoundConfig, Scaling};
 use crate::bytes::all_finite;

@@ -1,7 +1,7 @@
 //! The units in which a federation trains, and the model from which it starts.
 
 use wiresum_trainer::Family;
-use wiresum_trainer::local::Frame;
+use wiresum_trainer::local_sgd::Frame;
 use zerocopy::IntoBytes;
 
 use super::ColumnSummary;

@@ -22,5 +22,3 @@ pub use metrics::{ClassMetrics, Metrics};
 pub use predict::{Model, Prediction};
 pub use task::{Files, Job};
 pub use write::save_model;
-
-pub use crate::shim::ModelError as Error; // RENAME-SHIM

@@ -11,7 +11,6 @@ use super::layout::Layout;
 use super::sample::Content;
 use crate::error::{Fault, quoted, refuse};
 use crate::formats::reader::Request;
-use crate::labels::Label;
 use crate::source::{Schema, Source};
 
 pub(super) enum Role {
