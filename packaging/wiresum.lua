@@ -10,7 +10,7 @@ local FIRST_CONTROL_KIND, RELAYED = 0x10, 0x19
 local KINDS = {
     "contribution", "sum", "sum again", "missing", "mismatch", "probe", "echo",
     [0x10] = "join", [0x11] = "retry", [0x12] = "waiting", [0x13] = "welcome",
-    [0x14] = "refused", [0x15] = "heartbeat", [0x16] = "pulse", [0x17] = "leave",
+    [0x14] = "refused", [0x15] = "heartbeat", [0x16] = "heartbeat ack", [0x17] = "leave",
     [0x18] = "no such job", [0x19] = "relayed", [0x1a] = "status query", [0x1b] = "status part",
     [0x1c] = "batch report", [0x1d] = "batch ack",
 }
@@ -151,7 +151,7 @@ local function socket_address(name, label)
         number(2, name .. ".port", label .. " port"))
 end
 
-local function shape_of(prefix)
+local function params_of(prefix)
     return all(number(2, prefix .. "world_size", "World size"), number(2, prefix .. "window", "Window"),
         number(2, prefix .. "payload_bytes", "Payload bytes"))
 end
@@ -184,7 +184,7 @@ local version, kind = number(1, "version", "Version"), number(1, "kind", "Kind",
 local job, token = shown("job", number(2, "job", "Job index")), number(8, "token", "Token", base.HEX)
 local rank, seq = shown("rank", number(2, "rank", "Rank")), shown("seq", number(8, "seq", "Seq"))
 local nonce, cookie = number(8, "nonce", "Nonce", base.HEX), number(8, "cookie", "Cookie", base.HEX)
-local roll, place = number(8, "roll", "Roll call", base.HEX), number(2, "place", "Place on its switch")
+local epoch, local_rank = number(8, "epoch", "Membership epoch", base.HEX), number(2, "local_rank", "Local rank")
 local missing_rank = number(2, "missing.rank", "Missing rank")
 local missing_rank_field = fields[#fields]
 
@@ -236,7 +236,7 @@ local member = group("Member", number(2, "status.member.rank", "Rank"), socket_a
     flag("status.member.awaited", "Awaited"))
 
 local job_status = group("Job", text("status.job.name", "Name"), number(2, "status.job.ranks", "Ranks"),
-    optional(shape_of("status.job.")), limit_of("status.job."), optional(fault_of("status.job.")),
+    optional(params_of("status.job.")), limit_of("status.job."), optional(fault_of("status.job.")),
     number(8, "status.job.age_ms", "Age (ms)"), number(8, "status.job.completed", "Sums"),
     number(8, "status.job.memory_bytes", "Memory (bytes)"), number(2, "status.job.absent.count", "Absent ranks"),
     list(number(2, "status.job.absent.rank", "Absent rank")), flag("status.job.awaits_upstream", "Awaits upstream"),
@@ -282,7 +282,7 @@ end
 
 -- Control messages -------------------------------------------------------------------------------
 
-local shape, timeout = shape_of(""), number(4, "timeout_ms", "Timeout (ms)")
+local params, timeout = params_of(""), number(4, "timeout_ms", "Timeout (ms)")
 local max_payload = number(2, "max_payload", "Largest payload")
 local proof = optional(fixed(ProtoField.bytes, 16, "proof", "Proof of the key"))
 local note = shown("note", text("note", "Note"))
@@ -293,8 +293,8 @@ local hops = list(group("Hop", socket_address("hop.peer", "Peer"),
         fixed(ProtoField.ether, 6, "hop.local_mac", "Switch MAC"), number(2, "hop.vlan", "VLAN"))),
     number(8, "hop.signature", "Signature", base.HEX), number(2, "hop.max_payload", "Largest payload"),
     number(4, "hop.queue_bytes", "Queue (bytes)"), number(4, "hop.queue_frames", "Queue (frames)"),
-    optional(all(number(2, "hop.place", "The leaf's place"), number(2, "hop.peer.place", "The peer's place"),
-        number(2, "hop.places", "The leaf's places")))))
+    optional(all(number(2, "hop.local_rank", "The leaf's local rank"), number(2, "hop.peer.local_rank", "The peer's local rank"),
+        number(2, "hop.children", "The leaf's children")))))
 
 local packet
 
@@ -316,16 +316,16 @@ local trial = optional(all(number(2, "batch.trial.payload_bytes", "Trial's paylo
     number(1, "batch.trial.count", "Trial's datagrams")))
 
 local MESSAGES = {
-    join = all(nonce, cookie, roll, rank, shape, number(2, "mtu", "Interface's MTU"), max_payload, timeout,
+    join = all(nonce, cookie, epoch, rank, params, number(2, "mtu", "Interface's MTU"), max_payload, timeout,
         shown("name", text("name", "Job name")), proof),
     retry = all(nonce, cookie, max_payload),
-    waiting = all(nonce, roll, shown("missing", number(2, "missing.count", "Missing ranks")), list(missing_rank),
+    waiting = all(nonce, epoch, shown("missing", number(2, "missing.count", "Missing ranks")), list(missing_rank),
         flag("contested", "Contested")),
-    welcome = all(nonce, job, token, shape, rank, place, number(4, "heartbeat_ms", "Heartbeat interval (ms)"),
+    welcome = all(nonce, job, token, params, rank, local_rank, number(4, "heartbeat_ms", "Heartbeat interval (ms)"),
         timeout, shown("engine", text("engine", "Engine")), limit_of("")),
     refused = all(nonce, shown("reason", text("reason", "Reason"))),
-    heartbeat = all(job, token, rank, roll),
-    pulse = all(job, token, roll, optional(fault_of(""))),
+    heartbeat = all(job, token, rank, epoch),
+    ["heartbeat ack"] = all(job, token, epoch, optional(fault_of(""))),
     leave = all(job, token, rank, seq, flag("mismatch", "Saw a mismatch")),
     ["no such job"] = all(job, token),
     relayed = relayed,

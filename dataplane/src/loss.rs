@@ -1,6 +1,6 @@
 //! Dropping packets on purpose, for a lab that has no privileges to shape real links.
 
-use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
+use wiresum_protocol::switch::{GsoReplies, Peer, Replies};
 
 pub struct Loss {
     fraction: f64,
@@ -38,7 +38,7 @@ impl<R: Replies> Replies for Lossy<R> {
         self.inner.send_to_all(kept, head, payload);
     }
 
-    fn batches(&mut self) -> Option<&mut dyn BatchReplies> {
+    fn batches(&mut self) -> Option<&mut dyn GsoReplies> {
         self.inner.batches()
     }
 }

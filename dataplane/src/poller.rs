@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use wiresum_netio::{IdleStrategy, pin_to_cpu};
-use wiresum_protocol::switch::{Peer, Replies, TICK, Tables};
+use wiresum_protocol::switch::{Aggregator, Peer, Replies, TICK};
 use wiresum_protocol::wire::is_control;
 
 use crate::Error;
@@ -44,9 +44,14 @@ pub struct Poller {
 type PollLoop = Box<dyn FnMut(&SwitchState, PollOptions) + Send>;
 
 impl Poller {
-    /// Without `tables`, `io` carries only control, and the thread never spins.
-    pub fn new(mut io: impl DatagramIo, mut tables: Option<Tables>, cpu: Option<usize>) -> Poller {
-        let poll: PollLoop = Box::new(move |state, it| poll(&mut io, tables.as_mut(), state, it));
+    /// Without `aggregator`, `io` carries only control, and the thread never spins.
+    pub fn new(
+        mut io: impl DatagramIo,
+        mut aggregator: Option<Aggregator>,
+        cpu: Option<usize>,
+    ) -> Poller {
+        let poll: PollLoop =
+            Box::new(move |state, it| poll(&mut io, aggregator.as_mut(), state, it));
         Poller { cpu, poll }
     }
 
@@ -60,11 +65,11 @@ impl Poller {
 
 fn poll(
     io: &mut impl DatagramIo,
-    mut tables: Option<&mut Tables>,
+    mut aggregator: Option<&mut Aggregator>,
     state: &SwitchState,
     options: PollOptions,
 ) {
-    let spin = options.spin && tables.is_some();
+    let spin = options.spin && aggregator.is_some();
     // With no job, the threads without timers together wake about once a tick.
     let idle_sleep = LONGEST_SLEEP.min(TICK * options.threads as u32);
     let (mut idle, mut polling) = (IdleStrategy::default(), false);
@@ -73,14 +78,16 @@ fn poll(
         let now = Instant::now();
         if now >= next_tick {
             next_tick = now + TICK;
-            tables.iter_mut().for_each(|tables| tables.refresh());
+            aggregator
+                .iter_mut()
+                .for_each(|aggregator| aggregator.refresh());
             if options.runs_timers {
                 io.send_with(|out| state.control(None, out));
             }
         }
-        let received = io.receive(|from, datagram, out| match &mut tables {
-            Some(tables) if !is_control(datagram) => {
-                tables.handle(from, datagram, out);
+        let received = io.receive(|from, datagram, out| match &mut aggregator {
+            Some(aggregator) if !is_control(datagram) => {
+                aggregator.handle(from, datagram, out);
                 polling = true;
             }
             _ => state.control(Some((from, datagram)), out),

@@ -4,27 +4,27 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use wiresum_protocol::switch::{Control, Dataplane, Peer, Replies};
+use wiresum_protocol::switch::{ControlPlane, Dataplane, Peer, Replies};
 use wiresum_protocol::wire::status::Status;
 
 pub struct SwitchState {
     /// Control messages take this lock. Data packets never do.
-    control_plane: Mutex<ControlPlane>,
+    planes: Mutex<Planes>,
     /// Time zero of the control plane's clock.
     pub origin: Instant,
     pub has_jobs: AtomicBool,
     pub stopping: AtomicBool,
 }
 
-pub struct ControlPlane {
-    pub control: Control,
+pub struct Planes {
+    pub control: ControlPlane,
     pub dataplane: Box<dyn Dataplane + Send>,
 }
 
 impl SwitchState {
-    pub fn new(control: Control, dataplane: Box<dyn Dataplane + Send>) -> SwitchState {
+    pub fn new(control: ControlPlane, dataplane: Box<dyn Dataplane + Send>) -> SwitchState {
         SwitchState {
-            control_plane: Mutex::new(ControlPlane { control, dataplane }),
+            planes: Mutex::new(Planes { control, dataplane }),
             origin: Instant::now(),
             has_jobs: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
@@ -32,13 +32,13 @@ impl SwitchState {
     }
 
     /// A panic ends the switch anyway, and until then its state can still be read.
-    pub fn lock(&self) -> MutexGuard<'_, ControlPlane> {
-        (self.control_plane.lock()).unwrap_or_else(PoisonError::into_inner)
+    pub fn lock(&self) -> MutexGuard<'_, Planes> {
+        (self.planes.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Handles a control message, or with none the timers.
     pub fn control(&self, message: Option<(Peer, &[u8])>, out: &mut dyn Replies) {
-        let ControlPlane { control, dataplane } = &mut *self.lock();
+        let Planes { control, dataplane } = &mut *self.lock();
         // Read under the lock, so that it never runs backwards.
         let now = self.origin.elapsed();
         match message {
@@ -56,7 +56,7 @@ pub struct Handle(pub(crate) Arc<SwitchState>);
 
 impl Handle {
     pub fn status(&self) -> Status {
-        let ControlPlane { control, dataplane } = &*self.0.lock();
+        let Planes { control, dataplane } = &*self.0.lock();
         control.status(self.0.origin.elapsed(), &**dataplane)
     }
 

@@ -7,14 +7,14 @@ use std::thread;
 use std::time::Duration;
 
 use wiresum_netio::{FramePorts, random_bytes, read_key, resolve};
-use wiresum_protocol::switch::{Control, Counters, Notice, Peer, Policy};
+use wiresum_protocol::switch::{ControlPlane, Counters, Notice, Peer, Policy};
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::{Engine, Protocol, Time};
 
 use crate::engine::monitor::Monitor;
 use crate::engine::{OpenEngine, afxdp, bare, dpdk, udp, xdp};
 use crate::poller::{PollOptions, Poller};
-use crate::state::{ControlPlane, Handle, SwitchState};
+use crate::state::{Handle, Planes, SwitchState};
 use crate::{Config, Error};
 
 /// How often the calling thread looks for a reason to stop.
@@ -61,8 +61,8 @@ impl Switch {
         let (monitor, dataplane) =
             Monitor::start(listen, interfaces, ports, engine.dataplane, engine.checks)?;
         let control = match config.protocol {
-            Protocol::SwitchMl => Control::switchml(Time::ZERO, policy.secret),
-            _ => Control::new(Time::ZERO, policy),
+            Protocol::SwitchMl => ControlPlane::switchml(Time::ZERO, policy.secret),
+            _ => ControlPlane::new(Time::ZERO, policy),
         };
         let handle = Handle(Arc::new(SwitchState::new(control, dataplane)));
         #[allow(unused_mut, reason = "a build may have neither service")]
@@ -109,7 +109,7 @@ impl Switch {
 
     /// What has become of the packets so far.
     pub fn counters(&self) -> Counters {
-        let ControlPlane { control, dataplane } = &*self.handle.0.lock();
+        let Planes { control, dataplane } = &*self.handle.0.lock();
         control.counters(&**dataplane)
     }
 
@@ -188,18 +188,18 @@ fn log(notice: Notice) {
     match notice {
         Notice::Started {
             name,
-            shape,
+            params,
             payload_limit,
         } => {
-            let (ranks, window, payload) = (shape.ranks, shape.window, shape.payload);
+            let (ranks, window, payload) = (params.ranks, params.window, params.payload);
             let why = payload_limit.map(|limit| format!("; no larger, as {limit}"));
             let why = why.unwrap_or_default();
             tracing::info!(
                 "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight{why}"
             );
         }
-        Notice::BatchesEnded { peer, arrival } => {
-            tracing::info!("datagrams to {peer} go singly: {arrival}")
+        Notice::GsoEnded { peer, state } => {
+            tracing::info!("datagrams to {peer} go singly: {state}")
         }
         Notice::Enrolled { name, ranks } => tracing::info!("job {name:?} started: {ranks} ranks"),
         Notice::Ended { name, fault } => match fault {

@@ -66,7 +66,7 @@ SECTION("xdp.frags") int wiresum_job(struct xdp_md *context)
 	from_rank = header->kind == KIND_CONTRIBUTION;
 	if (from_rank && header->rank >= job->ranks)
 		return drop(DROPPED_WRONG_RANK);
-	if (!from_rank && job->place == NO_RANK)
+	if (!from_rank && job->local_rank == NO_RANK)
 		return drop(DROPPED_MALFORMED);
 	if (payload_len(frame) > job->payload)
 		return drop(DROPPED_OVERSIZED);
@@ -87,7 +87,7 @@ SECTION("xdp.frags") int wiresum_job(struct xdp_md *context)
 		header->kind = KIND_SUM;
 		return bpf_redirect_map(&ranks, 0, BPF_F_BROADCAST);
 	case FORWARDED:
-		header->rank = job->place;
+		header->rank = job->local_rank;
 		return send_to(context, frame, MAX_RANKS, &uplink, 0);
 	case SENT_AGAIN:
 		return reply(context, frame, KIND_SUM_AGAIN);

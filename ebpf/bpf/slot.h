@@ -26,7 +26,7 @@ struct job {
 	__u32 ranks;
 	__u32 slots;
 	__u32 payload;
-	__u32 place; /* upstream, or NO_RANK at the root */
+	__u32 local_rank; /* upstream, or NO_RANK at the root */
 };
 
 struct payload {
@@ -71,7 +71,7 @@ INLINE void add_words(struct slot *slot, const struct payload *p, const int repl
 /* Every rank's packet is in, and the packet holds their sum. */
 INLINE enum event finish(struct slot *slot, const struct job *job, __u16 rank)
 {
-	if (job->place == NO_RANK) {
+	if (job->local_rank == NO_RANK) {
 		slot->done = 1;
 		return COMPLETED;
 	}
@@ -156,7 +156,7 @@ INLINE enum event apply_answer(struct slot *slot, const struct job *job, struct 
 		return DROPPED_CONFLICT;
 	slot->done = 1;
 	slot->owed = 0;
-	header->rank = header->kind == KIND_SUM_AGAIN || header->rank == job->place ? slot->latest : NO_RANK;
+	header->rank = header->kind == KIND_SUM_AGAIN || header->rank == job->local_rank ? slot->latest : NO_RANK;
 	store_words(slot, p);
 	return COMPLETED;
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use aya::EbpfLoader;
 use aya::maps::{Array, DevMap, MapData};
 use aya::programs::ProgramFd;
-use wiresum_protocol::switch::{Counters, JobSpec, Progress};
-use wiresum_protocol::{MAX_RANKS, Rank, RankSet, Seq, Shape};
+use wiresum_protocol::switch::{Counters, JobProgress, JobSpec};
+use wiresum_protocol::{JobParams, MAX_RANKS, Rank, RankSet, Seq};
 
 use crate::Error;
 use crate::maps::{CounterMap, JobSettings, ReturnPath, Route, Slot, read_counters};
 use crate::object::{self, Object};
 
-/// The paths to a job's ranks, by place, and for a leaf the path upstream.
+/// The paths to a job's ranks, by local rank, and for a leaf the path upstream.
 pub struct JobPaths {
     pub down: Vec<ReturnPath>,
     pub up: Option<ReturnPath>,
@@ -21,7 +21,7 @@ pub struct JobPaths {
 pub struct JobProgram {
     pub program: ProgramFd,
     pub device_maps: BTreeSet<u32>,
-    shape: Shape,
+    params: JobParams,
     counters: CounterMap,
     slots: Array<MapData, Slot>,
 }
@@ -35,11 +35,11 @@ impl JobProgram {
     ) -> Result<JobProgram, Error> {
         let settings = JobSettings {
             token: job.key.token.0,
-            everyone: job.shape.everyone().0,
-            ranks: job.shape.ranks.into(),
-            slots: job.shape.slots() as u32,
-            payload: job.shape.payload.into(),
-            place: job.uplink.map_or(Rank::NONE, |it| it.place).0.into(),
+            everyone: job.params.everyone().0,
+            ranks: job.params.ranks.into(),
+            slots: job.params.slots() as u32,
+            payload: job.params.payload.into(),
+            local_rank: job.uplink.map_or(Rank::NONE, |it| it.local_rank).0.into(),
         };
         loader
             .map_max_entries("slots", settings.slots)
@@ -63,7 +63,7 @@ impl JobProgram {
         Ok(JobProgram {
             program,
             device_maps,
-            shape: job.shape,
+            params: job.params,
             counters: object.take_map("counters")?,
             slots: object.take_map("slots")?,
         })
@@ -74,19 +74,19 @@ impl JobProgram {
     }
 
     /// Reads the slots without their locks, which is good enough for a status.
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> JobProgress {
         let open = (0..)
             .zip(self.slots.iter().flatten())
             .filter(|(_, slot)| slot.seen != 0 && slot.done == 0);
         let open = open.map(|(index, slot)| {
             (
                 Seq(slot.lap + index),
-                self.shape.everyone().without(RankSet(slot.seen)),
+                self.params.everyone().without(RankSet(slot.seen)),
             )
         });
-        Progress::new(
+        JobProgress::new(
             self.counters().completed(),
-            self.shape.slots() * size_of::<Slot>() as u64,
+            self.params.slots() * size_of::<Slot>() as u64,
             open,
         )
     }

@@ -84,7 +84,7 @@ plain_data! {
         ranks: u32,
         slots: u32,
         payload: u32,
-        place: u32,
+        local_rank: u32,
     }
 
     struct Slot {

@@ -8,7 +8,7 @@ use aya::EbpfLoader;
 use aya::maps::{DevMapHash, HashMap, MapData, ProgramArray};
 use aya::programs::ProgramFd;
 use wiresum_protocol::JobId;
-use wiresum_protocol::switch::{Counters, Dataplane, JobSpec, Limits, Peer, Progress};
+use wiresum_protocol::switch::{Counters, Dataplane, JobProgress, JobSpec, Limits, Peer};
 use zerocopy::FromZeros;
 
 use crate::dispatcher::DispatcherLoader;
@@ -179,9 +179,9 @@ impl Dataplane for SwitchProgram {
         total
     }
 
-    fn progress(&self, job: JobId) -> Progress {
+    fn progress(&self, job: JobId) -> JobProgress {
         self.jobs
             .get(&job)
-            .map_or_else(Progress::default, |installed| installed.job.progress())
+            .map_or_else(JobProgress::default, |installed| installed.job.progress())
     }
 }

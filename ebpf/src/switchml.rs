@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use aya::EbpfLoader;
 use aya::maps::{Array, DevMap, DevMapHash, MapData, ProgramArray};
 use aya::programs::ProgramFd;
-use wiresum_protocol::switch::{Counters, Dataplane, JobSpec, Limits, Peer, Progress};
+use wiresum_protocol::switch::{Counters, Dataplane, JobProgress, JobSpec, Limits, Peer};
 use wiresum_protocol::switchml::SLOTS;
 use wiresum_protocol::switchml::packet::MAX_PAYLOAD;
 use wiresum_protocol::{JobId, RankSet};
@@ -87,7 +87,7 @@ struct Pool {
 impl Pool {
     fn load(loader: &mut EbpfLoader, job: &JobSpec, interfaces: &[u32]) -> Result<Pool, Error> {
         let mut settings = PoolSettings::new_zeroed();
-        settings.ranks = job.shape.ranks.into();
+        settings.ranks = job.params.ranks.into();
         for (address, peer) in settings.addresses.iter_mut().zip(&job.peers) {
             *address = peer.remote.ip().octets();
         }
@@ -119,7 +119,7 @@ impl Pool {
             _egress: egress,
             program,
             fan_out,
-            ranks: job.shape.ranks,
+            ranks: job.params.ranks,
             counters: object.take_map("counters")?,
             slots: object.take_map("slots")?,
             locations: object.take_map("locations")?,
@@ -142,13 +142,13 @@ impl Pool {
     }
 
     /// Reads the slots without their locks, which is good enough for a status.
-    fn progress(&self) -> Progress {
+    fn progress(&self) -> JobProgress {
         let open = self.slots.iter().flatten().filter_map(|slot| {
             let set = slot.lacking.iter().position(|&lacking| lacking > 0)?;
             Some(RankSet(slot.seen[set].into()))
         });
         let memory = (SLOTS * size_of::<PoolSlot>()) as u64;
-        Progress::of_unnumbered(
+        JobProgress::of_unnumbered(
             read_counters(&self.counters).completed(),
             memory,
             self.ranks,
@@ -196,9 +196,9 @@ impl Dataplane for SwitchMlProgram {
         total
     }
 
-    fn progress(&self, _: JobId) -> Progress {
+    fn progress(&self, _: JobId) -> JobProgress {
         self.pool
             .as_ref()
-            .map_or_else(Progress::default, Pool::progress)
+            .map_or_else(JobProgress::default, Pool::progress)
     }
 }

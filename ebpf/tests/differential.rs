@@ -5,14 +5,14 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_ebpf::{MAX_PAYLOAD, SwitchProgram, Verdict};
 use wiresum_protocol::switch::{
-    Counters, Dataplane, Event, JobSpec, Peer, Progress, Tables, Uplink,
+    Aggregator, Counters, Dataplane, Event, JobProgress, JobSpec, Peer, Uplink,
 };
 use wiresum_protocol::wire::control::{Join, Message};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
 use wiresum_protocol::wire::vlan::{Subnet, arrival_vlan};
 use wiresum_protocol::wire::{PAYLOAD_UNIT, is_control};
-use wiresum_protocol::{CallHash, JobId, JobKey, Nonce, Rank, Seq, Shape, Token};
+use wiresum_protocol::{CallHash, JobId, JobKey, JobParams, Nonce, Rank, Seq, Token};
 
 const SWITCH: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 254), 9471);
 
@@ -48,25 +48,25 @@ fn framed(flow: Flow, datagram: &[u8]) -> Vec<u8> {
 
 struct Implementations {
     kernel: SwitchProgram,
-    rust: Tables,
+    rust: Aggregator,
 }
 
 impl Implementations {
     fn new() -> Implementations {
         let kernel =
             SwitchProgram::load(&[Ipv4Addr::LOCALHOST, *SWITCH.ip()], SWITCH.port()).unwrap();
-        let rust = Tables::new(kernel.limits());
+        let rust = Aggregator::new(kernel.limits());
         Implementations { kernel, rust }
     }
 
-    fn install(&mut self, key: JobKey, shape: Shape, place: Option<Rank>) -> JobSpec {
-        for rank in (0..shape.ranks).chain([UPSTREAM]) {
+    fn install(&mut self, key: JobKey, params: JobParams, local_rank: Option<Rank>) -> JobSpec {
+        for rank in (0..params.ranks).chain([UPSTREAM]) {
             let join = Join {
                 nonce: Nonce(1),
                 cookie: 0,
-                roll: 0,
+                epoch: 0,
                 rank: Rank(rank),
-                offer: shape,
+                offer: params,
                 mtu: 1500,
                 max_payload: 1440,
                 timeout_ms: 1,
@@ -81,11 +81,11 @@ impl Implementations {
         }
         let job = JobSpec {
             key,
-            shape,
-            peers: (0..shape.ranks).map(peer).collect(),
-            uplink: place.map(|place| Uplink {
+            params,
+            peers: (0..params.ranks).map(peer).collect(),
+            uplink: local_rank.map(|local_rank| Uplink {
                 peer: peer(UPSTREAM),
-                place,
+                local_rank,
             }),
         };
         self.kernel.install(&job).unwrap();
@@ -128,7 +128,7 @@ impl Implementations {
 /// What a correct `rank` sends for `seq`.
 fn valid_packet(job: &JobSpec, rank: u16, seq: u64) -> (Header, Vec<u8>) {
     let call = CallHash(job.key.token.0).with(seq);
-    let most = usize::from(job.shape.payload) / PAYLOAD_UNIT;
+    let most = usize::from(job.params.payload) / PAYLOAD_UNIT;
     let blocks = [0, 1, most, call.0 as usize % (most + 1)][(call.0 >> 40) as usize % 4];
     let mut payload = vec![0; blocks * PAYLOAD_UNIT];
     fastrand::Rng::with_seed(call.with(rank.into()).0).fill(&mut payload);
@@ -172,7 +172,7 @@ fn corrupt(
 }
 
 fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut fastrand::Rng) {
-    let (ranks, slots) = (job.shape.ranks, job.shape.slots());
+    let (ranks, slots) = (job.params.ranks, job.params.slots());
     let steps = 5000 + 600 * usize::from(ranks);
     let mut done = std::collections::BTreeSet::new();
     let mut oldest = 0_u64;
@@ -204,7 +204,7 @@ fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut fastrand::Rng) {
             ];
             assert_eq!(
                 c,
-                Progress {
+                JobProgress {
                     memory_bytes: c.memory_bytes,
                     ..rust
                 }
@@ -214,7 +214,7 @@ fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut fastrand::Rng) {
             oldest += 1;
         }
     }
-    assert!(oldest > slots, "no slot of {:?} was used twice", job.shape);
+    assert!(oldest > slots, "no slot of {:?} was used twice", job.params);
 }
 
 #[test]
@@ -242,7 +242,7 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
         both.remove(key.id);
         let job = both.install(
             key,
-            Shape {
+            JobParams {
                 ranks,
                 window,
                 payload,
@@ -273,7 +273,7 @@ fn a_removed_job_takes_no_more_packets() {
     };
     let job = both.install(
         key,
-        Shape {
+        JobParams {
             ranks: 1,
             window: 2,
             payload: 32,
@@ -327,7 +327,7 @@ fn a_frame_shorter_than_its_udp_length_is_not_added() {
     let mut both = Implementations::new();
     let job = both.install(
         JobKey::default(),
-        Shape {
+        JobParams {
             ranks: 1,
             window: 1,
             payload: 64,

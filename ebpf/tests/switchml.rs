@@ -4,11 +4,11 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_ebpf::{SwitchMlProgram, Verdict};
-use wiresum_protocol::switch::{Dataplane, Event, JobSpec, Tables};
+use wiresum_protocol::switch::{Aggregator, Dataplane, Event, JobSpec};
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::is_control;
-use wiresum_protocol::{JobId, JobKey, Peer, Protocol, Shape};
+use wiresum_protocol::{JobId, JobKey, JobParams, Peer, Protocol};
 
 const SWITCH: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 254), 48864);
 
@@ -52,7 +52,7 @@ fn datagram(random: &mut fastrand::Rng) -> Vec<u8> {
     datagram
 }
 
-fn compare(kernel: &mut SwitchMlProgram, rust: &mut Tables, flow: Flow, datagram: &[u8]) {
+fn compare(kernel: &mut SwitchMlProgram, rust: &mut Aggregator, flow: Flow, datagram: &[u8]) {
     let mut frame = [&flow.headers(datagram.len())[..], datagram].concat();
     // SwitchML's own clients leave both checksums wrong.
     frame[24..26].fill(0);
@@ -82,7 +82,7 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
         return;
     }
     let mut kernel = SwitchMlProgram::load(&[*SWITCH.ip()], SWITCH.port()).unwrap();
-    let mut rust = Tables::speaking(Protocol::SwitchMl, kernel.limits());
+    let mut rust = Aggregator::with_protocol(Protocol::SwitchMl, kernel.limits());
     let mut random = fastrand::Rng::with_seed(1);
     for ranks in [1, 2, 3, 32] {
         compare(
@@ -94,12 +94,12 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
         let peers = (0..ranks)
             .map(|rank| Peer::of_frame(0, &flow(rank, 0)))
             .collect();
-        let shape = Shape {
+        let params = JobParams {
             ranks: ranks.into(),
             window: 1,
             payload: 1024,
         };
-        let job = JobSpec::new(JobKey::default(), shape, peers, None);
+        let job = JobSpec::new(JobKey::default(), params, peers, None);
         for plane in [&mut kernel as &mut dyn Dataplane, &mut rust] {
             plane.install(&job).unwrap();
         }

@@ -61,7 +61,7 @@ pub(crate) fn run(
     let (members, job, window) = match load.target {
         Target::Engine => {
             let members = members::join(ports, flows)?;
-            let (job, window) = (members[0].job, members[0].shape.window);
+            let (job, window) = (members[0].job, members[0].params.window);
             (members, job, window)
         }
         Target::Forwarder { window } => {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_netio::{FramePorts, FrameSender, RecvBuffer, UdpServer, sleep_until_readable};
 use wiresum_protocol::Nonce;
-use wiresum_protocol::client::{BatchOutbox, Batcher};
-use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
+use wiresum_protocol::client::{GsoDiscovery, GsoSocket};
+use wiresum_protocol::switch::{GsoReplies, Peer, Replies};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
 
@@ -77,14 +77,14 @@ struct Sockets {
     frame: Vec<u8>,
     sender: SocketSender,
     /// One for each rank, to ask the engine for batches. A reflector needs none.
-    batchers: Vec<Batcher>,
+    batchers: Vec<GsoDiscovery>,
     origin: Instant,
 }
 
 /// One rank's socket, and the switch.
 struct BatchPort<'a>(&'a mut UdpServer, Peer);
 
-impl BatchOutbox for BatchPort<'_> {
+impl GsoSocket for BatchPort<'_> {
     fn send_alone(&mut self, datagram: &[u8]) {
         self.0.flush();
         self.0.send(self.1, datagram, &[]);
@@ -112,9 +112,9 @@ impl Sockets {
         let mut batchers = Vec::new();
         for socket in &mut sockets {
             if matches!(target, Target::Engine) {
-                let mut batcher = Batcher::new(Nonce(random()?), None, MAX_DATAGRAM);
-                batcher.start(PAYLOAD as u16);
-                batchers.push(batcher);
+                let mut gso = GsoDiscovery::new(Nonce(random()?), None, MAX_DATAGRAM);
+                gso.start(PAYLOAD as u16);
+                batchers.push(gso);
             } else {
                 socket.set_batching(switch, true);
             }
@@ -151,15 +151,13 @@ impl FramePorts for Sockets {
         for rank in 0..RANKS {
             self.sender.sockets[rank].receive(&mut self.received);
             let flow = self.sender.flows[rank].reversed();
-            let mut batcher = self.batchers.get_mut(rank);
-            if let Some(batcher) = batcher.as_mut().filter(|it| it.deadline() <= now) {
+            let mut gso = self.batchers.get_mut(rank);
+            if let Some(gso) = gso.as_mut().filter(|it| it.deadline() <= now) {
                 let switch = Peer::new(flow.source.address, *flow.destination.address.ip());
-                batcher.poll(now, &mut BatchPort(&mut self.sender.sockets[rank], switch));
+                gso.poll(now, &mut BatchPort(&mut self.sender.sockets[rank], switch));
             }
             for (_, datagram) in self.received.iter() {
-                if is_control(datagram)
-                    && batcher.as_mut().is_some_and(|it| it.handle(now, datagram))
-                {
+                if is_control(datagram) && gso.as_mut().is_some_and(|it| it.handle(now, datagram)) {
                     continue;
                 }
                 self.frame.clear();

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use wiresum_netio::{FramePorts, FrameSender, random_bytes};
 use wiresum_protocol::client::{
-    Farewell, Handshake, JoinRequest, Joiner, Lease, Membership, Outbox,
+    Handshake, JoinRequest, Lease, LeaveReason, Membership, NativeHandshake, Outbox,
 };
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN};
-use wiresum_protocol::{BASIC_WINDOW, Nonce, Rank, Seq, Shape, Time};
+use wiresum_protocol::{BASIC_WINDOW, JobParams, Nonce, Rank, Seq, Time};
 
 use crate::{Error, PAYLOAD, RANKS};
 
@@ -52,7 +52,7 @@ pub(crate) fn join(ports: &mut impl FramePorts, flows: &Flows) -> Result<Vec<Mem
     let request = |rank| JoinRequest {
         name: format!("bench-{id:016x}"),
         rank: Rank(rank),
-        offer: Shape {
+        offer: JobParams {
             ranks: RANKS as u16,
             window: BASIC_WINDOW,
             payload: PAYLOAD as u16,
@@ -62,19 +62,19 @@ pub(crate) fn join(ports: &mut impl FramePorts, flows: &Flows) -> Result<Vec<Mem
         nonce: Nonce(id ^ u64::from(rank)),
         key: None,
     };
-    let joiners = (0..RANKS as u16).map(|rank| Joiner::new(Time::ZERO, request(rank)));
+    let joiners = (0..RANKS as u16).map(|rank| NativeHandshake::new(Time::ZERO, request(rank)));
     let mut joiners: Vec<_> = joiners.collect();
     while start.elapsed() < JOIN_LIMIT {
         let mut members = Vec::new();
-        for (joiner, flow) in joiners.iter_mut().zip(flows) {
-            let outcome = joiner.poll(start.elapsed(), &mut RankPort(ports.sender(), flow));
+        for (handshake, flow) in joiners.iter_mut().zip(flows) {
+            let outcome = handshake.poll(start.elapsed(), &mut RankPort(ports.sender(), flow));
             members.extend(
                 outcome
                     .transpose()
                     .map_err(|why| Error::Join(format!("{why:?}")))?,
             );
         }
-        match members.first().map(|member| member.shape.payload) {
+        match members.first().map(|member| member.params.payload) {
             Some(payload) if usize::from(payload) != PAYLOAD => {
                 let why = format!("the path carries {payload} bytes a packet, not {PAYLOAD}");
                 return Err(Error::Join(why));
@@ -99,12 +99,12 @@ pub(crate) fn join(ports: &mut impl FramePorts, flows: &Flows) -> Result<Vec<Mem
 /// Says goodbye once, without waiting for the answer.
 pub(crate) fn leave(sender: &mut impl FrameSender, flows: &Flows, members: &[Membership]) {
     for (member, flow) in members.iter().zip(flows) {
-        let farewell = Farewell {
+        let reason = LeaveReason {
             at: Seq(0),
             mismatch: false,
         };
         let mut lease = Lease::new(Time::ZERO, member);
-        lease.leave(Time::ZERO, farewell);
+        lease.leave(Time::ZERO, reason);
         lease.poll(Time::ZERO, &mut RankPort(sender, flow));
     }
     sender.flush();

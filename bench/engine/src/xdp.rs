@@ -6,7 +6,7 @@ use wiresum_ebpf::{SwitchProgram, Verdict};
 use wiresum_protocol::switch::{Dataplane, JobSpec, Peer};
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::{FIRST_CONTROL_KIND, MAGIC, VERSION};
-use wiresum_protocol::{BASIC_WINDOW, JobKey, Shape, Token};
+use wiresum_protocol::{BASIC_WINDOW, JobKey, JobParams, Token};
 
 use crate::feed::{self, Feed, SWITCH};
 use crate::pattern::Pattern;
@@ -56,7 +56,7 @@ fn install(program: &mut SwitchProgram) -> Result<JobKey, Error> {
             token: Token(1),
             ..JobKey::default()
         },
-        shape: Shape {
+        params: JobParams {
             ranks: RANKS as u16,
             window: BASIC_WINDOW,
             payload: PAYLOAD as u16,

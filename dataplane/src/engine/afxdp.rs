@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use wiresum_netio::{FrameSender, SharedSender, SocketLosses, Topology, XskSet, allowed_cpus};
-use wiresum_protocol::switch::{Counters, Limits, Peer, Tables};
+use wiresum_protocol::switch::{Aggregator, Counters, Limits, Peer};
 use wiresum_protocol::wire::roce;
 use wiresum_protocol::wire::status::PortStatus;
 
@@ -46,7 +46,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             port.mode
         );
     }
-    let tables = Tables::speaking(
+    let aggregator = Aggregator::with_protocol(
         config.protocol,
         Limits {
             engine: "afxdp",
@@ -70,12 +70,12 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             udp_port: address.port(),
             roce: roce.clone(),
         };
-        pollers.push(Poller::new(io, Some(tables.clone()), cpu));
+        pollers.push(Poller::new(io, Some(aggregator.clone()), cpu));
     }
     Ok(OpenEngine {
         address,
         mac: None,
-        dataplane: Box::new(tables),
+        dataplane: Box::new(aggregator),
         checks: FrameChecks {
             damaged: Arc::clone(&kernel.damaged),
             frames_only: true,

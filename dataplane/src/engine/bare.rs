@@ -3,7 +3,7 @@
 use std::net::SocketAddrV4;
 
 use wiresum_netio::{FramePorts, FrameSender};
-use wiresum_protocol::switch::{Limits, Peer, Tables};
+use wiresum_protocol::switch::{Aggregator, Limits, Peer};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 
 use super::OpenEngine;
@@ -12,7 +12,7 @@ use super::frame_io::{FrameIo, NetworkStack};
 use crate::poller::Poller;
 
 pub fn open(address: SocketAddrV4, ports: impl FramePorts + 'static) -> OpenEngine {
-    let tables = Tables::new(Limits {
+    let aggregator = Aggregator::new(Limits {
         engine: "bare",
         max_payload: MAX_PAYLOAD as u16,
         queue_bytes: usize::MAX,
@@ -28,8 +28,8 @@ pub fn open(address: SocketAddrV4, ports: impl FramePorts + 'static) -> OpenEngi
     OpenEngine {
         address,
         mac: None,
-        pollers: vec![Poller::new(io, Some(tables.clone()), None)],
-        dataplane: Box::new(tables),
+        pollers: vec![Poller::new(io, Some(aggregator.clone()), None)],
+        dataplane: Box::new(aggregator),
         checks: Default::default(),
         interfaces: Vec::new(),
         ports: Box::new(()),

@@ -18,10 +18,10 @@ pub struct FrameChecks {
 
 impl FrameChecks {
     pub fn check_path(&self, peer: Peer) -> Result<(), String> {
-        if self.roce_only && !peer.link.is_some_and(|link| link.roce) {
+        if self.roce_only && !peer.next_hop.is_some_and(|next_hop| next_hop.roce) {
             return Err("it speaks roce; give --protocol roce --transport afxdp".to_owned());
         }
-        match peer.link.is_none() && self.frames_only {
+        match peer.next_hop.is_none() && self.frames_only {
             true => Err(wiresum_ebpf::missed_program(peer)),
             false => Ok(()),
         }

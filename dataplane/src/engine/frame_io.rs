@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use wiresum_netio::{FramePorts, FrameSender};
-use wiresum_protocol::Link;
+use wiresum_protocol::NextHop;
 use wiresum_protocol::switch::{Peer, Replies};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
 use wiresum_protocol::wire::roce;
@@ -42,15 +42,15 @@ pub struct FrameReplies<'a, S, H> {
 impl<S: FrameSender, H: NetworkStack> Replies for FrameReplies<'_, S, H> {
     #[inline(always)]
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
-        let Some(link) = to.link else {
+        let Some(next_hop) = to.next_hop else {
             return self
                 .stack
                 .send_routed(to, &[head, payload].concat(), self.sender);
         };
-        if let Some(roce) = self.roce.filter(|_| link.roce) {
-            return roce.send(to, link, [head, payload], self.sender);
+        if let Some(roce) = self.roce.filter(|_| next_hop.roce) {
+            return roce.send(to, next_hop, [head, payload], self.sender);
         }
-        send_datagram(to, link, self.udp_port, [head, payload], self.sender);
+        send_datagram(to, next_hop, self.udp_port, [head, payload], self.sender);
     }
 }
 
@@ -58,7 +58,7 @@ impl<S: FrameSender, H: NetworkStack> Replies for FrameReplies<'_, S, H> {
 #[inline(always)]
 pub fn send_datagram(
     to: Peer,
-    link: Link,
+    next_hop: NextHop,
     from_port: u16,
     [head, payload]: [&[u8]; 2],
     sender: &mut impl FrameSender,
@@ -66,12 +66,12 @@ pub fn send_datagram(
     let len = head.len() + payload.len();
     let write = |frame: &mut [u8]| {
         if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
-            to.flow(link, from_port).write_headers(len, headers);
+            to.flow(next_hop, from_port).write_headers(len, headers);
             datagram[..head.len()].copy_from_slice(head);
             datagram[head.len()..].copy_from_slice(payload);
         }
     };
-    sender.send_on(link.port, link.vlan, HEADERS_LEN + len, write);
+    sender.send_on(next_hop.port, next_hop.vlan, HEADERS_LEN + len, write);
 }
 
 impl<P: FramePorts + 'static, H: NetworkStack + 'static> DatagramIo for FrameIo<P, H> {

@@ -13,7 +13,7 @@ use wiresum_ebpf::{Device, Losses};
 use wiresum_netio::nic::losses_between;
 use wiresum_netio::{Interface, Topology, TopologyWatcher};
 use wiresum_protocol::JobId;
-use wiresum_protocol::switch::{Counters, Dataplane, Event, JobSpec, Limits, Peer, Progress};
+use wiresum_protocol::switch::{Counters, Dataplane, Event, JobProgress, JobSpec, Limits, Peer};
 use wiresum_protocol::wire::status::PortStatus;
 
 use super::frame_checks::FrameChecks;
@@ -260,7 +260,7 @@ impl Dataplane for MonitoredDataplane {
     /// that way may still wait there when the engine has caught up.
     fn is_path_pending(&self, peer: Peer) -> bool {
         const QUEUED_FOR: Duration = Duration::from_millis(200);
-        peer.link.is_none() && !peer.local.is_loopback() && self.check_path(peer).is_err() && {
+        peer.next_hop.is_none() && !peer.local.is_loopback() && self.check_path(peer).is_err() && {
             let readings = lock(&self.readings);
             let just_changed = readings.changed.is_some_and(|at| at.elapsed() < QUEUED_FOR);
             just_changed || !readings.addresses.contains(&peer.local)
@@ -290,7 +290,7 @@ impl Dataplane for MonitoredDataplane {
         lock(&self.readings).ports.clone()
     }
 
-    fn progress(&self, job: JobId) -> Progress {
+    fn progress(&self, job: JobId) -> JobProgress {
         self.dataplane.progress(job)
     }
 }

@@ -7,7 +7,7 @@ use wiresum_netio::FrameSender;
 use wiresum_protocol::wire::frame::Flow;
 use wiresum_protocol::wire::roce::{self, Connection, UDP_PORT};
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
-use wiresum_protocol::{Link, Peer, Protocol};
+use wiresum_protocol::{NextHop, Peer, Protocol};
 
 use crate::Config;
 
@@ -42,7 +42,10 @@ impl QueuePairs {
             return None;
         };
         let mut peer = Peer::of_frame(port, &Flow { source, ..flow });
-        peer.link = peer.link.map(|link| Link { roce: true, ..link });
+        peer.next_hop = peer.next_hop.map(|next_hop| NextHop {
+            roce: true,
+            ..next_hop
+        });
         Some((peer, message))
     }
 
@@ -50,7 +53,7 @@ impl QueuePairs {
     pub fn send(
         &self,
         to: Peer,
-        link: Link,
+        next_hop: NextHop,
         [head, payload]: [&[u8]; 2],
         sender: &mut impl FrameSender,
     ) {
@@ -58,13 +61,18 @@ impl QueuePairs {
         let host = to.remote.ip().to_bits().wrapping_mul(0x9e37_79b9) >> 16;
         let sequence = &self.sequences[usize::from(queue_pair ^ host as u16)];
         let sequence = sequence.fetch_add(1, Ordering::Relaxed);
-        let connection = Connection::new(to.flow(link, UDP_PORT), queue_pair);
-        sender.send_on(link.port, link.vlan, roce::frame_len(len), |frame| {
-            connection.write(sequence, len, frame, |message| {
-                message[..head.len()].copy_from_slice(head);
-                message[head.len()..].copy_from_slice(payload);
-            });
-        });
+        let connection = Connection::new(to.flow(next_hop, UDP_PORT), queue_pair);
+        sender.send_on(
+            next_hop.port,
+            next_hop.vlan,
+            roce::frame_len(len),
+            |frame| {
+                connection.write(sequence, len, frame, |message| {
+                    message[..head.len()].copy_from_slice(head);
+                    message[head.len()..].copy_from_slice(payload);
+                });
+            },
+        );
     }
 }
 

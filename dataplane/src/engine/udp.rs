@@ -8,7 +8,7 @@ use std::time::Duration;
 use wiresum_netio::{
     RecvBuffer, SharedSender, SocketLosses, Topology, UdpServer, sleep_until_readable,
 };
-use wiresum_protocol::switch::{Counters, Limits, Peer, Tables};
+use wiresum_protocol::switch::{Aggregator, Counters, Limits, Peer};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 use wiresum_protocol::wire::status::PortStatus;
 
@@ -25,7 +25,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let queue_bytes = (server.count_queue_drops())
         .and_then(|()| server.queue_bytes())
         .map_err(|source| Error::Listen { address, source })?;
-    let tables = Tables::speaking(
+    let aggregator = Aggregator::with_protocol(
         config.protocol,
         Limits {
             engine: "udp",
@@ -42,8 +42,8 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     Ok(OpenEngine {
         address,
         mac: None,
-        pollers: vec![Poller::new(socket, Some(tables.clone()), None)],
-        dataplane: Box::new(tables),
+        pollers: vec![Poller::new(socket, Some(aggregator.clone()), None)],
+        dataplane: Box::new(aggregator),
         checks: Default::default(),
         interfaces: Vec::new(),
         ports: Box::new(ports),

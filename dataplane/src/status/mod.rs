@@ -38,7 +38,7 @@ impl Reader {
     pub fn report(&mut self) -> Result<Report, Error> {
         let mut earlier = self.last.take();
         let mut status = self.client.read()?;
-        if earlier.is_none() && status.jobs.iter().any(|job| job.shape.is_some()) {
+        if earlier.is_none() && status.jobs.iter().any(|job| job.params.is_some()) {
             thread::sleep(FIRST_INTERVAL);
             earlier = Some(std::mem::replace(&mut status, self.client.read()?));
         }

@@ -145,8 +145,8 @@ impl JobReport {
             state: state(job),
             fault: job.fault.map(describe),
             world_size: job.world_size,
-            window: job.shape.map(|shape| shape.window),
-            payload_bytes: job.shape.map(|shape| shape.payload),
+            window: job.params.map(|params| params.window),
+            payload_bytes: job.params.map(|params| params.payload),
             payload_limit: job.payload_limit.map(|limit| PayloadLimit {
                 cause: limit.name(),
                 rank: limit.rank().map(|rank| rank.0),
@@ -229,7 +229,7 @@ mod tests {
         let job = JobStatus {
             name: "j".to_owned(),
             world_size: 1,
-            shape: None,
+            params: None,
             payload_limit: None,
             fault: None,
             age_ms,

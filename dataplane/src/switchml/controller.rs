@@ -17,7 +17,7 @@ use wiresum_protocol::switch::{BUSY_FOR, Enrolment, Limits, Peer, Rejection};
 use wiresum_protocol::switchml::WORKER_PORT;
 
 use super::rendezvous::{Call, Rendezvous};
-use crate::state::{ControlPlane, Handle};
+use crate::state::{Handle, Planes};
 
 /// A session that has only just finished still counts as busy, so a new one asks this often.
 const ATTEMPTS: u32 = 3;
@@ -88,7 +88,7 @@ impl Controller {
     }
 
     fn register(&self, worker: &Enrolment) -> Result<Limits, Rejection> {
-        let ControlPlane { control, dataplane } = &mut *self.switch.0.lock();
+        let Planes { control, dataplane } = &mut *self.switch.0.lock();
         control.enrol(self.switch.0.origin.elapsed(), worker, &mut **dataplane)?;
         Ok(dataplane.limits())
     }

@@ -85,7 +85,7 @@ fn loopback_payload() -> u16 {
         1,
     ))
     .unwrap();
-    switch.handle().status().jobs[0].shape.unwrap().payload
+    switch.handle().status().jobs[0].params.unwrap().payload
 }
 
 fn compare_datatypes(mpi: &OpenMpi, hosts: &str, leaders: u16, losses: &[f64]) {

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use wiresum_protocol::client::{Inquiry, Step};
+use wiresum_protocol::client::{ReadStep, StatusReader};
 use wiresum_protocol::wire::status::Status;
 use wiresum_protocol::{Key, Nonce};
 
@@ -72,13 +72,13 @@ impl Client {
     pub fn read(&self) -> Result<Status, Error> {
         let failed = |source| failure(&self.switch, source);
         let nonce = Nonce(u64::from_le_bytes(random_bytes().map_err(failed)?));
-        let mut inquiry = Inquiry::new(nonce, self.key.clone());
+        let mut reader = StatusReader::new(nonce, self.key.clone());
         let (mut heard, mut wait) = (Instant::now(), RETRY_INTERVAL.0);
         while heard.elapsed() < self.timeout {
-            match self.exchange(&mut inquiry, wait).map_err(failed)? {
-                Step::Ignored => wait = (wait * 2).min(RETRY_INTERVAL.1),
-                Step::Advanced => (heard, wait) = (Instant::now(), RETRY_INTERVAL.0),
-                Step::Finished(outcome) => {
+            match self.exchange(&mut reader, wait).map_err(failed)? {
+                ReadStep::Ignored => wait = (wait * 2).min(RETRY_INTERVAL.1),
+                ReadStep::Advanced => (heard, wait) = (Instant::now(), RETRY_INTERVAL.0),
+                ReadStep::Finished(outcome) => {
                     return outcome.map_err(|reason| Error::Refused {
                         switch: self.switch.clone(),
                         reason: printable(&reason),
@@ -94,14 +94,14 @@ impl Client {
 
     /// Sends the next request. Late answers to earlier ones are passed over, or each would
     /// set off one more request for as long as the inquiry lasts.
-    fn exchange(&self, inquiry: &mut Inquiry, wait: Duration) -> io::Result<Step> {
-        self.socket.send(&inquiry.request())?;
+    fn exchange(&self, reader: &mut StatusReader, wait: Duration) -> io::Result<ReadStep> {
+        self.socket.send(&reader.request())?;
         self.socket.set_read_timeout(Some(wait))?;
         let (start, mut datagram) = (Instant::now(), [0; 2048]);
         while start.elapsed() < wait {
             match self.socket.recv(&mut datagram) {
-                Ok(len) => match inquiry.handle(&datagram[..len]) {
-                    Step::Ignored => {}
+                Ok(len) => match reader.handle(&datagram[..len]) {
+                    ReadStep::Ignored => {}
                     step => return Ok(step),
                 },
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
@@ -109,7 +109,7 @@ impl Client {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Step::Ignored)
+        Ok(ReadStep::Ignored)
     }
 }
 

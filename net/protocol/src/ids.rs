@@ -5,7 +5,7 @@ use std::fmt;
 use crate::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
 use crate::{MAX_RANKS, MAX_WINDOW, MAX_WORLD};
 
-/// A worker's place in its job, from 0.
+/// A worker's number in its job, from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rank(pub u16);
 
@@ -77,7 +77,7 @@ impl CallHash {
     }
 }
 
-/// A set of places on one switch, which are below [`MAX_RANKS`].
+/// A set of local ranks on one switch, which are below [`MAX_RANKS`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RankSet(pub u64);
 
@@ -157,7 +157,7 @@ impl fmt::Display for RankList {
 
 /// The sizes that a job fixes when it starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Shape {
+pub struct JobParams {
     pub ranks: u16,
     /// W: packets in flight per rank. A power of two.
     pub window: u16,
@@ -165,7 +165,7 @@ pub struct Shape {
     pub payload: u16,
 }
 
-impl Shape {
+impl JobParams {
     pub fn is_valid(self) -> bool {
         let payload = usize::from(self.payload);
         (1..=MAX_WORLD).contains(&usize::from(self.ranks))

@@ -26,9 +26,9 @@ pub mod switchml;
 pub mod wire;
 
 pub use combination::{Carrier, Combination, Engine, Protocol, UnknownName};
-pub use ids::{CallHash, JobId, JobKey, Nonce, Rank, RankList, RankSet, Seq, Shape, Token};
+pub use ids::{CallHash, JobId, JobKey, JobParams, Nonce, Rank, RankList, RankSet, Seq, Token};
 pub use key::{Key, Proof};
-pub use peer::{Link, Peer};
+pub use peer::{NextHop, Peer};
 
 /// A moment, as the time since any fixed origin.
 pub type Time = std::time::Duration;

@@ -10,12 +10,12 @@ pub struct Peer {
     /// The address that it sent to. A switch with several must answer from the same one.
     pub local: Ipv4Addr,
     /// Known to engines that move whole frames. Behind a socket the kernel finds the way.
-    pub link: Option<Link>,
+    pub next_hop: Option<NextHop>,
 }
 
 /// The first hop towards a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Link {
+pub struct NextHop {
     /// Which of the switch's ports.
     pub port: u8,
     pub remote_mac: [u8; 6],
@@ -30,7 +30,7 @@ impl Peer {
         Peer {
             remote,
             local,
-            link: None,
+            next_hop: None,
         }
     }
 
@@ -40,7 +40,7 @@ impl Peer {
         Peer {
             remote: flow.source.address,
             local: *flow.destination.address.ip(),
-            link: Some(Link {
+            next_hop: Some(NextHop {
                 port,
                 remote_mac: flow.source.mac,
                 local_mac: flow.destination.mac,
@@ -50,19 +50,19 @@ impl Peer {
         }
     }
 
-    /// The flow towards this peer over `link`, from the switch's UDP port.
+    /// The flow towards this peer over `next_hop`, from the switch's UDP port.
     #[inline]
-    pub fn flow(&self, link: Link, udp_port: u16) -> Flow {
+    pub fn flow(&self, next_hop: NextHop, udp_port: u16) -> Flow {
         Flow {
             source: Station {
-                mac: link.local_mac,
+                mac: next_hop.local_mac,
                 address: SocketAddrV4::new(self.local, udp_port),
             },
             destination: Station {
-                mac: link.remote_mac,
+                mac: next_hop.remote_mac,
                 address: self.remote,
             },
-            vlan: link.vlan,
+            vlan: next_hop.vlan,
         }
     }
 }

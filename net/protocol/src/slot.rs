@@ -26,7 +26,7 @@
 //! | "missing", from upstream | Pass it to the latest rank forwarded, and owe the others one |
 //! | a mismatch, from upstream | Poison the slot |
 
-use crate::{CallHash, Rank, RankSet, Seq, Shape};
+use crate::{CallHash, JobParams, Rank, RankSet, Seq};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
@@ -36,13 +36,13 @@ pub struct Slot {
     done: bool,
     poisoned: bool,
     /// Only in a leaf.
-    askers: Option<Askers>,
+    requesters: Option<Requesters>,
     sum: Vec<u8>,
 }
 
 /// Whose packets made a leaf forward its partial sum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-struct Askers {
+struct Requesters {
     latest: Rank,
     /// Those that have not been told of upstream's latest "missing". Each rank needs answers to
     /// know that its path works, and far fewer may come than the leaf has ranks.
@@ -97,34 +97,34 @@ pub enum Action {
 
 impl Slot {
     /// The slot at `index`, with all the memory that it will need.
-    pub fn new(index: u64, shape: Shape) -> Slot {
+    pub fn new(index: u64, params: JobParams) -> Slot {
         Slot {
             tag: Seq(index),
             seen: RankSet::EMPTY,
             call: CallHash::default(),
             done: false,
             poisoned: false,
-            askers: None,
-            sum: Vec::with_capacity(usize::from(shape.payload)),
+            requesters: None,
+            sum: Vec::with_capacity(usize::from(params.payload)),
         }
     }
 
-    pub fn in_leaf(index: u64, shape: Shape) -> Slot {
+    pub fn in_leaf(index: u64, params: JobParams) -> Slot {
         Slot {
-            askers: Some(Askers::default()),
-            ..Slot::new(index, shape)
+            requesters: Some(Requesters::default()),
+            ..Slot::new(index, params)
         }
     }
 
     /// The sums that this slot has finished.
-    pub fn completed(&self, shape: Shape) -> u64 {
-        self.tag.0 / shape.slots() + u64::from(self.done)
+    pub fn completed(&self, params: JobParams) -> u64 {
+        self.tag.0 / params.slots() + u64::from(self.done)
     }
 
     /// The tag and the missing ranks, if a sum is begun and not done.
-    pub fn open(&self, shape: Shape) -> Option<(Seq, RankSet)> {
+    pub fn open(&self, params: JobParams) -> Option<(Seq, RankSet)> {
         (!self.done && !self.seen.is_empty())
-            .then(|| (self.tag, shape.everyone().without(self.seen)))
+            .then(|| (self.tag, params.everyone().without(self.seen)))
     }
 
     pub fn sum(&self) -> &[u8] {
@@ -132,12 +132,12 @@ impl Slot {
     }
 
     #[inline]
-    pub fn apply(&mut self, shape: Shape, packet: Contribution) -> Action {
-        let everyone = shape.everyone();
+    pub fn apply(&mut self, params: JobParams, packet: Contribution) -> Action {
+        let everyone = params.everyone();
         if self.poisoned {
             return Action::ReportMismatch(self.tag);
         }
-        if self.done && packet.seq == self.tag + shape.slots() {
+        if self.done && packet.seq == self.tag + params.slots() {
             self.tag = packet.seq;
             (self.seen, self.done) = (RankSet::EMPTY, false);
         }
@@ -177,9 +177,9 @@ impl Slot {
 
     /// A repeat, on a slot that waits for upstream.
     fn ask_again(&mut self, rank: Rank) -> Action {
-        match &mut self.askers {
-            Some(askers) if askers.owed.contains(rank) => {
-                askers.owed = askers.owed.without(RankSet::EMPTY.with(rank));
+        match &mut self.requesters {
+            Some(requesters) if requesters.owed.contains(rank) => {
+                requesters.owed = requesters.owed.without(RankSet::EMPTY.with(rank));
                 Action::ReportWaiting(rank)
             }
             _ => self.finish(rank),
@@ -189,19 +189,24 @@ impl Slot {
     /// Every rank's packet is in.
     #[inline]
     fn finish(&mut self, rank: Rank) -> Action {
-        let Some(askers) = &mut self.askers else {
+        let Some(requesters) = &mut self.requesters else {
             self.done = true;
             return Action::SendToAll;
         };
-        askers.latest = rank;
+        requesters.latest = rank;
         Action::Forward
     }
 
-    pub fn apply_answer(&mut self, shape: Shape, answer: Answer, packet: Contribution) -> Action {
-        let waiting = self.seen == shape.everyone() && !self.done && !self.poisoned;
+    pub fn apply_answer(
+        &mut self,
+        params: JobParams,
+        answer: Answer,
+        packet: Contribution,
+    ) -> Action {
+        let waiting = self.seen == params.everyone() && !self.done && !self.poisoned;
         let same_call = self.is_same_call(packet);
-        let Some(askers) = self
-            .askers
+        let Some(requesters) = self
+            .requesters
             .as_mut()
             .filter(|_| waiting && packet.seq == self.tag)
         else {
@@ -211,14 +216,16 @@ impl Slot {
             Answer::Sum { .. } if !same_call => Action::DropConflict,
             Answer::Sum { ours } => {
                 self.sum.copy_from_slice(packet.payload);
-                (self.done, askers.owed) = (true, RankSet::EMPTY);
+                (self.done, requesters.owed) = (true, RankSet::EMPTY);
                 Action::PassDown {
-                    finisher: if ours { askers.latest } else { Rank::NONE },
+                    finisher: if ours { requesters.latest } else { Rank::NONE },
                 }
             }
             Answer::Missing => {
-                askers.owed = shape.everyone().without(RankSet::EMPTY.with(askers.latest));
-                Action::ReportWaiting(askers.latest)
+                requesters.owed = params
+                    .everyone()
+                    .without(RankSet::EMPTY.with(requesters.latest));
+                Action::ReportWaiting(requesters.latest)
             }
             Answer::Mismatch => {
                 self.poisoned = true;

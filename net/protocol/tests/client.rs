@@ -4,16 +4,17 @@ mod common;
 
 use std::time::Duration;
 
-use common::{JOB, Switch, ms, peer, running_job, shape};
+use common::{JOB, Switch, ms, params, peer, running_job};
 use wiresum_protocol::client::{
-    Failure, Farewell, Handshake, JoinRequest, Joiner, Lease, Membership, Native, Session,
+    Failure, Handshake, JoinRequest, Lease, LeaveReason, Membership, Native, NativeHandshake,
+    Session,
 };
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::wire::control::{Fault, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{Nonce, Rank, Seq, Shape, Time};
+use wiresum_protocol::{JobParams, Nonce, Rank, Seq, Time};
 
-fn request(offer: Shape, timeout: Duration) -> JoinRequest {
+fn request(offer: JobParams, timeout: Duration) -> JoinRequest {
     JoinRequest {
         name: "job".to_owned(),
         rank: Rank(0),
@@ -26,21 +27,21 @@ fn request(offer: Shape, timeout: Duration) -> JoinRequest {
 }
 
 fn join(request: JoinRequest) -> Result<Membership, Failure> {
-    let (mut switch, mut joiner) = (Switch::start(), Joiner::new(ms(1), request));
+    let (mut switch, mut handshake) = (Switch::start(), NativeHandshake::new(ms(1), request));
     for _ in 0..20 {
-        let (now, mut out) = (joiner.deadline(), Vec::new());
-        if let Some(outcome) = joiner.poll(now, &mut out) {
+        let (now, mut out) = (handshake.deadline(), Vec::new());
+        if let Some(outcome) = handshake.poll(now, &mut out) {
             return outcome;
         }
         for (_, reply) in out.iter().flat_map(|sent| switch.handle(peer(1), sent)) {
-            joiner.handle(now, &reply);
+            handshake.handle(now, &reply);
         }
     }
     panic!("the join did not end");
 }
 
 fn member() -> Membership {
-    running_job(shape(2)).1.remove(0)
+    running_job(params(2)).1.remove(0)
 }
 
 /// Starts a sum of this many full packets.
@@ -75,78 +76,78 @@ fn sum(of: Header) -> Header {
 #[test]
 fn a_world_size_past_the_limit_is_refused_and_no_panic() {
     for ranks in [0, 4097, u16::MAX] {
-        let outcome = join(request(shape(ranks), ms(3000)));
+        let outcome = join(request(params(ranks), ms(3000)));
         assert!(matches!(outcome, Err(Failure::Refused(_))), "{outcome:?}");
     }
 }
 
 #[test]
 fn the_longest_timeout_does_not_overflow() {
-    let mut session = Session::<Native>::new(&join(request(shape(1), Duration::MAX)).unwrap());
+    let mut session = Session::<Native>::new(&join(request(params(1), Duration::MAX)).unwrap());
     start(&mut session, 1);
     assert!((0..50).all(|second| sent(&mut session, ms(1000 * second)).len() == 1));
 }
 
 #[test]
 fn a_switch_that_first_answers_at_the_last_moment_is_not_a_broken_data_path() {
-    let mut joiner = Joiner::new(Time::ZERO, request(shape(1), ms(3000)));
+    let mut handshake = NativeHandshake::new(Time::ZERO, request(params(1), ms(3000)));
     let retry = Message::Retry {
         nonce: Nonce(1),
         cookie: 2,
         max_payload: 64,
     };
-    joiner.handle(ms(2999), &retry.to_bytes());
-    let outcome = joiner.poll(ms(3000), &mut Vec::new()).unwrap();
+    handshake.handle(ms(2999), &retry.to_bytes());
+    let outcome = handshake.poll(ms(3000), &mut Vec::new()).unwrap();
     assert_eq!(outcome.unwrap_err(), Failure::NoSwitch(ms(3000)));
 }
 
 #[test]
 fn a_delayed_list_of_missing_ranks_does_not_replace_a_later_one() {
-    let mut joiner = Joiner::new(Time::ZERO, request(shape(4), ms(3000)));
+    let mut handshake = NativeHandshake::new(Time::ZERO, request(params(4), ms(3000)));
     let (mut switch, mut out) = (Switch::start(), Vec::new());
     for _ in 0..2 {
-        joiner.poll(Time::ZERO, &mut out);
+        handshake.poll(Time::ZERO, &mut out);
         let replies = out.drain(..).flat_map(|sent| switch.handle(peer(1), &sent));
-        replies.for_each(|(_, reply)| joiner.handle(Time::ZERO, &reply));
+        replies.for_each(|(_, reply)| handshake.handle(Time::ZERO, &reply));
     }
     // The first is of another job, which the switch has given up.
-    for (roll, first) in [(1 << 50, 1), (7, 3), (6, 2)] {
+    for (epoch, first) in [(1 << 50, 1), (7, 3), (6, 2)] {
         let waiting = Message::Waiting {
             nonce: Nonce(1),
-            roll,
+            epoch,
             missing: (first..4).map(Rank).collect(),
             contested: false,
         };
-        joiner.handle(ms(2999), &waiting.to_bytes());
+        handshake.handle(ms(2999), &waiting.to_bytes());
     }
-    let failure = joiner.poll(ms(3000), &mut out).unwrap().unwrap_err();
+    let failure = handshake.poll(ms(3000), &mut out).unwrap().unwrap_err();
     assert_eq!(failure.to_string(), "rank 3 of 4 did not join within 3 s");
 }
 
 #[test]
 fn a_welcome_to_more_than_was_offered_is_ignored() {
-    let offer = shape(2);
-    let wider = Shape { window: 8, ..offer };
-    let longer = Shape {
+    let offer = params(2);
+    let wider = JobParams { window: 8, ..offer };
+    let longer = JobParams {
         payload: 96,
         ..offer
     };
-    for shape in [wider, longer, shape(3), offer] {
-        let mut joiner = Joiner::new(Time::ZERO, request(offer, ms(3000)));
+    for params in [wider, longer, params(3), offer] {
+        let mut handshake = NativeHandshake::new(Time::ZERO, request(offer, ms(3000)));
         let welcome = Welcome {
             nonce: Nonce(1),
             job: JOB,
-            shape,
+            params,
             rank: Rank(0),
-            place: Rank(0),
+            local_rank: Rank(0),
             heartbeat_ms: 100,
             timeout_ms: 3000,
             engine: String::new(),
             payload_limit: None,
         };
-        joiner.handle(Time::ZERO, &Message::Welcome(welcome).to_bytes());
-        let outcome = joiner.poll(Time::ZERO, &mut Vec::new());
-        assert_eq!(outcome.is_some(), shape == offer, "{shape:?}");
+        handshake.handle(Time::ZERO, &Message::Welcome(welcome).to_bytes());
+        let outcome = handshake.poll(Time::ZERO, &mut Vec::new());
+        assert_eq!(outcome.is_some(), params == offer, "{params:?}");
     }
 }
 
@@ -207,7 +208,7 @@ fn a_goodbye_is_repeated_until_it_is_answered_but_not_for_ever() {
     for (answer_after, expected) in [(3, 3), (usize::MAX, 10)] {
         let (mut lease, mut out) = (Lease::new(Time::ZERO, &member()), Vec::new());
         let (at, mismatch) = (Seq(7), false);
-        lease.leave(Time::ZERO, Farewell { at, mismatch });
+        lease.leave(Time::ZERO, LeaveReason { at, mismatch });
         while !lease.is_closed() {
             lease.poll(lease.deadline(), &mut out);
             if out.len() == answer_after {

@@ -5,9 +5,9 @@ mod common;
 use std::sync::Arc;
 use std::task::Waker;
 
-use common::{Switch, join, ms, peer, shape};
+use common::{Switch, join, ms, params, peer};
 use fastrand::Rng;
-use wiresum_protocol::client::{Batcher, Endpoint, JoinRequest, Joiner, Leases};
+use wiresum_protocol::client::{Endpoint, GsoDiscovery, JoinRequest, Leases, NativeHandshake};
 use wiresum_protocol::encoding::{Call, Collective, Type};
 use wiresum_protocol::switch::Dataplane;
 use wiresum_protocol::wire::control::Message;
@@ -38,7 +38,7 @@ fn damage(datagram: &[u8], rng: &mut Rng) -> Vec<u8> {
 
 /// A job of one rank that goes through its whole life, and starts again when it ends.
 struct Client {
-    endpoint: Endpoint<Joiner>,
+    endpoint: Endpoint<NativeHandshake>,
     leases: Arc<Leases>,
     nonce: Nonce,
     job: Option<JobKey>,
@@ -49,14 +49,15 @@ impl Client {
         let request = JoinRequest {
             name: rng.u8(..).to_string(),
             rank: Rank(0),
-            offer: shape(1),
+            offer: params(1),
             mtu: 1500,
             timeout: ms(1000),
             nonce: Nonce(rng.u64(..)),
             key: None,
         };
         let (leases, nonce) = (Arc::new(Leases::new(Waker::noop().clone())), request.nonce);
-        let mut endpoint = Endpoint::new(Batcher::new(Nonce(0), None, 1500), Arc::clone(&leases));
+        let mut endpoint =
+            Endpoint::new(GsoDiscovery::new(Nonce(0), None, 1500), Arc::clone(&leases));
         endpoint.join(now, request);
         Client {
             endpoint,
@@ -115,7 +116,7 @@ fn damaged_datagrams_panic_no_state_machine() {
         }
         switch.pass(ms(20));
     }
-    let counters = switch.tables.counters();
+    let counters = switch.aggregator.counters();
     assert!(
         counters.completed() > 1000 && counters.dropped() > 1000,
         "{counters:?}"
@@ -155,7 +156,7 @@ fn no_reply_to_an_unproven_sender_is_longer_than_its_request() {
     // A stranger's address is unproven even if it has somebody's cookie or token.
     let requests = [
         Message::Join(nameless).to_bytes(),
-        Message::Heartbeat { job, rank, roll: 0 }.to_bytes(),
+        Message::Heartbeat { job, rank, epoch: 0 }.to_bytes(),
         Message::Leave { job, rank: Rank(9), at: seq, mismatch: false }.to_bytes(),
         data(Kind::Probe, 0),
         data(Kind::Probe, 1440),

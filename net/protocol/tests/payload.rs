@@ -3,12 +3,12 @@
 mod common;
 
 use common::{BELOW, LIMITS, Switch, join, ms, peer, policy};
-use wiresum_protocol::client::{Failure, Handshake, JoinRequest, Joiner, Membership};
-use wiresum_protocol::switch::{Limits, Notice, TICK, Tables};
+use wiresum_protocol::client::{Failure, Handshake, JoinRequest, Membership, NativeHandshake};
+use wiresum_protocol::switch::{Aggregator, Limits, Notice, TICK};
 use wiresum_protocol::wire::control::Join;
 use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::{MAX_PAYLOAD, is_control, payload_for_mtu};
-use wiresum_protocol::{Nonce, Rank, Shape};
+use wiresum_protocol::{JobParams, Nonce, Rank};
 
 const JUMBO: Limits = Limits {
     max_payload: MAX_PAYLOAD as u16,
@@ -20,14 +20,14 @@ type Reach = [usize; 3];
 
 fn root(limits: Limits) -> Switch {
     Switch {
-        tables: Tables::new(limits),
+        aggregator: Aggregator::new(limits),
         ..Switch::start()
     }
 }
 
 fn leaf(above: Switch, limits: Limits) -> Switch {
     let mut leaf = above.leaf(policy());
-    leaf.tables = Tables::new(limits);
+    leaf.aggregator = Aggregator::new(limits);
     // It probes afresh.
     leaf.pass(ms(2000));
     leaf.control.take_notices();
@@ -36,11 +36,11 @@ fn leaf(above: Switch, limits: Limits) -> Switch {
 
 /// Takes real joiners through to the outcome of the first.
 fn form(switch: &mut Switch, ranks: &[Reach]) -> Result<Membership, Failure> {
-    let joiner = |(rank, &[mtu, transport, _]): (u16, &Reach)| {
+    let handshake = |(rank, &[mtu, transport, _]): (u16, &Reach)| {
         let request = JoinRequest {
             name: "job".to_owned(),
             rank: Rank(rank),
-            offer: Shape {
+            offer: JobParams {
                 ranks: ranks.len() as u16,
                 window: 64,
                 payload: payload_for_mtu(transport) as u16,
@@ -50,9 +50,9 @@ fn form(switch: &mut Switch, ranks: &[Reach]) -> Result<Membership, Failure> {
             nonce: Nonce(rank.into()),
             key: None,
         };
-        Joiner::new(switch.now, request)
+        NativeHandshake::new(switch.now, request)
     };
-    let mut joiners = Vec::from_iter((0..).zip(ranks).map(joiner));
+    let mut joiners = Vec::from_iter((0..).zip(ranks).map(handshake));
     loop {
         for rank in 0..ranks.len() {
             let mut sent = Vec::new();
@@ -74,16 +74,16 @@ fn form(switch: &mut Switch, ranks: &[Reach]) -> Result<Membership, Failure> {
 /// The payload and its limit, which the welcome, the status and the log must all have.
 fn outcome(mut switch: Switch, ranks: &[Reach]) -> (u16, Option<PayloadLimit>) {
     let membership = form(&mut switch, ranks).unwrap();
-    let (shape, payload_limit) = (membership.shape, membership.payload_limit);
-    let status = switch.control.status(switch.now, &switch.tables);
+    let (params, payload_limit) = (membership.params, membership.payload_limit);
+    let status = switch.control.status(switch.now, &switch.aggregator);
     assert_eq!(status.jobs[0].payload_limit, payload_limit);
     let started = Notice::Started {
         name: "job".to_owned(),
-        shape,
+        params,
         payload_limit,
     };
     assert_eq!(switch.control.take_notices(), [started]);
-    (shape.payload, payload_limit)
+    (params.payload, payload_limit)
 }
 
 fn said(switch: Switch, ranks: &[Reach]) -> (u16, String) {
@@ -175,7 +175,7 @@ fn the_windows_of_a_switchs_children_fit_its_transmit_ring() {
         };
         switch
             .form(&mut Vec::from_iter((0..ranks).map(wide)))
-            .shape
+            .params
             .window
     };
     assert_eq!(window(root(LIMITS), 8), 256);

@@ -2,18 +2,18 @@
 
 mod common;
 
-use common::{JOB, LIMITS, Switch, join, join_named, ms, peer, policy, shape};
+use common::{JOB, LIMITS, Switch, join, join_named, ms, params, peer, policy};
 use wiresum_protocol::switch::{
-    Counters, Dataplane, Event, JobSpec, Limits, Notice, Peer, Policy, Progress,
+    Counters, Dataplane, Event, JobProgress, JobSpec, Limits, Notice, Peer, Policy,
 };
 use wiresum_protocol::wire::control::{Fault, Join, Message};
-use wiresum_protocol::{JobId, JobKey, MAX_JOBS, Rank, Shape};
+use wiresum_protocol::{JobId, JobKey, JobParams, MAX_JOBS, Rank};
 
 /// The roll and the fault in the answer to a heartbeat.
-fn beat(switch: &mut Switch, job: JobKey, rank: u16, roll: u64) -> (u64, Option<Fault>) {
+fn beat(switch: &mut Switch, job: JobKey, rank: u16, epoch: u64) -> (u64, Option<Fault>) {
     let rank = Rank(rank);
-    match switch.ask(peer(0), &Message::Heartbeat { job, rank, roll }) {
-        Some(Message::Pulse { roll, fault, .. }) => (roll, fault),
+    match switch.ask(peer(0), &Message::Heartbeat { job, rank, epoch }) {
+        Some(Message::HeartbeatAck { epoch, fault, .. }) => (epoch, fault),
         other => panic!("{other:?}"),
     }
 }
@@ -27,9 +27,9 @@ fn a_job_takes_the_smallest_offer_and_a_window_that_fits_the_queue() {
             join
         };
         let mut joins: Vec<_> = (0..).zip(offers).map(offer).collect();
-        let Shape {
+        let JobParams {
             window, payload, ..
-        } = Switch::start().form(&mut joins).shape;
+        } = Switch::start().form(&mut joins).params;
         (window, payload)
     };
     assert_eq!(shape_of(&[(64, 512), (16, 1440)]), (16, 512));
@@ -154,7 +154,7 @@ fn a_lease_ends_after_the_shortest_timeout_and_the_job_when_all_have() {
     assert_eq!(beat(&mut switch, job, 0, 0).1, fault);
     switch.pass(ms(2000));
     assert_eq!(switch.control.job_count(), 0);
-    let (name, shape) = ("job".to_owned(), shape(2));
+    let (name, params) = ("job".to_owned(), params(2));
     let ended = Notice::Ended {
         name: name.clone(),
         fault,
@@ -164,7 +164,7 @@ fn a_lease_ends_after_the_shortest_timeout_and_the_job_when_all_have() {
         [
             Notice::Started {
                 name,
-                shape,
+                params,
                 payload_limit: None
             },
             ended
@@ -211,9 +211,9 @@ fn delayed_joins_cannot_hold_a_place_or_keep_a_job_from_starting() {
 fn delayed_heartbeats_cannot_hold_a_dead_rank_s_place() {
     let (mut switch, mut heir) = (Switch::start(), join(2, 0, 1));
     let job = switch.form(&mut [join(1, 0, 1)]).job;
-    let (roll, _) = beat(&mut switch, job, 0, 0);
+    let (epoch, _) = beat(&mut switch, job, 0, 0);
     while !matches!(switch.repeat(&mut heir), Message::Welcome(_)) {
-        beat(&mut switch, job, 0, roll);
+        beat(&mut switch, job, 0, epoch);
         switch.pass(ms(100));
         assert!(switch.now < ms(1500));
     }
@@ -236,7 +236,7 @@ fn strangers_get_few_replies_in_each_tick() {
     let heartbeat = Message::Heartbeat {
         job: JOB,
         rank: Rank(0),
-        roll: 0,
+        epoch: 0,
     };
     for _ in 0..2 {
         let replies = (0..1000).filter_map(|_| switch.ask(peer(1), &heartbeat));
@@ -247,7 +247,7 @@ fn strangers_get_few_replies_in_each_tick() {
         switch.pass(ms(20));
     }
     assert_eq!(
-        switch.control.counters(&switch.tables)[Event::DroppedWrongToken],
+        switch.control.counters(&switch.aggregator)[Event::DroppedWrongToken],
         2000
     );
 }
@@ -276,8 +276,8 @@ impl Dataplane for Unwilling {
         Counters::default()
     }
 
-    fn progress(&self, _: JobId) -> Progress {
-        Progress::default()
+    fn progress(&self, _: JobId) -> JobProgress {
+        JobProgress::default()
     }
 }
 

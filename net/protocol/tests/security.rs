@@ -4,11 +4,13 @@ mod common;
 
 use common::{ABOVE, BELOW, Switch, contribution, join, join_named, ms, peer, policy, words};
 use fastrand::Rng;
-use wiresum_protocol::client::Inquiry;
+use wiresum_protocol::client::StatusReader;
 use wiresum_protocol::switch::{Event, Policy};
-use wiresum_protocol::wire::batch::{Arrival, BatchReport, Trial};
-use wiresum_protocol::wire::control::{Berth, Hop, Join, Message, Relayed, StatusQuery, Welcome};
+use wiresum_protocol::wire::control::{
+    Hop, Join, Message, Relayed, StatusQuery, TreePosition, Welcome,
+};
 use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
 use wiresum_protocol::{JobKey, Key, Nonce, Rank, Seq, Token};
 
 fn key(byte: u8) -> Option<Key> {
@@ -84,7 +86,7 @@ fn the_proof_in_a_join_is_of_no_use_at_another_address() {
 #[test]
 fn a_leaf_that_lacks_the_key_tells_nobody_of_its_holders_jobs() {
     let mut leaf = Switch::with(keyed()).leaf(policy());
-    let read = |leaf: &mut Switch| leaf.inquire(Inquiry::new(Nonce(1), None)).0;
+    let read = |leaf: &mut Switch| leaf.inquire(StatusReader::new(Nonce(1), None)).0;
     let stranger = proven(&mut leaf, 2, key(2));
     leaf.refusal(stranger);
     assert!(read(&mut leaf).is_ok());
@@ -99,7 +101,7 @@ fn a_leaf_that_lacks_the_key_tells_nobody_of_its_holders_jobs() {
 #[test]
 fn only_a_holder_of_the_key_reads_the_status() {
     for mut switch in [Switch::with(keyed()), Switch::start().leaf(keyed())] {
-        let mut read = |key| switch.inquire(Inquiry::new(Nonce(1), key)).0;
+        let mut read = |key| switch.inquire(StatusReader::new(Nonce(1), key)).0;
         assert!(read(key(2)).unwrap_err().contains("is not the switch's"));
         let status = read(key(1)).unwrap();
         assert!(status.keyed && status.counters[Event::DroppedWrongKey] == 1);
@@ -110,9 +112,9 @@ fn only_a_holder_of_the_key_reads_the_status() {
 
 #[test]
 fn the_proof_in_a_status_query_is_of_no_use_at_another_address() {
-    let (mut switch, mut inquiry) = (Switch::with(keyed()), Inquiry::new(Nonce(1), key(1)));
-    inquiry.handle(&switch.handle(peer(1), &inquiry.request())[0].1);
-    let Some(Message::StatusQuery(seen)) = Message::parse(&inquiry.request()) else {
+    let (mut switch, mut reader) = (Switch::with(keyed()), StatusReader::new(Nonce(1), key(1)));
+    reader.handle(&switch.handle(peer(1), &reader.request())[0].1);
+    let Some(Message::StatusQuery(seen)) = Message::parse(&reader.request()) else {
         panic!()
     };
     let Some(Message::Retry { cookie, .. }) =
@@ -177,9 +179,9 @@ impl Forger {
             Rank(self.rng.u16(..3)),
             self.rng.usize(..4),
         );
-        let (nonce, cookie, roll) = (Nonce(100 + own as u64), self.cookies[own], self.rolls[own]);
+        let (nonce, cookie, epoch) = (Nonce(100 + own as u64), self.cookies[own], self.rolls[own]);
         match self.rng.u8(..14) {
-            0 => Message::Heartbeat { job, rank, roll },
+            0 => Message::Heartbeat { job, rank, epoch },
             1 => Message::Leave {
                 job,
                 rank: Rank(rank.0 + self.rng.u16(..2000)),
@@ -197,23 +199,23 @@ impl Forger {
                 nonce,
                 reason: "x".repeat(300),
             },
-            5 => Message::Pulse {
+            5 => Message::HeartbeatAck {
                 job,
-                roll,
+                epoch,
                 fault: None,
             },
-            6 | 7 => Message::BatchReport(BatchReport {
+            6 | 7 => Message::GsoReport(GsoReport {
                 nonce,
                 cookie,
                 proof: None,
                 round: 1,
-                arrival: Arrival::Cut,
-                trial: self.rng.bool().then_some(Trial::new(32, 2)),
+                state: GsoState::Segmented,
+                probe: self.rng.bool().then_some(GsoProbe::new(32, 2)),
             }),
             _ => Message::Join(Join {
                 nonce,
                 cookie,
-                roll,
+                epoch,
                 timeout_ms: 100,
                 ..join_named(&"x".repeat(own), 0, 0, 1)
             }),
@@ -221,8 +223,8 @@ impl Forger {
     }
 
     fn hop(&mut self) -> Hop {
-        let berth = Berth {
-            place: Rank(0),
+        let position = TreePosition {
+            local_rank: Rank(0),
             child: Rank(0),
             children: 1,
         };
@@ -232,7 +234,7 @@ impl Forger {
             max_payload: 64,
             queue_bytes: 1 << 20,
             queue_frames: 512,
-            berth: self.rng.bool().then_some(berth),
+            position: self.rng.bool().then_some(position),
         }
     }
 
@@ -251,7 +253,7 @@ impl Forger {
         let own = |nonce: Nonce| nonce.0 as usize % 4;
         match Message::parse(datagram).and_then(Message::unwrap_relayed) {
             Some((.., Message::Retry { nonce, cookie, .. })) => self.cookies[own(nonce)] = cookie,
-            Some((.., Message::Waiting { nonce, roll, .. })) => self.rolls[own(nonce)] = roll,
+            Some((.., Message::Waiting { nonce, epoch, .. })) => self.rolls[own(nonce)] = epoch,
             Some((.., Message::Welcome(_))) => self.welcomes += 1,
             _ => {}
         }
@@ -335,25 +337,25 @@ fn no_forger_makes_a_switch_send_an_address_more_than_was_sent_in_its_name() {
 #[test]
 fn a_trial_batch_is_sent_only_once_as_many_bytes_have_come() {
     let mut switch = Switch::start();
-    let trial = Trial::new(1440, 44);
-    let mut report = BatchReport {
+    let probe = GsoProbe::new(1440, 44);
+    let mut report = GsoReport {
         nonce: Nonce(1),
         cookie: 0,
         proof: None,
         round: 1,
-        arrival: Arrival::Unproven,
-        trial: Some(trial),
+        state: GsoState::Unproven,
+        probe: Some(probe),
     };
-    let reply = switch.ask(peer(1), &Message::BatchReport(report.clone()));
+    let reply = switch.ask(peer(1), &Message::GsoReport(report.clone()));
     let Some(Message::Retry { cookie, .. }) = reply else {
         panic!("{reply:?}");
     };
     report.cookie = cookie;
-    let (request, mut answered) = (Message::BatchReport(report).to_bytes(), 0);
+    let (request, mut answered) = (Message::GsoReport(report).to_bytes(), 0);
     for count in 1..=2000 {
         let replies = switch.handle(peer(1), &request);
         answered += replies.iter().map(|(_, reply)| reply.len()).sum::<usize>();
         assert!(answered <= count * request.len());
     }
-    assert_eq!(answered, trial.bytes() + trial.segment());
+    assert_eq!(answered, probe.bytes() + probe.segment());
 }

@@ -2,18 +2,18 @@
 
 mod common;
 
-use common::{ABOVE, JOB, LIMITS, contribution, peer, running_job, shape, words};
+use common::{ABOVE, JOB, LIMITS, contribution, params, peer, running_job, words};
 use wiresum_protocol::slot::{Action, Contribution, Slot};
-use wiresum_protocol::switch::{Dataplane, Event, JobSpec, Tables, Uplink};
+use wiresum_protocol::switch::{Aggregator, Dataplane, Event, JobSpec, Uplink};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{CallHash, JobId, JobKey, Peer, Rank, RankSet, Seq, Shape, Token};
+use wiresum_protocol::{CallHash, JobId, JobKey, JobParams, Peer, Rank, RankSet, Seq, Token};
 
 /// Slot 1 of 8.
-struct Bench(Slot, Shape);
+struct Bench(Slot, JobParams);
 
 impl Bench {
     fn new(ranks: u16) -> Bench {
-        Bench(Slot::new(1, shape(ranks)), shape(ranks))
+        Bench(Slot::new(1, params(ranks)), params(ranks))
     }
 
     fn send_call(&mut self, rank: u16, seq: u64, call: u64, payload: &[u8]) -> Action {
@@ -106,11 +106,11 @@ fn a_repeat_that_differs_is_dropped_and_does_no_harm() {
 
 #[test]
 fn each_action_becomes_its_packets() {
-    let (mut tables, members) = running_job(shape(2));
+    let (mut aggregator, members) = running_job(params(2));
     let packet = |rank, seq| contribution(members[0].job, rank, seq);
     let mut send = |header: Header| {
         let mut out = Vec::new();
-        tables.handle(
+        aggregator.handle(
             peer(header.rank.0),
             &header.with_payload(&words(4)),
             &mut out,
@@ -142,7 +142,7 @@ fn each_action_becomes_its_packets() {
 #[test]
 #[rustfmt::skip]
 fn bad_packets_get_no_reply_and_are_counted_by_reason() {
-    let job = running_job(shape(2)).1[0].job;
+    let job = running_job(params(2)).1[0].job;
     let good = contribution(job, 0, 0);
     let cases = [
         (good, 31, Event::DroppedMalformed),
@@ -157,15 +157,15 @@ fn bad_packets_get_no_reply_and_are_counted_by_reason() {
         (contribution(job, 0, 8), 32, Event::DroppedEarly),
     ];
     for (header, len, event) in cases {
-        let (mut tables, mut out) = (running_job(shape(2)).0, Vec::new());
-        tables.handle(peer(0), &header.with_payload(&vec![0; len]), &mut out);
-        let counters = tables.counters();
+        let (mut aggregator, mut out) = (running_job(params(2)).0, Vec::new());
+        aggregator.handle(peer(0), &header.with_payload(&vec![0; len]), &mut out);
+        let counters = aggregator.counters();
         assert_eq!((out.len(), counters[event], counters.dropped()), (0, 1, 1), "{event:?}");
     }
 }
 
 /// A leaf with two ranks, which has place 5 upstream.
-struct Leaf(Tables);
+struct Leaf(Aggregator);
 
 impl Leaf {
     const JOB: JobKey = JobKey {
@@ -177,13 +177,13 @@ impl Leaf {
     fn waiting() -> Leaf {
         let uplink = Some(Uplink {
             peer: peer(ABOVE),
-            place: Rank(5),
+            local_rank: Rank(5),
         });
-        let mut leaf = Leaf(Tables::new(LIMITS));
+        let mut leaf = Leaf(Aggregator::new(LIMITS));
         leaf.0
             .install(&JobSpec::new(
                 Leaf::JOB,
-                shape(9),
+                params(9),
                 vec![peer(0), peer(1)],
                 uplink,
             ))
@@ -291,12 +291,12 @@ fn a_leaf_passes_on_that_the_sum_waits_or_that_calls_differ() {
 fn clones_of_the_tables_on_several_threads_add_and_count_rightly() {
     const RANKS: u16 = 4;
     const SUMS: u64 = 2000;
-    let (tables, members) = running_job(shape(RANKS));
-    let (job, window) = (members[0].job, u64::from(members[0].shape.window));
+    let (aggregator, members) = running_job(params(RANKS));
+    let (job, window) = (members[0].job, u64::from(members[0].params.window));
     let gate = std::sync::Barrier::new(RANKS.into());
     // Each thread sends the packets of two ranks, so every packet races with its duplicate.
     let serve = |thread: u16| {
-        let (mut view, mut out) = (tables.clone(), Vec::new());
+        let (mut view, mut out) = (aggregator.clone(), Vec::new());
         for seq in 0..SUMS {
             if seq % window == 0 {
                 gate.wait();
@@ -328,7 +328,7 @@ fn clones_of_the_tables_on_several_threads_add_and_count_rightly() {
         sums.iter()
             .all(|(header, sum)| *sum == words(15 * header.seq.0 as u32))
     );
-    let counters = tables.counters();
+    let counters = aggregator.counters();
     let (again, missing) = (counters[Event::SentAgain], counters[Event::ReportedMissing]);
     assert_eq!(sums.len() as u64, 4 * SUMS + again);
     assert_eq!(
@@ -340,13 +340,13 @@ fn clones_of_the_tables_on_several_threads_add_and_count_rightly() {
         ],
         [3 * SUMS, SUMS, 4 * SUMS, 0]
     );
-    assert_eq!(tables.progress(job.id).completed, SUMS);
+    assert_eq!(aggregator.progress(job.id).completed, SUMS);
 }
 
 #[test]
 fn a_clone_of_the_tables_sees_jobs_come_and_go() {
-    let (mut tables, key) = (Tables::new(LIMITS), Leaf::JOB);
-    let mut view = tables.clone();
+    let (mut aggregator, key) = (Aggregator::new(LIMITS), Leaf::JOB);
+    let mut view = aggregator.clone();
     let mut replies = || {
         let mut out = Vec::new();
         view.handle(
@@ -357,10 +357,10 @@ fn a_clone_of_the_tables_sees_jobs_come_and_go() {
         out.len()
     };
     assert_eq!(replies(), 0);
-    tables
-        .install(&JobSpec::new(key, shape(1), vec![peer(0)], None))
+    aggregator
+        .install(&JobSpec::new(key, params(1), vec![peer(0)], None))
         .unwrap();
     assert_eq!(replies(), 1);
-    tables.remove(key.id);
+    aggregator.remove(key.id);
     assert_eq!(replies(), 0);
 }

@@ -3,9 +3,9 @@
 mod common;
 
 use common::{
-    ABOVE, BELOW, Switch, contribution, join, join_named, ms, peer, policy, shape, words,
+    ABOVE, BELOW, Switch, contribution, join, join_named, ms, params, peer, policy, words,
 };
-use wiresum_protocol::client::{Inquiry, Step};
+use wiresum_protocol::client::{ReadStep, StatusReader};
 use wiresum_protocol::switch::{Event, Policy};
 use wiresum_protocol::wire::SMALLEST_MTU;
 use wiresum_protocol::wire::control::{Fault, Message};
@@ -13,14 +13,14 @@ use wiresum_protocol::wire::frame::IP_UDP_LEN;
 use wiresum_protocol::wire::status::{JobStatus, Status};
 use wiresum_protocol::{Nonce, Rank, Seq};
 
-fn inquiry(nonce: u64) -> Inquiry {
-    Inquiry::new(Nonce(nonce), None)
+fn reader(nonce: u64) -> StatusReader {
+    StatusReader::new(Nonce(nonce), None)
 }
 
 fn status(switch: &mut Switch) -> Status {
     switch.pass(ms(20));
     switch
-        .inquire(inquiry(switch.now.as_millis() as u64))
+        .inquire(reader(switch.now.as_millis() as u64))
         .0
         .unwrap()
 }
@@ -69,7 +69,7 @@ fn a_job_shows_who_is_absent_then_who_is_awaited_and_then_its_fault() {
     (0..2).for_each(|_| drop(switch.repeat(&mut joins[1])));
     let forming = status(&mut switch).jobs.remove(0);
     assert_eq!(
-        (&*forming.name, forming.world_size, forming.shape),
+        (&*forming.name, forming.world_size, forming.params),
         ("job", 3, None)
     );
     assert_eq!(forming.absent.to_string(), "ranks 0, 2");
@@ -87,8 +87,8 @@ fn a_job_shows_who_is_absent_then_who_is_awaited_and_then_its_fault() {
     }
     let running = status(&mut switch).jobs.remove(0);
     assert_eq!(
-        (running.shape, running.completed, running.age_ms),
-        (Some(shape(3)), 1, 40)
+        (running.params, running.completed, running.age_ms),
+        (Some(params(3)), 1, 40)
     );
     assert!(running.absent.is_empty() && running.memory_bytes >= 8 * 64);
     assert_eq!(awaited(&running), [1]);
@@ -113,11 +113,11 @@ fn the_root_shows_a_whole_leaf_as_awaited_and_the_leaf_says_which_rank() {
     }
     leaf.above.as_mut().unwrap().repeat(&mut joins[0]);
     let job = leaf.form(&mut joins[1..]).job;
-    let mut send = |level, place, seq| {
+    let mut send = |level, local_rank, seq| {
         leaf.handle_at(
             level,
             peer(0),
-            &contribution(job, place, seq).with_payload(&words(1)),
+            &contribution(job, local_rank, seq).with_payload(&words(1)),
         );
         let at_root = status(leaf.above.as_mut().unwrap()).jobs.remove(0);
         (at_root, status(&mut leaf).jobs.remove(0))
@@ -165,32 +165,32 @@ fn crowded_switch() -> Switch {
 }
 
 /// The reply to the inquiry's next request.
-fn reply(switch: &mut Switch, inquiry: &Inquiry) -> Vec<u8> {
-    switch.handle(peer(0), &inquiry.request()).remove(0).1
+fn reply(switch: &mut Switch, reader: &StatusReader) -> Vec<u8> {
+    switch.handle(peer(0), &reader.request()).remove(0).1
 }
 
 #[test]
 fn a_long_status_comes_in_small_parts_that_all_show_one_moment() {
-    let (mut switch, mut inquiry) = (crowded_switch(), inquiry(1));
-    let expected = switch.control.status(switch.now, &switch.tables);
+    let (mut switch, mut reader) = (crowded_switch(), reader(1));
+    let expected = switch.control.status(switch.now, &switch.aggregator);
     for _ in 0..3 {
-        let part = reply(&mut switch, &inquiry);
+        let part = reply(&mut switch, &reader);
         assert!(IP_UDP_LEN + part.len() <= SMALLEST_MTU);
         assert_eq!(
-            [inquiry.handle(&part), inquiry.handle(&part)],
-            [Step::Advanced, Step::Ignored]
+            [reader.handle(&part), reader.handle(&part)],
+            [ReadStep::Advanced, ReadStep::Ignored]
         );
     }
     switch.pass(ms(60_000));
     assert_eq!(switch.control.job_count(), 0);
-    let (status, queries) = switch.inquire(inquiry);
+    let (status, queries) = switch.inquire(reader);
     assert!(queries > 10 && expected.jobs.len() == 100);
     assert_eq!(status, Ok(expected));
 }
 
 #[test]
 fn a_reader_that_others_have_crowded_out_is_told_to_ask_again() {
-    let (mut switch, mut slow) = (crowded_switch(), inquiry(1));
+    let (mut switch, mut slow) = (crowded_switch(), reader(1));
     (0..2).for_each(|_| drop(slow.handle(&reply(&mut switch, &slow))));
     (0..8).for_each(|_| drop(status(&mut switch)));
     assert!(switch.inquire(slow).0.unwrap_err().contains("ask again"));
@@ -200,9 +200,9 @@ fn a_reader_that_others_have_crowded_out_is_told_to_ask_again() {
 fn a_tick_makes_few_statuses() {
     let mut switch = Switch::start();
     let answered = (0..100).filter(|&nonce| {
-        let mut inquiry = inquiry(nonce);
-        inquiry.handle(&reply(&mut switch, &inquiry));
-        let replies = switch.handle(peer(0), &inquiry.request());
+        let mut reader = reader(nonce);
+        reader.handle(&reply(&mut switch, &reader));
+        let replies = switch.handle(peer(0), &reader.request());
         replies
             .iter()
             .any(|(_, part)| matches!(Message::parse(part), Some(Message::StatusPart { .. })))

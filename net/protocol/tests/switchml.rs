@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use wiresum_protocol::client::{Failure, Handshake, JoinRequest, Membership, Session};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
-use wiresum_protocol::switch::{Control, Dataplane, Enrolment, Limits, Rejection, TICK, Tables};
+use wiresum_protocol::switch::{
+    Aggregator, ControlPlane, Dataplane, Enrolment, Limits, Rejection, TICK,
+};
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::switchml::{Negotiation, SwitchMl};
-use wiresum_protocol::{Nonce, Peer, Protocol, Rank, Shape, Time};
+use wiresum_protocol::{JobParams, Nonce, Peer, Protocol, Rank, Time};
 use zerocopy::IntoBytes;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,7 +34,7 @@ fn request(session: u64, rank: usize, ranks: usize, size: Size) -> JoinRequest {
     JoinRequest {
         name: String::new(),
         rank: Rank(rank as u16),
-        offer: Shape {
+        offer: JobParams {
             ranks: ranks as u16,
             window: 16,
             payload: size.bytes() as u16,
@@ -65,8 +67,8 @@ fn int_sum(len: usize) -> Call {
 }
 
 struct World {
-    control: Control,
-    tables: Tables,
+    control: ControlPlane,
+    aggregator: Aggregator,
     clients: Vec<Session<SwitchMl>>,
     now: Time,
     random: fastrand::Rng,
@@ -85,11 +87,11 @@ impl World {
             queue_bytes: usize::MAX,
             queue_frames: usize::MAX,
         };
-        let mut tables = Tables::speaking(Protocol::SwitchMl, limits);
-        let mut control = Control::switchml(Time::ZERO, [0; 16]);
+        let mut aggregator = Aggregator::with_protocol(Protocol::SwitchMl, limits);
+        let mut control = ControlPlane::switchml(Time::ZERO, [0; 16]);
         let join = |rank| {
             control
-                .enrol(Time::ZERO, &worker(seed, rank, ranks), &mut tables)
+                .enrol(Time::ZERO, &worker(seed, rank, ranks), &mut aggregator)
                 .unwrap();
             client(seed, rank, ranks, size)
         };
@@ -98,7 +100,7 @@ impl World {
         let random = fastrand::Rng::with_seed(seed);
         World {
             control,
-            tables,
+            aggregator,
             clients,
             now,
             random,
@@ -114,7 +116,7 @@ impl World {
 
     fn feed(&mut self, rank: usize, datagram: &[u8]) {
         let mut replies: Vec<(Peer, Vec<u8>)> = Vec::new();
-        self.tables.handle(peer(rank), datagram, &mut replies);
+        self.aggregator.handle(peer(rank), datagram, &mut replies);
         for (to, reply) in replies {
             if !self.strikes() {
                 let rank = usize::from(to.remote.ip().octets()[3]) - 1;
@@ -206,9 +208,9 @@ fn a_packet_is_laid_out_as_the_p4_header_says() {
     assert_eq!(Header::parse(&datagram).unwrap().0, expected);
     assert_eq!(expected.to_bytes(), datagram[..10]);
     assert!(Header::parse(&datagram[..265]).is_none());
-    for (place, byte) in [(0, 0x13), (0, 0x10), (0, 0x12), (6, 0x20)] {
+    for (local_rank, byte) in [(0, 0x13), (0, 0x10), (0, 0x12), (6, 0x20)] {
         let mut broken = datagram.clone();
-        broken[place] = byte;
+        broken[local_rank] = byte;
         assert!(Header::parse(&broken).is_none());
     }
 
@@ -280,7 +282,7 @@ fn ranks_that_make_different_calls_all_fail() {
 #[test]
 fn a_silent_switch_is_given_up_at_the_timeout() {
     let mut world = World::new(2, Size::Large, 0.0, 1);
-    world.tables.remove(Default::default());
+    world.aggregator.remove(Default::default());
     assert!(matches!(world.sum_integers(8), Err(Failure::NoSum { .. })));
     assert!((TIMEOUT..TIMEOUT * 5 / 4).contains(&world.now));
     assert!(world.sent.len() < 30);
@@ -395,7 +397,7 @@ fn ranks_that_assert_different_values_all_fail() {
 #[test]
 fn ranks_settle_on_the_least_window_and_on_large_packets_only_if_all_can_send_them() {
     for (offered, path, agreed) in [(1024, 1034, 1024), (1024, 1033, 256), (1000, 1034, 256)] {
-        let World { mut tables, .. } = World::new(2, Size::Large, 0.0, 1);
+        let World { mut aggregator, .. } = World::new(2, Size::Large, 0.0, 1);
         let mut requests = [0, 1].map(|rank| request(1, rank, 2, Size::Large));
         (requests[1].offer.window, requests[1].offer.payload) = (5, offered);
         let mut ranks = requests.map(|request| Negotiation::new(Time::ZERO, request));
@@ -405,14 +407,14 @@ fn ranks_settle_on_the_least_window_and_on_large_packets_only_if_all_can_send_th
                 let (mut sent, mut replies) = (Vec::new(), Vec::<(Peer, Vec<u8>)>::new());
                 outcomes[rank] = ranks[rank].poll(now, &mut sent);
                 for datagram in sent.iter().filter(|it| rank == 0 || it.len() <= path) {
-                    tables.handle(peer(rank), datagram, &mut replies);
+                    aggregator.handle(peer(rank), datagram, &mut replies);
                 }
                 for (to, reply) in replies {
                     ranks[usize::from(to.remote.ip().octets()[3]) - 1].handle(now, &reply);
                 }
             }
         }
-        let shapes = outcomes.map(|outcome| outcome.unwrap().unwrap().shape);
+        let shapes = outcomes.map(|outcome| outcome.unwrap().unwrap().params);
         assert_eq!(shapes.map(|it| (it.window, it.payload)), [(5, agreed); 2]);
     }
 }
@@ -422,26 +424,36 @@ fn a_new_session_waits_for_a_busy_one_and_then_gets_fresh_slots() {
     let mut world = World::new(2, Size::Large, 0.0, 1);
     world.sum_integers(8).unwrap();
     let World {
-        control, tables, ..
+        control,
+        aggregator,
+        ..
     } = &mut world;
-    control.tick(TICK, tables, &mut Vec::new());
+    control.tick(TICK, aggregator, &mut Vec::new());
     assert_eq!(
-        control.enrol(TICK, &worker(2, 0, 2), tables),
+        control.enrol(TICK, &worker(2, 0, 2), aggregator),
         Err(Rejection::Busy)
     );
-    control.enrol(TIMEOUT, &worker(2, 0, 2), tables).unwrap();
+    control
+        .enrol(TIMEOUT, &worker(2, 0, 2), aggregator)
+        .unwrap();
     let twin = Enrolment {
         rank: 1,
         ..worker(2, 0, 2)
     };
-    let refusal = control.enrol(TIMEOUT, &twin, tables).unwrap_err();
+    let refusal = control.enrol(TIMEOUT, &twin, aggregator).unwrap_err();
     assert!(
         refusal
             .to_string()
             .contains("both have the address 192.0.2.1")
     );
-    assert!(control.enrol(TIMEOUT, &worker(2, 1, 3), tables).is_err());
-    control.enrol(TIMEOUT, &worker(2, 1, 2), tables).unwrap();
+    assert!(
+        control
+            .enrol(TIMEOUT, &worker(2, 1, 3), aggregator)
+            .is_err()
+    );
+    control
+        .enrol(TIMEOUT, &worker(2, 1, 2), aggregator)
+        .unwrap();
     world.clients = [0, 1].map(|rank| client(2, rank, 2, Size::Small)).into();
     world.sum_integers(8).unwrap();
 }
@@ -451,7 +463,9 @@ fn a_job_whose_rank_0_was_refused_does_not_spoil_the_next() {
     let mut world = World::new(2, Size::Large, 0.0, 1);
     for (session, rank) in [(2, 1), (3, 0), (3, 1)] {
         let enrolment = worker(session, rank, 2);
-        let outcome = world.control.enrol(TIMEOUT, &enrolment, &mut world.tables);
+        let outcome = world
+            .control
+            .enrol(TIMEOUT, &enrolment, &mut world.aggregator);
         outcome.unwrap();
     }
     world.sum_integers(8).unwrap();
@@ -460,15 +474,17 @@ fn a_job_whose_rank_0_was_refused_does_not_spoil_the_next() {
 #[test]
 fn a_draining_switch_refuses_sessions_and_ends_the_idle_one() {
     let World {
-        control, tables, ..
+        control,
+        aggregator,
+        ..
     } = &mut World::new(1, Size::Large, 0.0, 1);
     control.drain();
     assert!(matches!(
-        control.enrol(TIMEOUT, &worker(2, 0, 1), tables),
+        control.enrol(TIMEOUT, &worker(2, 0, 1), aggregator),
         Err(Rejection::Unable(_))
     ));
     for (seconds, drained) in [(9, false), (10, true)] {
-        control.tick(Duration::from_secs(seconds), tables, &mut Vec::new());
+        control.tick(Duration::from_secs(seconds), aggregator, &mut Vec::new());
         assert_eq!(control.is_drained(), drained);
     }
 }

@@ -6,16 +6,16 @@ use common::{JOB, peer};
 use etherparse::{IpNumber, PacketBuilder, PacketHeaders};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::switch::{Counters, Event};
-use wiresum_protocol::wire::batch::{Arrival, BatchReport, Trial};
 use wiresum_protocol::wire::control::{
-    Berth, Fault, Hop, Join, MIN_REQUEST, Message, Relayed, StatusQuery, Welcome,
+    Fault, Hop, Join, MIN_REQUEST, Message, Relayed, StatusQuery, TreePosition, Welcome,
 };
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
+use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
 use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control, payload_for_mtu};
-use wiresum_protocol::{CallHash, Key, Link, Nonce, Peer, Rank, RankList, Seq, Shape};
+use wiresum_protocol::{CallHash, JobParams, Key, NextHop, Nonce, Peer, Rank, RankList, Seq};
 
 fn hex(text: &str) -> Vec<u8> {
     let digits: String = text.split_whitespace().collect();
@@ -64,23 +64,23 @@ fn a_data_packet_with_a_foreign_byte_or_a_ragged_length_is_refused() {
 /// Each message, and its bytes without padding.
 #[rustfmt::skip]
 fn messages() -> Vec<(Message, Vec<u8>)> {
-    let (job, nonce, rank, roll, at) = (JOB, Nonce(0xa1), Rank(2), 0xb2, Seq(0xc3));
-    let shape = Shape { ranks: 3, window: 64, payload: 1440 };
-    let pulse = |fault| Message::Pulse { job, roll, fault };
+    let (job, nonce, rank, epoch, at) = (JOB, Nonce(0xa1), Rank(2), 0xb2, Seq(0xc3));
+    let params = JobParams { ranks: 3, window: 64, payload: 1440 };
+    let ack = |fault| Message::HeartbeatAck { job, epoch, fault };
     let name = "né".to_owned();
-    let join = Join { nonce, cookie: 0xd4, roll, rank, offer: shape, mtu: 9000, max_payload: 2912, timeout_ms: 30_000, name, proof: None };
+    let join = Join { nonce, cookie: 0xd4, epoch, rank, offer: params, mtu: 9000, max_payload: 2912, timeout_ms: 30_000, name, proof: None };
     let proof = Some(std::array::from_fn(|i| i as u8));
     let query = StatusQuery { nonce, cookie: 0xd4, proof: None, offset: 512 };
-    let hop = Hop { peer: peer(0x0506), signature: 0xe5, max_payload: 1440, queue_bytes: 1 << 20, queue_frames: 256, berth: None };
-    let link = Some(Link { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6], vlan: Vlan(100), roce: false });
-    let berth = Some(Berth { place: Rank(1), child: Rank(2), children: 3 });
-    let hops = vec![hop.clone(), Hop { peer: Peer { link, ..hop.peer }, berth, ..hop }];
+    let hop = Hop { peer: peer(0x0506), signature: 0xe5, max_payload: 1440, queue_bytes: 1 << 20, queue_frames: 256, position: None };
+    let next_hop = Some(NextHop { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6], vlan: Vlan(100), roce: false });
+    let position = Some(TreePosition { local_rank: Rank(1), child: Rank(2), children: 3 });
+    let hops = vec![hop.clone(), Hop { peer: Peer { next_hop, ..hop.peer }, position, ..hop }];
     let engine = "xdp".to_owned();
     let welcome = Welcome {
-        nonce, job, shape, rank, place: Rank(1), heartbeat_ms: 100, timeout_ms: 30_000, engine, payload_limit: None,
+        nonce, job, params, rank, local_rank: Rank(1), heartbeat_ms: 100, timeout_ms: 30_000, engine, payload_limit: None,
     };
     let limited = |limit| Message::Welcome(Welcome { payload_limit: Some(limit), ..welcome.clone() });
-    let report = |arrival, trial| Message::BatchReport(BatchReport { nonce, cookie: 0xd4, proof, round: 5, arrival, trial });
+    let report = |state, probe| Message::GsoReport(GsoReport { nonce, cookie: 0xd4, proof, round: 5, state, probe });
     let (payload, mtu) = (1440, 9000);
     let table = [
         (
@@ -97,7 +97,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
             "11 NONCE d400000000000000 a005",
         ),
         (
-            Message::Waiting { nonce, roll, missing: (1..11).map(Rank).collect(), contested: true },
+            Message::Waiting { nonce, epoch, missing: (1..11).map(Rank).collect(), contested: true },
             "12 NONCE ROLL 0a00 0800 0100 0200 0300 0400 0500 0600 0700 0800 01",
         ),
         (Message::Welcome(welcome.clone()), "WELCOME 00"),
@@ -108,12 +108,12 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (limited(PayloadLimit::Leaf { address: peer(0x0506).remote, payload }), "WELCOME 01 05 c0000201 0605 a005"),
         (limited(PayloadLimit::Queue { bytes: 1 << 16, children: 3 }), "WELCOME 01 06 00000100 0300"),
         (Message::Refused { nonce, reason: "no".into() }, "14 NONCE 0200 6e6f"),
-        (Message::Heartbeat { job, rank, roll }, "15 JOB 0200 ROLL"),
-        (pulse(None), "16 JOB ROLL 00"),
-        (pulse(Some(Fault::Silent { rank, for_ms: 1000 })), "16 JOB ROLL 01 01 0200 e803000000000000"),
-        (pulse(Some(Fault::Left { rank, at })), "16 JOB ROLL 01 02 0200 c300000000000000"),
-        (pulse(Some(Fault::Mismatch { at })), "16 JOB ROLL 01 03 c300000000000000"),
-        (pulse(Some(Fault::Other)), "16 JOB ROLL 01 ff"),
+        (Message::Heartbeat { job, rank, epoch }, "15 JOB 0200 ROLL"),
+        (ack(None), "16 JOB ROLL 00"),
+        (ack(Some(Fault::Silent { rank, for_ms: 1000 })), "16 JOB ROLL 01 01 0200 e803000000000000"),
+        (ack(Some(Fault::Left { rank, at })), "16 JOB ROLL 01 02 0200 c300000000000000"),
+        (ack(Some(Fault::Mismatch { at })), "16 JOB ROLL 01 03 c300000000000000"),
+        (ack(Some(Fault::Other)), "16 JOB ROLL 01 ff"),
         (Message::Leave { job, rank, at, mismatch: true }, "17 JOB 0200 c300000000000000 01"),
         (Message::NoSuchJob { job }, "18 JOB"),
         (
@@ -132,11 +132,11 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
             Message::StatusPart { nonce, offset: 512, last: true, bytes: vec![0xee; 3] },
             "1b NONCE 00020000 01 0300 eeeeee",
         ),
-        (report(Arrival::Unproven, Some(Trial::new(1440, 2))), "REPORT 00 01 a005 02"),
-        (report(Arrival::Cut, None), "REPORT 01 00"),
-        (report(Arrival::Lost { bytes: 2944, trials: 16 }, None), "REPORT 02 800b 10 00"),
-        (report(Arrival::Uncut { bytes: 2944 }, None), "REPORT 03 800b 00"),
-        (Message::BatchAck { nonce, round: 5, offered: true }, "1d NONCE 05000000 01"),
+        (report(GsoState::Unproven, Some(GsoProbe::new(1440, 2))), "REPORT 00 01 a005 02"),
+        (report(GsoState::Segmented, None), "REPORT 01 00"),
+        (report(GsoState::Lost { bytes: 2944, probes: 16 }, None), "REPORT 02 800b 10 00"),
+        (report(GsoState::Unsegmented { bytes: 2944 }, None), "REPORT 03 800b 00"),
+        (Message::GsoAck { nonce, round: 5, offered: true }, "1d NONCE 05000000 01"),
     ];
     let spell = |text: &str| {
         let text = text.replace("WELCOME", "13 NONCE JOB 0300 4000 a005 0200 0100 64000000 30750000 0300 786470");
@@ -172,11 +172,11 @@ fn a_cut_message_is_refused_and_a_longer_one_is_read() {
 
 #[test]
 fn an_unknown_fault_is_read_as_some_fault_and_an_unknown_message_not_at_all() {
-    let pulse = hex("57 01 16 0201 1817161514131211 0500000000000000 01 04 abcdef");
-    let (job, roll, fault) = (JOB, 5, Some(Fault::Other));
+    let ack = hex("57 01 16 0201 1817161514131211 0500000000000000 01 04 abcdef");
+    let (job, epoch, fault) = (JOB, 5, Some(Fault::Other));
     assert_eq!(
-        Message::parse(&pulse),
-        Some(Message::Pulse { job, roll, fault })
+        Message::parse(&ack),
+        Some(Message::HeartbeatAck { job, epoch, fault })
     );
     assert_eq!(
         Message::parse(&[&b"W\x01\x1e"[..], &[0; 64]].concat()),
@@ -200,7 +200,7 @@ fn a_proof_has_these_bytes() {
 fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
     let member = MemberStatus { rank: Rank(2), address: peer(0x0506).remote, relayed: true, silent_ms: Some(9), awaited: false };
     let job = JobStatus {
-        name: "j".into(), world_size: 3, shape: Some(Shape { ranks: 3, window: 64, payload: 1440 }),
+        name: "j".into(), world_size: 3, params: Some(JobParams { ranks: 3, window: 64, payload: 1440 }),
         payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),
         fault: Some(Fault::Mismatch { at: Seq(0xc3) }), age_ms: 4, completed: 5, memory_bytes: 6,
         absent: RankList { count: 1, first: vec![Rank(7)] }, awaits_upstream: true, members: vec![member],

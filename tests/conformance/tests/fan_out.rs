@@ -8,10 +8,10 @@ use wiresum_collective::Transport;
 use wiresum_conformance::Testbed;
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
-use wiresum_protocol::client::{Handshake, JoinRequest, Joiner, Membership};
+use wiresum_protocol::client::{Handshake, JoinRequest, Membership, NativeHandshake};
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{Nonce, Rank, Seq, Shape};
+use wiresum_protocol::{JobParams, Nonce, Rank, Seq};
 
 const RANKS: u16 = 4;
 const JOBS: usize = 2;
@@ -22,7 +22,7 @@ fn join(socket: &UdpSocket, worker: usize) -> Membership {
     let request = JoinRequest {
         name: format!("job {}", worker / usize::from(RANKS)),
         rank: Rank(worker as u16 % RANKS),
-        offer: Shape {
+        offer: JobParams {
             ranks: RANKS,
             window: WINDOW as u16,
             payload: 1440,
@@ -33,20 +33,20 @@ fn join(socket: &UdpSocket, worker: usize) -> Membership {
         key: None,
     };
     let start = Instant::now();
-    let mut joiner = Joiner::new(start.elapsed(), request);
+    let mut handshake = NativeHandshake::new(start.elapsed(), request);
     let mut buffer = [0; 2000];
     socket
         .set_read_timeout(Some(Duration::from_millis(5)))
         .unwrap();
     loop {
         let mut out = Vec::new();
-        if let Some(outcome) = joiner.poll(start.elapsed(), &mut out) {
+        if let Some(outcome) = handshake.poll(start.elapsed(), &mut out) {
             return outcome.unwrap();
         }
         out.iter()
             .for_each(|datagram| assert!(socket.send(datagram).is_ok()));
         if let Ok(len) = socket.recv(&mut buffer) {
-            joiner.handle(start.elapsed(), &buffer[..len]);
+            handshake.handle(start.elapsed(), &buffer[..len]);
         }
     }
 }

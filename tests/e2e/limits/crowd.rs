@@ -7,7 +7,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 use wiresum_protocol::wire::control::{Join, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{MAX_WINDOW, Nonce, Rank, Shape};
+use wiresum_protocol::{JobParams, MAX_WINDOW, Nonce, Rank};
 
 use super::cap::Switch;
 use crate::switch_rig::raw;
@@ -32,7 +32,7 @@ pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<RawRank>, String> {
             rank: Rank(rank),
             mtu: 1500,
             max_payload: 1440,
-            offer: Shape {
+            offer: JobParams {
                 ranks: switches.len() as u16,
                 window: MAX_WINDOW,
                 payload: MAX_PAYLOAD as u16,
@@ -59,8 +59,10 @@ pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<RawRank>, String> {
 pub fn assert_sum(ranks: &[RawRank]) {
     let (start, words) = (Instant::now(), |word: u32| word.to_le_bytes().repeat(8));
     let packet = |raw_rank: &RawRank| {
-        let Welcome { job, place, .. } = raw_rank.welcome.clone().unwrap();
-        raw::packet(Kind::Contribution, job, place.0, &words(1))
+        let Welcome {
+            job, local_rank, ..
+        } = raw_rank.welcome.clone().unwrap();
+        raw::packet(Kind::Contribution, job, local_rank.0, &words(1))
     };
     let mut waiting = Vec::from_iter(ranks);
     while !waiting.is_empty() {
@@ -82,8 +84,8 @@ pub fn assert_sum(ranks: &[RawRank]) {
 }
 
 impl RawRank {
-    pub fn shape(&self) -> Shape {
-        self.welcome.as_ref().unwrap().shape
+    pub fn params(&self) -> JobParams {
+        self.welcome.as_ref().unwrap().params
     }
 
     fn ask_to_join(&mut self) -> Result<(), String> {
@@ -92,7 +94,7 @@ impl RawRank {
         for reply in self.replies() {
             match Message::parse(&reply).unwrap() {
                 Message::Retry { cookie, .. } => self.join.cookie = cookie,
-                Message::Waiting { roll, .. } => self.join.roll = roll,
+                Message::Waiting { epoch, .. } => self.join.epoch = epoch,
                 Message::Welcome(welcome) => self.welcome = Some(welcome),
                 Message::Refused { reason, .. } => return Err(reason),
                 other => panic!("a join was answered with {other:?}"),

@@ -57,8 +57,8 @@ fn a_switch_holds_256_jobs_of_the_largest_size() {
         &format!("status --json --switch {}", switch.address),
     );
     let status: Value = serde_json::from_str(&status).unwrap();
-    let shape = jobs[0][0].shape();
-    let slots = shape.slots() * u64::from(shape.payload);
+    let params = jobs[0][0].params();
+    let slots = params.slots() * u64::from(params.payload);
     let memory = status["memory_bytes"].as_u64().unwrap();
     assert!((slots..=1_200_000).contains(&(memory / 256)), "{memory}");
     for count in [0, 257] {

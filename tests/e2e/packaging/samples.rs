@@ -1,38 +1,40 @@
 //! A packet of every kind from the real encoder, with the fields that a dissector should show.
 
 use wiresum_protocol::switch::{Counters, Event};
-use wiresum_protocol::wire::batch::{Arrival, BatchReport, Trial};
 use wiresum_protocol::wire::control::{
-    Berth, Fault, Hop, Join, Message, Relayed, StatusQuery, Welcome,
+    Fault, Hop, Join, Message, Relayed, StatusQuery, TreePosition, Welcome,
 };
 use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
 use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::wire::vlan::Vlan;
-use wiresum_protocol::{JobId, JobKey, Link, Nonce, Peer, Rank, RankList, Seq, Shape, Token};
+use wiresum_protocol::{
+    JobId, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Seq, Token,
+};
 
 const JOB: JobKey = JobKey {
     id: JobId(258),
     token: Token(0x8102_0304_0506_0708),
 };
-const SHAPE: Shape = Shape {
+const PARAMS: JobParams = JobParams {
     ranks: 300,
     window: 64,
     payload: 1440,
 };
 const NONCE: Nonce = Nonce(0xa1a2_a3a4_a5a6_a7a8);
 const COOKIE: u64 = 0xc1c2_c3c4_c5c6_c7c8;
-const ROLL: u64 = 0xe1e2_e3e4_e5e6_e7e8;
+const EPOCH: u64 = 0xe1e2_e3e4_e5e6_e7e8;
 const RANK: Rank = Rank(259);
 const SEQ: Seq = Seq(5_000_000_000);
 
 /// How the values above are shown.
 const SHOWN: [(&str, &str); 7] = [
     ("JOB", "job=258 token=0x8102030405060708"),
-    ("SHAPE", "world_size=300 window=64 payload_bytes=1440"),
+    ("PARAMS", "world_size=300 window=64 payload_bytes=1440"),
     ("NONCE", "nonce=0xa1a2a3a4a5a6a7a8"),
     ("COOKIE", "cookie=0xc1c2c3c4c5c6c7c8"),
-    ("ROLL", "roll=0xe1e2e3e4e5e6e7e8"),
+    ("EPOCH", "epoch=0xe1e2e3e4e5e6e7e8"),
     ("RANK", "rank=259"),
     ("SEQ", "seq=5000000000"),
 ];
@@ -120,9 +122,9 @@ fn join(proof: Option<[u8; 16]>) -> Message {
     Message::Join(Join {
         nonce: NONCE,
         cookie: COOKIE,
-        roll: ROLL,
+        epoch: EPOCH,
         rank: RANK,
-        offer: SHAPE,
+        offer: PARAMS,
         mtu: 9000,
         max_payload: 2912,
         timeout_ms: 70_000,
@@ -139,13 +141,13 @@ fn rank_list() -> RankList {
 }
 
 pub fn control() -> Vec<Sample> {
-    let (nonce, cookie, roll, job, rank) = (NONCE, COOKIE, ROLL, JOB, RANK);
+    let (nonce, cookie, epoch, job, rank) = (NONCE, COOKIE, EPOCH, JOB, RANK);
     let welcome = Welcome {
         nonce,
         job,
-        shape: SHAPE,
+        params: PARAMS,
         rank,
-        place: Rank(3),
+        local_rank: Rank(3),
         heartbeat_ms: 100,
         timeout_ms: 70_000,
         engine: "xdp".into(),
@@ -157,8 +159,8 @@ pub fn control() -> Vec<Sample> {
         proof: None,
         offset: 66_000,
     };
-    let pulse = |fault| Message::Pulse { job, roll, fault };
-    let joined = "kind=0x10 NONCE COOKIE ROLL RANK SHAPE mtu=9000 max_payload=2912 timeout_ms=70000 name=größe";
+    let ack = |fault| Message::HeartbeatAck { job, epoch, fault };
+    let joined = "kind=0x10 NONCE COOKIE EPOCH RANK PARAMS mtu=9000 max_payload=2912 timeout_ms=70000 name=größe";
     let messages = [
         (join(None), &*format!("{joined} proof=")),
         (
@@ -176,15 +178,15 @@ pub fn control() -> Vec<Sample> {
         (
             Message::Waiting {
                 nonce,
-                roll,
+                epoch,
                 missing: rank_list(),
                 contested: true,
             },
-            "kind=0x12 NONCE ROLL missing.count=20 missing.rank=1,299 contested=1",
+            "kind=0x12 NONCE EPOCH missing.count=20 missing.rank=1,299 contested=1",
         ),
         (
             Message::Welcome(welcome.clone()),
-            "kind=0x13 NONCE JOB SHAPE RANK place=3 heartbeat_ms=100 timeout_ms=70000 engine=xdp limit=",
+            "kind=0x13 NONCE JOB PARAMS RANK local_rank=3 heartbeat_ms=100 timeout_ms=70000 engine=xdp limit=",
         ),
         (
             Message::Refused {
@@ -201,26 +203,26 @@ pub fn control() -> Vec<Sample> {
             "kind=0x14 reason=",
         ),
         (
-            Message::Heartbeat { job, rank, roll },
-            "kind=0x15 JOB RANK ROLL",
+            Message::Heartbeat { job, rank, epoch },
+            "kind=0x15 JOB RANK EPOCH",
         ),
-        (pulse(None), "kind=0x16 JOB ROLL fault="),
+        (ack(None), "kind=0x16 JOB EPOCH fault="),
         (
-            pulse(Some(Fault::Silent {
+            ack(Some(Fault::Silent {
                 rank,
                 for_ms: 31_000,
             })),
             "fault=1 fault.rank=259 fault.silent_ms=31000",
         ),
         (
-            pulse(Some(Fault::Left { rank, at: Seq(9) })),
+            ack(Some(Fault::Left { rank, at: Seq(9) })),
             "fault=2 fault.rank=259 fault.seq=9",
         ),
         (
-            pulse(Some(Fault::Mismatch { at: Seq(9) })),
+            ack(Some(Fault::Mismatch { at: Seq(9) })),
             "fault=3 fault.rank= fault.seq=9",
         ),
-        (pulse(Some(Fault::Other)), "fault=255"),
+        (ack(Some(Fault::Other)), "fault=255"),
         (
             Message::Leave {
                 job,
@@ -279,26 +281,26 @@ fn limits(welcome: &Welcome) -> [Sample; 6] {
 
 fn batches() -> [Sample; 5] {
     let (nonce, round, bytes) = (NONCE, 70_000, 2944);
-    let report = |arrival, trial| {
-        Message::BatchReport(BatchReport {
+    let report = |state, probe| {
+        Message::GsoReport(GsoReport {
             nonce,
             cookie: COOKIE,
             proof: None,
             round,
-            arrival,
-            trial,
+            state,
+            probe,
         })
     };
     [
         (
-            report(Arrival::Unproven, Some(Trial::new(1440, 2))),
+            report(GsoState::Unproven, Some(GsoProbe::new(1440, 2))),
             "kind=0x1c NONCE COOKIE batch.round=70000 batch.arrival=0 batch.trial.payload_bytes=1440
              batch.trial.count=2",
         ),
-        (report(Arrival::Cut, None), "batch.arrival=1 batch.trial.count="),
-        (report(Arrival::Lost { bytes, trials: 16 }, None), "batch.arrival=2 batch.bytes=2944 batch.trials=16"),
-        (report(Arrival::Uncut { bytes }, None), "batch.arrival=3 batch.bytes=2944"),
-        (Message::BatchAck { nonce, round, offered: true }, "kind=0x1d NONCE batch.round=70000 batch.offered=1"),
+        (report(GsoState::Segmented, None), "batch.arrival=1 batch.trial.count="),
+        (report(GsoState::Lost { bytes, probes: 16 }, None), "batch.arrival=2 batch.bytes=2944 batch.trials=16"),
+        (report(GsoState::Unsegmented { bytes }, None), "batch.arrival=3 batch.bytes=2944"),
+        (Message::GsoAck { nonce, round, offered: true }, "kind=0x1d NONCE batch.round=70000 batch.offered=1"),
     ]
     .map(|(message, expected)| Sample::of(message, expected))
 }
@@ -311,18 +313,18 @@ fn relayed() -> Sample {
         max_payload: 1440,
         queue_bytes: 70_000,
         queue_frames: 256,
-        berth: None,
+        position: None,
     };
     let mut full = plain.clone();
-    full.peer.link = Some(Link {
+    full.peer.next_hop = Some(NextHop {
         vlan: Vlan(100),
         roce: false,
         port: 7,
         remote_mac: [2, 0, 0, 0, 0, 1],
         local_mac: [2, 0, 0, 0, 0, 2],
     });
-    full.berth = Some(Berth {
-        place: Rank(4),
+    full.position = Some(TreePosition {
+        local_rank: Rank(4),
         child: Rank(5),
         children: 6,
     });
@@ -332,7 +334,7 @@ fn relayed() -> Sample {
          hop.local_address=10.1.2.254,10.1.2.254 hop.port=7 hop.vlan=100 hop.peer.mac=02:00:00:00:00:01
          hop.local_mac=02:00:00:00:00:02 hop.signature=0x0000000000000001,0x0000000000000001
          hop.max_payload=1440,1440 hop.queue_bytes=70000,70000 hop.queue_frames=256,256
-         hop.place=4 hop.peer.place=5 hop.places=6
+         hop.local_rank=4 hop.peer.local_rank=5 hop.children=6
          note=draining RANK name=größe",
     )
 }
@@ -342,7 +344,7 @@ fn job_status() -> JobStatus {
     JobStatus {
         name: "a9a".into(),
         world_size: 300,
-        shape: Some(SHAPE),
+        params: Some(PARAMS),
         payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),
         fault: Some(Fault::Mismatch { at: Seq(9) }),
         age_ms: 11,

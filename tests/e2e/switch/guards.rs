@@ -66,12 +66,16 @@ fn requests_of_a_stranger(job: JobKey, own: Peer) -> Vec<Vec<u8>> {
         max_payload: 0,
         queue_bytes: 0,
         queue_frames: 0,
-        berth: None,
+        position: None,
     };
     let direct = [
         Message::Join(raw::join_request()),
         Message::StatusQuery(query),
-        Message::Heartbeat { job, rank, roll: 0 },
+        Message::Heartbeat {
+            job,
+            rank,
+            epoch: 0,
+        },
         Message::Leave {
             job,
             rank,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use wiresum_protocol::wire::control::{Join, Message};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{JobKey, Nonce, Rank, Seq, Shape};
+use wiresum_protocol::{JobKey, JobParams, Nonce, Rank, Seq};
 
 /// The payload that [`join_request`] offers.
 pub const PAYLOAD: usize = 64;
@@ -29,11 +29,11 @@ pub fn join_request() -> Join {
     Join {
         nonce: Nonce(7),
         cookie: 0,
-        roll: 0,
+        epoch: 0,
         rank: Rank(0),
         mtu: 1500,
         max_payload: 1440,
-        offer: Shape {
+        offer: JobParams {
             ranks: 1,
             window: 4,
             payload: PAYLOAD as u16,
@@ -51,7 +51,7 @@ pub fn join(socket: &UdpSocket, send: impl Fn(&[u8])) -> Result<JobKey, String> 
         send(&Message::Join(request.clone()).to_bytes());
         match Message::parse(&receive(socket)).unwrap() {
             Message::Retry { cookie, .. } => request.cookie = cookie,
-            Message::Waiting { roll, .. } => request.roll = roll,
+            Message::Waiting { epoch, .. } => request.epoch = epoch,
             Message::Welcome(welcome) => return Ok(welcome.job),
             Message::Refused { reason, .. } => return Err(reason),
             other => panic!("a join was answered with {other:?}"),

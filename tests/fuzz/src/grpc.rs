@@ -13,7 +13,7 @@ use tonic::Status;
 use wiresum_dataplane::switchml::{Call, Rendezvous, parse_timeout};
 use wiresum_netio::grpc::client::CallError;
 use wiresum_netio::grpc::messages::{BarrierRequest, BroadcastRequest, UdpSessionRequest};
-use wiresum_protocol::switch::{Control, Enrolment, TICK, Tables};
+use wiresum_protocol::switch::{Aggregator, ControlPlane, Enrolment, TICK};
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::{Peer, Protocol, Time};
 
@@ -123,8 +123,8 @@ fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, Status> {
 
 struct Switch {
     now: Time,
-    control: Control,
-    tables: Tables,
+    control: ControlPlane,
+    aggregator: Aggregator,
     enrolled: Vec<Ipv4Addr>,
 }
 
@@ -132,8 +132,8 @@ impl Switch {
     fn new() -> Switch {
         Switch {
             now: Time::ZERO,
-            control: Control::switchml(Time::ZERO, [1; 16]),
-            tables: Tables::speaking(Protocol::SwitchMl, LIMITS),
+            control: ControlPlane::switchml(Time::ZERO, [1; 16]),
+            aggregator: Aggregator::with_protocol(Protocol::SwitchMl, LIMITS),
             enrolled: Vec::new(),
         }
     }
@@ -154,9 +154,9 @@ impl Switch {
             address: request.ipv4.into(),
         };
         self.now += TICK;
-        let tables = &mut self.tables;
-        self.control.tick(self.now, tables, &mut Vec::new());
-        let outcome = self.control.enrol(self.now, &worker, tables);
+        let aggregator = &mut self.aggregator;
+        self.control.tick(self.now, aggregator, &mut Vec::new());
+        let outcome = self.control.enrol(self.now, &worker, aggregator);
         self.enrolled
             .extend(outcome.is_ok().then_some(worker.address));
         outcome.map_err(assert_printable).is_ok()
@@ -169,7 +169,7 @@ impl Switch {
         let (mut packet, mut replies) = (input.0.to_vec(), Vec::new());
         packet.resize(10 + Size::Small.bytes(), 1);
         let peer = Peer::new(from, Ipv4Addr::UNSPECIFIED);
-        self.tables.handle(peer, &packet, &mut replies);
+        self.aggregator.handle(peer, &packet, &mut replies);
         for (to, reply) in replies {
             assert!(self.enrolled.contains(to.remote.ip()));
             assert!(Header::parse(&reply).is_some());

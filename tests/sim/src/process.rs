@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use wiresum_protocol::client::{
-    self, Batcher, CallId, Endpoint, Failure, JoinRequest, Joiner, Leases, Outbox,
+    self, CallId, Endpoint, Failure, GsoDiscovery, JoinRequest, Leases, NativeHandshake, Outbox,
 };
 use wiresum_protocol::encoding::Collective;
 use wiresum_protocol::{JobKey, Nonce, Time};
@@ -58,7 +58,7 @@ pub(crate) struct Process<'a> {
     pub lag: Duration,
     inbox: Vec<Vec<u8>>,
     stage: Stage,
-    endpoint: Endpoint<Joiner>,
+    endpoint: Endpoint<NativeHandshake>,
     /// A process that was killed has none.
     leases: Option<Arc<Leases>>,
     next_step: usize,
@@ -105,8 +105,8 @@ impl<'a> Process<'a> {
             key: None,
         };
         let leases = Arc::new(Leases::new(Waker::noop().clone()));
-        let batcher = Batcher::new(Nonce(!nonce.0), None, plan.mtu);
-        let mut endpoint = Endpoint::new(batcher, Arc::clone(&leases));
+        let gso = GsoDiscovery::new(Nonce(!nonce.0), None, plan.mtu);
+        let mut endpoint = Endpoint::new(gso, Arc::clone(&leases));
         endpoint.join(plan.starts_at, request);
         Process {
             plan,
@@ -190,7 +190,7 @@ impl<'a> Process<'a> {
         self.progress(now, sent);
         match self.endpoint.finish_join(now, nonce) {
             Some(Ok(membership)) => {
-                self.outcome.joined = Some((now, membership.shape));
+                self.outcome.joined = Some((now, membership.params));
                 self.stage = Stage::Working(membership.job);
             }
             Some(Err(failure)) => self.end(now, Ending::Failed(failure)),

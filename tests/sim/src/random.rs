@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Op, Type};
 use wiresum_protocol::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
-use wiresum_protocol::{Shape, Time};
+use wiresum_protocol::{JobParams, Time};
 
 use crate::bottleneck::Bottleneck;
 use crate::network::{Weather, up_to};
@@ -193,15 +193,15 @@ impl Dice {
     }
 
     fn run_of(&mut self, ranks: u16, name: &str, start: Time) -> Run {
-        let shape = Shape {
+        let params = JobParams {
             ranks,
             window: 1 << self.0.u16(..=6),
             payload: self.pick(&[32, 64, 256, 1440, MAX_PAYLOAD as u16]),
         };
-        let program = self.program(shape);
+        let program = self.program(params);
         let spread = self.time(Duration::from_millis(500));
         Run::new(name, ranks, &program).with(|plan| {
-            plan.offer = shape;
+            plan.offer = params;
             plan.starts_at = start + up_to(spread, &mut self.0);
             plan.mtu = 9000;
             if self.one_in(8) {
@@ -240,11 +240,11 @@ impl Dice {
         run
     }
 
-    fn program(&mut self, shape: Shape) -> Vec<Step> {
+    fn program(&mut self, params: JobParams) -> Vec<Step> {
         let blocking = self.0.bool();
         let mut program = Vec::new();
-        for _ in 0..self.0.u32(..if shape.ranks > 8 { 4 } else { 10 }) {
-            program.push(self.start(shape));
+        for _ in 0..self.0.u32(..if params.ranks > 8 { 4 } else { 10 }) {
+            program.push(self.start(params));
             if blocking || self.one_in(3) {
                 program.push(self.pick(&[Step::WaitOldest, Step::WaitNewest]));
             }
@@ -252,7 +252,7 @@ impl Dice {
         program
     }
 
-    fn start(&mut self, shape: Shape) -> Step {
+    fn start(&mut self, params: JobParams) -> Step {
         let values = self.pick(&[
             Values::Ordinary,
             Values::Ordinary,
@@ -260,15 +260,15 @@ impl Dice {
             Values::Zeros,
         ]);
         loop {
-            let call = self.call(shape);
-            if call.check(shape.ranks.into()).is_ok() {
+            let call = self.call(params);
+            if call.check(params.ranks.into()).is_ok() {
                 return Step::Start(call, values);
             }
         }
     }
 
-    fn call(&mut self, shape: Shape) -> Call {
-        let (element, root) = (self.pick(&TYPES), self.0.usize(..usize::from(shape.ranks)));
+    fn call(&mut self, params: JobParams) -> Call {
+        let (element, root) = (self.pick(&TYPES), self.0.usize(..usize::from(params.ranks)));
         let collective = match self.0.u32(..12) {
             0 => Collective::Barrier,
             1 => Collective::Broadcast { root },
@@ -279,7 +279,7 @@ impl Dice {
         };
         let len = match collective {
             Collective::Barrier => 0,
-            _ => self.len(shape, element),
+            _ => self.len(params, element),
         };
         Call {
             collective,
@@ -290,15 +290,15 @@ impl Dice {
 
     /// Often at or beside a border. Lanes multiply a call's packets by the ranks, and each goes
     /// to every rank, so large jobs get short vectors.
-    fn len(&mut self, shape: Shape, element: Type) -> usize {
-        let per_packet = usize::from(shape.payload.min(1440)) / element.width();
+    fn len(&mut self, params: JobParams, element: Type) -> usize {
+        let per_packet = usize::from(params.payload.min(1440)) / element.width();
         let border = match self.0.u32(..8) {
             0 => return 0,
             1 | 2 => PAYLOAD_UNIT / element.width(),
-            _ if shape.ranks > 8 => per_packet / usize::from(shape.ranks),
-            3 => per_packet / usize::from(shape.ranks),
+            _ if params.ranks > 8 => per_packet / usize::from(params.ranks),
+            3 => per_packet / usize::from(params.ranks),
             4 => self.0.usize(..4 * per_packet),
-            5 if shape.payload >= 256 => BLOCK_LEN * self.0.usize(1..3),
+            5 if params.payload >= 256 => BLOCK_LEN * self.0.usize(1..3),
             _ => per_packet * self.0.usize(1..3),
         };
         (border + self.0.usize(..3)).saturating_sub(1)

@@ -2,7 +2,7 @@
 
 use wiresum_protocol::client::{Failure, Stats};
 use wiresum_protocol::switch::Counters;
-use wiresum_protocol::{Rank, Shape, Time};
+use wiresum_protocol::{JobParams, Rank, Time};
 
 use crate::Faults;
 use crate::bottleneck::Traffic;
@@ -29,7 +29,7 @@ pub struct Report {
 pub struct Outcome {
     pub rank: Rank,
     /// When it was welcomed, and to a job of what shape.
-    pub joined: Option<(Time, Shape)>,
+    pub joined: Option<(Time, JobParams)>,
     /// When it began to say goodbye.
     pub left_at: Option<Time>,
     pub ending: Ending,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wiresum_protocol::encoding::Call;
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
-use wiresum_protocol::{MAX_JOBS, MAX_WINDOW, Rank, Shape, Time};
+use wiresum_protocol::{JobParams, MAX_JOBS, MAX_WINDOW, Rank, Time};
 
 use crate::bottleneck::Bottleneck;
 use crate::network::Weather;
@@ -110,7 +110,7 @@ impl Run {
     pub fn new(name: &str, ranks: u16, program: &[Step]) -> Run {
         let plan = |rank| Plan {
             rank: Rank(rank),
-            offer: Shape {
+            offer: JobParams {
                 ranks,
                 window: MAX_WINDOW,
                 payload: payload_for_mtu(1500) as u16,
@@ -146,7 +146,7 @@ impl Run {
 #[non_exhaustive]
 pub struct Plan {
     pub rank: Rank,
-    pub offer: Shape,
+    pub offer: JobParams,
     pub timeout: Duration,
     /// An index into [`Scenario::switches`].
     pub switch: usize,

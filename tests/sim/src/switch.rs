@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use wiresum_protocol::switch::{
-    Control, Counters, Dataplane, JobSpec, Limits, Peer, Policy, Progress, Tables,
+    Aggregator, ControlPlane, Counters, Dataplane, JobProgress, JobSpec, Limits, Peer, Policy,
 };
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{JobId, Time};
@@ -15,13 +15,13 @@ use crate::scenario::Site;
 pub(crate) type Replies = Vec<(Peer, Vec<u8>)>;
 
 pub(crate) struct Switch {
-    control: Control,
+    control: ControlPlane,
     engine: Engine,
 }
 
 impl Switch {
     pub fn new(now: Time, index: usize, site: &Site, rng: &mut Rng) -> Switch {
-        let tables = Tables::new(Limits {
+        let aggregator = Aggregator::new(Limits {
             engine: "sim",
             max_payload: site.max_payload,
             queue_bytes: site.queue_bytes,
@@ -35,9 +35,9 @@ impl Switch {
             ..Policy::new(rng.u128(..).to_le_bytes())
         };
         Switch {
-            control: Control::new(now, policy),
+            control: ControlPlane::new(now, policy),
             engine: Engine {
-                tables,
+                aggregator,
                 jobs: BTreeSet::new(),
             },
         }
@@ -47,7 +47,7 @@ impl Switch {
         let engine = &mut self.engine;
         match is_control(datagram) {
             true => self.control.handle(now, from, datagram, engine, out),
-            false => engine.tables.handle(from, datagram, out),
+            false => engine.aggregator.handle(from, datagram, out),
         }
     }
 
@@ -72,34 +72,34 @@ impl Switch {
 
 /// The real tables, with a list of the jobs in them.
 struct Engine {
-    tables: Tables,
+    aggregator: Aggregator,
     jobs: BTreeSet<JobId>,
 }
 
 impl Dataplane for Engine {
     fn limits(&self) -> Limits {
-        self.tables.limits()
+        self.aggregator.limits()
     }
 
     fn check_path(&self, peer: Peer) -> Result<(), String> {
-        self.tables.check_path(peer)
+        self.aggregator.check_path(peer)
     }
 
     fn install(&mut self, job: &JobSpec) -> Result<(), String> {
         assert!(self.jobs.insert(job.key.id), "a job is overwritten");
-        self.tables.install(job)
+        self.aggregator.install(job)
     }
 
     fn remove(&mut self, job: JobId) {
         assert!(self.jobs.remove(&job), "a job is removed twice");
-        self.tables.remove(job);
+        self.aggregator.remove(job);
     }
 
     fn counters(&self) -> Counters {
-        self.tables.counters()
+        self.aggregator.counters()
     }
 
-    fn progress(&self, job: JobId) -> Progress {
-        self.tables.progress(job)
+    fn progress(&self, job: JobId) -> JobProgress {
+        self.aggregator.progress(job)
     }
 }

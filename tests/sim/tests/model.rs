@@ -9,7 +9,7 @@ use stateright::{Checker, HasDiscoveries, Model, Property};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::slot::{Action, Answer, Contribution, Slot};
 use wiresum_protocol::wire::PAYLOAD_UNIT;
-use wiresum_protocol::{CallHash, Rank, Seq, Shape};
+use wiresum_protocol::{CallHash, JobParams, Rank, Seq};
 
 const NO_WRONG_SUM: &str = "every sum is right";
 const NO_SUM_AFTER_MISMATCH: &str = "no sum follows differing calls";
@@ -106,10 +106,10 @@ impl Words {
 }
 
 /// The replies that `action` stands for, each with the place that it goes to.
-fn replies(action: Action, shape: Shape, place: u16, sum: Words) -> Vec<(u16, Reply)> {
+fn replies(action: Action, params: JobParams, place: u16, sum: Words) -> Vec<(u16, Reply)> {
     match action {
         Action::SendToAll | Action::PassDown { .. } => {
-            (0..shape.ranks).map(|to| (to, Reply::Sum(sum))).collect()
+            (0..params.ranks).map(|to| (to, Reply::Sum(sum))).collect()
         }
         Action::SendAgain => vec![(place, Reply::Sum(sum))],
         Action::ReportMismatch(at) => vec![(place, Reply::Mismatch(at.0))],
@@ -164,17 +164,17 @@ impl Job {
         Job { leaves, ..self }
     }
 
-    fn leaf_shape(&self) -> Shape {
-        Shape {
+    fn leaf_shape(&self) -> JobParams {
+        JobParams {
             ranks: 2,
-            ..self.shape()
+            ..self.params()
         }
     }
 
     /// That of the root.
-    fn shape(&self) -> Shape {
+    fn params(&self) -> JobParams {
         let halved = self.flaw == Some(Flaw::HalfTheSlots);
-        Shape {
+        JobParams {
             ranks: self.ranks - self.leaves,
             window: self.window >> u16::from(halved),
             payload: PAYLOAD_UNIT as u16,
@@ -226,32 +226,32 @@ impl Job {
     }
 
     fn add_at_root(&self, nodes: &mut Nodes, place: u16, words: Words) -> Vec<Packet> {
-        let slot = &mut nodes.root[self.shape().slot_of(Seq(words.seq))];
-        let action = slot.apply(self.shape(), words.by(place));
+        let slot = &mut nodes.root[self.params().slot_of(Seq(words.seq))];
+        let action = slot.apply(self.params(), words.by(place));
         let address = |(to, reply)| match to < self.leaves {
             true => Packet::ToLeaf(to, reply),
             false => Packet::ToWorker(Rank(to + self.leaves), reply),
         };
-        let replies = replies(action, self.shape(), place, words.in_slot(slot));
+        let replies = replies(action, self.params(), place, words.in_slot(slot));
         replies.into_iter().map(address).collect()
     }
 
     fn add_at_leaf(&self, nodes: &mut Nodes, rank: Rank, words: Words) -> Vec<Packet> {
-        let (shape, leaf, place) = (self.leaf_shape(), rank.0 / 2, rank.0 % 2);
-        let slot = &mut nodes.leaves[usize::from(leaf)][shape.slot_of(Seq(words.seq))];
+        let (params, leaf, place) = (self.leaf_shape(), rank.0 / 2, rank.0 % 2);
+        let slot = &mut nodes.leaves[usize::from(leaf)][params.slot_of(Seq(words.seq))];
         let was_full = slot
-            .open(shape)
+            .open(params)
             .is_some_and(|(_, missing)| missing.is_empty());
-        match slot.apply(shape, words.by(place)) {
+        match slot.apply(params, words.by(place)) {
             Action::Forward if was_full && self.flaw == Some(Flaw::LeafForwardsOnce) => Vec::new(),
             Action::Forward | Action::SendToAll => {
                 // Who asked last has no bearing on sums, but multiplies the states. Duplicates and an
                 // answer of "missing" make it the same each time, with place 1 owed an answer.
-                (0..2).for_each(|_| _ = slot.apply(shape, words.by(0)));
-                slot.apply_answer(shape, Answer::Missing, words.by(0));
+                (0..2).for_each(|_| _ = slot.apply(params, words.by(0)));
+                slot.apply_answer(params, Answer::Missing, words.by(0));
                 vec![Packet::FromLeaf(leaf, words.in_slot(slot))]
             }
-            action => self.below(leaf, replies(action, shape, place, words.in_slot(slot))),
+            action => self.below(leaf, replies(action, params, place, words.in_slot(slot))),
         }
     }
 
@@ -267,10 +267,10 @@ impl Job {
                 },
             ),
         };
-        let shape = self.leaf_shape();
-        let slot = &mut nodes.leaves[usize::from(leaf)][shape.slot_of(Seq(words.seq))];
-        let action = slot.apply_answer(shape, answer, words.by(leaf));
-        self.below(leaf, replies(action, shape, 0, words.in_slot(slot)))
+        let params = self.leaf_shape();
+        let slot = &mut nodes.leaves[usize::from(leaf)][params.slot_of(Seq(words.seq))];
+        let action = slot.apply_answer(params, answer, words.by(leaf));
+        self.below(leaf, replies(action, params, 0, words.in_slot(slot)))
     }
 
     fn below(&self, leaf: u16, replies: Vec<(u16, Reply)>) -> Vec<Packet> {
@@ -358,9 +358,9 @@ impl Model for Job {
     type Action = Packet;
 
     fn init_states(&self) -> Vec<State> {
-        let shape = self.shape();
+        let params = self.params();
         let slots =
-            |new: fn(u64, Shape) -> Slot| (0..shape.slots()).map(|i| new(i, shape)).collect();
+            |new: fn(u64, JobParams) -> Slot| (0..params.slots()).map(|i| new(i, params)).collect();
         let leaf = match self.flaw {
             Some(Flaw::LeafDoneWhenFull) => slots(Slot::new),
             _ => slots(Slot::in_leaf),

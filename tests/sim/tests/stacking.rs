@@ -135,7 +135,7 @@ fn a_leaf_sends_upstream_what_one_rank_would_and_adds_a_hop_each_way() {
 
 #[test]
 fn a_job_fits_the_narrowest_link_engine_and_queue_of_its_tree() {
-    let shape = |change: fn(&mut Scenario)| {
+    let params = |change: fn(&mut Scenario)| {
         let mut scenario = three_levels(&sums(2, 10_000));
         for plan in &mut scenario.runs[0].plans {
             (plan.mtu, plan.offer.payload) = (9000, 8928);
@@ -143,17 +143,17 @@ fn a_job_fits_the_narrowest_link_engine_and_queue_of_its_tree() {
         change(&mut scenario);
         let outcomes = outcomes(&scenario);
         assert_finished(&outcomes, 2);
-        let (_, shape) = outcomes[0].joined.unwrap();
-        (shape.window, shape.payload)
+        let (_, params) = outcomes[0].joined.unwrap();
+        (params.window, params.payload)
     };
-    assert_eq!(shape(|_| ()), (64, 8928));
-    assert_eq!(shape(|tree| tree.switches[2].mtu = 1420), (256, 1312));
+    assert_eq!(params(|_| ()), (64, 8928));
+    assert_eq!(params(|tree| tree.switches[2].mtu = 1420), (256, 1312));
     assert_eq!(
-        shape(|tree| tree.switches[3].max_payload = 3424),
+        params(|tree| tree.switches[3].max_payload = 3424),
         (128, 3424)
     );
     assert_eq!(
-        shape(|tree| tree.switches[3].queue_bytes = 100_000),
+        params(|tree| tree.switches[3].queue_bytes = 100_000),
         (4, 8928)
     );
 }

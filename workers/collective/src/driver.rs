@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use wiresum_netio::{IdleStrategy, Port, UdpPort, random_bytes};
 use wiresum_protocol::client::{
-    Batcher, CallId, CallQueue, Endpoint, Failure, Handshake, JoinRequest, Membership,
+    CallId, CallQueue, Endpoint, Failure, GsoDiscovery, Handshake, JoinRequest, Membership,
 };
 use wiresum_protocol::encoding::Call;
 use wiresum_protocol::{JobKey, Key, Nonce, Time};
@@ -124,10 +124,10 @@ impl<P: Port + 'static, H: Handshake + 'static> EventLoop<P, H> {
             mtu: port.mtu(),
             interface_mtu: port.interface_mtu(),
         };
-        let batcher = Batcher::new(nonce, key, limits.mtu);
+        let gso = GsoDiscovery::new(nonce, key, limits.mtu);
         let state = Arc::new(Mutex::new(State {
             port,
-            endpoint: Endpoint::new(batcher, Arc::clone(&heartbeat.leases)),
+            endpoint: Endpoint::new(gso, Arc::clone(&heartbeat.leases)),
             polled: Time::ZERO,
         }));
         let (origin, shared) = (heartbeat.origin, Arc::clone(&state));

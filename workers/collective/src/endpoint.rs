@@ -4,10 +4,10 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use wiresum_netio::{Port, PortUser, Route, UdpPort, random_bytes, read_key};
-use wiresum_protocol::client::{JoinRequest, Joiner, Membership};
+use wiresum_protocol::client::{JoinRequest, Membership, NativeHandshake};
 use wiresum_protocol::switchml::Negotiation;
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
-use wiresum_protocol::{Key, MAX_WINDOW, Nonce, Protocol, Rank, Shape};
+use wiresum_protocol::{JobParams, Key, MAX_WINDOW, Nonce, Protocol, Rank};
 
 use crate::driver::{Driver, EventLoop, PortLimits};
 use crate::{Config, Error, Group, switchml};
@@ -166,7 +166,7 @@ impl Endpoint {
         JoinRequest {
             name: config.job.clone(),
             rank: Rank(config.rank as u16),
-            offer: Shape {
+            offer: JobParams {
                 ranks: config.world_size as u16,
                 window: window as u16,
                 payload: payload as u16,
@@ -200,7 +200,9 @@ impl PortUser for Starter {
         let (heartbeats, key) = (self.heartbeat_port?, self.key);
         Ok(match self.is_switchml {
             true => Arc::new(EventLoop::<_, Negotiation>::start(port, heartbeats, key)?),
-            false => Arc::new(EventLoop::<_, Joiner>::start(port, heartbeats, key)?),
+            false => Arc::new(EventLoop::<_, NativeHandshake>::start(
+                port, heartbeats, key,
+            )?),
         })
     }
 }
@@ -209,7 +211,7 @@ fn log_payload_limit(job: &str, membership: &Membership) {
     let Some(limit) = membership.payload_limit else {
         return;
     };
-    let payload = membership.shape.payload;
+    let payload = membership.params.payload;
     let message = format!("job {job:?} has packets of {payload} bytes, as {limit}");
     match limit.is_fault() {
         true => tracing::warn!("{message}"),

@@ -1,7 +1,7 @@
 //! Trying a device, and sharing a host's GPUs among its ranks.
 
 use crate::collectives::World;
-use crate::{Device, Error, Exchange};
+use crate::{Device, Error};
 
 impl Device {
     /// Tries the device. It returns a caveat if the device works but the user should hear more.

@@ -14,7 +14,7 @@ use std::time::Duration;
 use wiresum_netio::dpdk::{self, KernelCopies, PortInfo, Ports, Sharing};
 use wiresum_netio::{Interface, Topology, local_addresses};
 use wiresum_protocol::Protocol;
-use wiresum_protocol::switch::{Limits, Peer, TICK, Tables};
+use wiresum_protocol::switch::{Aggregator, Limits, Peer, TICK};
 use wiresum_protocol::wire::roce;
 use wiresum_protocol::wire::vlan::Vlan;
 
@@ -58,7 +58,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
         sockets.push(hold_roce_port(address)?);
     }
 
-    let tables = Tables::speaking(config.protocol, limits(config.protocol, &links));
+    let aggregator = Aggregator::with_protocol(config.protocol, limits(config.protocol, &links));
     let mac = owned.first().map(|port| port.mac);
     let stack = DpdkStack {
         udp_port: address.port(),
@@ -92,17 +92,18 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             roce: roce.clone(),
         };
         let cpu = config.pin.then_some(cpu);
-        pollers.push(Poller::new(io, Some(tables.clone()), cpu));
+        pollers.push(Poller::new(io, Some(aggregator.clone()), cpu));
     }
     for link in &links {
         let (name, driver, mtu, threads) = (&link.name, &link.driver, link.mtu, pollers.len());
         tracing::info!("serving {name} ({driver}, MTU {mtu}) on {threads} threads");
     }
-    pollers.extend(socket.map(|socket| Poller::new(SlowPath(socket), Some(tables.clone()), None)));
+    pollers
+        .extend(socket.map(|socket| Poller::new(SlowPath(socket), Some(aggregator.clone()), None)));
     Ok(OpenEngine {
         address,
         mac,
-        dataplane: Box::new(tables),
+        dataplane: Box::new(aggregator),
         checks: FrameChecks {
             damaged,
             frames_only: false,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use etherparse::{Ethernet2Slice, IpNumber, Ipv4HeaderSlice, UdpHeaderSlice};
 use wiresum_netio::{FrameSender, SharedSender};
-use wiresum_protocol::Link;
+use wiresum_protocol::NextHop;
 use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::frame::{Flow, Vlan};
 
@@ -35,7 +35,7 @@ pub struct DpdkStack {
 pub struct ArpEntry {
     address: Ipv4Addr,
     asked: Instant,
-    found: Option<Link>,
+    found: Option<NextHop>,
 }
 
 impl DpdkStack {
@@ -44,7 +44,7 @@ impl DpdkStack {
     }
 
     /// Goes on asking while it is called, so that a peer which has changed its NIC is found again.
-    fn link_to(&self, address: Ipv4Addr, sender: &mut impl FrameSender) -> Option<Link> {
+    fn next_hop_to(&self, address: Ipv4Addr, sender: &mut impl FrameSender) -> Option<NextHop> {
         let mut entry = self.entry();
         let same = entry.as_ref().filter(|entry| entry.address == address);
         let found = same.and_then(|entry| entry.found);
@@ -70,7 +70,7 @@ impl DpdkStack {
             && vlan == self.vlan
             && let Some(entry) = self.entry().as_mut().filter(|it| it.address == address)
         {
-            entry.found = Some(Link {
+            entry.found = Some(NextHop {
                 port: us.port,
                 remote_mac,
                 local_mac: us.mac,
@@ -109,9 +109,9 @@ impl NetworkStack for DpdkStack {
             kernel.send_to(datagram, to.remote);
         }
         if !self.owned.is_empty()
-            && let Some(link) = self.link_to(*to.remote.ip(), sender)
+            && let Some(next_hop) = self.next_hop_to(*to.remote.ip(), sender)
         {
-            send_datagram(to, link, self.udp_port, [datagram, &[]], sender);
+            send_datagram(to, next_hop, self.udp_port, [datagram, &[]], sender);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustix::io::Errno;
 use wiresum_protocol::wire::PAYLOAD_UNIT;
-use wiresum_protocol::wire::batch::{MAX_BYTES, MAX_DATAGRAMS};
+use wiresum_protocol::wire::gso::{MAX_BYTES, MAX_DATAGRAMS};
 
 use crate::socket;
 

@@ -5,7 +5,7 @@
 //! receiver's kernel coalesces it again for a socket that asks (GRO). On a virtual link nothing
 //! segments it, so a peer that reads frames would take it for one datagram. Some paths lose or
 //! mangle it.
-//! Hence batches go only where [`wiresum_protocol::client::Batcher`] has seen them arrive.
+//! Hence batches go only where [`wiresum_protocol::client::GsoDiscovery`] has seen them arrive.
 
 mod batch;
 mod mmsg;

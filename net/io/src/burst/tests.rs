@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use wiresum_protocol::client::{BatchOutbox, Outbox, Socket};
-use wiresum_protocol::switch::{BatchReplies, Event, Peer, Replies};
+use wiresum_protocol::client::{GsoSocket, Outbox, Socket};
+use wiresum_protocol::switch::{Event, GsoReplies, Peer, Replies};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{JobKey, Rank, Seq};
 

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use wiresum_protocol::Time;
-use wiresum_protocol::client::{BatchOutbox, Outbox, Socket};
+use wiresum_protocol::client::{GsoSocket, Outbox, Socket};
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
@@ -170,7 +170,7 @@ impl Outbox for UdpPort {
     }
 }
 
-impl BatchOutbox for UdpPort {
+impl GsoSocket for UdpPort {
     fn send_alone(&mut self, datagram: &[u8]) {
         self.flush();
         self.send_one(datagram);
@@ -215,7 +215,7 @@ impl Socket for UdpPort {
         std::mem::take(&mut self.held)
     }
 
-    fn batches(&mut self) -> Option<&mut dyn BatchOutbox> {
+    fn batches(&mut self) -> Option<&mut dyn GsoSocket> {
         Some(self)
     }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
 use wiresum_protocol::MAX_RANKS;
-use wiresum_protocol::switch::{BatchReplies, Peer, Replies};
+use wiresum_protocol::switch::{GsoReplies, Peer, Replies};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
 
 use crate::burst::{BURST, Batch, MsgStorage, RecvBuffer};
@@ -224,12 +224,12 @@ impl Replies for UdpServer {
         }
     }
 
-    fn batches(&mut self) -> Option<&mut dyn BatchReplies> {
+    fn batches(&mut self) -> Option<&mut dyn GsoReplies> {
         self.offers_batches.then_some(self)
     }
 }
 
-impl BatchReplies for UdpServer {
+impl GsoReplies for UdpServer {
     fn send_batch(&mut self, to: Peer, bytes: &[u8], segment: usize) -> bool {
         self.flush();
         if self.refused.contains(&to.remote) {

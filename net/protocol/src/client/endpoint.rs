@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::format::{Handshake, WireFormat};
 use super::{
-    Batcher, CallQueue, Failure, Fallback, JoinRequest, Leases, Membership, Session, Socket,
+    CallQueue, Failure, GsoDiscovery, GsoFallback, JoinRequest, Leases, Membership, Session, Socket,
 };
 use crate::{JobKey, Nonce, Time};
 
@@ -19,7 +19,7 @@ const DRAIN_LIMIT: usize = 256;
 pub struct Endpoint<H: Handshake> {
     sessions: Vec<Session<H::Format>>,
     joins: Vec<Joining<H>>,
-    batcher: Batcher,
+    gso: GsoDiscovery,
     leases: Arc<Leases>,
 }
 
@@ -27,17 +27,17 @@ struct Joining<H> {
     nonce: Nonce,
     job: String,
     handshake: H,
-    /// Whether the batcher has been told what the path carries.
+    /// Whether GSO discovery has been told what the path carries.
     is_probed: bool,
     outcome: Option<Result<Membership, Failure>>,
 }
 
 impl<H: Handshake> Endpoint<H> {
-    pub fn new(batcher: Batcher, leases: Arc<Leases>) -> Endpoint<H> {
+    pub fn new(gso: GsoDiscovery, leases: Arc<Leases>) -> Endpoint<H> {
         Endpoint {
             sessions: Vec::new(),
             joins: Vec::new(),
-            batcher,
+            gso,
             leases,
         }
     }
@@ -85,7 +85,7 @@ impl<H: Handshake> Endpoint<H> {
     /// Drops the job's calls. Its lease stays until it has told the switch.
     pub fn leave(&mut self, now: Time, job: JobKey) {
         for session in self.sessions.extract_if(.., |it| it.job() == job) {
-            self.leases.leave(now, job, session.farewell());
+            self.leases.leave(now, job, session.leave_reason());
         }
     }
 
@@ -111,13 +111,13 @@ impl<H: Handshake> Endpoint<H> {
     }
 
     fn handle_control(&mut self, now: Time, datagram: &[u8]) {
-        self.batcher.handle(now, datagram);
+        self.gso.handle(now, datagram);
         for joining in &mut self.joins {
             joining.handshake.handle(now, datagram);
             if let Some(payload) = joining.handshake.batch_payload()
                 && !std::mem::replace(&mut joining.is_probed, true)
             {
-                self.batcher.start(payload);
+                self.gso.start(payload);
             }
         }
     }
@@ -136,15 +136,15 @@ impl<H: Handshake> Endpoint<H> {
 
     /// Sends what is due, and returns the directions in which batches have just been given up.
     #[inline]
-    pub fn poll(&mut self, now: Time, socket: &mut impl Socket) -> Vec<Fallback> {
+    pub fn poll(&mut self, now: Time, socket: &mut impl Socket) -> Vec<GsoFallback> {
         // A timeout or bad news counts only once all that has come is read.
         let has_news = self.leases.take_news();
         if has_news || self.deadline().is_some_and(|due| due <= now) {
             self.drain(now, socket);
         }
         // First, so that its verdicts come before a welcome, and apply to the packets below.
-        let fallbacks = match socket.batches().filter(|_| self.batcher.deadline() <= now) {
-            Some(batches) => self.batcher.poll(now, batches),
+        let fallbacks = match socket.batches().filter(|_| self.gso.deadline() <= now) {
+            Some(batches) => self.gso.poll(now, batches),
             None => Vec::new(),
         };
         for session in self.sessions.iter_mut().filter(|it| !it.calls.has_failed()) {
@@ -154,12 +154,13 @@ impl<H: Handshake> Endpoint<H> {
                 failure.into_iter().for_each(|it| session.note_failure(it));
             }
             session.poll(now, socket);
-            if let Some((losses, shape)) = session.take_losses() {
-                self.batcher.note_losses(losses, shape);
+            if let Some((losses, params)) = session.take_losses() {
+                self.gso.note_losses(losses, params);
             }
             // The others must not wait for a rank that has failed, even if its process lives on.
             if session.calls.has_failed() {
-                self.leases.leave(now, session.job(), session.farewell());
+                self.leases
+                    .leave(now, session.job(), session.leave_reason());
             }
         }
         for joining in &mut self.joins {

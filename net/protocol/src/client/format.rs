@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, Failure, JoinRequest, Membership, Outbox};
+use super::{Failure, JoinRequest, Membership, Outbox, Trigger};
 use crate::encoding::Call;
 use crate::{CallHash, Rank, Seq, Time};
 
@@ -105,7 +105,7 @@ impl Packet {
 pub enum Reply<'a, H> {
     Sum {
         seq: Seq,
-        cause: Cause,
+        trigger: Trigger,
         /// Whether our retransmission may have brought it about.
         may_answer_repeat: bool,
         header: H,

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::probe::{self, Prober};
+use super::mtud::{self, MtuDiscovery};
 use super::{Failure, Handshake, JoinRequest, Membership, Native, Outbox};
 use crate::wire::control::{Join, Message, Welcome};
 use crate::wire::data::Header;
-use crate::{MAX_RANKS, RankList, Shape, Time};
+use crate::{JobParams, MAX_RANKS, RankList, Time};
 
 /// Requests are repeated quickly at first, as a lost one delays every rank.
 const FIRST_REPEAT: Duration = Duration::from_millis(10);
@@ -20,7 +20,7 @@ const MIN_UNANSWERED: u32 = 8;
 const CONTEST_TIME: Duration = Duration::from_secs(2);
 
 /// The handshake of our own wire format.
-pub struct Joiner {
+pub struct NativeHandshake {
     request: JoinRequest,
     started: Time,
     next_send: Time,
@@ -29,20 +29,20 @@ pub struct Joiner {
     /// Joins sent since then.
     unanswered: u32,
     cookie: u64,
-    prober: Option<Prober>,
+    mtud: Option<MtuDiscovery>,
     /// The joins that were answered while it probed.
     probing_rounds: u32,
-    roll: u64,
+    epoch: u64,
     contested: bool,
     missing: RankList,
     outcome: Option<Result<Membership, Failure>>,
 }
 
-impl Handshake for Joiner {
+impl Handshake for NativeHandshake {
     type Format = Native;
 
-    fn new(now: Time, request: JoinRequest) -> Joiner {
-        Joiner {
+    fn new(now: Time, request: JoinRequest) -> NativeHandshake {
+        NativeHandshake {
             request,
             started: now,
             next_send: now,
@@ -50,9 +50,9 @@ impl Handshake for Joiner {
             heard: None,
             unanswered: 0,
             cookie: 0,
-            prober: None,
+            mtud: None,
             probing_rounds: 0,
-            roll: 0,
+            epoch: 0,
             contested: false,
             missing: RankList::default(),
             outcome: None,
@@ -78,8 +78,8 @@ impl Handshake for Joiner {
             self.outcome = Some(Err(self.diagnose(now)));
         }
         if self.outcome.is_none() && now >= self.next_send {
-            if let Some(prober) = &mut self.prober {
-                prober.poll(now, out);
+            if let Some(mtud) = &mut self.mtud {
+                mtud.poll(now, out);
             }
             out.send(&Message::Join(self.join()).to_bytes());
             self.unanswered += 1;
@@ -95,16 +95,16 @@ impl Handshake for Joiner {
 
     fn diagnose(&self, now: Time) -> Failure {
         let (waited, ranks) = (now - self.started, self.request.offer.ranks);
-        match (self.heard, &self.prober) {
+        match (self.heard, &self.mtud) {
             (None, _) => Failure::NoSwitch(waited),
             (Some(heard), _) if self.unanswered >= MIN_UNANSWERED => {
                 Failure::SwitchSilent(now - heard)
             }
             // A switch that came up at the last moment has had no chance to echo.
-            _ if !self.has_echo() && self.probing_rounds <= probe::PATIENCE => {
+            _ if !self.has_echo() && self.probing_rounds <= mtud::MAX_PROBE_ROUNDS => {
                 Failure::NoSwitch(waited)
             }
-            (_, Some(prober)) if !prober.has_echo() => prober.failure(),
+            (_, Some(mtud)) if !mtud.has_echo() => mtud.failure(),
             _ if self.missing.is_empty() => Failure::NeverStarted(waited),
             _ => Failure::NeverJoined {
                 missing: self.missing.clone(),
@@ -119,8 +119,8 @@ impl Handshake for Joiner {
     }
 }
 
-impl Joiner {
-    /// When [`Joiner::poll`] next has something to do.
+impl NativeHandshake {
+    /// When [`NativeHandshake::poll`] next has something to do.
     fn give_up_at(&self) -> Time {
         let extra = if self.contested {
             CONTEST_TIME
@@ -132,11 +132,11 @@ impl Joiner {
 
     /// The largest payload that the path carries, or 0 until that is known.
     fn payload(&self) -> u16 {
-        self.prober.as_ref().map_or(0, Prober::payload)
+        self.mtud.as_ref().map_or(0, MtuDiscovery::payload)
     }
 
     fn has_echo(&self) -> bool {
-        self.prober.as_ref().is_some_and(Prober::has_echo)
+        self.mtud.as_ref().is_some_and(MtuDiscovery::has_echo)
     }
 
     fn join(&self) -> Join {
@@ -152,9 +152,9 @@ impl Joiner {
         Join {
             nonce: *nonce,
             cookie: self.cookie,
-            roll: self.roll,
+            epoch: self.epoch,
             rank: *rank,
-            offer: Shape {
+            offer: JobParams {
                 payload: self.payload(),
                 ..*offer
             },
@@ -167,8 +167,8 @@ impl Joiner {
     }
 
     fn handle_echo(&mut self, now: Time, header: Header, payload: &[u8]) -> bool {
-        let prober = self.prober.as_mut().filter(|prober| prober.payload() == 0);
-        let ours = prober.is_some_and(|prober| prober.handle(now, header, payload));
+        let mtud = self.mtud.as_mut().filter(|mtud| mtud.payload() == 0);
+        let ours = mtud.is_some_and(|mtud| mtud.handle(now, header, payload));
         if ours && self.payload() != 0 {
             self.send_soon(now);
         }
@@ -187,40 +187,33 @@ impl Joiner {
                     self.cookie = cookie;
                     self.send_soon(now);
                 }
-                self.prober.get_or_insert(Prober::new(
+                self.mtud.get_or_insert(MtuDiscovery::new(
                     own,
                     self.request.offer.payload.min(max_payload),
                 ));
                 self.probing_rounds = self.probing_rounds.saturating_add(1);
             }
             // A delayed answer would name ranks that have joined since.
-            Message::Waiting { nonce, roll, .. } if nonce == own && self.is_past(roll) => {}
+            Message::Waiting { nonce, epoch, .. } if nonce == own && self.is_past(epoch) => {}
             Message::Waiting {
                 nonce,
-                roll,
+                epoch,
                 missing,
                 contested,
             } if nonce == own => {
-                // Only a full job's roll is urgent. A contest is settled by repeating.
-                if roll != self.roll && missing.is_empty() && !contested {
+                // Only a full job's epoch is urgent. A conflict is settled by repeating.
+                if epoch != self.epoch && missing.is_empty() && !contested {
                     self.send_soon(now);
                 }
-                self.roll = roll;
+                self.epoch = epoch;
                 self.contested |= contested;
                 if !contested {
                     self.missing = missing;
                 }
             }
             Message::Welcome(welcome) if welcome.nonce == own && self.accepts(&welcome) => {
-                let round_trip = self
-                    .prober
-                    .as_ref()
-                    .map_or(Duration::ZERO, Prober::round_trip);
-                self.outcome = Some(Ok(Membership::new(
-                    &welcome,
-                    self.request.timeout,
-                    round_trip,
-                )));
+                let rtt = self.mtud.as_ref().map_or(Duration::ZERO, MtuDiscovery::rtt);
+                self.outcome = Some(Ok(Membership::new(&welcome, self.request.timeout, rtt)));
             }
             Message::Refused { nonce, reason } if nonce == own => {
                 self.outcome = Some(Err(Failure::Refused(reason)))
@@ -230,9 +223,9 @@ impl Joiner {
         true
     }
 
-    /// A job's rolls count up, and are far from those of any other job.
-    fn is_past(&self, roll: u64) -> bool {
-        roll < self.roll && self.roll - roll <= u32::MAX.into()
+    /// A job's epochs count up, and are far from those of any other job.
+    fn is_past(&self, epoch: u64) -> bool {
+        epoch < self.epoch && self.epoch - epoch <= u32::MAX.into()
     }
 
     fn send_soon(&mut self, now: Time) {
@@ -241,9 +234,9 @@ impl Joiner {
     }
 
     fn accepts(&self, welcome: &Welcome) -> bool {
-        let (shape, offer) = (welcome.shape, self.request.offer);
-        let fits = shape.window <= offer.window && shape.payload <= offer.payload;
-        let ours = (welcome.rank, shape.ranks) == (self.request.rank, offer.ranks);
-        shape.is_valid() && fits && ours && welcome.place.index() < MAX_RANKS
+        let (params, offer) = (welcome.params, self.request.offer);
+        let fits = params.window <= offer.window && params.payload <= offer.payload;
+        let ours = (welcome.rank, params.ranks) == (self.request.rank, offer.ranks);
+        params.is_valid() && fits && ours && welcome.local_rank.index() < MAX_RANKS
     }
 }

@@ -1,4 +1,4 @@
-//! Heartbeats: they keep a rank's place, bring news of faults, and end with a goodbye.
+//! Heartbeats: they keep a rank in its job, bring news of faults, and end with a leave message.
 
 use std::time::Duration;
 
@@ -9,13 +9,13 @@ use crate::{JobKey, Rank, Seq, Time};
 /// The switch counts as silent only after this many heartbeats, so that a process that was
 /// suspended does not blame the switch when it wakes.
 const MIN_UNANSWERED: u32 = 5;
-/// A goodbye is repeated this often and this many times. If all are lost, the lease runs out.
+/// A leave message is repeated this often and this many times. If all are lost, the lease runs out.
 const LEAVE_REPEAT: Duration = Duration::from_millis(20);
 const LEAVE_TRIES: u32 = 10;
 
 /// What a rank tells the switch when it leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Farewell {
+pub struct LeaveReason {
     /// The rank holds every sum before this one.
     pub at: Seq,
     pub mismatch: bool,
@@ -29,10 +29,10 @@ pub struct Lease {
     next_send: Time,
     heard: Time,
     unanswered: u32,
-    roll: u64,
+    epoch: u64,
     fault: Option<Fault>,
     failure: Option<Failure>,
-    farewell: Option<Farewell>,
+    leave_reason: Option<LeaveReason>,
     closed: bool,
 }
 
@@ -46,10 +46,10 @@ impl Lease {
             next_send: now,
             heard: now,
             unanswered: 0,
-            roll: 0,
+            epoch: 0,
             fault: None,
             failure: None,
-            farewell: None,
+            leave_reason: None,
             closed: false,
         }
     }
@@ -79,12 +79,12 @@ impl Lease {
     }
 
     pub(super) fn is_leaving(&self) -> bool {
-        self.farewell.is_some()
+        self.leave_reason.is_some()
     }
 
-    pub fn leave(&mut self, now: Time, farewell: Farewell) {
-        if self.farewell.is_none() {
-            self.farewell = Some(farewell);
+    pub fn leave(&mut self, now: Time, leave_reason: LeaveReason) {
+        if self.leave_reason.is_none() {
+            self.leave_reason = Some(leave_reason);
             self.unanswered = 0;
             self.next_send = now;
         }
@@ -95,9 +95,9 @@ impl Lease {
             return;
         }
         let (job, rank, silence) = (self.job, self.rank, now.saturating_sub(self.heard));
-        let (message, interval) = match self.farewell {
+        let (message, interval) = match self.leave_reason {
             Some(_) if self.unanswered >= LEAVE_TRIES => return self.closed = true,
-            Some(Farewell { at, mismatch }) => (
+            Some(LeaveReason { at, mismatch }) => (
                 Message::Leave {
                     job,
                     rank,
@@ -113,7 +113,7 @@ impl Lease {
                 Message::Heartbeat {
                     job,
                     rank,
-                    roll: self.roll,
+                    epoch: self.epoch,
                 },
                 self.interval,
             ),
@@ -131,12 +131,14 @@ impl Lease {
 
     pub(crate) fn handle_message(&mut self, now: Time, message: &Message) {
         match *message {
-            Message::Pulse { job, roll, fault } if job == self.job && self.farewell.is_none() => {
+            Message::HeartbeatAck { job, epoch, fault }
+                if job == self.job && self.leave_reason.is_none() =>
+            {
                 self.heard = now;
                 self.unanswered = 0;
                 self.fault = self.fault.or(fault);
-                if roll > self.roll {
-                    self.roll = roll;
+                if epoch > self.epoch {
+                    self.epoch = epoch;
                     self.next_send = now;
                 }
             }
@@ -147,7 +149,7 @@ impl Lease {
 
     fn close(&mut self, failure: Failure) {
         self.closed = true;
-        if self.farewell.is_none() {
+        if self.leave_reason.is_none() {
             self.failure.get_or_insert(failure);
         }
     }

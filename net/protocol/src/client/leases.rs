@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use super::{Failure, Farewell, Lease, Membership, Outbox};
+use super::{Failure, Lease, LeaveReason, Membership, Outbox};
 use crate::wire::control::Fault;
 use crate::{JobKey, Time};
 
@@ -63,9 +63,9 @@ impl Leases {
         self.waker.wake_by_ref();
     }
 
-    pub(super) fn leave(&self, now: Time, job: JobKey, farewell: Farewell) {
+    pub(super) fn leave(&self, now: Time, job: JobKey, reason: LeaveReason) {
         if let Some(lease) = self.lock().iter_mut().find(|it| it.job() == job) {
-            lease.leave(now, farewell);
+            lease.leave(now, reason);
         }
         self.waker.wake_by_ref();
     }

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use crate::wire::control::Welcome;
 use crate::wire::limit::PayloadLimit;
-use crate::{JobKey, Key, Nonce, Rank, Shape, Token};
+use crate::{JobKey, JobParams, Key, Nonce, Rank, Token};
 
 #[derive(Clone, Debug)]
 pub struct JoinRequest {
     pub name: String,
     pub rank: Rank,
     /// The world size, and the largest window and payload that this rank can take.
-    pub offer: Shape,
+    pub offer: JobParams,
     /// Of the interface towards the switch.
     pub mtu: u16,
     pub timeout: Duration,
@@ -19,51 +19,51 @@ pub struct JoinRequest {
     pub key: Option<Key>,
 }
 
-/// A rank's place in a running job.
+/// A rank's part in a running job.
 #[derive(Clone, Debug)]
 pub struct Membership {
     pub job: JobKey,
     pub rank: Rank,
     /// What data packets call this rank. It differs from `rank` only among stacked switches.
-    pub place: Rank,
-    pub shape: Shape,
+    pub local_rank: Rank,
+    pub params: JobParams,
     pub payload_limit: Option<PayloadLimit>,
     pub engine: String,
     pub timeout: Duration,
     pub heartbeat: Duration,
-    pub round_trip: Duration,
+    pub rtt: Duration,
 }
 
 impl Membership {
-    pub(crate) fn new(welcome: &Welcome, timeout: Duration, round_trip: Duration) -> Membership {
+    pub(crate) fn new(welcome: &Welcome, timeout: Duration, rtt: Duration) -> Membership {
         Membership {
             job: welcome.job,
             rank: welcome.rank,
-            place: welcome.place,
-            shape: welcome.shape,
+            local_rank: welcome.local_rank,
+            params: welcome.params,
             payload_limit: welcome.payload_limit,
             engine: welcome.engine.clone(),
             timeout,
             heartbeat: Duration::from_millis(welcome.heartbeat_ms.max(1).into()),
-            round_trip,
+            rtt,
         }
     }
 
     /// All that was asked for, where no switch sends a welcome. The nonce becomes the token.
-    pub fn without_lease(request: &JoinRequest, round_trip: Duration) -> Membership {
+    pub fn without_lease(request: &JoinRequest, rtt: Duration) -> Membership {
         Membership {
             job: JobKey {
                 token: Token(request.nonce.0),
                 ..JobKey::default()
             },
             rank: request.rank,
-            place: request.rank,
-            shape: request.offer,
+            local_rank: request.rank,
+            params: request.offer,
             payload_limit: None,
             engine: String::new(),
             timeout: request.timeout,
             heartbeat: Duration::MAX,
-            round_trip,
+            rtt,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::format::{Packet, Reply, Segmentation, Stall, Verdict, WireFormat};
-use super::{CallId, Cause, Failure, Membership, Outbox};
+use super::{CallId, Failure, Membership, Outbox, Trigger};
 use crate::encoding::Call;
 use crate::wire::PAYLOAD_UNIT;
 use crate::wire::data::{HEADER_LEN, Header, Kind};
@@ -26,8 +26,8 @@ impl WireFormat for Native {
     fn new(membership: &Membership) -> Native {
         Native {
             job: membership.job,
-            local_rank: membership.place,
-            payload: membership.shape.payload.into(),
+            local_rank: membership.local_rank,
+            payload: membership.params.payload.into(),
         }
     }
 
@@ -59,18 +59,18 @@ impl WireFormat for Native {
     #[inline]
     fn parse<'a>(&self, _: Seq, datagram: &'a [u8]) -> Option<Reply<'a, Header>> {
         let (header, payload) = Header::parse(datagram).filter(|it| it.0.job == self.job)?;
-        let cause = match header.kind {
-            Kind::Sum if header.rank == self.local_rank => Cause::OurPacket,
-            Kind::Sum => Cause::OtherRank,
-            Kind::SumAgain => Cause::OurRepeat,
+        let trigger = match header.kind {
+            Kind::Sum if header.rank == self.local_rank => Trigger::OurPacket,
+            Kind::Sum => Trigger::OtherRank,
+            Kind::SumAgain => Trigger::OurRepeat,
             Kind::Missing => return Some(Reply::Missing),
             Kind::Mismatch => return Some(Reply::Mismatch(header.seq)),
             Kind::Contribution | Kind::Probe | Kind::Echo => return None,
         };
         Some(Reply::Sum {
             seq: header.seq,
-            cause,
-            may_answer_repeat: cause == Cause::OurRepeat,
+            trigger,
+            may_answer_repeat: trigger == Trigger::OurRepeat,
             header,
             payload,
         })

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use super::format::{Reply, Stall, Verdict, WireFormat};
 use super::window::{Transmission, Window};
-use super::{CallQueue, Failure, Farewell, Membership, Outbox};
+use super::{CallQueue, Failure, LeaveReason, Membership, Outbox};
 use crate::wire::control::Fault;
 use crate::wire::swap_words;
-use crate::{JobKey, Shape, Time};
+use crate::{JobKey, JobParams, Time};
 
 pub struct Session<F> {
     pub calls: CallQueue,
     format: F,
     job: JobKey,
-    shape: Shape,
+    params: JobParams,
     timeout: Duration,
     window: Window,
     /// Sums that came before an earlier one, by their index in the window.
@@ -27,16 +27,16 @@ impl<F: WireFormat> Session<F> {
     }
 
     pub(crate) fn with_format(format: F, membership: &Membership) -> Session<F> {
-        let shape = membership.shape;
+        let params = membership.params;
         Session {
-            calls: CallQueue::new(membership.rank, shape.ranks),
+            calls: CallQueue::new(membership.rank, params.ranks),
             format,
             job: membership.job,
-            shape,
+            params,
             timeout: membership.timeout,
-            window: Window::new(shape.window, membership.round_trip),
-            reordered: (0..shape.window.next_power_of_two())
-                .map(|_| Vec::with_capacity(shape.payload.into()))
+            window: Window::new(params.window, membership.rtt),
+            reordered: (0..params.window.next_power_of_two())
+                .map(|_| Vec::with_capacity(params.payload.into()))
                 .collect(),
             fault: None,
         }
@@ -47,16 +47,16 @@ impl<F: WireFormat> Session<F> {
     }
 
     /// How many of this rank's packets, or of their sums, were lost since the last call, and the
-    /// job's shape with as much of the window as has been used. Waiting for another rank counts
+    /// job's parameters with as much of the window as has been used. Waiting for another rank counts
     /// as no loss, and a stall of several packets as any number.
     #[inline]
-    pub(super) fn take_losses(&mut self) -> Option<(u32, Shape)> {
+    pub(super) fn take_losses(&mut self) -> Option<(u32, JobParams)> {
         let (losses, window) = (self.window.take_losses(), self.window.most_open());
         (losses > 0).then_some((
             losses,
-            Shape {
+            JobParams {
                 window,
-                ..self.shape
+                ..self.params
             },
         ))
     }
@@ -103,14 +103,14 @@ impl<F: WireFormat> Session<F> {
 
     #[inline]
     fn handle_reply(&mut self, now: Time, reply: Reply<F::Header>) {
-        let (seq, cause, header, payload) = match reply {
+        let (seq, trigger, header, payload) = match reply {
             Reply::Sum {
                 seq,
-                cause,
+                trigger,
                 header,
                 payload,
                 ..
-            } if self.window.awaits(seq) => (seq, cause, header, payload),
+            } if self.window.awaits(seq) => (seq, trigger, header, payload),
             Reply::Sum {
                 seq,
                 may_answer_repeat: true,
@@ -122,7 +122,7 @@ impl<F: WireFormat> Session<F> {
         };
         let packet = self.calls.call_of(seq).map(|active| active.packet(seq));
         match packet.map(|packet| self.format.verify(&packet, &header, payload)) {
-            Some(Verdict::Accept) => self.window.note_sum(now, seq, cause),
+            Some(Verdict::Accept) => self.window.note_sum(now, seq, trigger),
             Some(Verdict::Mismatch) => return self.note_fault(Fault::Mismatch { at: seq }),
             Some(Verdict::Ignore) | None => return,
         }
@@ -157,15 +157,15 @@ impl<F: WireFormat> Session<F> {
         self.calls.failure.get_or_insert(failure);
     }
 
-    pub(super) fn farewell(&self) -> Farewell {
-        Farewell {
+    pub(super) fn leave_reason(&self) -> LeaveReason {
+        LeaveReason {
             at: self.window.base(),
             mismatch: matches!(self.calls.failure, Some(Failure::Mismatch { .. })),
         }
     }
 
     fn diagnose(&self, now: Time) -> Option<Failure> {
-        let (oldest, base, ranks) = (self.calls.oldest()?, self.window.base(), self.shape.ranks);
+        let (oldest, base, ranks) = (self.calls.oldest()?, self.window.base(), self.params.ranks);
         match self.fault.filter(|fault| fault.starts_at() <= base) {
             Some(Fault::Silent { rank, for_ms }) => Some(Failure::RankSilent {
                 rank,

@@ -25,13 +25,13 @@ pub trait Socket: Outbox {
     }
 
     /// Present if it can send batches. While it does, datagrams wait for [`Socket::flush`].
-    fn batches(&mut self) -> Option<&mut dyn BatchOutbox> {
+    fn batches(&mut self) -> Option<&mut dyn GsoSocket> {
         None
     }
 }
 
 /// A socket that can send batches.
-pub trait BatchOutbox {
+pub trait GsoSocket {
     /// Sends one datagram, outside any batch.
     fn send_alone(&mut self, datagram: &[u8]);
 

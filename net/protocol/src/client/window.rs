@@ -1,9 +1,9 @@
-//! Which packet a rank may send next, and which it must send again.
+//! The sliding window: which packet a rank may send next, and which it must send again.
 
 use std::time::Duration;
 
-use super::cap::Cap;
-use super::timer::{Timer, between};
+use super::congestion::CongestionWindow;
+use super::rtt::{RetransmitTimer, between};
 use crate::{Seq, Time};
 
 /// A packet counts as lost once the sum of one sent this many packets later has come.
@@ -15,7 +15,7 @@ const STALL: u32 = 4;
 
 /// What a sum says about how it came to be sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum Trigger {
     /// Another rank's packet finished it.
     OtherRank,
     /// Our packet finished it, so its delay is a true round trip.
@@ -28,9 +28,9 @@ pub enum Cause {
 struct InFlight {
     /// When it was last sent.
     sent_at: Time,
-    /// Its first and latest places in the order of all our transmissions.
-    first_turn: u64,
-    last_turn: u64,
+    /// The numbers of its first and latest transmissions, among all of ours.
+    first_tx: u64,
+    last_tx: u64,
     answered: bool,
 }
 
@@ -45,19 +45,19 @@ pub(crate) struct Window {
     open: u64,
     most_open: u64,
     size: u64,
-    cap: Cap,
+    cwnd: CongestionWindow,
     packets: Vec<InFlight>,
-    turn: u64,
-    /// The latest turn that is known to have been answered.
-    answered_turn: u64,
+    tx: u64,
+    /// The latest transmission that is known to have been answered.
+    largest_acked_tx: u64,
     /// Every rank has sent the packets before this, or a timeout makes that likely. Later ones
     /// may be waiting for a rank that is behind, whatever became of our repeats.
     overdue: Seq,
     /// Whether there may be a lost packet to find.
     searching: bool,
-    timer: Timer,
-    /// The turn of the timer's latest repeat.
-    timed_turn: u64,
+    timer: RetransmitTimer,
+    /// The number of the timer's latest repeat.
+    timeout_tx: u64,
     /// Whether the latest sum came after a timeout.
     stalled: bool,
     /// Timeouts since the switch last answered anything, and when the first of them was.
@@ -73,7 +73,7 @@ pub(crate) enum Transmission {
 }
 
 impl Window {
-    pub fn new(size: u16, round_trip: Duration) -> Window {
+    pub fn new(size: u16, rtt: Duration) -> Window {
         Window {
             base: Seq(0),
             next: Seq(0),
@@ -81,14 +81,14 @@ impl Window {
             open: 0,
             most_open: 0,
             size: size.into(),
-            cap: Cap::new(size, round_trip),
+            cwnd: CongestionWindow::new(size, rtt),
             packets: vec![InFlight::default(); size.next_power_of_two().into()],
-            turn: 0,
-            answered_turn: 0,
+            tx: 0,
+            largest_acked_tx: 0,
             overdue: Seq(0),
             searching: false,
-            timer: Timer::new(round_trip),
-            timed_turn: 0,
+            timer: RetransmitTimer::new(rtt),
+            timeout_tx: 0,
             stalled: false,
             unanswered: None,
             last_repeat: None,
@@ -132,9 +132,9 @@ impl Window {
     #[inline]
     pub fn transmit(&mut self, now: Time, end: Seq) -> Option<Transmission> {
         if let Some(seq) = self.find_lost().or_else(|| self.timed_out(now)) {
-            self.turn += 1;
+            self.tx += 1;
             let index = self.index(seq);
-            self.packets[index].last_turn = self.turn;
+            self.packets[index].last_tx = self.tx;
             self.packets[index].sent_at = now;
             return Some(Transmission::Again(seq));
         }
@@ -145,12 +145,12 @@ impl Window {
         if seq == self.base {
             self.timer.restart(now);
         }
-        self.turn += 1;
+        self.tx += 1;
         let index = self.index(seq);
         self.packets[index] = InFlight {
             sent_at: now,
-            first_turn: self.turn,
-            last_turn: self.turn,
+            first_tx: self.tx,
+            last_tx: self.tx,
             answered: false,
         };
         self.next = seq + 1;
@@ -161,29 +161,29 @@ impl Window {
 
     /// Gives room to some of the packets before `end`, if it can.
     ///
-    /// Ranks with different caps cannot block each other for good: the one that has sent least
+    /// Ranks with different congestion windows cannot block each other for good: the one that has sent least
     /// waits for nobody, so it gets all its sums, and with none open there is always room.
     #[inline]
     fn admit(&mut self, end: Seq) -> bool {
         let (wanted, span) = (end.0 - self.next.0, self.next.0 - self.base.0);
-        // The gate that the slot rule rests on: `seq` goes only after the sum of `seq − W`.
-        let gate = self.size - span;
-        let room = gate.min(self.cap.packets().saturating_sub(self.open));
+        // The slot rule rests on this: `seq` goes only after the sum of `seq − W`.
+        let free = self.size - span;
+        let room = free.min(self.cwnd.packets().saturating_sub(self.open));
         if room < wanted {
-            self.cap.note_full();
+            self.cwnd.note_full();
             // Behind a gap, every packet helps to show whether the repeat was lost too.
-            if room < self.cap.packets() / BATCHES && self.open == span {
+            if room < self.cwnd.packets() / BATCHES && self.open == span {
                 return false;
             }
         }
         self.admitted = self.next + room.min(wanted);
         if span == 0 && room > 0 {
-            self.cap.note_burst(Seq(self.admitted.0 - 1));
+            self.cwnd.note_burst(Seq(self.admitted.0 - 1));
         }
         room > 0
     }
 
-    /// The oldest packet that counts as lost, unless half the cap is being repeated before it:
+    /// The oldest packet that counts as lost, unless half the congestion window is being repeated before it:
     /// a queue that dropped a burst would drop its copy too.
     #[inline]
     fn find_lost(&mut self) -> Option<Seq> {
@@ -194,13 +194,13 @@ impl Window {
             .map(|seq| (Seq(seq), &self.packets[self.index(Seq(seq))]))
             .filter(|(_, packet)| !packet.answered);
         let lost = open
-            .take(self.cap.packets().div_ceil(2) as usize)
-            .find(|(_, packet)| packet.last_turn + REORDERING <= self.answered_turn)
+            .take(self.cwnd.packets().div_ceil(2) as usize)
+            .find(|(_, packet)| packet.last_tx + REORDERING <= self.largest_acked_tx)
             .map(|(seq, _)| seq);
         self.searching = lost.is_some();
         if let Some(seq) = lost {
             self.timer.note_loss();
-            self.cap.note_gap(seq, self.next);
+            self.cwnd.note_gap(seq, self.next);
         }
         lost
     }
@@ -217,8 +217,8 @@ impl Window {
             self.losses = u32::MAX;
         }
         // So that an answer to this packet condemns all that were sent before it.
-        self.turn += REORDERING;
-        self.timed_turn = self.turn + 1;
+        self.tx += REORDERING;
+        self.timeout_tx = self.tx + 1;
         Some(self.base)
     }
 
@@ -231,30 +231,30 @@ impl Window {
     /// repeated and no first sum measures the round trip: only these can correct it.
     pub fn note_needless_repeat(&mut self, now: Time, seq: Seq) {
         if let Some((_, sent_at)) = self.last_repeat.filter(|&(repeated, _)| repeated == seq) {
-            self.timer.measure(between(sent_at, now));
+            self.timer.rtt.update(between(sent_at, now));
         }
     }
 
     /// Takes the sum of a packet for which [`Window::awaits`] holds.
     #[inline]
-    pub fn note_sum(&mut self, now: Time, seq: Seq, cause: Cause) {
+    pub fn note_sum(&mut self, now: Time, seq: Seq, trigger: Trigger) {
         self.note_reply();
         let index = self.index(seq);
         let packet = &mut self.packets[index];
         packet.answered = true;
         self.open -= 1;
-        let repeated = packet.last_turn != packet.first_turn;
-        let repaired = repeated && cause != Cause::OtherRank;
+        let repeated = packet.last_tx != packet.first_tx;
+        let repaired = repeated && trigger != Trigger::OtherRank;
         if seq != self.base {
-            self.cap.note_disorder();
+            self.cwnd.note_disorder();
         }
         if repeated {
             self.last_repeat = Some((seq, packet.sent_at));
         } else {
             let delay = between(packet.sent_at, now);
-            self.cap.note_delay(seq, delay, self.next);
-            if cause == Cause::OurPacket {
-                self.timer.measure(delay);
+            self.cwnd.note_delay(seq, delay, self.next);
+            if trigger == Trigger::OurPacket {
+                self.timer.rtt.update(delay);
             }
         }
         match repaired {
@@ -262,21 +262,21 @@ impl Window {
             false => self.timer.note_sum(),
         }
         // After one timeout the sum may be the first copy's, with all the others right behind it.
-        let timed = packet.last_turn == self.timed_turn;
-        let doubtful = timed && cause == Cause::OurPacket && !self.stalled;
+        let timed = packet.last_tx == self.timeout_tx;
+        let doubtful = timed && trigger == Trigger::OurPacket && !self.stalled;
         self.stalled = timed;
         self.overdue = self.overdue.max(seq);
-        let turn = if repaired && !doubtful {
+        let tx = if repaired && !doubtful {
             if timed {
                 self.overdue = self.next;
             }
             self.losses = self.losses.saturating_add(1);
-            self.cap.note_loss(seq, self.next);
-            packet.last_turn
+            self.cwnd.note_loss(seq, self.next);
+            packet.last_tx
         } else {
-            packet.first_turn
+            packet.first_tx
         };
-        self.answered_turn = self.answered_turn.max(turn);
+        self.largest_acked_tx = self.largest_acked_tx.max(tx);
         self.searching |= repeated || seq != self.base;
     }
 

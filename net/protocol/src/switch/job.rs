@@ -1,23 +1,23 @@
 //! One job's members, from the first join until the last lease ends.
 //!
-//! Liveness is proved by roll call. The switch picks a new number, every reply carries it, and a
+//! Liveness is proved by membership epochs. The switch picks a new epoch, every reply carries it, and a
 //! member that echoes it was alive after it was picked. A delayed packet cannot fake that.
 
 use std::ops::Range;
 use std::time::Duration;
 
+use super::context::Context;
 use super::member::Member;
-use super::origin::{Origin, Tree};
-use super::turn::Turn;
-use super::{JobSpec, Notice, Progress};
+use super::tree::{Origin, Tree};
+use super::{JobProgress, JobSpec, Notice};
 use crate::wire::control::{Fault, Join, Message, Welcome};
 use crate::wire::limit::PayloadLimit;
 use crate::wire::status::{JobStatus, MemberStatus};
-use crate::{JobKey, Rank, RankList, Shape, Time};
+use crate::{JobKey, JobParams, Rank, RankList, Time};
 
 /// A member speaks at least this often, while it joins and afterwards.
 const HEARTBEAT: Duration = Duration::from_millis(100);
-/// A member that is silent for this long loses its place to a process that wants it.
+/// A member that is silent for this long loses its rank to a process that wants it.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Job {
@@ -26,41 +26,41 @@ pub(super) struct Job {
     pub fault: Option<Fault>,
     created: Time,
     /// Set once every rank has joined.
-    running: Option<(Shape, Tree)>,
+    running: Option<(JobParams, Tree)>,
     payload_limit: Option<PayloadLimit>,
     members: Vec<Option<Member>>,
     ever_seen: Vec<bool>,
-    first_roll: u64,
-    roll: u64,
-    /// The roll that began when the newest member came.
-    muster: u64,
-    census: Census,
+    first_epoch: u64,
+    epoch: u64,
+    /// The epoch that began when the newest member came.
+    admission_epoch: u64,
+    counts: MemberCounts,
     /// The shortest timeout that a member asked for.
     timeout: Duration,
 }
 
 /// What every repeated join asks, kept so that it need not go through thousands of members.
 #[derive(Default)]
-struct Census {
+struct MemberCounts {
     present: usize,
-    /// The members that have answered a roll since the newest came.
-    mustered: usize,
+    /// The members that have echoed an epoch since the newest came.
+    confirmed: usize,
     missing: RankList,
 }
 
 /// The outcome of a join that conflicts with the job's members.
-pub(super) enum Contest {
-    /// Ask again, with this roll.
+pub(super) enum Conflict {
+    /// Ask again, with this epoch.
     Open(u64),
     /// The members live.
     Lost(String),
-    /// They are dead. If the job was still forming, they have lost their places.
+    /// They are dead. If the job was still forming, they have lost their ranks.
     Won(Fault),
 }
 
 impl Job {
-    /// Rolls start at `first_roll`, which must be far from those of any other job.
-    pub fn new(now: Time, join: &Join, key: JobKey, first_roll: u64) -> Job {
+    /// Epochs start at `first_epoch`, which must be far from those of any other job.
+    pub fn new(now: Time, join: &Join, key: JobKey, first_epoch: u64) -> Job {
         Job {
             name: join.name.clone(),
             key,
@@ -70,10 +70,10 @@ impl Job {
             payload_limit: None,
             members: (0..join.offer.ranks).map(|_| None).collect(),
             ever_seen: vec![false; join.offer.ranks.into()],
-            first_roll,
-            roll: first_roll,
-            muster: first_roll,
-            census: Census::default(),
+            first_epoch,
+            epoch: first_epoch,
+            admission_epoch: first_epoch,
+            counts: MemberCounts::default(),
             timeout: Duration::MAX,
         }
     }
@@ -95,20 +95,20 @@ impl Job {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.census.present == 0
+        self.counts.present == 0
     }
 
     pub fn is_full(&self) -> bool {
-        self.census.present == self.members.len()
+        self.counts.present == self.members.len()
     }
 
     pub fn is_running(&self) -> bool {
         self.running.is_some()
     }
 
-    /// Whether it can start: every rank has answered a roll since the last one came.
+    /// Whether it can start: every rank has echoed an epoch since the last one came.
     pub fn is_ready(&self) -> bool {
-        !self.is_running() && self.census.mustered == self.members.len()
+        !self.is_running() && self.counts.confirmed == self.members.len()
     }
 
     pub fn has_member(&self, join: &Join) -> bool {
@@ -127,11 +127,11 @@ impl Job {
             .ranks()
             .filter(|rank| !self.ever_seen[rank.index()])
             .collect();
-        self.census = Census {
+        self.counts = MemberCounts {
             present: self.members().count(),
-            mustered: self
+            confirmed: self
                 .members()
-                .filter(|(_, member)| member.echo >= self.muster)
+                .filter(|(_, member)| member.echo >= self.admission_epoch)
                 .count(),
             missing: if never_seen.is_empty() {
                 self.absent()
@@ -142,17 +142,18 @@ impl Job {
     }
 
     /// Notes a sign of life, if `rank` is a member.
-    pub fn hear(&mut self, now: Time, rank: Rank, echo: u64) {
+    pub fn note_alive(&mut self, now: Time, rank: Rank, echo: u64) {
         if let Some(Some(member)) = self.members.get_mut(rank.index()) {
-            let was_mustered = member.echo >= self.muster;
-            member.hear(now, Some(echo).filter(|&echo| echo <= self.roll));
-            self.census.mustered += usize::from(!was_mustered && member.echo >= self.muster);
+            let was_confirmed = member.echo >= self.admission_epoch;
+            member.note_alive(now, Some(echo).filter(|&echo| echo <= self.epoch));
+            self.counts.confirmed +=
+                usize::from(!was_confirmed && member.echo >= self.admission_epoch);
         }
     }
 
     /// Takes a member's way from its latest join. A leaf that has restarted signs anew, and drops
     /// replies with its old signature.
-    pub fn retrace(&mut self, rank: Rank, origin: &Origin) {
+    pub fn update_origin(&mut self, rank: Rank, origin: &Origin) {
         if let Some(Some(member)) = self.members.get_mut(rank.index())
             && member.origin.chain() == origin.chain()
         {
@@ -161,7 +162,7 @@ impl Job {
     }
 
     /// Decides between `join` and the members in its way. `None` if there are none.
-    pub fn contest(&mut self, now: Time, join: &Join) -> Option<Contest> {
+    pub fn resolve_conflict(&mut self, now: Time, join: &Join) -> Option<Conflict> {
         // A running job lives only if all its ranks do. Its survivors must not block a new start.
         let whole = self.is_running();
         let same_size = join.offer.ranks == self.world_size();
@@ -170,46 +171,46 @@ impl Job {
             false => 0..self.members.len(),
         };
         let holders = || self.members_in(rivals.clone());
-        let (suspect, doubt) = holders()
-            .map(|(rank, member)| (rank, member.doubted_for(now)))
-            .max_by_key(|&(_, doubt)| doubt)?;
-        // The join may itself be a delayed packet of a dead process, so it too must answer a roll.
-        if !(self.first_roll..=self.roll).contains(&join.roll) {
-            self.roll += 1;
-            return Some(self.challenge(now, rivals, self.roll));
+        let (suspect, suspicion) = holders()
+            .map(|(rank, member)| (rank, member.suspected_for(now)))
+            .max_by_key(|&(_, suspicion)| suspicion)?;
+        // The join may itself be a delayed packet of a dead process, so it too must echo an epoch.
+        if !(self.first_epoch..=self.epoch).contains(&join.epoch) {
+            self.epoch += 1;
+            return Some(self.challenge(now, rivals, self.epoch));
         }
-        let live = || holders().filter(|(_, member)| member.echo >= join.roll);
+        let live = || holders().filter(|(_, member)| member.echo >= join.epoch);
         if let Some((rank, holder)) = live().find(|(rank, _)| !same_size || *rank == join.rank)
-            && (!whole || live().count() == self.census.present)
+            && (!whole || live().count() == self.counts.present)
         {
-            return Some(Contest::Lost(self.refusal(join, rank, holder)));
+            return Some(Conflict::Lost(self.refusal(join, rank, holder)));
         }
-        // A member that never answered a roll may be no more than such a packet.
+        // A member that never echoed an epoch may be no more than such a packet.
         let undecided = match whole {
-            true => doubt < GRACE,
+            true => suspicion < GRACE,
             false => {
-                holders().any(|(_, member)| member.echo != 0 && member.doubted_for(now) < GRACE)
+                holders().any(|(_, member)| member.echo != 0 && member.suspected_for(now) < GRACE)
             }
         };
         if undecided {
-            return Some(self.challenge(now, rivals, join.roll));
+            return Some(self.challenge(now, rivals, join.epoch));
         }
         if !whole {
             self.members[rivals].fill_with(|| None);
             self.recount();
         }
-        Some(Contest::Won(Fault::Silent {
+        Some(Conflict::Won(Fault::Silent {
             rank: suspect,
-            for_ms: doubt.as_millis() as u64,
+            for_ms: suspicion.as_millis() as u64,
         }))
     }
 
-    fn challenge(&mut self, now: Time, rivals: Range<usize>, roll: u64) -> Contest {
+    fn challenge(&mut self, now: Time, rivals: Range<usize>, epoch: u64) -> Conflict {
         self.members[rivals]
             .iter_mut()
             .flatten()
-            .for_each(|member| member.challenge(now, roll));
-        Contest::Open(roll)
+            .for_each(|member| member.challenge(now, epoch));
+        Conflict::Open(epoch)
     }
 
     fn refusal(&self, join: &Join, rank: Rank, holder: &Member) -> String {
@@ -226,95 +227,95 @@ impl Job {
         }
     }
 
-    /// Takes `join` in, and starts a roll call so that the job never starts with a dead member.
-    /// The `winner` of a contest has answered a roll already.
+    /// Takes `join` in, and starts a new epoch so that the job never starts with a dead member.
+    /// The `winner` of a conflict has echoed an epoch already.
     pub fn admit(&mut self, now: Time, origin: Origin, join: &Join, winner: bool) {
-        self.roll += 1;
-        self.muster = self.roll;
-        let first_roll = if winner { join.roll } else { self.roll };
-        self.members[join.rank.index()] = Some(Member::new(now, origin, join, first_roll));
+        self.epoch += 1;
+        self.admission_epoch = self.epoch;
+        let first_epoch = if winner { join.epoch } else { self.epoch };
+        self.members[join.rank.index()] = Some(Member::new(now, origin, join, first_epoch));
         self.ever_seen[join.rank.index()] = true;
         self.recount();
     }
 
     /// Installs a job that [`is_ready`](Job::is_ready). The error is for its ranks' users.
-    pub fn start(&mut self, turn: &mut Turn) -> Result<(), String> {
+    pub fn start(&mut self, cx: &mut Context) -> Result<(), String> {
         let members = || self.members().map(|(_, member)| member);
-        let tree = Tree::new(members().map(|member| &member.origin), turn.plane.limits())?;
+        let tree = Tree::new(members().map(|member| &member.origin), cx.plane.limits())?;
         let offers = Vec::from_iter(members().map(|member| member.offer));
-        let (shape, payload_limit) = tree.fit(&offers);
-        if !shape.is_valid() {
+        let (params, payload_limit) = tree.negotiate(&offers);
+        if !params.is_valid() {
             return Err(format!(
                 "a leaf cannot carry packets of {} bytes",
-                shape.payload
+                params.payload
             ));
         }
-        turn.plane
-            .install(&JobSpec::new(self.key, shape, tree.children.clone(), None))?;
+        cx.plane
+            .install(&JobSpec::new(self.key, params, tree.children.clone(), None))?;
         self.timeout = members()
             .map(|member| member.timeout)
             .min()
             .unwrap_or(GRACE);
-        (self.running, self.payload_limit) = (Some((shape, tree)), payload_limit);
-        turn.house.notices.push(Notice::Started {
+        (self.running, self.payload_limit) = (Some((params, tree)), payload_limit);
+        cx.state.notices.push(Notice::Started {
             name: self.name.clone(),
-            shape,
+            params,
             payload_limit,
         });
         Ok(())
     }
 
-    pub fn refuse_all(&self, turn: &mut Turn, reason: &str) {
+    pub fn refuse_all(&self, cx: &mut Context, reason: &str) {
         for (_, Member { nonce, origin, .. }) in self.members() {
             let refusal = Message::Refused {
                 nonce: *nonce,
                 reason: reason.to_owned(),
             };
-            turn.send(origin.peer, &origin.wrap(refusal, ""));
+            cx.send(origin.peer, &origin.wrap(refusal, ""));
         }
     }
 
     /// Answers a member's join.
-    pub fn tell_standing(&self, turn: &mut Turn, rank: Rank) {
+    pub fn answer_join(&self, cx: &mut Context, rank: Rank) {
         let Some(Member { nonce, origin, .. }) = &self.members[rank.index()] else {
             return;
         };
         let (nonce, mut origin) = (*nonce, origin.clone());
-        let Some((shape, tree)) = &self.running else {
-            let missing = self.census.missing.clone();
+        let Some((params, tree)) = &self.running else {
+            let missing = self.counts.missing.clone();
             let waiting = Message::Waiting {
                 nonce,
-                roll: self.roll,
+                epoch: self.epoch,
                 missing,
                 contested: false,
             };
-            return turn.send(origin.peer, &origin.wrap(waiting, ""));
+            return cx.send(origin.peer, &origin.wrap(waiting, ""));
         };
         let welcome = Message::Welcome(Welcome {
             nonce,
             job: self.key,
-            shape: *shape,
+            params: *params,
             rank,
-            place: tree.assign(rank, &mut origin),
+            local_rank: tree.assign(rank, &mut origin),
             heartbeat_ms: HEARTBEAT.min(self.timeout / 10).as_millis().max(1) as u32,
             timeout_ms: self.timeout.as_millis() as u32,
-            engine: turn.plane.limits().engine.to_owned(),
+            engine: cx.plane.limits().engine.to_owned(),
             payload_limit: self.payload_limit,
         });
-        turn.send(origin.peer, &origin.wrap(welcome, &self.name));
+        cx.send(origin.peer, &origin.wrap(welcome, &self.name));
     }
 
     /// The answer to a member's heartbeat.
-    pub fn pulse(&self) -> Message {
-        Message::Pulse {
+    pub fn heartbeat_ack(&self) -> Message {
+        Message::HeartbeatAck {
             job: self.key,
-            roll: self.roll,
+            epoch: self.epoch,
             fault: self.fault,
         }
     }
 
     /// Removes a member. In a running job that is the end of new sums.
-    pub fn dismiss(&mut self, rank: Rank, fault: Fault) {
+    pub fn remove(&mut self, rank: Rank, fault: Fault) {
         if self
             .members
             .get_mut(rank.index())
@@ -325,7 +326,7 @@ impl Job {
         }
         if self.is_running() {
             self.fault.get_or_insert(fault);
-            self.census.present -= 1;
+            self.counts.present -= 1;
         } else {
             self.recount();
         }
@@ -343,28 +344,29 @@ impl Job {
             let Some(member) = &mut self.members[rank.index()] else {
                 continue;
             };
-            member.excuse(now, stall);
+            member.discount_stall(now, stall);
             let silence = member.silence(now);
             if silence >= lease {
                 let for_ms = silence.as_millis() as u64;
-                self.dismiss(rank, Fault::Silent { rank, for_ms });
+                self.remove(rank, Fault::Silent { rank, for_ms });
             }
         }
     }
 
-    pub fn status(&self, now: Time, progress: Progress) -> JobStatus {
+    pub fn status(&self, now: Time, progress: JobProgress) -> JobStatus {
         let tree = self.running.as_ref().map(|(_, tree)| tree);
         let member = |(rank, member): (Rank, &Member)| MemberStatus {
             rank,
             address: member.origin.peer.remote,
             relayed: !member.origin.hops.is_empty(),
             silent_ms: Some(member.silence(now).as_millis() as u64),
-            awaited: tree.is_some_and(|tree| progress.missing.contains(tree.place_at_root(rank))),
+            awaited: tree
+                .is_some_and(|tree| progress.missing.contains(tree.local_rank_at_root(rank))),
         };
         JobStatus {
             name: self.name.clone(),
             world_size: self.world_size(),
-            shape: self.running.as_ref().map(|(shape, _)| *shape),
+            params: self.running.as_ref().map(|(params, _)| *params),
             payload_limit: self.payload_limit,
             fault: self.fault,
             age_ms: now.saturating_sub(self.created).as_millis() as u64,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::fit::Offer;
-use super::origin::Origin;
+use super::negotiate::Offer;
+use super::tree::Origin;
 use crate::wire::control::Join;
 use crate::{Nonce, Time};
 
@@ -12,17 +12,17 @@ pub(super) struct Member {
     pub origin: Origin,
     pub offer: Offer,
     pub timeout: Duration,
-    /// The latest roll that it has answered, or 0.
+    /// The latest epoch that it has answered, or 0.
     pub echo: u64,
     heard: Time,
-    /// The first roll whose answer shows that it lives.
-    first_roll: u64,
-    /// A roll that it has yet to answer for a rival, and since when.
+    /// The first epoch whose answer shows that it lives.
+    first_epoch: u64,
+    /// An epoch that it has yet to answer for a rival, and since when.
     challenge: Option<(u64, Time)>,
 }
 
 impl Member {
-    pub fn new(now: Time, origin: Origin, join: &Join, first_roll: u64) -> Member {
+    pub fn new(now: Time, origin: Origin, join: &Join, first_epoch: u64) -> Member {
         Member {
             nonce: join.nonce,
             origin,
@@ -30,28 +30,28 @@ impl Member {
             timeout: Duration::from_millis(join.timeout_ms.into()),
             echo: 0,
             heard: now,
-            first_roll,
+            first_epoch,
             challenge: None,
         }
     }
 
-    /// `echo` is a roll that the job has called.
-    pub fn hear(&mut self, now: Time, echo: Option<u64>) {
+    /// `echo` is an epoch that the job has begun.
+    pub fn note_alive(&mut self, now: Time, echo: Option<u64>) {
         self.heard = now;
-        if let Some(echo) = echo.filter(|&echo| echo >= self.first_roll) {
+        if let Some(echo) = echo.filter(|&echo| echo >= self.first_epoch) {
             self.echo = self.echo.max(echo);
-            self.challenge.take_if(|(roll, _)| *roll <= echo);
+            self.challenge.take_if(|(epoch, _)| *epoch <= echo);
         }
     }
 
-    pub fn challenge(&mut self, now: Time, roll: u64) {
-        if self.echo < roll {
-            self.challenge.get_or_insert((roll, now));
+    pub fn challenge(&mut self, now: Time, epoch: u64) {
+        if self.echo < epoch {
+            self.challenge.get_or_insert((epoch, now));
         }
     }
 
     /// Does not count `stall` against it.
-    pub fn excuse(&mut self, now: Time, stall: Duration) {
+    pub fn discount_stall(&mut self, now: Time, stall: Duration) {
         self.heard = now.min(self.heard + stall);
         self.challenge.take_if(|_| !stall.is_zero());
     }
@@ -61,7 +61,7 @@ impl Member {
     }
 
     /// How long it may have been dead. Its delayed packets do not answer a challenge.
-    pub fn doubted_for(&self, now: Time) -> Duration {
+    pub fn suspected_for(&self, now: Time) -> Duration {
         let asked = self.challenge.map_or(now, |(_, asked)| asked);
         now.saturating_sub(self.heard.min(asked))
     }

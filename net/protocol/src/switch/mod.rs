@@ -1,33 +1,33 @@
-//! The switch's side: [`Control`] admits ranks and watches leases, and a [`Dataplane`] adds.
+//! The switch's side: [`ControlPlane`] admits ranks and watches leases, and a [`Dataplane`] adds.
 
-mod batches;
-mod branch;
-mod control;
+mod aggregator;
+mod auth;
+mod context;
+mod control_plane;
 mod counters;
-mod fit;
-mod gate;
+mod gso;
 mod job;
+mod leaf_job;
 mod member;
-mod origin;
+mod negotiate;
 mod registry;
 mod relay;
-mod roster;
-mod table;
-mod tables;
-mod turn;
+mod slot_pool;
+mod switchml;
+mod tree;
 mod upstream;
 
-pub use batches::BatchReplies;
-pub use control::{Control, Policy, TICK};
+pub use aggregator::Aggregator;
+pub use context::Notice;
+pub use control_plane::{ControlPlane, Policy, TICK};
 pub use counters::{Counters, Event};
-pub use roster::{BUSY_FOR, Enrolment, Rejection};
-pub(crate) use table::lock;
-pub use tables::Tables;
-pub use turn::Notice;
+pub use gso::GsoReplies;
+pub(crate) use slot_pool::lock;
+pub use switchml::{BUSY_FOR, Enrolment, Rejection};
 
 pub use crate::Peer;
 use crate::wire::status::PortStatus;
-use crate::{JobId, JobKey, Rank, RankSet, Seq, Shape};
+use crate::{JobId, JobKey, JobParams, Rank, RankSet, Seq};
 
 /// Where the switch puts its replies.
 pub trait Replies {
@@ -44,7 +44,7 @@ pub trait Replies {
     }
 
     /// Present if replies can leave in batches.
-    fn batches(&mut self) -> Option<&mut dyn BatchReplies> {
+    fn batches(&mut self) -> Option<&mut dyn GsoReplies> {
         None
     }
 }
@@ -60,8 +60,8 @@ impl Replies for Vec<(Peer, Vec<u8>)> {
 pub struct JobSpec {
     pub key: JobKey,
     /// Its ranks are the switch's own children, up to 64.
-    pub shape: Shape,
-    /// The ranks and leaves that send to this switch, by place.
+    pub params: JobParams,
+    /// The ranks and leaves that send to this switch, by local rank.
     pub peers: Vec<Peer>,
     pub uplink: Option<Uplink>,
 }
@@ -70,20 +70,25 @@ pub struct JobSpec {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Uplink {
     pub peer: Peer,
-    /// The leaf's place there.
-    pub place: Rank,
+    /// The leaf's local rank there.
+    pub local_rank: Rank,
 }
 
 impl JobSpec {
-    /// Takes the window and the payload of `shape`.
-    pub fn new(key: JobKey, shape: Shape, peers: Vec<Peer>, uplink: Option<Uplink>) -> JobSpec {
-        let shape = Shape {
+    /// Takes the window and the payload of `params`.
+    pub fn new(
+        key: JobKey,
+        params: JobParams,
+        peers: Vec<Peer>,
+        uplink: Option<Uplink>,
+    ) -> JobSpec {
+        let params = JobParams {
             ranks: peers.len() as u16,
-            ..shape
+            ..params
         };
         JobSpec {
             key,
-            shape,
+            params,
             peers,
             uplink,
         }
@@ -92,24 +97,24 @@ impl JobSpec {
 
 /// How far a job has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
+pub struct JobProgress {
     pub completed: u64,
     pub memory_bytes: u64,
-    /// The places whose packets the oldest open sum lacks.
+    /// The local ranks whose packets the oldest open sum lacks.
     pub missing: RankSet,
     /// It lacks none of them, but the answer from upstream.
     pub awaits_upstream: bool,
 }
 
-impl Progress {
-    /// `open` has the tag and the missing places of each slot that is begun and not done.
+impl JobProgress {
+    /// `open` has the tag and the missing local ranks of each slot that is begun and not done.
     pub fn new(
         completed: u64,
         memory_bytes: u64,
         open: impl Iterator<Item = (Seq, RankSet)>,
-    ) -> Progress {
+    ) -> JobProgress {
         let missing = open.min_by_key(|(tag, _)| *tag).map(|(_, missing)| missing);
-        Progress {
+        JobProgress {
             completed,
             memory_bytes,
             missing: missing.unwrap_or_default(),
@@ -117,16 +122,16 @@ impl Progress {
         }
     }
 
-    /// For slots that have no tags, where the fullest passes for the oldest. `open` has the places
+    /// For slots that have no tags, where the fullest passes for the oldest. `open` has the local ranks
     /// that have sent to each.
     pub fn of_unnumbered(
         completed: u64,
         memory_bytes: u64,
         ranks: u16,
         open: impl Iterator<Item = RankSet>,
-    ) -> Progress {
+    ) -> JobProgress {
         let fullest = open.max_by_key(|seen| seen.0.count_ones());
-        Progress {
+        JobProgress {
             completed,
             memory_bytes,
             missing: fullest.map_or(RankSet::EMPTY, |seen| RankSet::first(ranks).without(seen)),
@@ -180,5 +185,5 @@ pub trait Dataplane {
     }
 
     /// All zeros for a job that is not installed.
-    fn progress(&self, job: JobId) -> Progress;
+    fn progress(&self, job: JobId) -> JobProgress;
 }

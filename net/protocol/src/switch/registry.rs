@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::job::{Contest, Job};
-use super::origin::Origin;
-use super::turn::Turn;
+use super::context::Context;
+use super::job::{Conflict, Job};
+use super::tree::Origin;
 use super::{Dataplane, Notice, TICK};
 use crate::wire::control::{Fault, Join, Message};
 use crate::wire::status::JobStatus;
@@ -37,23 +37,23 @@ impl Registry {
     }
 
     /// Returns whether the message was a request.
-    pub fn handle(&mut self, turn: &mut Turn, peer: Peer, message: Message) -> bool {
+    pub fn handle(&mut self, cx: &mut Context, peer: Peer, message: Message) -> bool {
         let Some((hops, objection, request)) = message.unwrap_relayed() else {
             return false;
         };
         let origin = Origin { peer, hops };
         let reply = match request {
-            Message::Join(join) => self.join(turn, &origin, &join, objection),
+            Message::Join(join) => self.join(cx, &origin, &join, objection),
             Message::Heartbeat {
                 job: key,
                 rank,
-                roll,
+                epoch,
             } => match self.job(key) {
                 Some(job) => {
-                    job.hear(turn.now, rank, roll);
-                    Some(job.pulse())
+                    job.note_alive(cx.now, rank, epoch);
+                    Some(job.heartbeat_ack())
                 }
-                None => turn.house.gate.stranger(key),
+                None => cx.state.auth.unknown_token(key),
             },
             Message::Leave {
                 job: key,
@@ -62,7 +62,7 @@ impl Registry {
                 mismatch,
             } => match self.job(key) {
                 Some(job) => {
-                    job.dismiss(
+                    job.remove(
                         rank,
                         if mismatch {
                             Fault::Mismatch { at }
@@ -70,34 +70,34 @@ impl Registry {
                             Fault::Left { rank, at }
                         },
                     );
-                    self.sweep(turn);
+                    self.sweep(cx);
                     Some(Message::NoSuchJob { job: key })
                 }
-                None => turn.house.gate.stranger(key),
+                None => cx.state.auth.unknown_token(key),
             },
             _ => return false,
         };
         if let Some(reply) = reply {
-            turn.send(peer, &origin.wrap(reply, ""));
+            cx.send(peer, &origin.wrap(reply, ""));
         }
         true
     }
 
-    pub fn tick(&mut self, turn: &mut Turn) {
-        let stall = turn.now.saturating_sub(self.last_tick + 5 * TICK);
-        self.last_tick = turn.now;
+    pub fn tick(&mut self, cx: &mut Context) {
+        let stall = cx.now.saturating_sub(self.last_tick + 5 * TICK);
+        self.last_tick = cx.now;
         for job in self.jobs.values_mut() {
-            job.expire(turn.now, stall);
+            job.expire(cx.now, stall);
         }
-        self.sweep(turn);
+        self.sweep(cx);
     }
 
-    fn sweep(&mut self, turn: &mut Turn) {
+    fn sweep(&mut self, cx: &mut Context) {
         self.jobs.retain(|&id, job| {
             if job.is_empty() && job.is_running() {
-                turn.plane.remove(id);
+                cx.plane.remove(id);
                 let (name, fault) = (job.name.clone(), job.fault);
-                turn.house.notices.push(Notice::Ended { name, fault });
+                cx.state.notices.push(Notice::Ended { name, fault });
             }
             !job.is_empty()
         });
@@ -111,17 +111,17 @@ impl Registry {
     /// not been sent already.
     fn join(
         &mut self,
-        turn: &mut Turn,
+        cx: &mut Context,
         origin: &Origin,
         join: &Join,
         objection: String,
     ) -> Option<Message> {
-        let (nonce, gate) = (join.nonce, &mut turn.house.gate);
-        let cookie = gate.sign(("cookie", origin.chain(), nonce));
+        let (nonce, auth) = (join.nonce, &mut cx.state.auth);
+        let cookie = auth.sign(("cookie", origin.chain(), nonce));
         let retry = Message::Retry {
             nonce,
             cookie,
-            max_payload: turn.plane.limits().max_payload,
+            max_payload: cx.plane.limits().max_payload,
         };
         if join.cookie != cookie {
             return Some(retry);
@@ -131,9 +131,9 @@ impl Registry {
             .values()
             .find(|job| job.has_member(join))
             .map(|job| job.key.id);
-        let allowed = gate
+        let allowed = auth
             .check_key(cookie, nonce, join.proof.as_ref())
-            .and_then(|()| turn.plane.check_path(origin.peer))
+            .and_then(|()| cx.plane.check_path(origin.peer))
             .and_then(|()| {
                 if known.is_some() || objection.is_empty() {
                     Ok(())
@@ -148,57 +148,57 @@ impl Registry {
             // The rank still probes. An answer lets it tell a broken data path from a dead switch.
             return Some(retry);
         }
-        let id = match known.map_or_else(|| self.place(turn, origin, join), Ok) {
+        let id = match known.map_or_else(|| self.admit(cx, origin, join), Ok) {
             Ok(id) => id,
             Err(reply) => return Some(reply),
         };
         let job = self.jobs.get_mut(&id)?;
-        job.hear(turn.now, join.rank, join.roll);
-        job.retrace(join.rank, origin);
+        job.note_alive(cx.now, join.rank, join.epoch);
+        job.update_origin(join.rank, origin);
 
         let starts = job.is_ready();
-        if starts && let Err(reason) = job.start(turn) {
-            job.refuse_all(turn, &reason);
+        if starts && let Err(reason) = job.start(cx) {
+            job.refuse_all(cx, &reason);
             self.jobs.remove(&id);
         } else if starts || (known.is_none() && job.is_full()) {
-            job.ranks().for_each(|rank| job.tell_standing(turn, rank));
+            job.ranks().for_each(|rank| job.answer_join(cx, rank));
         } else {
-            job.tell_standing(turn, join.rank);
+            job.answer_join(cx, join.rank);
         }
         None
     }
 
-    /// Makes a place for a newcomer. The error is the reply.
-    fn place(&mut self, turn: &mut Turn, origin: &Origin, join: &Join) -> Result<JobId, Message> {
-        let (now, nonce) = (turn.now, join.nonce);
+    /// Takes a newcomer into its job. The error is the reply.
+    fn admit(&mut self, cx: &mut Context, origin: &Origin, join: &Join) -> Result<JobId, Message> {
+        let (now, nonce) = (cx.now, join.nonce);
         let refuse = |reason| Message::Refused { nonce, reason };
         check_limits(join).map_err(refuse)?;
         // A job with a fault makes no new sums, so its name is free while its members wind down.
         let named = |job: &&mut Job| job.name == join.name && job.fault.is_none();
         if let Some(job) = self.jobs.values_mut().find(named) {
-            match job.contest(now, join) {
-                Some(Contest::Open(roll)) => {
+            match job.resolve_conflict(now, join) {
+                Some(Conflict::Open(epoch)) => {
                     let (missing, contested) = (RankList::default(), true);
                     return Err(Message::Waiting {
                         nonce,
-                        roll,
+                        epoch,
                         missing,
                         contested,
                     });
                 }
-                Some(Contest::Lost(reason)) => return Err(refuse(reason)),
-                Some(Contest::Won(fault)) if job.is_running() => job.fault = Some(fault),
-                Some(Contest::Won(_)) if job.is_empty() => {
+                Some(Conflict::Lost(reason)) => return Err(refuse(reason)),
+                Some(Conflict::Won(fault)) if job.is_running() => job.fault = Some(fault),
+                Some(Conflict::Won(_)) if job.is_empty() => {
                     let id = job.key.id;
                     self.jobs.remove(&id);
                 }
-                won @ (Some(Contest::Won(_)) | None) => {
+                won @ (Some(Conflict::Won(_)) | None) => {
                     job.admit(now, origin.clone(), join, won.is_some());
                     return Ok(job.key.id);
                 }
             }
         }
-        turn.house.check_room(self.jobs.len()).map_err(refuse)?;
+        cx.state.check_admission(self.jobs.len()).map_err(refuse)?;
         // Indexes go round, so that a leaf has let go of one long before it is used again.
         let ids = (self.jobs_made..).map(|n| JobId((n % MAX_JOBS as u64) as u16));
         let id = ids
@@ -206,9 +206,9 @@ impl Registry {
             .find(|id| !self.jobs.contains_key(id))
             .expect("there is room");
         self.jobs_made += 1;
-        let token = Token(turn.house.gate.sign(("token", self.jobs_made)));
-        let first_roll = (turn.house.gate.sign(("roll", self.jobs_made)) >> 1) + 1;
-        let mut job = Job::new(now, join, JobKey { id, token }, first_roll);
+        let token = Token(cx.state.auth.sign(("token", self.jobs_made)));
+        let first_epoch = (cx.state.auth.sign(("epoch", self.jobs_made)) >> 1) + 1;
+        let mut job = Job::new(now, join, JobKey { id, token }, first_epoch);
         job.admit(now, origin.clone(), join, false);
         self.jobs.insert(id, job);
         Ok(id)

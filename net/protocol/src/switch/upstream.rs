@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Notice;
-use super::turn::Turn;
-use crate::client::Prober;
+use super::context::Context;
+use crate::client::MtuDiscovery;
 use crate::wire::data::Header;
 use crate::{Nonce, Peer, Time};
 
@@ -17,7 +17,7 @@ const SILENT_ROUNDS: u32 = 45;
 pub(super) struct Upstream {
     pub peer: Peer,
     nonce: Nonce,
-    prober: Option<Prober>,
+    mtud: Option<MtuDiscovery>,
     next_probe: Time,
     unanswered: u32,
     answers: bool,
@@ -29,7 +29,7 @@ impl Upstream {
         Upstream {
             peer,
             nonce,
-            prober: None,
+            mtud: None,
             next_probe: now,
             unanswered: 0,
             answers: false,
@@ -49,54 +49,54 @@ impl Upstream {
     /// Returns whether it was an echo of our probe.
     pub fn handle_echo(
         &mut self,
-        turn: &mut Turn,
+        cx: &mut Context,
         from: Peer,
         header: Header,
         payload: &[u8],
     ) -> bool {
-        let prober = self
-            .prober
+        let mtud = self
+            .mtud
             .as_mut()
             .filter(|_| from.remote == self.peer.remote);
-        let ours = prober.is_some_and(|prober| prober.handle(turn.now, header, payload));
+        let ours = mtud.is_some_and(|mtud| mtud.handle(cx.now, header, payload));
         if ours {
             (self.peer, self.unanswered) = (from, 0);
-            self.adopt(turn);
+            self.adopt(cx);
         }
         ours
     }
 
     /// Takes the prober's finding. Returns whether it has one.
-    fn adopt(&mut self, turn: &mut Turn) -> bool {
-        let payload = self.prober.as_ref().map_or(0, Prober::payload);
+    fn adopt(&mut self, cx: &mut Context) -> bool {
+        let payload = self.mtud.as_ref().map_or(0, MtuDiscovery::payload);
         if payload != 0 && (!self.answers || payload != self.payload) {
             (self.answers, self.payload) = (true, payload);
-            turn.house.notices.push(Notice::UpstreamAnswers { payload });
+            cx.state.notices.push(Notice::UpstreamAnswers { payload });
         }
         payload != 0
     }
 
     /// While the leaf is `busy` its jobs try the path, and it is left alone.
-    pub fn tick(&mut self, turn: &mut Turn, busy: bool, out: &mut Vec<Vec<u8>>) {
-        let found = self.adopt(turn);
-        if turn.now < self.next_probe || (busy && found) {
+    pub fn tick(&mut self, cx: &mut Context, busy: bool, out: &mut Vec<Vec<u8>>) {
+        let found = self.adopt(cx);
+        if cx.now < self.next_probe || (busy && found) {
             return;
         }
         if found {
-            self.prober = None;
-            self.next_probe = turn.now + RECHECK;
+            self.mtud = None;
+            self.next_probe = cx.now + RECHECK;
             return;
         }
-        self.next_probe = turn.now + PROBE_INTERVAL;
-        let ceiling = turn.plane.limits().max_payload;
-        self.prober
-            .get_or_insert_with(|| Prober::new(self.nonce, ceiling))
-            .poll(turn.now, out);
+        self.next_probe = cx.now + PROBE_INTERVAL;
+        let ceiling = cx.plane.limits().max_payload;
+        self.mtud
+            .get_or_insert_with(|| MtuDiscovery::new(self.nonce, ceiling))
+            .poll(cx.now, out);
         self.unanswered = self.unanswered.saturating_add(1);
         if self.unanswered == SILENT_ROUNDS {
             // Its MAC address may have changed, which only asking the network again will show.
-            (self.answers, self.peer.link) = (false, None);
-            turn.house.notices.push(Notice::UpstreamSilent);
+            (self.answers, self.peer.next_hop) = (false, None);
+            cx.state.notices.push(Notice::UpstreamSilent);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::MAX_WORKERS;
 use super::check::{self, CheckWord};
 use super::packet::{HEADER_LEN, Header, Size};
 use crate::client::format::{Packet, Reply, Segmentation, Stall, Verdict};
-use crate::client::{CallId, Cause, Failure, Membership, Outbox, WireFormat};
+use crate::client::{CallId, Failure, Membership, Outbox, Trigger, WireFormat};
 use crate::encoding::Call;
 use crate::wire::swap_words;
 use crate::{CallHash, Rank, Seq};
@@ -41,10 +41,10 @@ impl SwitchMl {
         let key = CallHash(membership.job.token.0).with(first_slot.into());
         SwitchMl {
             rank: membership.rank,
-            largest: Size::holding(membership.shape.payload.into()),
+            largest: Size::holding(membership.params.payload.into()),
             first_slot,
             salt: key.0 as u32,
-            check: CheckWord::new(key, membership.rank, membership.shape.ranks),
+            check: CheckWord::new(key, membership.rank, membership.params.ranks),
             turns: [0; 2],
         }
     }
@@ -120,10 +120,10 @@ impl WireFormat for SwitchMl {
         let is_ours = header.id % MAX_WORKERS as u32 == u32::from(self.rank.0);
         Some(Reply::Sum {
             seq: Seq(base.0.wrapping_add_signed(ahead.into())),
-            cause: if is_ours {
-                Cause::OurPacket
+            trigger: if is_ours {
+                Trigger::OurPacket
             } else {
-                Cause::OtherRank
+                Trigger::OtherRank
             },
             may_answer_repeat: is_ours,
             header,

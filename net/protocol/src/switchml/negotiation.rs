@@ -38,7 +38,7 @@ pub struct Negotiation {
 
 impl Negotiation {
     fn start_round(&mut self, out: &mut impl Outbox) {
-        let fits = usize::from(self.membership.shape.payload) >= MAX_PAYLOAD;
+        let fits = usize::from(self.membership.params.payload) >= MAX_PAYLOAD;
         if fits && !self.is_probe_answered {
             let probe = Header {
                 size: Size::Large,
@@ -60,7 +60,7 @@ impl Negotiation {
             (true, false) => NOT_YET,
             (true, true) => YES,
         };
-        let findings = [large, self.membership.shape.window as u8];
+        let findings = [large, self.membership.params.window as u8];
         self.call = Some(self.session.calls.start(least, &findings));
     }
 
@@ -82,8 +82,8 @@ impl Negotiation {
         Ok(
             (findings[0] != NOT_YET || self.round == PROBE_ROUNDS).then(|| {
                 let mut membership = self.membership.clone();
-                membership.shape.payload = size.bytes() as u16;
-                membership.shape.window = membership.shape.window.min(findings[1].max(1).into());
+                membership.params.payload = size.bytes() as u16;
+                membership.params.window = membership.params.window.min(findings[1].max(1).into());
                 membership
             }),
         )
@@ -95,7 +95,7 @@ impl Handshake for Negotiation {
 
     fn new(now: Time, request: JoinRequest) -> Negotiation {
         let mut membership = Membership::without_lease(&request, FIRST_RTT);
-        membership.shape.window = request.offer.window.clamp(1, BASIC_WINDOW);
+        membership.params.window = request.offer.window.clamp(1, BASIC_WINDOW);
         let format = SwitchMl::at_slot(NEGOTIATION_SLOT, &membership);
         Negotiation {
             session: Session::with_format(format, &membership),

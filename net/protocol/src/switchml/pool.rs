@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::SLOTS;
 use super::packet::Header;
 use super::slot::{Action, Slot};
-use crate::switch::{Event, JobSpec, Progress, Replies, lock};
+use crate::switch::{Event, JobProgress, JobSpec, Replies, lock};
 use crate::wire::vlan::Vlan;
-use crate::{Link, Peer, Rank};
+use crate::{NextHop, Peer, Rank};
 
 pub(crate) struct Pool {
     /// By rank.
@@ -33,9 +33,9 @@ impl Pool {
         }
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> JobProgress {
         let slots = || self.slots.iter().map(|slot| lock(&slot.0));
-        Progress::of_unnumbered(
+        JobProgress::of_unnumbered(
             slots().map(|slot| slot.completed()).sum(),
             size_of_val(&self.slots[..]) as u64,
             self.addresses.len() as u16,
@@ -95,10 +95,10 @@ impl Way {
     #[inline]
     fn learn(&self, from: Peer) {
         let pack = |[a, b, c, d, e, f]: [u8; 6], g, h| u64::from_le_bytes([a, b, c, d, e, f, g, h]);
-        let (remote, local) = from.link.map_or((0, 0), |link| {
-            let remote = pack(link.remote_mac, link.port, Way::LINKED);
-            let [low, high] = link.vlan.0.to_le_bytes();
-            (remote, pack(link.local_mac, low, high))
+        let (remote, local) = from.next_hop.map_or((0, 0), |next_hop| {
+            let remote = pack(next_hop.remote_mac, next_hop.port, Way::LINKED);
+            let [low, high] = next_hop.vlan.0.to_le_bytes();
+            (remote, pack(next_hop.local_mac, low, high))
         });
         for (cell, word) in self
             .0
@@ -120,7 +120,7 @@ impl Way {
         Peer {
             remote,
             local: Ipv4Addr::from_bits(local as u32),
-            link: (linked == Way::LINKED).then_some(Link {
+            next_hop: (linked == Way::LINKED).then_some(NextHop {
                 port,
                 remote_mac,
                 local_mac,

@@ -2,11 +2,11 @@
 //!
 //! A reader ignores bytes past the fields that it knows, such as the padding of a request.
 
-use super::batch::BatchReport;
 use super::field::{Field, enum_fields, struct_fields};
+use super::gso::GsoReport;
 use super::limit::PayloadLimit;
 use super::{MAGIC, VERSION};
-use crate::{JobKey, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList, Seq, Shape};
+use crate::{JobKey, JobParams, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList, Seq};
 
 /// Every request is padded to this size. Until a sender has shown a cookie, or in answer to a
 /// heartbeat, no reply is longer: the switch cannot amplify traffic at a forged source.
@@ -20,11 +20,11 @@ pub struct Join {
     pub nonce: Nonce,
     /// From `Retry`: proof that the sender receives at its source address.
     pub cookie: u64,
-    /// From `Waiting`: proof that the sender was alive at that roll call.
-    pub roll: u64,
+    /// From `Waiting`: proof that the sender was alive in that epoch.
+    pub epoch: u64,
     pub rank: Rank,
     /// The most that this rank can take. The payload is 0 while it still probes the path.
-    pub offer: Shape,
+    pub offer: JobParams,
     /// Of its interface, and the largest payload of its transport. They tell why it offers no more.
     pub mtu: u16,
     pub max_payload: u16,
@@ -38,10 +38,10 @@ pub struct Join {
 pub struct Welcome {
     pub nonce: Nonce,
     pub job: JobKey,
-    pub shape: Shape,
+    pub params: JobParams,
     pub rank: Rank,
-    /// What the rank calls itself in data packets: its place on its own switch.
-    pub place: Rank,
+    /// What the rank calls itself in data packets: its number among its own switch's children.
+    pub local_rank: Rank,
     pub heartbeat_ms: u32,
     /// The job's, which is the shortest of its ranks'.
     pub timeout_ms: u32,
@@ -70,20 +70,20 @@ pub struct Hop {
     pub queue_bytes: u32,
     pub queue_frames: u32,
     /// The root fills this in for a welcome.
-    pub berth: Option<Berth>,
+    pub position: Option<TreePosition>,
 }
 
 /// Where a leaf sits in a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Berth {
-    /// Its place on the switch above.
-    pub place: Rank,
-    /// The place on it of the hop's peer, and how many places it has.
+pub struct TreePosition {
+    /// Its local rank on the switch above.
+    pub local_rank: Rank,
+    /// The local rank on it of the hop's peer, and how many children it has.
     pub child: Rank,
     pub children: u16,
 }
 
-impl Berth {
+impl TreePosition {
     pub fn is_valid(self) -> bool {
         self.child.0 < self.children && usize::from(self.children) <= MAX_RANKS
     }
@@ -135,10 +135,10 @@ pub enum Message {
         cookie: u64,
         max_payload: u16,
     },
-    /// `contested`: another process holds the place, and is being asked whether it lives.
+    /// `contested`: another process holds the rank, and is being asked whether it lives.
     Waiting {
         nonce: Nonce,
-        roll: u64,
+        epoch: u64,
         missing: RankList,
         contested: bool,
     },
@@ -150,12 +150,12 @@ pub enum Message {
     Heartbeat {
         job: JobKey,
         rank: Rank,
-        roll: u64,
+        epoch: u64,
     },
     /// The answer to a heartbeat.
-    Pulse {
+    HeartbeatAck {
         job: JobKey,
-        roll: u64,
+        epoch: u64,
         fault: Option<Fault>,
     },
     Leave {
@@ -177,9 +177,9 @@ pub enum Message {
         last: bool,
         bytes: Vec<u8>,
     },
-    BatchReport(BatchReport),
+    GsoReport(GsoReport),
     /// `offered`: the switch can send batches to this rank.
-    BatchAck {
+    GsoAck {
         nonce: Nonce,
         round: u32,
         offered: bool,
@@ -187,11 +187,11 @@ pub enum Message {
 }
 
 struct_fields! {
-    Join { nonce, cookie, roll, rank, offer, mtu, max_payload, timeout_ms, name, proof }
-    Welcome { nonce, job, shape, rank, place, heartbeat_ms, timeout_ms, engine, payload_limit }
+    Join { nonce, cookie, epoch, rank, offer, mtu, max_payload, timeout_ms, name, proof }
+    Welcome { nonce, job, params, rank, local_rank, heartbeat_ms, timeout_ms, engine, payload_limit }
     Relayed { hops, note, datagram }
-    Hop { peer, signature, max_payload, queue_bytes, queue_frames, berth }
-    Berth { place, child, children }
+    Hop { peer, signature, max_payload, queue_bytes, queue_frames, position }
+    TreePosition { local_rank, child, children }
     StatusQuery { nonce, cookie, proof, offset }
 }
 
@@ -206,18 +206,18 @@ enum_fields! { Fault:
 enum_fields! { Message:
     0x10 => Join { 0: a }
     0x11 => Retry { nonce: a, cookie: b, max_payload: c }
-    0x12 => Waiting { nonce: a, roll: b, missing: c, contested: d }
+    0x12 => Waiting { nonce: a, epoch: b, missing: c, contested: d }
     0x13 => Welcome { 0: a }
     0x14 => Refused { nonce: a, reason: b }
-    0x15 => Heartbeat { job: a, rank: b, roll: c }
-    0x16 => Pulse { job: a, roll: b, fault: c }
+    0x15 => Heartbeat { job: a, rank: b, epoch: c }
+    0x16 => HeartbeatAck { job: a, epoch: b, fault: c }
     0x17 => Leave { job: a, rank: b, at: c, mismatch: d }
     0x18 => NoSuchJob { job: a }
     0x19 => Relayed { 0: a }
     0x1a => StatusQuery { 0: a }
     0x1b => StatusPart { nonce: a, offset: b, last: c, bytes: d }
-    0x1c => BatchReport { 0: a }
-    0x1d => BatchAck { nonce: a, round: b, offered: c }
+    0x1c => GsoReport { 0: a }
+    0x1d => GsoAck { nonce: a, round: b, offered: c }
     else None
 }
 
@@ -257,7 +257,7 @@ impl Message {
                 | Message::Heartbeat { .. }
                 | Message::Leave { .. }
                 | Message::StatusQuery(_)
-                | Message::BatchReport(_)
+                | Message::GsoReport(_)
         )
     }
 

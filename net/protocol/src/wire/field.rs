@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::vlan::Vlan;
-use crate::{JobId, JobKey, Link, Nonce, Peer, Rank, RankList, Seq, Shape, Token};
+use crate::{JobId, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Seq, Token};
 
 /// A value with one spelling on the wire.
 pub(super) trait Field: Sized {
@@ -75,13 +75,13 @@ struct_fields! {
     JobId { 0 }
     Token { 0 }
     JobKey { id, token }
-    Shape { ranks, window, payload }
+    JobParams { ranks, window, payload }
     RankList { count, first }
-    Peer { remote, local, link }
+    Peer { remote, local, next_hop }
 }
 
 /// Only stacked switches tell each other of links, and those never speak RoCE.
-impl Field for Link {
+impl Field for NextHop {
     fn put(&self, out: &mut Vec<u8>) {
         self.port.put(out);
         self.remote_mac.put(out);
@@ -90,7 +90,7 @@ impl Field for Link {
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
-        Some(Link {
+        Some(NextHop {
             port: Field::take(input)?,
             remote_mac: Field::take(input)?,
             local_mac: Field::take(input)?,

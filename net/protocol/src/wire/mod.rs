@@ -1,10 +1,10 @@
 //! The native wire format, specified in `docs/protocol.md`. Numbers are little-endian.
 
-pub mod batch;
 pub mod control;
 pub mod data;
 mod field;
 pub mod frame;
+pub mod gso;
 pub mod limit;
 pub mod roce;
 pub mod status;

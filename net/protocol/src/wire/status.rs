@@ -6,7 +6,7 @@ use super::control::Fault;
 use super::field::{Field, struct_fields};
 use super::limit::PayloadLimit;
 use crate::switch::{Counters, Event};
-use crate::{Rank, RankList, Shape};
+use crate::{JobParams, Rank, RankList};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -43,7 +43,7 @@ pub struct JobStatus {
     pub name: String,
     pub world_size: u16,
     /// `None` while the job forms.
-    pub shape: Option<Shape>,
+    pub params: Option<JobParams>,
     /// Set if the payload is smaller than some rank's interface could carry.
     pub payload_limit: Option<PayloadLimit>,
     pub fault: Option<Fault>,
@@ -75,7 +75,7 @@ pub struct MemberStatus {
 struct_fields! {
     Status { version, engine, upstream, keyed, draining, uptime_ms, max_jobs, counters, ports, jobs }
     PortStatus { name, driver, up, mode, mtu, queue_frames, fallback }
-    JobStatus { name, world_size, shape, payload_limit, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
+    JobStatus { name, world_size, params, payload_limit, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
     MemberStatus { rank, address, relayed, silent_ms, awaited }
 }
 

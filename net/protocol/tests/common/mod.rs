@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use wiresum_protocol::client::{Inquiry, Membership, Step};
+use wiresum_protocol::client::{Membership, ReadStep, StatusReader};
 use wiresum_protocol::switch::{
-    BatchReplies, Control, Dataplane, JobSpec, Limits, Peer, Policy, Replies, TICK, Tables,
+    Aggregator, ControlPlane, Dataplane, GsoReplies, JobSpec, Limits, Peer, Policy, Replies, TICK,
 };
 use wiresum_protocol::wire::control::{Join, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::wire::status::Status;
-use wiresum_protocol::{JobId, JobKey, Nonce, Rank, Seq, Shape, Time, Token};
+use wiresum_protocol::{JobId, JobKey, JobParams, Nonce, Rank, Seq, Time, Token};
 
 pub const LIMITS: Limits = Limits {
     engine: "test",
@@ -36,8 +36,8 @@ pub fn peer(port: u16) -> Peer {
     Peer::new(remote, Ipv4Addr::new(192, 0, 2, 254))
 }
 
-pub fn shape(ranks: u16) -> Shape {
-    Shape {
+pub fn params(ranks: u16) -> JobParams {
+    JobParams {
         ranks,
         window: 4,
         payload: 64,
@@ -45,28 +45,28 @@ pub fn shape(ranks: u16) -> Shape {
 }
 
 /// A job in which rank `r` is at `peer(r)`.
-pub fn running_job(shape: Shape) -> (Tables, Vec<Membership>) {
+pub fn running_job(params: JobParams) -> (Aggregator, Vec<Membership>) {
     let key = JobKey {
         id: JobId(3),
         ..JOB
     };
-    let mut tables = Tables::new(LIMITS);
-    let peers = (0..shape.ranks).map(peer).collect();
-    tables
-        .install(&JobSpec::new(key, shape, peers, None))
+    let mut aggregator = Aggregator::new(LIMITS);
+    let peers = (0..params.ranks).map(peer).collect();
+    aggregator
+        .install(&JobSpec::new(key, params, peers, None))
         .unwrap();
     let membership = |rank| Membership {
         job: key,
         rank: Rank(rank),
-        place: Rank(rank),
-        shape,
+        local_rank: Rank(rank),
+        params,
         payload_limit: None,
         engine: LIMITS.engine.to_owned(),
         timeout: ms(3000),
         heartbeat: ms(100),
-        round_trip: Duration::from_micros(50),
+        rtt: Duration::from_micros(50),
     };
-    (tables, (0..shape.ranks).map(membership).collect())
+    (aggregator, (0..params.ranks).map(membership).collect())
 }
 
 /// The first request of a process, whose port is its nonce.
@@ -74,9 +74,9 @@ pub fn join(port: u16, rank: u16, ranks: u16) -> Join {
     Join {
         nonce: Nonce(port.into()),
         cookie: 0,
-        roll: 0,
+        epoch: 0,
         rank: Rank(rank),
-        offer: shape(ranks),
+        offer: params(ranks),
         // That payload just fills it.
         mtu: 124,
         max_payload: 64,
@@ -99,8 +99,8 @@ pub fn policy() -> Policy {
 /// A switch, with those above it. Packets between them arrive at once.
 pub struct Switch {
     pub now: Time,
-    pub control: Control,
-    pub tables: Tables,
+    pub control: ControlPlane,
+    pub aggregator: Aggregator,
     pub above: Option<Box<Switch>>,
     pub offers_batches: bool,
     /// The peers that would get their replies in batches.
@@ -118,12 +118,12 @@ impl Replies for Outlet<'_> {
         self.packets.send(to, head, payload);
     }
 
-    fn batches(&mut self) -> Option<&mut dyn BatchReplies> {
+    fn batches(&mut self) -> Option<&mut dyn GsoReplies> {
         self.batching.is_some().then_some(self)
     }
 }
 
-impl BatchReplies for Outlet<'_> {
+impl GsoReplies for Outlet<'_> {
     fn send_batch(&mut self, to: Peer, bytes: &[u8], _: usize) -> bool {
         self.send(to, bytes, &[]);
         true
@@ -146,8 +146,8 @@ impl Switch {
     pub fn with(policy: Policy) -> Switch {
         Switch {
             now: Time::ZERO,
-            control: Control::new(Time::ZERO, policy),
-            tables: Tables::new(LIMITS),
+            control: ControlPlane::new(Time::ZERO, policy),
+            aggregator: Aggregator::new(LIMITS),
             above: None,
             offers_batches: true,
             batching: BTreeSet::new(),
@@ -172,7 +172,7 @@ impl Switch {
     }
 
     pub fn handle(&mut self, from: Peer, datagram: &[u8]) -> Packets {
-        let (tables, mut out) = (&mut self.tables, Vec::new());
+        let (aggregator, mut out) = (&mut self.aggregator, Vec::new());
         let outlet = &mut Outlet {
             packets: &mut out,
             batching: self.offers_batches.then_some(&mut self.batching),
@@ -180,8 +180,8 @@ impl Switch {
         match is_control(datagram) {
             true => self
                 .control
-                .handle(self.now, from, datagram, tables, outlet),
-            false => tables.handle(from, datagram, outlet),
+                .handle(self.now, from, datagram, aggregator, outlet),
+            false => aggregator.handle(from, datagram, outlet),
         }
         self.send_up(out)
     }
@@ -226,7 +226,7 @@ impl Switch {
         let reply = self.ask(peer(join.nonce.0 as u16), &Message::Join(join.clone()));
         match reply {
             Some(Message::Retry { cookie, .. }) => join.cookie = cookie,
-            Some(Message::Waiting { roll, .. }) => join.roll = roll,
+            Some(Message::Waiting { epoch, .. }) => join.epoch = epoch,
             _ => {}
         }
         reply.unwrap()
@@ -264,11 +264,11 @@ impl Switch {
     }
 
     /// Reads the status over the wire. The number is that of the queries that it took.
-    pub fn inquire(&mut self, mut inquiry: Inquiry) -> (Result<Status, String>, usize) {
+    pub fn inquire(&mut self, mut reader: StatusReader) -> (Result<Status, String>, usize) {
         for queries in 1.. {
-            match inquiry.handle(&self.handle(peer(0), &inquiry.request())[0].1) {
-                Step::Finished(status) => return (status, queries),
-                step => assert_eq!(step, Step::Advanced),
+            match reader.handle(&self.handle(peer(0), &reader.request())[0].1) {
+                ReadStep::Finished(status) => return (status, queries),
+                step => assert_eq!(step, ReadStep::Advanced),
             }
         }
         unreachable!()
@@ -282,7 +282,7 @@ impl Switch {
             packets: &mut own,
             batching: self.offers_batches.then_some(&mut self.batching),
         };
-        self.control.tick(self.now, &mut self.tables, outlet);
+        self.control.tick(self.now, &mut self.aggregator, outlet);
         [
             self.take_down(from_above.unwrap_or_default()),
             self.send_up(own),

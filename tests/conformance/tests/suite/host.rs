@@ -41,9 +41,9 @@ fn set_mtu(nics: &Nics, mtu: usize) {
 fn payload(nics: &Nics, switch: &CheckedSwitch, transport: Transport) -> u16 {
     let shapes = nics.run(switch.local_addr(), transport, |group| {
         check_sum(group, 20_000, 0).unwrap();
-        let shape = switch.handle().status().jobs[0].shape;
+        let params = switch.handle().status().jobs[0].params;
         check_sum(group, 1, 0).unwrap();
-        shape
+        params
     });
     shapes[0].unwrap().payload
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use wiresum_protocol::client::{Inquiry, JoinRequest, Joiner, Step};
-use wiresum_protocol::switch::{Control, Policy, TICK, Tables};
+use wiresum_protocol::client::{JoinRequest, NativeHandshake, ReadStep, StatusReader};
+use wiresum_protocol::switch::{Aggregator, ControlPlane, Policy, TICK};
 use wiresum_protocol::wire::control::Message;
 use wiresum_protocol::wire::data::Header;
 use wiresum_protocol::wire::is_control;
-use wiresum_protocol::{Key, Nonce, Peer, Rank, Shape, Time};
+use wiresum_protocol::{JobParams, Key, Nonce, Peer, Rank, Time};
 
 use super::LIMITS;
 use super::network::{Network, Party, Sent, first_sum, peer};
@@ -89,7 +89,7 @@ impl Job {
             parties.push(Box::new(self.client(Time::ZERO, rank)));
         }
         parties.push(Box::new(Watcher {
-            inquiry: Some(Inquiry::new(Nonce(99), self.key.clone())),
+            reader: Some(StatusReader::new(Nonce(99), self.key.clone())),
             switch: peer(self.on_leaf % 2),
             next: 2 * TICK,
         }));
@@ -111,7 +111,7 @@ pub fn statuses() -> Vec<Vec<u8>> {
     let mut ranks = [0, 1].map(|rank| job.client(now, rank));
     let mut statuses = Vec::new();
     for _ in 0..7 {
-        statuses.push(root.control.status(now, &root.tables).to_bytes());
+        statuses.push(root.control.status(now, &root.aggregator).to_bytes());
         for (place, rank) in (0..).zip(&mut ranks) {
             let (mut requests, mut replies) = (Sent::new(), Sent::new());
             rank.poll(now, &mut requests);
@@ -128,8 +128,8 @@ pub fn statuses() -> Vec<Vec<u8>> {
 }
 
 struct Switch {
-    control: Control,
-    tables: Tables,
+    control: ControlPlane,
+    aggregator: Aggregator,
     next_tick: Time,
 }
 
@@ -141,8 +141,8 @@ impl Switch {
             ..Policy::new([place; 16])
         };
         Switch {
-            control: Control::new(Time::ZERO, policy),
-            tables: Tables::new(LIMITS),
+            control: ControlPlane::new(Time::ZERO, policy),
+            aggregator: Aggregator::new(LIMITS),
             next_tick: Time::ZERO,
         }
     }
@@ -150,27 +150,27 @@ impl Switch {
 
 impl Party for Switch {
     fn handle(&mut self, now: Time, from: Peer, datagram: &[u8], out: &mut Sent) {
-        let tables = &mut self.tables;
+        let aggregator = &mut self.aggregator;
         match is_control(datagram) {
-            true => self.control.handle(now, from, datagram, tables, out),
-            false => tables.handle(from, datagram, out),
+            true => self.control.handle(now, from, datagram, aggregator, out),
+            false => aggregator.handle(from, datagram, out),
         }
     }
 
     fn poll(&mut self, now: Time, out: &mut Sent) {
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            self.control.tick(now, &mut self.tables, out);
+            self.control.tick(now, &mut self.aggregator, out);
         }
     }
 }
 
 impl Job {
-    fn client(&self, now: Time, rank: u8) -> Client<Joiner> {
+    fn client(&self, now: Time, rank: u8) -> Client<NativeHandshake> {
         let request = JoinRequest {
             name: self.name.to_owned(),
             rank: Rank(rank.into()),
-            offer: Shape {
+            offer: JobParams {
                 ranks: self.ranks.into(),
                 window: 2,
                 payload: 128,
@@ -187,23 +187,23 @@ impl Job {
 
 /// Reads one status.
 struct Watcher {
-    inquiry: Option<Inquiry>,
+    reader: Option<StatusReader>,
     switch: Peer,
     next: Time,
 }
 
 impl Party for Watcher {
     fn handle(&mut self, now: Time, _: Peer, datagram: &[u8], _: &mut Sent) {
-        match self.inquiry.as_mut().map(|it| it.handle(datagram)) {
-            Some(Step::Advanced) => self.next = now,
-            Some(Step::Finished(_)) => self.inquiry = None,
-            Some(Step::Ignored) | None => {}
+        match self.reader.as_mut().map(|it| it.handle(datagram)) {
+            Some(ReadStep::Advanced) => self.next = now,
+            Some(ReadStep::Finished(_)) => self.reader = None,
+            Some(ReadStep::Ignored) | None => {}
         }
     }
 
     fn poll(&mut self, now: Time, out: &mut Sent) {
-        if let Some(inquiry) = self.inquiry.as_ref().filter(|_| now >= self.next) {
-            out.push((self.switch, inquiry.request()));
+        if let Some(reader) = self.reader.as_ref().filter(|_| now >= self.next) {
+            out.push((self.switch, reader.request()));
             self.next = now + 5 * TICK;
         }
     }

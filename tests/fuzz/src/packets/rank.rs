@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use wiresum_protocol::client::{Batcher, CallId, Endpoint, Handshake, JoinRequest, Leases};
+use wiresum_protocol::client::{CallId, Endpoint, GsoDiscovery, Handshake, JoinRequest, Leases};
 use wiresum_protocol::{JobKey, Nonce, Peer, Time};
 
 use super::network::{Party, Sent, first_call, first_sum, second_call};
@@ -25,8 +25,8 @@ impl<H: Handshake> Client<H> {
     pub fn new(now: Time, request: JoinRequest, switch: Peer, second_call: u8) -> Client<H> {
         let leases = Arc::new(Leases::new(Waker::noop().clone()));
         let (nonce, rank) = (request.nonce, request.rank.0 as u8);
-        let batcher = Batcher::new(Nonce(!nonce.0), None, request.mtu.into());
-        let mut endpoint = Endpoint::new(batcher, Arc::clone(&leases));
+        let gso = GsoDiscovery::new(Nonce(!nonce.0), None, request.mtu.into());
+        let mut endpoint = Endpoint::new(gso, Arc::clone(&leases));
         endpoint.join(now, request);
         Client {
             endpoint,

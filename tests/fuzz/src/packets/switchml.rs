@@ -7,7 +7,7 @@ use wiresum_protocol::client::JoinRequest;
 use wiresum_protocol::switchml::Negotiation;
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::switchml::slot::{Action, Slot};
-use wiresum_protocol::{Nonce, Peer, Rank, Shape, Time};
+use wiresum_protocol::{JobParams, Nonce, Peer, Rank, Time};
 
 use super::network::{Network, Party, Sent, first_sum, peer};
 use super::rank::Client;
@@ -52,7 +52,7 @@ fn network(ranks: u8, size: Size, choice: u8) -> Network {
         let request = JoinRequest {
             name: String::new(),
             rank: Rank(rank.into()),
-            offer: Shape {
+            offer: JobParams {
                 ranks: ranks.into(),
                 window: 2,
                 payload: size.bytes() as u16,

@@ -47,7 +47,7 @@ impl Enrolment {
 
     pub fn complete(&self, membership: &mut Membership) {
         membership.engine = self.engine.as_deref().unwrap_or(FOREIGN_ENGINE).to_owned();
-        if usize::from(membership.shape.payload) < MAX_PAYLOAD && membership.rank == Rank(0) {
+        if usize::from(membership.params.payload) < MAX_PAYLOAD && membership.rank == Rank(0) {
             tracing::info!(
                 "packets carry 256 bytes: those of 1,024 get no answer, as on a Tofino without \
                  --enable-folded-pipe, or with more than 16 ranks"

@@ -6,13 +6,13 @@
 //! show that some were, all ranks widen the range alike and send again.
 
 use super::model_parallel::Health;
+use crate::Error;
 use crate::archive::Visitor;
 use crate::collectives::World;
 use crate::kernel::simd::{Isa, vectorised};
 use crate::kernel::{Gradient, Quantiser};
 use crate::math::power_of_two;
 use crate::memory::filled;
-use crate::{Error, Exchange};
 
 /// Ranges are exponents of two, in units where one row's gradient is about 1.
 const FIRST_RANGE: i32 = 8;

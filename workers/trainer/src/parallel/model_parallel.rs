@@ -6,12 +6,12 @@
 use std::collections::VecDeque;
 
 use super::fixed_point::{Codec, Decoded, Ranges};
+use crate::Error;
 use crate::batching::Plan;
 use crate::collectives::World;
 use crate::kernel::simd::{Isa, vectorised};
 use crate::kernel::{Kernel, Partials, Step, Table};
 use crate::memory::filled;
-use crate::{Error, Exchange};
 
 /// An activation beyond this can only come from divergence.
 pub(crate) const LARGEST: f64 = 1e30;

@@ -7,7 +7,6 @@ use super::context::Job;
 use super::objective::{Model, Objective};
 use super::traits::{Candidate, Stop, Verdict};
 use crate::collectives::World;
-use crate::loss::Loss;
 use crate::{Coefficients, Error, Shortfall};
 
 /// The share of the tolerance that rounding to `f32` may cost. A model that loses more stays `f64`.

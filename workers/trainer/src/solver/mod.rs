@@ -19,8 +19,6 @@ mod traits;
 pub(crate) use context::Job;
 pub(crate) use problem::Problem;
 
-use crate::kernel::Kernel;
-use crate::loss::Loss;
 use crate::{Epoch, Error, Outcome, SolverKind};
 use checkpoint::Resumed;
 use final_model::{Finished, finish};

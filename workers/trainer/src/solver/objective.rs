@@ -11,7 +11,7 @@ use crate::collectives::sum_wide;
 use crate::kernel::select::gpu_operator;
 use crate::kernel::{Design, Operator, Power};
 use crate::linalg::dot;
-use crate::loss::{Loss, LossFunction};
+use crate::loss::LossFunction;
 use crate::{Coefficients, Error};
 
 /// This rank's part of a model for the raw features, in the user's units. Its weights lie as a

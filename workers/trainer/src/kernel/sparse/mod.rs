@@ -34,6 +34,7 @@ pub(crate) struct SparseKernel<'a> {
 }
 
 impl<'a> SparseKernel<'a> {
+    #[cfg(any(test, feature = "gpu"))]
     pub(crate) fn new(
         isa: Isa,
         matrix: &'a SparseMatrix,

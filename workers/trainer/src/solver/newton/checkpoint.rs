@@ -7,7 +7,6 @@ use super::state::Newton;
 use crate::Error;
 use crate::archive::Visitor;
 use crate::checkpoint::{Header, Inner};
-use crate::loss::Loss;
 use crate::solver::checkpoint::{self, Resumed};
 use crate::solver::traits::Course;
 

@@ -9,7 +9,6 @@ use super::quadratic::Quadratic;
 use super::rounding::worth;
 use crate::Error;
 use crate::kernel::Power;
-use crate::loss::Loss;
 use crate::solver::objective::Objective;
 
 pub(super) struct Certificate {

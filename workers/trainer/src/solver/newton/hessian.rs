@@ -6,13 +6,12 @@ use std::ops::Range;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::quadratic::Quadratic;
+use crate::Error;
 use crate::kernel::Power;
 use crate::kernel::simd::{Isa, vectorised};
 use crate::linalg::{Cholesky, dot};
-use crate::loss::Loss;
 use crate::solver::objective::Objective;
 use crate::solver::random::Random;
-use crate::{Error, Exchange};
 
 /// Up to this many unknowns, the classes of a softmax share one block.
 const MAX_JOINT: usize = 512;

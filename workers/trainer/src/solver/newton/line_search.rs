@@ -1,7 +1,6 @@
 //! How far to go along a direction. The scores are linear in that, so a trial reads no features.
 
 use crate::Error;
-use crate::loss::Loss;
 use crate::solver::objective::Objective;
 
 /// A length is good enough once the slope has fallen to this share of the first.

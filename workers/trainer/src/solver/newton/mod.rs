@@ -21,7 +21,6 @@ use super::context::Job;
 use super::objective::Objective;
 use super::traits::{Candidate, Course, Solver, Stop, Verdict};
 use crate::checkpoint::Header;
-use crate::loss::Loss;
 use crate::{Error, Shortfall};
 pub(super) use checkpoint::REVISION;
 use hessian::Blocks;

@@ -1,7 +1,6 @@
 //! Finds the columns that lie far from zero, such as times, and has the design count from there.
 
 use crate::Error;
-use crate::loss::Loss;
 use crate::solver::objective::Objective;
 
 /// A value and its remainder hold about 14 digits, and the model file's bias 16. A column whose

@@ -3,7 +3,6 @@
 use super::rounding::worth;
 use crate::Error;
 use crate::kernel::Power;
-use crate::loss::Loss;
 use crate::solver::objective::Objective;
 
 /// The share of a column's curvature that is added to it, so that no direction is wholly flat.

@@ -8,7 +8,6 @@ use super::quadratic::Quadratic;
 use super::state::Newton;
 use crate::Error;
 use crate::kernel::Power;
-use crate::loss::Loss;
 
 /// The most iterations of conjugate gradients for one direction.
 const MAX_ITERATIONS: usize = 1000;

@@ -11,13 +11,13 @@ use std::ops::Range;
 use wiresum_data::RowShare;
 
 use super::residuals::{Residuals, Totals};
+use crate::Error;
 use crate::archive::Visitor;
 use crate::kernel::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step, Table};
 use crate::memory::filled;
 use crate::parallel::{Activations, Consumer, Extras, GradientSum, Health, LARGEST, Pipeline};
 use crate::solver::context::Job;
 use crate::solver::random::Random;
-use crate::{Error, Exchange};
 
 /// Takes batches through a kernel, however the job is split.
 pub(super) struct Batches<'a> {

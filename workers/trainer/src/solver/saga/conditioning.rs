@@ -7,7 +7,7 @@ use super::snapshot::FLATTEST;
 use super::state::Saga;
 use super::step_size::Geometry;
 use crate::Error;
-use crate::kernel::{Curvature, Kernel, Products, Sample, Version};
+use crate::kernel::{Curvature, Products, Sample, Version};
 use crate::solver::random::Random;
 
 /// The scales are out of date once the rows' curvature has changed by this share.

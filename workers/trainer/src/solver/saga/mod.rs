@@ -27,7 +27,6 @@ use super::traits::{Candidate, Course, Solver, Stop};
 use crate::checkpoint::Header;
 use crate::kernel::select::cpu_kernel;
 use crate::kernel::{Kernel, Table, Version};
-use crate::loss::Loss;
 use crate::memory::filled;
 use crate::parallel::Health;
 use crate::{Error, SolverKind};

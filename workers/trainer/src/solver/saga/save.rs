@@ -5,14 +5,12 @@ use zerocopy::IntoBytes;
 
 use super::batches::Batches;
 use super::state::Saga;
+use crate::Error;
 use crate::archive::Visitor;
 use crate::batching::Plan;
 use crate::checkpoint::{Header, Inner};
-use crate::kernel::Kernel;
-use crate::loss::Loss;
 use crate::solver::checkpoint;
 use crate::solver::traits::Course;
-use crate::{Error, Exchange};
 
 /// Raise it with any change to what a `visit` method shows, or to what that means. Checkpoints of
 /// other revisions are resumed from their outer layer.

@@ -2,19 +2,19 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Event, JobSpec, Progress, Replies};
+use super::{Event, JobProgress, JobSpec, Replies};
 use crate::slot::{Action, Answer, Contribution, Slot};
 use crate::wire::data::{Header, Kind};
 use crate::{CallHash, JobKey};
 
-pub(super) struct Table {
+pub(super) struct SlotPool {
     spec: JobSpec,
-    slots: Vec<Guarded>,
+    slots: Vec<LockedSlot>,
 }
 
 /// On cache lines of its own, as neighbouring slots are busy on other cores.
 #[repr(align(128))]
-struct Guarded(Mutex<Slot>);
+struct LockedSlot(Mutex<Slot>);
 
 /// A thread that panics ends the whole switch, so a poisoned lock needs no handling.
 #[inline]
@@ -22,16 +22,16 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Table {
-    pub fn new(spec: &JobSpec) -> Table {
+impl SlotPool {
+    pub fn new(spec: &JobSpec) -> SlotPool {
         let new = if spec.uplink.is_some() {
             Slot::in_leaf
         } else {
             Slot::new
         };
         let slots =
-            (0..spec.shape.slots()).map(|index| Guarded(Mutex::new(new(index, spec.shape))));
-        Table {
+            (0..spec.params.slots()).map(|index| LockedSlot(Mutex::new(new(index, spec.params))));
+        SlotPool {
             spec: spec.clone(),
             slots: slots.collect(),
         }
@@ -41,41 +41,41 @@ impl Table {
         self.spec.key
     }
 
-    pub fn progress(&self) -> Progress {
-        let shape = self.spec.shape;
+    pub fn progress(&self) -> JobProgress {
+        let params = self.spec.params;
         let completed = self
             .slots
             .iter()
-            .map(|slot| lock(&slot.0).completed(shape))
+            .map(|slot| lock(&slot.0).completed(params))
             .sum();
-        let memory = shape.slots() * (size_of::<Guarded>() as u64 + u64::from(shape.payload));
-        Progress::new(
+        let memory = params.slots() * (size_of::<LockedSlot>() as u64 + u64::from(params.payload));
+        JobProgress::new(
             completed,
             memory,
             self.slots
                 .iter()
-                .filter_map(|slot| lock(&slot.0).open(shape)),
+                .filter_map(|slot| lock(&slot.0).open(params)),
         )
     }
 
     /// Takes a packet that has the job's token.
     #[inline]
     pub fn handle(&self, header: Header, payload: &[u8], out: &mut impl Replies) -> Event {
-        let JobSpec { shape, uplink, .. } = self.spec;
+        let JobSpec { params, uplink, .. } = self.spec;
         let answer = match (header.kind, uplink) {
-            (Kind::Contribution, _) if header.rank.0 >= shape.ranks => {
+            (Kind::Contribution, _) if header.rank.0 >= params.ranks => {
                 return Event::DroppedWrongRank;
             }
             (Kind::Contribution, _) => None,
             (Kind::Sum, Some(uplink)) => Some(Answer::Sum {
-                ours: header.rank == uplink.place,
+                ours: header.rank == uplink.local_rank,
             }),
             (Kind::SumAgain, Some(_)) => Some(Answer::Sum { ours: true }),
             (Kind::Missing, Some(_)) => Some(Answer::Missing),
             (Kind::Mismatch, Some(_)) => Some(Answer::Mismatch),
             _ => return Event::DroppedMalformed,
         };
-        if payload.len() > usize::from(shape.payload) {
+        if payload.len() > usize::from(params.payload) {
             return Event::DroppedOversized;
         }
         let packet = Contribution {
@@ -84,22 +84,16 @@ impl Table {
             call: CallHash(header.detail),
             payload,
         };
-        let slot = &mut *lock(&self.slots[shape.slot_of(header.seq)].0);
+        let slot = &mut *lock(&self.slots[params.slot_of(header.seq)].0);
         let action = match answer {
-            None => slot.apply(shape, packet),
-            Some(answer) => slot.apply_answer(shape, answer, packet),
+            None => slot.apply(params, packet),
+            Some(answer) => slot.apply_answer(params, answer, packet),
         };
-        self.carry_out(action, header, slot.sum(), out)
+        self.execute(action, header, slot.sum(), out)
     }
 
     #[inline]
-    fn carry_out(
-        &self,
-        action: Action,
-        header: Header,
-        sum: &[u8],
-        out: &mut impl Replies,
-    ) -> Event {
+    fn execute(&self, action: Action, header: Header, sum: &[u8], out: &mut impl Replies) -> Event {
         // Replies go to the address that joined, never to a packet's source, which may be forged.
         let sender = || self.spec.peers[header.rank.index()];
         let finisher = match action {
@@ -137,7 +131,7 @@ impl Table {
                     send(
                         uplink.peer,
                         Header {
-                            rank: uplink.place,
+                            rank: uplink.local_rank,
                             ..header
                         },
                         sum,

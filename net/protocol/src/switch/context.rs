@@ -2,19 +2,19 @@
 
 use std::net::SocketAddrV4;
 
-use super::gate::Gate;
+use super::auth::Authenticator;
 use super::{Dataplane, Replies};
-use crate::wire::batch::Arrival;
 use crate::wire::control::{Fault, Message};
+use crate::wire::gso::GsoState;
 use crate::wire::limit::PayloadLimit;
-use crate::{Peer, Shape, Time};
+use crate::{JobParams, Peer, Time};
 
 /// Something that an operator would like to see logged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     Started {
         name: String,
-        shape: Shape,
+        params: JobParams,
         payload_limit: Option<PayloadLimit>,
     },
     Enrolled {
@@ -29,23 +29,23 @@ pub enum Notice {
         payload: u16,
     },
     UpstreamSilent,
-    BatchesEnded {
+    GsoEnded {
         peer: SocketAddrV4,
-        arrival: Arrival,
+        state: GsoState,
     },
 }
 
-/// What all roles keep.
-pub(super) struct House {
-    pub gate: Gate,
+/// What all roles keep: who may join, and what to log.
+pub(super) struct ControlState {
+    pub auth: Authenticator,
     pub notices: Vec<Notice>,
     pub max_jobs: usize,
     pub draining: bool,
 }
 
-impl House {
+impl ControlState {
     /// Whether a switch that holds `jobs` takes another.
-    pub fn check_room(&self, jobs: usize) -> Result<(), String> {
+    pub fn check_admission(&self, jobs: usize) -> Result<(), String> {
         if self.draining {
             Err(
                 "the switch is draining, and takes no new job; try again after its restart"
@@ -69,14 +69,14 @@ impl House {
 }
 
 /// All that a role touches while it handles one message or one tick.
-pub(super) struct Turn<'a> {
+pub(super) struct Context<'a> {
     pub now: Time,
-    pub house: &'a mut House,
+    pub state: &'a mut ControlState,
     pub plane: &'a mut dyn Dataplane,
     pub out: &'a mut dyn Replies,
 }
 
-impl Turn<'_> {
+impl Context<'_> {
     pub fn send(&mut self, to: Peer, message: &Message) {
         self.out.send(to, &message.to_bytes(), &[]);
     }

@@ -7,8 +7,8 @@ use crate::{Key, Nonce};
 /// Past the status of 256 jobs of 4,096 ranks.
 const MAX_STATUS: usize = 32 << 20;
 
-/// Send [`Inquiry::request`] at the start, after each step, and when no reply comes.
-pub struct Inquiry {
+/// Send [`StatusReader::request`] at the start, after each step, and when no reply comes.
+pub struct StatusReader {
     nonce: Nonce,
     key: Option<Key>,
     cookie: u64,
@@ -17,7 +17,7 @@ pub struct Inquiry {
 
 #[derive(Debug, PartialEq, Eq)]
 #[expect(clippy::large_enum_variant, reason = "steps are matched, not kept")]
-pub enum Step {
+pub enum ReadStep {
     /// The datagram was not the one awaited.
     Ignored,
     Advanced,
@@ -25,10 +25,10 @@ pub enum Step {
     Finished(Result<Status, String>),
 }
 
-impl Inquiry {
-    /// `nonce` is random, and new for each inquiry.
-    pub fn new(nonce: Nonce, key: Option<Key>) -> Inquiry {
-        Inquiry {
+impl StatusReader {
+    /// `nonce` is random, and new for each reading.
+    pub fn new(nonce: Nonce, key: Option<Key>) -> StatusReader {
+        StatusReader {
             nonce,
             key,
             cookie: 0,
@@ -48,17 +48,17 @@ impl Inquiry {
         .to_bytes()
     }
 
-    pub fn handle(&mut self, datagram: &[u8]) -> Step {
+    pub fn handle(&mut self, datagram: &[u8]) -> ReadStep {
         match Message::parse(datagram) {
             Some(Message::Retry { nonce, cookie, .. })
                 if nonce == self.nonce && cookie != self.cookie =>
             {
                 self.cookie = cookie;
                 self.bytes.clear();
-                Step::Advanced
+                ReadStep::Advanced
             }
             Some(Message::Refused { nonce, reason }) if nonce == self.nonce => {
-                Step::Finished(Err(reason))
+                ReadStep::Finished(Err(reason))
             }
             Some(Message::StatusPart {
                 nonce,
@@ -68,14 +68,14 @@ impl Inquiry {
             }) if nonce == self.nonce && offset as usize == self.bytes.len() => {
                 self.bytes.extend(&bytes);
                 if !last && !bytes.is_empty() && self.bytes.len() < MAX_STATUS {
-                    return Step::Advanced;
+                    return ReadStep::Advanced;
                 }
-                Step::Finished(
+                ReadStep::Finished(
                     Status::parse(&self.bytes)
                         .ok_or_else(|| "its status cannot be read".to_owned()),
                 )
             }
-            _ => Step::Ignored,
+            _ => ReadStep::Ignored,
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::wire::data::HEADER_LEN;
 use crate::wire::frame::IP_UDP_LEN;
 use crate::wire::limit::PayloadLimit;
 use crate::wire::{MAX_DATAGRAM, MAX_PAYLOAD, SMALLEST_MTU, payload_for_mtu};
-use crate::{BASIC_WINDOW, MAX_WINDOW, Rank, Shape};
+use crate::{BASIC_WINDOW, JobParams, MAX_WINDOW, Rank};
 
 /// Only smaller packets get a wider window, which bounds a job's memory.
 const WINDOW_BYTES: usize = BASIC_WINDOW as usize * MAX_DATAGRAM;
@@ -112,7 +112,7 @@ impl Node {
 }
 
 /// `switches` start with the root, and `offers` are in rank order.
-pub(super) fn fit(switches: &[Node], offers: &[Offer]) -> (Shape, Option<PayloadLimit>) {
+pub(super) fn negotiate(switches: &[Node], offers: &[Offer]) -> (JobParams, Option<PayloadLimit>) {
     // The first of equals is named. A rank probes no further than its switches take, so they lead.
     let ranks = (0..).map(Rank).zip(offers);
     let (payload, limit) = (switches.iter().map(Node::engine_limit))
@@ -123,11 +123,11 @@ pub(super) fn fit(switches: &[Node], offers: &[Offer]) -> (Shape, Option<Payload
     let window = (switches.iter().map(|node| node.window(payload)))
         .chain(offers.iter().map(|offer| offer.window.into()))
         .fold(MAX_WINDOW.into(), usize::min);
-    let shape = Shape {
+    let params = JobParams {
         ranks: offers.len() as u16,
         window: 1 << window.max(1).ilog2(),
         payload,
     };
     let is_short = offers.iter().any(|it| it.interface_payload() > payload);
-    (shape, is_short.then_some(limit))
+    (params, is_short.then_some(limit))
 }

@@ -15,57 +15,57 @@ pub const MAX_DATAGRAMS: usize = 64;
 pub const MAX_BYTES: usize = u16::MAX as usize - IP_UDP_LEN;
 
 /// A rank's report on the switch's batches. The switch sends it batches only while it reports
-/// [`Arrival::Cut`].
+/// [`GsoState::Segmented`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BatchReport {
+pub struct GsoReport {
     pub nonce: Nonce,
     pub cookie: u64,
     pub proof: Option<Proof>,
     /// Comes back in the answer.
     pub round: u32,
-    pub arrival: Arrival,
+    pub state: GsoState,
     /// Asks for this in place of an acknowledgement. The switch sends it once such reports have
     /// brought as many bytes as it has.
-    pub trial: Option<Trial>,
+    pub probe: Option<GsoProbe>,
 }
 
 /// How the batches in one direction were last seen to arrive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrival {
+pub enum GsoState {
     /// They have not been tried, or are in doubt.
     Unproven,
     /// As separate datagrams, which is right.
-    Cut,
-    /// This many trials in a row did not come.
-    Lost { bytes: u16, trials: u8 },
-    /// A trial came as one datagram.
-    Uncut { bytes: u16 },
+    Segmented,
+    /// This many probes in a row did not come.
+    Lost { bytes: u16, probes: u8 },
+    /// A probe came as one datagram.
+    Unsegmented { bytes: u16 },
 }
 
-impl Arrival {
+impl GsoState {
     pub fn is_broken(self) -> bool {
-        matches!(self, Arrival::Lost { .. } | Arrival::Uncut { .. })
+        matches!(self, GsoState::Lost { .. } | GsoState::Unsegmented { .. })
     }
 }
 
-impl fmt::Display for Arrival {
+impl fmt::Display for GsoState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Arrival::Unproven => write!(f, "batches are not proven"),
-            Arrival::Cut => write!(f, "batches arrive"),
-            Arrival::Lost { bytes, trials } => write!(
+            GsoState::Unproven => write!(f, "batches are not proven"),
+            GsoState::Segmented => write!(f, "batches arrive"),
+            GsoState::Lost { bytes, probes } => write!(
                 f,
-                "{trials} batches of {bytes} bytes in a row were lost, while the single datagram \
+                "{probes} batches of {bytes} bytes in a row were lost, while the single datagram \
                  behind each arrived"
             ),
-            Arrival::Uncut { bytes } => {
+            GsoState::Unsegmented { bytes } => {
                 write!(f, "a batch of {bytes} bytes arrived as one datagram")
             }
         }
     }
 }
 
-/// A trial's `seq`. The probes that find the MTU have 0.
+/// A probe's `seq`. The probes that find the MTU have 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     ToSwitch = 1,
@@ -75,29 +75,29 @@ pub enum Direction {
 /// A batch of probes or echoes, and then one more by itself. That one is the control: if it comes
 /// and the batch does not, the path carries such datagrams, but perhaps no batch of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Trial {
+pub struct GsoProbe {
     pub payload: u16,
     pub count: u8,
 }
 
-impl Trial {
+impl GsoProbe {
     /// The control's rank field. The others have their place in the batch there.
     pub const CONTROL: Rank = Rank::NONE;
-    /// That of a [`Trial::ping`].
+    /// That of a [`GsoProbe::ping`].
     pub const PING: Rank = Rank(Rank::NONE.0 - 1);
 
     /// As near to `count` datagrams as a batch can have.
-    pub fn new(payload: u16, count: usize) -> Trial {
+    pub fn new(payload: u16, count: usize) -> GsoProbe {
         let most = MAX_DATAGRAMS.min(MAX_BYTES / (HEADER_LEN + usize::from(payload)));
         let count = count.min(most).max(2) as u8;
-        Trial { payload, count }
+        GsoProbe { payload, count }
     }
 
     pub fn is_valid(self) -> bool {
         let payload = usize::from(self.payload);
         (1..=MAX_PAYLOAD).contains(&payload)
             && payload.is_multiple_of(PAYLOAD_UNIT)
-            && self == Trial::new(self.payload, self.count.into())
+            && self == GsoProbe::new(self.payload, self.count.into())
     }
 
     /// The length of each datagram.
@@ -119,12 +119,13 @@ impl Trial {
         };
         let datagram = |rank| header(kind, rank, direction, nonce, round).with_payload(&zeros);
         let batch = Vec::from_iter((0..self.count.into()).map(Rank).map(datagram));
-        (batch.concat(), datagram(Trial::CONTROL))
+        (batch.concat(), datagram(GsoProbe::CONTROL))
     }
 
-    /// A short probe, whose echo shows that the trial of `round` is in no queue any more.
+    /// A short probe, whose echo shows that the probe of `round` is in no queue any more.
     pub fn ping(direction: Direction, nonce: Nonce, round: u32) -> Vec<u8> {
-        header(Kind::Probe, Trial::PING, direction, nonce, round).with_payload(&[0; PAYLOAD_UNIT])
+        header(Kind::Probe, GsoProbe::PING, direction, nonce, round)
+            .with_payload(&[0; PAYLOAD_UNIT])
     }
 }
 
@@ -142,14 +143,14 @@ fn header(kind: Kind, rank: Rank, direction: Direction, nonce: Nonce, round: u32
 }
 
 struct_fields! {
-    BatchReport { nonce, cookie, proof, round, arrival, trial }
-    Trial { payload, count }
+    GsoReport { nonce, cookie, proof, round, state, probe }
+    GsoProbe { payload, count }
 }
 
-enum_fields! { Arrival:
+enum_fields! { GsoState:
     0 => Unproven {}
-    1 => Cut {}
-    2 => Lost { bytes: a, trials: b }
-    3 => Uncut { bytes: a }
+    1 => Segmented {}
+    2 => Lost { bytes: a, probes: b }
+    3 => Unsegmented { bytes: a }
     else None
 }

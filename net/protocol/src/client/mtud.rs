@@ -1,4 +1,4 @@
-//! Finding the largest packet that the path to a switch carries, both ways.
+//! Path MTU discovery: finding the largest packet that the path to a switch carries, both ways.
 
 use std::time::Duration;
 
@@ -11,32 +11,32 @@ use crate::{JobKey, Nonce, Rank, Seq, Time, Token};
 /// tunnels, and IPv4's minimum.
 const COMMON_MTUS: [usize; 6] = [3000, 1500, 1450, 1400, 1280, SMALLEST_MTU];
 /// Rounds in which a larger probe may still get through, once a smaller one has.
-pub(super) const PATIENCE: u32 = 4;
+pub(super) const MAX_PROBE_ROUNDS: u32 = 4;
 
-pub(crate) struct Prober {
+pub(crate) struct MtuDiscovery {
     nonce: Nonce,
     ceiling: u16,
     best: u16,
     sent: u32,
     rounds_since_echo: u32,
-    round_trip: Duration,
+    rtt: Duration,
 }
 
-impl Prober {
-    pub fn new(nonce: Nonce, ceiling: u16) -> Prober {
-        Prober {
+impl MtuDiscovery {
+    pub fn new(nonce: Nonce, ceiling: u16) -> MtuDiscovery {
+        MtuDiscovery {
             nonce,
             ceiling,
             best: 0,
             sent: 0,
             rounds_since_echo: 0,
-            round_trip: Duration::ZERO,
+            rtt: Duration::ZERO,
         }
     }
 
     /// The payload that the path carries, or 0 while a larger one may still come back.
     pub fn payload(&self) -> u16 {
-        let settled = self.best == self.ceiling || self.rounds_since_echo > PATIENCE;
+        let settled = self.best == self.ceiling || self.rounds_since_echo > MAX_PROBE_ROUNDS;
         if settled { self.best } else { 0 }
     }
 
@@ -44,8 +44,8 @@ impl Prober {
         self.best > 0
     }
 
-    pub fn round_trip(&self) -> Duration {
-        self.round_trip
+    pub fn rtt(&self) -> Duration {
+        self.rtt
     }
 
     /// What to report if there is no echo.
@@ -92,7 +92,7 @@ impl Prober {
         let larger = (usize::from(self.best) + 1..=self.ceiling.into()).contains(&payload.len());
         if ours && larger && self.payload() == 0 {
             self.best = payload.len() as u16;
-            self.round_trip = now.saturating_sub(Duration::from_nanos(header.detail));
+            self.rtt = now.saturating_sub(Duration::from_nanos(header.detail));
         }
         ours
     }

@@ -6,13 +6,13 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use super::turn::{House, Turn};
+use super::context::{Context, ControlState};
 use super::{Dataplane, JobSpec, Notice};
 use crate::switchml::packet::MAX_PAYLOAD;
 use crate::switchml::{MAX_WORKERS, job_name};
 use crate::wire::control::Message;
 use crate::wire::status::{JobStatus, MemberStatus};
-use crate::{BASIC_WINDOW, JobId, JobKey, Peer, Rank, Shape, Time};
+use crate::{BASIC_WINDOW, JobId, JobKey, JobParams, Peer, Rank, Time};
 
 /// A session that finished a sum this recently is not replaced.
 pub const BUSY_FOR: Duration = Duration::from_millis(250);
@@ -40,7 +40,7 @@ pub enum Rejection {
 }
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct SwitchMlSessions {
     session: Option<Session>,
     /// The engine's count of sums at the last tick, and when that last grew.
     completed: u64,
@@ -59,12 +59,15 @@ impl Session {
         job_name(self.id)
     }
 
-    fn shape(&self) -> Option<Shape> {
-        self.addresses.iter().all(Option::is_some).then_some(Shape {
-            ranks: self.addresses.len() as u16,
-            window: BASIC_WINDOW,
-            payload: MAX_PAYLOAD as u16,
-        })
+    fn params(&self) -> Option<JobParams> {
+        self.addresses
+            .iter()
+            .all(Option::is_some)
+            .then_some(JobParams {
+                ranks: self.addresses.len() as u16,
+                window: BASIC_WINDOW,
+                payload: MAX_PAYLOAD as u16,
+            })
     }
 
     /// Rank 0 comes first, and opens a session. The others' ids count only once all are in, as
@@ -75,7 +78,7 @@ impl Session {
         let is_resized = self.addresses.len() != worker.ranks as usize;
         match worker.rank {
             0 => is_other || is_resized || self.addresses[0].is_some(),
-            _ => is_other && self.shape().is_some(),
+            _ => is_other && self.params().is_some(),
         }
     }
 
@@ -110,7 +113,7 @@ impl Session {
     }
 }
 
-impl Roster {
+impl SwitchMlSessions {
     pub fn job_count(&self) -> usize {
         self.session.iter().count()
     }
@@ -119,7 +122,7 @@ impl Roster {
         &mut self,
         now: Time,
         worker: &Enrolment,
-        house: &mut House,
+        state: &mut ControlState,
         plane: &mut dyn Dataplane,
     ) -> Result<(), Rejection> {
         check(worker).map_err(Rejection::Invalid)?;
@@ -128,61 +131,61 @@ impl Roster {
             .as_ref()
             .is_none_or(|it| it.is_followed_by(worker))
         {
-            house.check_room(0).map_err(Rejection::Unable)?;
+            state.check_admission(0).map_err(Rejection::Unable)?;
             if self.last_sum.is_some_and(|last| now < last + BUSY_FOR) {
                 return Err(Rejection::Busy);
             }
-            self.end(house, plane);
+            self.end(state, plane);
         }
         let session = self.session.get_or_insert_with(|| Session {
             id: worker.session,
             since: now,
             addresses: vec![None; worker.ranks as usize],
         });
-        let was_running = session.shape().is_some();
+        let was_running = session.params().is_some();
         session.add(worker).map_err(Rejection::Invalid)?;
-        let Some(shape) = session.shape().filter(|_| !was_running) else {
+        let Some(params) = session.params().filter(|_| !was_running) else {
             return Ok(());
         };
         let peer = |&ip: &Ipv4Addr| Peer::new(SocketAddrV4::new(ip, 0), Ipv4Addr::UNSPECIFIED);
         let peers = session.addresses.iter().flatten().map(peer).collect();
-        if let Err(cause) = plane.install(&JobSpec::new(JobKey::default(), shape, peers, None)) {
+        if let Err(cause) = plane.install(&JobSpec::new(JobKey::default(), params, peers, None)) {
             self.session = None;
             return Err(Rejection::Unable(cause));
         }
-        let (name, ranks) = (session.name(), shape.ranks);
-        house.notices.push(Notice::Enrolled { name, ranks });
+        let (name, ranks) = (session.name(), params.ranks);
+        state.notices.push(Notice::Enrolled { name, ranks });
         Ok(())
     }
 
-    fn end(&mut self, house: &mut House, plane: &mut dyn Dataplane) {
-        if let Some(session) = self.session.take().filter(|it| it.shape().is_some()) {
+    fn end(&mut self, state: &mut ControlState, plane: &mut dyn Dataplane) {
+        if let Some(session) = self.session.take().filter(|it| it.params().is_some()) {
             plane.remove(JobId::default());
             let (name, fault) = (session.name(), None);
-            house.notices.push(Notice::Ended { name, fault });
+            state.notices.push(Notice::Ended { name, fault });
         }
     }
 
-    pub fn tick(&mut self, turn: &mut Turn) {
+    pub fn tick(&mut self, cx: &mut Context) {
         let Some(session) = &self.session else { return };
-        turn.plane.tick();
-        let completed = turn.plane.counters().completed();
+        cx.plane.tick();
+        let completed = cx.plane.counters().completed();
         if std::mem::replace(&mut self.completed, completed) != completed {
-            self.last_sum = Some(turn.now);
+            self.last_sum = Some(cx.now);
         }
         let used = session.since.max(self.last_sum.unwrap_or_default());
-        if turn.house.draining && turn.now >= used + ENDED_AFTER {
-            self.end(turn.house, turn.plane);
+        if cx.state.draining && cx.now >= used + ENDED_AFTER {
+            self.end(cx.state, cx.plane);
         }
     }
 
     /// Tells a native rank that it has come to the wrong switch, in fewer bytes than it sent.
-    pub fn handle(&self, turn: &mut Turn, from: Peer, message: Message) -> bool {
+    pub fn handle(&self, cx: &mut Context, from: Peer, message: Message) -> bool {
         let Message::Join(join) = message else {
             return false;
         };
         let (nonce, reason) = (join.nonce, "it needs --protocol switchml".to_owned());
-        turn.send(from, &Message::Refused { nonce, reason });
+        cx.send(from, &Message::Refused { nonce, reason });
         true
     }
 
@@ -204,7 +207,7 @@ impl Roster {
         vec![JobStatus {
             name: session.name(),
             world_size: session.addresses.len() as u16,
-            shape: session.shape(),
+            params: session.params(),
             payload_limit: None,
             fault: None,
             age_ms: now.saturating_sub(session.since).as_millis() as u64,

@@ -1,22 +1,23 @@
-//! Deciding whether a port and its switch send each other batches.
+//! GSO discovery: whether a port and its switch can send each other batches of datagrams, which
+//! the sender's kernel or NIC must cut apart (UDP segmentation offload).
 //!
 //! Each direction is tried by itself when the port first joins, and again whenever losses pile up.
-//! Loss alone never ends batches: only trials that go missing while their controls arrive.
+//! Loss alone never ends batches: only probes that go missing while their controls arrive.
 
 use std::fmt;
 use std::time::Duration;
 
-use super::BatchOutbox;
-use super::trial::{Judge, Step};
+use super::GsoSocket;
+use super::gso_prober::{GsoProber, Transmit};
 use crate::wire::PAYLOAD_UNIT;
-use crate::wire::batch::{Arrival, BatchReport, Direction, Trial};
 use crate::wire::control::Message;
 use crate::wire::data::{Header, Kind};
-use crate::{Key, Nonce, Shape, Time};
+use crate::wire::gso::{Direction, GsoProbe, GsoReport, GsoState};
+use crate::{JobParams, Key, Nonce, Time};
 
-/// The first trial. On a virtual link nobody may cut a batch, and a switch that reads frames
+/// The first probe. On a virtual link nobody may cut a batch, and a switch that reads frames
 /// echoes this one whole, where it would count a longer one as damage.
-const SHORT: Trial = Trial {
+const SHORT: GsoProbe = GsoProbe {
     payload: PAYLOAD_UNIT as u16,
     count: 2,
 };
@@ -24,81 +25,81 @@ const SHORT: Trial = Trial {
 const REPEAT: Duration = Duration::from_millis(100);
 /// But at least this often, and so too while batches are wanted, since the switch forgets.
 const RENEWAL: Duration = Duration::from_secs(1);
-/// The losses that start a check. They double with each, so that trials add little to a path
+/// The losses that start a check. They double with each, so that probes add little to a path
 /// that is merely lossy.
-const FIRST_SUSPICION: u32 = 8;
-const LAST_SUSPICION: u32 = 512;
-/// The rest between two such checks, which doubles too. Trials must not add to the overload that
+const MIN_LOSS_THRESHOLD: u32 = 8;
+const MAX_LOSS_THRESHOLD: u32 = 512;
+/// The cooldown between two such checks, which doubles too. Probes must not add to the overload that
 /// brings them about.
-const FIRST_REST: Duration = Duration::from_secs(1);
-const LAST_REST: Duration = Duration::from_secs(8);
+const MIN_COOLDOWN: Duration = Duration::from_secs(1);
+const MAX_COOLDOWN: Duration = Duration::from_secs(8);
 
 /// The end of batches in one direction, and the evidence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fallback {
+pub struct GsoFallback {
     pub direction: Direction,
-    pub arrival: Arrival,
+    pub state: GsoState,
 }
 
-impl fmt::Display for Fallback {
+impl fmt::Display for GsoFallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let way = match self.direction {
             Direction::ToSwitch => "to",
             Direction::FromSwitch => "from",
         };
-        write!(f, "datagrams {way} the switch go singly: {}", self.arrival)
+        write!(f, "datagrams {way} the switch go singly: {}", self.state)
     }
 }
 
-pub struct Batcher {
+pub struct GsoDiscovery {
     nonce: Nonce,
     key: Option<Key>,
     mtu: usize,
     cookie: Option<u64>,
-    up: Judge,
-    down: Judge,
-    /// The trial that follows [`SHORT`].
-    long: Option<Trial>,
+    up: GsoProber,
+    down: GsoProber,
+    /// The probe that follows [`SHORT`].
+    long: Option<GsoProbe>,
     started: bool,
     /// What the reports say, since which of them, and how many there have been.
-    reported: Arrival,
+    reported: GsoState,
     reported_since: u32,
     reports: u32,
     next_report: Time,
     repeat: Duration,
     losses: u32,
-    suspicion: u32,
-    /// The trial that losses call for, and when it may start.
-    wanted: Option<Trial>,
-    rested_at: Time,
-    rest: Duration,
-    fallbacks: Vec<Fallback>,
+    loss_threshold: u32,
+    /// The probe that losses call for, and when it may start.
+    wanted: Option<GsoProbe>,
+    cooldown_end: Time,
+    cooldown: Duration,
+    fallbacks: Vec<GsoFallback>,
     /// Nothing is due before this.
     due: Time,
 }
 
-impl Batcher {
-    /// For a port with this MTU. It sends nothing before [`Batcher::start`].
-    pub fn new(nonce: Nonce, key: Option<Key>, mtu: usize) -> Batcher {
-        Batcher {
+impl GsoDiscovery {
+    /// For a port with this MTU. It sends nothing before [`GsoDiscovery::start`].
+    pub fn new(nonce: Nonce, key: Option<Key>, mtu: usize) -> GsoDiscovery {
+        GsoDiscovery {
             nonce,
             key,
             mtu,
             cookie: None,
-            up: Judge::new(),
-            down: Judge::new(),
+            up: GsoProber::new(),
+            down: GsoProber::new(),
             long: None,
             started: false,
-            reported: Arrival::Unproven,
+            reported: GsoState::Unproven,
             reported_since: 0,
             reports: 0,
             next_report: Time::MAX,
             repeat: REPEAT,
             losses: 0,
-            suspicion: FIRST_SUSPICION,
+            loss_threshold: MIN_LOSS_THRESHOLD,
             wanted: None,
-            rested_at: Time::ZERO,
-            rest: Duration::ZERO,
+            cooldown_end: Time::ZERO,
+            cooldown: Duration::ZERO,
             fallbacks: Vec::new(),
             due: Time::MAX,
         }
@@ -107,8 +108,8 @@ impl Batcher {
     /// Call it once in each join, when that has found the `payload` that the path carries.
     pub fn start(&mut self, payload: u16) {
         if !std::mem::replace(&mut self.started, true) {
-            let segment = Trial::new(payload, 0).segment();
-            let long = Trial::new(payload, self.mtu / segment + 1);
+            let segment = GsoProbe::new(payload, 0).segment();
+            let long = GsoProbe::new(payload, self.mtu / segment + 1);
             self.long = Some(long);
             self.up.check(SHORT, self.mtu);
             self.down.check(long, self.mtu);
@@ -117,56 +118,56 @@ impl Batcher {
         (self.next_report, self.due) = (Time::ZERO, Time::ZERO);
     }
 
-    /// Takes a session's new losses, and its shape with as much of the window as it has used.
-    pub fn note_losses(&mut self, losses: u32, shape: Shape) {
+    /// Takes a session's new losses, and its parameters with as much of the window as it has used.
+    pub fn note_losses(&mut self, losses: u32, params: JobParams) {
         self.losses = self.losses.saturating_add(losses);
-        if self.losses < self.suspicion || !self.started {
+        if self.losses < self.loss_threshold || !self.started {
             return;
         }
         self.losses = 0;
         // As long as the job's own batches can be, in case only long ones are lost.
-        self.wanted = Some(Trial::new(shape.payload, shape.window.into()));
+        self.wanted = Some(GsoProbe::new(params.payload, params.window.into()));
         self.due = Time::ZERO;
     }
 
     fn start_wanted_check(&mut self, now: Time) {
         if self.up.is_checking() || self.down.is_checking() {
-            self.rested_at = now + self.rest;
-        } else if let Some(trial) = self.wanted.take_if(|_| self.rested_at <= now) {
-            self.suspicion = LAST_SUSPICION.min(2 * self.suspicion);
-            self.rest = (2 * self.rest).clamp(FIRST_REST, LAST_REST);
-            self.rested_at = now + self.rest;
-            self.up.check(trial, self.mtu);
-            self.down.check(trial, self.mtu);
+            self.cooldown_end = now + self.cooldown;
+        } else if let Some(probe) = self.wanted.take_if(|_| self.cooldown_end <= now) {
+            self.loss_threshold = MAX_LOSS_THRESHOLD.min(2 * self.loss_threshold);
+            self.cooldown = (2 * self.cooldown).clamp(MIN_COOLDOWN, MAX_COOLDOWN);
+            self.cooldown_end = now + self.cooldown;
+            self.up.check(probe, self.mtu);
+            self.down.check(probe, self.mtu);
         }
     }
 
-    /// When [`Batcher::poll`] next has something to do. Nobody need wake for it.
+    /// When [`GsoDiscovery::poll`] next has something to do. Nobody need wake for it.
     #[inline]
     pub fn deadline(&self) -> Time {
         self.due
     }
 
     /// Sends what is due, and returns the fallbacks that are new.
-    pub fn poll(&mut self, now: Time, out: &mut dyn BatchOutbox) -> Vec<Fallback> {
+    pub fn poll(&mut self, now: Time, out: &mut dyn GsoSocket) -> Vec<GsoFallback> {
         self.start_wanted_check(now);
         match self.up.poll(now) {
-            Some(Step::Trial(trial, round)) => {
-                let (batch, control) = trial.datagrams(Direction::ToSwitch, self.nonce, round);
-                match out.send_batch(&batch, trial.segment()) {
+            Some(Transmit::GsoProbe(probe, round)) => {
+                let (batch, control) = probe.datagrams(Direction::ToSwitch, self.nonce, round);
+                match out.send_batch(&batch, probe.segment()) {
                     true => out.send_alone(&control),
                     false => self.up.close(),
                 }
             }
-            Some(Step::Ping(round)) => {
-                out.send_alone(&Trial::ping(Direction::ToSwitch, self.nonce, round));
+            Some(Transmit::Ping(round)) => {
+                out.send_alone(&GsoProbe::ping(Direction::ToSwitch, self.nonce, round));
             }
             None => {}
         }
-        out.set_batching(self.up.arrival() == Arrival::Cut);
+        out.set_batching(self.up.state() == GsoState::Segmented);
         self.due = self.up.deadline();
-        if self.wanted.is_some() && self.rested_at > now {
-            self.due = self.due.min(self.rested_at);
+        if self.wanted.is_some() && self.cooldown_end > now {
+            self.due = self.due.min(self.cooldown_end);
         }
         if !self.down.is_closed() {
             self.poll_down(now, out);
@@ -174,9 +175,9 @@ impl Batcher {
         std::mem::take(&mut self.fallbacks)
     }
 
-    fn poll_down(&mut self, now: Time, out: &mut dyn BatchOutbox) {
-        if self.reported != self.down.arrival() {
-            (self.reported, self.reported_since) = (self.down.arrival(), self.reports + 1);
+    fn poll_down(&mut self, now: Time, out: &mut dyn GsoSocket) {
+        if self.reported != self.down.state() {
+            (self.reported, self.reported_since) = (self.down.state(), self.reports + 1);
             (self.next_report, self.repeat) = (now, REPEAT);
         }
         if self.next_report <= now {
@@ -190,33 +191,33 @@ impl Batcher {
             return;
         }
         match self.down.poll(now) {
-            Some(Step::Trial(trial, round)) => {
-                let mut request = self.report(round, Some(trial));
-                request.resize(request.len().max(trial.segment()), 0);
-                (0..=trial.count).for_each(|_| out.send_alone(&request));
+            Some(Transmit::GsoProbe(probe, round)) => {
+                let mut request = self.report(round, Some(probe));
+                request.resize(request.len().max(probe.segment()), 0);
+                (0..=probe.count).for_each(|_| out.send_alone(&request));
             }
-            Some(Step::Ping(round)) => {
-                out.send_alone(&Trial::ping(Direction::FromSwitch, self.nonce, round));
+            Some(Transmit::Ping(round)) => {
+                out.send_alone(&GsoProbe::ping(Direction::FromSwitch, self.nonce, round));
             }
             None => {}
         }
         self.due = self.due.min(self.down.deadline());
     }
 
-    fn report(&self, round: u32, trial: Option<Trial>) -> Vec<u8> {
+    fn report(&self, round: u32, probe: Option<GsoProbe>) -> Vec<u8> {
         let (nonce, cookie) = (self.nonce, self.cookie.unwrap_or(0));
-        let report = BatchReport {
+        let report = GsoReport {
             nonce,
             cookie,
             proof: self.key.as_ref().map(|key| key.prove(cookie, nonce)),
             round,
-            arrival: self.reported,
-            trial,
+            state: self.reported,
+            probe,
         };
-        Message::BatchReport(report).to_bytes()
+        Message::GsoReport(report).to_bytes()
     }
 
-    /// Takes any datagram from the switch, and returns whether it was for the batcher.
+    /// Takes any datagram from the switch, and returns whether it was for GSO discovery.
     pub fn handle(&mut self, now: Time, datagram: &[u8]) -> bool {
         let ours = match Header::parse(datagram) {
             Some((header, payload)) => self.handle_echo(now, header, payload),
@@ -232,19 +233,19 @@ impl Batcher {
         if header.kind != Kind::Echo || header.job.token.0 != self.nonce.0 {
             return false;
         }
-        let (direction, judge) = match header.seq.0 == Direction::ToSwitch as u64 {
+        let (direction, prober) = match header.seq.0 == Direction::ToSwitch as u64 {
             true => (Direction::ToSwitch, &mut self.up),
             false => (Direction::FromSwitch, &mut self.down),
         };
-        match judge.handle(now, header, payload) {
-            Some(Arrival::Cut) if direction == Direction::ToSwitch => {
+        match prober.handle(now, header, payload) {
+            Some(GsoState::Segmented) if direction == Direction::ToSwitch => {
                 if let Some(long) = self.long.take() {
-                    judge.reopen();
-                    judge.check(long, self.mtu);
+                    prober.reopen();
+                    prober.check(long, self.mtu);
                 }
             }
-            Some(arrival) if arrival.is_broken() => {
-                self.fallbacks.push(Fallback { direction, arrival });
+            Some(state) if state.is_broken() => {
+                self.fallbacks.push(GsoFallback { direction, state });
             }
             _ => {}
         }
@@ -258,7 +259,7 @@ impl Batcher {
                     self.next_report = now;
                 }
             }
-            Message::BatchAck {
+            Message::GsoAck {
                 nonce,
                 round,
                 offered,
@@ -267,7 +268,7 @@ impl Batcher {
                     self.down.close();
                 } else if round >= self.reported_since {
                     self.repeat = REPEAT;
-                    let is_wanted = self.reported == Arrival::Cut;
+                    let is_wanted = self.reported == GsoState::Segmented;
                     self.next_report = if is_wanted { now + RENEWAL } else { Time::MAX };
                 }
             }

@@ -8,23 +8,23 @@ use super::{Counters, Event};
 use crate::wire::control::Message;
 use crate::{JobKey, Key, Nonce, Proof};
 
-/// The most "no such job" replies to strangers in one tick.
-const STRANGER_REPLIES: u32 = 64;
+/// The most "no such job" replies to unknown tokens in one tick.
+const UNKNOWN_TOKEN_REPLIES: u32 = 64;
 
-pub(super) struct Gate {
+pub(super) struct Authenticator {
     secret: SipHasher24,
     key: Option<Key>,
-    stranger_replies: u32,
+    unknown_token_replies: u32,
     /// The control messages that were dropped.
     pub counters: Counters,
 }
 
-impl Gate {
-    pub fn new(secret: [u8; 16], key: Option<Key>) -> Gate {
-        Gate {
+impl Authenticator {
+    pub fn new(secret: [u8; 16], key: Option<Key>) -> Authenticator {
+        Authenticator {
             secret: SipHasher24::new_with_key(&secret),
             key,
-            stranger_replies: 0,
+            unknown_token_replies: 0,
             counters: Counters::default(),
         }
     }
@@ -34,7 +34,7 @@ impl Gate {
     }
 
     pub fn tick(&mut self) {
-        self.stranger_replies = 0;
+        self.unknown_token_replies = 0;
     }
 
     /// A number that only this run of this switch can compute.
@@ -67,9 +67,9 @@ impl Gate {
     }
 
     /// The answer to a token that the switch does not know, if the rate allows one.
-    pub fn stranger(&mut self, job: JobKey) -> Option<Message> {
+    pub fn unknown_token(&mut self, job: JobKey) -> Option<Message> {
         self.counters[Event::DroppedWrongToken] += 1;
-        self.stranger_replies = self.stranger_replies.saturating_add(1);
-        (self.stranger_replies <= STRANGER_REPLIES).then_some(Message::NoSuchJob { job })
+        self.unknown_token_replies = self.unknown_token_replies.saturating_add(1);
+        (self.unknown_token_replies <= UNKNOWN_TOKEN_REPLIES).then_some(Message::NoSuchJob { job })
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
 use super::Limits;
-use super::fit::{self, Node, Offer};
-use crate::wire::control::{Berth, Hop, Message, Relayed};
+use super::negotiate::{self, Node, Offer};
+use crate::wire::control::{Hop, Message, Relayed, TreePosition};
 use crate::wire::limit::PayloadLimit;
-use crate::{MAX_RANKS, Peer, Rank, Shape};
+use crate::{JobParams, MAX_RANKS, Peer, Rank};
 
 /// Where a request came from.
 #[derive(Clone, Debug)]
@@ -36,45 +36,45 @@ impl Origin {
     }
 }
 
-/// A job's ranks and leaves, each with a place in the slots of the switch above it.
+/// A job's ranks and leaves, each with a local rank in the slots of the switch above it.
 pub(super) struct Tree {
-    /// The root's children, by place.
+    /// The root's children, by local rank.
     pub children: Vec<Peer>,
-    /// For each rank, its seat at each switch from the root downwards.
-    seats: Vec<Vec<Seat>>,
+    /// For each rank, its position at each switch from the root downwards.
+    positions: Vec<Vec<Position>>,
     switches: Vec<Node>,
 }
 
 #[derive(Clone, Copy)]
-struct Seat {
+struct Position {
     switch: usize,
-    place: Rank,
+    local_rank: Rank,
 }
 
 impl Tree {
-    /// `origins` are in rank order, so on a switch by itself each rank's place is its number.
+    /// `origins` are in rank order, so on a switch by itself each rank is its own local rank.
     pub fn new<'a>(
         origins: impl Iterator<Item = &'a Origin>,
         root: Limits,
     ) -> Result<Tree, String> {
         let mut tree = Tree {
             children: Vec::new(),
-            seats: Vec::new(),
+            positions: Vec::new(),
             switches: vec![Node::root(root)],
         };
-        let mut leaves: BTreeMap<(usize, SocketAddrV4), (Seat, usize)> = BTreeMap::new();
+        let mut leaves: BTreeMap<(usize, SocketAddrV4), (Position, usize)> = BTreeMap::new();
         for origin in origins {
-            let (mut switch, mut seats) = (0, Vec::new());
+            let (mut switch, mut positions) = (0, Vec::new());
             for (hop, address) in origin.hops.iter().rev().zip(origin.chain()) {
-                let (seat, leaf) = *leaves.entry((switch, address)).or_insert_with(|| {
+                let (position, leaf) = *leaves.entry((switch, address)).or_insert_with(|| {
                     tree.switches.push(Node::leaf(address, hop));
-                    (tree.seat_at(switch, origin), tree.switches.len() - 1)
+                    (tree.add_child(switch, origin), tree.switches.len() - 1)
                 });
-                seats.push(seat);
+                positions.push(position);
                 switch = leaf;
             }
-            seats.push(tree.seat_at(switch, origin));
-            tree.seats.push(seats);
+            positions.push(tree.add_child(switch, origin));
+            tree.positions.push(positions);
         }
         match tree
             .switches
@@ -90,36 +90,36 @@ impl Tree {
         }
     }
 
-    fn seat_at(&mut self, switch: usize, origin: &Origin) -> Seat {
+    fn add_child(&mut self, switch: usize, origin: &Origin) -> Position {
         if switch == 0 {
             self.children.push(origin.peer);
         }
-        let place = Rank(self.switches[switch].children);
+        let local_rank = Rank(self.switches[switch].children);
         self.switches[switch].children += 1;
-        Seat { switch, place }
+        Position { switch, local_rank }
     }
 
     /// The largest window and payload that fit every switch and all `offers`, which are in rank
     /// order, and why the payload is no larger.
-    pub fn fit(&self, offers: &[Offer]) -> (Shape, Option<PayloadLimit>) {
-        fit::fit(&self.switches, offers)
+    pub fn negotiate(&self, offers: &[Offer]) -> (JobParams, Option<PayloadLimit>) {
+        negotiate::negotiate(&self.switches, offers)
     }
 
-    /// The place at the root that carries this rank's packets.
-    pub fn place_at_root(&self, rank: Rank) -> Rank {
-        self.seats[rank.index()][0].place
+    /// The local rank at the root that carries this rank's packets.
+    pub fn local_rank_at_root(&self, rank: Rank) -> Rank {
+        self.positions[rank.index()][0].local_rank
     }
 
-    /// Tells each leaf on the way to `rank` how it is seated, and returns the rank's own place.
+    /// Tells each leaf on the way to `rank` its position, and returns the rank's local rank.
     pub fn assign(&self, rank: Rank, origin: &mut Origin) -> Rank {
-        let seats = &self.seats[rank.index()];
-        for (hop, pair) in origin.hops.iter_mut().rev().zip(seats.windows(2)) {
-            hop.berth = Some(Berth {
-                place: pair[0].place,
-                child: pair[1].place,
+        let positions = &self.positions[rank.index()];
+        for (hop, pair) in origin.hops.iter_mut().rev().zip(positions.windows(2)) {
+            hop.position = Some(TreePosition {
+                local_rank: pair[0].local_rank,
+                child: pair[1].local_rank,
                 children: self.switches[pair[1].switch].children,
             });
         }
-        seats[seats.len() - 1].place
+        positions[positions.len() - 1].local_rank
     }
 }

@@ -5,9 +5,9 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use super::Notice;
-use super::turn::Turn;
-use crate::wire::batch::{Arrival, BatchReport, Direction};
+use super::context::Context;
 use crate::wire::control::Message;
+use crate::wire::gso::{Direction, GsoReport, GsoState};
 use crate::{MAX_JOBS, MAX_RANKS, Peer, Time};
 
 /// A report holds for this long. A rank that is in a call renews it every second.
@@ -15,7 +15,7 @@ const LEASE: Duration = Duration::from_secs(5);
 const MAX_PEERS: usize = MAX_JOBS * MAX_RANKS;
 
 /// A way out of the switch that can send batches.
-pub trait BatchReplies {
+pub trait GsoReplies {
     /// Sends `bytes` at once, to be cut every `segment`. Returns false if this host will not.
     fn send_batch(&mut self, to: Peer, bytes: &[u8], segment: usize) -> bool;
 
@@ -25,94 +25,92 @@ pub trait BatchReplies {
 
 /// Only peers that have shown a cookie, and the key if there is one.
 #[derive(Default)]
-pub(super) struct Batches(BTreeMap<SocketAddrV4, Standing>);
+pub(super) struct GsoPeers(BTreeMap<SocketAddrV4, GsoPeer>);
 
 #[derive(Default)]
-struct Standing {
+struct GsoPeer {
     until: Time,
-    /// The bytes that it has sent towards a trial.
+    /// The bytes that it has sent towards a probe.
     credit: usize,
     /// Whether its fallback has been logged.
     noticed: bool,
 }
 
-impl Batches {
+impl GsoPeers {
     /// `len` is that of the report's datagram.
-    pub fn handle(&mut self, turn: &mut Turn, from: Peer, report: &BatchReport, len: usize) {
-        if let Some(reply) = self.answer(turn, from, report, len) {
-            turn.send(from, &reply);
+    pub fn handle(&mut self, cx: &mut Context, from: Peer, report: &GsoReport, len: usize) {
+        if let Some(reply) = self.answer(cx, from, report, len) {
+            cx.send(from, &reply);
         }
     }
 
     fn answer(
         &mut self,
-        turn: &mut Turn,
+        cx: &mut Context,
         from: Peer,
-        report: &BatchReport,
+        report: &GsoReport,
         len: usize,
     ) -> Option<Message> {
-        let (nonce, round, arrival) = (report.nonce, report.round, report.arrival);
+        let (nonce, round, state) = (report.nonce, report.round, report.state);
         let ack = |offered| {
-            Some(Message::BatchAck {
+            Some(Message::GsoAck {
                 nonce,
                 round,
                 offered,
             })
         };
-        let Some(out) = turn.out.batches() else {
+        let Some(out) = cx.out.batches() else {
             return ack(false);
         };
-        let (gate, peer) = (&turn.house.gate, from.remote);
-        let cookie = gate.sign(("batches", peer, nonce));
+        let (auth, peer) = (&cx.state.auth, from.remote);
+        let cookie = auth.sign(("batches", peer, nonce));
         if report.cookie != cookie {
             return Some(Message::Retry {
                 nonce,
                 cookie,
-                max_payload: turn.plane.limits().max_payload,
+                max_payload: cx.plane.limits().max_payload,
             });
         }
         let has_room = self.0.len() < MAX_PEERS || self.0.contains_key(&peer);
-        if !has_room || !gate.admits(cookie, nonce, report.proof.as_ref()) {
+        if !has_room || !auth.admits(cookie, nonce, report.proof.as_ref()) {
             return ack(false);
         }
-        let standing = self.0.entry(peer).or_default();
-        standing.until = turn.now + LEASE;
-        let Some(trial) = report.trial else {
-            if arrival.is_broken() && !std::mem::replace(&mut standing.noticed, true) {
-                let notice = Notice::BatchesEnded { peer, arrival };
-                turn.house.notices.push(notice);
+        let entry = self.0.entry(peer).or_default();
+        entry.until = cx.now + LEASE;
+        let Some(probe) = report.probe else {
+            if state.is_broken() && !std::mem::replace(&mut entry.noticed, true) {
+                let notice = Notice::GsoEnded { peer, state };
+                cx.state.notices.push(notice);
             }
             // A delayed report must not undo a fallback.
-            out.set_batching(peer, arrival == Arrival::Cut && !standing.noticed);
+            out.set_batching(peer, state == GsoState::Segmented && !entry.noticed);
             return ack(true);
         };
-        if !trial.is_valid() {
+        if !probe.is_valid() {
             return ack(false);
         }
-        standing.credit += len;
-        standing.credit = standing
-            .credit
-            .checked_sub(trial.bytes() + trial.segment())?;
-        let (batch, control) = trial.datagrams(Direction::FromSwitch, nonce, round);
-        if !out.send_batch(from, &batch, trial.segment()) {
+        entry.credit += len;
+        entry.credit = entry.credit.checked_sub(probe.bytes() + probe.segment())?;
+        let (batch, control) = probe.datagrams(Direction::FromSwitch, nonce, round);
+        if !out.send_batch(from, &batch, probe.segment()) {
             out.set_batching(peer, false);
             return ack(false);
         }
-        turn.out.send(from, &control, &[]);
+        cx.out.send(from, &control, &[]);
         None
     }
 
     /// For a port that may have passed to another process.
-    pub fn forget(&mut self, turn: &mut Turn, peer: SocketAddrV4) {
-        if let (Some(_), Some(out)) = (self.0.remove(&peer), turn.out.batches()) {
+    pub fn forget(&mut self, cx: &mut Context, peer: SocketAddrV4) {
+        if let (Some(_), Some(out)) = (self.0.remove(&peer), cx.out.batches()) {
             out.set_batching(peer, false);
         }
     }
 
-    pub fn tick(&mut self, turn: &mut Turn) {
-        if let Some(out) = turn.out.batches() {
-            self.0.retain(|&peer, standing| {
-                let holds = turn.now < standing.until;
+    pub fn tick(&mut self, cx: &mut Context) {
+        if let Some(out) = cx.out.batches() {
+            self.0.retain(|&peer, entry| {
+                let holds = cx.now < entry.until;
                 if !holds {
                     out.set_batching(peer, false);
                 }

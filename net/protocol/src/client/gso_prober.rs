@@ -1,65 +1,65 @@
-//! Judging the batches in one direction, by rounds of trials.
+//! Testing the batches in one direction, by rounds of probes.
 
 use std::time::Duration;
 
 use crate::Time;
-use crate::wire::batch::{Arrival, Trial};
 use crate::wire::data::Header;
 use crate::wire::frame::IP_UDP_LEN;
+use crate::wire::gso::{GsoProbe, GsoState};
 
 /// After this many misses in a row batches pause, so that the job does not wait for the verdict.
-const DOUBT: u8 = 2;
+const PAUSE_AFTER: u8 = 2;
 /// After this many they end. A path that loses a fifth of its packets each way does that to fewer
 /// than one check in ten million.
-const PROOF: u8 = 16;
+const DISABLE_AFTER: u8 = 16;
 /// The time between rounds. It doubles while not even the control comes.
 const FIRST_WAIT: Duration = Duration::from_millis(10);
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
 /// What to send, with the number of the round.
-pub(super) enum Step {
-    Trial(Trial, u32),
-    /// The latest trial may still be queued, and more would choke a slow link.
+pub(super) enum Transmit {
+    GsoProbe(GsoProbe, u32),
+    /// The latest probe may still be queued, and more would choke a slow link.
     Ping(u32),
 }
 
-pub(super) struct Judge {
-    arrival: Arrival,
+pub(super) struct GsoProber {
+    state: GsoState,
     /// An end will not send batches, so there is nothing to judge.
     closed: bool,
     round: u32,
     check: Option<Check>,
 }
 
-/// Rounds of one trial, until it arrives or has been missed too often.
+/// Rounds of one probe, until it arrives or has been missed too often.
 struct Check {
-    trial: Trial,
+    probe: GsoProbe,
     /// The first datagram that ends beyond the MTU, or else the last.
-    telling: u16,
+    decisive: u16,
     first_round: u32,
     /// The latest round whose control has come.
     controlled: u32,
-    /// Whether nothing that was sent behind the latest trial has come back.
+    /// Whether nothing that was sent behind the latest probe has come back.
     is_in_flight: bool,
     misses: u8,
     due: Time,
     wait: Duration,
 }
 
-impl Judge {
-    pub fn new() -> Judge {
-        Judge {
-            arrival: Arrival::Unproven,
+impl GsoProber {
+    pub fn new() -> GsoProber {
+        GsoProber {
+            state: GsoState::Unproven,
             closed: false,
             round: 0,
             check: None,
         }
     }
 
-    pub fn arrival(&self) -> Arrival {
+    pub fn state(&self) -> GsoState {
         match &self.check {
-            Some(check) if check.misses >= DOUBT => Arrival::Unproven,
-            _ => self.arrival,
+            Some(check) if check.misses >= PAUSE_AFTER => GsoState::Unproven,
+            _ => self.state,
         }
     }
 
@@ -72,23 +72,23 @@ impl Judge {
     }
 
     pub fn close(&mut self) {
-        (self.arrival, self.closed, self.check) = (Arrival::Unproven, true, None);
+        (self.state, self.closed, self.check) = (GsoState::Unproven, true, None);
     }
 
-    /// Withdraws the verdict that batches arrive, as it was reached on too easy a trial.
+    /// Withdraws the verdict that batches arrive, as it was reached on too easy a probe.
     pub fn reopen(&mut self) {
-        self.arrival = Arrival::Unproven;
+        self.state = GsoState::Unproven;
     }
 
     /// Starts a check, unless one is under way or batches have ended.
-    pub fn check(&mut self, trial: Trial, mtu: usize) {
-        if self.closed || self.arrival.is_broken() {
+    pub fn check(&mut self, probe: GsoProbe, mtu: usize) {
+        if self.closed || self.state.is_broken() {
             return;
         }
-        let within_mtu = mtu.saturating_sub(IP_UDP_LEN) / trial.segment();
+        let within_mtu = mtu.saturating_sub(IP_UDP_LEN) / probe.segment();
         self.check.get_or_insert(Check {
-            trial,
-            telling: within_mtu.clamp(1, usize::from(trial.count) - 1) as u16,
+            probe,
+            decisive: within_mtu.clamp(1, usize::from(probe.count) - 1) as u16,
             first_round: self.round + 1,
             controlled: self.round,
             is_in_flight: false,
@@ -102,51 +102,51 @@ impl Judge {
         self.check.as_ref().map_or(Time::MAX, |check| check.due)
     }
 
-    pub fn poll(&mut self, now: Time) -> Option<Step> {
+    pub fn poll(&mut self, now: Time) -> Option<Transmit> {
         let check = self.check.as_mut().filter(|check| check.due <= now)?;
         check.due = now + check.wait;
         check.wait = LAST_WAIT.min(2 * check.wait);
         if std::mem::replace(&mut check.is_in_flight, true) {
-            return Some(Step::Ping(self.round));
+            return Some(Transmit::Ping(self.round));
         }
         self.round += 1;
-        Some(Step::Trial(check.trial, self.round))
+        Some(Transmit::GsoProbe(check.probe, self.round))
     }
 
-    /// Takes a datagram of a trial. Returns the verdict, if it brings one.
-    pub fn handle(&mut self, now: Time, header: Header, payload: &[u8]) -> Option<Arrival> {
+    /// Takes a datagram of a probe. Returns the verdict, if it brings one.
+    pub fn handle(&mut self, now: Time, header: Header, payload: &[u8]) -> Option<GsoState> {
         let check = self.check.as_mut()?;
         let rounds = check.first_round..=self.round;
         let round = u32::try_from(header.detail)
             .ok()
             .filter(|round| rounds.contains(round))?;
-        if round == self.round && [Trial::CONTROL, Trial::PING].contains(&header.rank) {
+        if round == self.round && [GsoProbe::CONTROL, GsoProbe::PING].contains(&header.rank) {
             let was_in_flight = std::mem::take(&mut check.is_in_flight);
-            if was_in_flight && header.rank == Trial::PING {
+            if was_in_flight && header.rank == GsoProbe::PING {
                 check.due = now;
             }
         }
-        if header.rank == Trial::PING {
+        if header.rank == GsoProbe::PING {
             return None;
         }
-        let bytes = check.trial.bytes() as u16;
-        self.arrival = if payload.len() > check.trial.payload.into() {
-            Arrival::Uncut { bytes }
-        } else if header.rank != Trial::CONTROL {
-            let whole = payload.len() == usize::from(check.trial.payload);
-            (whole && header.rank.0 >= check.telling).then_some(Arrival::Cut)?
+        let bytes = check.probe.bytes() as u16;
+        self.state = if payload.len() > check.probe.payload.into() {
+            GsoState::Unsegmented { bytes }
+        } else if header.rank != GsoProbe::CONTROL {
+            let whole = payload.len() == usize::from(check.probe.payload);
+            (whole && header.rank.0 >= check.decisive).then_some(GsoState::Segmented)?
         } else {
             // A control that has overtaken its batch costs one miss, which the batch then undoes.
             check.misses += u8::from(round > check.controlled);
             check.controlled = check.controlled.max(round);
             // While batches go on, a fast path loses thousands of packets in one wait.
-            let is_urgent = self.arrival == Arrival::Cut && check.misses < DOUBT;
+            let is_urgent = self.state == GsoState::Segmented && check.misses < PAUSE_AFTER;
             let next = if is_urgent { now } else { now + FIRST_WAIT };
             (check.due, check.wait) = (check.due.min(next), FIRST_WAIT);
-            let trials = check.misses;
-            (trials == PROOF).then_some(Arrival::Lost { bytes, trials })?
+            let probes = check.misses;
+            (probes == DISABLE_AFTER).then_some(GsoState::Lost { bytes, probes })?
         };
         self.check = None;
-        Some(self.arrival)
+        Some(self.state)
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use common::{Switch, join, ms, peer, policy};
 use fastrand::Rng;
-use wiresum_protocol::client::{BatchOutbox, Batcher, Fallback};
+use wiresum_protocol::client::{GsoDiscovery, GsoFallback, GsoSocket};
 use wiresum_protocol::switch::{Notice, Policy, TICK};
-use wiresum_protocol::wire::batch::{Arrival, Direction};
-use wiresum_protocol::{Key, Nonce, Shape};
+use wiresum_protocol::wire::gso::{Direction, GsoState};
+use wiresum_protocol::{JobParams, Key, Nonce};
 
 const MTU: usize = 1500;
-const SHAPE: Shape = Shape {
+const PARAMS: JobParams = JobParams {
     ranks: 1,
     window: 64,
     payload: 1440,
@@ -59,7 +59,7 @@ struct Port {
     batching: bool,
 }
 
-impl BatchOutbox for Port {
+impl GsoSocket for Port {
     fn send_alone(&mut self, datagram: &[u8]) {
         self.sent.push(datagram.to_vec());
     }
@@ -74,29 +74,29 @@ impl BatchOutbox for Port {
     }
 }
 
-struct Link {
-    batcher: Batcher,
+struct NextHop {
+    gso: GsoDiscovery,
     port: Port,
     switch: Switch,
     /// To the switch, and from it.
     paths: [Path; 2],
     rng: Rng,
-    fallbacks: Vec<Fallback>,
+    fallbacks: Vec<GsoFallback>,
     /// Whether each end has ever batched.
     ever: [bool; 2],
     bytes: [usize; 2],
 }
 
-impl Link {
-    fn new(paths: [Path; 2]) -> Link {
-        Link::with(Switch::start(), None, paths)
+impl NextHop {
+    fn new(paths: [Path; 2]) -> NextHop {
+        NextHop::with(Switch::start(), None, paths)
     }
 
-    fn with(switch: Switch, key: Option<Key>, paths: [Path; 2]) -> Link {
-        let mut batcher = Batcher::new(Nonce(9), key, MTU);
-        batcher.start(SHAPE.payload);
-        Link {
-            batcher,
+    fn with(switch: Switch, key: Option<Key>, paths: [Path; 2]) -> NextHop {
+        let mut gso = GsoDiscovery::new(Nonce(9), key, MTU);
+        gso.start(PARAMS.payload);
+        NextHop {
+            gso,
             port: Port::default(),
             switch,
             paths,
@@ -115,7 +115,7 @@ impl Link {
     fn pass(&mut self, time: Duration) -> [bool; 2] {
         for _ in 0..time.div_duration_f64(TICK) as u32 {
             self.switch.tick();
-            while self.batcher.deadline() <= self.switch.now {
+            while self.gso.deadline() <= self.switch.now {
                 self.exchange();
             }
         }
@@ -124,15 +124,14 @@ impl Link {
 
     fn exchange(&mut self) {
         let (now, [up, down]) = (self.switch.now, self.paths);
-        self.fallbacks
-            .extend(self.batcher.poll(now, &mut self.port));
+        self.fallbacks.extend(self.gso.poll(now, &mut self.port));
         for sent in std::mem::take(&mut self.port.sent) {
             self.bytes[0] += sent.len();
             for datagram in up.carry(&mut self.rng, &sent) {
                 for (_, reply) in self.switch.handle(peer(PORT), &datagram) {
                     self.bytes[1] += reply.len();
                     for datagram in down.carry(&mut self.rng, &reply) {
-                        self.batcher.handle(now, &datagram);
+                        self.gso.handle(now, &datagram);
                     }
                 }
             }
@@ -147,59 +146,59 @@ fn broken_in(direction: usize, path: Path) -> [Path; 2] {
     [0, 1].map(|each| if each == direction { path } else { Path::Cuts })
 }
 
-fn lost(bytes: u16) -> Arrival {
-    Arrival::Lost { bytes, trials: 16 }
+fn lost(bytes: u16) -> GsoState {
+    GsoState::Lost { bytes, probes: 16 }
 }
 
 #[test]
 fn a_sound_path_is_proven_at_once_and_stays_so() {
-    let mut link = Link::new([Path::Cuts; 2]);
-    assert_eq!(link.pass(TICK), [true; 2]);
-    let bytes = link.bytes[0];
-    assert_eq!(link.pass(ms(20_000)), [true; 2]);
-    assert_eq!(link.bytes[0] - bytes, 20 * 48);
-    assert!(link.fallbacks.is_empty());
+    let mut next_hop = NextHop::new([Path::Cuts; 2]);
+    assert_eq!(next_hop.pass(TICK), [true; 2]);
+    let bytes = next_hop.bytes[0];
+    assert_eq!(next_hop.pass(ms(20_000)), [true; 2]);
+    assert_eq!(next_hop.bytes[0] - bytes, 20 * 48);
+    assert!(next_hop.fallbacks.is_empty());
 }
 
 #[test]
 fn a_path_that_has_not_delivered_a_trial_gets_no_second() {
-    let mut link = Link::new([Path::Cuts; 2]);
-    link.pass(TICK);
-    link.paths = [Path::Limits(0); 2];
-    let before = link.bytes[0];
-    link.batcher.note_losses(u32::MAX, SHAPE);
-    link.pass(ms(10_000));
+    let mut next_hop = NextHop::new([Path::Cuts; 2]);
+    next_hop.pass(TICK);
+    next_hop.paths = [Path::Limits(0); 2];
+    let before = next_hop.bytes[0];
+    next_hop.gso.note_losses(u32::MAX, PARAMS);
+    next_hop.pass(ms(10_000));
     // One of 45 datagrams each way, and otherwise only pings and reports.
-    let beyond = link.bytes[0] - before - 2 * 45 * 1472;
+    let beyond = next_hop.bytes[0] - before - 2 * 45 * 1472;
     assert!(beyond < 8000, "{beyond}");
-    link.paths = [Path::Cuts; 2];
-    assert_eq!(link.pass(ms(2000)), [true; 2]);
+    next_hop.paths = [Path::Cuts; 2];
+    assert_eq!(next_hop.pass(ms(2000)), [true; 2]);
 }
 
 #[test]
 fn constant_stalls_bring_ever_fewer_trials() {
-    let mut link = Link::new([Path::Cuts; 2]);
-    link.pass(TICK);
-    let before = link.bytes[0];
+    let mut next_hop = NextHop::new([Path::Cuts; 2]);
+    next_hop.pass(TICK);
+    let before = next_hop.bytes[0];
     for _ in 0..200 {
-        link.batcher.note_losses(u32::MAX, SHAPE);
-        assert_eq!(link.pass(ms(100)), [true; 2]);
+        next_hop.gso.note_losses(u32::MAX, PARAMS);
+        assert_eq!(next_hop.pass(ms(100)), [true; 2]);
     }
     // At 0, 1, 3, 7 and 15 s.
-    assert_eq!((link.bytes[0] - before) / (2 * 45 * 1472), 5);
+    assert_eq!((next_hop.bytes[0] - before) / (2 * 45 * 1472), 5);
 }
 
 #[test]
 fn a_direction_that_breaks_long_batches_never_gets_one_and_the_other_does() {
-    for (path, arrival) in [
+    for (path, state) in [
         (Path::Limits(MTU), lost(2944)),
         (Path::Truncates, lost(2944)),
     ] {
         for (index, direction) in DIRECTIONS.into_iter().enumerate() {
-            let mut link = Link::new(broken_in(index, path));
-            assert_eq!(link.pass(ms(2000)), [index != 0, index != 1]);
-            assert!(!link.ever[index]);
-            assert_eq!(link.fallbacks, [Fallback { direction, arrival }]);
+            let mut next_hop = NextHop::new(broken_in(index, path));
+            assert_eq!(next_hop.pass(ms(2000)), [index != 0, index != 1]);
+            assert!(!next_hop.ever[index]);
+            assert_eq!(next_hop.fallbacks, [GsoFallback { direction, state }]);
         }
     }
 }
@@ -207,69 +206,69 @@ fn a_direction_that_breaks_long_batches_never_gets_one_and_the_other_does() {
 #[test]
 fn a_batch_that_arrives_as_one_datagram_settles_it() {
     for (index, bytes) in [(0, 128), (1, 2944)] {
-        let mut link = Link::new(broken_in(index, Path::MergesAbove(0)));
-        assert_eq!(link.pass(TICK), [index != 0, index != 1]);
-        let (direction, arrival) = (DIRECTIONS[index], Arrival::Uncut { bytes });
-        assert_eq!(link.fallbacks, [Fallback { direction, arrival }]);
-        assert!(!link.ever[index]);
+        let mut next_hop = NextHop::new(broken_in(index, Path::MergesAbove(0)));
+        assert_eq!(next_hop.pass(TICK), [index != 0, index != 1]);
+        let (direction, state) = (DIRECTIONS[index], GsoState::Unsegmented { bytes });
+        assert_eq!(next_hop.fallbacks, [GsoFallback { direction, state }]);
+        assert!(!next_hop.ever[index]);
     }
 }
 
 #[test]
 fn losses_end_batches_that_have_broken_even_if_only_long_ones_have() {
     for (index, direction) in DIRECTIONS.into_iter().enumerate() {
-        let mut link = Link::new([Path::Cuts; 2]);
-        link.pass(TICK);
-        link.paths = broken_in(index, Path::Limits(20_000));
+        let mut next_hop = NextHop::new([Path::Cuts; 2]);
+        next_hop.pass(TICK);
+        next_hop.paths = broken_in(index, Path::Limits(20_000));
         for _ in 0..3 {
-            link.batcher.note_losses(44, SHAPE);
+            next_hop.gso.note_losses(44, PARAMS);
             // They pause long before the verdict.
-            assert_eq!(link.pass(TICK), [index != 0, index != 1]);
-            assert_eq!(link.pass(ms(10_000)), [index != 0, index != 1]);
+            assert_eq!(next_hop.pass(TICK), [index != 0, index != 1]);
+            assert_eq!(next_hop.pass(ms(10_000)), [index != 0, index != 1]);
         }
-        let arrival = lost(44 * 1472);
-        assert_eq!(link.fallbacks, [Fallback { direction, arrival }]);
+        let state = lost(44 * 1472);
+        assert_eq!(next_hop.fallbacks, [GsoFallback { direction, state }]);
         let peer = peer(PORT).remote;
-        let notices = [Notice::BatchesEnded { peer, arrival }];
-        assert_eq!(link.switch.control.take_notices(), notices[..index]);
+        let notices = [Notice::GsoEnded { peer, state }];
+        assert_eq!(next_hop.switch.control.take_notices(), notices[..index]);
     }
 }
 
 #[test]
 fn random_loss_ends_no_batches() {
-    let mut link = Link::new([Path::Noisy(0.15); 2]);
+    let mut next_hop = NextHop::new([Path::Noisy(0.15); 2]);
     for _ in 0..200 {
-        link.pass(ms(1000));
-        link.batcher.note_losses(u32::MAX, SHAPE);
+        next_hop.pass(ms(1000));
+        next_hop.gso.note_losses(u32::MAX, PARAMS);
     }
-    link.paths = [Path::Cuts; 2];
-    assert_eq!(link.pass(ms(2000)), [true; 2]);
-    assert_eq!(link.fallbacks, []);
+    next_hop.paths = [Path::Cuts; 2];
+    assert_eq!(next_hop.pass(ms(2000)), [true; 2]);
+    assert_eq!(next_hop.fallbacks, []);
 }
 
 #[test]
 fn a_path_that_loses_single_datagrams_too_is_not_blamed_on_batches() {
     for most in [0, 1000] {
-        let mut link = Link::new([Path::Cuts; 2]);
-        link.pass(TICK);
-        link.paths = [Path::Cuts, Path::Limits(most)];
-        link.batcher.note_losses(u32::MAX, SHAPE);
-        link.pass(ms(30_000));
-        link.paths = [Path::Cuts; 2];
-        assert_eq!(link.pass(ms(2000)), [true; 2]);
-        assert_eq!(link.fallbacks, []);
+        let mut next_hop = NextHop::new([Path::Cuts; 2]);
+        next_hop.pass(TICK);
+        next_hop.paths = [Path::Cuts, Path::Limits(most)];
+        next_hop.gso.note_losses(u32::MAX, PARAMS);
+        next_hop.pass(ms(30_000));
+        next_hop.paths = [Path::Cuts; 2];
+        assert_eq!(next_hop.pass(ms(2000)), [true; 2]);
+        assert_eq!(next_hop.fallbacks, []);
     }
 }
 
 #[test]
 fn trials_add_little_to_a_lossy_job() {
-    let mut link = Link::new([Path::Cuts; 2]);
+    let mut next_hop = NextHop::new([Path::Cuts; 2]);
     // A twentieth of a million packets.
     for _ in 0..1000 {
-        link.batcher.note_losses(50, SHAPE);
-        link.pass(TICK);
+        next_hop.gso.note_losses(50, PARAMS);
+        next_hop.pass(TICK);
     }
-    let packets = link.bytes.map(|bytes| bytes / 1472);
+    let packets = next_hop.bytes.map(|bytes| bytes / 1472);
     assert!(
         packets.iter().all(|count| (200..1000).contains(count)),
         "{packets:?}"
@@ -278,25 +277,25 @@ fn trials_add_little_to_a_lossy_job() {
 
 #[test]
 fn a_switch_that_sends_no_batches_says_so_once() {
-    let mut link = Link::new([Path::Cuts; 2]);
-    link.switch.offers_batches = false;
-    assert_eq!(link.pass(TICK), [true, false]);
-    let bytes = link.bytes;
-    link.pass(ms(10_000));
-    assert_eq!((link.bytes, link.fallbacks), (bytes, Vec::new()));
+    let mut next_hop = NextHop::new([Path::Cuts; 2]);
+    next_hop.switch.offers_batches = false;
+    assert_eq!(next_hop.pass(TICK), [true, false]);
+    let bytes = next_hop.bytes;
+    next_hop.pass(ms(10_000));
+    assert_eq!((next_hop.bytes, next_hop.fallbacks), (bytes, Vec::new()));
 }
 
 #[test]
 fn the_switch_forgets_a_port_that_joins_anew_or_stops_reporting() {
-    let mut link = Link::new([Path::Cuts; 2]);
-    link.pass(TICK);
-    link.switch.repeat(&mut join(PORT, 0, 1));
-    assert_eq!(link.batching(), [true, false]);
-    link.batcher.start(SHAPE.payload);
-    assert_eq!(link.pass(TICK), [true; 2]);
-    link.switch.pass(ms(5000));
-    assert_eq!(link.batching(), [true, false]);
-    assert_eq!(link.pass(TICK), [true; 2]);
+    let mut next_hop = NextHop::new([Path::Cuts; 2]);
+    next_hop.pass(TICK);
+    next_hop.switch.repeat(&mut join(PORT, 0, 1));
+    assert_eq!(next_hop.batching(), [true, false]);
+    next_hop.gso.start(PARAMS.payload);
+    assert_eq!(next_hop.pass(TICK), [true; 2]);
+    next_hop.switch.pass(ms(5000));
+    assert_eq!(next_hop.batching(), [true, false]);
+    assert_eq!(next_hop.pass(TICK), [true; 2]);
 }
 
 #[test]
@@ -304,7 +303,7 @@ fn only_a_holder_of_the_key_gets_batches() {
     for (byte, holds) in [(1, true), (2, false)] {
         let key = Key::new(&[1; 16]);
         let switch = Switch::with(Policy { key, ..policy() });
-        let mut link = Link::with(switch, Key::new(&[byte; 16]), [Path::Cuts; 2]);
-        assert_eq!(link.pass(ms(1000)), [true, holds]);
+        let mut next_hop = NextHop::with(switch, Key::new(&[byte; 16]), [Path::Cuts; 2]);
+        assert_eq!(next_hop.pass(ms(1000)), [true, holds]);
     }
 }

@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::turn::Turn;
-use super::{JobSpec, Notice, Progress, Uplink};
+use super::context::Context;
+use super::{JobProgress, JobSpec, Notice, Uplink};
 use crate::client::{Lease, Membership};
-use crate::wire::control::{Berth, Hop, Message, Relayed, Welcome};
+use crate::wire::control::{Hop, Message, Relayed, TreePosition, Welcome};
 use crate::wire::status::{JobStatus, MemberStatus};
 use crate::{Peer, Rank, RankList, Time};
 
 /// A job whose welcomes stop coming before all children have had one is given up after this.
-const PATIENCE: Duration = Duration::from_secs(2);
+const GATHER_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) struct Branch {
+pub(super) struct LeafJob {
     name: String,
     membership: Membership,
     created: Time,
-    /// By place.
+    /// By local rank.
     children: Vec<Option<Child>>,
     state: State,
 }
@@ -40,19 +40,19 @@ enum State {
     Running(Lease),
 }
 
-impl Branch {
-    pub fn new(now: Time, name: String, welcome: &Welcome, berth: Berth) -> Branch {
+impl LeafJob {
+    pub fn new(now: Time, name: String, welcome: &Welcome, position: TreePosition) -> LeafJob {
         let timeout = Duration::from_millis(welcome.timeout_ms.into());
         let membership = Membership::new(welcome, timeout, Duration::ZERO);
-        Branch {
+        LeafJob {
             name,
             membership: Membership {
                 rank: Rank::NONE,
-                place: berth.place,
+                local_rank: position.local_rank,
                 ..membership
             },
             created: now,
-            children: vec![None; berth.children.into()],
+            children: vec![None; position.children.into()],
             state: State::Gathering {
                 held: BTreeMap::new(),
                 heard: now,
@@ -64,24 +64,24 @@ impl Branch {
         matches!(self.state, State::Running(_))
     }
 
-    /// Passes on a welcome for the child at `place`, now or once the job can run here.
+    /// Passes on a welcome for the child at `local_rank`, now or once the job can run here.
     pub fn welcome(
         &mut self,
-        turn: &mut Turn,
+        cx: &mut Context,
         upstream: Peer,
-        (peer, place): (Peer, Rank),
+        (peer, local_rank): (Peer, Rank),
         below: Vec<Hop>,
         welcome: &Welcome,
         room: Result<(), String>,
     ) {
         let name = &self.name;
         let State::Gathering { held, heard } = &mut self.state else {
-            return turn.send(
+            return cx.send(
                 peer,
                 &Relayed::wrap(below, name.clone(), Message::Welcome(welcome.clone())),
             );
         };
-        let Some(child) = self.children.get_mut(place.index()) else {
+        let Some(child) = self.children.get_mut(local_rank.index()) else {
             return;
         };
         child.get_or_insert(Child {
@@ -92,7 +92,7 @@ impl Branch {
         let asks_again = held
             .insert(welcome.rank, (peer, below.clone(), welcome.clone()))
             .is_some();
-        *heard = turn.now;
+        *heard = cx.now;
         let Some(peers) = self
             .children
             .iter()
@@ -103,28 +103,31 @@ impl Branch {
                 // Should another child be dead, this one must not take the leaf for dead.
                 let waiting = Message::Waiting {
                     nonce: welcome.nonce,
-                    roll: 0,
+                    epoch: 0,
                     missing: RankList::default(),
                     contested: false,
                 };
-                turn.send(peer, &Relayed::wrap(below, String::new(), waiting));
+                cx.send(peer, &Relayed::wrap(below, String::new(), waiting));
             }
             return;
         };
 
         let Membership {
-            job, shape, place, ..
+            job,
+            params,
+            local_rank,
+            ..
         } = self.membership;
         let spec = JobSpec::new(
             job,
-            shape,
+            params,
             peers,
             Some(Uplink {
                 peer: upstream,
-                place,
+                local_rank,
             }),
         );
-        let installed = room.and_then(|()| turn.plane.install(&spec));
+        let installed = room.and_then(|()| cx.plane.install(&spec));
         for (peer, below, welcome) in std::mem::take(held).into_values() {
             let reply = match installed.clone() {
                 Ok(()) => Message::Welcome(welcome),
@@ -133,35 +136,35 @@ impl Branch {
                     reason: format!("at a leaf, {reason}"),
                 },
             };
-            turn.send(peer, &Relayed::wrap(below, name.clone(), reply));
+            cx.send(peer, &Relayed::wrap(below, name.clone(), reply));
         }
         if installed.is_ok() {
-            self.state = State::Running(Lease::new(turn.now, &self.membership));
-            turn.house.notices.push(Notice::Started {
+            self.state = State::Running(Lease::new(cx.now, &self.membership));
+            cx.state.notices.push(Notice::Started {
                 name: name.clone(),
-                shape,
+                params,
                 payload_limit: self.membership.payload_limit,
             });
         }
     }
 
     /// Takes the root's answer to a heartbeat.
-    pub fn hear(&mut self, now: Time, message: &Message) {
+    pub fn note_alive(&mut self, now: Time, message: &Message) {
         if let State::Running(lease) = &mut self.state {
             lease.handle_message(now, message);
         }
     }
 
     /// Returns whether the job goes on.
-    pub fn tick(&mut self, turn: &mut Turn, upstream: &mut Vec<Vec<u8>>) -> bool {
+    pub fn tick(&mut self, cx: &mut Context, upstream: &mut Vec<Vec<u8>>) -> bool {
         let lease = match &mut self.state {
-            State::Gathering { heard, .. } => return turn.now < *heard + PATIENCE,
+            State::Gathering { heard, .. } => return cx.now < *heard + GATHER_TIMEOUT,
             State::Running(lease) => lease,
         };
-        lease.poll(turn.now, upstream);
+        lease.poll(cx.now, upstream);
         if lease.is_closed() {
-            turn.plane.remove(self.membership.job.id);
-            turn.house.notices.push(Notice::Ended {
+            cx.plane.remove(self.membership.job.id);
+            cx.state.notices.push(Notice::Ended {
                 name: self.name.clone(),
                 fault: lease.fault(),
             });
@@ -169,18 +172,18 @@ impl Branch {
         !lease.is_closed()
     }
 
-    pub fn status(&self, now: Time, progress: Progress) -> JobStatus {
-        let member = |(place, child): (u16, &Child)| MemberStatus {
+    pub fn status(&self, now: Time, progress: JobProgress) -> JobStatus {
+        let member = |(local_rank, child): (u16, &Child)| MemberStatus {
             rank: child.rank,
             address: child.peer.remote,
             relayed: child.is_leaf,
             silent_ms: None,
-            awaited: progress.missing.contains(Rank(place)),
+            awaited: progress.missing.contains(Rank(local_rank)),
         };
         JobStatus {
             name: self.name.clone(),
-            world_size: self.membership.shape.ranks,
-            shape: Some(self.membership.shape),
+            world_size: self.membership.params.ranks,
+            params: Some(self.membership.params),
             payload_limit: self.membership.payload_limit,
             fault: match &self.state {
                 State::Running(lease) => lease.fault(),

@@ -3,15 +3,15 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::table::{Table, lock};
-use super::{Counters, Dataplane, Event, JobSpec, Limits, Progress, Replies};
+use super::slot_pool::{SlotPool, lock};
+use super::{Counters, Dataplane, Event, JobProgress, JobSpec, Limits, Replies};
 use crate::switchml::Pool;
 use crate::wire::data::{Header, Kind};
 use crate::{JobId, MAX_JOBS, Peer, Protocol};
 
 /// One thread's view of the jobs. A clone is a view for another thread: it shares the slots, and
 /// has counters and a list of jobs of its own, so a packet takes no lock but its slot's.
-pub struct Tables {
+pub struct Aggregator {
     limits: Limits,
     shared: Arc<Shared>,
     jobs: Jobs,
@@ -20,7 +20,7 @@ pub struct Tables {
     counts: Arc<Counts>,
 }
 
-type Jobs = Vec<Option<Arc<Table>>>;
+type Jobs = Vec<Option<Arc<SlotPool>>>;
 
 struct Shared {
     jobs: Mutex<Jobs>,
@@ -37,14 +37,14 @@ struct Shared {
 #[repr(align(128))]
 struct Counts([AtomicU64; Event::COUNT]);
 
-impl Tables {
-    pub fn new(limits: Limits) -> Tables {
-        Tables::speaking(Protocol::Native, limits)
+impl Aggregator {
+    pub fn new(limits: Limits) -> Aggregator {
+        Aggregator::with_protocol(Protocol::Native, limits)
     }
 
-    pub fn speaking(protocol: Protocol, limits: Limits) -> Tables {
+    pub fn with_protocol(protocol: Protocol, limits: Limits) -> Aggregator {
         let jobs = Mutex::new(vec![None; MAX_JOBS]);
-        Tables::view(
+        Aggregator::view(
             limits,
             Arc::new(Shared {
                 jobs,
@@ -56,10 +56,10 @@ impl Tables {
         )
     }
 
-    fn view(limits: Limits, shared: Arc<Shared>) -> Tables {
+    fn view(limits: Limits, shared: Arc<Shared>) -> Aggregator {
         let counts = Arc::<Counts>::default();
         lock(&shared.counts).push(Arc::clone(&counts));
-        Tables {
+        Aggregator {
             limits,
             shared,
             jobs: vec![None; MAX_JOBS],
@@ -85,8 +85,8 @@ impl Tables {
             let pool = spec.map(|spec| Arc::new(Pool::new(spec)));
             *lock(&self.shared.pool) = pool;
         } else {
-            let table = spec.map(|spec| Arc::new(Table::new(spec)));
-            lock(&self.shared.jobs)[job.index()] = table;
+            let slots = spec.map(|spec| Arc::new(SlotPool::new(spec)));
+            lock(&self.shared.jobs)[job.index()] = slots;
         }
         self.shared.version.fetch_add(1, Ordering::Release);
         self.refresh();
@@ -124,19 +124,19 @@ impl Tables {
             return Event::Echoed;
         }
         match self.jobs.get(header.job.id.index()) {
-            Some(Some(table)) if table.key() == header.job => table.handle(header, payload, out),
+            Some(Some(slots)) if slots.key() == header.job => slots.handle(header, payload, out),
             _ => Event::DroppedWrongToken,
         }
     }
 }
 
-impl Clone for Tables {
-    fn clone(&self) -> Tables {
-        Tables::view(self.limits, Arc::clone(&self.shared))
+impl Clone for Aggregator {
+    fn clone(&self) -> Aggregator {
+        Aggregator::view(self.limits, Arc::clone(&self.shared))
     }
 }
 
-impl Dataplane for Tables {
+impl Dataplane for Aggregator {
     fn limits(&self) -> Limits {
         self.limits
     }
@@ -167,12 +167,12 @@ impl Dataplane for Tables {
         total
     }
 
-    fn progress(&self, job: JobId) -> Progress {
+    fn progress(&self, job: JobId) -> JobProgress {
         let pool = lock(&self.shared.pool).clone();
         if let Some(pool) = pool {
             return pool.progress();
         }
-        let table = lock(&self.shared.jobs)[job.index()].clone();
-        table.map_or_else(Progress::default, |table| table.progress())
+        let slots = lock(&self.shared.jobs)[job.index()].clone();
+        slots.map_or_else(JobProgress::default, |slots| slots.progress())
     }
 }

@@ -3,19 +3,19 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::batches::Batches;
-use super::gate::Gate;
+use super::auth::Authenticator;
+use super::context::{Context, ControlState, Notice};
+use super::gso::GsoPeers;
 use super::registry::Registry;
 use super::relay::Relay;
-use super::roster::{Enrolment, Rejection, Roster};
-use super::turn::{House, Notice, Turn};
+use super::switchml::{Enrolment, Rejection, SwitchMlSessions};
 use super::{Counters, Dataplane, Event, Replies};
 use crate::wire::control::{Message, StatusQuery};
 use crate::wire::data::Header;
 use crate::wire::status::Status;
 use crate::{Key, MAX_JOBS, Nonce, Peer, Time};
 
-/// How often [`Control::tick`] wants to be called.
+/// How often [`ControlPlane::tick`] wants to be called.
 pub const TICK: Duration = Duration::from_millis(20);
 /// A part of a status fits the smallest path that we accept.
 const STATUS_PART: usize = 512;
@@ -45,10 +45,10 @@ impl Policy {
     }
 }
 
-pub struct Control {
+pub struct ControlPlane {
     role: Role,
-    house: House,
-    batches: Batches,
+    state: ControlState,
+    batches: GsoPeers,
     started: Time,
     snapshots: VecDeque<(Nonce, Vec<u8>)>,
     snapshots_this_tick: usize,
@@ -57,24 +57,24 @@ pub struct Control {
 enum Role {
     Root(Registry),
     Leaf(Relay),
-    SwitchMl(Roster),
+    SwitchMl(SwitchMlSessions),
 }
 
-impl Control {
-    pub fn new(now: Time, policy: Policy) -> Control {
-        let gate = Gate::new(policy.secret, policy.key);
-        Control {
+impl ControlPlane {
+    pub fn new(now: Time, policy: Policy) -> ControlPlane {
+        let auth = Authenticator::new(policy.secret, policy.key);
+        ControlPlane {
             role: match policy.upstream {
                 None => Role::Root(Registry::new(now)),
-                Some(upstream) => Role::Leaf(Relay::new(now, upstream, Nonce(gate.sign("probe")))),
+                Some(upstream) => Role::Leaf(Relay::new(now, upstream, Nonce(auth.sign("probe")))),
             },
-            house: House {
-                gate,
+            state: ControlState {
+                auth,
                 notices: Vec::new(),
                 max_jobs: policy.max_jobs.min(MAX_JOBS),
                 draining: false,
             },
-            batches: Batches::default(),
+            batches: GsoPeers::default(),
             started: now,
             snapshots: VecDeque::new(),
             snapshots_this_tick: 0,
@@ -82,9 +82,9 @@ impl Control {
     }
 
     /// For a switch that speaks SwitchML, and so has no key and no upstream.
-    pub fn switchml(now: Time, secret: [u8; 16]) -> Control {
-        let mut control = Control::new(now, Policy::new(secret));
-        (control.role, control.house.max_jobs) = (Role::SwitchMl(Roster::default()), 1);
+    pub fn switchml(now: Time, secret: [u8; 16]) -> ControlPlane {
+        let mut control = ControlPlane::new(now, Policy::new(secret));
+        (control.role, control.state.max_jobs) = (Role::SwitchMl(SwitchMlSessions::default()), 1);
         control
     }
 
@@ -96,7 +96,7 @@ impl Control {
         plane: &mut dyn Dataplane,
     ) -> Result<(), Rejection> {
         match &mut self.role {
-            Role::SwitchMl(roster) => roster.enrol(now, worker, &mut self.house, plane),
+            Role::SwitchMl(sessions) => sessions.enrol(now, worker, &mut self.state, plane),
             _ => Err(Rejection::Unable(
                 "the switch does not speak switchml".to_owned(),
             )),
@@ -108,29 +108,29 @@ impl Control {
         match &self.role {
             Role::Root(registry) => registry.job_count(),
             Role::Leaf(relay) => relay.job_count(),
-            Role::SwitchMl(roster) => roster.job_count(),
+            Role::SwitchMl(sessions) => sessions.job_count(),
         }
     }
 
     /// Refuses new jobs from now on.
     pub fn drain(&mut self) {
-        self.house.draining = true;
+        self.state.draining = true;
     }
 
     pub fn is_drained(&self) -> bool {
         let forming = matches!(&self.role, Role::Leaf(relay) if relay.has_waiting_ranks());
-        self.house.draining && self.job_count() == 0 && !forming
+        self.state.draining && self.job_count() == 0 && !forming
     }
 
     /// Those of the data plane, with the control messages that were dropped.
     pub fn counters(&self, plane: &dyn Dataplane) -> Counters {
         let mut counters = plane.counters();
-        counters += self.house.gate.counters;
+        counters += self.state.auth.counters;
         counters
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.house.notices)
+        std::mem::take(&mut self.state.notices)
     }
 
     /// Handles a datagram for which [`crate::wire::is_control`] holds, and counts any other.
@@ -154,46 +154,46 @@ impl Control {
         {
             return;
         }
-        let turn = &mut Turn {
+        let cx = &mut Context {
             now,
-            house: &mut self.house,
+            state: &mut self.state,
             plane,
             out,
         };
         match &message {
-            Some(Message::BatchReport(report)) => {
-                return self.batches.handle(turn, from, report, datagram.len());
+            Some(Message::GsoReport(report)) => {
+                return self.batches.handle(cx, from, report, datagram.len());
             }
             // Every process starts so, and this one may read frames.
-            Some(Message::Join(join)) if join.cookie == 0 => self.batches.forget(turn, from.remote),
+            Some(Message::Join(join)) if join.cookie == 0 => self.batches.forget(cx, from.remote),
             _ => {}
         }
         let understood = match (&mut self.role, message) {
-            (Role::Root(registry), Some(message)) => registry.handle(turn, from, message),
-            (Role::SwitchMl(roster), Some(message)) => roster.handle(turn, from, message),
+            (Role::Root(registry), Some(message)) => registry.handle(cx, from, message),
+            (Role::SwitchMl(sessions), Some(message)) => sessions.handle(cx, from, message),
             (Role::Root(_) | Role::SwitchMl(_), None) => false,
-            (Role::Leaf(relay), Some(message)) => relay.handle(turn, from, message),
+            (Role::Leaf(relay), Some(message)) => relay.handle(cx, from, message),
             (Role::Leaf(relay), None) => Header::parse(datagram)
-                .is_some_and(|(header, payload)| relay.handle_echo(turn, from, header, payload)),
+                .is_some_and(|(header, payload)| relay.handle_echo(cx, from, header, payload)),
         };
-        self.house.gate.counters[Event::DroppedMalformed] += u64::from(!understood);
+        self.state.auth.counters[Event::DroppedMalformed] += u64::from(!understood);
     }
 
     /// Ends the leases that have run out, and frees the jobs that are over.
     pub fn tick(&mut self, now: Time, plane: &mut dyn Dataplane, out: &mut dyn Replies) {
         self.snapshots_this_tick = 0;
-        self.house.gate.tick();
-        let turn = &mut Turn {
+        self.state.auth.tick();
+        let cx = &mut Context {
             now,
-            house: &mut self.house,
+            state: &mut self.state,
             plane,
             out,
         };
-        self.batches.tick(turn);
+        self.batches.tick(cx);
         match &mut self.role {
-            Role::Root(registry) => registry.tick(turn),
-            Role::Leaf(relay) => relay.tick(turn),
-            Role::SwitchMl(roster) => roster.tick(turn),
+            Role::Root(registry) => registry.tick(cx),
+            Role::Leaf(relay) => relay.tick(cx),
+            Role::SwitchMl(sessions) => sessions.tick(cx),
         }
     }
 
@@ -201,16 +201,16 @@ impl Control {
         let (upstream, jobs) = match &self.role {
             Role::Root(registry) => (None, registry.jobs(now, plane)),
             Role::Leaf(relay) => (Some(relay.upstream().remote), relay.jobs(now, plane)),
-            Role::SwitchMl(roster) => (None, roster.jobs(now, plane)),
+            Role::SwitchMl(sessions) => (None, sessions.jobs(now, plane)),
         };
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             engine: plane.limits().engine.to_owned(),
             upstream,
-            keyed: self.house.gate.is_keyed(),
-            draining: self.house.draining,
+            keyed: self.state.auth.is_keyed(),
+            draining: self.state.draining,
             uptime_ms: now.saturating_sub(self.started).as_millis() as u64,
-            max_jobs: self.house.max_jobs as u16,
+            max_jobs: self.state.max_jobs as u16,
             counters: self.counters(plane),
             ports: plane.ports(),
             jobs,
@@ -224,8 +224,8 @@ impl Control {
         query: &StatusQuery,
         plane: &dyn Dataplane,
     ) -> Option<Message> {
-        let (nonce, gate) = (query.nonce, &mut self.house.gate);
-        let cookie = gate.sign(("status", from.remote, nonce));
+        let (nonce, auth) = (query.nonce, &mut self.state.auth);
+        let cookie = auth.sign(("status", from.remote, nonce));
         if query.cookie != cookie {
             return Some(Message::Retry {
                 nonce,
@@ -233,10 +233,10 @@ impl Control {
                 max_payload: plane.limits().max_payload,
             });
         }
-        if let Err(reason) = gate.check_key(cookie, nonce, query.proof.as_ref()) {
+        if let Err(reason) = auth.check_key(cookie, nonce, query.proof.as_ref()) {
             return Some(Message::Refused { nonce, reason });
         }
-        if !gate.is_keyed() && matches!(&self.role, Role::Leaf(relay) if relay.serves_key_holders())
+        if !auth.is_keyed() && matches!(&self.role, Role::Leaf(relay) if relay.serves_key_holders())
         {
             let reason = "this leaf's ranks hold a key, and it has none by which to check who may \
                           read about them; start it with --key-file"
