@@ -107,9 +107,9 @@ impl Placement {
             ..self.clone()
         };
         let spec = on_loopback.lab(processes)?;
-        let afxdp = [("--transport afxdp", spec.afxdp)];
+        let option = format!("--transport {}", spec.transport);
         refuse(
-            &afxdp,
+            &[(&option, spec.transport.bypasses_kernel())],
             "needs an interface for each client: leave --switch out",
         )?;
         Ok((spec, true))
@@ -149,11 +149,12 @@ impl Placement {
     }
 
     fn rank(&self) -> Result<Role, Failure> {
+        let transport = self.transport.unwrap_or_default();
         match self.options().resolve()? {
             Some(config) => Ok(Role::Rank(config)),
-            None if self.transport == Some(Transport::AfXdp) => Err(Failure::usage(
-                "--transport afxdp has no switch to send to: add -n N or --switch HOST:PORT",
-            )),
+            None if transport.bypasses_kernel() => Err(Failure::usage(format!(
+                "--transport {transport} has no switch to send to: add -n N or --switch HOST:PORT"
+            ))),
             None => match self.protocol {
                 None | Some(Protocol::Native) => Ok(Role::Alone),
                 Some(protocol) => Err(Failure::usage(format!(
@@ -182,7 +183,7 @@ impl Placement {
         };
         let mut spec = Spec::new(workers);
         spec.engine = self.engine.unwrap_or(Engine::Udp);
-        spec.afxdp = transport == Some(Transport::AfXdp);
+        spec.transport = transport.unwrap_or_default();
         spec.protocol = protocol.unwrap_or_default();
         spec.loss = self.loss.unwrap_or_default();
         spec.rate = self.rate;

@@ -3,8 +3,50 @@
 use std::net::{SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use wiresum_protocol::wire::roce;
-use wiresum_protocol::{Combination, Engine, MAX_JOBS, Protocol};
+use wiresum_protocol::{MAX_JOBS, Protocol, UnknownName};
+
+/// Where the sums happen.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "lowercase", parse_err_ty = UnknownName, parse_err_fn = unknown)]
+pub enum Engine {
+    /// In user space, behind a UDP socket. It needs no privileges.
+    #[default]
+    Udp,
+    /// In the driver's receive hook.
+    Xdp,
+    /// In user space, on AF_XDP sockets.
+    AfXdp,
+    /// In user space, on DPDK ports.
+    Dpdk,
+}
+
+fn unknown(name: &str) -> UnknownName {
+    UnknownName::new("engine", name, Engine::ALL)
+}
+
+impl Engine {
+    pub const ALL: &[Engine] = Engine::VARIANTS;
+
+    /// As `--engine` takes it.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// Refuses a wire format that it cannot speak.
+    pub fn check(self, protocol: Protocol) -> Result<(), String> {
+        match (self, protocol) {
+            (Engine::Udp | Engine::Xdp, Protocol::Roce) => Err(format!(
+                "the {self} engine cannot speak roce: its checksum covers the IP header of each \
+                 copy of a result, which this engine does not write; use --engine afxdp or dpdk"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -61,12 +103,7 @@ impl Config {
     /// Refuses what is wrong on any machine.
     pub(crate) fn check(&self) -> Result<(), String> {
         let (engine, loss, max_jobs) = (self.engine, self.loss, self.max_jobs);
-        let combination = Combination {
-            protocol: self.protocol,
-            engine: Some(engine),
-            carrier: None,
-        };
-        combination.check()?;
+        engine.check(self.protocol)?;
         let problem = match self.protocol {
             Protocol::SwitchMl if self.key_file.is_some() => {
                 "switchml has no key: its packets and its controller take anyone; give --open in \

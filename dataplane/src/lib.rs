@@ -21,11 +21,11 @@ mod switch;
 #[cfg(feature = "switchml")]
 pub mod switchml;
 
-pub use config::Config;
+pub use config::{Config, Engine};
 pub use error::Error;
 pub use running::{RunningSwitch, SWITCH_THREAD};
 pub use state::Handle;
 pub use switch::Switch;
 pub use wiresum_netio::{allowed_cpus, key_file_or_variable, make_key, pin_to_cpu};
+pub use wiresum_protocol::Protocol;
 pub use wiresum_protocol::switch::Counters;
-pub use wiresum_protocol::{Carrier, Combination, Engine, Protocol};

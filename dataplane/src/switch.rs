@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use crate::Engine;
 use wiresum_netio::{FramePorts, random_bytes, read_key, resolve};
 use wiresum_protocol::switch::{ControlPlane, Counters, Notice, Peer, Policy};
 use wiresum_protocol::wire::control::Fault;
-use wiresum_protocol::{Engine, Protocol, Time};
+use wiresum_protocol::{Protocol, Time};
 
 use crate::engine::monitor::Monitor;
 use crate::engine::{OpenEngine, afxdp, bare, dpdk, udp, xdp};

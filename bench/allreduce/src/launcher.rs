@@ -48,7 +48,7 @@ pub fn in_labs(
         let sut = SystemUnderTest {
             system: SystemUnderTest::OURS,
             engine: spec.engine.to_string(),
-            transport: spec.transport().into(),
+            transport: spec.transport.name().into(),
             protocol: spec.protocol.name(),
             algorithm: None,
             replaces: None,

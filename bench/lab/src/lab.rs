@@ -5,8 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
+use wiresum_collective::Transport;
 use wiresum_collective::switchml::loopback_address;
-use wiresum_dataplane::{Carrier, Combination, Config, Engine, Protocol, RunningSwitch, Switch};
+use wiresum_dataplane::{Config, Engine, Protocol, RunningSwitch, Switch};
 
 use crate::{Binding, Error, Host, Layout, Loss, Network, Rate, Scratch, Supervisor};
 
@@ -21,8 +22,7 @@ const TORCH_PORT: u16 = 29500;
 pub struct Spec {
     pub workers: usize,
     pub engine: Engine,
-    /// The workers send through AF_XDP instead of UDP sockets.
-    pub afxdp: bool,
+    pub transport: Transport,
     pub protocol: Protocol,
     pub loss: Loss,
     pub rate: Option<Rate>,
@@ -43,7 +43,7 @@ impl Spec {
         Spec {
             workers,
             engine: Engine::Udp,
-            afxdp: false,
+            transport: Transport::Udp,
             protocol: Protocol::Native,
             loss: Loss::NONE,
             rate: None,
@@ -55,26 +55,12 @@ impl Spec {
         }
     }
 
-    /// The name of the workers' transport.
-    pub fn transport(&self) -> &'static str {
-        self.carrier().name()
-    }
-
-    fn carrier(&self) -> Carrier {
-        match self.afxdp {
-            true => Carrier::Frames,
-            false => Carrier::Socket,
-        }
-    }
-
     /// Refuses what cannot work on any machine.
     pub fn check(&self) -> Result<(), Error> {
-        let combination = Combination {
-            protocol: self.protocol,
-            engine: Some(self.engine),
-            carrier: Some(self.carrier()),
-        };
-        combination.check().map_err(Error::Invalid)?;
+        self.engine.check(self.protocol).map_err(Error::Invalid)?;
+        self.transport
+            .check(self.protocol)
+            .map_err(Error::Invalid)?;
         match self.protocol {
             Protocol::SwitchMl => {
                 wiresum_collective::switchml::check_job(self.workers, self.key_file.is_some())
@@ -88,7 +74,10 @@ impl Spec {
     fn need_for_namespaces(&self) -> Option<&'static str> {
         let needs = [
             (self.engine != Engine::Udp, "an engine other than udp"),
-            (self.afxdp, "the afxdp transport"),
+            (
+                self.transport.bypasses_kernel(),
+                "a transport other than udp",
+            ),
             (self.rate.or(self.switch_rate).is_some(), "a rate limit"),
             (self.mtu.is_some(), "an MTU"),
             (
@@ -263,7 +252,7 @@ impl Lab {
         command
             .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.local_addr().to_string())))
             .envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)))
-            .env("WIRESUM_TRANSPORT", self.spec.transport())
+            .env("WIRESUM_TRANSPORT", self.spec.transport.name())
             .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
             .env_remove("WIRESUM_IFACE");
     }

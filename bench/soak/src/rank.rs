@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use wiresum_collective::{Config, Group, Op, Transport};
+use wiresum_collective::{Config, Group, Op};
 
 use crate::Error;
 use crate::calls::{CallError, CallGenerator};
@@ -19,7 +19,7 @@ pub(crate) struct RankConfig {
     pub switch: String,
     pub rank: usize,
     pub ranks: usize,
-    pub afxdp: bool,
+    pub transport: String,
     pub timeout: Duration,
     pub seed: u64,
     /// With none, it goes on until it fails or is killed.
@@ -52,9 +52,7 @@ pub(crate) fn serve(config: &RankConfig) -> Result<(), Error> {
     // Every job has one name, as when a user starts a job again.
     let mut group_config = Config::new(&config.switch, "soak", config.rank, config.ranks);
     group_config.timeout = config.timeout;
-    if config.afxdp {
-        group_config.transport = Transport::AfXdp;
-    }
+    group_config.transport = config.transport.parse().expect("the soak named it");
     let outcome = Group::join(&group_config).map_err(CallError::Failed);
     send(&match outcome.and_then(|group| work(group, config)) {
         Ok(()) => RankEvent::Finished,

@@ -5,6 +5,7 @@ use std::net::SocketAddrV4;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use wiresum_collective::Transport;
 use wiresum_dataplane::Engine;
 use wiresum_lab::{FaultInjector, Layout, Network};
 
@@ -26,7 +27,7 @@ const PORT: u16 = 9471;
 pub(crate) struct Round {
     seed: u64,
     engine: Engine,
-    afxdp: bool,
+    transport: Transport,
     layout: Layout,
     job_time: Duration,
 }
@@ -41,7 +42,7 @@ impl Round {
         Round {
             seed,
             engine,
-            afxdp: rng.u8(..3) == 0,
+            transport: [Transport::AfXdp, Transport::Udp, Transport::Udp][usize::from(rng.u8(..3))],
             layout,
             job_time,
         }
@@ -81,7 +82,7 @@ impl Round {
 impl fmt::Display for Round {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Layout { workers, mtu, .. } = self.layout;
-        let transport = if self.afxdp { "afxdp" } else { "udp" };
+        let transport = self.transport;
         let queues = ["one queue", "two queues"][self.layout.queues - 1];
         write!(
             f,
@@ -126,7 +127,7 @@ impl RoundRunner<'_> {
             switch: self.switch_config.listen.to_string(),
             rank: 0,
             ranks: self.round.layout.workers,
-            afxdp: self.round.afxdp,
+            transport: self.round.transport.to_string(),
             timeout,
             seed: self.rng.u64(..),
             time,

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use wiresum_dataplane::{Config, key_file_or_variable};
+use wiresum_dataplane::{Engine, Protocol};
 use wiresum_protocol::switchml::CONTROLLER_PORT;
-use wiresum_protocol::{Engine, Protocol};
 
 pub const EXAMPLES: &str = "\
 Examples:

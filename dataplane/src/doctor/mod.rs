@@ -11,9 +11,9 @@ mod text;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use wiresum_netio::{Interface, Nic, Topology, local_addresses};
+use wiresum_netio::{Interface, Nic, Topology, Transport, local_addresses};
 
-use crate::{Carrier, Combination, Engine, Error, Protocol};
+use crate::{Engine, Error, Protocol};
 use interface::InterfaceReport;
 use machine::Machine;
 use pci::PciPort;
@@ -47,19 +47,13 @@ struct ProtocolSupport {
 
 impl ProtocolSupport {
     fn of(protocol: Protocol) -> ProtocolSupport {
-        let works = |engine, carrier| {
-            let combination = Combination {
-                protocol,
-                engine,
-                carrier,
-            };
-            combination.check().is_ok()
-        };
-        let engines = Engine::ALL.into_iter().filter(|&it| works(Some(it), None));
-        let carriers = Carrier::ALL.into_iter().filter(|&it| works(None, Some(it)));
+        let engines = Engine::ALL.iter().filter(|it| it.check(protocol).is_ok());
+        let transports = Transport::ALL
+            .iter()
+            .filter(|it| it.check(protocol).is_ok());
         ProtocolSupport {
-            engines: engines.map(Engine::name).collect(),
-            transports: carriers.map(Carrier::name).collect(),
+            engines: engines.map(|it| it.name()).collect(),
+            transports: transports.map(|it| it.name()).collect(),
         }
     }
 }
@@ -92,8 +86,9 @@ pub fn examine(iface: Option<&str>) -> Result<Diagnosis, Error> {
         engines,
         transports,
         protocols: Protocol::ALL
-            .map(|it| (it.name(), ProtocolSupport::of(it)))
-            .into(),
+            .iter()
+            .map(|&it| (it.name(), ProtocolSupport::of(it)))
+            .collect(),
         tools: BTreeMap::new(),
     })
 }

@@ -1,16 +1,16 @@
 //! What each engine and transport needs of the machine and of the interface.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddrV4};
 
 use rustix::net::{AddressFamily, SocketType, socket};
-use wiresum_ebpf::{Error as XdpError, Steering, SwitchProgram, XskRedirect};
-use wiresum_netio::{Error as PortError, Interface, Nic, UmemConfig, XdpUse, dpdk};
+use wiresum_ebpf::{Error as XdpError, SwitchProgram, XskRedirect};
+use wiresum_netio::{Error as PortError, Interface, Nic, Transport, UmemConfig, XdpUse, dpdk};
 
 use super::interface::InterfaceReport;
 use super::machine::Machine;
 use super::pci::PciPort;
 use super::readiness::Readiness;
+use crate::Engine;
 
 /// The socket buffer with which the `udp` engine and transport never shrink a window.
 const RECOMMENDED_RMEM: u64 = 8 << 20;
@@ -33,21 +33,26 @@ pub(super) struct Requirements<'a> {
 
 impl Requirements<'_> {
     pub fn engines(&self) -> BTreeMap<&'static str, Readiness> {
-        let switch = SwitchProgram::load(&[], 0).map(drop);
-        let redirect = XskRedirect::load(&[], 0).map(drop);
-        BTreeMap::from([
-            ("udp", self.udp()),
-            ("xdp", self.xdp(switch, XdpUse::Redirect)),
-            ("afxdp", self.afxdp(redirect, self.engine_locked_bytes())),
-            ("dpdk", self.dpdk()),
-        ])
+        let readiness = |engine| match engine {
+            Engine::Udp => self.udp(),
+            Engine::Xdp => self.xdp(SwitchProgram::load(&[], 0).map(drop), XdpUse::Redirect),
+            Engine::AfXdp => {
+                let redirect = XskRedirect::load(&[], 0).map(drop);
+                self.afxdp(redirect, self.engine_locked_bytes())
+            }
+            Engine::Dpdk => self.dpdk(),
+        };
+        let engines = Engine::ALL.iter();
+        engines.map(|&it| (it.name(), readiness(it))).collect()
     }
 
     pub fn transports(&self) -> BTreeMap<&'static str, Readiness> {
-        let nowhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
-        let steering = Steering::load(nowhere, nowhere).map(drop);
-        let afxdp = self.afxdp(steering, self.transport_locked_bytes());
-        BTreeMap::from([("udp", self.udp()), ("afxdp", afxdp)])
+        let readiness = |transport: Transport| match transport.try_xdp_program() {
+            None => self.udp(),
+            Some(loaded) => self.afxdp(loaded, self.transport_locked_bytes()),
+        };
+        let transports = Transport::ALL.iter();
+        transports.map(|&it| (it.name(), readiness(it))).collect()
     }
 
     fn nics(&self) -> &[InterfaceReport] {

@@ -12,11 +12,11 @@ use wiresum_netio::grpc::messages::{
     self, BroadcastResponse, UdpSessionRequest, UdpSessionResponse,
 };
 use wiresum_netio::{Interface, UdpPort, local_addresses};
-use wiresum_protocol::Engine;
 use wiresum_protocol::switch::{BUSY_FOR, Enrolment, Limits, Peer, Rejection};
 use wiresum_protocol::switchml::WORKER_PORT;
 
 use super::rendezvous::{Call, Rendezvous};
+use crate::Engine;
 use crate::state::{Handle, Planes};
 
 /// A session that has only just finished still counts as busy, so a new one asks this often.

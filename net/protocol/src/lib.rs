@@ -15,19 +15,19 @@
 compile_error!("wiresum sends numbers in memory order, which must be little-endian");
 
 pub mod client;
-mod combination;
 pub mod encoding;
 mod ids;
 mod key;
+mod names;
 mod peer;
 pub mod slot;
 pub mod switch;
 pub mod switchml;
 pub mod wire;
 
-pub use combination::{Carrier, Combination, Engine, Protocol, UnknownName};
 pub use ids::{CallHash, JobId, JobKey, JobParams, Nonce, Rank, RankList, RankSet, Seq, Token};
 pub use key::{Key, Proof};
+pub use names::{Protocol, UnknownName};
 pub use peer::{NextHop, Peer};
 
 /// A moment, as the time since any fixed origin.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use wiresum_collective::switchml::loopback_address;
 use wiresum_collective::{Config, Error, Group, Protocol, Transport};
-use wiresum_dataplane::{Carrier, Combination, Counters, Engine, Handle, allowed_cpus, pin_to_cpu};
+use wiresum_dataplane::{Counters, Engine, Handle, allowed_cpus, pin_to_cpu};
 use wiresum_lab::{Host, Layout, Network};
 
 use crate::guest::{Fabric, Guest, Lease, eventually};
@@ -94,20 +94,12 @@ impl Testbed {
     ) -> impl Iterator<Item = Testbed> + use<> {
         let layout = layout.clone();
         let engines = Engine::ALL
-            .into_iter()
+            .iter()
+            .copied()
             .filter(|_| wiresum_testkit::privileged());
-        let pairs = engines.flat_map(|engine| Carrier::ALL.map(|carrier| (engine, carrier)));
-        pairs.filter_map(move |(engine, carrier)| {
-            let combination = Combination {
-                protocol,
-                engine: Some(engine),
-                carrier: Some(carrier),
-            };
-            combination.check().ok()?;
-            let transport = carrier
-                .name()
-                .parse()
-                .expect("a carrier names its transport");
+        let pairs = engines.flat_map(|engine| Transport::ALL.iter().map(move |&it| (engine, it)));
+        pairs.filter_map(move |(engine, transport)| {
+            engine.check(protocol).and(transport.check(protocol)).ok()?;
             match Fabric::is_present() {
                 false => Some(Testbed::on_veth_with(protocol, &layout, engine, transport)),
                 true => (Guest::this().serves(engine, transport))

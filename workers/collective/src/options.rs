@@ -76,7 +76,7 @@ impl Options {
             world_size.ok_or_else(|| missing(on_a_switch, "--world-size", "WIRESUM_WORLD_SIZE"))?;
         let rank = rank.or((world_size == 1).then_some(0));
         let rank = rank.ok_or_else(|| missing(on_a_switch, "--rank", "WIRESUM_RANK"))?;
-        let parse = |name: &str| name.parse().map_err(Error::usage);
+        let parse = |name: &str| name.parse().map_err(Error::from);
         let protocol = given(env, self.protocol, "WIRESUM_PROTOCOL", parse)?.unwrap_or_default();
         // SwitchML has one job at a time, and no names.
         let is_switchml = protocol == Protocol::SwitchMl;

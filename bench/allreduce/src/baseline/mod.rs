@@ -8,7 +8,7 @@ mod mpi_rank;
 pub(crate) mod runner;
 mod torch;
 
-use wiresum_collective::{Config, Protocol, Transport};
+use wiresum_collective::{Config, Protocol};
 
 use self::mpi::Mpi;
 use self::mpi_offload::MpiOffload;
@@ -45,10 +45,10 @@ pub(crate) fn check_for_rank(
         }
         Baseline::MpiWiresum => "only a lab can tell that its calls went through the switch",
         Baseline::TorchWiresum if config.protocol == Protocol::SwitchMl => {
-            "our PyTorch backend does not speak switchml, which has one job at a time"
+            "switchml has one job at a time, and this rank is in it"
         }
-        Baseline::TorchWiresum if config.transport == Transport::AfXdp => {
-            "with the afxdp transport, this rank already holds the interface"
+        Baseline::TorchWiresum if config.transport.bypasses_kernel() => {
+            "this rank's transport already holds the interface"
         }
         _ => return Ok(()),
     };

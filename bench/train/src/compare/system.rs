@@ -38,7 +38,7 @@ impl<'a> SystemUnderTest<'a> {
         let (system, engine, transport) = match &kind {
             Kind::Ours(case) if case.unconnected => (Baseline::Unconnected.name(), None, "none"),
             Kind::Ours(case) if case.workers == 1 => (OURS, None, "none"),
-            Kind::Ours(_) => (OURS, Some(spec.engine), spec.transport()),
+            Kind::Ours(_) => (OURS, Some(spec.engine), spec.transport.name()),
             Kind::External(trainer) => {
                 let uses_gloo = trainer.baseline == Baseline::Torch && spec.workers > 1;
                 (

@@ -1,9 +1,10 @@
 //! The one list of transports. Outside this crate the enum cannot be matched whole, so all that
 //! differs between transports is decided here, where a missed case does not compile.
 
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
-use strum::VariantArray;
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+use wiresum_ebpf::Steering;
 use wiresum_protocol::{Protocol, UnknownName};
 
 use super::{AfXdpPort, Port, RocePort, UdpPort};
@@ -11,16 +12,7 @@ use crate::Error;
 
 /// How a rank sends.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    VariantArray,
+    Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "lowercase", parse_err_ty = UnknownName, parse_err_fn = unknown)]
 #[non_exhaustive]
@@ -78,6 +70,16 @@ impl Transport {
                 "the {self} transport cannot speak roce: its checksum covers the IP header, which \
                  a socket leaves to the kernel; use --transport afxdp"
             )),
+        }
+    }
+
+    /// Loads the XDP program that it needs, if any, to see whether the kernel takes it.
+    #[doc(hidden)]
+    pub fn try_xdp_program(self) -> Option<Result<(), wiresum_ebpf::Error>> {
+        let nowhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+        match self {
+            Transport::Udp => None,
+            Transport::AfXdp => Some(Steering::load(nowhere, nowhere).map(drop)),
         }
     }
 

@@ -55,7 +55,8 @@ fn the_hosts_traffic_passes_and_its_settings_come_back_on_every_nic_in_the_guest
     let (host, worker) = (nics.switch(), nics.worker(0));
     let before = [host, worker].map(settings);
     for engine in Engine::ALL
-        .into_iter()
+        .iter()
+        .copied()
         .filter(|&it| guest.serves(it, Transport::Udp))
     {
         // For dpdk this is the port that it shares with the kernel.

@@ -73,7 +73,8 @@ fn each_worker_gets_each_sum_once_at_the_port_that_it_sent_from() {
         return;
     }
     for (engine, single_nic) in Engine::ALL
-        .into_iter()
+        .iter()
+        .copied()
         .flat_map(|it| [(it, false), (it, true)])
     {
         let mut layout = Layout::new(3);

@@ -290,7 +290,8 @@ fn ranks_on_queues_that_come_later_are_served() {
 #[test]
 fn an_address_that_comes_later_is_served_at_once() {
     for engine in Engine::ALL
-        .into_iter()
+        .iter()
+        .copied()
         .filter(|_| wiresum_testkit::privileged())
     {
         let network = Network::back_to_back(1).unwrap();

@@ -8,7 +8,6 @@ use super::sparse::SparseKernel;
 use super::step::{Penalty, Step};
 use super::traits::{Kernel, Partials};
 use super::weight_table::{Curvature, Sample, Table, Version};
-use ::*;
 
 const ROWS: usize = 45;
 const BATCH: usize = 15;
