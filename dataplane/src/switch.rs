@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::Engine;
 use wiresum_netio::{FramePorts, random_bytes, read_key, resolve};
-use wiresum_protocol::switch::{ControlPlane, Counters, Notice, Peer, Policy};
+use wiresum_protocol::switch::{ControlPlane, Counters, Notice, Peer, Policy, Refusal};
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::{Protocol, Time};
 
@@ -62,7 +62,7 @@ impl Switch {
         let (monitor, dataplane) =
             Monitor::start(listen, interfaces, ports, engine.dataplane, engine.checks)?;
         let control = match config.protocol {
-            Protocol::SwitchMl => ControlPlane::switchml(Time::ZERO, policy.secret),
+            Protocol::SwitchMl => ControlPlane::switchml(Time::ZERO, policy),
             _ => ControlPlane::new(Time::ZERO, policy),
         };
         let handle = Handle(Arc::new(SwitchState::new(control, dataplane)));
@@ -163,6 +163,7 @@ fn policy(config: &Config) -> Result<Policy, Error> {
         key: key.map_err(Error::Invalid)?,
         max_jobs: config.max_jobs,
         upstream: upstream.map(|remote| Peer::new(remote, *config.listen.ip())),
+        explain,
     })
 }
 
@@ -219,4 +220,17 @@ fn log(notice: Notice) {
             tracing::warn!("the switch upstream does not answer; no job can start until it does")
         }
     }
+}
+
+/// A refusal, with the option that mends it.
+fn explain(refusal: &Refusal) -> String {
+    let remedy = match refusal {
+        Refusal::SpeaksSwitchMl => return "it needs --protocol switchml".to_owned(),
+        Refusal::NoKey => "; name the file with --key-file or WIRESUM_KEY_FILE",
+        Refusal::WrongKey => "; check --key-file",
+        Refusal::LeafHasNoKey => "; start it with --key-file",
+        Refusal::TooManyChildren(_) => "; spread them over switches that have --upstream",
+        _ => "",
+    };
+    format!("{refusal}{remedy}")
 }

@@ -8,7 +8,9 @@ use aya::EbpfLoader;
 use aya::maps::{DevMapHash, HashMap, MapData, ProgramArray};
 use aya::programs::ProgramFd;
 use wiresum_protocol::JobId;
-use wiresum_protocol::switch::{Counters, Dataplane, JobProgress, JobSpec, Limits, Peer};
+use wiresum_protocol::switch::{
+    Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
+};
 use zerocopy::FromZeros;
 
 use crate::dispatcher::DispatcherLoader;
@@ -140,11 +142,11 @@ impl Dataplane for SwitchProgram {
         }
     }
 
-    fn check_path(&self, peer: Peer) -> Result<(), String> {
-        self.return_path(peer).map(drop)
+    fn check_path(&self, peer: Peer) -> Result<(), EngineError> {
+        Ok(self.return_path(peer).map(drop)?)
     }
 
-    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+    fn install(&mut self, job: &JobSpec) -> Result<(), EngineError> {
         let down = job.peers.iter().map(|&peer| self.return_path(peer));
         let up = job.uplink.map(|uplink| self.return_path(uplink.peer));
         let paths = JobPaths {
@@ -153,7 +155,7 @@ impl Dataplane for SwitchProgram {
         };
         self.try_install(job, &paths).map_err(|error| {
             self.remove(job.key.id);
-            error.to_string()
+            error.into()
         })
     }
 

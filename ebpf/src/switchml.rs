@@ -5,7 +5,9 @@ use std::net::Ipv4Addr;
 use aya::EbpfLoader;
 use aya::maps::{Array, DevMap, DevMapHash, MapData, ProgramArray};
 use aya::programs::ProgramFd;
-use wiresum_protocol::switch::{Counters, Dataplane, JobProgress, JobSpec, Limits, Peer};
+use wiresum_protocol::switch::{
+    Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
+};
 use wiresum_protocol::switchml::SLOTS;
 use wiresum_protocol::switchml::packet::MAX_PAYLOAD;
 use wiresum_protocol::{JobId, RankSet};
@@ -167,12 +169,12 @@ impl Dataplane for SwitchMlProgram {
         }
     }
 
-    fn check_path(&self, _: Peer) -> Result<(), String> {
+    fn check_path(&self, _: Peer) -> Result<(), EngineError> {
         Ok(())
     }
 
-    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
-        self.try_install(job).map_err(|error| error.to_string())
+    fn install(&mut self, job: &JobSpec) -> Result<(), EngineError> {
+        Ok(self.try_install(job)?)
     }
 
     fn remove(&mut self, _: JobId) {

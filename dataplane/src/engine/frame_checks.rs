@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use wiresum_protocol::switch::Peer;
+use wiresum_protocol::switch::{EngineError, Peer};
 
 /// The default refuses nothing.
 #[derive(Default)]
@@ -17,12 +17,12 @@ pub struct FrameChecks {
 }
 
 impl FrameChecks {
-    pub fn check_path(&self, peer: Peer) -> Result<(), String> {
+    pub fn check_path(&self, peer: Peer) -> Result<(), EngineError> {
         if self.roce_only && !peer.next_hop.is_some_and(|next_hop| next_hop.roce) {
-            return Err("it speaks roce; give --protocol roce --transport afxdp".to_owned());
+            return Err("it speaks roce; give --protocol roce --transport afxdp".into());
         }
         match peer.next_hop.is_none() && self.frames_only {
-            true => Err(wiresum_ebpf::missed_program(peer)),
+            true => Err(wiresum_ebpf::missed_program(peer).into()),
             false => Ok(()),
         }
     }

@@ -13,7 +13,9 @@ use wiresum_ebpf::{Device, Losses};
 use wiresum_netio::nic::losses_between;
 use wiresum_netio::{Interface, Topology, TopologyWatcher};
 use wiresum_protocol::JobId;
-use wiresum_protocol::switch::{Counters, Dataplane, Event, JobProgress, JobSpec, Limits, Peer};
+use wiresum_protocol::switch::{
+    Counters, Dataplane, EngineError, Event, JobProgress, JobSpec, Limits, Peer,
+};
 use wiresum_protocol::wire::status::PortStatus;
 
 use super::frame_checks::FrameChecks;
@@ -251,7 +253,7 @@ impl Dataplane for MonitoredDataplane {
         lock(&self.readings).limits
     }
 
-    fn check_path(&self, peer: Peer) -> Result<(), String> {
+    fn check_path(&self, peer: Peer) -> Result<(), EngineError> {
         self.checks.check_path(peer)?;
         self.dataplane.check_path(peer)
     }
@@ -267,7 +269,7 @@ impl Dataplane for MonitoredDataplane {
         }
     }
 
-    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+    fn install(&mut self, job: &JobSpec) -> Result<(), EngineError> {
         self.dataplane.install(job)
     }
 

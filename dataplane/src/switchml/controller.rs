@@ -12,7 +12,7 @@ use wiresum_netio::grpc::messages::{
     self, BroadcastResponse, UdpSessionRequest, UdpSessionResponse,
 };
 use wiresum_netio::{Interface, UdpPort, local_addresses};
-use wiresum_protocol::switch::{BUSY_FOR, Enrolment, Limits, Peer, Rejection};
+use wiresum_protocol::switch::{BUSY_FOR, Enrolment, Limits, Peer, Refusal};
 use wiresum_protocol::switchml::WORKER_PORT;
 
 use super::rendezvous::{Call, Rendezvous};
@@ -61,15 +61,15 @@ impl Controller {
             ranks: request.num_workers,
             address: request.ipv4.into(),
         };
-        let status = |rejection: Rejection| match rejection {
-            Rejection::Invalid(_) => Status::invalid_argument(rejection.to_string()),
-            _ => Status::failed_precondition(rejection.to_string()),
+        let status = |refusal: Refusal| match refusal {
+            Refusal::Invalid(_) => Status::invalid_argument(refusal.to_string()),
+            _ => Status::failed_precondition(refusal.to_string()),
         };
         let next_hop = self.addresses_for(worker.address);
-        let (mac, address) = next_hop.map_err(Rejection::Unable).map_err(status)?;
+        let (mac, address) = next_hop.map_err(|it| status(Refusal::Engine(it.into())))?;
         let mut outcome = self.register(&worker);
         for _ in 1..ATTEMPTS {
-            if matches!(outcome, Err(Rejection::Busy)) {
+            if matches!(outcome, Err(Refusal::Busy)) {
                 tokio::time::sleep(BUSY_FOR).await;
                 outcome = self.register(&worker);
             }
@@ -87,7 +87,7 @@ impl Controller {
         Ok(response)
     }
 
-    fn register(&self, worker: &Enrolment) -> Result<Limits, Rejection> {
+    fn register(&self, worker: &Enrolment) -> Result<Limits, Refusal> {
         let Planes { control, dataplane } = &mut *self.switch.0.lock();
         control.enrol(self.switch.0.origin.elapsed(), worker, &mut **dataplane)?;
         Ok(dataplane.limits())

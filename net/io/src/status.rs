@@ -81,7 +81,7 @@ impl Client {
                 ReadStep::Finished(outcome) => {
                     return outcome.map_err(|reason| Error::Refused {
                         switch: self.switch.clone(),
-                        reason: printable(&reason),
+                        reason: printable(&reason.to_string()),
                     });
                 }
             }

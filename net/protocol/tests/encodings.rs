@@ -186,7 +186,7 @@ fn a_call_that_makes_no_sense_is_refused_with_the_value() {
         }
         .check(4)
         .unwrap_err();
-        assert!(reason.contains(words), "{reason}");
+        assert!(reason.to_string().contains(words), "{reason}");
     }
 }
 

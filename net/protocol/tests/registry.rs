@@ -4,7 +4,7 @@ mod common;
 
 use common::{JOB, LIMITS, Switch, join, join_named, ms, params, peer, policy};
 use wiresum_protocol::switch::{
-    Counters, Dataplane, Event, JobProgress, JobSpec, Limits, Notice, Peer, Policy,
+    Counters, Dataplane, EngineError, Event, JobProgress, JobSpec, Limits, Notice, Peer, Policy,
 };
 use wiresum_protocol::wire::control::{Fault, Join, Message};
 use wiresum_protocol::{JobId, JobKey, JobParams, MAX_JOBS, Rank};
@@ -260,11 +260,11 @@ impl Dataplane for Unwilling {
         LIMITS
     }
 
-    fn check_path(&self, from: Peer) -> Result<(), String> {
+    fn check_path(&self, from: Peer) -> Result<(), EngineError> {
         (from != peer(1)).then_some(()).ok_or("no path".into())
     }
 
-    fn install(&mut self, _: &JobSpec) -> Result<(), String> {
+    fn install(&mut self, _: &JobSpec) -> Result<(), EngineError> {
         Err("no room".into())
     }
 

@@ -93,7 +93,11 @@ fn a_leaf_that_lacks_the_key_tells_nobody_of_its_holders_jobs() {
 
     let join = proven(&mut leaf, 1, key(1));
     leaf.form(&mut [join]);
-    assert!(read(&mut leaf).unwrap_err().contains("--key-file"));
+    assert!(
+        read(&mut leaf)
+            .unwrap_err()
+            .contains("hold a key, and it has none")
+    );
     leaf.pass(ms(100_000));
     assert!(read(&mut leaf).unwrap().jobs.is_empty());
 }

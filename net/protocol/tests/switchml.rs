@@ -6,7 +6,7 @@ use std::time::Duration;
 use wiresum_protocol::client::{Failure, Handshake, JoinRequest, Membership, Session};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::switch::{
-    Aggregator, ControlPlane, Dataplane, Enrolment, Limits, Rejection, TICK,
+    Aggregator, ControlPlane, Dataplane, Enrolment, Limits, Policy, Refusal, TICK,
 };
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::switchml::{Negotiation, SwitchMl};
@@ -88,7 +88,7 @@ impl World {
             queue_frames: usize::MAX,
         };
         let mut aggregator = Aggregator::with_protocol(Protocol::SwitchMl, limits);
-        let mut control = ControlPlane::switchml(Time::ZERO, [0; 16]);
+        let mut control = ControlPlane::switchml(Time::ZERO, Policy::new([0; 16]));
         let join = |rank| {
             control
                 .enrol(Time::ZERO, &worker(seed, rank, ranks), &mut aggregator)
@@ -429,10 +429,10 @@ fn a_new_session_waits_for_a_busy_one_and_then_gets_fresh_slots() {
         ..
     } = &mut world;
     control.tick(TICK, aggregator, &mut Vec::new());
-    assert_eq!(
+    assert!(matches!(
         control.enrol(TICK, &worker(2, 0, 2), aggregator),
-        Err(Rejection::Busy)
-    );
+        Err(Refusal::Busy)
+    ));
     control
         .enrol(TIMEOUT, &worker(2, 0, 2), aggregator)
         .unwrap();
@@ -481,7 +481,7 @@ fn a_draining_switch_refuses_sessions_and_ends_the_idle_one() {
     control.drain();
     assert!(matches!(
         control.enrol(TIMEOUT, &worker(2, 0, 1), aggregator),
-        Err(Rejection::Unable(_))
+        Err(Refusal::Draining)
     ));
     for (seconds, drained) in [(9, false), (10, true)] {
         control.tick(Duration::from_secs(seconds), aggregator, &mut Vec::new());

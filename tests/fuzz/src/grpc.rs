@@ -13,7 +13,7 @@ use tonic::Status;
 use wiresum_dataplane::switchml::{Call, Rendezvous, parse_timeout};
 use wiresum_netio::grpc::client::CallError;
 use wiresum_netio::grpc::messages::{BarrierRequest, BroadcastRequest, UdpSessionRequest};
-use wiresum_protocol::switch::{Aggregator, ControlPlane, Enrolment, TICK};
+use wiresum_protocol::switch::{Aggregator, ControlPlane, Enrolment, Policy, TICK};
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::{Peer, Protocol, Time};
 
@@ -132,7 +132,7 @@ impl Switch {
     fn new() -> Switch {
         Switch {
             now: Time::ZERO,
-            control: ControlPlane::switchml(Time::ZERO, [1; 16]),
+            control: ControlPlane::switchml(Time::ZERO, Policy::new([1; 16])),
             aggregator: Aggregator::with_protocol(Protocol::SwitchMl, LIMITS),
             enrolled: Vec::new(),
         }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use wiresum_protocol::switch::{
-    Aggregator, ControlPlane, Counters, Dataplane, JobProgress, JobSpec, Limits, Peer, Policy,
+    Aggregator, ControlPlane, Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
+    Policy,
 };
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{JobId, Time};
@@ -81,11 +82,11 @@ impl Dataplane for Engine {
         self.aggregator.limits()
     }
 
-    fn check_path(&self, peer: Peer) -> Result<(), String> {
+    fn check_path(&self, peer: Peer) -> Result<(), EngineError> {
         self.aggregator.check_path(peer)
     }
 
-    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+    fn install(&mut self, job: &JobSpec) -> Result<(), EngineError> {
         assert!(self.jobs.insert(job.key.id), "a job is overwritten");
         self.aggregator.install(job)
     }

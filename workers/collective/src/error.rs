@@ -37,8 +37,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn usage(message: impl Into<String>) -> Error {
-        Error(Box::new(Kind::Usage(message.into())))
+    pub(crate) fn usage(message: impl ToString) -> Error {
+        Error(Box::new(Kind::Usage(message.to_string())))
     }
 
     pub(crate) fn setup(cause: impl ToString, switch: &str) -> Error {

@@ -38,5 +38,5 @@ pub(crate) use mtud::MtuDiscovery;
 pub use native::Native;
 pub use session::Session;
 pub use socket::{GsoSocket, Outbox, Socket};
-pub use status::{ReadStep, StatusReader};
+pub use status::{ReadStep, StatusError, StatusReader};
 pub use window::Trigger;

@@ -21,8 +21,15 @@ pub enum ReadStep {
     /// The datagram was not the one awaited.
     Ignored,
     Advanced,
-    /// The error is a sentence for the user.
-    Finished(Result<Status, String>),
+    Finished(Result<Status, StatusError>),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StatusError {
+    #[error("{0}")]
+    Refused(String),
+    #[error("its status cannot be read")]
+    Malformed,
 }
 
 impl StatusReader {
@@ -58,7 +65,7 @@ impl StatusReader {
                 ReadStep::Advanced
             }
             Some(Message::Refused { nonce, reason }) if nonce == self.nonce => {
-                ReadStep::Finished(Err(reason))
+                ReadStep::Finished(Err(StatusError::Refused(reason)))
             }
             Some(Message::StatusPart {
                 nonce,
@@ -70,10 +77,7 @@ impl StatusReader {
                 if !last && !bytes.is_empty() && self.bytes.len() < MAX_STATUS {
                     return ReadStep::Advanced;
                 }
-                ReadStep::Finished(
-                    Status::parse(&self.bytes)
-                        .ok_or_else(|| "its status cannot be read".to_owned()),
-                )
+                ReadStep::Finished(Status::parse(&self.bytes).ok_or(StatusError::Malformed))
             }
             _ => ReadStep::Ignored,
         }

@@ -28,20 +28,28 @@ pub struct Call {
     pub len: usize,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidCall {
+    #[error("{0:?} is for integers, not {1}")]
+    NotIntegers(Op, Type),
+    #[error("block scaling is for floats; sums of {0} are exact without it")]
+    NotFloats(Type),
+    #[error("the root is rank {root}, but the world size is {ranks}")]
+    Root { root: usize, ranks: usize },
+}
+
 impl Call {
     /// Why this call cannot be made in a job of `ranks`, if it cannot.
-    pub fn check(&self, ranks: usize) -> Result<(), String> {
+    pub fn check(&self, ranks: usize) -> Result<(), InvalidCall> {
         let element = self.element;
         match self.collective {
             Collective::AllReduce(op) if element.fold(op).is_none() => {
-                Err(format!("{op:?} is for integers, not {element}"))
+                Err(InvalidCall::NotIntegers(op, element))
             }
-            Collective::BlockSum if !element.is_float() => Err(format!(
-                "block scaling is for floats; sums of {element} are exact without it"
-            )),
-            Collective::Broadcast { root } if root >= ranks => Err(format!(
-                "the root is rank {root}, but the world size is {ranks}"
-            )),
+            Collective::BlockSum if !element.is_float() => Err(InvalidCall::NotFloats(element)),
+            Collective::Broadcast { root } if root >= ranks => {
+                Err(InvalidCall::Root { root, ranks })
+            }
             _ => Ok(()),
         }
     }

@@ -11,5 +11,5 @@ mod transfer;
 
 pub use block::BLOCK_LEN;
 pub(crate) use call::{Buffers, Exchange};
-pub use call::{Call, Collective, Stream};
+pub use call::{Call, Collective, InvalidCall, Stream};
 pub use element::{Element, Op, Type};

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::slot_pool::{SlotPool, lock};
-use super::{Counters, Dataplane, Event, JobProgress, JobSpec, Limits, Replies};
+use super::{Counters, Dataplane, EngineError, Event, JobProgress, JobSpec, Limits, Replies};
 use crate::switchml::Pool;
 use crate::wire::data::{Header, Kind};
 use crate::{JobId, MAX_JOBS, Peer, Protocol};
@@ -141,11 +141,11 @@ impl Dataplane for Aggregator {
         self.limits
     }
 
-    fn check_path(&self, _: Peer) -> Result<(), String> {
+    fn check_path(&self, _: Peer) -> Result<(), EngineError> {
         Ok(())
     }
 
-    fn install(&mut self, job: &JobSpec) -> Result<(), String> {
+    fn install(&mut self, job: &JobSpec) -> Result<(), EngineError> {
         self.set(job.key.id, Some(job));
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use siphasher::sip::SipHasher24;
 
-use super::{Counters, Event};
+use super::{Counters, Event, Refusal};
 use crate::wire::control::Message;
 use crate::{JobKey, Key, Nonce, Proof};
 
@@ -50,20 +50,19 @@ impl Authenticator {
         self.key.as_ref().is_none_or(is_shown)
     }
 
-    /// The error is for the sender's user.
     pub fn check_key(
         &mut self,
         cookie: u64,
         nonce: Nonce,
         proof: Option<&Proof>,
-    ) -> Result<(), String> {
+    ) -> Result<(), Refusal> {
         let reason = match proof {
             _ if self.admits(cookie, nonce, proof) => return Ok(()),
-            Some(_) => "the key is not the switch's; check --key-file",
-            None => "the switch needs its key; name the file with --key-file or WIRESUM_KEY_FILE",
+            Some(_) => Refusal::WrongKey,
+            None => Refusal::NoKey,
         };
         self.counters[Event::DroppedWrongKey] += 1;
-        Err(reason.to_owned())
+        Err(reason)
     }
 
     /// The answer to a token that the switch does not know, if the rate allows one.

@@ -3,11 +3,11 @@
 use std::net::SocketAddrV4;
 
 use super::auth::Authenticator;
-use super::{Dataplane, Replies};
+use super::{Dataplane, Refusal, Replies};
 use crate::wire::control::{Fault, Message};
 use crate::wire::gso::GsoState;
 use crate::wire::limit::PayloadLimit;
-use crate::{JobParams, Peer, Time};
+use crate::{JobParams, Nonce, Peer, Time};
 
 /// Something that an operator would like to see logged.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,30 +41,34 @@ pub(super) struct ControlState {
     pub notices: Vec<Notice>,
     pub max_jobs: usize,
     pub draining: bool,
+    pub explain: fn(&Refusal) -> String,
 }
 
 impl ControlState {
     /// Whether a switch that holds `jobs` takes another.
-    pub fn check_admission(&self, jobs: usize) -> Result<(), String> {
-        if self.draining {
-            Err(
-                "the switch is draining, and takes no new job; try again after its restart"
-                    .to_owned(),
-            )
-        } else {
-            self.check_limit(jobs)
+    pub fn check_admission(&self, jobs: usize) -> Result<(), Refusal> {
+        match self.draining {
+            true => Err(Refusal::Draining),
+            false => self.check_limit(jobs),
         }
     }
 
     /// The same for a job whose ranks were let in before any drain.
-    pub fn check_limit(&self, jobs: usize) -> Result<(), String> {
-        if jobs >= self.max_jobs {
-            Err(format!(
-                "the switch is full: it holds {jobs} jobs; try again when one has ended"
-            ))
-        } else {
-            Ok(())
+    pub fn check_limit(&self, jobs: usize) -> Result<(), Refusal> {
+        match jobs < self.max_jobs {
+            true => Ok(()),
+            false => Err(Refusal::Full(jobs)),
         }
+    }
+
+    pub fn refuse(&self, nonce: Nonce, refusal: &Refusal) -> Message {
+        let reason = (self.explain)(refusal);
+        Message::Refused { nonce, reason }
+    }
+
+    /// The text of a leaf's own refusal.
+    pub fn explain_at_leaf(&self, refusal: &Refusal) -> String {
+        format!("at a leaf, {}", (self.explain)(refusal))
     }
 }
 

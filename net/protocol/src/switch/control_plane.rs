@@ -8,8 +8,8 @@ use super::context::{Context, ControlState, Notice};
 use super::gso::GsoPeers;
 use super::registry::Registry;
 use super::relay::Relay;
-use super::switchml::{Enrolment, Rejection, SwitchMlSessions};
-use super::{Counters, Dataplane, Event, Replies};
+use super::switchml::{Enrolment, SwitchMlSessions};
+use super::{Counters, Dataplane, Event, Refusal, Replies};
 use crate::wire::control::{Message, StatusQuery};
 use crate::wire::data::Header;
 use crate::wire::status::Status;
@@ -32,6 +32,8 @@ pub struct Policy {
     pub max_jobs: usize,
     /// Makes this switch a leaf.
     pub upstream: Option<Peer>,
+    /// Words a refusal for the user who gets it. A program adds the options that mend it.
+    pub explain: fn(&Refusal) -> String,
 }
 
 impl Policy {
@@ -41,6 +43,7 @@ impl Policy {
             key: None,
             max_jobs: MAX_JOBS,
             upstream: None,
+            explain: Refusal::to_string,
         }
     }
 }
@@ -73,6 +76,7 @@ impl ControlPlane {
                 notices: Vec::new(),
                 max_jobs: policy.max_jobs.min(MAX_JOBS),
                 draining: false,
+                explain: policy.explain,
             },
             batches: GsoPeers::default(),
             started: now,
@@ -81,9 +85,9 @@ impl ControlPlane {
         }
     }
 
-    /// For a switch that speaks SwitchML, and so has no key and no upstream.
-    pub fn switchml(now: Time, secret: [u8; 16]) -> ControlPlane {
-        let mut control = ControlPlane::new(now, Policy::new(secret));
+    /// For a switch that speaks SwitchML, whose policy has no key and no upstream.
+    pub fn switchml(now: Time, policy: Policy) -> ControlPlane {
+        let mut control = ControlPlane::new(now, policy);
         (control.role, control.state.max_jobs) = (Role::SwitchMl(SwitchMlSessions::default()), 1);
         control
     }
@@ -94,12 +98,10 @@ impl ControlPlane {
         now: Time,
         worker: &Enrolment,
         plane: &mut dyn Dataplane,
-    ) -> Result<(), Rejection> {
+    ) -> Result<(), Refusal> {
         match &mut self.role {
             Role::SwitchMl(sessions) => sessions.enrol(now, worker, &mut self.state, plane),
-            _ => Err(Rejection::Unable(
-                "the switch does not speak switchml".to_owned(),
-            )),
+            _ => Err(Refusal::NoSwitchMl),
         }
     }
 
@@ -233,20 +235,16 @@ impl ControlPlane {
                 max_payload: plane.limits().max_payload,
             });
         }
-        if let Err(reason) = auth.check_key(cookie, nonce, query.proof.as_ref()) {
-            return Some(Message::Refused { nonce, reason });
+        if let Err(refusal) = auth.check_key(cookie, nonce, query.proof.as_ref()) {
+            return Some(self.state.refuse(nonce, &refusal));
         }
         if !auth.is_keyed() && matches!(&self.role, Role::Leaf(relay) if relay.serves_key_holders())
         {
-            let reason = "this leaf's ranks hold a key, and it has none by which to check who may \
-                          read about them; start it with --key-file"
-                .to_owned();
-            return Some(Message::Refused { nonce, reason });
+            return Some(self.state.refuse(nonce, &Refusal::LeafHasNoKey));
         }
         if !self.snapshots.iter().any(|(owner, _)| *owner == nonce) {
             if query.offset > 0 {
-                let reason = "too many clients read the status at once; ask again".to_owned();
-                return Some(Message::Refused { nonce, reason });
+                return Some(self.state.refuse(nonce, &Refusal::TooManyReaders));
             }
             if self.snapshots_this_tick == SNAPSHOTS {
                 return None;

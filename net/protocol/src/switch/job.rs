@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::context::Context;
 use super::member::Member;
 use super::tree::{Origin, Tree};
-use super::{JobProgress, JobSpec, Notice};
+use super::{InvalidRequest, JobProgress, JobSpec, Notice, Refusal};
 use crate::wire::control::{Fault, Join, Message, Welcome};
 use crate::wire::limit::PayloadLimit;
 use crate::wire::status::{JobStatus, MemberStatus};
@@ -53,7 +53,7 @@ pub(super) enum Conflict {
     /// Ask again, with this epoch.
     Open(u64),
     /// The members live.
-    Lost(String),
+    Lost(InvalidRequest),
     /// They are dead. If the job was still forming, they have lost their ranks.
     Won(Fault),
 }
@@ -213,17 +213,16 @@ impl Job {
         Conflict::Open(epoch)
     }
 
-    fn refusal(&self, join: &Join, rank: Rank, holder: &Member) -> String {
-        let (claimant, claimed) = (join.rank, join.offer.ranks);
+    fn refusal(&self, join: &Join, rank: Rank, holder: &Member) -> InvalidRequest {
         let (holder, size) = (holder.origin.address(), self.world_size());
-        if claimed != size {
-            format!(
-                "rank {claimant} has world size {claimed}, but rank {rank} at {holder} has world size {size}"
-            )
-        } else {
-            format!(
-                "rank {rank} is held by a live process at {holder}; give each process its own rank, and each job its own name"
-            )
+        match join.offer.ranks == size {
+            true => InvalidRequest::RankTaken(rank, holder),
+            false => InvalidRequest::WorldSizesDiffer {
+                claim: (join.rank, join.offer.ranks),
+                rank,
+                holder,
+                size,
+            },
         }
     }
 
@@ -238,17 +237,14 @@ impl Job {
         self.recount();
     }
 
-    /// Installs a job that [`is_ready`](Job::is_ready). The error is for its ranks' users.
-    pub fn start(&mut self, cx: &mut Context) -> Result<(), String> {
+    /// Installs a job that [`is_ready`](Job::is_ready).
+    pub fn start(&mut self, cx: &mut Context) -> Result<(), Refusal> {
         let members = || self.members().map(|(_, member)| member);
         let tree = Tree::new(members().map(|member| &member.origin), cx.plane.limits())?;
         let offers = Vec::from_iter(members().map(|member| member.offer));
         let (params, payload_limit) = tree.negotiate(&offers);
         if !params.is_valid() {
-            return Err(format!(
-                "a leaf cannot carry packets of {} bytes",
-                params.payload
-            ));
+            return Err(Refusal::LeafPayload(params.payload));
         }
         cx.plane
             .install(&JobSpec::new(self.key, params, tree.children.clone(), None))?;
@@ -265,13 +261,10 @@ impl Job {
         Ok(())
     }
 
-    pub fn refuse_all(&self, cx: &mut Context, reason: &str) {
+    pub fn refuse_all(&self, cx: &mut Context, refusal: &Refusal) {
         for (_, Member { nonce, origin, .. }) in self.members() {
-            let refusal = Message::Refused {
-                nonce: *nonce,
-                reason: reason.to_owned(),
-            };
-            cx.send(origin.peer, &origin.wrap(refusal, ""));
+            let reply = cx.state.refuse(*nonce, refusal);
+            cx.send(origin.peer, &origin.wrap(reply, ""));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::context::Context;
-use super::{JobProgress, JobSpec, Notice, Uplink};
+use super::{JobProgress, JobSpec, Notice, Refusal, Uplink};
 use crate::client::{Lease, Membership};
 use crate::wire::control::{Hop, Message, Relayed, TreePosition, Welcome};
 use crate::wire::status::{JobStatus, MemberStatus};
@@ -72,7 +72,7 @@ impl LeafJob {
         (peer, local_rank): (Peer, Rank),
         below: Vec<Hop>,
         welcome: &Welcome,
-        room: Result<(), String>,
+        room: Result<(), Refusal>,
     ) {
         let name = &self.name;
         let State::Gathering { held, heard } = &mut self.state else {
@@ -127,13 +127,13 @@ impl LeafJob {
                 local_rank,
             }),
         );
-        let installed = room.and_then(|()| cx.plane.install(&spec));
+        let installed = room.and_then(|()| Ok(cx.plane.install(&spec)?));
         for (peer, below, welcome) in std::mem::take(held).into_values() {
-            let reply = match installed.clone() {
+            let reply = match &installed {
                 Ok(()) => Message::Welcome(welcome),
-                Err(reason) => Message::Refused {
+                Err(refusal) => Message::Refused {
                     nonce: welcome.nonce,
-                    reason: format!("at a leaf, {reason}"),
+                    reason: cx.state.explain_at_leaf(refusal),
                 },
             };
             cx.send(peer, &Relayed::wrap(below, name.clone(), reply));

@@ -10,6 +10,7 @@ mod job;
 mod leaf_job;
 mod member;
 mod negotiate;
+mod refusal;
 mod registry;
 mod relay;
 mod slot_pool;
@@ -22,8 +23,9 @@ pub use context::Notice;
 pub use control_plane::{ControlPlane, Policy, TICK};
 pub use counters::{Counters, Event};
 pub use gso::GsoReplies;
+pub use refusal::{EngineError, InvalidRequest, Refusal};
 pub(crate) use slot_pool::lock;
-pub use switchml::{BUSY_FOR, Enrolment, Rejection};
+pub use switchml::{BUSY_FOR, Enrolment};
 
 pub use crate::Peer;
 use crate::wire::status::PortStatus;
@@ -158,12 +160,12 @@ impl Limits {
     pub const RING_BYTES: usize = 512 * 1472;
 }
 
-/// The control interface of an engine. Errors are sentences for the ranks' users.
+/// The control interface of an engine.
 pub trait Dataplane {
     fn limits(&self) -> Limits;
 
     /// Whether packets from `peer` reach the place where this engine adds.
-    fn check_path(&self, peer: Peer) -> Result<(), String>;
+    fn check_path(&self, peer: Peer) -> Result<(), EngineError>;
 
     /// Whether that may be about to change, as for an address that the host has just got. The
     /// peer's join is then left for it to repeat.
@@ -171,7 +173,7 @@ pub trait Dataplane {
         false
     }
 
-    fn install(&mut self, job: &JobSpec) -> Result<(), String>;
+    fn install(&mut self, job: &JobSpec) -> Result<(), EngineError>;
 
     fn remove(&mut self, job: JobId);
 

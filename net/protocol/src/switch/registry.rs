@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::context::Context;
 use super::job::{Conflict, Job};
 use super::tree::Origin;
-use super::{Dataplane, Notice, TICK};
+use super::{Dataplane, InvalidRequest, Notice, Refusal, TICK};
 use crate::wire::control::{Fault, Join, Message};
 use crate::wire::status::JobStatus;
 use crate::{JobId, JobKey, MAX_JOBS, MAX_NAME, MAX_WORLD, Peer, RankList, Time, Token};
@@ -133,16 +133,16 @@ impl Registry {
             .map(|job| job.key.id);
         let allowed = auth
             .check_key(cookie, nonce, join.proof.as_ref())
-            .and_then(|()| cx.plane.check_path(origin.peer))
+            .and_then(|()| Ok(cx.plane.check_path(origin.peer)?))
             .and_then(|()| {
                 if known.is_some() || objection.is_empty() {
                     Ok(())
                 } else {
-                    Err(objection)
+                    Err(Refusal::Relayed(objection))
                 }
             });
-        if let Err(reason) = allowed {
-            return Some(Message::Refused { nonce, reason });
+        if let Err(refusal) = allowed {
+            return Some(cx.state.refuse(nonce, &refusal));
         }
         if join.offer.payload == 0 {
             // The rank still probes. An answer lets it tell a broken data path from a dead switch.
@@ -157,8 +157,8 @@ impl Registry {
         job.update_origin(join.rank, origin);
 
         let starts = job.is_ready();
-        if starts && let Err(reason) = job.start(cx) {
-            job.refuse_all(cx, &reason);
+        if starts && let Err(refusal) = job.start(cx) {
+            job.refuse_all(cx, &refusal);
             self.jobs.remove(&id);
         } else if starts || (known.is_none() && job.is_full()) {
             job.ranks().for_each(|rank| job.answer_join(cx, rank));
@@ -171,8 +171,8 @@ impl Registry {
     /// Takes a newcomer into its job. The error is the reply.
     fn admit(&mut self, cx: &mut Context, origin: &Origin, join: &Join) -> Result<JobId, Message> {
         let (now, nonce) = (cx.now, join.nonce);
-        let refuse = |reason| Message::Refused { nonce, reason };
-        check_limits(join).map_err(refuse)?;
+        let refuse = |refusal| cx.state.refuse(nonce, &refusal);
+        check_limits(join).map_err(|invalid| refuse(invalid.into()))?;
         // A job with a fault makes no new sums, so its name is free while its members wind down.
         let named = |job: &&mut Job| job.name == join.name && job.fault.is_none();
         if let Some(job) = self.jobs.values_mut().find(named) {
@@ -186,7 +186,7 @@ impl Registry {
                         contested,
                     });
                 }
-                Some(Conflict::Lost(reason)) => return Err(refuse(reason)),
+                Some(Conflict::Lost(invalid)) => return Err(refuse(invalid.into())),
                 Some(Conflict::Won(fault)) if job.is_running() => job.fault = Some(fault),
                 Some(Conflict::Won(_)) if job.is_empty() => {
                     let id = job.key.id;
@@ -215,17 +215,16 @@ impl Registry {
     }
 }
 
-fn check_limits(join: &Join) -> Result<(), String> {
-    let (rank, offer, len) = (join.rank, join.offer, join.name.len());
-    let (ranks, window, payload) = (offer.ranks, offer.window, offer.payload);
-    Err(if len > MAX_NAME {
-        format!("the job's name has {len} bytes; the limit is {MAX_NAME}")
-    } else if usize::from(ranks) > MAX_WORLD {
-        format!("the world size is {ranks}; the limit is {MAX_WORLD}")
-    } else if rank.0 >= ranks {
-        format!("rank {rank} is not below the world size, {ranks}")
+fn check_limits(join: &Join) -> Result<(), InvalidRequest> {
+    let (rank, offer) = (join.rank, join.offer);
+    Err(if join.name.len() > MAX_NAME {
+        InvalidRequest::NameTooLong(join.name.len())
+    } else if usize::from(offer.ranks) > MAX_WORLD {
+        InvalidRequest::WorldTooLarge(offer.ranks)
+    } else if rank.0 >= offer.ranks {
+        InvalidRequest::RankOutOfRange(rank, offer.ranks)
     } else if !offer.is_valid() {
-        format!("it cannot serve a window of {window} packets of {payload} bytes")
+        InvalidRequest::Offer(offer)
     } else {
         return Ok(());
     })

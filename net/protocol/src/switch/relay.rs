@@ -7,10 +7,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Dataplane;
 use super::context::Context;
 use super::leaf_job::LeafJob;
 use super::upstream::Upstream;
+use super::{Dataplane, Refusal};
 use crate::wire::control::{Hop, Join, MAX_HOPS, Message, Relayed, Welcome};
 use crate::wire::data::Header;
 use crate::wire::status::JobStatus;
@@ -132,7 +132,7 @@ impl Relay {
                 objection = self
                     .check(cx, peer, join)
                     .err()
-                    .map_or(objection, |reason| format!("at a leaf, {reason}"));
+                    .map_or(objection, |refusal| cx.state.explain_at_leaf(&refusal));
             }
             // Without its slots here the job cannot go on, whatever the root thinks.
             Message::Heartbeat { job, .. }
@@ -161,7 +161,7 @@ impl Relay {
     }
 
     /// The root gives the refusal, as only it can tell that the sender's address is true.
-    fn check(&self, cx: &mut Context, peer: Peer, join: &Join) -> Result<(), String> {
+    fn check(&self, cx: &mut Context, peer: Peer, join: &Join) -> Result<(), Refusal> {
         if join.cookie != 0 {
             cx.state
                 .auth

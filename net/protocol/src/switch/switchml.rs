@@ -7,10 +7,10 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use super::context::{Context, ControlState};
-use super::{Dataplane, JobSpec, Notice};
+use super::{Dataplane, InvalidRequest, JobSpec, Notice, Refusal};
 use crate::switchml::packet::MAX_PAYLOAD;
 use crate::switchml::{MAX_WORKERS, job_name};
-use crate::wire::control::Message;
+use crate::wire::control::{MIN_REQUEST, Message};
 use crate::wire::status::{JobStatus, MemberStatus};
 use crate::{BASIC_WINDOW, JobId, JobKey, JobParams, Peer, Rank, Time};
 
@@ -19,6 +19,9 @@ pub const BUSY_FOR: Duration = Duration::from_millis(250);
 /// A draining switch takes a session for ended after this long without a sum.
 const ENDED_AFTER: Duration = Duration::from_secs(10);
 
+/// With a refusal's 13 other bytes, it fits the least request.
+const MAX_UNVERIFIED_REASON: usize = MIN_REQUEST - 13;
+
 /// What a worker tells the controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Enrolment {
@@ -26,17 +29,6 @@ pub struct Enrolment {
     pub rank: u32,
     pub ranks: u32,
     pub address: Ipv4Addr,
-}
-
-/// Why a worker is not enrolled.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Rejection {
-    #[error("{0}")]
-    Invalid(String),
-    #[error("another job is running, and SwitchML has room for one; try again when it has ended")]
-    Busy,
-    #[error("{0}")]
-    Unable(String),
 }
 
 #[derive(Default)]
@@ -82,7 +74,7 @@ impl Session {
         }
     }
 
-    fn add(&mut self, worker: &Enrolment) -> Result<(), String> {
+    fn add(&mut self, worker: &Enrolment) -> Result<(), InvalidRequest> {
         let Enrolment {
             rank,
             ranks,
@@ -91,20 +83,15 @@ impl Session {
         } = *worker;
         let size = self.addresses.len();
         if size != ranks as usize {
-            return Err(format!(
-                "rank {rank} counts {ranks} workers, but its session has {size}"
-            ));
+            return Err(InvalidRequest::WorkerCountsDiffer { rank, ranks, size });
         }
         if let Some(holder) = self.addresses[rank as usize].filter(|&it| it != address) {
-            return Err(format!(
-                "rank {rank} is claimed by both {holder} and {address}"
-            ));
+            return Err(InvalidRequest::WorkerTaken(rank, holder, address));
         }
         match self.addresses.iter().position(|&it| it == Some(address)) {
-            Some(other) if other != rank as usize => Err(format!(
-                "ranks {other} and {rank} both have the address {address}, and SwitchML knows a \
-                 worker by its address; give each rank its own"
-            )),
+            Some(other) if other != rank as usize => {
+                Err(InvalidRequest::SharedAddress(other, rank, address))
+            }
             _ => {
                 self.addresses[rank as usize] = Some(address);
                 Ok(())
@@ -124,16 +111,16 @@ impl SwitchMlSessions {
         worker: &Enrolment,
         state: &mut ControlState,
         plane: &mut dyn Dataplane,
-    ) -> Result<(), Rejection> {
-        check(worker).map_err(Rejection::Invalid)?;
+    ) -> Result<(), Refusal> {
+        check(worker)?;
         if self
             .session
             .as_ref()
             .is_none_or(|it| it.is_followed_by(worker))
         {
-            state.check_admission(0).map_err(Rejection::Unable)?;
+            state.check_admission(0)?;
             if self.last_sum.is_some_and(|last| now < last + BUSY_FOR) {
-                return Err(Rejection::Busy);
+                return Err(Refusal::Busy);
             }
             self.end(state, plane);
         }
@@ -143,7 +130,7 @@ impl SwitchMlSessions {
             addresses: vec![None; worker.ranks as usize],
         });
         let was_running = session.params().is_some();
-        session.add(worker).map_err(Rejection::Invalid)?;
+        session.add(worker)?;
         let Some(params) = session.params().filter(|_| !was_running) else {
             return Ok(());
         };
@@ -151,7 +138,7 @@ impl SwitchMlSessions {
         let peers = session.addresses.iter().flatten().map(peer).collect();
         if let Err(cause) = plane.install(&JobSpec::new(JobKey::default(), params, peers, None)) {
             self.session = None;
-            return Err(Rejection::Unable(cause));
+            return Err(cause.into());
         }
         let (name, ranks) = (session.name(), params.ranks);
         state.notices.push(Notice::Enrolled { name, ranks });
@@ -184,7 +171,8 @@ impl SwitchMlSessions {
         let Message::Join(join) = message else {
             return false;
         };
-        let (nonce, reason) = (join.nonce, "it needs --protocol switchml".to_owned());
+        let (nonce, explained) = (join.nonce, (cx.state.explain)(&Refusal::SpeaksSwitchMl));
+        let reason = explained.chars().take(MAX_UNVERIFIED_REASON).collect();
         cx.send(from, &Message::Refused { nonce, reason });
         true
     }
@@ -223,7 +211,7 @@ impl SwitchMlSessions {
     }
 }
 
-fn check(worker: &Enrolment) -> Result<(), String> {
+fn check(worker: &Enrolment) -> Result<(), InvalidRequest> {
     let Enrolment {
         rank,
         ranks,
@@ -231,15 +219,11 @@ fn check(worker: &Enrolment) -> Result<(), String> {
         ..
     } = *worker;
     if !(1..=MAX_WORKERS as u32).contains(&ranks) {
-        Err(format!(
-            "a session has 1 to {MAX_WORKERS} workers, not {ranks}"
-        ))
+        Err(InvalidRequest::WorkerCount(ranks))
     } else if rank >= ranks {
-        Err(format!(
-            "rank {rank} is not below the number of workers, {ranks}"
-        ))
+        Err(InvalidRequest::WorkerOutOfRange(rank, ranks))
     } else if address.is_unspecified() || address.is_broadcast() || address.is_multicast() {
-        Err(format!("{address} is not the address of a worker"))
+        Err(InvalidRequest::WorkerAddress(address))
     } else {
         Ok(())
     }

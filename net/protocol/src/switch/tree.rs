@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
-use super::Limits;
 use super::negotiate::{self, Node, Offer};
+use super::{Limits, Refusal};
 use crate::wire::control::{Hop, Message, Relayed, TreePosition};
 use crate::wire::limit::PayloadLimit;
 use crate::{JobParams, MAX_RANKS, Peer, Rank};
@@ -56,7 +56,7 @@ impl Tree {
     pub fn new<'a>(
         origins: impl Iterator<Item = &'a Origin>,
         root: Limits,
-    ) -> Result<Tree, String> {
+    ) -> Result<Tree, Refusal> {
         let mut tree = Tree {
             children: Vec::new(),
             positions: Vec::new(),
@@ -82,10 +82,7 @@ impl Tree {
             .map(|node| usize::from(node.children))
             .max()
         {
-            Some(most) if most > MAX_RANKS => Err(format!(
-                "{most} ranks or leaves of the job are on one switch, which takes {MAX_RANKS}; \
-                 spread them over switches that have --upstream"
-            )),
+            Some(most) if most > MAX_RANKS => Err(Refusal::TooManyChildren(most)),
             _ => Ok(tree),
         }
     }

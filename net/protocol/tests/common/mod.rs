@@ -267,7 +267,9 @@ impl Switch {
     pub fn inquire(&mut self, mut reader: StatusReader) -> (Result<Status, String>, usize) {
         for queries in 1.. {
             match reader.handle(&self.handle(peer(0), &reader.request())[0].1) {
-                ReadStep::Finished(status) => return (status, queries),
+                ReadStep::Finished(status) => {
+                    return (status.map_err(|it| it.to_string()), queries);
+                }
                 step => assert_eq!(step, ReadStep::Advanced),
             }
         }
