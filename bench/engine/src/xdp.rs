@@ -64,6 +64,6 @@ fn install(program: &mut SwitchProgram) -> Result<JobKey, Error> {
         peers,
         uplink: None,
     };
-    program.install(&job).map_err(Error::Setup)?;
+    program.install(&job).map_err(Error::setup)?;
     Ok(job.key)
 }
