@@ -14,7 +14,7 @@ endif
 
 binary:
 	@scripts/setup build
-	cargo build --release --locked
+	cargo build --release --locked --workspace --exclude wiresum-demo
 
 switch:
 	@scripts/setup build
@@ -26,8 +26,9 @@ build: binary
 	integrations/openmpi/build target/release
 	@scripts/pack-wheel target/release || echo "make: going on without the wheel, for the reason above" >&2
 
-demo: binary
-	@scripts/setup demo
+demo:
+	@scripts/setup build demo
+	cargo build --release --locked --package wiresum-demo
 	@scripts/demo
 
 install: $(REBUILD)

@@ -5,6 +5,7 @@ mod completions;
 mod convert;
 mod data_options;
 mod doctor;
+mod entry;
 mod export;
 mod failure;
 mod fed;
@@ -22,8 +23,6 @@ mod train;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use wiresum_dataplane::SWITCH_THREAD;
-use wiresum_switch::console;
 
 use failure::Failure;
 
@@ -54,7 +53,7 @@ enum Command {
     Predict(predict::Predict),
     /// Write a model in LIBLINEAR's format
     Export(export::Export),
-    /// Train one model on the files of several owners, who show nobody their rows
+    /// Train one model on the files of several clients, who show nobody their rows
     #[command(subcommand, after_help = fed::EXAMPLES)]
     Fed(fed::Fed),
     /// Run a switch until SIGINT or SIGTERM
@@ -106,16 +105,5 @@ fn main() -> ExitCode {
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
     let command = Cli::parse().command;
-    // A lab's user need not hear of the one job on its switch.
-    let quiet_thread = (!matches!(command, Command::Switch(_))).then_some(SWITCH_THREAD);
-    let logging = console::start_logging(quiet_thread).map_err(Failure::usage);
-    let outcome = logging.and_then(|()| command.execute());
-    wiresum_lab::exit_if_signalled();
-    let Err(failure) = outcome else {
-        return ExitCode::SUCCESS;
-    };
-    if !relaunch::report_to_launcher(&failure) {
-        output::print_error(&failure);
-    }
-    failure.exit_code()
+    entry::execute(matches!(command, Command::Switch(_)), || command.execute())
 }

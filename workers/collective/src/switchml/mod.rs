@@ -1,6 +1,7 @@
 //! What a SwitchML rank does beside the data path: its address, and its controller's gRPC.
 
 mod enrolment;
+#[cfg(feature = "switchml")]
 mod rendezvous;
 
 use std::io::ErrorKind;
@@ -11,7 +12,18 @@ use wiresum_protocol::switchml::WORKER_PORT;
 use crate::Config;
 pub use crate::config::{SOURCE_VARIABLE, check_switchml_job as check_job};
 pub(crate) use enrolment::Enrolment;
+#[cfg(feature = "switchml")]
 pub(crate) use rendezvous::enrol;
+
+#[cfg(not(feature = "switchml"))]
+pub(crate) fn enrol<P>(
+    _: &Config,
+    _: [SocketAddrV4; 2],
+    _: Result<P, String>,
+    _: &mut dyn FnMut() -> bool,
+) -> Result<(P, Enrolment), crate::Error> {
+    Err(crate::Error::usage("this build does not speak switchml"))
+}
 
 /// An address for `rank` on loopback that no rank of another switch on this host has.
 pub fn loopback_address(switch: SocketAddrV4, rank: usize) -> Ipv4Addr {
