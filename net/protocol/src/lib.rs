@@ -19,16 +19,16 @@ pub mod encoding;
 mod ids;
 mod key;
 mod names;
-mod peer;
 pub mod slot;
 pub mod switch;
 pub mod switchml;
 pub mod wire;
 
-pub use ids::{CallHash, JobId, JobKey, JobParams, Nonce, Rank, RankList, RankSet, Seq, Token};
+pub use ids::{CallHash, JobId, JobKey, Nonce, Rank, RankList, RankSet, Seq, Token};
 pub use key::{Key, Proof};
 pub use names::{Protocol, UnknownName};
-pub use peer::{NextHop, Peer};
+pub use wire::params::JobParams;
+pub use wire::peer::{NextHop, Peer};
 
 /// A moment, as the time since any fixed origin.
 pub type Time = std::time::Duration;

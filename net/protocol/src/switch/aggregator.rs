@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::slot_pool::{SlotPool, lock};
+use super::switchml_pool::SwitchMlPool;
 use super::{Counters, Dataplane, EngineError, Event, JobProgress, JobSpec, Limits, Replies};
-use crate::switchml::Pool;
 use crate::wire::data::{Header, Kind};
 use crate::{JobId, MAX_JOBS, Peer, Protocol};
 
@@ -15,7 +15,7 @@ pub struct Aggregator {
     limits: Limits,
     shared: Arc<Shared>,
     jobs: Jobs,
-    pool: Option<Arc<Pool>>,
+    pool: Option<Arc<SwitchMlPool>>,
     version: u64,
     counts: Arc<Counts>,
 }
@@ -25,7 +25,7 @@ type Jobs = Vec<Option<Arc<SlotPool>>>;
 struct Shared {
     jobs: Mutex<Jobs>,
     /// With `switchml` this one session takes the place of the jobs.
-    pool: Mutex<Option<Arc<Pool>>>,
+    pool: Mutex<Option<Arc<SwitchMlPool>>>,
     switchml: bool,
     /// Grows whenever `jobs` or `pool` changes.
     version: AtomicU64,
@@ -82,7 +82,7 @@ impl Aggregator {
 
     fn set(&mut self, job: JobId, spec: Option<&JobSpec>) {
         if self.shared.switchml {
-            let pool = spec.map(|spec| Arc::new(Pool::new(spec)));
+            let pool = spec.map(|spec| Arc::new(SwitchMlPool::new(spec)));
             *lock(&self.shared.pool) = pool;
         } else {
             let slots = spec.map(|spec| Arc::new(SlotPool::new(spec)));
@@ -103,7 +103,7 @@ impl Aggregator {
     #[inline]
     fn dispatch(&self, from: Peer, datagram: &[u8], out: &mut impl Replies) -> Event {
         if self.shared.switchml {
-            return Pool::handle(self.pool.as_deref(), from, datagram, out);
+            return SwitchMlPool::handle(self.pool.as_deref(), from, datagram, out);
         }
         let Some((header, payload)) = Header::parse(datagram) else {
             return Event::DroppedMalformed;

@@ -1,6 +1,7 @@
 //! What the control plane lends to its role, be that a root's, a leaf's or SwitchML's.
 
 use std::net::SocketAddrV4;
+use std::time::Duration;
 
 use super::auth::Authenticator;
 use super::{Dataplane, Refusal, Replies};
@@ -8,6 +9,9 @@ use crate::wire::control::{Fault, Message};
 use crate::wire::gso::GsoState;
 use crate::wire::limit::PayloadLimit;
 use crate::{JobParams, Nonce, Peer, Time};
+
+/// How often [`ControlPlane::tick`](super::ControlPlane::tick) wants to be called.
+pub const TICK: Duration = Duration::from_millis(20);
 
 /// Something that an operator would like to see logged.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,6 @@
 //! A switch's control plane: the root's registry or a leaf's relay, and status for both.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use super::auth::Authenticator;
 use super::context::{Context, ControlState, Notice};
@@ -15,8 +14,6 @@ use crate::wire::data::Header;
 use crate::wire::status::Status;
 use crate::{Key, MAX_JOBS, Nonce, Peer, Time};
 
-/// How often [`ControlPlane::tick`] wants to be called.
-pub const TICK: Duration = Duration::from_millis(20);
 /// A part of a status fits the smallest path that we accept.
 const STATUS_PART: usize = 512;
 /// Statuses that are kept while their parts are fetched, and the most that one tick makes.

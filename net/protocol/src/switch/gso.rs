@@ -14,15 +14,6 @@ use crate::{MAX_JOBS, MAX_RANKS, Peer, Time};
 const LEASE: Duration = Duration::from_secs(5);
 const MAX_PEERS: usize = MAX_JOBS * MAX_RANKS;
 
-/// A way out of the switch that can send batches.
-pub trait GsoReplies {
-    /// Sends `bytes` at once, to be cut every `segment`. Returns false if this host will not.
-    fn send_batch(&mut self, to: Peer, bytes: &[u8], segment: usize) -> bool;
-
-    /// Whether other replies to `to` may leave in batches.
-    fn set_batching(&mut self, to: SocketAddrV4, on: bool);
-}
-
 /// Only peers that have shown a cookie, and the key if there is one.
 #[derive(Default)]
 pub(super) struct GsoPeers(BTreeMap<SocketAddrV4, GsoPeer>);

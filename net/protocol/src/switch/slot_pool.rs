@@ -18,7 +18,7 @@ struct LockedSlot(Mutex<Slot>);
 
 /// A thread that panics ends the whole switch, so a poisoned lock needs no handling.
 #[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

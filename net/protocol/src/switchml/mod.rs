@@ -2,19 +2,16 @@
 //!
 //! - [`packet`]: the bytes.
 //! - [`slot`]: its rule for adding, which is weaker than ours.
-//! - [`Pool`]: the slots of a user-space engine.
 //! - [`SwitchMl`] and [`Negotiation`]: how our client speaks it.
 
 mod check;
 mod format;
 mod negotiation;
 pub mod packet;
-mod pool;
 pub mod slot;
 
 pub use format::SwitchMl;
 pub use negotiation::Negotiation;
-pub(crate) use pool::Pool;
 
 /// The most workers in a session: one bit each in a slot's bitmaps.
 pub const MAX_WORKERS: usize = 32;

@@ -3,9 +3,16 @@
 use zerocopy::little_endian::{U16, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{MAGIC, PAYLOAD_UNIT, VERSION};
 use crate::{JobId, JobKey, Rank, Seq, Token};
 
+/// The first byte of every packet.
+pub const MAGIC: u8 = b'W';
+/// The second byte of every packet.
+pub const VERSION: u8 = 1;
+/// The third byte is the kind. Kinds below this one belong to the data plane.
+pub const FIRST_CONTROL_KIND: u8 = 0x10;
+/// Payloads are padded with zeros to a multiple of this, so engines add in whole blocks.
+pub const PAYLOAD_UNIT: usize = 32;
 pub const HEADER_LEN: usize = size_of::<RawHeader>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -97,5 +104,20 @@ impl Header {
     /// The whole datagram, for paths that can afford to allocate.
     pub fn with_payload(self, payload: &[u8]) -> Vec<u8> {
         [&self.to_bytes(), payload].concat()
+    }
+}
+
+/// Whether `datagram` is for the control plane, which runs in user space on every engine.
+/// That includes the echoes of a leaf's own probes.
+#[inline]
+pub fn is_control(datagram: &[u8]) -> bool {
+    matches!(datagram, [MAGIC, VERSION, kind, ..] if *kind >= FIRST_CONTROL_KIND || *kind == Kind::Echo as u8)
+}
+
+/// Turns words from memory order to big-endian, or back.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+pub(crate) fn swap_words(words: &mut [u8]) {
+    for word in words.as_chunks_mut().0 {
+        *word = u32::from_le_bytes(*word).to_be_bytes();
     }
 }

@@ -3,9 +3,9 @@
 use std::net::SocketAddrV4;
 
 use super::control::Fault;
+use super::counters::{Counters, Event};
 use super::field::{Field, struct_fields};
 use super::limit::PayloadLimit;
-use crate::switch::{Counters, Event};
 use crate::{JobParams, Rank, RankList};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,32 +4,33 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::SLOTS;
-use super::packet::Header;
-use super::slot::{Action, Slot};
-use crate::switch::{Event, JobProgress, JobSpec, Replies, lock};
+use super::slot_pool::lock;
+use super::{Event, JobProgress, JobSpec, Replies};
+use crate::switchml::SLOTS;
+use crate::switchml::packet::Header;
+use crate::switchml::slot::{Action, Slot};
 use crate::wire::vlan::Vlan;
 use crate::{NextHop, Peer, Rank};
 
-pub(crate) struct Pool {
+pub(super) struct SwitchMlPool {
     /// By rank.
     addresses: Vec<Ipv4Addr>,
-    ways: Vec<Way>,
-    slots: Vec<Guarded>,
+    ways: Vec<ReturnPath>,
+    slots: Vec<LockedSlot>,
 }
 
 /// On cache lines of its own, as neighbouring slots are busy on other cores.
 #[derive(Default)]
 #[repr(align(128))]
-struct Guarded(Mutex<Slot>);
+struct LockedSlot(Mutex<Slot>);
 
-impl Pool {
+impl SwitchMlPool {
     /// Only the addresses of the job's peers count.
-    pub fn new(job: &JobSpec) -> Pool {
-        Pool {
+    pub fn new(job: &JobSpec) -> SwitchMlPool {
+        SwitchMlPool {
             addresses: job.peers.iter().map(|peer| *peer.remote.ip()).collect(),
-            ways: job.peers.iter().map(|_| Way::default()).collect(),
-            slots: (0..SLOTS).map(|_| Guarded::default()).collect(),
+            ways: job.peers.iter().map(|_| ReturnPath::default()).collect(),
+            slots: (0..SLOTS).map(|_| LockedSlot::default()).collect(),
         }
     }
 
@@ -46,7 +47,7 @@ impl Pool {
     /// Takes any datagram that is not a control message.
     #[inline]
     pub fn handle(
-        pool: Option<&Pool>,
+        pool: Option<&SwitchMlPool>,
         from: Peer,
         datagram: &[u8],
         out: &mut impl Replies,
@@ -87,16 +88,16 @@ impl Pool {
 /// How a worker's latest packet came. The controller cannot know that, and a sum needs a packet
 /// of every worker anyway. A read that is torn while a worker moves loses one reply.
 #[derive(Default)]
-struct Way([AtomicU64; 3]);
+struct ReturnPath([AtomicU64; 3]);
 
-impl Way {
+impl ReturnPath {
     const LINKED: u8 = 1;
 
     #[inline]
     fn learn(&self, from: Peer) {
         let pack = |[a, b, c, d, e, f]: [u8; 6], g, h| u64::from_le_bytes([a, b, c, d, e, f, g, h]);
         let (remote, local) = from.next_hop.map_or((0, 0), |next_hop| {
-            let remote = pack(next_hop.remote_mac, next_hop.port, Way::LINKED);
+            let remote = pack(next_hop.remote_mac, next_hop.port, ReturnPath::LINKED);
             let [low, high] = next_hop.vlan.0.to_le_bytes();
             (remote, pack(next_hop.local_mac, low, high))
         });
@@ -120,7 +121,7 @@ impl Way {
         Peer {
             remote,
             local: Ipv4Addr::from_bits(local as u32),
-            next_hop: (linked == Way::LINKED).then_some(NextHop {
+            next_hop: (linked == ReturnPath::LINKED).then_some(NextHop {
                 port,
                 remote_mac,
                 local_mac,

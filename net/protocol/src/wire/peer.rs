@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use crate::wire::frame::{Flow, Station, Vlan};
+use super::frame::{Flow, Station, Vlan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Peer {
