@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 use std::{env, fs, process};
 
-use crate::{TARGETS, Target};
+use crate::Target;
+use crate::targets::TARGETS;
 
 /// Without a name, this lists the targets and ends the program.
 static CHOSEN: LazyLock<&Target> = LazyLock::new(|| {

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use crate::{TARGETS, Target};
+use crate::Target;
+use crate::targets::TARGETS;
 
 /// A seed that is refused would leave the fuzzer at the first check.
 #[test]

@@ -4,12 +4,16 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_protocol::Peer;
 
-use crate::process::Socket;
-
 const FIRST_HOST: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
 const FIRST_SWITCH: u32 = Ipv4Addr::new(10, 255, 0, 1).to_bits();
 const DATA_PORT: u16 = 4000;
 const SWITCH_PORT: u16 = 9471;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Socket {
+    Data,
+    Lease,
+}
 
 #[derive(Clone, Copy, Hash)]
 pub(crate) enum Address {

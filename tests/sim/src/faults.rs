@@ -5,23 +5,9 @@ use std::time::Duration;
 use wiresum_protocol::Time;
 
 use crate::address::Address;
-use crate::report::{Ending, Outcome};
+use crate::report::{Ending, Faults, Outcome};
 
 const LATE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Faults {
-    pub lost: u64,
-    pub duplicated: u64,
-    /// Packets that overtook the one sent just before them, between the same two sockets.
-    pub reordered: u64,
-    /// Packets that took more than a second.
-    pub late: u64,
-    /// Processes that died while they were in a job.
-    pub killed_ranks: u64,
-    pub switch_restarts: u64,
-}
 
 #[derive(Default)]
 pub(crate) struct Census {

@@ -25,6 +25,7 @@ mod judge;
 mod network;
 mod oracle;
 mod process;
+mod queues;
 mod random;
 mod report;
 mod scenario;
@@ -35,9 +36,8 @@ mod values;
 mod world;
 
 pub use bottleneck::{Bottleneck, Traffic};
-pub use faults::Faults;
 pub use network::Weather;
-pub use report::{Ending, Outcome, Report, Violation};
+pub use report::{Ending, Faults, Outcome, Report, Violation};
 pub use scenario::{Outage, Plan, Run, Scenario, Site, Step};
 pub use values::Values;
 

@@ -11,18 +11,13 @@ use wiresum_protocol::client::{
 use wiresum_protocol::encoding::Collective;
 use wiresum_protocol::{JobKey, Nonce, Time};
 
+use crate::address::Socket;
 use crate::oracle::Oracle;
 use crate::report::{Ending, Outcome};
 use crate::scenario::{Plan, Step};
 
 /// The datagrams that a data socket holds while nobody reads it.
 const SOCKET_BUFFER: usize = 128;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Socket {
-    Data,
-    Lease,
-}
 
 /// What a process has sent, by socket.
 #[derive(Default)]

@@ -4,7 +4,6 @@ use wiresum_protocol::client::{Failure, Stats};
 use wiresum_protocol::switch::Counters;
 use wiresum_protocol::{JobParams, Rank, Time};
 
-use crate::Faults;
 use crate::bottleneck::Traffic;
 
 /// A simulation in which every invariant held.
@@ -21,6 +20,20 @@ pub struct Report {
     pub traffic: Traffic,
     /// A hash of every packet that arrived, with its time and address.
     pub trace: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Faults {
+    pub lost: u64,
+    pub duplicated: u64,
+    /// Packets that overtook the one sent just before them, between the same two sockets.
+    pub reordered: u64,
+    /// Packets that took more than a second.
+    pub late: u64,
+    /// Processes that died while they were in a job.
+    pub killed_ranks: u64,
+    pub switch_restarts: u64,
 }
 
 /// How one process fared.

@@ -10,13 +10,13 @@ use wiresum_protocol::wire::frame::IP_UDP_LEN;
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{Nonce, Time};
 
-use crate::address::Address;
+use crate::address::{Address, Socket};
 use crate::agenda::Agenda;
-use crate::bottleneck::Queues;
 use crate::faults::Census;
 use crate::judge;
 use crate::oracle::Oracle;
-use crate::process::{Process, Sent, Socket};
+use crate::process::{Process, Sent};
+use crate::queues::Queues;
 use crate::report::Report;
 use crate::scenario::Scenario;
 use crate::switch::{Replies, Switch};

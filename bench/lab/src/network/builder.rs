@@ -6,11 +6,14 @@
 
 use std::net::Ipv4Addr;
 
+use super::host::mac_bytes;
 use super::setup::NamespaceSetup;
 use super::tool::IP;
 use super::{Host, Layout, Network};
 use crate::{Error, Loss, Rate};
 
+/// The hosts share one /24.
+const MAX_WORKERS: usize = 253;
 const SWITCH_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
 const NIC: &str = "eth0";
 const BRIDGE: &str = "br0";
@@ -42,53 +45,65 @@ struct NetworkBuilder<'a> {
     pairs: Vec<String>,
 }
 
-pub(super) fn build(layout: &Layout) -> Result<Network, Error> {
-    let mut builder = NetworkBuilder::new(layout);
-    let switch = builder.add_namespace()?;
-    let single_nic = layout.single_nic || layout.switch_rate.is_some();
-    let fabric = if single_nic {
-        builder.add_namespace()?
-    } else {
-        switch
-    };
-    builder.add_bridge(fabric);
-    if layout.loss != Loss::NONE || layout.rate.or(layout.switch_rate).is_some() {
-        builder.emulator = Some(builder.add_namespace()?);
+impl Network {
+    /// Needs root, `ip` and `ethtool`, and `tc` and `nft` for loss or a rate.
+    pub fn build(layout: &Layout) -> Result<Network, Error> {
+        if !(1..=MAX_WORKERS).contains(&layout.workers) {
+            return Err(Error::Invalid(format!(
+                "a network holds 1 to {MAX_WORKERS} workers, not {}",
+                layout.workers
+            )));
+        }
+        let mut builder = NetworkBuilder::new(layout);
+        let switch = builder.add_namespace()?;
+        let single_nic = layout.single_nic || layout.switch_rate.is_some();
+        let fabric = if single_nic {
+            builder.add_namespace()?
+        } else {
+            switch
+        };
+        builder.add_bridge(fabric);
+        if layout.loss != Loss::NONE || layout.rate.or(layout.switch_rate).is_some() {
+            builder.emulator = Some(builder.add_namespace()?);
+        }
+        let first_worker = builder.setups.len();
+        let workers = (0..layout.workers).map(|rank| builder.add_worker(rank, fabric, !single_nic));
+        let workers = workers.collect::<Result<_, _>>()?;
+        let switch = if single_nic {
+            builder.add_uplink(switch, fabric)
+        } else {
+            let ports = (0..layout.workers).map(port_name).collect();
+            builder.add_host(&End::new(switch, BRIDGE), SWITCH_ADDRESS, ports)
+        };
+        builder.apply(first_worker)?;
+        let transit = builder.setups.drain(1..first_worker);
+        Ok(Network {
+            switch,
+            workers,
+            transit: transit.map(|setup| setup.namespace).collect(),
+            has_fabric: single_nic,
+        })
     }
-    let first_worker = builder.setups.len();
-    let workers = (0..layout.workers).map(|rank| builder.add_worker(rank, fabric, !single_nic));
-    let workers = workers.collect::<Result<_, _>>()?;
-    let switch = if single_nic {
-        builder.add_uplink(switch, fabric)
-    } else {
-        let ports = (0..layout.workers).map(port_name).collect();
-        builder.add_host(&End::new(switch, BRIDGE), SWITCH_ADDRESS, ports)
-    };
-    builder.apply(first_worker)?;
-    let transit = builder.setups.drain(1..first_worker);
-    Ok(Network {
-        switch,
-        workers,
-        transit: transit.map(|setup| setup.namespace).collect(),
-        has_fabric: single_nic,
-    })
-}
 
-pub(super) fn back_to_back(layout: &Layout) -> Result<Network, Error> {
-    let mut builder = NetworkBuilder::new(layout);
-    let (far, near) = (builder.add_namespace()?, builder.add_namespace()?);
-    let (far, near) = (End::new(far, NIC), End::new(near, NIC));
-    builder.pair(&near, &far);
-    builder.accept_xdp_frames(&near);
-    let switch = builder.add_host(&far, SWITCH_ADDRESS, vec![NIC.into()]);
-    let worker = builder.add_host(&near, worker_address(0), vec![NIC.into()]);
-    builder.apply(near.setup)?;
-    Ok(Network {
-        switch,
-        workers: vec![worker],
-        transit: Vec::new(),
-        has_fabric: false,
-    })
+    /// The switch and one worker on a single veth pair, with no bridge. The switch also finds the
+    /// addresses that follow the worker's there, `addresses` in all, as a load generator needs.
+    pub fn back_to_back(addresses: u8) -> Result<Network, Error> {
+        let layout = &Layout::new(MAX_WORKERS.min(addresses.into()));
+        let mut builder = NetworkBuilder::new(layout);
+        let (far, near) = (builder.add_namespace()?, builder.add_namespace()?);
+        let (far, near) = (End::new(far, NIC), End::new(near, NIC));
+        builder.pair(&near, &far);
+        builder.accept_xdp_frames(&near);
+        let switch = builder.add_host(&far, SWITCH_ADDRESS, vec![NIC.into()]);
+        let worker = builder.add_host(&near, worker_address(0), vec![NIC.into()]);
+        builder.apply(near.setup)?;
+        Ok(Network {
+            switch,
+            workers: vec![worker],
+            transit: Vec::new(),
+            has_fabric: false,
+        })
+    }
 }
 
 impl NetworkBuilder<'_> {
@@ -253,11 +268,6 @@ fn mac(address: Ipv4Addr) -> String {
     mac_bytes(address)
         .map(|byte| format!("{byte:02x}"))
         .join(":")
-}
-
-pub(super) fn mac_bytes(address: Ipv4Addr) -> [u8; 6] {
-    let [a, b, c, d] = address.octets();
-    [2, 0, a, b, c, d]
 }
 
 /// The nftables rules that carry one direction of a link across the emulator.

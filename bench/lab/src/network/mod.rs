@@ -2,54 +2,18 @@
 
 mod builder;
 mod faults;
+mod host;
+mod layout;
 mod namespace;
 mod setup;
 mod tool;
 
-use std::net::Ipv4Addr;
-use std::path::PathBuf;
-
-use crate::{Error, Loss, Rate};
+use crate::Error;
 pub use faults::{FaultCounts, FaultInjector};
+pub use host::Host;
+pub use layout::Layout;
 pub(crate) use namespace::Namespace;
 use tool::TC;
-
-/// The hosts share one /24.
-const MAX_WORKERS: usize = 253;
-
-/// The shape of a [`Network`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Layout {
-    pub workers: usize,
-    /// The workers share a bridge and one link to the switch. Otherwise the switch has a port for
-    /// each worker, and a bridge over those ports holds its address.
-    pub single_nic: bool,
-    /// Receive and transmit queues of every veth.
-    pub queues: usize,
-    pub mtu: u32,
-    /// On each worker's link, each way.
-    pub loss: Loss,
-    /// Of each worker's link, each way.
-    pub rate: Option<Rate>,
-    /// Of the one link to the switch, each way. It implies `single_nic`.
-    pub switch_rate: Option<Rate>,
-}
-
-impl Layout {
-    /// A port for each worker, one queue, an MTU of 1500, and no loss or limit.
-    pub fn new(workers: usize) -> Layout {
-        Layout {
-            workers,
-            single_nic: false,
-            queues: 1,
-            mtu: 1500,
-            loss: Loss::NONE,
-            rate: None,
-            switch_rate: None,
-        }
-    }
-}
 
 /// Hosts that reach each other and nothing else. The kernel removes them once this is dropped and
 /// no thread, process or socket is left inside.
@@ -74,23 +38,6 @@ pub struct Network {
 }
 
 impl Network {
-    /// Needs root, `ip` and `ethtool`, and `tc` and `nft` for loss or a rate.
-    pub fn build(layout: &Layout) -> Result<Network, Error> {
-        if !(1..=MAX_WORKERS).contains(&layout.workers) {
-            return Err(Error::Invalid(format!(
-                "a network holds 1 to {MAX_WORKERS} workers, not {}",
-                layout.workers
-            )));
-        }
-        builder::build(layout)
-    }
-
-    /// The switch and one worker on a single veth pair, with no bridge. The switch also finds the
-    /// addresses that follow the worker's there, `addresses` in all, as a load generator needs.
-    pub fn back_to_back(addresses: u8) -> Result<Network, Error> {
-        builder::back_to_back(&Layout::new(MAX_WORKERS.min(addresses.into())))
-    }
-
     pub fn switch(&self) -> &Host {
         &self.switch
     }
@@ -125,54 +72,5 @@ impl Network {
             true => self.transit[0].run(work),
             false => self.switch.run(work),
         }
-    }
-}
-
-/// A worker's or the switch's place in a [`Network`].
-#[derive(Clone, Debug)]
-pub struct Host {
-    pub(crate) namespace: Namespace,
-    address: Ipv4Addr,
-    interfaces: Vec<String>,
-}
-
-impl Host {
-    /// A host in no network. The caller gives it `interface`, and gives that `address`.
-    pub fn unconnected(address: Ipv4Addr, interface: &str) -> Result<Host, Error> {
-        Ok(Host {
-            namespace: Namespace::new()?,
-            address,
-            interfaces: vec![interface.to_owned()],
-        })
-    }
-
-    pub fn address(&self) -> Ipv4Addr {
-        self.address
-    }
-
-    /// The MAC address that goes with that.
-    pub fn mac(&self) -> [u8; 6] {
-        builder::mac_bytes(self.address)
-    }
-
-    /// The veths on which its packets arrive, which is where an XDP program belongs.
-    pub fn interfaces(&self) -> &[String] {
-        &self.interfaces
-    }
-
-    /// Runs `work` on a new thread inside this host and waits for it. Sockets, threads and
-    /// processes that it makes stay inside. `/sys/class/net` still shows the machine's own devices.
-    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
-        self.namespace.run(work)
-    }
-
-    /// Moves the calling thread into this host for good.
-    pub fn enter(&self) -> Result<(), Error> {
-        self.namespace.enter()
-    }
-
-    /// A file for `nsenter --net=`, valid while this host is held.
-    pub fn namespace_path(&self) -> PathBuf {
-        self.namespace.path().into()
     }
 }

@@ -2,7 +2,7 @@
 
 use wiresum_data::quoted;
 
-use super::{ParseError, parse_count, parse_time, refuse};
+use super::parse::{ParseError, parse_count, parse_time, refuse};
 use crate::results::Latency;
 
 /// Each line that has words, with its number, and without the tag that a launcher may add.

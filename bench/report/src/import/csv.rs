@@ -5,8 +5,8 @@ use wiresum_data::{Decimal, quoted};
 
 use super::decimal;
 use super::json::{SystemFields, check_version};
+use super::parse::{Import, Input, MAX_RESULTS, ParseError, parse_count, parse_time};
 use super::summary::{Labels, check_sums};
-use super::{Import, Input, MAX_RESULTS, ParseError, parse_count, parse_time};
 use crate::results::{Latency, PERCENTILES};
 
 /// The header may follow a title and comments.

@@ -1,7 +1,7 @@
 //! The output of `IMB-MPI1`, from Intel's MPI benchmarks.
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Input, ParseError, at_end, parse_count};
+use super::parse::{Import, Input, ParseError, at_end, parse_count};
 
 /// What stands in the row of a size that was not measured.
 const GAVE_UP: [&str; 3] = ["time-out", "out-of-mem", "int-overflow"];

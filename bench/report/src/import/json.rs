@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::parse::{Import, Input, MAX_RESULTS, ParseError, TIMES, TOO_MANY};
 use super::prefix::Prefix;
-use super::{Import, Input, MAX_RESULTS, ParseError, TIMES, TOO_MANY};
 use crate::results::{Latency, Training};
 
 const FORMAT_VERSION: u64 = 1;

@@ -7,6 +7,7 @@ mod imb;
 mod json;
 mod nccl;
 mod osu;
+mod parse;
 mod prefix;
 mod summary;
 
@@ -15,16 +16,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use wiresum_data::{Decimal, decode, quoted};
+use wiresum_data::decode;
 
 use crate::Error;
-use crate::results::{Latency, Results, Source, Training, printable};
+use crate::results::{Results, Source, printable};
+use parse::{Import, Input, MAX_RESULTS, ParseError, TOO_MANY, at_end};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
-const MAX_RESULTS: usize = 20_000;
-const TOO_MANY: &str = "a report takes at most 20,000 results";
-/// Times in µs, from a picosecond to days.
-const TIMES: std::ops::RangeInclusive<f64> = 1e-6..=1e12;
 
 /// Whether a text is of a format, and its reader.
 type Format = (fn(&str) -> bool, fn(Input) -> Result<Import, ParseError>);
@@ -36,40 +34,6 @@ const FORMATS: [Format; 5] = [
     (nccl::recognise, nccl::read),
     (csv::recognise, csv::read),
 ];
-
-#[derive(Clone, Copy)]
-struct Input<'a> {
-    text: &'a str,
-    /// For results that have no name.
-    label: &'a str,
-    decimal: Option<Decimal>,
-}
-
-/// What one file holds.
-#[derive(Default)]
-struct Import {
-    description: String,
-    latencies: Vec<Latency>,
-    trainings: Vec<Training>,
-}
-
-impl Import {
-    /// Adds the result on `line`. A file of short rows would otherwise take 50 times its size.
-    fn push(&mut self, line: usize, latency: Latency) -> Result<(), ParseError> {
-        if self.latencies.len() == MAX_RESULTS {
-            return refuse(line, TOO_MANY);
-        }
-        self.latencies.push(latency);
-        Ok(())
-    }
-}
-
-/// What is wrong, and on which line.
-struct ParseError(usize, String);
-
-fn refuse<T>(line: usize, problem: impl Into<String>) -> Result<T, ParseError> {
-    Err(ParseError(line, problem.into()))
-}
 
 impl Results {
     /// Adds the results in a file of any known kind.
@@ -141,35 +105,4 @@ fn read_text(path: &Path) -> Result<String, Error> {
         return Err(Error::file(path, "a result file has at most 64 MiB"));
     }
     Ok(String::from_utf8_lossy(&text).into_owned())
-}
-
-fn at_end(text: &str, problem: &str) -> ParseError {
-    ParseError(text.lines().count().max(1), problem.into())
-}
-
-/// Data frames write a column of whole numbers as floats once it has a gap: `32.0` or `3.2e+01`.
-fn parse_count(line: usize, what: &str, token: &str) -> Result<u64, ParseError> {
-    const EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
-    let refuse = |why| refuse(line, format!("{what} is {}, {why}", quoted(token)));
-    let is_whole = |number: f64| (0.0..EXACT).contains(&number) && number.fract() == 0.0;
-    match (token.parse(), token.parse()) {
-        (Ok(count), _) => Ok(count),
-        _ if could_be_thousands(token) => {
-            refuse("which may have a thousands separator; write it with digits alone")
-        }
-        (_, Ok(number)) if is_whole(number) => Ok(number as u64),
-        _ => refuse("not a whole number"),
-    }
-}
-
-fn could_be_thousands(token: &str) -> bool {
-    token.split_once(['.', ',']).is_some_and(|(before, after)| {
-        (1..=3).contains(&before.len()) && after.len() == 3 && after.parse::<u16>().is_ok()
-    })
-}
-
-fn parse_time(line: usize, what: &str, token: &str) -> Result<f64, ParseError> {
-    let time = token.parse().ok().filter(|time| TIMES.contains(time));
-    let problem = || format!("{what} is {}, not a time in µs above 0", quoted(token));
-    time.ok_or_else(|| ParseError(line, problem()))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use wiresum_data::quoted;
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Input, ParseError, at_end, refuse};
+use super::parse::{Import, Input, ParseError, at_end, refuse};
 
 pub(super) fn recognise(text: &str) -> bool {
     let is_ours = |line: &str| line.starts_with("# nThread ") || is_heading(line);

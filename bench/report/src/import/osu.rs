@@ -1,7 +1,7 @@
 //! The output of `osu_allreduce`, from the OSU micro-benchmarks.
 
 use super::columns::{Row, lines, wrong_results};
-use super::{Import, Input, ParseError, at_end, parse_count, refuse};
+use super::parse::{Import, Input, ParseError, at_end, parse_count, refuse};
 
 pub(super) fn recognise(text: &str) -> bool {
     lines(text).any(|(_, line)| line.starts_with("# OSU "))

@@ -5,7 +5,7 @@
 use csv::StringRecord;
 use wiresum_data::quoted;
 
-use super::ParseError;
+use super::parse::ParseError;
 use crate::results::Latency;
 
 #[rustfmt::skip]

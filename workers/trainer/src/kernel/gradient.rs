@@ -3,7 +3,7 @@
 //! A sparse kernel steps only the rare columns that the batch used. So their gradient is followed
 //! by a small counter for each column, of the ranks that used it.
 
-use super::sparse::records::Touched;
+use super::touched::Touched;
 use super::weight_table::*;
 use crate::math::power_of_two;
 

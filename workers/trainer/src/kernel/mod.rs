@@ -18,6 +18,7 @@ mod sparse;
 mod step;
 #[cfg(test)]
 mod tests;
+mod touched;
 mod traits;
 pub(crate) mod weight_table;
 

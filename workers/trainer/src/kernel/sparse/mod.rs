@@ -12,12 +12,12 @@ use wiresum_data::SparseMatrix;
 use super::gradient::Gradient;
 use super::simd::{Isa, Vector, vectorised};
 use super::step::{Rule, Step};
+use super::touched::Touched;
 use super::traits::{Kernel, Partials, Products};
 use super::weight_table::*;
 use crate::Error;
 use crate::archive::Visitor;
 use columns::{Row, Rows, Usage, survey};
-use records::Touched;
 
 pub(crate) struct SparseKernel<'a> {
     pub(super) rows: Rows<'a>,

@@ -1,0 +1,37 @@
+//! The description of a network.
+
+use crate::{Loss, Rate};
+
+/// The topology of a [`Network`](super::Network).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Layout {
+    pub workers: usize,
+    /// The workers share a bridge and one link to the switch. Otherwise the switch has a port for
+    /// each worker, and a bridge over those ports holds its address.
+    pub single_nic: bool,
+    /// Receive and transmit queues of every veth.
+    pub queues: usize,
+    pub mtu: u32,
+    /// On each worker's link, each way.
+    pub loss: Loss,
+    /// Of each worker's link, each way.
+    pub rate: Option<Rate>,
+    /// Of the one link to the switch, each way. It implies `single_nic`.
+    pub switch_rate: Option<Rate>,
+}
+
+impl Layout {
+    /// A port for each worker, one queue, an MTU of 1500, and no loss or limit.
+    pub fn new(workers: usize) -> Layout {
+        Layout {
+            workers,
+            single_nic: false,
+            queues: 1,
+            mtu: 1500,
+            loss: Loss::NONE,
+            rate: None,
+            switch_rate: None,
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! What every port can do.
+
+use wiresum_protocol::client::Socket;
+
+use super::Sources;
+use crate::Error;
+
+/// A [`Socket`] on a real network.
+pub trait Port: Socket + Send {
+    /// Waits for a datagram by polling the NIC's queue in the kernel, and keeps it for
+    /// [`Socket::receive`]. After 0.1 ms it sleeps, for a scheduler tick or two at most. Returns
+    /// false at once where the port or the NIC cannot do this.
+    fn poll_queue(&mut self) -> bool {
+        false
+    }
+
+    /// The longest IP packet that the port carries.
+    fn mtu(&self) -> usize;
+
+    /// That of the interface, which may be more.
+    fn interface_mtu(&self) -> usize {
+        self.mtu()
+    }
+
+    /// How many packets of that size can wait to be received.
+    fn capacity(&self) -> usize;
+
+    /// What becomes readable when a datagram arrives. [`Socket::receive`] may change them.
+    fn sources(&self) -> &Sources;
+
+    /// Reports, once, what keeps the port from working. Some causes show only when the switch answers.
+    fn check(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}

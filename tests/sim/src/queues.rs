@@ -1,0 +1,76 @@
+//! The queues of all bottlenecks, and the traffic that they see.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use wiresum_protocol::Time;
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::frame::HEADERS_LEN;
+use wiresum_protocol::wire::is_control;
+
+use crate::address::Address;
+use crate::bottleneck::{Bottleneck, Queue, Traffic};
+use crate::scenario::Scenario;
+use crate::stream::Stream;
+
+pub(crate) struct Queues {
+    link: Option<Bottleneck>,
+    /// By link, and by whether they lead to the switch.
+    queues: BTreeMap<(usize, bool), Queue>,
+    stream: Option<Stream>,
+    /// What the stream had sent when the first data packet came.
+    head_start: Option<u64>,
+    pub traffic: Traffic,
+}
+
+impl Queues {
+    pub fn new(scenario: &Scenario) -> Queues {
+        let streams = scenario.bottleneck.is_some_and(|link| link.stream);
+        Queues {
+            link: scenario.bottleneck,
+            queues: BTreeMap::new(),
+            stream: streams.then(|| Stream::new(2 * scenario.weather.latency)),
+            head_start: None,
+            traffic: Traffic::default(),
+        }
+    }
+
+    /// How long a datagram takes to pass its bottleneck, unless it is dropped there.
+    pub fn pass(
+        &mut self,
+        now: Time,
+        from: Address,
+        to: Address,
+        datagram: &[u8],
+    ) -> Option<Duration> {
+        let (link, process, switch, inward) = match (self.link, from, to) {
+            (Some(link), Address::Process(a, _), Address::Switch(b)) => (link, a, b, true),
+            (Some(link), Address::Switch(b), Address::Process(a, _)) => (link, a, b, false),
+            _ => return Some(Duration::ZERO),
+        };
+        let key = (if link.shared { switch } else { process }, inward);
+        let empty_at = Time::ZERO;
+        let queue = self.queues.entry(key).or_insert(Queue { link, empty_at });
+        let stream = self.stream.as_mut().filter(|_| key == (0, true));
+        let streamed = stream.map(|stream| stream.run_until(now, queue));
+        let wait = queue.pass(now, HEADERS_LEN + datagram.len());
+        if !is_control(datagram) && !is_probe(datagram) {
+            self.count(wait, streamed);
+        }
+        wait
+    }
+
+    fn count(&mut self, wait: Option<Duration>, streamed: Option<u64>) {
+        self.traffic.passed += u64::from(wait.is_some());
+        self.traffic.dropped += u64::from(wait.is_none());
+        self.traffic.waited += wait.unwrap_or_default();
+        if let Some(streamed) = streamed {
+            self.traffic.streamed = streamed - *self.head_start.get_or_insert(streamed);
+        }
+    }
+}
+
+fn is_probe(datagram: &[u8]) -> bool {
+    Header::parse(datagram)
+        .is_some_and(|(header, _)| matches!(header.kind, Kind::Probe | Kind::Echo))
+}
