@@ -134,7 +134,7 @@ end
 local function list(read)
     return function(cursor, tree)
         local count = take(cursor, 2, "list"):le_uint()
-        for index = 1, count do read(cursor, tree, index) end
+        for _ = 1, count do read(cursor, tree) end
         return count
     end
 end
@@ -164,8 +164,8 @@ local function fault_of(prefix)
     local details = { all(culprit, silence), all(culprit, at), at }
     return function(cursor, tree)
         local fault = code(cursor, tree)
-        mention(cursor, "fault=" .. (FAULTS[fault] or fault))
-        if details[fault] then details[fault](cursor, tree) end
+        mention(cursor, "fault=" .. (FAULTS[fault] or reject("an unknown fault")))
+        details[fault](cursor, tree)
     end
 end
 
@@ -228,8 +228,12 @@ end
 
 -- Status -----------------------------------------------------------------------------------------
 
-local counters, later_counter = {}, number(8, "status.counter.other", "A later release's counter")
+local counters = {}
 for index, name in ipairs(COUNTERS) do counters[index] = number(8, "status.counter." .. name, name) end
+
+local function counter_count(cursor)
+    if take(cursor, 2, "counters"):le_uint() ~= #COUNTERS then reject("a wrong number of counters") end
+end
 
 local member = group("Member", number(2, "status.member.rank", "Rank"), socket_address("status.member", "Source"),
     flag("status.member.relayed", "Behind a leaf"), optional(number(8, "status.member.silent_ms", "Silent for (ms)")),
@@ -251,7 +255,9 @@ local status = group("Status", text("status.version", "Release"), text("status.e
     optional(socket_address("status.upstream", "Upstream")), flag("status.keyed", "Has a key"),
     flag("status.draining", "Draining"), number(8, "status.uptime_ms", "Uptime (ms)"),
     number(2, "status.max_jobs", "Most jobs"),
-    group("Counters", list(function(cursor, tree, index) (counters[index] or later_counter)(cursor, tree) end)),
+    group("Counters", counter_count, function(cursor, tree)
+        for _, read in ipairs(counters) do read(cursor, tree) end
+    end),
     list(port_status), list(job_status))
 
 local offset, last = shown("offset", number(4, "status.offset", "Offset")), flag("status.last", "Last part")

@@ -200,7 +200,6 @@ fn describe(fault: Fault) -> String {
         Fault::Silent { rank, .. } => format!("rank {rank} fell silent"),
         Fault::Left { rank, .. } => format!("rank {rank} left"),
         Fault::Mismatch { .. } => "its ranks made different calls".to_owned(),
-        Fault::Other => "a fault that this release does not know".to_owned(),
     }
 }
 

@@ -113,7 +113,6 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (ack(Some(Fault::Silent { rank, for_ms: 1000 })), "16 JOB ROLL 01 01 0200 e803000000000000"),
         (ack(Some(Fault::Left { rank, at })), "16 JOB ROLL 01 02 0200 c300000000000000"),
         (ack(Some(Fault::Mismatch { at })), "16 JOB ROLL 01 03 c300000000000000"),
-        (ack(Some(Fault::Other)), "16 JOB ROLL 01 ff"),
         (Message::Leave { job, rank, at, mismatch: true }, "17 JOB 0200 c300000000000000 01"),
         (Message::NoSuchJob { job }, "18 JOB"),
         (
@@ -171,13 +170,9 @@ fn a_cut_message_is_refused_and_a_longer_one_is_read() {
 }
 
 #[test]
-fn an_unknown_fault_is_read_as_some_fault_and_an_unknown_message_not_at_all() {
+fn an_unknown_fault_or_message_is_refused() {
     let ack = hex("57 01 16 0201 1817161514131211 0500000000000000 01 04 abcdef");
-    let (job, epoch, fault) = (JOB, 5, Some(Fault::Other));
-    assert_eq!(
-        Message::parse(&ack),
-        Some(Message::HeartbeatAck { job, epoch, fault })
-    );
+    assert_eq!(Message::parse(&ack), None);
     assert_eq!(
         Message::parse(&[&b"W\x01\x1e"[..], &[0; 64]].concat()),
         None
@@ -224,7 +219,7 @@ fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
 }
 
 #[test]
-fn a_status_has_these_bytes_and_may_have_fewer_counters_or_more() {
+fn a_status_has_these_bytes_and_is_refused_with_fewer_counters_or_more() {
     let list = |count: usize| {
         let items = (1..=count).map(|n| format!("{n:02x}00000000000000"));
         format!("{count:02x}00 {}", items.collect::<String>())
@@ -233,7 +228,10 @@ fn a_status_has_these_bytes_and_may_have_fewer_counters_or_more() {
         let counts = std::array::from_fn(|i| if i < count { i as u64 + 1 } else { 0 });
         let (status, bytes) = status(counts.into(), &list(count));
         assert_eq!(status.to_bytes() == bytes, count == Event::COUNT);
-        assert_eq!(Status::parse(&bytes), Some(status));
+        assert_eq!(
+            Status::parse(&bytes),
+            (count == Event::COUNT).then_some(status)
+        );
         assert!((0..bytes.len()).all(|len| Status::parse(&bytes[..len]).is_none()));
     }
 }

@@ -222,7 +222,6 @@ pub fn control() -> Vec<Sample> {
             ack(Some(Fault::Mismatch { at: Seq(9) })),
             "fault=3 fault.rank= fault.seq=9",
         ),
-        (ack(Some(Fault::Other)), "fault=255"),
         (
             Message::Leave {
                 job,

@@ -118,7 +118,7 @@ impl Case<'_> {
                 other.rank == *rank && other.left_at.is_some_and(|at| at <= now) && fell_short()
             }),
             Failure::Mismatch { number, .. } => self.first_difference() == Some(*number),
-            Failure::Ended | Failure::NoSum { .. } | Failure::CheckFailed { .. } => false,
+            Failure::NoSum { .. } | Failure::CheckFailed { .. } => false,
         }
     }
 

@@ -66,10 +66,6 @@ pub enum Failure {
     CheckFailed { number: u64, call: Call },
     #[error("the switch no longer knows the job: it was restarted, or it ended the lease")]
     Forgotten,
-    #[error(
-        "the switch ended the job, for a reason that this release cannot read; see the switch's log"
-    )]
-    Ended,
 }
 
 impl Failure {

@@ -173,7 +173,6 @@ impl<F: WireFormat> Session<F> {
                 silence: Duration::from_millis(for_ms),
             }),
             Some(Fault::Left { rank, .. }) => Some(Failure::RankLeft { rank, ranks }),
-            Some(Fault::Other) => Some(Failure::Ended),
             Some(Fault::Mismatch { .. }) => {
                 Some(F::mismatch(self.calls.rank, oldest.id, oldest.call))
             }

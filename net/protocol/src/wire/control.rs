@@ -113,15 +113,13 @@ pub enum Fault {
     Mismatch {
         at: Seq,
     },
-    /// Stands for any fault that a later release adds.
-    Other,
 }
 
 impl Fault {
     /// The first packet that may never be summed.
     pub fn starts_at(self) -> Seq {
         match self {
-            Fault::Silent { .. } | Fault::Other => Seq(0),
+            Fault::Silent { .. } => Seq(0),
             Fault::Left { at, .. } | Fault::Mismatch { at } => at,
         }
     }
@@ -199,8 +197,6 @@ enum_fields! { Fault:
     1 => Silent { rank: a, for_ms: b }
     2 => Left { rank: a, at: b }
     3 => Mismatch { at: a }
-    0xff => Other {}
-    else Some(Fault::Other)
 }
 
 enum_fields! { Message:
@@ -218,7 +214,6 @@ enum_fields! { Message:
     0x1b => StatusPart { nonce: a, offset: b, last: c, bytes: d }
     0x1c => GsoReport { 0: a }
     0x1d => GsoAck { nonce: a, round: b, offered: c }
-    else None
 }
 
 impl Relayed {

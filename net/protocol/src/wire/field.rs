@@ -42,7 +42,7 @@ macro_rules! struct_fields {
 
 /// An enum is one byte for the variant, then its fields in the order listed.
 macro_rules! enum_fields {
-    ($name:ident: $($tag:literal => $variant:ident { $($field:tt: $value:ident),* })* else $unknown:expr) => {
+    ($name:ident: $($tag:literal => $variant:ident { $($field:tt: $value:ident),* })*) => {
         impl Field for $name {
             fn put(&self, out: &mut Vec<u8>) {
                 match self {
@@ -56,7 +56,7 @@ macro_rules! enum_fields {
             fn take(input: &mut &[u8]) -> Option<Self> {
                 match u8::take(input)? {
                     $($tag => Some($name::$variant { $($field: Field::take(input)?),* }),)*
-                    _ => $unknown,
+                    _ => None,
                 }
             }
         }

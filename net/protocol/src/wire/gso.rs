@@ -152,5 +152,4 @@ enum_fields! { GsoState:
     1 => Segmented {}
     2 => Lost { bytes: a, probes: b }
     3 => Unsegmented { bytes: a }
-    else None
 }

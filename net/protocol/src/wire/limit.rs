@@ -101,5 +101,4 @@ enum_fields! { PayloadLimit:
     4 => Engine { payload: a }
     5 => Leaf { address: a, payload: b }
     6 => Queue { bytes: a, children: b }
-    else None
 }

@@ -79,18 +79,15 @@ struct_fields! {
     MemberStatus { rank, address, relayed, silent_ms, awaited }
 }
 
-/// A list, so that a later release can add counters at its end.
+/// A list, which must have one count for each event.
 impl Field for Counters {
     fn put(&self, out: &mut Vec<u8>) {
         Event::ALL.map(|event| self[event]).to_vec().put(out);
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
-        let mut counts: Vec<u64> = Field::take(input)?;
-        counts.resize(Event::COUNT, 0);
-        <[u64; Event::COUNT]>::try_from(counts)
-            .ok()
-            .map(Counters::from)
+        let counts: [u64; Event::COUNT] = Vec::take(input)?.try_into().ok()?;
+        Some(counts.into())
     }
 }
 

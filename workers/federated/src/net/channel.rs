@@ -152,7 +152,9 @@ fn handshake(
     if !preamble.starts_with(&PREAMBLE[..12]) {
         return ConnectionError::refused("it does not speak the protocol of wiresum fed");
     } else if preamble != PREAMBLE {
-        return ConnectionError::refused("it runs a later release of wiresum; upgrade");
+        return ConnectionError::refused(
+            "it runs another release of wiresum; upgrade the older of the two",
+        );
     }
     let builder = snow::Builder::new(NOISE.parse()?).prologue(PREAMBLE)?;
     let mut noise = match is_initiator {
