@@ -1,4 +1,4 @@
--- A Wireshark dissector for version 1 of wiresum's protocol, as docs/protocol.md specifies it.
+-- A Wireshark dissector for version 1 of wiresum's protocol, as docs/architecture.md specifies it.
 --   tshark -X lua_script:wiresum.lua -r capture.pcapng -Y 'wiresum.kind == "missing"'
 
 local wiresum = Proto("wiresum", "wiresum aggregation")

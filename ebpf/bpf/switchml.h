@@ -1,4 +1,4 @@
-/* SwitchML's packet; see docs/switchml.md. */
+/* SwitchML's packet; see docs/tofino.md. */
 #pragma once
 
 #include "frame.h"

@@ -1,4 +1,4 @@
-/* The native data-plane packet; see docs/protocol.md. */
+/* The native data-plane packet; see docs/architecture.md. */
 #pragma once
 
 #include "frame.h"

@@ -1,5 +1,4 @@
-//! The limits of `docs/limits.md`, each tried at its value and just past it, under a cap on memory
-//! and time.
+//! The documented limits, each tried at its value and just past it, with bounded memory and time.
 
 mod benchmarks;
 mod cap;

@@ -1,5 +1,5 @@
 //! What can be wrong with a switch's host or its network, on every engine that it applies to.
-//! Several queues and small path MTUs are in `tests/conformance/tests/links.rs`.
+//! Several queues and small path MTUs are in `tests/conformance/tests/suite/links.rs`.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};

@@ -1,4 +1,4 @@
-//! The fuzz targets, in one program that `FUZZ_TARGET` directs. See `docs/fuzzing.md`.
+//! The fuzz targets, in one program that `FUZZ_TARGET` directs. See `docs/development.md`.
 //!
 //! With the feature `libfuzzer` it is a fuzzer. Without, it runs the files that it is given.
 

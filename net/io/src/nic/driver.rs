@@ -1,5 +1,5 @@
 //! The table of drivers, read from the source of Linux 6.1 and 7.3. Where the two differ, a size is
-//! the smaller. `docs/drivers.md` says which rows have been run.
+//! the smaller. `docs/hardware.md` says which rows have been run.
 
 use super::Nic;
 

@@ -1,4 +1,4 @@
-//! The native wire format, specified in `docs/protocol.md`. Numbers are little-endian.
+//! The native wire format, specified in `docs/architecture.md`. Numbers are little-endian.
 
 pub mod control;
 pub(crate) mod counters;

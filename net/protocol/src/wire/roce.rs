@@ -1,4 +1,4 @@
-//! Native datagrams as RoCEv2 messages, specified in `docs/roce.md`.
+//! Native datagrams as RoCEv2 messages, specified in `docs/tofino.md`.
 //!
 //! Each is one SEND Only packet on an unreliable connection. Such a packet stands alone: a
 //! receiver takes it whatever its sequence number, so loss is left to the native protocol.

@@ -66,7 +66,7 @@ impl Subnet {
 }
 
 /// The VLAN on which a packet came to a port that has `subnets`, or `None` if the host is not on
-/// it. `ebpf/bpf/vlan.h` is the twin of this.
+/// it. `ebpf/bpf/ingress_filter.h` has its twin in C.
 ///
 /// A NIC may strip the tag before XDP sees the frame. So a packet without one came on the VLAN of
 /// its sender's subnet, or through a router on that of the address to which it was sent.

@@ -1,6 +1,6 @@
 //! Checkpoints: the file, and how all ranks save to it and load from it through rank 0.
 //!
-//! `docs/checkpoints.md` gives the format. What goes into it is the solver's business.
+//! `docs/files.md` gives the format. What goes into it is the solver's business.
 
 mod file;
 mod header;

@@ -3,7 +3,7 @@
 //! Rows are cut into *bands* and columns into *panels*. A band has a *section* for each precision:
 //! the floats, then for dense data the codes of 1 to 8 bits. A section has a *tile* for each panel.
 //! So what one worker needs of a band is one stretch of the file, however the columns are split.
-//! `docs/precision.md` has the layout.
+//! `docs/files.md` has the layout.
 
 mod fields;
 pub(crate) mod index;
