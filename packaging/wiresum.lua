@@ -17,7 +17,7 @@ local KINDS = {
 local REQUESTS = { join = true, heartbeat = true, leave = true, ["status query"] = true, ["batch report"] = true }
 local FAULTS = { "silent", "left", "mismatch" }
 local LIMITS = { "interface", "transport", "path", "engine", "leaf", "queue" }
-local ARRIVALS = { [0] = "unproven", "cut", "lost", "uncut" }
+local GSO_STATES = { [0] = "unproven", "segmented", "lost", "unsegmented" }
 local COUNTERS = {
     "added", "completed", "sent_again", "reported_missing", "reported_mismatch", "echoed", "forwarded",
     "malformed", "oversized", "wrong_token", "wrong_rank", "stale", "early", "conflict", "wrong_key",
@@ -314,12 +314,12 @@ local function relayed(cursor, tree)
 end
 
 local round = number(4, "batch.round", "Round")
-local arrival_code = number(1, "batch.arrival", "How batches arrive", base.DEC, ARRIVALS)
-local batch_bytes = number(2, "batch.bytes", "Bytes in the trial")
-local arrival = variant(arrival_code, "arrival",
-    { [0] = all(), all(), all(batch_bytes, number(1, "batch.trials", "Trials lost")), batch_bytes })
-local trial = optional(all(number(2, "batch.trial.payload_bytes", "Trial's payload bytes"),
-    number(1, "batch.trial.count", "Trial's datagrams")))
+local state_code = number(1, "batch.state", "How batches arrive", base.DEC, GSO_STATES)
+local batch_bytes = number(2, "batch.bytes", "Bytes in the probe")
+local gso_state = variant(state_code, "GSO state",
+    { [0] = all(), all(), all(batch_bytes, number(1, "batch.probes", "Probes lost")), batch_bytes })
+local probe = optional(all(number(2, "batch.probe.payload_bytes", "Probe's payload bytes"),
+    number(1, "batch.probe.count", "Probe's datagrams")))
 
 local MESSAGES = {
     join = all(nonce, cookie, epoch, rank, params, number(2, "mtu", "Interface's MTU"), max_payload, timeout,
@@ -337,7 +337,7 @@ local MESSAGES = {
     relayed = relayed,
     ["status query"] = all(nonce, cookie, proof, offset),
     ["status part"] = status_part,
-    ["batch report"] = all(nonce, cookie, proof, round, arrival, trial),
+    ["batch report"] = all(nonce, cookie, proof, round, gso_state, probe),
     ["batch ack"] = all(nonce, round, flag("batch.offered", "Sends batches")),
 }
 

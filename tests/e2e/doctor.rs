@@ -4,7 +4,7 @@ use serde_json::Value;
 use wiresum_lab::{Host, Layout, Network};
 
 use crate::common::{Unprivileged, assert_fails, json, stdout, wiresum};
-use crate::switch_rig::{ENGINES, Switch, inside, network, shell, xdp_program};
+use crate::switch_harness::{ENGINES, Switch, inside, network, shell, xdp_program};
 
 fn examine(host: &Host, interface: &str) -> Value {
     let arguments = format!("doctor --json --iface {interface}");
@@ -17,9 +17,9 @@ fn ready_engines(found: &Value) -> Vec<&'static str> {
 }
 
 #[track_caller]
-fn assert_problem(verdict: &Value, words: &str) {
-    assert_eq!(verdict["ready"], false);
-    let problems = verdict["problems"].to_string();
+fn assert_problem(readiness: &Value, words: &str) {
+    assert_eq!(readiness["ready"], false);
+    let problems = readiness["problems"].to_string();
     assert!(problems.contains(words), "{words:?} is not in {problems}");
 }
 

@@ -11,7 +11,7 @@ use wiresum_dataplane::Engine;
 use wiresum_testkit::fashion_mnist;
 
 use crate::common::{background, eventually};
-use crate::switch_rig::{Switch, inside, shell};
+use crate::switch_harness::{Switch, inside, shell};
 use crate::train_folder::Folder;
 
 const IMAGES: u32 = 640;

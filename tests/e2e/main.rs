@@ -1,7 +1,7 @@
 //! The `wiresum` binary as a user runs it. These are one program, because each costs a link.
 
 mod common;
-mod switch_rig;
+mod switch_harness;
 mod train_folder;
 
 mod bench;

@@ -152,7 +152,7 @@ fn a_welcome_to_more_than_was_offered_is_ignored() {
 }
 
 #[test]
-fn later_sums_bring_a_lost_packet_back_at_once_and_never_open_the_gate() {
+fn later_sums_bring_a_lost_packet_back_at_once_and_never_overrun_the_window() {
     let (mut session, now) = (Session::<Native>::new(&member()), Time::ZERO);
     start(&mut session, 10);
     let first = sent(&mut session, now);
@@ -180,7 +180,7 @@ fn a_sum_of_another_job_call_or_size_is_ignored() {
 }
 
 #[test]
-fn calls_before_another_rank_s_goodbye_still_finish() {
+fn calls_before_another_rank_s_leave_still_finish() {
     let (mut session, now, rank) = (Session::<Native>::new(&member()), Time::ZERO, Rank(1));
     let (first, second) = (start(&mut session, 1), start(&mut session, 1));
     session.note_fault(Fault::Left { rank, at: Seq(1) });
@@ -204,7 +204,7 @@ fn a_process_that_was_suspended_asks_again_before_it_blames_the_switch() {
 }
 
 #[test]
-fn a_goodbye_is_repeated_until_it_is_answered_but_not_for_ever() {
+fn a_leave_message_is_repeated_until_it_is_answered_but_not_for_ever() {
     for (answer_after, expected) in [(3, 3), (usize::MAX, 10)] {
         let (mut lease, mut out) = (Lease::new(Time::ZERO, &member()), Vec::new());
         let (at, mismatch) = (Seq(7), false);

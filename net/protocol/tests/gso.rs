@@ -1,4 +1,4 @@
-//! A port's batcher and a switch, across paths that treat batches in different ways.
+//! A port's GSO discovery and a switch, across paths that treat batches in different ways.
 
 mod common;
 
@@ -22,7 +22,7 @@ const PORT: u16 = 1;
 /// What becomes of packets in one direction.
 #[derive(Clone, Copy)]
 enum Path {
-    Cuts,
+    Segments,
     /// Loses whatever is longer.
     Limits(usize),
     /// Delivers whatever is longer as one datagram.
@@ -35,7 +35,7 @@ enum Path {
 
 impl Path {
     fn carry(self, rng: &mut Rng, bytes: &[u8]) -> Vec<Vec<u8>> {
-        // Trials hold only zeros, so the second header shows where to cut.
+        // Probes hold only zeros, so the second header shows where to segment.
         let second = (32..bytes.len())
             .step_by(32)
             .find(|&at| bytes[at..].starts_with(&bytes[..3]));
@@ -74,7 +74,7 @@ impl GsoSocket for Port {
     }
 }
 
-struct NextHop {
+struct Harness {
     gso: GsoDiscovery,
     port: Port,
     switch: Switch,
@@ -87,15 +87,15 @@ struct NextHop {
     bytes: [usize; 2],
 }
 
-impl NextHop {
-    fn new(paths: [Path; 2]) -> NextHop {
-        NextHop::with(Switch::start(), None, paths)
+impl Harness {
+    fn new(paths: [Path; 2]) -> Harness {
+        Harness::with(Switch::start(), None, paths)
     }
 
-    fn with(switch: Switch, key: Option<Key>, paths: [Path; 2]) -> NextHop {
+    fn with(switch: Switch, key: Option<Key>, paths: [Path; 2]) -> Harness {
         let mut gso = GsoDiscovery::new(Nonce(9), key, MTU);
         gso.start(PARAMS.payload);
-        NextHop {
+        Harness {
             gso,
             port: Port::default(),
             switch,
@@ -143,7 +143,13 @@ impl NextHop {
 const DIRECTIONS: [Direction; 2] = [Direction::ToSwitch, Direction::FromSwitch];
 
 fn broken_in(direction: usize, path: Path) -> [Path; 2] {
-    [0, 1].map(|each| if each == direction { path } else { Path::Cuts })
+    [0, 1].map(|each| {
+        if each == direction {
+            path
+        } else {
+            Path::Segments
+        }
+    })
 }
 
 fn lost(bytes: u16) -> GsoState {
@@ -152,40 +158,40 @@ fn lost(bytes: u16) -> GsoState {
 
 #[test]
 fn a_sound_path_is_proven_at_once_and_stays_so() {
-    let mut next_hop = NextHop::new([Path::Cuts; 2]);
-    assert_eq!(next_hop.pass(TICK), [true; 2]);
-    let bytes = next_hop.bytes[0];
-    assert_eq!(next_hop.pass(ms(20_000)), [true; 2]);
-    assert_eq!(next_hop.bytes[0] - bytes, 20 * 48);
-    assert!(next_hop.fallbacks.is_empty());
+    let mut harness = Harness::new([Path::Segments; 2]);
+    assert_eq!(harness.pass(TICK), [true; 2]);
+    let bytes = harness.bytes[0];
+    assert_eq!(harness.pass(ms(20_000)), [true; 2]);
+    assert_eq!(harness.bytes[0] - bytes, 20 * 48);
+    assert!(harness.fallbacks.is_empty());
 }
 
 #[test]
-fn a_path_that_has_not_delivered_a_trial_gets_no_second() {
-    let mut next_hop = NextHop::new([Path::Cuts; 2]);
-    next_hop.pass(TICK);
-    next_hop.paths = [Path::Limits(0); 2];
-    let before = next_hop.bytes[0];
-    next_hop.gso.note_losses(u32::MAX, PARAMS);
-    next_hop.pass(ms(10_000));
+fn a_path_that_has_not_delivered_a_probe_gets_no_second() {
+    let mut harness = Harness::new([Path::Segments; 2]);
+    harness.pass(TICK);
+    harness.paths = [Path::Limits(0); 2];
+    let before = harness.bytes[0];
+    harness.gso.note_losses(u32::MAX, PARAMS);
+    harness.pass(ms(10_000));
     // One of 45 datagrams each way, and otherwise only pings and reports.
-    let beyond = next_hop.bytes[0] - before - 2 * 45 * 1472;
+    let beyond = harness.bytes[0] - before - 2 * 45 * 1472;
     assert!(beyond < 8000, "{beyond}");
-    next_hop.paths = [Path::Cuts; 2];
-    assert_eq!(next_hop.pass(ms(2000)), [true; 2]);
+    harness.paths = [Path::Segments; 2];
+    assert_eq!(harness.pass(ms(2000)), [true; 2]);
 }
 
 #[test]
-fn constant_stalls_bring_ever_fewer_trials() {
-    let mut next_hop = NextHop::new([Path::Cuts; 2]);
-    next_hop.pass(TICK);
-    let before = next_hop.bytes[0];
+fn constant_stalls_bring_ever_fewer_probes() {
+    let mut harness = Harness::new([Path::Segments; 2]);
+    harness.pass(TICK);
+    let before = harness.bytes[0];
     for _ in 0..200 {
-        next_hop.gso.note_losses(u32::MAX, PARAMS);
-        assert_eq!(next_hop.pass(ms(100)), [true; 2]);
+        harness.gso.note_losses(u32::MAX, PARAMS);
+        assert_eq!(harness.pass(ms(100)), [true; 2]);
     }
     // At 0, 1, 3, 7 and 15 s.
-    assert_eq!((next_hop.bytes[0] - before) / (2 * 45 * 1472), 5);
+    assert_eq!((harness.bytes[0] - before) / (2 * 45 * 1472), 5);
 }
 
 #[test]
@@ -195,10 +201,10 @@ fn a_direction_that_breaks_long_batches_never_gets_one_and_the_other_does() {
         (Path::Truncates, lost(2944)),
     ] {
         for (index, direction) in DIRECTIONS.into_iter().enumerate() {
-            let mut next_hop = NextHop::new(broken_in(index, path));
-            assert_eq!(next_hop.pass(ms(2000)), [index != 0, index != 1]);
-            assert!(!next_hop.ever[index]);
-            assert_eq!(next_hop.fallbacks, [GsoFallback { direction, state }]);
+            let mut harness = Harness::new(broken_in(index, path));
+            assert_eq!(harness.pass(ms(2000)), [index != 0, index != 1]);
+            assert!(!harness.ever[index]);
+            assert_eq!(harness.fallbacks, [GsoFallback { direction, state }]);
         }
     }
 }
@@ -206,69 +212,69 @@ fn a_direction_that_breaks_long_batches_never_gets_one_and_the_other_does() {
 #[test]
 fn a_batch_that_arrives_as_one_datagram_settles_it() {
     for (index, bytes) in [(0, 128), (1, 2944)] {
-        let mut next_hop = NextHop::new(broken_in(index, Path::MergesAbove(0)));
-        assert_eq!(next_hop.pass(TICK), [index != 0, index != 1]);
+        let mut harness = Harness::new(broken_in(index, Path::MergesAbove(0)));
+        assert_eq!(harness.pass(TICK), [index != 0, index != 1]);
         let (direction, state) = (DIRECTIONS[index], GsoState::Unsegmented { bytes });
-        assert_eq!(next_hop.fallbacks, [GsoFallback { direction, state }]);
-        assert!(!next_hop.ever[index]);
+        assert_eq!(harness.fallbacks, [GsoFallback { direction, state }]);
+        assert!(!harness.ever[index]);
     }
 }
 
 #[test]
 fn losses_end_batches_that_have_broken_even_if_only_long_ones_have() {
     for (index, direction) in DIRECTIONS.into_iter().enumerate() {
-        let mut next_hop = NextHop::new([Path::Cuts; 2]);
-        next_hop.pass(TICK);
-        next_hop.paths = broken_in(index, Path::Limits(20_000));
+        let mut harness = Harness::new([Path::Segments; 2]);
+        harness.pass(TICK);
+        harness.paths = broken_in(index, Path::Limits(20_000));
         for _ in 0..3 {
-            next_hop.gso.note_losses(44, PARAMS);
+            harness.gso.note_losses(44, PARAMS);
             // They pause long before the verdict.
-            assert_eq!(next_hop.pass(TICK), [index != 0, index != 1]);
-            assert_eq!(next_hop.pass(ms(10_000)), [index != 0, index != 1]);
+            assert_eq!(harness.pass(TICK), [index != 0, index != 1]);
+            assert_eq!(harness.pass(ms(10_000)), [index != 0, index != 1]);
         }
         let state = lost(44 * 1472);
-        assert_eq!(next_hop.fallbacks, [GsoFallback { direction, state }]);
+        assert_eq!(harness.fallbacks, [GsoFallback { direction, state }]);
         let peer = peer(PORT).remote;
         let notices = [Notice::GsoEnded { peer, state }];
-        assert_eq!(next_hop.switch.control.take_notices(), notices[..index]);
+        assert_eq!(harness.switch.control.take_notices(), notices[..index]);
     }
 }
 
 #[test]
 fn random_loss_ends_no_batches() {
-    let mut next_hop = NextHop::new([Path::Noisy(0.15); 2]);
+    let mut harness = Harness::new([Path::Noisy(0.15); 2]);
     for _ in 0..200 {
-        next_hop.pass(ms(1000));
-        next_hop.gso.note_losses(u32::MAX, PARAMS);
+        harness.pass(ms(1000));
+        harness.gso.note_losses(u32::MAX, PARAMS);
     }
-    next_hop.paths = [Path::Cuts; 2];
-    assert_eq!(next_hop.pass(ms(2000)), [true; 2]);
-    assert_eq!(next_hop.fallbacks, []);
+    harness.paths = [Path::Segments; 2];
+    assert_eq!(harness.pass(ms(2000)), [true; 2]);
+    assert_eq!(harness.fallbacks, []);
 }
 
 #[test]
 fn a_path_that_loses_single_datagrams_too_is_not_blamed_on_batches() {
     for most in [0, 1000] {
-        let mut next_hop = NextHop::new([Path::Cuts; 2]);
-        next_hop.pass(TICK);
-        next_hop.paths = [Path::Cuts, Path::Limits(most)];
-        next_hop.gso.note_losses(u32::MAX, PARAMS);
-        next_hop.pass(ms(30_000));
-        next_hop.paths = [Path::Cuts; 2];
-        assert_eq!(next_hop.pass(ms(2000)), [true; 2]);
-        assert_eq!(next_hop.fallbacks, []);
+        let mut harness = Harness::new([Path::Segments; 2]);
+        harness.pass(TICK);
+        harness.paths = [Path::Segments, Path::Limits(most)];
+        harness.gso.note_losses(u32::MAX, PARAMS);
+        harness.pass(ms(30_000));
+        harness.paths = [Path::Segments; 2];
+        assert_eq!(harness.pass(ms(2000)), [true; 2]);
+        assert_eq!(harness.fallbacks, []);
     }
 }
 
 #[test]
-fn trials_add_little_to_a_lossy_job() {
-    let mut next_hop = NextHop::new([Path::Cuts; 2]);
+fn probes_add_little_to_a_lossy_job() {
+    let mut harness = Harness::new([Path::Segments; 2]);
     // A twentieth of a million packets.
     for _ in 0..1000 {
-        next_hop.gso.note_losses(50, PARAMS);
-        next_hop.pass(TICK);
+        harness.gso.note_losses(50, PARAMS);
+        harness.pass(TICK);
     }
-    let packets = next_hop.bytes.map(|bytes| bytes / 1472);
+    let packets = harness.bytes.map(|bytes| bytes / 1472);
     assert!(
         packets.iter().all(|count| (200..1000).contains(count)),
         "{packets:?}"
@@ -277,25 +283,25 @@ fn trials_add_little_to_a_lossy_job() {
 
 #[test]
 fn a_switch_that_sends_no_batches_says_so_once() {
-    let mut next_hop = NextHop::new([Path::Cuts; 2]);
-    next_hop.switch.offers_batches = false;
-    assert_eq!(next_hop.pass(TICK), [true, false]);
-    let bytes = next_hop.bytes;
-    next_hop.pass(ms(10_000));
-    assert_eq!((next_hop.bytes, next_hop.fallbacks), (bytes, Vec::new()));
+    let mut harness = Harness::new([Path::Segments; 2]);
+    harness.switch.offers_batches = false;
+    assert_eq!(harness.pass(TICK), [true, false]);
+    let bytes = harness.bytes;
+    harness.pass(ms(10_000));
+    assert_eq!((harness.bytes, harness.fallbacks), (bytes, Vec::new()));
 }
 
 #[test]
 fn the_switch_forgets_a_port_that_joins_anew_or_stops_reporting() {
-    let mut next_hop = NextHop::new([Path::Cuts; 2]);
-    next_hop.pass(TICK);
-    next_hop.switch.repeat(&mut join(PORT, 0, 1));
-    assert_eq!(next_hop.batching(), [true, false]);
-    next_hop.gso.start(PARAMS.payload);
-    assert_eq!(next_hop.pass(TICK), [true; 2]);
-    next_hop.switch.pass(ms(5000));
-    assert_eq!(next_hop.batching(), [true, false]);
-    assert_eq!(next_hop.pass(TICK), [true; 2]);
+    let mut harness = Harness::new([Path::Segments; 2]);
+    harness.pass(TICK);
+    harness.switch.repeat(&mut join(PORT, 0, 1));
+    assert_eq!(harness.batching(), [true, false]);
+    harness.gso.start(PARAMS.payload);
+    assert_eq!(harness.pass(TICK), [true; 2]);
+    harness.switch.pass(ms(5000));
+    assert_eq!(harness.batching(), [true, false]);
+    assert_eq!(harness.pass(TICK), [true; 2]);
 }
 
 #[test]
@@ -303,7 +309,7 @@ fn only_a_holder_of_the_key_gets_batches() {
     for (byte, holds) in [(1, true), (2, false)] {
         let key = Key::new(&[1; 16]);
         let switch = Switch::with(Policy { key, ..policy() });
-        let mut next_hop = NextHop::with(switch, Key::new(&[byte; 16]), [Path::Cuts; 2]);
-        assert_eq!(next_hop.pass(ms(1000)), [true, holds]);
+        let mut harness = Harness::with(switch, Key::new(&[byte; 16]), [Path::Segments; 2]);
+        assert_eq!(harness.pass(ms(1000)), [true, holds]);
     }
 }

@@ -34,7 +34,7 @@ fn leaf(above: Switch, limits: Limits) -> Switch {
     leaf
 }
 
-/// Takes real joiners through to the outcome of the first.
+/// Takes real handshakes through to the outcome of the first.
 fn form(switch: &mut Switch, ranks: &[Reach]) -> Result<Membership, Failure> {
     let handshake = |(rank, &[mtu, transport, _]): (u16, &Reach)| {
         let request = JoinRequest {
@@ -52,18 +52,18 @@ fn form(switch: &mut Switch, ranks: &[Reach]) -> Result<Membership, Failure> {
         };
         NativeHandshake::new(switch.now, request)
     };
-    let mut joiners = Vec::from_iter((0..).zip(ranks).map(handshake));
+    let mut handshakes = Vec::from_iter((0..).zip(ranks).map(handshake));
     loop {
         for rank in 0..ranks.len() {
             let mut sent = Vec::new();
-            let outcome = joiners[rank].poll(switch.now, &mut sent);
+            let outcome = handshakes[rank].poll(switch.now, &mut sent);
             if let (0, Some(outcome)) = (rank, outcome) {
                 return outcome;
             }
             sent.retain(|datagram| is_control(datagram) || datagram.len() + 28 <= ranks[rank][2]);
             for datagram in sent {
                 for (to, reply) in switch.handle(peer(rank as u16), &datagram) {
-                    joiners[usize::from(to.remote.port())].handle(switch.now, &reply);
+                    handshakes[usize::from(to.remote.port())].handle(switch.now, &reply);
                 }
             }
         }

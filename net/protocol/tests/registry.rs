@@ -9,7 +9,7 @@ use wiresum_protocol::switch::{
 use wiresum_protocol::wire::control::{Fault, Join, Message};
 use wiresum_protocol::{JobId, JobKey, JobParams, MAX_JOBS, Rank};
 
-/// The roll and the fault in the answer to a heartbeat.
+/// The epoch and the fault in the answer to a heartbeat.
 fn beat(switch: &mut Switch, job: JobKey, rank: u16, epoch: u64) -> (u64, Option<Fault>) {
     let rank = Rank(rank);
     match switch.ask(peer(0), &Message::Heartbeat { job, rank, epoch }) {
@@ -20,7 +20,7 @@ fn beat(switch: &mut Switch, job: JobKey, rank: u16, epoch: u64) -> (u64, Option
 
 #[test]
 fn a_job_takes_the_smallest_offer_and_a_window_that_fits_the_queue() {
-    let shape_of = |offers: &[(u16, u16)]| {
+    let params_of = |offers: &[(u16, u16)]| {
         let offer = |(rank, &(window, payload))| {
             let mut join = join(rank, rank, offers.len() as u16);
             (join.offer.window, join.offer.payload) = (window, payload);
@@ -32,11 +32,11 @@ fn a_job_takes_the_smallest_offer_and_a_window_that_fits_the_queue() {
         } = Switch::start().form(&mut joins).params;
         (window, payload)
     };
-    assert_eq!(shape_of(&[(64, 512), (16, 1440)]), (16, 512));
-    assert_eq!(shape_of(&[(64, 8928)]), (64, LIMITS.max_payload));
-    assert_eq!(shape_of(&[(256, 512); 2]), (256, 512));
-    assert_eq!(shape_of(&[(256, 512), (64, 512)]), (64, 512));
-    assert_eq!(shape_of(&[(64, 1440); 64]), (8, 1440));
+    assert_eq!(params_of(&[(64, 512), (16, 1440)]), (16, 512));
+    assert_eq!(params_of(&[(64, 8928)]), (64, LIMITS.max_payload));
+    assert_eq!(params_of(&[(256, 512); 2]), (256, 512));
+    assert_eq!(params_of(&[(256, 512), (64, 512)]), (64, 512));
+    assert_eq!(params_of(&[(64, 1440); 64]), (8, 1440));
 }
 
 #[test]
@@ -194,8 +194,8 @@ fn a_delayed_join_cannot_end_a_job_whose_rank_is_quiet_for_a_while() {
 }
 
 #[test]
-fn delayed_joins_cannot_hold_a_place_or_keep_a_job_from_starting() {
-    // In a place of the new job, and with another world size.
+fn delayed_joins_cannot_hold_a_rank_or_keep_a_job_from_starting() {
+    // With a rank of the new job, and with another world size.
     for mut ghost in [join(9, 0, 2), join(9, 0, 5)] {
         let (mut switch, mut joins) = (Switch::start(), [join(1, 0, 2), join(2, 1, 2)]);
         switch.repeat(&mut ghost);
@@ -208,7 +208,7 @@ fn delayed_joins_cannot_hold_a_place_or_keep_a_job_from_starting() {
 }
 
 #[test]
-fn delayed_heartbeats_cannot_hold_a_dead_rank_s_place() {
+fn delayed_heartbeats_cannot_keep_a_dead_rank_in_its_job() {
     let (mut switch, mut heir) = (Switch::start(), join(2, 0, 1));
     let job = switch.form(&mut [join(1, 0, 1)]).job;
     let (epoch, _) = beat(&mut switch, job, 0, 0);
@@ -253,9 +253,9 @@ fn strangers_get_few_replies_in_each_tick() {
 }
 
 /// An engine that cannot reach port 1, and has no room for a job.
-struct Unwilling;
+struct RefusingEngine;
 
-impl Dataplane for Unwilling {
+impl Dataplane for RefusingEngine {
     fn limits(&self) -> Limits {
         LIMITS
     }
@@ -289,7 +289,13 @@ fn an_engine_s_refusal_reaches_the_rank_and_leaves_no_job() {
         let (nonce, reason) = (join.nonce, reason.to_owned());
         let request = Message::Join(join).to_bytes();
         let control = &mut switch.control;
-        control.handle(switch.now, peer(port), &request, &mut Unwilling, &mut out);
+        control.handle(
+            switch.now,
+            peer(port),
+            &request,
+            &mut RefusingEngine,
+            &mut out,
+        );
         assert_eq!(
             out,
             [(peer(port), Message::Refused { nonce, reason }.to_bytes())]

@@ -144,7 +144,7 @@ struct Forger {
     welcome: Welcome,
     /// What it last heard for each of its nonces.
     cookies: [u64; 4],
-    rolls: [u64; 4],
+    epochs: [u64; 4],
     /// The welcomes that it has had to jobs of its own.
     welcomes: usize,
 }
@@ -155,7 +155,7 @@ impl Forger {
             rng: Rng::with_seed(seed),
             welcome,
             cookies: [0; 4],
-            rolls: [0; 4],
+            epochs: [0; 4],
             welcomes: 0,
         }
     }
@@ -183,7 +183,7 @@ impl Forger {
             Rank(self.rng.u16(..3)),
             self.rng.usize(..4),
         );
-        let (nonce, cookie, epoch) = (Nonce(100 + own as u64), self.cookies[own], self.rolls[own]);
+        let (nonce, cookie, epoch) = (Nonce(100 + own as u64), self.cookies[own], self.epochs[own]);
         match self.rng.u8(..14) {
             0 => Message::Heartbeat { job, rank, epoch },
             1 => Message::Leave {
@@ -257,7 +257,7 @@ impl Forger {
         let own = |nonce: Nonce| nonce.0 as usize % 4;
         match Message::parse(datagram).and_then(Message::unwrap_relayed) {
             Some((.., Message::Retry { nonce, cookie, .. })) => self.cookies[own(nonce)] = cookie,
-            Some((.., Message::Waiting { nonce, epoch, .. })) => self.rolls[own(nonce)] = epoch,
+            Some((.., Message::Waiting { nonce, epoch, .. })) => self.epochs[own(nonce)] = epoch,
             Some((.., Message::Welcome(_))) => self.welcomes += 1,
             _ => {}
         }
@@ -339,7 +339,7 @@ fn no_forger_makes_a_switch_send_an_address_more_than_was_sent_in_its_name() {
 }
 
 #[test]
-fn a_trial_batch_is_sent_only_once_as_many_bytes_have_come() {
+fn a_gso_probe_is_sent_only_once_as_many_bytes_have_come() {
     let mut switch = Switch::start();
     let probe = GsoProbe::new(1440, 44);
     let mut report = GsoReport {

@@ -1,4 +1,4 @@
-//! Each row of the slot rule, and the packets that the tables make of it.
+//! Each row of the slot rule, and the packets that the aggregator makes of it.
 
 mod common;
 
@@ -9,11 +9,11 @@ use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{CallHash, JobId, JobKey, JobParams, Peer, Rank, RankSet, Seq, Token};
 
 /// Slot 1 of 8.
-struct Bench(Slot, JobParams);
+struct TestSlot(Slot, JobParams);
 
-impl Bench {
-    fn new(ranks: u16) -> Bench {
-        Bench(Slot::new(1, params(ranks)), params(ranks))
+impl TestSlot {
+    fn new(ranks: u16) -> TestSlot {
+        TestSlot(Slot::new(1, params(ranks)), params(ranks))
     }
 
     fn send_call(&mut self, rank: u16, seq: u64, call: u64, payload: &[u8]) -> Action {
@@ -34,7 +34,7 @@ impl Bench {
 #[test]
 fn new_ranks_are_added_and_the_last_sends_the_sum_to_all() {
     for ranks in [1, 2, 64] {
-        let mut slot = Bench::new(ranks);
+        let mut slot = TestSlot::new(ranks);
         assert!((1..ranks).all(|rank| slot.send(rank, 1, 300) == Action::Wait));
         assert_eq!(slot.send(0, 1, 300), Action::SendToAll);
         assert_eq!(slot.0.sum(), words(300 * u32::from(ranks)));
@@ -43,7 +43,7 @@ fn new_ranks_are_added_and_the_last_sends_the_sum_to_all() {
 
 #[test]
 fn words_wrap_and_do_not_carry_into_each_other() {
-    let mut slot = Bench::new(2);
+    let mut slot = TestSlot::new(2);
     slot.send(0, 1, u32::MAX);
     slot.send(1, 1, 3);
     assert_eq!(slot.0.sum(), words(2));
@@ -51,7 +51,7 @@ fn words_wrap_and_do_not_carry_into_each_other() {
 
 #[test]
 fn a_repeat_is_not_added_and_learns_who_is_missing_or_the_sum() {
-    let mut slot = Bench::new(3);
+    let mut slot = TestSlot::new(3);
     slot.send(1, 1, 10);
     assert_eq!(slot.send(1, 1, 10), Action::ReportMissing(RankSet(0b101)));
     slot.send(0, 1, 20);
@@ -62,7 +62,7 @@ fn a_repeat_is_not_added_and_learns_who_is_missing_or_the_sum() {
 
 #[test]
 fn a_done_slot_starts_afresh_and_a_late_duplicate_is_not_added_twice() {
-    let mut slot = Bench::new(2);
+    let mut slot = TestSlot::new(2);
     slot.send(0, 1, 10);
     slot.send(1, 1, 20);
     assert_eq!(slot.send_call(1, 9, 8, &[1; 64]), Action::Wait);
@@ -73,7 +73,7 @@ fn a_done_slot_starts_afresh_and_a_late_duplicate_is_not_added_twice() {
 
 #[test]
 fn a_packet_ahead_of_the_window_changes_nothing() {
-    let mut slot = Bench::new(2);
+    let mut slot = TestSlot::new(2);
     // The slot is empty, filling, and done.
     for (rank, early) in [(0, 9), (1, 9), (1, 17), (1, u64::MAX - 6)] {
         let before = slot.0.clone();
@@ -86,7 +86,7 @@ fn a_packet_ahead_of_the_window_changes_nothing() {
 #[test]
 fn another_call_or_length_poisons_the_slot_for_every_later_packet() {
     for (call, len) in [(8, 32), (7, 64), (7, 0)] {
-        let (mut slot, mismatch) = (Bench::new(3), Action::ReportMismatch(Seq(1)));
+        let (mut slot, mismatch) = (TestSlot::new(3), Action::ReportMismatch(Seq(1)));
         slot.send(0, 1, 10);
         assert_eq!(slot.send_call(1, 1, call, &vec![0; len]), mismatch);
         for (rank, seq) in [(0, 1), (1, 1), (2, 1), (2, 9)] {
@@ -97,7 +97,7 @@ fn another_call_or_length_poisons_the_slot_for_every_later_packet() {
 
 #[test]
 fn a_repeat_that_differs_is_dropped_and_does_no_harm() {
-    let mut slot = Bench::new(2);
+    let mut slot = TestSlot::new(2);
     slot.send(0, 1, 10);
     assert_eq!(slot.send_call(0, 1, 8, &words(10)), Action::DropConflict);
     assert_eq!(slot.send(1, 1, 20), Action::SendToAll);
@@ -164,7 +164,7 @@ fn bad_packets_get_no_reply_and_are_counted_by_reason() {
     }
 }
 
-/// A leaf with two ranks, which has place 5 upstream.
+/// A leaf with two ranks, which has local rank 5 upstream.
 struct Leaf(Aggregator);
 
 impl Leaf {
@@ -288,18 +288,18 @@ fn a_leaf_passes_on_that_the_sum_waits_or_that_calls_differ() {
 }
 
 #[test]
-fn clones_of_the_tables_on_several_threads_add_and_count_rightly() {
+fn clones_of_the_aggregator_on_several_threads_add_and_count_rightly() {
     const RANKS: u16 = 4;
     const SUMS: u64 = 2000;
     let (aggregator, members) = running_job(params(RANKS));
     let (job, window) = (members[0].job, u64::from(members[0].params.window));
-    let gate = std::sync::Barrier::new(RANKS.into());
+    let barrier = std::sync::Barrier::new(RANKS.into());
     // Each thread sends the packets of two ranks, so every packet races with its duplicate.
     let serve = |thread: u16| {
         let (mut view, mut out) = (aggregator.clone(), Vec::new());
         for seq in 0..SUMS {
             if seq % window == 0 {
-                gate.wait();
+                barrier.wait();
             }
             for rank in [thread, (thread + 1) % RANKS] {
                 let packet =
@@ -344,7 +344,7 @@ fn clones_of_the_tables_on_several_threads_add_and_count_rightly() {
 }
 
 #[test]
-fn a_clone_of_the_tables_sees_jobs_come_and_go() {
+fn a_clone_of_the_aggregator_sees_jobs_come_and_go() {
     let (mut aggregator, key) = (Aggregator::new(LIMITS), Leaf::JOB);
     let mut view = aggregator.clone();
     let mut replies = || {

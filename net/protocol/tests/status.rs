@@ -156,7 +156,7 @@ fn the_root_shows_a_whole_leaf_as_awaited_and_the_leaf_says_which_rank() {
     assert_eq!((at_root.completed, at_leaf.completed), (1, 1));
 }
 
-fn crowded_switch() -> Switch {
+fn busy_switch() -> Switch {
     let mut switch = Switch::start();
     for port in 1..=100 {
         switch.form(&mut [join_named(&port.to_string(), port, 0, 1)]);
@@ -164,14 +164,14 @@ fn crowded_switch() -> Switch {
     switch
 }
 
-/// The reply to the inquiry's next request.
+/// The reply to the reader's next request.
 fn reply(switch: &mut Switch, reader: &StatusReader) -> Vec<u8> {
     switch.handle(peer(0), &reader.request()).remove(0).1
 }
 
 #[test]
 fn a_long_status_comes_in_small_parts_that_all_show_one_moment() {
-    let (mut switch, mut reader) = (crowded_switch(), reader(1));
+    let (mut switch, mut reader) = (busy_switch(), reader(1));
     let expected = switch.control.status(switch.now, &switch.aggregator);
     for _ in 0..3 {
         let part = reply(&mut switch, &reader);
@@ -189,8 +189,8 @@ fn a_long_status_comes_in_small_parts_that_all_show_one_moment() {
 }
 
 #[test]
-fn a_reader_that_others_have_crowded_out_is_told_to_ask_again() {
-    let (mut switch, mut slow) = (crowded_switch(), reader(1));
+fn a_reader_that_others_have_evicted_is_told_to_ask_again() {
+    let (mut switch, mut slow) = (busy_switch(), reader(1));
     (0..2).for_each(|_| drop(slow.handle(&reply(&mut switch, &slow))));
     (0..8).for_each(|_| drop(status(&mut switch)));
     assert!(switch.inquire(slow).0.unwrap_err().contains("ask again"));

@@ -66,7 +66,7 @@ fn int_sum(len: usize) -> Call {
     call(Collective::AllReduce(Op::Sum), Type::I32, len)
 }
 
-struct World {
+struct Harness {
     control: ControlPlane,
     aggregator: Aggregator,
     clients: Vec<Session<SwitchMl>>,
@@ -79,8 +79,8 @@ struct World {
     sent: Vec<Vec<u8>>,
 }
 
-impl World {
-    fn new(ranks: usize, size: Size, faults: f64, seed: u64) -> World {
+impl Harness {
+    fn new(ranks: usize, size: Size, faults: f64, seed: u64) -> Harness {
         let limits = Limits {
             engine: "test",
             max_payload: 1024,
@@ -98,7 +98,7 @@ impl World {
         let clients = (0..ranks).map(join).collect();
         let (now, delayed, sent) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        World {
+        Harness {
             control,
             aggregator,
             clients,
@@ -214,9 +214,12 @@ fn a_packet_is_laid_out_as_the_p4_header_says() {
         assert!(Header::parse(&broken).is_none());
     }
 
-    let mut world = World::new(1, Size::Large, 0.0, 1);
-    world.run(|_| (int_sum(2), [0x0102_0304, -2].as_bytes().to_vec()));
-    assert_eq!(world.sent[0][10..18], [1, 2, 3, 4, 0xff, 0xff, 0xff, 0xfe]);
+    let mut harness = Harness::new(1, Size::Large, 0.0, 1);
+    harness.run(|_| (int_sum(2), [0x0102_0304, -2].as_bytes().to_vec()));
+    assert_eq!(
+        harness.sent[0][10..18],
+        [1, 2, 3, 4, 0xff, 0xff, 0xff, 0xfe]
+    );
 }
 
 #[test]
@@ -226,29 +229,29 @@ fn sums_are_right_through_loss_and_duplicates_on_several_laps_of_both_rings() {
         (2, 3, Size::Large),
         (3, 4, Size::Small),
     ] {
-        let mut world = World::new(ranks, size, 0.05, seed);
+        let mut harness = Harness::new(ranks, size, 0.05, seed);
         for _ in 0..4 {
             for len in [0, 1, 63, 64, 65, 255, 256, 257, 3100 * size.bytes() / 4] {
-                world.sum_integers(len).unwrap();
+                harness.sum_integers(len).unwrap();
             }
         }
-        assert!(world.clients[0].calls.stats().retransmits > 0);
+        assert!(harness.clients[0].calls.stats().retransmits > 0);
     }
-    World::new(32, Size::Large, 0.05, 4)
+    Harness::new(32, Size::Large, 0.05, 4)
         .sum_integers(5000)
         .unwrap();
 }
 
 #[test]
 fn the_two_sizes_share_no_slot_and_each_slot_alternates_its_sets() {
-    let mut world = World::new(1, Size::Large, 0.0, 1);
+    let mut harness = Harness::new(1, Size::Large, 0.0, 1);
     for _ in 0..8100 {
         [8, 256]
             .into_iter()
-            .for_each(|len| world.sum_integers(len).unwrap());
+            .for_each(|len| harness.sum_integers(len).unwrap());
     }
     let mut last = std::collections::HashMap::new();
-    for (header, _) in world.sent.iter().map(|it| Header::parse(it).unwrap()) {
+    for (header, _) in harness.sent.iter().map(|it| Header::parse(it).unwrap()) {
         let before = last.insert(header.slot, (header.size, header.set));
         assert_eq!(
             before.unwrap_or((header.size, true)),
@@ -259,11 +262,11 @@ fn the_two_sizes_share_no_slot_and_each_slot_alternates_its_sets() {
 
 #[test]
 fn a_duplicate_that_a_whole_ring_has_overtaken_gives_an_error_and_no_sum() {
-    let mut world = World::new(2, Size::Small, 0.0, 1);
-    world.sum_integers(4001 * 64).unwrap();
-    let ancient = world.sent[0].clone();
-    world.feed(0, &ancient);
-    let outcome = world.sum_integers(4000 * 64);
+    let mut harness = Harness::new(2, Size::Small, 0.0, 1);
+    harness.sum_integers(4001 * 64).unwrap();
+    let ancient = harness.sent[0].clone();
+    harness.feed(0, &ancient);
+    let outcome = harness.sum_integers(4000 * 64);
     assert!(
         matches!(outcome, Err(Failure::CheckFailed { number: 2, .. })),
         "{outcome:?}"
@@ -273,31 +276,34 @@ fn a_duplicate_that_a_whole_ring_has_overtaken_gives_an_error_and_no_sum() {
 #[test]
 fn ranks_that_make_different_calls_all_fail() {
     for lens in [[8, 9], [256, 512], [8, 256]] {
-        let mut world = World::new(2, Size::Large, 0.0, 1);
-        let results = world.run(|rank| (int_sum(lens[rank]), vec![1; 4 * lens[rank]]));
+        let mut harness = Harness::new(2, Size::Large, 0.0, 1);
+        let results = harness.run(|rank| (int_sum(lens[rank]), vec![1; 4 * lens[rank]]));
         assert!(results.iter().all(Result::is_err), "{lens:?}");
     }
 }
 
 #[test]
 fn a_silent_switch_is_given_up_at_the_timeout() {
-    let mut world = World::new(2, Size::Large, 0.0, 1);
-    world.aggregator.remove(Default::default());
-    assert!(matches!(world.sum_integers(8), Err(Failure::NoSum { .. })));
-    assert!((TIMEOUT..TIMEOUT * 5 / 4).contains(&world.now));
-    assert!(world.sent.len() < 30);
+    let mut harness = Harness::new(2, Size::Large, 0.0, 1);
+    harness.aggregator.remove(Default::default());
+    assert!(matches!(
+        harness.sum_integers(8),
+        Err(Failure::NoSum { .. })
+    ));
+    assert!((TIMEOUT..TIMEOUT * 5 / 4).contains(&harness.now));
+    assert!(harness.sent.len() < 30);
 }
 
 #[test]
 fn float_sums_keep_their_bound_whatever_the_magnitudes() {
     for (ranks, len) in [(1, 1), (2, 64), (3, 300), (5, 20_000), (32, 700)] {
-        let mut world = World::new(ranks, Size::Large, 0.05, len as u64);
+        let mut harness = Harness::new(ranks, Size::Large, 0.05, len as u64);
         let limit = |i: usize| 2_f64.powi((i / 256 * 37 % 240) as i32 - 120);
-        let mut number = |i| ((world.random.f64() - 0.5) * 2.0 * limit(i)) as f32;
+        let mut number = |i| ((harness.random.f64() - 0.5) * 2.0 * limit(i)) as f32;
         let inputs: Vec<Vec<f32>> = (0..ranks)
             .map(|_| (0..len).map(&mut number).collect())
             .collect();
-        for (i, sum) in world.sum_floats(&inputs).into_iter().enumerate() {
+        for (i, sum) in harness.sum_floats(&inputs).into_iter().enumerate() {
             let exact: f64 = inputs.iter().map(|input| f64::from(input[i])).sum();
             let bound =
                 (ranks * ranks) as f64 * limit(i) / 2_f64.powi(31) + exact.abs() / 2_f64.powi(24);
@@ -314,7 +320,7 @@ fn the_largest_floats_of_a_block_do_not_wrap_and_an_infinity_spoils_no_other_ele
     let top = 1.0_f32.next_down();
     let mut inputs = vec![[[top; 256], [-top; 256], [0.0; 256], [1.0; 256]].concat(); 32];
     inputs[7][800] = f32::INFINITY;
-    let sum = World::new(32, Size::Small, 0.0, 1).sum_floats(&inputs);
+    let sum = Harness::new(32, Size::Small, 0.0, 1).sum_floats(&inputs);
     assert_eq!([sum[0], sum[256], sum[512]], [32.0 * top, -32.0 * top, 0.0]);
     assert_eq!(sum[799..802], [32.0, f32::INFINITY, 32.0]);
 }
@@ -325,7 +331,7 @@ fn elements_of_8_bytes_are_not_cut_by_the_check_word() {
         let input = |rank: usize| Vec::from_iter((0..300).map(|i| (i * (rank + 1)) as f64 / 7.0));
         let most = call(Collective::AllReduce(Op::Max), Type::F64, 300);
         let results =
-            World::new(3, size, 0.05, 1).run(|rank| (most, input(rank).as_bytes().to_vec()));
+            Harness::new(3, size, 0.05, 1).run(|rank| (most, input(rank).as_bytes().to_vec()));
         assert_eq!(results, vec![Ok(input(2).as_bytes().to_vec()); 3]);
     }
 }
@@ -333,29 +339,29 @@ fn elements_of_8_bytes_are_not_cut_by_the_check_word() {
 /// `tamper` gets rank 1's first packet of a call of full packets, once rank 0's is in the slot.
 fn sum_with_a_tampered_packet(
     seed: u64,
-    tamper: impl FnOnce(&mut World, Vec<u8>),
+    tamper: impl FnOnce(&mut Harness, Vec<u8>),
 ) -> Vec<Result<Vec<u8>, Failure>> {
-    let mut world = World::new(3, Size::Small, 0.0, seed);
+    let mut harness = Harness::new(3, Size::Small, 0.0, seed);
     let [first, second] = [0, 1].map(|rank| {
         let (mut twin, mut sent) = (client(seed, rank, 3, Size::Small), Vec::new());
         twin.calls.start(int_sum(126), &[1; 504]);
         twin.poll(Time::ZERO, &mut sent);
         sent.remove(0)
     });
-    world.feed(0, &first);
-    tamper(&mut world, second);
-    world.run(|_| (int_sum(126), vec![1; 504]))
+    harness.feed(0, &first);
+    tamper(&mut harness, second);
+    harness.run(|_| (int_sum(126), vec![1; 504]))
 }
 
 #[test]
 fn a_full_packet_that_is_added_twice_fails_the_call_on_every_rank() {
     for seed in 0..200 {
-        let results = sum_with_a_tampered_packet(seed, |world, packet| {
+        let results = sum_with_a_tampered_packet(seed, |harness, packet| {
             // A late duplicate for the slot's other set clears the rank's bit in this one.
             let mut late = packet.clone();
             late[6] ^= 0x80;
             for datagram in [&packet, &late, &packet] {
-                world.feed(1, datagram);
+                harness.feed(1, datagram);
             }
         });
         // The rank that it stood in for finds the sum gone.
@@ -369,12 +375,12 @@ fn a_full_packet_that_is_added_twice_fails_the_call_on_every_rank() {
 
 #[test]
 fn any_flipped_bit_of_a_payload_fails_the_call_on_every_rank() {
-    let intact = sum_with_a_tampered_packet(1, |world, packet| world.feed(1, &packet));
+    let intact = sum_with_a_tampered_packet(1, |harness, packet| harness.feed(1, &packet));
     assert_eq!(intact, vec![Ok(vec![3; 504]); 3]);
     for bit in (0..8 * 256).step_by(7) {
-        let results = sum_with_a_tampered_packet(1, |world, mut packet| {
+        let results = sum_with_a_tampered_packet(1, |harness, mut packet| {
             packet[10 + bit / 8] ^= 1 << (bit % 8);
-            world.feed(1, &packet);
+            harness.feed(1, &packet);
         });
         assert!(results.iter().all(Result::is_err), "bit {bit}");
     }
@@ -382,11 +388,11 @@ fn any_flipped_bit_of_a_payload_fails_the_call_on_every_rank() {
 
 #[test]
 fn ranks_that_assert_different_values_all_fail() {
-    let mut world = World::new(2, Size::Large, 0.0, 1);
-    for (value, client) in (0..).zip(&mut world.clients) {
+    let mut harness = Harness::new(2, Size::Large, 0.0, 1);
+    for (value, client) in (0..).zip(&mut harness.clients) {
         client.calls.assert_same(value);
     }
-    let results = world.run(|_| (int_sum(8), vec![1; 32]));
+    let results = harness.run(|_| (int_sum(8), vec![1; 32]));
     assert!(
         results
             .iter()
@@ -397,7 +403,7 @@ fn ranks_that_assert_different_values_all_fail() {
 #[test]
 fn ranks_settle_on_the_least_window_and_on_large_packets_only_if_all_can_send_them() {
     for (offered, path, agreed) in [(1024, 1034, 1024), (1024, 1033, 256), (1000, 1034, 256)] {
-        let World { mut aggregator, .. } = World::new(2, Size::Large, 0.0, 1);
+        let Harness { mut aggregator, .. } = Harness::new(2, Size::Large, 0.0, 1);
         let mut requests = [0, 1].map(|rank| request(1, rank, 2, Size::Large));
         (requests[1].offer.window, requests[1].offer.payload) = (5, offered);
         let mut ranks = requests.map(|request| Negotiation::new(Time::ZERO, request));
@@ -414,20 +420,20 @@ fn ranks_settle_on_the_least_window_and_on_large_packets_only_if_all_can_send_th
                 }
             }
         }
-        let shapes = outcomes.map(|outcome| outcome.unwrap().unwrap().params);
-        assert_eq!(shapes.map(|it| (it.window, it.payload)), [(5, agreed); 2]);
+        let params = outcomes.map(|outcome| outcome.unwrap().unwrap().params);
+        assert_eq!(params.map(|it| (it.window, it.payload)), [(5, agreed); 2]);
     }
 }
 
 #[test]
 fn a_new_session_waits_for_a_busy_one_and_then_gets_fresh_slots() {
-    let mut world = World::new(2, Size::Large, 0.0, 1);
-    world.sum_integers(8).unwrap();
-    let World {
+    let mut harness = Harness::new(2, Size::Large, 0.0, 1);
+    harness.sum_integers(8).unwrap();
+    let Harness {
         control,
         aggregator,
         ..
-    } = &mut world;
+    } = &mut harness;
     control.tick(TICK, aggregator, &mut Vec::new());
     assert!(matches!(
         control.enrol(TICK, &worker(2, 0, 2), aggregator),
@@ -454,30 +460,30 @@ fn a_new_session_waits_for_a_busy_one_and_then_gets_fresh_slots() {
     control
         .enrol(TIMEOUT, &worker(2, 1, 2), aggregator)
         .unwrap();
-    world.clients = [0, 1].map(|rank| client(2, rank, 2, Size::Small)).into();
-    world.sum_integers(8).unwrap();
+    harness.clients = [0, 1].map(|rank| client(2, rank, 2, Size::Small)).into();
+    harness.sum_integers(8).unwrap();
 }
 
 #[test]
 fn a_job_whose_rank_0_was_refused_does_not_spoil_the_next() {
-    let mut world = World::new(2, Size::Large, 0.0, 1);
+    let mut harness = Harness::new(2, Size::Large, 0.0, 1);
     for (session, rank) in [(2, 1), (3, 0), (3, 1)] {
         let enrolment = worker(session, rank, 2);
-        let outcome = world
+        let outcome = harness
             .control
-            .enrol(TIMEOUT, &enrolment, &mut world.aggregator);
+            .enrol(TIMEOUT, &enrolment, &mut harness.aggregator);
         outcome.unwrap();
     }
-    world.sum_integers(8).unwrap();
+    harness.sum_integers(8).unwrap();
 }
 
 #[test]
 fn a_draining_switch_refuses_sessions_and_ends_the_idle_one() {
-    let World {
+    let Harness {
         control,
         aggregator,
         ..
-    } = &mut World::new(1, Size::Large, 0.0, 1);
+    } = &mut Harness::new(1, Size::Large, 0.0, 1);
     control.drain();
     assert!(matches!(
         control.enrol(TIMEOUT, &worker(2, 0, 1), aggregator),

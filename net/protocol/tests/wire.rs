@@ -85,11 +85,11 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let table = [
         (
             Message::Join(join.clone()),
-            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 2823 600b 30750000 0300 6ec3a9 00",
+            "10 NONCE d400000000000000 EPOCH 0200 0300 4000 a005 2823 600b 30750000 0300 6ec3a9 00",
         ),
         (
             Message::Join(Join { proof, ..join }),
-            "10 NONCE d400000000000000 ROLL 0200 0300 4000 a005 2823 600b 30750000 0300 6ec3a9
+            "10 NONCE d400000000000000 EPOCH 0200 0300 4000 a005 2823 600b 30750000 0300 6ec3a9
              01 000102030405060708090a0b0c0d0e0f",
         ),
         (
@@ -98,7 +98,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         ),
         (
             Message::Waiting { nonce, epoch, missing: (1..11).map(Rank).collect(), contested: true },
-            "12 NONCE ROLL 0a00 0800 0100 0200 0300 0400 0500 0600 0700 0800 01",
+            "12 NONCE EPOCH 0a00 0800 0100 0200 0300 0400 0500 0600 0700 0800 01",
         ),
         (Message::Welcome(welcome.clone()), "WELCOME 00"),
         (limited(PayloadLimit::Interface { rank, mtu }), "WELCOME 01 01 0200 2823"),
@@ -108,11 +108,11 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (limited(PayloadLimit::Leaf { address: peer(0x0506).remote, payload }), "WELCOME 01 05 c0000201 0605 a005"),
         (limited(PayloadLimit::Queue { bytes: 1 << 16, children: 3 }), "WELCOME 01 06 00000100 0300"),
         (Message::Refused { nonce, reason: "no".into() }, "14 NONCE 0200 6e6f"),
-        (Message::Heartbeat { job, rank, epoch }, "15 JOB 0200 ROLL"),
-        (ack(None), "16 JOB ROLL 00"),
-        (ack(Some(Fault::Silent { rank, for_ms: 1000 })), "16 JOB ROLL 01 01 0200 e803000000000000"),
-        (ack(Some(Fault::Left { rank, at })), "16 JOB ROLL 01 02 0200 c300000000000000"),
-        (ack(Some(Fault::Mismatch { at })), "16 JOB ROLL 01 03 c300000000000000"),
+        (Message::Heartbeat { job, rank, epoch }, "15 JOB 0200 EPOCH"),
+        (ack(None), "16 JOB EPOCH 00"),
+        (ack(Some(Fault::Silent { rank, for_ms: 1000 })), "16 JOB EPOCH 01 01 0200 e803000000000000"),
+        (ack(Some(Fault::Left { rank, at })), "16 JOB EPOCH 01 02 0200 c300000000000000"),
+        (ack(Some(Fault::Mismatch { at })), "16 JOB EPOCH 01 03 c300000000000000"),
         (Message::Leave { job, rank, at, mismatch: true }, "17 JOB 0200 c300000000000000 01"),
         (Message::NoSuchJob { job }, "18 JOB"),
         (
@@ -140,7 +140,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let spell = |text: &str| {
         let text = text.replace("WELCOME", "13 NONCE JOB 0300 4000 a005 0200 0100 64000000 30750000 0300 786470");
         let text = text.replace("REPORT", "1c NONCE d400000000000000 01 000102030405060708090a0b0c0d0e0f 05000000");
-        let text = text.replace("NONCE", "a100000000000000").replace("ROLL", "b200000000000000");
+        let text = text.replace("NONCE", "a100000000000000").replace("EPOCH", "b200000000000000");
         hex(&format!("57 01 {}", text.replace("JOB", "0201 1817161514131211")))
     };
     table.into_iter().map(|(message, text)| (message, spell(text))).collect()

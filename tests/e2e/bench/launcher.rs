@@ -9,7 +9,7 @@ use serde_json::Value;
 use wiresum_testkit::{program, python};
 
 use crate::common::{assert_fails, json, stderr, wiresum};
-use crate::switch_rig::Switch;
+use crate::switch_harness::Switch;
 
 fn open_mpi() -> bool {
     program("mpicc") && program("mpirun")

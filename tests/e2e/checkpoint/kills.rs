@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{folder, objectives};
 use crate::common::{Running, background};
-use crate::switch_rig::Switch;
+use crate::switch_harness::Switch;
 use crate::train_folder::Folder;
 
 const KILLS: usize = 24;
@@ -70,14 +70,14 @@ fn survives_kills(options: &str, ranks: usize, seed: u64) {
     for life in 0.. {
         assert!(life < 20 * KILLS, "the runs end too soon to be killed");
         let start = |rank| {
-            let place = match ranks {
+            let placement = match ranks {
                 1 => String::new(),
                 _ => format!(
                     "--switch {} --job life{life} --rank {rank} --world-size {ranks}",
                     switch.address
                 ),
             };
-            let mut command = background(&format!("train {options} {place} {SAVING}"));
+            let mut command = background(&format!("train {options} {placement} {SAVING}"));
             command
                 .current_dir(folder.path(""))
                 .stdout(Stdio::null())

@@ -1,7 +1,7 @@
 //! A federation whose way to the switch is barred or broken.
 
 use super::federation::{Federation, SLOW};
-use crate::switch_rig::Switch;
+use crate::switch_harness::Switch;
 
 /// Clients look for a switch on loopback at the coordinator's host.
 fn switch_beside(federation: &Federation) -> Switch {

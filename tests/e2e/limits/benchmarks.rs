@@ -2,7 +2,7 @@
 
 use std::net::UdpSocket;
 
-use super::cap::{ONCE, Rlimits, SMALL, empty, refused, works};
+use super::rlimits::{ONCE, Rlimits, SMALL, empty, refused, works};
 
 #[test]
 fn a_run_has_64_sizes_and_100_repeats() {
@@ -34,8 +34,8 @@ fn a_vector_has_1_gib() {
 #[test]
 fn a_run_has_10_million_calls_and_a_minute_to_warm_up() {
     let (folder, silent) = (empty(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let place = format!("--switch {}", silent.local_addr().unwrap());
-    let rank = format!("bench allreduce {place} --job j --rank 0 --world-size 1 --timeout 0.1");
+    let placement = format!("--switch {}", silent.local_addr().unwrap());
+    let rank = format!("bench allreduce {placement} --job j --rank 0 --world-size 1 --timeout 0.1");
     let longest = format!("{rank} --iterations 10000000 --warm-up 60s");
     SMALL.fails(&folder, &longest, 1, "no switch answered");
     refused(

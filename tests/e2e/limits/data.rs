@@ -1,6 +1,6 @@
 //! Data files.
 
-use super::cap::{Rlimits, SMALL, empty, refused, works};
+use super::rlimits::{Rlimits, SMALL, empty, refused, works};
 use crate::train_folder::npy_header;
 
 const FEATURES: usize = 1 << 27;

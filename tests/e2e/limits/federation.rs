@@ -1,6 +1,6 @@
 //! The limits of a federation.
 
-use super::cap::{Rlimits, empty, refused};
+use super::rlimits::{Rlimits, empty, refused};
 
 /// For each of the processes.
 const ROOMY: Rlimits = Rlimits {

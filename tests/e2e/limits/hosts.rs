@@ -2,9 +2,9 @@
 
 use wiresum_lab::Host;
 
-use super::cap::{ONCE, Rlimits, SMALL, Switch, empty, refused, works};
+use super::rlimits::{ONCE, Rlimits, SMALL, Switch, empty, refused, works};
 use crate::common::stderr;
-use crate::switch_rig::{self, inside, options, shell};
+use crate::switch_harness::{self, inside, options, shell};
 
 fn ip_batch(host: &Host, lines: impl Iterator<Item = String>) {
     let lines = Vec::from_iter(lines).join("\n");
@@ -15,7 +15,7 @@ fn ip_batch(host: &Host, lines: impl Iterator<Item = String>) {
 
 #[test]
 fn the_least_mtu_is_576() {
-    for (engine, network) in switch_rig::each(&["udp"], 1) {
+    for (engine, network) in switch_harness::each(&["udp"], 1) {
         let switch = inside(network.switch(), || {
             SMALL.switch(&options(&network, engine))
         });
@@ -32,7 +32,7 @@ fn the_least_mtu_is_576() {
 
 #[test]
 fn xdp_serves_4096_addresses() {
-    for (_, network) in switch_rig::each(&["xdp"], 1) {
+    for (_, network) in switch_harness::each(&["xdp"], 1) {
         let (host, start) = (
             network.switch(),
             "--open --engine xdp --listen 0.0.0.0:9471 --iface eth0",
@@ -58,7 +58,7 @@ fn xdp_serves_4096_addresses() {
 #[test]
 #[ignore = "slow: run by make test-all"]
 fn xdp_serves_256_interfaces() {
-    for (engine, network) in switch_rig::each(&["xdp"], 1) {
+    for (engine, network) in switch_harness::each(&["xdp"], 1) {
         let host = network.switch();
         let pair = |n| format!("link add a{n} up type veth peer name b{n}\nlink set b{n} up");
         ip_batch(host, (0..128).map(pair));
@@ -83,7 +83,7 @@ fn dpdk_serves_32_ports() {
         mebibytes: 8192,
         cpu_seconds: 30,
     };
-    for (engine, network) in switch_rig::each(&["dpdk"], 1) {
+    for (engine, network) in switch_harness::each(&["dpdk"], 1) {
         let host = network.switch();
         let start = format!("switch {} --iface eth0", options(&network, engine));
         let more_ports = |count: usize| {
@@ -105,7 +105,10 @@ fn dpdk_serves_32_ports() {
 /// What a switch that must not start has to say.
 fn fail(limits: Rlimits, arguments: &str, more: &[String]) -> String {
     let mut command = assert_cmd::Command::from_std(limits.command(arguments));
-    let run = command.args(more).timeout(super::cap::DEADLINE).assert();
+    let run = command
+        .args(more)
+        .timeout(super::rlimits::DEADLINE)
+        .assert();
     assert!(
         matches!(run.get_output().status.code(), Some(1 | 2)),
         "{run}"

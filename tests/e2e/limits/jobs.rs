@@ -4,8 +4,8 @@ use std::iter;
 
 use serde_json::Value;
 
-use super::cap::{ONCE, Rlimits, SMALL, Switch, empty, refused, works};
-use super::crowd::{assert_sum, form};
+use super::raw_ranks::{assert_sum, form};
+use super::rlimits::{ONCE, Rlimits, SMALL, Switch, empty, refused, works};
 
 #[test]
 fn a_switch_takes_64_ranks_of_a_job() {

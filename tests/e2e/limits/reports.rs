@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::cap::{Rlimits, SMALL, empty, refused, works};
+use super::rlimits::{Rlimits, SMALL, empty, refused, works};
 use crate::train_folder::Folder;
 
 const FILE_BYTES: usize = 64 << 20;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use wiresum_netio::grpc::client::Channel;
 
-use super::cap::Switch;
+use super::rlimits::Switch;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 

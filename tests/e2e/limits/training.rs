@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::cap::{empty, refused, works};
+use super::rlimits::{empty, refused, works};
 use crate::train_folder::{Folder, assert_close, number};
 
 /// A table whose one feature is `spell` of a number near 1, and tells the class in most rows.

@@ -122,8 +122,8 @@ fn damaged_packets_raise_no_lua_error() {
     let damage = |sample: &Sample| {
         let mut bytes = sample.datagram.clone();
         for _ in 0..random.usize(1..4) {
-            let place = random.usize(..bytes.len());
-            bytes[place] = random.choice([0, 1, 0x19, 0xff, bytes[place] ^ 4]).unwrap();
+            let at = random.usize(..bytes.len());
+            bytes[at] = random.choice([0, 1, 0x19, 0xff, bytes[at] ^ 4]).unwrap();
         }
         bytes
     };

@@ -45,11 +45,11 @@ fn install_fills_destdir_and_uninstall_takes_only_its_own_files() {
     assert!(!unit.contains("/usr/local"), "{unit}");
 
     fs::copy(root.join("bin/wiresum"), root.join("bin/other")).unwrap();
-    let places = [
+    let variables = [
         assignment("DESTDIR", destdir.path()),
         assignment("PREFIX", prefix),
     ];
-    printed(make("uninstall").args(places));
+    printed(make("uninstall").args(variables));
     assert_eq!(files(&root), ["bin/other 755"]);
     assert!(!root.join("share/wiresum").exists());
 }
@@ -62,9 +62,9 @@ fn the_c_library_and_the_component_beside_the_binary_are_installed_and_removed()
     for name in "wiresum.pc libwiresum.a libwiresum.so mca_coll_wiresum.so".split(' ') {
         fs::write(built.path().join(name), name).unwrap();
     }
-    let place = assignment("PREFIX", prefix.path());
+    let variable = assignment("PREFIX", prefix.path());
     let run = make("install")
-        .args([&place, &assignment("BINARY", &binary)])
+        .args([&variable, &assignment("BINARY", &binary)])
         .assert();
     assert!(stderr(&run.success()).contains("the service is left out"));
     let read = |path: &str| fs::read_to_string(prefix.path().join(path)).unwrap();
@@ -75,7 +75,7 @@ fn the_c_library_and_the_component_beside_the_binary_are_installed_and_removed()
     );
     let include = format!("includedir={}/include\n", prefix.path().display());
     assert!(read("lib/pkgconfig/wiresum.pc").starts_with(&include));
-    printed(make("uninstall").arg(place));
+    printed(make("uninstall").arg(variable));
     assert_eq!(files(prefix.path()), [""; 0]);
 }
 

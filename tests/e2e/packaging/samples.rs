@@ -293,13 +293,29 @@ fn batches() -> [Sample; 5] {
     [
         (
             report(GsoState::Unproven, Some(GsoProbe::new(1440, 2))),
-            "kind=0x1c NONCE COOKIE batch.round=70000 batch.arrival=0 batch.trial.payload_bytes=1440
-             batch.trial.count=2",
+            "kind=0x1c NONCE COOKIE batch.round=70000 batch.state=0 batch.probe.payload_bytes=1440
+             batch.probe.count=2",
         ),
-        (report(GsoState::Segmented, None), "batch.arrival=1 batch.trial.count="),
-        (report(GsoState::Lost { bytes, probes: 16 }, None), "batch.arrival=2 batch.bytes=2944 batch.trials=16"),
-        (report(GsoState::Unsegmented { bytes }, None), "batch.arrival=3 batch.bytes=2944"),
-        (Message::GsoAck { nonce, round, offered: true }, "kind=0x1d NONCE batch.round=70000 batch.offered=1"),
+        (
+            report(GsoState::Segmented, None),
+            "batch.state=1 batch.probe.count=",
+        ),
+        (
+            report(GsoState::Lost { bytes, probes: 16 }, None),
+            "batch.state=2 batch.bytes=2944 batch.probes=16",
+        ),
+        (
+            report(GsoState::Unsegmented { bytes }, None),
+            "batch.state=3 batch.bytes=2944",
+        ),
+        (
+            Message::GsoAck {
+                nonce,
+                round,
+                offered: true,
+            },
+            "kind=0x1d NONCE batch.round=70000 batch.offered=1",
+        ),
     ]
     .map(|(message, expected)| Sample::of(message, expected))
 }

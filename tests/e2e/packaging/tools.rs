@@ -61,8 +61,12 @@ pub fn assignment(name: &str, path: &Path) -> String {
 /// Runs `make install` with the binaries under test.
 pub fn install(destdir: &Path, prefix: &Path) {
     switch_binary();
-    let places = [assignment("DESTDIR", destdir), assignment("PREFIX", prefix)];
-    printed(make("install").args(places).arg(format!("BINARY={BINARY}")));
+    let variables = [assignment("DESTDIR", destdir), assignment("PREFIX", prefix)];
+    printed(
+        make("install")
+            .args(variables)
+            .arg(format!("BINARY={BINARY}")),
+    );
 }
 
 /// A process in the background, with its standard error in a file.

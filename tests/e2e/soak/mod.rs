@@ -5,7 +5,7 @@ mod planted;
 use serde_json::Value;
 
 use crate::common::{Unprivileged, assert_fails, json, stdout, wiresum};
-use crate::switch_rig::ENGINES;
+use crate::switch_harness::ENGINES;
 
 #[track_caller]
 fn assert_all_happened(totals: &Value) {

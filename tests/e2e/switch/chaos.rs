@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::common::Running;
-use crate::switch_rig::{Switch, assert_failed_with, complaint, each, inside};
+use crate::switch_harness::{Switch, assert_failed_with, each, inside, stderr_of};
 
 const JOBS: usize = 16;
 const VICTIMS: usize = 6;
@@ -82,7 +82,7 @@ fn survive(engine: &str, seed: u64) {
     for (name, ranks) in &mut survivors {
         for rank in ranks {
             let ended = rank.0.try_wait().unwrap();
-            assert!(ended.is_none(), "{name}: {}", complaint(rank));
+            assert!(ended.is_none(), "{name}: {}", stderr_of(rank));
         }
     }
     let running = by_job(&switch.status(), "completed");

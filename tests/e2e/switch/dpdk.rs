@@ -13,7 +13,7 @@ use wiresum_collective::{Config, Group, Op};
 use wiresum_lab::{Host, Layout, Network};
 
 use crate::common::{BINARY, Unprivileged, assert_fails, background, stdout, wiresum};
-use crate::switch_rig::{Switch, inside, raw, shell, xdp_program};
+use crate::switch_harness::{Switch, inside, raw, shell, xdp_program};
 
 const NO_SET_UP: &str = "--no-huge -m 256 --no-pci --no-shconf --no-telemetry";
 

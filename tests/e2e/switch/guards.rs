@@ -5,7 +5,7 @@ use wiresum_protocol::wire::control::{Hop, Message, Relayed, StatusQuery};
 use wiresum_protocol::wire::data::Kind;
 use wiresum_protocol::{JobId, JobKey, Nonce, Peer, Rank, Seq, Token};
 
-use crate::switch_rig::{ENGINES, Switch, each, inside, raw};
+use crate::switch_harness::{ENGINES, Switch, each, inside, raw};
 
 fn assert_bad_packets_are_counted(switch: &Switch) {
     let socket = raw::socket(&switch.address);

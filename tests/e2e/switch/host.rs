@@ -10,7 +10,7 @@ use wiresum_lab::{Layout, Network};
 use wiresum_protocol::wire::data::Kind;
 
 use crate::common::{Unprivileged, assert_fails, wiresum};
-use crate::switch_rig::{ENGINES, Switch, each, inside, options, raw, shell, xdp_program};
+use crate::switch_harness::{ENGINES, Switch, each, inside, options, raw, shell, xdp_program};
 
 const ON_INTERFACES: [&str; 3] = ["xdp", "afxdp", "dpdk"];
 const WITH_XDP: [&str; 2] = ["xdp", "afxdp"];

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::common::{BINARY, assert_fails, background, json, stdout, wiresum};
-use crate::switch_rig::{ENGINES, Switch, each, inside, place};
+use crate::switch_harness::{ENGINES, Switch, each, engine_options, inside};
 
 /// For documentation, so no host has it, and a switch that was wrongly let through cannot bind it.
 const FOREIGN: &str = "192.0.2.1:9471";
@@ -57,7 +57,11 @@ fn only_holders_of_the_key_join_or_read_status() {
     let keys = Keys::new();
     assert_only_the_key_opens(&Switch::local(&keys.option("right")), &keys);
     for (engine, network) in each(&ENGINES[1..], 1) {
-        let arguments = format!("{} {}", place(&network, engine), keys.option("right"));
+        let arguments = format!(
+            "{} {}",
+            engine_options(&network, engine),
+            keys.option("right")
+        );
         let switch = inside(network.switch(), || Switch::start(&arguments));
         inside(network.worker(0), || {
             assert_only_the_key_opens(&switch, &keys)

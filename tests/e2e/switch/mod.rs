@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use wiresum_collective::{Config, Group, Op};
 
 use crate::common::{Running, assert_fails, json, stdout, wiresum};
-use crate::switch_rig::{ENGINES, Switch, assert_failed_with, each, inside, spawn};
+use crate::switch_harness::{ENGINES, Switch, assert_failed_with, each, inside, spawn};
 
 /// Starts three ranks that would go on for a long time.
 fn long_job(switch: &mut Switch, timeout: u32) -> [Running; 3] {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use wiresum_collective::{Config, Group, Op};
 
 use crate::common::{Running, assert_fails, background, eventually, json, stdout, wiresum};
-use crate::switch_rig::{self, Switch, inside, options, raw, shell};
+use crate::switch_harness::{self, Switch, inside, options, raw, shell};
 
 fn text(switch: &Switch) -> String {
     let mut status = wiresum("status --timeout 30");
@@ -204,7 +204,7 @@ fn await_metric(address: &str, name: &str, holds: impl Fn(u64) -> bool) {
 
 #[test]
 fn metrics_follow_a_ports_link_and_its_frames() {
-    for (engine, network) in switch_rig::each(&["afxdp"], 1) {
+    for (engine, network) in switch_harness::each(&["afxdp"], 1) {
         let host = network.switch();
         let arguments = format!("{} --metrics 127.0.0.1:0", options(&network, engine));
         let mut switch = inside(host, || Switch::start(&arguments));

@@ -1,7 +1,7 @@
 //! `--protocol switchml` as a user meets it.
 
 use crate::common::{assert_fails, json, wiresum};
-use crate::switch_rig::Switch;
+use crate::switch_harness::Switch;
 use crate::train_folder::{Folder, Sample};
 
 #[test]

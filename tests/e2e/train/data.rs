@@ -40,7 +40,7 @@ fn untidy_csv_gives_the_model_of_the_clean_file() {
 }
 
 #[test]
-fn a_bad_token_or_cell_is_named_with_its_place() {
+fn a_bad_token_or_cell_is_named_with_its_position() {
     for (text, message) in [
         (
             "1 1:1\n0 2:1 2:3\n",

@@ -292,9 +292,12 @@ fn reference_sets_reach_the_objective_of_the_cpu() {
         if ["news20.t", "fashion-mnist"].contains(&file) {
             continue;
         }
-        let cap = if file == "a9a" { "--epochs 2" } else { "" };
+        let limit = if file == "a9a" { "--epochs 2" } else { "" };
         let [gpu, cpu] = ["gpu", "cpu"].map(|device| {
-            let options = format!("--model {model} --l2 {} --device {device} {cap}", set["l2"]);
+            let options = format!(
+                "--model {model} --l2 {} --device {device} {limit}",
+                set["l2"]
+            );
             json(wiresum(&format!("train --json {file} {options}")).current_dir(&sets))
         });
         assert_same_objective(&gpu, &cpu);

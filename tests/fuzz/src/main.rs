@@ -18,7 +18,7 @@ mod replay;
 mod target;
 mod targets;
 
-use target::{MEMORY, Target, assert_printable};
+use target::{Target, assert_printable};
 
 #[cfg(not(any(test, feature = "libfuzzer")))]
 fn main() {

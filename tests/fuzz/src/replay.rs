@@ -35,7 +35,9 @@ fn what_the_fuzzer_has_found_stays_mended() {
 #[should_panic(expected = "0 bytes took")]
 fn a_target_that_takes_too_much_memory_fails() {
     let greedy = Target {
-        run: |_| std::hint::black_box(Vec::<u8>::with_capacity(crate::MEMORY + 1)).is_empty(),
+        run: |_| {
+            std::hint::black_box(Vec::<u8>::with_capacity(crate::target::MEMORY + 1)).is_empty()
+        },
         ..TARGETS[0]
     };
     greedy.check(&[]);

@@ -39,7 +39,7 @@ impl Bottleneck {
 /// What data packets met at the bottlenecks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Traffic {
+pub struct QueueStats {
     pub passed: u64,
     pub dropped: u64,
     /// The time that those that passed spent there, in all.

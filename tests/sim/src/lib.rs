@@ -18,35 +18,35 @@
 #![forbid(unsafe_code)]
 
 mod address;
-mod agenda;
 mod bottleneck;
-mod faults;
-mod judge;
-mod network;
+mod event_queue;
+mod fault_counter;
+mod fault_model;
+mod invariants;
 mod oracle;
 mod process;
 mod queues;
 mod random;
 mod report;
 mod scenario;
-mod stream;
+mod simulation;
 mod switch;
+mod tcp_flow;
 mod trace;
 mod values;
-mod world;
 
-pub use bottleneck::{Bottleneck, Traffic};
-pub use network::Weather;
-pub use report::{Ending, Faults, Outcome, Report, Violation};
-pub use scenario::{Outage, Plan, Run, Scenario, Site, Step};
-pub use values::Values;
+pub use bottleneck::{Bottleneck, QueueStats};
+pub use fault_model::FaultModel;
+pub use report::{ExitReason, FaultCounts, Outcome, Report, Violation};
+pub use scenario::{Outage, ProcessConfig, Run, Scenario, Step, SwitchConfig};
+pub use values::InputKind;
 
 impl Scenario {
-    /// Plays the scenario. A panic in the protocol is a violation too, so that it has a seed.
+    /// Simulates the scenario. A panic in the protocol is a violation too, so that it has a seed.
     pub fn run(&self) -> Result<Report, Violation> {
         let checked = || {
-            let report = world::World::new(self).run()?;
-            judge::check_failures(self, &report).map(|()| report)
+            let report = simulation::Simulation::new(self).run()?;
+            invariants::check_failures(self, &report).map(|()| report)
         };
         let seed = self.seed;
         std::panic::catch_unwind(checked)

@@ -6,23 +6,23 @@ use wiresum_protocol::Rank;
 use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Op, Type};
 
 use crate::scenario::Run;
-use crate::values::{Inputs, Values};
+use crate::values::{InputKind, Inputs};
 
-/// The judge of one run's results.
+/// Checks one run's results.
 pub(crate) struct Oracle {
     pub inputs: Inputs,
     /// By rank, the calls that it means to make.
-    calls: HashMap<Rank, Vec<(Call, Values)>>,
+    calls: HashMap<Rank, Vec<(Call, InputKind)>>,
     /// By call, the first result that was found right. Every rank must get the same bits.
     accepted: HashMap<usize, Vec<u8>>,
 }
 
 impl Oracle {
     pub fn new(run: &Run, seed: u64) -> Oracle {
-        let plans = run.plans.iter().rev();
+        let processes = run.processes.iter().rev();
         Oracle {
             inputs: Inputs { seed },
-            calls: plans.map(|p| (p.rank, p.calls().collect())).collect(),
+            calls: processes.map(|p| (p.rank, p.calls().collect())).collect(),
             accepted: HashMap::new(),
         }
     }
@@ -71,21 +71,21 @@ fn same(result: &[u8], expected: &[u8]) -> Result<(), String> {
     }
 }
 
-/// The bits of the element at `place`.
-fn bits(element: Type, vector: &[u8], place: usize) -> u64 {
+/// The bits of the element at `at`.
+fn bits(element: Type, vector: &[u8], at: usize) -> u64 {
     match element.width() {
-        1 => vector[place].into(),
-        2 => u16::from_le_bytes(vector.as_chunks().0[place]).into(),
-        4 => u32::from_le_bytes(vector.as_chunks().0[place]).into(),
-        _ => u64::from_le_bytes(vector.as_chunks().0[place]),
+        1 => vector[at].into(),
+        2 => u16::from_le_bytes(vector.as_chunks().0[at]).into(),
+        4 => u32::from_le_bytes(vector.as_chunks().0[at]).into(),
+        _ => u64::from_le_bytes(vector.as_chunks().0[at]),
     }
 }
 
 fn reduce(element: Type, op: Op, inputs: &[Vec<u8>]) -> Vec<u8> {
     let width = element.width();
     let logical = matches!(op, Op::LogicalAnd | Op::LogicalOr | Op::LogicalXor);
-    let reduced = (0..inputs[0].len() / width).map(|place| {
-        let column = inputs.iter().map(|input| bits(element, input, place));
+    let reduced = (0..inputs[0].len() / width).map(|at| {
+        let column = inputs.iter().map(|input| bits(element, input, at));
         let column = column.map(|x| if logical { u64::from(x != 0) } else { x });
         column.reduce(|a, b| match element {
             Type::F32 | Type::F64 => combine_floats(element, op, a, b),
@@ -157,8 +157,8 @@ fn within_bound(element: Type, result: &[u8], inputs: &[Vec<u8>]) -> Result<(), 
 
 fn check_block(element: Type, result: &[u8], inputs: &[Vec<u8>]) -> Result<(), String> {
     let places = 0..result.len() / element.width();
-    let read = move |vector: &[u8], place| float(element, bits(element, vector, place));
-    let column = |place| inputs.iter().map(move |input| read(input, place));
+    let read = move |vector: &[u8], at| float(element, bits(element, vector, at));
+    let column = |at| inputs.iter().map(move |input| read(input, at));
     if !places.clone().flat_map(column).all(f64::is_finite) {
         return same(result, &reduce(element, Op::Sum, inputs));
     }
@@ -170,13 +170,13 @@ fn check_block(element: Type, result: &[u8], inputs: &[Vec<u8>]) -> Result<(), S
     };
     // All in units of `largest`, so that nothing overflows.
     let bound = (inputs.len() as f64).powi(2) / 2f64.powi(31) * 1.000_01 + tiniest / largest;
-    for place in places {
-        let (got, exact) = (read(result, place), column(place).map(|x| x / largest));
+    for at in places {
+        let (got, exact) = (read(result, at), column(at).map(|x| x / largest));
         let exact: f64 = exact.sum();
         let allowed = bound + epsilon * exact.abs();
         let overflows = got.is_infinite() && exact * got.signum() + allowed >= most / largest;
         if !(overflows || (got / largest - exact).abs() <= allowed) {
-            return Err(format!("number {place} is {got}, not {}", exact * largest));
+            return Err(format!("number {at} is {got}, not {}", exact * largest));
         }
     }
     Ok(())

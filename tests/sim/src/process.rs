@@ -13,8 +13,8 @@ use wiresum_protocol::{JobKey, Nonce, Time};
 
 use crate::address::Socket;
 use crate::oracle::Oracle;
-use crate::report::{Ending, Outcome};
-use crate::scenario::{Plan, Step};
+use crate::report::{ExitReason, Outcome};
+use crate::scenario::{ProcessConfig, Step};
 
 /// The datagrams that a data socket holds while nobody reads it.
 const SOCKET_BUFFER: usize = 128;
@@ -48,7 +48,7 @@ impl client::Socket for DataSocket<'_> {
 }
 
 pub(crate) struct Process<'a> {
-    plan: &'a Plan,
+    config: &'a ProcessConfig,
     pub mtu: usize,
     pub lag: Duration,
     inbox: Vec<Vec<u8>>,
@@ -78,34 +78,34 @@ struct Pending {
 /// Why a program stopped.
 enum Stop {
     Blocked,
-    Ended(Ending),
+    Ended(ExitReason),
     WrongResult(String),
 }
 
 impl From<Failure> for Stop {
     fn from(failure: Failure) -> Stop {
-        Stop::Ended(Ending::Failed(failure))
+        Stop::Ended(ExitReason::Failed(failure))
     }
 }
 
 impl<'a> Process<'a> {
-    pub fn new(name: &str, plan: &'a Plan, nonce: Nonce) -> Process<'a> {
+    pub fn new(name: &str, config: &'a ProcessConfig, nonce: Nonce) -> Process<'a> {
         let request = JoinRequest {
             name: name.to_owned(),
-            rank: plan.rank,
-            offer: plan.offer,
+            rank: config.rank,
+            offer: config.offer,
             mtu: u16::MAX,
-            timeout: plan.timeout,
+            timeout: config.timeout,
             nonce,
             key: None,
         };
         let leases = Arc::new(Leases::new(Waker::noop().clone()));
-        let gso = GsoDiscovery::new(Nonce(!nonce.0), None, plan.mtu);
+        let gso = GsoDiscovery::new(Nonce(!nonce.0), None, config.mtu);
         let mut endpoint = Endpoint::new(gso, Arc::clone(&leases));
-        endpoint.join(plan.starts_at, request);
+        endpoint.join(config.starts_at, request);
         Process {
-            plan,
-            mtu: plan.mtu,
+            config,
+            mtu: config.mtu,
             lag: Duration::ZERO,
             inbox: Vec::new(),
             stage: Stage::Joining(nonce),
@@ -114,7 +114,7 @@ impl<'a> Process<'a> {
             next_step: 0,
             in_flight: VecDeque::new(),
             busy_until: Time::ZERO,
-            outcome: Outcome::new(plan.rank),
+            outcome: Outcome::new(config.rank),
         }
     }
 
@@ -147,7 +147,7 @@ impl<'a> Process<'a> {
 
     pub fn kill(&mut self, now: Time) {
         if !matches!(self.stage, Stage::Ended) {
-            self.end(now, Ending::Crashed);
+            self.end(now, ExitReason::Crashed);
         }
         self.leases = None;
     }
@@ -188,7 +188,7 @@ impl<'a> Process<'a> {
                 self.outcome.joined = Some((now, membership.params));
                 self.stage = Stage::Working(membership.job);
             }
-            Some(Err(failure)) => self.end(now, Ending::Failed(failure)),
+            Some(Err(failure)) => self.end(now, ExitReason::Failed(failure)),
             None => {}
         }
     }
@@ -205,7 +205,7 @@ impl<'a> Process<'a> {
         };
         let calls = self.endpoint.calls(job);
         self.outcome.stats = calls.stats();
-        let is_finished = matches!(stop, Stop::Ended(Ending::Finished));
+        let is_finished = matches!(stop, Stop::Ended(ExitReason::Finished));
         if is_finished || calls.has_failed() {
             self.outcome.left_at.get_or_insert(now);
         }
@@ -214,25 +214,25 @@ impl<'a> Process<'a> {
         }
         match stop {
             Stop::Blocked => {}
-            Stop::Ended(Ending::Crashed) => self.kill(now),
-            Stop::Ended(ending) => self.end(now, ending),
+            Stop::Ended(ExitReason::Crashed) => self.kill(now),
+            Stop::Ended(exit_reason) => self.end(now, exit_reason),
             Stop::WrongResult(why) => return Err(why),
         }
         Ok(())
     }
 
     fn step(&mut self, now: Time, job: JobKey, oracle: &mut Oracle) -> Result<(), Stop> {
-        let step = match self.plan.program.get(self.next_step) {
+        let step = match self.config.program.get(self.next_step) {
             Some(&step) => step,
-            None if self.in_flight.is_empty() => return Err(Stop::Ended(Ending::Finished)),
+            None if self.in_flight.is_empty() => return Err(Stop::Ended(ExitReason::Finished)),
             None => Step::WaitOldest,
         };
         match step {
             Step::Start(call, values) => {
                 let index = self.endpoint.calls(job).stats().calls as usize;
-                let data = oracle.inputs.of(self.plan.rank, index, call, values);
+                let data = oracle.inputs.of(self.config.rank, index, call, values);
                 let copies = match call.collective {
-                    Collective::AllGather => self.plan.offer.ranks.into(),
+                    Collective::AllGather => self.config.offer.ranks.into(),
                     _ => 1,
                 };
                 self.in_flight.push_back(Pending {
@@ -248,7 +248,7 @@ impl<'a> Process<'a> {
             Step::Compute(time) => self.busy_until = now + time,
             Step::ShrinkMtu(mtu) => self.mtu = mtu,
             Step::Lag(lag) => self.lag = lag,
-            Step::Crash => return Err(Stop::Ended(Ending::Crashed)),
+            Step::Crash => return Err(Stop::Ended(ExitReason::Crashed)),
         }
         self.next_step += 1;
         match now < self.busy_until {
@@ -257,8 +257,8 @@ impl<'a> Process<'a> {
         }
     }
 
-    fn wait(&mut self, place: usize, job: JobKey, oracle: &mut Oracle) -> Result<(), Stop> {
-        let Some(pending) = self.in_flight.get(place) else {
+    fn wait(&mut self, position: usize, job: JobKey, oracle: &mut Oracle) -> Result<(), Stop> {
+        let Some(pending) = self.in_flight.get(position) else {
             return Ok(());
         };
         let calls = self.endpoint.calls(job);
@@ -267,18 +267,18 @@ impl<'a> Process<'a> {
         }
         let (index, mut result) = (pending.index, vec![0; pending.result_len]);
         let verdict = match calls.take(pending.id, &mut result)? {
-            true => oracle.check(self.plan.offer.ranks, index, result),
+            true => oracle.check(self.config.offer.ranks, index, result),
             false => Err("it is settled, yet has no result".to_owned()),
         };
         verdict.map_err(|why| Stop::WrongResult(format!("call {}: {why}", index + 1)))?;
-        self.in_flight.remove(place);
+        self.in_flight.remove(position);
         self.outcome.results += 1;
         Ok(())
     }
 
-    fn end(&mut self, now: Time, ending: Ending) {
+    fn end(&mut self, now: Time, exit_reason: ExitReason) {
         self.stage = Stage::Ended;
-        self.outcome.ending = ending;
+        self.outcome.exit_reason = exit_reason;
         self.outcome.ended_at = now;
     }
 }

@@ -9,18 +9,18 @@ use wiresum_protocol::wire::frame::HEADERS_LEN;
 use wiresum_protocol::wire::is_control;
 
 use crate::address::Address;
-use crate::bottleneck::{Bottleneck, Queue, Traffic};
+use crate::bottleneck::{Bottleneck, Queue, QueueStats};
 use crate::scenario::Scenario;
-use crate::stream::Stream;
+use crate::tcp_flow::TcpFlow;
 
 pub(crate) struct Queues {
     link: Option<Bottleneck>,
     /// By link, and by whether they lead to the switch.
     queues: BTreeMap<(usize, bool), Queue>,
-    stream: Option<Stream>,
+    stream: Option<TcpFlow>,
     /// What the stream had sent when the first data packet came.
     head_start: Option<u64>,
-    pub traffic: Traffic,
+    pub traffic: QueueStats,
 }
 
 impl Queues {
@@ -29,9 +29,9 @@ impl Queues {
         Queues {
             link: scenario.bottleneck,
             queues: BTreeMap::new(),
-            stream: streams.then(|| Stream::new(2 * scenario.weather.latency)),
+            stream: streams.then(|| TcpFlow::new(2 * scenario.network.latency)),
             head_start: None,
-            traffic: Traffic::default(),
+            traffic: QueueStats::default(),
         }
     }
 

@@ -8,9 +8,9 @@ use wiresum_protocol::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
 use wiresum_protocol::{JobParams, Time};
 
 use crate::bottleneck::Bottleneck;
-use crate::network::{Weather, up_to};
-use crate::scenario::{Outage, Run, Scenario, Site, Step};
-use crate::values::Values;
+use crate::fault_model::{FaultModel, up_to};
+use crate::scenario::{Outage, Run, Scenario, Step, SwitchConfig};
+use crate::values::InputKind;
 
 #[rustfmt::skip]
 const TYPES: [Type; 10] = {
@@ -24,26 +24,26 @@ const OPS: [Op; 10] = {
 };
 
 /// Faults begin within this time of a run's start.
-const TROUBLE: Duration = Duration::from_secs(4);
+const FAULT_PERIOD: Duration = Duration::from_secs(4);
 
 impl Scenario {
-    /// The scenario that a soak plays for this seed. Trees and large jobs take several times as
+    /// The scenario that a soak runs for this seed. Trees and large jobs take several times as
     /// long, so one in eight is a tree, and one in eight may have a job of more than 8 ranks.
     pub fn of_seed(seed: u64) -> Scenario {
-        let mut dice = Dice(Rng::with_seed(seed).fork());
-        let draw = match dice.one_in(8) {
+        let mut random = RandomSource(Rng::with_seed(seed).fork());
+        let draw = match random.one_in(8) {
             true => Scenario::random_tree,
             false => Scenario::random,
         };
-        let most_ranks = if dice.one_in(8) { usize::MAX } else { 8 };
+        let most_ranks = if random.one_in(8) { usize::MAX } else { 8 };
         loop {
-            let scenario = draw(dice.0.u64(..));
+            let scenario = draw(random.0.u64(..));
             if scenario
                 .runs
                 .iter()
-                .all(|run| run.plans.len() <= most_ranks)
+                .all(|run| run.processes.len() <= most_ranks)
             {
-                let bottleneck = dice.one_in(6).then(|| dice.bottleneck());
+                let bottleneck = random.one_in(6).then(|| random.bottleneck());
                 return Scenario {
                     seed,
                     bottleneck,
@@ -56,37 +56,37 @@ impl Scenario {
     /// Up to three jobs under a random mix of every fault. Then the network heals, and a last
     /// run under the first job's name must finish among the packets that are still on their way.
     pub fn random(seed: u64) -> Scenario {
-        let mut dice = Dice(Rng::with_seed(seed).fork());
+        let mut random = RandomSource(Rng::with_seed(seed).fork());
         let mut scenario = Scenario::new(seed, Vec::new());
-        scenario.weather = dice.weather();
-        scenario.switches[0].max_payload = dice.pick(&[MAX_PAYLOAD as u16, 3424, 1440]);
-        let mut calm_at = dice.time(2 * TROUBLE);
-        if dice.one_in(6) {
-            let from = dice.time(TROUBLE);
-            let until = from + dice.time(TROUBLE);
+        scenario.network = random.network();
+        scenario.switches[0].max_payload = random.pick(&[MAX_PAYLOAD as u16, 3424, 1440]);
+        let mut healthy_at = random.time(2 * FAULT_PERIOD);
+        if random.one_in(6) {
+            let from = random.time(FAULT_PERIOD);
+            let until = from + random.time(FAULT_PERIOD);
             scenario.switches[0].outages.push(Outage { from, until });
-            calm_at = calm_at.max(until);
+            healthy_at = healthy_at.max(until);
         }
         for name in ["b", "c"] {
-            if dice.one_in(5) {
-                scenario.runs.push(dice.troubled_run(name, Time::ZERO));
+            if random.one_in(5) {
+                scenario.runs.push(random.faulty_run(name, Time::ZERO));
             }
         }
         let mut start = Time::ZERO;
-        for _ in 0..dice.pick(&[1, 1, 2]) {
-            let run = dice.troubled_run("a", start);
+        for _ in 0..random.pick(&[1, 1, 2]) {
+            let run = random.faulty_run("a", start);
             // Either its faults play out, or it is killed in the thick of them.
-            let early = dice.time(TROUBLE);
-            start += dice.pick(&[early, 2 * TROUBLE]);
+            let early = random.time(FAULT_PERIOD);
+            start += random.pick(&[early, 2 * FAULT_PERIOD]);
             scenario.runs.push(killed_by(start, run));
         }
-        let heals_at = calm_at.max(start);
+        let heals_at = healthy_at.max(start);
         scenario.heals_at = Some(heals_at);
-        let mut last = dice.sound_run("a", heals_at);
-        if dice.one_in(3) {
+        let mut last = random.sound_run("a", heals_at);
+        if random.one_in(3) {
             // Its slots stay open for long enough that old packets find them.
-            let pause = Step::Compute(scenario.weather.longest_delay / 2);
-            last.plans[0].program.insert(0, pause);
+            let pause = Step::Compute(scenario.network.longest_delay / 2);
+            last.processes[0].program.insert(0, pause);
         }
         scenario.runs.push(last);
         scenario
@@ -95,27 +95,27 @@ impl Scenario {
     /// [`Scenario::random`], spread over up to three levels of switches that have limits and
     /// outages of their own.
     pub fn random_tree(seed: u64) -> Scenario {
-        let mut dice = Dice(Rng::with_seed(!seed).fork());
+        let mut random = RandomSource(Rng::with_seed(!seed).fork());
         let mut scenario = Scenario::random(seed);
         let heals_at = scenario.heals_at.unwrap_or_default();
-        for _ in 0..dice.0.u32(1..=5) {
-            let above = dice.0.usize(..scenario.switches.len());
+        for _ in 0..random.0.u32(1..=5) {
+            let above = random.0.usize(..scenario.switches.len());
             let too_deep = scenario.path(above).count() > 2;
             let leaf = scenario.add_leaf(if too_deep { 0 } else { above });
-            dice.equip(&mut scenario.switches[leaf], heals_at);
+            random.configure_leaf(&mut scenario.switches[leaf], heals_at);
         }
-        scenario.weather = scenario.weather.shared_by(scenario.levels());
-        if dice.one_in(50) {
-            let ranks = dice.0.u16(65..200);
+        scenario.network = scenario.network.shared_by(scenario.levels());
+        if random.one_in(50) {
+            let ranks = random.0.u16(65..200);
             scenario
                 .runs
-                .insert(0, dice.run_of(ranks, "wide", Time::ZERO));
+                .insert(0, random.run_of(ranks, "wide", Time::ZERO));
         }
         for run in &mut scenario.runs {
             // Half of the runs have no rank on the root.
-            let switches = dice.0.usize(..2)..scenario.switches.len();
-            for plan in &mut run.plans {
-                plan.switch = dice.0.usize(switches.clone());
+            let switches = random.0.usize(..2)..scenario.switches.len();
+            for process in &mut run.processes {
+                process.switch = random.0.usize(switches.clone());
             }
         }
         scenario
@@ -123,12 +123,12 @@ impl Scenario {
 }
 
 fn killed_by(end: Time, run: Run) -> Run {
-    run.with(|plan| plan.killed_at = Some(plan.killed_at.map_or(end, |at| at.min(end))))
+    run.with(|process| process.killed_at = Some(process.killed_at.map_or(end, |at| at.min(end))))
 }
 
-struct Dice(Rng);
+struct RandomSource(Rng);
 
-impl Dice {
+impl RandomSource {
     fn one_in(&mut self, count: u32) -> bool {
         self.0.u32(..count) == 0
     }
@@ -143,22 +143,22 @@ impl Dice {
         up_to(most / scale, &mut self.0)
     }
 
-    fn weather(&mut self) -> Weather {
+    fn network(&mut self) -> FaultModel {
         let latency = Duration::from_micros(self.pick(&[2, 25, 25, 400, 3000]));
-        let mut weather = Weather {
+        let mut network = FaultModel {
             latency,
             jitter: latency * self.pick(&[0, 1, 4]),
             loss: self.pick(&[0.0, 0.01, 0.05, 0.08]),
             duplication: self.pick(&[0.0, 0.02, 0.3]),
-            straggling: self.pick(&[0.0, 0.01, 0.04]),
+            delay_spikes: self.pick(&[0.0, 0.01, 0.04]),
             longest_delay: Duration::from_millis(self.pick(&[5, 500, 3000, 10_000])),
-            ..Weather::CLEAR
+            ..FaultModel::FAULTLESS
         };
         if self.one_in(6) {
-            weather.loss = self.pick(&[0.2, 0.5, 0.8, 1.0]);
-            weather.straggling = self.pick(&[0.0, 0.3]);
+            network.loss = self.pick(&[0.2, 0.5, 0.8, 1.0]);
+            network.delay_spikes = self.pick(&[0.0, 0.3]);
         }
-        weather
+        network
     }
 
     /// Its queue overflows, but is too brief to cost a rank its lease. It is not shared: without
@@ -169,14 +169,14 @@ impl Dice {
     }
 
     /// Gives a leaf its limits, and faults that end by `heals_at`.
-    fn equip(&mut self, leaf: &mut Site, heals_at: Time) {
+    fn configure_leaf(&mut self, leaf: &mut SwitchConfig, heals_at: Time) {
         leaf.max_payload = self.pick(&[MAX_PAYLOAD as u16, 3424, 1440]);
         leaf.queue_bytes = self.pick(&[4 << 20, 4 << 20, 200_000, 10_000]);
         leaf.mtu = self.pick(&[9000, 9000, 1500, 1420, 576]);
         for (outages, odds) in [(&mut leaf.outages, 6), (&mut leaf.data_outages, 20)] {
             if self.one_in(odds) {
-                let from = self.time(TROUBLE).min(heals_at);
-                let until = (from + self.time(2 * TROUBLE)).min(heals_at);
+                let from = self.time(FAULT_PERIOD).min(heals_at);
+                let until = (from + self.time(2 * FAULT_PERIOD)).min(heals_at);
                 outages.push(Outage { from, until });
             }
         }
@@ -200,41 +200,41 @@ impl Dice {
         };
         let program = self.program(params);
         let spread = self.time(Duration::from_millis(500));
-        Run::new(name, ranks, &program).with(|plan| {
-            plan.offer = params;
-            plan.starts_at = start + up_to(spread, &mut self.0);
-            plan.mtu = 9000;
+        Run::new(name, ranks, &program).with(|process| {
+            process.offer = params;
+            process.starts_at = start + up_to(spread, &mut self.0);
+            process.mtu = 9000;
             if self.one_in(8) {
-                plan.mtu = self.pick(&[576, 1000, 1420, 1500]);
-                plan.offer.window = 1 << self.0.u16(..=6);
-                plan.timeout += self.time(TROUBLE);
+                process.mtu = self.pick(&[576, 1000, 1420, 1500]);
+                process.offer.window = 1 << self.0.u16(..=6);
+                process.timeout += self.time(FAULT_PERIOD);
             }
             if self.one_in(u32::from(ranks) + 1) {
-                let place = self.0.usize(..=program.len());
-                let spell = self.time(2 * TROUBLE);
-                plan.program.insert(place, Step::Compute(spell));
+                let at = self.0.usize(..=program.len());
+                let duration = self.time(2 * FAULT_PERIOD);
+                process.program.insert(at, Step::Compute(duration));
             }
         })
     }
 
-    fn troubled_run(&mut self, name: &str, start: Time) -> Run {
+    fn faulty_run(&mut self, name: &str, start: Time) -> Run {
         let mut run = self.sound_run(name, start);
-        let victim = self.0.usize(..run.plans.len());
-        let plan = &mut run.plans[victim];
-        let place = self.0.usize(..=plan.program.len());
+        let victim = self.0.usize(..run.processes.len());
+        let process = &mut run.processes[victim];
+        let at = self.0.usize(..=process.program.len());
         match self.0.u32(..16) {
-            0 => plan.killed_at = Some(start + self.time(TROUBLE)),
-            1 => plan.program.insert(place, Step::Crash),
-            2 => plan.program.truncate(place),
-            3 => plan.program.insert(place, self.start(plan.offer)),
-            4 => plan.program.insert(place, Step::ShrinkMtu(100)),
-            5 => plan.mtu = 300,
-            6 if plan.offer.ranks < 64 => plan.offer.ranks += 1,
-            7 => drop(run.plans.remove(victim)),
-            8 => run.plans.push(run.plans[victim].clone()),
-            9 => plan
+            0 => process.killed_at = Some(start + self.time(FAULT_PERIOD)),
+            1 => process.program.insert(at, Step::Crash),
+            2 => process.program.truncate(at),
+            3 => process.program.insert(at, self.start(process.offer)),
+            4 => process.program.insert(at, Step::ShrinkMtu(100)),
+            5 => process.mtu = 300,
+            6 if process.offer.ranks < 64 => process.offer.ranks += 1,
+            7 => drop(run.processes.remove(victim)),
+            8 => run.processes.push(run.processes[victim].clone()),
+            9 => process
                 .program
-                .insert(place, Step::Lag(self.time(Duration::from_millis(5)))),
+                .insert(at, Step::Lag(self.time(Duration::from_millis(5)))),
             _ => {}
         }
         run
@@ -254,10 +254,10 @@ impl Dice {
 
     fn start(&mut self, params: JobParams) -> Step {
         let values = self.pick(&[
-            Values::Ordinary,
-            Values::Ordinary,
-            Values::Extreme,
-            Values::Zeros,
+            InputKind::Ordinary,
+            InputKind::Ordinary,
+            InputKind::Extreme,
+            InputKind::Zeros,
         ]);
         loop {
             let call = self.call(params);

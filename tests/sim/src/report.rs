@@ -4,7 +4,7 @@ use wiresum_protocol::client::{Failure, Stats};
 use wiresum_protocol::switch::Counters;
 use wiresum_protocol::{JobParams, Rank, Time};
 
-use crate::bottleneck::Traffic;
+use crate::bottleneck::QueueStats;
 
 /// A simulation in which every invariant held.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,17 +14,17 @@ pub struct Report {
     pub runs: Vec<Vec<Outcome>>,
     /// What became of the packets that reached a switch.
     pub counters: Counters,
-    pub faults: Faults,
+    pub faults: FaultCounts,
     /// How many packets arrived anywhere.
     pub packets: u64,
-    pub traffic: Traffic,
+    pub traffic: QueueStats,
     /// A hash of every packet that arrived, with its time and address.
     pub trace: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Faults {
+pub struct FaultCounts {
     pub lost: u64,
     pub duplicated: u64,
     /// Packets that overtook the one sent just before them, between the same two sockets.
@@ -41,11 +41,11 @@ pub struct Faults {
 #[non_exhaustive]
 pub struct Outcome {
     pub rank: Rank,
-    /// When it was welcomed, and to a job of what shape.
+    /// When it was welcomed, and to a job of what parameters.
     pub joined: Option<(Time, JobParams)>,
-    /// When it began to say goodbye.
+    /// When it began to leave.
     pub left_at: Option<Time>,
-    pub ending: Ending,
+    pub exit_reason: ExitReason,
     pub ended_at: Time,
     /// The results that it got, all of them checked.
     pub results: usize,
@@ -58,7 +58,7 @@ impl Outcome {
             rank,
             joined: None,
             left_at: None,
-            ending: Ending::Crashed,
+            exit_reason: ExitReason::Crashed,
             ended_at: Time::ZERO,
             results: 0,
             stats: Stats::default(),
@@ -67,7 +67,7 @@ impl Outcome {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum ExitReason {
     Finished,
     Failed(Failure),
     Crashed,

@@ -7,8 +7,8 @@ use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
 use wiresum_protocol::{JobParams, MAX_JOBS, MAX_WINDOW, Rank, Time};
 
 use crate::bottleneck::Bottleneck;
-use crate::network::Weather;
-use crate::values::Values;
+use crate::fault_model::FaultModel;
+use crate::values::InputKind;
 
 /// The switches, their network, and the jobs that use them.
 #[derive(Clone, Debug)]
@@ -16,13 +16,13 @@ use crate::values::Values;
 pub struct Scenario {
     /// Decides the ranks' numbers and the fate of every packet.
     pub seed: u64,
-    pub weather: Weather,
+    pub network: FaultModel,
     /// Without one, links carry any number of packets at once.
     pub bottleneck: Option<Bottleneck>,
     /// From this moment on, packets that are sent arrive once and in order.
     pub heals_at: Option<Time>,
     /// The first is the root.
-    pub switches: Vec<Site>,
+    pub switches: Vec<SwitchConfig>,
     pub runs: Vec<Run>,
 }
 
@@ -31,17 +31,17 @@ impl Scenario {
     pub fn new(seed: u64, runs: Vec<Run>) -> Scenario {
         Scenario {
             seed,
-            weather: Weather::CLEAR,
+            network: FaultModel::FAULTLESS,
             bottleneck: None,
             heals_at: None,
-            switches: vec![Site::new(None)],
+            switches: vec![SwitchConfig::new(None)],
             runs,
         }
     }
 
     /// Adds a leaf under the switch with index `upstream`, and returns its own index.
     pub fn add_leaf(&mut self, upstream: usize) -> usize {
-        self.switches.push(Site::new(Some(upstream)));
+        self.switches.push(SwitchConfig::new(Some(upstream)));
         self.switches.len() - 1
     }
 
@@ -58,10 +58,10 @@ impl Scenario {
     }
 }
 
-/// The place of one switch, and what befalls it.
+/// One switch: its position, limits and faults.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Site {
+pub struct SwitchConfig {
     /// An index into [`Scenario::switches`].
     pub upstream: Option<usize>,
     /// The largest payload that the switch's engine takes.
@@ -76,9 +76,9 @@ pub struct Site {
     pub drains_at: Option<Time>,
 }
 
-impl Site {
-    fn new(upstream: Option<usize>) -> Site {
-        Site {
+impl SwitchConfig {
+    fn new(upstream: Option<usize>) -> SwitchConfig {
+        SwitchConfig {
             upstream,
             max_payload: MAX_PAYLOAD as u16,
             queue_bytes: 4 << 20,
@@ -102,13 +102,13 @@ pub struct Outage {
 #[derive(Clone, Debug)]
 pub struct Run {
     pub name: String,
-    pub plans: Vec<Plan>,
+    pub processes: Vec<ProcessConfig>,
 }
 
 impl Run {
     /// `ranks` processes on Ethernet that all start at once and follow `program`.
     pub fn new(name: &str, ranks: u16, program: &[Step]) -> Run {
-        let plan = |rank| Plan {
+        let process = |rank| ProcessConfig {
             rank: Rank(rank),
             offer: JobParams {
                 ranks,
@@ -124,27 +124,27 @@ impl Run {
         };
         Run {
             name: name.to_owned(),
-            plans: (0..ranks).map(plan).collect(),
+            processes: (0..ranks).map(process).collect(),
         }
     }
 
     /// This run, with `change` made to every process.
     #[must_use]
-    pub fn with(mut self, change: impl FnMut(&mut Plan)) -> Run {
-        self.plans.iter_mut().for_each(change);
+    pub fn with(mut self, change: impl FnMut(&mut ProcessConfig)) -> Run {
+        self.processes.iter_mut().for_each(change);
         self
     }
 
     /// The first process that claims `rank`.
-    pub(crate) fn plan(&self, rank: Rank) -> Option<&Plan> {
-        self.plans.iter().find(|plan| plan.rank == rank)
+    pub(crate) fn process(&self, rank: Rank) -> Option<&ProcessConfig> {
+        self.processes.iter().find(|process| process.rank == rank)
     }
 }
 
-/// The life of one process.
+/// One process: its rank, program and faults.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Plan {
+pub struct ProcessConfig {
     pub rank: Rank,
     pub offer: JobParams,
     pub timeout: Duration,
@@ -158,8 +158,8 @@ pub struct Plan {
     pub program: Vec<Step>,
 }
 
-impl Plan {
-    pub(crate) fn calls(&self) -> impl Iterator<Item = (Call, Values)> {
+impl ProcessConfig {
+    pub(crate) fn calls(&self) -> impl Iterator<Item = (Call, InputKind)> {
         self.program.iter().filter_map(|step| match *step {
             Step::Start(call, values) => Some((call, values)),
             _ => None,
@@ -167,11 +167,11 @@ impl Plan {
     }
 
     pub(crate) fn busy_time(&self) -> Duration {
-        let spells = self.program.iter().filter_map(|step| match step {
+        let durations = self.program.iter().filter_map(|step| match step {
             Step::Compute(time) => Some(time),
             _ => None,
         });
-        spells.sum()
+        durations.sum()
     }
 }
 
@@ -179,7 +179,7 @@ impl Plan {
 #[non_exhaustive]
 pub enum Step {
     /// Starts a call that passes [`Call::check`].
-    Start(Call, Values),
+    Start(Call, InputKind),
     /// Waits for the oldest call in flight, if there is one.
     WaitOldest,
     WaitNewest,

@@ -11,7 +11,7 @@ use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{JobId, Time};
 
 use crate::address::Address;
-use crate::scenario::Site;
+use crate::scenario::SwitchConfig;
 
 pub(crate) type Replies = Vec<(Peer, Vec<u8>)>;
 
@@ -21,16 +21,16 @@ pub(crate) struct Switch {
 }
 
 impl Switch {
-    pub fn new(now: Time, index: usize, site: &Site, rng: &mut Rng) -> Switch {
+    pub fn new(now: Time, index: usize, config: &SwitchConfig, rng: &mut Rng) -> Switch {
         let aggregator = Aggregator::new(Limits {
             engine: "sim",
-            max_payload: site.max_payload,
-            queue_bytes: site.queue_bytes,
+            max_payload: config.max_payload,
+            queue_bytes: config.queue_bytes,
             queue_frames: usize::MAX,
         });
         let policy = Policy {
-            max_jobs: site.max_jobs,
-            upstream: site
+            max_jobs: config.max_jobs,
+            upstream: config
                 .upstream
                 .map(|above| Address::Switch(above).seen_by(index)),
             ..Policy::new(rng.u128(..).to_le_bytes())
@@ -71,7 +71,7 @@ impl Switch {
     }
 }
 
-/// The real tables, with a list of the jobs in them.
+/// The real aggregator, with a list of the jobs in them.
 struct Engine {
     aggregator: Aggregator,
     jobs: BTreeSet<JobId>,

@@ -6,7 +6,7 @@ use wiresum_protocol::encoding::{BLOCK_LEN, Call, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Values {
+pub enum InputKind {
     /// Integers of any size; finite floats whose scale varies along the vector.
     Ordinary,
     /// Many zeros and limits of the type; for floats also NaNs, infinities and subnormals.
@@ -23,23 +23,23 @@ pub(crate) struct Inputs {
 
 impl Inputs {
     /// What `rank` passes to the call with this index.
-    pub fn of(self, rank: Rank, index: usize, call: Call, values: Values) -> Vec<u8> {
+    pub fn of(self, rank: Rank, index: usize, call: Call, values: InputKind) -> Vec<u8> {
         let call_seed = Rng::with_seed(self.seed ^ index as u64).u64(..);
         let mut rng = Rng::with_seed(call_seed ^ u64::from(rank.0));
         let width = call.element.width();
         // Each element is written as 8 bytes, of which the next overwrites those to spare.
         let mut bytes = vec![0; call.len * width + 8];
         let mut scale = 1.0;
-        for place in 0..call.len {
-            if place % BLOCK_LEN == 0 {
+        for at in 0..call.len {
+            if at % BLOCK_LEN == 0 {
                 scale = 2f64.powi(rng.i32(-12..12));
             }
             let bits = match values {
-                Values::Zeros => 0,
-                Values::Extreme if rng.bool() => extreme(call.element, &mut rng),
+                InputKind::Zeros => 0,
+                InputKind::Extreme if rng.bool() => extreme(call.element, &mut rng),
                 _ => ordinary(call.element, scale, &mut rng),
             };
-            bytes[place * width..][..8].copy_from_slice(&bits.to_le_bytes());
+            bytes[at * width..][..8].copy_from_slice(&bits.to_le_bytes());
         }
         bytes.truncate(call.len * width);
         bytes

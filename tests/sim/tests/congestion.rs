@@ -4,7 +4,7 @@ mod common;
 
 use std::time::Duration;
 
-use common::{assert_finished, ms, play, sums};
+use common::{assert_finished, ms, simulate, sums};
 use wiresum_sim::{Bottleneck, Outcome, Report, Run, Scenario, Step};
 
 const RATE: u64 = 250_000_000;
@@ -23,12 +23,12 @@ fn link(queue: usize, shared: bool) -> Bottleneck {
     link
 }
 
-fn play_on(link: Bottleneck, loss: f64, runs: Vec<Run>) -> Report {
+fn simulate_on(link: Bottleneck, loss: f64, runs: Vec<Run>) -> Report {
     let mut scenario = Scenario::new(1, runs);
-    (scenario.bottleneck, scenario.weather.loss) = (Some(link), loss);
+    (scenario.bottleneck, scenario.network.loss) = (Some(link), loss);
     // Without any, a full queue would always drop the same rank's packet.
-    scenario.weather.jitter = Duration::from_micros(20);
-    let report = play(&scenario);
+    scenario.network.jitter = Duration::from_micros(20);
+    let report = simulate(&scenario);
     for run in &report.runs {
         assert_finished(run, run[0].stats.calls as usize);
     }
@@ -57,7 +57,7 @@ fn mean_wait(report: &Report) -> Duration {
 
 #[test]
 fn a_job_fills_its_links_with_no_drop_and_no_repeat() {
-    let report = play_on(link(1000, false), 0.0, vec![job("job", 8, 1000)]);
+    let report = simulate_on(link(1000, false), 0.0, vec![job("job", 8, 1000)]);
     let run = &report.runs[0];
     assert!(share(run) > 0.98, "{}", share(run));
     assert_eq!(report.traffic.dropped, 0);
@@ -67,7 +67,7 @@ fn a_job_fills_its_links_with_no_drop_and_no_repeat() {
 #[test]
 fn a_queue_shorter_than_the_window_is_not_flooded() {
     for (ranks, link, sharers) in [(2, link(32, false), 1.0), (8, link(100, true), 8.0)] {
-        let report = play_on(link, 0.0, vec![job("job", ranks, 2000)]);
+        let report = simulate_on(link, 0.0, vec![job("job", ranks, 2000)]);
         let (used, dropped) = (sharers * share(&report.runs[0]), dropped(&report));
         assert!(used > 0.8 && dropped < 0.03, "{ranks}: {used}, {dropped}");
     }
@@ -75,7 +75,7 @@ fn a_queue_shorter_than_the_window_is_not_flooded() {
 
 #[test]
 fn a_long_queue_is_kept_short() {
-    let report = play_on(link(1000, true), 0.0, vec![job("job", 4, 3000)]);
+    let report = simulate_on(link(1000, true), 0.0, vec![job("job", 4, 3000)]);
     // Four windows of 64 would wait for 12 ms, at one end of the link or the other.
     assert!(mean_wait(&report) < ms(3), "{:?}", mean_wait(&report));
     assert!(4.0 * share(&report.runs[0]) > 0.95);
@@ -84,7 +84,7 @@ fn a_long_queue_is_kept_short() {
 #[test]
 fn one_percent_loss_costs_under_half_the_throughput() {
     for ranks in [2, 8] {
-        let report = play_on(link(1000, false), 0.01, vec![job("job", ranks, 2000)]);
+        let report = simulate_on(link(1000, false), 0.01, vec![job("job", ranks, 2000)]);
         let used = share(&report.runs[0]);
         assert!(used > 0.7, "{ranks} ranks: {used}");
     }
@@ -93,8 +93,8 @@ fn one_percent_loss_costs_under_half_the_throughput() {
 #[test]
 fn a_job_that_comes_late_gets_an_even_share() {
     for queue in [64, 1000] {
-        let late = job("late", 2, 2000).with(|plan| plan.starts_at = ms(100));
-        let report = play_on(link(queue, true), 0.0, vec![job("early", 2, 4000), late]);
+        let late = job("late", 2, 2000).with(|process| process.starts_at = ms(100));
+        let report = simulate_on(link(queue, true), 0.0, vec![job("early", 2, 4000), late]);
         let used = 2.0 * share(&report.runs[1]);
         assert!((0.4..0.6).contains(&used), "queue of {queue}: {used}");
     }
@@ -105,7 +105,7 @@ fn a_job_and_a_tcp_stream_do_not_starve_each_other() {
     for (queue, least) in [(32, 0.3), (100, 0.25), (1000, 0.05)] {
         let mut link = link(queue, false);
         link.stream = true;
-        let report = play_on(link, 0.0, vec![job("job", 2, 2000)]);
+        let report = simulate_on(link, 0.0, vec![job("job", 2, 2000)]);
         let run = &report.runs[0];
         let (ours, its) = (
             share(run),
@@ -119,10 +119,10 @@ fn a_job_and_a_tcp_stream_do_not_starve_each_other() {
 fn a_rank_that_is_late_for_each_call_does_not_shrink_the_others_windows() {
     const CALLS: usize = 10;
     let program = sums(CALLS, 192 * PACKET);
-    let mut run = Run::new("job", 2, &program).with(|plan| plan.offer.window = 64);
+    let mut run = Run::new("job", 2, &program).with(|process| process.offer.window = 64);
     let call = [vec![Step::Compute(ms(10))], sums(1, 192 * PACKET)].concat();
-    run.plans[1].program = call.repeat(CALLS);
-    let outcomes = common::play_run(run);
+    run.processes[1].program = call.repeat(CALLS);
+    let outcomes = common::simulate_run(run);
     // Three round trips of 50 µs.
     assert!(seconds(&outcomes) / (CALLS as f64) < 0.010_16);
 }
@@ -130,8 +130,8 @@ fn a_rank_that_is_late_for_each_call_does_not_shrink_the_others_windows() {
 #[test]
 fn a_path_that_grows_longer_is_not_taken_for_a_queue_for_long() {
     let program = [sums(1, 8), vec![Step::Lag(ms(5))], sums(1, 6400 * PACKET)].concat();
-    let run = Run::new("job", 1, &program).with(|plan| plan.offer.window = 64);
-    let round_trips = seconds(&common::play_run(run)) / 0.010;
+    let run = Run::new("job", 1, &program).with(|process| process.offer.window = 64);
+    let round_trips = seconds(&common::simulate_run(run)) / 0.010;
     assert!(round_trips < 120.0, "{round_trips}");
 }
 
@@ -141,11 +141,11 @@ fn jobs_whose_calls_last_a_few_windows_share_evenly_and_keep_the_queue_short() {
         let calls = sums(megabits as usize * 100 / packets, packets * PACKET);
         let run = |name, start| {
             Run::new(name, 2, &calls)
-                .with(|plan| (plan.offer.window, plan.starts_at) = (256, ms(start)))
+                .with(|process| (process.offer.window, process.starts_at) = (256, ms(start)))
         };
         let mut link = Bottleneck::new(megabits * 1_000_000, 1000);
         link.shared = true;
-        let report = play_on(link, 0.0, vec![run("early", 0), run("late", 30)]);
+        let report = simulate_on(link, 0.0, vec![run("early", 0), run("late", 30)]);
         // If one took more than its half, it would end long before the other.
         let ratio = seconds(&report.runs[0]) / seconds(&report.runs[1]);
         let wait = mean_wait(&report);

@@ -5,21 +5,21 @@ mod common;
 use std::time::Duration;
 
 use common::{
-    NEWS, SUM, TIMEOUT, assert_fails, assert_finished, failure, long_program, ms, others, play,
-    play_run, start, sums,
+    DETECTION_DELAY, SUM, TIMEOUT, assert_fails, assert_finished, failure, long_program, ms,
+    others, simulate, simulate_run, start, sums,
 };
 use wiresum_protocol::Time;
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::encoding::{Collective, Op, Type};
-use wiresum_sim::{Ending, Outage, Outcome, Run, Scenario, Step, Values};
+use wiresum_sim::{ExitReason, InputKind, Outage, Outcome, Run, Scenario, Step};
 
 #[test]
 fn a_rank_that_never_starts_is_named_even_by_ranks_that_start_far_apart() {
     let mut run = Run::new("job", 4, &sums(1, 8));
-    run.plans.remove(2);
-    let run = run.with(|plan| plan.starts_at = ms(700) * plan.rank.0.into());
-    for (plan, outcome) in run.plans.iter().zip(play_run(run.clone())) {
-        let by = plan.starts_at + TIMEOUT;
+    run.processes.remove(2);
+    let run = run.with(|process| process.starts_at = ms(700) * process.rank.0.into());
+    for (process, outcome) in run.processes.iter().zip(simulate_run(run.clone())) {
+        let by = process.starts_at + TIMEOUT;
         assert_fails(&outcome, by, "rank 2 of 4 did not join within 3 s");
     }
 }
@@ -27,9 +27,9 @@ fn a_rank_that_never_starts_is_named_even_by_ranks_that_start_far_apart() {
 #[test]
 fn a_rank_that_dies_while_the_job_forms_is_named() {
     let mut run = Run::new("job", 3, &sums(1, 8));
-    run.plans[1].killed_at = Some(ms(100));
-    run.plans[2].starts_at = ms(200);
-    for outcome in others(&play_run(run), 1) {
+    run.processes[1].killed_at = Some(ms(100));
+    run.processes[2].starts_at = ms(200);
+    for outcome in others(&simulate_run(run), 1) {
         assert_fails(outcome, ms(200) + TIMEOUT, "rank 1 of 3 did not join");
     }
 }
@@ -38,10 +38,10 @@ fn a_rank_that_dies_while_the_job_forms_is_named() {
 fn a_rank_that_dies_mid_run_is_named_by_every_survivor() {
     for ranks in [2, 8, 64] {
         let mut run = Run::new("job", ranks, &long_program());
-        run.plans[1].killed_at = Some(ms(1050));
-        for outcome in others(&play_run(run), 1) {
+        run.processes[1].killed_at = Some(ms(1050));
+        for outcome in others(&simulate_run(run), 1) {
             let words = format!("rank 1 of {ranks} sent nothing for 3 s");
-            assert_fails(outcome, ms(1050) + TIMEOUT + NEWS, &words);
+            assert_fails(outcome, ms(1050) + TIMEOUT + DETECTION_DELAY, &words);
             assert_eq!(outcome.results, 11);
         }
     }
@@ -50,9 +50,9 @@ fn a_rank_that_dies_mid_run_is_named_by_every_survivor() {
 #[test]
 fn a_rank_that_leaves_early_is_named_at_once() {
     let mut run = Run::new("job", 3, &sums(5, 8));
-    run.plans[2].program = sums(3, 8);
-    for outcome in others(&play_run(run), 2) {
-        assert_fails(outcome, NEWS, "rank 2 of 3 left");
+    run.processes[2].program = sums(3, 8);
+    for outcome in others(&simulate_run(run), 2) {
+        assert_fails(outcome, DETECTION_DELAY, "rank 2 of 3 left");
         assert_eq!(outcome.results, 3);
     }
 }
@@ -62,10 +62,10 @@ fn a_second_claim_to_a_rank_is_refused_with_the_holder_and_the_job_goes_on() {
     // While the job forms, and while it runs.
     for last_rank_starts_at in [ms(2000), Time::ZERO] {
         let mut run = Run::new("job", 3, &long_program()[..30]);
-        run.plans[2].starts_at = last_rank_starts_at;
-        run.plans.push(run.plans[1].clone());
-        run.plans[3].starts_at = ms(300);
-        let outcomes = play_run(run);
+        run.processes[2].starts_at = last_rank_starts_at;
+        run.processes.push(run.processes[1].clone());
+        run.processes[3].starts_at = ms(300);
+        let outcomes = simulate_run(run);
         assert_finished(&outcomes[..3], 10);
         let words = "rank 1 is held by a live process at 10.0.0.2:4000";
         assert_fails(&outcomes[3], ms(600), words);
@@ -76,14 +76,14 @@ fn a_second_claim_to_a_rank_is_refused_with_the_holder_and_the_job_goes_on() {
 fn of_two_claims_at_the_same_moment_exactly_one_is_refused() {
     for seed in 0..100 {
         let mut run = Run::new("job", 2, &long_program()[..60]);
-        run.plans.push(run.plans[1].clone());
+        run.processes.push(run.processes[1].clone());
         let mut scenario = Scenario::new(seed, vec![run]);
-        scenario.weather.jitter = ms(20);
-        scenario.weather.loss = 0.05;
-        let outcomes = play(&scenario).runs.remove(0);
+        scenario.network.jitter = ms(20);
+        scenario.network.loss = 0.05;
+        let outcomes = simulate(&scenario).runs.remove(0);
         let (finished, refused): (Vec<_>, _) = outcomes
             .into_iter()
-            .partition(|o| o.ending == Ending::Finished);
+            .partition(|o| o.exit_reason == ExitReason::Finished);
         assert_eq!((finished.len(), refused.len()), (2, 1), "seed {seed}");
         assert_fails(&refused[0], TIMEOUT, "rank 1 is held by a live process");
     }
@@ -92,9 +92,9 @@ fn of_two_claims_at_the_same_moment_exactly_one_is_refused() {
 #[test]
 fn another_world_size_is_refused_with_both_values() {
     let mut run = Run::new("job", 3, &sums(1, 8));
-    run.plans[2].offer.ranks = 4;
-    run.plans[2].starts_at = ms(300);
-    let outcomes = play_run(run);
+    run.processes[2].offer.ranks = 4;
+    run.processes[2].starts_at = ms(300);
+    let outcomes = simulate_run(run);
     assert_fails(&outcomes[2], ms(600), "rank 2 has world size 4, but rank");
     assert_fails(&outcomes[2], ms(600), "has world size 3");
     for outcome in others(&outcomes, 2) {
@@ -104,7 +104,7 @@ fn another_world_size_is_refused_with_both_values() {
 
 #[test]
 fn calls_that_differ_fail_on_every_rank_and_each_shows_its_own() {
-    let call = |collective, element, len| start(collective, element, len, Values::Ordinary);
+    let call = |collective, element, len| start(collective, element, len, InputKind::Ordinary);
     let root = |root| Collective::Broadcast { root };
     let usual = call(SUM, Type::I32, 8);
     let pairs = [
@@ -123,10 +123,10 @@ fn calls_that_differ_fail_on_every_rank_and_each_shows_its_own() {
         // The calls after the odd one agree again, and are waited for first.
         let program = |call| [sums(2, 8), vec![call, usual, Step::WaitNewest]].concat();
         let mut run = Run::new("job", 4, &program(theirs));
-        run.plans[3].program = program(odd);
-        for (outcome, own) in play_run(run).iter().zip([theirs, theirs, theirs, odd]) {
+        run.processes[3].program = program(odd);
+        for (outcome, own) in simulate_run(run).iter().zip([theirs, theirs, theirs, odd]) {
             let Step::Start(own, _) = own else { panic!() };
-            assert_fails(outcome, NEWS, &format!("call 3 is {own}"));
+            assert_fails(outcome, DETECTION_DELAY, &format!("call 3 is {own}"));
             assert_eq!(outcome.results, 2);
         }
     }
@@ -135,7 +135,7 @@ fn calls_that_differ_fail_on_every_rank_and_each_shows_its_own() {
 fn with_outage(run: Run, from: Time, until: Time) -> Vec<Outcome> {
     let mut scenario = Scenario::new(0, vec![run]);
     scenario.switches[0].outages.push(Outage { from, until });
-    play(&scenario).runs.remove(0)
+    simulate(&scenario).runs.remove(0)
 }
 
 #[test]
@@ -148,8 +148,8 @@ fn no_switch_is_an_error_after_the_timeout() {
 #[test]
 fn a_switch_that_comes_up_late_or_restarts_while_the_job_forms_serves_it() {
     for from in [Time::ZERO, Duration::from_micros(60), ms(100)] {
-        let mut run = Run::new("job", 3, &sums(2, 8)).with(|plan| plan.timeout = ms(10_000));
-        run.plans[2].starts_at = ms(500);
+        let mut run = Run::new("job", 3, &sums(2, 8)).with(|process| process.timeout = ms(10_000));
+        run.processes[2].starts_at = ms(500);
         assert_finished(&with_outage(run, from, ms(5000)), 2);
     }
 }
@@ -165,7 +165,7 @@ fn a_switch_that_dies_is_blamed_at_any_stage() {
         for outcome in with_outage(Run::new("job", 2, &long_program()), from, Time::MAX) {
             assert_fails(
                 &outcome,
-                from + TIMEOUT + NEWS,
+                from + TIMEOUT + DETECTION_DELAY,
                 "the switch sent nothing for",
             );
         }
@@ -175,20 +175,22 @@ fn a_switch_that_dies_is_blamed_at_any_stage() {
 #[test]
 fn a_switch_that_restarts_mid_run_is_noticed_at_once() {
     for outcome in with_outage(Run::new("job", 4, &long_program()), ms(1050), ms(1060)) {
-        assert_fails(&outcome, ms(1060) + NEWS, "it was restarted");
+        assert_fails(&outcome, ms(1060) + DETECTION_DELAY, "it was restarted");
     }
 }
 
 /// A run of `before` ranks that is killed at `crash`, and at once a second one of `ranks`, with other numbers, on
 /// a network that keeps many of the first one's packets for seconds.
 fn restart(seed: u64, crash: Time, before: u16, ranks: u16) -> Scenario {
-    let old = Run::new("job", before, &long_program()).with(|plan| plan.killed_at = Some(crash));
-    let new = Run::new("job", ranks, &long_program()[..90]).with(|plan| plan.starts_at = crash);
-    let old = old.with(|plan| plan.offer.window = 1);
+    let old =
+        Run::new("job", before, &long_program()).with(|process| process.killed_at = Some(crash));
+    let new =
+        Run::new("job", ranks, &long_program()[..90]).with(|process| process.starts_at = crash);
+    let old = old.with(|process| process.offer.window = 1);
     let mut scenario = Scenario::new(seed, vec![old, new]);
-    scenario.weather.duplication = 1.0;
-    scenario.weather.straggling = 0.5;
-    scenario.weather.longest_delay = ms(6000);
+    scenario.network.duplication = 1.0;
+    scenario.network.delay_spikes = 0.5;
+    scenario.network.longest_delay = ms(6000);
     scenario.heals_at = Some(crash);
     scenario
 }
@@ -204,7 +206,7 @@ fn a_job_starts_again_after_a_crash_and_old_packets_neither_count_nor_delay_it()
             (ms(5000), 8, 8),
             (ms(5000), 8, 12),
         ] {
-            let report = play(&restart(seed, crash, before, ranks));
+            let report = simulate(&restart(seed, crash, before, ranks));
             assert_finished(&report.runs[1], 30);
             for (joined_at, _) in report.runs[1].iter().flat_map(|outcome| outcome.joined) {
                 assert!(joined_at < crash + ms(2000), "seed {seed}: {joined_at:?}");
@@ -216,12 +218,12 @@ fn a_job_starts_again_after_a_crash_and_old_packets_neither_count_nor_delay_it()
 }
 
 #[test]
-fn old_packets_do_not_count_in_a_job_that_has_their_place_on_a_restarted_switch() {
+fn old_packets_do_not_count_in_a_job_that_has_their_index_on_a_restarted_switch() {
     let (from, until) = (ms(2500), ms(2500));
     for seed in 0..8 {
         let mut scenario = restart(seed, from, 4, 4);
         scenario.switches[0].outages.push(Outage { from, until });
-        let report = play(&scenario);
+        let report = simulate(&scenario);
         assert!(report.runs[0][0].results > 0, "seed {seed}");
         assert_finished(&report.runs[1], 30);
     }
@@ -229,8 +231,8 @@ fn old_packets_do_not_count_in_a_job_that_has_their_place_on_a_restarted_switch(
 
 #[test]
 fn a_job_that_finished_frees_its_name_at_once() {
-    let again = Run::new("job", 3, &sums(2, 8)).with(|plan| plan.starts_at = ms(1));
-    let report = play(&Scenario::new(
+    let again = Run::new("job", 3, &sums(2, 8)).with(|process| process.starts_at = ms(1));
+    let report = simulate(&Scenario::new(
         0,
         vec![Run::new("job", 3, &sums(2, 8)), again],
     ));
@@ -249,17 +251,20 @@ fn empty_vectors_groups_of_one_and_part_filled_packets_work() {
         (Collective::AllGather, Type::I16),
         (Collective::Broadcast { root: 0 }, Type::U8),
     ];
-    let calls = |len| collectives.map(|(c, element)| start(c, element, len, Values::Ordinary));
+    let calls = |len| collectives.map(|(c, element)| start(c, element, len, InputKind::Ordinary));
     let program = [0, 1, 359, 360, 361, 1441].map(calls).concat();
     for ranks in [1, 2, 5] {
-        assert_finished(&play_run(Run::new("job", ranks, &program)), program.len());
+        assert_finished(
+            &simulate_run(Run::new("job", ranks, &program)),
+            program.len(),
+        );
     }
 }
 
 #[test]
 fn overflow_nan_infinities_subnormals_and_zeros_are_the_same_on_all_ranks() {
     let mut program = Vec::new();
-    for values in [Values::Extreme, Values::Zeros] {
+    for values in [InputKind::Extreme, InputKind::Zeros] {
         for element in [Type::I8, Type::I32, Type::U64, Type::F32, Type::F64] {
             let ops = [Op::Sum, Op::Product, Op::Min, Op::Max];
             program.extend(ops.map(|op| start(Collective::AllReduce(op), element, 500, values)));
@@ -269,7 +274,10 @@ fn overflow_nan_infinities_subnormals_and_zeros_are_the_same_on_all_ranks() {
         program.extend([1, 2, 257, 600].map(block).concat());
     }
     for ranks in [2, 3, 7] {
-        assert_finished(&play_run(Run::new("job", ranks, &program)), program.len());
+        assert_finished(
+            &simulate_run(Run::new("job", ranks, &program)),
+            program.len(),
+        );
     }
 }
 
@@ -279,10 +287,10 @@ fn a_rank_that_is_busy_past_the_timeout_costs_a_few_retransmissions_a_second() {
     // A small call, and one that fills the window.
     for len in [8, 100_000] {
         let mut run = Run::new("job", 4, &sums(3, len));
-        run.plans[1]
+        run.processes[1]
             .program
             .insert(2, Step::Compute(ms(1000 * SECONDS)));
-        let outcomes = play_run(run);
+        let outcomes = simulate_run(run);
         assert_finished(&outcomes, 3);
         for outcome in outcomes {
             assert!(outcome.stats.retransmits <= 5 * SECONDS, "{outcome:?}");
@@ -301,9 +309,9 @@ fn a_narrow_path_is_found_at_join_and_the_job_uses_what_fits() {
         (576, 512),
     ] {
         let mut run = Run::new("job", 3, &sums(2, 10_000));
-        run = run.with(|plan| (plan.mtu, plan.offer.payload) = (9000, 8928));
-        run.plans[1].mtu = mtu;
-        let outcomes = play_run(run);
+        run = run.with(|process| (process.mtu, process.offer.payload) = (9000, 8928));
+        run.processes[1].mtu = mtu;
+        let outcomes = simulate_run(run);
         assert_finished(&outcomes, 2);
         assert_eq!(outcomes[0].joined.unwrap().1.payload, payload);
     }
@@ -311,15 +319,16 @@ fn a_narrow_path_is_found_at_join_and_the_job_uses_what_fits() {
 
 #[test]
 fn a_path_too_narrow_for_data_is_an_error_long_before_a_long_timeout() {
-    let run = Run::new("job", 1, &[]).with(|plan| (plan.mtu, plan.timeout) = (300, ms(60_000)));
-    assert_fails(&play_run(run)[0], ms(4000), "echoed none of");
+    let run =
+        Run::new("job", 1, &[]).with(|process| (process.mtu, process.timeout) = (300, ms(60_000)));
+    assert_fails(&simulate_run(run)[0], ms(4000), "echoed none of");
 }
 
 #[test]
 fn a_path_that_narrows_mid_run_is_an_error_there_and_names_that_rank_elsewhere() {
     let mut run = Run::new("job", 3, &sums(3, 1000));
-    run.plans[1].program.insert(2, Step::ShrinkMtu(1000));
-    let outcomes = play_run(run);
+    run.processes[1].program.insert(2, Step::ShrinkMtu(1000));
+    let outcomes = simulate_run(run);
     assert!(matches!(
         failure(&outcomes[1]),
         Failure::DataUnanswered { .. }
@@ -334,13 +343,13 @@ fn jobs_that_die_do_not_disturb_those_beside_them() {
     let run = |job: u16| {
         let mut run = Run::new(&format!("job {job}"), 2 + job % 3, &sums(20, 500));
         if job % 2 == 1 {
-            run.plans[0].program.insert(job.into(), Step::Crash);
+            run.processes[0].program.insert(job.into(), Step::Crash);
         }
         run
     };
     let mut scenario = Scenario::new(0, (0..16).map(run).collect());
-    scenario.weather.loss = 0.02;
-    for outcomes in play(&scenario).runs.iter().step_by(2) {
+    scenario.network.loss = 0.02;
+    for outcomes in simulate(&scenario).runs.iter().step_by(2) {
         assert_finished(outcomes, 20);
     }
 }
@@ -348,9 +357,9 @@ fn jobs_that_die_do_not_disturb_those_beside_them() {
 #[test]
 fn the_simulator_reports_a_wrong_sum_with_its_seed() {
     for (collective, element) in [(SUM, Type::I32), (Collective::BlockSum, Type::F32)] {
-        let program = [start(collective, element, 8, Values::Ordinary)].repeat(100);
+        let program = [start(collective, element, 8, InputKind::Ordinary)].repeat(100);
         let mut scenario = Scenario::new(42, vec![Run::new("job", 2, &program)]);
-        scenario.weather.corruption = 0.1;
+        scenario.network.corruption = 0.1;
         let message = scenario.run().unwrap_err().to_string();
         assert!(message.starts_with("seed 42: ") && message.contains("wrong result"));
     }
@@ -360,7 +369,7 @@ fn the_simulator_reports_a_wrong_sum_with_its_seed() {
 fn the_simulator_reports_a_failure_that_has_no_cause_and_a_job_that_takes_too_long() {
     for (latency, words) in [(ms(2000), "without cause"), (ms(100), "still runs")] {
         let mut scenario = Scenario::new(0, vec![Run::new("job", 2, &sums(100, 8))]);
-        scenario.weather.latency = latency;
+        scenario.network.latency = latency;
         let violation = scenario.run().unwrap_err();
         assert!(violation.what.contains(words), "{violation}");
     }

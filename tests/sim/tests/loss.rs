@@ -4,9 +4,9 @@ mod common;
 
 use std::time::Duration;
 
-use common::{SUM, assert_finished, ms, play, start, sums};
+use common::{SUM, assert_finished, ms, simulate, start, sums};
 use wiresum_protocol::encoding::Type;
-use wiresum_sim::{Run, Scenario, Step, Values, Weather};
+use wiresum_sim::{FaultModel, InputKind, Run, Scenario, Step};
 
 /// Words in a full packet on Ethernet.
 const PACKET: usize = 360;
@@ -18,43 +18,43 @@ struct Cost {
     retransmits: f64,
 }
 
-fn cost(ranks: u16, program: &[Step], weather: Weather) -> Cost {
+fn cost(ranks: u16, program: &[Step], network: FaultModel) -> Cost {
     let mut scenario = Scenario::new(1, vec![Run::new("job", ranks, program)]);
-    scenario.weather = weather;
-    let outcomes = play(&scenario).runs.remove(0);
+    scenario.network = network;
+    let outcomes = simulate(&scenario).runs.remove(0);
     assert_finished(&outcomes, outcomes[0].stats.calls as usize);
     let start = outcomes.iter().map(|rank| rank.joined.unwrap().0).max();
     let end = outcomes.iter().map(|rank| rank.ended_at).max();
     let again: u64 = outcomes.iter().map(|rank| rank.stats.retransmits).sum();
     let first: u64 = outcomes.iter().map(|rank| rank.stats.packets).sum();
     let cost = Cost {
-        round_trips: (end.unwrap() - start.unwrap()).div_duration_f64(2 * weather.latency),
+        round_trips: (end.unwrap() - start.unwrap()).div_duration_f64(2 * network.latency),
         retransmits: again as f64 / first as f64,
     };
     println!(
         "{ranks} ranks, loss {}: {:.2} round trips and {:.2} retransmissions a packet",
-        weather.loss,
+        network.loss,
         cost.round_trips / outcomes[0].stats.packets as f64,
         cost.retransmits
     );
     cost
 }
 
-fn lossy(loss: f64) -> Weather {
-    let mut weather = Weather::CLEAR;
-    weather.loss = loss;
-    weather
+fn lossy(loss: f64) -> FaultModel {
+    let mut network = FaultModel::FAULTLESS;
+    network.loss = loss;
+    network
 }
 
 #[test]
 fn a_lossless_path_takes_one_round_trip_a_call_and_no_retransmission() {
     for latency in [Duration::from_micros(2), Duration::from_micros(25), ms(30)] {
-        let mut weather = Weather::CLEAR;
-        weather.latency = latency;
+        let mut network = FaultModel::FAULTLESS;
+        network.latency = latency;
         for ranks in [1, 2, 8, 64] {
-            let small = cost(ranks, &sums(50, 8), weather);
+            let small = cost(ranks, &sums(50, 8), network);
             assert_eq!((small.round_trips.round(), small.retransmits), (50.0, 0.0));
-            let bulk = cost(ranks, &sums(1, 128 * PACKET), weather);
+            let bulk = cost(ranks, &sums(1, 128 * PACKET), network);
             assert!(bulk.round_trips < 4.5 && bulk.retransmits == 0.0);
         }
     }
@@ -62,18 +62,21 @@ fn a_lossless_path_takes_one_round_trip_a_call_and_no_retransmission() {
 
 #[test]
 fn calls_in_flight_together_share_a_round_trip() {
-    let program = [start(SUM, Type::I32, 8, Values::Ordinary)].repeat(64);
-    assert_eq!(cost(4, &program, Weather::CLEAR).round_trips.round(), 1.0);
+    let program = [start(SUM, Type::I32, 8, InputKind::Ordinary)].repeat(64);
+    assert_eq!(
+        cost(4, &program, FaultModel::FAULTLESS).round_trips.round(),
+        1.0
+    );
 }
 
 #[test]
 fn ranks_that_take_turns_to_be_slow_cause_no_retransmission() {
     let mut run = Run::new("job", 4, &[]);
     for turn in 0..100 {
-        run.plans[turn % 4].program.push(Step::Compute(ms(10)));
-        run = run.with(|plan| plan.program.extend(sums(1, 8)));
+        run.processes[turn % 4].program.push(Step::Compute(ms(10)));
+        run = run.with(|process| process.program.extend(sums(1, 8)));
     }
-    let outcomes = common::play_run(run);
+    let outcomes = common::simulate_run(run);
     assert_finished(&outcomes, 100);
     assert!(outcomes.iter().all(|rank| rank.stats.retransmits == 0));
 }
@@ -82,8 +85,8 @@ fn ranks_that_take_turns_to_be_slow_cause_no_retransmission() {
 fn retransmissions_die_out_after_the_round_trip_grows() {
     let program = [sums(10, 8), vec![Step::Lag(ms(30))], sums(100, 8)].concat();
     for ranks in [1, 4] {
-        for outcome in common::play_run(
-            Run::new("job", ranks, &program).with(|plan| plan.timeout = ms(10_000)),
+        for outcome in common::simulate_run(
+            Run::new("job", ranks, &program).with(|process| process.timeout = ms(10_000)),
         ) {
             assert!(outcome.stats.retransmits < 40, "{outcome:?}");
         }

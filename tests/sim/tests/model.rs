@@ -87,9 +87,9 @@ enum Packet {
 }
 
 impl Words {
-    fn by(&self, place: u16) -> Contribution<'_> {
+    fn by(&self, local_rank: u16) -> Contribution<'_> {
         Contribution {
-            rank: Rank(place),
+            rank: Rank(local_rank),
             seq: Seq(self.seq),
             call: CallHash(self.call),
             payload: &self.payload,
@@ -105,14 +105,14 @@ impl Words {
     }
 }
 
-/// The replies that `action` stands for, each with the place that it goes to.
-fn replies(action: Action, params: JobParams, place: u16, sum: Words) -> Vec<(u16, Reply)> {
+/// The replies that `action` stands for, each with the local rank that it goes to.
+fn replies(action: Action, params: JobParams, local_rank: u16, sum: Words) -> Vec<(u16, Reply)> {
     match action {
         Action::SendToAll | Action::PassDown { .. } => {
             (0..params.ranks).map(|to| (to, Reply::Sum(sum))).collect()
         }
-        Action::SendAgain => vec![(place, Reply::Sum(sum))],
-        Action::ReportMismatch(at) => vec![(place, Reply::Mismatch(at.0))],
+        Action::SendAgain => vec![(local_rank, Reply::Sum(sum))],
+        Action::ReportMismatch(at) => vec![(local_rank, Reply::Mismatch(at.0))],
         _ => Vec::new(),
     }
 }
@@ -164,7 +164,7 @@ impl Job {
         Job { leaves, ..self }
     }
 
-    fn leaf_shape(&self) -> JobParams {
+    fn leaf_params(&self) -> JobParams {
         JobParams {
             ranks: 2,
             ..self.params()
@@ -199,7 +199,7 @@ impl Job {
         history.fold(CallHash::default(), |hash, seq| call(seq).hash_after(hash))
     }
 
-    /// The gate at its weakest: a real window also waits for the sums before `seq − W`.
+    /// The window rule at its weakest: a real window also waits for the sums before `seq − W`.
     fn may_send(&self, worker: Worker, seq: u64) -> bool {
         let earlier = seq.checked_sub(self.window.into());
         self.flaw == Some(Flaw::NoGate) || earlier.is_none_or(|seq| worker.holds(seq))
@@ -225,33 +225,36 @@ impl Job {
         }
     }
 
-    fn add_at_root(&self, nodes: &mut Nodes, place: u16, words: Words) -> Vec<Packet> {
+    fn add_at_root(&self, nodes: &mut Nodes, local_rank: u16, words: Words) -> Vec<Packet> {
         let slot = &mut nodes.root[self.params().slot_of(Seq(words.seq))];
-        let action = slot.apply(self.params(), words.by(place));
+        let action = slot.apply(self.params(), words.by(local_rank));
         let address = |(to, reply)| match to < self.leaves {
             true => Packet::ToLeaf(to, reply),
             false => Packet::ToWorker(Rank(to + self.leaves), reply),
         };
-        let replies = replies(action, self.params(), place, words.in_slot(slot));
+        let replies = replies(action, self.params(), local_rank, words.in_slot(slot));
         replies.into_iter().map(address).collect()
     }
 
     fn add_at_leaf(&self, nodes: &mut Nodes, rank: Rank, words: Words) -> Vec<Packet> {
-        let (params, leaf, place) = (self.leaf_shape(), rank.0 / 2, rank.0 % 2);
+        let (params, leaf, local_rank) = (self.leaf_params(), rank.0 / 2, rank.0 % 2);
         let slot = &mut nodes.leaves[usize::from(leaf)][params.slot_of(Seq(words.seq))];
         let was_full = slot
             .open(params)
             .is_some_and(|(_, missing)| missing.is_empty());
-        match slot.apply(params, words.by(place)) {
+        match slot.apply(params, words.by(local_rank)) {
             Action::Forward if was_full && self.flaw == Some(Flaw::LeafForwardsOnce) => Vec::new(),
             Action::Forward | Action::SendToAll => {
                 // Who asked last has no bearing on sums, but multiplies the states. Duplicates and an
-                // answer of "missing" make it the same each time, with place 1 owed an answer.
+                // answer of "missing" make it the same each time, with local rank 1 owed an answer.
                 (0..2).for_each(|_| _ = slot.apply(params, words.by(0)));
                 slot.apply_answer(params, Answer::Missing, words.by(0));
                 vec![Packet::FromLeaf(leaf, words.in_slot(slot))]
             }
-            action => self.below(leaf, replies(action, params, place, words.in_slot(slot))),
+            action => self.below(
+                leaf,
+                replies(action, params, local_rank, words.in_slot(slot)),
+            ),
         }
     }
 
@@ -267,19 +270,19 @@ impl Job {
                 },
             ),
         };
-        let params = self.leaf_shape();
+        let params = self.leaf_params();
         let slot = &mut nodes.leaves[usize::from(leaf)][params.slot_of(Seq(words.seq))];
         let action = slot.apply_answer(params, answer, words.by(leaf));
         self.below(leaf, replies(action, params, 0, words.in_slot(slot)))
     }
 
     fn below(&self, leaf: u16, replies: Vec<(u16, Reply)>) -> Vec<Packet> {
-        let address = |(place, reply)| Packet::ToWorker(Rank(2 * leaf + place), reply);
+        let address = |(local_rank, reply)| Packet::ToWorker(Rank(2 * leaf + local_rank), reply);
         replies.into_iter().map(address).collect()
     }
 
     /// A mismatch within one leaf never reaches the root's slots. The other ranks hear of it from
-    /// the goodbye of a rank that has failed.
+    /// the leave message of a rank that has failed.
     fn tell_worker(&self, nodes: &mut Nodes, rank: Rank, reply: Reply) -> Vec<Packet> {
         let worker = &mut nodes.workers[rank.index()];
         let had_failed = worker.has_failed();
@@ -301,7 +304,7 @@ impl Job {
     /// worker does no more than repeat its oldest packet.
     fn can_recover(&self, state: &State) -> bool {
         let mut nodes = state.nodes.clone();
-        // A goodbye is repeated too.
+        // A leave message is repeated too.
         let failed = nodes
             .workers
             .iter()
@@ -443,7 +446,7 @@ fn half_the_slots_are_found_to_deadlock() {
 }
 
 #[test]
-fn a_sender_that_ignores_the_gate_is_found_to_deadlock() {
+fn a_sender_that_ignores_the_window_is_found_to_deadlock() {
     Job::new(2, 1).assert_breaks(Flaw::NoGate, NO_DEADLOCK);
 }
 

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use std::ops::Range;
 
 use wiresum_protocol::switch::Event;
-use wiresum_sim::{Ending, Report, Scenario};
+use wiresum_sim::{ExitReason, Report, Scenario};
 
 fn seeds(usual: u64) -> Range<u64> {
     let Ok(text) = std::env::var("WIRESUM_SEEDS") else {
@@ -18,7 +18,7 @@ fn seeds(usual: u64) -> Range<u64> {
 
 const DRAWS: [fn(u64) -> Scenario; 2] = [Scenario::random, Scenario::random_tree];
 
-fn play(scenario: Scenario) -> Report {
+fn simulate(scenario: Scenario) -> Report {
     let report = scenario.run();
     report.unwrap_or_else(|violation| panic!("{violation}"))
 }
@@ -43,8 +43,8 @@ fn random_trees_of_switches_keep_every_invariant() {
 fn the_same_seed_gives_the_same_trace_and_another_seed_another() {
     let mut traces = HashSet::new();
     for (seed, draw) in (0..50).flat_map(|seed| DRAWS.map(|draw| (seed, draw))) {
-        let report = play(draw(seed));
-        assert_eq!(report, play(draw(seed)), "seed {seed}");
+        let report = simulate(draw(seed));
+        assert_eq!(report, simulate(draw(seed)), "seed {seed}");
         assert!(traces.insert(report.trace), "seed {seed}");
     }
 }
@@ -66,10 +66,10 @@ fn assert_reaches_everything(draw: fn(u64) -> Scenario) {
         DroppedStale,
         DroppedWrongToken,
     ];
-    let covered = (0..3000).map(draw).map(play).any(|report| {
+    let covered = (0..3000).map(draw).map(simulate).any(|report| {
         unseen.retain(|&event| report.counters[event] == 0);
         for outcome in report.runs.iter().flatten() {
-            if let Ending::Failed(failure) = &outcome.ending {
+            if let ExitReason::Failed(failure) = &outcome.exit_reason {
                 failures.insert(discriminant(failure));
             }
         }

@@ -3,19 +3,19 @@
 mod common;
 
 use common::{
-    NEWS, SUM, TIMEOUT, assert_fails, assert_finished, failure, long_program, ms, others, play,
-    start, sums,
+    DETECTION_DELAY, SUM, TIMEOUT, assert_fails, assert_finished, failure, long_program, ms,
+    others, simulate, start, sums,
 };
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::encoding::{Collective, Op, Type};
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::{Rank, Time};
-use wiresum_sim::{Ending, Outage, Outcome, Run, Scenario, Step, Values};
+use wiresum_sim::{ExitReason, InputKind, Outage, Outcome, Run, Scenario, Step};
 
 /// `leaves` under the root, with `each` ranks on every one.
 fn racks(leaves: u16, each: u16, program: &[Step]) -> Scenario {
     let run = Run::new("job", leaves * each, program)
-        .with(|plan| plan.switch = 1 + usize::from(plan.rank.0 / each));
+        .with(|process| process.switch = 1 + usize::from(process.rank.0 / each));
     let mut scenario = Scenario::new(0, vec![run]);
     (0..leaves).for_each(|_| _ = scenario.add_leaf(0));
     scenario
@@ -24,7 +24,7 @@ fn racks(leaves: u16, each: u16, program: &[Step]) -> Scenario {
 /// Leaves 1 and 2 are under the root, and leaf 3 is under leaf 2. Ranks `2n` and `2n + 1` are on
 /// switch `n`.
 fn three_levels(program: &[Step]) -> Scenario {
-    let run = Run::new("job", 8, program).with(|plan| plan.switch = plan.rank.index() / 2);
+    let run = Run::new("job", 8, program).with(|process| process.switch = process.rank.index() / 2);
     let mut scenario = Scenario::new(0, vec![run]);
     for upstream in [0, 0, 2] {
         scenario.add_leaf(upstream);
@@ -33,7 +33,7 @@ fn three_levels(program: &[Step]) -> Scenario {
 }
 
 fn outcomes(scenario: &Scenario) -> Vec<Outcome> {
-    play(scenario).runs.remove(0)
+    simulate(scenario).runs.remove(0)
 }
 
 fn outage(from: Time, until: Time) -> Vec<Outage> {
@@ -43,26 +43,26 @@ fn outage(from: Time, until: Time) -> Vec<Outage> {
 fn every_collective(ranks: u16) -> Vec<Step> {
     let root = usize::from(ranks) - 1;
     let calls = [
-        (SUM, Type::I32, 400, Values::Extreme),
-        (SUM, Type::U8, 9, Values::Ordinary),
-        (SUM, Type::U64, 20, Values::Extreme),
-        (SUM, Type::I64, 20, Values::Ordinary),
-        (SUM, Type::F32, 1, Values::Ordinary),
+        (SUM, Type::I32, 400, InputKind::Extreme),
+        (SUM, Type::U8, 9, InputKind::Ordinary),
+        (SUM, Type::U64, 20, InputKind::Extreme),
+        (SUM, Type::I64, 20, InputKind::Ordinary),
+        (SUM, Type::F32, 1, InputKind::Ordinary),
         (
             Collective::AllReduce(Op::Min),
             Type::I8,
             1,
-            Values::Ordinary,
+            InputKind::Ordinary,
         ),
-        (Collective::BlockSum, Type::F32, 100, Values::Ordinary),
+        (Collective::BlockSum, Type::F32, 100, InputKind::Ordinary),
         (
             Collective::Broadcast { root },
             Type::F64,
             9,
-            Values::Extreme,
+            InputKind::Extreme,
         ),
-        (Collective::AllGather, Type::U16, 1, Values::Ordinary),
-        (Collective::Barrier, Type::U8, 0, Values::Zeros),
+        (Collective::AllGather, Type::U16, 1, InputKind::Ordinary),
+        (Collective::Barrier, Type::U8, 0, InputKind::Zeros),
     ];
     calls
         .map(|(collective, element, len, values)| start(collective, element, len, values))
@@ -82,17 +82,19 @@ fn the_largest_job_makes_every_collective() {
 fn the_largest_job_makes_every_collective_under_loss() {
     let program = every_collective(4096);
     let mut scenario = racks(64, 64, &program);
-    (scenario.weather.loss, scenario.weather.duplication) = (0.01, 0.01);
-    scenario.weather.jitter = scenario.weather.latency;
+    (scenario.network.loss, scenario.network.duplication) = (0.01, 0.01);
+    scenario.network.jitter = scenario.network.latency;
     assert_finished(&outcomes(&scenario), program.len());
 }
 
 #[test]
 fn a_rank_that_dies_in_the_largest_job_is_named_by_all() {
     let mut scenario = racks(64, 64, &sums(2, 8));
-    scenario.runs[0].plans[3000].program.insert(2, Step::Crash);
+    scenario.runs[0].processes[3000]
+        .program
+        .insert(2, Step::Crash);
     let outcomes = outcomes(&scenario);
-    let by = outcomes[3000].ended_at + TIMEOUT + NEWS;
+    let by = outcomes[3000].ended_at + TIMEOUT + DETECTION_DELAY;
     for outcome in others(&outcomes, 3000) {
         assert_fails(outcome, by, "rank 3000 of 4096 sent nothing for 3 s");
         assert_eq!(outcome.results, 1);
@@ -114,7 +116,8 @@ fn more_than_64_ranks_or_leaves_on_one_switch_are_refused_with_the_reason() {
 fn three_leaves_in_a_row_serve_a_rank_and_four_do_not() {
     for depth in [3, 4] {
         let mut scenario = racks(1, 2, &sums(2, 1000));
-        scenario.runs[0].plans[0].switch = (1..depth).fold(1, |above, _| scenario.add_leaf(above));
+        scenario.runs[0].processes[0].switch =
+            (1..depth).fold(1, |above, _| scenario.add_leaf(above));
         match (depth, outcomes(&scenario)) {
             (3, outcomes) => assert_finished(&outcomes, 2),
             (_, outcomes) => assert_fails(&outcomes[0], TIMEOUT, "and upstream if it is a leaf"),
@@ -125,11 +128,11 @@ fn three_leaves_in_a_row_serve_a_rank_and_four_do_not() {
 #[test]
 fn a_leaf_sends_upstream_what_one_rank_would_and_adds_a_hop_each_way() {
     let scenario = racks(3, 8, &sums(50, 8));
-    let report = play(&scenario);
+    let report = simulate(&scenario);
     assert_eq!(report.counters[Event::Forwarded], 3 * 50);
     for outcome in &report.runs[0] {
         let took = outcome.ended_at - outcome.joined.unwrap().0;
-        assert_eq!(took, 50 * 4 * scenario.weather.latency);
+        assert_eq!(took, 50 * 4 * scenario.network.latency);
     }
 }
 
@@ -137,8 +140,8 @@ fn a_leaf_sends_upstream_what_one_rank_would_and_adds_a_hop_each_way() {
 fn a_job_fits_the_narrowest_link_engine_and_queue_of_its_tree() {
     let params = |change: fn(&mut Scenario)| {
         let mut scenario = three_levels(&sums(2, 10_000));
-        for plan in &mut scenario.runs[0].plans {
-            (plan.mtu, plan.offer.payload) = (9000, 8928);
+        for process in &mut scenario.runs[0].processes {
+            (process.mtu, process.offer.payload) = (9000, 8928);
         }
         change(&mut scenario);
         let outcomes = outcomes(&scenario);
@@ -162,8 +165,8 @@ fn a_job_fits_the_narrowest_link_engine_and_queue_of_its_tree() {
 fn calls_that_differ_within_a_leaf_or_between_leaves_fail_on_every_rank() {
     for odd in [0..1, 2..4, 7..8, 6..8] {
         let mut scenario = three_levels(&sums(3, 8));
-        for plan in &mut scenario.runs[0].plans[odd] {
-            plan.program = [sums(1, 8), sums(2, 7)].concat();
+        for process in &mut scenario.runs[0].processes[odd] {
+            process.program = [sums(1, 8), sums(2, 7)].concat();
         }
         for outcome in outcomes(&scenario) {
             assert_fails(&outcome, ms(500), "call 2 is");
@@ -177,11 +180,11 @@ fn wait_for_a_busy_rank(levels: u64, loss: f64) {
     if levels == 3 {
         scenario.switches[2].upstream = Some(scenario.add_leaf(0));
     }
-    scenario.weather.loss = loss;
-    scenario.runs[0].plans[0]
+    scenario.network.loss = loss;
+    scenario.runs[0].processes[0]
         .program
         .insert(2, Step::Compute(ms(1000 * seconds)));
-    let report = play(&scenario);
+    let report = simulate(&scenario);
     assert_finished(&report.runs[0], 3);
     for outcome in &report.runs[0] {
         assert!(
@@ -209,7 +212,7 @@ fn a_data_path_that_breaks_between_switches_ends_in_an_error() {
     let mut scenario = three_levels(&long_program());
     scenario.switches[2].data_outages = outage(ms(1050), Time::MAX);
     let outcomes = outcomes(&scenario);
-    let by = ms(1050) + TIMEOUT * 3 / 2 + NEWS;
+    let by = ms(1050) + TIMEOUT * 3 / 2 + DETECTION_DELAY;
     assert!(
         outcomes[4..]
             .iter()
@@ -243,7 +246,7 @@ fn leaves_that_name_each_other_or_themselves_cause_no_storm() {
     for upstreams in [[2, 1], [1, 2]] {
         let mut scenario = racks(2, 1, &[]);
         [scenario.switches[1].upstream, scenario.switches[2].upstream] = upstreams.map(Some);
-        let report = play(&scenario);
+        let report = simulate(&scenario);
         for outcome in &report.runs[0] {
             assert_fails(outcome, TIMEOUT, "no switch answered");
         }
@@ -281,9 +284,9 @@ fn the_ranks_of_a_switch_that_restarts_are_told_at_once_and_named_by_the_others(
         scenario.switches[switch].outages = outage(ms(1050), ms(1060));
         let (behind, elsewhere) = split(switch, outcomes(&scenario));
         for outcome in &behind {
-            assert_fails(outcome, ms(1060) + NEWS, "it was restarted");
+            assert_fails(outcome, ms(1060) + DETECTION_DELAY, "it was restarted");
         }
-        assert_name_one_of(&elsewhere, &behind, ms(1050) + TIMEOUT + NEWS);
+        assert_name_one_of(&elsewhere, &behind, ms(1050) + TIMEOUT + DETECTION_DELAY);
     }
 }
 
@@ -293,7 +296,7 @@ fn the_ranks_of_a_switch_that_dies_blame_the_switch_and_are_named_by_the_others(
         let mut scenario = three_levels(&long_program());
         scenario.switches[switch].outages = outage(ms(1050), Time::MAX);
         let (behind, elsewhere) = split(switch, outcomes(&scenario));
-        let by = ms(1050) + TIMEOUT + NEWS;
+        let by = ms(1050) + TIMEOUT + DETECTION_DELAY;
         for outcome in &behind {
             let own = outcome.rank.index() / 2 == switch;
             assert_fails(
@@ -314,7 +317,7 @@ fn the_ranks_of_a_switch_that_dies_blame_the_switch_and_are_named_by_the_others(
 fn a_switch_that_comes_up_late_or_restarts_while_the_job_forms_serves_it() {
     for (switch, from) in (0..4).flat_map(|switch| [(switch, Time::ZERO), (switch, ms(300))]) {
         let mut scenario = three_levels(&sums(2, 8));
-        scenario.runs[0].plans[0].starts_at = ms(1000);
+        scenario.runs[0].processes[0].starts_at = ms(1000);
         scenario.switches[switch].outages = outage(from, ms(400));
         assert_finished(&outcomes(&scenario), 2);
     }
@@ -325,13 +328,13 @@ fn a_rank_that_dies_as_the_job_starts_does_not_get_its_leaf_blamed() {
     let mut held_back = 0;
     for seed in 0..200 {
         let mut scenario = racks(2, 4, &sums(2, 8));
-        (scenario.seed, scenario.weather.loss) = (seed, 0.06);
+        (scenario.seed, scenario.network.loss) = (seed, 0.06);
         let joined = outcomes(&scenario).into_iter().flat_map(|rank| rank.joined);
-        scenario.runs[0].plans[0].killed_at = joined.map(|(at, _)| at).min();
+        scenario.runs[0].processes[0].killed_at = joined.map(|(at, _)| at).min();
         let outcomes = outcomes(&scenario);
         held_back += usize::from(matches!(
-            outcomes[1].ending,
-            Ending::Failed(Failure::NeverStarted(_))
+            outcomes[1].exit_reason,
+            ExitReason::Failed(Failure::NeverStarted(_))
         ));
     }
     assert!(held_back > 0);
@@ -339,8 +342,9 @@ fn a_rank_that_dies_as_the_job_starts_does_not_get_its_leaf_blamed() {
 
 /// A second job, on the same switches as the first, that starts at `at`.
 fn add_job(scenario: &mut Scenario, name: &str, at: Time) {
-    let mut run = scenario.runs[0].clone().with(|plan| {
-        (plan.starts_at, plan.killed_at, plan.program) = (at, None, long_program()[..30].into());
+    let mut run = scenario.runs[0].clone().with(|process| {
+        (process.starts_at, process.killed_at, process.program) =
+            (at, None, long_program()[..30].into());
     });
     run.name = name.to_owned();
     scenario.runs.push(run);
@@ -358,7 +362,7 @@ fn a_leaf_that_drains_or_is_full_refuses_new_ranks_and_finishes_its_job() {
             scenario.switches[2].max_jobs,
         ) = (drains_at, max_jobs);
         add_job(&mut scenario, "late", ms(500));
-        let runs = play(&scenario).runs;
+        let runs = simulate(&scenario).runs;
         assert_finished(&runs[0], 10);
         runs[1][4..]
             .iter()
@@ -378,7 +382,7 @@ fn jobs_that_form_together_do_not_take_a_leaf_past_its_limit() {
     let mut scenario = racks(1, 2, &long_program()[..30]);
     scenario.switches[1].max_jobs = 1;
     add_job(&mut scenario, "twin", Time::ZERO);
-    let runs = play(&scenario).runs;
+    let runs = simulate(&scenario).runs;
     assert_finished(&runs[0], 10);
     runs[1]
         .iter()
@@ -391,13 +395,13 @@ fn a_job_starts_again_while_the_survivors_of_its_last_run_still_wait() {
     for (mut scenario, seed) in
         (0..10).flat_map(|seed| [(alone.clone(), seed), (three_levels(&long_program()), seed)])
     {
-        (scenario.seed, scenario.weather.loss) = (seed, 0.01 * (seed % 3) as f64);
+        (scenario.seed, scenario.network.loss) = (seed, 0.01 * (seed % 3) as f64);
         scenario.runs[0] = scenario.runs[0]
             .clone()
-            .with(|plan| plan.timeout = ms(30_000));
-        scenario.runs[0].plans[6].killed_at = Some(ms(1050));
+            .with(|process| process.timeout = ms(30_000));
+        scenario.runs[0].processes[6].killed_at = Some(ms(1050));
         add_job(&mut scenario, "job", ms(1100));
-        let runs = play(&scenario).runs;
+        let runs = simulate(&scenario).runs;
         assert_finished(&runs[1], 10);
         assert!(runs[1].iter().all(|rank| rank.joined.unwrap().0 < ms(3000)));
         for outcome in others(&runs[0], 6) {

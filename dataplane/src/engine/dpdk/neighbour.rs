@@ -217,8 +217,8 @@ mod tests {
         ];
         for round in 0..20_000 {
             let mut frame = samples[round % 2].clone();
-            let place = random.usize(..frame.len());
-            frame[place] = random.u8(..);
+            let at = random.usize(..frame.len());
+            frame[at] = random.u8(..);
             frame.truncate(random.usize(..2 * frame.len()));
             let sent: usize = answers(&frame).iter().map(Vec::len).sum();
             assert!(sent <= frame.len().max(SHORTEST_FRAME), "{frame:?}");

@@ -108,12 +108,12 @@ pub struct Switch {
 }
 
 /// The control plane's way out. A batch is one packet in it.
-struct Outlet<'a> {
+struct ReplySink<'a> {
     packets: &'a mut Packets,
     batching: Option<&'a mut BTreeSet<SocketAddrV4>>,
 }
 
-impl Replies for Outlet<'_> {
+impl Replies for ReplySink<'_> {
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
         self.packets.send(to, head, payload);
     }
@@ -123,7 +123,7 @@ impl Replies for Outlet<'_> {
     }
 }
 
-impl GsoReplies for Outlet<'_> {
+impl GsoReplies for ReplySink<'_> {
     fn send_batch(&mut self, to: Peer, bytes: &[u8], _: usize) -> bool {
         self.send(to, bytes, &[]);
         true
@@ -173,15 +173,15 @@ impl Switch {
 
     pub fn handle(&mut self, from: Peer, datagram: &[u8]) -> Packets {
         let (aggregator, mut out) = (&mut self.aggregator, Vec::new());
-        let outlet = &mut Outlet {
+        let sink = &mut ReplySink {
             packets: &mut out,
             batching: self.offers_batches.then_some(&mut self.batching),
         };
         match is_control(datagram) {
             true => self
                 .control
-                .handle(self.now, from, datagram, aggregator, outlet),
-            false => aggregator.handle(from, datagram, outlet),
+                .handle(self.now, from, datagram, aggregator, sink),
+            false => aggregator.handle(from, datagram, sink),
         }
         self.send_up(out)
     }
@@ -280,11 +280,11 @@ impl Switch {
         self.now += TICK;
         let from_above = self.above.as_mut().map(|above| above.tick());
         let mut own = Vec::new();
-        let outlet = &mut Outlet {
+        let sink = &mut ReplySink {
             packets: &mut own,
             batching: self.offers_batches.then_some(&mut self.batching),
         };
-        self.control.tick(self.now, &mut self.aggregator, outlet);
+        self.control.tick(self.now, &mut self.aggregator, sink);
         [
             self.take_down(from_above.unwrap_or_default()),
             self.send_up(own),

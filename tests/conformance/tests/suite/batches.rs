@@ -115,7 +115,7 @@ fn assert_settles(bridge: &Bridge, groups: &mut [Group], broken: &[Direction]) {
 const BREAKAGES: [&[Direction]; 3] = [&[Up], &[Down], &[Up, Down]];
 
 #[test]
-fn a_direction_that_loses_long_batches_carries_only_their_trials() {
+fn a_direction_that_loses_long_batches_carries_only_their_probes() {
     for broken in BREAKAGES {
         let Some(testbed) = testbed(2) else { return };
         let bridge = Bridge::watch(testbed.network());
@@ -180,7 +180,7 @@ fn an_afxdp_rank_gets_no_batch_beside_a_rank_that_does() {
     );
 }
 
-/// One end of a relay on loopback. It takes batches whole, and passes them on cut or as they are.
+/// One end of a relay on loopback. It takes batches whole, and passes them on segmented or as they are.
 struct RelaySocket {
     server: UdpServer,
     raw: UdpSocket,
@@ -283,7 +283,7 @@ fn batches_end_in_the_direction_that_delivers_them_as_one_datagram() {
                 merged() == before
             };
             assert!((0..MOST_CALLS).any(is_clean), "{direction:?}");
-            // One call takes 143 batches at the least, and only trials may have been among them.
+            // One call takes 143 batches at the least, and only probes may have been among them.
             assert!(at_first < 20, "{at_first} batches went {direction:?}");
             assert!(
                 from_the_start || merged() > 0,
@@ -336,6 +336,6 @@ fn batches_end_on_a_nic_that_fragments_them_in_the_guest() {
     }
     assert!(
         hosts().all(|host| fragments(host) > 0),
-        "the NIC has cut the batches"
+        "the NIC has segmented the batches"
     );
 }

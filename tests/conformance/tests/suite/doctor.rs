@@ -19,11 +19,11 @@ fn run(nics: &Nics, line: &str) {
     shell(nics.switch(), line);
 }
 
-/// Runs the command in the first problem of a verdict, which must hold `words`.
+/// Runs the command in the first problem of `readiness`, which must hold `words`.
 #[track_caller]
-fn fix(nics: &Nics, verdict: &Value, words: &str) {
-    let problem = verdict["problems"][0].as_str().unwrap_or_default();
-    assert!(problem.contains(words), "{words:?} is not in {verdict}");
+fn fix(nics: &Nics, readiness: &Value, words: &str) {
+    let problem = readiness["problems"][0].as_str().unwrap_or_default();
+    assert!(problem.contains(words), "{words:?} is not in {readiness}");
     run(nics, problem.split('`').nth(1).unwrap());
 }
 
@@ -107,7 +107,7 @@ fn verdicts_are_the_drivers_and_their_commands_fix_them_on_every_nic_in_the_gues
 
 #[test]
 #[ignore = "needs a guest"]
-fn a_vlan_on_a_bond_is_judged_by_the_nic_below_in_the_guest() {
+fn a_vlan_on_a_bond_is_diagnosed_by_the_nic_below_in_the_guest() {
     let nics = Nics::take(1);
     run(&nics, "ip link add bond0 up type bond mode active-backup");
     run(&nics, "ip link add link bond0 bond0.7 up type vlan id 7");

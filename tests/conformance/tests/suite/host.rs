@@ -39,13 +39,13 @@ fn set_mtu(nics: &Nics, mtu: usize) {
 
 /// The bytes in each packet of a job.
 fn payload(nics: &Nics, switch: &CheckedSwitch, transport: Transport) -> u16 {
-    let shapes = nics.run(switch.local_addr(), transport, |group| {
+    let params = nics.run(switch.local_addr(), transport, |group| {
         check_sum(group, 20_000, 0).unwrap();
         let params = switch.handle().status().jobs[0].params;
         check_sum(group, 1, 0).unwrap();
         params
     });
-    shapes[0].unwrap().payload
+    params[0].unwrap().payload
 }
 
 #[test]

@@ -138,12 +138,12 @@ fn the_sums_of_a_window_fit_a_small_transmit_ring_in_the_guest() {
     shell(nics.switch(), "ethtool -G eth0 tx 80");
     await_carrier(nics.switch(), "eth0");
     let switch = nics.start(&nics.config(Engine::Xdp));
-    let shapes = nics.run(switch.local_addr(), Transport::Udp, |group| {
+    let params = nics.run(switch.local_addr(), Transport::Udp, |group| {
         let params = switch.handle().status().jobs[0].params;
         check_sum(group, 360 * 300, 0).unwrap();
         params
     });
-    assert_eq!(shapes[0].unwrap().window, 16);
+    assert_eq!(params[0].unwrap().window, 16);
     assert_eq!(switch.stop()[Event::TxRingFull], 0);
 }
 

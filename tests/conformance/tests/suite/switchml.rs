@@ -334,8 +334,8 @@ fn the_controller_has_switchmls_field_numbers_and_survives_garbage() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..200 {
         let mut bytes = raw_call("Sync/Barrier", &message(b"\x08\x02"));
-        let place = random.usize(..bytes.len());
-        bytes[place] = random.u8(..);
+        let at = random.usize(..bytes.len());
+        bytes[at] = random.u8(..);
         send(&bytes);
     }
     let _idle = [b"", &b"PRI * HT"[..]].map(send);

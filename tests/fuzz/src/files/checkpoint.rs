@@ -68,5 +68,5 @@ fn a_header_cannot_claim_memory_for_epochs_that_the_file_lacks() {
     let header = header.replace("\"epochs\":2", "\"epochs\":20000000");
     let claim = [header.as_bytes(), b"\n", input.0].concat();
     let (is_taken, peak) = crate::memory::measure(|| resume(&claim, usize::MAX));
-    assert!(!is_taken && peak < crate::MEMORY, "{peak}");
+    assert!(!is_taken && peak < crate::target::MEMORY, "{peak}");
 }

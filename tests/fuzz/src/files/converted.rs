@@ -66,7 +66,7 @@ fn read(source: &Source, family: Family) -> Option<()> {
     Some(())
 }
 
-/// Puts right the length and the checksums, as far as their places can be found.
+/// Puts right the length and the checksums, as far as their offsets can be found.
 fn mend(file: &mut [u8]) -> Option<()> {
     let length = file.len();
     let index_offset = usize::try_from(word(file, 24)?).ok()?;
@@ -74,7 +74,7 @@ fn mend(file: &mut [u8]) -> Option<()> {
     put(file, 16, length as u64)?;
     put(file, 32, XxHash3_64::oneshot(&index))?;
 
-    let field = |place: usize| word(&index, 8 * place);
+    let field = |number: usize| word(&index, 8 * number);
     let label_position = field(3)?.saturating_sub(1);
     let identity = [field(5)?, field(6)?, field(1)?, field(2)?, label_position];
     let fingerprint = XxHash3_64::oneshot(identity.map(u64::to_le_bytes).as_flattened());
@@ -121,9 +121,9 @@ fn mending_gives_the_checksums_of_the_writer() {
 fn a_value_that_is_not_finite_is_refused_though_its_checksum_is_right() {
     let seeds = (CONVERTED.seeds)();
     for (seed, value) in [(&seeds[1], 0.25_f32), (&seeds[2], 0.75)] {
-        let places = (0..seed.len()).filter(|&at| seed[at..].starts_with(&value.to_le_bytes()));
+        let offsets = (0..seed.len()).filter(|&at| seed[at..].starts_with(&value.to_le_bytes()));
         let mut forged = seed.clone();
-        forged[places.min().unwrap()..][..4].copy_from_slice(&f32::NAN.to_le_bytes());
+        forged[offsets.min().unwrap()..][..4].copy_from_slice(&f32::NAN.to_le_bytes());
         assert!(!run(&forged));
     }
 }

@@ -10,7 +10,7 @@ use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{JobParams, Key, Nonce, Peer, Rank, Time};
 
 use super::LIMITS;
-use super::network::{Network, Party, Sent, first_sum, peer};
+use super::network::{Network, Node, Sent, first_sum, peer};
 use super::rank::Client;
 use crate::Target;
 use crate::input::Input;
@@ -29,7 +29,7 @@ const LEAF: u8 = 1;
 /// With no forgery every result is right. After any, the root still serves another job.
 fn run(input: &[u8]) -> bool {
     let mut input = Input(input);
-    let job = Job {
+    let job = JobConfig {
         name: "job",
         ranks: input.choose(&[1, 2, 3]),
         on_leaf: input.choose(&[0, 1, 2]),
@@ -47,20 +47,20 @@ fn run(input: &[u8]) -> bool {
     }
 
     network.desert();
-    let next = Job {
+    let next = JobConfig {
         name: "a job that comes afterwards",
         ranks: 1,
         on_leaf: 0,
         ..job.clone()
     };
     let rank = next.client(network.now, 0);
-    network.parties.push(Box::new(rank));
+    network.nodes.push(Box::new(rank));
     assert_eq!(network.settle(1, 2000), [first_sum(1)]);
     results.len() == usize::from(job.ranks)
 }
 
 #[derive(Clone)]
-struct Job {
+struct JobConfig {
     name: &'static str,
     ranks: u8,
     /// How many of them use the leaf.
@@ -69,9 +69,9 @@ struct Job {
     second_call: u8,
 }
 
-impl Job {
-    fn sample() -> Job {
-        Job {
+impl JobConfig {
+    fn sample() -> JobConfig {
+        JobConfig {
             name: "job",
             ranks: 2,
             on_leaf: 1,
@@ -82,13 +82,13 @@ impl Job {
 
     fn network(&self) -> Network {
         let mut network = Network::default();
-        let parties = &mut network.parties;
-        parties.push(Box::new(Switch::new(ROOT, &self.key)));
-        parties.push(Box::new(Switch::new(LEAF, &self.key)));
+        let nodes = &mut network.nodes;
+        nodes.push(Box::new(Switch::new(ROOT, &self.key)));
+        nodes.push(Box::new(Switch::new(LEAF, &self.key)));
         for rank in 0..self.ranks {
-            parties.push(Box::new(self.client(Time::ZERO, rank)));
+            nodes.push(Box::new(self.client(Time::ZERO, rank)));
         }
-        parties.push(Box::new(Watcher {
+        nodes.push(Box::new(StatusClient {
             reader: Some(StatusReader::new(Nonce(99), self.key.clone())),
             switch: peer(self.on_leaf % 2),
             next: 2 * TICK,
@@ -97,26 +97,26 @@ impl Job {
     }
 }
 
-/// The packets of a job without mishaps.
+/// The packets of a job without faults.
 pub fn traffic() -> Vec<Vec<u8>> {
-    let mut network = Job::sample().network();
+    let mut network = JobConfig::sample().network();
     (0..300).for_each(|_| network.turn());
     network.traffic
 }
 
 /// Of a switch with no job, one that forms, and one that runs.
 pub fn statuses() -> Vec<Vec<u8>> {
-    let (job, now) = (Job::sample(), Time::ZERO);
+    let (job, now) = (JobConfig::sample(), Time::ZERO);
     let mut root = Switch::new(ROOT, &job.key);
     let mut ranks = [0, 1].map(|rank| job.client(now, rank));
     let mut statuses = Vec::new();
     for _ in 0..7 {
         statuses.push(root.control.status(now, &root.aggregator).to_bytes());
-        for (place, rank) in (0..).zip(&mut ranks) {
+        for (node, rank) in (0..).zip(&mut ranks) {
             let (mut requests, mut replies) = (Sent::new(), Sent::new());
             rank.poll(now, &mut requests);
             for (_, request) in requests {
-                root.handle(now, peer(place), &request, &mut replies);
+                root.handle(now, peer(node), &request, &mut replies);
             }
             for (_, reply) in replies {
                 rank.handle(now, peer(ROOT), &reply, &mut Sent::new());
@@ -134,11 +134,11 @@ struct Switch {
 }
 
 impl Switch {
-    fn new(place: u8, key: &Option<Key>) -> Switch {
+    fn new(node: u8, key: &Option<Key>) -> Switch {
         let policy = Policy {
             key: key.clone(),
-            upstream: (place == LEAF).then(|| peer(ROOT)),
-            ..Policy::new([place; 16])
+            upstream: (node == LEAF).then(|| peer(ROOT)),
+            ..Policy::new([node; 16])
         };
         Switch {
             control: ControlPlane::new(Time::ZERO, policy),
@@ -148,7 +148,7 @@ impl Switch {
     }
 }
 
-impl Party for Switch {
+impl Node for Switch {
     fn handle(&mut self, now: Time, from: Peer, datagram: &[u8], out: &mut Sent) {
         let aggregator = &mut self.aggregator;
         match is_control(datagram) {
@@ -165,7 +165,7 @@ impl Party for Switch {
     }
 }
 
-impl Job {
+impl JobConfig {
     fn client(&self, now: Time, rank: u8) -> Client<NativeHandshake> {
         let request = JoinRequest {
             name: self.name.to_owned(),
@@ -186,13 +186,13 @@ impl Job {
 }
 
 /// Reads one status.
-struct Watcher {
+struct StatusClient {
     reader: Option<StatusReader>,
     switch: Peer,
     next: Time,
 }
 
-impl Party for Watcher {
+impl Node for StatusClient {
     fn handle(&mut self, now: Time, _: Peer, datagram: &[u8], _: &mut Sent) {
         match self.reader.as_mut().map(|it| it.handle(datagram)) {
             Some(ReadStep::Advanced) => self.next = now,

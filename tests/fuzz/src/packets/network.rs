@@ -1,4 +1,4 @@
-//! A network whose every mishap the fuzzer chooses. Real ranks and switches make the traffic, so
+//! A network whose every fault the fuzzer chooses. Real ranks and switches make the traffic, so
 //! cookies, tokens and hashes are right until it changes them.
 
 use std::collections::VecDeque;
@@ -16,7 +16,7 @@ pub type Sent = Vec<(Peer, Vec<u8>)>;
 const MOST_TURNS: usize = 600;
 
 /// A rank, a switch, or someone who reads a status.
-pub trait Party {
+pub trait Node {
     fn handle(&mut self, now: Time, from: Peer, datagram: &[u8], out: &mut Sent);
 
     /// Called after each datagram, and at each tick.
@@ -28,9 +28,9 @@ pub trait Party {
     }
 }
 
-/// The party at this place in the network.
-pub fn peer(place: u8) -> Peer {
-    let remote = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, place), 4000);
+/// The address of the node with this number.
+pub fn peer(node: u8) -> Peer {
+    let remote = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, node), 4000);
     Peer::new(remote, Ipv4Addr::new(192, 0, 2, 254))
 }
 
@@ -44,10 +44,10 @@ struct Packet {
 #[derive(Default)]
 pub struct Network {
     pub now: Time,
-    pub parties: Vec<Box<dyn Party>>,
+    pub nodes: Vec<Box<dyn Node>>,
     /// Whether any packet was changed or made up, after which sums may be wrong.
     pub is_forged: bool,
-    /// All that the parties have sent.
+    /// All that the nodes have sent.
     pub traffic: Vec<Vec<u8>>,
     queue: VecDeque<Packet>,
 }
@@ -96,7 +96,7 @@ impl Network {
         ticks
     }
 
-    /// Runs without mishaps until `ranks` parties have a result, or for so many turns.
+    /// Runs without faults until `ranks` nodes have a result, or for so many turns.
     pub fn settle(&mut self, ranks: usize, turns: usize) -> Vec<Vec<u8>> {
         for _ in 0..turns {
             if self.results().count() == ranks {
@@ -108,7 +108,7 @@ impl Network {
     }
 
     fn results(&self) -> impl Iterator<Item = &[u8]> {
-        self.parties.iter().filter_map(|party| party.result())
+        self.nodes.iter().filter_map(|state| state.result())
     }
 
     /// Delivers a packet, or lets time pass if there is none.
@@ -116,33 +116,33 @@ impl Network {
         let Some(Packet { from, to, bytes }) = self.queue.pop_front() else {
             return self.tick();
         };
-        self.run(to, |party, now, out| {
-            party.handle(now, peer(from), &bytes, out);
+        self.run(to, |state, now, out| {
+            state.handle(now, peer(from), &bytes, out);
         });
     }
 
     fn tick(&mut self) {
         self.now += TICK;
-        (0..self.parties.len() as u8).for_each(|place| self.run(place, |_, _, _| {}));
+        (0..self.nodes.len() as u8).for_each(|node| self.run(node, |_, _, _| {}));
     }
 
-    fn run(&mut self, place: u8, work: impl FnOnce(&mut dyn Party, Time, &mut Sent)) {
-        let Some(party) = self.parties.get_mut(usize::from(place)) else {
+    fn run(&mut self, node: u8, work: impl FnOnce(&mut dyn Node, Time, &mut Sent)) {
+        let Some(state) = self.nodes.get_mut(usize::from(node)) else {
             return;
         };
         let mut out = Sent::new();
-        work(&mut **party, self.now, &mut out);
-        party.poll(self.now, &mut out);
+        work(&mut **state, self.now, &mut out);
+        state.poll(self.now, &mut out);
         for (to, bytes) in out {
             self.traffic.push(bytes.clone());
-            let (from, to) = (place, to.remote.ip().octets()[3]);
+            let (from, to) = (node, to.remote.ip().octets()[3]);
             self.queue.push_back(Packet { from, to, bytes });
         }
     }
 
-    /// Loses all packets, and all parties but the first.
+    /// Loses all packets, and all nodes but the first.
     pub fn desert(&mut self) {
-        self.parties.truncate(1);
+        self.nodes.truncate(1);
         self.queue.clear();
     }
 }

@@ -6,7 +6,7 @@ use std::task::Waker;
 use wiresum_protocol::client::{CallId, Endpoint, GsoDiscovery, Handshake, JoinRequest, Leases};
 use wiresum_protocol::{JobKey, Nonce, Peer, Time};
 
-use super::network::{Party, Sent, first_call, first_sum, second_call};
+use super::network::{Node, Sent, first_call, first_sum, second_call};
 use crate::assert_printable;
 
 pub struct Client<H: Handshake> {
@@ -74,7 +74,7 @@ impl<H: Handshake> Client<H> {
     }
 }
 
-impl<H: Handshake> Party for Client<H> {
+impl<H: Handshake> Node for Client<H> {
     fn handle(&mut self, now: Time, _: Peer, datagram: &[u8], _: &mut Sent) {
         self.endpoint.handle(now, datagram);
         self.leases.handle(now, datagram);

@@ -9,7 +9,7 @@ use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::switchml::slot::{Action, Slot};
 use wiresum_protocol::{JobParams, Nonce, Peer, Rank, Time};
 
-use super::network::{Network, Party, Sent, first_sum, peer};
+use super::network::{Network, Node, Sent, first_sum, peer};
 use super::rank::Client;
 use crate::Target;
 use crate::input::Input;
@@ -34,7 +34,7 @@ fn run(input: &[u8]) -> bool {
     results.iter().all(is_right)
 }
 
-/// The packets of sessions without mishaps.
+/// The packets of sessions without faults.
 pub fn traffic() -> Vec<Vec<u8>> {
     let of_size = |size| {
         let mut network = network(2, size, 0);
@@ -47,7 +47,7 @@ pub fn traffic() -> Vec<Vec<u8>> {
 fn network(ranks: u8, size: Size, choice: u8) -> Network {
     let mut network = Network::default();
     let slots = BTreeMap::new();
-    network.parties.push(Box::new(Switch { ranks, slots }));
+    network.nodes.push(Box::new(Switch { ranks, slots }));
     for rank in 0..ranks {
         let request = JoinRequest {
             name: String::new(),
@@ -63,7 +63,7 @@ fn network(ranks: u8, size: Size, choice: u8) -> Network {
             key: None,
         };
         let client = Client::<Negotiation>::new(Time::ZERO, request, peer(0), choice);
-        network.parties.push(Box::new(client));
+        network.nodes.push(Box::new(client));
     }
     network
 }
@@ -74,7 +74,7 @@ struct Switch {
     slots: BTreeMap<u16, Slot>,
 }
 
-impl Party for Switch {
+impl Node for Switch {
     fn handle(&mut self, _: Time, from: Peer, datagram: &[u8], out: &mut Sent) {
         let workers = || (1..=self.ranks).map(peer);
         let rank = workers().position(|worker| worker == from);

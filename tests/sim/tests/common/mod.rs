@@ -6,7 +6,7 @@ use std::time::Duration;
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::{Rank, Time};
-use wiresum_sim::{Ending, Outcome, Report, Run, Scenario, Step, Values};
+use wiresum_sim::{ExitReason, InputKind, Outcome, Report, Run, Scenario, Step};
 
 pub const SUM: Collective = Collective::AllReduce(Op::Sum);
 
@@ -14,7 +14,7 @@ pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-pub fn start(collective: Collective, element: Type, len: usize, values: Values) -> Step {
+pub fn start(collective: Collective, element: Type, len: usize, values: InputKind) -> Step {
     let call = Call {
         collective,
         element,
@@ -25,24 +25,24 @@ pub fn start(collective: Collective, element: Type, len: usize, values: Values) 
 
 /// `count` blocking sums of `len` words.
 pub fn sums(count: usize, len: usize) -> Vec<Step> {
-    let call = start(SUM, Type::I32, len, Values::Ordinary);
+    let call = start(SUM, Type::I32, len, InputKind::Ordinary);
     [call, Step::WaitOldest].repeat(count)
 }
 
-pub fn play(scenario: &Scenario) -> Report {
+pub fn simulate(scenario: &Scenario) -> Report {
     let report = scenario.run();
     report.unwrap_or_else(|violation| panic!("{violation}"))
 }
 
 /// The outcomes of `run`, alone on a faultless network.
-pub fn play_run(run: Run) -> Vec<Outcome> {
-    play(&Scenario::new(0, vec![run])).runs.remove(0)
+pub fn simulate_run(run: Run) -> Vec<Outcome> {
+    simulate(&Scenario::new(0, vec![run])).runs.remove(0)
 }
 
 #[track_caller]
 pub fn failure(outcome: &Outcome) -> &Failure {
-    match &outcome.ending {
-        Ending::Failed(failure) => failure,
+    match &outcome.exit_reason {
+        ExitReason::Failed(failure) => failure,
         other => panic!("rank {} ended as {other:?}", outcome.rank),
     }
 }
@@ -50,15 +50,20 @@ pub fn failure(outcome: &Outcome) -> &Failure {
 #[track_caller]
 pub fn assert_finished(outcomes: &[Outcome], results: usize) {
     for outcome in outcomes {
-        let got = (&outcome.ending, outcome.results);
-        assert_eq!(got, (&Ending::Finished, results), "rank {}", outcome.rank);
+        let got = (&outcome.exit_reason, outcome.results);
+        assert_eq!(
+            got,
+            (&ExitReason::Finished, results),
+            "rank {}",
+            outcome.rank
+        );
     }
 }
 
 /// That of [`Run::new`].
 pub const TIMEOUT: Duration = ms(3000);
 /// News of a fault waits for the switch's next tick and the rank's next heartbeat.
-pub const NEWS: Duration = ms(125);
+pub const DETECTION_DELAY: Duration = ms(125);
 
 /// Sums for a minute, ten a second.
 pub fn long_program() -> Vec<Step> {

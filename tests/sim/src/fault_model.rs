@@ -7,7 +7,7 @@ use fastrand::Rng;
 /// Chances are per packet, on each link and in each direction.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Weather {
+pub struct FaultModel {
     /// The least time that a packet takes, one way.
     pub latency: Duration,
     /// Each packet takes up to this much longer, which reorders them.
@@ -15,46 +15,46 @@ pub struct Weather {
     pub loss: f64,
     pub duplication: f64,
     /// The chance that a packet, or its duplicate, is held for up to `longest_delay`.
-    pub straggling: f64,
+    pub delay_spikes: f64,
     pub longest_delay: Duration,
     /// The chance that a data packet's first number changes. The protocol leaves this fault to
     /// the links' checksums, so it serves to show that a wrong result is noticed.
     pub corruption: f64,
 }
 
-impl Weather {
-    pub const CLEAR: Weather = Weather {
+impl FaultModel {
+    pub const FAULTLESS: FaultModel = FaultModel {
         latency: Duration::from_micros(25),
         jitter: Duration::ZERO,
         loss: 0.0,
         duplication: 0.0,
-        straggling: 0.0,
+        delay_spikes: 0.0,
         longest_delay: Duration::ZERO,
         corruption: 0.0,
     };
 
     /// Whether so few packets arrive in time that a live process may pass for dead.
-    pub(crate) fn is_harsh(&self, links: u32) -> bool {
-        (self.loss + self.straggling) * f64::from(links) > 0.125
+    pub(crate) fn is_heavy(&self, links: u32) -> bool {
+        (self.loss + self.delay_spikes) * f64::from(links) > 0.125
     }
 
-    /// The weather on each of `links` in a row that together are about like this. Harsh weather
-    /// keeps its losses.
-    pub(crate) fn shared_by(&self, links: u32) -> Weather {
-        let share = if self.is_harsh(1) { 1.0 } else { links.into() };
-        Weather {
+    /// The model for each of `links` in a row that together are about like this. Heavy loss
+    /// is not divided.
+    pub(crate) fn shared_by(&self, links: u32) -> FaultModel {
+        let share = if self.is_heavy(1) { 1.0 } else { links.into() };
+        FaultModel {
             latency: self.latency / links,
             jitter: self.jitter / links,
             loss: self.loss / share,
-            straggling: self.straggling / share,
+            delay_spikes: self.delay_spikes / share,
             ..*self
         }
     }
 
-    pub(crate) fn healed(&self) -> Weather {
-        Weather {
+    pub(crate) fn healed(&self) -> FaultModel {
+        FaultModel {
             latency: self.latency,
-            ..Weather::CLEAR
+            ..FaultModel::FAULTLESS
         }
     }
 
@@ -66,7 +66,7 @@ impl Weather {
     }
 
     fn delay(&self, rng: &mut Rng) -> Duration {
-        let most = match rng.f64() < self.straggling {
+        let most = match rng.f64() < self.delay_spikes {
             true => self.longest_delay,
             false => self.jitter,
         };

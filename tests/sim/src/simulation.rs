@@ -11,9 +11,9 @@ use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{Nonce, Time};
 
 use crate::address::{Address, Socket};
-use crate::agenda::Agenda;
-use crate::faults::Census;
-use crate::judge;
+use crate::event_queue::EventQueue;
+use crate::fault_counter::FaultCounter;
+use crate::invariants;
 use crate::oracle::Oracle;
 use crate::process::{Process, Sent};
 use crate::queues::Queues;
@@ -43,27 +43,27 @@ struct Host<'a> {
     run: usize,
     switch: usize,
     process: Process<'a>,
-    /// Whether a `Wake` is on the agenda.
+    /// Whether a `Wake` is queued.
     is_woken: bool,
     /// When it asked to be woken.
     deadline: Option<Time>,
-    /// The time of the one `Alarm` on the agenda that still counts. Most deadlines only move on,
+    /// The time of the one queued `Alarm` that still counts. Most deadlines only move on,
     /// so an early alarm is left there.
     alarm: Option<Time>,
 }
 
-pub(crate) struct World<'a> {
+pub(crate) struct Simulation<'a> {
     scenario: &'a Scenario,
     now: Time,
     rng: Rng,
-    agenda: Agenda<Event>,
+    events: EventQueue<Event>,
     hosts: Vec<Host<'a>>,
     oracles: Vec<Oracle>,
     switches: Vec<Option<Switch>>,
     /// Of the switches that have died.
     counters: Counters,
     queues: Queues,
-    census: Census,
+    fault_counter: FaultCounter,
     packets: u64,
     trace: Trace,
     /// When the last packet that was sent so far arrives.
@@ -73,67 +73,67 @@ pub(crate) struct World<'a> {
     replies: Replies,
 }
 
-impl<'a> World<'a> {
-    pub fn new(scenario: &'a Scenario) -> World<'a> {
-        let mut world = World {
+impl<'a> Simulation<'a> {
+    pub fn new(scenario: &'a Scenario) -> Simulation<'a> {
+        let mut simulation = Simulation {
             scenario,
             now: Time::ZERO,
             rng: Rng::with_seed(scenario.seed),
-            agenda: Agenda::new(),
+            events: EventQueue::new(),
             hosts: Vec::new(),
             oracles: Vec::new(),
             switches: scenario.switches.iter().map(|_| None).collect(),
             counters: Counters::default(),
             queues: Queues::new(scenario),
-            census: Census::default(),
+            fault_counter: FaultCounter::default(),
             packets: 0,
             trace: Trace::default(),
             quiet_at: Time::ZERO,
             sent: Sent::default(),
             replies: Replies::new(),
         };
-        (0..scenario.switches.len()).for_each(|switch| world.build(switch));
-        world.agenda.schedule(TICK, Event::Tick);
-        (0..scenario.runs.len()).for_each(|run| world.launch(run));
-        world
+        (0..scenario.switches.len()).for_each(|switch| simulation.build(switch));
+        simulation.events.schedule(TICK, Event::Tick);
+        (0..scenario.runs.len()).for_each(|run| simulation.launch(run));
+        simulation
     }
 
     fn build(&mut self, index: usize) {
-        let site = &self.scenario.switches[index];
-        self.agenda.schedule(Time::ZERO, Event::SwitchStarts(index));
-        for outage in &site.outages {
-            self.agenda.schedule(outage.from, Event::SwitchDies(index));
-            self.agenda
+        let config = &self.scenario.switches[index];
+        self.events.schedule(Time::ZERO, Event::SwitchStarts(index));
+        for outage in &config.outages {
+            self.events.schedule(outage.from, Event::SwitchDies(index));
+            self.events
                 .schedule(outage.until, Event::SwitchStarts(index));
         }
-        if let Some(at) = site.drains_at {
-            self.agenda.schedule(at, Event::SwitchDrains(index));
+        if let Some(at) = config.drains_at {
+            self.events.schedule(at, Event::SwitchDrains(index));
         }
     }
 
     fn launch(&mut self, index: usize) {
         let run = &self.scenario.runs[index];
         self.oracles.push(Oracle::new(run, self.rng.u64(..)));
-        for plan in &run.plans {
+        for process in &run.processes {
             let host = self.hosts.len();
             self.hosts.push(Host {
                 run: index,
-                switch: plan.switch,
-                process: Process::new(&run.name, plan, Nonce(self.rng.u64(..))),
+                switch: process.switch,
+                process: Process::new(&run.name, process, Nonce(self.rng.u64(..))),
                 is_woken: false,
                 deadline: None,
                 alarm: None,
             });
-            self.set_alarm(host, Some(plan.starts_at));
-            if let Some(at) = plan.killed_at {
-                self.agenda.schedule(at, Event::Kill(host));
+            self.set_alarm(host, Some(process.starts_at));
+            if let Some(at) = process.killed_at {
+                self.events.schedule(at, Event::Kill(host));
             }
         }
     }
 
     /// Runs until every process has exited and the switches have let go of their jobs.
     pub fn run(mut self) -> Result<Report, String> {
-        let deadline = judge::deadline(self.scenario);
+        let deadline = invariants::deadline(self.scenario);
         while let Some(host) = self.hosts.iter().find(|host| !host.process.has_exited()) {
             if self.now > deadline {
                 let name = self.name(host);
@@ -143,7 +143,7 @@ impl<'a> World<'a> {
         }
         // Fixed now, as a leaf that holds a job for ever would never be quiet.
         let quiet_at = self.now.max(self.quiet_at);
-        let deadline = quiet_at + judge::linger(self.scenario);
+        let deadline = quiet_at + invariants::linger(self.scenario);
         while self.now < quiet_at || !self.switches.iter().flatten().all(Switch::is_empty) {
             if self.now > deadline {
                 return Err(format!("a switch still holds a job at {:?}", self.now));
@@ -155,7 +155,7 @@ impl<'a> World<'a> {
 
     fn run_until(&mut self, end: Time) -> Result<(), String> {
         while self.now < end
-            && let Some((now, event)) = self.agenda.pop()
+            && let Some((now, event)) = self.events.pop()
         {
             self.now = now;
             self.handle(event)?;
@@ -168,22 +168,23 @@ impl<'a> World<'a> {
         match event {
             Event::Arrival(route, datagram) => self.arrive(route, datagram),
             Event::Wake(host) => return self.wake(host),
-            Event::Alarm(host) => return self.ring(host),
+            Event::Alarm(host) => return self.fire_alarm(host),
             Event::Kill(host) => self.hosts[host].process.kill(now),
             Event::Tick => {
                 for index in 0..self.switches.len() {
                     self.serve(index, |switch, out| switch.tick(now, out));
                 }
-                self.agenda.schedule(now + TICK, Event::Tick);
+                self.events.schedule(now + TICK, Event::Tick);
             }
             Event::SwitchDies(index) => {
-                self.census.faults.switch_restarts += u64::from(self.switches[index].is_some());
+                self.fault_counter.faults.switch_restarts +=
+                    u64::from(self.switches[index].is_some());
                 self.stop_switch(index);
             }
             Event::SwitchStarts(index) => {
                 self.stop_switch(index);
-                let site = &self.scenario.switches[index];
-                self.switches[index] = Some(Switch::new(now, index, site, &mut self.rng));
+                let config = &self.scenario.switches[index];
+                self.switches[index] = Some(Switch::new(now, index, config, &mut self.rng));
             }
             Event::SwitchDrains(index) => self.switches[index].iter_mut().for_each(Switch::drain),
         }
@@ -224,7 +225,7 @@ impl<'a> World<'a> {
                 let host = &mut self.hosts[index];
                 host.process.receive(now, socket, datagram);
                 if !std::mem::replace(&mut host.is_woken, true) {
-                    self.agenda.schedule(now, Event::Wake(index));
+                    self.events.schedule(now, Event::Wake(index));
                 }
             }
         }
@@ -235,12 +236,12 @@ impl<'a> World<'a> {
         host.deadline = deadline;
         if let Some(at) = deadline.filter(|&at| host.alarm.is_none_or(|alarm| at < alarm)) {
             host.alarm = Some(at);
-            self.agenda.schedule(at, Event::Alarm(index));
+            self.events.schedule(at, Event::Alarm(index));
         }
     }
 
     /// An early alarm wakes nobody, or it could hide a deadline that was forgotten.
-    fn ring(&mut self, index: usize) -> Result<(), String> {
+    fn fire_alarm(&mut self, index: usize) -> Result<(), String> {
         let (now, host) = (self.now, &mut self.hosts[index]);
         if host.alarm.take_if(|alarm| *alarm == now).is_some() {
             match host.deadline {
@@ -285,8 +286,8 @@ impl<'a> World<'a> {
                 fits(mtu).then_some(lag)
             }
             (Address::Switch(from), Address::Switch(to)) => {
-                let sites = &self.scenario.switches;
-                let leaf = &sites[if sites[from].upstream == Some(to) {
+                let configs = &self.scenario.switches;
+                let leaf = &configs[if configs[from].upstream == Some(to) {
                     from
                 } else {
                     to
@@ -306,33 +307,34 @@ impl<'a> World<'a> {
             return;
         };
         let lag = lag + wait;
-        let weather = match self.scenario.heals_at {
-            Some(at) if at <= self.now => self.scenario.weather.healed(),
-            _ => self.scenario.weather,
+        let network = match self.scenario.heals_at {
+            Some(at) if at <= self.now => self.scenario.network.healed(),
+            _ => self.scenario.network,
         };
-        if self.rng.f64() < weather.corruption && !is_control(&datagram) {
+        if self.rng.f64() < network.corruption && !is_control(&datagram) {
             datagram
                 .iter_mut()
                 .skip(HEADER_LEN)
                 .take(1)
                 .for_each(|byte| *byte ^= 1);
         }
-        let mut delays = weather.delays(&mut self.rng).map(|delay| delay + lag);
+        let mut delays = network.delays(&mut self.rng).map(|delay| delay + lag);
         if let Some(first) = delays.next() {
-            self.census.note(route.from, route.to, self.now, first);
+            self.fault_counter
+                .note(route.from, route.to, self.now, first);
             for delay in delays {
-                self.census.faults.duplicated += 1;
+                self.fault_counter.faults.duplicated += 1;
                 self.carry(delay, route, datagram.clone());
             }
             self.carry(first, route, datagram);
         } else {
-            self.census.faults.lost += 1;
+            self.fault_counter.faults.lost += 1;
         }
     }
 
     fn carry(&mut self, delay: Duration, route: Route, datagram: Vec<u8>) {
         self.quiet_at = self.quiet_at.max(self.now + delay);
-        self.agenda
+        self.events
             .schedule(self.now + delay, Event::Arrival(route, datagram));
     }
 
@@ -344,13 +346,13 @@ impl<'a> World<'a> {
         (0..self.switches.len()).for_each(|index| self.stop_switch(index));
         let mut runs = vec![Vec::new(); self.scenario.runs.len()];
         for host in self.hosts {
-            self.census.note_end(&host.process.outcome);
+            self.fault_counter.note_end(&host.process.outcome);
             runs[host.run].push(host.process.outcome);
         }
         Report {
             runs,
             counters: self.counters,
-            faults: self.census.faults,
+            faults: self.fault_counter.faults,
             packets: self.packets,
             traffic: self.queues.traffic,
             trace: self.trace.finish(),

@@ -9,8 +9,8 @@ use wiresum_protocol::wire::control::{Join, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{JobParams, MAX_WINDOW, Nonce, Rank};
 
-use super::cap::Switch;
-use crate::switch_rig::raw;
+use super::rlimits::Switch;
+use crate::switch_harness::raw;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 

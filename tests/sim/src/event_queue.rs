@@ -5,8 +5,8 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use wiresum_protocol::Time;
 
-pub(crate) struct Agenda<E> {
-    /// From the high bits down: an event's time in nanoseconds, its serial number, and its place
+pub(crate) struct EventQueue<E> {
+    /// From the high bits down: an event's time in nanoseconds, its serial number, and its index
     /// in `events`. One number is far quicker to sort than three.
     order: BinaryHeap<Reverse<u128>>,
     events: Vec<Option<E>>,
@@ -17,16 +17,16 @@ pub(crate) struct Agenda<E> {
     due: VecDeque<E>,
 }
 
-const PLACE_BITS: u32 = 28;
+const INDEX_BITS: u32 = 28;
 
 /// An event later than 584 years is never reached, whatever its exact time.
 fn nanos(time: Time) -> u64 {
     time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-impl<E> Agenda<E> {
-    pub fn new() -> Agenda<E> {
-        Agenda {
+impl<E> EventQueue<E> {
+    pub fn new() -> EventQueue<E> {
+        EventQueue {
             order: BinaryHeap::new(),
             events: Vec::new(),
             vacant: Vec::new(),
@@ -40,13 +40,13 @@ impl<E> Agenda<E> {
         if at == self.now {
             return self.due.push_back(event);
         }
-        let place = self.vacant.pop().unwrap_or_else(|| {
+        let index = self.vacant.pop().unwrap_or_else(|| {
             self.events.push(None);
             self.events.len() - 1
         });
-        self.events[place] = Some(event);
+        self.events[index] = Some(event);
         self.scheduled += 1;
-        let tag = self.scheduled << PLACE_BITS | place as u64;
+        let tag = self.scheduled << INDEX_BITS | index as u64;
         let key = u128::from(nanos(at)) << 64 | u128::from(tag);
         self.order.push(Reverse(key));
     }
@@ -58,9 +58,9 @@ impl<E> Agenda<E> {
             return Some((self.now, self.due.pop_front()?));
         }
         let Reverse(key) = self.order.pop()?;
-        let place = key as usize & ((1 << PLACE_BITS) - 1);
-        self.vacant.push(place);
+        let index = key as usize & ((1 << INDEX_BITS) - 1);
+        self.vacant.push(index);
         self.now = Time::from_nanos(time(key));
-        Some((self.now, self.events[place].take()?))
+        Some((self.now, self.events[index].take()?))
     }
 }

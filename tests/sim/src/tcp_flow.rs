@@ -11,7 +11,7 @@ use crate::bottleneck::{FRAME, Queue};
 const FIRST_WINDOW: f64 = 10.0;
 const LEAST_WINDOW: f64 = 2.0;
 
-pub(crate) struct Stream {
+pub(crate) struct TcpFlow {
     /// Without the queue.
     round_trip: Duration,
     window: f64,
@@ -28,9 +28,9 @@ struct Segment {
     lost: bool,
 }
 
-impl Stream {
-    pub fn new(round_trip: Duration) -> Stream {
-        Stream {
+impl TcpFlow {
+    pub fn new(round_trip: Duration) -> TcpFlow {
+        TcpFlow {
             round_trip,
             window: FIRST_WINDOW,
             halved_at: None,

@@ -5,18 +5,18 @@ use std::time::Duration;
 use wiresum_protocol::Time;
 
 use crate::address::Address;
-use crate::report::{Ending, Faults, Outcome};
+use crate::report::{ExitReason, FaultCounts, Outcome};
 
 const LATE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(crate) struct Census {
-    pub faults: Faults,
+pub(crate) struct FaultCounter {
+    pub faults: FaultCounts,
     /// When the packet that was last sent arrives, by link and direction.
     arrivals: Vec<[Time; 2]>,
 }
 
-impl Census {
+impl FaultCounter {
     /// A packet is sent, and will arrive after `delay`.
     pub fn note(&mut self, from: Address, to: Address, now: Time, delay: Duration) {
         // A link has the number of its lower end. A leaf comes after the switch above it.
@@ -35,7 +35,7 @@ impl Census {
     }
 
     pub fn note_end(&mut self, process: &Outcome) {
-        let killed = process.joined.is_some() && process.ending == Ending::Crashed;
+        let killed = process.joined.is_some() && process.exit_reason == ExitReason::Crashed;
         self.faults.killed_ranks += u64::from(killed);
     }
 }

@@ -131,8 +131,8 @@ impl Switch {
 
     /// The arguments of the only rank of a short job.
     pub fn lone_rank(&self, extra: &str) -> String {
-        let place = format!("--switch {} --rank 0 --world-size 1", self.address);
-        format!("bench allreduce --sizes 32 {ONCE} {place} {extra}")
+        let placement = format!("--switch {} --rank 0 --world-size 1", self.address);
+        format!("bench allreduce --sizes 32 {ONCE} {placement} {extra}")
     }
 }
 

@@ -100,7 +100,7 @@ impl Switch {
             })
         };
         for mut rank in Vec::from_iter(hosts.iter().enumerate().map(start)) {
-            assert!(rank.wait().success(), "{}", complaint(&mut rank));
+            assert!(rank.wait().success(), "{}", stderr_of(&mut rank));
         }
     }
 
@@ -123,10 +123,10 @@ impl Switch {
 
 /// For a switch with no key, which only the network's own hosts can reach.
 pub fn options(network: &Network, engine: &str) -> String {
-    format!("{} --open", place(network, engine))
+    format!("{} --open", engine_options(network, engine))
 }
 
-pub fn place(network: &Network, engine: &str) -> String {
+pub fn engine_options(network: &Network, engine: &str) -> String {
     let address = network.switch().address();
     format!("--engine {engine} --listen {address}:9471")
 }
@@ -168,7 +168,7 @@ fn spawn_command(mut command: Command) -> Running {
 }
 
 /// What a process that has ended wrote to standard error.
-pub fn complaint(process: &mut Running) -> String {
+pub fn stderr_of(process: &mut Running) -> String {
     let (mut said, stderr) = (String::new(), process.0.stderr.as_mut().unwrap());
     stderr.read_to_string(&mut said).unwrap();
     said
@@ -177,6 +177,6 @@ pub fn complaint(process: &mut Running) -> String {
 #[track_caller]
 pub fn assert_failed_with(mut process: Running, message: &str) {
     assert_eq!(process.wait().code(), Some(1));
-    let said = complaint(&mut process);
+    let said = stderr_of(&mut process);
     assert!(said.contains(message), "{message:?} is not in: {said}");
 }
