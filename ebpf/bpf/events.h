@@ -1,4 +1,4 @@
-/* Counters, in the order of `Event` in net/protocol/src/switch/counters.rs. */
+/* Counters, in the order of `Event` in net/protocol/src/wire/counters.rs. */
 #pragma once
 
 #include "kernel.h"

@@ -55,7 +55,7 @@ fn op(opcode: u8, to: u8, from: u8, offset: i16, value: i32) -> Instruction {
 /// The start of `bpf_attr` for loading a program.
 #[repr(C)]
 #[derive(Default)]
-struct Load {
+struct ProgLoadAttr {
     kind: u32,
     count: u32,
     instructions: u64,
@@ -136,18 +136,18 @@ impl DispatcherLoader {
     }
 
     fn load(&self, code: &[Instruction]) -> io::Result<OwnedFd> {
-        let mut load = Load {
+        let mut load = ProgLoadAttr {
             kind: PROGRAM_TYPE_XDP,
             count: code.len() as u32,
             instructions: code.as_ptr() as u64,
             licence: c"Apache-2.0".as_ptr() as u64,
             flags: HAS_FRAGS,
             attach_type: BPF_XDP,
-            ..Load::default()
+            ..ProgLoadAttr::default()
         };
         let letters = load.name[..15].iter_mut().zip(self.name.bytes());
         letters.for_each(|(to, letter)| *to = letter);
-        // SAFETY: `Load` is laid out as this command wants, and what it points at outlives the call.
+        // SAFETY: `ProgLoadAttr` is laid out as this command wants, and what it points at outlives the call.
         unsafe { syscall::make(BPF_PROG_LOAD, &load) }
     }
 }

@@ -36,12 +36,12 @@ pub struct SwitchProgram {
     return_paths: HashMap<MapData, Addresses, ReturnPath>,
     ports: HashMap<MapData, PortKey, Port>,
     counters: CounterMap,
-    jobs: BTreeMap<JobId, Installed>,
+    jobs: BTreeMap<JobId, InstalledJob>,
     /// The counts of the jobs that have ended.
     retired: Counters,
 }
 
-struct Installed {
+struct InstalledJob {
     job: JobProgram,
     ports: Vec<PortKey>,
 }
@@ -99,7 +99,7 @@ impl SwitchProgram {
 
     fn try_install(&mut self, job: &JobSpec, paths: &JobPaths) -> Result<(), Error> {
         let program = JobProgram::load(&mut self.loader, job, paths, &self.fan_out)?;
-        let installed = Installed {
+        let installed = InstalledJob {
             job: program,
             ports: Vec::new(),
         };

@@ -17,7 +17,7 @@ pub trait NetworkStack: Send {
     /// Takes a frame that is not UDP to the switch, such as ARP or ping.
     fn other_frame(&mut self, port: u8, frame: &[u8], sender: &mut impl FrameSender);
 
-    /// Sends to a peer that has no link yet: the switch upstream, until it has answered. The
+    /// Sends to a peer that has no next hop yet: the switch upstream, until it has answered. The
     /// datagram may be dropped, as it is sent again.
     fn send_routed(&mut self, to: Peer, datagram: &[u8], sender: &mut impl FrameSender);
 }

@@ -32,7 +32,7 @@ pub(crate) fn serve(address: &mut SocketAddr, switch: Handle) -> Result<TcpServi
 }
 
 fn render(status: &Status) -> String {
-    let mut page = Page::default();
+    let mut page = MetricsPage::default();
     page.metric("sums_total", "Sums that the switch has finished");
     page.sample(&[], status.counters.completed());
     let served = ("packets_total", "Data packets served, by outcome");
@@ -84,13 +84,13 @@ fn render(status: &Status) -> String {
 
 /// Prometheus's text format, version 0.0.4.
 #[derive(Default)]
-struct Page {
+struct MetricsPage {
     text: String,
     /// The metric that samples now belong to.
     name: String,
 }
 
-impl Page {
+impl MetricsPage {
     /// By Prometheus's convention, the names of counters and no others end in `_total`.
     fn metric(&mut self, name: &str, help: &str) {
         let kind = name.strip_suffix("_total").map_or("gauge", |_| "counter");
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_labels_value_cannot_end_its_quotes_or_its_line() {
-        let mut page = Page::default();
+        let mut page = MetricsPage::default();
         page.metric("frames_total", "Frames");
         page.sample(&[("port", "a\"\\\nb"), ("queue", "0")], 7);
         let expected = r#"# HELP wiresum_frames_total Frames.

@@ -40,11 +40,11 @@ pub enum Error {
 }
 
 /// Names the action that an I/O error interrupted.
-pub(crate) trait During<T> {
+pub(crate) trait IoContext<T> {
     fn during(self, action: &'static str) -> Result<T, Error>;
 }
 
-impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
     fn during(self, action: &'static str) -> Result<T, Error> {
         self.map_err(|source| Error::Io {
             action,

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use rustix::net::netdevice;
 use wiresum_ebpf::{Device, InterfaceAddress};
 
-use crate::error::{During, Error};
+use crate::error::{Error, IoContext};
 use crate::ethtool::Ethtool;
 use crate::socket::{control_socket, ioctl};
 

@@ -35,7 +35,7 @@ pub use idle::{IdleStrategy, sleep_until_readable};
 pub use interface::{Interface, local_addresses};
 pub use key::{key_file_or_variable, make_key, read_key};
 pub use nic::{Nic, NicMonitor, XdpUse, ZeroCopy};
-pub use port::{Port, PortUser, Route, Sources, Transport, UdpPort};
+pub use port::{PollFds, Port, PortUser, Route, Transport, UdpPort};
 pub use random::random_bytes;
 pub use resolve::{ResolveError, resolve};
 pub use server::{SharedSender, SocketLosses, UdpServer};

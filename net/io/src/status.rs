@@ -93,7 +93,7 @@ impl Client {
     }
 
     /// Sends the next request. Late answers to earlier ones are passed over, or each would
-    /// set off one more request for as long as the inquiry lasts.
+    /// set off one more request for as long as the reading lasts.
     fn exchange(&self, reader: &mut StatusReader, wait: Duration) -> io::Result<ReadStep> {
         self.socket.send(&reader.request())?;
         self.socket.set_read_timeout(Some(wait))?;

@@ -10,7 +10,7 @@ use wiresum_ebpf::{BridgeVlan, Device, InterfaceAddress, netlink};
 use wiresum_protocol::wire::vlan::{Subnet, Vlan};
 
 use crate::Interface;
-use crate::error::{During, Error};
+use crate::error::{Error, IoContext};
 
 /// The calling thread's network namespace, at one moment.
 #[derive(Clone, Debug, Default)]

@@ -25,15 +25,15 @@ type NamespaceId = usize;
 
 /// One end of a veth pair.
 #[derive(Clone)]
-struct End {
+struct VethEnd {
     setup: NamespaceId,
     device: String,
 }
 
-impl End {
-    fn new(setup: NamespaceId, device: impl Into<String>) -> End {
+impl VethEnd {
+    fn new(setup: NamespaceId, device: impl Into<String>) -> VethEnd {
         let device = device.into();
-        End { setup, device }
+        VethEnd { setup, device }
     }
 }
 
@@ -73,7 +73,7 @@ impl Network {
             builder.add_uplink(switch, fabric)
         } else {
             let ports = (0..layout.workers).map(port_name).collect();
-            builder.add_host(&End::new(switch, BRIDGE), SWITCH_ADDRESS, ports)
+            builder.add_host(&VethEnd::new(switch, BRIDGE), SWITCH_ADDRESS, ports)
         };
         builder.apply(first_worker)?;
         let transit = builder.setups.drain(1..first_worker);
@@ -91,7 +91,7 @@ impl Network {
         let layout = &Layout::new(MAX_WORKERS.min(addresses.into()));
         let mut builder = NetworkBuilder::new(layout);
         let (far, near) = (builder.add_namespace()?, builder.add_namespace()?);
-        let (far, near) = (End::new(far, NIC), End::new(near, NIC));
+        let (far, near) = (VethEnd::new(far, NIC), VethEnd::new(near, NIC));
         builder.pair(&near, &far);
         builder.accept_xdp_frames(&near);
         let switch = builder.add_host(&far, SWITCH_ADDRESS, vec![NIC.into()]);
@@ -135,8 +135,8 @@ impl NetworkBuilder<'_> {
         at_switch: bool,
     ) -> Result<Host, Error> {
         let Layout { loss, rate, .. } = *self.layout;
-        let nic = End::new(self.add_namespace()?, NIC);
-        let port = End::new(fabric, port_name(rank));
+        let nic = VethEnd::new(self.add_namespace()?, NIC);
+        let port = VethEnd::new(fabric, port_name(rank));
         let facing_port = self.link(&nic, &port, loss, rate);
         self.plug_into_bridge(&port);
         if at_switch {
@@ -154,7 +154,7 @@ impl NetworkBuilder<'_> {
     }
 
     fn add_uplink(&mut self, switch: NamespaceId, fabric: NamespaceId) -> Host {
-        let (uplink, nic) = (End::new(fabric, "uplink"), End::new(switch, NIC));
+        let (uplink, nic) = (VethEnd::new(fabric, "uplink"), VethEnd::new(switch, NIC));
         let facing_nic = self.link(&uplink, &nic, Loss::NONE, self.layout.switch_rate);
         self.plug_into_bridge(&uplink);
         self.accept_xdp_frames(&facing_nic);
@@ -163,7 +163,7 @@ impl NetworkBuilder<'_> {
 
     /// Gives a device its addresses and its neighbours. Learnt neighbours would overflow the
     /// kernel's table, which all namespaces share, at about 32 workers.
-    fn add_host(&mut self, end: &End, address: Ipv4Addr, interfaces: Vec<String>) -> Host {
+    fn add_host(&mut self, end: &VethEnd, address: Ipv4Addr, interfaces: Vec<String>) -> Host {
         self.ip(end, &format!("address {}", mac(address)));
         let (setup, device) = (&mut self.setups[end.setup], &end.device);
         setup
@@ -187,7 +187,7 @@ impl NetworkBuilder<'_> {
     }
 
     /// Joins two ends, and returns the veth peer of `far`.
-    fn link(&mut self, near: &End, far: &End, loss: Loss, rate: Option<Rate>) -> End {
+    fn link(&mut self, near: &VethEnd, far: &VethEnd, loss: Loss, rate: Option<Rate>) -> VethEnd {
         let Some(emulator) = self
             .emulator
             .filter(|_| loss != Loss::NONE || rate.is_some())
@@ -197,8 +197,8 @@ impl NetworkBuilder<'_> {
         };
         let name = &far.device;
         let (a, b) = (
-            End::new(emulator, format!("{name}a")),
-            End::new(emulator, format!("{name}b")),
+            VethEnd::new(emulator, format!("{name}a")),
+            VethEnd::new(emulator, format!("{name}b")),
         );
         self.pair(near, &a);
         self.pair(&b, far);
@@ -212,7 +212,7 @@ impl NetworkBuilder<'_> {
         b
     }
 
-    fn pair(&mut self, one: &End, other: &End) {
+    fn pair(&mut self, one: &VethEnd, other: &VethEnd) {
         let Layout { mtu, queues, .. } = *self.layout;
         // Where both ends have the same index, the kernel can take a second to notice the carrier.
         let index = 100 + 2 * self.pairs.len();
@@ -229,17 +229,17 @@ impl NetworkBuilder<'_> {
         self.ip(other, "up");
     }
 
-    fn plug_into_bridge(&mut self, port: &End) {
+    fn plug_into_bridge(&mut self, port: &VethEnd) {
         self.ip(port, &format!("master {BRIDGE}"));
     }
 
     /// A veth takes frames from its peer's XDP program only while it polls, which GRO makes it do.
-    fn accept_xdp_frames(&mut self, end: &End) {
+    fn accept_xdp_frames(&mut self, end: &VethEnd) {
         let line = format!("{} gro on", end.device);
         self.setups[end.setup].features.push(line);
     }
 
-    fn ip(&mut self, end: &End, setting: &str) {
+    fn ip(&mut self, end: &VethEnd, setting: &str) {
         let line = format!("link set dev {} {setting}", end.device);
         self.setups[end.setup].ip.push(line);
     }

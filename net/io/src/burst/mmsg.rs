@@ -15,12 +15,12 @@ pub(super) fn last_error() -> Errno {
 
 /// A control message, as `CMSG_SPACE` would lay it out.
 #[repr(C)]
-struct Control<T> {
+struct Cmsg<T> {
     header: libc::cmsghdr,
     value: T,
 }
 
-impl<T> Control<T> {
+impl<T> Cmsg<T> {
     fn set(&mut self, level: libc::c_int, kind: libc::c_int, value: T) {
         self.header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<T>()) as _;
         (self.header.cmsg_level, self.header.cmsg_type) = (level, kind);
@@ -30,16 +30,16 @@ impl<T> Control<T> {
 
 /// Room for both of the control messages that our sockets use.
 #[repr(C)]
-struct Controls {
-    source: Control<libc::in_pktinfo>,
-    segment: Control<u16>,
+struct CmsgBuffer {
+    source: Cmsg<libc::in_pktinfo>,
+    segment: Cmsg<u16>,
 }
 
 /// What one `mmsghdr` points at.
 pub(crate) struct MsgStorage {
     name: libc::sockaddr_in,
     data: libc::iovec,
-    controls: Controls,
+    controls: CmsgBuffer,
 }
 
 impl MsgStorage {

@@ -6,7 +6,7 @@ use std::{fs, io, process, thread};
 
 use super::arguments::Arguments;
 use super::error::Error;
-use super::preflight::{self, Host};
+use super::preflight::{self, HostResources};
 use super::shim::{Shim, text};
 use crate::allowed_cpus;
 use crate::sync::lock;
@@ -16,11 +16,11 @@ const DEFAULT_MEGABYTES: &str = "1024";
 const MAX_LISTED: usize = 1024;
 const WARNINGS_KEPT: usize = 4;
 
-static STARTED: Mutex<Option<Started>> = Mutex::new(None);
+static STARTED: Mutex<Option<EalState>> = Mutex::new(None);
 /// DPDK's latest warnings and errors, which say more than its error numbers.
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-struct Started {
+struct EalState {
     arguments: Vec<String>,
     /// What DPDK warned of while it started.
     outcome: Result<Vec<String>, Error>,
@@ -30,7 +30,7 @@ struct Started {
 /// not thread-safe.
 pub struct Eal {
     pub shim: &'static Shim,
-    guard: MutexGuard<'static, Option<Started>>,
+    guard: MutexGuard<'static, Option<EalState>>,
 }
 
 impl Eal {
@@ -40,7 +40,7 @@ impl Eal {
         let mut guard = lock(&STARTED);
         let started = match &mut *guard {
             Some(started) => started,
-            none => none.insert(Started {
+            none => none.insert(EalState {
                 arguments: arguments.to_vec(),
                 outcome: init(shim, &validate(shim, arguments)?),
             }),
@@ -100,7 +100,7 @@ fn validate(shim: &Shim, given: &[String]) -> Result<Vec<String>, Error> {
     };
     let arguments = Arguments::parse(&words)?;
     // SAFETY: the call returns a static string.
-    let host = Host::read(&unsafe { text((shim.driver_folder)()) });
+    let host = HostResources::read(&unsafe { text((shim.driver_folder)()) });
     preflight::check(&arguments, &host)?;
     Ok([arguments.probe_limits(host.auto_probed), words].concat())
 }

@@ -4,20 +4,20 @@ use crate::nic::Cpus;
 use crate::sysfs::value;
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct NumaNode {
     pub number: i32,
     cpus: Cpus,
 }
 
-impl Node {
+impl NumaNode {
     /// `None` for -1, which is a device's node where the machine has only one.
-    pub fn read(number: i32) -> Option<Node> {
+    pub fn read(number: i32) -> Option<NumaNode> {
         let cpus: Cpus = value(format!("/sys/devices/system/node/node{number}/cpulist"))?;
-        (!cpus.is_empty()).then_some(Node { number, cpus })
+        (!cpus.is_empty()).then_some(NumaNode { number, cpus })
     }
 
-    pub fn of_interface(name: &str) -> Option<Node> {
-        Node::read(value(format!("/sys/class/net/{name}/device/numa_node"))?)
+    pub fn of_interface(name: &str) -> Option<NumaNode> {
+        NumaNode::read(value(format!("/sys/class/net/{name}/device/numa_node"))?)
     }
 
     fn has(&self, cpu: usize) -> bool {
@@ -28,7 +28,7 @@ impl Node {
     pub fn warning(&self, cpus: &[usize]) -> Option<String> {
         let far = cpus.iter().filter(|&&cpu| !self.has(cpu));
         let far: Vec<_> = far.map(usize::to_string).collect();
-        let (list, Node { number, cpus }) = (far.join(","), self);
+        let (list, NumaNode { number, cpus }) = (far.join(","), self);
         (!far.is_empty()).then(|| {
             format!(
                 "it is on NUMA node {number}, and is polled from another (CPU {list}); \
@@ -39,7 +39,7 @@ impl Node {
 }
 
 /// Puts first the CPUs that are near the most ports, as only the first may get a queue.
-pub fn nearest_first(cpus: &mut [usize], nodes: &[&Node]) {
+pub fn nearest_first(cpus: &mut [usize], nodes: &[&NumaNode]) {
     cpus.sort_by_key(|&cpu| nodes.iter().filter(|node| !node.has(cpu)).count());
 }
 
@@ -49,7 +49,7 @@ mod tests {
 
     #[test]
     fn near_cpus_are_used_first_and_far_ones_are_named() {
-        let node = Node {
+        let node = NumaNode {
             number: 1,
             cpus: "4-5,12".parse().unwrap(),
         };

@@ -14,10 +14,10 @@ use super::config::{self, AF_XDP_DRIVER, Capabilities, InterfaceSettings, JUMBO_
 use super::counters::PortCounters;
 use super::eal::{Eal, check};
 use super::error::{DeviceError, Error};
-use super::numa::Node;
+use super::numa::NumaNode;
 use super::pci::PciDevice;
 use super::preflight::Privileges;
-use super::shim::{DevInfo, Pool, PortSetup, Shim};
+use super::shim::{DevInfo, Mempool, PortSetup, Shim};
 use crate::sync::lock;
 use crate::{Interface, Topology};
 
@@ -53,13 +53,13 @@ pub struct Port {
     pub id: u16,
     pub info: PortInfo,
     pub capabilities: Capabilities,
-    pub node: Option<Node>,
+    pub node: Option<NumaNode>,
     pub setup: PortSetup,
-    pub pool: Pool,
+    pub pool: Mempool,
     /// The longest frame that a buffer holds.
     pub data_room: usize,
     /// Those of failed starts, whose buffers the driver may hold until it closes.
-    pub old_pools: Vec<Pool>,
+    pub old_pools: Vec<Mempool>,
     /// For each queue, or none if the driver has nothing to sleep on.
     pub sockets: Vec<OwnedFd>,
     pub counts: Arc<PortCounters>,
@@ -133,11 +133,11 @@ impl Port {
             interface: of_interface,
         };
         let kernel_driver = PciDevice::read(&name).and_then(|device| device.driver);
-        let below = || Node::of_interface(&interface.as_ref()?.name);
+        let below = || NumaNode::of_interface(&interface.as_ref()?.name);
         lock(&CLAIMED).push((id, name.clone()));
         Ok(Port {
             id,
-            node: Node::read(info.node).or_else(below),
+            node: NumaNode::read(info.node).or_else(below),
             info: PortInfo {
                 name,
                 is_pci: kernel_driver.is_some(),

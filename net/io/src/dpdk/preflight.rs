@@ -18,7 +18,7 @@ const MIN_LOCKED: u64 = 16 << 20;
 const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages";
 
 #[derive(Clone, Debug, Default)]
-pub struct Host {
+pub struct HostResources {
     /// Of any size, and with those that the kernel may add on demand.
     pub huge_pages: u64,
     pub free_huge_pages: u64,
@@ -35,9 +35,9 @@ pub struct Privileges {
     pub lock_limit: Option<u64>,
 }
 
-impl Host {
+impl HostResources {
     /// `drivers` is the folder from which the EAL loads them.
-    pub fn read(drivers: &str) -> Host {
+    pub fn read(drivers: &str) -> HostResources {
         let holds = |folder: &str, prefix| {
             entries(Path::new(folder)).any(|path| name_of(&path).starts_with(prefix))
         };
@@ -53,7 +53,7 @@ impl Host {
             [_, path, "hugetlbfs", ..] => access(path, Access::WRITE_OK).is_ok(),
             _ => false,
         };
-        Host {
+        HostResources {
             huge_pages: pages("nr_hugepages"),
             free_huge_pages: pages("free_hugepages"),
             can_write_hugetlbfs: mounts.lines().any(is_usable),
@@ -121,7 +121,7 @@ impl Privileges {
     }
 }
 
-pub fn check(arguments: &Arguments, host: &Host) -> Result<(), Error> {
+pub fn check(arguments: &Arguments, host: &HostResources) -> Result<(), Error> {
     for address in arguments.pci_addresses() {
         let verdict = match arguments.no_pci {
             true => Err(DeviceError::NoPci),
@@ -132,7 +132,7 @@ pub fn check(arguments: &Arguments, host: &Host) -> Result<(), Error> {
     check_memory(arguments, host)
 }
 
-fn check_memory(arguments: &Arguments, host: &Host) -> Result<(), Error> {
+fn check_memory(arguments: &Arguments, host: &HostResources) -> Result<(), Error> {
     // The files of an earlier run may hold every page, and DPDK deletes those as it starts.
     let within_reach = match arguments.in_memory {
         true => host.free_huge_pages,
@@ -294,10 +294,10 @@ mod tests {
     #[test]
     fn huge_pages_are_demanded_only_as_the_arguments_need_them() {
         let verdict = |line, free_huge_pages| {
-            let host = Host {
+            let host = HostResources {
                 huge_pages: 64,
                 free_huge_pages,
-                ..Host::default()
+                ..HostResources::default()
             };
             check_memory(&parse_line(line).unwrap(), &host)
         };

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::counters::PortCounters;
 use super::port::OpenPorts;
-use super::shim::{BURST, Frame, Pool, Shim};
+use super::shim::{BURST, Frame, Mempool, Shim};
 use crate::{FramePorts, FrameSender};
 
 /// How long ports with nothing to sleep on go unpolled while a job runs.
@@ -38,7 +38,7 @@ pub struct Sender {
 /// Buffers for one port: `frames[..filled]` wait to be sent, and `frames[filled..allocated]` are spare.
 struct TxPort {
     id: u16,
-    pool: Pool,
+    pool: Mempool,
     data_room: usize,
     frames: [Frame; BURST],
     filled: usize,
@@ -214,20 +214,20 @@ impl Drop for Sender {
 
 thread_local! {
     /// The EAL knows a thread from its first poll until it ends.
-    static REGISTRATION: Option<Registration> = Registration::new();
+    static REGISTRATION: Option<LcoreRegistration> = LcoreRegistration::new();
 }
 
-struct Registration(&'static Shim);
+struct LcoreRegistration(&'static Shim);
 
-impl Registration {
-    fn new() -> Option<Registration> {
+impl LcoreRegistration {
+    fn new() -> Option<LcoreRegistration> {
         let shim = Shim::get().ok()?;
         // SAFETY: a thread that polls has ports, so the EAL has started.
-        (unsafe { (shim.enter_thread)() } != 0).then(|| Registration(shim))
+        (unsafe { (shim.enter_thread)() } != 0).then(|| LcoreRegistration(shim))
     }
 }
 
-impl Drop for Registration {
+impl Drop for LcoreRegistration {
     fn drop(&mut self) {
         // SAFETY: this is the thread that entered.
         unsafe { (self.0.leave_thread)() };

@@ -10,7 +10,7 @@ use super::eal::{Eal, check};
 use super::error::{DeviceError, Error};
 use super::port::Port;
 use super::preflight::{Privileges, explain_shortage};
-use super::shim::Pool;
+use super::shim::Mempool;
 use super::{af_packet, seccomp};
 
 const ANY_NODE: c_int = -1;
@@ -108,11 +108,11 @@ impl Port {
     }
 
     /// On the port's own NUMA node, if that has the memory.
-    fn make_pool(&mut self, eal: &Eal, count: usize, data_room: usize) -> Result<Pool, Error> {
+    fn make_pool(&mut self, eal: &Eal, count: usize, data_room: usize) -> Result<Mempool, Error> {
         let name = format!("wiresum{}_{}", self.id, self.old_pools.len());
         let name = CString::new(name).expect("it has no NUL");
         let on = |node| {
-            let (mut pool, make) = (Pool::default(), eal.shim.make_pool);
+            let (mut pool, make) = (Mempool::default(), eal.shim.make_pool);
             let (count, cache) = (count as u32, POOL_CACHE as u32);
             // SAFETY: the name ends in NUL, and the EAL has started.
             let result = unsafe {

@@ -1,6 +1,6 @@
 //! Why a driver refuses an XDP program. Its own answer is only an error number.
 
-use super::driver::{Buffer, STANDARD_MTU};
+use super::driver::{RxBuffer, STANDARD_MTU};
 use super::{Nic, Virtio};
 
 /// ixgbe lets two CPUs share each of 64 send queues.
@@ -54,7 +54,7 @@ impl Nic {
         let (most, advised) = match self.known_driver() {
             Some(driver) => (self.mtu_of(driver.buffer), self.mtu_of(driver.buffer)),
             // No driver takes more than a page, and all take the standard.
-            None => (self.mtu_of(Buffer::Page(14)), STANDARD_MTU),
+            None => (self.mtu_of(RxBuffer::Page(14)), STANDARD_MTU),
         };
         (self.chains_buffers() == Some(false) && self.mtu > most).then(|| {
             format!(

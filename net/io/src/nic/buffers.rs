@@ -1,7 +1,7 @@
 //! What a NIC's buffers and rings hold. wiresum's XDP programs declare that they take frames of
 //! several buffers, but read wiresum's own packets from the first buffer alone.
 
-use super::driver::{Buffer, Driver, ROUNDED_CHUNK, STANDARD_MTU, TWO_TAGS};
+use super::driver::{Driver, ROUNDED_CHUNK, RxBuffer, STANDARD_MTU, TWO_TAGS};
 use super::{Nic, Virtio};
 
 /// Descriptors of a send ring that its driver may keep back.
@@ -23,7 +23,7 @@ impl Nic {
             Some(_) if self.virtio().is_some_and(|it| !it.mergeable_buffers) => STANDARD_MTU,
             Some(driver) => self.mtu_of(driver.buffer),
             // Such a driver attaches only where its whole MTU fits.
-            None if self.chains_buffers() == Some(false) => self.mtu_of(Buffer::Page(TWO_TAGS)),
+            None if self.chains_buffers() == Some(false) => self.mtu_of(RxBuffer::Page(TWO_TAGS)),
             None => STANDARD_MTU,
         };
         longest.min(self.mtu)

@@ -20,7 +20,7 @@ pub(super) struct Driver {
     /// The first Linux in which it has native XDP, and the first in which it chains buffers for it.
     pub xdp_since: Option<[u32; 2]>,
     pub multi_buffer_since: Option<[u32; 2]>,
-    pub buffer: Buffer,
+    pub buffer: RxBuffer,
     /// Without zero-copy in Linux 6.1, a driver has it only where the kernel announces it.
     pub has_zero_copy_in_6_1: bool,
     /// The largest MTU whose frames fit one 4 KiB chunk.
@@ -38,7 +38,7 @@ pub(super) struct Driver {
 
 /// The first receive buffer of a frame. The number is what does not count towards the MTU.
 #[derive(Clone, Copy)]
-pub(super) enum Buffer {
+pub(super) enum RxBuffer {
     /// What a page has left.
     Page(u32),
     /// 3 KiB, or 2 KiB on larger pages or with `legacy-rx`.
@@ -51,7 +51,7 @@ const PLAIN: Driver = Driver {
     name: "",
     xdp_since: Some([6, 1]),
     multi_buffer_since: None,
-    buffer: Buffer::Page(ONE_TAG),
+    buffer: RxBuffer::Page(ONE_TAG),
     has_zero_copy_in_6_1: false,
     chunk_mtu: CHUNK - TWO_TAGS,
     sends_by_cpu: false,
@@ -62,7 +62,7 @@ const PLAIN: Driver = Driver {
 };
 
 const INTEL: Driver = Driver {
-    buffer: Buffer::Intel(TWO_TAGS),
+    buffer: RxBuffer::Intel(TWO_TAGS),
     has_zero_copy_in_6_1: true,
     legacy_rx_lacks_headroom: true,
     ..PLAIN
@@ -97,7 +97,7 @@ const DRIVERS: [Driver; 13] = [
     },
     Driver {
         name: "ixgbe",
-        buffer: Buffer::Intel(ONE_TAG),
+        buffer: RxBuffer::Intel(ONE_TAG),
         chunk_mtu: ROUNDED_CHUNK - ONE_TAG,
         refuses_offloads: &["rx-lro"],
         ..INTEL
@@ -110,7 +110,7 @@ const DRIVERS: [Driver; 13] = [
     },
     Driver {
         name: "igc",
-        buffer: Buffer::ForMtu(STANDARD_MTU),
+        buffer: RxBuffer::ForMtu(STANDARD_MTU),
         chunk_mtu: STANDARD_MTU,
         legacy_rx_lacks_headroom: false,
         ..INTEL
@@ -123,7 +123,7 @@ const DRIVERS: [Driver; 13] = [
     Driver {
         name: "gve",
         xdp_since: Some([6, 4]),
-        buffer: Buffer::ForMtu(2032),
+        buffer: RxBuffer::ForMtu(2032),
         needs_half_the_channels: true,
         refuses_offloads: &["rx-lro", "rx-gro-hw"],
         descriptors_per_frame: 2,
@@ -133,13 +133,13 @@ const DRIVERS: [Driver; 13] = [
         name: "virtio_net",
         multi_buffer_since: Some([6, 3]),
         // Its own header, of up to 24 bytes, lies in the buffer too, and no checksum does.
-        buffer: Buffer::Page(24 + 18),
+        buffer: RxBuffer::Page(24 + 18),
         ..PLAIN
     },
     Driver {
         name: "vmxnet3",
         xdp_since: Some([6, 6]),
-        buffer: Buffer::ForMtu(3072 - ONE_TAG),
+        buffer: RxBuffer::ForMtu(3072 - ONE_TAG),
         ..PLAIN
     },
     Driver {
@@ -150,7 +150,7 @@ const DRIVERS: [Driver; 13] = [
     Driver {
         name: "veth",
         multi_buffer_since: Some([6, 1]),
-        buffer: Buffer::Page(18),
+        buffer: RxBuffer::Page(18),
         ..PLAIN
     },
 ];
@@ -171,13 +171,13 @@ impl Nic {
     }
 
     /// The largest MTU whose frames fit `buffer`.
-    pub(super) fn mtu_of(&self, buffer: Buffer) -> u32 {
+    pub(super) fn mtu_of(&self, buffer: RxBuffer) -> u32 {
         let is_small = self.page_bytes > 4096 || self.has_private_flag("legacy-rx");
         match buffer {
-            Buffer::Page(overhead) => self.page_bytes.saturating_sub(PAGE_OVERHEAD + overhead),
-            Buffer::Intel(overhead) if is_small => 2048 - overhead,
-            Buffer::Intel(overhead) => 3072 - overhead,
-            Buffer::ForMtu(mtu) => mtu,
+            RxBuffer::Page(overhead) => self.page_bytes.saturating_sub(PAGE_OVERHEAD + overhead),
+            RxBuffer::Intel(overhead) if is_small => 2048 - overhead,
+            RxBuffer::Intel(overhead) => 3072 - overhead,
+            RxBuffer::ForMtu(mtu) => mtu,
         }
     }
 }

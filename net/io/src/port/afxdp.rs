@@ -11,7 +11,7 @@ use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan};
 
 use super::reply_queues::ReplyQueues;
-use super::{Port, Sources, UdpPort};
+use super::{PollFds, Port, UdpPort};
 use crate::{Error, Interface, Topology};
 
 /// The ring of a veth, the smallest that is likely on the way in.
@@ -202,7 +202,7 @@ impl Port for AfXdpPort {
         CAPACITY
     }
 
-    fn sources(&self) -> &Sources {
+    fn sources(&self) -> &PollFds {
         &self.queues.sources
     }
 

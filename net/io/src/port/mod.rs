@@ -1,16 +1,16 @@
 //! A worker's way to the switch.
 
 mod afxdp;
+mod poll_fds;
 mod reply_queues;
 mod roce;
-mod sources;
 mod traits;
 mod transport;
 mod udp;
 
 use afxdp::AfXdpPort;
+pub use poll_fds::PollFds;
 use roce::RocePort;
-pub use sources::Sources;
 pub use traits::Port;
 pub use transport::{PortUser, Route, Transport};
 pub use udp::UdpPort;

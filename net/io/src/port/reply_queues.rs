@@ -9,19 +9,19 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use wiresum_ebpf::{Device, Miss, MissAction, Steering};
 
-use super::Sources;
-use crate::error::{During, Error};
+use super::PollFds;
+use crate::error::{Error, IoContext};
 use crate::xsk::{RELEASED_IN, UmemConfig, Xsk};
 use crate::{Interface, NicAttachment, NicMonitor, Topology, TopologyWatcher, XdpUse};
 
 pub struct ReplyQueues {
     pub sockets: Vec<Xsk>,
-    /// The place of the one that sends.
+    /// The index of the one that sends.
     pub sender: Option<usize>,
     /// These sockets and the kernel's.
-    pub sources: Sources,
+    pub sources: PollFds,
     /// The member and the queue of each.
-    places: Vec<(usize, u32)>,
+    bindings: Vec<(usize, u32)>,
     /// The port's NIC, or those of its bond.
     members: Vec<Member>,
     port: u32,
@@ -69,7 +69,7 @@ impl ReplyQueues {
         let mut queues = ReplyQueues {
             sockets: Vec::new(),
             sender: None,
-            places: Vec::new(),
+            bindings: Vec::new(),
             changes: TopologyWatcher::open()?,
             is_behind: false,
             members: members.collect::<Result<_, Error>>()?,
@@ -78,7 +78,7 @@ impl ReplyQueues {
             has_kernel_path: true,
             active: None,
             kernel: kernel.try_clone_to_owned().during("duplicate a socket")?,
-            sources: Sources::new([kernel])?,
+            sources: PollFds::new([kernel])?,
         };
         queues.follow_network(network)?;
         if let [only] = &queues.members[..]
@@ -92,7 +92,7 @@ impl ReplyQueues {
 
     fn list_sources(&mut self) -> Result<(), Error> {
         let sockets = self.sockets.iter().map(AsFd::as_fd);
-        self.sources = Sources::new(sockets.chain([self.kernel.as_fd()]))?;
+        self.sources = PollFds::new(sockets.chain([self.kernel.as_fd()]))?;
         Ok(())
     }
 
@@ -157,10 +157,10 @@ impl ReplyQueues {
         // Every member is refreshed, also after the first that has changed.
         let outdated = self.members.iter_mut().map(is_outdated);
         if outdated.fold(false, BitOr::bitor) {
-            let places = std::mem::take(&mut self.places);
+            let bindings = std::mem::take(&mut self.bindings);
             self.sockets.clear();
             self.list_sources()?;
-            for (member, queue) in places {
+            for (member, queue) in bindings {
                 self.bind(member, queue)?;
             }
         }
@@ -179,15 +179,15 @@ impl ReplyQueues {
             .channels
             .map_or(1, |it| it.send_queues());
         let can_send = |&(member, queue): &(usize, u32)| member == active && queue < senders;
-        if !self.places.iter().any(can_send) {
+        if !self.bindings.iter().any(can_send) {
             self.bind(active, 0)?;
         }
-        self.sender = self.places.iter().rposition(can_send);
+        self.sender = self.bindings.iter().rposition(can_send);
         Ok(())
     }
 
     fn bind(&mut self, member: usize, queue: u32) -> Result<(), Error> {
-        if self.places.contains(&(member, queue)) {
+        if self.bindings.contains(&(member, queue)) {
             return Ok(());
         }
         let Member {
@@ -209,7 +209,7 @@ impl ReplyQueues {
         }
         steering.add_socket(queue, xsk.as_fd())?;
         self.sockets.push(xsk);
-        self.places.push((member, queue));
+        self.bindings.push((member, queue));
         self.list_sources()
     }
 }

@@ -6,7 +6,7 @@ use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, IP_UDP_LEN};
 use wiresum_protocol::wire::roce::{self, Connection};
 
-use super::{AfXdpPort, Port, Sources};
+use super::{AfXdpPort, PollFds, Port};
 use crate::Error;
 
 /// It speaks plain UDP until the switch's first reply has shown the next hop's MAC address. That
@@ -88,7 +88,7 @@ impl Port for RocePort {
         self.frames.capacity()
     }
 
-    fn sources(&self) -> &Sources {
+    fn sources(&self) -> &PollFds {
         self.frames.sources()
     }
 

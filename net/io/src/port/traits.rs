@@ -2,7 +2,7 @@
 
 use wiresum_protocol::client::Socket;
 
-use super::Sources;
+use super::PollFds;
 use crate::Error;
 
 /// A [`Socket`] on a real network.
@@ -26,7 +26,7 @@ pub trait Port: Socket + Send {
     fn capacity(&self) -> usize;
 
     /// What becomes readable when a datagram arrives. [`Socket::receive`] may change them.
-    fn sources(&self) -> &Sources;
+    fn sources(&self) -> &PollFds;
 
     /// Reports, once, what keeps the port from working. Some causes show only when the switch answers.
     fn check(&mut self) -> Result<(), Error> {

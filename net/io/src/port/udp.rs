@@ -10,9 +10,9 @@ use wiresum_protocol::client::{GsoSocket, Outbox, Socket};
 use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 
-use super::{Port, Sources};
+use super::{PollFds, Port};
 use crate::burst::{BURST, Batch, MsgStorage, RecvBuffer};
-use crate::error::{During, Error};
+use crate::error::{Error, IoContext};
 use crate::{Interface, socket};
 
 /// Leaves the local address and port to the kernel.
@@ -21,7 +21,7 @@ const LONGEST_PACKET: usize = IP_UDP_LEN + MAX_DATAGRAM;
 
 pub struct UdpPort {
     socket: UdpSocket,
-    sources: Sources,
+    sources: PollFds,
     local: SocketAddrV4,
     interface_mtu: usize,
     capacity: usize,
@@ -68,7 +68,7 @@ impl UdpPort {
         Ok(UdpPort {
             local: socket::local_address(&socket).during("read a socket's address")?,
             capacity: queue_bytes / mtu.min(LONGEST_PACKET),
-            sources: Sources::new([socket.as_fd()])?,
+            sources: PollFds::new([socket.as_fd()])?,
             socket,
             interface_mtu: mtu,
             batching: false,
@@ -242,7 +242,7 @@ impl Port for UdpPort {
         self.capacity
     }
 
-    fn sources(&self) -> &Sources {
+    fn sources(&self) -> &PollFds {
         &self.sources
     }
 }

@@ -54,26 +54,26 @@ impl SharedSender {
 pub struct SocketLosses {
     socket: Arc<UdpSocket>,
     send_errors: Arc<SendErrors>,
-    received: Mutex<Received>,
+    received: Mutex<RxDrops>,
 }
 
-struct Received {
+struct RxDrops {
     counters: Counters,
     drops: u32,
-    causes: Causes,
+    causes: UdpDropCounts,
     /// Overflows that the namespace counted between our two last readings of the socket and of it.
     spare_overflows: u64,
 }
 
 /// Of all the UDP sockets in a namespace.
 #[derive(Clone, Copy, Default)]
-struct Causes {
+struct UdpDropCounts {
     overflows: u64,
     bad_checksums: u64,
 }
 
-impl Causes {
-    fn read() -> Option<Causes> {
+impl UdpDropCounts {
+    fn read() -> Option<UdpDropCounts> {
         let text = std::fs::read_to_string("/proc/thread-self/net/snmp").ok()?;
         let mut lines = text.lines().filter(|line| line.starts_with("Udp: "));
         let columns = lines.next()?.split(' ').zip(lines.next()?.split(' '));
@@ -81,7 +81,7 @@ impl Causes {
             let (_, value) = columns.clone().find(|(name, _)| *name == wanted)?;
             value.parse::<u64>().ok()
         };
-        Some(Causes {
+        Some(UdpDropCounts {
             overflows: count("RcvbufErrors")? + count("MemErrors").unwrap_or(0),
             bad_checksums: count("InCsumErrors")?,
         })
@@ -90,10 +90,10 @@ impl Causes {
 
 impl SocketLosses {
     pub(super) fn new(socket: Arc<UdpSocket>, send_errors: Arc<SendErrors>) -> SocketLosses {
-        let received = Received {
+        let received = RxDrops {
             counters: Counters::default(),
             drops: socket::drops(&socket).unwrap_or(0),
-            causes: Causes::read().unwrap_or_default(),
+            causes: UdpDropCounts::read().unwrap_or_default(),
             spare_overflows: 0,
         };
         SocketLosses {
@@ -106,7 +106,7 @@ impl SocketLosses {
     /// Replies count by the datagram. A batch that arrived whole and found no room counts as one.
     pub fn read(&self) -> Counters {
         let received = &mut *lock(&self.received);
-        if let (Ok(drops), Some(causes)) = (socket::drops(&self.socket), Causes::read()) {
+        if let (Ok(drops), Some(causes)) = (socket::drops(&self.socket), UdpDropCounts::read()) {
             received.update(drops, causes);
         }
         let mut counters = received.counters;
@@ -116,8 +116,8 @@ impl SocketLosses {
     }
 }
 
-impl Received {
-    fn update(&mut self, drops: u32, causes: Causes) {
+impl RxDrops {
+    fn update(&mut self, drops: u32, causes: UdpDropCounts) {
         let dropped = u64::from(drops.wrapping_sub(self.drops));
         let overflows = causes.overflows.saturating_sub(self.causes.overflows);
         let bad_checksums = causes

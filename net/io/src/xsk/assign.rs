@@ -128,12 +128,12 @@ pub struct Mailbox {
     /// The thread's frames for a port on which it had no socket.
     pub unsent: Counter,
     is_pending: AtomicBool,
-    contents: Mutex<Contents>,
+    contents: Mutex<MailboxState>,
     returned: Condvar,
 }
 
 #[derive(Default)]
-struct Contents {
+struct MailboxState {
     assignment: Option<Assignment>,
     is_recalled: bool,
 }

@@ -11,7 +11,7 @@ use wiresum_protocol::wire::status::PortStatus;
 use super::assign::QueueSocket;
 use super::stats::SocketStats;
 use super::{UmemConfig, Xsk};
-use crate::error::{During, Error};
+use crate::error::{Error, IoContext};
 use crate::{Interface, NicAttachment, NicMonitor, XdpUse};
 
 pub struct NicSockets {

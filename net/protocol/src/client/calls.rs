@@ -25,7 +25,7 @@ pub struct CallQueue {
     pub(super) rank: Rank,
     pub(super) ranks: u16,
     /// Unfinished calls, oldest first. The first `numbered` of them have packet numbers.
-    active: VecDeque<Active>,
+    active: VecDeque<ActiveCall>,
     numbered: usize,
     /// The first packet number that no call has.
     end: Seq,
@@ -36,7 +36,7 @@ pub struct CallQueue {
     pub(super) stats: Stats,
 }
 
-pub(super) struct Active {
+pub(super) struct ActiveCall {
     pub id: CallId,
     pub call: Call,
     pub exchange: Exchange,
@@ -47,7 +47,7 @@ pub(super) struct Active {
     stream_len: usize,
 }
 
-impl Active {
+impl ActiveCall {
     #[inline]
     pub fn packet(&self, seq: Seq) -> Packet {
         let (index, payload) = (seq.0 - self.packets.start.0, self.segmentation.payload);
@@ -103,7 +103,7 @@ impl CallQueue {
         self.stats.calls += 1;
         self.history = call.hash_after(self.history);
         let id = CallId(self.stats.calls);
-        self.active.push_back(Active {
+        self.active.push_back(ActiveCall {
             id,
             call,
             exchange,
@@ -155,12 +155,12 @@ impl CallQueue {
 
     /// The call that has `seq`, a packet in the window.
     #[inline]
-    pub(super) fn call_of(&self, seq: Seq) -> Option<&Active> {
+    pub(super) fn call_of(&self, seq: Seq) -> Option<&ActiveCall> {
         let mut numbered = self.active.range(..self.numbered);
         numbered.find(|active| active.packets.contains(&seq))
     }
 
-    pub(super) fn oldest(&self) -> Option<&Active> {
+    pub(super) fn oldest(&self) -> Option<&ActiveCall> {
         self.active.front()
     }
 

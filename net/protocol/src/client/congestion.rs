@@ -105,7 +105,8 @@ impl CongestionWindow {
         self.round.full = true;
     }
 
-    /// Packets up to `last` leave with none in flight. Only the last shows the queue that they make.
+    /// Packets up to `last` leave with none in flight. Only the last shows the queue that they
+    /// make.
     pub fn note_burst(&mut self, last: Seq) {
         self.burst_end = last;
     }

@@ -138,8 +138,8 @@ impl<H: Handshake> Endpoint<H> {
     #[inline]
     pub fn poll(&mut self, now: Time, socket: &mut impl Socket) -> Vec<GsoFallback> {
         // A timeout or bad news counts only once all that has come is read.
-        let has_news = self.leases.take_news();
-        if has_news || self.deadline().is_some_and(|due| due <= now) {
+        let has_fault = self.leases.take_fault_flag();
+        if has_fault || self.deadline().is_some_and(|due| due <= now) {
             self.drain(now, socket);
         }
         // First, so that its verdicts come before a welcome, and apply to the packets below.
@@ -148,8 +148,8 @@ impl<H: Handshake> Endpoint<H> {
             None => Vec::new(),
         };
         for session in self.sessions.iter_mut().filter(|it| !it.calls.has_failed()) {
-            if has_news {
-                let (fault, failure) = self.leases.news_of(session.job());
+            if has_fault {
+                let (fault, failure) = self.leases.fault_of(session.job());
                 fault.into_iter().for_each(|it| session.note_fault(it));
                 failure.into_iter().for_each(|it| session.note_failure(it));
             }

@@ -1,5 +1,5 @@
 //! GSO discovery: whether a port and its switch can send each other batches of datagrams, which
-//! the sender's kernel or NIC must cut apart (UDP segmentation offload).
+//! the sender's kernel or NIC must split (UDP segmentation offload).
 //!
 //! Each direction is tried by itself when the port first joins, and again whenever losses pile up.
 //! Loss alone never ends batches: only probes that go missing while their controls arrive.
@@ -15,8 +15,8 @@ use crate::wire::data::{Header, Kind};
 use crate::wire::gso::{Direction, GsoProbe, GsoReport, GsoState};
 use crate::{JobParams, Key, Nonce, Time};
 
-/// The first probe. On a virtual link nobody may cut a batch, and a switch that reads frames
-/// echoes this one whole, where it would count a longer one as damage.
+/// The first probe. On a virtual link perhaps nothing segments a batch, and a switch that reads
+/// frames echoes this one whole, where it would count a longer one as damage.
 const SHORT: GsoProbe = GsoProbe {
     payload: PAYLOAD_UNIT as u16,
     count: 2,
@@ -29,8 +29,8 @@ const RENEWAL: Duration = Duration::from_secs(1);
 /// that is merely lossy.
 const MIN_LOSS_THRESHOLD: u32 = 8;
 const MAX_LOSS_THRESHOLD: u32 = 512;
-/// The cooldown between two such checks, which doubles too. Probes must not add to the overload that
-/// brings them about.
+/// The cooldown between two such checks, which doubles too. Probes must not add to the overload
+/// that brings them about.
 const MIN_COOLDOWN: Duration = Duration::from_secs(1);
 const MAX_COOLDOWN: Duration = Duration::from_secs(8);
 
@@ -152,7 +152,7 @@ impl GsoDiscovery {
     pub fn poll(&mut self, now: Time, out: &mut dyn GsoSocket) -> Vec<GsoFallback> {
         self.start_wanted_check(now);
         match self.up.poll(now) {
-            Some(Transmit::GsoProbe(probe, round)) => {
+            Some(Transmit::Probe(probe, round)) => {
                 let (batch, control) = probe.datagrams(Direction::ToSwitch, self.nonce, round);
                 match out.send_batch(&batch, probe.segment()) {
                     true => out.send_alone(&control),
@@ -191,7 +191,7 @@ impl GsoDiscovery {
             return;
         }
         match self.down.poll(now) {
-            Some(Transmit::GsoProbe(probe, round)) => {
+            Some(Transmit::Probe(probe, round)) => {
                 let mut request = self.report(round, Some(probe));
                 request.resize(request.len().max(probe.segment()), 0);
                 (0..=probe.count).for_each(|_| out.send_alone(&request));

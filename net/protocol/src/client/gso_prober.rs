@@ -18,14 +18,14 @@ const LAST_WAIT: Duration = Duration::from_secs(1);
 
 /// What to send, with the number of the round.
 pub(super) enum Transmit {
-    GsoProbe(GsoProbe, u32),
+    Probe(GsoProbe, u32),
     /// The latest probe may still be queued, and more would choke a slow link.
     Ping(u32),
 }
 
 pub(super) struct GsoProber {
     state: GsoState,
-    /// An end will not send batches, so there is nothing to judge.
+    /// An end will not send batches, so there is nothing to test.
     closed: bool,
     round: u32,
     check: Option<Check>,
@@ -110,7 +110,7 @@ impl GsoProber {
             return Some(Transmit::Ping(self.round));
         }
         self.round += 1;
-        Some(Transmit::GsoProbe(check.probe, self.round))
+        Some(Transmit::Probe(check.probe, self.round))
     }
 
     /// Takes a datagram of a probe. Returns the verdict, if it brings one.

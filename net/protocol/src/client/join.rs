@@ -120,7 +120,6 @@ impl Handshake for NativeHandshake {
 }
 
 impl NativeHandshake {
-    /// When [`NativeHandshake::poll`] next has something to do.
     fn give_up_at(&self) -> Time {
         let extra = if self.contested {
             CONTEST_TIME

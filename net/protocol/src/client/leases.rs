@@ -12,7 +12,7 @@ use crate::{JobKey, Time};
 pub struct Leases {
     leases: Mutex<Vec<Lease>>,
     /// Some lease has a fault or a failure to report. The data path reads only this.
-    has_news: AtomicBool,
+    has_fault: AtomicBool,
     waker: Waker,
 }
 
@@ -21,7 +21,7 @@ impl Leases {
     pub fn new(waker: Waker) -> Leases {
         Leases {
             leases: Mutex::default(),
-            has_news: AtomicBool::new(false),
+            has_fault: AtomicBool::new(false),
             waker,
         }
     }
@@ -38,7 +38,7 @@ impl Leases {
         self.lock().retain_mut(|lease| {
             lease.poll(now, out);
             if lease.fault().is_some() || lease.failure().is_some() {
-                self.has_news.store(true, Ordering::Relaxed);
+                self.has_fault.store(true, Ordering::Relaxed);
             }
             !(lease.is_closed() && lease.is_leaving())
         });
@@ -71,11 +71,11 @@ impl Leases {
     }
 
     #[inline]
-    pub(super) fn take_news(&self) -> bool {
-        self.has_news.load(Ordering::Relaxed) && self.has_news.swap(false, Ordering::Relaxed)
+    pub(super) fn take_fault_flag(&self) -> bool {
+        self.has_fault.load(Ordering::Relaxed) && self.has_fault.swap(false, Ordering::Relaxed)
     }
 
-    pub(super) fn news_of(&self, job: JobKey) -> (Option<Fault>, Option<Failure>) {
+    pub(super) fn fault_of(&self, job: JobKey) -> (Option<Fault>, Option<Failure>) {
         let leases = self.lock();
         let lease = leases.iter().find(|it| it.job() == job);
         lease.map_or((None, None), |it| (it.fault(), it.failure().cloned()))

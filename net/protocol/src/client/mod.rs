@@ -1,10 +1,11 @@
 //! A rank's side of the protocol, as state machines.
 //!
 //! The library, the simulator, the fuzzer and the load generator all drive one [`Endpoint`]. It
-//! joins a job by the [`Handshake`] of a [`WireFormat`], which gives a [`Membership`]. From that come
-//! a [`Session`], which moves a [`CallQueue`] on the data path, and a [`Lease`], which keeps the
-//! rank alive on a path and a thread of its own, so that a rank that computes for a long time is
-//! not taken for dead. A [`GsoDiscovery`] decides for a whole socket whether datagrams travel in batches.
+//! joins a job by the [`Handshake`] of a [`WireFormat`], which gives a [`Membership`]. From that
+//! come a [`Session`], which moves a [`CallQueue`] on the data path, and a [`Lease`], which keeps
+//! the rank alive on a path and a thread of its own, so that a rank that computes for a long time
+//! is not taken for dead. A [`GsoDiscovery`] decides for a whole socket whether datagrams travel in
+//! batches.
 
 mod calls;
 mod congestion;

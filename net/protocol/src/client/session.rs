@@ -47,8 +47,8 @@ impl<F: WireFormat> Session<F> {
     }
 
     /// How many of this rank's packets, or of their sums, were lost since the last call, and the
-    /// job's parameters with as much of the window as has been used. Waiting for another rank counts
-    /// as no loss, and a stall of several packets as any number.
+    /// job's parameters with as much of the window as has been used. Waiting for another rank
+    /// counts as no loss, and a stall of several packets as any number.
     #[inline]
     pub(super) fn take_losses(&mut self) -> Option<(u32, JobParams)> {
         let (losses, window) = (self.window.take_losses(), self.window.most_open());

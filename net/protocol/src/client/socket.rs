@@ -35,7 +35,8 @@ pub trait GsoSocket {
     /// Sends one datagram, outside any batch.
     fn send_alone(&mut self, datagram: &[u8]);
 
-    /// Sends `bytes` to be cut every `segment`. Returns false if this host will not.
+    /// Sends `bytes` as a batch of datagrams of `segment` bytes. Returns false if this host will
+    /// not.
     fn send_batch(&mut self, bytes: &[u8], segment: usize) -> bool;
 
     /// Whether other datagrams may leave in batches.

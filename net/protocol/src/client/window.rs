@@ -161,8 +161,9 @@ impl Window {
 
     /// Gives room to some of the packets before `end`, if it can.
     ///
-    /// Ranks with different congestion windows cannot block each other for good: the one that has sent least
-    /// waits for nobody, so it gets all its sums, and with none open there is always room.
+    /// Ranks with different congestion windows cannot block each other for good: the one that has
+    /// sent least waits for nobody, so it gets all its sums, and with none open there is always
+    /// room.
     #[inline]
     fn admit(&mut self, end: Seq) -> bool {
         let (wanted, span) = (end.0 - self.next.0, self.next.0 - self.base.0);
@@ -183,8 +184,8 @@ impl Window {
         room > 0
     }
 
-    /// The oldest packet that counts as lost, unless half the congestion window is being repeated before it:
-    /// a queue that dropped a burst would drop its copy too.
+    /// The oldest packet that counts as lost, unless half the congestion window is being repeated
+    /// before it: a queue that dropped a burst would drop its copy too.
     #[inline]
     fn find_lost(&mut self) -> Option<Seq> {
         if !self.searching {

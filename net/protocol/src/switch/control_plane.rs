@@ -48,7 +48,7 @@ impl Policy {
 pub struct ControlPlane {
     role: Role,
     state: ControlState,
-    batches: GsoPeers,
+    gso: GsoPeers,
     started: Time,
     snapshots: VecDeque<(Nonce, Vec<u8>)>,
     snapshots_this_tick: usize,
@@ -75,7 +75,7 @@ impl ControlPlane {
                 draining: false,
                 explain: policy.explain,
             },
-            batches: GsoPeers::default(),
+            gso: GsoPeers::default(),
             started: now,
             snapshots: VecDeque::new(),
             snapshots_this_tick: 0,
@@ -161,10 +161,10 @@ impl ControlPlane {
         };
         match &message {
             Some(Message::GsoReport(report)) => {
-                return self.batches.handle(cx, from, report, datagram.len());
+                return self.gso.handle(cx, from, report, datagram.len());
             }
             // Every process starts so, and this one may read frames.
-            Some(Message::Join(join)) if join.cookie == 0 => self.batches.forget(cx, from.remote),
+            Some(Message::Join(join)) if join.cookie == 0 => self.gso.forget(cx, from.remote),
             _ => {}
         }
         let understood = match (&mut self.role, message) {
@@ -188,7 +188,7 @@ impl ControlPlane {
             plane,
             out,
         };
-        self.batches.tick(cx);
+        self.gso.tick(cx);
         match &mut self.role {
             Role::Root(registry) => registry.tick(cx),
             Role::Leaf(relay) => relay.tick(cx),

@@ -71,8 +71,8 @@ impl JobProgress {
         }
     }
 
-    /// For slots that have no tags, where the fullest passes for the oldest. `open` has the local ranks
-    /// that have sent to each.
+    /// For slots that have no tags, where the fullest passes for the oldest. `open` has the local
+    /// ranks that have sent to each.
     pub fn of_unnumbered(
         completed: u64,
         memory_bytes: u64,

@@ -1,7 +1,7 @@
 //! One job's members, from the first join until the last lease ends.
 //!
-//! Liveness is proved by membership epochs. The switch picks a new epoch, every reply carries it, and a
-//! member that echoes it was alive after it was picked. A delayed packet cannot fake that.
+//! Liveness is proved by membership epochs. The switch picks a new epoch, every reply carries it,
+//! and a member that echoes it was alive after it was picked. A delayed packet cannot fake that.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -151,8 +151,8 @@ impl Job {
         }
     }
 
-    /// Takes a member's way from its latest join. A leaf that has restarted signs anew, and drops
-    /// replies with its old signature.
+    /// Takes a member's origin from its latest join. A leaf that has restarted signs anew, and
+    /// drops replies with its old signature.
     pub fn update_origin(&mut self, rank: Rank, origin: &Origin) {
         if let Some(Some(member)) = self.members.get_mut(rank.index())
             && member.origin.chain() == origin.chain()
@@ -298,7 +298,6 @@ impl Job {
         cx.send(origin.peer, &origin.wrap(welcome, &self.name));
     }
 
-    /// The answer to a member's heartbeat.
     pub fn heartbeat_ack(&self) -> Message {
         Message::HeartbeatAck {
             job: self.key,

@@ -72,7 +72,7 @@ impl LeafJob {
         (peer, local_rank): (Peer, Rank),
         below: Vec<Hop>,
         welcome: &Welcome,
-        room: Result<(), Refusal>,
+        admission: Result<(), Refusal>,
     ) {
         let name = &self.name;
         let State::Gathering { held, heard } = &mut self.state else {
@@ -127,7 +127,7 @@ impl LeafJob {
                 local_rank,
             }),
         );
-        let installed = room.and_then(|()| Ok(cx.plane.install(&spec)?));
+        let installed = admission.and_then(|()| Ok(cx.plane.install(&spec)?));
         for (peer, below, welcome) in std::mem::take(held).into_values() {
             let reply = match &installed {
                 Ok(()) => Message::Welcome(welcome),

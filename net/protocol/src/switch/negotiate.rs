@@ -51,7 +51,7 @@ impl Offer {
 }
 
 /// One switch of a job.
-pub(super) struct Node {
+pub(super) struct SwitchLimits {
     pub children: u16,
     /// The root has none.
     address: Option<SocketAddrV4>,
@@ -60,9 +60,9 @@ pub(super) struct Node {
     queue_frames: usize,
 }
 
-impl Node {
-    pub fn root(limits: Limits) -> Node {
-        Node {
+impl SwitchLimits {
+    pub fn root(limits: Limits) -> SwitchLimits {
+        SwitchLimits {
             children: 0,
             address: None,
             max_payload: limits.max_payload,
@@ -71,8 +71,8 @@ impl Node {
         }
     }
 
-    pub fn leaf(address: SocketAddrV4, hop: &Hop) -> Node {
-        Node {
+    pub fn leaf(address: SocketAddrV4, hop: &Hop) -> SwitchLimits {
+        SwitchLimits {
             children: 0,
             address: Some(address),
             max_payload: hop.max_payload,
@@ -112,12 +112,15 @@ impl Node {
 }
 
 /// `switches` start with the root, and `offers` are in rank order.
-pub(super) fn negotiate(switches: &[Node], offers: &[Offer]) -> (JobParams, Option<PayloadLimit>) {
+pub(super) fn negotiate(
+    switches: &[SwitchLimits],
+    offers: &[Offer],
+) -> (JobParams, Option<PayloadLimit>) {
     // The first of equals is named. A rank probes no further than its switches take, so they lead.
     let ranks = (0..).map(Rank).zip(offers);
-    let (payload, limit) = (switches.iter().map(Node::engine_limit))
+    let (payload, limit) = (switches.iter().map(SwitchLimits::engine_limit))
         .chain(ranks.map(|(rank, offer)| (offer.payload, offer.limit(rank))))
-        .chain(switches.iter().map(Node::queue_limit))
+        .chain(switches.iter().map(SwitchLimits::queue_limit))
         .min_by_key(|(payload, _)| *payload)
         .expect("a job has a root");
     let window = (switches.iter().map(|node| node.window(payload)))

@@ -232,7 +232,7 @@ impl Relay {
             return true;
         }
         // Jobs that formed at the same time all found room when their ranks joined.
-        let room = cx.state.check_limit(self.running_count());
+        let admission = cx.state.check_limit(self.running_count());
         let leaf_job = self
             .jobs
             .entry(key)
@@ -243,7 +243,7 @@ impl Relay {
             (hop.peer, position.child),
             below,
             welcome,
-            room,
+            admission,
         );
         true
     }

@@ -32,7 +32,8 @@ impl Replies for Vec<(Peer, Vec<u8>)> {
 
 /// A way out of the switch that can send batches.
 pub trait GsoReplies {
-    /// Sends `bytes` at once, to be cut every `segment`. Returns false if this host will not.
+    /// Sends `bytes` at once, as a batch of datagrams of `segment` bytes. Returns false if this
+    /// host will not.
     fn send_batch(&mut self, to: Peer, bytes: &[u8], segment: usize) -> bool;
 
     /// Whether other replies to `to` may leave in batches.

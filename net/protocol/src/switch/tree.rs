@@ -1,9 +1,9 @@
-//! The way from the root to a rank, and the tree that a job's ways make.
+//! The path from the root to a rank, and the tree that a job's paths make.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
-use super::negotiate::{self, Node, Offer};
+use super::negotiate::{self, Offer, SwitchLimits};
 use super::{Limits, Refusal};
 use crate::wire::control::{Hop, Message, Relayed, TreePosition};
 use crate::wire::limit::PayloadLimit;
@@ -42,7 +42,7 @@ pub(super) struct Tree {
     pub children: Vec<Peer>,
     /// For each rank, its position at each switch from the root downwards.
     positions: Vec<Vec<Position>>,
-    switches: Vec<Node>,
+    switches: Vec<SwitchLimits>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,14 +60,14 @@ impl Tree {
         let mut tree = Tree {
             children: Vec::new(),
             positions: Vec::new(),
-            switches: vec![Node::root(root)],
+            switches: vec![SwitchLimits::root(root)],
         };
         let mut leaves: BTreeMap<(usize, SocketAddrV4), (Position, usize)> = BTreeMap::new();
         for origin in origins {
             let (mut switch, mut positions) = (0, Vec::new());
             for (hop, address) in origin.hops.iter().rev().zip(origin.chain()) {
                 let (position, leaf) = *leaves.entry((switch, address)).or_insert_with(|| {
-                    tree.switches.push(Node::leaf(address, hop));
+                    tree.switches.push(SwitchLimits::leaf(address, hop));
                     (tree.add_child(switch, origin), tree.switches.len() - 1)
                 });
                 positions.push(position);
@@ -107,7 +107,7 @@ impl Tree {
         self.positions[rank.index()][0].local_rank
     }
 
-    /// Tells each leaf on the way to `rank` its position, and returns the rank's local rank.
+    /// Tells each leaf on the way to `rank` its position, and returns its own local rank.
     pub fn assign(&self, rank: Rank, origin: &mut Origin) -> Rank {
         let positions = &self.positions[rank.index()];
         for (hop, pair) in origin.hops.iter_mut().rev().zip(positions.windows(2)) {

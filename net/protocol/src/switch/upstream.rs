@@ -1,4 +1,4 @@
-//! A leaf's knowledge of the switch above it: whether it answers, by which link, and what fits.
+//! A leaf's knowledge of the switch above it: whether it answers, by which next hop, and what fits.
 
 use std::time::Duration;
 
@@ -66,7 +66,7 @@ impl Upstream {
         ours
     }
 
-    /// Takes the prober's finding. Returns whether it has one.
+    /// Takes MTU discovery's result. Returns whether it has one.
     fn adopt(&mut self, cx: &mut Context) -> bool {
         let payload = self.mtud.as_ref().map_or(0, MtuDiscovery::payload);
         if payload != 0 && (!self.answers || payload != self.payload) {

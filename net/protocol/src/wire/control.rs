@@ -150,7 +150,6 @@ pub enum Message {
         rank: Rank,
         epoch: u64,
     },
-    /// The answer to a heartbeat.
     HeartbeatAck {
         job: JobKey,
         epoch: u64,

@@ -80,7 +80,7 @@ struct_fields! {
     Peer { remote, local, next_hop }
 }
 
-/// Only stacked switches tell each other of links, and those never speak RoCE.
+/// Only stacked switches tell each other of next hops, and those never speak RoCE.
 impl Field for NextHop {
     fn put(&self, out: &mut Vec<u8>) {
         self.port.put(out);

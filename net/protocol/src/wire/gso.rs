@@ -1,5 +1,5 @@
 //! What a rank and its switch say to each other about batches: runs of datagrams that a kernel
-//! takes as one packet (UDP GSO), and that something on the way must cut apart.
+//! takes as one packet (UDP GSO), and that something on the way must segment.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use super::frame::IP_UDP_LEN;
 use super::{MAX_PAYLOAD, PAYLOAD_UNIT};
 use crate::{JobKey, Nonce, Proof, Rank, Seq, Token};
 
-/// The limit of the oldest kernels that cut batches.
+/// The limit of the oldest kernels that have GSO.
 pub const MAX_DATAGRAMS: usize = 64;
 /// What one IP packet holds.
 pub const MAX_BYTES: usize = u16::MAX as usize - IP_UDP_LEN;
@@ -81,7 +81,7 @@ pub struct GsoProbe {
 }
 
 impl GsoProbe {
-    /// The control's rank field. The others have their place in the batch there.
+    /// The control's rank field. The others have their index in the batch there.
     pub const CONTROL: Rank = Rank::NONE;
     /// That of a [`GsoProbe::ping`].
     pub const PING: Rank = Rank(Rank::NONE.0 - 1);

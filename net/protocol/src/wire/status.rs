@@ -63,7 +63,8 @@ pub struct JobStatus {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemberStatus {
     pub rank: Rank,
-    /// Where its packets come from: the rank itself, or with `relayed` the switch that it is behind.
+    /// Where its packets come from: the rank itself, or with `relayed` the switch that it is
+    /// behind.
     pub address: SocketAddrV4,
     pub relayed: bool,
     /// Since its last heartbeat. Only the root knows.

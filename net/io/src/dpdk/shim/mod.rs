@@ -39,12 +39,12 @@ unsafe impl Send for Frame {}
 
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
-pub struct Pool(*mut c_void);
+pub struct Mempool(*mut c_void);
 
 // SAFETY: DPDK's pools are made for many producers and consumers.
-unsafe impl Send for Pool {}
+unsafe impl Send for Mempool {}
 // SAFETY: as above.
-unsafe impl Sync for Pool {}
+unsafe impl Sync for Mempool {}
 
 #[repr(C)]
 pub struct DevInfo {
@@ -99,18 +99,18 @@ pub struct Shim {
     pub describe: unsafe extern "C" fn(u16, &mut DevInfo) -> c_int,
     pub isolate: unsafe extern "C" fn(u16) -> c_int,
     pub configure: unsafe extern "C" fn(u16, &mut PortSetup) -> c_int,
-    pub make_pool: unsafe extern "C" fn(*const c_char, u32, u32, u16, c_int, &mut Pool) -> c_int,
-    pub start: unsafe extern "C" fn(u16, &mut PortSetup, Pool) -> c_int,
+    pub make_pool: unsafe extern "C" fn(*const c_char, u32, u32, u16, c_int, &mut Mempool) -> c_int,
+    pub start: unsafe extern "C" fn(u16, &mut PortSetup, Mempool) -> c_int,
     pub take_flow: unsafe extern "C" fn(u16, u16, u32, u16) -> c_int,
     pub close: unsafe extern "C" fn(u16),
-    pub free_pool: unsafe extern "C" fn(Pool),
+    pub free_pool: unsafe extern "C" fn(Mempool),
     pub is_up: unsafe extern "C" fn(u16) -> c_int,
     pub read_stats: unsafe extern "C" fn(u16, &mut PortStats) -> c_int,
     pub packet_socket: unsafe extern "C" fn(u16, u16) -> c_int,
     pub enter_thread: unsafe extern "C" fn() -> c_int,
     pub leave_thread: unsafe extern "C" fn(),
     pub receive: unsafe extern "C" fn(u16, u16, &mut [Frame; BURST]) -> usize,
-    pub allocate: unsafe extern "C" fn(Pool, &mut [Frame; BURST]) -> usize,
+    pub allocate: unsafe extern "C" fn(Mempool, &mut [Frame; BURST]) -> usize,
     pub release: unsafe extern "C" fn(*const Frame, usize),
     pub send: unsafe extern "C" fn(u16, u16, *const Frame, usize) -> usize,
 }
