@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use wiresum_data::{
-    Bits, DenseMatrix, Extents, LANES, Label, Matrix, PackedMatrix, RowShare, RowSink, Shard,
+    Bits, DenseMatrix, ExtentSink, LANES, Label, Matrix, PackedMatrix, RowShare, RowSink, Shard,
     SparseMatrix,
 };
 use wiresum_trainer::{Family, Input, Parallel, Targets};
@@ -187,9 +187,9 @@ impl Generator {
         Ok(packer.finish())
     }
 
-    fn extents(&self, columns: &Range<usize>) -> Result<Extents, Error> {
+    fn extents(&self, columns: &Range<usize>) -> Result<ExtentSink, Error> {
         let bytes = 12 * columns.len() as u64;
-        let mut extents = Extents::new(columns.clone()).ok_or(Error::TooLarge { bytes })?;
+        let mut extents = ExtentSink::new(columns.clone()).ok_or(Error::TooLarge { bytes })?;
         self.replay(RowShare::ALL, columns, &mut extents);
         Ok(extents)
     }

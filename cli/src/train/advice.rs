@@ -1,7 +1,7 @@
 //! What to tell the user after training.
 
 use wiresum_collective::{Group, Op, Transport};
-use wiresum_trainer::{Outcome, Parallel, Settings, Shortfall, SolverKind};
+use wiresum_trainer::{NonConvergence, Outcome, Parallel, Settings, SolverKind};
 
 use crate::failure::Failure;
 
@@ -11,23 +11,23 @@ const UNSHARED: f64 = 0.75;
 
 /// Why a run has not converged, and what would help.
 pub(super) fn on_shortfall(
-    shortfall: Shortfall,
+    shortfall: NonConvergence,
     outcome: &Outcome,
     settings: &Settings,
     feature_name: impl Fn(usize) -> String,
 ) -> String {
     let cause = match (shortfall, settings.solver_in_effect()) {
-        (Shortfall::Separable, _) => {
+        (NonConvergence::Separable, _) => {
             return "the classes are separable, wholly or in part, so there is no optimum: \
                     the weights could grow for ever; give an --l2 above 0"
                 .into();
         }
-        (Shortfall::Coarse { column }, _) => format!(
+        (NonConvergence::Coarse { column }, _) => format!(
             "the values of feature {} differ only after their 11th digit, from each other or from \
              another feature's, which the data and the model cannot hold; subtract what they share",
             feature_name(column)
         ),
-        (Shortfall::Outlier { column }, _) => format!(
+        (NonConvergence::Outlier { column }, _) => format!(
             "feature {} has values over ten million times its usual ones, which no model can hold \
              together with them; replace those",
             feature_name(column)
@@ -36,15 +36,15 @@ pub(super) fn on_shortfall(
         _ if settings.step.is_some() => {
             "leave --step out to have it chosen, or give a larger --epochs".into()
         }
-        (Shortfall::Stalled { .. }, SolverKind::Saga) | (_, SolverKind::Sgd) => {
+        (NonConvergence::Stalled { .. }, SolverKind::Saga) | (_, SolverKind::Sgd) => {
             "--solver auto gets closer".into()
         }
-        (Shortfall::Stalled { column }, _) => {
+        (NonConvergence::Stalled { column }, _) => {
             let name = |column| format!(", above all for feature {}", feature_name(column));
             let place = column.map(name).unwrap_or_default();
             format!("rounding lets it prove no smaller gap{place}; give a larger --l2 or --tol")
         }
-        (Shortfall::Epochs, _) => "a larger --epochs or --l2 gets closer".into(),
+        (NonConvergence::Epochs, _) => "a larger --epochs or --l2 gets closer".into(),
     };
     let epochs = outcome.epochs;
     format!(

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use wiresum_data::Source;
 use wiresum_trainer::Settings;
-use wiresum_trainer::model::{Checkpoint, Files, Job};
+use wiresum_trainer::model::{Checkpoint, Files, TrainingTask};
 
 pub(crate) use self::options::TrainOptions;
 pub(crate) use self::worker::Worker;
@@ -89,7 +89,7 @@ impl Train {
                 tracing::info!("{note}");
             }
         };
-        let job = Job::load(&mut worker, &files, settings.family, note)?;
+        let job = TrainingTask::load(&mut worker, &files, settings.family, note)?;
         note(describe(&job));
         if let Some(weights) = &self.options.class_weight {
             settings.class_weights = Some(job.class_weights(weights)?);
@@ -143,7 +143,7 @@ pub(crate) fn refuse_pipe(path: &Path) -> Result<(), Failure> {
     Ok(())
 }
 
-fn describe(job: &Job) -> String {
+fn describe(job: &TrainingTask) -> String {
     let classes = match job.classes().len() {
         0 => String::new(),
         count => format!(", {count} classes"),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use wiresum_collective::Group;
 use wiresum_trainer::model::TestScore;
-use wiresum_trainer::{Epoch, Outcome, Shortfall};
+use wiresum_trainer::{Epoch, NonConvergence, Outcome};
 
 use super::progress::figure;
 
@@ -60,7 +60,7 @@ impl Summary {
             passes: outcome.passes,
             converged: outcome.converged,
             gap: outcome.gap,
-            separable: outcome.shortfall == Some(Shortfall::Separable),
+            separable: outcome.shortfall == Some(NonConvergence::Separable),
             train_seconds: outcome.seconds,
             compute_seconds: outcome.seconds - outcome.wait_seconds,
             wait_seconds: outcome.wait_seconds,

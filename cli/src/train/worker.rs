@@ -1,7 +1,7 @@
 //! This process as one worker of a training job, with a switch or without.
 
 use wiresum_collective::{Config, Group, Op};
-use wiresum_trainer::{Error, Exchange, Input, Outcome, Settings, Solo};
+use wiresum_trainer::{Communicator, Error, Input, LocalCommunicator, Outcome, Settings};
 
 use super::advice;
 use super::progress::Progress;
@@ -10,13 +10,13 @@ use crate::failure::Failure;
 use crate::output;
 
 pub(crate) enum Worker {
-    Alone(Solo),
+    Alone(LocalCommunicator),
     Rank(Box<Group>),
 }
 
 impl Worker {
     pub(crate) fn alone() -> Worker {
-        Worker::Alone(Solo::new())
+        Worker::Alone(LocalCommunicator::new())
     }
 
     pub(crate) fn join(config: &Config) -> Result<Worker, Failure> {
@@ -80,11 +80,11 @@ impl Worker {
 }
 
 pub(crate) enum Ticket {
-    Alone(<Solo as Exchange>::Ticket),
-    Rank(<Group as Exchange>::Ticket),
+    Alone(<LocalCommunicator as Communicator>::Ticket),
+    Rank(<Group as Communicator>::Ticket),
 }
 
-impl Exchange for Worker {
+impl Communicator for Worker {
     type Ticket = Ticket;
 
     fn rank(&self) -> usize {

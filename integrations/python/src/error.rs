@@ -40,7 +40,7 @@ pub(crate) fn of_collective(error: wiresum_collective::Error) -> PyErr {
 
 pub(crate) fn of_trainer(error: wiresum_trainer::Error) -> PyErr {
     match error {
-        wiresum_trainer::Error::Exchange(cause) => match cause.downcast::<PyErr>() {
+        wiresum_trainer::Error::Communicator(cause) => match cause.downcast::<PyErr>() {
             Ok(raised) => *raised,
             Err(other) => failure(other.to_string()),
         },

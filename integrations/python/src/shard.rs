@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
-use wiresum_data::{DenseFill, MAX_FEATURES, RowSink, SparseFill, tolerance_for};
+use wiresum_data::{DenseBuilder, MAX_FEATURES, RowSink, SparseBuilder, tolerance_for};
 
 use crate::array::{Array, Kind};
 use crate::error::usage;
@@ -25,7 +25,7 @@ impl Shard {
         rounding: Rounding,
     ) -> PyResult<Shard> {
         check_width(first, columns)?;
-        let fill = DenseFill::new(rows, columns, tolerance_for(rounding.0, rounding.1));
+        let fill = DenseBuilder::new(rows, columns, tolerance_for(rounding.0, rounding.1));
         let mut fill = fill.ok_or_else(no_memory)?;
         for block in blocks.try_iter()? {
             let block = Array::readable(&block?)?;
@@ -64,7 +64,7 @@ impl Shard {
         );
         let spans = offsets.elements::<u64>().windows(2);
         let tolerance = tolerance_for(rounding.0, rounding.1);
-        let fill = SparseFill::new(spans.len(), columns, count, count, tolerance);
+        let fill = SparseBuilder::new(spans.len(), columns, count, count, tolerance);
         let mut fill = fill.ok_or_else(no_memory)?;
         for (row, span) in spans.enumerate() {
             let span = span[0] as usize..span[1] as usize;

@@ -3,7 +3,8 @@
 use pyo3::prelude::*;
 use wiresum_collective::{Op, Pending};
 use wiresum_trainer::{
-    Error, Exchange, Input, Outcome, Settings, Shortfall, Solo, SoloTicket, Targets,
+    Communicator, Error, Input, LocalCommunicator, LocalTicket, NonConvergence, Outcome, Settings,
+    Targets,
 };
 
 use crate::array::{Array, Kind};
@@ -65,19 +66,19 @@ impl From<Outcome> for Fitted {
     }
 }
 
-fn explain(shortfall: Shortfall) -> String {
+fn explain(shortfall: NonConvergence) -> String {
     match shortfall {
-        Shortfall::Epochs => "raise epochs or l2".into(),
-        Shortfall::Stalled { .. } => {
+        NonConvergence::Epochs => "raise epochs or l2".into(),
+        NonConvergence::Stalled { .. } => {
             "rounding lets this solver prove no smaller gap; raise l2".into()
         }
-        Shortfall::Separable => {
+        NonConvergence::Separable => {
             "the classes are separable, wholly or in part, so there is no optimum; raise l2".into()
         }
-        Shortfall::Outlier { column } => format!(
+        NonConvergence::Outlier { column } => format!(
             "column {column} of X has values over ten million times its usual ones; replace those"
         ),
-        Shortfall::Coarse { column } => format!(
+        NonConvergence::Coarse { column } => format!(
             "the values of column {column} of X differ only after their 11th digit, from each other \
              or from another column's; subtract what they share"
         ),
@@ -111,54 +112,61 @@ pub(crate) fn train(
     let settings = parameters.settings().map_err(of_trainer)?;
     let mut input = Input::new(&shard.0, &targets);
     input.fingerprint = fingerprint;
-    let run = |mut link: Link<'_, '_>| {
-        let outcome = wiresum_trainer::train(&mut link, &input, &settings, |_| {});
+    let run = |mut communicator: PyCommunicator<'_, '_>| {
+        let outcome = wiresum_trainer::train(&mut communicator, &input, &settings, |_| {});
         outcome.map(Fitted::from).map_err(of_trainer)
     };
     match group {
-        Some(group) => group.member.using(py, |turn| run(Link::Group(turn))),
-        None => py.detach(|| run(Link::Alone(Solo::new(), Watch::default()))),
+        Some(group) => group
+            .member
+            .using(py, |turn| run(PyCommunicator::Group(turn))),
+        None => py.detach(|| {
+            run(PyCommunicator::Alone(
+                LocalCommunicator::new(),
+                Watch::default(),
+            ))
+        }),
     }
 }
 
-/// An exchange that can be interrupted. Both cases are one type, since the whole trainer is
-/// compiled once for each type of exchange.
-enum Link<'a, 'b> {
+/// A communicator that can be interrupted. Both cases are one type, since the whole trainer is
+/// compiled once for each type of communicator.
+enum PyCommunicator<'a, 'b> {
     Group(&'a mut Turn<'b>),
-    Alone(Solo, Watch<'static>),
+    Alone(LocalCommunicator, Watch<'static>),
 }
 
 enum Ticket {
     Group(Pending<i32>),
-    Alone(SoloTicket),
+    Alone(LocalTicket),
 }
 
-impl Exchange for Link<'_, '_> {
+impl Communicator for PyCommunicator<'_, '_> {
     type Ticket = Ticket;
 
     fn rank(&self) -> usize {
         match self {
-            Link::Group(turn) => turn.group.rank(),
-            Link::Alone(solo, _) => solo.rank(),
+            PyCommunicator::Group(turn) => turn.group.rank(),
+            PyCommunicator::Alone(solo, _) => solo.rank(),
         }
     }
 
     fn world_size(&self) -> usize {
         match self {
-            Link::Group(turn) => turn.group.world_size(),
-            Link::Alone(solo, _) => solo.world_size(),
+            PyCommunicator::Group(turn) => turn.group.world_size(),
+            PyCommunicator::Alone(solo, _) => solo.world_size(),
         }
     }
 
     fn start_sum(&mut self, words: &[i32]) -> Result<Ticket, Error> {
         match self {
-            Link::Group(turn) => {
+            PyCommunicator::Group(turn) => {
                 turn.check().map_err(raised)?;
                 let started = turn.group.start_allreduce(words, Op::Sum);
                 let started = started.map_err(of_collective).map_err(raised);
                 started.map(Ticket::Group)
             }
-            Link::Alone(solo, watch) => {
+            PyCommunicator::Alone(solo, watch) => {
                 watch.check().map_err(raised)?;
                 solo.start_sum(words).map(Ticket::Alone)
             }
@@ -167,8 +175,10 @@ impl Exchange for Link<'_, '_> {
 
     fn wait_sum(&mut self, ticket: Ticket, sum: &mut [i32]) -> Result<(), Error> {
         match (self, ticket) {
-            (Link::Group(turn), Ticket::Group(call)) => turn.wait(call, sum).map_err(raised),
-            (Link::Alone(solo, _), Ticket::Alone(ticket)) => solo.wait_sum(ticket, sum),
+            (PyCommunicator::Group(turn), Ticket::Group(call)) => {
+                turn.wait(call, sum).map_err(raised)
+            }
+            (PyCommunicator::Alone(solo, _), Ticket::Alone(ticket)) => solo.wait_sum(ticket, sum),
             _ => unreachable!("a ticket goes back to the link that gave it"),
         }
     }
@@ -176,5 +186,5 @@ impl Exchange for Link<'_, '_> {
 
 /// Carries a Python exception through the trainer, for [`of_trainer`] to unwrap.
 fn raised(error: PyErr) -> Error {
-    Error::Exchange(Box::new(error))
+    Error::Communicator(Box::new(error))
 }

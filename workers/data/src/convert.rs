@@ -15,8 +15,8 @@ use crate::file::DataFile;
 use crate::formats::converted::index::{Header, Index, Layout, MAX_BAND_ROWS};
 use crate::formats::converted::tiles::{Entry, Float, checksum, pack};
 use crate::matrix::grid::{Grid, dither};
-use crate::output_file::{Destination, Draft};
-use crate::quantiser::{Extents, grids};
+use crate::output_file::{AtomicFile, Destination};
+use crate::quantiser::{ExtentSink, grids};
 use crate::sink::RowSink;
 use crate::source::Source;
 use crate::stats::Survey;
@@ -60,7 +60,7 @@ pub fn convert(
     let (all, mut extents, mut too_fine) = (0..survey.features(), Vec::new(), Vec::new());
     let too_wide = || Fault::OutOfMemory(format!("{} columns", all.len())).in_file(&source.path);
     if survey.is_dense() {
-        let mut found = Extents::new(all.clone()).ok_or_else(too_wide)?;
+        let mut found = ExtentSink::new(all.clone()).ok_or_else(too_wide)?;
         file.replay(&survey, all.clone(), &mut found)?;
         too_fine.extend(found.too_fine(true).map(|column| column as u64));
         extents = found.columns;
@@ -122,7 +122,7 @@ fn destination(source: &Source, output: &Path) -> Result<Destination, Fault> {
 }
 
 /// Completes the file, puts it in place, and gives its size.
-fn publish(draft: Draft<'_>, index: &Index) -> io::Result<u64> {
+fn publish(draft: AtomicFile<'_>, index: &Index) -> io::Result<u64> {
     let (file, bytes) = (draft.file(), index.encode());
     let offset = index.layout.tiles[index.layout.tiles.len() - 1];
     file.write_all_at(&bytes, offset)?;

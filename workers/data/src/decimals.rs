@@ -13,7 +13,7 @@ const DOUBTFUL: u8 = 1;
 const WHOLE: u8 = 2;
 
 /// The numbers of one pass over a file, and what they show of its decimal mark.
-pub(crate) struct Decimals {
+pub(crate) struct DecimalParser {
     given: Option<Decimal>,
     /// The mark that goes with the file's delimiter, if one does.
     usual: Option<Decimal>,
@@ -26,10 +26,10 @@ pub(crate) struct Decimals {
     has_groups: bool,
 }
 
-impl Decimals {
+impl DecimalParser {
     /// Spreadsheets write semicolons where the comma is the decimal mark, and tabs everywhere.
-    pub(crate) fn new(given: Option<Decimal>, delimiter: Option<u8>) -> Decimals {
-        Decimals {
+    pub(crate) fn new(given: Option<Decimal>, delimiter: Option<u8>) -> DecimalParser {
+        DecimalParser {
             given,
             usual: match delimiter {
                 None | Some(b',' | b' ') => Some(Decimal::Point),

@@ -83,7 +83,7 @@ fn value_of(text: &[u8]) -> Option<f64> {
 #[derive(Debug)]
 pub struct Labels {
     pub(crate) path: PathBuf,
-    pub(crate) store: Store,
+    pub(crate) store: LabelStorage,
     /// Where the first label that is no number stands, and what it is.
     pub(crate) first_word: Option<String>,
     /// Two labels that [clash](Label::clashes_with), and were joined under the first.
@@ -92,7 +92,7 @@ pub struct Labels {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Store {
+pub(crate) enum LabelStorage {
     Classes {
         distinct: Vec<Label>,
         rows: Vec<u16>,
@@ -115,8 +115,8 @@ impl Labels {
     /// Numbers are ordered by value. If any label is a word, all are ordered by their bytes.
     pub fn classes(&self) -> Option<(&[Label], &[u16])> {
         match &self.store {
-            Store::Classes { distinct, rows } => Some((distinct, rows)),
-            Store::Values(_) => None,
+            LabelStorage::Classes { distinct, rows } => Some((distinct, rows)),
+            LabelStorage::Values(_) => None,
         }
     }
 
@@ -222,27 +222,27 @@ fn stray(distinct: &[Label], rows: &[u16]) -> Option<String> {
         .then(|| format!("only one row has the label {label}, which is a class of its own"))
 }
 
-impl Store {
+impl LabelStorage {
     pub(crate) fn rows(&self) -> usize {
         match self {
-            Store::Classes { rows, .. } => rows.len(),
-            Store::Values(values) => values.len(),
+            LabelStorage::Classes { rows, .. } => rows.len(),
+            LabelStorage::Values(values) => values.len(),
         }
     }
 
     fn value(&self, row: usize) -> f64 {
         match self {
-            Store::Classes { distinct, rows } => {
+            LabelStorage::Classes { distinct, rows } => {
                 distinct[usize::from(rows[row])].number.unwrap_or(0.0)
             }
-            Store::Values(values) => values[row],
+            LabelStorage::Values(values) => values[row],
         }
     }
 }
 
 /// Gathers labels as a reader meets them.
 pub(crate) struct LabelsBuilder {
-    store: Store,
+    store: LabelStorage,
     spellings: HashMap<Box<[u8]>, u16>,
     first_word: Option<String>,
     first_missing: Option<String>,
@@ -251,7 +251,7 @@ pub(crate) struct LabelsBuilder {
 impl LabelsBuilder {
     pub(crate) fn new() -> LabelsBuilder {
         LabelsBuilder {
-            store: Store::Classes {
+            store: LabelStorage::Classes {
                 distinct: Vec::new(),
                 rows: Vec::new(),
             },
@@ -263,7 +263,7 @@ impl LabelsBuilder {
 
     /// Adds the next row's label. `place` is where it stands, for messages.
     pub(crate) fn push(&mut self, text: &[u8], place: impl Display) -> Result<(), Fault> {
-        if let Store::Classes { rows, .. } = &mut self.store
+        if let LabelStorage::Classes { rows, .. } = &mut self.store
             && let Some(&class) = self.spellings.get(text)
         {
             return try_push(rows, class);
@@ -274,15 +274,15 @@ impl LabelsBuilder {
             let mut values = Vec::new();
             values.try_reserve(self.store.rows())?;
             values.extend((0..self.store.rows()).map(|row| self.store.value(row)));
-            self.store = Store::Values(values);
+            self.store = LabelStorage::Values(values);
         }
         match (&mut self.store, &self.first_word) {
-            (Store::Values(values), None) => try_push(values, value.unwrap_or(0.0)),
-            (Store::Values(_), Some(word)) => Err(Fault::Invalid(format!(
+            (LabelStorage::Values(values), None) => try_push(values, value.unwrap_or(0.0)),
+            (LabelStorage::Values(_), Some(word)) => Err(Fault::Invalid(format!(
                 "{word} is not a number, and there are too many different labels for classes \
                  (over {MAX_DISTINCT})"
             ))),
-            (Store::Classes { distinct, rows }, _) => {
+            (LabelStorage::Classes { distinct, rows }, _) => {
                 let class = distinct.len() as u16;
                 distinct.push(Label::new(String::from_utf8_lossy(text)));
                 self.spellings.insert(text.into(), class);
@@ -317,7 +317,7 @@ impl LabelsBuilder {
 
     pub(crate) fn finish(mut self, path: &Path) -> Result<Labels, Error> {
         let mut clash = None;
-        if let Store::Classes { distinct, rows } = &mut self.store {
+        if let LabelStorage::Classes { distinct, rows } = &mut self.store {
             // Among words, "NA" or "none" may well be a class.
             let numbers = distinct.iter().any(|label| label.number.is_some());
             if let Some(label) = self.first_missing.filter(|_| numbers) {

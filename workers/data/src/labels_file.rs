@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use crate::decimals::Decimals;
+use crate::decimals::DecimalParser;
 use crate::dialect::Decimal;
 use crate::error::Fault;
 use crate::input::{self, Input};
@@ -19,7 +19,7 @@ pub(crate) fn read(
     let input = Input::open(path)?;
     let head = input::head(input.bytes())?;
     let mut bytes = input.bytes();
-    let mut decimals = Decimals::new(decimal, None);
+    let mut decimals = DecimalParser::new(decimal, None);
     match formats::array(&head)? {
         Some(array) => array.read_labels(&mut bytes, labels)?,
         None => read_lines(&mut bytes, &mut decimals, labels)?,
@@ -30,7 +30,7 @@ pub(crate) fn read(
 
 fn read_lines(
     bytes: impl Read,
-    decimals: &mut Decimals,
+    decimals: &mut DecimalParser,
     labels: &mut LabelsBuilder,
 ) -> Result<(), Fault> {
     const MAX_LINE: usize = 4 * MAX_LABEL;

@@ -67,7 +67,7 @@ impl Destination {
     }
 
     /// Starts a new file. It waits for any other process that is writing one for this place.
-    pub fn begin(&self) -> io::Result<Draft<'_>> {
+    pub fn begin(&self) -> io::Result<AtomicFile<'_>> {
         let (file, temporary) = match self.is_stream {
             true => (File::create(&self.path)?, None),
             false => {
@@ -75,7 +75,7 @@ impl Destination {
                 (claim(&temporary)?, Some(temporary))
             }
         };
-        Ok(Draft {
+        Ok(AtomicFile {
             file,
             temporary,
             path: &self.path,
@@ -147,13 +147,13 @@ fn in_the_way(path: &Path, error: &io::Error) -> io::Error {
 
 /// A file being written. Dropping it leaves the destination as it was.
 #[derive(Debug)]
-pub struct Draft<'a> {
+pub struct AtomicFile<'a> {
     file: File,
     temporary: Option<PathBuf>,
     path: &'a Path,
 }
 
-impl Draft<'_> {
+impl AtomicFile<'_> {
     pub(crate) fn file(&self) -> &File {
         &self.file
     }
@@ -182,7 +182,7 @@ impl Draft<'_> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for AtomicFile<'_> {
     fn drop(&mut self) {
         if let Some(temporary) = &self.temporary {
             let _ = fs::remove_file(temporary);

@@ -1,6 +1,6 @@
 //! Rounding features to a few bits as they are loaded, in two passes over the rows.
 //!
-//! The first finds each column's [`Extents`] over all rows. The second rounds. A code follows from
+//! The first finds each column's [`ExtentSink`] over all rows. The second rounds. A code follows from
 //! the value, its column's extent and its place in the whole data set, so it is the same whichever
 //! worker holds it.
 
@@ -18,23 +18,23 @@ use crate::sink::RowSink;
 
 /// The sink that finds where the values of some columns lie. It must see every row.
 #[derive(Debug)]
-pub struct Extents {
+pub struct ExtentSink {
     first_column: usize,
     rows: usize,
     pub(crate) columns: Vec<Extent>,
     /// Left zero for a file of `f32`s.
-    spans: Vec<Span>,
+    spans: Vec<ColumnRange>,
 }
 
 /// Where the non-zeros of a column lie before they are rounded to `f32`, and the most that one loses.
 #[derive(Debug, Clone, Copy, FromZeros)]
-struct Span {
+struct ColumnRange {
     least: f64,
     most: f64,
     loss: f64,
 }
 
-impl Span {
+impl ColumnRange {
     #[inline]
     fn add(&mut self, value: f64) {
         if value != 0.0 {
@@ -58,10 +58,10 @@ impl Span {
     }
 }
 
-impl Extents {
+impl ExtentSink {
     /// For these columns of a data set. `None` if memory is short.
-    pub fn new(columns: Range<usize>) -> Option<Extents> {
-        Some(Extents {
+    pub fn new(columns: Range<usize>) -> Option<ExtentSink> {
+        Some(ExtentSink {
             first_column: columns.start,
             rows: 0,
             // The pages of columns that no row uses are never touched.
@@ -86,7 +86,8 @@ impl Extents {
 
     /// The columns that lose something to `f32`, and lie wholly below its normal range.
     pub(crate) fn too_small(&self) -> impl Iterator<Item = usize> {
-        let is_lost = |span: &Span| span.loss > 0.0 && span.size() < f32::MIN_POSITIVE.into();
+        let is_lost =
+            |span: &ColumnRange| span.loss > 0.0 && span.size() < f32::MIN_POSITIVE.into();
         let columns = (self.first_column..).zip(&self.spans);
         columns.filter_map(move |(column, span)| is_lost(span).then_some(column))
     }
@@ -125,7 +126,7 @@ impl Extents {
     }
 }
 
-impl RowSink for Extents {
+impl RowSink for ExtentSink {
     fn value(&mut self, column: usize, value: f64) {
         self.columns[column].add(value as f32);
         self.spans[column].add(value);

@@ -52,7 +52,7 @@ impl RowShare {
 
     /// A sink that passes only these rows on.
     pub(crate) fn filter(self, sink: &mut dyn RowSink) -> impl RowSink {
-        Filter {
+        RowFilter {
             sink,
             to_skip: self.first,
             step: self.step,
@@ -60,13 +60,13 @@ impl RowShare {
     }
 }
 
-struct Filter<'a> {
+struct RowFilter<'a> {
     sink: &'a mut dyn RowSink,
     to_skip: usize,
     step: usize,
 }
 
-impl RowSink for Filter<'_> {
+impl RowSink for RowFilter<'_> {
     fn value(&mut self, column: usize, value: f64) {
         if self.to_skip == 0 {
             self.sink.value(column, value);

@@ -11,18 +11,18 @@ use crate::sink::RowSink;
 
 /// The sink that builds a dense [`Shard`].
 #[derive(Debug)]
-pub struct DenseFill {
+pub struct DenseBuilder {
     matrix: DenseMatrix,
     remainders: Remainders,
     row: usize,
 }
 
-impl DenseFill {
+impl DenseBuilder {
     /// Keeps [remainders](Shard::remainders) from the first above `tolerance` on. `None` if
     /// memory is short.
-    pub fn new(rows: usize, columns: usize, tolerance: f64) -> Option<DenseFill> {
+    pub fn new(rows: usize, columns: usize, tolerance: f64) -> Option<DenseBuilder> {
         let matrix = DenseMatrix::zeros(rows, columns).ok()?;
-        Some(DenseFill {
+        Some(DenseBuilder {
             remainders: Remainders::new(matrix.values().len(), tolerance),
             matrix,
             row: 0,
@@ -38,7 +38,7 @@ impl DenseFill {
     }
 }
 
-impl RowSink for DenseFill {
+impl RowSink for DenseBuilder {
     fn value(&mut self, column: usize, value: f64) {
         if self.row < self.matrix.rows() {
             let (value, remainder) = split(value);
@@ -83,7 +83,7 @@ impl RowSink for DenseFill {
 
 /// The sink that builds a sparse [`Shard`].
 #[derive(Debug)]
-pub struct SparseFill {
+pub struct SparseBuilder {
     matrix: SparseMatrix,
     remainders: Remainders,
     /// Column, value and remainder.
@@ -93,19 +93,19 @@ pub struct SparseFill {
     nonzeros: usize,
 }
 
-impl SparseFill {
-    /// Makes room for `expected` values, and takes up to `nonzeros`. Otherwise as [`DenseFill::new`].
+impl SparseBuilder {
+    /// Makes room for `expected` values, and takes up to `nonzeros`. Otherwise as [`DenseBuilder::new`].
     pub fn new(
         rows: usize,
         columns: usize,
         expected: usize,
         nonzeros: usize,
         tolerance: f64,
-    ) -> Option<SparseFill> {
+    ) -> Option<SparseBuilder> {
         // Room for the longest possible row. Pages that no row reaches are never touched.
         let mut row = Vec::new();
         row.try_reserve_exact(columns.min(nonzeros)).ok()?;
-        Some(SparseFill {
+        Some(SparseBuilder {
             matrix: SparseMatrix::with_capacity(rows, columns, expected).ok()?,
             remainders: Remainders::new(expected, tolerance),
             row,
@@ -115,7 +115,7 @@ impl SparseFill {
         })
     }
 
-    /// As [`DenseFill::finish`].
+    /// As [`DenseBuilder::finish`].
     pub fn finish(self, first_column: usize) -> Option<Shard> {
         Some(Shard {
             remainders: self.remainders.finish(self.matrix.nonzeros())?,
@@ -124,7 +124,7 @@ impl SparseFill {
     }
 }
 
-impl RowSink for SparseFill {
+impl RowSink for SparseBuilder {
     fn value(&mut self, column: usize, value: f64) {
         let (value, remainder) = split(value);
         if value != 0.0 {

@@ -121,7 +121,7 @@ impl Survey {
 
 /// The sink of the first pass.
 #[derive(Default)]
-pub(crate) struct Census {
+pub(crate) struct SurveySink {
     pub(crate) rows: usize,
     /// One past the highest column, zeros included.
     pub(crate) end: usize,
@@ -130,7 +130,7 @@ pub(crate) struct Census {
     pub(crate) digits: Digits,
 }
 
-impl Census {
+impl SurveySink {
     fn add_run(&mut self, first: usize, values: impl ExactSizeIterator<Item = f32>) {
         self.end = self.end.max(first + values.len());
         self.uses_column_0 |= first == 0;
@@ -138,7 +138,7 @@ impl Census {
     }
 }
 
-impl RowSink for Census {
+impl RowSink for SurveySink {
     fn value(&mut self, column: usize, value: f64) {
         self.end = self.end.max(column + 1);
         self.uses_column_0 |= column == 0;

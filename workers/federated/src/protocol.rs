@@ -121,11 +121,11 @@ pub(crate) enum Task {
     Moments,
     /// On the private query that comes with it.
     Votes,
-    /// Only the metrics, with the smoothness, for a model in the frame.
+    /// Only the metrics, with the smoothness, for a standardised model.
     Smoothness,
     /// Only the metrics, for a point.
     Score,
-    /// Local steps from a model in the frame, which SCAFFOLD's mean control variate follows.
+    /// Local steps from a standardised model, which SCAFFOLD's mean control variate follows.
     Round(RoundConfig),
     /// The derivatives at a point. With no round, it only checks a model.
     #[serde(rename = "probe")]

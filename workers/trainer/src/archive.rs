@@ -9,14 +9,14 @@ use zerocopy::{FromBytes, IntoBytes};
 /// until it has been visited, or named as one that every run rebuilds. The lengths that it shows
 /// must follow from the data and the options alone. Whoever changes what is visited, or what it
 /// means, raises `REVISION` in `solver/saga/save.rs`.
-pub(crate) struct Visitor<'a> {
+pub(crate) struct StateVisitor<'a> {
     at: usize,
     start: usize,
     window: &'a mut [u8],
     restores: bool,
 }
 
-impl<'a> Visitor<'a> {
+impl<'a> StateVisitor<'a> {
     /// Copies the state's bytes from `start` on into `window`.
     pub(crate) fn saving(start: usize, window: &'a mut [u8]) -> Self {
         Self {
@@ -36,8 +36,8 @@ impl<'a> Visitor<'a> {
     }
 
     /// The bytes that `visit` shows.
-    pub(crate) fn length(visit: impl FnOnce(&mut Visitor<'_>)) -> usize {
-        let mut visitor = Visitor::saving(0, &mut []);
+    pub(crate) fn length(visit: impl FnOnce(&mut StateVisitor<'_>)) -> usize {
+        let mut visitor = StateVisitor::saving(0, &mut []);
         visit(&mut visitor);
         visitor.at
     }
@@ -79,7 +79,7 @@ mod tests {
 
     type State = (bool, f64, [u32; 3]);
 
-    fn visit((flag, number, list): &mut State, visitor: &mut Visitor<'_>) {
+    fn visit((flag, number, list): &mut State, visitor: &mut StateVisitor<'_>) {
         visitor.flag(flag);
         visitor.skip(2);
         visitor.value(number);
@@ -89,14 +89,14 @@ mod tests {
     #[test]
     fn state_survives_windows_of_any_size() {
         let mut state = (true, -0.1, [1, u32::MAX, 3]);
-        let length = Visitor::length(|visitor| visit(&mut state, visitor));
+        let length = StateVisitor::length(|visitor| visit(&mut state, visitor));
         assert_eq!(length, 23);
         for size in 1..=length {
             let mut copy = State::default();
             for start in (0..length).step_by(size) {
                 let mut window = vec![0; size];
-                visit(&mut state, &mut Visitor::saving(start, &mut window));
-                visit(&mut copy, &mut Visitor::restoring(start, &mut window));
+                visit(&mut state, &mut StateVisitor::saving(start, &mut window));
+                visit(&mut copy, &mut StateVisitor::restoring(start, &mut window));
             }
             assert_eq!(copy, state);
         }

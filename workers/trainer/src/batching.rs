@@ -26,7 +26,7 @@ const MAX_DEPTH: usize = 16;
 
 /// The size of the whole problem.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Size {
+pub(crate) struct ProblemSize {
     pub rows: usize,
     pub outputs: usize,
     pub ranks: usize,
@@ -35,7 +35,7 @@ pub(crate) struct Size {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Plan {
+pub(crate) struct BatchPlan {
     pub batch: usize,
     pub micro_batch: usize,
     /// The most micro-batches in flight.
@@ -49,7 +49,7 @@ pub(crate) struct Plan {
     pub sample_rows: usize,
 }
 
-impl Size {
+impl ProblemSize {
     fn values(&self) -> usize {
         self.values_per_row.max(1)
     }
@@ -93,7 +93,7 @@ impl Size {
     }
 }
 
-impl Plan {
+impl BatchPlan {
     /// The rows of a batch, and of each window in which it goes to a GPU.
     #[cfg(feature = "gpu")]
     pub(crate) fn gpu_sizes(&self) -> [usize; 2] {
@@ -102,7 +102,7 @@ impl Plan {
         [self.batch, window.next_multiple_of(self.micro_batch)]
     }
 
-    pub(crate) fn new(size: Size, settings: &Settings) -> Self {
+    pub(crate) fn new(size: ProblemSize, settings: &Settings) -> Self {
         let batch = settings
             .batch
             .unwrap_or(size.batch().max(settings.micro_batch.unwrap_or(1)))

@@ -68,7 +68,7 @@ pub enum Error {
 
     /// A sum could not be completed: a rank or the switch is gone.
     #[error(transparent)]
-    Exchange(Box<dyn std::error::Error + Send + Sync>),
+    Communicator(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl Error {

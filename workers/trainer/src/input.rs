@@ -4,7 +4,7 @@ use twox_hash::XxHash3_64;
 use wiresum_data::{MAX_ROWS, RowShare, Shard};
 use zerocopy::IntoBytes;
 
-use crate::checkpoint::Store;
+use crate::checkpoint::CheckpointStore;
 use crate::collectives::{World, or_none, show_digest};
 use crate::error::ensure;
 use crate::{Coefficients, Error, Family, Parallel, Settings, Targets};
@@ -30,7 +30,7 @@ pub struct Input<'a> {
     /// A digest of the whole initial model, on which the ranks must agree. 0 by default.
     pub initial_fingerprint: u64,
     /// Where rank 0 keeps checkpoints.
-    pub(crate) checkpoints: Option<&'a Store>,
+    pub(crate) checkpoints: Option<&'a CheckpointStore>,
 }
 
 impl<'a> Input<'a> {

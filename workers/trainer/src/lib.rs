@@ -21,12 +21,12 @@ mod settings;
 mod solver;
 mod train;
 
-pub use collectives::{Exchange, Solo, SoloTicket};
+pub use collectives::{Communicator, LocalCommunicator, LocalTicket};
 
 pub use error::Error;
 pub use family::{Family, Targets};
 pub use input::Input;
-pub use outcome::{Coefficients, Epoch, Outcome, Shortfall};
+pub use outcome::{Coefficients, Epoch, NonConvergence, Outcome};
 
 pub use settings::{Device, Parallel, Settings, SolverKind};
 pub use train::train;

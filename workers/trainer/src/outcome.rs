@@ -31,7 +31,7 @@ pub struct Epoch {
 
 /// Why a run has not converged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shortfall {
+pub enum NonConvergence {
     /// It reached the cap on epochs, or on passes.
     Epochs,
     /// There is no penalty, and a plane separates some classes, or some of their rows. The weights
@@ -69,7 +69,7 @@ pub struct Outcome {
     /// Whether the gap is proven to be within the tolerance.
     pub converged: bool,
     /// Why not, if it is not.
-    pub shortfall: Option<Shortfall>,
+    pub shortfall: Option<NonConvergence>,
     /// A proven bound on the gap, as a share of what the optimum gains over the bias alone. `None`
     /// if training ended before it looked for one.
     pub gap: Option<f64>,

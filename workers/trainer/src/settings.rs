@@ -3,7 +3,7 @@
 use wiresum_data::RowShare;
 
 use crate::error::ensure;
-use crate::{Error, Exchange, Family};
+use crate::{Communicator, Error, Family};
 
 /// How the objective is minimised.
 #[derive(
@@ -112,10 +112,10 @@ impl Parallel {
     }
 
     /// The rows of a rank.
-    pub fn rows(self, exchange: &impl Exchange) -> RowShare {
+    pub fn rows(self, communicator: &impl Communicator) -> RowShare {
         match self {
             Self::Model => RowShare::ALL,
-            Self::Data => RowShare::new(exchange.rank(), exchange.world_size()),
+            Self::Data => RowShare::new(communicator.rank(), communicator.world_size()),
         }
     }
 }

@@ -4,15 +4,15 @@ use std::time::Instant;
 
 use wiresum_data::{Matrix, RowShare};
 
-use crate::batching::{Plan, Size};
+use crate::batching::{BatchPlan, ProblemSize};
 use crate::collectives::World;
 use crate::error::ensure;
 use crate::kernel::simd::Isa;
 use crate::memory::check_room;
 
 use crate::parallel::data_parallel;
-use crate::solver::{Job, Problem, solve};
-use crate::{Epoch, Error, Exchange, Input, Outcome, Parallel, Settings};
+use crate::solver::{Problem, SolverContext, solve};
+use crate::{Communicator, Epoch, Error, Input, Outcome, Parallel, Settings};
 
 /// A stored value of a sparse shard takes about as much time and cache as this many dense ones.
 const SPARSE_COST: usize = 8;
@@ -28,12 +28,12 @@ const PACKED_GAIN: usize = 4;
 ///
 /// The variable `WIRESUM_KERNEL` (`avx512`, `avx2` or `portable`) overrides the choice of kernel.
 pub fn train(
-    exchange: &mut impl Exchange,
+    communicator: &mut impl Communicator,
     input: &Input<'_>,
     settings: &Settings,
     mut on_epoch: impl FnMut(&Epoch),
 ) -> Result<Outcome, Error> {
-    World::with(exchange, |world| {
+    World::with(communicator, |world| {
         train_in(world, input, settings, &mut on_epoch)
     })
 }
@@ -64,19 +64,19 @@ fn train_in(
     // The passes over the targets take minutes where the residuals would not fit.
     world.all_succeed(check_room(rows.saturating_mul(outputs)))?;
     let replicas = if replicated { world.size } else { 1 };
-    let size = Size {
+    let size = ProblemSize {
         rows,
         outputs,
         // A replica works through whole rows without waiting, as a lone rank does.
         ranks: world.size / replicas,
         values_per_row,
     };
-    let job = Job {
+    let job = SolverContext {
         world,
         input,
         settings,
         problem: Problem::new(input.targets, settings, outputs),
-        plan: Plan::new(size, settings),
+        plan: BatchPlan::new(size, settings),
         features,
         outputs,
         pass_work: rows as f64 * (outputs * (values_per_row + ROW_COST)) as f64 / replicas as f64,

@@ -8,7 +8,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use common::{Data, Storage};
-use wiresum_trainer::{Family, Input, Settings, Solo, train};
+use wiresum_trainer::{Family, Input, LocalCommunicator, Settings, train};
 
 struct Counting(AtomicUsize);
 
@@ -35,10 +35,10 @@ fn batches_and_micro_batches_allocate_nothing() {
     let mut settings = Settings::new(Family::Softmax);
     (settings.batch, settings.micro_batch, settings.epochs) = (Some(4), Some(2), Some(2));
     for storage in [Storage::Dense, Storage::Sparse] {
-        let shard = data.shard(&Solo::new(), storage);
+        let shard = data.shard(&LocalCommunicator::new(), storage);
         let before = ALLOCATOR.0.load(Ordering::Relaxed);
         train(
-            &mut Solo::new(),
+            &mut LocalCommunicator::new(),
             &Input::new(&shard, &data.targets),
             &settings,
             |_| {},

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use wiresum_bench_common::files;
 use wiresum_data::Shard;
-use wiresum_trainer::{Exchange, Input, Settings, Solo, train};
+use wiresum_trainer::{Communicator, Input, LocalCommunicator, Settings, train};
 
 use super::Case;
 use super::run::{HistoryPoint, Run};
@@ -51,7 +51,7 @@ impl Case {
     /// Trains as one rank, on data and with settings that follow this case.
     pub fn run(
         &self,
-        exchange: &mut impl Exchange,
+        communicator: &mut impl Communicator,
         input: &Input<'_>,
         settings: &Settings,
         folder: &Path,
@@ -59,12 +59,12 @@ impl Case {
         let outcome = if self.unconnected {
             let shard = Shard::new(0, input.shard.matrix.clone());
             // All start together, so that they compete for memory as connected workers do.
-            let ticket = exchange.start_sum(&[0])?;
-            exchange.wait_sum(ticket, &mut [0])?;
+            let ticket = communicator.start_sum(&[0])?;
+            communicator.wait_sum(ticket, &mut [0])?;
             let input = Input::new(&shard, input.targets);
-            train(&mut Solo::new(), &input, settings, |_| {})?
+            train(&mut LocalCommunicator::new(), &input, settings, |_| {})?
         } else {
-            train(exchange, input, settings, |_| {})?
+            train(communicator, input, settings, |_| {})?
         };
         let history = outcome.history.iter().map(|epoch| HistoryPoint {
             epoch: epoch.epoch,
@@ -91,7 +91,7 @@ impl Case {
             bias: kept.bias,
         };
         Ok(files::write_json(
-            &folder.join(part_name(exchange.rank())),
+            &folder.join(part_name(communicator.rank())),
             &part,
         )?)
     }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use serde::Serialize;
-use wiresum_trainer::{Input, Settings, Solo, train};
+use wiresum_trainer::{Input, LocalCommunicator, Settings, train};
 
 use super::Sweep;
 use super::problem::Problem;
@@ -74,7 +74,7 @@ impl Reference {
 fn trained(whole: &Input<'_>, problem: &Problem<'_>) -> Result<Vec<f64>, Error> {
     let mut settings = Settings::new(problem.family);
     settings.l2 = problem.l2;
-    let model = train(&mut Solo::new(), whole, &settings, |_| {})?.coefficients;
+    let model = train(&mut LocalCommunicator::new(), whole, &settings, |_| {})?.coefficients;
     let rows = model.weights.chunks(problem.matrix.columns());
     let rows = rows
         .zip(&model.bias)
@@ -215,7 +215,12 @@ mod tests {
             let zero = vec![0.0; problem.unknowns()];
             let start = problem.objective(&zero);
             let found = minimise(&problem, zero, |_| 1e-10, 60.0).unwrap();
-            let reported = train(&mut Solo::new(), &data.input(), &settings, |_| {});
+            let reported = train(
+                &mut LocalCommunicator::new(),
+                &data.input(),
+                &settings,
+                |_| {},
+            );
             let reported = reported.unwrap().objective;
             let gap = (reported - found) / (start - found);
             assert!((-1e-6..3e-4).contains(&gap), "{family}: {gap}");

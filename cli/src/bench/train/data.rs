@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use wiresum_bench_train::{DatasetInfo, Density, Generated, NamedShape};
 use wiresum_data::{Bits, IndexBase, Source};
-use wiresum_trainer::model::{Files, Job};
-use wiresum_trainer::{Exchange, Family, Input, Parallel, Settings};
+use wiresum_trainer::model::{Files, TrainingTask};
+use wiresum_trainer::{Communicator, Family, Input, Parallel, Settings};
 
 use crate::data_options::CsvOptions;
 use crate::failure::Failure;
@@ -45,7 +45,7 @@ pub(super) enum Data {
 
 pub(super) enum Loaded {
     Generated(Box<Generated>),
-    File(Box<Job>),
+    File(Box<TrainingTask>),
 }
 
 impl DataOptions {
@@ -117,7 +117,7 @@ impl Data {
             Data::File(source) => {
                 let note = |note| tracing::info!("{note}");
                 let files = Files::new(source.clone());
-                let job = Job::load(&mut Worker::alone(), &files, family, note)?;
+                let job = TrainingTask::load(&mut Worker::alone(), &files, family, note)?;
                 let dataset = DatasetInfo {
                     name: source.path.to_string_lossy().into(),
                     generated: false,
@@ -148,7 +148,7 @@ impl Data {
                 let mut files = Files::new(source.clone());
                 files.parallel = parallel;
                 files.data.bits = bits;
-                let job = Job::load(worker, &files, family, drop)?;
+                let job = TrainingTask::load(worker, &files, family, drop)?;
                 Ok(Loaded::File(job.into()))
             }
         }

@@ -4,8 +4,8 @@ use std::fs;
 use std::ops::ControlFlow;
 
 use wiresum_data::{DataFile, Source};
-use wiresum_trainer::model::{Files, Job, Model, export_liblinear};
-use wiresum_trainer::{Coefficients, Family, Settings, Solo, train};
+use wiresum_trainer::model::{Files, Model, TrainingTask, export_liblinear};
+use wiresum_trainer::{Coefficients, Family, LocalCommunicator, Settings, train};
 
 use super::{DENSE, TABLE, path, taken, write};
 use crate::input::Input;
@@ -37,9 +37,9 @@ pub const MODEL: Target = Target {
 
 /// Trains as `wiresum train` does. Unless that is refused, the model is finite.
 pub fn fit(files: &Files, family: Family, epochs: usize) -> Option<()> {
-    let (solo, mut settings) = (&mut Solo::new(), Settings::new(family));
+    let (solo, mut settings) = (&mut LocalCommunicator::new(), Settings::new(family));
     settings.epochs = Some(epochs);
-    let job = taken(Job::load(solo, files, family, assert_printable))?;
+    let job = taken(TrainingTask::load(solo, files, family, assert_printable))?;
     let outcome = taken(train(solo, &job.input(), &settings, |_| {}))?;
     assert_finite(&outcome.coefficients);
     taken(job.save(solo, &outcome.coefficients))

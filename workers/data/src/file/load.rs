@@ -9,14 +9,14 @@ use crate::error::{Error, Fault};
 use crate::formats::Pass;
 use crate::matrix::Shard;
 use crate::matrix::packed::PackedMatrix;
-use crate::quantiser::Extents;
+use crate::quantiser::ExtentSink;
 use crate::row_partition::RowShare;
-use crate::shard_builder::{DenseFill, SparseFill};
+use crate::shard_builder::{DenseBuilder, SparseBuilder};
 use crate::sink::RowSink;
 use crate::stats::Survey;
 
 /// The part of a surveyed file that is to be loaded.
-struct Part<'a> {
+struct ShardLoader<'a> {
     file: &'a DataFile,
     survey: &'a Survey,
     share: RowShare,
@@ -31,7 +31,7 @@ impl DataFile {
         share: RowShare,
         columns: Range<usize>,
     ) -> Result<Shard, Error> {
-        let part = Part {
+        let part = ShardLoader {
             file: self,
             survey,
             share,
@@ -51,9 +51,9 @@ impl DataFile {
     }
 }
 
-impl Part<'_> {
+impl ShardLoader<'_> {
     fn floats(&self) -> Result<Shard, Error> {
-        let Part {
+        let ShardLoader {
             survey, columns, ..
         } = self;
         let rows = self.share.count(survey.rows);
@@ -64,7 +64,7 @@ impl Part<'_> {
             _ => f64::INFINITY,
         };
         if survey.prefers_dense(columns) {
-            let fill = DenseFill::new(rows, columns.len(), tolerance);
+            let fill = DenseBuilder::new(rows, columns.len(), tolerance);
             let mut fill = fill.ok_or_else(|| self.too_large(dense_bytes))?;
             self.read(self.share, &mut fill)?;
             return fill
@@ -72,7 +72,7 @@ impl Part<'_> {
                 .ok_or_else(|| self.too_large(2 * dense_bytes));
         }
         let most = survey.nonzeros_in(columns) as usize;
-        let fill = SparseFill::new(
+        let fill = SparseBuilder::new(
             rows,
             columns.len(),
             self.share.expect(most),
@@ -133,15 +133,15 @@ impl Part<'_> {
         })
     }
 
-    fn extents_to_round(&self) -> Result<Extents, Error> {
+    fn extents_to_round(&self) -> Result<ExtentSink, Error> {
         let extents = self.extents()?;
         self.refuse_too_fine(extents.too_fine(self.survey.is_dense()).next())?;
         Ok(extents)
     }
 
-    fn extents(&self) -> Result<Extents, Error> {
+    fn extents(&self) -> Result<ExtentSink, Error> {
         let what = || Fault::OutOfMemory(format!("the ranges of {} columns", self.columns.len()));
-        let extents = Extents::new(self.columns.clone());
+        let extents = ExtentSink::new(self.columns.clone());
         let mut extents = extents.ok_or_else(|| self.file.error(what()))?;
         self.read(RowShare::ALL, &mut extents)?;
         Ok(extents)

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::bits::Bits;
 use crate::error::{Error, Fault, refuse};
 use crate::formats::converted::Converted;
-use crate::formats::{self, Pass, Reader, Request};
+use crate::formats::{self, OpenRequest, Pass, Reader};
 use crate::input::Input;
 use crate::labels::{Labels, LabelsBuilder};
 use crate::labels_file;
@@ -18,7 +18,7 @@ use crate::matrix::Shard;
 use crate::row_partition::RowShare;
 use crate::sink::RowSink;
 use crate::source::{IndexBase, Schema, Source};
-use crate::stats::{Census, Survey};
+use crate::stats::{Survey, SurveySink};
 
 /// A data file whose format is known.
 ///
@@ -53,7 +53,7 @@ impl DataFile {
     fn open_with(source: &Source, model: Option<&Schema>) -> Result<DataFile, Error> {
         let mut notes = Vec::new();
         let opened = Input::open(&source.path).and_then(|input| {
-            let reader = formats::open(&mut Request {
+            let reader = formats::open(&mut OpenRequest {
                 input: &input,
                 source,
                 model,
@@ -200,8 +200,8 @@ impl DataFile {
         labels: Option<&mut LabelsBuilder>,
         labels_content: u64,
     ) -> Result<Survey, Fault> {
-        let mut census = Census::default();
-        let mut pass = Pass::new(self.all_columns(), &mut census, labels);
+        let mut sink = SurveySink::default();
+        let mut pass = Pass::new(self.all_columns(), &mut sink, labels);
         let content = match self.pass(&mut pass) {
             Err(Fault::Stopped) => refuse!("it has more rows than the limit of {MAX_ROWS}"),
             content => content?,
@@ -210,16 +210,16 @@ impl DataFile {
         let labels_content = labels_content ^ pass.grouping.map_or(0, |mark| 1 + mark as u64);
         let (schema, origin) = match self.model.as_ref().or(self.reader.schema()) {
             Some(schema) => (schema.clone(), 0),
-            None => indexed_schema(&census, self.source.index_base),
+            None => indexed_schema(&sink, self.source.index_base),
         };
         if schema.features == 0 {
             refuse!("the rows have labels but no features");
         }
         Ok(Survey {
-            rows: census.rows,
+            rows: sink.rows,
             schema,
-            histogram: census.histogram,
-            digits: census.digits,
+            histogram: sink.histogram,
+            digits: sink.digits,
             origin,
             content,
             labels_content,
@@ -262,15 +262,15 @@ impl DataFile {
 }
 
 /// The schema of a file whose rows name their columns, and the reader's number for the first.
-fn indexed_schema(census: &Census, given: Option<IndexBase>) -> (Schema, usize) {
+fn indexed_schema(sink: &SurveySink, given: Option<IndexBase>) -> (Schema, usize) {
     let (index_base, origin) = match given {
         Some(base) => (base, 0),
-        None if census.uses_column_0 => (IndexBase::Zero, 0),
+        None if sink.uses_column_0 => (IndexBase::Zero, 0),
         None => (IndexBase::One, 1),
     };
     let schema = Schema {
         index_base,
-        ..Schema::new(census.end.saturating_sub(origin))
+        ..Schema::new(sink.end.saturating_sub(origin))
     };
     (schema, origin)
 }

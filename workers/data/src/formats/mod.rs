@@ -11,7 +11,7 @@ mod reader;
 
 use niffler::Format;
 
-pub(crate) use self::reader::{Pass, Reader, Request};
+pub(crate) use self::reader::{OpenRequest, Pass, Reader};
 
 use crate::error::{Fault, refuse};
 use crate::input;
@@ -19,7 +19,7 @@ use crate::input;
 pub use self::csv::fold as fold_name;
 
 /// Gives a reader if the file, which starts with these bytes, is of this format.
-type Open = fn(&[u8], &mut Request) -> Result<Option<Box<dyn Reader>>, Fault>;
+type Open = fn(&[u8], &mut OpenRequest) -> Result<Option<Box<dyn Reader>>, Fault>;
 
 /// Tried in order. CSV has no mark of its own, and takes all text that is left.
 const FORMATS: &[Open] = &[open_array, converted::open, libsvm::open, csv::open];
@@ -40,7 +40,7 @@ const FOREIGN: &[(&[u8], &str, &str)] = &[
     ),
 ];
 
-pub(crate) fn open(request: &mut Request) -> Result<Box<dyn Reader>, Fault> {
+pub(crate) fn open(request: &mut OpenRequest) -> Result<Box<dyn Reader>, Fault> {
     let head = input::head(request.input.bytes())?;
     if head.is_empty() {
         refuse!("the file is empty");
@@ -54,7 +54,7 @@ pub(crate) fn open(request: &mut Request) -> Result<Box<dyn Reader>, Fault> {
     refuse!("this is not IDX or .npy data, and its NUL bytes rule out LIBSVM and CSV text")
 }
 
-fn open_array(head: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
+fn open_array(head: &[u8], request: &mut OpenRequest) -> Result<Option<Box<dyn Reader>>, Fault> {
     array(head)?
         .map(|array| array.into_reader(request))
         .transpose()

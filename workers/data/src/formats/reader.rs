@@ -12,7 +12,7 @@ use crate::source::{Schema, Source};
 use crate::text;
 
 /// What a format needs to open a file.
-pub(crate) struct Request<'a> {
+pub(crate) struct OpenRequest<'a> {
     pub(crate) input: &'a Input,
     pub(crate) source: &'a Source,
     /// The columns to line the file up with, when it is not the training file.
@@ -20,7 +20,7 @@ pub(crate) struct Request<'a> {
     pub(crate) notes: &'a mut Vec<String>,
 }
 
-impl Request<'_> {
+impl OpenRequest<'_> {
     /// The start of the file as text, or `None` if it is binary.
     pub(super) fn text_head(&self) -> Result<Option<Vec<u8>>, Fault> {
         let head = input::head(text::decode(self.input.bytes()))?;

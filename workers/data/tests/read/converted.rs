@@ -202,8 +202,8 @@ fn a_file_in_use_may_be_replaced_but_not_rewritten() {
 
 #[test]
 fn a_file_that_is_emptied_in_the_middle_of_a_band_gives_an_error() {
-    struct Emptier<'a>(&'a Path);
-    impl RowSink for Emptier<'_> {
+    struct TruncatingSink<'a>(&'a Path);
+    impl RowSink for TruncatingSink<'_> {
         fn value(&mut self, _: usize, _: f64) {}
         fn end_row(&mut self) -> ControlFlow<()> {
             File::create(self.0).unwrap();
@@ -214,7 +214,7 @@ fn a_file_that_is_emptied_in_the_middle_of_a_band_gives_an_error() {
     let source = converted(&folder.source(TABLE));
     let (file, survey) = open(&source, Bits::FULL);
     assert_error(
-        file.replay(&survey, 0..3, &mut Emptier(&source.path)),
+        file.replay(&survey, 0..3, &mut TruncatingSink(&source.path)),
         &["changed while it was being read"],
     );
 }

@@ -67,8 +67,8 @@ fn read(content: impl AsRef<[u8]>) -> Table {
 
 /// The rows as a model with this schema sees them.
 fn stream(source: &Source, model: &Schema) -> Result<Rows, Error> {
-    struct Collect(Rows);
-    impl RowSink for Collect {
+    struct CollectingSink(Rows);
+    impl RowSink for CollectingSink {
         fn value(&mut self, column: usize, value: f64) {
             self.0.last_mut().unwrap()[column] += value as f32;
         }
@@ -77,7 +77,7 @@ fn stream(source: &Source, model: &Schema) -> Result<Rows, Error> {
             ControlFlow::Continue(())
         }
     }
-    let mut sink = Collect(vec![vec![0.0; model.features]]);
+    let mut sink = CollectingSink(vec![vec![0.0; model.features]]);
     DataFile::open_for(source, model)?.stream(&mut sink)?;
     sink.0.pop();
     Ok(sink.0)

@@ -37,9 +37,9 @@ pub(super) struct ScaledData<'a> {
     pub trainer: Option<LocalTrainer<'a>>,
 }
 
-/// What came with a task: numbers in the frame, or others.
+/// What came with a task: standardised numbers, or others.
 pub(super) struct TaskInput {
-    framed: Vec<f32>,
+    standardised: Vec<f32>,
     numbers: Vec<f64>,
     idle: bool,
 }
@@ -52,9 +52,9 @@ impl TaskInput {
         bytes: &[u8],
     ) -> Option<TaskInput> {
         let (single, double) = task.numbers(config);
-        let (framed, numbers) = bytes.split_at_checked(4 * single)?;
+        let (standardised, numbers) = bytes.split_at_checked(4 * single)?;
         Some(TaskInput {
-            framed: decode(framed, single)?,
+            standardised: decode(standardised, single)?,
             numbers: decode(numbers, double)?,
             idle,
         })
@@ -62,7 +62,7 @@ impl TaskInput {
 
     /// The model of a round.
     pub(super) fn point(&self, config: &Configuration, scaling: &Scaling) -> Vec<f64> {
-        match self.framed.get(..config.parameters()) {
+        match self.standardised.get(..config.parameters()) {
             Some(model) => scaling.point(model),
             None => self.numbers[..config.parameters()].to_vec(),
         }
@@ -104,14 +104,14 @@ impl Contributor<'_> {
             }
             (Task::Smoothness, Some(data), _) => {
                 let trainer = data.trainer.as_mut().ok_or_else(too_early)?;
-                trainer.score(&input.framed, share)?.to_words()
+                trainer.score(&input.standardised, share)?.to_words()
             }
             (Task::Round(round), Some(data), privacy) => {
                 let trainer = data.trainer.as_mut().ok_or_else(too_early)?;
                 let Some(privacy) = privacy else {
-                    return Ok(self.update(trainer, round, &input.framed, share)?);
+                    return Ok(self.update(trainer, round, &input.standardised, share)?);
                 };
-                let (mut update, metrics) = trainer.train_safely(&input.framed, round)?;
+                let (mut update, metrics) = trainer.train_safely(&input.standardised, round)?;
                 (update.iter_mut())
                     .for_each(|it| *it = (f64::from(*it) / data.scaling.unit) as f32);
                 let (words, is_clipped) = self.release(sum, &privacy, &mut update, share);

@@ -39,7 +39,7 @@ impl PeerGroup<'_> {
         (words, ids)
     }
 
-    /// Peers that summed over different sets would go on in different frames.
+    /// Peers that summed over different sets would go on with different scalings.
     pub(super) fn sum_of_all(&mut self, stage: Stage, words: Vec<i32>) -> Result<Vec<i32>, Error> {
         let (sum, ids) = self.sum(stage, words);
         ensure!(

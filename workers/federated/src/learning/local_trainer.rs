@@ -2,7 +2,7 @@
 
 use rand::seq::SliceRandom;
 use wiresum_data::Matrix;
-use wiresum_trainer::local_sgd::{Fit, Learner, Stride};
+use wiresum_trainer::local_sgd::{FitMetrics, Learner, SgdStep};
 
 use super::{Evaluator, Metrics, Objective, RoundConfig, Scaling};
 use crate::bytes::all_finite;
@@ -51,14 +51,20 @@ impl<'a> LocalTrainer<'a> {
             id,
             scaling,
             evaluator,
-            learner: Learner::new(&rows.matrix, &rows.targets, family, outputs, &scaling.frame)?,
+            learner: Learner::new(
+                &rows.matrix,
+                &rows.targets,
+                family,
+                outputs,
+                &scaling.standardisation,
+            )?,
             rows: rows.targets.len(),
             batch: config.plan.batch.unwrap_or(usual).min(rows.targets.len()),
             eigenvalue: None,
         })
     }
 
-    fn metrics(&mut self, fit: &Fit, share: f64) -> Result<Metrics, Error> {
+    fn metrics(&mut self, fit: &FitMetrics, share: f64) -> Result<Metrics, Error> {
         Ok(Metrics {
             smoothness: share * self.smoothness(fit)?,
             ..self
@@ -101,7 +107,7 @@ impl<'a> LocalTrainer<'a> {
     }
 
     /// About the largest curvature of a batch's loss. It is 0 where the step is given.
-    fn smoothness(&mut self, fit: &Fit) -> Result<f64, Error> {
+    fn smoothness(&mut self, fit: &FitMetrics) -> Result<f64, Error> {
         if self.config.plan.step.is_some() {
             return Ok(0.0);
         }
@@ -126,23 +132,23 @@ impl<'a> LocalTrainer<'a> {
         self.learner.load(model);
         let fit = match plan.step {
             None => self.learner.anchor()?,
-            Some(_) if plan.privacy.is_some() => Fit::default(),
+            Some(_) if plan.privacy.is_some() => FitMetrics::default(),
             Some(_) => self.learner.fit(),
         };
         let mut mu = 0.0;
         match plan.algorithm {
             Algorithm::FedProx => {
                 mu = plan.mu;
-                (self.learner).add_drift(|at, scale| -(mu as f32) * scale * model[at] * scale);
+                (self.learner).add_correction(|at, scale| -(mu as f32) * scale * model[at] * scale);
             }
-            Algorithm::Scaffold => self.learner.add_drift(|at, _| correction[at]),
+            Algorithm::Scaffold => self.learner.add_correction(|at, _| correction[at]),
             _ => {}
         }
         let smoothness = self.smoothness(&fit)?;
         let usual = self.config.steps() as f64;
         let steeper = (smoothness / round.smoothness).max(1.0);
         let needed = (usual * steeper).round();
-        let stride = Stride {
+        let sgd = SgdStep {
             size: round.step * (usual / needed),
             l2: plan.l2 + mu,
             bias_l2: mu,
@@ -154,7 +160,7 @@ impl<'a> LocalTrainer<'a> {
                 order.shuffle(&mut rng);
                 next = 0;
             }
-            self.learner.step(&order[next..][..self.batch], stride);
+            self.learner.step(&order[next..][..self.batch], sgd);
             next += self.batch;
         }
         let mut update = self.learner.change_from(model);

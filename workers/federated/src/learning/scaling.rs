@@ -1,7 +1,7 @@
 //! The units in which a federation trains, and the model from which it starts.
 
 use wiresum_trainer::Family;
-use wiresum_trainer::local_sgd::Frame;
+use wiresum_trainer::local_sgd::Standardisation;
 use zerocopy::IntoBytes;
 
 use super::ColumnSummary;
@@ -16,30 +16,30 @@ const LEAST: f64 = 1e-12;
 /// Every party works out the same one from a summary.
 #[derive(Clone)]
 pub(crate) struct Scaling {
-    /// `None` where only a frame is known.
+    /// `None` where only a standardisation is known.
     pub summary: Option<ColumnSummary>,
     /// What is taken off each column, the label too, before it is rounded to `f32`. It is empty if
     /// no column needs that.
     pub origins: Vec<f64>,
     /// For the columns less their origins.
-    pub frame: Frame,
+    pub standardisation: Standardisation,
     /// Those of the starting model, which has no weights.
     pub biases: Vec<f64>,
-    /// The size of a parameter in the frame, roughly.
+    /// The size of a standardised parameter, roughly.
     pub unit: f64,
 }
 
 impl Scaling {
     /// The features as they are, and a start at zero.
     pub(crate) fn raw(config: &Configuration) -> Scaling {
-        Scaling::of_frame(config, Frame::raw(config.columns.features))
+        Scaling::of_standardisation(config, Standardisation::raw(config.columns.features))
     }
 
-    fn of_frame(config: &Configuration, frame: Frame) -> Scaling {
+    fn of_standardisation(config: &Configuration, standardisation: Standardisation) -> Scaling {
         Scaling {
             summary: None,
             origins: Vec::new(),
-            frame,
+            standardisation,
             biases: vec![0.0; config.outputs()],
             unit: 1.0,
         }
@@ -71,7 +71,7 @@ impl Scaling {
             origins[features] = 0.0;
         }
         let centres = summary.means[..features].iter().zip(&origins);
-        let frame = Frame {
+        let standardisation = Standardisation {
             centres: (centres.map(|(mean, origin)| (mean - origin) as f32)).collect(),
             scales: summary.variances[..features].iter().map(scale).collect(),
             bias_scale: (1.0 / curvature.sqrt()) as f32,
@@ -82,39 +82,41 @@ impl Scaling {
         Scaling {
             summary: Some(summary),
             origins,
-            frame,
+            standardisation,
             biases,
             unit: if unit > 0.0 { unit } else { 1.0 },
         }
     }
 
-    /// The mean of a feature, as the frame has it.
+    /// The mean of a feature, as the standardisation has it.
     pub(super) fn centre(&self, feature: usize) -> f64 {
-        f64::from(self.frame.centres[feature]) + self.origins.get(feature).unwrap_or(&0.0)
+        f64::from(self.standardisation.centres[feature]) + self.origins.get(feature).unwrap_or(&0.0)
     }
 
     fn label_origin(&self) -> f64 {
         self.origins.last().copied().unwrap_or(0.0)
     }
 
-    /// The starting model, in the frame.
+    /// The starting model, standardised.
     pub(crate) fn start(&self) -> Vec<f32> {
-        let scale = f64::from(self.frame.bias_scale);
+        let scale = f64::from(self.standardisation.bias_scale);
         let biases = (self.biases.iter()).map(|bias| ((bias - self.label_origin()) / scale) as f32);
-        let weights = self.biases.len() * self.frame.scales.len();
+        let weights = self.biases.len() * self.standardisation.scales.len();
         std::iter::repeat_n(0.0, weights).chain(biases).collect()
     }
 
-    /// The raw weights of a model in the frame, output by output.
+    /// The raw weights of a standardised model, output by output.
     pub(crate) fn weights(&self, model: &[f32]) -> impl Iterator<Item = f64> {
         let weights = &model[..model.len() - self.biases.len()];
-        let scaled = weights.iter().zip(self.frame.scales.iter().cycle());
+        let scaled = weights
+            .iter()
+            .zip(self.standardisation.scales.iter().cycle());
         scaled.map(|(weight, scale)| f64::from(weight * scale))
     }
 
-    /// A model in the frame as a point. It has the same bits on every machine.
+    /// A standardised model as a point. It has the same bits on every machine.
     pub(crate) fn point(&self, model: &[f32]) -> Vec<f64> {
-        let (outputs, features) = (self.biases.len(), self.frame.scales.len());
+        let (outputs, features) = (self.biases.len(), self.standardisation.scales.len());
         let (mut point, mut weights) = (vec![0.0; model.len()], self.weights(model));
         for (output, &bias) in model[outputs * features..].iter().enumerate() {
             let mut offset = 0.0;
@@ -122,7 +124,7 @@ impl Scaling {
                 point[(feature + 1) * outputs + output] = weight;
                 offset += weight * self.centre(feature);
             }
-            let bias = f64::from(bias) * f64::from(self.frame.bias_scale) - offset;
+            let bias = f64::from(bias) * f64::from(self.standardisation.bias_scale) - offset;
             point[output] = match self.origins.is_empty() {
                 true => f64::from(bias as f32),
                 false => bias + self.label_origin(),
@@ -131,10 +133,14 @@ impl Scaling {
         point
     }
 
-    /// The summary, or else the frame.
+    /// The summary, or else the standardisation.
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
-        let frame = &self.frame;
-        let parts = [&frame.centres[..], &frame.scales, &[frame.bias_scale]];
+        let standardisation = &self.standardisation;
+        let parts = [
+            &standardisation.centres[..],
+            &standardisation.scales,
+            &[standardisation.bias_scale],
+        ];
         match &self.summary {
             Some(summary) => summary.to_bytes(),
             None => parts.map(IntoBytes::as_bytes).concat(),
@@ -157,11 +163,11 @@ impl Scaling {
         let mut centres = decode(own, 2 * features + 1)?;
         let mut scales = centres.split_off(features);
         scales.iter().all(|&scale| scale > 0.0).then_some(())?;
-        let frame = Frame {
+        let standardisation = Standardisation {
             bias_scale: scales.pop()?,
             centres,
             scales,
         };
-        Some((Scaling::of_frame(config, frame), rest))
+        Some((Scaling::of_standardisation(config, standardisation), rest))
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
 use twox_hash::XxHash3_64;
-use wiresum_data::{Destination, Draft};
+use wiresum_data::{AtomicFile, Destination};
 
 const MAGIC: [u8; 8] = *b"WSUMCKPT";
 const VERSION: u32 = 1;
@@ -22,7 +22,7 @@ const BUFFER: usize = 1 << 18;
 
 /// Writes a checkpoint. After a failure it takes more bytes, and reports at the end.
 pub(super) struct Writer<'a> {
-    draft: Option<io::Result<Draft<'a>>>,
+    draft: Option<io::Result<AtomicFile<'a>>>,
     buffer: Vec<u8>,
     hasher: XxHash3_64,
 }

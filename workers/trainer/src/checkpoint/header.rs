@@ -17,7 +17,7 @@ const DATA: [(&str, &str); 4] = [
 /// The data and the options that make a run what it is, as text. What is unset is left out.
 pub(crate) type Options = BTreeMap<String, String>;
 
-/// The names of the fields, here and in [`Inner`], are part of the format.
+/// The names of the fields, here and in [`InnerState`], are part of the format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub converged: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Header {
     pub epochs: usize,
     pub features: usize,
     #[serde(default, deserialize_with = "or_default")]
-    pub inner: Inner,
+    pub inner: InnerState,
     pub options: Options,
     pub outputs: usize,
     /// A stored residual times this is the gradient of the row's loss by its score.
@@ -36,7 +36,7 @@ pub(crate) struct Header {
 
 /// Says whether the solver's inner state can be used. A later release may rebuild it instead.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Inner {
+pub(crate) struct InnerState {
     /// A digest of the ranks, their kernels and the plan.
     pub layout: u64,
     /// The bytes of each of its parts.
@@ -45,7 +45,7 @@ pub(crate) struct Inner {
 }
 
 /// A later release may describe its inner state in another way.
-fn or_default<'de, D: Deserializer<'de>>(json: D) -> Result<Inner, D::Error> {
+fn or_default<'de, D: Deserializer<'de>>(json: D) -> Result<InnerState, D::Error> {
     Ok(serde_json::from_value(Value::deserialize(json)?).unwrap_or_default())
 }
 

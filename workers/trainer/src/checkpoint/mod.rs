@@ -8,8 +8,8 @@ mod schedule;
 mod store;
 mod transfer;
 
-pub(crate) use header::{Header, Inner, Options};
-pub(crate) use schedule::Schedule;
+pub(crate) use header::{Header, InnerState, Options};
+pub(crate) use schedule::CheckpointSchedule;
 pub use store::Checkpoint;
-pub(crate) use store::Store;
+pub(crate) use store::CheckpointStore;
 pub(crate) use transfer::{Loader, Saver};

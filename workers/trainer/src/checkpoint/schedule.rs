@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::store::Store;
+use super::store::CheckpointStore;
 use crate::Error;
 use crate::collectives::World;
 
@@ -11,7 +11,7 @@ const WORK_PER_SAVE: f64 = 40.0;
 /// and for at least this many seconds.
 const LEAST_SECONDS: f64 = 0.2;
 
-pub(crate) struct Schedule {
+pub(crate) struct CheckpointSchedule {
     /// The epochs from one save to the next, or 0 to go by the clock.
     every: usize,
     /// When training last went on, and after which epoch.
@@ -22,9 +22,12 @@ pub(crate) struct Schedule {
     not_before: usize,
 }
 
-impl Schedule {
+impl CheckpointSchedule {
     /// That of rank 0's store, on every rank. None if it has no store.
-    pub(crate) fn agree(world: &World, store: Option<&Store>) -> Result<Option<Self>, Error> {
+    pub(crate) fn agree(
+        world: &World,
+        store: Option<&CheckpointStore>,
+    ) -> Result<Option<Self>, Error> {
         let every = store.and_then(|store| store.wanted.every);
         let every = every.map_or(0, |every| every.get() as u64);
         let all = world.allgather(&[store.is_some().into(), every])?;

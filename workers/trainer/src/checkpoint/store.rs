@@ -35,7 +35,7 @@ impl Checkpoint {
 
 /// Rank 0's checkpoint file, found fit for use.
 #[derive(Debug)]
-pub(crate) struct Store {
+pub(crate) struct CheckpointStore {
     pub(super) wanted: Checkpoint,
     pub(super) destination: Destination,
     /// The checkpoint to resume from, whose checksum is right.
@@ -44,14 +44,14 @@ pub(crate) struct Store {
     pub(super) replaces_init: bool,
 }
 
-impl Store {
+impl CheckpointStore {
     pub(crate) fn open<'a>(
         wanted: &Checkpoint,
         mut inputs: impl Iterator<Item = &'a PathBuf>,
         output: Option<&Path>,
         replaces_init: bool,
         note: &mut dyn FnMut(String),
-    ) -> Result<Store, Error> {
+    ) -> Result<CheckpointStore, Error> {
         let path = &wanted.path;
         let refuse = |problem: &str| Err(Error::in_file(path, problem));
         if cfg!(target_endian = "big") {
@@ -83,7 +83,7 @@ impl Store {
         if replaces_init && earlier.is_some() {
             note("--init is also the --output, so only the checkpoint's weights count".into());
         }
-        Ok(Store {
+        Ok(CheckpointStore {
             wanted: wanted.clone(),
             destination,
             earlier,

@@ -8,9 +8,9 @@ use zerocopy::IntoBytes;
 
 use super::file::{Reader, Writer, damaged};
 use super::header::Header;
-use super::store::Store;
+use super::store::CheckpointStore;
 use crate::Error;
-use crate::archive::Visitor;
+use crate::archive::StateVisitor;
 use crate::collectives::{CHUNK_WORDS, World};
 use crate::linalg::cut;
 
@@ -20,12 +20,16 @@ const MAX_HEADER: usize = 1 << 25;
 
 pub(crate) struct Saver<'a> {
     world: &'a World<'a>,
-    file: Option<(&'a Store, Writer<'a>)>,
+    file: Option<(&'a CheckpointStore, Writer<'a>)>,
     words: Vec<i32>,
 }
 
 impl<'a> Saver<'a> {
-    pub(crate) fn begin(world: &'a World<'a>, store: Option<&'a Store>, header: &Header) -> Self {
+    pub(crate) fn begin(
+        world: &'a World<'a>,
+        store: Option<&'a CheckpointStore>,
+        header: &Header,
+    ) -> Self {
         let file = store.map(|store| {
             let mut writer = Writer::new(&store.destination);
             let json = serde_json::to_vec(header).expect("its keys are strings");
@@ -40,23 +44,26 @@ impl<'a> Saver<'a> {
     }
 
     /// Writes state of which rank 0 has all.
-    pub(crate) fn write(&mut self, mut visit: impl FnMut(&mut Visitor<'_>)) {
+    pub(crate) fn write(&mut self, mut visit: impl FnMut(&mut StateVisitor<'_>)) {
         let Some((_, writer)) = &mut self.file else {
             return;
         };
-        for piece in cut(Visitor::length(&mut visit), PIECE_BYTES) {
+        for piece in cut(StateVisitor::length(&mut visit), PIECE_BYTES) {
             let window = &mut self.words.as_mut_bytes()[..piece.len()];
-            visit(&mut Visitor::saving(piece.start, window));
+            visit(&mut StateVisitor::saving(piece.start, window));
             writer.write(window);
         }
     }
 
     /// Writes state of which each byte is on one rank, and is skipped or zero on the others.
-    pub(crate) fn collect(&mut self, mut visit: impl FnMut(&mut Visitor<'_>)) -> Result<(), Error> {
-        for piece in cut(Visitor::length(&mut visit), PIECE_BYTES) {
+    pub(crate) fn collect(
+        &mut self,
+        mut visit: impl FnMut(&mut StateVisitor<'_>),
+    ) -> Result<(), Error> {
+        for piece in cut(StateVisitor::length(&mut visit), PIECE_BYTES) {
             let words = &mut self.words[..piece.len().div_ceil(4)];
             words.fill(0);
-            visit(&mut Visitor::saving(
+            visit(&mut StateVisitor::saving(
                 piece.start,
                 &mut words.as_mut_bytes()[..piece.len()],
             ));
@@ -82,7 +89,7 @@ impl<'a> Saver<'a> {
 
 pub(crate) struct Loader<'a> {
     world: &'a World<'a>,
-    file: Option<(&'a Store, io::Result<Reader<'a>>)>,
+    file: Option<(&'a CheckpointStore, io::Result<Reader<'a>>)>,
     words: Vec<i32>,
 }
 
@@ -91,7 +98,7 @@ impl<'a> Loader<'a> {
     /// describes, and not past the epoch `cap`.
     pub(crate) fn begin(
         world: &'a World<'a>,
-        store: Option<&'a Store>,
+        store: Option<&'a CheckpointStore>,
         now: &Header,
         cap: Option<usize>,
     ) -> Result<Option<(Self, Header)>, Error> {
@@ -108,12 +115,15 @@ impl<'a> Loader<'a> {
     }
 
     /// Gives every rank the next bytes, as many as `visit` shows.
-    pub(crate) fn read(&mut self, mut visit: impl FnMut(&mut Visitor<'_>)) -> Result<(), Error> {
-        for piece in cut(Visitor::length(&mut visit), PIECE_BYTES) {
+    pub(crate) fn read(
+        &mut self,
+        mut visit: impl FnMut(&mut StateVisitor<'_>),
+    ) -> Result<(), Error> {
+        for piece in cut(StateVisitor::length(&mut visit), PIECE_BYTES) {
             self.fetch(piece.len());
             let words = &mut self.words[..piece.len().div_ceil(4)];
             self.world.broadcast(0, words)?;
-            visit(&mut Visitor::restoring(
+            visit(&mut StateVisitor::restoring(
                 piece.start,
                 &mut words.as_mut_bytes()[..piece.len()],
             ));
@@ -166,7 +176,7 @@ fn open<'a>(
     }
 }
 
-fn problem(store: &Store, error: io::Error) -> Error {
+fn problem(store: &CheckpointStore, error: io::Error) -> Error {
     let error = match error.kind() {
         io::ErrorKind::UnexpectedEof => damaged("it is shorter than its header says"),
         _ => error,

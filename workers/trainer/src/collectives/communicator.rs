@@ -8,7 +8,7 @@ use crate::Error;
 ///
 /// Every rank starts the same sums in the same order, and waits for them in that order.
 /// Many may be in flight.
-pub trait Exchange {
+pub trait Communicator {
     /// Stands for a sum in flight.
     type Ticket;
 
@@ -25,7 +25,7 @@ pub trait Exchange {
     fn wait_sum(&mut self, ticket: Self::Ticket, sum: &mut [i32]) -> Result<(), Error>;
 }
 
-impl Exchange for Group {
+impl Communicator for Group {
     type Ticket = Pending<i32>;
 
     fn rank(&self) -> usize {
@@ -38,34 +38,34 @@ impl Exchange for Group {
 
     fn start_sum(&mut self, words: &[i32]) -> Result<Pending<i32>, Error> {
         self.start_allreduce(words, Op::Sum)
-            .map_err(|error| Error::Exchange(error.into()))
+            .map_err(|error| Error::Communicator(error.into()))
     }
 
     fn wait_sum(&mut self, ticket: Pending<i32>, sum: &mut [i32]) -> Result<(), Error> {
         self.wait(ticket, sum)
-            .map_err(|error| Error::Exchange(error.into()))
+            .map_err(|error| Error::Communicator(error.into()))
     }
 }
 
-/// The exchange of a job with one rank, which needs no switch.
+/// The communicator of a job with one rank, which needs no switch.
 #[derive(Debug, Default)]
-pub struct Solo {
+pub struct LocalCommunicator {
     spare: Vec<Vec<i32>>,
 }
 
-impl Solo {
-    /// An exchange with nothing in flight.
+impl LocalCommunicator {
+    /// A communicator with nothing in flight.
     pub fn new() -> Self {
         Self::default()
     }
 }
 
-/// A sum in flight on a [`Solo`].
+/// A sum in flight on a [`LocalCommunicator`].
 #[derive(Debug)]
-pub struct SoloTicket(Vec<i32>);
+pub struct LocalTicket(Vec<i32>);
 
-impl Exchange for Solo {
-    type Ticket = SoloTicket;
+impl Communicator for LocalCommunicator {
+    type Ticket = LocalTicket;
 
     fn rank(&self) -> usize {
         0
@@ -75,14 +75,14 @@ impl Exchange for Solo {
         1
     }
 
-    fn start_sum(&mut self, words: &[i32]) -> Result<SoloTicket, Error> {
+    fn start_sum(&mut self, words: &[i32]) -> Result<LocalTicket, Error> {
         let mut buffer = self.spare.pop().unwrap_or_default();
         buffer.clear();
         buffer.extend_from_slice(words);
-        Ok(SoloTicket(buffer))
+        Ok(LocalTicket(buffer))
     }
 
-    fn wait_sum(&mut self, ticket: SoloTicket, sum: &mut [i32]) -> Result<(), Error> {
+    fn wait_sum(&mut self, ticket: LocalTicket, sum: &mut [i32]) -> Result<(), Error> {
         sum.copy_from_slice(&ticket.0);
         self.spare.push(ticket.0);
         Ok(())

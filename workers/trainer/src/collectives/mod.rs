@@ -6,6 +6,6 @@ mod wide_sum;
 mod world;
 
 pub(crate) use agreement::{or_none, show_digest};
-pub use communicator::{Exchange, Solo, SoloTicket};
+pub use communicator::{Communicator, LocalCommunicator, LocalTicket};
 pub(crate) use wide_sum::sum_wide;
 pub(crate) use world::{CHUNK_WORDS, World};

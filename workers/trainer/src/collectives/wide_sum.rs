@@ -62,13 +62,13 @@ pub(crate) fn sum_wide(world: &World, values: &mut [f64]) -> Result<(), Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Exchange, Solo, SoloTicket};
+    use crate::{Communicator, LocalCommunicator, LocalTicket};
 
     /// The first of some ranks that all send the same, and the most words that it sent at once.
-    struct Twins(Solo, usize, usize);
+    struct IdenticalRanks(LocalCommunicator, usize, usize);
 
-    impl Exchange for Twins {
-        type Ticket = SoloTicket;
+    impl Communicator for IdenticalRanks {
+        type Ticket = LocalTicket;
 
         fn rank(&self) -> usize {
             0
@@ -78,7 +78,7 @@ mod tests {
             self.1
         }
 
-        fn start_sum(&mut self, words: &[i32]) -> Result<SoloTicket, Error> {
+        fn start_sum(&mut self, words: &[i32]) -> Result<LocalTicket, Error> {
             self.2 = self.2.max(words.len());
             // The first sum is the gathering of each rank's two ends.
             let all: Vec<_> = match words.len() == 4 * self.1 {
@@ -88,7 +88,7 @@ mod tests {
             self.0.start_sum(&all)
         }
 
-        fn wait_sum(&mut self, ticket: SoloTicket, sum: &mut [i32]) -> Result<(), Error> {
+        fn wait_sum(&mut self, ticket: LocalTicket, sum: &mut [i32]) -> Result<(), Error> {
             self.0.wait_sum(ticket, sum)
         }
     }
@@ -98,9 +98,12 @@ mod tests {
         for (ranks, outlier, words) in [(4, 4.0, 2), (4, 1e20, 4), (64, 4.0, 3)] {
             let mut values: Vec<_> = (0..999).map(|at| f64::from(at - 500) / 300.0).collect();
             (values[0], values[1]) = (f64::next_down(outlier), -outlier);
-            let (mut sums, mut exchange) = (values.clone(), Twins(Solo::new(), ranks, 0));
-            World::with(&mut exchange, |world| sum_wide(world, &mut sums)).unwrap();
-            assert_eq!(exchange.2, words * values.len());
+            let (mut sums, mut communicator) = (
+                values.clone(),
+                IdenticalRanks(LocalCommunicator::new(), ranks, 0),
+            );
+            World::with(&mut communicator, |world| sum_wide(world, &mut sums)).unwrap();
+            assert_eq!(communicator.2, words * values.len());
             for (sum, value) in sums.iter().zip(&values) {
                 let error = sum / ranks as f64 - value;
                 assert!(

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use zerocopy::IntoBytes;
 
-use crate::{Error, Exchange};
+use crate::{Communicator, Error};
 
 /// The most values, of all ranks together, that [`World::allreduce_f64`] gathers at a time.
 const MAX_GATHERED: usize = 1 << 18;
@@ -19,22 +19,22 @@ trait Queue {
     fn wait(&self, sum: &mut [i32]) -> Result<(), Error>;
 }
 
-struct InFlight<'a, C: Exchange>(RefCell<(&'a mut C, VecDeque<C::Ticket>)>);
+struct InFlight<'a, C: Communicator>(RefCell<(&'a mut C, VecDeque<C::Ticket>)>);
 
-impl<C: Exchange> Queue for InFlight<'_, C> {
+impl<C: Communicator> Queue for InFlight<'_, C> {
     fn start(&self, words: &[i32]) -> Result<(), Error> {
-        let (exchange, tickets) = &mut *self.0.borrow_mut();
-        tickets.push_back(exchange.start_sum(words)?);
+        let (communicator, tickets) = &mut *self.0.borrow_mut();
+        tickets.push_back(communicator.start_sum(words)?);
         Ok(())
     }
 
     fn wait(&self, sum: &mut [i32]) -> Result<(), Error> {
-        let (exchange, tickets) = &mut *self.0.borrow_mut();
-        exchange.wait_sum(tickets.pop_front().expect("a sum is in flight"), sum)
+        let (communicator, tickets) = &mut *self.0.borrow_mut();
+        communicator.wait_sum(tickets.pop_front().expect("a sum is in flight"), sum)
     }
 }
 
-/// All ranks of a job. It hides the type of the caller's [`Exchange`], so that the trainer is
+/// All ranks of a job. It hides the type of the caller's [`Communicator`], so that the trainer is
 /// compiled once, and not again by each crate that trains.
 pub(crate) struct World<'a> {
     pub rank: usize,
@@ -44,11 +44,14 @@ pub(crate) struct World<'a> {
 }
 
 impl World<'_> {
-    pub(crate) fn with<T>(exchange: &mut impl Exchange, work: impl FnOnce(&World) -> T) -> T {
+    pub(crate) fn with<T>(
+        communicator: &mut impl Communicator,
+        work: impl FnOnce(&World) -> T,
+    ) -> T {
         work(&World {
-            rank: exchange.rank(),
-            size: exchange.world_size(),
-            queue: &InFlight(RefCell::new((exchange, VecDeque::new()))),
+            rank: communicator.rank(),
+            size: communicator.world_size(),
+            queue: &InFlight(RefCell::new((communicator, VecDeque::new()))),
             waited: Cell::default(),
         })
     }
@@ -141,13 +144,13 @@ impl World<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Solo, SoloTicket};
+    use crate::{LocalCommunicator, LocalTicket};
 
     /// The first of 4,096 ranks, whose peers send zeros.
-    struct Crowd(Solo);
+    struct LargeJob(LocalCommunicator);
 
-    impl Exchange for Crowd {
-        type Ticket = SoloTicket;
+    impl Communicator for LargeJob {
+        type Ticket = LocalTicket;
 
         fn rank(&self) -> usize {
             0
@@ -157,12 +160,12 @@ mod tests {
             4096
         }
 
-        fn start_sum(&mut self, words: &[i32]) -> Result<SoloTicket, Error> {
+        fn start_sum(&mut self, words: &[i32]) -> Result<LocalTicket, Error> {
             assert!(size_of_val(words) <= 4 << 20, "{} words", words.len());
             self.0.start_sum(words)
         }
 
-        fn wait_sum(&mut self, ticket: SoloTicket, sum: &mut [i32]) -> Result<(), Error> {
+        fn wait_sum(&mut self, ticket: LocalTicket, sum: &mut [i32]) -> Result<(), Error> {
             self.0.wait_sum(ticket, sum)
         }
     }
@@ -171,7 +174,7 @@ mod tests {
     fn an_exact_sum_over_many_ranks_takes_little_memory() {
         let values: Vec<f64> = (0..1000).map(f64::from).collect();
         let mut sums = values.clone();
-        World::with(&mut Crowd(Solo::new()), |world| {
+        World::with(&mut LargeJob(LocalCommunicator::new()), |world| {
             world.allreduce_f64(&mut sums)
         })
         .unwrap();

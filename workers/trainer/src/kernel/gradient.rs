@@ -3,7 +3,7 @@
 //! A sparse kernel steps only the rare columns that the batch used. So their gradient is followed
 //! by a small counter for each column, of the ranks that used it.
 
-use super::touched::Touched;
+use super::touched::TouchedColumns;
 use super::weight_table::*;
 use crate::math::power_of_two;
 
@@ -54,9 +54,9 @@ impl Quantiser {
 
 /// The gradient that the backward passes of a batch have left in a kernel, before its step.
 pub(crate) struct Gradient<'a> {
-    pub(super) table: &'a mut Table,
+    pub(super) table: &'a mut WeightTable,
     /// For a table of records.
-    pub(super) touched: Option<&'a mut Touched>,
+    pub(super) touched: Option<&'a mut TouchedColumns>,
 }
 
 /// The bits of a counter that can hold `ranks`, and how many fit a word without its sign.

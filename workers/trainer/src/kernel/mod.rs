@@ -23,9 +23,9 @@ mod traits;
 pub(crate) mod weight_table;
 
 pub(crate) use dense::gemv::TILE;
-pub(crate) use design::{Design, Operator, Power};
+pub(crate) use design::{DesignMatrix, Operator, Power};
 pub(crate) use gradient::{Gradient, Quantiser};
-pub(crate) use sparse::columns::Usage;
+pub(crate) use sparse::columns::ColumnUsage;
 pub(crate) use step::{Penalty, Step};
 pub(crate) use traits::{Kernel, Partials, Products};
-pub(crate) use weight_table::{Curvature, Sample, Table, Version};
+pub(crate) use weight_table::{Curvature, CurvatureSample, WeightSet, WeightTable};

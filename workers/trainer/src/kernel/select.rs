@@ -6,11 +6,11 @@ use wiresum_data::Matrix;
 use super::gpu::GpuOperator;
 
 use super::dense::DenseKernel;
-use super::design::{Design, Operator};
+use super::design::{DesignMatrix, Operator};
 use super::packed::PackedKernel;
 use super::simd::Isa;
 use super::sparse::SparseKernel;
-use super::sparse::columns::Usage;
+use super::sparse::columns::ColumnUsage;
 use super::traits::{KernelAndTable, boxed};
 use crate::Error;
 
@@ -18,7 +18,7 @@ use crate::Error;
 pub(crate) fn cpu_kernel(
     isa: Isa,
     matrix: &Matrix,
-    usage: Option<Usage>,
+    usage: Option<ColumnUsage>,
     outputs: usize,
     batch: usize,
 ) -> Result<KernelAndTable<'_>, Error> {
@@ -26,7 +26,7 @@ pub(crate) fn cpu_kernel(
         Matrix::Dense(dense) => DenseKernel::new(isa, dense, outputs).map(boxed),
         Matrix::Packed(packed) => PackedKernel::new(isa, packed, outputs).map(boxed),
         Matrix::Sparse(sparse) => {
-            let usage = usage.map_or_else(|| Usage::of(sparse), Ok)?;
+            let usage = usage.map_or_else(|| ColumnUsage::of(sparse), Ok)?;
             SparseKernel::with_usage(isa, sparse, usage, outputs, batch).map(boxed)
         }
     }
@@ -36,7 +36,7 @@ pub(crate) fn cpu_kernel(
 #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
 pub(crate) fn gpu_operator(
     seat: usize,
-    design: &Design<'_>,
+    design: &DesignMatrix<'_>,
 ) -> Result<Option<Box<dyn Operator>>, Error> {
     #[cfg(feature = "gpu")]
     if let Some(copy) = GpuOperator::new(seat, design, design.outputs)? {
@@ -63,7 +63,7 @@ pub(crate) fn fixed_scale_kernel<'a>(
         }
         Matrix::Sparse(sparse) => {
             // As if one more row used every column, and all rows made one batch: none is rare.
-            let mut usage = Usage::of(sparse)?;
+            let mut usage = ColumnUsage::of(sparse)?;
             usage.counts.iter_mut().for_each(|count| *count += 1);
             usage.rows += 1;
             let batch = usage.rows;

@@ -11,19 +11,19 @@ pub(crate) struct Penalty {
 
 /// The step of a batch.
 ///
-/// A weight gets a *kick* from the batch's own gradient and a *drift* from the mean gradient and
-/// the penalty. The drift covers a *span* of rows: the batch, or for a rare column of a sparse
-/// shard the mean distance between the batches that use it.
+/// A weight moves by the batch's stochastic gradient, and by the mean gradient and the penalty.
+/// Those two cover a *span* of rows: the batch, or for a rare column of a sparse shard the mean
+/// distance between the batches that use it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Step {
     /// The step size for each row: that of a batch over its rows.
-    pub gain: f64,
+    pub learning_rate: f64,
     pub penalty: Penalty,
     /// One over the number of rows in the data set.
     pub row_share: f64,
     /// Whether the mean gradient drives the weights (SAGA), or is only recorded (SGD).
     pub variance_reduced: bool,
-    /// Whether the drift uses the mean gradient with this batch in it, as damped rows need.
+    /// Whether the mean gradient is taken with this batch in it, as damped rows need.
     pub look_ahead: bool,
 }
 
@@ -35,19 +35,19 @@ impl Step {
         } else {
             0.0
         };
-        let drift = if self.variance_reduced {
+        let mean_term = if self.variance_reduced {
             span * (mean_gradient + ahead)
         } else {
             0.0
         };
-        self.gain * (batch_gradient + drift)
+        self.learning_rate * (batch_gradient + mean_term)
     }
 }
 
 /// A [`Step`] spread over the lanes of a vector.
 #[derive(Clone, Copy)]
-pub(super) struct Rule<V> {
-    gain: V,
+pub(super) struct UpdateRule<V> {
+    learning_rate: V,
     l2: V,
     l1: V,
     row_share: V,
@@ -56,11 +56,11 @@ pub(super) struct Rule<V> {
     look_ahead: V,
 }
 
-impl<V: Vector> Rule<V> {
+impl<V: Vector> UpdateRule<V> {
     #[inline(always)]
     pub(super) fn new(step: &Step) -> Self {
         Self {
-            gain: V::splat(step.gain as f32),
+            learning_rate: V::splat(step.learning_rate as f32),
             l2: V::splat((step.penalty.l2 as f32).min(f32::MAX)),
             l1: V::splat((step.penalty.l1 as f32).min(f32::MAX)),
             row_share: V::splat(step.row_share as f32),
@@ -76,7 +76,7 @@ impl<V: Vector> Rule<V> {
     pub(super) fn shrink(&self, scale: V, span: V) -> V {
         let one = V::splat(1.0);
         one.div(
-            self.gain
+            self.learning_rate
                 .mul(span)
                 .mul_add(scale.mul(self.l2).mul(scale), one),
         )
@@ -88,12 +88,19 @@ impl<V: Vector> Rule<V> {
         let (zero, one) = (V::splat(0.0), V::splat(1.0));
         let shrink = self.shrink(scale, span);
         let new_mean = batch.mul_add(self.row_share, mean);
-        // Looking ahead is a second proximal step, so the kick is shrunk once more.
-        let kick = batch.mul(self.look_ahead.mul_add(shrink.sub(one), one));
-        let drift = batch.mul(self.look_ahead).mul_add(self.row_share, mean);
-        let gradient = span.mul(self.variance_reduced).mul_add(drift, kick);
-        let moved = weight.sub(gradient.mul(scale).mul(self.gain).mul(scale));
-        let threshold = self.gain.mul(span).mul(self.l1).mul(scale).mul(scale);
+        // Looking ahead is a second proximal step, so the stochastic gradient shrinks again.
+        let stochastic = batch.mul(self.look_ahead.mul_add(shrink.sub(one), one));
+        let mean_term = batch.mul(self.look_ahead).mul_add(self.row_share, mean);
+        let gradient = span
+            .mul(self.variance_reduced)
+            .mul_add(mean_term, stochastic);
+        let moved = weight.sub(gradient.mul(scale).mul(self.learning_rate).mul(scale));
+        let threshold = self
+            .learning_rate
+            .mul(span)
+            .mul(self.l1)
+            .mul(scale)
+            .mul(scale);
         let cut = moved.min(threshold).max(zero.sub(threshold));
         (moved.sub(cut).mul(shrink), new_mean)
     }

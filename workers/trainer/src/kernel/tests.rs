@@ -7,12 +7,12 @@ use super::simd::Isa;
 use super::sparse::SparseKernel;
 use super::step::{Penalty, Step};
 use super::traits::{Kernel, Partials};
-use super::weight_table::{Curvature, Sample, Table, Version};
+use super::weight_table::{Curvature, CurvatureSample, WeightSet, WeightTable};
 
 const ROWS: usize = 45;
 const BATCH: usize = 15;
 const STEP: Step = Step {
-    gain: 0.004,
+    learning_rate: 0.004,
     penalty: Penalty { l2: 0.01, l1: 0.02 },
     row_share: 1.0 / ROWS as f64,
     variance_reduced: true,
@@ -51,7 +51,7 @@ fn matrices(values: &[Vec<f32>]) -> (DenseMatrix, SparseMatrix) {
 
 /// Runs three epochs with made-up changes, and returns every number that the kernel gave.
 fn exercise(
-    (mut kernel, mut table): (impl Kernel, Table),
+    (mut kernel, mut table): (impl Kernel, WeightTable),
     values: &[Vec<f32>],
     outputs: usize,
 ) -> Vec<f64> {
@@ -61,7 +61,7 @@ fn exercise(
         .map(|_| random.f32() - 0.5)
         .collect();
     table.import(&widened(&weights), 1.0);
-    let all = Sample {
+    let all = CurvatureSample {
         rows: &rows,
         weights: &[1.0 / ROWS as f32; ROWS],
     };
@@ -88,8 +88,8 @@ fn exercise(
                 Partials::split(&mut partials, outputs),
             );
             let Partials { live, snapshot, .. } = Partials::split(&mut partials, outputs);
-            assert_scores(&table, Version::Live, values, batch, live);
-            assert_scores(&table, Version::Snapshot, values, batch, snapshot);
+            assert_scores(&table, WeightSet::Live, values, batch, live);
+            assert_scores(&table, WeightSet::Snapshot, values, batch, snapshot);
             seen.extend(partials.iter().map(|&value| f64::from(value)));
 
             let changes: Vec<_> = (0..BATCH * outputs).map(|_| random.f32() - 0.5).collect();
@@ -111,14 +111,19 @@ fn exercise(
         let sums = released(&mut kernel, &mut table).take_snapshot(true, &STEP);
         seen.extend([sums.penalty, sums.gap, sums.travel, sums.scaled_travel]);
     }
-    seen.extend(table.export(Version::Best, 1.0).into_iter().map(f64::from));
+    seen.extend(
+        table
+            .export(WeightSet::Best, 1.0)
+            .into_iter()
+            .map(f64::from),
+    );
     seen
 }
 
 /// The scores are those of the exported weights on the raw rows, less the centres'.
 fn assert_scores(
-    table: &Table,
-    version: Version,
+    table: &WeightTable,
+    version: WeightSet,
     values: &[Vec<f32>],
     batch: &[u32],
     scores: &[f32],
@@ -218,7 +223,10 @@ pub(super) fn widened(values: &[f32]) -> Vec<f64> {
 }
 
 /// The table, for changes between passes.
-pub(super) fn released<'t>(kernel: &mut impl Kernel, table: &'t mut Table) -> &'t mut Table {
+pub(super) fn released<'t>(
+    kernel: &mut impl Kernel,
+    table: &'t mut WeightTable,
+) -> &'t mut WeightTable {
     kernel.release(table);
     table
 }

@@ -1,14 +1,14 @@
 //! The columns that a batch of a sparse shard has used.
 
-use super::weight_table::{SPAN, Table};
+use super::weight_table::{SPAN, WeightTable};
 
 /// The rare columns that the current batch has used. Their spans are negated meanwhile.
-pub(crate) struct Touched {
+pub(crate) struct TouchedColumns {
     pub(super) columns: Vec<u32>,
     pub(super) count: usize,
 }
 
-impl Touched {
+impl TouchedColumns {
     pub(crate) fn new(capacity: usize) -> Self {
         Self {
             columns: vec![0; capacity + 1],
@@ -26,7 +26,7 @@ impl Touched {
 
     /// Adds a rare column, unless it is there already.
     #[inline(always)]
-    pub(crate) fn add(&mut self, table: &mut Table, column: u32) {
+    pub(crate) fn add(&mut self, table: &mut WeightTable, column: u32) {
         let span = table.at(column as usize, SPAN);
         self.columns[self.count] = column;
         self.count += usize::from(*span > 0.0);

@@ -3,9 +3,9 @@
 use super::gradient::Gradient;
 use super::simd::Isa;
 use super::step::Step;
-use super::weight_table::{Curvature, Table};
+use super::weight_table::{Curvature, WeightTable};
 use crate::Error;
-use crate::archive::Visitor;
+use crate::archive::StateVisitor;
 
 /// Where a forward pass leaves this rank's share for each row.
 pub(crate) struct Partials<'a> {
@@ -41,7 +41,7 @@ pub(crate) type Products = [f64; 3];
 
 /// The stages of a batch on one rank's columns. Per-row slices are rows × outputs.
 ///
-/// The solver's state is in the [`Table`], which a kernel borrows. Two things stay here for speed.
+/// The solver's state is in the [`WeightTable`], which a kernel borrows. Two things stay here for speed.
 /// The step is fused with the backward pass, so that a batch reads each weight once; and during a
 /// pass a kernel works on copies of the weights (rounded, or on a GPU), until [`Self::release`].
 pub(crate) trait Kernel: Send {
@@ -57,36 +57,36 @@ pub(crate) trait Kernel: Send {
     }
 
     /// Computes the partials of as many `upcoming` rows as `out` holds. The rest are to come.
-    fn forward(&mut self, table: &Table, upcoming: &[u32], step: &Step, out: Partials<'_>);
+    fn forward(&mut self, table: &WeightTable, upcoming: &[u32], step: &Step, out: Partials<'_>);
 
     /// Adds `Σ change × u` to the batch's gradient.
-    fn backward(&mut self, table: &mut Table, rows: &[u32], changes: &[f32]);
+    fn backward(&mut self, table: &mut WeightTable, rows: &[u32], changes: &[f32]);
 
     /// Ends a batch of `rows` rows, whose changes sum to `change_sums`, and moves the weights.
-    fn step(&mut self, table: &mut Table, step: &Step, rows: usize, change_sums: &[f64]);
+    fn step(&mut self, table: &mut WeightTable, step: &Step, rows: usize, change_sums: &[f64]);
 
     /// Ends a pass. Until the next one, the table is up to date, and its owner may change it.
-    fn release(&mut self, table: &mut Table);
+    fn release(&mut self, table: &mut WeightTable);
 
     /// Chooses centres and scales afresh, between passes. The live weights equal the snapshot.
-    fn recondition(&mut self, table: &mut Table, curvature: &Curvature<'_>);
+    fn recondition(&mut self, table: &mut WeightTable, curvature: &Curvature<'_>);
 
-    fn products(&self, table: &Table, first: u32, second: u32) -> Products;
+    fn products(&self, table: &WeightTable, first: u32, second: u32) -> Products;
 
     /// Saves or restores, between epochs, all that later ones depend on beside the table. That has
     /// been restored first.
-    fn visit(&mut self, table: &Table, state: &mut Visitor<'_>);
+    fn visit(&mut self, table: &WeightTable, state: &mut StateVisitor<'_>);
 
     /// The batch's gradient so far, if data parallelism may sum it in place before the step. What
     /// `step` then does must not depend on which rows this rank holds, and it may hold none.
-    fn gradient<'t>(&'t mut self, _: &'t mut Table) -> Option<Gradient<'t>> {
+    fn gradient<'t>(&'t mut self, _: &'t mut WeightTable) -> Option<Gradient<'t>> {
         None
     }
 }
 
 /// A kernel, and the table in the layout that it needs.
-pub(crate) type KernelAndTable<'a> = (Box<dyn Kernel + 'a>, Table);
+pub(crate) type KernelAndTable<'a> = (Box<dyn Kernel + 'a>, WeightTable);
 
-pub(super) fn boxed<'a>((kernel, table): (impl Kernel + 'a, Table)) -> KernelAndTable<'a> {
+pub(super) fn boxed<'a>((kernel, table): (impl Kernel + 'a, WeightTable)) -> KernelAndTable<'a> {
     (Box::new(kernel), table)
 }

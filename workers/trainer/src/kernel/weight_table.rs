@@ -67,7 +67,7 @@ impl Moments {
 
 /// One of the three sets of weights that a table holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Version {
+pub(crate) enum WeightSet {
     /// The weights that steps change.
     Live,
     /// The live weights as they were when the last epoch ended.
@@ -78,7 +78,7 @@ pub(crate) enum Version {
 
 /// Rows that stand for the curvature of the loss: `Σ weight × x xᵀ` estimates its Hessian.
 #[derive(Clone, Copy)]
-pub(crate) struct Sample<'a> {
+pub(crate) struct CurvatureSample<'a> {
     pub rows: &'a [u32],
     pub weights: &'a [f32],
 }
@@ -86,9 +86,9 @@ pub(crate) struct Sample<'a> {
 /// What a kernel needs to choose each column's centre and scale.
 pub(crate) struct Curvature<'a> {
     /// Every row.
-    pub all: Sample<'a>,
+    pub all: CurvatureSample<'a>,
     /// Fewer rows, which will do for columns that most rows use.
-    pub few: Sample<'a>,
+    pub few: CurvatureSample<'a>,
     /// The mean of the stored residuals, one an output.
     pub mean_residual: &'a [f64],
     /// Added to each column's curvature.
@@ -101,20 +101,20 @@ pub(crate) struct Curvature<'a> {
 
 /// A column that is centred, and stepped by every batch.
 #[derive(Clone, Copy)]
-pub(crate) struct Centred {
+pub(crate) struct CentredColumn {
     pub column: u32,
     /// [`ORIGIN`] or [`SHIFT`].
     pub centre: usize,
 }
 
-pub(crate) struct Table {
+pub(crate) struct WeightTable {
     pub isa: Isa,
     pub layout: Layout,
     pub columns: usize,
     pub outputs: usize,
     pub column_stride: usize,
     pub field_stride: usize,
-    pub centred: Vec<Centred>,
+    pub centred: Vec<CentredColumn>,
     pub lines: Vec<CacheLine>,
     /// Outputs × columns, which are padded to whole cache lines like the next.
     pub best: Vec<f32>,
@@ -125,7 +125,7 @@ pub(crate) struct Table {
     pub shard_columns: usize,
 }
 
-impl Table {
+impl WeightTable {
     pub(crate) fn new(
         isa: Isa,
         layout: Layout,
@@ -170,7 +170,7 @@ impl Table {
         let mut table = Self::new(isa, Layout::Planes, columns, None, outputs)?;
         for column in 0..columns {
             *table.at(column, ORIGIN) = first_row(column);
-            table.centred.push(Centred {
+            table.centred.push(CentredColumn {
                 column: column as u32,
                 centre: ORIGIN,
             });
@@ -222,7 +222,7 @@ impl Table {
         (curvature.complete)(&mut moments.second);
         (curvature.complete)(std::slice::from_mut(&mut moments.mass));
         for index in 0..self.centred.len() {
-            let Centred { column, centre } = self.centred[index];
+            let CentredColumn { column, centre } = self.centred[index];
             let column = column as usize;
             let mean = moments.first[column] / moments.mass;
             let square = moments.second[column];
@@ -263,7 +263,7 @@ impl Table {
     /// For a table in which every column is centred.
     pub(crate) fn adopt(&mut self, centres: &[f32], scales: &[f32]) {
         for index in 0..self.centred.len() {
-            let Centred { column, centre } = self.centred[index];
+            let CentredColumn { column, centre } = self.centred[index];
             let column = column as usize;
             *self.at(column, centre) = centres[column];
             *self.at(column, SCALE) = scales[column];

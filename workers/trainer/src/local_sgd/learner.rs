@@ -2,9 +2,9 @@
 
 use wiresum_data::Matrix;
 
-use super::standardisation::Frame;
+use super::standardisation::Standardisation;
 use crate::kernel::select::fixed_scale_kernel;
-use crate::kernel::{Kernel, Partials, Penalty, Step, Table};
+use crate::kernel::{Kernel, Partials, Penalty, Step, WeightTable};
 use crate::loss::LossFunction;
 use crate::memory::filled;
 use crate::{Error, Family};
@@ -18,19 +18,19 @@ const POWER_TURNS: usize = 12;
 
 /// How a model fits some rows. All are means over the rows.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Fit {
+pub struct FitMetrics {
     pub loss: f64,
     /// The share that a classifier gets wrong, or a regression's squared error.
     pub error: f64,
-    /// A row's squared norm in the frame.
+    /// A row's squared norm, standardised.
     pub norm: f64,
     /// That norm times the curvature of the row's loss.
     pub stiffness: f64,
 }
 
-/// One step: `y ← (y − size·(gradient + drift)) / (1 + size·penalty)`.
+/// One step: `y ← (y − size·(gradient + correction)) / (1 + size·penalty)`.
 #[derive(Clone, Copy, Debug)]
-pub struct Stride {
+pub struct SgdStep {
     pub size: f64,
     /// The L2 penalty on the raw weights.
     pub l2: f64,
@@ -41,16 +41,16 @@ pub struct Stride {
 /// A model on some rows.
 pub struct Learner<'a> {
     kernel: Box<dyn Kernel + 'a>,
-    table: Table,
+    table: WeightTable,
     matrix: &'a Matrix,
-    frame: &'a Frame,
+    standardisation: &'a Standardisation,
     loss: LossFunction,
     /// What the loss leaves out of its mean over these targets.
     infimum: f64,
     /// Each row's value, or the number of its class.
     targets: &'a [f64],
     bias: Vec<f64>,
-    bias_drift: Vec<f64>,
+    bias_correction: Vec<f64>,
     /// Each row's residuals at the anchor, if there is one.
     anchor: Vec<f32>,
     partials: Vec<f32>,
@@ -60,29 +60,34 @@ pub struct Learner<'a> {
 
 impl<'a> Learner<'a> {
     /// # Panics
-    /// If the targets or the frame do not fit the matrix.
+    /// If the targets or the standardisation do not fit the matrix.
     pub fn new(
         matrix: &'a Matrix,
         targets: &'a [f64],
         family: Family,
         outputs: usize,
-        frame: &'a Frame,
+        standardisation: &'a Standardisation,
     ) -> Result<Self, Error> {
         assert_eq!(
             (matrix.rows(), matrix.columns()),
-            (targets.len(), frame.scales.len())
+            (targets.len(), standardisation.scales.len())
         );
-        let (kernel, table) = fixed_scale_kernel(matrix, outputs, &frame.centres, &frame.scales)?;
+        let (kernel, table) = fixed_scale_kernel(
+            matrix,
+            outputs,
+            &standardisation.centres,
+            &standardisation.scales,
+        )?;
         Ok(Learner {
             kernel,
             table,
             matrix,
-            frame,
+            standardisation,
             loss: LossFunction(family),
             infimum: LossFunction(family).units(targets).loss.offset,
             targets,
             bias: vec![0.0; outputs],
-            bias_drift: vec![0.0; outputs],
+            bias_correction: vec![0.0; outputs],
             anchor: Vec::new(),
             partials: vec![0.0; BLOCK * Partials::per_row(outputs)],
             changes: vec![0.0; BLOCK * outputs],
@@ -90,21 +95,21 @@ impl<'a> Learner<'a> {
         })
     }
 
-    fn table(&mut self) -> &mut Table {
+    fn table(&mut self) -> &mut WeightTable {
         self.kernel.release(&mut self.table);
         &mut self.table
     }
 
-    /// Starts from `model`, with no anchor and no drift.
+    /// Starts from `model`, with no anchor and no correction.
     pub fn load(&mut self, model: &[f32]) {
         let table = self.table();
         table
             .for_each_weight(|at, scale, weight, mean| (*weight, *mean) = (model[at] * scale, 0.0));
         let biases = &model[model.len() - self.bias.len()..];
         for (bias, &given) in self.bias.iter_mut().zip(biases) {
-            *bias = f64::from(given) * f64::from(self.frame.bias_scale);
+            *bias = f64::from(given) * f64::from(self.standardisation.bias_scale);
         }
-        self.bias_drift.fill(0.0);
+        self.bias_correction.fill(0.0);
         self.anchor.clear();
     }
 
@@ -116,32 +121,33 @@ impl<'a> Learner<'a> {
             change[at] = (*weight - start[at] * scale) / scale;
         });
         for (at, bias) in (start.len() - self.bias.len()..).zip(&self.bias) {
-            change[at] = (bias / f64::from(self.frame.bias_scale) - f64::from(start[at])) as f32;
+            change[at] =
+                (bias / f64::from(self.standardisation.bias_scale) - f64::from(start[at])) as f32;
         }
         change
     }
 
-    /// Adds `drift(place, scale)`, in the frame's units, to the gradient of every later step.
-    pub fn add_drift(&mut self, drift: impl Fn(usize, f32) -> f32) {
+    /// Adds `correction(at, scale)`, in standardised units, to the gradient of every later step.
+    pub fn add_correction(&mut self, correction: impl Fn(usize, f32) -> f32) {
         let table = self.table();
-        table.for_each_weight(|at, scale, _, mean| *mean += drift(at, scale) / scale);
+        table.for_each_weight(|at, scale, _, mean| *mean += correction(at, scale) / scale);
         let (first, scale) = (
             self.bias.len() * self.matrix.columns(),
-            self.frame.bias_scale,
+            self.standardisation.bias_scale,
         );
-        for (at, bias_drift) in (first..).zip(&mut self.bias_drift) {
-            *bias_drift += f64::from(drift(at, scale) / scale);
+        for (at, bias_correction) in (first..).zip(&mut self.bias_correction) {
+            *bias_correction += f64::from(correction(at, scale) / scale);
         }
     }
 
     /// Scores the model on every row.
-    pub fn fit(&mut self) -> Fit {
+    pub fn fit(&mut self) -> FitMetrics {
         self.pass(false)
     }
 
     /// As [`fit`](Self::fit), and makes the model the anchor of later steps, as in SVRG: they take
     /// its full gradient, and from their own rows only what has changed since.
-    pub fn anchor(&mut self) -> Result<Fit, Error> {
+    pub fn anchor(&mut self) -> Result<FitMetrics, Error> {
         let length = self.targets.len() * self.bias.len();
         if self.anchor.capacity() < length {
             self.anchor = filled(length, 0.0)?;
@@ -150,9 +156,9 @@ impl<'a> Learner<'a> {
         Ok(self.pass(true))
     }
 
-    fn pass(&mut self, anchoring: bool) -> Fit {
+    fn pass(&mut self, anchoring: bool) -> FitMetrics {
         let (count, outputs) = (self.targets.len(), self.bias.len());
-        let (mut fit, share) = (Fit::default(), 1.0 / count as f64);
+        let (mut fit, share) = (FitMetrics::default(), 1.0 / count as f64);
         let (mut anchor, none) = (std::mem::take(&mut self.anchor), vec![0.0; outputs]);
         let loss = self.loss;
         for first in (0..count).step_by(RUN) {
@@ -181,10 +187,14 @@ impl<'a> Learner<'a> {
 
     /// Takes a step on a batch. With an anchor, a row of large norm is damped so that it cannot
     /// overshoot, which changes no fixed point.
-    pub fn step(&mut self, rows: &[u32], stride: Stride) {
-        let (outputs, gain) = (self.bias.len(), stride.size / rows.len() as f64);
+    pub fn step(&mut self, rows: &[u32], sgd: SgdStep) {
+        let (outputs, learning_rate) = (self.bias.len(), sgd.size / rows.len() as f64);
         let (anchor, loss) = (std::mem::take(&mut self.anchor), self.loss);
-        let damping = if anchor.is_empty() { 0.0 } else { gain };
+        let damping = if anchor.is_empty() {
+            0.0
+        } else {
+            learning_rate
+        };
         let mut stored = vec![0.0; outputs];
         self.sweep(rows, true, &mut |row, z, y, norm, change| {
             for (stored, &kept) in stored.iter_mut().zip(anchor.iter().skip(row * outputs)) {
@@ -197,20 +207,26 @@ impl<'a> Learner<'a> {
                 .for_each(|(new, old)| *new -= old);
         });
         self.anchor = anchor;
-        let step = rule(gain, stride.l2, 0.0);
+        let step = rule(learning_rate, sgd.l2, 0.0);
         self.kernel
             .step(&mut self.table, &step, rows.len(), &self.change_sums);
-        let reach = stride.size * f64::from(self.frame.bias_scale).powi(2);
-        let gradients = self.change_sums.iter().zip(&self.bias_drift);
-        for (bias, (sum, drift)) in self.bias.iter_mut().zip(gradients) {
-            let gradient = sum / rows.len() as f64 + drift;
-            *bias = (*bias - reach * gradient) / (1.0 + reach * stride.bias_l2);
+        let reach = sgd.size * f64::from(self.standardisation.bias_scale).powi(2);
+        let gradients = self.change_sums.iter().zip(&self.bias_correction);
+        for (bias, (sum, correction)) in self.bias.iter_mut().zip(gradients) {
+            let gradient = sum / rows.len() as f64 + correction;
+            *bias = (*bias - reach * gradient) / (1.0 + reach * sgd.bias_l2);
         }
     }
 
-    /// The largest eigenvalue of the rows' second moment in the frame, from a sample of them.
+    /// The largest eigenvalue of the rows' second moment once standardised, from a sample of them.
     pub fn top_eigenvalue(&self) -> Result<f64, Error> {
-        let mut probe = Learner::new(self.matrix, self.targets, Family::Linear, 1, self.frame)?;
+        let mut probe = Learner::new(
+            self.matrix,
+            self.targets,
+            Family::Linear,
+            1,
+            self.standardisation,
+        )?;
         let count = self.targets.len();
         let every = count.div_ceil(POWER_ROWS);
         let rows: Vec<u32> = (0..count as u32).step_by(every).collect();
@@ -225,7 +241,8 @@ impl<'a> Learner<'a> {
                 probe.record_gradient(rows.len(), 1.0 / rows.len() as f64);
                 let table = probe.table();
                 table.for_each_weight(|at, scale, _, mean| vector[at] = *mean * scale);
-                vector[features] = probe.bias_drift[0] as f32 * self.frame.bias_scale;
+                vector[features] =
+                    probe.bias_correction[0] as f32 * self.standardisation.bias_scale;
             }
             let squares = vector.iter().map(|&value| f64::from(value).powi(2));
             length = squares.sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
@@ -236,7 +253,7 @@ impl<'a> Learner<'a> {
         Ok(length)
     }
 
-    /// Adds `share` times the gradient of the last sweep to the drift, and moves no weight.
+    /// Adds `share` times the gradient of the last sweep to the correction, and moves no weight.
     fn record_gradient(&mut self, rows: usize, share: f64) {
         self.kernel.step(
             &mut self.table,
@@ -244,8 +261,8 @@ impl<'a> Learner<'a> {
             rows,
             &self.change_sums,
         );
-        for (drift, sum) in self.bias_drift.iter_mut().zip(&self.change_sums) {
-            *drift += share * sum;
+        for (correction, sum) in self.bias_correction.iter_mut().zip(&self.change_sums) {
+            *correction += share * sum;
         }
     }
 
@@ -254,7 +271,7 @@ impl<'a> Learner<'a> {
     fn sweep(&mut self, rows: &[u32], backward: bool, respond: &mut Respond<'_>) {
         let (outputs, scoring) = (self.bias.len(), rule(0.0, 0.0, 0.0));
         let (mut z, mut change) = (vec![0.0; outputs], vec![0.0; outputs]);
-        let bias_norm = f64::from(self.frame.bias_scale).powi(2);
+        let bias_norm = f64::from(self.standardisation.bias_scale).powi(2);
         self.change_sums.fill(0.0);
         for (number, block) in rows.chunks(BLOCK).enumerate() {
             let partials = &mut self.partials[..block.len() * Partials::per_row(outputs)];
@@ -284,10 +301,10 @@ impl<'a> Learner<'a> {
 
 type Respond<'a> = dyn FnMut(usize, &[f64], f64, f64, &mut [f64]) + 'a;
 
-/// The kernel's mean gradient serves as the drift.
-fn rule(gain: f64, l2: f64, row_share: f64) -> Step {
+/// The kernel's mean gradient serves as the correction.
+fn rule(learning_rate: f64, l2: f64, row_share: f64) -> Step {
     Step {
-        gain,
+        learning_rate,
         penalty: Penalty { l2, l1: 0.0 },
         row_share,
         variance_reduced: true,

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use wiresum_data::{Destination, Draft, IndexBase, Label};
+use wiresum_data::{AtomicFile, Destination, IndexBase, Label};
 
 use super::classes::list;
 use super::predict::Model;
@@ -24,7 +24,7 @@ pub fn export_liblinear(input: &Path, output: &Path) -> Result<(), Error> {
     let written = destination
         .begin()
         .and_then(|draft| write_weights(&model, draft.write(header.as_bytes())?))
-        .and_then(Draft::publish);
+        .and_then(AtomicFile::publish);
     written.map_err(|error| Error::Failed(destination.problem(&error)))
 }
 
@@ -82,7 +82,7 @@ fn whole_numbers(classes: &[Label]) -> Result<Vec<String>, String> {
 }
 
 /// A line for each feature, and a last one for the bias.
-fn write_weights<'a>(model: &Model, mut draft: Draft<'a>) -> io::Result<Draft<'a>> {
+fn write_weights<'a>(model: &Model, mut draft: AtomicFile<'a>) -> io::Result<AtomicFile<'a>> {
     let (coefficients, features) = (model.coefficients(), model.schema().features);
     let (outputs, mut text) = (coefficients.bias.len(), Vec::new());
     for feature in 0..=features {

@@ -41,7 +41,7 @@ pub struct ClassMetrics {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct ClassCounts {
     actual: usize,
     predicted: usize,
     right: usize,
@@ -136,7 +136,7 @@ impl Model {
             self.classes().len(),
             &self.coefficients().bias,
         );
-        let mut tallies = vec![Tally::default(); count];
+        let mut tallies = vec![ClassCounts::default(); count];
         let mut confidences = room_for(rows * count, "scores")?;
         let (mut expected, mut logs, mut surprise) = (actual(), vec![0.0; count], 0.0);
         self.replay(file, survey, |products| {
@@ -156,7 +156,7 @@ impl Model {
         })?;
 
         let mut ranked = room_for(rows, "scores")?;
-        let class = |(at, (tally, label)): (usize, (&Tally, &Label))| {
+        let class = |(at, (tally, label)): (usize, (&ClassCounts, &Label))| {
             ranked.clear();
             let own = confidences[at..].iter().step_by(count).copied();
             ranked.extend(own.zip(actual().map(|class| class == Some(at))));
@@ -181,7 +181,7 @@ impl Model {
             let figures: Vec<_> = counted.filter_map(|at| figure(&classes[at])).collect();
             (!figures.is_empty()).then(|| figures.iter().sum::<f64>() / figures.len() as f64)
         };
-        let total = |part: fn(&Tally) -> usize| tallies.iter().map(part).sum::<usize>();
+        let total = |part: fn(&ClassCounts) -> usize| tallies.iter().map(part).sum::<usize>();
         let log_loss = surprise / total(|tally| tally.actual) as f64;
         let overall = vec![
             ("accuracy", Some(share(total(|tally| tally.right), rows))),

@@ -1,6 +1,6 @@
 //! From files to a model and back: labels, the model file, testing and prediction.
 //!
-//! A [`Job`] is one rank's part in training on files. A [`Model`] is what it leaves behind.
+//! A [`TrainingTask`] is one rank's part in training on files. A [`Model`] is what it leaves behind.
 
 mod classes;
 mod evaluate;
@@ -20,5 +20,5 @@ pub use evaluate::TestScore;
 pub use liblinear::export_liblinear;
 pub use metrics::{ClassMetrics, Metrics};
 pub use predict::{Model, Prediction};
-pub use task::{Files, Job};
+pub use task::{Files, TrainingTask};
 pub use write::save_model;

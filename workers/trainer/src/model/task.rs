@@ -10,10 +10,10 @@ use super::evaluate::{TestScore, TestSet};
 use super::metadata::Description;
 use super::read::ModelFile;
 use super::write::save;
-use crate::checkpoint::{Checkpoint, Store};
+use crate::checkpoint::{Checkpoint, CheckpointStore};
 use crate::collectives::{World, or_none, show_digest};
 use crate::error::ensure;
-use crate::{Coefficients, Error, Exchange, Family, Input, Parallel, Targets};
+use crate::{Coefficients, Communicator, Error, Family, Input, Parallel, Targets};
 
 /// The files of a training job.
 #[derive(Clone, Debug)]
@@ -59,8 +59,8 @@ impl Files {
 
 /// One rank's loaded data, with all that could be checked before training checked.
 ///
-/// Every rank of a job calls the methods that take an [`Exchange`], in the same order.
-pub struct Job {
+/// Every rank of a job calls the methods that take a [`Communicator`], in the same order.
+pub struct TrainingTask {
     description: Description,
     shard: Shard,
     parallel: Parallel,
@@ -70,29 +70,29 @@ pub struct Job {
     initial: Option<(Coefficients, u64)>,
     test: Option<TestSet>,
     destination: Option<Destination>,
-    checkpoints: Option<Store>,
+    checkpoints: Option<CheckpointStore>,
 }
 
 /// What is found out without reading any file through.
-struct Opened {
+struct OpenedFiles {
     data: DataFile,
     init: Option<ModelFile>,
     destination: Option<Destination>,
-    checkpoints: Option<Store>,
+    checkpoints: Option<CheckpointStore>,
 }
 
-impl Job {
+impl TrainingTask {
     /// Loads this rank's columns. If any rank fails, all give its error.
     ///
     /// `note` gets the choices that the user should hear of, such as the label column.
     pub fn load(
-        exchange: &mut impl Exchange,
+        communicator: &mut impl Communicator,
         files: &Files,
         family: Family,
         mut note: impl FnMut(String),
-    ) -> Result<Job, Error> {
-        World::with(exchange, |world| {
-            Job::load_in(world, files, family, &mut note)
+    ) -> Result<TrainingTask, Error> {
+        World::with(communicator, |world| {
+            TrainingTask::load_in(world, files, family, &mut note)
         })
     }
 
@@ -101,8 +101,8 @@ impl Job {
         files: &Files,
         family: Family,
         note: &mut dyn FnMut(String),
-    ) -> Result<Job, Error> {
-        let opened = world.all_succeed(Opened::new(files, world.rank, note))?;
+    ) -> Result<TrainingTask, Error> {
+        let opened = world.all_succeed(OpenedFiles::new(files, world.rank, note))?;
         let job = world.all_succeed(opened.load(files, family, world, note))?;
         let test = job
             .test
@@ -155,10 +155,14 @@ impl Job {
     }
 
     /// Has rank 0 write the whole model, if it has an output file. `mine` is this rank's part.
-    pub fn save(&self, exchange: &mut impl Exchange, mine: &Coefficients) -> Result<(), Error> {
+    pub fn save(
+        &self,
+        communicator: &mut impl Communicator,
+        mine: &Coefficients,
+    ) -> Result<(), Error> {
         self.check_shape(mine)?;
-        let (destination, columns) = (self.destination.as_ref(), self.own_columns(exchange));
-        World::with(exchange, |world| {
+        let (destination, columns) = (self.destination.as_ref(), self.own_columns(communicator));
+        World::with(communicator, |world| {
             match world.allgather(&[destination.is_some().into()])?[0] {
                 0 => Ok(()),
                 _ => save(world, destination, &self.description, &columns, mine),
@@ -169,26 +173,28 @@ impl Job {
     /// Scores the model on the test file, if there is one. `mine` is this rank's part.
     pub fn test(
         &self,
-        exchange: &mut impl Exchange,
+        communicator: &mut impl Communicator,
         mine: &Coefficients,
     ) -> Result<Option<TestScore>, Error> {
         self.check_shape(mine)?;
-        let (family, columns) = (self.description.family, self.own_columns(exchange));
+        let (family, columns) = (self.description.family, self.own_columns(communicator));
         let nothing = Coefficients {
             weights: Vec::new(),
             bias: mine.bias.clone(),
         };
         let mine = if columns.is_empty() { &nothing } else { mine };
         let score = |test: &TestSet| {
-            World::with(exchange, |world| test.score(world, family, &columns, mine))
+            World::with(communicator, |world| {
+                test.score(world, family, &columns, mine)
+            })
         };
         self.test.as_ref().map(score).transpose()
     }
 
     /// The columns that this rank answers for. Where all have every weight, rank 0 does for all.
-    fn own_columns(&self, exchange: &impl Exchange) -> Range<usize> {
+    fn own_columns(&self, communicator: &impl Communicator) -> Range<usize> {
         match self.parallel {
-            Parallel::Data if exchange.rank() > 0 => 0..0,
+            Parallel::Data if communicator.rank() > 0 => 0..0,
             _ => self.shard.columns.clone(),
         }
     }
@@ -203,8 +209,8 @@ impl Job {
     }
 }
 
-impl Opened {
-    fn new(files: &Files, rank: usize, note: &mut dyn FnMut(String)) -> Result<Opened, Error> {
+impl OpenedFiles {
+    fn new(files: &Files, rank: usize, note: &mut dyn FnMut(String)) -> Result<OpenedFiles, Error> {
         let output = files.output.as_deref().filter(|_| rank == 0);
         let destination = output
             .map(|path| Destination::check(path, "model").map_err(Error::usage))
@@ -226,7 +232,9 @@ impl Opened {
         let init_and_output = files.init.as_ref().zip(destination.as_ref());
         let replaces_init = init_and_output.is_some_and(|(init, output)| output.is(init));
         let checkpoints = checkpoint
-            .map(|wanted| Store::open(wanted, files.inputs(), output, replaces_init, note))
+            .map(|wanted| {
+                CheckpointStore::open(wanted, files.inputs(), output, replaces_init, note)
+            })
             .transpose()?;
         let init = files.init.as_deref().map(ModelFile::open).transpose()?;
         let mut source = files.data.clone();
@@ -237,7 +245,7 @@ impl Opened {
             .or(base.filter(|&base| base == IndexBase::Zero));
         let mut data = DataFile::open(&source)?;
         data.take_notes().for_each(note);
-        Ok(Opened {
+        Ok(OpenedFiles {
             data,
             init,
             destination,
@@ -251,7 +259,7 @@ impl Opened {
         family: Family,
         world: &World,
         note: &mut dyn FnMut(String),
-    ) -> Result<Job, Error> {
+    ) -> Result<TrainingTask, Error> {
         let (survey, labels) = self.data.survey()?;
         self.data.take_notes().for_each(&mut *note);
         // A doubtful class is often why the labels are refused.
@@ -284,7 +292,7 @@ impl Opened {
             )
         });
         let test = test.transpose()?;
-        Ok(Job {
+        Ok(TrainingTask {
             shard: match files.parallel {
                 Parallel::Model => self.data.shard(&survey, columns)?,
                 Parallel::Data => self

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use serde_json::json;
-use wiresum_data::{Destination, Draft, Label, Schema};
+use wiresum_data::{AtomicFile, Destination, Label, Schema};
 use zerocopy::IntoBytes;
 
 use super::metadata::{Description, Version};
 use crate::collectives::{CHUNK_WORDS, World};
-use crate::{Coefficients, Error, Family, Solo};
+use crate::{Coefficients, Error, Family, LocalCommunicator};
 
 /// Writes a model that one process holds whole. `classes` is empty for regression.
 pub fn save_model(
@@ -24,7 +24,7 @@ pub fn save_model(
         schema: schema.clone(),
     };
     let all = 0..schema.features;
-    World::with(&mut Solo::new(), |world| {
+    World::with(&mut LocalCommunicator::new(), |world| {
         save(world, Some(destination), &description, &all, coefficients)
     })
 }
@@ -69,7 +69,7 @@ pub(super) fn save(
     let written = destination
         .zip(draft)
         .map_or(Ok(()), |(destination, draft)| {
-            let published = draft.and_then(Draft::publish);
+            let published = draft.and_then(AtomicFile::publish);
             published.map_err(|error| Error::Failed(destination.problem(&error)))
         });
     world.all_succeed(written)

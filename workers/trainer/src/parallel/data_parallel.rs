@@ -5,7 +5,7 @@ use zerocopy::transmute_mut;
 
 use crate::Error;
 use crate::collectives::World;
-use crate::kernel::Usage;
+use crate::kernel::ColumnUsage;
 use crate::kernel::simd::Isa;
 
 /// The best instruction set that all ranks have. Copies of the weights stay equal only if all
@@ -26,8 +26,8 @@ pub(crate) fn common_isa(world: &World, mine: Isa, matrix: &Matrix) -> Result<Is
 }
 
 /// How the rows of all ranks together use the columns.
-pub(crate) fn usage(world: &World, mine: &SparseMatrix) -> Result<Usage, Error> {
-    let mut usage = world.all_succeed(Usage::of(mine))?;
+pub(crate) fn usage(world: &World, mine: &SparseMatrix) -> Result<ColumnUsage, Error> {
+    let mut usage = world.all_succeed(ColumnUsage::of(mine))?;
     world.allreduce_chunked(transmute_mut!(usage.counts.as_mut_slice()))?;
     let all = world.allgather(&[usage.rows as u64, usage.longest as u64])?;
     let ranks = all.as_chunks::<2>().0.iter();

@@ -5,7 +5,7 @@
 //! which every rank reads in the sum. All then widen the range alike, and send again.
 //! Values that the widest range cannot hold are left to the caller.
 
-use crate::archive::Visitor;
+use crate::archive::StateVisitor;
 use crate::math::{ROUNDER, power_of_two};
 
 /// The narrowest range is ±2^6, in units where a typical value is about 1.
@@ -16,7 +16,7 @@ const WIDEST: i32 = 12;
 const WIDENING: i32 = 3;
 /// After this many messages without an alarm a range narrows by one bit, so that an outlier
 /// costs precision only for a while.
-const PATIENCE: u32 = 8;
+const NARROWING_INTERVAL: u32 = 8;
 
 /// Each kind of alarm is counted in its own half of the word.
 const ALARMS: [i32; 2] = [1, 1 << 16];
@@ -72,7 +72,7 @@ impl Codec {
         self.ranges = Ranges([NARROWEST; 2]);
     }
 
-    pub(crate) fn visit(&mut self, state: &mut Visitor<'_>) {
+    pub(crate) fn visit(&mut self, state: &mut StateVisitor<'_>) {
         let Self {
             ranges,
             calm,
@@ -84,7 +84,7 @@ impl Codec {
         state.value(units);
         // Another program may have written them.
         ranges.0 = ranges.0.map(|range| range.clamp(NARROWEST, WIDEST));
-        *calm = calm.map(|messages| messages.min(PATIENCE));
+        *calm = calm.map(|messages| messages.min(NARROWING_INTERVAL));
     }
 
     fn resolution(&self, ranges: Ranges, part: usize) -> f64 {
@@ -104,7 +104,7 @@ impl Codec {
         message: &mut [i32],
     ) -> Ranges {
         let ranges = Ranges([0, 1].map(|part| {
-            let narrowings = (self.calm[part] + ahead as u32) / PATIENCE;
+            let narrowings = (self.calm[part] + ahead as u32) / NARROWING_INTERVAL;
             NARROWEST.max(self.ranges.0[part] - narrowings as i32)
         }));
         let scores = values.len() - norms;
@@ -147,7 +147,7 @@ impl Codec {
             for (value, &word) in values[span.clone()].iter_mut().zip(&message[span]) {
                 *value = f64::from(word) * resolution;
             }
-            self.calm[part] = (self.calm[part] + 1) % PATIENCE;
+            self.calm[part] = (self.calm[part] + 1) % NARROWING_INTERVAL;
             if self.calm[part] == 0 {
                 self.ranges.0[part] = NARROWEST.max(self.ranges.0[part] - 1);
             }

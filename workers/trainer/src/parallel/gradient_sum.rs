@@ -7,7 +7,7 @@
 
 use super::model_parallel::Health;
 use crate::Error;
-use crate::archive::Visitor;
+use crate::archive::StateVisitor;
 use crate::collectives::World;
 use crate::kernel::simd::{Isa, vectorised};
 use crate::kernel::{Gradient, Quantiser};
@@ -23,7 +23,7 @@ const HEADROOM: i32 = 3;
 /// A value this many bits beyond the range would round all others away.
 const OUTLIER: i32 = 6;
 /// After this many batches with room to spare, the range narrows by a bit.
-const PATIENCE: u32 = 32;
+const NARROWING_INTERVAL: u32 = 32;
 
 /// Stands in a rank's byte for rows whose scores were not numbers. No exponent is coded as it.
 const DIVERGED: u32 = 127;
@@ -71,7 +71,7 @@ impl GradientSum {
         size_of_val(&*self.message)
     }
 
-    pub(crate) fn visit(&mut self, state: &mut Visitor<'_>) {
+    pub(crate) fn visit(&mut self, state: &mut StateVisitor<'_>) {
         let Self {
             range,
             calm,
@@ -161,7 +161,7 @@ impl GradientSum {
             self.calm = 0;
             return;
         }
-        self.calm = (self.calm + 1) % PATIENCE;
+        self.calm = (self.calm + 1) % NARROWING_INTERVAL;
         if self.calm == 0 {
             self.range = NARROWEST.max(self.range - 1);
         }

@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 
 use super::fixed_point::{Codec, Decoded, Ranges};
 use crate::Error;
-use crate::batching::Plan;
+use crate::batching::BatchPlan;
 use crate::collectives::World;
 use crate::kernel::simd::{Isa, vectorised};
-use crate::kernel::{Kernel, Partials, Step, Table};
+use crate::kernel::{Kernel, Partials, Step, WeightTable};
 use crate::memory::filled;
 
 /// An activation beyond this can only come from divergence.
@@ -60,14 +60,14 @@ pub(crate) struct Pipeline<'a> {
     outputs: usize,
     micro_batch: usize,
     depth: usize,
-    in_flight: VecDeque<Flight>,
+    in_flight: VecDeque<MicroBatch>,
     /// A slot for each micro-batch in flight, kept in case it must be sent again.
     partials: Vec<f32>,
     message: Vec<i32>,
     sums: Vec<f64>,
 }
 
-struct Flight {
+struct MicroBatch {
     ranges: Ranges,
     slot: usize,
     rows: usize,
@@ -77,7 +77,7 @@ impl<'a> Pipeline<'a> {
     pub(crate) fn new(
         world: &'a World<'a>,
         isa: Isa,
-        plan: &Plan,
+        plan: &BatchPlan,
         outputs: usize,
     ) -> Result<Self, Error> {
         let values = plan.micro_batch * Partials::per_row(outputs);
@@ -99,7 +99,7 @@ impl<'a> Pipeline<'a> {
     pub(crate) fn run(
         &mut self,
         kernel: &mut dyn Kernel,
-        table: &mut Table,
+        table: &mut WeightTable,
         step: &Step,
         rows: &[u32],
         length: usize,
@@ -143,13 +143,13 @@ impl<'a> Pipeline<'a> {
             self.codec.encode(values, rows, ahead, message)
         });
         self.world.start_sum(message)?;
-        self.in_flight.push_back(Flight { ranges, slot, rows });
+        self.in_flight.push_back(MicroBatch { ranges, slot, rows });
         Ok(())
     }
 
     /// Leaves the oldest micro-batch in `sums`.
     fn receive(&mut self) -> Result<Health, Error> {
-        while let Some(Flight { ranges, slot, rows }) = self.in_flight.pop_front() {
+        while let Some(MicroBatch { ranges, slot, rows }) = self.in_flight.pop_front() {
             let values = self.span(slot, rows).len();
             let (message, sums) = (
                 &mut self.message[..Codec::words(values)],

@@ -5,21 +5,21 @@ use std::time::Instant;
 use wiresum_data::{Matrix, RowShare};
 
 use super::problem::Problem;
-use crate::batching::Plan;
+use crate::batching::BatchPlan;
 use crate::collectives::World;
-use crate::kernel::Usage;
+use crate::kernel::ColumnUsage;
 use crate::kernel::simd::Isa;
 use crate::memory::filled;
 use crate::parallel::data_parallel;
 use crate::{Error, Input, Settings};
 
 /// A run on which all ranks agree.
-pub(crate) struct Job<'a> {
+pub(crate) struct SolverContext<'a> {
     pub world: &'a World<'a>,
     pub input: &'a Input<'a>,
     pub settings: &'a Settings,
     pub problem: Problem<'a>,
-    pub plan: Plan,
+    pub plan: BatchPlan,
     /// Of all ranks.
     pub features: usize,
     pub outputs: usize,
@@ -35,7 +35,7 @@ pub(crate) struct Job<'a> {
     pub began: Instant,
 }
 
-impl Job<'_> {
+impl SolverContext<'_> {
     /// Fails on every rank if memory is short on any.
     pub(super) fn zeros<T: Clone + Default>(&self, length: usize) -> Result<Vec<T>, Error> {
         self.world.all_succeed(filled(length, T::default()))
@@ -63,12 +63,12 @@ impl Job<'_> {
     }
 
     /// How the rows of the data set use this rank's columns, if the shard is sparse.
-    pub(super) fn usage(&self) -> Result<Option<Usage>, Error> {
+    pub(super) fn usage(&self) -> Result<Option<ColumnUsage>, Error> {
         match &self.input.shard.matrix {
             Matrix::Sparse(sparse) if self.replicated => {
                 data_parallel::usage(self.world, sparse).map(Some)
             }
-            Matrix::Sparse(sparse) => self.world.all_succeed(Usage::of(sparse).map(Some)),
+            Matrix::Sparse(sparse) => self.world.all_succeed(ColumnUsage::of(sparse).map(Some)),
             // Other ranks may store their columns in another way.
             _ if self.replicated => Ok(None),
             _ => self.world.all_succeed(Ok(None)),

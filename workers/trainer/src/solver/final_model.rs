@@ -3,25 +3,25 @@
 use twox_hash::XxHash3_64;
 use zerocopy::IntoBytes;
 
-use super::context::Job;
+use super::context::SolverContext;
 use super::objective::{Model, Objective};
-use super::traits::{Candidate, Stop, Verdict};
+use super::traits::{Candidate, StopReason, Verdict};
 use crate::collectives::World;
-use crate::{Coefficients, Error, Shortfall};
+use crate::{Coefficients, Error, NonConvergence};
 
 /// The share of the tolerance that rounding to `f32` may cost. A model that loses more stays `f64`.
 const ROUNDING_ALLOWANCE: f64 = 0.01;
 /// A bias may always move the scores this far, in the problem's units, unless the gap is at stake.
 const HARMLESS_SHIFT: f64 = 1e-6;
 
-pub(super) struct Finished {
+pub(super) struct FinalModel {
     pub model: Coefficients,
     pub objective: f64,
     pub gap: Option<f64>,
-    pub shortfall: Option<Shortfall>,
+    pub shortfall: Option<NonConvergence>,
 }
 
-impl Finished {
+impl FinalModel {
     pub(super) fn in_range(self) -> Result<Self, Error> {
         match self.objective.is_finite() {
             true => Ok(self),
@@ -38,7 +38,7 @@ pub(super) fn out_of_range() -> Error {
     )
 }
 
-struct Scored {
+struct ScoredModel {
     model: Model,
     value: f64,
     separates: bool,
@@ -46,12 +46,12 @@ struct Scored {
 
 /// Takes the first of the best `candidates`, of which there is at least one.
 pub(super) fn finish(
-    job: &Job<'_>,
+    job: &SolverContext<'_>,
     candidates: Vec<Candidate>,
     verdict: Verdict,
-) -> Result<Finished, Error> {
+) -> Result<FinalModel, Error> {
     let objective = Objective::new(job)?;
-    let mut best: Option<Scored> = None;
+    let mut best: Option<ScoredModel> = None;
     for candidate in objective.with_initial(candidates) {
         let least = best.as_ref().map(|best| best.value);
         if least.is_none_or(|least| candidate.may_beat(least)) {
@@ -68,13 +68,15 @@ pub(super) fn finish(
 
     let problem = objective.problem;
     let shortfall = match (verdict.stop, verdict.obstacle) {
-        (stop, _) if best.separates || stop == Stop::Separable => Some(Shortfall::Separable),
-        (Stop::Capped, _) => Some(Shortfall::Epochs),
+        (stop, _) if best.separates || stop == StopReason::Separable => {
+            Some(NonConvergence::Separable)
+        }
+        (StopReason::EpochLimit, _) => Some(NonConvergence::Epochs),
         (_, Some(obstacle)) => Some(obstacle),
         _ if (verdict.bound).is_some_and(|bound| problem.is_closed(best.value, bound)) => None,
-        _ => Some(Shortfall::Stalled { column: None }),
+        _ => Some(NonConvergence::Stalled { column: None }),
     };
-    Ok(Finished {
+    Ok(FinalModel {
         gap: (verdict.bound).map(|bound| problem.relative_gap(best.value, bound)),
         objective: best.value,
         model: Coefficients {
@@ -98,13 +100,13 @@ impl Objective<'_> {
         candidates
     }
 
-    fn score(&self, model: Model) -> Result<Scored, Error> {
+    fn score(&self, model: Model) -> Result<ScoredModel, Error> {
         let (point, mut scores) = (self.import(&model)?, self.new_scores()?);
         let value = self.value(&point, &mut scores)?;
         // A loss may be flat enough to hide an infinite score.
         let is_finite = point.iter().all(|number| number.is_finite());
         let is_finite = self.max_over_ranks([f64::from(!is_finite)].into_iter())? == 0.0;
-        Ok(Scored {
+        Ok(ScoredModel {
             model,
             value: if is_finite { value } else { f64::INFINITY },
             separates: self.separates(&scores)?,
@@ -112,7 +114,7 @@ impl Objective<'_> {
     }
 
     /// The model in `f32`, unless that would cost it something.
-    fn round(&self, candidate: Candidate, bound: Option<f64>) -> Result<Scored, Error> {
+    fn round(&self, candidate: Candidate, bound: Option<f64>) -> Result<ScoredModel, Error> {
         let (problem, mut model, estimate) = (self.problem, candidate.model, candidate.estimate);
         let round = |number: &f64| f64::from(*number as f32);
         let most_shift = HARMLESS_SHIFT * problem.units.score.factor;
@@ -147,7 +149,7 @@ fn check_copies(world: &World, weights: &[f64]) -> Result<(), Error> {
     let digests = world.allgather(&[XxHash3_64::oneshot(weights.as_bytes())])?;
     match digests.iter().position(|&digest| digest != digests[0]) {
         None => Ok(()),
-        Some(rank) => Err(Error::Exchange(
+        Some(rank) => Err(Error::Communicator(
             format!(
                 "rank {rank} ended with other weights than rank 0; \
                  check that both run the same release, and the memory of their hosts"

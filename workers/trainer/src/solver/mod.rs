@@ -16,69 +16,72 @@ mod saga;
 mod training_loop;
 mod traits;
 
-pub(crate) use context::Job;
+pub(crate) use context::SolverContext;
 pub(crate) use problem::Problem;
 
 use crate::{Epoch, Error, Outcome, SolverKind};
-use checkpoint::Resumed;
-use final_model::{Finished, finish};
+use checkpoint::ResumedCheckpoint;
+use final_model::{FinalModel, finish};
 use newton::Newton;
 use saga::Saga;
-use training_loop::Driver;
-use traits::{Candidate, Solver, Stop, Verdict};
+use training_loop::TrainingLoop;
+use traits::{Candidate, Solver, StopReason, Verdict};
 
 /// When Newton's method judges another solver's model, its bound is this much finer.
-const JUDGE_STRICTNESS: f64 = 0.1;
+const CERTIFICATE_STRICTNESS: f64 = 0.1;
 
 struct Run<'a> {
-    job: &'a Job<'a>,
+    job: &'a SolverContext<'a>,
 
-    driver: Driver<'a>,
-    resumed: Option<Resumed<'a>>,
+    training_loop: TrainingLoop<'a>,
+    resumed: Option<ResumedCheckpoint<'a>>,
     kernel: String,
     state_bytes: usize,
     extra_passes: usize,
 }
 
 /// What SAGA leaves.
-enum Lead {
-    Finished(Finished),
+enum SagaOutcome {
+    Finished(FinalModel),
     Handover(Vec<Candidate>),
 }
 
-pub(crate) fn solve(job: &Job<'_>, on_epoch: &mut dyn FnMut(&Epoch)) -> Result<Outcome, Error> {
+pub(crate) fn solve(
+    job: &SolverContext<'_>,
+    on_epoch: &mut dyn FnMut(&Epoch),
+) -> Result<Outcome, Error> {
     let problem = &job.problem;
-    let (driver, resumed) = Driver::new(job, on_epoch)?;
+    let (training_loop, resumed) = TrainingLoop::new(job, on_epoch)?;
     let resumes_newton =
         (resumed.iter()).any(|from| from.header.inner.revision == newton::REVISION);
     let mut run = Run {
         job,
-        driver,
+        training_loop,
         resumed,
         kernel: String::new(),
         state_bytes: 0,
         extra_passes: 0,
     };
     let lead = match job.settings.solver_in_effect() {
-        SolverKind::Newton => Lead::Handover(Vec::new()),
-        SolverKind::Auto if problem.may_separate() => Lead::Handover(Vec::new()),
-        _ if resumes_newton => Lead::Handover(Vec::new()),
+        SolverKind::Newton => SagaOutcome::Handover(Vec::new()),
+        SolverKind::Auto if problem.may_separate() => SagaOutcome::Handover(Vec::new()),
+        _ if resumes_newton => SagaOutcome::Handover(Vec::new()),
         _ => run.saga()?,
     };
     let finished = match lead {
-        Lead::Finished(finished) => finished,
-        Lead::Handover(candidates) => run.newton(candidates)?,
+        SagaOutcome::Finished(finished) => finished,
+        SagaOutcome::Handover(candidates) => run.newton(candidates)?,
     };
-    run.driver.record(finished.objective);
+    run.training_loop.record(finished.objective);
     Ok(Outcome {
         objective: problem.units.loss.outward(finished.objective),
         converged: finished.shortfall.is_none(),
         shortfall: finished.shortfall,
         gap: finished.gap,
-        epochs: run.driver.course.epochs,
-        passes: run.driver.course.epochs + run.extra_passes,
-        seconds: run.driver.seconds(),
-        history: run.driver.course.history,
+        epochs: run.training_loop.run_state.epochs,
+        passes: run.training_loop.run_state.epochs + run.extra_passes,
+        seconds: run.training_loop.seconds(),
+        history: run.training_loop.run_state.history,
         wait_seconds: job.world.take_seconds(),
         kernel: run.kernel,
         batch: job.plan.batch,
@@ -89,7 +92,7 @@ pub(crate) fn solve(job: &Job<'_>, on_epoch: &mut dyn FnMut(&Epoch)) -> Result<O
 }
 
 impl Run<'_> {
-    fn saga(&mut self) -> Result<Lead, Error> {
+    fn saga(&mut self) -> Result<SagaOutcome, Error> {
         let (job, mut saga) = (self.job, Saga::start(self.job)?);
         if let Some(resumed) = self.resumed.take() {
             saga.resume(resumed)?;
@@ -98,32 +101,35 @@ impl Run<'_> {
         let hands_over = job.settings.solver_in_effect() == SolverKind::Auto;
         let handover = hands_over.then(|| newton::handover_epoch(job));
         loop {
-            let stop = self.driver.run(&mut saga, handover.unwrap_or(usize::MAX))?;
-            if hands_over && stop != Some(Stop::Capped) {
-                self.driver.course.stop = None;
-                return Ok(Lead::Handover(saga.candidates()?));
+            let stop = self
+                .training_loop
+                .run(&mut saga, handover.unwrap_or(usize::MAX))?;
+            if hands_over && stop != Some(StopReason::EpochLimit) {
+                self.training_loop.run_state.stop = None;
+                return Ok(SagaOutcome::Handover(saga.candidates()?));
             }
-            let mut verdict = Verdict::unproven(stop.unwrap_or(Stop::Capped));
+            let mut verdict = Verdict::unproven(stop.unwrap_or(StopReason::EpochLimit));
             // Separable classes are the usual reason to reach the default cap.
             let is_suspect = job.problem.may_separate() && job.settings.epochs.is_none();
-            if verdict.stop == Stop::Converged || is_suspect {
-                let judged = judge(job, saga.candidates()?)?;
-                if verdict.stop == Stop::Converged || judged.stop == Stop::Separable {
-                    verdict = judged;
+            if verdict.stop == StopReason::Converged || is_suspect {
+                let certified = certify(job, saga.candidates()?)?;
+                if verdict.stop == StopReason::Converged || certified.stop == StopReason::Separable
+                {
+                    verdict = certified;
                 }
             }
             let finished = finish(job, saga.candidates()?, verdict)?;
-            saga.check_divergence(finished.objective, self.driver.course.epochs)?;
+            saga.check_divergence(finished.objective, self.training_loop.run_state.epochs)?;
             let finished = finished.in_range()?;
-            let is_refuted = verdict.stop == Stop::Converged && finished.shortfall.is_some();
+            let is_refuted = verdict.stop == StopReason::Converged && finished.shortfall.is_some();
             if !(is_refuted && saga.tighten()) {
-                return Ok(Lead::Finished(finished));
+                return Ok(SagaOutcome::Finished(finished));
             }
-            self.driver.course.stop = None;
+            self.training_loop.run_state.stop = None;
         }
     }
 
-    fn newton(&mut self, candidates: Vec<Candidate>) -> Result<Finished, Error> {
+    fn newton(&mut self, candidates: Vec<Candidate>) -> Result<FinalModel, Error> {
         let mut newton = Newton::new(self.job, candidates)?;
         if let Some(resumed) = self.resumed.take() {
             newton.resume(resumed)?;
@@ -132,10 +138,10 @@ impl Run<'_> {
             self.kernel = newton.kernel_name();
         }
         self.state_bytes = self.state_bytes.max(newton.state_bytes());
-        self.driver.course.stop = newton.check()?;
-        let stop = self.driver.run(&mut newton, usize::MAX)?;
+        self.training_loop.run_state.stop = newton.check()?;
+        let stop = self.training_loop.run(&mut newton, usize::MAX)?;
         self.extra_passes = newton.iterations();
-        let verdict = newton.verdict(stop.unwrap_or(Stop::Capped))?;
+        let verdict = newton.verdict(stop.unwrap_or(StopReason::EpochLimit))?;
         let candidates = newton.candidates()?;
         drop(newton);
         finish(self.job, candidates, verdict)?.in_range()
@@ -143,9 +149,9 @@ impl Run<'_> {
 }
 
 /// Finds how low the objective can go, by Newton steps on a copy of another solver's model.
-fn judge(job: &Job<'_>, candidates: Vec<Candidate>) -> Result<Verdict, Error> {
+fn certify(job: &SolverContext<'_>, candidates: Vec<Candidate>) -> Result<Verdict, Error> {
     let mut newton = Newton::new(job, candidates)?;
-    newton.strictness = JUDGE_STRICTNESS;
+    newton.strictness = CERTIFICATE_STRICTNESS;
     let mut stop = newton.check()?;
     loop {
         match stop {

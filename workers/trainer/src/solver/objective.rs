@@ -5,11 +5,11 @@
 
 use std::borrow::Cow;
 
-use super::context::Job;
+use super::context::SolverContext;
 use super::problem::Problem;
 use crate::collectives::sum_wide;
 use crate::kernel::select::gpu_operator;
-use crate::kernel::{Design, Operator, Power};
+use crate::kernel::{DesignMatrix, Operator, Power};
 use crate::linalg::dot;
 use crate::loss::LossFunction;
 use crate::{Coefficients, Error};
@@ -22,9 +22,9 @@ pub(super) struct Model {
 }
 
 pub(super) struct Objective<'a> {
-    pub job: &'a Job<'a>,
+    pub job: &'a SolverContext<'a>,
     pub problem: &'a Problem<'a>,
-    pub design: Design<'a>,
+    pub design: DesignMatrix<'a>,
     /// Takes the products over from the design.
     pub accelerator: Option<Box<dyn Operator>>,
 
@@ -34,8 +34,8 @@ pub(super) struct Objective<'a> {
 }
 
 impl<'a> Objective<'a> {
-    pub(super) fn new(job: &'a Job<'a>) -> Result<Self, Error> {
-        let design = Design::new(job.isa, job.input.shard, job.usage()?, job.outputs);
+    pub(super) fn new(job: &'a SolverContext<'a>) -> Result<Self, Error> {
+        let design = DesignMatrix::new(job.isa, job.input.shard, job.usage()?, job.outputs);
         Ok(Self {
             job,
             problem: &job.problem,

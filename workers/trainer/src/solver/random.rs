@@ -1,17 +1,17 @@
 //! Random numbers that are the same on every machine and in every release.
 
-use crate::archive::Visitor;
+use crate::archive::StateVisitor;
 use crate::kernel::TILE;
 
 /// The SplitMix64 generator.
-pub(super) struct Random(u64);
+pub(super) struct SplitMix64(u64);
 
-impl Random {
+impl SplitMix64 {
     pub(super) fn new(seed: u64) -> Self {
         Self(seed)
     }
 
-    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+    pub(super) fn visit(&mut self, state: &mut StateVisitor<'_>) {
         let Self(word) = self;
         state.value(word);
     }
@@ -77,7 +77,7 @@ mod tests {
     fn every_order_holds_each_row_once() {
         for (rows, run) in [(1, 1), (100, 1), (100, 2), (1000, 16), (1024, 16), (7, 8)] {
             let mut order = vec![0; rows];
-            Random::new(3).order_rows(&mut order, run);
+            SplitMix64::new(3).order_rows(&mut order, run);
             assert!(rows < 8 || !order.is_sorted());
             order.sort_unstable();
             assert!(

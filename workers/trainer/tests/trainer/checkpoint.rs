@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::common::threads::on_ranks;
 use crate::common::{Data, join};
 use wiresum_data::{Bits, Source};
-use wiresum_trainer::model::{Checkpoint, Files, Job};
+use wiresum_trainer::model::{Checkpoint, Files, TrainingTask};
 use wiresum_trainer::{Family, Outcome, Parallel, Settings, SolverKind, train};
 
 type Workers = (usize, Parallel);
@@ -57,9 +57,9 @@ impl Run {
     fn fit(&self, (ranks, parallel): Workers, epochs: usize) -> Outcome {
         let (mut files, mut settings) = (self.files.clone(), self.settings.clone());
         (files.parallel, settings.epochs) = (parallel, Some(epochs));
-        let mut outcomes = on_ranks(ranks, |exchange| {
-            let job = Job::load(exchange, &files, settings.family, drop).unwrap();
-            train(exchange, &job.input(), &settings, |_| {}).unwrap()
+        let mut outcomes = on_ranks(ranks, |communicator| {
+            let job = TrainingTask::load(communicator, &files, settings.family, drop).unwrap();
+            train(communicator, &job.input(), &settings, |_| {}).unwrap()
         });
         match parallel {
             Parallel::Data => outcomes.swap_remove(0),

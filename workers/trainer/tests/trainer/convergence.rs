@@ -1,7 +1,7 @@
 //! With default settings, training reaches the optimum that an independent solver finds.
 
 use crate::common::{Data, Storage, reference};
-use wiresum_trainer::{Error, Family, Outcome, Settings, Solo, SolverKind, Targets};
+use wiresum_trainer::{Error, Family, LocalCommunicator, Outcome, Settings, SolverKind, Targets};
 
 const JOBS: [(usize, Storage); 4] = [
     (1, Storage::Dense),
@@ -139,7 +139,7 @@ fn a_step_that_keeps_a_bounded_loss_high_fails_long_before_the_cap() {
     let mut settings = Settings::new(Family::Logistic);
     settings.step = Some(300.0);
     let data = Data::generate(Family::Logistic, 300, 8);
-    let result = data.train(&mut Solo::new(), Storage::Dense, &settings);
+    let result = data.train(&mut LocalCommunicator::new(), Storage::Dense, &settings);
     assert!(
         matches!(result, Err(Error::Diverged { epoch, .. }) if epoch < 1000),
         "{:?}",

@@ -3,8 +3,8 @@
 use crate::common::threads::on_ranks;
 use crate::common::{Data, Storage, reference};
 use wiresum_trainer::{
-    Coefficients, Error, Exchange, Family, Input, Outcome, Parallel, Settings, Solo, SolverKind,
-    train,
+    Coefficients, Communicator, Error, Family, Input, LocalCommunicator, Outcome, Parallel,
+    Settings, SolverKind, train,
 };
 
 const JOBS: [(usize, Storage); 3] = [
@@ -15,20 +15,20 @@ const JOBS: [(usize, Storage); 3] = [
 
 fn train_rank(
     data: &Data,
-    exchange: &mut impl Exchange,
+    communicator: &mut impl Communicator,
     storage: Storage,
     (settings, initial): (&Settings, Option<&Coefficients>),
 ) -> Result<Outcome, Error> {
-    let shard = data.shard_of_rows(exchange, storage);
+    let shard = data.shard_of_rows(communicator, storage);
     let mut input = Input::new(&shard, &data.targets);
     (input.parallel, input.initial) = (Parallel::Data, initial);
-    train(exchange, &input, settings, |_| {})
+    train(communicator, &input, settings, |_| {})
 }
 
 /// The outcome, on which all ranks must agree bit for bit.
 fn fit(data: &Data, (ranks, storage): (usize, Storage), settings: &Settings) -> Outcome {
-    let mut outcomes = on_ranks(ranks, |exchange| {
-        train_rank(data, exchange, storage, (settings, None)).unwrap()
+    let mut outcomes = on_ranks(ranks, |communicator| {
+        train_rank(data, communicator, storage, (settings, None)).unwrap()
     });
     for outcome in &outcomes {
         assert_eq!(outcome.coefficients, outcomes[0].coefficients);
@@ -102,7 +102,9 @@ fn a_batch_counts_the_rows_of_all_workers() {
         (settings.solver, settings.step) = (solver, Some(0.3));
         (settings.batch, settings.epochs) = (Some(90), Some(5));
         for job in JOBS {
-            let alone = data.train(&mut Solo::new(), job.1, &settings).unwrap();
+            let alone = data
+                .train(&mut LocalCommunicator::new(), job.1, &settings)
+                .unwrap();
             let shared = fit(&data, job, &settings).coefficients.weights;
             for (shared, alone) in shared.iter().zip(alone.coefficients.weights) {
                 assert!((shared - alone).abs() < 1e-5, "{solver} on {job:?}");
@@ -117,10 +119,10 @@ fn a_batch_takes_one_sum() {
     let sums = |epochs| {
         let mut settings = Settings::new(Family::Logistic);
         (settings.batch, settings.epochs) = (Some(4), Some(epochs));
-        on_ranks(2, |exchange| {
-            train_rank(&data, exchange, Storage::Dense, (&settings, None)).unwrap();
-            let ticket = exchange.start_sum(&[]).unwrap();
-            exchange.wait_sum(ticket, &mut []).unwrap();
+        on_ranks(2, |communicator| {
+            train_rank(&data, communicator, Storage::Dense, (&settings, None)).unwrap();
+            let ticket = communicator.start_sum(&[]).unwrap();
+            communicator.wait_sum(ticket, &mut []).unwrap();
             ticket
         })[0]
     };
@@ -137,8 +139,8 @@ fn training_starts_from_the_initial_model() {
     let first = fit(&data, JOBS[0], &settings);
     settings.epochs = Some(0);
     let start = (&settings, Some(&first.coefficients));
-    for again in on_ranks(3, |exchange| {
-        train_rank(&data, exchange, Storage::Sparse, start)
+    for again in on_ranks(3, |communicator| {
+        train_rank(&data, communicator, Storage::Sparse, start)
     }) {
         assert!((again.unwrap().objective - first.objective).abs() < 1e-6);
     }
@@ -152,8 +154,8 @@ fn divergence_fails_on_every_rank() {
     );
     settings.step = Some(1e6);
     for (ranks, storage) in JOBS {
-        for result in on_ranks(ranks, |exchange| {
-            train_rank(&data, exchange, storage, (&settings, None))
+        for result in on_ranks(ranks, |communicator| {
+            train_rank(&data, communicator, storage, (&settings, None))
         }) {
             assert!(matches!(result, Err(Error::Diverged { .. })), "{result:?}");
         }
@@ -166,8 +168,8 @@ fn ranks_that_store_their_rows_differently_are_refused() {
         Data::generate(Family::Svm, 20, 8),
         Settings::new(Family::Svm),
     );
-    for result in on_ranks(2, |exchange| {
-        train_rank(&data, exchange, Storage::Mixed, (&settings, None))
+    for result in on_ranks(2, |communicator| {
+        train_rank(&data, communicator, Storage::Mixed, (&settings, None))
     }) {
         let message = result.unwrap_err().to_string();
         assert!(

@@ -3,8 +3,8 @@
 use crate::common::threads::on_ranks;
 use crate::common::{Data, Storage, join, reference};
 use wiresum_trainer::{
-    Coefficients, Error, Exchange, Family, Input, Outcome, Settings, Solo, SolverKind, Targets,
-    train,
+    Coefficients, Communicator, Error, Family, Input, LocalCommunicator, Outcome, Settings,
+    SolverKind, Targets, train,
 };
 
 fn logistic() -> (Data, Settings) {
@@ -19,9 +19,9 @@ fn timing_does_not_change_the_weights_but_the_seed_does() {
     let (data, mut settings) = logistic();
     settings.micro_batch = Some(4);
     let calm = data.fit(3, Storage::Mixed, &settings);
-    let shaken = join(on_ranks(3, |exchange| {
-        exchange.jitter = Some(fastrand::Rng::with_seed(exchange.rank() as u64));
-        data.train(exchange, Storage::Mixed, &settings).unwrap()
+    let shaken = join(on_ranks(3, |communicator| {
+        communicator.jitter = Some(fastrand::Rng::with_seed(communicator.rank() as u64));
+        data.train(communicator, Storage::Mixed, &settings).unwrap()
     }));
     assert_eq!(calm.coefficients, shaken.coefficients);
     settings.seed = 1;
@@ -36,9 +36,9 @@ fn micro_batches_of_a_batch_are_in_flight_together() {
     let (data, mut settings) = logistic();
     for (micro_batch, in_flight) in [(8, 8), (32, 2), (64, 1)] {
         (settings.batch, settings.micro_batch) = (Some(64), Some(micro_batch));
-        let most = on_ranks(2, |exchange| {
-            data.train(exchange, Storage::Dense, &settings).unwrap();
-            exchange.most_in_flight
+        let most = on_ranks(2, |communicator| {
+            data.train(communicator, Storage::Dense, &settings).unwrap();
+            communicator.most_in_flight
         });
         assert_eq!(most, [in_flight; 2]);
     }
@@ -52,9 +52,9 @@ fn without_the_pipeline_one_sum_is_in_flight_and_the_weights_are_the_same() {
     (settings.batch, settings.micro_batch) = (Some(64), Some(4));
     let overlapped = data.fit(2, Storage::Mixed, &settings);
     settings.pipeline = false;
-    let serial = join(on_ranks(2, |exchange| {
-        let outcome = data.train(exchange, Storage::Mixed, &settings).unwrap();
-        assert_eq!(exchange.most_in_flight, 1);
+    let serial = join(on_ranks(2, |communicator| {
+        let outcome = data.train(communicator, Storage::Mixed, &settings).unwrap();
+        assert_eq!(communicator.most_in_flight, 1);
         outcome
     }));
     assert_eq!(overlapped.coefficients, serial.coefficients);
@@ -81,9 +81,12 @@ fn activations_beyond_the_fixed_point_range_are_sent_again() {
 #[test]
 fn each_epoch_is_reported_with_the_objective_of_stopping_there() {
     let (data, mut settings) = logistic();
-    let (shard, mut seen) = (data.shard(&Solo::new(), Storage::Dense), Vec::new());
+    let (shard, mut seen) = (
+        data.shard(&LocalCommunicator::new(), Storage::Dense),
+        Vec::new(),
+    );
     let full = train(
-        &mut Solo::new(),
+        &mut LocalCommunicator::new(),
         &Input::new(&shard, &data.targets),
         &settings,
         |epoch| seen.push(*epoch),
@@ -131,8 +134,8 @@ fn a_step_that_diverges_is_an_error_on_every_rank() {
                 let mut settings = Settings::new(family);
                 (settings.solver, settings.step, settings.epochs) =
                     (solver, Some(step), Some(epochs));
-                for result in on_ranks(3, |exchange| {
-                    data.train(exchange, Storage::Mixed, &settings)
+                for result in on_ranks(3, |communicator| {
+                    data.train(communicator, Storage::Mixed, &settings)
                 }) {
                     assert!(
                         matches!(result, Err(Error::Diverged { .. })),
@@ -155,10 +158,10 @@ fn a_step_too_small_to_move_is_not_taken_for_convergence() {
 }
 
 fn resume(data: &Data, settings: &Settings, initial: &Coefficients) -> Outcome {
-    let shard = data.shard(&Solo::new(), Storage::Dense);
+    let shard = data.shard(&LocalCommunicator::new(), Storage::Dense);
     let mut input = Input::new(&shard, &data.targets);
     input.initial = Some(initial);
-    train(&mut Solo::new(), &input, settings, |_| {}).unwrap()
+    train(&mut LocalCommunicator::new(), &input, settings, |_| {}).unwrap()
 }
 
 #[test]
@@ -242,12 +245,12 @@ fn ranks_that_differ_are_refused_by_all_with_what_differs() {
         ("the initial model", |_, _, digests| digests[1] = 1),
     ];
     for (expected, change) in changes {
-        let results = on_ranks(3, |exchange| {
+        let results = on_ranks(3, |communicator| {
             let ((mut data, mut settings), mut digests) = (logistic(), [0; 2]);
-            if exchange.rank() == 2 {
+            if communicator.rank() == 2 {
                 change(&mut data, &mut settings, &mut digests);
             }
-            let shard = data.shard(exchange, Storage::Dense);
+            let shard = data.shard(communicator, Storage::Dense);
             let initial = Coefficients {
                 weights: vec![0.0; shard.columns.len()],
                 bias: vec![0.0],
@@ -255,7 +258,7 @@ fn ranks_that_differ_are_refused_by_all_with_what_differs() {
             let mut input = Input::new(&shard, &data.targets);
             (input.fingerprint, input.initial, input.initial_fingerprint) =
                 (digests[0], Some(&initial), digests[1]);
-            train(exchange, &input, &settings, |_| panic!("an epoch ran"))
+            train(communicator, &input, &settings, |_| panic!("an epoch ran"))
         });
         for error in results.into_iter().map(Result::unwrap_err) {
             assert!(
@@ -269,15 +272,15 @@ fn ranks_that_differ_are_refused_by_all_with_what_differs() {
 #[test]
 fn one_ranks_own_bad_input_stops_the_others_and_is_named() {
     let (data, settings) = logistic();
-    let results = on_ranks(2, |exchange| {
-        let shard = data.shard(exchange, Storage::Dense);
+    let results = on_ranks(2, |communicator| {
+        let shard = data.shard(communicator, Storage::Dense);
         let initial = Coefficients {
-            weights: vec![[0.0, f64::NAN][exchange.rank()]; 10],
+            weights: vec![[0.0, f64::NAN][communicator.rank()]; 10],
             bias: vec![0.0],
         };
         let mut input = Input::new(&shard, &data.targets);
         input.initial = Some(&initial);
-        train(exchange, &input, &settings, |_| {})
+        train(communicator, &input, &settings, |_| {})
     });
     assert!(
         matches!(&results[..], [Err(Error::RankFailed { rank: 1, .. }), Err(Error::Invalid(why))] if why.contains("NaN"))
@@ -316,7 +319,11 @@ fn targets_that_do_not_suit_the_family_are_refused() {
             targets,
         };
         let error = data
-            .train(&mut Solo::new(), Storage::Dense, &Settings::new(family))
+            .train(
+                &mut LocalCommunicator::new(),
+                Storage::Dense,
+                &Settings::new(family),
+            )
             .unwrap_err();
         assert!(
             error.is_usage() && error.to_string().contains(expected),

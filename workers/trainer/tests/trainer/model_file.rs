@@ -4,8 +4,8 @@ use std::fs;
 use std::ops::ControlFlow;
 
 use wiresum_data::{DataFile, Source};
-use wiresum_trainer::model::{Files, Job, Model, Prediction, TestScore};
-use wiresum_trainer::{Coefficients, Exchange, Family};
+use wiresum_trainer::model::{Files, Model, Prediction, TestScore, TrainingTask};
+use wiresum_trainer::{Coefficients, Communicator, Family};
 
 use crate::common::threads::on_ranks;
 
@@ -19,14 +19,14 @@ fn a_model_is_stored_and_applied_in_f64_if_any_rank_needs_it() {
     for (end, dtype, version, expected) in [(1.0, "F32", "1", 7.0), (1.0 + 1e-12, "F64", "2", 8.7)]
     {
         let weights = [-1.0, end];
-        let scores = on_ranks(2, |exchange| {
-            let job = Job::load(exchange, &files, Family::Linear, drop).unwrap();
+        let scores = on_ranks(2, |communicator| {
+            let job = TrainingTask::load(communicator, &files, Family::Linear, drop).unwrap();
             let mine = Coefficients {
-                weights: vec![weights[exchange.rank()]],
+                weights: vec![weights[communicator.rank()]],
                 bias: vec![0.0],
             };
-            job.save(exchange, &mine).unwrap();
-            job.test(exchange, &mine).unwrap()
+            job.save(communicator, &mine).unwrap();
+            job.test(communicator, &mine).unwrap()
         });
         let is_right = |value: f64| (value - expected).abs() < 1e-3;
         assert!(matches!(scores[0], Some(TestScore::Rmse(error)) if is_right(7.0 + error)));

@@ -2,7 +2,7 @@
 
 use crate::common::{Data, Storage, reference};
 use crate::convergence::assert_optimal;
-use wiresum_trainer::{Family, Settings, Shortfall, SolverKind, Targets};
+use wiresum_trainer::{Family, NonConvergence, Settings, SolverKind, Targets};
 
 const JOBS: [(usize, Storage); 2] = [(1, Storage::Dense), (3, Storage::Mixed)];
 
@@ -200,7 +200,7 @@ fn separable_classes_are_told_from_those_that_only_look_so() {
                 [SolverKind::Auto, SolverKind::Newton].into_iter().zip(JOBS)
             {
                 let outcome = data.fit(ranks, storage, &with(family, solver, 0.0));
-                let expected = is_separable.then_some(Shortfall::Separable);
+                let expected = is_separable.then_some(NonConvergence::Separable);
                 assert_eq!(
                     outcome.shortfall, expected,
                     "{family} {solver}, case {number}"

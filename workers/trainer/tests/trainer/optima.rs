@@ -6,7 +6,7 @@ use crate::common::join;
 use crate::common::threads::on_ranks;
 use serde_json::Value;
 use wiresum_data::Source;
-use wiresum_trainer::model::{Files, Job};
+use wiresum_trainer::model::{Files, TrainingTask};
 use wiresum_trainer::{Parallel, Settings, train};
 
 /// The minimum of a problem, as a solver in `f64` that shares nothing with the trainer found it.
@@ -23,9 +23,9 @@ fn assert_reached(known: Known<'_>) {
     settings.l2 = known.l2;
     let mut fit = |ranks, parallel, epochs| {
         (settings.seed, settings.epochs, files.parallel) = (ranks as u64, epochs, parallel);
-        let mut outcomes = on_ranks(ranks, |exchange| {
-            let job = Job::load(exchange, &files, settings.family, |_| {}).unwrap();
-            train(exchange, &job.input(), &settings, |_| {}).unwrap()
+        let mut outcomes = on_ranks(ranks, |communicator| {
+            let job = TrainingTask::load(communicator, &files, settings.family, |_| {}).unwrap();
+            train(communicator, &job.input(), &settings, |_| {}).unwrap()
         });
         match parallel {
             Parallel::Data => outcomes.swap_remove(0),

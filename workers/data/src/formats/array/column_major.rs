@@ -26,7 +26,7 @@ impl Array {
         }
         let wanted = pass.columns.clone();
         let tile_width = wanted.len().clamp(1, TILE_BYTES / size);
-        let mut window = Window::new(file, length);
+        let mut window = PageReader::new(file, length);
         let (mut tile, mut buffers) = (Vec::new(), Buffers::default());
         for rows in pieces(0..self.rows, TILE_BYTES / size / tile_width) {
             let mut ended = 0;
@@ -50,7 +50,7 @@ impl Array {
 
     fn read_tile(
         &self,
-        window: &mut Window,
+        window: &mut PageReader,
         rows: &Range<usize>,
         columns: &Range<usize>,
         tile: &mut Vec<u8>,
@@ -78,16 +78,16 @@ impl Array {
 }
 
 /// Reads at any offset, a page or more at a time, so that short columns share a system call.
-struct Window<'a> {
+struct PageReader<'a> {
     file: &'a File,
     file_length: u64,
     start: u64,
     bytes: Vec<u8>,
 }
 
-impl<'a> Window<'a> {
-    fn new(file: &'a File, file_length: u64) -> Window<'a> {
-        Window {
+impl<'a> PageReader<'a> {
+    fn new(file: &'a File, file_length: u64) -> PageReader<'a> {
+        PageReader {
             file,
             file_length,
             start: 0,

@@ -9,7 +9,7 @@ use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
 use super::element::{Buffers, Decoded, Element};
-use super::reader::{Pass, Reader, Request};
+use super::reader::{OpenRequest, Pass, Reader};
 use crate::error::{Fault, refuse};
 use crate::input::{BUFFER, Bytes};
 use crate::labels::LabelsBuilder;
@@ -58,7 +58,7 @@ impl Array {
         })
     }
 
-    pub(super) fn into_reader(self, request: &Request) -> Result<Box<dyn Reader>, Fault> {
+    pub(super) fn into_reader(self, request: &OpenRequest) -> Result<Box<dyn Reader>, Fault> {
         request.refuse_csv_options("an array, whose labels come from --labels FILE")?;
         if self.element.is_text() {
             refuse!("the array holds strings; features must be numbers");

@@ -11,7 +11,7 @@ use super::fields::{FieldReader, FieldWriter};
 use crate::double_float::Digits;
 use crate::error::{Fault, refuse};
 use crate::histogram::Histogram;
-use crate::labels::{Label, Store};
+use crate::labels::{Label, LabelStorage};
 use crate::limits::{MAX_FEATURES, MAX_ROWS};
 use crate::matrix::grid::Extent;
 use crate::memory::zeroed;
@@ -92,7 +92,7 @@ pub(crate) struct Index {
     /// That of the source, so that training splits and checks both files alike.
     pub(crate) survey: Survey,
     pub(crate) fixed_width: bool,
-    pub(crate) labels: Store,
+    pub(crate) labels: LabelStorage,
     /// Where the source has its first label that is no number.
     pub(crate) first_word: Option<String>,
     pub(crate) clash: Option<[String; 2]>,
@@ -116,7 +116,7 @@ impl Index {
     /// The earliest that can hold it.
     pub(crate) fn version(&self) -> u64 {
         let mut digits = self.survey.digits;
-        if let Store::Values(values) = &self.labels {
+        if let LabelStorage::Values(values) = &self.labels {
             digits.add(values);
         }
         1 + u64::from(
@@ -160,11 +160,11 @@ impl Index {
         fields.list(&survey.histogram.bins);
         fields.texts(self.first_word.as_deref().into_iter());
         match &self.labels {
-            Store::Classes { distinct, rows } => {
+            LabelStorage::Classes { distinct, rows } => {
                 fields.texts(distinct.iter().map(Label::text));
                 fields.list(rows);
             }
-            Store::Values(values) => {
+            LabelStorage::Values(values) => {
                 fields.texts([].into_iter());
                 match version {
                     1 => fields.list(&Vec::from_iter(values.iter().map(|&value| value as f32))),
@@ -221,10 +221,10 @@ impl Index {
         let (first_word, distinct) = (fields.texts()?.pop(), fields.texts()?);
         let labels = match distinct.is_empty() {
             true if version == 1 => {
-                Store::Values(fields.list::<f32>()?.into_iter().map(f64::from).collect())
+                LabelStorage::Values(fields.list::<f32>()?.into_iter().map(f64::from).collect())
             }
-            true => Store::Values(fields.list()?),
-            false => Store::Classes {
+            true => LabelStorage::Values(fields.list()?),
+            false => LabelStorage::Classes {
                 distinct: distinct.into_iter().map(Label::new).collect(),
                 rows: fields.list()?,
             },
@@ -297,11 +297,11 @@ impl Index {
         };
         self.first_word.as_deref().is_none_or(is_plain)
             && match &self.labels {
-                Store::Classes { distinct, rows } => {
+                LabelStorage::Classes { distinct, rows } => {
                     let exists = |&class: &u16| usize::from(class) < distinct.len();
                     distinct.iter().all(is_usable) && rows.iter().all(exists)
                 }
-                Store::Values(values) => {
+                LabelStorage::Values(values) => {
                     values.iter().all(|&value| text::in_range(value).is_some())
                 }
             }

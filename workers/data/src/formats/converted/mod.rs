@@ -15,7 +15,7 @@ use std::path::Path;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::csv;
-use super::reader::{Pass, Reader, Request};
+use super::reader::{OpenRequest, Pass, Reader};
 use crate::bits::Bits;
 use crate::error::{Fault, refuse};
 use crate::input::Bytes;
@@ -28,7 +28,10 @@ use crate::stats::Survey;
 use index::{MAGIC, damaged};
 use tiles::{Entry, Float, Tile, Tiles, row_bytes, unpack};
 
-pub(super) fn open(head: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
+pub(super) fn open(
+    head: &[u8],
+    request: &mut OpenRequest,
+) -> Result<Option<Box<dyn Reader>>, Fault> {
     if !head.starts_with(&MAGIC) && !MAGIC.starts_with(head) {
         return Ok(None);
     }

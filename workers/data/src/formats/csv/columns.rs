@@ -10,7 +10,7 @@ use super::header::{Header, fold, name_of};
 use super::layout::Layout;
 use super::sample::Content;
 use crate::error::{Fault, quoted, refuse};
-use crate::formats::reader::Request;
+use crate::formats::reader::OpenRequest;
 use crate::source::{Schema, Source};
 
 pub(super) enum Role {
@@ -34,7 +34,7 @@ impl Columns {
     pub(super) fn assign(
         layout: &Layout,
         header: Header,
-        request: &mut Request,
+        request: &mut OpenRequest,
     ) -> Result<Columns, Fault> {
         let mut columns = Columns {
             width: layout.width,

@@ -10,8 +10,8 @@ use std::fmt;
 
 pub(super) use self::columns::{check_names_digest, match_names};
 pub use self::header::fold;
-use super::reader::{Pass, Reader, Request};
-use crate::decimals::Decimals;
+use super::reader::{OpenRequest, Pass, Reader};
+use crate::decimals::DecimalParser;
 use crate::dialect::Decimal;
 use crate::error::{Fault, quoted, refuse};
 use crate::input::Bytes;
@@ -22,7 +22,7 @@ use columns::{Columns, Role};
 use header::Header;
 use layout::Layout;
 
-pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
+pub(super) fn open(_: &[u8], request: &mut OpenRequest) -> Result<Option<Box<dyn Reader>>, Fault> {
     let Some(head) = request.text_head()? else {
         return Ok(None);
     };
@@ -52,7 +52,7 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
             Some(model) => check_names_digest(Some(digest), model)?,
         }
     }
-    Ok(Some(Box::new(Table {
+    Ok(Some(Box::new(CsvReader {
         separator,
         decimal: dialect.decimal,
         first_row: layout.preamble + usize::from(layout.has_header),
@@ -62,7 +62,7 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
     })))
 }
 
-struct Table {
+struct CsvReader {
     separator: u8,
     decimal: Option<Decimal>,
     /// The number of records before the first row.
@@ -81,7 +81,7 @@ struct Row {
     gap: Option<usize>,
 }
 
-impl Reader for Table {
+impl Reader for CsvReader {
     fn schema(&self) -> Option<&Schema> {
         Some(&self.schema)
     }
@@ -102,7 +102,7 @@ impl Reader for Table {
         }
         let mut cells = Cells::new(text::decode(bytes), self.separator);
         cells.skip_records(self.first_row)?;
-        let mut decimals = Decimals::new(self.decimal, Some(self.separator));
+        let mut decimals = DecimalParser::new(self.decimal, Some(self.separator));
         let mut row = Row::default();
         // The line after the last record, and the first empty row.
         let (mut next_line, mut empty) = (cells.line(), None);
@@ -153,13 +153,13 @@ fn refuse_empty_row(line: u64) -> Result<(), Fault> {
     refuse!("line {line} is an empty row, which can get no prediction; fill it in or remove it")
 }
 
-impl Table {
+impl CsvReader {
     #[inline]
     fn read_cell(
         &self,
         cell: &Cell,
         row: &mut Row,
-        decimals: &mut Decimals,
+        decimals: &mut DecimalParser,
         pass: &mut Pass,
     ) -> Result<(), Fault> {
         let place = self.place(cell.line, cell.position);
@@ -226,8 +226,8 @@ impl Table {
         }
     }
 
-    fn place(&self, line: u64, position: usize) -> Place<'_> {
-        Place {
+    fn place(&self, line: u64, position: usize) -> CellPosition<'_> {
+        CellPosition {
             columns: &self.columns,
             line,
             position,
@@ -235,13 +235,13 @@ impl Table {
     }
 }
 
-struct Place<'a> {
+struct CellPosition<'a> {
     columns: &'a Columns,
     line: u64,
     position: usize,
 }
 
-impl fmt::Display for Place<'_> {
+impl fmt::Display for CellPosition<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column = self.columns.describe(self.position);
         write!(formatter, "line {}, {column}", self.line)

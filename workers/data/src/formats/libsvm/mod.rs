@@ -3,16 +3,16 @@
 mod fast_path;
 mod tokeniser;
 
-use super::reader::{Pass, Reader, Request};
+use super::reader::{OpenRequest, Pass, Reader};
 use crate::dialect::Dialect;
 use crate::error::{Fault, quoted, refuse};
 use crate::input::Bytes;
 use crate::limits::MAX_FEATURES;
 use crate::source::{IndexBase, Schema};
 use crate::text;
-use tokeniser::{Token, Words};
+use tokeniser::{Token, Tokeniser};
 
-pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Reader>>, Fault> {
+pub(super) fn open(_: &[u8], request: &mut OpenRequest) -> Result<Option<Box<dyn Reader>>, Fault> {
     let Some(head) = request.text_head()? else {
         return Ok(None);
     };
@@ -28,7 +28,7 @@ pub(super) fn open(_: &[u8], request: &mut Request) -> Result<Option<Box<dyn Rea
     })))
 }
 
-fn looks_like_libsvm(head: &[u8], request: &Request) -> bool {
+fn looks_like_libsvm(head: &[u8], request: &OpenRequest) -> bool {
     let dialect = request.source.dialect;
     if (dialect.delimiter).is_some_and(|it| it.0 != b' ' && head.contains(&it.0)) {
         return false;
@@ -87,8 +87,8 @@ impl Reader for Libsvm {
     }
 
     fn read(&self, bytes: &mut Bytes, pass: &mut Pass) -> Result<(), Fault> {
-        let mut words = Words::new(text::decode(bytes));
-        let mut seen = Seen::default();
+        let mut words = Tokeniser::new(text::decode(bytes));
+        let mut seen = SeenColumns::default();
         let mut line = 1u64;
         let (mut in_row, mut in_comment) = (false, false);
         // Among rows with no label, a blank line may be one that has only zeros.
@@ -153,7 +153,7 @@ fn read_label(word: &[u8], pass: &mut Pass, place: std::fmt::Arguments) -> Resul
 
 impl Libsvm {
     /// Reads pairs until one is not plain, or has a problem. Gives the number of bytes read.
-    fn read_plain_pairs(&self, text: &[u8], seen: &mut Seen, pass: &mut Pass) -> usize {
+    fn read_plain_pairs(&self, text: &[u8], seen: &mut SeenColumns, pass: &mut Pass) -> usize {
         let mut read_pair = |window: &[u8; fast_path::WINDOW]| {
             let (index, start) = fast_path::index(window)?;
             let column = index.checked_sub(self.base as usize)?;
@@ -175,7 +175,12 @@ impl Libsvm {
     }
 
     #[inline]
-    fn read_pair(&self, word: &[u8], seen: &mut Seen, pass: &mut Pass) -> Result<(), String> {
+    fn read_pair(
+        &self,
+        word: &[u8],
+        seen: &mut SeenColumns,
+        pass: &mut Pass,
+    ) -> Result<(), String> {
         let Some((index, value)) = split_pair(word).filter(|(_, value)| !value.is_empty()) else {
             return Err("expected index:value".into());
         };
@@ -230,13 +235,13 @@ fn parse_index(digits: &[u8]) -> Option<usize> {
 
 /// The columns of the current row, a bit each, so that a row of any length takes at most 17 MB.
 #[derive(Default)]
-struct Seen {
+struct SeenColumns {
     bits: Vec<u64>,
     /// The words of `bits` to clear, unless it has overflowed.
     touched: Vec<u32>,
 }
 
-impl Seen {
+impl SeenColumns {
     const MAX_TOUCHED: usize = 1 << 16;
 
     /// Whether `column` is new.
@@ -248,14 +253,14 @@ impl Seen {
         }
         let before = self.bits[word];
         self.bits[word] |= bit;
-        if self.touched.len() < Seen::MAX_TOUCHED {
+        if self.touched.len() < SeenColumns::MAX_TOUCHED {
             self.touched.push(word as u32);
         }
         before & bit == 0
     }
 
     fn clear(&mut self) {
-        if self.touched.len() == Seen::MAX_TOUCHED {
+        if self.touched.len() == SeenColumns::MAX_TOUCHED {
             self.bits.fill(0);
         }
         for word in self.touched.drain(..) {

@@ -14,16 +14,16 @@ pub(super) enum Token<'a> {
 }
 
 /// Splits text into words and comments. It never holds a whole line.
-pub(super) struct Words<R> {
+pub(super) struct Tokeniser<R> {
     source: R,
     buffer: Box<[u8]>,
     start: usize,
     end: usize,
 }
 
-impl<R: Read> Words<R> {
-    pub(super) fn new(source: R) -> Words<R> {
-        Words {
+impl<R: Read> Tokeniser<R> {
+    pub(super) fn new(source: R) -> Tokeniser<R> {
+        Tokeniser {
             source,
             // The longest word, and the byte that ends it.
             buffer: vec![0; BUFFER + 1].into(),

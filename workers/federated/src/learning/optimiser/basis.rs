@@ -17,10 +17,10 @@ pub(super) struct Basis {
 impl Basis {
     /// That of standardised features. Only a `full` one can be renewed.
     pub(super) fn new(scaling: &Scaling, full: bool) -> Basis {
-        let features = scaling.frame.scales.len();
-        let mut numbers = vec![scaling.frame.bias_scale.into()];
+        let features = scaling.standardisation.scales.len();
+        let mut numbers = vec![scaling.standardisation.bias_scale.into()];
         numbers.extend((0..features).map(|feature| scaling.centre(feature)));
-        for (feature, &scale) in scaling.frame.scales.iter().enumerate() {
+        for (feature, &scale) in scaling.standardisation.scales.iter().enumerate() {
             numbers.extend(std::iter::repeat_n(0.0, if full { feature } else { 0 }));
             numbers.push(scale.into());
         }

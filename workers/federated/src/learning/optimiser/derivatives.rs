@@ -74,9 +74,9 @@ fn first_order(evaluator: &Evaluator<'_>, point: &[f64], scaling: &Scaling) -> (
     };
     for (feature, sums) in of_weights.chunks_mut(outputs).enumerate() {
         axpy(sums, -scaling.centre(feature), of_biases);
-        scale(sums, scaling.frame.scales[feature]);
+        scale(sums, scaling.standardisation.scales[feature]);
     }
-    scale(of_biases, scaling.frame.bias_scale);
+    scale(of_biases, scaling.standardisation.bias_scale);
     (mean, gradient)
 }
 
@@ -188,7 +188,7 @@ impl Evaluation {
         /// The bias has no penalty, and is taken to keep this much of its first curvature.
         const FLATTEST_BIAS: f64 = 1e-4;
         let rounding = config.members.len() as f64 * libm::ldexp(scaling.unit, NARROW.last_bit);
-        let scales = scaling.frame.scales.iter();
+        let scales = scaling.standardisation.scales.iter();
         let of_weights = scales.map(|&scale| config.plan.l2 * f64::from(scale).powi(2));
         let part = |(gradient, curvature): (&[f64], f64)| {
             let squares = gradient.iter().map(|it| (it.abs() + rounding).powi(2));

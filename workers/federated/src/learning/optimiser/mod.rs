@@ -208,7 +208,8 @@ impl Optimiser {
 
     /// Makes the best point the trial and the result, in `f32` if that does no harm.
     pub(crate) fn conclude(&mut self, scaling: &Scaling) {
-        let (outputs, frame, mut cost) = (scaling.biases.len(), &scaling.frame, 0.0);
+        let (outputs, standardisation, mut cost) =
+            (scaling.biases.len(), &scaling.standardisation, 0.0);
         let mut round = |value: &mut f64, scale: f32| {
             let error = f64::from(*value as f32) - *value;
             *value = f64::from(*value as f32);
@@ -219,11 +220,11 @@ impl Optimiser {
         let (biases, weights) = self.trial.split_at_mut(outputs);
         for (feature, weights) in weights.chunks_mut(outputs).enumerate() {
             for (weight, bias) in weights.iter_mut().zip(&mut *biases) {
-                *bias -= round(weight, frame.scales[feature]) * scaling.centre(feature);
+                *bias -= round(weight, standardisation.scales[feature]) * scaling.centre(feature);
             }
         }
         for bias in biases {
-            round(bias, frame.bias_scale);
+            round(bias, standardisation.bias_scale);
         }
         if cost.is_nan() || cost > ROUNDING_COST * self.excess {
             self.trial.copy_from_slice(&self.best);

@@ -26,7 +26,7 @@ const STRIP: usize = 1024;
 #[inline(always)]
 pub(super) fn add_scores<V: Vector, const CENTRE: bool>(
     matrix: &DenseMatrix,
-    table: &Table,
+    table: &WeightTable,
     upcoming: &[u32],
     out: &mut Partials<'_>,
 ) {
@@ -66,7 +66,7 @@ pub(super) fn add_scores<V: Vector, const CENTRE: bool>(
 #[inline(always)]
 pub(super) fn add_gradients<V: Vector, const CENTRE: bool>(
     matrix: &DenseMatrix,
-    table: &mut Table,
+    table: &mut WeightTable,
     rows: &[u32],
     changes: &[f32],
 ) {

@@ -11,11 +11,11 @@ use wiresum_data::DenseMatrix;
 
 use super::gradient::Gradient;
 use super::simd::{Isa, Vector, prefetch, vectorised};
-use super::step::{Rule, Step};
+use super::step::{Step, UpdateRule};
 use super::traits::{Kernel, Partials, Products};
 use super::weight_table::*;
 use crate::Error;
-use crate::archive::Visitor;
+use crate::archive::StateVisitor;
 use crate::memory::filled;
 use gemv::{Planes, TILE, Tile};
 
@@ -42,9 +42,9 @@ impl<'a> DenseKernel<'a> {
         isa: Isa,
         matrix: &'a DenseMatrix,
         outputs: usize,
-    ) -> Result<(Self, Table), Error> {
+    ) -> Result<(Self, WeightTable), Error> {
         let first_row = |column| matrix.values().get(column).copied().unwrap_or(0.0);
-        let table = Table::dense(isa, matrix.columns(), outputs, first_row)?;
+        let table = WeightTable::dense(isa, matrix.columns(), outputs, first_row)?;
         let kernel = Self {
             matrix,
             norms: filled(matrix.rows(), UNKNOWN)?,
@@ -63,7 +63,7 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn update_offsets<V: Vector>(&mut self, table: &Table) {
+    fn update_offsets<V: Vector>(&mut self, table: &WeightTable) {
         for output in 0..table.outputs {
             let [live, snapshot, _] = match self.centre_each_value {
                 true => [0.0; 3],
@@ -76,7 +76,7 @@ impl<'a> DenseKernel<'a> {
 
     /// The forward pass for one output, which measures norms as it goes.
     #[inline(always)]
-    fn forward_one<V: Vector>(&mut self, table: &Table, upcoming: &[u32], out: Partials<'_>) {
+    fn forward_one<V: Vector>(&mut self, table: &WeightTable, upcoming: &[u32], out: Partials<'_>) {
         let (count, [live_offset, snapshot_offset]) = (out.norms.len(), self.offsets[0]);
         for (number, rows) in upcoming[..count].chunks(TILE).enumerate() {
             let (first, later) = (number * TILE, &upcoming[number * TILE + rows.len()..]);
@@ -107,7 +107,12 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn forward_many<V: Vector>(&mut self, table: &Table, upcoming: &[u32], mut out: Partials<'_>) {
+    fn forward_many<V: Vector>(
+        &mut self,
+        table: &WeightTable,
+        upcoming: &[u32],
+        mut out: Partials<'_>,
+    ) {
         let outputs = table.outputs;
         let scores = out.live.chunks_exact_mut(outputs);
         for (live, snapshot) in scores.zip(out.snapshot.chunks_exact_mut(outputs)) {
@@ -142,7 +147,7 @@ impl<'a> DenseKernel<'a> {
     #[inline(always)]
     fn backward_with<V: Vector, const CENTRE: bool>(
         &mut self,
-        table: &mut Table,
+        table: &mut WeightTable,
         rows: &[u32],
         changes: &[f32],
     ) {
@@ -166,12 +171,12 @@ impl<'a> DenseKernel<'a> {
     #[inline(always)]
     fn step_with<V: Vector>(
         &mut self,
-        table: &mut Table,
+        table: &mut WeightTable,
         step: &Step,
         rows: usize,
         change_sums: &[f64],
     ) {
-        let (rule, span) = (Rule::<V>::new(step), V::splat(rows as f32));
+        let (rule, span) = (UpdateRule::<V>::new(step), V::splat(rows as f32));
         let plane = table.field_stride;
         let base = table.values_mut().as_mut_ptr();
         for (output, &change_sum) in change_sums[..table.outputs].iter().enumerate() {
@@ -211,7 +216,7 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn moments(&self, table: &Table, sample: &Sample<'_>) -> Moments {
+    fn moments(&self, table: &WeightTable, sample: &CurvatureSample<'_>) -> Moments {
         let mut moments = Moments::new(self.matrix.stride(), sample.weights);
         for (number, weights) in sample.weights.chunks(TILE).enumerate() {
             let (rows, later) = sample.rows[number * TILE..].split_at(weights.len());
@@ -230,7 +235,7 @@ impl<'a> DenseKernel<'a> {
     }
 
     #[inline(always)]
-    fn products_with<V: Vector>(&self, table: &Table, first: u32, second: u32) -> Products {
+    fn products_with<V: Vector>(&self, table: &WeightTable, first: u32, second: u32) -> Products {
         let [first, second] =
             [first, second].map(|row| self.matrix.padded_row(row as usize).as_ptr());
         let (origins, scales) = (table.plane(ORIGIN).as_ptr(), table.plane(SCALE).as_ptr());
@@ -259,11 +264,11 @@ impl Kernel for DenseKernel<'_> {
         size_of_val(&*self.norms)
     }
 
-    fn release(&mut self, _: &mut Table) {
+    fn release(&mut self, _: &mut WeightTable) {
         self.offsets_stale = true;
     }
 
-    fn forward(&mut self, table: &Table, upcoming: &[u32], _: &Step, out: Partials<'_>) {
+    fn forward(&mut self, table: &WeightTable, upcoming: &[u32], _: &Step, out: Partials<'_>) {
         vectorised!(table.isa, V => {
             if std::mem::take(&mut self.offsets_stale) {
                 self.update_offsets::<V>(table);
@@ -275,7 +280,7 @@ impl Kernel for DenseKernel<'_> {
         });
     }
 
-    fn backward(&mut self, table: &mut Table, rows: &[u32], changes: &[f32]) {
+    fn backward(&mut self, table: &mut WeightTable, rows: &[u32], changes: &[f32]) {
         vectorised!(table.isa, V => {
             match self.centre_each_value {
                 true => self.backward_with::<V, true>(table, rows, changes),
@@ -284,11 +289,11 @@ impl Kernel for DenseKernel<'_> {
         });
     }
 
-    fn step(&mut self, table: &mut Table, step: &Step, rows: usize, change_sums: &[f64]) {
+    fn step(&mut self, table: &mut WeightTable, step: &Step, rows: usize, change_sums: &[f64]) {
         vectorised!(table.isa, V => { self.step_with::<V>(table, step, rows, change_sums) });
     }
 
-    fn recondition(&mut self, table: &mut Table, curvature: &Curvature<'_>) {
+    fn recondition(&mut self, table: &mut WeightTable, curvature: &Curvature<'_>) {
         let moments = vectorised!(table.isa, { self.moments(table, &curvature.few) });
         let limit = FAR_CENTRE / table.recondition(moments, curvature).sqrt();
         let mut columns = table.plane(ORIGIN).iter().zip(&table.spread);
@@ -298,11 +303,11 @@ impl Kernel for DenseKernel<'_> {
         self.offsets_stale = true;
     }
 
-    fn products(&self, table: &Table, first: u32, second: u32) -> Products {
+    fn products(&self, table: &WeightTable, first: u32, second: u32) -> Products {
         vectorised!(table.isa, V => { self.products_with::<V>(table, first, second) })
     }
 
-    fn visit(&mut self, _: &Table, state: &mut Visitor<'_>) {
+    fn visit(&mut self, _: &WeightTable, state: &mut StateVisitor<'_>) {
         let Self {
             norms,
             centre_each_value,
@@ -315,7 +320,7 @@ impl Kernel for DenseKernel<'_> {
         state.flag(centre_each_value);
     }
 
-    fn gradient<'t>(&'t mut self, table: &'t mut Table) -> Option<Gradient<'t>> {
+    fn gradient<'t>(&'t mut self, table: &'t mut WeightTable) -> Option<Gradient<'t>> {
         Some(Gradient {
             table,
             touched: None,
@@ -324,7 +329,7 @@ impl Kernel for DenseKernel<'_> {
 }
 
 #[inline(always)]
-fn planes(table: &Table, output: usize) -> Planes<'_> {
+fn planes(table: &WeightTable, output: usize) -> Planes<'_> {
     Planes {
         origins: table.plane(ORIGIN),
         scales: table.plane(SCALE),

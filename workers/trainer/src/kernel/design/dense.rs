@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use wiresum_data::{DenseMatrix, LANES as LINE, Matrix};
 
-use super::matrix::{Design, GROUP, Power};
+use super::matrix::{DesignMatrix, GROUP, Power};
 use crate::Error;
 use crate::kernel::simd::prefetch;
 use crate::linalg::cut;
@@ -22,7 +22,7 @@ const LANES: usize = 4;
 struct Tile([[f64; STRIP]; ROWS]);
 
 struct Tiles<'a> {
-    design: &'a Design<'a>,
+    design: &'a DesignMatrix<'a>,
     power: Power,
     /// The columns, with padding of zeros.
     width: usize,
@@ -33,7 +33,7 @@ struct Tiles<'a> {
 
 impl<'a> Tiles<'a> {
     #[inline(always)]
-    fn new(design: &'a Design<'a>, power: Power) -> Result<Self, Error> {
+    fn new(design: &'a DesignMatrix<'a>, power: Power) -> Result<Self, Error> {
         let (mut width, mut grids) = (design.columns.next_multiple_of(LANES), [vec![], vec![]]);
         if let Matrix::Packed(packed) = &design.shard.matrix {
             width = width.next_multiple_of(GROUP);
@@ -63,7 +63,7 @@ impl<'a> Tiles<'a> {
     /// them on the way then keeps up with memory.
     #[inline(always)]
     fn plain(&self) -> Option<&'a DenseMatrix> {
-        let Design {
+        let DesignMatrix {
             shard,
             origins,
             outputs,
@@ -81,7 +81,7 @@ impl<'a> Tiles<'a> {
     /// Lines of the tile beyond `rows` keep what they had.
     #[inline(always)]
     fn load(&mut self, rows: Range<usize>, strip: Range<usize>) {
-        let Design { shard, origins, .. } = self.design;
+        let DesignMatrix { shard, origins, .. } = self.design;
         for (row, line) in rows.zip(&mut self.tile.0) {
             let line = &mut line[..strip.len()];
             match &shard.matrix {
@@ -190,7 +190,7 @@ fn dots<T: Copy + Into<f64>, const N: usize>(
 
 #[inline(always)]
 pub(super) fn forward(
-    design: &Design<'_>,
+    design: &DesignMatrix<'_>,
     power: Power,
     of_columns: &[f64],
     of_rows: &mut [f64],
@@ -231,7 +231,7 @@ pub(super) fn forward(
 
 #[inline(always)]
 pub(super) fn backward(
-    design: &Design<'_>,
+    design: &DesignMatrix<'_>,
     power: Power,
     of_rows: &[f64],
     of_columns: &mut [f64],

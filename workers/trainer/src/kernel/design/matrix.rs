@@ -6,7 +6,7 @@ use wiresum_data::{Matrix, Shard, SparseMatrix};
 
 use crate::Error;
 use crate::kernel::simd::Isa;
-use crate::kernel::sparse::columns::{Usage, drop_unused};
+use crate::kernel::sparse::columns::{ColumnUsage, drop_unused};
 use crate::memory::filled;
 
 /// The neighbouring columns that one shift and mask take from a packed line.
@@ -39,7 +39,7 @@ pub(crate) trait Operator {
 }
 
 /// A shard's values, each less the *origin* of its column. Unused columns may be left out.
-pub(crate) struct Design<'a> {
+pub(crate) struct DesignMatrix<'a> {
     pub(super) isa: Isa,
     pub(super) shard: &'a Shard,
     pub outputs: usize,
@@ -52,12 +52,12 @@ pub(crate) struct Design<'a> {
     pub(super) origins: Vec<f64>,
 }
 
-impl<'a> Design<'a> {
+impl<'a> DesignMatrix<'a> {
     /// `usage` is that of a sparse shard.
     pub(crate) fn new(
         isa: Isa,
         shard: &'a Shard,
-        usage: Option<Usage>,
+        usage: Option<ColumnUsage>,
         outputs: usize,
     ) -> Result<Self, Error> {
         let (indices, kept) = match (&shard.matrix, usage) {

@@ -10,12 +10,12 @@ pub(super) mod tests;
 
 use wiresum_data::Matrix;
 
-pub(crate) use matrix::{Design, Operator, Power};
+pub(crate) use matrix::{DesignMatrix, Operator, Power};
 
 use super::simd::vectorised;
 use crate::Error;
 
-impl Operator for Design<'_> {
+impl Operator for DesignMatrix<'_> {
     fn forward(&self, power: Power, of_columns: &[f64], of_rows: &mut [f64]) -> Result<(), Error> {
         of_rows.fill(0.0);
         vectorised!(self.isa, {

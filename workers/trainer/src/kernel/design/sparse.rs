@@ -2,12 +2,12 @@
 
 use wiresum_data::SparseMatrix;
 
-use super::matrix::{Design, Power};
+use super::matrix::{DesignMatrix, Power};
 use crate::linalg::add_multiple;
 
 #[inline(always)]
 pub(super) fn forward(
-    design: &Design<'_>,
+    design: &DesignMatrix<'_>,
     matrix: &SparseMatrix,
     power: Power,
     of_columns: &[f64],
@@ -29,7 +29,7 @@ pub(super) fn forward(
 
 #[inline(always)]
 pub(super) fn backward(
-    design: &Design<'_>,
+    design: &DesignMatrix<'_>,
     matrix: &SparseMatrix,
     power: Power,
     of_rows: &[f64],

@@ -2,9 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use wiresum_data::{DenseMatrix, Extents, Matrix, RowShare, RowSink, Shard, SparseMatrix};
+use wiresum_data::{DenseMatrix, ExtentSink, Matrix, RowShare, RowSink, Shard, SparseMatrix};
 
-use super::matrix::{Design, Operator, Power};
+use super::matrix::{DesignMatrix, Operator, Power};
 use crate::kernel::simd::Isa;
 
 /// Column 0 has this offset, of which an `f32` keeps nothing else.
@@ -48,8 +48,8 @@ pub(crate) fn shards(numbers: &[Vec<f64>]) -> [Shard; 2] {
     shards
 }
 
-pub(crate) fn design(isa: Isa, shard: &Shard, outputs: usize) -> Design<'_> {
-    let mut design = Design::new(isa, shard, None, outputs).unwrap();
+pub(crate) fn design(isa: Isa, shard: &Shard, outputs: usize) -> DesignMatrix<'_> {
+    let mut design = DesignMatrix::new(isa, shard, None, outputs).unwrap();
     design.set_origin(0, OFFSET).unwrap();
     design
 }
@@ -110,7 +110,7 @@ fn plain_floats_give_what_they_give_with_remainders_of_zero() {
     let [plain, widened] = remainders.map(|remainders| {
         let mut shard = Shard::new(0, matrix.clone());
         shard.remainders = remainders;
-        let design = Design::new(Isa::available()[0], &shard, None, 1).unwrap();
+        let design = DesignMatrix::new(Isa::available()[0], &shard, None, 1).unwrap();
         let (mut scores, mut gradient) = ([0.0; 7], [0.0; 21]);
         design.forward(Power::Plain, &input, &mut scores).unwrap();
         (design.backward(Power::Plain, &scores, &mut gradient)).unwrap();
@@ -129,7 +129,7 @@ fn packed_codes_count_as_the_values_of_their_grids() {
         }
     };
     for bits in ["1", "2", "3", "8"] {
-        let mut extents = Extents::new(0..700).unwrap();
+        let mut extents = ExtentSink::new(0..700).unwrap();
         feed(&mut extents);
         let packer = extents.packer(bits.parse().unwrap(), RowShare::ALL);
         let mut packer = packer.unwrap();

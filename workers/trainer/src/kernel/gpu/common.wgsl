@@ -4,7 +4,7 @@
 
 // The twin of `Call` in shaders.rs.
 struct Call {
-    gain: f32,
+    learning_rate: f32,
     l2: f32,
     l1: f32,
     row_share: f32,
@@ -49,18 +49,18 @@ fn share(segment: u32, place: u32) -> u32 {
     return (segment * call.count + place) * PER_ROW;
 }
 
-// This and the next are `Rule` of step.rs. The scale is never squared, which could overflow.
+// This and the next are `UpdateRule` of step.rs. The scale is never squared, which could overflow.
 fn shrink(scale: f32, span: f32) -> f32 {
-    return 1.0 / (call.gain * span * (scale * call.l2 * scale) + 1.0);
+    return 1.0 / (call.learning_rate * span * (scale * call.l2 * scale) + 1.0);
 }
 
 fn stepped(fields: vec4<f32>, batch: f32, scale: f32, span: f32) -> vec4<f32> {
     let factor = shrink(scale, span);
-    let kick = batch * select(1.0, factor, call.look_ahead != 0.0);
-    let drift = fields.w + batch * call.look_ahead * call.row_share;
-    let gradient = kick + span * call.variance_reduced * drift;
-    let moved = fields.x - gradient * scale * call.gain * scale;
-    let threshold = call.gain * span * call.l1 * scale * scale;
+    let stochastic = batch * select(1.0, factor, call.look_ahead != 0.0);
+    let mean_term = fields.w + batch * call.look_ahead * call.row_share;
+    let gradient = stochastic + span * call.variance_reduced * mean_term;
+    let moved = fields.x - gradient * scale * call.learning_rate * scale;
+    let threshold = call.learning_rate * span * call.l1 * scale * scale;
     let cut = (moved - sign(moved) * threshold) * factor;
     // An explicit zero, which no fused rounding can spoil.
     let weight = select(cut, 0.0, abs(moved) <= threshold);

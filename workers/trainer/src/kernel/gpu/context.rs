@@ -12,7 +12,7 @@ use super::adapter;
 use crate::Error;
 
 /// A GPU that takes longer than this over one submission is taken to hang.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// Large transfers go in pieces of this many words, so that their staging takes little memory.
 const PIECE: usize = 1 << 22;
 
@@ -22,17 +22,17 @@ const MAX_OUTPUTS: usize = 1 << 16;
 /// The most bytes of a dispatch's arguments.
 const MAX_ARGUMENTS: u32 = 64;
 
-pub(super) struct Context {
+pub(super) struct GpuContext {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub info: wgpu::AdapterInfo,
     /// The most 32-bit words in one buffer.
     pub most_words: usize,
-    pub patience: Duration,
+    pub timeout: Duration,
     fault: Arc<OnceLock<String>>,
 }
 
-impl Context {
+impl GpuContext {
     pub(super) fn open(seat: usize) -> Result<Self, Error> {
         let adapter = adapter::find(seat)?;
         let (info, offered) = (adapter.get_info(), adapter.limits());
@@ -76,7 +76,7 @@ impl Context {
             queue,
             info,
             most_words: most_bytes as usize / 4,
-            patience: PATIENCE,
+            timeout: TIMEOUT,
             fault,
         })
     }
@@ -220,20 +220,20 @@ impl Context {
         let core = self.device.as_core().expect("Vulkan runs on wgpu-core");
         let waited = core.poll(wgpu::wgt::PollType::Wait {
             submission_index: None,
-            timeout: Some(self.patience),
+            timeout: Some(self.timeout),
         });
         match waited {
             Ok(_) => self.check(),
             Err(wgpu::wgc::device::WaitIdleError::Timeout) => Err(self.fail(format!(
                 "has not answered for {} s; reset it, or give a smaller --batch if it is only slow",
-                self.patience.as_secs()
+                self.timeout.as_secs()
             ))),
             Err(error) => Err(self.fail(lost(&error))),
         }
     }
 }
 
-impl Drop for Context {
+impl Drop for GpuContext {
     fn drop(&mut self) {
         // Dropping a queue waits for its work, with no time limit.
         if self.wait().is_err() {

@@ -5,14 +5,14 @@
 
 use wgpu::{BindGroup, Buffer, CommandEncoder};
 
-use super::context::Context;
+use super::context::GpuContext;
 use super::panel::Panel;
 use super::program::bind;
-use super::shaders::{BATCH_AT, Call, Shaders, Storage};
+use super::shaders::{BATCH_AT, DispatchArgs, Shaders, Storage};
 use crate::Error;
 use crate::kernel::step::Step;
 use crate::kernel::traits::Partials;
-use crate::kernel::weight_table::Table;
+use crate::kernel::weight_table::WeightTable;
 
 /// The most words of a forward pass's shares, and of its partials.
 const MAX_SHARES: usize = 1 << 24;
@@ -22,7 +22,7 @@ const LAST_STAMP: u32 = (1 << 24) - 1;
 /// The most rows whose terms fit the sparse shaders' 64-bit sums.
 const MAX_BATCH: usize = (1 << 26) - 1;
 
-pub(super) struct Resident {
+pub(super) struct DeviceState {
     shaders: Shaders,
     panels: Vec<(Panel, BindGroup)>,
     outputs: usize,
@@ -40,12 +40,12 @@ pub(super) struct Resident {
     recorded_step: Option<CommandEncoder>,
     pub stamp: u32,
     /// Last, so that it outlives the rest.
-    pub context: Context,
+    pub context: GpuContext,
 }
 
-impl Resident {
+impl DeviceState {
     pub(super) fn new(
-        context: Context,
+        context: GpuContext,
         panels: Vec<Panel>,
         storage: Storage,
         outputs: usize,
@@ -97,8 +97,8 @@ impl Resident {
         })
     }
 
-    fn call(&self, step: &Step) -> Call {
-        let mut call = Call::new(step);
+    fn call(&self, step: &Step) -> DispatchArgs {
+        let mut call = DispatchArgs::new(step);
         call.centres_row = self.centres_row.unwrap_or(0);
         call.stamp = self.stamp;
         call
@@ -183,11 +183,11 @@ impl Resident {
         }
     }
 
-    pub(super) fn upload(&self, table: &Table) -> Result<(), Error> {
+    pub(super) fn upload(&self, table: &WeightTable) -> Result<(), Error> {
         (self.panels.iter()).try_for_each(|(panel, _)| panel.upload(&self.context, table))
     }
 
-    pub(super) fn download(&mut self, table: &mut Table) -> Result<(), Error> {
+    pub(super) fn download(&mut self, table: &mut WeightTable) -> Result<(), Error> {
         self.submit_step();
         (self.panels.iter()).try_for_each(|(panel, _)| panel.download(&self.context, table))
     }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::device_state::Resident;
+use super::device_state::DeviceState;
 use crate::Error;
 use crate::kernel::step::Step;
 use crate::kernel::traits::Partials;
@@ -37,7 +37,7 @@ impl Lookahead {
     }
 
     /// Forgets all that was computed ahead, since the weights are about to change.
-    pub(super) fn reset(&mut self, gpu: &mut Resident) -> Result<(), Error> {
+    pub(super) fn reset(&mut self, gpu: &mut DeviceState) -> Result<(), Error> {
         if std::mem::take(&mut self.under_way) {
             gpu.finish_forward(&mut self.arrived)?;
         }
@@ -48,7 +48,7 @@ impl Lookahead {
 
     pub(super) fn forward(
         &mut self,
-        gpu: &mut Resident,
+        gpu: &mut DeviceState,
         upcoming: &[u32],
         step: &Step,
         out: &mut Partials<'_>,
@@ -79,7 +79,7 @@ impl Lookahead {
     }
 
     /// Starts on the next window, unless one is under way or the batch has no more rows.
-    fn submit(&mut self, gpu: &mut Resident, upcoming: &[u32], step: &Step) {
+    fn submit(&mut self, gpu: &mut DeviceState, upcoming: &[u32], step: &Step) {
         let (end, window) = match self.batch.saturating_sub(self.handed_out) {
             // More than a batch without a step: all rows are being scored.
             0 => (upcoming.len(), gpu.window),

@@ -25,23 +25,23 @@ use super::simd::Isa;
 use super::sparse::SparseKernel;
 use super::step::Step;
 use super::traits::{Kernel, Partials, Products, boxed};
-use super::weight_table::{Curvature, Table};
+use super::weight_table::{Curvature, WeightTable};
 use crate::Error;
-use crate::archive::Visitor;
-use context::Context;
-use device_state::Resident;
+use crate::archive::StateVisitor;
+use context::GpuContext;
+use device_state::DeviceState;
 use lookahead::Lookahead;
 pub(crate) use operator::GpuOperator;
 use shaders::Storage;
 
 /// Whether a GPU can be opened, and what its user should know.
 pub(crate) fn probe() -> Result<Option<String>, Error> {
-    Ok(adapter::caveat(&Context::open(0)?.info))
+    Ok(adapter::caveat(&GpuContext::open(0)?.info))
 }
 
 /// Which side has changed the weights since the last copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Newer {
+enum LastWriter {
     Host,
     Gpu,
     Neither,
@@ -51,9 +51,9 @@ pub(crate) struct GpuKernel<'a> {
     name: String,
     host: Box<dyn Kernel + 'a>,
     outputs: usize,
-    newer: Newer,
+    newer: LastWriter,
     lookahead: Lookahead,
-    gpu: Resident,
+    gpu: DeviceState,
 }
 
 impl<'a> GpuKernel<'a> {
@@ -65,8 +65,8 @@ impl<'a> GpuKernel<'a> {
         matrix: &'a Matrix,
         outputs: usize,
         [batch, window]: [usize; 2],
-    ) -> Result<(Self, Table), Error> {
-        let context = Context::open(seat)?;
+    ) -> Result<(Self, WeightTable), Error> {
+        let context = GpuContext::open(seat)?;
         match adapter::caveat(&context.info) {
             Some(caveat) if seat == 0 => tracing::warn!("{caveat}"),
             Some(_) => {}
@@ -76,12 +76,12 @@ impl<'a> GpuKernel<'a> {
     }
 
     fn on(
-        context: Context,
+        context: GpuContext,
         isa: Isa,
         matrix: &'a Matrix,
         outputs: usize,
         [batch, window]: [usize; 2],
-    ) -> Result<(Self, Table), Error> {
+    ) -> Result<(Self, WeightTable), Error> {
         context.check_outputs(outputs)?;
         let (name, host, table, panels, storage);
         match matrix {
@@ -104,23 +104,23 @@ impl<'a> GpuKernel<'a> {
                 (name, storage) = (format!("packed{}", packed.bits()), Storage::Dense { bits });
             }
         }
-        let gpu = Resident::new(context, panels, storage, outputs, batch)?;
+        let gpu = DeviceState::new(context, panels, storage, outputs, batch)?;
         gpu.context.check()?;
         let kernel = Self {
             name: name + "-gpu",
             host,
             outputs,
-            newer: Newer::Host,
+            newer: LastWriter::Host,
             lookahead: Lookahead::new(batch, window),
             gpu,
         };
         Ok((kernel, table))
     }
 
-    fn bring_to_gpu(&mut self, table: &Table) -> Result<(), Error> {
+    fn bring_to_gpu(&mut self, table: &WeightTable) -> Result<(), Error> {
         self.gpu.context.check()?;
-        if self.newer == Newer::Host {
-            self.newer = Newer::Neither;
+        if self.newer == LastWriter::Host {
+            self.newer = LastWriter::Neither;
             self.gpu.upload(table)?;
         }
         Ok(())
@@ -141,14 +141,20 @@ impl Kernel for GpuKernel<'_> {
         self.gpu.context.check()
     }
 
-    fn release(&mut self, table: &mut Table) {
-        let newer = std::mem::replace(&mut self.newer, Newer::Host);
-        if self.lookahead.reset(&mut self.gpu).is_ok() && newer == Newer::Gpu {
+    fn release(&mut self, table: &mut WeightTable) {
+        let newer = std::mem::replace(&mut self.newer, LastWriter::Host);
+        if self.lookahead.reset(&mut self.gpu).is_ok() && newer == LastWriter::Gpu {
             let _ = self.gpu.download(table);
         }
     }
 
-    fn forward(&mut self, table: &Table, upcoming: &[u32], step: &Step, mut out: Partials<'_>) {
+    fn forward(
+        &mut self,
+        table: &WeightTable,
+        upcoming: &[u32],
+        step: &Step,
+        mut out: Partials<'_>,
+    ) {
         let done = self
             .bring_to_gpu(table)
             .and_then(|()| (self.lookahead).forward(&mut self.gpu, upcoming, step, &mut out));
@@ -157,29 +163,29 @@ impl Kernel for GpuKernel<'_> {
         }
     }
 
-    fn backward(&mut self, _: &mut Table, rows: &[u32], changes: &[f32]) {
+    fn backward(&mut self, _: &mut WeightTable, rows: &[u32], changes: &[f32]) {
         for (&row, changes) in rows.iter().zip(changes.chunks_exact(self.outputs)) {
             self.gpu.add_row(row, changes.iter().copied());
         }
     }
 
-    fn step(&mut self, table: &mut Table, step: &Step, rows: usize, change_sums: &[f64]) {
+    fn step(&mut self, table: &mut WeightTable, step: &Step, rows: usize, change_sums: &[f64]) {
         if self.bring_to_gpu(table).is_ok() && self.lookahead.reset(&mut self.gpu).is_ok() {
             self.gpu.step(step, rows, change_sums);
-            self.newer = Newer::Gpu;
+            self.newer = LastWriter::Gpu;
         }
     }
 
-    fn recondition(&mut self, table: &mut Table, curvature: &Curvature<'_>) {
+    fn recondition(&mut self, table: &mut WeightTable, curvature: &Curvature<'_>) {
         self.host.recondition(table, curvature);
     }
 
-    fn products(&self, table: &Table, first: u32, second: u32) -> Products {
+    fn products(&self, table: &WeightTable, first: u32, second: u32) -> Products {
         self.host.products(table, first, second)
     }
 
     /// The GPU holds only copies of what the host has between epochs.
-    fn visit(&mut self, table: &Table, state: &mut Visitor<'_>) {
+    fn visit(&mut self, table: &WeightTable, state: &mut StateVisitor<'_>) {
         let Self {
             host,
             name: _,

@@ -6,10 +6,10 @@ use wgpu::{BindGroup, BindGroupLayout, Buffer, ComputePipeline};
 use wiresum_data::Matrix;
 use zerocopy::{Immutable, IntoBytes};
 
-use super::context::Context;
+use super::context::GpuContext;
 use super::program::{Program, bind, dispatch};
 use crate::Error;
-use crate::kernel::design::{Design, Operator, Power};
+use crate::kernel::design::{DesignMatrix, Operator, Power};
 use crate::linalg::cut;
 
 const THREADS: usize = 64;
@@ -26,7 +26,7 @@ const BUSY_SUMS: usize = 1 << 18;
 /// The arguments of a dispatch.
 #[derive(Clone, Copy, IntoBytes, Immutable)]
 #[repr(C)]
-struct Call {
+struct DispatchArgs {
     lines: u32,
     span: u32,
     segment_length: u32,
@@ -55,27 +55,31 @@ pub(crate) struct GpuOperator {
     output: Buffer,
     readback: Buffer,
     /// Last, so that it outlives the rest.
-    context: Context,
+    context: GpuContext,
 }
 
 impl GpuOperator {
     /// `None` if the GPU has no `f64`, or the shard is packed and would grow there.
     pub(crate) fn new(
         seat: usize,
-        design: &Design<'_>,
+        design: &DesignMatrix<'_>,
         outputs: usize,
     ) -> Result<Option<Self>, Error> {
         if matches!(design.shard().matrix, Matrix::Packed(_)) {
             return Ok(None);
         }
-        let context = Context::open(seat)?;
+        let context = GpuContext::open(seat)?;
         let has_f64 = context.has_f64();
         has_f64
             .then(|| Self::on(context, design, outputs))
             .transpose()
     }
 
-    pub(super) fn on(context: Context, design: &Design<'_>, outputs: usize) -> Result<Self, Error> {
+    pub(super) fn on(
+        context: GpuContext,
+        design: &DesignMatrix<'_>,
+        outputs: usize,
+    ) -> Result<Self, Error> {
         context.check_outputs(outputs)?;
         let sparse = matches!(design.shard().matrix, Matrix::Sparse(_));
         let words = if design.fits_f32() { 1 } else { 2 };
@@ -92,7 +96,7 @@ impl GpuOperator {
         ];
         let read_only = [true, false, true, true, true];
         let source = include_str!("operator.wgsl");
-        let program = Program::compile::<Call>(&context, &constants, source, &read_only);
+        let program = Program::compile::<DispatchArgs>(&context, &constants, source, &read_only);
         let mut this = Self {
             outputs,
             words,
@@ -139,7 +143,7 @@ impl GpuOperator {
     /// The shared buffers have room for `lines` lines.
     fn add_dense(
         &mut self,
-        design: &Design<'_>,
+        design: &DesignMatrix<'_>,
         columns: Range<usize>,
         lines: usize,
     ) -> Result<(), Error> {
@@ -163,7 +167,7 @@ impl GpuOperator {
     /// Each block is stored twice, by rows and by columns, so that no two threads share a sum.
     fn add_sparse(
         &mut self,
-        design: &Design<'_>,
+        design: &DesignMatrix<'_>,
         columns: Range<usize>,
         side: usize,
     ) -> Result<(), Error> {
@@ -224,7 +228,7 @@ impl GpuOperator {
                 Some(_) => (&self.across, lines.div_ceil(THREADS), segments),
                 None => (&self.along, lines.min(GRID), lines.div_ceil(GRID)),
             };
-            let call = Call {
+            let call = DispatchArgs {
                 lines: lines as u32,
                 span: span as u32,
                 segment_length: product.segment_length.unwrap_or(0) as u32,

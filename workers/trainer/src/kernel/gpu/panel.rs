@@ -7,7 +7,7 @@ use std::ops::Range;
 use wgpu::Buffer;
 use wiresum_data::{DenseMatrix, PackedMatrix};
 
-use super::context::Context;
+use super::context::GpuContext;
 use crate::Error;
 use crate::kernel::sparse::columns::Rows;
 use crate::kernel::weight_table::*;
@@ -42,11 +42,11 @@ pub(super) fn lanes(outputs: usize) -> usize {
 }
 
 /// The most columns whose state fits a buffer.
-fn widest(context: &Context, outputs: usize) -> usize {
+fn widest(context: &GpuContext, outputs: usize) -> usize {
     (context.most_words / field(outputs, 0)).min(MAX_WIDTH / lanes(outputs))
 }
 
-fn check_height(context: &Context, rows: usize, most: usize) -> Result<(), Error> {
+fn check_height(context: &GpuContext, rows: usize, most: usize) -> Result<(), Error> {
     if rows <= most {
         return Ok(());
     }
@@ -56,7 +56,7 @@ fn check_height(context: &Context, rows: usize, most: usize) -> Result<(), Error
 }
 
 pub(super) fn dense(
-    context: &Context,
+    context: &GpuContext,
     matrix: &DenseMatrix,
     outputs: usize,
 ) -> Result<Vec<Panel>, Error> {
@@ -74,7 +74,7 @@ pub(super) fn dense(
 
 /// Lays the codes out as `dense.wgsl` describes.
 pub(super) fn packed(
-    context: &Context,
+    context: &GpuContext,
     matrix: &PackedMatrix,
     outputs: usize,
 ) -> Result<Vec<Panel>, Error> {
@@ -102,7 +102,7 @@ pub(super) fn packed(
 
 /// Cuts columns into even panels. The values of `fitting` columns fit a buffer.
 fn dense_panels(
-    context: &Context,
+    context: &GpuContext,
     columns: usize,
     fitting: usize,
     outputs: usize,
@@ -129,10 +129,10 @@ fn dense_panels(
 }
 
 pub(super) fn sparse(
-    context: &Context,
+    context: &GpuContext,
     rows: &Rows<'_>,
     height: usize,
-    table: &Table,
+    table: &WeightTable,
 ) -> Result<Vec<Panel>, Error> {
     let most_entries = context.most_words / 2;
     check_height(context, height, most_entries - 2)?;
@@ -168,7 +168,7 @@ pub(super) fn sparse(
 }
 
 fn sparse_panel<'a>(
-    context: &Context,
+    context: &GpuContext,
     rows: impl Iterator<Item = (&'a [u32], &'a [f32])> + Clone,
     columns: Range<usize>,
     outputs: usize,
@@ -218,7 +218,7 @@ impl Panel {
         (self.columns.start + column, plane.checked_sub(1))
     }
 
-    pub(super) fn upload(&self, context: &Context, table: &Table) -> Result<(), Error> {
+    pub(super) fn upload(&self, context: &GpuContext, table: &WeightTable) -> Result<(), Error> {
         let quad = |quad| {
             let (column, output) = self.locate(quad, table.outputs);
             let fields = output.map_or([ORIGIN, SHIFT, SCALE, SPAN], |output| {
@@ -231,7 +231,11 @@ impl Panel {
     }
 
     /// Copies what steps change.
-    pub(super) fn download(&self, context: &Context, table: &mut Table) -> Result<(), Error> {
+    pub(super) fn download(
+        &self,
+        context: &GpuContext,
+        table: &mut WeightTable,
+    ) -> Result<(), Error> {
         context.download(&self.state, |first_word, values| {
             for (quad, &[live, _, _, mean]) in (first_word / 4..).zip(values.as_chunks().0) {
                 if let (column, Some(output)) = self.locate(quad, table.outputs) {

@@ -3,7 +3,7 @@
 use wgpu::{BindGroup, BindGroupLayout, Buffer, ComputePass, ComputePipeline};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::context::Context;
+use super::context::GpuContext;
 
 pub(super) struct Program {
     pub layout: BindGroupLayout,
@@ -13,10 +13,10 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// `read_only` has an entry for each binding, and a dispatch takes a `Call`. The context hears
+    /// `read_only` has an entry for each binding, and a dispatch takes a `DispatchArgs`. The context hears
     /// of any error.
-    pub(super) fn compile<Call>(
-        context: &Context,
+    pub(super) fn compile<DispatchArgs>(
+        context: &GpuContext,
         constants: &[(&str, usize)],
         source: &str,
         read_only: &[bool],
@@ -45,7 +45,7 @@ impl Program {
         let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
             label: None,
             bind_group_layouts: &[Some(&layout)],
-            immediate_size: size_of::<Call>() as u32,
+            immediate_size: size_of::<DispatchArgs>() as u32,
         });
         Self {
             layout,
@@ -74,7 +74,7 @@ impl Program {
 
 /// Binds buffers in the order in which the shaders declare them.
 pub(super) fn bind<'a>(
-    context: &Context,
+    context: &GpuContext,
     layout: &BindGroupLayout,
     buffers: impl Iterator<Item = &'a Buffer>,
 ) -> BindGroup {

@@ -3,7 +3,7 @@
 use wgpu::{BindGroupLayout, ComputePass, ComputePipeline};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::context::Context;
+use super::context::GpuContext;
 use super::panel::{Panel, lanes};
 use super::program::{Program, dispatch};
 use crate::Error;
@@ -19,8 +19,8 @@ const BACKWARD_ROWS: usize = 4096;
 /// The arguments of a dispatch.
 #[derive(Clone, Copy, Default, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Call {
-    gain: f32,
+pub(super) struct DispatchArgs {
+    learning_rate: f32,
     l2: f32,
     l1: f32,
     row_share: f32,
@@ -43,10 +43,10 @@ pub(super) struct Call {
     pub stamp: u32,
 }
 
-impl Call {
+impl DispatchArgs {
     pub(super) fn new(step: &Step) -> Self {
         Self {
-            gain: step.gain as f32,
+            learning_rate: step.learning_rate as f32,
             l2: (step.penalty.l2 as f32).min(f32::MAX),
             l1: (step.penalty.l1 as f32).min(f32::MAX),
             row_share: step.row_share as f32,
@@ -94,7 +94,7 @@ pub(super) struct Shaders {
 
 impl Shaders {
     pub(super) fn compile(
-        context: &Context,
+        context: &GpuContext,
         storage: Storage,
         outputs: usize,
     ) -> Result<Self, Error> {
@@ -113,7 +113,7 @@ impl Shaders {
         let source = [include_str!("common.wgsl"), body].concat();
         let read_only = [false, true, false, false, true, true, false, false];
         let program =
-            Program::compile::<Call>(context, &constants, &source, &read_only[..bindings]);
+            Program::compile::<DispatchArgs>(context, &constants, &source, &read_only[..bindings]);
         let pipeline = |name| program.pipeline(name);
         let shaders = Self {
             outputs,
@@ -137,7 +137,7 @@ impl Shaders {
         &self,
         pass: &mut ComputePass<'_>,
         panel: &Panel,
-        call: Call,
+        call: DispatchArgs,
         rows: usize,
         onto: bool,
     ) {
@@ -162,10 +162,10 @@ impl Shaders {
         &self,
         pass: &mut ComputePass<'_>,
         panel: &Panel,
-        call: Call,
+        call: DispatchArgs,
         rows: usize,
     ) {
-        // A batch without rows still drifts.
+        // A batch without rows still steps by the mean gradient.
         let calls = (0..rows.max(1)).step_by(BACKWARD_ROWS).map(|first| {
             let count = BACKWARD_ROWS.min(rows - first);
             call.on(panel, first, count, first + count < rows)

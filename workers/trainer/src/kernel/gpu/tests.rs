@@ -5,10 +5,10 @@ use std::time::Duration;
 use wiresum_data::{DenseMatrix, SparseMatrix};
 
 use super::GpuKernel;
-use super::context::Context;
+use super::context::GpuContext;
 use super::operator::GpuOperator;
 use super::*;
-use crate::batching::Plan;
+use crate::batching::BatchPlan;
 use crate::kernel::dense::DenseKernel;
 use crate::kernel::design::tests as design;
 use crate::kernel::simd::Isa;
@@ -16,11 +16,11 @@ use crate::kernel::sparse::SparseKernel;
 use crate::kernel::step::{Penalty, Step};
 use crate::kernel::tests::{released, widened};
 use crate::kernel::traits::{Kernel, Partials};
-use crate::kernel::weight_table::{Curvature, Sample, Table, Version};
+use crate::kernel::weight_table::{Curvature, CurvatureSample, WeightSet, WeightTable};
 use crate::{Error, Family, Settings};
 
-fn context() -> Option<Context> {
-    let context = Context::open(0);
+fn context() -> Option<GpuContext> {
+    let context = GpuContext::open(0);
     let needed = "a Vulkan driver, such as mesa-vulkan-drivers";
     wiresum_testkit::require(context.is_ok(), needed).then(|| context.unwrap())
 }
@@ -68,19 +68,19 @@ impl Case {
 
     fn on_gpu(
         self,
-        mut context: Context,
+        mut context: GpuContext,
         matrix: &Matrix,
-    ) -> Result<(GpuKernel<'_>, Table), Error> {
+    ) -> Result<(GpuKernel<'_>, WeightTable), Error> {
         context.most_words = context.most_words.min(self.most_words);
         let mut settings = Settings::new(Family::Softmax);
         (settings.batch, settings.micro_batch) = (Some(self.batch), Some(self.micro_batch));
-        let size = crate::batching::Size {
+        let size = crate::batching::ProblemSize {
             rows: self.rows,
             outputs: self.outputs,
             ranks: 2,
             values_per_row: 1,
         };
-        let plan = Plan::new(size, &settings);
+        let plan = BatchPlan::new(size, &settings);
         GpuKernel::on(
             context,
             Isa::available()[0],
@@ -103,7 +103,7 @@ impl Case {
 
     fn step(self, epoch: usize) -> Step {
         Step {
-            gain: 0.1 / self.batch as f64,
+            learning_rate: 0.1 / self.batch as f64,
             penalty: Penalty { l2: 0.01, l1: 0.02 },
             row_share: 1.0 / self.rows as f64,
             variance_reduced: epoch > 0,
@@ -112,12 +112,12 @@ impl Case {
     }
 
     /// Runs three epochs with made-up changes. Returns all partials, and each epoch's weights.
-    fn run(self, (kernel, table): &mut (impl Kernel, Table)) -> Vec<f32> {
+    fn run(self, (kernel, table): &mut (impl Kernel, WeightTable)) -> Vec<f32> {
         let mut random = fastrand::Rng::with_seed(1);
         let mut draw = |count| (0..count).map(|_| random.f32() - 0.5).collect::<Vec<_>>();
         table.import(&widened(&draw(self.outputs * self.columns)), 1.0);
         let order: Vec<_> = (0..self.rows as u32).rev().collect();
-        let all = Sample {
+        let all = CurvatureSample {
             rows: &order,
             weights: &vec![1.0 / self.rows as f32; self.rows],
         };
@@ -149,7 +149,7 @@ impl Case {
                 kernel.step(table, &step, batch.len(), &sums);
             }
             released(kernel, table).take_snapshot(true, &step);
-            seen.extend(table.export(Version::Live, 1.0));
+            seen.extend(table.export(WeightSet::Live, 1.0));
         }
         // Rows that are scored without a step, and then others than were announced.
         seen.extend(self.forward(kernel, table, &order, self.rows / 2));
@@ -160,7 +160,7 @@ impl Case {
     fn forward(
         self,
         kernel: &mut impl Kernel,
-        table: &Table,
+        table: &WeightTable,
         upcoming: &[u32],
         rows: usize,
     ) -> Vec<f32> {
@@ -300,7 +300,7 @@ fn too_many_rows_are_refused_with_the_limit() {
 }
 
 /// Breaks the device after a good run, and returns the error that a second run leaves.
-fn error_after(case: Case, break_it: impl Fn(&mut Context)) -> Option<String> {
+fn error_after(case: Case, break_it: impl Fn(&mut GpuContext)) -> Option<String> {
     let [matrix, _] = case.matrices();
     let mut kernel = case.on_gpu(context()?, &matrix).unwrap();
     assert!(case.run(&mut kernel).iter().all(|value| value.is_finite()));
@@ -322,7 +322,7 @@ fn a_device_that_does_not_answer_in_time_is_given_up() {
         columns: 20_000,
         ..SMALL
     };
-    if let Some(message) = error_after(case, |context| context.patience = Duration::ZERO) {
+    if let Some(message) = error_after(case, |context| context.timeout = Duration::ZERO) {
         assert!(message.contains("has not answered"), "{message}");
     }
 }

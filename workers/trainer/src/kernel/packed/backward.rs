@@ -1,16 +1,16 @@
 //! The backward pass of the waiting rows, and the step, block by block.
 
 use super::columns::{Columns, floats, load, store, vectors};
-use super::scalar::Pair;
+use super::scalar::RowPair;
 use super::weights::{in_units, unit};
 use super::{PackedKernel, WAITING};
 use crate::kernel::simd::{Vector, vectorised};
-use crate::kernel::step::{Rule, Step};
+use crate::kernel::step::{Step, UpdateRule};
 use crate::kernel::weight_table::*;
 
 /// One output's share of the waiting rows, ready for the integer loop.
-struct Changes<'a> {
-    pairs: [Pair<'a>; WAITING / 2],
+struct ResidualChanges<'a> {
+    pairs: [RowPair<'a>; WAITING / 2],
     count: usize,
     unit: f32,
     /// Of the factors.
@@ -19,7 +19,7 @@ struct Changes<'a> {
 
 impl<'a> PackedKernel<'a> {
     /// Rounds one output's changes. Rows that change by less than half a unit are left out.
-    fn changes(&self, output: usize) -> Changes<'a> {
+    fn changes(&self, output: usize) -> ResidualChanges<'a> {
         let outputs = self.rounded.len();
         let changes = self.changes[output..].iter().step_by(outputs);
         let changes = changes.take(self.waiting.len());
@@ -28,7 +28,7 @@ impl<'a> PackedKernel<'a> {
                 .clone()
                 .fold(0.0, |most, change| change.abs().max(most)),
         );
-        let empty = Pair {
+        let empty = RowPair {
             rows: [&[]; 2],
             factors: [0; 2],
         };
@@ -47,7 +47,7 @@ impl<'a> PackedKernel<'a> {
                 f32::NAN
             };
         }
-        Changes {
+        ResidualChanges {
             pairs,
             count: taken.div_ceil(2),
             unit,
@@ -59,10 +59,10 @@ impl<'a> PackedKernel<'a> {
     #[inline(always)]
     fn settle_block<V: Vector>(
         &mut self,
-        table: &mut Table,
+        table: &mut WeightTable,
         (output, block): (usize, usize),
-        changes: &Changes<'_>,
-        step: Option<(Rule<V>, V)>,
+        changes: &ResidualChanges<'_>,
+        step: Option<(UpdateRule<V>, V)>,
     ) {
         let (lines, span) = (self.blocks.lines(block), self.blocks.columns(block));
         let sums = &mut self.sums[..lines.len() * self.blocks.line_columns];
@@ -112,13 +112,13 @@ impl<'a> PackedKernel<'a> {
     }
 
     /// Runs the backward pass of the waiting rows, and then the step over so many rows, if any.
-    pub(super) fn settle(&mut self, table: &mut Table, step: Option<(&Step, usize)>) {
+    pub(super) fn settle(&mut self, table: &mut WeightTable, step: Option<(&Step, usize)>) {
         vectorised!(table.isa, V => {
             for output in 0..table.outputs {
                 let changes = self.changes(output);
                 for block in 0..self.blocks.count() {
                     if let Some((step, rows)) = step {
-                        let step = (Rule::new(step), V::splat(rows as f32));
+                        let step = (UpdateRule::new(step), V::splat(rows as f32));
                         self.settle_block(table, (output, block), &changes, Some(step));
                         self.round::<V>(table, output, LIVE, block);
                     } else {

@@ -44,7 +44,7 @@ impl Columns {
     }
 
     /// Takes over the table's origins and scales.
-    pub(super) fn follow(&mut self, matrix: &PackedMatrix, table: &Table) {
+    pub(super) fn follow(&mut self, matrix: &PackedMatrix, table: &WeightTable) {
         for (column, grid) in matrix.grids().iter().enumerate() {
             let origin = f64::from(table.get(column, ORIGIN));
             let scale = f64::from(table.get(column, SCALE));
@@ -141,7 +141,11 @@ impl Columns {
 
     /// The moments about the origins. They are summed in codes, whose size is known.
     #[inline(always)]
-    pub(super) fn moments<V: Vector>(&self, matrix: &PackedMatrix, sample: &Sample<'_>) -> Moments {
+    pub(super) fn moments<V: Vector>(
+        &self,
+        matrix: &PackedMatrix,
+        sample: &CurvatureSample<'_>,
+    ) -> Moments {
         let mut moments = Moments::new(self.steps.len(), sample.weights);
         let weights = sample.weights.chunks(MOMENT_ROWS);
         for (numbers, weights) in sample.rows.chunks(MOMENT_ROWS).zip(weights) {

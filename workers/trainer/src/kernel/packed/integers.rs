@@ -1,10 +1,10 @@
 //! The two integer loops of the packed kernel: what they compute, and the choice of an instruction
 //! set. All versions give the same numbers.
 
-use super::scalar::{Line, Pair, TILE};
+use super::scalar::{Line, RowPair, TILE};
 use crate::kernel::simd::Isa;
 
-/// The most rows that [`Integers::sums`] takes, which keeps its sums within 32 bits.
+/// The most rows that [`IntegerLoops::sums`] takes, which keeps its sums within 32 bits.
 pub(super) const MAX_ROWS: usize = 256;
 
 /// Each row's products with two sets of weights, modulo 2³². As many lines as a row has are
@@ -14,11 +14,11 @@ pub(super) type Dots =
 
 /// Sets the sum of `factor × code` over the pairs' rows, for as many columns as there is room for,
 /// from the given line on. They must be whole lines.
-pub(super) type Sums = unsafe fn(&[Pair<'_>], usize, &mut [i32]);
+pub(super) type Sums = unsafe fn(&[RowPair<'_>], usize, &mut [i32]);
 
 /// The loops for one width of code, in instructions that this CPU has.
 #[derive(Clone, Copy)]
-pub(super) struct Integers {
+pub(super) struct IntegerLoops {
     pub name: &'static str,
     dots: Dots,
     sums: Sums,
@@ -34,11 +34,11 @@ macro_rules! loops {
             4 => (dots::<4>, sums::<4>),
             _ => (dots::<8>, sums::<8>),
         };
-        Integers { name: $name, dots, sums }
+        IntegerLoops { name: $name, dots, sums }
     }};
 }
 
-impl Integers {
+impl IntegerLoops {
     /// Those that `isa` allows, fastest first. The last are the scalar ones.
     pub(super) fn available(isa: Isa, width: usize) -> Vec<Self> {
         let mut found = Vec::new();
@@ -75,7 +75,7 @@ impl Integers {
 
     /// See [`Sums`].
     #[inline(always)]
-    pub(super) fn sums(&self, pairs: &[Pair<'_>], first_line: usize, out: &mut [i32]) {
+    pub(super) fn sums(&self, pairs: &[RowPair<'_>], first_line: usize, out: &mut [i32]) {
         debug_assert!(2 * pairs.len() <= MAX_ROWS);
         // SAFETY: `available` gives only loops whose instructions the CPU has.
         unsafe { (self.sums)(pairs, first_line, out) }

@@ -27,14 +27,14 @@ use super::step::Step;
 use super::traits::{Kernel, Partials, Products};
 use super::weight_table::*;
 use crate::Error;
-use crate::archive::Visitor;
+use crate::archive::StateVisitor;
 use crate::memory::filled;
 use aligned::Aligned;
 use blocks::{Blocks, MAX_BLOCK};
 use columns::Columns;
-use integers::Integers;
+use integers::IntegerLoops;
 use scalar::{Line, TILE};
-use weights::Rounded;
+use weights::QuantisedWeights;
 
 /// The rows that the backward pass waits for.
 const WAITING: usize = 64;
@@ -43,11 +43,11 @@ const UNKNOWN: f32 = -1.0;
 
 pub(crate) struct PackedKernel<'a> {
     matrix: &'a PackedMatrix,
-    integers: Integers,
+    integers: IntegerLoops,
     blocks: Blocks,
     columns: Columns,
     /// The live weights and the snapshot of each output.
-    rounded: Vec<[Rounded; 2]>,
+    rounded: Vec<[QuantisedWeights; 2]>,
     rounded_stale: bool,
     norms: Vec<f32>,
     /// The rows whose backward pass is still to come, and their changes.
@@ -62,18 +62,23 @@ impl<'a> PackedKernel<'a> {
         isa: Isa,
         matrix: &'a PackedMatrix,
         outputs: usize,
-    ) -> Result<(Self, Table), Error> {
+    ) -> Result<(Self, WeightTable), Error> {
         let first_row = |column| match matrix.rows() {
             0 => 0.0,
             _ => matrix.value(0, column),
         };
-        let table = Table::dense(isa, matrix.columns(), outputs, first_row)?;
+        let table = WeightTable::dense(isa, matrix.columns(), outputs, first_row)?;
         let (blocks, mut columns) = (Blocks::new(matrix), Columns::new(matrix)?);
         columns.follow(matrix, &table);
-        let versions = |_| Ok([Rounded::new(&blocks)?, Rounded::new(&blocks)?]);
+        let versions = |_| {
+            Ok([
+                QuantisedWeights::new(&blocks)?,
+                QuantisedWeights::new(&blocks)?,
+            ])
+        };
         let kernel = Self {
             matrix,
-            integers: Integers::available(isa, matrix.width())[0],
+            integers: IntegerLoops::available(isa, matrix.width())[0],
             blocks,
             columns,
             rounded: (0..outputs).map(versions).collect::<Result<_, Error>>()?,
@@ -88,7 +93,7 @@ impl<'a> PackedKernel<'a> {
     }
 
     #[inline(always)]
-    fn round<V: Vector>(&mut self, table: &Table, output: usize, which: usize, block: usize) {
+    fn round<V: Vector>(&mut self, table: &WeightTable, output: usize, which: usize, block: usize) {
         let span = self.blocks.columns(block);
         let weights = &table.values()[field(output, which) * table.field_stride..];
         self.rounded[output][usize::from(which == SNAPSHOT)].set::<V>(
@@ -99,7 +104,7 @@ impl<'a> PackedKernel<'a> {
         );
     }
 
-    fn round_all(&mut self, table: &Table) {
+    fn round_all(&mut self, table: &WeightTable) {
         vectorised!(table.isa, V => {
             for output in 0..table.outputs {
                 for block in 0..self.blocks.count() {
@@ -121,7 +126,7 @@ impl<'a> PackedKernel<'a> {
         &self,
         rows: [&[Line]; TILE],
         next: [&[Line]; TILE],
-        [live, snapshot]: &[Rounded; 2],
+        [live, snapshot]: &[QuantisedWeights; 2],
     ) -> [[f64; 2]; TILE] {
         let mut scores = [[0.0; 2]; TILE];
         for block in 0..self.blocks.count() {
@@ -149,15 +154,20 @@ impl Kernel for PackedKernel<'_> {
     }
 
     fn state_bytes(&self) -> usize {
-        let rounded: usize = self.rounded.iter().flatten().map(Rounded::bytes).sum();
+        let rounded: usize = self
+            .rounded
+            .iter()
+            .flatten()
+            .map(QuantisedWeights::bytes)
+            .sum();
         self.columns.bytes() + rounded + size_of_val(&*self.norms)
     }
 
-    fn release(&mut self, _: &mut Table) {
+    fn release(&mut self, _: &mut WeightTable) {
         self.rounded_stale = true;
     }
 
-    fn forward(&mut self, table: &Table, upcoming: &[u32], _: &Step, out: Partials<'_>) {
+    fn forward(&mut self, table: &WeightTable, upcoming: &[u32], _: &Step, out: Partials<'_>) {
         if std::mem::take(&mut self.rounded_stale) {
             self.round_all(table);
         }
@@ -190,7 +200,7 @@ impl Kernel for PackedKernel<'_> {
         }
     }
 
-    fn backward(&mut self, table: &mut Table, rows: &[u32], changes: &[f32]) {
+    fn backward(&mut self, table: &mut WeightTable, rows: &[u32], changes: &[f32]) {
         let outputs = table.outputs;
         for (&row, changes) in rows.iter().zip(changes.chunks(outputs)) {
             if self.waiting.len() == WAITING {
@@ -201,11 +211,11 @@ impl Kernel for PackedKernel<'_> {
         }
     }
 
-    fn step(&mut self, table: &mut Table, step: &Step, rows: usize, _: &[f64]) {
+    fn step(&mut self, table: &mut WeightTable, step: &Step, rows: usize, _: &[f64]) {
         self.settle(table, Some((step, rows)));
     }
 
-    fn recondition(&mut self, table: &mut Table, curvature: &Curvature<'_>) {
+    fn recondition(&mut self, table: &mut WeightTable, curvature: &Curvature<'_>) {
         // Data parallelism replaces the first origins by those of rank 0.
         self.columns.follow(self.matrix, table);
         let moments = vectorised!(table.isa, V => {
@@ -217,11 +227,11 @@ impl Kernel for PackedKernel<'_> {
         self.rounded_stale = true;
     }
 
-    fn products(&self, table: &Table, first: u32, second: u32) -> Products {
+    fn products(&self, table: &WeightTable, first: u32, second: u32) -> Products {
         vectorised!(table.isa, V => { self.columns.products::<V>(self.matrix, [first, second]) })
     }
 
-    fn visit(&mut self, table: &Table, state: &mut Visitor<'_>) {
+    fn visit(&mut self, table: &WeightTable, state: &mut StateVisitor<'_>) {
         let Self {
             matrix,
             columns,
@@ -241,7 +251,7 @@ impl Kernel for PackedKernel<'_> {
         }
     }
 
-    fn gradient<'t>(&'t mut self, table: &'t mut Table) -> Option<Gradient<'t>> {
+    fn gradient<'t>(&'t mut self, table: &'t mut WeightTable) -> Option<Gradient<'t>> {
         self.settle(table, None);
         Some(Gradient {
             table,

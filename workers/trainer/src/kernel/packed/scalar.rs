@@ -10,7 +10,7 @@ pub(super) type Line = [u16; WORDS];
 
 /// Two rows of one length, and the factor of each.
 #[derive(Clone, Copy)]
-pub(super) struct Pair<'a> {
+pub(super) struct RowPair<'a> {
     pub rows: [&'a [Line]; 2],
     pub factors: [i16; 2],
 }
@@ -39,7 +39,7 @@ pub(super) fn dots<const WIDTH: usize>(
     rows.map(|row| weights.map(|weights| dot(row, weights)))
 }
 
-pub(super) fn sums<const WIDTH: usize>(pairs: &[Pair<'_>], first_line: usize, out: &mut [i32]) {
+pub(super) fn sums<const WIDTH: usize>(pairs: &[RowPair<'_>], first_line: usize, out: &mut [i32]) {
     out.fill(0);
     for (row, factor) in pairs
         .iter()

@@ -1,10 +1,10 @@
 //! The integer loops against their scalar twins, and the kernel against the dense one.
 
-use wiresum_data::{Bits, DenseMatrix, Extents, Matrix, RowShare, RowSink};
+use wiresum_data::{Bits, DenseMatrix, ExtentSink, Matrix, RowShare, RowSink};
 
 use super::blocks::MAX_BLOCK;
-use super::integers::{Integers, MAX_ROWS};
-use super::scalar::{Line, Pair, TILE, WORDS};
+use super::integers::{IntegerLoops, MAX_ROWS};
+use super::scalar::{Line, RowPair, TILE, WORDS};
 use super::*;
 use super::{PackedKernel, WAITING};
 use crate::kernel::dense::DenseKernel;
@@ -12,11 +12,11 @@ use crate::kernel::simd::Isa;
 use crate::kernel::step::{Penalty, Step};
 use crate::kernel::tests::{released, widened};
 use crate::kernel::traits::{Kernel, Partials};
-use crate::kernel::weight_table::{Curvature, Sample, Table, Version};
+use crate::kernel::weight_table::{Curvature, CurvatureSample, WeightSet, WeightTable};
 
 const ROWS: usize = 150;
 const STEP: Step = Step {
-    gain: 1e-4,
+    learning_rate: 1e-4,
     penalty: Penalty { l2: 0.01, l1: 0.02 },
     row_share: 1.0 / ROWS as f64,
     variance_reduced: true,
@@ -44,14 +44,14 @@ fn integer_loops_match_their_scalar_twins_exactly() {
         let rows: [[Line; 4]; 5] =
             [(); 5].map(|()| [(); 4].map(|()| [(); WORDS].map(|()| word(number()))));
         let weights = [(); 2].map(|()| (0..columns).map(|_| number()).collect::<Vec<_>>());
-        let pair = |pair: usize| Pair {
+        let pair = |pair: usize| RowPair {
             rows: [&rows[pair % 5], &rows[pair * pair % 5]],
             factors: [number(), number()],
         };
         let pairs: Vec<_> = (0..if extreme { MAX_ROWS / 2 } else { case })
             .map(pair)
             .collect();
-        let run = |integers: &Integers| {
+        let run = |integers: &IntegerLoops| {
             let tile = std::array::from_fn(|row| &rows[row][..lines]);
             let mut sums = vec![7; columns];
             integers.sums(&pairs, 4 - lines, &mut sums);
@@ -60,7 +60,7 @@ fn integer_loops_match_their_scalar_twins_exactly() {
                 sums,
             )
         };
-        let all = Integers::available(Isa::available()[0], width);
+        let all = IntegerLoops::available(Isa::available()[0], width);
         for integers in &all {
             assert_eq!(
                 run(integers),
@@ -79,7 +79,7 @@ fn pack(bits: Bits, columns: usize, value: impl Fn(usize, usize) -> f32) -> Pack
             assert!(sink.end_row().is_continue());
         }
     };
-    let mut extents = Extents::new(0..columns).unwrap();
+    let mut extents = ExtentSink::new(0..columns).unwrap();
     replay(&mut extents);
     let mut packer = extents.packer(bits, RowShare::ALL).unwrap();
     replay(&mut packer);
@@ -103,7 +103,7 @@ fn mixed(row: usize, column: usize) -> f32 {
 
 /// Runs two epochs with made-up changes, and returns what the kernel gave, kind by kind.
 fn exercise(
-    (mut kernel, mut table): (impl Kernel, Table),
+    (mut kernel, mut table): (impl Kernel, WeightTable),
     columns: usize,
     outputs: usize,
     precondition: bool,
@@ -117,7 +117,7 @@ fn exercise(
     let [mut scores, mut norms, mut products] = [const { Vec::new() }; 3];
     for _ in 0..2 {
         let weights: Vec<_> = rows.iter().map(|_| random.f32() / ROWS as f32).collect();
-        let all = Sample {
+        let all = CurvatureSample {
             rows: &rows,
             weights: &weights,
         };
@@ -159,7 +159,7 @@ fn exercise(
         }
         released(&mut kernel, &mut table).take_snapshot(true, &STEP);
     }
-    [scores, norms, products, table.export(Version::Live, 1.0)]
+    [scores, norms, products, table.export(WeightSet::Live, 1.0)]
 }
 
 #[test]
@@ -200,7 +200,7 @@ fn it_matches_the_dense_kernel_on_the_rounded_values() {
     }
 }
 
-fn first_score(kernel: &mut PackedKernel<'_>, table: &Table) -> f32 {
+fn first_score(kernel: &mut PackedKernel<'_>, table: &WeightTable) -> f32 {
     let mut partials = [0.0; 3];
     kernel.forward(table, &[0], &STEP, Partials::split(&mut partials, 1));
     partials[0]

@@ -35,12 +35,12 @@ pub(super) struct Scaling {
 }
 
 /// One version of one output's weights, each times its column's step.
-pub(super) struct Rounded {
+pub(super) struct QuantisedWeights {
     pub integers: Aligned<i16>,
     pub scalings: Vec<Scaling>,
 }
 
-impl Rounded {
+impl QuantisedWeights {
     pub(super) fn new(blocks: &Blocks) -> Result<Self, Error> {
         Ok(Self {
             integers: Aligned::zeros(blocks.lines * blocks.line_columns)?,

@@ -7,7 +7,7 @@
 /// Defines `dots` and `sums` on the module's `LANES` and operations.
 macro_rules! loops {
     ($features:literal) => {
-        use crate::kernel::packed::scalar::{Line, Pair, TILE, WORDS};
+        use crate::kernel::packed::scalar::{Line, RowPair, TILE, WORDS};
 
         #[target_feature(enable = $features)]
         pub(in crate::kernel::packed) fn dots<const WIDTH: usize>(
@@ -50,7 +50,7 @@ macro_rules! loops {
         /// it, which saves a shift. The sums are told apart afterwards.
         #[target_feature(enable = $features)]
         pub(in crate::kernel::packed) fn sums<const WIDTH: usize>(
-            pairs: &[Pair<'_>],
+            pairs: &[RowPair<'_>],
             first_line: usize,
             out: &mut [i32],
         ) {
@@ -58,13 +58,13 @@ macro_rules! loops {
             // More fields at a time would not fit in the registers.
             let group = fields.min(4);
             let end = first_line + out.len() / (fields * WORDS);
-            let long_enough = |pair: &Pair<'_>| pair.rows.iter().all(|row| row.len() >= end);
+            let long_enough = |pair: &RowPair<'_>| pair.rows.iter().all(|row| row.len() >= end);
             assert!(pairs.iter().all(long_enough));
             for (line, out) in (first_line..).zip(out.chunks_exact_mut(fields * WORDS)) {
                 for word in (0..WORDS / LANES).map(|part| part * LANES) {
                     for first in (0..fields / group).map(|number| number * group) {
                         let mut sums = [[splat(0); 2]; 4];
-                        for &Pair { rows, factors } in pairs {
+                        for &RowPair { rows, factors } in pairs {
                             let [a, b] = rows.map(|row| row.as_ptr().wrapping_add(line));
                             let next = if word == 0 { a } else { b }.wrapping_add(2);
                             _mm_prefetch::<_MM_HINT_T0>(next.cast());

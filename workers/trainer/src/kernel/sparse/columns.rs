@@ -48,7 +48,7 @@ impl Rows<'_> {
 
     /// Fetches in three stages: where a row is, then its entries, then their columns' records.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, upcoming: &[u32], table: &Table) {
+    pub(crate) fn prefetch(&self, upcoming: &[u32], table: &WeightTable) {
         if let Some(&row) = upcoming.get(12) {
             prefetch(self.matrix.offsets().as_ptr().wrapping_add(row as usize));
         }
@@ -84,7 +84,7 @@ impl Rows<'_> {
 }
 
 /// How the rows of a data set use some columns.
-pub(crate) struct Usage {
+pub(crate) struct ColumnUsage {
     /// The rows that use each column.
     pub counts: Vec<u32>,
     pub rows: usize,
@@ -94,7 +94,7 @@ pub(crate) struct Usage {
     pub most_unused: usize,
 }
 
-impl Usage {
+impl ColumnUsage {
     pub(crate) fn of(matrix: &SparseMatrix) -> Result<Self, Error> {
         let mut counts = filled(matrix.columns(), 0_u32)?;
         for &column in matrix.indices() {
@@ -115,14 +115,14 @@ impl Usage {
 pub(crate) fn survey(
     isa: Isa,
     matrix: &SparseMatrix,
-    usage: Usage,
+    usage: ColumnUsage,
     outputs: usize,
     batch: usize,
-) -> Result<(Rows<'_>, Table), Error> {
+) -> Result<(Rows<'_>, WeightTable), Error> {
     let mut counts = usage.counts;
     let (indices, kept) = drop_unused(matrix, &mut counts, usage.most_unused)?;
     let rows = Rows { matrix, indices };
-    let mut table = Table::new(isa, Layout::Records, matrix.columns(), kept, outputs)?;
+    let mut table = WeightTable::new(isa, Layout::Records, matrix.columns(), kept, outputs)?;
 
     let common = usage.rows.div_ceil(batch.max(COMMON_EVERY));
     for (column, &count) in (0..).zip(&counts) {
@@ -132,7 +132,7 @@ pub(crate) fn survey(
             } else {
                 SHIFT
             };
-            table.centred.push(Centred { column, centre });
+            table.centred.push(CentredColumn { column, centre });
         } else {
             // The mean number of rows from one batch that uses the column to the next.
             let span = usage.rows as f32 / count.max(1) as f32 + 0.5 * (batch - 1) as f32;

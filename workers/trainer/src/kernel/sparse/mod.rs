@@ -11,13 +11,13 @@ use wiresum_data::SparseMatrix;
 
 use super::gradient::Gradient;
 use super::simd::{Isa, Vector, vectorised};
-use super::step::{Rule, Step};
-use super::touched::Touched;
+use super::step::{Step, UpdateRule};
+use super::touched::TouchedColumns;
 use super::traits::{Kernel, Partials, Products};
 use super::weight_table::*;
 use crate::Error;
-use crate::archive::Visitor;
-use columns::{Row, Rows, Usage, survey};
+use crate::archive::StateVisitor;
+use columns::{ColumnUsage, Row, Rows, survey};
 
 pub(crate) struct SparseKernel<'a> {
     pub(super) rows: Rows<'a>,
@@ -29,7 +29,7 @@ pub(crate) struct SparseKernel<'a> {
     offsets_stale: bool,
     /// `‖scale × shift‖²`.
     shift_norm: f64,
-    touched: Touched,
+    touched: TouchedColumns,
     scratch: Vec<f32>,
 }
 
@@ -40,18 +40,18 @@ impl<'a> SparseKernel<'a> {
         matrix: &'a SparseMatrix,
         outputs: usize,
         batch: usize,
-    ) -> Result<(Self, Table), Error> {
-        Self::with_usage(isa, matrix, Usage::of(matrix)?, outputs, batch)
+    ) -> Result<(Self, WeightTable), Error> {
+        Self::with_usage(isa, matrix, ColumnUsage::of(matrix)?, outputs, batch)
     }
 
     /// For a matrix that holds some of the rows that `usage` describes.
     pub(crate) fn with_usage(
         isa: Isa,
         matrix: &'a SparseMatrix,
-        usage: Usage,
+        usage: ColumnUsage,
         outputs: usize,
         batch: usize,
-    ) -> Result<(Self, Table), Error> {
+    ) -> Result<(Self, WeightTable), Error> {
         let most_touched = usage.longest.saturating_mul(batch);
         let (rows, table) = survey(isa, matrix, usage, outputs, batch)?;
         let most_touched = most_touched.min(table.columns);
@@ -62,14 +62,14 @@ impl<'a> SparseKernel<'a> {
             offsets: vec![0.0; Partials::per_row(outputs)],
             offsets_stale: true,
             shift_norm: 0.0,
-            touched: Touched::new(most_touched),
+            touched: TouchedColumns::new(most_touched),
             scratch: records::scratch(outputs),
         };
         Ok((kernel, table))
     }
 
     /// Follows a change of the table's centres or scales.
-    pub(super) fn note_centres(&mut self, table: &Table) {
+    pub(super) fn note_centres(&mut self, table: &WeightTable) {
         for (centre, centred) in self.centres.iter_mut().zip(&table.centred) {
             *centre = table.get(centred.column as usize, centred.centre);
         }
@@ -84,12 +84,12 @@ impl<'a> SparseKernel<'a> {
     #[inline(always)]
     fn forward_with<V: Vector>(
         &mut self,
-        table: &Table,
+        table: &WeightTable,
         upcoming: &[u32],
         step: &Step,
         out: Partials<'_>,
     ) {
-        let (outputs, rule) = (table.outputs, Rule::<V>::new(step));
+        let (outputs, rule) = (table.outputs, UpdateRule::<V>::new(step));
         let offsets = Partials::split(&mut self.offsets, outputs);
         if std::mem::take(&mut self.offsets_stale) {
             let centres = Row {
@@ -128,7 +128,7 @@ impl<'a> SparseKernel<'a> {
     }
 
     #[inline(always)]
-    fn backward_with<V: Vector>(&mut self, table: &mut Table, rows: &[u32], changes: &[f32]) {
+    fn backward_with<V: Vector>(&mut self, table: &mut WeightTable, rows: &[u32], changes: &[f32]) {
         for (&row, changes) in rows.iter().zip(changes.chunks_exact(table.outputs)) {
             let changes = changes.iter().copied();
             records::accumulate::<V>(
@@ -144,7 +144,7 @@ impl<'a> SparseKernel<'a> {
     #[inline(always)]
     fn step_with<V: Vector>(
         &mut self,
-        table: &mut Table,
+        table: &mut WeightTable,
         step: &Step,
         rows: usize,
         change_sums: &[f64],
@@ -161,13 +161,13 @@ impl<'a> SparseKernel<'a> {
             &mut self.scratch,
             &mut self.touched,
         );
-        let rule = Rule::<V>::new(step);
+        let rule = UpdateRule::<V>::new(step);
         records::step(table, &self.common, &rule, rows);
         records::step(table, self.touched.take(), &rule, rows);
         self.offsets_stale = true;
     }
 
-    fn moments(&self, table: &Table, sample: &Sample<'_>) -> Moments {
+    fn moments(&self, table: &WeightTable, sample: &CurvatureSample<'_>) -> Moments {
         let mut moments = Moments::new(table.columns, sample.weights);
         // One bit a column stays in the cache, which the table does not.
         let mut is_common = vec![0_u64; table.columns.div_ceil(64)];
@@ -188,7 +188,7 @@ impl<'a> SparseKernel<'a> {
     }
 
     /// `(scale × u)·(scale × u')` of two rows.
-    fn product(&self, table: &Table, first: u32, second: u32) -> f64 {
+    fn product(&self, table: &WeightTable, first: u32, second: u32) -> f64 {
         let (first, second) = (self.rows.get(first), self.rows.get(second));
         let mut product = self.shift_norm;
         let mut others = second.entries().peekable();
@@ -217,29 +217,29 @@ impl Kernel for SparseKernel<'_> {
         self.rows.bytes() + self.touched.bytes() + 2 * size_of_val(&*self.common)
     }
 
-    fn release(&mut self, _: &mut Table) {
+    fn release(&mut self, _: &mut WeightTable) {
         self.offsets_stale = true;
     }
 
-    fn forward(&mut self, table: &Table, upcoming: &[u32], step: &Step, out: Partials<'_>) {
+    fn forward(&mut self, table: &WeightTable, upcoming: &[u32], step: &Step, out: Partials<'_>) {
         vectorised!(table.isa, V => { self.forward_with::<V>(table, upcoming, step, out) });
     }
 
-    fn backward(&mut self, table: &mut Table, rows: &[u32], changes: &[f32]) {
+    fn backward(&mut self, table: &mut WeightTable, rows: &[u32], changes: &[f32]) {
         vectorised!(table.isa, V => { self.backward_with::<V>(table, rows, changes) });
     }
 
-    fn step(&mut self, table: &mut Table, step: &Step, rows: usize, change_sums: &[f64]) {
+    fn step(&mut self, table: &mut WeightTable, step: &Step, rows: usize, change_sums: &[f64]) {
         vectorised!(table.isa, V => { self.step_with::<V>(table, step, rows, change_sums) });
     }
 
-    fn recondition(&mut self, table: &mut Table, curvature: &Curvature<'_>) {
+    fn recondition(&mut self, table: &mut WeightTable, curvature: &Curvature<'_>) {
         let moments = self.moments(table, &curvature.all);
         table.recondition(moments, curvature);
         self.note_centres(table);
     }
 
-    fn products(&self, table: &Table, first: u32, second: u32) -> Products {
+    fn products(&self, table: &WeightTable, first: u32, second: u32) -> Products {
         [
             self.product(table, first, first),
             self.product(table, second, second),
@@ -247,7 +247,7 @@ impl Kernel for SparseKernel<'_> {
         ]
     }
 
-    fn visit(&mut self, _: &Table, state: &mut Visitor<'_>) {
+    fn visit(&mut self, _: &WeightTable, state: &mut StateVisitor<'_>) {
         let Self {
             centres,
             shift_norm,
@@ -262,7 +262,7 @@ impl Kernel for SparseKernel<'_> {
         state.value(shift_norm);
     }
 
-    fn gradient<'t>(&'t mut self, table: &'t mut Table) -> Option<Gradient<'t>> {
+    fn gradient<'t>(&'t mut self, table: &'t mut WeightTable) -> Option<Gradient<'t>> {
         Some(Gradient {
             table,
             touched: Some(&mut self.touched),
@@ -271,7 +271,7 @@ impl Kernel for SparseKernel<'_> {
 }
 
 /// A stored value's distance from its origin, and the column's shift, both scaled.
-fn scaled(table: &Table, column: usize, value: f32) -> (f64, f64) {
+fn scaled(table: &WeightTable, column: usize, value: f32) -> (f64, f64) {
     let [origin, shift, scale] =
         [ORIGIN, SHIFT, SCALE].map(|field| f64::from(table.get(column, field)));
     ((f64::from(value) - origin) * scale, shift * scale)

@@ -6,8 +6,8 @@
 
 use super::columns::Row;
 use crate::kernel::simd::{MAX_LANES, Vector};
-use crate::kernel::step::Rule;
-use crate::kernel::touched::Touched;
+use crate::kernel::step::UpdateRule;
+use crate::kernel::touched::TouchedColumns;
 use crate::kernel::weight_table::*;
 
 /// Room for the fields of all outputs, in whole vectors.
@@ -30,9 +30,9 @@ fn padded<V: Vector, T: Copy>(tail: &[T], filler: T) -> [T; MAX_LANES] {
 /// Writes a row's scores, and returns its norm less that of a row of zeros.
 #[inline(always)]
 pub(crate) fn score<V: Vector>(
-    table: &Table,
+    table: &WeightTable,
     row: Row<'_>,
-    rule: &Rule<V>,
+    rule: &UpdateRule<V>,
     scratch: &mut [f32],
     live: &mut [f32],
     snapshot: &mut [f32],
@@ -75,10 +75,10 @@ pub(crate) fn score<V: Vector>(
 
 #[inline(always)]
 fn score_lanes<V: Vector>(
-    table: &Table,
+    table: &WeightTable,
     columns: &[u32],
     values: &[f32],
-    rule: &Rule<V>,
+    rule: &UpdateRule<V>,
     sums: &mut [V; 3],
 ) {
     let (columns, values) = (columns[..V::LANES].as_ptr(), values[..V::LANES].as_ptr());
@@ -95,7 +95,7 @@ fn score_lanes<V: Vector>(
     sums[0] = value.mul_add(output[LIVE], sums[0]);
     sums[1] = value.mul_add(output[SNAPSHOT], sums[1]);
 
-    // (value − shift)² − shift². L2 takes most of a rare column's kick back, so it counts for less.
+    // (value − shift)² − shift². L2 takes most of a rare column's step back, so it counts for less.
     let span = column[SPAN].max(V::splat(0.0).sub(column[SPAN]));
     let shrunk = value
         .mul(column[SCALE])
@@ -123,11 +123,11 @@ fn add_scaled<V: Vector>(target: &mut [f32], factor: f32, source: &[f32], length
 /// Adds a row times its change for each output to the batch's gradient.
 #[inline(always)]
 pub(crate) fn accumulate<V: Vector>(
-    table: &mut Table,
+    table: &mut WeightTable,
     row: Row<'_>,
     changes: impl Iterator<Item = f32>,
     scratch: &mut [f32],
-    touched: &mut Touched,
+    touched: &mut TouchedColumns,
 ) {
     scratch.fill(0.0);
     for (fields, change) in scratch.chunks_exact_mut(4).zip(changes) {
@@ -156,7 +156,12 @@ pub(crate) fn accumulate<V: Vector>(
 
 /// Steps distinct columns: rare ones over their own spans, and common ones over `rows`.
 #[inline(always)]
-pub(crate) fn step<V: Vector>(table: &mut Table, columns: &[u32], rule: &Rule<V>, rows: usize) {
+pub(crate) fn step<V: Vector>(
+    table: &mut WeightTable,
+    columns: &[u32],
+    rule: &UpdateRule<V>,
+    rows: usize,
+) {
     let runs = columns.chunks_exact(V::LANES);
     let tail = runs.remainder();
     for run in runs {
@@ -173,7 +178,12 @@ pub(crate) fn step<V: Vector>(table: &mut Table, columns: &[u32], rule: &Rule<V>
 }
 
 #[inline(always)]
-fn step_lanes<V: Vector>(table: &mut Table, columns: &[u32], rule: &Rule<V>, rows: usize) {
+fn step_lanes<V: Vector>(
+    table: &mut WeightTable,
+    columns: &[u32],
+    rule: &UpdateRule<V>,
+    rows: usize,
+) {
     let (columns, stride) = (columns[..V::LANES].as_ptr(), table.column_stride);
     let base = table.values_mut().as_mut_ptr();
     // SAFETY: the slice holds a whole vector, and each record has a quad and one for each output.

@@ -5,24 +5,24 @@ use zerocopy::IntoBytes;
 
 use super::state::Newton;
 use crate::Error;
-use crate::archive::Visitor;
-use crate::checkpoint::{Header, Inner};
-use crate::solver::checkpoint::{self, Resumed};
-use crate::solver::traits::Course;
+use crate::archive::StateVisitor;
+use crate::checkpoint::{Header, InnerState};
+use crate::solver::checkpoint::{self, ResumedCheckpoint};
+use crate::solver::traits::RunState;
 
 /// Raise it with any change to [`State`](super::state::State), to the origins, or to what they mean.
 /// Those of SAGA stay below 1,000.
 pub(in crate::solver) const REVISION: u64 = 1001;
 
 impl Newton<'_> {
-    fn inner(&mut self) -> Result<Inner, Error> {
+    fn inner(&mut self) -> Result<InnerState, Error> {
         let job = self.objective.job;
         let on_gpu = self.objective.accelerator.is_some();
         let mine = [job.input.shard.columns.end as u64, on_gpu.into()];
         let layout = self.objective.job.world.allgather(&mine)?;
         let numbers = [job.outputs, job.outputs * job.features];
         let [bias, weights] = numbers.map(|count| count * size_of::<f64>());
-        Ok(Inner {
+        Ok(InnerState {
             revision: REVISION,
             layout: XxHash3_64::oneshot(layout.as_bytes()),
             lengths: vec![size_of_val(&self.state) + bias, weights],
@@ -32,11 +32,11 @@ impl Newton<'_> {
     pub(super) fn write_checkpoint(
         &mut self,
         header: &Header,
-        course: &Course,
+        run_state: &RunState,
     ) -> Result<(), Error> {
         let (job, inner) = (self.objective.job, self.inner()?);
         let objective = &self.objective;
-        let mut saver = checkpoint::begin(job, header, inner, course);
+        let mut saver = checkpoint::begin(job, header, inner, run_state);
         let mut model = objective.export(&self.point)?;
         for _ in checkpoint::MODELS {
             let weights = objective.spread(model.weights.iter().map(|&weight| weight as f32));
@@ -58,7 +58,7 @@ impl Newton<'_> {
         }
         checkpoint::save_residuals(&mut saver, job, &mut stored)?;
 
-        saver.write(|state: &mut Visitor<'_>| {
+        saver.write(|state: &mut StateVisitor<'_>| {
             state.value(&mut self.state);
             state.value(&mut self.point[objective.weights()..]);
         });
@@ -68,10 +68,13 @@ impl Newton<'_> {
     }
 
     /// Takes the checkpoint's point if Newton's method wrote it, and otherwise its best model.
-    pub(in crate::solver) fn resume(&mut self, resumed: Resumed<'_>) -> Result<(), Error> {
+    pub(in crate::solver) fn resume(
+        &mut self,
+        resumed: ResumedCheckpoint<'_>,
+    ) -> Result<(), Error> {
         let (job, now) = (self.objective.job, self.inner()?);
         resumed.announce(job, &now);
-        let Resumed { mut loader, header } = resumed;
+        let ResumedCheckpoint { mut loader, header } = resumed;
         let objective = &self.objective;
         let mut model = checkpoint::load_model(&mut loader, job)?;
         if (header.inner.revision, &header.inner.lengths) != (now.revision, &now.lengths) {

@@ -21,7 +21,7 @@ const LEFT: f64 = 0.8;
 
 /// When to stop.
 #[derive(Clone, Copy)]
-pub(super) struct Goal {
+pub(super) struct StoppingCriteria {
     /// The gap at which training has converged.
     pub tolerance: f64,
     /// Whether the last proof failed, so that the gradient must shrink however small it seems.
@@ -44,7 +44,7 @@ pub(super) struct Direction {
 
 /// The blend of all iterates so far whose gradient is worth the least: minimal residual smoothing.
 /// The iterates' own gradients rise and fall, and take about twice as long to get as small.
-struct Smoothed {
+struct SmoothedIterate {
     point: Vec<f64>,
     gradient: Vec<f64>,
 }
@@ -52,7 +52,12 @@ struct Smoothed {
 impl Objective<'_> {
     /// The most that the model can gain from where its gradient is this. Unlike the progress of
     /// the iterations, it sees the directions that they have not reached yet.
-    fn most_gain(&self, model: &Quadratic, gradient: &[f64], goal: Goal) -> Result<f64, Error> {
+    fn most_gain(
+        &self,
+        model: &Quadratic,
+        gradient: &[f64],
+        criteria: StoppingCriteria,
+    ) -> Result<f64, Error> {
         let mut sums = [0.0; 2];
         for (place, &slope) in gradient[..self.weights()].iter().enumerate() {
             // The proof's own sums will need the other half.
@@ -61,7 +66,7 @@ impl Objective<'_> {
             sums[1] += slope * slope;
         }
         self.job.sum_over_columns(&mut sums)?;
-        let by_l1 = (goal.l1_norm).map_or(f64::INFINITY, |norm| 2.0 * norm * sums[1].sqrt());
+        let by_l1 = (criteria.l1_norm).map_or(f64::INFINITY, |norm| 2.0 * norm * sums[1].sqrt());
         let (of_weights, of_bias) = (
             sums[0].min(by_l1),
             model.worth_of_bias(gradient, &model.errors),
@@ -72,7 +77,7 @@ impl Objective<'_> {
     fn smooth(
         &self,
         model: &Quadratic,
-        smoothed: &mut Smoothed,
+        smoothed: &mut SmoothedIterate,
         (point, gradient): (&[f64], &[f64]),
     ) -> Result<(), Error> {
         let [along, length] = self.sum_over_point(|place| {
@@ -98,7 +103,7 @@ impl Objective<'_> {
         model: &Quadratic,
         preconditioner: &Preconditioner,
         (mut gradient, free): (Vec<f64>, &[bool]),
-        goal: Goal,
+        criteria: StoppingCriteria,
         work: &mut [f64],
     ) -> Result<Direction, Error> {
         let mut found = Direction {
@@ -121,22 +126,22 @@ impl Objective<'_> {
             (found.point[self.weights()], found.gain) = (step, 0.5 * mass * step * step);
         }
         hold(&mut gradient);
-        let mut smoothed = Smoothed {
+        let mut smoothed = SmoothedIterate {
             point: found.point.clone(),
             gradient: gradient.clone(),
         };
 
-        let mut enough = LEFT * goal.tolerance;
-        if goal.is_doubted {
-            enough = enough.min(ROUGH * self.most_gain(model, &gradient, goal)?);
+        let mut enough = LEFT * criteria.tolerance;
+        if criteria.is_doubted {
+            enough = enough.min(ROUGH * self.most_gain(model, &gradient, criteria)?);
         }
         let (mut first_norm, mut last_norm) = (None, f64::INFINITY);
-        while found.iterations < goal.most_iterations {
+        while found.iterations < criteria.most_iterations {
             preconditioner.apply(self, model, free, &gradient, &mut product)?;
             let norm = self.dot(&gradient, &product)?;
             let first_norm = *first_norm.get_or_insert(norm);
             found.is_solved = norm <= FINEST * first_norm;
-            let is_far = found.gain > FAR * goal.tolerance;
+            let is_far = found.gain > FAR * criteria.tolerance;
             if found.is_solved || !norm.is_finite() || (is_far && norm <= ROUGH * first_norm) {
                 break;
             }
@@ -163,11 +168,11 @@ impl Objective<'_> {
             found.gain += 0.5 * step * norm;
 
             self.smooth(model, &mut smoothed, (&found.point, &gradient))?;
-            if self.most_gain(model, &smoothed.gradient, goal)? <= enough {
+            if self.most_gain(model, &smoothed.gradient, criteria)? <= enough {
                 (found.point, found.is_solved) = (smoothed.point, true);
                 break;
             }
-            if is_noise || found.gain > 2.0 * goal.objective {
+            if is_noise || found.gain > 2.0 * criteria.objective {
                 break;
             }
         }

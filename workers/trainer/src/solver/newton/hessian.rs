@@ -11,7 +11,7 @@ use crate::kernel::Power;
 use crate::kernel::simd::{Isa, vectorised};
 use crate::linalg::{Cholesky, dot};
 use crate::solver::objective::Objective;
-use crate::solver::random::Random;
+use crate::solver::random::SplitMix64;
 
 /// Up to this many unknowns, the classes of a softmax share one block.
 const MAX_JOINT: usize = 512;
@@ -210,7 +210,7 @@ impl Objective<'_> {
         let shares = self.rows().enumerate().map(share);
         let mut total = [shares.map(|(.., share)| share).sum()];
         self.job.sum_over_rows(&mut total)?;
-        let mut random = Random::new(self.job.settings.seed).branch(self.job.share.row(0));
+        let mut random = SplitMix64::new(self.job.settings.seed).branch(self.job.share.row(0));
         let draw = |(row, weight, share): (usize, f64, f64)| {
             let chance = blocks.sample_rows() as f64 * share / total[0];
             (random.unit() < chance).then(|| (row, weight / chance.min(1.0)))

@@ -17,11 +17,11 @@ mod rounding;
 mod state;
 mod step;
 
-use super::context::Job;
+use super::context::SolverContext;
 use super::objective::Objective;
-use super::traits::{Candidate, Course, Solver, Stop, Verdict};
+use super::traits::{Candidate, RunState, Solver, StopReason, Verdict};
 use crate::checkpoint::Header;
-use crate::{Error, Shortfall};
+use crate::{Error, NonConvergence};
 pub(super) use checkpoint::REVISION;
 use hessian::Blocks;
 use outliers::{Outliers, TEMPERED};
@@ -46,7 +46,7 @@ const TYPICAL_STEPS: f64 = 4.0;
 
 /// The epochs after which Newton steps should take over from a solver that has not converged: once
 /// it has spent what they would.
-pub(super) fn handover_epoch(job: &Job<'_>) -> usize {
+pub(super) fn handover_epoch(job: &SolverContext<'_>) -> usize {
     let blocks = Blocks::new(job.input.targets.rows(), job.features, job.outputs);
     let work = blocks.map_or(f64::INFINITY, |blocks| TYPICAL_STEPS * blocks.work());
     (work / job.pass_work).clamp(HANDOVER.0, HANDOVER.1) as usize
@@ -54,7 +54,10 @@ pub(super) fn handover_epoch(job: &Job<'_>) -> usize {
 
 impl<'a> Newton<'a> {
     /// Starts from the best of these models, the initial one, and the bias alone.
-    pub(super) fn new(job: &'a Job<'a>, candidates: Vec<Candidate>) -> Result<Self, Error> {
+    pub(super) fn new(
+        job: &'a SolverContext<'a>,
+        candidates: Vec<Candidate>,
+    ) -> Result<Self, Error> {
         let mut objective = Objective::new(job)?;
         let coarse_column = objective.find_origins()?;
         objective.accelerate()?;
@@ -108,35 +111,35 @@ impl<'a> Newton<'a> {
     }
 
     /// Why no more steps are needed, if none are.
-    pub(super) fn check(&mut self) -> Result<Option<Stop>, Error> {
+    pub(super) fn check(&mut self) -> Result<Option<StopReason>, Error> {
         let (state, plan) = (self.state, self.objective.job.plan);
         let is_closed = self.value - state.bound <= self.tolerance();
         let is_over = is_closed || state.idle >= PATIENCE;
         if (is_over && state.suspects_separation()) || self.objective.separates(&self.scores)? {
-            return Ok(Some(Stop::Separable));
+            return Ok(Some(StopReason::Separable));
         }
         Ok(if is_closed && state.unsettled == 0 {
-            Some(Stop::Converged)
+            Some(StopReason::Converged)
         } else if state.idle >= PATIENCE {
-            Some(Stop::Stalled)
+            Some(StopReason::Stalled)
         } else {
-            (self.iterations() >= plan.max_iterations).then_some(Stop::Capped)
+            (self.iterations() >= plan.max_iterations).then_some(StopReason::EpochLimit)
         })
     }
 
-    pub(super) fn verdict(&mut self, stop: Stop) -> Result<Verdict, Error> {
+    pub(super) fn verdict(&mut self, stop: StopReason) -> Result<Verdict, Error> {
         let named =
             |feature: u64| (feature as usize).min(self.objective.job.features.saturating_sub(1));
         let cancelling = self.state.cancelling_feature.checked_sub(1).map(named);
         let worst = Some(named(self.state.worst_feature));
         let coarse = self.coarse_column.or(cancelling);
-        let mut obstacle = coarse.map(|column| Shortfall::Coarse { column });
-        if stop == Stop::Stalled {
+        let mut obstacle = coarse.map(|column| NonConvergence::Coarse { column });
+        if stop == StopReason::Stalled {
             let &Outliers { ratio, column, .. } = self.outliers()?;
-            let outlier = (ratio > TEMPERED).then_some(Shortfall::Outlier { column });
+            let outlier = (ratio > TEMPERED).then_some(NonConvergence::Outlier { column });
             obstacle = outlier
                 .or(obstacle)
-                .or(Some(Shortfall::Stalled { column: worst }));
+                .or(Some(NonConvergence::Stalled { column: worst }));
         }
         // A regression never lets go of a row, so a huge value's rounding is forgiven for good. That
         // is right where it pins its weight, but several in one row pin only their sum.
@@ -146,7 +149,7 @@ impl<'a> Newton<'a> {
                 may_cancel, column, ..
             } = self.outliers()?;
             if may_cancel {
-                (obstacle, bound) = (Some(Shortfall::Outlier { column }), None);
+                (obstacle, bound) = (Some(NonConvergence::Outlier { column }), None);
             }
         }
         // Nor does a bound say anything of digits that were lost.
@@ -172,7 +175,7 @@ impl<'a> Newton<'a> {
 }
 
 impl Solver for Newton<'_> {
-    fn epoch(&mut self, _: usize) -> Result<(f64, Option<Stop>), Error> {
+    fn epoch(&mut self, _: usize) -> Result<(f64, Option<StopReason>), Error> {
         let before = self.value;
         self.state.epochs += 1;
         let is_classifier = self.objective.job.settings.family.is_classifier();
@@ -189,7 +192,7 @@ impl Solver for Newton<'_> {
         Ok(vec![Candidate { model, estimate }])
     }
 
-    fn save(&mut self, header: &Header, course: &Course) -> Result<(), Error> {
-        self.write_checkpoint(header, course)
+    fn save(&mut self, header: &Header, run_state: &RunState) -> Result<(), Error> {
+        self.write_checkpoint(header, run_state)
     }
 }

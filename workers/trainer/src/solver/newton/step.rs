@@ -1,6 +1,6 @@
 //! One Newton step: its direction, its length, and the proof that it gives.
 
-use super::conjugate_gradients::{Direction, Goal};
+use super::conjugate_gradients::{Direction, StoppingCriteria};
 use super::hessian::{Blocks, TRIFLE};
 use super::orthant::Orthant;
 use super::preconditioner::Preconditioner;
@@ -55,7 +55,7 @@ impl Newton<'_> {
         let mut rounds = 0;
         loop {
             let (blocks, most_iterations) = self.budget();
-            let goal = Goal {
+            let criteria = StoppingCriteria {
                 tolerance: self.tolerance(),
                 is_doubted: self.state.doubted == 1,
                 objective: self.value,
@@ -65,7 +65,7 @@ impl Newton<'_> {
             let (objective, free) = (&self.objective, &*orthant.free);
             let preconditioner = Preconditioner::new(objective, model, blocks, free, work)?;
             let start = (orthant.gradient(&model.gradient), free);
-            let mut found = objective.minimise(model, &preconditioner, start, goal, work)?;
+            let mut found = objective.minimise(model, &preconditioner, start, criteria, work)?;
             self.state.iterations += found.iterations as u64;
             let mut held = [orthant.hold_zeros(&self.point, &mut found.point) as f64];
             objective.job.sum_over_columns(&mut held)?;

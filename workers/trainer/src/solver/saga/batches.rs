@@ -10,18 +10,20 @@ use std::ops::Range;
 
 use wiresum_data::RowShare;
 
-use super::residuals::{Residuals, Totals};
+use super::residuals::{EpochTotals, Residuals};
 use crate::Error;
-use crate::archive::Visitor;
-use crate::kernel::{Curvature, Gradient, Kernel, Partials, Products, Sample, Step, Table};
+use crate::archive::StateVisitor;
+use crate::kernel::{
+    Curvature, CurvatureSample, Gradient, Kernel, Partials, Products, Step, WeightTable,
+};
 use crate::memory::filled;
 use crate::parallel::{Activations, Consumer, Extras, GradientSum, Health, LARGEST, Pipeline};
-use crate::solver::context::Job;
-use crate::solver::random::Random;
+use crate::solver::context::SolverContext;
+use crate::solver::random::SplitMix64;
 
 /// Takes batches through a kernel, however the job is split.
 pub(super) struct Batches<'a> {
-    pub job: &'a Job<'a>,
+    pub job: &'a SolverContext<'a>,
     pub pipeline: Pipeline<'a>,
     pub replica: Option<Replica>,
     /// This epoch's order of the shard's rows.
@@ -41,13 +43,17 @@ pub(super) struct Replica {
     activations: Vec<f64>,
 }
 
-fn gradient<'t>(kernel: &'t mut dyn Kernel, table: &'t mut Table) -> Gradient<'t> {
+fn gradient<'t>(kernel: &'t mut dyn Kernel, table: &'t mut WeightTable) -> Gradient<'t> {
     let gradient = kernel.gradient(table);
     gradient.expect("Parallel::check lets only kernels that show their gradient be replicas")
 }
 
 impl Replica {
-    fn new(job: &Job<'_>, kernel: &mut dyn Kernel, table: &mut Table) -> Result<Self, Error> {
+    fn new(
+        job: &SolverContext<'_>,
+        kernel: &mut dyn Kernel,
+        table: &mut WeightTable,
+    ) -> Result<Self, Error> {
         let world = job.world;
         let (ranks, size) = (world.size, job.plan.micro_batch);
         let values = size * Partials::per_row(job.outputs);
@@ -78,7 +84,7 @@ impl Replica {
     fn run(
         &mut self,
         kernel: &mut dyn Kernel,
-        table: &mut Table,
+        table: &mut WeightTable,
         step: &Step,
         (upcoming, length): (&[u32], usize),
         consumer: &mut dyn Consumer,
@@ -110,7 +116,7 @@ impl Replica {
         Health::Finite
     }
 
-    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+    pub(super) fn visit(&mut self, state: &mut StateVisitor<'_>) {
         let Self {
             sum,
             share: _,
@@ -124,7 +130,7 @@ impl Replica {
         sum.visit(state);
     }
 
-    fn own_part(&self, sample: Sample<'_>) -> (Vec<u32>, Vec<f32>) {
+    fn own_part(&self, sample: CurvatureSample<'_>) -> (Vec<u32>, Vec<f32>) {
         let pairs = sample.rows.iter().zip(sample.weights);
         pairs
             .filter_map(|(&row, &weight)| Some((self.local(row)?, weight)))
@@ -134,9 +140,9 @@ impl Replica {
 
 impl<'a> Batches<'a> {
     pub(super) fn new(
-        job: &'a Job<'a>,
+        job: &'a SolverContext<'a>,
         kernel: &mut dyn Kernel,
-        table: &mut Table,
+        table: &mut WeightTable,
     ) -> Result<Self, Error> {
         let replica = job.replicated.then(|| Replica::new(job, kernel, table));
         Ok(Self {
@@ -157,7 +163,7 @@ impl<'a> Batches<'a> {
         self.replica.as_ref().map_or(1, |replica| replica.ranks) as u32
     }
 
-    pub(super) fn shuffle(&mut self, random: &mut Random, run: usize) {
+    pub(super) fn shuffle(&mut self, random: &mut SplitMix64, run: usize) {
         match self.replica {
             None => random.order_rows(&mut self.order, run),
             Some(_) => random
@@ -170,7 +176,7 @@ impl<'a> Batches<'a> {
     pub(super) fn run(
         &mut self,
         kernel: &mut dyn Kernel,
-        table: &mut Table,
+        table: &mut WeightTable,
         step: &Step,
         places: Range<usize>,
         consumer: &mut dyn Consumer,
@@ -196,7 +202,7 @@ impl<'a> Batches<'a> {
     pub(super) fn sum_gradient(
         &mut self,
         kernel: &mut dyn Kernel,
-        table: &mut Table,
+        table: &mut WeightTable,
         residuals: &mut Residuals,
         (rows, damping): (usize, f64),
         health: Health,
@@ -228,8 +234,8 @@ impl<'a> Batches<'a> {
     }
 
     /// Completes an epoch's totals. The damping is complete already.
-    pub(super) fn sum_totals(&mut self, totals: &mut Totals) -> Result<(), Error> {
-        let Totals {
+    pub(super) fn sum_totals(&mut self, totals: &mut EpochTotals) -> Result<(), Error> {
+        let EpochTotals {
             loss,
             slack,
             travel,
@@ -250,7 +256,7 @@ impl<'a> Batches<'a> {
     pub(super) fn recondition(
         &mut self,
         kernel: &mut dyn Kernel,
-        table: &mut Table,
+        table: &mut WeightTable,
         curvature: &Curvature<'_>,
     ) -> Result<(), Error> {
         let Some(replica) = &self.replica else {
@@ -258,7 +264,7 @@ impl<'a> Batches<'a> {
             return Ok(());
         };
         let [all, few] = [curvature.all, curvature.few].map(|sample| replica.own_part(sample));
-        let [all, few] = [&all, &few].map(|(rows, weights)| Sample { rows, weights });
+        let [all, few] = [&all, &few].map(|(rows, weights)| CurvatureSample { rows, weights });
         let failure = OnceCell::new();
         let complete = |values: &mut [f64]| {
             if failure.get().is_none()
@@ -284,7 +290,7 @@ impl<'a> Batches<'a> {
     pub(super) fn products(
         &self,
         kernel: &dyn Kernel,
-        table: &Table,
+        table: &WeightTable,
         first: u32,
         second: u32,
     ) -> Products {

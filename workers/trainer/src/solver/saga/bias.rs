@@ -1,8 +1,8 @@
 //! The bias, which every rank holds and steps alike.
 
-use super::snapshot::{FLAT, FLATTEST, Summary};
-use crate::archive::Visitor;
-use crate::kernel::{Step, Version};
+use super::snapshot::{FLAT, FLATTEST, SnapshotSummary};
+use crate::archive::StateVisitor;
+use crate::kernel::{Step, WeightSet};
 
 /// The bias of the centred features, one an output, in the same versions as the weights.
 pub(super) struct Bias {
@@ -32,11 +32,11 @@ impl Bias {
         }
     }
 
-    pub(super) fn version(&mut self, version: Version) -> &mut [f64] {
+    pub(super) fn version(&mut self, version: WeightSet) -> &mut [f64] {
         match version {
-            Version::Live => &mut self.live,
-            Version::Snapshot => &mut self.snapshot,
-            Version::Best => &mut self.best,
+            WeightSet::Live => &mut self.live,
+            WeightSet::Snapshot => &mut self.snapshot,
+            WeightSet::Best => &mut self.best,
         }
     }
 
@@ -50,7 +50,7 @@ impl Bias {
     }
 
     /// As for the weights.
-    pub(super) fn take_snapshot(&mut self, keep: bool, step: &Step) -> Summary {
+    pub(super) fn take_snapshot(&mut self, keep: bool, step: &Step) -> SnapshotSummary {
         let distances = self
             .live
             .iter()
@@ -62,12 +62,12 @@ impl Bias {
             .iter()
             .map(|gradient| gradient * gradient)
             .sum();
-        let epoch_step = self.norm * step.gain / step.row_share;
+        let epoch_step = self.norm * step.learning_rate / step.row_share;
         if keep {
             self.best.copy_from_slice(&self.snapshot);
         }
         self.snapshot.copy_from_slice(&self.live);
-        Summary {
+        SnapshotSummary {
             penalty: 0.0,
             gap: (gradient / FLAT + travel / (epoch_step * epoch_step * FLATTEST))
                 / (2.0 * self.curvature),
@@ -76,7 +76,7 @@ impl Bias {
         }
     }
 
-    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+    pub(super) fn visit(&mut self, state: &mut StateVisitor<'_>) {
         let Self {
             live,
             snapshot,

@@ -5,10 +5,10 @@ use super::bias::Bias;
 use super::residuals::Row;
 use super::snapshot::FLATTEST;
 use super::state::Saga;
-use super::step_size::Geometry;
+use super::step_size::RowGeometry;
 use crate::Error;
-use crate::kernel::{Curvature, Products, Sample, Version};
-use crate::solver::random::Random;
+use crate::kernel::{Curvature, CurvatureSample, Products, WeightSet};
+use crate::solver::random::SplitMix64;
 
 /// The scales are out of date once the rows' curvature has changed by this share.
 const STALE: f64 = 0.3;
@@ -74,7 +74,7 @@ fn update_assumptions(rows: &mut [Row], mean: f32) {
 
 /// Draws each row with its chance, and always if that is 1 or more. Yields the chances too.
 fn draw(
-    random: &mut Random,
+    random: &mut SplitMix64,
     chances: impl Iterator<Item = f64>,
 ) -> impl Iterator<Item = (u32, f64)> {
     (0..)
@@ -86,7 +86,7 @@ fn draw(
 /// About `count` rows and their weights. Rows with rare or outlying values have large norms, and
 /// so are likely to be among them.
 fn curvature_sample(
-    random: &mut Random,
+    random: &mut SplitMix64,
     rows: &[Row],
     weights: &[f32],
     count: usize,
@@ -117,7 +117,7 @@ impl Saga<'_> {
     }
 
     /// The live weights must equal the snapshot. `first` reads every row.
-    pub(super) fn recondition(&mut self, first: bool) -> Result<Geometry, Error> {
+    pub(super) fn recondition(&mut self, first: bool) -> Result<RowGeometry, Error> {
         let rows = &mut self.residuals.rows;
         if !first {
             update_assumptions(rows, self.residuals.bias.curvature as f32);
@@ -130,13 +130,13 @@ impl Saga<'_> {
         let every_row: Vec<_> = (0..count as u32).collect();
         let sampled = (!first && self.job.plan.sample_rows < count)
             .then(|| curvature_sample(&mut self.random, rows, &weights, self.job.plan.sample_rows));
-        let all = Sample {
+        let all = CurvatureSample {
             rows: &every_row,
             weights: &weights,
         };
         let few = sampled
             .as_ref()
-            .map_or(all, |(rows, weights)| Sample { rows, weights });
+            .map_or(all, |(rows, weights)| CurvatureSample { rows, weights });
 
         let precondition = self.job.settings.step.is_none();
         let bias = &mut self.residuals.bias;
@@ -167,14 +167,14 @@ impl Saga<'_> {
 
     pub(super) fn review_scales(&mut self) -> Result<(), Error> {
         let geometry = self.recondition(false)?;
-        self.pace.set_geometry(&geometry);
+        self.controller.set_geometry(&geometry);
         self.batches.pipeline.codec.reset(geometry.typical_norm);
         Ok(())
     }
 
     /// Turns the bias of the raw features into that of the centred ones (+1), or back (−1).
     pub(super) fn shift_bias(&mut self, direction: f64) -> Result<(), Error> {
-        for version in [Version::Live, Version::Snapshot, Version::Best] {
+        for version in [WeightSet::Live, WeightSet::Snapshot, WeightSet::Best] {
             let scores = self.centre_scores(version)?;
             for (bias, score) in self.residuals.bias.version(version).iter_mut().zip(scores) {
                 *bias += direction * score;
@@ -184,7 +184,7 @@ impl Saga<'_> {
     }
 
     /// Compares rows drawn by curvature with each other, and with their neighbours in the file.
-    fn measure_rows(&mut self, weights: &[f32]) -> Result<Geometry, Error> {
+    fn measure_rows(&mut self, weights: &[f32]) -> Result<RowGeometry, Error> {
         let plan = &self.job.plan;
         let wanted =
             (plan.sample_rows / 4).clamp(64, MAX_PAIRS) as f64 / self.residuals.bias.curvature;
@@ -224,7 +224,7 @@ impl Saga<'_> {
             bias.norm = bias.norm.max(0.5 * room * median_norm(&strangers, bias));
         }
         let typical_norm = median_norm(&strangers, bias);
-        Ok(Geometry {
+        Ok(RowGeometry {
             coherence: coherence(&strangers, bias),
             run_coherence: coherence(&neighbours, bias),
             typical_norm,

@@ -20,28 +20,28 @@ mod weights;
 
 pub(super) use state::Saga;
 
-use super::context::Job;
+use super::context::SolverContext;
 use super::objective::Model;
-use super::random::Random;
-use super::traits::{Candidate, Course, Solver, Stop};
+use super::random::SplitMix64;
+use super::traits::{Candidate, RunState, Solver, StopReason};
 use crate::checkpoint::Header;
 use crate::kernel::select::cpu_kernel;
-use crate::kernel::{Kernel, Table, Version};
+use crate::kernel::{Kernel, WeightSet, WeightTable};
 use crate::memory::filled;
 use crate::parallel::Health;
 use crate::{Error, SolverKind};
 use batches::Batches;
 use bias::Bias;
-use monitor::Progress;
-use residuals::{Residuals, Row, Totals, Treatment};
-use snapshot::Summary;
-use step_size::{Geometry, Pace};
+use monitor::ConvergenceMonitor;
+use residuals::{EpochTotals, Residuals, Row, RowUpdate};
+use snapshot::SnapshotSummary;
+use step_size::{RowGeometry, StepSizeController};
 
 /// The scales are reviewed after epochs 2, 4, 8 and so on, and then this often.
 const REVIEW_EVERY: usize = 32;
 
 impl<'a> Saga<'a> {
-    pub(super) fn start(job: &'a Job<'a>) -> Result<Self, Error> {
+    pub(super) fn start(job: &'a SolverContext<'a>) -> Result<Self, Error> {
         let (problem, (mut kernel, mut table)) = (&job.problem, new_kernel(job)?);
         let score = problem.units.score;
         let bias = match (job.input.initial, job.settings.step) {
@@ -67,10 +67,14 @@ impl<'a> Saga<'a> {
             batches: Batches::new(job, &mut *kernel, &mut table)?,
             kernel,
             table,
-            pace: Pace::new(&Geometry::default(), job.plan, residuals.rows.len()),
-            progress: Progress::new(problem),
-            random: Random::new(job.settings.seed),
-            summary: Summary::default(),
+            controller: StepSizeController::new(
+                &RowGeometry::default(),
+                job.plan,
+                residuals.rows.len(),
+            ),
+            monitor: ConvergenceMonitor::new(problem),
+            random: SplitMix64::new(job.settings.seed),
+            summary: SnapshotSummary::default(),
             best_penalty: 0.0,
             outlier_doubts: 0,
             refreshed: false,
@@ -80,7 +84,7 @@ impl<'a> Saga<'a> {
             problem,
         };
         let geometry = training.recondition(true)?;
-        training.pace = Pace::new(&geometry, job.plan, training.rows());
+        training.controller = StepSizeController::new(&geometry, job.plan, training.rows());
         training.batches.pipeline.codec.reset(geometry.typical_norm);
         if job.input.initial.is_some() {
             if job.settings.step.is_none() {
@@ -96,7 +100,7 @@ impl<'a> Saga<'a> {
         self.kernel.name(self.job.isa)
     }
 
-    fn export(&mut self, version: Version) -> Result<Model, Error> {
+    fn export(&mut self, version: WeightSet) -> Result<Model, Error> {
         let factor = self.problem.units.score.factor;
         Ok(Model {
             weights: self.table.export_used(version, factor),
@@ -107,21 +111,21 @@ impl<'a> Saga<'a> {
     /// Fails if a fixed step has left the objective far above that of the start.
     pub(super) fn check_divergence(&self, objective: f64, epoch: usize) -> Result<(), Error> {
         match self.job.settings.step {
-            Some(step) if self.progress.is_bad(objective) => Err(Error::Diverged { epoch, step }),
+            Some(step) if self.monitor.is_bad(objective) => Err(Error::Diverged { epoch, step }),
             _ => Ok(()),
         }
     }
 
     /// After its estimate of the gap was refuted: asks more of the next, if that can still help.
     pub(super) fn tighten(&mut self) -> bool {
-        self.progress.tighten()
+        self.monitor.tighten()
     }
 
-    fn run_epoch(&mut self, epoch: usize) -> Result<(f64, Option<Stop>), Error> {
+    fn run_epoch(&mut self, epoch: usize) -> Result<(f64, Option<StopReason>), Error> {
         if epoch > 1 {
             self.prepare_next(epoch - 1 - self.first_epoch)?;
         }
-        let near = self.progress.is_near(self.problem, self.summary.gap);
+        let near = self.monitor.is_near(self.problem, self.summary.gap);
         let health = self.pass(near)?;
         self.kernel.release(&mut self.table);
         self.batches.sum_totals(&mut self.residuals.totals)?;
@@ -130,29 +134,32 @@ impl<'a> Saga<'a> {
             Health::Finite => totals.loss / rows + self.summary.penalty,
             Health::Diverged => f64::INFINITY,
         };
-        let tolerance = self.progress.tolerance(self.problem, objective);
+        let tolerance = self.monitor.tolerance(self.problem, objective);
         let gap_closed =
             near && objective.is_finite() && self.summary.gap + totals.slack / rows <= tolerance;
         self.doubtful = gap_closed && self.doubt_gap()?;
         // No loss is negative, so the objective itself bounds the gap too.
         let converged = (gap_closed && !self.doubtful) || objective <= tolerance;
 
-        let improved = self.progress.note(objective);
+        let improved = self.monitor.note(objective);
         if improved {
             self.best_penalty = self.summary.penalty;
         }
         self.take_snapshot(improved)?;
         match self.job.settings.step {
-            Some(step) if self.progress.is_hopeless(objective) => {
+            Some(step) if self.monitor.is_hopeless(objective) => {
                 return Err(Error::Diverged { epoch, step });
             }
-            Some(_) => return Ok((objective, converged.then_some(Stop::Converged))),
-            None if self.progress.best.is_infinite() => {
-                return Ok((objective, Some(Stop::Stalled)));
+            Some(_) => return Ok((objective, converged.then_some(StopReason::Converged))),
+            None if self.monitor.best.is_infinite() => {
+                return Ok((objective, Some(StopReason::Stalled)));
             }
             None => self.adapt(health, improved)?,
         }
-        Ok((self.progress.best, converged.then_some(Stop::Converged)))
+        Ok((
+            self.monitor.best,
+            converged.then_some(StopReason::Converged),
+        ))
     }
 
     /// Whether a closed gap may be owed to scales that are out of date, or to a spoilt gradient,
@@ -204,16 +211,16 @@ impl<'a> Saga<'a> {
     /// Steps through all rows in a new order, and leaves their totals in the residuals.
     fn pass(&mut self, measure_slack: bool) -> Result<Health, Error> {
         self.batches.shuffle(&mut self.random, self.job.plan.run);
-        self.residuals.totals = Totals::default();
+        self.residuals.totals = EpochTotals::default();
         let step = self.step();
         for start in (0..self.rows()).step_by(self.job.plan.batch) {
             let length = self.job.plan.batch.min(self.rows() - start);
             let stiffness = if self.job.settings.step.is_none() {
-                self.pace.stiffness()
+                self.controller.stiffness()
             } else {
                 0.0
             };
-            self.residuals.treatment = Treatment {
+            self.residuals.row_update = RowUpdate {
                 stiffness,
                 variance_reduced: step.variance_reduced,
                 measure_slack,
@@ -232,7 +239,7 @@ impl<'a> Saga<'a> {
             if health == Health::Diverged {
                 return Ok(health);
             }
-            self.pace
+            self.controller
                 .after_batch(self.residuals.totals.damping - damping, length);
         }
         Ok(Health::Finite)
@@ -240,9 +247,9 @@ impl<'a> Saga<'a> {
 
     /// Sets the step size for the next epoch, and goes back to the best snapshot if need be.
     fn adapt(&mut self, health: Health, improved: bool) -> Result<(), Error> {
-        if health == Health::Diverged || self.progress.take_setback() {
-            self.pace.retreat();
-            self.table.recall_best(Version::Live);
+        if health == Health::Diverged || self.monitor.take_setback() {
+            self.controller.retreat();
+            self.table.recall_best(WeightSet::Live);
             self.table.forget_gradient();
             self.residuals.forget();
             let bias = &mut self.residuals.bias;
@@ -252,36 +259,38 @@ impl<'a> Saga<'a> {
         }
         match self.job.settings.solver {
             SolverKind::Sgd if improved => {}
-            SolverKind::Sgd => self.pace.slow_down(),
-            _ => self.pace.rebalance(&self.summary, &self.residuals.totals),
+            SolverKind::Sgd => self.controller.slow_down(),
+            _ => self
+                .controller
+                .rebalance(&self.summary, &self.residuals.totals),
         }
         Ok(())
     }
 }
 
 impl Solver for Saga<'_> {
-    fn epoch(&mut self, number: usize) -> Result<(f64, Option<Stop>), Error> {
+    fn epoch(&mut self, number: usize) -> Result<(f64, Option<StopReason>), Error> {
         self.run_epoch(number)
     }
 
     /// With a fixed step the last model is the only one.
     fn candidates(&mut self) -> Result<Vec<Candidate>, Error> {
-        let mut candidates = vec![Candidate::unscored(self.export(Version::Live)?)];
+        let mut candidates = vec![Candidate::unscored(self.export(WeightSet::Live)?)];
         if self.job.settings.step.is_none() {
-            let (model, estimate) = (self.export(Version::Best)?, self.progress.best);
+            let (model, estimate) = (self.export(WeightSet::Best)?, self.monitor.best);
             candidates.push(Candidate { model, estimate });
         }
         self.check_kernel()?;
         Ok(candidates)
     }
 
-    fn save(&mut self, header: &Header, course: &Course) -> Result<(), Error> {
-        self.write_checkpoint(header, course)
+    fn save(&mut self, header: &Header, run_state: &RunState) -> Result<(), Error> {
+        self.write_checkpoint(header, run_state)
     }
 }
 
 /// The rows, with the curvature that they have under the bias alone.
-fn first_rows(job: &Job<'_>) -> Result<Vec<Row>, Error> {
+fn first_rows(job: &SolverContext<'_>) -> Result<Vec<Row>, Error> {
     let problem = &job.problem;
     let mut rows = filled(job.input.targets.rows(), Row::default())?;
     let (zeros, mut ignored) = (vec![0.0; job.outputs], vec![0.0; job.outputs]);
@@ -296,7 +305,7 @@ fn first_rows(job: &Job<'_>) -> Result<Vec<Row>, Error> {
     Ok(rows)
 }
 
-fn new_kernel<'a>(job: &Job<'a>) -> Result<(Box<dyn Kernel + 'a>, Table), Error> {
+fn new_kernel<'a>(job: &SolverContext<'a>) -> Result<(Box<dyn Kernel + 'a>, WeightTable), Error> {
     let (isa, matrix, outputs, usage) =
         (job.isa, &job.input.shard.matrix, job.outputs, job.usage()?);
     job.world.all_succeed(match job.gpu_seat {

@@ -1,6 +1,6 @@
 //! Judges each snapshot: whether to keep it, to stop, or to go back.
 
-use crate::archive::Visitor;
+use crate::archive::StateVisitor;
 use crate::solver::problem::Problem;
 
 /// SAGA's estimate of the gap is cautious, so at first it need only reach this many tolerances.
@@ -21,7 +21,7 @@ const STUCK: usize = 100;
 /// The bad snapshots in a row that make training go back to the best.
 const PATIENCE: usize = 8;
 
-pub(super) struct Progress {
+pub(super) struct ConvergenceMonitor {
     /// The lowest objective of any snapshot.
     pub best: f64,
     /// The objective of the first snapshot, or of the bias alone if that is higher.
@@ -33,7 +33,7 @@ pub(super) struct Progress {
     refutations: u64,
 }
 
-impl Progress {
+impl ConvergenceMonitor {
     pub(super) fn new(problem: &Problem<'_>) -> Self {
         Self {
             best: f64::INFINITY,
@@ -97,7 +97,7 @@ impl Progress {
         self.refutations <= TIGHTENING.1
     }
 
-    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+    pub(super) fn visit(&mut self, state: &mut StateVisitor<'_>) {
         let Self {
             best,
             start,

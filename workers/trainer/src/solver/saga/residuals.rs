@@ -3,8 +3,8 @@
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::bias::Bias;
-use crate::archive::Visitor;
-use crate::kernel::Version;
+use crate::archive::StateVisitor;
+use crate::kernel::WeightSet;
 use crate::kernel::simd::{Isa, prefetch, vectorised};
 use crate::loss::{LANES, Lanes, Loss, with_loss};
 use crate::math::max;
@@ -32,18 +32,18 @@ pub(super) struct Row {
 
 /// How the rows of a batch are to be treated.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Treatment {
+pub(super) struct RowUpdate {
     /// Times a row's weight and norm, this is its stiffness; see [`Loss::advance`].
     pub stiffness: f64,
     /// Whether a row starts from its stored residual (SAGA) or from none (SGD).
     pub variance_reduced: bool,
-    /// Whether to sum [`Totals::slack`], which costs logarithms.
+    /// Whether to sum [`EpochTotals::slack`], which costs logarithms.
     pub measure_slack: bool,
 }
 
 /// Weighted sums over the rows of an epoch.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Totals {
+pub(super) struct EpochTotals {
     /// The loss of the snapshot.
     pub loss: f64,
     /// The rows' share of the snapshot's duality gap.
@@ -61,18 +61,18 @@ pub(super) struct Totals {
 pub(super) struct Residuals {
     pub rows: Vec<Row>,
     pub bias: Bias,
-    pub treatment: Treatment,
-    pub totals: Totals,
+    pub row_update: RowUpdate,
+    pub totals: EpochTotals,
     /// Rows × outputs, without the rows' weights.
     stored: Vec<f32>,
-    work: Work,
+    work: Workspace,
     isa: Isa,
     family: Family,
 }
 
 /// A micro-batch's numbers side by side, padded to whole groups of [`LANES`] rows.
 /// Those with one for each output lie where [`place`] says, except for `changes`.
-struct Work {
+struct Workspace {
     live: Vec<f64>,
     snapshot: Vec<f64>,
     targets: Vec<f64>,
@@ -105,7 +105,7 @@ impl Residuals {
         );
         Ok(Self {
             stored: filled(rows.len().saturating_mul(outputs), 0.0)?,
-            work: Work {
+            work: Workspace {
                 live: per_score()?,
                 snapshot: per_score()?,
                 targets: per_row()?,
@@ -118,8 +118,8 @@ impl Residuals {
             },
             rows,
             bias,
-            treatment: Treatment::default(),
-            totals: Totals::default(),
+            row_update: RowUpdate::default(),
+            totals: EpochTotals::default(),
             isa,
             family,
         })
@@ -135,12 +135,12 @@ impl Residuals {
     }
 
     /// The rows and their residuals have places of their own in a checkpoint.
-    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+    pub(super) fn visit(&mut self, state: &mut StateVisitor<'_>) {
         let Self {
             bias,
             rows: _,
             stored: _,
-            treatment: _,
+            row_update: _,
             totals: _,
             work: _,
             isa: _,
@@ -176,7 +176,7 @@ impl Residuals {
             let Row { target, weight, .. } = self.rows[row as usize];
             (work.targets[index], work.weights[index]) = (target, weight.into());
             let norm = max(activations.norms[index], 0.0) + bias.norm;
-            work.stiffness[index] = self.treatment.stiffness * f64::from(weight) * norm;
+            work.stiffness[index] = self.row_update.stiffness * f64::from(weight) * norm;
             let stored = &self.stored[row as usize * outputs..][..outputs];
             for (output, &stored) in stored.iter().enumerate() {
                 let (from, at) = (index * outputs + output, place(index, output, outputs));
@@ -193,11 +193,11 @@ impl Residuals {
     fn map_rows<L: Loss>(
         &mut self,
         rows: usize,
-        version: Version,
+        version: WeightSet,
         compute: impl Fn(&[Lanes], Lanes, &[Lanes], Lanes, &mut [Lanes]) -> Lanes,
     ) {
         let (outputs, work) = (self.outputs::<L>(), &mut self.work);
-        let scores = if version == Version::Live {
+        let scores = if version == WeightSet::Live {
             &work.live
         } else {
             &work.snapshot
@@ -225,7 +225,7 @@ impl Residuals {
     fn sum_losses<L: Loss>(&mut self, rows: usize) -> f64 {
         self.map_rows::<L>(
             rows,
-            Version::Snapshot,
+            WeightSet::Snapshot,
             #[inline(always)]
             |scores, target, _, _, _| L::values(scores, target),
         );
@@ -237,7 +237,7 @@ impl Residuals {
     fn sum_lower_bounds<L: Loss>(&mut self, rows: usize) -> f64 {
         self.map_rows::<L>(
             rows,
-            Version::Snapshot,
+            WeightSet::Snapshot,
             #[inline(always)]
             |scores, targets, stored, _, _| {
                 let mut bounds = L::conjugates(stored, targets).map(|value| -value);
@@ -255,12 +255,12 @@ impl Residuals {
     /// Leaves the new residuals in `after`, and the curvatures in `results`.
     #[inline(always)]
     fn advance<L: Loss>(&mut self, rows: usize) {
-        if !self.treatment.variance_reduced {
+        if !self.row_update.variance_reduced {
             self.work.before.fill(0.0);
         }
         self.map_rows::<L>(
             rows,
-            Version::Live,
+            WeightSet::Live,
             #[inline(always)]
             |scores, target, before, stiffness, after| {
                 L::advance_all(scores, target, before, stiffness, after)
@@ -273,7 +273,7 @@ impl Residuals {
             self.load::<L>(rows, &activations);
             let loss = self.sum_losses::<L>(rows.len());
             self.totals.loss += loss;
-            if self.treatment.measure_slack {
+            if self.row_update.measure_slack {
                 self.totals.slack += loss - self.sum_lower_bounds::<L>(rows.len());
             }
             self.advance::<L>(rows.len());

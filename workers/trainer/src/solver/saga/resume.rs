@@ -2,21 +2,24 @@
 //! its models and residuals.
 
 use super::residuals::Residuals;
-use super::save::{Layout, Part, REVISION};
+use super::save::{Layout, REVISION, StatePart};
 use super::state::Saga;
 use crate::Error;
-use crate::checkpoint::{Header, Inner, Loader};
-use crate::kernel::{Step, Version};
+use crate::checkpoint::{Header, InnerState, Loader};
+use crate::kernel::{Step, WeightSet};
 use crate::parallel::{Activations, Consumer, Health};
-use crate::solver::checkpoint::{self, Resumed};
+use crate::solver::checkpoint::{self, ResumedCheckpoint};
 use crate::solver::final_model;
 
 impl Saga<'_> {
     /// Every rank calls it before the first epoch.
-    pub(in crate::solver) fn resume(&mut self, resumed: Resumed<'_>) -> Result<(), Error> {
+    pub(in crate::solver) fn resume(
+        &mut self,
+        resumed: ResumedCheckpoint<'_>,
+    ) -> Result<(), Error> {
         let layout = self.layout()?;
         resumed.announce(self.job, &layout.inner);
-        let Resumed { mut loader, header } = resumed;
+        let ResumedCheckpoint { mut loader, header } = resumed;
         if header.inner != layout.inner {
             return self.rebuild(&mut loader, &header, &layout.inner);
         }
@@ -28,7 +31,7 @@ impl Saga<'_> {
     fn restore(&mut self, loader: &mut Loader<'_>, layout: &Layout) -> Result<(), Error> {
         loader.skip(checkpoint::MODELS.len() * checkpoint::model_bytes(self.job));
         self.load_residuals(loader)?;
-        for (part, margins) in Part::ALL.into_iter().zip(layout.margins) {
+        for (part, margins) in StatePart::ALL.into_iter().zip(layout.margins) {
             loader.read(self.part(part, margins))?;
         }
         Ok(())
@@ -51,12 +54,12 @@ impl Saga<'_> {
         &mut self,
         loader: &mut Loader<'_>,
         saved: &Header,
-        now: &Inner,
+        now: &InnerState,
     ) -> Result<(), Error> {
-        self.load_model(loader, Version::Best)?;
+        self.load_model(loader, WeightSet::Best)?;
         self.take_snapshot(false)?;
         self.best_penalty = self.summary.penalty;
-        self.load_model(loader, Version::Live)?;
+        self.load_model(loader, WeightSet::Live)?;
         self.load_residuals(loader)?;
         let factor = (saved.residual_unit / self.problem.residual_unit()) as f32;
         self.residuals
@@ -65,31 +68,31 @@ impl Saga<'_> {
             .for_each(|residual| *residual *= factor);
 
         let best = self.replay()? + self.best_penalty;
-        self.progress.note(best);
+        self.monitor.note(best);
         self.take_snapshot(false)?;
         // That summary spans no epoch, so it says nothing of the gap.
         self.summary.gap = f64::INFINITY;
         self.first_epoch = saved.epochs;
 
         if saved.inner.revision == REVISION && saved.inner.lengths.first() == now.lengths.first() {
-            loader.read(self.part(Part::Experience, [0; 2]))?;
+            loader.read(self.part(StatePart::Experience, [0; 2]))?;
             self.review_scales()?;
         }
         Ok(())
     }
 
     /// Overwrites the live weights, or for the best ones all versions.
-    fn load_model(&mut self, loader: &mut Loader<'_>, version: Version) -> Result<(), Error> {
+    fn load_model(&mut self, loader: &mut Loader<'_>, version: WeightSet) -> Result<(), Error> {
         let units = self.problem.units.score;
         let model = checkpoint::load_model(loader, self.job)?;
         let (weights, bias) = (model.weights, model.bias);
 
-        let versions: &[Version] = if version == Version::Live {
+        let versions: &[WeightSet] = if version == WeightSet::Live {
             self.table.import_live(&weights, 1.0 / units.factor);
-            &[Version::Live]
+            &[WeightSet::Live]
         } else {
             self.table.import(&weights, 1.0 / units.factor);
-            &[Version::Live, Version::Snapshot, Version::Best]
+            &[WeightSet::Live, WeightSet::Snapshot, WeightSet::Best]
         };
         for (output, centre) in self.centre_scores(version)?.into_iter().enumerate() {
             for &version in versions {
@@ -104,7 +107,7 @@ impl Saga<'_> {
     fn replay(&mut self) -> Result<f64, Error> {
         let (rows, batch) = (self.rows(), self.job.plan.batch);
         let step = Step {
-            gain: 0.0,
+            learning_rate: 0.0,
             ..self.step()
         };
         let (mut loss, mut changes) = (0.0, Vec::new());

@@ -1,4 +1,4 @@
-//! SAGA in a checkpoint. Its inner layer is every bit that later epochs depend on, in the [`Part`]s.
+//! SAGA in a checkpoint. Its inner layer is every bit that later epochs depend on, in the [`StatePart`]s.
 
 use twox_hash::XxHash3_64;
 use zerocopy::IntoBytes;
@@ -6,18 +6,18 @@ use zerocopy::IntoBytes;
 use super::batches::Batches;
 use super::state::Saga;
 use crate::Error;
-use crate::archive::Visitor;
-use crate::batching::Plan;
-use crate::checkpoint::{Header, Inner};
+use crate::archive::StateVisitor;
+use crate::batching::BatchPlan;
+use crate::checkpoint::{Header, InnerState};
 use crate::solver::checkpoint;
-use crate::solver::traits::Course;
+use crate::solver::traits::RunState;
 
 /// Raise it with any change to what a `visit` method shows, or to what that means. Checkpoints of
 /// other revisions are resumed from their outer layer.
 pub(super) const REVISION: u64 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Part {
+pub(super) enum StatePart {
     /// The rows' curvature and the step size, which hold for any layout.
     Experience,
     /// All else that the ranks have alike.
@@ -26,8 +26,13 @@ pub(super) enum Part {
     Kernel,
 }
 
-impl Part {
-    pub(super) const ALL: [Part; 4] = [Part::Experience, Part::Solver, Part::Weights, Part::Kernel];
+impl StatePart {
+    pub(super) const ALL: [StatePart; 4] = [
+        StatePart::Experience,
+        StatePart::Solver,
+        StatePart::Weights,
+        StatePart::Kernel,
+    ];
 }
 
 /// The bytes of a part that lie before this rank's and after them.
@@ -35,7 +40,7 @@ pub(super) type Margins = [usize; 2];
 
 /// How this run's state lies in a checkpoint.
 pub(super) struct Layout {
-    pub inner: Inner,
+    pub inner: InnerState,
     pub margins: [Margins; 4],
 }
 
@@ -43,16 +48,16 @@ impl Saga<'_> {
     /// The walk over one part.
     pub(super) fn part(
         &mut self,
-        part: Part,
+        part: StatePart,
         [before, after]: Margins,
-    ) -> impl FnMut(&mut Visitor<'_>) {
+    ) -> impl FnMut(&mut StateVisitor<'_>) {
         let Self {
             kernel,
             table,
             batches,
             residuals,
-            pace,
-            progress,
+            controller,
+            monitor,
             random,
             summary,
             best_penalty,
@@ -71,16 +76,16 @@ impl Saga<'_> {
             order: _,
         } = batches;
         let codec = &mut pipeline.codec;
-        move |state: &mut Visitor<'_>| {
+        move |state: &mut StateVisitor<'_>| {
             state.skip(before);
             match part {
-                Part::Experience => {
+                StatePart::Experience => {
                     state.value(&mut *residuals.rows);
-                    pace.visit(state);
+                    controller.visit(state);
                 }
-                Part::Solver => {
+                StatePart::Solver => {
                     residuals.visit(state);
-                    progress.visit(state);
+                    monitor.visit(state);
                     random.visit(state);
                     state.value(summary);
                     state.value(best_penalty);
@@ -91,22 +96,22 @@ impl Saga<'_> {
                     codec.visit(state);
                     replica.iter_mut().for_each(|replica| replica.visit(state));
                 }
-                Part::Weights => table.visit(state),
-                Part::Kernel => kernel.visit(table, state),
+                StatePart::Weights => table.visit(state),
+                StatePart::Kernel => kernel.visit(table, state),
             }
             state.skip(after);
         }
     }
 
     /// Whether each rank has its own bytes of a part.
-    fn is_split(&self, part: Part) -> bool {
-        part == Part::Kernel || (part == Part::Weights && !self.job.replicated)
+    fn is_split(&self, part: StatePart) -> bool {
+        part == StatePart::Kernel || (part == StatePart::Weights && !self.job.replicated)
     }
 
     pub(super) fn layout(&mut self) -> Result<Layout, Error> {
         let (job, columns) = (self.job, &self.job.input.shard.columns);
         // Checkpoints store a digest of this text. The zeros stand for sizes that change no weight.
-        let Plan {
+        let BatchPlan {
             batch,
             micro_batch,
             run,
@@ -125,9 +130,9 @@ impl Saga<'_> {
         let all = self.job.world.allgather(&mine)?;
 
         let (mut margins, mut lengths) = ([[0; 2]; 4], Vec::new());
-        for (part, margins) in Part::ALL.into_iter().zip(&mut margins) {
+        for (part, margins) in StatePart::ALL.into_iter().zip(&mut margins) {
             let is_split = self.is_split(part);
-            let mine = Visitor::length(self.part(part, [0; 2]));
+            let mine = StateVisitor::length(self.part(part, [0; 2]));
             if is_split {
                 let (all, rank) = (job.world.allgather(&[mine as u64])?, job.world.rank);
                 *margins = [&all[..rank], &all[rank + 1..]]
@@ -135,7 +140,7 @@ impl Saga<'_> {
             }
             lengths.push(margins[0] + mine + margins[1]);
         }
-        let inner = Inner {
+        let inner = InnerState {
             revision: REVISION,
             layout: XxHash3_64::oneshot(all.as_bytes()),
             lengths,
@@ -146,10 +151,10 @@ impl Saga<'_> {
     pub(super) fn write_checkpoint(
         &mut self,
         header: &Header,
-        course: &Course,
+        run_state: &RunState,
     ) -> Result<(), Error> {
         let (job, layout) = (self.job, self.layout()?);
-        let mut saver = checkpoint::begin(job, header, layout.inner, course);
+        let mut saver = checkpoint::begin(job, header, layout.inner, run_state);
         for version in checkpoint::MODELS {
             let (mut bias, factor) = (self.raw_bias(version)?, self.problem.units.score.factor);
             let weights = self.table.export(version, factor);
@@ -159,7 +164,7 @@ impl Saga<'_> {
         checkpoint::save_residuals(&mut saver, job, residuals)?;
 
         self.share_rows()?;
-        for (part, margins) in Part::ALL.into_iter().zip(layout.margins) {
+        for (part, margins) in StatePart::ALL.into_iter().zip(layout.margins) {
             match self.is_split(part) {
                 true => saver.collect(self.part(part, margins))?,
                 false => saver.write(self.part(part, margins)),

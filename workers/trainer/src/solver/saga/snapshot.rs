@@ -1,4 +1,4 @@
-//! The one pass over a table that ends an epoch: it takes the snapshot and sums its [`Summary`].
+//! The one pass over a table that ends an epoch: it takes the snapshot and sums its [`SnapshotSummary`].
 //!
 //! The gap is what the objective could still gain along the weights. A gradient `g` in a direction
 //! of curvature `c` is worth `g² / 2c`, and `c` is at least L2. It is reckoned twice and added:
@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::kernel::simd::{MAX_LANES, Vector};
 use crate::kernel::weight_table::*;
-use crate::kernel::{Step, Table};
+use crate::kernel::{Step, WeightTable};
 
 /// The curvature assumed for the epoch's gradient, as a share of the column's own, beside L2.
 pub(crate) const FLATTEST: f64 = 1e-6;
@@ -24,7 +24,7 @@ const LANE_NUMBERS: [u32; MAX_LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
 /// Sums over this rank's weights at the end of an epoch.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes)]
 #[repr(C)]
-pub(crate) struct Summary {
+pub(crate) struct SnapshotSummary {
     /// The penalty on the live weights.
     pub penalty: f64,
     /// The columns' share of the duality gap, estimated as above.
@@ -36,7 +36,7 @@ pub(crate) struct Summary {
 }
 
 #[inline(always)]
-pub(super) fn take<V: Vector>(table: &mut Table, keep: bool, step: &Step) -> Summary {
+pub(super) fn take<V: Vector>(table: &mut WeightTable, keep: bool, step: &Step) -> SnapshotSummary {
     let (padded, constants) = (table.spread.len(), Constants::<V>::new(step));
     let mut totals = [0.0; 4];
     for block in (0..padded).step_by(BLOCK) {
@@ -63,7 +63,7 @@ pub(super) fn take<V: Vector>(table: &mut Table, keep: bool, step: &Step) -> Sum
         }
     }
     let [penalty, gap, travel, scaled_travel] = totals;
-    Summary {
+    SnapshotSummary {
         penalty,
         gap,
         travel,
@@ -76,7 +76,7 @@ pub(super) fn take<V: Vector>(table: &mut Table, keep: bool, step: &Step) -> Sum
 /// # Safety
 /// The fields must exist, and the columns lie within the table's padding.
 #[inline(always)]
-unsafe fn load<V: Vector>(table: &Table, column: usize, first: usize) -> [V; 4] {
+unsafe fn load<V: Vector>(table: &WeightTable, column: usize, first: usize) -> [V; 4] {
     let (step, start) = (
         table.field_stride,
         column * table.column_stride + first * table.field_stride,
@@ -99,7 +99,7 @@ unsafe fn load<V: Vector>(table: &Table, column: usize, first: usize) -> [V; 4] 
 /// # Safety
 /// As for [`load`].
 #[inline(always)]
-unsafe fn store<V: Vector>(table: &mut Table, column: usize, first: usize, fields: [V; 4]) {
+unsafe fn store<V: Vector>(table: &mut WeightTable, column: usize, first: usize, fields: [V; 4]) {
     let (layout, stride, step) = (table.layout, table.column_stride, table.field_stride);
     let base = table.values_mut()[column * stride + first * step..].as_mut_ptr();
     // SAFETY: the caller's promise.
@@ -125,11 +125,11 @@ impl<V: Vector> Constants<V> {
         Self {
             root_l2: V::splat(step.penalty.l2.sqrt() as f32),
             l1: V::splat(step.penalty.l1 as f32),
-            per_epoch: V::splat((step.row_share / step.gain) as f32),
+            per_epoch: V::splat((step.row_share / step.learning_rate) as f32),
         }
     }
 
-    /// Adds to the four sums, in the order of [`Summary`]. Nothing is squared until it is scaled.
+    /// Adds to the four sums, in the order of [`SnapshotSummary`]. Nothing is squared until it is scaled.
     #[inline(always)]
     fn add(&self, fields: [V; 4], scale: V, spread: V, sums: &mut [V; 4]) {
         let (zero, half, tiny) = (V::splat(0.0), V::splat(0.5), V::splat(f32::MIN_POSITIVE));

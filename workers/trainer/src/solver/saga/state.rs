@@ -1,32 +1,32 @@
 //! All that SAGA holds, and the steps on it that epochs, reconditioning and checkpoints share.
 
 use super::batches::Batches;
-use super::monitor::Progress;
+use super::monitor::ConvergenceMonitor;
 use super::residuals::{Residuals, Row};
-use super::snapshot::Summary;
-use super::step_size::Pace;
-use crate::kernel::{Kernel, Step, Table, Version};
+use super::snapshot::SnapshotSummary;
+use super::step_size::StepSizeController;
+use crate::kernel::{Kernel, Step, WeightSet, WeightTable};
 use crate::parallel::Health;
-use crate::solver::context::Job;
+use crate::solver::context::SolverContext;
 use crate::solver::problem::Problem;
-use crate::solver::random::Random;
+use crate::solver::random::SplitMix64;
 use crate::{Error, SolverKind};
 
 /// Rows whose state is passed round at a time.
 const PIECE: usize = 1 << 15;
 
 pub(crate) struct Saga<'a> {
-    pub(super) job: &'a Job<'a>,
+    pub(super) job: &'a SolverContext<'a>,
     pub(super) problem: &'a Problem<'a>,
     pub(super) kernel: Box<dyn Kernel + 'a>,
-    pub(super) table: Table,
+    pub(super) table: WeightTable,
     pub(super) batches: Batches<'a>,
     pub(super) residuals: Residuals,
-    pub(super) pace: Pace,
-    pub(super) progress: Progress,
-    pub(super) random: Random,
+    pub(super) controller: StepSizeController,
+    pub(super) monitor: ConvergenceMonitor,
+    pub(super) random: SplitMix64,
     /// Of the snapshot, over all ranks and the bias.
-    pub(super) summary: Summary,
+    pub(super) summary: SnapshotSummary,
     /// The penalty on the best snapshot.
     pub(super) best_penalty: f64,
     /// How often outliers have put off the end.
@@ -46,7 +46,7 @@ impl Saga<'_> {
     }
 
     /// For the raw features, in the user's units.
-    pub(super) fn raw_bias(&mut self, version: Version) -> Result<Vec<f64>, Error> {
+    pub(super) fn raw_bias(&mut self, version: WeightSet) -> Result<Vec<f64>, Error> {
         let (centres, units) = (self.centre_scores(version)?, self.problem.units.score);
         let biases = self.residuals.bias.version(version).iter().zip(centres);
         Ok(biases
@@ -65,7 +65,7 @@ impl Saga<'_> {
             self.job.settings.solver != SolverKind::Sgd,
         );
         Step {
-            gain: step.map_or(self.pace.gain, |step| {
+            learning_rate: step.map_or(self.controller.learning_rate, |step| {
                 self.problem.step_size(step) / self.job.plan.batch as f64
             }),
             penalty: self.problem.penalty,
@@ -99,7 +99,7 @@ impl Saga<'_> {
         self.batches.sum_over_columns(&mut sums)?;
         let [penalty, gap, travel, scaled_travel] = sums;
         let bias = self.residuals.bias.take_snapshot(keep, &step);
-        self.summary = Summary {
+        self.summary = SnapshotSummary {
             penalty,
             gap: gap + bias.gap,
             travel,
@@ -108,7 +108,7 @@ impl Saga<'_> {
         Ok(())
     }
 
-    pub(super) fn centre_scores(&mut self, version: Version) -> Result<Vec<f64>, Error> {
+    pub(super) fn centre_scores(&mut self, version: WeightSet) -> Result<Vec<f64>, Error> {
         let mut scores = self.table.centre_scores(version);
         self.batches.sum_over_columns(&mut scores)?;
         Ok(scores)

@@ -9,10 +9,10 @@
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::residuals::Totals;
-use super::snapshot::Summary;
-use crate::archive::Visitor;
-use crate::batching::Plan;
+use super::residuals::EpochTotals;
+use super::snapshot::SnapshotSummary;
+use crate::archive::StateVisitor;
+use crate::batching::BatchPlan;
 
 /// A typical row's first stiffness times its curvature, where rows far outnumber features. Early
 /// noise is costly there, so it is small.
@@ -38,7 +38,7 @@ const ACTIVITY_ROWS: f64 = 64.0;
 
 /// What the rows look like once the columns are centred and scaled.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Geometry {
+pub(super) struct RowGeometry {
     /// The root mean square of the cosine between two rows. It bounds the share of the curvature
     /// that lies in any one direction.
     pub coherence: f64,
@@ -55,7 +55,7 @@ pub(super) struct Geometry {
     pub capacity: f64,
 }
 
-impl Geometry {
+impl RowGeometry {
     /// The damping at which one epoch would settle the flattest direction.
     fn first_damping(&self, rows: f64) -> f64 {
         let width = self.dimensions / rows;
@@ -70,9 +70,9 @@ impl Geometry {
 }
 
 #[derive(Debug)]
-pub(super) struct Pace {
+pub(super) struct StepSizeController {
     /// The step size for each row.
-    pub gain: f64,
+    pub learning_rate: f64,
     /// How many other rows of a batch push the same way as one, if all are active.
     neighbours: f64,
     /// The running mean of the rows' damping: flat rows take no part in a batch.
@@ -82,56 +82,56 @@ pub(super) struct Pace {
     /// The epochs of the trial that are left.
     trial: u32,
     /// The step size at [`SAFE_DAMPING`], below which a trial cuts nothing.
-    safe_gain: f64,
+    safe_rate: f64,
     rows: f64,
-    plan: Plan,
-    window: Window,
+    plan: BatchPlan,
+    window: BalanceWindow,
 }
 
 /// Sums over the epochs since the step size last changed.
 #[derive(Debug, Default, FromBytes, IntoBytes)]
 #[repr(C)]
-struct Window {
+struct BalanceWindow {
     weights: f64,
     residuals: f64,
     /// How many times over the residuals were replaced.
     renewal: f64,
 }
 
-impl Pace {
-    pub(super) fn new(geometry: &Geometry, plan: Plan, rows: usize) -> Self {
-        let mut pace = Self {
-            gain: 0.0,
+impl StepSizeController {
+    pub(super) fn new(geometry: &RowGeometry, plan: BatchPlan, rows: usize) -> Self {
+        let mut controller = Self {
+            learning_rate: 0.0,
             neighbours: 0.0,
             activity: 0.5,
             caution: CAUTION * (1.0 + plan.batch as f64 / rows as f64),
             trial: 0,
-            safe_gain: 0.0,
+            safe_rate: 0.0,
             rows: rows as f64,
             plan,
-            window: Window::default(),
+            window: BalanceWindow::default(),
         };
-        pace.set_geometry(geometry);
-        let damping = geometry.first_damping(pace.rows);
-        pace.gain = damping / (pace.crowding() * geometry.smoothness);
+        controller.set_geometry(geometry);
+        let damping = geometry.first_damping(controller.rows);
+        controller.learning_rate = damping / (controller.crowding() * geometry.smoothness);
         if damping > SAFE_DAMPING {
-            pace.trial = TRIAL_EPOCHS;
+            controller.trial = TRIAL_EPOCHS;
         }
-        pace
+        controller
     }
 
-    pub(super) fn set_geometry(&mut self, geometry: &Geometry) {
-        let Plan { batch, run, .. } = self.plan;
+    pub(super) fn set_geometry(&mut self, geometry: &RowGeometry) {
+        let BatchPlan { batch, run, .. } = self.plan;
         self.neighbours =
             geometry.coherence * (batch - run) as f64 + geometry.run_coherence * (run - 1) as f64;
-        self.safe_gain = SAFE_DAMPING / (self.crowding() * geometry.smoothness);
+        self.safe_rate = SAFE_DAMPING / (self.crowding() * geometry.smoothness);
         if self.trial > 0 {
             self.cut_to(TRIAL_SHRINKAGE / (self.rows * geometry.penalty_share));
         }
     }
 
-    fn cut_to(&mut self, gain: f64) {
-        self.gain = self.gain.min(gain.max(self.safe_gain));
+    fn cut_to(&mut self, learning_rate: f64) {
+        self.learning_rate = self.learning_rate.min(learning_rate.max(self.safe_rate));
     }
 
     /// How much further a batch moves a row's scores than the row alone would.
@@ -139,9 +139,9 @@ impl Pace {
         1.0 + self.caution * self.neighbours * self.activity
     }
 
-    /// See [`Treatment::stiffness`](super::residuals::Treatment::stiffness).
+    /// See [`RowUpdate::stiffness`](super::residuals::Treatment::stiffness).
     pub(super) fn stiffness(&self) -> f64 {
-        self.gain * self.crowding()
+        self.learning_rate * self.crowding()
     }
 
     /// Notes the summed damping of a batch's rows.
@@ -153,7 +153,7 @@ impl Pace {
     ///
     /// A window lasts until the residuals have been renewed. Reacting sooner would pump the
     /// weights' oscillation.
-    pub(super) fn rebalance(&mut self, weights: &Summary, rows: &Totals) {
+    pub(super) fn rebalance(&mut self, weights: &SnapshotSummary, rows: &EpochTotals) {
         let resistance = self.crowding() * (rows.travel + rows.smoothness * weights.travel);
         if resistance.is_nan() || rows.travel <= 0.0 {
             return;
@@ -161,9 +161,10 @@ impl Pace {
         if self.trial > 0 {
             self.trial -= 1;
             let balanced = BALANCE * (weights.scaled_travel / resistance).sqrt();
-            if balanced < TRIAL_BALANCE * self.gain && self.gain > self.safe_gain {
-                self.cut_to((balanced * self.gain).sqrt());
-                self.window = Window::default();
+            if balanced < TRIAL_BALANCE * self.learning_rate && self.learning_rate > self.safe_rate
+            {
+                self.cut_to((balanced * self.learning_rate).sqrt());
+                self.window = BalanceWindow::default();
                 return;
             }
         }
@@ -176,40 +177,40 @@ impl Pace {
         let window = std::mem::take(&mut self.window);
         let balanced = BALANCE * (window.weights / window.residuals).sqrt();
         if balanced.is_finite() && balanced > 0.0 {
-            self.gain *= (balanced / self.gain).sqrt().clamp(0.5, 2.0);
+            self.learning_rate *= (balanced / self.learning_rate).sqrt().clamp(0.5, 2.0);
         }
     }
 
     /// After an epoch of SGD that did not lower the objective.
     pub(super) fn slow_down(&mut self) {
-        self.gain *= 0.7;
+        self.learning_rate *= 0.7;
     }
 
     /// After an epoch that had to be undone.
     pub(super) fn retreat(&mut self) {
-        self.gain *= 0.25;
+        self.learning_rate *= 0.25;
         self.caution *= 1.25;
-        self.window = Window::default();
+        self.window = BalanceWindow::default();
     }
 
-    pub(super) fn visit(&mut self, state: &mut Visitor<'_>) {
+    pub(super) fn visit(&mut self, state: &mut StateVisitor<'_>) {
         let Self {
-            gain,
+            learning_rate,
             neighbours,
             activity,
             caution,
             trial,
-            safe_gain,
+            safe_rate,
             window,
             rows: _,
             plan: _,
         } = self;
-        state.value(gain);
+        state.value(learning_rate);
         state.value(neighbours);
         state.value(activity);
         state.value(caution);
         state.value(trial);
-        state.value(safe_gain);
+        state.value(safe_rate);
         state.value(window);
     }
 }

@@ -1,17 +1,17 @@
 //! Ranks on different CPUs stay in step only if the replicated arithmetic is the same on all.
 
 use super::bias::Bias;
-use super::residuals::{Residuals, Row, Treatment};
+use super::residuals::{Residuals, Row, RowUpdate};
 use crate::Family;
 use crate::kernel::simd::Isa;
 use crate::parallel::{Activations, Consumer};
-use crate::solver::random::Random;
+use crate::solver::random::SplitMix64;
 
 const ROWS: usize = 37;
 
 /// Every number that a few visits of all rows produce, with all its digits.
 fn visit(family: Family, isa: Isa, outputs: usize) -> String {
-    let mut random = Random::new(5);
+    let mut random = SplitMix64::new(5);
     let row = |row| Row {
         target: (row % 2) as f64,
         weight: 0.5 + row as f32 / 40.0,
@@ -20,7 +20,7 @@ fn visit(family: Family, isa: Isa, outputs: usize) -> String {
     let bias = Bias::new(vec![0.25; outputs]);
     let mut residuals =
         Residuals::new(isa, family, (0..ROWS).map(row).collect(), bias, ROWS).unwrap();
-    residuals.treatment = Treatment {
+    residuals.row_update = RowUpdate {
         stiffness: 0.3,
         variance_reduced: true,
         measure_slack: true,

@@ -1,17 +1,17 @@
 //! What happens to the weights between epochs.
 
-use super::snapshot::{self, Summary};
-use crate::archive::Visitor;
+use super::snapshot::{self, SnapshotSummary};
+use crate::archive::StateVisitor;
 use crate::kernel::simd::vectorised;
 use crate::kernel::weight_table::*;
-use crate::kernel::{Step, Table, Version};
+use crate::kernel::{Step, WeightSet, WeightTable};
 
-impl Table {
-    fn weight(&self, version: Version, column: usize, output: usize) -> f32 {
+impl WeightTable {
+    fn weight(&self, version: WeightSet, column: usize, output: usize) -> f32 {
         match version {
-            Version::Live => self.get(column, field(output, LIVE)),
-            Version::Snapshot => self.get(column, field(output, SNAPSHOT)),
-            Version::Best => self.best[output * self.spread.len() + column],
+            WeightSet::Live => self.get(column, field(output, LIVE)),
+            WeightSet::Snapshot => self.get(column, field(output, SNAPSHOT)),
+            WeightSet::Best => self.best[output * self.spread.len() + column],
         }
     }
 
@@ -50,7 +50,7 @@ impl Table {
     }
 
     /// Saves or restores every bit.
-    pub(crate) fn visit(&mut self, state: &mut Visitor<'_>) {
+    pub(crate) fn visit(&mut self, state: &mut StateVisitor<'_>) {
         let Self {
             lines,
             best,
@@ -71,7 +71,7 @@ impl Table {
     }
 
     /// A version times `factor`, as outputs × the shard's columns.
-    pub(crate) fn export(&self, version: Version, factor: f64) -> Vec<f32> {
+    pub(crate) fn export(&self, version: WeightSet, factor: f64) -> Vec<f32> {
         let mut weights = vec![0.0; self.outputs * self.shard_columns];
         for column in 0..self.columns {
             for output in 0..self.outputs {
@@ -83,7 +83,7 @@ impl Table {
     }
 
     /// The same column by column, and without the columns that it has left out as unused.
-    pub(crate) fn export_used(&self, version: Version, factor: f64) -> Vec<f64> {
+    pub(crate) fn export_used(&self, version: WeightSet, factor: f64) -> Vec<f64> {
         let mut weights = Vec::with_capacity(self.outputs * self.columns);
         for column in 0..self.columns {
             let weight = |output| f64::from(self.weight(version, column, output)) * factor;
@@ -116,32 +116,36 @@ impl Table {
     }
 
     /// `centre·w` for each output.
-    pub(crate) fn centre_scores(&self, version: Version) -> Vec<f64> {
+    pub(crate) fn centre_scores(&self, version: WeightSet) -> Vec<f64> {
         let score = |output| {
-            let terms = self.centred.iter().map(|&Centred { column, centre }| {
-                let weight = self.weight(version, column as usize, output);
-                f64::from(self.get(column as usize, centre)) * f64::from(weight)
-            });
+            let terms = self
+                .centred
+                .iter()
+                .map(|&CentredColumn { column, centre }| {
+                    let weight = self.weight(version, column as usize, output);
+                    f64::from(self.get(column as usize, centre)) * f64::from(weight)
+                });
             terms.sum()
         };
         (0..self.outputs).map(score).collect()
     }
 
     /// Makes the snapshot the best version if `keep`, then the live weights the snapshot.
-    pub(crate) fn take_snapshot(&mut self, keep: bool, step: &Step) -> Summary {
+    pub(crate) fn take_snapshot(&mut self, keep: bool, step: &Step) -> SnapshotSummary {
         vectorised!(self.isa, V => { snapshot::take::<V>(self, keep, step) })
     }
 
     /// Overwrites a version with the best one.
-    pub(crate) fn recall_best(&mut self, version: Version) {
+    pub(crate) fn recall_best(&mut self, version: WeightSet) {
         let which = match version {
-            Version::Live => LIVE,
-            Version::Snapshot => SNAPSHOT,
-            Version::Best => return,
+            WeightSet::Live => LIVE,
+            WeightSet::Snapshot => SNAPSHOT,
+            WeightSet::Best => return,
         };
         for column in 0..self.columns {
             for output in 0..self.outputs {
-                *self.at(column, field(output, which)) = self.weight(Version::Best, column, output);
+                *self.at(column, field(output, which)) =
+                    self.weight(WeightSet::Best, column, output);
             }
         }
     }

@@ -5,7 +5,7 @@ pub mod threads;
 
 use wiresum_data::{DenseMatrix, Shard, SparseMatrix};
 use wiresum_trainer::{
-    Coefficients, Error, Exchange, Family, Input, Outcome, Parallel, Settings, Targets, train,
+    Coefficients, Communicator, Error, Family, Input, Outcome, Parallel, Settings, Targets, train,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -91,20 +91,20 @@ impl Data {
         }
     }
 
-    pub fn shard(&self, exchange: &impl Exchange, storage: Storage) -> Shard {
-        let edge = |rank: usize| self.columns() * rank / exchange.world_size();
-        let columns = (edge(exchange.rank()), edge(exchange.rank() + 1));
-        self.store(columns, exchange.rank(), storage)
+    pub fn shard(&self, communicator: &impl Communicator, storage: Storage) -> Shard {
+        let edge = |rank: usize| self.columns() * rank / communicator.world_size();
+        let columns = (edge(communicator.rank()), edge(communicator.rank() + 1));
+        self.store(columns, communicator.rank(), storage)
     }
 
     /// This rank's shard for data parallelism.
-    pub fn shard_of_rows(&self, exchange: &impl Exchange, storage: Storage) -> Shard {
-        let rows = Parallel::Data.rows(exchange).rows(self.rows.len());
+    pub fn shard_of_rows(&self, communicator: &impl Communicator, storage: Storage) -> Shard {
+        let rows = Parallel::Data.rows(communicator).rows(self.rows.len());
         let mine = Data {
             rows: rows.map(|row| self.rows[row].clone()).collect(),
             targets: self.targets.clone(),
         };
-        mine.store((0, self.columns()), exchange.rank(), storage)
+        mine.store((0, self.columns()), communicator.rank(), storage)
     }
 
     fn store(&self, (start, end): (usize, usize), rank: usize, storage: Storage) -> Shard {
@@ -131,13 +131,13 @@ impl Data {
     /// Trains one rank.
     pub fn train(
         &self,
-        exchange: &mut impl Exchange,
+        communicator: &mut impl Communicator,
         storage: Storage,
         settings: &Settings,
     ) -> Result<Outcome, Error> {
-        let shard = self.shard(exchange, storage);
+        let shard = self.shard(communicator, storage);
         train(
-            exchange,
+            communicator,
             &Input::new(&shard, &self.targets),
             settings,
             |_| {},
@@ -146,8 +146,8 @@ impl Data {
 
     /// Trains on threads, and returns the outcome with all ranks' weights in it.
     pub fn fit(&self, ranks: usize, storage: Storage, settings: &Settings) -> Outcome {
-        join(threads::on_ranks(ranks, |exchange| {
-            self.train(exchange, storage, settings).unwrap()
+        join(threads::on_ranks(ranks, |communicator| {
+            self.train(communicator, storage, settings).unwrap()
         }))
     }
 }

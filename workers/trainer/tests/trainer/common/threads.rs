@@ -1,9 +1,9 @@
-//! An [`Exchange`] between threads, and a way to train a job on it.
+//! A [`Communicator`] between threads, and a way to train a job on it.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use wiresum_trainer::{Error, Exchange};
+use wiresum_trainer::{Communicator, Error};
 
 /// Turns a hang into a failure.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -20,7 +20,7 @@ pub struct Threaded {
     pub jitter: Option<fastrand::Rng>,
 }
 
-impl Exchange for Threaded {
+impl Communicator for Threaded {
     type Ticket = u64;
 
     fn rank(&self) -> usize {
@@ -41,7 +41,7 @@ impl Exchange for Threaded {
         }
         for rank in &self.to {
             rank.send(words.to_vec())
-                .map_err(|error| Error::Exchange(error.into()))?;
+                .map_err(|error| Error::Communicator(error.into()))?;
         }
         self.started += 1;
         self.most_in_flight = self.most_in_flight.max(self.started - self.finished);
@@ -55,7 +55,7 @@ impl Exchange for Threaded {
         for rank in &self.from {
             let words = rank
                 .recv_timeout(TIMEOUT)
-                .map_err(|error| Error::Exchange(error.into()))?;
+                .map_err(|error| Error::Communicator(error.into()))?;
             assert_eq!(words.len(), sum.len(), "ranks send equal lengths");
             for (sum, word) in sum.iter_mut().zip(words) {
                 *sum = sum.checked_add(word).expect("no sum wraps");
