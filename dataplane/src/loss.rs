@@ -2,14 +2,14 @@
 
 use wiresum_protocol::switch::{GsoReplies, Peer, Replies};
 
-pub struct Loss {
+pub struct LossInjector {
     fraction: f64,
     random: fastrand::Rng,
 }
 
-impl Loss {
-    pub fn new(fraction: f64) -> Loss {
-        Loss {
+impl LossInjector {
+    pub fn new(fraction: f64) -> LossInjector {
+        LossInjector {
             fraction,
             random: fastrand::Rng::new(),
         }
@@ -23,7 +23,7 @@ impl Loss {
 /// Replies, some of which never leave.
 pub struct Lossy<R> {
     pub inner: R,
-    pub loss: Loss,
+    pub loss: LossInjector,
 }
 
 impl<R: Replies> Replies for Lossy<R> {

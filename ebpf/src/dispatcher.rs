@@ -1,7 +1,8 @@
 //! The XDP dispatcher: a small program for each interface, which stores the interface's index and
 //! tail-calls the shared program.
 //!
-//! `bpf/dispatcher.h` says why. It is assembled here, since aya cannot give two objects the same map.
+//! `bpf/dispatcher.h` says why. It is assembled here, since aya cannot give two objects the same
+//! map.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -147,7 +148,8 @@ impl DispatcherLoader {
         };
         let letters = load.name[..15].iter_mut().zip(self.name.bytes());
         letters.for_each(|(to, letter)| *to = letter);
-        // SAFETY: `ProgLoadAttr` is laid out as this command wants, and what it points at outlives the call.
+        // SAFETY: `ProgLoadAttr` is laid out as this command wants, and what it points at outlives
+        // the call.
         unsafe { syscall::make(BPF_PROG_LOAD, &load) }
     }
 }

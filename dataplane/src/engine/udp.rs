@@ -14,7 +14,7 @@ use wiresum_protocol::wire::status::PortStatus;
 
 use super::OpenEngine;
 use super::monitor::{EnginePorts, nics, port_status};
-use crate::loss::{Loss, Lossy};
+use crate::loss::{LossInjector, Lossy};
 use crate::poller::{DatagramIo, Poller};
 use crate::{Config, Error};
 
@@ -64,7 +64,7 @@ impl Socket {
             received: RecvBuffer::default(),
             out: Lossy {
                 inner,
-                loss: Loss::new(config.loss),
+                loss: LossInjector::new(config.loss),
             },
         })
     }

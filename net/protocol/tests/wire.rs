@@ -1,4 +1,5 @@
-//! The wire, byte for byte. A change that breaks one of these needs an upgrade step in the changelog.
+//! The wire, byte for byte. A change that breaks one of these needs an upgrade step in the
+//! changelog.
 
 mod common;
 

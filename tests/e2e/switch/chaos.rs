@@ -1,4 +1,5 @@
-//! Many jobs on one switch, some of them killed. Every rank checks every sum, and ends at a wrong one.
+//! Many jobs on one switch, some of them killed. Every rank checks every sum, and ends at a wrong
+//! one.
 
 use std::collections::BTreeMap;
 

@@ -133,7 +133,8 @@ impl FailureCheck<'_> {
         }
     }
 
-    /// Whether a process with this rank had ended by `now`, with no leave message that surely arrived.
+    /// Whether a process with this rank had ended by `now`, with no leave message that surely
+    /// arrived.
     fn went_quiet(&self, rank: Rank, now: Time) -> bool {
         self.run
             .processes

@@ -71,21 +71,21 @@ fn same(result: &[u8], expected: &[u8]) -> Result<(), String> {
     }
 }
 
-/// The bits of the element at `at`.
-fn bits(element: Type, vector: &[u8], at: usize) -> u64 {
+/// The bits of the element at `index`.
+fn bits(element: Type, vector: &[u8], index: usize) -> u64 {
     match element.width() {
-        1 => vector[at].into(),
-        2 => u16::from_le_bytes(vector.as_chunks().0[at]).into(),
-        4 => u32::from_le_bytes(vector.as_chunks().0[at]).into(),
-        _ => u64::from_le_bytes(vector.as_chunks().0[at]),
+        1 => vector[index].into(),
+        2 => u16::from_le_bytes(vector.as_chunks().0[index]).into(),
+        4 => u32::from_le_bytes(vector.as_chunks().0[index]).into(),
+        _ => u64::from_le_bytes(vector.as_chunks().0[index]),
     }
 }
 
 fn reduce(element: Type, op: Op, inputs: &[Vec<u8>]) -> Vec<u8> {
     let width = element.width();
     let logical = matches!(op, Op::LogicalAnd | Op::LogicalOr | Op::LogicalXor);
-    let reduced = (0..inputs[0].len() / width).map(|at| {
-        let column = inputs.iter().map(|input| bits(element, input, at));
+    let reduced = (0..inputs[0].len() / width).map(|index| {
+        let column = inputs.iter().map(|input| bits(element, input, index));
         let column = column.map(|x| if logical { u64::from(x != 0) } else { x });
         column.reduce(|a, b| match element {
             Type::F32 | Type::F64 => combine_floats(element, op, a, b),
@@ -156,13 +156,13 @@ fn within_bound(element: Type, result: &[u8], inputs: &[Vec<u8>]) -> Result<(), 
 }
 
 fn check_block(element: Type, result: &[u8], inputs: &[Vec<u8>]) -> Result<(), String> {
-    let places = 0..result.len() / element.width();
-    let read = move |vector: &[u8], at| float(element, bits(element, vector, at));
-    let column = |at| inputs.iter().map(move |input| read(input, at));
-    if !places.clone().flat_map(column).all(f64::is_finite) {
+    let indices = 0..result.len() / element.width();
+    let read = move |vector: &[u8], index| float(element, bits(element, vector, index));
+    let column = |index| inputs.iter().map(move |input| read(input, index));
+    if !indices.clone().flat_map(column).all(f64::is_finite) {
         return same(result, &reduce(element, Op::Sum, inputs));
     }
-    let magnitudes = places.clone().flat_map(column).map(f64::abs);
+    let magnitudes = indices.clone().flat_map(column).map(f64::abs);
     let largest = magnitudes.fold(f64::MIN_POSITIVE, f64::max);
     let (epsilon, tiniest, most) = match element {
         Type::F32 => (f32::EPSILON.into(), float(element, 1), f32::MAX.into()),
@@ -170,13 +170,13 @@ fn check_block(element: Type, result: &[u8], inputs: &[Vec<u8>]) -> Result<(), S
     };
     // All in units of `largest`, so that nothing overflows.
     let bound = (inputs.len() as f64).powi(2) / 2f64.powi(31) * 1.000_01 + tiniest / largest;
-    for at in places {
-        let (got, exact) = (read(result, at), column(at).map(|x| x / largest));
+    for index in indices {
+        let (got, exact) = (read(result, index), column(index).map(|x| x / largest));
         let exact: f64 = exact.sum();
         let allowed = bound + epsilon * exact.abs();
         let overflows = got.is_infinite() && exact * got.signum() + allowed >= most / largest;
         if !(overflows || (got / largest - exact).abs() <= allowed) {
-            return Err(format!("number {at} is {got}, not {}", exact * largest));
+            return Err(format!("number {index} is {got}, not {}", exact * largest));
         }
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! One rank's process: a program on the library's endpoint, with the leases on a socket of their own.
+//! One rank's process: a program on the library's endpoint, with the leases on a socket of their
+//! own.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

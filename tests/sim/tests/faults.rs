@@ -179,8 +179,8 @@ fn a_switch_that_restarts_mid_run_is_noticed_at_once() {
     }
 }
 
-/// A run of `before` ranks that is killed at `crash`, and at once a second one of `ranks`, with other numbers, on
-/// a network that keeps many of the first one's packets for seconds.
+/// A run of `before` ranks that is killed at `crash`, and at once a second one of `ranks`, with
+/// other numbers, on a network that keeps many of the first one's packets for seconds.
 fn restart(seed: u64, crash: Time, before: u16, ranks: u16) -> Scenario {
     let old =
         Run::new("job", before, &long_program()).with(|process| process.killed_at = Some(crash));

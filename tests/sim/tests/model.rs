@@ -20,7 +20,7 @@ type Payload = [u8; PAYLOAD_UNIT];
 
 /// A job of one-packet calls.
 #[derive(Clone, Copy)]
-struct Job {
+struct JobModel {
     ranks: u16,
     /// Each has two ranks, from rank 0 on. The other ranks are on the root.
     leaves: u16,
@@ -35,7 +35,7 @@ struct Job {
 #[derive(Clone, Copy, PartialEq)]
 enum Flaw {
     HalfTheSlots,
-    NoGate,
+    IgnoresWindow,
     HashOfOneCall,
     /// Its slot is done as soon as it is full, like the root's.
     LeafDoneWhenFull,
@@ -147,10 +147,10 @@ fn payload(ranks: impl Iterator<Item = Rank>, seq: u64) -> Payload {
     bytes
 }
 
-impl Job {
+impl JobModel {
     /// Long enough to use every slot three times.
-    fn new(ranks: u16, window: u16) -> Job {
-        Job {
+    fn new(ranks: u16, window: u16) -> JobModel {
+        JobModel {
             ranks,
             leaves: 0,
             window,
@@ -160,8 +160,8 @@ impl Job {
         }
     }
 
-    fn with_leaves(self, leaves: u16) -> Job {
-        Job { leaves, ..self }
+    fn with_leaves(self, leaves: u16) -> JobModel {
+        JobModel { leaves, ..self }
     }
 
     fn leaf_params(&self) -> JobParams {
@@ -202,7 +202,7 @@ impl Job {
     /// The window rule at its weakest: a real window also waits for the sums before `seq − W`.
     fn may_send(&self, worker: Worker, seq: u64) -> bool {
         let earlier = seq.checked_sub(self.window.into());
-        self.flaw == Some(Flaw::NoGate) || earlier.is_none_or(|seq| worker.holds(seq))
+        self.flaw == Some(Flaw::IgnoresWindow) || earlier.is_none_or(|seq| worker.holds(seq))
     }
 
     /// Hands a packet to its addressee, and returns what that sends.
@@ -245,8 +245,9 @@ impl Job {
         match slot.apply(params, words.by(local_rank)) {
             Action::Forward if was_full && self.flaw == Some(Flaw::LeafForwardsOnce) => Vec::new(),
             Action::Forward | Action::SendToAll => {
-                // Who asked last has no bearing on sums, but multiplies the states. Duplicates and an
-                // answer of "missing" make it the same each time, with local rank 1 owed an answer.
+                // Who asked last has no bearing on sums, but multiplies the states. Duplicates and
+                // an answer of "missing" make it the same each time, with local rank 1 owed an
+                // answer.
                 (0..2).for_each(|_| _ = slot.apply(params, words.by(0)));
                 slot.apply_answer(params, Answer::Missing, words.by(0));
                 vec![Packet::FromLeaf(leaf, words.in_slot(slot))]
@@ -356,7 +357,7 @@ impl Job {
     }
 }
 
-impl Model for Job {
+impl Model for JobModel {
     type State = State;
     type Action = Packet;
 
@@ -397,7 +398,7 @@ impl Model for Job {
         (next != *state).then_some(next)
     }
 
-    fn properties(&self) -> Vec<Property<Job>> {
+    fn properties(&self) -> Vec<Property<JobModel>> {
         fn sums(state: &State) -> impl Iterator<Item = (u64, Payload)> {
             state.sent.iter().filter_map(|&packet| match packet {
                 Packet::ToWorker(_, Reply::Sum(sum)) => Some((sum.seq, sum.payload)),
@@ -405,14 +406,14 @@ impl Model for Job {
             })
         }
         vec![
-            Property::always(NO_WRONG_SUM, |job: &Job, state| {
+            Property::always(NO_WRONG_SUM, |job: &JobModel, state| {
                 sums(state).all(|(seq, sum)| sum == payload(job.everyone(), seq))
             }),
-            Property::always(NO_SUM_AFTER_MISMATCH, |job: &Job, state| {
+            Property::always(NO_SUM_AFTER_MISMATCH, |job: &JobModel, state| {
                 sums(state).all(|(seq, _)| job.differs_at.is_none_or(|at| seq < at))
             }),
-            Property::always(NO_DEADLOCK, Job::can_recover),
-            Property::sometimes(ENDS, |job: &Job, state: &State| {
+            Property::always(NO_DEADLOCK, JobModel::can_recover),
+            Property::sometimes(ENDS, |job: &JobModel, state: &State| {
                 job.all_end_well(&state.nodes.workers)
             }),
         ]
@@ -423,7 +424,7 @@ impl Model for Job {
 fn no_order_of_packets_gives_a_wrong_sum_or_a_deadlock() {
     for ranks in 1..=3 {
         for window in [1, 2] {
-            Job::new(ranks, window).assert_sound();
+            JobModel::new(ranks, window).assert_sound();
         }
     }
 }
@@ -433,7 +434,7 @@ fn ranks_whose_calls_differ_all_get_an_error_and_never_a_sum() {
     // At the first call, and at the first that reuses a slot.
     for (ranks, window) in [(2, 1), (2, 2), (3, 1), (3, 2)] {
         for at in [0, 2 * u64::from(window)] {
-            let mut job = Job::new(ranks, window);
+            let mut job = JobModel::new(ranks, window);
             job.differs_at = Some(at);
             job.assert_sound();
         }
@@ -442,30 +443,30 @@ fn ranks_whose_calls_differ_all_get_an_error_and_never_a_sum() {
 
 #[test]
 fn half_the_slots_are_found_to_deadlock() {
-    Job::new(2, 2).assert_breaks(Flaw::HalfTheSlots, NO_DEADLOCK);
+    JobModel::new(2, 2).assert_breaks(Flaw::HalfTheSlots, NO_DEADLOCK);
 }
 
 #[test]
 fn a_sender_that_ignores_the_window_is_found_to_deadlock() {
-    Job::new(2, 1).assert_breaks(Flaw::NoGate, NO_DEADLOCK);
+    JobModel::new(2, 1).assert_breaks(Flaw::IgnoresWindow, NO_DEADLOCK);
 }
 
 #[test]
 fn a_hash_of_the_current_call_alone_is_found_to_let_a_sum_through() {
-    let mut job = Job::new(2, 2);
+    let mut job = JobModel::new(2, 2);
     job.differs_at = Some(0);
     job.assert_breaks(Flaw::HashOfOneCall, NO_SUM_AFTER_MISMATCH);
 }
 
 /// A leaf beside a rank on the root, and two leaves.
-fn trees() -> [Job; 3] {
+fn trees() -> [JobModel; 3] {
     [(3, 1, 1), (3, 1, 2), (4, 2, 1)]
-        .map(|(ranks, leaves, window)| Job::new(ranks, window).with_leaves(leaves))
+        .map(|(ranks, leaves, window)| JobModel::new(ranks, window).with_leaves(leaves))
 }
 
 #[test]
 fn no_order_of_packets_gives_a_wrong_sum_or_a_deadlock_through_leaves() {
-    trees().into_iter().for_each(Job::assert_sound);
+    trees().into_iter().for_each(JobModel::assert_sound);
 }
 
 #[test]

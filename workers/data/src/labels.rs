@@ -120,7 +120,8 @@ impl Labels {
         }
     }
 
-    /// Refuses labels that make doubtful classes. A classifier calls this before [`classes`](Self::classes).
+    /// Refuses labels that make doubtful classes. A classifier calls this before
+    /// [`classes`](Self::classes).
     pub fn check_classes(&self) -> Result<(), Error> {
         let refuse = |problem| Err(Fault::Invalid(problem).in_file(&self.path));
         if let Some([one, other]) = &self.clash {

@@ -1,6 +1,6 @@
 //! Rounding features to a few bits as they are loaded, in two passes over the rows.
 //!
-//! The first finds each column's [`ExtentSink`] over all rows. The second rounds. A code follows from
+//! The first finds each column's extent over all rows. The second rounds. A code follows from
 //! the value, its column's extent and its place in the whole data set, so it is the same whichever
 //! worker holds it.
 
@@ -26,7 +26,8 @@ pub struct ExtentSink {
     spans: Vec<ColumnRange>,
 }
 
-/// Where the non-zeros of a column lie before they are rounded to `f32`, and the most that one loses.
+/// Where the non-zeros of a column lie before they are rounded to `f32`, and the most that one
+/// loses.
 #[derive(Debug, Clone, Copy, FromZeros)]
 struct ColumnRange {
     least: f64,

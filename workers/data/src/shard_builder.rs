@@ -94,7 +94,8 @@ pub struct SparseBuilder {
 }
 
 impl SparseBuilder {
-    /// Makes room for `expected` values, and takes up to `nonzeros`. Otherwise as [`DenseBuilder::new`].
+    /// Makes room for `expected` values, and takes up to `nonzeros`. Otherwise as
+    /// [`DenseBuilder::new`].
     pub fn new(
         rows: usize,
         columns: usize,

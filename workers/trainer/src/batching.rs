@@ -43,7 +43,8 @@ pub(crate) struct BatchPlan {
     /// Neighbouring rows that stay together when the order is shuffled.
     pub run: usize,
     pub max_epochs: usize,
-    /// The most iterations of conjugate gradients in all Newton steps. Each is a pass over the data.
+    /// The most iterations of conjugate gradients in all Newton steps. Each is a pass over the
+    /// data.
     pub max_iterations: usize,
     /// The rows that are read to estimate a property of all, such as the curvature.
     pub sample_rows: usize,

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::path::Path;
 
-/// Why training was refused or failed, or a file could not be used. If one rank of a job fails, all do.
+/// Why training was refused or failed, or a file could not be used. If one rank of a job fails, all
+/// do.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

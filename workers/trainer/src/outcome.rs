@@ -42,7 +42,8 @@ pub enum NonConvergence {
         /// The feature that has most of the gap, if that is known.
         column: Option<usize>,
     },
-    /// A column's values differ from each other, or from other columns', only in digits that the data or the model cannot hold.
+    /// A column's values differ from each other, or from other columns', only in digits that the
+    /// data or the model cannot hold.
     Coarse {
         /// Among the data set's features, from 0.
         column: usize,

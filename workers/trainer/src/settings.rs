@@ -186,8 +186,8 @@ impl Settings {
         }
     }
 
-    /// The error that rounding may leave in a feature. The L2 penalty bounds the weights, and so how
-    /// far that can move a score.
+    /// The error that rounding may leave in a feature. The L2 penalty bounds the weights, and so
+    /// how far that can move a score.
     pub fn rounding_tolerance(l2: f64) -> f64 {
         (1e-4 * l2.sqrt()).min(1e-6)
     }

@@ -1,7 +1,7 @@
 //! The minimum that gaps are measured from.
 //!
-//! The trainer supplies a starting point. L-BFGS on the benchmark's own objective then goes on until
-//! what is left is small beside the gap, so a flaw in the trainer cannot flatter it.
+//! The trainer supplies a starting point. L-BFGS on the benchmark's own objective then goes on
+//! until what is left is small beside the gap, so a flaw in the trainer cannot flatter it.
 
 use std::collections::VecDeque;
 use std::time::Instant;

@@ -1,4 +1,5 @@
-//! What the engine does with frames that are not its datagrams, and with peers it has no next hop for.
+//! What the engine does with frames that are not its datagrams, and with peers it has no next hop
+//! for.
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -22,12 +22,12 @@ const BURST_BYTES: usize = 128 << 10;
 /// Room for one burst. Only the pages that messages reach take memory.
 pub struct RecvBuffer {
     bytes: Vec<u8>,
-    messages: Vec<Message>,
+    messages: Vec<ReceivedMessage>,
     /// How many of the latest messages would make a burst.
     burst_len: usize,
 }
 
-struct Message {
+struct ReceivedMessage {
     from: Peer,
     len: usize,
     segment: Option<usize>,
@@ -103,8 +103,9 @@ impl RecvBuffer {
             let storage = storages[i].write(MsgStorage::new(&raw mut *buffer));
             headers[i].write(storage.header_for_receiving());
         }
-        // SAFETY: each of the first `most` headers points at its storage and that at its own buffer,
-        // with the right lengths, and none of them moves or is touched until the call returns.
+        // SAFETY: each of the first `most` headers points at its storage and that at its own
+        // buffer, with the right lengths, and none of them moves or is touched until the call
+        // returns.
         let count = unsafe {
             libc::recvmmsg(
                 socket.as_raw_fd(),
@@ -125,7 +126,7 @@ impl RecvBuffer {
                 (header.msg_len, storage.decode(&header.msg_hdr, local))
             };
             let len = len as usize;
-            self.messages.push(Message { from, len, segment });
+            self.messages.push(ReceivedMessage { from, len, segment });
         }
         if let Some(longest) = self.messages.iter().map(|message| message.len).max() {
             self.burst_len = (BURST_BYTES / longest.max(1)).clamp(1, BURST);
@@ -140,11 +141,12 @@ impl RecvBuffer {
         let nowhere = Ipv4Addr::UNSPECIFIED;
         let received = rustix::net::recv(socket, &mut self.bytes[..LONGEST], flags);
         self.messages.clear();
-        self.messages.extend(received.ok().map(|(len, _)| Message {
-            from: Peer::new(SocketAddrV4::new(nowhere, 0), nowhere),
-            len,
-            segment: None,
-        }));
+        self.messages
+            .extend(received.ok().map(|(len, _)| ReceivedMessage {
+                from: Peer::new(SocketAddrV4::new(nowhere, 0), nowhere),
+                len,
+                segment: None,
+            }));
     }
 }
 

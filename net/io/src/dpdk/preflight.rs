@@ -107,8 +107,8 @@ impl Privileges {
         }
     }
 
-    /// For PCI ports whose buffers take `bytes` in all. DPDK only logs that it cannot map memory for
-    /// the device, and the port would then start and get no frame.
+    /// For PCI ports whose buffers take `bytes` in all. DPDK only logs that it cannot map memory
+    /// for the device, and the port would then start and get no frame.
     pub fn check_for_buffers(self, bytes: u64) -> Result<(), DeviceError> {
         self.check_lock_limit(MIN_LOCKED + bytes)
     }

@@ -35,7 +35,8 @@ pub struct Sender {
     _opened: Arc<OpenPorts>,
 }
 
-/// Buffers for one port: `frames[..filled]` wait to be sent, and `frames[filled..allocated]` are spare.
+/// Buffers for one port: `frames[..filled]` wait to be sent, and `frames[filled..allocated]` are
+/// spare.
 struct TxPort {
     id: u16,
     pool: Mempool,

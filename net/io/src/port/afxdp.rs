@@ -83,7 +83,8 @@ impl AfXdpPort {
         }
     }
 
-    /// Shows `visit` some waiting frames, each whole and then split. Returns false if there were none.
+    /// Shows `visit` some waiting frames, each whole and then split. Returns false if there were
+    /// none.
     #[inline]
     pub(super) fn receive_frames(&mut self, mut visit: impl FnMut(&[u8], &Flow, &[u8])) -> bool {
         let mut total = 0;

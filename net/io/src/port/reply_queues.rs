@@ -23,7 +23,7 @@ pub struct ReplyQueues {
     /// The member and the queue of each.
     bindings: Vec<(usize, u32)>,
     /// The port's NIC, or those of its bond.
-    members: Vec<Member>,
+    members: Vec<MemberNic>,
     port: u32,
     flow: [SocketAddrV4; 2],
     /// Whether the kernel has a socket for the flow, and so can stand in for ours.
@@ -34,19 +34,19 @@ pub struct ReplyQueues {
     kernel: OwnedFd,
 }
 
-struct Member {
+struct MemberNic {
     index: u32,
     nic: NicMonitor,
     steering: Steering,
     _attached: NicAttachment,
 }
 
-impl Member {
-    fn attach(device: &Device, [remote, local]: [SocketAddrV4; 2]) -> Result<Member, Error> {
+impl MemberNic {
+    fn attach(device: &Device, [remote, local]: [SocketAddrV4; 2]) -> Result<MemberNic, Error> {
         let (steering, nics) = (Steering::load(remote, local)?, [Interface::from(device)]);
         let attach = |name: &str, index| steering.attach(name, index);
         let _attached = NicAttachment::new(&nics[0], &nics, XdpUse::Socket, attach)?;
-        Ok(Member {
+        Ok(MemberNic {
             index: nics[0].index,
             nic: NicMonitor::read(device)?,
             steering,
@@ -65,7 +65,7 @@ impl ReplyQueues {
         kernel: BorrowedFd,
     ) -> Result<ReplyQueues, Error> {
         let members = network.members(port.index);
-        let members = members.map(|device| Member::attach(device, flow));
+        let members = members.map(|device| MemberNic::attach(device, flow));
         let mut queues = ReplyQueues {
             sockets: Vec::new(),
             sender: None,
@@ -138,17 +138,17 @@ impl ReplyQueues {
 
     fn follow_network(&mut self, network: &Topology) -> Result<(), Error> {
         let active = network.active_member(self.port);
-        let is_active = |member: &Member| Some(member.index) == active;
+        let is_active = |member: &MemberNic| Some(member.index) == active;
         if let Some(device) = active.and_then(|index| network.device(index))
             && !self.members.iter().any(is_active)
         {
-            self.members.push(Member::attach(device, self.flow)?);
+            self.members.push(MemberNic::attach(device, self.flow)?);
             if !self.has_kernel_path {
                 self.follow(self.flow)?;
             }
         }
         self.active = self.members.iter().position(is_active);
-        let is_outdated = |Member { index, nic, .. }: &mut Member| {
+        let is_outdated = |MemberNic { index, nic, .. }: &mut MemberNic| {
             let old = network
                 .device(*index)
                 .and_then(|device| nic.refresh(device));
@@ -190,7 +190,7 @@ impl ReplyQueues {
         if self.bindings.contains(&(member, queue)) {
             return Ok(());
         }
-        let Member {
+        let MemberNic {
             index,
             nic,
             steering,

@@ -28,7 +28,8 @@ pub trait Port: Socket + Send {
     /// What becomes readable when a datagram arrives. [`Socket::receive`] may change them.
     fn sources(&self) -> &PollFds;
 
-    /// Reports, once, what keeps the port from working. Some causes show only when the switch answers.
+    /// Reports, once, what keeps the port from working. Some causes show only when the switch
+    /// answers.
     fn check(&mut self) -> Result<(), Error> {
         Ok(())
     }

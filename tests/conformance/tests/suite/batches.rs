@@ -180,7 +180,8 @@ fn an_afxdp_rank_gets_no_batch_beside_a_rank_that_does() {
     );
 }
 
-/// One end of a relay on loopback. It takes batches whole, and passes them on segmented or as they are.
+/// One end of a relay on loopback. It takes batches whole, and passes them on segmented or as they
+/// are.
 struct RelaySocket {
     server: UdpServer,
     raw: UdpSocket,

@@ -46,7 +46,7 @@ fn run(input: &[u8]) -> bool {
         assert!(Header::parse(datagram).is_some() || Message::parse(datagram).is_some());
     }
 
-    network.desert();
+    network.keep_only_root();
     let next = JobConfig {
         name: "a job that comes afterwards",
         ranks: 1,

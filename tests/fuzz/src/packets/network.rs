@@ -141,7 +141,7 @@ impl Network {
     }
 
     /// Loses all packets, and all nodes but the first.
-    pub fn desert(&mut self) {
+    pub fn keep_only_root(&mut self) {
         self.nodes.truncate(1);
         self.queue.clear();
     }

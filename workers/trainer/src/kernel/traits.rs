@@ -41,9 +41,10 @@ pub(crate) type Products = [f64; 3];
 
 /// The stages of a batch on one rank's columns. Per-row slices are rows × outputs.
 ///
-/// The solver's state is in the [`WeightTable`], which a kernel borrows. Two things stay here for speed.
-/// The step is fused with the backward pass, so that a batch reads each weight once; and during a
-/// pass a kernel works on copies of the weights (rounded, or on a GPU), until [`Self::release`].
+/// The solver's state is in the [`WeightTable`], which a kernel borrows. Two things stay here for
+/// speed. The step is fused with the backward pass, so that a batch reads each weight once; and
+/// during a pass a kernel works on copies of the weights (rounded, or on a GPU), until
+/// [`Self::release`].
 pub(crate) trait Kernel: Send {
     /// Such as `dense-avx2`.
     fn name(&self, isa: Isa) -> String;

@@ -1,6 +1,7 @@
 //! From files to a model and back: labels, the model file, testing and prediction.
 //!
-//! A [`TrainingTask`] is one rank's part in training on files. A [`Model`] is what it leaves behind.
+//! A [`TrainingTask`] is one rank's part in training on files. A [`Model`] is what it leaves
+//! behind.
 
 mod classes;
 mod evaluate;

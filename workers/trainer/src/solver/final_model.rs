@@ -5,7 +5,7 @@ use zerocopy::IntoBytes;
 
 use super::context::SolverContext;
 use super::objective::{Model, Objective};
-use super::traits::{Candidate, StopReason, Verdict};
+use super::traits::{Candidate, StopReason, Termination};
 use crate::collectives::World;
 use crate::{Coefficients, Error, NonConvergence};
 
@@ -48,14 +48,14 @@ struct ScoredModel {
 pub(super) fn finish(
     job: &SolverContext<'_>,
     candidates: Vec<Candidate>,
-    verdict: Verdict,
+    termination: Termination,
 ) -> Result<FinalModel, Error> {
     let objective = Objective::new(job)?;
     let mut best: Option<ScoredModel> = None;
     for candidate in objective.with_initial(candidates) {
         let least = best.as_ref().map(|best| best.value);
         if least.is_none_or(|least| candidate.may_beat(least)) {
-            let scored = objective.round(candidate, verdict.bound)?;
+            let scored = objective.round(candidate, termination.bound)?;
             if least.is_none_or(|least| scored.value < least) {
                 best = Some(scored);
             }
@@ -67,17 +67,17 @@ pub(super) fn finish(
     }
 
     let problem = objective.problem;
-    let shortfall = match (verdict.stop, verdict.obstacle) {
+    let shortfall = match (termination.stop, termination.obstacle) {
         (stop, _) if best.separates || stop == StopReason::Separable => {
             Some(NonConvergence::Separable)
         }
         (StopReason::EpochLimit, _) => Some(NonConvergence::Epochs),
         (_, Some(obstacle)) => Some(obstacle),
-        _ if (verdict.bound).is_some_and(|bound| problem.is_closed(best.value, bound)) => None,
+        _ if (termination.bound).is_some_and(|bound| problem.is_closed(best.value, bound)) => None,
         _ => Some(NonConvergence::Stalled { column: None }),
     };
     Ok(FinalModel {
-        gap: (verdict.bound).map(|bound| problem.relative_gap(best.value, bound)),
+        gap: (termination.bound).map(|bound| problem.relative_gap(best.value, bound)),
         objective: best.value,
         model: Coefficients {
             weights: objective.spread(best.model.weights.into_iter()),

@@ -25,12 +25,12 @@ use final_model::{FinalModel, finish};
 use newton::Newton;
 use saga::Saga;
 use training_loop::TrainingLoop;
-use traits::{Candidate, Solver, StopReason, Verdict};
+use traits::{Candidate, Solver, StopReason, Termination};
 
 /// When Newton's method judges another solver's model, its bound is this much finer.
 const CERTIFICATE_STRICTNESS: f64 = 0.1;
 
-struct Run<'a> {
+struct SolverRun<'a> {
     job: &'a SolverContext<'a>,
 
     training_loop: TrainingLoop<'a>,
@@ -54,7 +54,7 @@ pub(crate) fn solve(
     let (training_loop, resumed) = TrainingLoop::new(job, on_epoch)?;
     let resumes_newton =
         (resumed.iter()).any(|from| from.header.inner.revision == newton::REVISION);
-    let mut run = Run {
+    let mut run = SolverRun {
         job,
         training_loop,
         resumed,
@@ -91,7 +91,7 @@ pub(crate) fn solve(
     })
 }
 
-impl Run<'_> {
+impl SolverRun<'_> {
     fn saga(&mut self) -> Result<SagaOutcome, Error> {
         let (job, mut saga) = (self.job, Saga::start(self.job)?);
         if let Some(resumed) = self.resumed.take() {
@@ -108,20 +108,22 @@ impl Run<'_> {
                 self.training_loop.run_state.stop = None;
                 return Ok(SagaOutcome::Handover(saga.candidates()?));
             }
-            let mut verdict = Verdict::unproven(stop.unwrap_or(StopReason::EpochLimit));
+            let mut termination = Termination::unproven(stop.unwrap_or(StopReason::EpochLimit));
             // Separable classes are the usual reason to reach the default cap.
             let is_suspect = job.problem.may_separate() && job.settings.epochs.is_none();
-            if verdict.stop == StopReason::Converged || is_suspect {
+            if termination.stop == StopReason::Converged || is_suspect {
                 let certified = certify(job, saga.candidates()?)?;
-                if verdict.stop == StopReason::Converged || certified.stop == StopReason::Separable
+                if termination.stop == StopReason::Converged
+                    || certified.stop == StopReason::Separable
                 {
-                    verdict = certified;
+                    termination = certified;
                 }
             }
-            let finished = finish(job, saga.candidates()?, verdict)?;
+            let finished = finish(job, saga.candidates()?, termination)?;
             saga.check_divergence(finished.objective, self.training_loop.run_state.epochs)?;
             let finished = finished.in_range()?;
-            let is_refuted = verdict.stop == StopReason::Converged && finished.shortfall.is_some();
+            let is_refuted =
+                termination.stop == StopReason::Converged && finished.shortfall.is_some();
             if !(is_refuted && saga.tighten()) {
                 return Ok(SagaOutcome::Finished(finished));
             }
@@ -141,21 +143,21 @@ impl Run<'_> {
         self.training_loop.run_state.stop = newton.check()?;
         let stop = self.training_loop.run(&mut newton, usize::MAX)?;
         self.extra_passes = newton.iterations();
-        let verdict = newton.verdict(stop.unwrap_or(StopReason::EpochLimit))?;
+        let termination = newton.termination(stop.unwrap_or(StopReason::EpochLimit))?;
         let candidates = newton.candidates()?;
         drop(newton);
-        finish(self.job, candidates, verdict)?.in_range()
+        finish(self.job, candidates, termination)?.in_range()
     }
 }
 
 /// Finds how low the objective can go, by Newton steps on a copy of another solver's model.
-fn certify(job: &SolverContext<'_>, candidates: Vec<Candidate>) -> Result<Verdict, Error> {
+fn certify(job: &SolverContext<'_>, candidates: Vec<Candidate>) -> Result<Termination, Error> {
     let mut newton = Newton::new(job, candidates)?;
     newton.strictness = CERTIFICATE_STRICTNESS;
     let mut stop = newton.check()?;
     loop {
         match stop {
-            Some(stop) => return newton.verdict(stop),
+            Some(stop) => return newton.termination(stop),
             None => stop = newton.epoch(0)?.1,
         }
     }

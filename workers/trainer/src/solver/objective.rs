@@ -1,7 +1,8 @@
 //! The objective in `f64` on the file's own numbers, however the job is split.
 //!
 //! A *point* has a number for each output of each of this rank's columns, and then the bias, which
-//! all ranks hold alike. It is in the problem's units, and the bias is that of the design's origins.
+//! all ranks hold alike. It is in the problem's units, and the bias is that of the design's
+//! origins.
 
 use std::borrow::Cow;
 
@@ -46,8 +47,8 @@ impl<'a> Objective<'a> {
         })
     }
 
-    /// Moves the products to this rank's GPU, if it has one that can take them. Every rank calls it,
-    /// once the origins are set.
+    /// Moves the products to this rank's GPU, if it has one that can take them. Every rank calls
+    /// it, once the origins are set.
     pub(super) fn accelerate(&mut self) -> Result<(), Error> {
         let open = |seat| gpu_operator(seat, &self.design);
         let gpu = self.job.gpu_seat.map_or(Ok(None), open);

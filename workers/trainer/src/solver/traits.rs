@@ -63,7 +63,7 @@ impl Candidate {
 
 /// What is known when the solvers have stopped.
 #[derive(Clone, Copy)]
-pub(super) struct Verdict {
+pub(super) struct Termination {
     pub stop: StopReason,
     /// No model has a lower objective.
     pub bound: Option<f64>,
@@ -71,7 +71,7 @@ pub(super) struct Verdict {
     pub obstacle: Option<NonConvergence>,
 }
 
-impl Verdict {
+impl Termination {
     pub(super) fn unproven(stop: StopReason) -> Self {
         Self {
             stop,

@@ -1,4 +1,5 @@
-//! The dense kernel's inner loops for several outputs, where arithmetic is the limit and not memory.
+//! The dense kernel's inner loops for several outputs, where arithmetic is the limit and not
+//! memory.
 //!
 //! Both are matrix products that keep up to twelve sums in registers, so that each value loaded is
 //! used several times. That many fit beside their operands in the sixteen registers of AVX2.

@@ -2,8 +2,8 @@
 //
 // No loop may run long: lavapipe silently ends a thread's loops after 65,535 turns in all.
 
-// The twin of `Call` in shaders.rs.
-struct Call {
+// The twin of `DispatchArgs` in shaders.rs.
+struct DispatchArgs {
     learning_rate: f32,
     l2: f32,
     l1: f32,
@@ -21,7 +21,7 @@ struct Call {
     stamp: u32,
 }
 
-var<immediate> call: Call;
+var<immediate> call: DispatchArgs;
 
 // For each column a quad (origin, shift, scale, span), and for each output one more:
 // (live, snapshot, batch gradient, mean gradient).

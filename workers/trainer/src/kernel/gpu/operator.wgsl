@@ -3,15 +3,15 @@
 
 enable wgpu_f64;
 
-// The twin of `Call` in operator.rs.
-struct Call {
+// The twin of `DispatchArgs` in operator.rs.
+struct DispatchArgs {
     lines: u32,
     span: u32,
     segment_length: u32,
     squared: u32,
 }
 
-var<immediate> call: Call;
+var<immediate> call: DispatchArgs;
 
 // Span × outputs.
 @group(0) @binding(0) var<storage, read> input: array<f64>;

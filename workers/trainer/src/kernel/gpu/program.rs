@@ -13,8 +13,8 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// `read_only` has an entry for each binding, and a dispatch takes a `DispatchArgs`. The context hears
-    /// of any error.
+    /// `read_only` has an entry for each binding, and a dispatch takes a `DispatchArgs`. The
+    /// context hears of any error.
     pub(super) fn compile<DispatchArgs>(
         context: &GpuContext,
         constants: &[(&str, usize)],

@@ -10,8 +10,8 @@ use crate::checkpoint::{Header, InnerState};
 use crate::solver::checkpoint::{self, ResumedCheckpoint};
 use crate::solver::traits::RunState;
 
-/// Raise it with any change to [`State`](super::state::State), to the origins, or to what they mean.
-/// Those of SAGA stay below 1,000.
+/// Raise it with any change to [`State`](super::state::State), to the origins, or to what they
+/// mean. Those of SAGA stay below 1,000.
 pub(in crate::solver) const REVISION: u64 = 1001;
 
 impl Newton<'_> {

@@ -19,7 +19,7 @@ mod step;
 
 use super::context::SolverContext;
 use super::objective::Objective;
-use super::traits::{Candidate, RunState, Solver, StopReason, Verdict};
+use super::traits::{Candidate, RunState, Solver, StopReason, Termination};
 use crate::checkpoint::Header;
 use crate::{Error, NonConvergence};
 pub(super) use checkpoint::REVISION;
@@ -127,7 +127,7 @@ impl<'a> Newton<'a> {
         })
     }
 
-    pub(super) fn verdict(&mut self, stop: StopReason) -> Result<Verdict, Error> {
+    pub(super) fn termination(&mut self, stop: StopReason) -> Result<Termination, Error> {
         let named =
             |feature: u64| (feature as usize).min(self.objective.job.features.saturating_sub(1));
         let cancelling = self.state.cancelling_feature.checked_sub(1).map(named);
@@ -141,8 +141,8 @@ impl<'a> Newton<'a> {
                 .or(obstacle)
                 .or(Some(NonConvergence::Stalled { column: worst }));
         }
-        // A regression never lets go of a row, so a huge value's rounding is forgiven for good. That
-        // is right where it pins its weight, but several in one row pin only their sum.
+        // A regression never lets go of a row, so a huge value's rounding is forgiven for good.
+        // That is right where it pins its weight, but several in one row pin only their sum.
         let mut bound = Some(self.state.bound);
         if self.state.forgives == 1 && !self.objective.job.settings.family.is_classifier() {
             let &Outliers {
@@ -154,7 +154,7 @@ impl<'a> Newton<'a> {
         }
         // Nor does a bound say anything of digits that were lost.
         bound = bound.filter(|_| coarse.is_none());
-        Ok(Verdict {
+        Ok(Termination {
             stop,
             bound,
             obstacle,

@@ -2,7 +2,7 @@
 //! its models and residuals.
 
 use super::residuals::Residuals;
-use super::save::{Layout, REVISION, StatePart};
+use super::save::{REVISION, StateLayout, StatePart};
 use super::state::Saga;
 use crate::Error;
 use crate::checkpoint::{Header, InnerState, Loader};
@@ -28,7 +28,7 @@ impl Saga<'_> {
         Ok(())
     }
 
-    fn restore(&mut self, loader: &mut Loader<'_>, layout: &Layout) -> Result<(), Error> {
+    fn restore(&mut self, loader: &mut Loader<'_>, layout: &StateLayout) -> Result<(), Error> {
         loader.skip(checkpoint::MODELS.len() * checkpoint::model_bytes(self.job));
         self.load_residuals(loader)?;
         for (part, margins) in StatePart::ALL.into_iter().zip(layout.margins) {

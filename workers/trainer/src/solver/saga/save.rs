@@ -1,4 +1,5 @@
-//! SAGA in a checkpoint. Its inner layer is every bit that later epochs depend on, in the [`StatePart`]s.
+//! SAGA in a checkpoint. Its inner layer is every bit that later epochs depend on, in the
+//! [`StatePart`]s.
 
 use twox_hash::XxHash3_64;
 use zerocopy::IntoBytes;
@@ -39,7 +40,7 @@ impl StatePart {
 pub(super) type Margins = [usize; 2];
 
 /// How this run's state lies in a checkpoint.
-pub(super) struct Layout {
+pub(super) struct StateLayout {
     pub inner: InnerState,
     pub margins: [Margins; 4],
 }
@@ -108,7 +109,7 @@ impl Saga<'_> {
         part == StatePart::Kernel || (part == StatePart::Weights && !self.job.replicated)
     }
 
-    pub(super) fn layout(&mut self) -> Result<Layout, Error> {
+    pub(super) fn layout(&mut self) -> Result<StateLayout, Error> {
         let (job, columns) = (self.job, &self.job.input.shard.columns);
         // Checkpoints store a digest of this text. The zeros stand for sizes that change no weight.
         let BatchPlan {
@@ -145,7 +146,7 @@ impl Saga<'_> {
             layout: XxHash3_64::oneshot(all.as_bytes()),
             lengths,
         };
-        Ok(Layout { inner, margins })
+        Ok(StateLayout { inner, margins })
     }
 
     pub(super) fn write_checkpoint(

@@ -1,4 +1,5 @@
-//! The one pass over a table that ends an epoch: it takes the snapshot and sums its [`SnapshotSummary`].
+//! The one pass over a table that ends an epoch: it takes the snapshot and sums its
+//! [`SnapshotSummary`].
 //!
 //! The gap is what the objective could still gain along the weights. A gradient `g` in a direction
 //! of curvature `c` is worth `g² / 2c`, and `c` is at least L2. It is reckoned twice and added:
@@ -129,7 +130,8 @@ impl<V: Vector> Constants<V> {
         }
     }
 
-    /// Adds to the four sums, in the order of [`SnapshotSummary`]. Nothing is squared until it is scaled.
+    /// Adds to the four sums, in the order of [`SnapshotSummary`]. Nothing is squared until it is
+    /// scaled.
     #[inline(always)]
     fn add(&self, fields: [V; 4], scale: V, spread: V, sums: &mut [V; 4]) {
         let (zero, half, tiny) = (V::splat(0.0), V::splat(0.5), V::splat(f32::MIN_POSITIVE));

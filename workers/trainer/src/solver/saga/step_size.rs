@@ -5,7 +5,8 @@
 //! momentum. The best step is the one at which weights and residuals travel equally far.
 //!
 //! That balance is found only slowly, so wide data, whose best step is hundreds of times the safe
-//! one, starts from a guess. The guess is on *trial*: it is cut back quickly if it proves too large.
+//! one, starts from a guess. The guess is on *trial*: it is cut back quickly if it proves too
+//! large.
 
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -19,7 +20,8 @@ use crate::batching::BatchPlan;
 const FIRST_DAMPING: f64 = 0.5;
 /// A damping up to this is soon put right by the balance, and needs no trial.
 const SAFE_DAMPING: f64 = 2.0;
-/// The first damping of rows that are all unlike each other, and few enough to be fitted one by one.
+/// The first damping of rows that are all unlike each other, and few enough to be fitted one by
+/// one.
 const BOLDEST_DAMPING: f64 = 400.0;
 /// The epochs that a trial lasts.
 const TRIAL_EPOCHS: u32 = 16;
