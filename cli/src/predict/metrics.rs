@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use wiresum_data::DataFile;
 use wiresum_trainer::model::{ClassMetrics, Metrics, Model};
 
-use super::json_labels;
+use super::rows::json_labels;
 use crate::failure::Failure;
 use crate::output;
 

@@ -66,14 +66,3 @@ impl Predict {
         }
     }
 }
-
-/// A label in JSON: a number if all of the model's labels are, and otherwise a string.
-fn json_labels(model: &Model) -> Vec<String> {
-    let numeric = model.classes().iter().all(|label| label.number().is_some());
-    let json = |label: &wiresum_data::Label| match label.text().parse::<i128>() {
-        _ if !numeric => serde_json::json!(label.text()).to_string(),
-        Ok(whole) => whole.to_string(),
-        Err(_) => serde_json::json!(label.number()).to_string(),
-    };
-    model.classes().iter().map(json).collect()
-}

@@ -7,7 +7,6 @@ use std::ops::ControlFlow;
 use wiresum_data::{DataFile, Label};
 use wiresum_trainer::model::{Model, Prediction};
 
-use super::json_labels;
 use crate::failure::Failure;
 
 type Out = BufWriter<StdoutLock<'static>>;
@@ -111,4 +110,15 @@ impl Printer<'_> {
             _ => Ok(()),
         }
     }
+}
+
+/// A label in JSON: a number if all of the model's labels are, and otherwise a string.
+pub(super) fn json_labels(model: &Model) -> Vec<String> {
+    let numeric = model.classes().iter().all(|label| label.number().is_some());
+    let json = |label: &wiresum_data::Label| match label.text().parse::<i128>() {
+        _ if !numeric => serde_json::json!(label.text()).to_string(),
+        Ok(whole) => whole.to_string(),
+        Err(_) => serde_json::json!(label.number()).to_string(),
+    };
+    model.classes().iter().map(json).collect()
 }

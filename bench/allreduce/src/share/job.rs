@@ -1,11 +1,13 @@
 //! A rank that makes large, checked sums until it is told to stop.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use wiresum_collective::{Config, Group, Op};
 
-use super::POLL_INTERVAL;
 use crate::{Error, pattern};
+
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 const VECTOR_BYTES: usize = 1 << 20;
 

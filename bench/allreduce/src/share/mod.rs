@@ -18,14 +18,13 @@ pub use report::Report;
 
 use crate::Error;
 use crate::machine::Machine;
-use job::RankCounters;
+use job::{POLL_INTERVAL, RankCounters};
 use ping::Ping;
 use report::{FORMAT_VERSION, JobRow, StreamRow};
 use stream::Stream;
 
 /// For the windows to settle, once every job has begun.
 const WARM_UP: Duration = Duration::from_secs(1);
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Who shares the links.
 pub struct Settings {
