@@ -10,7 +10,7 @@ use wiresum_collective::{Element, Op, Options, parse_timeout};
 
 use crate::array::{Array, Kind, with_element};
 use crate::error::{of_collective, usage};
-use crate::member::{Member, Turn};
+use crate::member::{GroupGuard, Member};
 
 const OPS: [(&str, Op); 10] = [
     ("sum", Op::Sum),
@@ -134,8 +134,8 @@ impl Group {
                 )));
             }
         };
-        self.member.using(py, |turn| {
-            with_element!(array.kind, in_place(turn, call, array))
+        self.member.using(py, |guard| {
+            with_element!(array.kind, in_place(guard, call, array))
         })
     }
 
@@ -144,8 +144,8 @@ impl Group {
     fn broadcast(&self, array: &Bound<'_, PyAny>, root: i64) -> PyResult<()> {
         let (py, array) = (array.py(), &mut Array::writable(array)?);
         let call = InPlace::Broadcast(count("root", root)?);
-        self.member.using(py, |turn| {
-            with_element!(array.kind, in_place(turn, call, array))
+        self.member.using(py, |guard| {
+            with_element!(array.kind, in_place(guard, call, array))
         })
     }
 
@@ -165,16 +165,17 @@ impl Group {
                 all.len()
             )));
         }
-        self.member
-            .using(py, |turn| with_element!(mine.kind, gather(turn, mine, all)))?;
+        self.member.using(py, |guard| {
+            with_element!(mine.kind, gather(guard, mine, all))
+        })?;
         Ok(out)
     }
 
     /// Returns once every rank has called it.
     fn barrier(&self, py: Python<'_>) -> PyResult<()> {
-        self.member.using(py, |turn| {
-            let call = turn.group.start_barrier().map_err(of_collective)?;
-            turn.wait(call, &mut [])
+        self.member.using(py, |guard| {
+            let call = guard.group.start_barrier().map_err(of_collective)?;
+            guard.wait(call, &mut [])
         })
     }
 
@@ -224,21 +225,25 @@ enum InPlace {
     Broadcast(usize),
 }
 
-fn in_place<T: Element>(turn: &mut Turn<'_>, call: InPlace, array: &mut Array) -> PyResult<()> {
+fn in_place<T: Element>(
+    guard: &mut GroupGuard<'_>,
+    call: InPlace,
+    array: &mut Array,
+) -> PyResult<()> {
     // SAFETY: this is the call's only slice.
     let data = unsafe { array.elements_mut::<T>() };
     let started = match call {
-        InPlace::AllReduce(op) => turn.group.start_allreduce(data, op),
-        InPlace::BlockSum => turn.group.start_block_sum(data),
-        InPlace::Broadcast(root) => turn.group.start_broadcast(data, root),
+        InPlace::AllReduce(op) => guard.group.start_allreduce(data, op),
+        InPlace::BlockSum => guard.group.start_block_sum(data),
+        InPlace::Broadcast(root) => guard.group.start_broadcast(data, root),
     };
-    turn.wait(started.map_err(of_collective)?, data)
+    guard.wait(started.map_err(of_collective)?, data)
 }
 
-fn gather<T: Element>(turn: &mut Turn<'_>, mine: &Array, all: &mut Array) -> PyResult<()> {
-    let started = turn.group.start_allgather(mine.elements::<T>());
+fn gather<T: Element>(guard: &mut GroupGuard<'_>, mine: &Array, all: &mut Array) -> PyResult<()> {
+    let started = guard.group.start_allgather(mine.elements::<T>());
     // SAFETY: `mine` may be a view of `all`, but its slice is no longer held.
-    turn.wait(started.map_err(of_collective)?, unsafe {
+    guard.wait(started.map_err(of_collective)?, unsafe {
         all.elements_mut()
     })
 }

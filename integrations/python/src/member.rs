@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use wiresum_collective::{Config, Element, Endpoint, Group, Pending};
 
 use crate::error::{failure, of_collective, usage};
-use crate::watch::{PATIENCE, Watch};
+use crate::watch::{InterruptCheck, POLL_INTERVAL};
 
 /// How long a thread sleeps before it asks again for a group that another is using.
 const TURN: Duration = Duration::from_micros(200);
@@ -77,7 +77,7 @@ impl Member {
     pub(crate) fn using<T: Send>(
         &self,
         py: Python<'_>,
-        work: impl FnOnce(&mut Turn<'_>) -> PyResult<T> + Send,
+        work: impl FnOnce(&mut GroupGuard<'_>) -> PyResult<T> + Send,
     ) -> PyResult<T> {
         if self.is_inherited() {
             return Err(usage(
@@ -89,7 +89,7 @@ impl Member {
         }
         let timeout = *self.call_timeout(py);
         py.detach(|| {
-            let mut watch = Watch::of(&self.closed);
+            let mut watch = InterruptCheck::of(&self.closed);
             let mut slot = self.take_turn(&mut watch)?;
             let Some(group) = slot
                 .as_mut()
@@ -100,15 +100,15 @@ impl Member {
                 ));
             };
             self.user.store(this_thread(), Ordering::Relaxed);
-            let mut turn = Turn {
+            let mut guard = GroupGuard {
                 group,
                 member: self,
                 watch,
                 timeout,
                 abandoned: false,
             };
-            let result = work(&mut turn);
-            if turn.abandoned || self.closed.load(Ordering::Acquire) {
+            let result = work(&mut guard);
+            if guard.abandoned || self.closed.load(Ordering::Acquire) {
                 self.leave(&mut slot);
             }
             self.user.store(0, Ordering::Relaxed);
@@ -116,7 +116,7 @@ impl Member {
         })
     }
 
-    fn take_turn(&self, watch: &mut Watch<'_>) -> PyResult<MutexGuard<'_, Option<Group>>> {
+    fn take_turn(&self, watch: &mut InterruptCheck<'_>) -> PyResult<MutexGuard<'_, Option<Group>>> {
         loop {
             match self.group.try_lock() {
                 Ok(slot) => return Ok(slot),
@@ -164,22 +164,22 @@ impl Drop for Member {
 }
 
 /// One thread's use of a group.
-pub(crate) struct Turn<'a> {
+pub(crate) struct GroupGuard<'a> {
     pub(crate) group: &'a mut Group,
     member: &'a Member,
-    watch: Watch<'a>,
+    watch: InterruptCheck<'a>,
     timeout: Option<Duration>,
     /// The other ranks are in a call that this one gave up, so it has to leave the job.
     abandoned: bool,
 }
 
-impl Turn<'_> {
+impl GroupGuard<'_> {
     pub(crate) fn wait<T: Element>(&mut self, call: Pending<T>, out: &mut [T]) -> PyResult<()> {
         let mut call = call;
         // The packets sent so far, and since when. Only sums make room for new ones.
         let mut stall: Option<(u64, Instant)> = None;
         loop {
-            match self.group.wait_for(call, out, PATIENCE) {
+            match self.group.wait_for(call, out, POLL_INTERVAL) {
                 Ok(Some(under_way)) => call = under_way,
                 ended => return ended.map(drop).map_err(of_collective),
             }
@@ -205,7 +205,7 @@ impl Turn<'_> {
         }))
     }
 
-    /// See [`Watch::check`].
+    /// See [`InterruptCheck::check`].
     pub(crate) fn check(&mut self) -> PyResult<()> {
         self.watch.check().inspect_err(|_| self.abandoned = true)
     }
@@ -215,7 +215,7 @@ impl Turn<'_> {
 fn join(config: &Config, shared: Option<Endpoint>) -> PyResult<(Group, Option<Endpoint>)> {
     let endpoint = shared.map_or_else(|| Endpoint::open(config), Ok);
     let endpoint = endpoint.map_err(of_collective)?;
-    let (mut watch, mut interruption) = (Watch::default(), None);
+    let (mut watch, mut interruption) = (InterruptCheck::default(), None);
     let joined = endpoint.join_while(&config.job, config.rank, config.world_size, || {
         interruption = watch.check().err();
         interruption.is_none()

@@ -10,9 +10,9 @@ use wiresum_trainer::{
 use crate::array::{Array, Kind};
 use crate::error::{of_collective, of_trainer};
 use crate::group::Group;
-use crate::member::Turn;
+use crate::member::GroupGuard;
 use crate::shard::Shard;
-use crate::watch::Watch;
+use crate::watch::InterruptCheck;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -119,11 +119,11 @@ pub(crate) fn train(
     match group {
         Some(group) => group
             .member
-            .using(py, |turn| run(PyCommunicator::Group(turn))),
+            .using(py, |guard| run(PyCommunicator::Group(guard))),
         None => py.detach(|| {
             run(PyCommunicator::Alone(
                 LocalCommunicator::new(),
-                Watch::default(),
+                InterruptCheck::default(),
             ))
         }),
     }
@@ -132,8 +132,8 @@ pub(crate) fn train(
 /// A communicator that can be interrupted. Both cases are one type, since the whole trainer is
 /// compiled once for each type of communicator.
 enum PyCommunicator<'a, 'b> {
-    Group(&'a mut Turn<'b>),
-    Alone(LocalCommunicator, Watch<'static>),
+    Group(&'a mut GroupGuard<'b>),
+    Alone(LocalCommunicator, InterruptCheck<'static>),
 }
 
 enum Ticket {
@@ -146,23 +146,23 @@ impl Communicator for PyCommunicator<'_, '_> {
 
     fn rank(&self) -> usize {
         match self {
-            PyCommunicator::Group(turn) => turn.group.rank(),
+            PyCommunicator::Group(guard) => guard.group.rank(),
             PyCommunicator::Alone(solo, _) => solo.rank(),
         }
     }
 
     fn world_size(&self) -> usize {
         match self {
-            PyCommunicator::Group(turn) => turn.group.world_size(),
+            PyCommunicator::Group(guard) => guard.group.world_size(),
             PyCommunicator::Alone(solo, _) => solo.world_size(),
         }
     }
 
     fn start_sum(&mut self, words: &[i32]) -> Result<Ticket, Error> {
         match self {
-            PyCommunicator::Group(turn) => {
-                turn.check().map_err(raised)?;
-                let started = turn.group.start_allreduce(words, Op::Sum);
+            PyCommunicator::Group(guard) => {
+                guard.check().map_err(raised)?;
+                let started = guard.group.start_allreduce(words, Op::Sum);
                 let started = started.map_err(of_collective).map_err(raised);
                 started.map(Ticket::Group)
             }
@@ -175,8 +175,8 @@ impl Communicator for PyCommunicator<'_, '_> {
 
     fn wait_sum(&mut self, ticket: Ticket, sum: &mut [i32]) -> Result<(), Error> {
         match (self, ticket) {
-            (PyCommunicator::Group(turn), Ticket::Group(call)) => {
-                turn.wait(call, sum).map_err(raised)
+            (PyCommunicator::Group(guard), Ticket::Group(call)) => {
+                guard.wait(call, sum).map_err(raised)
             }
             (PyCommunicator::Alone(solo, _), Ticket::Alone(ticket)) => solo.wait_sum(ticket, sum),
             _ => unreachable!("a ticket goes back to the link that gave it"),

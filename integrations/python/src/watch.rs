@@ -8,18 +8,18 @@ use pyo3::prelude::*;
 use crate::error::failure;
 
 /// The longest wait between two looks.
-pub(crate) const PATIENCE: Duration = Duration::from_millis(20);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Asked now and then by work that may take long.
 #[derive(Default)]
-pub(crate) struct Watch<'a> {
+pub(crate) struct InterruptCheck<'a> {
     closed: Option<&'a AtomicBool>,
     last_look: Option<Instant>,
 }
 
-impl<'a> Watch<'a> {
-    pub(crate) fn of(closed: &'a AtomicBool) -> Watch<'a> {
-        Watch {
+impl<'a> InterruptCheck<'a> {
+    pub(crate) fn of(closed: &'a AtomicBool) -> InterruptCheck<'a> {
+        InterruptCheck {
             closed: Some(closed),
             last_look: None,
         }
@@ -28,7 +28,10 @@ impl<'a> Watch<'a> {
     /// Runs Python's signal handlers if that is due. An error means that the work must stop.
     pub(crate) fn check(&mut self) -> PyResult<()> {
         let now = Instant::now();
-        if self.last_look.is_none_or(|last| now >= last + PATIENCE) {
+        if self
+            .last_look
+            .is_none_or(|last| now >= last + POLL_INTERVAL)
+        {
             // Handlers run only on the main thread, so the others need not queue for the GIL.
             if rustix::thread::gettid() == rustix::process::getpid() {
                 Python::try_attach(|py| py.check_signals()).transpose()?;
