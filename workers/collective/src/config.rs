@@ -33,7 +33,8 @@ pub struct Config {
     pub protocol: Protocol,
     /// `HOST:PORT` of SwitchML's controller. By default, port 50099 of the switch's host.
     pub controller: Option<String>,
-    /// What a SwitchML rank sends from. By default, the address of the route to the switch.
+    /// What a SwitchML rank sends from. By default, the address of the route to the switch, or on
+    /// loopback one for each rank.
     pub source_address: Option<Ipv4Addr>,
     /// By default, the interface that routes to the switch.
     pub interface: Option<String>,

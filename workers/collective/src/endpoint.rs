@@ -36,7 +36,8 @@ impl Group {
 }
 
 impl Endpoint {
-    /// Opens the switch, transport and interface of `config`. Its job and rank are not used.
+    /// Opens the switch, transport and interface of `config`. Its job is not used, and its
+    /// rank only picks a SwitchML rank's address on loopback.
     pub fn open(config: &Config) -> Result<Endpoint, Error> {
         config.check_protocol()?;
         let (switch, interface) = (config.switch_address()?, config.interface.as_deref());
@@ -53,7 +54,11 @@ impl Endpoint {
             .as_ref()
             .map(|port| *port.local_address().ip());
         let local = match is_switchml {
-            true => switchml::local_address(config, routed.map_err(|it| failed(it.to_string()))?),
+            true => switchml::local_address(
+                config,
+                switch,
+                routed.map_err(|it| failed(it.to_string()))?,
+            ),
             false => SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0),
         };
         let route = Route {

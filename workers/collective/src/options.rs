@@ -99,6 +99,15 @@ impl Options {
             .controller
             .or_else(|| env("WIRESUM_CONTROLLER").filter(|_| is_switchml));
         if is_switchml {
+            // That process's UDP port is then a lock, which keeps the groups of a launch from
+            // taking the switch from each other.
+            let in_launch = number(env, None, "WIRESUM_RANK", launcher.map(|l| l.rank))?;
+            if let Some(in_launch) = in_launch.filter(|&it| (it == 0) != (rank == 0)) {
+                return Err(Error::usage(format!(
+                    "switchml has one job at a time, so a group's rank 0 must be the launch's; \
+                     this is rank {rank} of the group and rank {in_launch} of the launch"
+                )));
+            }
             config.source_address = given(env, None, SOURCE_VARIABLE, |text| {
                 let bad = |_| Error::usage(format!("{text:?} is not an IPv4 address"));
                 text.parse().map_err(bad)

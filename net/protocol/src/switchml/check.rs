@@ -3,7 +3,8 @@
 //! The last word of a packet is Σ kᵢ·wᵢ + h(job, calls, seq, rank), over its other words wᵢ and
 //! with odd kᵢ. That is linear, so the switch, which adds it like any word, makes it Σ kᵢ·sumᵢ plus
 //! the h of all ranks. A sum that lacks a packet, has one twice, or has one of another lap, call or
-//! job passes 1 time in 2³¹. Damage to any one word never passes.
+//! job passes 1 time in 2³¹. With several such packets that is 2²⁶ at worst, as their mᵣ may add up
+//! to an even number. Damage to any one word never passes.
 
 use super::packet::MAX_PAYLOAD;
 use crate::client::format::Packet;

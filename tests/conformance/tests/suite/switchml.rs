@@ -9,6 +9,7 @@ use wiresum_collective::{Endpoint, Group, Op, Protocol, Transport};
 use wiresum_conformance::{Testbed, assert_error, check_sum};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
+use wiresum_protocol::switchml::WORKER_PORT;
 use wiresum_protocol::switchml::packet::{Header, Size};
 
 fn join_from(
@@ -194,13 +195,63 @@ fn a_second_job_does_not_take_the_switch_from_one_that_is_summing() {
         std::thread::sleep(Duration::from_millis(1));
     }
     std::thread::scope(|scope| {
-        let second =
-            scope.spawn(|| join_from(&config, Some(loopback_address(testbed.address(), 9))));
-        while !second.is_finished() {
+        let second = [0, 1].map(|rank| {
+            let source = loopback_address(testbed.address(), 9 + rank);
+            let config = testbed.config("k", rank, 2);
+            scope.spawn(move || join_from(&config, Some(source)))
+        });
+        while !second.iter().all(|rank| rank.is_finished()) {
             check_sum(&mut first, 8, 0).unwrap();
         }
-        assert_error(second.join().unwrap(), &["another job is running"]);
+        for rank in second {
+            assert_error(rank.join().unwrap(), &["another job is running"]);
+        }
     });
+}
+
+/// Passes datagrams between a rank and its switch until it gets an empty one. It keeps the first
+/// packet of a call, and sends it again once a whole ring and a window have overtaken it.
+fn relay(socket: &UdpSocket, switch: SocketAddrV4, duplicates: bool) {
+    let rank = (socket.local_addr().unwrap().ip(), WORKER_PORT);
+    let (mut buffer, mut first) = ([0; 2000], None);
+    while let (len @ 1.., from) = socket.recv_from(&mut buffer).unwrap() {
+        let datagram = &buffer[..len];
+        if from == switch.into() {
+            socket.send_to(datagram, rank).unwrap();
+            continue;
+        }
+        socket.send_to(datagram, switch).unwrap();
+        let (header, _) = Header::parse(datagram).unwrap();
+        match (header.slot, header.set) {
+            (4000, false) if duplicates => _ = first.get_or_insert_with(|| datagram.to_vec()),
+            (4200, true) => _ = first.take().map(|it| socket.send_to(&it, switch).unwrap()),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn a_late_duplicate_that_the_switch_adds_is_an_error_on_every_rank() {
+    let testbed = Testbed::loopback_with(SWITCHML, 2, 0.0);
+    let switch = testbed.address();
+    let outcomes = testbed.on_workers(|rank| {
+        let socket = UdpSocket::bind((loopback_address(switch, rank), 4001)).unwrap();
+        let address = socket.local_addr().unwrap();
+        let mut config = testbed.config("j", rank, 2);
+        config.switch = address.to_string();
+        std::thread::scope(|scope| {
+            scope.spawn(|| relay(&socket, switch, rank == 1));
+            // The third lap comes back to the duplicate's slot and set.
+            let outcome = testbed.join(&config).and_then(|mut group| {
+                (0..3).try_for_each(|lap| check_sum(&mut group, 4000 * 255, lap))
+            });
+            socket.send_to(&[], address).unwrap();
+            outcome
+        })
+    });
+    for outcome in outcomes {
+        assert_error(outcome, &["the sum of call 3", "a late duplicate"]);
+    }
 }
 
 #[test]

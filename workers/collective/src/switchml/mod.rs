@@ -28,12 +28,20 @@ pub(crate) fn enrol<P>(
 /// An address for `rank` on loopback that no rank of another switch on this host has.
 pub fn loopback_address(switch: SocketAddrV4, rank: usize) -> Ipv4Addr {
     let [high, low] = switch.port().to_be_bytes();
-    Ipv4Addr::new(127, high, low, rank as u8 + 1)
+    Ipv4Addr::new(127, high, low, (rank as u8).wrapping_add(1))
 }
 
 /// `routed` is the source address of the route to the switch.
-pub(crate) fn local_address(config: &Config, routed: Ipv4Addr) -> SocketAddrV4 {
-    SocketAddrV4::new(config.source_address.unwrap_or(routed), WORKER_PORT)
+pub(crate) fn local_address(
+    config: &Config,
+    switch: SocketAddrV4,
+    routed: Ipv4Addr,
+) -> SocketAddrV4 {
+    let default = match routed.is_loopback() {
+        true => loopback_address(switch, config.rank),
+        false => routed,
+    };
+    SocketAddrV4::new(config.source_address.unwrap_or(default), WORKER_PORT)
 }
 
 pub(crate) fn describe_port_error(error: &wiresum_netio::Error, local: SocketAddrV4) -> String {
@@ -41,7 +49,7 @@ pub(crate) fn describe_port_error(error: &wiresum_netio::Error, local: SocketAdd
         wiresum_netio::Error::Io { source, .. } if source.kind() == ErrorKind::AddrInUse => {
             format!(
                 "UDP port {WORKER_PORT}, which a switchml rank must have, is taken at {}; an address \
-             has room for one rank of one job",
+                 has room for one rank of one job, so close its other group first",
                 local.ip()
             )
         }

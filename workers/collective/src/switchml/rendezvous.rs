@@ -104,10 +104,16 @@ impl Rendezvous<'_> {
         if let Some(rank) = peers.iter().position(|peer| !peer.has_port) {
             return Err(format!("rank {rank} could not open its port"));
         }
-        // Rank 0 comes first, because its request clears the switch.
+        // Rank 0 comes first, because its request clears the switch. If it is refused, the others'
+        // requests could only harm the job that has the switch.
         let early = (self.rank == 0).then(|| self.enrol(id));
-        self.barrier()?;
-        let enrolment = early.unwrap_or_else(|| self.enrol(id));
+        let is_open = self.broadcast(matches!(early, Some(Ok(_))).into(), 0)? == 1;
+        let enrolment = early.unwrap_or_else(|| match is_open {
+            true => self.enrol(id),
+            false => {
+                Err("rank 0 was refused, and says why; most often another job is running".into())
+            }
+        });
         self.barrier()?;
         Ok((port, enrolment?))
     }
