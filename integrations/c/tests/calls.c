@@ -172,6 +172,20 @@ static void one_rank_leaves(void)
     CHECK(wiresum_error_rank() == 1 && wiresum_barrier(group) == WIRESUM_FAILED);
 }
 
+/* A second group is refused and harms nothing, and may follow the first at once. */
+static void on_switchml(wiresum_options options)
+{
+    wiresum_group *second;
+    OK(wiresum_join(&options, &group));
+    ERROR(WIRESUM_FAILED, wiresum_join(&options, &second), "one rank of one job");
+    types_and_operations();
+    other_collectives();
+    wiresum_leave(group);
+    OK(wiresum_join(&options, &group));
+    calls_under_way();
+    wiresum_leave(group);
+}
+
 int main(int argc, char **argv)
 {
     wiresum_options options = WIRESUM_OPTIONS_INIT;
@@ -181,6 +195,10 @@ int main(int argc, char **argv)
     options.rank = rank = atoi(argv[2]);
     options.world_size = 2;
     options.timeout = 20;
+    if (getenv("WIRESUM_PROTOCOL")) {
+        on_switchml(options);
+        return 0;
+    }
     wrong_joins(options);
     OK(wiresum_join(&options, &group));
     CHECK(wiresum_rank(group) == rank && wiresum_world_size(group) == 2);

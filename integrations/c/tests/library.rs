@@ -5,12 +5,13 @@ mod harness;
 use std::os::unix::fs::symlink;
 use std::process::{Command, Stdio};
 
-use harness::{STRICT, library, source, spawn_switch, succeed};
+use harness::{STRICT, library, source, spawn_switch, spawn_switchml, succeed, variables};
+use wiresum_dataplane::RunningSwitch;
 use wiresum_testkit::program;
 
-#[test]
-fn every_function_works_and_refuses_wrong_arguments() {
-    let (folder, switch) = (tempfile::tempdir().unwrap(), spawn_switch(|_| ()));
+/// Runs both ranks of `calls.c`.
+fn run_calls(switch: &RunningSwitch) {
+    let folder = tempfile::tempdir().unwrap();
     let calls = folder.path().join("calls");
     let mut cc = Command::new("cc");
     cc.args(STRICT).arg("-I").arg(source("c/include"));
@@ -18,14 +19,28 @@ fn every_function_works_and_refuses_wrong_arguments() {
     succeed(cc.args(["-lpthread", "-ldl", "-lm", "-o"]).arg(&calls));
     let rank = |rank: &str| {
         let mut command = Command::new(&calls);
+        // The switch's address goes in the options instead.
         command
             .env_clear()
+            .envs(variables(switch).split_off(1))
             .args([&switch.local_addr().to_string(), rank]);
         command
     };
     let mut first = rank("0").stdout(Stdio::piped()).spawn().unwrap();
     succeed(rank("1").stdin(first.stdout.take().unwrap()));
     assert!(first.wait().unwrap().success());
+}
+
+#[test]
+fn every_function_works_and_refuses_wrong_arguments() {
+    run_calls(&spawn_switch(|_| ()));
+}
+
+#[test]
+fn switchml_has_every_call_and_one_group_at_a_time() {
+    let switch = spawn_switchml();
+    run_calls(&switch);
+    assert!(switch.handle().status().counters.completed() > 20);
 }
 
 #[test]

@@ -106,6 +106,14 @@ void negotiation_free(struct negotiation *negotiation)
     free(negotiation);
 }
 
+/* Such a switch holds one job, and gives way to the next. Only a communicator of all ranks can
+ * know that no other has it, and the library asks for the same rank 0 as the world's. */
+static bool is_switchml(void)
+{
+    const char *protocol = getenv("WIRESUM_PROTOCOL");
+    return protocol && !strcmp(protocol, "switchml");
+}
+
 static void vote_on_joining(const comm_state *state, struct negotiation *negotiation,
                             struct vote *vote)
 {
@@ -113,9 +121,11 @@ static void vote_on_joining(const comm_state *state, struct negotiation *negotia
     if (!address || !*address)
         strcpy(negotiation->reason,
                "WIRESUM_SWITCH is not set; pass it on with mpirun -x WIRESUM_SWITCH");
-    vote->never = unreachable || *negotiation->reason;
+    bool is_like_world = state->size == world_size && (state->rank == 0) == (world_rank == 0);
+    vote->never = unreachable || *negotiation->reason || (is_switchml() && !is_like_world);
     negotiation->holds_job = true;
-    vote->not_now = ++jobs > MAX_JOBS || (join_credits <= 0 && !state->retry_interval);
+    vote->not_now =
+        ++jobs > (is_switchml() ? 1 : MAX_JOBS) || (join_credits <= 0 && !state->retry_interval);
     if (state->rank == 0) {
         uint64_t name = now_ns();
         if (getrandom(&name, sizeof name, GRND_NONBLOCK) < 0)
@@ -218,8 +228,9 @@ bool negotiation_continues(struct request *request)
         return false;
     } else if (negotiation->phase == PREPARE) {
         snprintf(negotiation->job, sizeof negotiation->job, "mpi-%016" PRIx64, outcome->name);
+        /* A SwitchML job that follows another waits until that one counts as idle. */
         if (join_credits > 0)
-            join_credits--;
+            join_credits = is_switchml() ? 0 : join_credits - 1;
         negotiation->phase = EXCHANGE_PROCS;
         start_proc_exchange(request);
     } else if (!outcome->still_joining) {

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use wiresum_dataplane::RunningSwitch;
 use wiresum_testkit::{program, require};
 
-use crate::harness::{STRICT, library, source, succeed};
+use crate::harness::{STRICT, library, source, succeed, variables};
 
 /// An installation of Open MPI, with the component and the programs that its `mpicc` has built.
 pub struct OpenMpi {
@@ -136,8 +136,9 @@ impl Mpirun {
         self
     }
 
-    pub fn on(self, switch: &RunningSwitch) -> Mpirun {
-        self.env("WIRESUM_SWITCH", &switch.local_addr().to_string())
+    pub fn on(mut self, switch: &RunningSwitch) -> Mpirun {
+        self.mpirun.envs(variables(switch));
+        self
     }
 
     pub fn over_tcp(self) -> Mpirun {

@@ -9,7 +9,7 @@ use std::net::UdpSocket;
 use std::process::Command;
 use std::time::Duration;
 
-use harness::{source, spawn_switch, succeed};
+use harness::{source, spawn_switch, spawn_switchml, succeed};
 use launch::{Mpirun, OpenMpi, Outcome};
 use wiresum_collective::{Config, Group};
 use wiresum_dataplane::RunningSwitch;
@@ -46,6 +46,7 @@ on_both! {
     many_communicators_take_few_jobs_and_a_busy_one_gets_its_own,
     without_a_switch_for_every_rank_all_go_on_and_one_warns,
     without_the_component_on_every_rank_all_go_on_and_one_warns,
+    switchml_serves_one_communicator_of_all_ranks_and_the_others_fall_back,
     a_dead_rank_is_named,
     a_dead_rank_is_named_wherever_it_stands_on_its_host,
     different_calls_are_an_error_on_every_rank,
@@ -205,6 +206,26 @@ fn without_a_switch_for_every_rank_all_go_on_and_one_warns(mpi: &OpenMpi) {
         let warnings = outcome.warnings();
         assert_eq!(warnings.len(), 1, "{}", outcome.log);
         assert!(warnings[0].contains(cause), "{}", outcome.log);
+    }
+}
+
+fn switchml_serves_one_communicator_of_all_ranks_and_the_others_fall_back(mpi: &OpenMpi) {
+    let switch = spawn_switchml();
+    let completed = || switch.handle().status().counters.completed();
+    for (hosts, name, counts) in [
+        ("aaa", "basics", (43, 0)),
+        // The first duplicate has the switch, and neither the halves nor the second take it.
+        ("aaaa", "communicators", (11, 11)),
+        ("abba", "communicators", (11, 11)),
+        // The first communicator joins at once, and the last after 1,000 calls.
+        ("aa", "many_communicators", (1 + 100, 39 + 199 + 1000)),
+    ] {
+        if !hosts.contains('b') || privileged() {
+            let before = completed();
+            let outcome = scenario(mpi, hosts, name, &switch).run();
+            assert_eq!((outcome.counts(), outcome.warnings()), (counts, vec![]));
+            assert!(completed() >= before + counts.0, "{name}");
+        }
     }
 }
 

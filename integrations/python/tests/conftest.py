@@ -129,3 +129,12 @@ def output(process):
     out, err = process.communicate(timeout=TIMEOUT)
     assert process.returncode == 0, out + err
     return out
+
+
+def on_switchml(start, ranks, *arguments):
+    """Runs Python as a lab's ranks. Returns the lines that they print, and the switch's sums."""
+    lab = ["wiresum", "run", "-n", ranks, "--protocol", "switchml", "--"]
+    run = start(*lab, sys.executable, *arguments, GLOO_SOCKET_IFNAME="lo")
+    out, err = run.communicate(timeout=TIMEOUT)
+    assert run.returncode == 0, out + err
+    return out.splitlines(), int(re.search(r"completed (\d+) sums", err)[1])

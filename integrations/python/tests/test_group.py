@@ -5,10 +5,11 @@ import pickle
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import TIMEOUT, output
+from conftest import TIMEOUT, on_switchml, output
 
 import wiresum
 
@@ -179,6 +180,12 @@ assert not {"sklearn", "scipy", "torch"} & set(sys.modules)
 sys.stdout.write(f"{group.rank} {group.engine} {set(x.tolist())}\\n")"""
     run = start("wiresum", "run", "-n", 3, "--loss", 0.05, "--", sys.executable, "-c", code)
     assert sorted(output(run).splitlines()) == [f"{rank} udp {{6}}" for rank in range(3)]
+
+
+def test_switchml_serves_calls_and_estimators_and_no_group_takes_it_from_another(start):
+    lines, sums = on_switchml(start, 2, Path(__file__).parent / "ranks/switchml_group.py")
+    assert lines == ["passed"] * 2
+    assert sums > 50_000 / 255
 
 
 def test_the_extension_links_neither_dpdk_nor_python():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import TIMEOUT, needs, output
+from conftest import TIMEOUT, needs, on_switchml, output
 
 pytestmark = pytest.mark.torch
 HERE = Path(__file__).parent
@@ -39,6 +39,12 @@ def test_every_call_under_wiresum_run_with_loss(start):
         *lab, sys.executable, HERE / "ranks/collectives.py", TORCH_DEVICE_BACKEND_AUTOLOAD=0
     )
     assert output(run) == "passed\n" * 3
+
+
+def test_ddp_runs_on_switchml_and_further_groups_are_refused(start):
+    lines, sums = on_switchml(start, 2, HERE / "ranks/switchml_ddp.py")
+    assert lines == ["passed"] * 2
+    assert sums > 2 * 100 * 100 / 255
 
 
 def test_a_rank_that_dies_in_ddp_is_named(start, switch, tmp_path):
@@ -79,9 +85,11 @@ def test_the_example_learns_through_xdp_with_afxdp_workers(start):
     assert float(re.search(r"test accuracy ([\d.]+)", output(run))[1]) > 0.78
 
 
-def test_the_benchmark_times_gloo_and_our_backend(start):
+@pytest.mark.parametrize("protocol", ["native", "switchml"])
+def test_the_benchmark_times_gloo_and_our_backend(start, protocol):
     baselines = ["--baseline", "gloo", "--baseline", "torch-wiresum"]
     work = ["--sizes", "32,8KiB", "--type", "f32", "--iterations", 1, "--json"]
+    work += ["--protocol", protocol]
     run = start(
         "wiresum", "bench", "allreduce", "-n", 2, *baselines, *work, WIRESUM_PYTHON=sys.executable
     )

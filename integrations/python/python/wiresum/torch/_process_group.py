@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NoReturn
+from weakref import WeakSet
 
 import torch.distributed as dist
 from torch import Tensor
@@ -32,6 +33,17 @@ _NO_SWITCH = (
 )
 # The library's default and least limits on a rank's silence, in seconds.
 _LIVENESS_TIMEOUT, _MIN_TIMEOUT = 30.0, 0.1
+_groups: WeakSet[Group] = WeakSet()
+
+
+def _check_switchml(size: int) -> None:
+    """Such a switch gives way to the next job. Only all ranks together know that it has none."""
+    is_part = dist.is_initialized() and size < dist.get_world_size()
+    if is_part or not all(group.closed for group in _groups):
+        raise UsageError(
+            "switchml has one job at a time, so there can be one wiresum process group, of all "
+            'ranks; make others with torch.distributed.new_group(backend="gloo")'
+        )
 
 
 def _unsupported(what: str) -> Callable[..., NoReturn]:
@@ -52,6 +64,8 @@ class ProcessGroup(dist.ProcessGroup):
         super().__init__(self._rank, self._size)  # type: ignore[call-arg]
         if not os.environ.get("WIRESUM_SWITCH"):
             raise UsageError(_NO_SWITCH)
+        if os.environ.get("WIRESUM_PROTOCOL") == "switchml":
+            _check_switchml(self._size)
         thresholds, seconds = block_scaling_thresholds(), options.timeout.total_seconds()
         liveness_timeout = max(min(seconds, _LIVENESS_TIMEOUT), _MIN_TIMEOUT)
         self._group = Group(
@@ -60,6 +74,7 @@ class ProcessGroup(dist.ProcessGroup):
             world_size=self._size,
             timeout=None if os.environ.get("WIRESUM_TIMEOUT") else liveness_timeout,
         )
+        _groups.add(self._group)
         self._timeout: float = max(seconds, _MIN_TIMEOUT)
         self._name: str = options.group_id
         self._global_ranks: list[int] = options.global_ranks_in_group
