@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use wiresum_collective::{Element, Group, Op, Protocol};
+use wiresum_collective::{Group, Op};
 
 use crate::pattern::{self, Value};
 use crate::workload::{Limits, Workload};
@@ -27,10 +27,8 @@ fn one_size<T: Value>(
     size: Size,
     workload: &Workload,
 ) -> Result<Vec<u64>, Error> {
-    let switchml = group.protocol() == Protocol::SwitchMl;
     let mut timer = CallTimer {
-        scaled: workload.block || switchml && T::TYPE == f32::TYPE,
-        rounded: workload.block && !switchml,
+        block: workload.block,
         group,
         data: vec![T::from_integer(0); size.bytes() / size_of::<T>()],
         call: 0,
@@ -43,10 +41,8 @@ struct CallTimer<'a, T> {
     group: &'a mut Group,
     data: Vec<T>,
     call: u32,
-    /// Floats are summed in blocks. SwitchML's way of doing that is exact for the pattern.
-    scaled: bool,
-    /// Ours is not.
-    rounded: bool,
+    /// Floats are summed in blocks, and so rounded.
+    block: bool,
 }
 
 impl<T: Value> CallTimer<'_, T> {
@@ -72,12 +68,12 @@ impl<T: Value> CallTimer<'_, T> {
         self.call += 1;
         pattern::fill(&mut self.data, self.call, self.group.rank());
         let start = Instant::now();
-        match self.scaled {
+        match self.block {
             true => self.group.block_sum(&mut self.data)?,
             false => self.group.allreduce(&mut self.data, Op::Sum)?,
         }
         let took = nanoseconds_since(start);
-        let check = match self.rounded {
+        let check = match self.block {
             true => pattern::check_rounded,
             false => pattern::check,
         };

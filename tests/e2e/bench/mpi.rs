@@ -213,5 +213,7 @@ fn the_component_offloads_across_hosts_and_its_absence_is_an_error() {
     build.arg(folder.path()).arg(library).assert().success();
     let results = json(&mut bench("--mca coll_wiresum_single_host 0"))["results"].take();
     assert_eq!(results[1]["system"], "mpi-wiresum");
+    let results = json(bench("").args(["--protocol", "switchml"]))["results"].take();
+    assert_eq!(results[1]["protocol"], "switchml");
     assert_fails(&mut bench("--mca coll ^wiresum"), 1, "sent nothing through");
 }

@@ -12,11 +12,14 @@ fn the_benchmark_checks_integer_and_float_sums_and_names_the_protocol() {
         "udp"
     };
     for options in [
-        "--type i32 --loss 0.05".to_owned(),
-        format!("--type f32 --engine {engine}"),
+        "--sizes 4,65KiB --type i32 --loss 0.05".to_owned(),
+        format!("--sizes 4,65KiB --type f32 --engine {engine}"),
+        "--sizes 8,65KiB --type f64".to_owned(),
+        "--sizes 4,65KiB --type f32 --precision block".to_owned(),
+        "--sizes 8,65KiB --type f64 --precision block".to_owned(),
     ] {
         let report = json(&mut wiresum(&format!(
-            "bench allreduce -n 3 --protocol switchml --sizes 4,65KiB --iterations 3 --json {options}"
+            "bench allreduce -n 3 --protocol switchml --iterations 3 --json {options}"
         )));
         assert_eq!(report["results"][1]["protocol"], "switchml");
     }
@@ -38,12 +41,10 @@ fn training_gives_the_model_of_the_native_protocol() {
 fn a_running_switch_serves_its_controller_and_its_status() {
     let mut switch = Switch::local("--protocol switchml --controller 127.0.0.1:0");
     let controller = switch.logged("controller is at ");
-    let source = wiresum_collective::switchml::loopback_address(switch.address.parse().unwrap(), 0);
     let mut rank = wiresum("bench allreduce --sizes 1KiB --iterations 50 --world-size 1 --json");
     rank.env("WIRESUM_SWITCH", &switch.address)
         .env("WIRESUM_PROTOCOL", "switchml")
-        .env("WIRESUM_CONTROLLER", controller)
-        .env("WIRESUM_SOURCE_ADDRESS", source.to_string());
+        .env("WIRESUM_CONTROLLER", controller);
     assert_eq!(json(&mut rank)["results"][0]["engine"], "udp");
     let job = &switch.status()["jobs"][0];
     assert_eq!(job["state"], "running");

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use wiresum_bench_common::files::FileError;
+use wiresum_collective::Protocol;
 use wiresum_lab::Lab;
 
 use super::mpi::{Mpi, output};
@@ -48,12 +49,29 @@ fn component() -> Result<PathBuf, Error> {
 
 impl Runner for MpiOffload {
     fn round(&self, lab: &mut Lab, workload: &Workload, all: &mut [Series]) -> Result<(), Error> {
-        let before = lab.completed();
+        let (before, spec) = (lab.completed(), lab.spec().clone());
+        let is_switchml = spec.protocol == Protocol::SwitchMl;
+        // Each further algorithm has a communicator of its own, which would not be offloaded.
+        for series in all.iter_mut().filter(|_| is_switchml) {
+            series.algorithm = Some(0);
+        }
         let log = self.mpi.run_round(lab, workload, all, |lab, mut command| {
             command
                 .env("OMPI_MCA_mca_base_component_path", &self.component_path)
                 .env("OMPI_MCA_coll_wiresum_single_host", "1");
-            lab.run_beside_switch(command)
+            if !is_switchml {
+                return lab.run_beside_switch(command);
+            }
+            lab.with_switch(|lab, switch| {
+                let controller = switch.controller_addr().map(|it| it.to_string());
+                command
+                    .env("WIRESUM_SWITCH", switch.local_addr().to_string())
+                    .envs(controller.map(|it| ("WIRESUM_CONTROLLER", it)))
+                    .env("WIRESUM_PROTOCOL", spec.protocol.name())
+                    .env("WIRESUM_TRANSPORT", spec.transport.name())
+                    .env_remove("WIRESUM_IFACE");
+                lab.run_instead_of_switch(command)
+            })?
         })?;
         // Its barriers go to the switch whatever the sizes are.
         match lab.completed() > before {
