@@ -1,4 +1,4 @@
-"""What every external trainer does for the launcher: read `request.json`, tune or time, and respond."""
+"""What every external trainer does: read `request.json`, tune or time, and respond."""
 
 import contextlib
 import json
@@ -106,7 +106,7 @@ def serve(kind: type[Trainer]) -> None:
     if choice := request["choice"]:
         # The first fit of a process also pays for page faults and thread pools.
         trainer.fit(choice["options"], 1)
-        # A solver that shuffles at random can miss where tuning reached the target. Only the last try counts.
+        # A solver that shuffles can miss where tuning reached the target. Only the last try counts.
         effort = choice["effort"]
         for _ in range(TRIES):
             trial = attempt(choice["options"], effort)

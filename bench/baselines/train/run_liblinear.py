@@ -6,7 +6,7 @@ from importlib import metadata
 from typing import Any
 
 import numpy as np
-from harness import Fit, Trainer, set_affinity, serve
+from harness import Fit, Trainer, serve, set_affinity
 from liblinear import liblinear
 from problem import Problem
 from scipy import sparse

@@ -1,4 +1,4 @@
-"""scikit-learn, with the solver, type and thread count that reach the target first. Effort is `max_iter`."""
+"""scikit-learn, with the fastest solver, type and thread count. Effort is `max_iter`."""
 
 import time
 import warnings
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from harness import Fit, Trainer, set_affinity, serve
+from harness import Fit, Trainer, serve, set_affinity
 from problem import Problem
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.svm import LinearSVC

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from harness import Fit, Trainer, set_affinity, serve
+from harness import Fit, Trainer, serve, set_affinity
 from problem import Problem
 from tuning import Candidate, Options, Trial
 

@@ -53,7 +53,7 @@ class Tuner:
     known: list[Candidate] = field(default_factory=list)
 
     def tune(self, first: list[Candidate], neighbours: Related, alternatives: Related) -> None:
-        """Halves the candidates until one reaches the target. Then its alternatives get as much time as it took."""
+        """Halves the candidates until one reaches the target. Its alternatives get as long."""
         self.halve(first, neighbours)
         tried: list[Options] = []
         while self.best and self.reached(self.best[1]):
@@ -97,7 +97,7 @@ class Tuner:
         )
 
     def advance(self, candidate: Candidate, budget: float) -> None:
-        """Raises the effort until the budget is used up, and narrows it down if it reaches the target."""
+        """Raises the effort within the budget, and narrows it down if it reaches the target."""
         while self.can_continue(candidate, budget):
             last = candidate.longest()
             factor = min(candidate.growth, budget / max(last.seconds, 1e-9))

@@ -254,7 +254,10 @@ impl Lab {
             .envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)))
             .env("WIRESUM_TRANSPORT", self.spec.transport.name())
             .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
-            .env_remove("WIRESUM_IFACE");
+            .env_remove("WIRESUM_IFACE")
+            .env_remove("WIRESUM_CONTROLLER");
+        let controller = switch.and_then(|switch| switch.controller_addr());
+        command.envs(controller.map(|it| ("WIRESUM_CONTROLLER", it.to_string())));
     }
 
     fn start_ranks(
@@ -273,26 +276,21 @@ impl Lab {
                 .env("WIRESUM_JOB", "lab")
                 .env("WIRESUM_RANK", rank.to_string())
                 .env("WIRESUM_WORLD_SIZE", self.spec.workers.to_string())
-                .envs(interface.map(|name| ("WIRESUM_IFACE", name)))
-                .env_remove("WIRESUM_CONTROLLER");
+                .envs(interface.map(|name| ("WIRESUM_IFACE", name)));
             // What torchrun would set, so that a PyTorch script runs as it is.
             command
                 .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
                 .env("WORLD_SIZE", self.spec.workers.to_string())
                 .env("MASTER_ADDR", store.ip().to_string())
                 .env("MASTER_PORT", store.port().to_string());
-            if let Some(switch) = switch
-                && let Some(controller) = switch.controller_addr()
-            {
+            if let Some(switch) = switch.filter(|it| it.controller_addr().is_some()) {
                 let address = host
                     .as_ref()
                     .map_or(loopback_address(switch.local_addr(), rank), Host::address);
-                command
-                    .env("WIRESUM_CONTROLLER", controller.to_string())
-                    .env(
-                        wiresum_collective::switchml::SOURCE_VARIABLE,
-                        address.to_string(),
-                    );
+                command.env(
+                    wiresum_collective::switchml::SOURCE_VARIABLE,
+                    address.to_string(),
+                );
             }
             // Ranks are not in the terminal's foreground group, so reading it would stop them.
             if rank > 0 || io::stdin().is_terminal() {

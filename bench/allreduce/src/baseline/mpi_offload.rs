@@ -49,8 +49,8 @@ fn component() -> Result<PathBuf, Error> {
 
 impl Runner for MpiOffload {
     fn round(&self, lab: &mut Lab, workload: &Workload, all: &mut [Series]) -> Result<(), Error> {
-        let (before, spec) = (lab.completed(), lab.spec().clone());
-        let is_switchml = spec.protocol == Protocol::SwitchMl;
+        let before = lab.completed();
+        let is_switchml = lab.spec().protocol == Protocol::SwitchMl;
         // Each further algorithm has a communicator of its own, which would not be offloaded.
         for series in all.iter_mut().filter(|_| is_switchml) {
             series.algorithm = Some(0);
@@ -59,19 +59,7 @@ impl Runner for MpiOffload {
             command
                 .env("OMPI_MCA_mca_base_component_path", &self.component_path)
                 .env("OMPI_MCA_coll_wiresum_single_host", "1");
-            if !is_switchml {
-                return lab.run_beside_switch(command);
-            }
-            lab.with_switch(|lab, switch| {
-                let controller = switch.controller_addr().map(|it| it.to_string());
-                command
-                    .env("WIRESUM_SWITCH", switch.local_addr().to_string())
-                    .envs(controller.map(|it| ("WIRESUM_CONTROLLER", it)))
-                    .env("WIRESUM_PROTOCOL", spec.protocol.name())
-                    .env("WIRESUM_TRANSPORT", spec.transport.name())
-                    .env_remove("WIRESUM_IFACE");
-                lab.run_instead_of_switch(command)
-            })?
+            lab.run_beside_switch(command)
         })?;
         // Its barriers go to the switch whatever the sizes are.
         match lab.completed() > before {
