@@ -17,6 +17,7 @@ use wiresum_lab::{Binding, Pipes, Scratch, Supervisor};
 use wiresum_netio::dpdk::{self, Ports};
 
 use crate::feed::{self, SWITCH};
+use crate::frames::SharedPort;
 use crate::generator::{self, Load, RoundStats, Target};
 use crate::harness::{Cpus, Harness};
 use crate::{Error, members};
@@ -61,7 +62,7 @@ pub fn generate(config: &str) -> Result<(), Error> {
         thread::sleep(POLL_INTERVAL);
     }
     let ready = queues.links_are_up();
-    let stats = ready.then(|| generator::run(&mut queues, &feed::flows(), load));
+    let stats = ready.then(|| generator::run(&mut SharedPort(&mut queues, feed::flows()), load));
     json_lines::send(&stats.transpose()?).map_err(Error::io("print the statistics"))?;
     let _ = io::stdin().read(&mut [0]);
     Ok(())

@@ -13,6 +13,8 @@ pub enum Error {
     WrongResult(String),
     #[error("the load generator could not join: {0}")]
     Join(String),
+    #[error("the load generator's job failed: {0}")]
+    Job(#[from] wiresum_protocol::client::Failure),
     #[error("no result came back to the load generator")]
     NoResult,
     /// Ports, a program or a helper process cannot be set up.

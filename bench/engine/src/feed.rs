@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
-use wiresum_protocol::{BASIC_WINDOW, JobKey, Seq};
+use wiresum_protocol::{BASIC_WINDOW, JobKey, Rank, Seq};
 
-use crate::generator::contribution;
-use crate::members::{Flows, destination_rank};
+use crate::frames::{Flows, destination_rank};
 use crate::pattern::Pattern;
 use crate::{Error, PAYLOAD, RANKS};
 
@@ -73,9 +72,14 @@ impl Feed {
         let first = (self.next % PERIOD) as usize * RANKS;
         let frames = &mut self.frames[first..first + BURST as usize * RANKS];
         for (place, Buffer(frame)) in frames.iter_mut().enumerate() {
-            let seq = Seq(self.next + (place / RANKS) as u64);
-            let header = contribution(self.job, place % RANKS, seq).to_bytes();
-            frame[HEADERS_LEN..][..HEADER_LEN].copy_from_slice(&header);
+            let header = Header {
+                kind: Kind::Contribution,
+                job: self.job,
+                rank: Rank((place % RANKS) as u16),
+                seq: Seq(self.next + (place / RANKS) as u64),
+                detail: 0,
+            };
+            frame[HEADERS_LEN..][..HEADER_LEN].copy_from_slice(&header.to_bytes());
         }
         frames.iter().for_each(|Buffer(frame)| visit(frame));
         self.next += BURST;

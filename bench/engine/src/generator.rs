@@ -3,24 +3,25 @@
 //! It needs nothing but its ports, and a [`Load`] and a [`RoundStats`] can be serialised, so it can run
 //! in another process.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use wiresum_netio::{FramePorts, FrameSender};
-use wiresum_protocol::client::Outbox;
-use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
-use wiresum_protocol::wire::frame::Flow;
-use wiresum_protocol::{JobKey, Rank, Seq, Token};
+use wiresum_protocol::client::{CallId, Handshake, NativeHandshake};
+use wiresum_protocol::encoding::Stream;
+use wiresum_protocol::{BASIC_WINDOW, Seq};
 
-use crate::members::{self, Flows, RankPort};
-use crate::pattern::Pattern;
+use crate::echo::EchoHandshake;
+use crate::members::{Job, Ports};
+use crate::pattern::{Pattern, WORDS};
 use crate::{Error, PAYLOAD, RANKS, cpu};
 
 /// Untimed, from the first result on.
 const WARM_UP: Duration = Duration::from_millis(50);
-/// A packet that is unanswered at two checks this far apart is sent again.
-const RETRANSMIT_TIMEOUT: Duration = Duration::from_millis(20);
 const FIRST_RESULT_LIMIT: Duration = Duration::from_secs(10);
+/// Each rank makes one call, which no round is long enough to finish.
+const CALL_WORDS: usize = usize::MAX / PAYLOAD * WORDS;
 
 /// One round's work.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -53,191 +54,122 @@ pub(crate) struct RoundStats {
 }
 
 /// Runs one round on the calling thread, which should have a core of its own.
-pub(crate) fn run(
-    ports: &mut impl FramePorts,
-    flows: &Flows,
-    load: Load,
-) -> Result<RoundStats, Error> {
-    let (members, job, window) = match load.target {
+pub(crate) fn run<P: Ports>(ports: &mut P, load: Load) -> Result<RoundStats, Error> {
+    match load.target {
         Target::Engine => {
-            let members = members::join(ports, flows)?;
-            let (job, window) = (members[0].job, members[0].params.window);
-            (members, job, window)
+            let job = Job::<P, NativeHandshake>::join(ports, BASIC_WINDOW)?;
+            Round::start(job, |_| Pattern::total()).run(load.span)
         }
         Target::Forwarder { window } => {
-            let job = JobKey {
-                token: Token(members::random()?),
-                ..JobKey::default()
-            };
-            (Vec::new(), job, window)
-        }
-    };
-    let mut ranks = Ranks::new(flows, job, window, load.target);
-    let stats = ranks.measure(ports, load.span);
-    members::leave(ports.sender(), flows, &members);
-    stats
-}
-
-/// A place in a rank's window.
-#[derive(Clone, Copy)]
-struct InFlight {
-    seq: Seq,
-    /// It was unanswered at the last check.
-    overdue: bool,
-}
-
-struct Ranks<'a> {
-    flows: &'a Flows,
-    job: JobKey,
-    window: u16,
-    target: Target,
-    patterns: [Pattern; RANKS],
-    total: Pattern,
-    /// By rank, and then by `seq` modulo the window.
-    in_flight: [Vec<InFlight>; RANKS],
-    stats: RoundStats,
-    wrong: Option<(usize, Seq)>,
-}
-
-impl Ranks<'_> {
-    fn new(flows: &Flows, job: JobKey, window: u16, target: Target) -> Ranks<'_> {
-        // The first check sends these.
-        let unsent = |seq| InFlight {
-            seq: Seq(seq),
-            overdue: true,
-        };
-        Ranks {
-            flows,
-            job,
-            window,
-            target,
-            patterns: std::array::from_fn(Pattern::of),
-            total: Pattern::total(),
-            in_flight: std::array::from_fn(|_| (0..window.into()).map(unsent).collect()),
-            stats: RoundStats::default(),
-            wrong: None,
+            let job = Job::<P, EchoHandshake>::join(ports, window)?;
+            Round::start(job, Pattern::of).run(load.span)
         }
     }
+}
 
-    fn measure(
-        &mut self,
-        ports: &mut impl FramePorts,
-        span: Duration,
-    ) -> Result<RoundStats, Error> {
-        let start = Instant::now();
-        while self.stats.packets == 0 {
-            if start.elapsed() > FIRST_RESULT_LIMIT {
+/// One rank's call.
+struct CheckedStream {
+    sent: Pattern,
+    expected: Pattern,
+    results: Arc<Results>,
+}
+
+#[derive(Default)]
+struct Results {
+    checked: AtomicU64,
+    first_wrong: OnceLock<Seq>,
+}
+
+impl Stream for CheckedStream {
+    fn encode(&self, offset: usize, out: &mut [u8]) {
+        self.sent.write(Seq((offset / PAYLOAD) as u64), out);
+    }
+
+    fn decode(&mut self, offset: usize, sum: &[u8]) {
+        let seq = Seq((offset / PAYLOAD) as u64);
+        if !self.expected.matches(seq, sum) {
+            let _ = self.results.first_wrong.set(seq);
+        }
+        // Sums come in order, which saves a locked addition.
+        self.results.checked.store(seq.0 + 1, Ordering::Relaxed);
+    }
+}
+
+struct Round<'a, P, H: Handshake> {
+    job: Job<'a, P, H>,
+    calls: [(CallId, Arc<Results>); RANKS],
+}
+
+impl<'a, P: Ports, H: Handshake> Round<'a, P, H> {
+    fn start(mut job: Job<'a, P, H>, expected: fn(usize) -> Pattern) -> Self {
+        let calls = std::array::from_fn(|rank| {
+            let results = Arc::default();
+            let stream = Box::new(CheckedStream {
+                sent: Pattern::of(rank),
+                expected: expected(rank),
+                results: Arc::clone(&results),
+            });
+            let calls = job.members[rank].calls();
+            (calls.start_stream(CALL_WORDS, stream), results)
+        });
+        Round { job, calls }
+    }
+
+    fn run(mut self, span: Duration) -> Result<RoundStats, Error> {
+        let stats = self.measure(span);
+        self.job.leave();
+        stats
+    }
+
+    fn measure(&mut self, span: Duration) -> Result<RoundStats, Error> {
+        let limit = self.job.now() + FIRST_RESULT_LIMIT;
+        while self.exchange(WARM_UP)?.packets == 0 {
+            if self.job.now() > limit {
                 return Err(Error::NoResult);
             }
-            self.retransmit_overdue(ports.sender());
-            self.exchange(ports, RETRANSMIT_TIMEOUT)?;
         }
-        self.exchange(ports, WARM_UP)?;
-        self.stats = RoundStats::default();
-        let (cpu, start) = (cpu::machine_time()?, Instant::now());
-        self.exchange(ports, span)?;
+        self.exchange(WARM_UP)?;
+        let cpu = cpu::machine_time()?;
+        let stats = self.exchange(span)?;
+        let cpu = cpu::machine_time()?.saturating_sub(cpu);
+        Ok(RoundStats { cpu, ..stats })
+    }
+
+    /// Drives the ranks for `span`, and reads the clock once a burst. It leaves `cpu` at zero.
+    fn exchange(&mut self, span: Duration) -> Result<RoundStats, Error> {
+        let (before, start) = (self.totals()?, self.job.now());
+        let (mut now, end, mut waiting) = (start, start + span, Duration::ZERO);
+        while now < end {
+            let received = self.job.step(now);
+            let last = std::mem::replace(&mut now, self.job.now());
+            if !received {
+                waiting += now - last;
+            }
+        }
+        let after = self.totals()?;
         Ok(RoundStats {
-            wall: start.elapsed(),
-            cpu: cpu::machine_time()?.saturating_sub(cpu),
-            window: self.window,
-            ..self.stats
+            packets: after.packets - before.packets,
+            retransmits: after.retransmits - before.retransmits,
+            window: self.job.window,
+            wall: now - start,
+            cpu: Duration::ZERO,
+            waiting,
         })
     }
 
-    fn exchange(&mut self, ports: &mut impl FramePorts, span: Duration) -> Result<(), Error> {
-        let mut now = Instant::now();
-        let (end, mut next_check) = (now + span, now + RETRANSMIT_TIMEOUT);
-        while now < end {
-            if now >= next_check {
-                self.retransmit_overdue(ports.sender());
-                next_check = now + RETRANSMIT_TIMEOUT;
-            }
-            let count = ports.receive(|_, frame, sender| self.take(frame, sender));
-            ports.sender().flush();
-            if let Some((rank, Seq(seq))) = self.wrong {
+    /// The counts since the start, unless a result was wrong or a call has failed.
+    fn totals(&mut self) -> Result<RoundStats, Error> {
+        let mut totals = RoundStats::default();
+        for (rank, (id, results)) in self.calls.iter().enumerate() {
+            if let Some(Seq(seq)) = results.first_wrong.get() {
                 return Err(Error::WrongResult(format!("packet {seq} of rank {rank}")));
             }
-            let before = std::mem::replace(&mut now, Instant::now());
-            if count == 0 {
-                self.stats.waiting += now - before;
-            }
+            let calls = self.job.members[rank].calls();
+            calls.take(*id, &mut [])?;
+            totals.packets += results.checked.load(Ordering::Relaxed);
+            totals.retransmits += calls.stats().retransmits;
         }
-        Ok(())
-    }
-
-    /// Checks a result, and sends the packet for which it makes room.
-    #[inline]
-    fn take(&mut self, frame: &[u8], sender: &mut impl FrameSender) {
-        let Some((rank, seq, payload)) = self.parse(frame) else {
-            return;
-        };
-        let place = &mut self.in_flight[rank][seq.0 as usize & usize::from(self.window - 1)];
-        if place.seq != seq {
-            return;
-        }
-        let expected = match self.target {
-            Target::Engine => &self.total,
-            Target::Forwarder { .. } => &self.patterns[rank],
-        };
-        if !expected.matches(seq, payload) {
-            self.wrong.get_or_insert((rank, seq));
-        }
-        let next = seq + self.window.into();
-        *place = InFlight {
-            seq: next,
-            overdue: false,
-        };
-        self.stats.packets += 1;
-        self.send(rank, next, sender);
-    }
-
-    /// The rank, number and words of a result of this round.
-    #[inline]
-    fn parse<'f>(&self, frame: &'f [u8]) -> Option<(usize, Seq, &'f [u8])> {
-        let (flow, datagram) = Flow::parse(frame)?;
-        let (header, payload) = Header::parse(datagram)?;
-        let rank = match (self.target, header.kind) {
-            (Target::Engine, Kind::Sum | Kind::SumAgain) => {
-                members::destination_rank(self.flows, &flow)?
-            }
-            (Target::Forwarder { .. }, Kind::Contribution) => header.rank.index(),
-            _ => return None,
-        };
-        (header.job == self.job && rank < RANKS).then_some((rank, header.seq, payload))
-    }
-
-    #[inline]
-    fn send(&self, rank: usize, seq: Seq, sender: &mut impl FrameSender) {
-        let header = contribution(self.job, rank, seq);
-        RankPort(sender, &self.flows[rank]).send_with(HEADER_LEN + PAYLOAD, |datagram| {
-            let (head, payload) = datagram.split_at_mut(HEADER_LEN);
-            head.copy_from_slice(&header.to_bytes());
-            self.patterns[rank].write(seq, payload);
-        });
-    }
-
-    fn retransmit_overdue(&mut self, sender: &mut impl FrameSender) {
-        for place in 0..usize::from(self.window) {
-            for rank in 0..RANKS {
-                let packet = &mut self.in_flight[rank][place];
-                if std::mem::replace(&mut packet.overdue, true) {
-                    let seq = packet.seq;
-                    self.stats.retransmits += 1;
-                    self.send(rank, seq, sender);
-                }
-            }
-        }
-        sender.flush();
-    }
-}
-
-pub(crate) fn contribution(job: JobKey, rank: usize, seq: Seq) -> Header {
-    Header {
-        kind: Kind::Contribution,
-        job,
-        rank: Rank(rank as u16),
-        seq,
-        detail: 0,
+        Ok(totals)
     }
 }
 
@@ -245,8 +177,11 @@ pub(crate) fn contribution(job: JobKey, rank: usize, seq: Seq) -> Header {
 mod tests {
     use std::collections::VecDeque;
 
+    use wiresum_netio::{FramePorts, FrameSender};
+
     use super::*;
     use crate::feed::flows;
+    use crate::frames::SharedPort;
 
     /// A forwarder that passes each frame to a fault, with its number. An empty frame is lost.
     struct Reflector {
@@ -292,7 +227,7 @@ mod tests {
             target: Target::Forwarder { window: 2 },
             span: Duration::from_millis(300),
         };
-        run(&mut reflector, &flows(), load)
+        run(&mut SharedPort(&mut reflector, flows()), load)
     }
 
     #[test]

@@ -2,8 +2,10 @@
 
 mod cpu;
 mod dpdk;
+mod echo;
 mod error;
 mod feed;
+mod frames;
 mod generator;
 mod harness;
 mod loopback;

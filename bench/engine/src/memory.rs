@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use wiresum_dataplane::Switch;
 use wiresum_netio::{FramePorts, FrameSender};
-use wiresum_protocol::JobKey;
+use wiresum_protocol::client::NativeHandshake;
+use wiresum_protocol::{BASIC_WINDOW, JobKey};
 
+use crate::Error;
 use crate::feed::{self, Feed, SWITCH, Sink};
+use crate::frames::SharedPort;
 use crate::harness::{Cpus, Threads};
-use crate::{Error, members};
+use crate::members::Job;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -26,7 +29,8 @@ pub(crate) fn ns_per_packet(cpus: Cpus, span: Duration) -> Result<f64, Error> {
     Threads::new(cpus, None).with_switch(
         || Switch::on_ports(SWITCH.address, ports),
         move |_| {
-            let members = members::join(&mut near, &feed::flows())?;
+            let mut port = SharedPort(&mut near, feed::flows());
+            let Job { members, .. } = Job::<_, NativeHandshake>::join(&mut port, BASIC_WINDOW)?;
             start.send(members[0].job).map_err(|_| Error::NoResult)?;
             end.recv().map_err(|_| Error::NoResult)?
         },

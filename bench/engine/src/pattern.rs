@@ -4,7 +4,7 @@ use wiresum_protocol::Seq;
 
 use crate::{PAYLOAD, RANKS};
 
-const WORDS: usize = PAYLOAD / 4;
+pub(crate) const WORDS: usize = PAYLOAD / 4;
 
 #[derive(Clone)]
 pub(crate) struct Pattern {

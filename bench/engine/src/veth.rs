@@ -9,6 +9,7 @@ use wiresum_lab::{Host, Network};
 use wiresum_netio::{Interface, XskSet};
 use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
 
+use crate::frames::SharedPort;
 use crate::generator::{self, Load, RoundStats, Target};
 use crate::harness::{Cpus, Harness, Threads};
 use crate::{Error, RANKS, cpu};
@@ -73,7 +74,7 @@ impl Veth {
             },
         });
         let mut sockets = open_sockets(host, &addresses)?;
-        generator::run(&mut sockets.shares[0], &flows, load)
+        generator::run(&mut SharedPort(&mut sockets.shares[0], flows), load)
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Failure;
 use super::format::{CallId, Packet, Segmentation, WireFormat};
-use crate::encoding::{Buffers, Call, Exchange, Stream};
+use crate::encoding::{Buffers, Call, Collective, Exchange, Op, Stream, Type};
 use crate::{CallHash, Rank, Seq};
 
 /// What a rank has done in its job so far.
@@ -94,9 +94,15 @@ impl CallQueue {
         self.push(call, exchange)
     }
 
-    /// Queues a call whose words `stream` makes and consumes packet by packet. Its result is empty.
-    pub fn start_stream(&mut self, call: Call, stream: Box<dyn Stream>) -> CallId {
-        self.push(call, Exchange::Stream(stream))
+    /// Queues a sum of `len` words, which `stream` makes and consumes packet by packet. Its result
+    /// is empty.
+    pub fn start_stream(&mut self, len: usize, stream: Box<dyn Stream>) -> CallId {
+        let call = Call {
+            collective: Collective::AllReduce(Op::Sum),
+            element: Type::I32,
+            len,
+        };
+        self.push(call, Exchange::Stream(stream, len * call.element.width()))
     }
 
     fn push(&mut self, call: Call, exchange: Exchange) -> CallId {

@@ -127,10 +127,8 @@ impl Buffers {
 
 /// 32-bit words that are made as they are sent, and consumed as their sums come, in order.
 pub trait Stream: Send {
-    /// In bytes.
-    fn stream_len(&self) -> usize;
-
-    /// Must give the same words each time, until their sum has been decoded.
+    /// Fills `out` with the bytes from `offset` on. It must give the same ones each time,
+    /// until their sum has been decoded.
     fn encode(&self, offset: usize, out: &mut [u8]);
 
     fn decode(&mut self, offset: usize, sum: &[u8]);
@@ -140,7 +138,8 @@ pub trait Stream: Send {
 pub(crate) enum Exchange {
     Plain(Transfer),
     Blocks(Box<BlockSum>),
-    Stream(Box<dyn Stream>),
+    /// With its length in bytes.
+    Stream(Box<dyn Stream>, usize),
 }
 
 impl Exchange {
@@ -191,7 +190,7 @@ impl Exchange {
         match self {
             Exchange::Plain(transfer) => transfer.len(),
             Exchange::Blocks(sum) => sum.len(),
-            Exchange::Stream(stream) => stream.stream_len(),
+            Exchange::Stream(_, len) => *len,
         }
     }
 
@@ -200,7 +199,7 @@ impl Exchange {
         match self {
             Exchange::Plain(transfer) => transfer.alignment(),
             Exchange::Blocks(sum) => sum.alignment(),
-            Exchange::Stream(_) => 4,
+            Exchange::Stream(..) => 4,
         }
     }
 
@@ -216,7 +215,7 @@ impl Exchange {
         match self {
             Exchange::Plain(transfer) => transfer.encode(offset, out),
             Exchange::Blocks(sum) => sum.encode(offset, out),
-            Exchange::Stream(stream) => stream.encode(offset, out),
+            Exchange::Stream(stream, _) => stream.encode(offset, out),
         }
     }
 
@@ -225,14 +224,14 @@ impl Exchange {
         match self {
             Exchange::Plain(transfer) => transfer.decode(offset, words),
             Exchange::Blocks(sum) => sum.decode(offset, words),
-            Exchange::Stream(stream) => stream.decode(offset, words),
+            Exchange::Stream(stream, _) => stream.decode(offset, words),
         }
     }
 
     /// After the last packet of a transfer: starts the next one, or returns false.
     pub fn advance(&mut self) -> bool {
         match self {
-            Exchange::Plain(_) | Exchange::Stream(_) => false,
+            Exchange::Plain(_) | Exchange::Stream(..) => false,
             Exchange::Blocks(sum) => sum.advance(),
         }
     }
@@ -245,7 +244,7 @@ impl Exchange {
                 result
             }
             Exchange::Blocks(sum) => sum.into_result(),
-            Exchange::Stream(_) => Vec::new(),
+            Exchange::Stream(..) => Vec::new(),
         }
     }
 }
