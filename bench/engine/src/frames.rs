@@ -39,6 +39,8 @@ impl<P: FramePorts> Ports for SharedPort<'_, P> {
 struct RankSocket<'a, S>(&'a mut S, &'a Flow);
 
 impl<S: FrameSender> Outbox for RankSocket<'_, S> {
+    const IS_SHARED: bool = true;
+
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
         let RankSocket(sender, flow) = self;

@@ -1,12 +1,15 @@
 //! The words that the ranks send: different for each rank, place and packet, and quick to check.
 
+use multiversion::multiversion;
 use wiresum_protocol::Seq;
 
 use crate::{PAYLOAD, RANKS};
 
 pub(crate) const WORDS: usize = PAYLOAD / 4;
 
+/// Aligned, so that no vector of its words lies across two cache lines.
 #[derive(Clone)]
+#[repr(C, align(64))]
 pub(crate) struct Pattern {
     words: [u32; WORDS],
     /// What each word grows by from one packet to the next.
@@ -33,24 +36,60 @@ impl Pattern {
     }
 
     #[inline]
-    fn at(&self, seq: Seq) -> impl Iterator<Item = u32> {
-        let offset = self.step.wrapping_mul(seq.0 as u32);
-        self.words.iter().map(move |word| word.wrapping_add(offset))
+    fn offset(&self, seq: Seq) -> u32 {
+        self.step.wrapping_mul(seq.0 as u32)
     }
 
+    /// # Panics
+    /// If `payload` is not a full one.
     #[inline]
     pub(crate) fn write(&self, seq: Seq, payload: &mut [u8]) {
-        for (place, word) in payload.as_chunks_mut().0.iter_mut().zip(self.at(seq)) {
-            *place = word.to_le_bytes();
-        }
+        let payload = payload.try_into().expect("every packet is full");
+        write(&self.words, self.offset(seq), payload);
     }
 
     #[inline]
     pub(crate) fn matches(&self, seq: Seq, payload: &[u8]) -> bool {
-        let pairs = payload.as_chunks().0.iter().zip(self.at(seq));
-        let differences = pairs.fold(0, |bits, (got, word)| {
-            bits | (u32::from_le_bytes(*got) ^ word)
-        });
-        payload.len() == PAYLOAD && differences == 0
+        let payload = payload.try_into();
+        payload.is_ok_and(|payload| differences(&self.words, self.offset(seq), payload) == 0)
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn write(words: &[u32; WORDS], offset: u32, payload: &mut [u8; PAYLOAD]) {
+    for (place, word) in payload.as_chunks_mut().0.iter_mut().zip(words) {
+        *place = word.wrapping_add(offset).to_le_bytes();
+    }
+}
+
+/// The bits that are wrong in any word.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn differences(words: &[u32; WORDS], offset: u32, payload: &[u8; PAYLOAD]) -> u32 {
+    let mut bits = 0;
+    for (got, word) in payload.as_chunks().0.iter().zip(words) {
+        bits |= u32::from_le_bytes(*got) ^ word.wrapping_add(offset);
+    }
+    bits
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_is_written_and_checked() {
+        let (pattern, seq, mut payload) = (Pattern::of(3), Seq(77), [0; PAYLOAD]);
+        pattern.write(seq, &mut payload);
+        let word = |word: u32| word.wrapping_add(pattern.step.wrapping_mul(77));
+        assert_eq!(
+            payload,
+            pattern.words.map(word).map(u32::to_le_bytes).as_flattened()
+        );
+        assert!(pattern.matches(seq, &payload) && !pattern.matches(seq + 1, &payload));
+        for place in 0..PAYLOAD {
+            let mut damaged = payload;
+            damaged[place] ^= 1;
+            assert!(!pattern.matches(seq, &damaged), "byte {place}");
+        }
     }
 }

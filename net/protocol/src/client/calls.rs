@@ -162,8 +162,9 @@ impl CallQueue {
     /// The call that has `seq`, a packet in the window.
     #[inline]
     pub(super) fn call_of(&self, seq: Seq) -> Option<&ActiveCall> {
-        let mut numbered = self.active.range(..self.numbered);
-        numbered.find(|active| active.packets.contains(&seq))
+        let has_it = |active: &&ActiveCall| active.packets.contains(&seq);
+        let oldest = self.oldest().filter(has_it);
+        oldest.or_else(|| self.active.range(..self.numbered).find(has_it))
     }
 
     pub(super) fn oldest(&self) -> Option<&ActiveCall> {
@@ -171,18 +172,21 @@ impl CallQueue {
     }
 
     /// Gives the next sum in order to the oldest call.
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(&mut self, seq: Seq, sum: &[u8]) {
         let Some(active) = self.active.front_mut() else {
             return;
         };
         let packet = active.packet(seq);
         active.exchange.decode(packet.offset(), &sum[..packet.len]);
-        if seq + 1 < active.packets.end {
-            return;
+        if seq + 1 >= active.packets.end {
+            self.finish_transfer();
         }
+    }
+
+    fn finish_transfer(&mut self) {
         self.numbered -= 1;
-        if !active.exchange.advance()
+        if !self.active[0].exchange.advance()
             && let Some(done) = self.active.pop_front()
         {
             let result = done.exchange.into_result(&mut self.buffers);

@@ -52,7 +52,10 @@ impl WireFormat for Native {
             let (numbers, padding) = payload.split_at_mut(packet.len);
             head.copy_from_slice(&header.to_bytes());
             fill(numbers);
-            padding.fill(0);
+            // Most packets have none, and even an empty fill is a call.
+            if !padding.is_empty() {
+                padding.fill(0);
+            }
         });
     }
 

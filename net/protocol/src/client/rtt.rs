@@ -19,8 +19,9 @@ const FLOOR_STEP: Nanos = 1_000;
 /// A rank that waits for a busy one asks at least this often, and in the end only this often.
 const MAX_TIMEOUT: Nanos = 250_000_000;
 
-pub(super) fn between(earlier: Time, later: Time) -> Nanos {
-    later.saturating_sub(earlier).as_nanos() as Nanos
+#[inline]
+pub(super) fn nanos(time: Time) -> Nanos {
+    time.as_nanos() as Nanos
 }
 
 pub(super) struct RttEstimator {
@@ -39,6 +40,7 @@ impl RttEstimator {
 
     /// Smooths as RFC 6298 does. A caller that looks late for its sum makes a huge sample, so
     /// one sample can only raise the estimate so far.
+    #[inline]
     pub fn update(&mut self, sample: Nanos) {
         let sample = sample.min(MAX_TIMEOUT.min(4 * self.smoothed + MIN_FLOOR));
         self.variation = (3 * self.variation + self.smoothed.abs_diff(sample)) / 4;
@@ -55,8 +57,8 @@ impl RttEstimator {
 pub(super) struct RetransmitTimer {
     pub rtt: RttEstimator,
     floor: Nanos,
-    waiting_since: Time,
-    deadline: Time,
+    waiting_since: Nanos,
+    deadline: Nanos,
 }
 
 impl RetransmitTimer {
@@ -64,8 +66,8 @@ impl RetransmitTimer {
         RetransmitTimer {
             rtt: RttEstimator::new(initial_rtt),
             floor: MAX_FLOOR,
-            waiting_since: Time::ZERO,
-            deadline: Time::ZERO,
+            waiting_since: 0,
+            deadline: 0,
         }
     }
 
@@ -79,22 +81,23 @@ impl RetransmitTimer {
     }
 
     /// The wait for another oldest packet begins.
-    pub fn restart(&mut self, now: Time) {
+    #[inline]
+    pub fn restart(&mut self, now: Nanos) {
         self.waiting_since = now;
         self.arm(now, 0);
     }
 
     /// Backs off with the time already waited.
-    pub fn note_retransmission(&mut self, now: Time) {
-        self.arm(now, between(self.waiting_since, now) / 2);
+    pub fn note_retransmission(&mut self, now: Nanos) {
+        self.arm(now, now.saturating_sub(self.waiting_since) / 2);
     }
 
-    fn arm(&mut self, now: Time, at_least: Nanos) {
+    fn arm(&mut self, now: Nanos, at_least: Nanos) {
         let timeout = self.floor.max(self.rtt.upper_bound()).max(at_least);
-        self.deadline = now + Duration::new(0, timeout.min(MAX_TIMEOUT) as u32);
+        self.deadline = now + timeout.min(MAX_TIMEOUT);
     }
 
-    pub fn deadline(&self) -> Time {
+    pub fn deadline(&self) -> Nanos {
         self.deadline
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::format::{Reply, Stall, Verdict, WireFormat};
+use super::rtt::{Nanos, nanos};
 use super::window::{Transmission, Window};
 use super::{CallQueue, Failure, LeaveReason, Membership, Outbox};
 use crate::wire::control::Fault;
@@ -63,19 +64,20 @@ impl<F: WireFormat> Session<F> {
 
     /// When [`Session::poll`] next has something to do, if no packet comes first.
     pub fn deadline(&self) -> Option<Time> {
-        self.window.deadline().filter(|_| !self.calls.has_failed())
+        let deadline = self.window.deadline().filter(|_| !self.calls.has_failed());
+        deadline.map(Time::from_nanos)
     }
 
     /// Sends what is due. Hand over every datagram that has arrived first.
-    pub fn poll(&mut self, now: Time, out: &mut impl Outbox) {
+    pub fn poll<O: Outbox>(&mut self, now: Time, out: &mut O) {
         if self.calls.has_failed() {
             return;
         }
-        let end = self.calls.number_packets(&mut self.format);
+        let (now, end) = (nanos(now), self.calls.number_packets(&mut self.format));
         if let Some(failure) = self.diagnose(now) {
             return self.note_failure(failure);
         }
-        while let Some(transmission) = self.window.transmit(now, end) {
+        while let Some(transmission) = self.window.transmit(now, end, !O::IS_SHARED) {
             let (seq, counter) = match transmission {
                 Transmission::First(seq) => (seq, &mut self.calls.stats.packets),
                 Transmission::Again(seq) => (seq, &mut self.calls.stats.retransmits),
@@ -96,13 +98,13 @@ impl<F: WireFormat> Session<F> {
             return false;
         };
         if !self.calls.has_failed() {
-            self.handle_reply(now, reply);
+            self.handle_reply(nanos(now), reply);
         }
         true
     }
 
     #[inline]
-    fn handle_reply(&mut self, now: Time, reply: Reply<F::Header>) {
+    fn handle_reply(&mut self, now: Nanos, reply: Reply<F::Header>) {
         let (seq, trigger, header, payload) = match reply {
             Reply::Sum {
                 seq,
@@ -164,7 +166,8 @@ impl<F: WireFormat> Session<F> {
         }
     }
 
-    fn diagnose(&self, now: Time) -> Option<Failure> {
+    #[inline]
+    fn diagnose(&self, now: Nanos) -> Option<Failure> {
         let (oldest, base, ranks) = (self.calls.oldest()?, self.window.base(), self.params.ranks);
         match self.fault.filter(|fault| fault.starts_at() <= base) {
             Some(Fault::Silent { rank, for_ms }) => Some(Failure::RankSilent {
@@ -180,7 +183,7 @@ impl<F: WireFormat> Session<F> {
                 let (repeats, since) = self.window.unanswered()?;
                 let stall = Stall {
                     repeats,
-                    silence: now.saturating_sub(since),
+                    silence: Duration::from_nanos(now.saturating_sub(since)),
                     packet: oldest.packet(base),
                     call: oldest.call,
                 };

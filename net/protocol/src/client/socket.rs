@@ -4,6 +4,10 @@ use crate::Time;
 
 /// Where a rank puts datagrams for the switch. An error in sending is a loss.
 pub trait Outbox {
+    /// Whether several ranks' datagrams leave in the same bursts. A rank then gains nothing by
+    /// waiting until its window has room for a batch of its own.
+    const IS_SHARED: bool = false;
+
     /// Queues a datagram of `len` bytes, all of which `fill` writes.
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8]));
 

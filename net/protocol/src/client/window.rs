@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::congestion::CongestionWindow;
-use super::rtt::{RetransmitTimer, between};
-use crate::{Seq, Time};
+use super::rtt::{Nanos, RetransmitTimer};
+use crate::Seq;
 
 /// A packet counts as lost once the sum of one sent this many packets later has come.
 const REORDERING: u64 = 3;
@@ -27,7 +27,7 @@ pub enum Trigger {
 #[derive(Clone, Copy, Default)]
 struct InFlight {
     /// When it was last sent.
-    sent_at: Time,
+    sent_at: Nanos,
     /// The numbers of its first and latest transmissions, among all of ours.
     first_tx: u64,
     last_tx: u64,
@@ -61,9 +61,9 @@ pub(crate) struct Window {
     /// Whether the latest sum came after a timeout.
     stalled: bool,
     /// Timeouts since the switch last answered anything, and when the first of them was.
-    unanswered: Option<(u32, Time)>,
+    unanswered: Option<(u32, Nanos)>,
     /// The latest repeated packet whose sum has come, and when it was last sent.
-    last_repeat: Option<(Seq, Time)>,
+    last_repeat: Option<(Seq, Nanos)>,
     losses: u32,
 }
 
@@ -114,12 +114,12 @@ impl Window {
         (self.base..self.next).contains(&seq) && !self.packets[self.index(seq)].answered
     }
 
-    pub fn deadline(&self) -> Option<Time> {
+    pub fn deadline(&self) -> Option<Nanos> {
         (self.base < self.next).then(|| self.timer.deadline())
     }
 
     /// How many timeouts in a row the switch has ignored, and since when.
-    pub fn unanswered(&self) -> Option<(u32, Time)> {
+    pub fn unanswered(&self) -> Option<(u32, Nanos)> {
         self.unanswered
     }
 
@@ -128,9 +128,9 @@ impl Window {
         std::mem::take(&mut self.losses)
     }
 
-    /// The next packet to send, of those before `end`.
-    #[inline]
-    pub fn transmit(&mut self, now: Time, end: Seq) -> Option<Transmission> {
+    /// The next packet to send, of those before `end`. If `batching`, new ones wait for room for several.
+    #[inline(always)]
+    pub fn transmit(&mut self, now: Nanos, end: Seq, batching: bool) -> Option<Transmission> {
         if let Some(seq) = self.find_lost().or_else(|| self.timed_out(now)) {
             self.tx += 1;
             let index = self.index(seq);
@@ -139,7 +139,7 @@ impl Window {
             return Some(Transmission::Again(seq));
         }
         let seq = self.next;
-        if seq >= end || (seq == self.admitted && !self.admit(end)) {
+        if seq >= end || (seq == self.admitted && !self.admit(end, batching)) {
             return None;
         }
         if seq == self.base {
@@ -165,7 +165,7 @@ impl Window {
     /// sent least waits for nobody, so it gets all its sums, and with none open there is always
     /// room.
     #[inline]
-    fn admit(&mut self, end: Seq) -> bool {
+    fn admit(&mut self, end: Seq, batching: bool) -> bool {
         let (wanted, span) = (end.0 - self.next.0, self.next.0 - self.base.0);
         // The slot rule rests on this: `seq` goes only after the sum of `seq − W`.
         let free = self.size - span;
@@ -173,7 +173,7 @@ impl Window {
         if room < wanted {
             self.cwnd.note_full();
             // Behind a gap, every packet helps to show whether the repeat was lost too.
-            if room < self.cwnd.packets() / BATCHES && self.open == span {
+            if batching && room < self.cwnd.packets() / BATCHES && self.open == span {
                 return false;
             }
         }
@@ -206,7 +206,8 @@ impl Window {
         lost
     }
 
-    fn timed_out(&mut self, now: Time) -> Option<Seq> {
+    #[inline]
+    fn timed_out(&mut self, now: Nanos) -> Option<Seq> {
         if now < self.deadline()? {
             return None;
         }
@@ -230,15 +231,15 @@ impl Window {
 
     /// A second sum came for `seq`, so the timer may be too short. Once it is, every packet is
     /// repeated and no first sum measures the round trip: only these can correct it.
-    pub fn note_needless_repeat(&mut self, now: Time, seq: Seq) {
+    pub fn note_needless_repeat(&mut self, now: Nanos, seq: Seq) {
         if let Some((_, sent_at)) = self.last_repeat.filter(|&(repeated, _)| repeated == seq) {
-            self.timer.rtt.update(between(sent_at, now));
+            self.timer.rtt.update(now.saturating_sub(sent_at));
         }
     }
 
     /// Takes the sum of a packet for which [`Window::awaits`] holds.
-    #[inline]
-    pub fn note_sum(&mut self, now: Time, seq: Seq, trigger: Trigger) {
+    #[inline(always)]
+    pub fn note_sum(&mut self, now: Nanos, seq: Seq, trigger: Trigger) {
         self.note_reply();
         let index = self.index(seq);
         let packet = &mut self.packets[index];
@@ -252,7 +253,7 @@ impl Window {
         if repeated {
             self.last_repeat = Some((seq, packet.sent_at));
         } else {
-            let delay = between(packet.sent_at, now);
+            let delay = now.saturating_sub(packet.sent_at);
             self.cwnd.note_delay(seq, delay, self.next);
             if trigger == Trigger::OurPacket {
                 self.timer.rtt.update(delay);
@@ -283,7 +284,7 @@ impl Window {
 
     /// Moves past the oldest packet, if its sum has come, and returns its number.
     #[inline]
-    pub fn consume(&mut self, now: Time) -> Option<Seq> {
+    pub fn consume(&mut self, now: Nanos) -> Option<Seq> {
         let seq = self.base;
         (seq < self.next && self.packets[self.index(seq)].answered).then(|| {
             self.base = seq + 1;

@@ -210,7 +210,7 @@ impl Exchange {
     }
 
     /// A part of the stream cannot be encoded again once its sum has been decoded.
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, offset: usize, out: &mut [u8]) {
         match self {
             Exchange::Plain(transfer) => transfer.encode(offset, out),
@@ -219,7 +219,7 @@ impl Exchange {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode(&mut self, offset: usize, words: &[u8]) {
         match self {
             Exchange::Plain(transfer) => transfer.decode(offset, words),
