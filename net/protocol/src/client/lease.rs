@@ -64,7 +64,7 @@ impl Lease {
     }
 
     /// What the switch has reported about the job.
-    pub fn fault(&self) -> Option<Fault> {
+    pub(crate) fn fault(&self) -> Option<Fault> {
         self.fault
     }
 

@@ -43,7 +43,7 @@ impl<F: WireFormat> Session<F> {
         }
     }
 
-    pub fn job(&self) -> JobKey {
+    pub(super) fn job(&self) -> JobKey {
         self.job
     }
 
