@@ -8,9 +8,9 @@ use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::{BASIC_WINDOW, JobKey, Rank, Seq};
 
+use crate::Error;
 use crate::frames::{Flows, destination_rank};
-use crate::pattern::Pattern;
-use crate::{Error, PAYLOAD, RANKS};
+use crate::pattern::{PAYLOAD, Pattern, RANKS};
 
 pub(crate) const SWITCH: Station = Station {
     mac: [2, 0, 0, 0, 0, 254],

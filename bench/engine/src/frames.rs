@@ -5,8 +5,8 @@ use wiresum_protocol::Time;
 use wiresum_protocol::client::{Handshake, Outbox, Socket};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
 
-use crate::RANKS;
 use crate::members::{Member, Ports};
+use crate::pattern::RANKS;
 
 /// The way from each rank to the switch, on port 0. The ranks' IP addresses are consecutive.
 pub(crate) type Flows = [Flow; RANKS];

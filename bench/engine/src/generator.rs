@@ -14,8 +14,8 @@ use wiresum_protocol::{BASIC_WINDOW, Seq};
 
 use crate::echo::EchoHandshake;
 use crate::members::{Job, Ports};
-use crate::pattern::{Pattern, WORDS};
-use crate::{Error, PAYLOAD, RANKS, cpu};
+use crate::pattern::{PAYLOAD, Pattern, RANKS, WORDS};
+use crate::{Error, cpu};
 
 /// Untimed, from the first result on.
 const WARM_UP: Duration = Duration::from_millis(50);

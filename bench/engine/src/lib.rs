@@ -19,7 +19,6 @@ mod xdp;
 use std::time::Duration;
 
 use wiresum_dataplane::Engine;
-use wiresum_protocol::wire::payload_for_mtu;
 
 pub use dpdk::generate;
 pub use error::Error;
@@ -28,8 +27,6 @@ use harness::{Cpus, Harness, Threads};
 pub use report::Report;
 use report::Rounds;
 
-const RANKS: usize = 8;
-const PAYLOAD: usize = payload_for_mtu(1500);
 /// The engine and the forwarder take turns, so that a change in the machine's load hits both.
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_millis(400);

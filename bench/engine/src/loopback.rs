@@ -12,7 +12,8 @@ use wiresum_protocol::switch::{GsoReplies, Replies};
 use crate::generator::{self, Load, RoundStats, Target};
 use crate::harness::{Harness, Threads};
 use crate::members::{Member, Ports};
-use crate::{Error, RANKS, cpu};
+use crate::pattern::RANKS;
+use crate::{Error, cpu};
 
 const ANY_PORT: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0);
 

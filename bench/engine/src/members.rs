@@ -13,7 +13,8 @@ use wiresum_protocol::wire::frame::IP_UDP_LEN;
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
 use wiresum_protocol::{JobKey, JobParams, Nonce, Rank, Time};
 
-use crate::{Error, PAYLOAD, RANKS};
+use crate::Error;
+use crate::pattern::{PAYLOAD, RANKS};
 
 /// For the join and for the lease, which must outlast a measurement from memory with no heartbeats.
 const TIMEOUT: Duration = Duration::from_secs(20);

@@ -3,7 +3,10 @@
 use multiversion::multiversion;
 use wiresum_protocol::Seq;
 
-use crate::{PAYLOAD, RANKS};
+use wiresum_protocol::wire::payload_for_mtu;
+
+pub(crate) const RANKS: usize = 8;
+pub(crate) const PAYLOAD: usize = payload_for_mtu(1500);
 
 pub(crate) const WORDS: usize = PAYLOAD / 4;
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use wiresum_dataplane::Engine;
 
 use crate::generator::RoundStats;
-use crate::{PAYLOAD, RANKS};
+use crate::pattern::{PAYLOAD, RANKS};
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]

@@ -12,7 +12,8 @@ use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
 use crate::frames::SharedPort;
 use crate::generator::{self, Load, RoundStats, Target};
 use crate::harness::{Cpus, Harness, Threads};
-use crate::{Error, RANKS, cpu};
+use crate::pattern::RANKS;
+use crate::{Error, cpu};
 
 /// The switch's and the ranks'.
 const PORT: u16 = 9471;

@@ -8,9 +8,9 @@ use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::{FIRST_CONTROL_KIND, MAGIC, VERSION};
 use wiresum_protocol::{BASIC_WINDOW, JobKey, JobParams, Token};
 
+use crate::Error;
 use crate::feed::{self, Feed, SWITCH};
-use crate::pattern::Pattern;
-use crate::{Error, PAYLOAD, RANKS};
+use crate::pattern::{PAYLOAD, Pattern, RANKS};
 
 /// By the kernel's clock around the programs alone. It stops before a sum is copied for the ranks.
 pub(crate) fn ns_per_packet(span: Duration) -> Result<f64, Error> {

@@ -83,9 +83,9 @@ impl Train {
             // Joining comes before loading, so that heartbeats vouch for a rank that loads slowly.
             Role::Rank(config) => Worker::join(&config)?,
         };
-        let speaks = worker.speaks();
+        let is_root = worker.is_root();
         let note = |note: String| {
-            if speaks {
+            if is_root {
                 tracing::info!("{note}");
             }
         };

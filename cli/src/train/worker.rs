@@ -24,7 +24,7 @@ impl Worker {
     }
 
     /// Whether this is the rank that prints.
-    pub(crate) fn speaks(&self) -> bool {
+    pub(crate) fn is_root(&self) -> bool {
         self.rank() == 0
     }
 
@@ -36,13 +36,13 @@ impl Worker {
         feature_name: impl Fn(usize) -> String,
     ) -> Result<(Outcome, Summary), Failure> {
         let before = self.group().map_or(0, |group| group.stats().calls);
-        let mut progress = match self.speaks() {
+        let mut progress = match self.is_root() {
             true => Progress::new(settings.epochs),
             false => Progress::Silent,
         };
         let outcome = wiresum_trainer::train(self, input, settings, |epoch| progress.show(epoch))?;
         drop(progress);
-        if let Some(shortfall) = outcome.shortfall.filter(|_| self.speaks()) {
+        if let Some(shortfall) = outcome.shortfall.filter(|_| self.is_root()) {
             let advice = advice::on_shortfall(shortfall, &outcome, settings, feature_name);
             tracing::warn!("{advice}");
         }
@@ -64,7 +64,7 @@ impl Worker {
 
     /// Prints the result, on the rank that does.
     pub(crate) fn report(&self, summary: &Summary, json: bool) -> Result<(), Failure> {
-        match (self.speaks(), json) {
+        match (self.is_root(), json) {
             (false, _) => Ok(()),
             (true, true) => output::print_json(summary),
             (true, false) => output::print(summary),

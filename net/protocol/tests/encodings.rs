@@ -193,10 +193,10 @@ fn a_call_that_makes_no_sense_is_refused_with_the_value() {
 /// The largest error of a block-scaled sum, as a share of the documented bound.
 fn share_of_bound(inputs: &[Vec<f64>]) -> f64 {
     let (result, ranks) = (call(Collective::BlockSum, inputs), inputs.len());
-    let share = |local_rank: usize| {
+    let share = |index: usize| {
         let block = |input| {
             <[f64]>::chunks(input, BLOCK_LEN)
-                .nth(local_rank / BLOCK_LEN)
+                .nth(index / BLOCK_LEN)
                 .unwrap()
         };
         let magnitudes = inputs
@@ -204,9 +204,9 @@ fn share_of_bound(inputs: &[Vec<f64>]) -> f64 {
             .flat_map(|input| block(input))
             .map(|x| x.abs());
         let largest = magnitudes.fold(f64::MIN_POSITIVE, f64::max);
-        let exact: f64 = inputs.iter().map(|input| input[local_rank]).sum();
+        let exact: f64 = inputs.iter().map(|input| input[index]).sum();
         let bound = ranks as f64 / f64::from(i32::MAX / ranks as i32);
-        (result[local_rank] - exact).abs() / largest / bound
+        (result[index] - exact).abs() / largest / bound
     };
     (0..result.len()).map(share).max_by(f64::total_cmp).unwrap()
 }
@@ -216,7 +216,7 @@ fn block_scaled_sums_stay_within_the_bound_of_their_own_block() {
     let mut rng = fastrand::Rng::with_seed(1);
     let scales = [1e-315, 1e-300, 1e300, 1.0];
     for ranks in [1, 2, 3, 8, 64] {
-        let mut number = |local_rank: usize| (rng.f64() - 0.5) * scales[local_rank / BLOCK_LEN];
+        let mut number = |index: usize| (rng.f64() - 0.5) * scales[index / BLOCK_LEN];
         let mut input = |_| (0..3 * BLOCK_LEN + 9).map(&mut number).collect();
         let inputs: Vec<Vec<f64>> = (0..ranks).map(&mut input).collect();
         assert!(share_of_bound(&inputs) <= 1.0, "{ranks} ranks");

@@ -208,9 +208,9 @@ fn a_packet_is_laid_out_as_the_p4_header_says() {
     assert_eq!(Header::parse(&datagram).unwrap().0, expected);
     assert_eq!(expected.to_bytes(), datagram[..10]);
     assert!(Header::parse(&datagram[..265]).is_none());
-    for (local_rank, byte) in [(0, 0x13), (0, 0x10), (0, 0x12), (6, 0x20)] {
+    for (index, byte) in [(0, 0x13), (0, 0x10), (0, 0x12), (6, 0x20)] {
         let mut broken = datagram.clone();
-        broken[local_rank] = byte;
+        broken[index] = byte;
         assert!(Header::parse(&broken).is_none());
     }
 

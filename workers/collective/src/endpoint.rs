@@ -1,7 +1,7 @@
 //! Opening a port to a switch, and joining jobs on it.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use wiresum_netio::{Port, PortUser, Route, UdpPort, random_bytes, read_key};
 use wiresum_protocol::client::{JoinRequest, Membership, NativeHandshake};
@@ -25,6 +25,8 @@ pub struct Endpoint {
     local: SocketAddrV4,
     /// A SwitchML rank whose port did not open still meets the others, so that all fail at once.
     driver: Result<Arc<dyn Driver>, String>,
+    /// Held through a SwitchML rendezvous, of which the driver knows nothing.
+    enrolling: Arc<Mutex<()>>,
 }
 
 impl Group {
@@ -82,6 +84,7 @@ impl Endpoint {
             switch,
             local,
             driver,
+            enrolling: Arc::default(),
         })
     }
 
@@ -138,16 +141,17 @@ impl Endpoint {
         config: Config,
         keep_waiting: &mut dyn FnMut() -> bool,
     ) -> Result<Group, Error> {
-        let free = self
-            .driver
-            .clone()
-            .and_then(|driver| match driver.is_empty() {
-                true => Ok(driver),
-                false => Err(
-                    "this endpoint has a group already, and switchml has one job at a time"
-                        .to_owned(),
-                ),
-            });
+        let enrolling = self.enrolling.try_lock();
+        let free =
+            self.driver
+                .clone()
+                .and_then(|driver| match enrolling.is_ok() && driver.is_empty() {
+                    true => Ok(driver),
+                    false => Err(
+                        "this endpoint has a group already, and switchml has one job at a time"
+                            .to_owned(),
+                    ),
+                });
         let (driver, enrolment) =
             switchml::enrol(&config, [self.local, self.switch], free, keep_waiting)?;
         let limits = driver.limits();

@@ -35,7 +35,7 @@ pub use options::Options;
 pub use wiresum_netio::Transport;
 pub use wiresum_protocol::client::Stats;
 pub use wiresum_protocol::encoding::{Element, Op};
-pub use wiresum_protocol::{MAX_RANKS, MAX_WORLD, Protocol};
+pub use wiresum_protocol::{MAX_RANKS, MAX_WORLD, Protocol, UnknownName};
 
 /// Locks past a panic in another thread. The state stays usable, and leaving still has to work.
 fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -102,6 +102,14 @@ impl Options {
             // That process's UDP port is then a lock, which keeps the groups of a launch from
             // taking the switch from each other.
             let in_launch = number(env, None, "WIRESUM_RANK", launcher.map(|l| l.rank))?;
+            let launched = number(
+                env,
+                None,
+                "WIRESUM_WORLD_SIZE",
+                launcher.map(|l| l.world_size),
+            )?;
+            // A larger group is made of several launches.
+            let in_launch = in_launch.filter(|_| launched.is_some_and(|size| world_size <= size));
             if let Some(in_launch) = in_launch.filter(|&it| (it == 0) != (rank == 0)) {
                 return Err(Error::usage(format!(
                     "switchml has one job at a time, so a group's rank 0 must be the launch's; \
@@ -231,6 +239,27 @@ mod tests {
                 config(&format!("{launch} {other_launch}")).job
             );
         }
+    }
+
+    #[test]
+    fn a_switchml_group_starts_at_its_launchs_rank_0_unless_it_spans_launches() {
+        let as_rank_1_of_2 = |launched: usize| {
+            let env = |name: &str| match name {
+                "WIRESUM_SWITCH" => Some("s:1".to_owned()),
+                "WIRESUM_RANK" => Some("0".to_owned()),
+                "WIRESUM_WORLD_SIZE" => Some(launched.to_string()),
+                _ => None,
+            };
+            let options = Options {
+                rank: Some(1),
+                world_size: Some(2),
+                protocol: Some(Protocol::SwitchMl),
+                ..Options::default()
+            };
+            options.resolve_in(&env)
+        };
+        assert_eq!(as_rank_1_of_2(1).unwrap().unwrap().rank, 1);
+        assert!(as_rank_1_of_2(2).unwrap_err().is_usage());
     }
 
     #[test]

@@ -15,7 +15,7 @@ impl Device {
     }
 
     /// This rank's number among those on its host that use a GPU, if it does. Every rank calls it.
-    pub(crate) fn gpu_seat(self, world: &World) -> Result<Option<usize>, Error> {
+    pub(crate) fn gpu_rank(self, world: &World) -> Result<Option<usize>, Error> {
         let host = (self == Self::Gpu).then(|| {
             let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
             twox_hash::XxHash3_64::oneshot(&boot) | 1

@@ -81,7 +81,7 @@ fn train_in(
         outputs,
         pass_work: rows as f64 * (outputs * (values_per_row + ROW_COST)) as f64 / replicas as f64,
         isa,
-        gpu_seat: settings.device.gpu_seat(world)?,
+        gpu_rank: settings.device.gpu_rank(world)?,
         replicated,
         share,
         began,

@@ -82,7 +82,7 @@ impl Train {
         let data = data.load(&mut worker, &self.options, &mut settings)?;
         let number = |column: usize| (column + 1).to_string();
         let (outcome, summary) = worker.train(&data.input(), &settings, number)?;
-        let (Loaded::Generated(data), true) = (&data, worker.speaks()) else {
+        let (Loaded::Generated(data), true) = (&data, worker.is_root()) else {
             return Ok(());
         };
         let report = Report::measure(data, &outcome);

@@ -1,6 +1,7 @@
 """DDP with two ranks on a SwitchML switch, which holds one job."""
 
 import sys
+import time
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch.distributed as dist
 from torch import nn
 
 import wiresum
+from wiresum.torch import _process_group
 
 
 def check_gradients(group):
@@ -29,5 +31,10 @@ for _ in range(2):
     check_refused([0, 1])
     check_gradients(group)
     dist.destroy_process_group(group)
+# A straggler has the group's timeout, which is longer than the default for a silent rank.
+_process_group._LIVENESS_TIMEOUT = 0.5
+group = dist.new_group(backend="wiresum")
+time.sleep(1.5 * dist.get_rank())
+check_gradients(group)
 dist.destroy_process_group()
 sys.stdout.write("passed\n")

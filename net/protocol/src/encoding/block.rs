@@ -90,7 +90,7 @@ impl BlockSum {
             return transfer.encode(offset, out);
         }
         for piece in pieces(offset, out.len(), BLOCK_WORDS_LEN) {
-            let values = &self.values[self.local_rank(offset + piece.in_packet.start)..];
+            let values = &self.values[self.byte_offset(offset + piece.in_packet.start)..];
             match self.scale(piece.lane) {
                 Some(scale) => quantise(scale, values, &mut out[piece.in_packet]),
                 None => out[piece.in_packet].fill(0),
@@ -104,7 +104,7 @@ impl BlockSum {
         }
         for piece in pieces(offset, sum.len(), BLOCK_WORDS_LEN) {
             if let Some(scale) = self.scale(piece.lane) {
-                let start = self.local_rank(offset + piece.in_packet.start);
+                let start = self.byte_offset(offset + piece.in_packet.start);
                 dequantise(scale, &sum[piece.in_packet], &mut self.values[start..]);
             }
         }
@@ -146,7 +146,7 @@ impl BlockSum {
     }
 
     /// Where the element lies whose word is at `offset` in the stream.
-    fn local_rank(&self, offset: usize) -> usize {
+    fn byte_offset(&self, offset: usize) -> usize {
         offset / 4 * self.element.width()
     }
 

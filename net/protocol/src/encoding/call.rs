@@ -99,7 +99,7 @@ impl Buffers {
     /// One that has room for `len` bytes, if there is one: fresh memory costs more than the copy.
     pub fn take(&mut self, len: usize) -> Vec<u8> {
         match self.0.iter().rposition(|buffer| buffer.capacity() >= len) {
-            Some(local_rank) => self.0.swap_remove(local_rank),
+            Some(index) => self.0.swap_remove(index),
             None => self.0.pop().unwrap_or_default(),
         }
     }

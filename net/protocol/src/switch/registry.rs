@@ -38,12 +38,12 @@ impl Registry {
 
     /// Returns whether the message was a request.
     pub fn handle(&mut self, cx: &mut Context, peer: Peer, message: Message) -> bool {
-        let Some((hops, objection, request)) = message.unwrap_relayed() else {
+        let Some((hops, leaf_refusal, request)) = message.unwrap_relayed() else {
             return false;
         };
         let origin = Origin { peer, hops };
         let reply = match request {
-            Message::Join(join) => self.join(cx, &origin, &join, objection),
+            Message::Join(join) => self.join(cx, &origin, &join, leaf_refusal),
             Message::Heartbeat {
                 job: key,
                 rank,
@@ -107,14 +107,14 @@ impl Registry {
         self.jobs.get_mut(&key.id).filter(|job| job.key == key)
     }
 
-    /// `objection` is a leaf's reason to refuse a newcomer. The result is the reply, if it has
+    /// `leaf_refusal` is a leaf's reason to refuse a newcomer. The result is the reply, if it has
     /// not been sent already.
     fn join(
         &mut self,
         cx: &mut Context,
         origin: &Origin,
         join: &Join,
-        objection: String,
+        leaf_refusal: String,
     ) -> Option<Message> {
         let (nonce, auth) = (join.nonce, &mut cx.state.auth);
         let cookie = auth.sign(("cookie", origin.chain(), nonce));
@@ -135,10 +135,10 @@ impl Registry {
             .check_key(cookie, nonce, join.proof.as_ref())
             .and_then(|()| Ok(cx.plane.check_path(origin.peer)?))
             .and_then(|()| {
-                if known.is_some() || objection.is_empty() {
+                if known.is_some() || leaf_refusal.is_empty() {
                     Ok(())
                 } else {
-                    Err(Refusal::Relayed(objection))
+                    Err(Refusal::Relayed(leaf_refusal))
                 }
             });
         if let Err(refusal) = allowed {

@@ -123,16 +123,16 @@ impl Relay {
         cx: &mut Context,
         peer: Peer,
         mut hops: Vec<Hop>,
-        mut objection: String,
+        mut leaf_refusal: String,
         request: Message,
     ) -> bool {
         match &request {
             Message::Join(_) if !self.upstream.answers() => return true,
-            Message::Join(join) if objection.is_empty() => {
-                objection = self
+            Message::Join(join) if leaf_refusal.is_empty() => {
+                leaf_refusal = self
                     .check(cx, peer, join)
                     .err()
-                    .map_or(objection, |refusal| cx.state.explain_at_leaf(&refusal));
+                    .map_or(leaf_refusal, |refusal| cx.state.explain_at_leaf(&refusal));
             }
             // Without its slots here the job cannot go on, whatever the root thinks.
             Message::Heartbeat { job, .. }
@@ -156,7 +156,10 @@ impl Relay {
             queue_frames: limits.queue_frames.try_into().unwrap_or(u32::MAX),
             position: None,
         });
-        cx.send(self.upstream.peer, &Relayed::wrap(hops, objection, request));
+        cx.send(
+            self.upstream.peer,
+            &Relayed::wrap(hops, leaf_refusal, request),
+        );
         true
     }
 

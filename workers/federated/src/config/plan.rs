@@ -161,7 +161,7 @@ impl TrainingPlan {
         privacy.check()?;
         ensure_usage!(
             self.algorithm != Algorithm::Scaffold,
-            "differential privacy does not go with scaffold, whose control variates carry an \
+            "differential privacy does not go with scaffold, whose control variates carry a \
              client's own noise into its later updates; use fedavg or fedprox"
         );
         Ok(())

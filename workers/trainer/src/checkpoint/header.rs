@@ -58,7 +58,7 @@ impl Header {
         (is_plain && header.epochs > 0).then_some(header)
     }
 
-    /// For a run whose earlier sitting may have written over its initial model.
+    /// For a run that, before it was resumed, may have written over its initial model.
     pub(super) fn adopt_init_of(&mut self, now: &Header) {
         if let (Some(old), Some(new)) = (self.options.get_mut("init"), now.options.get("init")) {
             old.clone_from(new);
@@ -66,7 +66,7 @@ impl Header {
     }
 
     /// Why the run that `now` describes, with this `--epochs`, cannot go on from here.
-    pub(super) fn objection(&self, now: &Header, cap: Option<usize>) -> Option<String> {
+    pub(super) fn mismatch(&self, now: &Header, cap: Option<usize>) -> Option<String> {
         let data = DATA.iter().map(|&(name, shown)| (name, shown.to_owned()));
         let names = now.options.keys().chain(self.options.keys());
         for (name, shown) in data.chain(names.map(|name| (name.as_str(), format!("--{name}")))) {

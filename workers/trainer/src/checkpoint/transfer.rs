@@ -170,8 +170,8 @@ fn open<'a>(
     if replaces_init {
         header.adopt_init_of(now);
     }
-    match header.objection(now, cap) {
-        Some(objection) => Err(io::Error::other(objection)),
+    match header.mismatch(now, cap) {
+        Some(mismatch) => Err(io::Error::other(mismatch)),
         None => Ok((reader, json)),
     }
 }

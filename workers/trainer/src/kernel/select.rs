@@ -32,14 +32,14 @@ pub(crate) fn cpu_kernel(
     }
 }
 
-/// A copy of the design matrix on the GPU of this seat, if that can multiply by it.
+/// A copy of the design matrix on the GPU of this rank, if that can multiply by it.
 #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
 pub(crate) fn gpu_operator(
-    seat: usize,
+    gpu_rank: usize,
     design: &DesignMatrix<'_>,
 ) -> Result<Option<Box<dyn Operator>>, Error> {
     #[cfg(feature = "gpu")]
-    if let Some(copy) = GpuOperator::new(seat, design, design.outputs)? {
+    if let Some(copy) = GpuOperator::new(gpu_rank, design, design.outputs)? {
         return Ok(Some(Box::new(copy)));
     }
     Ok(None)

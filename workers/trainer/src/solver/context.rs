@@ -27,7 +27,7 @@ pub(crate) struct SolverContext<'a> {
     pub pass_work: f64,
     pub isa: Isa,
     /// This rank's number among those on its host that use a GPU, if it does.
-    pub gpu_seat: Option<usize>,
+    pub gpu_rank: Option<usize>,
     /// Whether several ranks hold all weights, and a share of the rows each.
     pub replicated: bool,
     /// This rank's rows.

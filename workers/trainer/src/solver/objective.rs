@@ -50,8 +50,8 @@ impl<'a> Objective<'a> {
     /// Moves the products to this rank's GPU, if it has one that can take them. Every rank calls
     /// it, once the origins are set.
     pub(super) fn accelerate(&mut self) -> Result<(), Error> {
-        let open = |seat| gpu_operator(seat, &self.design);
-        let gpu = self.job.gpu_seat.map_or(Ok(None), open);
+        let open = |gpu_rank| gpu_operator(gpu_rank, &self.design);
+        let gpu = self.job.gpu_rank.map_or(Ok(None), open);
         self.accelerator = self.job.world.all_succeed(gpu)?;
         Ok(())
     }

@@ -22,7 +22,7 @@ pub(super) fn options(input: &Input<'_>, settings: &Settings) -> Options {
         step,
         batch,
         seed,
-        // These may change from one sitting to the next.
+        // These may change when a run is resumed.
         epochs: _,
         micro_batch: _,
         pipeline: _,

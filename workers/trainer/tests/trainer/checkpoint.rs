@@ -167,7 +167,7 @@ fn other_workers_go_on_to_the_same_optimum_without_starting_over() {
         for (workers, epochs) in [((2, Parallel::Data), most / 2 + 1), (ALONE, 1000)] {
             let next = saving.fit(workers, epochs);
             let (before, after) = (objectives(&last), objectives(&next));
-            // A sitting's last entry is that of its rounded model, and the next measures it anew.
+            // A run's last entry is that of its rounded model, and a resumed one measures it anew.
             let end = before.len() - 1;
             assert_eq!(before[..end], after[..end]);
             assert!(

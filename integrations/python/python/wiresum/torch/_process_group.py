@@ -31,8 +31,8 @@ _NO_SWITCH = (
     "the wiresum backend needs a switch: set WIRESUM_SWITCH and WIRESUM_KEY_FILE to those of a "
     "running `wiresum switch`, or start this script with `wiresum run -n N -- python ...`"
 )
-# The library's default and least limits on a rank's silence, in seconds.
-_LIVENESS_TIMEOUT, _MIN_TIMEOUT = 30.0, 0.1
+# The library's default, least and greatest limits on a rank's silence, in seconds.
+_LIVENESS_TIMEOUT, _MIN_TIMEOUT, _MAX_TIMEOUT = 30.0, 0.1, 30 * 86_400.0
 _groups: WeakSet[Group] = WeakSet()
 
 
@@ -64,10 +64,13 @@ class ProcessGroup(dist.ProcessGroup):
         super().__init__(self._rank, self._size)  # type: ignore[call-arg]
         if not os.environ.get("WIRESUM_SWITCH"):
             raise UsageError(_NO_SWITCH)
+        longest_silence = _LIVENESS_TIMEOUT
         if os.environ.get("WIRESUM_PROTOCOL") == "switchml":
             _check_switchml(self._size)
+            # With no heartbeats, a rank that computes is as silent as a dead one.
+            longest_silence = _MAX_TIMEOUT
         thresholds, seconds = block_scaling_thresholds(), options.timeout.total_seconds()
-        liveness_timeout = max(min(seconds, _LIVENESS_TIMEOUT), _MIN_TIMEOUT)
+        liveness_timeout = max(min(seconds, longest_silence), _MIN_TIMEOUT)
         self._group = Group(
             job=agree_on_job_name(options.store, self._rank, self._size, seconds),
             rank=self._rank,

@@ -6,8 +6,8 @@ use crate::Error;
 
 const VARIABLE: &str = "WIRESUM_GPU";
 
-/// The adapter for the rank that is number `seat` among those on this host that use a GPU.
-pub(super) fn find(seat: usize) -> Result<Adapter, Error> {
+/// The adapter for the rank that is number `gpu_rank` among those on this host that use a GPU.
+pub(super) fn find(gpu_rank: usize) -> Result<Adapter, Error> {
     let instance = wgpu::Instance::new(InstanceDescriptor {
         backends: Backends::VULKAN,
         flags: InstanceFlags::empty(),
@@ -25,7 +25,7 @@ pub(super) fn find(seat: usize) -> Result<Adapter, Error> {
         .map(|info| (info.name, info.device_type))
         .collect();
     let wish = std::env::var_os(VARIABLE).unwrap_or_default();
-    Ok(adapters.swap_remove(choose(&kinds, &wish.to_string_lossy(), seat)?))
+    Ok(adapters.swap_remove(choose(&kinds, &wish.to_string_lossy(), gpu_rank)?))
 }
 
 /// What a user should know about an adapter.
@@ -49,7 +49,7 @@ fn tier(kind: DeviceType) -> u8 {
 }
 
 /// Seats take turns over the best adapters that suit the wish: a number, or part of a name.
-fn choose(adapters: &[(String, DeviceType)], wish: &str, seat: usize) -> Result<usize, Error> {
+fn choose(adapters: &[(String, DeviceType)], wish: &str, gpu_rank: usize) -> Result<usize, Error> {
     if adapters.is_empty() {
         return Err(Error::Gpu(
             "Vulkan finds no GPU; install libvulkan1 and the GPU's Vulkan driver \
@@ -73,7 +73,7 @@ fn choose(adapters: &[(String, DeviceType)], wish: &str, seat: usize) -> Result<
         )));
     };
     suitable.retain(|&at| tier(adapters[at].1) == best);
-    Ok(suitable[seat % suitable.len()])
+    Ok(suitable[gpu_rank % suitable.len()])
 }
 
 #[cfg(test)]
@@ -88,7 +88,9 @@ mod tests {
             ("llvmpipe", DeviceType::Cpu),
         ]
         .map(|(name, kind)| (name.to_owned(), kind));
-        (0..3).map(|seat| choose(&adapters, wish, seat)).collect()
+        (0..3)
+            .map(|gpu_rank| choose(&adapters, wish, gpu_rank))
+            .collect()
     }
 
     #[test]

@@ -33,8 +33,8 @@ pub(super) struct GpuContext {
 }
 
 impl GpuContext {
-    pub(super) fn open(seat: usize) -> Result<Self, Error> {
-        let adapter = adapter::find(seat)?;
+    pub(super) fn open(gpu_rank: usize) -> Result<Self, Error> {
+        let adapter = adapter::find(gpu_rank)?;
         let (info, offered) = (adapter.get_info(), adapter.limits());
         // Shaders number words with 32 bits, and some drivers number bytes with 31.
         let most_bytes = (offered.max_storage_buffer_binding_size)

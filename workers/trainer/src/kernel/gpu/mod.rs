@@ -57,18 +57,18 @@ pub(crate) struct GpuKernel<'a> {
 }
 
 impl<'a> GpuKernel<'a> {
-    /// `seat` is this rank's number among those on its host that use a GPU. A batch goes to the
+    /// `gpu_rank` is this rank's number among those on its host that use a GPU. A batch goes to the
     /// GPU in windows of `window` rows.
     pub(crate) fn new(
-        seat: usize,
+        gpu_rank: usize,
         isa: Isa,
         matrix: &'a Matrix,
         outputs: usize,
         [batch, window]: [usize; 2],
     ) -> Result<(Self, WeightTable), Error> {
-        let context = GpuContext::open(seat)?;
+        let context = GpuContext::open(gpu_rank)?;
         match adapter::caveat(&context.info) {
-            Some(caveat) if seat == 0 => tracing::warn!("{caveat}"),
+            Some(caveat) if gpu_rank == 0 => tracing::warn!("{caveat}"),
             Some(_) => {}
             None => tracing::info!("computing on the GPU {:?}", context.info.name),
         }

@@ -61,14 +61,14 @@ pub(crate) struct GpuOperator {
 impl GpuOperator {
     /// `None` if the GPU has no `f64`, or the shard is packed and would grow there.
     pub(crate) fn new(
-        seat: usize,
+        gpu_rank: usize,
         design: &DesignMatrix<'_>,
         outputs: usize,
     ) -> Result<Option<Self>, Error> {
         if matches!(design.shard().matrix, Matrix::Packed(_)) {
             return Ok(None);
         }
-        let context = GpuContext::open(seat)?;
+        let context = GpuContext::open(gpu_rank)?;
         let has_f64 = context.has_f64();
         has_f64
             .then(|| Self::on(context, design, outputs))

@@ -308,10 +308,10 @@ fn first_rows(job: &SolverContext<'_>) -> Result<Vec<Row>, Error> {
 fn new_kernel<'a>(job: &SolverContext<'a>) -> Result<(Box<dyn Kernel + 'a>, WeightTable), Error> {
     let (isa, matrix, outputs, usage) =
         (job.isa, &job.input.shard.matrix, job.outputs, job.usage()?);
-    job.world.all_succeed(match job.gpu_seat {
+    job.world.all_succeed(match job.gpu_rank {
         #[cfg(feature = "gpu")]
-        Some(seat) => {
-            crate::kernel::gpu::GpuKernel::new(seat, isa, matrix, outputs, job.plan.gpu_sizes())
+        Some(gpu_rank) => {
+            crate::kernel::gpu::GpuKernel::new(gpu_rank, isa, matrix, outputs, job.plan.gpu_sizes())
                 .map(|(kernel, table)| (Box::new(kernel) as _, table))
         }
         _ => cpu_kernel(isa, matrix, usage, outputs, job.plan.batch),
