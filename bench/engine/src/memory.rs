@@ -79,7 +79,7 @@ impl FramePorts for Pipe {
 }
 
 impl FrameSender for Transmitter {
-    #[inline]
+    #[inline(always)]
     fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
         let mut frame = Vec::new();
         fill(match self {

@@ -64,14 +64,20 @@ pub fn send_datagram(
     sender: &mut impl FrameSender,
 ) {
     let len = head.len() + payload.len();
-    let write = |frame: &mut [u8]| {
-        if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
-            to.flow(next_hop, from_port).write_headers(len, headers);
-            datagram[..head.len()].copy_from_slice(head);
-            datagram[head.len()..].copy_from_slice(payload);
-        }
-    };
-    sender.send_on(next_hop.port, next_hop.vlan, HEADERS_LEN + len, write);
+    // Whether the closures are inlined would otherwise depend on how the crate is cut into units.
+    sender.send_on(
+        next_hop.port,
+        next_hop.vlan,
+        HEADERS_LEN + len,
+        #[inline(always)]
+        |frame: &mut [u8]| {
+            if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
+                to.flow(next_hop, from_port).write_headers(len, headers);
+                datagram[..head.len()].copy_from_slice(head);
+                datagram[head.len()..].copy_from_slice(payload);
+            }
+        },
+    );
 }
 
 impl<P: FramePorts + 'static, H: NetworkStack + 'static> DatagramIo for FrameIo<P, H> {

@@ -27,7 +27,12 @@ pub trait FrameSender {
     /// The same for an untagged frame, which leaves with the tag of `vlan`.
     #[inline(always)]
     fn send_on(&mut self, port: u8, vlan: Vlan, len: usize, fill: impl FnOnce(&mut [u8])) {
-        self.send_with(port, vlan.frame_len(len), |frame| vlan.write(frame, fill));
+        self.send_with(
+            port,
+            vlan.frame_len(len),
+            #[inline(always)]
+            |frame| vlan.write(frame, fill),
+        );
     }
 
     /// Sends what is queued.
