@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use comfy_table::{Table, presets};
 use wiresum_netio::status::printable;
-use wiresum_protocol::{Rank, RankList};
+use wiresum_protocol::{MAX_NAME, Rank, RankList};
 
 use super::report::{JobReport, PortReport, Report, WaitReason};
 
@@ -92,7 +92,8 @@ fn row(job: &JobReport) -> [String; HEADINGS.len()] {
         None => job.world_size.to_string(),
     };
     [
-        printable(&job.name),
+        // No real name is longer, and a forged one would widen every row.
+        printable(&String::from_iter(job.name.chars().take(MAX_NAME))),
         job.state.to_owned(),
         ranks,
         duration(job.age_seconds),
