@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,7 +68,8 @@ bool adapt_to_library(mca_base_component_t *component)
         return refuse("has unknown layouts; use one built without --enable-debug");
     component->mca_type_minor_version = major == 5 ? 4 : 0;
     /* 5.0 has one more function before those that are used here. */
-    pml = (void *)((void **)&mca_pml + (major == 5) - (OMPI_MAJOR_VERSION == 5));
+    ptrdiff_t shift = (major == 5) - (OMPI_MAJOR_VERSION == 5);
+    pml = (void *)((uintptr_t)&mca_pml + shift * sizeof(void *));
     find_comm_layout(major);
     find_binding();
     return true;
