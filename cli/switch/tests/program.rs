@@ -81,3 +81,10 @@ fn it_is_built_from_the_switchs_crates_and_under_80_others() {
     assert_eq!(own, ["dataplane", "ebpf", "netio", "protocol", "switch"]);
     assert!(others.len() < 80, "{} crates: {others:?}", others.len());
 }
+
+#[test]
+fn code_that_asks_is_told_which_levels_are_logged() {
+    wiresum_switch::console::start_logging(None).unwrap();
+    assert!(tracing::enabled!(tracing::Level::INFO));
+    assert!(!tracing::enabled!(tracing::Level::DEBUG));
+}

@@ -12,9 +12,8 @@ use crate::{Epoch, Error};
 pub(super) struct TrainingLoop<'a> {
     pub run_state: RunState,
     job: &'a SolverContext<'a>,
-
     checkpoints: Option<(CheckpointSchedule, Header)>,
-    /// The seconds of earlier sittings.
+    /// The seconds before the run was resumed.
     earlier: f64,
     on_epoch: &'a mut dyn FnMut(&Epoch),
 }
@@ -23,7 +22,6 @@ impl<'a> TrainingLoop<'a> {
     /// Also opens the checkpoint to resume from, if there is one.
     pub(super) fn new(
         job: &'a SolverContext<'a>,
-
         on_epoch: &'a mut dyn FnMut(&Epoch),
     ) -> Result<(Self, Option<ResumedCheckpoint<'a>>), Error> {
         let schedule = CheckpointSchedule::agree(job.world, job.input.checkpoints)?;
