@@ -1,13 +1,14 @@
 //! Making a [`Config`] from options, `WIRESUM_*` variables and a launcher, in that order.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use wiresum_netio::key_file_or_variable;
 
 use crate::config::SOURCE_VARIABLE;
 use crate::launcher::{Env, Launcher, process_env};
-use crate::{Config, Error, Protocol, Transport, parse_timeout};
+use crate::{Config, Error, Protocol, Transport, UnknownName, parse_timeout};
 
 /// The parts of a [`Config`] that the user gave explicitly.
 #[derive(Clone, Debug, Default)]
@@ -76,8 +77,8 @@ impl Options {
             world_size.ok_or_else(|| missing(on_a_switch, "--world-size", "WIRESUM_WORLD_SIZE"))?;
         let rank = rank.or((world_size == 1).then_some(0));
         let rank = rank.ok_or_else(|| missing(on_a_switch, "--rank", "WIRESUM_RANK"))?;
-        let parse = |name: &str| name.parse().map_err(Error::from);
-        let protocol = given(env, self.protocol, "WIRESUM_PROTOCOL", parse)?.unwrap_or_default();
+        let protocol =
+            given(env, self.protocol, "WIRESUM_PROTOCOL", parse_name)?.unwrap_or_default();
         // SwitchML has one job at a time, and no names.
         let is_switchml = protocol == Protocol::SwitchMl;
         let job = self
@@ -88,10 +89,8 @@ impl Options {
         let job = job.ok_or_else(|| missing(on_a_switch, "--job", "WIRESUM_JOB"))?;
 
         let mut config = Config::new(&switch, &job, rank, world_size);
-        config.transport = given(env, self.transport, "WIRESUM_TRANSPORT", |name| {
-            Ok(name.parse()?)
-        })?
-        .unwrap_or_default();
+        config.transport =
+            given(env, self.transport, "WIRESUM_TRANSPORT", parse_name)?.unwrap_or_default();
         config.timeout =
             given(env, self.timeout, "WIRESUM_TIMEOUT", parse_timeout)?.unwrap_or(config.timeout);
         config.protocol = protocol;
@@ -126,6 +125,10 @@ impl Options {
         config.check()?;
         Ok(Some(config))
     }
+}
+
+fn parse_name<T: FromStr<Err = UnknownName>>(name: &str) -> Result<T, Error> {
+    Ok(name.parse()?)
 }
 
 fn missing(what: &str, option: &str, variable: &str) -> Error {
