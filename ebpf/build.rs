@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use wiresum_protocol::switchml::{MAX_WORKERS, SLOTS};
+use wiresum_protocol::wire::checksum::{LENGTH_MULTIPLIER, MULTIPLIERS};
+use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::{MAX_JOBS, MAX_RANKS};
 
 include!("src/limits.rs");
@@ -34,6 +36,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 fn clang(name: &str, object: &Path) -> Command {
+    let pairs = MULTIPLIERS.iter().take((HEADER_LEN + MAX_PAYLOAD) / 8);
+    let multipliers = Vec::from_iter(pairs.map(|k| format!("{},{}", *k as u32, k >> 32)));
     let mut command = Command::new(std::env::var_os("CLANG").unwrap_or("clang".into()));
     command
         .args([
@@ -53,6 +57,8 @@ fn clang(name: &str, object: &Path) -> Command {
         .arg(format!("-DMAX_JOBS={MAX_JOBS}"))
         .arg(format!("-DMAX_RANKS={MAX_RANKS}"))
         .arg(format!("-DMAX_PAYLOAD={MAX_PAYLOAD}"))
+        .arg(format!("-DMULTIPLIERS={}", multipliers.join(",")))
+        .arg(format!("-DLENGTH_MULTIPLIER={LENGTH_MULTIPLIER}"))
         .arg(format!("-DMAX_ADDRESSES={MAX_ADDRESSES}"))
         .arg(format!("-DMAX_INTERFACES={MAX_INTERFACES}"))
         .arg(format!("-DMAX_SOCKETS={MAX_SOCKETS}"))

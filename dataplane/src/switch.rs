@@ -200,6 +200,7 @@ fn log(notice: Notice) {
                 "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight{why}"
             );
         }
+        Notice::WrongVersion { peer, version } => tracing::warn!("{peer} speaks {version}"),
         Notice::GsoEnded { peer, state } => {
             tracing::info!("datagrams to {peer} go singly: {state}")
         }

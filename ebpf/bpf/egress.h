@@ -10,8 +10,8 @@
 #include "events.h"
 
 MAP(offered, BPF_MAP_TYPE_PERCPU_ARRAY, 1, 0, __u32, __u32);
-/* The ids of our device maps: two for each job, and a few more. */
-MAP(device_maps, BPF_MAP_TYPE_HASH, 2 * MAX_JOBS + 4, 0, __u32, __u8);
+/* The ids of our device maps: three for each job, and a few more. */
+MAP(device_maps, BPF_MAP_TYPE_HASH, 3 * MAX_JOBS + 4, 0, __u32, __u8);
 
 /* An egress program's verdict for a frame that goes on to the driver. */
 INLINE int transmit(void)

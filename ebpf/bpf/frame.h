@@ -42,7 +42,7 @@ struct route {
 	struct macs macs;
 	struct addresses addresses;
 	__u16 vlan;
-	__u16 unused;
+	__u16 local_rank;
 };
 
 INLINE void *frame_start(struct xdp_md *context)
@@ -94,26 +94,32 @@ INLINE struct route route_back(const struct macs *m, const struct frame *frame, 
 	};
 }
 
-/*
- * Rewrites the headers for `route`, keeping the UDP length. The UDP checksum is left out: the
- * incoming one may be unfinished, so it cannot be patched.
- */
+/* To 16 bits, in ones' complement. */
+INLINE __u16 fold(__u64 sum)
+{
+	__u32 half = (sum + (sum << 32 | sum >> 32)) >> 32;
+
+	return (half + (half << 16 | half >> 16)) >> 16;
+}
+
+/* Rewrites the headers for `route`. It keeps the UDP length, and the checksum holds the datagram's sum. */
 INLINE void address_frame(struct frame *frame, const struct route *route)
 {
 	const struct addresses *a = &route->addresses;
 	__u16 ip_length = swap16(swap16(frame->udp_length) + IP_LEN);
 	__u16 ttl_and_protocol = 64 | PROTOCOL_UDP << 8;
-	__u32 sum = IPV4_WITHOUT_OPTIONS + ip_length + swap16(DONT_FRAGMENT) + ttl_and_protocol +
-		    a->source_ip[0] + a->source_ip[1] + a->destination_ip[0] + a->destination_ip[1];
+	__u32 hosts = a->source_ip[0] + a->source_ip[1] + a->destination_ip[0] + a->destination_ip[1];
+	__u16 udp_checksum = ~fold(hosts + swap16(PROTOCOL_UDP) + a->source_port + a->destination_port +
+				   2 * frame->udp_length + frame->udp_checksum);
 
-	sum = (sum & 0xffff) + (sum >> 16);
 	frame->macs = route->macs;
 	frame->version_and_service = IPV4_WITHOUT_OPTIONS;
 	frame->ip_length = ip_length;
 	frame->identification = 0;
 	frame->fragment = swap16(DONT_FRAGMENT);
 	frame->ttl_and_protocol = ttl_and_protocol;
-	frame->ip_checksum = ~(sum + (sum >> 16));
+	frame->ip_checksum = ~fold(hosts + IPV4_WITHOUT_OPTIONS + ip_length + swap16(DONT_FRAGMENT) + ttl_and_protocol);
 	frame->addresses = *a;
-	frame->udp_checksum = 0;
+	/* Zero would mean that there is none. */
+	frame->udp_checksum = udp_checksum ?: 0xffff;
 }

@@ -1,101 +1,167 @@
 /*
- * One job's program, which switch.c calls with well-formed packets.
+ * One job's programs, which switch.c calls with packets that are well-formed and intact.
  *
  * Each job gets its own copy with its own maps. Slots are therefore never reused by another job,
  * and a packet in flight when its job ends keeps the old maps alive until it is done.
  */
 
+#include "checksum.h"
+#include "fan_out.h"
+#include "lock.h"
 #include "slot.h"
 #include "tag.h"
 
 MAP(settings, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct job);
-/* The loader sizes these two: 2W slots, and an entry for each rank. */
+/* The loader sizes these three: 2W slots, an entry for each rank, and the same with a spare. */
 MAP(slots, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct slot);
 MAP(ranks, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
-/* A leaf's one interface to the switch upstream. */
-MAP(uplink, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
+MAP(ranks_and_spare, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
+/* A leaf's one interface to the switch upstream, and a spare. */
+MAP(uplink, BPF_MAP_TYPE_DEVMAP, 2, 0, __u32, struct bpf_devmap_val);
 /* To each rank, and last to the switch upstream. */
 MAP(routes, BPF_MAP_TYPE_ARRAY, MAX_RANKS + 1, 0, __u32, struct route);
 
-/* Replies go to the address that joined, never to a packet's source, which may be forged. */
-INLINE int send_to(struct xdp_md *context, struct frame *frame, __u32 route_index, void *devices,
-		   __u32 device_index)
-{
-	const struct route *route = lookup_index(&routes, route_index);
+/* All of a reply but its payload, which is the slot's sum. */
+struct reply {
+	struct header header;
+	struct sums sums;
+	__u64 receivers;
+	__u32 len;
+};
 
-	if (!route)
-		return XDP_DROP;
+INLINE __u32 first_row_of(const struct job *job, __u64 seq)
+{
+	return (seq & (job->slots - 1)) * job->ranks;
+}
+
+/*
+ * Under the lock, turns the packet's header into that of the reply to `event`, if there is one.
+ *
+ * The sum is copied later, with no lock. The slot moves on before that only if nobody needs this
+ * reply any more, and the checksum from here then marks the copy as damaged.
+ */
+INLINE int prepare(struct reply *reply, enum event event, const struct slot *slot, const struct job *job)
+{
+	struct header *header = &reply->header;
+	int is_bare = header->flags & DECLINES;
+
+	header->flags = 0;
+	reply->receivers = slot->receivers;
+	switch (event) {
+	case COMPLETED:
+		header->kind = KIND_SUM;
+		is_bare = !slot->receivers;
+		break;
+	case FORWARDED:
+		header->flags = slot->receivers ? 0 : DECLINES;
+		header->rank = job->local_rank;
+		reply->receivers = ~0ULL;
+		is_bare = 0;
+		break;
+	case SENT_AGAIN:
+		header->kind = KIND_SUM_AGAIN;
+		break;
+	case REPORTED_MISSING:
+		header->kind = KIND_MISSING;
+		return 1;
+	case REPORTED_MISMATCH:
+		header->kind = KIND_MISMATCH;
+		return header->rank != NO_RANK;
+	default:
+		return 0;
+	}
+	if (is_bare)
+		return 1;
+	reply->len = slot->sum.len;
+	sum_payload(lookup_index(&rows, first_row_of(job, header->seq)), reply->len, &reply->sums);
+	return 1;
+}
+
+/* Replies go to the address that joined, never to a packet's source, which may be forged. */
+GLOBAL int send_reply(struct xdp_md *context, const struct reply *reply, const struct buffer *sum)
+{
+	const struct route *route;
+	struct frame *frame;
+	int is_up, is_filled;
+
+	if (!reply || !sum)
+		return XDP_ABORTED;
+	is_up = reply->header.kind == KIND_CONTRIBUTION;
+	is_filled = !resize_frame(context, reply->len) && !store_payload(context, HEADERS_LEN, sum, reply->len);
+	frame = whole_headers(context);
+	route = lookup_index(&routes, is_up ? MAX_RANKS : reply->header.rank % MAX_RANKS);
+	if (!frame || !route)
+		return XDP_ABORTED;
+	*header_of(frame) = reply->header;
+	seal(frame, reply->len, reply->sums);
+
+	*receivers_of(frame) = reply->receivers;
+	frame->identification = is_filled ? UNADDRESSED : UNFILLED;
+	if (!is_filled)
+		return is_up ? bpf_redirect_map(&uplink, 0, BPF_F_BROADCAST) :
+			       bpf_redirect_map(&ranks_and_spare, 0, BPF_F_BROADCAST);
+	if (reply->header.kind == KIND_SUM)
+		return bpf_redirect_map(&ranks, 0, BPF_F_BROADCAST);
 	if (route_frame(context, frame, route))
 		return drop(TX_ERROR);
-	return bpf_redirect_map(devices, device_index, XDP_DROP);
-}
-
-INLINE int reply(struct xdp_md *context, struct frame *frame, enum kind kind)
-{
-	struct header *header = header_of(frame);
-
-	header->kind = kind;
-	return send_to(context, frame, header->rank, &ranks, header->rank);
-}
-
-INLINE int reply_without_words(struct xdp_md *context, struct frame *frame, enum kind kind)
-{
-	int excess = bpf_xdp_get_buff_len(context) - HEADERS_LEN;
-	int action;
-
-	frame->udp_length = swap16(UDP_LEN + sizeof(struct header));
-	action = reply(context, frame, kind);
-	return bpf_xdp_adjust_tail(context, -excess) ? XDP_DROP : action;
+	return is_up ? bpf_redirect_map(&uplink, 0, XDP_DROP) : bpf_redirect_map(&ranks, reply->header.rank, XDP_DROP);
 }
 
 SECTION("xdp.frags") int wiresum_job(struct xdp_md *context)
 {
 	struct frame *frame = whole_headers(context);
 	const struct job *job = lookup_index(&settings, 0);
+	struct reply reply = {};
+	struct header *header = &reply.header;
 	struct payload payload;
-	struct header *header;
 	struct slot *slot;
 	enum event event;
-	int from_rank;
+	int from_rank, is_answered;
 
 	if (!frame || !job)
 		return XDP_ABORTED;
-	header = header_of(frame);
+	*header = *header_of(frame);
+	payload = (struct payload){ context, payload_len(frame), first_row_of(job, header->seq) };
 	if (header->token != job->token)
 		return drop(DROPPED_WRONG_TOKEN);
 	from_rank = header->kind == KIND_CONTRIBUTION;
 	if (from_rank && header->rank >= job->ranks)
 		return drop(DROPPED_WRONG_RANK);
-	if (!from_rank && job->local_rank == NO_RANK)
+	if (job->local_rank == NO_RANK ? !from_rank : is_ordered(header->reduction))
 		return drop(DROPPED_MALFORMED);
-	if (payload_len(frame) > job->payload)
+	if (payload.len > job->payload)
 		return drop(DROPPED_OVERSIZED);
 	slot = lookup_index(&slots, header->seq & (job->slots - 1));
 	if (!slot)
 		return XDP_ABORTED;
 
-	payload.blocks = (union block *)(header + 1);
-	payload.count = payload_len(frame) / sizeof(union block);
-	payload.end = frame_end(context);
-	bpf_spin_lock(&slot->lock);
+	if (!try_lock(&slot->lock))
+		return drop(SLOT_BUSY);
 	event = from_rank ? apply(slot, job, header, &payload) : apply_answer(slot, job, header, &payload);
-	bpf_spin_unlock(&slot->lock);
+	is_answered = prepare(&reply, event, slot, job);
+	unlock(&slot->lock);
 
 	count(event);
-	switch (event) {
-	case COMPLETED:
-		header->kind = KIND_SUM;
-		return bpf_redirect_map(&ranks, 0, BPF_F_BROADCAST);
-	case FORWARDED:
-		header->rank = job->local_rank;
-		return send_to(context, frame, MAX_RANKS, &uplink, 0);
-	case SENT_AGAIN:
-		return reply(context, frame, KIND_SUM_AGAIN);
-	case REPORTED_MISSING:
-		return reply_without_words(context, frame, KIND_MISSING);
-	case REPORTED_MISMATCH:
-		return reply_without_words(context, frame, KIND_MISMATCH);
-	default:
+	return is_answered ? send_reply(context, &reply, lookup_index(&rows, payload.first_row)) : XDP_DROP;
+}
+
+/* Puts the sum into a reply that has been grown and addressed on its way out; see fan_out.h. */
+SECTION("xdp.frags/devmap") int wiresum_fill(struct xdp_md *context)
+{
+	const struct job *job = lookup_index(&settings, 0);
+	const struct buffer *sum;
+	struct header *header;
+	struct frame *frame;
+	__u32 len;
+	__u16 tag;
+
+	frame = udp_headers(context, &tag);
+	if (!frame || !job)
 		return XDP_DROP;
-	}
+	header = header_of(frame);
+	if ((void *)(header + 1) > frame_end(context) || header->token != job->token)
+		return XDP_DROP;
+	len = payload_len(frame);
+	sum = lookup_index(&rows, first_row_of(job, header->seq));
+	return sum && !store_payload(context, bpf_xdp_get_buff_len(context) - len, sum, len) ? XDP_PASS : XDP_DROP;
 }

@@ -9,6 +9,10 @@
 
 #define SECTION(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
+/* Verified once, for any arguments. Its pointers may be null. */
+#define GLOBAL __attribute__((noinline))
+/* Keeps the compiler from turning arithmetic into branches, or dropping a check that the verifier needs. */
+#define OPAQUE(value) asm volatile("" : "+r"(value))
 
 /* A map is described by the types of a struct's fields, which the loader reads from BTF. */
 #define MAP(name, kind, entries, flags, key_type, value_type) \
@@ -23,6 +27,7 @@
 #define HELPER(name, result, ...) \
 	static result (*const bpf_##name)(__VA_ARGS__) __attribute__((unused)) = (void *)BPF_FUNC_##name
 
+HELPER(loop, long, __u32 count, void *callback, void *argument, __u64 flags);
 HELPER(map_lookup_elem, void *, void *map, const void *key);
 HELPER(map_update_elem, long, void *map, const void *key, const void *value, __u64 flags);
 HELPER(redirect_map, long, void *map, __u64 key, __u64 flags);
@@ -32,6 +37,8 @@ HELPER(tail_call, long, void *context, void *map, __u32 index);
 HELPER(xdp_adjust_head, long, struct xdp_md *context, int delta);
 HELPER(xdp_adjust_tail, long, struct xdp_md *context, int delta);
 HELPER(xdp_get_buff_len, __u64, struct xdp_md *context);
+HELPER(xdp_load_bytes, long, struct xdp_md *context, __u32 offset, void *to, __u32 len);
+HELPER(xdp_store_bytes, long, struct xdp_md *context, __u32 offset, const void *from, __u32 len);
 
 /* Swaps between host and network order; hosts are little-endian. */
 #define swap16 __builtin_bswap16

@@ -7,13 +7,12 @@
  * seen where all the workers are, one copy goes to each.
  */
 
+#include "checksum.h"
 #include "egress.h"
 #include "switchml.h"
 #include "tag.h"
 
 #define MAX_WORDS WORDS_OF(LARGE)
-/* Keeps the compiler from turning arithmetic into branches, whose paths the verifier would count. */
-#define OPAQUE(value) asm volatile("" : "+r"(value))
 
 /* What a frame on its way out is, kept in its IP identification. */
 enum mark { ADDRESSED, ONE_FOR_EACH, ONE_OF_MANY };
@@ -167,6 +166,7 @@ SECTION("xdp.frags") int wiresum_pool(struct xdp_md *context)
 	const __u32 *synced = lookup_index(&synced_moves, 0);
 	struct locations *known = lookup_index(&locations, 0);
 	void *end = frame_end(context);
+	struct sums sums = {};
 	struct slot *slot;
 	enum event event;
 	__u32 bit, interface;
@@ -188,6 +188,11 @@ SECTION("xdp.frags") int wiresum_pool(struct xdp_md *context)
 	else
 		event = apply_locked(slot, session->ranks, bit, packet, end, WORDS_OF(LARGE));
 	count(event);
+	if (event != SENT_AGAIN && event != COMPLETED)
+		return XDP_DROP;
+	if (sum_in_frame(context, sizeof(*frame), swap16(frame->udp_length) - UDP_LEN, &sums))
+		return XDP_ABORTED;
+	frame->udp_checksum = fold(sums.plain);
 	if (event == SENT_AGAIN) {
 		struct route back = route_back(&frame->macs, frame, stamped_vlan(frame));
 
@@ -195,8 +200,6 @@ SECTION("xdp.frags") int wiresum_pool(struct xdp_md *context)
 			return drop(TX_ERROR);
 		return bpf_redirect_map(&interfaces, interface, XDP_TX);
 	}
-	if (event != COMPLETED)
-		return XDP_DROP;
 	if (*synced == known->moves) {
 		frame->identification = ONE_FOR_EACH;
 		return bpf_redirect_map(&workers, 0, BPF_F_BROADCAST);

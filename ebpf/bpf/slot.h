@@ -1,22 +1,23 @@
 /* The slot rule: the twin of net/protocol/src/slot.rs, which has the table that specifies it. */
 #pragma once
 
+#include "accumulator.h"
 #include "events.h"
-#include "wire.h"
 
 struct slot {
-	struct bpf_spin_lock lock;
-	__u16 blocks;
-	__u8 done;
-	__u8 poisoned;
+	__u64 lock;
 	/* The tag less the slot's index, so that the zeros of a new map are the starting state. */
 	__u64 lap;
 	__u64 seen;
+	__u64 receivers;
 	__u64 call;
 	/* In a leaf: the ranks not yet told of upstream's "missing", and the latest forwarded. */
 	__u64 owed;
-	__u64 latest;
-	union block sum[MAX_BLOCKS];
+	__u8 latest;
+	__u8 done;
+	__u8 poisoned;
+	__u8 unused;
+	struct accumulator sum;
 };
 
 /* The loader fills this in. */
@@ -29,47 +30,8 @@ struct job {
 	__u32 local_rank; /* upstream, or NO_RANK at the root */
 };
 
-struct payload {
-	union block *blocks;
-	__u32 count;
-	void *end;
-};
-
-/* The caller has checked the length; the verifier wants it checked for each block. */
-#define FOR_EACH_BLOCK(i, p)                                  \
-	_Pragma("nounroll") for (__u64 i = 0;                 \
-				 i < MAX_BLOCKS && i < (p)->count && \
-				 (void *)&(p)->blocks[i + 1] <= (p)->end; i++)
-
-INLINE void store_words(struct slot *slot, const struct payload *p)
-{
-	FOR_EACH_BLOCK(i, p)
-		slot->sum[i] = p->blocks[i];
-}
-
-INLINE void load_words(const struct slot *slot, const struct payload *p)
-{
-	FOR_EACH_BLOCK(i, p)
-		p->blocks[i] = slot->sum[i];
-}
-
-/* With `reply` the packet becomes the sum, too. */
-INLINE void add_words(struct slot *slot, const struct payload *p, const int reply)
-{
-	FOR_EACH_BLOCK(i, p) {
-#pragma unroll
-		for (int w = 0; w < 8; w++) {
-			__u32 sum = slot->sum[i].words[w] + p->blocks[i].words[w];
-
-			slot->sum[i].words[w] = sum;
-			if (reply)
-				p->blocks[i].words[w] = sum;
-		}
-	}
-}
-
-/* Every rank's packet is in, and the packet holds their sum. */
-INLINE enum event finish(struct slot *slot, const struct job *job, __u16 rank)
+/* Every rank's packet is in. */
+INLINE enum event finish(struct slot *slot, const struct job *job, __u8 rank)
 {
 	if (job->local_rank == NO_RANK) {
 		slot->done = 1;
@@ -79,14 +41,19 @@ INLINE enum event finish(struct slot *slot, const struct job *job, __u16 rank)
 	return FORWARDED;
 }
 
-/* Runs under the slot's lock, and leaves the reply's `seq`, `detail` and words in the packet. */
+INLINE int is_same_call(const struct slot *slot, const struct header *header, const struct payload *payload)
+{
+	return header->detail == slot->call && takes(&slot->sum, header->reduction, payload->len);
+}
+
+/* Runs under the slot's lock, and leaves the reply's `seq` and `detail` in the header. */
 INLINE enum event apply(struct slot *slot, const struct job *job, struct header *header,
-			const struct payload *p)
+			const struct payload *payload)
 {
 	__u64 index = header->seq & (job->slots - 1);
 	__u64 lap = header->seq - index;
 	__u64 rank = 1ULL << header->rank;
-	int same_call;
+	__u64 receiver = header->flags & DECLINES ? 0 : rank;
 
 	if (slot->poisoned)
 		goto mismatch;
@@ -98,44 +65,41 @@ INLINE enum event apply(struct slot *slot, const struct job *job, struct header 
 	if (lap != slot->lap)
 		return lap < slot->lap ? DROPPED_STALE : DROPPED_EARLY;
 
-	same_call = header->detail == slot->call && p->count == slot->blocks;
 	if (slot->seen & rank) {
-		if (!same_call)
+		if (!is_same_call(slot, header, payload) || (slot->receivers & rank) != receiver)
 			return DROPPED_CONFLICT;
 		if (slot->seen != job->everyone || slot->owed & rank) {
 			slot->owed &= ~rank;
 			header->detail = job->everyone & ~slot->seen;
 			return REPORTED_MISSING;
 		}
-		load_words(slot, p);
 		return slot->done ? SENT_AGAIN : finish(slot, job, header->rank);
 	}
 	if (!slot->seen) {
 		slot->call = header->detail;
-		slot->blocks = p->count;
-		slot->seen = rank;
-		store_words(slot, p);
-		return rank == job->everyone ? finish(slot, job, header->rank) : ADDED;
+		slot->receivers = 0;
+		restart(&slot->sum, header->reduction, payload->len);
+	} else if (!is_same_call(slot, header, payload)) {
+		slot->poisoned = 1;
+		goto mismatch;
 	}
-	if (same_call) {
-		slot->seen |= rank;
-		if (slot->seen != job->everyone) {
-			add_words(slot, p, 0);
-			return ADDED;
-		}
-		add_words(slot, p, 1);
-		return finish(slot, job, header->rank);
-	}
-	slot->poisoned = 1;
+	add(&slot->sum, header->rank, payload);
+	slot->seen |= rank;
+	slot->receivers |= receiver;
+	if (slot->seen != job->everyone)
+		return ADDED;
+	finish_sum(&slot->sum, payload->first_row, job->ranks);
+	return finish(slot, job, header->rank);
+
 mismatch:
 	header->seq = slot->lap + index;
 	header->detail = 0;
 	return REPORTED_MISMATCH;
 }
 
-/* The same for a leaf's packet from upstream. It leaves the reply's rank in the packet, too. */
+/* The same for a leaf's packet from upstream. It leaves the reply's rank in the header, too. */
 INLINE enum event apply_answer(struct slot *slot, const struct job *job, struct header *header,
-			       const struct payload *p)
+			       const struct payload *payload)
 {
 	__u64 lap = header->seq & ~(__u64)(job->slots - 1);
 
@@ -152,11 +116,12 @@ INLINE enum event apply_answer(struct slot *slot, const struct job *job, struct 
 		slot->owed = job->everyone & ~(1ULL << slot->latest);
 		return REPORTED_MISSING;
 	}
-	if (header->detail != slot->call || p->count != slot->blocks)
+	if (!is_same_call(slot, header, payload))
 		return DROPPED_CONFLICT;
 	slot->done = 1;
 	slot->owed = 0;
 	header->rank = header->kind == KIND_SUM_AGAIN || header->rank == job->local_rank ? slot->latest : NO_RANK;
-	store_words(slot, p);
+	restart(&slot->sum, header->reduction, payload->len);
+	add(&slot->sum, 0, payload);
 	return COMPLETED;
 }

@@ -1,8 +1,9 @@
 /* The switch's two shared programs: one classifies arriving frames, one addresses copies of a sum. */
 
+#include "checksum.h"
 #include "egress.h"
+#include "fan_out.h"
 #include "ingress_filter.h"
-#include "wire.h"
 
 /* How a rank's or another switch's control message arrived,
  * so that user space need not ask the routing and neighbour tables. */
@@ -13,10 +14,11 @@ struct return_path {
 
 struct port_key {
 	__u64 token;
-	__u64 interface;
+	__u32 interface;
+	__u32 is_uplink;
 };
 
-/* The ranks of one job that lie behind one interface. */
+/* The ranks of one job that lie behind one interface, or the switch upstream. */
 struct port {
 	__u32 count;
 	__u32 cursor; /* which of the job's cursors is this port's */
@@ -24,28 +26,44 @@ struct port {
 };
 
 struct cursors {
-	__u8 of[MAX_RANKS];
+	__u8 of[MAX_RANKS + 1];
 };
 
 MAP(jobs, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
+MAP(fills, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
 MAP(return_paths, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct return_path);
-MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * MAX_RANKS, BPF_F_NO_PREALLOC, struct port_key, struct port);
+MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * (MAX_RANKS + 1), BPF_F_NO_PREALLOC, struct port_key, struct port);
 /* Each attached interface, by its index. Unlike XDP_TX this wakes a veth peer on every kernel. */
 MAP(interfaces, BPF_MAP_TYPE_DEVMAP_HASH, MAX_INTERFACES, 0, __u32, struct bpf_devmap_val);
 MAP(cursors, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, struct cursors);
 
-INLINE void learn_return_path(struct xdp_md *context, const struct frame *frame, __u16 tag)
+/* Whether the packet has its right checksum. The sums of its payload are left in `sums`. */
+INLINE int is_intact(struct xdp_md *context, struct frame *frame, struct sums *sums)
+{
+	__u32 offset = (void *)frame - frame_start(context) + HEADERS_LEN, len = payload_len(frame);
+
+	return !sum_in_frame(context, offset, len, sums) &&
+	       sum_packet(header_of(frame), len, *sums).weighted == header_of(frame)->checksum;
+}
+
+/* A damaged address could be that of another rank. */
+INLINE int has_intact_ip_header(const struct frame *frame)
+{
+	return fold(sum_words((const __u32 *)&frame->version_and_service, multipliers, IP_LEN / 4).plain) == 0xffff;
+}
+
+INLINE void learn_return_path(struct xdp_md *context, struct frame *frame, __u16 tag)
 {
 	const struct macs *macs = frame_start(context);
 	struct return_path path;
 
-	if ((void *)(macs + 1) > frame_end(context))
+	if ((void *)(macs + 1) > frame_end(context) || !has_intact_ip_header(frame))
 		return;
 	path = (struct return_path){ ingress(), route_back(macs, frame, arrival_vlan(frame, tag)) };
 	bpf_map_update_elem(&return_paths, &path.back.addresses, &path, BPF_ANY);
 }
 
-INLINE int echo(struct xdp_md *context, __u16 tag)
+INLINE int echo(struct xdp_md *context, __u16 tag, struct sums sums)
 {
 	struct frame *frame = whole_headers(context);
 	struct route back;
@@ -54,6 +72,7 @@ INLINE int echo(struct xdp_md *context, __u16 tag)
 		return XDP_ABORTED;
 	count(ECHOED);
 	header_of(frame)->kind = KIND_ECHO;
+	seal(frame, payload_len(frame), sums);
 	back = route_back(&frame->macs, frame, arrival_vlan(frame, tag));
 	if (route_frame(context, frame, &back))
 		return drop(TX_ERROR);
@@ -65,6 +84,7 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 	void *end = frame_end(context);
 	struct header *header;
 	struct frame *frame;
+	struct sums sums = {};
 	__u32 len, kind, job;
 	__u16 tag;
 
@@ -72,16 +92,16 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 	if (!frame)
 		return XDP_PASS;
 	header = header_of(frame);
-	if ((void *)(header + 1) > end || header->magic != MAGIC || header->version != VERSION)
+	if ((void *)&header->flags > end)
 		return drop(DROPPED_MALFORMED);
-	if (header->kind >= KIND_JOIN || header->kind == KIND_ECHO) {
+	if (is_control(header)) {
 		if (header->kind == KIND_JOIN || header->kind == KIND_RELAYED || header->kind == KIND_ECHO)
 			learn_return_path(context, frame, tag);
 		return XDP_PASS;
 	}
 
 	len = payload_len(frame);
-	if (len % sizeof(union block) || header->reserved || !header->kind || header->kind > KIND_PROBE)
+	if ((void *)(header + 1) > end || header->magic != MAGIC || len > 0xffff || len % PAYLOAD_UNIT)
 		return drop(DROPPED_MALFORMED);
 	if (len > MAX_PAYLOAD)
 		return drop(DROPPED_OVERSIZED);
@@ -89,12 +109,17 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 		return drop(SPLIT_FRAME);
 	if (HEADERS_LEN + len > (__u64)(end - (void *)frame))
 		return drop(DROPPED_MALFORMED);
+	if (!is_intact(context, frame, &sums))
+		return drop(DROPPED_DAMAGED);
+	if (!header->kind || header->kind > KIND_PROBE || header->flags > DECLINES || header->channel ||
+	    !is_reduction(header->reduction))
+		return drop(DROPPED_MALFORMED);
 	kind = header->kind;
 	job = header->job;
 	if (pop_tag(context))
 		return drop(DROPPED_MALFORMED);
 	if (kind == KIND_PROBE)
-		return echo(context, tag);
+		return echo(context, tag, sums);
 	bpf_tail_call(context, &jobs, job);
 	return drop(DROPPED_WRONG_TOKEN);
 }
@@ -110,23 +135,46 @@ SECTION("xdp.frags/devmap") int wiresum_fan_out(struct xdp_md *context)
 {
 	struct frame *frame = whole_headers(context);
 	struct port_key key = { .interface = context->egress_ifindex };
+	const struct route *route;
 	const struct port *port;
-	struct cursors *job;
+	struct cursors *all;
+	__u32 job, turn, is_unfilled;
 	__u8 *cursor;
-	__u32 turn;
 
 	if (!frame)
 		return XDP_DROP;
-	if (frame->ethertype != swap16(ETHERTYPE_IPV4) || header_of(frame)->kind != KIND_SUM)
+	if (frame->ethertype != swap16(ETHERTYPE_IPV4) || frame->identification == ADDRESSED)
 		return transmit();
+	is_unfilled = frame->identification == UNFILLED;
+	if (is_unfilled && resize_frame(context, payload_len(frame)))
+		return XDP_DROP;
+	frame = whole_headers(context);
+	if (!frame)
+		return XDP_DROP;
+	job = header_of(frame)->job;
 	key.token = header_of(frame)->token;
+	key.is_uplink = header_of(frame)->kind == KIND_CONTRIBUTION;
 	port = bpf_map_lookup_elem(&ports, &key);
-	job = lookup_index(&cursors, header_of(frame)->job);
-	if (!port || !job)
+	all = lookup_index(&cursors, job);
+	if (!port || !all)
 		return XDP_DROP;
 
-	cursor = &job->of[port->cursor % MAX_RANKS];
+	cursor = &all->of[key.is_uplink ? MAX_RANKS : port->cursor % MAX_RANKS];
 	turn = *cursor < port->count ? *cursor : 0;
 	*cursor = turn + 1;
-	return route_frame(context, frame, &port->routes[turn % MAX_RANKS]) ? drop(TX_ERROR) : transmit();
+	route = &port->routes[turn % MAX_RANKS];
+	if (header_of(frame)->kind == KIND_SUM_AGAIN && header_of(frame)->rank != route->local_rank)
+		return XDP_DROP;
+	if (!(*receivers_of(frame) >> route->local_rank & 1)) {
+		is_unfilled = 0;
+		seal(frame, 0, (struct sums){});
+		frame = resize_frame(context, 0) ? 0 : whole_headers(context);
+	}
+	if (!frame || route_frame(context, frame, route))
+		return drop(TX_ERROR);
+	if (!is_unfilled)
+		return transmit();
+	transmit();
+	bpf_tail_call(context, &fills, job);
+	return XDP_DROP;
 }

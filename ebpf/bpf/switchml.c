@@ -24,7 +24,7 @@ SECTION("xdp.frags") int wiresum_switchml(struct xdp_md *context)
 	if ((void *)(packet + 1) > end)
 		return drop(DROPPED_MALFORMED);
 	/* Status queries. Their first byte has no size that SwitchML takes. */
-	if (native->magic == MAGIC && native->version == VERSION && native->kind >= KIND_JOIN)
+	if (is_control(native))
 		return XDP_PASS;
 
 	if (is_split(context))

@@ -4,8 +4,11 @@
 #include "frame.h"
 
 #define MAGIC 'W'
-#define VERSION 1
-#define NO_RANK 0xffff
+#define VERSION 2
+#define PAYLOAD_UNIT 8
+#define NO_RANK 0xff
+/* The one flag: the sender of a contribution needs only the header of the sum. */
+#define DECLINES 1
 
 enum kind {
 	KIND_CONTRIBUTION = 1,
@@ -19,30 +22,53 @@ enum kind {
 	KIND_RELAYED = 0x19,
 };
 
+/* A reduction is a byte, with one of each of these. */
+enum op { SUM = 1, PRODUCT, MIN, MAX, AND, OR, XOR };
+enum type { I8 = 1, U8, I16, U16, I32, U32, I64, U64, F32, F64, F16, BF16 };
+
+#define OP_OF(reduction) ((reduction) >> 4)
+#define TYPE_OF(reduction) ((reduction) & 15)
+
 struct header {
 	__u8 magic;
 	__u8 version;
 	__u8 kind;
-	__u8 reserved;
-	__u16 job;
-	__u16 rank;
+	__u8 flags;
+	__u8 reduction;
+	__u8 channel;
+	__u8 job;
+	__u8 rank;
+	__u64 checksum;
 	__u64 token;
 	__u64 seq;
 	__u64 detail;
 };
 
-/* A payload is a whole number of these. */
-union block {
-	__u32 words[8];
-	__u64 pairs[4];
-};
-
-#define MAX_BLOCKS (MAX_PAYLOAD / sizeof(union block))
 #define HEADERS_LEN (sizeof(struct frame) + sizeof(struct header))
+
+INLINE int is_reduction(__u32 reduction)
+{
+	__u32 op = OP_OF(reduction), type = TYPE_OF(reduction);
+
+	return op && type && op <= (type < F32 ? XOR : MAX) && type <= BF16;
+}
+
+/* Whether it rounds, so that the order of the ranks matters. */
+INLINE int is_ordered(__u32 reduction)
+{
+	return TYPE_OF(reduction) >= F32 && OP_OF(reduction) <= PRODUCT;
+}
 
 INLINE struct header *header_of(struct frame *frame)
 {
 	return (struct header *)(frame + 1);
+}
+
+/* Whether a datagram is for user space: the twin of `is_control` in net/protocol/src/wire/data.rs. */
+INLINE int is_control(const struct header *header)
+{
+	return header->magic == MAGIC &&
+	       (header->version != VERSION || header->kind >= KIND_JOIN || header->kind == KIND_ECHO);
 }
 
 /* The frame, if it is long enough for our header. */
@@ -57,4 +83,12 @@ INLINE struct frame *whole_headers(struct xdp_md *context)
 INLINE __u32 payload_len(const struct frame *frame)
 {
 	return swap16(frame->udp_length) - UDP_LEN - sizeof(struct header);
+}
+
+/* Makes an untagged frame as long as a payload of `len` bytes needs. Returns 0 on success. */
+INLINE long resize_frame(struct xdp_md *context, __u32 len)
+{
+	int growth = HEADERS_LEN + len - bpf_xdp_get_buff_len(context);
+
+	return growth ? bpf_xdp_adjust_tail(context, growth) : 0;
 }

@@ -20,8 +20,11 @@ pub struct JobPaths {
 
 pub struct JobProgram {
     pub program: ProgramFd,
+    /// Its part of the egress program; see `bpf/fan_out.h`.
+    pub fill: ProgramFd,
     pub device_maps: BTreeSet<u32>,
     params: JobParams,
+    memory_bytes: u64,
     counters: CounterMap,
     slots: Array<MapData, Slot>,
 }
@@ -39,29 +42,42 @@ impl JobProgram {
             ranks: job.params.ranks.into(),
             slots: job.params.slots() as u32,
             payload: job.params.payload.into(),
-            local_rank: job.uplink.map_or(Rank::NONE, |it| it.local_rank).0.into(),
+            local_rank: (job.uplink.map_or(Rank::NONE, |it| it.local_rank).0 as u8).into(),
         };
+        // A leaf does no ordered reduction, but its rows are laid out alike.
+        let rows = settings.slots * settings.ranks;
         loader
+            .map_max_entries("rows", rows)
+            .map_max_entries("ranks_and_spare", settings.ranks + 1)
             .map_max_entries("slots", settings.slots)
             .map_max_entries("ranks", settings.ranks);
         let mut object = Object::open(loader, object::JOB)?;
-        let program = object.load("wiresum_job")?;
+        let (program, fill) = (object.load("wiresum_job")?, object.load("wiresum_fill")?);
+        let slot_bytes = u64::from(settings.slots) * size_of::<Slot>() as u64;
+        let memory_bytes = slot_bytes + u64::from(rows) * object.value_size("rows")?;
         let device_maps = object.device_map_ids()?;
         let mut settings_map: Array<_, JobSettings> = object.take_map("settings")?;
         settings_map.set(0, settings, 0)?;
         let mut routes: Array<_, Route> = object.take_map("routes")?;
-        for (name, paths, first_route) in [
-            ("ranks", &paths.down[..], 0),
-            ("uplink", paths.up.as_slice(), MAX_RANKS as u32),
+        let (down, up) = (&paths.down[..], paths.up.as_slice());
+        let numbered = (0..).zip(down).chain((MAX_RANKS as u32..).zip(up));
+        for (index, path) in numbered {
+            routes.set(index, path.back, 0)?;
+        }
+        for (name, paths, spare) in [
+            ("ranks", down, None),
+            ("ranks_and_spare", down, down.first()),
+            ("uplink", up, up.first()),
         ] {
             let mut devices: DevMap<_> = object.take_map(name)?;
-            for (index, path) in (0..).zip(paths) {
+            for (index, path) in (0..).zip(paths.iter().chain(spare)) {
                 devices.set(index, path.interface, Some(fan_out), 0)?;
-                routes.set(first_route + index, path.back, 0)?;
             }
         }
         Ok(JobProgram {
             program,
+            fill,
+            memory_bytes,
             device_maps,
             params: job.params,
             counters: object.take_map("counters")?,
@@ -84,10 +100,6 @@ impl JobProgram {
                 self.params.everyone().without(RankSet(slot.seen)),
             )
         });
-        JobProgress::new(
-            self.counters().completed(),
-            self.params.slots() * size_of::<Slot>() as u64,
-            open,
-        )
+        JobProgress::new(self.counters().completed(), self.memory_bytes, open)
     }
 }

@@ -1,7 +1,7 @@
 // Shared with the C programs: build.rs passes these to clang.
 
 /// What fits a one-page frame, which is all that XDP can broadcast: an MTU of 3,484.
-pub const MAX_PAYLOAD: usize = 3424;
+pub const MAX_PAYLOAD: usize = 3416;
 /// The most local addresses that a switch listens on.
 pub const MAX_ADDRESSES: usize = 4096;
 /// The most interfaces that it attaches to.

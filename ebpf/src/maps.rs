@@ -8,8 +8,6 @@ use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::switchml::{MAX_WORKERS, packet};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::MAX_PAYLOAD;
-
 macro_rules! plain_data {
     ($($(#[$doc:meta])* struct $name:ident { $($field:ident: $type:ty,)* })*) => {$(
         $(#[$doc])*
@@ -35,7 +33,7 @@ plain_data! {
         macs: [u8; 12],
         addresses: Addresses,
         vlan: u16,
-        unused: u16,
+        local_rank: u16,
     }
 
     struct FilterSettings {
@@ -69,7 +67,8 @@ plain_data! {
 
     struct PortKey {
         token: u64,
-        interface: u64,
+        interface: u32,
+        is_uplink: u32,
     }
 
     struct Port {
@@ -88,16 +87,17 @@ plain_data! {
     }
 
     struct Slot {
-        lock: u32,
-        blocks: u16,
-        done: u8,
-        poisoned: u8,
+        lock: u64,
         lap: u64,
         seen: u64,
+        receivers: u64,
         call: u64,
         owed: u64,
-        latest: u64,
-        sum: [u8; MAX_PAYLOAD],
+        latest: u8,
+        done: u8,
+        poisoned: u8,
+        unused: u8,
+        accumulator: [u8; 4],
     }
 
     struct PoolSettings {

@@ -10,7 +10,7 @@ use aya::programs::{ProgramFd, RawTracePoint, TestRun, TestRunOptions, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use wiresum_protocol::wire::vlan::TAG_LEN;
 
-use crate::Error;
+use crate::{Error, MAX_PAYLOAD};
 
 macro_rules! compiled {
     ($name:literal) => {
@@ -30,7 +30,7 @@ pub static POOL: &[u8] = compiled!("pool");
 pub enum Verdict {
     Drop,
     PassToKernel(Vec<u8>),
-    /// A sum is addressed to each rank later; any other frame is addressed already.
+    /// A sum is addressed to each rank later, as `bpf/fan_out.h` says; any other frame is addressed already.
     Send(Vec<u8>),
 }
 
@@ -74,9 +74,17 @@ impl Object {
         infos.map(|info| Ok(info?.id())).collect()
     }
 
+    /// Of an array that has not been taken.
+    pub fn value_size(&self, name: &str) -> Result<u64, Error> {
+        match self.0.map(name) {
+            Some(Map::Array(map)) => Ok(map.info()?.value_size().into()),
+            _ => Err(absent(name)),
+        }
+    }
+
     /// Runs a loaded program on `frame`, sends nothing, and says how long that took.
     pub fn time_frame(&mut self, name: &str, frame: &[u8]) -> Result<(Verdict, Duration), Error> {
-        let mut after = vec![0; frame.len() + TAG_LEN];
+        let mut after = vec![0; frame.len() + TAG_LEN + MAX_PAYLOAD];
         let options = TestRunOptions {
             data_in: Some(frame),
             data_out: Some(&mut after),

@@ -16,7 +16,7 @@ use zerocopy::FromZeros;
 use crate::dispatcher::DispatcherLoader;
 use crate::egress::EgressCounter;
 use crate::job::{JobPaths, JobProgram};
-use crate::maps::{Addresses, CounterMap, Port, PortKey, ReturnPath, read_counters};
+use crate::maps::{Addresses, CounterMap, Port, PortKey, ReturnPath, Route, read_counters};
 use crate::object::{self, Object};
 use crate::{Attachment, Error, IngressFilter, MAX_PAYLOAD, Verdict, missed_program};
 
@@ -32,6 +32,7 @@ pub struct SwitchProgram {
     fan_out: ProgramFd,
     port: u16,
     programs: ProgramArray<MapData>,
+    fills: ProgramArray<MapData>,
     interfaces: DevMapHash<MapData>,
     return_paths: HashMap<MapData, Addresses, ReturnPath>,
     ports: HashMap<MapData, PortKey, Port>,
@@ -59,6 +60,7 @@ impl SwitchProgram {
             egress,
             dispatchers: DispatcherLoader::new(&mut object, RECEIVE, &receive)?,
             programs: object.take_map("jobs")?,
+            fills: object.take_map("fills")?,
             interfaces: object.take_map("interfaces")?,
             return_paths: object.take_map("return_paths")?,
             ports: object.take_map("ports")?,
@@ -105,15 +107,19 @@ impl SwitchProgram {
         };
         let installed = self.jobs.entry(job.key.id).or_insert(installed);
         self.egress.watch(&installed.job.device_maps)?;
-        for (interface, port) in ports_of(&paths.down) {
-            let key = PortKey {
-                token: job.key.token.0,
-                interface: interface.into(),
-            };
-            self.ports.insert(key, port, 0)?;
-            installed.ports.push(key);
+        for (is_uplink, paths) in [(0, &paths.down[..]), (1, paths.up.as_slice())] {
+            for (interface, port) in ports_of(paths) {
+                let key = PortKey {
+                    token: job.key.token.0,
+                    interface,
+                    is_uplink,
+                };
+                self.ports.insert(key, port, 0)?;
+                installed.ports.push(key);
+            }
         }
         let index = job.key.id.0.into();
+        self.fills.set(index, &installed.job.fill, 0)?;
         Ok(self.programs.set(index, &installed.job.program, 0)?)
     }
 }
@@ -126,7 +132,10 @@ fn ports_of(return_paths: &[ReturnPath]) -> BTreeMap<u32, Port> {
             cursor,
             ..Port::new_zeroed()
         });
-        port.routes[port.count as usize] = return_path.back;
+        port.routes[port.count as usize] = Route {
+            local_rank: cursor as u16,
+            ..return_path.back
+        };
         port.count += 1;
     }
     ports
@@ -165,6 +174,7 @@ impl Dataplane for SwitchProgram {
         };
         // These fail only for an entry that a failed install never made.
         let _ = self.programs.clear_index(&job.0.into());
+        let _ = self.fills.clear_index(&job.0.into());
         for key in &installed.ports {
             let _ = self.ports.remove(key);
         }

@@ -53,7 +53,7 @@ fn datagram(random: &mut fastrand::Rng) -> Vec<u8> {
 }
 
 fn compare(kernel: &mut SwitchMlProgram, rust: &mut Aggregator, flow: Flow, datagram: &[u8]) {
-    let mut frame = [&flow.headers(datagram.len())[..], datagram].concat();
+    let mut frame = [&flow.headers(datagram)[..], datagram].concat();
     // SwitchML's own clients leave both checksums wrong.
     frame[24..26].fill(0);
     frame[40..42].fill(0x5a);
@@ -69,7 +69,7 @@ fn compare(kernel: &mut SwitchMlProgram, rust: &mut Aggregator, flow: Flow, data
             assert_eq!(&frame[HEADERS_LEN..], reply);
             // The copies of a sum are addressed later.
             if rust.counters().completed() == completed {
-                assert_eq!(frame[..HEADERS_LEN], flow.reversed().headers(reply.len()));
+                assert_eq!(frame[..HEADERS_LEN], flow.reversed().headers(reply));
             }
         }
         (verdict, reply) => panic!("C gives {verdict:?}, and Rust {reply:?}"),

@@ -4,6 +4,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::{Duration, Instant};
 
+use wiresum_protocol::wire::checksum::FIELD;
 use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::{BASIC_WINDOW, JobKey, Rank, Seq};
@@ -54,8 +55,11 @@ impl Feed {
         let frame = |place: usize| {
             let (seq, rank) = (Seq((place / RANKS) as u64), place % RANKS);
             let mut bytes = [0; FRAME_LEN];
-            bytes[..HEADERS_LEN].copy_from_slice(&flows[rank].headers(HEADER_LEN + PAYLOAD));
-            Pattern::of(rank).write(seq, &mut bytes[HEADERS_LEN + HEADER_LEN..]);
+            flows[rank].write(&mut bytes, |datagram| {
+                let (head, payload) = datagram.split_at_mut(HEADER_LEN);
+                Pattern::of(rank).write(seq, payload);
+                head.copy_from_slice(&header(job, rank, seq).seal(payload));
+            });
             Buffer(bytes)
         };
         Feed {
@@ -71,17 +75,11 @@ impl Feed {
     pub(crate) fn burst(&mut self, mut visit: impl FnMut(&[u8])) -> usize {
         let first = (self.next % PERIOD) as usize * RANKS;
         let frames = &mut self.frames[first..first + BURST as usize * RANKS];
-        for (place, Buffer(frame)) in frames.iter_mut().enumerate() {
-            let header = Header {
-                kind: Kind::Contribution,
-                job: self.job,
-                rank: Rank((place % RANKS) as u16),
-                seq: Seq(self.next + (place / RANKS) as u64),
-                detail: 0,
-            };
-            frame[HEADERS_LEN..][..HEADER_LEN].copy_from_slice(&header.to_bytes());
-        }
         frames.iter().for_each(|Buffer(frame)| visit(frame));
+        for (place, Buffer(frame)) in frames.iter_mut().enumerate() {
+            let (rank, seq) = (place % RANKS, Seq(self.next + (place / RANKS) as u64));
+            renumber(&mut frame[HEADERS_LEN..], header(self.job, rank, seq));
+        }
         self.next += BURST;
         frames.len()
     }
@@ -93,6 +91,23 @@ impl Feed {
     pub(crate) fn elapsed(&self) -> Duration {
         self.start.elapsed()
     }
+}
+
+fn header(job: JobKey, rank: usize, seq: Seq) -> Header {
+    Header::new(Kind::Contribution, job, Rank(rank as u16), seq, 0)
+}
+
+/// Moves a packet on by a [`PERIOD`]. Our checksum is linear, so the payload need not be read. The
+/// UDP checksum goes stale, and no engine reads it.
+#[inline]
+fn renumber(datagram: &mut [u8], old: Header) {
+    let field = |head: &[u8]| u64::from_le_bytes(head[FIELD].try_into().expect("it has 8 bytes"));
+    let seq = old.seq + PERIOD;
+    let mut head = Header { seq, ..old }.seal(&[]);
+    let of_payload = field(datagram).wrapping_sub(field(&old.seal(&[])));
+    let checksum = field(&head).wrapping_add(of_payload);
+    head[FIELD].copy_from_slice(&checksum.to_le_bytes());
+    datagram[..HEADER_LEN].copy_from_slice(&head);
 }
 
 /// The number of the right sum that `frame` holds, or else `None`.

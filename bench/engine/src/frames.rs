@@ -44,12 +44,7 @@ impl<S: FrameSender> Outbox for RankSocket<'_, S> {
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
         let RankSocket(sender, flow) = self;
-        sender.send_with(0, HEADERS_LEN + len, |frame| {
-            if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
-                flow.write_headers(len, headers);
-                fill(datagram);
-            }
-        });
+        sender.send_with(0, HEADERS_LEN + len, |frame| flow.write(frame, fill));
     }
 }
 

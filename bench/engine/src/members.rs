@@ -11,7 +11,7 @@ use wiresum_protocol::client::{
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
-use wiresum_protocol::{JobKey, JobParams, Nonce, Rank, Time};
+use wiresum_protocol::{JobIdentity, JobKey, JobParams, Nonce, Rank, Time};
 
 use crate::Error;
 use crate::pattern::{PAYLOAD, RANKS};
@@ -78,7 +78,7 @@ impl<'a, P: Ports, H: Handshake> Job<'a, P, H> {
             let gso = GsoDiscovery::new(nonce(RANKS + rank), None, MAX_DATAGRAM);
             let mut endpoint = Endpoint::new(gso, Arc::clone(&leases));
             let request = JoinRequest {
-                name: format!("bench-{id:016x}"),
+                identity: JobIdentity::named(&format!("bench-{id:016x}")),
                 rank: Rank(rank as u16),
                 offer: JobParams {
                     ranks: RANKS as u16,

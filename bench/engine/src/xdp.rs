@@ -47,7 +47,7 @@ fn install(program: &mut SwitchProgram) -> Result<JobKey, Error> {
     let mut peers = Vec::new();
     for flow in feed::flows() {
         // The program learns the way to a rank from the head of its join.
-        let frame = [&flow.headers(join.len())[..], &join].concat();
+        let frame = [&flow.headers(&join)[..], &join].concat();
         program.try_frame(&frame).map_err(Error::setup)?;
         peers.push(Peer::new(flow.source.address, *SWITCH.address.ip()));
     }

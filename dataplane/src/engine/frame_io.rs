@@ -5,7 +5,7 @@ use std::time::Duration;
 use wiresum_netio::{FramePorts, FrameSender};
 use wiresum_protocol::NextHop;
 use wiresum_protocol::switch::{Peer, Replies};
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
+use wiresum_protocol::wire::frame::{DatagramSum, Flow, HEADERS_LEN};
 use wiresum_protocol::wire::roce;
 
 use super::addresses::AddressTable;
@@ -42,15 +42,23 @@ pub struct FrameReplies<'a, S, H> {
 impl<S: FrameSender, H: NetworkStack> Replies for FrameReplies<'_, S, H> {
     #[inline(always)]
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
-        let Some(next_hop) = to.next_hop else {
-            return self
-                .stack
-                .send_routed(to, &[head, payload].concat(), self.sender);
-        };
-        if let Some(roce) = self.roce.filter(|_| next_hop.roce) {
-            return roce.send(to, next_hop, [head, payload], self.sender);
+        self.send_to_all(std::iter::once(to), head, payload);
+    }
+
+    #[inline(always)]
+    fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
+        let (parts, sum) = ([head, payload], DatagramSum::of_parts(head, payload));
+        for to in peers {
+            match (to.next_hop, self.roce) {
+                (None, _) => self.stack.send_routed(to, &parts.concat(), self.sender),
+                (Some(next_hop), Some(roce)) if next_hop.roce => {
+                    roce.send(to, next_hop, parts, self.sender)
+                }
+                (Some(next_hop), _) => {
+                    send_datagram(to, next_hop, self.udp_port, parts, sum, self.sender)
+                }
+            }
         }
-        send_datagram(to, next_hop, self.udp_port, [head, payload], self.sender);
     }
 }
 
@@ -61,6 +69,7 @@ pub fn send_datagram(
     next_hop: NextHop,
     from_port: u16,
     [head, payload]: [&[u8]; 2],
+    sum: DatagramSum,
     sender: &mut impl FrameSender,
 ) {
     let len = head.len() + payload.len();
@@ -72,7 +81,7 @@ pub fn send_datagram(
         #[inline(always)]
         |frame: &mut [u8]| {
             if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
-                to.flow(next_hop, from_port).write_headers(len, headers);
+                to.flow(next_hop, from_port).write_headers(sum, headers);
                 datagram[..head.len()].copy_from_slice(head);
                 datagram[head.len()..].copy_from_slice(payload);
             }

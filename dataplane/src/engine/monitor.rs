@@ -283,7 +283,7 @@ impl Dataplane for MonitoredDataplane {
 
     fn counters(&self) -> Counters {
         let mut counters = self.dataplane.counters();
-        counters[Event::DroppedMalformed] += self.checks.damaged.load(Ordering::Relaxed);
+        counters[Event::DroppedDamaged] += self.checks.damaged.load(Ordering::Relaxed);
         counters += lock(&self.readings).losses;
         counters
     }

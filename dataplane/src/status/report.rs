@@ -45,6 +45,7 @@ pub(super) struct PortReport {
 #[derive(Debug, Serialize)]
 pub(super) struct JobReport {
     pub name: String,
+    pub user: String,
     pub state: &'static str,
     /// Why it is ending.
     pub fault: Option<String>,
@@ -102,7 +103,7 @@ impl Report {
         };
         let job = |job| JobReport::new(job, rate(job, status, earlier));
         let mut jobs: Vec<JobReport> = status.jobs.iter().map(job).collect();
-        jobs.sort_by(|a, b| a.name.cmp(&b.name));
+        jobs.sort_by(|a, b| (&a.name, &a.user).cmp(&(&b.name, &b.user)));
         let memory = status.jobs.iter().map(|job| job.memory_bytes);
         Report {
             switch: switch.to_owned(),
@@ -141,7 +142,8 @@ impl PortReport {
 impl JobReport {
     fn new(job: &JobStatus, sums_per_second: f64) -> JobReport {
         JobReport {
-            name: job.name.clone(),
+            name: job.identity.name.clone(),
+            user: job.identity.user.clone(),
             state: state(job),
             fault: job.fault.map(describe),
             world_size: job.world_size,
@@ -208,7 +210,7 @@ fn rate(job: &JobStatus, status: &Status, earlier: Option<&Status>) -> f64 {
     let start = |status: &Status, job: &JobStatus| status.uptime_ms.saturating_sub(job.age_ms);
     let before = earlier.and_then(|earlier| {
         earlier.jobs.iter().find(|old| {
-            old.name == job.name && start(earlier, old).abs_diff(start(status, job)) <= 1
+            old.identity == job.identity && start(earlier, old).abs_diff(start(status, job)) <= 1
         })
     });
     let (completed, age_ms) = before.map_or((0, 0), |old| (old.completed, old.age_ms));
@@ -226,7 +228,7 @@ mod tests {
 
     fn reading(uptime_ms: u64, age_ms: u64, completed: u64) -> Status {
         let job = JobStatus {
-            name: "j".to_owned(),
+            identity: wiresum_protocol::JobIdentity::named("j"),
             world_size: 1,
             params: None,
             payload_limit: None,

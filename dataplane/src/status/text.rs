@@ -5,14 +5,15 @@ use std::fmt::{self, Display, Formatter};
 
 use comfy_table::{Table, presets};
 use wiresum_netio::status::printable;
-use wiresum_protocol::{MAX_NAME, Rank, RankList};
+use wiresum_protocol::{MAX_NAME, MAX_USER, Rank, RankList};
 
 use super::report::{JobReport, PortReport, Report, WaitReason};
 
 /// Heartbeats come ten times a second, so a silence of this many seconds is worth a mention.
 const NOTABLE_SILENCE: f64 = 1.0;
-const HEADINGS: [&str; 8] = [
+const HEADINGS: [&str; 9] = [
     "JOB",
+    "USER",
     "STATE",
     "RANKS",
     "AGE",
@@ -94,6 +95,7 @@ fn row(job: &JobReport) -> [String; HEADINGS.len()] {
     [
         // No real name is longer, and a forged one would widen every row.
         printable(&String::from_iter(job.name.chars().take(MAX_NAME))),
+        printable(&String::from_iter(job.user.chars().take(MAX_USER))),
         job.state.to_owned(),
         ranks,
         duration(job.age_seconds),

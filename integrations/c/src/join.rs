@@ -49,9 +49,7 @@ pub(crate) unsafe fn join(raw: *const RawOptions) -> Result<Handle, Failure> {
             })
         })
     };
-    let join = |endpoint: &Endpoint| {
-        endpoint.join_while(&config.job, config.rank, config.world_size, keep_waiting)
-    };
+    let join = |endpoint: &Endpoint| endpoint.join_as(&config, keep_waiting);
     Ok(match config.transport.bypasses_kernel() {
         true => {
             let shared = shared_endpoint(&config)?;

@@ -216,7 +216,7 @@ fn join(config: &Config, shared: Option<Endpoint>) -> PyResult<(Group, Option<En
     let endpoint = shared.map_or_else(|| Endpoint::open(config), Ok);
     let endpoint = endpoint.map_err(of_collective)?;
     let (mut watch, mut interruption) = (InterruptCheck::default(), None);
-    let joined = endpoint.join_while(&config.job, config.rank, config.world_size, || {
+    let joined = endpoint.join_as(config, || {
         interruption = watch.check().err();
         interruption.is_none()
     });

@@ -76,7 +76,12 @@ impl Client {
         let (mut heard, mut wait) = (Instant::now(), RETRY_INTERVAL.0);
         while heard.elapsed() < self.timeout {
             match self.exchange(&mut reader, wait).map_err(failed)? {
-                ReadStep::Ignored => wait = (wait * 2).min(RETRY_INTERVAL.1),
+                ReadStep::Ignored => {
+                    wait = (wait * 2).min(RETRY_INTERVAL.1);
+                    if let Some(inquiry) = reader.version_inquiry() {
+                        self.socket.send(&inquiry).map_err(failed)?;
+                    }
+                }
                 ReadStep::Advanced => (heard, wait) = (Instant::now(), RETRY_INTERVAL.0),
                 ReadStep::Finished(outcome) => {
                     return outcome.map_err(|reason| Error::Refused {

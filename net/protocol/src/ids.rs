@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::MAX_RANKS;
-
 /// A worker's number in its job, from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rank(pub u16);
@@ -56,6 +54,26 @@ pub struct JobKey {
     pub token: Token,
 }
 
+/// What the ranks of a job have in common, and no other job has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobIdentity {
+    pub name: String,
+    /// It keeps honest users apart, and proves nothing: that takes a key.
+    pub user: String,
+    /// A hash of the launcher's id, or 0 for a job that is not one launch.
+    pub launch: u64,
+}
+
+impl JobIdentity {
+    /// With no user and no launch.
+    pub fn named(name: &str) -> JobIdentity {
+        JobIdentity {
+            name: name.to_owned(),
+            ..JobIdentity::default()
+        }
+    }
+}
+
 /// A random number that tells one attempt to join from every other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Nonce(pub u64);
@@ -76,7 +94,7 @@ impl CallHash {
     }
 }
 
-/// A set of local ranks on one switch, which are below [`MAX_RANKS`].
+/// A set of local ranks on one switch, which are below [`MAX_RANKS`](crate::MAX_RANKS).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RankSet(pub u64);
 
@@ -109,9 +127,13 @@ impl RankSet {
         RankSet(self.0 & !other.0)
     }
 
-    pub fn iter(self) -> impl Iterator<Item = Rank> {
-        let ranks = (0..MAX_RANKS as u16).map(Rank);
-        ranks.filter(move |&rank| self.contains(rank))
+    #[inline]
+    pub fn iter(mut self) -> impl Iterator<Item = Rank> {
+        std::iter::from_fn(move || {
+            let lowest = (!self.is_empty()).then(|| Rank(self.0.trailing_zeros() as u16))?;
+            self.0 &= self.0 - 1;
+            Some(lowest)
+        })
     }
 }
 

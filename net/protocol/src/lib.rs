@@ -1,10 +1,10 @@
 //! The wiresum protocol, free of I/O: time, randomness and packets are arguments.
 //!
 //! - [`wire`]: the bytes of each packet.
-//! - [`slot`]: the rule by which a switch adds packets.
+//! - [`slot`]: the rule by which a switch combines packets.
 //! - [`switch`]: jobs, leases, and the slots of a user-space engine.
 //! - [`client`]: a rank's side of joining, sending and leaving.
-//! - [`encoding`]: how each collective becomes a sum of 32-bit words.
+//! - [`encoding`]: the reductions, and how each collective becomes packets.
 //! - [`switchml`]: SwitchML's packet, rule and client.
 //!
 //! This crate serves the rest of the workspace. Its items are not a stable interface.
@@ -14,6 +14,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("wiresum sends numbers in memory order, which must be little-endian");
 
+mod accumulator;
 pub mod client;
 pub mod encoding;
 mod ids;
@@ -24,7 +25,7 @@ pub mod switch;
 pub mod switchml;
 pub mod wire;
 
-pub use ids::{CallHash, JobId, JobKey, Nonce, Rank, RankList, RankSet, Seq, Token};
+pub use ids::{CallHash, JobId, JobIdentity, JobKey, Nonce, Rank, RankList, RankSet, Seq, Token};
 pub use key::{Key, Proof};
 pub use names::{Protocol, UnknownName};
 pub use wire::params::JobParams;
@@ -45,3 +46,5 @@ pub const BASIC_WINDOW: u16 = 64;
 pub const MAX_JOBS: usize = 256;
 /// The longest job name, in bytes.
 pub const MAX_NAME: usize = 200;
+/// The longest user name, in bytes.
+pub const MAX_USER: usize = 64;

@@ -16,6 +16,10 @@
 //! Starting afresh is safe: the sender holds the sum of `tag + W`, so every rank sent
 //! `tag + W`, so every rank holds the sum of `tag`.
 //!
+//! "Add" and "sum" stand for whichever reduction the packets name. A rank with no elements in a
+//! packet sends a bare header, and one that declines the sum gets a bare header back, so every
+//! collective turns the window alike.
+//!
 //! A leaf is one rank to the switch above it. Its full slot is not done, but waits:
 //!
 //! | Packet against a waiting slot | Action |
@@ -26,18 +30,22 @@
 //! | "missing", from upstream | Pass it to the latest rank forwarded, and owe the others one |
 //! | a mismatch, from upstream | Poison the slot |
 
+use crate::accumulator::Accumulator;
+use crate::encoding::Reduction;
 use crate::{CallHash, JobParams, Rank, RankSet, Seq};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     tag: Seq,
     seen: RankSet,
+    /// Those of them that have not declined the sum.
+    receivers: RankSet,
     call: CallHash,
     done: bool,
     poisoned: bool,
     /// Only in a leaf.
     requesters: Option<Requesters>,
-    sum: Vec<u8>,
+    sum: Accumulator,
 }
 
 /// Whose packets made a leaf forward its partial sum.
@@ -66,6 +74,8 @@ pub struct Contribution<'a> {
     pub rank: Rank,
     pub seq: Seq,
     pub call: CallHash,
+    pub reduction: Reduction,
+    pub declines: bool,
     pub payload: &'a [u8],
 }
 
@@ -101,11 +111,12 @@ impl Slot {
         Slot {
             tag: Seq(index),
             seen: RankSet::EMPTY,
+            receivers: RankSet::EMPTY,
             call: CallHash::default(),
             done: false,
             poisoned: false,
             requesters: None,
-            sum: Vec::with_capacity(usize::from(params.payload)),
+            sum: Accumulator::new(params),
         }
     }
 
@@ -128,7 +139,16 @@ impl Slot {
     }
 
     pub fn sum(&self) -> &[u8] {
-        &self.sum
+        self.sum.result()
+    }
+
+    pub fn receivers(&self) -> RankSet {
+        self.receivers
+    }
+
+    /// What it holds beside itself.
+    pub fn heap_bytes(&self) -> usize {
+        self.sum.memory_bytes()
     }
 
     #[inline]
@@ -150,7 +170,8 @@ impl Slot {
 
         let same_call = self.is_same_call(packet);
         if self.seen.contains(packet.rank) {
-            return match (same_call, self.done, self.seen == everyone) {
+            let as_before = same_call && packet.declines != self.receivers.contains(packet.rank);
+            return match (as_before, self.done, self.seen == everyone) {
                 (false, ..) => Action::DropConflict,
                 (true, true, _) => Action::SendAgain,
                 (true, false, true) => self.ask_again(packet.rank),
@@ -158,17 +179,19 @@ impl Slot {
             };
         }
         if self.seen.is_empty() {
-            self.call = packet.call;
-            self.sum.clear();
-            self.sum.extend_from_slice(packet.payload);
-        } else if same_call {
-            add_words(&mut self.sum, packet.payload);
-        } else {
+            (self.call, self.receivers) = (packet.call, RankSet::EMPTY);
+            self.sum.restart(packet.reduction, packet.payload.len());
+        } else if !same_call {
             self.poisoned = true;
             return Action::ReportMismatch(self.tag);
         }
+        self.sum.add(packet.rank, packet.payload);
         self.seen = self.seen.with(packet.rank);
+        if !packet.declines {
+            self.receivers = self.receivers.with(packet.rank);
+        }
         if self.seen == everyone {
+            self.sum.finish();
             self.finish(packet.rank)
         } else {
             Action::Wait
@@ -215,7 +238,7 @@ impl Slot {
         match answer {
             Answer::Sum { .. } if !same_call => Action::DropConflict,
             Answer::Sum { ours } => {
-                self.sum.copy_from_slice(packet.payload);
+                self.sum.replace(packet.payload);
                 (self.done, requesters.owed) = (true, RankSet::EMPTY);
                 Action::PassDown {
                     finisher: if ours { requesters.latest } else { Rank::NONE },
@@ -236,15 +259,6 @@ impl Slot {
 
     #[inline]
     fn is_same_call(&self, packet: Contribution) -> bool {
-        packet.call == self.call && packet.payload.len() == self.sum.len()
-    }
-}
-
-#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
-fn add_words(sum: &mut [u8], words: &[u8]) {
-    for (total, word) in sum.as_chunks_mut().0.iter_mut().zip(words.as_chunks().0) {
-        *total = u32::from_le_bytes(*total)
-            .wrapping_add(u32::from_le_bytes(*word))
-            .to_le_bytes();
+        packet.call == self.call && self.sum.takes(packet.reduction, packet.payload.len())
     }
 }

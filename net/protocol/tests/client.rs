@@ -12,11 +12,11 @@ use wiresum_protocol::client::{
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::wire::control::{Fault, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{JobParams, Nonce, Rank, Seq, Time};
+use wiresum_protocol::{JobIdentity, JobParams, Nonce, Rank, Seq, Time};
 
 fn request(offer: JobParams, timeout: Duration) -> JoinRequest {
     JoinRequest {
-        name: "job".to_owned(),
+        identity: JobIdentity::named("job"),
         rank: Rank(0),
         offer,
         mtu: 1500,
@@ -143,7 +143,9 @@ fn a_welcome_to_more_than_was_offered_is_ignored() {
             heartbeat_ms: 100,
             timeout_ms: 3000,
             engine: String::new(),
+            is_stacked: false,
             payload_limit: None,
+            identity: JobIdentity::default(),
         };
         handshake.handle(Time::ZERO, &Message::Welcome(welcome).to_bytes());
         let outcome = handshake.poll(Time::ZERO, &mut Vec::new());

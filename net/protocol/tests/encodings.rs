@@ -3,46 +3,73 @@
 mod common;
 
 use common::{params, peer, running_job};
+use half::{bf16, f16};
 use wiresum_protocol::Time;
 use wiresum_protocol::client::{Native, Session};
-use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Element, Op, Type};
+use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Element, Offload, Op, Type};
+use wiresum_protocol::wire::data::HEADER_LEN;
 use zerocopy::IntoBytes;
 
-/// Makes one call with an input for each rank, and returns the result that all of them got.
-fn call<T: Element>(collective: Collective, inputs: &[Vec<T>]) -> Vec<T> {
+/// What a rank got from a call, and the payload bytes that it sent and received for it.
+struct Outcome<T> {
+    result: Vec<T>,
+    traffic: [usize; 2],
+}
+
+/// Makes one call with an input for each rank. Packets reach the switch from the last rank first.
+fn run<T: Element>(collective: Collective, inputs: &[Vec<T>], offload: Offload) -> Vec<Outcome<T>> {
+    let (element, len, ranks) = (T::TYPE, inputs[0].len(), inputs.len());
     let call = Call {
         collective,
-        element: T::TYPE,
-        len: inputs[0].len(),
+        element,
+        len,
     };
-    call.check(inputs.len()).unwrap();
-    let (mut aggregator, members) = running_job(params(inputs.len() as u16));
+    call.check(ranks).unwrap();
+    let (mut aggregator, mut members) = running_job(params(ranks as u16));
+    members.iter_mut().for_each(|it| it.offload = offload);
     let mut sessions: Vec<_> = members.iter().map(Session::<Native>::new).collect();
     let starts = sessions.iter_mut().zip(inputs);
     let ids: Vec<_> = starts
         .map(|(s, input)| s.calls.start(call, input.as_bytes()))
         .collect();
+    let mut traffic = vec![[0; 2]; ranks];
     while !sessions[0].calls.is_settled(ids[0]) {
-        let (mut sent, mut replies) = (Vec::new(), Vec::new());
-        sessions
-            .iter_mut()
-            .for_each(|s| s.poll(Time::ZERO, &mut sent));
-        sent.iter()
-            .for_each(|datagram| aggregator.handle(peer(0), datagram, &mut replies));
+        let mut replies = Vec::new();
+        for (session, [sent, _]) in sessions.iter_mut().zip(&mut traffic).rev() {
+            let mut datagrams = Vec::new();
+            session.poll(Time::ZERO, &mut datagrams);
+            for datagram in datagrams {
+                *sent += datagram.len() - HEADER_LEN;
+                aggregator.handle(peer(0), &datagram, &mut replies);
+            }
+        }
         assert!(!replies.is_empty(), "{call} is stuck");
         for (to, reply) in replies {
-            sessions[usize::from(to.remote.port())].handle(Time::ZERO, &reply);
+            let rank = usize::from(to.remote.port());
+            traffic[rank][1] += reply.len() - HEADER_LEN;
+            sessions[rank].handle(Time::ZERO, &reply);
         }
     }
-    let take = |(session, id): (&mut Session<Native>, _)| {
-        let mut result = match collective {
-            Collective::AllGather => inputs[0].repeat(inputs.len()),
-            _ => inputs[0].clone(),
-        };
-        assert_eq!(session.calls.take(id, result.as_mut_bytes()), Ok(true));
-        result
+    let take = |rank: usize| {
+        let mut result = vec![T::new_zeroed(); call.share(rank, ranks).len()];
+        assert_eq!(
+            sessions[rank].calls.take(ids[rank], result.as_mut_bytes()),
+            Ok(true)
+        );
+        Outcome {
+            result,
+            traffic: traffic[rank],
+        }
     };
-    let mut results: Vec<_> = sessions.iter_mut().zip(ids).map(take).collect();
+    (0..ranks).map(take).collect()
+}
+
+const OFFLOADS: [Offload; 3] = [Offload::All, Offload::Unordered, Offload::WordSums];
+
+/// The result that all ranks get, whatever the switch does itself.
+fn call<T: Element>(collective: Collective, inputs: &[Vec<T>]) -> Vec<T> {
+    let outcomes = OFFLOADS.iter().flat_map(|&it| run(collective, inputs, it));
+    let mut results = Vec::from_iter(outcomes.map(|it| it.result));
     assert!(
         results
             .iter()
@@ -145,6 +172,93 @@ float_tests! {
     f64_operations_go_in_rank_order_with_one_nan_and_signed_zeros: f64,
 }
 
+macro_rules! half_tests {
+    ($($name:ident: $half:ident,)*) => {$(
+        #[test]
+        fn $name() {
+            let (one, max, inf) = ($half::ONE, $half::MAX, $half::INFINITY);
+            let (nan, zero, tiny) = ($half::NAN, $half::ZERO, $half::from_bits(1));
+            let odd_nan = -$half::from_bits(inf.to_bits() + 1);
+            let [crumb, next] = [0.5, 2.0].map(|it| $half::from_f32(it * $half::EPSILON.to_f32()));
+            let cases: [(Op, &[$half], $half); 13] = [
+                // Rounding at each step would lose every one of these.
+                (Op::Sum, &[one, crumb, crumb, crumb, crumb], one + next),
+                (Op::Sum, &[one, crumb], one),
+                (Op::Sum, &[max, max], inf),
+                (Op::Sum, &[inf, -inf], nan),
+                (Op::Sum, &[-zero, -zero], -zero),
+                (Op::Sum, &[tiny, tiny, tiny], $half::from_bits(3)),
+                (Op::Sum, &[odd_nan], odd_nan),
+                (Op::Product, &[-tiny, crumb], -zero),
+                (Op::Product, &[odd_nan, one], nan),
+                (Op::Min, &[zero, -zero], -zero),
+                (Op::Min, &[one, odd_nan], nan),
+                (Op::Max, &[-max, -tiny, -inf], -tiny),
+                (Op::Max, &[odd_nan, inf], nan),
+            ];
+            for (op, column, expected) in cases {
+                assert_eq!(reduce(op, column).to_bits(), expected.to_bits(), "{op:?} of {column:?}");
+            }
+        }
+    )*};
+}
+
+half_tests! {
+    f16_is_combined_in_f32_and_rounded_once: f16,
+    bf16_is_combined_in_f32_and_rounded_once: bf16,
+}
+
+#[test]
+fn reduce_and_reduce_scatter_give_their_ranks_parts_of_the_allreduce_at_every_length() {
+    fn check<T: Element>(number: impl Fn(f32) -> T) {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (part, offload) in (0..40).flat_map(|part| OFFLOADS.map(|it| (part, it))) {
+            let mut input = || Vec::from_iter((0..3 * part).map(|_| number(100.0 * rng.f32())));
+            let inputs = [input(), input(), input()];
+            let whole = call(Collective::AllReduce(Op::Sum), &inputs);
+            let results = |collective| {
+                let outcomes = run(collective, &inputs, offload).into_iter();
+                Vec::from_iter(outcomes.map(|it| it.result.as_bytes().to_vec()))
+            };
+            let parts = [0, 1, 2].map(|rank| whole[rank * part..][..part].as_bytes());
+            assert_eq!(results(Collective::ReduceScatter(Op::Sum)), parts);
+            let reduce = Collective::Reduce {
+                op: Op::Sum,
+                root: 1,
+            };
+            assert_eq!(results(reduce), [&[], whole.as_bytes(), &[]]);
+        }
+    }
+    check(|x| x as u8);
+    check(|x| x as i64);
+    check(bf16::from_f32);
+    check(f64::from);
+}
+
+#[test]
+#[rustfmt::skip]
+fn each_collective_moves_only_the_bytes_that_it_needs() {
+    const PART: usize = 640;
+    const ALL: usize = 3 * PART;
+    let (op, root) = (Op::Sum, 1);
+    let cases = [
+        (Collective::AllReduce(op), Offload::All, ALL, [[ALL, ALL]; 3]),
+        (Collective::Reduce { op, root }, Offload::All, ALL, [[ALL, 0], [ALL, ALL], [ALL, 0]]),
+        (Collective::ReduceScatter(op), Offload::All, ALL, [[ALL, PART]; 3]),
+        (Collective::Broadcast { root }, Offload::All, ALL, [[0, ALL], [ALL, ALL], [0, ALL]]),
+        (Collective::AllGather, Offload::All, PART, [[PART, ALL]; 3]),
+        // Behind leaves a rank receives every rank's elements, of those that it gets.
+        (Collective::AllReduce(Op::Max), Offload::Unordered, ALL, [[ALL, ALL]; 3]),
+        (Collective::AllReduce(op), Offload::Unordered, ALL, [[ALL, 3 * ALL]; 3]),
+        (Collective::Reduce { op, root }, Offload::Unordered, ALL, [[ALL, 0], [ALL, 3 * ALL], [ALL, 0]]),
+        (Collective::ReduceScatter(op), Offload::Unordered, ALL, [[ALL, ALL]; 3]),
+    ];
+    for (collective, offload, bytes, expected) in cases {
+        let outcomes = run(collective, &vec![vec![f16::ONE; bytes / 2]; 3], offload);
+        assert_eq!(Vec::from_iter(outcomes.iter().map(|it| it.traffic)), expected, "{collective:?}");
+    }
+}
+
 #[test]
 fn broadcast_and_allgather_keep_every_bit_at_every_length() {
     for len in 0..70 {
@@ -171,6 +285,20 @@ fn a_call_that_makes_no_sense_is_refused_with_the_value() {
         ),
         (Collective::AllReduce(Op::LogicalAnd), Type::F64, "not f64"),
         (Collective::BlockSum, Type::I32, "sums of i32 are exact"),
+        (Collective::BlockSum, Type::F16, "is for f32 and f64"),
+        (
+            Collective::ReduceScatter(Op::Sum),
+            Type::U8,
+            "1 elements cannot be scattered evenly over 4",
+        ),
+        (
+            Collective::Reduce {
+                op: Op::Sum,
+                root: 4,
+            },
+            Type::U8,
+            "the root is rank 4",
+        ),
         (
             Collective::Broadcast { root: 4 },
             Type::U8,

@@ -11,14 +11,15 @@ use wiresum_protocol::client::{Endpoint, GsoDiscovery, JoinRequest, Leases, Nati
 use wiresum_protocol::encoding::{Call, Collective, Type};
 use wiresum_protocol::switch::Dataplane;
 use wiresum_protocol::wire::control::Message;
-use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::frame::Flow;
-use wiresum_protocol::{JobKey, Nonce, Rank, Seq, Time};
+use wiresum_protocol::wire::{checksum, version};
+use wiresum_protocol::{JobIdentity, JobKey, Nonce, Rank, Seq, Time};
 
 /// Mostly a small change, so that the datagram gets past the first checks.
 fn damage(datagram: &[u8], rng: &mut Rng) -> Vec<u8> {
     let mut bytes = datagram.to_vec();
-    let at = rng.usize(..bytes.len().min(48));
+    let at = rng.usize(..bytes.len().min(64));
     match rng.u8(..8) {
         0 => bytes.truncate(at),
         1 => bytes.resize(bytes.len() + 32 * rng.usize(..400), 0xff),
@@ -33,7 +34,14 @@ fn damage(datagram: &[u8], rng: &mut Rng) -> Vec<u8> {
         }
         _ => bytes[at] ^= 1 << rng.u8(..8),
     }
+    forge_checksum(&mut bytes);
     bytes
+}
+
+fn forge_checksum(bytes: &mut [u8]) {
+    if bytes.len() >= HEADER_LEN {
+        checksum::seal(bytes);
+    }
 }
 
 /// A job of one rank that goes through its whole life, and starts again when it ends.
@@ -47,7 +55,7 @@ struct Client {
 impl Client {
     fn new(now: Time, rng: &mut Rng) -> Client {
         let request = JoinRequest {
-            name: rng.u8(..).to_string(),
+            identity: JobIdentity::named(&rng.u8(..).to_string()),
             rank: Rank(0),
             offer: params(1),
             mtu: 1500,
@@ -132,7 +140,9 @@ fn random_bytes_panic_no_parser_and_what_parses_can_be_written_again() {
         let most = [1, 3, 255][rng.usize(..3)];
         bytes.fill_with(|| rng.u8(..=most));
         assert!(Flow::parse(&bytes).is_none_or(|(_, rest)| rest.len() < bytes.len()));
-        bytes.splice(..0, [b'W', 1, rng.u8(..0x1c)]);
+        bytes.splice(..0, [b'W', 2, rng.u8(..0x1c)]);
+        bytes.truncate(bytes.len() / 8 * 8);
+        forge_checksum(&mut bytes);
         if let Some((header, payload)) = Header::parse(&bytes) {
             assert_eq!(header.with_payload(payload), bytes);
         }
@@ -151,13 +161,14 @@ fn no_reply_to_an_unproven_sender_is_longer_than_its_request() {
     let mut members = [join(1, 0, 2), join(2, 1, 2)];
     let (job, rank, seq) = (switch.form(&mut members).job, Rank(0), Seq(0));
     let mut nameless = members[0].clone();
-    nameless.name.clear();
-    let data = |kind, len| Header { kind, job, rank, seq, detail: 0 }.with_payload(&vec![0; len]);
+    nameless.identity.name.clear();
+    let data = |kind, len| Header::new(kind, job, rank, seq, 0).with_payload(&vec![0; len]);
     // A stranger's address is unproven even if it has somebody's cookie or token.
     let requests = [
         Message::Join(nameless).to_bytes(),
         Message::Heartbeat { job, rank, epoch: 0 }.to_bytes(),
         Message::Leave { job, rank: Rank(9), at: seq, mismatch: false }.to_bytes(),
+        version::inquiry(Nonce(1)),
         data(Kind::Probe, 0),
         data(Kind::Probe, 1440),
         data(Kind::Contribution, 0),

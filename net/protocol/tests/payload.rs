@@ -8,7 +8,7 @@ use wiresum_protocol::switch::{Aggregator, Limits, Notice, TICK};
 use wiresum_protocol::wire::control::Join;
 use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::{MAX_PAYLOAD, is_control, payload_for_mtu};
-use wiresum_protocol::{JobParams, Nonce, Rank};
+use wiresum_protocol::{JobIdentity, JobParams, Nonce, Rank};
 
 const JUMBO: Limits = Limits {
     max_payload: MAX_PAYLOAD as u16,
@@ -38,7 +38,7 @@ fn leaf(above: Switch, limits: Limits) -> Switch {
 fn form(switch: &mut Switch, ranks: &[Reach]) -> Result<Membership, Failure> {
     let handshake = |(rank, &[mtu, transport, _]): (u16, &Reach)| {
         let request = JoinRequest {
-            name: "job".to_owned(),
+            identity: JobIdentity::named("job"),
             rank: Rank(rank),
             offer: JobParams {
                 ranks: ranks.len() as u16,

@@ -7,7 +7,7 @@ use wiresum_protocol::switch::{
     Counters, Dataplane, EngineError, Event, JobProgress, JobSpec, Limits, Notice, Peer, Policy,
 };
 use wiresum_protocol::wire::control::{Fault, Join, Message};
-use wiresum_protocol::{JobId, JobKey, JobParams, MAX_JOBS, Rank};
+use wiresum_protocol::{JobId, JobIdentity, JobKey, JobParams, MAX_JOBS, Rank};
 
 /// The epoch and the fault in the answer to a heartbeat.
 fn beat(switch: &mut Switch, job: JobKey, rank: u16, epoch: u64) -> (u64, Option<Fault>) {
@@ -51,7 +51,7 @@ fn a_cookie_serves_only_the_address_that_it_was_sent_to() {
 #[test]
 fn a_join_past_a_limit_is_refused_with_the_value() {
     let mut long_name = join(1, 0, 1);
-    long_name.name = "x".repeat(201);
+    long_name.identity.name = "x".repeat(201);
     let mut odd_window = join(1, 0, 1);
     odd_window.offer.window = 3;
     let cases = [
@@ -70,7 +70,7 @@ fn a_join_past_a_limit_is_refused_with_the_value() {
 #[test]
 fn a_full_switch_refuses_until_a_job_leaves_and_never_reuses_a_token() {
     let named = |number: usize| Join {
-        name: number.to_string(),
+        identity: JobIdentity::named(&number.to_string()),
         ..join(number as u16, 0, 1)
     };
     let mut switch = Switch::start();

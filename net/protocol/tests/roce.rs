@@ -7,7 +7,7 @@ use wiresum_protocol::wire::roce::{self, Connection};
 const FRAME: &[u8] = b"\
     \x02\x00\x00\x00\x00\x01\x02\x00\x00\x00\x00\x02\x08\x00\
     \x45\x00\x00\x34\x00\x00\x40\x00\x40\x11\x26\xb7\x0a\x00\x00\x02\x0a\x00\x00\x01\
-    \xd2\x34\x12\xb7\x00\x20\x00\x00\
+    \xd2\x34\x12\xb7\x00\x20\x03\xef\
     \x24\x70\xff\xff\x00\x00\x12\x34\x00\xab\xcd\xef\
     \x68\x65\x6c\x6c\x6f\x00\x00\x00\xec\x07\xcd\xb7";
 
@@ -43,6 +43,6 @@ fn only_what_a_router_may_change_can_change() {
 #[test]
 fn a_message_fits_the_roce_mtu_of_its_link() {
     let mtus = [576, 1119, 1120, 1500, 3000, 9000];
-    let messages = mtus.map(|mtu| roce::payload_for_mtu(mtu) + 32);
+    let messages = mtus.map(|mtu| roce::payload_for_mtu(mtu) + 40);
     assert_eq!(messages, [256, 512, 1024, 1024, 2048, 4096]);
 }

@@ -3,6 +3,7 @@
 mod common;
 
 use common::{ABOVE, JOB, LIMITS, contribution, params, peer, running_job, words};
+use wiresum_protocol::encoding::{Op, Reduction, Type};
 use wiresum_protocol::slot::{Action, Contribution, Slot};
 use wiresum_protocol::switch::{Aggregator, Dataplane, Event, JobSpec, Uplink};
 use wiresum_protocol::wire::data::{Header, Kind};
@@ -21,6 +22,8 @@ impl TestSlot {
             rank: Rank(rank),
             seq: Seq(seq),
             call: CallHash(call),
+            reduction: Reduction::WORD_SUM,
+            declines: false,
             payload,
         };
         self.0.apply(self.1, packet)
@@ -85,7 +88,7 @@ fn a_packet_ahead_of_the_window_changes_nothing() {
 
 #[test]
 fn another_call_or_length_poisons_the_slot_for_every_later_packet() {
-    for (call, len) in [(8, 32), (7, 64), (7, 0)] {
+    for (call, len) in [(8, 32), (7, 64), (8, 0)] {
         let (mut slot, mismatch) = (TestSlot::new(3), Action::ReportMismatch(Seq(1)));
         slot.send(0, 1, 10);
         assert_eq!(slot.send_call(1, 1, call, &vec![0; len]), mismatch);
@@ -101,7 +104,77 @@ fn a_repeat_that_differs_is_dropped_and_does_no_harm() {
     slot.send(0, 1, 10);
     assert_eq!(slot.send_call(0, 1, 8, &words(10)), Action::DropConflict);
     assert_eq!(slot.send(1, 1, 20), Action::SendToAll);
-    assert_eq!(slot.send_call(0, 1, 7, &[]), Action::DropConflict);
+    assert_eq!(slot.send_call(0, 1, 7, &[0; 8]), Action::DropConflict);
+}
+
+#[test]
+fn floats_are_added_in_rank_order_whatever_the_order_of_arrival() {
+    let reduction = Reduction::new(Op::Sum, Type::F64).unwrap();
+    // Every other order gives 0, 1 or 2.
+    let numbers = [1e30, 1.0, -1e30, 0.5].map(f64::to_le_bytes);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut slot = TestSlot::new(4);
+    for lap in 0..100 {
+        let mut order = [0, 1, 2, 3];
+        rng.shuffle(&mut order);
+        let actions = order.map(|rank: u16| {
+            let packet = Contribution {
+                rank: Rank(rank),
+                seq: Seq(1 + 8 * lap),
+                call: CallHash(7),
+                reduction,
+                declines: false,
+                payload: &numbers[usize::from(rank)],
+            };
+            slot.0.apply(slot.1, packet)
+        });
+        assert_eq!(actions[2..], [Action::Wait, Action::SendToAll]);
+        assert_eq!(slot.0.sum(), 0.5_f64.to_le_bytes(), "{order:?}");
+    }
+}
+
+#[test]
+fn a_bare_header_adds_nothing_and_a_rank_that_declines_gets_one_back() {
+    let (mut aggregator, members) = running_job(params(3));
+    let mut send = |rank, payload: &[u8]| {
+        let (mut header, mut out) = (contribution(members[0].job, rank, 0), Vec::new());
+        (header.declines, header.reduction) =
+            (rank == 1, Reduction::new(Op::Min, Type::U32).unwrap());
+        aggregator.handle(peer(rank), &header.with_payload(payload), &mut out);
+        let read =
+            |(to, it): &(Peer, Vec<u8>)| (to.remote.port(), Header::parse(it).unwrap().1.to_vec());
+        Vec::from_iter(out.iter().map(read))
+    };
+    assert_eq!([send(0, &[]), send(1, &words(5))], [[], []]);
+    assert_eq!(send(2, &[]), [(0, words(5)), (2, words(5)), (1, vec![])]);
+    assert_eq!(send(0, &[]), [(0, words(5))]);
+    assert_eq!(send(1, &words(5)), [(1, vec![])]);
+}
+
+#[test]
+fn a_packet_with_any_bit_flipped_is_counted_and_changes_no_slot() {
+    let (mut aggregator, members) = running_job(params(1));
+    let (good, mut out) = (
+        contribution(members[0].job, 0, 0).with_payload(&words(4)),
+        Vec::new(),
+    );
+    // With another first byte it is not ours, and with another second it is for the control plane.
+    let bits = 16..8 * good.len();
+    for bit in bits.clone() {
+        let mut damaged = good.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        aggregator.handle(peer(0), &damaged, &mut out);
+    }
+    let counters = aggregator.counters();
+    assert_eq!(
+        [counters[Event::DroppedDamaged], counters.dropped()],
+        [bits.len() as u64; 2]
+    );
+    aggregator.handle(peer(0), &good, &mut out);
+    assert_eq!(
+        (out.len(), Header::parse(&out[0].1).unwrap().1),
+        (1, &words(4)[..])
+    );
 }
 
 #[test]
@@ -151,7 +224,7 @@ fn bad_packets_get_no_reply_and_are_counted_by_reason() {
         (Header { kind: Kind::Probe, ..good }, 1472, Event::DroppedOversized),
         (contribution(JobKey { token: Token(1), ..job }, 0, 0), 32, Event::DroppedWrongToken),
         (contribution(JobKey { id: JobId(4), ..job }, 0, 0), 32, Event::DroppedWrongToken),
-        (contribution(JobKey { id: JobId(999), ..job }, 0, 0), 32, Event::DroppedWrongToken),
+        (contribution(JobKey { id: JobId(255), ..job }, 0, 0), 32, Event::DroppedWrongToken),
         (contribution(job, 2, 0), 32, Event::DroppedWrongRank),
         (contribution(job, 64, 0), 32, Event::DroppedWrongRank),
         (contribution(job, 0, 8), 32, Event::DroppedEarly),
@@ -258,7 +331,7 @@ fn a_leaf_forwards_repeats_and_keeps_its_slot_until_it_holds_the_root_s_sum() {
 #[test]
 fn a_leaf_ignores_a_sum_of_another_size_or_slot() {
     let mut leaf = Leaf::waiting();
-    for (seq, len) in [(0, 0), (0, 64), (1, 32), (8, 32)] {
+    for (seq, len) in [(0, 8), (0, 64), (1, 32), (8, 32)] {
         assert_eq!(leaf.send(Kind::Sum, 5, seq, &vec![1; len]), []);
     }
     assert_eq!(

@@ -69,7 +69,7 @@ fn a_job_shows_who_is_absent_then_who_is_awaited_and_then_its_fault() {
     (0..2).for_each(|_| drop(switch.repeat(&mut joins[1])));
     let forming = status(&mut switch).jobs.remove(0);
     assert_eq!(
-        (&*forming.name, forming.world_size, forming.params),
+        (&*forming.identity.name, forming.world_size, forming.params),
         ("job", 3, None)
     );
     assert_eq!(forming.absent.to_string(), "ranks 0, 2");

@@ -10,7 +10,7 @@ use wiresum_protocol::switch::{
 };
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::switchml::{Negotiation, SwitchMl};
-use wiresum_protocol::{JobParams, Nonce, Peer, Protocol, Rank, Time};
+use wiresum_protocol::{JobIdentity, JobParams, Nonce, Peer, Protocol, Rank, Time};
 use zerocopy::IntoBytes;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,7 +32,7 @@ fn worker(session: u64, rank: usize, ranks: usize) -> Enrolment {
 
 fn request(session: u64, rank: usize, ranks: usize, size: Size) -> JoinRequest {
     JoinRequest {
-        name: String::new(),
+        identity: JobIdentity::named(""),
         rank: Rank(rank as u16),
         offer: JobParams {
             ranks: ranks as u16,

@@ -5,7 +5,7 @@ mod common;
 
 use common::{JOB, peer};
 use etherparse::{IpNumber, PacketBuilder, PacketHeaders};
-use wiresum_protocol::encoding::{Call, Collective, Op, Type};
+use wiresum_protocol::encoding::{Call, Collective, Op, Reduction, Type};
 use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::wire::control::{
     Fault, Hop, Join, MIN_REQUEST, Message, Relayed, StatusQuery, TreePosition, Welcome,
@@ -15,8 +15,10 @@ use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
 use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
-use wiresum_protocol::wire::{MAX_DATAGRAM, is_control, payload_for_mtu};
-use wiresum_protocol::{CallHash, JobParams, Key, NextHop, Nonce, Peer, Rank, RankList, Seq};
+use wiresum_protocol::wire::{MAX_DATAGRAM, checksum, is_control, payload_for_mtu};
+use wiresum_protocol::{
+    CallHash, JobIdentity, JobParams, Key, NextHop, Nonce, Peer, Rank, RankList, Seq,
+};
 
 fn hex(text: &str) -> Vec<u8> {
     let digits: String = text.split_whitespace().collect();
@@ -24,14 +26,27 @@ fn hex(text: &str) -> Vec<u8> {
     (0..digits.len()).step_by(2).map(byte).collect()
 }
 
+fn sealed(mut bytes: Vec<u8>) -> Vec<u8> {
+    checksum::seal(&mut bytes);
+    bytes
+}
+
+/// A control message's kind and fields, as a datagram of `least` bytes or more.
+fn control(kind_and_fields: &[u8], least: usize) -> Vec<u8> {
+    let (kind, fields) = kind_and_fields.split_at(1);
+    let mut bytes = [b"W\x02", kind, &[0; 13], fields].concat();
+    bytes.resize(bytes.len().max(least).next_multiple_of(8), 0);
+    sealed(bytes)
+}
+
 fn header(kind: Kind) -> Header {
-    Header {
+    Header::new(
         kind,
-        job: JOB,
-        rank: Rank(0x0304),
-        seq: Seq(0x2122_2324_2526_2728),
-        detail: 0x3132_3334_3536_3738,
-    }
+        JOB,
+        Rank(0x03),
+        Seq(0x2122_2324_2526_2728),
+        0x3132_3334_3536_3738,
+    )
 }
 
 #[test]
@@ -39,10 +54,10 @@ fn data_headers_have_these_bytes() {
     use Kind::*;
     for (number, kind) in (1..).zip([Contribution, Sum, SumAgain, Missing, Mismatch, Probe, Echo]) {
         let bytes = hex(&format!(
-            "57 01 0{number} 00 0201 0403 1817161514131211 2827262524232221 3837363534333231"
+            "57 02 0{number} 00 15 00 82 03 0000000000000000 1817161514131211 2827262524232221 3837363534333231"
         ));
-        assert_eq!(header(kind).to_bytes()[..], bytes);
-        let datagram = [bytes, vec![9; 64]].concat();
+        assert_eq!(header(kind).seal(&[])[..], sealed(bytes.clone()));
+        let datagram = sealed([bytes, vec![9; 64]].concat());
         assert_eq!(Header::parse(&datagram), Some((header(kind), &[9; 64][..])));
         // A leaf's control plane reads the echoes of its own probes.
         assert_eq!(is_control(&datagram), kind == Echo);
@@ -50,26 +65,51 @@ fn data_headers_have_these_bytes() {
 }
 
 #[test]
+fn the_flag_the_reduction_and_no_rank_have_these_bytes() {
+    let header = Header {
+        declines: true,
+        reduction: Reduction::new(Op::Max, Type::BF16).unwrap(),
+        rank: Rank::NONE,
+        ..header(Kind::Contribution)
+    };
+    assert_eq!(header.seal(&[])[..8], hex("57 02 01 01 4c 00 82 ff"));
+    assert_eq!(Header::parse(&header.seal(&[])), Some((header, &[][..])));
+}
+
+#[test]
 fn a_data_packet_with_a_foreign_byte_or_a_ragged_length_is_refused() {
     let good = header(Kind::Sum).with_payload(&[0; 32]);
-    for (at, byte) in [(0, b'X'), (1, 2), (2, 0), (2, 8), (2, 0x10), (3, 1)] {
+    for (at, byte) in [
+        (0, b'X'),
+        (1, 1),
+        (2, 0),
+        (2, 8),
+        (2, 0x10),
+        (3, 2),
+        (4, 0),
+        (4, 0x59),
+        (4, 0x85),
+        (5, 1),
+    ] {
         let mut bad = good.clone();
         bad[at] = byte;
-        assert_eq!(Header::parse(&bad), None, "byte {at} is {byte}");
+        assert_eq!(Header::parse(&sealed(bad)), None, "byte {at} is {byte}");
     }
     for len in 0..good.len() {
-        assert_eq!(Header::parse(&good[..len]).is_some(), len == 32);
+        assert_eq!(Header::parse(&good[..len]), None);
+        let is_whole = len >= 40 && Header::parse(&sealed(good[..len].to_vec())).is_some();
+        assert_eq!(is_whole, len >= 40 && len % 8 == 0);
     }
 }
 
-/// Each message, and its bytes without padding.
+/// Each message, with its kind and fields.
 #[rustfmt::skip]
 fn messages() -> Vec<(Message, Vec<u8>)> {
     let (job, nonce, rank, epoch, at) = (JOB, Nonce(0xa1), Rank(2), 0xb2, Seq(0xc3));
     let params = JobParams { ranks: 3, window: 64, payload: 1440 };
     let ack = |fault| Message::HeartbeatAck { job, epoch, fault };
-    let name = "né".to_owned();
-    let join = Join { nonce, cookie: 0xd4, epoch, rank, offer: params, mtu: 9000, max_payload: 2912, timeout_ms: 30_000, name, proof: None };
+    let identity = JobIdentity { name: "né".into(), user: "u".into(), launch: 0xf6 };
+    let join = Join { nonce, cookie: 0xd4, epoch, rank, offer: params, mtu: 9000, max_payload: 2912, timeout_ms: 30_000, identity: identity.clone(), proof: None };
     let proof = Some(std::array::from_fn(|i| i as u8));
     let query = StatusQuery { nonce, cookie: 0xd4, proof: None, offset: 512 };
     let hop = Hop { peer: peer(0x0506), signature: 0xe5, max_payload: 1440, queue_bytes: 1 << 20, queue_frames: 256, position: None };
@@ -78,7 +118,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let hops = vec![hop.clone(), Hop { peer: Peer { next_hop, ..hop.peer }, position, ..hop }];
     let engine = "xdp".to_owned();
     let welcome = Welcome {
-        nonce, job, params, rank, local_rank: Rank(1), heartbeat_ms: 100, timeout_ms: 30_000, engine, payload_limit: None,
+        nonce, job, params, rank, local_rank: Rank(1), heartbeat_ms: 100, timeout_ms: 30_000, engine, is_stacked: true, payload_limit: None, identity,
     };
     let limited = |limit| Message::Welcome(Welcome { payload_limit: Some(limit), ..welcome.clone() });
     let report = |state, probe| Message::GsoReport(GsoReport { nonce, cookie: 0xd4, proof, round: 5, state, probe });
@@ -86,11 +126,11 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let table = [
         (
             Message::Join(join.clone()),
-            "10 NONCE d400000000000000 EPOCH 0200 0300 4000 a005 2823 600b 30750000 0300 6ec3a9 00",
+            "10 NONCE d400000000000000 EPOCH 0200 0300 4000 a005 2823 600b 30750000 IDENTITY 00",
         ),
         (
             Message::Join(Join { proof, ..join }),
-            "10 NONCE d400000000000000 EPOCH 0200 0300 4000 a005 2823 600b 30750000 0300 6ec3a9
+            "10 NONCE d400000000000000 EPOCH 0200 0300 4000 a005 2823 600b 30750000 IDENTITY
              01 000102030405060708090a0b0c0d0e0f",
         ),
         (
@@ -106,7 +146,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (limited(PayloadLimit::Transport { rank, payload }), "WELCOME 01 02 0200 a005"),
         (limited(PayloadLimit::Path { rank, payload, mtu }), "WELCOME 01 03 0200 a005 2823"),
         (limited(PayloadLimit::Engine { payload }), "WELCOME 01 04 a005"),
-        (limited(PayloadLimit::Leaf { address: peer(0x0506).remote, payload }), "WELCOME 01 05 c0000201 0605 a005"),
+        (limited(PayloadLimit::Leaf { address: peer(0x0506).remote, payload }), "WELCOME 01 05 04c0000201 0605 a005"),
         (limited(PayloadLimit::Queue { bytes: 1 << 16, children: 3 }), "WELCOME 01 06 00000100 0300"),
         (Message::Refused { nonce, reason: "no".into() }, "14 NONCE 0200 6e6f"),
         (Message::Heartbeat { job, rank, epoch }, "15 JOB 0200 EPOCH"),
@@ -119,9 +159,9 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (
             Relayed::wrap(hops, "no".into(), Message::NoSuchJob { job }),
             "19 0200
-             c0000201 0605 c00002fe 00 e500000000000000 a005 00001000 00010000 00
-             c0000201 0605 c00002fe 01 07 aaaaaaaaaaaa bbbbbbbbbbbb 6400 e500000000000000 a005 00001000 00010000 01 0100 0200 0300
-             0200 6e6f 0d00 57 01 18 JOB",
+             04c0000201 0605 04c00002fe 00 e500000000000000 a005 00001000 00010000 00
+             04c0000201 0605 04c00002fe 01 07 aaaaaaaaaaaa bbbbbbbbbbbb 6400 e500000000000000 a005 00001000 00010000 01 0100 0200 0300
+             0200 6e6f 2800 INNER",
         ),
         (Message::StatusQuery(query.clone()), "1a NONCE d400000000000000 00 00020000"),
         (
@@ -139,21 +179,24 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (Message::GsoAck { nonce, round: 5, offered: true }, "1d NONCE 05000000 01"),
     ];
     let spell = |text: &str| {
-        let text = text.replace("WELCOME", "13 NONCE JOB 0300 4000 a005 0200 0100 64000000 30750000 0300 786470");
+        let text = text.replace("WELCOME", "13 NONCE JOB 0300 4000 a005 0200 0100 64000000 30750000 0300 786470 01");
+        let text = if text.starts_with("13") { text + " IDENTITY" } else { text };
+        let text = text.replace("IDENTITY", "0300 6ec3a9 0100 75 f600000000000000");
+        let inner = control(&hex("18 8200 1817161514131211"), 40);
+        let text = text.replace("INNER", &String::from_iter(inner.iter().map(|byte| format!("{byte:02x}"))));
         let text = text.replace("REPORT", "1c NONCE d400000000000000 01 000102030405060708090a0b0c0d0e0f 05000000");
         let text = text.replace("NONCE", "a100000000000000").replace("EPOCH", "b200000000000000");
-        hex(&format!("57 01 {}", text.replace("JOB", "0201 1817161514131211")))
+        hex(&text.replace("JOB", "8200 1817161514131211"))
     };
     table.into_iter().map(|(message, text)| (message, spell(text))).collect()
 }
 
 #[test]
 fn control_messages_have_these_bytes_and_requests_are_padded() {
-    assert_eq!(MIN_REQUEST, 48);
-    for (message, mut bytes) in messages() {
-        if matches!(bytes[2], 0x10 | 0x15 | 0x17 | 0x1a | 0x1c) {
-            bytes.resize(bytes.len().max(48), 0);
-        }
+    assert_eq!(MIN_REQUEST, 64);
+    for (message, bytes) in messages() {
+        let is_request = matches!(bytes[0], 0x10 | 0x15 | 0x17 | 0x1a | 0x1c);
+        let bytes = control(&bytes, if is_request { 64 } else { 40 });
         assert_eq!(message.to_bytes(), bytes, "{message:?}");
         assert_eq!(Message::parse(&bytes), Some(message));
         assert!(is_control(&bytes));
@@ -165,19 +208,21 @@ fn a_cut_message_is_refused_and_a_longer_one_is_read() {
     for (message, _) in messages() {
         let mut bytes = message.to_bytes();
         assert!((0..bytes.len()).all(|len| Message::parse(&bytes[..len]).is_none()));
-        bytes.extend([0xff; 9]);
-        assert_eq!(Message::parse(&bytes), Some(message));
+        bytes.extend([0xff; 8]);
+        assert_eq!(Message::parse(&sealed(bytes)), Some(message));
     }
 }
 
 #[test]
 fn an_unknown_fault_or_message_is_refused() {
-    let ack = hex("57 01 16 0201 1817161514131211 0500000000000000 01 04 abcdef");
-    assert_eq!(Message::parse(&ack), None);
-    assert_eq!(
-        Message::parse(&[&b"W\x01\x1e"[..], &[0; 64]].concat()),
-        None
-    );
+    let ack = |fault| {
+        hex(&format!(
+            "16 8200 1817161514131211 0500000000000000 01 {fault}"
+        ))
+    };
+    assert!(Message::parse(&control(&ack("03"), 64)).is_some());
+    assert_eq!(Message::parse(&control(&ack("04"), 64)), None);
+    assert_eq!(Message::parse(&control(&[0x1e], 64)), None);
 }
 
 /// The value is that of Python's `hmac` module.
@@ -196,7 +241,7 @@ fn a_proof_has_these_bytes() {
 fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
     let member = MemberStatus { rank: Rank(2), address: peer(0x0506).remote, relayed: true, silent_ms: Some(9), awaited: false };
     let job = JobStatus {
-        name: "j".into(), world_size: 3, params: Some(JobParams { ranks: 3, window: 64, payload: 1440 }),
+        identity: JobIdentity::named("j"), world_size: 3, params: Some(JobParams { ranks: 3, window: 64, payload: 1440 }),
         payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),
         fault: Some(Fault::Mismatch { at: Seq(0xc3) }), age_ms: 4, completed: 5, memory_bytes: 6,
         absent: RankList { count: 1, first: vec![Rank(7)] }, awaits_upstream: true, members: vec![member],
@@ -210,11 +255,11 @@ fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
         draining: false, uptime_ms: 1000, max_jobs: 256, counters, ports: vec![port], jobs: vec![job],
     };
     let bytes = hex(&format!(
-        "0100 31 0300 786470 01 c0000201 0807 01 00 e803000000000000 0001 {list}
+        "0100 31 0300 786470 01 04c0000201 0807 01 00 e803000000000000 0001 {list}
          0100 0100 65 0100 64 01 0100 6d dc050000 0100 0900000000000000 01 0100 66
-         0100 0100 6a 0300 01 0300 4000 a005 01 04 a005 01 03 c300000000000000
+         0100 0100 6a 0000 0000000000000000 0300 01 0300 4000 a005 01 04 a005 01 03 c300000000000000
          0400000000000000 0500000000000000 0600000000000000 0100 0100 0700 01
-         0100 0200 c0000201 0605 01 01 0900000000000000 00"
+         0100 0200 04c0000201 0605 01 01 0900000000000000 00"
     ));
     (status, bytes)
 }
@@ -240,7 +285,7 @@ fn a_status_has_these_bytes_and_is_refused_with_fewer_counters_or_more() {
 #[test]
 fn counters_have_this_order() {
     let names = "added completed sent_again reported_missing reported_mismatch echoed forwarded \
-                 malformed oversized wrong_token wrong_rank stale early conflict wrong_key";
+                 malformed damaged oversized wrong_token wrong_rank stale early conflict wrong_key";
     assert!(Event::ALL.map(Event::name).join(" ").starts_with(names));
 }
 
@@ -295,15 +340,16 @@ fn types_and_operations_have_these_numbers() {
     let ops = [Sum, Product, Min, Max, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor];
     assert_eq!(ops.map(|op| op as u8), numbers);
     assert_eq!([I8, U8, I16, U16, I32, U32, I64, U64, F32, F64].map(|t| t as u8), numbers);
+    assert_eq!([F16, BF16].map(|t| t as u8), [11, 12]);
 }
 
 #[test]
 fn payloads_fill_the_mtu_in_whole_units() {
     assert_eq!(
-        [0, 91, 92, 1500, 9000].map(payload_for_mtu),
-        [0, 0, 32, 1440, 8928]
+        [0, 75, 76, 1500, 9000].map(payload_for_mtu),
+        [0, 0, 8, 1432, 8928]
     );
-    assert_eq!(MAX_DATAGRAM, 8960);
+    assert_eq!(MAX_DATAGRAM, 8968);
 }
 
 fn random_flow(rng: &mut fastrand::Rng) -> Flow {
@@ -330,15 +376,15 @@ fn frame_by_etherparse(flow: Flow, datagram: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn frames_are_those_of_etherparse_without_the_udp_checksum() {
+fn frames_are_those_of_etherparse_with_both_checksums() {
     let mut rng = fastrand::Rng::with_seed(1);
-    // Enough that the IP checksum carries twice in some.
+    // Enough that the IP checksum carries twice in some, and UDP's comes to zero.
     for _ in 0..100_000 {
-        let (flow, datagram) = (random_flow(&mut rng), vec![0xab; rng.usize(..64)]);
-        let mut theirs = frame_by_etherparse(flow, &datagram);
+        let (flow, mut datagram) = (random_flow(&mut rng), vec![0; rng.usize(..300)]);
+        rng.fill(&mut datagram);
+        let theirs = frame_by_etherparse(flow, &datagram);
         assert_eq!(Flow::parse(&theirs), Some((flow, &datagram[..])));
-        theirs[HEADERS_LEN - 2..HEADERS_LEN].fill(0);
-        assert_eq!(flow.headers(datagram.len()), theirs[..HEADERS_LEN]);
+        assert_eq!(flow.headers(&datagram), theirs[..HEADERS_LEN]);
     }
 }
 
@@ -346,14 +392,14 @@ fn frames_are_those_of_etherparse_without_the_udp_checksum() {
 fn a_reversed_jumbo_frame_reads_rightly_in_etherparse() {
     let flow = random_flow(&mut fastrand::Rng::with_seed(2));
     let frame = [
-        &flow.reversed().headers(MAX_DATAGRAM)[..],
+        &flow.reversed().headers(&[1; MAX_DATAGRAM])[..],
         &[1; MAX_DATAGRAM],
     ]
     .concat();
     let read = PacketHeaders::from_ethernet_slice(&frame).unwrap();
     let (ip, _) = read.net.as_ref().unwrap().ipv4_ref().unwrap();
     assert_eq!(ip.header_checksum, ip.calc_header_checksum());
-    assert_eq!((ip.protocol, ip.total_len), (IpNumber::UDP, 8988));
+    assert_eq!((ip.protocol, ip.total_len), (IpNumber::UDP, 8996));
     assert_eq!(ip.destination, flow.source.address.ip().octets());
     assert_eq!(read.payload.slice(), [1; MAX_DATAGRAM]);
 }

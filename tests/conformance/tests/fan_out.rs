@@ -11,7 +11,7 @@ use wiresum_lab::Layout;
 use wiresum_protocol::client::{Handshake, JoinRequest, Membership, NativeHandshake};
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{JobParams, Nonce, Rank, Seq};
+use wiresum_protocol::{JobIdentity, JobParams, Nonce, Rank, Seq};
 
 const RANKS: u16 = 4;
 const JOBS: usize = 2;
@@ -20,7 +20,7 @@ const SUMS: u64 = 3000;
 
 fn join(socket: &UdpSocket, worker: usize) -> Membership {
     let request = JoinRequest {
-        name: format!("job {}", worker / usize::from(RANKS)),
+        identity: JobIdentity::named(&format!("job {}", worker / usize::from(RANKS))),
         rank: Rank(worker as u16 % RANKS),
         offer: JobParams {
             ranks: RANKS,
@@ -68,13 +68,7 @@ fn exchange(socket: &UdpSocket, member: &Membership) {
         .unwrap();
     while answered.contains(&false) {
         while next < SUMS && (next < WINDOW || answered[(next - WINDOW) as usize]) {
-            let header = Header {
-                kind: Kind::Contribution,
-                job,
-                rank,
-                seq: Seq(next),
-                detail: next,
-            };
+            let header = Header::new(Kind::Contribution, job, rank, Seq(next), next);
             socket
                 .send(&header.with_payload(&words(1 << rank.0, next)))
                 .unwrap();

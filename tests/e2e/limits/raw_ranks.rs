@@ -7,7 +7,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 use wiresum_protocol::wire::control::{Join, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{JobParams, MAX_WINDOW, Nonce, Rank};
+use wiresum_protocol::{JobIdentity, JobParams, MAX_WINDOW, Nonce, Rank};
 
 use super::rlimits::Switch;
 use crate::switch_harness::raw;
@@ -37,7 +37,7 @@ pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<RawRank>, String> {
                 window: MAX_WINDOW,
                 payload: MAX_PAYLOAD as u16,
             },
-            name: name.to_owned(),
+            identity: JobIdentity::named(name),
             ..raw::join_request()
         },
         welcome: None,

@@ -10,7 +10,7 @@ use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::wire::vlan::Vlan;
 use wiresum_protocol::{
-    JobId, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Seq, Token,
+    JobId, JobIdentity, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Seq, Token,
 };
 
 const JOB: JobKey = JobKey {
@@ -73,13 +73,7 @@ pub fn all() -> Vec<Sample> {
 }
 
 fn packet(kind: Kind, seq: Seq, words: &[i32]) -> Vec<u8> {
-    let header = Header {
-        kind,
-        job: JOB,
-        rank: RANK,
-        seq,
-        detail: 0x8000_0001_0000_0004,
-    };
+    let header = Header::new(kind, JOB, RANK, seq, 0x8000_0001_0000_0004);
     header.with_payload(&Vec::from_iter(
         words.iter().flat_map(|word| word.to_le_bytes()),
     ))
@@ -128,7 +122,7 @@ fn join(proof: Option<[u8; 16]>) -> Message {
         mtu: 9000,
         max_payload: 2912,
         timeout_ms: 70_000,
-        name: "größe".into(),
+        identity: JobIdentity::named("größe"),
         proof,
     })
 }
@@ -143,6 +137,8 @@ fn rank_list() -> RankList {
 pub fn control() -> Vec<Sample> {
     let (nonce, cookie, epoch, job, rank) = (NONCE, COOKIE, EPOCH, JOB, RANK);
     let welcome = Welcome {
+        is_stacked: false,
+        identity: JobIdentity::default(),
         nonce,
         job,
         params: PARAMS,
@@ -357,7 +353,7 @@ fn relayed() -> Sample {
 fn job_status() -> JobStatus {
     let address = "10.1.2.3:40000".parse().unwrap();
     JobStatus {
-        name: "a9a".into(),
+        identity: JobIdentity::named("a9a"),
         world_size: 300,
         params: Some(PARAMS),
         payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use wiresum_protocol::wire::control::{Join, Message};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{JobKey, JobParams, Nonce, Rank, Seq};
+use wiresum_protocol::{JobIdentity, JobKey, JobParams, Nonce, Rank, Seq};
 
 /// The payload that [`join_request`] offers.
 pub const PAYLOAD: usize = 64;
@@ -39,7 +39,7 @@ pub fn join_request() -> Join {
             payload: PAYLOAD as u16,
         },
         timeout_ms: 600_000,
-        name: String::from("r"),
+        identity: JobIdentity::named(&String::from("r")),
         proof: None,
     }
 }
@@ -62,13 +62,7 @@ pub fn join(socket: &UdpSocket, send: impl Fn(&[u8])) -> Result<JobKey, String> 
 
 /// With the number 0.
 pub fn packet(kind: Kind, job: JobKey, rank: u16, payload: &[u8]) -> Vec<u8> {
-    let header = Header {
-        kind,
-        job,
-        rank: Rank(rank),
-        seq: Seq(0),
-        detail: 0,
-    };
+    let header = Header::new(kind, job, Rank(rank), Seq(0), 0);
     [&header.to_bytes()[..], payload].concat()
 }
 

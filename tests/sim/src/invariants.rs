@@ -129,7 +129,7 @@ impl FailureCheck<'_> {
                 other.rank == *rank && other.left_at.is_some_and(|at| at <= now) && fell_short()
             }),
             Failure::Mismatch { number, .. } => self.first_difference() == Some(*number),
-            Failure::NoSum { .. } | Failure::CheckFailed { .. } => false,
+            Failure::NoSum { .. } | Failure::CheckFailed { .. } | Failure::WrongVersion(_) => false,
         }
     }
 

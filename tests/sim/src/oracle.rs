@@ -37,6 +37,7 @@ impl Oracle {
             .ok_or("the ranks did not all make this call")?;
         match call.collective {
             Collective::AllReduce(op) => same(&result, &reduce(call.element, op, &inputs)),
+            Collective::Reduce { .. } | Collective::ReduceScatter(_) => unimplemented!(),
             Collective::BlockSum => within_bound(call.element, &result, &inputs),
             Collective::Broadcast { root } => same(&result, &inputs[root]),
             Collective::AllGather | Collective::Barrier => same(&result, &inputs.concat()),

@@ -10,7 +10,7 @@ use wiresum_protocol::client::{
     self, CallId, Endpoint, Failure, GsoDiscovery, JoinRequest, Leases, NativeHandshake, Outbox,
 };
 use wiresum_protocol::encoding::Collective;
-use wiresum_protocol::{JobKey, Nonce, Time};
+use wiresum_protocol::{JobIdentity, JobKey, Nonce, Time};
 
 use crate::address::Socket;
 use crate::oracle::Oracle;
@@ -92,7 +92,7 @@ impl From<Failure> for Stop {
 impl<'a> Process<'a> {
     pub fn new(name: &str, config: &'a ProcessConfig, nonce: Nonce) -> Process<'a> {
         let request = JoinRequest {
-            name: name.to_owned(),
+            identity: JobIdentity::named(name),
             rank: config.rank,
             offer: config.offer,
             mtu: u16::MAX,

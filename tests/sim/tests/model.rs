@@ -89,6 +89,8 @@ enum Packet {
 impl Words {
     fn by(&self, local_rank: u16) -> Contribution<'_> {
         Contribution {
+            reduction: wiresum_protocol::encoding::Reduction::WORD_SUM,
+            declines: false,
             rank: Rank(local_rank),
             seq: Seq(self.seq),
             call: CallHash(self.call),

@@ -11,6 +11,7 @@ use wiresum_protocol::{MAX_NAME, MAX_WORLD, Protocol};
 
 use crate::Error;
 use crate::driver::Cause;
+use crate::identity::Launch;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
@@ -25,8 +26,11 @@ pub const SOURCE_VARIABLE: &str = "WIRESUM_SOURCE_ADDRESS";
 pub struct Config {
     /// `HOST:PORT`.
     pub switch: String,
-    /// The same on all ranks, and not in use by another job on the switch.
+    /// The same on all ranks, and not in use by another job of this user on the switch.
     pub job: String,
+    /// Whose job it is: the same on all ranks. By default `WIRESUM_USER`, or else the login name.
+    pub user: Option<String>,
+    pub(crate) launch: Option<Launch>,
     pub rank: usize,
     pub world_size: usize,
     pub transport: Transport,
@@ -49,6 +53,8 @@ impl Config {
         Config {
             switch: switch.to_owned(),
             job: job.to_owned(),
+            user: None,
+            launch: None,
             rank,
             world_size,
             transport: Transport::default(),
@@ -104,7 +110,11 @@ impl Config {
     pub(crate) fn error(&self, cause: Cause) -> Error {
         match cause {
             Cause::Port(error) => Error::setup(error, &self.switch),
-            Cause::Job(failure) => Error::job(failure, &self.job, &self.switch),
+            Cause::Job(failure) => {
+                let is_apart = matches!(failure, Failure::NeverJoined { .. });
+                let hint = is_apart.then(|| self.identity_hint()).unwrap_or_default();
+                Error::job(failure, &self.job, &self.switch, hint)
+            }
             Cause::AlreadyJoining => Error::usage(format!(
                 "this endpoint is already joining {:?}; each rank needs its own",
                 self.job

@@ -33,7 +33,7 @@ impl Group {
     /// Joins the job, and waits until all its ranks have.
     pub fn join(config: &Config) -> Result<Group, Error> {
         config.check()?;
-        Endpoint::open(config)?.join(&config.job, config.rank, config.world_size)
+        Endpoint::open(config)?.join_as(config, || true)
     }
 }
 
@@ -101,12 +101,31 @@ impl Endpoint {
         job: &str,
         rank: usize,
         world_size: usize,
-        mut keep_waiting: impl FnMut() -> bool,
+        keep_waiting: impl FnMut() -> bool,
     ) -> Result<Group, Error> {
         let config = Config {
             job: job.to_owned(),
             rank,
             world_size,
+            // Such a job may have ranks of several launches.
+            launch: None,
+            ..self.config.clone()
+        };
+        self.join_as(&config, keep_waiting)
+    }
+
+    /// As [`Endpoint::join_while`], for the job and the rank of `config`, with its user and launch.
+    pub fn join_as(
+        &self,
+        config: &Config,
+        mut keep_waiting: impl FnMut() -> bool,
+    ) -> Result<Group, Error> {
+        let config = Config {
+            job: config.job.clone(),
+            user: config.user.clone(),
+            launch: config.launch.clone(),
+            rank: config.rank,
+            world_size: config.world_size,
             ..self.config.clone()
         };
         config.check()?;
@@ -129,7 +148,7 @@ impl Endpoint {
         let limits = driver.limits();
         let window = 1 << limits.capacity.clamp(1, MAX_WINDOW.into()).ilog2();
         let offer = (window, payload_for_mtu(limits.mtu).min(MAX_PAYLOAD));
-        let request = self.request(&config, u64::from_le_bytes(random), offer, limits);
+        let request = self.request(&config, u64::from_le_bytes(random), offer, limits)?;
         let joined = driver.join(request, keep_waiting);
         let membership = joined.map_err(|cause| config.join_error(cause))?;
         log_payload_limit(&config.job, &membership);
@@ -157,7 +176,7 @@ impl Endpoint {
         let limits = driver.limits();
         let offer = enrolment.offer(config.world_size, limits);
         let joined = driver.join(
-            self.request(&config, enrolment.session, offer, limits),
+            self.request(&config, enrolment.session, offer, limits)?,
             keep_waiting,
         );
         let mut membership = joined.map_err(|cause| enrolment.join_error(cause, &config))?;
@@ -171,9 +190,9 @@ impl Endpoint {
         nonce: u64,
         (window, payload): (usize, usize),
         limits: PortLimits,
-    ) -> JoinRequest {
-        JoinRequest {
-            name: config.job.clone(),
+    ) -> Result<JoinRequest, Error> {
+        Ok(JoinRequest {
+            identity: config.identity()?,
             rank: Rank(config.rank as u16),
             offer: JobParams {
                 ranks: config.world_size as u16,
@@ -184,7 +203,7 @@ impl Endpoint {
             timeout: config.timeout,
             nonce: Nonce(nonce),
             key: self.key.clone(),
-        }
+        })
     }
 
     /// Sends and receives what it can for all groups, and never blocks. Calls that were started

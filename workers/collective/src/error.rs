@@ -14,11 +14,12 @@ enum Kind {
     Usage(String),
     #[error("{cause} (switch {switch})")]
     Setup { cause: String, switch: String },
-    #[error("{failure} (job {job:?} on {switch})")]
+    #[error("{failure} (job {job:?} on {switch}){hint}")]
     Job {
         failure: Failure,
         job: String,
         switch: String,
+        hint: String,
     },
 }
 
@@ -48,11 +49,12 @@ impl Error {
         }))
     }
 
-    pub(crate) fn job(failure: Failure, job: &str, switch: &str) -> Error {
+    pub(crate) fn job(failure: Failure, job: &str, switch: &str, hint: String) -> Error {
         Error(Box::new(Kind::Job {
             failure,
             job: job.to_owned(),
             switch: switch.to_owned(),
+            hint,
         }))
     }
 }

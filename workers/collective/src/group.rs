@@ -7,7 +7,7 @@ use std::time::Duration;
 use wiresum_netio::IdleStrategy;
 use wiresum_protocol::JobKey;
 use wiresum_protocol::client::{CallId, CallQueue, Membership, Stats};
-use wiresum_protocol::encoding::{Call, Collective, Element, Op};
+use wiresum_protocol::encoding::{Call, Collective, Element, Offload, Op};
 use zerocopy::IntoBytes;
 
 use crate::driver::{Cause, Driver, Wait};
@@ -25,6 +25,7 @@ pub struct Group {
     config: Config,
     job: JobKey,
     engine: String,
+    offload: Offload,
     /// Only SwitchML has one.
     enrolment: Option<Enrolment>,
     idle: IdleStrategy,
@@ -55,6 +56,7 @@ impl Group {
             config,
             job: membership.job,
             engine: membership.engine,
+            offload: membership.offload,
             enrolment,
             idle: IdleStrategy::default(),
             error: None,
@@ -74,6 +76,12 @@ impl Group {
         &self.engine
     }
 
+    /// Whether the switch sums and multiplies floats. Behind stacked switches and with SwitchML
+    /// each rank does, and receives world size times the bytes for it.
+    pub fn combines_floats_in_switch(&self) -> bool {
+        self.offload == Offload::All
+    }
+
     pub fn transport(&self) -> Transport {
         self.config.transport
     }
@@ -89,14 +97,36 @@ impl Group {
     /// Replaces `data` with `op` over all ranks' `data`, element by element.
     ///
     /// Integers wrap. Floats are combined in rank order, and any NaN gives NaN, for
-    /// [`Op::Min`] and [`Op::Max`] too. Logical operations give 0 or 1. All but integer sums
-    /// take world size times the traffic.
+    /// [`Op::Min`] and [`Op::Max`] too. `f16` and `bf16` are combined in `f32`, and rounded
+    /// once. Logical operations give 0 or 1.
     pub fn allreduce<T: Element>(&mut self, data: &mut [T], op: Op) -> Result<(), Error> {
         let pending = self.start_allreduce(data, op)?;
         self.wait(pending, data)
     }
 
-    /// Sums floats at 4 bytes an element whatever the world size, in two round trips.
+    /// As [`Group::allreduce`], but only rank `root` gets the result. The others keep their `data`.
+    pub fn reduce<T: Element>(&mut self, data: &mut [T], op: Op, root: usize) -> Result<(), Error> {
+        let pending = self.start_reduce(data, op, root)?;
+        let out = &mut data[..pending.len];
+        self.wait(pending, out)
+    }
+
+    /// Cuts the result of [`Group::allreduce`] into equal parts in rank order, and fills `part`
+    /// with this rank's.
+    pub fn reduce_scatter<T: Element>(
+        &mut self,
+        data: &[T],
+        part: &mut [T],
+        op: Op,
+    ) -> Result<(), Error> {
+        if data.len().is_multiple_of(self.world_size()) {
+            check_len(data.len() / self.world_size(), part.len())?;
+        }
+        let pending = self.start_reduce_scatter(data, op)?;
+        self.wait(pending, part)
+    }
+
+    /// Sums `f32` or `f64` as integers, at 4 bytes an element on any switch, in two round trips.
     ///
     /// Each block of 256 elements is scaled to integers by its largest magnitude M on any rank.
     /// With N ranks, an element's error is about N² · M / 2³¹ at most, before the sum is rounded
@@ -127,12 +157,31 @@ impl Group {
 
     /// Starts [`Group::allreduce`] on a copy of `data`. Any number of calls may be under way.
     pub fn start_allreduce<T: Element>(&mut self, data: &[T], op: Op) -> Result<Pending<T>, Error> {
-        self.start(Collective::AllReduce(op), data, data.len())
+        self.start(Collective::AllReduce(op), data)
+    }
+
+    /// Starts [`Group::reduce`] on a copy of `data`. Its result is empty on all ranks but `root`.
+    pub fn start_reduce<T: Element>(
+        &mut self,
+        data: &[T],
+        op: Op,
+        root: usize,
+    ) -> Result<Pending<T>, Error> {
+        self.start(Collective::Reduce { op, root }, data)
+    }
+
+    /// Starts [`Group::reduce_scatter`] on a copy of `data`.
+    pub fn start_reduce_scatter<T: Element>(
+        &mut self,
+        data: &[T],
+        op: Op,
+    ) -> Result<Pending<T>, Error> {
+        self.start(Collective::ReduceScatter(op), data)
     }
 
     /// Starts [`Group::block_sum`] on a copy of `data`.
     pub fn start_block_sum<T: Element>(&mut self, data: &[T]) -> Result<Pending<T>, Error> {
-        self.start(Collective::BlockSum, data, data.len())
+        self.start(Collective::BlockSum, data)
     }
 
     /// Starts [`Group::broadcast`] on a copy of `data`.
@@ -141,17 +190,17 @@ impl Group {
         data: &[T],
         root: usize,
     ) -> Result<Pending<T>, Error> {
-        self.start(Collective::Broadcast { root }, data, data.len())
+        self.start(Collective::Broadcast { root }, data)
     }
 
     /// Starts [`Group::allgather`] on a copy of `mine`.
     pub fn start_allgather<T: Element>(&mut self, mine: &[T]) -> Result<Pending<T>, Error> {
-        self.start(Collective::AllGather, mine, mine.len() * self.world_size())
+        self.start(Collective::AllGather, mine)
     }
 
     /// Starts [`Group::barrier`]. Its result is empty.
     pub fn start_barrier(&mut self) -> Result<Pending<u8>, Error> {
-        self.start(Collective::Barrier, &[], 0)
+        self.start(Collective::Barrier, &[])
     }
 
     /// Makes the next call fail on every rank, as different calls do, unless all have passed the
@@ -239,7 +288,6 @@ impl Group {
         &mut self,
         collective: Collective,
         data: &[T],
-        len: usize,
     ) -> Result<Pending<T>, Error> {
         let call = Call {
             collective,
@@ -252,7 +300,7 @@ impl Group {
             job: self.job,
             rank: self.rank(),
             id,
-            len,
+            len: call.share(self.rank(), self.world_size()).len(),
             element: PhantomData,
         })
     }

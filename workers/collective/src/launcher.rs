@@ -77,21 +77,30 @@ impl Launcher {
                 .all(|name| env(name).is_some())
     }
 
+    /// For a job that its user has not named.
     pub fn job_name(&self, env: Env) -> Option<String> {
-        let mut parts: Vec<String> = self.identity.iter().filter_map(|name| env(name)).collect();
-        // On one host, every user's `torchrun` has the same defaults: 127.0.0.1 and port 29500.
+        let hash = self.hash(env, self.identity.iter())?;
+        Some(format!("{}-{hash:016x}", self.name))
+    }
+
+    /// What tells this launch from others of the same job name.
+    pub fn id(&self, env: Env) -> Option<u64> {
+        // The nodes of one launch may each know their master by another address.
+        self.hash(env, self.identity.iter().filter(|&&it| it != "MASTER_ADDR"))
+    }
+
+    fn hash<'a>(&self, env: Env, variables: impl Iterator<Item = &'a &'a str>) -> Option<u64> {
+        let mut parts: Vec<String> = variables.filter_map(|name| env(name)).collect();
+        // On one host, every `torchrun` has the same defaults: 127.0.0.1 and port 29500. But its
+        // agent keeps the ranks' logs in a random folder, as FOLDER/attempt_N/RANK/error.json.
         if self.name == "torchrun" && env("LOCAL_WORLD_SIZE") == env(self.world_size) {
-            parts.push(
-                rustix::system::uname()
-                    .nodename()
-                    .to_string_lossy()
-                    .into_owned(),
-            );
+            let host = rustix::system::uname();
+            parts.push(host.nodename().to_string_lossy().into_owned());
+            let file = env("TORCHELASTIC_ERROR_FILE").unwrap_or_default();
+            parts.extend(file.rsplitn(4, '/').nth(3).map(str::to_owned));
         }
-        let hash = parts
-            .join("\n")
-            .bytes()
-            .fold(CallHash::default(), |hash, byte| hash.with(byte.into()));
-        (!parts.is_empty()).then(|| format!("{}-{:016x}", self.name, hash.0))
+        let text = parts.join("\n");
+        let hash = (text.bytes()).fold(CallHash::default(), |hash, byte| hash.with(byte.into()));
+        (!parts.is_empty()).then_some(hash.0)
     }
 }

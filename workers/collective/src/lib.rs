@@ -19,6 +19,7 @@ mod endpoint;
 mod error;
 mod group;
 mod heartbeat;
+mod identity;
 mod launcher;
 mod options;
 #[doc(hidden)]
@@ -30,6 +31,7 @@ pub use config::{Config, parse_timeout};
 pub use endpoint::Endpoint;
 pub use error::Error;
 pub use group::{Group, Pending};
+pub use half::{bf16, f16};
 pub use launcher::launcher;
 pub use options::Options;
 pub use wiresum_netio::Transport;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use wiresum_netio::key_file_or_variable;
 
 use crate::config::SOURCE_VARIABLE;
+use crate::identity::Launch;
 use crate::launcher::{Env, Launcher, process_env};
 use crate::{Config, Error, Protocol, Transport, UnknownName, parse_timeout};
 
@@ -55,6 +56,10 @@ impl Options {
 
     fn resolve_in(self, env: Env) -> Result<Option<Config>, Error> {
         let launcher = Launcher::detect(env);
+        // A job that numbers its own ranks may have some in other launches.
+        let own_numbers = [self.rank, self.world_size].iter().any(Option::is_some)
+            || env("WIRESUM_RANK").or(env("WIRESUM_WORLD_SIZE")).is_some();
+        let launch = launcher.filter(|_| !own_numbers).and_then(|it| it.id(env));
         let rank = number(env, self.rank, "WIRESUM_RANK", launcher.map(|l| l.rank))?;
         let world_size = number(
             env,
@@ -89,6 +94,7 @@ impl Options {
         let job = job.ok_or_else(|| missing(on_a_switch, "--job", "WIRESUM_JOB"))?;
 
         let mut config = Config::new(&switch, &job, rank, world_size);
+        config.launch = launch.map(|id| Launch { id, world_size });
         config.transport =
             given(env, self.transport, "WIRESUM_TRANSPORT", parse_name)?.unwrap_or_default();
         config.timeout =
@@ -242,6 +248,34 @@ mod tests {
                 config(&format!("{launch} {other_launch}")).job
             );
         }
+    }
+
+    #[test]
+    fn a_named_job_is_of_its_launch_unless_it_numbers_its_own_ranks() {
+        let launch = |variables: &str| {
+            let config = config(&format!("WIRESUM_JOB=a {variables}"));
+            config.identity().unwrap().launch
+        };
+        assert_eq!(launch(SRUN), launch(&format!("{SRUN} SLURM_PROCID=0")));
+        assert_ne!(launch(SRUN), launch(&format!("{SRUN} SLURM_STEP_ID=1")));
+        assert_eq!(launch(&format!("{SRUN} WIRESUM_RANK=1")), 0);
+        // Nodes may know the master by different names.
+        assert_eq!(
+            launch(TORCHRUN),
+            launch(&format!("{TORCHRUN} MASTER_ADDR=b"))
+        );
+    }
+
+    #[test]
+    fn two_default_torchruns_on_one_host_name_differ_by_their_agents_folders() {
+        let identity = |folder: &str, rank: usize| {
+            let file = format!("/tmp/torchelastic_{folder}/none_x/attempt_0/{rank}/error.json");
+            let own = format!("LOCAL_WORLD_SIZE=6 RANK={rank} TORCHELASTIC_ERROR_FILE={file}");
+            config(&format!("{TORCHRUN} {own}")).identity().unwrap()
+        };
+        assert_eq!(identity("a", 0), identity("a", 1));
+        assert_ne!(identity("a", 0).name, identity("b", 0).name);
+        assert_ne!(identity("a", 0).launch, identity("b", 0).launch);
     }
 
     #[test]

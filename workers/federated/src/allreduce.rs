@@ -18,8 +18,10 @@ pub const NO_SWITCHML: &str =
 pub(crate) fn open(mut options: Options) -> Result<(Endpoint, String), crate::Error> {
     (options.job, options.rank, options.world_size) = (Some("fed".into()), Some(0), Some(1));
     let unnamed = || crate::Error::usage("no switch is named");
-    let config = options.resolve()?.ok_or_else(unnamed)?;
+    let mut config = options.resolve()?.ok_or_else(unnamed)?;
     ensure_usage!(config.protocol != Protocol::SwitchMl, "{NO_SWITCHML}");
+    // The parties are different users, and the coordinator names each job at random.
+    config.user = Some("federation".to_owned());
     Ok((Endpoint::open(&config)?, config.switch))
 }
 

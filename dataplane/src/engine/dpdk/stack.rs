@@ -10,7 +10,7 @@ use etherparse::{Ethernet2Slice, IpNumber, Ipv4HeaderSlice, UdpHeaderSlice};
 use wiresum_netio::{FrameSender, SharedSender};
 use wiresum_protocol::NextHop;
 use wiresum_protocol::switch::Peer;
-use wiresum_protocol::wire::frame::{Flow, Vlan};
+use wiresum_protocol::wire::frame::{DatagramSum, Flow, Vlan};
 
 use super::neighbour::{OwnedPort, sender_of};
 use crate::engine::frame_io::{NetworkStack, send_datagram};
@@ -112,7 +112,8 @@ impl NetworkStack for DpdkStack {
         if !self.owned.is_empty()
             && let Some(next_hop) = self.next_hop_to(*to.remote.ip(), sender)
         {
-            send_datagram(to, next_hop, self.udp_port, [datagram, &[]], sender);
+            let sum = DatagramSum::of(datagram);
+            send_datagram(to, next_hop, self.udp_port, [datagram, &[]], sum, sender);
         }
     }
 }

@@ -7,7 +7,6 @@ use std::os::fd::AsRawFd;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
 use wiresum_protocol::switch::Peer;
-use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::{MAX_DATAGRAM, PAYLOAD_UNIT};
 
 use super::mmsg::{BURST, MsgStorage, last_error};
@@ -69,17 +68,6 @@ impl RecvBuffer {
     /// How many messages the datagrams came in.
     pub(crate) fn message_count(&self) -> usize {
         self.messages.len()
-    }
-
-    /// Truncates to a malformed stub each batch of contributions that came as one datagram. A short
-    /// one would pass for a packet of another call, and end the job where a loss does not.
-    pub(crate) fn reject_unsegmented(&mut self) {
-        let buffers = self.bytes.as_chunks::<BUFFER_LEN>().0;
-        for (message, buffer) in self.messages.iter_mut().zip(buffers) {
-            if message.segment.is_none() && is_unsegmented(&buffer[..message.len.min(LONGEST)]) {
-                message.len = HEADER_LEN - 1;
-            }
-        }
     }
 
     /// Replaces the contents with up to `most` waiting messages, which were sent to `local` unless
@@ -148,14 +136,4 @@ impl RecvBuffer {
                 segment: None,
             }));
     }
-}
-
-/// Whether a contribution's words hold another header of its rank, with the job's secret token.
-fn is_unsegmented(datagram: &[u8]) -> bool {
-    const UP_TO_SEQ: usize = 16;
-    Header::parse(datagram).is_some_and(|(header, payload)| {
-        let mut blocks = payload.as_chunks::<PAYLOAD_UNIT>().0.iter();
-        header.kind == Kind::Contribution
-            && blocks.any(|block| block[..UP_TO_SEQ] == datagram[..UP_TO_SEQ])
-    })
 }

@@ -132,13 +132,7 @@ fn shared_replies_are_batched_only_for_those_who_take_batches() {
 fn a_short_batch_that_came_as_one_datagram_does_not_pass_for_a_contribution() {
     let mut pair = SocketPair::new(true);
     let packets = [0, 1].map(|seq| {
-        let header = Header {
-            kind: Kind::Contribution,
-            job: JobKey::default(),
-            rank: Rank(0),
-            seq: Seq(seq),
-            detail: 0,
-        };
+        let header = Header::new(Kind::Contribution, JobKey::default(), Rank(0), Seq(seq), 0);
         header.with_payload(&[0; 64])
     });
     assert_eq!(pair.up(&packets), 1);
@@ -153,7 +147,7 @@ fn echoes_are_never_batched() {
     let to = Peer::new(receiver.server.address(), Ipv4Addr::LOCALHOST);
     sender.server.set_batching(to.remote, true);
     for kind in [7, 7, 2, 2, 7] {
-        sender.server.send(to, &[b'W', 1, kind], &[0; 61]);
+        sender.server.send(to, &[b'W', 2, kind], &[0; 61]);
     }
     sender.server.flush();
     assert_eq!(receiver.at_switch(5).1, 4);

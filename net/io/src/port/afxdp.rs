@@ -167,11 +167,7 @@ impl Outbox for AfXdpPort {
                 .for_each(|socket| socket.expect(1));
             return self.kernel.send_with(len, fill);
         };
-        self.send_frame(HEADERS_LEN + len, |frame| {
-            let (headers, datagram) = frame.split_first_chunk_mut().expect("it is that long");
-            flow.write_headers(len, headers);
-            fill(datagram);
-        });
+        self.send_frame(HEADERS_LEN + len, |frame| flow.write(frame, fill));
     }
 }
 

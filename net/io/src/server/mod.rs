@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::RecvFlags;
 use wiresum_protocol::MAX_RANKS;
 use wiresum_protocol::switch::{GsoReplies, Peer, Replies};
-use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
+use wiresum_protocol::wire::is_control;
 
 use crate::burst::{BURST, Batch, MsgStorage, RecvBuffer};
 use crate::socket;
@@ -24,11 +24,16 @@ pub use losses::{SharedSender, SocketLosses};
 /// Replies wait for the end of their burst, or until there are this many bytes or batches.
 const QUEUE_BYTES: usize = 2 * Batch::MAX_BYTES;
 const QUEUE_BATCHES: usize = 2 * MAX_RANKS;
+const REGION_BYTES: usize = QUEUE_BYTES + Batch::MAX_BYTES;
+const REGION_STARTS: [usize; 2] = [0, REGION_BYTES];
 
 pub struct UdpServer {
     socket: Arc<UdpSocket>,
     address: SocketAddrV4,
     bytes: Vec<u8>,
+    /// How far each of its two regions is filled: sums, and all that has no payload. Kept apart, the
+    /// replies of either length lie end to end, as a batch needs.
+    ends: [usize; 2],
     /// The ranks of a job share the bytes of its sums.
     queued: Vec<(Peer, Batch)>,
     offers_batches: bool,
@@ -48,7 +53,8 @@ impl UdpServer {
         Ok(UdpServer {
             address: socket::local_address(&socket)?,
             socket: Arc::new(socket),
-            bytes: Vec::with_capacity(QUEUE_BYTES + MAX_DATAGRAM),
+            bytes: vec![0; 2 * REGION_BYTES],
+            ends: REGION_STARTS,
             queued: Vec::with_capacity(QUEUE_BATCHES + MAX_RANKS),
             offers_batches: false,
             batching: HashSet::new(),
@@ -96,7 +102,6 @@ impl UdpServer {
         if read.is_err_and(|error| error != Errno::AGAIN) {
             socket::discard_errors(&self.socket);
         }
-        received.reject_unsegmented();
     }
 
     /// Sends the queued replies, and counts those that the kernel refuses.
@@ -124,7 +129,7 @@ impl UdpServer {
         }
         queued.clear();
         self.queued = queued;
-        self.bytes.clear();
+        self.ends = REGION_STARTS;
     }
 
     /// As [`MsgStorage::send`], past any ICMP error about an earlier datagram: that fails one call.
@@ -183,13 +188,17 @@ impl UdpServer {
 
     #[inline]
     fn enqueue(&mut self, head: &[u8], payload: &[u8]) -> Range<usize> {
-        if self.bytes.len() >= QUEUE_BYTES || self.queued.len() >= QUEUE_BATCHES {
+        let region = usize::from(payload.is_empty());
+        let is_full = self.ends[region] - REGION_STARTS[region] >= QUEUE_BYTES;
+        if is_full || self.queued.len() >= QUEUE_BATCHES {
             self.flush();
         }
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(head);
-        self.bytes.extend_from_slice(payload);
-        start..self.bytes.len()
+        let datagram = self.ends[region]..self.ends[region] + head.len() + payload.len();
+        let (first, rest) = self.bytes[datagram.clone()].split_at_mut(head.len());
+        first.copy_from_slice(head);
+        rest.copy_from_slice(payload);
+        self.ends[region] = datagram.end;
+        datagram
     }
 }
 
@@ -215,7 +224,8 @@ impl Replies for UdpServer {
         let datagram = self.enqueue(head, payload);
         for peer in peers {
             let open = (self.queued.iter_mut())
-                .find(|(to, batch)| batch.takes(&datagram) && *to == peer)
+                .rfind(|(to, _)| *to == peer)
+                .filter(|(_, batch)| batch.takes(&datagram))
                 .filter(|(_, batch)| batch.count() > 1 || self.batching.contains(&peer.remote));
             match open {
                 Some((_, batch)) => batch.push(datagram.clone()),

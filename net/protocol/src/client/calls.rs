@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::Failure;
 use super::format::{CallId, Packet, Segmentation, WireFormat};
-use crate::encoding::{Buffers, Call, Collective, Exchange, Op, Stream, Type};
+use super::{Failure, Membership};
+use crate::encoding::{Buffers, Call, Collective, Exchange, Op, Output, Participant, Stream, Type};
 use crate::{CallHash, Rank, Seq};
 
 /// What a rank has done in its job so far.
@@ -18,19 +18,21 @@ pub struct Stats {
     pub packets: u64,
     /// Data packets sent again, after a loss or while another rank was late.
     pub retransmits: u64,
+    /// Packets that came to its port with a wrong checksum, and so counted as lost.
+    pub damaged: u64,
 }
 
 /// The caller's side of a [`Session`](super::Session).
 pub struct CallQueue {
     pub(super) rank: Rank,
-    pub(super) ranks: u16,
+    who: Participant,
     /// Unfinished calls, oldest first. The first `numbered` of them have packet numbers.
     active: VecDeque<ActiveCall>,
     numbered: usize,
     /// The first packet number that no call has.
     end: Seq,
     history: CallHash,
-    finished: VecDeque<(CallId, Vec<u8>)>,
+    finished: VecDeque<(CallId, Output)>,
     buffers: Buffers,
     pub(super) failure: Option<Failure>,
     pub(super) stats: Stats,
@@ -48,25 +50,32 @@ pub(super) struct ActiveCall {
 }
 
 impl ActiveCall {
-    #[inline]
+    #[inline(always)]
     pub fn packet(&self, seq: Seq) -> Packet {
         let (index, payload) = (seq.0 - self.packets.start.0, self.segmentation.payload);
+        let offset = index as usize * payload;
+        let len = payload.min(self.stream_len - offset);
         Packet {
             seq,
             call: self.id,
             hash: self.hash,
             segmentation: self.segmentation,
             index,
-            len: payload.min(self.stream_len - index as usize * payload),
+            len,
+            duty: self.exchange.duty(offset, len),
         }
     }
 }
 
 impl CallQueue {
-    pub(super) fn new(rank: Rank, ranks: u16) -> CallQueue {
+    pub(super) fn new(membership: &Membership) -> CallQueue {
         CallQueue {
-            rank,
-            ranks,
+            rank: membership.rank,
+            who: Participant {
+                rank: membership.rank.index(),
+                ranks: membership.params.ranks.into(),
+                offload: membership.offload,
+            },
             active: VecDeque::new(),
             numbered: 0,
             end: Seq(0),
@@ -90,7 +99,7 @@ impl CallQueue {
     /// Queues a call that has passed [`Call::check`], on a copy of its elements.
     pub fn start(&mut self, call: Call, data: &[u8]) -> CallId {
         debug_assert_eq!(data.len(), call.len * call.element.width());
-        let exchange = Exchange::new(call, self.rank, self.ranks.into(), data, &mut self.buffers);
+        let exchange = Exchange::new(call, self.who, data, &mut self.buffers);
         self.push(call, exchange)
     }
 
@@ -127,8 +136,8 @@ impl CallQueue {
         let Some((_, result)) = index.and_then(|index| self.finished.remove(index)) else {
             return self.failure.clone().map_or(Ok(false), Err);
         };
-        out.copy_from_slice(&result);
-        self.buffers.give(result);
+        out.copy_from_slice(result.bytes());
+        self.buffers.give(result.buffer);
         Ok(true)
     }
 
@@ -171,14 +180,16 @@ impl CallQueue {
         self.active.front()
     }
 
-    /// Gives the next sum in order to the oldest call.
+    /// Gives the next sum in order to the oldest call. That of a bare header is empty.
     #[inline(always)]
     pub(super) fn deliver(&mut self, seq: Seq, sum: &[u8]) {
         let Some(active) = self.active.front_mut() else {
             return;
         };
-        let packet = active.packet(seq);
-        active.exchange.decode(packet.offset(), &sum[..packet.len]);
+        if !sum.is_empty() {
+            let packet = active.packet(seq);
+            active.exchange.decode(packet.offset(), &sum[..packet.len]);
+        }
         if seq + 1 >= active.packets.end {
             self.finish_transfer();
         }

@@ -6,7 +6,7 @@ use super::format::{Handshake, WireFormat};
 use super::{
     CallQueue, Failure, GsoDiscovery, GsoFallback, JoinRequest, Leases, Membership, Session, Socket,
 };
-use crate::{JobKey, Nonce, Time};
+use crate::{JobIdentity, JobKey, Nonce, Time};
 
 /// The most bursts read before sending again, so that a flood cannot stop retransmission.
 const DRAIN_LIMIT: usize = 256;
@@ -25,7 +25,7 @@ pub struct Endpoint<H: Handshake> {
 
 struct Joining<H> {
     nonce: Nonce,
-    job: String,
+    job: JobIdentity,
     handshake: H,
     /// Whether GSO discovery has been told what the path carries.
     is_probed: bool,
@@ -45,10 +45,13 @@ impl<H: Handshake> Endpoint<H> {
     /// Starts a join, which is then known by its nonce. Returns false, and does nothing, if that
     /// job is being joined already: the switch tells ranks apart by their sockets.
     pub fn join(&mut self, now: Time, request: JoinRequest) -> bool {
-        let is_new = self.joins.iter().all(|joining| joining.job != request.name);
+        let is_new = self
+            .joins
+            .iter()
+            .all(|joining| joining.job != request.identity);
         self.joins.extend(is_new.then(|| Joining {
             nonce: request.nonce,
-            job: request.name.clone(),
+            job: request.identity.clone(),
             handshake: H::new(now, request),
             is_probed: false,
             outcome: None,
@@ -111,6 +114,9 @@ impl<H: Handshake> Endpoint<H> {
     }
 
     fn handle_control(&mut self, now: Time, datagram: &[u8]) {
+        if H::Format::is_damaged(datagram) {
+            return (self.sessions.iter_mut()).for_each(|it| it.calls.stats.damaged += 1);
+        }
         self.gso.handle(now, datagram);
         for joining in &mut self.joins {
             joining.handshake.handle(now, datagram);

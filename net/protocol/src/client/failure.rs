@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::encoding::Call;
 use crate::wire::SMALLEST_MTU;
+use crate::wire::version::OtherVersion;
 use crate::{Rank, RankList};
 
 const SEE_STATUS: &str = "the drops in `wiresum status` name the cause, if they reached the switch";
@@ -21,6 +22,8 @@ pub enum Failure {
         smallest: u16,
         largest: u16,
     },
+    #[error("the switch speaks {0}")]
+    WrongVersion(OtherVersion),
     #[error("the switch refused the join: {0}")]
     Refused(String),
     #[error("{missing} of {ranks} did not join within {}", seconds(.waited))]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Failure, JoinRequest, Membership, Outbox, Trigger};
-use crate::encoding::Call;
+use crate::encoding::{Call, Duty};
 use crate::{CallHash, Rank, Seq, Time};
 
 /// A call's number in its session, from 1.
@@ -25,11 +25,16 @@ pub trait WireFormat: Send {
     /// Cuts the job's next stream, of `len` bytes, into packets, at multiples of `align`.
     fn segment(&mut self, len: usize, align: usize) -> Segmentation;
 
-    /// `fill` writes the packet's `len` bytes of the stream.
+    /// `fill` writes the packet's `len` bytes of the stream, if it is to carry them.
     fn send(&self, packet: &Packet, out: &mut impl Outbox, fill: impl FnOnce(&mut [u8]));
 
     /// `None` unless it is a reply in this job. `base` is the oldest packet in flight.
     fn parse<'a>(&self, base: Seq, datagram: &'a [u8]) -> Option<Reply<'a, Self::Header>>;
+
+    /// Whether a datagram that is no reply has failed a checksum.
+    fn is_damaged(_datagram: &[u8]) -> bool {
+        false
+    }
 
     fn verify(&self, packet: &Packet, header: &Self::Header, payload: &[u8]) -> Verdict;
 
@@ -93,6 +98,7 @@ pub struct Packet {
     /// Its number in its stream, and how many of the stream's bytes it has.
     pub index: u64,
     pub len: usize,
+    pub duty: Duty,
 }
 
 impl Packet {

@@ -182,7 +182,7 @@ impl GsoDiscovery {
         }
         if self.next_report <= now {
             self.reports += 1;
-            out.send_alone(&self.report(self.reports, None));
+            out.send_alone(&self.report(self.reports, None).to_bytes());
             self.next_report = now + self.repeat;
             self.repeat = RENEWAL.min(2 * self.repeat);
         }
@@ -192,8 +192,7 @@ impl GsoDiscovery {
         }
         match self.down.poll(now) {
             Some(Transmit::Probe(probe, round)) => {
-                let mut request = self.report(round, Some(probe));
-                request.resize(request.len().max(probe.segment()), 0);
+                let request = self.report(round, Some(probe)).padded_to(probe.segment());
                 (0..=probe.count).for_each(|_| out.send_alone(&request));
             }
             Some(Transmit::Ping(round)) => {
@@ -204,7 +203,7 @@ impl GsoDiscovery {
         self.due = self.due.min(self.down.deadline());
     }
 
-    fn report(&self, round: u32, probe: Option<GsoProbe>) -> Vec<u8> {
+    fn report(&self, round: u32, probe: Option<GsoProbe>) -> Message {
         let (nonce, cookie) = (self.nonce, self.cookie.unwrap_or(0));
         let report = GsoReport {
             nonce,
@@ -214,7 +213,7 @@ impl GsoDiscovery {
             state: self.reported,
             probe,
         };
-        Message::GsoReport(report).to_bytes()
+        Message::GsoReport(report)
     }
 
     /// Takes any datagram from the switch, and returns whether it was for GSO discovery.

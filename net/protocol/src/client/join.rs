@@ -6,6 +6,7 @@ use super::mtud::{self, MtuDiscovery};
 use super::{Failure, Handshake, JoinRequest, Membership, Native, Outbox};
 use crate::wire::control::{Join, Message, Welcome};
 use crate::wire::data::Header;
+use crate::wire::version::{self, OtherVersion};
 use crate::{JobParams, MAX_RANKS, RankList, Time};
 
 /// Requests are repeated quickly at first, as a lost one delays every rank.
@@ -16,6 +17,8 @@ const LAST_REPEAT: Duration = Duration::from_millis(100);
 const PROBE_ROUNDS: u32 = 36;
 /// The switch is blamed for unanswered joins, not for time: this process may have been paused.
 const MIN_UNANSWERED: u32 = 8;
+/// A switch that has ignored this many joins may be of another version.
+const JOINS_BEFORE_INQUIRY: u32 = 2;
 /// How much longer a rank waits when the switch must first find out whether a rival is dead.
 const CONTEST_TIME: Duration = Duration::from_secs(2);
 
@@ -60,6 +63,10 @@ impl Handshake for NativeHandshake {
     }
 
     fn handle(&mut self, now: Time, datagram: &[u8]) {
+        if let Some(version) = version::parse_answer(self.request.nonce, datagram) {
+            let failure = Failure::WrongVersion(OtherVersion(version));
+            self.outcome.get_or_insert(Err(failure));
+        }
         let ours = self.outcome.is_none()
             && match Header::parse(datagram) {
                 Some((header, payload)) => self.handle_echo(now, header, payload),
@@ -83,6 +90,9 @@ impl Handshake for NativeHandshake {
             }
             out.send(&Message::Join(self.join()).to_bytes());
             self.unanswered += 1;
+            if self.heard.is_none() && self.unanswered > JOINS_BEFORE_INQUIRY {
+                out.send(&version::inquiry(self.request.nonce));
+            }
             self.next_send = now + self.repeat;
             self.repeat = LAST_REPEAT.min(self.repeat * 3 / 2);
         }
@@ -140,7 +150,7 @@ impl NativeHandshake {
 
     fn join(&self) -> Join {
         let JoinRequest {
-            name,
+            identity,
             rank,
             offer,
             mtu,
@@ -160,7 +170,7 @@ impl NativeHandshake {
             mtu: *mtu,
             max_payload: offer.payload,
             timeout_ms: timeout.as_millis().try_into().unwrap_or(u32::MAX),
-            name: name.clone(),
+            identity: identity.clone(),
             proof: key.as_ref().map(|key| key.prove(self.cookie, *nonce)),
         }
     }

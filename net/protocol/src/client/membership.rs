@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use crate::encoding::Offload;
 use crate::wire::control::Welcome;
 use crate::wire::limit::PayloadLimit;
-use crate::{JobKey, JobParams, Key, Nonce, Rank, Token};
+use crate::{JobIdentity, JobKey, JobParams, Key, Nonce, Rank, Token};
 
 #[derive(Clone, Debug)]
 pub struct JoinRequest {
-    pub name: String,
+    pub identity: JobIdentity,
     pub rank: Rank,
     /// The world size, and the largest window and payload that this rank can take.
     pub offer: JobParams,
@@ -29,6 +30,7 @@ pub struct Membership {
     pub params: JobParams,
     pub payload_limit: Option<PayloadLimit>,
     pub engine: String,
+    pub offload: Offload,
     pub timeout: Duration,
     pub heartbeat: Duration,
     pub rtt: Duration,
@@ -43,13 +45,18 @@ impl Membership {
             params: welcome.params,
             payload_limit: welcome.payload_limit,
             engine: welcome.engine.clone(),
+            offload: match welcome.is_stacked {
+                true => Offload::Unordered,
+                false => Offload::All,
+            },
             timeout,
             heartbeat: Duration::from_millis(welcome.heartbeat_ms.max(1).into()),
             rtt,
         }
     }
 
-    /// All that was asked for, where no switch sends a welcome. The nonce becomes the token.
+    /// All that was asked for, where no switch sends a welcome, or does more than add words. The
+    /// nonce becomes the token.
     pub fn without_lease(request: &JoinRequest, rtt: Duration) -> Membership {
         Membership {
             job: JobKey {
@@ -61,6 +68,7 @@ impl Membership {
             params: request.offer,
             payload_limit: None,
             engine: String::new(),
+            offload: Offload::WordSums,
             timeout: request.timeout,
             heartbeat: Duration::MAX,
             rtt,

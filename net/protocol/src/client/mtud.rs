@@ -63,16 +63,11 @@ impl MtuDiscovery {
             return;
         }
         self.rounds_since_echo += u32::from(self.has_echo());
-        let header = Header {
-            kind: Kind::Probe,
-            job: JobKey {
-                token: Token(self.nonce.0),
-                ..JobKey::default()
-            },
-            rank: Rank(0),
-            seq: Seq(0),
-            detail: now.as_nanos() as u64,
+        let job = JobKey {
+            token: Token(self.nonce.0),
+            ..JobKey::default()
         };
+        let header = Header::new(Kind::Probe, job, Rank(0), Seq(0), now.as_nanos() as u64);
         let (best, ceiling) = (usize::from(self.best), usize::from(self.ceiling));
         // For a path that is a VLAN tag short. It waits until the ceiling has been missed.
         let near = ceiling.saturating_sub(if self.has_echo() { PAYLOAD_UNIT } else { 0 });

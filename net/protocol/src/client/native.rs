@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::format::{Packet, Reply, Segmentation, Stall, Verdict, WireFormat};
 use super::{CallId, Failure, Membership, Outbox, Trigger};
 use crate::encoding::Call;
-use crate::wire::PAYLOAD_UNIT;
 use crate::wire::data::{HEADER_LEN, Header, Kind};
+use crate::wire::{PAYLOAD_UNIT, checksum};
 use crate::{JobKey, Rank, Seq};
 
 /// The data path counts as broken only after this many timeouts in a row, however long they took.
@@ -42,26 +42,32 @@ impl WireFormat for Native {
     fn send(&self, packet: &Packet, out: &mut impl Outbox, fill: impl FnOnce(&mut [u8])) {
         let header = Header {
             kind: Kind::Contribution,
+            declines: !packet.duty.receives,
+            reduction: packet.duty.reduction,
             job: self.job,
             rank: self.local_rank,
             seq: packet.seq,
             detail: packet.hash.0,
         };
+        if !packet.duty.sends {
+            return out.send(&header.seal(&[]));
+        }
         out.send_with(HEADER_LEN + padded_len(packet), |datagram| {
             let (head, payload) = datagram.split_at_mut(HEADER_LEN);
             let (numbers, padding) = payload.split_at_mut(packet.len);
-            head.copy_from_slice(&header.to_bytes());
             fill(numbers);
             // Most packets have none, and even an empty fill is a call.
             if !padding.is_empty() {
                 padding.fill(0);
             }
+            head.copy_from_slice(&header.seal(payload));
         });
     }
 
     #[inline]
     fn parse<'a>(&self, _: Seq, datagram: &'a [u8]) -> Option<Reply<'a, Header>> {
-        let (header, payload) = Header::parse(datagram).filter(|it| it.0.job == self.job)?;
+        Header::claimed_job(datagram).filter(|&job| job == self.job)?;
+        let (header, payload) = Header::parse(datagram)?;
         let trigger = match header.kind {
             Kind::Sum if header.rank == self.local_rank => Trigger::OurPacket,
             Kind::Sum => Trigger::OtherRank,
@@ -79,9 +85,18 @@ impl WireFormat for Native {
         })
     }
 
+    fn is_damaged(datagram: &[u8]) -> bool {
+        checksum::is_damaged(datagram)
+    }
+
     #[inline]
     fn verify(&self, packet: &Packet, header: &Header, payload: &[u8]) -> Verdict {
-        match (packet.hash.0, padded_len(packet)) == (header.detail, payload.len()) {
+        let len = if packet.duty.receives {
+            padded_len(packet)
+        } else {
+            0
+        };
+        match (packet.hash.0, len) == (header.detail, payload.len()) {
             true => Verdict::Accept,
             false => Verdict::Ignore,
         }

@@ -30,7 +30,7 @@ impl<F: WireFormat> Session<F> {
     pub(crate) fn with_format(format: F, membership: &Membership) -> Session<F> {
         let params = membership.params;
         Session {
-            calls: CallQueue::new(membership.rank, params.ranks),
+            calls: CallQueue::new(membership),
             format,
             job: membership.job,
             params,

@@ -2,6 +2,7 @@
 
 use crate::wire::control::{Message, StatusQuery};
 use crate::wire::status::Status;
+use crate::wire::version::{self, OtherVersion};
 use crate::{Key, Nonce};
 
 /// Past the status of 256 jobs of 4,096 ranks.
@@ -30,6 +31,8 @@ pub enum StatusError {
     Refused(String),
     #[error("its status cannot be read")]
     Malformed,
+    #[error("it speaks {0}")]
+    WrongVersion(OtherVersion),
 }
 
 impl StatusReader {
@@ -55,7 +58,15 @@ impl StatusReader {
         .to_bytes()
     }
 
+    /// To send as well, while the switch has not answered at all.
+    pub fn version_inquiry(&self) -> Option<Vec<u8>> {
+        (self.cookie == 0).then(|| version::inquiry(self.nonce))
+    }
+
     pub fn handle(&mut self, datagram: &[u8]) -> ReadStep {
+        if let Some(version) = version::parse_answer(self.nonce, datagram) {
+            return ReadStep::Finished(Err(StatusError::WrongVersion(OtherVersion(version))));
+        }
         match Message::parse(datagram) {
             Some(Message::Retry { nonce, cookie, .. })
                 if nonce == self.nonce && cookie != self.cookie =>

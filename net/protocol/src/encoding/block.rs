@@ -1,8 +1,8 @@
 //! Block-scaled float sums: one word an element whatever the number of ranks, at a bounded error.
 //!
-//! 1. By lanes, ranks find each block's largest exponent, which addition cannot do.
+//! 1. Ranks find each block's largest exponent.
 //! 2. They scale each block by it, round to integers, and sum those.
-//! 3. Blocks with a NaN or an infinity on any rank are summed again, exactly, by lanes.
+//! 3. Blocks with a NaN or an infinity on any rank are summed again, exactly.
 //!
 //! With N ranks, let M be the largest magnitude in a block on any rank, or 2⁻¹⁰²² if that is more.
 //! Each rank rounds by at most M / ⌊(2³¹ − 1) / N⌋, so each sum is within
@@ -14,9 +14,9 @@
 //! of the true one, before it is rounded to the element type. That is 3 · 10⁻⁸ M for 8 ranks and
 //! 2 · 10⁻⁶ M for 64. A sum that close to overflow may become infinite, and −0 becomes +0.
 
-use super::element::{Op, Type};
 use super::scale::{NOT_FINITE, Scale, dequantise, largest_exponent, quantise};
-use super::transfer::{Layout, Transfer, pieces};
+use super::transfer::{Layout, Participant, Transfer, pieces};
+use super::{Duty, Op, Reduction, Type};
 
 /// Elements that share an exponent.
 pub const BLOCK_LEN: usize = 256;
@@ -27,8 +27,7 @@ const STRIDE: usize = 8;
 
 pub(crate) struct BlockSum {
     element: Type,
-    rank: usize,
-    ranks: usize,
+    who: Participant,
     /// The rank's input, replaced packet by packet with the result.
     values: Vec<u8>,
     /// Each block's largest `f64` exponent field on any rank.
@@ -45,13 +44,7 @@ enum Stage {
 
 impl BlockSum {
     /// `values` only lends its memory.
-    pub fn start(
-        element: Type,
-        rank: usize,
-        ranks: usize,
-        data: &[u8],
-        mut values: Vec<u8>,
-    ) -> BlockSum {
+    pub fn start(element: Type, who: Participant, data: &[u8], mut values: Vec<u8>) -> BlockSum {
         let size = BLOCK_LEN * element.width();
         let mut own = Vec::with_capacity(2 * data.len().div_ceil(size));
         values.reserve(data.len());
@@ -62,11 +55,10 @@ impl BlockSum {
         }
         BlockSum {
             element,
-            rank,
-            ranks,
+            who,
             values,
             exponents: Vec::new(),
-            stage: Stage::Exponents(by_lanes(Type::U16, Op::Max, rank, ranks, own)),
+            stage: Stage::Exponents(allreduce(Op::Max, Type::U16, who, own)),
         }
     }
 
@@ -82,6 +74,13 @@ impl BlockSum {
         match &self.stage {
             Stage::Exponents(transfer) | Stage::Exact(transfer) => transfer.alignment(),
             Stage::Mantissas => 4,
+        }
+    }
+
+    pub fn duty(&self, offset: usize, len: usize) -> Duty {
+        match &self.stage {
+            Stage::Exponents(transfer) | Stage::Exact(transfer) => transfer.duty(offset, len),
+            Stage::Mantissas => Duty::full(Reduction::WORD_SUM),
         }
     }
 
@@ -114,7 +113,8 @@ impl BlockSum {
     pub fn advance(&mut self) -> bool {
         match std::mem::replace(&mut self.stage, Stage::Mantissas) {
             Stage::Exponents(transfer) => {
-                let fields = transfer.output().as_chunks().0.iter();
+                let (output, _) = transfer.into_output();
+                let fields = output.bytes().as_chunks().0.iter();
                 self.exponents = fields.map(|&field| u16::from_le_bytes(field)).collect();
                 true
             }
@@ -123,12 +123,13 @@ impl BlockSum {
                 self.wild_blocks()
                     .for_each(|block| wild.extend_from_slice(block));
                 let any = !wild.is_empty();
-                let exact = by_lanes(self.element, Op::Sum, self.rank, self.ranks, wild);
+                let exact = allreduce(Op::Sum, self.element, self.who, wild);
                 self.stage = Stage::Exact(exact);
                 any
             }
             Stage::Exact(transfer) => {
-                let sums = transfer.output().chunks(self.block_bytes());
+                let (output, _) = transfer.into_output();
+                let sums = output.bytes().chunks(self.block_bytes());
                 self.wild_blocks()
                     .zip(sums)
                     .for_each(|(block, sum)| block.copy_from_slice(sum));
@@ -153,7 +154,7 @@ impl BlockSum {
     /// A wild block has none. It sends zeros, and keeps its input for the last stage.
     fn scale(&self, block: usize) -> Option<Scale> {
         let exponent = self.exponents[block];
-        (exponent != NOT_FINITE).then(|| Scale::new(self.element, exponent, self.ranks))
+        (exponent != NOT_FINITE).then(|| Scale::new(self.element, exponent, self.who.ranks))
     }
 
     fn wild_blocks(&mut self) -> impl Iterator<Item = &mut [u8]> {
@@ -163,7 +164,7 @@ impl BlockSum {
     }
 }
 
-fn by_lanes(element: Type, op: Op, rank: usize, count: usize, input: Vec<u8>) -> Transfer {
-    let (own, fold) = (Some(rank), element.fold(op));
-    Transfer::new(Layout::Lanes { count, own, fold }, input, Vec::new())
+fn allreduce(op: Op, element: Type, who: Participant, input: Vec<u8>) -> Transfer {
+    let (layout, len) = (Layout::for_reduction(op, element, who), input.len());
+    Transfer::new(layout, len, 0..len, input, Vec::new())
 }

@@ -1,12 +1,14 @@
-//! Element types, operations, and the arithmetic of each pair.
+//! Element types and operations.
 
 use std::fmt;
 
-/// How an AllReduce combines the ranks' elements.
+use half::{bf16, f16};
+
+/// How a reduction combines the ranks' elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Op {
-    // The numbers go into the call hash, so they are part of the wire format.
+    // The numbers are part of the wire format.
     Sum = 1,
     Product = 2,
     Min = 3,
@@ -20,6 +22,14 @@ pub enum Op {
 }
 
 impl Op {
+    #[doc(hidden)]
+    pub const ALL: [Op; 10] = {
+        use Op::*;
+        [
+            Sum, Product, Min, Max, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor,
+        ]
+    };
+
     pub(super) fn is_logical(self) -> bool {
         matches!(self, Op::LogicalAnd | Op::LogicalOr | Op::LogicalXor)
     }
@@ -27,7 +37,7 @@ impl Op {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
-    // The numbers go into the call hash, so they are part of the wire format.
+    // The numbers are part of the wire format.
     I8 = 1,
     U8 = 2,
     I16 = 3,
@@ -38,9 +48,12 @@ pub enum Type {
     U64 = 8,
     F32 = 9,
     F64 = 10,
+    F16 = 11,
+    BF16 = 12,
 }
 
-/// A number that collectives can carry: an integer of 8 to 64 bits, `f32` or `f64`.
+/// A number that collectives can carry: an integer of 8 to 64 bits, `f32`, `f64`, or the `half`
+/// crate's `f16` or `bf16`.
 pub trait Element: Copy + sealed::Sealed {
     #[doc(hidden)]
     const TYPE: Type;
@@ -52,65 +65,8 @@ mod sealed {
     pub trait Sealed: FromBytes + IntoBytes + Immutable {}
 }
 
-/// Combines the elements of a lane into the accumulator, element by element.
-pub(crate) type Fold = fn(accumulator: &mut [u8], lane: &[u8]);
-
-macro_rules! fold {
-    ($type:ty, $combine:expr) => {
-        |accumulator: &mut [u8], lane: &[u8]| {
-            let combine: fn($type, $type) -> $type = $combine;
-            for (a, b) in accumulator
-                .as_chunks_mut()
-                .0
-                .iter_mut()
-                .zip(lane.as_chunks().0)
-            {
-                *a = combine(<$type>::from_le_bytes(*a), <$type>::from_le_bytes(*b)).to_le_bytes();
-            }
-        }
-    };
-}
-
-/// Logical operations see only 0 and 1, because inputs are normalised first.
-macro_rules! integer_fold {
-    ($type:ty, $op:expr) => {
-        Some(match $op {
-            Op::Sum => fold!($type, <$type>::wrapping_add),
-            Op::Product => fold!($type, <$type>::wrapping_mul),
-            Op::Min => fold!($type, Ord::min),
-            Op::Max => fold!($type, Ord::max),
-            Op::BitAnd | Op::LogicalAnd => fold!($type, |a, b| a & b),
-            Op::BitOr | Op::LogicalOr => fold!($type, |a, b| a | b),
-            Op::BitXor | Op::LogicalXor => fold!($type, |a, b| a ^ b),
-        })
-    };
-}
-
-/// Processors disagree on the bits of a NaN that they make, and ranks must not.
-macro_rules! float_fold {
-    ($type:ty, $op:expr) => {{
-        fn tidy(x: $type) -> $type {
-            if x.is_nan() { <$type>::NAN } else { x }
-        }
-        fn pick(a: $type, b: $type, wanted: std::cmp::Ordering) -> $type {
-            match a.is_nan() || b.is_nan() {
-                true => <$type>::NAN,
-                false if b.total_cmp(&a) == wanted => b,
-                false => a,
-            }
-        }
-        match $op {
-            Op::Sum => Some(fold!($type, |a, b| tidy(a + b))),
-            Op::Product => Some(fold!($type, |a, b| tidy(a * b))),
-            Op::Min => Some(fold!($type, |a, b| pick(a, b, std::cmp::Ordering::Less))),
-            Op::Max => Some(fold!($type, |a, b| pick(a, b, std::cmp::Ordering::Greater))),
-            _ => None,
-        }
-    }};
-}
-
 macro_rules! elements {
-    ($($variant:ident: $type:ty, $fold:ident;)*) => {
+    ($($variant:ident: $type:ty,)*) => {
         $(
             impl sealed::Sealed for $type {}
 
@@ -120,17 +76,13 @@ macro_rules! elements {
         )*
 
         impl Type {
+            pub const ALL: &[Type] = &[$(Type::$variant),*];
+
             /// Bytes per element.
+            #[inline]
             pub fn width(self) -> usize {
                 match self {
                     $(Type::$variant => size_of::<$type>(),)*
-                }
-            }
-
-            /// `None` where the operation has no meaning for the type.
-            pub(super) fn fold(self, op: Op) -> Option<Fold> {
-                match self {
-                    $(Type::$variant => $fold!($type, op),)*
                 }
             }
         }
@@ -146,20 +98,29 @@ macro_rules! elements {
 }
 
 elements! {
-    I8: i8, integer_fold;
-    U8: u8, integer_fold;
-    I16: i16, integer_fold;
-    U16: u16, integer_fold;
-    I32: i32, integer_fold;
-    U32: u32, integer_fold;
-    I64: i64, integer_fold;
-    U64: u64, integer_fold;
-    F32: f32, float_fold;
-    F64: f64, float_fold;
+    I8: i8,
+    U8: u8,
+    I16: i16,
+    U16: u16,
+    I32: i32,
+    U32: u32,
+    I64: i64,
+    U64: u64,
+    F32: f32,
+    F64: f64,
+    F16: f16,
+    BF16: bf16,
 }
 
 impl Type {
-    pub(super) fn is_float(self) -> bool {
-        matches!(self, Type::F32 | Type::F64)
+    #[inline]
+    pub const fn is_float(self) -> bool {
+        matches!(self, Type::F32 | Type::F64 | Type::F16 | Type::BF16)
+    }
+
+    /// Of the integers.
+    #[inline]
+    pub(super) fn is_signed(self) -> bool {
+        matches!(self, Type::I8 | Type::I16 | Type::I32 | Type::I64)
     }
 }

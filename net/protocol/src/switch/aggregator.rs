@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use super::slot_pool::{SlotPool, lock};
 use super::switchml_pool::SwitchMlPool;
 use super::{Counters, Dataplane, EngineError, Event, JobProgress, JobSpec, Limits, Replies};
-use crate::wire::data::{Header, Kind};
+use crate::wire::checksum;
+use crate::wire::data::{HEADER_LEN, Header, Kind};
 use crate::{JobId, MAX_JOBS, Peer, Protocol};
 
 /// One thread's view of the jobs. A clone is a view for another thread: it shares the slots, and
@@ -105,22 +106,18 @@ impl Aggregator {
         if self.shared.switchml {
             return SwitchMlPool::handle(self.pool.as_deref(), from, datagram, out);
         }
-        let Some((header, payload)) = Header::parse(datagram) else {
-            return Event::DroppedMalformed;
-        };
-        if payload.len() > usize::from(self.limits.max_payload) {
-            return Event::DroppedOversized;
+        if datagram.len() > HEADER_LEN + usize::from(self.limits.max_payload) {
+            return match checksum::is_framed(datagram) {
+                true => Event::DroppedOversized,
+                false => Event::DroppedMalformed,
+            };
         }
+        let Some((header, payload)) = Header::parse(datagram) else {
+            return Event::for_unreadable(datagram);
+        };
         if header.kind == Kind::Probe {
-            out.send(
-                from,
-                &Header {
-                    kind: Kind::Echo,
-                    ..header
-                }
-                .to_bytes(),
-                payload,
-            );
+            let kind = Kind::Echo;
+            out.send(from, &Header { kind, ..header }.seal(payload), payload);
             return Event::Echoed;
         }
         match self.jobs.get(header.job.id.index()) {

@@ -8,10 +8,13 @@ use super::{Dataplane, Refusal, Replies};
 use crate::wire::control::{Fault, Message};
 use crate::wire::gso::GsoState;
 use crate::wire::limit::PayloadLimit;
+use crate::wire::version::OtherVersion;
 use crate::{JobParams, Nonce, Peer, Time};
 
 /// How often [`ControlPlane::tick`](super::ControlPlane::tick) wants to be called.
 pub const TICK: Duration = Duration::from_millis(20);
+/// Anyone can send what causes such a notice.
+const VERSION_NOTICE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Something that an operator would like to see logged.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +36,10 @@ pub enum Notice {
         payload: u16,
     },
     UpstreamSilent,
+    WrongVersion {
+        peer: SocketAddrV4,
+        version: OtherVersion,
+    },
     GsoEnded {
         peer: SocketAddrV4,
         state: GsoState,
@@ -43,6 +50,7 @@ pub enum Notice {
 pub(super) struct ControlState {
     pub auth: Authenticator,
     pub notices: Vec<Notice>,
+    pub next_version_notice: Time,
     pub max_jobs: usize,
     pub draining: bool,
     pub explain: fn(&Refusal) -> String,
@@ -62,6 +70,14 @@ impl ControlState {
         match jobs < self.max_jobs {
             true => Ok(()),
             false => Err(Refusal::Full(jobs)),
+        }
+    }
+
+    pub fn note_version(&mut self, now: Time, from: Peer, version: OtherVersion) {
+        if now >= self.next_version_notice {
+            self.next_version_notice = now + VERSION_NOTICE_INTERVAL;
+            let peer = from.remote;
+            self.notices.push(Notice::WrongVersion { peer, version });
         }
     }
 

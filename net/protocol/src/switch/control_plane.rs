@@ -9,9 +9,10 @@ use super::registry::Registry;
 use super::relay::Relay;
 use super::switchml::{Enrolment, SwitchMlSessions};
 use super::{Counters, Dataplane, Event, Refusal, Replies};
+use crate::wire::VERSION;
 use crate::wire::control::{Message, StatusQuery};
-use crate::wire::data::Header;
 use crate::wire::status::Status;
+use crate::wire::version::{self, OtherVersion};
 use crate::{Key, MAX_JOBS, Nonce, Peer, Time};
 
 /// A part of a status fits the smallest path that we accept.
@@ -71,6 +72,7 @@ impl ControlPlane {
             state: ControlState {
                 auth,
                 notices: Vec::new(),
+                next_version_notice: now,
                 max_jobs: policy.max_jobs.min(MAX_JOBS),
                 draining: false,
                 explain: policy.explain,
@@ -172,10 +174,27 @@ impl ControlPlane {
             (Role::SwitchMl(sessions), Some(message)) => sessions.handle(cx, from, message),
             (Role::Root(_) | Role::SwitchMl(_), None) => false,
             (Role::Leaf(relay), Some(message)) => relay.handle(cx, from, message),
-            (Role::Leaf(relay), None) => Header::parse(datagram)
-                .is_some_and(|(header, payload)| relay.handle_echo(cx, from, header, payload)),
+            (Role::Leaf(relay), None) => relay.handle_probe_reply(cx, from, datagram),
         };
-        self.state.auth.counters[Event::DroppedMalformed] += u64::from(!understood);
+        if !understood {
+            self.reject(now, from, datagram, out);
+        }
+    }
+
+    /// Counts a datagram that made no sense, and tells a peer of another version of ours.
+    fn reject(&mut self, now: Time, from: Peer, datagram: &[u8], out: &mut dyn Replies) {
+        if let Some(nonce) = version::parse_inquiry(datagram) {
+            out.send(from, &version::answer(nonce, VERSION), &[]);
+            if datagram == version::inquiry(nonce) {
+                return;
+            }
+        }
+        let event = Event::for_unreadable(datagram);
+        self.state.auth.counters[event] += 1;
+        if event == Event::DroppedWrongVersion {
+            self.state
+                .note_version(now, from, OtherVersion(datagram[1]));
+        }
     }
 
     /// Ends the leases that have run out, and frees the jobs that are over.

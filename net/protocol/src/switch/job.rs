@@ -13,15 +13,17 @@ use super::{InvalidRequest, JobProgress, JobSpec, Notice, Refusal};
 use crate::wire::control::{Fault, Join, Message, Welcome};
 use crate::wire::limit::PayloadLimit;
 use crate::wire::status::{JobStatus, MemberStatus};
-use crate::{JobKey, JobParams, Rank, RankList, Time};
+use crate::{JobIdentity, JobKey, JobParams, Rank, RankList, Time};
 
 /// A member speaks at least this often, while it joins and afterwards.
 const HEARTBEAT: Duration = Duration::from_millis(100);
-/// A member that is silent for this long loses its rank to a process that wants it.
+/// A member that is silent for this long no longer holds its rank against a process that wants it.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Job {
-    pub name: String,
+    pub identity: JobIdentity,
+    /// A new run has taken its identity. This one goes on, in case it has only paused.
+    pub is_superseded: bool,
     pub key: JobKey,
     pub fault: Option<Fault>,
     created: Time,
@@ -54,15 +56,16 @@ pub(super) enum Conflict {
     Open(u64),
     /// The members live.
     Lost(InvalidRequest),
-    /// They are dead. If the job was still forming, they have lost their ranks.
-    Won(Fault),
+    /// They are silent. If the job was still forming, they have lost their ranks.
+    Won,
 }
 
 impl Job {
     /// Epochs start at `first_epoch`, which must be far from those of any other job.
     pub fn new(now: Time, join: &Join, key: JobKey, first_epoch: u64) -> Job {
         Job {
-            name: join.name.clone(),
+            identity: join.identity.clone(),
+            is_superseded: false,
             key,
             fault: None,
             created: now,
@@ -171,9 +174,7 @@ impl Job {
             false => 0..self.members.len(),
         };
         let holders = || self.members_in(rivals.clone());
-        let (suspect, suspicion) = holders()
-            .map(|(rank, member)| (rank, member.suspected_for(now)))
-            .max_by_key(|&(_, suspicion)| suspicion)?;
+        let suspicion = holders().map(|(_, it)| it.suspected_for(now)).max()?;
         // The join may itself be a delayed packet of a dead process, so it too must echo an epoch.
         if !(self.first_epoch..=self.epoch).contains(&join.epoch) {
             self.epoch += 1;
@@ -199,10 +200,7 @@ impl Job {
             self.members[rivals].fill_with(|| None);
             self.recount();
         }
-        Some(Conflict::Won(Fault::Silent {
-            rank: suspect,
-            for_ms: suspicion.as_millis() as u64,
-        }))
+        Some(Conflict::Won)
     }
 
     fn challenge(&mut self, now: Time, rivals: Range<usize>, epoch: u64) -> Conflict {
@@ -254,7 +252,7 @@ impl Job {
             .unwrap_or(GRACE);
         (self.running, self.payload_limit) = (Some((params, tree)), payload_limit);
         cx.state.notices.push(Notice::Started {
-            name: self.name.clone(),
+            name: self.identity.name.clone(),
             params,
             payload_limit,
         });
@@ -264,7 +262,7 @@ impl Job {
     pub fn refuse_all(&self, cx: &mut Context, refusal: &Refusal) {
         for (_, Member { nonce, origin, .. }) in self.members() {
             let reply = cx.state.refuse(*nonce, refusal);
-            cx.send(origin.peer, &origin.wrap(reply, ""));
+            cx.send(origin.peer, &origin.wrap(reply));
         }
     }
 
@@ -282,7 +280,7 @@ impl Job {
                 missing,
                 contested: false,
             };
-            return cx.send(origin.peer, &origin.wrap(waiting, ""));
+            return cx.send(origin.peer, &origin.wrap(waiting));
         };
         let welcome = Message::Welcome(Welcome {
             nonce,
@@ -293,9 +291,11 @@ impl Job {
             heartbeat_ms: HEARTBEAT.min(self.timeout / 10).as_millis().max(1) as u32,
             timeout_ms: self.timeout.as_millis() as u32,
             engine: cx.plane.limits().engine.to_owned(),
+            is_stacked: tree.has_leaves(),
             payload_limit: self.payload_limit,
+            identity: self.identity.clone(),
         });
-        cx.send(origin.peer, &origin.wrap(welcome, &self.name));
+        cx.send(origin.peer, &origin.wrap(welcome));
     }
 
     pub fn heartbeat_ack(&self) -> Message {
@@ -356,7 +356,7 @@ impl Job {
                 .is_some_and(|tree| progress.missing.contains(tree.local_rank_at_root(rank))),
         };
         JobStatus {
-            name: self.name.clone(),
+            identity: self.identity.clone(),
             world_size: self.world_size(),
             params: self.running.as_ref().map(|(params, _)| *params),
             payload_limit: self.payload_limit,

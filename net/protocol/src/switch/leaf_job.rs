@@ -8,13 +8,13 @@ use super::{JobProgress, JobSpec, Notice, Refusal, Uplink};
 use crate::client::{Lease, Membership};
 use crate::wire::control::{Hop, Message, Relayed, TreePosition, Welcome};
 use crate::wire::status::{JobStatus, MemberStatus};
-use crate::{Peer, Rank, RankList, Time};
+use crate::{JobIdentity, Peer, Rank, RankList, Time};
 
 /// A job whose welcomes stop coming before all children have had one is given up after this.
 const GATHER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct LeafJob {
-    name: String,
+    identity: JobIdentity,
     membership: Membership,
     created: Time,
     /// By local rank.
@@ -41,11 +41,11 @@ enum State {
 }
 
 impl LeafJob {
-    pub fn new(now: Time, name: String, welcome: &Welcome, position: TreePosition) -> LeafJob {
+    pub fn new(now: Time, welcome: &Welcome, position: TreePosition) -> LeafJob {
         let timeout = Duration::from_millis(welcome.timeout_ms.into());
         let membership = Membership::new(welcome, timeout, Duration::ZERO);
         LeafJob {
-            name,
+            identity: welcome.identity.clone(),
             membership: Membership {
                 rank: Rank::NONE,
                 local_rank: position.local_rank,
@@ -74,11 +74,10 @@ impl LeafJob {
         welcome: &Welcome,
         admission: Result<(), Refusal>,
     ) {
-        let name = &self.name;
         let State::Gathering { held, heard } = &mut self.state else {
             return cx.send(
                 peer,
-                &Relayed::wrap(below, name.clone(), Message::Welcome(welcome.clone())),
+                &Relayed::wrap(below, String::new(), Message::Welcome(welcome.clone())),
             );
         };
         let Some(child) = self.children.get_mut(local_rank.index()) else {
@@ -136,12 +135,12 @@ impl LeafJob {
                     reason: cx.state.explain_at_leaf(refusal),
                 },
             };
-            cx.send(peer, &Relayed::wrap(below, name.clone(), reply));
+            cx.send(peer, &Relayed::wrap(below, String::new(), reply));
         }
         if installed.is_ok() {
             self.state = State::Running(Lease::new(cx.now, &self.membership));
             cx.state.notices.push(Notice::Started {
-                name: name.clone(),
+                name: self.identity.name.clone(),
                 params,
                 payload_limit: self.membership.payload_limit,
             });
@@ -165,7 +164,7 @@ impl LeafJob {
         if lease.is_closed() {
             cx.plane.remove(self.membership.job.id);
             cx.state.notices.push(Notice::Ended {
-                name: self.name.clone(),
+                name: self.identity.name.clone(),
                 fault: lease.fault(),
             });
         }
@@ -181,7 +180,7 @@ impl LeafJob {
             awaited: progress.missing.contains(Rank(local_rank)),
         };
         JobStatus {
-            name: self.name.clone(),
+            identity: self.identity.clone(),
             world_size: self.membership.params.ranks,
             params: Some(self.membership.params),
             payload_limit: self.membership.payload_limit,

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use crate::switchml::MAX_WORKERS;
-use crate::{JobParams, MAX_NAME, MAX_RANKS, MAX_WORLD, Rank};
+use crate::{JobParams, MAX_NAME, MAX_RANKS, MAX_USER, MAX_WORLD, Rank};
 
 /// An engine's own error, whose text is for the ranks' users.
 pub type EngineError = Box<dyn std::error::Error + Send + Sync>;
@@ -50,6 +50,8 @@ pub enum Refusal {
 pub enum InvalidRequest {
     #[error("the job's name has {0} bytes; the limit is {MAX_NAME}")]
     NameTooLong(usize),
+    #[error("the user's name has {0} bytes; the limit is {MAX_USER}")]
+    UserTooLong(usize),
     #[error("the world size is {0}; the limit is {MAX_WORLD}")]
     WorldTooLarge(u16),
     #[error("rank {0} is not below the world size, {1}")]

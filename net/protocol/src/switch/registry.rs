@@ -8,7 +8,10 @@ use super::tree::Origin;
 use super::{Dataplane, InvalidRequest, Notice, Refusal, TICK};
 use crate::wire::control::{Fault, Join, Message};
 use crate::wire::status::JobStatus;
-use crate::{JobId, JobKey, MAX_JOBS, MAX_NAME, MAX_WORLD, Peer, RankList, Time, Token};
+use crate::{
+    JobId, JobIdentity, JobKey, MAX_JOBS, MAX_NAME, MAX_USER, MAX_WORLD, Peer, RankList, Time,
+    Token,
+};
 
 pub(super) struct Registry {
     jobs: BTreeMap<JobId, Job>,
@@ -78,7 +81,7 @@ impl Registry {
             _ => return false,
         };
         if let Some(reply) = reply {
-            cx.send(peer, &origin.wrap(reply, ""));
+            cx.send(peer, &origin.wrap(reply));
         }
         true
     }
@@ -96,7 +99,7 @@ impl Registry {
         self.jobs.retain(|&id, job| {
             if job.is_empty() && job.is_running() {
                 cx.plane.remove(id);
-                let (name, fault) = (job.name.clone(), job.fault);
+                let (name, fault) = (job.identity.name.clone(), job.fault);
                 cx.state.notices.push(Notice::Ended { name, fault });
             }
             !job.is_empty()
@@ -174,7 +177,9 @@ impl Registry {
         let refuse = |refusal| cx.state.refuse(nonce, &refusal);
         check_limits(join).map_err(|invalid| refuse(invalid.into()))?;
         // A job with a fault makes no new sums, so its name is free while its members wind down.
-        let named = |job: &&mut Job| job.name == join.name && job.fault.is_none();
+        let named = |job: &&mut Job| {
+            job.identity == join.identity && job.fault.is_none() && !job.is_superseded
+        };
         if let Some(job) = self.jobs.values_mut().find(named) {
             match job.resolve_conflict(now, join) {
                 Some(Conflict::Open(epoch)) => {
@@ -187,12 +192,12 @@ impl Registry {
                     });
                 }
                 Some(Conflict::Lost(invalid)) => return Err(refuse(invalid.into())),
-                Some(Conflict::Won(fault)) if job.is_running() => job.fault = Some(fault),
-                Some(Conflict::Won(_)) if job.is_empty() => {
+                Some(Conflict::Won) if job.is_running() => job.is_superseded = true,
+                Some(Conflict::Won) if job.is_empty() => {
                     let id = job.key.id;
                     self.jobs.remove(&id);
                 }
-                won @ (Some(Conflict::Won(_)) | None) => {
+                won @ (Some(Conflict::Won) | None) => {
                     job.admit(now, origin.clone(), join, won.is_some());
                     return Ok(job.key.id);
                 }
@@ -217,8 +222,11 @@ impl Registry {
 
 fn check_limits(join: &Join) -> Result<(), InvalidRequest> {
     let (rank, offer) = (join.rank, join.offer);
-    Err(if join.name.len() > MAX_NAME {
-        InvalidRequest::NameTooLong(join.name.len())
+    let JobIdentity { name, user, .. } = &join.identity;
+    Err(if name.len() > MAX_NAME {
+        InvalidRequest::NameTooLong(name.len())
+    } else if user.len() > MAX_USER {
+        InvalidRequest::UserTooLong(user.len())
     } else if usize::from(offer.ranks) > MAX_WORLD {
         InvalidRequest::WorldTooLarge(offer.ranks)
     } else if rank.0 >= offer.ranks {

@@ -12,7 +12,6 @@ use super::leaf_job::LeafJob;
 use super::upstream::Upstream;
 use super::{Dataplane, Refusal};
 use crate::wire::control::{Hop, Join, MAX_HOPS, Message, Relayed, Welcome};
-use crate::wire::data::Header;
 use crate::wire::status::JobStatus;
 use crate::{JobKey, MAX_JOBS, Nonce, Peer, Time};
 
@@ -71,15 +70,9 @@ impl Relay {
             .collect()
     }
 
-    /// Returns whether it was an echo of our probe.
-    pub fn handle_echo(
-        &mut self,
-        cx: &mut Context,
-        from: Peer,
-        header: Header,
-        payload: &[u8],
-    ) -> bool {
-        self.upstream.handle_echo(cx, from, header, payload)
+    /// Returns whether it was one.
+    pub fn handle_probe_reply(&mut self, cx: &mut Context, from: Peer, datagram: &[u8]) -> bool {
+        self.upstream.handle_reply(cx, from, datagram)
     }
 
     pub fn tick(&mut self, cx: &mut Context) {
@@ -202,7 +195,7 @@ impl Relay {
             Message::Welcome(welcome) => {
                 self.waiting.remove(&welcome.nonce);
                 self.serves_key_holders |= showed_key;
-                return self.welcome(cx, &hop, hops, note, welcome);
+                return self.welcome(cx, &hop, hops, welcome);
             }
             _ => {}
         }
@@ -210,14 +203,7 @@ impl Relay {
         true
     }
 
-    fn welcome(
-        &mut self,
-        cx: &mut Context,
-        hop: &Hop,
-        below: Vec<Hop>,
-        name: String,
-        welcome: &Welcome,
-    ) -> bool {
+    fn welcome(&mut self, cx: &mut Context, hop: &Hop, below: Vec<Hop>, welcome: &Welcome) -> bool {
         let (key, limits) = (welcome.job, cx.plane.limits());
         let fits = welcome.params.is_valid()
             && welcome.params.payload <= limits.max_payload
@@ -239,7 +225,7 @@ impl Relay {
         let leaf_job = self
             .jobs
             .entry(key)
-            .or_insert_with(|| LeafJob::new(cx.now, name, welcome, position));
+            .or_insert_with(|| LeafJob::new(cx.now, welcome, position));
         leaf_job.welcome(
             cx,
             self.upstream.peer,

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::{Event, JobProgress, JobSpec, Replies};
 use crate::slot::{Action, Answer, Contribution, Slot};
 use crate::wire::data::{Header, Kind};
-use crate::{CallHash, JobKey};
+use crate::{CallHash, JobKey, RankSet};
 
 pub(super) struct SlotPool {
     spec: JobSpec,
@@ -48,10 +48,10 @@ impl SlotPool {
             .iter()
             .map(|slot| lock(&slot.0).completed(params))
             .sum();
-        let memory = params.slots() * (size_of::<LockedSlot>() as u64 + u64::from(params.payload));
+        let slot_bytes = size_of::<LockedSlot>() + lock(&self.slots[0].0).heap_bytes();
         JobProgress::new(
             completed,
-            memory,
+            params.slots() * slot_bytes as u64,
             self.slots
                 .iter()
                 .filter_map(|slot| lock(&slot.0).open(params)),
@@ -66,6 +66,8 @@ impl SlotPool {
             (Kind::Contribution, _) if header.rank.0 >= params.ranks => {
                 return Event::DroppedWrongRank;
             }
+            // A leaf has only some of the ranks, so it cannot take them in their order.
+            (_, Some(_)) if header.reduction.is_ordered() => return Event::DroppedMalformed,
             (Kind::Contribution, _) => None,
             (Kind::Sum, Some(uplink)) => Some(Answer::Sum {
                 ours: header.rank == uplink.local_rank,
@@ -82,6 +84,8 @@ impl SlotPool {
             rank: header.rank,
             seq: header.seq,
             call: CallHash(header.detail),
+            reduction: header.reduction,
+            declines: header.declines,
             payload,
         };
         let slot = &mut *lock(&self.slots[params.slot_of(header.seq)].0);
@@ -89,63 +93,59 @@ impl SlotPool {
             None => slot.apply(params, packet),
             Some(answer) => slot.apply_answer(params, answer, packet),
         };
-        self.execute(action, header, slot.sum(), out)
+        self.execute(action, header, slot, out)
     }
 
     #[inline]
-    fn execute(&self, action: Action, header: Header, sum: &[u8], out: &mut impl Replies) -> Event {
-        // Replies go to the address that joined, never to a packet's source, which may be forged.
-        let sender = || self.spec.peers[header.rank.index()];
-        let finisher = match action {
-            Action::SendToAll => Some(header.rank),
-            Action::PassDown { finisher } => Some(finisher),
-            _ => None,
+    fn execute(
+        &self,
+        action: Action,
+        header: Header,
+        slot: &Slot,
+        out: &mut impl Replies,
+    ) -> Event {
+        let reply = |kind| Header {
+            kind,
+            declines: false,
+            ..header
         };
-        if let Some(rank) = finisher {
-            let kind = Kind::Sum;
-            let head = Header {
-                kind,
-                rank,
-                ..header
-            }
-            .to_bytes();
-            out.send_to_all(self.spec.peers.iter().copied(), &head, sum);
-        }
-        let mut send = |to, header: Header, payload| out.send(to, &header.to_bytes(), payload);
+        // Replies go to the address that joined, never to a packet's source, which may be forged.
+        let mut send = |header: Header, payload| {
+            let to = self.spec.peers[header.rank.index()];
+            out.send(to, &header.seal(payload), payload);
+        };
         match action {
             Action::Wait => Event::Added,
-            Action::SendToAll | Action::PassDown { .. } => Event::Completed,
+            Action::SendToAll => self.send_to_all(reply(Kind::Sum), slot, out),
+            Action::PassDown { finisher: rank } => self.send_to_all(
+                Header {
+                    rank,
+                    ..reply(Kind::Sum)
+                },
+                slot,
+                out,
+            ),
             Action::SendAgain => {
-                send(
-                    sender(),
-                    Header {
-                        kind: Kind::SumAgain,
-                        ..header
-                    },
-                    sum,
-                );
+                let sum = if header.declines { &[] } else { slot.sum() };
+                send(reply(Kind::SumAgain), sum);
                 Event::SentAgain
             }
             Action::Forward => {
                 if let Some(uplink) = self.spec.uplink {
-                    send(
-                        uplink.peer,
-                        Header {
-                            rank: uplink.local_rank,
-                            ..header
-                        },
-                        sum,
-                    );
+                    let header = Header {
+                        rank: uplink.local_rank,
+                        declines: slot.receivers().is_empty(),
+                        ..header
+                    };
+                    out.send(uplink.peer, &header.seal(slot.sum()), slot.sum());
                 }
                 Event::Forwarded
             }
-            Action::ReportMissing(ranks) => {
+            Action::ReportMissing(RankSet(detail)) => {
                 send(
-                    sender(),
                     Header {
-                        kind: Kind::Missing,
-                        detail: ranks.0,
-                        ..header
+                        detail,
+                        ..reply(Kind::Missing)
                     },
                     &[],
                 );
@@ -153,12 +153,10 @@ impl SlotPool {
             }
             Action::ReportWaiting(rank) => {
                 send(
-                    self.spec.peers[rank.index()],
                     Header {
-                        kind: Kind::Missing,
                         rank,
                         detail: 0,
-                        ..header
+                        ..reply(Kind::Missing)
                     },
                     &[],
                 );
@@ -166,12 +164,10 @@ impl SlotPool {
             }
             Action::ReportMismatch(seq) => {
                 send(
-                    sender(),
                     Header {
-                        kind: Kind::Mismatch,
                         seq,
                         detail: 0,
-                        ..header
+                        ..reply(Kind::Mismatch)
                     },
                     &[],
                 );
@@ -182,5 +178,19 @@ impl SlotPool {
             Action::DropEarly => Event::DroppedEarly,
             Action::DropConflict => Event::DroppedConflict,
         }
+    }
+
+    /// The sum to those that want it, and its bare header to the others.
+    #[inline]
+    fn send_to_all(&self, header: Header, slot: &Slot, out: &mut impl Replies) -> Event {
+        let (everyone, peers) = (self.spec.params.everyone(), &self.spec.peers);
+        let receivers = slot.receivers();
+        for (ranks, payload) in [(receivers, slot.sum()), (everyone.without(receivers), &[])] {
+            if !ranks.is_empty() {
+                let peers = ranks.iter().map(|rank| peers[rank.index()]);
+                out.send_to_all(peers, &header.seal(payload), payload);
+            }
+        }
+        Event::Completed
     }
 }

@@ -10,17 +10,17 @@ use super::context::{Context, ControlState};
 use super::{Dataplane, InvalidRequest, JobSpec, Notice, Refusal};
 use crate::switchml::packet::MAX_PAYLOAD;
 use crate::switchml::{MAX_WORKERS, job_name};
-use crate::wire::control::{MIN_REQUEST, Message};
+use crate::wire::control::{FIELDS_START, MIN_REQUEST, Message};
 use crate::wire::status::{JobStatus, MemberStatus};
-use crate::{BASIC_WINDOW, JobId, JobKey, JobParams, Peer, Rank, Time};
+use crate::{BASIC_WINDOW, JobId, JobIdentity, JobKey, JobParams, Peer, Rank, Time};
 
 /// A session that finished a sum this recently is not replaced.
 pub const BUSY_FOR: Duration = Duration::from_millis(250);
 /// A draining switch takes a session for ended after this long without a sum.
 const ENDED_AFTER: Duration = Duration::from_secs(10);
 
-/// With a refusal's 13 other bytes, it fits the least request.
-const MAX_UNVERIFIED_REASON: usize = MIN_REQUEST - 13;
+/// With a refusal's nonce and count, it fits the least request.
+const MAX_UNVERIFIED_REASON: usize = MIN_REQUEST - FIELDS_START - 10;
 
 /// What a worker tells the controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,7 +193,7 @@ impl SwitchMlSessions {
             })
         };
         vec![JobStatus {
-            name: session.name(),
+            identity: JobIdentity::named(&session.name()),
             world_size: session.addresses.len() as u16,
             params: session.params(),
             payload_limit: None,

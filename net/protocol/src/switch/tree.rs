@@ -31,8 +31,8 @@ impl Origin {
     }
 
     /// `reply` as it must be sent to `self.peer`.
-    pub fn wrap(&self, reply: Message, note: &str) -> Message {
-        Relayed::wrap(self.hops.clone(), note.to_owned(), reply)
+    pub fn wrap(&self, reply: Message) -> Message {
+        Relayed::wrap(self.hops.clone(), String::new(), reply)
     }
 }
 
@@ -100,6 +100,10 @@ impl Tree {
     /// order, and why the payload is no larger.
     pub fn negotiate(&self, offers: &[Offer]) -> (JobParams, Option<PayloadLimit>) {
         negotiate::negotiate(&self.switches, offers)
+    }
+
+    pub fn has_leaves(&self) -> bool {
+        self.switches.len() > 1
     }
 
     /// The local rank at the root that carries this rank's packets.

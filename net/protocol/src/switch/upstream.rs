@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::Notice;
 use super::context::Context;
 use crate::client::MtuDiscovery;
+use crate::wire::VERSION;
 use crate::wire::data::Header;
+use crate::wire::version::{self, OtherVersion};
 use crate::{Nonce, Peer, Time};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(60);
@@ -46,14 +48,15 @@ impl Upstream {
         self.payload
     }
 
-    /// Returns whether it was an echo of our probe.
-    pub fn handle_echo(
-        &mut self,
-        cx: &mut Context,
-        from: Peer,
-        header: Header,
-        payload: &[u8],
-    ) -> bool {
+    /// Returns whether it answered our probe or our inquiry.
+    pub fn handle_reply(&mut self, cx: &mut Context, from: Peer, datagram: &[u8]) -> bool {
+        if let Some(version) = version::parse_answer(self.nonce, datagram) {
+            cx.state.note_version(cx.now, from, OtherVersion(version));
+            return true;
+        }
+        let Some((header, payload)) = Header::parse(datagram) else {
+            return datagram == version::answer(self.nonce, VERSION);
+        };
         let mtud = self
             .mtud
             .as_mut()
@@ -97,6 +100,9 @@ impl Upstream {
             // Its MAC address may have changed, which only asking the network again will show.
             (self.answers, self.peer.next_hop) = (false, None);
             cx.state.notices.push(Notice::UpstreamSilent);
+        }
+        if self.unanswered.is_multiple_of(SILENT_ROUNDS) {
+            out.push(version::inquiry(self.nonce));
         }
     }
 }

@@ -2,15 +2,19 @@
 //!
 //! A reader ignores bytes past the fields that it knows, such as the padding of a request.
 
+use super::data::HEADER_LEN;
 use super::field::{Field, enum_fields, struct_fields};
 use super::gso::GsoReport;
 use super::limit::PayloadLimit;
-use super::{MAGIC, VERSION};
-use crate::{JobKey, JobParams, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList, Seq};
+use super::{FIRST_CONTROL_KIND, MAGIC, MAX_DATAGRAM, PAYLOAD_UNIT, VERSION, checksum};
+use crate::{JobIdentity, JobKey, JobParams, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList, Seq};
 
 /// Every request is padded to this size. Until a sender has shown a cookie, or in answer to a
 /// heartbeat, no reply is longer: the switch cannot amplify traffic at a forged source.
-pub const MIN_REQUEST: usize = 48;
+pub const MIN_REQUEST: usize = 64;
+/// Where the fields start. Between the kind and the checksum are zeros.
+pub const FIELDS_START: usize = checksum::FIELD.end;
+const KIND_END: usize = 3;
 /// The most leaves between a rank and the root.
 pub const MAX_HOPS: usize = 3;
 
@@ -29,7 +33,7 @@ pub struct Join {
     pub mtu: u16,
     pub max_payload: u16,
     pub timeout_ms: u32,
-    pub name: String,
+    pub identity: JobIdentity,
     pub proof: Option<Proof>,
 }
 
@@ -46,7 +50,11 @@ pub struct Welcome {
     /// The job's, which is the shortest of its ranks'.
     pub timeout_ms: u32,
     pub engine: String,
+    /// Whether the job has leaves, so that its ranks must combine floats themselves.
+    pub is_stacked: bool,
     pub payload_limit: Option<PayloadLimit>,
+    /// For the leaves on the way.
+    pub identity: JobIdentity,
 }
 
 /// A rank's request on its way up through leaves, or the reply on its way down.
@@ -54,7 +62,7 @@ pub struct Welcome {
 pub struct Relayed {
     /// From the rank's own leaf upwards.
     pub hops: Vec<Hop>,
-    /// With a join, a leaf's reason to refuse it, if any. With a welcome, the job's name.
+    /// With a join, a leaf's reason to refuse it, if any.
     pub note: String,
     pub datagram: Vec<u8>,
 }
@@ -184,8 +192,8 @@ pub enum Message {
 }
 
 struct_fields! {
-    Join { nonce, cookie, epoch, rank, offer, mtu, max_payload, timeout_ms, name, proof }
-    Welcome { nonce, job, params, rank, local_rank, heartbeat_ms, timeout_ms, engine, payload_limit }
+    Join { nonce, cookie, epoch, rank, offer, mtu, max_payload, timeout_ms, identity, proof }
+    Welcome { nonce, job, params, rank, local_rank, heartbeat_ms, timeout_ms, engine, is_stacked, payload_limit, identity }
     Relayed { hops, note, datagram }
     Hop { peer, signature, max_payload, queue_bytes, queue_frames, position }
     TreePosition { local_rank, child, children }
@@ -231,16 +239,30 @@ impl Relayed {
 
 impl Message {
     pub fn parse(datagram: &[u8]) -> Option<Message> {
-        let message = Message::take(&mut datagram.strip_prefix(&[MAGIC, VERSION])?)?;
+        let is_control = datagram.get(KIND_END - 1) >= Some(&FIRST_CONTROL_KIND);
+        if !is_control || datagram.len() > MAX_DATAGRAM || !checksum::is_intact(datagram) {
+            return None;
+        }
+        let spelt = [&datagram[KIND_END - 1..KIND_END], &datagram[FIELDS_START..]].concat();
+        let message = Message::take(&mut &spelt[..])?;
         (!message.is_request() || datagram.len() >= MIN_REQUEST).then_some(message)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
+        self.padded_to(if self.is_request() {
+            MIN_REQUEST
+        } else {
+            HEADER_LEN
+        })
+    }
+
+    /// As a datagram of at least `len` bytes.
+    pub fn padded_to(&self, len: usize) -> Vec<u8> {
         let mut out = vec![MAGIC, VERSION];
         self.put(&mut out);
-        if self.is_request() && out.len() < MIN_REQUEST {
-            out.resize(MIN_REQUEST, 0);
-        }
+        out.splice(KIND_END..KIND_END, [0; FIELDS_START - KIND_END]);
+        out.resize(out.len().max(len).next_multiple_of(PAYLOAD_UNIT), 0);
+        checksum::seal(&mut out);
         out
     }
 

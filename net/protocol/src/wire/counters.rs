@@ -2,6 +2,8 @@
 
 use std::ops::{AddAssign, Index, IndexMut};
 
+use super::{MAGIC, VERSION, checksum};
+
 macro_rules! events {
     ($($(#[$doc:meta])* $event:ident => $name:literal,)*) => {
         /// Every data-plane packet counts as one of these, and so does each reply that is lost.
@@ -33,6 +35,8 @@ events! {
     /// A leaf sent its part of a sum upstream.
     Forwarded => "forwarded",
     DroppedMalformed => "malformed",
+    /// It failed its checksum.
+    DroppedDamaged => "damaged",
     DroppedOversized => "oversized",
     DroppedWrongToken => "wrong_token",
     DroppedWrongRank => "wrong_rank",
@@ -41,6 +45,10 @@ events! {
     DroppedConflict => "conflict",
     /// A join or a status query without proof of the key.
     DroppedWrongKey => "wrong_key",
+    /// It is of another version of the wire format.
+    DroppedWrongVersion => "wrong_version",
+    /// Another CPU kept its slot locked for milliseconds, as a virtual one that is paused does.
+    SlotBusy => "slot_busy",
     /// The driver spread it over several buffers, of which XDP reads only the first.
     SplitFrame => "split_frame",
     /// It came on a receive queue that had no AF_XDP socket yet.
@@ -63,6 +71,16 @@ events! {
 }
 
 impl Event {
+    /// Why a datagram that cannot be parsed is dropped.
+    #[cold]
+    pub fn for_unreadable(datagram: &[u8]) -> Event {
+        match *datagram {
+            _ if checksum::is_damaged(datagram) => Event::DroppedDamaged,
+            [MAGIC, version, _, ..] if version != VERSION => Event::DroppedWrongVersion,
+            _ => Event::DroppedMalformed,
+        }
+    }
+
     pub fn is_drop(self) -> bool {
         self as usize >= Event::DroppedMalformed as usize
     }

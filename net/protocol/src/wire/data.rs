@@ -1,24 +1,31 @@
-//! Data-plane packets: a 32-byte header, then 32-bit words.
+//! Data-plane packets: a 40-byte header, then a payload or, in a bare header, none.
 
-use zerocopy::little_endian::{U16, U64};
+use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{JobId, JobKey, Rank, Seq, Token};
+use super::checksum;
+use crate::encoding::Reduction;
+use crate::{JobId, JobKey, MAX_JOBS, Rank, Seq, Token};
 
 /// The first byte of every packet.
 pub const MAGIC: u8 = b'W';
 /// The second byte of every packet.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// The third byte is the kind. Kinds below this one belong to the data plane.
 pub const FIRST_CONTROL_KIND: u8 = 0x10;
-/// Payloads are padded with zeros to a multiple of this, so engines add in whole blocks.
-pub const PAYLOAD_UNIT: usize = 32;
+/// Every packet is padded with zeros to a multiple of this, which any element divides.
+pub const PAYLOAD_UNIT: usize = 8;
 pub const HEADER_LEN: usize = size_of::<RawHeader>();
+
+/// The one flag so far. The next is set aside for echoing congestion marks.
+const DECLINES: u8 = 1;
+
+const _: () = assert!(MAX_JOBS <= 1 << u8::BITS);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Kind {
-    /// A rank's words. `detail` is its call hash.
+    /// A rank's elements, if it has any in this packet. `detail` is its call hash.
     Contribution = 1,
     /// A finished sum, sent to all. `rank` is the rank that finished it.
     Sum = 2,
@@ -46,7 +53,11 @@ impl Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Header {
     pub kind: Kind,
+    /// In a contribution: its sender needs only the header of the sum.
+    pub declines: bool,
+    pub reduction: Reduction,
     pub job: JobKey,
+    /// A local rank, or one of the few values just below 2¹⁶ that stand for none.
     pub rank: Rank,
     pub seq: Seq,
     /// Its meaning depends on the kind.
@@ -59,59 +70,99 @@ struct RawHeader {
     magic: u8,
     version: u8,
     kind: u8,
-    reserved: u8,
-    job: U16,
-    rank: U16,
+    flags: u8,
+    reduction: u8,
+    /// A job has one channel so far.
+    channel: u8,
+    job: u8,
+    rank: i8,
+    checksum: U64,
     token: U64,
     seq: U64,
     detail: U64,
 }
 
+impl RawHeader {
+    #[inline(always)]
+    fn job(&self) -> JobKey {
+        JobKey {
+            id: JobId(self.job.into()),
+            token: Token(self.token.get()),
+        }
+    }
+}
+
 impl Header {
-    /// Splits a datagram into header and payload, if it is a well-formed data-plane packet.
-    #[inline]
+    /// One of a sum of 32-bit words, which its sender wants.
+    pub fn new(kind: Kind, job: JobKey, rank: Rank, seq: Seq, detail: u64) -> Header {
+        Header {
+            kind,
+            declines: false,
+            reduction: Reduction::WORD_SUM,
+            job,
+            rank,
+            seq,
+            detail,
+        }
+    }
+
+    /// Splits a datagram into header and payload, if it is an intact data-plane packet.
+    #[inline(always)]
     pub fn parse(datagram: &[u8]) -> Option<(Header, &[u8])> {
         let (raw, payload) = RawHeader::read_from_prefix(datagram).ok()?;
-        let ours = (raw.magic, raw.version, raw.reserved) == (MAGIC, VERSION, 0);
         let header = Header {
             kind: Kind::from_byte(raw.kind)?,
-            job: JobKey {
-                id: JobId(raw.job.get()),
-                token: Token(raw.token.get()),
-            },
-            rank: Rank(raw.rank.get()),
+            declines: raw.flags == DECLINES,
+            reduction: Reduction::from_byte(raw.reduction)?,
+            job: raw.job(),
+            rank: Rank(raw.rank as u16),
             seq: Seq(raw.seq.get()),
             detail: raw.detail.get(),
         };
-        (ours && payload.len().is_multiple_of(PAYLOAD_UNIT)).then_some((header, payload))
+        let is_known = raw.flags <= DECLINES && raw.channel == 0;
+        (is_known && checksum::is_intact(datagram)).then_some((header, payload))
     }
 
-    #[inline]
-    pub fn to_bytes(self) -> [u8; HEADER_LEN] {
-        zerocopy::transmute!(RawHeader {
+    /// The job that a datagram claims to be of, before the cost of checking it.
+    #[inline(always)]
+    pub fn claimed_job(datagram: &[u8]) -> Option<JobKey> {
+        Some(RawHeader::read_from_prefix(datagram).ok()?.0.job())
+    }
+
+    /// The bytes that go before `payload`.
+    #[inline(always)]
+    pub fn seal(self, payload: &[u8]) -> [u8; HEADER_LEN] {
+        let mut head = zerocopy::transmute!(RawHeader {
             magic: MAGIC,
             version: VERSION,
             kind: self.kind as u8,
-            reserved: 0,
-            job: self.job.id.0.into(),
-            rank: self.rank.0.into(),
+            flags: if self.declines { DECLINES } else { 0 },
+            reduction: self.reduction.to_byte(),
+            channel: 0,
+            job: self.job.id.0 as u8,
+            rank: self.rank.0 as i8,
+            checksum: U64::ZERO,
             token: self.job.token.0.into(),
             seq: self.seq.0.into(),
             detail: self.detail.into(),
-        })
+        });
+        let checksum = checksum::of(&head, payload);
+        head[checksum::FIELD].copy_from_slice(&checksum.to_le_bytes());
+        head
     }
 
     /// The whole datagram, for paths that can afford to allocate.
     pub fn with_payload(self, payload: &[u8]) -> Vec<u8> {
-        [&self.to_bytes(), payload].concat()
+        [&self.seal(payload), payload].concat()
     }
 }
 
 /// Whether `datagram` is for the control plane, which runs in user space on every engine.
-/// That includes the echoes of a leaf's own probes.
+/// That includes the echoes of a leaf's own probes, and all packets of other versions.
 #[inline]
 pub fn is_control(datagram: &[u8]) -> bool {
-    matches!(datagram, [MAGIC, VERSION, kind, ..] if *kind >= FIRST_CONTROL_KIND || *kind == Kind::Echo as u8)
+    matches!(*datagram, [MAGIC, version, kind, ..]
+        if version != VERSION || kind >= FIRST_CONTROL_KIND || kind == Kind::Echo as u8)
 }
 
 /// Turns words from memory order to big-endian, or back.

@@ -3,7 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::vlan::Vlan;
-use crate::{JobId, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Seq, Token};
+use crate::{
+    JobId, JobIdentity, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Seq, Token,
+};
 
 /// A value with one spelling on the wire.
 pub(super) trait Field: Sized {
@@ -75,6 +77,7 @@ struct_fields! {
     JobId { 0 }
     Token { 0 }
     JobKey { id, token }
+    JobIdentity { name, user, launch }
     JobParams { ranks, window, payload }
     RankList { count, first }
     Peer { remote, local, next_hop }
@@ -120,12 +123,17 @@ impl Field for bool {
     }
 }
 
+/// An address follows its family, which is its version of IP.
+const IPV4: u8 = 4;
+
 impl Field for Ipv4Addr {
     fn put(&self, out: &mut Vec<u8>) {
+        out.push(IPV4);
         self.octets().put(out);
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
+        u8::take(input).filter(|&family| family == IPV4)?;
         <[u8; 4]>::take(input).map(Ipv4Addr::from)
     }
 }

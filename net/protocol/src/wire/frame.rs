@@ -16,6 +16,9 @@ const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
 const DONT_FRAGMENT: u16 = 0x4000;
 const TTL: u8 = 64;
 const PROTOCOL_UDP: u8 = 17;
+/// Of the words that are the same in every IP header that we write.
+const IP_FIXED_SUM: u64 =
+    ((IPV4_WITHOUT_OPTIONS as u64 + TTL as u64) << 8) + DONT_FRAGMENT as u64 + PROTOCOL_UDP as u64;
 
 /// One end of a flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,8 +59,8 @@ struct RawHeaders {
 }
 
 impl Flow {
-    /// Splits an unfragmented UDP frame into its flow and its datagram. Checksums are
-    /// not verified: on a virtual link the sender leaves them unfinished.
+    /// Splits an unfragmented UDP frame into its flow and its datagram. Its checksums are
+    /// not verified: on a virtual link the sender leaves them unfinished, and ours is enough.
     #[inline(always)]
     pub fn parse(frame: &[u8]) -> Option<(Flow, &[u8])> {
         let (vlan, untagged) = Vlan::split(frame);
@@ -89,21 +92,31 @@ impl Flow {
         }
     }
 
-    /// The headers for a datagram of `len` bytes, with the optional UDP checksum left out.
-    #[inline]
-    pub fn headers(&self, len: usize) -> [u8; HEADERS_LEN] {
+    /// The headers for `datagram`.
+    pub fn headers(&self, datagram: &[u8]) -> [u8; HEADERS_LEN] {
         let mut headers = [0; HEADERS_LEN];
-        self.write_headers(len, &mut headers);
+        self.write_headers(DatagramSum::of(datagram), &mut headers);
         headers
     }
 
-    /// The same in place, field by field. Headers that are built elsewhere and then copied cannot
-    /// be read back until the stores of the frame before have reached the cache.
+    /// Fills an untagged frame around the datagram that `fill` writes.
     #[inline(always)]
-    pub fn write_headers(&self, len: usize, headers: &mut [u8; HEADERS_LEN]) {
+    pub fn write(&self, frame: &mut [u8], fill: impl FnOnce(&mut [u8])) {
+        if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
+            fill(datagram);
+            self.write_headers(DatagramSum::of(datagram), headers);
+        }
+    }
+
+    /// In place, field by field. Headers that are built elsewhere and then copied cannot be read
+    /// back until the stores of the frame before have reached the cache.
+    #[inline(always)]
+    pub fn write_headers(&self, datagram: DatagramSum, headers: &mut [u8; HEADERS_LEN]) {
         let raw: &mut RawHeaders = zerocopy::transmute_mut!(headers);
         let (source, destination) = (self.source.address, self.destination.address);
-        let ip_length = (IP_UDP_LEN + len) as u16;
+        let ip_length = (IP_UDP_LEN + datagram.len) as u16;
+        let udp_length = (UDP_LEN + datagram.len) as u16;
+        let hosts = halves(*source.ip()) + halves(*destination.ip());
         raw.destination_mac = self.destination.mac;
         raw.source_mac = self.source.mac;
         raw.ethertype = ETHERTYPE_IPV4.into();
@@ -112,24 +125,81 @@ impl Flow {
         raw.identification = U16::ZERO;
         raw.fragment = DONT_FRAGMENT.into();
         (raw.ttl, raw.protocol) = (TTL, PROTOCOL_UDP);
-        raw.ip_checksum = ip_checksum(ip_length, *source.ip(), *destination.ip()).into();
+        raw.ip_checksum = (!fold(IP_FIXED_SUM + u64::from(ip_length) + hosts)).into();
         raw.source_ip = source.ip().octets();
         raw.destination_ip = destination.ip().octets();
         raw.source_port = source.port().into();
         raw.destination_port = destination.port().into();
-        raw.udp_length = ((UDP_LEN + len) as u16).into();
-        raw.udp_checksum = U16::ZERO;
+        raw.udp_length = udp_length.into();
+        let words = [
+            source.port(),
+            destination.port(),
+            udp_length,
+            udp_length,
+            datagram.sum,
+        ];
+        let sum = hosts + u64::from(PROTOCOL_UDP) + words.map(u64::from).iter().sum::<u64>();
+        // Zero would mean that there is none.
+        raw.udp_checksum = Some(!fold(sum))
+            .filter(|&it| it != 0)
+            .unwrap_or(u16::MAX)
+            .into();
     }
 }
 
-/// Of the header that [`Flow::write_headers`] writes.
+/// What a datagram adds to its UDP checksum. One pass serves all its copies.
+#[derive(Clone, Copy)]
+pub struct DatagramSum {
+    len: usize,
+    sum: u16,
+}
+
+impl DatagramSum {
+    #[inline(always)]
+    pub fn of(datagram: &[u8]) -> DatagramSum {
+        DatagramSum::of_parts(&[], datagram)
+    }
+
+    /// That of `len` zeros.
+    pub(super) fn blank(len: usize) -> DatagramSum {
+        DatagramSum { len, sum: 0 }
+    }
+
+    /// `head` has an even length, or is all of it.
+    #[inline(always)]
+    pub fn of_parts(head: &[u8], rest: &[u8]) -> DatagramSum {
+        DatagramSum {
+            len: head.len() + rest.len(),
+            sum: fold(word_sum(head) + long_word_sum(rest)).swap_bytes(),
+        }
+    }
+}
+
+/// Of little-endian words, which gives the Internet checksum with its bytes swapped (RFC 1071).
 #[inline(always)]
-fn ip_checksum(length: u16, source: Ipv4Addr, destination: Ipv4Addr) -> u16 {
-    let halves = |address: Ipv4Addr| (address.to_bits() >> 16) + (address.to_bits() & 0xffff);
-    let fixed = u32::from_be_bytes([0, 0, IPV4_WITHOUT_OPTIONS, 0])
-        + u32::from(DONT_FRAGMENT)
-        + u32::from_be_bytes([0, 0, TTL, PROTOCOL_UDP]);
-    let sum = fixed + u32::from(length) + halves(source) + halves(destination);
-    let folded = (sum & 0xffff) + (sum >> 16);
-    !((folded + (folded >> 16)) as u16)
+fn word_sum(bytes: &[u8]) -> u64 {
+    let halves = |pair: u64| (pair >> 32).wrapping_add(pair & u64::from(u32::MAX));
+    let (pairs, rest) = bytes.as_chunks();
+    let last = rest
+        .iter()
+        .rfold(0, |pair, &byte| pair << 8 | u64::from(byte));
+    let pairs = pairs.iter().map(|pair| halves(u64::from_le_bytes(*pair)));
+    pairs.fold(halves(last), u64::wrapping_add)
+}
+
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn long_word_sum(bytes: &[u8]) -> u64 {
+    word_sum(bytes)
+}
+
+#[inline(always)]
+fn halves(address: Ipv4Addr) -> u64 {
+    ((address.to_bits() >> 16) + (address.to_bits() & 0xffff)).into()
+}
+
+/// To 16 bits, in ones' complement.
+#[inline(always)]
+fn fold(sum: u64) -> u16 {
+    let sum = (sum.wrapping_add(sum.rotate_left(32)) >> 32) as u32;
+    (sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16
 }

@@ -130,16 +130,11 @@ impl GsoProbe {
 }
 
 fn header(kind: Kind, rank: Rank, direction: Direction, nonce: Nonce, round: u32) -> Header {
-    Header {
-        kind,
-        job: JobKey {
-            token: Token(nonce.0),
-            ..JobKey::default()
-        },
-        rank,
-        seq: Seq(direction as u64),
-        detail: round.into(),
-    }
+    let job = JobKey {
+        token: Token(nonce.0),
+        ..JobKey::default()
+    };
+    Header::new(kind, job, rank, Seq(direction as u64), round.into())
 }
 
 struct_fields! {

@@ -1,5 +1,6 @@
 //! The native wire format, specified in `docs/architecture.md`. Numbers are little-endian.
 
+pub mod checksum;
 pub mod control;
 pub(crate) mod counters;
 pub mod data;
@@ -12,6 +13,7 @@ pub(crate) mod params;
 pub(crate) mod peer;
 pub mod roce;
 pub mod status;
+pub mod version;
 pub mod vlan;
 
 pub(crate) use data::swap_words;

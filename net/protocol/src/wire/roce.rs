@@ -9,7 +9,7 @@ use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::data::HEADER_LEN;
-use super::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan};
+use super::frame::{DatagramSum, Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan};
 
 /// Every RoCEv2 packet goes to this UDP port, in both directions.
 pub const UDP_PORT: u16 = 4791;
@@ -62,7 +62,7 @@ impl Connection {
     /// Fills a frame of [`frame_len`] bytes around the `len` bytes that `fill` writes.
     #[inline]
     pub fn write(&self, sequence: u32, len: usize, frame: &mut [u8], fill: impl FnOnce(&mut [u8])) {
-        let udp_payload = frame.len() - HEADERS_LEN;
+        let blank = DatagramSum::blank(frame.len() - HEADERS_LEN);
         let (covered, crc) = frame.split_at_mut(frame.len() - CRC_LEN);
         let (headers, message) = covered.split_at_mut(MESSAGE_START);
         let (message, padding) = message.split_at_mut(len);
@@ -73,11 +73,14 @@ impl Connection {
             queue_pair: u32::from(self.queue_pair).into(),
             sequence: (sequence & LOW_24).into(),
         };
-        headers[..HEADERS_LEN].copy_from_slice(&self.flow.headers(udp_payload));
-        headers[HEADERS_LEN..].copy_from_slice(transport.as_bytes());
+        let (headers, rest) = headers.split_first_chunk_mut().expect("it is that long");
+        self.flow.write_headers(blank, headers);
+        rest.copy_from_slice(transport.as_bytes());
         fill(message);
         padding.fill(0);
         crc.copy_from_slice(&invariant_crc(covered));
+        // The UDP checksum covers the ICRC, which covers all the headers but for their checksums.
+        self.flow.write(frame, |_| ());
     }
 }
 

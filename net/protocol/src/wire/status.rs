@@ -6,7 +6,7 @@ use super::control::Fault;
 use super::counters::{Counters, Event};
 use super::field::{Field, struct_fields};
 use super::limit::PayloadLimit;
-use crate::{JobParams, Rank, RankList};
+use crate::{JobIdentity, JobParams, Rank, RankList};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -40,7 +40,7 @@ pub struct PortStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobStatus {
-    pub name: String,
+    pub identity: JobIdentity,
     pub world_size: u16,
     /// `None` while the job forms.
     pub params: Option<JobParams>,
@@ -76,7 +76,7 @@ pub struct MemberStatus {
 struct_fields! {
     Status { version, engine, upstream, keyed, draining, uptime_ms, max_jobs, counters, ports, jobs }
     PortStatus { name, driver, up, mode, mtu, queue_frames, fallback }
-    JobStatus { name, world_size, params, payload_limit, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
+    JobStatus { identity, world_size, params, payload_limit, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
     MemberStatus { rank, address, relayed, silent_ms, awaited }
 }
 

@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use wiresum_protocol::client::{Membership, ReadStep, StatusReader};
+use wiresum_protocol::encoding::Offload;
 use wiresum_protocol::switch::{
     Aggregator, ControlPlane, Dataplane, GsoReplies, JobSpec, Limits, Peer, Policy, Replies, TICK,
 };
@@ -13,7 +14,7 @@ use wiresum_protocol::wire::control::{Join, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::wire::status::Status;
-use wiresum_protocol::{JobId, JobKey, JobParams, Nonce, Rank, Seq, Time, Token};
+use wiresum_protocol::{JobId, JobIdentity, JobKey, JobParams, Nonce, Rank, Seq, Time, Token};
 
 pub const LIMITS: Limits = Limits {
     engine: "test",
@@ -23,7 +24,7 @@ pub const LIMITS: Limits = Limits {
 };
 
 pub const JOB: JobKey = JobKey {
-    id: JobId(0x0102),
+    id: JobId(0x82),
     token: Token(0x1112_1314_1516_1718),
 };
 
@@ -62,6 +63,7 @@ pub fn running_job(params: JobParams) -> (Aggregator, Vec<Membership>) {
         params,
         payload_limit: None,
         engine: LIMITS.engine.to_owned(),
+        offload: Offload::All,
         timeout: ms(3000),
         heartbeat: ms(100),
         rtt: Duration::from_micros(50),
@@ -78,10 +80,10 @@ pub fn join(port: u16, rank: u16, ranks: u16) -> Join {
         rank: Rank(rank),
         offer: params(ranks),
         // That payload just fills it.
-        mtu: 124,
+        mtu: 132,
         max_payload: 64,
         timeout_ms: 30_000,
-        name: "job".to_owned(),
+        identity: JobIdentity::named("job"),
         proof: None,
     }
 }
@@ -303,19 +305,13 @@ impl Switch {
 /// The first request of a process in the job of this name.
 pub fn join_named(name: &str, port: u16, rank: u16, ranks: u16) -> Join {
     Join {
-        name: name.to_owned(),
+        identity: JobIdentity::named(name),
         ..join(port, rank, ranks)
     }
 }
 
 pub fn contribution(job: JobKey, rank: u16, seq: u64) -> Header {
-    Header {
-        kind: Kind::Contribution,
-        job,
-        rank: Rank(rank),
-        seq: Seq(seq),
-        detail: 7,
-    }
+    Header::new(Kind::Contribution, job, Rank(rank), Seq(seq), 7)
 }
 
 pub fn words(word: u32) -> Vec<u8> {

@@ -27,13 +27,7 @@ fn a_switch_with_gro_can_stop_amid_traffic_on_veth_in_the_guest() {
     let (host, cpus) = (network.switch(), allowed_cpus().unwrap());
     shell(host, "ethtool -K port0 gro on");
     let address = SocketAddrV4::new(host.address(), 9471);
-    let probe = Header {
-        kind: Kind::Probe,
-        job: JobKey::default(),
-        rank: Rank(0),
-        seq: Seq(0),
-        detail: 0,
-    };
+    let probe = Header::new(Kind::Probe, JobKey::default(), Rank(0), Seq(0), 0);
     let (probe, done, sent) = (
         probe.with_payload(&[0; 1440]),
         AtomicBool::new(false),

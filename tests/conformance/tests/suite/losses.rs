@@ -14,13 +14,7 @@ use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{JobKey, Rank, Seq};
 
 fn send_probes(from: &Host, to: SocketAddrV4, count: u64, payload: usize) {
-    let header = Header {
-        kind: Kind::Probe,
-        job: JobKey::default(),
-        rank: Rank(0),
-        seq: Seq(0),
-        detail: 0,
-    };
+    let header = Header::new(Kind::Probe, JobKey::default(), Rank(0), Seq(0), 0);
     let probe = header.with_payload(&vec![0; payload]);
     let socket = inside(Some(from), || UdpSocket::bind("0.0.0.0:0")).unwrap();
     (0..count).for_each(|_| assert_eq!(socket.send_to(&probe, to).unwrap(), probe.len()));

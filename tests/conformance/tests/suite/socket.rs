@@ -51,18 +51,12 @@ fn replies_that_the_interfaces_queue_drops_are_counted() {
     let network = Network::back_to_back(1).unwrap();
     shell(network.switch(), "tc qdisc add dev eth0 root pfifo limit 0");
     let address = SocketAddrV4::new(network.switch().address(), 9471);
-    let probe = Header {
-        kind: Kind::Probe,
-        job: JobKey::default(),
-        rank: Rank(0),
-        seq: Seq(0),
-        detail: 0,
-    };
+    let probe = Header::new(Kind::Probe, JobKey::default(), Rank(0), Seq(0), 0);
     let sender = network.worker(0).run(|| UdpSocket::bind("0.0.0.0:0"));
     let sender = sender.unwrap().unwrap();
     let counters = network.switch().run(|| {
         let switch = Switch::open(&Config::new(Engine::Udp, address)).unwrap();
-        (0..10).for_each(|_| _ = sender.send_to(&probe.to_bytes(), address).unwrap());
+        (0..10).for_each(|_| _ = sender.send_to(&probe.seal(&[]), address).unwrap());
         let switch = switch.spawn().unwrap();
         eventually("all are echoed", || {
             switch.handle().status().counters[Event::Echoed] == 10

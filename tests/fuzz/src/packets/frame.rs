@@ -29,7 +29,7 @@ fn run(frame: &[u8]) -> bool {
         ..flow
     };
     assert_eq!(read_by_etherparse(frame), (flow, datagram));
-    let written = [&flow.headers(datagram.len())[..], datagram].concat();
+    let written = [&flow.headers(datagram)[..], datagram].concat();
     assert_eq!(Flow::parse(&written), Some((flow, datagram)));
     let (ip, _) = Ipv4Header::from_slice(&written[Ethernet2Header::LEN..]).unwrap();
     assert_eq!(ip.header_checksum, ip.calc_header_checksum());

@@ -7,7 +7,7 @@ use wiresum_protocol::switch::{Aggregator, ControlPlane, Policy, TICK};
 use wiresum_protocol::wire::control::Message;
 use wiresum_protocol::wire::data::Header;
 use wiresum_protocol::wire::is_control;
-use wiresum_protocol::{JobParams, Key, Nonce, Peer, Rank, Time};
+use wiresum_protocol::{JobIdentity, JobParams, Key, Nonce, Peer, Rank, Time};
 
 use super::LIMITS;
 use super::network::{Network, Node, Sent, first_sum, peer};
@@ -168,7 +168,7 @@ impl Node for Switch {
 impl JobConfig {
     fn client(&self, now: Time, rank: u8) -> Client<NativeHandshake> {
         let request = JoinRequest {
-            name: self.name.to_owned(),
+            identity: JobIdentity::named(self.name),
             rank: Rank(rank.into()),
             offer: JobParams {
                 ranks: self.ranks.into(),

@@ -7,7 +7,7 @@ use wiresum_protocol::client::JoinRequest;
 use wiresum_protocol::switchml::Negotiation;
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::switchml::slot::{Action, Slot};
-use wiresum_protocol::{JobParams, Nonce, Peer, Rank, Time};
+use wiresum_protocol::{JobIdentity, JobParams, Nonce, Peer, Rank, Time};
 
 use super::network::{Network, Node, Sent, first_sum, peer};
 use super::rank::Client;
@@ -50,7 +50,7 @@ fn network(ranks: u8, size: Size, choice: u8) -> Network {
     network.nodes.push(Box::new(Switch { ranks, slots }));
     for rank in 0..ranks {
         let request = JoinRequest {
-            name: String::new(),
+            identity: JobIdentity::named(""),
             rank: Rank(rank.into()),
             offer: JobParams {
                 ranks: ranks.into(),

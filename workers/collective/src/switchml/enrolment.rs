@@ -87,7 +87,7 @@ impl Enrolment {
             return Some("the switch does not answer".to_owned());
         };
         let name = job_name(self.session);
-        let Some(job) = status.jobs.iter().find(|job| job.name == name) else {
+        let Some(job) = status.jobs.iter().find(|job| job.identity.name == name) else {
             return Some("the switch has restarted, or a new job has taken it".to_owned());
         };
         let awaited = job.members.iter().filter(|member| member.awaited);

@@ -1,177 +1,87 @@
-//! Holds the C programs to the Rust rule: both get the same packets, and must answer and count
-//! alike.
+//! The slot rule, the checks before it, and the frames around it.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
 
-use wiresum_ebpf::{MAX_PAYLOAD, SwitchProgram, Verdict};
-use wiresum_protocol::switch::{
-    Aggregator, Counters, Dataplane, Event, JobProgress, JobSpec, Peer, Uplink,
-};
-use wiresum_protocol::wire::control::{Join, Message};
-use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
+use fastrand::Rng;
+use wiresum_ebpf::{MAX_PAYLOAD, Verdict};
+use wiresum_protocol::encoding::Reduction;
+use wiresum_protocol::switch::{Counters, Dataplane, Event, JobProgress, JobSpec};
+use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
+use wiresum_protocol::wire::frame::{Flow, Vlan};
 use wiresum_protocol::wire::vlan::{Subnet, arrival_vlan};
-use wiresum_protocol::wire::{PAYLOAD_UNIT, is_control};
-use wiresum_protocol::{CallHash, JobId, JobKey, JobParams, Nonce, Rank, Seq, Token};
+use wiresum_protocol::wire::{PAYLOAD_UNIT, checksum, is_control};
+use wiresum_protocol::{CallHash, JobId, JobKey, JobParams, Rank, Seq, Token};
 
-const SWITCH: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 254), 9471);
-
-/// The switch above a leaf, which sends as if it were this rank.
-const UPSTREAM: u16 = 100;
-
-fn flow(rank: u16) -> Flow {
-    let host = rank as u8;
-    Flow {
-        vlan: Vlan::NONE,
-        source: Station {
-            mac: [2, 0, 0, 0, 1, host],
-            address: SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, host), 40_000 + rank),
-        },
-        destination: Station {
-            mac: [2, 0, 0, 0, 2, 0],
-            address: SWITCH,
-        },
-    }
-}
-
-fn peer(rank: u16) -> Peer {
-    Peer::new(flow(rank).source.address, *SWITCH.ip())
-}
-
-fn framed(flow: Flow, datagram: &[u8]) -> Vec<u8> {
-    let untagged = [&flow.headers(datagram.len())[..], datagram].concat();
-    let mut frame = vec![0; flow.vlan.frame_len(untagged.len())];
-    flow.vlan
-        .write(&mut frame, |frame| frame.copy_from_slice(&untagged));
-    frame
-}
-
-struct Implementations {
-    kernel: SwitchProgram,
-    rust: Aggregator,
-}
-
-impl Implementations {
-    fn new() -> Implementations {
-        let kernel =
-            SwitchProgram::load(&[Ipv4Addr::LOCALHOST, *SWITCH.ip()], SWITCH.port()).unwrap();
-        let rust = Aggregator::new(kernel.limits());
-        Implementations { kernel, rust }
-    }
-
-    fn install(&mut self, key: JobKey, params: JobParams, local_rank: Option<Rank>) -> JobSpec {
-        for rank in (0..params.ranks).chain([UPSTREAM]) {
-            let join = Join {
-                nonce: Nonce(1),
-                cookie: 0,
-                epoch: 0,
-                rank: Rank(rank),
-                offer: params,
-                mtu: 1500,
-                max_payload: 1440,
-                timeout_ms: 1,
-                name: String::new(),
-                proof: None,
-            };
-            let frame = framed(flow(rank), &Message::Join(join).to_bytes());
-            assert_eq!(
-                self.kernel.try_frame(&frame).unwrap(),
-                Verdict::PassToKernel(frame)
-            );
-        }
-        let job = JobSpec {
-            key,
-            params,
-            peers: (0..params.ranks).map(peer).collect(),
-            uplink: local_rank.map(|local_rank| Uplink {
-                peer: peer(UPSTREAM),
-                local_rank,
-            }),
-        };
-        self.kernel.install(&job).unwrap();
-        self.rust.install(&job).unwrap();
-        job
-    }
-
-    fn remove(&mut self, job: JobId) {
-        self.kernel.remove(job);
-        self.rust.remove(job);
-    }
-
-    /// Feeds both, compares them, and returns the kind of the reply.
-    fn feed(&mut self, sender: u16, datagram: &[u8]) -> Option<Kind> {
-        let mut replies: Vec<(Peer, Vec<u8>)> = Vec::new();
-        self.rust.handle(peer(sender), datagram, &mut replies);
-        let kind = replies
-            .first()
-            .map(|(_, reply)| Header::parse(reply).unwrap().0.kind);
-        let expected = replies
-            .first()
-            .map_or(Verdict::Drop, |(to, reply)| match kind {
-                Some(Kind::Sum) => Verdict::Send(framed(flow(sender), reply)),
-                _ => Verdict::Send(framed(flow(to.remote.port() - 40_000).reversed(), reply)),
-            });
-        let verdict = self
-            .kernel
-            .try_frame(&framed(flow(sender), datagram))
-            .unwrap();
-        assert_eq!(
-            verdict,
-            expected,
-            "for {:?}",
-            Header::parse(datagram).map(|(header, _)| header)
-        );
-        kind
-    }
-}
+use crate::both::{Implementations, UPSTREAM, flow, framed};
 
 /// What a correct `rank` sends for `seq`.
 fn valid_packet(job: &JobSpec, rank: u16, seq: u64) -> (Header, Vec<u8>) {
     let call = CallHash(job.key.token.0).with(seq);
     let most = usize::from(job.params.payload) / PAYLOAD_UNIT;
     let blocks = [0, 1, most, call.0 as usize % (most + 1)][(call.0 >> 40) as usize % 4];
-    let mut payload = vec![0; blocks * PAYLOAD_UNIT];
-    fastrand::Rng::with_seed(call.with(rank.into()).0).fill(&mut payload);
+    let (mut of_all, mut own) = [call, call.with(rank.into())]
+        .map(|it| Rng::with_seed(it.0))
+        .into();
+    let can_be_done = |it: &Reduction| job.uplink.is_none() || !it.is_ordered();
+    let reductions = Vec::from_iter(Reduction::all().filter(can_be_done));
+    let reduction = of_all.choice(reductions).unwrap();
+    // In some packets no rank is bare or declines, in some a few, and in some all.
+    let [bare, declining] = [(); 2].map(|()| [0.0, 0.0, 0.5, 1.0][of_all.usize(..4)]);
+    let is_bare = own.f32() < bare && !reduction.is_ordered();
+    let mut payload = vec![0; if is_bare { 0 } else { blocks * PAYLOAD_UNIT }];
+    own.fill(&mut payload);
     let header = Header {
-        kind: Kind::Contribution,
-        job: job.key,
-        rank: Rank(rank),
-        seq: Seq(seq),
-        detail: call.0,
+        declines: own.f32() < declining,
+        reduction,
+        ..Header::new(Kind::Contribution, job.key, Rank(rank), Seq(seq), call.0)
     };
     (header, payload)
 }
 
 /// Corrupts a packet in one way. Corrupting the call poisons a slot, and so ends the job's progress.
-fn corrupt(
-    rng: &mut fastrand::Rng,
-    mut header: Header,
-    mut payload: Vec<u8>,
-    may_poison: bool,
-) -> Vec<u8> {
-    match rng.u8(..if may_poison { 13 } else { 9 }) {
+fn corrupt(rng: &mut Rng, mut header: Header, mut payload: Vec<u8>, may_poison: bool) -> Vec<u8> {
+    match rng.u8(..if may_poison { 17 } else { 11 }) {
         0 => header.job.token.0 ^= 1 << rng.u8(..64),
-        1 => header.job.id.0 = rng.u16(300..),
-        2 => header.rank.0 = rng.u16(64..),
+        1 => header.job.id.0 = rng.u16(1..255),
+        2 => header.rank.0 = rng.u16(64..256),
         3 => header.seq.0 = rng.u64(1 << 32..),
         4 => header.kind = [Kind::Probe, Kind::Missing][rng.usize(..2)],
         5 => payload.resize(MAX_PAYLOAD + PAYLOAD_UNIT, 7),
         6 => payload.push(1),
-        7 => return header.to_bytes()[..rng.usize(..32)].to_vec(),
+        7 => return header.seal(&[])[..rng.usize(..HEADER_LEN)].to_vec(),
         8 => {
             let mut datagram = header.with_payload(&payload);
-            datagram[[0, 1, 3][rng.usize(..3)]] ^= 0x40;
+            let (at, byte) = [
+                (0, b'X'),
+                (2, 0),
+                (2, 8),
+                (3, 2),
+                (4, 0x59),
+                (4, 0x1d),
+                (4, 0x81),
+                (5, 1),
+            ][rng.usize(..8)];
+            datagram[at] = byte;
+            checksum::seal(&mut datagram);
             return datagram;
         }
-        9 => header.detail ^= 1,
-        10 => payload.resize(payload.len() + PAYLOAD_UNIT, 0),
-        11 => header.kind = Kind::Mismatch,
+        9 | 10 => {
+            let mut datagram = header.with_payload(&payload);
+            let end = [HEADER_LEN, datagram.len()][rng.usize(..2)];
+            datagram[rng.usize(3..end)] ^= 1 << rng.u8(..8);
+            return datagram;
+        }
+        11 => header.detail ^= 1,
+        12 => payload.resize(payload.len() + PAYLOAD_UNIT, 0),
+        13 => header.kind = Kind::Mismatch,
+        14 => header.declines ^= true,
+        15 => header.reduction = rng.choice(Vec::from_iter(Reduction::all())).unwrap(),
         _ => header.rank.0 = rng.u16(..64),
     }
     header.with_payload(&payload)
 }
 
-fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut fastrand::Rng) {
+fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut Rng) {
     let (ranks, slots) = (job.params.ranks, job.params.slots());
     let steps = 5000 + 600 * usize::from(ranks);
     let mut done = std::collections::BTreeSet::new();
@@ -194,7 +104,8 @@ fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut fastrand::Rng) {
             _ => header.with_payload(&payload),
         };
         assert!(!is_control(&datagram));
-        if both.feed(if from_upstream { UPSTREAM } else { rank }, &datagram) == Some(Kind::Sum) {
+        let reply = both.feed(if from_upstream { UPSTREAM } else { rank }, &datagram);
+        if reply.is_some_and(|(header, _)| header.kind == Kind::Sum) {
             done.insert(seq);
         }
         if step % 64 == 0 {
@@ -228,12 +139,12 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
         (2, 2, 1440),
         (3, 1, 64),
         (5, 64, 1440),
-        (8, 16, 3424),
+        (8, 16, 3416),
         (33, 4, 256),
         (64, 8, 1440),
     ];
     for (seed, (ranks, window, payload)) in (0..).zip(shapes.repeat(2)) {
-        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut rng = Rng::with_seed(seed);
         // Few indexes, so that later jobs take over those of earlier ones.
         let key = JobKey {
             id: JobId([0, 255][rng.usize(..2)]),
@@ -284,7 +195,7 @@ fn a_removed_job_takes_no_more_packets() {
         let (header, payload) = valid_packet(&job, 0, seq);
         header.with_payload(&payload)
     };
-    assert_eq!(both.feed(0, &packet(0)), Some(Kind::Sum));
+    assert_eq!(both.feed(0, &packet(0)).unwrap().0.kind, Kind::Sum);
     both.remove(key.id);
     assert_eq!(both.feed(0, &packet(1)), None);
     assert_eq!(both.kernel.counters(), both.rust.counters());
@@ -343,13 +254,7 @@ fn a_frame_shorter_than_its_udp_length_is_not_added() {
 }
 
 fn probe(kind: Kind) -> Vec<u8> {
-    let header = Header {
-        kind,
-        job: JobKey::default(),
-        rank: Rank(0),
-        seq: Seq(0),
-        detail: 0,
-    };
+    let header = Header::new(kind, JobKey::default(), Rank(0), Seq(0), 0);
     header.with_payload(&[7; 64])
 }
 
@@ -371,8 +276,8 @@ fn the_c_program_finds_a_packets_vlan_as_the_rust_rule_does() {
     if !wiresum_testkit::privileged() {
         return;
     }
-    let (mut kernel, mut rng) = (Implementations::new().kernel, fastrand::Rng::with_seed(1));
-    let address = |rng: &mut fastrand::Rng| Ipv4Addr::new(10, 0, rng.u8(..4), rng.u8(1..4));
+    let (mut kernel, mut rng) = (Implementations::new().kernel, Rng::with_seed(1));
+    let address = |rng: &mut Rng| Ipv4Addr::new(10, 0, rng.u8(..4), rng.u8(1..4));
     let mut outcomes = std::collections::BTreeSet::new();
     for _ in 0..200 {
         let subnet = |_| Subnet {
