@@ -63,7 +63,7 @@ pub fn join(socket: &UdpSocket, send: impl Fn(&[u8])) -> Result<JobKey, String> 
 /// With the number 0.
 pub fn packet(kind: Kind, job: JobKey, rank: u16, payload: &[u8]) -> Vec<u8> {
     let header = Header::new(kind, job, Rank(rank), Seq(0), 0);
-    [&header.to_bytes()[..], payload].concat()
+    header.with_payload(payload)
 }
 
 /// The words of the next sum, passing over repeated control messages.
