@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use wiresum_collective::{Group, Op};
+use wiresum_collective::{Group, Op, bf16, f16};
 
 use crate::pattern::{self, Value};
 use crate::workload::{Limits, Workload};
@@ -12,6 +12,8 @@ use crate::{ElementType, Error, Size};
 pub(crate) fn measure(group: &mut Group, workload: &Workload) -> Result<Vec<Vec<u64>>, Error> {
     let one_size = match workload.element {
         ElementType::I32 => one_size::<i32>,
+        ElementType::F16 => one_size::<f16>,
+        ElementType::Bf16 => one_size::<bf16>,
         ElementType::F32 => one_size::<f32>,
         ElementType::F64 => one_size::<f64>,
     };

@@ -2,17 +2,37 @@
 //!
 //! Rank r gives r + 1 times a small odd number that depends on the call and the position. So a
 //! stale, misplaced, missing or doubled contribution changes the sum, and every partial sum of up
-//! to 64 ranks is exact in `f32`, whatever the order.
+//! to 64 ranks is exact in `f32`, whatever the order. For 16-bit floats the odd number has two
+//! bits, so that inputs are exact, and the sum is rounded once.
 
 use std::fmt::Display;
 use std::ops::Sub;
 
-use wiresum_collective::Element;
+use wiresum_collective::{Element, bf16, f16};
 
 use crate::Error;
 
 pub(crate) trait Value: Element + Copy + PartialOrd + Display + Sub<Output = Self> {
+    /// Of the odd number's magnitude.
+    const BITS: u32 = 12;
+
     fn from_integer(integer: i32) -> Self;
+}
+
+impl Value for f16 {
+    const BITS: u32 = 2;
+
+    fn from_integer(integer: i32) -> f16 {
+        f16::from_f32_const(integer as f32)
+    }
+}
+
+impl Value for bf16 {
+    const BITS: u32 = 2;
+
+    fn from_integer(integer: i32) -> bf16 {
+        bf16::from_f32(integer as f32)
+    }
 }
 
 impl Value for i32 {
@@ -36,7 +56,8 @@ impl Value for f64 {
 fn value<T: Value>(weight: usize, call: u32, index: usize) -> T {
     let position = (index as u32).wrapping_mul(0x85EB_CA6B);
     let hash = position.wrapping_add(call.wrapping_mul(0x9E37_79B9));
-    T::from_integer((weight as i32).wrapping_mul(2 * (hash >> 20) as i32 - 4095))
+    let odd = 2 * (hash >> (32 - T::BITS)) as i32 + 1 - (1 << T::BITS);
+    T::from_integer((weight as i32).wrapping_mul(odd))
 }
 
 pub(crate) fn fill<T: Value>(data: &mut [T], call: u32, rank: usize) {

@@ -67,10 +67,15 @@ impl Settings {
                 "a run takes 1 to {MAX_REPEATS} repeats, not {repeats}"
             ));
         }
-        if self.block && self.element == ElementType::I32 {
-            return invalid("--precision block is for floats: add --type f32 or f64".into());
+        if self.block && !matches!(self.element, ElementType::F32 | ElementType::F64) {
+            return invalid("--precision block is for 32- and 64-bit floats: give --type f32 or f64".into());
         }
         let (element, width) = (self.element, self.element.bytes());
+        if let Some(baseline) = self.baselines.first().filter(|_| width == 2) {
+            return invalid(format!(
+                "--baseline {baseline} takes no {element}: measure it with --type f32 at twice the sizes"
+            ));
+        }
         if let Some(size) = self.sizes.iter().find(|size| size.bytes() % width != 0) {
             return invalid(format!(
                 "{size} is not a whole number of {element}: give a multiple of {width} bytes"
@@ -142,6 +147,8 @@ impl Baseline {
 #[strum(serialize_all = "lowercase", parse_err_ty = Error, parse_err_fn = unknown_type)]
 pub enum ElementType {
     I32,
+    F16,
+    Bf16,
     F32,
     F64,
 }
@@ -149,6 +156,7 @@ pub enum ElementType {
 impl ElementType {
     fn bytes(self) -> usize {
         match self {
+            ElementType::F16 | ElementType::Bf16 => 2,
             ElementType::I32 | ElementType::F32 => 4,
             ElementType::F64 => 8,
         }
@@ -156,7 +164,7 @@ impl ElementType {
 }
 
 fn unknown_type(text: &str) -> Error {
-    Error::Invalid(format!("{text:?} is not a type: use i32, f32 or f64"))
+    Error::Invalid(format!("{text:?} is not a type: use i32, f16, bf16, f32 or f64"))
 }
 
 #[cfg(test)]

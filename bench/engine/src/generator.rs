@@ -179,6 +179,9 @@ mod tests {
 
     use wiresum_netio::{FramePorts, FrameSender};
 
+    use wiresum_protocol::wire::checksum;
+    use wiresum_protocol::wire::frame::HEADERS_LEN;
+
     use super::*;
     use crate::feed::flows;
     use crate::frames::SharedPort;
@@ -232,7 +235,10 @@ mod tests {
 
     #[test]
     fn one_wrong_bit_in_one_result_fails_the_round() {
-        let outcome = run_with(|sent, frame| *frame.last_mut().unwrap() ^= u8::from(sent == 40));
+        let outcome = run_with(|sent, frame| {
+            *frame.last_mut().unwrap() ^= u8::from(sent == 40);
+            checksum::seal(&mut frame[HEADERS_LEN..]);
+        });
         assert!(matches!(outcome, Err(Error::WrongResult(_))), "{outcome:?}");
     }
 

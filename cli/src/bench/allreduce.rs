@@ -37,10 +37,10 @@ pub(crate) struct Allreduce {
         value_parser = Size::parse_range
     )]
     sizes: Vec<Sizes>,
-    /// The elements' type: i32, f32 or f64
+    /// The elements' type: i32, f16, bf16, f32 or f64
     #[arg(long = "type", value_name = "TYPE", default_value = "i32")]
     element: ElementType,
-    /// How wiresum sums floats: by lanes, or in scaled blocks at a bounded error
+    /// How wiresum sums floats: exactly, or in scaled blocks at a bounded error
     #[arg(long, default_value = "exact", value_parser = ["exact", "block"])]
     precision: String,
     /// Timed calls for each size, over all repeats [default: as many as fit in 0.3 s a repeat]

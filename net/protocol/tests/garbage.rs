@@ -170,7 +170,7 @@ fn no_reply_to_an_unproven_sender_is_longer_than_its_request() {
         Message::Leave { job, rank: Rank(9), at: seq, mismatch: false }.to_bytes(),
         version::inquiry(Nonce(1)),
         data(Kind::Probe, 0),
-        data(Kind::Probe, 1440),
+        data(Kind::Probe, 1432),
         data(Kind::Contribution, 0),
         data(Kind::Contribution, 64),
     ];

@@ -8,6 +8,8 @@ use common::{Switch, join, ms, peer, policy};
 use fastrand::Rng;
 use wiresum_protocol::client::{GsoDiscovery, GsoFallback, GsoSocket};
 use wiresum_protocol::switch::{Notice, Policy, TICK};
+use wiresum_protocol::wire::PAYLOAD_UNIT;
+use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::gso::{Direction, GsoState};
 use wiresum_protocol::{JobParams, Key, Nonce};
 
@@ -15,7 +17,7 @@ const MTU: usize = 1500;
 const PARAMS: JobParams = JobParams {
     ranks: 1,
     window: 64,
-    payload: 1440,
+    payload: 1432,
 };
 const PORT: u16 = 1;
 
@@ -36,8 +38,8 @@ enum Path {
 impl Path {
     fn carry(self, rng: &mut Rng, bytes: &[u8]) -> Vec<Vec<u8>> {
         // Probes hold only zeros, so the second header shows where to segment.
-        let second = (32..bytes.len())
-            .step_by(32)
+        let second = (HEADER_LEN..bytes.len())
+            .step_by(PAYLOAD_UNIT)
             .find(|&at| bytes[at..].starts_with(&bytes[..3]));
         let parts = bytes
             .chunks(second.unwrap_or(bytes.len()))
@@ -211,7 +213,7 @@ fn a_direction_that_breaks_long_batches_never_gets_one_and_the_other_does() {
 
 #[test]
 fn a_batch_that_arrives_as_one_datagram_settles_it() {
-    for (index, bytes) in [(0, 128), (1, 2944)] {
+    for (index, bytes) in [(0, 96), (1, 2944)] {
         let mut harness = Harness::new(broken_in(index, Path::MergesAbove(0)));
         assert_eq!(harness.pass(TICK), [index != 0, index != 1]);
         let (direction, state) = (DIRECTIONS[index], GsoState::Unsegmented { bytes });

@@ -93,23 +93,23 @@ fn said(switch: Switch, ranks: &[Reach]) -> (u16, String) {
 
 #[test]
 fn a_payload_that_fills_every_interface_needs_no_reason() {
-    assert_eq!(outcome(root(JUMBO), &[[1500; 3]; 2]), (1440, None));
-    assert_eq!(outcome(root(LIMITS), &[[1500; 3]; 2]), (1440, None));
+    assert_eq!(outcome(root(JUMBO), &[[1500; 3]; 2]), (1432, None));
+    assert_eq!(outcome(root(LIMITS), &[[1500; 3]; 2]), (1432, None));
     assert_eq!(outcome(root(JUMBO), &[[65_535, 9000, 9000]]), (8928, None));
 }
 
 #[test]
 fn the_rank_that_holds_the_payload_down_is_named_with_the_cause() {
     let lost =
-        "rank 1's probes above 1440 bytes were lost on the path, though its interface has MTU 9000";
+        "rank 1's probes above 1432 bytes were lost on the path, though its interface has MTU 9000";
     for (reach, payload, reason) in [
-        ([1500; 3], 1440, "rank 1's interface has MTU 1500"),
+        ([1500; 3], 1432, "rank 1's interface has MTU 1500"),
         (
             [9000, 3000, 9000],
-            2912,
-            "rank 1's transport takes at most 2912 bytes",
+            2928,
+            "rank 1's transport takes at most 2928 bytes",
         ),
-        ([9000, 9000, 1500], 1440, lost),
+        ([9000, 9000, 1500], 1432, lost),
     ] {
         assert_eq!(
             said(root(JUMBO), &[[9000; 3], reach]),
@@ -120,31 +120,31 @@ fn the_rank_that_holds_the_payload_down_is_named_with_the_cause() {
 
 #[test]
 fn a_switch_that_holds_it_down_is_not_taken_for_a_narrow_path() {
-    let engine = "the switch's engine takes at most 1440 bytes".to_owned();
-    assert_eq!(said(root(LIMITS), &[[9000; 3]]), (1440, engine.clone()));
+    let engine = "the switch's engine takes at most 1432 bytes".to_owned();
+    assert_eq!(said(root(LIMITS), &[[9000; 3]]), (1432, engine.clone()));
     assert_eq!(
         said(leaf(root(LIMITS), LIMITS), &[[9000; 3]]),
-        (1440, engine)
+        (1432, engine)
     );
     let at_leaf = format!(
-        "the leaf at {} takes at most 1440 bytes",
+        "the leaf at {} takes at most 1432 bytes",
         peer(BELOW).remote
     );
     assert_eq!(
         said(leaf(root(JUMBO), LIMITS), &[[9000; 3]]),
-        (1440, at_leaf)
+        (1432, at_leaf)
     );
     let short = Limits {
         queue_bytes: 16_000,
         ..JUMBO
     };
     let shared = "a switch's queue of 16000 bytes is shared by 4 ranks".to_owned();
-    assert_eq!(said(root(short), &[[9000; 3]; 4]), (1952, shared));
+    assert_eq!(said(root(short), &[[9000; 3]; 4]), (1960, shared));
 }
 
 #[test]
 fn probes_find_an_xdp_buffer_and_a_path_that_is_a_tag_short() {
-    for (mtu, path, payload) in [(9000, 3498, 2912), (1500, 1496, 1408), (4092, 4088, 4000)] {
+    for (mtu, path, payload) in [(9000, 3498, 2928), (1500, 1496, 1424), (4092, 4088, 4016)] {
         assert_eq!(outcome(root(JUMBO), &[[mtu, mtu, path]]).0, payload);
     }
 }
@@ -154,7 +154,7 @@ fn a_path_that_echoes_nothing_is_reported_with_the_probes_that_were_sent() {
     let failure = form(&mut root(JUMBO), &[[1500, 1500, 0]])
         .unwrap_err()
         .to_string();
-    let observed = "echoed none of 180 probes of 512 to 1440 bytes";
+    let observed = "echoed none of 180 probes of 504 to 1432 bytes";
     assert!(
         failure.contains(observed) && failure.contains("`wiresum status`"),
         "{failure}"

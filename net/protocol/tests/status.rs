@@ -38,7 +38,7 @@ fn a_switch_tells_how_it_was_started_and_what_it_dropped() {
     });
     leaf.control.drain();
     leaf.handle(peer(1), b"junk");
-    leaf.handle(peer(1), b"W\x01\x10junk");
+    leaf.handle(peer(1), b"W\x02\x10junk");
     let status = status(&mut leaf);
     assert_eq!(
         (&*status.version, &*status.engine),

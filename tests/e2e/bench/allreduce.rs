@@ -120,7 +120,8 @@ fn wrong_options_are_refused_with_the_reason() {
         ),
         ("-n 2 --sizes 30", "multiple of 4"),
         ("-n 2 --sizes 2GiB", "up to 1 GiB"),
-        ("-n 2 --type f16", "use i32, f32 or f64"),
+        ("-n 2 --type u8", "use i32, f16, bf16, f32 or f64"),
+        ("-n 2 --type bf16 --baseline mpi", "mpi takes no bf16"),
         ("-n 2 --sizes 12..64", "two powers of two"),
         ("-n 2 --repeats 0", "1 to 100 repeats"),
         ("-n 2 --warm-up 1h", "not a time from 0 to 60 s"),
@@ -264,6 +265,7 @@ fn corrupt(relay: &UdpSocket, switch: SocketAddr, stop: &AtomicBool) {
             rank = from;
         } else if (1000..1100).contains(&length) {
             packet[length - 100] ^= 1;
+            wiresum_protocol::wire::checksum::seal(&mut packet[..length]);
         }
         let to = if from == switch { rank } else { switch };
         relay.send_to(&packet[..length], to).unwrap();

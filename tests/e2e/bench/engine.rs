@@ -11,12 +11,12 @@ fn assert_complete(report: &serde_json::Value, engine: &str, ports: &str) {
     let number = |name: &str| report[name].as_f64().unwrap();
     assert_eq!(report["engine"], engine);
     assert_eq!(report["ports"], ports);
-    assert_eq!((number("ranks"), number("payload_bytes")), (8.0, 1440.0));
+    assert_eq!((number("ranks"), number("payload_bytes")), (8.0, 1432.0));
     for kind in ["memory", "delivered", "forwarding"] {
         assert!(number(&format!("{kind}_gbit_per_s")) > 0.0, "{report}");
     }
     // The rate is that of checked results, over three rounds of at least 0.4 s.
-    let checked_gbit = number("checked_packets") * 1440.0 * 8.0 / 1e9;
+    let checked_gbit = number("checked_packets") * 1432.0 * 8.0 / 1e9;
     assert!(number("delivered_gbit_per_s") <= checked_gbit / 1.2);
     assert!(number("delivered_cpu_ns_per_packet") > 0.0);
     assert!(number("idle_cpu_share") < 0.02, "{report}");

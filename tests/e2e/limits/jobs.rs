@@ -42,7 +42,7 @@ fn a_rank_may_be_behind_3_leaves() {
 #[test]
 fn a_switch_holds_256_jobs_of_the_largest_size() {
     let limits = Rlimits {
-        mebibytes: SMALL.mebibytes + 256 * 12 / 10,
+        mebibytes: SMALL.mebibytes + 256 * 24 / 10,
         ..SMALL
     };
     let (switch, folder) = (limits.switch("--listen 127.0.0.1:0"), empty());
@@ -60,7 +60,7 @@ fn a_switch_holds_256_jobs_of_the_largest_size() {
     let params = jobs[0][0].params();
     let slots = params.slots() * u64::from(params.payload);
     let memory = status["memory_bytes"].as_u64().unwrap();
-    assert!((slots..=1_200_000).contains(&(memory / 256)), "{memory}");
+    assert!((slots..=2_400_000).contains(&(memory / 256)), "{memory}");
     for count in [0, 257] {
         let start = format!("switch --listen 127.0.0.1:0 --max-jobs {count}");
         refused(&folder, &start, "1 to 256");

@@ -83,11 +83,11 @@ fn sum(ranks: &[(&Host, String)]) -> u64 {
         let (host, switch) = &ranks[rank];
         let work = || {
             let mut group = Group::join(&Config::new(switch, "j", rank, ranks.len())).unwrap();
-            let mut data: Vec<i32> = (0..36_000).collect();
+            let mut data: Vec<i32> = (0..35_800).collect();
             group.allreduce(&mut data, Op::Sum).unwrap();
             assert!(
                 data.into_iter()
-                    .eq((0..36_000).map(|i| i * ranks.len() as i32))
+                    .eq((0..35_800).map(|i| i * ranks.len() as i32))
             );
             group.stats().packets
         };

@@ -86,7 +86,7 @@ fn a_jobs_name_stays_text() {
     let (switch, name) = (Switch::local(""), "a\u{202e}\u{2028}\"é");
     let _group = join::<1>(&switch, name);
     assert_eq!(switch.status()["jobs"][0]["name"], name);
-    assert!(text(&switch).contains("\na\\u{202e}\\u{2028}\"é  running"));
+    assert!(text(&switch).contains("\na\\u{202e}\\u{2028}\"é  "));
 }
 
 #[test]

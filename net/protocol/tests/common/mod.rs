@@ -18,7 +18,7 @@ use wiresum_protocol::{JobId, JobIdentity, JobKey, JobParams, Nonce, Rank, Seq, 
 
 pub const LIMITS: Limits = Limits {
     engine: "test",
-    max_payload: 1440,
+    max_payload: 1432,
     queue_bytes: 1 << 20,
     queue_frames: usize::MAX,
 };
