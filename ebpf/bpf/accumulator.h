@@ -54,23 +54,50 @@ INLINE void add(struct accumulator *sum, __u8 rank, const struct payload *payloa
 
 struct folding {
 	__u32 first_row;
-	__u32 turns;
+	__u32 ranks;
 	__u32 len;
 	__u32 reduction;
 };
 
 static long fold_row(__u32 turn, const struct folding *all)
 {
-	fold_in_turn(lookup_index(&rows, all->first_row), lookup_index(&rows, all->first_row + turn + 1), all->len,
-		     all->reduction, (turn == 0 ? FIRST_TURN : 0) | (turn + 1 == all->turns ? LAST_TURN : 0));
+	combine(lookup_index(&rows, all->first_row), lookup_index(&rows, all->first_row + turn + 1), all->len,
+		all->reduction);
 	return 0;
 }
 
-/* After the last rank. */
-INLINE void finish_sum(const struct accumulator *sum, __u32 first_row, __u32 ranks)
+/* Goes through all ranks for the first half of the rows, and then for the second if that is used. */
+static long fold_halves(__u32 turn, const struct folding *all)
 {
-	struct folding all = { first_row, ranks - 1, sum->len, sum->reduction };
+	__u32 rank = turn % all->ranks, is_second = turn >= all->ranks;
+	__u32 len = 2 * (is_second ? all->len - HALVES_LEN : all->len < HALVES_LEN ? all->len : HALVES_LEN);
+	struct halves *result = lookup_index(&rows, all->first_row), *next = lookup_index(&rows, all->first_row + rank);
+	struct scratch *wide = lookup_index(&scratch, 0);
 
-	if (is_ordered(sum->reduction))
-		bpf_loop(all.turns, fold_row, &all, 0);
+	if (!result || !next || !wide)
+		return 1;
+	widen(rank ? &wide->more : &wide->buffer, next + is_second, len, all->reduction);
+	if (rank)
+		combine(&wide->buffer, &wide->more, len, OP_OF(all->reduction) << 4 | F32);
+	if (rank + 1 == all->ranks)
+		narrow(result + is_second, &wide->buffer, len, all->reduction);
+	return 0;
+}
+
+/* After the last rank of an ordered reduction. */
+GLOBAL int finish_sum(const struct accumulator *sum, __u32 first_row, __u32 ranks)
+{
+	struct folding all;
+
+	if (!sum)
+		return 0;
+	all = (struct folding){ first_row, ranks, sum->len, sum->reduction };
+	if (TYPE_OF(all.reduction) < F16) {
+		bpf_loop(ranks - 1, fold_row, &all, 0);
+		/* Or the compiler makes one call of the two, which the kernel then cannot inline. */
+		OPAQUE(ranks);
+	} else if (ranks > 1) {
+		bpf_loop(all.len > HALVES_LEN ? 2 * ranks : ranks, fold_halves, &all, 0);
+	}
+	return 0;
 }

@@ -8,13 +8,19 @@
 
 /* The longest step of any loop. */
 #define STEP 64
-#define BUFFER_LEN ((MAX_PAYLOAD / STEP + 2) * STEP)
+#define BUFFER_LEN ((MAX_PAYLOAD + STEP - 1) / STEP * STEP)
 
 struct buffer {
 	__u8 bytes[BUFFER_LEN];
 };
 
-/* The second is for the 32-bit sums of 16-bit floats. */
+/*
+ * A plain loop. Older verifiers walk every round of it, so most loops go through `bpf_loop`. But
+ * that makes a call for each step, which costs as much as a light one where returns are guarded.
+ */
+#define FOR_EACH_STEP(at, len) _Pragma("nounroll") for (__u64 at = 0; at < BUFFER_LEN && at < (len); at += STEP)
+
+/* The second is for widening 16-bit floats. */
 struct scratch {
 	struct buffer buffer;
 	struct buffer more;

@@ -1,13 +1,13 @@
 /* Our checksum, whose twin is net/protocol/src/wire/checksum.rs, and UDP's from the same pass. */
 #pragma once
 
-#include "buffer.h"
 #include "wire.h"
 
+/* The bytes that a round of a loop sums. */
+#define SUM_STEP 64
 #define HEADER_WORDS (sizeof(struct header) / 4)
-#define STEP_WORDS (STEP / 4)
 
-static const __u32 multipliers[HEADER_WORDS + BUFFER_LEN / 4] = { MULTIPLIERS };
+static const __u32 multipliers[HEADER_WORDS + MAX_PAYLOAD / 4] = { MULTIPLIERS };
 
 /* Of 32-bit words. */
 struct sums {
@@ -15,15 +15,8 @@ struct sums {
 	__u64 plain;
 };
 
-struct summing {
-	const struct buffer *buffer;
-	struct sums *sums;
-};
-
-INLINE struct sums sum_words(const __u32 *words, const __u32 *weights, const int count)
+INLINE struct sums sum_words(struct sums sums, const __u32 *words, const __u32 *weights, const int count)
 {
-	struct sums sums = {};
-
 #pragma unroll
 	for (int i = 0; i < count; i++) {
 		sums.weighted += (__u64)words[i] * weights[i];
@@ -34,47 +27,30 @@ INLINE struct sums sum_words(const __u32 *words, const __u32 *weights, const int
 	return sums;
 }
 
-static long sum_step(__u64 step, struct summing *summing)
+/* Of `len` bytes in a buffer, or with `is_in_frame` before `end`. The caller has checked the length. */
+INLINE struct sums sum_payload(const void *payload, __u64 len, const int is_in_frame, const void *end)
 {
-	struct sums more;
+	struct sums sums = {};
+	__u64 at = 0;
 
-	if (step >= BUFFER_LEN / STEP)
-		return 1;
-	more = sum_words((const __u32 *)&summing->buffer->bytes[step * STEP],
-			 &multipliers[HEADER_WORDS + step * STEP_WORDS], STEP_WORDS);
-	summing->sums->weighted += more.weighted;
-	summing->sums->plain += more.plain;
-	return 0;
-}
-
-/* Adds a payload of `len` bytes to `sums`, and clears the step that follows it. */
-GLOBAL int sum_payload(struct buffer *payload, __u64 len, struct sums *sums)
-{
-	struct summing summing = { payload, sums };
-
-	if (!payload || !sums || len > MAX_PAYLOAD)
-		return -1;
-#pragma unroll
-	for (int i = 0; i < STEP / 8; i++)
-		((__u64 *)&payload->bytes[len])[i] = 0;
-	bpf_loop((len + STEP - 1) / STEP, sum_step, &summing, 0);
-	return 0;
-}
-
-/* The same for `len` bytes from `offset` in the frame. Returns 0 on success. */
-INLINE long sum_in_frame(struct xdp_md *context, __u32 offset, __u32 len, struct sums *sums)
-{
-	struct scratch *copy = lookup_index(&scratch, 0);
-
-	if (!copy || load_payload(context, offset, &copy->buffer, len))
-		return -1;
-	return sum_payload(&copy->buffer, len, sums);
+#define HAS(step) (at + step <= MAX_PAYLOAD && at + step <= len && (!is_in_frame || payload + at + step <= end))
+#define TAKE(step) (sums = sum_words(sums, payload + at, &multipliers[HEADER_WORDS + at / 4], step / 4), at += step)
+#pragma nounroll
+	while (HAS(SUM_STEP))
+		TAKE(SUM_STEP);
+	if (HAS(32))
+		TAKE(32);
+	if (HAS(16))
+		TAKE(16);
+	if (HAS(8))
+		TAKE(8);
+	return sums;
 }
 
 /* The sums of a whole packet, whose checksum is the weighted one. */
 INLINE struct sums sum_packet(const struct header *header, __u32 len, struct sums payload)
 {
-	struct sums sums = sum_words((const __u32 *)header, multipliers, HEADER_WORDS);
+	struct sums sums = sum_words((struct sums){}, (const __u32 *)header, multipliers, HEADER_WORDS);
 
 	if (header->kind != KIND_PROBE && header->kind != KIND_ECHO)
 		sums.weighted += payload.weighted + (__u64)len * LENGTH_MULTIPLIER;

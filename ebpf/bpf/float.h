@@ -87,20 +87,27 @@ INLINE struct unpacked normalise(struct unpacked x)
 	return x;
 }
 
-/* The nearest magnitude to a number that is not zero. */
-INLINE __u64 pack(struct unpacked x, const struct format f)
+/* Drops the low bits, rounding to nearest with ties to even. */
+INLINE __u64 round_off(__u64 bits, const int count)
 {
-	const int dropped = TOP - f.mantissa;
-	__u64 rounding;
+	return (bits + (1ULL << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
 
-	x = normalise(x);
+/* The nearest magnitude to a number that is normalised, or far too small for the format. */
+INLINE __u64 pack_normalised(struct unpacked x, const struct format f)
+{
 	if (x.exponent > 2 * BIAS_OF(f))
 		return INFINITY_OF(f);
 	if (x.exponent < 1)
 		x = (struct unpacked){ shift_right(x.significand, 1 - x.exponent), 1 };
-	rounding = (1ULL << (dropped - 1)) - 1 + (x.significand >> dropped & 1);
 	/* The leading bit, and any carry from rounding, add to the exponent. */
-	return ((__u64)(x.exponent - 1) << f.mantissa) + ((x.significand + rounding) >> dropped);
+	return ((__u64)(x.exponent - 1) << f.mantissa) + round_off(x.significand, TOP - f.mantissa);
+}
+
+/* The same for any that is not zero. */
+INLINE __u64 pack(struct unpacked x, const struct format f)
+{
+	return pack_normalised(normalise(x), f);
 }
 
 INLINE __u64 float_add(__u64 a, __u64 b, const struct format f)
@@ -146,19 +153,31 @@ INLINE __u64 float_multiply(__u64 a, __u64 b, const struct format f)
 	return sign | pack(x, f);
 }
 
-INLINE __u64 float_convert(__u64 a, const struct format from, const struct format to)
-{
-	__u64 sign = a >> (from.exponent + from.mantissa) << (to.exponent + to.mantissa);
-	struct unpacked x;
+/* What moves an exponent from 16 bits to 32, in place. */
+#define REBIAS ((BIAS_OF(SINGLE) - BIAS_OF(HALF)) << SINGLE.mantissa)
+#define WIDENING (SINGLE.mantissa - HALF.mantissa)
 
-	a &= ~SIGN_OF(from);
-	if (a >= INFINITY_OF(from))
-		return a > INFINITY_OF(from) ? NAN_OF(to) : sign | INFINITY_OF(to);
-	if (!a)
-		return sign;
-	x = unpack(a, from);
-	x.exponent += BIAS_OF(to) - BIAS_OF(from);
-	return sign | pack(x, to);
+INLINE __u32 widen_f16(__u32 half)
+{
+	__u32 sign = (half & SIGN_OF(HALF)) << 16, magnitude = half & ~SIGN_OF(HALF);
+	struct unpacked subnormal = { (__u64)magnitude << (TOP - HALF.mantissa), 1 + BIAS_OF(SINGLE) - BIAS_OF(HALF) };
+
+	if (magnitude >= INFINITY_OF(HALF))
+		return sign | INFINITY_OF(SINGLE) | magnitude << WIDENING;
+	if (magnitude >> HALF.mantissa)
+		return sign | ((magnitude << WIDENING) + REBIAS);
+	return magnitude ? sign | pack(subnormal, SINGLE) : sign;
+}
+
+INLINE __u32 narrow_f16(__u32 single)
+{
+	__u32 sign = single >> 16 & SIGN_OF(HALF), magnitude = single & ~SIGN_OF(SINGLE);
+	struct unpacked x = unpack(magnitude, SINGLE);
+
+	if (magnitude > INFINITY_OF(SINGLE))
+		return NAN_OF(HALF);
+	x.exponent += BIAS_OF(HALF) - BIAS_OF(SINGLE);
+	return sign | pack_normalised(x, HALF);
 }
 
 /* The lesser, with −0 below +0, or with `reversed` all ones the greater. */

@@ -34,6 +34,16 @@ INLINE __u32 first_row_of(const struct job *job, __u64 seq)
 	return (seq & (job->slots - 1)) * job->ranks;
 }
 
+GLOBAL int sum_row(__u32 index, __u32 len, struct sums *sums)
+{
+	const struct buffer *row = lookup_index(&rows, index);
+
+	if (!row || !sums)
+		return -1;
+	*sums = sum_payload(row, len, 0, 0);
+	return 0;
+}
+
 /*
  * Under the lock, turns the packet's header into that of the reply to `event`, if there is one.
  *
@@ -73,8 +83,7 @@ INLINE int prepare(struct reply *reply, enum event event, const struct slot *slo
 	if (is_bare)
 		return 1;
 	reply->len = slot->sum.len;
-	sum_payload(lookup_index(&rows, first_row_of(job, header->seq)), reply->len, &reply->sums);
-	return 1;
+	return !sum_row(first_row_of(job, header->seq), reply->len, &reply->sums);
 }
 
 /* Replies go to the address that joined, never to a packet's source, which may be forged. */

@@ -7,7 +7,6 @@
  * seen where all the workers are, one copy goes to each.
  */
 
-#include "checksum.h"
 #include "egress.h"
 #include "switchml.h"
 #include "tag.h"
@@ -145,9 +144,11 @@ INLINE enum event apply(struct slot *slot, __u32 ranks, __u32 bit, struct packet
 	return slot->lacking[set] ? ADDED : COMPLETED;
 }
 
+/* For a reply, `sum` gets what the packet adds to the UDP checksum. */
 INLINE enum event apply_locked(struct slot *slot, __u32 ranks, __u32 bit, struct packet *packet, void *end,
-			       const __u32 count)
+			       __u64 *sum, const __u32 count)
 {
+	const __u16 *head = (const __u16 *)packet;
 	enum event event;
 
 	if ((void *)(packet + 1) + 4 * count > end)
@@ -155,6 +156,12 @@ INLINE enum event apply_locked(struct slot *slot, __u32 ranks, __u32 bit, struct
 	bpf_spin_lock(&slot->lock);
 	event = apply(slot, ranks, bit, packet, count);
 	bpf_spin_unlock(&slot->lock);
+	if (event != SENT_AGAIN && event != COMPLETED)
+		return event;
+	*sum = head[0] + head[1] + head[2] + head[3] + head[4];
+#pragma unroll 8
+	for (__u32 i = 0; i < count; i++)
+		*sum += ((const __u32 *)(packet + 1))[i];
 	return event;
 }
 
@@ -166,10 +173,10 @@ SECTION("xdp.frags") int wiresum_pool(struct xdp_md *context)
 	const __u32 *synced = lookup_index(&synced_moves, 0);
 	struct locations *known = lookup_index(&locations, 0);
 	void *end = frame_end(context);
-	struct sums sums = {};
 	struct slot *slot;
 	enum event event;
 	__u32 bit, interface;
+	__u64 sum = 0;
 
 	if ((void *)(packet + 1) > end || !session || !synced || !known)
 		return XDP_ABORTED;
@@ -184,15 +191,13 @@ SECTION("xdp.frags") int wiresum_pool(struct xdp_md *context)
 
 	packet->kind = MESSAGE_TYPE | (packet->kind & SIZE_BITS);
 	if (packet->kind == (MESSAGE_TYPE | SMALL))
-		event = apply_locked(slot, session->ranks, bit, packet, end, WORDS_OF(SMALL));
+		event = apply_locked(slot, session->ranks, bit, packet, end, &sum, WORDS_OF(SMALL));
 	else
-		event = apply_locked(slot, session->ranks, bit, packet, end, WORDS_OF(LARGE));
+		event = apply_locked(slot, session->ranks, bit, packet, end, &sum, WORDS_OF(LARGE));
 	count(event);
 	if (event != SENT_AGAIN && event != COMPLETED)
 		return XDP_DROP;
-	if (sum_in_frame(context, sizeof(*frame), swap16(frame->udp_length) - UDP_LEN, &sums))
-		return XDP_ABORTED;
-	frame->udp_checksum = fold(sums.plain);
+	frame->udp_checksum = fold(sum);
 	if (event == SENT_AGAIN) {
 		struct route back = route_back(&frame->macs, frame, stamped_vlan(frame));
 

@@ -6,29 +6,43 @@
 #include "wire.h"
 
 struct operands {
-	struct buffer *sum;
-	const struct buffer *next;
-	/* Where 16-bit floats are combined, and whether this starts or ends that. */
-	__u32 *wide;
-	__u32 is_first;
-	__u32 is_last;
+	__u8 *to;
+	const __u8 *from;
+	__u32 len;
 	__u32 reduction;
 };
 
-/* Sets each element `a` in a step of the sum from itself and the `b` at its place. */
-#define EACH(type, unrolling, value)                                           \
-	do {                                                                   \
-		_Pragma(unrolling) for (__u64 i = 0; i < STEP / sizeof(type); i++) { \
-			__u64 a = ((type *)sum)[i], b = ((const type *)next)[i];     \
-                                                                               \
-			((type *)sum)[i] = (value);                            \
-			asm volatile("" : : : "memory");                       \
-		}                                                              \
-		return 0;                                                      \
+/* Sets the first `count` elements `a` of a step of `to` from themselves and the `b` in `from`. */
+#define EACH(unrolling, type, count, value)                                             \
+	_Pragma(unrolling) for (__u64 i = 0; i < STEP / sizeof(type) && i < (count); i++) { \
+		__u64 a = ((type *)(to + at))[i], b = ((const type *)(from + at))[i];   \
+                                                                                        \
+		((type *)(to + at))[i] = (value);                                       \
+		asm volatile("" : : : "memory");                                        \
+	}
+
+/* The ends of `combine_step`: for a whole step, or no further than the payload where elements are dear. */
+#define RETURN_EACH(type, value)                   \
+	do {                                       \
+		EACH("nounroll", type, STEP, value) \
+		return 0;                          \
+	} while (0)
+#define RETURN_EACH_FLOAT(type, value)                                                       \
+	do {                                                                                 \
+		EACH("nounroll", type, (operands->len - at) / sizeof(type), value)                  \
+		return 0;                                                                    \
+	} while (0)
+#define RETURN_INTEGERS(type)                                                       \
+	do {                                                                        \
+		__u64 flip = (type)(reversed ^ is_signed << (8 * sizeof(type) - 1)); \
+                                                                                    \
+		if (op == PRODUCT)                                                  \
+			RETURN_EACH(type, a * b);                                   \
+		RETURN_EACH(type, least(a, b, flip, 8 * sizeof(type)));             \
 	} while (0)
 
 /* Adds the integers packed in two words, whose top bits are `tops`, with no carry between them. */
-INLINE __u64 add_packed(__u64 a, __u64 b, const __u64 tops)
+INLINE __u64 add_packed(__u64 a, __u64 b, __u64 tops)
 {
 	return ((a & ~tops) + (b & ~tops)) ^ ((a ^ b) & tops);
 }
@@ -42,141 +56,132 @@ INLINE __u64 least(__u64 a, __u64 b, __u64 flip, const int bits)
 	return choose(bits < 64 ? below(y, x) : below(y >> 1, (x >> 1) + (x & ~y & 1)), b, a);
 }
 
-#define INTEGERS(type)                                                                        \
-	do {                                                                                  \
-		const int bits = 8 * sizeof(type);                                            \
-		__u64 flip = (type)(reversed ^ is_signed << (bits - 1));                      \
-                                                                                              \
-		if (op == PRODUCT)                                                            \
-			EACH(type, "nounroll", a * b);                                        \
-		EACH(type, "nounroll", least(a, b, flip, bits));                              \
-	} while (0)
+/* Products are rare, and cost the verifier least outside any loop. It runs at each job's start. */
+GLOBAL __u64 multiply_singles(__u32 a, __u32 b)
+{
+	return float_multiply(a, b, SINGLE);
+}
 
-/* One step of a reduction in which order does not matter. */
+GLOBAL __u64 multiply_doubles(__u64 a, __u64 b)
+{
+	return float_multiply(a, b, DOUBLE);
+}
+
 static long combine_step(__u64 step, const struct operands *operands)
 {
 	__u64 op = OP_OF(operands->reduction), type = TYPE_OF(operands->reduction);
-	__u64 reversed, is_signed;
-	const __u8 *next;
-	__u8 *sum;
+	__u64 at = step * STEP, reversed = below(MIN, op), is_signed = type & 1, tops;
+	const __u8 *from = operands->from;
+	__u8 *to = operands->to;
 
 	if (step >= BUFFER_LEN / STEP)
 		return 1;
-	sum = &operands->sum->bytes[step * STEP];
-	next = &operands->next->bytes[step * STEP];
-	if (op == SUM) {
-		if (type == I32 || type == U32)
-			EACH(__u32, "unroll", a + b);
-		if (type >= I64)
-			EACH(__u64, "unroll", a + b);
-		if (type >= I16)
-			EACH(__u64, "nounroll", add_packed(a, b, 0x8000800080008000));
-		EACH(__u64, "nounroll", add_packed(a, b, 0x8080808080808080));
-	}
-	if (op == OR)
-		EACH(__u64, "unroll", a | b);
 	if (op == AND)
-		EACH(__u64, "unroll", a & b);
+		RETURN_EACH(__u64, a & b);
 	if (op == XOR)
-		EACH(__u64, "unroll", a ^ b);
-
-	reversed = below(MIN, op);
-	is_signed = type & 1;
+		RETURN_EACH(__u64, a ^ b);
+	if (op == SUM && type <= U64) {
+		tops = type <= U8 ? 0x8080808080808080 : type <= U16 ? 0x8000800080008000 : 0;
+		RETURN_EACH(__u64, add_packed(a, b, tops));
+	}
 	switch (type) {
 	case I8 ... U8:
-		INTEGERS(__u8);
+		RETURN_INTEGERS(__u8);
 	case I16 ... U16:
-		INTEGERS(__u16);
+		RETURN_INTEGERS(__u16);
 	case I32 ... U32:
-		INTEGERS(__u32);
+		RETURN_INTEGERS(__u32);
 	case I64 ... U64:
-		INTEGERS(__u64);
+		RETURN_INTEGERS(__u64);
 	case F32:
-		EACH(__u32, "nounroll", float_least(a, b, reversed, SINGLE));
+		if (op == SUM)
+			RETURN_EACH_FLOAT(__u32, float_add(a, b, SINGLE));
+		if (op == PRODUCT)
+			RETURN_EACH_FLOAT(__u32, multiply_singles(a, b));
+		RETURN_EACH(__u32, float_least(a, b, reversed, SINGLE));
 	case F64:
-		EACH(__u64, "nounroll", float_least(a, b, reversed, DOUBLE));
+		if (op == SUM)
+			RETURN_EACH_FLOAT(__u64, float_add(a, b, DOUBLE));
+		if (op == PRODUCT)
+			RETURN_EACH_FLOAT(__u64, multiply_doubles(a, b));
+		RETURN_EACH(__u64, float_least(a, b, reversed, DOUBLE));
 	case F16:
-		EACH(__u16, "nounroll", float_least(a, b, reversed, HALF));
+		RETURN_EACH(__u16, float_least(a, b, reversed, HALF));
 	default:
-		EACH(__u16, "nounroll", float_least(a, b, reversed, BFLOAT));
+		RETURN_EACH(__u16, float_least(a, b, reversed, BFLOAT));
 	}
 }
 
+/* Any reduction but the sums and products of 16-bit floats, which are widened first. */
 GLOBAL int combine(struct buffer *sum, const struct buffer *next, __u32 len, __u32 reduction)
 {
-	struct operands operands = { .sum = sum, .next = next, .reduction = reduction };
+	struct operands operands = { (__u8 *)sum, (const __u8 *)next, len, reduction };
+	const __u8 *from = operands.from;
+	__u8 *to = operands.to;
 
-	if (sum && next)
+	if (!sum || !next)
+		return 0;
+	if (OP_OF(reduction) == OR)
+		FOR_EACH_STEP(at, len) EACH("unroll", __u64, STEP, a | b)
+	else if (reduction == (SUM << 4 | I32) || reduction == (SUM << 4 | U32))
+		FOR_EACH_STEP(at, len) EACH("unroll", __u32, STEP, a + b)
+	else
 		bpf_loop((len + STEP - 1) / STEP, combine_step, &operands, 0);
 	return 0;
 }
 
-#define ARITHMETIC(a, b, operands, format) \
-	(OP_OF((operands)->reduction) == SUM ? float_add(a, b, format) : float_multiply(a, b, format))
+/* The 16-bit floats that widen into one buffer. */
+#define HALVES_LEN (BUFFER_LEN / 2)
 
-static long fold_double(__u64 i, const struct operands *operands)
+struct halves {
+	__u8 bytes[HALVES_LEN];
+};
+
+static long widen_step(__u64 step, const struct operands *operands)
 {
-	__u64 *sum = (__u64 *)operands->sum;
+	const __u16 *halves = (const __u16 *)operands->from;
+	__u32 *singles = (__u32 *)operands->to;
 
-	if (i >= BUFFER_LEN / sizeof(*sum))
+	if (step >= BUFFER_LEN / STEP)
 		return 1;
-	sum[i] = ARITHMETIC(sum[i], ((const __u64 *)operands->next)[i], operands, DOUBLE);
+	halves += step * (STEP / 4);
+	singles += step * (STEP / 4);
+#pragma nounroll
+	for (int i = 0; i < STEP / 4; i++)
+		singles[i] = TYPE_OF(operands->reduction) == F16 ? widen_f16(halves[i]) : (__u32)halves[i] << 16;
 	return 0;
 }
 
-static long fold_single(__u64 i, const struct operands *operands)
+static long narrow_step(__u64 step, const struct operands *operands)
 {
-	__u32 *sum = (__u32 *)operands->sum;
+	const __u32 *singles = (const __u32 *)operands->from;
+	__u16 *halves = (__u16 *)operands->to;
 
-	if (i >= BUFFER_LEN / sizeof(*sum))
+	if (step >= BUFFER_LEN / STEP)
 		return 1;
-	sum[i] = ARITHMETIC(sum[i], ((const __u32 *)operands->next)[i], operands, SINGLE);
+	halves += step * (STEP / 4);
+	singles += step * (STEP / 4);
+#pragma nounroll
+	for (int i = 0; i < STEP / 4; i++)
+		halves[i] = TYPE_OF(operands->reduction) == F16 ? narrow_f16(singles[i]) : round_off(singles[i], 16);
 	return 0;
 }
 
-/* These two are functions so that the verifier adds up their paths, and does not multiply them. */
-GLOBAL int widen(__u32 half, __u32 reduction)
+/* `len` is that of the singles. */
+GLOBAL int widen(struct buffer *singles, const struct halves *halves, __u32 len, __u32 reduction)
 {
-	return TYPE_OF(reduction) == F16 ? float_convert(half, HALF, SINGLE) : half << 16;
-}
+	struct operands operands = { (__u8 *)singles, (const __u8 *)halves, len, reduction };
 
-GLOBAL int narrow(__u32 single, __u32 reduction)
-{
-	if (TYPE_OF(reduction) == F16)
-		return float_convert(single, SINGLE, HALF);
-	return (single + 0x7fff + (single >> 16 & 1)) >> 16;
-}
-
-static long fold_half(__u64 i, const struct operands *operands)
-{
-	__u16 *sum = (__u16 *)operands->sum;
-	__u32 a, b;
-
-	if (i >= BUFFER_LEN / sizeof(*sum))
-		return 1;
-	a = operands->is_first ? widen(sum[i], operands->reduction) : operands->wide[i];
-	b = widen(((const __u16 *)operands->next)[i], operands->reduction);
-	operands->wide[i] = ARITHMETIC(a, b, operands, SINGLE);
-	if (operands->is_last)
-		sum[i] = narrow(operands->wide[i], operands->reduction);
+	if (singles && halves)
+		bpf_loop((len + STEP - 1) / STEP, widen_step, &operands, 0);
 	return 0;
 }
 
-enum turn { FIRST_TURN = 1, LAST_TURN = 2 };
-
-/* One rank's turn in an ordered reduction. Nothing else may use the scratch between the turns. */
-GLOBAL int fold_in_turn(struct buffer *sum, const struct buffer *next, __u32 len, __u32 reduction, __u32 turn)
+GLOBAL int narrow(struct halves *halves, const struct buffer *singles, __u32 len, __u32 reduction)
 {
-	struct operands operands = { sum, next, lookup_index(&scratch, 0), turn & FIRST_TURN, turn & LAST_TURN,
-				     reduction };
+	struct operands operands = { (__u8 *)halves, (const __u8 *)singles, len, reduction };
 
-	if (!sum || !next || !operands.wide)
-		return 0;
-	if (TYPE_OF(reduction) == F64)
-		bpf_loop(len / 8, fold_double, &operands, 0);
-	else if (TYPE_OF(reduction) == F32)
-		bpf_loop(len / 4, fold_single, &operands, 0);
-	else
-		bpf_loop(len / 2, fold_half, &operands, 0);
+	if (singles && halves)
+		bpf_loop((len + STEP - 1) / STEP, narrow_step, &operands, 0);
 	return 0;
 }

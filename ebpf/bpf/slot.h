@@ -88,7 +88,8 @@ INLINE enum event apply(struct slot *slot, const struct job *job, struct header 
 	slot->receivers |= receiver;
 	if (slot->seen != job->everyone)
 		return ADDED;
-	finish_sum(&slot->sum, payload->first_row, job->ranks);
+	if (is_ordered(header->reduction))
+		finish_sum(&slot->sum, payload->first_row, job->ranks);
 	return finish(slot, job, header->rank);
 
 mismatch:

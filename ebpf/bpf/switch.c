@@ -37,19 +37,20 @@ MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * (MAX_RANKS + 1), BPF_F_NO_PREALLOC, str
 MAP(interfaces, BPF_MAP_TYPE_DEVMAP_HASH, MAX_INTERFACES, 0, __u32, struct bpf_devmap_val);
 MAP(cursors, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, struct cursors);
 
-/* Whether the packet has its right checksum. The sums of its payload are left in `sums`. */
-INLINE int is_intact(struct xdp_md *context, struct frame *frame, struct sums *sums)
+/* A function, or the verifier would go through the rest of its caller for each length. */
+GLOBAL int sum_in_frame(struct xdp_md *context, __u64 offset, __u32 len, struct sums *sums)
 {
-	__u32 offset = (void *)frame - frame_start(context) + HEADERS_LEN, len = payload_len(frame);
-
-	return !sum_in_frame(context, offset, len, sums) &&
-	       sum_packet(header_of(frame), len, *sums).weighted == header_of(frame)->checksum;
+	if (sums && offset <= 0xff)
+		*sums = sum_payload(frame_start(context) + offset, len, 1, frame_end(context));
+	return 0;
 }
 
 /* A damaged address could be that of another rank. */
 INLINE int has_intact_ip_header(const struct frame *frame)
 {
-	return fold(sum_words((const __u32 *)&frame->version_and_service, multipliers, IP_LEN / 4).plain) == 0xffff;
+	const __u32 *words = (const __u32 *)&frame->version_and_service;
+
+	return fold(sum_words((struct sums){}, words, multipliers, IP_LEN / 4).plain) == 0xffff;
 }
 
 INLINE void learn_return_path(struct xdp_md *context, struct frame *frame, __u16 tag)
@@ -109,7 +110,8 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 		return drop(SPLIT_FRAME);
 	if (HEADERS_LEN + len > (__u64)(end - (void *)frame))
 		return drop(DROPPED_MALFORMED);
-	if (!is_intact(context, frame, &sums))
+	sum_in_frame(context, (void *)(header + 1) - frame_start(context), len, &sums);
+	if (sum_packet(header, len, sums).weighted != header->checksum)
 		return drop(DROPPED_DAMAGED);
 	if (!header->kind || header->kind > KIND_PROBE || header->flags > DECLINES || header->channel ||
 	    !is_reduction(header->reduction))

@@ -68,7 +68,9 @@ impl Settings {
             ));
         }
         if self.block && !matches!(self.element, ElementType::F32 | ElementType::F64) {
-            return invalid("--precision block is for 32- and 64-bit floats: give --type f32 or f64".into());
+            return invalid(
+                "--precision block is for 32- and 64-bit floats: give --type f32 or f64".into(),
+            );
         }
         let (element, width) = (self.element, self.element.bytes());
         if let Some(baseline) = self.baselines.first().filter(|_| width == 2) {
@@ -164,7 +166,9 @@ impl ElementType {
 }
 
 fn unknown_type(text: &str) -> Error {
-    Error::Invalid(format!("{text:?} is not a type: use i32, f16, bf16, f32 or f64"))
+    Error::Invalid(format!(
+        "{text:?} is not a type: use i32, f16, bf16, f32 or f64"
+    ))
 }
 
 #[cfg(test)]

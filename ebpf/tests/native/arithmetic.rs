@@ -1,13 +1,12 @@
 //! Every reduction gives the same bits in BPF as on the CPU, above all at the floats' edges.
 
 use fastrand::Rng;
+use wiresum_ebpf::MAX_PAYLOAD;
 use wiresum_protocol::encoding::{Reduction, Type};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::{JobId, JobKey, JobParams, Rank, Seq, Token};
 
 use crate::both::Implementations;
-
-const PAYLOAD: usize = 1432;
 
 /// The bits of the exponent and the mantissa. Integers get the same patterns, which have their
 /// edges too.
@@ -59,7 +58,7 @@ fn every_reduction_gives_the_same_bits_in_xdp_as_on_the_cpu() {
     let (mut both, mut rng) = (Implementations::new(), Rng::with_seed(1));
     for (ranks, rounds) in [(1, 2), (2, 400), (3, 100), (8, 10), (64, 1)] {
         let (id, token) = (JobId(ranks), Token(rng.u64(..)));
-        let (window, payload) = (1, PAYLOAD as u16);
+        let (window, payload) = (1, MAX_PAYLOAD as u16);
         let params = JobParams {
             ranks,
             window,
@@ -69,7 +68,8 @@ fn every_reduction_gives_the_same_bits_in_xdp_as_on_the_cpu() {
         let rounds = |it: Reduction| vec![it; if it.element().is_float() { rounds } else { 2 }];
         for (seq, reduction) in (0..).zip(Reduction::all().flat_map(rounds)) {
             let (element, width) = (reduction.element(), reduction.element().width());
-            let mut numbers = Vec::from_iter((0..PAYLOAD / width).map(|_| rng.u64(..)));
+            let len = 8 * rng.usize(1..=MAX_PAYLOAD / 8);
+            let mut numbers = Vec::from_iter((0..len / width).map(|_| rng.u64(..)));
             let mut packets = Vec::from_iter((0..ranks).map(|rank| {
                 numbers
                     .iter_mut()
@@ -91,7 +91,7 @@ fn every_reduction_gives_the_same_bits_in_xdp_as_on_the_cpu() {
             let sums = packets
                 .iter()
                 .filter_map(|(rank, packet)| both.feed(*rank, packet));
-            assert_eq!(Vec::from_iter(sums.map(|(_, sum)| sum.len())), [PAYLOAD]);
+            assert_eq!(Vec::from_iter(sums.map(|(_, sum)| sum.len())), [len]);
         }
     }
 }

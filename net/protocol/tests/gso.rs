@@ -164,7 +164,7 @@ fn a_sound_path_is_proven_at_once_and_stays_so() {
     assert_eq!(harness.pass(TICK), [true; 2]);
     let bytes = harness.bytes[0];
     assert_eq!(harness.pass(ms(20_000)), [true; 2]);
-    assert_eq!(harness.bytes[0] - bytes, 20 * 48);
+    assert_eq!(harness.bytes[0] - bytes, 20 * 64);
     assert!(harness.fallbacks.is_empty());
 }
 

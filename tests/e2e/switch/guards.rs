@@ -31,7 +31,8 @@ fn assert_bad_packets_are_counted(switch: &Switch) {
     let dropped = |least| move |status: &Value| status["dropped"].as_u64().unwrap() >= least;
     let mut drops = switch.status_once("all are counted", dropped(61))["drops"].take();
     drops.as_object_mut().unwrap().retain(|_, count| count != 0);
-    let expected = json!({ "malformed": 56, "damaged": 1, "oversized": 1, "wrong_token": 2, "wrong_rank": 1 });
+    let expected =
+        json!({ "malformed": 56, "damaged": 1, "oversized": 1, "wrong_token": 2, "wrong_rank": 1 });
     assert_eq!(drops, expected);
 
     send(&packet(job, 0, 20_000));
