@@ -33,7 +33,9 @@ enum {
     WIRESUM_I64 = 7,
     WIRESUM_U64 = 8,
     WIRESUM_F32 = 9,
-    WIRESUM_F64 = 10
+    WIRESUM_F64 = 10,
+    WIRESUM_F16 = 11, /* This and bfloat16 are combined as F32, and rounded once. */
+    WIRESUM_BF16 = 12
 };
 
 /* Operations. Integers wrap, and floats are combined in rank order. */
@@ -48,7 +50,7 @@ enum {
     WIRESUM_LOGICAL_AND = 8,
     WIRESUM_LOGICAL_OR = 9,
     WIRESUM_LOGICAL_XOR = 10,
-    WIRESUM_BLOCK_SUM = 11 /* An approximate sum of floats, with less traffic. */
+    WIRESUM_BLOCK_SUM = 11 /* An approximate AllReduce of F32 or F64, in 4 bytes an element. */
 };
 
 typedef struct wiresum_group wiresum_group;
@@ -68,9 +70,14 @@ typedef struct wiresum_options {
     /* Called with `context` about every 10 ms while the join waits. Returning 0 gives it up. */
     int (*keep_waiting)(void *context);
     void *context;
+    const char *user; /* Whose job it is: the same on all ranks. */
 } wiresum_options;
 
-#define WIRESUM_OPTIONS_INIT {sizeof(wiresum_options), 0, 0, -1, -1, 0, 0, 0, 0.0, 0, 0}
+#define WIRESUM_OPTIONS_INIT {sizeof(wiresum_options), 0, 0, -1, -1, 0, 0, 0, 0.0, 0, 0, 0}
+
+/* The user of a job whose options name none: WIRESUM_USER, or else the login name. It is valid
+ * until this thread asks again, and never null. */
+const char *wiresum_default_user(void);
 
 /* Waits until all ranks have joined. `options` may be null. On an error *group is null. */
 int wiresum_join(const wiresum_options *options, wiresum_group **group);
@@ -83,8 +90,20 @@ void wiresum_leave(wiresum_group *group);
 int wiresum_rank(const wiresum_group *group);
 int wiresum_world_size(const wiresum_group *group);
 
+/* 1 if the switch sums and multiplies floats, or an error. Behind stacked switches and with
+ * SwitchML it is 0: each rank does, with the same bits, and receives world size times the bytes. */
+int wiresum_combines_floats_in_switch(const wiresum_group *group);
+
 /* Replaces `data` with `op` over all ranks' `data`, element by element. */
 int wiresum_allreduce(wiresum_group *group, void *data, size_t count, int type, int op);
+
+/* The same, but only rank `root` gets the result. The others' `data` is only read. */
+int wiresum_reduce(wiresum_group *group, void *data, size_t count, int type, int op, int root);
+
+/* Reduces `all`, which has `count` elements for each rank in rank order, and fills `mine` with
+ * this rank's `count` of the result. The two may overlap. */
+int wiresum_reduce_scatter(wiresum_group *group, const void *all, void *mine, size_t count,
+                           int type, int op);
 
 /* Replaces `data` with that of rank `root`. */
 int wiresum_broadcast(wiresum_group *group, void *data, size_t count, int type, int root);
@@ -98,9 +117,14 @@ int wiresum_barrier(wiresum_group *group);
  * `value` here. It sends nothing. */
 int wiresum_assert_same(wiresum_group *group, uint64_t value);
 
-/* Starts an AllReduce on a copy of `data`. Any number may be under way. */
+/* These three start a call on a copy of its input. Any number may be under way. */
 int wiresum_start_allreduce(wiresum_group *group, const void *data, size_t count, int type, int op,
                             uint64_t *ticket);
+/* Its result is empty on all ranks but `root`. */
+int wiresum_start_reduce(wiresum_group *group, const void *data, size_t count, int type, int op,
+                         int root, uint64_t *ticket);
+int wiresum_start_reduce_scatter(wiresum_group *group, const void *all, size_t count, int type,
+                                 int op, uint64_t *ticket);
 
 /* Moves all of the group's calls until that of `ticket` is done, and writes its result to `out`,
  * which must have room for it. After `microseconds` it returns WIRESUM_PENDING instead, perhaps

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use wiresum_collective::{Element, Endpoint, Group, Pending};
 
-use crate::buffer::slice_mut;
-use crate::element::{AnyPending, operation, with_pending};
+use crate::buffer::{slice, slice_mut};
+use crate::element::{AnyPending, exact_operation, operation, with_pending};
 use crate::fork;
 use crate::status::{Failure, guard};
 
@@ -32,6 +32,11 @@ struct Started {
 
 pub(crate) fn null() -> Failure {
     Failure::invalid("the group is null")
+}
+
+pub(crate) fn root_rank(root: c_int) -> Result<usize, Failure> {
+    usize::try_from(root)
+        .map_err(|_| Failure::invalid(format!("the root is {root}; ranks count from 0")))
 }
 
 impl Handle {
@@ -81,7 +86,37 @@ impl Handle {
         })
     }
 
-    /// Returns the ticket for a call of `count` elements.
+    /// Returns the length of this rank's result too.
+    pub fn start_reduce<T: Element>(
+        &mut self,
+        data: &[T],
+        op: c_int,
+        root: c_int,
+    ) -> Result<(Pending<T>, usize), Failure> {
+        let (op, root) = (exact_operation(op)?, root_rank(root)?);
+        let count = if root == self.group.rank() {
+            data.len()
+        } else {
+            0
+        };
+        Ok((self.group.start_reduce(data, op, root)?, count))
+    }
+
+    /// # Safety
+    ///
+    /// Unless it is null or misaligned, `all` has `count` elements for each rank.
+    pub unsafe fn start_reduce_scatter<T: Element>(
+        &mut self,
+        all: *const c_void,
+        count: usize,
+        op: c_int,
+    ) -> Result<Pending<T>, Failure> {
+        // SAFETY: as the caller promises.
+        let all = unsafe { slice(all, count.saturating_mul(self.group.world_size())) }?;
+        Ok(self.group.start_reduce_scatter(all, exact_operation(op)?)?)
+    }
+
+    /// Returns the ticket for a call whose result has `count` elements.
     pub fn keep(&mut self, call: AnyPending, count: usize) -> u64 {
         self.tickets += 1;
         let ticket = self.tickets;

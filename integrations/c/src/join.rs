@@ -1,6 +1,8 @@
 //! From `wiresum_options` to a group.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::{MaybeUninit, offset_of};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use wiresum_collective::{Config, Endpoint, Options, parse_timeout};
@@ -26,6 +28,21 @@ pub(crate) struct RawOptions {
     timeout: f64,
     keep_waiting: Option<unsafe extern "C" fn(*mut c_void) -> c_int>,
     context: *mut c_void,
+    user: *const c_char,
+}
+
+/// The sizes that the structure has had. Programs that were built on any of them keep working.
+const SIZES: [usize; 2] = [offset_of!(RawOptions, user), size_of::<RawOptions>()];
+
+pub(crate) fn default_user() -> *const c_char {
+    thread_local!(static USER: RefCell<CString> = RefCell::default());
+    // Neither a variable nor a login name can hold a zero.
+    let user = CString::new(Config::new("", "", 0, 1).resolved_user()).unwrap_or_default();
+    let kept = USER.try_with(|kept| {
+        kept.replace(user);
+        kept.borrow().as_ptr()
+    });
+    kept.unwrap_or(c"".as_ptr())
 }
 
 /// # Safety
@@ -33,14 +50,17 @@ pub(crate) struct RawOptions {
 /// `raw` is null, or points to options as the header describes them.
 pub(crate) unsafe fn join(raw: *const RawOptions) -> Result<Handle, Failure> {
     // SAFETY: as the caller promises.
-    let raw = unsafe { borrow(raw) }?;
+    let raw = unsafe { copy(raw) }?;
+    let raw = raw.as_ref();
     // SAFETY: likewise.
     let options = raw.map(|raw| unsafe { raw.read() }).transpose()?;
-    let config = options.unwrap_or_default().resolve()?.ok_or_else(|| {
+    let (options, user) = options.unwrap_or_default();
+    let mut config = options.resolve()?.ok_or_else(|| {
         Failure::invalid(
             "no switch is named; set switch_address or WIRESUM_SWITCH, or use `wiresum run`",
         )
     })?;
+    config.user = user;
     let keep_waiting = || {
         raw.is_none_or(|raw| {
             raw.keep_waiting.is_none_or(|ask| {
@@ -64,8 +84,13 @@ fn shared_endpoint(config: &Config) -> Result<Arc<Endpoint>, Failure> {
     /// With the generation, since a forked child must leave its parent's endpoints alone.
     type Settings = (u32, Config);
     static OPEN: Mutex<Vec<(Settings, Weak<Endpoint>)>> = Mutex::new(Vec::new());
-    let mut settings = config.clone();
-    (settings.job, settings.rank, settings.world_size) = Default::default();
+    // All but what tells one job from another.
+    let mut settings = Config::new(&config.switch, "", 0, 0);
+    (settings.transport, settings.protocol) = (config.transport, config.protocol);
+    (settings.timeout, settings.source_address) = (config.timeout, config.source_address);
+    settings.controller.clone_from(&config.controller);
+    settings.interface.clone_from(&config.interface);
+    settings.key_file.clone_from(&config.key_file);
     let settings = (fork::generation(), settings);
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     open.retain(|(_, endpoint)| endpoint.strong_count() > 0);
@@ -78,10 +103,12 @@ fn shared_endpoint(config: &Config) -> Result<Arc<Endpoint>, Failure> {
     Ok(endpoint)
 }
 
+/// The fields that an older header lacks are left null.
+///
 /// # Safety
 ///
 /// `raw` is null, or has as many bytes as its first field says.
-unsafe fn borrow<'a>(raw: *const RawOptions) -> Result<Option<&'a RawOptions>, Failure> {
+unsafe fn copy(raw: *const RawOptions) -> Result<Option<RawOptions>, Failure> {
     if raw.is_null() {
         return Ok(None);
     }
@@ -91,21 +118,28 @@ unsafe fn borrow<'a>(raw: *const RawOptions) -> Result<Option<&'a RawOptions>, F
         unsafe { raw.cast::<usize>().read() },
         size_of::<RawOptions>(),
     );
-    if size != ours {
+    if !SIZES.contains(&size) {
         return Err(Failure::invalid(format!(
             "the options say that they have {size} bytes, and this library's have {ours}; \
              start from WIRESUM_OPTIONS_INIT, and use a library as new as the header"
         )));
     }
-    // SAFETY: it is aligned and whole.
-    Ok(Some(unsafe { raw.as_ref() }))
+    let mut whole = MaybeUninit::<RawOptions>::zeroed();
+    // SAFETY: both have `size` bytes, and zeros are valid in every field.
+    unsafe {
+        let bytes = whole.as_mut_ptr().cast::<u8>();
+        bytes.copy_from_nonoverlapping(raw.as_ptr().cast(), size);
+        Ok(Some(whole.assume_init()))
+    }
 }
 
 impl RawOptions {
+    /// Returns the user too.
+    ///
     /// # Safety
     ///
     /// Each string is null or ends in a zero.
-    unsafe fn read(&self) -> Result<Options, Failure> {
+    unsafe fn read(&self) -> Result<(Options, Option<String>), Failure> {
         let text = |pointer: *const c_char, name: &str| {
             // SAFETY: as the caller promises.
             let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
@@ -136,6 +170,6 @@ impl RawOptions {
         if self.timeout != 0.0 {
             options.timeout = Some(parse_timeout(&self.timeout.to_string())?);
         }
-        Ok(options)
+        Ok((options, text(self.user, "user")?))
     }
 }

@@ -17,9 +17,9 @@ use std::time::Duration;
 
 use buffer::{required, slice, slice_mut};
 use element::with_type;
-use group::Handle;
+use group::{Handle, root_rank};
 use join::RawOptions;
-use status::{Failure, OK, PENDING, guard};
+use status::{OK, PENDING, guard};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wiresum_join(options: *const RawOptions, group: *mut *mut Handle) -> c_int {
@@ -32,6 +32,11 @@ unsafe extern "C" fn wiresum_join(options: *const RawOptions, group: *mut *mut H
         }
         Ok(OK)
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn wiresum_default_user() -> *const c_char {
+    join::default_user()
 }
 
 #[unsafe(no_mangle)]
@@ -57,6 +62,17 @@ extern "C" fn wiresum_world_size(handle: Option<&Handle>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn wiresum_combines_floats_in_switch(handle: Option<&Handle>) -> c_int {
+    guard(|| {
+        Ok(handle
+            .ok_or_else(group::null)?
+            .group
+            .combines_floats_in_switch()
+            .into())
+    })
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn wiresum_allreduce(
     handle: Option<&mut Handle>,
     data: *mut c_void,
@@ -76,6 +92,50 @@ unsafe extern "C" fn wiresum_allreduce(
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_reduce(
+    handle: Option<&mut Handle>,
+    data: *mut c_void,
+    count: usize,
+    element: c_int,
+    op: c_int,
+    root: c_int,
+) -> c_int {
+    Handle::call(handle, |handle| {
+        with_type!(element, |T| {
+            // SAFETY: the caller lends `count` elements, and they are copied before the wait.
+            let (pending, count) =
+                handle.start_reduce(unsafe { slice::<T>(data, count) }?, op, root)?;
+            // SAFETY: the root lends them to be written too, and the others' result is empty.
+            let result = unsafe { slice_mut(data, count) }?;
+            handle.group.wait(pending, result)?;
+        });
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_reduce_scatter(
+    handle: Option<&mut Handle>,
+    all: *const c_void,
+    mine: *mut c_void,
+    count: usize,
+    element: c_int,
+    op: c_int,
+) -> c_int {
+    Handle::call(handle, |handle| {
+        with_type!(element, |T| {
+            buffer::check::<T>(mine, count)?;
+            // SAFETY: the caller lends every rank's elements, and they are copied before the wait.
+            let pending = unsafe { handle.start_reduce_scatter::<T>(all, count, op) }?;
+            // SAFETY: the caller lends room for `count` elements.
+            let result = unsafe { slice_mut(mine, count) }?;
+            handle.group.wait(pending, result)?;
+        });
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn wiresum_broadcast(
     handle: Option<&mut Handle>,
     data: *mut c_void,
@@ -84,8 +144,7 @@ unsafe extern "C" fn wiresum_broadcast(
     root: c_int,
 ) -> c_int {
     Handle::call(handle, |handle| {
-        let root = usize::try_from(root)
-            .map_err(|_| Failure::invalid(format!("the root is {root}; ranks count from 0")))?;
+        let root = root_rank(root)?;
         with_type!(element, |T| {
             // SAFETY: the caller lends `count` elements for the call.
             let data = unsafe { slice_mut::<T>(data, count) }?;
@@ -147,6 +206,51 @@ unsafe extern "C" fn wiresum_start_allreduce(
             // SAFETY: the caller lends `count` elements for the call.
             let data = unsafe { slice::<T>(data, count) }?;
             handle.start(data, op)?.into()
+        });
+        // SAFETY: the caller gives a place to write to.
+        unsafe { ticket.write(handle.keep(call, count)) };
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_start_reduce(
+    handle: Option<&mut Handle>,
+    data: *const c_void,
+    count: usize,
+    element: c_int,
+    op: c_int,
+    root: c_int,
+    ticket: *mut u64,
+) -> c_int {
+    Handle::call(handle, |handle| {
+        let ticket = required(ticket, "the place for the ticket")?;
+        let (call, count) = with_type!(element, |T| {
+            // SAFETY: the caller lends `count` elements for the call.
+            let data = unsafe { slice::<T>(data, count) }?;
+            let (pending, count) = handle.start_reduce(data, op, root)?;
+            (pending.into(), count)
+        });
+        // SAFETY: the caller gives a place to write to.
+        unsafe { ticket.write(handle.keep(call, count)) };
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wiresum_start_reduce_scatter(
+    handle: Option<&mut Handle>,
+    all: *const c_void,
+    count: usize,
+    element: c_int,
+    op: c_int,
+    ticket: *mut u64,
+) -> c_int {
+    Handle::call(handle, |handle| {
+        let ticket = required(ticket, "the place for the ticket")?;
+        let call = with_type!(element, |T| {
+            // SAFETY: the caller lends every rank's elements for the call.
+            unsafe { handle.start_reduce_scatter::<T>(all, count, op) }?.into()
         });
         // SAFETY: the caller gives a place to write to.
         unsafe { ticket.write(handle.keep(call, count)) };

@@ -41,6 +41,11 @@ static void types_and_operations(void)
     REDUCES(uint64_t, WIRESUM_U64, WIRESUM_MAX, -1, 1, -1);
     REDUCES(float, WIRESUM_F32, WIRESUM_SUM, 0.5, 0.25, 0.75);
     REDUCES(double, WIRESUM_F64, WIRESUM_PRODUCT, 0.5, 3, 1.5);
+    /* 1.5 + 2 = 3.5 and 2 * 3 = 6, in each format's bits. */
+    REDUCES(uint16_t, WIRESUM_F16, WIRESUM_SUM, 0x3e00, 0x4000, 0x4300);
+    REDUCES(uint16_t, WIRESUM_BF16, WIRESUM_SUM, 0x3fc0, 0x4000, 0x4060);
+    REDUCES(uint16_t, WIRESUM_F16, WIRESUM_PRODUCT, 0x4000, 0x4200, 0x4600);
+    REDUCES(uint16_t, WIRESUM_BF16, WIRESUM_PRODUCT, 0x4000, 0x4040, 0x40c0);
     REDUCES(int32_t, WIRESUM_I32, WIRESUM_BIT_AND, 6, 3, 2);
     REDUCES(int32_t, WIRESUM_I32, WIRESUM_BIT_OR, 6, 3, 7);
     REDUCES(int32_t, WIRESUM_I32, WIRESUM_BIT_XOR, 6, 3, 5);
@@ -62,6 +67,25 @@ static void other_collectives(void)
     CHECK(all[rank] == 11);
     OK(wiresum_allreduce(group, NULL, 0, WIRESUM_F64, WIRESUM_SUM));
     OK(wiresum_barrier(group));
+}
+
+static void reductions_to_some_ranks(void)
+{
+    /* Rank 0's input is in memory that cannot be written. */
+    static const double fixed[2] = {0.5, 1};
+    double own[2] = {0.25, 2};
+    OK(wiresum_reduce(group, rank ? own : (void *)fixed, 2, WIRESUM_F64, WIRESUM_SUM, 1));
+    CHECK(rank == 0 || (own[0] == 0.75 && own[1] == 3));
+    int32_t all[4] = {1, 2, 3, 4 + rank}, mine[3] = {0, 0, 77};
+    uint64_t first, second;
+    OK(wiresum_start_reduce(group, all, 3, WIRESUM_I32, WIRESUM_PRODUCT, 0, &first));
+    OK(wiresum_start_reduce_scatter(group, all, 2, WIRESUM_I32, WIRESUM_MAX, &second));
+    OK(wiresum_wait(group, second, mine, -1));
+    CHECK(mine[0] == (rank ? 3 : 1) && mine[1] == (rank ? 5 : 2) && mine[2] == 77);
+    OK(wiresum_wait(group, first, rank ? NULL : mine, -1));
+    CHECK(rank == 1 || (mine[0] == 1 && mine[1] == 4 && mine[2] == 9));
+    OK(wiresum_reduce_scatter(group, all, all, 2, WIRESUM_I32, WIRESUM_SUM));
+    CHECK(all[0] == (rank ? 6 : 2) && all[1] == (rank ? 9 : 4) && all[2] == 3);
 }
 
 static void calls_under_way(void)
@@ -89,7 +113,16 @@ static void wrong_arguments(void)
     REFUSED(wiresum_allreduce(group, x, 1, 0, WIRESUM_SUM), "0 is not a type");
     REFUSED(wiresum_allreduce(group, x, 1, WIRESUM_I8, 12), "12 is not an operation");
     REFUSED(wiresum_allreduce(group, x, 1, WIRESUM_F32, WIRESUM_BIT_OR), "for integers");
-    REFUSED(wiresum_allreduce(group, x, 1, WIRESUM_I32, WIRESUM_BLOCK_SUM), "for floats");
+    REFUSED(wiresum_allreduce(group, x, 1, WIRESUM_I32, WIRESUM_BLOCK_SUM), "for f32 and f64");
+    REFUSED(wiresum_allreduce(group, x, 1, WIRESUM_F16, WIRESUM_BLOCK_SUM), "for f32 and f64");
+    REFUSED(wiresum_reduce(group, x, 1, WIRESUM_F32, WIRESUM_BLOCK_SUM, 0), "an AllReduce");
+    REFUSED(wiresum_reduce(group, x, 1, WIRESUM_I8, WIRESUM_SUM, -1), "the root is -1");
+    REFUSED(wiresum_reduce(group, x, 1, WIRESUM_I8, WIRESUM_SUM, 2), "the root is rank 2");
+    REFUSED(wiresum_reduce_scatter(group, x, NULL, 1, WIRESUM_I8, WIRESUM_SUM), "null");
+    REFUSED(wiresum_reduce_scatter(group, NULL, x, 1, WIRESUM_I8, WIRESUM_SUM), "null");
+    REFUSED(wiresum_start_reduce(group, x, 1, WIRESUM_I8, WIRESUM_SUM, 0, NULL), "ticket");
+    REFUSED(wiresum_start_reduce_scatter(group, x, 1, WIRESUM_I8, WIRESUM_SUM, NULL), "ticket");
+    REFUSED(wiresum_combines_floats_in_switch(NULL), "the group is null");
     REFUSED(wiresum_broadcast(group, x, 1, WIRESUM_I8, -1), "the root is -1");
     REFUSED(wiresum_broadcast(group, x, 1, WIRESUM_I8, 2), "the root is rank 2");
     REFUSED(wiresum_allgather(group, x, NULL, 1, WIRESUM_I8), "null");
@@ -124,6 +157,22 @@ static void different_values_fail_the_next_call(wiresum_options options)
     wiresum_leave(own);
 }
 
+/* Rank 1's options end where an older header's did, so its user is the variable's. */
+static void ranks_of_one_user_meet(wiresum_options options)
+{
+    wiresum_group *own;
+    CHECK(setenv("WIRESUM_USER", rank ? "ada" : "bob", 1) == 0);
+    CHECK(!strcmp(wiresum_default_user(), rank ? "ada" : "bob"));
+    options.job = "users";
+    options.user = rank ? "never read" : "ada";
+    if (rank == 1)
+        options.size = offsetof(wiresum_options, user);
+    OK(wiresum_join(&options, &own));
+    OK(wiresum_barrier(own));
+    wiresum_leave(own);
+    CHECK(unsetenv("WIRESUM_USER") == 0);
+}
+
 static int count_down(void *left)
 {
     return --*(int *)left > 0;
@@ -141,6 +190,7 @@ static void wrong_joins(wiresum_options good)
     REFUSED_WITH(rank, -2, "rank is -2");
     REFUSED_WITH(rank, 2, "not below");
     REFUSED_WITH(job, "\xff", "UTF-8");
+    REFUSED_WITH(user, "a\nb", "control characters");
     REFUSED_WITH(transport, "pigeon", "pigeon");
     REFUSED_WITH(timeout, NAN, "timeout");
     REFUSED_WITH(key_file, "/no/such/key", "/no/such/key");
@@ -180,6 +230,8 @@ static void on_switchml(wiresum_options options)
     ERROR(WIRESUM_FAILED, wiresum_join(&options, &second), "one rank of one job");
     types_and_operations();
     other_collectives();
+    reductions_to_some_ranks();
+    CHECK(wiresum_combines_floats_in_switch(group) == 0);
     wiresum_leave(group);
     OK(wiresum_join(&options, &group));
     calls_under_way();
@@ -202,12 +254,15 @@ int main(int argc, char **argv)
     wrong_joins(options);
     OK(wiresum_join(&options, &group));
     CHECK(wiresum_rank(group) == rank && wiresum_world_size(group) == 2);
+    CHECK(wiresum_combines_floats_in_switch(group) == 1);
     wrong_arguments();
     types_and_operations();
     other_collectives();
+    reductions_to_some_ranks();
     calls_under_way();
     a_child_leaves_the_group_alone();
     different_values_fail_the_next_call(options);
+    ranks_of_one_user_meet(options);
     one_rank_leaves();
     wiresum_leave(group);
     return 0;
