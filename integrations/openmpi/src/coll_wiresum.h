@@ -33,7 +33,15 @@ enum { TAG_WATCHDOG = -3, TAG_HELLO = -4, TAG_TREE = -5, TAG_NOTICE = -6 };
 /* A communicator that makes this many calls is worth a join. */
 enum { CALLS_WORTH_A_JOIN = 1000 };
 
-enum collective { ALLREDUCE, IALLREDUCE, BARRIER, COLLECTIVES };
+/* The default size limit. Each packet costs about as much as the first, and Open MPI's time grows
+ * with the logarithm of the number of nodes. So a call may fill BASE_PACKETS, and one more at
+ * GROWTH_FROM_NODES and at each doubling after it. */
+enum { PACKET_BYTES = 1432, BASE_PACKETS = 1, GROWTH_FROM_NODES = 8 };
+
+/* Raise it with any change to the ranks' messages, or to which calls are offloaded. */
+enum { REVISION = 2 };
+
+enum collective { ALLREDUCE, IALLREDUCE, BARRIER, REDUCE, COLLECTIVES };
 
 /* Only the program's calls change this, so it is the same on all ranks at the same call. */
 enum mode { UNCHECKED, INELIGIBLE, ELIGIBLE, OFFLOADING, FALLING_BACK };
@@ -91,6 +99,7 @@ typedef struct comm_state {
     int *leaders, leader_count;
     /* Null unless this rank is one of them. */
     wiresum_group *group;
+    enum capability capability;
     /* Once it is not MPI_SUCCESS, every offloaded call returns it. */
     atomic_int error;
     STAILQ_HEAD(request_queue, request) queue;
@@ -121,8 +130,8 @@ struct request {
     /* Null for a collective call. */
     struct negotiation *negotiation;
     void *out;
-    /* See execute_placeholder. Nobody waits for one. */
-    bool is_placeholder;
+    /* Nobody waits for a detached request. A placeholder is one; see execute_placeholder. */
+    bool is_detached, is_placeholder;
     /* MPI_REQUEST_NULL for a blocking call, which polls `finished`. */
     MPI_Request handle;
     atomic_bool finished;
@@ -141,7 +150,7 @@ struct request {
 
 extern struct settings {
     int priority, verbose;
-    bool single_host, block_floats;
+    bool single_host, block_floats, reduce;
     size_t max_bytes;
 } settings;
 
@@ -176,15 +185,20 @@ bool should_offload_blocking(comm_state *state, enum collective collective, int 
                              MPI_Datatype type, MPI_Op op, struct signature *signature);
 bool should_offload_nonblocking(comm_state *state, int count, MPI_Datatype type, MPI_Op op,
                                 struct signature *signature);
+bool should_offload_reduce(comm_state *state, int count, MPI_Datatype type, MPI_Op op, int root,
+                           struct signature *signature);
 
 /* execute.c */
 int execute_blocking(comm_state *state, enum collective collective, struct signature signature,
                      const void *in, void *out);
 int execute_nonblocking(comm_state *state, struct signature signature, const void *in, void *out,
                         MPI_Request *handle);
-/* Makes an empty call on the switch in the place of an MPI_Iallreduce that falls back. Ranks that
- * offloaded theirs then fail, even while this one is outside MPI, where no watchdog runs. */
-void execute_placeholder(comm_state *state);
+/* Only the root waits. The others return once the library has their contribution. */
+int execute_reduce(comm_state *state, struct signature signature, const void *in, void *out);
+/* Makes an empty call on the switch in the place of an MPI_Iallreduce or MPI_Reduce that falls
+ * back. Ranks that offloaded theirs then fail, even while this one is outside MPI, where no
+ * watchdog runs. */
+void execute_placeholder(comm_state *state, enum collective collective);
 
 /* progress.c */
 void progress_lock(void);

@@ -9,7 +9,8 @@
 /* The priority is above tuned and han, and below the components that stage GPU buffers. */
 struct settings settings = {.priority = 60};
 int world_rank = NO_RANK, world_size;
-const char *const collective_names[] = {"MPI_Allreduce", "MPI_Iallreduce", "MPI_Barrier"};
+const char *const collective_names[] = {"MPI_Allreduce", "MPI_Iallreduce", "MPI_Barrier",
+                                        "MPI_Reduce"};
 
 static _Atomic uint64_t counts[COLLECTIVES][2];
 
@@ -26,10 +27,11 @@ static void print_counts(void)
     /* One write, so that the ranks' lines do not mix. */
     char line[512];
     int used = sprintf(line, "wiresum: rank %d:", world_rank);
-    for (int i = 0; i < COLLECTIVES; i++)
+    int shown = settings.reduce ? COLLECTIVES : REDUCE;
+    for (int i = 0; i < shown; i++)
         used += sprintf(line + used, " %s %" PRIu64 " offloaded, %" PRIu64 " not%c",
                         collective_names[i], counts[i][true], counts[i][false],
-                        i + 1 < COLLECTIVES ? ';' : '\n');
+                        i + 1 < shown ? ';' : '\n');
     fputs(line, stderr);
 }
 
@@ -54,8 +56,9 @@ static int progress(void)
 /* Ranks whose settings differ would offload different calls. */
 static uint64_t hash_settings(void)
 {
-    const uint64_t values[] = {(uint64_t)settings.priority, settings.single_host,
-                               settings.block_floats, settings.max_bytes};
+    const uint64_t values[] = {
+        REVISION,        (uint64_t)settings.priority, settings.single_host, settings.block_floats,
+        settings.reduce, settings.max_bytes};
     uint64_t hash = 0;
     for (size_t i = 0; i < sizeof values / sizeof *values; i++)
         hash = (hash + values[i] + 1) * 0x9e3779b97f4a7c15;
@@ -97,8 +100,9 @@ static int register_parameters(void)
     PARAMETER(single_host, BOOL, "Also offload communicators that lie on one host");
     PARAMETER(block_floats, BOOL,
               "Offload float sums that are too large to be exact, as block-scaled sums");
+    PARAMETER(reduce, BOOL, "Also offload MPI_Reduce, on communicators with one rank on each host");
     PARAMETER(max_bytes, SIZE_T,
-              "The most bytes that an exact call may send from each host; "
+              "The most bytes that an exact call may move to or from each host; "
               "0 chooses by the number of hosts");
     return MPI_SUCCESS;
 }

@@ -114,18 +114,20 @@ bool signature_of(int count, MPI_Datatype type, MPI_Op op, struct signature *sig
         t++;
     if (o == LENGTH(ops) || t == LENGTH(types) || !library_types[t] || count < 0)
         return false;
-    signature->count = (uint64_t)count * (types[t].family == COMPLEX ? 2 : 1);
-    signature->type = library_types[t];
-    signature->op = WIRESUM_SUM + (int)o;
+    *signature = (struct signature){.count = (uint64_t)count * (types[t].family == COMPLEX ? 2 : 1),
+                                    .type = library_types[t],
+                                    .op = WIRESUM_SUM + (int)o};
     return allows(types[t].family, signature->op);
 }
 
-uint64_t signature_wire_bytes(struct signature signature, int nodes)
+uint64_t signature_wire_bytes(struct signature signature, int nodes, enum capability capability)
 {
-    uint64_t width = datatype_size(signature.type);
-    if (signature.op == WIRESUM_SUM && !signature_is_float(signature))
-        return signature.count * (width == 8 ? 12 : 4);
-    return signature.count * width * (uint64_t)nodes;
+    bool is_float = signature_is_float(signature);
+    if (capability == ADDS_WORDS && signature.op == WIRESUM_SUM && !is_float)
+        return signature.count * (datatype_size(signature.type) == 8 ? 12 : 4);
+    bool rounds = is_float && signature.op <= WIRESUM_PRODUCT;
+    bool has_lanes = capability == ADDS_WORDS || (capability == NO_FLOAT_ARITHMETIC && rounds);
+    return signature_bytes(signature) * (has_lanes ? (uint64_t)nodes : 1);
 }
 
 /* MPI_Reduce_local would not do: some of Open MPI's vector code saturates short integers, and its

@@ -94,13 +94,28 @@ int execute_nonblocking(comm_state *state, struct signature signature, const voi
     return MPI_SUCCESS;
 }
 
-void execute_placeholder(comm_state *state)
+static void enqueue_detached(struct request *request)
+{
+    request->is_detached = true;
+    OBJ_RETAIN(request->state->comm);
+    progress_enqueue(request);
+}
+
+int execute_reduce(comm_state *state, struct signature signature, const void *in, void *out)
+{
+    if (state->rank == signature.root)
+        return execute_blocking(state, REDUCE, signature, in, out);
+    count_call(REDUCE, true);
+    enqueue_detached(request_new(state, begin(state, REDUCE), signature, in, NULL));
+    return state->error;
+}
+
+void execute_placeholder(comm_state *state, enum collective collective)
 {
     /* No call of a program has this signature: a barrier is an empty sum. */
-    static const struct signature signature = {0, WIRESUM_I32, WIRESUM_MAX};
+    static const struct signature signature = {.type = WIRESUM_I32, .op = WIRESUM_MAX};
     struct request *request =
-        request_new(state, watchdog_next_position(state, IALLREDUCE), signature, NULL, NULL);
+        request_new(state, watchdog_next_position(state, collective), signature, NULL, NULL);
     request->is_placeholder = true;
-    OBJ_RETAIN(state->comm);
-    progress_enqueue(request);
+    enqueue_detached(request);
 }

@@ -104,10 +104,9 @@ static void abort_if_in_fallback(const comm_state *state, const char *cause)
     STAILQ_FOREACH(request, &state->queue, in_queue)
         if (request->is_placeholder && strstr(cause, "different calls"))
             ABORT(MPI_ERR_OTHER,
-                  "the ranks made different calls: rank %d of MPI_COMM_WORLD has an "
-                  "MPI_Iallreduce that is not offloaded; compare their counts, types and "
-                  "operations",
-                  world_rank);
+                  "the ranks made different calls: rank %d of MPI_COMM_WORLD has an %s that is not "
+                  "offloaded; compare their counts, types and operations",
+                  world_rank, collective_names[request->position.collective]);
 }
 
 void fail_for_switch(comm_state *state)

@@ -17,28 +17,37 @@ enum { MAX_JOBS = 16 };
  * off, a communicator must first show that it makes many calls. */
 enum { MAX_JOIN_CREDITS = 64 };
 
-/* Each field of the outcome is the largest of the ranks'. */
+/* More than the library allows, so that it refuses a name that was cut. */
+enum { USER_BYTES = 128 };
+
+/* Each word of the outcome is the largest of the ranks'. */
 struct vote {
-    int64_t not_now, never, still_joining, warned, has_rank_0, name;
+    uint64_t not_now, never, still_joining, warned, has_rank_0;
     /* Of the ranks with a reason to give, that with the most telling one prints it. */
-    int64_t reporter;
+    uint64_t reporter;
+    /* From the node leaders that have joined. */
+    uint64_t capability;
+    /* From rank 0 alone, since login names may differ between nodes. */
+    uint64_t name;
+    char user[USER_BYTES];
 };
 
-static const struct signature VOTE = {sizeof(struct vote) / 8, WIRESUM_I64, WIRESUM_MAX};
+static const struct signature VOTE = {
+    .count = sizeof(struct vote) / 8, .type = WIRESUM_U64, .op = WIRESUM_MAX};
 
 struct negotiation {
     enum { PREPARE, EXCHANGE_PROCS, JOINING } phase;
     int round;
     uint64_t round_ends;
     bool holds_job;
-    int64_t reporter;
+    uint64_t reporter;
 
     /* The library's join blocks, and heartbeats must start once it ends, so it has a thread. */
     pthread_t thread;
     bool has_thread;
     atomic_bool cancelled, ended;
     wiresum_options options;
-    char job[32];
+    char job[32], user[USER_BYTES];
     wiresum_group *group;
     char reason[REASON_BYTES];
     bool blames_others;
@@ -70,6 +79,7 @@ static void start_join(struct negotiation *negotiation, int leader, int leader_c
 {
     negotiation->options = (wiresum_options)WIRESUM_OPTIONS_INIT;
     negotiation->options.job = negotiation->job;
+    negotiation->options.user = negotiation->user;
     negotiation->options.rank = leader;
     negotiation->options.world_size = leader_count;
     negotiation->options.keep_waiting = keep_waiting;
@@ -114,6 +124,13 @@ static bool is_switchml(void)
     return protocol && !strcmp(protocol, "switchml");
 }
 
+static enum capability capability_of(const wiresum_group *group)
+{
+    if (is_switchml())
+        return ADDS_WORDS;
+    return wiresum_combines_floats_in_switch(group) ? REDUCES_ALL : NO_FLOAT_ARITHMETIC;
+}
+
 static void vote_on_joining(const comm_state *state, struct negotiation *negotiation,
                             struct vote *vote)
 {
@@ -130,7 +147,8 @@ static void vote_on_joining(const comm_state *state, struct negotiation *negotia
         uint64_t name = now_ns();
         if (getrandom(&name, sizeof name, GRND_NONBLOCK) < 0)
             name ^= (uint64_t)local_proc().node;
-        vote->name = (int64_t)(name >> 1);
+        vote->name = name;
+        snprintf(vote->user, sizeof vote->user, "%s", wiresum_default_user());
     }
 }
 
@@ -153,7 +171,10 @@ bool negotiation_is_ready(struct request *request)
     vote->has_rank_0 = world_rank == 0;
     vote->still_joining = negotiation->has_thread;
     if (!negotiation->has_thread && *negotiation->reason)
-        vote->reporter = (int64_t)!negotiation->blames_others << 32 | (state->size - state->rank);
+        vote->reporter =
+            (uint64_t)!negotiation->blames_others << 32 | (uint64_t)(state->size - state->rank);
+    if (!negotiation->has_thread && negotiation->group)
+        vote->capability = capability_of(negotiation->group);
     negotiation->reporter = vote->reporter;
     return true;
 }
@@ -199,8 +220,9 @@ static void adopt_job(comm_state *state, struct negotiation *negotiation)
 /* Each rank fills its own entry and leaves the others zero. */
 static void start_proc_exchange(struct request *request)
 {
-    struct signature all = {(uint64_t)request->state->size * sizeof(struct proc) / 8, WIRESUM_U64,
-                            WIRESUM_BIT_OR};
+    struct signature all = {.count = (uint64_t)request->state->size * sizeof(struct proc) / 8,
+                            .type = WIRESUM_U64,
+                            .op = WIRESUM_BIT_OR};
     struct proc *procs = request_load(request, all, NULL);
     procs[request->state->rank] = local_proc();
 }
@@ -228,12 +250,14 @@ bool negotiation_continues(struct request *request)
         return false;
     } else if (negotiation->phase == PREPARE) {
         snprintf(negotiation->job, sizeof negotiation->job, "mpi-%016" PRIx64, outcome->name);
+        memcpy(negotiation->user, outcome->user, USER_BYTES);
         /* A SwitchML job that follows another waits until that one counts as idle. */
         if (join_credits > 0)
             join_credits = is_switchml() ? 0 : join_credits - 1;
         negotiation->phase = EXCHANGE_PROCS;
         start_proc_exchange(request);
     } else if (!outcome->still_joining) {
+        request->state->capability = (enum capability)outcome->capability;
         adopt_job(request->state, negotiation);
         return false;
     } else {

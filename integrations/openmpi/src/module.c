@@ -1,4 +1,4 @@
-/* A communicator's module: the three collectives, and their fallback to the previous modules. */
+/* A communicator's module: the collectives, and their fallback to the previous modules. */
 
 #include "coll_wiresum.h"
 
@@ -23,6 +23,8 @@ static void exchange_blocking(MPI_Comm comm, mca_coll_base_comm_coll_t *old,
     mca_coll_base_comm_coll_t *table = coll_table(comm);
     COPY(old, table, allreduce), COPY(old, table, barrier);
     COPY(table, new, allreduce), COPY(table, new, barrier);
+    if (settings.reduce)
+        COPY(old, table, reduce), COPY(table, new, reduce);
 }
 
 #define CALL_PREVIOUS(state, name, ...)                                                            \
@@ -55,13 +57,18 @@ static int enable(mca_coll_base_module_t *module, MPI_Comm comm)
 {
     mca_coll_base_comm_coll_t *table = coll_table(comm);
     mca_coll_base_comm_coll_t *previous = &((comm_state *)module)->previous;
-    if (!table->coll_allreduce || !table->coll_iallreduce || !table->coll_barrier)
+    if (!table->coll_allreduce || !table->coll_iallreduce || !table->coll_barrier ||
+        (settings.reduce && !table->coll_reduce))
         return OMPI_ERR_NOT_AVAILABLE;
     COPY(previous, table, allreduce), COPY(previous, table, iallreduce);
     COPY(previous, table, barrier);
     OBJ_RETAIN(previous->coll_allreduce_module);
     OBJ_RETAIN(previous->coll_iallreduce_module);
     OBJ_RETAIN(previous->coll_barrier_module);
+    if (settings.reduce) {
+        COPY(previous, table, reduce);
+        OBJ_RETAIN(previous->coll_reduce_module);
+    }
     if (comm == MPI_COMM_WORLD)
         world_state = (comm_state *)module;
     return MPI_SUCCESS;
@@ -91,6 +98,16 @@ static int barrier(MPI_Comm comm, mca_coll_base_module_t *module)
     FALL_BACK(state, BARRIER, barrier, comm);
 }
 
+static int reduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op, int root,
+                  MPI_Comm comm, mca_coll_base_module_t *module)
+{
+    comm_state *state = STATE_OF(module, comm, reduce);
+    struct signature signature;
+    if (!is_nested() && should_offload_reduce(state, count, type, op, root, &signature))
+        return execute_reduce(state, signature, in, out);
+    FALL_BACK(state, REDUCE, reduce, in, out, count, type, op, root, comm);
+}
+
 static int iallreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op,
                       MPI_Comm comm, MPI_Request *handle, mca_coll_base_module_t *module)
 {
@@ -112,6 +129,7 @@ static void construct(comm_state *state)
     state->module.super.coll_allreduce = allreduce;
     state->module.super.coll_iallreduce = iallreduce;
     state->module.super.coll_barrier = barrier;
+    state->module.super.coll_reduce = settings.reduce ? reduce : NULL;
     STAILQ_INIT(&state->queue);
 }
 
@@ -126,6 +144,8 @@ static void destruct(comm_state *state)
         OBJ_RELEASE(state->previous.coll_iallreduce_module);
         OBJ_RELEASE(state->previous.coll_barrier_module);
     }
+    if (state->previous.coll_reduce)
+        OBJ_RELEASE(state->previous.coll_reduce_module);
     free(state->procs);
     free(state->leaders);
 }

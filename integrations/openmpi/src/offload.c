@@ -4,13 +4,13 @@
  * the same one with no message. If their arguments differ, the watchdog or a placeholder finds out.
  *
  * A call is offloaded only if no rank can leave it with work that needs a later MPI call, since the
- * program may wait outside MPI instead. That rules out MPI_Reduce, from which Open MPI lets ranks
- * return before the others have come. */
+ * program may wait outside MPI instead. Open MPI lets ranks return from MPI_Reduce before the
+ * others have come, so that call has the limits of a nonblocking one. */
 
 #include "coll_wiresum.h"
 #include "modex.h"
 
-enum { RETRY_BACKOFF = 8, PACKET_BYTES = 1440 };
+enum { RETRY_BACKOFF = 8 };
 
 static atomic_bool finalizing;
 static bool all_ranks_agree;
@@ -73,20 +73,19 @@ static bool is_eligible(comm_state *state)
     return state->mode >= ELIGIBLE;
 }
 
-/* Each packet costs about as much as the first, and Open MPI's time grows with the logarithm of
- * the number of nodes. So this allows one packet below 8 nodes, and one more with each doubling. */
-static uint64_t max_wire_bytes(int nodes)
+static bool is_small(struct signature signature, int nodes, enum capability capability)
 {
-    uint64_t limit = PACKET_BYTES;
-    for (; nodes >= 8; nodes /= 2)
+    uint64_t limit = BASE_PACKETS * PACKET_BYTES;
+    for (int halved = nodes; halved >= GROWTH_FROM_NODES; halved /= 2)
         limit += PACKET_BYTES;
-    return settings.max_bytes ? settings.max_bytes : limit;
+    return signature_wire_bytes(signature, nodes, capability) <=
+           (settings.max_bytes ? settings.max_bytes : limit);
 }
 
 /* The call may become a block-scaled sum. */
-static bool suits_switch(struct signature *signature, int nodes)
+static bool suits_switch(struct signature *signature, int nodes, enum capability capability)
 {
-    if (signature_wire_bytes(*signature, nodes) <= max_wire_bytes(nodes))
+    if (is_small(*signature, nodes, capability))
         return true;
     if (!settings.block_floats || !signature_is_float(*signature) || signature->op != WIRESUM_SUM)
         return false;
@@ -112,8 +111,8 @@ static void negotiate(comm_state *state, enum collective collective)
 
 static bool join_if_due(comm_state *state, enum collective collective, struct signature signature)
 {
-    /* The number of nodes is not known yet. */
-    if (!suits_switch(&signature, 2) && !suits_switch(&signature, state->size))
+    /* Neither the nodes nor the switch are known yet, so this hopes for the best of both. */
+    if (!suits_switch(&signature, state->size, REDUCES_ALL))
         return false;
     if (state->mode == ELIGIBLE || (state->calls_until_retry && !--state->calls_until_retry))
         negotiate(state, collective);
@@ -127,7 +126,7 @@ bool should_offload_blocking(comm_state *state, enum collective collective, int 
         return false;
     if (signature_of(count, type, op, signature) &&
         (state->mode == OFFLOADING || join_if_due(state, collective, *signature)) &&
-        suits_switch(signature, state->leader_count))
+        suits_switch(signature, state->leader_count, state->capability))
         return true;
     state->watchdog.fallbacks++;
     return false;
@@ -135,13 +134,34 @@ bool should_offload_blocking(comm_state *state, enum collective collective, int 
 
 /* Each rank must be able to hand its contribution to the library at once, whose thread sees it
  * through. A negotiation and a node's tree move only inside MPI calls. */
+static bool can_offload_without_waiting(comm_state *state)
+{
+    return is_eligible(state) && state->mode == OFFLOADING && state->leader_count == state->size;
+}
+
 bool should_offload_nonblocking(comm_state *state, int count, MPI_Datatype type, MPI_Op op,
                                 struct signature *signature)
 {
-    if (!is_eligible(state) || state->mode != OFFLOADING || state->leader_count != state->size)
+    if (!can_offload_without_waiting(state))
         return false;
-    if (signature_of(count, type, op, signature) && suits_switch(signature, state->leader_count))
+    if (signature_of(count, type, op, signature) &&
+        suits_switch(signature, state->leader_count, state->capability))
         return true;
-    execute_placeholder(state);
+    execute_placeholder(state, IALLREDUCE);
+    return false;
+}
+
+bool should_offload_reduce(comm_state *state, int count, MPI_Datatype type, MPI_Op op, int root,
+                           struct signature *signature)
+{
+    if (!can_offload_without_waiting(state))
+        return false;
+    if (signature_of(count, type, op, signature) &&
+        is_small(*signature, state->leader_count, state->capability)) {
+        signature->is_rooted = true;
+        signature->root = root;
+        return true;
+    }
+    execute_placeholder(state, REDUCE);
     return false;
 }

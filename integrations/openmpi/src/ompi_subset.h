@@ -32,6 +32,8 @@ typedef int allreduce_fn(const void *, void *, int, MPI_Datatype, MPI_Op, MPI_Co
                          struct module *);
 typedef int iallreduce_fn(const void *, void *, int, MPI_Datatype, MPI_Op, MPI_Comm, MPI_Request *,
                           struct module *);
+typedef int reduce_fn(const void *, void *, int, MPI_Datatype, MPI_Op, int root, MPI_Comm,
+                      struct module *);
 typedef int barrier_fn(MPI_Comm, struct module *);
 
 /* clang-format off */
@@ -40,13 +42,15 @@ struct module {
     int (*coll_module_enable)(struct module *, MPI_Comm);
     void *a[2];  allreduce_fn *coll_allreduce;
     void *b[3];  barrier_fn *coll_barrier;
-    void *c[12]; iallreduce_fn *coll_iallreduce;
+    void *c[4];  reduce_fn *coll_reduce;
+    void *d[7];  iallreduce_fn *coll_iallreduce;
 };
 
 typedef struct {
     void *a[4];  allreduce_fn *coll_allreduce;   struct module *coll_allreduce_module;
     void *b[6];  barrier_fn *coll_barrier;       struct module *coll_barrier_module;
-    void *c[24]; iallreduce_fn *coll_iallreduce; struct module *coll_iallreduce_module;
+    void *c[8];  reduce_fn *coll_reduce;         struct module *coll_reduce_module;
+    void *d[14]; iallreduce_fn *coll_iallreduce; struct module *coll_iallreduce_module;
 } mca_coll_base_comm_coll_t;
 /* clang-format on */
 

@@ -66,7 +66,7 @@ static int collect(comm_state *state, struct request_queue *done)
     for (struct request *first; (first = STAILQ_FIRST(&state->queue)) && first->stage == DONE;) {
         STAILQ_REMOVE_HEAD(&state->queue, in_queue);
         STAILQ_INSERT_TAIL(done, first, in_queue);
-        if (!first->negotiation && !first->is_placeholder)
+        if (!first->negotiation && !first->is_detached)
             count_call(first->position.collective, true);
         count++;
     }
@@ -81,7 +81,7 @@ static int complete(struct request *request)
         next = STAILQ_NEXT(request, in_queue);
         if (request->negotiation)
             request_free(request);
-        else if (request->is_placeholder)
+        else if (request->is_detached)
             request_free_with_comm(request);
         else if (request->handle == MPI_REQUEST_NULL)
             request->finished = true;

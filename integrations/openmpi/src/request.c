@@ -71,6 +71,9 @@ int start_on_switch(comm_state *state, struct signature signature, uint64_t fall
     int status = fallbacks ? wiresum_assert_same(state->group, fallbacks) : WIRESUM_OK;
     if (status != WIRESUM_OK)
         return status;
+    if (signature.is_rooted)
+        return wiresum_start_reduce(state->group, in, signature.count, signature.type, signature.op,
+                                    signature.root, ticket);
     return wiresum_start_allreduce(state->group, in, signature.count, signature.type, signature.op,
                                    ticket);
 }

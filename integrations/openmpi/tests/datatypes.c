@@ -102,8 +102,7 @@ static uint64_t hash_results(MPI_Datatype type, int family, MPI_Op op)
     static _Alignas(16) unsigned char in[MAX_BYTES], out[MAX_BYTES];
     int size;
     MPI_Type_size(type, &size);
-    int cost = op == MPI_SUM && (family & INTEGER) ? (size == 8 ? 12 : 4) : size * leaders;
-    int full = payload / cost, counts[] = {1, 3, full - 1, full, full + 1, 2 * full, 2 * full + 1};
+    int full = payload / size, counts[] = {1, 3, full - 1, full, full + 1, 2 * full, 2 * full + 1};
     /* Stock Open MPI has the signs of these two wrong. */
     int top_bit =
         (type != MPI_UNSIGNED_LONG && type != MPI_OFFSET) || (op != MPI_MIN && op != MPI_MAX);
@@ -119,7 +118,7 @@ static uint64_t hash_results(MPI_Datatype type, int family, MPI_Op op)
     return hash;
 }
 
-/* The arguments are the number of node leaders and the job's payload, which set the borders. */
+/* The arguments are the number of node leaders, and the job's payload, which sets the borders. */
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);

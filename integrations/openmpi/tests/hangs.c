@@ -9,8 +9,8 @@
 
 #define WORLD MPI_COMM_WORLD
 
-/* The most that are offloaded by default. */
-enum { INTS = 360 };
+/* The most that are offloaded, with the max_bytes that hangs.rs sets. */
+enum { INTS = 358 };
 
 static int rank, ranks, odd_rank, is_odd;
 static int ones[4 * INTS], sums[4 * INTS];
@@ -94,6 +94,12 @@ static void length_on_a_freed_communicator(int blocks)
         MPI_Send(NULL, 0, MPI_INT, odd_rank, 0, WORLD);
 }
 
+static void length_of_a_reduce(void)
+{
+    MPI_Reduce(ones, sums, INTS + is_odd, MPI_INT, MPI_SUM, 0, WORLD);
+    MPI_Barrier(WORLD);
+}
+
 static void freed_after_reduce(void)
 {
     length_on_a_freed_communicator(1);
@@ -159,17 +165,20 @@ static void stragglers(void)
     }
 }
 
-/* The root comes only once the odd rank is past its call, and that one then waits for the root. */
+/* The root comes only once the odd rank is past its calls, and that one then waits for it. */
 static void reduce_then_wait_outside(void)
 {
+    enum { CALLS = 20 };
     if (rank == 0)
         await_flag("left");
-    MPI_Reduce(ones, sums, 1, MPI_INT, MPI_SUM, 0, WORLD);
+    for (int i = 0; i < CALLS; i++)
+        MPI_Reduce(ones, sums + i, 1, MPI_INT, MPI_SUM, 0, WORLD);
     if (is_odd) {
         raise_flag("left");
         await_flag("ended");
     } else if (rank == 0) {
-        expect(sums[0], ranks);
+        for (int i = 0; i < CALLS; i++)
+            expect(sums[i], ranks);
         raise_flag("ended");
     }
 }
@@ -223,6 +232,7 @@ int main(int argc, char **argv)
         {"length_without_blocking", length_without_blocking},
         {"length_without_blocking_with_errors_returned",
          length_without_blocking_with_errors_returned},
+        {"length_of_a_reduce", length_of_a_reduce},
         {"freed_after_reduce", freed_after_reduce},
         {"freed_after_iallreduce", freed_after_iallreduce},
         {"type", type},

@@ -11,6 +11,7 @@ on_both! {
     lengths_on_either_side_of_the_limit_are_an_error,
     other_calls_that_only_some_ranks_offload_are_an_error,
     a_mismatch_ends_the_job_though_the_rank_that_fell_back_has_moved_on,
+    reduces_on_either_side_of_the_limit_are_an_error,
     a_rank_may_wait_outside_mpi_after_a_reduce,
     a_rank_may_wait_outside_mpi_during_an_iallreduce,
     slow_ranks_are_not_taken_for_different_calls,
@@ -21,7 +22,8 @@ on_both! {
 
 /// `program` is a name in hangs.c, the odd rank, and the barriers before the calls.
 fn job(mpi: &OpenMpi, hosts: &str, program: &str, switch: &RunningSwitch) -> Mpirun {
-    mpi.offloaded(hosts, &format!("hangs {program}")).on(switch)
+    let job = mpi.offloaded(hosts, &format!("hangs {program}"));
+    job.set("coll_wiresum_max_bytes", "1432").on(switch)
 }
 
 fn stock(mpi: &OpenMpi, hosts: &str, program: &str) -> Mpirun {
@@ -77,11 +79,25 @@ fn a_mismatch_ends_the_job_though_the_rank_that_fell_back_has_moved_on(mpi: &Ope
     assert_errors(mpi, &runs, "has an MPI_Iallreduce that is not offloaded");
 }
 
+fn reduces_on_either_side_of_the_limit_are_an_error(mpi: &OpenMpi) {
+    let switch = switch();
+    // The rank that falls back is the root, and then another.
+    for program in ["length_of_a_reduce 0 1", "length_of_a_reduce 1 1"] {
+        let job = job(mpi, "aa", program, &switch);
+        let log = job.set("coll_wiresum_reduce", "1").fail();
+        assert!(log.contains("made different calls"), "{program}: {log}");
+    }
+}
+
 fn a_rank_may_wait_outside_mpi_after_a_reduce(mpi: &OpenMpi) {
     let program = "reduce_then_wait_outside 1 1";
     stock(mpi, "aa", program).run();
-    let outcome = job(mpi, "aa", program, &switch()).run();
-    assert_eq!((outcome.counts(), outcome.warnings()), ((1, 0), vec![]));
+    let switch = spawn_switch(|config| config.loss = 0.05);
+    for (reduce, counts) in [("0", (1, 0)), ("1", (21, 0))] {
+        let job = job(mpi, "aa", program, &switch);
+        let outcome = job.set("coll_wiresum_reduce", reduce).run();
+        assert_eq!((outcome.counts(), outcome.warnings()), (counts, vec![]));
+    }
 }
 
 fn a_rank_may_wait_outside_mpi_during_an_iallreduce(mpi: &OpenMpi) {

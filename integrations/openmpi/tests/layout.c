@@ -57,6 +57,7 @@ int main(void)
     FIELD(mca_coll_base_module_t, coll_module_enable);
     COLLECTIVE(coll_allreduce);
     COLLECTIVE(coll_barrier);
+    COLLECTIVE(coll_reduce);
     COLLECTIVE(coll_iallreduce);
 
     FIELD(mca_pml_base_module_t, pml_irecv);

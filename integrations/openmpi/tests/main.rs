@@ -41,6 +41,9 @@ on_both! {
     ranks_of_a_host_give_the_stock_result_and_join_as_one,
     calls_threads_and_other_traffic_all_move,
     what_the_switch_cannot_do_exactly_falls_back,
+    the_size_limit_counts_what_a_call_costs_on_its_switch,
+    reduces_are_offloaded_on_request_where_each_rank_has_joined,
+    ranks_meet_though_their_users_differ,
     large_float_sums_are_offloaded_only_on_request,
     one_host_is_left_alone_by_default,
     many_communicators_take_few_jobs_and_a_busy_one_gets_its_own,
@@ -147,6 +150,49 @@ fn calls_threads_and_other_traffic_all_move(mpi: &OpenMpi) {
 fn what_the_switch_cannot_do_exactly_falls_back(mpi: &OpenMpi) {
     let outcome = scenario(mpi, "aaaa", "fallbacks", &switch()).run();
     assert_eq!(outcome.counts(), (6, 5));
+}
+
+fn the_size_limit_counts_what_a_call_costs_on_its_switch(mpi: &OpenMpi) {
+    let (flat, root, switchml) = (switch(), switch(), spawn_switchml());
+    let leaf = spawn_switch(|config| config.upstream = Some(root.local_addr().to_string()));
+    // Two nodes. The third rank has no group, and learns from the others what the switch does.
+    let hosts = if privileged() { "aba" } else { "aa" };
+    let cases = [
+        (&flat, 1200, 6),
+        (&flat, 1208, 0),
+        // The sum of doubles costs twice its bytes.
+        (&leaf, 608, 5),
+        (&leaf, 600, 6),
+        // So do all but the integer sums, of which the wide one costs one and a half times.
+        (&switchml, 808, 1),
+        (&switchml, 800, 2),
+        (&switchml, 600, 6),
+    ];
+    for (switch, bytes, offloaded) in cases {
+        let job = scenario(mpi, hosts, &format!("sizes {bytes}"), switch);
+        let counts = job.set("coll_wiresum_max_bytes", "1200").run().counts();
+        assert_eq!(counts, (1 + offloaded, 6 - offloaded), "{bytes} bytes");
+    }
+}
+
+fn reduces_are_offloaded_on_request_where_each_rank_has_joined(mpi: &OpenMpi) {
+    let switch = spawn_switch(|config| config.loss = 0.02);
+    let counts = |hosts, reduce| {
+        let job = scenario(mpi, hosts, "reduces", &switch);
+        let outcome = job.set("coll_wiresum_reduce", reduce).run();
+        assert!(outcome.warnings().is_empty(), "{}", outcome.log);
+        outcome.counts()
+    };
+    assert_eq!(counts("aaa", "0"), (1, 0));
+    assert_eq!(counts("aaa", "1"), (301, 2));
+    assert!(!privileged() || counts("aba", "1") == (1, 302));
+}
+
+fn ranks_meet_though_their_users_differ(mpi: &OpenMpi) {
+    let switch = switch();
+    let job = scenario(mpi, "aaa", "basics", &switch).env("WIRESUM_USER", "ada");
+    let outcome = job.on_rank(0, "export WIRESUM_USER=grâce-à-é").run();
+    assert_eq!((outcome.counts(), outcome.warnings()), ((43, 0), vec![]));
 }
 
 fn large_float_sums_are_offloaded_only_on_request(mpi: &OpenMpi) {
@@ -298,6 +344,10 @@ fn two_hosts_are_offloaded_with_han_below_or_above() {
         assert!(matches!(counts("barrier", "100"), (1.., 0)));
         assert!(matches!(counts("basics", "50"), (43.., _)));
         assert_goes_on_without(scenario(mpi, "aa", "basics", &switch).on_two_hosts(), 1);
+        let reduces = scenario(mpi, "aa", "reduces", &switch).on_two_hosts();
+        let reduces = reduces.set("coll_han_priority", "50");
+        let outcome = reduces.set("coll_wiresum_reduce", "1").run();
+        assert!(matches!(outcome.counts(), (301.., _)), "{}", outcome.log);
     }
 }
 

@@ -145,6 +145,42 @@ static void large_floats(void)
     }
 }
 
+/* A barrier, and six sums and maxima of as many bytes as the argument says. */
+static void sizes(void)
+{
+    static double zeros[1024];
+    const MPI_Datatype types[] = {MPI_INT, MPI_INT64_T, MPI_DOUBLE};
+    MPI_Barrier(WORLD);
+    for (int i = 0; i < 6; i++)
+        MPI_Allreduce(MPI_IN_PLACE, zeros, argument / (i % 3 ? 8 : 4), types[i % 3],
+                      i < 3 ? MPI_SUM : MPI_MAX, WORLD);
+}
+
+/* A reduce before the join, a barrier, 300 reduces, and one that is too large. The ranks free the
+ * communicator while the last root has yet to come. */
+static void reduces(void)
+{
+    static int large[1 << 14];
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm);
+    for (int i = 0; i <= 300; i++) {
+        int root = i / 100 % ranks, in_place = rank == root && i % 2;
+        double own = rank + i, total = in_place ? own : -1;
+        if (i == 1)
+            MPI_Barrier(comm);
+        if (i == 150) {
+            large[999] = 1;
+            MPI_Reduce(rank ? large : MPI_IN_PLACE, large, 1 << 14, MPI_INT, MPI_SUM, 0, comm);
+            CHECK(large[999] == (rank ? 1 : ranks));
+        }
+        if (i == 300 && rank == root)
+            usleep(50000);
+        MPI_Reduce(in_place ? MPI_IN_PLACE : &own, &total, 1, MPI_DOUBLE, MPI_SUM, root, comm);
+        CHECK(total == (rank == root ? ranks * (ranks - 1) / 2 + ranks * i : -1));
+    }
+    MPI_Comm_free(&comm);
+}
+
 /* 22 calls. */
 static void communicators(void)
 {
@@ -322,6 +358,8 @@ int main(int argc, char **argv)
         {"fallbacks", fallbacks},
         {"special_floats", special_floats},
         {"large_floats", large_floats},
+        {"sizes", sizes},
+        {"reduces", reduces},
         {"communicators", communicators},
         {"many_communicators", many_communicators},
         {"progress", progress},
