@@ -1,7 +1,9 @@
 //! This process as one worker of a training job, with a switch or without.
 
 use wiresum_collective::{Config, Group, Op};
-use wiresum_trainer::{Communicator, Error, Input, LocalCommunicator, Outcome, Settings};
+use wiresum_trainer::{
+    Collective, Communicator, Error, Input, LocalCommunicator, Outcome, Settings,
+};
 
 use super::advice;
 use super::progress::Progress;
@@ -107,6 +109,13 @@ impl Communicator for Worker {
             (Worker::Alone(solo), Ticket::Alone(ticket)) => solo.wait_sum(ticket, sum),
             (Worker::Rank(group), Ticket::Rank(ticket)) => group.wait_sum(ticket, sum),
             _ => unreachable!("a ticket goes back to the worker that gave it"),
+        }
+    }
+
+    fn run(&mut self, collective: Collective<'_>) -> Result<(), Error> {
+        match self {
+            Worker::Alone(solo) => solo.run(collective),
+            Worker::Rank(group) => group.run(collective),
         }
     }
 }

@@ -7,6 +7,11 @@ use wiresum_collective::Element;
 
 use crate::error::usage;
 
+/// The buffer protocol has no letter for bfloat16. So its bits come as this structured type of
+/// NumPy's, which `torch/_tensors.py` makes too, and which has the format below.
+const BFLOAT16_FIELDS: [(&str, &str); 1] = [("bfloat16", "u2")];
+const BFLOAT16_FORMAT: &[u8] = b"T{H:bfloat16:}";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Bool,
@@ -18,6 +23,8 @@ pub(crate) enum Kind {
     U32,
     I64,
     U64,
+    F16,
+    BF16,
     F32,
     F64,
 }
@@ -35,6 +42,8 @@ macro_rules! with_element {
             Kind::U32 => $function::<u32> $arguments,
             Kind::I64 => $function::<i64> $arguments,
             Kind::U64 => $function::<u64> $arguments,
+            Kind::F16 => $function::<wiresum_collective::f16> $arguments,
+            Kind::BF16 => $function::<wiresum_collective::bf16> $arguments,
             Kind::F32 => $function::<f32> $arguments,
             Kind::F64 => $function::<f64> $arguments,
         }
@@ -49,16 +58,20 @@ pub(crate) struct Array {
     pub(crate) kind: Kind,
     /// It has no dimensions, and `buffer` is a view of it with one.
     scalar: bool,
+    is_writable: bool,
 }
 
 impl Array {
     pub(crate) fn readable(object: &Bound<'_, PyAny>) -> PyResult<Array> {
         let (buffer, scalar) = match PyUntypedBuffer::get(object) {
             Ok(buffer) => (buffer, false),
-            Err(_) => (
-                view_of_scalar(object).ok_or_else(|| unsupported(object))?,
-                true,
-            ),
+            Err(_) => match view_of_bfloat16(object) {
+                Some(view) => return Array::readable(&view),
+                None => (
+                    view_of_scalar(object).ok_or_else(|| unsupported(object))?,
+                    true,
+                ),
+            },
         };
         let kind = kind(&buffer).ok_or_else(|| unsupported(object))?;
         let foreign: &[u8] = if cfg!(target_endian = "little") {
@@ -74,7 +87,13 @@ impl Array {
         } else if buffer.len_bytes() > 0 && buffer.buf_ptr().addr() % buffer.item_size() != 0 {
             "is not aligned to the size of its elements; use a copy"
         } else {
+            // The view of a NumPy scalar, as against an array, is of a writable copy.
+            let is_copy = scalar
+                && PyMemoryView::from(object)?
+                    .getattr("readonly")?
+                    .is_truthy()?;
             return Ok(Array {
+                is_writable: !buffer.readonly() && !is_copy,
                 buffer,
                 kind,
                 scalar,
@@ -85,16 +104,11 @@ impl Array {
 
     pub(crate) fn writable(object: &Bound<'_, PyAny>) -> PyResult<Array> {
         let array = Array::readable(object)?;
-        // The view of a NumPy scalar, as against an array, is of a writable copy.
-        let copied = array.scalar
-            && PyMemoryView::from(object)?
-                .getattr("readonly")?
-                .is_truthy()?;
-        match array.buffer.readonly() || copied {
-            true => Err(usage(
+        match array.is_writable {
+            true => Ok(array),
+            false => Err(usage(
                 "the array is read-only, but the result is written to it; use a copy",
             )),
-            false => Ok(array),
         }
     }
 
@@ -123,7 +137,7 @@ impl Array {
     /// # Safety
     /// The caller must hold no other slice of the same memory, as from another view of it.
     pub(crate) unsafe fn elements_mut<T: Element>(&mut self) -> &mut [T] {
-        assert!(!self.buffer.readonly());
+        assert!(self.is_writable);
         // SAFETY: as for `elements`, and the owner allows writing.
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.len()) }
     }
@@ -136,6 +150,14 @@ impl Array {
             _ => self.buffer.buf_ptr().cast(),
         }
     }
+}
+
+/// Of an array from `ml_dtypes`, which has no buffer of its own.
+fn view_of_bfloat16<'py>(object: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
+    let dtype = object.getattr("dtype").ok()?;
+    let is_native = dtype.getattr("isnative").ok()?.is_truthy().ok()?;
+    let is_bfloat16 = is_native && dtype.str().ok()? == "bfloat16";
+    is_bfloat16.then(|| object.call_method1("view", (BFLOAT16_FIELDS,)).ok())?
 }
 
 /// pyo3 refuses a buffer that has no dimensions.
@@ -161,8 +183,10 @@ fn kind(buffer: &PyUntypedBuffer) -> Option<Kind> {
             (UnsignedInteger { .. }, 2) => Kind::U16,
             (UnsignedInteger { .. }, 4) => Kind::U32,
             (UnsignedInteger { .. }, 8) => Kind::U64,
+            (Float { .. }, 2) => Kind::F16,
             (Float { .. }, 4) => Kind::F32,
             (Float { .. }, 8) => Kind::F64,
+            _ if buffer.format().to_bytes() == BFLOAT16_FORMAT => Kind::BF16,
             _ => return None,
         },
     )
@@ -172,7 +196,7 @@ fn unsupported(object: &Bound<'_, PyAny>) -> PyErr {
     let name = object.get_type().name().map(|name| name.to_string());
     let elements = object.getattr("dtype").map(|dtype| format!(" of {dtype}"));
     usage(format!(
-        "cannot send this {}{}; pass a NumPy array of integers, float32, float64 or bool",
+        "cannot send this {}{}; pass a NumPy array of integers, floats of up to 64 bits, or bool",
         name.unwrap_or_default(),
         elements.unwrap_or_default()
     ))

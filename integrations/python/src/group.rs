@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use wiresum_collective::{Element, Op, Options, parse_timeout};
+use wiresum_collective::{Config, Element, Op, Options, parse_timeout};
 
 use crate::array::{Array, Kind, with_element};
 use crate::error::{of_collective, usage};
@@ -28,6 +28,12 @@ const OPS: [(&str, Op); 10] = [
 const NO_SWITCH: &str = "no switch is named: set WIRESUM_SWITCH to the HOST:PORT of a running \
     `wiresum switch`, or start this program with `wiresum run -n N --`";
 
+/// The user of a job that names none: WIRESUM_USER, or else the login name.
+#[pyfunction]
+pub(crate) fn default_user() -> String {
+    Config::new("", "", 0, 1).resolved_user()
+}
+
 /// One rank's handle on a job. It joins when made, and waits until all ranks have.
 ///
 /// What is not given comes from the WIRESUM_* variables, and then from torchrun, mpirun or srun.
@@ -41,7 +47,7 @@ pub(crate) struct Group {
 impl Group {
     #[new]
     #[pyo3(signature = (
-        *, switch=None, job=None, rank=None, world_size=None,
+        *, switch=None, job=None, user=None, rank=None, world_size=None,
         transport=None, iface=None, timeout=None, key_file=None, call_timeout=None,
     ))]
     #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
@@ -49,6 +55,7 @@ impl Group {
         py: Python<'_>,
         switch: Option<String>,
         job: Option<String>,
+        user: Option<String>,
         rank: Option<i64>,
         world_size: Option<i64>,
         transport: Option<&str>,
@@ -75,7 +82,9 @@ impl Group {
         options.timeout = timeout.transpose().map_err(of_collective)?;
         let call_timeout = call_timeout.map(call_timeout_of).transpose()?;
         let config = options.resolve().map_err(of_collective)?;
-        let member = Member::join(py, config.ok_or_else(|| usage(NO_SWITCH))?)?;
+        let mut config = config.ok_or_else(|| usage(NO_SWITCH))?;
+        config.user = user;
+        let member = Member::join(py, config)?;
         *member.call_timeout(py) = call_timeout;
         Ok(Group { member })
     }
@@ -96,6 +105,13 @@ impl Group {
     #[getter]
     fn engine(&self) -> &str {
         &self.member.engine
+    }
+
+    /// Whether the switch sums and multiplies floats. Behind stacked switches and with SwitchML
+    /// each rank does, with the same bits, and receives world_size times the bytes for it.
+    #[getter]
+    fn combines_floats_in_switch(&self) -> bool {
+        self.member.combines_floats_in_switch
     }
 
     /// The seconds after which a call that makes no progress fails, or None for no limit.
@@ -119,8 +135,8 @@ impl Group {
 
     /// Replaces `array` with `op` over all ranks' arrays, element by element.
     ///
-    /// Integers wrap, and floats are combined in rank order. With precision="block", a float sum
-    /// is approximate and its traffic does not grow with the number of ranks.
+    /// Integers wrap, and floats are combined in rank order. With precision="block", a sum of
+    /// float32 or float64 is approximate, and takes 4 bytes an element on any switch.
     #[pyo3(signature = (array, op="sum", precision="exact"))]
     fn allreduce(&self, array: &Bound<'_, PyAny>, op: &str, precision: &str) -> PyResult<()> {
         let (py, array) = (array.py(), &mut Array::writable(array)?);
@@ -137,6 +153,43 @@ impl Group {
         self.member.using(py, |guard| {
             with_element!(array.kind, in_place(guard, call, array))
         })
+    }
+
+    /// As `allreduce`, but only rank `root` gets the result. The others' arrays are only read.
+    #[pyo3(signature = (array, op="sum", root=0))]
+    fn reduce(&self, array: &Bound<'_, PyAny>, op: &str, root: i64) -> PyResult<()> {
+        let (py, root) = (array.py(), count("root", root)?);
+        let array = &mut match root == self.rank() {
+            true => Array::writable(array)?,
+            false => Array::readable(array)?,
+        };
+        let op = operation(op, array.kind)?;
+        self.member.using(py, |guard| {
+            with_element!(array.kind, reduce(guard, array, op, root))
+        })
+    }
+
+    /// Cuts the result of `allreduce` along its first axis into equal parts in rank order, and
+    /// returns this rank's: in `out`, or else in a new array.
+    #[pyo3(signature = (array, op="sum", out=None))]
+    fn reduce_scatter<'py>(
+        &self,
+        array: &Bound<'py, PyAny>,
+        op: &str,
+        out: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (all, ranks) = (&Array::readable(array)?, self.world_size());
+        let shape = match all.shape() {
+            [first, rest @ ..] if first % ranks == 0 => [&[first / ranks], rest].concat(),
+            shape => {
+                return Err(usage(format!(
+                    "the array's first axis must be a multiple of the world size, {ranks}, but \
+                     its shape is {shape:?}"
+                )));
+            }
+        };
+        let call = Copying::ReduceScatter(operation(op, all.kind)?);
+        self.copying(call, (array, all), out, shape)
     }
 
     /// Replaces `array` with that of rank `root`.
@@ -156,19 +209,9 @@ impl Group {
         array: &Bound<'py, PyAny>,
         out: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, mine) = (array.py(), &Array::readable(array)?);
-        let out = out.map_or_else(|| self.room_for_all(array, mine.shape()), Ok)?;
-        let (all, needed) = (&mut Array::writable(&out)?, mine.len() * self.world_size());
-        if all.kind != mine.kind || all.len() != needed {
-            return Err(usage(format!(
-                "out must have the array's dtype and {needed} elements; it has {}",
-                all.len()
-            )));
-        }
-        self.member.using(py, |guard| {
-            with_element!(mine.kind, gather(guard, mine, all))
-        })?;
-        Ok(out)
+        let mine = &Array::readable(array)?;
+        let shape = [&[self.world_size()], mine.shape()].concat();
+        self.copying(Copying::AllGather, (array, mine), out, shape)
     }
 
     /// Returns once every rank has called it.
@@ -207,15 +250,34 @@ impl Group {
 }
 
 impl Group {
-    fn room_for_all<'py>(
+    /// Returns the result in `out`, or else in a new array of `shape`.
+    fn copying<'py>(
         &self,
-        array: &Bound<'py, PyAny>,
-        shape: &[usize],
+        call: Copying,
+        (object, input): (&Bound<'py, PyAny>, &Array),
+        out: Option<Bound<'py, PyAny>>,
+        shape: Vec<usize>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let numpy = array.py().import("numpy")?;
-        let dtype = numpy.call_method1("asarray", (array,))?.getattr("dtype")?;
-        numpy.call_method1("empty", ([&[self.world_size()], shape].concat(), dtype))
+        let needed: usize = shape.iter().product();
+        let out = out.map_or_else(|| empty_like(object, shape), Ok)?;
+        let result = &mut Array::writable(&out)?;
+        if result.kind != input.kind || result.len() != needed {
+            return Err(usage(format!(
+                "out must have the array's dtype and {needed} elements; it has {}",
+                result.len()
+            )));
+        }
+        self.member.using(object.py(), |guard| {
+            with_element!(input.kind, copying(guard, call, input, result))
+        })?;
+        Ok(out)
     }
+}
+
+fn empty_like<'py>(array: &Bound<'py, PyAny>, shape: Vec<usize>) -> PyResult<Bound<'py, PyAny>> {
+    let numpy = array.py().import("numpy")?;
+    let dtype = numpy.call_method1("asarray", (array,))?.getattr("dtype")?;
+    numpy.call_method1("empty", (shape, dtype))
 }
 
 #[derive(Clone, Copy)]
@@ -240,11 +302,41 @@ fn in_place<T: Element>(
     guard.wait(started.map_err(of_collective)?, data)
 }
 
-fn gather<T: Element>(guard: &mut GroupGuard<'_>, mine: &Array, all: &mut Array) -> PyResult<()> {
-    let started = guard.group.start_allgather(mine.elements::<T>());
-    // SAFETY: `mine` may be a view of `all`, but its slice is no longer held.
+fn reduce<T: Element>(
+    guard: &mut GroupGuard<'_>,
+    array: &mut Array,
+    op: Op,
+    root: usize,
+) -> PyResult<()> {
+    let started = guard.group.start_reduce(array.elements::<T>(), op, root);
+    let result = match root == guard.group.rank() {
+        // SAFETY: the slice above is no longer held.
+        true => unsafe { array.elements_mut() },
+        false => &mut [],
+    };
+    guard.wait(started.map_err(of_collective)?, result)
+}
+
+/// The calls whose result has another length than their input.
+#[derive(Clone, Copy)]
+enum Copying {
+    AllGather,
+    ReduceScatter(Op),
+}
+
+fn copying<T: Element>(
+    guard: &mut GroupGuard<'_>,
+    call: Copying,
+    input: &Array,
+    out: &mut Array,
+) -> PyResult<()> {
+    let started = match call {
+        Copying::AllGather => guard.group.start_allgather(input.elements::<T>()),
+        Copying::ReduceScatter(op) => guard.group.start_reduce_scatter(input.elements(), op),
+    };
+    // SAFETY: the two may be views of the same memory, but the input's slice is no longer held.
     guard.wait(started.map_err(of_collective)?, unsafe {
-        all.elements_mut()
+        out.elements_mut()
     })
 }
 

@@ -15,6 +15,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<group::Group>()?;
     module.add_class::<shard::Shard>()?;
+    module.add_function(wrap_pyfunction!(group::default_user, module)?)?;
     module.add_function(wrap_pyfunction!(train::train, module)?)?;
     module.add_function(wrap_pyfunction!(train::rounding_tolerance, module)?)?;
     let close_all = wrap_pyfunction!(member::close_all, module)?;

@@ -19,6 +19,7 @@ static MEMBERS: Mutex<Vec<Weak<Member>>> = Mutex::new(Vec::new());
 pub(crate) struct Member {
     pub(crate) config: Config,
     pub(crate) engine: String,
+    pub(crate) combines_floats_in_switch: bool,
     /// A child of this process has its sockets but not its threads, and must touch neither.
     process: u32,
     closed: AtomicBool,
@@ -39,6 +40,7 @@ impl Member {
         let member = Arc::new(Member {
             config,
             engine: group.engine().to_owned(),
+            combines_floats_in_switch: group.combines_floats_in_switch(),
             process: std::process::id(),
             closed: AtomicBool::new(false),
             call_timeout: Mutex::new(None),

@@ -1,10 +1,10 @@
 //! The trainer, with the interpreter released and Ctrl-C heeded.
 
 use pyo3::prelude::*;
-use wiresum_collective::{Op, Pending};
+use wiresum_collective::{Element, Op, Pending};
 use wiresum_trainer::{
-    Communicator, Error, Input, LocalCommunicator, LocalTicket, NonConvergence, Outcome, Settings,
-    Targets,
+    Collective, Communicator, Error, GroupWaiter, Input, LocalCommunicator, LocalTicket,
+    NonConvergence, Outcome, Settings, Targets,
 };
 
 use crate::array::{Array, Kind};
@@ -181,6 +181,29 @@ impl Communicator for PyCommunicator<'_, '_> {
             (PyCommunicator::Alone(solo, _), Ticket::Alone(ticket)) => solo.wait_sum(ticket, sum),
             _ => unreachable!("a ticket goes back to the link that gave it"),
         }
+    }
+
+    fn run(&mut self, collective: Collective<'_>) -> Result<(), Error> {
+        match self {
+            PyCommunicator::Group(guard) => {
+                guard.check().map_err(raised)?;
+                collective.run_on(*guard)
+            }
+            PyCommunicator::Alone(solo, watch) => {
+                watch.check().map_err(raised)?;
+                solo.run(collective)
+            }
+        }
+    }
+}
+
+impl GroupWaiter for GroupGuard<'_> {
+    fn group(&mut self) -> &mut wiresum_collective::Group {
+        self.group
+    }
+
+    fn finish<T: Element>(&mut self, call: Pending<T>, out: &mut [T]) -> Result<(), Error> {
+        self.wait(call, out).map_err(raised)
     }
 }
 

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,26 +22,80 @@ LOGIC = {"land": np.logical_and, "lor": np.logical_or, "lxor": np.logical_xor}
 
 def values(dtype, rank, shape=(3, 131)):
     random, dtype = np.random.default_rng(rank), np.dtype(dtype)
-    if dtype.kind == "f":
+    if "float" in dtype.name:
         return random.standard_normal(shape).astype(dtype)
     whole = random.integers(0, 2**64, shape, np.uint64) * (random.random(shape) < 0.6)
     return np.asarray(whole).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", [*INTEGERS, "?", "f4", "f8"])
-def test_every_operation_gives_numpys_bits_in_place(switch, dtype):
-    ops = ARITHMETIC if dtype[0] == "f" else ARITHMETIC | BITS | LOGIC
+@pytest.mark.parametrize("dtype", [*INTEGERS, "?", "f2", "f4", "f8", "bfloat16"])
+def test_every_reduction_and_operation_gives_numpys_bits(switch, dtype):
+    if dtype == "bfloat16":
+        pytest.importorskip("ml_dtypes")
+    ops = ARITHMETIC if "f" in dtype else ARITHMETIC | BITS | LOGIC
+    inputs = [values(dtype, rank) for rank in range(3)]
+    wide = "f4" if dtype in ("f2", "bfloat16") else dtype
 
     def work(group):
-        arrays = {op: values(dtype, group.rank) for op in ops}
-        for op, array in arrays.items():
-            group.allreduce(array, op)
-        return arrays
-
-    for arrays in switch.ranks(3, work):
+        own = inputs[group.rank]
         for op, function in ops.items():
-            expected = functools.reduce(function, [values(dtype, rank) for rank in range(3)])
-            assert arrays[op].tobytes() == expected.astype(dtype).tobytes(), op
+            whole = functools.reduce(function, [each.astype(wide) for each in inputs]).astype(dtype)
+            on_all, on_root = own.copy(), own.copy()
+            group.allreduce(on_all, op)
+            group.reduce(on_root, op, root=1)
+            part = group.reduce_scatter(own, op)
+            assert on_all.tobytes() == whole.tobytes(), op
+            assert on_root.tobytes() == (whole if group.rank == 1 else own).tobytes(), op
+            assert (part.dtype, part.shape) == (own.dtype, (1, 131))
+            assert part.tobytes() == whole[group.rank].tobytes(), op
+
+    assert switch.ranks(3, work) == [None] * 3
+
+
+def test_only_the_root_of_a_reduce_needs_a_writable_array(switch):
+    def work(group):
+        array = np.full((), group.rank + 1.0)
+        array.flags.writeable = group.rank == 0
+        group.reduce(array)
+        return array
+
+    assert switch.ranks(2, work) == [3, 2]
+
+
+def test_a_reduce_scatter_cuts_the_first_axis_and_may_write_over_its_input(switch):
+    def work(group):
+        with pytest.raises(wiresum.UsageError, match=r"world size, 2, but its shape is \[3, 2\]"):
+            group.reduce_scatter(np.zeros((3, 2)))
+        assert group.reduce_scatter(np.zeros((4, 0))).shape == (2, 0)
+        table = np.arange(4) + group.rank
+        first = table[:2]
+        assert group.reduce_scatter(table, out=first) is first
+        return table.tolist()
+
+    assert switch.ranks(2, work) == [[1, 3, 2, 3], [5, 7, 3, 4]]
+
+
+def test_a_sum_takes_the_packets_of_its_own_bytes(switch):
+    def packets(dtype):
+        before = switch.completed()
+        results = switch.ranks(3, lambda group: group.allreduce(np.ones(100_000, dtype)))
+        assert results == [None] * 3
+        return switch.completed() - before
+
+    assert packets("f4") == packets("i4") == pytest.approx(2 * packets("f2"), abs=1)
+
+
+def test_jobs_of_one_name_and_two_users_stay_apart(switch, job):
+    def rank(user, rank):
+        place = {"job": job, "user": user, "rank": rank, "world_size": 2}
+        with wiresum.Group(switch=switch.address, **place) as group:
+            array = np.array([len(user)])
+            group.allreduce(array)
+            return array[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        sums = pool.map(rank, ["ada", "grace", "ada", "grace"], [0, 1, 1, 0], timeout=TIMEOUT)
+        assert list(sums) == [6, 10, 6, 10]
 
 
 def test_a_block_sum_is_within_its_bound_and_takes_fewer_packets(switch):
@@ -54,7 +109,7 @@ def test_a_block_sum_is_within_its_bound_and_takes_fewer_packets(switch):
         return switch.ranks(3, work), switch.completed() - before
 
     (exact, many), (block, few) = total("exact"), total("block")
-    assert few < many / 4
+    assert few < 0.6 * many
     assert 0 < np.abs(block[0] - exact[0]).max() < 3**2 * 6 / 2**31
     assert block[0].tobytes() == block[1].tobytes() == block[2].tobytes()
 
@@ -95,7 +150,7 @@ def test_a_view_is_changed_where_it_lies(switch):
         (np.zeros((2, 3), order="F"), "not C-contiguous"),
         (np.zeros(17, "u1")[1:].view("i4"), "not aligned"),
         (np.zeros(2, np.dtype("i4").newbyteorder()), "byte-swapped"),
-        (np.zeros(2, "f2"), "ndarray of float16"),
+        (np.zeros(2, [("bits", "u2")]), "pass a NumPy array"),
         (np.zeros(2, "c8"), "ndarray of complex64"),
         (np.zeros(2, "O"), "ndarray of object"),
         (np.zeros(2, "M8[s]"), "ndarray of datetime64"),
@@ -116,7 +171,13 @@ def test_an_unfit_array_is_refused_and_the_group_goes_on(alone, array, complaint
         (lambda g: g.allreduce(np.zeros(2), "bor"), "for integers"),
         (lambda g: g.allreduce(np.zeros(2), precision="half"), 'no precision "half"'),
         (lambda g: g.allreduce(np.zeros(2), "max", "block"), "only for sums"),
-        (lambda g: g.allreduce(np.zeros(2, int), precision="block"), "for floats"),
+        (lambda g: g.allreduce(np.zeros(2, int), precision="block"), "for f32 and f64"),
+        (lambda g: g.allreduce(np.zeros(2, "f2"), precision="block"), "for f32 and f64"),
+        (lambda g: g.reduce(np.zeros(2), root=1), "the root is rank 1"),
+        (lambda g: g.reduce(np.frombuffer(bytes(8))), "read-only"),
+        (lambda g: g.reduce_scatter(np.zeros(())), "first axis"),
+        (lambda g: g.reduce_scatter(np.zeros(2), "bor"), "for integers"),
+        (lambda g: g.reduce_scatter(np.zeros(2), out=np.zeros(3)), "2 elements; it has 3"),
         (lambda g: g.broadcast(np.zeros(2), 1), "the root is rank 1"),
         (lambda g: g.broadcast(np.zeros(2), -1), "root is -1"),
         (lambda g: g.allgather(np.zeros(2), np.zeros(3)), "2 elements; it has 3"),
@@ -137,6 +198,7 @@ def test_a_wrong_argument_is_refused_and_the_group_goes_on(alone, call, complain
         ({"rank": 1}, "not below the world size"),
         ({"rank": -1}, "rank is -1"),
         ({"timeout": float("nan")}, "timeout"),
+        ({"user": "x" * 65}, "64 bytes at most"),
         ({"transport": "tcp"}, "no transport"),
         ({"key_file": ""}, "name is empty"),
     ],

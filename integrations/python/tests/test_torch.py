@@ -41,6 +41,49 @@ def test_every_call_under_wiresum_run_with_loss(start):
     assert output(run) == "passed\n" * 3
 
 
+def test_two_default_launches_at_once_have_jobs_of_their_own(start, switch, tmp_path):
+    command = [*TORCHRUN[:3], "--nproc-per-node=2", HERE / "ranks/launch.py", tmp_path]
+    # The host's name need not resolve.
+    variables = {"WIRESUM_SWITCH": switch.address, "PET_LOCAL_ADDR": "127.0.0.1"}
+    launches = [start(*command, number, **variables) for number in (1, 10)]
+    assert [output(launch) for launch in launches] == ["2 2\n" * 2, "20 20\n" * 2]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "in_all_reduce", "in_the_others"),
+    [
+        ("native", ["torch.float32"], []),
+        ("switchml", *[["torch.bfloat16", "torch.float32"]] * 2),
+    ],
+)
+def test_half_floats_and_reduces_are_block_scaled_only_where_that_saves_traffic(
+    start, protocol, in_all_reduce, in_the_others
+):
+    lab = ["wiresum", "run", "-n", 2, "--protocol", protocol, "--"]
+    run = start(*lab, sys.executable, HERE / "ranks/precision.py", WIRESUM_TORCH_PRECISION="auto")
+    assert list(json.loads(output(run)).values()) == [in_all_reduce, in_the_others, in_the_others]
+
+
+def test_half_floats_travel_as_two_bytes(switch, monkeypatch):
+    import torch
+    import torch.distributed as dist
+
+    import wiresum.torch  # noqa: F401
+
+    def packets(dtype):
+        before = switch.completed()
+        dist.all_reduce(torch.ones(100_000, dtype=dtype))
+        return switch.completed() - before
+
+    monkeypatch.setenv("WIRESUM_SWITCH", switch.address)
+    dist.init_process_group("wiresum", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        assert packets(torch.float16) == packets(torch.bfloat16) == packets(torch.int16) > 20
+        assert packets(torch.int16) < 0.6 * packets(torch.float32)
+    finally:
+        dist.destroy_process_group()
+
+
 def test_ddp_runs_on_switchml_and_further_groups_are_refused(start):
     lines, sums = on_switchml(start, 2, HERE / "ranks/switchml_ddp.py")
     assert lines == ["passed"] * 2

@@ -21,7 +21,7 @@ mod settings;
 mod solver;
 mod train;
 
-pub use collectives::{Communicator, LocalCommunicator, LocalTicket};
+pub use collectives::{Collective, Communicator, GroupWaiter, LocalCommunicator, LocalTicket};
 
 pub use error::Error;
 pub use family::{Family, Targets};

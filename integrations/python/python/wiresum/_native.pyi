@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, TypeAlias, TypedDict, TypeVar, final, typ
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Group", "Shard", "__version__", "rounding_tolerance", "train"]
+__all__ = ["Group", "Shard", "__version__", "default_user", "rounding_tolerance", "train"]
 __version__: str
 
 _Element = TypeVar("_Element", bound=np.generic)
@@ -19,6 +19,7 @@ class Group:
         *,
         switch: str | None = None,
         job: str | None = None,
+        user: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         transport: Literal["udp", "afxdp"] | None = None,
@@ -35,10 +36,16 @@ class Group:
     @property
     def engine(self) -> str: ...
     @property
+    def combines_floats_in_switch(self) -> bool: ...
+    @property
     def closed(self) -> bool: ...
     def allreduce(
         self, array: NDArray[Any], op: _Op = "sum", precision: _Precision = "exact"
     ) -> None: ...
+    def reduce(self, array: NDArray[Any], op: _Op = "sum", root: int = 0) -> None: ...
+    def reduce_scatter(
+        self, array: NDArray[_Element], op: _Op = "sum", out: NDArray[_Element] | None = None
+    ) -> NDArray[_Element]: ...
     def broadcast(self, array: NDArray[Any], root: int = 0) -> None: ...
     def allgather(
         self, array: NDArray[_Element], out: NDArray[_Element] | None = None
@@ -76,6 +83,7 @@ class _Fitted(TypedDict):
     epochs: int
     shortfall: str | None
 
+def default_user() -> str: ...
 def rounding_tolerance(l2: float) -> float: ...
 def train(
     shard: Shard,

@@ -13,6 +13,8 @@ from torch.testing import assert_close
 
 import wiresum.torch
 
+# As if each rank had another login name.
+os.environ["WIRESUM_USER"] = f"user-{os.getpid()}"
 dist.init_process_group("wiresum")
 RANK, RANKS = dist.get_rank(), range(3)
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -33,6 +35,25 @@ def reduced(tensor, op=ReduceOp.SUM, **options):
     return tensor
 
 
+def all_reductions_give(whole, own, op):
+    whole = whole.to(own.dtype)
+    same(reduced(own.clone(), op), whole)
+    # Where it has two dimensions, its memory is not in order.
+    tensor = own.clone().t()
+    dist.reduce(tensor, 1, op)
+    same(tensor, (whole if RANK == 1 else own).t())
+    parts, kept = own.reshape(3, -1), own.clone()
+    for scatter, source in [
+        (dist.reduce_scatter, list(parts)),
+        (dist.reduce_scatter_tensor, parts.view(-1)),
+    ]:
+        strided = own.new_zeros(parts.shape[1], 2)[:, 0]
+        for part in [strided, strided.clone()]:
+            scatter(part, source, op)
+            same(part, whole.reshape(3, -1)[RANK])
+    same(own, kept)
+
+
 def check_small_reductions_are_exact():
     ops = [(ReduceOp.SUM, torch.add), (ReduceOp.PRODUCT, torch.mul)]
     ops += [(ReduceOp.MIN, torch.minimum), (ReduceOp.MAX, torch.maximum)]
@@ -42,9 +63,17 @@ def check_small_reductions_are_exact():
         wide = torch.float32 if dtype in FLOATS[:2] else dtype
         inputs = [values(dtype, rank).to(wide) for rank in RANKS]
         for op, function in ops if dtype in FLOATS else ops + bits:
-            same(reduced(values(dtype, RANK), op), functools.reduce(function, inputs).to(dtype))
+            all_reductions_give(functools.reduce(function, inputs), values(dtype, RANK), op)
         if dtype in FLOATS:
-            same(reduced(values(dtype, RANK), ReduceOp.AVG), (sum(inputs) / 3).to(dtype))
+            all_reductions_give(sum(inputs) / 3, values(dtype, RANK), ReduceOp.AVG)
+
+
+def check_half_floats_are_rounded_once_and_their_mean_does_not_overflow():
+    for dtype, large in [(torch.float16, 2048), (torch.bfloat16, 256)]:
+        own = torch.full((3,), 1 if RANK else large, dtype=dtype)
+        all_reductions_give(torch.full((3,), large + 2), own, ReduceOp.SUM)
+    most = torch.full((3,), torch.finfo(torch.float16).max, dtype=torch.float16)
+    all_reductions_give(most, most, ReduceOp.AVG)
 
 
 def check_large_sums_are_exact():
@@ -58,7 +87,8 @@ def check_large_sums_are_exact():
 
 def check_block_scaling_on_request():
     cases = [(torch.float32, 1024), (torch.float32, 1025), (torch.float64, 1025)]
-    for precision, scaled in [("auto", cases[1:2]), ("block", cases), ("exact", [])]:
+    cases += [(torch.bfloat16, 1025)]
+    for precision, scaled in [("auto", cases[1:2]), ("block", cases[:3]), ("exact", [])]:
         os.environ["WIRESUM_TORCH_PRECISION"] = precision
         group = dist.new_group()
         for dtype, length in cases:
@@ -94,8 +124,18 @@ def check_odd_tensors():
     same(reduced(values(torch.float32, RANK).T), total.T)
     same(reduced(values(torch.float32, RANK).requires_grad_()), total)
     same(reduced(torch.tensor(RANK)), torch.tensor(3))
-    same(reduced(torch.empty(0)), torch.empty(0))
+    same(reduced(torch.tensor(RANK).bfloat16()), torch.tensor(3).bfloat16())
+    for dtype in FLOATS:
+        empty = torch.empty(0, dtype=dtype)
+        same(reduced(empty), empty)
+        dist.reduce(empty, 0)
+        dist.reduce_scatter_tensor(empty, empty)
     same(reduced(torch.tensor([1 + 2j])), torch.tensor([3 + 6j]))
+    part = torch.tensor([0j])
+    dist.reduce_scatter_tensor(part, torch.arange(3) * (1 + 2j))
+    same(part, torch.tensor([RANK * (3 + 6j)]))
+    dist.reduce(part, 0)
+    same(part, torch.tensor([(RANK or 3) * (3 + 6j)]))
     with torch.inference_mode():
         tensor = torch.ones(2, dtype=torch.bfloat16)
     dist.all_reduce(tensor, async_op=True).wait()

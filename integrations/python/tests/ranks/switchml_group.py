@@ -14,6 +14,9 @@ with wiresum.Group() as group:
     x = np.arange(50_000, dtype=np.int32) * (group.rank + 1)
     group.allreduce(x)
     np.testing.assert_array_equal(x, 3 * np.arange(50_000))
+    assert not group.combines_floats_in_switch
+    halves = np.arange(1000, dtype=np.float16)
+    np.testing.assert_array_equal(group.reduce_scatter(halves), np.split(2 * halves, 2)[group.rank])
     floats = np.linspace(-1, 1, 1000) * (group.rank + 1)
     group.allreduce(floats, precision="block")
     np.testing.assert_allclose(floats, np.linspace(-3, 3, 1000), atol=1e-8)

@@ -30,9 +30,11 @@ impl CheckpointSchedule {
     ) -> Result<Option<Self>, Error> {
         let every = store.and_then(|store| store.wanted.every);
         let every = every.map_or(0, |every| every.get() as u64);
-        let all = world.allgather(&[store.is_some().into(), every])?;
-        Ok((all[0] != 0).then(|| Self {
-            every: all[1] as usize,
+        let mut choice = [store.is_some().into(), every];
+        world.broadcast(0, &mut choice)?;
+        let [has_store, every] = choice;
+        Ok((has_store != 0).then(|| Self {
+            every: every as usize,
             since: (Instant::now(), 0),
             interval: LEAST_SECONDS,
             not_before: 0,
@@ -54,9 +56,9 @@ impl CheckpointSchedule {
             return Ok(false);
         }
         let worked = self.since.0.elapsed().as_secs_f64();
-        let wait = epochs_to_wait(epoch - self.since.1, worked, self.interval);
-        let wait = world.allgather(&[wait as u64])?[0] as usize;
-        self.not_before = epoch + wait;
+        let mut wait = epochs_to_wait(epoch - self.since.1, worked, self.interval) as u64;
+        world.broadcast(0, &mut wait)?;
+        self.not_before = epoch + wait as usize;
         Ok(wait == 0)
     }
 }

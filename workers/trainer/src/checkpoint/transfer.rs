@@ -67,9 +67,7 @@ impl<'a> Saver<'a> {
                 piece.start,
                 &mut words.as_mut_bytes()[..piece.len()],
             ));
-            if self.world.size > 1 {
-                self.world.allreduce_chunked(words)?;
-            }
+            self.world.reduce(words)?;
             if let Some((_, writer)) = &mut self.file {
                 writer.write(&words.as_bytes()[..piece.len()]);
             }
@@ -122,7 +120,7 @@ impl<'a> Loader<'a> {
         for piece in cut(StateVisitor::length(&mut visit), PIECE_BYTES) {
             self.fetch(piece.len());
             let words = &mut self.words[..piece.len().div_ceil(4)];
-            self.world.broadcast(0, words)?;
+            self.world.broadcast_chunked(0, words)?;
             visit(&mut StateVisitor::restoring(
                 piece.start,
                 &mut words.as_mut_bytes()[..piece.len()],

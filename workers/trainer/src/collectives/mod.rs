@@ -1,4 +1,4 @@
-//! The collective operations of the trainer, which are all made of sums of 32-bit words.
+//! The collective operations of the trainer. Each gives the same bits on every kind of switch.
 
 mod agreement;
 mod communicator;
@@ -6,6 +6,6 @@ mod wide_sum;
 mod world;
 
 pub(crate) use agreement::{or_none, show_digest};
-pub use communicator::{Communicator, LocalCommunicator, LocalTicket};
+pub use communicator::{Collective, Communicator, GroupWaiter, LocalCommunicator, LocalTicket};
 pub(crate) use wide_sum::sum_wide;
 pub(crate) use world::{CHUNK_WORDS, World};

@@ -1,7 +1,8 @@
 //! Sums long vectors of `f64` over the ranks, as fixed-point numbers of a few words each.
 //!
-//! Gathering the doubles themselves takes two words for every rank, which is left for values of
-//! wildly different sizes.
+//! Behind stacked switches and with SwitchML, a sum of the doubles themselves costs two words for
+//! every rank, so it is left for values of wildly different sizes. One switch would add them in two
+//! words, but the choice must not depend on the switch, or the weights would.
 
 use super::world::{CHUNK_WORDS, World};
 use crate::Error;
@@ -62,7 +63,7 @@ pub(crate) fn sum_wide(world: &World, values: &mut [f64]) -> Result<(), Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Communicator, LocalCommunicator, LocalTicket};
+    use crate::{Collective, Communicator, LocalCommunicator, LocalTicket};
 
     /// The first of some ranks that all send the same, and the most words that it sent at once.
     struct IdenticalRanks(LocalCommunicator, usize, usize);
@@ -80,12 +81,16 @@ mod tests {
 
         fn start_sum(&mut self, words: &[i32]) -> Result<LocalTicket, Error> {
             self.2 = self.2.max(words.len());
-            // The first sum is the gathering of each rank's two ends.
-            let all: Vec<_> = match words.len() == 4 * self.1 {
-                true => words[..4].repeat(self.1),
-                false => (words.iter().map(|word| word.wrapping_mul(self.1 as i32))).collect(),
+            let sums = words.iter().map(|word| word.wrapping_mul(self.1 as i32));
+            self.0.start_sum(&Vec::from_iter(sums))
+        }
+
+        fn run(&mut self, collective: Collective<'_>) -> Result<(), Error> {
+            let Collective::AllGather(mine, all) = collective else {
+                panic!("the values travel as doubles");
             };
-            self.0.start_sum(&all)
+            all.copy_from_slice(&mine.repeat(self.1));
+            Ok(())
         }
 
         fn wait_sum(&mut self, ticket: LocalTicket, sum: &mut [i32]) -> Result<(), Error> {

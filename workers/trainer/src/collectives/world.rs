@@ -4,19 +4,22 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Communicator, Error};
+use crate::{Collective, Communicator, Error};
 
-/// The most values, of all ranks together, that [`World::allreduce_f64`] gathers at a time.
-const MAX_GATHERED: usize = 1 << 18;
+/// The library copies what it sends, so [`World::allreduce_f64`] gives it this many at a time.
+const CHUNK_DOUBLES: usize = 1 << 18;
 /// The most words that [`World::allreduce_chunked`] sends at a time.
 pub(crate) const CHUNK_WORDS: usize = 1 << 16;
+/// An allgather pads every part to the longest. That may add one value for this many.
+const VALUES_PER_PADDING: usize = 8;
 
 /// The sums in flight, oldest first.
 trait Queue {
     fn start(&self, words: &[i32]) -> Result<(), Error>;
     fn wait(&self, sum: &mut [i32]) -> Result<(), Error>;
+    fn run(&self, collective: Collective<'_>) -> Result<(), Error>;
 }
 
 struct InFlight<'a, C: Communicator>(RefCell<(&'a mut C, VecDeque<C::Ticket>)>);
@@ -31,6 +34,12 @@ impl<C: Communicator> Queue for InFlight<'_, C> {
     fn wait(&self, sum: &mut [i32]) -> Result<(), Error> {
         let (communicator, tickets) = &mut *self.0.borrow_mut();
         communicator.wait_sum(tickets.pop_front().expect("a sum is in flight"), sum)
+    }
+
+    fn run(&self, collective: Collective<'_>) -> Result<(), Error> {
+        let (communicator, tickets) = &mut *self.0.borrow_mut();
+        debug_assert!(tickets.is_empty());
+        communicator.run(collective)
     }
 }
 
@@ -88,96 +97,102 @@ impl World<'_> {
     /// The same for any length, in little memory. Chunks that are zero on all ranks do not travel.
     pub(crate) fn allreduce_chunked(&self, words: &mut [i32]) -> Result<(), Error> {
         for chunk in words.chunks_mut(CHUNK_WORDS) {
-            let mut senders = [i32::from(chunk.iter().any(|&word| word != 0))];
-            self.allreduce(&mut senders)?;
-            if senders != [0] {
+            if self.any(!is_zero(chunk))? {
                 self.allreduce(chunk)?;
             }
         }
         Ok(())
     }
 
+    /// Replaces rank 0's words by their sums. They travel only if another rank has more than zeros.
+    pub(crate) fn reduce(&self, words: &mut [i32]) -> Result<(), Error> {
+        match self.any(self.rank != 0 && !is_zero(words))? {
+            true => self.run(Collective::Reduce(words)),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether it holds on some rank.
+    pub(crate) fn any(&self, holds: bool) -> Result<bool, Error> {
+        let mut ranks = [holds.into()];
+        self.allreduce(&mut ranks)?;
+        Ok(ranks != [0])
+    }
+
     /// Replaces each value by its sum over the ranks, taken in rank order so that all get the same.
     pub(crate) fn allreduce_f64(&self, values: &mut [f64]) -> Result<(), Error> {
-        for chunk in values.chunks_mut((MAX_GATHERED / self.size).max(1)) {
-            let bits: Vec<_> = chunk.iter().map(|value| value.to_bits()).collect();
-            let all = self.allgather(&bits)?;
-            for (index, value) in chunk.iter_mut().enumerate() {
-                let terms = all[index..].iter().step_by(bits.len());
-                *value = terms.map(|&bits| f64::from_bits(bits)).sum();
+        (values.chunks_mut(CHUNK_DOUBLES)).try_for_each(|chunk| self.run(Collective::Sum(chunk)))
+    }
+
+    /// Replaces the value by that of rank `root`.
+    pub(crate) fn broadcast<T: FromBytes + IntoBytes + ?Sized>(
+        &self,
+        root: usize,
+        value: &mut T,
+    ) -> Result<(), Error> {
+        self.run(Collective::Broadcast(value.as_mut_bytes(), root))
+    }
+
+    /// The same for any length, in little memory. Chunks of zeros do not travel.
+    pub(crate) fn broadcast_chunked(&self, root: usize, words: &mut [i32]) -> Result<(), Error> {
+        for chunk in words.chunks_mut(CHUNK_WORDS) {
+            match self.any(self.rank == root && !is_zero(chunk))? {
+                true => self.broadcast(root, chunk)?,
+                false => chunk.fill(0),
             }
         }
         Ok(())
     }
 
-    /// Replaces the words by those of rank `root`.
-    pub(crate) fn broadcast(&self, root: usize, words: &mut [i32]) -> Result<(), Error> {
-        if self.rank != root {
-            words.fill(0);
-        }
-        self.allreduce_chunked(words)
-    }
-
     /// The bytes of rank `root`, whose length the others need not know.
     pub(crate) fn broadcast_bytes(&self, root: usize, mine: &[u8]) -> Result<Vec<u8>, Error> {
-        let length = self.allgather(&[mine.len() as u64])?[root] as usize;
-        let mut words = vec![0; length.div_ceil(4)];
-        if self.rank == root {
-            words.as_mut_bytes()[..length].copy_from_slice(mine);
-        }
-        self.allreduce_chunked(&mut words)?;
-        Ok(words.as_bytes()[..length].to_vec())
+        let mut length = mine.len() as u64;
+        self.broadcast(root, &mut length)?;
+        let mut bytes = mine.to_vec();
+        bytes.resize(length as usize, 0);
+        self.broadcast(root, &mut *bytes)?;
+        Ok(bytes)
     }
 
-    /// Every rank's words, in rank order. Each rank fills its own lanes of a sum.
-    pub(crate) fn allgather(&self, mine: &[u64]) -> Result<Vec<u64>, Error> {
-        let mut lanes = vec![[0_i32; 2]; mine.len() * self.size];
-        for (lane, &word) in lanes[mine.len() * self.rank..].iter_mut().zip(mine) {
-            *lane = [word as i32, (word >> 32) as i32];
+    /// Every rank's values, in rank order.
+    pub(crate) fn allgather<T: Copy + FromBytes + IntoBytes + Immutable>(
+        &self,
+        mine: &[T],
+    ) -> Result<Vec<T>, Error> {
+        let mut all = vec![T::new_zeroed(); mine.len() * self.size];
+        self.run(Collective::AllGather(mine.as_bytes(), all.as_mut_bytes()))?;
+        Ok(all)
+    }
+
+    /// Fills in the other ranks' parts of `values`, which are zeros here. The parts lie in rank
+    /// order, and have these `lengths`.
+    pub(crate) fn allgather_parts(
+        &self,
+        lengths: &[usize],
+        values: &mut [f64],
+    ) -> Result<(), Error> {
+        let longest = lengths.iter().copied().fold(1, usize::max);
+        if longest * self.size > values.len() + values.len() / VALUES_PER_PADDING {
+            // Each word is some rank's bits plus the others' zeros, so it arrives unchanged.
+            let words = <[i32]>::mut_from_bytes(values.as_mut_bytes());
+            return self.allreduce_chunked(words.expect("a double is two words"));
         }
-        self.allreduce(lanes.as_flattened_mut())?;
-        let word = |&[low, high]: &[i32; 2]| u64::from(low as u32) | u64::from(high as u32) << 32;
-        Ok(lanes.iter().map(word).collect())
+        let start = lengths[..self.rank].iter().sum();
+        let mut mine = values[start..][..lengths[self.rank]].to_vec();
+        mine.resize(longest, 0.0);
+        let mut start = 0;
+        for (part, &length) in self.allgather(&mine)?.chunks(longest).zip(lengths) {
+            values[start..][..length].copy_from_slice(&part[..length]);
+            start += length;
+        }
+        Ok(())
+    }
+
+    fn run(&self, collective: Collective<'_>) -> Result<(), Error> {
+        self.time(|| self.queue.run(collective))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{LocalCommunicator, LocalTicket};
-
-    /// The first of 4,096 ranks, whose peers send zeros.
-    struct LargeJob(LocalCommunicator);
-
-    impl Communicator for LargeJob {
-        type Ticket = LocalTicket;
-
-        fn rank(&self) -> usize {
-            0
-        }
-
-        fn world_size(&self) -> usize {
-            4096
-        }
-
-        fn start_sum(&mut self, words: &[i32]) -> Result<LocalTicket, Error> {
-            assert!(size_of_val(words) <= 4 << 20, "{} words", words.len());
-            self.0.start_sum(words)
-        }
-
-        fn wait_sum(&mut self, ticket: LocalTicket, sum: &mut [i32]) -> Result<(), Error> {
-            self.0.wait_sum(ticket, sum)
-        }
-    }
-
-    #[test]
-    fn an_exact_sum_over_many_ranks_takes_little_memory() {
-        let values: Vec<f64> = (0..1000).map(f64::from).collect();
-        let mut sums = values.clone();
-        World::with(&mut LargeJob(LocalCommunicator::new()), |world| {
-            world.allreduce_f64(&mut sums)
-        })
-        .unwrap();
-        assert_eq!(sums, values);
-    }
+fn is_zero(words: &[i32]) -> bool {
+    words.iter().all(|&word| word == 0)
 }

@@ -94,9 +94,7 @@ impl TestSet {
     ) -> Result<(), Error> {
         let outputs = mine.bias.len();
         let mut flush = |block: &mut Vec<f64>| {
-            block
-                .chunks_mut(BLOCK)
-                .try_for_each(|piece| world.allreduce_f64(piece))?;
+            world.allreduce_f64(block)?;
             block.chunks(outputs).for_each(&mut on_row);
             block.clear();
             Ok::<(), Error>(())

@@ -163,9 +163,9 @@ impl TrainingTask {
         self.check_shape(mine)?;
         let (destination, columns) = (self.destination.as_ref(), self.own_columns(communicator));
         World::with(communicator, |world| {
-            match world.allgather(&[destination.is_some().into()])?[0] {
-                0 => Ok(()),
-                _ => save(world, destination, &self.description, &columns, mine),
+            match world.any(world.rank == 0 && destination.is_some())? {
+                false => Ok(()),
+                true => save(world, destination, &self.description, &columns, mine),
             }
         })
     }

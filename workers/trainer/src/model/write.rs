@@ -37,7 +37,7 @@ pub(super) fn save(
     columns: &Range<usize>,
     mine: &Coefficients,
 ) -> Result<(), Error> {
-    let version = match world.allgather(&[mine.fits_f32().into()])?.contains(&0) {
+    let version = match world.any(!mine.fits_f32())? {
         true => Version::F64,
         false => Version::F32,
     };
@@ -61,8 +61,8 @@ pub(super) fn save(
         });
         // Each word is some rank's bits plus the others' zeros, so it arrives unchanged.
         encode(weights, version, &mut words);
-        // Unused indices and the L1 penalty leave long runs of zeros, which need not travel.
-        world.allreduce_chunked(&mut words)?;
+        // Unused indices and the L1 penalty leave long runs of zeros, which do not travel.
+        world.reduce(&mut words)?;
         write(words.as_bytes());
     }
 

@@ -177,7 +177,7 @@ fn exponent_of_byte(byte: u8) -> i32 {
     2 * (i32::from(byte) - EXPONENT_BIAS)
 }
 
-/// At many times the traffic, but for any values, NaN included.
+/// At twice the traffic or more, but for any values, NaN included.
 #[cold]
 fn sum_as_floats(
     world: &World,

@@ -174,7 +174,7 @@ impl<'a> Pipeline<'a> {
         Ok(Health::Diverged)
     }
 
-    /// Sums a micro-batch as floats, at many times the traffic, once nothing else is in flight.
+    /// Sums a micro-batch as floats, at twice the traffic or more, once nothing else is in flight.
     #[cold]
     fn receive_exactly(&mut self, slot: usize, rows: usize) -> Result<Health, Error> {
         let mut later = Vec::new();

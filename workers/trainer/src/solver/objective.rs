@@ -90,8 +90,8 @@ impl<'a> Objective<'a> {
     /// The largest value of any rank.
     pub(super) fn max_over_ranks(&self, values: impl Iterator<Item = f64>) -> Result<f64, Error> {
         let mine = values.fold(f64::NEG_INFINITY, f64::max);
-        let all = self.job.world.allgather(&[mine.to_bits()])?.into_iter();
-        Ok(all.map(f64::from_bits).fold(f64::NEG_INFINITY, f64::max))
+        let all = self.job.world.allgather(&[mine])?.into_iter();
+        Ok(all.fold(f64::NEG_INFINITY, f64::max))
     }
 
     /// The largest `size` of any rank's weights by their places, and the feature that has it.

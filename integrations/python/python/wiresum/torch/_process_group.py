@@ -15,9 +15,10 @@ from torch import Tensor
 
 from .._errors import Error, UsageError
 from .._native import Group
-from ._rendezvous import agree_on_job_name
+from ._rendezvous import agree_on_job
 from ._tensors import (
     TensorOps,
+    as_real,
     block_scaling_thresholds,
     check,
     check_parts,
@@ -71,8 +72,10 @@ class ProcessGroup(dist.ProcessGroup):
             longest_silence = _MAX_TIMEOUT
         thresholds, seconds = block_scaling_thresholds(), options.timeout.total_seconds()
         liveness_timeout = max(min(seconds, longest_silence), _MIN_TIMEOUT)
+        job, user = agree_on_job(options.store, self._rank, self._size, seconds)
         self._group = Group(
-            job=agree_on_job_name(options.store, self._rank, self._size, seconds),
+            job=job,
+            user=user,
             rank=self._rank,
             world_size=self._size,
             timeout=None if os.environ.get("WIRESUM_TIMEOUT") else liveness_timeout,
@@ -115,16 +118,11 @@ class ProcessGroup(dist.ProcessGroup):
     allreduce_coalesced = allreduce
 
     def reduce(self, tensors: list[Tensor], opts: Any) -> dist.Work:
-        [tensor], op = tensors, _op(opts)
+        op = _op(opts)
+        [tensor] = [as_real(tensor, op) for tensor in tensors]
         check_reducible(tensor, op)
-        is_root = self._root(opts) == self._rank
-
-        def call() -> None:
-            total = self._ops.reduced(tensors, op)
-            if is_root:
-                fill(tensor, total)
-
-        return self._submit(call, tensors, opts)
+        root = self._root(opts)
+        return self._submit(lambda: self._ops.reduce(tensor, op, root), tensors, opts)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> dist.Work:
         [tensor], root = _as_list(tensors), self._root(opts)
@@ -159,7 +157,7 @@ class ProcessGroup(dist.ProcessGroup):
         parts = inputs[0] if root == self._rank else []
         check(output)
         check_parts(parts, output, self._size if root == self._rank else 0)
-        return self._scatter(output, lambda: self._ops.scattered(parts, output, root), opts)
+        return self._submit(lambda: self._ops.scatter(output, parts, root), [output], opts)
 
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
@@ -173,14 +171,9 @@ class ProcessGroup(dist.ProcessGroup):
 
     def _reduce_scatter(self, output: Tensor, parts: list[Tensor], opts: Any) -> dist.Work:
         op = _op(opts)
-        check_reducible(output, op)
-        return self._scatter(output, lambda: self._ops.reduced(parts, op), opts)
-
-    def _scatter(self, output: Tensor, whole: Callable[[], Tensor], opts: Any) -> dist.Work:
-        def call() -> None:
-            fill(output, whole().view(self._size, output.numel())[self._rank])
-
-        return self._submit(call, [output], opts)
+        real, *parts = (as_real(tensor, op) for tensor in [output, *parts])
+        check_reducible(real, op)
+        return self._submit(lambda: self._ops.reduce_scatter(real, parts, op), [output], opts)
 
     def barrier(self, opts: Any = None) -> dist.Work:
         return self._submit(self._group.barrier, [], opts)

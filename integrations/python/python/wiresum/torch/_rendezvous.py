@@ -1,4 +1,4 @@
-"""How the ranks of a process group agree on a job's name, through PyTorch's store.
+"""How the ranks of a process group agree on a job's name and user, through PyTorch's store.
 
 The store outlives a group, and under torchrun a crash too, so any key with a fixed name may be
 stale. Each rank therefore writes a fresh nonce under its fixed key, and trusts only the answer to
@@ -12,15 +12,19 @@ from collections.abc import Callable
 from torch.distributed import Store
 
 from .._errors import Error
+from .._native import default_user
 
 _MAX_BACKOFF = 0.05
 
 
-def agree_on_job_name(store: Store, rank: int, size: int, seconds: float) -> str:
-    """Returns the same new name on all ranks, once all have come."""
+def agree_on_job(store: Store, rank: int, size: int, seconds: float) -> tuple[str, str]:
+    """Returns the same new name on all ranks, once all have come, and rank 0's user.
+
+    Login names may differ between hosts, as in containers.
+    """
     deadline = time.monotonic() + seconds
     name = _lead(store, size, deadline) if rank == 0 else _follow(store, rank, deadline)
-    return f"torch-{name}"
+    return f"torch-{name}", store.get(f"{name}/0").decode()
 
 
 def _lead(store: Store, size: int, deadline: float) -> str:
@@ -36,7 +40,7 @@ def _lead(store: Store, size: int, deadline: float) -> str:
 
     if not _poll(all_have_come, deadline):
         raise _timed_out(min(missing))
-    store.set(f"{name}/0", "")
+    store.set(f"{name}/0", default_user())
     return name
 
 

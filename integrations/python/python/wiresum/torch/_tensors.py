@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -29,8 +30,9 @@ _OPS: dict[int, "_Op"] = {
     ReduceOp.BXOR.value: "bxor",
 }
 _AVERAGE = ReduceOp.AVG.value
-# These are reduced as float32, and rounded once.
 _HALF_FLOATS = (torch.float16, torch.bfloat16)
+# NumPy has no bfloat16, so the extension knows its bits by this type.
+_BFLOAT16 = np.dtype([("bfloat16", "u2")])
 _FLOATS = (torch.float32, *_HALF_FLOATS, torch.float64)
 _REDUCIBLE = frozenset(
     [*_FLOATS, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -53,6 +55,12 @@ def check_reducible(tensor: Tensor, op: int) -> None:
         raise UsageError(f"the wiresum backend does not have ReduceOp.{name}")
     if op == _AVERAGE and tensor.dtype not in _FLOATS:
         raise UsageError(f"ReduceOp.AVG is for floats, not {tensor.dtype}; sum them and divide")
+
+
+def as_real(tensor: Tensor, op: int) -> Tensor:
+    """A complex tensor's pairs of floats, for a sum. PyTorch does this only for `all_reduce`."""
+    is_complex_sum = tensor.is_complex() and _OPS.get(op) == "sum"
+    return torch.view_as_real(tensor) if is_complex_sum else tensor
 
 
 def check_parts(parts: list[Tensor], like: Tensor, count: int) -> None:
@@ -79,8 +87,8 @@ def block_scaling_thresholds() -> dict[torch.dtype, int]:
     choice = os.environ.get(_PRECISION) or "exact"
     limits: dict[str, dict[torch.dtype, int]] = {
         "exact": {},
-        "auto": {torch.float32: _AUTO_THRESHOLD},
-        "block": {torch.float32: 0, torch.float64: 0},
+        "auto": dict.fromkeys([torch.float32, *_HALF_FLOATS], _AUTO_THRESHOLD),
+        "block": dict.fromkeys(_FLOATS, 0),
     }
     if choice not in limits:
         raise UsageError(f"{_PRECISION} is {choice!r}; use exact, auto or block")
@@ -92,26 +100,51 @@ class TensorOps:
 
     def __init__(self, group: Group, thresholds: dict[torch.dtype, int]) -> None:
         self._group = group
-        self._size = group.world_size
+        self._rank, self._size = group.rank, group.world_size
         self._thresholds = thresholds if self._size > 1 else {}
+        # A block-scaled AllReduce beats an exact reduce only where ranks have to add the floats.
+        self._scales_all_calls = not group.combines_floats_in_switch
+        if group.combines_floats_in_switch:
+            # There an exact sum of these takes half the bytes of a block-scaled one.
+            kept = self._thresholds.items()
+            self._thresholds = {dtype: most for dtype, most in kept if dtype not in _HALF_FLOATS}
+
+    def _is_scaled(self, tensor: Tensor, op: int) -> bool:
+        most = self._thresholds.get(tensor.dtype)
+        return most is not None and _OPS[op] == "sum" and tensor.numel() > most
+
+    def _finish(self, output: Tensor, result: Tensor, op: int) -> None:
+        if op == _AVERAGE:
+            result.div_(self._size)
+        if result is not output and result.data_ptr() != output.data_ptr():
+            fill(output, result)
 
     def allreduce(self, tensor: Tensor, op: int) -> None:
-        if tensor.requires_grad:
-            tensor = tensor.detach()
-        work = (tensor.float() if tensor.dtype in _HALF_FLOATS else tensor).contiguous()
-        array, name = work.numpy(), _OPS[op]
-        block = name == "sum" and array.size > self._thresholds.get(work.dtype, array.size)
-        self._group.allreduce(array, name, "block" if block else "exact")
-        if op == _AVERAGE:
-            work.div_(self._size)
-        if work is not tensor:
-            tensor.copy_(work)
+        block = self._is_scaled(tensor, op)
+        work = _operand(tensor, op, block)
+        self._group.allreduce(_numbers(work), _OPS[op], "block" if block else "exact")
+        self._finish(tensor, work, op)
 
-    def reduced(self, parts: list[Tensor], op: int) -> Tensor:
-        """The reduction of `parts`, laid end to end, which stay as they are."""
-        whole = _concatenated(parts)
-        self.allreduce(whole, op)
-        return whole
+    def reduce(self, tensor: Tensor, op: int, root: int) -> None:
+        if self._scales_all_calls and self._is_scaled(tensor, op):
+            self.allreduce(tensor if self._rank == root else tensor.detach().clone(), op)
+            return
+        work = _operand(tensor, op)
+        self._group.reduce(_numbers(work), _OPS[op], root)
+        if self._rank == root:
+            self._finish(tensor, work, op)
+
+    def reduce_scatter(self, output: Tensor, parts: list[Tensor], op: int) -> None:
+        """Reduces `parts`, laid end to end, which stay as they are."""
+        whole = _concatenated(parts) if len(parts) > 1 else parts[0].detach().reshape(-1)
+        if self._scales_all_calls and self._is_scaled(whole, op):
+            whole = whole.clone()
+            self.allreduce(whole, op)
+            fill(output, self._own_part(whole))
+            return
+        work = _operand(output, op)
+        self._group.reduce_scatter(_numbers(_operand(whole, op)), _OPS[op], _numbers(work))
+        self._finish(output, work, op)
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
         work = _contiguous(tensor)
@@ -125,11 +158,14 @@ class TensorOps:
         self._group.allgather(_bytes(_contiguous(tensor)), _bytes(rows))
         return rows
 
-    def scattered(self, parts: list[Tensor], like: Tensor, root: int) -> Tensor:
-        """The root's `parts`, end to end. Other ranks pass none."""
-        whole = _concatenated(parts) if parts else like.new_empty(self._size * like.numel())
+    def scatter(self, output: Tensor, parts: list[Tensor], root: int) -> None:
+        """Only the root passes `parts`."""
+        whole = _concatenated(parts) if parts else output.new_empty(self._size * output.numel())
         self.broadcast(whole, root)
-        return whole
+        fill(output, self._own_part(whole))
+
+    def _own_part(self, whole: Tensor) -> Tensor:
+        return whole.view(self._size, whole.numel() // self._size)[self._rank]
 
 
 def fill(target: Tensor, values: Tensor) -> None:
@@ -138,6 +174,22 @@ def fill(target: Tensor, values: Tensor) -> None:
 
 def _concatenated(parts: list[Tensor]) -> Tensor:
     return torch.cat([part.detach().reshape(-1) for part in parts])
+
+
+def _operand(tensor: Tensor, op: int, block: bool = False) -> Tensor:
+    """The tensor as it travels: itself, if it can."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    # A sum that was rounded to 16 bits might overflow, and its mean would be rounded twice.
+    if tensor.dtype in _HALF_FLOATS and (block or op == _AVERAGE):
+        tensor = tensor.float()
+    return tensor.contiguous()
+
+
+def _numbers(contiguous: Tensor) -> NDArray[Any]:
+    if contiguous.dtype is torch.bfloat16:
+        return contiguous.view(torch.int16).numpy().view(_BFLOAT16)
+    return contiguous.numpy()
 
 
 def _contiguous(tensor: Tensor) -> Tensor:

@@ -3,8 +3,6 @@
 
 use std::ops::Range;
 
-use zerocopy::{FromBytes, IntoBytes};
-
 use super::quadratic::Quadratic;
 use crate::Error;
 use crate::kernel::Power;
@@ -72,10 +70,23 @@ impl Blocks {
     }
 }
 
-pub(super) struct Factors {
-    blocks: Blocks,
+/// How the columns lie on the ranks.
+pub(super) struct ColumnSplit {
+    /// One for each rank, or a single one if all have the same columns.
+    counts: Vec<usize>,
     /// This rank's columns among those of all.
     mine: Range<usize>,
+}
+
+impl ColumnSplit {
+    pub(super) fn total(&self) -> usize {
+        self.counts.iter().sum()
+    }
+}
+
+pub(super) struct Factors {
+    blocks: Blocks,
+    split: ColumnSplit,
     factors: Vec<Cholesky>,
 }
 
@@ -86,8 +97,8 @@ impl Factors {
         gradient: &[f64],
         step: &mut [f64],
     ) -> Result<(), Error> {
-        let outputs = objective.job.outputs;
-        let mut whole = objective.join_columns(gradient, &self.mine, self.blocks.width)?;
+        let (outputs, mine) = (objective.job.outputs, &self.split.mine);
+        let mut whole = objective.join_columns(gradient, &self.split)?;
         let mut values = vec![0.0; self.blocks.order()];
         for (block, factor) in self.factors.iter().enumerate() {
             let places = || places(self.blocks, block, outputs);
@@ -96,7 +107,7 @@ impl Factors {
             (values.iter().zip(places())).for_each(|(value, place)| whole[place] = *value);
         }
         let (weights, bias) = step.split_at_mut(objective.weights());
-        weights.copy_from_slice(&whole[self.mine.start * outputs..self.mine.end * outputs]);
+        weights.copy_from_slice(&whole[mine.start * outputs..mine.end * outputs]);
         bias.copy_from_slice(&whole[whole.len() - outputs..]);
         Ok(())
     }
@@ -109,40 +120,40 @@ fn places(blocks: Blocks, block: usize, outputs: usize) -> impl Iterator<Item = 
 }
 
 impl Objective<'_> {
-    /// This rank's columns among those of all, and the number of those.
-    pub(super) fn column_range(&self) -> Result<(Range<usize>, usize), Error> {
-        let mine = self.design.columns();
-        if !self.job.splits_columns() {
-            return Ok((0..mine, mine));
-        }
-        let all = self.job.world.allgather(&[mine as u64])?;
-        let start = all[..self.job.world.rank].iter().sum::<u64>() as usize;
-        Ok((start..start + mine, all.iter().sum::<u64>() as usize))
+    pub(super) fn column_split(&self) -> Result<ColumnSplit, Error> {
+        let (world, mine) = (self.job.world, self.design.columns());
+        let (counts, before) = match self.job.splits_columns() {
+            true => (world.allgather(&[mine as u64])?, world.rank),
+            false => (vec![mine as u64], 0),
+        };
+        let counts = Vec::from_iter(counts.into_iter().map(|count| count as usize));
+        let start = counts[..before].iter().sum();
+        Ok(ColumnSplit {
+            mine: start..start + mine,
+            counts,
+        })
     }
 
     /// Fills in the numbers of other ranks' columns, which are zeros here.
-    fn complete(&self, numbers: &mut [f64]) -> Result<(), Error> {
-        let words = <[i32]>::mut_from_bytes(numbers.as_mut_bytes());
-        match self.job.splits_columns() {
-            true => self
-                .job
-                .world
-                .allreduce_chunked(words.expect("a double is two words")),
-            false => Ok(()),
+    fn complete(
+        &self,
+        split: &ColumnSplit,
+        per_column: usize,
+        numbers: &mut [f64],
+    ) -> Result<(), Error> {
+        if !self.job.splits_columns() {
+            return Ok(());
         }
+        let lengths = Vec::from_iter(split.counts.iter().map(|count| count * per_column));
+        self.job.world.allgather_parts(&lengths, numbers)
     }
 
     /// A point with the columns of all ranks.
-    fn join_columns(
-        &self,
-        point: &[f64],
-        mine: &Range<usize>,
-        width: usize,
-    ) -> Result<Vec<f64>, Error> {
+    fn join_columns(&self, point: &[f64], split: &ColumnSplit) -> Result<Vec<f64>, Error> {
         let (weights, bias) = point.split_at(self.weights());
-        let mut whole = vec![0.0; (width - 1) * bias.len()];
-        whole[mine.start * bias.len()..][..weights.len()].copy_from_slice(weights);
-        self.complete(&mut whole)?;
+        let mut whole = vec![0.0; split.total() * bias.len()];
+        whole[split.mine.start * bias.len()..][..weights.len()].copy_from_slice(weights);
+        self.complete(split, bias.len(), &mut whole)?;
         whole.extend(bias);
         Ok(whole)
     }
@@ -155,7 +166,7 @@ impl Objective<'_> {
         free: &[bool],
         leverages: &mut [f64],
     ) -> Result<Option<Factors>, Error> {
-        let (outputs, (mine, _)) = (self.job.outputs, self.column_range()?);
+        let (outputs, split) = (self.job.outputs, self.column_split()?);
         // A row that has much of some column to itself must not be missed.
         let inverse = |(own, ridge): (&f64, &f64)| 1.0 / (own + ridge).max(1e-200);
         let moments = model.second_moments.iter().zip(&model.ridge);
@@ -165,14 +176,14 @@ impl Objective<'_> {
         }
         let free: Vec<_> = free.iter().map(|&free| f64::from(free)).collect();
         let [free, ridge, moments] = [&free, &model.ridge, &model.second_moments]
-            .map(|point| self.join_columns(point, &mine, blocks.width));
+            .map(|point| self.join_columns(point, &split));
         let (free, ridge, moments) = (free?, ridge?, moments?);
 
         let mut factors = Vec::new();
         for block in 0..blocks.count {
             let own = block * blocks.outputs..(block + 1) * blocks.outputs;
             let sample = self.sample(model, blocks, own.clone(), leverages)?;
-            let mut lower = self.sum_products(model, blocks, own, &mine, sample)?;
+            let mut lower = self.sum_products(model, blocks, own, &split, sample)?;
             for (unknown, place) in places(blocks, block, outputs).enumerate() {
                 let entry = &mut lower[Cholesky::index(unknown, unknown)];
                 if *entry < MISSED * moments[place] {
@@ -185,7 +196,7 @@ impl Objective<'_> {
         let factors = factors.into_iter().collect::<Option<_>>();
         Ok(factors.map(|factors| Factors {
             blocks,
-            mine,
+            split,
             factors,
         }))
     }
@@ -229,7 +240,7 @@ impl Objective<'_> {
         model: &Quadratic,
         blocks: Blocks,
         own: Range<usize>,
-        mine: &Range<usize>,
+        split: &ColumnSplit,
         mut sample: Vec<(usize, f64)>,
     ) -> Result<Vec<f64>, Error> {
         let (outputs, width) = (self.job.outputs, blocks.width);
@@ -244,10 +255,10 @@ impl Objective<'_> {
             columns.clear();
             columns.resize((width - 1) * rows.len(), 0.0);
             for (at, &(row, _)) in rows.iter().enumerate() {
-                let place = |column| (mine.start + column) * rows.len() + at;
+                let place = |column| (split.mine.start + column) * rows.len() + at;
                 (self.design).for_each(row, |column, value| columns[place(column)] = value);
             }
-            self.complete(&mut columns)?;
+            self.complete(split, rows.len(), &mut columns)?;
             columns.resize(width * rows.len(), 1.0);
 
             for (first, second) in (0..own.len()).flat_map(|a| (0..=a).map(move |b| (a, b))) {

@@ -61,7 +61,7 @@ impl<'a> Newton<'a> {
         let mut objective = Objective::new(job)?;
         let coarse_column = objective.find_origins()?;
         objective.accelerate()?;
-        let (_, columns) = objective.column_range()?;
+        let columns = objective.column_split()?.total();
         let mut scores = objective.new_scores()?;
         (scores.chunks_mut(job.outputs))
             .for_each(|row| row.copy_from_slice(&objective.problem.null_bias));

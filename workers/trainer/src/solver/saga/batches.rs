@@ -70,7 +70,7 @@ impl Replica {
             })
         });
         let replica = world.all_succeed(replica)?;
-        gradient(kernel, table).share_origins(|origins| world.broadcast(0, origins))?;
+        gradient(kernel, table).share_origins(|origins| world.broadcast_chunked(0, origins))?;
         Ok(replica)
     }
 
@@ -227,10 +227,10 @@ impl<'a> Batches<'a> {
 
     /// Completes sums over this rank's columns. Replicas take those of rank 0.
     pub(super) fn sum_over_columns(&mut self, values: &mut [f64]) -> Result<(), Error> {
-        if self.replica.is_some() && self.job.world.rank != 0 {
-            values.fill(0.0);
+        match self.replica {
+            Some(_) => self.job.world.broadcast(0, values),
+            None => self.job.world.allreduce_f64(values),
         }
-        self.job.world.allreduce_f64(values)
     }
 
     /// Completes an epoch's totals. The damping is complete already.

@@ -113,7 +113,7 @@ impl Saga<'_> {
             return Ok(false);
         }
         let steep = FLATTEST * self.table.most_curvature() > self.problem.penalty.l2;
-        Ok(self.job.world.allgather(&[steep.into()])?.contains(&1))
+        self.job.world.any(steep)
     }
 
     /// The live weights must equal the snapshot. `first` reads every row.

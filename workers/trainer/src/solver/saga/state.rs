@@ -122,16 +122,21 @@ impl Saga<'_> {
         if std::mem::replace(&mut replica.knows_all_rows, true) {
             return Ok(());
         }
-        let mut words = Vec::new();
-        for (number, rows) in self.residuals.rows.chunks_mut(PIECE).enumerate() {
-            words.clear();
-            for (index, row) in (number * PIECE..).zip(&mut *rows) {
-                let mine = replica.local(index as u32).is_some();
-                words.extend(learnt(row).map(|value| i32::from(mine) * value.to_bits() as i32));
-            }
-            self.job.world.allreduce_chunked(&mut words)?;
-            for (value, &word) in rows.iter_mut().flat_map(learnt).zip(&words) {
-                *value = f32::from_bits(word as u32);
+        let (world, mut mine) = (self.job.world, Vec::new());
+        // Rows are dealt out in turn, so each piece begins with one of rank 0's.
+        for rows in self
+            .residuals
+            .rows
+            .chunks_mut(PIECE.next_multiple_of(world.size))
+        {
+            let own = rows.iter_mut().skip(world.rank).step_by(world.size);
+            mine.clear();
+            mine.extend(own.map(|row| learnt(row).map(|value| *value)));
+            mine.resize(rows.len().div_ceil(world.size), [0.0; 2]);
+            let all = world.allgather(&mine)?;
+            for (at, row) in rows.iter_mut().enumerate() {
+                let [curvature, norm] = learnt(row);
+                [*curvature, *norm] = all[at % world.size * mine.len() + at / world.size];
             }
         }
         Ok(())
