@@ -111,8 +111,10 @@ impl Config {
         match cause {
             Cause::Port(error) => Error::setup(error, &self.switch),
             Cause::Job(failure) => {
-                let is_apart = matches!(failure, Failure::NeverJoined { .. });
-                let hint = is_apart.then(|| self.identity_hint()).unwrap_or_default();
+                let hint = match failure {
+                    Failure::NeverJoined { .. } => self.identity_hint(),
+                    _ => String::new(),
+                };
                 Error::job(failure, &self.job, &self.switch, hint)
             }
             Cause::AlreadyJoining => Error::usage(format!(

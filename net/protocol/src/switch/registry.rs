@@ -153,7 +153,7 @@ impl Registry {
         }
         let id = match known.map_or_else(|| self.admit(cx, origin, join), Ok) {
             Ok(id) => id,
-            Err(reply) => return Some(reply),
+            Err(reply) => return Some(*reply),
         };
         let job = self.jobs.get_mut(&id)?;
         job.note_alive(cx.now, join.rank, join.epoch);
@@ -172,9 +172,14 @@ impl Registry {
     }
 
     /// Takes a newcomer into its job. The error is the reply.
-    fn admit(&mut self, cx: &mut Context, origin: &Origin, join: &Join) -> Result<JobId, Message> {
+    fn admit(
+        &mut self,
+        cx: &mut Context,
+        origin: &Origin,
+        join: &Join,
+    ) -> Result<JobId, Box<Message>> {
         let (now, nonce) = (cx.now, join.nonce);
-        let refuse = |refusal| cx.state.refuse(nonce, &refusal);
+        let refuse = |refusal| Box::new(cx.state.refuse(nonce, &refusal));
         check_limits(join).map_err(|invalid| refuse(invalid.into()))?;
         // A job with a fault makes no new sums, so its name is free while its members wind down.
         let named = |job: &&mut Job| {
@@ -184,12 +189,12 @@ impl Registry {
             match job.resolve_conflict(now, join) {
                 Some(Conflict::Open(epoch)) => {
                     let (missing, contested) = (RankList::default(), true);
-                    return Err(Message::Waiting {
+                    return Err(Box::new(Message::Waiting {
                         nonce,
                         epoch,
                         missing,
                         contested,
-                    });
+                    }));
                 }
                 Some(Conflict::Lost(invalid)) => return Err(refuse(invalid.into())),
                 Some(Conflict::Won) if job.is_running() => job.is_superseded = true,
