@@ -34,6 +34,11 @@ impl FaultCounter {
         *last = now + delay;
     }
 
+    pub fn note_flips(&mut self, bits: u64) {
+        self.faults.corrupted += u64::from(bits > 0);
+        self.faults.flipped_bits += bits;
+    }
+
     pub fn note_end(&mut self, process: &Outcome) {
         let killed = process.joined.is_some() && process.exit_reason == ExitReason::Crashed;
         self.faults.killed_ranks += u64::from(killed);

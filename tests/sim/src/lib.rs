@@ -2,7 +2,7 @@
 //!
 //! [`Scenario::run`] checks that
 //!
-//! - every result is the one that a plain oracle expects, and the same on all ranks;
+//! - every result is that rank's share of the one that a plain oracle expects;
 //! - every process ends within a bound, and fails only for a cause that the scenario holds;
 //! - every switch frees every job.
 //!
@@ -12,7 +12,7 @@
 //! # Ok::<(), wiresum_sim::Violation>(())
 //! ```
 //!
-//! The exhaustive check of the slot rule is in `tests/model.rs`. This crate serves the rest of
+//! The exhaustive check of the slot rule is in `tests/model/`. This crate serves the rest of
 //! the workspace; its items are not stable.
 
 #![forbid(unsafe_code)]

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use half::{bf16, f16};
 use wiresum_protocol::Rank;
 use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Op, Type};
 
@@ -13,8 +14,8 @@ pub(crate) struct Oracle {
     pub inputs: Inputs,
     /// By rank, the calls that it means to make.
     calls: HashMap<Rank, Vec<(Call, InputKind)>>,
-    /// By call, the first result that was found right. Every rank must get the same bits.
-    accepted: HashMap<usize, Vec<u8>>,
+    /// By call, the whole result, of which each rank gets its share.
+    expected: HashMap<usize, (Call, Vec<u8>)>,
 }
 
 impl Oracle {
@@ -23,28 +24,36 @@ impl Oracle {
         Oracle {
             inputs: Inputs { seed },
             calls: processes.map(|p| (p.rank, p.calls().collect())).collect(),
-            accepted: HashMap::new(),
+            expected: HashMap::new(),
         }
     }
 
-    /// Checks the result of the call with this index in a job of `ranks`.
-    pub fn check(&mut self, ranks: u16, index: usize, result: Vec<u8>) -> Result<(), String> {
-        if let Some(accepted) = self.accepted.get(&index) {
-            return same(&result, accepted).map_err(|why| format!("unlike another rank's: {why}"));
+    /// Checks what `rank` of `ranks` got from the call with this index.
+    pub fn check(
+        &mut self,
+        rank: Rank,
+        ranks: u16,
+        index: usize,
+        result: &[u8],
+    ) -> Result<(), String> {
+        if !self.expected.contains_key(&index) {
+            let (call, inputs) = self
+                .agreed_call(ranks, index)
+                .ok_or("the ranks did not all make this call")?;
+            let whole =
+                whole_result(call, &inputs, result).map_err(|why| format!("{call}: {why}"))?;
+            self.expected.insert(index, (call, whole));
         }
-        let (call, inputs) = self
-            .agreed_call(ranks, index)
-            .ok_or("the ranks did not all make this call")?;
-        match call.collective {
-            Collective::AllReduce(op) => same(&result, &reduce(call.element, op, &inputs)),
-            Collective::Reduce { .. } | Collective::ReduceScatter(_) => unimplemented!(),
-            Collective::BlockSum => within_bound(call.element, &result, &inputs),
-            Collective::Broadcast { root } => same(&result, &inputs[root]),
-            Collective::AllGather | Collective::Barrier => same(&result, &inputs.concat()),
-        }
-        .map_err(|why| format!("{call}: {why}"))?;
-        self.accepted.insert(index, result);
-        Ok(())
+        let (call, whole) = &self.expected[&index];
+        let share = match call.collective {
+            Collective::Reduce { root, .. } if root != rank.index() => &[],
+            Collective::ReduceScatter(_) => {
+                let part = whole.len() / usize::from(ranks);
+                &whole[rank.index() * part..][..part]
+            }
+            _ => &whole[..],
+        };
+        same(result, share).map_err(|why| format!("{call}: {why}"))
     }
 
     /// The call and each rank's input, if all make the same calls up to this one.
@@ -60,6 +69,21 @@ impl Oracle {
         let inputs = (0..ranks).map(Rank).map(input).collect::<Option<_>>()?;
         Some((first[index].0, inputs))
     }
+}
+
+/// A block-scaled sum has no one right value. The `first` that a rank gets must be near enough,
+/// and the others must have the same bits.
+fn whole_result(call: Call, inputs: &[Vec<u8>], first: &[u8]) -> Result<Vec<u8>, String> {
+    Ok(match call.collective {
+        Collective::AllReduce(op)
+        | Collective::Reduce { op, .. }
+        | Collective::ReduceScatter(op) => reduce(call.element, op, inputs),
+        Collective::BlockSum => {
+            within_bound(call.element, first, inputs).map(|()| first.to_vec())?
+        }
+        Collective::Broadcast { root } => inputs[root].clone(),
+        Collective::AllGather | Collective::Barrier => inputs.concat(),
+    })
 }
 
 fn same(result: &[u8], expected: &[u8]) -> Result<(), String> {
@@ -83,6 +107,9 @@ fn bits(element: Type, vector: &[u8], index: usize) -> u64 {
 }
 
 fn reduce(element: Type, op: Op, inputs: &[Vec<u8>]) -> Vec<u8> {
+    if matches!(element, Type::F16 | Type::BF16) && inputs.len() > 1 {
+        return reduce_halves(element, op, inputs);
+    }
     let width = element.width();
     let logical = matches!(op, Op::LogicalAnd | Op::LogicalOr | Op::LogicalXor);
     let reduced = (0..inputs[0].len() / width).map(|index| {
@@ -95,6 +122,21 @@ fn reduce(element: Type, op: Op, inputs: &[Vec<u8>]) -> Vec<u8> {
     });
     let bytes = |x: u64| x.to_le_bytes().into_iter().take(width);
     reduced.flatten().flat_map(bytes).collect()
+}
+
+/// They are combined as `f32`, and rounded once.
+fn reduce_halves(element: Type, op: Op, inputs: &[Vec<u8>]) -> Vec<u8> {
+    let widen = |&bytes: &[u8; 2]| match element {
+        Type::F16 => f16::from_le_bytes(bytes).to_f32().to_le_bytes(),
+        _ => bf16::from_le_bytes(bytes).to_f32().to_le_bytes(),
+    };
+    let narrow = |&bytes: &[u8; 4]| match element {
+        Type::F16 => f16::from_f32(f32::from_le_bytes(bytes)).to_le_bytes(),
+        _ => bf16::from_f32(f32::from_le_bytes(bytes)).to_le_bytes(),
+    };
+    let singles = |input: &Vec<u8>| input.as_chunks().0.iter().flat_map(widen).collect();
+    let result = reduce(Type::F32, op, &Vec::from_iter(inputs.iter().map(singles)));
+    result.as_chunks().0.iter().flat_map(narrow).collect()
 }
 
 fn combine_integers(element: Type, op: Op, a: u64, b: u64) -> u64 {

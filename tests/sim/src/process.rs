@@ -9,7 +9,6 @@ use std::time::Duration;
 use wiresum_protocol::client::{
     self, CallId, Endpoint, Failure, GsoDiscovery, JoinRequest, Leases, NativeHandshake, Outbox,
 };
-use wiresum_protocol::encoding::Collective;
 use wiresum_protocol::{JobIdentity, JobKey, Nonce, Time};
 
 use crate::address::Socket;
@@ -17,7 +16,7 @@ use crate::oracle::Oracle;
 use crate::report::{ExitReason, Outcome};
 use crate::scenario::{ProcessConfig, Step};
 
-/// The datagrams that a data socket holds while nobody reads it.
+/// The datagrams that a socket holds while nobody reads it.
 const SOCKET_BUFFER: usize = 128;
 
 /// What a process has sent, by socket.
@@ -53,6 +52,7 @@ pub(crate) struct Process<'a> {
     pub mtu: usize,
     pub lag: Duration,
     inbox: Vec<Vec<u8>>,
+    lease_inbox: Vec<Vec<u8>>,
     stage: Stage,
     endpoint: Endpoint<NativeHandshake>,
     /// A process that was killed has none.
@@ -60,6 +60,7 @@ pub(crate) struct Process<'a> {
     next_step: usize,
     in_flight: VecDeque<Pending>,
     busy_until: Time,
+    suspended_until: Time,
     pub outcome: Outcome,
 }
 
@@ -90,9 +91,9 @@ impl From<Failure> for Stop {
 }
 
 impl<'a> Process<'a> {
-    pub fn new(name: &str, config: &'a ProcessConfig, nonce: Nonce) -> Process<'a> {
+    pub fn new(identity: &JobIdentity, config: &'a ProcessConfig, nonce: Nonce) -> Process<'a> {
         let request = JoinRequest {
-            identity: JobIdentity::named(name),
+            identity: identity.clone(),
             rank: config.rank,
             offer: config.offer,
             mtu: u16::MAX,
@@ -109,12 +110,14 @@ impl<'a> Process<'a> {
             mtu: config.mtu,
             lag: Duration::ZERO,
             inbox: Vec::new(),
+            lease_inbox: Vec::new(),
             stage: Stage::Joining(nonce),
             endpoint,
             leases: Some(leases),
             next_step: 0,
             in_flight: VecDeque::new(),
             busy_until: Time::ZERO,
+            suspended_until: Time::ZERO,
             outcome: Outcome::new(config.rank),
         }
     }
@@ -130,6 +133,9 @@ impl<'a> Process<'a> {
 
     /// When to wake the process if no packet comes first.
     pub fn deadline(&self, now: Time) -> Option<Time> {
+        if now < self.suspended_until {
+            return Some(self.suspended_until);
+        }
         let main = match self.stage {
             Stage::Working(_) if now < self.busy_until => Some(self.busy_until),
             Stage::Joining(_) | Stage::Working(_) => self.endpoint.deadline(),
@@ -138,11 +144,13 @@ impl<'a> Process<'a> {
         main.into_iter().chain(self.lease_deadline()).min()
     }
 
-    pub fn receive(&mut self, now: Time, socket: Socket, datagram: Vec<u8>) {
-        match (socket, &self.leases) {
-            (Socket::Lease, Some(leases)) => leases.handle(now, &datagram),
-            (Socket::Data, _) if self.inbox.len() < SOCKET_BUFFER => self.inbox.push(datagram),
-            _ => {}
+    pub fn receive(&mut self, socket: Socket, datagram: Vec<u8>) {
+        let inbox = match socket {
+            Socket::Data => &mut self.inbox,
+            Socket::Lease => &mut self.lease_inbox,
+        };
+        if inbox.len() < SOCKET_BUFFER {
+            inbox.push(datagram);
         }
     }
 
@@ -155,6 +163,9 @@ impl<'a> Process<'a> {
 
     /// Lets both of the process's threads run. The error describes a wrong result.
     pub fn wake(&mut self, now: Time, oracle: &mut Oracle, sent: &mut Sent) -> Result<(), String> {
+        if now < self.suspended_until {
+            return Ok(());
+        }
         self.join(now, sent);
         self.renew(now, sent);
         if now >= self.busy_until {
@@ -166,6 +177,9 @@ impl<'a> Process<'a> {
 
     fn renew(&mut self, now: Time, sent: &mut Sent) {
         if let Some(leases) = &self.leases {
+            for datagram in self.lease_inbox.drain(..) {
+                leases.handle(now, &datagram);
+            }
             leases.poll(now, &mut sent.lease);
         }
     }
@@ -232,14 +246,11 @@ impl<'a> Process<'a> {
             Step::Start(call, values) => {
                 let index = self.endpoint.calls(job).stats().calls as usize;
                 let data = oracle.inputs.of(self.config.rank, index, call, values);
-                let copies = match call.collective {
-                    Collective::AllGather => self.config.offer.ranks.into(),
-                    _ => 1,
-                };
+                let share = call.share(self.config.rank.index(), self.config.offer.ranks.into());
                 self.in_flight.push_back(Pending {
                     id: self.endpoint.calls(job).start(call, &data),
                     index,
-                    result_len: copies * data.len(),
+                    result_len: share.len() * call.element.width(),
                 });
             }
             Step::WaitOldest => self.wait(0, job, oracle)?,
@@ -247,6 +258,9 @@ impl<'a> Process<'a> {
                 self.wait(self.in_flight.len().saturating_sub(1), job, oracle)?;
             }
             Step::Compute(time) => self.busy_until = now + time,
+            Step::Suspend(time) => {
+                (self.busy_until, self.suspended_until) = (now + time, now + time)
+            }
             Step::ShrinkMtu(mtu) => self.mtu = mtu,
             Step::Lag(lag) => self.lag = lag,
             Step::Crash => return Err(Stop::Ended(ExitReason::Crashed)),
@@ -268,7 +282,7 @@ impl<'a> Process<'a> {
         }
         let (index, mut result) = (pending.index, vec![0; pending.result_len]);
         let verdict = match calls.take(pending.id, &mut result)? {
-            true => oracle.check(self.config.offer.ranks, index, result),
+            true => oracle.check(self.config.rank, self.config.offer.ranks, index, &result),
             false => Err("it is settled, yet has no result".to_owned()),
         };
         verdict.map_err(|why| Stop::WrongResult(format!("call {}: {why}", index + 1)))?;

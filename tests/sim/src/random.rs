@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Op, Type};
-use wiresum_protocol::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
+use wiresum_protocol::wire::{MAX_PAYLOAD, PAYLOAD_UNIT, payload_for_mtu};
 use wiresum_protocol::{JobParams, Time};
 
 use crate::bottleneck::Bottleneck;
@@ -12,17 +12,7 @@ use crate::fault_model::{FaultModel, up_to};
 use crate::scenario::{Outage, Run, Scenario, Step, SwitchConfig};
 use crate::values::InputKind;
 
-#[rustfmt::skip]
-const TYPES: [Type; 10] = {
-    use Type::*;
-    [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64]
-};
-#[rustfmt::skip]
-const OPS: [Op; 10] = {
-    use Op::*;
-    [Sum, Product, Min, Max, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor]
-};
-
+const ETHERNET_PAYLOAD: u16 = payload_for_mtu(1500) as u16;
 /// Faults begin within this time of a run's start.
 const FAULT_PERIOD: Duration = Duration::from_secs(4);
 
@@ -54,12 +44,13 @@ impl Scenario {
     }
 
     /// Up to three jobs under a random mix of every fault. Then the network heals, and a last
-    /// run under the first job's name must finish among the packets that are still on their way.
+    /// run under the first job's identity must finish among the packets that are still on their way.
     pub fn random(seed: u64) -> Scenario {
         let mut random = RandomSource(Rng::with_seed(seed).fork());
         let mut scenario = Scenario::new(seed, Vec::new());
         scenario.network = random.network();
-        scenario.switches[0].max_payload = random.pick(&[MAX_PAYLOAD as u16, 3424, 1440]);
+        scenario.switches[0].max_payload =
+            random.pick(&[MAX_PAYLOAD as u16, 3424, ETHERNET_PAYLOAD]);
         let mut healthy_at = random.time(2 * FAULT_PERIOD);
         if random.one_in(6) {
             let from = random.time(FAULT_PERIOD);
@@ -67,9 +58,15 @@ impl Scenario {
             scenario.switches[0].outages.push(Outage { from, until });
             healthy_at = healthy_at.max(until);
         }
-        for name in ["b", "c"] {
+        for job in 1..=2 {
             if random.one_in(5) {
-                scenario.runs.push(random.faulty_run(name, Time::ZERO));
+                let mut run = random.faulty_run("a", Time::ZERO);
+                match random.0.u32(..3) {
+                    0 => run.identity.name = format!("job {job}"),
+                    1 => run.identity.user = format!("user {job}"),
+                    _ => run.identity.launch = job,
+                }
+                scenario.runs.push(run);
             }
         }
         let mut start = Time::ZERO;
@@ -87,6 +84,9 @@ impl Scenario {
             // Its slots stay open for long enough that old packets find them.
             let pause = Step::Compute(scenario.network.longest_delay / 2);
             last.processes[0].program.insert(0, pause);
+        }
+        if random.one_in(25) {
+            scenario.runs.extend(random.superseded_run(heals_at));
         }
         scenario.runs.push(last);
         scenario
@@ -158,6 +158,9 @@ impl RandomSource {
             network.loss = self.pick(&[0.2, 0.5, 0.8, 1.0]);
             network.delay_spikes = self.pick(&[0.0, 0.3]);
         }
+        // A damaged packet is a lost one, so damage takes a part of the loss.
+        network.corruption = network.loss * self.pick(&[0.0, 0.5, 1.0]);
+        network.loss -= network.corruption;
         network
     }
 
@@ -170,7 +173,7 @@ impl RandomSource {
 
     /// Gives a leaf its limits, and faults that end by `heals_at`.
     fn configure_leaf(&mut self, leaf: &mut SwitchConfig, heals_at: Time) {
-        leaf.max_payload = self.pick(&[MAX_PAYLOAD as u16, 3424, 1440]);
+        leaf.max_payload = self.pick(&[MAX_PAYLOAD as u16, 3424, ETHERNET_PAYLOAD]);
         leaf.queue_bytes = self.pick(&[4 << 20, 4 << 20, 200_000, 10_000]);
         leaf.mtu = self.pick(&[9000, 9000, 1500, 1420, 576]);
         for (outages, odds) in [(&mut leaf.outages, 6), (&mut leaf.data_outages, 20)] {
@@ -192,11 +195,25 @@ impl RandomSource {
         self.run_of(ranks, name, start)
     }
 
+    /// A run with a rank that is suspended, and a second that takes its identity meanwhile. On a
+    /// sound network both must finish.
+    fn superseded_run(&mut self, start: Time) -> [Run; 2] {
+        let (name, seconds) = ("superseded", Duration::from_secs);
+        let mut run = self
+            .sound_run(name, start)
+            .with(|process| process.timeout += seconds(5));
+        let victim = self.0.usize(..run.processes.len());
+        run.processes[victim]
+            .program
+            .insert(0, Step::Suspend(seconds(5)));
+        [run, self.sound_run(name, start + seconds(2))]
+    }
+
     fn run_of(&mut self, ranks: u16, name: &str, start: Time) -> Run {
         let params = JobParams {
             ranks,
             window: 1 << self.0.u16(..=6),
-            payload: self.pick(&[32, 64, 256, 1440, MAX_PAYLOAD as u16]),
+            payload: self.pick(&[24, 64, 256, ETHERNET_PAYLOAD, MAX_PAYLOAD as u16]),
         };
         let program = self.program(params);
         let spread = self.time(Duration::from_millis(500));
@@ -268,18 +285,26 @@ impl RandomSource {
     }
 
     fn call(&mut self, params: JobParams) -> Call {
-        let (element, root) = (self.pick(&TYPES), self.0.usize(..usize::from(params.ranks)));
-        let collective = match self.0.u32(..12) {
+        let ranks = usize::from(params.ranks);
+        let (element, root) = (self.pick(Type::ALL), self.0.usize(..ranks));
+        let any_op = self.pick(&Op::ALL);
+        let op = self.pick(&[Op::Sum, any_op, any_op]);
+        let collective = match self.0.u32(..18) {
             0 => Collective::Barrier,
             1 => Collective::Broadcast { root },
             2 => Collective::AllGather,
-            3..=5 => Collective::BlockSum,
-            6..=7 => Collective::AllReduce(Op::Sum),
-            _ => Collective::AllReduce(self.pick(&OPS)),
+            3..=6 => Collective::BlockSum,
+            7..=9 => Collective::Reduce { op, root },
+            10..=12 => Collective::ReduceScatter(op),
+            _ => Collective::AllReduce(op),
         };
+        let len = self.len(params, element);
         let len = match collective {
             Collective::Barrier => 0,
-            _ => self.len(params, element),
+            // Floats may go by lanes, where an element for each of many ranks is too much.
+            Collective::ReduceScatter(_) if ranks > 8 && element.is_float() => len - len % ranks,
+            Collective::ReduceScatter(_) => len.next_multiple_of(ranks),
+            _ => len,
         };
         Call {
             collective,
@@ -291,7 +316,7 @@ impl RandomSource {
     /// Often at or beside a border. Lanes multiply a call's packets by the ranks, and each goes
     /// to every rank, so large jobs get short vectors.
     fn len(&mut self, params: JobParams, element: Type) -> usize {
-        let per_packet = usize::from(params.payload.min(1440)) / element.width();
+        let per_packet = usize::from(params.payload.min(ETHERNET_PAYLOAD)) / element.width();
         let border = match self.0.u32(..8) {
             0 => return 0,
             1 | 2 => PAYLOAD_UNIT / element.width(),

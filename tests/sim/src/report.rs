@@ -27,6 +27,9 @@ pub struct Report {
 pub struct FaultCounts {
     pub lost: u64,
     pub duplicated: u64,
+    /// Packets that had bits flipped, and those bits.
+    pub corrupted: u64,
+    pub flipped_bits: u64,
     /// Packets that overtook the one sent just before them, between the same two sockets.
     pub reordered: u64,
     /// Packets that took more than a second.

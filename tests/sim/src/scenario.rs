@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wiresum_protocol::encoding::Call;
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
-use wiresum_protocol::{JobParams, MAX_JOBS, MAX_WINDOW, Rank, Time};
+use wiresum_protocol::{JobIdentity, JobParams, MAX_JOBS, MAX_WINDOW, Rank, Time};
 
 use crate::bottleneck::Bottleneck;
 use crate::fault_model::FaultModel;
@@ -19,7 +19,7 @@ pub struct Scenario {
     pub network: FaultModel,
     /// Without one, links carry any number of packets at once.
     pub bottleneck: Option<Bottleneck>,
-    /// From this moment on, packets that are sent arrive once and in order.
+    /// From this moment on, packets that are sent arrive once, intact and in order.
     pub heals_at: Option<Time>,
     /// The first is the root.
     pub switches: Vec<SwitchConfig>,
@@ -98,10 +98,11 @@ pub struct Outage {
     pub until: Time,
 }
 
-/// One launch of a job. Of the runs with one name, at most one may have all its ranks alive.
+/// One launch of a job. Of the runs with one identity, only one may be forming at a time, or
+/// their ranks could make up a job together.
 #[derive(Clone, Debug)]
 pub struct Run {
-    pub name: String,
+    pub identity: JobIdentity,
     pub processes: Vec<ProcessConfig>,
 }
 
@@ -123,7 +124,7 @@ impl Run {
             program: program.to_vec(),
         };
         Run {
-            name: name.to_owned(),
+            identity: JobIdentity::named(name),
             processes: (0..ranks).map(process).collect(),
         }
     }
@@ -168,7 +169,7 @@ impl ProcessConfig {
 
     pub(crate) fn busy_time(&self) -> Duration {
         let durations = self.program.iter().filter_map(|step| match step {
-            Step::Compute(time) => Some(time),
+            Step::Compute(time) | Step::Suspend(time) => Some(time),
             _ => None,
         });
         durations.sum()
@@ -185,6 +186,8 @@ pub enum Step {
     WaitNewest,
     /// Leaves the data path unread for this long. The lease goes on.
     Compute(Duration),
+    /// Stops the whole process for this long, as SIGSTOP does, so that its heartbeats stop too.
+    Suspend(Duration),
     /// The path's MTU falls to this.
     ShrinkMtu(usize),
     /// From now on packets to and from this process take this much longer.

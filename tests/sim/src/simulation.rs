@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use wiresum_protocol::switch::{Counters, TICK};
-use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::{Nonce, Time};
@@ -13,6 +12,7 @@ use wiresum_protocol::{Nonce, Time};
 use crate::address::{Address, Socket};
 use crate::event_queue::EventQueue;
 use crate::fault_counter::FaultCounter;
+use crate::fault_model::FaultModel;
 use crate::invariants;
 use crate::oracle::Oracle;
 use crate::process::{Process, Sent};
@@ -119,7 +119,7 @@ impl<'a> Simulation<'a> {
             self.hosts.push(Host {
                 run: index,
                 switch: process.switch,
-                process: Process::new(&run.name, process, Nonce(self.rng.u64(..))),
+                process: Process::new(&run.identity, process, Nonce(self.rng.u64(..))),
                 is_woken: false,
                 deadline: None,
                 alarm: None,
@@ -223,7 +223,7 @@ impl<'a> Simulation<'a> {
             }
             Address::Process(index, socket) => {
                 let host = &mut self.hosts[index];
-                host.process.receive(now, socket, datagram);
+                host.process.receive(socket, datagram);
                 if !std::mem::replace(&mut host.is_woken, true) {
                     self.events.schedule(now, Event::Wake(index));
                 }
@@ -299,7 +299,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn send(&mut self, route: Route, mut datagram: Vec<u8>) {
+    fn send(&mut self, route: Route, datagram: Vec<u8>) {
         let Some(lag) = self.lag(route, &datagram) else {
             return;
         };
@@ -311,28 +311,29 @@ impl<'a> Simulation<'a> {
             Some(at) if at <= self.now => self.scenario.network.healed(),
             _ => self.scenario.network,
         };
-        if self.rng.f64() < network.corruption && !is_control(&datagram) {
-            datagram
-                .iter_mut()
-                .skip(HEADER_LEN)
-                .take(1)
-                .for_each(|byte| *byte ^= 1);
-        }
         let mut delays = network.delays(&mut self.rng).map(|delay| delay + lag);
         if let Some(first) = delays.next() {
             self.fault_counter
                 .note(route.from, route.to, self.now, first);
             for delay in delays {
                 self.fault_counter.faults.duplicated += 1;
-                self.carry(delay, route, datagram.clone());
+                self.carry(&network, delay, route, datagram.clone());
             }
-            self.carry(first, route, datagram);
+            self.carry(&network, first, route, datagram);
         } else {
             self.fault_counter.faults.lost += 1;
         }
     }
 
-    fn carry(&mut self, delay: Duration, route: Route, datagram: Vec<u8>) {
+    fn carry(
+        &mut self,
+        network: &FaultModel,
+        delay: Duration,
+        route: Route,
+        mut datagram: Vec<u8>,
+    ) {
+        let flipped = network.damage(&mut datagram, &mut self.rng);
+        self.fault_counter.note_flips(flipped);
         self.quiet_at = self.quiet_at.max(self.now + delay);
         self.events
             .schedule(self.now + delay, Event::Arrival(route, datagram));

@@ -1,6 +1,7 @@
 //! The numbers that ranks pass to their calls.
 
 use fastrand::Rng;
+use half::{bf16, f16};
 use wiresum_protocol::Rank;
 use wiresum_protocol::encoding::{BLOCK_LEN, Call, Type};
 
@@ -47,9 +48,12 @@ impl Inputs {
 }
 
 fn ordinary(element: Type, scale: f64, rng: &mut Rng) -> u64 {
+    let mut float = || (rng.f64() - 0.5) * scale;
     match element {
-        Type::F32 => (((rng.f64() - 0.5) * scale) as f32).to_bits().into(),
-        Type::F64 => ((rng.f64() - 0.5) * scale).to_bits(),
+        Type::F16 => f16::from_f32(float() as f32).to_bits().into(),
+        Type::BF16 => bf16::from_f32(float() as f32).to_bits().into(),
+        Type::F32 => (float() as f32).to_bits().into(),
+        Type::F64 => float().to_bits(),
         _ => rng.u64(..),
     }
 }
@@ -57,6 +61,8 @@ fn ordinary(element: Type, scale: f64, rng: &mut Rng) -> u64 {
 fn extreme(element: Type, rng: &mut Rng) -> u64 {
     let sign = 1 << (8 * element.width() - 1);
     let infinity = match element {
+        Type::F16 => f16::INFINITY.to_bits().into(),
+        Type::BF16 => bf16::INFINITY.to_bits().into(),
         Type::F32 => f32::INFINITY.to_bits().into(),
         Type::F64 => f64::INFINITY.to_bits(),
         _ => sign - 1,

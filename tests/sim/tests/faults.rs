@@ -5,8 +5,8 @@ mod common;
 use std::time::Duration;
 
 use common::{
-    DETECTION_DELAY, SUM, TIMEOUT, assert_fails, assert_finished, failure, long_program, ms,
-    others, simulate, simulate_run, start, sums,
+    DETECTION_DELAY, PACKET, SUM, TIMEOUT, assert_fails, assert_finished, every_call, failure,
+    long_program, ms, others, simulate, simulate_run, start, sums,
 };
 use wiresum_protocol::Time;
 use wiresum_protocol::client::Failure;
@@ -106,6 +106,7 @@ fn another_world_size_is_refused_with_both_values() {
 fn calls_that_differ_fail_on_every_rank_and_each_shows_its_own() {
     let call = |collective, element, len| start(collective, element, len, InputKind::Ordinary);
     let root = |root| Collective::Broadcast { root };
+    let reduce = |root| Collective::Reduce { op: Op::Sum, root };
     let usual = call(SUM, Type::I32, 8);
     let pairs = [
         (usual, call(SUM, Type::I32, 7)),
@@ -113,6 +114,12 @@ fn calls_that_differ_fail_on_every_rank_and_each_shows_its_own() {
         (usual, call(SUM, Type::I32, 100_000)),
         (usual, call(SUM, Type::U32, 8)),
         (usual, call(Collective::AllReduce(Op::Max), Type::I32, 8)),
+        (
+            usual,
+            call(Collective::ReduceScatter(Op::Sum), Type::I32, 8),
+        ),
+        (call(SUM, Type::F16, 8), call(SUM, Type::BF16, 8)),
+        (call(reduce(0), Type::F32, 5), call(reduce(1), Type::F32, 5)),
         (call(root(0), Type::U8, 5), call(root(1), Type::U8, 5)),
         (
             call(SUM, Type::F32, 9),
@@ -247,12 +254,22 @@ fn empty_vectors_groups_of_one_and_part_filled_packets_work() {
         (SUM, Type::U8),
         (SUM, Type::I64),
         (SUM, Type::F64),
+        (SUM, Type::BF16),
+        (
+            Collective::Reduce {
+                op: Op::Sum,
+                root: 0,
+            },
+            Type::F32,
+        ),
         (Collective::BlockSum, Type::F32),
         (Collective::AllGather, Type::I16),
         (Collective::Broadcast { root: 0 }, Type::U8),
     ];
     let calls = |len| collectives.map(|(c, element)| start(c, element, len, InputKind::Ordinary));
-    let program = [0, 1, 359, 360, 361, 1441].map(calls).concat();
+    let program = [0, 1, PACKET - 1, PACKET, PACKET + 1, 4 * PACKET + 1]
+        .map(calls)
+        .concat();
     for ranks in [1, 2, 5] {
         assert_finished(
             &simulate_run(Run::new("job", ranks, &program)),
@@ -262,10 +279,20 @@ fn empty_vectors_groups_of_one_and_part_filled_packets_work() {
 }
 
 #[test]
+fn every_call_is_right_in_whatever_order_its_packets_arrive() {
+    for (ranks, each) in [(1, 9), (3, 250), (64, 1)] {
+        let program = every_call(ranks, each, InputKind::Ordinary);
+        let mut scenario = Scenario::new(0, vec![Run::new("job", ranks, &program)]);
+        (scenario.network.jitter, scenario.network.duplication) = (ms(1), 0.05);
+        assert_finished(&simulate(&scenario).runs[0], program.len());
+    }
+}
+
+#[test]
 fn overflow_nan_infinities_subnormals_and_zeros_are_the_same_on_all_ranks() {
     let mut program = Vec::new();
     for values in [InputKind::Extreme, InputKind::Zeros] {
-        for element in [Type::I8, Type::I32, Type::U64, Type::F32, Type::F64] {
+        for element in Type::ALL.iter().copied() {
             let ops = [Op::Sum, Op::Product, Op::Min, Op::Max];
             program.extend(ops.map(|op| start(Collective::AllReduce(op), element, 500, values)));
         }
@@ -303,10 +330,10 @@ fn a_rank_that_is_busy_past_the_timeout_costs_a_few_retransmissions_a_second() {
 fn a_narrow_path_is_found_at_join_and_the_job_uses_what_fits() {
     for (mtu, payload) in [
         (9000, 8928),
-        (4000, 2912),
-        (2000, 1440),
-        (1420, 1312),
-        (576, 512),
+        (4000, 2928),
+        (2000, 1432),
+        (1420, 1328),
+        (576, 504),
     ] {
         let mut run = Run::new("job", 3, &sums(2, 10_000));
         run = run.with(|process| (process.mtu, process.offer.payload) = (9000, 8928));
@@ -359,7 +386,7 @@ fn the_simulator_reports_a_wrong_sum_with_its_seed() {
     for (collective, element) in [(SUM, Type::I32), (Collective::BlockSum, Type::F32)] {
         let program = [start(collective, element, 8, InputKind::Ordinary)].repeat(100);
         let mut scenario = Scenario::new(42, vec![Run::new("job", 2, &program)]);
-        scenario.network.corruption = 0.1;
+        scenario.network.forgery = 0.1;
         let message = scenario.run().unwrap_err().to_string();
         assert!(message.starts_with("seed 42: ") && message.contains("wrong result"));
     }

@@ -4,12 +4,9 @@ mod common;
 
 use std::time::Duration;
 
-use common::{SUM, assert_finished, ms, simulate, start, sums};
+use common::{PACKET, SUM, assert_finished, ms, simulate, start, sums};
 use wiresum_protocol::encoding::Type;
 use wiresum_sim::{FaultModel, InputKind, Run, Scenario, Step};
-
-/// Words in a full packet on Ethernet.
-const PACKET: usize = 360;
 
 struct Cost {
     /// From the last rank's welcome to the last result.

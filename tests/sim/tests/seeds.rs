@@ -1,11 +1,14 @@
 //! Random scenarios. `WIRESUM_SEEDS=1234..1235` repeats one; a wider range searches further.
 
+mod common;
+
 use std::collections::HashSet;
 use std::mem::discriminant;
 use std::ops::Range;
 
+use common::every_call;
 use wiresum_protocol::switch::Event;
-use wiresum_sim::{ExitReason, Report, Scenario};
+use wiresum_sim::{ExitReason, InputKind, Report, Scenario, Step};
 
 fn seeds(usual: u64) -> Range<u64> {
     let Ok(text) = std::env::var("WIRESUM_SEEDS") else {
@@ -50,6 +53,27 @@ fn the_same_seed_gives_the_same_trace_and_another_seed_another() {
 }
 
 #[test]
+fn random_scenarios_draw_every_collective_on_every_type_by_every_operation() {
+    let kind = |step: &Step| match *step {
+        Step::Start(call, _) => Some((
+            discriminant(&call.collective),
+            call.collective.op(),
+            call.element,
+        )),
+        _ => None,
+    };
+    for draw in DRAWS {
+        let all = every_call(1, 1, InputKind::Zeros);
+        let mut unseen = HashSet::<_>::from_iter(all.iter().filter_map(kind));
+        for run in (0..1500).flat_map(|seed| draw(seed).runs) {
+            let steps = run.processes.iter().take(1).flat_map(|it| &it.program);
+            steps.filter_map(kind).for_each(|it| _ = unseen.remove(&it));
+        }
+        assert!(unseen.is_empty(), "{unseen:?}");
+    }
+}
+
+#[test]
 fn random_scenarios_reach_every_failure_and_every_answer_of_the_switch() {
     DRAWS.into_iter().for_each(assert_reaches_everything);
 }
@@ -63,6 +87,7 @@ fn assert_reaches_everything(draw: fn(u64) -> Scenario) {
         SentAgain,
         ReportedMissing,
         ReportedMismatch,
+        DroppedDamaged,
         DroppedStale,
         DroppedWrongToken,
     ];

@@ -3,8 +3,8 @@
 mod common;
 
 use common::{
-    DETECTION_DELAY, SUM, TIMEOUT, assert_fails, assert_finished, failure, long_program, ms,
-    others, simulate, start, sums,
+    DETECTION_DELAY, SUM, TIMEOUT, assert_fails, assert_finished, every_call, failure,
+    long_program, ms, others, simulate, start, sums,
 };
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::encoding::{Collective, Op, Type};
@@ -54,6 +54,19 @@ fn every_collective(ranks: u16) -> Vec<Step> {
             1,
             InputKind::Ordinary,
         ),
+        (SUM, Type::BF16, 1, InputKind::Ordinary),
+        (
+            Collective::Reduce { op: Op::Max, root },
+            Type::F16,
+            9,
+            InputKind::Ordinary,
+        ),
+        (
+            Collective::ReduceScatter(Op::Sum),
+            Type::U8,
+            ranks.into(),
+            InputKind::Ordinary,
+        ),
         (Collective::BlockSum, Type::F32, 100, InputKind::Ordinary),
         (
             Collective::Broadcast { root },
@@ -85,6 +98,17 @@ fn the_largest_job_makes_every_collective_under_loss() {
     (scenario.network.loss, scenario.network.duplication) = (0.01, 0.01);
     scenario.network.jitter = scenario.network.latency;
     assert_finished(&outcomes(&scenario), program.len());
+}
+
+#[test]
+fn every_call_is_right_on_three_levels_that_lose_and_damage_packets() {
+    for values in [InputKind::Ordinary, InputKind::Extreme] {
+        let program = every_call(8, 50, values);
+        let mut scenario = three_levels(&program);
+        (scenario.network.loss, scenario.network.corruption) = (0.01, 0.01);
+        scenario.network.jitter = scenario.network.latency;
+        assert_finished(&outcomes(&scenario), program.len());
+    }
 }
 
 #[test]
@@ -150,7 +174,7 @@ fn a_job_fits_the_narrowest_link_engine_and_queue_of_its_tree() {
         (params.window, params.payload)
     };
     assert_eq!(params(|_| ()), (64, 8928));
-    assert_eq!(params(|tree| tree.switches[2].mtu = 1420), (256, 1312));
+    assert_eq!(params(|tree| tree.switches[2].mtu = 1420), (256, 1328));
     assert_eq!(
         params(|tree| tree.switches[3].max_payload = 3424),
         (128, 3424)
@@ -250,8 +274,9 @@ fn leaves_that_name_each_other_or_themselves_cause_no_storm() {
         for outcome in &report.runs[0] {
             assert_fails(outcome, TIMEOUT, "no switch answered");
         }
-        // Each rank sends about 35 joins, and each join is passed on three times.
-        assert!(report.packets < 400, "{}", report.packets);
+        // Each rank sends about 35 joins, and each join is passed on three times. With
+        // each goes a version inquiry, which the first leaf answers.
+        assert!(report.packets < 400 + 2 * 2 * 35, "{}", report.packets);
     }
 }
 
@@ -346,7 +371,7 @@ fn add_job(scenario: &mut Scenario, name: &str, at: Time) {
         (process.starts_at, process.killed_at, process.program) =
             (at, None, long_program()[..30].into());
     });
-    run.name = name.to_owned();
+    run.identity.name = name.to_owned();
     scenario.runs.push(run);
 }
 
@@ -404,8 +429,10 @@ fn a_job_starts_again_while_the_survivors_of_its_last_run_still_wait() {
         let runs = simulate(&scenario).runs;
         assert_finished(&runs[1], 10);
         assert!(runs[1].iter().all(|rank| rank.joined.unwrap().0 < ms(3000)));
+        // Rank 6 might only have paused, so they wait out their own timeout.
         for outcome in others(&runs[0], 6) {
-            assert_fails(outcome, ms(3000), "rank 6 of 8 sent nothing");
+            let by = ms(1050 + 30_000) + 2 * DETECTION_DELAY;
+            assert_fails(outcome, by, "rank 6 of 8 sent nothing for 30");
         }
     }
 }

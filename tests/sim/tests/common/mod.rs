@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
+use wiresum_protocol::wire::payload_for_mtu;
 use wiresum_protocol::{Rank, Time};
 use wiresum_sim::{ExitReason, InputKind, Outcome, Report, Run, Scenario, Step};
 
 pub const SUM: Collective = Collective::AllReduce(Op::Sum);
+/// Words in a full packet on Ethernet.
+pub const PACKET: usize = payload_for_mtu(1500) / 4;
 
 pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -27,6 +30,29 @@ pub fn start(collective: Collective, element: Type, len: usize, values: InputKin
 pub fn sums(count: usize, len: usize) -> Vec<Step> {
     let call = start(SUM, Type::I32, len, InputKind::Ordinary);
     [call, Step::WaitOldest].repeat(count)
+}
+
+/// Each collective on each type that it takes, by each operation, with `each` elements a rank.
+pub fn every_call(ranks: u16, each: usize, values: InputKind) -> Vec<Step> {
+    use Collective::*;
+    let ranks = usize::from(ranks);
+    let (root, len) = (ranks / 2, ranks * each);
+    let reductions = Op::ALL.map(|op| [AllReduce(op), Reduce { op, root }, ReduceScatter(op)]);
+    let collectives = [
+        reductions.as_flattened(),
+        &[BlockSum, Broadcast { root }, AllGather],
+    ]
+    .concat();
+    let on_every_type = |collective| {
+        Type::ALL.iter().map(move |&element| Call {
+            collective,
+            element,
+            len,
+        })
+    };
+    let calls = collectives.into_iter().flat_map(on_every_type);
+    let valid = calls.filter(|call| call.check(ranks).is_ok());
+    valid.map(|call| Step::Start(call, values)).collect()
 }
 
 pub fn simulate(scenario: &Scenario) -> Report {

@@ -1,7 +1,4 @@
-//! An exhaustive check of the real [`Slot`] in small jobs, on one switch and on a tree.
-//!
-//! Nothing ever leaves the modelled network, and any packet in it may arrive next, or never. That
-//! covers every pattern of loss, duplication, reordering and delay.
+//! The model of a job: its states, the packets that change them, and what must hold.
 
 use std::collections::BTreeSet;
 
@@ -11,39 +8,42 @@ use wiresum_protocol::slot::{Action, Answer, Contribution, Slot};
 use wiresum_protocol::wire::PAYLOAD_UNIT;
 use wiresum_protocol::{CallHash, JobParams, Rank, Seq};
 
-const NO_WRONG_SUM: &str = "every sum is right";
-const NO_SUM_AFTER_MISMATCH: &str = "no sum follows differing calls";
-const NO_DEADLOCK: &str = "every rank can still end as it should";
-const ENDS: &str = "every rank ends as it should";
+use crate::traffic::{Payload, Traffic};
 
-type Payload = [u8; PAYLOAD_UNIT];
+pub const NO_WRONG_SUM: &str = "every sum is right";
+pub const NO_SUM_AFTER_MISMATCH: &str = "no sum follows differing calls";
+pub const NO_DEADLOCK: &str = "every rank can still end as it should";
+const ENDS: &str = "every rank ends as it should";
 
 /// A job of one-packet calls.
 #[derive(Clone, Copy)]
-struct JobModel {
+pub struct JobModel {
     ranks: u16,
     /// Each has two ranks, from rank 0 on. The other ranks are on the root.
     leaves: u16,
-    window: u16,
+    pub window: u16,
     packets: u64,
+    /// Each slot takes these in turn.
+    traffic: [Traffic; 2],
     /// The one call that the last rank makes with another type.
-    differs_at: Option<u64>,
+    pub differs_at: Option<u64>,
     flaw: Option<Flaw>,
 }
 
 /// A mistake in how the slots are used, which the checks must find.
 #[derive(Clone, Copy, PartialEq)]
-enum Flaw {
+pub enum Flaw {
     HalfTheSlots,
     IgnoresWindow,
     HashOfOneCall,
     /// Its slot is done as soon as it is full, like the root's.
     LeafDoneWhenFull,
     LeafForwardsOnce,
+    LeafDeclinesForOne,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct State {
+pub struct State {
     nodes: Nodes,
     /// Every packet so far. A worker's contributions are not listed: all that it may send count
     /// as sent.
@@ -66,57 +66,56 @@ struct Worker {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Reply {
+pub enum Reply {
     Sum(Words),
     Mismatch(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Words {
+pub struct Words {
     seq: u64,
     call: u64,
+    declines: bool,
     payload: Payload,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Packet {
+pub enum Packet {
     FromWorker(Rank, u64),
     FromLeaf(u16, Words),
     ToLeaf(u16, Reply),
     ToWorker(Rank, Reply),
 }
 
-impl Words {
-    fn by(&self, local_rank: u16) -> Contribution<'_> {
-        Contribution {
-            reduction: wiresum_protocol::encoding::Reduction::WORD_SUM,
-            declines: false,
-            rank: Rank(local_rank),
-            seq: Seq(self.seq),
-            call: CallHash(self.call),
-            payload: &self.payload,
-        }
-    }
-
-    /// With the sum that `slot` holds in place of the payload.
-    fn in_slot(self, slot: &Slot) -> Words {
-        Words {
-            payload: slot.sum().try_into().unwrap_or_default(),
-            ..self
-        }
-    }
-}
-
 /// The replies that `action` stands for, each with the local rank that it goes to.
-fn replies(action: Action, params: JobParams, local_rank: u16, sum: Words) -> Vec<(u16, Reply)> {
+fn replies(
+    action: Action,
+    params: JobParams,
+    local_rank: u16,
+    words: Words,
+    slot: &Slot,
+) -> Vec<(u16, Reply)> {
+    let sum = |to| {
+        let payload = sum_in(slot).filter(|_| slot.receivers().contains(Rank(to)));
+        (
+            to,
+            Reply::Sum(Words {
+                payload,
+                declines: false,
+                ..words
+            }),
+        )
+    };
     match action {
-        Action::SendToAll | Action::PassDown { .. } => {
-            (0..params.ranks).map(|to| (to, Reply::Sum(sum))).collect()
-        }
-        Action::SendAgain => vec![(local_rank, Reply::Sum(sum))],
+        Action::SendToAll | Action::PassDown { .. } => (0..params.ranks).map(sum).collect(),
+        Action::SendAgain => vec![sum(local_rank)],
         Action::ReportMismatch(at) => vec![(local_rank, Reply::Mismatch(at.0))],
         _ => Vec::new(),
     }
+}
+
+fn sum_in(slot: &Slot) -> Payload {
+    (!slot.sum().is_empty()).then(|| slot.sum().try_into().unwrap())
 }
 
 impl Worker {
@@ -141,29 +140,52 @@ impl Worker {
     }
 }
 
-/// What `ranks` send at `seq`, added up. Each has its own byte, so that a sum shows who is in it,
-/// how often, and with which packet.
-fn payload(ranks: impl Iterator<Item = Rank>, seq: u64) -> Payload {
-    let mut bytes = Payload::default();
-    ranks.for_each(|rank| bytes[rank.index()] = seq as u8 + 1);
-    bytes
-}
-
 impl JobModel {
     /// Long enough to use every slot three times.
-    fn new(ranks: u16, window: u16) -> JobModel {
+    pub fn new(ranks: u16, window: u16) -> JobModel {
         JobModel {
             ranks,
             leaves: 0,
             window,
             packets: 6 * u64::from(window),
+            traffic: [Traffic::WORDS; 2],
             differs_at: None,
             flaw: None,
         }
     }
 
-    fn with_leaves(self, leaves: u16) -> JobModel {
+    pub fn with_leaves(self, leaves: u16) -> JobModel {
         JobModel { leaves, ..self }
+    }
+
+    pub fn with_traffic(self, traffic: [Traffic; 2]) -> JobModel {
+        JobModel { traffic, ..self }
+    }
+
+    fn traffic_at(&self, seq: u64) -> Traffic {
+        self.traffic[(seq / self.params().slots() % 2) as usize]
+    }
+
+    /// What `rank` sends at `seq`.
+    fn words(&self, rank: Rank, seq: u64) -> Words {
+        let traffic = self.traffic_at(seq);
+        Words {
+            seq,
+            call: self.hash(rank, seq).0,
+            declines: traffic.declines(rank),
+            payload: traffic.contribution(rank, seq),
+        }
+    }
+
+    fn contribution<'a>(&self, local_rank: u16, words: &'a Words) -> Contribution<'a> {
+        Contribution {
+            reduction: self.traffic_at(words.seq).reduction(),
+            declines: words.declines,
+            rank: Rank(local_rank),
+            seq: Seq(words.seq),
+            call: CallHash(words.call),
+            payload: words.payload.as_slice().as_flattened(),
+        }
     }
 
     fn leaf_params(&self) -> JobParams {
@@ -211,11 +233,7 @@ impl JobModel {
     fn deliver(&self, nodes: &mut Nodes, packet: Packet) -> Vec<Packet> {
         match packet {
             Packet::FromWorker(rank, seq) => {
-                let words = Words {
-                    seq,
-                    call: self.hash(rank, seq).0,
-                    payload: payload([rank].into_iter(), seq),
-                };
+                let words = self.words(rank, seq);
                 match rank.0 / 2 < self.leaves {
                     true => self.add_at_leaf(nodes, rank, words),
                     false => self.add_at_root(nodes, rank.0 - self.leaves, words),
@@ -229,12 +247,12 @@ impl JobModel {
 
     fn add_at_root(&self, nodes: &mut Nodes, local_rank: u16, words: Words) -> Vec<Packet> {
         let slot = &mut nodes.root[self.params().slot_of(Seq(words.seq))];
-        let action = slot.apply(self.params(), words.by(local_rank));
+        let action = slot.apply(self.params(), self.contribution(local_rank, &words));
         let address = |(to, reply)| match to < self.leaves {
             true => Packet::ToLeaf(to, reply),
             false => Packet::ToWorker(Rank(to + self.leaves), reply),
         };
-        let replies = replies(action, self.params(), local_rank, words.in_slot(slot));
+        let replies = replies(action, self.params(), local_rank, words, slot);
         replies.into_iter().map(address).collect()
     }
 
@@ -244,20 +262,31 @@ impl JobModel {
         let was_full = slot
             .open(params)
             .is_some_and(|(_, missing)| missing.is_empty());
-        match slot.apply(params, words.by(local_rank)) {
+        match slot.apply(params, self.contribution(local_rank, &words)) {
             Action::Forward if was_full && self.flaw == Some(Flaw::LeafForwardsOnce) => Vec::new(),
             Action::Forward | Action::SendToAll => {
                 // Who asked last has no bearing on sums, but multiplies the states. Duplicates and
                 // an answer of "missing" make it the same each time, with local rank 1 owed an
                 // answer.
-                (0..2).for_each(|_| _ = slot.apply(params, words.by(0)));
-                slot.apply_answer(params, Answer::Missing, words.by(0));
-                vec![Packet::FromLeaf(leaf, words.in_slot(slot))]
+                let first = self.words(Rank(2 * leaf), words.seq);
+                let repeat = self.contribution(0, &first);
+                (0..2).for_each(|_| _ = slot.apply(params, repeat));
+                slot.apply_answer(params, Answer::Missing, repeat);
+                let declines = match self.flaw {
+                    Some(Flaw::LeafDeclinesForOne) => slot.receivers() != params.everyone(),
+                    _ => slot.receivers().is_empty(),
+                };
+                let payload = sum_in(slot);
+                vec![Packet::FromLeaf(
+                    leaf,
+                    Words {
+                        declines,
+                        payload,
+                        ..words
+                    },
+                )]
             }
-            action => self.below(
-                leaf,
-                replies(action, params, local_rank, words.in_slot(slot)),
-            ),
+            action => self.below(leaf, replies(action, params, local_rank, words, slot)),
         }
     }
 
@@ -269,14 +298,15 @@ impl JobModel {
                 Words {
                     seq,
                     call: 0,
-                    payload: Payload::default(),
+                    declines: false,
+                    payload: None,
                 },
             ),
         };
         let params = self.leaf_params();
         let slot = &mut nodes.leaves[usize::from(leaf)][params.slot_of(Seq(words.seq))];
-        let action = slot.apply_answer(params, answer, words.by(leaf));
-        self.below(leaf, replies(action, params, 0, words.in_slot(slot)))
+        let action = slot.apply_answer(params, answer, self.contribution(leaf, &words));
+        self.below(leaf, replies(action, params, 0, words, slot))
     }
 
     fn below(&self, leaf: u16, replies: Vec<(u16, Reply)>) -> Vec<Packet> {
@@ -347,13 +377,17 @@ impl JobModel {
         checker.discoveries().into_keys().collect()
     }
 
-    fn assert_sound(self) {
+    pub fn assert_sound(self) {
         let found = self.discoveries(HasDiscoveries::AnyFailures);
         assert_eq!(found, [ENDS].into());
     }
 
-    fn assert_breaks(mut self, flaw: Flaw, property: &'static str) {
+    pub fn assert_breaks(mut self, flaw: Flaw, property: &'static str) {
         self.flaw = Some(flaw);
+        self.assert_finds(property);
+    }
+
+    pub fn assert_finds(self, property: &'static str) {
         let found = self.discoveries(HasDiscoveries::AllOf([property].into()));
         assert!(found.contains(property), "found only {found:?}");
     }
@@ -401,18 +435,20 @@ impl Model for JobModel {
     }
 
     fn properties(&self) -> Vec<Property<JobModel>> {
-        fn sums(state: &State) -> impl Iterator<Item = (u64, Payload)> {
+        fn sums(state: &State) -> impl Iterator<Item = (Rank, Words)> {
             state.sent.iter().filter_map(|&packet| match packet {
-                Packet::ToWorker(_, Reply::Sum(sum)) => Some((sum.seq, sum.payload)),
+                Packet::ToWorker(to, Reply::Sum(sum)) => Some((to, sum)),
                 _ => None,
             })
         }
         vec![
             Property::always(NO_WRONG_SUM, |job: &JobModel, state| {
-                sums(state).all(|(seq, sum)| sum == payload(job.everyone(), seq))
+                sums(state).all(|(to, sum)| {
+                    sum.payload == job.traffic_at(sum.seq).result(to, job.ranks, sum.seq)
+                })
             }),
             Property::always(NO_SUM_AFTER_MISMATCH, |job: &JobModel, state| {
-                sums(state).all(|(seq, _)| job.differs_at.is_none_or(|at| seq < at))
+                sums(state).all(|(_, sum)| job.differs_at.is_none_or(|at| sum.seq < at))
             }),
             Property::always(NO_DEADLOCK, JobModel::can_recover),
             Property::sometimes(ENDS, |job: &JobModel, state: &State| {
@@ -420,73 +456,4 @@ impl Model for JobModel {
             }),
         ]
     }
-}
-
-#[test]
-fn no_order_of_packets_gives_a_wrong_sum_or_a_deadlock() {
-    for ranks in 1..=3 {
-        for window in [1, 2] {
-            JobModel::new(ranks, window).assert_sound();
-        }
-    }
-}
-
-#[test]
-fn ranks_whose_calls_differ_all_get_an_error_and_never_a_sum() {
-    // At the first call, and at the first that reuses a slot.
-    for (ranks, window) in [(2, 1), (2, 2), (3, 1), (3, 2)] {
-        for at in [0, 2 * u64::from(window)] {
-            let mut job = JobModel::new(ranks, window);
-            job.differs_at = Some(at);
-            job.assert_sound();
-        }
-    }
-}
-
-#[test]
-fn half_the_slots_are_found_to_deadlock() {
-    JobModel::new(2, 2).assert_breaks(Flaw::HalfTheSlots, NO_DEADLOCK);
-}
-
-#[test]
-fn a_sender_that_ignores_the_window_is_found_to_deadlock() {
-    JobModel::new(2, 1).assert_breaks(Flaw::IgnoresWindow, NO_DEADLOCK);
-}
-
-#[test]
-fn a_hash_of_the_current_call_alone_is_found_to_let_a_sum_through() {
-    let mut job = JobModel::new(2, 2);
-    job.differs_at = Some(0);
-    job.assert_breaks(Flaw::HashOfOneCall, NO_SUM_AFTER_MISMATCH);
-}
-
-/// A leaf beside a rank on the root, and two leaves.
-fn trees() -> [JobModel; 3] {
-    [(3, 1, 1), (3, 1, 2), (4, 2, 1)]
-        .map(|(ranks, leaves, window)| JobModel::new(ranks, window).with_leaves(leaves))
-}
-
-#[test]
-fn no_order_of_packets_gives_a_wrong_sum_or_a_deadlock_through_leaves() {
-    trees().into_iter().for_each(JobModel::assert_sound);
-}
-
-#[test]
-fn calls_that_differ_at_the_root_or_within_a_leaf_fail_on_every_rank() {
-    for mut job in trees() {
-        for at in [0, 2 * u64::from(job.window)] {
-            job.differs_at = Some(at);
-            job.assert_sound();
-        }
-    }
-}
-
-#[test]
-fn a_leaf_that_is_done_before_it_holds_the_root_s_sum_is_found_to_give_a_wrong_one() {
-    trees()[0].assert_breaks(Flaw::LeafDoneWhenFull, NO_WRONG_SUM);
-}
-
-#[test]
-fn a_leaf_that_does_not_pass_on_repeats_is_found_to_deadlock() {
-    trees()[0].assert_breaks(Flaw::LeafForwardsOnce, NO_DEADLOCK);
 }
