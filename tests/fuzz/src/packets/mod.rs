@@ -4,6 +4,7 @@ mod frame;
 mod native;
 mod network;
 mod rank;
+mod seal;
 mod single;
 mod switchml;
 

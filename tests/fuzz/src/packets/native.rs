@@ -6,11 +6,11 @@ use wiresum_protocol::client::{JoinRequest, NativeHandshake, ReadStep, StatusRea
 use wiresum_protocol::switch::{Aggregator, ControlPlane, Policy, TICK};
 use wiresum_protocol::wire::control::Message;
 use wiresum_protocol::wire::data::Header;
-use wiresum_protocol::wire::is_control;
+use wiresum_protocol::wire::{VERSION, is_control, version};
 use wiresum_protocol::{JobIdentity, JobParams, Key, Nonce, Peer, Rank, Time};
 
 use super::LIMITS;
-use super::network::{Network, Node, Sent, first_sum, peer};
+use super::network::{Network, Node, SECOND_CALLS, Sent, UNSEALED, first_sum, peer};
 use super::rank::Client;
 use crate::Target;
 use crate::input::Input;
@@ -18,13 +18,28 @@ use crate::input::Input;
 pub const NATIVE: Target = Target {
     name: "native",
     run,
-    seeds: || {
-        Vec::from_iter((0..6).map(|it| vec![it, it / 2, it, it, 9, 1, 0, 20, 3, 2, 31, 2, 3]))
-    },
+    seeds,
 };
 
 const ROOT: u8 = 0;
 const LEAF: u8 = 1;
+/// Input that drops every packet for a few ticks.
+const LOSSES: [u8; 120] = [0; 120];
+
+/// Each choice of the second call, with no rank and with one on the leaf.
+fn calls_and_trees() -> impl Iterator<Item = (u8, u8)> {
+    (0..SECOND_CALLS.len() as u8).flat_map(|call| [(call, 0), (call, 1)])
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    // A duplicate, a pause, a late packet, and a flipped bit that the checksum catches.
+    let faults = [9, 1, 0, 20, 3, 2, 31, 2, 3, 5, UNSEALED + 7, 33, 1];
+    let seed = |(call, on_leaf)| [&[1 + call % 2, on_leaf, call / 2, call][..], &faults].concat();
+    let mut seeds = Vec::from_iter(calls_and_trees().map(seed));
+    // A lone rank, whose first joins are lost, so that it asks for the switch's version.
+    seeds.push([&[0; 4][..], &LOSSES].concat());
+    seeds
+}
 
 /// With no forgery every result is right. After any, the root still serves another job.
 fn run(input: &[u8]) -> bool {
@@ -43,7 +58,8 @@ fn run(input: &[u8]) -> bool {
     let are_right = results.iter().all(|sum| *sum == first_sum(job.ranks));
     assert!(are_right || network.is_forged);
     for datagram in &network.traffic {
-        assert!(Header::parse(datagram).is_some() || Message::parse(datagram).is_some());
+        let is_ours = Header::parse(datagram).is_some() || Message::parse(datagram).is_some();
+        assert!(is_ours || is_about_versions(datagram));
     }
 
     network.keep_only_root();
@@ -57,6 +73,24 @@ fn run(input: &[u8]) -> bool {
     network.nodes.push(Box::new(rank));
     assert_eq!(network.settle(1, 2000), [first_sum(1)]);
     results.len() == usize::from(job.ranks)
+}
+
+/// An inquiry, or a switch's answer. Both have their nonce after three bytes.
+fn is_about_versions(datagram: &[u8]) -> bool {
+    let nonce = Nonce(u64::from_le_bytes(*datagram[3..].first_chunk().unwrap()));
+    datagram == version::inquiry(nonce) || datagram == version::answer(nonce, VERSION)
+}
+
+#[test]
+fn the_lost_joins_of_the_last_seed_bring_a_version_inquiry() {
+    let job = JobConfig {
+        ranks: 1,
+        on_leaf: 0,
+        ..JobConfig::sample()
+    };
+    let mut network = job.network();
+    network.obey(Input(&LOSSES));
+    assert!(network.traffic.iter().any(|it| is_about_versions(it)));
 }
 
 #[derive(Clone)]
@@ -82,6 +116,7 @@ impl JobConfig {
 
     fn network(&self) -> Network {
         let mut network = Network::default();
+        network.has_checksums = true;
         let nodes = &mut network.nodes;
         nodes.push(Box::new(Switch::new(ROOT, &self.key)));
         nodes.push(Box::new(Switch::new(LEAF, &self.key)));
@@ -97,11 +132,19 @@ impl JobConfig {
     }
 }
 
-/// The packets of a job without faults.
+/// The packets of jobs without faults, with each second call, on one switch and through a leaf.
 pub fn traffic() -> Vec<Vec<u8>> {
-    let mut network = JobConfig::sample().network();
-    (0..300).for_each(|_| network.turn());
-    network.traffic
+    let of = |(second_call, on_leaf)| {
+        let job = JobConfig {
+            on_leaf,
+            second_call,
+            ..JobConfig::sample()
+        };
+        let mut network = job.network();
+        (0..300).for_each(|_| network.turn());
+        network.traffic
+    };
+    calls_and_trees().flat_map(of).collect()
 }
 
 /// Of a switch with no job, one that forms, and one that runs.
@@ -168,7 +211,11 @@ impl Node for Switch {
 impl JobConfig {
     fn client(&self, now: Time, rank: u8) -> Client<NativeHandshake> {
         let request = JoinRequest {
-            identity: JobIdentity::named(self.name),
+            identity: JobIdentity {
+                name: self.name.to_owned(),
+                user: "ann".to_owned(),
+                launch: 5,
+            },
             rank: Rank(rank.into()),
             offer: JobParams {
                 ranks: self.ranks.into(),

@@ -6,14 +6,18 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::switch::TICK;
+use wiresum_protocol::wire::checksum;
 use wiresum_protocol::{Peer, Time};
 
+use super::seal::resealed;
 use crate::input::Input;
 
 pub type Sent = Vec<(Peer, Vec<u8>)>;
 
 /// Deliveries and ticks that one input may ask for.
 const MOST_TURNS: usize = 600;
+/// From this choice of fault on, a changed packet keeps its old checksum.
+pub const UNSEALED: u8 = 9 * 21;
 
 /// A rank, a switch, or someone who reads a status.
 pub trait Node {
@@ -45,7 +49,10 @@ struct Packet {
 pub struct Network {
     pub now: Time,
     pub nodes: Vec<Box<dyn Node>>,
-    /// Whether any packet was changed or made up, after which sums may be wrong.
+    /// Whether its packets carry our checksum. Most that are changed then get a right one.
+    pub has_checksums: bool,
+    /// Whether any packet was changed or made up so that no checksum shows it, after which sums
+    /// may be wrong.
     pub is_forged: bool,
     /// All that the nodes have sent.
     pub traffic: Vec<Vec<u8>>,
@@ -69,7 +76,8 @@ impl Network {
             self.tick();
             return 1;
         };
-        let (action, number, mut ticks) = (input.byte() % 9, input.byte(), 0);
+        let (choice, number, mut ticks) = (input.byte(), input.byte(), 0);
+        let action = choice % 9;
         let (at, length) = (usize::from(number), packet.bytes.len());
         match action {
             0 => return 0,
@@ -89,7 +97,11 @@ impl Network {
                 packet.bytes[at..][..patch.len()].copy_from_slice(patch);
             }
         }
-        self.is_forged |= action > 3;
+        if self.has_checksums && matches!(action, 4 | 7 | 8) && choice < UNSEALED {
+            packet.bytes = resealed(&packet.bytes);
+        }
+        let passes = !self.has_checksums || checksum::is_intact(&packet.bytes);
+        self.is_forged |= action > 3 && passes;
         self.queue.push_front(packet);
         (0..ticks).for_each(|_| self.tick());
         self.turn();
@@ -157,17 +169,40 @@ pub fn first_sum(ranks: u8) -> Vec<u8> {
     vec![(1..=ranks).sum(); 400]
 }
 
-/// A call of each encoding in turn.
+/// A call of each encoding, and of each pattern of bare headers.
+pub const SECOND_CALLS: [(Collective, Type); 14] = [
+    (Collective::BlockSum, Type::F32),
+    (Collective::BlockSum, Type::F64),
+    (Collective::AllReduce(Op::Sum), Type::I64),
+    (Collective::AllReduce(Op::Sum), Type::U8),
+    (Collective::AllReduce(Op::Max), Type::F32),
+    (Collective::Broadcast { root: 0 }, Type::U16),
+    (Collective::AllReduce(Op::Sum), Type::F64),
+    (Collective::AllReduce(Op::Product), Type::F16),
+    (Collective::AllReduce(Op::LogicalXor), Type::I16),
+    (
+        Collective::Reduce {
+            op: Op::Sum,
+            root: 0,
+        },
+        Type::BF16,
+    ),
+    (
+        Collective::Reduce {
+            op: Op::Min,
+            root: 0,
+        },
+        Type::I8,
+    ),
+    (Collective::ReduceScatter(Op::Sum), Type::F32),
+    (Collective::ReduceScatter(Op::BitAnd), Type::U64),
+    (Collective::AllGather, Type::U32),
+];
+
 pub fn second_call(choice: u8, rank: u8) -> (Call, Vec<u8>) {
-    let (collective, element) = Input(&[choice]).choose(&[
-        (Collective::BlockSum, Type::F32),
-        (Collective::BlockSum, Type::F64),
-        (Collective::AllReduce(Op::Sum), Type::I64),
-        (Collective::AllReduce(Op::Sum), Type::U8),
-        (Collective::AllReduce(Op::Max), Type::F32),
-        (Collective::Broadcast { root: 0 }, Type::U16),
-    ]);
-    call(collective, element, 70, 0x3e + rank)
+    let (collective, element) = Input(&[choice]).choose(&SECOND_CALLS);
+    // It can be scattered over one, two or three ranks.
+    call(collective, element, 72, 0x3e + rank)
 }
 
 fn call(collective: Collective, element: Type, len: usize, byte: u8) -> (Call, Vec<u8>) {

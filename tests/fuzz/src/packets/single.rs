@@ -1,28 +1,28 @@
 //! Datagrams and statuses, each alone. Whatever is read can be written, and read again.
 
 use wiresum_dataplane::status::Report;
+use wiresum_protocol::encoding::Reduction;
+use wiresum_protocol::switch::Event;
 use wiresum_protocol::switchml::packet;
 use wiresum_protocol::wire::control::Message;
-use wiresum_protocol::wire::data::Header;
-use wiresum_protocol::wire::is_control;
+use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::status::Status;
+use wiresum_protocol::wire::{MAGIC, checksum, is_control, version};
+use wiresum_protocol::{JobKey, Nonce, Rank, Seq};
 
+use super::seal::resealed;
 use super::{native, switchml};
 use crate::Target;
 
 /// A writer cuts texts that are longer.
 const UNCUT: usize = 400;
+/// That of the version inquiry whose answer is awaited.
+const NONCE: Nonce = Nonce(7);
 
 pub const DATAGRAM: Target = Target {
     name: "datagram",
-    run: datagram,
-    seeds: || {
-        let mut all = [native::traffic(), switchml::traffic()].concat();
-        let kind = |it: &Vec<u8>| (it[0], it[2] * u8::from(it[0] == b'W'), it.len());
-        all.sort_by_key(kind);
-        all.dedup_by_key(|it| kind(it));
-        all
-    },
+    run: |bytes| datagram(bytes) | datagram(&resealed(bytes)),
+    seeds: datagram_seeds,
 };
 
 pub const STATUS: Target = Target {
@@ -30,6 +30,25 @@ pub const STATUS: Target = Target {
     run: status,
     seeds: native::statuses,
 };
+
+fn datagram_seeds() -> Vec<Vec<u8>> {
+    let header = Header::new(Kind::Contribution, JobKey::default(), Rank(0), Seq(0), 0);
+    let of = |reduction| {
+        Header {
+            reduction,
+            ..header
+        }
+        .with_payload(&[1; 8])
+    };
+    let reductions = Reduction::all().map(of).collect();
+    let versions = vec![version::inquiry(NONCE), version::answer(NONCE, 3)];
+    let mut all = [native::traffic(), switchml::traffic(), reductions, versions].concat();
+    // Ours differ by version, kind, flags and reduction.
+    let kind = |it: &Vec<u8>| (it[..if it[0] == MAGIC { 5 } else { 1 }].to_vec(), it.len());
+    all.sort_by_key(kind);
+    all.dedup_by_key(|it| kind(it));
+    all
+}
 
 fn datagram(bytes: &[u8]) -> bool {
     let data = Header::parse(bytes).inspect(|(header, payload)| {
@@ -42,13 +61,21 @@ fn datagram(bytes: &[u8]) -> bool {
         let again = Message::parse(&written).unwrap();
         assert!(again == *message || bytes.len() > UNCUT);
     });
+    let is_ours = data.is_some() || control.is_some();
+    assert!(!is_ours || checksum::is_intact(bytes) && !checksum::is_damaged(bytes));
+    assert!(Event::for_unreadable(bytes).is_drop());
+    let inquiry = version::parse_inquiry(bytes).inspect(|&nonce| {
+        assert!(is_control(bytes) && !is_ours);
+        assert!(version::answer(nonce, u8::MAX).len() <= bytes.len());
+    });
+    let answer = version::parse_answer(NONCE, bytes).inspect(|_| assert!(!is_ours));
     let relayed = control.and_then(Message::unwrap_relayed);
     let theirs = packet::Header::parse(bytes).inspect(|(header, payload)| {
         assert_eq!(payload.len(), header.size.bytes());
         // The switch ignores the message type in the first byte.
         assert_eq!(header.to_bytes()[1..], bytes[1..packet::HEADER_LEN]);
     });
-    data.is_some() || relayed.is_some() || theirs.is_some()
+    data.is_some() || relayed.is_some() || theirs.is_some() || inquiry.is_some() || answer.is_some()
 }
 
 fn status(bytes: &[u8]) -> bool {
@@ -64,6 +91,24 @@ fn status(bytes: &[u8]) -> bool {
     assert_eq!(text.lines().count(), 5 + table + status.jobs.len());
     serde_json::to_string(&report).unwrap();
     true
+}
+
+/// Others may be refused, but these were found beyond the parser.
+#[test]
+fn the_stored_findings_are_still_read() {
+    let join = include_bytes!("../../findings/datagram/a-wide-window-in-the-parameters");
+    assert!(matches!(Message::parse(join), Some(Message::Join(it)) if it.offer.window > 255));
+    let status = Status::parse(include_bytes!("../../findings/status/drops-overflow"));
+    assert_eq!(status.unwrap().counters.dropped(), u64::MAX);
+}
+
+#[test]
+fn a_changed_packet_is_refused_until_it_is_resealed() {
+    let is_relayed = |it: &Vec<u8>| matches!(Message::parse(it), Some(Message::Relayed(_)));
+    let mut changed = native::traffic().into_iter().find(is_relayed).unwrap();
+    let name = changed.windows(3).position(|it| it == b"job").unwrap();
+    changed[name] = b'm';
+    assert!(!datagram(&changed) && DATAGRAM.check(&changed));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::switchml::slot::{Action, Slot};
 use wiresum_protocol::{JobIdentity, JobParams, Nonce, Peer, Rank, Time};
 
-use super::network::{Network, Node, Sent, first_sum, peer};
+use super::network::{Network, Node, SECOND_CALLS, Sent, first_sum, peer};
 use super::rank::Client;
 use crate::Target;
 use crate::input::Input;
@@ -17,7 +17,10 @@ use crate::input::Input;
 pub const SWITCHML: Target = Target {
     name: "switchml",
     run,
-    seeds: || Vec::from_iter((0..6).map(|it| vec![it, it, it, 2, 1, 0, 3, 3, 2, 1, 2, 3])),
+    seeds: || {
+        let seed = |it| vec![it, it, it, 2, 1, 0, 3, 3, 2, 1, 2, 3];
+        Vec::from_iter((0..SECOND_CALLS.len() as u8).map(seed))
+    },
 };
 
 /// With no forgery every result is right. With any, every rank still ends, in time.
