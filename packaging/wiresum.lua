@@ -1,11 +1,14 @@
--- A Wireshark dissector for version 1 of wiresum's protocol, as docs/architecture.md specifies it.
+-- A Wireshark dissector for version 2 of wiresum's protocol, as docs/architecture.md specifies it.
 --   tshark -X lua_script:wiresum.lua -r capture.pcapng -Y 'wiresum.kind == "missing"'
 
 local wiresum = Proto("wiresum", "wiresum aggregation")
 
-local MAGIC, VERSION, USUAL_PORT = 0x57, 1, 9471
-local HEADER_LEN, PAYLOAD_UNIT, MIN_REQUEST, MAX_HOPS = 32, 32, 48, 3
-local FIRST_CONTROL_KIND, RELAYED = 0x10, 0x19
+local MAGIC, VERSION, USUAL_PORT = 0x57, 2, 9471
+local HEADER_LEN, PAYLOAD_UNIT, MIN_REQUEST, MAX_DATAGRAM, MAX_HOPS = 40, 8, 64, 8968, 3
+local PROBE, ECHO, FIRST_CONTROL_KIND, RELAYED = 6, 7, 0x10, 0x19
+local CHECKSUM_AT, DECLINES, IPV4 = 8, 1, 4
+-- These two packets are the same in every version.
+local INQUIRY, ANSWER, INQUIRY_LEN = "W\1\16", "W\1\20", 48
 
 local KINDS = {
     "contribution", "sum", "sum again", "missing", "mismatch", "probe", "echo",
@@ -15,30 +18,36 @@ local KINDS = {
     [0x1c] = "batch report", [0x1d] = "batch ack",
 }
 local REQUESTS = { join = true, heartbeat = true, leave = true, ["status query"] = true, ["batch report"] = true }
+local OPS = { "sum", "product", "min", "max", "and", "or", "xor" }
+local TYPES = { "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f32", "f64", "f16", "bf16" }
+local FIRST_BITWISE_OP, FIRST_FLOAT_TYPE = 5, 9
 local FAULTS = { "silent", "left", "mismatch" }
 local LIMITS = { "interface", "transport", "path", "engine", "leaf", "queue" }
 local GSO_STATES = { [0] = "unproven", "segmented", "lost", "unsegmented" }
 local COUNTERS = {
     "added", "completed", "sent_again", "reported_missing", "reported_mismatch", "echoed", "forwarded",
-    "malformed", "oversized", "wrong_token", "wrong_rank", "stale", "early", "conflict", "wrong_key",
-    "split_frame", "unserved_queue", "rx_ring_full", "no_buffer", "socket_full", "tx_ring_full", "tx_error",
-    "redirect_error", "nic_missed", "nic_error", "nic_dropped",
+    "malformed", "damaged", "oversized", "wrong_token", "wrong_rank", "stale", "early", "conflict", "wrong_key",
+    "wrong_version", "slot_busy", "split_frame", "unserved_queue", "rx_ring_full", "no_buffer", "socket_full",
+    "tx_ring_full", "tx_error", "redirect_error", "nic_missed", "nic_error", "nic_dropped",
 }
 
 local malformed = ProtoExpert.new("wiresum.malformed", "Malformed wiresum packet",
     expert.group.MALFORMED, expert.severity.ERROR)
 local cut_short = ProtoExpert.new("wiresum.cut_short", "The capture holds only part of this packet",
     expert.group.UNDECODED, expert.severity.NOTE)
-wiresum.experts = { malformed, cut_short }
+local damaged = ProtoExpert.new("wiresum.damaged", "The packet fails its checksum",
+    expert.group.CHECKSUM, expert.severity.ERROR)
+wiresum.experts = { malformed, cut_short, damaged }
 
 -- Readers ----------------------------------------------------------------------------------------
 -- A reader takes a cursor, { tvb, at, stop, info }, and a tree. It adds one value and steps past it.
 
-local fields = {}
+local fields, named = {}, {}
 
 local function define(constructor, name, ...)
-    fields[#fields + 1] = constructor("wiresum." .. name, ...)
-    return fields[#fields]
+    named[name] = constructor("wiresum." .. name, ...)
+    fields[#fields + 1] = named[name]
+    return named[name]
 end
 
 local function reject(reason)
@@ -146,9 +155,21 @@ local function variant(code, what, readers)
     end
 end
 
+local function address(name, label)
+    local read = fixed(ProtoField.ipv4, 4, name, label)
+    return function(cursor, tree)
+        if take(cursor, 1, name):uint() ~= IPV4 then reject("an unknown address family") end
+        read(cursor, tree)
+    end
+end
+
 local function socket_address(name, label)
-    return all(fixed(ProtoField.ipv4, 4, name .. ".address", label .. " address"),
-        number(2, name .. ".port", label .. " port"))
+    return all(address(name .. ".address", label .. " address"), number(2, name .. ".port", label .. " port"))
+end
+
+local function identity_of(prefix)
+    return all(shown("name", text(prefix .. "name", "Job name")), shown("user", text(prefix .. "user", "User")),
+        number(8, prefix .. "launch", "Launch", base.HEX))
 end
 
 local function params_of(prefix)
@@ -186,7 +207,48 @@ local rank, seq = shown("rank", number(2, "rank", "Rank")), shown("seq", number(
 local nonce, cookie = number(8, "nonce", "Nonce", base.HEX), number(8, "cookie", "Cookie", base.HEX)
 local epoch, local_rank = number(8, "epoch", "Membership epoch", base.HEX), number(2, "local_rank", "Local rank")
 local missing_rank = number(2, "missing.rank", "Missing rank")
-local missing_rank_field = fields[#fields]
+
+-- The checksum -----------------------------------------------------------------------------------
+-- The sum of k * w mod 2^64, over a packet's 32-bit words and its length.
+
+local LENGTH_MULTIPLIER = 0x7fb5d329
+
+local function split_mix(value)
+    local x = UInt64.fromhex("9e3779b97f4a7c15") + value
+    x = x:bxor(x:rshift(30)) * UInt64.fromhex("bf58476d1ce4e5b9")
+    x = x:bxor(x:rshift(27)) * UInt64.fromhex("94d049bb133111eb")
+    return x:bxor(x:rshift(31))
+end
+
+-- The k of each word, by its offset. The checksum's own are zero.
+local multipliers = {}
+for at = 0, MAX_DATAGRAM - 8, 8 do
+    local pair = at == CHECKSUM_AT and UInt64(0) or split_mix(at / 8):bor(UInt64(1, 1))
+    multipliers[at], multipliers[at + 4] = UInt64(pair:lower()), UInt64(pair:higher())
+end
+
+local function checksum_of(bytes)
+    local code = bytes:byte(3)
+    local covered = (code == PROBE or code == ECHO) and HEADER_LEN or #bytes
+    local sum = UInt64(LENGTH_MULTIPLIER) * (covered - HEADER_LEN)
+    for at = 0, math.min(covered, MAX_DATAGRAM) - 4, 4 do
+        sum = sum + multipliers[at] * UInt64((Struct.unpack("<I4", bytes, at + 1)))
+    end
+    return sum
+end
+
+-- Marks the packet from `start` on if it is damaged, unless the capture lacks a part of it.
+local function verify(cursor, tree, start)
+    if cursor.stop > cursor.tvb:len() then return end
+    local right = checksum_of(cursor.tvb:raw(start, cursor.stop - start))
+    cursor.is_damaged = right ~= cursor.tvb(start + CHECKSUM_AT, 8):le_uint64()
+    if cursor.is_damaged then
+        tree:add_proto_expert_info(damaged, "Damaged: its checksum should be 0x" .. right:tohex():lower())
+        mention(cursor, "[Damaged]")
+    end
+end
+
+local checksum = number(8, "checksum", "Checksum", base.HEX)
 
 -- Data packets -----------------------------------------------------------------------------------
 
@@ -194,36 +256,101 @@ local call_hash, detail = number(8, "call_hash", "Call hash", base.HEX), number(
 local bitmap = number(8, "missing.bitmap", "Missing ranks", base.HEX)
 local payload_field = define(ProtoField.bytes, "payload", "Payload")
 local word_field = define(ProtoField.int32, "word", "Word")
+local bare_field = define(ProtoField.bool, "bare", "Bare header")
+local flags, declines_field = number(1, "flags", "Flags", base.HEX), define(ProtoField.bool, "declines", "Declines the sum")
+local op_field = define(ProtoField.uint8, "op", "Operation", base.DEC, OPS, 0xf0)
+local type_field = define(ProtoField.uint8, "type", "Element type", base.DEC, TYPES, 0x0f)
+local channel = number(1, "channel", "Channel")
+
+-- Wireshark has no 16-bit floats. `fraction_bits` tells the two formats apart.
+local function half_float(fraction_bits)
+    local one, top = 2 ^ fraction_bits, 2 ^ (15 - fraction_bits) - 1
+    return function(bits)
+        local exponent, fraction = math.floor(bits % 0x8000 / one), bits % one / one
+        local size = (exponent > 0 and 1 + fraction or 2 * fraction) * 2 ^ (exponent - (top - 1) / 2)
+        if exponent == top then size = fraction == 0 and math.huge or math.abs(0 / 0) end
+        return bits >= 0x8000 and -size or size
+    end
+end
+
+local ELEMENTS = {}
+for code, name in ipairs(TYPES) do
+    local bits = tonumber(name:match("%d+"))
+    local integer = ({ i = "int", u = "uint" })[name:sub(1, 1)]
+    local constructor = integer and integer .. bits or bits == 64 and "double" or "float"
+    ELEMENTS[code] = { field = define(ProtoField[constructor], name, name), width = math.floor(bits / 8),
+        decode = ({ f16 = half_float(10), bf16 = half_float(7) })[name] }
+end
+
+-- Returns the codes of the operation and the type.
+local function reduction(cursor, tree)
+    local range = take(cursor, 1, "reduction")
+    tree:add(op_field, range)
+    tree:add(type_field, range)
+    local op, element = range:bitfield(0, 4), range:bitfield(4, 4)
+    if not (OPS[op] and TYPES[element]) or op >= FIRST_BITWISE_OP and element >= FIRST_FLOAT_TYPE then
+        reject("an unknown reduction")
+    end
+    return op, element
+end
+
+-- They have a byte each here. A rank below zero stands for none, and shows as in control messages.
+local function job_and_rank(cursor, tree)
+    local index, own = take(cursor, 1, "job"), take(cursor, 1, "rank")
+    tree:add(named.job, index)
+    tree:add(named.rank, own, own:int() % 0x10000)
+    mention(cursor, "job=" .. index:uint() .. " rank=" .. own:int() % 0x10000)
+end
+
+-- Any payload can be filtered as words too.
+local function elements(payload, tree, element)
+    if tree:referenced(element.field) then
+        for at = 0, payload:len() - 1, element.width do
+            local range = payload(at, element.width)
+            if element.decode then
+                tree:add(element.field, range, element.decode(range:le_uint()))
+            else
+                tree:add_le(element.field, range)
+            end
+        end
+    end
+    if tree:referenced(word_field) then
+        for at = 0, payload:len() - 1, 4 do tree:add_le(word_field, payload(at, 4)):set_hidden() end
+    end
+end
 
 local function missing_ranks(cursor, tree)
     local ranks, start = bitmap(cursor, tree), cursor.at - 8
     for index = 0, 63 do
         if ranks:rshift(index):lower() % 2 == 1 then
-            tree:add(missing_rank_field, cursor.tvb(start, 8), index)
+            tree:add(named["missing.rank"], cursor.tvb(start, 8), index)
             mention(cursor, "lacks=" .. index)
         end
     end
 end
 
-local summed = all(job, rank, token, seq, call_hash)
-local probed = all(job, rank, nonce, seq, detail)
-local HEADERS = {
-    summed, summed, summed, all(job, rank, token, seq, missing_ranks), all(job, rank, token, seq, detail),
-    probed, probed,
-}
+local summed = all(token, seq, call_hash)
+local probed = all(nonce, seq, detail)
+local HEADERS = { summed, summed, summed, all(token, seq, missing_ranks), all(token, seq, detail), probed, probed }
 
 local function data_packet(cursor, tree, code)
-    if take(cursor, 1, "header"):uint() ~= 0 then reject("byte 3 is not 0") end
-    HEADERS[code](cursor, tree)
-    local length = cursor.stop - cursor.at
-    if length % PAYLOAD_UNIT ~= 0 then reject(length .. " bytes of payload are no multiple of 32") end
+    local set = flags(cursor, tree)
+    tree:add(declines_field, cursor.tvb(cursor.at - 1, 1), set % 2)
+    if set > DECLINES then reject("an unknown flag") end
+    local op, element = reduction(cursor, tree)
+    if channel(cursor, tree) ~= 0 then reject("an unknown channel") end
+    all(job_and_rank, checksum, HEADERS[code])(cursor, tree)
+    local length, is_summed = cursor.stop - cursor.at, HEADERS[code] == summed
+    if is_summed then
+        tree:add(bare_field, length == 0):set_generated()
+        mention(cursor, OPS[op] .. "(" .. TYPES[element] .. ")" .. (length == 0 and " bare" or ""))
+    end
+    if set == DECLINES then mention(cursor, "declines") end
     if length == 0 then return end
     mention(cursor, "bytes=" .. length)
     local payload = take(cursor, length, "payload")
-    local words = tree:add(payload_field, payload)
-    if HEADERS[code] == summed and tree:referenced(word_field) then
-        for offset = 0, length - 4, 4 do words:add_le(word_field, payload(offset, 4)) end
-    end
+    local subtree = tree:add(payload_field, payload)
+    if is_summed then elements(payload, subtree, ELEMENTS[element]) end
 end
 
 -- Status -----------------------------------------------------------------------------------------
@@ -239,7 +366,7 @@ local member = group("Member", number(2, "status.member.rank", "Rank"), socket_a
     flag("status.member.relayed", "Behind a leaf"), optional(number(8, "status.member.silent_ms", "Silent for (ms)")),
     flag("status.member.awaited", "Awaited"))
 
-local job_status = group("Job", text("status.job.name", "Name"), number(2, "status.job.ranks", "Ranks"),
+local job_status = group("Job", identity_of("status.job."), number(2, "status.job.ranks", "Ranks"),
     optional(params_of("status.job.")), limit_of("status.job."), optional(fault_of("status.job.")),
     number(8, "status.job.age_ms", "Age (ms)"), number(8, "status.job.completed", "Sums"),
     number(8, "status.job.memory_bytes", "Memory (bytes)"), number(2, "status.job.absent.count", "Absent ranks"),
@@ -270,6 +397,7 @@ function wiresum.init() parts = {} end
 local function status_part(cursor, tree)
     local query = tostring(nonce(cursor, tree))
     local start, is_last, part = offset(cursor, tree), last(cursor, tree), counted(cursor, "part")
+    if cursor.is_damaged then return end
     parts[query] = parts[query] or {}
     if part:len() > 0 then
         tree:add(part_field, part)
@@ -291,10 +419,11 @@ end
 local params, timeout = params_of(""), number(4, "timeout_ms", "Timeout (ms)")
 local max_payload = number(2, "max_payload", "Largest payload")
 local proof = optional(fixed(ProtoField.bytes, 16, "proof", "Proof of the key"))
+local identity = identity_of("")
 local note = shown("note", text("note", "Note"))
 
 local hops = list(group("Hop", socket_address("hop.peer", "Peer"),
-    fixed(ProtoField.ipv4, 4, "hop.local_address", "It sent to"),
+    address("hop.local_address", "It sent to"),
     optional(all(number(1, "hop.port", "Switch port"), fixed(ProtoField.ether, 6, "hop.peer.mac", "Peer MAC"),
         fixed(ProtoField.ether, 6, "hop.local_mac", "Switch MAC"), number(2, "hop.vlan", "VLAN"))),
     number(8, "hop.signature", "Signature", base.HEX), number(2, "hop.max_payload", "Largest payload"),
@@ -323,12 +452,12 @@ local probe = optional(all(number(2, "batch.probe.payload_bytes", "Probe's paylo
 
 local MESSAGES = {
     join = all(nonce, cookie, epoch, rank, params, number(2, "mtu", "Interface's MTU"), max_payload, timeout,
-        shown("name", text("name", "Job name")), proof),
+        identity, proof),
     retry = all(nonce, cookie, max_payload),
     waiting = all(nonce, epoch, shown("missing", number(2, "missing.count", "Missing ranks")), list(missing_rank),
         flag("contested", "Contested")),
     welcome = all(nonce, job, token, params, rank, local_rank, number(4, "heartbeat_ms", "Heartbeat interval (ms)"),
-        timeout, shown("engine", text("engine", "Engine")), limit_of("")),
+        timeout, shown("engine", text("engine", "Engine")), flag("stacked", "Has leaves"), limit_of(""), identity),
     refused = all(nonce, shown("reason", text("reason", "Reason"))),
     heartbeat = all(job, token, rank, epoch),
     ["heartbeat ack"] = all(job, token, epoch, optional(fault_of(""))),
@@ -341,17 +470,43 @@ local MESSAGES = {
     ["batch ack"] = all(nonce, round, flag("batch.offered", "Sends batches")),
 }
 
+-- Versions ---------------------------------------------------------------------------------------
+
+local inquiry_field = define(ProtoField.none, "inquiry", "Version inquiry")
+local answer = all(nonce, text("answer.text", "Text"), shown("version", number(1, "answer.version", "The switch's version")))
+
+-- Takes the packet from its third byte on.
+local function version_packet(cursor, tree, length)
+    local range = take(cursor, 1, "header")
+    if range:uint() == ANSWER:byte(3) then
+        mention(cursor, "version answer")
+        return answer(cursor, tree)
+    end
+    if range:uint() ~= INQUIRY:byte(3) then reject("it is of wire format 1") end
+    tree:add(inquiry_field, range)
+    mention(cursor, "version inquiry")
+    nonce(cursor, tree)
+    if length < INQUIRY_LEN then reject("an inquiry of under " .. INQUIRY_LEN .. " bytes") end
+end
+
+-- Packets ----------------------------------------------------------------------------------------
+
 function packet(cursor, tree, is_relayed)
-    local length = cursor.stop - cursor.at
+    local start, length = cursor.at, cursor.stop - cursor.at
     if take(cursor, 1, "header"):uint() ~= MAGIC then reject("it does not start with W") end
-    if version(cursor, tree) ~= VERSION then reject("an unknown version") end
+    local format = version(cursor, tree)
+    if format == INQUIRY:byte(2) and not is_relayed then return version_packet(cursor, tree, length) end
+    if format ~= VERSION then reject("it is of wire format " .. format) end
+    if length < HEADER_LEN or length % PAYLOAD_UNIT ~= 0 then reject("no packet has " .. length .. " bytes") end
+    verify(cursor, tree, start)
     local code = kind(cursor, tree)
     local name = KINDS[code] or reject("an unknown kind")
     mention(cursor, name)
     if is_relayed and (code < FIRST_CONTROL_KIND or code == RELAYED) then reject("this kind is never relayed") end
     if code < FIRST_CONTROL_KIND then return data_packet(cursor, tree, code) end
-    MESSAGES[name](cursor, tree)
-    if REQUESTS[name] and length < MIN_REQUEST then reject("a request of under 48 bytes") end
+    take(cursor, start + CHECKSUM_AT - cursor.at, "header")
+    all(checksum, MESSAGES[name])(cursor, tree)
+    if REQUESTS[name] and length < MIN_REQUEST then reject("a request of under " .. MIN_REQUEST .. " bytes") end
 end
 
 -- Datagrams --------------------------------------------------------------------------------------
@@ -361,9 +516,9 @@ end
 local function packet_size(tvb)
     local bytes = tvb:len() > HEADER_LEN and tvb:raw(0, tvb:len()) or ""
     if HEADERS[bytes:byte(3) or 0] == summed then
-        local start, secret = bytes:sub(1, 2), bytes:sub(9, 16)
+        local start, secret = bytes:sub(1, 2), bytes:sub(17, 24)
         for size = HEADER_LEN, #bytes - HEADER_LEN, PAYLOAD_UNIT do
-            if bytes:sub(size + 1, size + 2) == start and bytes:sub(size + 9, size + 16) == secret then
+            if bytes:sub(size + 1, size + 2) == start and bytes:sub(size + 17, size + 24) == secret then
                 return size
             end
         end
@@ -399,8 +554,9 @@ end
 wiresum.fields, wiresum.dissector = fields, dissect
 DissectorTable.get("udp.port"):add(USUAL_PORT, wiresum)
 wiresum:register_heuristic("udp", function(tvb, pinfo, tree)
-    local ours = tvb:len() >= 3 and tvb(0, 1):uint() == MAGIC and tvb(1, 1):uint() == VERSION
-        and KINDS[tvb(2, 1):uint()] ~= nil
+    local start = tvb:len() >= 3 and tvb:raw(0, 3) or ""
+    local ours = start == INQUIRY or start == ANSWER
+        or start:byte(1) == MAGIC and start:byte(2) == VERSION and KINDS[start:byte(3)] ~= nil
     if ours then dissect(tvb, pinfo, tree) end
     return ours
 end)

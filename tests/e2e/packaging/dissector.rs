@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 use wiresum_lab::{Layout, Network};
+use wiresum_protocol::wire::checksum;
 use wiresum_testkit::{privileged, program};
 
 use super::samples::{self, Sample};
@@ -16,6 +17,7 @@ use crate::common::{background, eventually};
 const USUAL_PORT: u16 = 9471;
 const OTHER_PORT: u16 = 19_471;
 const WHOLE: usize = 65_535;
+const FLAWS: [&str; 2] = ["wiresum.malformed", "wiresum.damaged"];
 
 /// One row for each frame, with the values of these fields.
 pub fn dissect(capture: &Path, options: &[&str], fields: &[&str]) -> Vec<Vec<String>> {
@@ -79,13 +81,13 @@ fn every_kind_shows_the_values_that_were_encoded() {
     let samples = samples::all();
     let pairs = samples.iter().flat_map(Sample::fields);
     let mut fields = Vec::from_iter(pairs.map(|(name, _)| format!("wiresum.{name}")));
-    fields.push("wiresum.malformed".into());
+    fields.extend(FLAWS.map(String::from));
     fields.sort();
     fields.dedup();
     let fields = Vec::from_iter(fields.iter().map(String::as_str));
     let rows = dissect_datagrams(&datagrams(&samples), OTHER_PORT, WHOLE, &fields);
     for (sample, row) in samples.iter().zip(rows) {
-        for (name, expected) in sample.fields().chain([("malformed", "")]) {
+        for (name, expected) in sample.fields().chain([("malformed", ""), ("damaged", "")]) {
             let column = fields.binary_search(&&*format!("wiresum.{name}")).unwrap();
             // Releases of Wireshark spell booleans differently.
             let found = row[column].replace("True", "1").replace("False", "0");
@@ -94,22 +96,72 @@ fn every_kind_shows_the_values_that_were_encoded() {
     }
 }
 
+/// With a right checksum, if it can have one.
+fn resealed(datagram: &[u8]) -> Vec<u8> {
+    let mut datagram = datagram.to_vec();
+    if checksum::is_framed(&datagram) {
+        checksum::seal(&mut datagram);
+    }
+    datagram
+}
+
+/// Whether each is marked as malformed, and as damaged.
+fn flaws(datagrams: &[Vec<u8>]) -> Vec<[bool; 2]> {
+    let datagrams = Vec::from_iter(datagrams.iter().map(Vec::as_slice));
+    let rows = dissect_datagrams(&datagrams, USUAL_PORT, WHOLE, &FLAWS);
+    Vec::from_iter(rows.iter().map(|row| [0, 1].map(|at| !row[at].is_empty())))
+}
+
+fn assert_malformed_just_when_unparsed(datagrams: &[Vec<u8>]) {
+    for (datagram, flaws) in datagrams.iter().zip(flaws(datagrams)) {
+        assert_eq!(
+            flaws,
+            [!samples::parses(datagram), false],
+            "{datagram:02x?}"
+        );
+    }
+}
+
 #[test]
 fn cut_packets_are_malformed_just_when_the_switch_cannot_parse_them() {
     if !program("tshark") {
         return;
     }
-    let samples = [samples::data(), samples::control()].concat();
+    let samples = [samples::data(), samples::control(), samples::versions()].concat();
     let whole = datagrams(&samples).into_iter();
-    let cut =
-        Vec::from_iter(whole.flat_map(|bytes| (1..bytes.len()).map(|length| &bytes[..length])));
-    let rows = dissect_datagrams(&cut, USUAL_PORT, WHOLE, &["wiresum.malformed"]);
-    for (datagram, row) in cut.iter().zip(rows) {
-        assert_eq!(
-            row[0].is_empty(),
-            samples::parses(datagram),
-            "{datagram:02x?}"
-        );
+    let cut = whole.flat_map(|bytes| (1..bytes.len()).map(|length| resealed(&bytes[..length])));
+    assert_malformed_just_when_unparsed(&Vec::from_iter(cut));
+}
+
+#[test]
+fn flags_reductions_and_channels_are_malformed_just_when_the_switch_cannot_parse_them() {
+    if !program("tshark") {
+        return;
+    }
+    let contribution = &samples::data()[0].datagram;
+    let with = |at: usize, byte| {
+        resealed(&[&contribution[..at], &[byte], &contribution[at + 1..]].concat())
+    };
+    let changed = (3..8).flat_map(|at| (0..=u8::MAX).map(move |byte| with(at, byte)));
+    assert_malformed_just_when_unparsed(&Vec::from_iter(changed));
+}
+
+#[test]
+fn a_flipped_bit_is_marked_as_damage_just_when_the_switch_finds_it() {
+    if !program("tshark") {
+        return;
+    }
+    let mut flipped = Vec::new();
+    for Sample { datagram, .. } in [samples::data(), samples::control()].concat() {
+        // The first two bytes say whose checksum applies.
+        for at in 2..datagram.len() {
+            let mut datagram = datagram.clone();
+            datagram[at] ^= 1 << (at % 8);
+            flipped.push(datagram);
+        }
+    }
+    for (datagram, [_, damaged]) in flipped.iter().zip(flaws(&flipped)) {
+        assert_eq!(damaged, checksum::is_damaged(datagram), "{datagram:02x?}");
     }
 }
 
@@ -125,12 +177,17 @@ fn damaged_packets_raise_no_lua_error() {
             let at = random.usize(..bytes.len());
             bytes[at] = random.choice([0, 1, 0x19, 0xff, bytes[at] ^ 4]).unwrap();
         }
-        bytes
+        if random.bool() {
+            resealed(&bytes)
+        } else {
+            bytes
+        }
     };
     let damaged = Vec::from_iter(samples.iter().cycle().take(3000).map(damage));
-    let damaged = Vec::from_iter(damaged.iter().map(Vec::as_slice));
-    let rows = dissect_datagrams(&damaged, USUAL_PORT, WHOLE, &["wiresum.malformed"]);
-    let flagged = rows.iter().filter(|row| !row[0].is_empty()).count();
+    let flagged = flaws(&damaged)
+        .iter()
+        .filter(|[malformed, _]| *malformed)
+        .count();
     assert!((300..2700).contains(&flagged), "{flagged}");
 }
 
@@ -141,9 +198,9 @@ fn a_short_snapshot_is_not_malformed_and_other_traffic_is_left_alone() {
     }
     let samples = samples::data();
     let datagrams = [&samples[0].datagram[..], b"What is this?", b"W\x01"];
-    let fields = ["wiresum.seq", "wiresum.cut_short", "wiresum.malformed"];
+    let fields = ["wiresum.seq", "wiresum.cut_short", FLAWS[0], FLAWS[1]];
     let rows = dissect_datagrams(&datagrams, OTHER_PORT, 40, &fields);
-    assert_eq!(rows, [["5000000000", "1", ""], [""; 3], [""; 3]]);
+    assert_eq!(rows, [["5000000000", "1", "", ""], [""; 4], [""; 4]]);
 }
 
 /// Runs a job of two ranks in namespaces of its own, and captures the switch's port.
@@ -187,7 +244,7 @@ fn capture_job(capture: &Path) {
     eventually("the answers to both leaves are captured", || {
         let file = fs::read(capture).unwrap();
         file.windows(3)
-            .filter(|bytes| bytes == b"W\x01\x18")
+            .filter(|bytes| bytes == b"W\x02\x18")
             .count()
             >= 2
     });
@@ -228,7 +285,7 @@ fn a_capture_of_a_real_job_holds_its_joins_and_sums_that_add_up() {
         rows
     };
     let strange = select(
-        "!wiresum || wiresum.malformed",
+        "!wiresum || wiresum.malformed || wiresum.damaged",
         &["_ws.col.Info", "udp.payload"],
     );
     assert!(strange.is_empty(), "{strange:?}");
@@ -239,10 +296,10 @@ fn a_capture_of_a_real_job_holds_its_joins_and_sums_that_add_up() {
         "wiresum.engine",
     ];
     let expected = [
-        ["0", "2", "", "udp"],
         ["0", "2", "seen", ""],
-        ["1", "2", "", "udp"],
+        ["0", "2", "seen", "udp"],
         ["1", "2", "seen", ""],
+        ["1", "2", "seen", "udp"],
     ];
     assert_eq!(
         select(
@@ -252,6 +309,10 @@ fn a_capture_of_a_real_job_holds_its_joins_and_sums_that_add_up() {
         expected
     );
     let fields = ["wiresum.seq", "wiresum.kind", "wiresum.word"];
-    let rows = select("wiresum.kind <= 2 && count(wiresum.kind) == 1", &fields);
+    let of_words = r#"wiresum.op == "sum" && wiresum.type == "i32""#;
+    let rows = select(
+        &format!("wiresum.kind <= 2 && count(wiresum.kind) == 1 && {of_words}"),
+        &fields,
+    );
     assert!(count_right_sums(&rows) >= 3);
 }

@@ -1,5 +1,7 @@
 //! A packet of every kind from the real encoder, with the fields that a dissector should show.
 
+use wiresum_collective::{bf16, f16};
+use wiresum_protocol::encoding::{Reduction, Type};
 use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::wire::control::{
     Fault, Hop, Join, Message, Relayed, StatusQuery, TreePosition, Welcome,
@@ -9,12 +11,13 @@ use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
 use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::wire::vlan::Vlan;
+use wiresum_protocol::wire::{MAX_PAYLOAD, checksum, version};
 use wiresum_protocol::{
     JobId, JobIdentity, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Seq, Token,
 };
 
 const JOB: JobKey = JobKey {
-    id: JobId(258),
+    id: JobId(200),
     token: Token(0x8102_0304_0506_0708),
 };
 const PARAMS: JobParams = JobParams {
@@ -29,12 +32,13 @@ const RANK: Rank = Rank(259);
 const SEQ: Seq = Seq(5_000_000_000);
 
 /// How the values above are shown.
-const SHOWN: [(&str, &str); 7] = [
-    ("JOB", "job=258 token=0x8102030405060708"),
+const SHOWN: [(&str, &str); 8] = [
+    ("JOB", "job=200 token=0x8102030405060708"),
     ("PARAMS", "world_size=300 window=64 payload_bytes=1440"),
     ("NONCE", "nonce=0xa1a2a3a4a5a6a7a8"),
     ("COOKIE", "cookie=0xc1c2c3c4c5c6c7c8"),
     ("EPOCH", "epoch=0xe1e2e3e4e5e6e7e8"),
+    ("IDENTITY", "name=größe user=ann launch=0xb1b2b3b4b5b6b7b8"),
     ("RANK", "rank=259"),
     ("SEQ", "seq=5000000000"),
 ];
@@ -65,51 +69,157 @@ impl Sample {
 }
 
 pub fn parses(datagram: &[u8]) -> bool {
-    Header::parse(datagram).is_some() || Message::parse(datagram).is_some()
+    Header::parse(datagram).is_some()
+        || Message::parse(datagram).is_some()
+        || version::parse_inquiry(datagram).is_some()
+        || version::parse_answer(NONCE, datagram).is_some()
 }
 
 pub fn all() -> Vec<Sample> {
-    [data(), control(), vec![burst()], status()].concat()
+    [
+        data(),
+        elements(),
+        control(),
+        versions(),
+        bursts(),
+        status(),
+    ]
+    .concat()
 }
 
-fn packet(kind: Kind, seq: Seq, words: &[i32]) -> Vec<u8> {
-    let header = Header::new(kind, JOB, RANK, seq, 0x8000_0001_0000_0004);
-    header.with_payload(&Vec::from_iter(
-        words.iter().flat_map(|word| word.to_le_bytes()),
-    ))
+fn header(kind: Kind) -> Header {
+    Header::new(kind, JOB, Rank(59), SEQ, 0x8000_0001_0000_0004)
 }
 
 pub fn data() -> Vec<Sample> {
-    let words = [1, -2, 3, 4, 5, 6, 7, i32::MIN];
-    let summed = "JOB RANK SEQ call_hash=0x8000000100000004 word=1,-2,3,4,5,6,7,-2147483648";
-    let probed = "nonce=0x8102030405060708 token= detail=0x8000000100000004 word=";
-    let kinds = [
-        (Kind::Contribution, &words[..], summed),
-        (Kind::Sum, &words, summed),
-        (Kind::SumAgain, &words, summed),
+    let words = [1, -2, 3, 4, 5, 6, 7, i32::MIN].map(i32::to_le_bytes);
+    let words = words.as_flattened();
+    let summed =
+        "JOB rank=59 SEQ call_hash=0x8000000100000004 flags=0x00 declines=0 channel=0 bare=0
+        word=1,-2,3,4,5,6,7,-2147483648";
+    let probed = "nonce=0x8102030405060708 token= detail=0x8000000100000004 word= bare=";
+    let declining = Header {
+        declines: true,
+        ..header(Kind::Contribution)
+    };
+    let from_upstream = Header {
+        rank: Rank::NONE,
+        ..header(Kind::Sum)
+    };
+    let packets = [
+        (header(Kind::Contribution), words, summed),
+        (header(Kind::Sum), words, summed),
+        (header(Kind::SumAgain), words, summed),
         (
-            Kind::Missing,
+            header(Kind::Contribution),
+            &[],
+            "bare=1 declines=0 payload=",
+        ),
+        (declining, words, "bare=0 flags=0x01 declines=1"),
+        (from_upstream, &[], "bare=1 rank=65535"),
+        (
+            header(Kind::Missing),
             &[],
             "JOB SEQ missing.bitmap=0x8000000100000004 missing.rank=2,32,63",
         ),
-        (Kind::Mismatch, &[], "JOB RANK SEQ payload="),
-        (Kind::Probe, &words, probed),
-        (Kind::Echo, &words, probed),
+        (
+            header(Kind::Mismatch),
+            &[],
+            "JOB rank=59 SEQ payload= bare=",
+        ),
+        (header(Kind::Probe), words, probed),
+        (header(Kind::Echo), words, probed),
     ];
-    let sample = |(kind, words, expected)| {
+    let sample = |(header, payload, expected): (Header, _, _)| {
+        let datagram = header.with_payload(payload);
+        let checksum = u64::from_le_bytes(datagram[checksum::FIELD].try_into().unwrap());
+        let common = format!(
+            "version=2 kind={:#04x} checksum={checksum:#018x}",
+            header.kind as u8
+        );
+        Sample::new(datagram, &format!("{common} {expected}"))
+    };
+    packets.map(sample).to_vec()
+}
+
+/// A sum of each reduction.
+fn elements() -> Vec<Sample> {
+    let integers = [0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x80];
+    let halves = [1.5, -0.25, f32::INFINITY, 1.0 / 32768.0];
+    let sample = |reduction: Reduction| {
+        let (op, element) = (reduction.op(), reduction.element());
+        let (payload, shown) = match element {
+            Type::I8 => (integers.to_vec(), "-2,-1,-1,-1,-1,-1,-1,-128"),
+            Type::U8 => (integers.to_vec(), "254,255,255,255,255,255,255,128"),
+            Type::I16 => (integers.to_vec(), "-2,-1,-1,-32513"),
+            Type::U16 => (integers.to_vec(), "65534,65535,65535,33023"),
+            Type::I32 => (integers.to_vec(), "-2,-2130706433"),
+            Type::U32 => (integers.to_vec(), "4294967294,2164260863"),
+            Type::I64 => (integers.to_vec(), "-9151314442816847874"),
+            Type::U64 => (integers.to_vec(), "9295429630892703742"),
+            Type::F32 => ([1.5, -0.25].map(f32::to_le_bytes).concat(), "1.5,-0.25"),
+            Type::F64 => ((-2.5_f64).to_le_bytes().to_vec(), "-2.5"),
+            Type::F16 => (
+                halves.map(|it| f16::from_f32(it).to_le_bytes()).concat(),
+                "1.5,-0.25,inf,3.05176e-05",
+            ),
+            Type::BF16 => (
+                halves.map(|it| bf16::from_f32(it).to_le_bytes()).concat(),
+                "1.5,-0.25,inf,3.05176e-05",
+            ),
+        };
+        let datagram = Header {
+            reduction,
+            ..header(Kind::Sum)
+        }
+        .with_payload(&payload);
         Sample::new(
-            packet(kind, SEQ, words),
-            &format!("version=1 kind={:#04x} {expected}", kind as u8),
+            datagram,
+            &format!("op={} type={} {element}={shown}", op as u8, element as u8),
         )
     };
-    kinds.map(sample).to_vec()
+    Reduction::all().map(sample).collect()
+}
+
+pub fn versions() -> Vec<Sample> {
+    vec![
+        Sample::new(
+            version::inquiry(NONCE),
+            "inquiry=1 NONCE kind= answer.version=",
+        ),
+        Sample::new(
+            version::answer(NONCE, 3),
+            "inquiry= NONCE kind= answer.version=3",
+        ),
+    ]
 }
 
 /// What a capture shows of one send with segmentation offload.
-fn burst() -> Sample {
-    let packets =
-        [(7, 16), (8, 16), (9, 8)].map(|(seq, len)| packet(Kind::Sum, Seq(seq), &vec![1; len]));
-    Sample::new(packets.concat(), "kind=0x02,0x02,0x02 seq=7,8,9")
+fn bursts() -> Vec<Sample> {
+    let sample = |lens: [usize; 3]| {
+        let packet = |(seq, len)| {
+            Header {
+                seq: Seq(seq),
+                ..header(Kind::Sum)
+            }
+            .with_payload(&vec![1; len])
+        };
+        Sample::new(
+            (7..).zip(lens).flat_map(packet).collect(),
+            "kind=0x02,0x02,0x02 seq=7,8,9",
+        )
+    };
+    [[64, 64, 24], [MAX_PAYLOAD, MAX_PAYLOAD, 0], [0; 3]]
+        .map(sample)
+        .to_vec()
+}
+
+fn identity() -> JobIdentity {
+    JobIdentity {
+        name: "größe".into(),
+        user: "ann".into(),
+        launch: 0xb1b2_b3b4_b5b6_b7b8,
+    }
 }
 
 fn join(proof: Option<[u8; 16]>) -> Message {
@@ -122,7 +232,7 @@ fn join(proof: Option<[u8; 16]>) -> Message {
         mtu: 9000,
         max_payload: 2912,
         timeout_ms: 70_000,
-        identity: JobIdentity::named("größe"),
+        identity: identity(),
         proof,
     })
 }
@@ -137,8 +247,8 @@ fn rank_list() -> RankList {
 pub fn control() -> Vec<Sample> {
     let (nonce, cookie, epoch, job, rank) = (NONCE, COOKIE, EPOCH, JOB, RANK);
     let welcome = Welcome {
-        is_stacked: false,
-        identity: JobIdentity::default(),
+        is_stacked: true,
+        identity: identity(),
         nonce,
         job,
         params: PARAMS,
@@ -156,7 +266,7 @@ pub fn control() -> Vec<Sample> {
         offset: 66_000,
     };
     let ack = |fault| Message::HeartbeatAck { job, epoch, fault };
-    let joined = "kind=0x10 NONCE COOKIE EPOCH RANK PARAMS mtu=9000 max_payload=2912 timeout_ms=70000 name=größe";
+    let joined = "kind=0x10 NONCE COOKIE EPOCH RANK PARAMS mtu=9000 max_payload=2912 timeout_ms=70000 IDENTITY";
     let messages = [
         (join(None), &*format!("{joined} proof=")),
         (
@@ -182,7 +292,7 @@ pub fn control() -> Vec<Sample> {
         ),
         (
             Message::Welcome(welcome.clone()),
-            "kind=0x13 NONCE JOB PARAMS RANK local_rank=3 heartbeat_ms=100 timeout_ms=70000 engine=xdp limit=",
+            "kind=0x13 NONCE JOB PARAMS RANK local_rank=3 heartbeat_ms=100 timeout_ms=70000 engine=xdp stacked=1 limit= IDENTITY",
         ),
         (
             Message::Refused {
@@ -346,14 +456,14 @@ fn relayed() -> Sample {
          hop.local_mac=02:00:00:00:00:02 hop.signature=0x0000000000000001,0x0000000000000001
          hop.max_payload=1440,1440 hop.queue_bytes=70000,70000 hop.queue_frames=256,256
          hop.local_rank=4 hop.peer.local_rank=5 hop.children=6
-         note=draining RANK name=größe",
+         note=draining RANK IDENTITY",
     )
 }
 
 fn job_status() -> JobStatus {
     let address = "10.1.2.3:40000".parse().unwrap();
     JobStatus {
-        identity: JobIdentity::named("a9a"),
+        identity: identity(),
         world_size: 300,
         params: Some(PARAMS),
         payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),
@@ -398,7 +508,8 @@ fn status() -> Vec<Sample> {
     let counters =
         Event::ALL.map(|event| format!("status.counter.{}={}", event.name(), 100 + event as u64));
     let shown = "last=1 version=1.2.3 engine=dpdk upstream.address=10.0.0.1 upstream.port=9471 keyed=1 draining=0
-        uptime_ms=10 max_jobs=256 job.name=a9a job.ranks=300 job.window=64 job.fault=3 job.fault.seq=9 job.age_ms=11
+        uptime_ms=10 max_jobs=256 job.name=größe job.user=ann job.launch=0xb1b2b3b4b5b6b7b8
+        job.ranks=300 job.window=64 job.fault=3 job.fault.seq=9 job.age_ms=11
         port.name=eth0 port.driver=igb port.up=1 port.mode=copy port.mtu=9000 port.queue_frames=7,8 port.fallback=why
         job.limit=4 job.limit.payload_bytes=1440
         job.completed=12 job.memory_bytes=13 job.absent.count=20 job.absent.rank=1,299 job.awaits_upstream=1
