@@ -47,7 +47,7 @@ fn capture_job(engine: &str, capture: &Path) {
     }
     eventually("the answers to both leaves are captured", || {
         let file = fs::read(capture).unwrap();
-        file.windows(3).filter(|it| it == b"W\x01\x18").count() >= 2
+        file.windows(3).filter(|it| it == b"W\x02\x18").count() >= 2
     });
     dumpcap.process.signal(Signal::TERM);
     dumpcap.process.wait();
@@ -71,7 +71,7 @@ fn tshark_and_scapy_accept_every_frame_of_a_roce_job() {
             dissect(&capture, &options, fields)
         };
         let is_wrong = "_ws.malformed || _ws.expert.severity >= warning || icmp \
-                        || !(infiniband || wiresum.kind >= 0x10)";
+                        || !(infiniband || wiresum.kind >= 0x10 || wiresum.version == 1)";
         assert_eq!(select(is_wrong, &["frame.protocols"]), [[""; 1]; 0]);
 
         let fields = ["ip.src", "infiniband.bth.destqp", "infiniband.bth.psn"];
