@@ -12,6 +12,6 @@ for frame in frames:
     del rebuilt[BTH].icrc, rebuilt[IP].chksum
     assert bytes(rebuilt) == bytes(frame), f"a wrong ICRC or IP checksum: {frame!r}"
     message = bytes(frame[BTH].payload)
-    assert message.startswith(b"W\x01")
+    assert message.startswith(b"W\x02")
     assert len(message) in range(4, 1025, 4)
 print(len(frames))
