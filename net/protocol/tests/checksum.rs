@@ -105,19 +105,23 @@ fn answer_of(version: u8, datagram: &[u8]) -> Option<Vec<u8>> {
     })
 }
 
+fn handshake() -> NativeHandshake {
+    let request = JoinRequest {
+        identity: JobIdentity::named("job"),
+        rank: Rank(0),
+        offer: params(1),
+        mtu: 1500,
+        timeout: ms(100),
+        nonce: Nonce(1),
+        key: None,
+    };
+    NativeHandshake::new(Time::ZERO, request)
+}
+
 #[test]
 fn a_rank_names_the_version_of_an_older_or_a_newer_switch_within_the_least_timeout() {
     let failure = |version| {
-        let request = JoinRequest {
-            identity: JobIdentity::named("job"),
-            rank: Rank(0),
-            offer: params(1),
-            mtu: 1500,
-            timeout: ms(100),
-            nonce: Nonce(1),
-            key: None,
-        };
-        let mut handshake = NativeHandshake::new(Time::ZERO, request);
+        let mut handshake = handshake();
         loop {
             let (now, mut out) = (handshake.deadline(), Vec::new());
             if let Some(outcome) = handshake.poll(now, &mut out) {
@@ -176,5 +180,21 @@ fn no_flipped_bit_makes_our_own_answer_that_of_another_version() {
         let mut damaged = answer.clone();
         damaged[bit / 8] ^= 1 << (bit % 8);
         assert_eq!(version::parse_answer(Nonce(1), &damaged), None, "bit {bit}");
+    }
+}
+
+#[test]
+fn an_answer_with_two_flipped_bits_fails_no_join() {
+    let answer = version::answer(Nonce(1), 2);
+    let bits = 8 * answer.len();
+    for pair in (0..bits).flat_map(|first| (0..first).map(move |second| [first, second])) {
+        let mut damaged = answer.clone();
+        for bit in pair {
+            damaged[bit / 8] ^= 1 << (bit % 8);
+        }
+        let mut handshake = handshake();
+        handshake.handle(Time::ZERO, &damaged);
+        let outcome = handshake.poll(Time::ZERO, &mut Vec::new());
+        assert!(outcome.is_none(), "bits {pair:?}: {outcome:?}");
     }
 }

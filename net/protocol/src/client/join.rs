@@ -31,6 +31,8 @@ pub struct NativeHandshake {
     heard: Option<Time>,
     /// Joins sent since then.
     unanswered: u32,
+    /// From the last answer to a version inquiry. Those have no checksum, so two must agree.
+    other_version: Option<u8>,
     cookie: u64,
     mtud: Option<MtuDiscovery>,
     /// The joins that were answered while it probed.
@@ -52,6 +54,7 @@ impl Handshake for NativeHandshake {
             repeat: FIRST_REPEAT,
             heard: None,
             unanswered: 0,
+            other_version: None,
             cookie: 0,
             mtud: None,
             probing_rounds: 0,
@@ -63,7 +66,9 @@ impl Handshake for NativeHandshake {
     }
 
     fn handle(&mut self, now: Time, datagram: &[u8]) {
-        if let Some(version) = version::parse_answer(self.request.nonce, datagram) {
+        if let Some(version) = version::parse_answer(self.request.nonce, datagram)
+            && self.other_version.replace(version) == Some(version)
+        {
             let failure = Failure::WrongVersion(OtherVersion(version));
             self.outcome.get_or_insert(Err(failure));
         }
