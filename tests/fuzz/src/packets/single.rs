@@ -87,8 +87,13 @@ fn status(bytes: &[u8]) -> bool {
     let report = Report::new("switch", &status, Some(&again));
     let text = report.to_string();
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
-    let table = if status.jobs.is_empty() { 0 } else { 2 };
-    assert_eq!(text.lines().count(), 5 + table + status.jobs.len());
+    let section = |heading, rows| if rows == 0 { 0 } else { heading + rows };
+    let limits = status
+        .jobs
+        .iter()
+        .filter_map(|job| job.params.and(job.payload_limit));
+    let lists = status.ports.len() + section(2, status.jobs.len()) + section(1, limits.count());
+    assert_eq!(text.lines().count(), 5 + lists);
     serde_json::to_string(&report).unwrap();
     true
 }
