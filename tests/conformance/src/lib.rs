@@ -9,9 +9,15 @@ use std::process::Command;
 
 use wiresum_collective::Group;
 use wiresum_lab::Host;
+use wiresum_protocol::wire::payload_for_mtu;
 
 pub use switch::CheckedSwitch;
 pub use testbed::Testbed;
+
+/// The bytes in a full packet at the usual MTU.
+pub const PAYLOAD: usize = payload_for_mtu(1500);
+/// The same in the words that [`check_sum`] adds.
+pub const PACKET_WORDS: usize = PAYLOAD / 4;
 
 /// Runs `work` inside `host`, or with none on the calling thread.
 pub fn inside<T: Send>(host: Option<&Host>, work: impl FnOnce() -> T + Send) -> T {

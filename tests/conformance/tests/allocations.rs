@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use wiresum_collective::Transport;
-use wiresum_conformance::{Testbed, check_sum};
+use wiresum_conformance::{PACKET_WORDS, Testbed, check_sum};
 use wiresum_dataplane::Engine;
 
 const SUMS: usize = 10_000;
@@ -44,7 +44,7 @@ fn assert_no_allocation_per_packet(testbed: &Testbed) {
         IS_RANK.set(true);
         group.barrier().unwrap();
         let (before, start) = (COUNT.load(Ordering::Relaxed), Instant::now());
-        check_sum(group, 360 * SUMS, 0).unwrap();
+        check_sum(group, PACKET_WORDS * SUMS, 0).unwrap();
         // One at a time, so that the engine also runs out of work between packets.
         (0..SUMS / 5).for_each(|_| group.barrier().unwrap());
         let span = (COUNT.load(Ordering::Relaxed) - before, start.elapsed());

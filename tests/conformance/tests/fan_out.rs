@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 
 use wiresum_collective::Transport;
-use wiresum_conformance::Testbed;
+use wiresum_conformance::{PACKET_WORDS, PAYLOAD, Testbed};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
 use wiresum_protocol::client::{Handshake, JoinRequest, Membership, NativeHandshake};
@@ -25,7 +25,7 @@ fn join(socket: &UdpSocket, worker: usize) -> Membership {
         offer: JobParams {
             ranks: RANKS,
             window: WINDOW as u16,
-            payload: 1440,
+            payload: PAYLOAD as u16,
         },
         timeout: Duration::from_secs(300),
         mtu: 1500,
@@ -52,7 +52,7 @@ fn join(socket: &UdpSocket, worker: usize) -> Membership {
 }
 
 fn words(factor: u32, seq: u64) -> Vec<u8> {
-    let count = [8, 360][seq as usize % 2];
+    let count = [8, PACKET_WORDS as u32][seq as usize % 2];
     (0..count)
         .flat_map(|i| factor.wrapping_mul(seq as u32 * 1000 + i).to_le_bytes())
         .collect()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use wiresum_collective::{Group, Transport};
 use wiresum_conformance::guest::eventually;
-use wiresum_conformance::{Testbed, assert_error, check_sum, shell};
+use wiresum_conformance::{PACKET_WORDS, Testbed, assert_error, check_sum, shell};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
 
@@ -35,7 +35,7 @@ fn interfaces_with_different_numbers_of_queues_are_all_served() {
     testbed.start_switch();
     // Each job has new ports, which land on other queues.
     for job in 0..12 {
-        testbed.run(|group| check_sum(group, 360 * 100, job).unwrap());
+        testbed.run(|group| check_sum(group, PACKET_WORDS * 100, job).unwrap());
     }
     assert_eq!(testbed.stop_switch().completed(), 12 * 100);
 }
@@ -44,7 +44,7 @@ fn interfaces_with_different_numbers_of_queues_are_all_served() {
 fn a_port_for_each_of_64_ranks_is_served() {
     if wiresum_testkit::privileged() {
         let mut testbed = Testbed::on_veth(&Layout::new(64), Engine::AfXdp, Transport::Udp);
-        testbed.run(|group| check_sum(group, 360 * 50, 0).unwrap());
+        testbed.run(|group| check_sum(group, PACKET_WORDS * 50, 0).unwrap());
         assert_eq!(testbed.stop_switch().completed(), 50);
     }
 }
@@ -54,12 +54,12 @@ fn a_link_that_goes_down_and_comes_back_is_served_again() {
     if wiresum_testkit::privileged() {
         let testbed = Testbed::on_veth(&Layout::new(2), Engine::AfXdp, Transport::Udp);
         testbed.run(|group| {
-            check_sum(group, 360 * 100, 0).unwrap();
+            check_sum(group, PACKET_WORDS * 100, 0).unwrap();
             if group.rank() == 0 {
                 let flap = "ip link set port1 down; sleep 0.2; ip link set port1 up";
                 shell(testbed.network().switch(), flap);
             }
-            check_sum(group, 360 * 100, 1).unwrap();
+            check_sum(group, PACKET_WORDS * 100, 1).unwrap();
         });
     }
 }
@@ -78,7 +78,7 @@ fn only_datagrams_for_the_switchs_port_are_taken_from_the_kernel() {
     let timeout = Some(Duration::from_secs(20));
     other.set_read_timeout(timeout).unwrap();
     testbed.run(|group| {
-        check_sum(group, 360 * 1000, 0).unwrap();
+        check_sum(group, PACKET_WORDS * 1000, 0).unwrap();
         let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
         socket.send_to(b"not ours", (switch.address(), 7)).unwrap();
     });

@@ -10,15 +10,15 @@ use std::time::Duration;
 
 use wiresum_collective::{Config, Group, Transport};
 use wiresum_conformance::guest::Nics;
-use wiresum_conformance::{Testbed, check_sum, shell};
+use wiresum_conformance::{PAYLOAD, Testbed, check_sum, shell};
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Host, Layout, Network};
 use wiresum_netio::{RecvBuffer, UdpServer, sleep_until_readable};
 use wiresum_protocol::switch::{Peer, Replies};
-use wiresum_protocol::wire::MAX_DATAGRAM;
+use wiresum_protocol::wire::{MAX_DATAGRAM, MAX_PAYLOAD};
 
 /// Of each call on veth or loopback.
-const PACKETS: u64 = 1000;
+const PACKETS: usize = 1000;
 /// Calls after which every check has had its rounds, however busy the machine.
 const MOST_CALLS: usize = 100;
 
@@ -94,11 +94,11 @@ fn join_all(testbed: &Testbed, ranks: usize) -> Vec<Group> {
 }
 
 /// One checked call of all `groups`, of this many bytes. Returns the first's repeats.
-fn call(groups: &mut [Group], bytes: u64) -> u64 {
+fn call(groups: &mut [Group], bytes: usize) -> u64 {
     let before = groups[0].stats().retransmits;
     thread::scope(|scope| {
         for group in &mut *groups {
-            scope.spawn(|| check_sum(group, bytes as usize / 4, 7).unwrap());
+            scope.spawn(|| check_sum(group, bytes / 4, 7).unwrap());
         }
     });
     groups[0].stats().retransmits - before
@@ -108,7 +108,7 @@ fn call(groups: &mut [Group], bytes: u64) -> u64 {
 #[track_caller]
 fn assert_settles(bridge: &Bridge, groups: &mut [Group], broken: &[Direction]) {
     let expected = [Up, Down].map(|direction| !broken.contains(&direction));
-    let settles = |_| bridge.batching(|| _ = call(groups, PACKETS * 1440)) == expected;
+    let settles = |_| bridge.batching(|| _ = call(groups, PACKETS * PAYLOAD)) == expected;
     assert!((0..MOST_CALLS).any(settles), "with {broken:?} broken");
 }
 
@@ -123,7 +123,7 @@ fn a_direction_that_loses_long_batches_carries_only_their_probes() {
             .iter()
             .for_each(|&direction| bridge.drop_where(direction, "meta length > 1500"));
         let mut groups = join_all(&testbed, 2);
-        (0..3).for_each(|_| _ = call(&mut groups, PACKETS * 1440));
+        (0..3).for_each(|_| _ = call(&mut groups, PACKETS * PAYLOAD));
         for direction in [Up, Down] {
             // Three calls take 68 batches at the least.
             let (count, is_broken) = (bridge.batches(direction), broken.contains(&direction));
@@ -158,8 +158,8 @@ fn batches_outlast_random_loss() {
     for direction in [Up, Down] {
         bridge.drop_where(direction, "numgen random mod 100 < 10");
     }
-    let repeats: u64 = (0..20).map(|_| call(&mut groups, PACKETS * 1440)).sum();
-    assert!(repeats > PACKETS, "{repeats}");
+    let repeats: u64 = (0..20).map(|_| call(&mut groups, PACKETS * PAYLOAD)).sum();
+    assert!(repeats > PACKETS as u64, "{repeats}");
     bridge.nft("flush table netdev batches");
     assert_settles(&Bridge::watch(testbed.network()), &mut groups, &[]);
 }
@@ -173,7 +173,7 @@ fn an_afxdp_rank_gets_no_batch_beside_a_rank_that_does() {
         config.transport = [Transport::AfXdp, Transport::Udp][rank];
         testbed.join(&config).unwrap()
     });
-    call(&mut groups, PACKETS * 1440);
+    call(&mut groups, PACKETS * PAYLOAD);
     assert_eq!(
         [Up, Down].map(|direction| bridge.batches(direction)),
         [0, 0]
@@ -275,12 +275,12 @@ fn batches_end_in_the_direction_that_delivers_them_as_one_datagram() {
         let merged = || relay.merged.load(Ordering::Relaxed);
         let job = || {
             let groups = &mut [Group::join(&config).unwrap()];
-            call(groups, PACKETS * 8928);
+            call(groups, PACKETS * MAX_PAYLOAD);
             let at_first = merged();
             relay.merges.store(true, Ordering::Relaxed);
             let is_clean = |_| {
                 let before = merged();
-                call(groups, PACKETS * 8928);
+                call(groups, PACKETS * MAX_PAYLOAD);
                 merged() == before
             };
             assert!((0..MOST_CALLS).any(is_clean), "{direction:?}");
@@ -326,11 +326,11 @@ fn batches_end_on_a_nic_that_fragments_them_in_the_guest() {
             let threads = Vec::from_iter(workers.map(|it| scope.spawn(move || join(it))));
             Vec::from_iter(threads.into_iter().map(|it| it.join().unwrap()))
         });
-        call(groups, 200 * 1440);
+        call(groups, 200 * PAYLOAD);
         offload("on");
         let clean_call = |_| {
             let before = Vec::from_iter(hosts().map(fragments));
-            call(groups, 200 * 1440);
+            call(groups, 200 * PAYLOAD);
             before == Vec::from_iter(hosts().map(fragments))
         };
         assert!((0..10).any(clean_call), "every call made fragments");

@@ -241,7 +241,7 @@ fn a_wrong_argument_is_an_error_that_leaves_the_group_usable() {
             group.allreduce(&mut [1.0_f32], Op::BitAnd),
             &["BitAnd", "f32"],
         );
-        assert_error(group.block_sum(&mut [1_i32]), &["floats", "i32"]);
+        assert_error(group.block_sum(&mut [1_i32]), &["f32 and f64", "i32"]);
         assert_error(
             group.broadcast(&mut [1_u8], 2),
             &["rank 2", "world size is 2"],

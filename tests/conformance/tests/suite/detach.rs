@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use wiresum_conformance::shell;
+use wiresum_conformance::{PAYLOAD, shell};
 use wiresum_dataplane::{allowed_cpus, pin_to_cpu};
 use wiresum_ebpf::{SwitchProgram, XskRedirect};
 use wiresum_lab::{Layout, Network};
@@ -29,7 +29,7 @@ fn a_switch_with_gro_can_stop_amid_traffic_on_veth_in_the_guest() {
     let address = SocketAddrV4::new(host.address(), 9471);
     let probe = Header::new(Kind::Probe, JobKey::default(), Rank(0), Seq(0), 0);
     let (probe, done, sent) = (
-        probe.with_payload(&[0; 1440]),
+        probe.with_payload(&[0; PAYLOAD]),
         AtomicBool::new(false),
         AtomicU64::new(0),
     );

@@ -5,13 +5,13 @@ use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 
 use wiresum_collective::Transport;
 use wiresum_conformance::guest::{Nics, await_carrier, eventually};
-use wiresum_conformance::{CheckedSwitch, assert_error, check_sum, inside, shell};
+use wiresum_conformance::{CheckedSwitch, PACKET_WORDS, assert_error, check_sum, inside, shell};
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_lab::Host;
 use wiresum_protocol::switch::Event;
 
 /// 100 standard packets, or 17 jumbo ones.
-const WORDS: usize = 36_000;
+const WORDS: usize = 100 * PACKET_WORDS;
 
 /// Returns the number of packets that a rank sent.
 fn run_job(nics: &Nics, switch: SocketAddrV4) -> u64 {

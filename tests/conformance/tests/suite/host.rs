@@ -5,10 +5,11 @@ use std::net::{SocketAddrV4, UdpSocket};
 
 use wiresum_collective::Transport;
 use wiresum_conformance::guest::{Guest, Nics, await_carrier, eventually, xsk_modes};
-use wiresum_conformance::{CheckedSwitch, assert_error, check_sum, inside, shell};
+use wiresum_conformance::{CheckedSwitch, PAYLOAD, assert_error, check_sum, inside, shell};
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_lab::{Host, Layout, Network};
 use wiresum_protocol::switch::Event;
+use wiresum_protocol::wire::payload_for_mtu;
 
 const WITH_XDP: [Engine; 2] = [Engine::Xdp, Engine::AfXdp];
 
@@ -38,14 +39,14 @@ fn set_mtu(nics: &Nics, mtu: usize) {
 }
 
 /// The bytes in each packet of a job.
-fn payload(nics: &Nics, switch: &CheckedSwitch, transport: Transport) -> u16 {
+fn payload(nics: &Nics, switch: &CheckedSwitch, transport: Transport) -> usize {
     let params = nics.run(switch.local_addr(), transport, |group| {
         check_sum(group, 20_000, 0).unwrap();
         let params = switch.handle().status().jobs[0].params;
         check_sum(group, 1, 0).unwrap();
         params
     });
-    params[0].unwrap().payload
+    params[0].unwrap().payload.into()
 }
 
 #[test]
@@ -63,7 +64,7 @@ fn the_hosts_traffic_passes_and_its_settings_come_back_on_every_nic_in_the_guest
         let config = Config::new(engine, SocketAddrV4::new(host.address(), 9471));
         let switch = nics.start(&config);
         assert_full_frames_pass(worker, host, 1500);
-        assert_eq!(payload(&nics, &switch, Transport::Udp), 1440, "{engine}");
+        assert_eq!(payload(&nics, &switch, Transport::Udp), PAYLOAD, "{engine}");
         if engine == Engine::Udp && guest.serves(engine, Transport::AfXdp) {
             nics.run(switch.local_addr(), Transport::AfXdp, |group| {
                 check_sum(group, 20_000, 0).unwrap();
@@ -137,7 +138,10 @@ fn an_mtu_past_the_drivers_limit_is_refused_with_one_that_works_in_the_guest() {
     for engine in WITH_XDP {
         let switch = nics.start(&nics.config(engine));
         assert_full_frames_pass(nics.worker(0), nics.switch(), 3046);
-        assert_eq!(payload(&nics, &switch, Transport::Udp), 2976);
+        assert_eq!(
+            payload(&nics, &switch, Transport::Udp),
+            payload_for_mtu(3046)
+        );
         assert_eq!(switch.port().mode, Guest::this().mode(engine));
     }
 }
@@ -167,7 +171,7 @@ fn a_jumbo_mtu_is_served_and_kept_on_virtio_in_the_guest() {
         );
         assert_full_frames_pass(worker, host, 9000);
         assert!(payload(&nics, &switch, Transport::Udp) > 3000);
-        assert!(payload(&nics, &switch, Transport::AfXdp) >= 1440);
+        assert!(payload(&nics, &switch, Transport::AfXdp) >= PAYLOAD);
     };
     check(switch);
     WITH_XDP

@@ -4,9 +4,11 @@ use std::net::{SocketAddrV4, UdpSocket};
 use std::time::Duration;
 
 use wiresum_collective::{Group, Transport};
-use wiresum_conformance::{Testbed, assert_error, check_sum, shell};
+use wiresum_conformance::{PACKET_WORDS, PAYLOAD, Testbed, assert_error, check_sum, shell};
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_lab::{Layout, Network};
+use wiresum_protocol::wire::data::HEADER_LEN;
+use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
 
 fn open_xdp(
     network: &Network,
@@ -21,13 +23,15 @@ fn open_xdp(
     network.switch().run(|| Switch::open(&config)).unwrap()
 }
 
-/// Sums 100 standard packets' worth, and returns how many packets that took.
-fn packets_for_a_vector(testbed: &Testbed) -> u64 {
+/// Sums 1,000 standard packets' worth, and tells from the number of packets what each held.
+#[track_caller]
+fn assert_packets_hold(testbed: &Testbed, payload: usize) {
+    const BYTES: usize = 1000 * PAYLOAD;
     let counts = testbed.run(|group| {
-        check_sum(group, 36_000, 0).unwrap();
+        check_sum(group, BYTES / 4, 0).unwrap();
         group.stats().packets
     });
-    counts[0]
+    assert_eq!(counts[0], BYTES.div_ceil(payload) as u64);
 }
 
 #[test]
@@ -35,7 +39,7 @@ fn one_nic_with_several_queues_serves_every_transport() {
     let mut layout = Layout::new(3);
     (layout.single_nic, layout.queues) = (true, 4);
     for testbed in Testbed::each_on(&layout) {
-        assert_eq!(packets_for_a_vector(&testbed), 100);
+        assert_packets_hold(&testbed, PAYLOAD);
     }
 }
 
@@ -44,7 +48,7 @@ fn larger_frames_are_used_where_the_path_has_them() {
     let mut layout = Layout::new(2);
     layout.mtu = 3000;
     for testbed in Testbed::each_on(&layout) {
-        assert_eq!(packets_for_a_vector(&testbed), 50);
+        assert_packets_hold(&testbed, payload_for_mtu(3000));
     }
 }
 
@@ -53,13 +57,13 @@ fn a_jumbo_mtu_gives_xdp_the_packets_that_fit_one_buffer() {
     let mut layout = Layout::new(2);
     layout.mtu = 9000;
     for testbed in Testbed::each_on(&layout) {
-        let has_xdp = matches!(testbed.engine(), Engine::Xdp | Engine::AfXdp)
-            || testbed.transport == Transport::AfXdp;
-        let payload = if has_xdp { 3424 } else { 8928 };
-        assert_eq!(
-            packets_for_a_vector(&testbed),
-            36_000_u64.div_ceil(payload / 4)
-        );
+        let payload = match (testbed.engine(), testbed.transport) {
+            (Engine::Xdp, _) | (_, Transport::AfXdp) => wiresum_ebpf::MAX_PAYLOAD,
+            // What one of a veth's buffers holds.
+            (Engine::AfXdp, _) => payload_for_mtu(3502),
+            _ => MAX_PAYLOAD,
+        };
+        assert_packets_hold(&testbed, payload);
     }
 }
 
@@ -67,10 +71,10 @@ fn a_jumbo_mtu_gives_xdp_the_packets_that_fit_one_buffer() {
 fn batches_that_lose_packets_or_end_short_give_right_sums() {
     // The switch drops single packets from a batch. A link drops them after it was cut.
     let mut testbeds = vec![
-        (Testbed::loopback(3, 0.0), 8928),
-        (Testbed::loopback(3, 0.05), 8928),
+        (Testbed::loopback(3, 0.0), MAX_PAYLOAD),
+        (Testbed::loopback(3, 0.05), MAX_PAYLOAD),
     ];
-    for (mtu, payload, loss) in [(1500, 1440, "0"), (9000, 8928, "0.05")] {
+    for (mtu, payload, loss) in [(1500, PAYLOAD, "0"), (9000, MAX_PAYLOAD, "0.05")] {
         let mut layout = Layout::new(3);
         (layout.mtu, layout.loss) = (mtu, loss.parse().unwrap());
         if wiresum_testkit::privileged() {
@@ -81,7 +85,7 @@ fn batches_that_lose_packets_or_end_short_give_right_sums() {
         }
     }
     for (testbed, payload) in testbeds {
-        let (words, batch) = (payload / 4, 65_507 / (payload + 32));
+        let (words, batch) = (payload / 4, 65_507 / (HEADER_LEN + payload));
         testbed.run(|group| {
             for packets in [2, batch, batch + 1, 300] {
                 for len in [0, 1, words - 1].map(|short| packets * words - short) {
@@ -101,10 +105,8 @@ fn batches_that_lose_packets_or_end_short_give_right_sums() {
 fn a_smaller_mtu_in_the_middle_of_one_path_is_found_at_join() {
     for testbed in Testbed::each_on(&Layout::new(2)) {
         shell(testbed.network().switch(), "ip link set port1 mtu 1300");
-        assert_eq!(
-            packets_for_a_vector(&testbed),
-            36_000_u64.div_ceil(1216 / 4)
-        );
+        // The largest size below that which ranks try.
+        assert_packets_hold(&testbed, payload_for_mtu(1280));
     }
 }
 
@@ -124,7 +126,7 @@ fn with_xdp_the_switchs_socket_sees_no_data_and_other_traffic_passes() {
         .set_read_timeout(Some(Duration::from_secs(20)))
         .unwrap();
     testbed.run(|group| {
-        check_sum(group, 360 * 20_000, 0).unwrap();
+        check_sum(group, PACKET_WORDS * 20_000, 0).unwrap();
         let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
         socket
             .send_to(b"not ours", (*testbed.address().ip(), 7))

@@ -4,7 +4,7 @@ use std::net::{SocketAddrV4, UdpSocket};
 
 use wiresum_collective::Transport;
 use wiresum_conformance::guest::{Nics, await_carrier, eventually};
-use wiresum_conformance::{CheckedSwitch, check_sum, inside, shell};
+use wiresum_conformance::{CheckedSwitch, PACKET_WORDS, check_sum, inside, shell};
 use wiresum_dataplane::{Config, Counters, Engine, Switch};
 use wiresum_ebpf::XskRedirect;
 use wiresum_lab::{Host, Network};
@@ -100,7 +100,7 @@ fn replies_that_find_the_transmit_ring_full_are_counted_in_the_guest() {
         }
         let mut overflowed = [0_u32];
         eventually("the ring overflows", || {
-            check_sum(group, 360 * 300, 0).unwrap();
+            check_sum(group, PACKET_WORDS * 300, 0).unwrap();
             overflowed[0] = u32::from(switch.handle().status().counters[Event::TxRingFull] > 0);
             group
                 .allreduce(&mut overflowed, wiresum_collective::Op::Max)
@@ -134,7 +134,7 @@ fn the_sums_of_a_window_fit_a_small_transmit_ring_in_the_guest() {
     let switch = nics.start(&nics.config(Engine::Xdp));
     let params = nics.run(switch.local_addr(), Transport::Udp, |group| {
         let params = switch.handle().status().jobs[0].params;
-        check_sum(group, 360 * 300, 0).unwrap();
+        check_sum(group, PACKET_WORDS * 300, 0).unwrap();
         params
     });
     assert_eq!(params[0].unwrap().window, 16);

@@ -6,7 +6,7 @@ use wiresum_collective::{Config, Group, Transport};
 use wiresum_conformance::guest::{
     Guest, Nics, assert_uses_vfio, eventually, queue_packets, xsk_modes,
 };
-use wiresum_conformance::{CheckedSwitch, assert_error, check_sum, inside, shell};
+use wiresum_conformance::{CheckedSwitch, PACKET_WORDS, assert_error, check_sum, inside, shell};
 use wiresum_dataplane::Engine;
 
 /// What each rank sends in a job. No other traffic comes near that.
@@ -18,7 +18,7 @@ const MAX_JOBS: usize = 20;
 fn run_job(nics: &Nics, switch: SocketAddrV4, transport: Transport) -> Vec<Vec<&'static str>> {
     let workers = nics.workers();
     nics.run(switch, transport, |group| {
-        check_sum(group, 360 * PACKETS as usize, 0).unwrap();
+        check_sum(group, PACKET_WORDS * PACKETS as usize, 0).unwrap();
         assert_eq!(group.stats().packets, PACKETS, "the packets are full");
         match transport {
             Transport::AfXdp => xsk_modes(&workers[group.rank()]),

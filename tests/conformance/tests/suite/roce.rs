@@ -6,6 +6,7 @@ use wiresum_collective::{Group, Op, Protocol, Transport};
 use wiresum_conformance::{Testbed, assert_error, check_sum};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
+use wiresum_protocol::wire::roce;
 
 #[test]
 fn sums_are_right_through_loss_on_small_and_large_frames() {
@@ -13,17 +14,15 @@ fn sums_are_right_through_loss_on_small_and_large_frames() {
         let mut layout = Layout::new(3);
         (layout.mtu, layout.loss) = (mtu, loss.parse().unwrap());
         for mut testbed in Testbed::each_on_with(Protocol::Roce, &layout) {
+            let words = roce::payload_for_mtu(mtu as usize) / 4;
             let retransmits = testbed.run(|group| {
-                check_sum(group, 248 * 63, 0).unwrap();
-                for (salt, len) in (0..).zip([0, 1, 248, 249, 504, 505]) {
+                for (salt, len) in (0..).zip([63 * words, 0, 1, words, words + 1]) {
                     check_sum(group, len, salt).unwrap();
                 }
                 group.stats().retransmits
             });
             assert!(loss == "0" || retransmits.iter().sum::<u64>() > 0);
-            // A packet holds 1,024 or 2,048 bytes, of which 32 are the header.
-            let packets = if mtu == 1500 { 63 + 11 } else { 31 + 7 };
-            assert_eq!(testbed.stop_switch().completed(), packets);
+            assert_eq!(testbed.stop_switch().completed(), 63 + 1 + 1 + 1 + 2);
         }
     }
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use wiresum_collective::Transport;
 use wiresum_conformance::guest::eventually;
-use wiresum_conformance::{Testbed, check_sum, shell};
+use wiresum_conformance::{PAYLOAD, Testbed, check_sum, shell};
 use wiresum_dataplane::status::Reader;
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_lab::{Layout, Network};
 use wiresum_protocol::switch::Event;
 use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::payload_for_mtu;
 use wiresum_protocol::{JobKey, Rank, Seq};
 
 const LIMIT: Duration = Duration::from_secs(20);
@@ -102,14 +103,17 @@ fn the_status_says_why_a_jobs_packets_are_small() {
             .status()
     });
     assert!(narrowed.unwrap().unwrap().success());
+    let fits = payload_for_mtu(3000);
     assert_says(
         "b",
-        "b has packets of 2912 bytes, as rank 1's probes above 2912 bytes were lost on the path, \
-         though its interface has MTU 9000",
+        &format!(
+            "b has packets of {fits} bytes, as rank 1's probes above {fits} bytes were lost on the \
+             path, though its interface has MTU 9000"
+        ),
     );
     shell(testbed.network().worker(1), "ip link set eth0 mtu 1500");
     assert_says(
         "c",
-        "c has packets of 1440 bytes, as rank 1's interface has MTU 1500",
+        &format!("c has packets of {PAYLOAD} bytes, as rank 1's interface has MTU 1500"),
     );
 }

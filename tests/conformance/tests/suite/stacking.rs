@@ -7,9 +7,12 @@ use std::time::{Duration, Instant};
 
 use wiresum_collective::{Config, Group, Op};
 use wiresum_conformance::guest::eventually;
-use wiresum_conformance::{CheckedSwitch, assert_error, check_sum, inside, shell};
+use wiresum_conformance::{
+    CheckedSwitch, PACKET_WORDS, PAYLOAD, assert_error, check_sum, inside, shell,
+};
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Host, Layout, Network};
+use wiresum_protocol::wire::payload_for_mtu;
 
 fn start(engine: Engine, host: Option<&Host>, upstream: Option<&CheckedSwitch>) -> CheckedSwitch {
     let listen = host.map_or(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0), |host| {
@@ -192,7 +195,9 @@ fn a_leaf_follows_its_root_to_a_new_mac_address_and_mtu() {
     let (network, switches) = tree([Engine::Udp, Engine::AfXdp, Engine::Dpdk]);
     let leaves = [switches[1].local_addr(), switches[2].local_addr()];
     let packets = || {
-        let sum = |group: &mut Group| check_sum(group, 36_000, 0).map(|()| group.stats().packets);
+        let sum = |group: &mut Group| {
+            check_sum(group, 100 * PACKET_WORDS, 0).map(|()| group.stats().packets)
+        };
         run(Some(network.worker(2)), &leaves, sum)
             .remove(0)
             .unwrap()
@@ -206,7 +211,8 @@ fn a_leaf_follows_its_root_to_a_new_mac_address_and_mtu() {
     for leaf in &network.workers()[..2] {
         shell(leaf, "ip neighbour flush dev eth0 nud all");
     }
-    assert_eq!(packets(), 36_000_u64.div_ceil(1216 / 4));
+    let narrow = payload_for_mtu(1280);
+    assert_eq!(packets(), (100 * PAYLOAD).div_ceil(narrow) as u64);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_collective::{Group, Protocol, Transport};
 use wiresum_conformance::guest::{Nics, await_carrier, eventually, xsk_modes};
-use wiresum_conformance::{CheckedSwitch, Testbed, assert_error, check_sum, shell};
+use wiresum_conformance::{CheckedSwitch, PACKET_WORDS, Testbed, assert_error, check_sum, shell};
 use wiresum_dataplane::{Config, Engine};
 use wiresum_lab::{Host, Layout, Network};
 
@@ -68,7 +68,7 @@ fn restore_members(host: &Host) {
 /// Sums 50 full packets, and asserts that none had to be smaller.
 fn sum_full_packets(group: &mut Group) {
     let before = group.stats().packets;
-    check_sum(group, 50 * 360, 0).unwrap();
+    check_sum(group, 50 * PACKET_WORDS, 0).unwrap();
     assert_eq!(group.stats().packets - before, 50);
 }
 
