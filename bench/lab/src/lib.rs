@@ -16,7 +16,10 @@ pub use error::Error;
 pub use failed::FailedRanks;
 pub use lab::{Lab, Spec};
 pub use link::{Loss, Rate};
-pub use network::{FaultCounts, FaultInjector, Host, Layout, Network};
+pub use network::{
+    BitFlipper, Checksums, Damage, FaultCounts, FaultInjector, FlipCounts, Host, Layout, Middlebox,
+    Network,
+};
 pub use signals::{catch_signals, exit_if_signalled};
 pub use supervisor::{Pipes, Supervisor};
 pub use watchdog::Scratch;

@@ -1,8 +1,9 @@
 //! Loss and rates, measured as TCP and UDP meet them.
 
+mod common;
+
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -78,15 +79,6 @@ fn transfer(connections: &[(&Host, &Host)], bytes: u64) -> Duration {
     start.elapsed()
 }
 
-/// Makes each send a batch of datagrams, which crosses a plain veth as one packet.
-fn send_in_segments(socket: &UdpSocket, bytes: libc::c_int) {
-    let (value, length) = ((&raw const bytes).cast(), size_of_val(&bytes) as _);
-    let (level, option) = (libc::SOL_UDP, libc::UDP_SEGMENT);
-    // SAFETY: the pointer and length are those of a live `c_int`, which the option takes.
-    let status = unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, value, length) };
-    assert_eq!(status, 0);
-}
-
 #[test]
 fn batched_udp_loses_the_stated_fraction_of_its_datagrams_each_way() {
     if !privileged() {
@@ -96,7 +88,7 @@ fn batched_udp_loses_the_stated_fraction_of_its_datagrams_each_way() {
         let (worker, switch) = (network.worker(1), network.switch());
         for (from, to) in [(worker, switch), (switch, worker)] {
             let socket = from.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap().unwrap();
-            send_in_segments(&socket, 32);
+            common::send_in_segments(&socket, 32);
             for _ in 0..1000 {
                 socket.send_to(&[0; 20 * 32], (to.address(), 9)).unwrap();
             }

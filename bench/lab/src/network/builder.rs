@@ -7,7 +7,7 @@
 use std::net::Ipv4Addr;
 
 use super::host::mac_bytes;
-use super::setup::NamespaceSetup;
+use super::setup::{NamespaceSetup, await_links};
 use super::tool::IP;
 use super::{Host, Layout, Network};
 use crate::{Error, Loss, Rate};
@@ -17,6 +17,7 @@ const MAX_WORKERS: usize = 253;
 const SWITCH_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
 const NIC: &str = "eth0";
 const BRIDGE: &str = "br0";
+pub(super) const UPLINK: &str = "uplink";
 const ETHERNET_HEADER: u64 = 14;
 const LOSS_STEPS: f64 = 1e9;
 
@@ -137,10 +138,13 @@ impl NetworkBuilder<'_> {
         let Layout { loss, rate, .. } = *self.layout;
         let nic = VethEnd::new(self.add_namespace()?, NIC);
         let port = VethEnd::new(fabric, port_name(rank));
-        let facing_port = self.link(&nic, &port, loss, rate);
+        let [facing_nic, facing_port] = self.link(&nic, &port, loss, rate);
         self.plug_into_bridge(&port);
         if at_switch {
             self.accept_xdp_frames(&facing_port);
+        }
+        if self.layout.xdp_on_workers {
+            self.accept_xdp_frames(&facing_nic);
         }
         if loss != Loss::NONE {
             // The emulator must see wire-size packets, or one draw would decide the fate of 64 KB.
@@ -154,8 +158,8 @@ impl NetworkBuilder<'_> {
     }
 
     fn add_uplink(&mut self, switch: NamespaceId, fabric: NamespaceId) -> Host {
-        let (uplink, nic) = (VethEnd::new(fabric, "uplink"), VethEnd::new(switch, NIC));
-        let facing_nic = self.link(&uplink, &nic, Loss::NONE, self.layout.switch_rate);
+        let (uplink, nic) = (VethEnd::new(fabric, UPLINK), VethEnd::new(switch, NIC));
+        let [_, facing_nic] = self.link(&uplink, &nic, Loss::NONE, self.layout.switch_rate);
         self.plug_into_bridge(&uplink);
         self.accept_xdp_frames(&facing_nic);
         self.add_host(&nic, SWITCH_ADDRESS, vec![NIC.into()])
@@ -186,14 +190,20 @@ impl NetworkBuilder<'_> {
         }
     }
 
-    /// Joins two ends, and returns the veth peer of `far`.
-    fn link(&mut self, near: &VethEnd, far: &VethEnd, loss: Loss, rate: Option<Rate>) -> VethEnd {
+    /// Joins two ends, and returns the veth peer of each.
+    fn link(
+        &mut self,
+        near: &VethEnd,
+        far: &VethEnd,
+        loss: Loss,
+        rate: Option<Rate>,
+    ) -> [VethEnd; 2] {
         let Some(emulator) = self
             .emulator
             .filter(|_| loss != Loss::NONE || rate.is_some())
         else {
             self.pair(near, far);
-            return near.clone();
+            return [far.clone(), near.clone()];
         };
         let name = &far.device;
         let (a, b) = (
@@ -209,7 +219,7 @@ impl NetworkBuilder<'_> {
                 .tc
                 .extend(rate.map(|rate| shaping(to, rate, self.layout.mtu)));
         }
-        b
+        [a, b]
     }
 
     fn pair(&mut self, one: &VethEnd, other: &VethEnd) {
@@ -251,11 +261,11 @@ impl NetworkBuilder<'_> {
         self.setups.iter().try_for_each(NamespaceSetup::configure)?;
         self.setups[..first_worker]
             .iter()
-            .try_for_each(NamespaceSetup::await_links)
+            .try_for_each(|setup| setup.namespace.run(await_links)?)
     }
 }
 
-fn port_name(rank: usize) -> String {
+pub(super) fn port_name(rank: usize) -> String {
     format!("port{rank}")
 }
 
@@ -264,7 +274,7 @@ fn worker_address(rank: usize) -> Ipv4Addr {
     Ipv4Addr::new(a, b, c, rank as u8 + 1)
 }
 
-fn mac(address: Ipv4Addr) -> String {
+pub(super) fn mac(address: Ipv4Addr) -> String {
     mac_bytes(address)
         .map(|byte| format!("{byte:02x}"))
         .join(":")

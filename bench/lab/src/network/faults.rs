@@ -6,12 +6,12 @@
 use std::net::{Ipv4Addr, UdpSocket};
 
 use super::Network;
+use super::sampling::{hook, sample, sampling};
 use super::tool::{IP, NFT, TC};
 use crate::Error;
 
 const TABLE: &str = "netdev faults";
 const FILLER_BYTES: u32 = 8000;
-const PROBABILITY_STEPS: f64 = 1e6;
 
 struct DelayLine {
     name: &'static str,
@@ -54,13 +54,9 @@ pub struct FaultInjector<'a>(&'a Network);
 impl<'a> FaultInjector<'a> {
     /// The network must have a single NIC. It does nothing before [`FaultInjector::set_probability`].
     pub fn install(network: &'a Network) -> Result<FaultInjector<'a>, Error> {
-        let ports = (0..network.workers.len()).map(|rank| format!("port{rank}"));
-        let entries = ports.chain(["uplink".to_owned()]);
-        let entries: Vec<_> = entries.map(|port| hook(&port, "jump sample")).collect();
         let rules = format!(
             "table {TABLE} {{
                 counter lost {{}}; counter reordered {{}}; counter duplicated {{}}; counter late {{}}
-                chain sample {{}}
                 chain inject {{
                     numgen random mod 4 0 counter name lost drop
                     numgen random mod 3 0 {short} counter name reordered fwd to \"short\"
@@ -73,7 +69,7 @@ impl<'a> FaultInjector<'a> {
             }}",
             SHORT.exit(""),
             LONG.exit("counter name late"),
-            entries.join("\n"),
+            sampling(network),
             // Two rules share the short line.
             short = SHORT.admission(4),
             long = LONG.admission(2),
@@ -88,14 +84,8 @@ impl<'a> FaultInjector<'a> {
 
     /// From now on each frame meets one of the four faults with this probability.
     pub fn set_probability(&self, probability: f64) -> Result<(), Error> {
-        let steps = (probability * PROBABILITY_STEPS) as u32;
-        let rules = [
-            format!("flush chain {TABLE} sample"),
-            format!(
-                "add rule {TABLE} sample numgen random mod {PROBABILITY_STEPS} < {steps} jump inject"
-            ),
-        ];
-        self.0.at_bridge(|| NFT.batch(&["--file", "-"], &rules))?
+        self.0
+            .at_bridge(|| sample(TABLE, probability, "jump inject"))?
     }
 
     pub fn counts(&self) -> Result<FaultCounts, Error> {
@@ -160,10 +150,4 @@ impl DelayLine {
             })
             .map_err(Error::io("fill a delay line"))
     }
-}
-
-fn hook(device: &str, rules: &str) -> String {
-    format!(
-        "chain from-{device} {{ type filter hook ingress device \"{device}\" priority 0; {rules}; }}"
-    )
 }

@@ -10,6 +10,8 @@ pub struct Layout {
     /// The workers share a bridge and one link to the switch. Otherwise the switch has a port for
     /// each worker, and a bridge over those ports holds its address.
     pub single_nic: bool,
+    /// A worker can run an `xdp` switch too, such as a leaf.
+    pub xdp_on_workers: bool,
     /// Receive and transmit queues of every veth.
     pub queues: usize,
     pub mtu: u32,
@@ -27,6 +29,7 @@ impl Layout {
         Layout {
             workers,
             single_nic: false,
+            xdp_on_workers: false,
             queues: 1,
             mtu: 1500,
             loss: Loss::NONE,

@@ -1,17 +1,22 @@
 //! A private network on this machine: a namespace for each worker and one for the switch.
 
+mod bit_flipper;
 mod builder;
 mod faults;
 mod host;
 mod layout;
+mod middlebox;
 mod namespace;
+mod sampling;
 mod setup;
 mod tool;
 
 use crate::Error;
+pub use bit_flipper::{BitFlipper, Checksums, Damage, FlipCounts};
 pub use faults::{FaultCounts, FaultInjector};
 pub use host::Host;
 pub use layout::Layout;
+pub use middlebox::Middlebox;
 pub(crate) use namespace::Namespace;
 use tool::TC;
 
@@ -68,9 +73,19 @@ impl Network {
     /// Runs `work` in the namespace of the bridge, `br0`. With a single NIC, its port `uplink` sees
     /// all of the switch's frames, even those that bypass the kernel at both ends.
     pub fn at_bridge<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
+        self.bridge().run(work)
+    }
+
+    fn bridge(&self) -> &Namespace {
         match self.has_fabric {
-            true => self.transit[0].run(work),
-            false => self.switch.run(work),
+            true => &self.transit[0],
+            false => &self.switch.namespace,
         }
+    }
+
+    /// With a single NIC, each port of the bridge and the host behind it.
+    fn bridge_ports(&self) -> impl Iterator<Item = (String, &Host)> {
+        let workers = (0..).map(builder::port_name).zip(&self.workers);
+        workers.chain([(builder::UPLINK.to_owned(), &self.switch)])
     }
 }

@@ -41,22 +41,21 @@ impl NamespaceSetup {
             NFT.batch(&["--file", "-"], &self.nft)
         })?
     }
+}
 
-    /// The kernel notices a carrier in the background. Until then a link drops what it is given.
-    pub(super) fn await_links(&self) -> Result<(), Error> {
-        self.namespace.run(|| {
-            let start = Instant::now();
-            loop {
-                let links = IP.run(&["-brief", "link", "show"], "")?;
-                let Some(down) = links.lines().find(|line| is_down(line)) else {
-                    return Ok(());
-                };
-                if start.elapsed() > LINK_UP_LIMIT {
-                    return Err(IP.failed(format!("a link did not come up: {down}")));
-                }
-                thread::sleep(Duration::from_millis(2));
-            }
-        })?
+/// Those of the calling thread's namespace. The kernel notices a carrier in the background, and
+/// until then a link drops what it is given.
+pub(super) fn await_links() -> Result<(), Error> {
+    let start = Instant::now();
+    loop {
+        let links = IP.run(&["-brief", "link", "show"], "")?;
+        let Some(down) = links.lines().find(|line| is_down(line)) else {
+            return Ok(());
+        };
+        if start.elapsed() > LINK_UP_LIMIT {
+            return Err(IP.failed(format!("a link did not come up: {down}")));
+        }
+        thread::sleep(Duration::from_millis(2));
     }
 }
 

@@ -25,8 +25,8 @@ const LOW_24: u32 = 0x00ff_ffff;
 const FIRST_QUEUE_PAIR: u16 = 2;
 
 const IP_START: usize = HEADERS_LEN - IP_UDP_LEN;
-const MESSAGE_START: usize = HEADERS_LEN + size_of::<TransportHeader>();
-const CRC_LEN: usize = 4;
+pub const MESSAGE_START: usize = HEADERS_LEN + size_of::<TransportHeader>();
+pub const CRC_LEN: usize = 4;
 /// What Linux sets aside for headers when it derives a RoCE MTU from an interface's.
 const HEADROOM: usize = 96;
 
@@ -128,7 +128,7 @@ pub fn payload_for_mtu(mtu: usize) -> usize {
 /// The ICRC of a frame up to that field: all that no router may change, behind eight bytes that
 /// stand for InfiniBand's link header.
 #[inline]
-fn invariant_crc(frame: &[u8]) -> [u8; CRC_LEN] {
+pub fn invariant_crc(frame: &[u8]) -> [u8; CRC_LEN] {
     const LINK_HEADER: usize = 8;
     /// From the IP header's start: ToS, TTL, both checksums, and the congestion marks.
     const VARIANT: [usize; 7] = [1, 8, 10, 11, 26, 27, IP_UDP_LEN + 4];
