@@ -85,6 +85,7 @@ impl JobRanks {
             sums: progress().map(|rank| rank.sums).min().unwrap_or(0),
             calls: progress().map(|rank| rank.calls).min().unwrap_or(0),
             retransmits: progress().map(|rank| rank.retransmits).sum(),
+            damaged_at_ranks: progress().map(|rank| rank.damaged).sum(),
             ..Totals::default()
         })
     }

@@ -3,10 +3,12 @@
 //! It stops at the first wrong sum, hang, failure without a cause, or growth in memory.
 
 mod calls;
+pub mod checked;
 mod child;
 mod error;
 mod job;
 mod memory;
+mod oracle;
 mod rank;
 mod report;
 mod round;

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use wiresum_collective::{Config, Group, Op};
 
 use crate::Error;
-use crate::calls::{CallError, CallGenerator};
+use crate::calls::CallGenerator;
+use crate::checked::CallError;
 use crate::child::send;
 use crate::memory::Footprint;
 
@@ -34,6 +35,7 @@ pub(crate) struct RankStats {
     pub calls: u64,
     pub sums: u64,
     pub retransmits: u64,
+    pub damaged: u64,
     pub footprint: Footprint,
 }
 
@@ -82,6 +84,7 @@ fn work(mut group: Group, config: &RankConfig) -> Result<(), CallError> {
                 calls: stats.calls,
                 sums: stats.packets,
                 retransmits: stats.retransmits,
+                damaged: stats.damaged,
                 footprint: Footprint::of_this_process()?,
             }))?;
         }

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use wiresum_bench_common::write_table;
 use wiresum_dataplane::{Counters, Engine};
-use wiresum_lab::FaultCounts;
+use wiresum_lab::{FaultCounts, FlipCounts};
 use wiresum_protocol::switch::Event;
 
 #[derive(Serialize)]
@@ -44,6 +44,8 @@ pub(crate) struct Totals {
     pub sums: u64,
     pub calls: u64,
     pub retransmits: u64,
+    /// Packets that failed their checksum there.
+    pub damaged_at_ranks: u64,
     pub faults: FaultTotals,
     pub answers: SwitchCounts,
     /// The most in any round.
@@ -85,6 +87,8 @@ counts!(FaultTotals {
     reordered: "packets reordered",
     // Held for far longer than a round trip.
     late: "packets very late",
+    corrupted: "packets damaged",
+    flipped_bits: "bits flipped",
     killed_ranks: "ranks killed",
     switch_restarts: "switch restarts",
 });
@@ -96,11 +100,14 @@ counts!(SwitchCounts {
     reported_missing: "switch: reported missing",
     stale: "switch: stale",
     wrong_token: "switch: wrong token",
+    damaged: "switch: damaged",
 });
 
 impl FaultTotals {
-    pub fn count(&mut self, frames: FaultCounts) {
+    pub fn count(&mut self, frames: FaultCounts, flips: FlipCounts) {
         add_fields!(self, frames, lost, duplicated, reordered, late);
+        self.corrupted += flips.frames;
+        self.flipped_bits += flips.bits;
     }
 }
 
@@ -111,6 +118,7 @@ impl SwitchCounts {
         self.reported_missing += switch[Event::ReportedMissing];
         self.stale += switch[Event::DroppedStale];
         self.wrong_token += switch[Event::DroppedWrongToken];
+        self.damaged += switch[Event::DroppedDamaged];
     }
 }
 
@@ -142,6 +150,7 @@ impl RealLinks {
 impl Totals {
     pub fn merge(&mut self, part: &Totals) {
         add_fields!(self, part, rounds, jobs, seconds, sums, calls, retransmits);
+        add_fields!(self, part, damaged_at_ranks);
         self.faults.merge(&part.faults);
         self.answers.merge(&part.answers);
         self.switch_growth_bytes = self.switch_growth_bytes.max(part.switch_growth_bytes);
@@ -156,6 +165,7 @@ impl Totals {
             ("checked sums", self.sums),
             ("checked calls", self.calls),
             ("retransmissions", self.retransmits),
+            ("ranks: damaged", self.damaged_at_ranks),
         ];
         let growth = [
             ("most growth of a switch, bytes", self.switch_growth_bytes),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use wiresum_collective::Transport;
 use wiresum_dataplane::Engine;
-use wiresum_lab::{FaultInjector, Layout, Network};
+use wiresum_lab::{BitFlipper, Checksums, Damage, FaultInjector, Layout, Network};
 
 use crate::child::TIMEOUT;
 use crate::job::{Expected, JobRanks};
@@ -15,9 +15,11 @@ use crate::report::Totals;
 use crate::switch::{Switch, SwitchConfig};
 use crate::{Error, memory, rank};
 
-/// The probability of a fault for each frame: in the long job, and in all others.
+/// The probability that a frame is lost, delayed or copied: in the long job, and in all others.
 const LOW_FAULT_RATE: f64 = 0.0005;
 const HIGH_FAULT_RATE: f64 = 0.08;
+/// Of the frames that come to the middlebox, so that a batch has both kinds.
+const DAMAGED_SHARE: f64 = 0.5;
 /// The ranks' timeout in a job where it has to run out.
 const VICTIMS_TIMEOUT: Duration = Duration::from_secs(2);
 /// The long job takes as long as this many short ones.
@@ -29,6 +31,7 @@ pub(crate) struct Round {
     engine: Engine,
     transport: Transport,
     layout: Layout,
+    checksums: Checksums,
     job_time: Duration,
 }
 
@@ -44,6 +47,7 @@ impl Round {
             engine,
             transport: [Transport::AfXdp, Transport::Udp, Transport::Udp][usize::from(rng.u8(..3))],
             layout,
+            checksums: [Checksums::Left, Checksums::Recomputed][usize::from(rng.u8(..4) > 0)],
             job_time,
         }
     }
@@ -63,10 +67,16 @@ impl Round {
             listen: SocketAddrV4::new(network.switch().address(), PORT),
             pin: self.layout.queues > 1,
         };
+        let damage = Damage {
+            seed: self.seed,
+            probability: DAMAGED_SHARE,
+            checksums: self.checksums,
+        };
         let mut runner = RoundRunner {
             round: self,
             network: &network,
             faults: FaultInjector::install(&network)?,
+            flipper: BitFlipper::install(&network, damage)?,
             switch: Switch::start(network.switch(), &switch_config, Error::NoEngine)?,
             switch_config,
             rng: Rng::with_seed(self.seed),
@@ -84,9 +94,14 @@ impl fmt::Display for Round {
         let Layout { workers, mtu, .. } = self.layout;
         let transport = self.transport;
         let queues = ["one queue", "two queues"][self.layout.queues - 1];
+        let checksums = match self.checksums {
+            Checksums::Left => "left",
+            Checksums::Recomputed => "recomputed",
+        };
         write!(
             f,
-            "round {} ({} engine, {workers} {transport} ranks, MTU {mtu}, {queues})",
+            "round {} ({} engine, {workers} {transport} ranks, MTU {mtu}, {queues}, \
+             UDP checksums {checksums})",
             self.seed, self.engine
         )
     }
@@ -97,6 +112,7 @@ struct RoundRunner<'a> {
     round: &'a Round,
     network: &'a Network,
     faults: FaultInjector<'a>,
+    flipper: BitFlipper,
     switch: Switch,
     switch_config: SwitchConfig,
     rng: Rng,
@@ -106,7 +122,7 @@ struct RoundRunner<'a> {
 impl RoundRunner<'_> {
     /// Each job starts as soon as the last has ended, among its late packets.
     fn run(&mut self) -> Result<(), Error> {
-        self.faults.set_probability(HIGH_FAULT_RATE)?;
+        self.set_fault_rate(HIGH_FAULT_RATE)?;
         self.finish_short_job()?;
         let before = self.switch.read_when_idle()?.footprint;
         self.kill_one_rank()?;
@@ -118,8 +134,16 @@ impl RoundRunner<'_> {
         self.restart_switch()?;
         self.finish_short_job()?;
         self.totals.answers.count(&self.switch.kill()?);
-        self.totals.faults.count(self.faults.counts()?);
+        self.totals
+            .faults
+            .count(self.faults.counts()?, self.flipper.counts());
         Ok(())
+    }
+
+    /// Damage is as common as each of the other four faults.
+    fn set_fault_rate(&self, rate: f64) -> Result<(), Error> {
+        self.faults.set_probability(rate)?;
+        Ok(self.flipper.set_share(rate / 4.0 / DAMAGED_SHARE)?)
     }
 
     fn start_job(&mut self, time: Option<Duration>, timeout: Duration) -> Result<JobRanks, Error> {
@@ -157,10 +181,10 @@ impl RoundRunner<'_> {
     /// It is alone on the switch, so both must count the same sums.
     fn finish_long_job(&mut self) -> Result<(), Error> {
         let before = self.switch.read_when_idle()?.counters().completed();
-        self.faults.set_probability(LOW_FAULT_RATE)?;
+        self.set_fault_rate(LOW_FAULT_RATE)?;
         let mut job = self.start_job(Some(self.round.job_time), TIMEOUT)?;
         let checked = self.wait_for(&mut job)?;
-        self.faults.set_probability(HIGH_FAULT_RATE)?;
+        self.set_fault_rate(HIGH_FAULT_RATE)?;
         self.totals.rank_growth_bytes = job.growth()?;
         match self.switch.read_when_idle()?.counters().completed() - before {
             completed if completed == checked => Ok(()),

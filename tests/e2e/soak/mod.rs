@@ -53,10 +53,12 @@ fn a_round_on_each_engine_meets_every_fault_and_finds_nothing() {
         "soak --runs 0 --sums 1 --job-seconds 1 --json",
     ));
     assert_all_happened(&report["links"]);
+    assert!(report["links"]["damaged_at_ranks"].as_u64() > Some(0));
     for engine in ENGINES {
         let count = |path| report["links"]["engines"][engine].pointer(path)?.as_u64();
         assert_eq!(count("/faults/switch_restarts"), Some(1), "{engine}");
         assert!(count("/faults/lost") > Some(0), "{engine}");
+        assert!(count("/faults/flipped_bits") > Some(0), "{engine}");
         assert!(count("/sums") > Some(1000), "{engine}");
         assert!(count("/sums") <= count("/answers/completed"), "{engine}");
     }
