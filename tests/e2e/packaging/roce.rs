@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 use wiresum_lab::{Layout, Network};
+use wiresum_protocol::wire::{MAGIC, VERSION};
 use wiresum_testkit::{privileged, program, require};
 
 use super::dissector::dissect;
@@ -14,6 +15,8 @@ use super::tools::{Logged, printed, repository, tool};
 use crate::common::{background, eventually};
 
 const PYTHON: &str = "/usr/bin/python3";
+/// How the answer to a leave starts.
+const NO_SUCH_JOB: [u8; 3] = [MAGIC, VERSION, 0x18];
 
 /// Runs two ranks through `engine`, and captures all that crosses the switch's one link.
 fn capture_job(engine: &str, capture: &Path) {
@@ -47,7 +50,7 @@ fn capture_job(engine: &str, capture: &Path) {
     }
     eventually("the answers to both leaves are captured", || {
         let file = fs::read(capture).unwrap();
-        file.windows(3).filter(|it| it == b"W\x02\x18").count() >= 2
+        file.windows(3).filter(|&it| it == NO_SUCH_JOB).count() >= 2
     });
     dumpcap.process.signal(Signal::TERM);
     dumpcap.process.wait();
