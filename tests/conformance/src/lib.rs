@@ -2,6 +2,7 @@
 //! over real links. Ranks are threads, each inside its worker's network namespace.
 
 pub mod guest;
+mod raw_rank;
 mod switch;
 mod testbed;
 
@@ -9,8 +10,11 @@ use std::process::Command;
 
 use wiresum_collective::Group;
 use wiresum_lab::Host;
+use wiresum_protocol::encoding::Call;
 use wiresum_protocol::wire::payload_for_mtu;
+use wiresum_soak::checked::start_checked;
 
+pub use raw_rank::RawRank;
 pub use switch::CheckedSwitch;
 pub use testbed::Testbed;
 
@@ -61,6 +65,18 @@ pub fn check_sum(
         assert_eq!(sum, expected, "element {i} of {len}");
     }
     Ok(())
+}
+
+/// Starts all of `calls`, on inputs that depend on `salt`, and compares their results with a plain
+/// loop's, bit for bit.
+#[track_caller]
+pub fn assert_calls(group: &mut Group, calls: impl IntoIterator<Item = Call>, salt: u64) {
+    let start = |(call, number): (Call, u64)| start_checked(group, call, salt << 48 ^ number << 24);
+    let checks: Result<Vec<_>, _> = calls.into_iter().zip(0..).map(start).collect();
+    let outcome = checks.and_then(|checks| checks.into_iter().try_for_each(|check| check(group)));
+    if let Err(error) = outcome {
+        panic!("rank {} got: {error}", group.rank());
+    }
 }
 
 /// Asserts that `result` is an error whose message has every one of `parts`.

@@ -1,5 +1,6 @@
 //! A switch and its workers: on loopback, on veth, or on a guest's NICs.
 
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::thread;
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub struct Testbed {
     /// Long, so that a busy machine fails no test that is not about timeouts.
     pub timeout: Duration,
     config: wiresum_dataplane::Config,
+    leaves: Vec<(Engine, CheckedSwitch)>,
     switch: Option<CheckedSwitch>,
     links: Links,
     workers: usize,
@@ -65,6 +67,48 @@ impl Testbed {
             _ => config.interfaces = network.switch().interfaces().to_vec(),
         }
         Testbed::start(config, transport, Links::Veth(network), layout.workers)
+    }
+
+    /// Two levels on veth, with each leaf on a host of its own. The ranks go round the leaves and
+    /// then the root.
+    pub fn stacked(
+        layout: &Layout,
+        root: Engine,
+        leaves: &[Engine],
+        transport: Transport,
+    ) -> Testbed {
+        let mut hosts = layout.clone();
+        (hosts.workers, hosts.xdp_on_workers) = (layout.workers + leaves.len(), true);
+        let mut testbed = Testbed::on_veth(&hosts, root, transport);
+        testbed.workers = layout.workers;
+        let start = |(&engine, host): (&Engine, &Host)| {
+            let mut config =
+                wiresum_dataplane::Config::new(engine, SocketAddrV4::new(host.address(), PORT));
+            config.upstream = Some(testbed.address().to_string());
+            let leaf = CheckedSwitch::start(Some(host), &config);
+            (engine, leaf.expect("the leaf opens"))
+        };
+        let spare = &testbed.network().workers()[layout.workers..];
+        testbed.leaves = leaves.iter().zip(spare).map(start).collect();
+        testbed
+    }
+
+    /// Each engine as the root of the next two, with the transports in turn, or none without
+    /// privileges. With four workers, the first leaf has two ranks.
+    pub fn each_stack(layout: &Layout) -> impl Iterator<Item = Testbed> + use<> {
+        let (layout, engine) = (layout.clone(), |at: usize| {
+            Engine::ALL[at % Engine::ALL.len()]
+        });
+        let roots = (0..Engine::ALL.len()).filter(|_| wiresum_testkit::privileged());
+        roots.map(move |at| {
+            let transport = Transport::ALL[at % Transport::ALL.len()];
+            Testbed::stacked(
+                &layout,
+                engine(at),
+                &[engine(at + 1), engine(at + 2)],
+                transport,
+            )
+        })
     }
 
     /// Waits until no other testbed has the guest's NICs.
@@ -128,6 +172,7 @@ impl Testbed {
             transport,
             timeout,
             config,
+            leaves: Vec::new(),
             switch: None,
             links,
             workers,
@@ -167,6 +212,11 @@ impl Testbed {
             .handle()
     }
 
+    pub fn leaves(&self) -> impl Iterator<Item = &CheckedSwitch> {
+        self.leaves.iter().map(|(_, leaf)| leaf)
+    }
+
+    /// The root's.
     pub fn engine(&self) -> Engine {
         self.config.engine
     }
@@ -199,8 +249,14 @@ impl Testbed {
         }
     }
 
+    /// That of the leaf or the root that `rank` joins.
+    pub fn address_for(&self, rank: usize) -> SocketAddrV4 {
+        let leaf = self.leaves().nth(rank % (self.leaves.len() + 1));
+        leaf.map_or(self.address(), |leaf| leaf.local_addr())
+    }
+
     pub fn config(&self, job: &str, rank: usize, world_size: usize) -> Config {
-        let mut config = Config::new(&self.address().to_string(), job, rank, world_size);
+        let mut config = Config::new(&self.address_for(rank).to_string(), job, rank, world_size);
         (config.transport, config.timeout) = (self.transport, self.timeout);
         config.protocol = self.config.protocol;
         config.controller = self.controller().map(|address| address.to_string());
@@ -234,7 +290,7 @@ impl Testbed {
 
     /// Runs `work` inside all workers at once, pinned round-robin, and returns their results.
     pub fn on_workers<T: Send>(&self, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
-        println!("engine {}, transport {}", self.engine(), self.transport);
+        println!("{self}");
         let cpus = allowed_cpus().expect("the CPUs are listed");
         let pinned = |worker: usize| {
             pin_to_cpu(cpus[worker % cpus.len()]).expect("the thread is pinned");
@@ -259,5 +315,17 @@ impl Testbed {
                     .expect("the rank joins"),
             )
         })
+    }
+}
+
+impl fmt::Display for Testbed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (engine, protocol) = (self.engine(), self.config.protocol);
+        write!(
+            f,
+            "{protocol}, engine {engine}, transport {}",
+            self.transport
+        )?;
+        (self.leaves.iter()).try_for_each(|(engine, _)| write!(f, ", leaf {engine}"))
     }
 }

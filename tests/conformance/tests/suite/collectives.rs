@@ -1,84 +1,64 @@
 //! Every collective gives the right result on every engine and transport, with loss too.
 
-use std::fmt::Debug;
-
-use wiresum_collective::{Element, Endpoint, Group, Op, Transport};
-use wiresum_conformance::{Testbed, assert_error, check_sum};
+use wiresum_collective::{Endpoint, Group, Op, Transport};
+use wiresum_conformance::{PAYLOAD, Testbed, assert_calls, assert_error, check_sum};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
+use wiresum_protocol::encoding::{Call, Collective, Type};
+use wiresum_protocol::wire::{MAX_PAYLOAD, PAYLOAD_UNIT};
+use wiresum_soak::checked::exact_calls;
 
-/// Around the borders of a 32-byte block, a 1,440-byte packet and a jumbo one.
-const LENGTHS: [usize; 10] = [0, 1, 7, 9, 180, 359, 360, 361, 1441, 2233];
+/// Around the borders of the padding, of XDP's 64-byte steps, a standard packet and a jumbo one.
+fn lengths(element: Type) -> impl Iterator<Item = usize> {
+    let borders = [PAYLOAD_UNIT, 64, PAYLOAD, MAX_PAYLOAD].map(|bytes| bytes / element.width());
+    borders.into_iter().flat_map(|len| [len - 1, len, len + 1])
+}
 
-fn check<T: Element + PartialEq + Debug>(
-    group: &mut Group,
-    op: Op,
-    make: fn(u64) -> T,
-    combine: fn(T, T) -> T,
-) {
-    for len in LENGTHS {
-        let input = |rank: usize| {
-            let mut rng = fastrand::Rng::with_seed((len * 64 + rank) as u64);
-            (0..len)
-                .map(|_| make(if rng.u8(..4) == 0 { 0 } else { rng.u64(..) }))
-                .collect::<Vec<T>>()
-        };
-        let merge = |all: Vec<T>, next: Vec<T>| {
-            all.into_iter()
-                .zip(next)
-                .map(|(a, b)| combine(a, b))
-                .collect()
-        };
-        let expected = (0..group.world_size()).map(input).reduce(merge).unwrap();
-        let mut data = input(group.rank());
-        group.allreduce(&mut data, op).unwrap();
-        assert_eq!(
-            data,
-            expected,
-            "{op:?} of {len} × {}",
-            std::any::type_name::<T>()
-        );
+fn check_every_reduction(group: &mut Group) {
+    for (salt, &element) in (0..).zip(Type::ALL) {
+        let calls = Op::ALL.into_iter().flat_map(|op| {
+            lengths(element).map(move |len| Call {
+                collective: Collective::AllReduce(op),
+                element,
+                len,
+            })
+        });
+        let ranks = group.world_size();
+        assert_calls(group, calls.filter(|call| call.check(ranks).is_ok()), salt);
     }
+    group.barrier().unwrap();
 }
 
-macro_rules! check_integers {
-    ($group:expr, $($type:ty),*) => {$(
-        let make = |bits| bits as $type;
-        check($group, Op::Sum, make, <$type>::wrapping_add);
-        check($group, Op::Product, make, <$type>::wrapping_mul);
-        check($group, Op::Min, make, Ord::min);
-        check($group, Op::Max, make, Ord::max);
-        check($group, Op::BitAnd, make, |a, b| a & b);
-        check($group, Op::BitOr, make, |a, b| a | b);
-        check($group, Op::BitXor, make, |a, b| a ^ b);
-        check($group, Op::LogicalAnd, make, |a, b| (a != 0 && b != 0).into());
-        check($group, Op::LogicalOr, make, |a, b| (a != 0 || b != 0).into());
-        check($group, Op::LogicalXor, make, |a, b| ((a != 0) != (b != 0)).into());
-    )*};
+/// On every type, with each rank as the root.
+fn check_every_collective(group: &mut Group) {
+    let ranks = group.world_size();
+    let mut ops = [Op::Sum, Op::Max, Op::Product, Op::Min].into_iter().cycle();
+    for (salt, &element) in (0..).zip(Type::ALL) {
+        let packet = PAYLOAD / element.width();
+        // Ranks' parts share a packet, end where one does, or lie across several.
+        let lens = [
+            0,
+            ranks,
+            packet + 1,
+            ranks * packet,
+            ranks * (2 * packet + 3),
+        ];
+        for (turn, len) in (salt..).zip(lens) {
+            let calls = exact_calls(ops.next().unwrap(), element, turn % ranks, len, ranks);
+            assert_calls(group, calls, salt as u64);
+        }
+    }
+    group.barrier().unwrap();
 }
 
-macro_rules! check_floats {
-    ($group:expr, $($type:ty),*) => {$(
-        let make = |bits| bits as i32 as $type / 3000.0;
-        check($group, Op::Sum, make, |a, b| a + b);
-        check($group, Op::Product, make, |a, b| a * b);
-        check($group, Op::Min, make, <$type>::min);
-        check($group, Op::Max, make, <$type>::max);
-    )*};
-}
-
-fn check_movement(group: &mut Group) {
-    let (rank, ranks) = (group.rank(), group.world_size());
-    for len in LENGTHS {
-        let input = |rank: usize| (0..len).map(move |i| (i * 7 + rank * 1000) as u16);
-        let mine: Vec<u16> = input(rank).collect();
-        let mut all = vec![0; len * ranks];
-        group.allgather(&mine, &mut all).unwrap();
-        assert!(all.into_iter().eq((0..ranks).flat_map(input)));
-        let mut data = mine;
-        group.broadcast(&mut data, len % ranks).unwrap();
-        assert!(data.into_iter().eq(input(len % ranks)));
-        group.barrier().unwrap();
+fn check_through_loss(testbeds: impl Iterator<Item = Testbed>) {
+    for testbed in testbeds {
+        let stats = testbed.run(|group| {
+            check_every_collective(group);
+            check_sum(group, 300_000, 1).unwrap();
+            group.stats()
+        });
+        assert!(stats.iter().all(|stats| stats.retransmits > 0));
     }
 }
 
@@ -87,25 +67,34 @@ fn every_type_and_operation_gives_the_plain_result() {
     for testbed in Testbed::each(3, 0.0) {
         testbed.run(|group| {
             assert_eq!(group.engine(), testbed.engine().to_string());
-            check_integers!(group, i8, u8, i16, u16, i32, u32, i64, u64);
-            check_floats!(group, f32, f64);
-            check_movement(group);
+            assert!(group.combines_floats_in_switch());
+            check_every_reduction(group);
+            check_every_collective(group);
         });
     }
 }
 
 #[test]
 fn results_are_the_same_with_five_percent_loss() {
-    for testbed in Testbed::each(4, 0.05) {
-        let stats = testbed.run(|group| {
-            check_integers!(group, i64);
-            check_floats!(group, f32);
-            check_movement(group);
-            check_sum(group, 300_000, 1).unwrap();
-            group.stats()
+    check_through_loss(Testbed::each(4, 0.05));
+}
+
+#[test]
+fn stacked_switches_give_the_plain_result_of_every_type_and_operation() {
+    for testbed in Testbed::each_stack(&Layout::new(4)) {
+        testbed.run(|group| {
+            assert!(!group.combines_floats_in_switch());
+            check_every_reduction(group);
+            check_every_collective(group);
         });
-        assert!(stats.iter().all(|stats| stats.retransmits > 0));
     }
+}
+
+#[test]
+fn stacked_switches_give_the_same_results_with_loss_on_every_link() {
+    let mut layout = Layout::new(4);
+    layout.loss = "0.02".parse().unwrap();
+    check_through_loss(Testbed::each_stack(&layout));
 }
 
 #[test]
@@ -188,7 +177,9 @@ fn sixty_four_ranks_sum_rightly() {
     let work = |group: &mut Group| {
         (0..20).for_each(|salt| check_sum(group, 8, salt).unwrap());
         check_sum(group, 20_000, 0).unwrap();
-        check(group, Op::Sum, |bits| bits, u64::wrapping_add);
+        for element in [Type::U64, Type::F32, Type::BF16] {
+            assert_calls(group, exact_calls(Op::Sum, element, 63, 1000, 64), 0);
+        }
     };
     Testbed::loopback(64, 0.0).run(work);
     if wiresum_testkit::privileged() {

@@ -2,7 +2,10 @@
 //! to themselves are in files beside this folder.
 
 mod afxdp;
+mod bare_headers;
 mod batches;
+mod bit_flips;
+mod checksums;
 mod collectives;
 mod detach;
 mod doctor;
@@ -17,3 +20,4 @@ mod socket;
 mod stacking;
 mod switchml;
 mod topologies;
+mod traffic;

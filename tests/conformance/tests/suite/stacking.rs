@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use wiresum_collective::{Config, Group, Op};
 use wiresum_conformance::guest::eventually;
 use wiresum_conformance::{
-    CheckedSwitch, PACKET_WORDS, PAYLOAD, assert_error, check_sum, inside, shell,
+    CheckedSwitch, PACKET_WORDS, PAYLOAD, Testbed, assert_error, check_sum, inside, shell,
 };
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Host, Layout, Network};
@@ -73,11 +73,9 @@ fn collectives(group: &mut Group) {
 /// The root on the switch's host, two leaves on workers 0 and 1, and worker 2 for the ranks.
 /// The network comes first, so that it is dropped after the switches.
 fn tree(engines: [Engine; 3]) -> (Network, [CheckedSwitch; 3]) {
-    let network = Network::build(&Layout::new(3)).unwrap();
-    shell(
-        network.switch(),
-        "ethtool -K port0 gro on; ethtool -K port1 gro on",
-    );
+    let mut layout = Layout::new(3);
+    layout.xdp_on_workers = true;
+    let network = Network::build(&layout).unwrap();
     let root = start(engines[0], Some(network.switch()), None);
     let [left, right] =
         [0, 1].map(|leaf| start(engines[1 + leaf], Some(network.worker(leaf)), Some(&root)));
@@ -129,6 +127,23 @@ fn ranks_on_the_root_and_on_unlike_leaves_share_a_job_and_its_errors() {
         collectives(group);
         let len = if group.rank() == 4 { 9 } else { 8 };
         assert_error(check_sum(group, len, 0), &["different calls"]);
+    });
+}
+
+/// A leaf has a lease of its own at the root, which only the answers to its heartbeats renew.
+#[test]
+fn a_job_through_leaves_of_every_engine_outlives_a_short_timeout() {
+    const TIMEOUT: Duration = Duration::from_secs(3);
+    thread::scope(|scope| {
+        for mut testbed in Testbed::each_stack(&Layout::new(4)) {
+            testbed.timeout = TIMEOUT;
+            scope.spawn(move || {
+                testbed.run(|group| {
+                    thread::sleep(2 * TIMEOUT);
+                    check_sum(group, 1000, 0).unwrap();
+                });
+            });
+        }
     });
 }
 
