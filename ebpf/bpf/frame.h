@@ -6,6 +6,8 @@
 #define ETHERTYPE_IPV4 0x0800
 #define IPV4_WITHOUT_OPTIONS 0x45
 #define DONT_FRAGMENT 0x4000
+/* "More fragments", and the offset. The kernel ignores the reserved flag, and so must we. */
+#define FRAGMENT_BITS 0x3fff
 #define PROTOCOL_UDP 17
 #define UDP_LEN 8
 #define IP_LEN 20
@@ -70,7 +72,7 @@ INLINE int is_plain_udp(const struct frame *frame)
 {
 	return frame->ethertype == swap16(ETHERTYPE_IPV4) &&
 	       (frame->version_and_service & 0xff) == IPV4_WITHOUT_OPTIONS &&
-	       (frame->fragment & ~swap16(DONT_FRAGMENT)) == 0 &&
+	       (frame->fragment & swap16(FRAGMENT_BITS)) == 0 &&
 	       frame->ttl_and_protocol >> 8 == PROTOCOL_UDP;
 }
 

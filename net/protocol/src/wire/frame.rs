@@ -14,6 +14,8 @@ const UDP_LEN: usize = 8;
 const ETHERTYPE_IPV4: u16 = 0x0800;
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
 const DONT_FRAGMENT: u16 = 0x4000;
+/// "More fragments", and the offset. The kernel ignores the reserved flag, and so must we.
+const FRAGMENT_BITS: u16 = 0x3fff;
 const TTL: u8 = 64;
 const PROTOCOL_UDP: u8 = 17;
 /// Of the words that are the same in every IP header that we write.
@@ -68,7 +70,7 @@ impl Flow {
         let [destination_mac, source_mac] = *frame.as_chunks().0.first_chunk()?;
         let plain_udp = raw.ethertype == ETHERTYPE_IPV4
             && raw.version_and_length == IPV4_WITHOUT_OPTIONS
-            && raw.fragment.get() & !DONT_FRAGMENT == 0
+            && raw.fragment.get() & FRAGMENT_BITS == 0
             && raw.protocol == PROTOCOL_UDP;
         let datagram = rest.get(..usize::from(raw.udp_length.get()).checked_sub(UDP_LEN)?)?;
         let station = |mac, ip: [u8; 4], port: U16| Station {
