@@ -2,8 +2,9 @@
 
 use wiresum_protocol::Time;
 use wiresum_protocol::client::{Outbox, Socket};
+use wiresum_protocol::wire::checksum;
 use wiresum_protocol::wire::data::HEADER_LEN;
-use wiresum_protocol::wire::frame::{Flow, IP_UDP_LEN};
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN};
 use wiresum_protocol::wire::roce::{self, Connection};
 
 use super::{AfXdpPort, PollFds, Port};
@@ -67,11 +68,21 @@ impl Socket for RocePort {
             return received;
         }
         self.frames.receive_frames(|frame, flow, datagram| {
-            if let Some((_, message)) = roce::parse(frame, flow, datagram) {
-                visit(message);
+            match roce::parse(frame, flow, datagram) {
+                Some((_, message)) => visit(message),
+                // So that it is counted.
+                None => damaged_message(datagram).into_iter().for_each(&mut visit),
             }
         }) || self.frames.receive_strays(now, |_| ())
     }
+}
+
+/// That of a frame with a wrong ICRC, if it fails our own checksum too.
+#[cold]
+fn damaged_message(datagram: &[u8]) -> Option<&[u8]> {
+    let end = datagram.len().checked_sub(roce::CRC_LEN)?;
+    let message = datagram.get(roce::MESSAGE_START - HEADERS_LEN..end)?;
+    checksum::is_damaged(message).then_some(message)
 }
 
 impl Port for RocePort {
