@@ -105,7 +105,8 @@ impl MsgStorage {
         header
     }
 
-    /// The sender of a received message, and its segment size if it is a batch.
+    /// The sender of a received message, its segment size if it is a batch, and whether it was
+    /// sent to a broadcast address.
     ///
     /// # Safety
     /// `header` came from this storage, which has not moved, and the kernel has filled both.
@@ -113,9 +114,9 @@ impl MsgStorage {
         &self,
         header: &libc::msghdr,
         mut local: Ipv4Addr,
-    ) -> (Peer, Option<usize>) {
+    ) -> (Peer, Option<usize>, bool) {
         let ip = |address: libc::in_addr| Ipv4Addr::from_bits(u32::from_be(address.s_addr));
-        let mut segment = None;
+        let (mut segment, mut is_broadcast) = (None, false);
         // SAFETY: the kernel has written whole control messages, each with the type of value that
         // its level and kind stand for, and there is room for all that the socket asks for.
         unsafe {
@@ -124,7 +125,9 @@ impl MsgStorage {
                 let value = libc::CMSG_DATA(next);
                 match (control.cmsg_level, control.cmsg_type) {
                     (libc::IPPROTO_IP, libc::IP_PKTINFO) => {
-                        local = ip(value.cast::<libc::in_pktinfo>().read().ipi_spec_dst);
+                        let info = value.cast::<libc::in_pktinfo>().read();
+                        local = ip(info.ipi_spec_dst);
+                        is_broadcast = !local.is_unspecified() && local != ip(info.ipi_addr);
                     }
                     (libc::SOL_UDP, libc::UDP_GRO) => {
                         // The lone rest of a batch that was segmented on the way has a size of 0.
@@ -137,7 +140,7 @@ impl MsgStorage {
             }
         }
         let remote = SocketAddrV4::new(ip(self.name.sin_addr), u16::from_be(self.name.sin_port));
-        (Peer::new(remote, local), segment)
+        (Peer::new(remote, local), segment, is_broadcast)
     }
 
     /// Sends the first messages without blocking, and returns how many: at least one.

@@ -109,11 +109,13 @@ impl RecvBuffer {
         }
         for (storage, header) in storages.iter().zip(&headers).take(count as usize) {
             // SAFETY: the kernel has filled these, which were written above and are still in place.
-            let (len, (from, segment)) = unsafe {
+            let (len, (from, segment, is_broadcast)) = unsafe {
                 let (storage, header) = (storage.assume_init_ref(), header.assume_init_ref());
                 (header.msg_len, storage.decode(&header.msg_hdr, local))
             };
-            let len = len as usize;
+            // No peer broadcasts, so its address is damaged. It has missed the XDP program for
+            // that reason, and a join must not be refused for it.
+            let len = if is_broadcast { 0 } else { len as usize };
             self.messages.push(ReceivedMessage { from, len, segment });
         }
         if let Some(longest) = self.messages.iter().map(|message| message.len).max() {
