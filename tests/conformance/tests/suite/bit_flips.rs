@@ -1,6 +1,7 @@
 //! Bits that flip in transit change no result and fail no job.
 
 use std::collections::HashSet;
+use std::thread;
 
 use fastrand::Rng;
 use wiresum_collective::{Op, Protocol, Transport};
@@ -101,7 +102,7 @@ fn a_hundred_thousand_flipped_bits_change_no_result_and_fail_no_job() {
 
 /// Damages some frames, and the first of each flow: a host learns most from that one.
 fn run_job_with_flipped(testbed: &Testbed, bit: usize) {
-    println!("bit {} of byte {}", bit % 8, bit / 8);
+    println!("{testbed}: bit {} of byte {}", bit % 8, bit / 8);
     let (mut flows, mut rng) = (HashSet::new(), Rng::with_seed(bit as u64));
     let flip = move |frame: &mut [u8]| {
         let addresses_and_ports = frame[HEADERS_LEN - 16..][..12].to_vec();
@@ -124,7 +125,11 @@ fn no_bit_of_the_ip_and_udp_headers_fails_a_join() {
     let bits = (0..8)
         .chain(48..51)
         .chain(last_bytes.map(|byte| 8 * byte + 7));
-    for testbed in testbeds(1) {
-        (bits.clone()).for_each(|bit| run_job_with_flipped(&testbed, ip + bit));
-    }
+    // They mostly wait, so they run side by side.
+    thread::scope(|scope| {
+        for testbed in testbeds(1) {
+            let bits = bits.clone();
+            scope.spawn(move || bits.for_each(|bit| run_job_with_flipped(&testbed, ip + bit)));
+        }
+    });
 }
