@@ -55,7 +55,7 @@ macro_rules! floats {
     ($($type:ty: $bits:ty, $wide:ty, $narrow:expr;)*) => {$(
         impl Number for $type {
             fn sample(place: u64, own: u64) -> $type {
-                let (bits, sign) = ((own >> 8 | own << 56) as $bits, 1 << (<$bits>::BITS - 1));
+                let (bits, sign) = (own.rotate_right(8) as $bits, 1 << (<$bits>::BITS - 1));
                 let [normal, largest, infinity, nan] =
                     [<$type>::MIN_POSITIVE, <$type>::MAX, <$type>::INFINITY, <$type>::NAN]
                         .map(<$type>::to_bits);
