@@ -128,6 +128,7 @@ impl SimulatorTotals {
         let outcomes = run.runs.iter().flatten();
         self.results += outcomes.map(|rank| rank.results as u64).sum::<u64>();
         add_fields!(self.faults, run.faults, lost, duplicated, reordered, late);
+        add_fields!(self.faults, run.faults, corrupted, flipped_bits);
         add_fields!(self.faults, run.faults, killed_ranks, switch_restarts);
         self.answers.count(&run.counters);
     }

@@ -1,6 +1,7 @@
 """Group's calls. The ranks are threads, so none would finish if a wait held the GIL."""
 
 import functools
+import importlib.util
 import pickle
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import TIMEOUT, on_switchml, output
+from conftest import TIMEOUT, needs, on_switchml, output
 
 import wiresum
 
@@ -31,7 +32,8 @@ def values(dtype, rank, shape=(3, 131)):
 @pytest.mark.parametrize("dtype", [*INTEGERS, "?", "f2", "f4", "f8", "bfloat16"])
 def test_every_reduction_and_operation_gives_numpys_bits(switch, dtype):
     if dtype == "bfloat16":
-        pytest.importorskip("ml_dtypes")
+        needs(importlib.util.find_spec("ml_dtypes"), "ml_dtypes (scripts/setup-python test)")
+        importlib.import_module("ml_dtypes")
     ops = ARITHMETIC if "f" in dtype else ARITHMETIC | BITS | LOGIC
     inputs = [values(dtype, rank) for rank in range(3)]
     wide = "f4" if dtype in ("f2", "bfloat16") else dtype

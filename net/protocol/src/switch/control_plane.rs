@@ -191,7 +191,8 @@ impl ControlPlane {
         }
         let event = Event::for_unreadable(datagram);
         self.state.auth.counters[event] += 1;
-        if event == Event::DroppedWrongVersion {
+        // A newer peer learns of it by its inquiry, and any other number is damage.
+        if event == Event::DroppedWrongVersion && (1..VERSION).contains(&datagram[1]) {
             self.state
                 .note_version(now, from, OtherVersion(datagram[1]));
         }
