@@ -189,15 +189,15 @@ fn supervise(
 fn log(notice: Notice) {
     match notice {
         Notice::Started {
-            name,
+            identity,
             params,
             payload_limit,
         } => {
             let (ranks, window, payload) = (params.ranks, params.window, params.payload);
             let why = payload_limit.map(|limit| format!("; no larger, as {limit}"));
-            let why = why.unwrap_or_default();
+            let (name, user, why) = (identity.name, identity.user, why.unwrap_or_default());
             tracing::info!(
-                "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight{why}"
+                "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight{why}; its user is {user:?}"
             );
         }
         Notice::WrongVersion { peer, version } => tracing::warn!("{peer} speaks {version}"),

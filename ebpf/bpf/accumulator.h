@@ -4,8 +4,9 @@
 #include "reduce.h"
 
 /*
- * The loader sizes it: a row for each rank in each slot. A slot's first row becomes its sum. Only
- * an ordered reduction uses the others, where each payload waits until all have come.
+ * The loader sizes it. A slot's first row becomes its sum. At the root each rank has a row, where
+ * the payloads of an ordered reduction wait until all have come. A leaf keeps upstream's sum in a
+ * second, as a reply may still be reading the first.
  */
 MAP(rows, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct buffer);
 
@@ -36,18 +37,15 @@ INLINE int takes(const struct accumulator *sum, __u8 reduction, __u32 len)
 
 INLINE void add(struct accumulator *sum, __u8 rank, const struct payload *payload)
 {
-	int is_held = is_ordered(sum->reduction);
+	int is_held = is_ordered(sum->reduction), is_combined = sum->is_begun && !is_held;
 	struct buffer *row = lookup_index(&rows, payload->first_row + (is_held ? rank : 0));
 	struct scratch *copy = lookup_index(&scratch, 0);
 
 	if (!row || !copy || !payload->len)
 		return;
-	if (is_held || !sum->is_begun) {
-		load_payload(payload->context, HEADERS_LEN, row, payload->len);
-	} else {
-		load_payload(payload->context, HEADERS_LEN, &copy->buffer, payload->len);
+	load_payload(payload->context, HEADERS_LEN, is_combined ? &copy->buffer : row, payload->len);
+	if (is_combined)
 		combine(row, &copy->buffer, payload->len, sum->reduction);
-	}
 	sum->len = payload->len;
 	sum->is_begun = 1;
 }

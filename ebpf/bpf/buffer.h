@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "kernel.h"
+#include "frame.h"
 
 /* The longest step of any loop. */
 #define STEP 64
@@ -28,24 +28,31 @@ struct scratch {
 
 MAP(scratch, BPF_MAP_TYPE_PERCPU_ARRAY, 1, 0, __u32, struct scratch);
 
-/* Copies `len` bytes from `offset` in the frame. Returns 0 on success. */
-INLINE long load_payload(struct xdp_md *context, __u32 offset, struct buffer *to, __u64 len)
+/*
+ * Copies `len` bytes, a multiple of 8, from `offset` in the frame or with `is_store` to there.
+ * A short payload is copied here, in less time than a helper's calls take.
+ */
+INLINE long copy_payload(struct xdp_md *context, __u32 offset, struct buffer *buffer, __u64 len, const int is_store)
 {
+	__u64 *in_frame = frame_start(context) + offset, *in_buffer = (__u64 *)buffer;
+
 	OPAQUE(len);
-	if (!len)
-		return 0;
-	len -= 1;
-	OPAQUE(len);
-	return len < MAX_PAYLOAD ? bpf_xdp_load_bytes(context, offset, to->bytes, len + 1) : -1;
+	if (len > MAX_PAYLOAD)
+		return -1;
+	if (len > STEP)
+		return is_store ? bpf_xdp_store_bytes(context, offset, buffer, len) :
+				  bpf_xdp_load_bytes(context, offset, buffer, len);
+#pragma unroll
+	for (__u64 i = 0; i < STEP / 8; i++) {
+		if (8 * i >= len)
+			break;
+		if ((void *)&in_frame[i + 1] > frame_end(context))
+			return -1;
+		*(is_store ? &in_frame[i] : &in_buffer[i]) = is_store ? in_buffer[i] : in_frame[i];
+	}
+	return 0;
 }
 
-/* The reverse. */
-INLINE long store_payload(struct xdp_md *context, __u32 offset, const struct buffer *from, __u64 len)
-{
-	OPAQUE(len);
-	if (!len)
-		return 0;
-	len -= 1;
-	OPAQUE(len);
-	return len < MAX_PAYLOAD ? bpf_xdp_store_bytes(context, offset, from->bytes, len + 1) : -1;
-}
+/* These return 0 on success. */
+#define load_payload(context, offset, to, len) copy_payload(context, offset, to, len, 0)
+#define store_payload(context, offset, from, len) copy_payload(context, offset, (struct buffer *)(from), len, 1)

@@ -29,9 +29,12 @@ struct reply {
 	__u32 len;
 };
 
-INLINE __u32 first_row_of(const struct job *job, __u64 seq)
+/* The row that has the payload of a packet with this header, coming or going. */
+INLINE __u32 row_of(const struct job *job, const struct header *header)
 {
-	return (seq & (job->slots - 1)) * job->ranks;
+	int is_upstreams = job->local_rank != NO_RANK && header->kind != KIND_CONTRIBUTION;
+
+	return (header->seq & (job->slots - 1)) * job->rows + is_upstreams;
 }
 
 GLOBAL int sum_row(__u32 index, __u32 len, struct sums *sums)
@@ -47,8 +50,8 @@ GLOBAL int sum_row(__u32 index, __u32 len, struct sums *sums)
 /*
  * Under the lock, turns the packet's header into that of the reply to `event`, if there is one.
  *
- * The sum is copied later, with no lock. The slot moves on before that only if nobody needs this
- * reply any more, and the checksum from here then marks the copy as damaged.
+ * The sum is copied later, with no lock. Another CPU can move the slot on before that only if this
+ * answers a late duplicate, and the checksum from here then marks the copy as damaged.
  */
 INLINE int prepare(struct reply *reply, enum event event, const struct slot *slot, const struct job *job)
 {
@@ -83,7 +86,7 @@ INLINE int prepare(struct reply *reply, enum event event, const struct slot *slo
 	if (is_bare)
 		return 1;
 	reply->len = slot->sum.len;
-	return !sum_row(first_row_of(job, header->seq), reply->len, &reply->sums);
+	return !sum_row(row_of(job, header), reply->len, &reply->sums);
 }
 
 /* Replies go to the address that joined, never to a packet's source, which may be forged. */
@@ -130,7 +133,7 @@ SECTION("xdp.frags") int wiresum_job(struct xdp_md *context)
 	if (!frame || !job)
 		return XDP_ABORTED;
 	*header = *header_of(frame);
-	payload = (struct payload){ context, payload_len(frame), first_row_of(job, header->seq) };
+	payload = (struct payload){ context, payload_len(frame), row_of(job, header) };
 	if (header->token != job->token)
 		return drop(DROPPED_WRONG_TOKEN);
 	from_rank = header->kind == KIND_CONTRIBUTION;
@@ -151,7 +154,7 @@ SECTION("xdp.frags") int wiresum_job(struct xdp_md *context)
 	unlock(&slot->lock);
 
 	count(event);
-	return is_answered ? send_reply(context, &reply, lookup_index(&rows, payload.first_row)) : XDP_DROP;
+	return is_answered ? send_reply(context, &reply, lookup_index(&rows, row_of(job, header))) : XDP_DROP;
 }
 
 /* Puts the sum into a reply that has been grown and addressed on its way out; see fan_out.h. */
@@ -159,6 +162,7 @@ SECTION("xdp.frags/devmap") int wiresum_fill(struct xdp_md *context)
 {
 	const struct job *job = lookup_index(&settings, 0);
 	const struct buffer *sum;
+	const struct slot *slot;
 	struct header *header;
 	struct frame *frame;
 	__u32 len;
@@ -170,7 +174,10 @@ SECTION("xdp.frags/devmap") int wiresum_fill(struct xdp_md *context)
 	header = header_of(frame);
 	if ((void *)(header + 1) > frame_end(context) || header->token != job->token)
 		return XDP_DROP;
+	slot = lookup_index(&slots, header->seq & (job->slots - 1));
+	if (!slot || header->seq - slot->lap >= job->slots)
+		return XDP_DROP;
 	len = payload_len(frame);
-	sum = lookup_index(&rows, first_row_of(job, header->seq));
-	return sum && !store_payload(context, bpf_xdp_get_buff_len(context) - len, sum, len) ? XDP_PASS : XDP_DROP;
+	sum = lookup_index(&rows, row_of(job, header));
+	return sum && !store_payload(context, HEADERS_LEN + (tag ? TAG_LEN : 0), sum, len) ? XDP_PASS : XDP_DROP;
 }

@@ -26,7 +26,8 @@ struct job {
 	__u64 everyone;
 	__u32 ranks;
 	__u32 slots;
-	__u32 payload;
+	__u16 payload;
+	__u16 rows; /* of each slot */
 	__u32 local_rank; /* upstream, or NO_RANK at the root */
 };
 

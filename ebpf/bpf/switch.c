@@ -32,6 +32,7 @@ struct cursors {
 MAP(jobs, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
 MAP(fills, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
 MAP(return_paths, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct return_path);
+MAP(latest_paths, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct return_path);
 MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * (MAX_RANKS + 1), BPF_F_NO_PREALLOC, struct port_key, struct port);
 /* Each attached interface, by its index. Unlike XDP_TX this wakes a veth peer on every kernel. */
 MAP(interfaces, BPF_MAP_TYPE_DEVMAP_HASH, MAX_INTERFACES, 0, __u32, struct bpf_devmap_val);
@@ -45,23 +46,30 @@ GLOBAL int sum_in_frame(struct xdp_md *context, __u64 offset, __u32 len, struct 
 	return 0;
 }
 
-/* A damaged address could be that of another rank. */
-INLINE int has_intact_ip_header(const struct frame *frame)
+INLINE int is_same_path(const struct return_path *a, const struct return_path *b)
 {
-	const __u32 *words = (const __u32 *)&frame->version_and_service;
+	__u32 difference = 0;
 
-	return fold(sum_words((struct sums){}, words, multipliers, IP_LEN / 4).plain) == 0xffff;
+#pragma unroll
+	for (__u32 i = 0; i < sizeof(*a) / 4; i++)
+		difference |= ((const __u32 *)a)[i] ^ ((const __u32 *)b)[i];
+	return !difference;
 }
 
-INLINE void learn_return_path(struct xdp_md *context, struct frame *frame, __u16 tag)
+/* No checksum of ours covers addresses, so a path replaces another only when it comes twice in a row. */
+INLINE void learn_return_path(struct xdp_md *context, const struct frame *frame, __u16 tag)
 {
 	const struct macs *macs = frame_start(context);
+	const struct return_path *latest;
 	struct return_path path;
 
-	if ((void *)(macs + 1) > frame_end(context) || !has_intact_ip_header(frame))
+	if ((void *)(macs + 1) > frame_end(context))
 		return;
 	path = (struct return_path){ ingress(), route_back(macs, frame, arrival_vlan(frame, tag)) };
-	bpf_map_update_elem(&return_paths, &path.back.addresses, &path, BPF_ANY);
+	latest = bpf_map_lookup_elem(&latest_paths, &path.back.addresses);
+	bpf_map_update_elem(&return_paths, &path.back.addresses, &path,
+			    latest && is_same_path(latest, &path) ? BPF_ANY : BPF_NOEXIST);
+	bpf_map_update_elem(&latest_paths, &path.back.addresses, &path, BPF_ANY);
 }
 
 INLINE int echo(struct xdp_md *context, __u16 tag, struct sums sums)

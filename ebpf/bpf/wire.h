@@ -85,10 +85,10 @@ INLINE __u32 payload_len(const struct frame *frame)
 	return swap16(frame->udp_length) - UDP_LEN - sizeof(struct header);
 }
 
-/* Makes an untagged frame as long as a payload of `len` bytes needs. Returns 0 on success. */
+/* Makes an untagged frame in one buffer as long as a payload of `len` bytes needs. Returns 0 on success. */
 INLINE long resize_frame(struct xdp_md *context, __u32 len)
 {
-	int growth = HEADERS_LEN + len - bpf_xdp_get_buff_len(context);
+	int growth = HEADERS_LEN + len - (frame_end(context) - frame_start(context));
 
 	return growth ? bpf_xdp_adjust_tail(context, growth) : 0;
 }

@@ -41,11 +41,11 @@ impl JobProgram {
             everyone: job.params.everyone().0,
             ranks: job.params.ranks.into(),
             slots: job.params.slots() as u32,
-            payload: job.params.payload.into(),
+            payload: job.params.payload,
+            rows: job.uplink.map_or(job.params.ranks, |_| 2),
             local_rank: (job.uplink.map_or(Rank::NONE, |it| it.local_rank).0 as u8).into(),
         };
-        // A leaf does no ordered reduction, but its rows are laid out alike.
-        let rows = settings.slots * settings.ranks;
+        let rows = settings.slots * u32::from(settings.rows);
         loader
             .map_max_entries("rows", rows)
             .map_max_entries("ranks_and_spare", settings.ranks + 1)

@@ -82,7 +82,8 @@ plain_data! {
         everyone: u64,
         ranks: u32,
         slots: u32,
-        payload: u32,
+        payload: u16,
+        rows: u16,
         local_rank: u32,
     }
 

@@ -202,6 +202,37 @@ fn a_removed_job_takes_no_more_packets() {
 }
 
 #[test]
+fn a_rank_s_return_path_changes_only_when_the_new_one_comes_twice() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let (mut both, mut moved) = (Implementations::new(), flow(0));
+    moved.source.mac[5] ^= 0x80;
+    let (ranks, window, payload) = (1, 1, 32);
+    let job = both.install(
+        JobKey::default(),
+        JobParams {
+            ranks,
+            window,
+            payload,
+        },
+        None,
+    );
+    for expected in [flow(0), moved] {
+        let join = framed(moved, &[b"W\x02\x10", &[0; 61][..]].concat());
+        both.kernel.try_frame(&join).unwrap();
+        both.kernel.remove(job.key.id);
+        both.kernel.install(&job).unwrap();
+        let frame = framed(flow(0), &valid_packet(&job, 0, 0).0.with_payload(&[]));
+        both.kernel.try_frame(&frame).unwrap();
+        let Verdict::Send(again) = both.kernel.try_frame(&frame).unwrap() else {
+            panic!("a repeat gets its sum");
+        };
+        assert_eq!(Flow::parse(&again).unwrap().0, expected.reversed());
+    }
+}
+
+#[test]
 fn frames_that_are_not_ours_reach_the_kernel_untouched() {
     if !wiresum_testkit::privileged() {
         return;

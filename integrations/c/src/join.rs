@@ -85,12 +85,9 @@ fn shared_endpoint(config: &Config) -> Result<Arc<Endpoint>, Failure> {
     type Settings = (u32, Config);
     static OPEN: Mutex<Vec<(Settings, Weak<Endpoint>)>> = Mutex::new(Vec::new());
     // All but what tells one job from another.
-    let mut settings = Config::new(&config.switch, "", 0, 0);
-    (settings.transport, settings.protocol) = (config.transport, config.protocol);
-    (settings.timeout, settings.source_address) = (config.timeout, config.source_address);
-    settings.controller.clone_from(&config.controller);
-    settings.interface.clone_from(&config.interface);
-    settings.key_file.clone_from(&config.key_file);
+    let mut settings = config.clone();
+    (settings.job, settings.user) = (String::new(), None);
+    (settings.rank, settings.world_size) = (0, 0);
     let settings = (fork::generation(), settings);
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     open.retain(|(_, endpoint)| endpoint.strong_count() > 0);

@@ -22,8 +22,7 @@ on_both! {
 
 /// `program` is a name in hangs.c, the odd rank, and the barriers before the calls.
 fn job(mpi: &OpenMpi, hosts: &str, program: &str, switch: &RunningSwitch) -> Mpirun {
-    let job = mpi.offloaded(hosts, &format!("hangs {program}"));
-    job.set("coll_wiresum_max_bytes", "1432").on(switch)
+    mpi.offloaded(hosts, &format!("hangs {program}")).on(switch)
 }
 
 fn stock(mpi: &OpenMpi, hosts: &str, program: &str) -> Mpirun {

@@ -46,8 +46,8 @@ pub fn enable_busy_polling(socket: &UdpSocket) -> io::Result<()> {
 
 /// Asks the kernel not to segment the batches that arrive, and to coalesce datagrams into batches.
 /// One that cannot do so delivers them singly.
-pub fn enable_gro(socket: &UdpSocket) {
-    let _ = set_option(socket, libc::SOL_UDP, libc::UDP_GRO, 1);
+pub fn set_gro(socket: &UdpSocket, on: bool) {
+    let _ = set_option(socket, libc::SOL_UDP, libc::UDP_GRO, c_int::from(on));
 }
 
 pub fn local_address(socket: &UdpSocket) -> io::Result<SocketAddrV4> {

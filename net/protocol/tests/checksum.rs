@@ -10,9 +10,10 @@ use wiresum_protocol::client::{
 };
 use wiresum_protocol::switch::{Event, Notice, Policy};
 use wiresum_protocol::wire::control::Message;
+use wiresum_protocol::wire::frame::Vlan;
 use wiresum_protocol::wire::version::{self, OtherVersion};
 use wiresum_protocol::wire::{MAX_PAYLOAD, checksum};
-use wiresum_protocol::{JobIdentity, Nonce, Rank, Time};
+use wiresum_protocol::{JobIdentity, NextHop, Nonce, Peer, Rank, Time};
 
 /// The value is that of a few lines of Python, written from `docs/architecture.md`.
 #[test]
@@ -74,6 +75,39 @@ fn a_control_message_with_any_bit_flipped_is_counted_and_not_answered() {
     let counters = switch.control.counters(&switch.aggregator);
     assert_eq!(counters[Event::DroppedDamaged], 8 * join.len() as u64 - 8);
     assert_eq!(switch.control.take_notices(), []);
+}
+
+#[test]
+fn a_join_whose_mac_address_is_damaged_gets_only_a_new_cookie() {
+    let from = |last| {
+        let (remote_mac, local_mac, vlan) = ([2, 0, 0, 0, 0, last], [2; 6], Vlan::NONE);
+        let next_hop = Some(NextHop {
+            port: 0,
+            remote_mac,
+            local_mac,
+            vlan,
+            roce: false,
+        });
+        Peer {
+            next_hop,
+            ..peer(1)
+        }
+    };
+    let (mut switch, mut join) = (Switch::start(), common::join(1, 0, 1));
+    let Some(Message::Retry { cookie, .. }) = switch.ask(from(1), &Message::Join(join.clone()))
+    else {
+        panic!("a join starts with a cookie");
+    };
+    join.cookie = cookie;
+    let join = Message::Join(join);
+    assert!(matches!(
+        switch.ask(from(3), &join),
+        Some(Message::Retry { .. })
+    ));
+    assert!(matches!(
+        switch.ask(from(1), &join),
+        Some(Message::Waiting { .. })
+    ));
 }
 
 #[test]
@@ -165,6 +199,14 @@ fn a_status_reader_and_a_leaf_name_it_too() {
             leaf.handle(peer(9), &answer);
         }
     }
+    let join = Message::Join(common::join(1, 0, 1));
+    let (nonce, reason) = (
+        Nonce(1),
+        "upstream speaks wire format 1; upgrade".to_owned(),
+    );
+    let refusal = Message::Refused { nonce, reason };
+    assert!(refusal.to_bytes().len() <= join.to_bytes().len());
+    assert_eq!(leaf.ask(peer(1), &join), Some(refusal));
     let peer = peer(9).remote;
     assert!(
         leaf.control

@@ -78,7 +78,7 @@ fn outcome(mut switch: Switch, ranks: &[Reach]) -> (u16, Option<PayloadLimit>) {
     let status = switch.control.status(switch.now, &switch.aggregator);
     assert_eq!(status.jobs[0].payload_limit, payload_limit);
     let started = Notice::Started {
-        name: "job".to_owned(),
+        identity: JobIdentity::named("job"),
         params,
         payload_limit,
     };

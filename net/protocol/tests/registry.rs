@@ -163,7 +163,7 @@ fn a_lease_ends_after_the_shortest_timeout_and_the_job_when_all_have() {
         switch.control.take_notices(),
         [
             Notice::Started {
-                name,
+                identity: JobIdentity::named(&name),
                 params,
                 payload_limit: None
             },

@@ -40,7 +40,7 @@ fn a_rank_may_be_behind_3_leaves() {
 }
 
 #[test]
-fn a_switch_holds_256_jobs_of_the_largest_size() {
+fn a_switch_holds_256_jobs_of_the_largest_packets() {
     let limits = Rlimits {
         mebibytes: SMALL.mebibytes + 256 * 24 / 10,
         ..SMALL
@@ -65,6 +65,16 @@ fn a_switch_holds_256_jobs_of_the_largest_size() {
         let start = format!("switch --listen 127.0.0.1:0 --max-jobs {count}");
         refused(&folder, &start, "1 to 256");
     }
+}
+
+#[test]
+fn the_job_that_takes_most_memory_takes_under_13_mb() {
+    let switch = Switch::local("");
+    // So many windows of the largest packets just fit the socket's buffer.
+    let job = form("j", &[&switch; 9]).unwrap();
+    let held = 9 * job[0].params().slots() * u64::from(job[0].params().payload);
+    let memory = switch.status()["memory_bytes"].as_u64().unwrap();
+    assert!((held..13_000_000).contains(&memory), "{memory}");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use wiresum_protocol::{MAX_JOBS, MAX_RANKS};
 use crate::common::stderr;
 
 /// A file and a part of one of its lines, what replaces that, and what the soak must then say.
-const MUTATIONS: [[&str; 4]; 6] = [
+const MUTATIONS: [[&str; 4]; 7] = [
     // A repeat is added again.
     [
         "slot.h",
@@ -33,6 +33,13 @@ const MUTATIONS: [[&str; 4]; 6] = [
     ],
     // A rank that asks again is told to wait, for ever.
     ["slot.h", "? SENT_AGAIN :", "? REPORTED_MISSING :", "hang"],
+    // It gets the sum's header, and never its numbers.
+    [
+        "job.c",
+        "header->kind = KIND_SUM_AGAIN;",
+        "header->kind = KIND_SUM_AGAIN, is_bare = 1;",
+        "hang|nothing was killed",
+    ],
     // Floats are combined in the order of their arrival.
     [
         "slot.h",
@@ -50,8 +57,8 @@ const MUTATIONS: [[&str; 4]; 6] = [
     // A damaged packet is added.
     [
         "switch.c",
-        "(!is_intact(context, frame, &sums))",
-        "(!is_intact(context, frame, &sums) && !len)",
+        "!= header->checksum)",
+        "!= header->checksum && !len)",
         "wrong sum|nothing was killed",
     ],
 ];

@@ -11,7 +11,6 @@ use wiresum_protocol::{MAX_NAME, MAX_WORLD, Protocol};
 
 use crate::Error;
 use crate::driver::Cause;
-use crate::identity::Launch;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
@@ -29,8 +28,8 @@ pub struct Config {
     /// The same on all ranks, and not in use by another job of this user on the switch.
     pub job: String,
     /// Whose job it is: the same on all ranks. By default `WIRESUM_USER`, or else the login name.
+    /// With it, the job is not known by its launch.
     pub user: Option<String>,
-    pub(crate) launch: Option<Launch>,
     pub rank: usize,
     pub world_size: usize,
     pub transport: Transport,
@@ -54,7 +53,6 @@ impl Config {
             switch: switch.to_owned(),
             job: job.to_owned(),
             user: None,
-            launch: None,
             rank,
             world_size,
             transport: Transport::default(),

@@ -107,14 +107,12 @@ impl Endpoint {
             job: job.to_owned(),
             rank,
             world_size,
-            // Such a job may have ranks of several launches.
-            launch: None,
             ..self.config.clone()
         };
         self.join_as(&config, keep_waiting)
     }
 
-    /// As [`Endpoint::join_while`], for the job and the rank of `config`, with its user and launch.
+    /// As [`Endpoint::join_while`], for the job, the user and the rank of `config`.
     pub fn join_as(
         &self,
         config: &Config,
@@ -123,7 +121,6 @@ impl Endpoint {
         let config = Config {
             job: config.job.clone(),
             user: config.user.clone(),
-            launch: config.launch.clone(),
             rank: config.rank,
             world_size: config.world_size,
             ..self.config.clone()

@@ -2,66 +2,72 @@
 
 use wiresum_protocol::{JobIdentity, MAX_USER};
 
-use crate::launcher::process_env;
+use crate::launcher::{Env, Launcher, process_env};
 use crate::{Config, Error};
 
 const USER_VARIABLE: &str = "WIRESUM_USER";
 
-/// A launch whose ranks are the job's.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Launch {
-    pub id: u64,
-    /// A job of another size is not this launch, and may have ranks outside it.
-    pub world_size: usize,
-}
-
 impl Config {
     /// The user in force: [`Config::user`], or else `WIRESUM_USER`, or else the login name.
     pub fn resolved_user(&self) -> String {
-        let given = self.user.clone().or_else(|| process_env(USER_VARIABLE));
-        given.unwrap_or_else(login_name)
+        self.identity_in(&process_env).user
     }
 
     pub(crate) fn identity(&self) -> Result<JobIdentity, Error> {
-        let user = self.resolved_user();
+        let identity = self.identity_in(&process_env);
+        let user = &identity.user;
         if user.len() > MAX_USER || user.contains(char::is_control) {
             return Err(Error::usage(format!(
                 "the user {user:?} must have {MAX_USER} bytes at most, and no control characters; \
                  set {USER_VARIABLE}"
             )));
         }
-        let launch = self.launch.as_ref();
-        let launch = launch.filter(|launch| launch.world_size == self.world_size);
-        Ok(JobIdentity {
+        Ok(identity)
+    }
+
+    pub(crate) fn identity_in(&self, env: Env) -> JobIdentity {
+        let launch = self.launch(env);
+        // Some ranks of a job may need `sudo` and others not. But `sudo mpirun` tells only the
+        // ranks on its own host who called it.
+        let is_sudo = rustix::process::getuid().is_root() && launch.is_none();
+        let given = self.user.clone().or_else(|| env(USER_VARIABLE));
+        let user = given.or_else(|| env("SUDO_USER").filter(|_| is_sudo));
+        JobIdentity {
             name: self.job.clone(),
-            user,
-            launch: launch.map_or(0, |launch| launch.id),
-        })
+            user: user.unwrap_or_else(login_name),
+            launch: launch.unwrap_or(0),
+        }
+    }
+
+    /// The launch's id, if the job is that launch. One of another size may have ranks outside it,
+    /// and so may one that is given its size by the variable, or its user by the program.
+    fn launch(&self, env: Env) -> Option<u64> {
+        let launcher = Launcher::detect(env)?;
+        let size: usize = env(launcher.world_size)?.trim().parse().ok()?;
+        let is_own = self.user.is_some() || env("WIRESUM_WORLD_SIZE").is_some();
+        launcher
+            .id(env)
+            .filter(|_| size == self.world_size && !is_own)
     }
 
     /// What to add when ranks are missing, as they may have made a job of their own.
     pub(crate) fn identity_hint(&self) -> String {
-        let user = self.resolved_user();
-        let launch = self
-            .launch
-            .as_ref()
-            .map_or("", |_| ", and be of this launch");
+        if self.user.is_some() {
+            return String::new();
+        }
+        let JobIdentity { user, launch, .. } = self.identity_in(&process_env);
+        let launch = if launch == 0 {
+            ""
+        } else {
+            ", and be of this launch"
+        };
         format!("; all ranks must have the user {user:?}, which {USER_VARIABLE} sets{launch}")
     }
 }
 
-/// Under `sudo` it is that of the caller, since some ranks of a job may need root and others not.
 fn login_name() -> String {
-    let uid = rustix::process::getuid();
-    let caller = process_env("SUDO_USER").filter(|_| uid.is_root());
-    let own = || {
-        Some(
-            uzers::get_current_username()?
-                .to_string_lossy()
-                .into_owned(),
-        )
-    };
-    caller
-        .or_else(own)
-        .unwrap_or_else(|| uid.as_raw().to_string())
+    match uzers::get_current_username() {
+        Some(name) => name.to_string_lossy().into_owned(),
+        None => rustix::process::getuid().as_raw().to_string(),
+    }
 }

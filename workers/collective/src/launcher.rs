@@ -79,18 +79,12 @@ impl Launcher {
 
     /// For a job that its user has not named.
     pub fn job_name(&self, env: Env) -> Option<String> {
-        let hash = self.hash(env, self.identity.iter())?;
-        Some(format!("{}-{hash:016x}", self.name))
+        Some(format!("{}-{:016x}", self.name, self.id(env)?))
     }
 
-    /// What tells this launch from others of the same job name.
+    /// What tells this launch from others.
     pub fn id(&self, env: Env) -> Option<u64> {
-        // The nodes of one launch may each know their master by another address.
-        self.hash(env, self.identity.iter().filter(|&&it| it != "MASTER_ADDR"))
-    }
-
-    fn hash<'a>(&self, env: Env, variables: impl Iterator<Item = &'a &'a str>) -> Option<u64> {
-        let mut parts: Vec<String> = variables.filter_map(|name| env(name)).collect();
+        let mut parts: Vec<String> = self.identity.iter().filter_map(|name| env(name)).collect();
         // On one host, every `torchrun` has the same defaults: 127.0.0.1 and port 29500. But its
         // agent keeps the ranks' logs in a random folder, as FOLDER/attempt_N/RANK/error.json.
         if self.name == "torchrun" && env("LOCAL_WORLD_SIZE") == env(self.world_size) {

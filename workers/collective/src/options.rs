@@ -7,7 +7,6 @@ use std::time::Duration;
 use wiresum_netio::key_file_or_variable;
 
 use crate::config::SOURCE_VARIABLE;
-use crate::identity::Launch;
 use crate::launcher::{Env, Launcher, process_env};
 use crate::{Config, Error, Protocol, Transport, UnknownName, parse_timeout};
 
@@ -56,10 +55,6 @@ impl Options {
 
     fn resolve_in(self, env: Env) -> Result<Option<Config>, Error> {
         let launcher = Launcher::detect(env);
-        // A job that numbers its own ranks may have some in other launches.
-        let own_numbers = [self.rank, self.world_size].iter().any(Option::is_some)
-            || env("WIRESUM_RANK").or(env("WIRESUM_WORLD_SIZE")).is_some();
-        let launch = launcher.filter(|_| !own_numbers).and_then(|it| it.id(env));
         let rank = number(env, self.rank, "WIRESUM_RANK", launcher.map(|l| l.rank))?;
         let world_size = number(
             env,
@@ -94,7 +89,6 @@ impl Options {
         let job = job.ok_or_else(|| missing(on_a_switch, "--job", "WIRESUM_JOB"))?;
 
         let mut config = Config::new(&switch, &job, rank, world_size);
-        config.launch = launch.map(|id| Launch { id, world_size });
         config.transport =
             given(env, self.transport, "WIRESUM_TRANSPORT", parse_name)?.unwrap_or_default();
         config.timeout =
@@ -177,13 +171,21 @@ fn number(
 mod tests {
     use super::*;
 
-    fn resolve(options: Options, variables: &str) -> Result<Option<Config>, Error> {
-        let pairs = || {
-            variables
+    fn env(variables: &str) -> impl Fn(&str) -> Option<String> {
+        move |name| {
+            let mut pairs = variables
                 .split_whitespace()
-                .filter_map(|pair| pair.split_once('='))
-        };
-        options.resolve_in(&|name| Some(pairs().rfind(|(key, _)| *key == name)?.1.to_owned()))
+                .filter_map(|it| it.split_once('='));
+            Some(pairs.rfind(|(key, _)| *key == name)?.1.to_owned())
+        }
+    }
+
+    fn resolve(options: Options, variables: &str) -> Result<Option<Config>, Error> {
+        options.resolve_in(&env(variables))
+    }
+
+    fn identity(variables: &str) -> wiresum_protocol::JobIdentity {
+        config(variables).identity_in(&env(variables))
     }
 
     fn config(variables: &str) -> Config {
@@ -251,19 +253,36 @@ mod tests {
     }
 
     #[test]
-    fn a_named_job_is_of_its_launch_unless_it_numbers_its_own_ranks() {
-        let launch = |variables: &str| {
-            let config = config(&format!("WIRESUM_JOB=a {variables}"));
-            config.identity().unwrap().launch
-        };
-        assert_eq!(launch(SRUN), launch(&format!("{SRUN} SLURM_PROCID=0")));
-        assert_ne!(launch(SRUN), launch(&format!("{SRUN} SLURM_STEP_ID=1")));
-        assert_eq!(launch(&format!("{SRUN} WIRESUM_RANK=1")), 0);
-        // Nodes may know the master by different names.
+    fn a_named_job_is_of_its_launch_if_it_has_the_launchs_size() {
+        let launch = |variables: String| identity(&format!("WIRESUM_JOB=a {variables}")).launch;
         assert_eq!(
-            launch(TORCHRUN),
-            launch(&format!("{TORCHRUN} MASTER_ADDR=b"))
+            launch(SRUN.into()),
+            launch(format!("{SRUN} WIRESUM_RANK=0"))
         );
+        assert_ne!(
+            launch(SRUN.into()),
+            launch(format!("{SRUN} SLURM_STEP_ID=1"))
+        );
+        assert_ne!(
+            launch(TORCHRUN.into()),
+            launch(format!("{TORCHRUN} MASTER_ADDR=b"))
+        );
+        assert_eq!(launch(format!("{SRUN} WIRESUM_WORLD_SIZE=5")), 0);
+        let by_hand = |size| {
+            Config::new("s:1", "a", 0, size)
+                .identity_in(&env(SRUN))
+                .launch
+        };
+        assert_eq!([by_hand(5), by_hand(6)], [launch(SRUN.into()), 0]);
+    }
+
+    #[test]
+    fn the_ranks_of_sudo_mpirun_have_one_user_on_all_hosts() {
+        assert_eq!(
+            identity(&format!("{MPIRUN} SUDO_USER=alice")),
+            identity(MPIRUN)
+        );
+        assert_eq!(identity(&format!("{MPIRUN} WIRESUM_USER=bob")).user, "bob");
     }
 
     #[test]
@@ -271,7 +290,7 @@ mod tests {
         let identity = |folder: &str, rank: usize| {
             let file = format!("/tmp/torchelastic_{folder}/none_x/attempt_0/{rank}/error.json");
             let own = format!("LOCAL_WORLD_SIZE=6 RANK={rank} TORCHELASTIC_ERROR_FILE={file}");
-            config(&format!("{TORCHRUN} {own}")).identity().unwrap()
+            identity(&format!("{TORCHRUN} {own}"))
         };
         assert_eq!(identity("a", 0), identity("a", 1));
         assert_ne!(identity("a", 0).name, identity("b", 0).name);

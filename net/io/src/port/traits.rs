@@ -9,7 +9,7 @@ use crate::Error;
 pub trait Port: Socket + Send {
     /// Waits for a datagram by polling the NIC's queue in the kernel, and keeps it for
     /// [`Socket::receive`]. After 0.1 ms it sleeps, for a scheduler tick or two at most. Returns
-    /// false at once where the port or the NIC cannot do this.
+    /// false at once where the port or the NIC cannot do this, or not between batches.
     fn poll_queue(&mut self) -> bool {
         false
     }

@@ -18,6 +18,8 @@ use crate::{Interface, socket};
 /// Leaves the local address and port to the kernel.
 const ANYWHERE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 const LONGEST_PACKET: usize = IP_UDP_LEN + MAX_DATAGRAM;
+/// After this many lone datagrams in a row, no batch is likely to be on its way.
+const LONE_RUN: usize = 16;
 
 pub struct UdpPort {
     socket: UdpSocket,
@@ -37,6 +39,8 @@ pub struct UdpPort {
     /// Whether the kernel has been asked for whole batches. That waits for the first one that we
     /// send, as it makes each read a little dearer.
     joins_batches: bool,
+    /// The reads that brought one datagram, since a batch last came or left.
+    lone_reads: usize,
     /// How many messages a read asks for. Asking for more than have come costs time, so this falls
     /// to one while they come singly.
     appetite: usize,
@@ -78,6 +82,7 @@ impl UdpPort {
             received: RecvBuffer::default(),
             held: false,
             joins_batches: false,
+            lone_reads: 0,
             appetite: 1,
             can_poll: None,
         })
@@ -93,7 +98,11 @@ impl UdpPort {
             true => {
                 _ = self
                     .received
-                    .fill(&self.socket, *self.local.ip(), most, flags)
+                    .fill(&self.socket, *self.local.ip(), most, flags);
+                self.lone_reads = match self.received.iter().take(2).count() {
+                    2 => 0,
+                    count => self.lone_reads.saturating_add(count),
+                };
             }
             false => self.received.fill_with_one(&self.socket, flags),
         }
@@ -132,9 +141,9 @@ impl UdpPort {
 
     fn flush_batch(&mut self, batch: &Batch, segment: usize) {
         if !std::mem::replace(&mut self.joins_batches, true) {
-            socket::enable_gro(&self.socket);
+            socket::set_gro(&self.socket, true);
         }
-        self.appetite = BURST;
+        (self.appetite, self.lone_reads) = (BURST, 0);
         if let Err(error) = self.send_segments(&self.outgoing[batch.bytes.clone()], segment) {
             self.note_refusal(batch.bytes.len(), error);
             let datagrams = batch.datagrams(&self.outgoing);
@@ -224,10 +233,17 @@ impl Port for UdpPort {
     fn poll_queue(&mut self) -> bool {
         let enable = || socket::enable_busy_polling(&self.socket).is_ok();
         let can_poll = *self.can_poll.get_or_insert_with(enable);
-        if can_poll && !self.held {
+        // GRO holds a datagram back until the poll ends, and the poll waits for that datagram.
+        if !can_poll || (self.joins_batches && self.lone_reads < LONE_RUN) {
+            return false;
+        }
+        if std::mem::take(&mut self.joins_batches) {
+            socket::set_gro(&self.socket, false);
+        }
+        if !self.held {
             self.read(1, RecvFlags::empty());
         }
-        can_poll
+        true
     }
 
     fn mtu(&self) -> usize {

@@ -66,7 +66,7 @@ impl UdpServer {
     /// From now on batches arrive whole, and peers can ask for theirs. A kernel that cannot do this
     /// goes on segmenting them.
     pub fn accept_batches(&mut self) {
-        socket::enable_gro(&self.socket);
+        socket::set_gro(&self.socket, true);
         self.offers_batches = Batch::check_kernel(&self.socket).is_ok();
     }
 

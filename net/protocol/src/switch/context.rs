@@ -9,7 +9,7 @@ use crate::wire::control::{Fault, Message};
 use crate::wire::gso::GsoState;
 use crate::wire::limit::PayloadLimit;
 use crate::wire::version::OtherVersion;
-use crate::{JobParams, Nonce, Peer, Time};
+use crate::{JobIdentity, JobParams, Nonce, Peer, Time};
 
 /// How often [`ControlPlane::tick`](super::ControlPlane::tick) wants to be called.
 pub const TICK: Duration = Duration::from_millis(20);
@@ -20,7 +20,7 @@ const VERSION_NOTICE_INTERVAL: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     Started {
-        name: String,
+        identity: JobIdentity,
         params: JobParams,
         payload_limit: Option<PayloadLimit>,
     },

@@ -252,7 +252,7 @@ impl Job {
             .unwrap_or(GRACE);
         (self.running, self.payload_limit) = (Some((params, tree)), payload_limit);
         cx.state.notices.push(Notice::Started {
-            name: self.identity.name.clone(),
+            identity: self.identity.clone(),
             params,
             payload_limit,
         });

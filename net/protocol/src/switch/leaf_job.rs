@@ -140,7 +140,7 @@ impl LeafJob {
         if installed.is_ok() {
             self.state = State::Running(Lease::new(cx.now, &self.membership));
             cx.state.notices.push(Notice::Started {
-                name: self.identity.name.clone(),
+                identity: self.identity.clone(),
                 params,
                 payload_limit: self.membership.payload_limit,
             });

@@ -120,7 +120,8 @@ impl Registry {
         leaf_refusal: String,
     ) -> Option<Message> {
         let (nonce, auth) = (join.nonce, &mut cx.state.auth);
-        let cookie = auth.sign(("cookie", origin.chain(), nonce));
+        // No checksum of ours covers the MAC addresses, to which the job's sums will go.
+        let cookie = auth.sign(("cookie", origin.chain(), origin.macs(), nonce));
         let retry = Message::Retry {
             nonce,
             cookie,

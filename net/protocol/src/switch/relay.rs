@@ -120,7 +120,15 @@ impl Relay {
         request: Message,
     ) -> bool {
         match &request {
-            Message::Join(_) if !self.upstream.answers() => return true,
+            Message::Join(join) if !self.upstream.answers() => {
+                if let Some(version) = self.upstream.other_version() {
+                    let refusal = cx
+                        .state
+                        .refuse(join.nonce, &Refusal::UpstreamVersion(version));
+                    cx.send(peer, &Relayed::wrap(hops, String::new(), refusal));
+                }
+                return true;
+            }
             Message::Join(join) if leaf_refusal.is_empty() => {
                 leaf_refusal = self
                     .check(cx, peer, join)

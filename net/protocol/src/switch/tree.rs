@@ -25,6 +25,12 @@ impl Origin {
         [self.peer.remote].into_iter().chain(below).collect()
     }
 
+    /// The MAC address of each of those senders, where its switch reads frames.
+    pub fn macs(&self) -> Vec<Option<[u8; 6]>> {
+        let peers = self.hops.iter().map(|hop| hop.peer).chain([self.peer]);
+        peers.map(|peer| Some(peer.next_hop?.remote_mac)).collect()
+    }
+
     /// The rank's own address.
     pub fn address(&self) -> SocketAddrV4 {
         self.hops.first().map_or(self.peer, |hop| hop.peer).remote

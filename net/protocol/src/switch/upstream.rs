@@ -15,6 +15,8 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(60);
 const RECHECK: Duration = Duration::from_secs(1);
 /// The switch counts as silent after this many rounds of probes without an echo: about 3 s.
 const SILENT_ROUNDS: u32 = 45;
+/// It is asked for its version after each run of this many.
+const INQUIRY_ROUNDS: u32 = 8;
 
 pub(super) struct Upstream {
     pub peer: Peer,
@@ -24,6 +26,9 @@ pub(super) struct Upstream {
     unanswered: u32,
     answers: bool,
     payload: u16,
+    /// From the last answer to an inquiry, and from the last two if they agree.
+    last_version: Option<u8>,
+    other_version: Option<u8>,
 }
 
 impl Upstream {
@@ -36,11 +41,18 @@ impl Upstream {
             unanswered: 0,
             answers: false,
             payload: 0,
+            last_version: None,
+            other_version: None,
         }
     }
 
     pub fn answers(&self) -> bool {
         self.answers
+    }
+
+    /// Its version, if that is why it does not answer.
+    pub fn other_version(&self) -> Option<u8> {
+        self.other_version
     }
 
     /// The largest payload that the path carried when it last answered.
@@ -51,7 +63,10 @@ impl Upstream {
     /// Returns whether it answered our probe or our inquiry.
     pub fn handle_reply(&mut self, cx: &mut Context, from: Peer, datagram: &[u8]) -> bool {
         if let Some(version) = version::parse_answer(self.nonce, datagram) {
-            cx.state.note_version(cx.now, from, OtherVersion(version));
+            if self.last_version.replace(version) == Some(version) {
+                self.other_version = Some(version);
+                cx.state.note_version(cx.now, from, OtherVersion(version));
+            }
             return true;
         }
         let Some((header, payload)) = Header::parse(datagram) else {
@@ -64,6 +79,7 @@ impl Upstream {
         let ours = mtud.is_some_and(|mtud| mtud.handle(cx.now, header, payload));
         if ours {
             (self.peer, self.unanswered) = (from, 0);
+            (self.last_version, self.other_version) = (None, None);
             self.adopt(cx);
         }
         ours
@@ -101,7 +117,7 @@ impl Upstream {
             (self.answers, self.peer.next_hop) = (false, None);
             cx.state.notices.push(Notice::UpstreamSilent);
         }
-        if self.unanswered.is_multiple_of(SILENT_ROUNDS) {
+        if self.unanswered.is_multiple_of(INQUIRY_ROUNDS) {
             out.push(version::inquiry(self.nonce));
         }
     }
