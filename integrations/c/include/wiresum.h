@@ -90,6 +90,9 @@ void wiresum_leave(wiresum_group *group);
 int wiresum_rank(const wiresum_group *group);
 int wiresum_world_size(const wiresum_group *group);
 
+/* The name of the switch's engine, such as "xdp", for as long as the group lives. */
+const char *wiresum_engine(const wiresum_group *group);
+
 /* 1 if the switch sums and multiplies floats, or an error. Behind stacked switches and with
  * SwitchML it is 0: each rank does, with the same bits, and receives world size times the bytes. */
 int wiresum_combines_floats_in_switch(const wiresum_group *group);

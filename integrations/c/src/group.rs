@@ -14,6 +14,7 @@ use crate::status::{Failure, guard};
 
 pub(crate) struct Handle {
     pub group: Group,
+    pub engine: CString,
     /// Keeps an endpoint on offer to other groups.
     _shared: Option<Arc<Endpoint>>,
     /// In the order of their tickets.
@@ -42,6 +43,8 @@ pub(crate) fn root_rank(root: c_int) -> Result<usize, Failure> {
 impl Handle {
     pub fn new(group: Group, shared: Option<Arc<Endpoint>>) -> Handle {
         Handle {
+            // A name from the wire has no control character.
+            engine: CString::new(group.engine()).unwrap_or_default(),
             group,
             _shared: shared,
             started: VecDeque::new(),

@@ -62,6 +62,11 @@ extern "C" fn wiresum_world_size(handle: Option<&Handle>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn wiresum_engine(handle: Option<&Handle>) -> *const c_char {
+    handle.map_or(c"", |handle| &handle.engine).as_ptr()
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn wiresum_combines_floats_in_switch(handle: Option<&Handle>) -> c_int {
     guard(|| {
         Ok(handle

@@ -255,6 +255,7 @@ int main(int argc, char **argv)
     OK(wiresum_join(&options, &group));
     CHECK(wiresum_rank(group) == rank && wiresum_world_size(group) == 2);
     CHECK(wiresum_combines_floats_in_switch(group) == 1);
+    CHECK(!strcmp(wiresum_engine(group), "udp") && !*wiresum_engine(NULL));
     wrong_arguments();
     types_and_operations();
     other_collectives();

@@ -34,9 +34,9 @@ enum { TAG_WATCHDOG = -3, TAG_HELLO = -4, TAG_TREE = -5, TAG_NOTICE = -6 };
 enum { CALLS_WORTH_A_JOIN = 1000 };
 
 /* The default size limit. Each packet costs about as much as the first, and Open MPI's time grows
- * with the logarithm of the number of nodes. So a call may fill BASE_PACKETS, and one more at
- * GROWTH_FROM_NODES and at each doubling after it. */
-enum { PACKET_BYTES = 1432, BASE_PACKETS = 1, GROWTH_FROM_NODES = 8 };
+ * with the logarithm of the number of nodes. So two nodes may fill one packet, and each doubling
+ * allows some more. */
+enum { PACKET_BYTES = 1432, PACKETS_PER_DOUBLING = 2 };
 
 /* Raise it with any change to the ranks' messages, or to which calls are offloaded. */
 enum { REVISION = 2 };

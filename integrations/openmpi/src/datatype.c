@@ -120,12 +120,17 @@ bool signature_of(int count, MPI_Datatype type, MPI_Op op, struct signature *sig
     return allows(types[t].family, signature->op);
 }
 
-uint64_t signature_wire_bytes(struct signature signature, int nodes, enum capability capability)
+enum { NODES_OF_CHEAP_FLOATS = 4 };
+
+uint64_t signature_cost(struct signature signature, int nodes, enum capability capability)
 {
     bool is_float = signature_is_float(signature);
     if (capability == ADDS_WORDS && signature.op == WIRESUM_SUM && !is_float)
         return signature.count * (datatype_size(signature.type) == 8 ? 12 : 4);
     bool rounds = is_float && signature.op <= WIRESUM_PRODUCT;
+    /* XDP has no FPU, and makes every node's additions on one core. */
+    if (capability == SLOW_FLOAT_ARITHMETIC && rounds && nodes > NODES_OF_CHEAP_FLOATS)
+        return signature_bytes(signature) * (uint64_t)nodes / NODES_OF_CHEAP_FLOATS;
     bool has_lanes = capability == ADDS_WORDS || (capability == NO_FLOAT_ARITHMETIC && rounds);
     return signature_bytes(signature) * (has_lanes ? (uint64_t)nodes : 1);
 }

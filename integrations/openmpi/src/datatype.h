@@ -16,7 +16,7 @@ struct signature {
 };
 
 /* What a job's switches reduce, from the most to the least. Ranks do the rest, at a cost. */
-enum capability { REDUCES_ALL, NO_FLOAT_ARITHMETIC, ADDS_WORDS };
+enum capability { REDUCES_ALL, SLOW_FLOAT_ARITHMETIC, NO_FLOAT_ARITHMETIC, ADDS_WORDS };
 
 /* Asks MPI for the sizes of its types. */
 void datatype_init(void);
@@ -39,8 +39,8 @@ static inline bool signature_is_float(struct signature signature)
     return signature.type >= WIRESUM_F32;
 }
 
-/* The bytes that each of `nodes` receives from the switch for an AllReduce. It sends no more. */
-uint64_t signature_wire_bytes(struct signature signature, int nodes, enum capability capability);
+/* What an AllReduce costs: the bytes that each of `nodes` receives, or as many as take as long. */
+uint64_t signature_cost(struct signature signature, int nodes, enum capability capability);
 
 /* Combines `other` into `total` by the library's rules. */
 void reduce_local(struct signature signature, void *total, const void *other);

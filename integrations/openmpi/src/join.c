@@ -128,7 +128,9 @@ static enum capability capability_of(const wiresum_group *group)
 {
     if (is_switchml())
         return ADDS_WORDS;
-    return wiresum_combines_floats_in_switch(group) ? REDUCES_ALL : NO_FLOAT_ARITHMETIC;
+    if (!wiresum_combines_floats_in_switch(group))
+        return NO_FLOAT_ARITHMETIC;
+    return strcmp(wiresum_engine(group), "xdp") ? REDUCES_ALL : SLOW_FLOAT_ARITHMETIC;
 }
 
 static void vote_on_joining(const comm_state *state, struct negotiation *negotiation,

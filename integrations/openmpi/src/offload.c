@@ -75,10 +75,10 @@ static bool is_eligible(comm_state *state)
 
 static bool is_small(struct signature signature, int nodes, enum capability capability)
 {
-    uint64_t limit = BASE_PACKETS * PACKET_BYTES;
-    for (int halved = nodes; halved >= GROWTH_FROM_NODES; halved /= 2)
-        limit += PACKET_BYTES;
-    return signature_wire_bytes(signature, nodes, capability) <=
+    uint64_t limit = PACKET_BYTES;
+    for (int halved = nodes; halved > 3; halved /= 2)
+        limit += PACKETS_PER_DOUBLING * PACKET_BYTES;
+    return signature_cost(signature, nodes, capability) <=
            (settings.max_bytes ? settings.max_bytes : limit);
 }
 

@@ -173,6 +173,13 @@ fn the_size_limit_counts_what_a_call_costs_on_its_switch(mpi: &OpenMpi) {
         let counts = job.set("coll_wiresum_max_bytes", "1200").run().counts();
         assert_eq!(counts, (1 + offloaded, 6 - offloaded), "{bytes} bytes");
     }
+    // By default, four nodes may fill three packets.
+    for (bytes, offloaded) in [(4296, 6), (4304, 0)] {
+        let counts = scenario(mpi, "aaaa", &format!("sizes {bytes}"), &flat)
+            .run()
+            .counts();
+        assert_eq!(counts, (1 + offloaded, 6 - offloaded), "{bytes} bytes");
+    }
 }
 
 fn reduces_are_offloaded_on_request_where_each_rank_has_joined(mpi: &OpenMpi) {

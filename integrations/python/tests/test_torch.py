@@ -50,18 +50,18 @@ def test_two_default_launches_at_once_have_jobs_of_their_own(start, switch, tmp_
 
 
 @pytest.mark.parametrize(
-    ("protocol", "in_all_reduce", "in_the_others"),
+    ("protocol", "precision", "scaled"),
     [
-        ("native", ["torch.float32"], []),
-        ("switchml", *[["torch.bfloat16", "torch.float32"]] * 2),
+        ("native", "auto", []),
+        ("native", "block", ["torch.bfloat16", "torch.float32", "torch.float64"]),
+        ("switchml", "auto", ["torch.bfloat16", "torch.float32"]),
     ],
 )
-def test_half_floats_and_reduces_are_block_scaled_only_where_that_saves_traffic(
-    start, protocol, in_all_reduce, in_the_others
-):
+def test_auto_block_scales_only_where_that_is_faster(start, protocol, precision, scaled):
     lab = ["wiresum", "run", "-n", 2, "--protocol", protocol, "--"]
-    run = start(*lab, sys.executable, HERE / "ranks/precision.py", WIRESUM_TORCH_PRECISION="auto")
-    assert list(json.loads(output(run)).values()) == [in_all_reduce, in_the_others, in_the_others]
+    script = HERE / "ranks/precision.py"
+    run = start(*lab, sys.executable, script, WIRESUM_TORCH_PRECISION=precision)
+    assert list(json.loads(output(run)).values()) == [scaled] * 3
 
 
 def test_half_floats_travel_as_two_bytes(switch, monkeypatch):

@@ -39,6 +39,11 @@ fn a_rank_may_be_behind_3_leaves() {
     SMALL.fails(&empty(), &too_far, 1, "upstream if it is a leaf");
 }
 
+fn status_of(switch: &Switch) -> Value {
+    let command = format!("status --json --switch {}", switch.address);
+    serde_json::from_str(&works(&empty(), &command)).unwrap()
+}
+
 #[test]
 fn a_switch_holds_256_jobs_of_the_largest_packets() {
     let limits = Rlimits {
@@ -52,11 +57,7 @@ fn a_switch_holds_256_jobs_of_the_largest_packets() {
     let one_more = switch.lone_rank("--job late");
     SMALL.fails(&folder, &one_more, 1, "the switch is full");
 
-    let status = works(
-        &folder,
-        &format!("status --json --switch {}", switch.address),
-    );
-    let status: Value = serde_json::from_str(&status).unwrap();
+    let status = status_of(&switch);
     let params = jobs[0][0].params();
     let slots = params.slots() * u64::from(params.payload);
     let memory = status["memory_bytes"].as_u64().unwrap();
@@ -73,7 +74,7 @@ fn the_job_that_takes_most_memory_takes_under_13_mb() {
     // So many windows of the largest packets just fit the socket's buffer.
     let job = form("j", &[&switch; 9]).unwrap();
     let held = 9 * job[0].params().slots() * u64::from(job[0].params().payload);
-    let memory = switch.status()["memory_bytes"].as_u64().unwrap();
+    let memory = status_of(&switch)["memory_bytes"].as_u64().unwrap();
     assert!((held..13_000_000).contains(&memory), "{memory}");
 }
 

@@ -88,7 +88,7 @@ def check_large_sums_are_exact():
 def check_block_scaling_on_request():
     cases = [(torch.float32, 1024), (torch.float32, 1025), (torch.float64, 1025)]
     cases += [(torch.bfloat16, 1025)]
-    for precision, scaled in [("auto", cases[1:2]), ("block", cases[:3]), ("exact", [])]:
+    for precision, scaled in [("auto", []), ("block", cases), ("exact", [])]:
         os.environ["WIRESUM_TORCH_PRECISION"] = precision
         group = dist.new_group()
         for dtype, length in cases:

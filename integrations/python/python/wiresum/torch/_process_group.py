@@ -19,12 +19,12 @@ from ._rendezvous import agree_on_job
 from ._tensors import (
     TensorOps,
     as_real,
-    block_scaling_thresholds,
     check,
     check_parts,
     check_reducible,
     check_size,
     fill,
+    precision,
 )
 from ._work import Call, Worker
 
@@ -70,7 +70,7 @@ class ProcessGroup(dist.ProcessGroup):
             _check_switchml(self._size)
             # With no heartbeats, a rank that computes is as silent as a dead one.
             longest_silence = _MAX_TIMEOUT
-        thresholds, seconds = block_scaling_thresholds(), options.timeout.total_seconds()
+        choice, seconds = precision(), options.timeout.total_seconds()
         liveness_timeout = max(min(seconds, longest_silence), _MIN_TIMEOUT)
         job, user = agree_on_job(options.store, self._rank, self._size, seconds)
         self._group = Group(
@@ -84,7 +84,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._timeout: float = max(seconds, _MIN_TIMEOUT)
         self._name: str = options.group_id
         self._global_ranks: list[int] = options.global_ranks_in_group
-        self._ops = TensorOps(self._group, thresholds)
+        self._ops = TensorOps(self._group, choice)
         self._worker = Worker()
         # A thread that is inside PyTorch when the interpreter ends would abort the process.
         atexit.register(self.abort)

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from .._native import _Op
 
 _PRECISION = "WIRESUM_TORCH_PRECISION"
-# "auto" keeps sums of up to this many elements exact: one round trip is worth the extra traffic.
-_AUTO_THRESHOLD = 1024
+# "auto" keeps sums of up to this many elements exact, which takes one round trip and not two:
+# where ranks add the floats themselves, and where the switch adds them in XDP, with no FPU.
+_AUTO_AT_RANKS = 1024
+_AUTO_IN_XDP = 4096
 
 _OPS: dict[int, "_Op"] = {
     ReduceOp.SUM.value: "sum",
@@ -82,32 +84,31 @@ def check_size(whole: Tensor, like: Tensor, count: int) -> None:
         )
 
 
-def block_scaling_thresholds() -> dict[torch.dtype, int]:
-    """For each type whose sums may be block-scaled, the most elements that are summed exactly."""
+def precision() -> str:
     choice = os.environ.get(_PRECISION) or "exact"
-    limits: dict[str, dict[torch.dtype, int]] = {
-        "exact": {},
-        "auto": dict.fromkeys([torch.float32, *_HALF_FLOATS], _AUTO_THRESHOLD),
-        "block": dict.fromkeys(_FLOATS, 0),
-    }
-    if choice not in limits:
+    if choice not in ("exact", "auto", "block"):
         raise UsageError(f"{_PRECISION} is {choice!r}; use exact, auto or block")
-    return limits[choice]
+    return choice
+
+
+def _block_scaling_thresholds(choice: str, group: Group) -> dict[torch.dtype, int]:
+    """For each type whose sums may be block-scaled, the most elements that are summed exactly."""
+    is_exact_fastest = group.combines_floats_in_switch and group.engine != "xdp"
+    if choice == "exact" or group.world_size == 1 or (choice == "auto" and is_exact_fastest):
+        return {}
+    if choice == "block":
+        return dict.fromkeys(_FLOATS, 0)
+    most = _AUTO_IN_XDP if group.combines_floats_in_switch else _AUTO_AT_RANKS
+    return dict.fromkeys([torch.float32, *_HALF_FLOATS], most)
 
 
 class TensorOps:
     """A group's calls on tensors that have passed the checks above."""
 
-    def __init__(self, group: Group, thresholds: dict[torch.dtype, int]) -> None:
+    def __init__(self, group: Group, precision: str) -> None:
         self._group = group
         self._rank, self._size = group.rank, group.world_size
-        self._thresholds = thresholds if self._size > 1 else {}
-        # A block-scaled AllReduce beats an exact reduce only where ranks have to add the floats.
-        self._scales_all_calls = not group.combines_floats_in_switch
-        if group.combines_floats_in_switch:
-            # There an exact sum of these takes half the bytes of a block-scaled one.
-            kept = self._thresholds.items()
-            self._thresholds = {dtype: most for dtype, most in kept if dtype not in _HALF_FLOATS}
+        self._thresholds = _block_scaling_thresholds(precision, group)
 
     def _is_scaled(self, tensor: Tensor, op: int) -> bool:
         most = self._thresholds.get(tensor.dtype)
@@ -126,7 +127,7 @@ class TensorOps:
         self._finish(tensor, work, op)
 
     def reduce(self, tensor: Tensor, op: int, root: int) -> None:
-        if self._scales_all_calls and self._is_scaled(tensor, op):
+        if self._is_scaled(tensor, op):
             self.allreduce(tensor if self._rank == root else tensor.detach().clone(), op)
             return
         work = _operand(tensor, op)
@@ -137,7 +138,7 @@ class TensorOps:
     def reduce_scatter(self, output: Tensor, parts: list[Tensor], op: int) -> None:
         """Reduces `parts`, laid end to end, which stay as they are."""
         whole = _concatenated(parts) if len(parts) > 1 else parts[0].detach().reshape(-1)
-        if self._scales_all_calls and self._is_scaled(whole, op):
+        if self._is_scaled(whole, op):
             whole = whole.clone()
             self.allreduce(whole, op)
             fill(output, self._own_part(whole))
