@@ -1,6 +1,7 @@
 //! What a `wiresum_group` is: a group, and the calls that it has under way.
 
 use std::collections::VecDeque;
+use std::ffi::CString;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::time::Duration;
