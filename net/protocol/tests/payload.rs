@@ -186,3 +186,24 @@ fn the_windows_of_a_switchs_children_fit_its_transmit_ring() {
     // The leaf is the root's only child.
     assert_eq!(window(leaf(root(ring(64)), LIMITS), 8), 64);
 }
+
+#[test]
+fn a_long_queue_is_not_filled_past_what_keeps_the_switch_busy() {
+    let window = |ranks: u16| {
+        let wide = |rank| {
+            let mut join: Join = join(rank, rank, ranks);
+            (join.offer.window, join.offer.payload) = (256, 8928);
+            join
+        };
+        let queue_bytes = 1 << 30;
+        let mut switch = root(Limits {
+            queue_bytes,
+            ..JUMBO
+        });
+        switch
+            .form(&mut Vec::from_iter((0..ranks).map(wide)))
+            .params
+            .window
+    };
+    assert_eq!([2, 4, 8, 64].map(window), [64, 32, 16, 16]);
+}

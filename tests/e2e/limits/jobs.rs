@@ -72,8 +72,8 @@ fn a_switch_holds_256_jobs_of_the_largest_packets() {
 fn the_job_that_takes_most_memory_takes_under_13_mb() {
     let switch = Switch::local("");
     // So many windows of the largest packets just fit the socket's buffer.
-    let job = form("j", &[&switch; 9]).unwrap();
-    let held = 9 * job[0].params().slots() * u64::from(job[0].params().payload);
+    let job = form("j", &[&switch; 38]).unwrap();
+    let held = 38 * job[0].params().slots() * u64::from(job[0].params().payload);
     let memory = status_of(&switch)["memory_bytes"].as_u64().unwrap();
     assert!((held..13_000_000).contains(&memory), "{memory}");
 }

@@ -12,6 +12,11 @@ use crate::{BASIC_WINDOW, JobParams, MAX_WINDOW, Rank};
 
 /// Only smaller packets get a wider window, which bounds a job's memory.
 const WINDOW_BYTES: usize = BASIC_WINDOW as usize * MAX_DATAGRAM;
+/// This much from all children together keeps a switch's core busy. More only waits in its queue,
+/// lets the ranks drift apart, and pushes the payloads that a slot holds out of the cache.
+const BUSY_BYTES: usize = 3 << 19;
+/// That limit leaves room for this many packets, so that later sums can reveal a loss.
+const MIN_BUSY_WINDOW: usize = 16;
 
 /// What one rank can take.
 #[derive(Clone, Copy)]
@@ -87,8 +92,12 @@ impl SwitchLimits {
     }
 
     fn window(&self, payload: u16) -> usize {
-        let packets = self.share().min(WINDOW_BYTES) / (HEADER_LEN + usize::from(payload));
-        packets.min(self.queue_frames / usize::from(self.children))
+        let (datagram, children) = (
+            HEADER_LEN + usize::from(payload),
+            usize::from(self.children),
+        );
+        let fitting = (self.share().min(WINDOW_BYTES) / datagram).min(self.queue_frames / children);
+        fitting.min((BUSY_BYTES / children / datagram).max(MIN_BUSY_WINDOW))
     }
 
     fn engine_limit(&self) -> (u16, PayloadLimit) {
