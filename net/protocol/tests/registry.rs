@@ -36,7 +36,7 @@ fn a_job_takes_the_smallest_offer_and_a_window_that_fits_the_queue() {
     assert_eq!(params_of(&[(64, 8928)]), (64, LIMITS.max_payload));
     assert_eq!(params_of(&[(256, 512); 2]), (256, 512));
     assert_eq!(params_of(&[(256, 512), (64, 512)]), (64, 512));
-    assert_eq!(params_of(&[(64, 1440); 64]), (8, 1440));
+    assert_eq!(params_of(&[(64, 1440); 64]), (8, 1432));
 }
 
 #[test]

@@ -173,11 +173,11 @@ fn a_job_fits_the_narrowest_link_engine_and_queue_of_its_tree() {
         let (_, params) = outcomes[0].joined.unwrap();
         (params.window, params.payload)
     };
-    assert_eq!(params(|_| ()), (64, 8928));
+    assert_eq!(params(|_| ()), (32, 8928));
     assert_eq!(params(|tree| tree.switches[2].mtu = 1420), (256, 1328));
     assert_eq!(
         params(|tree| tree.switches[3].max_payload = 3424),
-        (128, 3424)
+        (64, 3424)
     );
     assert_eq!(
         params(|tree| tree.switches[3].queue_bytes = 100_000),

@@ -15,8 +15,8 @@ const WINDOW_BYTES: usize = BASIC_WINDOW as usize * MAX_DATAGRAM;
 /// This much from all children together keeps a switch's core busy. More only waits in its queue,
 /// lets the ranks drift apart, and pushes the payloads that a slot holds out of the cache.
 const BUSY_BYTES: usize = 3 << 19;
-/// That limit leaves room for this many packets, so that later sums can reveal a loss.
-const MIN_BUSY_WINDOW: usize = 16;
+/// That limit leaves each child this much, for whole batches and for later sums to reveal a loss.
+const MIN_BUSY_SHARE: usize = 16 * MAX_DATAGRAM;
 
 /// What one rank can take.
 #[derive(Clone, Copy)]
@@ -92,12 +92,10 @@ impl SwitchLimits {
     }
 
     fn window(&self, payload: u16) -> usize {
-        let (datagram, children) = (
-            HEADER_LEN + usize::from(payload),
-            usize::from(self.children),
-        );
-        let fitting = (self.share().min(WINDOW_BYTES) / datagram).min(self.queue_frames / children);
-        fitting.min((BUSY_BYTES / children / datagram).max(MIN_BUSY_WINDOW))
+        let children = usize::from(self.children);
+        let useful = (BUSY_BYTES / children).clamp(MIN_BUSY_SHARE, WINDOW_BYTES);
+        let packets = self.share().min(useful) / (HEADER_LEN + usize::from(payload));
+        packets.min(self.queue_frames / children)
     }
 
     fn engine_limit(&self) -> (u16, PayloadLimit) {
