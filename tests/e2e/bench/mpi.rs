@@ -1,7 +1,7 @@
 //! The Open MPI baseline of `wiresum bench allreduce`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
 use rustix::process::Signal;
@@ -186,6 +186,20 @@ fn a_killed_run_leaves_no_process_or_file_of_open_mpi() {
     }
 }
 
+fn component_source(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../integrations/openmpi");
+    folder.join(name)
+}
+
+fn build_component(folder: &Path) {
+    // Cargo leaves the library of the dependency `wiresum-c` there.
+    let library = std::env::current_exe()
+        .unwrap()
+        .with_file_name("libwiresum.a");
+    let mut build = Command::new(component_source("build"));
+    build.arg(folder).arg(library).assert().success();
+}
+
 #[test]
 #[ignore = "slow: run by make test-all"]
 fn the_component_offloads_across_hosts_and_its_absence_is_an_error() {
@@ -204,16 +218,35 @@ fn the_component_offloads_across_hosts_and_its_absence_is_an_error() {
     };
     assert_fails(&mut bench(""), 1, "`make build` makes it");
 
-    let build = Path::new(env!("CARGO_MANIFEST_DIR")).join("../integrations/openmpi/build");
-    // Cargo leaves the library of the dependency `wiresum-c` there.
-    let library = std::env::current_exe()
-        .unwrap()
-        .with_file_name("libwiresum.a");
-    let mut build = Command::new(build);
-    build.arg(folder.path()).arg(library).assert().success();
+    build_component(folder.path());
     let results = json(&mut bench("--mca coll_wiresum_single_host 0"))["results"].take();
     assert_eq!(results[1]["system"], "mpi-wiresum");
     let results = json(bench("").args(["--protocol", "switchml"]))["results"].take();
     assert_eq!(results[1]["protocol"], "switchml");
     assert_fails(&mut bench("--mca coll ^wiresum"), 1, "sent nothing through");
+}
+
+#[test]
+#[ignore = "slow: run by make test-all"]
+fn through_xdp_the_component_offloads_half_as_long_a_float_sum_of_eight_hosts() {
+    if !(open_mpi() && privileged()) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    build_component(folder.path());
+    let mut mpicc = Command::new("mpicc");
+    mpicc.arg(component_source("tests/scenarios.c"));
+    mpicc.args(["-lm", "-o", "scenarios"]).env("OMPI_CC", "cc");
+    mpicc.current_dir(&folder).assert().success();
+    let script = "timeout 120 mpirun --allow-run-as-root --oversubscribe --bind-to none -n 8 \
+        --mca mca_base_component_path $(ompi_info --parsable --path pkglibdir | cut -d: -f3):$PWD \
+        --mca mpi_yield_when_idle 1 --mca coll_wiresum_single_host 1 \
+        --mca coll_wiresum_verbose 1 ./scenarios sizes $0 2>&1";
+    // The limit is five packets. One of the program's six reductions is a sum of floats.
+    for (bytes, counts) in [("3576", "6 offloaded, 0"), ("3584", "5 offloaded, 1")] {
+        let mut run = wiresum("run -n 1 --engine xdp --");
+        run.args(["sh", "-c", script, bytes]).current_dir(&folder);
+        let log = stdout(&run.assert().success());
+        assert_eq!(log.matches(counts).count(), 8, "{log}");
+    }
 }
