@@ -56,20 +56,25 @@ INLINE int is_same_path(const struct return_path *a, const struct return_path *b
 	return !difference;
 }
 
-/* No checksum of ours covers addresses, so a path replaces another only when it comes twice in a row. */
-INLINE void learn_return_path(struct xdp_md *context, const struct frame *frame, __u16 tag)
+/*
+ * No checksum of ours covers addresses, so a path replaces another only when it comes twice in a row.
+ * Returns whether the frame's path is now the one in force. If not, no job may start on its word.
+ */
+INLINE int learn_return_path(struct xdp_md *context, const struct frame *frame, __u16 tag)
 {
 	const struct macs *macs = frame_start(context);
-	const struct return_path *latest;
+	const struct return_path *latest, *in_force;
 	struct return_path path;
 
 	if ((void *)(macs + 1) > frame_end(context))
-		return;
+		return 0;
 	path = (struct return_path){ ingress(), route_back(macs, frame, arrival_vlan(frame, tag)) };
 	latest = bpf_map_lookup_elem(&latest_paths, &path.back.addresses);
 	bpf_map_update_elem(&return_paths, &path.back.addresses, &path,
 			    latest && is_same_path(latest, &path) ? BPF_ANY : BPF_NOEXIST);
 	bpf_map_update_elem(&latest_paths, &path.back.addresses, &path, BPF_ANY);
+	in_force = bpf_map_lookup_elem(&return_paths, &path.back.addresses);
+	return !in_force || is_same_path(in_force, &path);
 }
 
 INLINE int echo(struct xdp_md *context, __u16 tag, struct sums sums)
@@ -104,9 +109,9 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 	if ((void *)&header->flags > end)
 		return drop(DROPPED_MALFORMED);
 	if (is_control(header)) {
-		if (header->kind == KIND_JOIN || header->kind == KIND_RELAYED || header->kind == KIND_ECHO)
-			learn_return_path(context, frame, tag);
-		return XDP_PASS;
+		if (header->kind != KIND_JOIN && header->kind != KIND_RELAYED && header->kind != KIND_ECHO)
+			return XDP_PASS;
+		return learn_return_path(context, frame, tag) ? XDP_PASS : drop(DROPPED_DAMAGED);
 	}
 
 	len = payload_len(frame);

@@ -9,7 +9,7 @@
 
 #define WORLD MPI_COMM_WORLD
 
-/* The most that are offloaded, with the max_bytes that hangs.rs sets. */
+/* The most that are offloaded, by default, with 2 or 3 nodes. */
 enum { INTS = 358 };
 
 static int rank, ranks, odd_rank, is_odd;

@@ -49,19 +49,26 @@ def test_two_default_launches_at_once_have_jobs_of_their_own(start, switch, tmp_
     assert [output(launch) for launch in launches] == ["2 2\n" * 2, "20 20\n" * 2]
 
 
-@pytest.mark.parametrize(
-    ("protocol", "precision", "scaled"),
-    [
-        ("native", "auto", []),
-        ("native", "block", ["torch.bfloat16", "torch.float32", "torch.float64"]),
-        ("switchml", "auto", ["torch.bfloat16", "torch.float32"]),
-    ],
-)
-def test_auto_block_scales_only_where_that_is_faster(start, protocol, precision, scaled):
-    lab = ["wiresum", "run", "-n", 2, "--protocol", protocol, "--"]
-    script = HERE / "ranks/precision.py"
-    run = start(*lab, sys.executable, script, WIRESUM_TORCH_PRECISION=precision)
-    assert list(json.loads(output(run)).values()) == [scaled] * 3
+def scaled_types(start, options, precision, *lengths):
+    lab = ["wiresum", "run", "-n", 2, *options.split(), "--"]
+    script = [sys.executable, HERE / "ranks/precision.py", *lengths]
+    return json.loads(output(start(*lab, *script, WIRESUM_TORCH_PRECISION=precision)))
+
+
+def test_block_scales_every_float_sum(start):
+    assert scaled_types(start, "", "block", 4) == [["bfloat16", "float32", "float64"]]
+
+
+def test_auto_block_scales_only_where_that_is_faster(start):
+    assert scaled_types(start, "", "auto", 100_000) == [[]]
+    scaled = scaled_types(start, "--protocol switchml", "auto", 1024, 1026)
+    assert scaled == [[], ["bfloat16", "float32"]]
+
+
+def test_auto_block_scales_long_sums_through_xdp(start):
+    needs(os.geteuid() == 0, "root")
+    scaled = scaled_types(start, "--engine xdp", "auto", 4096, 4098)
+    assert scaled == [[], ["bfloat16", "float32"]]
 
 
 def test_half_floats_travel_as_two_bytes(switch, monkeypatch):

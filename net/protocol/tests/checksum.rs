@@ -213,6 +213,10 @@ fn a_status_reader_and_a_leaf_name_it_too() {
             .take_notices()
             .contains(&Notice::WrongVersion { peer, version })
     );
+
+    // With that switch gone, ranks wait for the next one.
+    leaf.pass(ms(2000));
+    assert_eq!(leaf.ask(common::peer(1), &join), None);
 }
 
 #[test]

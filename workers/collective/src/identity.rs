@@ -26,16 +26,15 @@ impl Config {
     }
 
     pub(crate) fn identity_in(&self, env: Env) -> JobIdentity {
-        let launch = self.launch(env);
         // Some ranks of a job may need `sudo` and others not. But `sudo mpirun` tells only the
         // ranks on its own host who called it.
-        let is_sudo = rustix::process::getuid().is_root() && launch.is_none();
+        let is_sudo = rustix::process::getuid().is_root() && Launcher::detect(env).is_none();
         let given = self.user.clone().or_else(|| env(USER_VARIABLE));
         let user = given.or_else(|| env("SUDO_USER").filter(|_| is_sudo));
         JobIdentity {
             name: self.job.clone(),
             user: user.unwrap_or_else(login_name),
-            launch: launch.unwrap_or(0),
+            launch: self.launch(env).unwrap_or(0),
         }
     }
 

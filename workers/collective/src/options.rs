@@ -278,10 +278,17 @@ mod tests {
 
     #[test]
     fn the_ranks_of_sudo_mpirun_have_one_user_on_all_hosts() {
-        assert_eq!(
-            identity(&format!("{MPIRUN} SUDO_USER=alice")),
-            identity(MPIRUN)
-        );
+        if !wiresum_testkit::privileged() {
+            return;
+        }
+        let user = |variables: &str, size| {
+            let variables = format!("{variables} SUDO_USER=alice");
+            let config = Config::new("s:1", "a", 0, size);
+            config.identity_in(&env(&variables)).user
+        };
+        // Also in a job of only some of them.
+        assert!((1..9).all(|size| user(MPIRUN, size) == "root"));
+        assert_eq!(user("", 2), "alice");
         assert_eq!(identity(&format!("{MPIRUN} WIRESUM_USER=bob")).user, "bob");
     }
 

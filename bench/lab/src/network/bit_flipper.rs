@@ -1,4 +1,4 @@
-//! A middlebox that flips bits, from the IP header on. Ethernet's own header is left alone.
+//! A middlebox that flips bits, anywhere in a frame.
 
 use std::ops::{AddAssign, Range};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -48,8 +48,8 @@ pub struct FlipCounts {
     /// In frames that the network's switch sent.
     pub from_switch: u64,
     pub in_control_packets: u64,
-    /// In the IP header, the UDP header with RoCE's, our header, and the rest.
-    pub by_layer: [u64; 4],
+    /// In the Ethernet header, the IP header, the UDP header with RoCE's, our header, and the rest.
+    pub by_layer: [u64; 5],
 }
 
 pub struct BitFlipper {
@@ -65,8 +65,9 @@ impl BitFlipper {
         let total = Arc::clone(&counts);
         let middlebox = Middlebox::install(network, move |frame| {
             if rng.f64() < damage.probability {
+                let is_from_switch = frame[SOURCE_MAC] == switch;
                 let mut flips = flip_bits(frame, &mut rng, damage.checksums);
-                flips.from_switch = flips.bits * u64::from(frame[SOURCE_MAC] == switch);
+                flips.from_switch = flips.bits * u64::from(is_from_switch);
                 *lock(&total) += flips;
             }
             true
@@ -141,12 +142,13 @@ fn flip_bits(frame: &mut [u8], rng: &mut Rng, checksums: Checksums) -> FlipCount
     };
     let payload = message.end.min(message.start + HEADER_LEN);
     let layers = [
+        0..IP,
         IP..UDP,
         UDP..message.start,
         message.start..payload,
         payload..message.end,
     ];
-    let layer = std::iter::repeat_with(|| [0, 1, 2, 2, 3, 3][rng.usize(..6)])
+    let layer = std::iter::repeat_with(|| [0, 1, 2, 3, 3, 3, 4, 4, 4][rng.usize(..9)])
         .find(|&layer| !layers[layer].is_empty())
         .expect("it draws until it has one");
     let count = if rng.bool() {

@@ -1,27 +1,32 @@
-"""Rank 0 of two prints the types whose sums are block-scaled, for each kind of reduction."""
+"""Rank 0 of two prints the types whose sums are block-scaled, for each length that it is given."""
 
 import json
+import sys
 
 import torch
 import torch.distributed as dist
 
-dist.init_process_group("wiresum")
-scaled: dict[str, list[str]] = {"all_reduce": [], "reduce": [], "reduce_scatter": []}
-for dtype in [torch.bfloat16, torch.float32, torch.float64]:
-    own = torch.full((2048,), 2.0**-40, dtype=dtype)
-    own[::1024] = 1
-    results = [own.clone(), own.clone(), own.new_empty(1024)]
+
+def is_scaled(dtype, length):
+    own = torch.full((length,), 2.0**-40, dtype=dtype)
+    own[:: length // 2] = 1
+    results = [own.clone(), own.clone(), own.new_empty(length // 2)]
     kept = own.clone()
     dist.all_reduce(results[0])
     dist.reduce(results[1], 0)
     dist.reduce_scatter_tensor(results[2], own)
     assert own.equal(kept)
     if dist.get_rank() == 1:
-        assert results[1].equal(own)
-        continue
-    for types, result in zip(scaled.values(), results, strict=True):
-        assert result[:2].tolist() in ([2, 0], [2, 2**-39])
-        if result[1] == 0:
-            types.append(str(dtype))
+        assert results.pop(1).equal(own)
+    assert all(abs(result[0].item() - 2) <= 2**-29 for result in results)
+    [small] = {result[1].item() for result in results}
+    assert small in (0, 2**-39)
+    return small == 0
+
+
+dist.init_process_group("wiresum")
+types = ["bfloat16", "float32", "float64"]
+lengths = map(int, sys.argv[1:])
+scaled = [[it for it in types if is_scaled(getattr(torch, it), length)] for length in lengths]
 if dist.get_rank() == 0:
     print(json.dumps(scaled))

@@ -21,12 +21,29 @@ const QUIET: Duration = Duration::from_millis(1);
 /// With no such silence, the NIC may still have changed.
 const ROUTINE: Duration = Duration::from_millis(100);
 
+/// No checksum of ours covers the MAC addresses of a reply, so two in a row must agree.
+#[derive(Default)]
+pub(super) struct Route {
+    latest: Option<Flow>,
+    pub(super) confirmed: Option<Flow>,
+}
+
+impl Route {
+    #[inline]
+    fn learn(&mut self, flow: impl FnOnce() -> Flow) {
+        if self.confirmed.is_none() {
+            let flow = flow();
+            self.confirmed = self.latest.replace(flow).filter(|&before| before == flow);
+        }
+    }
+}
+
 pub struct AfXdpPort {
     pub(super) queues: ReplyQueues,
-    /// Holds our UDP port and takes the replies that find no socket. It also sends until the first
-    /// reply has shown the next hop's MAC address, which leaves routing and ARP to the kernel.
+    /// Holds our UDP port and takes the replies that find no socket. It also sends until replies
+    /// have shown the next hop's MAC address, which leaves routing and ARP to the kernel.
     kernel: UdpPort,
-    pub(super) to_switch: Option<Flow>,
+    pub(super) to_switch: Route,
     switch: SocketAddrV4,
     interface: Interface,
     vlan: Vlan,
@@ -58,7 +75,7 @@ impl AfXdpPort {
         Ok(AfXdpPort {
             queues: ReplyQueues::open(&network, &port, flow, kernel.as_fd())?,
             kernel,
-            to_switch: None,
+            to_switch: Route::default(),
             switch,
             interface,
             vlan,
@@ -91,7 +108,7 @@ impl AfXdpPort {
         for socket in &mut self.queues.sockets {
             let count = socket.receive(|frame| {
                 if let Some((flow, datagram)) = Flow::parse(frame) {
-                    self.to_switch.get_or_insert_with(|| flow.reversed());
+                    self.to_switch.learn(|| flow.reversed());
                     visit(frame, &flow, datagram);
                 }
             });
@@ -109,7 +126,7 @@ impl AfXdpPort {
     /// Shows `visit` the datagrams that the kernel has got in the sockets' place, now and then.
     #[inline]
     pub(super) fn receive_strays(&mut self, now: Time, visit: impl FnMut(&[u8])) -> bool {
-        let uses_kernel = self.to_switch.is_none() || self.queues.sender.is_none();
+        let uses_kernel = self.to_switch.confirmed.is_none() || self.queues.sender.is_none();
         let due = *self
             .next_look
             .get_or_insert((now + QUIET).min(self.last_look + ROUTINE));
@@ -126,14 +143,17 @@ impl AfXdpPort {
             return received;
         }
         match self.queues.catch_up() {
-            Ok(Some(stray)) => self.to_switch = self.to_switch.or(Some(self.way_back(&stray))),
-            Ok(None) if received && self.to_switch.is_none() => {
+            Ok(Some(stray)) => {
+                let flow = self.way_back(&stray);
+                self.to_switch.learn(|| flow);
+            }
+            Ok(None) if received && self.to_switch.latest.is_none() => {
                 self.failure = Some(Error::WrongInterface(self.interface.name.clone()));
             }
             Ok(None) => {}
             Err(error) => {
                 self.is_stuck = true;
-                match self.to_switch.is_some() && self.queues.has_kernel_path {
+                match self.to_switch.latest.is_some() && self.queues.has_kernel_path {
                     true => tracing::warn!("packets now go through the kernel: {error}"),
                     false => self.failure = Some(error),
                 }
@@ -160,7 +180,7 @@ impl AfXdpPort {
 impl Outbox for AfXdpPort {
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let (Some(flow), Some(_)) = (self.to_switch, self.queues.sender) else {
+        let (Some(flow), Some(_)) = (self.to_switch.confirmed, self.queues.sender) else {
             self.queues
                 .sockets
                 .iter_mut()

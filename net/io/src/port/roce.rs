@@ -10,8 +10,8 @@ use wiresum_protocol::wire::roce::{self, Connection};
 use super::{AfXdpPort, PollFds, Port};
 use crate::Error;
 
-/// It speaks plain UDP until the switch's first reply has shown the next hop's MAC address. That
-/// reply carries only a cookie, so all that a job depends on travels over the connection.
+/// It speaks plain UDP until the switch's replies have shown the next hop's MAC address. Only the
+/// last of them is passed on, with its cookie, so all that a job depends on uses the connection.
 pub struct RocePort {
     frames: AfXdpPort,
     connection: Option<Connection>,
@@ -61,9 +61,13 @@ impl Socket for RocePort {
     #[inline]
     fn receive(&mut self, now: Time, mut visit: impl FnMut(&[u8])) -> bool {
         if self.connection.is_none() {
-            let received = self.frames.receive(now, visit);
-            if let Some(plain) = self.frames.to_switch {
+            let mut last = None;
+            let received = self
+                .frames
+                .receive(now, |reply| last = Some(reply.to_vec()));
+            if let Some(plain) = self.frames.to_switch.confirmed {
                 self.connect(plain);
+                last.iter().for_each(|reply| visit(reply));
             }
             return received;
         }

@@ -268,3 +268,30 @@ impl AsFd for UdpPort {
         self.socket.as_fd()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_queue_is_polled_only_after_batches_have_ceased_and_then_without_gro() {
+        let switch = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let mut port = UdpPort::open(socket::local_address(&switch).unwrap(), None).unwrap();
+        switch.connect(port.local).unwrap();
+        // Loopback has no queue to poll.
+        (port.can_poll, port.batching) = (Some(true), true);
+        let has_gro = |port: &UdpPort| {
+            socket::get_option(&port.socket, libc::SOL_UDP, libc::UDP_GRO).unwrap() != [0]
+        };
+        (0..2).for_each(|_| port.send_with(64, |datagram| datagram.fill(0)));
+        port.flush();
+        for _ in 0..LONE_RUN {
+            switch.send(b"lone").unwrap();
+            assert!(!port.poll_queue() && has_gro(&port));
+            port.sources.sleep(std::time::Duration::from_secs(5));
+            assert!(port.receive(Time::ZERO, |_| ()));
+        }
+        switch.send(b"lone").unwrap();
+        assert!(port.poll_queue() && !has_gro(&port));
+    }
+}

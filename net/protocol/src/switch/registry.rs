@@ -120,8 +120,8 @@ impl Registry {
         leaf_refusal: String,
     ) -> Option<Message> {
         let (nonce, auth) = (join.nonce, &mut cx.state.auth);
-        // No checksum of ours covers the MAC addresses, to which the job's sums will go.
-        let cookie = auth.sign(("cookie", origin.chain(), origin.macs(), nonce));
+        // No checksum of ours covers the Ethernet header, which the job's sums will mirror.
+        let cookie = auth.sign(("cookie", origin.chain(), origin.links(), nonce));
         let retry = Message::Retry {
             nonce,
             cookie,

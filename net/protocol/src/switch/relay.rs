@@ -191,7 +191,11 @@ impl Relay {
         let Some(showed_key) = [false, true].into_iter().find(is_signed) else {
             return false;
         };
-        self.upstream.peer = from;
+        self.upstream.learn(from);
+        // A job must not start on a next hop that is in doubt. The rank asks again.
+        if self.upstream.peer != from {
+            return true;
+        }
         match &mut reply {
             // The rank's probes end here.
             Message::Retry { max_payload, .. } => {

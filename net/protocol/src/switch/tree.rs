@@ -6,8 +6,9 @@ use std::net::SocketAddrV4;
 use super::negotiate::{self, Offer, SwitchLimits};
 use super::{Limits, Refusal};
 use crate::wire::control::{Hop, Message, Relayed, TreePosition};
+use crate::wire::frame::Vlan;
 use crate::wire::limit::PayloadLimit;
-use crate::{JobParams, MAX_RANKS, Peer, Rank};
+use crate::{JobParams, MAX_RANKS, NextHop, Peer, Rank};
 
 /// Where a request came from.
 #[derive(Clone, Debug)]
@@ -25,10 +26,11 @@ impl Origin {
         [self.peer.remote].into_iter().chain(below).collect()
     }
 
-    /// The MAC address of each of those senders, where its switch reads frames.
-    pub fn macs(&self) -> Vec<Option<[u8; 6]>> {
+    /// The Ethernet header of each of those senders' frames, where its switch reads them.
+    pub fn links(&self) -> Vec<Option<([[u8; 6]; 2], Vlan)>> {
         let peers = self.hops.iter().map(|hop| hop.peer).chain([self.peer]);
-        peers.map(|peer| Some(peer.next_hop?.remote_mac)).collect()
+        let link = |hop: NextHop| ([hop.local_mac, hop.remote_mac], hop.vlan);
+        peers.map(|peer| peer.next_hop.map(link)).collect()
     }
 
     /// The rank's own address.

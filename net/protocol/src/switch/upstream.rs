@@ -17,9 +17,13 @@ const RECHECK: Duration = Duration::from_secs(1);
 const SILENT_ROUNDS: u32 = 45;
 /// It is asked for its version after each run of this many.
 const INQUIRY_ROUNDS: u32 = 8;
+/// After this many in a row, the switch of another version counts as gone.
+const LOST_INQUIRIES: u32 = 2;
 
 pub(super) struct Upstream {
     pub peer: Peer,
+    /// As its last reply had it.
+    last_peer: Peer,
     nonce: Nonce,
     mtud: Option<MtuDiscovery>,
     next_probe: Time,
@@ -29,12 +33,15 @@ pub(super) struct Upstream {
     /// From the last answer to an inquiry, and from the last two if they agree.
     last_version: Option<u8>,
     other_version: Option<u8>,
+    /// The inquiries since that answer.
+    inquiries: u32,
 }
 
 impl Upstream {
     pub fn new(now: Time, peer: Peer, nonce: Nonce) -> Upstream {
         Upstream {
             peer,
+            last_peer: peer,
             nonce,
             mtud: None,
             next_probe: now,
@@ -43,6 +50,7 @@ impl Upstream {
             payload: 0,
             last_version: None,
             other_version: None,
+            inquiries: 0,
         }
     }
 
@@ -60,9 +68,18 @@ impl Upstream {
         self.payload
     }
 
+    /// No checksum of ours covers a next hop, so one replaces another only when it comes twice in a row.
+    pub fn learn(&mut self, from: Peer) {
+        let is_confirmed = std::mem::replace(&mut self.last_peer, from) == from;
+        if is_confirmed || self.peer.next_hop.is_none() {
+            self.peer = from;
+        }
+    }
+
     /// Returns whether it answered our probe or our inquiry.
     pub fn handle_reply(&mut self, cx: &mut Context, from: Peer, datagram: &[u8]) -> bool {
         if let Some(version) = version::parse_answer(self.nonce, datagram) {
+            self.inquiries = 0;
             if self.last_version.replace(version) == Some(version) {
                 self.other_version = Some(version);
                 cx.state.note_version(cx.now, from, OtherVersion(version));
@@ -78,7 +95,8 @@ impl Upstream {
             .filter(|_| from.remote == self.peer.remote);
         let ours = mtud.is_some_and(|mtud| mtud.handle(cx.now, header, payload));
         if ours {
-            (self.peer, self.unanswered) = (from, 0);
+            self.learn(from);
+            self.unanswered = 0;
             (self.last_version, self.other_version) = (None, None);
             self.adopt(cx);
         }
@@ -118,6 +136,10 @@ impl Upstream {
             cx.state.notices.push(Notice::UpstreamSilent);
         }
         if self.unanswered.is_multiple_of(INQUIRY_ROUNDS) {
+            if self.inquiries == LOST_INQUIRIES {
+                (self.last_version, self.other_version) = (None, None);
+            }
+            self.inquiries = self.inquiries.saturating_add(1);
             out.push(version::inquiry(self.nonce));
         }
     }

@@ -133,3 +133,27 @@ fn no_bit_of_the_ip_and_udp_headers_fails_a_join() {
         }
     });
 }
+
+/// Hosts learn from a join's frames where to send the job's, so a third of them get another address.
+#[test]
+#[ignore = "slow: run by make test-all"]
+fn no_damaged_mac_address_fails_a_join() {
+    let run_jobs = |testbed: Testbed| {
+        let mut rng = Rng::with_seed(1);
+        let damage = move |frame: &mut [u8]| {
+            if rng.u8(..3) == 0 {
+                let mac = &mut frame[6 * rng.usize(..2)..][..6];
+                // With the bit of a multicast address, which no bridge takes as a source.
+                mac[0] ^= u8::from(rng.bool());
+                rng.fill(&mut mac[2..]);
+            }
+            true
+        };
+        let _middlebox = Middlebox::install(testbed.network(), damage).unwrap();
+        for job in 0..20 {
+            println!("{testbed}: job {job}");
+            testbed.run(|group| check_sum(group, 3 * PACKET_WORDS, 0).unwrap());
+        }
+    };
+    thread::scope(|scope| testbeds(1).for_each(|it| _ = scope.spawn(move || run_jobs(it))));
+}
