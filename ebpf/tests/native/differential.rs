@@ -220,7 +220,9 @@ fn a_rank_s_return_path_changes_only_when_the_new_one_comes_twice() {
     );
     for expected in [flow(0), moved] {
         let join = framed(moved, &[b"W\x02\x10", &[0; 61][..]].concat());
-        both.kernel.try_frame(&join).unwrap();
+        // Were it passed on, the job might start on a path that its join did not take.
+        let is_dropped = matches!(both.kernel.try_frame(&join).unwrap(), Verdict::Drop);
+        assert_eq!(is_dropped, expected != moved);
         both.kernel.remove(job.key.id);
         both.kernel.install(&job).unwrap();
         let frame = framed(flow(0), &valid_packet(&job, 0, 0).0.with_payload(&[]));

@@ -78,9 +78,9 @@ fn a_control_message_with_any_bit_flipped_is_counted_and_not_answered() {
 }
 
 #[test]
-fn a_join_whose_mac_address_is_damaged_gets_only_a_new_cookie() {
-    let from = |last| {
-        let (remote_mac, local_mac, vlan) = ([2, 0, 0, 0, 0, last], [2; 6], Vlan::NONE);
+fn a_join_whose_ethernet_header_is_damaged_gets_only_a_new_cookie() {
+    let from = |[remote, local, tag]: [u8; 3]| {
+        let (remote_mac, local_mac, vlan) = ([remote; 6], [local; 6], Vlan(tag.into()));
         let next_hop = Some(NextHop {
             port: 0,
             remote_mac,
@@ -94,18 +94,19 @@ fn a_join_whose_mac_address_is_damaged_gets_only_a_new_cookie() {
         }
     };
     let (mut switch, mut join) = (Switch::start(), common::join(1, 0, 1));
-    let Some(Message::Retry { cookie, .. }) = switch.ask(from(1), &Message::Join(join.clone()))
+    let Some(Message::Retry { cookie, .. }) =
+        switch.ask(from([2, 4, 1]), &Message::Join(join.clone()))
     else {
         panic!("a join starts with a cookie");
     };
     join.cookie = cookie;
     let join = Message::Join(join);
+    for damaged in [[6, 4, 1], [2, 6, 1], [2, 4, 3]] {
+        let reply = switch.ask(from(damaged), &join);
+        assert!(matches!(reply, Some(Message::Retry { .. })));
+    }
     assert!(matches!(
-        switch.ask(from(3), &join),
-        Some(Message::Retry { .. })
-    ));
-    assert!(matches!(
-        switch.ask(from(1), &join),
+        switch.ask(from([2, 4, 1]), &join),
         Some(Message::Waiting { .. })
     ));
 }
