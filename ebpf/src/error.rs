@@ -24,6 +24,8 @@ pub enum Error {
         "the kernel rejected an XDP program or map (Linux 6.1 is the oldest that wiresum has been tried on): {0}"
     )]
     Kernel(String),
+    #[error("cannot start the thread that loads XDP programs: {0}")]
+    Thread(io::Error),
     #[error("the host has {0} IPv4 addresses, and an XDP program serves at most {max}; name one in --listen", max = crate::MAX_ADDRESSES)]
     TooManyAddresses(usize),
     #[error(

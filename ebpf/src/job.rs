@@ -18,6 +18,51 @@ pub struct JobPaths {
     pub up: Option<ReturnPath>,
 }
 
+/// All that the kernel knows of a job when it verifies the programs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct MapSizes {
+    ranks: u32,
+    slots: u32,
+    rows_per_slot: u16,
+}
+
+impl MapSizes {
+    pub fn of(job: &JobSpec) -> MapSizes {
+        MapSizes {
+            ranks: job.params.ranks.into(),
+            slots: job.params.slots() as u32,
+            rows_per_slot: job.uplink.map_or(job.params.ranks, |_| 2),
+        }
+    }
+
+    fn rows(self) -> u32 {
+        self.slots * u32::from(self.rows_per_slot)
+    }
+}
+
+/// Programs that the kernel has taken, with maps that are still empty.
+pub struct Verified {
+    object: Object,
+    program: ProgramFd,
+    fill: ProgramFd,
+}
+
+impl Verified {
+    pub fn load(loader: &mut EbpfLoader, sizes: MapSizes) -> Result<Verified, Error> {
+        loader
+            .map_max_entries("rows", sizes.rows())
+            .map_max_entries("ranks_and_spare", sizes.ranks + 1)
+            .map_max_entries("slots", sizes.slots)
+            .map_max_entries("ranks", sizes.ranks);
+        let mut object = Object::open(loader, object::JOB)?;
+        Ok(Verified {
+            program: object.load("wiresum_job")?,
+            fill: object.load("wiresum_fill")?,
+            object,
+        })
+    }
+}
+
 pub struct JobProgram {
     pub program: ProgramFd,
     /// Its part of the egress program; see `bpf/fan_out.h`.
@@ -30,31 +75,24 @@ pub struct JobProgram {
 }
 
 impl JobProgram {
-    pub fn load(
-        loader: &mut EbpfLoader,
+    pub fn new(
+        verified: Verified,
         job: &JobSpec,
         paths: &JobPaths,
         fan_out: &ProgramFd,
     ) -> Result<JobProgram, Error> {
+        let (mut object, sizes) = (verified.object, MapSizes::of(job));
         let settings = JobSettings {
             token: job.key.token.0,
             everyone: job.params.everyone().0,
-            ranks: job.params.ranks.into(),
-            slots: job.params.slots() as u32,
+            ranks: sizes.ranks,
+            slots: sizes.slots,
             payload: job.params.payload,
-            rows: job.uplink.map_or(job.params.ranks, |_| 2),
+            rows: sizes.rows_per_slot,
             local_rank: (job.uplink.map_or(Rank::NONE, |it| it.local_rank).0 as u8).into(),
         };
-        let rows = settings.slots * u32::from(settings.rows);
-        loader
-            .map_max_entries("rows", rows)
-            .map_max_entries("ranks_and_spare", settings.ranks + 1)
-            .map_max_entries("slots", settings.slots)
-            .map_max_entries("ranks", settings.ranks);
-        let mut object = Object::open(loader, object::JOB)?;
-        let (program, fill) = (object.load("wiresum_job")?, object.load("wiresum_fill")?);
         let slot_bytes = u64::from(settings.slots) * size_of::<Slot>() as u64;
-        let memory_bytes = slot_bytes + u64::from(rows) * object.value_size("rows")?;
+        let memory_bytes = slot_bytes + u64::from(sizes.rows()) * object.value_size("rows")?;
         let device_maps = object.device_map_ids()?;
         let mut settings_map: Array<_, JobSettings> = object.take_map("settings")?;
         settings_map.set(0, settings, 0)?;
@@ -75,8 +113,8 @@ impl JobProgram {
             }
         }
         Ok(JobProgram {
-            program,
-            fill,
+            program: verified.program,
+            fill: verified.fill,
             memory_bytes,
             device_maps,
             params: job.params,

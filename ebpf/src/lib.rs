@@ -8,6 +8,7 @@ mod egress;
 mod error;
 mod ingress_filter;
 mod job;
+mod job_loader;
 mod limits;
 mod maps;
 pub mod netlink;

@@ -16,6 +16,7 @@ use zerocopy::FromZeros;
 use crate::dispatcher::DispatcherLoader;
 use crate::egress::EgressCounter;
 use crate::job::{JobPaths, JobProgram};
+use crate::job_loader::JobLoader;
 use crate::maps::{Addresses, CounterMap, Port, PortKey, ReturnPath, Route, read_counters};
 use crate::object::{self, Object};
 use crate::{Attachment, Error, IngressFilter, MAX_PAYLOAD, Verdict, missed_program};
@@ -25,8 +26,7 @@ const RECEIVE: &str = "wiresum_switch";
 pub struct SwitchProgram {
     pub listener: IngressFilter,
     egress: EgressCounter,
-    /// Kept because making one parses the kernel's BTF, which is slow.
-    loader: EbpfLoader<'static>,
+    loader: JobLoader,
     object: Object,
     dispatchers: DispatcherLoader,
     fan_out: ProgramFd,
@@ -67,7 +67,7 @@ impl SwitchProgram {
             counters: object.take_map("counters")?,
             jobs: BTreeMap::new(),
             retired: Counters::default(),
-            loader,
+            loader: JobLoader::spawn(loader)?,
             object,
             fan_out,
             port,
@@ -100,7 +100,7 @@ impl SwitchProgram {
     }
 
     fn try_install(&mut self, job: &JobSpec, paths: &JobPaths) -> Result<(), Error> {
-        let program = JobProgram::load(&mut self.loader, job, paths, &self.fan_out)?;
+        let program = JobProgram::new(self.loader.take(job)?, job, paths, &self.fan_out)?;
         let installed = InstalledJob {
             job: program,
             ports: Vec::new(),
@@ -155,6 +155,10 @@ impl Dataplane for SwitchProgram {
         Ok(self.return_path(peer).map(drop)?)
     }
 
+    fn prepare(&mut self, job: &JobSpec) -> bool {
+        self.loader.poll(job)
+    }
+
     fn install(&mut self, job: &JobSpec) -> Result<(), EngineError> {
         let down = job.peers.iter().map(|&peer| self.return_path(peer));
         let up = job.uplink.map(|uplink| self.return_path(uplink.peer));
@@ -180,6 +184,10 @@ impl Dataplane for SwitchProgram {
         }
         self.egress.forget(&installed.job.device_maps);
         self.retired += installed.job.counters();
+    }
+
+    fn tick(&mut self) {
+        self.loader.drop_abandoned();
     }
 
     fn counters(&self) -> Counters {

@@ -269,6 +269,10 @@ impl Dataplane for MonitoredDataplane {
         }
     }
 
+    fn prepare(&mut self, job: &JobSpec) -> bool {
+        self.dataplane.prepare(job)
+    }
+
     fn install(&mut self, job: &JobSpec) -> Result<(), EngineError> {
         self.dataplane.install(job)
     }

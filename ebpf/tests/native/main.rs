@@ -4,3 +4,4 @@
 mod arithmetic;
 mod both;
 mod differential;
+mod loading;

@@ -1,6 +1,6 @@
 //! One life of a switch, wired as a user-space engine wires it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use wiresum_protocol::switch::{
@@ -8,7 +8,7 @@ use wiresum_protocol::switch::{
     Policy,
 };
 use wiresum_protocol::wire::is_control;
-use wiresum_protocol::{JobId, Time};
+use wiresum_protocol::{JobId, JobKey, Time};
 
 use crate::address::Address;
 use crate::scenario::SwitchConfig;
@@ -40,6 +40,7 @@ impl Switch {
             engine: Engine {
                 aggregator,
                 jobs: BTreeSet::new(),
+                preparing: BTreeMap::new(),
             },
         }
     }
@@ -75,6 +76,8 @@ impl Switch {
 struct Engine {
     aggregator: Aggregator,
     jobs: BTreeSet<JobId>,
+    /// The ticks that each job has yet to wait. Some take a few, as with the `xdp` engine.
+    preparing: BTreeMap<JobKey, u64>,
 }
 
 impl Dataplane for Engine {
@@ -86,7 +89,18 @@ impl Dataplane for Engine {
         self.aggregator.check_path(peer)
     }
 
+    fn prepare(&mut self, job: &JobSpec) -> bool {
+        *self.preparing.entry(job.key).or_insert(job.key.token.0 % 4) == 0
+    }
+
+    fn tick(&mut self) {
+        for ticks in self.preparing.values_mut() {
+            *ticks = ticks.saturating_sub(1);
+        }
+    }
+
     fn install(&mut self, job: &JobSpec) -> Result<(), EngineError> {
+        assert_eq!(self.preparing.remove(&job.key), Some(0), "a job stalls");
         assert!(self.jobs.insert(job.key.id), "a job is overwritten");
         self.aggregator.install(job)
     }

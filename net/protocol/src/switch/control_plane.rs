@@ -202,6 +202,7 @@ impl ControlPlane {
     pub fn tick(&mut self, now: Time, plane: &mut dyn Dataplane, out: &mut dyn Replies) {
         self.snapshots_this_tick = 0;
         self.state.auth.tick();
+        plane.tick();
         let cx = &mut Context {
             now,
             state: &mut self.state,

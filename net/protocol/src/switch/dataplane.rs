@@ -120,11 +120,17 @@ pub trait Dataplane {
         false
     }
 
+    /// Whether [`Dataplane::install`] would be quick. If not, the engine works towards that for as
+    /// long as it is asked again, as no heartbeat is answered during a call.
+    fn prepare(&mut self, _: &JobSpec) -> bool {
+        true
+    }
+
     fn install(&mut self, job: &JobSpec) -> Result<(), EngineError>;
 
     fn remove(&mut self, job: JobId);
 
-    /// Housekeeping, at each [`TICK`](super::TICK) of a SwitchML session.
+    /// Housekeeping, at each [`TICK`](super::TICK).
     fn tick(&mut self) {}
 
     fn counters(&self) -> Counters;

@@ -93,7 +93,7 @@ impl Job {
         self.members.len() as u16
     }
 
-    pub fn ranks(&self) -> impl Iterator<Item = Rank> + use<> {
+    fn ranks(&self) -> impl Iterator<Item = Rank> + use<> {
         (0..self.world_size()).map(Rank)
     }
 
@@ -235,8 +235,21 @@ impl Job {
         self.recount();
     }
 
-    /// Installs a job that [`is_ready`](Job::is_ready).
-    pub fn start(&mut self, cx: &mut Context) -> Result<(), Refusal> {
+    /// Starts a job that [`is_ready`](Job::is_ready), unless the engine needs more time. Its
+    /// members are welcomed, or else refused and dismissed.
+    pub fn try_start(&mut self, cx: &mut Context) {
+        match self.install(cx) {
+            Ok(()) if self.is_running() => self.answer_all(cx),
+            Ok(()) => {}
+            Err(refusal) => {
+                self.refuse_all(cx, &refusal);
+                self.members.fill_with(|| None);
+                self.recount();
+            }
+        }
+    }
+
+    fn install(&mut self, cx: &mut Context) -> Result<(), Refusal> {
         let members = || self.members().map(|(_, member)| member);
         let tree = Tree::new(members().map(|member| &member.origin), cx.plane.limits())?;
         let offers = Vec::from_iter(members().map(|member| member.offer));
@@ -244,8 +257,11 @@ impl Job {
         if !params.is_valid() {
             return Err(Refusal::LeafPayload(params.payload));
         }
-        cx.plane
-            .install(&JobSpec::new(self.key, params, tree.children.clone(), None))?;
+        let spec = JobSpec::new(self.key, params, tree.children.clone(), None);
+        if !cx.plane.prepare(&spec) {
+            return Ok(());
+        }
+        cx.plane.install(&spec)?;
         self.timeout = members()
             .map(|member| member.timeout)
             .min()
@@ -259,11 +275,15 @@ impl Job {
         Ok(())
     }
 
-    pub fn refuse_all(&self, cx: &mut Context, refusal: &Refusal) {
+    fn refuse_all(&self, cx: &mut Context, refusal: &Refusal) {
         for (_, Member { nonce, origin, .. }) in self.members() {
             let reply = cx.state.refuse(*nonce, refusal);
             cx.send(origin.peer, &origin.wrap(reply));
         }
+    }
+
+    pub fn answer_all(&self, cx: &mut Context) {
+        self.ranks().for_each(|rank| self.answer_join(cx, rank));
     }
 
     /// Answers a member's join.

@@ -92,14 +92,24 @@ impl LeafJob {
             .insert(welcome.rank, (peer, below.clone(), welcome.clone()))
             .is_some();
         *heard = cx.now;
-        let Some(peers) = self
-            .children
-            .iter()
-            .map(|child| Some(child.as_ref()?.peer))
-            .collect()
-        else {
+        let Membership {
+            job,
+            params,
+            local_rank,
+            ..
+        } = self.membership;
+        let uplink = Uplink {
+            peer: upstream,
+            local_rank,
+        };
+        let peers = self.children.iter().map(|it| Some(it.as_ref()?.peer));
+        let spec = (peers.collect::<Option<_>>())
+            .map(|peers| JobSpec::new(job, params, peers, Some(uplink)))
+            .filter(|spec| admission.is_err() || cx.plane.prepare(spec));
+        let Some(spec) = spec else {
             if asks_again {
-                // Should another child be dead, this one must not take the leaf for dead.
+                // While the engine works, or should another child be dead, this one must not take
+                // the leaf for dead.
                 let waiting = Message::Waiting {
                     nonce: welcome.nonce,
                     epoch: 0,
@@ -111,21 +121,6 @@ impl LeafJob {
             return;
         };
 
-        let Membership {
-            job,
-            params,
-            local_rank,
-            ..
-        } = self.membership;
-        let spec = JobSpec::new(
-            job,
-            params,
-            peers,
-            Some(Uplink {
-                peer: upstream,
-                local_rank,
-            }),
-        );
         let installed = admission.and_then(|()| Ok(cx.plane.install(&spec)?));
         for (peer, below, welcome) in std::mem::take(held).into_values() {
             let reply = match &installed {

@@ -155,7 +155,6 @@ impl SwitchMlSessions {
 
     pub fn tick(&mut self, cx: &mut Context) {
         let Some(session) = &self.session else { return };
-        cx.plane.tick();
         let completed = cx.plane.counters().completed();
         if std::mem::replace(&mut self.completed, completed) != completed {
             self.last_sum = Some(cx.now);

@@ -76,6 +76,10 @@ impl Guest {
         }
     }
 
+    pub fn is_present() -> bool {
+        setting("KERNEL").is_some()
+    }
+
     /// The one that this process runs in.
     ///
     /// # Panics

@@ -6,10 +6,23 @@ use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use wiresum_collective::{Config, Error, Group, Op};
+use wiresum_collective::{Config, Error, Group, Op, Transport};
+use wiresum_conformance::guest::Guest;
 use wiresum_conformance::{Testbed, assert_error, check_sum};
+use wiresum_dataplane::Engine;
+use wiresum_lab::Layout;
 
 const SHORT: Duration = Duration::from_secs(2);
+
+/// A short timeout within which a job can start. On an emulated CPU the kernel takes about 2 s to
+/// verify a job's XDP program.
+fn time_to_start() -> Duration {
+    if Guest::is_present() {
+        4 * SHORT
+    } else {
+        SHORT
+    }
+}
 
 /// Runs `test` on every testbed at once, since these tests mostly wait.
 fn on_each_testbed(workers: usize, timeout: Duration, test: impl Fn(Testbed) + Sync) {
@@ -108,7 +121,7 @@ fn no_switch_at_the_address_is_named() {
 #[test]
 fn a_switch_that_stops_or_restarts_is_named() {
     // A NIC loses its link for seconds when a switch starts on it.
-    for (restart, timeout) in [(false, SHORT), (true, 15 * SHORT)] {
+    for (restart, timeout) in [(false, time_to_start()), (true, 15 * SHORT)] {
         on_each_testbed(2, timeout, |mut testbed| {
             let groups = testbed
                 .on_workers(|rank| Mutex::new(Group::join(&testbed.config("j", rank, 2)).unwrap()));
@@ -149,16 +162,45 @@ fn a_job_can_run_again_and_again_under_one_name() {
 
 #[test]
 fn a_rank_that_is_busy_past_the_timeout_is_waited_for_without_a_flood() {
-    on_each_testbed(2, SHORT, |testbed| {
+    on_each_testbed(2, time_to_start(), |testbed| {
         let stats = testbed.run(|group| {
             if group.rank() == 1 {
-                thread::sleep(2 * SHORT);
+                thread::sleep(testbed.timeout + SHORT);
             }
             check_sum(group, 100_000, 0).unwrap();
             group.stats()
         });
         assert!((1..100).contains(&stats[0].retransmits), "{stats:?}");
     });
+}
+
+#[test]
+fn a_crowd_of_starting_jobs_does_not_end_a_running_one() {
+    const CROWD: usize = 100;
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    // The kernel takes far longer than the timeout to verify all their programs.
+    let layout = Layout::new(2);
+    let root = Testbed::on_veth(&layout, Engine::Xdp, Transport::Udp);
+    let leaf = Testbed::stacked(&layout, Engine::Udp, &[Engine::Xdp], Transport::Udp);
+    for testbed in [root, leaf] {
+        let mut config = testbed.config("running", 0, 1);
+        config.timeout = Duration::from_millis(800);
+        let mut running = testbed.on_worker(0, || Group::join(&config).unwrap());
+        let (testbed, together) = (&testbed, &Barrier::new(CROWD));
+        thread::scope(|scope| {
+            for job in 0..CROWD {
+                let config = testbed.config(&job.to_string(), 0, 1);
+                let start = move || {
+                    together.wait();
+                    check_sum(&mut Group::join(&config).unwrap(), 8, 0).unwrap();
+                };
+                scope.spawn(move || testbed.on_worker(0, start));
+            }
+        });
+        check_sum(&mut running, 8, 0).unwrap();
+    }
 }
 
 #[test]
