@@ -32,7 +32,7 @@ pub enum Failure {
         ranks: u16,
         waited: Duration,
     },
-    #[error("the job did not start within {}: a rank stopped answering while it was forming", seconds(.0))]
+    #[error("the job did not start within {}: a rank stopped answering while it was forming, or the switch had many jobs to start", seconds(.0))]
     NeverStarted(Duration),
     #[error("rank {rank} of {ranks} sent nothing for {}", seconds(.silence))]
     RankSilent {
