@@ -26,6 +26,8 @@ pub enum Error {
     Kernel(String),
     #[error("cannot start the thread that loads XDP programs: {0}")]
     Thread(io::Error),
+    #[error("the thread that loads XDP programs has ended; restart the switch")]
+    LoaderEnded,
     #[error("the host has {0} IPv4 addresses, and an XDP program serves at most {max}; name one in --listen", max = crate::MAX_ADDRESSES)]
     TooManyAddresses(usize),
     #[error(

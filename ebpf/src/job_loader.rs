@@ -2,7 +2,7 @@
 //! in which the control plane would answer no heartbeat.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -62,7 +62,10 @@ impl JobLoader {
     pub fn poll(&mut self, job: &JobSpec) -> bool {
         let mut load = self.remove_or_begin(job);
         load.asked = Instant::now();
-        load.outcome = load.outcome.or_else(|| load.reply.try_recv().ok());
+        load.outcome = load.outcome.or_else(|| match load.reply.try_recv() {
+            Err(TryRecvError::Empty) => None,
+            reply => Some(reply.unwrap_or(Err(Error::LoaderEnded))),
+        });
         let is_done = load.outcome.is_some();
         self.loads.insert(job.key, load);
         is_done
@@ -70,7 +73,7 @@ impl JobLoader {
 
     pub fn take(&mut self, job: &JobSpec) -> Outcome {
         let load = self.remove_or_begin(job);
-        let wait = || load.reply.recv().expect("the loader's thread runs");
+        let wait = || load.reply.recv().unwrap_or(Err(Error::LoaderEnded));
         load.outcome.unwrap_or_else(wait)
     }
 
@@ -91,7 +94,8 @@ impl JobLoader {
             reply: sender,
             is_wanted: Arc::downgrade(&is_wanted),
         };
-        (self.requests.send(request)).expect("the loader's thread runs");
+        // A failure closes `reply`.
+        let _ = self.requests.send(request);
         Load {
             sizes,
             asked: Instant::now(),

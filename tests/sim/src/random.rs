@@ -13,6 +13,8 @@ use crate::scenario::{Outage, Run, Scenario, Step, SwitchConfig};
 use crate::values::InputKind;
 
 const ETHERNET_PAYLOAD: u16 = payload_for_mtu(1500) as u16;
+/// For a user-space engine, for `xdp`, and for `xdp` behind a queue of other jobs.
+const PREPARE_TICKS: [u32; 6] = [0, 0, 0, 2, 2, 20];
 /// Faults begin within this time of a run's start.
 const FAULT_PERIOD: Duration = Duration::from_secs(4);
 
@@ -51,6 +53,7 @@ impl Scenario {
         scenario.network = random.network();
         scenario.switches[0].max_payload =
             random.pick(&[MAX_PAYLOAD as u16, 3424, ETHERNET_PAYLOAD]);
+        scenario.switches[0].prepare_ticks = random.pick(&PREPARE_TICKS);
         let mut healthy_at = random.time(2 * FAULT_PERIOD);
         if random.one_in(6) {
             let from = random.time(FAULT_PERIOD);
@@ -174,6 +177,7 @@ impl RandomSource {
     /// Gives a leaf its limits, and faults that end by `heals_at`.
     fn configure_leaf(&mut self, leaf: &mut SwitchConfig, heals_at: Time) {
         leaf.max_payload = self.pick(&[MAX_PAYLOAD as u16, 3424, ETHERNET_PAYLOAD]);
+        leaf.prepare_ticks = self.pick(&PREPARE_TICKS);
         leaf.queue_bytes = self.pick(&[4 << 20, 4 << 20, 200_000, 10_000]);
         leaf.mtu = self.pick(&[9000, 9000, 1500, 1420, 576]);
         for (outages, odds) in [(&mut leaf.outages, 6), (&mut leaf.data_outages, 20)] {

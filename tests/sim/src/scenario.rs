@@ -68,6 +68,8 @@ pub struct SwitchConfig {
     pub max_payload: u16,
     pub queue_bytes: usize,
     pub max_jobs: usize,
+    /// How long its engine takes to prepare a job.
+    pub prepare_ticks: u32,
     /// The longest IP packet that passes between this switch and the one upstream.
     pub mtu: usize,
     pub outages: Vec<Outage>,
@@ -83,6 +85,7 @@ impl SwitchConfig {
             max_payload: MAX_PAYLOAD as u16,
             queue_bytes: 4 << 20,
             max_jobs: MAX_JOBS,
+            prepare_ticks: 0,
             mtu: 9000,
             outages: Vec::new(),
             data_outages: Vec::new(),

@@ -40,6 +40,7 @@ impl Switch {
             engine: Engine {
                 aggregator,
                 jobs: BTreeSet::new(),
+                prepare_ticks: config.prepare_ticks,
                 preparing: BTreeMap::new(),
             },
         }
@@ -76,8 +77,9 @@ impl Switch {
 struct Engine {
     aggregator: Aggregator,
     jobs: BTreeSet<JobId>,
-    /// The ticks that each job has yet to wait. Some take a few, as with the `xdp` engine.
-    preparing: BTreeMap<JobKey, u64>,
+    prepare_ticks: u32,
+    /// The ticks that each job has yet to wait.
+    preparing: BTreeMap<JobKey, u32>,
 }
 
 impl Dataplane for Engine {
@@ -90,7 +92,7 @@ impl Dataplane for Engine {
     }
 
     fn prepare(&mut self, job: &JobSpec) -> bool {
-        *self.preparing.entry(job.key).or_insert(job.key.token.0 % 4) == 0
+        *self.preparing.entry(job.key).or_insert(self.prepare_ticks) == 0
     }
 
     fn tick(&mut self) {

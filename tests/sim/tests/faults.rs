@@ -35,6 +35,22 @@ fn a_rank_that_dies_while_the_job_forms_is_named() {
 }
 
 #[test]
+fn a_rank_that_dies_while_the_engine_prepares_its_job_can_be_replaced() {
+    // The first is prepared before the dead rank has been silent for a second, the second after.
+    for prepare_ticks in [25, 100] {
+        let mut run = Run::new("job", 2, &sums(3, 8));
+        let mut replacement = run.processes[1].clone();
+        (run.processes[1].killed_at, replacement.starts_at) = (Some(ms(100)), ms(200));
+        run.processes.push(replacement);
+        let mut scenario = Scenario::new(0, vec![run]);
+        scenario.switches[0].prepare_ticks = prepare_ticks;
+        let mut outcomes = simulate(&scenario).runs.remove(0);
+        outcomes.remove(1);
+        assert_finished(&outcomes, 3);
+    }
+}
+
+#[test]
 fn a_rank_that_dies_mid_run_is_named_by_every_survivor() {
     for ranks in [2, 8, 64] {
         let mut run = Run::new("job", ranks, &long_program());

@@ -198,7 +198,7 @@ impl ControlPlane {
         }
     }
 
-    /// Ends the leases that have run out, and frees the jobs that are over.
+    /// Ends the leases that have run out, frees the jobs that are over, and prepares new ones.
     pub fn tick(&mut self, now: Time, plane: &mut dyn Dataplane, out: &mut dyn Replies) {
         self.snapshots_this_tick = 0;
         self.state.auth.tick();

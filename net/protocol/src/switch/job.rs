@@ -50,6 +50,15 @@ struct MemberCounts {
     missing: RankList,
 }
 
+/// How a full job would run.
+struct Plan {
+    params: JobParams,
+    payload_limit: Option<PayloadLimit>,
+    tree: Tree,
+    /// This switch's part.
+    spec: JobSpec,
+}
+
 /// The outcome of a join that conflicts with the job's members.
 pub(super) enum Conflict {
     /// Ask again, with this epoch.
@@ -235,21 +244,22 @@ impl Job {
         self.recount();
     }
 
-    /// Starts a job that [`is_ready`](Job::is_ready), unless the engine needs more time. Its
-    /// members are welcomed, or else refused and dismissed.
-    pub fn try_start(&mut self, cx: &mut Context) {
-        match self.install(cx) {
-            Ok(()) if self.is_running() => self.answer_all(cx),
-            Ok(()) => {}
-            Err(refusal) => {
-                self.refuse_all(cx, &refusal);
-                self.members.fill_with(|| None);
-                self.recount();
-            }
+    /// Lets the engine prepare a full job. One that had to wait for that starts a new epoch, as
+    /// a member may have died meanwhile.
+    pub fn prepare(&mut self, cx: &mut Context) {
+        if self.is_running() || !self.is_full() {
+            return;
+        }
+        let must_wait = (self.plan(cx)).is_ok_and(|plan| !cx.plane.prepare(&plan.spec));
+        if self.is_ready() && !must_wait {
+            self.epoch += 1;
+            self.admission_epoch = self.epoch;
+            self.recount();
+            self.answer_all(cx);
         }
     }
 
-    fn install(&mut self, cx: &mut Context) -> Result<(), Refusal> {
+    fn plan(&self, cx: &Context) -> Result<Plan, Refusal> {
         let members = || self.members().map(|(_, member)| member);
         let tree = Tree::new(members().map(|member| &member.origin), cx.plane.limits())?;
         let offers = Vec::from_iter(members().map(|member| member.offer));
@@ -258,12 +268,29 @@ impl Job {
             return Err(Refusal::LeafPayload(params.payload));
         }
         let spec = JobSpec::new(self.key, params, tree.children.clone(), None);
+        Ok(Plan {
+            params,
+            payload_limit,
+            tree,
+            spec,
+        })
+    }
+
+    /// Installs a job that [`is_ready`](Job::is_ready), unless the engine needs more time.
+    pub fn try_start(&mut self, cx: &mut Context) -> Result<(), Refusal> {
+        let Plan {
+            params,
+            payload_limit,
+            tree,
+            spec,
+        } = self.plan(cx)?;
         if !cx.plane.prepare(&spec) {
             return Ok(());
         }
         cx.plane.install(&spec)?;
-        self.timeout = members()
-            .map(|member| member.timeout)
+        self.timeout = self
+            .members()
+            .map(|(_, member)| member.timeout)
             .min()
             .unwrap_or(GRACE);
         (self.running, self.payload_limit) = (Some((params, tree)), payload_limit);
@@ -275,7 +302,7 @@ impl Job {
         Ok(())
     }
 
-    fn refuse_all(&self, cx: &mut Context, refusal: &Refusal) {
+    pub fn refuse_all(&self, cx: &mut Context, refusal: &Refusal) {
         for (_, Member { nonce, origin, .. }) in self.members() {
             let reply = cx.state.refuse(*nonce, refusal);
             cx.send(origin.peer, &origin.wrap(reply));

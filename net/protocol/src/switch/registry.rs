@@ -91,9 +91,7 @@ impl Registry {
         self.last_tick = cx.now;
         for job in self.jobs.values_mut() {
             job.expire(cx.now, stall);
-            if job.is_ready() {
-                job.try_start(cx);
-            }
+            job.prepare(cx);
         }
         self.sweep(cx);
     }
@@ -164,11 +162,11 @@ impl Registry {
         job.note_alive(cx.now, join.rank, join.epoch);
         job.update_origin(join.rank, origin);
 
-        // A try goes through all members, so further ones are left to the ticks.
-        if job.is_ready() && !was_ready {
-            job.try_start(cx);
-            self.sweep(cx);
-        } else if known.is_none() && job.is_full() {
+        let starts = job.is_ready() && !was_ready;
+        if starts && let Err(refusal) = job.try_start(cx) {
+            job.refuse_all(cx, &refusal);
+            self.jobs.remove(&id);
+        } else if starts || (known.is_none() && job.is_full()) {
             job.answer_all(cx);
         } else {
             job.answer_join(cx, join.rank);

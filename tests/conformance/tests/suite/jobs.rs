@@ -187,11 +187,14 @@ fn a_crowd_of_starting_jobs_does_not_end_a_running_one() {
     for testbed in [root, leaf] {
         let mut config = testbed.config("running", 0, 1);
         config.timeout = Duration::from_millis(800);
-        let mut running = testbed.on_worker(0, || Group::join(&config).unwrap());
+        // On a busy machine its own start can take longer than that.
+        let join = || (0..20).find_map(|_| Group::join(&config).ok());
+        let mut running = testbed.on_worker(0, join).unwrap();
         let (testbed, together) = (&testbed, &Barrier::new(CROWD));
         thread::scope(|scope| {
             for job in 0..CROWD {
-                let config = testbed.config(&job.to_string(), 0, 1);
+                let mut config = testbed.config(&job.to_string(), 0, 1);
+                config.timeout = 60 * SHORT;
                 let start = move || {
                     together.wait();
                     check_sum(&mut Group::join(&config).unwrap(), 8, 0).unwrap();
