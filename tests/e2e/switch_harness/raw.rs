@@ -47,10 +47,14 @@ pub fn join_request() -> Join {
 /// Joins through `send`, and hears the answers on `socket`. The error is the switch's refusal.
 pub fn join(socket: &UdpSocket, send: impl Fn(&[u8])) -> Result<JobKey, String> {
     let mut request = join_request();
-    for _ in 0..10 {
+    for _ in 0..1000 {
         send(&Message::Join(request.clone()).to_bytes());
         match Message::parse(&receive(socket)).unwrap() {
             Message::Retry { cookie, .. } => request.cookie = cookie,
+            // The engine is preparing the job.
+            Message::Waiting { epoch, .. } if epoch == request.epoch => {
+                std::thread::sleep(Duration::from_millis(30));
+            }
             Message::Waiting { epoch, .. } => request.epoch = epoch,
             Message::Welcome(welcome) => return Ok(welcome.job),
             Message::Refused { reason, .. } => return Err(reason),
