@@ -34,8 +34,8 @@ pub(super) struct Job {
     ever_seen: Vec<bool>,
     first_epoch: u64,
     epoch: u64,
-    /// The epoch that began when the newest member came.
-    admission_epoch: u64,
+    /// Every member must echo this epoch or a later one before the job starts.
+    confirmation_epoch: u64,
     counts: MemberCounts,
     /// The shortest timeout that a member asked for.
     timeout: Duration,
@@ -45,7 +45,7 @@ pub(super) struct Job {
 #[derive(Default)]
 struct MemberCounts {
     present: usize,
-    /// The members that have echoed an epoch since the newest came.
+    /// The members that have echoed the confirmation epoch.
     confirmed: usize,
     missing: RankList,
 }
@@ -84,7 +84,7 @@ impl Job {
             ever_seen: vec![false; join.offer.ranks.into()],
             first_epoch,
             epoch: first_epoch,
-            admission_epoch: first_epoch,
+            confirmation_epoch: first_epoch,
             counts: MemberCounts::default(),
             timeout: Duration::MAX,
         }
@@ -118,7 +118,7 @@ impl Job {
         self.running.is_some()
     }
 
-    /// Whether it can start: every rank has echoed an epoch since the last one came.
+    /// Whether it can start: every rank has echoed the confirmation epoch.
     pub fn is_ready(&self) -> bool {
         !self.is_running() && self.counts.confirmed == self.members.len()
     }
@@ -143,7 +143,7 @@ impl Job {
             present: self.members().count(),
             confirmed: self
                 .members()
-                .filter(|(_, member)| member.echo >= self.admission_epoch)
+                .filter(|(_, member)| member.echo >= self.confirmation_epoch)
                 .count(),
             missing: if never_seen.is_empty() {
                 self.absent()
@@ -156,10 +156,10 @@ impl Job {
     /// Notes a sign of life, if `rank` is a member.
     pub fn note_alive(&mut self, now: Time, rank: Rank, echo: u64) {
         if let Some(Some(member)) = self.members.get_mut(rank.index()) {
-            let was_confirmed = member.echo >= self.admission_epoch;
+            let was_confirmed = member.echo >= self.confirmation_epoch;
             member.note_alive(now, Some(echo).filter(|&echo| echo <= self.epoch));
             self.counts.confirmed +=
-                usize::from(!was_confirmed && member.echo >= self.admission_epoch);
+                usize::from(!was_confirmed && member.echo >= self.confirmation_epoch);
         }
     }
 
@@ -236,11 +236,15 @@ impl Job {
     /// Takes `join` in, and starts a new epoch so that the job never starts with a dead member.
     /// The `winner` of a conflict has echoed an epoch already.
     pub fn admit(&mut self, now: Time, origin: Origin, join: &Join, winner: bool) {
-        self.epoch += 1;
-        self.admission_epoch = self.epoch;
-        let first_epoch = if winner { join.epoch } else { self.epoch };
+        let first_epoch = if winner { join.epoch } else { self.epoch + 1 };
         self.members[join.rank.index()] = Some(Member::new(now, origin, join, first_epoch));
         self.ever_seen[join.rank.index()] = true;
+        self.require_confirmation();
+    }
+
+    fn require_confirmation(&mut self) {
+        self.epoch += 1;
+        self.confirmation_epoch = self.epoch;
         self.recount();
     }
 
@@ -252,9 +256,7 @@ impl Job {
         }
         let must_wait = (self.plan(cx)).is_ok_and(|plan| !cx.plane.prepare(&plan.spec));
         if self.is_ready() && !must_wait {
-            self.epoch += 1;
-            self.admission_epoch = self.epoch;
-            self.recount();
+            self.require_confirmation();
             self.answer_all(cx);
         }
     }
