@@ -15,6 +15,7 @@ const EXAMPLES: &str = "\
 Examples:
   sudo wiresum bench share --rate 250mbit
   sudo wiresum bench share --rate 250mbit --tcp cubic
+  sudo wiresum bench share --rate 100mbit --jobs 1 --small
   sudo wiresum bench share -n 4 --engine xdp --switch-rate 1gbit --jobs 1 --tcp bbr --json";
 
 #[derive(Args)]
@@ -29,6 +30,9 @@ pub(crate) struct Share {
     /// Add a TCP stream to the switch's host, with this congestion control, such as cubic
     #[arg(long, value_name = "NAME")]
     tcp: Vec<String>,
+    /// Add a job of 32-byte calls, and time them alone and then beside the others
+    #[arg(long)]
+    small: bool,
     /// The switch's engine: udp, xdp, afxdp or dpdk
     #[arg(long, default_value = "udp")]
     engine: Engine,
@@ -57,6 +61,7 @@ impl Share {
         let settings = Settings {
             jobs: self.jobs.into(),
             streams: self.tcp,
+            small: self.small,
             time: Duration::from_secs(self.seconds),
         };
         let report = share::measure(&spec, &settings)?;

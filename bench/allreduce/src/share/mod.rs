@@ -3,6 +3,7 @@
 mod job;
 mod ping;
 mod report;
+mod small;
 mod stream;
 
 use std::net::SocketAddrV4;
@@ -20,11 +21,14 @@ use crate::Error;
 use crate::machine::Machine;
 use job::{POLL_INTERVAL, RankCounters};
 use ping::Ping;
-use report::{FORMAT_VERSION, JobRow, StreamRow};
+use report::{FORMAT_VERSION, JobRow, SmallRow, StreamRow};
+use small::SmallJob;
 use stream::Stream;
 
 /// For the windows to settle, once every job has begun.
 const WARM_UP: Duration = Duration::from_secs(1);
+/// The longest that the small job is timed alone.
+const TIME_ALONE: Duration = Duration::from_secs(2);
 
 /// Who shares the links.
 pub struct Settings {
@@ -32,6 +36,8 @@ pub struct Settings {
     pub jobs: usize,
     /// The congestion control of each TCP stream, from the first worker's host to the switch's.
     pub streams: Vec<String>,
+    /// One more job makes small calls, first alone and then beside the others.
+    pub small: bool,
     pub time: Duration,
 }
 
@@ -54,6 +60,7 @@ struct Experiment<'a> {
     network: &'a Network,
     key_file: Option<&'a Path>,
     time: Duration,
+    has_small_job: bool,
     /// By job and rank.
     counters: Vec<Vec<RankCounters>>,
     streams: Vec<Stream>,
@@ -67,6 +74,16 @@ struct Snapshot {
     jobs: Vec<job::Counts>,
     streamed: Vec<u64>,
     dropped: u64,
+}
+
+/// What was seen of the timed span.
+struct Span {
+    before: Snapshot,
+    after: Snapshot,
+    /// The median.
+    round_trip: Option<Duration>,
+    /// In rising order.
+    small_calls: Option<Vec<Duration>>,
 }
 
 type Task<'scope> = ScopedJoinHandle<'scope, Result<(), Error>>;
@@ -87,6 +104,7 @@ impl<'a> Experiment<'a> {
             network,
             key_file: lab.key_file(),
             time: settings.time,
+            has_small_job: settings.small,
             counters: (0..settings.jobs).map(counters).collect(),
             streams: streams.collect::<Result<_, _>>()?,
             stop: AtomicBool::new(false),
@@ -94,9 +112,25 @@ impl<'a> Experiment<'a> {
     }
 
     fn run(&self, switch: SocketAddrV4, machine: Machine) -> Result<Report, Error> {
-        let (before, delay, after) = thread::scope(|scope| {
+        let join = || {
+            SmallJob::join(self.network.workers(), |rank| {
+                self.config(switch, "small", rank)
+            })
+        };
+        let mut small = self.has_small_job.then(join).transpose()?;
+        let end = Instant::now() + self.time.min(TIME_ALONE);
+        let alone = small
+            .as_mut()
+            .map(|job| job.measure(|| Instant::now() < end));
+        let alone = alone.transpose()?;
+        let Span {
+            before,
+            after,
+            round_trip,
+            small_calls,
+        } = thread::scope(|scope| {
             let tasks = self.start(scope, switch);
-            let watched = self.watch(|| tasks.iter().any(Task::is_finished));
+            let watched = self.watch(small.as_mut(), || tasks.iter().any(Task::is_finished));
             self.stop.store(true, Relaxed);
             self.streams.iter().for_each(Stream::close);
             let ends = tasks
@@ -130,20 +164,26 @@ impl<'a> Experiment<'a> {
             seconds,
             jobs: self.counters.iter().enumerate().map(job).collect(),
             streams: self.streams.iter().enumerate().map(stream).collect(),
+            small: alone
+                .zip(small_calls)
+                .map(|(alone, beside)| SmallRow::new(&alone, &beside)),
             dropped: after.dropped - before.dropped,
-            round_trip_us: delay.map(|delay| delay.as_nanos() as f64 / 1e3),
+            round_trip_us: round_trip.map(|delay| delay.as_nanos() as f64 / 1e3),
         })
+    }
+
+    fn config(&self, switch: SocketAddrV4, job: &str, rank: usize) -> Config {
+        let mut config = Config::new(&switch.to_string(), job, rank, self.network.workers().len());
+        config.key_file = self.key_file.map(Path::to_owned);
+        config
     }
 
     fn start<'s>(&'s self, scope: &'s Scope<'s, '_>, switch: SocketAddrV4) -> Vec<Task<'s>> {
         let mut tasks = Vec::new();
         for (job, counters) in self.counters.iter().enumerate() {
-            let ranks = counters.len();
             for (rank, (counters, host)) in counters.iter().zip(self.network.workers()).enumerate()
             {
-                let name = format!("job-{job}");
-                let mut config = Config::new(&switch.to_string(), &name, rank, ranks);
-                config.key_file = self.key_file.map(Path::to_owned);
+                let config = self.config(switch, &format!("job-{job}"), rank);
                 tasks.push(scope.spawn(move || {
                     host.enter()?;
                     job::run_rank(&config, counters, &self.stop)
@@ -157,23 +197,33 @@ impl<'a> Experiment<'a> {
         tasks
     }
 
-    /// The counters before and after the timed span, and the median round trip in it.
     fn watch(
         &self,
-        failed: impl Fn() -> bool,
-    ) -> Result<(Snapshot, Option<Duration>, Snapshot), Error> {
+        small: Option<&mut SmallJob>,
+        failed: impl Fn() -> bool + Sync,
+    ) -> Result<Span, Error> {
         let mut ping = Ping::open(self.network.worker(0), self.network.switch())?;
         while !self.counters.iter().flatten().all(RankCounters::has_begun) && !failed() {
             thread::sleep(POLL_INTERVAL);
         }
         thread::sleep(WARM_UP);
         let (before, mut delays) = (self.read()?, Vec::new());
-        while before.at.elapsed() < self.time && !failed() {
-            delays.extend(ping.round_trip());
-            thread::sleep(POLL_INTERVAL);
-        }
+        let goes_on = || before.at.elapsed() < self.time && !failed();
+        let small_calls = thread::scope(|scope| {
+            let calls = small.map(|job| scope.spawn(|| job.measure(goes_on)));
+            while goes_on() && !calls.as_ref().is_some_and(ScopedJoinHandle::is_finished) {
+                delays.extend(ping.round_trip());
+                thread::sleep(POLL_INTERVAL);
+            }
+            calls.map(|calls| calls.join().expect("a task does not panic"))
+        });
         delays.sort();
-        Ok((before, delays.get(delays.len() / 2).copied(), self.read()?))
+        Ok(Span {
+            before,
+            after: self.read()?,
+            round_trip: delays.get(delays.len() / 2).copied(),
+            small_calls: small_calls.transpose()?,
+        })
     }
 
     fn read(&self) -> Result<Snapshot, Error> {

@@ -1,9 +1,11 @@
 //! What each job and stream got.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 
+use super::small::VECTOR_BYTES;
 use crate::machine::Machine;
 
 /// Of the JSON. Adding a field does not change it.
@@ -18,6 +20,8 @@ pub struct Report {
     pub(crate) seconds: f64,
     pub(crate) jobs: Vec<JobRow>,
     pub(crate) streams: Vec<StreamRow>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) small: Option<SmallRow>,
     pub(crate) dropped: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) round_trip_us: Option<f64>,
@@ -36,6 +40,31 @@ pub(crate) struct JobRow {
 pub(crate) struct StreamRow {
     pub congestion_control: String,
     pub gbit_per_s: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct SmallRow {
+    bytes: usize,
+    alone_calls: usize,
+    alone_p50_us: f64,
+    beside_calls: usize,
+    beside_p50_us: f64,
+    added_us: f64,
+}
+
+impl SmallRow {
+    /// From the calls' times, in rising order.
+    pub fn new(alone: &[Duration], beside: &[Duration]) -> SmallRow {
+        let [alone_ns, beside_ns] = [alone, beside].map(|all| all[all.len() / 2].as_nanos() as f64);
+        SmallRow {
+            bytes: VECTOR_BYTES,
+            alone_calls: alone.len(),
+            alone_p50_us: alone_ns / 1e3,
+            beside_calls: beside.len(),
+            beside_p50_us: beside_ns / 1e3,
+            added_us: (beside_ns - alone_ns) / 1e3,
+        }
+    }
 }
 
 impl fmt::Display for Report {
@@ -63,6 +92,16 @@ impl fmt::Display for Report {
         )?;
         if let Some(time) = self.round_trip_us {
             write!(f, " The median round trip took {:.2} ms.", time / 1e3)?;
+        }
+        if let Some(small) = &self.small {
+            write!(
+                f,
+                "\nThe median {}-byte call took {:.3} ms alone, and {:.3} ms beside these flows: {:+.3} ms.",
+                small.bytes,
+                small.alone_p50_us / 1e3,
+                small.beside_p50_us / 1e3,
+                small.added_us / 1e3
+            )?;
         }
         writeln!(f, "\n{}", self.machine)
     }
