@@ -78,6 +78,8 @@ pub struct Config {
     /// The VLAN that the `dpdk` engine is on where it owns a port: there it looks for its upstream,
     /// and a virtual function asks for it.
     pub vlan: Option<u16>,
+    /// Send every datagram back from the engine's ports, and serve no job.
+    pub reflects: bool,
 }
 
 impl Config {
@@ -97,6 +99,7 @@ impl Config {
             pin: true,
             eal_args: Vec::new(),
             vlan: None,
+            reflects: false,
         }
     }
 

@@ -30,6 +30,7 @@ pub trait DatagramIo: Send + 'static {
 #[derive(Clone, Copy)]
 pub struct PollOptions {
     pub spin: bool,
+    pub reflects: bool,
     /// Whether this is the one thread that runs the control plane's timers.
     pub runs_timers: bool,
     pub threads: usize,
@@ -50,8 +51,10 @@ impl Poller {
         mut aggregator: Option<Aggregator>,
         cpu: Option<usize>,
     ) -> Poller {
-        let poll: PollLoop =
-            Box::new(move |state, it| poll(&mut io, aggregator.as_mut(), state, it));
+        let poll: PollLoop = Box::new(move |state, options| match aggregator.as_mut() {
+            Some(_) if options.reflects => crate::reflector::reflect(&mut io, state),
+            aggregator => poll(&mut io, aggregator, state, options),
+        });
         Poller { cpu, poll }
     }
 

@@ -38,6 +38,7 @@ impl Switch {
         let policy = policy(config)?;
         let engine = match config.engine {
             Engine::Udp => udp::open(config),
+            Engine::Xdp if config.reflects => crate::reflector::open_xdp(config),
             Engine::Xdp => xdp::open(config),
             Engine::AfXdp => afxdp::open(config),
             Engine::Dpdk => dpdk::open(config),
@@ -125,6 +126,7 @@ impl Switch {
             let started = pollers.try_for_each(|(index, poller)| {
                 let options = PollOptions {
                     spin,
+                    reflects: self.config.reflects,
                     runs_timers: index == 0,
                     threads: count,
                 };

@@ -35,15 +35,14 @@ SECTION("xdp.frags") int wiresum_reflect(struct xdp_md *context)
 {
 	struct frame *frame;
 	struct route back;
-	__u16 tag, udp_checksum;
+	__u16 tag;
 
 	frame = our_headers(context, &tag);
 	if (frame != frame_start(context) || !frame)
 		return XDP_PASS;
 	back = route_back(&frame->macs, frame, 0);
-	udp_checksum = frame->udp_checksum;
 	address_frame(frame, &back);
-	/* Swapping the addresses does not change it. */
-	frame->udp_checksum = udp_checksum;
+	/* None: a socket's reaches a veth unfinished, and would be refused on its return. */
+	frame->udp_checksum = 0;
 	return XDP_TX;
 }

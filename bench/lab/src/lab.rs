@@ -173,6 +173,18 @@ impl Lab {
         })?
     }
 
+    /// As [`Lab::run`], with a switch that only sends each datagram back.
+    pub fn run_with_reflector(&self, command: impl Fn() -> Command) -> Result<(), Error> {
+        let mut config = self.switch_config();
+        config.reflects = true;
+        let binding = self.switch_binding();
+        let reflector = binding.start_switch(|| Switch::open(&config))?;
+        let ranks = self.start_ranks(command, Some(&reflector));
+        let outcome = ranks.and_then(|ranks| ranks.wait(|| reflector.is_finished()));
+        reflector.stop()?;
+        outcome
+    }
+
     /// Runs `command()` once for each rank, as [`Lab::run`] does, with no switch running.
     pub fn run_without_switch(&self, command: impl Fn() -> Command) -> Result<(), Error> {
         self.start_ranks(command, None)?.wait(|| false)

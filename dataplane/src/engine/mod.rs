@@ -55,7 +55,7 @@ fn interfaces(config: &Config) -> Result<Vec<Interface>, Error> {
 }
 
 /// Where XDP meets the frames of those: on what a VLAN is on.
-fn xdp_ports(config: &Config, network: &Topology) -> Result<Vec<Interface>, Error> {
+pub fn xdp_ports(config: &Config, network: &Topology) -> Result<Vec<Interface>, Error> {
     let mut ports = Vec::new();
     for interface in interfaces(config)? {
         let (port, _) = network.port_below(&interface).map_err(Error::device)?;
