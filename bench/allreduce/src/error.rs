@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use wiresum_bench_common::files::FileError;
 use wiresum_collective::RankError;
@@ -15,6 +16,14 @@ pub enum Error {
     Invalid(String),
     #[error("wrong sum: {0}")]
     WrongSum(String),
+    #[error("the echo of call {call} came back with other bytes than were sent")]
+    WrongEcho { call: u32 },
+    #[error("no echo came back for {0:?}: on a link that slow, raise --timeout")]
+    NoEcho(Duration),
+    #[error("rank {rank} finished no echo for {timeout:?}: for calls that long, raise --timeout")]
+    EchoStalled { rank: usize, timeout: Duration },
+    #[error("the echo's port failed: {0}")]
+    EchoPort(wiresum_netio::Error),
     #[error("the baseline needs Open MPI (apt-get install openmpi-bin libopenmpi-dev): {0}")]
     NoMpi(String),
     #[error("the Open MPI baseline gave no result (mpirun's {status}):\n{log}")]

@@ -10,7 +10,7 @@ use crate::machine::Machine;
 use crate::report::files::Files;
 use crate::system::SystemUnderTest;
 use crate::workload::Workload;
-use crate::{Error, Report, Settings, baseline, series};
+use crate::{Baseline, Error, Report, Settings, baseline, series};
 
 /// Measures in each of the labs in turn. `rank` gives the command of a process that calls
 /// [`as_rank_in_lab`](crate::as_rank_in_lab) with `folder`, which must be private to this run.
@@ -22,11 +22,14 @@ pub fn in_labs(
 ) -> Result<Report, Error> {
     for spec in specs {
         settings.check(spec.workers)?;
+        if settings.baselines.contains(&Baseline::Echo) {
+            baseline::echo::check(spec)?;
+        }
     }
     let mut report = Report::new(Machine::timing(settings), Files::check(settings)?);
     let mut runners = Vec::new();
     for baseline in settings.baselines() {
-        let runner = baseline::prepare(baseline, settings)?;
+        let runner = baseline::prepare(baseline, settings, folder, &rank)?;
         runner.describe(&mut report.machine);
         runners.push(runner);
     }

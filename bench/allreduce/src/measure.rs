@@ -8,6 +8,41 @@ use crate::pattern::{self, Value};
 use crate::workload::{Limits, Workload};
 use crate::{ElementType, Error, Size};
 
+/// One rank's calls of one size.
+pub(crate) trait Calls {
+    /// Makes and checks one, and returns its time in nanoseconds.
+    fn timed_call(&mut self) -> Result<u64, Error>;
+
+    fn barrier(&mut self) -> Result<(), Error>;
+
+    /// Replaces each time with the longest of all ranks'.
+    fn max(&mut self, times: &mut [u64]) -> Result<(), Error>;
+
+    /// The slowest rank's time for each call after the warm-up.
+    fn run(&mut self, workload: &Workload) -> Result<Vec<u64>, Error> {
+        self.phase(workload.warm_up)?;
+        self.phase(workload.limits)
+    }
+
+    /// After each batch the ranks agree on the calls' times and on the time spent, and so on
+    /// whether to go on.
+    fn phase(&mut self, limits: Limits) -> Result<Vec<u64>, Error> {
+        let (start, mut times, mut elapsed_ns) = (Instant::now(), Vec::new(), 0);
+        while let batch @ 1.. = limits.next_batch(times.len() as u64, elapsed_ns) {
+            let done = times.len();
+            times.reserve(batch as usize + 1);
+            self.barrier()?;
+            for _ in 0..batch {
+                times.push(self.timed_call()?);
+            }
+            times.push(nanoseconds_since(start));
+            self.max(&mut times[done..])?;
+            elapsed_ns = times.pop().unwrap_or_default();
+        }
+        Ok(times)
+    }
+}
+
 /// For each size, the slowest rank's time for each call, in nanoseconds.
 pub(crate) fn measure(group: &mut Group, workload: &Workload) -> Result<Vec<Vec<u64>>, Error> {
     let one_size = match workload.element {
@@ -35,8 +70,7 @@ fn one_size<T: Value>(
         data: vec![T::from_integer(0); size.bytes() / size_of::<T>()],
         call: 0,
     };
-    timer.phase(workload.warm_up)?;
-    timer.phase(workload.limits)
+    timer.run(workload)
 }
 
 struct CallTimer<'a, T> {
@@ -47,23 +81,13 @@ struct CallTimer<'a, T> {
     block: bool,
 }
 
-impl<T: Value> CallTimer<'_, T> {
-    /// After each batch the ranks agree on the calls' times and on the time spent, and so on
-    /// whether to go on.
-    fn phase(&mut self, limits: Limits) -> Result<Vec<u64>, Error> {
-        let (start, mut times, mut elapsed_ns) = (Instant::now(), Vec::new(), 0);
-        while let batch @ 1.. = limits.next_batch(times.len() as u64, elapsed_ns) {
-            let done = times.len();
-            times.reserve(batch as usize + 1);
-            self.group.barrier()?;
-            for _ in 0..batch {
-                times.push(self.timed_call()?);
-            }
-            times.push(nanoseconds_since(start));
-            self.group.allreduce(&mut times[done..], Op::Max)?;
-            elapsed_ns = times.pop().unwrap_or_default();
-        }
-        Ok(times)
+impl<T: Value> Calls for CallTimer<'_, T> {
+    fn barrier(&mut self) -> Result<(), Error> {
+        Ok(self.group.barrier()?)
+    }
+
+    fn max(&mut self, times: &mut [u64]) -> Result<(), Error> {
+        Ok(self.group.allreduce(times, Op::Max)?)
     }
 
     fn timed_call(&mut self) -> Result<u64, Error> {
@@ -84,6 +108,6 @@ impl<T: Value> CallTimer<'_, T> {
     }
 }
 
-fn nanoseconds_since(start: Instant) -> u64 {
+pub(crate) fn nanoseconds_since(start: Instant) -> u64 {
     start.elapsed().as_nanos() as u64
 }

@@ -6,6 +6,7 @@ use wiresum_bench_common::files;
 use wiresum_collective::{Config, Group};
 
 use crate::baseline::coprocess::Coprocess;
+use crate::baseline::echo::{self, PacketLimits};
 use crate::baseline::{self, runner::Runner};
 use crate::communicator::Communicator;
 use crate::locality::{self, Locality};
@@ -111,7 +112,15 @@ fn check_same_options(comm: &mut Communicator, settings: &Settings) -> Result<()
 /// Runs the round that [`in_labs`](crate::in_labs) has left in `folder`.
 pub fn as_rank_in_lab(config: &Config, folder: &Path) -> Result<(), Error> {
     let workload = files::read_json(&folder.join(Workload::FILE))?;
-    let times = measure(&mut Group::join(config)?, &workload)?;
+    let times = if echo::is_due(folder) {
+        echo::measure(config, &workload, folder)?
+    } else {
+        let mut group = Group::join(config)?;
+        if config.rank == 0 {
+            PacketLimits::write(&group, folder)?;
+        }
+        measure(&mut group, &workload)?
+    };
     if config.rank == 0 {
         series::write_round(folder, &times)?;
     }

@@ -73,7 +73,8 @@ impl Settings {
             );
         }
         let (element, width) = (self.element, self.element.bytes());
-        if let Some(baseline) = self.baselines.first().filter(|_| width == 2) {
+        let mut summing = self.baselines().filter(|&it| it != Baseline::Echo);
+        if let Some(baseline) = summing.next().filter(|_| width == 2) {
             return invalid(format!(
                 "--baseline {baseline} takes no {element}: measure it with --type f32 at twice the sizes"
             ));
@@ -133,6 +134,8 @@ pub enum Baseline {
     Gloo,
     /// The same script with our backend.
     TorchWiresum,
+    /// The same packets, sent straight back: the limit of the links.
+    Echo,
 }
 
 impl Baseline {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{ElementType, Settings, Size};
 
 /// The most calls between two exchanges of times.
-const MAX_BATCH: u64 = 4096;
+pub(crate) const MAX_BATCH: u64 = 4096;
 /// For each size and round, unless the number of calls is given.
 const BUDGET_NS: u64 = 300_000_000;
 const DEFAULT_MAX_CALLS: u64 = 50_000;

@@ -19,6 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   wiresum bench allreduce -n 2 --sizes 32,1KiB
   sudo wiresum bench allreduce --engine xdp --sweep-workers 2,4,8 --sizes 32 --baseline mpi
+  sudo wiresum bench allreduce -n 1 --engine xdp --transport afxdp --sizes 32 --baseline echo
   sudo wiresum bench allreduce -n 2 --engine xdp --baseline gloo --baseline torch-wiresum
   wiresum bench allreduce -n 2 --sizes 4..1MiB --repeats 5 --csv run.csv --hdr-log run.hlog
   mpirun wiresum bench allreduce --switch 10.0.0.1:9471 --baseline mpi --json";
@@ -52,7 +53,7 @@ pub(crate) struct Allreduce {
     /// Measure in this many rounds, in which the systems take turns
     #[arg(long, value_name = "K", default_value_t = 3)]
     repeats: u64,
-    /// Also measure this system, on the same links and cores
+    /// Also measure this system, on the same links and cores; echo only sends the packets back
     #[arg(long, value_parser = baselines())]
     baseline: Vec<Baseline>,
     /// Further arguments for mpirun, split as a shell would; they override ours

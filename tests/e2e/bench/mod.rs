@@ -2,6 +2,7 @@
 
 mod allreduce;
 mod compare;
+mod echo;
 mod engine;
 mod launcher;
 mod mpi;

@@ -26,6 +26,7 @@ pub struct Group {
     job: JobKey,
     engine: String,
     offload: Offload,
+    params: wiresum_protocol::JobParams,
     /// Only SwitchML has one.
     enrolment: Option<Enrolment>,
     idle: IdleStrategy,
@@ -57,6 +58,7 @@ impl Group {
             job: membership.job,
             engine: membership.engine,
             offload: membership.offload,
+            params: membership.params,
             enrolment,
             idle: IdleStrategy::default(),
             error: None,
@@ -80,6 +82,11 @@ impl Group {
     /// each rank does, and receives world size times the bytes for it.
     pub fn combines_floats_in_switch(&self) -> bool {
         self.offload == Offload::All
+    }
+
+    #[doc(hidden)]
+    pub fn params(&self) -> wiresum_protocol::JobParams {
+        self.params
     }
 
     pub fn transport(&self) -> Transport {

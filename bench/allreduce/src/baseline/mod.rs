@@ -1,6 +1,7 @@
 //! The systems that can be measured beside the library.
 
 pub(crate) mod coprocess;
+pub(crate) mod echo;
 mod log;
 mod mpi;
 mod mpi_offload;
@@ -8,8 +9,12 @@ mod mpi_rank;
 pub(crate) mod runner;
 mod torch;
 
+use std::path::Path;
+use std::process::Command;
+
 use wiresum_collective::{Config, Protocol};
 
+use self::echo::Echo;
 use self::mpi::Mpi;
 use self::mpi_offload::MpiOffload;
 use self::runner::{CoprocessRunner, Runner};
@@ -21,9 +26,16 @@ pub fn check_mpi() -> Result<(), Error> {
     Mpi::build(&[]).map(drop)
 }
 
-/// Finds or builds what it needs, so that a lack shows before anything is measured.
-pub(crate) fn prepare(baseline: Baseline, settings: &Settings) -> Result<Box<dyn Runner>, Error> {
+/// Finds or builds what it needs, so that a lack shows before anything is measured. `folder` and
+/// `rank` are those of [`in_labs`](crate::in_labs).
+pub(crate) fn prepare<'a>(
+    baseline: Baseline,
+    settings: &Settings,
+    folder: &'a Path,
+    rank: &'a dyn Fn() -> Command,
+) -> Result<Box<dyn Runner + 'a>, Error> {
     Ok(match baseline {
+        Baseline::Echo => Box::new(Echo { folder, rank }),
         Baseline::Mpi => Box::new(Mpi::build(&settings.mpi_args)?),
         Baseline::MpiWiresum => Box::new(MpiOffload::build(&settings.mpi_args)?),
         Baseline::Gloo | Baseline::TorchWiresum => Box::new(Torch::find(baseline, settings)?),
@@ -50,6 +62,7 @@ pub(crate) fn check_for_rank(
         Baseline::TorchWiresum if config.transport.bypasses_kernel() => {
             "this rank's transport already holds the interface"
         }
+        Baseline::Echo => "only a lab can put a reflector in the switch's place",
         _ => return Ok(()),
     };
     Err(Error::Invalid(format!(
@@ -64,7 +77,7 @@ pub(crate) fn prepare_for_rank(
 ) -> Result<Box<dyn CoprocessRunner>, Error> {
     Ok(match baseline {
         Baseline::Mpi => Box::new(Mpi::build(&mpi_rank::given_parameters())?),
-        Baseline::MpiWiresum => unreachable!("it is refused"),
+        Baseline::MpiWiresum | Baseline::Echo => unreachable!("it is refused"),
         Baseline::Gloo | Baseline::TorchWiresum => Box::new(Torch::find(baseline, settings)?),
     })
 }

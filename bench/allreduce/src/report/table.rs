@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Report;
 use super::row::Row;
+use crate::Baseline;
 use crate::system::SystemUnderTest;
 
 const HEADINGS: [&str; 13] = [
@@ -22,6 +23,10 @@ fn microseconds(time: f64) -> String {
     }
 }
 
+fn is_echo(row: &Row) -> bool {
+    row.sut.system == Baseline::Echo.name()
+}
+
 fn cells(row: &Row) -> [String; HEADINGS.len()] {
     let sut = &row.sut;
     let system = match row.name.as_str() {
@@ -31,6 +36,7 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
     let path = match sut.algorithm {
         Some(algorithm) => format!("{}, {algorithm}", sut.transport),
         None if sut.engine == "none" => sut.transport.clone(),
+        None if is_echo(row) => format!("{} to {} reflector", sut.transport, sut.engine),
         None => format!("{} to {} switch", sut.transport, sut.engine),
     };
     let mark = if sut.oversubscribed { "*" } else { " " };
@@ -56,13 +62,16 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
     ]
 }
 
-/// Pairs of one of our rows and a baseline's. The library's row comes first for each size and
-/// number of workers.
+/// Pairs of the row that should be faster and the one that it is compared with. The library's row
+/// comes first for each size and number of workers.
 fn comparisons(results: &[Row]) -> Vec<(&Row, &Row)> {
     let mut pairs = Vec::new();
     let follows = |_: &Row, next: &Row| next.sut.system != SystemUnderTest::OURS;
     for rows in results.chunk_by(follows) {
-        pairs.extend(rows[1..].iter().map(|baseline| (&rows[0], baseline)));
+        pairs.extend(rows[1..].iter().map(|baseline| match is_echo(baseline) {
+            true => (baseline, &rows[0]),
+            false => (&rows[0], baseline),
+        }));
         for row in rows {
             let replaced = |other: &&Row| Some(other.sut.system) == row.sut.replaces;
             pairs.extend(rows.iter().find(replaced).map(|other| (row, other)));
@@ -100,14 +109,14 @@ impl fmt::Display for Report {
         lines.extend(self.results.iter().map(cells));
         wiresum_bench_common::write_table(f, &lines, WORD_COLUMNS)?;
         self.write_notes(f)?;
-        for (ours, baseline) in comparisons(&self.results) {
-            let ratio = baseline.p50_us / ours.p50_us;
-            let (system, workers) = (baseline.sut.system, baseline.sut.workers);
+        for (faster, slower) in comparisons(&self.results) {
+            let ratio = slower.p50_us / faster.p50_us;
+            let (system, workers) = (slower.sut.system, slower.sut.workers);
             let plural = if workers == 1 { "" } else { "s" };
             writeln!(
                 f,
                 "{}, {workers} worker{plural}: median of {system} / median of {} = {ratio:.2}",
-                ours.bytes, ours.sut.system
+                faster.bytes, faster.sut.system
             )?;
         }
         Ok(())
