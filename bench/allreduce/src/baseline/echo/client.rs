@@ -13,6 +13,8 @@ use crate::Error;
 /// Links that drop nothing on purpose can still overflow. This is long enough that a queue is
 /// seldom taken for a loss, and it doubles while the silence lasts.
 const RETRANSMISSION_TIMEOUT: Duration = Duration::from_millis(100);
+/// A link may also drop a batch that it cannot split.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A port may have to be read though nothing has woken its caller.
 const MAX_SLEEP: Duration = Duration::from_millis(10);
 /// A header is zeros, and then the packet's number.
@@ -112,15 +114,19 @@ impl<P: Port> Client<P> {
         if !socket.is_some_and(|socket| socket.send_batch(&batch, segment)) {
             return;
         }
-        let (start, mut reply) = (Instant::now(), None);
-        while reply.is_none() && start.elapsed() < self.timeout.min(Duration::from_secs(1)) {
+        let (start, mut is_split) = (Instant::now(), None);
+        while is_split.is_none() && start.elapsed() < PROBE_TIMEOUT {
             self.port.sources().sleep(MAX_SLEEP);
             self.port.receive(self.origin.elapsed(), |datagram| {
-                reply = Some(datagram.len());
+                if probes.parse(datagram, 2).is_some() {
+                    is_split = Some(true);
+                } else if datagram == batch {
+                    is_split = Some(false);
+                }
             });
         }
         if let Some(socket) = self.port.batches() {
-            socket.set_batching(reply == Some(segment));
+            socket.set_batching(is_split == Some(true));
         }
     }
 
