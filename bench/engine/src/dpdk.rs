@@ -48,7 +48,7 @@ struct GeneratorConfig {
 /// starts as `bench engine --generate CONFIG`.
 ///
 /// It prints its statistics, or `null` if the other end is not ready. Then it waits to be killed, because
-/// DPDK unmaps a departed client's memory under the server's feet.
+/// DPDK unmaps a departed client's memory under `dpdk-testpmd`'s feet.
 pub fn generate(config: &str) -> Result<(), Error> {
     let GeneratorConfig { socket, cpu, load } =
         serde_json::from_str(config).map_err(Error::setup)?;

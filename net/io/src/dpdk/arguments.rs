@@ -27,11 +27,32 @@ pub struct DeviceArg {
 }
 
 impl DeviceArg {
-    fn parse(given: &str) -> DeviceArg {
+    pub fn parse(given: &str) -> DeviceArg {
         let (device, options) = given.split_at(given.find(',').unwrap_or(given.len()));
         let name = canonical_name(device);
         let devargs = format!("{name}{options}");
         DeviceArg { name, devargs }
+    }
+
+    pub fn options(&self) -> &str {
+        self.devargs.split_once(',').map_or("", |(_, rest)| rest)
+    }
+
+    /// The entries of its rings, if its driver takes that from the options and ignores what it is
+    /// asked for. A memif server is assumed to have its client's.
+    pub fn ring_entries(&self) -> Option<usize> {
+        let option = |key: &str, default: u32| {
+            let value = self
+                .options()
+                .split(',')
+                .find_map(|it| it.strip_prefix(key));
+            value.map_or(Some(default), |value| value.parse().ok())
+        };
+        match &self.name {
+            name if name.starts_with("net_memif") => 1_usize.checked_shl(option("rsize=", 10)?),
+            name if name.starts_with("net_af_packet") => Some(option("framecnt=", 512)? as usize),
+            _ => None,
+        }
     }
 }
 
@@ -140,6 +161,19 @@ mod tests {
             let device = DeviceArg::parse(&format!("{given}{options}"));
             assert_eq!(device.name, name);
             assert_eq!(device.devargs, format!("{name}{options}"));
+        }
+    }
+
+    #[test]
+    fn a_virtual_devices_rings_are_those_of_its_options() {
+        for (given, entries) in [
+            ("net_memif0", Some(1024)),
+            ("net_memif0,id=3,rsize=6", Some(64)),
+            ("net_af_packet0,iface=eth0", Some(512)),
+            ("net_af_packet0,framecnt=128,iface=eth0", Some(128)),
+            ("3b:00.0", None),
+        ] {
+            assert_eq!(DeviceArg::parse(given).ring_entries(), entries, "{given}");
         }
     }
 

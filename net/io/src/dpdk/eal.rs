@@ -13,6 +13,8 @@ use crate::sync::lock;
 
 /// Pages are touched only as pools are made, so most of this is never resident.
 const DEFAULT_MEGABYTES: &str = "1024";
+/// Without shared files, that driver warns for each port that no second process can use it.
+const MEMIF_LOG_LEVEL: &str = "pmd.net.memif:error";
 const MAX_LISTED: usize = 1024;
 const WARNINGS_KEPT: usize = 4;
 
@@ -110,7 +112,7 @@ fn default_arguments() -> Vec<String> {
     let cpus = allowed_cpus().unwrap_or_default();
     let arguments = format!(
         "--no-huge -m {DEFAULT_MEGABYTES} --no-pci --no-shconf --no-telemetry --log-level=warning \
-         --lcores=0@{} --file-prefix=wiresum-{}",
+         --log-level={MEMIF_LOG_LEVEL} --lcores=0@{} --file-prefix=wiresum-{}",
         cpus.first().unwrap_or(&0),
         process::id()
     );

@@ -9,7 +9,7 @@ pub enum Error {
     )]
     NotBuilt,
     #[error(
-        "cannot load DPDK ({0}); install the release that wiresum was built with (`apt install libdpdk-dev`), or use another engine"
+        "cannot load DPDK ({0}); install the release that wiresum was built with (`apt install libdpdk-dev`), or use another engine or transport"
     )]
     NotLoaded(String),
     #[error("DPDK cannot start with `{arguments}`: {cause}")]
@@ -37,10 +37,12 @@ pub enum Error {
     #[error("DPDK's arguments cannot carry the name {0:?}; rename the interface")]
     Name(String),
     #[error(
-        "{interface} merges datagrams before DPDK sees them; turn that off with `ethtool -K {interface} {offload} off`, or use another engine"
+        "{interface} merges datagrams before DPDK sees them; turn that off with `ethtool -K {interface} {offload} off`, or use another engine or transport"
     )]
     Merging { interface: String, offload: String },
-    #[error("another dpdk engine in this process already serves {0}")]
+    #[error(
+        "this process already uses {0} through DPDK; groups can share a port through one Endpoint"
+    )]
     Taken(String),
     #[error("cannot {action} the DPDK port {port}: {cause}")]
     Port {
@@ -84,7 +86,7 @@ pub enum DeviceError {
     #[error("it has no verbs device; load the modules with `modprobe -a {0} ib_uverbs`")]
     NoVerbs(String),
     #[error(
-        "it works beside the kernel, and has no interface in this network namespace; run the switch in the namespace that has it"
+        "it works beside the kernel, and has no interface in this network namespace; run wiresum in the namespace that has it"
     )]
     NoInterface,
     #[error("its interface {0} is down; bring it up with `ip link set {0} up`")]

@@ -32,7 +32,7 @@ pub use port::PortInfo;
 pub use queues::Queues;
 
 use crate::{Interface, Topology, allowed_cpus};
-use arguments::Arguments;
+use arguments::{Arguments, DeviceArg};
 use eal::Eal;
 use port::{OpenPorts, Port};
 use shim::Shim;
@@ -41,6 +41,11 @@ use shim::Shim;
 pub fn version() -> Result<String, Error> {
     // SAFETY: the call returns a static string.
     Ok(unsafe { shim::text((Shim::get()?.version)()) })
+}
+
+/// Whether the EAL's arguments name any port.
+pub fn names_devices(eal_arguments: &[String]) -> Result<bool, Error> {
+    Ok(!Arguments::parse(eal_arguments)?.devices.is_empty())
 }
 
 /// Started ports. They close when this and all its [`Queues`] have been dropped.
@@ -56,6 +61,23 @@ impl Ports {
     pub fn open(
         eal_arguments: &[String],
         interfaces: &[Interface],
+        max_threads: usize,
+        vlan: Option<u16>,
+    ) -> Result<Ports, Error> {
+        Ports::open_with(eal_arguments, interfaces, &[], max_threads, vlan)
+    }
+
+    /// Adds virtual devices, given as to `--vdev`, and opens them for one thread. They are removed
+    /// again when they close.
+    pub fn plug(vdevs: &[String]) -> Result<Ports, Error> {
+        let vdevs = Vec::from_iter(vdevs.iter().map(|it| DeviceArg::parse(it)));
+        Ports::open_with(&[], &[], &vdevs, 1, None)
+    }
+
+    fn open_with(
+        eal_arguments: &[String],
+        interfaces: &[Interface],
+        vdevs: &[DeviceArg],
         max_threads: usize,
         vlan: Option<u16>,
     ) -> Result<Ports, Error> {
@@ -79,6 +101,12 @@ impl Ports {
         for interface in interfaces {
             opened.ports.push(Port::plug(&eal, interface, queues)?);
         }
+        for vdev in vdevs {
+            let name = &vdev.name;
+            opened
+                .ports
+                .push(Port::add(&eal, name, vdev.options(), name)?);
+        }
         if opened.ports.is_empty() {
             return Err(Error::NoPort);
         }
@@ -90,6 +118,11 @@ impl Ports {
         for port in &mut opened.ports {
             let queues = port.capabilities.queues_for(cpus.len());
             port.start(&eal, queues, vlan, &mut pooled)?;
+            let mut devices = named.devices.iter().chain(vdevs);
+            let device = devices.find(|it| it.name == port.info.name);
+            if let Some(entries) = device.and_then(DeviceArg::ring_entries) {
+                (port.info.capacity, port.info.send_capacity) = (entries, entries);
+            }
             let warning = port.node.as_ref().and_then(|node| node.warning(&cpus));
             port.info.fallbacks.extend(warning);
         }
@@ -128,6 +161,20 @@ impl Ports {
             for socket in &port.sockets {
                 let filtered = filter::pass_only(socket, udp_ports, &tags);
                 filtered.map_err(Error::port("filter", &port.info.name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a frame that is too long for a veth's peer from blocking a `net_af_packet` port. A rank
+    /// needs that for its probes; a switch sends only sizes that have reached it.
+    pub fn allow_probes(&mut self) -> Result<(), Error> {
+        for port in &self.opened.ports {
+            if let (Sharing::Copied, Some(interface)) = (port.info.sharing, &port.info.interface) {
+                // SAFETY: the port is open, and nothing sends on it before `split`.
+                let result =
+                    unsafe { (self.opened.shim.bypass_send_ring)(port.id, interface.index) };
+                eal::check(result).map_err(Error::port("open", &port.info.name))?;
             }
         }
         Ok(())

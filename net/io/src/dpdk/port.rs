@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use wiresum_ebpf::Device;
 
 use super::af_packet;
-use super::arguments::{Arguments, canonical_name};
+use super::arguments::{Arguments, DeviceArg, canonical_name};
 use super::config::{self, AF_XDP_DRIVER, Capabilities, InterfaceSettings, JUMBO_MTU, Sharing};
 use super::counters::PortCounters;
 use super::eal::{Eal, check};
@@ -21,9 +21,9 @@ use super::shim::{DevInfo, Mempool, PortSetup, Shim};
 use crate::sync::lock;
 use crate::{Interface, Topology};
 
-/// The ports that belong to some switch of this process.
+/// The ports that belong to some switch or rank of this process.
 static CLAIMED: Mutex<Vec<(u16, String)>> = Mutex::new(Vec::new());
-/// The devices of the EAL's arguments whose ports a switch has closed.
+/// The devices of the EAL's arguments whose ports have been closed.
 static CLOSED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// What a port is, for those who send through it.
@@ -68,8 +68,8 @@ pub struct Port {
 }
 
 impl Port {
-    /// The ports that the EAL's arguments named, and that no switch has. The EAL starts even if
-    /// some could not be probed, which here is an error.
+    /// The ports that the EAL's arguments named, and that nobody has. The EAL starts even if
+    /// some could not be probed, which here is an error, as it is if all are taken.
     pub fn unclaimed(eal: &Eal, named: &Arguments) -> Result<Vec<u16>, Error> {
         restore_closed(eal, named)?;
         let describe = |id| Ok((id, describe(eal, id)?));
@@ -88,6 +88,15 @@ impl Port {
         }
         let claimed = lock(&CLAIMED);
         ports.retain(|(id, info)| info.is_named != 0 && claimed.iter().all(|it| it.0 != *id));
+        let is_taken = |device: &&DeviceArg| claimed.iter().any(|it| it.1 == device.name);
+        if let Some(device) = named
+            .devices
+            .iter()
+            .find(is_taken)
+            .filter(|_| ports.is_empty())
+        {
+            return Err(Error::Taken(device.name.clone()));
+        }
         Ok(ports.into_iter().map(|(id, _)| id).collect())
     }
 
@@ -106,12 +115,17 @@ impl Port {
         let mtu = JUMBO_MTU.min(interface.mtu().map_err(Error::port("open", name))?);
         let allowed = Privileges::read().check_for_rings(af_packet::ring_bytes(mtu, queues));
         allowed.map_err(Error::unusable(name))?;
-        let [device, arguments] = [device, af_packet::arguments(name, mtu, queues)]
-            .map(|text| CString::new(text).expect("names have no NUL"));
+        Port::add(eal, &device, &af_packet::arguments(name, mtu, queues), name)
+    }
+
+    /// Adds a virtual device, whose port is to be called `name`.
+    pub fn add(eal: &Eal, device: &str, options: &str, name: &str) -> Result<Port, Error> {
+        let text = |text| CString::new(text).map_err(Error::port("open", name));
+        let (device, arguments) = (text(device)?, text(options)?);
         // SAFETY: both strings end in NUL, and `eal` is the right to change ports.
         let id = check(unsafe { (eal.shim.plug)(device.as_ptr(), arguments.as_ptr()) });
         let mut port = Port::claim(eal, id.map_err(Error::port("open", name))?)?;
-        (port.plugged, port.info.name) = (Some(device), name.clone());
+        (port.plugged, port.info.name) = (Some(device), name.to_owned());
         Ok(port)
     }
 
@@ -191,8 +205,8 @@ impl Drop for OpenPorts {
     }
 }
 
-/// A closed port is gone until DPDK probes its device again. That waits for a switch that wants it,
-/// as probing resets the device.
+/// A closed port is gone until DPDK probes its device again. That waits until it is wanted, as
+/// probing resets the device.
 fn restore_closed(eal: &Eal, named: &Arguments) -> Result<(), Error> {
     let mut closed = lock(&CLOSED);
     for device in &named.devices {

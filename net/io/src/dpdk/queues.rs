@@ -1,6 +1,6 @@
 //! One thread's queues: the fast path. It calls the shim once for a burst and never allocates.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -24,6 +24,7 @@ pub struct Queues {
     /// One for each source, unless some source has nothing to sleep on.
     sockets: Option<Vec<PollFd<'static>>>,
     idle_sleep: Duration,
+    is_only_share: bool,
     sender: Sender,
 }
 
@@ -44,6 +45,8 @@ struct TxPort {
     frames: [Frame; BURST],
     filled: usize,
     allocated: usize,
+    /// The EAL's number for the thread that last adopted the pool.
+    lcore: u32,
     counts: Arc<PortCounters>,
 }
 
@@ -70,12 +73,14 @@ impl Queues {
             frames: [Frame::NONE; BURST],
             filled: 0,
             allocated: 0,
+            lcore: u32::MAX,
             counts: Arc::clone(&port.counts),
         });
         Queues {
             sockets: sockets.collect(),
             sources,
             idle_sleep: MAX_SLEEP.min(IDLE_PERIOD * threads as u32),
+            is_only_share: threads == 1,
             sender: Sender {
                 shim: opened.shim,
                 queue: index,
@@ -83,6 +88,26 @@ impl Queues {
                 _opened: Arc::clone(opened),
             },
         }
+    }
+
+    /// Threads that take turns on the ports call it at the start of each turn. A pool has buffers
+    /// for only one thread's cache, so this takes back those that the last thread kept.
+    ///
+    /// # Panics
+    /// If the ports were split among several threads.
+    #[inline]
+    pub fn adopt(&mut self) {
+        assert!(self.is_only_share);
+        REGISTRATION.with(|_| ());
+        for tx in &mut self.sender.tx_ports {
+            // SAFETY: the pool lives as long as its port, and nothing but `self` uses it.
+            unsafe { (self.sender.shim.adopt_pool)(tx.pool, &mut tx.lcore) };
+        }
+    }
+
+    /// What becomes readable when a frame arrives, if the driver has that.
+    pub fn sockets(&self) -> Option<impl Iterator<Item = BorrowedFd<'_>>> {
+        Some(self.sockets.as_ref()?.iter().map(AsFd::as_fd))
     }
 
     pub fn links_are_up(&self) -> bool {

@@ -88,6 +88,7 @@ static int configure(uint16_t port, struct port_setup *setup)
 
 	if (result != 0)
 		return result;
+	memif_ports[port].is_memif = is_memif(&info);
 	if (setup->queues > 1 && hashes_of(&info)) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
 		conf.rx_adv_conf.rss_conf.rss_hf = hashes_of(&info);
@@ -192,10 +193,21 @@ static int take_flow(uint16_t port, uint16_t queues, uint32_t address, uint16_t 
 	return rte_flow_create(port, &attributes, pattern, actions, &error) ? 0 : flow_failure(&error);
 }
 
-static void close_port(uint16_t port)
+static void stop_and_close(uint16_t port)
 {
 	rte_eth_dev_stop(port);
 	rte_eth_dev_close(port);
+	close_send_socket(port);
+}
+
+static void close_port(uint16_t port)
+{
+	struct rte_eth_dev_info info;
+
+	if (rte_eth_dev_info_get(port, &info) == 0 && is_memif(&info))
+		call_on_interrupt_thread(stop_and_close, port);
+	else
+		stop_and_close(port);
 }
 
 static int is_up(uint16_t port)

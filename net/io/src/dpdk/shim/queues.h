@@ -14,6 +14,20 @@ static int enter_thread(void)
 	return rte_lcore_id() == LCORE_ID_ANY && rte_thread_register() == 0;
 }
 
+/* Empties the cache of the thread that last used the pool, if that is not this one. */
+static void adopt_pool(struct rte_mempool *pool, uint32_t *last_lcore)
+{
+	uint32_t lcore = rte_lcore_id();
+
+	if (unlikely(lcore != *last_lcore)) {
+		struct rte_mempool_cache *cache = rte_mempool_default_cache(pool, *last_lcore);
+
+		if (cache)
+			rte_mempool_cache_flush(cache, pool);
+		*last_lcore = lcore;
+	}
+}
+
 static struct frame frame_of(struct rte_mbuf *mbuf)
 {
 	return (struct frame){ mbuf, rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len };
@@ -25,8 +39,9 @@ static struct frame frame_of(struct rte_mbuf *mbuf)
 static size_t receive(uint16_t port, uint16_t queue, struct frame frames[BURST])
 {
 	struct rte_mbuf *mbufs[BURST];
-	size_t count = rte_eth_rx_burst(port, queue, mbufs, BURST);
+	size_t count = begin_burst(port) ? rte_eth_rx_burst(port, queue, mbufs, BURST) : 0;
 
+	end_burst(port);
 	for (size_t i = 0; i < count; i++) {
 		int is_whole = likely(mbufs[i]->nb_segs == 1) || rte_pktmbuf_linearize(mbufs[i]) == 0;
 
@@ -68,10 +83,15 @@ static size_t send_frames(uint16_t port, uint16_t queue, const struct frame *fra
 		mbufs[i] = frames[i].mbuf;
 		mbufs[i]->pkt_len = mbufs[i]->data_len = frames[i].len;
 	}
-	do {
-		taken = rte_eth_tx_burst(port, queue, mbufs + sent, count - sent);
-		sent += taken;
-	} while (taken > 0 && sent < count);
+	if (send_sockets[port].is_open)
+		return send_on_socket(send_sockets[port].fd, mbufs, count);
+	if (begin_burst(port)) {
+		do {
+			taken = rte_eth_tx_burst(port, queue, mbufs + sent, count - sent);
+			sent += taken;
+		} while (taken > 0 && sent < count);
+	}
+	end_burst(port);
 	rte_pktmbuf_free_bulk(mbufs + sent, count - sent);
 	return count - sent;
 }

@@ -4,12 +4,23 @@
  * mod.rs declares the same structures. A negative result is an errno. */
 
 #define _GNU_SOURCE
+/* The calls on interrupt handles are experimental in some releases, and internal in others. */
+#define ALLOW_EXPERIMENTAL_API
+#define ALLOW_INTERNAL_API
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/if_packet.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
+#include <rte_alarm.h>
 #include <rte_bus.h>
 #include <rte_dev.h>
 #include <rte_devargs.h>
@@ -17,11 +28,14 @@
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_flow.h>
+#include <rte_interrupts.h>
 #include <rte_lcore.h>
 #include <rte_log.h>
 #include <rte_mbuf.h>
 #include <rte_version.h>
 
+#include "af_packet.h"
+#include "memif.h"
 #include "port.h"
 #include "queues.h"
 
@@ -36,12 +50,16 @@ static ssize_t write_log(void *cookie, const char *text, size_t len)
 static int init(int argc, char **argv, log_fn log)
 {
 	FILE *stream = fopencookie(log, "w", (cookie_io_functions_t){ .write = write_log });
+	FILE *output = stdout;
+	int result;
 
 	/* DPDK prints its usage with printf, and standard output is for results. */
 	stdout = stderr;
 	if (stream)
 		rte_openlog_stream(stream);
-	return rte_eal_init(argc, argv) < 0 ? -(rte_errno ? rte_errno : EINVAL) : 0;
+	result = rte_eal_init(argc, argv) < 0 ? -(rte_errno ? rte_errno : EINVAL) : 0;
+	stdout = output;
+	return result;
 }
 
 /* The first CPU of each of the EAL's cores. */
@@ -110,6 +128,6 @@ const void *const wiresum_shim[] = {
 	rte_version, init, rte_eal_get_runtime_dir, driver_folder, rte_eal_has_hugepages,
 	list_cpus, list_ports, plug, unplug, probe_again,
 	describe, isolate, configure, make_pool, start, take_flow, close_port, rte_mempool_free,
-	is_up, read_stats, packet_socket,
-	enter_thread, rte_thread_unregister, receive, allocate, release, send_frames,
+	is_up, read_stats, packet_socket, bypass_send_ring,
+	enter_thread, rte_thread_unregister, adopt_pool, receive, allocate, release, send_frames,
 };
