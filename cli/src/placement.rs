@@ -1,6 +1,7 @@
 //! The options that say where a job runs, and the role that they give this process.
 
 use std::env;
+use std::net::Ipv4Addr;
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::relaunch;
 
 const LAB: &str = "A job on this machine";
 const RANK: &str = "One rank of a job on a running switch";
+const DPDK: &str = "A rank's address and DPDK port";
 const EITHER: &str = "Either kind of job";
 
 #[derive(Args, Clone, Debug)]
@@ -23,7 +25,8 @@ pub(crate) struct Placement {
     /// Start a switch and N workers on this machine, and remove them afterwards
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_workers, help_heading = LAB)]
     pub(crate) workers: Option<usize>,
-    /// That switch's engine: udp (the default, on loopback), or as root xdp, afxdp or dpdk
+    /// That switch's engine: udp (the default, on loopback), or as root xdp, afxdp or dpdk; with
+    /// --transport dpdk, dpdk runs on memif and needs no root
     #[arg(long, help_heading = LAB)]
     engine: Option<Engine>,
     /// Drop this fraction of packets each way, such as 0.05
@@ -57,8 +60,10 @@ pub(crate) struct Placement {
     /// SwitchML's controller [env: WIRESUM_CONTROLLER, or port 50099 of the switch's host]
     #[arg(long, value_name = "HOST:PORT", help_heading = RANK)]
     controller: Option<String>,
+    #[command(flatten)]
+    port: PortOptions,
 
-    /// How workers send: udp (the default) or afxdp (needs root) [env: WIRESUM_TRANSPORT]
+    /// How workers send: udp (the default), or as root afxdp or dpdk [env: WIRESUM_TRANSPORT]
     #[arg(long, help_heading = EITHER)]
     transport: Option<Transport>,
     /// The switch's key; with -n, in place of a new one [env: WIRESUM_KEY_FILE]
@@ -70,6 +75,35 @@ pub(crate) struct Placement {
     /// How long a rank or the switch may be silent [env: WIRESUM_TIMEOUT]
     #[arg(long, value_name = "SECONDS", value_parser = parse_timeout, help_heading = EITHER)]
     pub(crate) timeout: Option<Duration>,
+}
+
+/// A rank's address, and its DPDK port.
+#[derive(Args, Clone, Debug)]
+pub(crate) struct PortOptions {
+    /// The address to send from, which a port that DPDK owns needs [env: WIRESUM_SOURCE_ADDRESS]
+    #[arg(long, value_name = "ADDR", help_heading = DPDK)]
+    source_address: Option<Ipv4Addr>,
+    /// The arguments of DPDK's EAL, which name the dpdk transport's port [env: WIRESUM_EAL_ARGS]
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, help_heading = DPDK)]
+    eal_args: Option<String>,
+    /// The router before the switch, on a port that DPDK owns [env: WIRESUM_GATEWAY]
+    #[arg(long, value_name = "ADDR", help_heading = DPDK)]
+    gateway: Option<Ipv4Addr>,
+    /// The VLAN to send on, on a port that DPDK owns [env: WIRESUM_VLAN]
+    #[arg(long, value_name = "ID", value_parser = value_parser!(u16).range(1..=4094), help_heading = DPDK)]
+    vlan: Option<u16>,
+}
+
+impl PortOptions {
+    /// With all else unset.
+    pub(crate) fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.source_address = self.source_address;
+        options.eal_args = self.eal_args.clone();
+        options.gateway = self.gateway;
+        options.vlan = self.vlan;
+        options
+    }
 }
 
 /// What this process is to do.
@@ -134,7 +168,7 @@ impl Placement {
 
     /// What was given of a rank's options.
     pub(crate) fn options(&self) -> Options {
-        let mut options = Options::default();
+        let mut options = self.port.options();
         options.switch = self.switch.clone();
         options.job = self.job.clone();
         options.rank = self.rank;
@@ -218,6 +252,10 @@ impl Placement {
             ("--world-size", self.world_size.is_some()),
             ("--iface", self.iface.is_some()),
             ("--controller", self.controller.is_some()),
+            ("--source-address", self.port.source_address.is_some()),
+            ("--eal-args", self.port.eal_args.is_some()),
+            ("--gateway", self.port.gateway.is_some()),
+            ("--vlan", self.port.vlan.is_some()),
         ];
         let why = "is for one rank on a running switch, but -n starts a switch and all ranks: \
                    leave one of them out";

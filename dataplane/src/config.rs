@@ -75,6 +75,9 @@ pub struct Config {
     pub pin: bool,
     /// The arguments of DPDK's EAL, which name the `dpdk` engine's ports and cores.
     pub eal_args: Vec<String>,
+    /// Virtual devices, as `--vdev` takes them, that the `dpdk` engine adds to a running EAL and
+    /// serves in place of any other port. `eal_args` can be given only once in a process.
+    pub vdevs: Vec<String>,
     /// The VLAN that the `dpdk` engine is on where it owns a port: there it looks for its upstream,
     /// and a virtual function asks for it.
     pub vlan: Option<u16>,
@@ -98,6 +101,7 @@ impl Config {
             spin: false,
             pin: true,
             eal_args: Vec::new(),
+            vdevs: Vec::new(),
             vlan: None,
             reflects: false,
         }

@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let shim = PathBuf::from(std::env::var("OUT_DIR")?).join("shim.so");
     let (Some(flags), Some(libraries)) = (pkg_config("--cflags"), pkg_config("--libs")) else {
         println!(
-            "cargo::warning=pkg-config does not find {PACKAGE} (libdpdk-dev), so the dpdk engine is left out"
+            "cargo::warning=pkg-config does not find {PACKAGE} (libdpdk-dev), so the dpdk engine and transport are left out"
         );
         // A path that does not exist makes Cargo look for DPDK again at each build.
         println!("cargo::rerun-if-changed=dpdk-was-missing");

@@ -13,6 +13,9 @@ use wiresum_netio::Interface;
 
 use crate::Settings;
 
+/// DPDK's driver takes no other.
+const MEMIF_MTU: usize = 1500;
+
 /// What may differ between the hosts of a job.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct HostInfo {
@@ -69,6 +72,7 @@ impl Machine {
         let in_host = |host: &Host| host.run(|| mtu(&host.interfaces()[0])).ok().flatten();
         let (links, mtu) = match lab.network() {
             Some(network) => ("veth", in_host(network.worker(0))),
+            None if lab.spec().is_on_memif() => ("memif", Some(MEMIF_MTU)),
             None => ("loopback", mtu("lo")),
         };
         let spec = lab.spec();

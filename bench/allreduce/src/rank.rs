@@ -37,7 +37,8 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, E
     machine.add_ranks(&comm.gather(&HostInfo::here())?);
     machine.set("hosts", hosts);
     machine.set("launcher", wiresum_collective::launcher());
-    if let Ok(locality) = &locality {
+    // The kernel's route says nothing of a port that the EAL's arguments name.
+    if let (Ok(locality), []) = (&locality, &config.eal_args[..]) {
         machine.set("mtu", locality.interface.mtu().ok());
     }
 

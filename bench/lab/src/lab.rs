@@ -9,12 +9,24 @@ use wiresum_collective::Transport;
 use wiresum_collective::switchml::loopback_address;
 use wiresum_dataplane::{Config, Engine, Protocol, RunningSwitch, Switch};
 
+use crate::memif::{MAX_LINKS, MemifLinks};
+use crate::network::{SWITCH_ADDRESS, worker_address};
 use crate::{Binding, Error, Host, Layout, Loss, Network, Rate, Scratch, Supervisor};
 
 /// The switch's port in a network of its own. On loopback the kernel picks a free one.
 const PORT: u16 = 9471;
 /// PyTorch's usual port, likewise.
 const TORCH_PORT: u16 = 29500;
+
+/// What says how a rank reaches its switch. A rank inherits none of it.
+const PATH_VARIABLES: [&str; 6] = [
+    "WIRESUM_IFACE",
+    "WIRESUM_CONTROLLER",
+    "WIRESUM_SOURCE_ADDRESS",
+    "WIRESUM_EAL_ARGS",
+    "WIRESUM_GATEWAY",
+    "WIRESUM_VLAN",
+];
 
 /// What a [`Lab`] is to be.
 #[derive(Clone, Debug)]
@@ -61,6 +73,12 @@ impl Spec {
         self.transport
             .check(self.protocol)
             .map_err(Error::Invalid)?;
+        if self.is_on_memif() && self.workers > MAX_LINKS {
+            return Err(Error::Invalid(format!(
+                "a lab on memif has at most {MAX_LINKS} workers, as each takes a DPDK port of the \
+                 switch's; --mtu 1500 gives veth links instead"
+            )));
+        }
         match self.protocol {
             Protocol::SwitchMl => {
                 wiresum_collective::switchml::check_job(self.workers, self.key_file.is_some())
@@ -70,8 +88,19 @@ impl Spec {
         }
     }
 
-    /// What it is that loopback cannot give, if anything.
+    /// Whether both ends are DPDK's, and nothing is asked of the links that only veth can give.
+    pub fn is_on_memif(&self) -> bool {
+        let is_plain = self.loss == Loss::NONE
+            && self.rate.or(self.switch_rate).is_none()
+            && self.mtu.is_none();
+        self.engine == Engine::Dpdk && self.transport == Transport::Dpdk && is_plain
+    }
+
+    /// What it is that neither loopback nor memif can give, if anything.
     fn need_for_namespaces(&self) -> Option<&'static str> {
+        if self.is_on_memif() {
+            return None;
+        }
         let needs = [
             (self.engine != Engine::Udp, "an engine other than udp"),
             (
@@ -109,6 +138,7 @@ pub struct Lab {
     /// Other users of the host can reach loopback too, so a lab that is given no key makes one.
     own_key: Option<(PathBuf, Scratch)>,
     network: Option<Network>,
+    memif: Option<MemifLinks>,
     cpus: Vec<usize>,
     completed: u64,
 }
@@ -123,6 +153,7 @@ impl Lab {
             spec: spec.clone(),
             cpus: cpus.map_err(Error::io("list the allowed CPUs"))?,
             network: spec.network()?,
+            memif: spec.is_on_memif().then(MemifLinks::new).transpose()?,
             own_key: needs_key.then(make_key).transpose()?,
             completed: 0,
         })
@@ -138,7 +169,7 @@ impl Lab {
         own.or(self.spec.key_file.as_deref())
     }
 
-    /// `None` on loopback.
+    /// `None` on loopback, and on memif, where all but the ranks' calls use loopback.
     pub fn network(&self) -> Option<&Network> {
         self.network.as_ref()
     }
@@ -199,6 +230,13 @@ impl Lab {
 
     /// As [`Lab::run_instead_of_switch`], with a switch there that the process's variables name.
     pub fn run_beside_switch(&mut self, mut command: Command) -> Result<ExitStatus, Error> {
+        if self.memif.is_some() {
+            return Err(Error::Invalid(
+                "a launcher gives all ranks the same variables, and each memif link needs its own; \
+                 --mtu 1500 gives veth links instead"
+                    .into(),
+            ));
+        }
         self.with_switch(|lab, switch| {
             lab.set_variables(&mut command, Some(switch));
             lab.run_instead_of_switch(command)
@@ -226,6 +264,13 @@ impl Lab {
         config.protocol = self.spec.protocol;
         config.key_file = self.key_file().map(Path::to_owned);
         config.controller = (config.protocol == Protocol::SwitchMl).then(|| (ip, 0).into());
+        // On the workers' cores, pinned pollers make the slowest calls many times slower.
+        let pin = self.switch_binding().cpu.is_some();
+        if let Some(links) = &self.memif {
+            (config.listen, config.pin) = (SocketAddrV4::new(SWITCH_ADDRESS, PORT), pin);
+            config.vdevs = Vec::from_iter((0..self.spec.workers).map(|rank| links.server(rank)));
+            return config;
+        }
         let Some(host) = host else {
             config.loss = self.spec.loss.fraction();
             return config;
@@ -234,8 +279,7 @@ impl Lab {
         if !matches!(engine, Engine::Udp | Engine::Dpdk) {
             config.interfaces = host.interfaces().to_vec();
         }
-        // On the workers' cores, pinned pollers make the slowest calls many times slower.
-        config.pin = self.switch_binding().cpu.is_some();
+        config.pin = pin;
         config
     }
 
@@ -265,9 +309,10 @@ impl Lab {
             .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.local_addr().to_string())))
             .envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)))
             .env("WIRESUM_TRANSPORT", self.spec.transport.name())
-            .env("WIRESUM_PROTOCOL", self.spec.protocol.name())
-            .env_remove("WIRESUM_IFACE")
-            .env_remove("WIRESUM_CONTROLLER");
+            .env("WIRESUM_PROTOCOL", self.spec.protocol.name());
+        for name in PATH_VARIABLES {
+            command.env_remove(name);
+        }
         let controller = switch.and_then(|switch| switch.controller_addr());
         command.envs(controller.map(|it| ("WIRESUM_CONTROLLER", it.to_string())));
     }
@@ -295,14 +340,15 @@ impl Lab {
                 .env("WORLD_SIZE", self.spec.workers.to_string())
                 .env("MASTER_ADDR", store.ip().to_string())
                 .env("MASTER_PORT", store.port().to_string());
-            if let Some(switch) = switch.filter(|it| it.controller_addr().is_some()) {
+            if let Some(links) = &self.memif {
+                command
+                    .env("WIRESUM_EAL_ARGS", links.eal_args(rank, cpu))
+                    .env("WIRESUM_SOURCE_ADDRESS", worker_address(rank).to_string());
+            } else if let Some(switch) = switch.filter(|it| it.controller_addr().is_some()) {
                 let address = host
                     .as_ref()
                     .map_or(loopback_address(switch.local_addr(), rank), Host::address);
-                command.env(
-                    wiresum_collective::switchml::SOURCE_VARIABLE,
-                    address.to_string(),
-                );
+                command.env("WIRESUM_SOURCE_ADDRESS", address.to_string());
             }
             // Ranks are not in the terminal's foreground group, so reading it would stop them.
             if rank > 0 || io::stdin().is_terminal() {

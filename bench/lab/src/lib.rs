@@ -1,11 +1,12 @@
-//! A switch and N ranks on one machine, on loopback or in network namespaces with loss and rate
-//! limits. Nothing is left behind, however the launching process ends.
+//! A switch and N ranks on one machine, on loopback, on memif, or in network namespaces with loss
+//! and rate limits. Nothing is left behind, however the launching process ends.
 
 mod binding;
 mod error;
 mod failed;
 mod lab;
 mod link;
+mod memif;
 mod network;
 mod signals;
 mod supervisor;

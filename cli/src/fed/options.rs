@@ -12,6 +12,7 @@ use wiresum_federated::{
 use wiresum_trainer::Family;
 
 use crate::failure::Failure;
+use crate::placement::PortOptions;
 
 pub(super) const FILES: &str = "Files";
 pub(super) const NETWORK: &str = "The network";
@@ -236,7 +237,7 @@ pub(super) struct SwitchOptions {
     /// The switch's key
     #[arg(long, value_name = "FILE", env = "WIRESUM_KEY_FILE", help_heading = NETWORK)]
     pub(super) key_file: Option<PathBuf>,
-    /// How to send: udp (the default) or afxdp (needs root) [env: WIRESUM_TRANSPORT]
+    /// How to send: udp (the default), or as root afxdp or dpdk [env: WIRESUM_TRANSPORT]
     #[arg(long, help_heading = NETWORK)]
     transport: Option<Transport>,
     /// The wire format: native (the default) or roce [env: WIRESUM_PROTOCOL]
@@ -245,11 +246,13 @@ pub(super) struct SwitchOptions {
     /// The interface that leads to the switch [env: WIRESUM_IFACE, or by the route]
     #[arg(long, value_name = "NAME", help_heading = NETWORK)]
     iface: Option<String>,
+    #[command(flatten)]
+    port: PortOptions,
 }
 
 impl SwitchOptions {
     pub(super) fn options(&self, timeouts: Timeouts) -> Options {
-        let mut options = Options::default();
+        let mut options = self.port.options();
         (options.switch, options.key_file) = (self.switch.clone(), self.key_file.clone());
         (options.transport, options.protocol) = (self.transport, self.protocol);
         (options.interface, options.timeout) = (self.iface.clone(), Some(timeouts.timeout));

@@ -48,6 +48,7 @@ impl Requirements<'_> {
 
     pub fn transports(&self) -> BTreeMap<&'static str, Readiness> {
         let readiness = |transport: Transport| match transport.try_xdp_program() {
+            None if transport == Transport::Dpdk => self.dpdk(),
             None => self.udp(),
             Some(loaded) => self.afxdp(loaded, self.transport_locked_bytes()),
         };

@@ -79,7 +79,7 @@ pub(crate) unsafe fn join(raw: *const RawOptions) -> Result<Handle, Failure> {
     })
 }
 
-/// An interface has room for one AF_XDP endpoint, so groups with the same settings share it.
+/// An interface has room for one AF_XDP or DPDK endpoint, so groups with the same settings share it.
 fn shared_endpoint(config: &Config) -> Result<Arc<Endpoint>, Failure> {
     /// With the generation, since a forked child must leave its parent's endpoints alone.
     type Settings = (u32, Config);

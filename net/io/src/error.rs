@@ -23,7 +23,7 @@ pub enum Error {
     UnsupportedVlan(String),
     #[error("no interface has the address {0}")]
     NoSuchAddress(Ipv4Addr),
-    #[error("the switch is on this host, where AF_XDP cannot reach it; use the udp transport")]
+    #[error("the switch is on this host, which only a socket can reach; use the udp transport")]
     SwitchIsLocal,
     #[error("the switch's replies come on another interface than {0}; name that one with --iface")]
     WrongInterface(String),
@@ -35,6 +35,19 @@ pub enum Error {
     },
     #[error("the afxdp engine serves 1 to 256 interfaces, not {0}")]
     PortCount(usize),
+    /// A rank's settings do not fit its port.
+    #[error("{0}")]
+    Invalid(String),
+    #[error(
+        "the DPDK port {0} has no link; check its cable or its memif peer, and that --timeout leaves it time to come up"
+    )]
+    NoLink(String),
+    #[error(
+        "{address} does not answer ARP on the DPDK port {port}; if it is running, name the router before it with --gateway, or its VLAN with --vlan"
+    )]
+    NoArpReply { address: Ipv4Addr, port: String },
+    #[error(transparent)]
+    Dpdk(#[from] crate::dpdk::Error),
     #[error(transparent)]
     Xdp(#[from] wiresum_ebpf::Error),
 }

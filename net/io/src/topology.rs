@@ -59,6 +59,11 @@ impl Topology {
         self.addresses.iter().map(|it| (it.index, it.address))
     }
 
+    /// Whether packets to `address` stay on this host.
+    pub fn is_local(&self, address: Ipv4Addr) -> bool {
+        address.is_loopback() || self.addresses().any(|(_, own)| own == address)
+    }
+
     /// Where XDP meets the frames of `interface`: on itself, or on what its VLAN is on.
     pub fn port_below(&self, interface: &Interface) -> Result<(Interface, Vlan), Error> {
         let gone = || Error::NoSuchInterface(interface.name.clone());

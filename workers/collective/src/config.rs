@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use wiresum_netio::{Transport, resolve};
+use wiresum_netio::{DpdkOptions, Route, Transport, resolve};
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::switchml::MAX_WORKERS;
 use wiresum_protocol::{MAX_NAME, MAX_WORLD, Protocol};
@@ -16,8 +16,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// Names the address that a SwitchML rank sends from, where its host has several.
-pub const SOURCE_VARIABLE: &str = "WIRESUM_SOURCE_ADDRESS";
+/// Names the address that a rank sends from.
+pub(crate) const SOURCE_VARIABLE: &str = "WIRESUM_SOURCE_ADDRESS";
 
 /// One rank of one job.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,9 +36,16 @@ pub struct Config {
     pub protocol: Protocol,
     /// `HOST:PORT` of SwitchML's controller. By default, port 50099 of the switch's host.
     pub controller: Option<String>,
-    /// What a SwitchML rank sends from. By default, the address of the route to the switch, or on
-    /// loopback one for each rank.
+    /// What the rank sends from. By default, the address of the route to the switch, or for SwitchML
+    /// on loopback one for each rank. A port that DPDK owns has no default.
     pub source_address: Option<Ipv4Addr>,
+    /// The arguments of DPDK's EAL, which name the `dpdk` transport's port. They must be the same
+    /// throughout a process. With none, it uses a copy of the interface's traffic.
+    pub eal_args: Vec<String>,
+    /// The router before the switch, on a port that DPDK owns.
+    pub gateway: Option<Ipv4Addr>,
+    /// The VLAN of the switch or the gateway, on such a port.
+    pub vlan: Option<u16>,
     /// By default, the interface that routes to the switch.
     pub interface: Option<String>,
     /// How long a rank or the switch may be silent. A rank that is merely busy is not silent.
@@ -59,6 +66,9 @@ impl Config {
             protocol: Protocol::default(),
             controller: None,
             source_address: None,
+            eal_args: Vec::new(),
+            gateway: None,
+            vlan: None,
             interface: None,
             timeout: DEFAULT_TIMEOUT,
             key_file: None,
@@ -94,6 +104,7 @@ impl Config {
     pub(crate) fn check_protocol(&self) -> Result<(), Error> {
         let protocol = self.protocol;
         self.transport.check(protocol).map_err(Error::usage)?;
+        self.check_dpdk()?;
         match (protocol, &self.controller) {
             (Protocol::SwitchMl, _) => {
                 check_switchml_job(1, self.key_file.is_some()).map_err(Error::usage)
@@ -102,6 +113,24 @@ impl Config {
                 "only switchml has a controller, but the protocol is {protocol}"
             ))),
             (_, None) => Ok(()),
+        }
+    }
+
+    fn check_dpdk(&self) -> Result<(), Error> {
+        let options = [
+            ("--eal-args", !self.eal_args.is_empty()),
+            ("--gateway", self.gateway.is_some()),
+            ("--vlan", self.vlan.is_some()),
+        ];
+        let given = options.into_iter().find(|(_, is_given)| *is_given);
+        match (given, self.vlan) {
+            (Some((option, _)), _) if self.transport != Transport::Dpdk => Err(Error::usage(
+                format!("{option} is for the dpdk transport, not {}", self.transport),
+            )),
+            (_, Some(vlan @ (0 | 4095..))) => Err(Error::usage(format!(
+                "the VLAN is {vlan}; it must be from 1 to 4094"
+            ))),
+            _ => Ok(()),
         }
     }
 
@@ -135,6 +164,22 @@ impl Config {
                 Error::setup(cause, &self.switch)
             }
             (_, cause) => self.error(cause),
+        }
+    }
+
+    /// From any UDP port to `switch`, which is this one's, resolved.
+    #[doc(hidden)]
+    pub fn route(&self, switch: SocketAddrV4) -> Route<'_> {
+        Route {
+            local: SocketAddrV4::new(self.source_address.unwrap_or(Ipv4Addr::UNSPECIFIED), 0),
+            switch,
+            interface: self.interface.as_deref(),
+            dpdk: DpdkOptions {
+                eal_args: &self.eal_args,
+                gateway: self.gateway,
+                vlan: self.vlan,
+                timeout: self.timeout,
+            },
         }
     }
 

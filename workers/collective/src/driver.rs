@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use wiresum_netio::{IdleStrategy, Port, UdpPort, random_bytes};
+use wiresum_netio::{IdleStrategy, Port, random_bytes};
 use wiresum_protocol::client::{
     CallId, CallQueue, Endpoint, Failure, GsoDiscovery, Handshake, JoinRequest, Membership,
 };
@@ -114,7 +114,11 @@ impl<P: Port, H: Handshake> State<P, H> {
 }
 
 impl<P: Port + 'static, H: Handshake + 'static> EventLoop<P, H> {
-    pub fn start(port: P, heartbeat_port: UdpPort, key: Option<Key>) -> io::Result<Self> {
+    pub fn start(
+        port: P,
+        heartbeat_port: impl Port + 'static,
+        key: Option<Key>,
+    ) -> io::Result<Self> {
         let (heartbeat, nonce) = (
             Heartbeat::new()?,
             Nonce(u64::from_le_bytes(random_bytes()?)),
@@ -233,7 +237,9 @@ impl<P: Port + 'static, H: Handshake + 'static> Driver for EventLoop<P, H> {
                     None if is_cancelled => endpoint.cancel_join(now, nonce).map(Err),
                     outcome => outcome,
                 }
-                .map(|outcome| outcome.map_err(Cause::Job))
+                .map(|outcome| {
+                    outcome.map_err(|it| port.diagnose().map_or(Cause::Job(it), Cause::Port))
+                })
             };
             let wait = Wait {
                 idle: &mut idle,

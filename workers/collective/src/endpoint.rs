@@ -1,11 +1,13 @@
 //! Opening a port to a switch, and joining jobs on it.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::io;
+use std::net::SocketAddrV4;
 use std::sync::{Arc, Mutex};
 
-use wiresum_netio::{Port, PortUser, Route, UdpPort, random_bytes, read_key};
+use wiresum_netio::{Port, PortUser, random_bytes, read_key};
 use wiresum_protocol::client::{JoinRequest, Membership, NativeHandshake};
 use wiresum_protocol::switchml::Negotiation;
+use wiresum_protocol::wire::frame::Station;
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
 use wiresum_protocol::{JobParams, Key, MAX_WINDOW, Nonce, Protocol, Rank};
 
@@ -23,6 +25,8 @@ pub struct Endpoint {
     key: Option<Key>,
     switch: SocketAddrV4,
     local: SocketAddrV4,
+    /// The port's, where the kernel may not know it.
+    mac: Option<[u8; 6]>,
     /// A SwitchML rank whose port did not open still meets the others, so that all fail at once.
     driver: Result<Arc<dyn Driver>, String>,
     /// Held through a SwitchML rendezvous, of which the driver knows nothing.
@@ -42,7 +46,7 @@ impl Endpoint {
     /// rank only picks a SwitchML rank's address on loopback.
     pub fn open(config: &Config) -> Result<Endpoint, Error> {
         config.check_protocol()?;
-        let (switch, interface) = (config.switch_address()?, config.interface.as_deref());
+        let switch = config.switch_address()?;
         let key = config
             .key_file
             .as_deref()
@@ -50,39 +54,29 @@ impl Endpoint {
             .transpose()
             .map_err(Error::usage)?;
         let failed = |cause: String| Error::setup(cause, &config.switch);
-        let heartbeat_port = UdpPort::open(switch, interface);
         let is_switchml = config.protocol == Protocol::SwitchMl;
-        let routed = heartbeat_port
-            .as_ref()
-            .map(|port| *port.local_address().ip());
-        let local = match is_switchml {
-            true => switchml::local_address(
-                config,
-                switch,
-                routed.map_err(|it| failed(it.to_string()))?,
-            ),
-            false => SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0),
-        };
-        let route = Route {
-            local,
-            switch,
-            interface,
-        };
+        let mut route = config.route(switch);
+        if is_switchml {
+            route.local =
+                switchml::local_address(config, switch).map_err(|it| failed(it.to_string()))?;
+        }
+        let local = route.local;
         let starter = Starter {
             is_switchml,
-            heartbeat_port,
             key: key.clone(),
         };
-        let driver = match config.transport.open(config.protocol, route, starter) {
-            Ok(started) => Ok(started.map_err(|it| failed(it.to_string()))?),
-            Err(error) if is_switchml => Err(switchml::describe_port_error(&error, local)),
+        let (driver, station) = match config.transport.open(config.protocol, route, starter) {
+            Ok((started, station)) => (Ok(started.map_err(|it| failed(it.to_string()))?), station),
+            Err(wiresum_netio::Error::Invalid(problem)) => return Err(Error::usage(problem)),
+            Err(error) if is_switchml => (Err(switchml::describe_port_error(&error, local)), None),
             Err(error) => return Err(failed(error.to_string())),
         };
         Ok(Endpoint {
             config: config.clone(),
             key,
             switch,
-            local,
+            local: station.map_or(local, |it| it.address),
+            mac: station.map(|it| it.mac),
             driver,
             enrolling: Arc::default(),
         })
@@ -168,8 +162,13 @@ impl Endpoint {
                             .to_owned(),
                     ),
                 });
-        let (driver, enrolment) =
-            switchml::enrol(&config, [self.local, self.switch], free, keep_waiting)?;
+        let (driver, enrolment) = switchml::enrol(
+            &config,
+            [self.local, self.switch],
+            self.mac,
+            free,
+            keep_waiting,
+        )?;
         let limits = driver.limits();
         let offer = enrolment.offer(config.world_size, limits);
         let joined = driver.join(
@@ -213,22 +212,21 @@ impl Endpoint {
 /// Starts the event loop of one wire format, on whichever port the transport opens.
 struct Starter {
     is_switchml: bool,
-    /// Its error counts only if the transport's own port opens, which fails with a better one.
-    heartbeat_port: Result<UdpPort, wiresum_netio::Error>,
     key: Option<Key>,
 }
 
 impl PortUser for Starter {
-    type Output = Result<Arc<dyn Driver>, Box<dyn std::error::Error>>;
+    type Output = (io::Result<Arc<dyn Driver>>, Option<Station>);
 
-    fn with(self, port: impl Port + 'static) -> Self::Output {
-        let (heartbeats, key) = (self.heartbeat_port?, self.key);
-        Ok(match self.is_switchml {
-            true => Arc::new(EventLoop::<_, Negotiation>::start(port, heartbeats, key)?),
-            false => Arc::new(EventLoop::<_, NativeHandshake>::start(
-                port, heartbeats, key,
-            )?),
-        })
+    fn with(self, port: impl Port + 'static, heartbeats: impl Port + 'static) -> Self::Output {
+        let (station, key) = (port.station(), self.key);
+        let driver = match self.is_switchml {
+            true => EventLoop::<_, Negotiation>::start(port, heartbeats, key)
+                .map(|it| Arc::new(it) as _),
+            false => EventLoop::<_, NativeHandshake>::start(port, heartbeats, key)
+                .map(|it| Arc::new(it) as _),
+        };
+        (driver, station)
     }
 }
 

@@ -9,9 +9,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
-use wiresum_netio::{Port, UdpPort, sleep_until_readable};
+use wiresum_netio::Port;
 use wiresum_protocol::JobKey;
-use wiresum_protocol::client::{Leases, Socket};
+use wiresum_protocol::client::Leases;
 
 use crate::lock;
 
@@ -59,7 +59,7 @@ impl Heartbeat {
     /// The thread also calls `progress` at each heartbeat, and again soon while that returns true.
     pub fn spawn(
         self,
-        port: UdpPort,
+        port: impl Port + 'static,
         progress: impl FnMut() -> bool + Send + 'static,
     ) -> io::Result<HeartbeatThread> {
         let shared = Arc::new(self);
@@ -69,7 +69,7 @@ impl Heartbeat {
         Ok(HeartbeatThread(shared, Some(thread)))
     }
 
-    fn run(&self, mut port: UdpPort, mut progress: impl FnMut() -> bool) {
+    fn run(&self, mut port: impl Port, mut progress: impl FnMut() -> bool) {
         loop {
             let _ = rustix::io::read(&self.wake.0, &mut [0; 8]);
             if self.stop.load(Ordering::Acquire) {
@@ -79,12 +79,12 @@ impl Heartbeat {
             drop(lock(&self.renewed.0));
             self.renewed.1.notify_all();
             let pause = if progress() { pause.min(SOON) } else { pause };
-            sleep_until_readable(&[port.as_fd(), self.wake.0.as_fd()], pause);
+            port.sources().sleep_with(self.wake.0.as_fd(), pause);
         }
     }
 
     /// Returns how long nothing is due.
-    fn renew(&self, port: &mut UdpPort) -> Duration {
+    fn renew(&self, port: &mut impl Port) -> Duration {
         let now = self.origin.elapsed();
         for _ in 0..port.capacity().max(1) {
             if !port.receive(now, |datagram| self.leases.handle(now, datagram)) {
@@ -92,6 +92,7 @@ impl Heartbeat {
             }
         }
         self.leases.poll(now, port);
+        port.flush();
         let due = self.leases.deadline();
         due.map_or(LONGEST_PAUSE, |due| {
             LONGEST_PAUSE.min(due.saturating_sub(now))

@@ -1,5 +1,6 @@
 //! Making a [`Config`] from options, `WIRESUM_*` variables and a launcher, in that order.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -22,6 +23,11 @@ pub struct Options {
     pub protocol: Option<Protocol>,
     pub controller: Option<String>,
     pub interface: Option<String>,
+    pub source_address: Option<Ipv4Addr>,
+    /// One line, which is split as a shell would.
+    pub eal_args: Option<String>,
+    pub gateway: Option<Ipv4Addr>,
+    pub vlan: Option<u16>,
     pub timeout: Option<Duration>,
     pub key_file: Option<PathBuf>,
 }
@@ -40,8 +46,9 @@ impl Config {
 
 impl Options {
     /// Fills the gaps from `WIRESUM_SWITCH`, `_JOB`, `_RANK`, `_WORLD_SIZE`, `_TRANSPORT`, `_IFACE`,
-    /// `_PROTOCOL`, `_CONTROLLER`, `_SOURCE_ADDRESS`, `_TIMEOUT` and `_KEY_FILE`, and then from
-    /// `mpirun`, `srun` or `torchrun`. An empty variable counts as unset, except that an empty
+    /// `_PROTOCOL`, `_CONTROLLER`, `_SOURCE_ADDRESS`, `_TIMEOUT` and `_KEY_FILE`, for the `dpdk`
+    /// transport also `_EAL_ARGS`, `_GATEWAY` and `_VLAN`, and then from `mpirun`, `srun` or
+    /// `torchrun`. An empty variable counts as unset, except that an empty
     /// `WIRESUM_KEY_FILE` is an error.
     ///
     /// `None` means that no switch is named and this process is the only rank.
@@ -115,11 +122,19 @@ impl Options {
                      this is rank {rank} of the group and rank {in_launch} of the launch"
                 )));
             }
-            config.source_address = given(env, None, SOURCE_VARIABLE, |text| {
-                let bad = |_| Error::usage(format!("{text:?} is not an IPv4 address"));
-                text.parse().map_err(bad)
-            })?;
         }
+        config.source_address = given(env, self.source_address, SOURCE_VARIABLE, parse_address)?;
+        let is_dpdk = config.transport == Transport::Dpdk;
+        let dpdk_env = |name: &str| env(name).filter(|_| is_dpdk);
+        let eal_args = self.eal_args.or_else(|| dpdk_env("WIRESUM_EAL_ARGS"));
+        config.eal_args = shlex::split(&eal_args.unwrap_or_default()).ok_or_else(|| {
+            Error::usage("--eal-args or WIRESUM_EAL_ARGS has a quote that is not closed")
+        })?;
+        config.gateway = given(&dpdk_env, self.gateway, "WIRESUM_GATEWAY", parse_address)?;
+        config.vlan = given(&dpdk_env, self.vlan, "WIRESUM_VLAN", |text| {
+            let bad = |_| Error::usage(format!("{text:?} is not a number from 1 to 4094"));
+            text.parse().map_err(bad)
+        })?;
         config.interface = self.interface.or_else(|| env("WIRESUM_IFACE"));
         config.key_file = self.key_file;
         config.check()?;
@@ -129,6 +144,11 @@ impl Options {
 
 fn parse_name<T: FromStr<Err = UnknownName>>(name: &str) -> Result<T, Error> {
     Ok(name.parse()?)
+}
+
+fn parse_address(text: &str) -> Result<Ipv4Addr, Error> {
+    let bad = |_| Error::usage(format!("{text:?} is not an IPv4 address"));
+    text.parse().map_err(bad)
 }
 
 fn missing(what: &str, option: &str, variable: &str) -> Error {
@@ -215,6 +235,32 @@ mod tests {
         expected.timeout = Duration::from_millis(1500);
         expected.transport = Transport::AfXdp;
         assert_eq!(resolve(options, &variables).unwrap(), Some(expected));
+    }
+
+    #[test]
+    fn dpdks_variables_count_only_for_that_transport_and_its_options_need_it() {
+        let variables = format!(
+            "{MPIRUN} WIRESUM_EAL_ARGS='-a'3b:00.0 WIRESUM_GATEWAY=10.0.0.9 WIRESUM_VLAN=7"
+        );
+        let of_dpdk = |config: Config| (config.eal_args, config.gateway, config.vlan);
+        assert_eq!(of_dpdk(config(&variables)), (vec![], None, None));
+        assert_eq!(
+            of_dpdk(config(&format!("{variables} WIRESUM_TRANSPORT=dpdk"))),
+            (
+                vec!["-a3b:00.0".into()],
+                Some([10, 0, 0, 9].into()),
+                Some(7)
+            )
+        );
+        let options = Options {
+            vlan: Some(7),
+            ..Options::default()
+        };
+        let error = resolve(options, &format!("{MPIRUN} WIRESUM_SWITCH=s:1")).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "--vlan is for the dpdk transport, not udp"
+        );
     }
 
     #[test]
@@ -339,6 +385,7 @@ mod tests {
     #[test]
     fn gaps_and_bad_values_are_named() {
         let whole = "WIRESUM_SWITCH=s:1 WIRESUM_JOB=j WIRESUM_RANK=1 WIRESUM_WORLD_SIZE=2";
+        let dpdk = format!("{whole} WIRESUM_TRANSPORT=dpdk");
         let cases = [
             (MPIRUN.to_owned(), "needs --switch"),
             ("WIRESUM_SWITCH=s:1".to_owned(), "needs --world-size"),
@@ -354,6 +401,10 @@ mod tests {
             ),
             (format!("{whole} WIRESUM_TIMEOUT=nan"), "WIRESUM_TIMEOUT"),
             (format!("{whole} WIRESUM_TIMEOUT=0"), "from 0.1 s"),
+            (format!("{whole} WIRESUM_SOURCE_ADDRESS=a"), "not an IPv4"),
+            (format!("{dpdk} WIRESUM_VLAN=4095"), "from 1 to 4094"),
+            (format!("{dpdk} WIRESUM_EAL_ARGS='-a"), "not closed"),
+            (format!("{dpdk} WIRESUM_PROTOCOL=roce"), "cannot speak roce"),
         ];
         for (variables, expected) in cases {
             let error = resolve(Options::default(), &variables).unwrap_err();

@@ -14,7 +14,7 @@ use crate::{Error, Loss, Rate};
 
 /// The hosts share one /24.
 const MAX_WORKERS: usize = 253;
-const SWITCH_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
+pub(crate) const SWITCH_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
 const NIC: &str = "eth0";
 const BRIDGE: &str = "br0";
 pub(super) const UPLINK: &str = "uplink";
@@ -269,7 +269,7 @@ pub(super) fn port_name(rank: usize) -> String {
     format!("port{rank}")
 }
 
-fn worker_address(rank: usize) -> Ipv4Addr {
+pub(crate) fn worker_address(rank: usize) -> Ipv4Addr {
     let [a, b, c, _] = SWITCH_ADDRESS.octets();
     Ipv4Addr::new(a, b, c, rank as u8 + 1)
 }

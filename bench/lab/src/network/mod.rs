@@ -13,6 +13,7 @@ mod tool;
 
 use crate::Error;
 pub use bit_flipper::{BitFlipper, Checksums, Damage, FlipCounts};
+pub(crate) use builder::{SWITCH_ADDRESS, worker_address};
 pub use faults::{FaultCounts, FaultInjector};
 pub use host::Host;
 pub use layout::Layout;

@@ -1,9 +1,8 @@
 //! The `dpdk` engine: the slot rule in Rust, on DPDK ports.
 //!
 //! A port is either shared with the kernel, which then has the address and answers for it, or
-//! owned, and then [`neighbour`] does.
+//! owned, and then [`wiresum_netio::neighbour`] does.
 
-mod neighbour;
 mod ports;
 mod stack;
 
@@ -12,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wiresum_netio::dpdk::{self, KernelCopies, PortInfo, Ports, Sharing};
+use wiresum_netio::neighbour::OwnedPort;
 use wiresum_netio::{Interface, Topology, local_addresses};
 use wiresum_protocol::Protocol;
 use wiresum_protocol::switch::{Aggregator, Limits, Peer, TICK};
@@ -26,7 +26,6 @@ use super::udp::Socket;
 use super::{OpenEngine, interfaces};
 use crate::poller::{DatagramIo, Poller};
 use crate::{Config, Error};
-use neighbour::OwnedPort;
 use ports::DpdkPorts;
 use stack::DpdkStack;
 
@@ -117,6 +116,9 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
 
 fn open_ports(config: &Config) -> Result<Ports, Error> {
     dpdk::version().map_err(Error::device)?;
+    if !config.vdevs.is_empty() {
+        return Ports::plug(&config.vdevs).map_err(Error::device);
+    }
     let interfaces: Vec<Interface> = match (&config.eal_args[..], &config.interfaces[..]) {
         ([_, ..], []) => Vec::new(),
         _ => interfaces(config)?,

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use etherparse::{Ethernet2Slice, IpNumber, Ipv4HeaderSlice, UdpHeaderSlice};
+use wiresum_netio::neighbour::{OwnedPort, sender_of};
 use wiresum_netio::{FrameSender, SharedSender};
 use wiresum_protocol::NextHop;
 use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::frame::{DatagramSum, Flow, Vlan};
 
-use super::neighbour::{OwnedPort, sender_of};
 use crate::engine::frame_io::{NetworkStack, send_datagram};
 
 /// The least time between two ARP requests.

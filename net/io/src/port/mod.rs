@@ -1,6 +1,7 @@
 //! A worker's way to the switch.
 
 mod afxdp;
+mod dpdk;
 mod poll_fds;
 mod reply_queues;
 mod roce;
@@ -9,6 +10,7 @@ mod transport;
 mod udp;
 
 use afxdp::AfXdpPort;
+pub use dpdk::DpdkOptions;
 pub use poll_fds::PollFds;
 use roce::RocePort;
 pub use traits::Port;

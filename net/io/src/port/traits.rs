@@ -1,6 +1,7 @@
 //! What every port can do.
 
 use wiresum_protocol::client::Socket;
+use wiresum_protocol::wire::frame::Station;
 
 use super::PollFds;
 use crate::Error;
@@ -25,6 +26,11 @@ pub trait Port: Socket + Send {
     /// How many packets of that size can wait to be received.
     fn capacity(&self) -> usize;
 
+    /// Where it sends from, if the kernel may not know that.
+    fn station(&self) -> Option<Station> {
+        None
+    }
+
     /// What becomes readable when a datagram arrives. [`Socket::receive`] may change them.
     fn sources(&self) -> &PollFds;
 
@@ -32,5 +38,10 @@ pub trait Port: Socket + Send {
     /// answers.
     fn check(&mut self) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// Why nothing can have reached the switch, if it knows. Asked after a join has failed.
+    fn diagnose(&mut self) -> Option<Error> {
+        None
     }
 }

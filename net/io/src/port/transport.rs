@@ -7,7 +7,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use wiresum_ebpf::Steering;
 use wiresum_protocol::{Protocol, UnknownName};
 
-use super::{AfXdpPort, Port, RocePort, UdpPort};
+use super::{AfXdpPort, DpdkOptions, Port, RocePort, UdpPort, dpdk};
 use crate::Error;
 
 /// How a rank sends.
@@ -22,6 +22,8 @@ pub enum Transport {
     Udp,
     /// AF_XDP sockets. It needs root, and an interface that no other process uses for XDP.
     AfXdp,
+    /// A DPDK port, which the rank polls. It needs root, except on memif.
+    Dpdk,
 }
 
 fn unknown(name: &str) -> UnknownName {
@@ -35,13 +37,15 @@ pub struct Route<'a> {
     pub switch: SocketAddrV4,
     /// By default, the one that routes to the switch.
     pub interface: Option<&'a str>,
+    pub dpdk: DpdkOptions<'a>,
 }
 
 /// Takes a port of whichever type a transport has, so that its packet loop is compiled for it.
 pub trait PortUser {
     type Output;
 
-    fn with(self, port: impl Port + 'static) -> Self::Output;
+    /// `heartbeats` leads to the same switch, and is for a thread of its own.
+    fn with(self, port: impl Port + 'static, heartbeats: impl Port + 'static) -> Self::Output;
 }
 
 impl Transport {
@@ -52,25 +56,29 @@ impl Transport {
         self.into()
     }
 
-    /// Whether it writes whole frames to a NIC. It then needs root and a link to the switch, and
+    /// Whether it writes whole frames to a NIC. It then needs a link to the switch, and
     /// an interface has room for one such port, which groups must share.
     pub fn bypasses_kernel(self) -> bool {
         match self {
             Transport::Udp => false,
-            Transport::AfXdp => true,
+            Transport::AfXdp | Transport::Dpdk => true,
         }
     }
 
     /// Refuses a wire format that it cannot carry.
     #[doc(hidden)]
     pub fn check(self, protocol: Protocol) -> Result<(), String> {
-        match protocol == Protocol::Roce && !self.bypasses_kernel() {
-            false => Ok(()),
-            true => Err(format!(
-                "the {self} transport cannot speak roce: its checksum covers the IP header, which \
-                 a socket leaves to the kernel; use --transport afxdp"
-            )),
-        }
+        let reason = match self {
+            _ if protocol != Protocol::Roce => return Ok(()),
+            Transport::Udp => {
+                "its checksum covers the IP header, which a socket leaves to the kernel"
+            }
+            Transport::AfXdp => return Ok(()),
+            Transport::Dpdk => "it tells its traffic apart by UDP port, and all of RoCE's has one",
+        };
+        Err(format!(
+            "the {self} transport cannot speak roce: {reason}; use --transport afxdp"
+        ))
     }
 
     /// Loads the XDP program that it needs, if any, to see whether the kernel takes it.
@@ -78,7 +86,7 @@ impl Transport {
     pub fn try_xdp_program(self) -> Option<Result<(), wiresum_ebpf::Error>> {
         let nowhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
         match self {
-            Transport::Udp => None,
+            Transport::Udp | Transport::Dpdk => None,
             Transport::AfXdp => Some(Steering::load(nowhere, nowhere).map(drop)),
         }
     }
@@ -87,18 +95,23 @@ impl Transport {
     pub fn open<U: PortUser>(
         self,
         protocol: Protocol,
-        Route {
-            local,
-            switch,
-            interface,
-        }: Route,
+        route: Route,
         user: U,
     ) -> Result<U::Output, Error> {
+        let (local, switch, interface) = (route.local, route.switch, route.interface);
         let frames = || AfXdpPort::open_from(local, switch, interface);
+        let socket =
+            |port| UdpPort::open_from(SocketAddrV4::new(*local.ip(), port), switch, interface);
         Ok(match self {
-            Transport::Udp => user.with(UdpPort::open_from(local, switch, interface)?),
-            Transport::AfXdp if protocol == Protocol::Roce => user.with(RocePort::new(frames()?)),
-            Transport::AfXdp => user.with(frames()?),
+            Transport::Udp => user.with(socket(local.port())?, socket(0)?),
+            Transport::AfXdp if protocol == Protocol::Roce => {
+                user.with(RocePort::new(frames()?), socket(0)?)
+            }
+            Transport::AfXdp => user.with(frames()?, socket(0)?),
+            Transport::Dpdk => {
+                let (port, heartbeats) = dpdk::open(route)?;
+                user.with(port, heartbeats)
+            }
         })
     }
 }

@@ -73,7 +73,12 @@ impl Enrolment {
         };
         let unknown = "a rank or the switch is gone, a rank is slower than --timeout or made \
                        another call, or a new job took the switch; SwitchML does not say which";
-        let cause = self.ask_switch(&config.switch);
+        // The question goes through the kernel, which may have no way to a DPDK port's link.
+        let cause = config
+            .eal_args
+            .is_empty()
+            .then(|| self.ask_switch(&config.switch));
+        let cause = cause.flatten();
         format!("{failure}: {}", cause.as_deref().unwrap_or(unknown))
     }
 

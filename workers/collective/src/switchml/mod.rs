@@ -7,10 +7,11 @@ mod rendezvous;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use wiresum_netio::UdpPort;
 use wiresum_protocol::switchml::WORKER_PORT;
 
-use crate::Config;
-pub use crate::config::{SOURCE_VARIABLE, check_switchml_job as check_job};
+pub use crate::config::check_switchml_job as check_job;
+use crate::{Config, Transport};
 pub(crate) use enrolment::Enrolment;
 #[cfg(feature = "switchml")]
 pub(crate) use rendezvous::enrol;
@@ -19,6 +20,7 @@ pub(crate) use rendezvous::enrol;
 pub(crate) fn enrol<P>(
     _: &Config,
     _: [SocketAddrV4; 2],
+    _: Option<[u8; 6]>,
     _: Result<P, String>,
     _: &mut dyn FnMut() -> bool,
 ) -> Result<(P, Enrolment), crate::Error> {
@@ -31,17 +33,23 @@ pub fn loopback_address(switch: SocketAddrV4, rank: usize) -> Ipv4Addr {
     Ipv4Addr::new(127, high, low, (rank as u8).wrapping_add(1))
 }
 
-/// `routed` is the source address of the route to the switch.
+/// With DPDK the address may be left unspecified, as the kernel's routes need not apply to its port.
 pub(crate) fn local_address(
     config: &Config,
     switch: SocketAddrV4,
-    routed: Ipv4Addr,
-) -> SocketAddrV4 {
-    let default = match routed.is_loopback() {
-        true => loopback_address(switch, config.rank),
-        false => routed,
+) -> Result<SocketAddrV4, wiresum_netio::Error> {
+    let address = match config.source_address {
+        Some(address) => address,
+        None if config.transport == Transport::Dpdk => Ipv4Addr::UNSPECIFIED,
+        None => match *UdpPort::open(switch, config.interface.as_deref())?
+            .local_address()
+            .ip()
+        {
+            routed if routed.is_loopback() => loopback_address(switch, config.rank),
+            routed => routed,
+        },
     };
-    SocketAddrV4::new(config.source_address.unwrap_or(default), WORKER_PORT)
+    Ok(SocketAddrV4::new(address, WORKER_PORT))
 }
 
 pub(crate) fn describe_port_error(error: &wiresum_netio::Error, local: SocketAddrV4) -> String {

@@ -57,6 +57,7 @@ impl PeerInfo {
 pub(crate) fn enrol<P>(
     config: &Config,
     [local, switch]: [SocketAddrV4; 2],
+    mac: Option<[u8; 6]>,
     port: Result<P, String>,
     keep_waiting: &mut dyn FnMut() -> bool,
 ) -> Result<(P, Enrolment), Error> {
@@ -70,9 +71,12 @@ pub(crate) fn enrol<P>(
             false => failed(error.to_string()),
         })?,
     };
-    let mac = match &config.interface {
-        Some(name) => Interface::by_name(name).and_then(|interface| interface.mac()),
-        None => Interface::mac_of(*local.ip()),
+    let mac = match (mac, &config.interface) {
+        (Some(mac), _) => Ok(mac),
+        // Such a rank does not get as far as enrolling.
+        (None, _) if port.is_err() => Ok([0; 6]),
+        (None, Some(name)) => Interface::by_name(name).and_then(|interface| interface.mac()),
+        (None, None) => Interface::mac_of(*local.ip()),
     };
     let mac = mac.map_err(|error| failed(error.to_string()))?;
     let channel = Channel::open(controller, config.timeout, keep_waiting).map_err(|cause| {
@@ -151,7 +155,7 @@ impl Rendezvous<'_> {
             }
             if let Some(other) = peers[..rank]
                 .iter()
-                .position(|it| it.address == peer.address)
+                .position(|it| it.address == peer.address && !it.address.is_unspecified())
             {
                 return Err(format!(
                     "ranks {other} and {rank} both have the address {}, and SwitchML knows a \

@@ -6,15 +6,16 @@ use etherparse::{
     ArpEthIpv4Packet, ArpOperation, Icmpv4Slice, Icmpv4Type, Ipv4HeaderSlice, NetSlice,
     PacketBuilder, SlicedPacket, TransportSlice,
 };
-use wiresum_netio::FrameSender;
 use wiresum_protocol::wire::vlan::Vlan;
+
+use crate::FrameSender;
 
 const BROADCAST: [u8; 6] = [0xff; 6];
 /// Not every driver pads a frame to Ethernet's least length.
 const SHORTEST_FRAME: usize = 60;
 const TIME_TO_LIVE: u8 = 64;
 
-/// The switch as its neighbours on one port see it.
+/// A switch or a rank, as its neighbours on one port see it.
 #[derive(Clone, Copy, Debug)]
 pub struct OwnedPort {
     pub port: u8,

@@ -1,0 +1,168 @@
+//! UDP on one DPDK port, between two ports of ours and one switch.
+
+use std::net::SocketAddrV4;
+use std::time::Duration;
+
+use wiresum_protocol::Time;
+use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
+
+use super::next_hop::{NextHop, Resolver};
+use crate::dpdk::Queues;
+use crate::{Error, FramePorts, FrameSender};
+
+/// The next hop is looked for again when the switch has not answered for this long.
+const SILENCE: Duration = Duration::from_millis(200);
+
+/// One of a rank's UDP ports.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Data,
+    Heartbeat,
+}
+
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub mac: [u8; 6],
+    /// By [`Source`].
+    pub local: [SocketAddrV4; 2],
+    pub switch: SocketAddrV4,
+}
+
+pub struct UdpStack {
+    /// First, so that the port closes before the kernel gives our UDP ports to another.
+    queues: Queues,
+    resolver: Resolver,
+    addresses: Addresses,
+    /// Of the DPDK port.
+    name: String,
+    /// Whether something has been sent since the switch was last heard, and when that was noticed.
+    is_unanswered: bool,
+    silent_since: Option<Time>,
+}
+
+impl Addresses {
+    #[inline]
+    fn send(
+        &self,
+        (source, hop): (Source, NextHop),
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+        out: &mut impl FrameSender,
+    ) {
+        let flow = Flow {
+            source: self.station(source),
+            destination: Station {
+                mac: hop.mac,
+                address: self.switch,
+            },
+            vlan: hop.vlan,
+        };
+        out.send_on(0, hop.vlan, HEADERS_LEN + len, |frame| {
+            flow.write(frame, fill)
+        });
+    }
+
+    #[inline]
+    pub fn station(&self, source: Source) -> Station {
+        Station {
+            mac: self.mac,
+            address: self.local[source as usize],
+        }
+    }
+
+    #[inline]
+    fn receiver_of(&self, flow: &Flow) -> Option<Source> {
+        let is_to = |&it: &Source| flow.destination.address == self.local[it as usize];
+        let receiver = [Source::Data, Source::Heartbeat].into_iter().find(is_to);
+        receiver.filter(|_| flow.source.address == self.switch)
+    }
+}
+
+impl UdpStack {
+    pub fn new(queues: Queues, name: String, addresses: Addresses, resolver: Resolver) -> UdpStack {
+        let mut stack = UdpStack {
+            queues,
+            resolver,
+            addresses,
+            name,
+            is_unanswered: false,
+            silent_since: None,
+        };
+        stack.adopt();
+        // A memif client has no room for a reply until it has polled.
+        stack.receive(Time::ZERO, |_, _| ());
+        stack.resolve();
+        stack
+    }
+
+    /// A thread calls it before the other methods, if another may have come between.
+    #[inline]
+    pub fn adopt(&mut self) {
+        self.queues.adopt();
+    }
+
+    #[inline]
+    pub fn send_with(&mut self, source: Source, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.is_unanswered = true;
+        match self.resolver.known {
+            Some(hop) => (self.addresses).send((source, hop), len, fill, self.queues.sender()),
+            None => self.resolver.send_with(source, len, fill),
+        }
+    }
+
+    #[inline]
+    pub fn flush(&mut self) {
+        self.queues.sender().flush();
+    }
+
+    /// Shows `visit` the switch's datagrams in one burst, and answers the other frames. Returns
+    /// the number of frames.
+    #[inline]
+    pub fn receive(&mut self, now: Time, mut visit: impl FnMut(Source, &[u8])) -> usize {
+        let (addresses, resolver) = (&self.addresses, &mut self.resolver);
+        let mut has_heard = false;
+        let count = self.queues.receive(|_, frame, sender| {
+            if let Some((flow, datagram)) = Flow::parse(frame)
+                && let Some(receiver) = addresses.receiver_of(&flow)
+            {
+                if resolver.known.is_none() {
+                    resolver.note_reply(&flow);
+                }
+                has_heard = true;
+                return visit(receiver, datagram);
+            }
+            resolver.other_frame(frame, sender);
+            if let Some(hop) = resolver.known {
+                resolver.unresolved.drain(|datagram| {
+                    let fill = |out: &mut [u8]| out.copy_from_slice(datagram);
+                    addresses.send((Source::Data, hop), datagram.len(), fill, sender);
+                });
+            }
+            sender.flush();
+        });
+        if has_heard {
+            (self.is_unanswered, self.silent_since) = (false, None);
+        } else if self.is_unanswered && now >= *self.silent_since.get_or_insert(now) + SILENCE {
+            self.resolve();
+        }
+        count
+    }
+
+    #[cold]
+    fn resolve(&mut self) {
+        self.resolver.resolve(self.queues.sender());
+        self.flush();
+        (self.is_unanswered, self.silent_since) = (self.resolver.known.is_none(), None);
+    }
+
+    pub fn check(&mut self) -> Result<(), Error> {
+        self.resolver.check(&self.name)
+    }
+
+    pub fn diagnose(&self) -> Option<Error> {
+        match self.queues.links_are_up() {
+            true => self.resolver.diagnose(&self.name),
+            false => Some(Error::NoLink(self.name.clone())),
+        }
+    }
+}
