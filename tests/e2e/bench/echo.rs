@@ -24,6 +24,10 @@ fn echo_rows(lab: &str) -> usize {
     pairs.len()
 }
 
+fn has_dpdk() -> bool {
+    wiresum_testkit::require(wiresum_netio::dpdk::version().is_ok(), "DPDK")
+}
+
 #[test]
 fn each_row_has_its_echo_whether_or_not_ranks_share_a_core() {
     assert_eq!(echo_rows("--sweep-workers 1,5 --type bf16"), 4);
@@ -34,13 +38,20 @@ fn every_engine_reflects_the_packets_of_each_transport() {
     if !privileged() {
         return;
     }
-    let has_dpdk = wiresum_testkit::require(wiresum_netio::dpdk::version().is_ok(), "DPDK");
     let engines = ["udp", "xdp", "afxdp"].into_iter();
-    for engine in engines.chain(has_dpdk.then_some("dpdk")) {
+    for engine in engines.chain(has_dpdk().then_some("dpdk")) {
         for transport in ["udp", "afxdp"] {
             let lab = format!("-n 2 --engine {engine} --transport {transport}");
             assert_eq!(echo_rows(&lab), 2);
         }
+    }
+}
+
+#[test]
+fn dpdk_ranks_are_echoed_over_memif() {
+    if has_dpdk() {
+        let lab = "--sweep-workers 1,3 --engine dpdk --transport dpdk";
+        assert_eq!(echo_rows(lab), 4);
     }
 }
 

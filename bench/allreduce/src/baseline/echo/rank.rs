@@ -1,12 +1,11 @@
 //! One rank's part in a round of the echo.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::Path;
 use std::time::Instant;
 
 use wiresum_bench_common::files;
 use wiresum_collective::Config;
-use wiresum_netio::{Port, PortUser, Route};
+use wiresum_netio::{Port, PortUser};
 use zerocopy::IntoBytes;
 
 use super::client::Client;
@@ -29,11 +28,7 @@ pub(crate) fn measure(
     let mut limits: PacketLimits = files::read_json(&folder.join(PacketLimits::FILE))?;
     limits.window = limits.window.min(MAX_IN_FLIGHT / config.world_size);
     let switch = wiresum_netio::resolve(&config.switch);
-    let route = Route {
-        local: SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0),
-        switch: switch.map_err(|error| Error::Invalid(error.to_string()))?,
-        interface: config.interface.as_deref(),
-    };
+    let route = config.route(switch.map_err(|error| Error::Invalid(error.to_string()))?);
     let round = Round {
         config,
         workload,
@@ -54,7 +49,7 @@ struct Round<'a> {
 impl PortUser for Round<'_> {
     type Output = Result<Vec<Vec<u64>>, Error>;
 
-    fn with(mut self, port: impl Port + 'static) -> Self::Output {
+    fn with(mut self, port: impl Port + 'static, _: impl Port + 'static) -> Self::Output {
         let mut client = Client::connect(port, self.limits, self.config.timeout)?;
         let sizes = self.workload.sizes.iter();
         let times = sizes.map(|size| {
