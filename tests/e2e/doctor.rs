@@ -37,6 +37,7 @@ fn a_sound_interface_is_described_and_left_as_it_was() {
     assert_eq!(state(), before);
     assert_eq!(ready_engines(&found), ENGINES);
     assert_eq!(found["transports"]["afxdp"]["ready"], true);
+    assert_eq!(found["transports"]["dpdk"]["ready"], true);
     assert_eq!(found["tools"]["lab"]["ready"], true);
     let nic = &found["interfaces"][0];
     assert_eq!([&nic["name"], &nic["driver"]], ["eth0", "veth"]);
@@ -94,6 +95,7 @@ fn a_user_without_privileges_or_open_mpi_is_told_how_to_get_the_rest() {
         "CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN",
     );
     assert_problem(&found["engines"]["afxdp"], "CAP_NET_RAW");
+    assert_problem(&found["transports"]["dpdk"], "CAP_NET_RAW");
     assert_problem(&found["tools"]["lab"], "root");
     assert_problem(&found["tools"]["openmpi"], "openmpi-bin");
     let text = stdout(&user.wiresum("doctor").assert().success());

@@ -10,6 +10,7 @@ mod doctor;
 mod fed;
 mod guest;
 mod limits;
+mod memif;
 mod packaging;
 mod predict;
 mod run;

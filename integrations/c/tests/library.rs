@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::process::{Command, Stdio};
 
 use harness::{STRICT, library, source, spawn_switch, spawn_switchml, succeed, variables};
-use wiresum_dataplane::RunningSwitch;
+use wiresum_dataplane::{Engine, RunningSwitch};
 use wiresum_testkit::program;
 
 /// Runs both ranks of `calls.c`.
@@ -41,6 +41,31 @@ fn switchml_has_every_call_and_one_group_at_a_time() {
     let switch = spawn_switchml();
     run_calls(&switch);
     assert!(switch.handle().status().counters.completed() > 20);
+}
+
+#[test]
+fn the_example_sums_through_dpdk_and_keeps_its_standard_output() {
+    let folder = tempfile::tempdir().unwrap();
+    let (sum, socket) = (folder.path().join("sum"), folder.path().join("memif"));
+    let mut cc = Command::new("cc");
+    cc.arg("-I").arg(source("c/include"));
+    cc.args([source("c/examples/sum.c"), library("libwiresum.a")]);
+    succeed(cc.args(["-lpthread", "-ldl", "-lm", "-o"]).arg(&sum));
+    let link = format!("net_memif0,socket={},socket-abstract=no", socket.display());
+    let switch = spawn_switch(|config| {
+        (config.engine, config.listen) = (Engine::Dpdk, "10.77.0.254:9471".parse().unwrap());
+        config.vdevs = vec![format!("{link},role=server")];
+    });
+    let eal_args = format!("--no-huge -m 64 --no-shconf --no-telemetry --vdev {link}");
+    let mut rank = Command::new(sum);
+    rank.envs(variables(&switch)).envs([
+        ("WIRESUM_JOB", "sum"),
+        ("WIRESUM_WORLD_SIZE", "1"),
+        ("WIRESUM_TRANSPORT", "dpdk"),
+        ("WIRESUM_SOURCE_ADDRESS", "10.77.0.1"),
+        ("WIRESUM_EAL_ARGS", &eal_args),
+    ]);
+    assert_eq!(succeed(&mut rank).0, "1 + ... + 1 = 1\n");
 }
 
 #[test]

@@ -32,8 +32,9 @@ def test_ddp_under_torchrun_follows_gloo_with_the_same_weights_on_all_ranks(
             np.testing.assert_allclose(ours, gloos, atol=1e-3, rtol=0, err_msg=way)
 
 
-def test_every_call_under_wiresum_run_with_loss(start):
-    lab = ["wiresum", "run", "-n", 3, "--loss", 0.01, "--"]
+@pytest.mark.parametrize("options", ["--loss 0.01", "--engine dpdk --transport dpdk"])
+def test_every_call_under_wiresum_run(start, options):
+    lab = ["wiresum", "run", "-n", 3, *options.split(), "--"]
     # Without autoloading, the script's own import has to register the backend.
     run = start(
         *lab, sys.executable, HERE / "ranks/collectives.py", TORCH_DEVICE_BACKEND_AUTOLOAD=0

@@ -1,6 +1,7 @@
 //! A testbed for the tests in `tests/`, which hold every engine and transport to one behaviour
 //! over real links. Ranks are threads, each inside its worker's network namespace.
 
+mod dpdk_ports;
 pub mod guest;
 mod raw_rank;
 mod switch;

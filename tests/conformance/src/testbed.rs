@@ -10,6 +10,7 @@ use wiresum_collective::{Config, Error, Group, Protocol, Transport};
 use wiresum_dataplane::{Counters, Engine, Handle, allowed_cpus, pin_to_cpu};
 use wiresum_lab::{Host, Layout, Network};
 
+use crate::dpdk_ports::PortPermit;
 use crate::guest::{Fabric, Guest, Lease, eventually};
 use crate::switch::PORT;
 use crate::{CheckedSwitch, inside};
@@ -24,6 +25,7 @@ pub struct Testbed {
     switch: Option<CheckedSwitch>,
     links: Links,
     workers: usize,
+    _ports: Option<PortPermit>,
 }
 
 enum Links {
@@ -176,6 +178,7 @@ impl Testbed {
             switch: None,
             links,
             workers,
+            _ports: (transport == Transport::Dpdk).then(|| PortPermit::take(workers)),
         };
         testbed.start_switch();
         testbed

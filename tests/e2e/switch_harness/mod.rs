@@ -162,7 +162,7 @@ pub fn spawn(arguments: &str) -> Running {
     spawn_command(background(arguments))
 }
 
-fn spawn_command(mut command: Command) -> Running {
+pub fn spawn_command(mut command: Command) -> Running {
     let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
     Running(child.unwrap())
 }

@@ -93,11 +93,12 @@ impl Guest {
         guest.expect("this test runs only under `make guest` or tests/guest/suite")
     }
 
-    /// The `udp` engine and transport, and `dpdk` on VFIO, run on all.
+    /// The `udp` engine and transport, and `dpdk` on VFIO, run on all. The `dpdk` transport is left to
+    /// tests of its own, as the EAL would need other arguments for it than for that engine.
     pub fn serves(&self, engine: Engine, transport: Transport) -> bool {
         let needs_xdp =
             matches!(engine, Engine::Xdp | Engine::AfXdp) || transport == Transport::AfXdp;
-        self.native_xdp || !needs_xdp
+        transport != Transport::Dpdk && (self.native_xdp || !needs_xdp)
     }
 
     /// What the switch's status must say of a port, with `dpdk` on VFIO.

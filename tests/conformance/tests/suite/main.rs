@@ -10,6 +10,7 @@ mod collectives;
 mod detach;
 mod doctor;
 mod dpdk;
+mod dpdk_transport;
 mod host;
 mod jobs;
 mod links;
