@@ -8,7 +8,7 @@ use std::process::Command;
 use wiresum_protocol::switchml::{MAX_WORKERS, SLOTS};
 use wiresum_protocol::wire::checksum::{LENGTH_MULTIPLIER, MULTIPLIERS};
 use wiresum_protocol::wire::data::HEADER_LEN;
-use wiresum_protocol::{MAX_JOBS, MAX_RANKS};
+use wiresum_protocol::{MAX_CHANNELS, MAX_JOBS, MAX_RANKS};
 
 include!("src/limits.rs");
 
@@ -55,6 +55,7 @@ fn clang(name: &str, object: &Path) -> Command {
             std::env::consts::ARCH
         ))
         .arg(format!("-DMAX_JOBS={MAX_JOBS}"))
+        .arg(format!("-DMAX_CHANNELS={MAX_CHANNELS}"))
         .arg(format!("-DMAX_RANKS={MAX_RANKS}"))
         .arg(format!("-DMAX_PAYLOAD={MAX_PAYLOAD}"))
         .arg(format!("-DMULTIPLIERS={}", multipliers.join(",")))

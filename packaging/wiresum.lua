@@ -6,7 +6,7 @@ local wiresum = Proto("wiresum", "wiresum aggregation")
 local MAGIC, VERSION, USUAL_PORT = 0x57, 2, 9471
 local HEADER_LEN, PAYLOAD_UNIT, MIN_REQUEST, MAX_DATAGRAM, MAX_HOPS = 40, 8, 64, 8968, 3
 local PROBE, ECHO, FIRST_CONTROL_KIND, RELAYED = 6, 7, 0x10, 0x19
-local CHECKSUM_AT, DECLINES, IPV4 = 8, 1, 4
+local CHECKSUM_AT, IPV4 = 8, 4
 -- These two packets are the same in every version.
 local INQUIRY, ANSWER, INQUIRY_LEN = "W\1\16", "W\1\20", 48
 
@@ -173,14 +173,14 @@ local function identity_of(prefix)
 end
 
 local function params_of(prefix)
-    return all(number(2, prefix .. "world_size", "World size"), number(2, prefix .. "window", "Window"),
-        number(2, prefix .. "payload_bytes", "Payload bytes"))
+    return all(number(2, prefix .. "world_size", "World size"), number(1, prefix .. "channels", "Channels"),
+        number(2, prefix .. "window", "Window"), number(2, prefix .. "payload_bytes", "Payload bytes"))
 end
 
 local function fault_of(prefix)
     local code = number(1, prefix .. "fault", "Fault", base.DEC, FAULTS)
     local culprit = number(2, prefix .. "fault.rank", "Faulty rank")
-    local at = number(8, prefix .. "fault.seq", "First seq without a sum")
+    local at = number(8, prefix .. "fault.call", "First call that may not finish")
     local silence = number(8, prefix .. "fault.silent_ms", "Silent for (ms)")
     local details = { all(culprit, silence), all(culprit, at), at }
     return function(cursor, tree)
@@ -257,10 +257,16 @@ local bitmap = number(8, "missing.bitmap", "Missing ranks", base.HEX)
 local payload_field = define(ProtoField.bytes, "payload", "Payload")
 local word_field = define(ProtoField.int32, "word", "Word")
 local bare_field = define(ProtoField.bool, "bare", "Bare header")
-local flags, declines_field = number(1, "flags", "Flags", base.HEX), define(ProtoField.bool, "declines", "Declines the sum")
+local flags = number(1, "flags", "Flags", base.HEX)
+-- From the lowest bit up.
+local FLAGS = {
+    { name = "declines", label = "Declines the sum" }, { name = "congested", label = "Marked by a queue" },
+    { name = "recovered", label = "Held up by a loss" }, { name = "to_source", label = "Replies go to the source port" },
+}
+for _, bit in ipairs(FLAGS) do bit.field = define(ProtoField.bool, bit.name, bit.label) end
 local op_field = define(ProtoField.uint8, "op", "Operation", base.DEC, OPS, 0xf0)
 local type_field = define(ProtoField.uint8, "type", "Element type", base.DEC, TYPES, 0x0f)
-local channel = number(1, "channel", "Channel")
+local channel, core = number(1, "channel", "Channel"), number(1, "core", "Core that the probe reached")
 
 -- Wireshark has no 16-bit floats. `fraction_bits` tells the two formats apart.
 local function half_float(fraction_bits)
@@ -334,18 +340,23 @@ local probed = all(nonce, seq, detail)
 local HEADERS = { summed, summed, summed, all(token, seq, missing_ranks), all(token, seq, detail), probed, probed }
 
 local function data_packet(cursor, tree, code)
-    local set = flags(cursor, tree)
-    tree:add(declines_field, cursor.tvb(cursor.at - 1, 1), set % 2)
-    if set > DECLINES then reject("an unknown flag") end
+    local set, notes = flags(cursor, tree), {}
+    for index, bit in ipairs(FLAGS) do
+        local value = math.floor(set / 2 ^ (index - 1)) % 2
+        tree:add(bit.field, cursor.tvb(cursor.at - 1, 1), value)
+        if value == 1 then notes[#notes + 1] = bit.name end
+    end
+    if set >= 2 ^ #FLAGS then reject("an unknown flag") end
     local op, element = reduction(cursor, tree)
-    if channel(cursor, tree) ~= 0 then reject("an unknown channel") end
+    local index = (code == ECHO and core or channel)(cursor, tree)
+    if index ~= 0 then notes[#notes + 1] = (code == ECHO and "core=" or "channel=") .. index end
     all(job_and_rank, checksum, HEADERS[code])(cursor, tree)
     local length, is_summed = cursor.stop - cursor.at, HEADERS[code] == summed
     if is_summed then
         tree:add(bare_field, length == 0):set_generated()
         mention(cursor, OPS[op] .. "(" .. TYPES[element] .. ")" .. (length == 0 and " bare" or ""))
     end
-    if set == DECLINES then mention(cursor, "declines") end
+    for _, note in ipairs(notes) do mention(cursor, note) end
     if length == 0 then return end
     mention(cursor, "bytes=" .. length)
     local payload = take(cursor, length, "payload")
@@ -426,8 +437,10 @@ local hops = list(group("Hop", socket_address("hop.peer", "Peer"),
     address("hop.local_address", "It sent to"),
     optional(all(number(1, "hop.port", "Switch port"), fixed(ProtoField.ether, 6, "hop.peer.mac", "Peer MAC"),
         fixed(ProtoField.ether, 6, "hop.local_mac", "Switch MAC"), number(2, "hop.vlan", "VLAN"))),
-    number(8, "hop.signature", "Signature", base.HEX), number(2, "hop.max_payload", "Largest payload"),
+    number(8, "hop.signature", "Signature", base.HEX), number(4, "hop.ring_port", "Port whose rings the peer shares"),
+    number(2, "hop.max_payload", "Largest payload"), number(1, "hop.cores", "Cores"),
     number(4, "hop.queue_bytes", "Queue (bytes)"), number(4, "hop.queue_frames", "Queue (frames)"),
+    number(4, "hop.job_frames", "Most packets of a job"),
     optional(all(number(2, "hop.local_rank", "The leaf's local rank"), number(2, "hop.peer.local_rank", "The peer's local rank"),
         number(2, "hop.children", "The leaf's children")))))
 
@@ -451,17 +464,19 @@ local probe = optional(all(number(2, "batch.probe.payload_bytes", "Probe's paylo
     number(1, "batch.probe.count", "Probe's datagrams")))
 
 local MESSAGES = {
-    join = all(nonce, cookie, epoch, rank, params, number(2, "mtu", "Interface's MTU"), max_payload, timeout,
-        identity, proof),
+    join = all(nonce, cookie, epoch, rank, params, number(2, "mtu", "Interface's MTU"), max_payload,
+        number(4, "rtt_us", "Round trip (us)"), timeout, identity, proof),
     retry = all(nonce, cookie, max_payload),
     waiting = all(nonce, epoch, shown("missing", number(2, "missing.count", "Missing ranks")), list(missing_rank),
         flag("contested", "Contested")),
-    welcome = all(nonce, job, token, params, rank, local_rank, number(4, "heartbeat_ms", "Heartbeat interval (ms)"),
-        timeout, shown("engine", text("engine", "Engine")), flag("stacked", "Has leaves"), limit_of(""), identity),
+    welcome = all(nonce, job, token, params, rank, local_rank, number(1, "cores", "Cores of the rank's switch"),
+        number(4, "heartbeat_ms", "Heartbeat interval (ms)"), timeout, shown("engine", text("engine", "Engine")),
+        flag("stacked", "Has leaves"), limit_of(""), identity),
     refused = all(nonce, shown("reason", text("reason", "Reason"))),
     heartbeat = all(job, token, rank, epoch),
     ["heartbeat ack"] = all(job, token, epoch, optional(fault_of(""))),
-    leave = all(job, token, rank, seq, flag("mismatch", "Saw a mismatch")),
+    leave = all(job, token, rank, shown("call", number(8, "call", "First unfinished call")),
+        flag("mismatch", "Saw a mismatch")),
     ["no such job"] = all(job, token),
     relayed = relayed,
     ["status query"] = all(nonce, cookie, proof, offset),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use wiresum_collective::{
-    Config, MAX_RANKS, MAX_WORLD, Options, Protocol, Transport, parse_timeout,
+    Config, MAX_CHANNELS, MAX_RANKS, MAX_WORLD, Options, Protocol, Transport, parse_timeout,
 };
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Loss, Rate, Spec};
@@ -72,6 +72,12 @@ pub(crate) struct Placement {
     /// The wire format: native (the default), roce or switchml [env: WIRESUM_PROTOCOL]
     #[arg(long, help_heading = EITHER)]
     protocol: Option<Protocol>,
+    /// Stripe large calls over K channels [env: WIRESUM_CHANNELS, or one for each of the switch's cores]
+    #[arg(long, value_name = "K", value_parser = parse_count, help_heading = EITHER)]
+    channels: Option<usize>,
+    /// Move a large call's channels on up to T threads of each udp worker [env: WIRESUM_THREADS, or 1]
+    #[arg(long, value_name = "T", value_parser = parse_count, help_heading = EITHER)]
+    threads: Option<usize>,
     /// How long a rank or the switch may be silent [env: WIRESUM_TIMEOUT]
     #[arg(long, value_name = "SECONDS", value_parser = parse_timeout, help_heading = EITHER)]
     pub(crate) timeout: Option<Duration>,
@@ -156,6 +162,7 @@ impl Placement {
             || self.switch_rate.is_some()
             || self.transport.is_some()
             || self.protocol.is_some()
+            || self.channels.is_some()
             || self.key_file.is_some()
     }
 
@@ -177,6 +184,7 @@ impl Placement {
         options.protocol = self.protocol;
         options.controller = self.controller.clone();
         options.interface = self.iface.clone();
+        (options.channels, options.threads) = (self.channels, self.threads);
         options.timeout = self.timeout;
         options.key_file = self.key_file.clone();
         options
@@ -223,6 +231,12 @@ impl Placement {
         spec.rate = self.rate;
         spec.switch_rate = self.switch_rate;
         spec.mtu = self.mtu;
+        let count = |given: Option<usize>, name| match given {
+            None => from_environment(name, parse_count),
+            given => Ok(given),
+        };
+        spec.channels = count(self.channels, "WIRESUM_CHANNELS")?;
+        spec.threads = count(self.threads, "WIRESUM_THREADS")?.unwrap_or(1);
         // A rank may change its folder before it joins.
         let key_file = key_file_or_variable(&self.key_file)?.map(path::absolute);
         spec.key_file = key_file.transpose().map_err(Failure::usage)?;
@@ -281,6 +295,14 @@ fn from_environment<T, E: std::fmt::Display>(
 
 pub(crate) fn key_file_or_variable(option: &Option<PathBuf>) -> Result<Option<PathBuf>, Failure> {
     wiresum_dataplane::key_file_or_variable(option.clone()).map_err(Failure::usage)
+}
+
+fn parse_count(text: &str) -> Result<usize, String> {
+    let count = text
+        .parse()
+        .ok()
+        .filter(|n| (1..=MAX_CHANNELS.into()).contains(n));
+    count.ok_or_else(|| format!("it must be a number from 1 to {MAX_CHANNELS}"))
 }
 
 fn parse_world_size(text: &str) -> Result<usize, String> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use wiresum_protocol::wire::roce;
-use wiresum_protocol::{MAX_JOBS, Protocol, UnknownName};
+use wiresum_protocol::{MAX_CHANNELS, MAX_JOBS, Protocol, UnknownName};
 
 /// Where the sums happen.
 #[derive(
@@ -73,6 +73,8 @@ pub struct Config {
     pub spin: bool,
     /// `afxdp` and `dpdk` pin a thread to each CPU that they have queues for, or else run one, unpinned.
     pub pin: bool,
+    /// The `udp` engine's threads, from 1 to 16. By default, one for each CPU that it may use.
+    pub cores: Option<usize>,
     /// The arguments of DPDK's EAL, which name the `dpdk` engine's ports and cores.
     pub eal_args: Vec<String>,
     /// Virtual devices, as `--vdev` takes them, that the `dpdk` engine adds to a running EAL and
@@ -100,6 +102,7 @@ impl Config {
             max_jobs: MAX_JOBS,
             spin: false,
             pin: true,
+            cores: None,
             eal_args: Vec::new(),
             vdevs: Vec::new(),
             vlan: None,
@@ -115,6 +118,9 @@ impl Config {
             Protocol::SwitchMl if self.key_file.is_some() => {
                 "switchml has no key: its packets and its controller take anyone; give --open in \
                  place of the key, and keep the switch on a network that you trust"
+            }
+            Protocol::SwitchMl if self.cores.is_some_and(|cores| cores > 1) => {
+                "switchml has no channels to give several cores; leave --cores out"
             }
             Protocol::SwitchMl if self.upstream.is_some() => {
                 "switchml cannot be stacked: its packets have no way to pass a partial sum on; \
@@ -137,6 +143,17 @@ impl Config {
                 return Err(format!(
                     "a switch holds 1 to {MAX_JOBS} jobs, not {max_jobs}"
                 ));
+            }
+            _ if self.cores.is_some() && engine != Engine::Udp => {
+                return Err(format!(
+                    "--cores is for the udp engine; the {engine} engine has a core for each of its NICs' queues"
+                ));
+            }
+            _ if self
+                .cores
+                .is_some_and(|it| !(1..=MAX_CHANNELS.into()).contains(&it)) =>
+            {
+                return Err(format!("--cores takes 1 to {MAX_CHANNELS}"));
             }
             _ if !self.eal_args.is_empty() && engine != Engine::Dpdk => {
                 return Err(format!("--eal-args is for the dpdk engine, not {engine}"));

@@ -11,7 +11,6 @@ mod loss;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 mod poller;
-mod reflector;
 mod running;
 #[cfg(any(feature = "metrics", feature = "switchml"))]
 mod service;

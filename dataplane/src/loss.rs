@@ -1,6 +1,6 @@
 //! Dropping packets on purpose, for a lab that has no privileges to shape real links.
 
-use wiresum_protocol::switch::{GsoReplies, Peer, Replies};
+use wiresum_protocol::switch::{GsoReplies, Peer, Recipient, Replies};
 
 pub struct LossInjector {
     fraction: f64,
@@ -33,8 +33,13 @@ impl<R: Replies> Replies for Lossy<R> {
         }
     }
 
-    fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
-        let kept = peers.filter(|_| !self.loss.drops_next());
+    fn send_to_all<'r>(
+        &mut self,
+        all: impl Iterator<Item = &'r Recipient>,
+        head: &[u8],
+        payload: &[u8],
+    ) {
+        let kept = all.filter(|_| !self.loss.drops_next());
         self.inner.send_to_all(kept, head, payload);
     }
 

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use wiresum_netio::{IdleStrategy, pin_to_cpu};
-use wiresum_protocol::switch::{Aggregator, Peer, Replies, TICK};
-use wiresum_protocol::wire::is_control;
+use wiresum_protocol::switch::{Aggregator, Burst, Replies, TICK};
+use wiresum_protocol::wire::data::HEADER_LEN;
+use wiresum_protocol::wire::{Origin, Received, is_control};
 
 use crate::Error;
 use crate::state::SwitchState;
@@ -13,12 +14,21 @@ use crate::state::SwitchState;
 /// The longest that a thread sleeps, and so may take to notice that the switch is stopping.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
+/// Reading the clock waits for all stores before it, so a busy thread does it only this seldom.
+const BURSTS_A_READING: u32 = 16;
+
 /// One thread's way in and out.
 pub trait DatagramIo: Send + 'static {
+    type From<'a>: Origin;
     type Out<'a>: Replies;
 
-    /// Shows `visit` a burst of datagrams, and sends its replies. Returns false if nothing came.
-    fn receive(&mut self, visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool;
+    /// Shows `visit` a burst of datagrams. Returns false if nothing came.
+    fn receive(&mut self, visit: impl FnMut(Self::From<'_>, Received, &mut Self::Out<'_>)) -> bool;
+
+    /// Sends the replies to a burst.
+    fn flush(&mut self) {
+        self.send_with(|_| ());
+    }
 
     /// Sends what `fill` queues.
     fn send_with(&mut self, fill: impl FnOnce(&mut Self::Out<'_>));
@@ -52,7 +62,7 @@ impl Poller {
         cpu: Option<usize>,
     ) -> Poller {
         let poll: PollLoop = Box::new(move |state, options| match aggregator.as_mut() {
-            Some(_) if options.reflects => crate::reflector::reflect(&mut io, state),
+            Some(_) if options.reflects => reflect(&mut io, state),
             aggregator => poll(&mut io, aggregator, state, options),
         });
         Poller { cpu, poll }
@@ -76,25 +86,36 @@ fn poll(
     // With no job, the threads without timers together wake about once a tick.
     let idle_sleep = LONGEST_SLEEP.min(TICK * options.threads as u32);
     let (mut idle, mut polling) = (IdleStrategy::default(), false);
-    let mut next_tick = Instant::now();
+    let (mut now, mut busy_bursts) = (Instant::now(), 0_u32);
+    let mut next_tick = now;
     while !state.stopping.load(Ordering::Relaxed) {
-        let now = Instant::now();
+        if busy_bursts.is_multiple_of(BURSTS_A_READING) {
+            now = Instant::now();
+        }
         if now >= next_tick {
             next_tick = now + TICK;
-            aggregator
-                .iter_mut()
-                .for_each(|aggregator| aggregator.refresh());
             if options.runs_timers {
                 io.send_with(|out| state.control(None, out));
             }
         }
-        let received = io.receive(|from, datagram, out| match &mut aggregator {
-            Some(aggregator) if !is_control(datagram) => {
-                aggregator.handle(from, datagram, out);
+        let mut burst = aggregator.as_mut().map(|it| it.burst());
+        let received = io.receive(|from, datagram, out| match &mut burst {
+            Some(burst) if !is_control(datagram.bytes) => {
+                burst.handle(from, datagram, out);
                 polling = true;
             }
-            _ => state.control(Some((from, datagram)), out),
+            burst => {
+                burst.iter_mut().for_each(Burst::unlock);
+                state.control(Some((from.peer(), datagram.bytes)), out);
+            }
         });
+        drop(burst);
+        io.flush();
+        busy_bursts = if received {
+            busy_bursts.wrapping_add(1)
+        } else {
+            0
+        };
         if received {
             idle.reset(now);
         } else if spin {
@@ -107,6 +128,35 @@ fn poll(
                 false => idle_sleep,
             };
             io.sleep(limit, has_jobs);
+        }
+    }
+}
+
+/// Sends each datagram back, which benchmarks take as the limit of the links. It waits as the loop
+/// of an engine with a job does.
+fn reflect(io: &mut impl DatagramIo, state: &SwitchState) {
+    let (mut idle, mut polling) = (IdleStrategy::default(), false);
+    while !state.stopping.load(Ordering::Relaxed) {
+        let (now, mut last) = (Instant::now(), None);
+        let received = io.receive(|from, datagram, out| {
+            let from = from.peer();
+            if last.replace(from) == Some(from)
+                && let Some(batches) = out.batches()
+            {
+                batches.set_batching(from.remote, true);
+            }
+            let (head, payload) = datagram
+                .bytes
+                .split_at(HEADER_LEN.min(datagram.bytes.len()));
+            out.send_to_all(std::iter::once(&from.into()), head, payload);
+        });
+        io.flush();
+        if received {
+            polling = true;
+            idle.reset(now);
+        } else if !polling || idle.pause(now) {
+            polling = false;
+            io.sleep(TICK, true);
         }
     }
 }

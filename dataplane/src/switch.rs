@@ -13,7 +13,7 @@ use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::{Protocol, Time};
 
 use crate::engine::monitor::Monitor;
-use crate::engine::{OpenEngine, afxdp, bare, dpdk, udp, xdp};
+use crate::engine::{OpenEngine, afxdp, bare, dpdk, udp, xdp, xdp_reflector};
 use crate::poller::{PollOptions, Poller};
 use crate::state::{Handle, Planes, SwitchState};
 use crate::{Config, Error};
@@ -38,7 +38,7 @@ impl Switch {
         let policy = policy(config)?;
         let engine = match config.engine {
             Engine::Udp => udp::open(config),
-            Engine::Xdp if config.reflects => crate::reflector::open_xdp(config),
+            Engine::Xdp if config.reflects => xdp_reflector::open(config),
             Engine::Xdp => xdp::open(config),
             Engine::AfXdp => afxdp::open(config),
             Engine::Dpdk => dpdk::open(config),
@@ -46,14 +46,15 @@ impl Switch {
         Switch::new(config.clone(), policy, engine?)
     }
 
-    /// A switch with one unpinned thread on the caller's ports, for measuring the frame loop.
+    /// A switch with a thread on each share of the caller's ports, pinned if that names a CPU, for
+    /// measuring the frame loop.
     pub fn on_ports(
         address: SocketAddrV4,
-        ports: impl FramePorts + 'static,
+        shares: Vec<(impl FramePorts + 'static, Option<usize>)>,
     ) -> Result<Switch, Error> {
         let config = Config::new(Engine::AfXdp, address);
         let policy = policy(&config)?;
-        Switch::new(config, policy, bare::open(address, ports))
+        Switch::new(config, policy, bare::open(address, shares))
     }
 
     fn new(mut config: Config, policy: Policy, engine: OpenEngine) -> Result<Switch, Error> {
@@ -196,10 +197,14 @@ fn log(notice: Notice) {
             payload_limit,
         } => {
             let (ranks, window, payload) = (params.ranks, params.window, params.payload);
+            let channels = match params.channels {
+                1 => String::new(),
+                channels => format!(" on each of {channels} channels"),
+            };
             let why = payload_limit.map(|limit| format!("; no larger, as {limit}"));
             let (name, user, why) = (identity.name, identity.user, why.unwrap_or_default());
             tracing::info!(
-                "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight{why}; its user is {user:?}"
+                "job {name:?} started: {ranks} ranks, {window} packets of {payload} bytes in flight{channels}{why}; its user is {user:?}"
             );
         }
         Notice::WrongVersion { peer, version } => tracing::warn!("{peer} speaks {version}"),

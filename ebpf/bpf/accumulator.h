@@ -8,7 +8,7 @@
  * the payloads of an ordered reduction wait until all have come. A leaf keeps upstream's sum in a
  * second, as a reply may still be reading the first.
  */
-MAP(rows, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct buffer);
+MAP(rows, BPF_MAP_TYPE_ARRAY, 1, ALIGNED, __u32, struct buffer);
 
 struct accumulator {
 	/* Of each payload. Zero while only bare headers have come. */

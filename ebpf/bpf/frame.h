@@ -5,6 +5,8 @@
 
 #define ETHERTYPE_IPV4 0x0800
 #define IPV4_WITHOUT_OPTIONS 0x45
+#define ECN_CAPABLE 2
+#define ECN_MARKED 3
 #define DONT_FRAGMENT 0x4000
 /* "More fragments", and the offset. The kernel ignores the reserved flag, and so must we. */
 #define FRAGMENT_BITS 0x3fff
@@ -76,6 +78,11 @@ INLINE int is_plain_udp(const struct frame *frame)
 	       frame->ttl_and_protocol >> 8 == PROTOCOL_UDP;
 }
 
+INLINE int is_marked(const struct frame *frame)
+{
+	return (frame->version_and_service >> 8 & ECN_MARKED) == ECN_MARKED;
+}
+
 INLINE __u32 join_halves(const __u16 halves[2])
 {
 	return halves[0] | (__u32)halves[1] << 16;
@@ -105,9 +112,10 @@ INLINE __u16 fold(__u64 sum)
 }
 
 /* Rewrites the headers for `route`. It keeps the UDP length, and the checksum holds the datagram's sum. */
-INLINE void address_frame(struct frame *frame, const struct route *route)
+INLINE void address_frame(struct frame *frame, const struct route *route, __u8 service)
 {
 	const struct addresses *a = &route->addresses;
+	__u16 version_and_service = IPV4_WITHOUT_OPTIONS | service << 8;
 	__u16 ip_length = swap16(swap16(frame->udp_length) + IP_LEN);
 	__u16 ttl_and_protocol = 64 | PROTOCOL_UDP << 8;
 	__u32 hosts = a->source_ip[0] + a->source_ip[1] + a->destination_ip[0] + a->destination_ip[1];
@@ -115,12 +123,12 @@ INLINE void address_frame(struct frame *frame, const struct route *route)
 				   2 * frame->udp_length + frame->udp_checksum);
 
 	frame->macs = route->macs;
-	frame->version_and_service = IPV4_WITHOUT_OPTIONS;
+	frame->version_and_service = version_and_service;
 	frame->ip_length = ip_length;
 	frame->identification = 0;
 	frame->fragment = swap16(DONT_FRAGMENT);
 	frame->ttl_and_protocol = ttl_and_protocol;
-	frame->ip_checksum = ~fold(hosts + IPV4_WITHOUT_OPTIONS + ip_length + swap16(DONT_FRAGMENT) + ttl_and_protocol);
+	frame->ip_checksum = ~fold(hosts + version_and_service + ip_length + swap16(DONT_FRAGMENT) + ttl_and_protocol);
 	frame->addresses = *a;
 	/* Zero would mean that there is none. */
 	frame->udp_checksum = udp_checksum ?: 0xffff;

@@ -12,14 +12,21 @@
 #include "tag.h"
 
 MAP(settings, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct job);
-/* The loader sizes these three: 2W slots, an entry for each rank, and the same with a spare. */
-MAP(slots, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct slot);
+/* The loader sizes these three: 2W slots a channel, an entry for each rank, and the same with a spare. */
+MAP(slots, BPF_MAP_TYPE_ARRAY, 1, ALIGNED, __u32, struct slot);
 MAP(ranks, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
 MAP(ranks_and_spare, BPF_MAP_TYPE_DEVMAP, 1, 0, __u32, struct bpf_devmap_val);
 /* A leaf's one interface to the switch upstream, and a spare. */
 MAP(uplink, BPF_MAP_TYPE_DEVMAP, 2, 0, __u32, struct bpf_devmap_val);
+
 /* To each rank, and last to the switch upstream. */
-MAP(routes, BPF_MAP_TYPE_ARRAY, MAX_RANKS + 1, 0, __u32, struct route);
+struct routes {
+	struct route to[MAX_RANKS + 1];
+	__u16 latest_ports[MAX_RANKS];
+};
+
+/* The loader sizes it: one for each channel. */
+MAP(routes, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct routes);
 
 /* All of a reply but its payload, which is the slot's sum. */
 struct reply {
@@ -29,12 +36,17 @@ struct reply {
 	__u32 len;
 };
 
+INLINE __u32 slot_of(const struct job *job, const struct header *header)
+{
+	return header->channel * job->slots + (header->seq & (job->slots - 1));
+}
+
 /* The row that has the payload of a packet with this header, coming or going. */
 INLINE __u32 row_of(const struct job *job, const struct header *header)
 {
 	int is_upstreams = job->local_rank != NO_RANK && header->kind != KIND_CONTRIBUTION;
 
-	return (header->seq & (job->slots - 1)) * job->rows + is_upstreams;
+	return slot_of(job, header) * job->rows + is_upstreams;
 }
 
 GLOBAL int sum_row(__u32 index, __u32 len, struct sums *sums)
@@ -56,9 +68,10 @@ GLOBAL int sum_row(__u32 index, __u32 len, struct sums *sums)
 INLINE int prepare(struct reply *reply, enum event event, const struct slot *slot, const struct job *job)
 {
 	struct header *header = &reply->header;
-	int is_bare = header->flags & DECLINES;
+	__u8 flags = header->flags;
+	int is_bare = flags & DECLINES;
 
-	header->flags = 0;
+	header->flags = slot->flags;
 	reply->receivers = slot->receivers;
 	switch (event) {
 	case COMPLETED:
@@ -66,7 +79,7 @@ INLINE int prepare(struct reply *reply, enum event event, const struct slot *slo
 		is_bare = !slot->receivers;
 		break;
 	case FORWARDED:
-		header->flags = slot->receivers ? 0 : DECLINES;
+		header->flags |= (flags & ECHOED_FLAGS) | (slot->receivers ? 0 : DECLINES);
 		header->rank = job->local_rank;
 		reply->receivers = ~0ULL;
 		is_bare = 0;
@@ -76,9 +89,11 @@ INLINE int prepare(struct reply *reply, enum event event, const struct slot *slo
 		break;
 	case REPORTED_MISSING:
 		header->kind = KIND_MISSING;
+		header->flags = 0;
 		return 1;
 	case REPORTED_MISMATCH:
 		header->kind = KIND_MISMATCH;
+		header->flags = 0;
 		return header->rank != NO_RANK;
 	default:
 		return 0;
@@ -89,10 +104,10 @@ INLINE int prepare(struct reply *reply, enum event event, const struct slot *slo
 	return !sum_row(row_of(job, header), reply->len, &reply->sums);
 }
 
-/* Replies go to the address that joined, never to a packet's source, which may be forged. */
+/* Replies go to the host that joined, never to a packet's source, which may be forged. */
 GLOBAL int send_reply(struct xdp_md *context, const struct reply *reply, const struct buffer *sum)
 {
-	const struct route *route;
+	const struct routes *all;
 	struct frame *frame;
 	int is_up, is_filled;
 
@@ -101,8 +116,8 @@ GLOBAL int send_reply(struct xdp_md *context, const struct reply *reply, const s
 	is_up = reply->header.kind == KIND_CONTRIBUTION;
 	is_filled = !resize_frame(context, reply->len) && !store_payload(context, HEADERS_LEN, sum, reply->len);
 	frame = whole_headers(context);
-	route = lookup_index(&routes, is_up ? MAX_RANKS : reply->header.rank % MAX_RANKS);
-	if (!frame || !route)
+	all = lookup_index(&routes, reply->header.channel);
+	if (!frame || !all)
 		return XDP_ABORTED;
 	*header_of(frame) = reply->header;
 	seal(frame, reply->len, reply->sums);
@@ -114,9 +129,20 @@ GLOBAL int send_reply(struct xdp_md *context, const struct reply *reply, const s
 			       bpf_redirect_map(&ranks_and_spare, 0, BPF_F_BROADCAST);
 	if (reply->header.kind == KIND_SUM)
 		return bpf_redirect_map(&ranks, 0, BPF_F_BROADCAST);
-	if (route_frame(context, frame, route))
+	if (route_frame(context, frame, &all->to[is_up ? MAX_RANKS : reply->header.rank % MAX_RANKS],
+			service_of(&reply->header)))
 		return drop(TX_ERROR);
 	return is_up ? bpf_redirect_map(&uplink, 0, XDP_DROP) : bpf_redirect_map(&ranks, reply->header.rank, XDP_DROP);
+}
+
+/* For replies to one rank. switch.c keeps the same for sums to all. */
+INLINE void learn_reply_port(const struct header *header, __u16 port)
+{
+	struct routes *all = lookup_index(&routes, header->channel);
+	__u32 rank = header->rank % MAX_RANKS;
+
+	if (all)
+		note_port(&all->to[rank].addresses.destination_port, &all->latest_ports[rank], port);
 }
 
 SECTION("xdp.frags") int wiresum_job(struct xdp_md *context)
@@ -136,6 +162,8 @@ SECTION("xdp.frags") int wiresum_job(struct xdp_md *context)
 	payload = (struct payload){ context, payload_len(frame), row_of(job, header) };
 	if (header->token != job->token)
 		return drop(DROPPED_WRONG_TOKEN);
+	if (header->channel >= job->channels)
+		return drop(DROPPED_MALFORMED);
 	from_rank = header->kind == KIND_CONTRIBUTION;
 	if (from_rank && header->rank >= job->ranks)
 		return drop(DROPPED_WRONG_RANK);
@@ -143,7 +171,9 @@ SECTION("xdp.frags") int wiresum_job(struct xdp_md *context)
 		return drop(DROPPED_MALFORMED);
 	if (payload.len > job->payload)
 		return drop(DROPPED_OVERSIZED);
-	slot = lookup_index(&slots, header->seq & (job->slots - 1));
+	if (from_rank && header->flags & TO_SOURCE)
+		learn_reply_port(header, frame->addresses.source_port);
+	slot = lookup_index(&slots, slot_of(job, header));
 	if (!slot)
 		return XDP_ABORTED;
 
@@ -174,7 +204,7 @@ SECTION("xdp.frags/devmap") int wiresum_fill(struct xdp_md *context)
 	header = header_of(frame);
 	if ((void *)(header + 1) > frame_end(context) || header->token != job->token)
 		return XDP_DROP;
-	slot = lookup_index(&slots, header->seq & (job->slots - 1));
+	slot = lookup_index(&slots, slot_of(job, header));
 	if (!slot || header->seq - slot->lap >= job->slots)
 		return XDP_DROP;
 	len = payload_len(frame);

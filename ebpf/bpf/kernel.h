@@ -14,6 +14,9 @@
 /* Keeps the compiler from turning arithmetic into branches, or dropping a check that the verifier needs. */
 #define OPAQUE(value) asm volatile("" : "+r"(value))
 
+/* Such an array starts on a page, so values of whole cache lines share none. */
+#define ALIGNED BPF_F_MMAPABLE
+
 /* A map is described by the types of a struct's fields, which the loader reads from BTF. */
 #define MAP(name, kind, entries, flags, key_type, value_type) \
 	struct {                                              \

@@ -201,7 +201,7 @@ SECTION("xdp.frags") int wiresum_pool(struct xdp_md *context)
 	if (event == SENT_AGAIN) {
 		struct route back = route_back(&frame->macs, frame, stamped_vlan(frame));
 
-		if (route_frame(context, frame, &back))
+		if (route_frame(context, frame, &back, 0))
 			return drop(TX_ERROR);
 		return bpf_redirect_map(&interfaces, interface, XDP_TX);
 	}
@@ -243,5 +243,5 @@ SECTION("xdp.frags/devmap") int wiresum_pool_fan_out(struct xdp_md *context)
 	route = known->back[rank];
 	route.addresses.source_port = frame->addresses.destination_port;
 	route.addresses.destination_port = frame->addresses.source_port;
-	return route_frame(context, frame, &route) ? drop(TX_ERROR) : transmit();
+	return route_frame(context, frame, &route, 0) ? drop(TX_ERROR) : transmit();
 }

@@ -16,16 +16,18 @@ struct slot {
 	__u8 latest;
 	__u8 done;
 	__u8 poisoned;
-	__u8 unused;
+	__u8 flags; /* those to echo */
 	struct accumulator sum;
+	__u64 unused;
 };
 
 /* The loader fills this in. */
 struct job {
 	__u64 token;
 	__u64 everyone;
-	__u32 ranks;
-	__u32 slots;
+	__u16 ranks;
+	__u16 channels;
+	__u32 slots; /* of each channel */
 	__u16 payload;
 	__u16 rows; /* of each slot */
 	__u32 local_rank; /* upstream, or NO_RANK at the root */
@@ -79,6 +81,7 @@ INLINE enum event apply(struct slot *slot, const struct job *job, struct header 
 	if (!slot->seen) {
 		slot->call = header->detail;
 		slot->receivers = 0;
+		slot->flags = 0;
 		restart(&slot->sum, header->reduction, payload->len);
 	} else if (!is_same_call(slot, header, payload)) {
 		slot->poisoned = 1;
@@ -87,6 +90,7 @@ INLINE enum event apply(struct slot *slot, const struct job *job, struct header 
 	add(&slot->sum, header->rank, payload);
 	slot->seen |= rank;
 	slot->receivers |= receiver;
+	slot->flags |= header->flags & ECHOED_FLAGS;
 	if (slot->seen != job->everyone)
 		return ADDED;
 	if (is_ordered(header->reduction))
@@ -122,6 +126,7 @@ INLINE enum event apply_answer(struct slot *slot, const struct job *job, struct 
 		return DROPPED_CONFLICT;
 	slot->done = 1;
 	slot->owed = 0;
+	slot->flags = header->flags & ECHOED_FLAGS;
 	header->rank = header->kind == KIND_SUM_AGAIN || header->rank == job->local_rank ? slot->latest : NO_RANK;
 	restart(&slot->sum, header->reduction, payload->len);
 	add(&slot->sum, 0, payload);

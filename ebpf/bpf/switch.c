@@ -25,6 +25,17 @@ struct port {
 	struct route routes[MAX_RANKS];
 };
 
+/* Where a rank takes one channel's sums, or zero for the port that joined. */
+struct reply_port {
+	__u16 in_force;
+	__u16 latest;
+};
+
+struct reply_ports {
+	__u64 token;
+	struct reply_port of[MAX_CHANNELS][MAX_RANKS];
+};
+
 struct cursors {
 	__u8 of[MAX_RANKS + 1];
 };
@@ -36,6 +47,7 @@ MAP(latest_paths, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct address
 MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * (MAX_RANKS + 1), BPF_F_NO_PREALLOC, struct port_key, struct port);
 /* Each attached interface, by its index. Unlike XDP_TX this wakes a veth peer on every kernel. */
 MAP(interfaces, BPF_MAP_TYPE_DEVMAP_HASH, MAX_INTERFACES, 0, __u32, struct bpf_devmap_val);
+MAP(reply_ports, BPF_MAP_TYPE_ARRAY, MAX_JOBS, 0, __u32, struct reply_ports);
 MAP(cursors, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, struct cursors);
 
 /* A function, or the verifier would go through the rest of its caller for each length. */
@@ -77,6 +89,25 @@ INLINE int learn_return_path(struct xdp_md *context, const struct frame *frame, 
 	return !in_force || is_same_path(in_force, &path);
 }
 
+INLINE struct reply_port *reply_port(const struct header *header, __u32 rank)
+{
+	struct reply_ports *ports = lookup_index(&reply_ports, header->job);
+	__u32 channel = header->channel;
+
+	if (!ports || ports->token != header->token || channel >= MAX_CHANNELS || rank >= MAX_RANKS)
+		return 0;
+	return &ports->of[channel][rank];
+}
+
+/* Before the job's own checks, so a packet with the right token counts here even if those drop it. */
+INLINE void learn_reply_port(struct frame *frame)
+{
+	struct reply_port *port = reply_port(header_of(frame), header_of(frame)->rank);
+
+	if (port)
+		note_port(&port->in_force, &port->latest, frame->addresses.source_port);
+}
+
 INLINE int echo(struct xdp_md *context, __u16 tag, struct sums sums)
 {
 	struct frame *frame = whole_headers(context);
@@ -86,9 +117,10 @@ INLINE int echo(struct xdp_md *context, __u16 tag, struct sums sums)
 		return XDP_ABORTED;
 	count(ECHOED);
 	header_of(frame)->kind = KIND_ECHO;
+	header_of(frame)->channel = context->rx_queue_index < 0xff ? context->rx_queue_index : 0xff;
 	seal(frame, payload_len(frame), sums);
 	back = route_back(&frame->macs, frame, arrival_vlan(frame, tag));
-	if (route_frame(context, frame, &back))
+	if (route_frame(context, frame, &back, 0))
 		return drop(TX_ERROR);
 	return bpf_redirect_map(&interfaces, ingress(), XDP_TX);
 }
@@ -126,11 +158,14 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 	sum_in_frame(context, (void *)(header + 1) - frame_start(context), len, &sums);
 	if (sum_packet(header, len, sums).weighted != header->checksum)
 		return drop(DROPPED_DAMAGED);
-	if (!header->kind || header->kind > KIND_PROBE || header->flags > DECLINES || header->channel ||
-	    !is_reduction(header->reduction))
+	if (!header->kind || header->kind > KIND_PROBE || header->flags & ~ALL_FLAGS || !is_reduction(header->reduction))
 		return drop(DROPPED_MALFORMED);
 	kind = header->kind;
 	job = header->job;
+	if (kind != KIND_PROBE && is_marked(frame))
+		header->flags |= CONGESTED;
+	if (kind == KIND_CONTRIBUTION && header->flags & TO_SOURCE)
+		learn_reply_port(frame);
 	if (pop_tag(context))
 		return drop(DROPPED_MALFORMED);
 	if (kind == KIND_PROBE)
@@ -150,9 +185,10 @@ SECTION("xdp.frags/devmap") int wiresum_fan_out(struct xdp_md *context)
 {
 	struct frame *frame = whole_headers(context);
 	struct port_key key = { .interface = context->egress_ifindex };
-	const struct route *route;
 	const struct port *port;
+	const struct reply_port *moved;
 	struct cursors *all;
+	struct route route;
 	__u32 job, turn, is_unfilled;
 	__u8 *cursor;
 
@@ -177,15 +213,18 @@ SECTION("xdp.frags/devmap") int wiresum_fan_out(struct xdp_md *context)
 	cursor = &all->of[key.is_uplink ? MAX_RANKS : port->cursor % MAX_RANKS];
 	turn = *cursor < port->count ? *cursor : 0;
 	*cursor = turn + 1;
-	route = &port->routes[turn % MAX_RANKS];
-	if (header_of(frame)->kind == KIND_SUM_AGAIN && header_of(frame)->rank != route->local_rank)
+	route = port->routes[turn % MAX_RANKS];
+	if (header_of(frame)->kind == KIND_SUM_AGAIN && header_of(frame)->rank != route.local_rank)
 		return XDP_DROP;
-	if (!(*receivers_of(frame) >> route->local_rank & 1)) {
+	moved = key.is_uplink ? 0 : reply_port(header_of(frame), route.local_rank);
+	if (moved && moved->in_force)
+		route.addresses.destination_port = moved->in_force;
+	if (!(*receivers_of(frame) >> route.local_rank & 1)) {
 		is_unfilled = 0;
 		seal(frame, 0, (struct sums){});
 		frame = resize_frame(context, 0) ? 0 : whole_headers(context);
 	}
-	if (!frame || route_frame(context, frame, route))
+	if (!frame || route_frame(context, frame, &route, service_of(header_of(frame))))
 		return drop(TX_ERROR);
 	if (!is_unfilled)
 		return transmit();

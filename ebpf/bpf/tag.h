@@ -51,11 +51,11 @@ INLINE long pop_tag(struct xdp_md *context)
 }
 
 /* Addresses an untagged frame for `route`, with the tag of its VLAN. Returns 0 on success. */
-INLINE long route_frame(struct xdp_md *context, struct frame *frame, const struct route *route)
+INLINE long route_frame(struct xdp_md *context, struct frame *frame, const struct route *route, __u8 service)
 {
 	struct tagged *tagged;
 
-	address_frame(frame, route);
+	address_frame(frame, route, service);
 	if (!route->vlan)
 		return 0;
 	if (bpf_xdp_adjust_head(context, -TAG_LEN))

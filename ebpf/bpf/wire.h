@@ -7,8 +7,16 @@
 #define VERSION 2
 #define PAYLOAD_UNIT 8
 #define NO_RANK 0xff
-/* The one flag: the sender of a contribution needs only the header of the sum. */
-#define DECLINES 1
+
+/* See `Flags` in net/protocol/src/wire/data.rs. */
+enum flag {
+	DECLINES = 1,
+	CONGESTED = 2,
+	RECOVERED = 4,
+	TO_SOURCE = 8,
+	ECHOED_FLAGS = CONGESTED | RECOVERED,
+	ALL_FLAGS = DECLINES | ECHOED_FLAGS | TO_SOURCE,
+};
 
 enum kind {
 	KIND_CONTRIBUTION = 1,
@@ -69,6 +77,21 @@ INLINE int is_control(const struct header *header)
 {
 	return header->magic == MAGIC &&
 	       (header->version != VERSION || header->kind >= KIND_JOIN || header->kind == KIND_ECHO);
+}
+
+/* The twin of `Recipient::note_port`: no checksum of ours covers a port, so it must come twice in a row. */
+INLINE void note_port(__u16 *in_force, __u16 *latest, __u16 port)
+{
+	if (*latest != port)
+		*latest = port;
+	else if (*in_force != port)
+		*in_force = port;
+}
+
+/* A queue may mark those packets whose marks make a rank send less. */
+INLINE __u8 service_of(const struct header *header)
+{
+	return header->kind <= KIND_SUM_AGAIN ? ECN_CAPABLE : 0;
 }
 
 /* The frame, if it is long enough for our header. */

@@ -41,7 +41,7 @@ SECTION("xdp.frags") int wiresum_reflect(struct xdp_md *context)
 	if (frame != frame_start(context) || !frame)
 		return XDP_PASS;
 	back = route_back(&frame->macs, frame, 0);
-	address_frame(frame, &back);
+	address_frame(frame, &back, 0);
 	/* None: a socket's reaches a veth unfinished, and would be refused on its return. */
 	frame->udp_checksum = 0;
 	return XDP_TX;

@@ -6,11 +6,12 @@ use aya::EbpfLoader;
 use aya::maps::{Array, DevMap, MapData};
 use aya::programs::ProgramFd;
 use wiresum_protocol::switch::{Counters, JobProgress, JobSpec};
-use wiresum_protocol::{JobParams, MAX_RANKS, Rank, RankSet, Seq};
+use wiresum_protocol::{Channel, JobParams, MAX_RANKS, Rank, RankSet, Seq};
+use zerocopy::FromZeros;
 
-use crate::Error;
-use crate::maps::{CounterMap, JobSettings, ReturnPath, Route, Slot, read_counters};
+use crate::maps::{CounterMap, JobSettings, ReturnPath, Routes, Slot, read_counters};
 use crate::object::{self, Object};
+use crate::{Error, mapped};
 
 /// The paths to a job's ranks, by local rank, and for a leaf the path upstream.
 pub struct JobPaths {
@@ -22,6 +23,8 @@ pub struct JobPaths {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct MapSizes {
     ranks: u32,
+    channels: u32,
+    /// Of all channels.
     slots: u32,
     rows_per_slot: u16,
 }
@@ -30,7 +33,8 @@ impl MapSizes {
     pub fn of(job: &JobSpec) -> MapSizes {
         MapSizes {
             ranks: job.params.ranks.into(),
-            slots: job.params.slots() as u32,
+            channels: job.params.channels.into(),
+            slots: job.params.slots() as u32 * u32::from(job.params.channels),
             rows_per_slot: job.uplink.map_or(job.params.ranks, |_| 2),
         }
     }
@@ -52,6 +56,7 @@ impl Verified {
         loader
             .map_max_entries("rows", sizes.rows())
             .map_max_entries("ranks_and_spare", sizes.ranks + 1)
+            .map_max_entries("routes", sizes.channels)
             .map_max_entries("slots", sizes.slots)
             .map_max_entries("ranks", sizes.ranks);
         let mut object = Object::open(loader, object::JOB)?;
@@ -85,23 +90,25 @@ impl JobProgram {
         let settings = JobSettings {
             token: job.key.token.0,
             everyone: job.params.everyone().0,
-            ranks: sizes.ranks,
-            slots: sizes.slots,
+            ranks: job.params.ranks,
+            channels: job.params.channels.into(),
+            slots: job.params.slots() as u32,
             payload: job.params.payload,
             rows: sizes.rows_per_slot,
             local_rank: (job.uplink.map_or(Rank::NONE, |it| it.local_rank).0 as u8).into(),
         };
-        let slot_bytes = u64::from(settings.slots) * size_of::<Slot>() as u64;
+        let slot_bytes = u64::from(sizes.slots) * size_of::<Slot>() as u64;
         let memory_bytes = slot_bytes + u64::from(sizes.rows()) * object.value_size("rows")?;
         let device_maps = object.device_map_ids()?;
         let mut settings_map: Array<_, JobSettings> = object.take_map("settings")?;
         settings_map.set(0, settings, 0)?;
-        let mut routes: Array<_, Route> = object.take_map("routes")?;
         let (down, up) = (&paths.down[..], paths.up.as_slice());
-        let numbered = (0..).zip(down).chain((MAX_RANKS as u32..).zip(up));
-        for (index, path) in numbered {
-            routes.set(index, path.back, 0)?;
+        let mut all = Routes::new_zeroed();
+        for (index, path) in (0..).zip(down).chain((MAX_RANKS..).zip(up)) {
+            all.to[index] = path.back;
         }
+        let mut routes: Array<_, Routes> = object.take_map("routes")?;
+        (0..sizes.channels).try_for_each(|channel| routes.set(channel, all, 0))?;
         for (name, paths, spare) in [
             ("ranks", down, None),
             ("ranks_and_spare", down, down.first()),
@@ -130,11 +137,12 @@ impl JobProgram {
     /// Reads the slots without their locks, which is good enough for a status.
     pub fn progress(&self) -> JobProgress {
         let open = (0..)
-            .zip(self.slots.iter().flatten())
+            .zip(mapped::read_all(&self.slots).unwrap_or_default())
             .filter(|(_, slot)| slot.seen != 0 && slot.done == 0);
         let open = open.map(|(index, slot)| {
             (
-                Seq(slot.lap + index),
+                Channel((index / self.params.slots()) as u8),
+                Seq(slot.lap + index % self.params.slots()),
                 self.params.everyone().without(RankSet(slot.seen)),
             )
         });

@@ -10,6 +10,7 @@ mod ingress_filter;
 mod job;
 mod job_loader;
 mod limits;
+mod mapped;
 mod maps;
 pub mod netlink;
 mod object;

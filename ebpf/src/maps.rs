@@ -3,9 +3,9 @@
 use std::net::SocketAddrV4;
 
 use aya::maps::{MapData, PerCpuArray};
-use wiresum_protocol::MAX_RANKS;
 use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::switchml::{MAX_WORKERS, packet};
+use wiresum_protocol::{MAX_CHANNELS, MAX_RANKS};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 macro_rules! plain_data {
@@ -77,10 +77,21 @@ plain_data! {
         routes: [Route; MAX_RANKS],
     }
 
+    struct Routes {
+        to: [Route; MAX_RANKS + 1],
+        latest_ports: [u16; MAX_RANKS],
+    }
+
+    struct ReplyPorts {
+        token: u64,
+        of: [[[u16; 2]; MAX_RANKS]; MAX_CHANNELS as usize],
+    }
+
     struct JobSettings {
         token: u64,
         everyone: u64,
-        ranks: u32,
+        ranks: u16,
+        channels: u16,
         slots: u32,
         payload: u16,
         rows: u16,
@@ -97,8 +108,9 @@ plain_data! {
         latest: u8,
         done: u8,
         poisoned: u8,
-        unused: u8,
+        flags: u8,
         accumulator: [u8; 4],
+        unused: u64,
     }
 
     struct PoolSettings {

@@ -83,14 +83,19 @@ impl Object {
     }
 
     /// Runs a loaded program on `frame`, sends nothing, and says how long that took.
-    pub fn time_frame(&mut self, name: &str, frame: &[u8]) -> Result<(Verdict, Duration), Error> {
+    pub fn time_frame(&self, name: &str, frame: &[u8]) -> Result<(Verdict, Duration), Error> {
         let mut after = vec![0; frame.len() + TAG_LEN + MAX_PAYLOAD];
         let options = TestRunOptions {
             data_in: Some(frame),
             data_out: Some(&mut after),
             ..TestRunOptions::new()
         };
-        let run = self.program(name)?.test_run(options)?;
+        let program: &Xdp = self
+            .0
+            .program(name)
+            .ok_or_else(|| absent(name))?
+            .try_into()?;
+        let run = program.test_run(options)?;
         after.truncate(run.data_size_out as usize);
         let verdict = match run.return_value {
             1 => Ok(Verdict::Drop),

@@ -5,11 +5,11 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use aya::EbpfLoader;
-use aya::maps::{DevMapHash, HashMap, MapData, ProgramArray};
+use aya::maps::{Array, DevMapHash, HashMap, MapData, ProgramArray};
 use aya::programs::ProgramFd;
 use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{
-    Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
+    Capacity, Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
 };
 use zerocopy::FromZeros;
 
@@ -17,11 +17,15 @@ use crate::dispatcher::DispatcherLoader;
 use crate::egress::EgressCounter;
 use crate::job::{JobPaths, JobProgram};
 use crate::job_loader::JobLoader;
-use crate::maps::{Addresses, CounterMap, Port, PortKey, ReturnPath, Route, read_counters};
+use crate::maps::{
+    Addresses, CounterMap, Port, PortKey, ReplyPorts, ReturnPath, Route, read_counters,
+};
 use crate::object::{self, Object};
 use crate::{Attachment, Error, IngressFilter, MAX_PAYLOAD, Verdict, missed_program};
 
 const RECEIVE: &str = "wiresum_switch";
+/// Each takes two rows of the longest payload, so a job has at most 28 MB of the kernel's memory.
+const JOB_FRAMES: u32 = 4096;
 
 pub struct SwitchProgram {
     pub listener: IngressFilter,
@@ -36,6 +40,7 @@ pub struct SwitchProgram {
     interfaces: DevMapHash<MapData>,
     return_paths: HashMap<MapData, Addresses, ReturnPath>,
     ports: HashMap<MapData, PortKey, Port>,
+    reply_ports: Array<MapData, ReplyPorts>,
     counters: CounterMap,
     jobs: BTreeMap<JobId, InstalledJob>,
     /// The counts of the jobs that have ended.
@@ -64,6 +69,7 @@ impl SwitchProgram {
             interfaces: object.take_map("interfaces")?,
             return_paths: object.take_map("return_paths")?,
             ports: object.take_map("ports")?,
+            reply_ports: object.take_map("reply_ports")?,
             counters: object.take_map("counters")?,
             jobs: BTreeMap::new(),
             retired: Counters::default(),
@@ -85,12 +91,13 @@ impl SwitchProgram {
     /// Runs the programs on `frame` as if it had come in on the loopback interface, and sends
     /// nothing. Slots and counters change as they would for a real frame.
     pub fn try_frame(&mut self, frame: &[u8]) -> Result<Verdict, Error> {
-        Ok(self.time_frame(frame)?.0)
+        Ok(self.frame_timer()(frame)?.0)
     }
 
-    /// The same, with the time that the programs took.
-    pub fn time_frame(&mut self, frame: &[u8]) -> Result<(Verdict, Duration), Error> {
-        self.object.time_frame(RECEIVE, frame)
+    /// Does the same on any thread, and gives the time that the programs took too.
+    pub fn frame_timer(&self) -> impl Fn(&[u8]) -> Result<(Verdict, Duration), Error> + Sync {
+        let object = &self.object;
+        move |frame| object.time_frame(RECEIVE, frame)
     }
 
     fn return_path(&self, peer: Peer) -> Result<ReturnPath, String> {
@@ -119,6 +126,11 @@ impl SwitchProgram {
             }
         }
         let index = job.key.id.0.into();
+        let as_joined = ReplyPorts {
+            token: job.key.token.0,
+            ..ReplyPorts::new_zeroed()
+        };
+        self.reply_ports.set(index, as_joined, 0)?;
         self.fills.set(index, &installed.job.fill, 0)?;
         Ok(self.programs.set(index, &installed.job.program, 0)?)
     }
@@ -146,9 +158,15 @@ impl Dataplane for SwitchProgram {
         Limits {
             engine: "xdp",
             max_payload: MAX_PAYLOAD as u16,
-            queue_bytes: Limits::RING_BYTES,
-            queue_frames: usize::MAX,
+            capacity: Capacity {
+                job_frames: JOB_FRAMES,
+                ..Capacity::UNBOUNDED
+            },
         }
+    }
+
+    fn port_of(&self, peer: Peer) -> u32 {
+        self.return_path(peer).map_or(0, |path| path.interface)
     }
 
     fn check_path(&self, peer: Peer) -> Result<(), EngineError> {

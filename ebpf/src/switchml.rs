@@ -6,7 +6,7 @@ use aya::EbpfLoader;
 use aya::maps::{Array, DevMap, DevMapHash, MapData, ProgramArray};
 use aya::programs::ProgramFd;
 use wiresum_protocol::switch::{
-    Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
+    Capacity, Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
 };
 use wiresum_protocol::switchml::SLOTS;
 use wiresum_protocol::switchml::packet::MAX_PAYLOAD;
@@ -164,8 +164,7 @@ impl Dataplane for SwitchMlProgram {
         Limits {
             engine: "xdp",
             max_payload: MAX_PAYLOAD as u16,
-            queue_bytes: Limits::RING_BYTES,
-            queue_frames: usize::MAX,
+            capacity: Capacity::UNBOUNDED,
         }
     }
 

@@ -96,6 +96,7 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
             .collect();
         let params = JobParams {
             ranks: ranks.into(),
+            channels: 1,
             window: 1,
             payload: 1024,
         };

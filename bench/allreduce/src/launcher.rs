@@ -55,6 +55,8 @@ pub fn in_labs(
             protocol: spec.protocol.name(),
             algorithm: None,
             replaces: None,
+            channels: spec.channels,
+            threads: Some(spec.threads).filter(|&threads| threads > 1),
             workers: spec.workers,
             oversubscribed: lab.is_oversubscribed(),
         };

@@ -75,6 +75,8 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, E
         protocol: config.protocol.name(),
         algorithm: None,
         replaces: None,
+        channels: config.channels.map(usize::from),
+        threads: Some(config.threads).filter(|&threads| threads > 1),
         workers: config.world_size,
         oversubscribed,
     };

@@ -14,6 +14,11 @@ pub(crate) struct SystemUnderTest {
     /// The system whose place this one takes in an unchanged program, and is compared with.
     #[serde(skip)]
     pub(crate) replaces: Option<&'static str>,
+    /// Where the run asked for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) channels: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) threads: Option<usize>,
     pub(crate) workers: usize,
     pub(crate) oversubscribed: bool,
 }

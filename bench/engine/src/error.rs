@@ -13,7 +13,9 @@ pub enum Error {
     WrongResult(String),
     #[error("the load generator could not join: {0}")]
     Join(String),
-    #[error("the load generator's job failed: {0}")]
+    #[error("--cores {0} needs as many CPUs, and this process may use only {1}; see `taskset`")]
+    TooFewCpus(usize, usize),
+    #[error("the worker's call failed: {0}")]
     Job(#[from] wiresum_protocol::client::Failure),
     #[error("no result came back to the load generator")]
     NoResult,

@@ -2,24 +2,24 @@
 //! numbers, and keep its latest replies.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::time::{Duration, Instant};
 
-use wiresum_protocol::wire::checksum::FIELD;
-use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
+use wiresum_protocol::wire::checksum::MULTIPLIERS;
+use wiresum_protocol::wire::data::{Header, Kind, SEQ_OFFSET};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
-use wiresum_protocol::{BASIC_WINDOW, JobKey, Rank, Seq};
+use wiresum_protocol::{CallHash, Channel, JobKey, Seq};
 
 use crate::Error;
 use crate::frames::{Flows, destination_rank};
-use crate::pattern::{PAYLOAD, Pattern, RANKS};
+use crate::pattern::{DATAGRAM, Pattern, RANKS, add_to_checksum};
 
 pub(crate) const SWITCH: Station = Station {
     mac: [2, 0, 0, 0, 0, 254],
     address: SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 254), 9471),
 };
-const FRAME_LEN: usize = HEADERS_LEN + HEADER_LEN + PAYLOAD;
-/// Each rank has this many frames, as with a full window.
-const PERIOD: u64 = BASIC_WINDOW as u64;
+pub(crate) const FRAME_LEN: usize = HEADERS_LEN + DATAGRAM;
+pub(crate) const WINDOW: u16 = 64;
+/// Each rank has this many frames: about a window, but so that a slot gets other payloads each lap.
+const PERIOD: u64 = 60;
 /// Sums in one burst, which then has 32 frames.
 const BURST: u64 = 4;
 const SEND_RING: usize = 256;
@@ -27,7 +27,7 @@ const SEND_RING: usize = 256;
 /// A buffer as a NIC would have it.
 #[derive(Clone)]
 #[repr(align(64))]
-struct Buffer([u8; FRAME_LEN]);
+pub(crate) struct Buffer(pub(crate) [u8; FRAME_LEN]);
 
 pub(crate) fn flows() -> Flows {
     std::array::from_fn(|rank| Flow {
@@ -40,45 +40,36 @@ pub(crate) fn flows() -> Flows {
     })
 }
 
-/// The contributions of one job.
+/// The contributions of one channel.
 pub(crate) struct Feed {
-    job: JobKey,
-    /// By `seq` modulo [`PERIOD`], and then by rank.
+    /// By `seq` modulo [`PERIOD`]. The ranks of each sum come in another order, as on a network.
     frames: Vec<Buffer>,
     next: u64,
-    start: Instant,
 }
 
 impl Feed {
-    pub(crate) fn new(job: JobKey) -> Feed {
-        let flows = flows();
-        let frame = |place: usize| {
-            let (seq, rank) = (Seq((place / RANKS) as u64), place % RANKS);
-            let mut bytes = [0; FRAME_LEN];
-            flows[rank].write(&mut bytes, |datagram| {
-                let (head, payload) = datagram.split_at_mut(HEADER_LEN);
-                Pattern::of(rank).write(seq, payload);
-                head.copy_from_slice(&header(job, rank, seq).seal(payload));
-            });
-            Buffer(bytes)
-        };
-        Feed {
-            job,
-            frames: (0..PERIOD as usize * RANKS).map(frame).collect(),
-            next: 0,
-            start: Instant::now(),
+    pub(crate) fn new(pattern: &Pattern, channel: (JobKey, Channel)) -> Feed {
+        let (flows, mut frames) = (flows(), Vec::new());
+        for seq in (0..PERIOD).map(Seq) {
+            let mut ranks: [_; RANKS] = std::array::from_fn(|rank| rank);
+            ranks.sort_by_key(|&rank| CallHash(seq.0).with(rank as u64).0);
+            frames.extend(ranks.map(|rank| {
+                let (header, mut bytes) = (pattern.header(channel, rank, seq), [0; FRAME_LEN]);
+                flows[rank].write(&mut bytes, |it| pattern.of(rank, seq).write(header, it));
+                Buffer(bytes)
+            }));
         }
+        Feed { frames, next: 0 }
     }
 
-    /// Shows `visit` the next frames, and returns their number.
+    /// Shows `visit` the next frames, which are all those of a few sums, and returns their number.
     #[inline]
-    pub(crate) fn burst(&mut self, mut visit: impl FnMut(&[u8])) -> usize {
+    pub(crate) fn burst(&mut self, visit: impl FnOnce(&[Buffer])) -> usize {
         let first = (self.next % PERIOD) as usize * RANKS;
         let frames = &mut self.frames[first..first + BURST as usize * RANKS];
-        frames.iter().for_each(|Buffer(frame)| visit(frame));
-        for (place, Buffer(frame)) in frames.iter_mut().enumerate() {
-            let (rank, seq) = (place % RANKS, Seq(self.next + (place / RANKS) as u64));
-            renumber(&mut frame[HEADERS_LEN..], header(self.job, rank, seq));
+        visit(frames);
+        for Buffer(frame) in frames.iter_mut() {
+            renumber(&mut frame[HEADERS_LEN..]);
         }
         self.next += BURST;
         frames.len()
@@ -87,34 +78,27 @@ impl Feed {
     pub(crate) fn packets(&self) -> u64 {
         self.next * RANKS as u64
     }
-
-    pub(crate) fn elapsed(&self) -> Duration {
-        self.start.elapsed()
-    }
-}
-
-fn header(job: JobKey, rank: usize, seq: Seq) -> Header {
-    Header::new(Kind::Contribution, job, Rank(rank as u16), seq, 0)
 }
 
 /// Moves a packet on by a [`PERIOD`]. Our checksum is linear, so the payload need not be read. The
 /// UDP checksum goes stale, and no engine reads it.
 #[inline]
-fn renumber(datagram: &mut [u8], old: Header) {
-    let field = |head: &[u8]| u64::from_le_bytes(head[FIELD].try_into().expect("it has 8 bytes"));
-    let seq = old.seq + PERIOD;
-    let mut head = Header { seq, ..old }.seal(&[]);
-    let of_payload = field(datagram).wrapping_sub(field(&old.seal(&[])));
-    let checksum = field(&head).wrapping_add(of_payload);
-    head[FIELD].copy_from_slice(&checksum.to_le_bytes());
-    datagram[..HEADER_LEN].copy_from_slice(&head);
+fn renumber(datagram: &mut [u8]) {
+    let low = datagram[SEQ_OFFSET..]
+        .first_chunk_mut()
+        .expect("it has a header");
+    *low = (u32::from_le_bytes(*low) + PERIOD as u32).to_le_bytes();
+    add_to_checksum(
+        datagram,
+        PERIOD * u64::from(MULTIPLIERS[SEQ_OFFSET / 8] as u32),
+    );
 }
 
 /// The number of the right sum that `frame` holds, or else `None`.
-pub(crate) fn right_sum(frame: &[u8], total: &Pattern) -> Option<(Flow, Seq)> {
+pub(crate) fn right_sum(frame: &[u8], pattern: &Pattern) -> Option<(Flow, Seq)> {
     let (flow, datagram) = Flow::parse(frame)?;
     let (header, sum) = Header::parse(datagram)?;
-    let right = header.kind == Kind::Sum && total.matches(Seq(header.seq.0 % PERIOD), sum);
+    let right = header.kind == Kind::Sum && sum == pattern.sum(Seq(header.seq.0 % PERIOD)).bytes;
     right.then_some((flow, header.seq))
 }
 
@@ -143,10 +127,10 @@ impl Sink {
     }
 
     /// Checks that each packet had a reply, and that the ring holds the last sums for every rank.
-    pub(crate) fn check(&self, feed: &Feed) -> Result<(), Error> {
-        let (flows, total) = (flows(), Pattern::total());
+    pub(crate) fn check(&self, feed: &Feed, pattern: &Pattern) -> Result<(), Error> {
+        let flows = flows();
         let replies = self.ring.iter().filter_map(|Buffer(frame)| {
-            let (flow, seq) = right_sum(frame, &total)?;
+            let (flow, seq) = right_sum(frame, pattern)?;
             Some((seq.0, destination_rank(&flows, &flow)?))
         });
         let mut replies: Vec<_> = replies.collect();

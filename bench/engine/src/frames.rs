@@ -2,10 +2,10 @@
 
 use wiresum_netio::{FramePorts, FrameSender};
 use wiresum_protocol::Time;
-use wiresum_protocol::client::{Handshake, Outbox, Socket};
-use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN};
+use wiresum_protocol::client::{Outbox, Socket};
+use wiresum_protocol::wire::frame::{DatagramSum, Flow, HEADERS_LEN};
 
-use crate::members::{Member, Ports};
+use crate::members::{Ports, Rank};
 use crate::pattern::RANKS;
 
 /// The way from each rank to the switch, on port 0. The ranks' IP addresses are consecutive.
@@ -15,11 +15,11 @@ pub(crate) struct SharedPort<'a, P>(pub(crate) &'a mut P, pub(crate) Flows);
 
 impl<P: FramePorts> Ports for SharedPort<'_, P> {
     #[inline]
-    fn step(&mut self, now: Time, members: &mut [Member<impl Handshake>; RANKS]) -> bool {
+    fn step(&mut self, now: Time, members: &mut [impl Rank; RANKS]) -> bool {
         let SharedPort(ports, flows) = self;
         let count = ports.receive(|_, frame, _| {
             // `dpdk-testpmd` returns a frame with its addresses as they were.
-            if let Some((flow, datagram)) = Flow::parse(frame)
+            if let Some((flow, datagram)) = Flow::receive(frame)
                 && let Some(rank) = destination_rank(flows, &flow)
                     .or_else(|| destination_rank(flows, &flow.reversed()))
             {
@@ -39,12 +39,17 @@ impl<P: FramePorts> Ports for SharedPort<'_, P> {
 struct RankSocket<'a, S>(&'a mut S, &'a Flow);
 
 impl<S: FrameSender> Outbox for RankSocket<'_, S> {
-    const IS_SHARED: bool = true;
-
+    /// With no UDP checksum, which no engine reads.
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
         let RankSocket(sender, flow) = self;
-        sender.send_with(0, HEADERS_LEN + len, |frame| flow.write(frame, fill));
+        sender.send_with(0, HEADERS_LEN + len, |frame| {
+            if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
+                flow.write_headers(DatagramSum::blank(len), headers);
+                headers[HEADERS_LEN - 2..].fill(0);
+                fill(datagram);
+            }
+        });
     }
 }
 

@@ -3,30 +3,31 @@
 //! It needs nothing but its ports, and a [`Load`] and a [`RoundStats`] can be serialised, so it can run
 //! in another process.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use wiresum_protocol::client::{CallId, Handshake, NativeHandshake};
-use wiresum_protocol::encoding::Stream;
-use wiresum_protocol::{BASIC_WINDOW, Seq};
+use wiresum_protocol::client::Socket;
+use wiresum_protocol::wire::Received;
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::{Channel, JobKey, Seq, Time};
 
-use crate::echo::EchoHandshake;
-use crate::members::{Job, Ports};
-use crate::pattern::{PAYLOAD, Pattern, RANKS, WORDS};
+use crate::members::{Job, Member, Ports, Rank};
+use crate::pattern::{DATAGRAM, Element, Pattern, RANKS};
 use crate::{Error, cpu};
 
 /// Untimed, from the first result on.
 const WARM_UP: Duration = Duration::from_millis(50);
 const FIRST_RESULT_LIMIT: Duration = Duration::from_secs(10);
-/// Each rank makes one call, which no round is long enough to finish.
-const CALL_WORDS: usize = usize::MAX / PAYLOAD * WORDS;
+/// A rank whose window has not moved for this long sends all that is unanswered again.
+const TIMEOUT: Duration = Duration::from_millis(10);
+/// The widest that the ranks ask for.
+const WINDOW: u16 = 64;
 
 /// One round's work.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Load {
     pub(crate) target: Target,
+    pub(crate) element: Element,
     pub(crate) span: Duration,
 }
 
@@ -55,76 +56,134 @@ pub(crate) struct RoundStats {
 
 /// Runs one round on the calling thread, which should have a core of its own.
 pub(crate) fn run<P: Ports>(ports: &mut P, load: Load) -> Result<RoundStats, Error> {
-    match load.target {
+    let (pattern, origin) = (Pattern::new(load.element), Instant::now());
+    let (window, members) = match load.target {
         Target::Engine => {
-            let job = Job::<P, NativeHandshake>::join(ports, BASIC_WINDOW)?;
-            Round::start(job, |_| Pattern::total()).run(load.span)
+            let job = Job::join(ports, origin, (1, WINDOW))?;
+            (job.window, job.members.map(Some))
         }
-        Target::Forwarder { window } => {
-            let job = Job::<P, EchoHandshake>::join(ports, window)?;
-            Round::start(job, Pattern::of).run(load.span)
+        Target::Forwarder { window } => (window, [const { None }; RANKS]),
+    };
+    let mut members = members.into_iter().enumerate();
+    let senders = std::array::from_fn(|_| {
+        let (rank, member) = members.next().expect("there is one for each rank");
+        Sender::new(&pattern, rank, member, window)
+    });
+    let mut round = Round {
+        ports,
+        origin,
+        senders,
+    };
+    let stats = round.measure(load.span);
+    let members = round.senders.iter_mut().filter_map(|it| it.member.as_mut());
+    members.for_each(|member| member.leave(origin.elapsed()));
+    round.ports.step(origin.elapsed(), &mut round.senders);
+    stats.map(|stats| RoundStats { window, ..stats })
+}
+
+/// One rank's packets, in a fixed window. A real rank's work would make it the limit.
+struct Sender<'a> {
+    pattern: &'a Pattern,
+    rank: usize,
+    /// A forwarder has no job, and its answer is the packet itself.
+    member: Option<Member>,
+    job: JobKey,
+    /// The first packet that is unanswered, and the first that is unsent.
+    base: Seq,
+    next: Seq,
+    /// By `seq` modulo the window.
+    is_answered: Vec<bool>,
+    moved_at: Time,
+    retransmits: u64,
+    first_wrong: Option<Seq>,
+}
+
+impl<'a> Sender<'a> {
+    fn new(pattern: &'a Pattern, rank: usize, member: Option<Member>, window: u16) -> Sender<'a> {
+        Sender {
+            pattern,
+            rank,
+            job: member.as_ref().map_or(JobKey::default(), |it| it.job),
+            member,
+            base: Seq(0),
+            next: Seq(0),
+            is_answered: vec![false; window.into()],
+            moved_at: Time::ZERO,
+            retransmits: 0,
+            first_wrong: None,
         }
     }
-}
 
-/// One rank's call.
-struct CheckedStream {
-    sent: Pattern,
-    expected: Pattern,
-    results: Arc<Results>,
-}
-
-#[derive(Default)]
-struct Results {
-    checked: AtomicU64,
-    first_wrong: OnceLock<Seq>,
-}
-
-impl Stream for CheckedStream {
-    fn encode(&self, offset: usize, out: &mut [u8]) {
-        self.sent.write(Seq((offset / PAYLOAD) as u64), out);
+    #[inline]
+    fn place(&self, seq: Seq) -> usize {
+        seq.0 as usize & (self.is_answered.len() - 1)
     }
 
-    fn decode(&mut self, offset: usize, sum: &[u8]) {
-        let seq = Seq((offset / PAYLOAD) as u64);
-        if !self.expected.matches(seq, sum) {
-            let _ = self.results.first_wrong.set(seq);
+    #[inline]
+    fn send(&self, seq: Seq, socket: &mut impl Socket) {
+        let header = self.pattern.header((self.job, Channel(0)), self.rank, seq);
+        let payload = self.pattern.of(self.rank, seq);
+        socket.send_with(DATAGRAM, |datagram| payload.write(header, datagram));
+    }
+}
+
+impl Rank for Sender<'_> {
+    #[inline]
+    fn handle(&mut self, now: Time, datagram: Received) {
+        let header = Header::parse_unchecked(datagram.bytes).map(|(header, _)| header);
+        let (header, expected) = match (header.filter(|it| it.job == self.job), &mut self.member) {
+            (Some(it), Some(_)) if matches!(it.kind, Kind::Sum | Kind::SumAgain) => {
+                (it, self.pattern.sum(it.seq))
+            }
+            (Some(it), None) => (it, self.pattern.of(self.rank, it.seq)),
+            (_, member) => return member.iter_mut().for_each(|it| it.handle(now, datagram)),
+        };
+        if !expected.is_in(header, datagram.bytes) {
+            self.first_wrong.get_or_insert(header.seq);
+        } else if (self.base..self.next).contains(&header.seq) {
+            let place = self.place(header.seq);
+            self.is_answered[place] = true;
         }
-        // Sums come in order, which saves a locked addition.
-        self.results.checked.store(seq.0 + 1, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn poll(&mut self, now: Time, socket: &mut impl Socket) {
+        loop {
+            let place = self.place(self.base);
+            if !std::mem::take(&mut self.is_answered[place]) {
+                break;
+            }
+            (self.base, self.moved_at) = (self.base + 1, now);
+        }
+        if now > self.moved_at + TIMEOUT {
+            self.moved_at = now;
+            for seq in (self.base.0..self.next.0).map(Seq) {
+                if !self.is_answered[self.place(seq)] {
+                    self.retransmits += 1;
+                    self.send(seq, socket);
+                }
+            }
+        }
+        while self.next < self.base + self.is_answered.len() as u64 {
+            self.send(self.next, socket);
+            self.next = self.next + 1;
+        }
+        socket.flush();
+        self.member.iter_mut().for_each(|it| it.poll(now, socket));
     }
 }
 
-struct Round<'a, P, H: Handshake> {
-    job: Job<'a, P, H>,
-    calls: [(CallId, Arc<Results>); RANKS],
+struct Round<'a, P> {
+    ports: &'a mut P,
+    origin: Instant,
+    senders: [Sender<'a>; RANKS],
 }
 
-impl<'a, P: Ports, H: Handshake> Round<'a, P, H> {
-    fn start(mut job: Job<'a, P, H>, expected: fn(usize) -> Pattern) -> Self {
-        let calls = std::array::from_fn(|rank| {
-            let results = Arc::default();
-            let stream = Box::new(CheckedStream {
-                sent: Pattern::of(rank),
-                expected: expected(rank),
-                results: Arc::clone(&results),
-            });
-            let calls = job.members[rank].calls();
-            (calls.start_stream(CALL_WORDS, stream), results)
-        });
-        Round { job, calls }
-    }
-
-    fn run(mut self, span: Duration) -> Result<RoundStats, Error> {
-        let stats = self.measure(span);
-        self.job.leave();
-        stats
-    }
-
+impl<P: Ports> Round<'_, P> {
     fn measure(&mut self, span: Duration) -> Result<RoundStats, Error> {
-        let limit = self.job.now() + FIRST_RESULT_LIMIT;
+        let limit = self.origin.elapsed() + FIRST_RESULT_LIMIT;
         while self.exchange(WARM_UP)?.packets == 0 {
-            if self.job.now() > limit {
+            if self.origin.elapsed() > limit {
                 return Err(Error::NoResult);
             }
         }
@@ -137,11 +196,11 @@ impl<'a, P: Ports, H: Handshake> Round<'a, P, H> {
 
     /// Drives the ranks for `span`, and reads the clock once a burst. It leaves `cpu` at zero.
     fn exchange(&mut self, span: Duration) -> Result<RoundStats, Error> {
-        let (before, start) = (self.totals()?, self.job.now());
+        let (before, start) = (self.totals()?, self.origin.elapsed());
         let (mut now, end, mut waiting) = (start, start + span, Duration::ZERO);
         while now < end {
-            let received = self.job.step(now);
-            let last = std::mem::replace(&mut now, self.job.now());
+            let received = self.ports.step(now, &mut self.senders);
+            let last = std::mem::replace(&mut now, self.origin.elapsed());
             if !received {
                 waiting += now - last;
             }
@@ -150,24 +209,21 @@ impl<'a, P: Ports, H: Handshake> Round<'a, P, H> {
         Ok(RoundStats {
             packets: after.packets - before.packets,
             retransmits: after.retransmits - before.retransmits,
-            window: self.job.window,
             wall: now - start,
-            cpu: Duration::ZERO,
             waiting,
+            ..RoundStats::default()
         })
     }
 
-    /// The counts since the start, unless a result was wrong or a call has failed.
-    fn totals(&mut self) -> Result<RoundStats, Error> {
+    /// The counts since the start, unless a result was wrong.
+    fn totals(&self) -> Result<RoundStats, Error> {
         let mut totals = RoundStats::default();
-        for (rank, (id, results)) in self.calls.iter().enumerate() {
-            if let Some(Seq(seq)) = results.first_wrong.get() {
+        for (rank, sender) in self.senders.iter().enumerate() {
+            if let Some(Seq(seq)) = sender.first_wrong {
                 return Err(Error::WrongResult(format!("packet {seq} of rank {rank}")));
             }
-            let calls = self.job.members[rank].calls();
-            calls.take(*id, &mut [])?;
-            totals.packets += results.checked.load(Ordering::Relaxed);
-            totals.retransmits += calls.stats().retransmits;
+            totals.packets += sender.base.0;
+            totals.retransmits += sender.retransmits;
         }
         Ok(totals)
     }
@@ -228,6 +284,7 @@ mod tests {
         };
         let load = Load {
             target: Target::Forwarder { window: 2 },
+            element: Element::I32,
             span: Duration::from_millis(300),
         };
         run(&mut SharedPort(&mut reflector, flows()), load)

@@ -6,12 +6,12 @@ use std::time::Duration;
 use wiresum_dataplane::{Config, Engine, Switch};
 use wiresum_netio::{RecvBuffer, UdpPort, UdpServer};
 use wiresum_protocol::Time;
-use wiresum_protocol::client::{GsoSocket, Handshake, Socket};
+use wiresum_protocol::client::{GsoSocket, Socket};
 use wiresum_protocol::switch::{GsoReplies, Replies};
 
 use crate::generator::{self, Load, RoundStats, Target};
 use crate::harness::{Harness, Threads};
-use crate::members::{Member, Ports};
+use crate::members::{Ports, Rank};
 use crate::pattern::RANKS;
 use crate::{Error, cpu};
 
@@ -50,7 +50,9 @@ fn bind() -> Result<UdpServer, Error> {
 }
 
 fn open_switch() -> Result<Switch, wiresum_dataplane::Error> {
-    Switch::open(&Config::new(Engine::Udp, ANY_PORT))
+    let mut config = Config::new(Engine::Udp, ANY_PORT);
+    config.cores = Some(1);
+    Switch::open(&config)
 }
 
 /// The forwarder has the engine's socket and bursts, and never sleeps.
@@ -61,7 +63,7 @@ fn reflect(server: &mut UdpServer, received: &mut RecvBuffer) {
         if last.replace(from) != Some(from) {
             server.set_batching(from.remote, true);
         }
-        server.send(from, datagram, &[]);
+        server.send(from, datagram.bytes, &[]);
     }
     server.flush();
 }
@@ -82,7 +84,7 @@ impl Sockets {
 }
 
 impl Ports for Sockets {
-    fn step(&mut self, now: Time, members: &mut [Member<impl Handshake>; RANKS]) -> bool {
+    fn step(&mut self, now: Time, members: &mut [impl Rank; RANKS]) -> bool {
         let mut received = false;
         for (member, port) in members.iter_mut().zip(&mut self.0) {
             received |= port.receive(now, |datagram| member.handle(now, datagram));

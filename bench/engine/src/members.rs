@@ -1,4 +1,4 @@
-//! The load generator's ranks: an [`Endpoint`] each, as real ones have, all on one thread.
+//! The load generator's job: its ranks join and keep their leases as real ones do, all on one thread.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -6,71 +6,84 @@ use std::time::{Duration, Instant};
 
 use wiresum_netio::random_bytes;
 use wiresum_protocol::client::{
-    CallQueue, Endpoint, GsoDiscovery, Handshake, JoinRequest, Leases, Socket,
+    Endpoint, GsoDiscovery, JoinRequest, Leases, NativeHandshake, Socket,
 };
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
-use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
-use wiresum_protocol::{JobIdentity, JobKey, JobParams, Nonce, Rank, Time};
+use wiresum_protocol::wire::{MAX_DATAGRAM, Received, is_control};
+use wiresum_protocol::{JobIdentity, JobKey, JobParams, Nonce, Time};
 
 use crate::Error;
 use crate::pattern::{PAYLOAD, RANKS};
 
 /// For the join and for the lease, which must outlast a measurement from memory with no heartbeats.
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// Leases take a lock, so they are not polled with every burst.
-const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// A member that has got nothing is polled only this often.
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const JOIN_POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 /// What carries the ranks' datagrams.
 pub(crate) trait Ports {
     /// Hands each rank a burst of what has arrived, and polls it. Returns false if nothing had.
-    fn step(&mut self, now: Time, members: &mut [Member<impl Handshake>; RANKS]) -> bool;
+    fn step(&mut self, now: Time, ranks: &mut [impl Rank; RANKS]) -> bool;
 }
 
-/// One rank. Its heartbeats share the socket of its data.
-pub(crate) struct Member<H: Handshake> {
-    endpoint: Endpoint<H>,
+pub(crate) trait Rank {
+    fn handle(&mut self, now: Time, datagram: Received);
+
+    fn poll(&mut self, now: Time, socket: &mut impl Socket);
+}
+
+/// One rank's part in the job. Its heartbeats share the socket of its data.
+pub(crate) struct Member {
+    endpoint: Endpoint<NativeHandshake>,
     leases: Arc<Leases>,
-    next_lease_poll: Time,
+    next_poll: Time,
     pub(crate) job: JobKey,
 }
 
-impl<H: Handshake> Member<H> {
-    #[inline]
-    pub(crate) fn handle(&mut self, now: Time, datagram: &[u8]) {
-        if is_control(datagram) {
-            self.leases.handle(now, datagram);
+impl Rank for Member {
+    #[cold]
+    fn handle(&mut self, now: Time, datagram: Received) {
+        if is_control(datagram.bytes) {
+            self.leases.handle(now, datagram.bytes);
         }
         self.endpoint.handle(now, datagram);
+        self.next_poll = now;
     }
 
     #[inline]
-    pub(crate) fn poll(&mut self, now: Time, socket: &mut impl Socket) {
-        self.endpoint.poll(now, socket);
-        if now >= self.next_lease_poll {
-            self.next_lease_poll = now + LEASE_POLL_INTERVAL;
+    fn poll(&mut self, now: Time, socket: &mut impl Socket) {
+        if now >= self.next_poll {
+            self.next_poll = now + POLL_INTERVAL;
             self.leases.poll(now, socket);
+            self.endpoint.poll(now, socket);
             socket.flush();
         }
     }
+}
 
-    pub(crate) fn calls(&mut self) -> &mut CallQueue {
-        self.endpoint.calls(self.job)
+impl Member {
+    /// Its next poll tells the switch.
+    pub(crate) fn leave(&mut self, now: Time) {
+        self.endpoint.leave(now, self.job);
+        self.next_poll = now;
     }
 }
 
 /// All the ranks of a job.
-pub(crate) struct Job<'a, P, H: Handshake> {
-    ports: &'a mut P,
-    origin: Instant,
-    pub(crate) members: [Member<H>; RANKS],
+pub(crate) struct Job {
+    pub(crate) members: [Member; RANKS],
     pub(crate) window: u16,
 }
 
-impl<'a, P: Ports, H: Handshake> Job<'a, P, H> {
-    /// Starts a new job, whose window is `window` at most.
-    pub(crate) fn join(ports: &'a mut P, window: u16) -> Result<Self, Error> {
+impl Job {
+    /// Starts a new job with so many channels, whose window is `window` at most.
+    pub(crate) fn join(
+        ports: &mut impl Ports,
+        origin: Instant,
+        (channels, window): (u8, u16),
+    ) -> Result<Job, Error> {
         let id = random()?;
         let nonce = |rank| Nonce(id ^ rank as u64);
         let member = |rank| {
@@ -79,9 +92,10 @@ impl<'a, P: Ports, H: Handshake> Job<'a, P, H> {
             let mut endpoint = Endpoint::new(gso, Arc::clone(&leases));
             let request = JoinRequest {
                 identity: JobIdentity::named(&format!("bench-{id:016x}")),
-                rank: Rank(rank as u16),
+                rank: wiresum_protocol::Rank(rank as u16),
                 offer: JobParams {
                     ranks: RANKS as u16,
+                    channels,
                     window,
                     payload: PAYLOAD as u16,
                 },
@@ -90,60 +104,38 @@ impl<'a, P: Ports, H: Handshake> Job<'a, P, H> {
                 nonce: nonce(rank),
                 key: None,
             };
-            endpoint.join(Time::ZERO, request);
+            endpoint.join(origin.elapsed(), request);
             Member {
                 endpoint,
                 leases,
-                next_lease_poll: Time::ZERO,
+                next_poll: Time::ZERO,
                 job: JobKey::default(),
             }
         };
         let mut job = Job {
-            ports,
-            origin: Instant::now(),
             members: std::array::from_fn(member),
             window,
         };
-        (0..RANKS).try_for_each(|rank| job.finish_join(rank, nonce(rank)))?;
-        Ok(job)
-    }
-
-    fn finish_join(&mut self, rank: usize, nonce: Nonce) -> Result<(), Error> {
-        let membership = loop {
-            let now = self.now();
-            match self.members[rank].endpoint.finish_join(now, nonce) {
-                Some(outcome) => break outcome.map_err(|why| Error::Join(why.to_string()))?,
-                None if self.step(now) => {}
-                None => std::thread::sleep(JOIN_POLL_INTERVAL),
+        for rank in 0..RANKS {
+            let membership = loop {
+                let now = origin.elapsed();
+                match job.members[rank].endpoint.finish_join(now, nonce(rank)) {
+                    Some(outcome) => break outcome.map_err(|why| Error::Join(why.to_string()))?,
+                    None if ports.step(now, &mut job.members) => {}
+                    None => std::thread::sleep(JOIN_POLL_INTERVAL),
+                }
+            };
+            let JobParams {
+                window, payload, ..
+            } = membership.params;
+            if usize::from(payload) != PAYLOAD {
+                return Err(Error::Join(format!(
+                    "the path carries {payload} bytes a packet, not {PAYLOAD}"
+                )));
             }
-        };
-        (self.members[rank].job, self.window) = (membership.job, membership.params.window);
-        match usize::from(membership.params.payload) {
-            PAYLOAD => Ok(()),
-            payload => Err(Error::Join(format!(
-                "the path carries {payload} bytes a packet, not {PAYLOAD}"
-            ))),
+            (job.members[rank].job, job.window) = (membership.job, window);
         }
-    }
-
-    pub(crate) fn now(&self) -> Time {
-        self.origin.elapsed()
-    }
-
-    /// See [`Ports::step`].
-    #[inline]
-    pub(crate) fn step(&mut self, now: Time) -> bool {
-        self.ports.step(now, &mut self.members)
-    }
-
-    /// Tells the switch once, without waiting for its answer.
-    pub(crate) fn leave(mut self) {
-        let now = self.now();
-        for member in &mut self.members {
-            member.endpoint.leave(now, member.job);
-            member.next_lease_poll = now;
-        }
-        self.step(now);
+        Ok(job)
     }
 }
 

@@ -1,40 +1,94 @@
 //! The user-space path with no ports: a real switch, whose frame loop is fed from memory.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use wiresum_dataplane::Switch;
+use wiresum_dataplane::{RunningSwitch, Switch};
 use wiresum_netio::{FramePorts, FrameSender};
-use wiresum_protocol::client::NativeHandshake;
-use wiresum_protocol::{BASIC_WINDOW, JobKey};
+use wiresum_protocol::{Channel, JobKey};
 
 use crate::Error;
-use crate::feed::{self, Feed, SWITCH, Sink};
+use crate::cores::{self, Lap, Stopwatch, Timing};
+use crate::feed::{self, Buffer, Feed, SWITCH, Sink, WINDOW};
 use crate::frames::SharedPort;
-use crate::harness::{Cpus, Threads};
 use crate::members::Job;
+use crate::pattern::Pattern;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-pub(crate) fn ns_per_packet(cpus: Cpus, span: Duration) -> Result<f64, Error> {
-    let (mut near, far) = Pipe::pair();
-    let ((start, job), (outcome, end)) = (mpsc::channel(), mpsc::channel());
-    let ports = MemoryPorts {
-        pipe: far,
-        job,
-        feed: None,
-        span,
-        outcome,
-    };
-    Threads::new(cpus, None).with_switch(
-        || Switch::on_ports(SWITCH.address, ports),
-        move |_| {
-            let mut port = SharedPort(&mut near, feed::flows());
-            let Job { members, .. } = Job::<_, NativeHandshake>::join(&mut port, BASIC_WINDOW)?;
-            start.send(members[0].job).map_err(|_| Error::NoResult)?;
-            end.recv().map_err(|_| Error::NoResult)?
-        },
-    )
+/// Of one switch for each group of `cpus`, with one job that has a channel on each of them.
+pub(crate) fn packets_per_second(
+    pattern: &Arc<Pattern>,
+    cpus: &[&[usize]],
+    span: Duration,
+) -> Result<f64, Error> {
+    let stopwatch = Arc::new(Stopwatch::new(cpus.concat().len(), span));
+    let (outcome, timings) = mpsc::channel();
+    let switches = cpus.iter().map(|cpus| FedSwitch::start(cpus));
+    let switches: Vec<_> = switches.collect::<Result<_, _>>()?;
+    for FedSwitch { job, threads, .. } in &switches {
+        for channel in (0..threads.len() as u8).map(Channel) {
+            let order = Order {
+                channel: (*job, channel),
+                pattern: Arc::clone(pattern),
+                stopwatch: Arc::clone(&stopwatch),
+                outcome: outcome.clone(),
+            };
+            let core = channel.core(job.id, threads.len() as u8);
+            threads[usize::from(core)]
+                .send(order)
+                .map_err(|_| Error::NoResult)?;
+        }
+    }
+    drop(outcome);
+    let timings = Vec::from_iter(timings);
+    for FedSwitch { switch, .. } in switches {
+        switch.stop()?;
+    }
+    cores::packets_per_second(timings)
+}
+
+struct FedSwitch {
+    switch: RunningSwitch,
+    job: JobKey,
+    threads: Vec<Sender<Order>>,
+}
+
+impl FedSwitch {
+    fn start(cpus: &[usize]) -> Result<FedSwitch, Error> {
+        let (mut pipes, mut threads) = (Vec::new(), Vec::new());
+        let share = |&cpu| {
+            let ((near, pipe), (thread, orders)) = (Pipe::pair(), mpsc::channel());
+            pipes.push(near);
+            threads.push(thread);
+            (
+                MemoryPorts {
+                    pipe,
+                    orders,
+                    running: None,
+                },
+                Some(cpu),
+            )
+        };
+        let switch = Switch::on_ports(SWITCH.address, cpus.iter().map(share).collect())?.spawn()?;
+        let mut port = SharedPort(&mut pipes[0], feed::flows());
+        let Job { members, .. } = Job::join(&mut port, Instant::now(), (cpus.len() as u8, WINDOW))?;
+        let job = members[0].job;
+        Ok(FedSwitch {
+            switch,
+            job,
+            threads,
+        })
+    }
+}
+
+/// What one of a switch's threads is to be fed.
+struct Order {
+    channel: (JobKey, Channel),
+    pattern: Arc<Pattern>,
+    stopwatch: Arc<Stopwatch>,
+    outcome: Sender<Result<Timing, Error>>,
 }
 
 /// One end of a link between two threads, over which the ranks join.
@@ -81,29 +135,27 @@ impl FramePorts for Pipe {
 impl FrameSender for Transmitter {
     #[inline(always)]
     fn send_with(&mut self, _: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let mut frame = Vec::new();
-        fill(match self {
-            Transmitter::Sink(sink) => sink.next_buffer(len),
-            Transmitter::Pipe(_) => {
-                frame.resize(len, 0);
-                &mut frame
-            }
-        });
-        if let Transmitter::Pipe(pipe) = self {
-            let _ = pipe.send(frame);
+        match self {
+            Transmitter::Sink(sink) => fill(sink.next_buffer(len)),
+            Transmitter::Pipe(pipe) => send_down(pipe, len, fill),
         }
     }
 
     fn flush(&mut self) {}
 }
 
-/// The switch's ports: a pipe until the job has started, and then the feed for `span`.
+#[cold]
+fn send_down(pipe: &Sender<Vec<u8>>, len: usize, fill: impl FnOnce(&mut [u8])) {
+    let mut frame = vec![0; len];
+    fill(&mut frame);
+    let _ = pipe.send(frame);
+}
+
+/// A thread's ports: a pipe until the job has started, and then a feed.
 struct MemoryPorts {
     pipe: Pipe,
-    job: Receiver<JobKey>,
-    feed: Option<Feed>,
-    span: Duration,
-    outcome: Sender<Result<f64, Error>>,
+    orders: Receiver<Order>,
+    running: Option<(Order, Feed, Lap)>,
 }
 
 impl FramePorts for MemoryPorts {
@@ -111,22 +163,30 @@ impl FramePorts for MemoryPorts {
 
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Transmitter)) -> usize {
-        let Some(feed) = &mut self.feed else {
-            let count = self.pipe.receive(&mut visit);
-            if let Ok(job) = self.job.try_recv() {
+        let Some((order, feed, lap)) = &mut self.running else {
+            if let Ok(order) = self.orders.try_recv() {
                 self.pipe.transmitter = Transmitter::Sink(Sink::new());
-                self.feed = Some(Feed::new(job));
+                let (feed, lap) = (
+                    Feed::new(&order.pattern, order.channel),
+                    order.stopwatch.start(),
+                );
+                self.running = Some((order, feed, lap));
+                return 1;
             }
-            return count;
+            return self.pipe.receive(visit);
         };
-        let count = feed.burst(|frame| visit(0, frame, &mut self.pipe.transmitter));
-        let elapsed = feed.elapsed();
-        if elapsed >= self.span
-            && let Transmitter::Sink(sink) = &self.pipe.transmitter
-        {
-            let ns = elapsed.as_nanos() as f64 / feed.packets() as f64;
-            let _ = self.outcome.send(sink.check(feed).map(|()| ns));
-            self.feed = None;
+        let count = feed.burst(|frames| {
+            for Buffer(frame) in frames {
+                visit(0, frame, &mut self.pipe.transmitter);
+            }
+        });
+        if let (Some(time), Transmitter::Sink(sink)) = (lap.end(), &self.pipe.transmitter) {
+            let packets = feed.packets();
+            let checked = sink.check(feed, &order.pattern);
+            let _ = order
+                .outcome
+                .send(checked.map(|()| Timing { packets, time }));
+            self.running = None;
         }
         count
     }

@@ -41,6 +41,10 @@ pub struct Spec {
     pub switch_rate: Option<Rate>,
     /// Asks for veth links with this MTU, whatever the engine.
     pub mtu: Option<u32>,
+    /// Those of the ranks' jobs. The `udp` engine then has a thread for each.
+    pub channels: Option<usize>,
+    /// Of each rank. With more than one, ranks are not pinned.
+    pub threads: usize,
     /// Another system will run here too, so loss must be the links' doing and not the switch's.
     pub baseline: bool,
     /// Each rank keeps to one CPU. That suits ranks with equal work, which wait for each other.
@@ -61,6 +65,8 @@ impl Spec {
             rate: None,
             switch_rate: None,
             mtu: None,
+            channels: None,
+            threads: 1,
             baseline: false,
             pinned: true,
             key_file: None,
@@ -264,6 +270,7 @@ impl Lab {
         config.protocol = self.spec.protocol;
         config.key_file = self.key_file().map(Path::to_owned);
         config.controller = (config.protocol == Protocol::SwitchMl).then(|| (ip, 0).into());
+        config.cores = (engine == Engine::Udp).then(|| self.udp_threads());
         // On the workers' cores, pinned pollers make the slowest calls many times slower.
         let pin = self.switch_binding().cpu.is_some();
         if let Some(links) = &self.memif {
@@ -283,11 +290,23 @@ impl Lab {
         config
     }
 
-    /// The switch gets a CPU of its own if there is one to spare.
+    fn udp_threads(&self) -> usize {
+        let channels = self
+            .spec
+            .channels
+            .filter(|_| self.spec.engine == Engine::Udp && self.spec.protocol == Protocol::Native);
+        channels.unwrap_or(1)
+    }
+
+    /// A switch with one thread gets a CPU of its own if there is one to spare.
     fn switch_binding(&self) -> Binding {
         Binding {
             host: self.network().map(|network| network.switch().clone()),
-            cpu: self.cpus.get(self.spec.workers).copied(),
+            cpu: self
+                .cpus
+                .get(self.spec.workers)
+                .copied()
+                .filter(|_| self.udp_threads() == 1),
         }
     }
 
@@ -308,6 +327,12 @@ impl Lab {
         command
             .envs(switch.map(|switch| ("WIRESUM_SWITCH", switch.local_addr().to_string())))
             .envs(key_file.map(|file| ("WIRESUM_KEY_FILE", file)))
+            .envs(
+                self.spec
+                    .channels
+                    .map(|it| ("WIRESUM_CHANNELS", it.to_string())),
+            )
+            .env("WIRESUM_THREADS", self.spec.threads.to_string())
             .env("WIRESUM_TRANSPORT", self.spec.transport.name())
             .env("WIRESUM_PROTOCOL", self.spec.protocol.name());
         for name in PATH_VARIABLES {
@@ -354,7 +379,7 @@ impl Lab {
             if rank > 0 || io::stdin().is_terminal() {
                 command.stdin(Stdio::null());
             }
-            let cpu = self.spec.pinned.then_some(cpu);
+            let cpu = (self.spec.pinned && self.spec.threads == 1).then_some(cpu);
             supervisor.add(command, Binding { host, cpu })?;
         }
         Ok(supervisor)

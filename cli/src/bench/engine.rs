@@ -1,6 +1,8 @@
 //! `wiresum bench engine`.
 
-use clap::Args;
+use clap::{Args, value_parser};
+use wiresum_bench_engine::Element;
+use wiresum_collective::MAX_CHANNELS;
 use wiresum_dataplane::Engine;
 
 use super::print::print_report;
@@ -9,6 +11,7 @@ use crate::failure::Failure;
 const EXAMPLES: &str = "\
 Examples:
   wiresum bench engine
+  wiresum bench engine --type f32 --cores 2
   sudo taskset -c 2,3 wiresum bench engine --engine afxdp --json";
 
 #[derive(Args)]
@@ -17,6 +20,12 @@ pub(crate) struct EngineBench {
     /// udp, xdp, afxdp or dpdk; xdp and afxdp need root
     #[arg(long, default_value = "udp")]
     engine: Engine,
+    /// What is summed: i32 or f32
+    #[arg(long = "type", value_name = "TYPE", default_value = "i32", value_parser = parse_element)]
+    element: Element,
+    /// Feed one job from memory on K cores; over ports the engine has one
+    #[arg(long, value_name = "K", default_value = "1", value_parser = value_parser!(u8).range(1..=i64::from(MAX_CHANNELS)))]
+    cores: u8,
     /// Print one JSON object instead of a table
     #[arg(long)]
     json: bool,
@@ -30,7 +39,12 @@ impl EngineBench {
         if let Some(config) = &self.generate {
             return wiresum_bench_engine::generate(config).map_err(Failure::run);
         }
-        let report = wiresum_bench_engine::measure(self.engine).map_err(Failure::run)?;
+        let report = wiresum_bench_engine::measure(self.engine, self.element, self.cores.into())
+            .map_err(Failure::run)?;
         print_report(&report, self.json)
     }
+}
+
+fn parse_element(name: &str) -> Result<Element, &'static str> {
+    name.parse().map_err(|_| "use i32 or f32")
 }

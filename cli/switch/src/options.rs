@@ -53,6 +53,9 @@ pub struct Options {
     /// Refuse jobs past this many [default: 256, the most]
     #[arg(long, value_name = "N")]
     max_jobs: Option<usize>,
+    /// The udp engine's threads [default: one for each CPU that it may use, up to 16]
+    #[arg(long, value_name = "K")]
+    cores: Option<usize>,
     /// Poll without ever sleeping, which takes a whole core for each thread
     #[arg(long)]
     spin: bool,
@@ -91,6 +94,7 @@ impl Options {
         config.key_file = self.key_file()?;
         config.max_jobs = self.max_jobs.unwrap_or(config.max_jobs);
         config.metrics = self.metrics;
+        config.cores = self.cores;
         config.spin = self.spin;
         config.vlan = self.vlan;
         config.eal_args = shlex::split(self.eal_args.as_deref().unwrap_or_default())

@@ -18,11 +18,23 @@ pub struct Addresses {
     /// By port, and empty for one without VLANs. A port that the kernel does not know has `None`,
     /// and takes any tag.
     pub subnets: Vec<Option<Vec<Subnet>>>,
+    /// An untagged frame to this one is admitted as it is, with no look at the lists.
+    pub plain: Option<Ipv4Addr>,
 }
 
 impl Addresses {
+    fn new(local: Vec<Ipv4Addr>, subnets: Vec<Option<Vec<Subnet>>>) -> Addresses {
+        let has_vlans = subnets.iter().flatten().any(|it| !it.is_empty());
+        let plain = local.first().copied().filter(|_| !has_vlans);
+        Addresses {
+            local,
+            subnets,
+            plain,
+        }
+    }
+
     /// The flow with the VLAN that it came on, if it is for us.
-    #[inline(always)]
+    #[inline]
     pub fn admit(&self, port: u8, mut flow: Flow) -> Option<Flow> {
         let (source, destination) = (flow.source.address.ip(), flow.destination.address.ip());
         if let Some(Some(subnets)) = self.subnets.get(usize::from(port))
@@ -64,7 +76,7 @@ impl AddressTable {
     /// For one address, on ports that the kernel does not know.
     pub fn fixed(address: Ipv4Addr) -> AddressTable {
         let mut table = AddressTable::new(address, Vec::new());
-        table.view.local.push(address);
+        table.view = Addresses::new(vec![address], Vec::new());
         table
     }
 
@@ -97,7 +109,7 @@ impl AddressTable {
             if has_vlans { subnets } else { Vec::new() }
         };
         let subnets = ports.iter().map(|port| port.map(subnets_of)).collect();
-        let (new, mut latest) = (Addresses { local, subnets }, self.shared.latest());
+        let (new, mut latest) = (Addresses::new(local, subnets), self.shared.latest());
         if *latest != new {
             *latest = new;
             self.shared.version.fetch_add(1, Ordering::Release);
@@ -110,7 +122,7 @@ impl AddressTable {
         listener: &IngressFilter,
         hooks: impl Fn(u32) -> Vec<u32>,
     ) -> Result<(), wiresum_ebpf::Error> {
-        let Addresses { local, subnets } = self.shared.latest().clone();
+        let Addresses { local, subnets, .. } = self.shared.latest().clone();
         let ports = self.shared.ports.iter().zip(&subnets);
         let known = ports.filter_map(|(index, subnets)| index.zip(subnets.as_deref()));
         let each = known

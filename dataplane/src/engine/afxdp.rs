@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use wiresum_netio::{FrameSender, SharedSender, SocketLosses, Topology, XskSet, allowed_cpus};
-use wiresum_protocol::switch::{Aggregator, Counters, Limits, Peer};
+use wiresum_protocol::switch::{Aggregator, Capacity, Counters, Limits, Peer};
 use wiresum_protocol::wire::roce;
 use wiresum_protocol::wire::status::PortStatus;
 
@@ -46,13 +46,13 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             port.mode
         );
     }
+    let cores = set.steerable_threads();
     let aggregator = Aggregator::with_protocol(
         config.protocol,
         Limits {
             engine: "afxdp",
             max_payload: max_payload(config.protocol, XskSet::MAX_MTU),
-            queue_bytes: Limits::RING_BYTES,
-            queue_frames: usize::MAX,
+            capacity: Capacity::of_rings(cores, u32::MAX),
         },
     );
     let kernel = Arc::new(KernelStack {
@@ -62,7 +62,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let losses = socket.losses();
     // The socket's thread comes first, so that the control plane's clock holds no queue up.
     let mut pollers = vec![Poller::new(socket, None, None)];
-    for (ports, cpu) in shares.into_iter().zip(cpus) {
+    for (thread, (ports, cpu)) in shares.into_iter().zip(cpus).enumerate() {
         let io = FrameIo {
             ports,
             stack: Arc::clone(&kernel),
@@ -70,7 +70,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             udp_port: address.port(),
             roce: roce.clone(),
         };
-        pollers.push(Poller::new(io, Some(aggregator.clone()), cpu));
+        pollers.push(Poller::new(io, Some(aggregator.for_core(thread)), cpu));
     }
     Ok(OpenEngine {
         address,
@@ -118,6 +118,7 @@ impl EnginePorts for AfXdpPorts {
         if let Some(mtu) = self.set.mtu() {
             limits.max_payload = max_payload(self.protocol, mtu);
         }
+        limits.capacity.queue_frames = self.set.queue_frames().unwrap_or(u32::MAX);
     }
 
     fn losses(&self) -> Counters {

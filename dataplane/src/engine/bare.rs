@@ -3,7 +3,7 @@
 use std::net::SocketAddrV4;
 
 use wiresum_netio::{FramePorts, FrameSender};
-use wiresum_protocol::switch::{Aggregator, Limits, Peer};
+use wiresum_protocol::switch::{Aggregator, Capacity, Limits, Peer};
 use wiresum_protocol::wire::MAX_PAYLOAD;
 
 use super::OpenEngine;
@@ -11,24 +11,30 @@ use super::addresses::AddressTable;
 use super::frame_io::{FrameIo, NetworkStack};
 use crate::poller::Poller;
 
-pub fn open(address: SocketAddrV4, ports: impl FramePorts + 'static) -> OpenEngine {
+/// Each share of the ports has a thread, on its CPU if it names one.
+pub fn open(
+    address: SocketAddrV4,
+    shares: Vec<(impl FramePorts + 'static, Option<usize>)>,
+) -> OpenEngine {
     let aggregator = Aggregator::new(Limits {
         engine: "bare",
         max_payload: MAX_PAYLOAD as u16,
-        queue_bytes: usize::MAX,
-        queue_frames: usize::MAX,
+        capacity: Capacity::of_rings(shares.len(), u32::MAX),
     });
-    let io = FrameIo {
-        ports,
-        stack: NoStack,
-        addresses: AddressTable::fixed(*address.ip()),
-        udp_port: address.port(),
-        roce: None,
+    let poller = |(core, (ports, cpu))| {
+        let io = FrameIo {
+            ports,
+            stack: NoStack,
+            addresses: AddressTable::fixed(*address.ip()),
+            udp_port: address.port(),
+            roce: None,
+        };
+        Poller::new(io, Some(aggregator.for_core(core)), cpu)
     };
     OpenEngine {
         address,
         mac: None,
-        pollers: vec![Poller::new(io, Some(aggregator.clone()), None)],
+        pollers: shares.into_iter().enumerate().map(poller).collect(),
         dataplane: Box::new(aggregator),
         checks: Default::default(),
         interfaces: Vec::new(),

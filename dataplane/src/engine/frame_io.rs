@@ -1,14 +1,15 @@
 //! What the engines that move whole frames share: from a frame to a datagram, and back.
 
+use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use wiresum_netio::{FramePorts, FrameSender};
 use wiresum_protocol::NextHop;
-use wiresum_protocol::switch::{Peer, Replies};
-use wiresum_protocol::wire::frame::{DatagramSum, Flow, HEADERS_LEN};
-use wiresum_protocol::wire::roce;
+use wiresum_protocol::switch::{Peer, Recipient, Replies};
+use wiresum_protocol::wire::frame::{DatagramSum, Flow, HEADERS_LEN, Vlan};
+use wiresum_protocol::wire::{Origin, Received, roce};
 
-use super::addresses::AddressTable;
+use super::addresses::{AddressTable, Addresses};
 use super::roce::QueuePairs;
 use crate::poller::DatagramIo;
 
@@ -32,6 +33,48 @@ pub struct FrameIo<P, H> {
     pub roce: Option<QueuePairs>,
 }
 
+/// The sender of a frame that has been parsed.
+#[derive(Clone, Copy)]
+pub struct FrameOrigin<'a> {
+    frame: &'a [u8],
+    port: u8,
+    vlan: Vlan,
+    /// With RoCE, its queue pair.
+    udp_port: u16,
+    roce: bool,
+}
+
+impl<'a> FrameOrigin<'a> {
+    #[inline(always)]
+    fn new(port: u8, frame: &'a [u8], flow: &Flow) -> FrameOrigin<'a> {
+        FrameOrigin {
+            frame,
+            port,
+            vlan: flow.vlan,
+            udp_port: flow.source.address.port(),
+            roce: false,
+        }
+    }
+}
+
+impl Origin for FrameOrigin<'_> {
+    #[inline(always)]
+    fn port(self) -> u16 {
+        self.udp_port
+    }
+
+    fn peer(self) -> Peer {
+        let (mut flow, _) = Flow::parse(self.frame).expect("it has been parsed");
+        flow.vlan = self.vlan;
+        flow.source.address.set_port(self.udp_port);
+        let mut peer = Peer::of_frame(self.port, &flow);
+        peer.next_hop
+            .iter_mut()
+            .for_each(|hop| hop.roce = self.roce);
+        peer
+    }
+}
+
 pub struct FrameReplies<'a, S, H> {
     sender: &'a mut S,
     stack: &'a mut H,
@@ -40,24 +83,47 @@ pub struct FrameReplies<'a, S, H> {
 }
 
 impl<S: FrameSender, H: NetworkStack> Replies for FrameReplies<'_, S, H> {
-    #[inline(always)]
+    #[inline(never)]
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
-        self.send_to_all(std::iter::once(to), head, payload);
+        let parts = [head, payload];
+        match (to.next_hop, self.roce) {
+            (None, _) => self.stack.send_routed(to, &parts.concat(), self.sender),
+            (Some(next_hop), Some(roce)) if next_hop.roce => {
+                roce.send(to, next_hop, parts, self.sender)
+            }
+            (Some(next_hop), _) => {
+                let sum = DatagramSum::of_parts(head, payload);
+                send_datagram(to, next_hop, self.udp_port, parts, sum, self.sender);
+            }
+        }
     }
 
     #[inline(always)]
-    fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
-        let (parts, sum) = ([head, payload], DatagramSum::of_parts(head, payload));
-        for to in peers {
-            match (to.next_hop, self.roce) {
-                (None, _) => self.stack.send_routed(to, &parts.concat(), self.sender),
-                (Some(next_hop), Some(roce)) if next_hop.roce => {
-                    roce.send(to, next_hop, parts, self.sender)
-                }
-                (Some(next_hop), _) => {
-                    send_datagram(to, next_hop, self.udp_port, parts, sum, self.sender)
-                }
-            }
+    fn send_to_all<'r>(
+        &mut self,
+        all: impl Iterator<Item = &'r Recipient>,
+        head: &[u8],
+        payload: &[u8],
+    ) {
+        let (sum, udp_port) = (DatagramSum::of_parts(head, payload), self.udp_port);
+        for to in all {
+            let Some((port, vlan, template)) = &to.template else {
+                self.send(to.peer, head, payload);
+                continue;
+            };
+            self.sender.send_on(
+                *port,
+                *vlan,
+                HEADERS_LEN + head.len() + payload.len(),
+                #[inline(always)]
+                |frame: &mut [u8]| {
+                    if let Some((headers, datagram)) = frame.split_first_chunk_mut() {
+                        template.write(udp_port, sum, headers);
+                        datagram[..head.len()].copy_from_slice(head);
+                        datagram[head.len()..].copy_from_slice(payload);
+                    }
+                },
+            );
         }
     }
 }
@@ -89,27 +155,68 @@ pub fn send_datagram(
     );
 }
 
+enum NoDatagram {
+    /// It is for the network stack.
+    Other,
+    Damaged,
+}
+
+/// For any frame, with a look at all addresses and VLANs.
+#[inline(never)]
+fn classify<'a>(
+    port: u8,
+    frame: &'a [u8],
+    addresses: &Addresses,
+    udp_port: u16,
+    roce: Option<&QueuePairs>,
+) -> Result<(FrameOrigin<'a>, Received<'a>), NoDatagram> {
+    let (flow, datagram) = Flow::receive(frame).ok_or(NoDatagram::Other)?;
+    let flow = addresses.admit(port, flow).ok_or(NoDatagram::Other)?;
+    let source = FrameOrigin::new(port, frame, &flow);
+    match (flow.destination.address.port(), roce) {
+        (to, _) if to == udp_port => Ok((source, datagram)),
+        (roce::UDP_PORT, Some(pairs)) => {
+            let (udp_port, bytes) = pairs
+                .receive(frame, &flow, datagram.bytes)
+                .ok_or(NoDatagram::Damaged)?;
+            Ok((
+                FrameOrigin {
+                    udp_port,
+                    roce: true,
+                    ..source
+                },
+                Received { bytes, ..datagram },
+            ))
+        }
+        _ => Err(NoDatagram::Other),
+    }
+}
+
 impl<P: FramePorts + 'static, H: NetworkStack + 'static> DatagramIo for FrameIo<P, H> {
+    type From<'a> = FrameOrigin<'a>;
     type Out<'a> = FrameReplies<'a, P::Sender, H>;
 
     #[inline]
-    fn receive(&mut self, mut visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
+    fn receive(
+        &mut self,
+        mut visit: impl FnMut(FrameOrigin<'_>, Received, &mut Self::Out<'_>),
+    ) -> bool {
         let (stack, udp_port, roce) = (&mut self.stack, self.udp_port, self.roce.as_ref());
         let addresses = self.addresses.current();
-        let count = self.ports.receive(|port, frame, sender| {
-            let ours = Flow::parse(frame)
-                .and_then(|(flow, datagram)| Some((addresses.admit(port, flow)?, datagram)));
-            let to = ours.map(|(flow, _)| flow.destination.address.port());
-            let received = match (ours, roce) {
-                (Some((flow, datagram)), _) if to == Some(udp_port) => {
-                    Some((Peer::of_frame(port, &flow), datagram))
+        let plain = addresses
+            .plain
+            .map(|ip| (SocketAddrV4::new(ip, udp_port), Vlan::NONE));
+        let count = self.ports.receive(move |port, frame, sender| {
+            let received = match Flow::receive(frame) {
+                Some((flow, datagram)) if Some((flow.destination.address, flow.vlan)) == plain => {
+                    Ok((FrameOrigin::new(port, frame, &flow), datagram))
                 }
-                (Some(parsed), Some(pairs)) if to == Some(roce::UDP_PORT) => {
-                    pairs.receive(port, frame, parsed)
-                }
-                _ => return stack.other_frame(port, frame, sender),
+                _ => classify(port, frame, addresses, udp_port, roce),
             };
-            if let Some((from, datagram)) = received {
+            if let Err(NoDatagram::Other) = received {
+                stack.other_frame(port, frame, sender);
+            }
+            if let Ok((from, datagram)) = received {
                 let mut out = FrameReplies {
                     sender,
                     stack,
@@ -119,7 +226,6 @@ impl<P: FramePorts + 'static, H: NetworkStack + 'static> DatagramIo for FrameIo<
                 visit(from, datagram, &mut out);
             }
         });
-        self.ports.sender().flush();
         count > 0
     }
 

@@ -10,6 +10,7 @@ pub mod monitor;
 mod roce;
 pub mod udp;
 pub mod xdp;
+pub mod xdp_reflector;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddrV4;

@@ -258,6 +258,10 @@ impl Dataplane for MonitoredDataplane {
         self.dataplane.check_path(peer)
     }
 
+    fn port_of(&self, peer: Peer) -> u32 {
+        self.dataplane.port_of(peer)
+    }
+
     /// The kernel's socket hears of a new address before the engine does, and a join that came
     /// that way may still wait there when the engine has caught up.
     fn is_path_pending(&self, peer: Peer) -> bool {

@@ -29,24 +29,18 @@ impl QueuePairs {
         })
     }
 
-    /// The sender and the native datagram of a frame that came to RoCE's port.
-    #[inline]
+    /// The sender's queue pair and the native datagram of a frame that came to RoCE's port.
     pub fn receive<'a>(
         &self,
-        port: u8,
         frame: &[u8],
-        (flow, datagram): (Flow, &'a [u8]),
-    ) -> Option<(Peer, &'a [u8])> {
-        let Some((source, message)) = roce::parse(frame, &flow, datagram) else {
+        flow: &Flow,
+        datagram: &'a [u8],
+    ) -> Option<(u16, &'a [u8])> {
+        let Some((source, message)) = roce::parse(frame, flow, datagram) else {
             self.damaged.fetch_add(1, Ordering::Relaxed);
             return None;
         };
-        let mut peer = Peer::of_frame(port, &Flow { source, ..flow });
-        peer.next_hop = peer.next_hop.map(|next_hop| NextHop {
-            roce: true,
-            ..next_hop
-        });
-        Some((peer, message))
+        Some((source.address.port(), message))
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! The `udp` engine: the slot rule in Rust, behind a socket.
+//! The `udp` engine: the slot rule in Rust, behind a socket for each thread.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
@@ -6,11 +6,12 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use wiresum_netio::{
-    RecvBuffer, SharedSender, SocketLosses, Topology, UdpServer, sleep_until_readable,
+    RecvBuffer, SharedSender, SocketLosses, Topology, UdpServer, allowed_cpus, sleep_until_readable,
 };
-use wiresum_protocol::switch::{Aggregator, Counters, Limits, Peer};
-use wiresum_protocol::wire::MAX_PAYLOAD;
+use wiresum_protocol::switch::{Aggregator, Capacity, Counters, Limits, Peer};
 use wiresum_protocol::wire::status::PortStatus;
+use wiresum_protocol::wire::{MAX_PAYLOAD, Received};
+use wiresum_protocol::{MAX_CHANNELS, Protocol};
 
 use super::OpenEngine;
 use super::monitor::{EnginePorts, nics, port_status};
@@ -19,34 +20,63 @@ use crate::poller::{DatagramIo, Poller};
 use crate::{Config, Error};
 
 pub fn open(config: &Config) -> Result<OpenEngine, Error> {
-    let mut socket = Socket::bind(config)?;
-    let (address, server) = (socket.address(), &mut socket.out.inner);
-    server.accept_batches();
-    let queue_bytes = (server.count_queue_drops())
-        .and_then(|()| server.queue_bytes())
-        .map_err(|source| Error::Listen { address, source })?;
+    let first = Socket::bind(config)?.out.inner;
+    let address = first.address();
+    let failed = |source| Error::Listen { address, source };
+    let queue_bytes = first.queue_bytes().map_err(failed)?;
+    let mut servers = first.share_port(threads(config)?).map_err(failed)?;
+    servers.insert(0, first);
+    for server in &mut servers {
+        server.accept_batches();
+        server.count_queue_drops().map_err(failed)?;
+        if config.protocol == Protocol::Native {
+            server.enable_ecn().map_err(failed)?;
+        }
+    }
     let aggregator = Aggregator::with_protocol(
         config.protocol,
         Limits {
             engine: "udp",
             max_payload: MAX_PAYLOAD as u16,
-            queue_bytes,
-            queue_frames: usize::MAX,
+            capacity: Capacity {
+                cores: servers.len() as u8,
+                queue_bytes: queue_bytes as u32,
+                ..Capacity::UNBOUNDED
+            },
         },
     );
     let ports = KernelPorts {
         listen: *address.ip(),
-        socket: socket.losses(),
+        sockets: servers.iter().map(UdpServer::losses).collect(),
         status: Vec::new(),
+    };
+    let poller = |(core, server)| {
+        Poller::new(
+            Socket::new(server, config),
+            Some(aggregator.for_core(core)),
+            None,
+        )
     };
     Ok(OpenEngine {
         address,
         mac: None,
-        pollers: vec![Poller::new(socket, Some(aggregator.clone()), None)],
+        pollers: servers.into_iter().enumerate().map(poller).collect(),
         dataplane: Box::new(aggregator),
         checks: Default::default(),
         interfaces: Vec::new(),
         ports: Box::new(ports),
+    })
+}
+
+/// SwitchML has no channels to give them.
+fn threads(config: &Config) -> Result<usize, Error> {
+    Ok(match (config.protocol, config.cores) {
+        (Protocol::SwitchMl, _) => 1,
+        (_, Some(cores)) => cores,
+        (_, None) => allowed_cpus()
+            .map_err(Error::Thread)?
+            .len()
+            .min(MAX_CHANNELS.into()),
     })
 }
 
@@ -60,13 +90,17 @@ impl Socket {
     pub fn bind(config: &Config) -> Result<Socket, Error> {
         let address = config.listen;
         let inner = UdpServer::bind(address).map_err(|source| Error::Listen { address, source })?;
-        Ok(Socket {
+        Ok(Socket::new(inner, config))
+    }
+
+    fn new(inner: UdpServer, config: &Config) -> Socket {
+        Socket {
             received: RecvBuffer::default(),
             out: Lossy {
                 inner,
                 loss: LossInjector::new(config.loss),
             },
-        })
+        }
     }
 
     pub fn shared_sender(&self) -> SharedSender {
@@ -87,16 +121,16 @@ impl Socket {
 }
 
 impl DatagramIo for Socket {
+    type From<'a> = Peer;
     type Out<'a> = Lossy<UdpServer>;
 
-    fn receive(&mut self, mut visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
+    fn receive(&mut self, mut visit: impl FnMut(Peer, Received, &mut Self::Out<'_>)) -> bool {
         self.out.inner.receive(&mut self.received);
         for (from, datagram) in self.received.iter() {
             if !self.out.loss.drops_next() {
                 visit(from, datagram, &mut self.out);
             }
         }
-        self.out.inner.flush();
         !self.received.is_empty()
     }
 
@@ -113,7 +147,7 @@ impl DatagramIo for Socket {
 /// The NICs through which the kernel brings datagrams to a socket.
 struct KernelPorts {
     listen: Ipv4Addr,
-    socket: SocketLosses,
+    sockets: Vec<SocketLosses>,
     status: Vec<PortStatus>,
 }
 
@@ -125,7 +159,9 @@ impl EnginePorts for KernelPorts {
     }
 
     fn losses(&self) -> Counters {
-        self.socket.read()
+        let mut total = Counters::default();
+        self.sockets.iter().for_each(|it| total += it.read());
+        total
     }
 
     fn status(&self) -> Vec<PortStatus> {

@@ -7,7 +7,7 @@ use wiresum_ebpf::{
     Attachment, Device, IngressFilter, MAX_INTERFACES, SwitchMlProgram, SwitchProgram,
 };
 use wiresum_netio::{Interface, Nic, NicAttachment, NicMonitor, SocketLosses, Topology, XdpUse};
-use wiresum_protocol::switch::{Counters, Dataplane, Limits};
+use wiresum_protocol::switch::{Capacity, Counters, Dataplane, Limits};
 use wiresum_protocol::wire::payload_for_mtu;
 use wiresum_protocol::wire::status::PortStatus;
 
@@ -176,8 +176,12 @@ impl EnginePorts for XdpPorts {
         let mtu = nics().map(Nic::single_buffer_mtu).max();
         let payload = mtu.map_or(usize::MAX, |mtu| payload_for_mtu(mtu as usize));
         limits.max_payload = payload.min(limits.max_payload.into()) as u16;
-        let frames = nics().filter_map(Nic::xdp_send_frames).min();
-        limits.queue_frames = frames.map_or(usize::MAX, |frames| frames as usize);
+        let frames = nics().map(Nic::ring_frames).min().unwrap_or(u32::MAX);
+        let queues = nics().map(Nic::steerable_queues).min().unwrap_or(1);
+        limits.capacity = Capacity {
+            job_frames: limits.capacity.job_frames,
+            ..Capacity::of_rings(queues as usize, frames)
+        };
     }
 
     fn losses(&self) -> Counters {

@@ -50,6 +50,8 @@ pub(super) struct JobReport {
     /// Why it is ending.
     pub fault: Option<String>,
     pub world_size: u16,
+    pub channels: Option<u8>,
+    /// Of each channel.
     pub window: Option<u16>,
     pub payload_bytes: Option<u16>,
     /// Why that is less than some rank's interface could carry.
@@ -147,6 +149,7 @@ impl JobReport {
             state: state(job),
             fault: job.fault.map(describe),
             world_size: job.world_size,
+            channels: job.params.map(|params| params.channels),
             window: job.params.map(|params| params.window),
             payload_bytes: job.params.map(|params| params.payload),
             payload_limit: job.payload_limit.map(|limit| PayloadLimit {

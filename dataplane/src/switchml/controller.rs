@@ -82,8 +82,8 @@ impl Controller {
         });
         let metadata = response.metadata_mut();
         metadata.insert(messages::ENGINE, MetadataValue::from_static(limits.engine));
-        metadata.insert(messages::QUEUE_BYTES, limits.queue_bytes.into());
-        metadata.insert(messages::QUEUE_FRAMES, limits.queue_frames.into());
+        metadata.insert(messages::QUEUE_BYTES, limits.capacity.queue_bytes.into());
+        metadata.insert(messages::QUEUE_FRAMES, limits.capacity.queue_frames.into());
         Ok(response)
     }
 

@@ -61,6 +61,7 @@ fn every_reduction_gives_the_same_bits_in_xdp_as_on_the_cpu() {
         let (window, payload) = (1, MAX_PAYLOAD as u16);
         let params = JobParams {
             ranks,
+            channels: 1,
             window,
             payload,
         };

@@ -4,12 +4,15 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use wiresum_ebpf::{SwitchProgram, Verdict};
 use wiresum_protocol::switch::{Aggregator, Dataplane, JobSpec, Peer, Uplink};
+use wiresum_protocol::wire::Received;
 use wiresum_protocol::wire::control::{Join, Message};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
 use wiresum_protocol::{JobId, JobIdentity, JobKey, JobParams, Nonce, Rank, RankSet};
 
 pub const SWITCH: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 254), 9471);
+
+const TYPE_OF_SERVICE: usize = 15;
 
 /// The switch above a leaf, which sends as if it were this rank.
 pub const UPSTREAM: u16 = 100;
@@ -65,6 +68,7 @@ impl Implementations {
                 mtu: 1500,
                 max_payload: 1440,
                 timeout_ms: 1,
+                rtt_us: 0,
                 identity: JobIdentity::named(""),
                 proof: None,
             };
@@ -95,16 +99,27 @@ impl Implementations {
 
     /// Feeds both, compares them, and returns the first reply, which has the payload if any has.
     pub fn feed(&mut self, sender: u16, datagram: &[u8]) -> Option<(Header, Vec<u8>)> {
-        let mut replies: Vec<(Peer, Vec<u8>)> = Vec::new();
-        self.rust.handle(peer(sender), datagram, &mut replies);
-        let verdict = self.kernel.try_frame(&framed(flow(sender), datagram));
+        self.feed_from(flow(sender), datagram.into())
+    }
+
+    /// The same for a datagram from any port, which may be marked.
+    pub fn feed_from(&mut self, from: Flow, received: Received) -> Option<(Header, Vec<u8>)> {
+        let (mut replies, datagram) = (Vec::<(Peer, Vec<u8>)>::new(), received.bytes);
+        self.rust.handle(
+            Peer::new(from.source.address, *SWITCH.ip()),
+            received,
+            &mut replies,
+        );
+        let mut frame = framed(from, datagram);
+        frame[TYPE_OF_SERVICE] |= 3 * u8::from(received.is_marked);
+        let verdict = self.kernel.try_frame(&frame);
         let (verdict, sent) = (verdict.unwrap(), Header::parse(datagram).map(|it| it.0));
         let Some((to, reply)) = replies.first() else {
             assert_eq!(verdict, Verdict::Drop, "for {sent:?}");
             return None;
         };
         let (header, payload) = Header::parse(reply).unwrap();
-        let rank_of = |to: &Peer| to.remote.port() - 40_000;
+        let rank_of = |to: &Peer| u16::from(to.remote.ip().octets()[3]);
         match (header.kind, verdict) {
             // Its copies are addressed, and some cut to their header, where a test run cannot go.
             (Kind::Sum, Verdict::Send(frame)) => {
@@ -119,7 +134,9 @@ impl Implementations {
                 }
             }
             (_, verdict) => {
-                let expected = framed(flow(rank_of(to)).reversed(), reply);
+                let mut back = flow(rank_of(to)).reversed();
+                back.destination.address = to.remote;
+                let expected = framed(back, reply);
                 assert_eq!(verdict, Verdict::Send(expected), "for {sent:?}");
             }
         }

@@ -6,11 +6,11 @@ use fastrand::Rng;
 use wiresum_ebpf::{MAX_PAYLOAD, Verdict};
 use wiresum_protocol::encoding::Reduction;
 use wiresum_protocol::switch::{Counters, Dataplane, Event, JobProgress, JobSpec};
-use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
+use wiresum_protocol::wire::data::{Flags, HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, Vlan};
 use wiresum_protocol::wire::vlan::{Subnet, arrival_vlan};
-use wiresum_protocol::wire::{PAYLOAD_UNIT, checksum, is_control};
-use wiresum_protocol::{CallHash, JobId, JobKey, JobParams, Rank, Seq, Token};
+use wiresum_protocol::wire::{PAYLOAD_UNIT, Received, checksum, is_control};
+use wiresum_protocol::{CallHash, Channel, JobId, JobKey, JobParams, Rank, Seq, Token};
 
 use crate::both::{Implementations, UPSTREAM, flow, framed};
 
@@ -31,7 +31,7 @@ fn valid_packet(job: &JobSpec, rank: u16, seq: u64) -> (Header, Vec<u8>) {
     let mut payload = vec![0; if is_bare { 0 } else { blocks * PAYLOAD_UNIT }];
     own.fill(&mut payload);
     let header = Header {
-        declines: own.f32() < declining,
+        flags: Flags::from_bits_retain((own.f32() < declining).into()),
         reduction,
         ..Header::new(Kind::Contribution, job.key, Rank(rank), Seq(seq), call.0)
     };
@@ -55,11 +55,11 @@ fn corrupt(rng: &mut Rng, mut header: Header, mut payload: Vec<u8>, may_poison: 
                 (0, b'X'),
                 (2, 0),
                 (2, 8),
-                (3, 2),
+                (3, 16),
                 (4, 0x59),
                 (4, 0x1d),
                 (4, 0x81),
-                (5, 1),
+                (5, 16),
             ][rng.usize(..8)];
             datagram[at] = byte;
             checksum::seal(&mut datagram);
@@ -74,7 +74,7 @@ fn corrupt(rng: &mut Rng, mut header: Header, mut payload: Vec<u8>, may_poison: 
         11 => header.detail ^= 1,
         12 => payload.resize(payload.len() + PAYLOAD_UNIT, 0),
         13 => header.kind = Kind::Mismatch,
-        14 => header.declines ^= true,
+        14 => header.flags ^= Flags::DECLINES,
         15 => header.reduction = rng.choice(Vec::from_iter(Reduction::all())).unwrap(),
         _ => header.rank.0 = rng.u16(..64),
     }
@@ -83,17 +83,24 @@ fn corrupt(rng: &mut Rng, mut header: Header, mut payload: Vec<u8>, may_poison: 
 
 fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut Rng) {
     let (ranks, slots) = (job.params.ranks, job.params.slots());
-    let steps = 5000 + 600 * usize::from(ranks);
+    let channels = job.params.channels;
+    let steps = (5000 + 600 * usize::from(ranks)) * usize::from(channels);
     let mut done = std::collections::BTreeSet::new();
-    let mut oldest = 0_u64;
+    let mut by_channel = vec![0_u64; channels.into()];
     for step in 0..steps {
+        let channel = Channel(rng.u8(..channels));
+        let oldest = &mut by_channel[channel.index()];
         let seq = match rng.u8(..10) {
-            0 => rng.u64(oldest.saturating_sub(2 * slots)..oldest + 2 * slots),
-            1..4 => oldest + rng.u64(..slots / 2),
-            _ => oldest,
+            0 => rng.u64(oldest.saturating_sub(2 * slots)..*oldest + 2 * slots),
+            1..4 => *oldest + rng.u64(..slots / 2),
+            _ => *oldest,
         };
         let rank = rng.u16(..ranks);
         let (mut header, payload) = valid_packet(job, rank, seq);
+        header.channel = channel;
+        for flag in [Flags::CONGESTED, Flags::RECOVERED, Flags::TO_SOURCE] {
+            header.flags.set(flag, rng.u16(..4 * ranks) == 0);
+        }
         let from_upstream = job.uplink.is_some() && rng.u16(..ranks + 3) < 2;
         if from_upstream {
             header.kind = [Kind::Sum, Kind::SumAgain, Kind::Missing][rng.usize(..3)];
@@ -104,9 +111,12 @@ fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut Rng) {
             _ => header.with_payload(&payload),
         };
         assert!(!is_control(&datagram));
-        let reply = both.feed(if from_upstream { UPSTREAM } else { rank }, &datagram);
+        let mut from = flow(if from_upstream { UPSTREAM } else { rank });
+        from.source.address.set_port(rng.u16(1..3));
+        let (bytes, is_marked) = (&datagram[..], rng.u16(..4 * ranks) == 0);
+        let reply = both.feed_from(from, Received { bytes, is_marked });
         if reply.is_some_and(|(header, _)| header.kind == Kind::Sum) {
-            done.insert(seq);
+            done.insert((channel, seq));
         }
         if step % 64 == 0 {
             let [c, rust] = [
@@ -121,11 +131,15 @@ fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut Rng) {
                 }
             );
         }
-        while done.remove(&oldest) {
-            oldest += 1;
+        while done.remove(&(channel, *oldest)) {
+            *oldest += 1;
         }
     }
-    assert!(oldest > slots, "no slot of {:?} was used twice", job.params);
+    assert!(
+        by_channel.iter().all(|&oldest| oldest > slots),
+        "no slot of {:?} was used twice",
+        job.params
+    );
 }
 
 #[test]
@@ -155,6 +169,7 @@ fn the_c_program_answers_and_counts_as_the_rust_rule_does() {
             key,
             JobParams {
                 ranks,
+                channels: [1, 3, 2][seed as usize % 3],
                 window,
                 payload,
             },
@@ -186,6 +201,7 @@ fn a_removed_job_takes_no_more_packets() {
         key,
         JobParams {
             ranks: 1,
+            channels: 1,
             window: 2,
             payload: 32,
         },
@@ -213,6 +229,7 @@ fn a_rank_s_return_path_changes_only_when_the_new_one_comes_twice() {
         JobKey::default(),
         JobParams {
             ranks,
+            channels: 1,
             window,
             payload,
         },
@@ -273,6 +290,7 @@ fn a_frame_shorter_than_its_udp_length_is_not_added() {
         JobKey::default(),
         JobParams {
             ranks: 1,
+            channels: 1,
             window: 1,
             payload: 64,
         },

@@ -12,6 +12,7 @@ use crate::both::{Implementations, peer};
 fn job(window: u16) -> JobSpec {
     let params = JobParams {
         ranks: 1,
+        channels: 1,
         window,
         payload: 64,
     };

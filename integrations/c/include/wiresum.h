@@ -2,7 +2,7 @@
  *
  * All ranks of a group must make the same calls in the same order, and then get the same bits.
  * One thread at a time may use a group. Buffers must be aligned for their type, and may be null
- * only if they are empty. */
+ * only if they are empty. After WIRESUM_FAILED, a result's buffer has unspecified contents. */
 
 #ifndef WIRESUM_H
 #define WIRESUM_H

@@ -15,8 +15,10 @@ mod status;
 use std::ffi::{c_char, c_int, c_void};
 use std::time::Duration;
 
+use wiresum_collective::{Collective, Operands, with_buffers};
+
 use buffer::{required, slice, slice_mut};
-use element::with_type;
+use element::{exact_operation, operation, with_type};
 use group::{Handle, root_rank};
 use join::RawOptions;
 use status::{OK, PENDING, guard};
@@ -89,8 +91,10 @@ unsafe extern "C" fn wiresum_allreduce(
         with_type!(element, |T| {
             // SAFETY: the caller lends `count` elements for the call.
             let data = unsafe { slice_mut::<T>(data, count) }?;
-            let pending = handle.start(data, op)?;
-            handle.group.wait(pending, data)?;
+            let collective = operation(op)?.map_or(Collective::BlockSum, Collective::AllReduce);
+            handle
+                .group
+                .call(collective, Operands::InPlace(data), None)?;
         });
         Ok(OK)
     })
@@ -106,13 +110,18 @@ unsafe extern "C" fn wiresum_reduce(
     root: c_int,
 ) -> c_int {
     Handle::call(handle, |handle| {
+        let (op, root) = (exact_operation(op)?, root_rank(root)?);
         with_type!(element, |T| {
-            // SAFETY: the caller lends `count` elements, and they are copied before the wait.
-            let (pending, count) =
-                handle.start_reduce(unsafe { slice::<T>(data, count) }?, op, root)?;
-            // SAFETY: the root lends them to be written too, and the others' result is empty.
-            let result = unsafe { slice_mut(data, count) }?;
-            handle.group.wait(pending, result)?;
+            // SAFETY: the caller lends `count` elements, and the root lends them to be written too.
+            let operands = unsafe {
+                match root == handle.group.rank() {
+                    true => Operands::InPlace(slice_mut::<T>(data, count)?),
+                    false => Operands::Apart(slice(data, count)?, &mut []),
+                }
+            };
+            handle
+                .group
+                .call(Collective::Reduce { op, root }, operands, None)?;
         });
         Ok(OK)
     })
@@ -127,14 +136,15 @@ unsafe extern "C" fn wiresum_reduce_scatter(
     element: c_int,
     op: c_int,
 ) -> c_int {
-    Handle::call(handle, |handle| {
+    Handle::call(handle, |Handle { group, .. }| {
+        let (op, total) = (
+            exact_operation(op)?,
+            count.saturating_mul(group.world_size()),
+        );
         with_type!(element, |T| {
-            buffer::check::<T>(mine, count)?;
-            // SAFETY: the caller lends every rank's elements, and they are copied before the wait.
-            let pending = unsafe { handle.start_reduce_scatter::<T>(all, count, op) }?;
-            // SAFETY: the caller lends room for `count` elements.
-            let result = unsafe { slice_mut(mine, count) }?;
-            handle.group.wait(pending, result)?;
+            let (mine, all) = (buffer::check::<T>(mine, count)?, buffer::check(all, total)?);
+            // SAFETY: the caller lends every rank's elements, and room for its own.
+            unsafe { with_buffers(all, mine, |all, mine| group.reduce_scatter(all, mine, op)) }?;
         });
         Ok(OK)
     })
@@ -170,11 +180,9 @@ unsafe extern "C" fn wiresum_allgather(
     Handle::call(handle, |Handle { group, .. }| {
         let total = count.saturating_mul(group.world_size());
         with_type!(element, |T| {
-            buffer::check::<T>(all, total)?;
-            // SAFETY: the caller lends `count` elements, and they are copied before `all` is used.
-            let pending = group.start_allgather(unsafe { slice::<T>(mine, count) }?)?;
-            // SAFETY: the caller lends room for every rank's elements.
-            group.wait(pending, unsafe { slice_mut(all, total) }?)?;
+            let (all, mine) = (buffer::check::<T>(all, total)?, buffer::check(mine, count)?);
+            // SAFETY: the caller lends `count` elements, and room for every rank's.
+            unsafe { with_buffers(mine, all, |mine, all| group.allgather(mine, all)) }?;
         });
         Ok(OK)
     })

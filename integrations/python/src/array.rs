@@ -1,5 +1,7 @@
 //! An array's own memory, through the buffer protocol, checked so that it can be used as a slice.
 
+use std::ptr::NonNull;
+
 use pyo3::buffer::{ElementType, PyUntypedBuffer};
 use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
@@ -140,6 +142,12 @@ impl Array {
         assert!(self.is_writable);
         // SAFETY: as for `elements`, and the owner allows writing.
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.len()) }
+    }
+
+    /// For memory that may be another array's too.
+    pub(crate) fn place<T: Element>(&self) -> NonNull<[T]> {
+        let start = NonNull::new(self.start()).unwrap_or(NonNull::dangling());
+        NonNull::slice_from_raw_parts(start, self.len())
     }
 
     /// Aligned, not null, and followed by `len` elements, for which any bits are valid.

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use wiresum_collective::{Config, Element, Op, Options, parse_timeout};
+use wiresum_collective::{
+    Collective, Config, Element, Op, Operands, Options, parse_timeout, with_buffers,
+};
 
 use crate::array::{Array, Kind, with_element};
 use crate::error::{of_collective, usage};
@@ -141,8 +143,8 @@ impl Group {
     fn allreduce(&self, array: &Bound<'_, PyAny>, op: &str, precision: &str) -> PyResult<()> {
         let (py, array) = (array.py(), &mut Array::writable(array)?);
         let call = match (precision, operation(op, array.kind)?) {
-            ("exact", op) => InPlace::AllReduce(op),
-            ("block", Op::Sum) => InPlace::BlockSum,
+            ("exact", op) => Collective::AllReduce(op),
+            ("block", Op::Sum) => Collective::BlockSum,
             ("block", _) => return Err(usage("precision=\"block\" is only for sums of floats")),
             _ => {
                 return Err(usage(format!(
@@ -188,7 +190,7 @@ impl Group {
                 )));
             }
         };
-        let call = Copying::ReduceScatter(operation(op, all.kind)?);
+        let call = Collective::ReduceScatter(operation(op, all.kind)?);
         self.copying(call, (array, all), out, shape)
     }
 
@@ -196,7 +198,9 @@ impl Group {
     #[pyo3(signature = (array, root=0))]
     fn broadcast(&self, array: &Bound<'_, PyAny>, root: i64) -> PyResult<()> {
         let (py, array) = (array.py(), &mut Array::writable(array)?);
-        let call = InPlace::Broadcast(count("root", root)?);
+        let call = Collective::Broadcast {
+            root: count("root", root)?,
+        };
         self.member.using(py, |guard| {
             with_element!(array.kind, in_place(guard, call, array))
         })
@@ -211,14 +215,13 @@ impl Group {
     ) -> PyResult<Bound<'py, PyAny>> {
         let mine = &Array::readable(array)?;
         let shape = [&[self.world_size()], mine.shape()].concat();
-        self.copying(Copying::AllGather, (array, mine), out, shape)
+        self.copying(Collective::AllGather, (array, mine), out, shape)
     }
 
     /// Returns once every rank has called it.
     fn barrier(&self, py: Python<'_>) -> PyResult<()> {
         self.member.using(py, |guard| {
-            let call = guard.group.start_barrier().map_err(of_collective)?;
-            guard.wait(call, &mut [])
+            guard.call::<u8>(Collective::Barrier, Operands::InPlace(&mut []))
         })
     }
 
@@ -253,7 +256,7 @@ impl Group {
     /// Returns the result in `out`, or else in a new array of `shape`.
     fn copying<'py>(
         &self,
-        call: Copying,
+        call: Collective,
         (object, input): (&Bound<'py, PyAny>, &Array),
         out: Option<Bound<'py, PyAny>>,
         shape: Vec<usize>,
@@ -280,26 +283,16 @@ fn empty_like<'py>(array: &Bound<'py, PyAny>, shape: Vec<usize>) -> PyResult<Bou
     numpy.call_method1("empty", (shape, dtype))
 }
 
-#[derive(Clone, Copy)]
-enum InPlace {
-    AllReduce(Op),
-    BlockSum,
-    Broadcast(usize),
-}
-
 fn in_place<T: Element>(
     guard: &mut GroupGuard<'_>,
-    call: InPlace,
+    call: Collective,
     array: &mut Array,
 ) -> PyResult<()> {
     // SAFETY: this is the call's only slice.
-    let data = unsafe { array.elements_mut::<T>() };
-    let started = match call {
-        InPlace::AllReduce(op) => guard.group.start_allreduce(data, op),
-        InPlace::BlockSum => guard.group.start_block_sum(data),
-        InPlace::Broadcast(root) => guard.group.start_broadcast(data, root),
-    };
-    guard.wait(started.map_err(of_collective)?, data)
+    guard.call(
+        call,
+        Operands::InPlace(unsafe { array.elements_mut::<T>() }),
+    )
 }
 
 fn reduce<T: Element>(
@@ -308,36 +301,23 @@ fn reduce<T: Element>(
     op: Op,
     root: usize,
 ) -> PyResult<()> {
-    let started = guard.group.start_reduce(array.elements::<T>(), op, root);
-    let result = match root == guard.group.rank() {
-        // SAFETY: the slice above is no longer held.
-        true => unsafe { array.elements_mut() },
-        false => &mut [],
-    };
-    guard.wait(started.map_err(of_collective)?, result)
+    let call = Collective::Reduce { op, root };
+    match root == guard.group.rank() {
+        true => in_place::<T>(guard, call, array),
+        false => guard.call(call, Operands::Apart(array.elements::<T>(), &mut [])),
+    }
 }
 
-/// The calls whose result has another length than their input.
-#[derive(Clone, Copy)]
-enum Copying {
-    AllGather,
-    ReduceScatter(Op),
-}
-
+/// For the calls whose result has another length than their input.
 fn copying<T: Element>(
     guard: &mut GroupGuard<'_>,
-    call: Copying,
+    call: Collective,
     input: &Array,
     out: &mut Array,
 ) -> PyResult<()> {
-    let started = match call {
-        Copying::AllGather => guard.group.start_allgather(input.elements::<T>()),
-        Copying::ReduceScatter(op) => guard.group.start_reduce_scatter(input.elements(), op),
-    };
-    // SAFETY: the two may be views of the same memory, but the input's slice is no longer held.
-    guard.wait(started.map_err(of_collective)?, unsafe {
-        out.elements_mut()
-    })
+    let work = |input: &[T], out: &mut [T]| guard.call(call, Operands::Apart(input, out));
+    // SAFETY: the arrays keep their memory, `out` is writable, and no slice of either is held.
+    unsafe { with_buffers(input.place(), out.place(), work) }
 }
 
 fn operation(name: &str, kind: Kind) -> PyResult<Op> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError, Wea
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use wiresum_collective::{Config, Element, Endpoint, Group, Pending};
+use wiresum_collective::{Collective, Config, Element, Endpoint, Group, Operands, Pending, Stats};
 
 use crate::error::{failure, of_collective, usage};
 use crate::watch::{InterruptCheck, POLL_INTERVAL};
@@ -104,13 +104,16 @@ impl Member {
             self.user.store(this_thread(), Ordering::Relaxed);
             let mut guard = GroupGuard {
                 group,
-                member: self,
-                watch,
-                timeout,
-                abandoned: false,
+                watchdog: Watchdog {
+                    member: self,
+                    watch,
+                    timeout,
+                    stall: None,
+                    abandoned: false,
+                },
             };
             let result = work(&mut guard);
-            if guard.abandoned || self.closed.load(Ordering::Acquire) {
+            if guard.watchdog.abandoned || self.closed.load(Ordering::Acquire) {
                 self.leave(&mut slot);
             }
             self.user.store(0, Ordering::Relaxed);
@@ -168,48 +171,72 @@ impl Drop for Member {
 /// One thread's use of a group.
 pub(crate) struct GroupGuard<'a> {
     pub(crate) group: &'a mut Group,
+    watchdog: Watchdog<'a>,
+}
+
+/// When a call is given up.
+struct Watchdog<'a> {
     member: &'a Member,
     watch: InterruptCheck<'a>,
     timeout: Option<Duration>,
+    /// The packets sent so far, and since when. Only sums make room for new ones.
+    stall: Option<(u64, Instant)>,
     /// The other ranks are in a call that this one gave up, so it has to leave the job.
     abandoned: bool,
 }
 
 impl GroupGuard<'_> {
-    pub(crate) fn wait<T: Element>(&mut self, call: Pending<T>, out: &mut [T]) -> PyResult<()> {
-        let mut call = call;
-        // The packets sent so far, and since when. Only sums make room for new ones.
-        let mut stall: Option<(u64, Instant)> = None;
+    pub(crate) fn call<T: Element>(
+        &mut self,
+        call: Collective,
+        operands: Operands<T>,
+    ) -> PyResult<()> {
+        let mut verdict = Ok(());
+        let mut keep_waiting = |stats| {
+            verdict = self.watchdog.check_progress(stats);
+            verdict.is_ok()
+        };
+        let outcome = self.group.call(call, operands, Some(&mut keep_waiting));
+        verdict.and(outcome.map_err(of_collective))
+    }
+
+    pub(crate) fn wait<T: Element>(&mut self, mut call: Pending<T>, out: &mut [T]) -> PyResult<()> {
+        self.watchdog.stall = None;
         loop {
             match self.group.wait_for(call, out, POLL_INTERVAL) {
                 Ok(Some(under_way)) => call = under_way,
                 ended => return ended.map(drop).map_err(of_collective),
             }
-            self.check()?;
-            let packets = self.group.stats().packets;
-            stall.take_if(|(before, _)| *before != packets);
-            let (_, since) = stall.get_or_insert_with(|| (packets, Instant::now()));
-            if let Some(timeout) = self.timeout.filter(|&timeout| since.elapsed() >= timeout) {
-                return Err(self.time_out(timeout));
-            }
+            self.watchdog.check_progress(self.group.stats())?;
         }
-    }
-
-    fn time_out(&mut self, timeout: Duration) -> PyErr {
-        self.abandoned = true;
-        let Config { job, switch, .. } = &self.member.config;
-        failure(self.member.timed_out.get_or_init(|| {
-            format!(
-                "call {} timed out after {} s: not all ranks have made it (job {job:?} on {switch})",
-                self.group.stats().calls,
-                timeout.as_secs_f64()
-            )
-        }))
     }
 
     /// See [`InterruptCheck::check`].
     pub(crate) fn check(&mut self) -> PyResult<()> {
+        self.watchdog.check()
+    }
+}
+
+impl Watchdog<'_> {
+    fn check(&mut self) -> PyResult<()> {
         self.watch.check().inspect_err(|_| self.abandoned = true)
+    }
+
+    fn check_progress(&mut self, Stats { calls, packets, .. }: Stats) -> PyResult<()> {
+        self.check()?;
+        self.stall.take_if(|(before, _)| *before != packets);
+        let (_, since) = *self.stall.get_or_insert_with(|| (packets, Instant::now()));
+        let Some(timeout) = self.timeout.filter(|&timeout| since.elapsed() >= timeout) else {
+            return Ok(());
+        };
+        self.abandoned = true;
+        let Config { job, switch, .. } = &self.member.config;
+        Err(failure(self.member.timed_out.get_or_init(|| {
+            format!(
+                "call {calls} timed out after {} s: not all ranks have made it (job {job:?} on {switch})",
+                timeout.as_secs_f64()
+            )
+        })))
     }
 }
 

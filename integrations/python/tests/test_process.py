@@ -148,3 +148,47 @@ def test_a_rank_that_is_killed_is_named(script, peer):
         with pytest.raises(wiresum.Error, match="rank 1 of 2 sent nothing") as caught:
             group.barrier()
     assert caught.value.rank == 1
+
+
+@pytest.mark.parametrize("precision", ["exact", "block"])
+def test_a_256_mib_call_takes_under_32_mib_beyond_its_array(script, precision):
+    code = f"""
+        def peak():
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+        array = np.full(64 << 20, 1.5, np.float32)
+        before = peak()
+        with wiresum.Group() as group:
+            group.allreduce(array, precision={precision!r})
+        print(peak() - before, array.min(), array.max())
+    """
+    for rank in [script(code, rank, 2, WIRESUM_CHANNELS=16) for rank in range(2)]:
+        kib, least, most = output(rank).split()
+        assert (least, most) == ("3.0", "3.0")
+        assert int(kib) < 32 << 10
+
+
+def test_large_calls_run_on_several_threads_and_fail_when_a_rank_leaves(script):
+    code = """
+        import glob, contextlib
+        names, done = set(), threading.Event()
+        def watch():
+            while not done.wait(0.001):
+                for file in glob.glob("/proc/self/task/*/comm"):
+                    with contextlib.suppress(OSError):
+                        names.add(open(file).read().strip())
+        threading.Thread(target=watch, daemon=True).start()
+        with wiresum.Group() as group:
+            for _ in range(5):
+                array = np.arange(16 << 20, dtype=np.int32)
+                group.allreduce(array)
+                assert (array == 2 * np.arange(16 << 20)).all()
+            done.set()
+            print("wiresum-channel" in names)
+            if group.rank == 0:
+                try:
+                    group.allreduce(array)
+                except wiresum.Error as error:
+                    print(error.rank)
+    """
+    ranks = [script(code, rank, 2, WIRESUM_CHANNELS=4, WIRESUM_THREADS=2) for rank in range(2)]
+    assert [output(rank).split() for rank in ranks] == [["True", "1"], ["True"]]

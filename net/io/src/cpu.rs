@@ -1,4 +1,4 @@
-//! Pinning threads to processors.
+//! Processors: pinning threads to them, and filling their caches.
 
 use std::io;
 
@@ -20,4 +20,18 @@ pub fn pin_to_cpu(cpu: usize) -> io::Result<()> {
     let mut set = CpuSet::new();
     set.set(cpu);
     Ok(sched_setaffinity(None, &set)?)
+}
+
+/// Starts to bring `bytes` into this core's cache.
+#[inline]
+pub(crate) fn prefetch(bytes: &[u8]) {
+    for line in bytes.chunks(64).map(<[u8]>::as_ptr) {
+        // SAFETY: every such processor has the instruction, which changes nothing and cannot fault.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::x86_64::_mm_prefetch(line.cast(), std::arch::x86_64::_MM_HINT_T0);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly));
+        }
+    }
 }

@@ -3,10 +3,10 @@
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::time::Duration;
 
 use libc::c_int;
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
+use wiresum_protocol::wire::ecn;
 
 /// Asked for in each direction. Without privileges `net.core.rmem_max` may allow less.
 const BUFFER_BYTES: usize = 8 << 20;
@@ -15,7 +15,20 @@ const BUFFER_OVERHEAD: usize = 3;
 
 /// A socket that never blocks and never fragments.
 pub fn bind(address: SocketAddrV4) -> io::Result<UdpSocket> {
-    let socket = UdpSocket::bind(address)?;
+    prepare(UdpSocket::bind(address)?)
+}
+
+/// Another such socket on the address of `first`. As that was bound before it was shared, a second
+/// switch on the same port is still refused.
+pub fn bind_beside(first: &UdpSocket) -> io::Result<UdpSocket> {
+    let socket = control_socket()?;
+    sockopt::set_socket_reuseport(first, true)?;
+    sockopt::set_socket_reuseport(&socket, true)?;
+    rustix::net::bind(&socket, &first.local_addr()?)?;
+    prepare(socket.into())
+}
+
+fn prepare(socket: UdpSocket) -> io::Result<UdpSocket> {
     socket.set_nonblocking(true)?;
     // Sets "don't fragment" but ignores the path MTU: ranks probe the path themselves when they join.
     sockopt::set_ip_mtu_discover(&socket, sockopt::Ipv4PathMtuDiscovery::PROBE)?;
@@ -31,16 +44,28 @@ pub fn enlarge_send_buffer(socket: impl AsFd, bytes: usize) -> rustix::io::Resul
         .or_else(|_| sockopt::set_socket_send_buffer_size(&socket, bytes))
 }
 
+/// Lets queues mark what it sends, and asks for the marks on what it receives.
+pub fn enable_ecn(socket: &UdpSocket) -> io::Result<()> {
+    sockopt::set_ip_recvtos(socket, true)?;
+    Ok(sockopt::set_ip_tos(socket, ecn::CAPABLE)?)
+}
+
 /// Makes reads without `MSG_DONTWAIT` poll the queue that the last datagram came from, and then
-/// sleep for as short a time as the kernel can. The reader's core then does the work of
+/// give up. The reader's core then does the work of
 /// receiving, with no interrupt. It fails where there is no such queue, as on loopback.
 pub fn enable_busy_polling(socket: &UdpSocket) -> io::Result<()> {
-    const MICROSECONDS: c_int = 100;
+    const MICROSECONDS: c_int = 50;
     if get_option(socket, libc::SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? == [0] {
         return Err(io::ErrorKind::Unsupported.into());
     }
     set_option(socket, libc::SOL_SOCKET, libc::SO_BUSY_POLL, MICROSECONDS)?;
-    socket.set_read_timeout(Some(Duration::from_micros(1)))?;
+    // Any positive timeout would sleep for a scheduler tick, long past a rank's timers. The kernel
+    // takes a negative one as none at all, and logs that for the first ten sockets after a boot.
+    let never_sleeps = libc::timeval {
+        tv_sec: -1,
+        tv_usec: 0,
+    };
+    set_option(socket, libc::SOL_SOCKET, libc::SO_RCVTIMEO, never_sleeps)?;
     socket.set_nonblocking(false)
 }
 

@@ -1,5 +1,6 @@
 //! A slot's numbers: the payloads that have come, combined as far as their order allows.
 
+use crate::aligned::AlignedBytes;
 use crate::encoding::Reduction;
 use crate::{JobParams, Rank};
 
@@ -8,7 +9,7 @@ pub(crate) struct Accumulator {
     reduction: Reduction,
     /// Of each payload. Zero while only bare headers have come.
     len: usize,
-    sum: Vec<u8>,
+    sum: AlignedBytes,
     /// In an ordered reduction, the ranks below this one are in `sum`.
     turn: Rank,
     /// The ranks that came before their turn, and their payloads end to end.
@@ -23,7 +24,7 @@ impl Accumulator {
         Accumulator {
             reduction: Reduction::WORD_SUM,
             len: 0,
-            sum: Vec::with_capacity(2 * payload),
+            sum: AlignedBytes::with_capacity(2 * payload),
             turn: Rank(0),
             early: Vec::with_capacity(others),
             held: Vec::with_capacity(others * payload),
@@ -37,7 +38,7 @@ impl Accumulator {
     #[inline]
     pub fn restart(&mut self, reduction: Reduction, len: usize) {
         (self.reduction, self.len, self.turn) = (reduction, len, Rank(0));
-        self.sum.clear();
+        self.sum.set_len(0);
     }
 
     /// Whether a payload of `len` bytes goes with those so far. A bare header stands for no
@@ -50,15 +51,19 @@ impl Accumulator {
     }
 
     /// For each rank once, with a payload that it [takes](Accumulator::takes).
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, rank: Rank, payload: &[u8]) {
         if payload.is_empty() {
             return;
         }
         self.len = payload.len();
-        if !self.reduction.is_ordered() {
-            return combine(self.reduction, &mut self.sum, payload);
+        match self.reduction.is_ordered() {
+            true => self.add_in_turn(rank, payload),
+            false => combine(self.reduction, &mut self.sum, payload),
         }
+    }
+
+    fn add_in_turn(&mut self, rank: Rank, payload: &[u8]) {
         if rank != self.turn {
             self.early.push(rank);
             return self.held.extend_from_slice(payload);
@@ -73,9 +78,10 @@ impl Accumulator {
     }
 
     /// After the last rank.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self) {
-        self.reduction.finish(&mut self.sum);
+        let len = self.reduction.finish(&mut self.sum).len();
+        self.sum.set_len(len);
         self.early.clear();
         self.held.clear();
     }
@@ -83,7 +89,7 @@ impl Accumulator {
     /// Takes a result that was finished elsewhere.
     pub fn replace(&mut self, result: &[u8]) {
         self.restart(self.reduction, result.len());
-        self.sum.extend_from_slice(result);
+        self.sum.extend(result);
     }
 
     pub fn result(&self) -> &[u8] {
@@ -92,13 +98,11 @@ impl Accumulator {
 }
 
 #[inline(always)]
-fn combine(reduction: Reduction, sum: &mut Vec<u8>, payload: &[u8]) {
+fn combine(reduction: Reduction, sum: &mut AlignedBytes, payload: &[u8]) {
     if !sum.is_empty() {
         reduction.fold(sum, payload);
-    } else if reduction.widening() == 1 {
-        sum.extend_from_slice(payload);
     } else {
-        sum.resize(reduction.widening() * payload.len(), 0);
+        sum.set_len(reduction.widening() * payload.len());
         reduction.begin(sum, payload);
     }
 }

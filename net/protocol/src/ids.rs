@@ -21,7 +21,27 @@ impl fmt::Display for Rank {
     }
 }
 
-/// A packet's number within its job. It never wraps, so no old packet passes for a new one.
+/// One of a job's streams of packets, from 0. Each has its own numbers, window and slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Channel(pub u8);
+
+impl Channel {
+    pub fn index(self) -> usize {
+        usize::from(self.0)
+    }
+
+    /// Which of a switch's `cores` owns it. Jobs start at different ones, as small calls use only
+    /// the first channel.
+    pub fn core(self, job: JobId, cores: u8) -> u8 {
+        ((job.index() + self.index()) % usize::from(cores.max(1))) as u8
+    }
+}
+
+/// A call's number in its job, from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallId(pub u64);
+
+/// A packet's number within its channel. It never wraps, so no old packet passes for a new one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Seq(pub u64);
 

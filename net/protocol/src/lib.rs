@@ -15,6 +15,7 @@
 compile_error!("wiresum sends numbers in memory order, which must be little-endian");
 
 mod accumulator;
+mod aligned;
 pub mod client;
 pub mod encoding;
 mod ids;
@@ -25,7 +26,10 @@ pub mod switch;
 pub mod switchml;
 pub mod wire;
 
-pub use ids::{CallHash, JobId, JobIdentity, JobKey, Nonce, Rank, RankList, RankSet, Seq, Token};
+pub use ids::{
+    CallHash, CallId, Channel, JobId, JobIdentity, JobKey, Nonce, Rank, RankList, RankSet, Seq,
+    Token,
+};
 pub use key::{Key, Proof};
 pub use names::{Protocol, UnknownName};
 pub use wire::params::JobParams;
@@ -38,10 +42,12 @@ pub type Time = std::time::Duration;
 pub const MAX_WORLD: usize = 4096;
 /// The most ranks and leaves of a job on one switch: one bit each in a slot's bitmap.
 pub const MAX_RANKS: usize = 64;
-/// The most packets that a rank keeps in flight.
-pub const MAX_WINDOW: u16 = 256;
-/// The most of the largest packets, and the most that SwitchML uses.
-pub const BASIC_WINDOW: u16 = 64;
+/// The most channels of a job, and so the most cores that it uses on one switch.
+pub const MAX_CHANNELS: u8 = 16;
+/// The most packets that a rank keeps in flight on a channel.
+pub const MAX_WINDOW: u16 = 4096;
+/// The fewest that a switch grants: a lost packet, and the three whose sums reveal that.
+pub const MIN_WINDOW: u16 = 4;
 /// The most jobs on one switch.
 pub const MAX_JOBS: usize = 256;
 /// The longest job name, in bytes.

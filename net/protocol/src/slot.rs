@@ -1,6 +1,6 @@
 //! The slot rule. `ebpf/bpf/slot.h` is its twin in C.
 //!
-//! A job has N ranks, a window W and 2W slots. Packet `seq` uses slot `seq mod 2W`, and a rank
+//! A channel has N ranks, a window W and 2W slots. Packet `seq` uses slot `seq mod 2W`, and a rank
 //! sends it only once it holds the sum of `seq − W`.
 //!
 //! | Packet against its slot | Action |
@@ -32,15 +32,19 @@
 
 use crate::accumulator::Accumulator;
 use crate::encoding::Reduction;
+use crate::wire::data::Flags;
 use crate::{CallHash, JobParams, Rank, RankSet, Seq};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[repr(C, align(64))]
 pub struct Slot {
     tag: Seq,
     seen: RankSet,
     /// Those of them that have not declined the sum.
     receivers: RankSet,
     call: CallHash,
+    /// The [`Flags::ECHOED`] of the packets that were added.
+    flags: Flags,
     done: bool,
     poisoned: bool,
     /// Only in a leaf.
@@ -75,7 +79,7 @@ pub struct Contribution<'a> {
     pub seq: Seq,
     pub call: CallHash,
     pub reduction: Reduction,
-    pub declines: bool,
+    pub flags: Flags,
     pub payload: &'a [u8],
 }
 
@@ -113,6 +117,7 @@ impl Slot {
             seen: RankSet::EMPTY,
             receivers: RankSet::EMPTY,
             call: CallHash::default(),
+            flags: Flags::empty(),
             done: false,
             poisoned: false,
             requesters: None,
@@ -146,12 +151,23 @@ impl Slot {
         self.receivers
     }
 
+    pub fn flags(&self) -> Flags {
+        self.flags
+    }
+
+    /// The most that one takes, with what it holds beside itself.
+    pub fn memory_bytes(ranks: usize, payload: usize) -> usize {
+        size_of::<Slot>()
+            + (2 * payload).next_multiple_of(64)
+            + (ranks - 1) * (payload + size_of::<Rank>())
+    }
+
     /// What it holds beside itself.
     pub fn heap_bytes(&self) -> usize {
         self.sum.memory_bytes()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, params: JobParams, packet: Contribution) -> Action {
         let everyone = params.everyone();
         if self.poisoned {
@@ -169,8 +185,9 @@ impl Slot {
         }
 
         let same_call = self.is_same_call(packet);
+        let declines = packet.flags.contains(Flags::DECLINES);
         if self.seen.contains(packet.rank) {
-            let as_before = same_call && packet.declines != self.receivers.contains(packet.rank);
+            let as_before = same_call && declines != self.receivers.contains(packet.rank);
             return match (as_before, self.done, self.seen == everyone) {
                 (false, ..) => Action::DropConflict,
                 (true, true, _) => Action::SendAgain,
@@ -180,6 +197,7 @@ impl Slot {
         }
         if self.seen.is_empty() {
             (self.call, self.receivers) = (packet.call, RankSet::EMPTY);
+            self.flags = Flags::empty();
             self.sum.restart(packet.reduction, packet.payload.len());
         } else if !same_call {
             self.poisoned = true;
@@ -187,7 +205,8 @@ impl Slot {
         }
         self.sum.add(packet.rank, packet.payload);
         self.seen = self.seen.with(packet.rank);
-        if !packet.declines {
+        self.flags |= packet.flags & Flags::ECHOED;
+        if !declines {
             self.receivers = self.receivers.with(packet.rank);
         }
         if self.seen == everyone {
@@ -239,6 +258,7 @@ impl Slot {
             Answer::Sum { .. } if !same_call => Action::DropConflict,
             Answer::Sum { ours } => {
                 self.sum.replace(packet.payload);
+                self.flags = packet.flags & Flags::ECHOED;
                 (self.done, requesters.owed) = (true, RankSet::EMPTY);
                 Action::PassDown {
                     finisher: if ours { requesters.latest } else { Rank::NONE },

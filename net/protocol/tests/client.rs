@@ -2,6 +2,7 @@
 
 mod common;
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use common::{JOB, Switch, ms, params, peer, running_job};
@@ -12,7 +13,7 @@ use wiresum_protocol::client::{
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::wire::control::{Fault, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{JobIdentity, JobParams, Nonce, Rank, Seq, Time};
+use wiresum_protocol::{CallId, JobIdentity, JobParams, Nonce, Rank, Seq, Time};
 
 fn request(offer: JobParams, timeout: Duration) -> JoinRequest {
     JoinRequest {
@@ -45,7 +46,7 @@ fn member() -> Membership {
 }
 
 /// Starts a sum of this many full packets.
-fn start(session: &mut Session<Native>, packets: usize) -> wiresum_protocol::client::CallId {
+fn start(session: &mut Session<Native>, packets: usize) -> CallId {
     let call = Call {
         collective: Collective::AllReduce(Op::Sum),
         element: Type::I32,
@@ -102,6 +103,24 @@ fn a_switch_that_first_answers_at_the_last_moment_is_not_a_broken_data_path() {
 }
 
 #[test]
+fn the_answer_to_an_earlier_join_is_not_taken_for_a_short_round_trip() {
+    let (mut switch, round_trip) = (Switch::start(), ms(60));
+    let mut handshake = NativeHandshake::new(Time::ZERO, request(params(1), ms(3000)));
+    let mut replies = VecDeque::<(Time, Vec<u8>)>::new();
+    let outcome = (0..).map(ms).find_map(|now| {
+        while replies.front().is_some_and(|(due, _)| *due <= now) {
+            handshake.handle(now, &replies.pop_front().unwrap().1);
+        }
+        let mut out = Vec::new();
+        let outcome = handshake.poll(now, &mut out);
+        let answers = out.iter().flat_map(|sent| switch.handle(peer(1), sent));
+        replies.extend(answers.map(|(_, reply)| (now + round_trip, reply)));
+        outcome
+    });
+    assert_eq!(outcome.unwrap().unwrap().rtt, round_trip);
+}
+
+#[test]
 fn a_delayed_list_of_missing_ranks_does_not_replace_a_later_one() {
     let mut handshake = NativeHandshake::new(Time::ZERO, request(params(4), ms(3000)));
     let (mut switch, mut out) = (Switch::start(), Vec::new());
@@ -132,7 +151,11 @@ fn a_welcome_to_more_than_was_offered_is_ignored() {
         payload: 96,
         ..offer
     };
-    for params in [wider, longer, params(3), offer] {
+    let striped = JobParams {
+        channels: 2,
+        ..offer
+    };
+    for params in [wider, longer, striped, params(3), offer] {
         let mut handshake = NativeHandshake::new(Time::ZERO, request(offer, ms(3000)));
         let welcome = Welcome {
             nonce: Nonce(1),
@@ -140,6 +163,7 @@ fn a_welcome_to_more_than_was_offered_is_ignored() {
             params,
             rank: Rank(0),
             local_rank: Rank(0),
+            cores: 1,
             heartbeat_ms: 100,
             timeout_ms: 3000,
             engine: String::new(),
@@ -185,7 +209,10 @@ fn a_sum_of_another_job_call_or_size_is_ignored() {
 fn calls_before_another_rank_s_leave_still_finish() {
     let (mut session, now, rank) = (Session::<Native>::new(&member()), Time::ZERO, Rank(1));
     let (first, second) = (start(&mut session, 1), start(&mut session, 1));
-    session.note_fault(Fault::Left { rank, at: Seq(1) });
+    session.note_fault(Fault::Left {
+        rank,
+        at: CallId(2),
+    });
     let packets = sent(&mut session, now);
     session.handle(now, &sum(packets[0]).with_payload(&[0; 64]));
     sent(&mut session, now);
@@ -209,7 +236,7 @@ fn a_process_that_was_suspended_asks_again_before_it_blames_the_switch() {
 fn a_leave_message_is_repeated_until_it_is_answered_but_not_for_ever() {
     for (answer_after, expected) in [(3, 3), (usize::MAX, 10)] {
         let (mut lease, mut out) = (Lease::new(Time::ZERO, &member()), Vec::new());
-        let (at, mismatch) = (Seq(7), false);
+        let (at, mismatch) = (CallId(7), false);
         lease.leave(Time::ZERO, LeaveReason { at, mismatch });
         while !lease.is_closed() {
             lease.poll(lease.deadline(), &mut out);

@@ -14,7 +14,7 @@ use wiresum_protocol::wire::control::Message;
 use wiresum_protocol::wire::data::{HEADER_LEN, Header, Kind};
 use wiresum_protocol::wire::frame::Flow;
 use wiresum_protocol::wire::{checksum, version};
-use wiresum_protocol::{JobIdentity, JobKey, Nonce, Rank, Seq, Time};
+use wiresum_protocol::{CallId, JobIdentity, JobKey, Nonce, Rank, Seq, Time};
 
 /// Mostly a small change, so that the datagram gets past the first checks.
 fn damage(datagram: &[u8], rng: &mut Rng) -> Vec<u8> {
@@ -167,7 +167,7 @@ fn no_reply_to_an_unproven_sender_is_longer_than_its_request() {
     let requests = [
         Message::Join(nameless).to_bytes(),
         Message::Heartbeat { job, rank, epoch: 0 }.to_bytes(),
-        Message::Leave { job, rank: Rank(9), at: seq, mismatch: false }.to_bytes(),
+        Message::Leave { job, rank: Rank(9), at: CallId(0), mismatch: false }.to_bytes(),
         version::inquiry(Nonce(1)),
         data(Kind::Probe, 0),
         data(Kind::Probe, 1432),

@@ -16,6 +16,7 @@ use wiresum_protocol::{JobParams, Key, Nonce};
 const MTU: usize = 1500;
 const PARAMS: JobParams = JobParams {
     ranks: 1,
+    channels: 1,
     window: 64,
     payload: 1432,
 };

@@ -4,11 +4,11 @@ mod common;
 
 use common::{BELOW, LIMITS, Switch, join, ms, peer, policy};
 use wiresum_protocol::client::{Failure, Handshake, JoinRequest, Membership, NativeHandshake};
-use wiresum_protocol::switch::{Aggregator, Limits, Notice, TICK};
+use wiresum_protocol::switch::{Aggregator, Capacity, Limits, Notice, TICK};
 use wiresum_protocol::wire::control::Join;
 use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::{MAX_PAYLOAD, is_control, payload_for_mtu};
-use wiresum_protocol::{JobIdentity, JobParams, Nonce, Rank};
+use wiresum_protocol::{JobIdentity, JobParams, MIN_WINDOW, Nonce, Rank};
 
 const JUMBO: Limits = Limits {
     max_payload: MAX_PAYLOAD as u16,
@@ -42,6 +42,7 @@ fn form(switch: &mut Switch, ranks: &[Reach]) -> Result<Membership, Failure> {
             rank: Rank(rank),
             offer: JobParams {
                 ranks: ranks.len() as u16,
+                channels: 1,
                 window: 64,
                 payload: payload_for_mtu(transport) as u16,
             },
@@ -135,10 +136,13 @@ fn a_switch_that_holds_it_down_is_not_taken_for_a_narrow_path() {
         (1432, at_leaf)
     );
     let short = Limits {
-        queue_bytes: 16_000,
+        capacity: Capacity {
+            queue_bytes: 32_000,
+            ..JUMBO.capacity
+        },
         ..JUMBO
     };
-    let shared = "a switch's queue of 16000 bytes is shared by 4 ranks".to_owned();
+    let shared = "a switch's queue of 32000 bytes is shared by 4 ranks".to_owned();
     assert_eq!(said(root(short), &[[9000; 3]; 4]), (1960, shared));
 }
 
@@ -164,7 +168,10 @@ fn a_path_that_echoes_nothing_is_reported_with_the_probes_that_were_sent() {
 #[test]
 fn the_windows_of_a_switchs_children_fit_its_transmit_ring() {
     let ring = |queue_frames| Limits {
-        queue_frames,
+        capacity: Capacity {
+            queue_frames,
+            ..LIMITS.capacity
+        },
         ..LIMITS
     };
     let window = |mut switch: Switch, ranks: u16| {
@@ -181,7 +188,7 @@ fn the_windows_of_a_switchs_children_fit_its_transmit_ring() {
     assert_eq!(window(root(LIMITS), 8), 256);
     assert_eq!(window(root(ring(256)), 8), 32);
     assert_eq!(window(root(ring(255)), 8), 16);
-    assert_eq!(window(root(ring(4)), 8), 1);
+    assert_eq!(window(root(ring(4)), 8), MIN_WINDOW);
     assert_eq!(window(leaf(root(LIMITS), ring(256)), 8), 32);
     // The leaf is the root's only child.
     assert_eq!(window(leaf(root(ring(64)), LIMITS), 8), 64);
@@ -195,9 +202,8 @@ fn a_long_queue_is_not_filled_past_what_keeps_the_switch_busy() {
             (join.offer.window, join.offer.payload) = (256, 8928);
             join
         };
-        let queue_bytes = 1 << 30;
         let mut switch = root(Limits {
-            queue_bytes,
+            capacity: Capacity::UNBOUNDED,
             ..JUMBO
         });
         switch

@@ -11,7 +11,7 @@ use wiresum_protocol::wire::control::{
 };
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
-use wiresum_protocol::{JobKey, Key, Nonce, Rank, Seq, Token};
+use wiresum_protocol::{CallId, JobKey, Key, Nonce, Rank, Token};
 
 fn key(byte: u8) -> Option<Key> {
     Key::new(&[byte; 16])
@@ -189,7 +189,7 @@ impl Forger {
             1 => Message::Leave {
                 job,
                 rank: Rank(rank.0 + self.rng.u16(..2000)),
-                at: Seq(0),
+                at: CallId(0),
                 mismatch: false,
             },
             2 => Message::StatusQuery(StatusQuery {
@@ -236,8 +236,8 @@ impl Forger {
             peer: peer(self.port()),
             signature: self.rng.u64(..),
             max_payload: 64,
-            queue_bytes: 1 << 20,
-            queue_frames: 512,
+            port: 0,
+            capacity: common::LIMITS.capacity,
             position: self.rng.bool().then_some(position),
         }
     }

@@ -6,8 +6,10 @@ use common::{ABOVE, JOB, LIMITS, contribution, params, peer, running_job, words}
 use wiresum_protocol::encoding::{Op, Reduction, Type};
 use wiresum_protocol::slot::{Action, Contribution, Slot};
 use wiresum_protocol::switch::{Aggregator, Dataplane, Event, JobSpec, Uplink};
-use wiresum_protocol::wire::data::{Header, Kind};
-use wiresum_protocol::{CallHash, JobId, JobKey, JobParams, Peer, Rank, RankSet, Seq, Token};
+use wiresum_protocol::wire::data::{Flags, Header, Kind};
+use wiresum_protocol::{
+    CallHash, Channel, JobId, JobKey, JobParams, Peer, Rank, RankSet, Seq, Token,
+};
 
 /// Slot 1 of 8.
 struct TestSlot(Slot, JobParams);
@@ -23,7 +25,7 @@ impl TestSlot {
             seq: Seq(seq),
             call: CallHash(call),
             reduction: Reduction::WORD_SUM,
-            declines: false,
+            flags: Flags::empty(),
             payload,
         };
         self.0.apply(self.1, packet)
@@ -123,7 +125,7 @@ fn floats_are_added_in_rank_order_whatever_the_order_of_arrival() {
                 seq: Seq(1 + 8 * lap),
                 call: CallHash(7),
                 reduction,
-                declines: false,
+                flags: Flags::empty(),
                 payload: &numbers[usize::from(rank)],
             };
             slot.0.apply(slot.1, packet)
@@ -138,8 +140,8 @@ fn a_bare_header_adds_nothing_and_a_rank_that_declines_gets_one_back() {
     let (mut aggregator, members) = running_job(params(3));
     let mut send = |rank, payload: &[u8]| {
         let (mut header, mut out) = (contribution(members[0].job, rank, 0), Vec::new());
-        (header.declines, header.reduction) =
-            (rank == 1, Reduction::new(Op::Min, Type::U32).unwrap());
+        header.flags.set(Flags::DECLINES, rank == 1);
+        header.reduction = Reduction::new(Op::Min, Type::U32).unwrap();
         aggregator.handle(peer(rank), &header.with_payload(payload), &mut out);
         let read =
             |(to, it): &(Peer, Vec<u8>)| (to.remote.port(), Header::parse(it).unwrap().1.to_vec());
@@ -220,6 +222,7 @@ fn bad_packets_get_no_reply_and_are_counted_by_reason() {
     let cases = [
         (good, 31, Event::DroppedMalformed),
         (Header { kind: Kind::Sum, ..good }, 32, Event::DroppedMalformed),
+        (Header { channel: Channel(1), ..good }, 32, Event::DroppedMalformed),
         (good, 96, Event::DroppedOversized),
         (Header { kind: Kind::Probe, ..good }, 1472, Event::DroppedOversized),
         (contribution(JobKey { token: Token(1), ..job }, 0, 0), 32, Event::DroppedWrongToken),
@@ -361,7 +364,7 @@ fn a_leaf_passes_on_that_the_sum_waits_or_that_calls_differ() {
 }
 
 #[test]
-fn clones_of_the_aggregator_on_several_threads_add_and_count_rightly() {
+fn views_of_the_aggregator_on_several_threads_add_and_count_rightly() {
     const RANKS: u16 = 4;
     const SUMS: u64 = 2000;
     let (aggregator, members) = running_job(params(RANKS));
@@ -369,7 +372,7 @@ fn clones_of_the_aggregator_on_several_threads_add_and_count_rightly() {
     let barrier = std::sync::Barrier::new(RANKS.into());
     // Each thread sends the packets of two ranks, so every packet races with its duplicate.
     let serve = |thread: u16| {
-        let (mut view, mut out) = (aggregator.clone(), Vec::new());
+        let (mut view, mut out) = (aggregator.for_core(thread.into()), Vec::new());
         for seq in 0..SUMS {
             if seq % window == 0 {
                 barrier.wait();
@@ -417,9 +420,9 @@ fn clones_of_the_aggregator_on_several_threads_add_and_count_rightly() {
 }
 
 #[test]
-fn a_clone_of_the_aggregator_sees_jobs_come_and_go() {
+fn a_view_of_the_aggregator_sees_jobs_come_and_go() {
     let (mut aggregator, key) = (Aggregator::new(LIMITS), Leaf::JOB);
-    let mut view = aggregator.clone();
+    let mut view = aggregator.for_core(1);
     let mut replies = || {
         let mut out = Vec::new();
         view.handle(

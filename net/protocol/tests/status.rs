@@ -11,7 +11,7 @@ use wiresum_protocol::wire::SMALLEST_MTU;
 use wiresum_protocol::wire::control::{Fault, Message};
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
 use wiresum_protocol::wire::status::{JobStatus, Status};
-use wiresum_protocol::{Nonce, Rank, Seq};
+use wiresum_protocol::{CallId, Nonce, Rank};
 
 fn reader(nonce: u64) -> StatusReader {
     StatusReader::new(Nonce(nonce), None)
@@ -94,7 +94,7 @@ fn a_job_shows_who_is_absent_then_who_is_awaited_and_then_its_fault() {
     assert_eq!(awaited(&running), [1]);
 
     switch.leave(job, 1);
-    let (rank, at) = (Rank(1), Seq(0));
+    let (rank, at) = (Rank(1), CallId(0));
     assert_eq!(
         status(&mut switch).jobs[0].fault,
         Some(Fault::Left { rank, at })

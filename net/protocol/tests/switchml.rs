@@ -6,7 +6,7 @@ use std::time::Duration;
 use wiresum_protocol::client::{Failure, Handshake, JoinRequest, Membership, Session};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::switch::{
-    Aggregator, ControlPlane, Dataplane, Enrolment, Limits, Policy, Refusal, TICK,
+    Aggregator, Capacity, ControlPlane, Dataplane, Enrolment, Limits, Policy, Refusal, TICK,
 };
 use wiresum_protocol::switchml::packet::{Header, Size};
 use wiresum_protocol::switchml::{Negotiation, SwitchMl};
@@ -36,6 +36,7 @@ fn request(session: u64, rank: usize, ranks: usize, size: Size) -> JoinRequest {
         rank: Rank(rank as u16),
         offer: JobParams {
             ranks: ranks as u16,
+            channels: 1,
             window: 16,
             payload: size.bytes() as u16,
         },
@@ -84,8 +85,7 @@ impl Harness {
         let limits = Limits {
             engine: "test",
             max_payload: 1024,
-            queue_bytes: usize::MAX,
-            queue_frames: usize::MAX,
+            capacity: Capacity::UNBOUNDED,
         };
         let mut aggregator = Aggregator::with_protocol(Protocol::SwitchMl, limits);
         let mut control = ControlPlane::switchml(Time::ZERO, Policy::new([0; 16]));

@@ -6,18 +6,19 @@ mod common;
 use common::{JOB, peer};
 use etherparse::{IpNumber, PacketBuilder, PacketHeaders};
 use wiresum_protocol::encoding::{Call, Collective, Op, Reduction, Type};
-use wiresum_protocol::switch::{Counters, Event};
+use wiresum_protocol::switch::{Capacity, Counters, Event};
 use wiresum_protocol::wire::control::{
     Fault, Hop, Join, MIN_REQUEST, Message, Relayed, StatusQuery, TreePosition, Welcome,
 };
-use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::data::{Flags, Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
 use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
-use wiresum_protocol::wire::{MAX_DATAGRAM, checksum, is_control, payload_for_mtu};
+use wiresum_protocol::wire::{MAX_DATAGRAM, checksum, ecn, is_control, payload_for_mtu};
 use wiresum_protocol::{
-    CallHash, JobIdentity, JobParams, Key, NextHop, Nonce, Peer, Rank, RankList, Seq,
+    CallHash, CallId, Channel, JobIdentity, JobParams, Key, NextHop, Nonce, Peer, Rank, RankList,
+    Seq,
 };
 
 fn hex(text: &str) -> Vec<u8> {
@@ -65,14 +66,22 @@ fn data_headers_have_these_bytes() {
 }
 
 #[test]
-fn the_flag_the_reduction_and_no_rank_have_these_bytes() {
+fn the_flags_the_reduction_the_channel_and_no_rank_have_these_bytes() {
     let header = Header {
-        declines: true,
+        flags: Flags::DECLINES,
+        channel: Channel(0x0d),
         reduction: Reduction::new(Op::Max, Type::BF16).unwrap(),
         rank: Rank::NONE,
         ..header(Kind::Contribution)
     };
-    assert_eq!(header.seal(&[])[..8], hex("57 02 01 01 4c 00 82 ff"));
+    assert_eq!(header.seal(&[])[..8], hex("57 02 01 01 4c 0d 82 ff"));
+    for (flags, byte) in [
+        (Flags::CONGESTED, 2),
+        (Flags::RECOVERED, 4),
+        (Flags::TO_SOURCE, 8),
+    ] {
+        assert_eq!(Header { flags, ..header }.seal(&[])[3], byte);
+    }
     assert_eq!(Header::parse(&header.seal(&[])), Some((header, &[][..])));
 }
 
@@ -85,11 +94,10 @@ fn a_data_packet_with_a_foreign_byte_or_a_ragged_length_is_refused() {
         (2, 0),
         (2, 8),
         (2, 0x10),
-        (3, 2),
+        (3, 0x10),
         (4, 0),
         (4, 0x59),
         (4, 0x85),
-        (5, 1),
     ] {
         let mut bad = good.clone();
         bad[at] = byte;
@@ -105,20 +113,21 @@ fn a_data_packet_with_a_foreign_byte_or_a_ragged_length_is_refused() {
 /// Each message, with its kind and fields.
 #[rustfmt::skip]
 fn messages() -> Vec<(Message, Vec<u8>)> {
-    let (job, nonce, rank, epoch, at) = (JOB, Nonce(0xa1), Rank(2), 0xb2, Seq(0xc3));
-    let params = JobParams { ranks: 3, window: 64, payload: 1440 };
+    let (job, nonce, rank, epoch, at) = (JOB, Nonce(0xa1), Rank(2), 0xb2, CallId(0xc3));
+    let params = JobParams { ranks: 3, channels: 5, window: 64, payload: 1440 };
     let ack = |fault| Message::HeartbeatAck { job, epoch, fault };
     let identity = JobIdentity { name: "né".into(), user: "u".into(), launch: 0xf6 };
-    let join = Join { nonce, cookie: 0xd4, epoch, rank, offer: params, mtu: 9000, max_payload: 2912, timeout_ms: 30_000, identity: identity.clone(), proof: None };
+    let join = Join { nonce, cookie: 0xd4, epoch, rank, offer: params, mtu: 9000, max_payload: 2912, rtt_us: 12, timeout_ms: 30_000, identity: identity.clone(), proof: None };
     let proof = Some(std::array::from_fn(|i| i as u8));
     let query = StatusQuery { nonce, cookie: 0xd4, proof: None, offset: 512 };
-    let hop = Hop { peer: peer(0x0506), signature: 0xe5, max_payload: 1440, queue_bytes: 1 << 20, queue_frames: 256, position: None };
+    let capacity = Capacity { cores: 6, queue_bytes: 1 << 20, queue_frames: 256, job_frames: 512 };
+    let hop = Hop { peer: peer(0x0506), signature: 0xe5, port: 9, max_payload: 1440, capacity, position: None };
     let next_hop = Some(NextHop { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6], vlan: Vlan(100), roce: false });
     let position = Some(TreePosition { local_rank: Rank(1), child: Rank(2), children: 3 });
     let hops = vec![hop.clone(), Hop { peer: Peer { next_hop, ..hop.peer }, position, ..hop }];
     let engine = "xdp".to_owned();
     let welcome = Welcome {
-        nonce, job, params, rank, local_rank: Rank(1), heartbeat_ms: 100, timeout_ms: 30_000, engine, is_stacked: true, payload_limit: None, identity,
+        nonce, job, params, rank, local_rank: Rank(1), cores: 6, heartbeat_ms: 100, timeout_ms: 30_000, engine, is_stacked: true, payload_limit: None, identity,
     };
     let limited = |limit| Message::Welcome(Welcome { payload_limit: Some(limit), ..welcome.clone() });
     let report = |state, probe| Message::GsoReport(GsoReport { nonce, cookie: 0xd4, proof, round: 5, state, probe });
@@ -126,11 +135,11 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let table = [
         (
             Message::Join(join.clone()),
-            "10 NONCE d400000000000000 EPOCH 0200 0300 4000 a005 2823 600b 30750000 IDENTITY 00",
+            "10 NONCE d400000000000000 EPOCH 0200 0300 05 4000 a005 2823 600b 0c000000 30750000 IDENTITY 00",
         ),
         (
             Message::Join(Join { proof, ..join }),
-            "10 NONCE d400000000000000 EPOCH 0200 0300 4000 a005 2823 600b 30750000 IDENTITY
+            "10 NONCE d400000000000000 EPOCH 0200 0300 05 4000 a005 2823 600b 0c000000 30750000 IDENTITY
              01 000102030405060708090a0b0c0d0e0f",
         ),
         (
@@ -159,8 +168,8 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (
             Relayed::wrap(hops, "no".into(), Message::NoSuchJob { job }),
             "19 0200
-             04c0000201 0605 04c00002fe 00 e500000000000000 a005 00001000 00010000 00
-             04c0000201 0605 04c00002fe 01 07 aaaaaaaaaaaa bbbbbbbbbbbb 6400 e500000000000000 a005 00001000 00010000 01 0100 0200 0300
+             04c0000201 0605 04c00002fe 00 e500000000000000 09000000 a005 06 00001000 00010000 00020000 00
+             04c0000201 0605 04c00002fe 01 07 aaaaaaaaaaaa bbbbbbbbbbbb 6400 e500000000000000 09000000 a005 06 00001000 00010000 00020000 01 0100 0200 0300
              0200 6e6f 2800 INNER",
         ),
         (Message::StatusQuery(query.clone()), "1a NONCE d400000000000000 00 00020000"),
@@ -179,7 +188,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (Message::GsoAck { nonce, round: 5, offered: true }, "1d NONCE 05000000 01"),
     ];
     let spell = |text: &str| {
-        let text = text.replace("WELCOME", "13 NONCE JOB 0300 4000 a005 0200 0100 64000000 30750000 0300 786470 01");
+        let text = text.replace("WELCOME", "13 NONCE JOB 0300 05 4000 a005 0200 0100 06 64000000 30750000 0300 786470 01");
         let text = if text.starts_with("13") { text + " IDENTITY" } else { text };
         let text = text.replace("IDENTITY", "0300 6ec3a9 0100 75 f600000000000000");
         let inner = control(&hex("18 8200 1817161514131211"), 40);
@@ -241,9 +250,9 @@ fn a_proof_has_these_bytes() {
 fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
     let member = MemberStatus { rank: Rank(2), address: peer(0x0506).remote, relayed: true, silent_ms: Some(9), awaited: false };
     let job = JobStatus {
-        identity: JobIdentity::named("j"), world_size: 3, params: Some(JobParams { ranks: 3, window: 64, payload: 1440 }),
+        identity: JobIdentity::named("j"), world_size: 3, params: Some(JobParams { ranks: 3, channels: 5, window: 64, payload: 1440 }),
         payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),
-        fault: Some(Fault::Mismatch { at: Seq(0xc3) }), age_ms: 4, completed: 5, memory_bytes: 6,
+        fault: Some(Fault::Mismatch { at: CallId(0xc3) }), age_ms: 4, completed: 5, memory_bytes: 6,
         absent: RankList { count: 1, first: vec![Rank(7)] }, awaits_upstream: true, members: vec![member],
     };
     let port = PortStatus {
@@ -257,7 +266,7 @@ fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
     let bytes = hex(&format!(
         "0100 31 0300 786470 01 04c0000201 0807 01 00 e803000000000000 0001 {list}
          0100 0100 65 0100 64 01 0100 6d dc050000 0100 0900000000000000 01 0100 66
-         0100 0100 6a 0000 0000000000000000 0300 01 0300 4000 a005 01 04 a005 01 03 c300000000000000
+         0100 0100 6a 0000 0000000000000000 0300 01 0300 05 4000 a005 01 04 a005 01 03 c300000000000000
          0400000000000000 0500000000000000 0600000000000000 0100 0100 0700 01
          0100 0200 04c0000201 0605 01 01 0900000000000000 00"
     ));
@@ -423,5 +432,29 @@ fn link_padding_is_left_out_and_other_frames_are_not_ours() {
         let mut frame = good.clone();
         frame[at] = byte;
         assert_eq!(Flow::parse(&frame), None, "{what}");
+    }
+}
+
+#[test]
+fn only_contributions_and_sums_invite_congestion_marks_and_a_mark_is_read() {
+    use Kind::*;
+    let flow = random_flow(&mut fastrand::Rng::with_seed(4));
+    for kind in [Contribution, Sum, SumAgain, Missing, Mismatch, Probe, Echo] {
+        let datagram = header(kind).with_payload(&[7; 8]);
+        let mut frame = [&flow.headers(&datagram)[..], &datagram].concat();
+        let read = PacketHeaders::from_ethernet_slice(&frame).unwrap();
+        let (ip, _) = read.net.as_ref().unwrap().ipv4_ref().unwrap();
+        assert_eq!(ip.header_checksum, ip.calc_header_checksum());
+        let is_capable = matches!(kind, Contribution | Sum | SumAgain);
+        assert_eq!(
+            frame[15],
+            if is_capable { ecn::CAPABLE } else { 0 },
+            "{kind:?}"
+        );
+        for service in [0, 1, 2, 3, 0xba, 0xbb] {
+            frame[15] = service;
+            let (_, received) = Flow::receive(&frame).unwrap();
+            assert_eq!(received.is_marked, matches!(service, 3 | 0xbb));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::net::{SocketAddrV4, UdpSocket};
 use std::time::{Duration, Instant};
 
 use wiresum_protocol::client::{Handshake, JoinRequest, Membership, NativeHandshake};
-use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::data::{Flags, Header, Kind};
 use wiresum_protocol::wire::{MAX_DATAGRAM, is_control};
 use wiresum_protocol::{JobIdentity, JobParams, Nonce, Rank, Seq};
 
@@ -25,6 +25,7 @@ impl RawRank {
             rank: Rank(rank as u16),
             offer: JobParams {
                 ranks: ranks as u16,
+                channels: 1,
                 window: RawRank::WINDOW,
                 payload: PAYLOAD as u16,
             },
@@ -59,7 +60,11 @@ impl RawRank {
     pub fn send(&self, seq: u64, payload: &[u8], declines: bool) {
         let (job, rank) = (self.member.job, self.member.local_rank);
         let header = Header {
-            declines,
+            flags: if declines {
+                Flags::DECLINES
+            } else {
+                Flags::empty()
+            },
             ..Header::new(Kind::Contribution, job, rank, Seq(seq), seq)
         };
         self.socket.send(&header.with_payload(payload)).unwrap();

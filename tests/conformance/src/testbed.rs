@@ -20,6 +20,9 @@ pub struct Testbed {
     pub transport: Transport,
     /// Long, so that a busy machine fails no test that is not about timeouts.
     pub timeout: Duration,
+    /// Of each rank.
+    pub channels: Option<u8>,
+    pub threads: usize,
     config: wiresum_dataplane::Config,
     leaves: Vec<(Engine, CheckedSwitch)>,
     switch: Option<CheckedSwitch>,
@@ -173,6 +176,8 @@ impl Testbed {
         let mut testbed = Testbed {
             transport,
             timeout,
+            channels: None,
+            threads: 1,
             config,
             leaves: Vec::new(),
             switch: None,
@@ -261,6 +266,7 @@ impl Testbed {
     pub fn config(&self, job: &str, rank: usize, world_size: usize) -> Config {
         let mut config = Config::new(&self.address_for(rank).to_string(), job, rank, world_size);
         (config.transport, config.timeout) = (self.transport, self.timeout);
+        (config.channels, config.threads) = (self.channels, self.threads);
         config.protocol = self.config.protocol;
         config.controller = self.controller().map(|address| address.to_string());
         config

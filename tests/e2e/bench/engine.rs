@@ -12,7 +12,15 @@ fn assert_complete(report: &serde_json::Value, engine: &str, ports: &str) {
     assert_eq!(report["engine"], engine);
     assert_eq!(report["ports"], ports);
     assert_eq!((number("ranks"), number("payload_bytes")), (8.0, 1432.0));
-    for kind in ["memory", "delivered", "forwarding"] {
+    let fed = [
+        "memory",
+        "memory_i32",
+        "unconnected",
+        "bare",
+        "worker",
+        "memcpy",
+    ];
+    for kind in fed.into_iter().chain(["delivered", "forwarding"]) {
         assert!(number(&format!("{kind}_gbit_per_s")) > 0.0, "{report}");
     }
     // The rate is that of checked results, over three rounds of at least 0.4 s.
@@ -26,7 +34,11 @@ fn assert_complete(report: &serde_json::Value, engine: &str, ports: &str) {
 fn the_udp_engine_is_measured_without_privileges() {
     if has_two_cpus() {
         let user = Unprivileged::new();
-        let report = json(&mut user.wiresum("bench engine --json"));
+        let report = json(&mut user.wiresum("bench engine --type f32 --cores 2 --json"));
+        assert_eq!(
+            (&report["type"], &report["cores"]),
+            (&"f32".into(), &2.into())
+        );
         assert_complete(&report, "udp", "loopback");
         assert_fails(&mut user.wiresum("bench engine --engine afxdp"), 1, "root");
     }
@@ -37,7 +49,7 @@ fn the_udp_engine_is_measured_without_privileges() {
 fn the_xdp_and_afxdp_engines_are_measured_on_veth() {
     if has_two_cpus() && wiresum_testkit::privileged() {
         for engine in ["xdp", "afxdp"] {
-            let command = format!("bench engine --engine {engine} --json");
+            let command = format!("bench engine --engine {engine} --cores 2 --json");
             assert_complete(&json(&mut wiresum(&command)), engine, "veth");
         }
     }
@@ -57,6 +69,8 @@ fn the_dpdk_engine_is_measured_on_memif_against_testpmd_without_privileges() {
 #[test]
 fn an_unknown_engine_and_a_single_cpu_are_refused() {
     assert_fails(&mut wiresum("bench engine --engine tofino"), 2, "tofino");
+    assert_fails(&mut wiresum("bench engine --type f64"), 2, "i32 or f32");
+    assert_fails(&mut wiresum("bench engine --cores 0"), 2, "--cores");
     let cpu = wiresum_dataplane::allowed_cpus().unwrap()[0];
     wiresum_dataplane::pin_to_cpu(cpu).unwrap();
     assert_fails(&mut wiresum("bench engine"), 1, "need a CPU each");

@@ -4,7 +4,7 @@ use std::iter;
 
 use serde_json::Value;
 
-use super::raw_ranks::{assert_sum, form};
+use super::raw_ranks::{assert_sum, form, form_with};
 use super::rlimits::{ONCE, Rlimits, SMALL, Switch, empty, refused, works};
 
 #[test]
@@ -47,7 +47,7 @@ fn status_of(switch: &Switch) -> Value {
 #[test]
 fn a_switch_holds_256_jobs_of_the_largest_packets() {
     let limits = Rlimits {
-        mebibytes: SMALL.mebibytes + 256 * 24 / 10,
+        mebibytes: SMALL.mebibytes + 256 * 47 / 10,
         ..SMALL
     };
     let (switch, folder) = (limits.switch("--listen 127.0.0.1:0"), empty());
@@ -61,7 +61,7 @@ fn a_switch_holds_256_jobs_of_the_largest_packets() {
     let params = jobs[0][0].params();
     let slots = params.slots() * u64::from(params.payload);
     let memory = status["memory_bytes"].as_u64().unwrap();
-    assert!((slots..=2_400_000).contains(&(memory / 256)), "{memory}");
+    assert!((slots..=4_700_000).contains(&(memory / 256)), "{memory}");
     for count in [0, 257] {
         let start = format!("switch --listen 127.0.0.1:0 --max-jobs {count}");
         refused(&folder, &start, "1 to 256");
@@ -69,13 +69,20 @@ fn a_switch_holds_256_jobs_of_the_largest_packets() {
 }
 
 #[test]
-fn the_job_that_takes_most_memory_takes_under_13_mb() {
-    let switch = Switch::local("");
-    // So many windows of the largest packets just fit the socket's buffer.
-    let job = form("j", &[&switch; 38]).unwrap();
-    let held = 38 * job[0].params().slots() * u64::from(job[0].params().payload);
+fn the_jobs_that_take_most_memory_take_under_64_mib() {
+    for ranks in [1, 7, 64] {
+        assert_memory_is_bounded(ranks);
+    }
+}
+
+fn assert_memory_is_bounded(ranks: usize) {
+    let switch = Switch::local("--cores 16");
+    let job = form_with("j", &vec![&switch; ranks], (16, 1_000_000)).unwrap();
+    let params = job[0].params();
+    let held =
+        (ranks * usize::from(params.channels)) as u64 * params.slots() * u64::from(params.payload);
     let memory = status_of(&switch)["memory_bytes"].as_u64().unwrap();
-    assert!((held..13_000_000).contains(&memory), "{memory}");
+    assert!((held..64 << 20).contains(&memory), "{memory}");
 }
 
 #[test]

@@ -22,6 +22,15 @@ pub struct RawRank {
 
 /// A job with a rank on each of `switches`, once it has started. The error is a refusal.
 pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<RawRank>, String> {
+    form_with(name, switches, (1, 0))
+}
+
+/// The same with so many channels, and a round trip of so many microseconds.
+pub fn form_with(
+    name: &str,
+    switches: &[&Switch],
+    (channels, rtt_us): (u8, u32),
+) -> Result<Vec<RawRank>, String> {
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
     setrlimit(Resource::Nofile, files).unwrap();
@@ -30,10 +39,12 @@ pub fn form(name: &str, switches: &[&Switch]) -> Result<Vec<RawRank>, String> {
         join: Join {
             nonce: Nonce(fastrand::u64(..)),
             rank: Rank(rank),
+            rtt_us,
             mtu: 1500,
             max_payload: 1440,
             offer: JobParams {
                 ranks: switches.len() as u16,
+                channels,
                 window: MAX_WINDOW,
                 payload: MAX_PAYLOAD as u16,
             },

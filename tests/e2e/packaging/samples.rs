@@ -2,18 +2,20 @@
 
 use wiresum_collective::{bf16, f16};
 use wiresum_protocol::encoding::{Reduction, Type};
+use wiresum_protocol::switch::Capacity;
 use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::wire::control::{
     Fault, Hop, Join, Message, Relayed, StatusQuery, TreePosition, Welcome,
 };
-use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::data::{Flags, Header, Kind};
 use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
 use wiresum_protocol::wire::limit::PayloadLimit;
 use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::wire::vlan::Vlan;
 use wiresum_protocol::wire::{MAX_PAYLOAD, checksum, version};
 use wiresum_protocol::{
-    JobId, JobIdentity, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Seq, Token,
+    CallId, Channel, JobId, JobIdentity, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList,
+    Seq, Token,
 };
 
 const JOB: JobKey = JobKey {
@@ -22,6 +24,7 @@ const JOB: JobKey = JobKey {
 };
 const PARAMS: JobParams = JobParams {
     ranks: 300,
+    channels: 3,
     window: 64,
     payload: 1440,
 };
@@ -34,7 +37,10 @@ const SEQ: Seq = Seq(5_000_000_000);
 /// How the values above are shown.
 const SHOWN: [(&str, &str); 8] = [
     ("JOB", "job=200 token=0x8102030405060708"),
-    ("PARAMS", "world_size=300 window=64 payload_bytes=1440"),
+    (
+        "PARAMS",
+        "world_size=300 channels=3 window=64 payload_bytes=1440",
+    ),
     ("NONCE", "nonce=0xa1a2a3a4a5a6a7a8"),
     ("COOKIE", "cookie=0xc1c2c3c4c5c6c7c8"),
     ("EPOCH", "epoch=0xe1e2e3e4e5e6e7e8"),
@@ -99,7 +105,12 @@ pub fn data() -> Vec<Sample> {
         word=1,-2,3,4,5,6,7,-2147483648";
     let probed = "nonce=0x8102030405060708 token= detail=0x8000000100000004 word= bare=";
     let declining = Header {
-        declines: true,
+        flags: Flags::DECLINES,
+        ..header(Kind::Contribution)
+    };
+    let marked = Header {
+        flags: Flags::CONGESTED | Flags::TO_SOURCE,
+        channel: Channel(5),
         ..header(Kind::Contribution)
     };
     let from_upstream = Header {
@@ -116,6 +127,11 @@ pub fn data() -> Vec<Sample> {
             "bare=1 declines=0 payload=",
         ),
         (declining, words, "bare=0 flags=0x01 declines=1"),
+        (
+            marked,
+            words,
+            "channel=5 declines=0 congested=1 recovered=0 to_source=1",
+        ),
         (from_upstream, &[], "bare=1 rank=65535"),
         (
             header(Kind::Missing),
@@ -231,6 +247,7 @@ fn join(proof: Option<[u8; 16]>) -> Message {
         offer: PARAMS,
         mtu: 9000,
         max_payload: 2912,
+        rtt_us: 66_000,
         timeout_ms: 70_000,
         identity: identity(),
         proof,
@@ -254,6 +271,7 @@ pub fn control() -> Vec<Sample> {
         params: PARAMS,
         rank,
         local_rank: Rank(3),
+        cores: 6,
         heartbeat_ms: 100,
         timeout_ms: 70_000,
         engine: "xdp".into(),
@@ -266,7 +284,7 @@ pub fn control() -> Vec<Sample> {
         offset: 66_000,
     };
     let ack = |fault| Message::HeartbeatAck { job, epoch, fault };
-    let joined = "kind=0x10 NONCE COOKIE EPOCH RANK PARAMS mtu=9000 max_payload=2912 timeout_ms=70000 IDENTITY";
+    let joined = "kind=0x10 NONCE COOKIE EPOCH RANK PARAMS mtu=9000 max_payload=2912 rtt_us=66000 timeout_ms=70000 IDENTITY";
     let messages = [
         (join(None), &*format!("{joined} proof=")),
         (
@@ -292,7 +310,7 @@ pub fn control() -> Vec<Sample> {
         ),
         (
             Message::Welcome(welcome.clone()),
-            "kind=0x13 NONCE JOB PARAMS RANK local_rank=3 heartbeat_ms=100 timeout_ms=70000 engine=xdp stacked=1 limit= IDENTITY",
+            "kind=0x13 NONCE JOB PARAMS RANK local_rank=3 cores=6 heartbeat_ms=100 timeout_ms=70000 engine=xdp stacked=1 limit= IDENTITY",
         ),
         (
             Message::Refused {
@@ -321,21 +339,21 @@ pub fn control() -> Vec<Sample> {
             "fault=1 fault.rank=259 fault.silent_ms=31000",
         ),
         (
-            ack(Some(Fault::Left { rank, at: Seq(9) })),
-            "fault=2 fault.rank=259 fault.seq=9",
+            ack(Some(Fault::Left { rank, at: CallId(9) })),
+            "fault=2 fault.rank=259 fault.call=9",
         ),
         (
-            ack(Some(Fault::Mismatch { at: Seq(9) })),
-            "fault=3 fault.rank= fault.seq=9",
+            ack(Some(Fault::Mismatch { at: CallId(9) })),
+            "fault=3 fault.rank= fault.call=9",
         ),
         (
             Message::Leave {
                 job,
                 rank,
-                at: SEQ,
+                at: CallId(SEQ.0),
                 mismatch: true,
             },
-            "kind=0x17 JOB RANK SEQ mismatch=1",
+            "kind=0x17 JOB RANK call=5000000000 mismatch=1",
         ),
         (Message::NoSuchJob { job }, "kind=0x18 JOB"),
         (
@@ -432,8 +450,13 @@ fn relayed() -> Sample {
         peer,
         signature: 1,
         max_payload: 1440,
-        queue_bytes: 70_000,
-        queue_frames: 256,
+        port: 9,
+        capacity: Capacity {
+            cores: 2,
+            queue_bytes: 70_000,
+            queue_frames: 256,
+            job_frames: 4096,
+        },
         position: None,
     };
     let mut full = plain.clone();
@@ -455,6 +478,7 @@ fn relayed() -> Sample {
          hop.local_address=10.1.2.254,10.1.2.254 hop.port=7 hop.vlan=100 hop.peer.mac=02:00:00:00:00:01
          hop.local_mac=02:00:00:00:00:02 hop.signature=0x0000000000000001,0x0000000000000001
          hop.max_payload=1440,1440 hop.queue_bytes=70000,70000 hop.queue_frames=256,256
+         hop.ring_port=9,9 hop.cores=2,2 hop.job_frames=4096,4096
          hop.local_rank=4 hop.peer.local_rank=5 hop.children=6
          note=draining RANK IDENTITY",
     )
@@ -467,7 +491,7 @@ fn job_status() -> JobStatus {
         world_size: 300,
         params: Some(PARAMS),
         payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),
-        fault: Some(Fault::Mismatch { at: Seq(9) }),
+        fault: Some(Fault::Mismatch { at: CallId(9) }),
         age_ms: 11,
         completed: 12,
         memory_bytes: 13,
@@ -509,7 +533,7 @@ fn status() -> Vec<Sample> {
         Event::ALL.map(|event| format!("status.counter.{}={}", event.name(), 100 + event as u64));
     let shown = "last=1 version=1.2.3 engine=dpdk upstream.address=10.0.0.1 upstream.port=9471 keyed=1 draining=0
         uptime_ms=10 max_jobs=256 job.name=größe job.user=ann job.launch=0xb1b2b3b4b5b6b7b8
-        job.ranks=300 job.window=64 job.fault=3 job.fault.seq=9 job.age_ms=11
+        job.ranks=300 job.window=64 job.fault=3 job.fault.call=9 job.age_ms=11
         port.name=eth0 port.driver=igb port.up=1 port.mode=copy port.mtu=9000 port.queue_frames=7,8 port.fallback=why
         job.limit=4 job.limit.payload_bytes=1440
         job.completed=12 job.memory_bytes=13 job.absent.count=20 job.absent.rank=1,299 job.awaits_upstream=1

@@ -1,9 +1,10 @@
 //! What a switch does with senders that have not joined, or send nonsense.
 
 use serde_json::{Value, json};
+use wiresum_protocol::switch::Capacity;
 use wiresum_protocol::wire::control::{Hop, Message, Relayed, StatusQuery};
 use wiresum_protocol::wire::data::Kind;
-use wiresum_protocol::{JobId, JobKey, Nonce, Peer, Rank, Seq, Token};
+use wiresum_protocol::{CallId, JobId, JobKey, Nonce, Peer, Rank, Token};
 
 use crate::switch_harness::{ENGINES, Switch, each, inside, raw};
 
@@ -54,7 +55,7 @@ fn bad_packets_are_counted_by_reason_and_change_no_sum() {
 
 /// All that a sender can ask with no cookie and no token, directly or as if it were a leaf.
 fn requests_of_a_stranger(job: JobKey, own: Peer) -> Vec<Vec<u8>> {
-    let (rank, at, mismatch) = (Rank(0), Seq(0), false);
+    let (rank, at, mismatch) = (Rank(0), CallId(0), false);
     let query = StatusQuery {
         nonce: Nonce(1),
         cookie: 0,
@@ -65,8 +66,8 @@ fn requests_of_a_stranger(job: JobKey, own: Peer) -> Vec<Vec<u8>> {
         peer: own,
         signature: 0,
         max_payload: 0,
-        queue_bytes: 0,
-        queue_frames: 0,
+        port: 0,
+        capacity: Capacity::UNBOUNDED,
         position: None,
     };
     let direct = [

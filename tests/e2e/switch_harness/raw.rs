@@ -35,9 +35,11 @@ pub fn join_request() -> Join {
         max_payload: 1440,
         offer: JobParams {
             ranks: 1,
+            channels: 1,
             window: 4,
             payload: PAYLOAD as u16,
         },
+        rtt_us: 0,
         timeout_ms: 600_000,
         identity: JobIdentity::named(&String::from("r")),
         proof: None,

@@ -6,12 +6,15 @@ use wiresum_protocol::Peer;
 
 const FIRST_HOST: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
 const FIRST_SWITCH: u32 = Ipv4Addr::new(10, 255, 0, 1).to_bits();
-const DATA_PORT: u16 = 4000;
+const LEASE_PORT: u16 = 4000;
+/// That of the base path. The others follow it.
+const DATA_PORT: u16 = 20_000;
 const SWITCH_PORT: u16 = 9471;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Socket {
-    Data,
+    /// With the number of its path.
+    Data(u16),
     Lease,
 }
 
@@ -25,9 +28,10 @@ pub(crate) enum Address {
 impl Address {
     fn socket(self) -> SocketAddrV4 {
         let (host, port) = match self {
-            Address::Process(index, socket) => {
-                (FIRST_HOST + index as u32, DATA_PORT + socket as u16)
+            Address::Process(index, Socket::Data(path)) => {
+                (FIRST_HOST + index as u32, DATA_PORT + path)
             }
+            Address::Process(index, Socket::Lease) => (FIRST_HOST + index as u32, LEASE_PORT),
             Address::Switch(index) => (FIRST_SWITCH + index as u32, SWITCH_PORT),
         };
         SocketAddrV4::new(host.into(), port)
@@ -41,8 +45,8 @@ impl Address {
         let index = |first| (peer.remote.ip().to_bits() - first) as usize;
         match peer.remote.port() {
             SWITCH_PORT => Address::Switch(index(FIRST_SWITCH)),
-            DATA_PORT => Address::Process(index(FIRST_HOST), Socket::Data),
-            _ => Address::Process(index(FIRST_HOST), Socket::Lease),
+            LEASE_PORT => Address::Process(index(FIRST_HOST), Socket::Lease),
+            port => Address::Process(index(FIRST_HOST), Socket::Data(port - DATA_PORT)),
         }
     }
 }

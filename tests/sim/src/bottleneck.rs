@@ -1,4 +1,4 @@
-//! Links with a rate, and a queue that drops what does not fit.
+//! Links with a rate, and a queue that drops what does not fit, and may mark before that.
 
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ pub struct Bottleneck {
     pub bits_per_second: u64,
     /// How many of the longest frames can wait.
     pub queue: usize,
+    /// A packet that allows it is marked if it finds more of them waiting than this.
+    pub marks_above: Option<usize>,
     /// The limit is on each switch's one link, and not on each process's.
     pub shared: bool,
     /// A TCP stream runs all the time on the first of these links, towards the switch.
@@ -26,6 +28,7 @@ impl Bottleneck {
         Bottleneck {
             bits_per_second,
             queue,
+            marks_above: None,
             shared: false,
             stream: false,
         }
@@ -42,6 +45,7 @@ impl Bottleneck {
 pub struct QueueStats {
     pub passed: u64,
     pub dropped: u64,
+    pub marked: u64,
     /// The time that those that passed spent there, in all.
     pub waited: Duration,
     /// The frames of the stream that passed between the first data packet and the last.
@@ -55,6 +59,11 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    pub fn is_congested(&self, now: Time) -> bool {
+        let is_past = |frames| self.empty_at > now + self.link.time_for(frames * FRAME);
+        self.link.marks_above.is_some_and(is_past)
+    }
+
     /// How long after `now` a frame has left, unless it is dropped.
     pub fn pass(&mut self, now: Time, bytes: usize) -> Option<Duration> {
         let wait = self.empty_at.saturating_sub(now) + self.link.time_for(bytes);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wiresum_protocol::Time;
 
-use crate::address::Address;
+use crate::address::{Address, Socket};
 use crate::report::{ExitReason, FaultCounts, Outcome};
 
 const LATE: Duration = Duration::from_secs(1);
@@ -21,8 +21,12 @@ impl FaultCounter {
     pub fn note(&mut self, from: Address, to: Address, now: Time, delay: Duration) {
         // A link has the number of its lower end. A leaf comes after the switch above it.
         let (link, upwards) = match (from, to) {
-            (Address::Process(host, socket), _) => (3 * host + socket as usize, true),
-            (_, Address::Process(host, socket)) => (3 * host + socket as usize, false),
+            (Address::Process(host, socket), _) => {
+                (3 * host + usize::from(socket == Socket::Lease), true)
+            }
+            (_, Address::Process(host, socket)) => {
+                (3 * host + usize::from(socket == Socket::Lease), false)
+            }
             (Address::Switch(from), Address::Switch(to)) => (3 * from.max(to) + 2, from > to),
         };
         if link >= self.arrivals.len() {

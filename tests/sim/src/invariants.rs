@@ -15,6 +15,8 @@ use crate::scenario::{ProcessConfig, Run, Scenario, Step};
 
 /// Covers a join that must outlast dead rivals, and the calls themselves.
 const SLACK: Duration = Duration::from_secs(5);
+/// In packets. [`SLACK`] covers shorter calls.
+const LONG_CALL: usize = 16;
 /// The smallest path that a rank can use: the least that IPv4 hosts must take.
 const MIN_MTU: usize = 576;
 
@@ -33,7 +35,31 @@ pub(crate) fn deadline(scenario: &Scenario) -> Time {
     let starts = processes(scenario).map(|process| process.starts_at);
     let settled = starts.chain(scenario.heals_at).max().unwrap_or_default();
     let busy: Duration = processes(scenario).map(ProcessConfig::busy_time).sum();
-    settled + scenario.network.longest_delay + busy + 2 * longest_timeout(scenario) + SLACK
+    settled
+        + scenario.network.longest_delay
+        + busy
+        + transfer_time(scenario)
+        + 2 * longest_timeout(scenario)
+        + SLACK
+}
+
+/// A round trip for each packet of a call that is long enough to be striped, as the window may be 1.
+fn transfer_time(scenario: &Scenario) -> Duration {
+    let of = |process: &ProcessConfig| {
+        let lags = process.program.iter().filter_map(|step| match *step {
+            Step::Lag(lag) => Some(lag),
+            _ => None,
+        });
+        let one_way = scenario.levels() * scenario.network.latency + lags.max().unwrap_or_default();
+        let bytes = process
+            .calls()
+            .map(|(call, _)| call.len * call.element.width());
+        let packets = bytes.map(|bytes| bytes / usize::from(process.offer.payload.max(1)));
+        let long: usize = packets.filter(|&packets| packets >= LONG_CALL).sum();
+        // Lanes multiply them by the ranks.
+        2 * one_way * long as u32 * process.offer.ranks.into()
+    };
+    processes(scenario).map(of).max().unwrap_or_default()
 }
 
 /// How long a switch may hold a job after the ranks' last packet. Leaves pass that packet on, and
@@ -129,7 +155,10 @@ impl FailureCheck<'_> {
                 other.rank == *rank && other.left_at.is_some_and(|at| at <= now) && fell_short()
             }),
             Failure::Mismatch { number, .. } => self.first_difference() == Some(*number),
-            Failure::NoSum { .. } | Failure::CheckFailed { .. } | Failure::WrongVersion(_) => false,
+            Failure::NoSum { .. }
+            | Failure::CheckFailed { .. }
+            | Failure::WrongVersion(_)
+            | Failure::Abandoned => false,
         }
     }
 

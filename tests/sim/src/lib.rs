@@ -4,6 +4,7 @@
 //!
 //! - every result is that rank's share of the one that a plain oracle expects;
 //! - every process ends within a bound, and fails only for a cause that the scenario holds;
+//! - a call that has ended holds no lent memory, and a rank that has left no path;
 //! - every switch frees every job.
 //!
 //! ```
@@ -23,6 +24,7 @@ mod event_queue;
 mod fault_counter;
 mod fault_model;
 mod invariants;
+mod loan;
 mod oracle;
 mod process;
 mod queues;
@@ -30,6 +32,7 @@ mod random;
 mod report;
 mod scenario;
 mod simulation;
+mod sockets;
 mod switch;
 mod tcp_flow;
 mod trace;
@@ -37,8 +40,8 @@ mod values;
 
 pub use bottleneck::{Bottleneck, QueueStats};
 pub use fault_model::FaultModel;
-pub use report::{ExitReason, FaultCounts, Outcome, Report, Violation};
-pub use scenario::{Outage, ProcessConfig, Run, Scenario, Step, SwitchConfig};
+pub use report::{ExitReason, FaultCounts, Outcome, Report, SteeringCounts, Violation};
+pub use scenario::{Memory, Outage, Paths, ProcessConfig, Run, Scenario, Step, SwitchConfig};
 pub use values::InputKind;
 
 impl Scenario {

@@ -2,56 +2,40 @@
 //! own.
 
 use std::collections::VecDeque;
+use std::hash::Hasher;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use wiresum_protocol::client::{
-    self, CallId, Endpoint, Failure, GsoDiscovery, JoinRequest, Leases, NativeHandshake, Outbox,
+    self, Endpoint, Failure, GsoDiscovery, JoinRequest, Leases, NativeHandshake, Path,
 };
-use wiresum_protocol::{JobIdentity, JobKey, Nonce, Time};
+use wiresum_protocol::encoding::{Call, Collective};
+use wiresum_protocol::{CallId, JobIdentity, JobKey, Nonce, Time};
 
 use crate::address::Socket;
+use crate::loan::{Loan, Receipt};
 use crate::oracle::Oracle;
 use crate::report::{ExitReason, Outcome};
-use crate::scenario::{ProcessConfig, Step};
+use crate::scenario::{Memory, ProcessConfig, Step};
+use crate::sockets::{DataPorts, DataSocket, Datagram, SOCKET_BUFFER};
+use crate::trace::Trace;
 
-/// The datagrams that a socket holds while nobody reads it.
-const SOCKET_BUFFER: usize = 128;
+/// How soon a process looks again while it leaves a datagram unread. A real one would spin.
+const REREAD: Duration = Duration::from_micros(250);
 
 /// What a process has sent, by socket.
 #[derive(Default)]
 pub(crate) struct Sent {
-    pub data: Vec<Vec<u8>>,
+    pub data: Vec<(Path, Vec<u8>)>,
     pub lease: Vec<Vec<u8>>,
-}
-
-struct DataSocket<'a> {
-    inbox: &'a mut Vec<Vec<u8>>,
-    outbox: &'a mut Vec<Vec<u8>>,
-}
-
-impl Outbox for DataSocket<'_> {
-    fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        self.outbox.send_with(len, fill);
-    }
-}
-
-impl client::Socket for DataSocket<'_> {
-    fn receive(&mut self, _: Time, mut visit: impl FnMut(&[u8])) -> bool {
-        self.inbox
-            .drain(..)
-            .map(|datagram| visit(&datagram))
-            .count()
-            > 0
-    }
 }
 
 pub(crate) struct Process<'a> {
     config: &'a ProcessConfig,
     pub mtu: usize,
     pub lag: Duration,
-    inbox: Vec<Vec<u8>>,
+    ports: DataPorts,
     lease_inbox: Vec<Vec<u8>>,
     stage: Stage,
     endpoint: Endpoint<NativeHandshake>,
@@ -61,6 +45,7 @@ pub(crate) struct Process<'a> {
     in_flight: VecDeque<Pending>,
     busy_until: Time,
     suspended_until: Time,
+    digest: Trace,
     pub outcome: Outcome,
 }
 
@@ -75,6 +60,8 @@ struct Pending {
     id: CallId,
     index: usize,
     result_len: usize,
+    started_at: Time,
+    receipt: Option<Receipt>,
 }
 
 /// Why a program stopped.
@@ -109,7 +96,7 @@ impl<'a> Process<'a> {
             config,
             mtu: config.mtu,
             lag: Duration::ZERO,
-            inbox: Vec::new(),
+            ports: DataPorts::new(config),
             lease_inbox: Vec::new(),
             stage: Stage::Joining(nonce),
             endpoint,
@@ -118,6 +105,7 @@ impl<'a> Process<'a> {
             in_flight: VecDeque::new(),
             busy_until: Time::ZERO,
             suspended_until: Time::ZERO,
+            digest: Trace::default(),
             outcome: Outcome::new(config.rank),
         }
     }
@@ -138,19 +126,22 @@ impl<'a> Process<'a> {
         }
         let main = match self.stage {
             Stage::Working(_) if now < self.busy_until => Some(self.busy_until),
-            Stage::Joining(_) | Stage::Working(_) => self.endpoint.deadline(),
+            Stage::Joining(_) | Stage::Working(_) => {
+                let reread = self.ports.has_unread().then(|| now + REREAD);
+                self.endpoint.deadline().into_iter().chain(reread).min()
+            }
             Stage::Ended => None,
         };
         main.into_iter().chain(self.lease_deadline()).min()
     }
 
-    pub fn receive(&mut self, socket: Socket, datagram: Vec<u8>) {
-        let inbox = match socket {
-            Socket::Data => &mut self.inbox,
-            Socket::Lease => &mut self.lease_inbox,
-        };
-        if inbox.len() < SOCKET_BUFFER {
-            inbox.push(datagram);
+    pub fn receive(&mut self, socket: Socket, datagram: Datagram) {
+        match socket {
+            Socket::Data(path) => self.ports.deliver(Path(path), datagram),
+            Socket::Lease if self.lease_inbox.len() < SOCKET_BUFFER => {
+                self.lease_inbox.push(datagram.bytes)
+            }
+            Socket::Lease => {}
         }
     }
 
@@ -185,12 +176,19 @@ impl<'a> Process<'a> {
     }
 
     fn progress(&mut self, now: Time, sent: &mut Sent) {
-        let socket = &mut DataSocket {
-            inbox: &mut self.inbox,
-            outbox: &mut sent.data,
-        };
-        self.endpoint.receive(now, socket);
-        self.endpoint.poll(now, socket);
+        fn on(
+            endpoint: &mut Endpoint<NativeHandshake>,
+            now: Time,
+            mut socket: impl client::Socket,
+        ) {
+            endpoint.receive(now, &mut socket);
+            endpoint.poll(now, &mut socket);
+        }
+        let (ports, sent) = (&mut self.ports, &mut sent.data);
+        match ports.has_own_queues() {
+            true => on(&mut self.endpoint, now, DataSocket::<true> { ports, sent }),
+            false => on(&mut self.endpoint, now, DataSocket::<false> { ports, sent }),
+        }
     }
 
     fn join(&mut self, now: Time, sent: &mut Sent) {
@@ -225,7 +223,10 @@ impl<'a> Process<'a> {
             self.outcome.left_at.get_or_insert(now);
         }
         if is_finished {
+            self.outcome.paths = self.ports.open_paths();
             self.endpoint.leave(now, job);
+            self.progress(now, sent);
+            assert_eq!(self.ports.open_paths(), 0, "paths outlive their job");
         }
         match stop {
             Stop::Blocked => {}
@@ -246,16 +247,11 @@ impl<'a> Process<'a> {
             Step::Start(call, values) => {
                 let index = self.endpoint.calls(job).stats().calls as usize;
                 let data = oracle.inputs.of(self.config.rank, index, call, values);
-                let share = call.share(self.config.rank.index(), self.config.offer.ranks.into());
-                self.in_flight.push_back(Pending {
-                    id: self.endpoint.calls(job).start(call, &data),
-                    index,
-                    result_len: share.len() * call.element.width(),
-                });
+                self.start(now, job, index, call, data);
             }
-            Step::WaitOldest => self.wait(0, job, oracle)?,
+            Step::WaitOldest => self.wait(now, 0, job, oracle)?,
             Step::WaitNewest => {
-                self.wait(self.in_flight.len().saturating_sub(1), job, oracle)?;
+                self.wait(now, self.in_flight.len().saturating_sub(1), job, oracle)?;
             }
             Step::Compute(time) => self.busy_until = now + time,
             Step::Suspend(time) => {
@@ -272,7 +268,45 @@ impl<'a> Process<'a> {
         }
     }
 
-    fn wait(&mut self, position: usize, job: JobKey, oracle: &mut Oracle) -> Result<(), Stop> {
+    fn start(&mut self, now: Time, job: JobKey, index: usize, call: Call, data: Vec<u8>) {
+        let (rank, ranks) = (self.config.rank.index(), self.config.offer.ranks.into());
+        let (share, width) = (call.share(rank, ranks), call.element.width());
+        let share = share.start * width..share.end * width;
+        let result_len = share.len();
+        let memory = match self.config.memory {
+            Memory::Mixed => [Memory::Copied, Memory::InPlace, Memory::Separate][index % 3],
+            memory => memory,
+        };
+        let calls = self.endpoint.calls(job);
+        let (id, receipt) = if memory == Memory::Copied {
+            (calls.start(call, &data), None)
+        } else {
+            let input = match call.collective {
+                Collective::AllGather => Loan::gathered(&data, rank, ranks),
+                _ => data,
+            };
+            let (loan, receipt) = match memory {
+                Memory::InPlace => Loan::in_place(input, share),
+                _ => Loan::separate(input, result_len),
+            };
+            (calls.start_lent(call, Box::new(loan)), Some(receipt))
+        };
+        self.in_flight.push_back(Pending {
+            id,
+            index,
+            result_len,
+            started_at: now,
+            receipt,
+        });
+    }
+
+    fn wait(
+        &mut self,
+        now: Time,
+        position: usize,
+        job: JobKey,
+        oracle: &mut Oracle,
+    ) -> Result<(), Stop> {
         let Some(pending) = self.in_flight.get(position) else {
             return Ok(());
         };
@@ -280,12 +314,22 @@ impl<'a> Process<'a> {
         if !calls.is_settled(pending.id) {
             return Err(Stop::Blocked);
         }
-        let (index, mut result) = (pending.index, vec![0; pending.result_len]);
-        let verdict = match calls.take(pending.id, &mut result)? {
+        let (index, receipt) = (pending.index, pending.receipt.as_ref());
+        assert!(
+            receipt.is_none_or(Receipt::is_returned),
+            "a loan outlives its call"
+        );
+        let mut copy = vec![0; receipt.map_or(pending.result_len, |_| 0)];
+        let has_result = calls.take(pending.id, &mut copy)?;
+        let result = receipt.map_or(copy, Receipt::output);
+        let verdict = match has_result {
             true => oracle.check(self.config.rank, self.config.offer.ranks, index, &result),
             false => Err("it is settled, yet has no result".to_owned()),
         };
         verdict.map_err(|why| Stop::WrongResult(format!("call {}: {why}", index + 1)))?;
+        self.digest.write(&result);
+        self.outcome.digest = self.digest.finish();
+        self.outcome.latencies.push(now - pending.started_at);
         self.in_flight.remove(position);
         self.outcome.results += 1;
         Ok(())

@@ -6,11 +6,11 @@ use std::time::Duration;
 use wiresum_protocol::Time;
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::HEADERS_LEN;
-use wiresum_protocol::wire::is_control;
 
 use crate::address::Address;
 use crate::bottleneck::{Bottleneck, Queue, QueueStats};
 use crate::scenario::Scenario;
+use crate::sockets::Datagram;
 use crate::tcp_flow::TcpFlow;
 
 pub(crate) struct Queues {
@@ -35,13 +35,14 @@ impl Queues {
         }
     }
 
-    /// How long a datagram takes to pass its bottleneck, unless it is dropped there.
+    /// How long a datagram takes to pass its bottleneck, unless it is dropped there. It may be
+    /// marked.
     pub fn pass(
         &mut self,
         now: Time,
         from: Address,
         to: Address,
-        datagram: &[u8],
+        datagram: &mut Datagram,
     ) -> Option<Duration> {
         let (link, process, switch, inward) = match (self.link, from, to) {
             (Some(link), Address::Process(a, _), Address::Switch(b)) => (link, a, b, true),
@@ -53,8 +54,13 @@ impl Queues {
         let queue = self.queues.entry(key).or_insert(Queue { link, empty_at });
         let stream = self.stream.as_mut().filter(|_| key == (0, true));
         let streamed = stream.map(|stream| stream.run_until(now, queue));
-        let wait = queue.pass(now, HEADERS_LEN + datagram.len());
-        if !is_control(datagram) && !is_probe(datagram) {
+        let is_congested = queue.is_congested(now);
+        let wait = queue.pass(now, HEADERS_LEN + datagram.bytes.len());
+        let kind = Header::parse(&datagram.bytes).map(|(header, _)| header.kind);
+        let is_capable = matches!(kind, Some(Kind::Contribution | Kind::Sum | Kind::SumAgain));
+        datagram.is_marked = is_congested && is_capable;
+        if !matches!(kind, None | Some(Kind::Probe | Kind::Echo)) {
+            self.traffic.marked += u64::from(datagram.is_marked);
             self.count(wait, streamed);
         }
         wait
@@ -68,9 +74,4 @@ impl Queues {
             self.traffic.streamed = streamed - *self.head_start.get_or_insert(streamed);
         }
     }
-}
-
-fn is_probe(datagram: &[u8]) -> bool {
-    Header::parse(datagram)
-        .is_some_and(|(header, _)| matches!(header.kind, Kind::Probe | Kind::Echo))
 }

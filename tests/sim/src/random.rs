@@ -5,16 +5,18 @@ use std::time::Duration;
 use fastrand::Rng;
 use wiresum_protocol::encoding::{BLOCK_LEN, Call, Collective, Op, Type};
 use wiresum_protocol::wire::{MAX_PAYLOAD, PAYLOAD_UNIT, payload_for_mtu};
-use wiresum_protocol::{JobParams, Time};
+use wiresum_protocol::{JobParams, MAX_CHANNELS, Time};
 
 use crate::bottleneck::Bottleneck;
 use crate::fault_model::{FaultModel, up_to};
-use crate::scenario::{Outage, Run, Scenario, Step, SwitchConfig};
+use crate::scenario::{Memory, Outage, Paths, Run, Scenario, Step, SwitchConfig};
 use crate::values::InputKind;
 
 const ETHERNET_PAYLOAD: u16 = payload_for_mtu(1500) as u16;
 /// For a user-space engine, for `xdp`, and for `xdp` behind a queue of other jobs.
 const PREPARE_TICKS: [u32; 6] = [0, 0, 0, 2, 2, 20];
+/// In packets, the shortest stripe that is given a channel.
+const STRIPE: usize = 32;
 /// Faults begin within this time of a run's start.
 const FAULT_PERIOD: Duration = Duration::from_secs(4);
 
@@ -54,6 +56,7 @@ impl Scenario {
         scenario.switches[0].max_payload =
             random.pick(&[MAX_PAYLOAD as u16, 3424, ETHERNET_PAYLOAD]);
         scenario.switches[0].prepare_ticks = random.pick(&PREPARE_TICKS);
+        random.configure_cores(&mut scenario.switches[0]);
         let mut healthy_at = random.time(2 * FAULT_PERIOD);
         if random.one_in(6) {
             let from = random.time(FAULT_PERIOD);
@@ -171,7 +174,22 @@ impl RandomSource {
     /// jitter, ranks that repeat in step would meet there, and the same ones always lose.
     fn bottleneck(&mut self) -> Bottleneck {
         let rate = self.pick(&[1_000_000_000, 10_000_000_000]);
-        Bottleneck::new(rate, self.pick(&[16, 64]))
+        Bottleneck {
+            marks_above: self.pick(&[None, Some(1), Some(8)]),
+            ..Bottleneck::new(rate, self.pick(&[16, 64]))
+        }
+    }
+
+    fn channels(&mut self) -> u8 {
+        if self.one_in(10) {
+            MAX_CHANNELS
+        } else {
+            self.0.u8(1..=4)
+        }
+    }
+
+    fn configure_cores(&mut self, switch: &mut SwitchConfig) {
+        (switch.cores, switch.hashes_ports) = (self.channels(), !self.one_in(6));
     }
 
     /// Gives a leaf its limits, and faults that end by `heals_at`.
@@ -179,6 +197,7 @@ impl RandomSource {
         leaf.max_payload = self.pick(&[MAX_PAYLOAD as u16, 3424, ETHERNET_PAYLOAD]);
         leaf.prepare_ticks = self.pick(&PREPARE_TICKS);
         leaf.queue_bytes = self.pick(&[4 << 20, 4 << 20, 200_000, 10_000]);
+        self.configure_cores(leaf);
         leaf.mtu = self.pick(&[9000, 9000, 1500, 1420, 576]);
         for (outages, odds) in [(&mut leaf.outages, 6), (&mut leaf.data_outages, 20)] {
             if self.one_in(odds) {
@@ -216,13 +235,30 @@ impl RandomSource {
     fn run_of(&mut self, ranks: u16, name: &str, start: Time) -> Run {
         let params = JobParams {
             ranks,
+            channels: self.channels(),
             window: 1 << self.0.u16(..=6),
             payload: self.pick(&[24, 64, 256, ETHERNET_PAYLOAD, MAX_PAYLOAD as u16]),
         };
         let program = self.program(params);
+        let leaves_channels_open = self.one_in(4);
         let spread = self.time(Duration::from_millis(500));
         Run::new(name, ranks, &program).with(|process| {
             process.offer = params;
+            if leaves_channels_open || self.one_in(8) {
+                process.offer.channels = 0;
+            }
+            process.paths = match self.0.u32(..8) {
+                0 => Paths::BaseOnly,
+                1 => Paths::Blocked,
+                2..=4 => Paths::SharedQueue,
+                _ => Paths::OwnQueues,
+            };
+            process.memory = self.pick(&[
+                Memory::Copied,
+                Memory::InPlace,
+                Memory::Separate,
+                Memory::Mixed,
+            ]);
             process.starts_at = start + up_to(spread, &mut self.0);
             process.mtu = 9000;
             if self.one_in(8) {
@@ -321,7 +357,15 @@ impl RandomSource {
     /// to every rank, so large jobs get short vectors.
     fn len(&mut self, params: JobParams, element: Type) -> usize {
         let per_packet = usize::from(params.payload.min(ETHERNET_PAYLOAD)) / element.width();
+        let stripes = usize::from(params.channels).max(2);
+        // Striped calls cost as much as dozens of others, so they are small in all other ways.
+        let may_stripe = params.payload <= 64 && params.ranks <= 4;
         let border = match self.0.u32(..8) {
+            _ if may_stripe && self.one_in(if stripes > 4 { 16 } else { 5 }) => {
+                let stripe =
+                    (STRIPE * per_packet).max(size_of::<f64>() * BLOCK_LEN / element.width());
+                stripe * self.0.usize(2..=stripes) + self.0.usize(..2) * self.0.usize(..stripe)
+            }
             0 => return 0,
             1 | 2 => PAYLOAD_UNIT / element.width(),
             _ if params.ranks > 8 => per_packet / usize::from(params.ranks),

@@ -1,5 +1,7 @@
 //! What a simulation found.
 
+use std::time::Duration;
+
 use wiresum_protocol::client::{Failure, Stats};
 use wiresum_protocol::switch::Counters;
 use wiresum_protocol::{JobParams, Rank, Time};
@@ -18,6 +20,7 @@ pub struct Report {
     /// How many packets arrived anywhere.
     pub packets: u64,
     pub traffic: QueueStats,
+    pub steering: SteeringCounts,
     /// A hash of every packet that arrived, with its time and address.
     pub trace: u64,
 }
@@ -39,6 +42,14 @@ pub struct FaultCounts {
     pub switch_restarts: u64,
 }
 
+/// The contributions that reached a switch, by whether it was on the core that owns their channel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SteeringCounts {
+    pub steered: u64,
+    pub strayed: u64,
+}
+
 /// How one process fared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -52,7 +63,13 @@ pub struct Outcome {
     pub ended_at: Time,
     /// The results that it got, all of them checked.
     pub results: usize,
+    /// A hash of them.
+    pub digest: u64,
+    /// For each, the time from the start of its call until the process took it.
+    pub latencies: Vec<Duration>,
     pub stats: Stats,
+    /// Those that it had beside the base when it finished.
+    pub paths: usize,
 }
 
 impl Outcome {
@@ -64,6 +81,9 @@ impl Outcome {
             exit_reason: ExitReason::Crashed,
             ended_at: Time::ZERO,
             results: 0,
+            digest: 0,
+            latencies: Vec::new(),
+            paths: 0,
             stats: Stats::default(),
         }
     }

@@ -66,7 +66,11 @@ pub struct SwitchConfig {
     pub upstream: Option<usize>,
     /// The largest payload that the switch's engine takes.
     pub max_payload: u16,
-    pub queue_bytes: usize,
+    pub queue_bytes: u32,
+    /// Each has a receive queue, which a hash of a packet's source picks.
+    pub cores: u8,
+    /// If not, the hash is of the source's address alone.
+    pub hashes_ports: bool,
     pub max_jobs: usize,
     /// How long its engine takes to prepare a job.
     pub prepare_ticks: u32,
@@ -84,6 +88,8 @@ impl SwitchConfig {
             upstream,
             max_payload: MAX_PAYLOAD as u16,
             queue_bytes: 4 << 20,
+            cores: 1,
+            hashes_ports: true,
             max_jobs: MAX_JOBS,
             prepare_ticks: 0,
             mtu: 9000,
@@ -116,10 +122,13 @@ impl Run {
             rank: Rank(rank),
             offer: JobParams {
                 ranks,
+                channels: 0,
                 window: MAX_WINDOW,
                 payload: payload_for_mtu(1500) as u16,
             },
             timeout: Duration::from_secs(3),
+            paths: Paths::OwnQueues,
+            memory: Memory::Copied,
             switch: 0,
             mtu: 1500,
             starts_at: Time::ZERO,
@@ -152,6 +161,8 @@ pub struct ProcessConfig {
     pub rank: Rank,
     pub offer: JobParams,
     pub timeout: Duration,
+    pub paths: Paths,
+    pub memory: Memory,
     /// An index into [`Scenario::switches`].
     pub switch: usize,
     /// The longest IP packet that passes between this process and the switch.
@@ -160,6 +171,29 @@ pub struct ProcessConfig {
     pub killed_at: Option<Time>,
     /// After the last step the process waits for the calls in flight, and leaves.
     pub program: Vec<Step>,
+}
+
+/// What source ports a process can have beside the one from which it joins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Paths {
+    BaseOnly,
+    /// What comes to any of them waits in one queue.
+    SharedQueue,
+    OwnQueues,
+    /// It can open them, but a firewall drops what they send.
+    Blocked,
+}
+
+/// What a process makes its calls on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Copied,
+    /// It lends one buffer, in which its share of the result replaces those elements.
+    InPlace,
+    /// It lends an input and an output.
+    Separate,
+    /// Each of those in turn.
+    Mixed,
 }
 
 impl ProcessConfig {

@@ -17,8 +17,9 @@ use crate::invariants;
 use crate::oracle::Oracle;
 use crate::process::{Process, Sent};
 use crate::queues::Queues;
-use crate::report::Report;
+use crate::report::{Report, SteeringCounts};
 use crate::scenario::Scenario;
+use crate::sockets::Datagram;
 use crate::switch::{Replies, Switch};
 use crate::trace::Trace;
 
@@ -29,7 +30,7 @@ struct Route {
 }
 
 enum Event {
-    Arrival(Route, Vec<u8>),
+    Arrival(Route, Datagram),
     Wake(usize),
     Alarm(usize),
     Kill(usize),
@@ -65,6 +66,7 @@ pub(crate) struct Simulation<'a> {
     queues: Queues,
     fault_counter: FaultCounter,
     packets: u64,
+    steering: SteeringCounts,
     trace: Trace,
     /// When the last packet that was sent so far arrives.
     quiet_at: Time,
@@ -87,6 +89,7 @@ impl<'a> Simulation<'a> {
             queues: Queues::new(scenario),
             fault_counter: FaultCounter::default(),
             packets: 0,
+            steering: SteeringCounts::default(),
             trace: Trace::default(),
             quiet_at: Time::ZERO,
             sent: Sent::default(),
@@ -210,15 +213,21 @@ impl<'a> Simulation<'a> {
         self.replies = replies;
     }
 
-    fn arrive(&mut self, route: Route, datagram: Vec<u8>) {
+    fn arrive(&mut self, route: Route, datagram: Datagram) {
         let now = self.now;
         (now, route, &datagram).hash(&mut self.trace);
         self.packets += 1;
         match route.to {
             Address::Switch(index) => {
                 let from = route.from.seen_by(index);
+                let switch = self.switches[index].as_ref();
+                match switch.and_then(|it| it.is_steered(from, &datagram.bytes)) {
+                    Some(true) => self.steering.steered += 1,
+                    Some(false) => self.steering.strayed += 1,
+                    None => {}
+                }
                 self.serve(index, |switch, out| {
-                    switch.handle(now, from, &datagram, out)
+                    switch.handle(now, from, datagram.received(), out)
                 });
             }
             Address::Process(index, socket) => {
@@ -267,11 +276,10 @@ impl<'a> Simulation<'a> {
         }
         let to = Address::Switch(self.hosts[process].switch);
         let Sent { data, lease } = &mut sent;
-        for (socket, datagrams) in [(Socket::Data, data), (Socket::Lease, lease)] {
+        let data = data.drain(..).map(|(path, it)| (Socket::Data(path.0), it));
+        for (socket, datagram) in data.chain(lease.drain(..).map(|it| (Socket::Lease, it))) {
             let from = Address::Process(process, socket);
-            for datagram in datagrams.drain(..) {
-                self.send(Route { from, to }, datagram);
-            }
+            self.send(Route { from, to }, datagram);
         }
         self.sent = sent;
         Ok(())
@@ -299,11 +307,18 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn send(&mut self, route: Route, datagram: Vec<u8>) {
-        let Some(lag) = self.lag(route, &datagram) else {
+    fn send(&mut self, route: Route, bytes: Vec<u8>) {
+        let Some(lag) = self.lag(route, &bytes) else {
             return;
         };
-        let Some(wait) = self.queues.pass(self.now, route.from, route.to, &datagram) else {
+        let mut datagram = Datagram {
+            bytes,
+            is_marked: false,
+        };
+        let Some(wait) = self
+            .queues
+            .pass(self.now, route.from, route.to, &mut datagram)
+        else {
             return;
         };
         let lag = lag + wait;
@@ -330,9 +345,9 @@ impl<'a> Simulation<'a> {
         network: &FaultModel,
         delay: Duration,
         route: Route,
-        mut datagram: Vec<u8>,
+        mut datagram: Datagram,
     ) {
-        let flipped = network.damage(&mut datagram, &mut self.rng);
+        let flipped = network.damage(&mut datagram.bytes, &mut self.rng);
         self.fault_counter.note_flips(flipped);
         self.quiet_at = self.quiet_at.max(self.now + delay);
         self.events
@@ -356,6 +371,7 @@ impl<'a> Simulation<'a> {
             faults: self.fault_counter.faults,
             packets: self.packets,
             traffic: self.queues.traffic,
+            steering: self.steering,
             trace: self.trace.finish(),
         }
     }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use wiresum_protocol::switch::{
-    Aggregator, ControlPlane, Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
-    Policy,
+    Aggregator, Capacity, ControlPlane, Counters, Dataplane, EngineError, JobProgress, JobSpec,
+    Limits, Peer, Policy,
 };
-use wiresum_protocol::wire::is_control;
+use wiresum_protocol::wire::data::{Header, Kind};
+use wiresum_protocol::wire::{Received, is_control};
 use wiresum_protocol::{JobId, JobKey, Time};
 
 use crate::address::Address;
@@ -18,6 +19,10 @@ pub(crate) type Replies = Vec<(Peer, Vec<u8>)>;
 pub(crate) struct Switch {
     control: ControlPlane,
     engine: Engine,
+    /// Each core's view of the engine.
+    cores: Vec<Aggregator>,
+    hash_key: u64,
+    hashes_ports: bool,
 }
 
 impl Switch {
@@ -25,8 +30,11 @@ impl Switch {
         let aggregator = Aggregator::new(Limits {
             engine: "sim",
             max_payload: config.max_payload,
-            queue_bytes: config.queue_bytes,
-            queue_frames: usize::MAX,
+            capacity: Capacity {
+                cores: config.cores,
+                queue_bytes: config.queue_bytes,
+                ..Capacity::UNBOUNDED
+            },
         });
         let policy = Policy {
             max_jobs: config.max_jobs,
@@ -37,6 +45,9 @@ impl Switch {
         };
         Switch {
             control: ControlPlane::new(now, policy),
+            cores: Vec::from_iter((0..config.cores).map(|core| aggregator.for_core(core.into()))),
+            hash_key: rng.u64(..),
+            hashes_ports: config.hashes_ports,
             engine: Engine {
                 aggregator,
                 jobs: BTreeSet::new(),
@@ -46,12 +57,32 @@ impl Switch {
         }
     }
 
-    pub fn handle(&mut self, now: Time, from: Peer, datagram: &[u8], out: &mut Replies) {
-        let engine = &mut self.engine;
-        match is_control(datagram) {
-            true => self.control.handle(now, from, datagram, engine, out),
-            false => engine.aggregator.handle(from, datagram, out),
+    pub fn handle(&mut self, now: Time, from: Peer, datagram: Received, out: &mut Replies) {
+        if is_control(datagram.bytes) {
+            return self
+                .control
+                .handle(now, from, datagram.bytes, &mut self.engine, out);
         }
+        let core = self.core_of(from);
+        self.cores[usize::from(core)].handle(from, datagram, out);
+    }
+
+    /// Whether a contribution reaches the core that owns its channel. `None` for other packets.
+    pub fn is_steered(&self, from: Peer, datagram: &[u8]) -> Option<bool> {
+        let is_contribution = datagram.get(2) == Some(&(Kind::Contribution as u8));
+        let (job, channel) = Header::claim(datagram).filter(|_| is_contribution)?;
+        Some(channel.core(job.id, self.cores.len() as u8) == self.core_of(from))
+    }
+
+    /// As a NIC's receive-side scaling picks it.
+    fn core_of(&self, from: Peer) -> u8 {
+        let port = if self.hashes_ports {
+            from.remote.port()
+        } else {
+            0
+        };
+        let source = u64::from(from.remote.ip().to_bits()) << 16 | u64::from(port);
+        Rng::with_seed(self.hash_key ^ source).u8(..self.cores.len() as u8)
     }
 
     pub fn tick(&mut self, now: Time, out: &mut Replies) {

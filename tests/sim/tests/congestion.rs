@@ -94,7 +94,6 @@ fn a_job_that_comes_late_gets_an_even_share() {
         let late = job("late", 2, 2000).with(|process| process.starts_at = ms(100));
         let report = simulate_on(link(queue, true), 0.0, vec![job("early", 2, 4000), late]);
         let used = 2.0 * share(&report.runs[1]);
-        // With the short queue it is 0.37 to 0.48, by the seed.
         assert!((0.35..0.6).contains(&used), "queue of {queue}: {used}");
     }
 }
@@ -152,5 +151,62 @@ fn jobs_whose_calls_last_a_few_windows_share_evenly_and_keep_the_queue_short() {
             (0.85..1.15).contains(&ratio) && wait < ms(10),
             "{megabits} Mbit/s, {packets} packets a call: {ratio}, {wait:?}"
         );
+    }
+}
+
+#[test]
+fn marks_keep_a_queue_short_with_no_loss() {
+    let on = |marks_above| {
+        let mut link = Bottleneck::new(40 * RATE, 1000);
+        (link.shared, link.marks_above) = (true, marks_above);
+        let mut scenario = Scenario::new(1, vec![job("job", 4, 8000)]);
+        (scenario.bottleneck, scenario.network.latency) = (Some(link), Duration::from_micros(10));
+        simulate(&scenario)
+    };
+    let (plain, marking) = (on(None), on(Some(30)));
+    let (used, waits) = (
+        share(&marking.runs[0]) / 10.0,
+        [&plain, &marking].map(mean_wait),
+    );
+    println!("waits of {waits:?}, {used:.2} of the link");
+    assert!(marking.traffic.marked > 0 && marking.traffic.dropped == 0);
+    assert!(waits[1] < waits[0] / 3 && used > 0.9, "{waits:?}, {used}");
+}
+
+#[test]
+fn a_bulk_job_fills_a_slow_link_and_adds_under_a_millisecond_to_a_small_job() {
+    const MEGABITS: u64 = 100;
+    let small = [sums(1, 8), vec![Step::Compute(ms(1))]]
+        .concat()
+        .repeat(200);
+    let median = |report: &Report| {
+        let mut latencies = report.runs[0][0].latencies.clone();
+        latencies.sort();
+        latencies[latencies.len() / 2]
+    };
+    // The smallest windows of four ranks on one link are themselves a millisecond of it.
+    for (ranks, channels, packets, most) in [
+        (1, 1, 6000, 1.0),
+        (2, 1, 3000, 1.0),
+        (2, 1, 728, 1.0),
+        (2, 2, 728, 1.0),
+        (4, 1, 728, 1.5),
+    ] {
+        let small = Run::new("small", 2, &small).with(|process| process.starts_at = ms(100));
+        let calls = sums(6000 / usize::from(ranks) / packets, packets * PACKET);
+        let bulk =
+            Run::new("bulk", ranks, &calls).with(|process| process.offer.channels = channels);
+        let mut link = Bottleneck::new(MEGABITS * 1_000_000, 1000);
+        link.shared = true;
+        let alone = simulate_on(link, 0.0, vec![small.clone()]);
+        let beside = simulate_on(link, 0.0, vec![small, bulk]);
+        let added = median(&beside) - median(&alone);
+        let used =
+            f64::from(ranks) * share(&beside.runs[1]) * RATE as f64 / (MEGABITS as f64 * 1e6);
+        println!(
+            "{ranks} ranks, {channels} channels, {packets} packets: {added:?} more, {used:.2} of the link"
+        );
+        assert!(beside.runs[0][0].ended_at < beside.runs[1][0].ended_at + ms(100));
+        assert!(added < ms(1).mul_f64(most) && used > 0.85);
     }
 }

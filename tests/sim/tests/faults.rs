@@ -83,7 +83,7 @@ fn a_second_claim_to_a_rank_is_refused_with_the_holder_and_the_job_goes_on() {
         run.processes[3].starts_at = ms(300);
         let outcomes = simulate_run(run);
         assert_finished(&outcomes[..3], 10);
-        let words = "rank 1 is held by a live process at 10.0.0.2:4000";
+        let words = "rank 1 is held by a live process at 10.0.0.2:20000";
         assert_fails(&outcomes[3], ms(600), words);
     }
 }

@@ -67,7 +67,7 @@ fn calls_in_flight_together_share_a_round_trip() {
 }
 
 #[test]
-fn ranks_that_take_turns_to_be_slow_cause_no_retransmission() {
+fn ranks_that_take_turns_to_be_slow_cause_retransmissions_only_the_first_time() {
     let mut run = Run::new("job", 4, &[]);
     for turn in 0..100 {
         run.processes[turn % 4].program.push(Step::Compute(ms(10)));
@@ -75,7 +75,59 @@ fn ranks_that_take_turns_to_be_slow_cause_no_retransmission() {
     }
     let outcomes = common::simulate_run(run);
     assert_finished(&outcomes, 100);
-    assert!(outcomes.iter().all(|rank| rank.stats.retransmits == 0));
+    let repeats = Vec::from_iter(outcomes.iter().map(|rank| rank.stats.retransmits));
+    assert!(repeats.iter().all(|&count| count <= 3), "{repeats:?}");
+}
+
+#[test]
+fn a_straggler_costs_repeats_by_the_logarithm_of_its_delay_and_then_four_a_second() {
+    let cases = [(1, 3), (10, 4), (100, 8), (1000, 14), (10_000, 50)];
+    // A small call, and one that fills the windows of all channels.
+    for ((delay, most), (len, channels)) in cases
+        .into_iter()
+        .flat_map(|it| [(it, (8, 1)), (it, (512 * PACKET, 4))])
+    {
+        let program = [sums(20, 8), sums(1, len)].concat();
+        let mut run =
+            Run::new("job", 4, &program).with(|process| process.offer.channels = channels);
+        run.processes[1]
+            .program
+            .insert(40, Step::Compute(ms(delay)));
+        let mut scenario = Scenario::new(1, vec![run]);
+        scenario.network.latency = Duration::from_micros(5);
+        let outcomes = simulate(&scenario).runs.remove(0);
+        assert_finished(&outcomes, 21);
+        let repeats = outcomes
+            .iter()
+            .map(|rank| rank.stats.retransmits)
+            .max()
+            .unwrap();
+        println!("{delay} ms late, {channels} channels: {repeats} repeats");
+        assert!(
+            repeats <= most * u64::from(channels),
+            "{delay} ms: {repeats}"
+        );
+    }
+}
+
+#[test]
+fn a_lost_tail_is_repaired_in_a_few_round_trips_of_10_microseconds() {
+    const CALLS: usize = 3000;
+    let round_trip = Duration::from_micros(10);
+    // No later sum reveals the loss of any packet of these calls.
+    for (ranks, packets, loss) in [(1, 1, 0.002), (2, 1, 0.002), (8, 1, 0.0005), (2, 3, 0.001)] {
+        let mut scenario = Scenario::new(
+            1,
+            vec![Run::new("job", ranks, &sums(CALLS, packets * PACKET))],
+        );
+        (scenario.network.latency, scenario.network.loss) = (round_trip / 2, loss);
+        let outcomes = simulate(&scenario).runs.remove(0);
+        assert_finished(&outcomes, CALLS);
+        let latencies = outcomes.iter().flat_map(|rank| &rank.latencies[1..]);
+        let worst = latencies.max().unwrap().div_duration_f64(round_trip);
+        println!("{ranks} ranks, {packets} packets: at worst {worst:.1} round trips");
+        assert!((2.0..8.0).contains(&worst), "{ranks} ranks: {worst}");
+    }
 }
 
 #[test]

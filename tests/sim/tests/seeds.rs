@@ -74,6 +74,19 @@ fn random_scenarios_draw_every_collective_on_every_type_by_every_operation() {
 }
 
 #[test]
+fn random_scenarios_stripe_calls_steer_them_and_have_them_marked() {
+    let (mut paths, mut marked) = (HashSet::new(), 0);
+    for report in (0..1000).map(Scenario::of_seed).map(simulate) {
+        paths.extend(report.runs.iter().flatten().map(|rank| rank.paths));
+        marked += report.traffic.marked;
+    }
+    assert!(
+        [2, 3, 4, 16].iter().all(|it| paths.contains(it)) && marked > 0,
+        "{paths:?}, {marked}"
+    );
+}
+
+#[test]
 fn random_scenarios_reach_every_failure_and_every_answer_of_the_switch() {
     DRAWS.into_iter().for_each(assert_reaches_everything);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use wiresum_netio::{DpdkOptions, Route, Transport, resolve};
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::switchml::MAX_WORKERS;
-use wiresum_protocol::{MAX_NAME, MAX_WORLD, Protocol};
+use wiresum_protocol::{MAX_CHANNELS, MAX_NAME, MAX_WORLD, Protocol};
 
 use crate::Error;
 use crate::driver::Cause;
@@ -48,6 +48,12 @@ pub struct Config {
     pub vlan: Option<u16>,
     /// By default, the interface that routes to the switch.
     pub interface: Option<String>,
+    /// From 1 to 16, or the least that any rank names. By default, one for each of the switch's
+    /// cores. SwitchML has one.
+    pub channels: Option<u8>,
+    /// From 1 to 16: those that move a call of 1 MiB or more, each with some of the channels. Only
+    /// a group that has an endpoint of the `udp` transport to itself uses more than one.
+    pub threads: usize,
     /// How long a rank or the switch may be silent. A rank that is merely busy is not silent.
     pub timeout: Duration,
     /// For a switch that was started with `--key-file`.
@@ -70,6 +76,8 @@ impl Config {
             gateway: None,
             vlan: None,
             interface: None,
+            channels: None,
+            threads: 1,
             timeout: DEFAULT_TIMEOUT,
             key_file: None,
         }
@@ -105,6 +113,8 @@ impl Config {
         let protocol = self.protocol;
         self.transport.check(protocol).map_err(Error::usage)?;
         self.check_dpdk()?;
+        check_count("channels", self.channels.map_or(1, usize::from))?;
+        check_count("threads", self.threads)?;
         match (protocol, &self.controller) {
             (Protocol::SwitchMl, _) => {
                 check_switchml_job(1, self.key_file.is_some()).map_err(Error::usage)
@@ -189,6 +199,17 @@ impl Config {
             false => Error::setup(error, &self.switch),
         })
     }
+}
+
+pub(crate) fn check_count(what: &str, count: usize) -> Result<u8, Error> {
+    let valid = u8::try_from(count)
+        .ok()
+        .filter(|it| (1..=MAX_CHANNELS).contains(it));
+    valid.ok_or_else(|| {
+        Error::usage(format!(
+            "a rank takes 1 to {MAX_CHANNELS} {what}, not {count}"
+        ))
+    })
 }
 
 /// Refuses a job that SwitchML has no room for.

@@ -6,17 +6,19 @@ use std::time::{Duration, Instant};
 
 use wiresum_netio::{IdleStrategy, Port, random_bytes};
 use wiresum_protocol::client::{
-    CallId, CallQueue, Endpoint, Failure, GsoDiscovery, Handshake, JoinRequest, Membership,
+    CallQueue, Endpoint, Failure, GsoDiscovery, GsoFallback, Handshake, JoinRequest, Membership,
 };
-use wiresum_protocol::encoding::Call;
-use wiresum_protocol::{JobKey, Key, Nonce, Time};
+use wiresum_protocol::encoding::{Call, Lent};
+use wiresum_protocol::{CallId, JobKey, Key, Nonce, Time};
 
 use crate::heartbeat::{Heartbeat, HeartbeatThread};
-use crate::lock;
+use crate::{lock, threads};
 
 /// The longest sleep. It bounds how late a caller hears from the heartbeat thread, or finds that
 /// another thread has read its packet.
 const MAX_SLEEP: Duration = Duration::from_millis(10);
+/// The same for a caller that is polling.
+const MAX_WATCH: Duration = Duration::from_micros(200);
 /// Calls count as abandoned once no caller has moved them for this long.
 const ABANDONED: Duration = Duration::from_millis(50);
 
@@ -41,6 +43,8 @@ pub(crate) struct Wait<'a> {
     pub limit: Option<Duration>,
     /// No other thread can want the port, so the lock may be held while waiting.
     pub is_alone: bool,
+    /// A job whose channels that many threads may move, if it is alone.
+    pub threads: Option<(JobKey, usize)>,
 }
 
 /// An [`EventLoop`] of any port and wire format, at the cost of one indirect call a method.
@@ -58,8 +62,14 @@ pub(crate) trait Driver: Send + Sync {
 
     fn start(&self, job: JobKey, call: Call, data: &[u8]) -> CallId;
 
+    fn start_lent(&self, job: JobKey, call: Call, memory: Box<dyn Lent>) -> CallId;
+
+    /// Fails the job, which gives up the memory that was lent to it.
+    fn abandon(&self, job: JobKey);
+
     /// Returns false if the limit passed first.
-    fn wait(&self, job: JobKey, id: CallId, out: &mut [u8], wait: Wait) -> Result<bool, Cause>;
+    fn wait(&self, job: JobKey, id: CallId, out: &mut [u8], wait: &mut Wait)
+    -> Result<bool, Cause>;
 
     fn with_calls(&self, job: JobKey, visit: &mut dyn FnMut(&mut CallQueue));
 
@@ -83,16 +93,75 @@ struct State<P, H: Handshake> {
     polled: Time,
 }
 
+#[cold]
+fn log(fallback: GsoFallback) {
+    tracing::info!("{fallback}");
+}
+
+/// What ended a caller's watch on its port.
+#[derive(PartialEq)]
+enum Watched {
+    /// One was taken at that time.
+    Datagram(Instant),
+    Time,
+    /// Polling is no longer worth it.
+    Sleep,
+}
+
 impl<P: Port, H: Handshake> State<P, H> {
+    #[inline]
+    fn receive(&mut self, now: Time) -> bool {
+        self.endpoint.receive(now, &mut self.port)
+    }
+
+    /// Does nothing but look for a datagram, for at most `limit`, so that it notices one soon.
+    #[inline]
+    fn watch(
+        &mut self,
+        idle: &mut IdleStrategy,
+        (start, origin): (Instant, Instant),
+        limit: Duration,
+    ) -> Watched {
+        let (mut instant, end) = (start, start + limit.min(MAX_WATCH));
+        let mut has_polled = idle.starts_short_wait(start) && self.port.poll_queue();
+        while instant < end {
+            if !std::mem::take(&mut has_polled) && idle.pause(instant) {
+                return Watched::Sleep;
+            }
+            instant = Instant::now();
+            if self.receive(instant - origin) {
+                return Watched::Datagram(instant);
+            }
+        }
+        Watched::Time
+    }
+
     fn drain(&mut self, now: Time) -> bool {
         self.endpoint.drain(now, &mut self.port)
     }
 
+    #[inline(always)]
     fn poll(&mut self, now: Time) {
         self.polled = now;
         for fallback in self.endpoint.poll(now, &mut self.port) {
-            tracing::info!("{fallback}");
+            log(fallback);
         }
+    }
+
+    /// Returns whether anything came, or `None` if the job has nothing for threads.
+    #[cold]
+    fn run_threads(
+        &mut self,
+        (job, threads): (JobKey, usize),
+        origin: Instant,
+        limit: Duration,
+    ) -> Option<bool> {
+        let session = self.endpoint.session(job);
+        let arrivals = threads::run_turn(session, &mut self.port, threads, origin, limit)?;
+        for datagram in &arrivals.strays {
+            self.endpoint.handle(origin.elapsed(), datagram);
+        }
+        Some(arrivals.has_any)
     }
 
     /// Moves calls whose caller is busy or blocked elsewhere, perhaps on a rank that is waiting
@@ -150,19 +219,16 @@ impl<P: Port + 'static, H: Handshake + 'static> EventLoop<P, H> {
     /// Runs the port until `finished` has a value, or the limit has passed.
     fn block_on<T>(
         &self,
-        Wait {
-            idle,
-            limit,
-            is_alone,
-        }: Wait,
+        wait: &mut Wait,
         mut finished: impl FnMut(&mut State<P, H>, Time) -> Option<T>,
     ) -> Option<T> {
+        let (idle, limit, is_alone) = (&mut *wait.idle, wait.limit, wait.is_alone);
         let mut end = None;
+        let mut guard = lock(&self.state);
+        let mut instant = Instant::now();
+        let mut received = guard.receive(instant - self.origin);
         loop {
-            let mut guard = lock(&self.state);
-            let (state, instant) = (&mut *guard, Instant::now());
-            let now = instant - self.origin;
-            let received = state.endpoint.receive(now, &mut state.port);
+            let (state, now) = (&mut *guard, instant - self.origin);
             state.poll(now);
             let value = finished(state, now);
             if received || value.is_some() {
@@ -182,24 +248,45 @@ impl<P: Port + 'static, H: Handshake + 'static> EventLoop<P, H> {
                 }
                 return finished(state, now);
             }
-            if received {
+            // While a straggler is awaited, nothing comes, and one thread is enough.
+            if let Some(threads) = wait.threads.filter(|_| is_alone && received)
+                && let Some(has_any) = state.run_threads(threads, self.origin, left)
+            {
+                instant = Instant::now();
+                received = has_any | state.receive(instant - self.origin);
                 continue;
             }
             let due = state.endpoint.deadline();
-            let sleep = due.map_or(MAX_SLEEP, |due| MAX_SLEEP.min(due.saturating_sub(now)));
-            // This keeps the lock, and wakes late for timers.
-            if is_alone
-                && sleep == MAX_SLEEP
-                && idle.starts_short_wait(instant)
-                && state.port.poll_queue()
-            {
-                continue;
+            let sleep = due
+                .map_or(left, |due| left.min(due.saturating_sub(now)))
+                .min(MAX_SLEEP);
+            let must_sleep = match (received, is_alone) {
+                (true, _) => false,
+                (false, true) => match state.watch(idle, (instant, self.origin), sleep) {
+                    Watched::Datagram(at) => {
+                        (instant, received) = (at, true);
+                        continue;
+                    }
+                    watched => watched == Watched::Sleep,
+                },
+                (false, false) => {
+                    drop(guard);
+                    let must_sleep = idle.pause(instant);
+                    guard = lock(&self.state);
+                    must_sleep
+                }
+            };
+            if must_sleep {
+                let sources = guard.port.sources().clone();
+                drop(guard);
+                sources.sleep(sleep.saturating_sub(instant.elapsed()));
+                guard = lock(&self.state);
+            } else if !is_alone {
+                drop(guard);
+                guard = lock(&self.state);
             }
-            drop(guard);
-            if idle.pause(instant) {
-                let sources = lock(&self.state).port.sources().clone();
-                sources.sleep(sleep.min(left));
-            }
+            instant = Instant::now();
+            received = guard.receive(instant - self.origin);
         }
     }
 }
@@ -241,7 +328,8 @@ impl<P: Port + 'static, H: Handshake + 'static> Driver for EventLoop<P, H> {
                     outcome.map_err(|it| port.diagnose().map_or(Cause::Job(it), Cause::Port))
                 })
             };
-            let wait = Wait {
+            let wait = &mut Wait {
+                threads: None,
                 idle: &mut idle,
                 limit: Some(MAX_SLEEP),
                 is_alone: false,
@@ -260,14 +348,35 @@ impl<P: Port + 'static, H: Handshake + 'static> Driver for EventLoop<P, H> {
         id
     }
 
-    fn wait(&self, job: JobKey, id: CallId, out: &mut [u8], wait: Wait) -> Result<bool, Cause> {
-        let finished = |state: &mut State<P, H>, _| match state.endpoint.calls(job).take(id, out) {
-            Ok(is_done) => is_done.then_some(Ok(true)),
-            // A fault of the port's own is the cause of whatever the job saw.
-            Err(failure) => Some(Err(state
-                .port
-                .check()
-                .map_or_else(Cause::Port, |()| Cause::Job(failure)))),
+    fn start_lent(&self, job: JobKey, call: Call, memory: Box<dyn Lent>) -> CallId {
+        lock(&self.state)
+            .endpoint
+            .calls(job)
+            .start_lent(call, memory)
+    }
+
+    fn abandon(&self, job: JobKey) {
+        lock(&self.state)
+            .endpoint
+            .abandon(self.origin.elapsed(), job);
+    }
+
+    fn wait(
+        &self,
+        job: JobKey,
+        id: CallId,
+        out: &mut [u8],
+        wait: &mut Wait,
+    ) -> Result<bool, Cause> {
+        let finished = |state: &mut State<P, H>, _| {
+            match state.endpoint.calls(job).take(id, out) {
+                Ok(is_done) => is_done.then_some(Ok(true)),
+                // A fault of the port's own is the cause of whatever the job saw.
+                Err(failure) => Some(Err(state
+                    .port
+                    .check()
+                    .map_or_else(Cause::Port, |()| Cause::Job(failure)))),
+            }
         };
         self.block_on(wait, finished).unwrap_or(Ok(false))
     }
@@ -283,7 +392,10 @@ impl<P: Port + 'static, H: Handshake + 'static> Driver for EventLoop<P, H> {
     }
 
     fn leave(&self, job: JobKey) {
-        lock(&self.state).endpoint.leave(self.origin.elapsed(), job);
+        let (mut state, now) = (lock(&self.state), self.origin.elapsed());
+        state.endpoint.leave(now, job);
+        state.poll(now);
+        drop(state);
         self.heartbeat.wait_until_left(job);
     }
 }

@@ -192,6 +192,7 @@ impl Endpoint {
             rank: Rank(config.rank as u16),
             offer: JobParams {
                 ranks: config.world_size as u16,
+                channels: config.channels.unwrap_or(0),
                 window: window as u16,
                 payload: payload as u16,
             },

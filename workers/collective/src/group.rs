@@ -5,14 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wiresum_netio::IdleStrategy;
-use wiresum_protocol::JobKey;
-use wiresum_protocol::client::{CallId, CallQueue, Membership, Stats};
+use wiresum_protocol::client::{CallQueue, Membership, Stats};
 use wiresum_protocol::encoding::{Call, Collective, Element, Offload, Op};
+use wiresum_protocol::{CallId, JobKey};
 use zerocopy::IntoBytes;
 
+use crate::blocking::{BlockingCall, KeepWaiting, Operands};
 use crate::driver::{Cause, Driver, Wait};
 use crate::switchml::Enrolment;
 use crate::{Config, Error, Protocol, Transport};
+
+/// Copying a vector of up to so many bytes costs less than lending it.
+const COPIED_BYTES: usize = 4096;
+/// Only a call of so many bytes pays for starting threads.
+const THREADED_BYTES: usize = 1 << 20;
 
 /// One rank's handle on a job. It leaves the job when dropped.
 ///
@@ -20,6 +26,9 @@ use crate::{Config, Error, Protocol, Transport};
 /// then gets the same bits. If they do not, every rank gets an error. A call waits for as long
 /// as the other ranks are alive; the timeout limits only silence. SwitchML has no heartbeats, so
 /// there it limits the wait for any one sum.
+///
+/// A call that waits works in the caller's buffer. After an error, what it would have written to
+/// has unspecified contents.
 pub struct Group {
     driver: Arc<dyn Driver>,
     config: Config,
@@ -42,6 +51,7 @@ pub struct Pending<T> {
     rank: usize,
     id: CallId,
     len: usize,
+    threads: Option<(JobKey, usize)>,
     element: PhantomData<T>,
 }
 
@@ -107,15 +117,16 @@ impl Group {
     /// [`Op::Min`] and [`Op::Max`] too. `f16` and `bf16` are combined in `f32`, and rounded
     /// once. Logical operations give 0 or 1.
     pub fn allreduce<T: Element>(&mut self, data: &mut [T], op: Op) -> Result<(), Error> {
-        let pending = self.start_allreduce(data, op)?;
-        self.wait(pending, data)
+        self.call(Collective::AllReduce(op), Operands::InPlace(data), None)
     }
 
     /// As [`Group::allreduce`], but only rank `root` gets the result. The others keep their `data`.
     pub fn reduce<T: Element>(&mut self, data: &mut [T], op: Op, root: usize) -> Result<(), Error> {
-        let pending = self.start_reduce(data, op, root)?;
-        let out = &mut data[..pending.len];
-        self.wait(pending, out)
+        let operands = match root == self.rank() {
+            true => Operands::InPlace(data),
+            false => Operands::Apart(data, &mut []),
+        };
+        self.call(Collective::Reduce { op, root }, operands, None)
     }
 
     /// Cuts the result of [`Group::allreduce`] into equal parts in rank order, and fills `part`
@@ -126,11 +137,11 @@ impl Group {
         part: &mut [T],
         op: Op,
     ) -> Result<(), Error> {
-        if data.len().is_multiple_of(self.world_size()) {
-            check_len(data.len() / self.world_size(), part.len())?;
-        }
-        let pending = self.start_reduce_scatter(data, op)?;
-        self.wait(pending, part)
+        self.call(
+            Collective::ReduceScatter(op),
+            Operands::Apart(data, part),
+            None,
+        )
     }
 
     /// Sums `f32` or `f64` as integers, at 4 bytes an element on any switch, in two round trips.
@@ -139,27 +150,59 @@ impl Group {
     /// With N ranks, an element's error is about N² · M / 2³¹ at most, before the sum is rounded
     /// to `T`. A block with a NaN or an infinity is summed exactly.
     pub fn block_sum<T: Element>(&mut self, data: &mut [T]) -> Result<(), Error> {
-        let pending = self.start_block_sum(data)?;
-        self.wait(pending, data)
+        self.call(Collective::BlockSum, Operands::InPlace(data), None)
     }
 
     /// Replaces `data` with that of rank `root`.
     pub fn broadcast<T: Element>(&mut self, data: &mut [T], root: usize) -> Result<(), Error> {
-        let pending = self.start_broadcast(data, root)?;
-        self.wait(pending, data)
+        self.call(
+            Collective::Broadcast { root },
+            Operands::InPlace(data),
+            None,
+        )
     }
 
     /// Fills `all` with every rank's `mine`, in rank order.
     pub fn allgather<T: Element>(&mut self, mine: &[T], all: &mut [T]) -> Result<(), Error> {
-        check_len(mine.len() * self.world_size(), all.len())?;
-        let pending = self.start_allgather(mine)?;
-        self.wait(pending, all)
+        self.call(Collective::AllGather, Operands::Apart(mine, all), None)
     }
 
     /// Returns once every rank has called it.
     pub fn barrier(&mut self) -> Result<(), Error> {
-        let pending = self.start_barrier()?;
-        self.wait(pending, &mut [])
+        self.call::<u8>(Collective::Barrier, Operands::InPlace(&mut []), None)
+    }
+
+    /// Any of the calls above.
+    #[doc(hidden)]
+    pub fn call<T: Element>(
+        &mut self,
+        collective: Collective,
+        mut operands: Operands<T>,
+        keep_waiting: KeepWaiting,
+    ) -> Result<(), Error> {
+        let (call, len) = self.check::<T>(collective, operands.input().len())?;
+        check_len(len, operands.output().len())?;
+        let (rank, bytes) = (self.rank(), call.len.max(len) * size_of::<T>());
+        let blocking = BlockingCall {
+            driver: &*self.driver,
+            job: self.job,
+            wait: Wait {
+                threads: self.threads_for(bytes),
+                idle: &mut self.idle,
+                limit: None,
+                is_alone: Arc::strong_count(&self.driver) == 1,
+            },
+            keep_waiting,
+        };
+        let outcome = if bytes <= COPIED_BYTES {
+            let id = self
+                .driver
+                .start(self.job, call, operands.input().as_bytes());
+            blocking.finish(id, operands.output().as_mut_bytes())
+        } else {
+            blocking.in_memory(call, operands.into_memory(call, rank))
+        };
+        outcome.map_err(|cause| self.fail(cause))
     }
 
     /// Starts [`Group::allreduce`] on a copy of `data`. Any number of calls may be under way.
@@ -247,14 +290,15 @@ impl Group {
             return Err(Error::usage("this call was started on another group"));
         }
         check_len(pending.len, out.len())?;
-        let wait = Wait {
+        let mut wait = Wait {
+            threads: pending.threads,
             idle: &mut self.idle,
             limit,
             is_alone: Arc::strong_count(&self.driver) == 1,
         };
         let outcome = self
             .driver
-            .wait(self.job, pending.id, out.as_mut_bytes(), wait);
+            .wait(self.job, pending.id, out.as_mut_bytes(), &mut wait);
         outcome.map_err(|cause| self.fail(cause))
     }
 
@@ -296,20 +340,35 @@ impl Group {
         collective: Collective,
         data: &[T],
     ) -> Result<Pending<T>, Error> {
-        let call = Call {
-            collective,
-            element: T::TYPE,
-            len: data.len(),
-        };
-        call.check(self.world_size()).map_err(Error::usage)?;
-        let id = self.driver.start(self.job, call, data.as_bytes());
+        let (call, len) = self.check::<T>(collective, data.len())?;
         Ok(Pending {
             job: self.job,
             rank: self.rank(),
-            id,
-            len: call.share(self.rank(), self.world_size()).len(),
+            id: self.driver.start(self.job, call, data.as_bytes()),
+            len,
+            threads: self.threads_for(call.len.max(len) * size_of::<T>()),
             element: PhantomData,
         })
+    }
+
+    /// The call on `len` elements, and the length of this rank's result.
+    fn check<T: Element>(
+        &self,
+        collective: Collective,
+        len: usize,
+    ) -> Result<(Call, usize), Error> {
+        let call = Call {
+            collective,
+            element: T::TYPE,
+            len,
+        };
+        call.check(self.world_size()).map_err(Error::usage)?;
+        Ok((call, call.share(self.rank(), self.world_size()).len()))
+    }
+
+    fn threads_for(&self, bytes: usize) -> Option<(JobKey, usize)> {
+        let threads = self.config.threads;
+        (threads > 1 && bytes >= THREADED_BYTES).then_some((self.job, threads))
     }
 }
 

@@ -87,7 +87,7 @@ impl Heartbeat {
     fn renew(&self, port: &mut impl Port) -> Duration {
         let now = self.origin.elapsed();
         for _ in 0..port.capacity().max(1) {
-            if !port.receive(now, |datagram| self.leases.handle(now, datagram)) {
+            if !port.receive(now, |datagram| self.leases.handle(now, datagram.bytes)) {
                 break;
             }
         }

@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod agree;
+mod blocking;
 mod config;
 mod driver;
 mod endpoint;
@@ -24,9 +25,12 @@ mod launcher;
 mod options;
 #[doc(hidden)]
 pub mod switchml;
+mod threads;
 
 #[doc(hidden)]
 pub use agree::{RankError, first_error};
+#[doc(hidden)]
+pub use blocking::{KeepWaiting, Operands};
 pub use config::{Config, parse_timeout};
 pub use endpoint::Endpoint;
 pub use error::Error;
@@ -35,9 +39,13 @@ pub use half::{bf16, f16};
 pub use launcher::launcher;
 pub use options::Options;
 pub use wiresum_netio::Transport;
+#[doc(hidden)]
+pub use wiresum_netio::with_buffers;
 pub use wiresum_protocol::client::Stats;
+#[doc(hidden)]
+pub use wiresum_protocol::encoding::Collective;
 pub use wiresum_protocol::encoding::{Element, Op};
-pub use wiresum_protocol::{MAX_RANKS, MAX_WORLD, Protocol, UnknownName};
+pub use wiresum_protocol::{MAX_CHANNELS, MAX_RANKS, MAX_WORLD, Protocol, UnknownName};
 
 /// Locks past a panic in another thread. The state stays usable, and leaving still has to work.
 fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use wiresum_netio::key_file_or_variable;
 
-use crate::config::SOURCE_VARIABLE;
+use crate::config::{SOURCE_VARIABLE, check_count};
 use crate::launcher::{Env, Launcher, process_env};
 use crate::{Config, Error, Protocol, Transport, UnknownName, parse_timeout};
 
@@ -28,6 +28,8 @@ pub struct Options {
     pub eal_args: Option<String>,
     pub gateway: Option<Ipv4Addr>,
     pub vlan: Option<u16>,
+    pub channels: Option<usize>,
+    pub threads: Option<usize>,
     pub timeout: Option<Duration>,
     pub key_file: Option<PathBuf>,
 }
@@ -46,8 +48,9 @@ impl Config {
 
 impl Options {
     /// Fills the gaps from `WIRESUM_SWITCH`, `_JOB`, `_RANK`, `_WORLD_SIZE`, `_TRANSPORT`, `_IFACE`,
-    /// `_PROTOCOL`, `_CONTROLLER`, `_SOURCE_ADDRESS`, `_TIMEOUT` and `_KEY_FILE`, for the `dpdk`
-    /// transport also `_EAL_ARGS`, `_GATEWAY` and `_VLAN`, and then from `mpirun`, `srun` or
+    /// `_PROTOCOL`, `_CONTROLLER`, `_SOURCE_ADDRESS`, `_CHANNELS`, `_THREADS`, `_TIMEOUT` and
+    /// `_KEY_FILE`, for the `dpdk` transport
+    /// also `_EAL_ARGS`, `_GATEWAY` and `_VLAN`, and then from `mpirun`, `srun` or
     /// `torchrun`. An empty variable counts as unset, except that an empty
     /// `WIRESUM_KEY_FILE` is an error.
     ///
@@ -100,6 +103,9 @@ impl Options {
             given(env, self.transport, "WIRESUM_TRANSPORT", parse_name)?.unwrap_or_default();
         config.timeout =
             given(env, self.timeout, "WIRESUM_TIMEOUT", parse_timeout)?.unwrap_or(config.timeout);
+        let channels = number(env, self.channels, "WIRESUM_CHANNELS", None)?;
+        config.channels = channels.map(|it| check_count("channels", it)).transpose()?;
+        config.threads = number(env, self.threads, "WIRESUM_THREADS", None)?.unwrap_or(1);
         config.protocol = protocol;
         config.controller = self
             .controller
@@ -399,6 +405,8 @@ mod tests {
                 format!("{whole} WIRESUM_WORLD_SIZE=4097"),
                 "1 to 4096 ranks",
             ),
+            (format!("{whole} WIRESUM_CHANNELS=0"), "1 to 16 channels"),
+            (format!("{whole} WIRESUM_THREADS=257"), "1 to 16 threads"),
             (format!("{whole} WIRESUM_TIMEOUT=nan"), "WIRESUM_TIMEOUT"),
             (format!("{whole} WIRESUM_TIMEOUT=0"), "from 0.1 s"),
             (format!("{whole} WIRESUM_SOURCE_ADDRESS=a"), "not an IPv4"),

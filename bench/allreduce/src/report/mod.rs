@@ -75,6 +75,8 @@ pub(crate) mod tests {
                 protocol: "native",
                 algorithm,
                 replaces: None,
+                channels: None,
+                threads: None,
                 workers: 4,
                 oversubscribed: true,
             };

@@ -14,9 +14,9 @@ use wiresum_netio::dpdk::{self, KernelCopies, PortInfo, Ports, Sharing};
 use wiresum_netio::neighbour::OwnedPort;
 use wiresum_netio::{Interface, Topology, local_addresses};
 use wiresum_protocol::Protocol;
-use wiresum_protocol::switch::{Aggregator, Limits, Peer, TICK};
-use wiresum_protocol::wire::roce;
+use wiresum_protocol::switch::{Aggregator, Capacity, Limits, Peer, TICK};
 use wiresum_protocol::wire::vlan::Vlan;
+use wiresum_protocol::wire::{Received, roce};
 
 use super::addresses::AddressTable;
 use super::frame_checks::FrameChecks;
@@ -28,10 +28,6 @@ use crate::poller::{DatagramIo, Poller};
 use crate::{Config, Error};
 use ports::DpdkPorts;
 use stack::DpdkStack;
-
-/// What a queue's entry is taken to hold when windows are sized: half a standard frame, so that
-/// one job leaves room for others.
-const BYTES_PER_ENTRY: usize = 1472 / 2;
 
 pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let ports = open_ports(config)?;
@@ -57,7 +53,10 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
         sockets.push(hold_roce_port(address)?);
     }
 
-    let aggregator = Aggregator::with_protocol(config.protocol, limits(config.protocol, &links));
+    let aggregator = Aggregator::with_protocol(
+        config.protocol,
+        limits(config.protocol, &links, ports.threads()),
+    );
     let mac = owned.first().map(|port| port.mac);
     let stack = DpdkStack {
         udp_port: address.port(),
@@ -91,14 +90,19 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             roce: roce.clone(),
         };
         let cpu = config.pin.then_some(cpu);
-        pollers.push(Poller::new(io, Some(aggregator.clone()), cpu));
+        pollers.push(Poller::new(
+            io,
+            Some(aggregator.for_core(pollers.len())),
+            cpu,
+        ));
     }
     for link in &links {
         let (name, driver, mtu, threads) = (&link.name, &link.driver, link.mtu, pollers.len());
         tracing::info!("serving {name} ({driver}, MTU {mtu}) on {threads} threads");
     }
-    pollers
-        .extend(socket.map(|socket| Poller::new(SlowPath(socket), Some(aggregator.clone()), None)));
+    pollers.extend(
+        socket.map(|socket| Poller::new(SlowPath(socket), Some(aggregator.for_core(0)), None)),
+    );
     Ok(OpenEngine {
         address,
         mac,
@@ -180,17 +184,22 @@ fn owned_ports(
     Ok(owned)
 }
 
-fn limits(protocol: Protocol, links: &[PortInfo]) -> Limits {
+fn limits(protocol: Protocol, links: &[PortInfo], threads: usize) -> Limits {
     // Ranks probe their own paths, so a narrow port holds back only the jobs that use it.
     let mtu = links.iter().map(|link| link.mtu).max().unwrap_or(0);
-    let entries = links.iter().map(|link| link.capacity).min().unwrap_or(0);
+    // One job leaves half of a receive ring to others.
+    let entries = links
+        .iter()
+        .map(|link| link.capacity / 2)
+        .min()
+        .unwrap_or(0);
     // Only a NIC's send ring drains no faster than the link.
     let rings = links.iter().filter(|link| link.is_pci);
+    let frames = rings.map(|it| it.send_capacity).fold(entries, usize::min);
     Limits {
         engine: "dpdk",
         max_payload: max_payload(protocol, mtu),
-        queue_bytes: entries * BYTES_PER_ENTRY,
-        queue_frames: rings.map(|it| it.send_capacity).min().unwrap_or(usize::MAX),
+        capacity: Capacity::of_rings(threads, frames as u32),
     }
 }
 
@@ -199,9 +208,10 @@ fn limits(protocol: Protocol, links: &[PortInfo]) -> Limits {
 struct SlowPath(Socket);
 
 impl DatagramIo for SlowPath {
+    type From<'a> = Peer;
     type Out<'a> = <Socket as DatagramIo>::Out<'a>;
 
-    fn receive(&mut self, visit: impl FnMut(Peer, &[u8], &mut Self::Out<'_>)) -> bool {
+    fn receive(&mut self, visit: impl FnMut(Peer, Received, &mut Self::Out<'_>)) -> bool {
         let received = self.0.receive(visit);
         if !received {
             self.0.sleep(TICK, false);

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::io::Errno;
 use wiresum_protocol::switch::Peer;
+use wiresum_protocol::wire::ecn;
 
 /// The most messages in one system call.
 pub(crate) const BURST: usize = 32;
@@ -28,11 +29,22 @@ impl<T> Cmsg<T> {
     }
 }
 
-/// Room for both of the control messages that our sockets use.
+/// Room for all the control messages that our sockets use.
 #[repr(C)]
 struct CmsgBuffer {
     source: Cmsg<libc::in_pktinfo>,
     segment: Cmsg<u16>,
+    /// Only received.
+    service: Cmsg<u8>,
+}
+
+/// What the kernel says of a received message.
+pub(super) struct Envelope {
+    pub from: Peer,
+    /// Present if it is a batch.
+    pub segment: Option<usize>,
+    pub is_broadcast: bool,
+    pub is_marked: bool,
 }
 
 /// What one `mmsghdr` points at.
@@ -98,25 +110,18 @@ impl MsgStorage {
         }
         if let Some(segment) = segment {
             (controls.segment).set(libc::SOL_UDP, libc::UDP_SEGMENT, segment as u16);
-            used.end = size_of_val(controls);
+            used.end += size_of_val(&controls.segment);
         }
         message.msg_control = (&raw mut *controls).wrapping_byte_add(used.start).cast();
         message.msg_controllen = used.len() as _;
         header
     }
 
-    /// The sender of a received message, its segment size if it is a batch, and whether it was
-    /// sent to a broadcast address.
-    ///
     /// # Safety
     /// `header` came from this storage, which has not moved, and the kernel has filled both.
-    pub unsafe fn decode(
-        &self,
-        header: &libc::msghdr,
-        mut local: Ipv4Addr,
-    ) -> (Peer, Option<usize>, bool) {
+    pub(super) unsafe fn decode(&self, header: &libc::msghdr, mut local: Ipv4Addr) -> Envelope {
         let ip = |address: libc::in_addr| Ipv4Addr::from_bits(u32::from_be(address.s_addr));
-        let (mut segment, mut is_broadcast) = (None, false);
+        let (mut segment, mut is_broadcast, mut is_marked) = (None, false, false);
         // SAFETY: the kernel has written whole control messages, each with the type of value that
         // its level and kind stand for, and there is room for all that the socket asks for.
         unsafe {
@@ -134,13 +139,19 @@ impl MsgStorage {
                         let size = usize::try_from(value.cast::<libc::c_int>().read());
                         segment = size.ok().filter(|&size| size > 0);
                     }
+                    (libc::IPPROTO_IP, libc::IP_TOS) => is_marked = ecn::is_marked(value.read()),
                     _ => {}
                 }
                 next = libc::CMSG_NXTHDR(header, next);
             }
         }
         let remote = SocketAddrV4::new(ip(self.name.sin_addr), u16::from_be(self.name.sin_port));
-        (Peer::new(remote, local), segment, is_broadcast)
+        Envelope {
+            from: Peer::new(remote, local),
+            segment,
+            is_broadcast,
+            is_marked,
+        }
     }
 
     /// Sends the first messages without blocking, and returns how many: at least one.

@@ -7,9 +7,9 @@ use std::os::fd::AsRawFd;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
 use wiresum_protocol::switch::Peer;
-use wiresum_protocol::wire::{MAX_DATAGRAM, PAYLOAD_UNIT};
+use wiresum_protocol::wire::{MAX_DATAGRAM, PAYLOAD_UNIT, Received};
 
-use super::mmsg::{BURST, MsgStorage, last_error};
+use super::mmsg::{BURST, Envelope, MsgStorage, last_error};
 
 /// Holds any batch, and is no power of two, so that short messages do not share cache sets.
 const BUFFER_LEN: usize = (64 << 10) + 1536;
@@ -20,22 +20,22 @@ const BURST_BYTES: usize = 128 << 10;
 
 /// Room for one burst. Only the pages that messages reach take memory.
 pub struct RecvBuffer {
-    bytes: Vec<u8>,
+    bytes: Box<[MaybeUninit<u8>]>,
     messages: Vec<ReceivedMessage>,
     /// How many of the latest messages would make a burst.
     burst_len: usize,
 }
 
 struct ReceivedMessage {
-    from: Peer,
+    envelope: Envelope,
+    /// The kernel has written so many bytes of its buffer.
     len: usize,
-    segment: Option<usize>,
 }
 
 impl Default for RecvBuffer {
     fn default() -> RecvBuffer {
         RecvBuffer {
-            bytes: vec![0; BURST * BUFFER_LEN],
+            bytes: Box::new_uninit_slice(BURST * BUFFER_LEN),
             messages: Vec::with_capacity(BURST),
             burst_len: BURST,
         }
@@ -49,18 +49,21 @@ impl RecvBuffer {
 
     /// Each datagram, with its sender.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (Peer, &[u8])> {
+    pub fn iter(&self) -> impl Iterator<Item = (Peer, Received<'_>)> {
         let buffers = self.bytes.as_chunks::<BUFFER_LEN>().0;
         self.messages
             .iter()
             .zip(buffers)
-            .flat_map(|(message, buffer)| {
-                let mut rest = Some(&buffer[..message.len]);
+            .flat_map(|(ReceivedMessage { envelope, len }, buffer)| {
+                let written = &buffer[..*len];
+                // SAFETY: the kernel has written these bytes.
+                let mut rest = Some(unsafe { &*(&raw const *written as *const [u8]) });
                 std::iter::from_fn(move || {
                     let bytes = rest?;
-                    let len = bytes.len().min(message.segment.unwrap_or(BUFFER_LEN));
+                    let len = bytes.len().min(envelope.segment.unwrap_or(BUFFER_LEN));
                     rest = Some(&bytes[len..]).filter(|rest| !rest.is_empty());
-                    Some((message.from, &bytes[..len.min(LONGEST)]))
+                    let (bytes, is_marked) = (&bytes[..len.min(LONGEST)], envelope.is_marked);
+                    Some((envelope.from, Received { bytes, is_marked }))
                 })
             })
     }
@@ -88,7 +91,7 @@ impl RecvBuffer {
             .take(most)
             .enumerate()
         {
-            let storage = storages[i].write(MsgStorage::new(&raw mut *buffer));
+            let storage = storages[i].write(MsgStorage::new(&raw mut *buffer as *mut [u8]));
             headers[i].write(storage.header_for_receiving());
         }
         // SAFETY: each of the first `most` headers points at its storage and that at its own
@@ -109,14 +112,18 @@ impl RecvBuffer {
         }
         for (storage, header) in storages.iter().zip(&headers).take(count as usize) {
             // SAFETY: the kernel has filled these, which were written above and are still in place.
-            let (len, (from, segment, is_broadcast)) = unsafe {
+            let (len, envelope) = unsafe {
                 let (storage, header) = (storage.assume_init_ref(), header.assume_init_ref());
                 (header.msg_len, storage.decode(&header.msg_hdr, local))
             };
             // No peer broadcasts, so its address is damaged. It has missed the XDP program for
             // that reason, and a join must not be refused for it.
-            let len = if is_broadcast { 0 } else { len as usize };
-            self.messages.push(ReceivedMessage { from, len, segment });
+            let len = if envelope.is_broadcast {
+                0
+            } else {
+                len as usize
+            };
+            self.messages.push(ReceivedMessage { envelope, len });
         }
         if let Some(longest) = self.messages.iter().map(|message| message.len).max() {
             self.burst_len = (BURST_BYTES / longest.max(1)).clamp(1, BURST);
@@ -125,17 +132,21 @@ impl RecvBuffer {
     }
 
     /// The same for one datagram, a little faster, on a connected socket without GRO.
-    /// Its sender is not recorded.
+    /// Neither its sender nor a mark is recorded.
     #[inline]
     pub(crate) fn fill_with_one(&mut self, socket: &UdpSocket, flags: RecvFlags) {
         let nowhere = Ipv4Addr::UNSPECIFIED;
         let received = rustix::net::recv(socket, &mut self.bytes[..LONGEST], flags);
         self.messages.clear();
         self.messages
-            .extend(received.ok().map(|(len, _)| ReceivedMessage {
-                from: Peer::new(SocketAddrV4::new(nowhere, 0), nowhere),
-                len,
-                segment: None,
+            .extend(received.ok().map(|((written, _), _)| ReceivedMessage {
+                envelope: Envelope {
+                    from: Peer::new(SocketAddrV4::new(nowhere, 0), nowhere),
+                    segment: None,
+                    is_broadcast: false,
+                    is_marked: false,
+                },
+                len: written.len(),
             }));
     }
 }

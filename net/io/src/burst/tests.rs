@@ -57,7 +57,11 @@ impl SocketPair {
         let (start, mut datagrams, mut messages) = (Instant::now(), Vec::new(), 0);
         while datagrams.len() < count && start.elapsed() < LIMIT {
             self.server.receive(&mut self.received);
-            datagrams.extend(self.received.iter().map(|(_, datagram)| datagram.to_vec()));
+            datagrams.extend(
+                self.received
+                    .iter()
+                    .map(|(_, datagram)| datagram.bytes.to_vec()),
+            );
             messages += self.received.message_count();
         }
         (datagrams, messages)
@@ -78,8 +82,9 @@ impl SocketPair {
         self.server.flush();
         let (start, mut arrived) = (Instant::now(), Vec::new());
         while arrived.len() < datagrams.len() && start.elapsed() < LIMIT {
-            self.port
-                .receive(wiresum_protocol::Time::ZERO, |it| arrived.push(it.to_vec()));
+            self.port.receive(wiresum_protocol::Time::ZERO, |it| {
+                arrived.push(it.bytes.to_vec())
+            });
         }
         assert!(arrived == datagrams);
     }
@@ -122,7 +127,7 @@ fn shared_replies_are_batched_only_for_those_who_take_batches() {
     let peers = [1, 2].map(|i| Peer::new(pairs[i].server.address(), Ipv4Addr::LOCALHOST));
     let (sender, sums) = (&mut pairs[0].server, &datagrams()[..20]);
     sender.set_batching(peers[0].remote, true);
-    (sums.iter()).for_each(|sum| sender.send_to_all(peers.into_iter(), sum, &[]));
+    (sums.iter()).for_each(|sum| sender.send_to_all(peers.map(Into::into).iter(), sum, &[]));
     sender.flush();
     assert_eq!(pairs[1].at_switch(20), (sums.to_vec(), 1));
     assert_eq!(pairs[2].at_switch(20), (sums.to_vec(), 20));

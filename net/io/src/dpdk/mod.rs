@@ -185,6 +185,11 @@ impl Ports {
         Monitor::new(&self.opened)
     }
 
+    /// How many shares [`Ports::split`] gives.
+    pub fn threads(&self) -> usize {
+        self.cpus.len()
+    }
+
     /// Each thread's queues, with the CPU for that thread.
     pub fn split(self) -> Vec<(Queues, usize)> {
         let share = |(index, &cpu)| (Queues::new(&self.opened, index, self.cpus.len()), cpu);

@@ -98,7 +98,7 @@ impl Queues {
     #[inline]
     pub fn adopt(&mut self) {
         assert!(self.is_only_share);
-        REGISTRATION.with(|_| ());
+        register_thread();
         for tx in &mut self.sender.tx_ports {
             // SAFETY: the pool lives as long as its port, and nothing but `self` uses it.
             unsafe { (self.sender.shim.adopt_pool)(tx.pool, &mut tx.lcore) };
@@ -125,7 +125,7 @@ impl FramePorts for Queues {
     #[inline]
     fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Sender)) -> usize {
         let shim = self.sender.shim;
-        REGISTRATION.with(|_| ());
+        register_thread();
         let mut frames = [Frame::NONE; BURST];
         let mut total = 0;
         for &(position, queue) in &self.sources {
@@ -188,9 +188,12 @@ impl FrameSender for Sender {
             return count_lost(&tx.counts.too_long_to_send, 1);
         }
         if tx.filled == tx.allocated {
-            tx.send(self.shim, self.queue);
+            if tx.filled == BURST {
+                tx.send(self.shim, self.queue);
+            }
+            let free = &mut tx.frames[tx.allocated..];
             // SAFETY: the pool lives as long as its port. No frame is held that this overwrites.
-            tx.allocated = unsafe { (self.shim.allocate)(tx.pool, &mut tx.frames) };
+            tx.allocated += unsafe { (self.shim.allocate)(tx.pool, free.as_mut_ptr(), free.len()) };
         }
         if let Some(frame) = tx.frames[..tx.allocated].get_mut(tx.filled) {
             frame.len = len;
@@ -241,6 +244,12 @@ impl Drop for Sender {
 thread_local! {
     /// The EAL knows a thread from its first poll until it ends.
     static REGISTRATION: Option<LcoreRegistration> = LcoreRegistration::new();
+}
+
+/// A thread that is ending, as in a call from `atexit`, goes on unregistered.
+#[inline]
+fn register_thread() {
+    let _ = REGISTRATION.try_with(|_| ());
 }
 
 struct LcoreRegistration(&'static Shim);

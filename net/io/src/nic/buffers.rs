@@ -67,6 +67,23 @@ impl Nic {
         Some(usable / self.known_driver().map_or(1, |it| it.descriptors_per_frame))
     }
 
+    /// The frames that fit both of a queue's rings. A veth tells neither, and has the smallest.
+    pub fn ring_frames(&self) -> u32 {
+        const VETH_RING: u32 = 256;
+        let both = self.receive_ring().zip(self.xdp_send_frames());
+        both.map_or(VETH_RING, |(receive, send)| receive.min(send))
+    }
+
+    /// How many queues a rank can choose among by its source port: the first so many.
+    pub fn steerable_queues(&self) -> u32 {
+        let numbered = (0..).zip(self.queues_in_use());
+        let queues = numbered.take_while(|(index, queue)| index == queue).count();
+        match self.rss_hashes_udp_ports {
+            Some(false) => 1,
+            _ => queues.max(1) as u32,
+        }
+    }
+
     pub(super) fn chains_buffers(&self) -> Option<bool> {
         let told = self.xdp.filter(|xdp| xdp.native);
         let listed = |driver: Driver| self.kernel_has(driver.multi_buffer_since);

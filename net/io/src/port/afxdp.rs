@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use wiresum_ebpf::{MAX_PAYLOAD, Miss};
 use wiresum_protocol::Time;
-use wiresum_protocol::client::{Outbox, Socket};
+use wiresum_protocol::client::{Outbox, Path, Socket};
+use wiresum_protocol::wire::Received;
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan};
 
+use super::paths::PathSockets;
 use super::reply_queues::ReplyQueues;
 use super::{PollFds, Port, UdpPort};
 use crate::{Error, Interface, Topology};
 
-/// The ring of a veth, the smallest that is likely on the way in.
-const CAPACITY: usize = 256;
 /// After a silence this long, replies may have gone to a queue that has no socket.
 const QUIET: Duration = Duration::from_millis(1);
 /// With no such silence, the NIC may still have changed.
@@ -43,6 +43,11 @@ pub struct AfXdpPort {
     /// Holds our UDP port and takes the replies that find no socket. It also sends until replies
     /// have shown the next hop's MAC address, which leaves routing and ARP to the kernel.
     kernel: UdpPort,
+    paths: PathSockets,
+    /// The UDP port of the path that is selected.
+    source_port: u16,
+    /// The socket that the latest reply came to. It alone polls its queue's driver.
+    replies_at: usize,
     pub(super) to_switch: Route,
     switch: SocketAddrV4,
     interface: Interface,
@@ -66,6 +71,7 @@ impl AfXdpPort {
             return Err(Error::SwitchIsLocal);
         }
         let kernel = UdpPort::open_from(local, switch, interface)?;
+        let paths = PathSockets::new(kernel.local_address(), switch, interface);
         let interface = match interface {
             Some(name) => Interface::by_name(name)?,
             None => Interface::by_address(*kernel.local_address().ip())?,
@@ -74,7 +80,10 @@ impl AfXdpPort {
         let flow = [switch, kernel.local_address()];
         Ok(AfXdpPort {
             queues: ReplyQueues::open(&network, &port, flow, kernel.as_fd())?,
+            source_port: kernel.local_address().port(),
             kernel,
+            paths,
+            replies_at: 0,
             to_switch: Route::default(),
             switch,
             interface,
@@ -103,17 +112,19 @@ impl AfXdpPort {
     /// Shows `visit` some waiting frames, each whole and then split. Returns false if there were
     /// none.
     #[inline]
-    pub(super) fn receive_frames(&mut self, mut visit: impl FnMut(&[u8], &Flow, &[u8])) -> bool {
+    pub(super) fn receive_frames(&mut self, mut visit: impl FnMut(&[u8], &Flow, Received)) -> bool {
         let mut total = 0;
-        for socket in &mut self.queues.sockets {
+        for (index, socket) in self.queues.sockets.iter_mut().enumerate() {
             let count = socket.receive(|frame| {
-                if let Some((flow, datagram)) = Flow::parse(frame) {
+                if let Some((flow, datagram)) = Flow::receive(frame) {
                     self.to_switch.learn(|| flow.reversed());
                     visit(frame, &flow, datagram);
                 }
             });
-            if count == 0 {
-                socket.drive();
+            match count {
+                0 if index == self.replies_at => socket.drive(),
+                0 => {}
+                _ => self.replies_at = index,
             }
             total += count;
         }
@@ -125,7 +136,7 @@ impl AfXdpPort {
 
     /// Shows `visit` the datagrams that the kernel has got in the sockets' place, now and then.
     #[inline]
-    pub(super) fn receive_strays(&mut self, now: Time, visit: impl FnMut(&[u8])) -> bool {
+    pub(super) fn receive_strays(&mut self, now: Time, visit: impl FnMut(Received)) -> bool {
         let uses_kernel = self.to_switch.confirmed.is_none() || self.queues.sender.is_none();
         let due = *self
             .next_look
@@ -134,11 +145,12 @@ impl AfXdpPort {
     }
 
     #[cold]
-    fn look(&mut self, now: Time, visit: impl FnMut(&[u8])) -> bool {
+    fn look(&mut self, now: Time, visit: impl FnMut(Received)) -> bool {
         // The program notes a stray before the kernel gets it, so the datagram is read first.
         let received = self.kernel.receive(now, visit);
         self.next_look = Some(if received { now } else { now + QUIET });
         self.last_look = now;
+        self.queues.sockets.iter().for_each(|socket| socket.drive());
         if self.is_stuck {
             return received;
         }
@@ -178,15 +190,30 @@ impl AfXdpPort {
 }
 
 impl Outbox for AfXdpPort {
+    fn open_path(&mut self) -> Option<Path> {
+        self.paths.open().map(|(path, _)| path)
+    }
+
+    fn close_path(&mut self, path: Path) {
+        self.paths.close(path);
+    }
+
+    #[inline]
+    fn select_path(&mut self, path: Path) {
+        let socket = self.paths.get(path).unwrap_or(&mut self.kernel);
+        self.source_port = socket.local_address().port();
+    }
+
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let (Some(flow), Some(_)) = (self.to_switch.confirmed, self.queues.sender) else {
+        let (Some(mut flow), Some(_)) = (self.to_switch.confirmed, self.queues.sender) else {
             self.queues
                 .sockets
                 .iter_mut()
                 .for_each(|socket| socket.expect(1));
             return self.kernel.send_with(len, fill);
         };
+        flow.source.address.set_port(self.source_port);
         self.send_frame(HEADERS_LEN + len, |frame| flow.write(frame, fill));
     }
 }
@@ -200,8 +227,12 @@ impl Socket for AfXdpPort {
     }
 
     #[inline]
-    fn receive(&mut self, now: Time, mut visit: impl FnMut(&[u8])) -> bool {
+    fn receive(&mut self, now: Time, mut visit: impl FnMut(Received)) -> bool {
         self.receive_frames(|_, _, datagram| visit(datagram)) || self.receive_strays(now, visit)
+    }
+
+    fn receive_on(&mut self, path: Path, now: Time, visit: impl FnMut(Received)) -> bool {
+        self.paths.receive(path, now, visit)
     }
 }
 
@@ -216,7 +247,7 @@ impl Port for AfXdpPort {
     }
 
     fn capacity(&self) -> usize {
-        CAPACITY
+        self.queues.capacity()
     }
 
     fn sources(&self) -> &PollFds {

@@ -2,12 +2,14 @@
 
 mod afxdp;
 mod dpdk;
+mod paths;
 mod poll_fds;
 mod reply_queues;
 mod roce;
 mod traits;
 mod transport;
 mod udp;
+mod udp_transport;
 
 use afxdp::AfXdpPort;
 pub use dpdk::DpdkOptions;
@@ -16,3 +18,4 @@ use roce::RocePort;
 pub use traits::Port;
 pub use transport::{PortUser, Route, Transport};
 pub use udp::UdpPort;
+use udp_transport::UdpTransport;

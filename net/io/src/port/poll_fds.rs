@@ -1,6 +1,7 @@
 //! What a caller sleeps on until its port has a datagram.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::sleep_until_readable;
 /// uses the port. An epoll set could follow changes, but each packet would pay for its wake-up.
 #[derive(Clone)]
 pub struct PollFds {
-    sockets: Arc<[OwnedFd]>,
+    sockets: Arc<[Arc<dyn AsFd + Send + Sync>]>,
     longest_sleep: Duration,
 }
 
@@ -19,12 +20,30 @@ impl PollFds {
     pub(super) fn new<'a>(
         sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
     ) -> Result<PollFds, Error> {
-        let copies = sockets.into_iter().map(|it| it.try_clone_to_owned());
+        let copies = sockets
+            .into_iter()
+            .map(|it| Ok::<_, io::Error>(Arc::new(it.try_clone_to_owned()?) as _));
         let copies: Result<_, _> = copies.collect();
         Ok(PollFds {
             sockets: copies.during("duplicate a socket")?,
             longest_sleep: Duration::MAX,
         })
+    }
+
+    pub(super) fn of(socket: Arc<impl AsFd + Send + Sync + 'static>) -> PollFds {
+        PollFds {
+            sockets: Arc::new([socket as _]),
+            longest_sleep: Duration::MAX,
+        }
+    }
+
+    pub fn union<'a>(all: impl IntoIterator<Item = &'a PollFds>) -> PollFds {
+        let all = Vec::from_iter(all);
+        let sleeps = all.iter().map(|it| it.longest_sleep);
+        PollFds {
+            sockets: all.iter().flat_map(|it| &*it.sockets).cloned().collect(),
+            longest_sleep: sleeps.min().unwrap_or(Duration::MAX),
+        }
     }
 
     /// For a port that can wake nobody, and is to be polled at this interval.

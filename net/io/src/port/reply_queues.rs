@@ -105,6 +105,12 @@ impl ReplyQueues {
         each.min().unwrap_or(usize::MAX)
     }
 
+    /// The frames that every ring on the way holds.
+    pub fn capacity(&self) -> usize {
+        let rings = self.members.iter().map(|it| it.nic.facts.ring_frames());
+        rings.fold(UmemConfig::WORKER.frames(), u32::min) as usize
+    }
+
     /// Takes other datagrams from now on, for which the kernel has no socket.
     pub fn follow(&mut self, [remote, local]: [SocketAddrV4; 2]) -> Result<(), Error> {
         (self.flow, self.has_kernel_path) = ([remote, local], false);

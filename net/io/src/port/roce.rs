@@ -2,10 +2,10 @@
 
 use wiresum_protocol::Time;
 use wiresum_protocol::client::{Outbox, Socket};
-use wiresum_protocol::wire::checksum;
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN};
 use wiresum_protocol::wire::roce::{self, Connection};
+use wiresum_protocol::wire::{Received, checksum};
 
 use super::{AfXdpPort, PollFds, Port};
 use crate::Error;
@@ -59,23 +59,23 @@ impl Socket for RocePort {
     }
 
     #[inline]
-    fn receive(&mut self, now: Time, mut visit: impl FnMut(&[u8])) -> bool {
+    fn receive(&mut self, now: Time, mut visit: impl FnMut(Received)) -> bool {
         if self.connection.is_none() {
             let mut last = None;
             let received = self
                 .frames
-                .receive(now, |reply| last = Some(reply.to_vec()));
+                .receive(now, |reply| last = Some(reply.bytes.to_vec()));
             if let Some(plain) = self.frames.to_switch.confirmed {
                 self.connect(plain);
-                last.iter().for_each(|reply| visit(reply));
+                last.iter().for_each(|reply| visit(reply.into()));
             }
             return received;
         }
         self.frames.receive_frames(|frame, flow, datagram| {
-            match roce::parse(frame, flow, datagram) {
-                Some((_, message)) => visit(message),
-                // So that it is counted.
-                None => damaged_message(datagram).into_iter().for_each(&mut visit),
+            let intact = roce::parse(frame, flow, datagram.bytes).map(|(_, message)| message);
+            // A damaged one is shown so that it is counted.
+            if let Some(bytes) = intact.or_else(|| damaged_message(datagram.bytes)) {
+                visit(Received { bytes, ..datagram });
             }
         }) || self.frames.receive_strays(now, |_| ())
     }

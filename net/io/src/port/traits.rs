@@ -1,15 +1,15 @@
 //! What every port can do.
 
-use wiresum_protocol::client::Socket;
+use wiresum_protocol::client::{Path, Socket};
 use wiresum_protocol::wire::frame::Station;
 
-use super::PollFds;
+use super::{PollFds, UdpPort};
 use crate::Error;
 
 /// A [`Socket`] on a real network.
 pub trait Port: Socket + Send {
     /// Waits for a datagram by polling the NIC's queue in the kernel, and keeps it for
-    /// [`Socket::receive`]. After 0.1 ms it sleeps, for a scheduler tick or two at most. Returns
+    /// [`Socket::receive`]. It gives up after 50 µs. Returns
     /// false at once where the port or the NIC cannot do this, or not between batches.
     fn poll_queue(&mut self) -> bool {
         false
@@ -33,6 +33,11 @@ pub trait Port: Socket + Send {
 
     /// What becomes readable when a datagram arrives. [`Socket::receive`] may change them.
     fn sources(&self) -> &PollFds;
+
+    /// The paths that have a socket of their own, which another thread can use.
+    fn split(&mut self) -> Vec<(Path, &mut UdpPort)> {
+        Vec::new()
+    }
 
     /// Reports, once, what keeps the port from working. Some causes show only when the switch
     /// answers.

@@ -7,7 +7,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use wiresum_ebpf::Steering;
 use wiresum_protocol::{Protocol, UnknownName};
 
-use super::{AfXdpPort, DpdkOptions, Port, RocePort, UdpPort, dpdk};
+use super::{AfXdpPort, DpdkOptions, Port, RocePort, UdpPort, UdpTransport, dpdk};
 use crate::Error;
 
 /// How a rank sends.
@@ -100,14 +100,16 @@ impl Transport {
     ) -> Result<U::Output, Error> {
         let (local, switch, interface) = (route.local, route.switch, route.interface);
         let frames = || AfXdpPort::open_from(local, switch, interface);
-        let socket =
-            |port| UdpPort::open_from(SocketAddrV4::new(*local.ip(), port), switch, interface);
+        let socket = || UdpPort::open_from(SocketAddrV4::new(*local.ip(), 0), switch, interface);
         Ok(match self {
-            Transport::Udp => user.with(socket(local.port())?, socket(0)?),
+            Transport::Udp => user.with(
+                UdpTransport::open(route, protocol != Protocol::SwitchMl)?,
+                socket()?,
+            ),
             Transport::AfXdp if protocol == Protocol::Roce => {
-                user.with(RocePort::new(frames()?), socket(0)?)
+                user.with(RocePort::new(frames()?), socket()?)
             }
-            Transport::AfXdp => user.with(frames()?, socket(0)?),
+            Transport::AfXdp => user.with(frames()?, socket()?),
             Transport::Dpdk => {
                 let (port, heartbeats) = dpdk::open(route)?;
                 user.with(port, heartbeats)

@@ -1,14 +1,15 @@
-//! The `udp` transport: a connected socket.
+//! A socket that is connected to the switch.
 
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use wiresum_protocol::Time;
 use wiresum_protocol::client::{GsoSocket, Outbox, Socket};
-use wiresum_protocol::wire::MAX_DATAGRAM;
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
+use wiresum_protocol::wire::{MAX_DATAGRAM, Received};
 
 use super::{PollFds, Port};
 use crate::burst::{BURST, Batch, MsgStorage, RecvBuffer};
@@ -20,9 +21,11 @@ const ANYWHERE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 const LONGEST_PACKET: usize = IP_UDP_LEN + MAX_DATAGRAM;
 /// After this many lone datagrams in a row, no batch is likely to be on its way.
 const LONE_RUN: usize = 16;
+/// Datagrams up to this size are those of small calls, which have no use for congestion marks.
+const SHORT: usize = 256;
 
 pub struct UdpPort {
-    socket: UdpSocket,
+    socket: Arc<UdpSocket>,
     sources: PollFds,
     local: SocketAddrV4,
     interface_mtu: usize,
@@ -36,9 +39,11 @@ pub struct UdpPort {
     received: RecvBuffer,
     /// Whether the received has not been shown.
     held: bool,
-    /// Whether the kernel has been asked for whole batches. That waits for the first one that we
-    /// send, as it makes each read a little dearer.
+    /// Whether the kernel has been asked for whole batches. That is only while we send
+    /// them, as it makes each read a little dearer.
     joins_batches: bool,
+    /// Whether the latest datagrams, sent and received, were longer than [`SHORT`].
+    is_long: [bool; 2],
     /// The reads that brought one datagram, since a batch last came or left.
     lone_reads: usize,
     /// How many messages a read asks for. Asking for more than have come costs time, so this falls
@@ -69,19 +74,21 @@ impl UdpPort {
             .during("find a route to the switch")?;
         let mtu = rustix::net::sockopt::ip_mtu(&socket).during("read the MTU")? as usize;
         let queue_bytes = socket::queue_bytes(&socket).during("read a buffer's size")?;
+        let socket = Arc::new(socket);
         Ok(UdpPort {
             local: socket::local_address(&socket).during("read a socket's address")?,
             capacity: queue_bytes / mtu.min(LONGEST_PACKET),
-            sources: PollFds::new([socket.as_fd()])?,
+            sources: PollFds::of(Arc::clone(&socket)),
             socket,
             interface_mtu: mtu,
             batching: false,
             refused: false,
-            outgoing: vec![0; Batch::MAX_BYTES],
+            outgoing: Vec::new(),
             batch: Batch::default(),
             received: RecvBuffer::default(),
             held: false,
             joins_batches: false,
+            is_long: [false; 2],
             lone_reads: 0,
             appetite: 1,
             can_poll: None,
@@ -92,9 +99,18 @@ impl UdpPort {
         self.local
     }
 
+    /// For a wire format that heeds congestion marks.
+    pub(super) fn enable_ecn(&self) -> Result<(), Error> {
+        socket::enable_ecn(&self.socket).during("turn ECN on")
+    }
+
+    pub(super) fn is_batching(&self) -> bool {
+        self.batching
+    }
+
     #[inline]
     fn read(&mut self, most: usize, flags: RecvFlags) {
-        match self.joins_batches {
+        match self.joins_batches || self.is_long.contains(&true) {
             true => {
                 _ = self
                     .received
@@ -103,6 +119,9 @@ impl UdpPort {
                     2 => 0,
                     count => self.lone_reads.saturating_add(count),
                 };
+                if self.lone_reads >= LONE_RUN && std::mem::take(&mut self.joins_batches) {
+                    socket::set_gro(&self.socket, false);
+                }
             }
             false => self.received.fill_with_one(&self.socket, flags),
         }
@@ -172,6 +191,10 @@ impl Outbox for UdpPort {
             self.batch = Batch::of_one(0..len);
         }
         let end = self.batch.bytes.end;
+        if self.outgoing.len() < end {
+            self.outgoing.resize(end, 0);
+        }
+        self.is_long[0] = len > SHORT;
         fill(&mut self.outgoing[end - len..end]);
         if !self.batching {
             self.flush();
@@ -214,13 +237,14 @@ impl Socket for UdpPort {
     }
 
     #[inline]
-    fn receive(&mut self, _: Time, mut visit: impl FnMut(&[u8])) -> bool {
+    fn receive(&mut self, _: Time, mut visit: impl FnMut(Received)) -> bool {
         if !self.held {
             self.read(self.appetite, RecvFlags::DONTWAIT);
         }
-        self.received
-            .iter()
-            .for_each(|(_, datagram)| visit(datagram));
+        self.received.iter().for_each(|(_, datagram)| {
+            self.is_long[1] = datagram.bytes.len() > SHORT;
+            visit(datagram);
+        });
         std::mem::take(&mut self.held)
     }
 
@@ -234,11 +258,8 @@ impl Port for UdpPort {
         let enable = || socket::enable_busy_polling(&self.socket).is_ok();
         let can_poll = *self.can_poll.get_or_insert_with(enable);
         // GRO holds a datagram back until the poll ends, and the poll waits for that datagram.
-        if !can_poll || (self.joins_batches && self.lone_reads < LONE_RUN) {
+        if !can_poll || self.joins_batches {
             return false;
-        }
-        if std::mem::take(&mut self.joins_batches) {
-            socket::set_gro(&self.socket, false);
         }
         if !self.held {
             self.read(1, RecvFlags::empty());

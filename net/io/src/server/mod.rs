@@ -1,8 +1,9 @@
 //! The switch's UDP socket, which moves datagrams in bursts.
 
+mod gso_peers;
 mod losses;
+mod reuseport;
 
-use std::collections::HashSet;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::{SocketAddrV4, UdpSocket};
@@ -13,11 +14,12 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
 use wiresum_protocol::MAX_RANKS;
-use wiresum_protocol::switch::{GsoReplies, Peer, Replies};
+use wiresum_protocol::switch::{GsoReplies, Peer, Recipient, Replies};
 use wiresum_protocol::wire::is_control;
 
 use crate::burst::{BURST, Batch, MsgStorage, RecvBuffer};
 use crate::socket;
+use gso_peers::GsoPeers;
 use losses::SendErrors;
 pub use losses::{SharedSender, SocketLosses};
 
@@ -35,32 +37,48 @@ pub struct UdpServer {
     /// replies of either length lie end to end, as a batch needs.
     ends: [usize; 2],
     /// The ranks of a job share the bytes of its sums.
-    queued: Vec<(Peer, Batch)>,
+    queued: Vec<(Recipient, Batch)>,
     offers_batches: bool,
-    /// The peers that take batches.
-    batching: HashSet<SocketAddrV4>,
-    /// Those that would, but to which the kernel has refused one.
-    refused: HashSet<SocketAddrV4>,
+    peers: GsoPeers,
     send_errors: Arc<SendErrors>,
 }
 
 impl UdpServer {
     pub fn bind(address: SocketAddrV4) -> io::Result<UdpServer> {
-        let socket = socket::bind(address)?;
+        UdpServer::new(socket::bind(address)?, GsoPeers::default())
+    }
+
+    /// More sockets on the same port, so that it has one for each of `threads`. Each then gets the
+    /// channels that its thread owns.
+    pub fn share_port(&self, threads: usize) -> io::Result<Vec<UdpServer>> {
+        let another = |_| UdpServer::new(socket::bind_beside(&self.socket)?, self.peers.clone());
+        let others: Vec<_> = (1..threads).map(another).collect::<Result<_, _>>()?;
+        if !others.is_empty() {
+            reuseport::steer_channels(&self.socket, threads)?;
+        }
+        Ok(others)
+    }
+
+    fn new(socket: UdpSocket, peers: GsoPeers) -> io::Result<UdpServer> {
+        let address = socket::local_address(&socket)?;
         if address.ip().is_unspecified() {
             socket::set_option(&socket, libc::IPPROTO_IP, libc::IP_PKTINFO, 1)?;
         }
         Ok(UdpServer {
-            address: socket::local_address(&socket)?,
+            address,
             socket: Arc::new(socket),
             bytes: vec![0; 2 * REGION_BYTES],
             ends: REGION_STARTS,
             queued: Vec::with_capacity(QUEUE_BATCHES + MAX_RANKS),
             offers_batches: false,
-            batching: HashSet::new(),
-            refused: HashSet::new(),
+            peers,
             send_errors: Arc::default(),
         })
+    }
+
+    /// For a wire format whose ranks heed congestion marks.
+    pub fn enable_ecn(&mut self) -> io::Result<()> {
+        socket::enable_ecn(&self.socket)
     }
 
     /// From now on batches arrive whole, and peers can ask for theirs. A kernel that cannot do this
@@ -112,7 +130,7 @@ impl UdpServer {
             let mut headers = [const { MaybeUninit::uninit() }; BURST];
             for (i, (to, batch)) in burst.iter().enumerate() {
                 let storage = storages[i].write(MsgStorage::new(&self.bytes[batch.bytes.clone()]));
-                headers[i].write(self.address_to(storage, *to, batch.segment()));
+                headers[i].write(self.address_to(storage, to.peer, batch.segment()));
             }
             // SAFETY: that many headers are written.
             let headers =
@@ -160,16 +178,15 @@ impl UdpServer {
 
     /// Sends singly what was refused for being a batch, and counts anything else.
     #[cold]
-    fn recover(&mut self, to: Peer, batch: &Batch, error: Errno) {
+    fn recover(&mut self, to: Recipient, batch: &Batch, error: Errno) {
         if batch.count() == 1 || !Batch::is_refusal(error) {
             return self.send_errors.count(error, batch.count());
         }
-        if self.batching.remove(&to.remote) {
-            self.refused.insert(to.remote);
-            log_refusal(to, batch.bytes.len(), error);
+        if self.peers.note_refusal(to.joined()) {
+            log_refusal(to.peer, batch.bytes.len(), error);
         }
         for datagram in batch.datagrams(&self.bytes) {
-            if let Err(error) = self.send_now(to, datagram, None) {
+            if let Err(error) = self.send_now(to.peer, datagram, None) {
                 self.send_errors.count(error, 1);
             }
         }
@@ -214,22 +231,30 @@ impl Replies for UdpServer {
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
         if is_control(head) {
             let datagram = self.enqueue(head, payload);
-            self.queued.push((to, Batch::alone(datagram)));
+            self.queued.push((to.into(), Batch::alone(datagram)));
         } else {
-            self.send_to_all(std::iter::once(to), head, payload);
+            self.send_to_all(std::iter::once(&to.into()), head, payload);
         }
     }
 
-    fn send_to_all(&mut self, peers: impl Iterator<Item = Peer>, head: &[u8], payload: &[u8]) {
+    fn send_to_all<'a>(
+        &mut self,
+        all: impl Iterator<Item = &'a Recipient>,
+        head: &[u8],
+        payload: &[u8],
+    ) {
         let datagram = self.enqueue(head, payload);
-        for peer in peers {
+        for &recipient in all {
+            let mut takes_batches = || self.peers.takes_batches(recipient.joined());
             let open = (self.queued.iter_mut())
-                .rfind(|(to, _)| *to == peer)
+                .rfind(|(to, _)| to.peer == recipient.peer)
                 .filter(|(_, batch)| batch.takes(&datagram))
-                .filter(|(_, batch)| batch.count() > 1 || self.batching.contains(&peer.remote));
+                .filter(|(_, batch)| batch.count() > 1 || takes_batches());
             match open {
                 Some((_, batch)) => batch.push(datagram.clone()),
-                None => self.queued.push((peer, Batch::of_one(datagram.clone()))),
+                None => self
+                    .queued
+                    .push((recipient, Batch::of_one(datagram.clone()))),
             }
         }
     }
@@ -242,7 +267,7 @@ impl Replies for UdpServer {
 impl GsoReplies for UdpServer {
     fn send_batch(&mut self, to: Peer, bytes: &[u8], segment: usize) -> bool {
         self.flush();
-        if self.refused.contains(&to.remote) {
+        if self.peers.is_refused(to.remote) {
             return false;
         }
         match self.send_now(to, bytes, Some(segment)) {
@@ -257,12 +282,7 @@ impl GsoReplies for UdpServer {
     }
 
     fn set_batching(&mut self, to: SocketAddrV4, on: bool) {
-        if !on {
-            self.batching.remove(&to);
-            self.refused.remove(&to);
-        } else if !self.refused.contains(&to) {
-            self.batching.insert(to);
-        }
+        self.peers.set_batching(to, on);
     }
 }
 

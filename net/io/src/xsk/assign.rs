@@ -67,21 +67,36 @@ impl Assignment {
     }
 }
 
-/// Gives the queues to `threads` threads in turn. On each of `ports` ports a thread sends on a
-/// queue for which `can_send` holds: one of its own, if it has one.
+/// The thread that would read each queue, if there were enough. Queues of the same number have one,
+/// as a channel reaches that number on every NIC. NICs with a single queue take turns.
+pub fn readers(queues: &[QueueSocket]) -> Vec<usize> {
+    let mut turns = 0..;
+    let reader =
+        |queue: &QueueSocket| match queues.iter().any(|it| it.nic == queue.nic && it.number > 0) {
+            true => queue.number as usize,
+            false => turns.next().unwrap_or_default(),
+        };
+    queues.iter().map(reader).collect()
+}
+
+/// Gives the queues to `threads` threads. On each of `ports` ports a thread sends on a queue for
+/// which `can_send` holds: one of its own, if it has one.
 pub fn assign(
     queues: Vec<QueueSocket>,
     ports: usize,
     threads: usize,
     can_send: impl Fn(&QueueSocket) -> bool,
 ) -> Vec<Assignment> {
+    let readers = readers(&queues);
     let mut senders = vec![Vec::new(); queues.len()];
     for port in 0..ports {
         let is_eligible =
             |&index: &usize| usize::from(queues[index].port) == port && can_send(&queues[index]);
         let eligible = Vec::from_iter((0..queues.len()).filter(is_eligible));
         for (thread, any) in (0..threads).zip(eligible.iter().cycle()) {
-            let own = eligible.iter().find(|&index| index % threads == thread);
+            let own = eligible
+                .iter()
+                .find(|&&index| readers[index] % threads == thread);
             senders[*own.unwrap_or(any)].push(thread);
         }
     }
@@ -91,7 +106,7 @@ pub fn assign(
     };
     let mut assignments = Vec::from_iter((0..threads).map(empty));
     for (index, (queue, senders)) in queues.into_iter().zip(senders).enumerate() {
-        let (reader, port) = (index % threads, queue.port);
+        let (reader, port) = (readers[index] % threads, queue.port);
         if senders.iter().all(|&sender| sender == reader) {
             let socket = Socket::Own(Box::new(queue));
             assignments[reader].add(socket, port, true, !senders.is_empty());

@@ -10,10 +10,10 @@ use wiresum_ebpf::{IngressFilter, XskRedirect};
 use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::wire::status::PortStatus;
 
-use super::assign::{Mailbox, QueueSocket, assign, recall_all};
+use super::assign::{Mailbox, QueueSocket, assign, readers, recall_all};
 use super::nic_sockets::NicSockets;
 use super::umem::MAX_MTU;
-use super::{RELEASED_IN, Xsk, XskPorts};
+use super::{RELEASED_IN, UmemConfig, Xsk, XskPorts};
 use crate::{Error, Interface, Nic, Topology, XdpUse};
 
 /// A port's number is a byte.
@@ -64,8 +64,9 @@ impl XskSet {
         set.attach_new_members(&network)?;
         let mut queues = Vec::new();
         set.bind_new_queues(RELEASED_IN, &mut queues)?;
+        let useful = readers(&queues).into_iter().max().unwrap_or(0) + 1;
         set.mailboxes
-            .resize_with(threads.min(queues.len()).max(1), Arc::default);
+            .resize_with(threads.min(useful).max(1), Arc::default);
         let share = |mailbox| XskPorts::new(Arc::clone(mailbox), ports.len());
         set.shares = set.mailboxes.iter().map(share).collect();
         set.active = set.active_members(&network);
@@ -179,6 +180,23 @@ impl XskSet {
     /// NIC holds back only the jobs that use it.
     pub fn mtu(&self) -> Option<usize> {
         self.nics().map(Xsk::mtu).max()
+    }
+
+    /// The frames that can be in flight on any one queue.
+    pub fn queue_frames(&self) -> Option<u32> {
+        let total = self.nics().map(Nic::receive_queues).sum();
+        let of = |nic: &Nic| {
+            UmemConfig::of_switch(nic, total)
+                .frames()
+                .min(nic.ring_frames())
+        };
+        self.nics().map(of).min()
+    }
+
+    /// How many of the threads a rank on any NIC can choose among.
+    pub fn steerable_threads(&self) -> usize {
+        let queues = self.nics().map(|nic| nic.steerable_queues() as usize);
+        queues.fold(self.mailboxes.len(), usize::min)
     }
 
     pub fn losses(&self) -> Counters {

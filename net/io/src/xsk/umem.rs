@@ -36,7 +36,7 @@ pub struct UmemConfig {
 impl UmemConfig {
     pub const WORKER: UmemConfig = UmemConfig {
         receive: 1024,
-        send: 256,
+        send: 1024,
     };
 
     /// For each queue of `nic`, where the switch has `total` on all its NICs.
@@ -50,6 +50,11 @@ impl UmemConfig {
             receive: frames,
             send: frames,
         }
+    }
+
+    /// Those that can be in flight, each with its answer.
+    pub fn frames(self) -> u32 {
+        self.receive.min(self.send)
     }
 
     /// What such a socket on `nic` locks, in the mode that it tries first.

@@ -1,12 +1,9 @@
-//! A rank's calls, from their start to their results, as one sequence of packets.
+//! A rank's calls, from their start to their results.
 
-use std::collections::VecDeque;
-use std::ops::Range;
-
-use super::format::{CallId, Packet, Segmentation, WireFormat};
+use super::stripe_queue::StripeQueue;
 use super::{Failure, Membership};
-use crate::encoding::{Buffers, Call, Collective, Exchange, Op, Output, Participant, Stream, Type};
-use crate::{CallHash, Rank, Seq};
+use crate::encoding::{Buffers, Call, Exchange, Input, Lent, Participant, Stripes};
+use crate::{CallHash, CallId, Rank};
 
 /// What a rank has done in its job so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,72 +20,53 @@ pub struct Stats {
 }
 
 /// The caller's side of a [`Session`](super::Session).
+///
+/// Every call has a stripe on the first channel, so ranks that differ in a call meet there.
 pub struct CallQueue {
     pub(super) rank: Rank,
     who: Participant,
-    /// Unfinished calls, oldest first. The first `numbered` of them have packet numbers.
-    active: VecDeque<ActiveCall>,
-    numbered: usize,
-    /// The first packet number that no call has.
-    end: Seq,
+    /// By channel. Those from `width` on have nothing under way.
+    pub(super) queues: Vec<StripeQueue>,
+    width: usize,
+    latest: CallId,
     history: CallHash,
-    finished: VecDeque<(CallId, Output)>,
     buffers: Buffers,
-    pub(super) failure: Option<Failure>,
-    pub(super) stats: Stats,
-}
-
-pub(super) struct ActiveCall {
-    pub id: CallId,
-    pub call: Call,
-    pub exchange: Exchange,
-    hash: CallHash,
-    /// Those of the exchange's current stream.
-    packets: Range<Seq>,
-    segmentation: Segmentation,
-    stream_len: usize,
-}
-
-impl ActiveCall {
-    #[inline(always)]
-    pub fn packet(&self, seq: Seq) -> Packet {
-        let (index, payload) = (seq.0 - self.packets.start.0, self.segmentation.payload);
-        let offset = index as usize * payload;
-        let len = payload.min(self.stream_len - offset);
-        Packet {
-            seq,
-            call: self.id,
-            hash: self.hash,
-            segmentation: self.segmentation,
-            index,
-            len,
-            duty: self.exchange.duty(offset, len),
-        }
-    }
+    /// With the oldest call that it ended.
+    failure: Option<(Failure, CallId)>,
+    pub(super) damaged: u64,
 }
 
 impl CallQueue {
     pub(super) fn new(membership: &Membership) -> CallQueue {
+        let params = membership.params;
         CallQueue {
             rank: membership.rank,
             who: Participant {
                 rank: membership.rank.index(),
-                ranks: membership.params.ranks.into(),
+                ranks: params.ranks.into(),
                 offload: membership.offload,
+                channels: params.channels.into(),
+                payload: params.payload.into(),
             },
-            active: VecDeque::new(),
-            numbered: 0,
-            end: Seq(0),
+            queues: (0..params.channels)
+                .map(|_| StripeQueue::default())
+                .collect(),
+            width: 1,
+            latest: CallId(0),
             history: CallHash::default(),
-            finished: VecDeque::new(),
             buffers: Buffers::default(),
             failure: None,
-            stats: Stats::default(),
+            damaged: 0,
         }
     }
 
     pub fn stats(&self) -> Stats {
-        self.stats
+        Stats {
+            calls: self.latest.0,
+            packets: self.queues.iter().map(|it| it.packets).sum(),
+            retransmits: self.queues.iter().map(|it| it.retransmits).sum(),
+            damaged: self.damaged,
+        }
     }
 
     /// Adds `value` to the call hash, so the next call is a mismatch unless all ranks add the same.
@@ -97,111 +75,91 @@ impl CallQueue {
     }
 
     /// Queues a call that has passed [`Call::check`], on a copy of its elements.
+    #[inline]
     pub fn start(&mut self, call: Call, data: &[u8]) -> CallId {
         debug_assert_eq!(data.len(), call.len * call.element.width());
-        let exchange = Exchange::new(call, self.who, data, &mut self.buffers);
-        self.push(call, exchange)
+        self.start_on(call, Input::Copied(data))
     }
 
-    /// Queues a sum of `len` words, which `stream` makes and consumes packet by packet. Its result
-    /// is empty.
-    pub fn start_stream(&mut self, len: usize, stream: Box<dyn Stream>) -> CallId {
-        let call = Call {
-            collective: Collective::AllReduce(Op::Sum),
-            element: Type::I32,
-            len,
-        };
-        self.push(call, Exchange::Stream(stream, len * call.element.width()))
+    /// The same on the caller's memory, which it holds until the call has finished or failed. The
+    /// result is there, and [`CallQueue::take`] gives none.
+    pub fn start_lent(&mut self, call: Call, memory: Box<dyn Lent>) -> CallId {
+        self.start_on(call, Input::Lent(memory))
     }
 
-    fn push(&mut self, call: Call, exchange: Exchange) -> CallId {
-        self.stats.calls += 1;
-        self.history = call.hash_after(self.history);
-        let id = CallId(self.stats.calls);
-        self.active.push_back(ActiveCall {
-            id,
-            call,
-            exchange,
-            hash: self.history,
-            packets: Seq(0)..Seq(0),
-            segmentation: Segmentation::default(),
-            stream_len: 0,
-        });
+    #[inline]
+    fn start_on(&mut self, call: Call, input: Input) -> CallId {
+        (self.history, self.latest) = (call.hash_after(self.history), CallId(self.latest.0 + 1));
+        let (id, mut channel) = (self.latest, 0);
+        let mut stripes = Stripes::new(call, self.who, input);
+        while let (None, Some(stripe)) = (&self.failure, stripes.next(&mut self.buffers)) {
+            let exchange = Exchange::new(call, self.who, stripe, &mut self.buffers);
+            self.queues[channel].push(id, call, self.history, exchange);
+            channel += 1;
+        }
+        self.width = self.width.max(channel);
         id
     }
 
     /// Copies the result of `id` to `out`, which has its size, if the call has finished.
-    pub fn take(&mut self, id: CallId, out: &mut [u8]) -> Result<bool, Failure> {
-        let index = self.finished.binary_search_by_key(&id, |(id, _)| *id).ok();
-        let Some((_, result)) = index.and_then(|index| self.finished.remove(index)) else {
-            return self.failure.clone().map_or(Ok(false), Err);
-        };
-        out.copy_from_slice(result.bytes());
-        self.buffers.give(result.buffer);
-        Ok(true)
+    #[inline]
+    pub fn take(&mut self, id: CallId, mut out: &mut [u8]) -> Result<bool, Failure> {
+        if id >= self.oldest() {
+            return self.failure().cloned().map_or(Ok(false), Err);
+        }
+        let mut is_found = false;
+        for finished in self.queues.iter_mut().map_while(|queue| queue.take(id)) {
+            let (result, rest) = out.split_at_mut(finished.result().len());
+            result.copy_from_slice(finished.result());
+            finished.recycle(&mut self.buffers);
+            (out, is_found) = (rest, true);
+        }
+        Ok(is_found)
     }
 
     /// Whether no further call can finish.
+    #[inline]
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }
 
+    pub(super) fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref().map(|(failure, _)| failure)
+    }
+
+    /// Ends the calls under way, unless an earlier failure has, and gives up their memory.
+    pub fn fail(&mut self, failure: Failure) {
+        self.failure.get_or_insert((failure, self.oldest()));
+        self.queues.iter_mut().for_each(StripeQueue::abandon);
+    }
+
     /// Whether [`CallQueue::take`] has a result or an error for `id`.
     pub fn is_settled(&self, id: CallId) -> bool {
-        self.has_failed() || self.active.front().is_none_or(|oldest| id < oldest.id)
+        self.has_failed() || id < self.oldest()
     }
 
-    /// Gives packet numbers to the calls whose turn has come, and returns the first unused one.
+    /// The first call that has not finished, which may not have started.
     #[inline]
-    pub(super) fn number_packets(&mut self, format: &mut impl WireFormat) -> Seq {
-        while self.numbered < self.active.len() {
-            if self.numbered > 0 && self.active[self.numbered - 1].exchange.is_open_ended() {
-                break;
-            }
-            let active = &mut self.active[self.numbered];
-            active.stream_len = active.exchange.stream_len();
-            active.segmentation = format.segment(active.stream_len, active.exchange.alignment());
-            active.packets = self.end..self.end + active.segmentation.packets(active.stream_len);
-            self.end = active.packets.end;
-            self.numbered += 1;
+    pub(super) fn oldest(&self) -> CallId {
+        if let Some((_, oldest)) = self.failure {
+            return oldest;
         }
-        self.end
+        let stripes = self.queues[..self.width]
+            .iter()
+            .filter_map(StripeQueue::oldest);
+        stripes.fold(CallId(self.latest.0 + 1), |oldest, it| oldest.min(it.id))
     }
 
-    /// The call that has `seq`, a packet in the window.
+    /// How many of the first channels may have something under way: at least one.
     #[inline]
-    pub(super) fn call_of(&self, seq: Seq) -> Option<&ActiveCall> {
-        let has_it = |active: &&ActiveCall| active.packets.contains(&seq);
-        let oldest = self.oldest().filter(has_it);
-        oldest.or_else(|| self.active.range(..self.numbered).find(has_it))
+    pub(super) fn width(&self) -> usize {
+        self.width
     }
 
-    pub(super) fn oldest(&self) -> Option<&ActiveCall> {
-        self.active.front()
-    }
-
-    /// Gives the next sum in order to the oldest call. That of a bare header is empty.
-    #[inline(always)]
-    pub(super) fn deliver(&mut self, seq: Seq, sum: &[u8]) {
-        let Some(active) = self.active.front_mut() else {
-            return;
-        };
-        if !sum.is_empty() {
-            let packet = active.packet(seq);
-            active.exchange.decode(packet.offset(), &sum[..packet.len]);
-        }
-        if seq + 1 >= active.packets.end {
-            self.finish_transfer();
-        }
-    }
-
-    fn finish_transfer(&mut self) {
-        self.numbered -= 1;
-        if !self.active[0].exchange.advance()
-            && let Some(done) = self.active.pop_front()
-        {
-            let result = done.exchange.into_result(&mut self.buffers);
-            self.finished.push_back((done.id, result));
+    #[inline]
+    pub(super) fn narrow(&mut self) {
+        while self.width > 1 && self.queues[self.width - 1].oldest().is_none() {
+            self.width -= 1;
         }
     }
 }

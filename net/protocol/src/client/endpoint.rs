@@ -1,15 +1,20 @@
 //! The client: all that a process does on one socket to a switch, in any wire format.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::format::{Handshake, WireFormat};
 use super::{
-    CallQueue, Failure, GsoDiscovery, GsoFallback, JoinRequest, Leases, Membership, Session, Socket,
+    CallQueue, Failure, GsoDiscovery, GsoFallback, JoinRequest, Leases, Membership, Path, Session,
+    Socket,
 };
+use crate::wire::Received;
 use crate::{JobIdentity, JobKey, Nonce, Time};
 
 /// The most bursts read before sending again, so that a flood cannot stop retransmission.
 const DRAIN_LIMIT: usize = 256;
+/// Reading a path costs a system call, so those on which nothing is awaited are read only this often.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Joins jobs by the handshake `H`, moves their calls in its wire format, and leaves them.
 ///
@@ -21,6 +26,11 @@ pub struct Endpoint<H: Handshake> {
     joins: Vec<Joining<H>>,
     gso: GsoDiscovery,
     leases: Arc<Leases>,
+    next_sweep: Time,
+    /// Those of jobs that were left, to be closed.
+    retired: Vec<Path>,
+    /// Empty between calls, and kept for its capacity.
+    awaited: Vec<Path>,
 }
 
 struct Joining<H> {
@@ -39,6 +49,9 @@ impl<H: Handshake> Endpoint<H> {
             joins: Vec::new(),
             gso,
             leases,
+            next_sweep: Time::ZERO,
+            retired: Vec::new(),
+            awaited: Vec::new(),
         }
     }
 
@@ -80,16 +93,31 @@ impl<H: Handshake> Endpoint<H> {
 
     /// Of a job that has been joined and not left.
     #[inline]
-    pub fn calls(&mut self, job: JobKey) -> &mut CallQueue {
+    pub fn session(&mut self, job: JobKey) -> &mut Session<H::Format> {
         let found = self.sessions.iter_mut().find(|it| it.job() == job);
-        &mut found.expect("a session stays until it is left").calls
+        found.expect("a session stays until it is left")
     }
 
-    /// Drops the job's calls. Its lease stays until it has told the switch.
+    #[inline]
+    pub fn calls(&mut self, job: JobKey) -> &mut CallQueue {
+        &mut self.session(job).calls
+    }
+
+    /// Drops the job's calls. Its lease stays until it has told the switch, and its paths until the
+    /// next [`Endpoint::poll`].
     pub fn leave(&mut self, now: Time, job: JobKey) {
         for session in self.sessions.extract_if(.., |it| it.job() == job) {
             self.leases.leave(now, job, session.leave_reason());
+            self.retired.extend(session.into_paths());
         }
+    }
+
+    /// Fails the job's calls, which gives up any memory that was lent to them, and tells the switch.
+    pub fn abandon(&mut self, now: Time, job: JobKey) {
+        let session = self.session(job);
+        session.calls.fail(Failure::Abandoned);
+        let reason = session.leave_reason();
+        self.leases.leave(now, job, reason);
     }
 
     /// Whether it has no job, and is joining none.
@@ -107,15 +135,16 @@ impl<H: Handshake> Endpoint<H> {
 
     /// Takes any datagram from the switch.
     #[inline]
-    pub fn handle(&mut self, now: Time, datagram: &[u8]) {
+    pub fn handle<'a>(&mut self, now: Time, datagram: impl Into<Received<'a>>) {
+        let datagram = datagram.into();
         if !self.sessions.iter_mut().any(|it| it.handle(now, datagram)) {
-            self.handle_control(now, datagram);
+            self.handle_control(now, datagram.bytes);
         }
     }
 
     fn handle_control(&mut self, now: Time, datagram: &[u8]) {
         if H::Format::is_damaged(datagram) {
-            return (self.sessions.iter_mut()).for_each(|it| it.calls.stats.damaged += 1);
+            return (self.sessions.iter_mut()).for_each(|it| it.calls.damaged += 1);
         }
         self.gso.handle(now, datagram);
         for joining in &mut self.joins {
@@ -128,23 +157,62 @@ impl<H: Handshake> Endpoint<H> {
         }
     }
 
-    /// Takes one burst. Returns false if nothing had arrived.
+    /// Takes one burst from each path on which something is awaited. Returns false if nothing had
+    /// arrived.
     #[inline]
     pub fn receive(&mut self, now: Time, socket: &mut impl Socket) -> bool {
-        socket.receive(now, |datagram| self.handle(now, datagram))
+        match self.sessions.iter().any(Session::has_paths) {
+            true => self.receive_on_paths(now, socket),
+            false => socket.receive(now, |datagram| self.handle(now, datagram)),
+        }
+    }
+
+    fn receive_on_paths<S: Socket>(&mut self, now: Time, socket: &mut S) -> bool {
+        let (mut paths, sweeps) = (std::mem::take(&mut self.awaited), now >= self.next_sweep);
+        paths.extend((sweeps || !self.joins.is_empty()).then_some(Path::BASE));
+        for path in self.sessions.iter().flat_map(|it| it.paths::<S>(sweeps)) {
+            if !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+        if sweeps {
+            self.next_sweep = now + SWEEP_INTERVAL;
+        }
+        let mut received = false;
+        for path in paths.drain(..) {
+            let visit = |datagram: Received| self.handle(now, datagram);
+            received |= match path {
+                Path::BASE => socket.receive(now, visit),
+                path => socket.receive_on(path, now, visit),
+            };
+        }
+        self.awaited = paths;
+        received
     }
 
     /// Takes all that has arrived. Returns false if nothing had.
     pub fn drain(&mut self, now: Time, socket: &mut impl Socket) -> bool {
-        let bursts = (0..DRAIN_LIMIT).take_while(|_| self.receive(now, socket));
+        let bursts = (0..DRAIN_LIMIT).take_while(|_| {
+            self.next_sweep = now;
+            self.receive(now, socket)
+        });
         bursts.count() > 0
     }
 
     /// Sends what is due, and returns the directions in which batches have just been given up.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, now: Time, socket: &mut impl Socket) -> Vec<GsoFallback> {
-        // A timeout or bad news counts only once all that has come is read.
         let has_fault = self.leases.take_fault_flag();
+        let has_chores = has_fault || !self.joins.is_empty() || !self.retired.is_empty();
+        let is_probing = socket.batches().is_some() && self.gso.deadline() <= now;
+        match has_chores || is_probing || !self.sessions.iter().all(Session::is_idle) {
+            true => self.work(now, has_fault, socket),
+            false => Vec::new(),
+        }
+    }
+
+    fn work(&mut self, now: Time, has_fault: bool, socket: &mut impl Socket) -> Vec<GsoFallback> {
+        // A timeout or bad news counts only once all that has come is read.
         if has_fault || self.deadline().is_some_and(|due| due <= now) {
             self.drain(now, socket);
         }
@@ -153,11 +221,14 @@ impl<H: Handshake> Endpoint<H> {
             Some(batches) => self.gso.poll(now, batches),
             None => Vec::new(),
         };
+        self.retired
+            .drain(..)
+            .for_each(|path| socket.close_path(path));
         for session in self.sessions.iter_mut().filter(|it| !it.calls.has_failed()) {
             if has_fault {
                 let (fault, failure) = self.leases.fault_of(session.job());
                 fault.into_iter().for_each(|it| session.note_fault(it));
-                failure.into_iter().for_each(|it| session.note_failure(it));
+                failure.into_iter().for_each(|it| session.calls.fail(it));
             }
             session.poll(now, socket);
             if let Some((losses, params)) = session.take_losses() {

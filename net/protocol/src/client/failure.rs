@@ -69,6 +69,8 @@ pub enum Failure {
     CheckFailed { number: u64, call: Call },
     #[error("the switch no longer knows the job: it was restarted, or it ended the lease")]
     Forgotten,
+    #[error("this rank gave up a call that was under way")]
+    Abandoned,
 }
 
 impl Failure {

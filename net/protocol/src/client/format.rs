@@ -4,13 +4,10 @@ use std::time::Duration;
 
 use super::{Failure, JoinRequest, Membership, Outbox, Trigger};
 use crate::encoding::{Call, Duty};
-use crate::{CallHash, Rank, Seq, Time};
+use crate::wire::data::Flags;
+use crate::{CallHash, CallId, Channel, Rank, Seq, Time};
 
-/// A call's number in its session, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct CallId(pub(crate) u64);
-
-/// The packets of one job. Windows, retransmission and the order of calls are the same for all
+/// The packets of one channel of a job. Windows, retransmission and the order of calls are the same for all
 /// formats, and are [`Session`](super::Session)'s.
 pub trait WireFormat: Send {
     /// What [`WireFormat::parse`] passes on to [`WireFormat::verify`].
@@ -20,15 +17,27 @@ pub trait WireFormat: Send {
     /// Whether a sum's words must be swapped before they are decoded.
     const IS_BIG_ENDIAN: bool = false;
 
-    fn new(membership: &Membership) -> Self;
+    fn new(membership: &Membership, channel: Channel) -> Self;
 
-    /// Cuts the job's next stream, of `len` bytes, into packets, at multiples of `align`.
+    /// The channel that a datagram claims to be of, if it may be of this job.
+    fn channel_of(&self, _datagram: &[u8]) -> Option<Channel> {
+        Some(Channel(0))
+    }
+
+    /// Cuts the channel's next stream, of `len` bytes, into packets, at multiples of `align`.
     fn segment(&mut self, len: usize, align: usize) -> Segmentation;
 
-    /// `fill` writes the packet's `len` bytes of the stream, if it is to carry them.
-    fn send(&self, packet: &Packet, out: &mut impl Outbox, fill: impl FnOnce(&mut [u8]));
+    /// `fill` writes the packet's `len` bytes of the stream, if it is to carry them. A format may
+    /// ignore `flags`.
+    fn send(
+        &self,
+        packet: &Packet,
+        flags: Flags,
+        out: &mut impl Outbox,
+        fill: impl FnOnce(&mut [u8]),
+    );
 
-    /// `None` unless it is a reply in this job. `base` is the oldest packet in flight.
+    /// `None` unless it is a reply on this channel. `base` is the oldest packet in flight.
     fn parse<'a>(&self, base: Seq, datagram: &'a [u8]) -> Option<Reply<'a, Self::Header>>;
 
     /// Whether a datagram that is no reply has failed a checksum.
@@ -114,6 +123,8 @@ pub enum Reply<'a, H> {
         trigger: Trigger,
         /// Whether our retransmission may have brought it about.
         may_answer_repeat: bool,
+        /// In a format that has none, those that may be true.
+        flags: Flags,
         header: H,
         payload: &'a [u8],
     },

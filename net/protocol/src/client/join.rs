@@ -31,6 +31,13 @@ pub struct NativeHandshake {
     heard: Option<Time>,
     /// Joins sent since then.
     unanswered: u32,
+    /// When the last was.
+    sent: Time,
+    /// All joins so far, less the retries that have come. Only with one is it clear what a retry
+    /// answers.
+    outstanding: u32,
+    /// The least time in which such a join was answered.
+    rtt: Duration,
     /// From the last answer to a version inquiry. Those have no checksum, so two must agree.
     other_version: Option<u8>,
     cookie: u64,
@@ -54,6 +61,9 @@ impl Handshake for NativeHandshake {
             repeat: FIRST_REPEAT,
             heard: None,
             unanswered: 0,
+            sent: now,
+            outstanding: 0,
+            rtt: Duration::MAX,
             other_version: None,
             cookie: 0,
             mtud: None,
@@ -94,7 +104,8 @@ impl Handshake for NativeHandshake {
                 mtud.poll(now, out);
             }
             out.send(&Message::Join(self.join()).to_bytes());
-            self.unanswered += 1;
+            (self.sent, self.unanswered) = (now, self.unanswered + 1);
+            self.outstanding += 1;
             if self.heard.is_none() && self.unanswered > JOINS_BEFORE_INQUIRY {
                 out.send(&version::inquiry(self.request.nonce));
             }
@@ -149,6 +160,15 @@ impl NativeHandshake {
         self.mtud.as_ref().map_or(0, MtuDiscovery::payload)
     }
 
+    /// A probe goes only to the rank's own switch, and a join is answered by the root.
+    fn rtt(&self) -> Duration {
+        let echoed = self.mtud.as_ref().map_or(Duration::ZERO, MtuDiscovery::rtt);
+        match self.rtt {
+            Duration::MAX => echoed,
+            rtt => rtt,
+        }
+    }
+
     fn has_echo(&self) -> bool {
         self.mtud.as_ref().is_some_and(MtuDiscovery::has_echo)
     }
@@ -174,6 +194,7 @@ impl NativeHandshake {
             },
             mtu: *mtu,
             max_payload: offer.payload,
+            rtt_us: self.rtt().as_micros().try_into().unwrap_or(u32::MAX),
             timeout_ms: timeout.as_millis().try_into().unwrap_or(u32::MAX),
             identity: identity.clone(),
             proof: key.as_ref().map(|key| key.prove(self.cookie, *nonce)),
@@ -197,6 +218,10 @@ impl NativeHandshake {
                 cookie,
                 max_payload,
             } if nonce == own => {
+                if self.outstanding == 1 {
+                    self.rtt = self.rtt.min(now.saturating_sub(self.sent));
+                }
+                self.outstanding = self.outstanding.saturating_sub(1);
                 if cookie != self.cookie {
                     self.cookie = cookie;
                     self.send_soon(now);
@@ -226,8 +251,10 @@ impl NativeHandshake {
                 }
             }
             Message::Welcome(welcome) if welcome.nonce == own && self.accepts(&welcome) => {
-                let rtt = self.mtud.as_ref().map_or(Duration::ZERO, MtuDiscovery::rtt);
-                self.outcome = Some(Ok(Membership::new(&welcome, self.request.timeout, rtt)));
+                self.outcome = Some(Ok(Membership {
+                    capacity: self.request.offer.window,
+                    ..Membership::new(&welcome, self.request.timeout, self.rtt())
+                }));
             }
             Message::Refused { nonce, reason } if nonce == own => {
                 self.outcome = Some(Err(Failure::Refused(reason)))
@@ -249,7 +276,9 @@ impl NativeHandshake {
 
     fn accepts(&self, welcome: &Welcome) -> bool {
         let (params, offer) = (welcome.params, self.request.offer);
-        let fits = params.window <= offer.window && params.payload <= offer.payload;
+        let fits = params.window <= offer.window
+            && params.payload <= offer.payload
+            && (offer.channels == 0 || params.channels <= offer.channels);
         let ours = (welcome.rank, params.ranks) == (self.request.rank, offer.ranks);
         params.is_valid() && fits && ours && welcome.local_rank.index() < MAX_RANKS
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Failure, Membership, Outbox};
 use crate::wire::control::{Fault, Message};
-use crate::{JobKey, Rank, Seq, Time};
+use crate::{CallId, JobKey, Rank, Time};
 
 /// The switch counts as silent only after this many heartbeats, so that a process that was
 /// suspended does not blame the switch when it wakes.
@@ -16,8 +16,8 @@ const LEAVE_TRIES: u32 = 10;
 /// What a rank tells the switch when it leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LeaveReason {
-    /// The rank holds every sum before this one.
-    pub at: Seq,
+    /// The rank has finished every call before this one.
+    pub at: CallId,
     pub mismatch: bool,
 }
 

@@ -11,7 +11,8 @@ use crate::{JobIdentity, JobKey, JobParams, Key, Nonce, Rank, Token};
 pub struct JoinRequest {
     pub identity: JobIdentity,
     pub rank: Rank,
-    /// The world size, and the largest window and payload that this rank can take.
+    /// The world size, the channels that it wants, and the largest window and payload that one of
+    /// its receive queues can take.
     pub offer: JobParams,
     /// Of the interface towards the switch.
     pub mtu: u16,
@@ -28,6 +29,10 @@ pub struct Membership {
     /// What data packets call this rank. It differs from `rank` only among stacked switches.
     pub local_rank: Rank,
     pub params: JobParams,
+    /// Of the rank's own switch.
+    pub cores: u8,
+    /// The packets that one of the rank's receive queues holds.
+    pub capacity: u16,
     pub payload_limit: Option<PayloadLimit>,
     pub engine: String,
     pub offload: Offload,
@@ -43,6 +48,8 @@ impl Membership {
             rank: welcome.rank,
             local_rank: welcome.local_rank,
             params: welcome.params,
+            cores: welcome.cores,
+            capacity: welcome.params.window,
             payload_limit: welcome.payload_limit,
             engine: welcome.engine.clone(),
             offload: match welcome.is_stacked {
@@ -65,7 +72,12 @@ impl Membership {
             },
             rank: request.rank,
             local_rank: request.rank,
-            params: request.offer,
+            params: JobParams {
+                channels: 1,
+                ..request.offer
+            },
+            cores: 1,
+            capacity: request.offer.window,
             payload_limit: None,
             engine: String::new(),
             offload: Offload::WordSums,

@@ -2,12 +2,13 @@
 //!
 //! The library, the simulator, the fuzzer and the load generator all drive one [`Endpoint`]. It
 //! joins a job by the [`Handshake`] of a [`WireFormat`], which gives a [`Membership`]. From that
-//! come a [`Session`], which moves a [`CallQueue`] on the data path, and a [`Lease`], which keeps
+//! come a [`Session`], which moves a [`CallQueue`] over the job's channels, and a [`Lease`], which keeps
 //! the rank alive on a path and a thread of its own, so that a rank that computes for a long time
 //! is not taken for dead. A [`GsoDiscovery`] decides for a whole socket whether datagrams travel in
 //! batches.
 
 mod calls;
+mod channel;
 mod congestion;
 mod endpoint;
 mod failure;
@@ -24,12 +25,15 @@ mod rtt;
 mod session;
 mod socket;
 mod status;
+mod steering;
+mod stripe_queue;
 mod window;
 
 pub use calls::{CallQueue, Stats};
+pub use channel::ChannelDriver;
 pub use endpoint::Endpoint;
 pub use failure::Failure;
-pub use format::{CallId, Handshake, WireFormat};
+pub use format::{Handshake, WireFormat};
 pub use gso::{GsoDiscovery, GsoFallback};
 pub use join::NativeHandshake;
 pub use lease::{Lease, LeaveReason};
@@ -38,6 +42,6 @@ pub use membership::{JoinRequest, Membership};
 pub(crate) use mtud::MtuDiscovery;
 pub use native::Native;
 pub use session::Session;
-pub use socket::{GsoSocket, Outbox, Socket};
+pub use socket::{GsoSocket, Outbox, Path, Socket};
 pub use status::{ReadStep, StatusError, StatusReader};
 pub use window::Trigger;

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::format::{Packet, Reply, Segmentation, Stall, Verdict, WireFormat};
-use super::{CallId, Failure, Membership, Outbox, Trigger};
+use super::{Failure, Membership, Outbox, Trigger};
 use crate::encoding::Call;
-use crate::wire::data::{HEADER_LEN, Header, Kind};
+use crate::wire::data::{Flags, HEADER_LEN, Header, Kind};
 use crate::wire::{PAYLOAD_UNIT, checksum};
-use crate::{JobKey, Rank, Seq};
+use crate::{CallId, Channel, JobKey, Rank, Seq};
 
 /// The data path counts as broken only after this many timeouts in a row, however long they took.
 const MIN_UNANSWERED: u32 = 16;
@@ -15,6 +15,7 @@ const MIN_UNANSWERED: u32 = 16;
 /// In plain UDP or in RoCEv2 frames, which are the port's business.
 pub struct Native {
     job: JobKey,
+    channel: Channel,
     local_rank: Rank,
     payload: usize,
 }
@@ -23,12 +24,19 @@ impl WireFormat for Native {
     type Header = Header;
     const HAS_HEARTBEATS: bool = true;
 
-    fn new(membership: &Membership) -> Native {
+    fn new(membership: &Membership, channel: Channel) -> Native {
         Native {
             job: membership.job,
+            channel,
             local_rank: membership.local_rank,
             payload: membership.params.payload.into(),
         }
+    }
+
+    #[inline]
+    fn channel_of(&self, datagram: &[u8]) -> Option<Channel> {
+        let (job, channel) = Header::claim(datagram)?;
+        (job == self.job).then_some(channel)
     }
 
     fn segment(&mut self, _: usize, _: usize) -> Segmentation {
@@ -39,11 +47,19 @@ impl WireFormat for Native {
     }
 
     #[inline]
-    fn send(&self, packet: &Packet, out: &mut impl Outbox, fill: impl FnOnce(&mut [u8])) {
+    fn send(
+        &self,
+        packet: &Packet,
+        mut flags: Flags,
+        out: &mut impl Outbox,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        flags.set(Flags::DECLINES, !packet.duty.receives);
         let header = Header {
             kind: Kind::Contribution,
-            declines: !packet.duty.receives,
+            flags,
             reduction: packet.duty.reduction,
+            channel: self.channel,
             job: self.job,
             rank: self.local_rank,
             seq: packet.seq,
@@ -66,7 +82,8 @@ impl WireFormat for Native {
 
     #[inline]
     fn parse<'a>(&self, _: Seq, datagram: &'a [u8]) -> Option<Reply<'a, Header>> {
-        Header::claimed_job(datagram).filter(|&job| job == self.job)?;
+        self.channel_of(datagram)
+            .filter(|&channel| channel == self.channel)?;
         let (header, payload) = Header::parse(datagram)?;
         let trigger = match header.kind {
             Kind::Sum if header.rank == self.local_rank => Trigger::OurPacket,
@@ -80,6 +97,7 @@ impl WireFormat for Native {
             seq: header.seq,
             trigger,
             may_answer_repeat: trigger == Trigger::OurRepeat,
+            flags: header.flags,
             header,
             payload,
         })

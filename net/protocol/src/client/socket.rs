@@ -1,12 +1,32 @@
 //! What the client needs of the network. Ports, the simulator and tests provide it.
 
 use crate::Time;
+use crate::wire::Received;
+
+/// One of a socket's UDP source ports. NICs hash it, so it decides which of the switch's queues a
+/// datagram reaches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Path(pub u16);
+
+impl Path {
+    /// The one from which the rank joins.
+    pub const BASE: Path = Path(0);
+}
 
 /// Where a rank puts datagrams for the switch. An error in sending is a loss.
 pub trait Outbox {
-    /// Whether several ranks' datagrams leave in the same bursts. A rank then gains nothing by
-    /// waiting until its window has room for a batch of its own.
-    const IS_SHARED: bool = false;
+    /// Whether each path has a receive queue of its own. If not, sums come to [`Path::BASE`].
+    const RECEIVES_ON_PATHS: bool = false;
+
+    /// `None` if it can have no more.
+    fn open_path(&mut self) -> Option<Path> {
+        None
+    }
+
+    fn close_path(&mut self, _: Path) {}
+
+    /// The datagrams that follow leave by `path`, and in no batch with those before.
+    fn select_path(&mut self, _path: Path) {}
 
     /// Queues a datagram of `len` bytes, all of which `fill` writes.
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8]));
@@ -24,7 +44,12 @@ pub trait Socket: Outbox {
 
     /// Shows `visit` some of the datagrams that are waiting. Returns false if there were none.
     /// `now` is the caller's clock, which a polling loop has read anyway.
-    fn receive(&mut self, _now: Time, _visit: impl FnMut(&[u8])) -> bool {
+    fn receive(&mut self, _now: Time, _visit: impl FnMut(Received)) -> bool {
+        false
+    }
+
+    /// The same for what has come to another path, unless [`Socket::receive`] shows that too.
+    fn receive_on(&mut self, _: Path, _now: Time, _visit: impl FnMut(Received)) -> bool {
         false
     }
 

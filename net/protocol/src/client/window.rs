@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use super::congestion::CongestionWindow;
+use super::congestion::{Allowance, CongestionWindow};
 use super::rtt::{Nanos, RetransmitTimer};
-use crate::Seq;
+use crate::wire::data::Flags;
+use crate::{JobParams, Seq};
 
 /// A packet counts as lost once the sum of one sent this many packets later has come.
 const REORDERING: u64 = 3;
 /// A full window opens in this many steps, since packets cost less in batches.
 const BATCHES: u64 = 4;
-/// This many unanswered timeouts in a row are a stall.
+/// This many unanswered timeouts in a row are a stall, once they have lasted this long.
 const STALL: u32 = 4;
+const STALL_TIME: Nanos = 50_000_000;
 
 /// What a sum says about how it came to be sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +36,7 @@ struct InFlight {
     answered: bool,
 }
 
-pub(crate) struct Window {
+pub(super) struct Window {
     /// The oldest packet whose sum has not been consumed.
     base: Seq,
     /// The first packet that was never sent.
@@ -59,7 +61,10 @@ pub(crate) struct Window {
     /// The number of the timer's latest repeat.
     timeout_tx: u64,
     /// Whether the latest sum came after a timeout.
-    stalled: bool,
+    was_timed: bool,
+    /// Whether a sum was lost since the last new packet, which others will then have waited for.
+    is_late: bool,
+    is_stalled: bool,
     /// Timeouts since the switch last answered anything, and when the first of them was.
     unanswered: Option<(u32, Nanos)>,
     /// The latest repeated packet whose sum has come, and when it was last sent.
@@ -67,13 +72,14 @@ pub(crate) struct Window {
     losses: u32,
 }
 
-pub(crate) enum Transmission {
-    First(Seq),
+pub(super) enum Transmission {
+    First { seq: Seq, is_late: bool },
     Again(Seq),
 }
 
 impl Window {
-    pub fn new(size: u16, rtt: Duration) -> Window {
+    pub fn new(params: JobParams, rtt: Duration) -> Window {
+        let size = params.window;
         Window {
             base: Seq(0),
             next: Seq(0),
@@ -81,7 +87,7 @@ impl Window {
             open: 0,
             most_open: 0,
             size: size.into(),
-            cwnd: CongestionWindow::new(size, rtt),
+            cwnd: CongestionWindow::new(params, rtt),
             packets: vec![InFlight::default(); size.next_power_of_two().into()],
             tx: 0,
             largest_acked_tx: 0,
@@ -89,7 +95,9 @@ impl Window {
             searching: false,
             timer: RetransmitTimer::new(rtt),
             timeout_tx: 0,
-            stalled: false,
+            was_timed: false,
+            is_late: false,
+            is_stalled: false,
             unanswered: None,
             last_repeat: None,
             losses: 0,
@@ -124,13 +132,18 @@ impl Window {
     }
 
     #[inline]
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled
+    }
+
+    #[inline]
     pub fn take_losses(&mut self) -> u32 {
         std::mem::take(&mut self.losses)
     }
 
-    /// The next packet to send, of those before `end`. If `batching`, new ones wait for room for several.
+    /// The next packet to send, of those before `end`. New ones wait for room for several.
     #[inline(always)]
-    pub fn transmit(&mut self, now: Nanos, end: Seq, batching: bool) -> Option<Transmission> {
+    pub fn transmit(&mut self, now: Nanos, end: Seq, allowance: Allowance) -> Option<Transmission> {
         if let Some(seq) = self.find_lost().or_else(|| self.timed_out(now)) {
             self.tx += 1;
             let index = self.index(seq);
@@ -139,7 +152,7 @@ impl Window {
             return Some(Transmission::Again(seq));
         }
         let seq = self.next;
-        if seq >= end || (seq == self.admitted && !self.admit(end, batching)) {
+        if seq >= end || (seq == self.admitted && !self.admit(end, allowance)) {
             return None;
         }
         if seq == self.base {
@@ -156,7 +169,8 @@ impl Window {
         self.next = seq + 1;
         self.open += 1;
         self.most_open = self.most_open.max(self.open);
-        Some(Transmission::First(seq))
+        let is_late = std::mem::take(&mut self.is_late);
+        Some(Transmission::First { seq, is_late })
     }
 
     /// Gives room to some of the packets before `end`, if it can.
@@ -165,15 +179,16 @@ impl Window {
     /// sent least waits for nobody, so it gets all its sums, and with none open there is always
     /// room.
     #[inline]
-    fn admit(&mut self, end: Seq, batching: bool) -> bool {
+    fn admit(&mut self, end: Seq, allowance: Allowance) -> bool {
         let (wanted, span) = (end.0 - self.next.0, self.next.0 - self.base.0);
         // The slot rule rests on this: `seq` goes only after the sum of `seq − W`.
         let free = self.size - span;
+        self.cwnd.allow(allowance);
         let room = free.min(self.cwnd.packets().saturating_sub(self.open));
         if room < wanted {
             self.cwnd.note_full();
             // Behind a gap, every packet helps to show whether the repeat was lost too.
-            if batching && room < self.cwnd.packets() / BATCHES && self.open == span {
+            if room < self.cwnd.packets() / BATCHES && self.open == span {
                 return false;
             }
         }
@@ -212,11 +227,14 @@ impl Window {
             return None;
         }
         self.timer.note_retransmission(now);
-        let (count, _) = self.unanswered.get_or_insert((0, now));
+        let (count, since) = self.unanswered.get_or_insert((0, now));
         *count += 1;
-        // A packet that is alone in flight was in no batch.
-        if *count == STALL && self.open > 1 {
-            self.losses = u32::MAX;
+        if *count >= STALL && now >= *since + STALL_TIME && !self.is_stalled {
+            self.is_stalled = true;
+            // A packet that is alone in flight was in no batch.
+            if self.open > 1 {
+                self.losses = u32::MAX;
+            }
         }
         // So that an answer to this packet condemns all that were sent before it.
         self.tx += REORDERING;
@@ -224,9 +242,30 @@ impl Window {
         Some(self.base)
     }
 
-    /// The switch answered, though not with a sum.
-    pub fn note_reply(&mut self) {
-        self.unanswered = None;
+    /// The switch answered that it waits for other ranks.
+    pub fn note_straggler(&mut self, now: Nanos) {
+        // The answer to a fast retransmission says nothing of the oldest packet.
+        if self.unanswered.is_some() {
+            self.timer.note_straggler(now);
+        }
+        self.note_reply();
+    }
+
+    #[inline]
+    fn note_reply(&mut self) {
+        (self.unanswered, self.is_stalled) = (None, false);
+    }
+
+    /// When a sum last came, on any channel that it is told of.
+    #[inline]
+    pub fn last_sum(&self) -> Nanos {
+        self.cwnd.last_sum()
+    }
+
+    /// A sum has come for another channel, so the path is not pausing.
+    #[inline]
+    pub fn note_other_sum(&mut self, now: Nanos) {
+        self.cwnd.note_arrival(now);
     }
 
     /// A second sum came for `seq`, so the timer may be too short. Once it is, every packet is
@@ -239,14 +278,24 @@ impl Window {
 
     /// Takes the sum of a packet for which [`Window::awaits`] holds.
     #[inline(always)]
-    pub fn note_sum(&mut self, now: Nanos, seq: Seq, trigger: Trigger) {
+    pub fn note_sum(&mut self, now: Nanos, seq: Seq, trigger: Trigger, flags: Flags) {
         self.note_reply();
         let index = self.index(seq);
         let packet = &mut self.packets[index];
         packet.answered = true;
         self.open -= 1;
         let repeated = packet.last_tx != packet.first_tx;
-        let repaired = repeated && trigger != Trigger::OtherRank;
+        let is_recovered = flags.contains(Flags::RECOVERED);
+        let repaired = repeated
+            && match trigger {
+                Trigger::OtherRank => false,
+                Trigger::OurPacket => is_recovered,
+                Trigger::OurRepeat => true,
+            };
+        self.is_late |= repaired && trigger == Trigger::OurRepeat;
+        if flags.contains(Flags::CONGESTED) {
+            self.cwnd.note_mark(seq, self.next);
+        }
         if seq != self.base {
             self.cwnd.note_disorder();
         }
@@ -254,19 +303,21 @@ impl Window {
             self.last_repeat = Some((seq, packet.sent_at));
         } else {
             let delay = now.saturating_sub(packet.sent_at);
-            self.cwnd.note_delay(seq, delay, self.next);
-            if trigger == Trigger::OurPacket {
-                self.timer.rtt.update(delay);
+            self.cwnd.note_delay(now, seq, delay, self.next);
+            match trigger {
+                Trigger::OurPacket => self.timer.rtt.update(delay),
+                _ => self.timer.rtt.update_at_most(delay),
             }
         }
-        match repaired {
-            true => self.timer.note_loss(),
-            false => self.timer.note_sum(),
+        if repaired {
+            self.timer.note_loss();
+        } else if !is_recovered && seq == self.base {
+            self.timer.note_sum(now);
         }
         // After one timeout the sum may be the first copy's, with all the others right behind it.
         let timed = packet.last_tx == self.timeout_tx;
-        let doubtful = timed && trigger == Trigger::OurPacket && !self.stalled;
-        self.stalled = timed;
+        let doubtful = timed && trigger == Trigger::OurPacket && !self.was_timed;
+        self.was_timed = timed;
         self.overdue = self.overdue.max(seq);
         let tx = if repaired && !doubtful {
             if timed {

@@ -15,8 +15,14 @@ impl Buffers {
         }
     }
 
+    pub fn zeros(&mut self, len: usize) -> Vec<u8> {
+        let mut buffer = self.take(len);
+        buffer.resize(len, 0);
+        buffer
+    }
+
     pub fn give(&mut self, mut buffer: Vec<u8>) {
-        if self.has_room_for(buffer.capacity()) {
+        if buffer.capacity() > 0 && self.has_room_for(buffer.capacity()) {
             buffer.clear();
             self.0.push(buffer);
         }
@@ -30,8 +36,8 @@ impl Buffers {
         let sizes = self.0.iter().map(Vec::capacity);
         let large = || sizes.clone().filter(|&size| size > SMALL);
         let is_cheap = || bytes <= SMALL || large().sum::<usize>() + bytes <= ALWAYS_KEPT;
-        self.0.len() < Self::MAX_COUNT
-            && bytes <= Self::MAX_BYTES
-            && (is_cheap() || large().count() < MAX_LARGE)
+        let is_worth_it =
+            || large().count() < MAX_LARGE && large().sum::<usize>() + bytes <= Self::MAX_BYTES;
+        self.0.len() < Self::MAX_COUNT && (is_cheap() || is_worth_it())
     }
 }

@@ -1,75 +1,60 @@
-//! The transfers that carry out a call.
+//! The transfers that carry out one stripe of a call.
+
+use std::ops::Range;
 
 use super::block::BlockSum;
-use super::transfer::{Layout, Output, Participant, Transfer};
+use super::memory::Memory;
+use super::stripes::Stripe;
+use super::transfer::{Layout, Participant, Transfer};
 use super::{Buffers, Call, Collective, Duty, Reduction};
 
-/// 32-bit words that are made as they are sent, and consumed as their sums come, in order.
-pub trait Stream: Send {
-    /// Fills `out` with the bytes from `offset` on. It must give the same ones each time,
-    /// until their sum has been decoded.
-    fn encode(&self, offset: usize, out: &mut [u8]);
-
-    fn decode(&mut self, offset: usize, sum: &[u8]);
-}
-
-/// A call under way on one rank: one transfer, or for a block-scaled sum, two or three.
+/// A stripe under way on one rank: one transfer, or for a block-scaled sum, two or three.
 pub(crate) enum Exchange {
-    Plain(Transfer),
+    Plain {
+        transfer: Transfer,
+        memory: Memory,
+        /// For a logical operation, the width of the elements that it sends as 0 or 1.
+        truth_width: Option<usize>,
+    },
     Blocks(Box<BlockSum>),
-    /// With its length in bytes.
-    Stream(Box<dyn Stream>, usize),
 }
 
 impl Exchange {
     /// `call` has passed [`Call::check`].
-    pub fn new(call: Call, who: Participant, data: &[u8], buffers: &mut Buffers) -> Exchange {
-        let (Participant { rank, ranks, .. }, element) = (who, call.element);
-        let lanes = |count, own| Layout::Lanes {
-            count,
-            own,
-            fold: None,
-        };
+    #[inline]
+    pub fn new(call: Call, who: Participant, stripe: Stripe, buffers: &mut Buffers) -> Exchange {
+        let (Stripe { memory, own }, element) = (stripe, call.element);
         let layout = match call.collective {
             Collective::AllReduce(op)
             | Collective::Reduce { op, .. }
             | Collective::ReduceScatter(op) => Layout::for_reduction(op, element, who),
             Collective::BlockSum => {
-                let sum = BlockSum::start(element, who, data, buffers.take(data.len()));
-                return Exchange::Blocks(Box::new(sum));
+                return Exchange::Blocks(Box::new(BlockSum::start(element, who, memory)));
             }
-            Collective::Broadcast { root } => lanes(1, (rank == root).then_some(0)),
-            Collective::AllGather => lanes(ranks, Some(rank)),
+            Collective::Broadcast { .. } | Collective::AllGather => Layout::Merged { own },
             Collective::Barrier => Layout::Direct(Reduction::WORD_SUM),
         };
-        let is_read = !matches!(layout, Layout::Lanes { own: None, .. });
-        let read = if is_read { data } else { &[] };
-        let mut input = buffers.take(read.len());
-        input.extend_from_slice(read);
-        if call.collective.op().is_some_and(|op| op.is_logical()) {
-            to_truth_values(&mut input, element.width());
+        let is_logical = call.collective.op().is_some_and(|op| op.is_logical());
+        Exchange::Plain {
+            transfer: Transfer::new(layout, memory.input().len(), memory.share.clone(), buffers),
+            memory,
+            truth_width: is_logical.then(|| element.width()),
         }
-        let output = buffers.take(layout.output_len(data.len()));
-        let (share, width) = (call.share(rank, ranks), element.width());
-        let share = share.start * width..share.end * width;
-        Exchange::Plain(Transfer::new(layout, data.len(), share, input, output))
     }
 
     /// The length of the current transfer's stream.
     pub fn stream_len(&self) -> usize {
         match self {
-            Exchange::Plain(transfer) => transfer.len(),
+            Exchange::Plain { transfer, .. } => transfer.len(),
             Exchange::Blocks(sum) => sum.len(),
-            Exchange::Stream(_, len) => *len,
         }
     }
 
     /// The current stream may be cut only at multiples of this many bytes.
     pub fn alignment(&self) -> usize {
         match self {
-            Exchange::Plain(transfer) => transfer.alignment(),
+            Exchange::Plain { transfer, .. } => transfer.alignment(),
             Exchange::Blocks(sum) => sum.alignment(),
-            Exchange::Stream(..) => 4,
         }
     }
 
@@ -77,9 +62,8 @@ impl Exchange {
     #[inline(always)]
     pub fn duty(&self, offset: usize, len: usize) -> Duty {
         match self {
-            Exchange::Plain(transfer) => transfer.duty(offset, len),
+            Exchange::Plain { transfer, .. } => transfer.duty(offset, len),
             Exchange::Blocks(sum) => sum.duty(offset, len),
-            Exchange::Stream(..) => Duty::full(Reduction::WORD_SUM),
         }
     }
 
@@ -93,39 +77,71 @@ impl Exchange {
     #[inline(always)]
     pub fn encode(&self, offset: usize, out: &mut [u8]) {
         match self {
-            Exchange::Plain(transfer) => transfer.encode(offset, out),
+            Exchange::Plain {
+                transfer,
+                memory,
+                truth_width,
+            } => transfer.encode(offset, out, |offset, out| {
+                memory.read(offset, out);
+                if let Some(width) = *truth_width {
+                    to_truth_values(out, width);
+                }
+            }),
             Exchange::Blocks(sum) => sum.encode(offset, out),
-            Exchange::Stream(stream, _) => stream.encode(offset, out),
         }
     }
 
     #[inline(always)]
     pub fn decode(&mut self, offset: usize, words: &[u8]) {
         match self {
-            Exchange::Plain(transfer) => transfer.decode(offset, words),
+            Exchange::Plain {
+                transfer, memory, ..
+            } => {
+                transfer.decode(offset, words, |offset, result| memory.write(offset, result));
+            }
             Exchange::Blocks(sum) => sum.decode(offset, words),
-            Exchange::Stream(stream, _) => stream.decode(offset, words),
         }
     }
 
     /// After the last packet of a transfer: starts the next one, or returns false.
     pub fn advance(&mut self) -> bool {
         match self {
-            Exchange::Plain(_) | Exchange::Stream(..) => false,
+            Exchange::Plain { .. } => false,
             Exchange::Blocks(sum) => sum.advance(),
         }
     }
 
-    pub fn into_result(self, buffers: &mut Buffers) -> Output {
-        match self {
-            Exchange::Plain(transfer) => {
-                let (result, spare) = transfer.into_output();
-                buffers.give(spare);
-                result
-            }
-            Exchange::Blocks(sum) => Output::whole(sum.into_result()),
-            Exchange::Stream(..) => Output::whole(Vec::new()),
-        }
+    /// A loan ends here.
+    #[inline]
+    pub fn finish(self) -> Finished {
+        let (memory, spare) = match self {
+            Exchange::Plain {
+                transfer, memory, ..
+            } => (memory, transfer.into_spare()),
+            Exchange::Blocks(sum) => (sum.values, Vec::new()),
+        };
+        let (copy, share) = memory.into_copy().unwrap_or_default();
+        Finished { copy, share, spare }
+    }
+}
+
+/// What is left of a stripe.
+pub(crate) struct Finished {
+    copy: Vec<u8>,
+    share: Range<usize>,
+    spare: Vec<u8>,
+}
+
+impl Finished {
+    /// Empty unless the call was made on a copy.
+    pub fn result(&self) -> &[u8] {
+        &self.copy[self.share.clone()]
+    }
+
+    #[inline]
+    pub fn recycle(self, buffers: &mut Buffers) {
+        buffers.give(self.spare);
+        buffers.give(self.copy);
     }
 }
 

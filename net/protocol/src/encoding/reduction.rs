@@ -99,12 +99,14 @@ impl Reduction {
         fold(self, accumulator, next);
     }
 
+    /// Returns the result, which starts where the accumulator does.
     #[inline]
-    pub(crate) fn finish(self, accumulator: &mut Vec<u8>) {
-        if self.widening() > 1 {
-            narrow(self.element, accumulator);
-            accumulator.truncate(accumulator.len() / 2);
+    pub(crate) fn finish(self, accumulator: &mut [u8]) -> &[u8] {
+        if self.widening() == 1 {
+            return accumulator;
         }
+        narrow(self.element, accumulator);
+        &accumulator[..accumulator.len() / 2]
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Op, Reduction, Type};
+use super::memory::within;
+use super::{Buffers, Op, Reduction, Type};
 
 /// The reductions that a job's switches do. Ranks do the others, with the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub(crate) struct Participant {
     pub rank: usize,
     pub ranks: usize,
     pub offload: Offload,
+    pub channels: usize,
+    pub payload: usize,
 }
 
 /// What a rank does in one packet. A format that has no bare headers may always do both.
@@ -43,21 +46,21 @@ impl Duty {
     }
 }
 
-#[derive(Clone, Copy)]
 pub(crate) enum Layout {
-    /// The elements as they are. Each sum takes the place of its input, which is in the cache.
+    /// The elements as they are.
     Direct(Reduction),
+    /// Each rank supplies these bytes and zeros the rest, so the sum has all ranks' side by side.
+    Merged { own: Range<usize> },
     /// Integers of this many bytes, fewer than 4, each in a word of its own.
     Widened(usize),
-    /// 64-bit integers as three planes of words: bits 0–15, 16–31 and 32–63. The two low planes
-    /// have room for the carries of 65,536 ranks, and the top one wraps as the sum does.
+    /// Each chunk of 64-bit integers as three lanes of words: bits 0–15, 16–31 and 32–63. The two
+    /// low ones have room for the carries of 65,536 ranks, and the top one wraps as the sum does.
     Limbs,
-    /// `count` lanes as long as the input. A rank fills its own, if it has one, and zeros the
-    /// rest, so the sum is all the lanes side by side. With a `fold` they are reduced in order.
+    /// Each chunk as `count` lanes, of which a rank fills its own. It then reduces them in order.
     Lanes {
         count: usize,
-        own: Option<usize>,
-        fold: Option<Reduction>,
+        own: usize,
+        fold: Reduction,
     },
 }
 
@@ -76,95 +79,57 @@ impl Layout {
             },
             _ => Layout::Lanes {
                 count: who.ranks,
-                own: Some(who.rank),
-                fold: Some(reduction),
+                own: who.rank,
+                fold: reduction,
             },
         }
     }
-
-    /// The memory that a result needs beside its input of `len` bytes.
-    pub fn output_len(self, len: usize) -> usize {
-        match self {
-            Layout::Direct(_) => 0,
-            Layout::Lanes { count, fold, .. } => len * fold.map_or(count, Reduction::widening),
-            _ => len,
-        }
-    }
 }
 
-/// Each plane's shift and mask.
+/// Each lane's shift and mask.
 const LIMBS: [(u32, u64); 3] = [(0, 0xffff), (16, 0xffff), (32, 0xffff_ffff)];
+/// The bytes of a vector whose lanes travel together, so that only their totals need be kept.
+const CHUNK: usize = 16 << 10;
+/// So many elements at a time change their width, by way of the stack.
+const STEP: usize = 64;
 
-/// A finished call's result, which is some of a buffer.
-pub(crate) struct Output {
-    pub buffer: Vec<u8>,
-    share: Range<usize>,
-}
-
-impl Output {
-    pub fn whole(buffer: Vec<u8>) -> Output {
-        let share = 0..buffer.len();
-        Output { buffer, share }
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.buffer[self.share.clone()]
-    }
-}
-
+/// It holds no elements. They are read as they are sent, and each result is written once no packet
+/// that has its input can be sent again, so the two may be in the same place.
 pub(crate) struct Transfer {
     layout: Layout,
     /// Of each rank's vector.
     len: usize,
-    /// The bytes of the whole result that this rank gets. The others may end up as anything.
+    /// The bytes of the result that this rank needs. The others may be written as anything.
     share: Range<usize>,
-    /// Empty for a rank with no lane.
-    input: Vec<u8>,
-    output: Vec<u8>,
+    /// Of the chunk whose lanes are coming.
+    totals: Vec<u8>,
 }
 
 impl Transfer {
-    /// `output` only lends its memory.
-    pub fn new(
-        layout: Layout,
-        len: usize,
-        share: Range<usize>,
-        input: Vec<u8>,
-        mut output: Vec<u8>,
-    ) -> Transfer {
-        output.clear();
-        match layout {
-            Layout::Limbs | Layout::Lanes { fold: Some(_), .. } => {
-                output.resize(layout.output_len(len), 0)
-            }
-            _ => output.reserve(layout.output_len(len)),
-        }
+    #[inline]
+    pub fn new(layout: Layout, len: usize, share: Range<usize>, buffers: &mut Buffers) -> Transfer {
+        let totals = match layout {
+            Layout::Limbs => buffers.zeros(len.min(CHUNK)),
+            Layout::Lanes { fold, .. } => buffers.zeros(len.min(CHUNK) * fold.widening()),
+            _ => Vec::new(),
+        };
         Transfer {
             layout,
             len,
             share,
-            input,
-            output,
+            totals,
         }
     }
 
-    /// The result and a spare buffer, once the whole stream has been decoded.
-    pub fn into_output(mut self) -> (Output, Vec<u8>) {
-        match self.layout {
-            Layout::Direct(_) => std::mem::swap(&mut self.input, &mut self.output),
-            Layout::Lanes {
-                fold: Some(fold), ..
-            } => fold.finish(&mut self.output),
-            _ => {}
-        }
-        let (buffer, share) = (self.output, self.share);
-        (Output { buffer, share }, self.input)
+    pub fn into_spare(self) -> Vec<u8> {
+        self.totals
     }
 
     /// The bytes of the stream, padding aside.
+    #[inline]
     pub fn len(&self) -> usize {
         match self.layout {
-            Layout::Direct(_) => self.len,
+            Layout::Direct(_) | Layout::Merged { .. } => self.len,
             Layout::Widened(width) => self.len / width * 4,
             Layout::Limbs => self.len / 2 * LIMBS.len(),
             Layout::Lanes { count, .. } => self.len * count,
@@ -173,20 +138,25 @@ impl Transfer {
 
     #[inline(always)]
     pub fn duty(&self, offset: usize, len: usize) -> Duty {
-        let is_shared = |start, len| self.share.start < start + len && start < self.share.end;
+        let overlaps =
+            |range: &Range<usize>, start, len| range.start.max(start) < range.end.min(start + len);
         match self.layout {
             Layout::Direct(reduction) => Duty {
-                receives: len == 0 || is_shared(offset, len),
+                receives: len == 0 || overlaps(&self.share, offset, len),
                 ..Duty::full(reduction)
             },
+            Layout::Merged { ref own } => Duty {
+                sends: overlaps(own, offset, len),
+                ..Duty::full(Reduction::MERGE)
+            },
             Layout::Widened(_) | Layout::Limbs => Duty::full(Reduction::WORD_SUM),
-            Layout::Lanes { own, fold, .. } => {
-                let is_here = |own| own * self.len < offset + len && offset < (own + 1) * self.len;
-                let is_needed = |piece: Piece| is_shared(piece.start, piece.in_packet.len());
+            Layout::Lanes { count, own, .. } => {
+                let pieces = || pieces(offset, len, Lanes::new(count, CHUNK, self.len));
+                let is_needed = |it: Piece| overlaps(&self.share, it.start, it.in_packet.len());
                 Duty {
                     reduction: Reduction::MERGE,
-                    sends: own.is_some_and(is_here),
-                    receives: fold.is_none() || pieces(offset, len, self.len).any(is_needed),
+                    sends: pieces().any(|piece| piece.lane == own),
+                    receives: pieces().any(is_needed),
                 }
             }
         }
@@ -195,104 +165,182 @@ impl Transfer {
     /// A fold needs whole elements, and none has more than 8 bytes.
     pub fn alignment(&self) -> usize {
         match self.layout {
-            Layout::Lanes { fold: Some(_), .. } => 8,
+            Layout::Lanes { .. } => 8,
             _ => 4,
         }
     }
 
-    /// Fills `out` with the stream from `offset` on. Both fall on whole elements.
+    /// Fills `out` with the stream from `offset` on, from the vector's bytes that `read` gives.
     #[inline]
-    pub fn encode(&self, offset: usize, out: &mut [u8]) {
-        let input = &self.input[..];
+    pub fn encode(&self, offset: usize, out: &mut [u8], read: impl Fn(usize, &mut [u8])) {
         match self.layout {
-            Layout::Direct(_) => out.copy_from_slice(&input[offset..][..out.len()]),
+            Layout::Direct(_) => read(offset, out),
+            _ => self.encode_indirectly(offset, out, &read),
+        }
+    }
+
+    fn encode_indirectly(&self, offset: usize, out: &mut [u8], read: &dyn Fn(usize, &mut [u8])) {
+        match self.layout {
+            Layout::Direct(_) => read(offset, out),
+            Layout::Merged { ref own } => {
+                let own = within(own.clone(), offset..offset + out.len());
+                out[..own.start].fill(0);
+                out[own.end..].fill(0);
+                read(offset + own.start, &mut out[own]);
+            }
             Layout::Widened(width) => {
-                out.fill(0);
-                let elements = input[offset / 4 * width..].chunks_exact(width);
-                for (word, element) in out.chunks_exact_mut(4).zip(elements) {
-                    word[..width].copy_from_slice(element);
-                }
+                to_words(read, offset / 4, width, out, |element| element as u32);
             }
             Layout::Limbs => {
-                for piece in pieces(offset, out.len(), input.len() / 2) {
+                for piece in pieces(offset, out.len(), self.limbs()) {
                     let (shift, mask) = LIMBS[piece.lane];
-                    let words = out[piece.in_packet].as_chunks_mut().0;
-                    for (word, element) in
-                        words.iter_mut().zip(input[2 * piece.start..].as_chunks().0)
-                    {
-                        *word =
-                            ((u64::from_le_bytes(*element) >> shift & mask) as u32).to_le_bytes();
-                    }
+                    let limb = |element| (element >> shift & mask) as u32;
+                    to_words(read, piece.start / 4, 8, &mut out[piece.in_packet], limb);
                 }
             }
-            Layout::Lanes { own, .. } => {
-                for piece in pieces(offset, out.len(), self.len) {
-                    let out = &mut out[piece.in_packet];
-                    match own == Some(piece.lane) {
-                        true => out.copy_from_slice(&input[piece.start..][..out.len()]),
-                        false => out.fill(0),
+            Layout::Lanes { count, own, .. } => {
+                for piece in pieces(offset, out.len(), Lanes::new(count, CHUNK, self.len)) {
+                    match piece.lane == own {
+                        true => read(piece.start, &mut out[piece.in_packet]),
+                        false => out[piece.in_packet].fill(0),
                     }
                 }
             }
         }
     }
 
-    /// Takes the summed stream from `offset` on. It must come in order, but for the packets that
-    /// this rank does not receive.
+    /// Takes the summed stream from `offset` on, and has `write` store the result's bytes. It must
+    /// come in order, but for the packets that this rank does not receive.
     #[inline]
-    pub fn decode(&mut self, offset: usize, sum: &[u8]) {
-        let output = &mut self.output;
+    pub fn decode(&mut self, offset: usize, sum: &[u8], mut write: impl FnMut(usize, &[u8])) {
         match self.layout {
-            Layout::Direct(_) => self.input[offset..][..sum.len()].copy_from_slice(sum),
-            Layout::Lanes { fold: None, .. } => output.extend_from_slice(sum),
+            Layout::Direct(_) => write(offset, sum),
+            _ => self.decode_indirectly(offset, sum, &mut write),
+        }
+    }
+
+    fn decode_indirectly(
+        &mut self,
+        offset: usize,
+        sum: &[u8],
+        write: &mut dyn FnMut(usize, &[u8]),
+    ) {
+        match self.layout {
+            Layout::Direct(_) | Layout::Merged { .. } => write(offset, sum),
             Layout::Widened(width) => {
-                for word in sum.chunks_exact(4) {
-                    output.extend_from_slice(&word[..width]);
+                let mut elements = [0; 2 * STEP];
+                for (step, words) in sum.chunks(4 * STEP).enumerate() {
+                    for (element, word) in elements.chunks_mut(width).zip(words.chunks(4)) {
+                        element.copy_from_slice(&word[..width]);
+                    }
+                    write(
+                        (offset / 4 + step * STEP) * width,
+                        &elements[..words.len() / 4 * width],
+                    );
                 }
             }
             Layout::Limbs => {
-                for piece in pieces(offset, sum.len(), self.input.len() / 2) {
-                    let totals = output[2 * piece.start..].as_chunks_mut().0;
-                    for (total, word) in totals.iter_mut().zip(sum[piece.in_packet].as_chunks().0) {
+                for piece in pieces(offset, sum.len(), self.limbs()) {
+                    let (start, words) = (2 * piece.start, &sum[piece.in_packet]);
+                    let totals = &mut self.totals[start % CHUNK..][..2 * words.len()];
+                    for (total, word) in
+                        totals.as_chunks_mut().0.iter_mut().zip(words.as_chunks().0)
+                    {
+                        let below = if piece.lane == 0 {
+                            0
+                        } else {
+                            u64::from_le_bytes(*total)
+                        };
                         let limb = u64::from(u32::from_le_bytes(*word)) << LIMBS[piece.lane].0;
-                        *total = u64::from_le_bytes(*total).wrapping_add(limb).to_le_bytes();
+                        *total = below.wrapping_add(limb).to_le_bytes();
+                    }
+                    if piece.lane + 1 == LIMBS.len() {
+                        write(start, totals);
                     }
                 }
             }
-            Layout::Lanes {
-                fold: Some(fold), ..
-            } => {
-                for piece in pieces(offset, sum.len(), self.len) {
-                    let totals = &mut output[piece.start * fold.widening()..];
+            Layout::Lanes { count, fold, .. } => {
+                for piece in pieces(offset, sum.len(), Lanes::new(count, CHUNK, self.len)) {
+                    let (lane, widening) = (&sum[piece.in_packet], fold.widening());
+                    let totals =
+                        &mut self.totals[piece.start % CHUNK * widening..][..lane.len() * widening];
                     match piece.lane {
-                        0 => fold.begin(totals, &sum[piece.in_packet]),
-                        _ => fold.fold(totals, &sum[piece.in_packet]),
+                        0 => fold.begin(totals, lane),
+                        _ => fold.fold(totals, lane),
+                    }
+                    if piece.lane + 1 == count {
+                        write(piece.start, fold.finish(totals));
                     }
                 }
             }
+        }
+    }
+
+    fn limbs(&self) -> Lanes {
+        Lanes::new(LIMBS.len(), CHUNK / 2, self.len / 2)
+    }
+}
+
+/// Fills `out` with a word for each element of `width` bytes, from the one at index `first` on.
+fn to_words(
+    read: &dyn Fn(usize, &mut [u8]),
+    first: usize,
+    width: usize,
+    out: &mut [u8],
+    word_of: impl Fn(u64) -> u32,
+) {
+    // With room to take 8 bytes at the last element.
+    let mut elements = [0; 8 * (STEP + 1)];
+    let mask = u64::MAX >> (64 - 8 * width);
+    for (step, words) in out.chunks_mut(4 * STEP).enumerate() {
+        read(
+            (first + step * STEP) * width,
+            &mut elements[..words.len() / 4 * width],
+        );
+        for (word, at) in words.as_chunks_mut().0.iter_mut().zip((0..).step_by(width)) {
+            let element = elements[at..]
+                .first_chunk()
+                .map_or(0, |it| u64::from_le_bytes(*it));
+            *word = word_of(element & mask).to_le_bytes();
         }
     }
 }
 
-/// The part of a packet that lies in one lane.
+/// A stream in which `count` lanes of `len` bytes take turns, `chunk` bytes at a time.
+#[derive(Clone, Copy)]
+pub(super) struct Lanes {
+    count: usize,
+    chunk: usize,
+    len: usize,
+}
+
+impl Lanes {
+    pub fn new(count: usize, chunk: usize, len: usize) -> Lanes {
+        Lanes { count, chunk, len }
+    }
+}
+
+/// The part of a packet that lies in one chunk of one lane.
 pub(super) struct Piece {
-    pub lane: usize,
+    lane: usize,
     /// Where in the lane it starts.
-    start: usize,
+    pub start: usize,
     pub in_packet: Range<usize>,
 }
 
-/// Cuts `len` bytes at `offset` in the stream at the borders of lanes of `lane_len` bytes.
-pub(super) fn pieces(offset: usize, len: usize, lane_len: usize) -> impl Iterator<Item = Piece> {
+/// Cuts `len` bytes at `offset` in the stream at the borders of its chunks.
+pub(super) fn pieces(offset: usize, len: usize, lanes: Lanes) -> impl Iterator<Item = Piece> {
     let mut done = 0;
     std::iter::from_fn(move || {
         (done < len).then(|| {
-            let (lane, start) = ((offset + done) / lane_len, (offset + done) % lane_len);
-            let in_packet = done..len.min(done + lane_len - start);
+            let turn = lanes.count * lanes.chunk;
+            let (first, in_turn) = ((offset + done) / turn * lanes.chunk, (offset + done) % turn);
+            let chunk = lanes.chunk.min(lanes.len - first);
+            let in_packet = done..len.min(done + chunk - in_turn % chunk);
             done = in_packet.end;
             Piece {
-                lane,
-                start,
+                lane: in_turn / chunk,
+                start: first + in_turn % chunk,
                 in_packet,
             }
         })

@@ -3,17 +3,19 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::slot_pool::{SlotPool, lock};
+use super::slot_pool::{LockedChannel, SlotPool, lock};
 use super::switchml_pool::SwitchMlPool;
 use super::{Counters, Dataplane, EngineError, Event, JobProgress, JobSpec, Limits, Replies};
-use crate::wire::checksum;
-use crate::wire::data::{HEADER_LEN, Header, Kind};
-use crate::{JobId, MAX_JOBS, Peer, Protocol};
+use crate::wire::data::{Flags, HEADER_LEN, Header, Kind};
+use crate::wire::{Origin, Received, checksum};
+use crate::{Channel, JobId, JobKey, MAX_JOBS, Peer, Protocol};
 
-/// One thread's view of the jobs. A clone is a view for another thread: it shares the slots, and
-/// has counters and a list of jobs of its own, so a packet takes no lock but its slot's.
+/// One thread's view of the jobs. The views share the slots, and each has counters and a list of
+/// jobs of its own.
 pub struct Aggregator {
     limits: Limits,
+    /// What its echoes name.
+    core: u8,
     shared: Arc<Shared>,
     jobs: Jobs,
     pool: Option<Arc<SwitchMlPool>>,
@@ -47,6 +49,7 @@ impl Aggregator {
         let jobs = Mutex::new(vec![None; MAX_JOBS]);
         Aggregator::view(
             limits,
+            0,
             Arc::new(Shared {
                 jobs,
                 pool: Mutex::default(),
@@ -57,11 +60,19 @@ impl Aggregator {
         )
     }
 
-    fn view(limits: Limits, shared: Arc<Shared>) -> Aggregator {
+    /// A view for the thread that ranks know as `core`.
+    #[must_use]
+    pub fn for_core(&self, core: usize) -> Aggregator {
+        let core = core.try_into().unwrap_or(u8::MAX);
+        Aggregator::view(self.limits, core, Arc::clone(&self.shared))
+    }
+
+    fn view(limits: Limits, core: u8, shared: Arc<Shared>) -> Aggregator {
         let counts = Arc::<Counts>::default();
         lock(&shared.counts).push(Arc::clone(&counts));
         Aggregator {
             limits,
+            core,
             shared,
             jobs: vec![None; MAX_JOBS],
             pool: None,
@@ -93,43 +104,133 @@ impl Aggregator {
         self.refresh();
     }
 
-    /// Handles any datagram that is not a control message.
+    /// For datagrams that have arrived together.
     #[inline]
-    pub fn handle(&mut self, from: Peer, datagram: &[u8], out: &mut impl Replies) {
+    pub fn burst(&mut self) -> Burst<'_> {
         self.refresh();
+        Burst {
+            longest: match self.shared.switchml {
+                true => 0,
+                false => HEADER_LEN + usize::from(self.limits.max_payload),
+            },
+            counts: &self.counts,
+            view: self,
+            held: None,
+        }
+    }
+
+    /// A burst of one.
+    pub fn handle<'a>(
+        &mut self,
+        from: Peer,
+        datagram: impl Into<Received<'a>>,
+        out: &mut impl Replies,
+    ) {
+        self.burst().handle(from, datagram.into(), out);
+    }
+}
+
+/// It locks a channel once for a run of its packets. Nobody else wants that lock, unless some rank
+/// could not steer the channel to its core.
+pub struct Burst<'a> {
+    view: &'a Aggregator,
+    /// These two are of the view, but at hand: payloads keep pushing that out of the first cache.
+    counts: &'a Counts,
+    /// Of a native datagram. SwitchML has none.
+    longest: usize,
+    held: Option<((JobKey, Channel), LockedChannel<'a>)>,
+}
+
+impl Burst<'_> {
+    /// Handles any datagram that is not a control message.
+    #[inline(always)]
+    pub fn handle(&mut self, from: impl Origin, datagram: Received, out: &mut impl Replies) {
         let count = &self.counts.0[self.dispatch(from, datagram, out) as usize];
         count.store(count.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
     }
 
-    #[inline]
-    fn dispatch(&self, from: Peer, datagram: &[u8], out: &mut impl Replies) -> Event {
-        if self.shared.switchml {
-            return SwitchMlPool::handle(self.pool.as_deref(), from, datagram, out);
-        }
-        if datagram.len() > HEADER_LEN + usize::from(self.limits.max_payload) {
-            return match checksum::is_framed(datagram) {
-                true => Event::DroppedOversized,
-                false => Event::DroppedMalformed,
+    /// Must come before any call of the control plane, which reads the slots for a status.
+    pub fn unlock(&mut self) {
+        self.held = None;
+    }
+
+    #[inline(always)]
+    fn dispatch(&mut self, from: impl Origin, datagram: Received, out: &mut impl Replies) -> Event {
+        let (view, bytes) = (self.view, datagram.bytes);
+        if bytes.len() > self.longest {
+            return match (view.shared.switchml, checksum::is_framed(bytes)) {
+                (true, _) => self.handle_switchml(from.peer(), bytes, out),
+                (false, true) => Event::DroppedOversized,
+                (false, false) => Event::DroppedMalformed,
             };
         }
-        let Some((header, payload)) = Header::parse(datagram) else {
-            return Event::for_unreadable(datagram);
+        let Some((mut header, payload)) = Header::parse(bytes) else {
+            return Event::for_unreadable(bytes);
         };
         if header.kind == Kind::Probe {
-            let kind = Kind::Echo;
-            out.send(from, &Header { kind, ..header }.seal(payload), payload);
+            (header.kind, header.channel) = (Kind::Echo, Channel(view.core));
+            out.send(from.peer(), &header.seal(payload), payload);
             return Event::Echoed;
         }
-        match self.jobs.get(header.job.id.index()) {
-            Some(Some(slots)) if slots.key() == header.job => slots.handle(header, payload, out),
-            _ => Event::DroppedWrongToken,
+        if datagram.is_marked {
+            header.flags |= Flags::CONGESTED;
+        }
+        let (key, port) = ((header.job, header.channel), from.port());
+        let channel = match &mut self.held {
+            Some((held, channel)) if *held == key => channel,
+            _ => {
+                self.unlock();
+                match lock_channel(&view.jobs, key) {
+                    Ok(channel) => &mut self.held.insert((key, channel)).1,
+                    Err(dropped) if self.is_current() => return dropped,
+                    Err(_) => return self.handle_in_new_job(port, header, payload, out),
+                }
+            }
+        };
+        channel.handle(port, header, payload, out)
+    }
+
+    #[inline(never)]
+    fn handle_switchml(&self, from: Peer, bytes: &[u8], out: &mut impl Replies) -> Event {
+        match self.is_current() {
+            true => SwitchMlPool::handle(self.view.pool.as_deref(), from, bytes, out),
+            false => {
+                SwitchMlPool::handle(lock(&self.view.shared.pool).as_deref(), from, bytes, out)
+            }
+        }
+    }
+
+    fn is_current(&self) -> bool {
+        self.view.shared.version.load(Ordering::Acquire) == self.view.version
+    }
+
+    /// The job may have started since the burst did.
+    #[cold]
+    fn handle_in_new_job(
+        &self,
+        port: u16,
+        header: Header,
+        payload: &[u8],
+        out: &mut impl Replies,
+    ) -> Event {
+        let jobs = lock(&self.view.shared.jobs).clone();
+        match lock_channel(&jobs, (header.job, header.channel)) {
+            Ok(mut channel) => channel.handle(port, header, payload, out),
+            Err(dropped) => dropped,
         }
     }
 }
 
-impl Clone for Aggregator {
-    fn clone(&self) -> Aggregator {
-        Aggregator::view(self.limits, Arc::clone(&self.shared))
+#[inline]
+fn lock_channel(
+    jobs: &Jobs,
+    (job, channel): (JobKey, Channel),
+) -> Result<LockedChannel<'_>, Event> {
+    match jobs.get(job.id.index()) {
+        Some(Some(slots)) if slots.key() == job => {
+            slots.lock(channel).ok_or(Event::DroppedMalformed)
+        }
+        _ => Err(Event::DroppedWrongToken),
     }
 }
 

@@ -1,8 +1,8 @@
 //! What the control plane asks of an engine.
 
-use super::{Counters, EngineError};
+use super::{Capacity, Counters, EngineError};
 use crate::wire::status::PortStatus;
-use crate::{JobId, JobKey, JobParams, Peer, Rank, RankSet, Seq};
+use crate::{Channel, JobId, JobKey, JobParams, Peer, Rank, RankSet, Seq};
 
 /// A job as one switch's slots see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct Uplink {
 }
 
 impl JobSpec {
-    /// Takes the window and the payload of `params`.
+    /// Takes all of `params` but its ranks.
     pub fn new(
         key: JobKey,
         params: JobParams,
@@ -56,13 +56,15 @@ pub struct JobProgress {
 }
 
 impl JobProgress {
-    /// `open` has the tag and the missing local ranks of each slot that is begun and not done.
+    /// `open` has the channel, the tag and the missing local ranks of each slot that is begun and
+    /// not done. The lowest channel counts, as it has a part of every call.
     pub fn new(
         completed: u64,
         memory_bytes: u64,
-        open: impl Iterator<Item = (Seq, RankSet)>,
+        open: impl Iterator<Item = (Channel, Seq, RankSet)>,
     ) -> JobProgress {
-        let missing = open.min_by_key(|(tag, _)| *tag).map(|(_, missing)| missing);
+        let oldest = open.min_by_key(|&(channel, tag, _)| (channel, tag));
+        let missing = oldest.map(|(.., missing)| missing);
         JobProgress {
             completed,
             memory_bytes,
@@ -95,16 +97,7 @@ pub struct Limits {
     /// The engine's name, which ranks report with their results.
     pub engine: &'static str,
     pub max_payload: u16,
-    /// The bytes of datagrams that can wait for the engine. A job's windows must fit in it.
-    pub queue_bytes: usize,
-    /// The same in frames, where a transmit ring must hold all the sums of a window.
-    pub queue_frames: usize,
-}
-
-impl Limits {
-    /// The queue of an engine that reads a driver's ring: 512 frames of standard size. A veth's
-    /// ring holds 256 frames, and a NIC's about 1,024.
-    pub const RING_BYTES: usize = 512 * 1472;
+    pub capacity: Capacity,
 }
 
 /// The control interface of an engine.
@@ -114,7 +107,12 @@ pub trait Dataplane {
     /// Whether packets from `peer` reach the place where this engine adds.
     fn check_path(&self, peer: Peer) -> Result<(), EngineError>;
 
-    /// Whether that may be about to change, as for an address that the host has just got. The
+    /// Peers with the same number share receive queues and transmit rings.
+    fn port_of(&self, peer: Peer) -> u32 {
+        peer.next_hop.map_or(0, |next_hop| next_hop.port.into())
+    }
+
+    /// Whether [`Dataplane::check_path`] may be about to change, as for an address that the host has just got. The
     /// peer's join is then left for it to repeat.
     fn is_path_pending(&self, _: Peer) -> bool {
         false

@@ -263,7 +263,7 @@ impl Job {
 
     fn plan(&self, cx: &Context) -> Result<Plan, Refusal> {
         let members = || self.members().map(|(_, member)| member);
-        let tree = Tree::new(members().map(|member| &member.origin), cx.plane.limits())?;
+        let tree = Tree::new(members().map(|member| &member.origin), cx.plane)?;
         let offers = Vec::from_iter(members().map(|member| member.offer));
         let (params, payload_limit) = tree.negotiate(&offers);
         if !params.is_valid() {
@@ -337,6 +337,7 @@ impl Job {
             params: *params,
             rank,
             local_rank: tree.assign(rank, &mut origin),
+            cores: tree.cores(rank),
             heartbeat_ms: HEARTBEAT.min(self.timeout / 10).as_millis().max(1) as u32,
             timeout_ms: self.timeout.as_millis() as u32,
             engine: cx.plane.limits().engine.to_owned(),

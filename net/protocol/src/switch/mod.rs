@@ -20,13 +20,14 @@ mod switchml_pool;
 mod tree;
 mod upstream;
 
-pub use aggregator::Aggregator;
+pub use aggregator::{Aggregator, Burst};
 pub use context::{Notice, TICK};
 pub use control_plane::{ControlPlane, Policy};
 pub use dataplane::{Dataplane, JobProgress, JobSpec, Limits, Uplink};
 pub use refusal::{EngineError, InvalidRequest, Refusal};
-pub use replies::{GsoReplies, Replies};
+pub use replies::{GsoReplies, Recipient, Replies};
 pub use switchml::{BUSY_FOR, Enrolment};
 
 pub use crate::Peer;
+pub use crate::wire::capacity::Capacity;
 pub use crate::wire::counters::{Counters, Event};

@@ -59,7 +59,7 @@ pub enum InvalidRequest {
     WorldTooLarge(u16),
     #[error("rank {0} is not below the world size, {1}")]
     RankOutOfRange(Rank, u16),
-    #[error("it cannot serve a window of {} packets of {} bytes", .0.window, .0.payload)]
+    #[error("it cannot serve {} channels with a window of {} packets of {} bytes", .0.channels, .0.window, .0.payload)]
     Offer(JobParams),
     #[error("rank {} has world size {}, but rank {rank} at {holder} has world size {size}", .claim.0, .claim.1)]
     WorldSizesDiffer {

@@ -239,7 +239,7 @@ fn check_limits(join: &Join) -> Result<(), InvalidRequest> {
         InvalidRequest::WorldTooLarge(offer.ranks)
     } else if rank.0 >= offer.ranks {
         InvalidRequest::RankOutOfRange(rank, offer.ranks)
-    } else if !offer.is_valid() {
+    } else if !offer.is_valid_offer() {
         InvalidRequest::Offer(offer)
     } else {
         return Ok(());

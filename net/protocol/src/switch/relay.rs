@@ -148,13 +148,12 @@ impl Relay {
             _ => {}
         }
         let shows_key = matches!(&request, Message::Join(join) if join.proof.is_some());
-        let limits = cx.plane.limits();
         hops.push(Hop {
             peer,
             signature: signature(cx, peer, shows_key),
+            port: cx.plane.port_of(peer),
             max_payload: self.upstream.payload(),
-            queue_bytes: limits.queue_bytes.try_into().unwrap_or(u32::MAX),
-            queue_frames: limits.queue_frames.try_into().unwrap_or(u32::MAX),
+            capacity: cx.plane.limits().capacity,
             position: None,
         });
         cx.send(

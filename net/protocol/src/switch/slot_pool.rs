@@ -2,19 +2,25 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Event, JobProgress, JobSpec, Replies};
+use super::{Event, JobProgress, JobSpec, Recipient, Replies, Uplink};
 use crate::slot::{Action, Answer, Contribution, Slot};
-use crate::wire::data::{Header, Kind};
-use crate::{CallHash, JobKey, RankSet};
+use crate::wire::data::{Flags, Header, Kind};
+use crate::{CallHash, Channel, JobKey, JobParams, RankSet};
 
 pub(super) struct SlotPool {
     spec: JobSpec,
-    slots: Vec<LockedSlot>,
+    channels: Vec<Padded>,
 }
 
-/// On cache lines of its own, as neighbouring slots are busy on other cores.
+/// On cache lines of its own, as each channel is busy on another core.
 #[repr(align(128))]
-struct LockedSlot(Mutex<Slot>);
+struct Padded(Mutex<ChannelSlots>);
+
+struct ChannelSlots {
+    slots: Vec<Slot>,
+    /// By local rank. A packet can move its port, but never its host: a source may be forged.
+    recipients: Vec<Recipient>,
+}
 
 /// A thread that panics ends the whole switch, so a poisoned lock needs no handling.
 #[inline]
@@ -24,16 +30,21 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl SlotPool {
     pub fn new(spec: &JobSpec) -> SlotPool {
-        let new = if spec.uplink.is_some() {
-            Slot::in_leaf
-        } else {
-            Slot::new
+        let new = match spec.uplink {
+            Some(_) => Slot::in_leaf,
+            None => Slot::new,
         };
-        let slots =
-            (0..spec.params.slots()).map(|index| LockedSlot(Mutex::new(new(index, spec.params))));
+        let channel = |_| {
+            Padded(Mutex::new(ChannelSlots {
+                slots: Vec::from_iter(
+                    (0..spec.params.slots()).map(|index| new(index, spec.params)),
+                ),
+                recipients: spec.peers.iter().map(|&peer| peer.into()).collect(),
+            }))
+        };
         SlotPool {
             spec: spec.clone(),
-            slots: slots.collect(),
+            channels: (0..spec.params.channels).map(channel).collect(),
         }
     }
 
@@ -41,27 +52,79 @@ impl SlotPool {
         self.spec.key
     }
 
-    pub fn progress(&self) -> JobProgress {
-        let params = self.spec.params;
-        let completed = self
-            .slots
-            .iter()
-            .map(|slot| lock(&slot.0).completed(params))
-            .sum();
-        let slot_bytes = size_of::<LockedSlot>() + lock(&self.slots[0].0).heap_bytes();
-        JobProgress::new(
-            completed,
-            params.slots() * slot_bytes as u64,
-            self.slots
-                .iter()
-                .filter_map(|slot| lock(&slot.0).open(params)),
-        )
+    #[inline]
+    pub fn lock(&self, channel: Channel) -> Option<LockedChannel<'_>> {
+        Some(LockedChannel {
+            spec: &self.spec,
+            params: self.spec.params,
+            is_leaf: self.spec.uplink.is_some(),
+            channel: lock(&self.channels.get(channel.index())?.0),
+        })
     }
 
-    /// Takes a packet that has the job's token.
-    #[inline]
-    pub fn handle(&self, header: Header, payload: &[u8], out: &mut impl Replies) -> Event {
-        let JobSpec { params, uplink, .. } = self.spec;
+    pub fn progress(&self) -> JobProgress {
+        let params = self.spec.params;
+        let (mut completed, mut memory_bytes, mut open) = (0, 0, Vec::new());
+        for (channel, Padded(locked)) in (0..).map(Channel).zip(&self.channels) {
+            for slot in &lock(locked).slots {
+                completed += slot.completed(params);
+                memory_bytes += (size_of::<Slot>() + slot.heap_bytes()) as u64;
+                open.extend(
+                    slot.open(params)
+                        .map(|(tag, missing)| (channel, tag, missing)),
+                );
+            }
+        }
+        JobProgress::new(completed, memory_bytes, open.into_iter())
+    }
+}
+
+pub(super) struct LockedChannel<'a> {
+    spec: &'a JobSpec,
+    /// These two are the spec's, at hand.
+    params: JobParams,
+    is_leaf: bool,
+    channel: MutexGuard<'a, ChannelSlots>,
+}
+
+impl LockedChannel<'_> {
+    /// Takes a packet of this channel, which came from the UDP port `source`.
+    #[inline(always)]
+    pub fn handle(
+        &mut self,
+        source: u16,
+        header: Header,
+        payload: &[u8],
+        out: &mut impl Replies,
+    ) -> Event {
+        match (header.kind, self.is_leaf) {
+            (Kind::Contribution, false) => self.apply(source, None, header, payload, out),
+            _ => self.handle_other(source, header, payload, out),
+        }
+    }
+
+    /// Kept apart, so that the path of a root's contributions has none of a leaf's branches.
+    #[inline(never)]
+    fn handle_other(
+        &mut self,
+        source: u16,
+        header: Header,
+        payload: &[u8],
+        out: &mut impl Replies,
+    ) -> Event {
+        self.apply(source, self.spec.uplink, header, payload, out)
+    }
+
+    #[inline(always)]
+    fn apply(
+        &mut self,
+        source: u16,
+        uplink: Option<Uplink>,
+        header: Header,
+        payload: &[u8],
+        out: &mut impl Replies,
+    ) -> Event {
+        let params = self.params;
         let answer = match (header.kind, uplink) {
             (Kind::Contribution, _) if header.rank.0 >= params.ranks => {
                 return Event::DroppedWrongRank;
@@ -85,112 +148,112 @@ impl SlotPool {
             seq: header.seq,
             call: CallHash(header.detail),
             reduction: header.reduction,
-            declines: header.declines,
+            flags: header.flags,
             payload,
         };
-        let slot = &mut *lock(&self.slots[params.slot_of(header.seq)].0);
+        let ChannelSlots { slots, recipients } = &mut *self.channel;
+        if answer.is_none() && header.flags.contains(Flags::TO_SOURCE) {
+            recipients[header.rank.index()].note_port(source);
+        }
+        let slot = &mut slots[params.slot_of(header.seq)];
         let action = match answer {
             None => slot.apply(params, packet),
             Some(answer) => slot.apply_answer(params, answer, packet),
         };
-        self.execute(action, header, slot, out)
-    }
-
-    #[inline]
-    fn execute(
-        &self,
-        action: Action,
-        header: Header,
-        slot: &Slot,
-        out: &mut impl Replies,
-    ) -> Event {
-        let reply = |kind| Header {
-            kind,
-            declines: false,
-            ..header
-        };
-        // Replies go to the address that joined, never to a packet's source, which may be forged.
-        let mut send = |header: Header, payload| {
-            let to = self.spec.peers[header.rank.index()];
-            out.send(to, &header.seal(payload), payload);
-        };
         match action {
             Action::Wait => Event::Added,
-            Action::SendToAll => self.send_to_all(reply(Kind::Sum), slot, out),
-            Action::PassDown { finisher: rank } => self.send_to_all(
-                Header {
-                    rank,
-                    ..reply(Kind::Sum)
-                },
-                slot,
-                out,
-            ),
-            Action::SendAgain => {
-                let sum = if header.declines { &[] } else { slot.sum() };
-                send(reply(Kind::SumAgain), sum);
-                Event::SentAgain
-            }
-            Action::Forward => {
-                if let Some(uplink) = self.spec.uplink {
-                    let header = Header {
-                        rank: uplink.local_rank,
-                        declines: slot.receivers().is_empty(),
-                        ..header
-                    };
-                    out.send(uplink.peer, &header.seal(slot.sum()), slot.sum());
-                }
-                Event::Forwarded
-            }
-            Action::ReportMissing(RankSet(detail)) => {
-                send(
-                    Header {
-                        detail,
-                        ..reply(Kind::Missing)
-                    },
-                    &[],
-                );
-                Event::ReportedMissing
-            }
-            Action::ReportWaiting(rank) => {
-                send(
-                    Header {
-                        rank,
-                        detail: 0,
-                        ..reply(Kind::Missing)
-                    },
-                    &[],
-                );
-                Event::ReportedMissing
-            }
-            Action::ReportMismatch(seq) => {
-                send(
-                    Header {
-                        seq,
-                        detail: 0,
-                        ..reply(Kind::Mismatch)
-                    },
-                    &[],
-                );
-                Event::ReportedMismatch
-            }
-            Action::Poisoned => Event::ReportedMismatch,
-            Action::DropStale => Event::DroppedStale,
-            Action::DropEarly => Event::DroppedEarly,
-            Action::DropConflict => Event::DroppedConflict,
+            Action::SendToAll => send_to_all(header, slot, recipients, out),
+            _ => execute(action, header, slot, (self.spec, recipients), out),
         }
     }
+}
 
-    /// The sum to those that want it, and its bare header to the others.
-    #[inline]
-    fn send_to_all(&self, header: Header, slot: &Slot, out: &mut impl Replies) -> Event {
-        let (everyone, peers) = (self.spec.params.everyone(), &self.spec.peers);
-        let receivers = slot.receivers();
-        for (ranks, payload) in [(receivers, slot.sum()), (everyone.without(receivers), &[])] {
-            if !ranks.is_empty() {
-                let peers = ranks.iter().map(|rank| peers[rank.index()]);
-                out.send_to_all(peers, &header.seal(payload), payload);
-            }
+/// Kept out of the path of the many packets that only wait.
+#[inline(never)]
+fn execute(
+    action: Action,
+    header: Header,
+    slot: &Slot,
+    (spec, recipients): (&JobSpec, &[Recipient]),
+    out: &mut impl Replies,
+) -> Event {
+    let reply = |kind, flags| Header {
+        kind,
+        flags,
+        ..header
+    };
+    let report = |kind, detail| Header {
+        detail,
+        ..reply(kind, Flags::empty())
+    };
+    let mut send = |header: Header, payload| {
+        let to = std::iter::once(&recipients[header.rank.index()]);
+        out.send_to_all(to, &header.seal(payload), payload);
+    };
+    match action {
+        Action::Wait => Event::Added,
+        Action::SendToAll => send_to_all(header, slot, recipients, out),
+        Action::PassDown { finisher: rank } => {
+            send_to_all(Header { rank, ..header }, slot, recipients, out)
         }
-        Event::Completed
+        Action::SendAgain => {
+            let declines = header.flags.contains(Flags::DECLINES);
+            let sum = if declines { &[] } else { slot.sum() };
+            send(reply(Kind::SumAgain, slot.flags()), sum);
+            Event::SentAgain
+        }
+        Action::Forward => {
+            if let Some(uplink) = spec.uplink {
+                let mut flags = slot.flags() | (header.flags & Flags::ECHOED);
+                flags.set(Flags::DECLINES, slot.receivers().is_empty());
+                let header = Header {
+                    rank: uplink.local_rank,
+                    ..reply(Kind::Contribution, flags)
+                };
+                out.send(uplink.peer, &header.seal(slot.sum()), slot.sum());
+            }
+            Event::Forwarded
+        }
+        Action::ReportMissing(RankSet(ranks)) => {
+            send(report(Kind::Missing, ranks), &[]);
+            Event::ReportedMissing
+        }
+        Action::ReportWaiting(rank) => {
+            let header = report(Kind::Missing, 0);
+            send(Header { rank, ..header }, &[]);
+            Event::ReportedMissing
+        }
+        Action::ReportMismatch(seq) => {
+            let header = report(Kind::Mismatch, 0);
+            send(Header { seq, ..header }, &[]);
+            Event::ReportedMismatch
+        }
+        Action::Poisoned => Event::ReportedMismatch,
+        Action::DropStale => Event::DroppedStale,
+        Action::DropEarly => Event::DroppedEarly,
+        Action::DropConflict => Event::DroppedConflict,
     }
+}
+
+/// The sum to those that want it, and its bare header to the others.
+#[inline(never)]
+fn send_to_all(
+    mut header: Header,
+    slot: &Slot,
+    recipients: &[Recipient],
+    out: &mut impl Replies,
+) -> Event {
+    (header.kind, header.flags) = (Kind::Sum, slot.flags());
+    let (everyone, receivers) = (RankSet::first(recipients.len() as u16), slot.receivers());
+    if receivers == everyone {
+        out.send_to_all(recipients.iter(), &header.seal(slot.sum()), slot.sum());
+        return Event::Completed;
+    }
+    for (ranks, payload) in [(receivers, slot.sum()), (everyone.without(receivers), &[])] {
+        if !ranks.is_empty() {
+            let all = ranks.iter().map(|rank| &recipients[rank.index()]);
+            out.send_to_all(all, &header.seal(payload), payload);
+        }
+    }
+    Event::Completed
 }

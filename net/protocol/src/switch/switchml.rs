@@ -9,10 +9,10 @@ use std::time::Duration;
 use super::context::{Context, ControlState};
 use super::{Dataplane, InvalidRequest, JobSpec, Notice, Refusal};
 use crate::switchml::packet::MAX_PAYLOAD;
-use crate::switchml::{MAX_WORKERS, job_name};
+use crate::switchml::{MAX_WINDOW, MAX_WORKERS, job_name};
 use crate::wire::control::{FIELDS_START, MIN_REQUEST, Message};
 use crate::wire::status::{JobStatus, MemberStatus};
-use crate::{BASIC_WINDOW, JobId, JobIdentity, JobKey, JobParams, Peer, Rank, Time};
+use crate::{JobId, JobIdentity, JobKey, JobParams, Peer, Rank, Time};
 
 /// A session that finished a sum this recently is not replaced.
 pub const BUSY_FOR: Duration = Duration::from_millis(250);
@@ -57,7 +57,8 @@ impl Session {
             .all(Option::is_some)
             .then_some(JobParams {
                 ranks: self.addresses.len() as u16,
-                window: BASIC_WINDOW,
+                channels: 1,
+                window: MAX_WINDOW,
                 payload: MAX_PAYLOAD as u16,
             })
     }

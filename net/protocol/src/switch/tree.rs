@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
 use super::negotiate::{self, Offer, SwitchLimits};
-use super::{Limits, Refusal};
+use super::{Dataplane, Refusal};
 use crate::wire::control::{Hop, Message, Relayed, TreePosition};
 use crate::wire::frame::Vlan;
 use crate::wire::limit::PayloadLimit;
@@ -63,25 +63,29 @@ impl Tree {
     /// `origins` are in rank order, so on a switch by itself each rank is its own local rank.
     pub fn new<'a>(
         origins: impl Iterator<Item = &'a Origin>,
-        root: Limits,
+        root: &dyn Dataplane,
     ) -> Result<Tree, Refusal> {
         let mut tree = Tree {
             children: Vec::new(),
             positions: Vec::new(),
-            switches: vec![SwitchLimits::root(root)],
+            switches: vec![SwitchLimits::root(root.limits())],
         };
         let mut leaves: BTreeMap<(usize, SocketAddrV4), (Position, usize)> = BTreeMap::new();
         for origin in origins {
             let (mut switch, mut positions) = (0, Vec::new());
+            let mut port = root.port_of(origin.peer);
             for (hop, address) in origin.hops.iter().rev().zip(origin.chain()) {
                 let (position, leaf) = *leaves.entry((switch, address)).or_insert_with(|| {
                     tree.switches.push(SwitchLimits::leaf(address, hop));
-                    (tree.add_child(switch, origin), tree.switches.len() - 1)
+                    (
+                        tree.add_child(switch, port, origin),
+                        tree.switches.len() - 1,
+                    )
                 });
                 positions.push(position);
-                switch = leaf;
+                (switch, port) = (leaf, hop.port);
             }
-            positions.push(tree.add_child(switch, origin));
+            positions.push(tree.add_child(switch, port, origin));
             tree.positions.push(positions);
         }
         match tree
@@ -95,16 +99,15 @@ impl Tree {
         }
     }
 
-    fn add_child(&mut self, switch: usize, origin: &Origin) -> Position {
+    fn add_child(&mut self, switch: usize, port: u32, origin: &Origin) -> Position {
         if switch == 0 {
             self.children.push(origin.peer);
         }
-        let local_rank = Rank(self.switches[switch].children);
-        self.switches[switch].children += 1;
+        let local_rank = self.switches[switch].add_child(port);
         Position { switch, local_rank }
     }
 
-    /// The largest window and payload that fit every switch and all `offers`, which are in rank
+    /// The channels, window and payload that suit every switch and all `offers`, which are in rank
     /// order, and why the payload is no larger.
     pub fn negotiate(&self, offers: &[Offer]) -> (JobParams, Option<PayloadLimit>) {
         negotiate::negotiate(&self.switches, offers)
@@ -117,6 +120,12 @@ impl Tree {
     /// The local rank at the root that carries this rank's packets.
     pub fn local_rank_at_root(&self, rank: Rank) -> Rank {
         self.positions[rank.index()][0].local_rank
+    }
+
+    /// Of the switch that `rank` sends to.
+    pub fn cores(&self, rank: Rank) -> u8 {
+        let own = self.positions[rank.index()].last();
+        self.switches[own.map_or(0, |position| position.switch)].cores()
     }
 
     /// Tells each leaf on the way to `rank` its position, and returns its own local rank.

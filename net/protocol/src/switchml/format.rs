@@ -10,10 +10,11 @@ use super::MAX_WORKERS;
 use super::check::{self, CheckWord};
 use super::packet::{HEADER_LEN, Header, Size};
 use crate::client::format::{Packet, Reply, Segmentation, Stall, Verdict};
-use crate::client::{CallId, Failure, Membership, Outbox, Trigger, WireFormat};
+use crate::client::{Failure, Membership, Outbox, Trigger, WireFormat};
 use crate::encoding::Call;
+use crate::wire::data::Flags;
 use crate::wire::swap_words;
-use crate::{CallHash, Rank, Seq};
+use crate::{CallHash, CallId, Channel, Rank, Seq};
 
 /// The slots of each size. They share none, because three of a Tofino's pipes see only the large
 /// packets, and would miss a slot's turns.
@@ -77,7 +78,7 @@ impl WireFormat for SwitchMl {
     const HAS_HEARTBEATS: bool = false;
     const IS_BIG_ENDIAN: bool = true;
 
-    fn new(membership: &Membership) -> SwitchMl {
+    fn new(membership: &Membership, _: Channel) -> SwitchMl {
         SwitchMl::at_slot(0, membership)
     }
 
@@ -99,7 +100,7 @@ impl WireFormat for SwitchMl {
     }
 
     #[inline]
-    fn send(&self, packet: &Packet, out: &mut impl Outbox, fill: impl FnOnce(&mut [u8])) {
+    fn send(&self, packet: &Packet, _: Flags, out: &mut impl Outbox, fill: impl FnOnce(&mut [u8])) {
         let header = self.header(packet);
         out.send_with(HEADER_LEN + header.size.bytes(), |datagram| {
             let (head, payload) = datagram.split_at_mut(HEADER_LEN);
@@ -126,6 +127,11 @@ impl WireFormat for SwitchMl {
                 Trigger::OtherRank
             },
             may_answer_repeat: is_ours,
+            flags: if is_ours {
+                Flags::RECOVERED
+            } else {
+                Flags::empty()
+            },
             header,
             payload,
         })

@@ -15,6 +15,8 @@ pub use negotiation::Negotiation;
 
 /// The most workers in a session: one bit each in a slot's bitmaps.
 pub const MAX_WORKERS: usize = 32;
+/// The most packets that a worker keeps in flight.
+pub const MAX_WINDOW: u16 = 64;
 /// Each has two sets.
 pub const SLOTS: usize = 8192;
 /// Where SwitchML's own clients send, whatever they are told.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::SLOTS;
 use super::format::{RING, SwitchMl};
 use super::packet::{Header, MAX_PAYLOAD, Size};
-use crate::client::{CallId, Failure, Handshake, JoinRequest, Membership, Outbox, Session};
+use super::{MAX_WINDOW, SLOTS};
+use crate::client::{Failure, Handshake, JoinRequest, Membership, Outbox, Session};
 use crate::encoding::{Call, Collective, Op, Type};
-use crate::{BASIC_WINDOW, Time};
+use crate::{CallId, Time};
 
 /// How often a large packet is tried before the job settles for small ones. Round `i` waits `i` ms.
 const PROBE_ROUNDS: u64 = 24;
@@ -95,10 +95,10 @@ impl Handshake for Negotiation {
 
     fn new(now: Time, request: JoinRequest) -> Negotiation {
         let mut membership = Membership::without_lease(&request, FIRST_RTT);
-        membership.params.window = request.offer.window.clamp(1, BASIC_WINDOW);
+        membership.params.window = request.offer.window.clamp(1, MAX_WINDOW);
         let format = SwitchMl::at_slot(NEGOTIATION_SLOT, &membership);
         Negotiation {
-            session: Session::with_format(format, &membership),
+            session: Session::with_formats([format], &membership),
             membership,
             started: now,
             round: 0,

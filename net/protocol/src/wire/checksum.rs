@@ -6,23 +6,30 @@
 
 use multiversion::multiversion;
 
-use super::data::{HEADER_LEN, Kind};
-use super::{MAGIC, MAX_DATAGRAM, PAYLOAD_UNIT, VERSION};
+use super::data::{HEADER_LEN, KIND_OFFSET, Kind};
+use super::{MAGIC, MAX_DATAGRAM, PAYLOAD_UNIT, SHORT_PACKET, VERSION};
 use crate::CallHash;
 
 /// Where it is in a packet.
 pub const FIELD: std::ops::Range<usize> = 8..16;
 
 /// The kᵢ of each pair of words, the first in the low half. The checksum's own are zero.
-pub static MULTIPLIERS: [u64; MAX_DATAGRAM / 8] = {
-    let (mut table, mut i) = ([0; MAX_DATAGRAM / 8], 0);
-    while i < table.len() {
-        table[i] = CallHash(0).with(i as u64).0 | 1 << 32 | 1;
+pub static MULTIPLIERS: &[u64; MAX_DATAGRAM / 8] = &ALIGNED.0;
+
+#[repr(align(64))]
+struct Aligned([u64; MAX_DATAGRAM / 8]);
+static ALIGNED: Aligned = Aligned(multipliers());
+
+const fn multipliers<const N: usize>() -> [u64; N] {
+    let (mut table, mut i) = ([0; N], 0);
+    while i < N {
+        if i != FIELD.start / 8 {
+            table[i] = CallHash(0).with(i as u64).0 | 1 << 32 | 1;
+        }
         i += 1;
     }
-    table[FIELD.start / 8] = 0;
     table
-};
+}
 
 /// The k of the bytes that follow the first [`HEADER_LEN`].
 pub const LENGTH_MULTIPLIER: u64 = 0x7fb5_d329;
@@ -33,13 +40,28 @@ pub const LENGTH_MULTIPLIER: u64 = 0x7fb5_d329;
 /// must be echoed so, for its sender to learn of that.
 #[inline(always)]
 pub fn of(head: &[u8; HEADER_LEN], rest: &[u8]) -> u64 {
-    let (for_head, for_rest) = MULTIPLIERS.split_at(HEADER_LEN / 8);
-    let sum = weighted_sum(head, for_head);
-    if rest.is_empty() || head[2] == Kind::Probe as u8 || head[2] == Kind::Echo as u8 {
+    let sum = weighted_sum(head, &const { multipliers::<{ HEADER_LEN / 8 }>() });
+    if rest.is_empty() || is_padded(head) {
         return sum;
     }
     sum.wrapping_add(LENGTH_MULTIPLIER * rest.len() as u64)
-        .wrapping_add(long_weighted_sum(rest, for_rest))
+        .wrapping_add(any_weighted_sum(rest, &ALIGNED.0[HEADER_LEN / 8..]))
+}
+
+/// The same in one pass, for a packet that lies in one piece.
+#[inline(always)]
+fn of_whole(datagram: &[u8]) -> Option<u64> {
+    let (head, rest) = datagram.split_first_chunk()?;
+    Some(match is_padded(head) {
+        true => of(head, rest),
+        false => any_weighted_sum(datagram, &ALIGNED.0)
+            .wrapping_add(LENGTH_MULTIPLIER * rest.len() as u64),
+    })
+}
+
+#[inline(always)]
+fn is_padded(head: &[u8; HEADER_LEN]) -> bool {
+    head[KIND_OFFSET] == Kind::Probe as u8 || head[KIND_OFFSET] == Kind::Echo as u8
 }
 
 /// Writes the checksum of a packet that is otherwise complete.
@@ -64,8 +86,7 @@ pub fn is_framed(datagram: &[u8]) -> bool {
 /// Whether it is a packet of ours, as it was sent.
 #[inline(always)]
 pub fn is_intact(datagram: &[u8]) -> bool {
-    let is_right = |(head, rest): (&[u8; _], _)| head[FIELD] == of(head, rest).to_le_bytes();
-    is_framed(datagram) && datagram.split_first_chunk().is_some_and(is_right)
+    is_framed(datagram) && of_whole(datagram).is_some_and(|it| datagram[FIELD] == it.to_le_bytes())
 }
 
 /// Whether it looks like a packet of ours, but fails its checksum.
@@ -78,14 +99,25 @@ pub fn is_damaged(datagram: &[u8]) -> bool {
 }
 
 #[inline(always)]
-fn weighted_sum(bytes: &[u8], multipliers: &[u64]) -> u64 {
+fn weighted(pair: [u8; 8], k: u64) -> u64 {
     const LOW: u64 = u32::MAX as u64;
+    let pair = u64::from_le_bytes(pair);
+    ((pair & LOW) * (k & LOW)).wrapping_add((pair >> 32) * (k >> 32))
+}
+
+#[inline(always)]
+fn weighted_sum(bytes: &[u8], multipliers: &[u64]) -> u64 {
     let pairs = bytes.as_chunks().0.iter().zip(multipliers);
-    pairs.fold(0_u64, |sum, (pair, k)| {
-        let pair = u64::from_le_bytes(*pair);
-        sum.wrapping_add((pair & LOW).wrapping_mul(k & LOW))
-            .wrapping_add((pair >> 32).wrapping_mul(k >> 32))
-    })
+    pairs.fold(0, |sum, (&pair, &k)| weighted(pair, k).wrapping_add(sum))
+}
+
+/// A small call's packet is done before a vector loop has been picked and summed up.
+#[inline(always)]
+fn any_weighted_sum(bytes: &[u8], multipliers: &[u64]) -> u64 {
+    match bytes.len() <= SHORT_PACKET {
+        true => weighted_sum(bytes, multipliers),
+        false => long_weighted_sum(bytes, multipliers),
+    }
 }
 
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]

@@ -2,12 +2,15 @@
 //!
 //! A reader ignores bytes past the fields that it knows, such as the padding of a request.
 
+use super::capacity::Capacity;
 use super::data::HEADER_LEN;
 use super::field::{Field, enum_fields, struct_fields};
 use super::gso::GsoReport;
 use super::limit::PayloadLimit;
 use super::{FIRST_CONTROL_KIND, MAGIC, MAX_DATAGRAM, PAYLOAD_UNIT, VERSION, checksum};
-use crate::{JobIdentity, JobKey, JobParams, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList, Seq};
+use crate::{
+    CallId, JobIdentity, JobKey, JobParams, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList,
+};
 
 /// Every request is padded to this size. Until a sender has shown a cookie, or in answer to a
 /// heartbeat, no reply is longer: the switch cannot amplify traffic at a forged source.
@@ -32,6 +35,8 @@ pub struct Join {
     /// Of its interface, and the largest payload of its transport. They tell why it offers no more.
     pub mtu: u16,
     pub max_payload: u16,
+    /// The shortest round trip to the root that it has seen.
+    pub rtt_us: u32,
     pub timeout_ms: u32,
     pub identity: JobIdentity,
     pub proof: Option<Proof>,
@@ -46,6 +51,8 @@ pub struct Welcome {
     pub rank: Rank,
     /// What the rank calls itself in data packets: its number among its own switch's children.
     pub local_rank: Rank,
+    /// Of that switch.
+    pub cores: u8,
     pub heartbeat_ms: u32,
     /// The job's, which is the shortest of its ranks'.
     pub timeout_ms: u32,
@@ -74,9 +81,10 @@ pub struct Hop {
     pub peer: Peer,
     /// The leaf's own, of `peer`, so that nobody else can have it send to an address.
     pub signature: u64,
+    /// The leaf's port towards `peer`.
+    pub port: u32,
     pub max_payload: u16,
-    pub queue_bytes: u32,
-    pub queue_frames: u32,
+    pub capacity: Capacity,
     /// The root fills this in for a welcome.
     pub position: Option<TreePosition>,
 }
@@ -112,22 +120,22 @@ pub enum Fault {
         rank: Rank,
         for_ms: u64,
     },
-    /// `rank` left, holding every sum before `at`.
+    /// `rank` left, having finished every call before `at`.
     Left {
         rank: Rank,
-        at: Seq,
+        at: CallId,
     },
     /// The ranks' calls differ from `at` on.
     Mismatch {
-        at: Seq,
+        at: CallId,
     },
 }
 
 impl Fault {
-    /// The first packet that may never be summed.
-    pub fn starts_at(self) -> Seq {
+    /// The first call that may never finish.
+    pub fn starts_at(self) -> CallId {
         match self {
-            Fault::Silent { .. } => Seq(0),
+            Fault::Silent { .. } => CallId(0),
             Fault::Left { at, .. } | Fault::Mismatch { at } => at,
         }
     }
@@ -166,7 +174,7 @@ pub enum Message {
     Leave {
         job: JobKey,
         rank: Rank,
-        at: Seq,
+        at: CallId,
         mismatch: bool,
     },
     /// The answer to `Leave`, and to a heartbeat with a token that the switch does not know.
@@ -192,10 +200,10 @@ pub enum Message {
 }
 
 struct_fields! {
-    Join { nonce, cookie, epoch, rank, offer, mtu, max_payload, timeout_ms, identity, proof }
-    Welcome { nonce, job, params, rank, local_rank, heartbeat_ms, timeout_ms, engine, is_stacked, payload_limit, identity }
+    Join { nonce, cookie, epoch, rank, offer, mtu, max_payload, rtt_us, timeout_ms, identity, proof }
+    Welcome { nonce, job, params, rank, local_rank, cores, heartbeat_ms, timeout_ms, engine, is_stacked, payload_limit, identity }
     Relayed { hops, note, datagram }
-    Hop { peer, signature, max_payload, queue_bytes, queue_frames, position }
+    Hop { peer, signature, port, max_payload, capacity, position }
     TreePosition { local_rank, child, children }
     StatusQuery { nonce, cookie, proof, offset }
 }

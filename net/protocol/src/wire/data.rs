@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::checksum;
 use crate::encoding::Reduction;
-use crate::{JobId, JobKey, MAX_JOBS, Rank, Seq, Token};
+use crate::{Channel, JobId, JobKey, MAX_JOBS, Rank, Seq, Token};
 
 /// The first byte of every packet.
 pub const MAGIC: u8 = b'W';
@@ -17,8 +17,27 @@ pub const FIRST_CONTROL_KIND: u8 = 0x10;
 pub const PAYLOAD_UNIT: usize = 8;
 pub const HEADER_LEN: usize = size_of::<RawHeader>();
 
-/// The one flag so far. The next is set aside for echoing congestion marks.
-const DECLINES: u8 = 1;
+/// Where a packet has its kind, its channel and its job's index, for filters that steer it.
+pub const KIND_OFFSET: usize = std::mem::offset_of!(RawHeader, kind);
+pub const CHANNEL_OFFSET: usize = std::mem::offset_of!(RawHeader, channel);
+pub const JOB_OFFSET: usize = std::mem::offset_of!(RawHeader, job);
+pub const SEQ_OFFSET: usize = std::mem::offset_of!(RawHeader, seq);
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Flags: u8 {
+        /// The sender of a contribution needs only the header of the sum.
+        const DECLINES = 1;
+        /// A queue has marked a packet of this sum.
+        const CONGESTED = 2;
+        /// A loss has held a packet of this sum up.
+        const RECOVERED = 4;
+        /// The sender of a contribution takes this channel's replies at the port that it sent from.
+        const TO_SOURCE = 8;
+        /// Those that a sum has if any of its contributions had them.
+        const ECHOED = Flags::CONGESTED.bits() | Flags::RECOVERED.bits();
+    }
+}
 
 const _: () = assert!(MAX_JOBS <= 1 << u8::BITS);
 
@@ -37,7 +56,7 @@ pub enum Kind {
     Mismatch = 5,
     /// Tries the path at its own size. The token is the sender's nonce.
     Probe = 6,
-    /// A probe, returned whole.
+    /// A probe, returned whole. `channel` is the core that it reached.
     Echo = 7,
 }
 
@@ -45,17 +64,25 @@ impl Kind {
     #[inline]
     fn from_byte(byte: u8) -> Option<Kind> {
         use Kind::*;
-        let kinds = [Contribution, Sum, SumAgain, Missing, Mismatch, Probe, Echo];
-        kinds.get(usize::from(byte).checked_sub(1)?).copied()
+        Some(match byte {
+            1 => Contribution,
+            2 => Sum,
+            3 => SumAgain,
+            4 => Missing,
+            5 => Mismatch,
+            6 => Probe,
+            7 => Echo,
+            _ => return None,
+        })
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Header {
     pub kind: Kind,
-    /// In a contribution: its sender needs only the header of the sum.
-    pub declines: bool,
+    pub flags: Flags,
     pub reduction: Reduction,
+    pub channel: Channel,
     pub job: JobKey,
     /// A local rank, or one of the few values just below 2¹⁶ that stand for none.
     pub rank: Rank,
@@ -72,7 +99,6 @@ struct RawHeader {
     kind: u8,
     flags: u8,
     reduction: u8,
-    /// A job has one channel so far.
     channel: u8,
     job: u8,
     rank: i8,
@@ -93,12 +119,13 @@ impl RawHeader {
 }
 
 impl Header {
-    /// One of a sum of 32-bit words, which its sender wants.
+    /// One of a sum of 32-bit words, on the first channel.
     pub fn new(kind: Kind, job: JobKey, rank: Rank, seq: Seq, detail: u64) -> Header {
         Header {
             kind,
-            declines: false,
+            flags: Flags::empty(),
             reduction: Reduction::WORD_SUM,
+            channel: Channel(0),
             job,
             rank,
             seq,
@@ -109,24 +136,31 @@ impl Header {
     /// Splits a datagram into header and payload, if it is an intact data-plane packet.
     #[inline(always)]
     pub fn parse(datagram: &[u8]) -> Option<(Header, &[u8])> {
+        Header::parse_unchecked(checksum::is_intact(datagram).then_some(datagram)?)
+    }
+
+    /// The same with no look at its checksum.
+    #[inline(always)]
+    pub fn parse_unchecked(datagram: &[u8]) -> Option<(Header, &[u8])> {
         let (raw, payload) = RawHeader::read_from_prefix(datagram).ok()?;
         let header = Header {
             kind: Kind::from_byte(raw.kind)?,
-            declines: raw.flags == DECLINES,
+            flags: Flags::from_bits(raw.flags)?,
             reduction: Reduction::from_byte(raw.reduction)?,
+            channel: Channel(raw.channel),
             job: raw.job(),
             rank: Rank(raw.rank as u16),
             seq: Seq(raw.seq.get()),
             detail: raw.detail.get(),
         };
-        let is_known = raw.flags <= DECLINES && raw.channel == 0;
-        (is_known && checksum::is_intact(datagram)).then_some((header, payload))
+        Some((header, payload))
     }
 
-    /// The job that a datagram claims to be of, before the cost of checking it.
+    /// The job and channel that a datagram claims to be of, before the cost of checking it.
     #[inline(always)]
-    pub fn claimed_job(datagram: &[u8]) -> Option<JobKey> {
-        Some(RawHeader::read_from_prefix(datagram).ok()?.0.job())
+    pub fn claim(datagram: &[u8]) -> Option<(JobKey, Channel)> {
+        let (raw, _) = RawHeader::read_from_prefix(datagram).ok()?;
+        Some((raw.job(), Channel(raw.channel)))
     }
 
     /// The bytes that go before `payload`.
@@ -136,9 +170,9 @@ impl Header {
             magic: MAGIC,
             version: VERSION,
             kind: self.kind as u8,
-            flags: if self.declines { DECLINES } else { 0 },
+            flags: self.flags.bits(),
             reduction: self.reduction.to_byte(),
-            channel: 0,
+            channel: self.channel.0,
             job: self.job.id.0 as u8,
             rank: self.rank.0 as i8,
             checksum: U64::ZERO,
@@ -163,6 +197,12 @@ impl Header {
 pub fn is_control(datagram: &[u8]) -> bool {
     matches!(*datagram, [MAGIC, version, kind, ..]
         if version != VERSION || kind >= FIRST_CONTROL_KIND || kind == Kind::Echo as u8)
+}
+
+/// Whether a mark on the datagram that starts with `head` would make a rank send less.
+#[inline(always)]
+pub(super) fn is_congestion_controlled(head: &[u8]) -> bool {
+    matches!(*head, [MAGIC, VERSION, kind, ..] if kind <= Kind::SumAgain as u8)
 }
 
 /// Turns words from memory order to big-endian, or back.

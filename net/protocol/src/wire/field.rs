@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::vlan::Vlan;
 use crate::{
-    JobId, JobIdentity, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Seq, Token,
+    CallId, JobId, JobIdentity, JobKey, JobParams, NextHop, Nonce, Peer, Rank, RankList, Token,
 };
 
 /// A value with one spelling on the wire.
@@ -71,14 +71,14 @@ integer_fields!(u8, u16, u32, u64);
 
 struct_fields! {
     Rank { 0 }
-    Seq { 0 }
+    CallId { 0 }
     Vlan { 0 }
     Nonce { 0 }
     JobId { 0 }
     Token { 0 }
     JobKey { id, token }
     JobIdentity { name, user, launch }
-    JobParams { ranks, window, payload }
+    JobParams { ranks, channels, window, payload }
     RankList { count, first }
     Peer { remote, local, next_hop }
 }

@@ -5,6 +5,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::SHORT_PACKET;
+use super::data::is_congestion_controlled;
+use super::ecn::{self, Received};
 pub use super::vlan::Vlan;
 
 pub const IP_UDP_LEN: usize = 28;
@@ -65,6 +68,12 @@ impl Flow {
     /// not verified: on a virtual link the sender leaves them unfinished, and ours is enough.
     #[inline(always)]
     pub fn parse(frame: &[u8]) -> Option<(Flow, &[u8])> {
+        Flow::receive(frame).map(|(flow, datagram)| (flow, datagram.bytes))
+    }
+
+    /// The same, with the datagram's congestion mark.
+    #[inline(always)]
+    pub fn receive(frame: &[u8]) -> Option<(Flow, Received<'_>)> {
         let (vlan, untagged) = Vlan::split(frame);
         let (raw, rest) = RawHeaders::read_from_prefix(untagged).ok()?;
         let [destination_mac, source_mac] = *frame.as_chunks().0.first_chunk()?;
@@ -72,7 +81,7 @@ impl Flow {
             && raw.version_and_length == IPV4_WITHOUT_OPTIONS
             && raw.fragment.get() & FRAGMENT_BITS == 0
             && raw.protocol == PROTOCOL_UDP;
-        let datagram = rest.get(..usize::from(raw.udp_length.get()).checked_sub(UDP_LEN)?)?;
+        let bytes = rest.get(..usize::from(raw.udp_length.get()).checked_sub(UDP_LEN)?)?;
         let station = |mac, ip: [u8; 4], port: U16| Station {
             mac,
             address: SocketAddrV4::new(ip.into(), port.get()),
@@ -82,7 +91,8 @@ impl Flow {
             destination: station(destination_mac, raw.destination_ip, raw.destination_port),
             vlan,
         };
-        plain_udp.then_some((flow, datagram))
+        let is_marked = ecn::is_marked(raw.service);
+        plain_udp.then_some((flow, Received { bytes, is_marked }))
     }
 
     #[must_use]
@@ -122,12 +132,13 @@ impl Flow {
         raw.destination_mac = self.destination.mac;
         raw.source_mac = self.source.mac;
         raw.ethertype = ETHERTYPE_IPV4.into();
-        (raw.version_and_length, raw.service) = (IPV4_WITHOUT_OPTIONS, 0);
+        (raw.version_and_length, raw.service) = (IPV4_WITHOUT_OPTIONS, datagram.service);
         raw.ip_length = ip_length.into();
         raw.identification = U16::ZERO;
         raw.fragment = DONT_FRAGMENT.into();
         (raw.ttl, raw.protocol) = (TTL, PROTOCOL_UDP);
-        raw.ip_checksum = (!fold(IP_FIXED_SUM + u64::from(ip_length) + hosts)).into();
+        let varying = u64::from(ip_length) + u64::from(datagram.service) + hosts;
+        raw.ip_checksum = (!fold(IP_FIXED_SUM + varying)).into();
         raw.source_ip = source.ip().octets();
         raw.destination_ip = destination.ip().octets();
         raw.source_port = source.port().into();
@@ -141,19 +152,70 @@ impl Flow {
             datagram.sum,
         ];
         let sum = hosts + u64::from(PROTOCOL_UDP) + words.map(u64::from).iter().sum::<u64>();
-        // Zero would mean that there is none.
-        raw.udp_checksum = Some(!fold(sum))
-            .filter(|&it| it != 0)
-            .unwrap_or(u16::MAX)
-            .into();
+        raw.udp_checksum = udp_checksum(fold(sum));
     }
 }
 
-/// What a datagram adds to its UDP checksum. One pass serves all its copies.
+/// The untagged headers of a flow, made once, but for its source port.
+#[derive(Clone, Copy, Debug)]
+pub struct HeaderTemplate {
+    headers: [u8; HEADERS_LEN],
+    /// Of all that is the same in each frame.
+    ip_sum: u16,
+    udp_sum: u16,
+}
+
+impl HeaderTemplate {
+    pub fn new(flow: &Flow) -> HeaderTemplate {
+        let (source, destination) = (flow.source.address, flow.destination.address);
+        let hosts = halves(*source.ip()) + halves(*destination.ip());
+        HeaderTemplate {
+            headers: flow.headers(&[]),
+            ip_sum: fold(IP_FIXED_SUM + hosts),
+            udp_sum: fold(hosts + u64::from(PROTOCOL_UDP) + u64::from(destination.port())),
+        }
+    }
+
+    /// Gives what [`Flow::write_headers`] does.
+    #[inline(always)]
+    pub fn write(&self, port: u16, datagram: DatagramSum, headers: &mut [u8; HEADERS_LEN]) {
+        let (ip_length, udp_length) = (
+            (IP_UDP_LEN + datagram.len) as u16,
+            (UDP_LEN + datagram.len) as u16,
+        );
+        let ip_sum = fold(u64::from(ip_length) + u64::from(datagram.service));
+        let udp_sum = fold(
+            [port, udp_length, udp_length, datagram.sum]
+                .map(u64::from)
+                .iter()
+                .sum(),
+        );
+        let add = |a: u16, b: u16| {
+            let (sum, carry) = a.overflowing_add(b);
+            sum + u16::from(carry)
+        };
+        *headers = self.headers;
+        let raw: &mut RawHeaders = zerocopy::transmute_mut!(headers);
+        (raw.service, raw.ip_length) = (datagram.service, ip_length.into());
+        (raw.source_port, raw.udp_length) = (port.into(), udp_length.into());
+        raw.ip_checksum = (!add(self.ip_sum, ip_sum)).into();
+        raw.udp_checksum = udp_checksum(add(self.udp_sum, udp_sum));
+    }
+}
+
+/// Zero would mean that there is none.
+#[inline(always)]
+fn udp_checksum(sum: u16) -> U16 {
+    Some(!sum).filter(|&it| it != 0).unwrap_or(u16::MAX).into()
+}
+
+/// What the headers need to know of a datagram. One pass serves all its copies.
 #[derive(Clone, Copy)]
 pub struct DatagramSum {
     len: usize,
+    /// What it adds to its UDP checksum.
     sum: u16,
+    service: u8,
 }
 
 impl DatagramSum {
@@ -163,16 +225,32 @@ impl DatagramSum {
     }
 
     /// That of `len` zeros.
-    pub(super) fn blank(len: usize) -> DatagramSum {
-        DatagramSum { len, sum: 0 }
+    #[inline(always)]
+    pub fn blank(len: usize) -> DatagramSum {
+        DatagramSum {
+            len,
+            sum: 0,
+            service: 0,
+        }
     }
 
     /// `head` has an even length, or is all of it.
     #[inline(always)]
     pub fn of_parts(head: &[u8], rest: &[u8]) -> DatagramSum {
+        let of_rest = if rest.len() <= SHORT_PACKET {
+            word_sum(rest)
+        } else {
+            long_word_sum(rest)
+        };
+        let start = if head.is_empty() { rest } else { head };
         DatagramSum {
             len: head.len() + rest.len(),
-            sum: fold(word_sum(head) + long_word_sum(rest)).swap_bytes(),
+            service: if is_congestion_controlled(start) {
+                ecn::CAPABLE
+            } else {
+                0
+            },
+            sum: fold(word_sum(head) + of_rest).swap_bytes(),
         }
     }
 }

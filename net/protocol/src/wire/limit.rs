@@ -31,7 +31,7 @@ pub enum PayloadLimit {
         address: SocketAddrV4,
         payload: u16,
     },
-    /// A switch's queue must hold two packets from each of its children.
+    /// A switch's queue must hold the smallest window of each child on its port.
     Queue {
         bytes: u32,
         children: u16,

@@ -1,9 +1,11 @@
 //! The native wire format, specified in `docs/architecture.md`. Numbers are little-endian.
 
+pub(crate) mod capacity;
 pub mod checksum;
 pub mod control;
 pub(crate) mod counters;
 pub mod data;
+pub mod ecn;
 mod field;
 pub mod frame;
 pub mod gso;
@@ -18,4 +20,9 @@ pub mod vlan;
 
 pub(crate) use data::swap_words;
 pub use data::{FIRST_CONTROL_KIND, MAGIC, PAYLOAD_UNIT, VERSION, is_control};
+pub use ecn::Received;
 pub use mtu::{MAX_DATAGRAM, MAX_PAYLOAD, SMALLEST_MTU, payload_for_mtu};
+pub use peer::Origin;
+
+/// Sums over so few bytes are made in line.
+const SHORT_PACKET: usize = 80;

@@ -1,13 +1,15 @@
 //! A job's parameters.
 
 use super::{MAX_PAYLOAD, PAYLOAD_UNIT};
-use crate::{MAX_WINDOW, MAX_WORLD, RankSet, Seq};
+use crate::{MAX_CHANNELS, MAX_WINDOW, MAX_WORLD, RankSet, Seq};
 
 /// The sizes that a job fixes when it starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct JobParams {
     pub ranks: u16,
-    /// W: packets in flight per rank. A power of two.
+    /// In a rank's offer, 0 leaves the choice to the switch.
+    pub channels: u8,
+    /// W: packets in flight per rank and channel. A power of two.
     pub window: u16,
     /// The most bytes of numbers in one packet. A multiple of [`PAYLOAD_UNIT`].
     pub payload: u16,
@@ -17,13 +19,19 @@ impl JobParams {
     pub fn is_valid(self) -> bool {
         let payload = usize::from(self.payload);
         (1..=MAX_WORLD).contains(&usize::from(self.ranks))
+            && (1..=MAX_CHANNELS).contains(&self.channels)
             && self.window.is_power_of_two()
             && self.window <= MAX_WINDOW
             && (1..=MAX_PAYLOAD).contains(&payload)
             && payload.is_multiple_of(PAYLOAD_UNIT)
     }
 
-    /// 2W. With W slots a lost result could be overwritten before it is sent again.
+    pub fn is_valid_offer(self) -> bool {
+        let channels = self.channels.max(1);
+        JobParams { channels, ..self }.is_valid()
+    }
+
+    /// Of each channel: 2W. With W slots a lost result could be overwritten before it is sent again.
     #[inline]
     pub fn slots(self) -> u64 {
         2 * u64::from(self.window)

@@ -13,6 +13,26 @@ pub struct Peer {
     pub next_hop: Option<NextHop>,
 }
 
+/// Who sent a datagram. Of a contribution's sender only the port matters, so an engine need not
+/// put the rest together.
+pub trait Origin: Copy {
+    fn port(self) -> u16;
+
+    fn peer(self) -> Peer;
+}
+
+impl Origin for Peer {
+    #[inline(always)]
+    fn port(self) -> u16 {
+        self.remote.port()
+    }
+
+    #[inline(always)]
+    fn peer(self) -> Peer {
+        self
+    }
+}
+
 /// The first hop towards a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NextHop {

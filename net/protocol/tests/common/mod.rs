@@ -8,19 +8,24 @@ use std::time::Duration;
 use wiresum_protocol::client::{Membership, ReadStep, StatusReader};
 use wiresum_protocol::encoding::Offload;
 use wiresum_protocol::switch::{
-    Aggregator, ControlPlane, Dataplane, GsoReplies, JobSpec, Limits, Peer, Policy, Replies, TICK,
+    Aggregator, Capacity, ControlPlane, Dataplane, GsoReplies, JobSpec, Limits, Peer, Policy,
+    Replies, TICK,
 };
 use wiresum_protocol::wire::control::{Join, Message, Welcome};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::is_control;
 use wiresum_protocol::wire::status::Status;
-use wiresum_protocol::{JobId, JobIdentity, JobKey, JobParams, Nonce, Rank, Seq, Time, Token};
+use wiresum_protocol::{
+    CallId, JobId, JobIdentity, JobKey, JobParams, Nonce, Rank, Seq, Time, Token,
+};
 
 pub const LIMITS: Limits = Limits {
     engine: "test",
     max_payload: 1432,
-    queue_bytes: 1 << 20,
-    queue_frames: usize::MAX,
+    capacity: Capacity {
+        queue_bytes: 1 << 20,
+        ..Capacity::UNBOUNDED
+    },
 };
 
 pub const JOB: JobKey = JobKey {
@@ -40,6 +45,7 @@ pub fn peer(port: u16) -> Peer {
 pub fn params(ranks: u16) -> JobParams {
     JobParams {
         ranks,
+        channels: 1,
         window: 4,
         payload: 64,
     }
@@ -61,6 +67,8 @@ pub fn running_job(params: JobParams) -> (Aggregator, Vec<Membership>) {
         rank: Rank(rank),
         local_rank: Rank(rank),
         params,
+        cores: 1,
+        capacity: params.window,
         payload_limit: None,
         engine: LIMITS.engine.to_owned(),
         offload: Offload::All,
@@ -82,6 +90,7 @@ pub fn join(port: u16, rank: u16, ranks: u16) -> Join {
         // That payload just fills it.
         mtu: 132,
         max_payload: 64,
+        rtt_us: 50,
         timeout_ms: 30_000,
         identity: JobIdentity::named("job"),
         proof: None,
@@ -259,7 +268,7 @@ impl Switch {
         let leave = Message::Leave {
             job,
             rank: Rank(rank),
-            at: Seq(0),
+            at: CallId(0),
             mismatch: false,
         };
         self.ask(peer(0), &leave)

@@ -208,7 +208,7 @@ impl RelaySocket {
         Vec::from_iter(
             received
                 .iter()
-                .map(|(from, bytes)| (from.remote, bytes.to_vec())),
+                .map(|(from, bytes)| (from.remote, bytes.bytes.to_vec())),
         )
     }
 

@@ -44,7 +44,11 @@ fn udp_counter(host: &Host, name: &str) -> u64 {
 
 #[test]
 fn on_a_shared_interface_the_kernel_sends_only_the_first_requests_and_gets_no_reply() {
-    let Some(testbed) = testbed(2) else { return };
+    let Some(mut testbed) = testbed(2) else {
+        return;
+    };
+    // The kernel would get the echoes of further ports' probes.
+    testbed.channels = Some(1);
     let worker = testbed.network().worker(0);
     testbed.run(|group| {
         (0..10).for_each(|salt| check_sum(group, WORDS, salt).unwrap());

@@ -8,7 +8,7 @@ mod seal;
 mod single;
 mod switchml;
 
-use wiresum_protocol::switch::Limits;
+use wiresum_protocol::switch::{Capacity, Limits};
 
 pub use frame::FRAME;
 pub use native::NATIVE;
@@ -18,6 +18,8 @@ pub use switchml::SWITCHML;
 pub const LIMITS: Limits = Limits {
     engine: "fuzz",
     max_payload: 1440,
-    queue_bytes: 1 << 20,
-    queue_frames: usize::MAX,
+    capacity: Capacity {
+        queue_bytes: 1 << 20,
+        ..Capacity::UNBOUNDED
+    },
 };

@@ -219,6 +219,8 @@ impl JobConfig {
             rank: Rank(rank.into()),
             offer: JobParams {
                 ranks: self.ranks.into(),
+                // No call is striped, but a changed packet can reach the idle channel.
+                channels: 2,
                 window: 2,
                 payload: 128,
             },

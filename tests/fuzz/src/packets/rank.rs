@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use wiresum_protocol::client::{CallId, Endpoint, GsoDiscovery, Handshake, JoinRequest, Leases};
-use wiresum_protocol::{JobKey, Nonce, Peer, Time};
+use wiresum_protocol::client::{Endpoint, GsoDiscovery, Handshake, JoinRequest, Leases};
+use wiresum_protocol::{CallId, JobKey, Nonce, Peer, Time};
 
 use super::network::{Node, Sent, first_call, first_sum, second_call};
 use crate::assert_printable;

@@ -57,6 +57,7 @@ fn network(ranks: u8, size: Size, choice: u8) -> Network {
             rank: Rank(rank.into()),
             offer: JobParams {
                 ranks: ranks.into(),
+                channels: 1,
                 window: 2,
                 payload: size.bytes() as u16,
             },

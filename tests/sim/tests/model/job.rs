@@ -6,6 +6,7 @@ use stateright::{Checker, HasDiscoveries, Model, Property};
 use wiresum_protocol::encoding::{Call, Collective, Op, Type};
 use wiresum_protocol::slot::{Action, Answer, Contribution, Slot};
 use wiresum_protocol::wire::PAYLOAD_UNIT;
+use wiresum_protocol::wire::data::Flags;
 use wiresum_protocol::{CallHash, JobParams, Rank, Seq};
 
 use crate::traffic::{Payload, Traffic};
@@ -180,7 +181,11 @@ impl JobModel {
     fn contribution<'a>(&self, local_rank: u16, words: &'a Words) -> Contribution<'a> {
         Contribution {
             reduction: self.traffic_at(words.seq).reduction(),
-            declines: words.declines,
+            flags: if words.declines {
+                Flags::DECLINES
+            } else {
+                Flags::empty()
+            },
             rank: Rank(local_rank),
             seq: Seq(words.seq),
             call: CallHash(words.call),
@@ -200,6 +205,7 @@ impl JobModel {
         let halved = self.flaw == Some(Flaw::HalfTheSlots);
         JobParams {
             ranks: self.ranks - self.leaves,
+            channels: 1,
             window: self.window >> u16::from(halved),
             payload: PAYLOAD_UNIT as u16,
         }

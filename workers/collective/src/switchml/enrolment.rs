@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use wiresum_netio::status;
 use wiresum_protocol::client::{Failure, Membership};
-use wiresum_protocol::switchml::job_name;
 use wiresum_protocol::switchml::packet::{HEADER_LEN, MAX_PAYLOAD};
+use wiresum_protocol::switchml::{MAX_WINDOW, job_name};
 use wiresum_protocol::wire::frame::IP_UDP_LEN;
-use wiresum_protocol::{BASIC_WINDOW, Rank, RankList};
+use wiresum_protocol::{Rank, RankList};
 
 use crate::driver::{Cause, PortLimits};
 use crate::{Config, Error};
@@ -42,7 +42,7 @@ impl Enrolment {
             .window(ranks, HEADER_LEN + MAX_PAYLOAD)
             .min(port.capacity);
         let payload = port.mtu.saturating_sub(IP_UDP_LEN + HEADER_LEN);
-        (window.min(BASIC_WINDOW.into()), payload.min(MAX_PAYLOAD))
+        (window.min(MAX_WINDOW.into()), payload.min(MAX_PAYLOAD))
     }
 
     pub fn complete(&self, membership: &mut Membership) {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use wiresum_netio::{IdleStrategy, Port};
 use wiresum_protocol::wire::PAYLOAD_UNIT;
+use wiresum_protocol::wire::Received;
 use wiresum_protocol::wire::data::HEADER_LEN;
 
 use super::PacketLimits;
@@ -117,13 +118,18 @@ impl<P: Port> Client<P> {
         let (start, mut is_split) = (Instant::now(), None);
         while is_split.is_none() && start.elapsed() < PROBE_TIMEOUT {
             self.port.sources().sleep(MAX_SLEEP);
-            self.port.receive(self.origin.elapsed(), |datagram| {
-                if probes.parse(datagram, 2).is_some() {
-                    is_split = Some(true);
-                } else if datagram == batch {
-                    is_split = Some(false);
-                }
-            });
+            self.port.receive(
+                self.origin.elapsed(),
+                |Received {
+                     bytes: datagram, ..
+                 }| {
+                    if probes.parse(datagram, 2).is_some() {
+                        is_split = Some(true);
+                    } else if datagram == batch {
+                        is_split = Some(false);
+                    }
+                },
+            );
         }
         if let Some(socket) = self.port.batches() {
             socket.set_batching(is_split == Some(true));
@@ -159,12 +165,17 @@ impl<P: Port> Client<P> {
                 }
             }
             let now = Instant::now();
-            let received = self.port.receive(now - self.origin, |datagram| {
-                if let Some((index, bytes)) = packets.parse(datagram, end) {
-                    echoed[packets.bytes(index)].copy_from_slice(bytes);
-                    (self.is_back[index], silence) = (true, None);
-                }
-            });
+            let received = self.port.receive(
+                now - self.origin,
+                |Received {
+                     bytes: datagram, ..
+                 }| {
+                    if let Some((index, bytes)) = packets.parse(datagram, end) {
+                        echoed[packets.bytes(index)].copy_from_slice(bytes);
+                        (self.is_back[index], silence) = (true, None);
+                    }
+                },
+            );
             if received {
                 self.idle.reset(now);
                 while !in_flight.is_empty() && self.is_back[in_flight.start] {

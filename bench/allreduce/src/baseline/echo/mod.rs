@@ -40,7 +40,7 @@ impl PacketLimits {
     pub(crate) fn write(group: &Group, folder: &Path) -> Result<(), FileError> {
         let limits = PacketLimits {
             payload: group.params().payload.into(),
-            window: group.params().window.into(),
+            window: usize::from(group.params().window) * usize::from(group.params().channels),
         };
         files::write_json(&folder.join(PacketLimits::FILE), &limits)
     }
@@ -49,6 +49,7 @@ impl PacketLimits {
 /// Refuses a lab in which an echo would be no limit of wiresum's calls.
 pub(crate) fn check(spec: &Spec) -> Result<(), Error> {
     let reason = match spec.protocol {
+        _ if spec.channels.is_some_and(|it| it > 1) => "sends from one port: leave --channels out",
         Protocol::Native if spec.loss == Loss::NONE => return Ok(()),
         Protocol::Native => "has no protocol to recover from loss: leave --loss out",
         _ => "sends packets of the native protocol's sizes: leave --protocol out",

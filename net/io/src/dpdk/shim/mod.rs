@@ -112,7 +112,7 @@ pub struct Shim {
     pub leave_thread: unsafe extern "C" fn(),
     pub adopt_pool: unsafe extern "C" fn(Mempool, &mut u32),
     pub receive: unsafe extern "C" fn(u16, u16, &mut [Frame; BURST]) -> usize,
-    pub allocate: unsafe extern "C" fn(Mempool, &mut [Frame; BURST]) -> usize,
+    pub allocate: unsafe extern "C" fn(Mempool, *mut Frame, usize) -> usize,
     pub release: unsafe extern "C" fn(*const Frame, usize),
     pub send: unsafe extern "C" fn(u16, u16, *const Frame, usize) -> usize,
 }

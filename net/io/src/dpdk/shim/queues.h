@@ -53,15 +53,16 @@ static size_t receive(uint16_t port, uint16_t queue, struct frame frames[BURST])
 	return count;
 }
 
-static size_t allocate(struct rte_mempool *pool, struct frame frames[BURST])
+/* All of `count` buffers, which is a burst at most, or none. */
+static size_t allocate(struct rte_mempool *pool, struct frame *frames, size_t count)
 {
 	struct rte_mbuf *mbufs[BURST];
 
-	if (rte_pktmbuf_alloc_bulk(pool, mbufs, BURST) != 0)
+	if (rte_pktmbuf_alloc_bulk(pool, mbufs, count) != 0)
 		return 0;
-	for (size_t i = 0; i < BURST; i++)
+	for (size_t i = 0; i < count; i++)
 		frames[i] = frame_of(mbufs[i]);
-	return BURST;
+	return count;
 }
 
 static void release(const struct frame *frames, size_t count)

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wiresum_protocol::Time;
-use wiresum_protocol::client::{Outbox, Socket};
+use wiresum_protocol::client::{Outbox, Path, Socket};
+use wiresum_protocol::wire::Received;
 use wiresum_protocol::wire::frame::Station;
 
 use super::shared::SharedStack;
+use super::source_ports::SourcePorts;
 use super::stack::{Source, UdpStack};
 use crate::sync::lock;
 use crate::{Error, PollFds, Port};
@@ -22,6 +24,9 @@ pub struct DpdkPort {
     /// From the first datagram of a burst until the flush.
     taken: Option<Box<UdpStack>>,
     station: Station,
+    paths: SourcePorts,
+    /// That of the path that is selected.
+    source_port: Option<u16>,
     mtu: usize,
     capacity: usize,
     /// As in `SLEEPS`.
@@ -33,7 +38,7 @@ pub struct DpdkPort {
 impl DpdkPort {
     pub(super) fn new(
         shared: Arc<SharedStack>,
-        station: Station,
+        (station, paths): (Station, SourcePorts),
         (mtu, capacity): (usize, usize),
         sockets: Option<PollFds>,
     ) -> DpdkPort {
@@ -41,6 +46,8 @@ impl DpdkPort {
             shared,
             taken: None,
             station,
+            paths,
+            source_port: None,
             mtu,
             capacity,
             sources: SLEEPS.map(|it| sockets.clone().unwrap_or_else(|| PollFds::timer(it))),
@@ -65,6 +72,19 @@ impl DpdkPort {
 }
 
 impl Outbox for DpdkPort {
+    fn open_path(&mut self) -> Option<Path> {
+        self.paths.open()
+    }
+
+    fn close_path(&mut self, path: Path) {
+        self.paths.close(path);
+    }
+
+    #[inline]
+    fn select_path(&mut self, path: Path) {
+        self.source_port = self.paths.port(path);
+    }
+
     #[inline]
     fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
         let stack = self.taken.get_or_insert_with(|| {
@@ -73,7 +93,7 @@ impl Outbox for DpdkPort {
             stack.adopt();
             stack
         });
-        stack.send_with(Source::Data, len, fill);
+        stack.send_with((Source::Data, self.source_port), len, fill);
     }
 }
 
@@ -87,16 +107,20 @@ impl Socket for DpdkPort {
     }
 
     #[inline]
-    fn receive(&mut self, now: Time, mut visit: impl FnMut(&[u8])) -> bool {
+    fn receive(&mut self, now: Time, mut visit: impl FnMut(Received)) -> bool {
         // The backlog is read with the stack in hand, so that nothing overtakes it.
         let received = self.with_stack(|shared, stack| {
-            shared.data.drain(&mut visit) || shared.poll(stack, now, &mut visit) > 0
+            shared.data.drain(|it| visit(it.into())) || shared.poll(stack, now, &mut visit) > 0
         });
         self.polled = now;
         if received {
             self.heard = now;
         }
         received
+    }
+
+    fn receive_on(&mut self, path: Path, now: Time, visit: impl FnMut(Received)) -> bool {
+        self.paths.receive(path, now, visit)
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wiresum_protocol::Time;
 use wiresum_protocol::client::{Outbox, Socket};
+use wiresum_protocol::wire::Received;
 
 use super::shared::SharedStack;
 use crate::{PollFds, Port};
@@ -52,10 +53,11 @@ impl Socket for HeartbeatPort {
         shared.if_free(|stack| shared.send_heartbeats(stack));
     }
 
-    fn receive(&mut self, now: Time, visit: impl FnMut(&[u8])) -> bool {
+    fn receive(&mut self, now: Time, mut visit: impl FnMut(Received)) -> bool {
         let (shared, mut frames) = (&self.shared, 0);
-        shared.if_free(|stack| frames = shared.poll(stack, now, |data| shared.data.push(data)));
-        let is_answered = shared.acks.drain(visit);
+        shared
+            .if_free(|stack| frames = shared.poll(stack, now, |data| shared.data.push(data.bytes)));
+        let is_answered = shared.acks.drain(|ack| visit(ack.into()));
         self.polled = now;
         self.sent = (self.sent).filter(|&sent| !is_answered && now < sent + ANSWER_WITHIN);
         // An answer may be behind the caller's frames.

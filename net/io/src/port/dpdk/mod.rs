@@ -9,6 +9,7 @@ mod heartbeat;
 mod next_hop;
 mod setup;
 mod shared;
+mod source_ports;
 mod stack;
 
 pub use setup::{DpdkOptions, open};

@@ -12,10 +12,12 @@ use super::data::DpdkPort;
 use super::heartbeat::HeartbeatPort;
 use super::next_hop::Resolver;
 use super::shared::SharedStack;
+use super::source_ports::SourcePorts;
 use super::stack::{Addresses, Source, UdpStack};
 use crate::dpdk::{self, KernelCopies, PortInfo, Ports, Queues, Sharing};
 use crate::error::{Error, IoContext};
 use crate::neighbour::OwnedPort;
+use crate::port::paths::PathSockets;
 use crate::{Interface, PollFds, Route, Topology, UdpPort, random_bytes};
 
 /// Starting a PCI port resets its link, and 10GBASE-T takes about 9 s to negotiate.
@@ -45,7 +47,8 @@ pub fn open(route: Route) -> Result<(DpdkPort, HeartbeatPort), Error> {
             links.len()
         )));
     };
-    let (local, resolver) = match is_owned(link, *route.local.ip(), &network) {
+    let is_owned = is_owned(link, *route.local.ip(), &network);
+    let (local, resolver) = match is_owned {
         true => own_address(link, route)?,
         false => share_address(link, route, &network)?,
     };
@@ -58,6 +61,11 @@ pub fn open(route: Route) -> Result<(DpdkPort, HeartbeatPort), Error> {
         mac: link.mac,
         local,
         switch: route.switch,
+        is_owned,
+    };
+    let paths = match is_owned {
+        true => SourcePorts::owned(),
+        false => SourcePorts::Shared(PathSockets::new(local[0], route.switch, route.interface)),
     };
     let sockets = queues.sockets().map(PollFds::new).transpose()?;
     let stack = UdpStack::new(queues, link.name.clone(), addresses, resolver);
@@ -65,7 +73,10 @@ pub fn open(route: Route) -> Result<(DpdkPort, HeartbeatPort), Error> {
     let limits = (link.mtu.min(IP_UDP_LEN + MAX_DATAGRAM), link.capacity);
     let station = addresses.station(Source::Data);
     let heartbeats = HeartbeatPort::new(Arc::clone(&shared), limits);
-    Ok((DpdkPort::new(shared, station, limits, sockets), heartbeats))
+    Ok((
+        DpdkPort::new(shared, (station, paths), limits, sockets),
+        heartbeats,
+    ))
 }
 
 /// Those that the EAL's arguments name, or else one on the interface that leads to the switch.

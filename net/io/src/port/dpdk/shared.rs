@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use wiresum_protocol::Time;
+use wiresum_protocol::wire::Received;
 
 use super::backlog::Backlog;
 use super::stack::{Source, UdpStack};
@@ -78,11 +79,11 @@ impl SharedStack {
     /// Sends the heartbeats that wait, and takes a burst, whose data goes to `visit`. Returns the
     /// number of frames.
     #[inline]
-    pub fn poll(&self, stack: &mut UdpStack, now: Time, mut visit: impl FnMut(&[u8])) -> usize {
+    pub fn poll(&self, stack: &mut UdpStack, now: Time, mut visit: impl FnMut(Received)) -> usize {
         self.send_heartbeats(stack);
         stack.receive(now, |receiver, datagram| match receiver {
             Source::Data => visit(datagram),
-            Source::Heartbeat => self.acks.push(datagram),
+            Source::Heartbeat => self.acks.push(datagram.bytes),
         })
     }
 
@@ -90,7 +91,7 @@ impl SharedStack {
     pub fn send_heartbeats(&self, stack: &mut UdpStack) {
         let send = |datagram: &[u8]| {
             let fill = |out: &mut [u8]| out.copy_from_slice(datagram);
-            stack.send_with(Source::Heartbeat, datagram.len(), fill);
+            stack.send_with((Source::Heartbeat, None), datagram.len(), fill);
         };
         if self.heartbeats.drain(send) {
             stack.flush();

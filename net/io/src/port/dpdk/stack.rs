@@ -4,9 +4,11 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use wiresum_protocol::Time;
+use wiresum_protocol::wire::Received;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station};
 
 use super::next_hop::{NextHop, Resolver};
+use super::source_ports::SourcePorts;
 use crate::dpdk::Queues;
 use crate::{Error, FramePorts, FrameSender};
 
@@ -26,6 +28,8 @@ pub struct Addresses {
     /// By [`Source`].
     pub local: [SocketAddrV4; 2],
     pub switch: SocketAddrV4,
+    /// Whether no one else has a port on our address.
+    pub is_owned: bool,
 }
 
 pub struct UdpStack {
@@ -44,13 +48,13 @@ impl Addresses {
     #[inline]
     fn send(
         &self,
-        (source, hop): (Source, NextHop),
+        (source, hop): (Station, NextHop),
         len: usize,
         fill: impl FnOnce(&mut [u8]),
         out: &mut impl FrameSender,
     ) {
         let flow = Flow {
-            source: self.station(source),
+            source,
             destination: Station {
                 mac: hop.mac,
                 address: self.switch,
@@ -73,7 +77,11 @@ impl Addresses {
     #[inline]
     fn receiver_of(&self, flow: &Flow) -> Option<Source> {
         let is_to = |&it: &Source| flow.destination.address == self.local[it as usize];
+        let to = flow.destination.address;
+        let is_path =
+            || self.is_owned && to.ip() == self.local[0].ip() && SourcePorts::is_path(to.port());
         let receiver = [Source::Data, Source::Heartbeat].into_iter().find(is_to);
+        let receiver = receiver.or_else(|| is_path().then_some(Source::Data));
         receiver.filter(|_| flow.source.address == self.switch)
     }
 }
@@ -101,11 +109,21 @@ impl UdpStack {
         self.queues.adopt();
     }
 
+    /// From the source's own UDP port, or from `port`.
     #[inline]
-    pub fn send_with(&mut self, source: Source, len: usize, fill: impl FnOnce(&mut [u8])) {
+    pub fn send_with(
+        &mut self,
+        (source, port): (Source, Option<u16>),
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
         self.is_unanswered = true;
+        let mut from = self.addresses.station(source);
+        from.address.set_port(port.unwrap_or(from.address.port()));
         match self.resolver.known {
-            Some(hop) => (self.addresses).send((source, hop), len, fill, self.queues.sender()),
+            Some(hop) => (self.addresses).send((from, hop), len, fill, self.queues.sender()),
+            // It would leave from another port, and so mislead a rank that steers.
+            None if port.is_some() => {}
             None => self.resolver.send_with(source, len, fill),
         }
     }
@@ -118,11 +136,11 @@ impl UdpStack {
     /// Shows `visit` the switch's datagrams in one burst, and answers the other frames. Returns
     /// the number of frames.
     #[inline]
-    pub fn receive(&mut self, now: Time, mut visit: impl FnMut(Source, &[u8])) -> usize {
+    pub fn receive(&mut self, now: Time, mut visit: impl FnMut(Source, Received)) -> usize {
         let (addresses, resolver) = (&self.addresses, &mut self.resolver);
         let mut has_heard = false;
         let count = self.queues.receive(|_, frame, sender| {
-            if let Some((flow, datagram)) = Flow::parse(frame)
+            if let Some((flow, datagram)) = Flow::receive(frame)
                 && let Some(receiver) = addresses.receiver_of(&flow)
             {
                 if resolver.known.is_none() {
@@ -135,7 +153,12 @@ impl UdpStack {
             if let Some(hop) = resolver.known {
                 resolver.unresolved.drain(|datagram| {
                     let fill = |out: &mut [u8]| out.copy_from_slice(datagram);
-                    addresses.send((Source::Data, hop), datagram.len(), fill, sender);
+                    addresses.send(
+                        (addresses.station(Source::Data), hop),
+                        datagram.len(),
+                        fill,
+                        sender,
+                    );
                 });
             }
             sender.flush();
