@@ -9,8 +9,8 @@ use crate::Error;
 
 /// A leak of a few bytes a packet passes it within seconds.
 const TOLERANCE: u64 = 1 << 20;
-/// The allocator keeps the room of the most jobs that have run at once, about a megabyte each.
-const MAPPED_TOLERANCE: u64 = 8 << 20;
+/// The allocator keeps the room of the most jobs that have run at once, about 12 MB each.
+const MAPPED_TOLERANCE: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Footprint {

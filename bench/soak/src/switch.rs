@@ -43,6 +43,9 @@ pub(crate) fn serve(config: &SwitchConfig) -> Result<(), Error> {
     let run = || -> Result<(), Box<dyn std::error::Error>> {
         let mut switch_config = Config::new(config.engine.parse()?, config.listen);
         switch_config.pin = config.pin;
+        // Two channels on any machine, so that a job takes the same memory.
+        let is_udp = switch_config.engine == wiresum_dataplane::Engine::Udp;
+        switch_config.cores = is_udp.then_some(2);
         let switch = wiresum_dataplane::Switch::open(&switch_config)?.spawn()?;
         while !switch.is_finished()
             && report(switch.handle()).is_ok()
