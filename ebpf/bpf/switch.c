@@ -89,11 +89,14 @@ INLINE int learn_return_path(struct xdp_md *context, const struct frame *frame, 
 	return !in_force || is_same_path(in_force, &path);
 }
 
-INLINE struct reply_port *reply_port(const struct header *header, __u32 rank)
+INLINE struct reply_port *reply_port(const struct header *header, __u64 rank)
 {
 	struct reply_ports *ports = lookup_index(&reply_ports, header->job);
-	__u32 channel = header->channel;
+	__u64 channel = header->channel;
 
+	/* Or older verifiers see the bounds of other copies checked. */
+	OPAQUE(channel);
+	OPAQUE(rank);
 	if (!ports || ports->token != header->token || channel >= MAX_CHANNELS || rank >= MAX_RANKS)
 		return 0;
 	return &ports->of[channel][rank];

@@ -105,7 +105,10 @@ fn lacks_perfmon() -> bool {
 
 /// A verifier's log has a line for each step, and says what is wrong at its end.
 fn abridge(text: &str) -> String {
-    let lines = Vec::from_iter(text.split(char::is_control).filter(|line| !line.is_empty()));
+    let is_statistics =
+        |line: &str| line.starts_with("verification time") || line.starts_with("stack depth");
+    let lines = text.split(char::is_control);
+    let lines = Vec::from_iter(lines.filter(|line| !line.is_empty() && !is_statistics(line)));
     match lines[..] {
         [first, .., step, verdict, _summary] => format!("{first} … {step}; {verdict}"),
         _ => lines.join(" "),
