@@ -163,8 +163,14 @@ fn a_client_that_misses_the_deadline_is_left_out_and_counts_again_later() {
         federation.serve("--rounds 100000 --local-steps 2000 --deadline 1 --timeout 600");
     let [_first, _second, third] = federation.join_all("");
     coordinator.logs("round 2 of");
-    third.process.signal(Signal::STOP);
-    coordinator.logs("2 is late");
+    // The deadline is for training. One that is frozen in the sum is waited for, so it is let go on.
+    eventually("2 is late", || {
+        third.process.signal(Signal::CONT);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        third.process.signal(Signal::STOP);
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        coordinator.log().contains("2 is late")
+    });
     coordinator.logs("2 of 2 clients");
     let before = coordinator.log().len();
     third.process.signal(Signal::CONT);
