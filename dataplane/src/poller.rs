@@ -148,7 +148,7 @@ fn reflect(io: &mut impl DatagramIo, state: &SwitchState) {
             let (head, payload) = datagram
                 .bytes
                 .split_at(HEADER_LEN.min(datagram.bytes.len()));
-            out.send_to_all(std::iter::once(&from.into()), head, payload);
+            out.send(from, head, payload);
         });
         io.flush();
         if received {

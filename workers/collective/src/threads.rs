@@ -15,7 +15,6 @@ const MAX_STRAYS: usize = 256;
 type Share<'a, F> = Vec<(ChannelDriver<'a, F>, &'a mut UdpPort)>;
 
 /// What came during a turn.
-#[derive(Default)]
 pub(crate) struct Arrivals {
     pub has_any: bool,
     /// Those that were of no channel.

@@ -27,7 +27,7 @@ fn set_mtu(host: &Host, mtu: usize) {
 }
 
 /// Moves a host's address from `eth0` to a VLAN on it.
-fn move_to_vlan(host: &Host) {
+pub fn move_to_vlan(host: &Host) {
     let script = format!(
         "ip address flush dev eth0
          ip link add link eth0 name eth0.7 up type vlan id 7

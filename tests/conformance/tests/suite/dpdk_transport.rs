@@ -242,13 +242,7 @@ fn a_rank_on_vfio_sums_answers_ping_and_joins_again_on_a_vlan_in_the_guest() {
     check_sum(&mut group, WORDS, 1).unwrap();
     drop(group);
 
-    let to_vlan = format!(
-        "ip address flush dev eth0
-         ip link add link eth0 name eth0.7 up type vlan id 7
-         ip address add {}/24 dev eth0.7",
-        host.address()
-    );
-    shell(host, &to_vlan);
+    crate::dpdk::move_to_vlan(host);
     config.vlan = Some(7);
     join_and_sum(&config);
 }
