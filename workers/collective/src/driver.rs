@@ -276,7 +276,7 @@ impl<P: Port + 'static, H: Handshake + 'static> EventLoop<P, H> {
                     must_sleep
                 }
             };
-            if must_sleep {
+            if must_sleep && guard.port.prepare_to_sleep() {
                 let sources = guard.port.sources().clone();
                 drop(guard);
                 sources.sleep(sleep.saturating_sub(instant.elapsed()));

@@ -34,6 +34,11 @@ pub trait Port: Socket + Send {
     /// What becomes readable when a datagram arrives. [`Socket::receive`] may change them.
     fn sources(&self) -> &PollFds;
 
+    /// Must come right before each sleep on those. Returns false if a datagram has come meanwhile.
+    fn prepare_to_sleep(&mut self) -> bool {
+        true
+    }
+
     /// The paths that have a socket of their own, which another thread can use.
     fn split(&mut self) -> Vec<(Path, &mut UdpPort)> {
         Vec::new()
