@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use wiresum_protocol::switchml::{MAX_WORKERS, SLOTS};
+use wiresum_protocol::timing::LOGGED_CALLS;
 use wiresum_protocol::wire::checksum::{LENGTH_MULTIPLIER, MULTIPLIERS};
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::{MAX_CHANNELS, MAX_JOBS, MAX_RANKS};
@@ -57,6 +58,8 @@ fn clang(name: &str, object: &Path) -> Command {
         .arg(format!("-DMAX_JOBS={MAX_JOBS}"))
         .arg(format!("-DMAX_CHANNELS={MAX_CHANNELS}"))
         .arg(format!("-DMAX_RANKS={MAX_RANKS}"))
+        .arg(format!("-DLOGGED_CALLS={LOGGED_CALLS}"))
+        .arg(format!("-DCLOCK_READINGS={CLOCK_READINGS}"))
         .arg(format!("-DMAX_PAYLOAD={MAX_PAYLOAD}"))
         .arg(format!("-DMULTIPLIERS={}", multipliers.join(",")))
         .arg(format!("-DLENGTH_MULTIPLIER={LENGTH_MULTIPLIER}"))

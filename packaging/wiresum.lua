@@ -15,9 +15,11 @@ local KINDS = {
     [0x10] = "join", [0x11] = "retry", [0x12] = "waiting", [0x13] = "welcome",
     [0x14] = "refused", [0x15] = "heartbeat", [0x16] = "heartbeat ack", [0x17] = "leave",
     [0x18] = "no such job", [0x19] = "relayed", [0x1a] = "status query", [0x1b] = "status part",
-    [0x1c] = "batch report", [0x1d] = "batch ack",
+    [0x1c] = "batch report", [0x1d] = "batch ack", [0x1e] = "timing query", [0x1f] = "timing reply",
 }
-local REQUESTS = { join = true, heartbeat = true, leave = true, ["status query"] = true, ["batch report"] = true }
+local REQUESTS = {
+    join = true, heartbeat = true, leave = true, ["status query"] = true, ["batch report"] = true, ["timing query"] = true,
+}
 local OPS = { "sum", "product", "min", "max", "and", "or", "xor" }
 local TYPES = { "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f32", "f64", "f16", "bf16" }
 local FIRST_BITWISE_OP, FIRST_FLOAT_TYPE = 5, 9
@@ -262,6 +264,7 @@ local flags = number(1, "flags", "Flags", base.HEX)
 local FLAGS = {
     { name = "declines", label = "Declines the sum" }, { name = "congested", label = "Marked by a queue" },
     { name = "recovered", label = "Held up by a loss" }, { name = "to_source", label = "Replies go to the source port" },
+    { name = "timed", label = "Timed by the switch" },
 }
 for _, bit in ipairs(FLAGS) do bit.field = define(ProtoField.bool, bit.name, bit.label) end
 local op_field = define(ProtoField.uint8, "op", "Operation", base.DEC, OPS, 0xf0)
@@ -385,11 +388,13 @@ local job_status = group("Job", identity_of("status.job."), number(2, "status.jo
     list(member))
 
 local port_status = group("Port", text("status.port.name", "Name"), text("status.port.driver", "Driver"),
+    optional(text("status.port.pci_id", "PCI id")), optional(number(4, "status.port.mbit_per_s", "Link speed (Mbit/s)")),
     flag("status.port.up", "Has a link"), text("status.port.mode", "Mode"), number(4, "status.port.mtu", "MTU"),
     list(number(8, "status.port.queue_frames", "Frames of a queue")),
     optional(text("status.port.fallback", "Why not the fastest mode")))
 
 local status = group("Status", text("status.version", "Release"), text("status.engine", "Engine"),
+    text("status.cpu", "CPU"), text("status.kernel", "Kernel"),
     optional(socket_address("status.upstream", "Upstream")), flag("status.keyed", "Has a key"),
     flag("status.draining", "Draining"), number(8, "status.uptime_ms", "Uptime (ms)"),
     number(2, "status.max_jobs", "Most jobs"),
@@ -463,6 +468,8 @@ local gso_state = variant(state_code, "GSO state",
 local probe = optional(all(number(2, "batch.probe.payload_bytes", "Probe's payload bytes"),
     number(1, "batch.probe.count", "Probe's datagrams")))
 
+local first_call = shown("first", number(8, "timing.first", "First call"))
+
 local MESSAGES = {
     join = all(nonce, cookie, epoch, rank, params, number(2, "mtu", "Interface's MTU"), max_payload,
         number(4, "rtt_us", "Round trip (us)"), timeout, identity, proof),
@@ -483,6 +490,10 @@ local MESSAGES = {
     ["status part"] = status_part,
     ["batch report"] = all(nonce, cookie, proof, round, gso_state, probe),
     ["batch ack"] = all(nonce, round, flag("batch.offered", "Sends batches")),
+    ["timing query"] = all(job, token, local_rank, first_call, number(2, "timing.count", "Calls")),
+    ["timing reply"] = all(job, token, first_call, number(4, "timing.clock_ns", "Reading the clock (ns)"),
+        list(optional(all(number(8, "timing.straggler_ns", "Waiting for the last rank (ns)"),
+            number(8, "timing.switch_ns", "In the switch (ns)"))))),
 }
 
 -- Versions ---------------------------------------------------------------------------------------

@@ -17,6 +17,7 @@ mod service;
 mod state;
 #[cfg(feature = "diagnostics")]
 pub mod status;
+mod stopwatch;
 mod switch;
 #[cfg(feature = "switchml")]
 pub mod switchml;

@@ -10,6 +10,7 @@ use wiresum_protocol::wire::{Origin, Received, is_control};
 
 use crate::Error;
 use crate::state::SwitchState;
+use crate::stopwatch::Stopwatch;
 
 /// The longest that a thread sleeps, and so may take to notice that the switch is stopping.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -35,6 +36,15 @@ pub trait DatagramIo: Send + 'static {
 
     /// See [`wiresum_netio::FramePorts::sleep`].
     fn sleep(&mut self, limit: Duration, expecting: bool);
+
+    /// Whether [`DatagramIo::arrival`] is wanted.
+    fn set_timestamps(&mut self, _on: bool) {}
+
+    /// When the datagram that starts there, in the latest burst, reached this host, if the kernel
+    /// has said.
+    fn arrival(&self, _datagram: *const u8) -> Option<Instant> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -87,9 +97,9 @@ fn poll(
     let idle_sleep = LONGEST_SLEEP.min(TICK * options.threads as u32);
     let (mut idle, mut polling) = (IdleStrategy::default(), false);
     let (mut now, mut busy_bursts) = (Instant::now(), 0_u32);
-    let mut next_tick = now;
+    let (mut next_tick, mut stopwatch) = (now, None::<Stopwatch>);
     while !state.stopping.load(Ordering::Relaxed) {
-        if busy_bursts.is_multiple_of(BURSTS_A_READING) {
+        if busy_bursts.is_multiple_of(BURSTS_A_READING) || stopwatch.is_some() {
             now = Instant::now();
         }
         if now >= next_tick {
@@ -101,7 +111,10 @@ fn poll(
         let mut burst = aggregator.as_mut().map(|it| it.burst());
         let received = io.receive(|from, datagram, out| match &mut burst {
             Some(burst) if !is_control(datagram.bytes) => {
-                burst.handle(from, datagram, out);
+                let event = burst.handle(from, datagram, out);
+                if let Some(stopwatch) = &mut stopwatch {
+                    stopwatch.note(datagram.bytes, event);
+                }
                 polling = true;
             }
             burst => {
@@ -111,6 +124,15 @@ fn poll(
         });
         drop(burst);
         io.flush();
+        if let Some(aggregator) = &aggregator {
+            if let Some(stopwatch) = &mut stopwatch {
+                stopwatch.log(now, io, aggregator);
+            }
+            if aggregator.is_timing() != stopwatch.is_some() {
+                stopwatch = aggregator.is_timing().then(|| Stopwatch::new(state.origin));
+                io.set_timestamps(stopwatch.is_some());
+            }
+        }
         busy_bursts = if received {
             busy_bursts.wrapping_add(1)
         } else {

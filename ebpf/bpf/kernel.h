@@ -30,6 +30,7 @@
 #define HELPER(name, result, ...) \
 	static result (*const bpf_##name)(__VA_ARGS__) __attribute__((unused)) = (void *)BPF_FUNC_##name
 
+HELPER(ktime_get_ns, __u64, void);
 HELPER(loop, long, __u32 count, void *callback, void *argument, __u64 flags);
 HELPER(map_lookup_elem, void *, void *map, const void *key);
 HELPER(map_update_elem, long, void *map, const void *key, const void *value, __u64 flags);

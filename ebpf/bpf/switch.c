@@ -4,6 +4,7 @@
 #include "egress.h"
 #include "fan_out.h"
 #include "ingress_filter.h"
+#include "timing.h"
 
 /* How a rank's or another switch's control message arrived,
  * so that user space need not ask the routing and neighbour tables. */
@@ -135,6 +136,7 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 	struct frame *frame;
 	struct sums sums = {};
 	__u32 len, kind, job;
+	__u64 arrived = 0;
 	__u16 tag;
 
 	frame = our_headers(context, &tag);
@@ -152,6 +154,8 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 	len = payload_len(frame);
 	if ((void *)(header + 1) > end || header->magic != MAGIC || len > 0xffff || len % PAYLOAD_UNIT)
 		return drop(DROPPED_MALFORMED);
+	if (header->flags & TIMED)
+		arrived = bpf_ktime_get_ns();
 	if (len > MAX_PAYLOAD)
 		return drop(DROPPED_OVERSIZED);
 	if (is_split(context))
@@ -169,6 +173,8 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 		header->flags |= CONGESTED;
 	if (kind == KIND_CONTRIBUTION && header->flags & TO_SOURCE)
 		learn_reply_port(frame);
+	if (kind == KIND_CONTRIBUTION && header->flags & TIMED)
+		note_arrival(header, arrived);
 	if (pop_tag(context))
 		return drop(DROPPED_MALFORMED);
 	if (kind == KIND_PROBE)
@@ -192,6 +198,7 @@ SECTION("xdp.frags/devmap") int wiresum_fan_out(struct xdp_md *context)
 	const struct reply_port *moved;
 	struct cursors *all;
 	struct route route;
+	struct header timed = {};
 	__u32 job, turn, is_unfilled;
 	__u8 *cursor;
 
@@ -222,6 +229,8 @@ SECTION("xdp.frags/devmap") int wiresum_fan_out(struct xdp_md *context)
 	moved = key.is_uplink ? 0 : reply_port(header_of(frame), route.local_rank);
 	if (moved && moved->in_force)
 		route.addresses.destination_port = moved->in_force;
+	if (header_of(frame)->flags & TIMED && header_of(frame)->kind == KIND_SUM)
+		timed = *header_of(frame);
 	if (!(*receivers_of(frame) >> route.local_rank & 1)) {
 		is_unfilled = 0;
 		seal(frame, 0, (struct sums){});
@@ -229,6 +238,8 @@ SECTION("xdp.frags/devmap") int wiresum_fan_out(struct xdp_md *context)
 	}
 	if (!frame || route_frame(context, frame, &route, service_of(header_of(frame))))
 		return drop(TX_ERROR);
+	if (timed.flags)
+		note_departure(&timed, route.local_rank);
 	if (!is_unfilled)
 		return transmit();
 	transmit();

@@ -18,6 +18,7 @@ mod steer;
 mod switch;
 mod switchml;
 mod syscall;
+mod timing;
 mod xsk_redirect;
 
 pub use attach::Attachment;

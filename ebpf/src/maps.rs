@@ -5,6 +5,7 @@ use std::net::SocketAddrV4;
 use aya::maps::{MapData, PerCpuArray};
 use wiresum_protocol::switch::{Counters, Event};
 use wiresum_protocol::switchml::{MAX_WORKERS, packet};
+use wiresum_protocol::timing::RankLog;
 use wiresum_protocol::{MAX_CHANNELS, MAX_RANKS};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -85,6 +86,15 @@ plain_data! {
     struct ReplyPorts {
         token: u64,
         of: [[[u16; 2]; MAX_RANKS]; MAX_CHANNELS as usize],
+    }
+
+    struct LogKey {
+        token: u64,
+        rank: u64,
+    }
+
+    struct Log {
+        records: RankLog,
     }
 
     struct JobSettings {

@@ -7,10 +7,11 @@ use std::time::Duration;
 use aya::EbpfLoader;
 use aya::maps::{Array, DevMapHash, HashMap, MapData, ProgramArray};
 use aya::programs::ProgramFd;
-use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{
     Capacity, Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
 };
+use wiresum_protocol::timing::RankLog;
+use wiresum_protocol::{JobId, Token};
 use zerocopy::FromZeros;
 
 use crate::dispatcher::DispatcherLoader;
@@ -21,6 +22,7 @@ use crate::maps::{
     Addresses, CounterMap, Port, PortKey, ReplyPorts, ReturnPath, Route, read_counters,
 };
 use crate::object::{self, Object};
+use crate::timing::{CallLogs, clock_cost};
 use crate::{Attachment, Error, IngressFilter, MAX_PAYLOAD, Verdict, missed_program};
 
 const RECEIVE: &str = "wiresum_switch";
@@ -42,6 +44,7 @@ pub struct SwitchProgram {
     ports: HashMap<MapData, PortKey, Port>,
     reply_ports: Array<MapData, ReplyPorts>,
     counters: CounterMap,
+    logs: CallLogs,
     jobs: BTreeMap<JobId, InstalledJob>,
     /// The counts of the jobs that have ended.
     retired: Counters,
@@ -49,6 +52,8 @@ pub struct SwitchProgram {
 
 struct InstalledJob {
     job: JobProgram,
+    token: Token,
+    ranks: usize,
     ports: Vec<PortKey>,
 }
 
@@ -64,6 +69,7 @@ impl SwitchProgram {
             listener: IngressFilter::new(&mut object, addresses, port)?,
             egress,
             dispatchers: DispatcherLoader::new(&mut object, RECEIVE, &receive)?,
+            logs: CallLogs::new(&mut object)?,
             programs: object.take_map("jobs")?,
             fills: object.take_map("fills")?,
             interfaces: object.take_map("interfaces")?,
@@ -110,6 +116,8 @@ impl SwitchProgram {
         let program = JobProgram::new(self.loader.take(job)?, job, paths, &self.fan_out)?;
         let installed = InstalledJob {
             job: program,
+            token: job.key.token,
+            ranks: job.peers.len(),
             ports: Vec::new(),
         };
         let installed = self.jobs.entry(job.key.id).or_insert(installed);
@@ -200,6 +208,7 @@ impl Dataplane for SwitchProgram {
         for key in &installed.ports {
             let _ = self.ports.remove(key);
         }
+        self.logs.remove(installed.token, installed.ranks);
         self.egress.forget(&installed.job.device_maps);
         self.retired += installed.job.counters();
     }
@@ -221,5 +230,14 @@ impl Dataplane for SwitchProgram {
         self.jobs
             .get(&job)
             .map_or_else(JobProgress::default, |installed| installed.job.progress())
+    }
+
+    fn call_logs(&mut self, job: JobId) -> Option<Vec<RankLog>> {
+        let installed = self.jobs.get(&job)?;
+        self.logs.read(installed.token, installed.ranks).ok()
+    }
+
+    fn clock_cost(&mut self) -> Option<Duration> {
+        clock_cost(&self.object).ok()
     }
 }

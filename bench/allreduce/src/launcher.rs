@@ -7,6 +7,7 @@ use wiresum_bench_common::files;
 use wiresum_lab::{Lab, Spec};
 
 use crate::machine::Machine;
+use crate::rank::OUTCOME;
 use crate::report::files::Files;
 use crate::system::SystemUnderTest;
 use crate::workload::Workload;
@@ -42,7 +43,9 @@ pub fn in_labs(
         for workload in Workload::rounds(settings) {
             files::write_json(&folder.join(Workload::FILE), &workload)?;
             lab.run(&rank)?;
-            series::read_round(folder, &mut ours)?;
+            let (hardware, rounds) = files::take_json(&folder.join(OUTCOME))?;
+            report.machine.extend(hardware);
+            series::record_all(&mut ours, rounds);
             for (runner, all) in &mut theirs {
                 runner.round(&mut lab, &workload, all)?;
             }

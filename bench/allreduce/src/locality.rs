@@ -6,10 +6,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::net::Ipv4Addr;
 
-use wiresum_collective::{Config, Group};
+use wiresum_collective::Config;
 use wiresum_netio::{Interface, UdpPort};
 
 use crate::Error;
+use crate::worker::Worker;
 
 /// Enough for the 1,024 CPUs of an affinity mask.
 const MASK_WORDS: usize = 16;
@@ -47,9 +48,8 @@ impl Locality {
 }
 
 /// The number of machines that the ranks are on, and whether any is oversubscribed.
-pub(crate) fn survey(group: &mut Group) -> Result<(usize, bool), Error> {
-    let mut affinities = vec![Affinity::default(); group.world_size()];
-    group.allgather(&own_affinity(), affinities.as_flattened_mut())?;
+pub(crate) fn survey(worker: &mut Worker) -> Result<(usize, bool), Error> {
+    let affinities = worker.gather(&own_affinity())?;
     let machines = BTreeSet::from_iter(affinities.iter().map(|affinity| affinity[0]));
     Ok((machines.len(), oversubscribed(&affinities)))
 }

@@ -1,6 +1,5 @@
 //! Where and how a run was made, so that its figures can be cited.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::fs;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -9,34 +8,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use wiresum_bench_common::procfs;
 use wiresum_lab::{Host, Lab};
-use wiresum_netio::Interface;
+use wiresum_netio::{Interface, this_host};
 
 use crate::Settings;
 
 /// DPDK's driver takes no other.
 const MEMIF_MTU: usize = 1500;
 
-/// What may differ between the hosts of a job.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct HostInfo {
-    cpu: String,
-    kernel: String,
-}
-
-impl HostInfo {
-    pub(crate) fn here() -> HostInfo {
-        let system = rustix::system::uname();
-        let cpu = procfs::value("/proc/cpuinfo", "model name", ':');
-        HostInfo {
-            cpu: cpu.unwrap_or_else(|| system.machine().to_string_lossy().into()),
-            kernel: system.release().to_string_lossy().into(),
-        }
-    }
-}
-
 /// A flat object of texts and numbers. It is published, so it holds no path, address or host name,
 /// and not `--mpi-args`, which may hold any of them.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Machine(Map<String, Value>);
 
 impl Machine {
@@ -47,7 +28,7 @@ impl Machine {
     }
 
     pub(crate) fn here(warm_up: Duration) -> Machine {
-        let (mut machine, host) = (Machine::default(), HostInfo::here());
+        let (mut machine, host) = (Machine::default(), this_host());
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
         machine.set("cpu", host.cpu);
         machine.set("cores", cores());
@@ -85,15 +66,8 @@ impl Machine {
         self.set("switch_rate", spec.switch_rate.map(|rate| rate.to_string()));
     }
 
-    /// Lists the ranks' CPUs and kernels, where they differ.
-    pub(crate) fn add_ranks(&mut self, hosts: &[HostInfo]) {
-        let cpus = BTreeSet::from_iter(hosts.iter().map(|host| host.cpu.as_str()));
-        let kernels = BTreeSet::from_iter(hosts.iter().map(|host| host.kernel.as_str()));
-        for (name, kinds) in [("cpus", cpus), ("kernels", kernels)] {
-            if kinds.len() > 1 {
-                self.set(name, Vec::from_iter(kinds).join("; "));
-            }
-        }
+    pub(crate) fn extend(&mut self, other: Machine) {
+        self.0.extend(other.0);
     }
 }
 
@@ -109,6 +83,7 @@ impl fmt::Display for Machine {
             ("cores: ", "cores"),
             ("hosts: ", "hosts"),
             ("Linux ", "kernel"),
+            ("NIC: ", "nic"),
             ("MTU ", "mtu"),
             ("precision: ", "precision"),
             ("wiresum ", "wiresum_version"),
@@ -137,17 +112,5 @@ mod tests {
         assert_eq!(date(0), "1970-01-01T00:00:00Z");
         assert_eq!(date(951_868_799), "2000-02-29T23:59:59Z");
         assert_eq!(date(4_107_542_400), "2100-03-01T00:00:00Z");
-    }
-
-    #[test]
-    fn only_what_differs_between_hosts_is_listed() {
-        let hosts = ["6.8", "6.1", "6.8"].map(|kernel| HostInfo {
-            cpu: "one".into(),
-            kernel: kernel.into(),
-        });
-        let mut machine = Machine::default();
-        machine.add_ranks(&hosts);
-        let json = serde_json::to_string(&machine).unwrap();
-        assert_eq!(json, r#"{"kernels":"6.1; 6.8"}"#);
     }
 }

@@ -3,20 +3,23 @@
 use std::path::Path;
 
 use wiresum_bench_common::files;
-use wiresum_collective::{Config, Group};
+use wiresum_collective::Config;
 
 use crate::baseline::coprocess::Coprocess;
 use crate::baseline::echo::{self, PacketLimits};
 use crate::baseline::{self, runner::Runner};
 use crate::communicator::Communicator;
 use crate::locality::{self, Locality};
-use crate::machine::{HostInfo, Machine};
+use crate::machine::Machine;
 use crate::measure::measure;
 use crate::report::files::Files;
-use crate::series;
 use crate::system::SystemUnderTest;
+use crate::worker::Worker;
 use crate::workload::Workload;
-use crate::{Error, Report, Settings};
+use crate::{Error, Report, Settings, hardware, series};
+
+/// Where rank 0 of a lab leaves the hardware that it has found, and a round of each case.
+pub(crate) const OUTCOME: &str = "outcome.json";
 
 /// Measures as one rank of a job on a running switch. Rank 0 gets the report.
 pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, Error> {
@@ -30,11 +33,11 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, E
         0 => Files::check(settings),
         _ => Ok(Files::default()),
     })?;
-    let (hosts, oversubscribed) = locality::survey(&mut comm.group)?;
+    let (hosts, oversubscribed) = locality::survey(&mut comm.worker)?;
     let locality = Locality::find(config, oversubscribed);
 
     let mut machine = Machine::timing(settings);
-    machine.add_ranks(&comm.gather(&HostInfo::here())?);
+    machine.extend(hardware::survey(&mut comm.worker, config)?);
     machine.set("hosts", hosts);
     machine.set("launcher", wiresum_collective::launcher());
     // The kernel's route says nothing of a port that the EAL's arguments name.
@@ -54,9 +57,7 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, E
         }
     }
     for workload in Workload::rounds(settings) {
-        for (series, times) in ours.iter_mut().zip(measure(&mut comm.group, &workload)?) {
-            series.record(times);
-        }
+        series::record_all(&mut ours, measure(&mut comm.worker, &workload)?);
         for (coprocess, all) in &mut baselines {
             coprocess.round(comm, &workload, all)?;
         }
@@ -70,8 +71,8 @@ pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, E
 
     let sut = SystemUnderTest {
         system: SystemUnderTest::OURS,
-        engine: comm.group.engine().into(),
-        transport: comm.group.transport().to_string(),
+        engine: comm.worker.engine().into(),
+        transport: config.transport.to_string(),
         protocol: config.protocol.name(),
         algorithm: None,
         replaces: None,
@@ -94,6 +95,8 @@ fn check_same_options(comm: &mut Communicator, settings: &Settings) -> Result<()
     let baselines = Vec::from_iter(settings.baselines().map(|baseline| baseline.name()));
     let options = [
         ("--sizes", format!("{:?}", settings.sizes)),
+        ("--load", format!("{:?}", settings.loads)),
+        ("--breakdown", settings.breakdown.to_string()),
         ("--type", settings.element.to_string()),
         ("--precision", settings.block.to_string()),
         ("--iterations", format!("{:?}", settings.iterations)),
@@ -102,7 +105,7 @@ fn check_same_options(comm: &mut Communicator, settings: &Settings) -> Result<()
         ("--baseline", baselines.join(",")),
     ];
     for (option, value) in options {
-        let all = comm.gather(&value)?;
+        let all = comm.worker.gather(&value)?;
         if let Some(rank) = all.iter().position(|other| *other != all[0]) {
             return Err(Error::Invalid(format!(
                 "ranks 0 and {rank} differ in {option}: give every rank the same options"
@@ -115,17 +118,20 @@ fn check_same_options(comm: &mut Communicator, settings: &Settings) -> Result<()
 /// Runs the round that [`in_labs`](crate::in_labs) has left in `folder`.
 pub fn as_rank_in_lab(config: &Config, folder: &Path) -> Result<(), Error> {
     let workload = files::read_json(&folder.join(Workload::FILE))?;
-    let times = if echo::is_due(folder) {
-        echo::measure(config, &workload, folder)?
-    } else {
-        let mut group = Group::join(config)?;
-        if config.rank == 0 {
-            PacketLimits::write(&group, folder)?;
-        }
-        measure(&mut group, &workload)?
-    };
+    if echo::is_due(folder) {
+        let times = echo::measure(config, &workload, folder)?;
+        return Ok((config.rank == 0)
+            .then(|| series::write_round(folder, &times))
+            .unwrap_or(Ok(()))?);
+    }
+    let mut worker = Worker::join(config)?;
+    let outcome = (
+        hardware::survey(&mut worker, config)?,
+        measure(&mut worker, &workload)?,
+    );
     if config.rank == 0 {
-        series::write_round(folder, &times)?;
+        PacketLimits::write(&worker.group, folder)?;
+        files::write_json(&folder.join(OUTCOME), &outcome)?;
     }
     Ok(())
 }

@@ -5,15 +5,18 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 use wiresum_bench_common::files::{self, FileError};
 
-/// Where rank 0 leaves a round's times.
+use crate::breakdown::Breakdown;
+
+/// Where a baseline's rank 0 leaves a round's times.
 pub(crate) const TIMES: &str = "times";
 
 /// A day. Other languages' readers of a log need a bound that fits a signed number.
 const LONGEST_NS: u64 = 86_400_000_000_000;
 
-/// What one system has measured at one size.
+/// What one system has measured in one case.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Series {
     pub(crate) repeats: Vec<Repeat>,
@@ -21,11 +24,54 @@ pub(crate) struct Series {
     pub(crate) algorithm: Option<u64>,
 }
 
+/// Times in nanoseconds, to three digits, and how often each came. Whole histograms would take
+/// gigabytes in a large sweep.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Counts(Vec<(u64, u64)>);
+
+impl Counts {
+    pub(crate) fn of(times: impl IntoIterator<Item = u64>) -> Counts {
+        let mut all = histogram([]);
+        times
+            .into_iter()
+            .for_each(|time| all.saturating_record(time));
+        let steps = all.iter_recorded();
+        Counts(Vec::from_iter(
+            steps.map(|step| (step.value_iterated_to(), step.count_at_value())),
+        ))
+    }
+
+    pub(crate) fn merge(&mut self, other: Counts) {
+        self.0.extend(other.0);
+    }
+}
+
+/// What one round of one case has given.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Round {
+    /// The slowest rank's for each call, in nanoseconds.
+    pub(crate) times: Vec<u64>,
+    pub(crate) details: Details,
+}
+
+/// What we know of our own calls, and not of a baseline's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Details {
+    /// Of rank 0, sent for the first time.
+    pub(crate) packets: u64,
+    /// Of all ranks.
+    pub(crate) retransmits: u64,
+    pub(crate) payload_bytes: u16,
+    /// How long an open loop has run.
+    pub(crate) span: Option<Duration>,
+    pub(crate) breakdown: Option<Breakdown>,
+}
+
 /// The calls of one round.
 #[derive(Clone, Debug)]
 pub(crate) struct Repeat {
-    /// Times and how often each came. Whole histograms would take gigabytes in a large sweep.
-    counts: Vec<(u64, u64)>,
+    pub(crate) counts: Counts,
+    pub(crate) details: Option<Details>,
     /// As if the calls had been made without a pause, just before they were recorded.
     pub(crate) start: SystemTime,
     pub(crate) length: Duration,
@@ -33,29 +79,36 @@ pub(crate) struct Repeat {
 
 impl Series {
     /// Adds a repeat, with its times in nanoseconds.
-    pub(crate) fn record(&mut self, times: impl IntoIterator<Item = u64>) {
-        let (mut all, mut length) = (histogram([]), Duration::ZERO);
-        for time in times {
-            all.saturating_record(time);
-            length += Duration::from_nanos(time.min(LONGEST_NS));
-        }
-        let counts = all.iter_recorded();
-        let counts = counts.map(|step| (step.value_iterated_to(), step.count_at_value()));
+    pub(crate) fn record(&mut self, times: &[u64], details: Option<Details>) {
+        let each = times
+            .iter()
+            .map(|&time| Duration::from_nanos(time.min(LONGEST_NS)));
+        let length = details
+            .as_ref()
+            .and_then(|it| it.span)
+            .unwrap_or_else(|| each.sum());
         self.repeats.push(Repeat {
-            counts: counts.collect(),
+            counts: Counts::of(times.iter().copied()),
+            details,
             start: SystemTime::now() - length,
             length,
         });
     }
 }
 
-/// The times of all these repeats, in nanoseconds, to three digits.
-pub(crate) fn histogram<'a>(repeats: impl IntoIterator<Item = &'a Repeat>) -> Histogram<u64> {
-    let mut all = Histogram::new_with_max(LONGEST_NS, 3).expect("the bounds are valid");
-    for &(time, count) in repeats.into_iter().flat_map(|repeat| &repeat.counts) {
-        all.saturating_record_n(time, count);
+/// Adds a round of our own to each of `all`.
+pub(crate) fn record_all(all: &mut [Series], rounds: Vec<Round>) {
+    for (series, round) in all.iter_mut().zip(rounds) {
+        series.record(&round.times, Some(round.details));
     }
-    all
+}
+
+pub(crate) fn histogram<'a>(all: impl IntoIterator<Item = &'a Counts>) -> Histogram<u64> {
+    let mut sum = Histogram::new_with_max(LONGEST_NS, 3).expect("the bounds are valid");
+    for &(time, count) in all.into_iter().flat_map(|counts| &counts.0) {
+        sum.saturating_record_n(time, count);
+    }
+    sum
 }
 
 /// Writes what `mpi.c` writes: for each size a line with an algorithm's number and the times.
@@ -82,7 +135,7 @@ pub(crate) fn read_round(folder: &Path, all: &mut [Series]) -> Result<(), FileEr
             return Err(FileError::at(&file)(ErrorKind::InvalidData));
         };
         series.algorithm = Some(*algorithm);
-        series.record(times.iter().copied());
+        series.record(times, None);
     }
     Ok(())
 }

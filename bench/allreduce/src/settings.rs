@@ -7,9 +7,12 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::series::Series;
-use crate::{Error, Size};
+use crate::workload::Case;
+use crate::{Error, Load, Size};
 
 const MAX_SIZES: usize = 64;
+/// Sizes times loads.
+const MAX_CASES: usize = 256;
 const MAX_ITERATIONS: u64 = 10_000_000;
 const MAX_REPEATS: u64 = 100;
 const MAX_WARM_UP: Duration = Duration::from_secs(60);
@@ -17,6 +20,10 @@ const MAX_WARM_UP: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub sizes: Vec<Size>,
+    /// An open loop at each of these rates, for each size. With none, calls are made back to back.
+    pub loads: Vec<Load>,
+    /// Whether to split the time of our calls into its parts.
+    pub breakdown: bool,
     pub element: ElementType,
     /// Our floats are summed in blocks, at a bounded error. A baseline sums them as it always does.
     pub block: bool,
@@ -44,8 +51,12 @@ impl Settings {
         all.filter(|baseline| self.baselines.contains(baseline))
     }
 
+    pub(crate) fn cases(&self) -> impl Iterator<Item = Case> {
+        Case::all(&self.sizes, &self.loads)
+    }
+
     pub(crate) fn empty_series(&self) -> Vec<Series> {
-        vec![Series::default(); self.sizes.len()]
+        self.cases().map(|_| Series::default()).collect()
     }
 
     /// Checks the limits for `ranks` ranks on this machine.
@@ -54,6 +65,17 @@ impl Settings {
         let count = self.sizes.len();
         if !(1..=MAX_SIZES).contains(&count) {
             return invalid(format!("a run takes 1 to {MAX_SIZES} sizes, not {count}"));
+        }
+        let cases = count * self.loads.len();
+        if cases > MAX_CASES {
+            return invalid(format!(
+                "a run takes up to {MAX_CASES} pairs of a size and a load, not {cases}"
+            ));
+        }
+        if let Some(baseline) = self.baselines().next().filter(|_| cases > 0) {
+            return invalid(format!(
+                "--baseline {baseline} makes its calls back to back, which cannot be compared with an open loop: leave it or --load out"
+            ));
         }
         let calls = self.iterations.unwrap_or(1);
         if !(1..=MAX_ITERATIONS).contains(&calls) {
@@ -182,6 +204,8 @@ mod tests {
         pub(crate) fn new(sizes: Vec<Size>) -> Settings {
             Settings {
                 sizes,
+                loads: Vec::new(),
+                breakdown: false,
                 element: ElementType::I32,
                 block: false,
                 iterations: None,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ElementType, Settings, Size};
+use crate::{ElementType, Load, Settings, Size};
 
 /// The most calls between two exchanges of times.
 pub(crate) const MAX_BATCH: u64 = 4096;
@@ -14,10 +14,31 @@ const DEFAULT_MAX_CALLS: u64 = 50_000;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Workload {
     pub(crate) sizes: Vec<Size>,
+    pub(crate) loads: Vec<Load>,
+    pub(crate) breakdown: bool,
     pub(crate) element: ElementType,
     pub(crate) block: bool,
     pub(crate) warm_up: Limits,
     pub(crate) limits: Limits,
+}
+
+/// What one result is of.
+#[derive(Clone, Copy)]
+pub(crate) struct Case {
+    pub(crate) size: Size,
+    /// Without one, calls are made back to back.
+    pub(crate) load: Option<Load>,
+}
+
+impl Case {
+    /// In the order of their results.
+    pub(crate) fn all(sizes: &[Size], loads: &[Load]) -> impl Iterator<Item = Case> {
+        sizes.iter().flat_map(move |&size| {
+            let closed = loads.is_empty().then_some(None);
+            let loads = loads.iter().copied().map(Some).chain(closed);
+            loads.map(move |load| Case { size, load })
+        })
+    }
 }
 
 /// Calls go on past the minimum while they fit in the time budget.
@@ -43,6 +64,8 @@ impl Workload {
         let share = settings.iterations.map(share);
         Workload {
             sizes: settings.sizes.clone(),
+            loads: settings.loads.clone(),
+            breakdown: settings.breakdown,
             element: settings.element,
             block: settings.block,
             warm_up: Limits {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use wiresum_bench_allreduce::{
-    self as allreduce, Baseline, ElementType, Error, Report, Settings, Size,
+    self as allreduce, Baseline, ElementType, Error, Load, Report, Settings, Size,
 };
 use wiresum_lab::Spec;
 
@@ -22,6 +22,7 @@ Examples:
   sudo wiresum bench allreduce -n 1 --engine xdp --transport afxdp --sizes 32 --baseline echo
   sudo wiresum bench allreduce -n 2 --engine xdp --baseline gloo --baseline torch-wiresum
   wiresum bench allreduce -n 2 --sizes 4..1MiB --repeats 5 --csv run.csv --hdr-log run.hlog
+  sudo wiresum bench allreduce -n 2 --engine xdp --sizes 32 --breakdown --load 1000,10000,100000
   mpirun wiresum bench allreduce --switch 10.0.0.1:9471 --baseline mpi --json";
 
 /// One item of `--sizes`. It has a name because clap would read a nested `Vec` as groups of values.
@@ -38,6 +39,12 @@ pub(crate) struct Allreduce {
         value_parser = Size::parse_range
     )]
     sizes: Vec<Sizes>,
+    /// Open loop: calls are due at this rate, and timed from when they were due; a list is a sweep
+    #[arg(long, value_name = "CALLS_PER_SECOND", value_delimiter = ',')]
+    load: Vec<Load>,
+    /// Split the mean into time in the host, on the network, in the switch, and waiting for the last rank
+    #[arg(long)]
+    breakdown: bool,
     /// The elements' type: i32, f16, bf16, f32 or f64
     #[arg(long = "type", value_name = "TYPE", default_value = "i32")]
     element: ElementType,
@@ -116,6 +123,8 @@ impl Allreduce {
         })?;
         Ok(Settings {
             sizes: self.sizes.concat(),
+            loads: self.load.clone(),
+            breakdown: self.breakdown,
             element: self.element,
             block: self.precision == "block",
             iterations: self.iterations,

@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 
 use wiresum_ebpf::{Device, Losses};
 use wiresum_netio::nic::losses_between;
-use wiresum_netio::{Interface, Topology, TopologyWatcher};
+use wiresum_netio::{Interface, Topology, TopologyWatcher, clock_cost, describe_nic, this_host};
 use wiresum_protocol::JobId;
 use wiresum_protocol::switch::{
     Counters, Dataplane, EngineError, Event, JobProgress, JobSpec, Limits, Peer,
 };
-use wiresum_protocol::wire::status::PortStatus;
+use wiresum_protocol::timing::RankLog;
+use wiresum_protocol::wire::status::{HostStatus, PortStatus};
 
 use super::frame_checks::FrameChecks;
 use crate::Error;
@@ -64,12 +65,10 @@ impl Warning {
 
 pub fn port_status(nic: &Device, mode: &str) -> PortStatus {
     PortStatus {
-        name: nic.name.clone(),
-        driver: Interface::from(nic).driver().unwrap_or_default(),
         up: nic.has_carrier,
         mode: mode.to_owned(),
         mtu: nic.mtu,
-        ..PortStatus::default()
+        ..describe_nic(&nic.name)
     }
 }
 
@@ -147,6 +146,8 @@ impl Monitor {
         let dataplane = MonitoredDataplane {
             dataplane,
             checks,
+            host: this_host(),
+            clock_cost: None,
             readings,
         };
         Ok((monitor, Box::new(dataplane)))
@@ -245,6 +246,8 @@ fn lock(readings: &Mutex<Readings>) -> MutexGuard<'_, Readings> {
 struct MonitoredDataplane {
     dataplane: Box<dyn Dataplane + Send>,
     checks: FrameChecks,
+    host: HostStatus,
+    clock_cost: Option<Duration>,
     readings: Arc<Mutex<Readings>>,
 }
 
@@ -296,11 +299,24 @@ impl Dataplane for MonitoredDataplane {
         counters
     }
 
+    fn host(&self) -> HostStatus {
+        self.host.clone()
+    }
+
     fn ports(&self) -> Vec<PortStatus> {
         lock(&self.readings).ports.clone()
     }
 
     fn progress(&self, job: JobId) -> JobProgress {
         self.dataplane.progress(job)
+    }
+
+    fn call_logs(&mut self, job: JobId) -> Option<Vec<RankLog>> {
+        self.dataplane.call_logs(job)
+    }
+
+    fn clock_cost(&mut self) -> Option<Duration> {
+        let measure = || self.dataplane.clock_cost().unwrap_or_else(clock_cost);
+        Some(*self.clock_cost.get_or_insert_with(measure))
     }
 }

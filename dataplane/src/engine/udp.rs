@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wiresum_netio::{
     RecvBuffer, SharedSender, SocketLosses, Topology, UdpServer, allowed_cpus, sleep_until_readable,
@@ -141,6 +141,14 @@ impl DatagramIo for Socket {
 
     fn sleep(&mut self, limit: Duration, _: bool) {
         sleep_until_readable(&[&self.out.inner], limit);
+    }
+
+    fn set_timestamps(&mut self, on: bool) {
+        self.out.inner.set_timestamps(on);
+    }
+
+    fn arrival(&self, datagram: *const u8) -> Option<Instant> {
+        self.received.stamp_of(datagram)?.instant()
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Report {
     pub(super) switch: String,
     pub(super) version: String,
     pub(super) engine: String,
+    pub(super) cpu: String,
+    pub(super) kernel: String,
     pub(super) upstream: Option<SocketAddrV4>,
     pub(super) keyed: bool,
     pub(super) draining: bool,
@@ -35,6 +37,8 @@ pub struct Report {
 pub(super) struct PortReport {
     pub name: String,
     pub driver: String,
+    pub pci_id: Option<String>,
+    pub link_mbit_per_s: Option<u32>,
     pub up: bool,
     pub mode: String,
     pub mtu: u32,
@@ -111,6 +115,8 @@ impl Report {
             switch: switch.to_owned(),
             version: status.version.clone(),
             engine: status.engine.clone(),
+            cpu: status.host.cpu.clone(),
+            kernel: status.host.kernel.clone(),
             upstream: status.upstream,
             keyed: status.keyed,
             draining: status.draining,
@@ -132,6 +138,8 @@ impl PortReport {
         PortReport {
             name: port.name,
             driver: port.driver,
+            pci_id: port.pci_id,
+            link_mbit_per_s: port.mbit_per_s,
             up: port.up,
             mode: port.mode,
             mtu: port.mtu,
@@ -246,6 +254,7 @@ mod tests {
         Status {
             version: String::new(),
             engine: String::new(),
+            host: Default::default(),
             upstream: None,
             keyed: false,
             draining: false,

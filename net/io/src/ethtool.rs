@@ -7,6 +7,7 @@ use wiresum_ebpf::netlink;
 
 use crate::socket::ioctl;
 
+const GSET: u32 = 0x01;
 const GDRVINFO: u32 = 0x03;
 const GCOALESCE: u32 = 0x0e;
 const GRINGPARAM: u32 = 0x10;
@@ -110,6 +111,14 @@ impl Ethtool<'_> {
             // After the versions of the driver and the firmware.
             bus: names.nth(2)?,
         })
+    }
+
+    /// `None` without a link, and from drivers that have no speed, such as virtio's.
+    pub fn mbit_per_s(&self) -> Option<u32> {
+        let words = self.ask(&[GSET], 0)?;
+        // Its low and its high half each start a word.
+        let speed = words[3] & 0xffff | words[7] << 16;
+        (speed != 0 && speed != u32::MAX).then_some(speed)
     }
 
     pub fn channels(&self) -> Option<Channels> {

@@ -5,6 +5,7 @@
 //! - [`switch`]: jobs, leases, and the slots of a user-space engine.
 //! - [`client`]: a rank's side of joining, sending and leaving.
 //! - [`encoding`]: the reductions, and how each collective becomes packets.
+//! - [`timing`]: how long a switch holds a call.
 //! - [`switchml`]: SwitchML's packet, rule and client.
 //!
 //! This crate serves the rest of the workspace. Its items are not a stable interface.
@@ -24,6 +25,7 @@ mod names;
 pub mod slot;
 pub mod switch;
 pub mod switchml;
+pub mod timing;
 pub mod wire;
 
 pub use ids::{

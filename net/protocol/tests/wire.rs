@@ -7,14 +7,16 @@ use common::{JOB, peer};
 use etherparse::{IpNumber, PacketBuilder, PacketHeaders};
 use wiresum_protocol::encoding::{Call, Collective, Op, Reduction, Type};
 use wiresum_protocol::switch::{Capacity, Counters, Event};
+use wiresum_protocol::timing::SwitchTime;
 use wiresum_protocol::wire::control::{
-    Fault, Hop, Join, MIN_REQUEST, Message, Relayed, StatusQuery, TreePosition, Welcome,
+    Fault, Hop, Join, MIN_REQUEST, Message, Relayed, StatusQuery, TimingQuery, TimingReply,
+    TreePosition, Welcome,
 };
 use wiresum_protocol::wire::data::{Flags, Header, Kind};
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
 use wiresum_protocol::wire::limit::PayloadLimit;
-use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
+use wiresum_protocol::wire::status::{HostStatus, JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::wire::{MAX_DATAGRAM, checksum, ecn, is_control, payload_for_mtu};
 use wiresum_protocol::{
     CallHash, CallId, Channel, JobIdentity, JobParams, Key, NextHop, Nonce, Peer, Rank, RankList,
@@ -186,6 +188,13 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
         (report(GsoState::Lost { bytes: 2944, probes: 16 }, None), "REPORT 02 800b 10 00"),
         (report(GsoState::Unsegmented { bytes: 2944 }, None), "REPORT 03 800b 00"),
         (Message::GsoAck { nonce, round: 5, offered: true }, "1d NONCE 05000000 01"),
+        (Message::TimingQuery(TimingQuery { job, rank, first: CallId(7), count: 0 }), "1e JOB 0200 0700000000000000 0000"),
+        (
+            Message::TimingReply(TimingReply {
+                job, first: CallId(7), clock_ns: 21, times: vec![None, Some(SwitchTime { straggler_ns: 8, switch_ns: 9 })],
+            }),
+            "1f JOB 0700000000000000 15000000 0200 00 01 0800000000000000 0900000000000000",
+        ),
     ];
     let spell = |text: &str| {
         let text = text.replace("WELCOME", "13 NONCE JOB 0300 05 4000 a005 0200 0100 06 64000000 30750000 0300 786470 01");
@@ -256,16 +265,17 @@ fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
         absent: RankList { count: 1, first: vec![Rank(7)] }, awaits_upstream: true, members: vec![member],
     };
     let port = PortStatus {
-        name: "e".into(), driver: "d".into(), up: true, mode: "m".into(), mtu: 1500,
+        name: "e".into(), driver: "d".into(), pci_id: Some("p".into()), mbit_per_s: Some(1000), up: true, mode: "m".into(), mtu: 1500,
         queue_frames: vec![9], fallback: Some("f".into()),
     };
     let status = Status {
-        version: "1".into(), engine: "xdp".into(), upstream: Some(peer(0x0708).remote), keyed: true,
+        version: "1".into(), engine: "xdp".into(), host: HostStatus { cpu: "c".into(), kernel: "k".into() },
+        upstream: Some(peer(0x0708).remote), keyed: true,
         draining: false, uptime_ms: 1000, max_jobs: 256, counters, ports: vec![port], jobs: vec![job],
     };
     let bytes = hex(&format!(
-        "0100 31 0300 786470 01 04c0000201 0807 01 00 e803000000000000 0001 {list}
-         0100 0100 65 0100 64 01 0100 6d dc050000 0100 0900000000000000 01 0100 66
+        "0100 31 0300 786470 0100 63 0100 6b 01 04c0000201 0807 01 00 e803000000000000 0001 {list}
+         0100 0100 65 0100 64 01 0100 70 01 e8030000 01 0100 6d dc050000 0100 0900000000000000 01 0100 66
          0100 0100 6a 0000 0000000000000000 0300 01 0300 05 4000 a005 01 04 a005 01 03 c300000000000000
          0400000000000000 0500000000000000 0600000000000000 0100 0100 0700 01
          0100 0200 04c0000201 0605 01 01 0900000000000000 00"

@@ -4,6 +4,7 @@ mod allreduce;
 mod compare;
 mod echo;
 mod engine;
+mod latency_study;
 mod launcher;
 mod mpi;
 mod share;

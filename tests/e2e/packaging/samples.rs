@@ -4,13 +4,15 @@ use wiresum_collective::{bf16, f16};
 use wiresum_protocol::encoding::{Reduction, Type};
 use wiresum_protocol::switch::Capacity;
 use wiresum_protocol::switch::{Counters, Event};
+use wiresum_protocol::timing::SwitchTime;
 use wiresum_protocol::wire::control::{
-    Fault, Hop, Join, Message, Relayed, StatusQuery, TreePosition, Welcome,
+    Fault, Hop, Join, Message, Relayed, StatusQuery, TimingQuery, TimingReply, TreePosition,
+    Welcome,
 };
 use wiresum_protocol::wire::data::{Flags, Header, Kind};
 use wiresum_protocol::wire::gso::{GsoProbe, GsoReport, GsoState};
 use wiresum_protocol::wire::limit::PayloadLimit;
-use wiresum_protocol::wire::status::{JobStatus, MemberStatus, PortStatus, Status};
+use wiresum_protocol::wire::status::{HostStatus, JobStatus, MemberStatus, PortStatus, Status};
 use wiresum_protocol::wire::vlan::Vlan;
 use wiresum_protocol::wire::{MAX_PAYLOAD, checksum, version};
 use wiresum_protocol::{
@@ -362,7 +364,13 @@ pub fn control() -> Vec<Sample> {
         ),
     ]
     .map(|(message, expected)| Sample::of(message, expected));
-    [&messages[..], &limits(&welcome), &batches(), &[relayed()]].concat()
+    [
+        &messages[..],
+        &limits(&welcome),
+        &batches_and_timing(),
+        &[relayed()],
+    ]
+    .concat()
 }
 
 fn limits(welcome: &Welcome) -> [Sample; 6] {
@@ -402,7 +410,7 @@ fn limits(welcome: &Welcome) -> [Sample; 6] {
     })
 }
 
-fn batches() -> [Sample; 5] {
+fn batches_and_timing() -> [Sample; 7] {
     let (nonce, round, bytes) = (NONCE, 70_000, 2944);
     let report = |state, probe| {
         Message::GsoReport(GsoReport {
@@ -439,6 +447,19 @@ fn batches() -> [Sample; 5] {
                 offered: true,
             },
             "kind=0x1d NONCE batch.round=70000 batch.offered=1",
+        ),
+        (
+            Message::TimingQuery(TimingQuery { job: JOB, rank: Rank(3), first: CallId(70), count: 2 }),
+            "kind=0x1e local_rank=3 timing.first=70 timing.count=2",
+        ),
+        (
+            Message::TimingReply(TimingReply {
+                job: JOB,
+                first: CallId(70),
+                clock_ns: 21,
+                times: vec![None, Some(SwitchTime { straggler_ns: 900, switch_ns: 300 })],
+            }),
+            "kind=0x1f timing.first=70 timing.clock_ns=21 timing.straggler_ns=900 timing.switch_ns=300",
         ),
     ]
     .map(|(message, expected)| Sample::of(message, expected))
@@ -512,6 +533,10 @@ fn status() -> Vec<Sample> {
     let status = Status {
         version: "1.2.3".into(),
         engine: "dpdk".into(),
+        host: HostStatus {
+            cpu: "Zen".into(),
+            kernel: "6.1".into(),
+        },
         upstream: Some("10.0.0.1:9471".parse().unwrap()),
         keyed: true,
         draining: false,
@@ -521,6 +546,8 @@ fn status() -> Vec<Sample> {
         ports: vec![PortStatus {
             name: "eth0".into(),
             driver: "igb".into(),
+            pci_id: Some("8086:10c9".into()),
+            mbit_per_s: Some(1000),
             up: true,
             mode: "copy".into(),
             mtu: 9000,
@@ -531,7 +558,8 @@ fn status() -> Vec<Sample> {
     };
     let counters =
         Event::ALL.map(|event| format!("status.counter.{}={}", event.name(), 100 + event as u64));
-    let shown = "last=1 version=1.2.3 engine=dpdk upstream.address=10.0.0.1 upstream.port=9471 keyed=1 draining=0
+    let shown = "last=1 version=1.2.3 engine=dpdk cpu=Zen kernel=6.1 port.pci_id=8086:10c9 port.mbit_per_s=1000
+        upstream.address=10.0.0.1 upstream.port=9471 keyed=1 draining=0
         uptime_ms=10 max_jobs=256 job.name=größe job.user=ann job.launch=0xb1b2b3b4b5b6b7b8
         job.ranks=300 job.window=64 job.fault=3 job.fault.call=9 job.age_ms=11
         port.name=eth0 port.driver=igb port.up=1 port.mode=copy port.mtu=9000 port.queue_frames=7,8 port.fallback=why

@@ -11,7 +11,8 @@ use wiresum_protocol::wire::frame::Station;
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
 use wiresum_protocol::{JobParams, Key, MAX_WINDOW, Nonce, Protocol, Rank};
 
-use crate::driver::{Driver, EventLoop, PortLimits};
+use crate::driver::{Driver, PortLimits};
+use crate::event_loop::EventLoop;
 use crate::{Config, Error, Group, switchml};
 
 /// A port to one switch, on which several [`Group`]s can run. Clones share the port.

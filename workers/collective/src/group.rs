@@ -7,7 +7,7 @@ use std::time::Duration;
 use wiresum_netio::IdleStrategy;
 use wiresum_protocol::client::{CallQueue, Membership, Stats};
 use wiresum_protocol::encoding::{Call, Collective, Element, Offload, Op};
-use wiresum_protocol::{CallId, JobKey};
+use wiresum_protocol::{CallId, JobKey, Rank};
 use zerocopy::IntoBytes;
 
 use crate::blocking::{BlockingCall, KeepWaiting, Operands};
@@ -30,14 +30,15 @@ const THREADED_BYTES: usize = 1 << 20;
 /// A call that waits works in the caller's buffer. After an error, what it would have written to
 /// has unspecified contents.
 pub struct Group {
-    driver: Arc<dyn Driver>,
-    config: Config,
-    job: JobKey,
+    pub(crate) driver: Arc<dyn Driver>,
+    pub(crate) config: Config,
+    pub(crate) job: JobKey,
+    pub(crate) local_rank: Rank,
     engine: String,
     offload: Offload,
     params: wiresum_protocol::JobParams,
     /// Only SwitchML has one.
-    enrolment: Option<Enrolment>,
+    pub(crate) enrolment: Option<Enrolment>,
     idle: IdleStrategy,
     /// The first, which every later call repeats.
     error: Option<Error>,
@@ -66,6 +67,7 @@ impl Group {
             driver,
             config,
             job: membership.job,
+            local_rank: membership.local_rank,
             engine: membership.engine,
             offload: membership.offload,
             params: membership.params,

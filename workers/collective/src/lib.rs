@@ -18,14 +18,18 @@ mod config;
 mod driver;
 mod endpoint;
 mod error;
+mod event_loop;
 mod group;
 mod heartbeat;
 mod identity;
 mod launcher;
 mod options;
+mod port_state;
 #[doc(hidden)]
 pub mod switchml;
 mod threads;
+mod timing;
+mod wait_timer;
 
 #[doc(hidden)]
 pub use agree::{RankError, first_error};

@@ -79,17 +79,17 @@ impl Coprocess {
         workload: &Workload,
         all: &mut [Series],
     ) -> Result<(), Error> {
-        let line = self.runner.request(comm.group.world_size(), workload, all) + "\n";
+        let line = self.runner.request(comm.worker.world_size(), workload, all) + "\n";
         // If it has died, the wait says why.
         let _ = self.socket.write_all(line.as_bytes());
         self.wait(comm, Coprocess::answered, None)?;
-        let read = match comm.group.rank() {
+        let read = match comm.worker.rank() {
             0 => series::read_round(self.folder.path(), all).map_err(Error::File),
             _ => Ok(()),
         };
         comm.agree(read)?;
         let mut algorithms = Vec::from_iter(all.iter().map(|one| one.algorithm.unwrap_or(0)));
-        comm.group.broadcast(&mut algorithms, 0)?;
+        comm.worker.broadcast(&mut algorithms)?;
         for (series, algorithm) in all.iter_mut().zip(algorithms) {
             series.algorithm = Some(algorithm);
         }

@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use wiresum_data::Destination;
 
 use super::row::{FORMAT_VERSION, Row};
@@ -16,7 +16,9 @@ use crate::{Error, Settings};
 
 const COLUMNS: &str = "format_version,system,name,engine,transport,protocol,algorithm,type,bytes,\
     workers,oversubscribed,iterations,mean_us,min_us,p50_us,p90_us,p99_us,p999_us,p9999_us,max_us,\
-    gbit_per_s,repeats,p50_min_us,p50_max_us,repeat_p50_us";
+    gbit_per_s,repeats,p50_min_us,p50_max_us,repeat_p50_us,retransmits,payload_bytes,packets_per_call,\
+    calls_per_second,achieved_calls_per_second,host_us,network_us,switch_us,straggler_us,\
+    switch_p50_us,clock_ns,switch_clock_ns,timestamps";
 const LOG_LEGEND: &str =
     r#""StartTimestamp","Interval_Length","Interval_Max","Interval_Compressed_Histogram""#;
 
@@ -62,12 +64,26 @@ fn csv(rows: &[Row]) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
     writeln!(text, "{COLUMNS}")?;
     for row in rows {
-        let mut fields = serde_json::to_value(row)?;
-        fields["format_version"] = FORMAT_VERSION.into();
+        let fields = flat_fields(row)?;
         let cells = COLUMNS.split(',').map(|column| cell(&fields[column]));
         writeln!(text, "{}", Vec::from_iter(cells).join(","))?;
     }
     Ok(text)
+}
+
+/// With a field for each part of the breakdown, and without the distribution.
+fn flat_fields(row: &Row) -> serde_json::Result<Value> {
+    let mut fields: Map<String, Value> = serde_json::from_value(serde_json::to_value(row)?)?;
+    fields.insert("format_version".into(), FORMAT_VERSION.into());
+    fields.remove("cdf_us");
+    if let Some(Value::Object(parts)) = fields.remove("breakdown_us") {
+        fields.extend(
+            parts
+                .into_iter()
+                .map(|(part, time)| (format!("{part}_us"), time)),
+        );
+    }
+    Ok(fields.into())
 }
 
 fn cell(value: &Value) -> String {
@@ -103,6 +119,9 @@ fn hdr_log(machine: &Machine, rows: &[Row]) -> io::Result<Vec<u8>> {
         .add_comment(&format!("[wiresum bench allreduce, in ns: {machine}]"))
         .with_start_time(start)
         .with_base_time(start);
+    if let Some(named) = rows.iter().find(|row| row.name != row.sut.system) {
+        header.add_comment(&format!("[name: {}]", serde_json::to_string(&named.name)?));
+    }
     header.begin_log_with(&mut text, &mut serializer)?;
     // The library writes no legend, which other writers put after the header.
     writeln!(text, "{LOG_LEGEND}")?;
@@ -112,8 +131,13 @@ fn hdr_log(machine: &Machine, rows: &[Row]) -> io::Result<Vec<u8>> {
         .begin_log_with(&mut text, &mut serializer)?;
     for (tag, repeat) in intervals {
         let since = repeat.start.duration_since(start).unwrap_or_default();
-        log.write_histogram(&histogram([repeat]), since, repeat.length, Tag::new(&tag))
-            .map_err(|error| io::Error::other(error.to_string()))?;
+        log.write_histogram(
+            &histogram([&repeat.counts]),
+            since,
+            repeat.length,
+            Tag::new(&tag),
+        )
+        .map_err(|error| io::Error::other(error.to_string()))?;
     }
     Ok(text)
 }
@@ -139,9 +163,11 @@ mod tests {
 
     #[test]
     fn every_field_of_a_result_has_a_column() {
-        let row = serde_json::to_value(&report(10_000).results[1]).unwrap();
+        let mut row = report(10_000).results.remove(0);
+        (row.sut.algorithm, row.calls_per_second) = (Some("ring"), "5".parse().ok());
+        let row = flat_fields(&row).unwrap();
         let mut fields = Vec::from_iter(row.as_object().unwrap().keys().map(String::as_str));
-        let mut columns = Vec::from_iter(COLUMNS.split(',').skip(1));
+        let mut columns = Vec::from_iter(COLUMNS.split(','));
         fields.sort_unstable();
         columns.sort_unstable();
         assert_eq!(fields, columns);

@@ -1,6 +1,7 @@
 //! The results of a run.
 
 pub(crate) mod files;
+mod protocol;
 mod row;
 mod table;
 
@@ -39,7 +40,7 @@ impl Report {
         self.files.write(&self.machine, &self.results)
     }
 
-    /// Adds the rows of one number of workers. Each system has a series for each size.
+    /// Adds the rows of one number of workers. Each system has a series for each case.
     pub(crate) fn add_all(
         &mut self,
         settings: &Settings,
@@ -47,8 +48,8 @@ impl Report {
         ours: &[Series],
         baselines: &[(&dyn Runner, Vec<Series>)],
     ) {
-        for (index, &size) in settings.sizes.iter().enumerate() {
-            let row = |sut, series: &Series| Row::new(settings, sut, size, series);
+        for (index, case) in settings.cases().enumerate() {
+            let row = |sut, series: &Series| Row::new(settings, sut, case, series);
             self.results.push(row(sut.clone(), &ours[index]));
             for (runner, all) in baselines {
                 let theirs = runner.system_under_test(sut, &all[index]);
@@ -61,6 +62,32 @@ impl Report {
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
+    use crate::breakdown::{Breakdown, Parts};
+    use crate::series::{Counts, Details};
+    use crate::workload::Case;
+
+    fn details(calls: u64) -> Details {
+        let [host, network, switch, straggler] = [100, 200, 300, 400].map(|ns| ns * calls);
+        Details {
+            packets: 2 * calls,
+            retransmits: 3,
+            payload_bytes: 512,
+            span: Some(std::time::Duration::from_millis(calls)),
+            breakdown: Some(Breakdown {
+                calls,
+                sums: Parts {
+                    host,
+                    network,
+                    switch,
+                    straggler,
+                },
+                switch_times: Counts::of([250, 280, 900]),
+                clock_ns: 20,
+                switch_clock_ns: Some(25),
+                timestamps: "socket".into(),
+            }),
+        }
+    }
 
     /// Two systems with evenly spaced times. The first repeat has the faster half.
     pub(crate) fn report(calls: u64) -> Report {
@@ -81,9 +108,22 @@ pub(crate) mod tests {
                 oversubscribed: true,
             };
             let mut series = Series::default();
-            series.record((1..=calls / 2).map(|call| call * step));
-            series.record((calls / 2 + 1..=calls).map(|call| call * step));
-            let row = Row::new(&settings, sut, "1000".parse().unwrap(), &series);
+            for half in [1..=calls / 2, calls / 2 + 1..=calls] {
+                let times = Vec::from_iter(half.map(|call| call * step));
+                series.record(
+                    &times,
+                    (system == "wiresum").then(|| details(times.len() as u64)),
+                );
+            }
+            let row = Row::new(
+                &settings,
+                sut,
+                Case {
+                    size: "1000".parse().unwrap(),
+                    load: None,
+                },
+                &series,
+            );
             report.results.push(row);
         }
         report
@@ -97,6 +137,30 @@ pub(crate) mod tests {
         assert_eq!(row.gbit_per_s, 16.0);
         assert_eq!(row.repeat_p50_us, [0.25, 0.75]);
         assert_eq!((row.p50_min_us, row.p50_max_us), (0.25, 0.75));
+    }
+
+    #[test]
+    fn the_repeats_details_are_put_together_and_a_baseline_has_none() {
+        let json = serde_json::to_value(report(100).results).unwrap();
+        let expected = serde_json::json!({
+            "retransmits": 6, "payload_bytes": 512, "packets_per_call": 2.0, "achieved_calls_per_second": 1000.0,
+            "breakdown_us": {"host": 0.1, "network": 0.2, "switch": 0.3, "straggler": 0.4},
+            "switch_p50_us": 0.28, "clock_ns": 20, "switch_clock_ns": 25, "timestamps": "socket",
+        });
+        for (name, value) in expected.as_object().unwrap() {
+            assert_eq!((&json[0][name], json[1].get(name)), (value, None), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_distribution_rises_to_the_slowest_call() {
+        let cdf = &report(100).results[0].cdf_us;
+        assert!(
+            cdf.iter().all(|[time, share]| (time - share).abs() < 1e-9),
+            "{cdf:?}"
+        );
+        assert!(cdf.is_sorted_by(|a, b| a[0] < b[0]) && cdf.len() > 20);
+        assert_eq!(cdf[cdf.len() - 2..], [[0.99, 0.99], [1.0, 1.0]]);
     }
 
     #[test]

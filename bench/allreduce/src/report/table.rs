@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Report;
+use super::protocol::BreakdownFields;
 use super::row::Row;
 use crate::Baseline;
 use crate::system::SystemUnderTest;
@@ -13,6 +14,43 @@ const HEADINGS: [&str; 13] = [
 ];
 /// The columns of words, which are set to the left.
 const WORD_COLUMNS: usize = 2;
+
+type Cell = fn(&Row) -> Option<String>;
+
+/// Each is shown if some row has it.
+const OPTIONAL_COLUMNS: [(&str, Cell); 8] = [
+    ("resent", |row| {
+        Some(row.protocol.as_ref()?.retransmits)
+            .filter(|&it| it > 0)
+            .map(|it| it.to_string())
+    }),
+    ("due/s", |row| Some(row.calls_per_second?.0.to_string())),
+    ("made/s", |row| {
+        Some(format!(
+            "{:.0}",
+            row.protocol.as_ref()?.achieved_calls_per_second?
+        ))
+    }),
+    ("host", |row| {
+        Some(microseconds(breakdown(row)?.breakdown_us.host))
+    }),
+    ("network", |row| {
+        Some(microseconds(breakdown(row)?.breakdown_us.network))
+    }),
+    ("switch", |row| {
+        breakdown(row)?.breakdown_us.switch.map(microseconds)
+    }),
+    ("straggler", |row| {
+        Some(microseconds(breakdown(row)?.breakdown_us.straggler))
+    }),
+    ("switch p50", |row| {
+        breakdown(row)?.switch_p50_us.map(microseconds)
+    }),
+];
+
+fn breakdown(row: &Row) -> Option<&BreakdownFields> {
+    row.protocol.as_ref()?.breakdown.as_ref()
+}
 
 /// The histograms have three digits.
 fn microseconds(time: f64) -> String {
@@ -90,6 +128,20 @@ impl Report {
                 n => writeln!(f, " Spread: the range of {n} repeats' medians, over p50.")?,
             }
         }
+        if let Some(first) = self.results.iter().find_map(breakdown) {
+            let clock = first.clock_ns;
+            write!(
+                f,
+                "The parts add up to the mean. Reading the clock takes {clock} ns"
+            )?;
+            match first.switch_clock_ns {
+                Some(clock) => writeln!(f, ", and in the switch {clock} ns.")?,
+                None => writeln!(
+                    f,
+                    ". This switch tells no times, so it is part of the network."
+                )?,
+            }
+        }
         if self.results.iter().any(|row| row.p9999_us.is_none()) {
             writeln!(
                 f,
@@ -105,8 +157,16 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines = vec![HEADINGS.map(String::from)];
-        lines.extend(self.results.iter().map(cells));
+        let mut lines = vec![Vec::from(HEADINGS.map(String::from))];
+        lines.extend(self.results.iter().map(|row| cells(row).into()));
+        for (heading, cell) in OPTIONAL_COLUMNS {
+            let column = Vec::from_iter(self.results.iter().map(cell));
+            if column.iter().any(Option::is_some) {
+                let column = [Some(heading.into())].into_iter().chain(column);
+                (lines.iter_mut().zip(column))
+                    .for_each(|(line, it)| line.push(it.unwrap_or("-".into())));
+            }
+        }
         wiresum_bench_common::write_table(f, &lines, WORD_COLUMNS)?;
         self.write_notes(f)?;
         for (faster, slower) in comparisons(&self.results) {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::net::UdpSocket;
 
-use wiresum_netio::dpdk::{KernelCopies, Monitor, PortState};
+use wiresum_netio::dpdk::{KernelCopies, Monitor};
 use wiresum_netio::{Interface, SocketLosses, Topology};
 use wiresum_protocol::switch::Counters;
 use wiresum_protocol::wire::status::PortStatus;
@@ -47,19 +47,6 @@ impl EnginePorts for DpdkPorts {
     }
 
     fn status(&self) -> Vec<PortStatus> {
-        self.monitor.borrow().ports().map(status).collect()
-    }
-}
-
-fn status(state: PortState) -> PortStatus {
-    let link = state.link;
-    PortStatus {
-        name: link.name.clone(),
-        driver: link.driver.clone(),
-        up: state.is_up,
-        mode: link.mode.clone(),
-        mtu: link.mtu as u32,
-        queue_frames: state.queue_frames,
-        fallback: Some(link.fallbacks.join(". ")).filter(|it| !it.is_empty()),
+        self.monitor.borrow().ports().collect()
     }
 }

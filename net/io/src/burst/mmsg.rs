@@ -1,11 +1,14 @@
 //! A message as `sendmmsg` and `recvmmsg` want it.
 
+use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::io::Errno;
 use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::ecn;
+
+use crate::Stamp;
 
 /// The most messages in one system call.
 pub(crate) const BURST: usize = 32;
@@ -36,6 +39,8 @@ struct CmsgBuffer {
     segment: Cmsg<u16>,
     /// Only received.
     service: Cmsg<u8>,
+    /// Likewise. Most sockets never have it, so it is not cleared.
+    stamp: MaybeUninit<Cmsg<[libc::timespec; 3]>>,
 }
 
 /// What the kernel says of a received message.
@@ -45,6 +50,7 @@ pub(super) struct Envelope {
     pub segment: Option<usize>,
     pub is_broadcast: bool,
     pub is_marked: bool,
+    pub stamp: Stamp,
 }
 
 /// What one `mmsghdr` points at.
@@ -59,6 +65,7 @@ impl MsgStorage {
     pub fn new(bytes: *const [u8]) -> MsgStorage {
         // SAFETY: these are C structs of integers and pointers, for which zeros are valid.
         let mut storage: MsgStorage = unsafe { std::mem::zeroed() };
+        storage.controls.stamp = MaybeUninit::uninit();
         storage.data = libc::iovec {
             iov_base: bytes.cast_mut().cast(),
             iov_len: bytes.len(),
@@ -122,6 +129,7 @@ impl MsgStorage {
     pub(super) unsafe fn decode(&self, header: &libc::msghdr, mut local: Ipv4Addr) -> Envelope {
         let ip = |address: libc::in_addr| Ipv4Addr::from_bits(u32::from_be(address.s_addr));
         let (mut segment, mut is_broadcast, mut is_marked) = (None, false, false);
+        let mut stamp = Stamp::default();
         // SAFETY: the kernel has written whole control messages, each with the type of value that
         // its level and kind stand for, and there is room for all that the socket asks for.
         unsafe {
@@ -140,6 +148,14 @@ impl MsgStorage {
                         segment = size.ok().filter(|&size| size > 0);
                     }
                     (libc::IPPROTO_IP, libc::IP_TOS) => is_marked = ecn::is_marked(value.read()),
+                    (libc::SOL_SOCKET, libc::SCM_TIMESTAMPING) => {
+                        let nanos = |it: libc::timespec| {
+                            it.tv_sec as u64 * 1_000_000_000 + it.tv_nsec as u64
+                        };
+                        let [kernel, _, nic] =
+                            value.cast::<[libc::timespec; 3]>().read().map(nanos);
+                        stamp = Stamp { kernel, nic };
+                    }
                     _ => {}
                 }
                 next = libc::CMSG_NXTHDR(header, next);
@@ -151,6 +167,19 @@ impl MsgStorage {
             segment,
             is_broadcast,
             is_marked,
+            stamp,
+        }
+    }
+
+    /// The oldest in the error queue of a socket that stamps what it sends.
+    pub fn read_departure(socket: impl AsFd) -> Option<Stamp> {
+        let mut storage = MsgStorage::new(&[]);
+        let mut header = storage.header_for_receiving().msg_hdr;
+        let flags = libc::MSG_ERRQUEUE | libc::MSG_DONTWAIT;
+        // SAFETY: the header points into the storage, which stays in place, and at no bytes.
+        unsafe {
+            let read = libc::recvmsg(socket.as_fd().as_raw_fd(), &raw mut header, flags);
+            (read >= 0).then(|| storage.decode(&header, Ipv4Addr::UNSPECIFIED).stamp)
         }
     }
 

@@ -10,6 +10,7 @@ use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::{MAX_DATAGRAM, PAYLOAD_UNIT, Received};
 
 use super::mmsg::{BURST, Envelope, MsgStorage, last_error};
+use crate::Stamp;
 
 /// Holds any batch, and is no power of two, so that short messages do not share cache sets.
 const BUFFER_LEN: usize = (64 << 10) + 1536;
@@ -66,6 +67,16 @@ impl RecvBuffer {
                     Some((envelope.from, Received { bytes, is_marked }))
                 })
             })
+    }
+
+    /// Of the datagram that starts there.
+    pub fn stamp_of(&self, datagram: *const u8) -> Option<Stamp> {
+        let offset = datagram.addr().checked_sub(self.bytes.as_ptr().addr())?;
+        Some(self.messages.get(offset / BUFFER_LEN)?.envelope.stamp)
+    }
+
+    pub(crate) fn latest_stamp(&self) -> Option<Stamp> {
+        Some(self.messages.last()?.envelope.stamp)
     }
 
     /// How many messages the datagrams came in.
@@ -132,7 +143,7 @@ impl RecvBuffer {
     }
 
     /// The same for one datagram, a little faster, on a connected socket without GRO.
-    /// Neither its sender nor a mark is recorded.
+    /// No sender, mark or timestamp is recorded.
     #[inline]
     pub(crate) fn fill_with_one(&mut self, socket: &UdpSocket, flags: RecvFlags) {
         let nowhere = Ipv4Addr::UNSPECIFIED;
@@ -145,6 +156,7 @@ impl RecvBuffer {
                     segment: None,
                     is_broadcast: false,
                     is_marked: false,
+                    stamp: Stamp::default(),
                 },
                 len: written.len(),
             }));

@@ -27,7 +27,7 @@ pub use config::Sharing;
 pub use eal::check_arguments;
 pub use error::{DeviceError, Error};
 pub use filter::KernelCopies;
-pub use monitor::{Monitor, PortState};
+pub use monitor::Monitor;
 pub use port::PortInfo;
 pub use queues::Queues;
 

@@ -5,18 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use wiresum_protocol::switch::{Counters, Event};
+use wiresum_protocol::wire::status::PortStatus;
 
 use super::af_packet;
 use super::config::AF_XDP_DRIVER;
-use super::port::{OpenPorts, Port, PortInfo};
+use super::port::{OpenPorts, Port};
 use super::shim::PortStats;
+use crate::hardware::{describe_nic, pci_id};
 
-pub struct PortState<'a> {
-    pub link: &'a PortInfo,
-    pub is_up: bool,
-    /// The frames that each queue has received.
-    pub queue_frames: Vec<u64>,
-}
+/// DPDK's word for the speed of a link whose driver does not say.
+const UNKNOWN_SPEED: u32 = u32::MAX;
 
 /// It keeps the ports open, and must be used in their network namespace.
 pub struct Monitor {
@@ -63,17 +61,37 @@ impl Monitor {
         losses
     }
 
-    pub fn ports(&self) -> impl Iterator<Item = PortState<'_>> {
-        let shim = self.opened.shim;
-        self.opened.ports.iter().map(move |port| PortState {
-            link: &port.info,
-            is_up: match &port.info.interface {
-                // The virtual drivers report a link that is always up.
-                Some(it) => it.device().is_ok_and(|device| device.is_running),
-                // SAFETY: the port is open while `opened` is held.
-                None => (unsafe { (shim.is_up)(port.id) }) != 0,
-            },
-            queue_frames: port.counts.received(),
+    pub fn ports(&self) -> impl Iterator<Item = PortStatus> {
+        self.opened.ports.iter().map(|port| {
+            let link = &port.info;
+            let (up, pci_id, mbit_per_s) = match &link.interface {
+                // The virtual drivers report a link that is always up, and a speed of their own.
+                Some(it) => {
+                    let (nic, device) = (describe_nic(&it.name), it.device());
+                    (
+                        device.is_ok_and(|it| it.is_running),
+                        nic.pci_id,
+                        nic.mbit_per_s,
+                    )
+                }
+                None => {
+                    // SAFETY: the port is open while `opened` is held.
+                    let speed = unsafe { (self.opened.shim.link_speed)(port.id) };
+                    let is_known = link.is_pci && speed != 0 && speed != UNKNOWN_SPEED;
+                    (speed != 0, pci_id(&link.name), is_known.then_some(speed))
+                }
+            };
+            PortStatus {
+                name: link.name.clone(),
+                driver: link.driver.clone(),
+                pci_id,
+                mbit_per_s,
+                up,
+                mode: link.mode.clone(),
+                mtu: link.mtu as u32,
+                queue_frames: port.counts.received(),
+                fallback: Some(link.fallbacks.join(". ")).filter(|it| !it.is_empty()),
+            }
         })
     }
 }

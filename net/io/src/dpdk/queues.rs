@@ -115,7 +115,7 @@ impl Queues {
         // SAFETY: the ports are open while `opened` is held.
         tx_ports
             .iter()
-            .all(|it| unsafe { (shim.is_up)(it.id) } != 0)
+            .all(|it| unsafe { (shim.link_speed)(it.id) } != 0)
     }
 }
 

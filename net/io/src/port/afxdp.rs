@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wiresum_ebpf::{MAX_PAYLOAD, Miss};
 use wiresum_protocol::Time;
@@ -14,7 +14,7 @@ use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan
 use super::paths::PathSockets;
 use super::reply_queues::ReplyQueues;
 use super::{PollFds, Port, UdpPort};
-use crate::{Error, Interface, Topology};
+use crate::{Error, Interface, RoundTrip, Timestamps, Topology};
 
 /// After a silence this long, replies may have gone to a queue that has no socket.
 const QUIET: Duration = Duration::from_millis(1);
@@ -38,6 +38,15 @@ impl Route {
     }
 }
 
+/// A send's system call may carry a frame all the way and back, as on veth, so only the port itself
+/// can tell when it left.
+#[derive(Default)]
+struct Stamps {
+    has_queued: bool,
+    departure: Option<Instant>,
+    arrival: Option<Instant>,
+}
+
 pub struct AfXdpPort {
     pub(super) queues: ReplyQueues,
     /// Holds our UDP port and takes the replies that find no socket. It also sends until replies
@@ -58,6 +67,7 @@ pub struct AfXdpPort {
     pub(super) failure: Option<Error>,
     /// Opening a socket has failed, and is not tried again.
     is_stuck: bool,
+    stamps: Option<Stamps>,
 }
 
 impl AfXdpPort {
@@ -92,6 +102,7 @@ impl AfXdpPort {
             last_look: Time::ZERO,
             failure: None,
             is_stuck: false,
+            stamps: None,
         })
     }
 
@@ -103,6 +114,7 @@ impl AfXdpPort {
         } = &mut self.queues;
         // Each datagram brings one reply.
         sockets.iter_mut().for_each(|socket| socket.expect(1));
+        self.stamps.iter_mut().for_each(|it| it.has_queued = true);
         if let Some(sender) = *sender {
             let vlan = self.vlan;
             sockets[sender].send_with(vlan.frame_len(len), |frame| vlan.write(frame, fill));
@@ -116,6 +128,9 @@ impl AfXdpPort {
         let mut total = 0;
         for (index, socket) in self.queues.sockets.iter_mut().enumerate() {
             let count = socket.receive(|frame| {
+                if let Some(stamps) = &mut self.stamps {
+                    stamps.arrival = Some(Instant::now());
+                }
                 if let Some((flow, datagram)) = Flow::receive(frame) {
                     self.to_switch.learn(|| flow.reversed());
                     visit(frame, &flow, datagram);
@@ -221,6 +236,9 @@ impl Outbox for AfXdpPort {
 impl Socket for AfXdpPort {
     #[inline]
     fn flush(&mut self) {
+        if let Some(stamps) = self.stamps.as_mut().filter(|it| it.has_queued) {
+            stamps.departure.get_or_insert_with(Instant::now);
+        }
         if let Some(sender) = self.queues.sender {
             self.queues.sockets[sender].flush();
         }
@@ -252,6 +270,18 @@ impl Port for AfXdpPort {
 
     fn sources(&self) -> &PollFds {
         &self.queues.sources
+    }
+
+    fn set_timestamps(&mut self, on: bool) {
+        self.stamps = on.then(Stamps::default);
+    }
+
+    fn take_round_trip(&mut self) -> Option<RoundTrip> {
+        let stamps = std::mem::take(self.stamps.as_mut()?);
+        Some(RoundTrip {
+            time: stamps.arrival?.checked_duration_since(stamps.departure?)?,
+            source: Timestamps::Software,
+        })
     }
 
     fn check(&mut self) -> Result<(), Error> {

@@ -2,9 +2,10 @@
 
 use wiresum_protocol::client::{Path, Socket};
 use wiresum_protocol::wire::frame::Station;
+use wiresum_protocol::wire::status::PortStatus;
 
 use super::{PollFds, UdpPort};
-use crate::Error;
+use crate::{Error, RoundTrip};
 
 /// A [`Socket`] on a real network.
 pub trait Port: Socket + Send {
@@ -31,12 +32,26 @@ pub trait Port: Socket + Send {
         None
     }
 
+    /// What it sends through, likewise.
+    fn nic(&self) -> Option<PortStatus> {
+        None
+    }
+
     /// What becomes readable when a datagram arrives. [`Socket::receive`] may change them.
     fn sources(&self) -> &PollFds;
 
     /// Must come right before each sleep on those. Returns false if a datagram has come meanwhile.
     fn prepare_to_sleep(&mut self) -> bool {
         true
+    }
+
+    /// Whether [`Port::take_round_trip`] is wanted. That costs a little for each datagram.
+    fn set_timestamps(&mut self, _on: bool) {}
+
+    /// From the first departure to the latest arrival, since the last time that it was asked. A
+    /// port whose sends return at once, and that has no better clock, leaves this to its caller.
+    fn take_round_trip(&mut self) -> Option<RoundTrip> {
+        None
     }
 
     /// The paths that have a socket of their own, which another thread can use.

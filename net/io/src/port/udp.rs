@@ -14,7 +14,8 @@ use wiresum_protocol::wire::{MAX_DATAGRAM, Received};
 use super::{PollFds, Port};
 use crate::burst::{BURST, Batch, MsgStorage, RecvBuffer};
 use crate::error::{Error, IoContext};
-use crate::{Interface, socket};
+use crate::timestamps::SocketStamps;
+use crate::{Interface, RoundTrip, socket};
 
 /// Leaves the local address and port to the kernel.
 const ANYWHERE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
@@ -51,6 +52,7 @@ pub struct UdpPort {
     appetite: usize,
     /// Whether the socket can poll its NIC's queue, which is known once something has arrived.
     can_poll: Option<bool>,
+    stamps: Option<SocketStamps>,
 }
 
 impl UdpPort {
@@ -92,6 +94,7 @@ impl UdpPort {
             lone_reads: 0,
             appetite: 1,
             can_poll: None,
+            stamps: None,
         })
     }
 
@@ -110,11 +113,16 @@ impl UdpPort {
 
     #[inline]
     fn read(&mut self, most: usize, flags: RecvFlags) {
-        match self.joins_batches || self.is_long.contains(&true) {
+        match self.joins_batches || self.is_long.contains(&true) || self.stamps.is_some() {
             true => {
                 _ = self
                     .received
                     .fill(&self.socket, *self.local.ip(), most, flags);
+                if let Some((stamps, latest)) =
+                    self.stamps.as_mut().zip(self.received.latest_stamp())
+                {
+                    stamps.arrival = latest;
+                }
                 self.lone_reads = match self.received.iter().take(2).count() {
                     2 => 0,
                     count => self.lone_reads.saturating_add(count),
@@ -281,6 +289,24 @@ impl Port for UdpPort {
 
     fn sources(&self) -> &PollFds {
         &self.sources
+    }
+
+    fn prepare_to_sleep(&mut self) -> bool {
+        if let Some(stamps) = &mut self.stamps {
+            stamps.read_departures(&self.socket);
+        }
+        true
+    }
+
+    fn set_timestamps(&mut self, on: bool) {
+        if self.stamps.take().is_some() {
+            SocketStamps::stop(&self.socket);
+        }
+        self.stamps = on.then(|| SocketStamps::start(&self.socket));
+    }
+
+    fn take_round_trip(&mut self) -> Option<RoundTrip> {
+        self.stamps.as_mut()?.take(&self.socket)
     }
 }
 

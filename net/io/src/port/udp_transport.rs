@@ -6,7 +6,7 @@ use wiresum_protocol::wire::Received;
 
 use super::paths::PathSockets;
 use super::{PollFds, Port, Route, UdpPort};
-use crate::Error;
+use crate::{Error, RoundTrip};
 
 pub struct UdpTransport {
     base: UdpPort,
@@ -37,9 +37,13 @@ impl UdpTransport {
         self.paths.get(path).unwrap_or(&mut self.base)
     }
 
+    fn sockets(&mut self) -> impl Iterator<Item = &mut UdpPort> {
+        let others = self.paths.iter_mut().map(|(_, socket)| socket);
+        others.chain([&mut self.base])
+    }
+
     fn list_sources(&mut self) {
-        let others = self.paths.iter_mut().map(|(_, socket)| &*socket);
-        self.sources = PollFds::union(others.chain([&self.base]).map(UdpPort::sources));
+        self.sources = PollFds::union(self.sockets().map(|it| &*it).map(UdpPort::sources));
     }
 }
 
@@ -132,6 +136,18 @@ impl Port for UdpTransport {
 
     fn sources(&self) -> &PollFds {
         &self.sources
+    }
+
+    fn prepare_to_sleep(&mut self) -> bool {
+        self.sockets().all(UdpPort::prepare_to_sleep)
+    }
+
+    fn set_timestamps(&mut self, on: bool) {
+        self.sockets().for_each(|it| it.set_timestamps(on));
+    }
+
+    fn take_round_trip(&mut self) -> Option<RoundTrip> {
+        self.socket(self.used).take_round_trip()
     }
 
     fn split(&mut self) -> Vec<(Path, &mut UdpPort)> {

@@ -18,7 +18,7 @@ use wiresum_protocol::switch::{GsoReplies, Peer, Recipient, Replies};
 use wiresum_protocol::wire::is_control;
 
 use crate::burst::{BURST, Batch, MsgStorage, RecvBuffer};
-use crate::socket;
+use crate::{socket, timestamps};
 use gso_peers::GsoPeers;
 use losses::SendErrors;
 pub use losses::{SharedSender, SocketLosses};
@@ -92,6 +92,11 @@ impl UdpServer {
     /// sent. It then tells of ICMP errors too, so nobody else may use the socket.
     pub fn count_queue_drops(&mut self) -> io::Result<()> {
         socket::set_option(&self.socket, libc::IPPROTO_IP, libc::IP_RECVERR, 1)
+    }
+
+    /// Whether the kernel is to stamp each datagram that arrives.
+    pub fn set_timestamps(&mut self, on: bool) {
+        timestamps::stamp_arrivals(&self.socket, on);
     }
 
     pub fn losses(&self) -> SocketLosses {

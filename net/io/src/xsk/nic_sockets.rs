@@ -90,13 +90,12 @@ impl NicSockets {
             None => "zero-copy",
         };
         PortStatus {
-            name: facts.name.clone(),
-            driver: facts.driver.clone().unwrap_or_default(),
             up: self.nic.has_link,
             mode: mode.to_owned(),
             mtu: facts.mtu,
             queue_frames: all_stats.map(|stats| stats.frames.get()).collect(),
             fallback: self.fallback.clone(),
+            ..crate::describe_nic(&facts.name)
         }
     }
 }

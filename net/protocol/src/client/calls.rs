@@ -3,7 +3,7 @@
 use super::stripe_queue::StripeQueue;
 use super::{Failure, Membership};
 use crate::encoding::{Buffers, Call, Exchange, Input, Lent, Participant, Stripes};
-use crate::{CallHash, CallId, Rank};
+use crate::{CallHash, CallId, Rank, timing};
 
 /// What a rank has done in its job so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,6 +74,12 @@ impl CallQueue {
         self.history = self.history.with(value);
     }
 
+    /// Marks the packets of the calls that follow for the switch to time. All ranks must do so
+    /// between the same two calls, with none under way.
+    pub fn start_timing(&mut self) {
+        self.queues[0].is_timed = true;
+    }
+
     /// Queues a call that has passed [`Call::check`], on a copy of its elements.
     #[inline]
     pub fn start(&mut self, call: Call, data: &[u8]) -> CallId {
@@ -91,10 +97,14 @@ impl CallQueue {
     fn start_on(&mut self, call: Call, input: Input) -> CallId {
         (self.history, self.latest) = (call.hash_after(self.history), CallId(self.latest.0 + 1));
         let (id, mut channel) = (self.latest, 0);
+        let hash = match self.queues[0].is_timed {
+            true => timing::numbered(self.history, id),
+            false => self.history,
+        };
         let mut stripes = Stripes::new(call, self.who, input);
         while let (None, Some(stripe)) = (&self.failure, stripes.next(&mut self.buffers)) {
             let exchange = Exchange::new(call, self.who, stripe, &mut self.buffers);
-            self.queues[channel].push(id, call, self.history, exchange);
+            self.queues[channel].push(id, call, hash, exchange);
             channel += 1;
         }
         self.width = self.width.max(channel);

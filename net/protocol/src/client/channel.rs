@@ -89,6 +89,7 @@ impl<F: WireFormat> ChannelDriver<'_, F> {
         let (now, end) = (nanos(now), stripes.number_packets(format));
         let end = if self.is_draining { window.base() } else { end };
         let mut flags = Flags::empty();
+        flags.set(Flags::TIMED, stripes.is_timed);
         flags.set(
             Flags::TO_SOURCE,
             self.path != Path::BASE && self.allowance.has_own_queue,

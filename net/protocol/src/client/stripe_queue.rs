@@ -17,6 +17,8 @@ pub(super) struct StripeQueue {
     /// The first packet number that no stripe has.
     end: Seq,
     finished: VecDeque<(CallId, Finished)>,
+    /// Whether the switch is to time its packets.
+    pub is_timed: bool,
     /// Sent for the first time, and again.
     pub packets: u64,
     pub retransmits: u64,

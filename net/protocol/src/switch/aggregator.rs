@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex};
 use super::slot_pool::{LockedChannel, SlotPool, lock};
 use super::switchml_pool::SwitchMlPool;
 use super::{Counters, Dataplane, EngineError, Event, JobProgress, JobSpec, Limits, Replies};
+use crate::timing::RankLog;
 use crate::wire::data::{Flags, HEADER_LEN, Header, Kind};
 use crate::wire::{Origin, Received, checksum};
-use crate::{Channel, JobId, JobKey, MAX_JOBS, Peer, Protocol};
+use crate::{CallHash, Channel, JobId, JobKey, MAX_JOBS, Peer, Protocol};
 
 /// One thread's view of the jobs. The views share the slots, and each has counters and a list of
 /// jobs of its own.
@@ -19,6 +20,7 @@ pub struct Aggregator {
     shared: Arc<Shared>,
     jobs: Jobs,
     pool: Option<Arc<SwitchMlPool>>,
+    is_timing: bool,
     version: u64,
     counts: Arc<Counts>,
 }
@@ -30,7 +32,7 @@ struct Shared {
     /// With `switchml` this one session takes the place of the jobs.
     pool: Mutex<Option<Arc<SwitchMlPool>>>,
     switchml: bool,
-    /// Grows whenever `jobs` or `pool` changes.
+    /// Grows whenever `jobs` or `pool` changes, or a job comes to be timed.
     version: AtomicU64,
     counts: Mutex<Vec<Arc<Counts>>>,
 }
@@ -76,6 +78,7 @@ impl Aggregator {
             shared,
             jobs: vec![None; MAX_JOBS],
             pool: None,
+            is_timing: false,
             version: 0,
             counts,
         }
@@ -88,7 +91,27 @@ impl Aggregator {
         if version != self.version {
             self.jobs.clone_from(&lock(&self.shared.jobs));
             self.pool.clone_from(&lock(&self.shared.pool));
+            self.is_timing = self.jobs.iter().flatten().any(|it| it.logs.get().is_some());
             self.version = version;
+        }
+    }
+
+    /// Whether some job was timed at the latest [`Aggregator::refresh`].
+    #[inline]
+    pub fn is_timing(&self) -> bool {
+        self.is_timing
+    }
+
+    /// Logs a timed contribution that a slot has taken. `departed` is of the sum, if it made one.
+    pub fn log(&self, header: &Header, arrived: u64, departed: Option<u64>) {
+        let job = self.jobs[header.job.id.index()].as_ref();
+        let Some(logs) = job.and_then(|it| it.logs.get().filter(|_| it.key() == header.job)) else {
+            return;
+        };
+        let (mut logs, call) = (lock(logs), CallHash(header.detail));
+        logs[header.rank.index()].note_arrival(call, arrived);
+        if let Some(departed) = departed {
+            (logs.iter_mut()).for_each(|log| log.note_departure(call, arrived, departed));
         }
     }
 
@@ -144,9 +167,16 @@ pub struct Burst<'a> {
 impl Burst<'_> {
     /// Handles any datagram that is not a control message.
     #[inline(always)]
-    pub fn handle(&mut self, from: impl Origin, datagram: Received, out: &mut impl Replies) {
-        let count = &self.counts.0[self.dispatch(from, datagram, out) as usize];
+    pub fn handle(
+        &mut self,
+        from: impl Origin,
+        datagram: Received,
+        out: &mut impl Replies,
+    ) -> Event {
+        let event = self.dispatch(from, datagram, out);
+        let count = &self.counts.0[event as usize];
         count.store(count.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+        event
     }
 
     /// Must come before any call of the control plane, which reads the slots for a status.
@@ -272,5 +302,13 @@ impl Dataplane for Aggregator {
         }
         let slots = lock(&self.shared.jobs)[job.index()].clone();
         slots.map_or_else(JobProgress::default, |slots| slots.progress())
+    }
+
+    fn call_logs(&mut self, job: JobId) -> Option<Vec<RankLog>> {
+        let slots = lock(&self.shared.jobs)[job.index()].clone()?;
+        if slots.start_timing() {
+            self.shared.version.fetch_add(1, Ordering::Release);
+        }
+        slots.logs.get().map(|logs| lock(logs).clone())
     }
 }

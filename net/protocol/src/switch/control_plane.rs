@@ -226,6 +226,7 @@ impl ControlPlane {
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             engine: plane.limits().engine.to_owned(),
+            host: plane.host(),
             upstream,
             keyed: self.state.auth.is_keyed(),
             draining: self.state.draining,

@@ -1,7 +1,10 @@
 //! What the control plane asks of an engine.
 
+use std::time::Duration;
+
 use super::{Capacity, Counters, EngineError};
-use crate::wire::status::PortStatus;
+use crate::timing::RankLog;
+use crate::wire::status::{HostStatus, PortStatus};
 use crate::{Channel, JobId, JobKey, JobParams, Peer, Rank, RankSet, Seq};
 
 /// A job as one switch's slots see it.
@@ -133,10 +136,24 @@ pub trait Dataplane {
 
     fn counters(&self) -> Counters;
 
+    fn host(&self) -> HostStatus {
+        HostStatus::default()
+    }
+
     fn ports(&self) -> Vec<PortStatus> {
         Vec::new()
     }
 
     /// All zeros for a job that is not installed.
     fn progress(&self, job: JobId) -> JobProgress;
+
+    /// By local rank, or `None` if the job cannot be timed. It is timed from the first call on.
+    fn call_logs(&mut self, _: JobId) -> Option<Vec<RankLog>> {
+        None
+    }
+
+    /// Of one reading of the clock that times jobs, if that is not this process's.
+    fn clock_cost(&mut self) -> Option<Duration> {
+        None
+    }
 }

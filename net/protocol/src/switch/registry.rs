@@ -6,11 +6,12 @@ use super::context::Context;
 use super::job::{Conflict, Job};
 use super::tree::Origin;
 use super::{Dataplane, InvalidRequest, Notice, Refusal, TICK};
-use crate::wire::control::{Fault, Join, Message};
+use crate::timing::SwitchTime;
+use crate::wire::control::{Fault, Join, Message, TimingQuery, TimingReply};
 use crate::wire::status::JobStatus;
 use crate::{
-    JobId, JobIdentity, JobKey, MAX_JOBS, MAX_NAME, MAX_USER, MAX_WORLD, Peer, RankList, Time,
-    Token,
+    CallId, JobId, JobIdentity, JobKey, MAX_JOBS, MAX_NAME, MAX_USER, MAX_WORLD, Peer, RankList,
+    Time, Token,
 };
 
 pub(super) struct Registry {
@@ -77,6 +78,10 @@ impl Registry {
                     Some(Message::NoSuchJob { job: key })
                 }
                 None => cx.state.auth.unknown_token(key),
+            },
+            Message::TimingQuery(query) if origin.hops.is_empty() => match self.job(query.job) {
+                Some(_) => answer_timing(query, cx.plane).map(Message::TimingReply),
+                None => cx.state.auth.unknown_token(query.job),
             },
             _ => return false,
         };
@@ -226,6 +231,17 @@ impl Registry {
         self.jobs.insert(id, job);
         Ok(id)
     }
+}
+
+fn answer_timing(query: TimingQuery, plane: &mut dyn Dataplane) -> Option<TimingReply> {
+    let logs = plane.call_logs(query.job.id)?;
+    let calls = (0..query.count.into()).map(|index| CallId(query.first.0.wrapping_add(index)));
+    Some(TimingReply {
+        job: query.job,
+        first: query.first,
+        clock_ns: plane.clock_cost().unwrap_or_default().as_nanos() as u32,
+        times: Vec::from_iter(calls.map(|call| SwitchTime::of(&logs, query.rank, call))),
+    })
 }
 
 fn check_limits(join: &Join) -> Result<(), InvalidRequest> {

@@ -1,15 +1,18 @@
 //! One job's slots in user space: from the rule's verdict to the replies.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::{Event, JobProgress, JobSpec, Recipient, Replies, Uplink};
 use crate::slot::{Action, Answer, Contribution, Slot};
+use crate::timing::RankLog;
 use crate::wire::data::{Flags, Header, Kind};
 use crate::{CallHash, Channel, JobKey, JobParams, RankSet};
 
 pub(super) struct SlotPool {
     spec: JobSpec,
     channels: Vec<Padded>,
+    /// By local rank, once the job is timed.
+    pub logs: OnceLock<Mutex<Vec<RankLog>>>,
 }
 
 /// On cache lines of its own, as each channel is busy on another core.
@@ -45,7 +48,14 @@ impl SlotPool {
         SlotPool {
             spec: spec.clone(),
             channels: (0..spec.params.channels).map(channel).collect(),
+            logs: OnceLock::new(),
         }
+    }
+
+    /// Returns whether it was not timed before.
+    pub fn start_timing(&self) -> bool {
+        let empty = || Mutex::new(vec![RankLog::default(); self.spec.peers.len()]);
+        self.logs.get().is_none() && self.logs.set(empty()).is_ok()
     }
 
     pub fn key(&self) -> JobKey {

@@ -1,4 +1,4 @@
-//! Control messages: joining, heartbeats, leaving, status, and relaying between switches.
+//! Control messages: joining, heartbeats, leaving, status, timing, and relaying between switches.
 //!
 //! A reader ignores bytes past the fields that it knows, such as the padding of a request.
 
@@ -8,6 +8,7 @@ use super::field::{Field, enum_fields, struct_fields};
 use super::gso::GsoReport;
 use super::limit::PayloadLimit;
 use super::{FIRST_CONTROL_KIND, MAGIC, MAX_DATAGRAM, PAYLOAD_UNIT, VERSION, checksum};
+use crate::timing::SwitchTime;
 use crate::{
     CallId, JobIdentity, JobKey, JobParams, MAX_RANKS, Nonce, Peer, Proof, Rank, RankList,
 };
@@ -113,6 +114,36 @@ pub struct StatusQuery {
     pub offset: u32,
 }
 
+/// Asks what `count` calls from `first` on have spent at the switch. The first such query makes the
+/// switch time the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimingQuery {
+    pub job: JobKey,
+    pub rank: Rank,
+    pub first: CallId,
+    pub count: u16,
+}
+
+impl TimingQuery {
+    /// It is padded by this for each call, so that its answer is no longer.
+    const BYTES_A_CALL: usize = 1 + size_of::<SwitchTime>();
+
+    /// The most calls that a job with packets of this payload can ask about at once.
+    pub fn max_count(payload: u16) -> usize {
+        let room = (HEADER_LEN + usize::from(payload)).saturating_sub(MIN_REQUEST);
+        (room / TimingQuery::BYTES_A_CALL).max(1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TimingReply {
+    pub job: JobKey,
+    pub first: CallId,
+    /// What it costs the engine to read its clock.
+    pub clock_ns: u32,
+    pub times: Vec<Option<SwitchTime>>,
+}
+
 /// Why a job can go no further. A job keeps its first fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -197,6 +228,8 @@ pub enum Message {
         round: u32,
         offered: bool,
     },
+    TimingQuery(TimingQuery),
+    TimingReply(TimingReply),
 }
 
 struct_fields! {
@@ -206,6 +239,9 @@ struct_fields! {
     Hop { peer, signature, port, max_payload, capacity, position }
     TreePosition { local_rank, child, children }
     StatusQuery { nonce, cookie, proof, offset }
+    TimingQuery { job, rank, first, count }
+    TimingReply { job, first, clock_ns, times }
+    SwitchTime { straggler_ns, switch_ns }
 }
 
 enum_fields! { Fault:
@@ -229,6 +265,8 @@ enum_fields! { Message:
     0x1b => StatusPart { nonce: a, offset: b, last: c, bytes: d }
     0x1c => GsoReport { 0: a }
     0x1d => GsoAck { nonce: a, round: b, offered: c }
+    0x1e => TimingQuery { 0: a }
+    0x1f => TimingReply { 0: a }
 }
 
 impl Relayed {
@@ -253,15 +291,21 @@ impl Message {
         }
         let spelt = [&datagram[KIND_END - 1..KIND_END], &datagram[FIELDS_START..]].concat();
         let message = Message::take(&mut &spelt[..])?;
-        (!message.is_request() || datagram.len() >= MIN_REQUEST).then_some(message)
+        (datagram.len() >= message.min_len()).then_some(message)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.padded_to(if self.is_request() {
-            MIN_REQUEST
-        } else {
-            HEADER_LEN
-        })
+        self.padded_to(self.min_len())
+    }
+
+    fn min_len(&self) -> usize {
+        match self {
+            Message::TimingQuery(query) => {
+                MIN_REQUEST + usize::from(query.count) * TimingQuery::BYTES_A_CALL
+            }
+            _ if self.is_request() => MIN_REQUEST,
+            _ => HEADER_LEN,
+        }
     }
 
     /// As a datagram of at least `len` bytes.
@@ -282,6 +326,7 @@ impl Message {
                 | Message::Leave { .. }
                 | Message::StatusQuery(_)
                 | Message::GsoReport(_)
+                | Message::TimingQuery(_)
         )
     }
 

@@ -34,8 +34,10 @@ bitflags::bitflags! {
         const RECOVERED = 4;
         /// The sender of a contribution takes this channel's replies at the port that it sent from.
         const TO_SOURCE = 8;
+        /// The switch is to [time](crate::timing) it.
+        const TIMED = 16;
         /// Those that a sum has if any of its contributions had them.
-        const ECHOED = Flags::CONGESTED.bits() | Flags::RECOVERED.bits();
+        const ECHOED = Flags::CONGESTED.bits() | Flags::RECOVERED.bits() | Flags::TIMED.bits();
     }
 }
 

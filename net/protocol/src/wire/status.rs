@@ -12,6 +12,7 @@ use crate::{JobIdentity, JobParams, Rank, RankList};
 pub struct Status {
     pub version: String,
     pub engine: String,
+    pub host: HostStatus,
     pub upstream: Option<SocketAddrV4>,
     pub keyed: bool,
     pub draining: bool,
@@ -22,11 +23,21 @@ pub struct Status {
     pub jobs: Vec<JobStatus>,
 }
 
+/// What a switch runs on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostStatus {
+    pub cpu: String,
+    pub kernel: String,
+}
+
 /// A NIC that the switch serves.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PortStatus {
     pub name: String,
     pub driver: String,
+    /// Its vendor and device, as in `8086:10c9`.
+    pub pci_id: Option<String>,
+    pub mbit_per_s: Option<u32>,
     /// Whether it has a link.
     pub up: bool,
     /// How its frames reach the engine, such as `zero-copy` or `vfio-pci`.
@@ -74,8 +85,9 @@ pub struct MemberStatus {
 }
 
 struct_fields! {
-    Status { version, engine, upstream, keyed, draining, uptime_ms, max_jobs, counters, ports, jobs }
-    PortStatus { name, driver, up, mode, mtu, queue_frames, fallback }
+    Status { version, engine, host, upstream, keyed, draining, uptime_ms, max_jobs, counters, ports, jobs }
+    HostStatus { cpu, kernel }
+    PortStatus { name, driver, pci_id, mbit_per_s, up, mode, mtu, queue_frames, fallback }
     JobStatus { identity, world_size, params, payload_limit, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
     MemberStatus { rank, address, relayed, silent_ms, awaited }
 }

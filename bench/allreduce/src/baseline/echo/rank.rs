@@ -62,7 +62,8 @@ impl PortUser for Round<'_> {
                 echoed: vec![0; elements],
                 call: 0,
             };
-            echoes.run(self.workload)
+            echoes.phase(self.workload.warm_up)?;
+            echoes.phase(self.workload.limits)
         });
         times.collect()
     }
@@ -78,14 +79,17 @@ struct Echoes<'a, P> {
 }
 
 impl<P: Port> Calls for Echoes<'_, P> {
-    fn barrier(&mut self) -> Result<(), Error> {
-        self.rendezvous.barrier()
+    fn batch(&mut self, count: u64, times: &mut Vec<u64>) -> Result<(), Error> {
+        self.rendezvous.barrier()?;
+        (0..count).try_for_each(|_| self.timed_call().map(|time| times.push(time)))
     }
 
     fn max(&mut self, times: &mut [u64]) -> Result<(), Error> {
         self.rendezvous.max(times)
     }
+}
 
+impl<P: Port> Echoes<'_, P> {
     fn timed_call(&mut self) -> Result<u64, Error> {
         self.call += 1;
         pattern::fill(&mut self.data, self.call, self.rank);

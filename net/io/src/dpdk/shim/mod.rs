@@ -104,7 +104,7 @@ pub struct Shim {
     pub take_flow: unsafe extern "C" fn(u16, u16, u32, u16) -> c_int,
     pub close: unsafe extern "C" fn(u16),
     pub free_pool: unsafe extern "C" fn(Mempool),
-    pub is_up: unsafe extern "C" fn(u16) -> c_int,
+    pub link_speed: unsafe extern "C" fn(u16) -> u32,
     pub read_stats: unsafe extern "C" fn(u16, &mut PortStats) -> c_int,
     pub packet_socket: unsafe extern "C" fn(u16, u16) -> c_int,
     pub bypass_send_ring: unsafe extern "C" fn(u16, u32) -> c_int,

@@ -210,11 +210,14 @@ static void close_port(uint16_t port)
 		stop_and_close(port);
 }
 
-static int is_up(uint16_t port)
+/* In Mbit/s. Zero is no link. */
+static uint32_t link_speed(uint16_t port)
 {
 	struct rte_eth_link link;
 
-	return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+	if (rte_eth_link_get_nowait(port, &link) || link.link_status != RTE_ETH_LINK_UP)
+		return 0;
+	return link.link_speed ? link.link_speed : RTE_ETH_SPEED_NUM_UNKNOWN;
 }
 
 static int read_stats(uint16_t port, struct port_stats *out)

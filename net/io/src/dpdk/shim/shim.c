@@ -128,6 +128,6 @@ const void *const wiresum_shim[] = {
 	rte_version, init, rte_eal_get_runtime_dir, driver_folder, rte_eal_has_hugepages,
 	list_cpus, list_ports, plug, unplug, probe_again,
 	describe, isolate, configure, make_pool, start, take_flow, close_port, rte_mempool_free,
-	is_up, read_stats, packet_socket, bypass_send_ring,
+	link_speed, read_stats, packet_socket, bypass_send_ring,
 	enter_thread, rte_thread_unregister, adopt_pool, receive, allocate, release, send_frames,
 };

@@ -7,6 +7,7 @@ use wiresum_protocol::Time;
 use wiresum_protocol::client::{Outbox, Path, Socket};
 use wiresum_protocol::wire::Received;
 use wiresum_protocol::wire::frame::Station;
+use wiresum_protocol::wire::status::PortStatus;
 
 use super::shared::SharedStack;
 use super::source_ports::SourcePorts;
@@ -33,6 +34,7 @@ pub struct DpdkPort {
     sources: [PollFds; 2],
     polled: Time,
     heard: Time,
+    nic: Option<PortStatus>,
 }
 
 impl DpdkPort {
@@ -41,6 +43,7 @@ impl DpdkPort {
         (station, paths): (Station, SourcePorts),
         (mtu, capacity): (usize, usize),
         sockets: Option<PollFds>,
+        nic: Option<PortStatus>,
     ) -> DpdkPort {
         DpdkPort {
             shared,
@@ -53,6 +56,7 @@ impl DpdkPort {
             sources: SLEEPS.map(|it| sockets.clone().unwrap_or_else(|| PollFds::timer(it))),
             polled: Time::ZERO,
             heard: Time::ZERO,
+            nic,
         }
     }
 
@@ -135,6 +139,10 @@ impl Port for DpdkPort {
 
     fn station(&self) -> Option<Station> {
         Some(self.station)
+    }
+
+    fn nic(&self) -> Option<PortStatus> {
+        self.nic.clone()
     }
 
     fn sources(&self) -> &PollFds {

@@ -54,6 +54,7 @@ pub fn open(route: Route) -> Result<(DpdkPort, HeartbeatPort), Error> {
     };
     ports.listen(*local[0].ip(), local.map(|it| it.port()), &network)?;
     ports.allow_probes()?;
+    let monitor = ports.monitor();
     let (queues, _) = ports.split().remove(0);
     await_link(&queues, &link.name, route.dpdk.timeout)?;
 
@@ -74,7 +75,13 @@ pub fn open(route: Route) -> Result<(DpdkPort, HeartbeatPort), Error> {
     let station = addresses.station(Source::Data);
     let heartbeats = HeartbeatPort::new(Arc::clone(&shared), limits);
     Ok((
-        DpdkPort::new(shared, (station, paths), limits, sockets),
+        DpdkPort::new(
+            shared,
+            (station, paths),
+            limits,
+            sockets,
+            monitor.ports().next(),
+        ),
         heartbeats,
     ))
 }
