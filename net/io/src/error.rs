@@ -50,6 +50,8 @@ pub enum Error {
     Dpdk(#[from] crate::dpdk::Error),
     #[error(transparent)]
     Xdp(#[from] wiresum_ebpf::Error),
+    #[error(transparent)]
+    Verbs(#[from] crate::verbs::Error),
 }
 
 /// Names the action that an I/O error interrupted.

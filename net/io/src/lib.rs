@@ -1,4 +1,4 @@
-//! Moving packets: UDP sockets, AF_XDP and DPDK ports, and the NICs and interfaces below them.
+//! Moving packets: UDP sockets, AF_XDP, DPDK and RDMA ports, and the NICs and interfaces below them.
 //!
 //! This crate serves the rest of the workspace; its items are not a stable interface.
 
@@ -28,6 +28,7 @@ mod sync;
 mod sysfs;
 mod timestamps;
 mod topology;
+pub mod verbs;
 mod xsk;
 
 pub use attach::NicAttachment;

@@ -28,7 +28,7 @@ const IP_START: usize = HEADERS_LEN - IP_UDP_LEN;
 pub const MESSAGE_START: usize = HEADERS_LEN + size_of::<TransportHeader>();
 pub const CRC_LEN: usize = 4;
 /// What Linux sets aside for headers when it derives a RoCE MTU from an interface's.
-const HEADROOM: usize = 96;
+pub const HEADROOM: usize = 96;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
