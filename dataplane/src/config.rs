@@ -39,9 +39,9 @@ impl Engine {
     /// Refuses a wire format that it cannot speak.
     pub fn check(self, protocol: Protocol) -> Result<(), String> {
         match (self, protocol) {
-            (Engine::Udp | Engine::Xdp, Protocol::Roce) => Err(format!(
-                "the {self} engine cannot speak roce: its checksum covers the IP header of each \
-                 copy of a result, which this engine does not write; use --engine afxdp or dpdk"
+            (Engine::Udp | Engine::Xdp, Protocol::Roce | Protocol::MpiTofino) => Err(format!(
+                "the {self} engine cannot speak {protocol}: its checksum covers the IP header of \
+                 each copy of a result, which this engine does not write; use --engine afxdp or dpdk"
             )),
             _ => Ok(()),
         }

@@ -37,6 +37,8 @@ pub enum Protocol {
     Roce,
     /// That of SwitchML's P4 program for the Tofino.
     SwitchMl,
+    /// That of mpitofino's P4 program for the Tofino. Only the switch and the benchmark speak it.
+    MpiTofino,
 }
 
 fn unknown(name: &str) -> UnknownName {

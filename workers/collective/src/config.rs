@@ -19,6 +19,9 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Names the address that a rank sends from.
 pub(crate) const SOURCE_VARIABLE: &str = "WIRESUM_SOURCE_ADDRESS";
 
+const BENCHMARK_ONLY: &str = "cannot recover from loss or notice duplicates, so only \
+    `wiresum bench allreduce`, which checks each result, speaks it";
+
 /// One rank of one job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -34,7 +37,8 @@ pub struct Config {
     pub world_size: usize,
     pub transport: Transport,
     pub protocol: Protocol,
-    /// `HOST:PORT` of SwitchML's controller. By default, port 50099 of the switch's host.
+    /// `HOST:PORT` of SwitchML's controller, by default port 50099 of the switch's host, or of
+    /// mpitofino's control service.
     pub controller: Option<String>,
     /// What the rank sends from. By default, the address of the route to the switch, or for SwitchML
     /// on loopback one for each rank. A port that DPDK owns has no default.
@@ -119,10 +123,38 @@ impl Config {
             (Protocol::SwitchMl, _) => {
                 check_switchml_job(1, self.key_file.is_some()).map_err(Error::usage)
             }
+            (Protocol::MpiTofino, _) => self.check_mpitofino(),
             (_, Some(_)) => Err(Error::usage(format!(
-                "only switchml has a controller, but the protocol is {protocol}"
+                "only switchml and mpitofino have a controller, but the protocol is {protocol}"
             ))),
             (_, None) => Ok(()),
+        }
+    }
+
+    fn check_mpitofino(&self) -> Result<(), Error> {
+        let transport = self.transport;
+        if self.key_file.is_some() {
+            Err(Error::usage(
+                "mpitofino has no key: its packets and its control service take anyone; leave \
+                 --key-file and WIRESUM_KEY_FILE out",
+            ))
+        } else if matches!(transport, Transport::Udp | Transport::Dpdk) {
+            Err(Error::usage(format!(
+                "the {transport} transport cannot speak mpitofino, whose packets are RoCE frames; \
+                 use --transport verbs or afxdp. That format {BENCHMARK_ONLY}"
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Refuses a wire format that a [`Group`](crate::Group) cannot trust.
+    pub(crate) fn check_reliable(&self) -> Result<(), Error> {
+        match self.protocol {
+            Protocol::MpiTofino => Err(Error::usage(format!(
+                "mpitofino's format {BENCHMARK_ONLY}; use --protocol native, roce or switchml"
+            ))),
+            _ => Ok(()),
         }
     }
 

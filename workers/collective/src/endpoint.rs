@@ -37,6 +37,7 @@ pub struct Endpoint {
 impl Group {
     /// Joins the job, and waits until all its ranks have.
     pub fn join(config: &Config) -> Result<Group, Error> {
+        config.check_reliable()?;
         config.check()?;
         Endpoint::open(config)?.join_as(config, || true)
     }
@@ -46,6 +47,7 @@ impl Endpoint {
     /// Opens the switch, transport and interface of `config`. Its job is not used, and its
     /// rank only picks a SwitchML rank's address on loopback.
     pub fn open(config: &Config) -> Result<Endpoint, Error> {
+        config.check_reliable()?;
         config.check_protocol()?;
         let switch = config.switch_address()?;
         let key = config

@@ -89,13 +89,14 @@ impl Options {
         let rank = rank.ok_or_else(|| missing(on_a_switch, "--rank", "WIRESUM_RANK"))?;
         let protocol =
             given(env, self.protocol, "WIRESUM_PROTOCOL", parse_name)?.unwrap_or_default();
-        // SwitchML has one job at a time, and no names.
         let is_switchml = protocol == Protocol::SwitchMl;
+        // The Tofino programs have a controller, and no job names.
+        let is_tofino = is_switchml || protocol == Protocol::MpiTofino;
         let job = self
             .job
             .or_else(|| env("WIRESUM_JOB"))
             .or_else(|| launcher?.job_name(env))
-            .or_else(|| is_switchml.then(|| protocol.to_string()));
+            .or_else(|| is_tofino.then(|| protocol.to_string()));
         let job = job.ok_or_else(|| missing(on_a_switch, "--job", "WIRESUM_JOB"))?;
 
         let mut config = Config::new(&switch, &job, rank, world_size);
@@ -109,7 +110,7 @@ impl Options {
         config.protocol = protocol;
         config.controller = self
             .controller
-            .or_else(|| env("WIRESUM_CONTROLLER").filter(|_| is_switchml));
+            .or_else(|| env("WIRESUM_CONTROLLER").filter(|_| is_tofino));
         if is_switchml {
             // That process's UDP port is then a lock, which keeps the groups of a launch from
             // taking the switch from each other.
@@ -375,6 +376,25 @@ mod tests {
         };
         assert_eq!(as_rank_1_of_2(1).unwrap().unwrap().rank, 1);
         assert!(as_rank_1_of_2(2).unwrap_err().is_usage());
+    }
+
+    #[test]
+    fn mpitofino_resolves_for_the_benchmark_and_is_refused_to_a_group() {
+        let rank = "WIRESUM_PROTOCOL=mpitofino WIRESUM_RANK=1 WIRESUM_WORLD_SIZE=2";
+        let config = config(&format!(
+            "{rank} WIRESUM_TRANSPORT=afxdp WIRESUM_CONTROLLER=c:2"
+        ));
+        assert_eq!(config.job, "mpitofino");
+        assert_eq!(config.controller.as_deref(), Some("c:2"));
+        let errors = [
+            crate::Group::join(&config).err(),
+            crate::Endpoint::open(&config).err(),
+            resolve(Options::default(), &format!("{rank} WIRESUM_SWITCH=s:1")).err(),
+        ];
+        for error in errors.map(Option::unwrap) {
+            assert!(error.is_usage(), "{error}");
+            assert!(error.to_string().contains("cannot recover from loss"));
+        }
     }
 
     #[test]
