@@ -57,7 +57,7 @@ pub struct Config {
     pub listen: SocketAddrV4,
     /// Where `xdp` and `afxdp` attach. If empty, at the interface that has the `listen` address.
     pub interfaces: Vec<String>,
-    /// Where to serve SwitchML's controller. Port 0 picks a free one.
+    /// Where to serve SwitchML's controller, or mpitofino's control service. Port 0 picks a free one.
     pub controller: Option<SocketAddr>,
     /// Where to serve Prometheus metrics. Port 0 picks a free one.
     pub metrics: Option<SocketAddr>,
@@ -110,6 +110,14 @@ impl Config {
         }
     }
 
+    /// The UDP port of data packets, for a switch that listens on `port`.
+    pub(crate) fn data_port(&self, port: u16) -> u16 {
+        match self.protocol {
+            Protocol::Roce | Protocol::MpiTofino => roce::UDP_PORT,
+            _ => port,
+        }
+    }
+
     /// Refuses what is wrong on any machine.
     pub(crate) fn check(&self) -> Result<(), String> {
         let (engine, loss, max_jobs) = (self.engine, self.loss, self.max_jobs);
@@ -125,6 +133,21 @@ impl Config {
             Protocol::SwitchMl if self.upstream.is_some() => {
                 "switchml cannot be stacked: its packets have no way to pass a partial sum on; \
                  leave --upstream out"
+            }
+            Protocol::MpiTofino if self.key_file.is_some() => {
+                "mpitofino has no key: its packets and its control service take anyone; give \
+                 --open in place of the key, and keep the switch on a network that you trust"
+            }
+            Protocol::MpiTofino if self.upstream.is_some() => {
+                "mpitofino cannot be stacked: its packets have no way to pass a partial sum on; \
+                 leave --upstream out"
+            }
+            Protocol::MpiTofino if self.listen.port() == roce::UDP_PORT => {
+                "mpitofino always uses UDP port 4791 for its frames; --listen names another, such \
+                 as 9471, for status"
+            }
+            Protocol::MpiTofino if self.controller.is_none() => {
+                "mpitofino needs an address for its control service"
             }
             Protocol::Roce if self.listen.port() == roce::UDP_PORT => {
                 "roce always uses UDP port 4791 for its frames; --listen names another, such as \
@@ -162,7 +185,7 @@ impl Config {
                 "the udp engine serves every interface that has the --listen address, and takes \
                  no --iface"
             }
-            _ if self.controller.is_some() && !cfg!(feature = "switchml") => {
+            Protocol::SwitchMl if self.controller.is_some() && !cfg!(feature = "switchml") => {
                 "this build has no SwitchML controller"
             }
             _ if self.metrics.is_some() && !cfg!(feature = "metrics") => {

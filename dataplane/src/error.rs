@@ -18,6 +18,13 @@ pub enum Error {
         address: SocketAddr,
         source: io::Error,
     },
+    #[error(
+        "cannot serve mpitofino's control service on {address}: {source}; give --controller an address that the kernel has, and a free port"
+    )]
+    ControlService {
+        address: SocketAddr,
+        source: io::Error,
+    },
     #[error("cannot serve metrics on {address}: {source}")]
     Metrics {
         address: SocketAddr,

@@ -10,6 +10,7 @@ mod job_state;
 mod loss;
 #[cfg(feature = "metrics")]
 pub mod metrics;
+mod mpitofino;
 mod poller;
 mod running;
 #[cfg(any(feature = "metrics", feature = "switchml"))]

@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use crate::Engine;
 use wiresum_netio::{FramePorts, random_bytes, read_key, resolve};
+use wiresum_protocol::mpitofino::{Registry, Settings};
 use wiresum_protocol::switch::{ControlPlane, Counters, Notice, Peer, Policy, Refusal};
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::{Protocol, Time};
 
 use crate::engine::monitor::Monitor;
 use crate::engine::{OpenEngine, afxdp, bare, dpdk, udp, xdp, xdp_reflector};
+use crate::mpitofino::ControlService;
 use crate::poller::{PollOptions, Poller};
 use crate::state::{Handle, Planes, SwitchState};
 use crate::{Config, Error};
@@ -61,17 +63,34 @@ impl Switch {
         config.listen = engine.address;
         let listen = *config.listen.ip();
         let (interfaces, ports) = (engine.interfaces, engine.ports);
-        let (monitor, dataplane) =
-            Monitor::start(listen, interfaces, ports, engine.dataplane, engine.checks)?;
-        let control = match config.protocol {
-            Protocol::SwitchMl => ControlPlane::switchml(Time::ZERO, policy),
+        let (monitor, dataplane) = Monitor::start(
+            listen,
+            interfaces.clone(),
+            ports,
+            engine.dataplane,
+            engine.checks,
+        )?;
+        let control = match (config.protocol, engine.fabric) {
+            (Protocol::SwitchMl, _) => ControlPlane::switchml(Time::ZERO, policy),
+            (_, Some(fabric)) => {
+                let settings = Settings {
+                    engine: config.engine.name(),
+                    status_port: config.listen.port(),
+                    max_channels: config.max_jobs,
+                    ring_frames: dataplane.limits().capacity.queue_frames as usize,
+                };
+                ControlPlane::mpitofino(Time::ZERO, policy, Registry::new(settings, fabric))
+            }
             _ => ControlPlane::new(Time::ZERO, policy),
         };
         let handle = Handle(Arc::new(SwitchState::new(control, dataplane)));
-        #[allow(unused_mut, reason = "a build may have neither service")]
         let mut services: Vec<Box<dyn Send + Sync>> = Vec::new();
+        if let (Protocol::MpiTofino, Some(address)) = (config.protocol, &mut config.controller) {
+            let service = ControlService::spawn(address, handle.clone(), listen, interfaces)?;
+            services.push(Box::new(service));
+        }
         #[cfg(feature = "switchml")]
-        if let Some(address) = &mut config.controller {
+        if let (Protocol::SwitchMl, Some(address)) = (config.protocol, &mut config.controller) {
             let controller = crate::switchml::Controller {
                 switch: handle.clone(),
                 engine: config.engine,

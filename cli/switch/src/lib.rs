@@ -8,7 +8,7 @@ mod signals;
 use std::thread;
 use std::time::Duration;
 
-use wiresum_dataplane::{Error, Switch};
+use wiresum_dataplane::{Error, Protocol, Switch};
 use wiresum_protocol::switchml::SWITCH_PORT;
 
 pub use options::{EXAMPLES, Options};
@@ -25,7 +25,9 @@ pub fn run(options: &Options) -> Result<(), Error> {
     if let Some(metrics) = switch.metrics_addr() {
         tracing::info!("metrics are at http://{metrics}/metrics");
     }
-    if let Some(controller) = switch.controller_addr() {
+    if let (Protocol::MpiTofino, Some(controller)) = (protocol, switch.controller_addr()) {
+        tracing::info!("mpitofino's control service is at {controller}");
+    } else if let Some(controller) = switch.controller_addr() {
         tracing::info!("SwitchML's controller is at {controller}");
         if address.port() != SWITCH_PORT {
             tracing::info!("SwitchML's own clients send only to port {SWITCH_PORT}");

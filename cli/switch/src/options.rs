@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use wiresum_dataplane::{Config, key_file_or_variable};
 use wiresum_dataplane::{Engine, Protocol};
-use wiresum_protocol::switchml::CONTROLLER_PORT;
+use wiresum_protocol::{mpitofino, switchml};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -17,6 +17,7 @@ Examples:
   sudo wiresum switch --engine dpdk --listen 10.0.0.1:9471 --key-file team.key --eal-args '-l 2-5 -a 0000:3b:00.0'
   wiresum switch --listen 10.0.1.1:9471 --key-file team.key --upstream 10.0.0.1:9471
   sudo wiresum switch --engine xdp --listen 10.0.0.1:48864 --protocol switchml --open
+  sudo wiresum switch --engine afxdp --listen 10.0.0.1:9471 --protocol mpitofino --open
 
 On an address other than loopback it needs a key, or else --open.
 
@@ -35,10 +36,10 @@ pub struct Options {
     /// An interface for any engine but udp; repeat it for several [default: the one with ADDR]
     #[arg(long = "iface", value_name = "NAME")]
     interfaces: Vec<String>,
-    /// The wire format: native, roce or switchml
+    /// The wire format: native, roce, switchml or mpitofino
     #[arg(long, default_value_t)]
     protocol: Protocol,
-    /// Where switchml serves its gRPC controller [default: port 50099 of the --listen address]
+    /// Where switchml or mpitofino serves its control calls [default: port 50099 or 11000 of the --listen address]
     #[arg(long, value_name = "ADDR:PORT")]
     controller: Option<SocketAddr>,
     /// Be a leaf below this switch
@@ -74,8 +75,13 @@ impl Options {
     /// An error means that they are wrong.
     pub(crate) fn config(&self) -> Result<Config, String> {
         let is_switchml = self.protocol == Protocol::SwitchMl;
-        if self.controller.is_some() && !is_switchml {
-            return Err("--controller is for --protocol switchml".into());
+        let controller_port = match self.protocol {
+            Protocol::SwitchMl => Some(switchml::CONTROLLER_PORT),
+            Protocol::MpiTofino => Some(mpitofino::CONTROL_PORT),
+            _ => None,
+        };
+        if self.controller.is_some() && controller_port.is_none() {
+            return Err("--controller is for --protocol switchml or mpitofino".into());
         }
         if is_switchml && self.max_jobs.is_some_and(|jobs| jobs != 1) {
             return Err("switchml has one job at a time; leave --max-jobs out".into());
@@ -87,8 +93,8 @@ impl Options {
         }
         let mut config = Config::new(self.engine, self.listen);
         config.protocol = self.protocol;
-        let beside = (*self.listen.ip(), CONTROLLER_PORT).into();
-        config.controller = is_switchml.then(|| self.controller.unwrap_or(beside));
+        let beside = controller_port.map(|port| (*self.listen.ip(), port).into());
+        config.controller = self.controller.or(beside);
         config.interfaces = self.interfaces.clone();
         config.upstream = self.upstream.clone();
         config.key_file = self.key_file()?;
@@ -110,9 +116,11 @@ impl Options {
         }
         let mut addresses = [self.listen.into()].into_iter().chain(self.controller);
         let exposed = addresses.find(|address: &SocketAddr| !address.ip().is_loopback());
+        let protocol = self.protocol;
+        let is_keyless = matches!(protocol, Protocol::SwitchMl | Protocol::MpiTofino);
         match (exposed, key_file) {
-            (Some(address), None) if self.protocol == Protocol::SwitchMl => Err(format!(
-                "switchml has no key, so anyone who can reach {address} could take the switch \
+            (Some(address), None) if is_keyless => Err(format!(
+                "{protocol} has no key, so anyone who can reach {address} could take the switch \
                  or change a sum; on a network that you trust, give --open"
             )),
             (Some(address), None) => Err(format!(

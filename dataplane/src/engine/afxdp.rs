@@ -6,15 +6,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use wiresum_netio::{FrameSender, SharedSender, SocketLosses, Topology, XskSet, allowed_cpus};
+use wiresum_netio::{
+    FrameSender, SharedSender, SocketLosses, Topology, UmemConfig, XskSet, allowed_cpus,
+};
 use wiresum_protocol::switch::{Aggregator, Capacity, Counters, Limits, Peer};
-use wiresum_protocol::wire::roce;
 use wiresum_protocol::wire::status::PortStatus;
 
 use super::addresses::AddressTable;
 use super::frame_checks::FrameChecks;
 use super::frame_io::{FrameIo, NetworkStack};
 use super::monitor::{EnginePorts, Warning};
+use super::mpitofino::{self, MpiTofino};
 use super::roce::{QueuePairs, max_payload};
 use super::udp::Socket;
 use super::{OpenEngine, xdp_ports};
@@ -34,9 +36,13 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let damaged = Arc::default();
     let roce = QueuePairs::of(config, &damaged);
     // Beside RoCE's frames there are only heartbeats and status, which the socket serves.
-    let port = roce.as_ref().map_or(address.port(), |_| roce::UDP_PORT);
-    let mut set = XskSet::open(&interfaces, &addresses.current().local, port, cpus.len())
-        .map_err(Error::device)?;
+    let (local, port) = (&addresses.current().local, config.data_port(address.port()));
+    let mpitofino = MpiTofino::of(config, &[])?;
+    let set = match mpitofino {
+        Some(_) => XskSet::open_sized(&interfaces, local, port, 1, UmemConfig::deep),
+        None => XskSet::open(&interfaces, local, port, cpus.len()),
+    };
+    let mut set = set.map_err(Error::device)?;
     let shares = std::mem::take(&mut set.shares);
     for port in set.status() {
         let (queues, threads) = (port.queue_frames.len(), shares.len());
@@ -70,11 +76,13 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             udp_port: address.port(),
             roce: roce.clone(),
         };
-        pollers.push(Poller::new(io, Some(aggregator.for_core(thread)), cpu));
+        let aggregator = aggregator.for_core(thread);
+        pollers.push(mpitofino::poller(io, mpitofino.as_ref(), aggregator, cpu));
     }
     Ok(OpenEngine {
         address,
         mac: None,
+        fabric: mpitofino.map(|it| it.fabric),
         dataplane: Box::new(aggregator),
         checks: FrameChecks {
             damaged: Arc::clone(&kernel.damaged),
@@ -118,7 +126,11 @@ impl EnginePorts for AfXdpPorts {
         if let Some(mtu) = self.set.mtu() {
             limits.max_payload = max_payload(self.protocol, mtu);
         }
-        limits.capacity.queue_frames = self.set.queue_frames().unwrap_or(u32::MAX);
+        let frames = match self.protocol {
+            Protocol::MpiTofino => self.set.receive_frames(),
+            _ => self.set.queue_frames(),
+        };
+        limits.capacity.queue_frames = frames.unwrap_or(u32::MAX);
     }
 
     fn losses(&self) -> Counters {

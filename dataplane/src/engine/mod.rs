@@ -7,6 +7,7 @@ pub mod dpdk;
 mod frame_checks;
 mod frame_io;
 pub mod monitor;
+mod mpitofino;
 mod roce;
 pub mod udp;
 pub mod xdp;
@@ -16,6 +17,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddrV4;
 
 use wiresum_netio::{Interface, Topology};
+use wiresum_protocol::mpitofino::SharedFabric;
 use wiresum_protocol::switch::Dataplane;
 
 use self::frame_checks::FrameChecks;
@@ -31,6 +33,8 @@ pub struct OpenEngine {
     pub mac: Option<[u8; 6]>,
     pub dataplane: Box<dyn Dataplane + Send>,
     pub checks: FrameChecks,
+    /// The slots, if it speaks mpitofino.
+    pub fabric: Option<SharedFabric>,
     /// The first also runs the control plane's timers, and sends their messages.
     pub pollers: Vec<Poller>,
     /// The switch stops if one of these disappears.

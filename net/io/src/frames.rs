@@ -38,3 +38,15 @@ pub trait FrameSender {
     /// Sends what is queued.
     fn flush(&mut self);
 }
+
+/// A sender that can push back, for a protocol that cannot recover from a loss.
+pub trait LosslessSender: FrameSender {
+    /// From now on, frames that a full ring refuses wait for the next [`FrameSender::flush`].
+    fn keep_unsent(&mut self) {}
+
+    /// Whether the next frame for `port` will be taken. It may send some to make room.
+    fn has_room(&mut self, port: u8) -> bool;
+
+    /// Whether frames wait for a flush.
+    fn has_unsent(&self) -> bool;
+}

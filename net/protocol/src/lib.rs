@@ -7,6 +7,7 @@
 //! - [`encoding`]: the reductions, and how each collective becomes packets.
 //! - [`timing`]: how long a switch holds a call.
 //! - [`switchml`]: SwitchML's packet, rule and client.
+//! - [`mpitofino`]: mpitofino's messages, packet and rule.
 //!
 //! This crate serves the rest of the workspace. Its items are not a stable interface.
 
@@ -21,6 +22,7 @@ pub mod client;
 pub mod encoding;
 mod ids;
 mod key;
+pub mod mpitofino;
 mod names;
 pub mod slot;
 pub mod switch;

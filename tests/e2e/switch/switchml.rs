@@ -81,7 +81,7 @@ fn what_switchml_has_no_room_for_is_refused_with_the_reason() {
         ),
         (
             format!("{rank} 2 --controller 127.0.0.1:1"),
-            "only switchml has a controller",
+            "only switchml and mpitofino have a controller",
         ),
     ] {
         assert_fails(&mut wiresum(&arguments), 2, message);

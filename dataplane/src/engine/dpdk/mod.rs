@@ -21,6 +21,7 @@ use wiresum_protocol::wire::{Received, roce};
 use super::addresses::AddressTable;
 use super::frame_checks::FrameChecks;
 use super::frame_io::FrameIo;
+use super::mpitofino::{self, MpiTofino};
 use super::roce::{QueuePairs, max_payload};
 use super::udp::Socket;
 use super::{OpenEngine, interfaces};
@@ -43,13 +44,14 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let interfaces: Vec<_> = links.iter().filter_map(|it| it.interface.clone()).collect();
     let damaged = Arc::default();
     let roce = QueuePairs::of(config, &damaged);
-    let data_port = roce.as_ref().map_or(address.port(), |_| roce::UDP_PORT);
+    let data_port = config.data_port(address.port());
+    let mpitofino = MpiTofino::of(config, &owned)?;
     let network = Topology::read().map_err(Error::device)?;
     let listening = ports.listen(*address.ip(), [address.port(), data_port], &network);
     listening.map_err(Error::device)?;
     let own = socket.as_ref().map(Socket::duplicate).transpose();
     let mut sockets = Vec::from_iter(own.map_err(|source| Error::Listen { address, source })?);
-    if roce.is_some() && socket.is_some() {
+    if data_port != address.port() && socket.is_some() {
         sockets.push(hold_roce_port(address)?);
     }
 
@@ -90,11 +92,8 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             roce: roce.clone(),
         };
         let cpu = config.pin.then_some(cpu);
-        pollers.push(Poller::new(
-            io,
-            Some(aggregator.for_core(pollers.len())),
-            cpu,
-        ));
+        let aggregator = aggregator.for_core(pollers.len());
+        pollers.push(mpitofino::poller(io, mpitofino.as_ref(), aggregator, cpu));
     }
     for link in &links {
         let (name, driver, mtu, threads) = (&link.name, &link.driver, link.mtu, pollers.len());
@@ -106,6 +105,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     Ok(OpenEngine {
         address,
         mac,
+        fabric: mpitofino.map(|it| it.fabric),
         dataplane: Box::new(aggregator),
         checks: FrameChecks {
             damaged,
@@ -127,7 +127,8 @@ fn open_ports(config: &Config) -> Result<Ports, Error> {
         ([_, ..], []) => Vec::new(),
         _ => interfaces(config)?,
     };
-    let threads = if config.pin { usize::MAX } else { 1 };
+    let is_parallel = config.pin && config.protocol != Protocol::MpiTofino;
+    let threads = if is_parallel { usize::MAX } else { 1 };
     Ports::open(&config.eal_args, &interfaces, threads, config.vlan).map_err(Error::device)
 }
 
@@ -195,7 +196,11 @@ fn limits(protocol: Protocol, links: &[PortInfo], threads: usize) -> Limits {
         .unwrap_or(0);
     // Only a NIC's send ring drains no faster than the link.
     let rings = links.iter().filter(|link| link.is_pci);
-    let frames = rings.map(|it| it.send_capacity).fold(entries, usize::min);
+    let frames = match protocol {
+        // Its sums wait for room, and its registry shares the ring out.
+        Protocol::MpiTofino => links.iter().map(|it| it.capacity).min().unwrap_or(0),
+        _ => rings.map(|it| it.send_capacity).fold(entries, usize::min),
+    };
     Limits {
         engine: "dpdk",
         max_payload: max_payload(protocol, mtu),

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::counters::PortCounters;
 use super::port::OpenPorts;
 use super::shim::{BURST, Frame, Mempool, Shim};
-use crate::{FramePorts, FrameSender};
+use crate::{FramePorts, FrameSender, LosslessSender};
 
 /// How long ports with nothing to sleep on go unpolled while a job runs.
 const SHORT_SLEEP: Duration = Duration::from_micros(50);
@@ -47,6 +47,7 @@ struct TxPort {
     allocated: usize,
     /// The EAL's number for the thread that last adopted the pool.
     lcore: u32,
+    keeps_unsent: bool,
     counts: Arc<PortCounters>,
 }
 
@@ -74,6 +75,7 @@ impl Queues {
             filled: 0,
             allocated: 0,
             lcore: u32::MAX,
+            keeps_unsent: false,
             counts: Arc::clone(&port.counts),
         });
         Queues {
@@ -188,12 +190,7 @@ impl FrameSender for Sender {
             return count_lost(&tx.counts.too_long_to_send, 1);
         }
         if tx.filled == tx.allocated {
-            if tx.filled == BURST {
-                tx.send(self.shim, self.queue);
-            }
-            let free = &mut tx.frames[tx.allocated..];
-            // SAFETY: the pool lives as long as its port. No frame is held that this overwrites.
-            tx.allocated += unsafe { (self.shim.allocate)(tx.pool, free.as_mut_ptr(), free.len()) };
+            tx.make_room(self.shim, self.queue);
         }
         if let Some(frame) = tx.frames[..tx.allocated].get_mut(tx.filled) {
             frame.len = len;
@@ -212,18 +209,58 @@ impl FrameSender for Sender {
     }
 }
 
+impl LosslessSender for Sender {
+    fn keep_unsent(&mut self) {
+        for tx in &mut self.tx_ports {
+            tx.keeps_unsent = true;
+        }
+    }
+
+    #[inline]
+    fn has_room(&mut self, port: u8) -> bool {
+        self.tx_ports.get_mut(usize::from(port)).is_some_and(|tx| {
+            if tx.filled == tx.allocated {
+                tx.make_room(self.shim, self.queue);
+            }
+            tx.filled < tx.allocated
+        })
+    }
+
+    fn has_unsent(&self) -> bool {
+        self.tx_ports.iter().any(|tx| tx.filled > 0)
+    }
+}
+
 impl TxPort {
+    #[inline]
+    fn make_room(&mut self, shim: &Shim, queue: u16) {
+        if self.filled == BURST {
+            self.send(shim, queue);
+        }
+        let free = &mut self.frames[self.allocated..];
+        if !free.is_empty() {
+            // SAFETY: the pool lives as long as its port. No frame is held that this overwrites.
+            self.allocated += unsafe { (shim.allocate)(self.pool, free.as_mut_ptr(), free.len()) };
+        }
+    }
+
     fn send(&mut self, shim: &Shim, queue: u16) {
         if self.filled == 0 {
             return;
         }
-        // SAFETY: only this thread sends on `queue`. The buffers are ours, and are forgotten below.
-        let refused = unsafe { (shim.send)(self.id, queue, self.frames.as_ptr(), self.filled) };
-        if refused > 0 {
-            count_lost(&self.counts.ring_full, refused);
+        let (frames, mut gone) = (self.frames.as_ptr(), self.filled);
+        if self.keeps_unsent {
+            // SAFETY: as below, and only the buffers that were taken are forgotten.
+            gone = unsafe { (shim.offer)(self.id, queue, frames, self.filled) };
+        } else {
+            // SAFETY: only this thread sends on `queue`. The buffers are ours, and are forgotten below.
+            let refused = unsafe { (shim.send)(self.id, queue, frames, self.filled) };
+            if refused > 0 {
+                count_lost(&self.counts.ring_full, refused);
+            }
         }
-        self.frames.copy_within(self.filled..self.allocated, 0);
-        (self.allocated, self.filled) = (self.allocated - self.filled, 0);
+        self.frames.copy_within(gone..self.allocated, 0);
+        (self.allocated, self.filled) = (self.allocated - gone, self.filled - gone);
     }
 }
 

@@ -39,17 +39,16 @@ impl NicSockets {
         })
     }
 
-    /// Adds a socket to `fresh` for each queue that has none, of `total` on all NICs.
+    /// Adds a socket to `fresh` for each queue that has none.
     pub fn bind(
         &mut self,
         redirect: &mut XskRedirect,
-        total: u32,
+        config: UmemConfig,
         timeout: Duration,
         fresh: &mut Vec<QueueSocket>,
     ) -> Result<(), Error> {
         let (port, nic, count) = (self.port, self.index, self.nic.facts.receive_queues());
         for number in self.sockets.len() as u32..count {
-            let config = UmemConfig::of_switch(&self.nic.facts, total);
             let mut xsk = Xsk::bind(&self.nic.facts, nic, number, config, timeout)?;
             xsk.expect_any();
             let copy = xsk.as_fd().try_clone_to_owned();

@@ -8,7 +8,7 @@ use xdp::slab::{HeapSlab, Slab};
 
 use super::assign::{Assignment, Mailbox};
 use super::socket::{BURST, Xsk};
-use crate::{FramePorts, FrameSender};
+use crate::{FramePorts, FrameSender, LosslessSender};
 
 /// The longest sleep while frames wait for room in a device's queue, or the thread for its sockets.
 const RETRY_AFTER: Duration = Duration::from_micros(200);
@@ -142,5 +142,19 @@ impl FrameSender for XskSender {
         for (waiting, index) in self.waiting.iter_mut().zip(&*senders) {
             *waiting = *waiting && index.is_some_and(|index| !sockets[index].with(Xsk::flush));
         }
+    }
+}
+
+impl LosslessSender for XskSender {
+    #[inline]
+    fn has_room(&mut self, port: u8) -> bool {
+        let Some(&Some(index)) = self.assignment.senders.get(usize::from(port)) else {
+            return false;
+        };
+        self.assignment.sockets[index].with(Xsk::has_room)
+    }
+
+    fn has_unsent(&self) -> bool {
+        self.waiting.contains(&true)
     }
 }

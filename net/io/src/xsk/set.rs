@@ -34,7 +34,11 @@ pub struct XskSet {
     redirect: XskRedirect,
     /// The losses of sockets that have closed.
     retired: Counters,
+    sizing: Sizing,
 }
+
+/// Gives the memory of each socket on a NIC, from the number of queues on all NICs.
+pub type Sizing = fn(&Nic, u32) -> UmemConfig;
 
 impl XskSet {
     /// The longest IP packet that a socket carries on any NIC.
@@ -46,6 +50,16 @@ impl XskSet {
         addresses: &[Ipv4Addr],
         port: u16,
         threads: usize,
+    ) -> Result<XskSet, Error> {
+        XskSet::open_sized(ports, addresses, port, threads, UmemConfig::of_switch)
+    }
+
+    pub fn open_sized(
+        ports: &[Interface],
+        addresses: &[Ipv4Addr],
+        port: u16,
+        threads: usize,
+        sizing: Sizing,
     ) -> Result<XskSet, Error> {
         if !(1..=MAX_PORTS).contains(&ports.len()) {
             return Err(Error::PortCount(ports.len()));
@@ -59,6 +73,7 @@ impl XskSet {
             mailboxes: Vec::new(),
             redirect: XskRedirect::load(addresses, port)?,
             retired: Counters::default(),
+            sizing,
         };
         // Attaching comes first: it names a program that is in the way, where binding would wait.
         set.attach_new_members(&network)?;
@@ -157,9 +172,10 @@ impl XskSet {
         fresh: &mut Vec<QueueSocket>,
     ) -> Result<(), Error> {
         let total = self.nics().map(Nic::receive_queues).sum();
-        let members = self.members.values_mut();
-        let outcomes =
-            Vec::from_iter(members.map(|it| it.bind(&mut self.redirect, total, timeout, fresh)));
+        let outcomes = Vec::from_iter(self.members.values_mut().map(|member| {
+            let config = (self.sizing)(&member.nic.facts, total);
+            member.bind(&mut self.redirect, config, timeout, fresh)
+        }));
         outcomes.into_iter().collect()
     }
 
@@ -185,12 +201,17 @@ impl XskSet {
     /// The frames that can be in flight on any one queue.
     pub fn queue_frames(&self) -> Option<u32> {
         let total = self.nics().map(Nic::receive_queues).sum();
-        let of = |nic: &Nic| {
-            UmemConfig::of_switch(nic, total)
-                .frames()
-                .min(nic.ring_frames())
-        };
+        let of = |nic: &Nic| (self.sizing)(nic, total).frames().min(nic.ring_frames());
         self.nics().map(of).min()
+    }
+
+    /// The frames that can wait in any one socket. The driver empties the NIC's ring into it, also
+    /// while its reader is held up.
+    pub fn receive_frames(&self) -> Option<u32> {
+        let total = self.nics().map(Nic::receive_queues).sum();
+        self.nics()
+            .map(|nic| (self.sizing)(nic, total).receive)
+            .min()
     }
 
     /// How many of the threads a rank on any NIC can choose among.

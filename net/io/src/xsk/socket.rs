@@ -183,6 +183,16 @@ impl Xsk {
         );
     }
 
+    /// Whether [`Xsk::send_with`] would take a frame.
+    #[inline]
+    pub fn has_room(&mut self) -> bool {
+        let is_free = |xsk: &Xsk| xsk.outgoing.len() < BURST && xsk.rings.umem.allocatable() > 0;
+        is_free(self) || {
+            self.flush();
+            is_free(self)
+        }
+    }
+
     /// Queues a frame of `len` bytes. With no room it is dropped, as a full NIC would drop it.
     #[inline]
     pub fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {

@@ -24,6 +24,10 @@ const FEWEST_FRAMES: u32 = 256;
 /// A NIC's hash can put all the ranks on one queue.
 const FEWEST_WITH_QUEUES: u32 = 1024;
 
+/// The same total and upper bound where no frame may be lost, and so all must fit one queue.
+const DEEP_RECEIVE_FRAMES: u32 = 65_536;
+const MOST_DEEP_FRAMES: u32 = 8192;
+
 /// The frames that a socket's user needs room for. Both are powers of two.
 #[derive(Clone, Copy)]
 pub struct UmemConfig {
@@ -49,6 +53,16 @@ impl UmemConfig {
         UmemConfig {
             receive: frames,
             send: frames,
+        }
+    }
+
+    /// The same with a longer receive ring.
+    pub fn deep(nic: &Nic, total: u32) -> UmemConfig {
+        let usual = UmemConfig::of_switch(nic, total);
+        let frames = (DEEP_RECEIVE_FRAMES / total).clamp(usual.receive, MOST_DEEP_FRAMES);
+        UmemConfig {
+            receive: 1 << frames.ilog2(),
+            ..usual
         }
     }
 

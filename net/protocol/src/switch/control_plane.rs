@@ -7,13 +7,13 @@ use super::context::{Context, ControlState, Notice};
 use super::gso::GsoPeers;
 use super::registry::Registry;
 use super::relay::Relay;
-use super::switchml::{Enrolment, SwitchMlSessions};
+use super::switchml::{Enrolment, SwitchMlSessions, turn_away};
 use super::{Counters, Dataplane, Event, Refusal, Replies};
 use crate::wire::VERSION;
 use crate::wire::control::{Message, StatusQuery};
 use crate::wire::status::Status;
 use crate::wire::version::{self, OtherVersion};
-use crate::{Key, MAX_JOBS, Nonce, Peer, Time};
+use crate::{Key, MAX_JOBS, Nonce, Peer, Time, mpitofino};
 
 /// A part of a status fits the smallest path that we accept.
 const STATUS_PART: usize = 512;
@@ -59,6 +59,7 @@ enum Role {
     Root(Registry),
     Leaf(Relay),
     SwitchMl(SwitchMlSessions),
+    MpiTofino(mpitofino::Registry),
 }
 
 impl ControlPlane {
@@ -91,6 +92,22 @@ impl ControlPlane {
         control
     }
 
+    /// The same for mpitofino.
+    pub fn mpitofino(now: Time, policy: Policy, registry: mpitofino::Registry) -> ControlPlane {
+        ControlPlane {
+            role: Role::MpiTofino(registry),
+            ..ControlPlane::new(now, policy)
+        }
+    }
+
+    /// For mpitofino's control service, which also runs its timers.
+    pub fn mpitofino_registry(&mut self) -> Option<&mut mpitofino::Registry> {
+        match &mut self.role {
+            Role::MpiTofino(registry) => Some(registry),
+            _ => None,
+        }
+    }
+
     /// Takes a worker that SwitchML's controller has heard from.
     pub fn enrol(
         &mut self,
@@ -110,12 +127,16 @@ impl ControlPlane {
             Role::Root(registry) => registry.job_count(),
             Role::Leaf(relay) => relay.job_count(),
             Role::SwitchMl(sessions) => sessions.job_count(),
+            Role::MpiTofino(registry) => registry.channel_count(),
         }
     }
 
     /// Refuses new jobs from now on.
     pub fn drain(&mut self) {
         self.state.draining = true;
+        if let Some(registry) = self.mpitofino_registry() {
+            registry.drain();
+        }
     }
 
     pub fn is_drained(&self) -> bool {
@@ -127,6 +148,9 @@ impl ControlPlane {
     pub fn counters(&self, plane: &dyn Dataplane) -> Counters {
         let mut counters = plane.counters();
         counters += self.state.auth.counters;
+        if let Role::MpiTofino(registry) = &self.role {
+            counters += registry.counters();
+        }
         counters
     }
 
@@ -171,8 +195,9 @@ impl ControlPlane {
         }
         let understood = match (&mut self.role, message) {
             (Role::Root(registry), Some(message)) => registry.handle(cx, from, message),
-            (Role::SwitchMl(sessions), Some(message)) => sessions.handle(cx, from, message),
-            (Role::Root(_) | Role::SwitchMl(_), None) => false,
+            (Role::SwitchMl(_), Some(it)) => turn_away(cx, from, it, Refusal::SpeaksSwitchMl),
+            (Role::MpiTofino(_), Some(it)) => turn_away(cx, from, it, Refusal::SpeaksMpiTofino),
+            (Role::Root(_) | Role::SwitchMl(_) | Role::MpiTofino(_), None) => false,
             (Role::Leaf(relay), Some(message)) => relay.handle(cx, from, message),
             (Role::Leaf(relay), None) => relay.handle_probe_reply(cx, from, datagram),
         };
@@ -214,6 +239,7 @@ impl ControlPlane {
             Role::Root(registry) => registry.tick(cx),
             Role::Leaf(relay) => relay.tick(cx),
             Role::SwitchMl(sessions) => sessions.tick(cx),
+            Role::MpiTofino(_) => {}
         }
     }
 
@@ -222,6 +248,7 @@ impl ControlPlane {
             Role::Root(registry) => (None, registry.jobs(now, plane)),
             Role::Leaf(relay) => (Some(relay.upstream().remote), relay.jobs(now, plane)),
             Role::SwitchMl(sessions) => (None, sessions.jobs(now, plane)),
+            Role::MpiTofino(registry) => (None, registry.jobs(now)),
         };
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),

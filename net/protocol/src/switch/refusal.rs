@@ -24,7 +24,9 @@ pub enum Refusal {
     /// Its sender has shown no cookie, so the text is cut to the size of a request.
     #[error("it speaks switchml")]
     SpeaksSwitchMl,
-    /// As short, for the same reason.
+    /// These two are as short, for the same reason.
+    #[error("it speaks mpitofino")]
+    SpeaksMpiTofino,
     #[error("upstream speaks wire format {0}; upgrade")]
     UpstreamVersion(u8),
     #[error("the switch does not speak switchml")]

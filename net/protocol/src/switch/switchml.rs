@@ -101,6 +101,17 @@ impl Session {
     }
 }
 
+/// Tells a native rank that it has come to the wrong switch, in fewer bytes than it sent.
+pub(super) fn turn_away(cx: &mut Context, from: Peer, message: Message, why: Refusal) -> bool {
+    let Message::Join(join) = message else {
+        return false;
+    };
+    let (nonce, explained) = (join.nonce, (cx.state.explain)(&why));
+    let reason = explained.chars().take(MAX_UNVERIFIED_REASON).collect();
+    cx.send(from, &Message::Refused { nonce, reason });
+    true
+}
+
 impl SwitchMlSessions {
     pub fn job_count(&self) -> usize {
         self.session.iter().count()
@@ -164,17 +175,6 @@ impl SwitchMlSessions {
         if cx.state.draining && cx.now >= used + ENDED_AFTER {
             self.end(cx.state, cx.plane);
         }
-    }
-
-    /// Tells a native rank that it has come to the wrong switch, in fewer bytes than it sent.
-    pub fn handle(&self, cx: &mut Context, from: Peer, message: Message) -> bool {
-        let Message::Join(join) = message else {
-            return false;
-        };
-        let (nonce, explained) = (join.nonce, (cx.state.explain)(&Refusal::SpeaksSwitchMl));
-        let reason = explained.chars().take(MAX_UNVERIFIED_REASON).collect();
-        cx.send(from, &Message::Refused { nonce, reason });
-        true
     }
 
     pub fn jobs(&self, now: Time, plane: &dyn Dataplane) -> Vec<JobStatus> {

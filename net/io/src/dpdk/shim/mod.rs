@@ -115,6 +115,7 @@ pub struct Shim {
     pub allocate: unsafe extern "C" fn(Mempool, *mut Frame, usize) -> usize,
     pub release: unsafe extern "C" fn(*const Frame, usize),
     pub send: unsafe extern "C" fn(u16, u16, *const Frame, usize) -> usize,
+    pub offer: unsafe extern "C" fn(u16, u16, *const Frame, usize) -> usize,
 }
 
 impl Shim {

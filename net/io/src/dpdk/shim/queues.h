@@ -74,18 +74,18 @@ static void release(const struct frame *frames, size_t count)
 	rte_pktmbuf_free_bulk(mbufs, count);
 }
 
-/* Returns the number of frames that a full queue did not take. They are lost, as on a wire. */
-static size_t send_frames(uint16_t port, uint16_t queue, const struct frame *frames, size_t count)
+static void set_lengths(const struct frame *frames, struct rte_mbuf **mbufs, size_t count)
 {
-	struct rte_mbuf *mbufs[BURST];
-	size_t sent = 0, taken;
-
 	for (size_t i = 0; i < count; i++) {
 		mbufs[i] = frames[i].mbuf;
 		mbufs[i]->pkt_len = mbufs[i]->data_len = frames[i].len;
 	}
-	if (send_sockets[port].is_open)
-		return send_on_socket(send_sockets[port].fd, mbufs, count);
+}
+
+static size_t transmit(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, size_t count)
+{
+	size_t sent = 0, taken;
+
 	if (begin_burst(port)) {
 		do {
 			taken = rte_eth_tx_burst(port, queue, mbufs + sent, count - sent);
@@ -93,6 +93,28 @@ static size_t send_frames(uint16_t port, uint16_t queue, const struct frame *fra
 		} while (taken > 0 && sent < count);
 	}
 	end_burst(port);
+	return sent;
+}
+
+/* Returns the number of frames that a full queue did not take. They are lost, as on a wire. */
+static size_t send_frames(uint16_t port, uint16_t queue, const struct frame *frames, size_t count)
+{
+	struct rte_mbuf *mbufs[BURST];
+	size_t sent;
+
+	set_lengths(frames, mbufs, count);
+	if (send_sockets[port].is_open)
+		return send_on_socket(send_sockets[port].fd, mbufs, count);
+	sent = transmit(port, queue, mbufs, count);
 	rte_pktmbuf_free_bulk(mbufs + sent, count - sent);
 	return count - sent;
+}
+
+/* Returns the number of frames that the queue took. The others are still the caller's. */
+static size_t offer_frames(uint16_t port, uint16_t queue, const struct frame *frames, size_t count)
+{
+	struct rte_mbuf *mbufs[BURST];
+
+	set_lengths(frames, mbufs, count);
+	return transmit(port, queue, mbufs, count);
 }

@@ -130,4 +130,5 @@ const void *const wiresum_shim[] = {
 	describe, isolate, configure, make_pool, start, take_flow, close_port, rte_mempool_free,
 	link_speed, read_stats, packet_socket, bypass_send_ring,
 	enter_thread, rte_thread_unregister, adopt_pool, receive, allocate, release, send_frames,
+	offer_frames,
 };
