@@ -7,7 +7,7 @@ use std::time::Duration;
 use wiresum_netio::{DpdkOptions, Route, Transport, resolve};
 use wiresum_protocol::client::Failure;
 use wiresum_protocol::switchml::MAX_WORKERS;
-use wiresum_protocol::{MAX_CHANNELS, MAX_NAME, MAX_WORLD, Protocol};
+use wiresum_protocol::{JobIdentity, MAX_CHANNELS, MAX_NAME, MAX_WORLD, Protocol};
 
 use crate::Error;
 use crate::driver::Cause;
@@ -110,6 +110,13 @@ impl Config {
             return check_timeout(self.timeout).map(drop);
         };
         Err(Error::usage(problem))
+    }
+
+    /// For a client that is not a [`Group`](crate::Group).
+    #[doc(hidden)]
+    pub fn checked_identity(&self) -> Result<JobIdentity, Error> {
+        self.check()?;
+        self.identity()
     }
 
     /// The checks that do not depend on the job.

@@ -1,0 +1,27 @@
+//! What a transport does for a channel.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use crate::Error;
+
+pub trait Link: Send {
+    /// Whether [`Link::flush`] carries the frames through the kernel, and so is part of the wait.
+    const FLUSH_IS_WAITING: bool;
+
+    fn queue_pair(&self) -> u32;
+
+    /// Once, with the switch's answer.
+    fn connect(&mut self, fabric: Ipv4Addr, queue_pair: u32) -> Result<(), Error>;
+
+    /// Queues one message of `packets` packets, which are `words` and then zeros.
+    fn send(&mut self, words: &[i32], packets: usize) -> Result<(), Error>;
+
+    fn flush(&mut self) -> Result<(), Error>;
+
+    /// Shows the results that have come, in order, each of one or more whole packets.
+    fn receive(&mut self, visit: impl FnMut(&[u8])) -> Result<(), Error>;
+
+    /// Until a result comes, or for `limit`.
+    fn sleep(&mut self, limit: Duration) -> Result<(), Error>;
+}
