@@ -127,8 +127,10 @@ fn open_ports(config: &Config) -> Result<Ports, Error> {
         ([_, ..], []) => Vec::new(),
         _ => interfaces(config)?,
     };
-    let is_parallel = config.pin && config.protocol != Protocol::MpiTofino;
-    let threads = if is_parallel { usize::MAX } else { 1 };
+    if config.protocol == Protocol::MpiTofino {
+        return Ports::open_deep(&config.eal_args, &interfaces, config.vlan).map_err(Error::device);
+    }
+    let threads = if config.pin { usize::MAX } else { 1 };
     Ports::open(&config.eal_args, &interfaces, threads, config.vlan).map_err(Error::device)
 }
 

@@ -14,8 +14,6 @@ use crate::ethtool::Ethtool;
 use crate::{Interface, socket};
 
 pub const DRIVER: &str = "net_af_packet";
-/// In each of a queue's two rings.
-pub const FRAMES: usize = 1024;
 /// The driver's own size for a ring's entry, which holds a standard frame.
 const SMALL_ENTRY: usize = 2048;
 /// What an entry holds beside the IP packet: the kernel's header, and Ethernet's with a tag.
@@ -30,15 +28,15 @@ pub fn entry_size(mtu: usize) -> usize {
 }
 
 /// The memory that the rings of `queues` queues lock.
-pub fn ring_bytes(mtu: usize, queues: usize) -> u64 {
-    (queues * 2 * FRAMES * entry_size(mtu)) as u64
+pub fn ring_bytes(mtu: usize, queues: usize, frames: usize) -> u64 {
+    (queues * 2 * frames * entry_size(mtu)) as u64
 }
 
-pub fn arguments(interface: &str, mtu: usize, queues: usize) -> String {
+pub fn arguments(interface: &str, mtu: usize, queues: usize, frames: usize) -> String {
     let (entry, page) = (entry_size(mtu), rustix::param::page_size());
     let mut blocks = (1..).map(|entries| entries * entry);
     let block = blocks.find(|block| block % page == 0).unwrap_or(page);
-    format!("iface={interface},qpairs={queues},framesz={entry},blocksz={block},framecnt={FRAMES}")
+    format!("iface={interface},qpairs={queues},framesz={entry},blocksz={block},framecnt={frames}")
 }
 
 /// The driver gets frames after GRO, and cannot tell where datagrams that it has merged part.
@@ -56,7 +54,7 @@ pub fn check_gro(interface: &Interface) -> Result<(), Error> {
 }
 
 /// A copy of the driver's descriptor `number`, to sleep on, if it is a packet socket.
-pub fn duplicate_socket(number: libc::c_int) -> Option<OwnedFd> {
+pub fn duplicate_socket(number: libc::c_int, frames: usize) -> Option<OwnedFd> {
     // SAFETY: duplicating touches no memory, and fails on a number that is not open.
     let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) };
     // SAFETY: the call returned a new descriptor that nothing else owns.
@@ -68,7 +66,7 @@ pub fn duplicate_socket(number: libc::c_int) -> Option<OwnedFd> {
     // SAFETY: the driver holds `number` open until its port closes.
     let _ = fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC);
     // With a buffer smaller than the ring, part of a burst would wait for the next burst.
-    let _ = socket::enlarge_send_buffer(&socket, FRAMES * 16 * 1024);
+    let _ = socket::enlarge_send_buffer(&socket, frames * 16 * 1024);
     Some(socket)
 }
 

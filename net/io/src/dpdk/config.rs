@@ -12,6 +12,8 @@ pub const JUMBO_MTU: usize = (IP_UDP_LEN + MAX_DATAGRAM).next_multiple_of(100);
 /// The buffers that each thread keeps to itself. It may hold half as many again.
 pub const POOL_CACHE: usize = 256;
 const RING: u16 = 1024;
+/// The most that Intel's NICs take.
+const DEEP_RING: u16 = 4096;
 const SHORT_RING: u16 = 256;
 /// The most that a driver adds to the MTU: Ethernet's header and checksum, two tags, and virtio's.
 const FRAME_OVERHEAD: usize = 64;
@@ -24,6 +26,23 @@ const ONE_RECEIVE_RING: [&str; 9] = [
 ];
 /// What `net_af_xdp` can have in its fill and completion rings, whatever it is asked for.
 const AF_XDP_BUFFERS: usize = 5120;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rings {
+    #[default]
+    Usual,
+    /// For a protocol that can lose no frame, so that all in flight must fit the receive ring.
+    Deep,
+}
+
+impl Rings {
+    pub fn receive_entries(self) -> u16 {
+        match self {
+            Rings::Usual => RING,
+            Rings::Deep => DEEP_RING,
+        }
+    }
+}
 
 /// How a port shares its traffic with the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -33,6 +33,7 @@ pub use queues::Queues;
 
 use crate::{Interface, Topology, allowed_cpus};
 use arguments::{Arguments, DeviceArg};
+use config::Rings;
 use eal::Eal;
 use port::{OpenPorts, Port};
 use shim::Shim;
@@ -64,14 +65,30 @@ impl Ports {
         max_threads: usize,
         vlan: Option<u16>,
     ) -> Result<Ports, Error> {
-        Ports::open_with(eal_arguments, interfaces, &[], max_threads, vlan)
+        Ports::open_with(
+            eal_arguments,
+            interfaces,
+            &[],
+            max_threads,
+            vlan,
+            Rings::Usual,
+        )
+    }
+
+    /// The same for one thread, with deep receive rings on NICs and on `interfaces`.
+    pub fn open_deep(
+        eal_arguments: &[String],
+        interfaces: &[Interface],
+        vlan: Option<u16>,
+    ) -> Result<Ports, Error> {
+        Ports::open_with(eal_arguments, interfaces, &[], 1, vlan, Rings::Deep)
     }
 
     /// Adds virtual devices, given as to `--vdev`, and opens them for one thread. They are removed
     /// again when they close.
     pub fn plug(vdevs: &[String]) -> Result<Ports, Error> {
         let vdevs = Vec::from_iter(vdevs.iter().map(|it| DeviceArg::parse(it)));
-        Ports::open_with(&[], &[], &vdevs, 1, None)
+        Ports::open_with(&[], &[], &vdevs, 1, None, Rings::Usual)
     }
 
     fn open_with(
@@ -80,6 +97,7 @@ impl Ports {
         vdevs: &[DeviceArg],
         max_threads: usize,
         vlan: Option<u16>,
+        rings: Rings,
     ) -> Result<Ports, Error> {
         let mut opened = OpenPorts {
             shim: Shim::get()?,
@@ -94,12 +112,19 @@ impl Ports {
         };
         let cores = cpus.len().min(max_threads);
         for id in found {
-            opened.ports.push(Port::claim(&eal, id)?);
+            let mut port = Port::claim(&eal, id)?;
+            // A virtual device has the rings that its arguments gave it.
+            if port.info.is_pci {
+                port.rings = rings;
+            }
+            opened.ports.push(port);
         }
         let queues = interfaces.iter().map(Interface::receive_queues).max();
         let queues = cores.min(queues.unwrap_or(1) as usize);
         for interface in interfaces {
-            opened.ports.push(Port::plug(&eal, interface, queues)?);
+            opened
+                .ports
+                .push(Port::plug(&eal, interface, queues, rings)?);
         }
         for vdev in vdevs {
             let name = &vdev.name;

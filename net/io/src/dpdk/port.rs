@@ -10,7 +10,9 @@ use wiresum_ebpf::Device;
 
 use super::af_packet;
 use super::arguments::{Arguments, DeviceArg, canonical_name};
-use super::config::{self, AF_XDP_DRIVER, Capabilities, InterfaceSettings, JUMBO_MTU, Sharing};
+use super::config::{
+    self, AF_XDP_DRIVER, Capabilities, InterfaceSettings, JUMBO_MTU, Rings, Sharing,
+};
 use super::counters::PortCounters;
 use super::eal::{Eal, check};
 use super::error::{DeviceError, Error};
@@ -54,6 +56,8 @@ pub struct Port {
     pub info: PortInfo,
     pub capabilities: Capabilities,
     pub node: Option<NumaNode>,
+    /// What it asks for when it starts.
+    pub rings: Rings,
     pub setup: PortSetup,
     pub pool: Mempool,
     /// The longest frame that a buffer holds.
@@ -101,7 +105,12 @@ impl Port {
     }
 
     /// Adds a port on an interface of the calling thread's network namespace.
-    pub fn plug(eal: &Eal, interface: &Interface, queues: usize) -> Result<Port, Error> {
+    pub fn plug(
+        eal: &Eal,
+        interface: &Interface,
+        queues: usize,
+        rings: Rings,
+    ) -> Result<Port, Error> {
         let (name, index) = (&interface.name, interface.index);
         if name.contains([',', '=', '[', ']']) {
             return Err(Error::Name(name.clone()));
@@ -113,9 +122,14 @@ impl Port {
             return Err(Error::Taken(name.clone()));
         }
         let mtu = JUMBO_MTU.min(interface.mtu().map_err(Error::port("open", name))?);
-        let allowed = Privileges::read().check_for_rings(af_packet::ring_bytes(mtu, queues));
+        let frames = rings.receive_entries().into();
+        let allowed =
+            Privileges::read().check_for_rings(af_packet::ring_bytes(mtu, queues, frames));
         allowed.map_err(Error::unusable(name))?;
-        Port::add(eal, &device, &af_packet::arguments(name, mtu, queues), name)
+        let arguments = af_packet::arguments(name, mtu, queues, frames);
+        let mut port = Port::add(eal, &device, &arguments, name)?;
+        port.rings = rings;
+        Ok(port)
     }
 
     /// Adds a virtual device, whose port is to be called `name`.

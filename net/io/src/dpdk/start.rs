@@ -4,7 +4,7 @@ use std::ffi::{CString, c_int};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use super::config::{POOL_CACHE, PortConfig, Sharing};
+use super::config::{POOL_CACHE, PortConfig, Rings, Sharing};
 use super::counters::PortCounters;
 use super::eal::{Eal, check};
 use super::error::{DeviceError, Error};
@@ -42,7 +42,13 @@ impl Port {
             _ => {}
         }
         let mut outcome = Ok(());
-        for config in self.capabilities.configs(queues, vlan) {
+        let mut configs = self.capabilities.configs(queues, vlan);
+        if self.rings == Rings::Deep {
+            let mut deep = configs[0];
+            deep.setup.receive_ring = self.rings.receive_entries();
+            configs.insert(0, deep);
+        }
+        for config in configs {
             let (mtu, ring) = (config.mtu, config.setup.receive_ring);
             let fallback = outcome.err().map(|error| {
                 format!("it has an MTU of {mtu} and rings of {ring}, after this: {error}")
@@ -58,8 +64,8 @@ impl Port {
         if self.info.sharing == Sharing::Copied {
             // SAFETY: the driver is `net_af_packet`, and these queues have started.
             let number = |queue| unsafe { (eal.shim.packet_socket)(self.id, queue) };
-            let sockets =
-                (0..self.setup.queues).map(|queue| af_packet::duplicate_socket(number(queue)));
+            let socket = |queue| af_packet::duplicate_socket(number(queue), self.info.capacity);
+            let sockets = (0..self.setup.queues).map(socket);
             self.sockets = sockets.collect::<Option<_>>().unwrap_or_default();
         }
         Ok(())
