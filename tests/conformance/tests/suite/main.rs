@@ -17,6 +17,7 @@ mod host;
 mod jobs;
 mod links;
 mod losses;
+mod mpitofino;
 mod nics;
 mod roce;
 mod socket;
