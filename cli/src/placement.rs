@@ -57,7 +57,7 @@ pub(crate) struct Placement {
     /// The interface that leads to the switch [env: WIRESUM_IFACE, or by the route]
     #[arg(long, value_name = "NAME", help_heading = RANK)]
     iface: Option<String>,
-    /// SwitchML's controller [env: WIRESUM_CONTROLLER, or port 50099 of the switch's host]
+    /// SwitchML's or mpitofino's controller [env: WIRESUM_CONTROLLER, or port 50099 of the switch's host, or from the beacon]
     #[arg(long, value_name = "HOST:PORT", help_heading = RANK)]
     controller: Option<String>,
     #[command(flatten)]
@@ -69,7 +69,7 @@ pub(crate) struct Placement {
     /// The switch's key; with -n, in place of a new one [env: WIRESUM_KEY_FILE]
     #[arg(long, value_name = "FILE", help_heading = EITHER)]
     key_file: Option<PathBuf>,
-    /// The wire format: native (the default), roce or switchml [env: WIRESUM_PROTOCOL]
+    /// The wire format: native (the default), roce, switchml, or for bench allreduce mpitofino [env: WIRESUM_PROTOCOL]
     #[arg(long, help_heading = EITHER)]
     protocol: Option<Protocol>,
     /// Stripe large calls over K channels [env: WIRESUM_CHANNELS, or one for each of the switch's cores]
@@ -81,6 +81,10 @@ pub(crate) struct Placement {
     /// How long a rank or the switch may be silent [env: WIRESUM_TIMEOUT]
     #[arg(long, value_name = "SECONDS", value_parser = parse_timeout, help_heading = EITHER)]
     pub(crate) timeout: Option<Duration>,
+
+    /// The command checks every sum, so it may speak a format that can give a wrong one.
+    #[arg(skip)]
+    pub(crate) checks_sums: bool,
 }
 
 /// A rank's address, and its DPDK port.
@@ -123,6 +127,7 @@ pub(crate) enum Role {
 
 impl Placement {
     pub(crate) fn role(&self) -> Result<Role, Failure> {
+        self.protocol_or_variable()?;
         match self.workers {
             Some(workers) if relaunch::launcher_folder().is_none() => {
                 self.lab(workers).map(Role::Launcher)
@@ -173,6 +178,17 @@ impl Placement {
         }
     }
 
+    fn protocol_or_variable(&self) -> Result<Protocol, Failure> {
+        let protocol = match self.protocol {
+            None => from_environment("WIRESUM_PROTOCOL", str::parse)?.unwrap_or_default(),
+            Some(given) => given,
+        };
+        if !self.checks_sums {
+            wiresum_collective::check_reliable(protocol)?;
+        }
+        Ok(protocol)
+    }
+
     /// What was given of a rank's options.
     pub(crate) fn options(&self) -> Options {
         let mut options = self.port.options();
@@ -219,14 +235,10 @@ impl Placement {
             None => from_environment("WIRESUM_TRANSPORT", str::parse)?,
             given => given,
         };
-        let protocol = match self.protocol {
-            None => from_environment("WIRESUM_PROTOCOL", str::parse)?,
-            given => given,
-        };
         let mut spec = Spec::new(workers);
         spec.engine = self.engine.unwrap_or(Engine::Udp);
         spec.transport = transport.unwrap_or_default();
-        spec.protocol = protocol.unwrap_or_default();
+        spec.protocol = self.protocol_or_variable()?;
         spec.loss = self.loss.unwrap_or_default();
         spec.rate = self.rate;
         spec.switch_rate = self.switch_rate;

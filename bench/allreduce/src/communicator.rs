@@ -32,11 +32,11 @@ impl Communicator {
     /// Fails on all ranks if `mine` has on any, with the lowest one's reason.
     pub(crate) fn agree<T>(&mut self, mine: Result<T, Error>) -> Result<T, Error> {
         let own = mine.as_ref().err().map(|error| RankError {
-            rank: self.worker.rank(),
+            rank: self.worker.rank,
             is_usage: error.is_usage(),
             message: error.to_string(),
         });
-        let ranks = self.worker.world_size();
+        let ranks = self.worker.world_size;
         let first = first_error(own, ranks, |words| self.worker.sum(words, false))?;
         first.map_or(mine, |error| Err(Error::Rank(error)))
     }

@@ -61,6 +61,8 @@ pub enum Error {
     #[error(transparent)]
     Collective(#[from] wiresum_collective::Error),
     #[error(transparent)]
+    MpiTofino(#[from] wiresum_bench_mpitofino::Error),
+    #[error(transparent)]
     Lab(#[from] wiresum_lab::Error),
 }
 
@@ -71,6 +73,7 @@ impl Error {
             Error::Invalid(_) => true,
             Error::Rank(error) => error.is_usage,
             Error::Collective(error) => error.is_usage(),
+            Error::MpiTofino(error) => error.is_usage(),
             Error::Lab(error) => error.is_usage(),
             _ => false,
         }

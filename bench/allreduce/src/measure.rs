@@ -122,7 +122,7 @@ impl<T: Value> CallTimer<'_, T> {
 
     fn timed_call(&mut self) -> Result<u64, Error> {
         self.call += 1;
-        pattern::fill(&mut self.data, self.call, self.worker.rank());
+        pattern::fill(&mut self.data, self.call, self.worker.rank);
         let start = self
             .schedule
             .as_mut()
@@ -136,7 +136,7 @@ impl<T: Value> CallTimer<'_, T> {
             true => pattern::check_rounded,
             false => pattern::check,
         };
-        check(&self.data, self.call, self.worker.world_size())?;
+        check(&self.data, self.call, self.worker.world_size)?;
         Ok(took)
     }
 }

@@ -24,6 +24,10 @@ pub(crate) const OUTCOME: &str = "outcome.json";
 /// Measures as one rank of a job on a running switch. Rank 0 gets the report.
 pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, Error> {
     settings.check(1)?;
+    settings.check_protocol(
+        config.protocol,
+        config.channels.is_some() || config.threads > 1,
+    )?;
     for baseline in settings.baselines() {
         baseline::check_for_rank(baseline, config, settings)?;
     }
@@ -130,7 +134,9 @@ pub fn as_rank_in_lab(config: &Config, folder: &Path) -> Result<(), Error> {
         measure(&mut worker, &workload)?,
     );
     if config.rank == 0 {
-        PacketLimits::write(&worker.group, folder)?;
+        if let Some(group) = worker.group() {
+            PacketLimits::write(group, folder)?;
+        }
         files::write_json(&folder.join(OUTCOME), &outcome)?;
     }
     Ok(())

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+use wiresum_collective::Protocol;
 
 use crate::series::Series;
 use crate::workload::Case;
@@ -57,6 +58,25 @@ impl Settings {
 
     pub(crate) fn empty_series(&self) -> Vec<Series> {
         self.cases().map(|_| Series::default()).collect()
+    }
+
+    /// Refuses what `protocol` cannot do. `is_striped`: channels or threads were asked for.
+    pub(crate) fn check_protocol(&self, protocol: Protocol, is_striped: bool) -> Result<(), Error> {
+        let is_offloaded =
+            |it: &Baseline| matches!(it, Baseline::MpiWiresum | Baseline::TorchWiresum);
+        Err(Error::Invalid(match self.baselines().find(is_offloaded) {
+            _ if protocol != Protocol::MpiTofino => return Ok(()),
+            _ if self.element != ElementType::I32 => {
+                format!("mpitofino sums only i32, not {}", self.element)
+            }
+            _ if is_striped => {
+                "an mpitofino job has one channel: leave --channels and --threads out".into()
+            }
+            Some(baseline) => format!(
+                "--baseline {baseline} goes through the library, which does not speak mpitofino"
+            ),
+            None => return Ok(()),
+        }))
     }
 
     /// Checks the limits for `ranks` ranks on this machine.

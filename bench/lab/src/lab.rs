@@ -90,8 +90,16 @@ impl Spec {
                 wiresum_collective::switchml::check_job(self.workers, self.key_file.is_some())
                     .map_err(Error::Invalid)
             }
+            Protocol::MpiTofino if self.loss != Loss::NONE => Err(Error::Invalid(
+                "mpitofino cannot recover from loss: leave --loss out".into(),
+            )),
             _ => Ok(()),
         }
+    }
+
+    /// Such a switch has a controller, and no place for a key.
+    fn is_like_a_tofino(&self) -> bool {
+        matches!(self.protocol, Protocol::SwitchMl | Protocol::MpiTofino)
     }
 
     /// Whether both ends are DPDK's, and nothing is asked of the links that only veth can give.
@@ -153,8 +161,7 @@ impl Lab {
     pub fn build(spec: &Spec) -> Result<Lab, Error> {
         spec.check()?;
         let cpus = wiresum_dataplane::allowed_cpus();
-        // SwitchML has no place for one.
-        let needs_key = spec.key_file.is_none() && spec.protocol != Protocol::SwitchMl;
+        let needs_key = spec.key_file.is_none() && !spec.is_like_a_tofino();
         Ok(Lab {
             spec: spec.clone(),
             cpus: cpus.map_err(Error::io("list the allowed CPUs"))?,
@@ -269,7 +276,7 @@ impl Lab {
         let mut config = Config::new(engine, SocketAddrV4::new(ip, port));
         config.protocol = self.spec.protocol;
         config.key_file = self.key_file().map(Path::to_owned);
-        config.controller = (config.protocol == Protocol::SwitchMl).then(|| (ip, 0).into());
+        config.controller = self.spec.is_like_a_tofino().then(|| (ip, 0).into());
         config.cores = (engine == Engine::Udp).then(|| self.udp_threads());
         // On the workers' cores, pinned pollers make the slowest calls many times slower.
         let pin = self.switch_binding().cpu.is_some();

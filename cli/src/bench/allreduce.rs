@@ -98,6 +98,7 @@ fn baselines() -> impl TypedValueParser<Value = Baseline> {
 impl Allreduce {
     pub(crate) fn execute(mut self) -> Result<(), Failure> {
         let settings = self.settings()?;
+        self.placement.checks_sums = true;
         if let Some(&first) = self.sweep_workers.first() {
             self.placement.workers = Some(first);
         }

@@ -7,5 +7,6 @@ mod engine;
 mod latency_study;
 mod launcher;
 mod mpi;
+mod mpitofino;
 mod share;
 mod train;

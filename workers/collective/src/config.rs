@@ -155,16 +155,6 @@ impl Config {
         }
     }
 
-    /// Refuses a wire format that a [`Group`](crate::Group) cannot trust.
-    pub(crate) fn check_reliable(&self) -> Result<(), Error> {
-        match self.protocol {
-            Protocol::MpiTofino => Err(Error::usage(format!(
-                "mpitofino's format {BENCHMARK_ONLY}; use --protocol native, roce or switchml"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
     fn check_dpdk(&self) -> Result<(), Error> {
         let options = [
             ("--eal-args", !self.eal_args.is_empty()),
@@ -237,6 +227,16 @@ impl Config {
             true => Error::usage(error.to_string()),
             false => Error::setup(error, &self.switch),
         })
+    }
+}
+
+/// Refuses a wire format that a [`Group`](crate::Group) cannot trust.
+pub fn check_reliable(protocol: Protocol) -> Result<(), Error> {
+    match protocol {
+        Protocol::MpiTofino => Err(Error::usage(format!(
+            "mpitofino's format {BENCHMARK_ONLY}; use --protocol native, roce or switchml"
+        ))),
+        _ => Ok(()),
     }
 }
 

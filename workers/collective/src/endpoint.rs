@@ -13,7 +13,7 @@ use wiresum_protocol::{JobParams, Key, MAX_WINDOW, Nonce, Protocol, Rank};
 
 use crate::driver::{Driver, PortLimits};
 use crate::event_loop::EventLoop;
-use crate::{Config, Error, Group, switchml};
+use crate::{Config, Error, Group, check_reliable, switchml};
 
 /// A port to one switch, on which several [`Group`]s can run. Clones share the port.
 ///
@@ -37,7 +37,7 @@ pub struct Endpoint {
 impl Group {
     /// Joins the job, and waits until all its ranks have.
     pub fn join(config: &Config) -> Result<Group, Error> {
-        config.check_reliable()?;
+        check_reliable(config.protocol)?;
         config.check()?;
         Endpoint::open(config)?.join_as(config, || true)
     }
@@ -47,7 +47,7 @@ impl Endpoint {
     /// Opens the switch, transport and interface of `config`. Its job is not used, and its
     /// rank only picks a SwitchML rank's address on loopback.
     pub fn open(config: &Config) -> Result<Endpoint, Error> {
-        config.check_reliable()?;
+        check_reliable(config.protocol)?;
         config.check_protocol()?;
         let switch = config.switch_address()?;
         let key = config

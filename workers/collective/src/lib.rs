@@ -35,6 +35,8 @@ mod wait_timer;
 pub use agree::{RankError, first_error};
 #[doc(hidden)]
 pub use blocking::{KeepWaiting, Operands};
+#[doc(hidden)]
+pub use config::check_reliable;
 pub use config::{Config, parse_timeout};
 pub use endpoint::Endpoint;
 pub use error::Error;

@@ -79,11 +79,11 @@ impl Coprocess {
         workload: &Workload,
         all: &mut [Series],
     ) -> Result<(), Error> {
-        let line = self.runner.request(comm.worker.world_size(), workload, all) + "\n";
+        let line = self.runner.request(comm.worker.world_size, workload, all) + "\n";
         // If it has died, the wait says why.
         let _ = self.socket.write_all(line.as_bytes());
         self.wait(comm, Coprocess::answered, None)?;
-        let read = match comm.worker.rank() {
+        let read = match comm.worker.rank {
             0 => series::read_round(self.folder.path(), all).map_err(Error::File),
             _ => Ok(()),
         };

@@ -105,7 +105,7 @@ impl Stopwatch {
         times: &[u64],
     ) -> Result<(), Error> {
         // The largest key is that of one slowest rank, and the largest complement the shortest wait.
-        let (rank, ranks) = (worker.rank() as u64, worker.world_size() as u64);
+        let (rank, ranks) = (worker.rank as u64, worker.world_size as u64);
         let key = |time: u64| time * ranks + rank;
         let both = times.iter().zip(&self.waits);
         let mut extremes = Vec::from_iter(both.map(|(&time, &wait)| [key(time), !wait]));

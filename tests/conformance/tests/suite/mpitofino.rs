@@ -39,7 +39,8 @@ impl Testbed {
         println!("engine {engine}, {layout:?}");
         let network = Network::build(layout).unwrap();
         let host = network.switch();
-        let mut config = wiresum_dataplane::Config::new(engine, SocketAddrV4::new(host.address(), 9471));
+        let mut config =
+            wiresum_dataplane::Config::new(engine, SocketAddrV4::new(host.address(), 9471));
         if engine == Engine::AfXdp {
             config.listen.set_ip(Ipv4Addr::UNSPECIFIED);
             config.interfaces = host.interfaces().to_vec();
@@ -90,7 +91,8 @@ fn config(network: &Network, rank: usize, world_size: usize) -> Config {
 }
 
 fn check_sum(client: &mut Client, rank: usize, ranks: usize, len: usize) -> Result<(), Error> {
-    let word = |rank: usize, at: usize| (rank as i32 + 1).wrapping_mul(0x6e37_79b9 ^ (at + len) as i32);
+    let word =
+        |rank: usize, at: usize| (rank as i32 + 1).wrapping_mul(0x6e37_79b9 ^ (at + len) as i32);
     let mut words = Vec::from_iter((0..len).map(|at| word(rank, at)));
     client.sum(&mut words)?;
     let sum = |at| (0..ranks).fold(0_i32, |sum, rank| sum.wrapping_add(word(rank, at)));
@@ -201,13 +203,19 @@ fn a_lost_or_damaged_packet_stops_the_channel_with_no_wrong_sum() {
             });
             testbed.run(|client, rank| {
                 let outcome = check_sum(client, rank, 2, 20 * WORDS);
-                assert_error(outcome, &["rank 1 (client 2) sent packet 10 where 9 was due"]);
+                assert_error(
+                    outcome,
+                    &["rank 1 (client 2) sent packet 10 where 9 was due"],
+                );
             });
             drop(middlebox.unwrap());
         }
         testbed.assert_a_launch_works();
         let counters = testbed.switch.stop();
-        assert_eq!([Event::DroppedEarly, Event::DroppedDamaged].map(|it| counters[it]), [2, 1]);
+        assert_eq!(
+            [Event::DroppedEarly, Event::DroppedDamaged].map(|it| counters[it]),
+            [2, 1]
+        );
     }
 }
 
@@ -241,7 +249,10 @@ fn a_daemon_finds_the_switch_and_keeps_its_connection_through_bad_requests() {
             let (socket, mut beacon) = (UdpSocket::bind("0.0.0.0:8192").unwrap(), [0; 16]);
             socket.set_read_timeout(Some(PATIENCE)).unwrap();
             let len = socket.recv(&mut beacon).unwrap();
-            assert_eq!(beacon[..len], [&[0, 0][..], &switch.address().octets()].concat());
+            assert_eq!(
+                beacon[..len],
+                [&[0, 0][..], &switch.address().octets()].concat()
+            );
 
             let mut daemon = TcpStream::connect((switch.address(), 11000)).unwrap();
             let request = |client_id| {
@@ -257,7 +268,12 @@ fn a_daemon_finds_the_switch_and_keeps_its_connection_through_bad_requests() {
                     extended: false,
                 })
             };
-            let requests = [request(8), Request::Unknown, Request::UnrefChannel { tag: 5 }, request(7)];
+            let requests = [
+                request(8),
+                Request::Unknown,
+                Request::UnrefChannel { tag: 5 },
+                request(7),
+            ];
             daemon.set_nodelay(true).unwrap();
             for byte in requests.iter().flat_map(Request::to_bytes) {
                 daemon.write_all(&[byte]).unwrap();
@@ -272,7 +288,9 @@ fn a_daemon_finds_the_switch_and_keeps_its_connection_through_bad_requests() {
 
             daemon.write_all(b"GET ").unwrap();
             assert_eq!(daemon.read(&mut beacon).unwrap(), 0);
-            eventually("its channel has ended", || testbed.switch.handle().status().jobs.is_empty());
+            eventually("its channel has ended", || {
+                testbed.switch.handle().status().jobs.is_empty()
+            });
         });
     }
 }
@@ -303,7 +321,10 @@ fn a_tofino_is_told_the_port_of_its_beacon_also_beside_a_node_daemon() {
     let (tofino, worker) = (network.switch(), network.worker(0));
     let (listener, socket) = inside(Some(tofino), || {
         let listener = TcpListener::bind((tofino.address(), CONTROL_PORT));
-        (listener.unwrap(), UdpSocket::bind((tofino.address(), 0)).unwrap())
+        (
+            listener.unwrap(),
+            UdpSocket::bind((tofino.address(), 0)).unwrap(),
+        )
     });
     socket.set_broadcast(true).unwrap();
     listener.set_nonblocking(true).unwrap();
@@ -320,11 +341,16 @@ fn a_tofino_is_told_the_port_of_its_beacon_also_beside_a_node_daemon() {
             eventually("the rank has ended", || {
                 if let Some(switch_port) = switch_port {
                     let controller = tofino.address();
-                    let beacon = Beacon { switch_port, controller }.to_bytes();
+                    let beacon = Beacon {
+                        switch_port,
+                        controller,
+                    }
+                    .to_bytes();
                     socket.send_to(&beacon, "255.255.255.255:8192").unwrap();
                 }
                 if let Ok((mut stream, _)) = listener.accept() {
-                    let Ok(Request::GetChannel(asked)) = Request::parse(&read_message(&mut stream)) else {
+                    let Ok(Request::GetChannel(asked)) = Request::parse(&read_message(&mut stream))
+                    else {
                         panic!("it asks for a channel");
                     };
                     assert_eq!(Some(asked.switch_port), switch_port.map(u32::from));
@@ -341,7 +367,10 @@ fn a_tofino_is_told_the_port_of_its_beacon_also_beside_a_node_daemon() {
         })
     };
     for (switch_port, has_daemon) in [(388, false), (12, true)] {
-        assert_eq!(join(Some(switch_port), has_daemon).unwrap(), ("external".into(), None));
+        assert_eq!(
+            join(Some(switch_port), has_daemon).unwrap(),
+            ("external".into(), None)
+        );
     }
     assert_error(join(Some(512), false), &["port 512", "pipes 0 and 3"]);
     assert_error(join(None, false), &["no beacon came"]);
