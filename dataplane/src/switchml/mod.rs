@@ -1,6 +1,8 @@
 //! SwitchML's controller: the gRPC service at which its workers meet, and are given a session.
 
+mod admission;
 mod controller;
+mod join;
 mod rendezvous;
 mod server;
 

@@ -1,4 +1,4 @@
-//! The barrier and the broadcast by which workers meet before they have a session.
+//! The barrier and the broadcast by which SwitchML's own clients meet before they have a session.
 //!
 //! Neither names a job. What a job that died has left behind must therefore go by itself, or it
 //! would count for the next.
@@ -14,6 +14,8 @@ use wiresum_netio::grpc::messages::{BarrierRequest, BroadcastRequest};
 use wiresum_protocol::switchml::MAX_WORKERS;
 use wiresum_protocol::{Rank, RankList, RankSet};
 
+use super::join::Joins;
+
 /// Past this many unfinished broadcasts, the oldest is dropped.
 const MAX_BROADCASTS: usize = 64;
 /// A value whose root has hung up is kept until it is this old.
@@ -27,7 +29,11 @@ pub struct Call {
 }
 
 #[derive(Default)]
-pub struct Rendezvous(Mutex<State>);
+pub struct Rendezvous {
+    state: Mutex<State>,
+    /// Our own ranks meet here instead.
+    pub(super) joins: Joins,
+}
 
 #[derive(Default)]
 struct State {
@@ -52,7 +58,7 @@ struct RootValue {
 
 impl Rendezvous {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Returns once as many callers wait as each of them has named.
@@ -198,7 +204,7 @@ impl Broadcast {
     }
 }
 
-fn check_ranks(ranks: u32) -> Result<u32, Status> {
+pub(super) fn check_ranks(ranks: u32) -> Result<u32, Status> {
     if (1..=MAX_WORKERS as u32).contains(&ranks) {
         return Ok(ranks);
     }

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
-use http::{HeaderMap, Request, Response};
+pub use http::HeaderMap;
+use http::{Request, Response};
 use prost::Message;
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{self, Instant, sleep, timeout_at};
+pub use tonic::Code;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::client::{Grpc, GrpcService};
@@ -56,6 +58,7 @@ impl Executor<'_> {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct CallError {
+    pub code: Code,
     pub message: String,
 }
 
@@ -65,7 +68,8 @@ impl From<Status> for CallError {
             "" => format!("gRPC status {}", status.code() as i32),
             text => text.replace(char::is_control, " "),
         };
-        CallError { message }
+        let code = status.code();
+        CallError { code, message }
     }
 }
 
@@ -102,16 +106,38 @@ impl<'a> Channel<'a> {
         method: &'static str,
         request: &(impl Message + Clone + Default + 'static),
     ) -> Result<(M, HeaderMap), CallError> {
+        self.call_within(self.timeout, method, request)
+    }
+
+    /// As [`Channel::call`], with a timeout of its own.
+    pub fn call_within<M: Message + Default + 'static>(
+        &mut self,
+        timeout: Duration,
+        method: &'static str,
+        request: &(impl Message + Clone + Default + 'static),
+    ) -> Result<(M, HeaderMap), CallError> {
+        let start = Instant::now();
         let (mut grpc, mut request) = (self.grpc.clone(), tonic::Request::new(request.clone()));
-        request.set_timeout(self.timeout);
+        request.set_timeout(timeout);
         let path = http::uri::PathAndQuery::from_static(method);
         let call = grpc.unary(request, path, Protobuf::default());
-        let bounded = async { time::timeout(self.timeout + GRACE, call).await };
-        let seconds = self.timeout.as_secs_f64();
-        let late = |_| Status::deadline_exceeded(format!("no answer came in {seconds} s"));
-        let answer = self.executor.block_on(bounded)?.map_err(late)??;
+        let bounded = async { time::timeout(timeout + GRACE, call).await };
+        let seconds = timeout.as_secs_f64();
+        let late = || Status::deadline_exceeded(format!("no answer came in {seconds} s"));
+        let answer = match self.executor.block_on(bounded)?.map_err(|_| late())? {
+            // gRPC's own servers reset the stream at the deadline, by a clock of their own.
+            Err(it) if it.code() == Code::Unavailable && start.elapsed() >= timeout * 9 / 10 => {
+                Err(late())
+            }
+            answer => answer,
+        }?;
         let (metadata, response, _) = answer.into_parts();
         Ok((response, metadata.into_headers()))
+    }
+
+    /// Lets `time` pass, and says whether the caller still waits.
+    pub fn pause(&mut self, time: Duration) -> bool {
+        self.executor.block_on(async { sleep(time).await }).is_ok()
     }
 }
 

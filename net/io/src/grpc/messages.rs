@@ -1,4 +1,5 @@
-//! The methods and messages of the protobuf package `switchml_proto` that UDP workers use.
+//! The methods and messages of the protobuf package `switchml_proto` that UDP workers use, and
+//! those that our controller adds.
 
 use bytes::{Buf, BufMut};
 use prost::encoding::{self, DecodeContext, WireType};
@@ -8,6 +9,11 @@ pub const BARRIER: &str = "/switchml_proto.Sync/Barrier";
 pub const BROADCAST: &str = "/switchml_proto.Sync/Broadcast";
 pub const UDP_SESSION: &str = "/switchml_proto.Session/UdpSession";
 pub const RDMA_SESSION: &str = "/switchml_proto.Session/RdmaSession";
+/// Ours. It stands for a whole rendezvous, and has the answer of [`UDP_SESSION`]. The status
+/// `RESOURCE_EXHAUSTED` is a timeout while some rank waited for its port, so worth another call.
+pub const JOIN: &str = "/wiresum.Controller/Join";
+/// Ours. It ends the wait of a rank that an earlier launch has left at an address.
+pub const VACATE: &str = "/wiresum.Controller/Vacate";
 
 /// Metadata that our controller adds to its answer to [`UDP_SESSION`]: the engine's name, and the
 /// bytes and the number of packets that can wait for it.
@@ -78,6 +84,23 @@ messages! {
         session_id: u64 as uint64 = 1,
         mac: u64 as uint64 = 2,
         ipv4: u32 as uint32 = 3,
+    }
+    JoinRequest {
+        /// A hash of the name.
+        job: u64 as uint64 = 1,
+        rank: u32 as uint32 = 2,
+        num_workers: u32 as uint32 = 3,
+        ipv4: u32 as uint32 = 4,
+        has_port: u32 as uint32 = 5,
+    }
+    VacateRequest {
+        ipv4: u32 as uint32 = 1,
+        /// The caller has found the port taken, and waits for it.
+        is_waiting: u32 as uint32 = 2,
+    }
+    VacateResponse {
+        /// A rank at that address has failed or is about to, and may still hold its port.
+        is_exiting: u32 as uint32 = 1,
     }
 }
 

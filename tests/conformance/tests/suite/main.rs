@@ -23,5 +23,6 @@ mod roce;
 mod socket;
 mod stacking;
 mod switchml;
+mod switchml_launches;
 mod topologies;
 mod traffic;

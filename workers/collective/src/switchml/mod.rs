@@ -1,5 +1,7 @@
 //! What a SwitchML rank does beside the data path: its address, and its controller's gRPC.
 
+#[cfg(feature = "switchml")]
+mod controller;
 mod enrolment;
 #[cfg(feature = "switchml")]
 mod rendezvous;
@@ -12,9 +14,9 @@ use wiresum_protocol::switchml::WORKER_PORT;
 
 pub use crate::config::check_switchml_job as check_job;
 use crate::{Config, Transport};
-pub(crate) use enrolment::Enrolment;
 #[cfg(feature = "switchml")]
-pub(crate) use rendezvous::enrol;
+pub(crate) use controller::enrol;
+pub(crate) use enrolment::Enrolment;
 
 #[cfg(not(feature = "switchml"))]
 pub(crate) fn enrol<P>(
@@ -33,6 +35,8 @@ pub fn loopback_address(switch: SocketAddrV4, rank: usize) -> Ipv4Addr {
     Ipv4Addr::new(127, high, low, (rank as u8).wrapping_add(1))
 }
 
+/// Where this rank is to open its port, which a rank left waiting there is first made to give up.
+///
 /// With DPDK the address may be left unspecified, as the kernel's routes need not apply to its port.
 pub(crate) fn local_address(
     config: &Config,
@@ -49,7 +53,10 @@ pub(crate) fn local_address(
             routed => routed,
         },
     };
-    Ok(SocketAddrV4::new(address, WORKER_PORT))
+    let local = SocketAddrV4::new(address, WORKER_PORT);
+    #[cfg(feature = "switchml")]
+    controller::vacate(config, local, switch);
+    Ok(local)
 }
 
 pub(crate) fn describe_port_error(error: &wiresum_netio::Error, local: SocketAddrV4) -> String {
@@ -57,7 +64,7 @@ pub(crate) fn describe_port_error(error: &wiresum_netio::Error, local: SocketAdd
         wiresum_netio::Error::Io { source, .. } if source.kind() == ErrorKind::AddrInUse => {
             format!(
                 "UDP port {WORKER_PORT}, which a switchml rank must have, is taken at {}; an address \
-                 has room for one rank of one job, so close its other group first",
+                 has room for one rank of one job, so close its other group, or end the rank that is left of an earlier launch",
                 local.ip()
             )
         }
