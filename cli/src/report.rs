@@ -9,16 +9,18 @@ use crate::failure::Failure;
 
 const EXAMPLES: &str = "\
 Examples:
-  wiresum bench allreduce -n 2 --json > ours.json
-  wiresum report ours.json osu.txt fpga.csv --published --output report.html --svg plots
+  wiresum bench allreduce -n 2 --repeats 9 --hdr-log ours.hlog --json > ours.json
+  wiresum report ours.json ours.hlog osu.txt fpga.csv --published --output report.html --svg plots
 
-osu_allreduce does not print its number of ranks: add a line such as `# workers: 8` above its table.";
+A 95% confidence interval needs 6 repeats or more.
+osu_allreduce does not print its number of ranks: add a line such as `# workers: 8` above its table.
+Run it with -z for its percentiles.";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Report {
-    /// Our JSON or CSV, the output of osu_allreduce, all_reduce_perf or IMB-MPI1, or a CSV file
-    /// with the columns bytes and mean_us
+    /// Our JSON, CSV or histogram log, the output of osu_allreduce, all_reduce_perf or IMB-MPI1,
+    /// or a CSV file with the columns bytes and mean_us
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Write the page here

@@ -1,14 +1,15 @@
 //! One page of plots from benchmark results: ours, other programs' and published ones.
 
+mod confidence;
 mod error;
 mod figures;
 mod import;
+mod latency;
 mod page;
 mod plot;
 mod published;
 mod results;
 mod save;
-mod statistic;
 
 pub use error::Error;
 pub use results::Results;

@@ -1,6 +1,7 @@
 //! Figures that others have published for switches that sum in hardware.
 
-use crate::results::{Latency, Results, Source};
+use crate::latency::Latency;
+use crate::results::{Results, Source};
 
 struct Publication {
     name: &'static str,
@@ -63,6 +64,7 @@ impl Results {
                 path: None,
                 name: publication.name.into(),
                 description: publication.description.into(),
+                setup: Vec::new(),
             });
         }
     }

@@ -4,14 +4,7 @@ use std::path::PathBuf;
 
 use wiresum_data::Decimal;
 
-/// The percentiles that a result may have, by their field.
-pub(crate) const PERCENTILES: [(&str, &str); 5] = [
-    ("p50_us", "50"),
-    ("p90_us", "90"),
-    ("p99_us", "99"),
-    ("p999_us", "99.9"),
-    ("p9999_us", "99.99"),
-];
+use crate::latency::Latency;
 
 /// All that goes into a report.
 #[derive(Debug, Default)]
@@ -39,30 +32,10 @@ pub(crate) struct Source {
     /// `None` for published figures.
     pub path: Option<PathBuf>,
     pub name: String,
-    /// What its times measure, and on which machine.
+    /// What its times measure.
     pub description: String,
-}
-
-/// One system's AllReduce at one size. Times are in µs.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Latency {
-    pub label: String,
-    /// Its place among the sources.
-    pub source: usize,
-    pub published: bool,
-    pub bytes: u64,
-    pub workers: Option<u64>,
-    pub oversubscribed: bool,
-    pub mean: f64,
-    pub percentiles: [Option<f64>; PERCENTILES.len()],
-    /// The least and the largest median of a repeat.
-    pub spread: Option<(f64, f64)>,
-}
-
-impl Latency {
-    pub fn median(&self) -> Option<f64> {
-        self.percentiles[0]
-    }
+    /// The fields of `machine`, and their values.
+    pub setup: Vec<(String, String)>,
 }
 
 /// One system's training run.

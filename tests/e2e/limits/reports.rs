@@ -86,3 +86,48 @@ fn a_header_is_within_100_lines() {
     folder.write("times", file(100));
     refused(&folder, "report times", "first 100 lines");
 }
+
+/// A line of a histogram log, with one call of 19 µs.
+fn interval(bytes: usize) -> String {
+    let histogram = "HISTFAAAACR4nJNpmSzMwMDAzAABMJqRgcFvykR/Bgb7DxCBvUFMAGAPBVA=";
+    format!("Tag=wiresum_i32_{bytes}B_2w,0.000,0.000,0.019,{histogram}\n")
+}
+
+#[test]
+fn a_result_has_1000_repeats_and_1000_points_of_a_cdf() {
+    let folder = empty();
+    let json = |field: &str, item, count| {
+        let list = vec![item; count].join(",");
+        format!(r#"{{"bytes": 4, "mean_us": 1, "{field}": [{list}]}}"#)
+    };
+    let files = |count| {
+        let lists = [
+            json("repeat_p50_us", "1", count),
+            json("cdf_us", "[1,1]", count),
+        ];
+        lists.into_iter().chain([interval(4).repeat(count)])
+    };
+    for (most, too_many) in files(1000).zip(files(1001)) {
+        folder.write("times", most);
+        works(&folder, "report times");
+        folder.write("times", too_many);
+        refused(&folder, "report times", "1,000");
+    }
+}
+
+#[test]
+#[ignore = "slow: run by make test-all"]
+fn a_log_has_50000_intervals_and_20000_tags() {
+    let folder = empty();
+    let log = |lines, tags| String::from_iter((0..lines).map(|line| interval(1 + line % tags)));
+    let limits = Rlimits {
+        cpu_seconds: 120,
+        ..SMALL
+    };
+    folder.write("times", log(50_000, 12_500));
+    limits.works(&folder, "report times");
+    folder.write("times", log(50_001, 12_500));
+    refused(&folder, "report times", "50,000 intervals");
+    folder.write("times", log(20_001, 20_001));
+    refused(&folder, "report times", "20,000 results");
+}

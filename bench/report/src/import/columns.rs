@@ -3,7 +3,7 @@
 use wiresum_data::quoted;
 
 use super::parse::{ParseError, parse_count, parse_time, refuse};
-use crate::results::Latency;
+use crate::latency::Latency;
 
 /// Each line that has words, with its number, and without the tag that a launcher may add.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {

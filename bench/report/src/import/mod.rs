@@ -3,12 +3,17 @@
 mod columns;
 mod csv;
 mod decimal;
+mod entry;
+mod hdr_log;
+mod histogram;
 mod imb;
 mod json;
 mod nccl;
 mod osu;
 mod parse;
 mod prefix;
+mod same_run;
+mod setup;
 mod summary;
 
 use std::collections::HashMap;
@@ -27,8 +32,9 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// Whether a text is of a format, and its reader.
 type Format = (fn(&str) -> bool, fn(Input) -> Result<Import, ParseError>);
 
-const FORMATS: [Format; 5] = [
+const FORMATS: [Format; 6] = [
     (json::recognise, json::read),
+    (hdr_log::recognise, hdr_log::read),
     (osu::recognise, osu::read),
     (imb::recognise, imb::read),
     (nccl::recognise, nccl::read),
@@ -54,13 +60,15 @@ impl Results {
         let source = self.sources.len();
         let mut runs = HashMap::new();
         for mut latency in import.latencies {
-            let point = (latency.label.clone(), latency.workers, latency.bytes);
+            let load = latency.load.map(|load| load.offered.to_bits());
+            let point = (latency.label.clone(), latency.workers, latency.bytes, load);
             if let run @ 2.. = *runs.entry(point).and_modify(|run| *run += 1).or_insert(1) {
                 latency.label += &format!(", run {run}");
             }
             (latency.source, latency.label) = (source, printable(&latency.label));
             self.latencies.push(latency);
         }
+        same_run::merge(&mut self.latencies);
         for mut training in import.trainings {
             (training.source, training.label) = (source, printable(&training.label));
             training.problem = printable(&training.problem);
@@ -70,6 +78,7 @@ impl Results {
             path: Some(path.to_owned()),
             name: printable(&name),
             description: printable(&import.description),
+            setup: import.setup.into_fields(),
         });
         match self.latencies.len() + self.trainings.len() {
             ..=MAX_RESULTS => Ok(()),
@@ -84,8 +93,8 @@ fn parse(input: Input) -> Result<Import, ParseError> {
         let first = text.lines().position(|line| !line.trim().is_empty());
         return Err(ParseError(
             first.unwrap_or(0) + 1,
-            "this is not wiresum's JSON, the output of osu_allreduce, all_reduce_perf or IMB-MPI1, \
-             or a CSV file with the columns bytes and mean_us in its first 100 lines"
+            "this is not wiresum's JSON or histogram log, the output of osu_allreduce, all_reduce_perf \
+             or IMB-MPI1, or a CSV file with the columns bytes and mean_us in its first 100 lines"
                 .into(),
         ));
     };

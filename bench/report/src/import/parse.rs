@@ -2,7 +2,9 @@
 
 use wiresum_data::{Decimal, quoted};
 
-use crate::results::{Latency, Training};
+use super::setup::Setup;
+use crate::latency::Latency;
+use crate::results::Training;
 
 pub(super) const MAX_RESULTS: usize = 20_000;
 pub(super) const TOO_MANY: &str = "a report takes at most 20,000 results";
@@ -21,6 +23,7 @@ pub(super) struct Input<'a> {
 #[derive(Default)]
 pub(super) struct Import {
     pub description: String,
+    pub setup: Setup,
     pub latencies: Vec<Latency>,
     pub trainings: Vec<Training>,
 }

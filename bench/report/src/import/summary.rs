@@ -6,7 +6,7 @@ use csv::StringRecord;
 use wiresum_data::quoted;
 
 use super::parse::ParseError;
-use crate::results::Latency;
+use crate::latency::Latency;
 
 #[rustfmt::skip]
 const SUMMARIES: [&str; 30] = [

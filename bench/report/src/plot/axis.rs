@@ -5,11 +5,13 @@ use std::ops::Range;
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 use wiresum_bench_common::format_bytes;
 
-use crate::results::PERCENTILES;
-
-const MOST_TICKS: usize = 9;
+const MOST_TICKS: usize = 11;
+/// Their names, such as `512 KiB`, are wide.
+const MOST_SIZE_TICKS: usize = 8;
 /// Values beyond these are left out, which keeps all arithmetic on a range finite.
 const LARGEST: f64 = 1e100;
+/// One call in a hundred million is slower. No run has so many.
+pub(crate) const HIGHEST_PERCENT: f64 = 99.999_999;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scale {
@@ -21,8 +23,10 @@ pub(crate) enum Scale {
     Bytes,
     /// The same, for whole numbers.
     Workers,
-    /// The place of a percentile in [`PERCENTILES`].
+    /// In percent, and logarithmic in what is left to 100, so each further nine takes as much room.
     Percentile,
+    /// The same, with ticks that read as shares.
+    Share,
 }
 
 impl Scale {
@@ -30,13 +34,32 @@ impl Scale {
         matches!(self, Scale::Log | Scale::Bytes | Scale::Workers)
     }
 
+    fn is_nines(self) -> bool {
+        matches!(self, Scale::Percentile | Scale::Share)
+    }
+
     pub(super) fn shows(self, value: f64) -> bool {
-        value.abs() <= LARGEST && (!self.is_log() || value >= 1.0 / LARGEST)
+        match self.is_nines() {
+            true => (0.0..=HIGHEST_PERCENT).contains(&value),
+            false => value.abs() <= LARGEST && (!self.is_log() || value >= 1.0 / LARGEST),
+        }
     }
 
     /// The value's position on a linear line.
     fn place(self, value: f64) -> f64 {
-        if self.is_log() { value.log2() } else { value }
+        match self {
+            _ if self.is_log() => value.log2(),
+            _ if self.is_nines() => -(100.0 - value).log2(),
+            _ => value,
+        }
+    }
+
+    fn value_at(self, place: f64) -> f64 {
+        match self {
+            _ if self.is_log() => place.exp2(),
+            _ if self.is_nines() => 100.0 - (-place).exp2(),
+            _ => place,
+        }
     }
 }
 
@@ -57,7 +80,7 @@ impl Axis {
             Scale::Amount => even_ticks(least.min(0.0), most),
             Scale::Log => decade_ticks(least, most),
             Scale::Bytes | Scale::Workers => chosen_ticks(values, least, most),
-            Scale::Percentile => (0..PERCENTILES.len()).map(|it| it as f64).collect(),
+            Scale::Percentile | Scale::Share => nines_ticks(least, most),
         };
         let (least, most) = (least.min(ticks[0]), most.max(ticks[ticks.len() - 1]));
         let margin = match scale.place(most) - scale.place(least) {
@@ -66,14 +89,33 @@ impl Axis {
         };
         let range = match scale {
             Scale::Amount => least..most + margin,
-            _ if scale.is_log() => least / margin.exp2()..most * margin.exp2(),
-            _ => least - margin..most + margin,
+            _ => {
+                scale.value_at(scale.place(least) - margin)
+                    ..scale.value_at(scale.place(most) + margin)
+            }
         };
         Axis {
             scale,
             range,
             ticks,
         }
+    }
+
+    /// Linear, from zero to exactly `most`.
+    pub(super) fn up_to(most: f64) -> Axis {
+        let most = most.max(1e-3);
+        let mut ticks = even_ticks(0.0, most);
+        ticks.retain(|&tick| tick <= most);
+        Axis {
+            scale: Scale::Amount,
+            range: 0.0..most,
+            ticks,
+        }
+    }
+
+    /// Of its ticks.
+    pub(super) fn names(&self) -> impl Iterator<Item = String> {
+        self.ticks.iter().map(|tick| self.format_ext(tick))
     }
 }
 
@@ -89,24 +131,37 @@ fn even_ticks(least: f64, most: f64) -> Vec<f64> {
     counts.map(|count| count as f64 * step).collect()
 }
 
-/// Powers of ten around the values, with 2 and 5 times them if those are few.
+/// Powers of ten, with 2 and 5 times them if those are few.
 fn decade_ticks(least: f64, most: f64) -> Vec<f64> {
-    let (low, high) = (least.log10().floor() as i32, most.log10().ceil() as i32);
-    let stride = (high - low)
-        .max(1)
-        .unsigned_abs()
-        .div_ceil(MOST_TICKS as u32 - 1);
-    let multiples: &[f64] = if most / least < 300.0 {
+    let multiples: &[f64] = if most / least < 3000.0 {
         &[1.0, 2.0, 5.0]
     } else {
         &[1.0]
     };
-    let powers = (low..=high + stride as i32).step_by(stride as usize);
+    let powers = least.log10().floor() as i32..=most.log10().ceil() as i32;
     let ticks = powers.flat_map(|power| multiples.iter().map(move |it| it * 10_f64.powi(power)));
-    let ticks = Vec::from_iter(ticks);
+    let mut ticks = Vec::from_iter(ticks);
+    // A short axis needs the ticks around its values. A long one has enough among them.
+    if most / least >= 30.0 {
+        ticks.retain(|tick| (least..=most).contains(tick));
+        let stride = ticks.len().div_ceil(MOST_TICKS);
+        return ticks.into_iter().step_by(stride).collect();
+    }
     let first = ticks.iter().rposition(|&tick| tick <= least).unwrap_or(0);
     let last = ticks.iter().position(|&tick| tick >= most);
     ticks[first..=last.unwrap_or(ticks.len() - 1)].to_vec()
+}
+
+/// 50, 90, 99 and so on, as far as `most`.
+fn nines_ticks(least: f64, most: f64) -> Vec<f64> {
+    let left = (1..=8).map(|nines| 10_f64.powi(2 - nines));
+    let left = left.take_while(|left| 100.0 - most <= 1.001 * left);
+    let mut ticks = Vec::from_iter([50.0].into_iter().chain(left.map(|left| 100.0 - left)));
+    // On a longer axis 0 would touch 50.
+    if least < 50.0 && ticks.len() <= 6 {
+        ticks.insert(0, 0.0);
+    }
+    ticks
 }
 
 /// The values themselves if they lie well apart, or else powers of two.
@@ -114,7 +169,7 @@ fn chosen_ticks(values: impl Iterator<Item = f64>, least: f64, most: f64) -> Vec
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     values.dedup();
-    let room = (most / least).log2() / (MOST_TICKS + 1) as f64;
+    let room = (most / least).log2() / MOST_SIZE_TICKS as f64;
     if values
         .windows(2)
         .all(|pair| (pair[1] / pair[0]).log2() >= room)
@@ -122,11 +177,12 @@ fn chosen_ticks(values: impl Iterator<Item = f64>, least: f64, most: f64) -> Vec
         return values;
     }
     let powers = least.log2().floor() as i32..=most.log2().ceil() as i32;
-    let stride = powers.clone().count().div_ceil(MOST_TICKS + 1);
+    let stride = powers.clone().count().div_ceil(MOST_SIZE_TICKS);
     powers.step_by(stride).map(|it| 2_f64.powi(it)).collect()
 }
 
-fn number(value: f64) -> String {
+/// Short enough for a tick.
+pub(crate) fn number(value: f64) -> String {
     let rounded: f64 = format!("{value:.8e}").parse().unwrap_or(value);
     match rounded.abs() {
         0.0 => "0".into(),
@@ -164,7 +220,8 @@ impl ValueFormatter<f64> for Axis {
         match self.scale {
             Scale::Bytes => format_bytes(*value as u64),
             Scale::Workers => value.to_string(),
-            Scale::Percentile => format!("p{}", PERCENTILES[*value as usize].1),
+            Scale::Percentile => format!("p{}", number(*value)),
+            Scale::Share => format!("{}%", number(*value)),
             _ => number(*value),
         }
     }

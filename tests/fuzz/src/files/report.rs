@@ -17,22 +17,30 @@ pub const REPORT: Target = Target {
             "/../../bench/report/tests/samples"
         );
         let samples = fs::read_dir(samples).unwrap();
-        let seeds = |sample: Vec<u8>| [0, DRAW].map(|choice| [&[choice], &sample[..]].concat());
+        let seeds = |sample: Vec<u8>| {
+            [0, DRAW, BESIDE_A_LOG].map(|choice| [&[choice], &sample[..]].concat())
+        };
         let samples = samples.map(|file| fs::read(file.unwrap().path()).unwrap());
         samples.flat_map(seeds).collect()
     },
 };
 
-/// Drawing takes far longer than reading, so only this first byte asks for it.
+/// Drawing takes far longer than reading, so this first byte asks for it.
 const DRAW: u8 = 1;
+/// And this one, which first reads a log whose results the input may have too.
+const BESIDE_A_LOG: u8 = 2;
+const LOG: &[u8] = include_bytes!("../../../../bench/report/tests/samples/loopback.hlog");
 
 fn run(input: &[u8]) -> bool {
     let (mut input, mut results) = (Input(input), Results::default());
     let choice = input.byte();
+    if choice == BESIDE_A_LOG {
+        results.read(&write("log", LOG)).unwrap();
+    }
     if taken(results.read(&write("results", input.0))).is_none() {
         return false;
     }
-    if choice == DRAW {
+    if [DRAW, BESIDE_A_LOG].contains(&choice) {
         save(&results, &path("page"), None).unwrap();
         let page = fs::read_to_string(path("page")).unwrap();
         assert!(!page.contains("<script"));

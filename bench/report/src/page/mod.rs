@@ -1,9 +1,9 @@
 //! The HTML page. It has no script, and loads nothing.
 
-use wiresum_bench_common::format_bytes;
+mod tables;
 
 use crate::figures::Section;
-use crate::results::{PERCENTILES, Results};
+use crate::results::Results;
 
 const HEAD: &str = r#"<!DOCTYPE html>
 <html lang="en">
@@ -17,9 +17,13 @@ figure { display: inline-block; vertical-align: top; width: 760px; max-width: 10
 svg { width: 100%; height: auto; }
 dt { font-weight: bold; }
 dt, dd, td:first-child { overflow-wrap: anywhere; }
+dd ul { columns: 24em; list-style: none; margin: 0.3em 0 1em; padding: 0; }
+li { break-inside: avoid; padding-left: 1em; text-indent: -1em; }
+code { color: #555; margin-right: 0.4em; }
 .table { overflow-x: auto; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
 th, td { padding: 0.2em 0.7em; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap; }
+th { white-space: normal; vertical-align: bottom; }
 th:first-child, td:first-child { text-align: left; white-space: normal; min-width: 14em; }
 </style>
 <h1>wiresum report</h1>
@@ -46,52 +50,26 @@ pub(crate) fn page(results: &Results, sections: &[Section], drawings: &[Vec<Stri
                 "<p>Further plots of this kind are left out. Give fewer files to see them.</p>\n";
         }
     }
-    page += "<h2 id=\"sources\">Sources</h2>\n<dl>\n";
-    for (index, source) in results.sources.iter().enumerate() {
-        let (name, description) = (results.source_name(index), &source.description);
-        page += &format!(
-            "<dt>{}</dt><dd>{}</dd>\n",
-            escaped(&name),
-            escaped(description)
-        );
-    }
-    page + "</dl>\n" + &table(results) + "</html>\n"
+    page + &sources(results) + &tables::tables(results) + "</html>\n"
 }
 
-fn table(results: &Results) -> String {
-    if results.latencies.is_empty() {
-        return String::new();
-    }
-    let mut table = "<h2 id=\"times\">AllReduce times, in µs</h2>\n<div class=\"table\"><table>\n\
-        <tr><th>System<th>Source<th>Workers<th>Size<th>Mean"
-        .to_owned();
-    table.extend(PERCENTILES.map(|(_, name)| format!("<th>p{name}")));
-    table += "<th>p50 of the repeats";
-    let sources = Vec::from_iter((0..results.sources.len()).map(|it| results.source_name(it)));
-    for latency in &results.latencies {
-        let mut workers = latency.workers.map(|it| it.to_string()).unwrap_or_default();
-        if latency.oversubscribed {
-            workers += ", oversubscribed";
+fn sources(results: &Results) -> String {
+    let mut list = "<h2 id=\"sources\">Sources and set-up</h2>\n<dl>\n".to_owned();
+    for (index, source) in results.sources.iter().enumerate() {
+        let (name, description) = (results.source_name(index), &source.description);
+        list += &format!("<dt>{}</dt><dd>{}", escaped(&name), escaped(description));
+        if !source.setup.is_empty() {
+            let item = |(field, value): &(String, String)| {
+                format!("<li><code>{}</code> {}", escaped(field), escaped(value))
+            };
+            list += &format!(
+                "<ul>{}</ul>",
+                String::from_iter(source.setup.iter().map(item))
+            );
         }
-        let words = [
-            &latency.label,
-            &sources[latency.source],
-            &workers,
-            &format_bytes(latency.bytes),
-        ];
-        table += "\n<tr>";
-        table.extend(words.map(|cell| format!("<td>{}", escaped(cell))));
-        for time in [Some(latency.mean)].into_iter().chain(latency.percentiles) {
-            table += &time.map_or("<td>".into(), |time| format!("<td>{time:.2}"));
-        }
-        table += "<td>";
-        table.extend(
-            latency
-                .spread
-                .map(|(least, most)| format!("{least:.2} to {most:.2}")),
-        );
+        list += "</dd>\n";
     }
-    table + "\n</table></div>\n"
+    list + "</dl>\n"
 }
 
 fn escaped(text: &str) -> String {

@@ -1,33 +1,17 @@
 //! A plain table of AllReduce times, such as the CSV of `bench allreduce`.
 
+mod row;
+
 use csv::{Reader, ReaderBuilder, StringRecord, Trim};
-use wiresum_data::{Decimal, quoted};
+use wiresum_data::Decimal;
 
 use super::decimal;
-use super::json::{SystemFields, check_version};
-use super::parse::{Import, Input, MAX_RESULTS, ParseError, parse_count, parse_time};
+use super::parse::{Import, Input, MAX_RESULTS, ParseError};
 use super::summary::{Labels, check_sums};
-use crate::results::{Latency, PERCENTILES};
+use row::{NUMBERS, OTHERS, Row, TIMES};
 
 /// The header may follow a title and comments.
 const MAX_PREAMBLE: usize = 100;
-const COUNTS: [&str; 2] = ["bytes", "workers"];
-const SPREAD: [&str; 2] = ["p50_min_us", "p50_max_us"];
-const OTHERS: [&str; 8] = [
-    "format_version",
-    "system",
-    "name",
-    "engine",
-    "transport",
-    "protocol",
-    "type",
-    "oversubscribed",
-];
-
-fn time_columns() -> impl Iterator<Item = &'static str> {
-    let percentiles = PERCENTILES.map(|(name, _)| name);
-    ["mean_us"].into_iter().chain(percentiles).chain(SPREAD)
-}
 
 pub(super) fn recognise(text: &str) -> bool {
     find_header(text).is_some()
@@ -78,8 +62,15 @@ pub(super) fn read(input: Input) -> Result<Import, ParseError> {
     };
     let mut lines = Vec::new();
     for row in table.rows() {
-        let (line, row) = row?;
-        import.push(line, table.latency(line, &row, decimal, input.label)?)?;
+        let (line, cells) = row?;
+        table.check_shape(line, &cells)?;
+        let row = Row {
+            table: &table,
+            line,
+            cells,
+            decimal,
+        };
+        import.push(line, row.latency(input.label)?)?;
         lines.push(line);
     }
     // `bench allreduce` writes no summary, and one that was added has its own version or none.
@@ -105,7 +96,7 @@ impl<'a> Table<'a> {
         let mut reader = table.reader();
         let header = reader.headers().map_err(|it| refuse(it.to_string()))?;
         table.headings = header.iter().take(filled(header)).map(heading).collect();
-        for name in time_columns().chain(COUNTS).chain(OTHERS) {
+        for name in TIMES.into_iter().chain(NUMBERS).chain(OTHERS) {
             let mut found = (0..).zip(&table.headings).filter(|(_, it)| *it == name);
             match (found.next(), found.next()) {
                 (_, Some(_)) => return Err(refuse(format!("two columns are named {name}"))),
@@ -153,8 +144,8 @@ impl<'a> Table<'a> {
         // As a program prints times with `%.3f`. Beside a bare `950`, `1.658` may be 1,658.
         let mut is_printed = self.delimiter == b',';
         for (_, row) in self.rows().take(MAX_RESULTS + 1).flatten() {
-            let times = || time_columns().filter_map(|name| self.cell(&row, name));
-            let counts = COUNTS.into_iter().filter_map(|name| self.cell(&row, name));
+            let times = || TIMES.into_iter().filter_map(|name| self.cell(&row, name));
+            let counts = NUMBERS.into_iter().filter_map(|name| self.cell(&row, name));
             if let Some(shown) = times().chain(counts.clone()).find_map(decimal::shown_by) {
                 return Some(shown);
             }
@@ -175,76 +166,10 @@ impl<'a> Table<'a> {
         };
         Err(ParseError(line, problem))
     }
-
-    fn latency(
-        &self,
-        line: usize,
-        row: &StringRecord,
-        decimal: Option<Decimal>,
-        label: &str,
-    ) -> Result<Latency, ParseError> {
-        self.check_shape(line, row)?;
-        let cell = |name: &str| self.cell(row, name);
-        let refuse =
-            |name: &str, cell, why| ParseError(line, format!("{name} is {}, {why}", quoted(cell)));
-        let number = |name| {
-            let plain = |cell| decimal::plain(cell, decimal).map_err(|why| refuse(name, cell, why));
-            cell(name).map(plain).transpose()
-        };
-        let count = |name| {
-            number(name)?
-                .map(|it| parse_count(line, name, &it))
-                .transpose()
-        };
-        let time = |name| {
-            number(name)?
-                .map(|it| parse_time(line, name, &it))
-                .transpose()
-        };
-        let required = |name| ParseError(line, format!("{name} is empty or 0"));
-        check_version(count("format_version")?).map_err(|it| ParseError(line, it))?;
-        let mut percentiles = [None; PERCENTILES.len()];
-        for (value, (name, _)) in percentiles.iter_mut().zip(PERCENTILES) {
-            *value = time(name)?;
-        }
-        let flag = cell("oversubscribed").unwrap_or("false");
-        let oversubscribed = match flag.to_lowercase().as_str() {
-            "true" | "yes" | "1" => true,
-            "false" | "no" | "0" => false,
-            _ => return Err(refuse("oversubscribed", flag, "not true or false")),
-        };
-        let text = |name| cell(name).map(|text| unguarded(text).to_owned());
-        let fields = SystemFields {
-            system: text("system"),
-            name: text("name"),
-            engine: text("engine"),
-            transport: text("transport"),
-            protocol: text("protocol"),
-            element: text("type"),
-        };
-        let bytes = count("bytes")?.filter(|&bytes| bytes > 0);
-        Ok(Latency {
-            label: fields.label(label),
-            bytes: bytes.ok_or_else(|| required("bytes"))?,
-            workers: count("workers")?,
-            oversubscribed,
-            mean: time("mean_us")?.ok_or_else(|| required("mean_us"))?,
-            percentiles,
-            spread: time(SPREAD[0])?.zip(time(SPREAD[1])?),
-            ..Latency::default()
-        })
-    }
 }
 
 /// The number of cells up to the last that is not empty.
 fn filled(row: &StringRecord) -> usize {
     let last = (0..row.len()).rfind(|&column| !row[column].is_empty());
     last.map_or(0, |last| last + 1)
-}
-
-/// Without the apostrophe that keeps a spreadsheet from taking text for a formula.
-fn unguarded(text: &str) -> &str {
-    let rest = text.strip_prefix('\'');
-    rest.filter(|rest| rest.starts_with(['=', '+', '-', '@']))
-        .unwrap_or(text)
 }
