@@ -119,7 +119,9 @@ fn a_result_has_1000_repeats_and_1000_points_of_a_cdf() {
 #[ignore = "slow: run by make test-all"]
 fn a_log_has_50000_intervals_and_20000_tags() {
     let folder = empty();
-    let log = |lines, tags| String::from_iter((0..lines).map(|line| interval(1 + line % tags)));
+    let log = |lines: usize, tags: usize| {
+        String::from_iter((0..lines).map(|line| interval(1 + line % tags)))
+    };
     let limits = Rlimits {
         cpu_seconds: 120,
         ..SMALL

@@ -55,7 +55,12 @@ impl Results {
         let import = parse(input).map_err(|ParseError(line, problem)| Error::Input {
             path: path.to_owned(),
             line,
-            problem,
+            problem: match text.contains("\x1b[") {
+                true => {
+                    problem + "; the file has a terminal's colour codes, so save it without them"
+                }
+                false => problem,
+            },
         })?;
         let source = self.sources.len();
         let mut runs = HashMap::new();

@@ -59,6 +59,8 @@ pub(super) fn read(Input { text, label, .. }: Input) -> Result<Import, ParseErro
     // The shape of each word of the last two rows.
     let (mut before, mut last) = (Vec::new(), Vec::new());
     for (number, line) in lines(text) {
+        // As it is when copied from a web page.
+        let line = &line.replace('\u{a0}', " ");
         if let Some(count) = line.strip_prefix("# workers:") {
             workers = Some(parse_count(number, "the number of workers", count.trim())?);
         } else if line.starts_with("# OSU ") {

@@ -50,6 +50,7 @@ fn files_are_read_as_launchers_and_spreadsheets_leave_them() {
             assert_eq!(found.rows(), report(text).unwrap().rows());
         }
     }
+    assert_eq!(expected(&OSU.replace("e L", "e\u{a0}L")), expected(OSU));
     let sheet =
         "Times\n\nName; Workers ;Bytes;Mean us;\nU280;2;32;1,25;\n;;;;\nU280;8;32;\"1,5\";\n";
     assert_eq!(report(sheet).unwrap().rows(), report(CSV).unwrap().rows());
@@ -95,6 +96,7 @@ fn groups_that_imb_ran_at_once_are_read_and_labelled() {
 #[test]
 fn errors_name_the_line_and_the_cause() {
     assert_refused("\n\nhello\n", 3, "this is not");
+    assert_refused(&format!("\x1b[32m{LOG}"), 1, "colour codes");
     assert_refused("", 1, "this is not");
     assert_refused(OSU.strip_suffix("5\n").unwrap(), 8, "cut short");
     assert_refused(&OSU.replace("Allreduce", "Broadcast"), 8, "no AllReduce");
