@@ -155,6 +155,8 @@ fn runs(results: &Results) -> Table<'_> {
         .column("Repeats", |it| Some(it.repeats.len()).filter(|&it| it > 0))
         .column("Retransmits", |it| it.details.retransmits)
         .column("Most payload in a packet, B", |it| it.details.payload_bytes)
-        .column("Packets a call", |it| it.details.packets_per_call)
+        .column("Packets a call", |it| {
+            Some((it.details.packets_per_call? * 100.0).round() / 100.0)
+        })
         .column("Algorithm", |it| it.details.algorithm.clone())
 }
