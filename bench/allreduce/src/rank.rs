@@ -124,9 +124,10 @@ pub fn as_rank_in_lab(config: &Config, folder: &Path) -> Result<(), Error> {
     let workload = files::read_json(&folder.join(Workload::FILE))?;
     if echo::is_due(folder) {
         let times = echo::measure(config, &workload, folder)?;
-        return Ok((config.rank == 0)
-            .then(|| series::write_round(folder, &times))
-            .unwrap_or(Ok(()))?);
+        if config.rank == 0 {
+            series::write_round(folder, &times)?;
+        }
+        return Ok(());
     }
     let mut worker = Worker::join(config)?;
     let outcome = (

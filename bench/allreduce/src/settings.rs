@@ -1,5 +1,6 @@
 //! What to measure, and the limits on it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -96,6 +97,15 @@ impl Settings {
             return invalid(format!(
                 "--baseline {baseline} makes its calls back to back, which cannot be compared with an open loop: leave it or --load out"
             ));
+        }
+        let distinct = BTreeSet::from_iter(
+            self.cases()
+                .map(|it| (it.size.bytes(), it.load.map(|load| load.0))),
+        );
+        if self.hdr_log.is_some() && distinct.len() < self.cases().count() {
+            return invalid(
+                "--hdr-log names a result by its size and load, so give each only once".into(),
+            );
         }
         let calls = self.iterations.unwrap_or(1);
         if !(1..=MAX_ITERATIONS).contains(&calls) {

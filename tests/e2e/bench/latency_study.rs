@@ -224,6 +224,7 @@ fn a_load_that_cannot_be_run_is_refused() {
     let many = Vec::from_iter((1..=100).map(|load| load.to_string())).join(",");
     for (options, message) in [
         ("--load 0", "not a whole number of calls a second"),
+        ("--load 5,5 --hdr-log /dev/null", "only once"),
         ("--load 100 --baseline echo", "back to back"),
         (&format!("--load {many}"), "up to 256 pairs"),
     ] {
