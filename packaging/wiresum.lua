@@ -378,7 +378,7 @@ end
 
 local member = group("Member", number(2, "status.member.rank", "Rank"), socket_address("status.member", "Source"),
     flag("status.member.relayed", "Behind a leaf"), optional(number(8, "status.member.silent_ms", "Silent for (ms)")),
-    flag("status.member.awaited", "Awaited"))
+    flag("status.member.awaited", "Awaited"), optional(number(4, "status.member.queue_pair", "Queue pair")))
 
 local job_status = group("Job", identity_of("status.job."), number(2, "status.job.ranks", "Ranks"),
     optional(params_of("status.job.")), limit_of("status.job."), optional(fault_of("status.job.")),

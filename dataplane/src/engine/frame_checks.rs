@@ -18,8 +18,11 @@ pub struct FrameChecks {
 
 impl FrameChecks {
     pub fn check_path(&self, peer: Peer) -> Result<(), EngineError> {
-        if self.roce_only && !peer.next_hop.is_some_and(|next_hop| next_hop.roce) {
-            return Err("it speaks roce; give --protocol roce --transport afxdp".into());
+        if self.roce_only && peer.queue_pair().is_none() {
+            return Err(
+                "it speaks roce; give --transport verbs, or --protocol roce --transport afxdp"
+                    .into(),
+            );
         }
         match peer.next_hop.is_none() && self.frames_only {
             true => Err(wiresum_ebpf::missed_program(peer).into()),

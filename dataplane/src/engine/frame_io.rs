@@ -39,9 +39,9 @@ pub struct FrameOrigin<'a> {
     frame: &'a [u8],
     port: u8,
     vlan: Vlan,
-    /// With RoCE, its queue pair.
+    /// With RoCE, the low 16 bits of its queue pair's number, and the other 8.
     udp_port: u16,
-    roce: bool,
+    roce: Option<u8>,
 }
 
 impl<'a> FrameOrigin<'a> {
@@ -52,7 +52,7 @@ impl<'a> FrameOrigin<'a> {
             port,
             vlan: flow.vlan,
             udp_port: flow.source.address.port(),
-            roce: false,
+            roce: None,
         }
     }
 }
@@ -86,10 +86,10 @@ impl<S: FrameSender, H: NetworkStack> Replies for FrameReplies<'_, S, H> {
     #[inline(never)]
     fn send(&mut self, to: Peer, head: &[u8], payload: &[u8]) {
         let parts = [head, payload];
-        match (to.next_hop, self.roce) {
+        match (to.next_hop, self.roce.zip(to.queue_pair())) {
             (None, _) => self.stack.send_routed(to, &parts.concat(), self.sender),
-            (Some(next_hop), Some(roce)) if next_hop.roce => {
-                roce.send(to, next_hop, parts, self.sender)
+            (Some(next_hop), Some((roce, queue_pair))) => {
+                roce.send(to, next_hop, queue_pair, parts, self.sender)
             }
             (Some(next_hop), _) => {
                 let sum = DatagramSum::of_parts(head, payload);
@@ -176,13 +176,13 @@ fn classify<'a>(
     match (flow.destination.address.port(), roce) {
         (to, _) if to == udp_port => Ok((source, datagram)),
         (roce::UDP_PORT, Some(pairs)) => {
-            let (udp_port, bytes) = pairs
-                .receive(frame, &flow, datagram.bytes)
+            let (queue_pair, bytes) = pairs
+                .receive(frame, datagram.bytes)
                 .ok_or(NoDatagram::Damaged)?;
             Ok((
                 FrameOrigin {
-                    udp_port,
-                    roce: true,
+                    udp_port: queue_pair as u16,
+                    roce: Some((queue_pair >> 16) as u8),
                     ..source
                 },
                 Received { bytes, ..datagram },

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use wiresum_netio::FrameSender;
-use wiresum_protocol::wire::frame::Flow;
 use wiresum_protocol::wire::roce::{self, Connection, UDP_PORT};
 use wiresum_protocol::wire::{MAX_PAYLOAD, payload_for_mtu};
 use wiresum_protocol::{NextHop, Peer, Protocol};
@@ -30,17 +29,12 @@ impl QueuePairs {
     }
 
     /// The sender's queue pair and the native datagram of a frame that came to RoCE's port.
-    pub fn receive<'a>(
-        &self,
-        frame: &[u8],
-        flow: &Flow,
-        datagram: &'a [u8],
-    ) -> Option<(u16, &'a [u8])> {
-        let Some((source, message)) = roce::parse(frame, flow, datagram) else {
+    pub fn receive<'a>(&self, frame: &[u8], datagram: &'a [u8]) -> Option<(u32, &'a [u8])> {
+        let parsed = roce::parse(frame, datagram);
+        if parsed.is_none() {
             self.damaged.fetch_add(1, Ordering::Relaxed);
-            return None;
-        };
-        Some((source.address.port(), message))
+        }
+        parsed
     }
 
     #[inline]
@@ -48,12 +42,14 @@ impl QueuePairs {
         &self,
         to: Peer,
         next_hop: NextHop,
+        queue_pair: u32,
         [head, payload]: [&[u8]; 2],
         sender: &mut impl FrameSender,
     ) {
-        let (queue_pair, len) = (to.remote.port(), head.len() + payload.len());
-        let host = to.remote.ip().to_bits().wrapping_mul(0x9e37_79b9) >> 16;
-        let sequence = &self.sequences[usize::from(queue_pair ^ host as u16)];
+        let len = head.len() + payload.len();
+        let host =
+            (to.remote.ip().to_bits() ^ queue_pair >> 16 << 24).wrapping_mul(0x9e37_79b9) >> 16;
+        let sequence = &self.sequences[usize::from((queue_pair ^ host) as u16)];
         let sequence = sequence.fetch_add(1, Ordering::Relaxed);
         let connection = Connection::new(to.flow(next_hop, UDP_PORT), queue_pair);
         sender.send_on(

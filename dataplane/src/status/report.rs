@@ -95,6 +95,7 @@ pub(super) enum WaitReason {
 pub(super) struct RankReport {
     pub rank: u16,
     pub address: SocketAddrV4,
+    pub queue_pair: Option<u32>,
     pub relayed: bool,
     pub silent_seconds: Option<f64>,
     pub awaited: bool,
@@ -201,6 +202,7 @@ impl RankReport {
         RankReport {
             rank: member.rank.0,
             address: member.address,
+            queue_pair: member.queue_pair,
             relayed: member.relayed,
             silent_seconds: member.silent_ms.map(seconds),
             awaited: member.awaited,

@@ -86,7 +86,7 @@ fn a_join_whose_ethernet_header_is_damaged_gets_only_a_new_cookie() {
             remote_mac,
             local_mac,
             vlan,
-            roce: false,
+            roce: None,
         });
         Peer {
             next_hop,

@@ -42,7 +42,7 @@ fn form_on(ports: u8, mut switch: Switch, mut joins: Vec<Join>) -> Welcome {
             remote_mac: [2; 6],
             local_mac: [4; 6],
             vlan: Vlan::NONE,
-            roce: false,
+            roce: None,
         });
         let (from, join) = (
             Peer {

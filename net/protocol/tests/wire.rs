@@ -124,7 +124,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
     let query = StatusQuery { nonce, cookie: 0xd4, proof: None, offset: 512 };
     let capacity = Capacity { cores: 6, queue_bytes: 1 << 20, queue_frames: 256, job_frames: 512 };
     let hop = Hop { peer: peer(0x0506), signature: 0xe5, port: 9, max_payload: 1440, capacity, position: None };
-    let next_hop = Some(NextHop { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6], vlan: Vlan(100), roce: false });
+    let next_hop = Some(NextHop { port: 7, remote_mac: [0xaa; 6], local_mac: [0xbb; 6], vlan: Vlan(100), roce: None });
     let position = Some(TreePosition { local_rank: Rank(1), child: Rank(2), children: 3 });
     let hops = vec![hop.clone(), Hop { peer: Peer { next_hop, ..hop.peer }, position, ..hop }];
     let engine = "xdp".to_owned();
@@ -257,7 +257,7 @@ fn a_proof_has_these_bytes() {
 /// A status, and its bytes with this list of counters.
 #[rustfmt::skip]
 fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
-    let member = MemberStatus { rank: Rank(2), address: peer(0x0506).remote, relayed: true, silent_ms: Some(9), awaited: false };
+    let member = MemberStatus { rank: Rank(2), address: peer(0x0506).remote, relayed: true, silent_ms: Some(9), awaited: false, queue_pair: Some(0xabcdef) };
     let job = JobStatus {
         identity: JobIdentity::named("j"), world_size: 3, params: Some(JobParams { ranks: 3, channels: 5, window: 64, payload: 1440 }),
         payload_limit: Some(PayloadLimit::Engine { payload: 1440 }),
@@ -278,7 +278,7 @@ fn status(counters: Counters, list: &str) -> (Status, Vec<u8>) {
          0100 0100 65 0100 64 01 0100 70 01 e8030000 01 0100 6d dc050000 0100 0900000000000000 01 0100 66
          0100 0100 6a 0000 0000000000000000 0300 01 0300 05 4000 a005 01 04 a005 01 03 c300000000000000
          0400000000000000 0500000000000000 0600000000000000 0100 0100 0700 01
-         0100 0200 04c0000201 0605 01 01 0900000000000000 00"
+         0100 0200 04c0000201 0605 01 01 0900000000000000 00 01 efcdab00"
     ));
     (status, bytes)
 }

@@ -483,7 +483,7 @@ fn relayed() -> Sample {
     let mut full = plain.clone();
     full.peer.next_hop = Some(NextHop {
         vlan: Vlan(100),
-        roce: false,
+        roce: None,
         port: 7,
         remote_mac: [2, 0, 0, 0, 0, 1],
         local_mac: [2, 0, 0, 0, 0, 2],
@@ -524,6 +524,7 @@ fn job_status() -> JobStatus {
             relayed: false,
             silent_ms: Some(14),
             awaited: true,
+            queue_pair: Some(0x12_3456),
         }],
     }
 }
@@ -565,7 +566,8 @@ fn status() -> Vec<Sample> {
         port.name=eth0 port.driver=igb port.up=1 port.mode=copy port.mtu=9000 port.queue_frames=7,8 port.fallback=why
         job.limit=4 job.limit.payload_bytes=1440
         job.completed=12 job.memory_bytes=13 job.absent.count=20 job.absent.rank=1,299 job.awaits_upstream=1
-        member.rank=259 member.address=10.1.2.3 member.port=40000 member.relayed=0 member.silent_ms=14 member.awaited=1";
+        member.rank=259 member.address=10.1.2.3 member.port=40000 member.relayed=0 member.silent_ms=14 member.awaited=1
+        member.queue_pair=1193046";
     let shown = shown
         .split_whitespace()
         .map(|pair| format!("status.{pair}"));

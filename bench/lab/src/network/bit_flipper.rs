@@ -221,10 +221,7 @@ mod tests {
             Checksums::Recomputed.flip(&mut damaged, &[8 * UDP_CHECKSUM.start]);
             let (flow, datagram) = Flow::parse(&damaged).unwrap();
             assert_eq!(damaged[UDP..HEADERS_LEN], flow.headers(datagram)[UDP..]);
-            assert_eq!(
-                roce::parse(&damaged, &flow, datagram).is_some(),
-                is_roce(&frame)
-            );
+            assert_eq!(roce::parse(&damaged, datagram).is_some(), is_roce(&frame));
             Checksums::Recomputed.flip(&mut damaged, &[8 * 100]);
             assert_eq!(damaged, frame);
         }

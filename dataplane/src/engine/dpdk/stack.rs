@@ -76,7 +76,7 @@ impl DpdkStack {
                 remote_mac,
                 local_mac: us.mac,
                 vlan,
-                roce: false,
+                roce: None,
             });
         }
     }

@@ -8,7 +8,7 @@ use wiresum_protocol::wire::roce::{self, Connection};
 use wiresum_protocol::wire::{Received, checksum};
 
 use super::{AfXdpPort, PollFds, Port};
-use crate::Error;
+use crate::{Error, RoundTrip};
 
 /// It speaks plain UDP until the switch's replies have shown the next hop's MAC address. Only the
 /// last of them is passed on, with its cookie, so all that a job depends on uses the connection.
@@ -31,11 +31,11 @@ impl RocePort {
     #[cold]
     fn connect(&mut self, plain: Flow) {
         let (ours, switch) = (plain.source.address, plain.destination.address);
-        let flow = roce::addresses([*switch.ip(), *ours.ip()], ours.port());
+        let flow = roce::addresses([*switch.ip(), *ours.ip()], ours.port().into());
         if let Err(error) = self.frames.queues.follow(flow) {
             self.frames.failure = Some(error);
         }
-        self.connection = Some(Connection::new(plain, ours.port()));
+        self.connection = Some(Connection::new(plain, ours.port().into()));
     }
 }
 
@@ -71,8 +71,8 @@ impl Socket for RocePort {
             }
             return received;
         }
-        self.frames.receive_frames(|frame, flow, datagram| {
-            let intact = roce::parse(frame, flow, datagram.bytes).map(|(_, message)| message);
+        self.frames.receive_frames(|frame, _, datagram| {
+            let intact = roce::parse(frame, datagram.bytes).map(|(_, message)| message);
             // A damaged one is shown so that it is counted.
             if let Some(bytes) = intact.or_else(|| damaged_message(datagram.bytes)) {
                 visit(Received { bytes, ..datagram });
@@ -105,6 +105,14 @@ impl Port for RocePort {
 
     fn sources(&self) -> &PollFds {
         self.frames.sources()
+    }
+
+    fn set_timestamps(&mut self, on: bool) {
+        self.frames.set_timestamps(on);
+    }
+
+    fn take_round_trip(&mut self) -> Option<RoundTrip> {
+        self.frames.take_round_trip()
     }
 
     fn check(&mut self) -> Result<(), Error> {

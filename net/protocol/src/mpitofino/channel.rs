@@ -106,10 +106,11 @@ impl Channel {
         let is_absent = |rank: &Rank| self.id.is_none() && self.claims[rank.index()].is_none();
         let member = |(rank, _, claim): (Rank, u64, Claim)| MemberStatus {
             rank,
-            address: SocketAddrV4::new(claim.address, 0),
+            address: SocketAddrV4::new(claim.address, claim.queue_pair as u16),
             relayed: false,
             silent_ms: None,
             awaited: missing.contains(rank),
+            queue_pair: Some(claim.queue_pair),
         };
         JobStatus {
             identity: JobIdentity::named(&super::job_name(self.tag)),

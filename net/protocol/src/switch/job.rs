@@ -400,6 +400,7 @@ impl Job {
         let member = |(rank, member): (Rank, &Member)| MemberStatus {
             rank,
             address: member.origin.peer.remote,
+            queue_pair: member.origin.peer.queue_pair(),
             relayed: !member.origin.hops.is_empty(),
             silent_ms: Some(member.silence(now).as_millis() as u64),
             awaited: tree

@@ -170,6 +170,7 @@ impl LeafJob {
         let member = |(local_rank, child): (u16, &Child)| MemberStatus {
             rank: child.rank,
             address: child.peer.remote,
+            queue_pair: None,
             relayed: child.is_leaf,
             silent_ms: None,
             awaited: progress.missing.contains(Rank(local_rank)),

@@ -48,7 +48,7 @@ impl From<Peer> for Recipient {
 
 /// With the switch's port, and the VLAN whose tag it lacks.
 fn template(peer: Peer) -> Option<(u8, Vlan, HeaderTemplate)> {
-    let hop = peer.next_hop.filter(|hop| !hop.roce)?;
+    let hop = peer.next_hop.filter(|hop| hop.roce.is_none())?;
     Some((hop.port, hop.vlan, HeaderTemplate::new(&peer.flow(hop, 0))))
 }
 

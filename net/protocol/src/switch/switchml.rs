@@ -185,6 +185,7 @@ impl SwitchMlSessions {
         let ranks = || (0..).map(Rank).zip(&session.addresses);
         let member = |(rank, address): (Rank, &Option<Ipv4Addr>)| {
             Some(MemberStatus {
+                queue_pair: None,
                 rank,
                 address: SocketAddrV4::new((*address)?, 0),
                 relayed: false,

@@ -126,7 +126,7 @@ impl ReturnPath {
                 remote_mac,
                 local_mac,
                 vlan: Vlan(u16::from_le_bytes([low, high])),
-                roce: false,
+                roce: None,
             }),
         }
     }

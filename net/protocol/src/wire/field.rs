@@ -98,7 +98,7 @@ impl Field for NextHop {
             remote_mac: Field::take(input)?,
             local_mac: Field::take(input)?,
             vlan: Field::take(input)?,
-            roce: false,
+            roce: None,
         })
     }
 }

@@ -41,8 +41,9 @@ pub struct NextHop {
     pub remote_mac: [u8; 6],
     pub local_mac: [u8; 6],
     pub vlan: Vlan,
-    /// Whether datagrams travel as RoCEv2 messages. The peer's port is then its queue pair.
-    pub roce: bool,
+    /// Present if datagrams travel as RoCEv2 messages: the top 8 bits of the queue pair's number.
+    /// The peer's port is then the other 16.
+    pub roce: Option<u8>,
 }
 
 impl Peer {
@@ -65,9 +66,15 @@ impl Peer {
                 remote_mac: flow.source.mac,
                 local_mac: flow.destination.mac,
                 vlan: flow.vlan,
-                roce: false,
+                roce: None,
             }),
         }
+    }
+
+    /// The number of its queue pair, if the peer speaks RoCE.
+    #[inline]
+    pub fn queue_pair(&self) -> Option<u32> {
+        Some(u32::from(self.next_hop?.roce?) << 16 | u32::from(self.remote.port()))
     }
 
     /// The flow towards this peer over `next_hop`, from the switch's UDP port.

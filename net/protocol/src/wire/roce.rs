@@ -1,4 +1,4 @@
-//! Native datagrams as RoCEv2 messages, specified in `docs/tofino.md`.
+//! Native datagrams as RoCEv2 messages, specified in `docs/roce.md`.
 //!
 //! Each is one SEND Only packet on an unreliable connection. Such a packet stands alone: a
 //! receiver takes it whatever its sequence number, so loss is left to the native protocol.
@@ -9,7 +9,7 @@ use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::data::HEADER_LEN;
-use super::frame::{DatagramSum, Flow, HEADERS_LEN, IP_UDP_LEN, Station, Vlan};
+use super::frame::{DatagramSum, Flow, HEADERS_LEN, IP_UDP_LEN, Vlan};
 
 /// Every RoCEv2 packet goes to this UDP port, in both directions.
 pub const UDP_PORT: u16 = 4791;
@@ -22,13 +22,15 @@ const PAD_SHIFT: u8 = 4;
 const VERSION_BITS: u8 = 0x0f;
 const LOW_24: u32 = 0x00ff_ffff;
 /// Queue pairs 0 and 1 belong to InfiniBand's management.
-const FIRST_QUEUE_PAIR: u16 = 2;
+const FIRST_QUEUE_PAIR: u32 = 2;
 
 const IP_START: usize = HEADERS_LEN - IP_UDP_LEN;
 pub const MESSAGE_START: usize = HEADERS_LEN + size_of::<TransportHeader>();
 pub const CRC_LEN: usize = 4;
 /// What Linux sets aside for headers when it derives a RoCE MTU from an interface's.
 pub const HEADROOM: usize = 96;
+/// The least that holds every control message in one packet. The longest is a part of a status.
+pub const MIN_PATH_MTU: usize = 1024;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -47,13 +49,13 @@ struct TransportHeader {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Connection {
     flow: Flow,
-    queue_pair: u16,
+    queue_pair: u32,
 }
 
 impl Connection {
-    /// Between the hosts of `flow`, whose UDP ports are replaced.
+    /// Between the hosts of `flow`, whose UDP ports are replaced. The number has 24 bits.
     #[inline]
-    pub fn new(mut flow: Flow, queue_pair: u16) -> Connection {
+    pub fn new(mut flow: Flow, queue_pair: u32) -> Connection {
         let hosts = [flow.source, flow.destination].map(|it| *it.address.ip());
         [flow.source.address, flow.destination.address] = addresses(hosts, queue_pair);
         Connection { flow, queue_pair }
@@ -70,7 +72,7 @@ impl Connection {
             opcode: UC_SEND_ONLY,
             flags: MIGRATED | (padding.len() as u8) << PAD_SHIFT,
             partition: DEFAULT_PARTITION.into(),
-            queue_pair: u32::from(self.queue_pair).into(),
+            queue_pair: self.queue_pair.into(),
             sequence: (sequence & LOW_24).into(),
         };
         let (headers, rest) = headers.split_first_chunk_mut().expect("it is that long");
@@ -87,9 +89,9 @@ impl Connection {
 /// The source and the destination of a connection's frames from one host to another. The source
 /// port only spreads connections over paths and queues.
 #[inline]
-pub fn addresses([from, to]: [Ipv4Addr; 2], queue_pair: u16) -> [SocketAddrV4; 2] {
+pub fn addresses([from, to]: [Ipv4Addr; 2], queue_pair: u32) -> [SocketAddrV4; 2] {
     [
-        SocketAddrV4::new(from, 0xc000 | queue_pair),
+        SocketAddrV4::new(from, 0xc000 | queue_pair as u16),
         SocketAddrV4::new(to, UDP_PORT),
     ]
 }
@@ -100,29 +102,31 @@ pub const fn frame_len(len: usize) -> usize {
     MESSAGE_START + len.next_multiple_of(4) + CRC_LEN
 }
 
-/// The sender, with its queue pair in place of a port, and the message of a frame that
-/// [`Flow::parse`] has split into `flow` and `datagram`. `None` if it is damaged or no such packet.
+/// The queue pair and the message of a frame in which [`Flow::parse`] has found `datagram`. `None`
+/// if it is damaged or no such packet.
 #[inline]
-pub fn parse<'a>(frame: &[u8], flow: &Flow, datagram: &'a [u8]) -> Option<(Station, &'a [u8])> {
+pub fn parse<'a>(frame: &[u8], datagram: &'a [u8]) -> Option<(u32, &'a [u8])> {
     let (_, frame) = Vlan::split(frame);
     let (packet, crc) = datagram.split_last_chunk()?;
     let (header, padded) = TransportHeader::read_from_prefix(packet).ok()?;
     let padding = usize::from(header.flags >> PAD_SHIFT & 3);
     let message = padded.get(..padded.len().checked_sub(padding)?)?;
-    let queue_pair = u16::try_from(header.queue_pair.get() & LOW_24).ok()?;
+    let queue_pair = header.queue_pair.get() & LOW_24;
     let valid = header.opcode == UC_SEND_ONLY
         && header.flags & VERSION_BITS == 0
         && queue_pair >= FIRST_QUEUE_PAIR
         && *crc == invariant_crc(frame.get(..HEADERS_LEN + packet.len())?);
-    let mut sender = flow.source;
-    sender.address.set_port(queue_pair);
-    valid.then_some((sender, message))
+    valid.then_some((queue_pair, message))
 }
 
-/// The largest native payload on a link of `mtu` bytes. A RoCE packet holds a power of two, from
-/// 256 to 4,096 bytes, and the native header is part of that.
+/// What a RoCE packet holds on a link of `mtu` bytes: a power of two, from 256 to 4,096 bytes.
+pub fn path_mtu(mtu: usize) -> usize {
+    1 << mtu.saturating_sub(HEADROOM).clamp(256, 4096).ilog2()
+}
+
+/// The largest native payload on such a link.
 pub fn payload_for_mtu(mtu: usize) -> usize {
-    (1 << mtu.saturating_sub(HEADROOM).clamp(256, 4096).ilog2()) - HEADER_LEN
+    path_mtu(mtu) - HEADER_LEN
 }
 
 /// The ICRC of a frame up to that field: all that no router may change, behind eight bytes that

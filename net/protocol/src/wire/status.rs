@@ -82,6 +82,8 @@ pub struct MemberStatus {
     pub silent_ms: Option<u64>,
     /// The oldest open sum lacks its packet, or that of the switch that it is behind.
     pub awaited: bool,
+    /// With RoCE. The port of `address` is then only the low 16 bits of this number.
+    pub queue_pair: Option<u32>,
 }
 
 struct_fields! {
@@ -89,7 +91,7 @@ struct_fields! {
     HostStatus { cpu, kernel }
     PortStatus { name, driver, pci_id, mbit_per_s, up, mode, mtu, queue_frames, fallback }
     JobStatus { identity, world_size, params, payload_limit, fault, age_ms, completed, memory_bytes, absent, awaits_upstream, members }
-    MemberStatus { rank, address, relayed, silent_ms, awaited }
+    MemberStatus { rank, address, relayed, silent_ms, awaited, queue_pair }
 }
 
 /// A list, which must have one count for each event.

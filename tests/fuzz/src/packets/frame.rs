@@ -37,11 +37,11 @@ fn run(frame: &[u8]) -> bool {
     let whole = &frame[..HEADERS_LEN + datagram.len()];
     let mended = with_right_crc(whole);
     assert!(read_roce(whole).is_none() || whole == mended);
-    let Some((sender, message)) = read_roce(&mended) else {
+    let Some((queue_pair, message)) = read_roce(&mended) else {
         return false;
     };
-    let written = write_roce(flow, sender.address.port(), message);
-    assert_eq!(read_roce(&written), Some((sender, message)));
+    let written = write_roce(flow, queue_pair, message);
+    assert_eq!(read_roce(&written), Some((queue_pair, message)));
     assert_eq!(written, with_right_crc(&written));
     true
 }
@@ -63,12 +63,12 @@ fn read_by_etherparse(frame: &[u8]) -> (Flow, &[u8]) {
     (flow, &rest[..usize::from(udp.length) - UdpHeader::LEN])
 }
 
-fn read_roce(frame: &[u8]) -> Option<(Station, &[u8])> {
-    let (flow, datagram) = Flow::parse(frame)?;
-    roce::parse(frame, &flow, datagram)
+fn read_roce(frame: &[u8]) -> Option<(u32, &[u8])> {
+    let (_, datagram) = Flow::parse(frame)?;
+    roce::parse(frame, datagram)
 }
 
-fn write_roce(flow: Flow, queue_pair: u16, message: &[u8]) -> Vec<u8> {
+fn write_roce(flow: Flow, queue_pair: u32, message: &[u8]) -> Vec<u8> {
     let mut frame = vec![0xaa; roce::frame_len(message.len())];
     let fill = |out: &mut [u8]| out.copy_from_slice(message);
     Connection::new(flow, queue_pair).write(1, message.len(), &mut frame, fill);
