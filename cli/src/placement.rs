@@ -63,7 +63,7 @@ pub(crate) struct Placement {
     #[command(flatten)]
     port: PortOptions,
 
-    /// How workers send: udp (the default), or as root afxdp or dpdk [env: WIRESUM_TRANSPORT]
+    /// How workers send: udp (the default), verbs (RDMA; implies roce), or as root afxdp or dpdk [env: WIRESUM_TRANSPORT]
     #[arg(long, help_heading = EITHER)]
     transport: Option<Transport>,
     /// The switch's key; with -n, in place of a new one [env: WIRESUM_KEY_FILE]
@@ -178,12 +178,12 @@ impl Placement {
         }
     }
 
-    fn protocol_or_variable(&self) -> Result<Protocol, Failure> {
+    fn protocol_or_variable(&self) -> Result<Option<Protocol>, Failure> {
         let protocol = match self.protocol {
-            None => from_environment("WIRESUM_PROTOCOL", str::parse)?.unwrap_or_default(),
-            Some(given) => given,
+            None => from_environment("WIRESUM_PROTOCOL", str::parse)?,
+            given => given,
         };
-        if !self.checks_sums {
+        if let Some(protocol) = protocol.filter(|_| !self.checks_sums) {
             wiresum_collective::check_reliable(protocol)?;
         }
         Ok(protocol)
@@ -238,7 +238,9 @@ impl Placement {
         let mut spec = Spec::new(workers);
         spec.engine = self.engine.unwrap_or(Engine::Udp);
         spec.transport = transport.unwrap_or_default();
-        spec.protocol = self.protocol_or_variable()?;
+        spec.protocol = self
+            .protocol_or_variable()?
+            .unwrap_or(spec.transport.default_protocol());
         spec.loss = self.loss.unwrap_or_default();
         spec.rate = self.rate;
         spec.switch_rate = self.switch_rate;

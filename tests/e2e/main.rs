@@ -17,3 +17,4 @@ mod run;
 mod soak;
 mod switch;
 mod train;
+mod verbs;

@@ -28,6 +28,12 @@ pub enum Error {
         program: &'static str,
         message: String,
     },
+    #[error(
+        "the lab cannot make a soft RoCE device for the verbs transport: {0}. It needs a kernel \
+         with the rdma_rxe module, which works in network namespaces, as that of Linux 7.3 does; \
+         `make guest` boots one"
+    )]
+    NoSoftRoce(String),
     #[error("could not start {program:?}: {source}")]
     Command {
         program: OsString,

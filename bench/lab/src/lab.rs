@@ -139,6 +139,7 @@ impl Spec {
         };
         let mut layout = Layout::new(self.workers);
         (layout.loss, layout.rate, layout.switch_rate) = (self.loss, self.rate, self.switch_rate);
+        layout.soft_roce = self.transport == Transport::Verbs;
         layout.mtu = self.mtu.unwrap_or(layout.mtu);
         let network = Network::build(&layout).map_err(|error| error.needed_for(need))?;
         Ok(Some(network))

@@ -38,7 +38,7 @@ pub(crate) struct FedBench {
     /// The switch's engine: udp, or as root xdp, afxdp or dpdk
     #[arg(long, default_value = "udp")]
     engine: Engine,
-    /// How clients send: udp, or as root afxdp or dpdk
+    /// How clients send: udp, or as root afxdp, dpdk or verbs
     #[arg(long, default_value_t)]
     transport: Transport,
     /// Print the result as one JSON object

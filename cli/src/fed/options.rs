@@ -237,7 +237,7 @@ pub(super) struct SwitchOptions {
     /// The switch's key
     #[arg(long, value_name = "FILE", env = "WIRESUM_KEY_FILE", help_heading = NETWORK)]
     pub(super) key_file: Option<PathBuf>,
-    /// How to send: udp (the default), or as root afxdp or dpdk [env: WIRESUM_TRANSPORT]
+    /// How to send: udp (the default), verbs (RDMA; implies roce), or as root afxdp or dpdk [env: WIRESUM_TRANSPORT]
     #[arg(long, help_heading = NETWORK)]
     transport: Option<Transport>,
     /// The wire format: native (the default) or roce [env: WIRESUM_PROTOCOL]

@@ -7,6 +7,7 @@ mod pci;
 mod readiness;
 mod requirements;
 mod text;
+mod verbs;
 
 use std::collections::{BTreeMap, BTreeSet};
 

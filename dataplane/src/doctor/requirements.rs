@@ -49,6 +49,7 @@ impl Requirements<'_> {
     pub fn transports(&self) -> BTreeMap<&'static str, Readiness> {
         let readiness = |transport: Transport| match transport.try_xdp_program() {
             None if transport == Transport::Dpdk => self.dpdk(),
+            None if transport == Transport::Verbs => self.verbs(),
             None => self.udp(),
             Some(loaded) => self.afxdp(loaded, self.transport_locked_bytes()),
         };
@@ -92,7 +93,7 @@ impl Requirements<'_> {
     }
 
     /// What everything needs that goes through an interface.
-    fn basics(&self, capabilities: &[&str]) -> Readiness {
+    pub(super) fn basics(&self, capabilities: &[&str]) -> Readiness {
         let mut readiness = Readiness::ready();
         let mut lacking = capabilities.to_vec();
         lacking.retain(|capability| !self.machine.holds(capability));

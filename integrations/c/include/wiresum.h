@@ -63,7 +63,7 @@ typedef struct wiresum_options {
     const char *job;
     int rank;
     int world_size;
-    const char *transport; /* "udp", "afxdp" or "dpdk" */
+    const char *transport; /* "udp", "afxdp", "dpdk" or "verbs" */
     const char *iface;
     const char *key_file;
     double timeout; /* The seconds for which a rank or the switch may be silent. */

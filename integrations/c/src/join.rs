@@ -70,7 +70,7 @@ pub(crate) unsafe fn join(raw: *const RawOptions) -> Result<Handle, Failure> {
         })
     };
     let join = |endpoint: &Endpoint| endpoint.join_as(&config, keep_waiting);
-    Ok(match config.transport.bypasses_kernel() {
+    Ok(match config.transport.is_exclusive() {
         true => {
             let shared = shared_endpoint(&config)?;
             Handle::new(join(&shared)?, Some(shared))

@@ -250,7 +250,7 @@ fn join(config: &Config, shared: Option<Endpoint>) -> PyResult<(Group, Option<En
         interruption.is_none()
     });
     interruption.map_or(Ok(()), Err)?;
-    let kept = config.transport.bypasses_kernel().then_some(endpoint);
+    let kept = config.transport.is_exclusive().then_some(endpoint);
     Ok((joined.map_err(of_collective)?, kept))
 }
 

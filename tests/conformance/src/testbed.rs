@@ -61,7 +61,9 @@ impl Testbed {
         engine: Engine,
         transport: Transport,
     ) -> Testbed {
-        let network = Network::build(layout).expect("the network is built");
+        let mut layout = layout.clone();
+        layout.soft_roce = transport == Transport::Verbs;
+        let network = Network::build(&layout).expect("the network is built");
         let mut config =
             wiresum_dataplane::Config::new(engine, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, PORT));
         config.protocol = protocol;
@@ -106,7 +108,7 @@ impl Testbed {
         });
         let roots = (0..Engine::ALL.len()).filter(|_| wiresum_testkit::privileged());
         roots.map(move |at| {
-            let transport = Transport::ALL[at % Transport::ALL.len()];
+            let transport = transports().cycle().nth(at).expect("there is one");
             Testbed::stacked(
                 &layout,
                 engine(at),
@@ -146,7 +148,7 @@ impl Testbed {
             .iter()
             .copied()
             .filter(|_| wiresum_testkit::privileged());
-        let pairs = engines.flat_map(|engine| Transport::ALL.iter().map(move |&it| (engine, it)));
+        let pairs = engines.flat_map(|engine| transports().map(move |it| (engine, it)));
         pairs.filter_map(move |(engine, transport)| {
             engine.check(protocol).and(transport.check(protocol)).ok()?;
             match Fabric::is_present() {
@@ -325,6 +327,12 @@ impl Testbed {
             )
         })
     }
+}
+
+/// Those that any kernel can run. `verbs` needs soft RoCE, and so has tests of its own in a guest.
+fn transports() -> impl Iterator<Item = Transport> + Clone {
+    let all = Transport::ALL.iter().copied();
+    all.filter(|&it| it != Transport::Verbs)
 }
 
 impl fmt::Display for Testbed {

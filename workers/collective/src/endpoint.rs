@@ -18,7 +18,7 @@ use crate::{Config, Error, Group, check_reliable, switchml};
 /// A port to one switch, on which several [`Group`]s can run. Clones share the port.
 ///
 /// [`Group::join`] opens an endpoint for one group. Share one where the transport
-/// [bypasses the kernel](crate::Transport::bypasses_kernel), since an interface has room for only
+/// [is exclusive](crate::Transport::is_exclusive), since an interface has room for only
 /// one such port. With SwitchML an endpoint has one group at a time.
 #[derive(Clone)]
 pub struct Endpoint {

@@ -87,8 +87,10 @@ impl Options {
             world_size.ok_or_else(|| missing(on_a_switch, "--world-size", "WIRESUM_WORLD_SIZE"))?;
         let rank = rank.or((world_size == 1).then_some(0));
         let rank = rank.ok_or_else(|| missing(on_a_switch, "--rank", "WIRESUM_RANK"))?;
-        let protocol =
-            given(env, self.protocol, "WIRESUM_PROTOCOL", parse_name)?.unwrap_or_default();
+        let transport: Transport =
+            given(env, self.transport, "WIRESUM_TRANSPORT", parse_name)?.unwrap_or_default();
+        let protocol = given(env, self.protocol, "WIRESUM_PROTOCOL", parse_name)?;
+        let protocol = protocol.unwrap_or(transport.default_protocol());
         let is_switchml = protocol == Protocol::SwitchMl;
         // The Tofino programs have a controller, and no job names.
         let is_tofino = is_switchml || protocol == Protocol::MpiTofino;
@@ -100,8 +102,7 @@ impl Options {
         let job = job.ok_or_else(|| missing(on_a_switch, "--job", "WIRESUM_JOB"))?;
 
         let mut config = Config::new(&switch, &job, rank, world_size);
-        config.transport =
-            given(env, self.transport, "WIRESUM_TRANSPORT", parse_name)?.unwrap_or_default();
+        config.transport = transport;
         config.timeout =
             given(env, self.timeout, "WIRESUM_TIMEOUT", parse_timeout)?.unwrap_or(config.timeout);
         let channels = number(env, self.channels, "WIRESUM_CHANNELS", None)?;

@@ -59,7 +59,7 @@ pub(crate) fn check_for_rank(
         Baseline::TorchWiresum if config.protocol == Protocol::SwitchMl => {
             "switchml has one job at a time, and this rank is in it"
         }
-        Baseline::TorchWiresum if config.transport.bypasses_kernel() => {
+        Baseline::TorchWiresum if config.transport.is_exclusive() => {
             "this rank's transport already holds the interface"
         }
         Baseline::Echo => "only a lab can put a reflector in the switch's place",

@@ -9,7 +9,7 @@ use std::net::Ipv4Addr;
 use super::host::mac_bytes;
 use super::setup::{NamespaceSetup, await_links};
 use super::tool::IP;
-use super::{Host, Layout, Network};
+use super::{Host, Layout, Network, soft_roce};
 use crate::{Error, Loss, Rate};
 
 /// The hosts share one /24.
@@ -44,6 +44,7 @@ struct NetworkBuilder<'a> {
     emulator: Option<NamespaceId>,
     /// The `ip` commands that make every veth pair, each end in its own namespace.
     pairs: Vec<String>,
+    first_index: usize,
 }
 
 impl Network {
@@ -56,6 +57,9 @@ impl Network {
             )));
         }
         let mut builder = NetworkBuilder::new(layout);
+        if layout.soft_roce {
+            builder.first_index = soft_roce::first_interface_index();
+        }
         let switch = builder.add_namespace()?;
         let single_nic = layout.single_nic || layout.switch_rate.is_some();
         let fabric = if single_nic {
@@ -69,7 +73,7 @@ impl Network {
         }
         let first_worker = builder.setups.len();
         let workers = (0..layout.workers).map(|rank| builder.add_worker(rank, fabric, !single_nic));
-        let workers = workers.collect::<Result<_, _>>()?;
+        let workers = workers.collect::<Result<Vec<_>, _>>()?;
         let switch = if single_nic {
             builder.add_uplink(switch, fabric)
         } else {
@@ -77,6 +81,10 @@ impl Network {
             builder.add_host(&VethEnd::new(switch, BRIDGE), SWITCH_ADDRESS, ports)
         };
         builder.apply(first_worker)?;
+        if layout.soft_roce {
+            let mut numbered = workers.iter().zip(builder.first_index..);
+            numbered.try_for_each(|(host, number)| soft_roce::add_device(host, number))?;
+        }
         let transit = builder.setups.drain(1..first_worker);
         Ok(Network {
             switch,
@@ -114,6 +122,7 @@ impl NetworkBuilder<'_> {
             setups: Vec::new(),
             emulator: None,
             pairs: Vec::new(),
+            first_index: 100,
         }
     }
 
@@ -225,7 +234,7 @@ impl NetworkBuilder<'_> {
     fn pair(&mut self, one: &VethEnd, other: &VethEnd) {
         let Layout { mtu, queues, .. } = *self.layout;
         // Where both ends have the same index, the kernel can take a second to notice the carrier.
-        let index = 100 + 2 * self.pairs.len();
+        let index = self.first_index + 2 * self.pairs.len();
         let [first, second] = [(one, index), (other, index + 1)].map(|(end, index)| {
             format!(
                 "name {} index {index} netns {} mtu {mtu} numtxqueues {queues} numrxqueues {queues}",

@@ -12,6 +12,8 @@ pub struct Layout {
     pub single_nic: bool,
     /// A worker can run an `xdp` switch too, such as a leaf.
     pub xdp_on_workers: bool,
+    /// Each worker has a soft RoCE device, for the `verbs` transport.
+    pub soft_roce: bool,
     /// Receive and transmit queues of every veth.
     pub queues: usize,
     pub mtu: u32,
@@ -30,6 +32,7 @@ impl Layout {
             workers,
             single_nic: false,
             xdp_on_workers: false,
+            soft_roce: false,
             queues: 1,
             mtu: 1500,
             loss: Loss::NONE,

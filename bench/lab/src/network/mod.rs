@@ -9,6 +9,7 @@ mod middlebox;
 mod namespace;
 mod sampling;
 mod setup;
+mod soft_roce;
 mod tool;
 
 use crate::Error;

@@ -15,6 +15,7 @@ pub(super) struct Tool {
 
 pub(super) const IP: Tool = Tool::new("ip", "iproute2");
 pub(super) const BRIDGE: Tool = Tool::new("bridge", "iproute2");
+pub(super) const RDMA: Tool = Tool::new("rdma", "iproute2");
 pub(super) const TC: Tool = Tool::new("tc", "iproute2");
 pub(super) const NFT: Tool = Tool::new("nft", "nftables");
 pub(super) const ETHTOOL: Tool = Tool::new("ethtool", "ethtool");

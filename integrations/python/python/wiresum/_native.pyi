@@ -22,7 +22,7 @@ class Group:
         user: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        transport: Literal["udp", "afxdp", "dpdk"] | None = None,
+        transport: Literal["udp", "afxdp", "dpdk", "verbs"] | None = None,
         iface: str | None = None,
         timeout: float | None = None,
         key_file: str | PathLike[str] | None = None,

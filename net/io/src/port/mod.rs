@@ -10,6 +10,7 @@ mod traits;
 mod transport;
 mod udp;
 mod udp_transport;
+pub(crate) mod verbs;
 
 use afxdp::AfXdpPort;
 pub use dpdk::DpdkOptions;
@@ -19,3 +20,4 @@ pub use traits::Port;
 pub use transport::{PortUser, Route, Transport};
 pub use udp::UdpPort;
 use udp_transport::UdpTransport;
+use verbs::VerbsPort;

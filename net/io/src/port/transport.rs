@@ -7,7 +7,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use wiresum_ebpf::Steering;
 use wiresum_protocol::{Protocol, UnknownName};
 
-use super::{AfXdpPort, DpdkOptions, Port, RocePort, UdpPort, UdpTransport, dpdk};
+use super::{AfXdpPort, DpdkOptions, Port, RocePort, UdpPort, UdpTransport, VerbsPort, dpdk};
 use crate::Error;
 
 /// How a rank sends.
@@ -24,6 +24,9 @@ pub enum Transport {
     AfXdp,
     /// A DPDK port, which the rank polls. It needs root, except on memif.
     Dpdk,
+    /// A queue pair of an RDMA device, through libibverbs. It speaks only RoCE, and needs no
+    /// privileges.
+    Verbs,
 }
 
 fn unknown(name: &str) -> UnknownName {
@@ -56,12 +59,27 @@ impl Transport {
         self.into()
     }
 
-    /// Whether it writes whole frames to a NIC. It then needs a link to the switch, and
-    /// an interface has room for one such port, which groups must share.
+    /// Whether it hands its packets straight to a NIC. It then needs a link to the switch.
     pub fn bypasses_kernel(self) -> bool {
         match self {
             Transport::Udp => false,
+            Transport::AfXdp | Transport::Dpdk | Transport::Verbs => true,
+        }
+    }
+
+    /// Whether an interface has room for only one such port, which groups must then share.
+    pub fn is_exclusive(self) -> bool {
+        match self {
+            Transport::Udp | Transport::Verbs => false,
             Transport::AfXdp | Transport::Dpdk => true,
+        }
+    }
+
+    /// What it speaks if no protocol is named.
+    pub fn default_protocol(self) -> Protocol {
+        match self {
+            Transport::Udp | Transport::AfXdp | Transport::Dpdk => Protocol::default(),
+            Transport::Verbs => Protocol::Roce,
         }
     }
 
@@ -69,15 +87,21 @@ impl Transport {
     #[doc(hidden)]
     pub fn check(self, protocol: Protocol) -> Result<(), String> {
         let reason = match self {
+            Transport::Verbs if protocol != Protocol::Roce => {
+                return Err(format!(
+                    "the verbs transport cannot speak {protocol}: an RDMA device sends only RoCE; \
+                     give --protocol roce, or no protocol"
+                ));
+            }
             _ if protocol != Protocol::Roce => return Ok(()),
             Transport::Udp => {
                 "its checksum covers the IP header, which a socket leaves to the kernel"
             }
-            Transport::AfXdp => return Ok(()),
+            Transport::AfXdp | Transport::Verbs => return Ok(()),
             Transport::Dpdk => "it tells its traffic apart by UDP port, and all of RoCE's has one",
         };
         Err(format!(
-            "the {self} transport cannot speak roce: {reason}; use --transport afxdp"
+            "the {self} transport cannot speak roce: {reason}; use --transport afxdp or verbs"
         ))
     }
 
@@ -86,7 +110,7 @@ impl Transport {
     pub fn try_xdp_program(self) -> Option<Result<(), wiresum_ebpf::Error>> {
         let nowhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
         match self {
-            Transport::Udp | Transport::Dpdk => None,
+            Transport::Udp | Transport::Dpdk | Transport::Verbs => None,
             Transport::AfXdp => Some(Steering::load(nowhere, nowhere).map(drop)),
         }
     }
@@ -114,6 +138,7 @@ impl Transport {
                 let (port, heartbeats) = dpdk::open(route)?;
                 user.with(port, heartbeats)
             }
+            Transport::Verbs => user.with(VerbsPort::open(route)?, socket()?),
         })
     }
 }

@@ -25,6 +25,8 @@ pub const IBV_WR_SEND: u32 = 2;
 pub const IBV_SEND_SIGNALED: c_uint = 1 << 1;
 pub const IBV_SEND_INLINE: c_uint = 1 << 3;
 pub const IBV_WC_SUCCESS: u32 = 0;
+pub const IBV_WC_EX_WITH_BYTE_LEN: u64 = 1;
+pub const IBV_WC_EX_WITH_COMPLETION_TIMESTAMP: u64 = 1 << 7;
 
 /// What C leaves zero unless it is set.
 ///
@@ -65,6 +67,36 @@ pub struct Context {
     pub post_recv: PostRecv,
 }
 
+/// The end of `struct verbs_context`, which lies right before each [`Context`].
+#[repr(C)]
+pub struct Extensions {
+    pub create_cq_ex: Option<unsafe extern "C" fn(*mut Context, *mut CqInitAttrEx) -> *mut Cq>,
+    _private: usize,
+    pub query_device_ex: Option<QueryDevice>,
+    _rest: [usize; 12],
+}
+
+/// What a [`Cq`] from `create_cq_ex` is. Polling changes it, so it is never borrowed.
+#[repr(C)]
+pub struct CqEx {
+    _before_mutex: [usize; 4],
+    _mutex: libc::pthread_mutex_t,
+    _condition: libc::pthread_cond_t,
+    _before_status: [u32; 3],
+    pub status: u32,
+    pub wr_id: u64,
+    pub start_poll: unsafe extern "C" fn(*mut CqEx, *mut u32) -> c_int,
+    _next_poll: usize,
+    pub end_poll: unsafe extern "C" fn(*mut CqEx),
+    _read_opcode: usize,
+    pub read_vendor_err: unsafe extern "C" fn(*mut CqEx) -> u32,
+    pub read_byte_len: unsafe extern "C" fn(*mut CqEx) -> u32,
+    _before_read_completion_ts: [usize; 7],
+    pub read_completion_ts: unsafe extern "C" fn(*mut CqEx) -> u64,
+}
+
+pub type QueryDevice =
+    unsafe extern "C" fn(*mut Context, *const c_void, *mut DeviceAttrEx, usize) -> c_int;
 pub type PostSend = unsafe extern "C" fn(*mut Qp, *mut SendWr, *mut *mut SendWr) -> c_int;
 pub type PostRecv = unsafe extern "C" fn(*mut Qp, *mut RecvWr, *mut *mut RecvWr) -> c_int;
 
@@ -88,6 +120,23 @@ plain! {
         max_mtu: u32,
         active_mtu: u32,
         _rest: [u32; 29],
+    }
+
+    /// It has room to spare too, in case a provider fills more than it is told to.
+    struct DeviceAttrEx {
+        _before_completion_timestamp_mask: [u64; 33],
+        completion_timestamp_mask: u64,
+        hca_core_clock: u64,
+        _rest: [u64; 93],
+    }
+
+    struct CqInitAttrEx {
+        cqe: u32,
+        cq_context: *mut c_void,
+        channel: *mut CompChannel,
+        comp_vector: u32,
+        wc_flags: u64,
+        _rest: [u64; 2],
     }
 
     struct CompChannel {

@@ -35,8 +35,18 @@ fn facts() -> Vec<(String, usize)> {
         .into_iter()
         .map(|(theirs, ours)| (theirs.replace(", ", ", ops."), ours));
     let room = format!("sizeof(struct ibv_port_attr) <= {}", size_of::<PortAttr>());
+    let from_end = |(theirs, ours)| {
+        let theirs = format!("offsetof(struct verbs_context, context) - {theirs}");
+        (theirs, size_of::<Extensions>() - ours)
+    };
+    let extensions = offsets!(Extensions, "verbs_context", create_cq_ex query_device_ex);
     [
         operations.chain([(room, 1)]).collect(),
+        extensions.into_iter().map(from_end).collect(),
+        offsets!(DeviceAttrEx, "ibv_device_attr_ex", completion_timestamp_mask hca_core_clock),
+        offsets!(CqEx, "ibv_cq_ex", status wr_id start_poll end_poll),
+        offsets!(CqEx, "ibv_cq_ex", read_vendor_err read_byte_len read_completion_ts),
+        whole!(CqInitAttrEx, "ibv_cq_init_attr_ex", cqe channel wc_flags),
         offsets!(Context, "ibv_context", device),
         offsets!(PortAttr, "ibv_port_attr", state active_mtu),
         offsets!(CompChannel, "ibv_comp_channel", fd),
@@ -57,6 +67,7 @@ fn facts() -> Vec<(String, usize)> {
             IBV_QPS_INIT IBV_QPS_RTR IBV_QPS_RTS IBV_QP_STATE IBV_QP_ACCESS_FLAGS IBV_QP_PKEY_INDEX
             IBV_QP_PORT IBV_QP_AV IBV_QP_PATH_MTU IBV_QP_RQ_PSN IBV_QP_SQ_PSN IBV_QP_DEST_QPN
             IBV_WR_SEND IBV_SEND_SIGNALED IBV_SEND_INLINE IBV_WC_SUCCESS
+            IBV_WC_EX_WITH_BYTE_LEN IBV_WC_EX_WITH_COMPLETION_TIMESTAMP
         ),
     ]
     .concat()

@@ -7,6 +7,7 @@ use std::ptr::null_mut;
 
 use super::abi::*;
 use super::library::{Library, Owned, succeeded, text};
+use super::timestamps::Clock;
 use super::{Device, Error};
 
 /// The most completions that one poll takes.
@@ -19,10 +20,16 @@ pub struct CompletionQueue {
     poll_cq: unsafe extern "C" fn(*mut Cq, c_int, *mut Wc) -> c_int,
     req_notify_cq: unsafe extern "C" fn(*mut Cq, c_int) -> c_int,
     polled: [Wc; BURST],
+    clock: Option<Clock>,
 }
 
 impl CompletionQueue {
-    pub fn new(device: &Device, entries: usize) -> Result<CompletionQueue, Error> {
+    /// With a `clock` it can also be polled with timestamps.
+    pub fn new(
+        device: &Device,
+        entries: usize,
+        clock: Option<Clock>,
+    ) -> Result<CompletionQueue, Error> {
         let (library, context) = (device.library, device.context.as_ptr());
         // SAFETY: the context is open.
         let channel = unsafe {
@@ -30,10 +37,21 @@ impl CompletionQueue {
             Owned::new(channel, library.ibv_destroy_comp_channel)
         };
         let channel = channel.map_err(Error::during("create a completion channel"))?;
+        let create_extended = device.extensions().create_cq_ex.filter(|_| clock.is_some());
+        let clock = create_extended.and(clock);
+        let mut attributes = CqInitAttrEx {
+            cqe: entries as u32,
+            channel: channel.as_ptr(),
+            wc_flags: IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP,
+            ..CqInitAttrEx::zeroed()
+        };
         // SAFETY: the context is open, and the channel is of it.
         let queue = unsafe {
             let entries = entries as c_int;
-            let queue = (library.ibv_create_cq)(context, entries, null_mut(), channel.as_ptr(), 0);
+            let queue = match create_extended {
+                Some(create) => create(context, &raw mut attributes),
+                None => (library.ibv_create_cq)(context, entries, null_mut(), channel.as_ptr(), 0),
+            };
             Owned::new(queue, library.ibv_destroy_cq)
         };
         let completions = CompletionQueue {
@@ -43,6 +61,7 @@ impl CompletionQueue {
             poll_cq: device.context.fields().poll_cq,
             req_notify_cq: device.context.fields().req_notify_cq,
             polled: [Wc::zeroed(); BURST],
+            clock,
         };
         let unblocked = rustix::io::ioctl_fionbio(&completions, true).map_err(io::Error::from);
         unblocked.map_err(Error::during("set up a completion channel"))?;
@@ -51,6 +70,10 @@ impl CompletionQueue {
 
     pub fn as_ptr(&self) -> *mut Cq {
         self.queue.as_ptr()
+    }
+
+    pub fn clock(&self) -> Option<Clock> {
+        self.clock
     }
 
     /// Takes up to [`BURST`] completions. One that failed is the error, as it stops its queue.
@@ -67,6 +90,32 @@ impl CompletionQueue {
         match polled.iter().find(|it| it.status != IBV_WC_SUCCESS) {
             Some(failed) => Err(self.failure(failed)),
             None => Ok(polled),
+        }
+    }
+
+    /// Takes one completion, with its timestamp. The queue has a clock.
+    pub fn poll_stamped(&mut self) -> Result<Option<(Wc, u64)>, Error> {
+        assert!(self.clock.is_some());
+        let (queue, mut completion) = (self.as_ptr().cast::<CqEx>(), Wc::zeroed());
+        // SAFETY: a queue with a clock is an extended one. The attribute is one empty mask.
+        match unsafe { ((*queue).start_poll)(queue, &mut 0) } {
+            libc::ENOENT => return Ok(None),
+            status => succeeded(status).map_err(Error::during("poll a completion queue"))?,
+        }
+        // SAFETY: a poll has started, and the queue was made for these readings.
+        let timestamp = unsafe {
+            (completion.wr_id, completion.status) = ((*queue).wr_id, (*queue).status);
+            match completion.status {
+                IBV_WC_SUCCESS => completion.byte_len = ((*queue).read_byte_len)(queue),
+                _ => completion.vendor_err = ((*queue).read_vendor_err)(queue),
+            }
+            let timestamp = ((*queue).read_completion_ts)(queue);
+            ((*queue).end_poll)(queue);
+            timestamp
+        };
+        match completion.status {
+            IBV_WC_SUCCESS => Ok(Some((completion, timestamp))),
+            _ => Err(self.failure(&completion)),
         }
     }
 

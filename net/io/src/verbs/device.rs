@@ -3,10 +3,12 @@
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
 
+use wiresum_protocol::wire::roce;
+
 use super::Error;
 use super::abi::*;
 use super::library::{Library, Owned, succeeded, text};
-use crate::{Interface, UdpPort};
+use crate::{Interface, Port, UdpPort};
 
 /// An address from which an RDMA device can send RoCEv2. The kernel makes one for each address of
 /// the device's interface, and of the VLANs and bonds above it.
@@ -20,6 +22,19 @@ pub struct Gid {
     pub is_up: bool,
     /// The most that one packet carries: a power of two from 256 to 4,096.
     pub path_mtu: usize,
+}
+
+impl Gid {
+    pub fn check_path_mtu(&self, needed: usize) -> Result<(), Error> {
+        match self.path_mtu < needed {
+            true => Err(Error::PathMtu {
+                device: self.device.clone(),
+                has: self.path_mtu,
+                needed,
+            }),
+            false => Ok(()),
+        }
+    }
 }
 
 /// An open device, with the GID to send from.
@@ -46,7 +61,16 @@ impl Device {
         }
         let interface =
             interface.map_or_else(|| Interface::by_address(address), Interface::by_name)?;
-        Ok(Device::choose(opened, address, interface)?)
+        let mut device = Device::choose(opened, address, interface)?;
+        // A VLAN or a route may carry less than the device's own interface.
+        let carried = roce::path_mtu(socket.interface_mtu());
+        device.gid.path_mtu = device.gid.path_mtu.min(carried);
+        Ok(device)
+    }
+
+    /// The one that has `address` on `interface`.
+    pub fn open(address: Ipv4Addr, interface: Interface) -> Result<Device, Error> {
+        Device::choose(open_all()?, address, interface)
     }
 
     fn choose(opened: Opened, address: Ipv4Addr, interface: Interface) -> Result<Device, Error> {
@@ -82,6 +106,12 @@ impl Device {
 
     pub fn gid(&self) -> &Gid {
         &self.gid
+    }
+
+    pub(super) fn extensions(&self) -> &Extensions {
+        // SAFETY: every release that has our symbols allocates a context behind these, and sets
+        // them once.
+        unsafe { &*self.context.as_ptr().cast::<Extensions>().sub(1) }
     }
 }
 

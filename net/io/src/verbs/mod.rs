@@ -13,7 +13,9 @@ mod library;
 mod queue_pair;
 mod receive_queue;
 mod send_queue;
+mod timestamps;
 
+pub use crate::port::verbs::rank_queue_pair;
 pub use device::{Device, Gid, gids};
 pub use error::Error;
 pub use queue_pair::{QueuePair, QueueSizes};

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use super::abi::*;
 use super::buffers::Buffers;
-use super::completion_queue::CompletionQueue;
+use super::completion_queue::{BURST, CompletionQueue};
 use super::library::{Owned, succeeded};
 use super::receive_queue::ReceiveQueue;
 use super::send_queue::{SEND_ID, SendQueue};
+use super::timestamps::{Clock, Stopwatch};
 use super::{Device, Error, Gid};
 
 /// No call tells how much a device can send inline, so these are tried in turn.
@@ -40,6 +41,8 @@ pub struct QueuePair {
     completions: CompletionQueue,
     _domain: Owned<Pd>,
     device: Device,
+    /// Present while timestamps are on.
+    stopwatch: Option<Stopwatch>,
 }
 
 impl QueuePair {
@@ -54,11 +57,17 @@ impl QueuePair {
             )
         };
         let domain = domain.map_err(Error::during("allocate a protection domain"))?;
-        // One queue for both directions, so that polling for messages also finds a failed send.
-        let completions = CompletionQueue::new(&device, sizes.send + sizes.receive)?;
         let buffers = |count| Buffers::register(library, &domain, sizes.message, count);
         let (outgoing, incoming) = (buffers(sizes.send)?, buffers(sizes.receive)?);
-        let (pair, most_inline) = create(&device, &domain, &completions, sizes)?;
+        let queues = |clock| {
+            // One for both directions, so that polling for messages also finds a failed send.
+            let completions = CompletionQueue::new(&device, sizes.send + sizes.receive, clock)?;
+            let (pair, most_inline) = create(&device, &domain, &completions, sizes)?;
+            Ok::<_, Error>((completions, pair, most_inline))
+        };
+        // An mlx5 whose clock runs only in real time has a clock, but refuses such a pair.
+        let stamped = Clock::of(&device).and_then(|clock| queues(Some(clock)).ok());
+        let (completions, pair, most_inline) = stamped.map_or_else(|| queues(None), Ok)?;
         let mut pair = QueuePair {
             pair,
             sends: SendQueue::new(
@@ -71,6 +80,7 @@ impl QueuePair {
             completions,
             _domain: domain,
             device,
+            stopwatch: None,
         };
         let attributes = QpAttr {
             port_num: pair.gid().port,
@@ -103,13 +113,7 @@ impl QueuePair {
     ) -> Result<(), Error> {
         assert!(path_mtu.is_power_of_two() && path_mtu >= 256);
         let gid = self.gid().clone();
-        if path_mtu > gid.path_mtu {
-            return Err(Error::PathMtu {
-                device: gid.device,
-                has: gid.path_mtu,
-                needed: path_mtu,
-            });
-        }
+        gid.check_path_mtu(path_mtu)?;
         let mut attributes = QpAttr::zeroed();
         attributes.path_mtu = IBV_MTU_256 + (path_mtu / 256).ilog2();
         attributes.dest_qp_num = peer_number;
@@ -195,6 +199,9 @@ impl QueuePair {
     /// Returns whether anything had completed.
     #[inline]
     fn poll(&mut self) -> Result<bool, Error> {
+        if self.stopwatch.is_some() {
+            return self.poll_stamped();
+        }
         let polled = self.completions.poll()?;
         for completion in polled {
             match completion.wr_id & SEND_ID {
@@ -203,6 +210,38 @@ impl QueuePair {
             }
         }
         Ok(!polled.is_empty())
+    }
+
+    #[inline(never)]
+    fn poll_stamped(&mut self) -> Result<bool, Error> {
+        let stopwatch = self.stopwatch.as_mut().expect("timestamps are on");
+        let mut count = 0;
+        while count < BURST
+            && let Some((completion, timestamp)) = self.completions.poll_stamped()?
+        {
+            count += 1;
+            if completion.wr_id & SEND_ID == 0 {
+                self.receives.complete(&completion);
+                stopwatch.note_arrival(timestamp);
+            } else {
+                self.sends.complete(completion.wr_id);
+                stopwatch.note_send(completion.wr_id, timestamp);
+            }
+        }
+        Ok(count > 0)
+    }
+
+    /// On a device without a clock they stay off.
+    pub fn set_timestamps(&mut self, on: bool) {
+        let clock = self.completions.clock().filter(|_| on);
+        self.stopwatch = clock.map(|clock| Stopwatch::new(clock, self.sends.signal_next()));
+    }
+
+    /// By the device's clock, from the first departure to the latest arrival since the last call.
+    pub fn take_round_trip(&mut self) -> Option<Duration> {
+        let time = self.stopwatch.as_ref()?.read();
+        self.set_timestamps(true);
+        time
     }
 
     /// Must come before each sleep: the next message then makes the descriptor readable, as may a

@@ -22,6 +22,7 @@ pub struct SendQueue {
     /// So many sends in a row include a signalled one. It is within the depth, so a full queue
     /// always has a completion to come.
     signal_interval: u64,
+    next_signalled: u64,
     /// How many sends have been written, and have left their buffers.
     written: u64,
     completed: u64,
@@ -34,12 +35,14 @@ unsafe impl Send for SendQueue {}
 
 impl SendQueue {
     pub fn new(buffers: Buffers, depth: usize, most_inline: usize, post_send: PostSend) -> Self {
+        let signal_interval = (depth / 2).clamp(1, MOST_UNSIGNALLED) as u64;
         SendQueue {
             buffers,
             post_send,
             depth: depth as u64,
             most_inline,
-            signal_interval: (depth / 2).clamp(1, MOST_UNSIGNALLED) as u64,
+            signal_interval,
+            next_signalled: signal_interval,
             written: 0,
             completed: 0,
             batch: Box::new([(SendWr::zeroed(), Sge::zeroed()); LONGEST_BATCH]),
@@ -71,11 +74,18 @@ impl SendQueue {
         if len <= self.most_inline {
             request.send_flags |= IBV_SEND_INLINE;
         }
-        if self.written.is_multiple_of(self.signal_interval) {
+        if self.written == self.next_signalled {
+            self.next_signalled += self.signal_interval;
             request.send_flags |= IBV_SEND_SIGNALED;
         }
         self.batched += 1;
         self.batched == LONGEST_BATCH
+    }
+
+    /// Has the next send signalled, and returns its `wr_id`.
+    pub fn signal_next(&mut self) -> u64 {
+        self.next_signalled = self.written + 1;
+        SEND_ID | self.next_signalled
     }
 
     /// Hands the batch to the device, with one doorbell.
