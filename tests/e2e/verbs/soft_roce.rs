@@ -12,7 +12,7 @@ use wiresum_lab::Layout;
 use wiresum_protocol::wire::roce;
 
 use super::VERBS;
-use crate::common::{BINARY, eventually, stderr, stdout};
+use crate::common::{BINARY, eventually, stderr, stdout, wiresum};
 use crate::train_folder::{Folder, Sample};
 
 fn testbed(layout: &Layout, engine: Engine) -> Testbed {
@@ -21,10 +21,6 @@ fn testbed(layout: &Layout, engine: Engine) -> Testbed {
 
 fn devices() -> fs::ReadDir {
     fs::read_dir("/sys/class/infiniband").unwrap()
-}
-
-fn assert_devices_go() {
-    eventually("the soft RoCE devices go", || devices().count() == 0);
 }
 
 #[test]
@@ -49,7 +45,7 @@ fn sums_are_right_through_loss_on_both_engines_in_the_guest() {
             packets as u64 + 1 + 1 + 1 + 2
         );
     }
-    assert_devices_go();
+    assert_eq!(devices().count(), 0);
 }
 
 #[test]
@@ -159,5 +155,16 @@ fn training_and_the_c_library_work_in_a_lab_with_loss_in_the_guest() {
         .assert()
         .success();
     assert_eq!(stdout(&run), "1 + ... + 2 = 3\n", "{}", stderr(&run));
-    assert_devices_go();
+    assert_eq!(devices().count(), 0);
+}
+
+#[test]
+#[ignore = "run by tests/guest/suite"]
+fn a_killed_lab_leaves_no_device_and_holds_up_no_other_in_the_guest() {
+    let lab = format!("run -n 1 --engine afxdp {VERBS} -- sh -c");
+    for _ in 0..2 {
+        let run = wiresum(&lab).arg("kill -KILL $PPID").assert().interrupted();
+        assert_eq!(stderr(&run), "");
+    }
+    eventually("the soft RoCE devices go", || devices().count() == 0);
 }

@@ -9,7 +9,7 @@ use std::net::Ipv4Addr;
 use super::host::mac_bytes;
 use super::setup::{NamespaceSetup, await_links};
 use super::tool::IP;
-use super::{Host, Layout, Network, soft_roce};
+use super::{Host, Layout, Network, SoftRoceDevice, soft_roce};
 use crate::{Error, Loss, Rate};
 
 /// The hosts share one /24.
@@ -81,16 +81,17 @@ impl Network {
             builder.add_host(&VethEnd::new(switch, BRIDGE), SWITCH_ADDRESS, ports)
         };
         builder.apply(first_worker)?;
-        if layout.soft_roce {
-            let mut numbered = workers.iter().zip(builder.first_index..);
-            numbered.try_for_each(|(host, number)| soft_roce::add_device(host, number))?;
-        }
+        let equipped = workers.iter().filter(|_| layout.soft_roce);
+        let devices = (equipped.zip(builder.first_index..))
+            .map(|(host, number)| SoftRoceDevice::add(host, number))
+            .collect::<Result<_, _>>()?;
         let transit = builder.setups.drain(1..first_worker);
         Ok(Network {
             switch,
             workers,
             transit: transit.map(|setup| setup.namespace).collect(),
             has_fabric: single_nic,
+            _rdma_devices: devices,
         })
     }
 
@@ -111,6 +112,7 @@ impl Network {
             workers: vec![worker],
             transit: Vec::new(),
             has_fabric: false,
+            _rdma_devices: Vec::new(),
         })
     }
 }

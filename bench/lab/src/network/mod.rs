@@ -20,6 +20,7 @@ pub use host::Host;
 pub use layout::Layout;
 pub use middlebox::Middlebox;
 pub(crate) use namespace::Namespace;
+use soft_roce::SoftRoceDevice;
 use tool::TC;
 
 /// Hosts that reach each other and nothing else. The kernel removes them once this is dropped and
@@ -42,6 +43,7 @@ pub struct Network {
     transit: Vec<Namespace>,
     /// Whether the first of them holds the bridge.
     has_fabric: bool,
+    _rdma_devices: Vec<SoftRoceDevice>,
 }
 
 impl Network {

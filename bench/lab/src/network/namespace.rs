@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{panic, process, thread};
 
 use rustix::io::Errno;
@@ -27,8 +28,7 @@ pub(crate) struct Namespace(Arc<OwnedFd>);
 impl Namespace {
     pub(crate) fn new() -> Result<Namespace, Error> {
         on_new_thread(|| {
-            // SAFETY: only unsharing the descriptor table can invalidate other threads' state.
-            match unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) } {
+            match unshare() {
                 Err(Errno::PERM) => return Err(Error::Unprivileged { need: "this lab" }),
                 result => result.map_err(Error::io("make a network namespace"))?,
             }
@@ -52,6 +52,20 @@ impl Namespace {
     /// The file by which other programs can reach this namespace while we hold it.
     pub(crate) fn path(&self) -> String {
         format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd())
+    }
+}
+
+/// It fails for the moment in which a soft RoCE device, such as a killed lab's, outlives its link.
+fn unshare() -> Result<(), Errno> {
+    let start = Instant::now();
+    loop {
+        // SAFETY: only unsharing the descriptor table can invalidate other threads' state.
+        match unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) } {
+            Err(Errno::NODEV) if start.elapsed() < Duration::from_secs(10) => {
+                thread::sleep(Duration::from_millis(20));
+            }
+            outcome => return outcome,
+        }
     }
 }
 

@@ -199,7 +199,7 @@ impl<P: Port> Client<P> {
 
     fn wait(&mut self, now: Instant) {
         let has_polled = self.idle.starts_short_wait(now) && self.port.poll_queue();
-        if !has_polled && self.idle.pause(now) && self.port.prepare_to_sleep() {
+        if !has_polled && self.idle.pause(now) {
             self.port.sources().sleep(MAX_SLEEP);
         }
     }
