@@ -5,6 +5,7 @@ mod dpdk;
 mod guards;
 mod host;
 mod keys;
+mod mpitofino;
 mod status;
 mod switchml;
 

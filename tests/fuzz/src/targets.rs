@@ -8,6 +8,7 @@ pub const TARGETS: &[Target] = &[
     packets::STATUS,
     packets::NATIVE,
     packets::SWITCHML,
+    packets::MPITOFINO,
     grpc::TARGET,
     http::TARGET,
     files::LIBSVM,

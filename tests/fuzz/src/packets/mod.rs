@@ -1,6 +1,7 @@
 //! The wire formats: single packets, and whole jobs on a network that tampers with them.
 
 mod frame;
+mod mpitofino;
 mod native;
 mod network;
 mod rank;
@@ -11,6 +12,7 @@ mod switchml;
 use wiresum_protocol::switch::{Capacity, Limits};
 
 pub use frame::FRAME;
+pub use mpitofino::MPITOFINO;
 pub use native::NATIVE;
 pub use single::{DATAGRAM, STATUS};
 pub use switchml::SWITCHML;
