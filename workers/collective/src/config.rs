@@ -122,7 +122,12 @@ impl Config {
     /// The checks that do not depend on the job.
     pub(crate) fn check_protocol(&self) -> Result<(), Error> {
         let protocol = self.protocol;
-        self.transport.check(protocol).map_err(Error::usage)?;
+        let carried = self.transport.check(protocol);
+        carried.map_err(|problem| match protocol {
+            // Or else a caller that cannot use it at all would first change its transport.
+            Protocol::MpiTofino => Error::usage(format!("{problem}. That format {BENCHMARK_ONLY}")),
+            _ => Error::usage(problem),
+        })?;
         self.check_dpdk()?;
         check_count("channels", self.channels.map_or(1, usize::from))?;
         check_count("threads", self.threads)?;
@@ -130,28 +135,15 @@ impl Config {
             (Protocol::SwitchMl, _) => {
                 check_switchml_job(1, self.key_file.is_some()).map_err(Error::usage)
             }
-            (Protocol::MpiTofino, _) => self.check_mpitofino(),
+            (Protocol::MpiTofino, _) if self.key_file.is_some() => Err(Error::usage(
+                "mpitofino has no key: its packets and its control service take anyone; leave \
+                 --key-file and WIRESUM_KEY_FILE out",
+            )),
+            (Protocol::MpiTofino, _) => Ok(()),
             (_, Some(_)) => Err(Error::usage(format!(
                 "only switchml and mpitofino have a controller, but the protocol is {protocol}"
             ))),
             (_, None) => Ok(()),
-        }
-    }
-
-    fn check_mpitofino(&self) -> Result<(), Error> {
-        let transport = self.transport;
-        if self.key_file.is_some() {
-            Err(Error::usage(
-                "mpitofino has no key: its packets and its control service take anyone; leave \
-                 --key-file and WIRESUM_KEY_FILE out",
-            ))
-        } else if matches!(transport, Transport::Udp | Transport::Dpdk) {
-            Err(Error::usage(format!(
-                "the {transport} transport cannot speak mpitofino, whose packets are RoCE frames; \
-                 use --transport verbs or afxdp. That format {BENCHMARK_ONLY}"
-            )))
-        } else {
-            Ok(())
         }
     }
 

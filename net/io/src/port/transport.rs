@@ -86,14 +86,15 @@ impl Transport {
     /// Refuses a wire format that it cannot carry.
     #[doc(hidden)]
     pub fn check(self, protocol: Protocol) -> Result<(), String> {
+        let is_roce = matches!(protocol, Protocol::Roce | Protocol::MpiTofino);
         let reason = match self {
-            Transport::Verbs if protocol != Protocol::Roce => {
+            Transport::Verbs if !is_roce => {
                 return Err(format!(
                     "the verbs transport cannot speak {protocol}: an RDMA device sends only RoCE; \
                      give --protocol roce, or no protocol"
                 ));
             }
-            _ if protocol != Protocol::Roce => return Ok(()),
+            _ if !is_roce => return Ok(()),
             Transport::Udp => {
                 "its checksum covers the IP header, which a socket leaves to the kernel"
             }
@@ -101,7 +102,7 @@ impl Transport {
             Transport::Dpdk => "it tells its traffic apart by UDP port, and all of RoCE's has one",
         };
         Err(format!(
-            "the {self} transport cannot speak roce: {reason}; use --transport afxdp or verbs"
+            "the {self} transport cannot speak {protocol}: {reason}; use --transport afxdp or verbs"
         ))
     }
 
