@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use wiresum_bench_mpitofino::{Client, Error};
 use wiresum_collective::{Config, Group, Protocol, Transport};
-use wiresum_conformance::guest::eventually;
-use wiresum_conformance::{CheckedSwitch, assert_error, inside};
+use wiresum_conformance::guest::{Nics, await_carrier, eventually};
+use wiresum_conformance::{CheckedSwitch, assert_error, inside, shell};
 use wiresum_dataplane::Engine;
-use wiresum_lab::{Layout, Middlebox, Network};
+use wiresum_lab::{Host, Layout, Middlebox, Network};
 use wiresum_protocol::mpitofino::control::{GetChannel, Request, Response};
 use wiresum_protocol::mpitofino::packet::{FRAME_LEN, WORDS};
 use wiresum_protocol::mpitofino::{Beacon, CONTROL_PORT};
@@ -51,23 +51,21 @@ impl Testbed {
             switch: CheckedSwitch::start(Some(host), &config).unwrap(),
             network,
             engine,
-            transport: Transport::AfXdp,
+            transport: match layout.soft_roce {
+                true => Transport::Verbs,
+                false => Transport::AfXdp,
+            },
         }
     }
 
     fn config(&self, rank: usize, world_size: usize) -> Config {
-        let mut config = config(&self.network, rank, world_size);
+        let mut config = config(self.network.switch(), rank, world_size);
         config.transport = self.transport;
         config
     }
 
     fn on_workers<T: Send>(&self, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
-        thread::scope(|scope| {
-            let (hosts, work) = (self.network.workers().iter().enumerate(), &work);
-            let spawn = |(at, host)| scope.spawn(move || inside(Some(host), || work(at)));
-            let threads = Vec::from_iter(hosts.map(spawn));
-            threads.into_iter().map(|it| it.join().unwrap()).collect()
-        })
+        on_each(self.network.workers(), work)
     }
 
     /// One launch, with a rank on each worker.
@@ -82,8 +80,17 @@ impl Testbed {
     }
 }
 
-fn config(network: &Network, rank: usize, world_size: usize) -> Config {
-    let switch = format!("{}:9471", network.switch().address());
+fn on_each<T: Send>(hosts: &[Host], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    thread::scope(|scope| {
+        let (hosts, work) = (hosts.iter().enumerate(), &work);
+        let spawn = |(at, host)| scope.spawn(move || inside(Some(host), || work(at)));
+        let threads = Vec::from_iter(hosts.map(spawn));
+        threads.into_iter().map(|it| it.join().unwrap()).collect()
+    })
+}
+
+fn config(switch: &Host, rank: usize, world_size: usize) -> Config {
+    let switch = format!("{}:9471", switch.address());
     let mut config = Config::new(&switch, "test", rank, world_size);
     (config.protocol, config.transport) = (Protocol::MpiTofino, Transport::AfXdp);
     config.timeout = PATIENCE;
@@ -133,6 +140,39 @@ fn calls_of_any_length_are_summed_in_the_fewest_packets() {
     for layout in [Layout::new(1), Layout::new(5), on_queues] {
         Testbed::each(&layout).for_each(assert_sums_of_any_length);
     }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn soft_roce_sends_and_takes_calls_of_any_length_in_the_guest() {
+    let mut layout = Layout::new(2);
+    layout.soft_roce = true;
+    Testbed::each(&layout).for_each(assert_sums_of_any_length);
+}
+
+/// The control service is on a second NIC, as the kernel does not see the first.
+#[test]
+#[ignore = "needs a guest"]
+fn a_vfio_port_has_a_beacon_and_a_ring_for_16_ranks_in_the_guest() {
+    let mut nics = Nics::take(4);
+    nics.move_to_switch("control");
+    let mut switch = nics.config(Engine::Dpdk);
+    let controller = Ipv4Addr::new(10, 77, 0, 253);
+    shell(
+        nics.switch(),
+        &format!("ip address add {controller}/24 dev control; ip link set control up"),
+    );
+    await_carrier(nics.switch(), "control");
+    switch.protocol = Protocol::MpiTofino;
+    switch.controller = Some((controller, CONTROL_PORT).into());
+    let switch = nics.start(&switch);
+    on_each(nics.workers(), |rank| {
+        let crowd = Client::join(&config(nics.switch(), rank, 17)).map(drop);
+        assert_error(crowd, &["17 clients", "ring holds 4096"]);
+        let mut client = Client::join(&config(nics.switch(), rank, 2)).unwrap();
+        check_sum(&mut client, rank, 2, 1000 * WORDS).unwrap();
+    });
+    assert_eq!(switch.stop().completed(), 1000);
 }
 
 #[test]
@@ -329,7 +369,7 @@ fn a_tofino_is_told_the_port_of_its_beacon_also_beside_a_node_daemon() {
     socket.set_broadcast(true).unwrap();
     listener.set_nonblocking(true).unwrap();
     let join = |switch_port: Option<u16>, has_daemon: bool| {
-        let mut config = config(&network, 2, 3);
+        let mut config = config(tofino, 2, 3);
         config.timeout = switch_port.map_or(Duration::from_millis(300), |_| PATIENCE);
         let join = || {
             let _daemon = has_daemon.then(|| UdpSocket::bind("0.0.0.0:8192").unwrap());
