@@ -43,10 +43,15 @@ impl MpiTofino {
         let first_id = u16::from_le_bytes(random_bytes().map_err(Error::Random)?);
         let vlan = Vlan(config.vlan.unwrap_or(0));
         let controller = config.controller.and_then(beacon::announced);
-        let beacons = owned.iter().filter_map(|port| {
-            let controller = controller.filter(|it| !it.is_unspecified())?;
-            Some((port.port, vlan, beacon_frame(port, controller)))
-        });
+        if !owned.is_empty() && controller.is_some_and(|it| it.is_unspecified()) {
+            return Err(Error::Invalid(
+                "the kernel does not see a port that DPDK owns, so --controller must name the one \
+                 address for its beacon to announce"
+                    .into(),
+            ));
+        }
+        let beacon = |port: &OwnedPort| Some((port.port, vlan, beacon_frame(port, controller?)));
+        let beacons = owned.iter().filter_map(beacon);
         Ok(Some(MpiTofino {
             fabric: SharedFabric::new(first_id),
             beacons: beacons.collect(),

@@ -12,11 +12,14 @@ use wiresum_collective::{Config, Group, Protocol, Transport};
 use wiresum_conformance::guest::{Nics, await_carrier, eventually};
 use wiresum_conformance::{CheckedSwitch, assert_error, inside, shell};
 use wiresum_dataplane::Engine;
-use wiresum_lab::{Host, Layout, Middlebox, Network};
+use wiresum_lab::{Host, Layout, Middlebox, Network, Scratch};
+use wiresum_netio::dpdk::Ports;
+use wiresum_netio::{FramePorts, FrameSender, LosslessSender};
 use wiresum_protocol::mpitofino::control::{GetChannel, Request, Response};
-use wiresum_protocol::mpitofino::packet::{FRAME_LEN, WORDS};
-use wiresum_protocol::mpitofino::{Beacon, CONTROL_PORT};
+use wiresum_protocol::mpitofino::packet::{FRAME_LEN, Header, Opcode, WORDS};
+use wiresum_protocol::mpitofino::{Beacon, CONTROL_PORT, WINDOW};
 use wiresum_protocol::switch::Event;
+use wiresum_protocol::wire::frame::{Flow, Station, Vlan};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -105,6 +108,21 @@ fn check_sum(client: &mut Client, rank: usize, ranks: usize, len: usize) -> Resu
     let sum = |at| (0..ranks).fold(0_i32, |sum, rank| sum.wrapping_add(word(rank, at)));
     assert!(words.into_iter().eq((0..len).map(sum)), "{len} words");
     Ok(())
+}
+
+/// As mpitofino's daemon asks for client 7, in a group of its own.
+fn lone_request(host: Station) -> GetChannel {
+    GetChannel {
+        group: vec![7],
+        client_id: 7,
+        tag: 1,
+        channel_type: 0,
+        queue_pair: 17,
+        address: *host.address.ip(),
+        mac: host.mac,
+        switch_port: 0,
+        extended: false,
+    }
 }
 
 fn read_message(stream: &mut TcpStream) -> Vec<u8> {
@@ -259,6 +277,83 @@ fn a_lost_or_damaged_packet_stops_the_channel_with_no_wrong_sum() {
     }
 }
 
+/// Two launches in a row fill a memif ring of one window twice over, as nobody reads it.
+#[test]
+fn sums_wait_for_a_full_transmit_ring() {
+    if !wiresum_testkit::require(wiresum_netio::dpdk::version().is_ok(), "DPDK") {
+        return;
+    }
+    let folder = Scratch::new().unwrap();
+    // Within a process, DPDK takes one spelling of a socket for one role.
+    let vdev = |role: &str, socket: &str| {
+        let socket = format!("socket={}/{socket}", folder.path().display());
+        vec![format!(
+            "net_memif_{role},role={role},rsize=8,{socket},socket-abstract=no"
+        )]
+    };
+    let [source, destination] = [2, 1].map(|last| Station {
+        mac: [2, 0, 0, 0, 0, last],
+        address: SocketAddrV4::new([192, 0, 2, last].into(), 4791),
+    });
+    let listen = SocketAddrV4::new(*destination.address.ip(), 9471);
+    let mut config = wiresum_dataplane::Config::new(Engine::Dpdk, listen);
+    (config.protocol, config.pin) = (Protocol::MpiTofino, false);
+    (config.vdevs, config.controller) = (vdev("server", "memif"), "127.0.0.1:0".parse().ok());
+    let switch = CheckedSwitch::start(None, &config).unwrap();
+    let (mut port, _) = Ports::plug(&vdev("client", "./memif"))
+        .unwrap()
+        .split()
+        .remove(0);
+    eventually("the link is up", || port.links_are_up() && switch.port().up);
+    port.sender().keep_unsent();
+    // The first poll gives the ring its buffers.
+    assert_eq!(port.receive(|_, _, _| ()), 0);
+
+    let mut daemon = TcpStream::connect(switch.controller_addr().unwrap()).unwrap();
+    let (vlan, mut expected) = (Vlan::NONE, Vec::new());
+    let flow = Flow {
+        source,
+        destination,
+        vlan,
+    };
+    for own_queue_pair in [17, 18] {
+        let request = GetChannel {
+            queue_pair: own_queue_pair,
+            ..lone_request(source)
+        };
+        daemon
+            .write_all(&Request::GetChannel(request).to_bytes())
+            .unwrap();
+        let queue_pair = Response::parse(&read_message(&mut daemon))
+            .unwrap()
+            .fabric_queue_pair;
+        for psn in 0..WINDOW as u32 {
+            let (opcode, sender) = (Opcode::SendOnly, port.sender());
+            let header = Header {
+                opcode,
+                queue_pair,
+                psn,
+            };
+            eventually("the switch has room", || sender.has_room(0));
+            sender.send_with(0, FRAME_LEN, |frame| header.write(&flow, &[1], frame));
+            expected.push((own_queue_pair, psn));
+        }
+        eventually("all are summed", || {
+            port.sender().flush();
+            switch.handle().status().counters.completed() == expected.len() as u64
+        });
+    }
+    let mut results = Vec::new();
+    eventually("all results have come", || {
+        port.receive(|_, frame, _| {
+            let (header, _) = Header::parse(frame, Flow::parse(frame).unwrap().1).unwrap();
+            results.push((header.queue_pair, header.psn));
+        });
+        results.len() >= expected.len()
+    });
+    assert_eq!(results, expected);
+}
+
 #[test]
 fn a_draining_switch_shows_and_finishes_its_channel_and_takes_no_other() {
     for testbed in Testbed::each(&Layout::new(2)) {
@@ -295,17 +390,12 @@ fn a_daemon_finds_the_switch_and_keeps_its_connection_through_bad_requests() {
             );
 
             let mut daemon = TcpStream::connect((switch.address(), 11000)).unwrap();
+            let (mac, address) = (worker.mac(), SocketAddrV4::new(worker.address(), 0));
+            let right = lone_request(Station { mac, address });
             let request = |client_id| {
                 Request::GetChannel(GetChannel {
-                    group: vec![7],
                     client_id,
-                    tag: 1,
-                    channel_type: 0,
-                    queue_pair: 17,
-                    address: worker.address(),
-                    mac: worker.mac(),
-                    switch_port: 0,
-                    extended: false,
+                    ..right.clone()
                 })
             };
             let requests = [
