@@ -196,7 +196,7 @@ mod tests {
 
     #[test]
     fn what_no_switch_could_serve_is_a_usage_error() {
-        let changes: [(fn(&mut Config), &str); 5] = [
+        let changes: [(fn(&mut Config), _); 5] = [
             (|it| it.world_size = 62, "61 ranks at most"),
             (|it| it.rank = 2, "not below the world size"),
             (|it| it.transport = Transport::Udp, "cannot speak mpitofino"),
