@@ -246,6 +246,22 @@ fn a_failed_launch_does_not_block_the_next_of_the_same_tag() {
 }
 
 #[test]
+fn a_rank_that_makes_no_call_is_a_timeout_for_the_others() {
+    for testbed in Testbed::each(&Layout::new(2)).take(1) {
+        // Each client is held until both threads have ended.
+        testbed.on_workers(|rank| {
+            let mut config = testbed.config(rank, 2);
+            config.timeout = Duration::from_secs(3);
+            let mut client = Client::join(&config).unwrap();
+            if rank == 0 {
+                assert_error(client.sum(&mut [1]), &["no sum came", "for 3s"]);
+            }
+            client
+        });
+    }
+}
+
+#[test]
 fn a_lost_or_damaged_packet_stops_the_channel_with_no_wrong_sum() {
     let mut layout = Layout::new(2);
     layout.single_nic = true;
