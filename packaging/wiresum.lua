@@ -469,6 +469,13 @@ local probe = optional(all(number(2, "batch.probe.payload_bytes", "Probe's paylo
     number(1, "batch.probe.count", "Probe's datagrams")))
 
 local first_call = shown("first", number(8, "timing.first", "First call"))
+local call_count = number(2, "timing.count", "Calls")
+
+-- Past the least request, which has this many bytes after the count, a query has room for its answer.
+local function timed_calls(cursor, tree)
+    local AFTER_COUNT, BYTES_A_CALL = 26, 17
+    take(cursor, AFTER_COUNT + BYTES_A_CALL * call_count(cursor, tree), "padding")
+end
 
 local MESSAGES = {
     join = all(nonce, cookie, epoch, rank, params, number(2, "mtu", "Interface's MTU"), max_payload,
@@ -490,7 +497,7 @@ local MESSAGES = {
     ["status part"] = status_part,
     ["batch report"] = all(nonce, cookie, proof, round, gso_state, probe),
     ["batch ack"] = all(nonce, round, flag("batch.offered", "Sends batches")),
-    ["timing query"] = all(job, token, local_rank, first_call, number(2, "timing.count", "Calls")),
+    ["timing query"] = all(job, token, local_rank, first_call, timed_calls),
     ["timing reply"] = all(job, token, first_call, number(4, "timing.clock_ns", "Reading the clock (ns)"),
         list(optional(all(number(8, "timing.straggler_ns", "Waiting for the last rank (ns)"),
             number(8, "timing.switch_ns", "In the switch (ns)"))))),

@@ -98,7 +98,12 @@ fn run_job(both: &mut Implementations, job: &JobSpec, rng: &mut Rng) {
         let rank = rng.u16(..ranks);
         let (mut header, payload) = valid_packet(job, rank, seq);
         header.channel = channel;
-        for flag in [Flags::CONGESTED, Flags::RECOVERED, Flags::TO_SOURCE] {
+        for flag in [
+            Flags::CONGESTED,
+            Flags::RECOVERED,
+            Flags::TO_SOURCE,
+            Flags::TIMED,
+        ] {
             header.flags.set(flag, rng.u16(..4 * ranks) == 0);
         }
         let from_upstream = job.uplink.is_some() && rng.u16(..ranks + 3) < 2;

@@ -81,6 +81,7 @@ fn the_flags_the_reduction_the_channel_and_no_rank_have_these_bytes() {
         (Flags::CONGESTED, 2),
         (Flags::RECOVERED, 4),
         (Flags::TO_SOURCE, 8),
+        (Flags::TIMED, 16),
     ] {
         assert_eq!(Header { flags, ..header }.seal(&[])[3], byte);
     }
@@ -96,7 +97,7 @@ fn a_data_packet_with_a_foreign_byte_or_a_ragged_length_is_refused() {
         (2, 0),
         (2, 8),
         (2, 0x10),
-        (3, 0x10),
+        (3, 0x20),
         (4, 0),
         (4, 0x59),
         (4, 0x85),
@@ -213,7 +214,7 @@ fn messages() -> Vec<(Message, Vec<u8>)> {
 fn control_messages_have_these_bytes_and_requests_are_padded() {
     assert_eq!(MIN_REQUEST, 64);
     for (message, bytes) in messages() {
-        let is_request = matches!(bytes[0], 0x10 | 0x15 | 0x17 | 0x1a | 0x1c);
+        let is_request = matches!(bytes[0], 0x10 | 0x15 | 0x17 | 0x1a | 0x1c | 0x1e);
         let bytes = control(&bytes, if is_request { 64 } else { 40 });
         assert_eq!(message.to_bytes(), bytes, "{message:?}");
         assert_eq!(Message::parse(&bytes), Some(message));
@@ -232,6 +233,33 @@ fn a_cut_message_is_refused_and_a_longer_one_is_read() {
 }
 
 #[test]
+fn a_timing_query_is_as_long_as_its_answer_and_fits_the_jobs_packets() {
+    let (job, first) = (JOB, CallId(1));
+    for payload in [216, 504, 1432, 8928] {
+        let count = TimingQuery::max_count(payload);
+        let query = TimingQuery {
+            job,
+            rank: Rank(0),
+            first,
+            count: count as u16,
+        };
+        let times = vec![Some(SwitchTime::default()); count];
+        let reply = Message::TimingReply(TimingReply {
+            job,
+            first,
+            clock_ns: 0,
+            times,
+        });
+        let query = Message::TimingQuery(query).to_bytes();
+        assert!((reply.to_bytes().len()..=40 + usize::from(payload)).contains(&query.len()));
+        assert_eq!(
+            Message::parse(&sealed(query[..query.len() - 8].to_vec())),
+            None
+        );
+    }
+}
+
+#[test]
 fn an_unknown_fault_or_message_is_refused() {
     let ack = |fault| {
         hex(&format!(
@@ -240,7 +268,7 @@ fn an_unknown_fault_or_message_is_refused() {
     };
     assert!(Message::parse(&control(&ack("03"), 64)).is_some());
     assert_eq!(Message::parse(&control(&ack("04"), 64)), None);
-    assert_eq!(Message::parse(&control(&[0x1e], 64)), None);
+    assert_eq!(Message::parse(&control(&[0x20], 64)), None);
 }
 
 /// The value is that of Python's `hmac` module.
