@@ -11,25 +11,20 @@ struct record {
 };
 
 struct rank_log {
+	__u64 token;
 	struct record of[LOGGED_CALLS];
 };
 
-struct log_key {
-	__u64 token;
-	__u64 rank;
-};
-
-/* User space adds a job's ranks when it comes to be timed. */
-MAP(call_logs, BPF_MAP_TYPE_HASH, MAX_JOBS * MAX_RANKS, BPF_F_NO_PREALLOC, struct log_key, struct rank_log);
+/* By job and rank, in one word, which hashes fastest. User space adds a job's when it comes to be timed. */
+MAP(call_logs, BPF_MAP_TYPE_HASH, MAX_JOBS * MAX_RANKS, BPF_F_NO_PREALLOC, __u32, struct rank_log);
 /* Of each job's latest timed packet. A sum leaves on the CPU that its last packet came to. */
 MAP(latest_arrivals, BPF_MAP_TYPE_PERCPU_ARRAY, MAX_JOBS, 0, __u32, __u64);
 
-INLINE struct record *record_of(const struct header *header, __u64 rank)
+INLINE struct record *record_of(const struct header *header, __u8 rank)
 {
-	struct log_key key = { header->token, rank };
-	struct rank_log *log = bpf_map_lookup_elem(&call_logs, &key);
+	struct rank_log *log = lookup_index(&call_logs, header->job << 8 | rank);
 
-	return log ? &log->of[header->detail % LOGGED_CALLS] : 0;
+	return log && log->token == header->token ? &log->of[header->detail % LOGGED_CALLS] : 0;
 }
 
 INLINE void note_arrival(const struct header *header, __u64 now)
@@ -44,15 +39,14 @@ INLINE void note_arrival(const struct header *header, __u64 now)
 		*record = (struct record){ header->detail, now, 0, 0 };
 }
 
-INLINE void note_departure(const struct header *header, __u64 rank)
+INLINE void note_departure(const struct header *header, __u8 rank)
 {
+	__u64 since, now = bpf_ktime_get_ns();
 	struct record *record = record_of(header, rank);
 	const __u64 *completed = lookup_index(&latest_arrivals, header->job);
-	__u64 now, since;
 
 	if (!record || !completed || record->hash != header->detail)
 		return;
-	now = bpf_ktime_get_ns();
 	since = *completed > record->departed ? *completed : record->departed;
 	record->held += now > since ? now - since : 0;
 	record->departed = now;

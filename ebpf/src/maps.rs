@@ -88,12 +88,8 @@ plain_data! {
         of: [[[u16; 2]; MAX_RANKS]; MAX_CHANNELS as usize],
     }
 
-    struct LogKey {
-        token: u64,
-        rank: u64,
-    }
-
     struct Log {
+        token: u64,
         records: RankLog,
     }
 

@@ -11,7 +11,7 @@ use wiresum_protocol::switch::{
     Capacity, Counters, Dataplane, EngineError, JobProgress, JobSpec, Limits, Peer,
 };
 use wiresum_protocol::timing::RankLog;
-use wiresum_protocol::{JobId, Token};
+use wiresum_protocol::{JobId, JobKey};
 use zerocopy::FromZeros;
 
 use crate::dispatcher::DispatcherLoader;
@@ -52,7 +52,7 @@ pub struct SwitchProgram {
 
 struct InstalledJob {
     job: JobProgram,
-    token: Token,
+    key: JobKey,
     ranks: usize,
     ports: Vec<PortKey>,
 }
@@ -116,7 +116,7 @@ impl SwitchProgram {
         let program = JobProgram::new(self.loader.take(job)?, job, paths, &self.fan_out)?;
         let installed = InstalledJob {
             job: program,
-            token: job.key.token,
+            key: job.key,
             ranks: job.peers.len(),
             ports: Vec::new(),
         };
@@ -208,7 +208,7 @@ impl Dataplane for SwitchProgram {
         for key in &installed.ports {
             let _ = self.ports.remove(key);
         }
-        self.logs.remove(installed.token, installed.ranks);
+        self.logs.remove(installed.key, installed.ranks);
         self.egress.forget(&installed.job.device_maps);
         self.retired += installed.job.counters();
     }
@@ -234,7 +234,7 @@ impl Dataplane for SwitchProgram {
 
     fn call_logs(&mut self, job: JobId) -> Option<Vec<RankLog>> {
         let installed = self.jobs.get(&job)?;
-        self.logs.read(installed.token, installed.ranks).ok()
+        self.logs.read(installed.key, installed.ranks).ok()
     }
 
     fn clock_cost(&mut self) -> Option<Duration> {

@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use aya::maps::{HashMap, MapData};
-use wiresum_protocol::Token;
+use wiresum_protocol::JobKey;
 use wiresum_protocol::timing::RankLog;
 
 use crate::Error;
 use crate::limits::CLOCK_READINGS;
-use crate::maps::{Log, LogKey};
+use crate::maps::Log;
 use crate::object::Object;
 
 const CLOCK: &str = "wiresum_clock";
 const CLOCK_TRIALS: usize = 21;
 
-pub struct CallLogs(HashMap<MapData, LogKey, Log>);
+pub struct CallLogs(HashMap<MapData, u32, Log>);
 
-fn keys(Token(token): Token, ranks: usize) -> impl Iterator<Item = LogKey> {
-    (0..ranks as u64).map(move |rank| LogKey { token, rank })
+fn keys(job: JobKey, ranks: usize) -> impl Iterator<Item = u32> {
+    (0..ranks as u32).map(move |rank| u32::from(job.id.0) << 8 | rank)
 }
 
 impl CallLogs {
@@ -27,19 +27,19 @@ impl CallLogs {
     }
 
     /// Starts those that the job does not have yet.
-    pub fn read(&mut self, job: Token, ranks: usize) -> Result<Vec<RankLog>, Error> {
+    pub fn read(&mut self, job: JobKey, ranks: usize) -> Result<Vec<RankLog>, Error> {
         let read = |key| match self.0.get(&key, 0) {
-            Ok(Log { records }) => Ok(records),
+            Ok(Log { records, .. }) => Ok(records),
             Err(_) => {
-                let records = RankLog::default();
-                self.0.insert(key, Log { records }, 0)?;
+                let (token, records) = (job.token.0, RankLog::default());
+                self.0.insert(key, Log { token, records }, 0)?;
                 Ok(records)
             }
         };
         keys(job, ranks).map(read).collect()
     }
 
-    pub fn remove(&mut self, job: Token, ranks: usize) {
+    pub fn remove(&mut self, job: JobKey, ranks: usize) {
         // Most jobs have none.
         let _ = keys(job, ranks).try_for_each(|key| self.0.remove(&key));
     }

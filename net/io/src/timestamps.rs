@@ -1,5 +1,6 @@
 //! When packets leave and arrive, by the best clock that a port has.
 
+use std::mem::take;
 use std::net::UdpSocket;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -67,25 +68,38 @@ fn set_flags(socket: &UdpSocket, flags: libc::c_uint) {
     let _ = socket::set_option(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPING, flags);
 }
 
-/// The first departure from a socket, and the latest arrival.
-#[derive(Default)]
+/// The kernel's stamps make a call 0.7 µs slower, so they are taken once in this much waiting.
+const STAMP_INTERVAL: Duration = Duration::from_micros(100);
+const RECENT: usize = 9;
+
+/// A socket's round trips. Where they are short, only some have the kernel's stamps. The others are
+/// by this process's clock, less the time that those have lately shown to pass in this host.
 pub(crate) struct SocketStamps {
+    /// Whether this trip has the kernel's stamps.
+    pub is_stamped: bool,
+    /// Its first departure, by either clock, and its latest arrival.
+    pub sent: Option<Instant>,
     departure: Stamp,
     pub arrival: Stamp,
+    since_stamped: Duration,
+    in_host: Vec<Duration>,
+    median_in_host: Duration,
+    source: Timestamps,
 }
 
 impl SocketStamps {
-    /// A NIC takes part only if its administrator has turned its timestamps on.
     pub fn start(socket: &UdpSocket) -> SocketStamps {
-        let kernel = libc::SOF_TIMESTAMPING_SOFTWARE
-            | libc::SOF_TIMESTAMPING_TX_SOFTWARE
-            | libc::SOF_TIMESTAMPING_RX_SOFTWARE;
-        let nic = libc::SOF_TIMESTAMPING_RAW_HARDWARE
-            | libc::SOF_TIMESTAMPING_TX_HARDWARE
-            | libc::SOF_TIMESTAMPING_RX_HARDWARE;
-        let options = libc::SOF_TIMESTAMPING_OPT_TSONLY | libc::SOF_TIMESTAMPING_OPT_TX_SWHW;
-        set_flags(socket, kernel | nic | options);
-        SocketStamps::default()
+        stamp_both(socket, true);
+        SocketStamps {
+            is_stamped: true,
+            sent: None,
+            departure: Stamp::default(),
+            arrival: Stamp::default(),
+            since_stamped: Duration::ZERO,
+            in_host: Vec::new(),
+            median_in_host: Duration::ZERO,
+            source: Timestamps::Software,
+        }
     }
 
     pub fn stop(socket: &UdpSocket) {
@@ -104,11 +118,51 @@ impl SocketStamps {
         }
     }
 
-    pub fn take(&mut self, socket: &UdpSocket) -> Option<RoundTrip> {
-        self.read_departures(socket);
-        let SocketStamps { departure, arrival } = std::mem::take(self);
-        departure.round_trip_to(arrival)
+    /// See [`Port::take_round_trip`](crate::Port::take_round_trip).
+    pub fn take(&mut self, socket: &UdpSocket, found: Instant) -> Option<RoundTrip> {
+        let own = found.saturating_duration_since(self.sent.take()?);
+        if self.is_stamped {
+            self.read_departures(socket);
+        }
+        let (departure, arrival) = (take(&mut self.departure), take(&mut self.arrival));
+        let stamped = departure.round_trip_to(arrival);
+        if let Some(stamped) = stamped {
+            self.learn(own.saturating_sub(stamped.time), stamped.source);
+        }
+        self.since_stamped += own;
+        let is_due = self.since_stamped >= STAMP_INTERVAL;
+        if is_due {
+            self.since_stamped = Duration::ZERO;
+        }
+        if std::mem::replace(&mut self.is_stamped, is_due) != is_due {
+            stamp_both(socket, is_due);
+        }
+        stamped.or(Some(RoundTrip {
+            time: own.saturating_sub(self.median_in_host),
+            source: self.source,
+        }))
     }
+
+    fn learn(&mut self, in_host: Duration, source: Timestamps) {
+        self.in_host.truncate(RECENT - 1);
+        self.in_host.insert(0, in_host);
+        let mut sorted = self.in_host.clone();
+        sorted.sort_unstable();
+        (self.median_in_host, self.source) = (sorted[(sorted.len() - 1) / 2], source);
+    }
+}
+
+/// Arrivals stay stamped, as the kernel patches its code to change that. A NIC takes part only if
+/// its administrator has turned its timestamps on.
+fn stamp_both(socket: &UdpSocket, has_departures: bool) {
+    let arrivals = libc::SOF_TIMESTAMPING_RX_SOFTWARE | libc::SOF_TIMESTAMPING_RX_HARDWARE;
+    let departures = libc::SOF_TIMESTAMPING_TX_SOFTWARE | libc::SOF_TIMESTAMPING_TX_HARDWARE;
+    let clocks = libc::SOF_TIMESTAMPING_SOFTWARE | libc::SOF_TIMESTAMPING_RAW_HARDWARE;
+    let options = libc::SOF_TIMESTAMPING_OPT_TSONLY | libc::SOF_TIMESTAMPING_OPT_TX_SWHW;
+    set_flags(
+        socket,
+        arrivals | clocks | options | if has_departures { departures } else { 0 },
+    );
 }
 
 /// Of one [`Instant::now`].
@@ -126,6 +180,38 @@ pub fn clock_cost() -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn short_trips_are_stamped_now_and_then_and_the_others_lose_the_hosts_share() {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let (mut stamps, start) = (SocketStamps::start(&socket), Instant::now());
+        let mut trip = |own_us: u64, in_host_us: u64| {
+            let was_stamped = stamps.is_stamped;
+            stamps.sent = Some(start);
+            if was_stamped {
+                (stamps.departure.kernel, stamps.arrival.kernel) =
+                    (1, 1 + 1000 * (own_us - in_host_us));
+            }
+            let trip = stamps
+                .take(&socket, start + Duration::from_micros(own_us))
+                .unwrap();
+            (was_stamped, trip.time.as_micros())
+        };
+        let short = Vec::from_iter((0..100).map(|_| trip(10, 3)));
+        assert!(short.iter().all(|&(_, time)| time == 7));
+        assert_eq!(
+            short
+                .iter()
+                .filter(|&&(was_stamped, _)| was_stamped)
+                .count(),
+            10
+        );
+        assert_eq!(
+            [trip(500, 400), trip(500, 100), trip(10, 3)],
+            [(true, 100), (true, 400), (true, 7)]
+        );
+        assert_eq!(trip(10, 3), (false, 7));
+    }
 
     #[test]
     fn the_nics_readings_count_if_both_are_there_and_fit_within_the_kernels() {

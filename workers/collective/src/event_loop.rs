@@ -294,6 +294,7 @@ impl<P: Port + 'static, H: Handshake + 'static> Driver for EventLoop<P, H> {
             .as_mut()
             .map_or(Duration::ZERO, |timer| timer.take(*polled));
         let source = Timestamps::Software;
-        port.take_round_trip().unwrap_or(RoundTrip { time, source })
+        port.take_round_trip(self.origin + *polled)
+            .unwrap_or(RoundTrip { time, source })
     }
 }

@@ -44,7 +44,6 @@ impl Route {
 struct Stamps {
     has_queued: bool,
     departure: Option<Instant>,
-    arrival: Option<Instant>,
 }
 
 pub struct AfXdpPort {
@@ -128,9 +127,6 @@ impl AfXdpPort {
         let mut total = 0;
         for (index, socket) in self.queues.sockets.iter_mut().enumerate() {
             let count = socket.receive(|frame| {
-                if let Some(stamps) = &mut self.stamps {
-                    stamps.arrival = Some(Instant::now());
-                }
                 if let Some((flow, datagram)) = Flow::receive(frame) {
                     self.to_switch.learn(|| flow.reversed());
                     visit(frame, &flow, datagram);
@@ -276,10 +272,10 @@ impl Port for AfXdpPort {
         self.stamps = on.then(Stamps::default);
     }
 
-    fn take_round_trip(&mut self) -> Option<RoundTrip> {
+    fn take_round_trip(&mut self, found: Instant) -> Option<RoundTrip> {
         let stamps = std::mem::take(self.stamps.as_mut()?);
         Some(RoundTrip {
-            time: stamps.arrival?.checked_duration_since(stamps.departure?)?,
+            time: found.checked_duration_since(stamps.departure?)?,
             source: Timestamps::Software,
         })
     }

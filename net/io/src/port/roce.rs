@@ -1,5 +1,7 @@
 //! The `afxdp` transport, speaking RoCEv2.
 
+use std::time::Instant;
+
 use wiresum_protocol::Time;
 use wiresum_protocol::client::{Outbox, Socket};
 use wiresum_protocol::wire::data::HEADER_LEN;
@@ -111,8 +113,8 @@ impl Port for RocePort {
         self.frames.set_timestamps(on);
     }
 
-    fn take_round_trip(&mut self) -> Option<RoundTrip> {
-        self.frames.take_round_trip()
+    fn take_round_trip(&mut self, found: Instant) -> Option<RoundTrip> {
+        self.frames.take_round_trip(found)
     }
 
     fn check(&mut self) -> Result<(), Error> {

@@ -1,5 +1,7 @@
 //! What every port can do.
 
+use std::time::Instant;
+
 use wiresum_protocol::client::{Path, Socket};
 use wiresum_protocol::wire::frame::Station;
 use wiresum_protocol::wire::status::PortStatus;
@@ -48,9 +50,11 @@ pub trait Port: Socket + Send {
     /// Whether [`Port::take_round_trip`] is wanted. That costs a little for each datagram.
     fn set_timestamps(&mut self, _on: bool) {}
 
-    /// From the first departure to the latest arrival, since the last time that it was asked. A
-    /// port whose sends return at once, and that has no better clock, leaves this to its caller.
-    fn take_round_trip(&mut self) -> Option<RoundTrip> {
+    /// From the first departure to the latest arrival, since the last time that it was asked.
+    /// `found` is when the caller began the receive that brought that arrival.
+    ///
+    /// A port whose sends return at once, and that has no better clock, leaves this to its caller.
+    fn take_round_trip(&mut self, _found: Instant) -> Option<RoundTrip> {
         None
     }
 

@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
@@ -113,7 +114,8 @@ impl UdpPort {
 
     #[inline]
     fn read(&mut self, most: usize, flags: RecvFlags) {
-        match self.joins_batches || self.is_long.contains(&true) || self.stamps.is_some() {
+        let is_stamped = self.stamps.as_ref().is_some_and(|it| it.is_stamped);
+        match self.joins_batches || self.is_long.contains(&true) || is_stamped {
             true => {
                 _ = self
                     .received
@@ -237,6 +239,9 @@ impl Socket for UdpPort {
     #[inline]
     fn flush(&mut self) {
         let batch = std::mem::take(&mut self.batch);
+        if let Some(stamps) = self.stamps.as_mut().filter(|_| batch.count() > 0) {
+            stamps.sent.get_or_insert_with(Instant::now);
+        }
         match batch.segment() {
             Some(segment) => self.flush_batch(&batch, segment),
             None if batch.count() == 1 => self.send_one(&self.outgoing[batch.bytes]),
@@ -305,8 +310,8 @@ impl Port for UdpPort {
         self.stamps = on.then(|| SocketStamps::start(&self.socket));
     }
 
-    fn take_round_trip(&mut self) -> Option<RoundTrip> {
-        self.stamps.as_mut()?.take(&self.socket)
+    fn take_round_trip(&mut self, found: Instant) -> Option<RoundTrip> {
+        self.stamps.as_mut()?.take(&self.socket, found)
     }
 }
 

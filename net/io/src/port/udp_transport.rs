@@ -1,5 +1,7 @@
 //! The `udp` transport: a socket for each path.
 
+use std::time::Instant;
+
 use wiresum_protocol::Time;
 use wiresum_protocol::client::{GsoSocket, Outbox, Path, Socket};
 use wiresum_protocol::wire::Received;
@@ -146,8 +148,8 @@ impl Port for UdpTransport {
         self.sockets().for_each(|it| it.set_timestamps(on));
     }
 
-    fn take_round_trip(&mut self) -> Option<RoundTrip> {
-        self.socket(self.used).take_round_trip()
+    fn take_round_trip(&mut self, found: Instant) -> Option<RoundTrip> {
+        self.socket(self.used).take_round_trip(found)
     }
 
     fn split(&mut self) -> Vec<(Path, &mut UdpPort)> {

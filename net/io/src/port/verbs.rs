@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wiresum_protocol::Time;
 use wiresum_protocol::client::{Outbox, Socket};
@@ -163,7 +163,7 @@ impl Port for VerbsPort {
         self.pair.set_timestamps(on);
     }
 
-    fn take_round_trip(&mut self) -> Option<RoundTrip> {
+    fn take_round_trip(&mut self, _found: Instant) -> Option<RoundTrip> {
         let (time, source) = (self.pair.take_round_trip()?, Timestamps::Nic);
         Some(RoundTrip { time, source })
     }
