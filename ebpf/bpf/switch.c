@@ -13,14 +13,9 @@ struct return_path {
 	struct route back;
 };
 
-struct port_key {
-	__u64 token;
-	__u32 interface;
-	__u32 is_uplink;
-};
-
 /* The ranks of one job that lie behind one interface, or the switch upstream. */
 struct port {
+	__u64 token;
 	__u32 count;
 	__u32 cursor; /* which of the job's cursors is this port's */
 	struct route routes[MAX_RANKS];
@@ -45,7 +40,8 @@ MAP(jobs, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
 MAP(fills, BPF_MAP_TYPE_PROG_ARRAY, MAX_JOBS, 0, __u32, __u32);
 MAP(return_paths, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct return_path);
 MAP(latest_paths, BPF_MAP_TYPE_LRU_HASH, MAX_JOBS * MAX_RANKS, 0, struct addresses, struct return_path);
-MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * (MAX_RANKS + 1), BPF_F_NO_PREALLOC, struct port_key, struct port);
+/* By interface, direction and job, in one word, which hashes fastest. */
+MAP(ports, BPF_MAP_TYPE_HASH, MAX_JOBS * (MAX_RANKS + 1), BPF_F_NO_PREALLOC, __u32, struct port);
 /* Each attached interface, by its index. Unlike XDP_TX this wakes a veth peer on every kernel. */
 MAP(interfaces, BPF_MAP_TYPE_DEVMAP_HASH, MAX_INTERFACES, 0, __u32, struct bpf_devmap_val);
 MAP(reply_ports, BPF_MAP_TYPE_ARRAY, MAX_JOBS, 0, __u32, struct reply_ports);
@@ -193,13 +189,12 @@ SECTION("xdp.frags") int wiresum_switch(struct xdp_md *context)
 SECTION("xdp.frags/devmap") int wiresum_fan_out(struct xdp_md *context)
 {
 	struct frame *frame = whole_headers(context);
-	struct port_key key = { .interface = context->egress_ifindex };
 	const struct port *port;
 	const struct reply_port *moved;
 	struct cursors *all;
 	struct route route;
 	struct header timed = {};
-	__u32 job, turn, is_unfilled;
+	__u32 job, turn, is_unfilled, is_uplink;
 	__u8 *cursor;
 
 	if (!frame)
@@ -213,20 +208,19 @@ SECTION("xdp.frags/devmap") int wiresum_fan_out(struct xdp_md *context)
 	if (!frame)
 		return XDP_DROP;
 	job = header_of(frame)->job;
-	key.token = header_of(frame)->token;
-	key.is_uplink = header_of(frame)->kind == KIND_CONTRIBUTION;
-	port = bpf_map_lookup_elem(&ports, &key);
+	is_uplink = header_of(frame)->kind == KIND_CONTRIBUTION;
+	port = lookup_index(&ports, context->egress_ifindex << 9 | is_uplink << 8 | job);
 	all = lookup_index(&cursors, job);
-	if (!port || !all)
+	if (!port || !all || port->token != header_of(frame)->token)
 		return XDP_DROP;
 
-	cursor = &all->of[key.is_uplink ? MAX_RANKS : port->cursor % MAX_RANKS];
+	cursor = &all->of[is_uplink ? MAX_RANKS : port->cursor % MAX_RANKS];
 	turn = *cursor < port->count ? *cursor : 0;
 	*cursor = turn + 1;
 	route = port->routes[turn % MAX_RANKS];
 	if (header_of(frame)->kind == KIND_SUM_AGAIN && header_of(frame)->rank != route.local_rank)
 		return XDP_DROP;
-	moved = key.is_uplink ? 0 : reply_port(header_of(frame), route.local_rank);
+	moved = is_uplink ? 0 : reply_port(header_of(frame), route.local_rank);
 	if (moved && moved->in_force)
 		route.addresses.destination_port = moved->in_force;
 	if (header_of(frame)->flags & TIMED && header_of(frame)->kind == KIND_SUM)

@@ -1,4 +1,4 @@
-/* SwitchML's packet; see docs/tofino.md. */
+/* SwitchML's packet; see docs/switchml.md. */
 #pragma once
 
 #include "frame.h"

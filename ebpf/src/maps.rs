@@ -66,13 +66,8 @@ plain_data! {
         back: Route,
     }
 
-    struct PortKey {
-        token: u64,
-        interface: u32,
-        is_uplink: u32,
-    }
-
     struct Port {
+        token: u64,
         count: u32,
         cursor: u32,
         routes: [Route; MAX_RANKS],

@@ -18,14 +18,13 @@ use crate::dispatcher::DispatcherLoader;
 use crate::egress::EgressCounter;
 use crate::job::{JobPaths, JobProgram};
 use crate::job_loader::JobLoader;
-use crate::maps::{
-    Addresses, CounterMap, Port, PortKey, ReplyPorts, ReturnPath, Route, read_counters,
-};
+use crate::maps::{Addresses, CounterMap, Port, ReplyPorts, ReturnPath, Route, read_counters};
 use crate::object::{self, Object};
 use crate::timing::{CallLogs, clock_cost};
 use crate::{Attachment, Error, IngressFilter, MAX_PAYLOAD, Verdict, missed_program};
 
 const RECEIVE: &str = "wiresum_switch";
+const BPF_NOEXIST: u64 = 1;
 /// Each takes two rows of the longest payload, so a job has at most 28 MB of the kernel's memory.
 const JOB_FRAMES: u32 = 4096;
 
@@ -41,7 +40,7 @@ pub struct SwitchProgram {
     fills: ProgramArray<MapData>,
     interfaces: DevMapHash<MapData>,
     return_paths: HashMap<MapData, Addresses, ReturnPath>,
-    ports: HashMap<MapData, PortKey, Port>,
+    ports: HashMap<MapData, u32, Port>,
     reply_ports: Array<MapData, ReplyPorts>,
     counters: CounterMap,
     logs: CallLogs,
@@ -54,7 +53,7 @@ struct InstalledJob {
     job: JobProgram,
     key: JobKey,
     ranks: usize,
-    ports: Vec<PortKey>,
+    ports: Vec<u32>,
 }
 
 impl SwitchProgram {
@@ -124,12 +123,11 @@ impl SwitchProgram {
         self.egress.watch(&installed.job.device_maps)?;
         for (is_uplink, paths) in [(0, &paths.down[..]), (1, paths.up.as_slice())] {
             for (interface, port) in ports_of(paths) {
-                let key = PortKey {
-                    token: job.key.token.0,
-                    interface,
-                    is_uplink,
-                };
-                self.ports.insert(key, port, 0)?;
+                // Two interfaces share a key only if their indexes differ by a multiple of 2²³.
+                let key = interface << 9 | is_uplink << 8 | u32::from(job.key.id.0);
+                let token = job.key.token.0;
+                self.ports
+                    .insert(key, Port { token, ..port }, BPF_NOEXIST)?;
                 installed.ports.push(key);
             }
         }

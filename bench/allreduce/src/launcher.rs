@@ -23,7 +23,7 @@ pub fn in_labs(
 ) -> Result<Report, Error> {
     for spec in specs {
         settings.check(spec.workers)?;
-        settings.check_protocol(spec.protocol, spec.channels.is_some() || spec.threads > 1)?;
+        settings.check_job(spec.protocol, spec.channels.is_some(), spec.threads)?;
         if settings.baselines.contains(&Baseline::Echo) {
             baseline::echo::check(spec)?;
         }

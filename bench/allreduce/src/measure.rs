@@ -96,6 +96,7 @@ fn one_case<T: Value>(
         retransmits: worker.gather(&sent.retransmits)?.iter().sum(),
         payload_bytes: worker.payload_bytes(),
         span: schedule.map(|it| it.span()),
+        is_overloaded: case.load.map(|load| load.has_overloaded(&times)),
         breakdown: stopwatch.map(|it| it.finish(worker)).transpose()?,
     };
     Ok(Round { times, details })

@@ -24,10 +24,7 @@ pub(crate) const OUTCOME: &str = "outcome.json";
 /// Measures as one rank of a job on a running switch. Rank 0 gets the report.
 pub fn as_rank(config: &Config, settings: &Settings) -> Result<Option<Report>, Error> {
     settings.check(1)?;
-    settings.check_protocol(
-        config.protocol,
-        config.channels.is_some() || config.threads > 1,
-    )?;
+    settings.check_job(config.protocol, config.channels.is_some(), config.threads)?;
     for baseline in settings.baselines() {
         baseline::check_for_rank(baseline, config, settings)?;
     }

@@ -37,6 +37,22 @@ impl std::str::FromStr for Load {
     }
 }
 
+impl Load {
+    /// Whether calls of these `times`, in nanoseconds, queued up more and more. Then the last quarter
+    /// of them takes about 7 times as long as the first, however slight the overload.
+    pub(crate) fn has_overloaded(self, times: &[u64]) -> bool {
+        let quarter = times.len() / 4;
+        let typical = |part: &[u64]| median(part.iter().map(|&time| time as f64));
+        quarter > 0 && {
+            let (first, last) = (
+                typical(&times[..quarter]),
+                typical(&times[times.len() - quarter..]),
+            );
+            last > 3.0 * first && last > 1e9 / self.0 as f64
+        }
+    }
+}
+
 /// Its times are in nanoseconds since `origin`.
 pub(crate) struct Schedule {
     origin: Instant,
@@ -134,6 +150,21 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_backlog_that_grows_is_overload_and_a_stall_is_not() {
+        let queue = |service: &dyn Fn(u64) -> u64| {
+            let mut free = 0;
+            let times = Vec::from_iter((0..3000).map(|call| {
+                free = (call * 10_000).max(free) + service(call);
+                free - call * 10_000
+            }));
+            Load(100_000).has_overloaded(&times)
+        };
+        assert!(queue(&|_| 10_100) && queue(&|_| 90_000));
+        assert!(!queue(&|_| 9_900) && !queue(&|call| 1_000 + call * 2));
+        assert!(!queue(&|call| if call == 2500 { 1_000_000 } else { 5_000 }));
+    }
 
     #[test]
     fn a_load_is_a_whole_number_of_calls_a_second() {

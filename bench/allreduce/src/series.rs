@@ -64,6 +64,7 @@ pub(crate) struct Details {
     pub(crate) payload_bytes: u16,
     /// How long an open loop has run.
     pub(crate) span: Option<Duration>,
+    pub(crate) is_overloaded: Option<bool>,
     pub(crate) breakdown: Option<Breakdown>,
 }
 

@@ -61,16 +61,24 @@ impl Settings {
         self.cases().map(|_| Series::default()).collect()
     }
 
-    /// Refuses what `protocol` cannot do. `is_striped`: channels or threads were asked for.
-    pub(crate) fn check_protocol(&self, protocol: Protocol, is_striped: bool) -> Result<(), Error> {
+    /// Refuses what a job of this kind cannot do.
+    pub(crate) fn check_job(
+        &self,
+        protocol: Protocol,
+        has_channels: bool,
+        threads: usize,
+    ) -> Result<(), Error> {
         let is_offloaded =
             |it: &Baseline| matches!(it, Baseline::MpiWiresum | Baseline::TorchWiresum);
         Err(Error::Invalid(match self.baselines().find(is_offloaded) {
+            _ if self.breakdown && threads > 1 => {
+                "--breakdown follows one thread of each rank: leave --threads out".into()
+            }
             _ if protocol != Protocol::MpiTofino => return Ok(()),
             _ if self.element != ElementType::I32 => {
                 format!("mpitofino sums only i32, not {}", self.element)
             }
-            _ if is_striped => {
+            _ if has_channels || threads > 1 => {
                 "an mpitofino job has one channel: leave --channels and --threads out".into()
             }
             Some(baseline) => format!(

@@ -4,7 +4,7 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use wiresum_collective::{Config, Protocol, Transport};
-use wiresum_netio::{IdleStrategy, Interface, UdpPort, resolve};
+use wiresum_netio::{IdleStrategy, Interface, RoundTrip, Timestamps, UdpPort, resolve};
 use wiresum_protocol::mpitofino::control::{ALLREDUCE_INT32, GetChannel};
 use wiresum_protocol::mpitofino::job_name;
 use wiresum_protocol::{CallHash, JobIdentity};
@@ -123,15 +123,21 @@ impl Client {
         outcome
     }
 
-    /// Whether calls measure [`Client::waited`]. At first they do not.
-    pub fn set_timing(&mut self, is_timed: bool) {
-        self.session.is_timed = is_timed;
+    /// From now on calls measure [`Client::take_wait`]. The NIC's timestamps serve only calls of one
+    /// packet.
+    pub fn time_waits(&mut self, is_one_packet: bool) {
+        self.session.is_timed = true;
+        with_link!(&mut self.link, it => it.set_timestamps(is_one_packet));
     }
 
     /// The time in which the latest call had nothing to do but wait for results. With `afxdp`
     /// that starts before the system call that sends.
-    pub fn waited(&self) -> Duration {
-        self.session.waited
+    pub fn take_wait(&mut self) -> RoundTrip {
+        let (time, source) = match with_link!(&mut self.link, it => it.take_round_trip()) {
+            Some(time) => (time, Timestamps::Nic),
+            None => (self.session.waited, Timestamps::Software),
+        };
+        RoundTrip { time, source }
     }
 
     /// That of our switch, or `external`.

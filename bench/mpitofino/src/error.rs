@@ -69,7 +69,8 @@ pub enum Error {
     Ended(String),
     #[error(
         "no sum came from {fabric} for {timeout:?}: a rank is dead, slow or doubled, or a packet was \
-         lost, from which mpitofino cannot recover"
+         lost, from which mpitofino cannot recover. With afxdp, an adapter that has RoCE on keeps \
+         the sums for itself: use --transport verbs"
     )]
     NoSum { fabric: Ipv4Addr, timeout: Duration },
     #[error("result {got} came where {expected} was due, and mpitofino cannot recover from a loss")]

@@ -22,6 +22,15 @@ pub trait Link: Send {
     /// Shows the results that have come, in order, each of one or more whole packets.
     fn receive(&mut self, visit: impl FnMut(&[u8])) -> Result<(), Error>;
 
+    /// Whether [`Link::take_round_trip`] is wanted.
+    fn set_timestamps(&mut self, _on: bool) {}
+
+    /// By the NIC's clock, if it has one: from the first departure to the latest arrival, since the
+    /// last time that it was asked.
+    fn take_round_trip(&mut self) -> Option<Duration> {
+        None
+    }
+
     /// Until a result comes, or for `limit`.
     fn sleep(&mut self, limit: Duration) -> Result<(), Error>;
 }

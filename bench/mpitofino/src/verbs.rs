@@ -54,6 +54,14 @@ impl Link for VerbsLink {
         Ok(self.0.receive(visit).map(drop)?)
     }
 
+    fn set_timestamps(&mut self, on: bool) {
+        self.0.set_timestamps(on);
+    }
+
+    fn take_round_trip(&mut self) -> Option<Duration> {
+        self.0.take_round_trip()
+    }
+
     fn sleep(&mut self, limit: Duration) -> Result<(), Error> {
         if self.0.arm()? {
             sleep_until_readable(&[&self.0], limit);

@@ -56,7 +56,8 @@ impl Latency {
             load.achieved
                 .is_some_and(|it| it < SUSTAINED * load.offered)
         };
-        self.load.is_some_and(is_short)
+        self.load
+            .is_some_and(|load| load.has_grown || is_short(load))
     }
 }
 
@@ -65,6 +66,8 @@ impl Latency {
 pub(crate) struct Load {
     pub offered: f64,
     pub achieved: Option<f64>,
+    /// Whether the run has seen its backlog grow, which shows a slight overload too.
+    pub has_grown: bool,
 }
 
 /// Means, which add up to about the mean of a call.

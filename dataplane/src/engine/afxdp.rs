@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use wiresum_netio::{
     FrameSender, SharedSender, SocketLosses, Topology, UmemConfig, XskSet, allowed_cpus,
 };
+use wiresum_protocol::mpitofino::WINDOW;
 use wiresum_protocol::switch::{Aggregator, Capacity, Counters, Limits, Peer};
 use wiresum_protocol::wire::status::PortStatus;
 
@@ -50,6 +51,15 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             "serving {} in {} mode; receive queues: {queues}; threads: {threads}",
             port.name,
             port.mode
+        );
+    }
+    let is_small = |frames: &u32| {
+        config.protocol == Protocol::MpiTofino && Some(*frames) < set.receive_frames()
+    };
+    if let Some(frames) = set.nic_receive_frames().filter(is_small) {
+        tracing::warn!(
+            "a NIC's receive ring holds {frames} frames, and each client can have {WINDOW} in flight; a channel \
+             that overflows it stops, so for large calls give the NIC its largest ring with `ethtool -G`"
         );
     }
     let cores = set.steerable_threads();

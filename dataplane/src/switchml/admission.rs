@@ -1,7 +1,7 @@
 //! Which of the ranks that wait to join make a job.
 //!
 //! A rank counts only while its call is open, so a launch that has ended leaves nothing behind.
-//! One that still waits has the same job name as its successor, and only time tells them apart:
+//! With no launcher's id, one that still waits looks like its successor, and only time tells them apart:
 //! ranks that arrive with no gap of [`QUIET`] are one *wave*.
 //!
 //! | Event | Outcome |

@@ -68,8 +68,10 @@ fn set_flags(socket: &UdpSocket, flags: libc::c_uint) {
     let _ = socket::set_option(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPING, flags);
 }
 
-/// The kernel's stamps make a call 0.7 µs slower, so they are taken once in this much waiting.
-const STAMP_INTERVAL: Duration = Duration::from_micros(100);
+/// The kernel's stamps make a call 0.7 µs slower, so they are taken after each trip this long, and
+/// otherwise once in so much waiting.
+const LONG_TRIP: Duration = Duration::from_micros(25);
+const STAMP_INTERVAL: Duration = Duration::from_millis(1);
 const RECENT: usize = 9;
 
 /// A socket's round trips. Where they are short, only some have the kernel's stamps. The others are
@@ -130,7 +132,7 @@ impl SocketStamps {
             self.learn(own.saturating_sub(stamped.time), stamped.source);
         }
         self.since_stamped += own;
-        let is_due = self.since_stamped >= STAMP_INTERVAL;
+        let is_due = own >= LONG_TRIP || self.since_stamped >= STAMP_INTERVAL;
         if is_due {
             self.since_stamped = Duration::ZERO;
         }
@@ -197,7 +199,7 @@ mod tests {
                 .unwrap();
             (was_stamped, trip.time.as_micros())
         };
-        let short = Vec::from_iter((0..100).map(|_| trip(10, 3)));
+        let short = Vec::from_iter((0..1000).map(|_| trip(10, 3)));
         assert!(short.iter().all(|&(_, time)| time == 7));
         assert_eq!(
             short

@@ -19,14 +19,14 @@ pub(crate) fn numbered(hash: CallHash, CallId(id): CallId) -> CallHash {
     CallHash(hash.0 & !NUMBER_BITS | id & NUMBER_BITS)
 }
 
-/// One call of one rank, in nanoseconds.
+/// One call of one rank, in nanoseconds. A time that is not known yet is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Record {
     hash: u64,
     /// Of its first packet.
     arrived: u64,
-    /// Of its latest sum, or zero.
+    /// Of its latest sum.
     departed: u64,
     /// The time in which the switch had all the packets of some sum, and had not sent it.
     held: u64,
@@ -44,29 +44,36 @@ impl Default for RankLog {
 }
 
 impl RankLog {
-    pub fn note_arrival(&mut self, CallHash(hash): CallHash, arrived: u64) {
+    pub fn note_arrival(&mut self, call: CallHash, arrived: u64) {
+        let record = self.entry(call);
+        if record.arrived == 0 {
+            record.arrived = arrived;
+        }
+    }
+
+    /// For a sum whose last packet came at `completed`. Another thread may not yet have noted the
+    /// rank's own arrival.
+    pub fn note_departure(&mut self, call: CallHash, completed: u64, departed: u64) {
+        let record = self.entry(call);
+        record.held += departed.saturating_sub(completed.max(record.departed));
+        record.departed = departed.max(record.departed);
+    }
+
+    fn entry(&mut self, CallHash(hash): CallHash) -> &mut Record {
         let record = &mut self.0[hash as usize % LOGGED_CALLS];
         if record.hash != hash {
             *record = Record {
                 hash,
-                arrived,
                 ..Record::default()
             };
         }
-    }
-
-    /// For a sum whose last packet came at `completed`.
-    pub fn note_departure(&mut self, CallHash(hash): CallHash, completed: u64, departed: u64) {
-        let record = &mut self.0[hash as usize % LOGGED_CALLS];
-        if record.hash == hash {
-            record.held += departed.saturating_sub(completed.max(record.departed));
-            record.departed = departed;
-        }
+        record
     }
 
     fn record(&self, CallId(id): CallId) -> Option<&Record> {
         let record = &self.0[id as usize % LOGGED_CALLS];
-        (record.departed != 0 && (record.hash ^ id) & NUMBER_BITS == 0).then_some(record)
+        (record.arrived != 0 && record.departed != 0 && (record.hash ^ id) & NUMBER_BITS == 0)
+            .then_some(record)
     }
 }
 
@@ -116,6 +123,15 @@ mod tests {
         logs[0].note_departure(hash(5), 1700, 1900);
         logs[1].note_departure(hash(5), 1700, 1950);
         assert_eq!(times(&logs, 5), [Some((700, 200)), Some((0, 250))]);
+    }
+
+    #[test]
+    fn an_arrival_may_be_noted_after_its_sums_departure() {
+        let mut logs = [RankLog::default()];
+        logs[0].note_departure(hash(1), 100, 130);
+        assert_eq!(times(&logs, 1), [None]);
+        logs[0].note_arrival(hash(1), 100);
+        assert_eq!(times(&logs, 1), [Some((0, 30))]);
     }
 
     #[test]

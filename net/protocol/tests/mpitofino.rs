@@ -488,7 +488,7 @@ fn a_channel_outlasts_its_first_leaver_by_a_second() {
 
 #[test]
 fn a_channel_waits_for_room_in_the_receive_ring() {
-    let mut switch = Switch::with(1, 256, 2 * WINDOW);
+    let mut switch = Switch::with(1, 256, 3 * WINDOW);
     switch.launch(2, &[1]);
     switch.ask(2, 1, &[1, 2]);
     assert_eq!(switch.registry.jobs(switch.now)[1].absent.first, [Rank(1)]);
@@ -503,7 +503,7 @@ fn a_channel_waits_for_room_in_the_receive_ring() {
 
 #[test]
 fn a_refusal_is_logged_and_sent_only_to_a_client_that_can_read_it() {
-    let (clients, ring_frames) = (5, 4 * WINDOW);
+    let (clients, ring_frames) = (5, 5 * WINDOW);
     let cases: [(fn(&mut GetChannel), _); 8] = [
         (|it| it.group.clear(), Refusal::GroupSize(0)),
         (|it| it.group.extend(2..=65), Refusal::GroupSize(65)),

@@ -220,11 +220,12 @@ fn a_run_records_both_ends_nics_and_the_switchs_host() {
 }
 
 #[test]
-fn a_load_that_cannot_be_run_is_refused() {
+fn a_study_that_cannot_be_run_is_refused() {
     let many = Vec::from_iter((1..=100).map(|load| load.to_string())).join(",");
     for (options, message) in [
         ("--load 0", "not a whole number of calls a second"),
         ("--load 5,5 --hdr-log /dev/null", "only once"),
+        ("--breakdown --threads 2", "leave --threads out"),
         ("--load 100 --baseline echo", "back to back"),
         (&format!("--load {many}"), "up to 256 pairs"),
     ] {

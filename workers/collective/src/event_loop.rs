@@ -202,10 +202,13 @@ impl<P: Port + 'static, H: Handshake + 'static> Driver for EventLoop<P, H> {
     }
 
     fn start_lent(&self, job: JobKey, call: Call, memory: Box<dyn Lent>) -> CallId {
-        lock(&self.state)
-            .endpoint
-            .calls(job)
-            .start_lent(call, memory)
+        let mut state = lock(&self.state);
+        let id = state.endpoint.calls(job).start_lent(call, memory);
+        // Or the wait would begin before the first packets are sent.
+        if state.timer.is_some() {
+            state.poll(self.origin.elapsed());
+        }
+        id
     }
 
     fn abandon(&self, job: JobKey) {

@@ -1,14 +1,17 @@
-//! Known delays, on every engine. Only a process can be stopped, so the end-to-end tests delay the switch.
+//! Known delays, on every engine. The end-to-end tests stop whole processes, the `udp` engine's too.
 
+use std::collections::BTreeSet;
 use std::thread;
 use std::time::Instant;
 
 use wiresum_collective::{Protocol, Transport};
 use wiresum_conformance::Testbed;
-use wiresum_dataplane::Engine;
+use wiresum_dataplane::{Engine, Switch};
 use wiresum_lab::{Layout, Middlebox};
+use wiresum_netio::{FramePorts, Interface, XskPorts, XskSet};
 use wiresum_protocol::wire::data::{Header, Kind};
 use wiresum_protocol::wire::frame::HEADERS_LEN;
+use wiresum_protocol::{Rank, Seq};
 
 use super::*;
 use crate::measure::nanoseconds_since;
@@ -23,6 +26,7 @@ const WORDS: usize = 50;
 enum Delayed {
     Host,
     Network,
+    Switch,
     Straggler,
 }
 
@@ -51,12 +55,22 @@ fn breakdown(testbed: &Testbed, delayed: Delayed) -> Breakdown {
     all.remove(0)
 }
 
+fn testbed(engine: Engine, transport: Transport) -> Testbed {
+    let mut layout = Layout::new(2);
+    layout.single_nic = true;
+    Testbed::on_veth(&layout, engine, transport)
+}
+
+fn of_timed_call(frame: &[u8], kind: Kind) -> Option<Header> {
+    let (header, payload) = Header::parse(&frame[HEADERS_LEN..])?;
+    ((header.kind, payload.len()) == (kind, 4 * WORDS)).then_some(header)
+}
+
 /// Holds each sum up, and all that comes behind it.
 fn delay_line(testbed: &Testbed) -> Middlebox {
     let mut latest = None;
     let inspect = move |frame: &mut [u8]| {
-        if let Some((header, payload)) = Header::parse(&frame[HEADERS_LEN..])
-            && (header.kind, payload.len()) == (Kind::Sum, 4 * WORDS)
+        if let Some(header) = of_timed_call(frame, Kind::Sum)
             && latest.replace(header.seq) != Some(header.seq)
         {
             thread::sleep(DELAY);
@@ -73,7 +87,7 @@ fn assert_shows(testbed: &Testbed, delayed: Delayed) -> Breakdown {
     let parts = [
         (found.sums.host, delayed == Delayed::Host),
         (found.sums.network, delayed == Delayed::Network),
-        (found.sums.switch, false),
+        (found.sums.switch, delayed == Delayed::Switch),
         (found.sums.straggler, delayed == Delayed::Straggler),
     ];
     for (sum, is_delayed) in parts {
@@ -94,9 +108,7 @@ fn a_delay_shows_in_its_own_part_alone_on_every_engine_and_transport() {
         (Engine::AfXdp, Transport::AfXdp, "software"),
         (Engine::Dpdk, Transport::Udp, "socket"),
     ] {
-        let mut layout = Layout::new(2);
-        layout.single_nic = true;
-        let testbed = Testbed::on_veth(&layout, engine, transport);
+        let testbed = testbed(engine, transport);
         assert_shows(&testbed, Delayed::Host);
         assert_shows(&testbed, Delayed::Straggler);
         let _line = delay_line(&testbed);
@@ -107,6 +119,57 @@ fn a_delay_shows_in_its_own_part_alone_on_every_engine_and_transport() {
         );
         assert_eq!(found.timestamps, timestamps, "{testbed}");
     }
+}
+
+/// Real ports, whose reader stalls at the last packet of each sum.
+struct SlowPorts(XskPorts, BTreeSet<(Seq, Rank)>);
+
+impl FramePorts for SlowPorts {
+    type Sender = <XskPorts as FramePorts>::Sender;
+
+    fn receive(&mut self, mut visit: impl FnMut(u8, &[u8], &mut Self::Sender)) -> usize {
+        self.0.receive(|port, frame, sender| {
+            if let Some(Header { seq, rank, .. }) = of_timed_call(frame, Kind::Contribution)
+                && self.1.insert((seq, rank))
+                && self.1.contains(&(seq, Rank(1 - rank.0)))
+            {
+                thread::sleep(DELAY);
+            }
+            visit(port, frame, sender);
+        })
+    }
+
+    fn sender(&mut self) -> &mut Self::Sender {
+        self.0.sender()
+    }
+
+    fn sleep(&mut self, limit: Duration, expecting: bool) {
+        self.0.sleep(limit, expecting);
+    }
+}
+
+#[test]
+fn a_delay_in_the_frame_loop_of_the_afxdp_and_dpdk_engines_is_the_switchs() {
+    if !wiresum_testkit::privileged() {
+        return;
+    }
+    let mut testbed = testbed(Engine::Udp, Transport::Udp);
+    testbed.stop_switch();
+    let (address, host) = (testbed.address(), testbed.network().switch());
+    let start = || {
+        let nic = Interface::by_address(*address.ip()).unwrap();
+        let mut set = XskSet::open(&[nic], &[*address.ip()], address.port(), 1).unwrap();
+        let ports = SlowPorts(set.shares.remove(0), BTreeSet::new());
+        (
+            Switch::on_ports(address, vec![(ports, None)])
+                .unwrap()
+                .spawn()
+                .unwrap(),
+            set,
+        )
+    };
+    let _switch = host.run(start).unwrap();
+    assert_shows(&testbed, Delayed::Switch);
 }
 
 #[test]

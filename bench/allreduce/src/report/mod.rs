@@ -73,6 +73,7 @@ pub(crate) mod tests {
             retransmits: 3,
             payload_bytes: 512,
             span: Some(std::time::Duration::from_millis(calls)),
+            is_overloaded: Some(false),
             breakdown: Some(Breakdown {
                 calls,
                 sums: Parts {

@@ -14,6 +14,9 @@ pub(crate) struct ProtocolFields {
     packets_per_call: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) achieved_calls_per_second: Option<f64>,
+    /// In at least half of the repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) overloaded: Option<bool>,
     #[serde(flatten)]
     pub(crate) breakdown: Option<BreakdownFields>,
 }
@@ -43,12 +46,17 @@ impl ProtocolFields {
     pub(crate) fn new(repeats: &[&Details], calls: u64) -> Option<ProtocolFields> {
         let sum = |count: fn(&Details) -> u64| repeats.iter().map(|it| count(it)).sum::<u64>();
         let span: Option<Duration> = repeats.iter().map(|it| it.span).sum();
+        let overloaded: Option<usize> = repeats
+            .iter()
+            .map(|it| it.is_overloaded.map(usize::from))
+            .sum();
         let breakdowns = Vec::from_iter(repeats.iter().filter_map(|it| it.breakdown.as_ref()));
         Some(ProtocolFields {
             retransmits: sum(|it| it.retransmits),
             payload_bytes: repeats.iter().map(|it| it.payload_bytes).min()?,
             packets_per_call: sum(|it| it.packets) as f64 / calls as f64,
             achieved_calls_per_second: span.map(|span| calls as f64 / span.as_secs_f64()),
+            overloaded: overloaded.map(|count| 2 * count >= repeats.len()),
             breakdown: BreakdownFields::new(&breakdowns),
         })
     }

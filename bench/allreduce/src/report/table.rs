@@ -18,7 +18,7 @@ const WORD_COLUMNS: usize = 2;
 type Cell = fn(&Row) -> Option<String>;
 
 /// Each is shown if some row has it.
-const OPTIONAL_COLUMNS: [(&str, Cell); 8] = [
+const OPTIONAL_COLUMNS: [(&str, Cell); 9] = [
     ("resent", |row| {
         Some(row.protocol.as_ref()?.retransmits)
             .filter(|&it| it > 0)
@@ -30,6 +30,9 @@ const OPTIONAL_COLUMNS: [(&str, Cell); 8] = [
             "{:.0}",
             row.protocol.as_ref()?.achieved_calls_per_second?
         ))
+    }),
+    ("backlog", |row| {
+        row.protocol.as_ref()?.overloaded?.then(|| "grows".into())
     }),
     ("host", |row| {
         Some(microseconds(breakdown(row)?.breakdown_us.host))

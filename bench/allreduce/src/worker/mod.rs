@@ -182,14 +182,14 @@ impl Worker {
     pub(crate) fn time_waits(&mut self, is_one_packet: bool) {
         match &mut self.client {
             Client::Library(group) => group.time_waits(is_one_packet),
-            Client::MpiTofino(it) => it.client.set_timing(true),
+            Client::MpiTofino(it) => it.client.time_waits(is_one_packet),
         }
     }
 
     pub(crate) fn take_wait(&mut self) -> RoundTrip {
         match &mut self.client {
             Client::Library(group) => group.take_wait(),
-            Client::MpiTofino(it) => it.latest_wait(),
+            Client::MpiTofino(it) => it.client.take_wait(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wiresum_bench_mpitofino::Client;
 use wiresum_collective::Config;
-use wiresum_netio::{RoundTrip, Timestamps, status};
+use wiresum_netio::status;
 use wiresum_protocol::mpitofino::packet::PAYLOAD;
 use wiresum_protocol::wire::status::Status;
 use zerocopy::FromBytes;
@@ -34,13 +34,6 @@ impl MpiTofinoRank {
         self.sent.packets += words.len().div_ceil(PAYLOAD) as u64;
         let words = <[i32]>::mut_from_bytes(words).expect("other types are refused");
         Ok(self.client.sum(words)?)
-    }
-
-    pub(super) fn latest_wait(&self) -> RoundTrip {
-        RoundTrip {
-            time: self.client.waited(),
-            source: Timestamps::Software,
-        }
     }
 
     pub(super) fn switch_status(&self) -> Option<Status> {

@@ -59,6 +59,7 @@ impl Builder<'_> {
             Some(Bar {
                 label,
                 breakdown: latency.breakdown?,
+                timestamps: latency.details.timestamps.clone(),
             })
         };
         pieces.into_iter().zip(latencies).filter_map(bar).collect()
@@ -72,9 +73,11 @@ fn fit_together(some: &[Bar], others: &[Bar]) -> bool {
 }
 
 fn plot(title: &str, bars: Vec<Bar>) -> Plot {
-    let mut notes = vec!["Parts are means. Straggler is the wait for the last rank."];
+    let mut notes = vec![
+        "Parts are means. Straggler is the wait for the last rank. Waiting in a receive ring counts as network.",
+    ];
     if bars.iter().any(|it| it.breakdown.switch.is_none()) {
-        notes.push("Hatched: the switch gives no timestamps, so the network's time includes it.");
+        notes.push("Hatched: the switch gives no timestamps, so the network's time includes it, and straggler includes the ranks' uneven network times.");
     }
     if bars
         .iter()
@@ -82,6 +85,9 @@ fn plot(title: &str, bars: Vec<Bar>) -> Plot {
         .any(|part| part < 0.0)
     {
         notes.push("A part that was measured below zero is drawn as zero.");
+    }
+    if bars.iter().any(|it| it.timestamps != bars[0].timestamps) {
+        notes.push("The bars' timestamps differ, and with them where the host ends and the network begins.");
     }
     let mut plot = Plot::of_bars(title.into(), bars);
     plot.notes.extend(notes.into_iter().map(String::from));

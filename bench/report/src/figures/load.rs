@@ -68,7 +68,7 @@ fn notes(latencies: &[&Latency]) -> Vec<String> {
     notes.extend(bars_notes(&Vec::from_iter(sustained)));
     if any(Latency::is_overloaded) {
         notes.push(format!(
-            "× above the plot: overload. Under {}% of the load was achieved, so no time is drawn.",
+            "× above the plot: overload. Under {}% of the load was achieved, or the backlog kept growing, so no time is drawn.",
             SUSTAINED * 100.0
         ));
     }

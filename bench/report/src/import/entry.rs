@@ -41,6 +41,8 @@ pub(super) struct Entry<Results = IgnoredAny> {
     pub bytes: Option<u64>,
     pub calls_per_second: Option<f64>,
     pub achieved_calls_per_second: Option<f64>,
+    #[serde(default)]
+    pub overloaded: bool,
     pub iterations: Option<u64>,
     pub mean_us: Option<f64>,
     pub p50_us: Option<f64>,
@@ -166,7 +168,11 @@ impl<Results> Entry<Results> {
         };
         let achieved = self.achieved_calls_per_second;
         match LOADS.contains(&offered) && achieved.is_none_or(|it| it >= 0.0) {
-            true => Ok(Some(Load { offered, achieved })),
+            true => Ok(Some(Load {
+                offered,
+                achieved,
+                has_grown: self.overloaded,
+            })),
             false => Err("has a load that is not a number of calls a second above 0"),
         }
     }

@@ -19,6 +19,7 @@ const RIGHT: i32 = 170;
 pub(crate) struct Bar {
     pub label: String,
     pub breakdown: Breakdown,
+    pub timestamps: Option<String>,
 }
 
 /// Neighbours differ in lightness, so a plot can be printed in grey.

@@ -3,18 +3,15 @@
 
 use crate::wire::counters::Event;
 use crate::wire::frame::{DatagramSum, Flow, HEADERS_LEN, Vlan};
-use crate::wire::roce::{self, CRC_LEN, MESSAGE_START};
+pub use crate::wire::roce::LOW_24;
+use crate::wire::roce::{self, CRC_LEN, MESSAGE_START, MIGRATED};
 
 pub const WORDS: usize = 64;
 pub const PAYLOAD: usize = 4 * WORDS;
 /// Without a VLAN tag.
 pub const FRAME_LEN: usize = roce::frame_len(PAYLOAD);
-/// Queue pairs and packet sequence numbers have 24 bits.
-pub const LOW_24: u32 = 0x00ff_ffff;
 
 const BTH_LEN: usize = MESSAGE_START - HEADERS_LEN;
-/// The bit that adapters set when a connection has no alternative path.
-const MIGRATED: u8 = 0x40;
 const PADDING_AND_VERSION: u8 = 0x3f;
 
 /// A packet's place in its message.

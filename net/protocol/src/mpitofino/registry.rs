@@ -11,6 +11,7 @@ use super::control::{ALLREDUCE_INT32, GetChannel};
 use super::packet::LOW_24;
 use super::{Output, Refusal, SharedFabric, WINDOW};
 use crate::wire::counters::Counters;
+use crate::wire::roce::FIRST_QUEUE_PAIR;
 use crate::wire::status::JobStatus;
 use crate::{MAX_JOBS, MAX_RANKS, Rank, Time};
 
@@ -26,6 +27,14 @@ pub struct Settings {
     pub max_channels: usize,
     /// The frames that can wait in one receive queue, which is where a NIC may put them all.
     pub ring_frames: usize,
+}
+
+impl Settings {
+    fn has_room_for(&self, clients: usize) -> bool {
+        /// Drivers refill a ring in batches, and ARP and status share it.
+        const RESERVE: usize = 128;
+        clients * WINDOW + RESERVE <= self.ring_frames
+    }
 }
 
 pub struct Registry {
@@ -130,11 +139,11 @@ impl Registry {
             Err(Refusal::GroupSize(clients))
         } else if request.channel_type != ALLREDUCE_INT32 {
             Err(Refusal::ChannelType(request.channel_type))
-        } else if !(2..=LOW_24).contains(&request.queue_pair) {
+        } else if !(FIRST_QUEUE_PAIR..=LOW_24).contains(&request.queue_pair) {
             Err(Refusal::QueuePair(request.queue_pair))
         } else if address.is_unspecified() || address.is_broadcast() || address.is_multicast() {
             Err(Refusal::Address(address))
-        } else if clients * WINDOW > ring_frames {
+        } else if !self.settings.has_room_for(clients) {
             Err(Refusal::RingTooSmall {
                 clients,
                 ring_frames,
@@ -190,7 +199,7 @@ impl Registry {
         let sending = running.filter(|it| it.first_leaver.is_none());
         let mut clients: usize = sending.map(|it| it.group.len()).sum();
         for channel in self.channels.iter_mut().filter(|it| it.is_ready()) {
-            if (clients + channel.group.len()) * WINDOW <= self.settings.ring_frames {
+            if self.settings.has_room_for(clients + channel.group.len()) {
                 clients += channel.group.len();
                 channel.start(&self.fabric, &self.settings, &mut self.outputs);
             }

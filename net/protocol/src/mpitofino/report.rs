@@ -43,7 +43,7 @@ pub enum Refusal {
     Address(Ipv4Addr),
     #[error(
         "{clients} clients can have {WINDOW} packets in flight each, and none may be lost, but the \
-         switch's receive ring holds {ring_frames}"
+         switch's receive ring holds {ring_frames}, of which it keeps some in reserve"
     )]
     RingTooSmall { clients: usize, ring_frames: usize },
     #[error("the switch is draining, and takes no new channel; try again after its restart")]

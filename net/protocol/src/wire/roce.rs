@@ -17,12 +17,13 @@ pub const UDP_PORT: u16 = 4791;
 const UC_SEND_ONLY: u8 = 0x24;
 const DEFAULT_PARTITION: u16 = 0xffff;
 /// The bit that adapters set when a connection has no alternative path.
-const MIGRATED: u8 = 0x40;
+pub(crate) const MIGRATED: u8 = 0x40;
 const PAD_SHIFT: u8 = 4;
 const VERSION_BITS: u8 = 0x0f;
-const LOW_24: u32 = 0x00ff_ffff;
+/// Queue pairs and packet sequence numbers have 24 bits.
+pub const LOW_24: u32 = 0x00ff_ffff;
 /// Queue pairs 0 and 1 belong to InfiniBand's management.
-const FIRST_QUEUE_PAIR: u32 = 2;
+pub(crate) const FIRST_QUEUE_PAIR: u32 = 2;
 
 const IP_START: usize = HEADERS_LEN - IP_UDP_LEN;
 pub const MESSAGE_START: usize = HEADERS_LEN + size_of::<TransportHeader>();

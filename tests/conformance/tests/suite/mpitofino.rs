@@ -171,7 +171,7 @@ fn soft_roce_sends_and_takes_calls_of_any_length_in_the_guest() {
 /// The control service is on a second NIC, as the kernel does not see the first.
 #[test]
 #[ignore = "needs a guest"]
-fn a_vfio_port_has_a_beacon_and_a_ring_for_16_ranks_in_the_guest() {
+fn a_vfio_port_has_a_beacon_and_a_ring_too_small_for_16_ranks_in_the_guest() {
     let mut nics = Nics::take(4);
     nics.move_to_switch("control");
     let mut switch = nics.config(Engine::Dpdk);
@@ -185,8 +185,8 @@ fn a_vfio_port_has_a_beacon_and_a_ring_for_16_ranks_in_the_guest() {
     switch.controller = Some((controller, CONTROL_PORT).into());
     let switch = nics.start(&switch);
     on_each(nics.workers(), |rank| {
-        let crowd = Client::join(&config(nics.switch(), rank, 17)).map(drop);
-        assert_error(crowd, &["17 clients", "ring holds 4096"]);
+        let crowd = Client::join(&config(nics.switch(), rank, 16)).map(drop);
+        assert_error(crowd, &["16 clients", "ring holds 4096"]);
         let mut client = Client::join(&config(nics.switch(), rank, 2)).unwrap();
         check_sum(&mut client, rank, 2, 1000 * WORDS).unwrap();
     });
@@ -201,14 +201,14 @@ fn a_late_rank_is_time_waited_for_the_others_and_only_when_asked() {
         let waited = testbed.run(|client, rank| {
             let mut words = [rank as i32 + 1];
             client.sum_sleeping(&mut words).unwrap();
-            assert_eq!((words, client.waited()), ([3], Duration::ZERO));
-            client.set_timing(true);
+            assert_eq!((words, client.take_wait().time), ([3], Duration::ZERO));
+            client.time_waits(true);
             barrier.wait();
             thread::sleep(LATE * rank as u32);
             let start = Instant::now();
             client.sum(&mut words).unwrap();
-            assert!(client.waited() <= start.elapsed());
-            client.waited()
+            assert!(client.take_wait().time <= start.elapsed());
+            client.take_wait().time
         });
         assert!(waited[0] > LATE / 2 && waited[1] < waited[0], "{waited:?}");
     }
@@ -293,7 +293,7 @@ fn a_lost_or_damaged_packet_stops_the_channel_with_no_wrong_sum() {
     }
 }
 
-/// Two launches in a row fill a memif ring of one window twice over, as nobody reads it.
+/// Three launches in a row overfill a memif ring of two windows, as nobody reads it.
 #[test]
 fn sums_wait_for_a_full_transmit_ring() {
     if !wiresum_testkit::require(wiresum_netio::dpdk::version().is_ok(), "DPDK") {
@@ -304,7 +304,7 @@ fn sums_wait_for_a_full_transmit_ring() {
     let vdev = |role: &str, socket: &str| {
         let socket = format!("socket={}/{socket}", folder.path().display());
         vec![format!(
-            "net_memif_{role},role={role},rsize=8,{socket},socket-abstract=no"
+            "net_memif_{role},role={role},rsize=9,{socket},socket-abstract=no"
         )]
     };
     let [source, destination] = [2, 1].map(|last| Station {
@@ -332,7 +332,7 @@ fn sums_wait_for_a_full_transmit_ring() {
         destination,
         vlan,
     };
-    for own_queue_pair in [17, 18] {
+    for own_queue_pair in [17, 18, 19] {
         let request = GetChannel {
             queue_pair: own_queue_pair,
             ..lone_request(source)

@@ -16,6 +16,7 @@ use wiresum_protocol::switchml::packet::Size;
 
 use super::Enrolment;
 use super::rendezvous::{self, Controller};
+use crate::launcher::process_env;
 use crate::{Config, Error};
 
 /// Asking for an address is optional, so a controller that is not there yet is not waited for.
@@ -49,9 +50,10 @@ pub(crate) fn enrol<P>(
              --controller, or start the switch with --protocol switchml"
         ))
     })?;
+    let launch = config.identity_in(&process_env).launch;
     let name = config.job.bytes().map(u64::from);
     let request = JoinRequest {
-        job: name.fold(CallHash(0).with(0), CallHash::with).0,
+        job: name.fold(CallHash(0).with(launch), CallHash::with).0,
         rank: config.rank as u32,
         num_workers: config.world_size as u32,
         ipv4: local.ip().to_bits(),

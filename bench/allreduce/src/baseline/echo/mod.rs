@@ -52,7 +52,9 @@ pub(crate) fn check(spec: &Spec) -> Result<(), Error> {
         _ if spec.channels.is_some_and(|it| it > 1) => "sends from one port: leave --channels out",
         Protocol::Native if spec.loss == Loss::NONE => return Ok(()),
         Protocol::Native => "has no protocol to recover from loss: leave --loss out",
-        _ => "sends packets of the native protocol's sizes: leave --protocol out",
+        _ => {
+            "sends packets of the native protocol's sizes, in plain UDP: leave --protocol and --transport verbs out"
+        }
     };
     Err(Error::Invalid(format!("--baseline echo {reason}")))
 }

@@ -23,9 +23,9 @@ pub(super) const NUMBERS: [&str; 16] = [
     "switch_clock_ns", "retransmits", "payload_bytes", "packets_per_call",
 ];
 #[rustfmt::skip]
-pub(super) const OTHERS: [&str; 11] = [
+pub(super) const OTHERS: [&str; 12] = [
     "format_version", "system", "name", "engine", "transport", "protocol", "algorithm", "type",
-    "oversubscribed", "repeat_p50_us", "timestamps",
+    "oversubscribed", "overloaded", "repeat_p50_us", "timestamps",
 ];
 
 pub(super) struct Row<'a> {
@@ -54,6 +54,7 @@ impl Row<'_> {
             algorithm: self.text("algorithm"),
             element: self.text("type"),
             workers: self.count("workers")?,
+            overloaded: self.flag("overloaded")?,
             oversubscribed: self.flag("oversubscribed")?,
             calls_per_second: self.number("calls_per_second")?,
             achieved_calls_per_second: self.number("achieved_calls_per_second")?,
