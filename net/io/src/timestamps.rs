@@ -154,16 +154,21 @@ impl SocketStamps {
     }
 }
 
-/// Arrivals stay stamped, as the kernel patches its code to change that. A NIC takes part only if
-/// its administrator has turned its timestamps on.
-fn stamp_both(socket: &UdpSocket, has_departures: bool) {
+/// While it is off, arrivals are stamped and not reported, as the kernel patches its code to stop
+/// that. A NIC takes part only if its administrator has turned its timestamps on.
+fn stamp_both(socket: &UdpSocket, on: bool) {
     let arrivals = libc::SOF_TIMESTAMPING_RX_SOFTWARE | libc::SOF_TIMESTAMPING_RX_HARDWARE;
     let departures = libc::SOF_TIMESTAMPING_TX_SOFTWARE | libc::SOF_TIMESTAMPING_TX_HARDWARE;
-    let clocks = libc::SOF_TIMESTAMPING_SOFTWARE | libc::SOF_TIMESTAMPING_RAW_HARDWARE;
+    let reports = libc::SOF_TIMESTAMPING_SOFTWARE | libc::SOF_TIMESTAMPING_RAW_HARDWARE;
     let options = libc::SOF_TIMESTAMPING_OPT_TSONLY | libc::SOF_TIMESTAMPING_OPT_TX_SWHW;
     set_flags(
         socket,
-        arrivals | clocks | options | if has_departures { departures } else { 0 },
+        arrivals
+            | if on {
+                departures | reports | options
+            } else {
+                0
+            },
     );
 }
 
