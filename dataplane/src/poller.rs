@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use wiresum_netio::{IdleStrategy, pin_to_cpu};
-use wiresum_protocol::switch::{Aggregator, Burst, Replies, TICK};
+use wiresum_protocol::switch::{Aggregator, Burst, Event, Replies, TICK};
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::wire::{Origin, Received, is_control};
 
@@ -108,22 +108,15 @@ fn poll(
                 io.send_with(|out| state.control(None, out));
             }
         }
-        let mut burst = aggregator.as_mut().map(|it| it.burst());
-        let received = io.receive(|from, datagram, out| match &mut burst {
-            Some(burst) if !is_control(datagram.bytes) => {
-                let event = burst.handle(from, datagram, out);
-                if let Some(stopwatch) = &mut stopwatch {
-                    stopwatch.note(datagram.bytes, event);
-                }
+        let burst = aggregator.as_mut().map(|it| it.burst());
+        // The loop is compiled twice, so that untimed packets pay nothing.
+        let received = match &mut stopwatch {
+            None => serve_burst(io, burst, state, |_, _| polling = true),
+            Some(stopwatch) => serve_burst(io, burst, state, |datagram, event| {
+                stopwatch.note(datagram, event);
                 polling = true;
-            }
-            burst => {
-                burst.iter_mut().for_each(Burst::unlock);
-                state.control(Some((from.peer(), datagram.bytes)), out);
-            }
-        });
-        drop(burst);
-        io.flush();
+            }),
+        };
         if let Some(aggregator) = &aggregator {
             if let Some(stopwatch) = &mut stopwatch {
                 stopwatch.log(now, io, aggregator);
@@ -152,6 +145,28 @@ fn poll(
             io.sleep(limit, has_jobs);
         }
     }
+}
+
+/// Shows `note` each data packet, with what became of it. Returns false if nothing came.
+#[inline(always)]
+fn serve_burst(
+    io: &mut impl DatagramIo,
+    mut burst: Option<Burst>,
+    state: &SwitchState,
+    mut note: impl FnMut(&[u8], Event),
+) -> bool {
+    let received = io.receive(|from, datagram, out| match &mut burst {
+        Some(burst) if !is_control(datagram.bytes) => {
+            note(datagram.bytes, burst.handle(from, datagram, out))
+        }
+        burst => {
+            burst.iter_mut().for_each(Burst::unlock);
+            state.control(Some((from.peer(), datagram.bytes)), out);
+        }
+    });
+    drop(burst);
+    io.flush();
+    received
 }
 
 /// Sends each datagram back, which benchmarks take as the limit of the links. It waits as the loop
