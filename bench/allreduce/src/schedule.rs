@@ -38,18 +38,16 @@ impl std::str::FromStr for Load {
 }
 
 impl Load {
-    /// Whether calls of these `times`, in nanoseconds, queued up more and more. Then the last quarter
-    /// of them takes about 7 times as long as the first, however slight the overload.
+    /// Whether calls of these `times`, in nanoseconds, queued up more and more. However slight the
+    /// overload, the quarters of them then take about 1, 3, 5 and 7 times some unit.
     pub(crate) fn has_overloaded(self, times: &[u64]) -> bool {
-        let quarter = times.len() / 4;
         let typical = |part: &[u64]| median(part.iter().map(|&time| time as f64));
-        quarter > 0 && {
-            let (first, last) = (
-                typical(&times[..quarter]),
-                typical(&times[times.len() - quarter..]),
-            );
-            last > 3.0 * first && last > 1e9 / self.0 as f64
-        }
+        let quarters = Vec::from_iter(times.chunks_exact((times.len() / 4).max(1)).map(typical));
+        let [first, second, third, last, ..] = quarters[..] else {
+            return false;
+        };
+        let interval = 1e9 / self.0 as f64;
+        second > first && third > second.max(interval) && last > third.max(3.0 * first)
     }
 }
 
@@ -163,7 +161,7 @@ mod tests {
         };
         assert!(queue(&|_| 10_100) && queue(&|_| 90_000));
         assert!(!queue(&|_| 9_900) && !queue(&|call| 1_000 + call * 2));
-        assert!(!queue(&|call| if call == 2500 { 1_000_000 } else { 5_000 }));
+        assert!(!queue(&|call| if call == 2300 { 4_000_000 } else { 9_000 }));
     }
 
     #[test]

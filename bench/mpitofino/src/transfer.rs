@@ -65,9 +65,10 @@ impl Session {
                 link.flush()?;
             }
             let (was_received, mut fits) = (received, true);
+            let polled = self.is_timed.then(Instant::now);
             link.receive(|result| {
-                if let Some(since) = waiting_since.take() {
-                    self.waited += since.elapsed();
+                if let Some((since, polled)) = waiting_since.take().zip(polled) {
+                    self.waited += polled - since;
                 }
                 let end = received + result.len() / PAYLOAD;
                 fits &= end <= sent && result.len().is_multiple_of(PAYLOAD);

@@ -59,7 +59,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     if let Some(frames) = set.nic_receive_frames().filter(is_small) {
         tracing::warn!(
             "a NIC's receive ring holds {frames} frames, and each client can have {WINDOW} in flight; a channel \
-             that overflows it stops, so for large calls give the NIC its largest ring with `ethtool -G`"
+             that overflows it stops, so for large calls check that the NIC has its largest ring (`ethtool -G`)"
         );
     }
     let cores = set.steerable_threads();

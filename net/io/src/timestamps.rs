@@ -2,6 +2,7 @@
 
 use std::mem::take;
 use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant, SystemTime};
 
 use strum::{Display, FromRepr};
@@ -92,6 +93,7 @@ pub(crate) struct SocketStamps {
 impl SocketStamps {
     pub fn start(socket: &UdpSocket) -> SocketStamps {
         stamp_both(socket, true);
+        latest_arrival(socket);
         SocketStamps {
             is_stamped: true,
             sent: None,
@@ -122,7 +124,8 @@ impl SocketStamps {
 
     /// See [`Port::take_round_trip`](crate::Port::take_round_trip).
     pub fn take(&mut self, socket: &UdpSocket, found: Instant) -> Option<RoundTrip> {
-        let own = found.saturating_duration_since(self.sent.take()?);
+        let sent = self.sent.take()?;
+        let own = found.saturating_duration_since(sent);
         if self.is_stamped {
             self.read_departures(socket);
         }
@@ -139,10 +142,17 @@ impl SocketStamps {
         if std::mem::replace(&mut self.is_stamped, is_due) != is_due {
             stamp_both(socket, is_due);
         }
-        stamped.or(Some(RoundTrip {
-            time: own.saturating_sub(self.median_in_host),
-            source: self.source,
-        }))
+        stamped.or_else(|| {
+            // This process may have stalled with the answer in its socket.
+            let arrived = (own >= LONG_TRIP).then(|| latest_arrival(socket)).flatten();
+            let until_arrival = arrived.and_then(|it| it.checked_duration_since(sent));
+            Some(RoundTrip {
+                time: own
+                    .min(until_arrival.unwrap_or(own))
+                    .saturating_sub(self.median_in_host),
+                source: self.source,
+            })
+        })
     }
 
     fn learn(&mut self, in_host: Duration, source: Timestamps) {
@@ -152,6 +162,28 @@ impl SocketStamps {
         sorted.sort_unstable();
         (self.median_in_host, self.source) = (sorted[(sorted.len() - 1) / 2], source);
     }
+}
+
+/// Of the last datagram that was read without its stamp. The kernel keeps that from the first time
+/// that it is asked.
+fn latest_arrival(socket: &UdpSocket) -> Option<Instant> {
+    const SIOCGSTAMPNS: libc::Ioctl = 0x8907;
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the request writes one `timespec`, which outlives the call.
+    let is_known = unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSTAMPNS, &raw mut time) } == 0;
+    is_known
+        .then(|| Stamp {
+            kernel: nanos(time),
+            nic: 0,
+        })?
+        .instant()
+}
+
+pub(crate) fn nanos(time: libc::timespec) -> u64 {
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// While it is off, arrivals are stamped and not reported, as the kernel patches its code to stop
@@ -218,6 +250,24 @@ mod tests {
             [(true, 100), (true, 400), (true, 7)]
         );
         assert_eq!(trip(10, 3), (false, 7));
+    }
+
+    #[test]
+    fn a_stall_with_the_answer_in_the_socket_is_not_part_of_an_unstamped_trip() {
+        const STALL: Duration = Duration::from_millis(200);
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        socket.connect(socket.local_addr().unwrap()).unwrap();
+        let mut stamps = SocketStamps::start(&socket);
+        // The kernel starts to stamp a moment after it is asked.
+        std::thread::sleep(STALL);
+        stamps.is_stamped = false;
+        stamp_both(&socket, false);
+        stamps.sent = Some(Instant::now());
+        socket.send(b"sum").unwrap();
+        std::thread::sleep(STALL);
+        let found = Instant::now();
+        socket.recv(&mut [0; 8]).unwrap();
+        assert!(stamps.take(&socket, found).unwrap().time < STALL / 2);
     }
 
     #[test]

@@ -158,6 +158,15 @@ fn an_open_loop_counts_a_stall_for_every_call_that_was_due_in_it() {
 }
 
 #[test]
+fn calls_that_take_longer_than_their_interval_are_marked_as_overloaded() {
+    let result = relayed("--load 100 --iterations 20", Kind::Sum, |_, _, _, send| {
+        thread::sleep(DELAY / 4);
+        send();
+    });
+    assert_eq!(result["overloaded"], true, "{result}");
+}
+
+#[test]
 fn a_sweep_of_loads_keeps_to_each_and_its_parts_add_up() {
     let options =
         "-n 2 --sizes 32,64KiB --load 20,50 --breakdown --iterations 10 --repeats 1 --warm-up 0";

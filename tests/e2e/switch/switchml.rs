@@ -52,6 +52,35 @@ fn a_running_switch_serves_its_controller_and_its_status() {
 }
 
 #[test]
+fn ranks_of_two_launches_make_no_job_though_they_have_one_name() {
+    let mut switch = Switch::local("--protocol switchml --controller 127.0.0.1:0");
+    let (controller, address) = (switch.logged("controller is at "), &switch.address);
+    let run = |rank: usize, launch: usize| {
+        let mut command = wiresum(&format!(
+            "bench allreduce --sizes 4 --iterations 3 --job j --protocol switchml --timeout 10 \
+             --switch {address} --controller {controller}"
+        ));
+        command
+            .env("OMPI_COMM_WORLD_SIZE", "2")
+            .env("OMPI_COMM_WORLD_RANK", rank.to_string());
+        command
+            .env("PMIX_NAMESPACE", launch.to_string())
+            .output()
+            .unwrap()
+            .status
+            .code()
+    };
+    for (launches, status) in [([7, 7], 0), ([8, 9], 1)] {
+        let statuses = std::thread::scope(|scope| {
+            [0, 1]
+                .map(|rank| scope.spawn(move || run(rank, launches[rank])))
+                .map(|it| it.join().unwrap())
+        });
+        assert_eq!(statuses, [Some(status); 2]);
+    }
+}
+
+#[test]
 fn what_switchml_has_no_room_for_is_refused_with_the_reason() {
     let switch = "switch --listen 127.0.0.1:0 --protocol switchml";
     let rank = "bench allreduce --switch 127.0.0.1:1 --job j --rank 0 --world-size";

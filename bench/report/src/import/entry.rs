@@ -116,7 +116,7 @@ impl<Results> Entry<Results> {
         if repeats.len() > MAX_REPEATS {
             return Err("has more than 1,000 repeats");
         }
-        // A part is a difference of measured times, so noise can make it negative.
+        // A part is a difference of measured times, so in a file made by other means it can be negative.
         let mut parts = self.breakdown_us.iter().flat_map(Breakdown::parts);
         if !parts.all(|part| part.abs() <= *TIMES.end()) {
             return Err("has a part of its breakdown that is no time");

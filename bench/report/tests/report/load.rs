@@ -44,6 +44,16 @@ fn a_sweep_that_was_all_overload_is_still_drawn() {
 }
 
 #[test]
+fn a_run_that_says_it_was_overloaded_is_so_though_it_nearly_kept_up() {
+    let table = "name,bytes,calls_per_second,achieved_calls_per_second,overloaded,mean_us\n\
+                 a,4,500,499,false,9\na,4,1000,990,true,900\n";
+    let achieved = report(table)
+        .unwrap()
+        .table("open-loop", &["Achieved calls/s"]);
+    assert_eq!(achieved, ["499", "990, overloaded"]);
+}
+
+#[test]
 fn open_loops_change_no_plot_of_closed_ones() {
     let open = BREAKDOWN.replace("\"bytes\"", "\"calls_per_second\": 5000, \"bytes\"");
     let open = open.replacen("\"workers\": 2", "\"workers\": 4", 1);

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use wiresum_protocol::switch::Peer;
 use wiresum_protocol::wire::ecn;
 
-use crate::Stamp;
+use crate::timestamps::{Stamp, nanos};
 
 /// The most messages in one system call.
 pub(crate) const BURST: usize = 32;
@@ -149,9 +149,6 @@ impl MsgStorage {
                     }
                     (libc::IPPROTO_IP, libc::IP_TOS) => is_marked = ecn::is_marked(value.read()),
                     (libc::SOL_SOCKET, libc::SCM_TIMESTAMPING) => {
-                        let nanos = |it: libc::timespec| {
-                            it.tv_sec as u64 * 1_000_000_000 + it.tv_nsec as u64
-                        };
                         let [kernel, _, nic] =
                             value.cast::<[libc::timespec; 3]>().read().map(nanos);
                         stamp = Stamp { kernel, nic };
