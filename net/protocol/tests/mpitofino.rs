@@ -143,7 +143,7 @@ fn request(host: u8, client_id: u64, group: &[u64]) -> GetChannel {
 
 impl Switch {
     fn new() -> Switch {
-        Switch::with(u16::MAX, 256, 4 * WINDOW)
+        Switch::with(u16::MAX, 256, 5 * WINDOW)
     }
 
     fn with(first_id: u16, max_channels: usize, ring_frames: usize) -> Switch {
@@ -287,7 +287,7 @@ fn the_daemons_request_is_read_and_answered_byte_for_byte() {
         Request::GetChannel(asked.clone()).to_bytes(),
         hex(GET_CHANNEL)
     );
-    let mut switch = Switch::with(0x97e2, 1, 2 * WINDOW);
+    let mut switch = Switch::with(0x97e2, 1, 3 * WINDOW);
     switch.submit(&asked);
     let Output::Send(_, response) = switch.ask(2, 2, &[1, 2]).remove(0) else {
         panic!("it is answered");
@@ -301,7 +301,7 @@ fn the_daemons_request_is_read_and_answered_byte_for_byte() {
 
 #[test]
 fn soft_roces_packet_comes_back_with_new_addresses_queue_pair_and_icrc() {
-    let mut switch = Switch::with(0x97e2, 1, WINDOW);
+    let mut switch = Switch::with(0x97e2, 1, 2 * WINDOW);
     switch.ask(1, 1, &[1]);
     assert_eq!(switch.receive(3, &frame(CONTRIBUTION)), Event::Completed);
     let (room, sent) = ([1; 8], Vec::new());
@@ -312,7 +312,7 @@ fn soft_roces_packet_comes_back_with_new_addresses_queue_pair_and_icrc() {
 
 #[test]
 fn channels_and_the_clients_of_one_host_are_kept_apart() {
-    let mut switch = Switch::with(u16::MAX, 256, 5 * WINDOW);
+    let mut switch = Switch::with(u16::MAX, 256, 6 * WINDOW);
     let (first, second) = (switch.launch(1, &[1, 1, 2]), switch.launch(2, &[2, 1]));
     assert!(second.iter().all(|it| it.fabric_queue_pair >= 2));
     for psn in 0..3 * WINDOW as u32 {
@@ -450,7 +450,7 @@ fn a_launch_that_never_formed_leaves_nothing_behind() {
 #[test]
 fn a_tag_is_used_again_at_once_with_none_of_the_last_launchs_packets() {
     for leavers in [&[][..], &[1], &[1, 2]] {
-        let mut switch = Switch::with(7, 1 + usize::from(leavers.is_empty()), 2 * WINDOW);
+        let mut switch = Switch::with(7, 1 + usize::from(leavers.is_empty()), 3 * WINDOW);
         let old = switch.launch(1, &[1, 2]);
         switch.send(old[0], 0, 99);
         leavers.iter().for_each(|&host| switch.unref(host, 1));

@@ -105,6 +105,9 @@ fn the_stored_findings_are_still_read() {
     assert!(matches!(Message::parse(join), Some(Message::Join(it)) if it.offer.window > 255));
     let status = Status::parse(include_bytes!("../../findings/status/drops-overflow"));
     assert_eq!(status.unwrap().counters.dropped(), u64::MAX);
+    let limit = include_bytes!("../../findings/status/a-limit-on-a-job-that-forms");
+    let ports = include_bytes!("../../findings/status/ports-take-a-line-each");
+    assert!(Status::parse(limit).is_some() && Status::parse(ports).is_some());
 }
 
 #[test]

@@ -53,7 +53,7 @@ pub(crate) fn check(spec: &Spec) -> Result<(), Error> {
         Protocol::Native if spec.loss == Loss::NONE => return Ok(()),
         Protocol::Native => "has no protocol to recover from loss: leave --loss out",
         _ => {
-            "sends packets of the native protocol's sizes, in plain UDP: leave --protocol and --transport verbs out"
+            "sends packets of the native protocol's sizes, in plain UDP: leave --protocol out, and do not use verbs"
         }
     };
     Err(Error::Invalid(format!("--baseline echo {reason}")))
