@@ -11,4 +11,4 @@ pub const MAX_SOCKETS: usize = 16_384;
 /// The most of one NIC, for a worker.
 pub const MAX_QUEUES: usize = 4096;
 /// How often the program that shows the cost of the kernel's clock reads it.
-pub(crate) const CLOCK_READINGS: u32 = 100;
+pub const CLOCK_READINGS: u32 = 100;

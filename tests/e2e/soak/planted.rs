@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use assert_cmd::Command;
 use assert_cmd::assert::Assert;
-use wiresum_ebpf::{MAX_ADDRESSES, MAX_INTERFACES, MAX_PAYLOAD};
+use wiresum_ebpf::{CLOCK_READINGS, MAX_ADDRESSES, MAX_INTERFACES, MAX_PAYLOAD};
+use wiresum_protocol::timing::LOGGED_CALLS;
 use wiresum_protocol::wire::checksum::{LENGTH_MULTIPLIER, MULTIPLIERS};
 use wiresum_protocol::wire::data::HEADER_LEN;
 use wiresum_protocol::{MAX_CHANNELS, MAX_JOBS, MAX_RANKS};
@@ -85,7 +86,7 @@ fn compile(folder: &Path, file: &str, original: &str, mutated: &str) -> Vec<u8> 
     let flags = format!(
         "-target bpfel -mcpu=v3 -O2 -g -gno-column-info -fdebug-compilation-dir=. \
          -fno-strict-aliasing -I/usr/include/{}-linux-gnu -DMAX_JOBS={MAX_JOBS} \
-         -DMAX_CHANNELS={MAX_CHANNELS} \
+         -DMAX_CHANNELS={MAX_CHANNELS} -DLOGGED_CALLS={LOGGED_CALLS} -DCLOCK_READINGS={CLOCK_READINGS} \
          -DMAX_RANKS={MAX_RANKS} -DMAX_PAYLOAD={MAX_PAYLOAD} -DMAX_ADDRESSES={MAX_ADDRESSES} \
          -DMAX_INTERFACES={MAX_INTERFACES} -DMULTIPLIERS={multipliers} \
          -DLENGTH_MULTIPLIER={LENGTH_MULTIPLIER} -c {} -o mutant.o",
