@@ -37,13 +37,14 @@ use tool::TC;
 /// ```
 #[derive(Debug)]
 pub struct Network {
+    /// First, so that they are dropped before any namespace takes their links with it.
+    _rdma_devices: Vec<SoftRoceDevice>,
     switch: Host,
     workers: Vec<Host>,
     /// Namespaces that only forward. Nothing else keeps them alive.
     transit: Vec<Namespace>,
     /// Whether the first of them holds the bridge.
     has_fabric: bool,
-    _rdma_devices: Vec<SoftRoceDevice>,
 }
 
 impl Network {
