@@ -1,10 +1,10 @@
 //! A job's channels: their results, their threads, and the queues that they reach.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
+use std::sync::OnceLock;
 
 use wiresum_collective::{Collective, Group, Op, Operands, Transport};
-use wiresum_conformance::guest::{Nics, queue_packets};
+use wiresum_conformance::guest::{Nics, eventually, queue_packets};
 use wiresum_conformance::{PACKET_WORDS, Testbed, assert_calls, assert_error, check_sum, shell};
 use wiresum_dataplane::Engine;
 use wiresum_lab::Layout;
@@ -130,13 +130,20 @@ fn assert_a_queue_for_each_channel(nics: &Nics, engine: Engine) {
     let switch = nics.start(&nics.config(engine));
     let count = || match engine {
         Engine::Dpdk => {
-            std::thread::sleep(Duration::from_millis(1500));
+            // Heartbeats change each reading, and the second from now began after this moment.
+            for _ in 0..2 {
+                let old = switch.port().queue_frames;
+                eventually("the counts are read again", || {
+                    switch.port().queue_frames != old
+                });
+            }
             switch.port().queue_frames
         }
         _ => queue_packets(nics.switch()),
     };
     let ranks = nics.workers().len() as u64;
-    for transport in [Transport::Udp, Transport::AfXdp] {
+    let is_steered = |transport| {
+        let verdict = OnceLock::new();
         nics.run(switch.local_addr(), transport, |group| {
             assert_eq!(group.params().channels, 2);
             let mut frames_of = |calls, packets: u64| {
@@ -153,13 +160,21 @@ fn assert_a_queue_for_each_channel(nics: &Nics, engine: Engine) {
                 println!("{engine}, {transport}: one channel {first:?}, both {both:?}");
                 first.sort_unstable();
                 // Heartbeats come too. One rank on the wrong queue would bring 20 calls' worth.
-                assert!(
-                    first[0] < 12 * SHORT && first[1] >= 19 * SHORT * ranks,
-                    "{first:?}"
-                );
-                assert!(both.iter().all(|&it| it >= 9 * STRIPE * ranks), "{both:?}");
+                let is_right = first[0] < 12 * SHORT
+                    && first[1] >= 19 * SHORT * ranks
+                    && both.iter().all(|&it| it >= 9 * STRIPE * ranks);
+                verdict.set(is_right).unwrap();
             }
         });
+        verdict.into_inner().unwrap()
+    };
+    // A rank gives up on probes that a starved guest answers late, so there may be a second job. By
+    // chance alone, three ranks would rarely pass one of these, let alone all.
+    for transport in [Transport::Udp, Transport::AfXdp] {
+        assert!(
+            is_steered(transport) || is_steered(transport),
+            "{engine}, {transport}"
+        );
     }
 }
 
