@@ -97,11 +97,6 @@ impl Spec {
         }
     }
 
-    /// Such a switch has a controller, and no place for a key.
-    fn is_like_a_tofino(&self) -> bool {
-        matches!(self.protocol, Protocol::SwitchMl | Protocol::MpiTofino)
-    }
-
     /// Whether both ends are DPDK's, and nothing is asked of the links that only veth can give.
     pub fn is_on_memif(&self) -> bool {
         let is_plain = self.loss == Loss::NONE
@@ -162,7 +157,7 @@ impl Lab {
     pub fn build(spec: &Spec) -> Result<Lab, Error> {
         spec.check()?;
         let cpus = wiresum_dataplane::allowed_cpus();
-        let needs_key = spec.key_file.is_none() && !spec.is_like_a_tofino();
+        let needs_key = spec.key_file.is_none() && !spec.protocol.is_tofino_program();
         Ok(Lab {
             spec: spec.clone(),
             cpus: cpus.map_err(Error::io("list the allowed CPUs"))?,
@@ -277,7 +272,11 @@ impl Lab {
         let mut config = Config::new(engine, SocketAddrV4::new(ip, port));
         config.protocol = self.spec.protocol;
         config.key_file = self.key_file().map(Path::to_owned);
-        config.controller = self.spec.is_like_a_tofino().then(|| (ip, 0).into());
+        config.controller = self
+            .spec
+            .protocol
+            .is_tofino_program()
+            .then(|| (ip, 0).into());
         config.cores = (engine == Engine::Udp).then(|| self.udp_threads());
         // On the workers' cores, pinned pollers make the slowest calls many times slower.
         let pin = self.switch_binding().cpu.is_some();

@@ -117,7 +117,7 @@ impl Options {
         let mut addresses = [self.listen.into()].into_iter().chain(self.controller);
         let exposed = addresses.find(|address: &SocketAddr| !address.ip().is_loopback());
         let protocol = self.protocol;
-        let is_keyless = matches!(protocol, Protocol::SwitchMl | Protocol::MpiTofino);
+        let is_keyless = protocol.is_tofino_program();
         match (exposed, key_file) {
             (Some(address), None) if is_keyless => Err(format!(
                 "{protocol} has no key, so anyone who can reach {address} could take the switch \

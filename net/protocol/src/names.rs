@@ -48,6 +48,11 @@ fn unknown(name: &str) -> UnknownName {
 impl Protocol {
     pub const ALL: &[Protocol] = Protocol::VARIANTS;
 
+    /// The Tofino programs have a controller, and no place for a key or a job's name.
+    pub fn is_tofino_program(self) -> bool {
+        matches!(self, Protocol::SwitchMl | Protocol::MpiTofino)
+    }
+
     pub fn name(self) -> &'static str {
         self.into()
     }

@@ -92,8 +92,7 @@ impl Options {
         let protocol = given(env, self.protocol, "WIRESUM_PROTOCOL", parse_name)?;
         let protocol = protocol.unwrap_or(transport.default_protocol());
         let is_switchml = protocol == Protocol::SwitchMl;
-        // The Tofino programs have a controller, and no job names.
-        let is_tofino = is_switchml || protocol == Protocol::MpiTofino;
+        let is_tofino = protocol.is_tofino_program();
         let job = self
             .job
             .or_else(|| env("WIRESUM_JOB"))
