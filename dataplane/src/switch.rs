@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use crate::Engine;
 use wiresum_netio::{FramePorts, random_bytes, read_key, resolve};
-use wiresum_protocol::mpitofino::{Registry, Settings};
 use wiresum_protocol::switch::{ControlPlane, Counters, Notice, Peer, Policy, Refusal};
 use wiresum_protocol::wire::control::Fault;
 use wiresum_protocol::{Protocol, Time};
@@ -70,16 +69,15 @@ impl Switch {
             engine.dataplane,
             engine.checks,
         )?;
-        let control = match (config.protocol, engine.fabric) {
+        let control = match (config.protocol, engine.mpitofino) {
             (Protocol::SwitchMl, _) => ControlPlane::switchml(Time::ZERO, policy),
-            (_, Some(fabric)) => {
-                let settings = Settings {
-                    engine: config.engine.name(),
-                    status_port: config.listen.port(),
-                    max_channels: config.max_jobs,
-                    ring_frames: dataplane.limits().capacity.queue_frames as usize,
-                };
-                ControlPlane::mpitofino(Time::ZERO, policy, Registry::new(settings, fabric))
+            (_, Some(mpitofino)) => {
+                let ring_frames = dataplane.limits().capacity.queue_frames as usize;
+                ControlPlane::mpitofino(
+                    Time::ZERO,
+                    policy,
+                    mpitofino.registry(&config, ring_frames),
+                )
             }
             _ => ControlPlane::new(Time::ZERO, policy),
         };

@@ -4,7 +4,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, slice, thread};
 
 use wiresum_netio::{FramePorts, FrameSender, Interface, Topology, UmemConfig, XskPorts, XskSet};
 use wiresum_protocol::mpitofino::WINDOW;
@@ -28,6 +28,7 @@ pub struct AfXdpLink {
     /// It holds the XDP program.
     _set: XskSet,
     interface: Interface,
+    ring_frames: Option<usize>,
     /// Its destination is known once the link is connected.
     flow: Flow,
     queue_pair: u32,
@@ -67,6 +68,7 @@ impl AfXdpLink {
         Ok(AfXdpLink {
             ports: set.shares.remove(0),
             _set: set,
+            ring_frames: network.receive_ring_below(slice::from_ref(&interface)),
             interface,
             flow: Flow {
                 source,
@@ -115,6 +117,10 @@ impl Link for AfXdpLink {
 
     fn queue_pair(&self) -> u32 {
         self.queue_pair
+    }
+
+    fn ring_frames(&self) -> Option<usize> {
+        self.ring_frames
     }
 
     fn connect(&mut self, fabric: Ipv4Addr, queue_pair: u32) -> Result<(), Error> {

@@ -13,6 +13,7 @@ use crate::afxdp::AfXdpLink;
 use crate::link::Link;
 use crate::transfer::{Session, Wait};
 use crate::verbs::VerbsLink;
+use crate::window::Window;
 use crate::{Error, discovery};
 
 /// With more on its pipe 3, mpitofino's switch daemon exits.
@@ -86,11 +87,13 @@ impl Client {
         let granted = control.get_channel(request, timeout)?;
         let fabric = granted.fabric_address;
         with_link!(&mut link, it => it.connect(fabric, granted.fabric_queue_pair))?;
+        let window = Window::new(granted.window, with_link!(&link, it => it.ring_frames()));
         Ok(Client {
             link,
             session: Session {
                 control,
                 fabric,
+                window,
                 timeout,
                 idle: IdleStrategy::default(),
                 is_timed: false,

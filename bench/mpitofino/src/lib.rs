@@ -13,6 +13,7 @@ mod error;
 mod link;
 mod transfer;
 mod verbs;
+mod window;
 
 pub use client::Client;
 pub use error::Error;

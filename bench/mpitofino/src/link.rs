@@ -11,6 +11,11 @@ pub trait Link: Send {
 
     fn queue_pair(&self) -> u32;
 
+    /// The ring that results pass in a driver of the kernel's, if they do and it tells its size.
+    fn ring_frames(&self) -> Option<usize> {
+        None
+    }
+
     /// Once, with the switch's answer.
     fn connect(&mut self, fabric: Ipv4Addr, queue_pair: u32) -> Result<(), Error>;
 

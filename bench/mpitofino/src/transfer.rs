@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use wiresum_netio::IdleStrategy;
 use wiresum_protocol::mpitofino::packet::{self, PAYLOAD, WORDS};
-use wiresum_protocol::mpitofino::{MESSAGE_PACKETS, WINDOW};
 
 use crate::Error;
 use crate::control::Control;
 use crate::link::Link;
+use crate::window::Window;
 
 /// Between the polls of a call that sleeps.
 const SLEEP: Duration = Duration::from_millis(10);
@@ -27,6 +27,7 @@ pub enum Wait {
 pub struct Session {
     pub control: Control,
     pub fabric: Ipv4Addr,
+    pub window: Window,
     pub timeout: Duration,
     pub idle: IdleStrategy,
     pub is_timed: bool,
@@ -49,8 +50,8 @@ impl Session {
         self.waited = Duration::ZERO;
         while received < total {
             let was_sent = sent;
-            while let packets @ 1.. = MESSAGE_PACKETS.min(total - sent)
-                && sent + packets <= received + WINDOW
+            while let packets @ 1.. = self.window.message.min(total - sent)
+                && sent + packets <= received + self.window.in_flight
             {
                 link.send(&words[offset(sent)..offset(sent + packets)], packets)?;
                 sent += packets;

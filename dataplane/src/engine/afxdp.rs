@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use wiresum_netio::{
     FrameSender, SharedSender, SocketLosses, Topology, UmemConfig, XskSet, allowed_cpus,
 };
-use wiresum_protocol::mpitofino::WINDOW;
 use wiresum_protocol::switch::{Aggregator, Capacity, Counters, Limits, Peer};
 use wiresum_protocol::wire::status::PortStatus;
 
@@ -38,7 +37,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let roce = QueuePairs::of(config, &damaged);
     // Beside RoCE's frames there are only heartbeats and status, which the socket serves.
     let (local, port) = (&addresses.current().local, config.data_port(address.port()));
-    let mpitofino = MpiTofino::of(config, &[])?;
+    let mpitofino = MpiTofino::of(config, &[], network.receive_ring_below(&interfaces))?;
     let set = match mpitofino {
         Some(_) => XskSet::open_sized(&interfaces, local, port, 1, UmemConfig::deep),
         None => XskSet::open(&interfaces, local, port, cpus.len()),
@@ -51,15 +50,6 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
             "serving {} in {} mode; receive queues: {queues}; threads: {threads}",
             port.name,
             port.mode
-        );
-    }
-    let is_small = |frames: &u32| {
-        config.protocol == Protocol::MpiTofino && Some(*frames) < set.receive_frames()
-    };
-    if let Some(frames) = set.nic_receive_frames().filter(is_small) {
-        tracing::warn!(
-            "a NIC's receive ring holds {frames} frames, and each client can have {WINDOW} in flight; a channel \
-             that overflows it stops, so for large calls check that the NIC has its largest ring (`ethtool -G`)"
         );
     }
     let cores = set.steerable_threads();
@@ -92,7 +82,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     Ok(OpenEngine {
         address,
         mac: None,
-        fabric: mpitofino.map(|it| it.fabric),
+        mpitofino,
         dataplane: Box::new(aggregator),
         checks: FrameChecks {
             damaged: Arc::clone(&kernel.damaged),

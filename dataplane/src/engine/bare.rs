@@ -34,7 +34,7 @@ pub fn open(
     OpenEngine {
         address,
         mac: None,
-        fabric: None,
+        mpitofino: None,
         pollers: shares.into_iter().enumerate().map(poller).collect(),
         dataplane: Box::new(aggregator),
         checks: Default::default(),

@@ -17,11 +17,11 @@ use std::collections::BTreeSet;
 use std::net::SocketAddrV4;
 
 use wiresum_netio::{Interface, Topology};
-use wiresum_protocol::mpitofino::SharedFabric;
 use wiresum_protocol::switch::Dataplane;
 
 use self::frame_checks::FrameChecks;
 use self::monitor::EnginePorts;
+use self::mpitofino::MpiTofino;
 use crate::poller::Poller;
 use crate::{Config, Error};
 
@@ -33,8 +33,7 @@ pub struct OpenEngine {
     pub mac: Option<[u8; 6]>,
     pub dataplane: Box<dyn Dataplane + Send>,
     pub checks: FrameChecks,
-    /// The slots, if it speaks mpitofino.
-    pub fabric: Option<SharedFabric>,
+    pub mpitofino: Option<MpiTofino>,
     /// The first also runs the control plane's timers, and sends their messages.
     pub pollers: Vec<Poller>,
     /// The switch stops if one of these disappears.

@@ -10,7 +10,7 @@ use wiresum_netio::neighbour::OwnedPort;
 use wiresum_netio::{FramePorts, FrameSender, IdleStrategy, LosslessSender, random_bytes};
 use wiresum_protocol::Protocol;
 use wiresum_protocol::mpitofino::packet::FRAME_LEN;
-use wiresum_protocol::mpitofino::{Beacon, Egress, SharedFabric};
+use wiresum_protocol::mpitofino::{Beacon, Egress, Registry, Settings, SharedFabric, WINDOW};
 use wiresum_protocol::switch::Aggregator;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::roce;
@@ -29,14 +29,20 @@ const SHORTEST_FRAME: usize = 60;
 /// An engine's part in a switch that speaks mpitofino.
 #[derive(Clone)]
 pub struct MpiTofino {
-    pub fabric: SharedFabric,
+    fabric: SharedFabric,
+    /// The smallest ring in which a driver of the kernel's takes the engine's frames.
+    nic_frames: Option<usize>,
     /// For the ports on which no kernel can send one.
     beacons: Vec<(u8, Vlan, [u8; SHORTEST_FRAME])>,
 }
 
 impl MpiTofino {
     /// `None` for another protocol.
-    pub fn of(config: &Config, owned: &[OwnedPort]) -> Result<Option<MpiTofino>, Error> {
+    pub fn of(
+        config: &Config,
+        owned: &[OwnedPort],
+        nic_frames: Option<usize>,
+    ) -> Result<Option<MpiTofino>, Error> {
         if config.protocol != Protocol::MpiTofino {
             return Ok(None);
         }
@@ -54,8 +60,28 @@ impl MpiTofino {
         let beacons = owned.iter().filter_map(beacon);
         Ok(Some(MpiTofino {
             fabric: SharedFabric::new(first_id),
+            nic_frames,
             beacons: beacons.collect(),
         }))
+    }
+
+    /// For an engine whose own receive rings hold `ring_frames`.
+    pub fn registry(self, config: &Config, ring_frames: usize) -> Registry {
+        if let Some(frames) = self.nic_frames.filter(|&frames| frames < ring_frames) {
+            tracing::warn!(
+                "a NIC's receive ring holds {frames} frames, and a client sends up to {WINDOW} ahead. The \
+                 benchmark's ranks slow down to fit it, but mpitofino's own can overflow it, which stops \
+                 their channel; check that the NIC has its largest ring (`ethtool -G`)"
+            );
+        }
+        let settings = Settings {
+            engine: config.engine.name(),
+            status_port: config.listen.port(),
+            max_channels: config.max_jobs,
+            ring_frames,
+            nic_frames: self.nic_frames,
+        };
+        Registry::new(settings, self.fabric)
     }
 }
 

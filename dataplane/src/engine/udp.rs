@@ -60,7 +60,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     Ok(OpenEngine {
         address,
         mac: None,
-        fabric: None,
+        mpitofino: None,
         pollers: servers.into_iter().enumerate().map(poller).collect(),
         dataplane: Box::new(aggregator),
         checks: Default::default(),

@@ -68,7 +68,7 @@ fn open_with<P: Dataplane + Send + 'static>(
     Ok(OpenEngine {
         address,
         mac: None,
-        fabric: None,
+        mpitofino: None,
         dataplane: Box::new(program),
         checks: Default::default(),
         pollers: vec![Poller::new(socket, None, None)],

@@ -11,6 +11,7 @@ use wiresum_protocol::wire::vlan::{Subnet, Vlan};
 
 use crate::Interface;
 use crate::error::{Error, IoContext};
+use crate::ethtool::Ethtool;
 
 /// The calling thread's network namespace, at one moment.
 #[derive(Clone, Debug, Default)]
@@ -82,6 +83,13 @@ impl Topology {
     pub fn nics_below(&self, interface: &Interface) -> Result<Vec<Interface>, Error> {
         let (port, _) = self.port_below(interface)?;
         Ok(self.members(port.index).map(Interface::from).collect())
+    }
+
+    /// The descriptors of the smallest receive ring under those interfaces. A veth tells none.
+    pub fn receive_ring_below(&self, interfaces: &[Interface]) -> Option<usize> {
+        let nics = interfaces.iter().flat_map(|it| self.lowest(it.index));
+        let rings = nics.filter_map(|nic| Ethtool(&nic.name).rings());
+        rings.map(|rings| rings.rx as usize).min()
     }
 
     /// A bond's members, or any other port by itself.

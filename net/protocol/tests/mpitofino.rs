@@ -153,6 +153,7 @@ impl Switch {
             status_port: 9471,
             max_channels,
             ring_frames,
+            nic_frames: Some(512),
         };
         Switch {
             registry: Registry::new(settings, fabric.clone()),
@@ -499,6 +500,29 @@ fn a_channel_waits_for_room_in_the_receive_ring() {
             .after(Time::ZERO)
             .contains(&Output::Started { tag: 1, clients: 2 })
     );
+}
+
+#[test]
+fn clients_that_can_read_it_are_told_their_share_of_the_nics_ring() {
+    for (clients, extended, window) in [(1, true, Some(256)), (4, true, Some(96)), (4, false, None)]
+    {
+        let (mut switch, group) = (Switch::new(), Vec::from_iter(1..=clients));
+        let ask = |&id: &u64| {
+            let request = request(id as u8, id, &group);
+            switch.submit(&GetChannel {
+                extended,
+                ..request
+            })
+        };
+        let told = group
+            .iter()
+            .flat_map(ask)
+            .filter_map(|output| match output {
+                Output::Send(_, it) => Some(Response::parse(&it.to_bytes()[4..]).unwrap().window),
+                _ => None,
+            });
+        assert_eq!(Vec::from_iter(told), vec![window; group.len()]);
+    }
 }
 
 #[test]

@@ -45,8 +45,10 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let damaged = Arc::default();
     let roce = QueuePairs::of(config, &damaged);
     let data_port = config.data_port(address.port());
-    let mpitofino = MpiTofino::of(config, &owned)?;
     let network = Topology::read().map_err(Error::device)?;
+    let copied = links.iter().filter(|it| it.sharing == Sharing::Copied);
+    let copied = Vec::from_iter(copied.filter_map(|it| it.interface.clone()));
+    let mpitofino = MpiTofino::of(config, &owned, network.receive_ring_below(&copied))?;
     let listening = ports.listen(*address.ip(), [address.port(), data_port], &network);
     listening.map_err(Error::device)?;
     let own = socket.as_ref().map(Socket::duplicate).transpose();
@@ -73,11 +75,10 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
         link.interface.as_ref().filter(|_| is_shared)
     });
     let addresses = AddressTable::read(*address.ip(), shared)?;
-    let copied = links.iter().filter(|it| it.sharing == Sharing::Copied);
     let monitored = DpdkPorts {
         monitor: ports.monitor().into(),
         addresses: addresses.clone(),
-        copied: copied.filter_map(|it| it.interface.clone()).collect(),
+        copied,
         sockets,
         copies: KernelCopies::default(),
         socket_losses: socket.as_ref().map(Socket::losses),
@@ -105,7 +106,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     Ok(OpenEngine {
         address,
         mac,
-        fabric: mpitofino.map(|it| it.fabric),
+        mpitofino,
         dataplane: Box::new(aggregator),
         checks: FrameChecks {
             damaged,

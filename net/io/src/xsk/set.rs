@@ -214,11 +214,6 @@ impl XskSet {
             .min()
     }
 
-    /// The smallest receive ring of a NIC itself, which a burst can fill before the driver runs.
-    pub fn nic_receive_frames(&self) -> Option<u32> {
-        self.nics().filter_map(|nic| Some(nic.rings?.rx)).min()
-    }
-
     /// How many of the threads a rank on any NIC can choose among.
     pub fn steerable_threads(&self) -> usize {
         let queues = self.nics().map(|nic| nic.steerable_queues() as usize);

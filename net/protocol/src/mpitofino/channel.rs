@@ -7,7 +7,7 @@ use super::control::Response;
 use super::fabric::ChannelId;
 use super::packet::PAYLOAD;
 use super::slots::SlotPool;
-use super::{ChannelEnd, ConnectionId, Output, Settings, SharedFabric, WINDOW};
+use super::{ChannelEnd, ConnectionId, Output, Settings, SharedFabric, WINDOW, window_for};
 use crate::wire::control::Fault;
 use crate::wire::status::{JobStatus, MemberStatus};
 use crate::{CallId, JobIdentity, JobParams, Rank, RankSet, Time};
@@ -69,6 +69,7 @@ impl Channel {
             if claim.extended {
                 response.engine = settings.engine.to_owned();
                 response.status_port = settings.status_port;
+                response.window = settings.nic_frames.map(|it| window_for(it, clients));
             }
             outputs.push(Output::Send(claim.connection, response));
         }

@@ -63,6 +63,8 @@ pub struct Response {
     pub status_port: u16,
     /// Unless it is empty, there is no channel, or no longer, for this reason.
     pub refusal: String,
+    /// The packets that each client may have in flight, if the switch has a limit of its own.
+    pub window: Option<usize>,
 }
 
 /// Takes the first message off `stream`, if all of it is there.
@@ -177,6 +179,7 @@ impl Response {
             engine: String::new(),
             status_port: 0,
             refusal: String::new(),
+            window: None,
         }
     }
 
@@ -191,6 +194,7 @@ impl Response {
                 1000 => response.engine = field.text()?,
                 1001 => response.status_port = field.integer()? as u16,
                 1002 => response.refusal = field.text()?,
+                1003 => response.window = Some(field.integer()? as usize),
                 _ => field.skip()?,
             }
             Ok(())
@@ -214,6 +218,9 @@ impl Response {
         }
         if !self.refusal.is_empty() {
             string::encode(1002, &self.refusal, &mut message);
+        }
+        if let Some(window) = self.window {
+            uint64::encode(1003, &(window as u64), &mut message);
         }
         with_length(&message)
     }

@@ -24,6 +24,14 @@ pub const MESSAGE_PACKETS: usize = 64;
 pub const MESSAGES_IN_FLIGHT: usize = 4;
 /// The packets that a client may send ahead of its results.
 pub const WINDOW: usize = MESSAGE_PACKETS * MESSAGES_IN_FLIGHT;
+/// The part of a receive ring that no window may count on. A driver hands over a poll's 64 frames
+/// before it replaces their buffers, and does that in batches. ARP and status share the ring too.
+const RING_RESERVE: usize = 128;
+
+/// The widest window with which that many clients cannot overflow a receive ring of `frames`.
+pub fn window_for(frames: usize, clients: usize) -> usize {
+    (frames.saturating_sub(RING_RESERVE) / clients).clamp(1, WINDOW)
+}
 
 /// A channel's name in status and the log.
 pub fn job_name(tag: u64) -> String {

@@ -9,7 +9,7 @@ use std::net::Ipv4Addr;
 use super::channel::{Channel, Claim};
 use super::control::{ALLREDUCE_INT32, GetChannel};
 use super::packet::LOW_24;
-use super::{Output, Refusal, SharedFabric, WINDOW};
+use super::{Output, Refusal, SharedFabric, WINDOW, window_for};
 use crate::wire::counters::Counters;
 use crate::wire::roce::FIRST_QUEUE_PAIR;
 use crate::wire::status::JobStatus;
@@ -27,13 +27,13 @@ pub struct Settings {
     pub max_channels: usize,
     /// The frames that can wait in one receive queue, which is where a NIC may put them all.
     pub ring_frames: usize,
+    /// The NIC's own ring before that queue, where the kernel's driver has one.
+    pub nic_frames: Option<usize>,
 }
 
 impl Settings {
     fn has_room_for(&self, clients: usize) -> bool {
-        /// Drivers refill a ring in batches, and ARP and status share it.
-        const RESERVE: usize = 128;
-        clients * WINDOW + RESERVE <= self.ring_frames
+        window_for(self.ring_frames, clients) == WINDOW
     }
 }
 

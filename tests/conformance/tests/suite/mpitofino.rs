@@ -187,10 +187,43 @@ fn a_vfio_port_has_a_beacon_and_a_ring_too_small_for_16_ranks_in_the_guest() {
     on_each(nics.workers(), |rank| {
         let crowd = Client::join(&config(nics.switch(), rank, 16)).map(drop);
         assert_error(crowd, &["16 clients", "ring holds 4096"]);
-        let mut client = Client::join(&config(nics.switch(), rank, 2)).unwrap();
-        check_sum(&mut client, rank, 2, 1000 * WORDS).unwrap();
     });
-    assert_eq!(switch.stop().completed(), 1000);
+    // The ranks' own rings hold 256.
+    assert_window(&nics, switch, 128);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn ranks_share_the_ring_of_the_switchs_nic_in_the_guest() {
+    let nics = Nics::take(4);
+    let mut switch = nics.config(Engine::AfXdp);
+    switch.protocol = Protocol::MpiTofino;
+    switch.controller = Some((nics.switch().address(), CONTROL_PORT).into());
+    assert_window(&nics, nics.start(&switch), (256 - 128) / 3);
+}
+
+/// The first rank calls alone, and so shows how far it sends ahead.
+fn assert_window(nics: &Nics, switch: CheckedSwitch, window: u64) {
+    const PACKETS: usize = 5000;
+    let ranks = nics.workers().len();
+    let (added, barrier) = (
+        || switch.handle().status().counters[Event::Added],
+        Barrier::new(ranks - 1),
+    );
+    let sent_alone = on_each(nics.workers(), |rank| {
+        let mut client = Client::join(&config(nics.switch(), rank, ranks)).unwrap();
+        let sent_alone = (rank > 0).then(|| {
+            eventually("the first rank has sent its window", || added() >= window);
+            thread::sleep(Duration::from_millis(200));
+            let sent = added();
+            barrier.wait();
+            sent
+        });
+        check_sum(&mut client, rank, ranks, PACKETS * WORDS).unwrap();
+        sent_alone
+    });
+    assert_eq!(sent_alone[1], Some(window));
+    assert_eq!(switch.stop().completed(), PACKETS as u64);
 }
 
 #[test]

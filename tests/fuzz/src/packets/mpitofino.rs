@@ -54,6 +54,7 @@ fn run(input: &[u8]) -> bool {
         status_port: 1,
         max_channels: MAX_CHANNELS,
         ring_frames: 8 * WINDOW,
+        nic_frames: Some(WINDOW),
     };
     let (mut input, fabric) = (Input(input), SharedFabric::new(1));
     let mut registry = Registry::new(settings, fabric.clone());
