@@ -164,7 +164,7 @@ fn frames_that_a_nic_has_no_room_for_are_counted_on_vmxnet3_in_the_guest() {
     const SENT: u64 = 3000;
     let nics = Nics::take(2);
     let (config, worker) = (nics.config(Engine::Dpdk), nics.worker(0));
-    let entry = format!("{} lladdr 52:54:00:00:00:01 dev eth0", config.listen.ip());
+    let entry = format!("{} lladdr 52:54:00:00:a0:01 dev eth0", config.listen.ip());
     shell(worker, &format!("ip neighbour add {entry}"));
     let switch = inside(Some(nics.switch()), || Switch::open(&config)).unwrap();
     let socket = inside(Some(worker), || UdpSocket::bind("0.0.0.0:0")).unwrap();
