@@ -7,11 +7,17 @@ use wiresum_sim::{Paths, Report, Run, Scenario, Step};
 
 const RANKS: u16 = 3;
 
-/// A striped call, small ones for long enough that steering ends, and `more` striped calls.
-fn simulate_with(cores: u8, paths: Paths, hashes_ports: bool, more: usize) -> Report {
+/// `first`, a striped call, small ones for long enough that steering ends, and `more` striped calls.
+fn simulate_with(
+    first: &[Step],
+    cores: u8,
+    paths: Paths,
+    hashes_ports: bool,
+    more: usize,
+) -> Report {
     let striped = |count| sums(count, usize::from(cores) * 32 * PACKET);
-    let small = [sums(1, 8), vec![Step::Compute(ms(5))]].concat();
-    let program = [striped(1), small.repeat(20), striped(more)].concat();
+    let small = [sums(1, 8), vec![Step::Compute(ms(100))]].concat();
+    let program = [first.to_vec(), striped(1), small.repeat(20), striped(more)].concat();
     let run = Run::new("job", RANKS, &program).with(|process| process.paths = paths);
     let mut scenario = Scenario::new(cores.into(), vec![run]);
     (
@@ -25,8 +31,8 @@ fn simulate_with(cores: u8, paths: Paths, hashes_ports: bool, more: usize) -> Re
 }
 
 /// Of one striped call after steering has ended: its stray packets, and its repeats.
-fn later_call(cores: u8, paths: Paths, hashes_ports: bool) -> (u64, u64, Report) {
-    let [before, after] = [0, 1].map(|more| simulate_with(cores, paths, hashes_ports, more));
+fn later_call(first: &[Step], cores: u8, paths: Paths, hashes_ports: bool) -> (u64, u64, Report) {
+    let [before, after] = [0, 1].map(|more| simulate_with(first, cores, paths, hashes_ports, more));
     let repeats = |report: &Report| {
         report.runs[0]
             .iter()
@@ -44,10 +50,20 @@ fn later_call(cores: u8, paths: Paths, hashes_ports: bool) -> (u64, u64, Report)
 fn each_channel_gets_one_port_that_reaches_its_core() {
     for paths in [Paths::OwnQueues, Paths::SharedQueue] {
         for cores in [2, 3, 8, 16] {
-            let (strayed, repeats, report) = later_call(cores, paths, true);
+            let (strayed, repeats, report) = later_call(&[], cores, paths, true);
             assert_eq!((strayed, repeats), (0, 0), "{cores} cores, {paths:?}");
             assert!(report.runs[0].iter().all(|rank| rank.paths == cores.into()));
         }
+    }
+}
+
+#[test]
+fn echoes_that_come_far_later_than_at_the_join_still_steer() {
+    for paths in [Paths::OwnQueues, Paths::SharedQueue] {
+        let lag = [Step::Lag(ms(30))];
+        let (strayed, _, report) = later_call(&lag, 4, paths, true);
+        assert_eq!(strayed, 0, "{paths:?}");
+        assert!(report.runs[0].iter().all(|rank| rank.paths == 4));
     }
 }
 
@@ -61,7 +77,7 @@ fn where_no_port_helps_steering_ends_and_costs_no_repeat() {
         // Receive queues of their own are still worth having.
         (Paths::OwnQueues, false, 4),
     ] {
-        let (strayed, repeats, report) = later_call(4, paths, hashes_ports);
+        let (strayed, repeats, report) = later_call(&[], 4, paths, hashes_ports);
         assert!(
             strayed > 0 && repeats == 0,
             "{paths:?}: {strayed}, {repeats}"

@@ -22,6 +22,10 @@ const CONCLUSIVE: u32 = 24;
 /// A round waits for its echoes for this many round trips, and at least this long.
 const ROUND_TRIPS: u32 = 4;
 const MIN_WAIT: Duration = Duration::from_millis(5);
+/// Echoes queue behind data, or behind a core that is busy. So after a round in which some are
+/// missing the wait grows by this factor, and only at the longest do they count as lost.
+const BACKOFF: u32 = 4;
+const MAX_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Steering {
     job: JobKey,
@@ -120,11 +124,17 @@ impl Steering {
     /// Starts, or goes on.
     #[cold]
     pub fn poll<O: Outbox>(&mut self, now: Time, out: &mut O) {
-        if self.probing().next().is_some() && now < self.round_end {
+        let is_overdue = self.probing().next().is_some();
+        if is_overdue && now < self.round_end {
             return;
+        }
+        let may_be_late = is_overdue && self.wait < MAX_WAIT;
+        if may_be_late {
+            self.wait = MAX_WAIT.min(self.wait * BACKOFF);
         }
         let is_complete = !self.paths.contains(&Path::BASE);
         let is_futile = match self.reached.count_ones() {
+            _ if may_be_late => false,
             0 => self.round >= 3 || (self.cores == 1 && !O::RECEIVES_ON_PATHS),
             1 => self.echoes >= CONCLUSIVE,
             _ => false,

@@ -1,7 +1,6 @@
 //! A job's channels: their results, their threads, and the queues that they reach.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
 
 use wiresum_collective::{Collective, Group, Op, Operands, Transport};
 use wiresum_conformance::guest::{Nics, eventually, queue_packets};
@@ -142,8 +141,7 @@ fn assert_a_queue_for_each_channel(nics: &Nics, engine: Engine) {
         _ => queue_packets(nics.switch()),
     };
     let ranks = nics.workers().len() as u64;
-    let is_steered = |transport| {
-        let verdict = OnceLock::new();
+    for transport in [Transport::Udp, Transport::AfXdp] {
         nics.run(switch.local_addr(), transport, |group| {
             assert_eq!(group.params().channels, 2);
             let mut frames_of = |calls, packets: u64| {
@@ -160,21 +158,13 @@ fn assert_a_queue_for_each_channel(nics: &Nics, engine: Engine) {
                 println!("{engine}, {transport}: one channel {first:?}, both {both:?}");
                 first.sort_unstable();
                 // Heartbeats come too. One rank on the wrong queue would bring 20 calls' worth.
-                let is_right = first[0] < 12 * SHORT
-                    && first[1] >= 19 * SHORT * ranks
-                    && both.iter().all(|&it| it >= 9 * STRIPE * ranks);
-                verdict.set(is_right).unwrap();
+                assert!(
+                    first[0] < 12 * SHORT && first[1] >= 19 * SHORT * ranks,
+                    "{first:?}"
+                );
+                assert!(both.iter().all(|&it| it >= 9 * STRIPE * ranks), "{both:?}");
             }
         });
-        verdict.into_inner().unwrap()
-    };
-    // A rank gives up on probes that a starved guest answers late, so there may be a second job. By
-    // chance alone, three ranks would rarely pass one of these, let alone all.
-    for transport in [Transport::Udp, Transport::AfXdp] {
-        assert!(
-            is_steered(transport) || is_steered(transport),
-            "{engine}, {transport}"
-        );
     }
 }
 
