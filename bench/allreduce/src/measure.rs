@@ -1,6 +1,6 @@
 //! One rank's part: making timed calls. `mpi.c` and `torch_rank.py` do the same for the baselines.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use wiresum_collective::{bf16, f16};
 
@@ -61,10 +61,6 @@ fn one_case<T: Value>(
     case: Case,
     workload: &Workload,
 ) -> Result<Round, Error> {
-    let switch_clock = workload
-        .breakdown
-        .then(|| worker.time_in_switch())
-        .transpose()?;
     let mut timer = CallTimer {
         worker,
         data: vec![T::from_integer(0); case.size.bytes() / size_of::<T>()],
@@ -75,13 +71,15 @@ fn one_case<T: Value>(
         sent: Sent::default(),
     };
     if workload.breakdown {
+        let switch_clock = timer.worker.time_in_switch()?;
         timer.worker.time_waits(false);
         timer.batch(1, &mut Vec::new())?;
         timer.worker.time_waits(timer.sent.packets == 1);
+        timer.stopwatch = Some(Stopwatch::new(switch_clock));
     }
-    timer.start_phase(case, switch_clock);
+    timer.start_phase(case);
     timer.phase(workload.warm_up)?;
-    timer.start_phase(case, switch_clock);
+    timer.start_phase(case);
     let times = timer.phase(workload.limits)?;
 
     let CallTimer {
@@ -115,9 +113,9 @@ struct CallTimer<'a, T> {
 }
 
 impl<T: Value> CallTimer<'_, T> {
-    fn start_phase(&mut self, case: Case, switch_clock: Option<Option<Duration>>) {
+    fn start_phase(&mut self, case: Case) {
         self.schedule = case.load.map(Schedule::new);
-        self.stopwatch = switch_clock.map(Stopwatch::new);
+        self.stopwatch = self.stopwatch.take().map(Stopwatch::restart);
         self.sent = Sent::default();
     }
 

@@ -91,6 +91,10 @@ impl Stopwatch {
         }
     }
 
+    pub(crate) fn restart(self) -> Stopwatch {
+        Stopwatch::new(self.switch_clock)
+    }
+
     pub(crate) fn note_call(&mut self, worker: &mut Worker) {
         let wait = worker.take_wait();
         self.waits.push(wait.time.as_nanos() as u64);
