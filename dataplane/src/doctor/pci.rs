@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use serde::Serialize;
+use wiresum_netio::PCI_DEVICES;
 use wiresum_netio::nic::Bus;
 
-const DEVICES: &str = "/sys/bus/pci/devices";
 /// The start of the PCI class of network controllers.
 const NETWORK_CLASS: &str = "0x02";
 /// These leave a device to a process.
@@ -35,7 +35,7 @@ impl PciPort {
 
     /// In the order of their addresses.
     fn all() -> impl Iterator<Item = PciPort> {
-        let entries = fs::read_dir(DEVICES).into_iter().flatten().flatten();
+        let entries = fs::read_dir(PCI_DEVICES).into_iter().flatten().flatten();
         let networks = entries.filter(|device| {
             let class = fs::read_to_string(device.path().join("class"));
             class.is_ok_and(|class| class.starts_with(NETWORK_CLASS))
@@ -55,10 +55,10 @@ impl PciPort {
         let address = &self.bus.address;
         match self.is_spare() {
             true => format!(
-                "{address} has no interface; `echo > {DEVICES}/{address}/driver_override; \
+                "{address} has no interface; `echo > {PCI_DEVICES}/{address}/driver_override; \
                  {}echo {address} > /sys/bus/pci/drivers_probe` gives it back to the kernel",
                 self.bus.driver.as_ref().map_or(String::new(), |_| format!(
-                    "echo {address} > {DEVICES}/{address}/driver/unbind; "
+                    "echo {address} > {PCI_DEVICES}/{address}/driver/unbind; "
                 ))
             ),
             false => format!("{address} has no interface in this network namespace"),

@@ -38,7 +38,7 @@ pub fn describe_nic(name: &str) -> PortStatus {
 
 /// Of the device at a bus address.
 pub(crate) fn pci_id(address: &str) -> Option<String> {
-    let device = Path::new("/sys/bus/pci/devices").join(address);
+    let device = Path::new(sysfs::PCI_DEVICES).join(address);
     let number = |file| Some(sysfs::text(&device, file).strip_prefix("0x")?.to_owned());
     Some(format!("{}:{}", number("vendor")?, number("device")?))
 }

@@ -46,6 +46,7 @@ pub use port::{DpdkOptions, PollFds, Port, PortUser, Route, Transport, UdpPort};
 pub use random::random_bytes;
 pub use resolve::{ResolveError, resolve};
 pub use server::{SharedSender, SocketLosses, UdpServer};
+pub use sysfs::PCI_DEVICES;
 pub use timestamps::{RoundTrip, Stamp, Timestamps, clock_cost};
 pub use topology::{Topology, TopologyWatcher};
 pub use xsk::{UmemConfig, XskPorts, XskSet};

@@ -4,6 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+/// It has a folder for each, named by its address.
+pub const PCI_DEVICES: &str = "/sys/bus/pci/devices";
+
 pub fn value<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use rustix::fs::{Access, access};
 
-use crate::sysfs::{entries, link, name_of, text};
+use crate::sysfs::{PCI_DEVICES, entries, link, name_of, text};
 
-const DEVICES: &str = "/sys/bus/pci/devices";
 const BRIDGE_CLASS: &str = "0x0604";
 
 #[derive(Clone, Debug, Default)]
@@ -31,7 +30,7 @@ pub struct IommuGroup {
 impl PciDevice {
     /// `None` if there is no such device.
     pub fn read(address: &str) -> Option<PciDevice> {
-        let folder = Path::new(DEVICES).join(address);
+        let folder = Path::new(PCI_DEVICES).join(address);
         // virtio has a device of its own in between.
         let virtio = entries(&folder).filter(|path| name_of(path).starts_with("virtio"));
         let holders = virtio.chain([folder.clone()]);
