@@ -11,7 +11,7 @@ use crate::train_folder::{Folder, Sample, assert_close, number};
 /// Each layout is also the name of a file that is stored in it.
 const LAYOUTS: [&str; 2] = ["dense", "sparse"];
 /// Has the Vulkan loader find no driver.
-const NO_DRIVER: (&str, &str) = ("VK_ICD_FILENAMES", "/nonexistent.json");
+const NO_DRIVER: (&str, &str) = ("VK_DRIVER_FILES", "/nonexistent.json");
 
 fn has_gpu() -> bool {
     static READY: LazyLock<bool> = LazyLock::new(|| wiresum_trainer::Device::Gpu.probe().is_ok());
