@@ -124,6 +124,11 @@ impl Steering {
     /// Starts, or goes on.
     #[cold]
     pub fn poll<O: Outbox>(&mut self, now: Time, out: &mut O) {
+        let is_complete = !self.paths.contains(&Path::BASE);
+        if is_complete {
+            // The other echoes are awaited only so that they do not meet closed ports.
+            self.round_end = self.round_end.min(now + MIN_WAIT);
+        }
         let is_overdue = self.probing().next().is_some();
         if is_overdue && now < self.round_end {
             return;
@@ -132,7 +137,6 @@ impl Steering {
         if may_be_late {
             self.wait = MAX_WAIT.min(self.wait * BACKOFF);
         }
-        let is_complete = !self.paths.contains(&Path::BASE);
         let is_futile = match self.reached.count_ones() {
             _ if may_be_late => false,
             0 => self.round >= 3 || (self.cores == 1 && !O::RECEIVES_ON_PATHS),
