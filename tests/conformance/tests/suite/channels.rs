@@ -1,6 +1,7 @@
 //! A job's channels: their results, their threads, and the queues that they reach.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
 
 use wiresum_collective::{Collective, Group, Op, Operands, Transport};
 use wiresum_conformance::guest::{Nics, eventually, queue_packets};
@@ -144,15 +145,29 @@ fn assert_a_queue_for_each_channel(nics: &Nics, engine: Engine) {
     for transport in [Transport::Udp, Transport::AfXdp] {
         nics.run(switch.local_addr(), transport, |group| {
             assert_eq!(group.params().channels, 2);
+            // A rank may wait a second in all for echoes, and only then has its ports.
+            let (start, mut has_ports) = (Instant::now(), [0_i32]);
+            while has_ports == [0] {
+                check_sum(group, 2 * STRIPE as usize * PACKET_WORDS, 0).unwrap();
+                has_ports = [(start.elapsed().as_secs() >= 3).into()];
+                group.allreduce(&mut has_ports, Op::Min).unwrap();
+            }
+            let count_while_all_wait = |group: &mut Group| {
+                group.barrier().unwrap();
+                let counts = (group.rank() == 0).then(count);
+                group.barrier().unwrap();
+                counts
+            };
             let mut frames_of = |calls, packets: u64| {
-                let before = (group.rank() == 0).then(count);
+                let before = count_while_all_wait(group);
                 for _ in 0..calls {
                     check_sum(group, packets as usize * PACKET_WORDS, 0).unwrap();
                 }
-                before.map(|before| Vec::from_iter(count().iter().zip(before).map(|(a, b)| a - b)))
+                let both = count_while_all_wait(group).zip(before);
+                both.map(|(after, before)| {
+                    Vec::from_iter(after.iter().zip(before).map(|(a, b)| a - b))
+                })
             };
-            // These give the ranks time to find their ports.
-            frames_of(10, 2 * STRIPE);
             let (first, both) = (frames_of(20, SHORT), frames_of(10, 2 * STRIPE));
             if let Some((mut first, both)) = first.zip(both) {
                 println!("{engine}, {transport}: one channel {first:?}, both {both:?}");
