@@ -15,7 +15,7 @@ use crate::common::{Running, assert_fails, background, json, wiresum};
 use crate::switch_harness::Switch;
 
 /// Long beside what a busy machine adds.
-const DELAY: Duration = Duration::from_millis(200);
+const DELAY: Duration = Duration::from_millis(400);
 const DELAY_US: f64 = DELAY.as_micros() as f64;
 /// No other call has so many.
 const BYTES: usize = 200;
@@ -91,6 +91,8 @@ fn relayed(
                         passed.insert(header.seq);
                     }
                 }
+                // The answer to a repeat would overtake the sum that is held.
+                Some((header, _)) if (kind, header.kind) == (Kind::Sum, Kind::SumAgain) => {}
                 _ => send(&packet),
             }
         }
@@ -145,16 +147,16 @@ fn an_open_loop_counts_a_stall_for_every_call_that_was_due_in_it() {
             },
         )
     };
-    // The 35 calls from the stall on are due within 0.35 s of its start, and it lasts for 1 s.
+    // The 35 calls from the stall on are due within 0.35 s of its start, and it lasts for 2 s.
     let (closed, open) = (stalled(""), stalled("--load 100"));
     assert!(
         number(&closed["p50_us"]) < DELAY_US && number(&closed["max_us"]) > 4.9 * DELAY_US,
         "{closed}"
     );
-    assert!(number(&open["p50_us"]) > 3.2 * DELAY_US, "{open}");
+    assert!(number(&open["p50_us"]) > 4.1 * DELAY_US, "{open}");
     assert!(number(&closed["retransmits"]) > 0.0 && closed.get("calls_per_second").is_none());
     assert_eq!(open["calls_per_second"], 100);
-    assert!(number(&open["achieved_calls_per_second"]) < 40.0, "{open}");
+    assert!(number(&open["achieved_calls_per_second"]) < 20.0, "{open}");
 }
 
 #[test]

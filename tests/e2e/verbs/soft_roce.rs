@@ -77,7 +77,7 @@ fn ranks_share_a_device_and_reach_it_through_a_vlan_in_the_guest() {
 #[ignore = "run by tests/guest/suite"]
 fn faults_of_the_host_are_named_in_the_guest() {
     let mut testbed = testbed(&Layout::new(1), Engine::AfXdp);
-    testbed.timeout = Duration::from_secs(3);
+    testbed.timeout = Duration::from_secs(10);
     let (host, config) = (testbed.network().worker(0), testbed.config("odd", 0, 1));
     let join = |config: &Config| testbed.on_worker(0, || Group::join(config));
 

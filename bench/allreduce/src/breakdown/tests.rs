@@ -17,7 +17,7 @@ use super::*;
 use crate::measure::nanoseconds_since;
 
 /// Long beside what a busy machine adds.
-const DELAY: Duration = Duration::from_millis(200);
+const DELAY: Duration = Duration::from_millis(400);
 const CALLS: u64 = 3;
 /// No other call has so many.
 const WORDS: usize = 50;
