@@ -93,6 +93,7 @@ fn one_case<T: Value>(
         packets: sent.packets,
         retransmits: worker.gather(&sent.retransmits)?.iter().sum(),
         payload_bytes: worker.payload_bytes(),
+        packets_in_flight: worker.packets_in_flight()?,
         span: schedule.map(|it| it.span()),
         is_overloaded: case.load.map(|load| load.has_overloaded(&times)),
         breakdown: stopwatch.map(|it| it.finish(worker)).transpose()?,

@@ -62,6 +62,7 @@ pub(crate) struct Details {
     /// Of all ranks.
     pub(crate) retransmits: u64,
     pub(crate) payload_bytes: u16,
+    pub(crate) packets_in_flight: Option<usize>,
     /// How long an open loop has run.
     pub(crate) span: Option<Duration>,
     pub(crate) is_overloaded: Option<bool>,

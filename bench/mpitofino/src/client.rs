@@ -143,6 +143,11 @@ impl Client {
         RoundTrip { time, source }
     }
 
+    /// The most that it sends ahead of its results.
+    pub fn packets_in_flight(&self) -> usize {
+        self.session.window.in_flight
+    }
+
     /// That of our switch, or `external`.
     pub fn engine(&self) -> &str {
         match self.engine.as_str() {

@@ -5,6 +5,7 @@ use wiresum_protocol::mpitofino::{MESSAGE_PACKETS, WINDOW, window_for};
 /// In packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
+    /// Whole messages.
     pub in_flight: usize,
     /// The longest message. All ranks must have the same, so only the switch can shorten it.
     pub message: usize,
@@ -15,10 +16,11 @@ impl Window {
     pub fn new(granted: Option<usize>, ring_frames: Option<usize>) -> Window {
         let granted = granted.map_or(WINDOW, |packets| packets.clamp(1, WINDOW));
         let own = ring_frames.map_or(WINDOW, |frames| window_for(frames, 1));
-        let message = granted.min(MESSAGE_PACKETS);
-        let in_flight = own.clamp(message, granted);
+        // With two, one is on its way while the other is answered.
+        let message = (granted / 2).clamp(1, MESSAGE_PACKETS);
+        let in_flight = own.clamp(message, granted) / message * message;
         if in_flight < WINDOW {
-            let host = if in_flight < granted {
+            let host = if own < granted {
                 "this rank"
             } else {
                 "the switch"
@@ -44,7 +46,9 @@ mod tests {
             (None, Some(256), 128, 64),
             (None, Some(80), 64, 64),
             (Some(192), Some(256), 128, 64),
-            (Some(42), Some(4096), 42, 42),
+            (Some(192), Some(4096), 192, 64),
+            (Some(170), None, 128, 64),
+            (Some(43), Some(4096), 42, 21),
             (Some(0), None, 1, 1),
             (Some(usize::MAX), None, 256, 64),
         ] {

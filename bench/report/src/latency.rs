@@ -94,6 +94,7 @@ pub(crate) struct Details {
     pub retransmits: Option<u64>,
     pub payload_bytes: Option<u64>,
     pub packets_per_call: Option<f64>,
+    pub packets_in_flight: Option<u64>,
     pub switch_median: Option<f64>,
     pub clock_ns: Option<f64>,
     pub switch_clock_ns: Option<f64>,

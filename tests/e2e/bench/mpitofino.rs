@@ -23,7 +23,7 @@ fn calls_of_one_packet_and_of_many_messages_are_measured_on_both_engines() {
             let result = &report["results"][index];
             let expected = json!({
                 "protocol": "mpitofino", "engine": engine, "iterations": 6, "payload_bytes": 256,
-                "packets_per_call": packets, "retransmits": 0,
+                "packets_per_call": packets, "packets_in_flight": 256, "retransmits": 0,
             });
             for (field, value) in expected.as_object().unwrap() {
                 assert_eq!(&result[field], value, "{field}");

@@ -72,6 +72,7 @@ pub(crate) mod tests {
             packets: 2 * calls,
             retransmits: 3,
             payload_bytes: 512,
+            packets_in_flight: Some(128),
             span: Some(std::time::Duration::from_millis(calls)),
             is_overloaded: Some(false),
             breakdown: Some(Breakdown {
@@ -144,7 +145,8 @@ pub(crate) mod tests {
     fn the_repeats_details_are_put_together_and_a_baseline_has_none() {
         let json = serde_json::to_value(report(100).results).unwrap();
         let expected = serde_json::json!({
-            "retransmits": 6, "payload_bytes": 512, "packets_per_call": 2.0, "achieved_calls_per_second": 1000.0,
+            "retransmits": 6, "payload_bytes": 512, "packets_per_call": 2.0, "packets_in_flight": 128,
+            "achieved_calls_per_second": 1000.0,
             "breakdown_us": {"host": 0.1, "network": 0.2, "switch": 0.3, "straggler": 0.4},
             "switch_p50_us": 0.28, "clock_ns": 20, "switch_clock_ns": 25, "timestamps": "socket",
         });

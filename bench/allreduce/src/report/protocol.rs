@@ -13,6 +13,8 @@ pub(crate) struct ProtocolFields {
     payload_bytes: u16,
     packets_per_call: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
+    packets_in_flight: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) achieved_calls_per_second: Option<f64>,
     /// In at least half of the repeats.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,6 +57,7 @@ impl ProtocolFields {
             retransmits: sum(|it| it.retransmits),
             payload_bytes: repeats.iter().map(|it| it.payload_bytes).min()?,
             packets_per_call: sum(|it| it.packets) as f64 / calls as f64,
+            packets_in_flight: repeats.iter().filter_map(|it| it.packets_in_flight).min(),
             achieved_calls_per_second: span.map(|span| calls as f64 / span.as_secs_f64()),
             overloaded: overloaded.map(|count| 2 * count >= repeats.len()),
             breakdown: BreakdownFields::new(&breakdowns),

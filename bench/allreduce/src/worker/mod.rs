@@ -73,6 +73,15 @@ impl Worker {
         }
     }
 
+    /// The narrowest window of any rank, where that is fixed. All ranks must call it.
+    pub(crate) fn packets_in_flight(&mut self) -> Result<Option<usize>, Error> {
+        let Client::MpiTofino(it) = &self.client else {
+            return Ok(None);
+        };
+        let own = it.client.packets_in_flight();
+        Ok(self.gather(&own)?.into_iter().min())
+    }
+
     pub(crate) fn sent(&self) -> Sent {
         match &self.client {
             Client::Library(group) => {

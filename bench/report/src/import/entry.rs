@@ -62,6 +62,7 @@ pub(super) struct Entry<Results = IgnoredAny> {
     pub retransmits: Option<u64>,
     pub payload_bytes: Option<u64>,
     pub packets_per_call: Option<f64>,
+    pub packets_in_flight: Option<u64>,
 
     pub data: Option<String>,
     pub model: Option<String>,
@@ -198,6 +199,7 @@ impl<Results> Entry<Results> {
             retransmits: self.retransmits,
             payload_bytes: self.payload_bytes,
             packets_per_call: self.packets_per_call,
+            packets_in_flight: self.packets_in_flight,
             switch_median: self.switch_p50_us,
             clock_ns: self.clock_ns,
             switch_clock_ns: self.switch_clock_ns,

@@ -158,5 +158,6 @@ fn runs(results: &Results) -> Table<'_> {
         .column("Packets a call", |it| {
             Some((it.details.packets_per_call? * 100.0).round() / 100.0)
         })
+        .column("Most packets in flight", |it| it.details.packets_in_flight)
         .column("Algorithm", |it| it.details.algorithm.clone())
 }

@@ -79,10 +79,11 @@ fn the_set_up_and_the_facts_of_each_result_are_listed() {
             "Retransmits",
             "Most payload in a packet, B",
             "Packets a call",
+            "Most packets in flight",
         ];
         assert_eq!(
             report(text).unwrap().table("runs", &facts),
-            ["100000|6|7|32|1", "100000|6|0|32|1"]
+            ["100000|6|7|32|1|128", "100000|6|0|32|1|"]
         );
     }
     let page = report(BREAKDOWN).unwrap().page;

@@ -17,10 +17,10 @@ pub(super) const TIMES: [&str; 8] = [
 ];
 /// Those that a program may print without decimals.
 #[rustfmt::skip]
-pub(super) const NUMBERS: [&str; 16] = [
+pub(super) const NUMBERS: [&str; 17] = [
     "bytes", "workers", "iterations", "repeats", "calls_per_second", "achieved_calls_per_second",
     "host_us", "network_us", "switch_us", "straggler_us", "switch_p50_us", "clock_ns",
-    "switch_clock_ns", "retransmits", "payload_bytes", "packets_per_call",
+    "switch_clock_ns", "retransmits", "payload_bytes", "packets_per_call", "packets_in_flight",
 ];
 #[rustfmt::skip]
 pub(super) const OTHERS: [&str; 12] = [
@@ -75,6 +75,7 @@ impl Row<'_> {
             retransmits: self.count("retransmits")?,
             payload_bytes: self.count("payload_bytes")?,
             packets_per_call: self.number("packets_per_call")?,
+            packets_in_flight: self.count("packets_in_flight")?,
             ..Entry::default()
         };
         let latency = entry.latency(bytes, mean, unnamed);
