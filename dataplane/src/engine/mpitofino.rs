@@ -10,7 +10,9 @@ use wiresum_netio::neighbour::OwnedPort;
 use wiresum_netio::{FramePorts, FrameSender, IdleStrategy, LosslessSender, random_bytes};
 use wiresum_protocol::Protocol;
 use wiresum_protocol::mpitofino::packet::FRAME_LEN;
-use wiresum_protocol::mpitofino::{Beacon, Egress, Registry, Settings, SharedFabric, WINDOW};
+use wiresum_protocol::mpitofino::{
+    Beacon, Egress, Registry, Settings, SharedFabric, WINDOW, window_for,
+};
 use wiresum_protocol::switch::Aggregator;
 use wiresum_protocol::wire::frame::{Flow, HEADERS_LEN, Station, Vlan};
 use wiresum_protocol::wire::roce;
@@ -68,10 +70,12 @@ impl MpiTofino {
     /// For an engine whose own receive rings hold `ring_frames`.
     pub fn registry(self, config: &Config, ring_frames: usize) -> Registry {
         if let Some(frames) = self.nic_frames.filter(|&frames| frames < ring_frames) {
+            let fitting = (1..).take_while(|&clients| window_for(frames, clients) == WINDOW);
             tracing::warn!(
-                "a NIC's receive ring holds {frames} frames, and a client sends up to {WINDOW} ahead. The \
-                 benchmark's ranks slow down to fit it, but mpitofino's own can overflow it, which stops \
-                 their channel; check that the NIC has its largest ring (`ethtool -G`)"
+                "a NIC's receive ring of {frames} frames holds the windows of {} clients. With more, the \
+                 benchmark's ranks slow down, and mpitofino's own can overflow it, which stops their \
+                 channel; `ethtool -G` may enlarge it",
+                fitting.count()
             );
         }
         let settings = Settings {
