@@ -163,14 +163,19 @@ fn a_job_can_run_again_and_again_under_one_name() {
 #[test]
 fn a_rank_that_is_busy_past_the_timeout_is_waited_for_without_a_flood() {
     on_each_testbed(2, time_to_start(), |testbed| {
-        let stats = testbed.run(|group| {
+        let busy = testbed.timeout + SHORT;
+        let ranks = testbed.run(|group| {
             if group.rank() == 1 {
-                thread::sleep(testbed.timeout + SHORT);
+                thread::sleep(busy);
             }
             check_sum(group, 100_000, 0).unwrap();
-            group.stats()
+            (group.stats(), u64::from(group.params().channels))
         });
-        assert!((1..100).contains(&stats[0].retransmits), "{stats:?}");
+        // Each channel backs off to 4 probes a second, and sends about 6 more on the way. A link that is
+        // this busy also loses a few.
+        let (stats, channels) = &ranks[0];
+        let most = channels * (6 + 4 * busy.as_secs()) + 56;
+        assert!((1..most).contains(&stats.retransmits), "{ranks:?}");
     });
 }
 
