@@ -37,7 +37,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let roce = QueuePairs::of(config, &damaged);
     // Beside RoCE's frames there are only heartbeats and status, which the socket serves.
     let (local, port) = (&addresses.current().local, config.data_port(address.port()));
-    let mpitofino = MpiTofino::of(config, &[], network.receive_ring_below(&interfaces))?;
+    let mpitofino = MpiTofino::of(config, &[], &interfaces, &network)?;
     let set = match mpitofino {
         Some(_) => XskSet::open_sized(&interfaces, local, port, 1, UmemConfig::deep),
         None => XskSet::open(&interfaces, local, port, cpus.len()),

@@ -7,7 +7,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::{Duration, Instant};
 
 use wiresum_netio::neighbour::OwnedPort;
-use wiresum_netio::{FramePorts, FrameSender, IdleStrategy, LosslessSender, random_bytes};
+use wiresum_netio::{
+    FramePorts, FrameSender, IdleStrategy, Interface, LosslessSender, Topology, random_bytes,
+};
 use wiresum_protocol::Protocol;
 use wiresum_protocol::mpitofino::packet::FRAME_LEN;
 use wiresum_protocol::mpitofino::{
@@ -39,11 +41,12 @@ pub struct MpiTofino {
 }
 
 impl MpiTofino {
-    /// `None` for another protocol.
+    /// `None` for another protocol. The frames of `kernel_ports` pass a driver of the kernel's.
     pub fn of(
         config: &Config,
         owned: &[OwnedPort],
-        nic_frames: Option<usize>,
+        kernel_ports: &[Interface],
+        network: &Topology,
     ) -> Result<Option<MpiTofino>, Error> {
         if config.protocol != Protocol::MpiTofino {
             return Ok(None);
@@ -62,7 +65,7 @@ impl MpiTofino {
         let beacons = owned.iter().filter_map(beacon);
         Ok(Some(MpiTofino {
             fabric: SharedFabric::new(first_id),
-            nic_frames,
+            nic_frames: network.receive_ring_below(kernel_ports),
             beacons: beacons.collect(),
         }))
     }

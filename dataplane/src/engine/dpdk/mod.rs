@@ -48,7 +48,7 @@ pub fn open(config: &Config) -> Result<OpenEngine, Error> {
     let network = Topology::read().map_err(Error::device)?;
     let copied = links.iter().filter(|it| it.sharing == Sharing::Copied);
     let copied = Vec::from_iter(copied.filter_map(|it| it.interface.clone()));
-    let mpitofino = MpiTofino::of(config, &owned, network.receive_ring_below(&copied))?;
+    let mpitofino = MpiTofino::of(config, &owned, &copied, &network)?;
     let listening = ports.listen(*address.ip(), [address.port(), data_port], &network);
     listening.map_err(Error::device)?;
     let own = socket.as_ref().map(Socket::duplicate).transpose();
