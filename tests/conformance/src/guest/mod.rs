@@ -38,7 +38,7 @@ use wiresum_dataplane::Engine;
 
 pub(crate) use fabric::{Fabric, Lease};
 pub use inspect::{assert_uses_vfio, queue_packets, xsk_modes};
-pub use nics::{Nics, await_carrier};
+pub use nics::{Nics, await_carrier, on_each};
 
 /// A kind of NIC on one kernel, and what its driver can do there.
 #[derive(Clone, Copy, Debug)]

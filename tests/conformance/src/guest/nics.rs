@@ -177,7 +177,7 @@ pub(super) fn move_into(host: &Host, interface: &str, name: &str) {
 }
 
 /// Runs `work` inside all of `hosts` at once, with the number of each.
-pub(super) fn on_each<T: Send>(hosts: &[Host], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+pub fn on_each<T: Send>(hosts: &[Host], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {
         let work = &work;
         let spawn = |(index, host)| scope.spawn(move || inside(Some(host), || work(index)));

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use wiresum_bench_mpitofino::{Client, Error};
 use wiresum_collective::{Config, Group, Protocol, Transport};
-use wiresum_conformance::guest::{Nics, await_carrier, eventually};
+use wiresum_conformance::guest::{Nics, await_carrier, eventually, on_each};
 use wiresum_conformance::{CheckedSwitch, assert_error, inside, shell};
 use wiresum_dataplane::Engine;
 use wiresum_lab::{Host, Layout, Middlebox, Network, Scratch};
@@ -81,15 +81,6 @@ impl Testbed {
         let ranks = self.network.workers().len();
         self.run(|client, rank| check_sum(client, rank, ranks, 300 * WORDS).unwrap());
     }
-}
-
-fn on_each<T: Send>(hosts: &[Host], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    thread::scope(|scope| {
-        let (hosts, work) = (hosts.iter().enumerate(), &work);
-        let spawn = |(at, host)| scope.spawn(move || inside(Some(host), || work(at)));
-        let threads = Vec::from_iter(hosts.map(spawn));
-        threads.into_iter().map(|it| it.join().unwrap()).collect()
-    })
 }
 
 fn config(switch: &Host, rank: usize, world_size: usize) -> Config {
